@@ -1,1 +1,34 @@
+//! The words of tartfleet as types: fleets, nodes, runners and jobs.
+//!
+//! Nothing here does I/O or reads a clock, so every planner and every test can build on it.
 
+mod assignment;
+pub mod fleet;
+mod github_url;
+mod job;
+mod names;
+mod node;
+mod node_status;
+pub mod promises;
+mod refusal;
+mod resources;
+mod role;
+mod runner;
+mod text;
+pub mod time;
+mod views;
+
+pub use assignment::{AssignedRunner, Assignment, JitConfig};
+pub use fleet::{Demand, Fleet, GitHub, Pool};
+pub use github_url::{GitHubUrl, Scope};
+pub use job::{GitHubJobId, Job, JobState};
+pub use names::{ClusterId, ImageRef, JobId, Label, NodeName, PoolName, RunnerName, SecretFile};
+pub use node::{Admission, Health, Node};
+pub use node_status::{Check, HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
+pub use refusal::{Refusal, Refusals};
+pub use resources::{Memory, Resources, VMS_PER_NODE};
+pub use role::Role;
+pub use runner::{Binding, Order, Outcome, Phase, Reason, Runner, RunnerSpec, Timeline};
+pub use text::{Invalid, nearest, printable};
+pub use time::Time;
+pub use views::{NodeView, PoolView, RunnerView};

@@ -1,0 +1,108 @@
+//! From the text of `fleet.yaml` to a fleet, or to the line, key and cure of its first mistake.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
+
+use super::{Fleet, locate, rules};
+use crate::nearest;
+
+/// The fleet is stored as one record, which has to fit in one etcd request.
+pub const MAX_FILE_BYTES: usize = 256 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Mistake {
+    /// `None` if it concerns the file as a whole.
+    pub line: Option<u64>,
+    /// Such as `pools[0].memory`. Empty if it concerns no one key.
+    pub key: String,
+    /// What is wrong, and what to write instead.
+    pub message: String,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        if !self.key.is_empty() {
+            write!(f, "{}: ", self.key)?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl Fleet {
+    /// Reads and checks a `fleet.yaml`, and fills in its defaults.
+    pub fn parse(yaml: &str) -> Result<Self, Mistake> {
+        if yaml.len() > MAX_FILE_BYTES {
+            let message = format!("the file is over the limit of {} KiB", MAX_FILE_BYTES / 1024);
+            return Err(Mistake { line: None, key: String::new(), message });
+        }
+        let mut track = serde_path_to_error::Track::new();
+        let options = serde_saphyr::options! { coerce_quoted_scalars: true };
+        let parsed =
+            serde_saphyr::with_deserializer_from_str_with_options(yaml, options, |input| {
+                Self::deserialize(serde_path_to_error::Deserializer::new(input, &mut track))
+            });
+        let mut fleet = parsed.map_err(|error| {
+            let key = track.path().to_string().trim_matches(['.', '?']).to_owned();
+            let message = explain(error.original_error());
+            // A key cannot be found in text that is not YAML, and then it is not the culprit.
+            match locate::line_of(yaml, &key) {
+                Some(line) => Mistake { line: Some(line), key, message },
+                None => not_yaml(yaml, &error, message),
+            }
+        })?;
+        for pool in &mut fleet.pools {
+            pool.labels.insert((&pool.name).into());
+        }
+        match rules::first_broken(&fleet) {
+            None => Ok(fleet),
+            Some((key, message)) => {
+                Err(Mistake { line: locate::line_of(yaml, &key), key, message })
+            }
+        }
+    }
+}
+
+fn not_yaml(yaml: &str, error: &Error, message: String) -> Mistake {
+    // The parser reports a tab on the line before it.
+    let mut lines = (1..).zip(yaml.lines());
+    let (line, message) =
+        match lines.find(|(_, text)| text.trim_start_matches(' ').starts_with('\t')) {
+            Some((line, _)) if message.contains("tab") => {
+                (Some(line), "indent with spaces, not tabs".into())
+            }
+            _ => (error.location().map(|at| at.line()), message),
+        };
+    Mistake { line, key: String::new(), message }
+}
+
+fn explain(error: &Error) -> String {
+    match error {
+        Error::SerdeUnknownField { field, expected, .. } => {
+            let guess = nearest(field, expected.iter().copied()).unwrap_or_default();
+            format!(
+                "unknown key; did you mean `{guess}`? The keys here are {}",
+                expected.join(", ")
+            )
+        }
+        Error::SerdeUnknownVariant { variant, expected, .. } => {
+            format!("{variant:?} is not known; write {}", expected.join(" or "))
+        }
+        Error::SerdeMissingField { field, .. } => format!("`{field}` is missing; add it"),
+        Error::InvalidScalar { ty: "u32" | "u64", .. } => {
+            "write a whole number that is not negative, as in 4".into()
+        }
+        Error::NullIntoString { .. } => "it has no value; give it one, or remove the key".into(),
+        Error::Unexpected { expected: "sequence start", .. } => {
+            "write a list, as [a, b] or with each item on a line that starts with `- `".into()
+        }
+        Error::Unexpected { expected: "mapping start", .. } => {
+            "write a block of `key: value` lines".into()
+        }
+        other => UserMessageFormatter.format_message(other).into_owned(),
+    }
+}

@@ -1,0 +1,51 @@
+//! A job, as a record for people. Planners count demand and never read these.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, Label, PoolName, RunnerName, Time};
+
+/// The id in webhooks, the REST API and a job's URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GitHubJobId(pub u64);
+
+impl fmt::Display for GitHubJobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum JobState {
+    /// Waiting for approval. No runner can take it yet.
+    Held,
+    Queued,
+    Running,
+    Completed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub github_id: Option<GitHubJobId>,
+    /// `None` if no pool has its labels.
+    pub pool: Option<PoolName>,
+    pub state: JobState,
+    /// As `owner/name`.
+    pub repository: String,
+    pub name: String,
+    pub run_id: u64,
+    pub labels: BTreeSet<Label>,
+    /// `None` until it starts, and if the runner that took it is not ours.
+    pub runner: Option<RunnerName>,
+    /// GitHub's word for how it ended, such as `success` or `cancelled`.
+    pub conclusion: Option<String>,
+    pub queued_at: Time,
+    pub started_at: Option<Time>,
+    pub completed_at: Option<Time>,
+}

@@ -1,0 +1,140 @@
+//! Names and ids. Each is checked once, where it enters, and is then safe in a path or a command.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use crate::text::{Invalid, serde_as_text};
+
+macro_rules! name {
+    ($(#[$doc:meta])* $type:ident, $tidy:expr, $valid:expr, $what:literal, $cure:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $type(Arc<str>);
+
+        impl $type {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                let (tidy, valid): (fn(&str) -> String, fn(&str) -> bool) = ($tidy, $valid);
+                let name = tidy(text.trim());
+                if valid(&name) { Ok(Self(name.into())) } else { Err(Invalid::new(text, $what, $cure)) }
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        serde_as_text!($type);
+    };
+}
+
+/// Starts with a letter or digit, so that it is never taken for a flag or a hidden file.
+fn word(text: &str, limit: usize, also: &str) -> bool {
+    text.len() <= limit
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
+}
+
+fn hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.chars().all(|c| c.is_ascii_hexdigit())
+}
+
+name! {
+    /// Tells this cluster's VMs and registrations from anyone else's.
+    ClusterId, str::to_lowercase, |text| hex(text, 8),
+    "a cluster id", "it has 8 hexadecimal digits"
+}
+
+name! {
+    PoolName, str::to_lowercase, |text| word(text, 63, "-_."),
+    "a pool name", "use up to 63 letters, digits, '-', '_' and '.', as in macos-xcode-26"
+}
+
+name! {
+    NodeName, str::to_lowercase, |text| word(text, 63, "-_."),
+    "a node name", "use up to 63 letters, digits, '-', '_' and '.', as in mac-mini-1"
+}
+
+name! {
+    /// Names one attempt to run a job: the runner, its VM and its registration at GitHub.
+    RunnerName, str::to_owned,
+    |text| text.strip_prefix("tf-").and_then(|rest| rest.split_once('-'))
+        .is_some_and(|(cluster, random)| hex(cluster, 8) && hex(random, 12)),
+    "a runner name", "it looks like tf-1a2b3c4d-0123456789ab"
+}
+
+name! {
+    /// Our id for a job. GitHub's own is not always known.
+    JobId, str::to_lowercase, |text| text.strip_prefix("j-").is_some_and(|rest| hex(rest, 16)),
+    "a job id", "it looks like j-0123456789abcdef"
+}
+
+name! {
+    /// A word in `runs-on`. GitHub ignores case, so labels are kept in lower case.
+    Label, str::to_lowercase,
+    |text| (1..=256).contains(&text.len()) && !text.contains(|c: char| c == ',' || c.is_control()),
+    "a label", "give each label by itself, in 1 to 256 characters, as in [self-hosted, macos]"
+}
+
+name! {
+    /// An image in a registry, or the name of a VM that is already on the nodes.
+    ImageRef, str::to_owned, |text| word(text, 512, "-_.:/@") && !text.contains("//"),
+    "an image", "write it as registry.example.com/ci/xcode:26, without https://"
+}
+
+name! {
+    /// A file in the controller's secrets folder.
+    SecretFile, |text| text.trim_start_matches("./").to_owned(),
+    |text| !text.contains(['/', '\\', '\0']) && !["", ".", ".."].contains(&text),
+    "a bare file name", "put the file in the secrets folder and give only its name, as in github-token"
+}
+
+impl ClusterId {
+    pub fn new(bytes: [u8; 4]) -> Self {
+        Self(format!("{:08x}", u32::from_be_bytes(bytes)).into())
+    }
+
+    /// Whether this cluster made the runner, and so may touch its VM and its registration.
+    pub fn owns(&self, runner: &RunnerName) -> bool {
+        runner.0.split('-').nth(1) == Some(self.as_str())
+    }
+}
+
+impl RunnerName {
+    pub fn new(cluster: &ClusterId, random: u64) -> Self {
+        Self(format!("tf-{cluster}-{:012x}", random >> 16).into())
+    }
+}
+
+impl JobId {
+    pub fn new(bits: u64) -> Self {
+        Self(format!("j-{bits:016x}").into())
+    }
+}
+
+impl ImageRef {
+    /// Tart reads a name without a slash as a local VM, which cannot be pulled.
+    pub fn is_local(&self) -> bool {
+        !self.0.contains('/')
+    }
+}
+
+impl From<&PoolName> for Label {
+    fn from(pool: &PoolName) -> Self {
+        Self(pool.0.clone())
+    }
+}

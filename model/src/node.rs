@@ -1,0 +1,70 @@
+//! A node as placement sees it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ImageRef, NodeName, Refusal, Resources, RunnerSpec};
+
+/// Whether a node's heartbeats arrive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+pub enum Health {
+    Ready,
+    /// It missed three heartbeats, or has never sent one.
+    NotReady,
+    /// It has been silent for so long that its runners were replaced.
+    Lost,
+}
+
+/// What was decided about a node, whatever its health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum Admission {
+    Open,
+    /// It gets no new runners.
+    Cordoned,
+    /// It gets no new runners, and those without a job are retired.
+    Draining,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub name: NodeName,
+    pub health: Health,
+    pub admission: Admission,
+    /// Whether the present leader has a stream from it, and so can give it work.
+    pub connected: bool,
+    /// Whether its own health checks pass.
+    pub checks_pass: bool,
+    pub capacity: Resources,
+    /// Taken by the runners bound to it and by any other VM that it reports.
+    pub used: Resources,
+    /// The images that it can clone without a download.
+    pub images: BTreeSet<ImageRef>,
+    /// Starts that have failed on it since the last good one.
+    pub failed_starts: u32,
+}
+
+impl Node {
+    pub fn free(&self) -> Resources {
+        self.capacity.saturating_sub(self.used)
+    }
+
+    /// Why the node cannot take such a runner now. The scheduler places by this one rule, the
+    /// controller rechecks by it, and waits are explained by it.
+    pub fn refusal(&self, spec: &RunnerSpec) -> Option<Refusal> {
+        let need = spec.resources();
+        [
+            (self.health == Health::Lost, Refusal::Lost),
+            (self.health == Health::NotReady || !self.connected, Refusal::NotReady),
+            (!self.capacity.covers(need), Refusal::TooSmall),
+            (self.admission == Admission::Draining, Refusal::Draining),
+            (self.admission == Admission::Cordoned, Refusal::Cordoned),
+            (!self.checks_pass, Refusal::FailingChecks),
+            (!self.images.contains(&spec.image), Refusal::MissingImage),
+            (!self.free().covers(need), Refusal::Full),
+        ]
+        .into_iter()
+        .find_map(|(applies, refusal)| applies.then_some(refusal))
+    }
+}

@@ -1,0 +1,185 @@
+//! A runner: one attempt to offer GitHub a fresh VM for one job.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ImageRef, JobId, Memory, NodeName, PoolName, Resources, RunnerName, Time};
+
+/// Phases only ever move down this list, and may skip steps.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+pub enum Phase {
+    /// Wanted, and waiting for a node.
+    Pending,
+    /// Bound to a node that has not yet reported on it.
+    Scheduled,
+    /// Its VM is being cloned, booted and given its JIT config.
+    Creating,
+    /// The runner program has started. It is idle or has a job.
+    Running,
+    /// Its VM is being stopped and deleted, and still holds its slot.
+    Stopping,
+    Finished,
+    Failed,
+}
+
+impl Phase {
+    pub fn has_ended(self) -> bool {
+        self >= Self::Finished
+    }
+}
+
+/// What the controller wants of a runner's VM. Like phases, orders only move down the list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Run,
+    /// Its registration is gone. Stop it if its guest still shows no job after a grace period.
+    Retire,
+    /// Stop it now.
+    Stop,
+}
+
+/// Why a runner ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    #[strum(to_string = "its job ended")]
+    JobEnded,
+    #[strum(to_string = "its job ran past job_timeout")]
+    JobTimeout,
+    #[strum(to_string = "it exited without a job")]
+    ExitedIdle,
+    #[strum(to_string = "it was idle for idle_timeout")]
+    IdleTimeout,
+    #[strum(to_string = "it was no longer wanted")]
+    Unwanted,
+    #[strum(to_string = "its node was drained")]
+    Drained,
+    #[strum(to_string = "an operator forced it to stop")]
+    Forced,
+    #[strum(to_string = "it failed to start")]
+    StartFailed,
+    #[strum(to_string = "its VM was lost")]
+    VmLost,
+    #[strum(to_string = "its node was lost")]
+    NodeLost,
+}
+
+impl Reason {
+    /// The phase in which a runner ends for this reason.
+    pub fn phase(self) -> Phase {
+        use Reason::*;
+        match self {
+            JobEnded | JobTimeout | ExitedIdle | IdleTimeout | Unwanted | Drained | Forced => {
+                Phase::Finished
+            }
+            StartFailed | VmLost | NodeLost => Phase::Failed,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub reason: Reason,
+    /// The evidence, such as the step that failed and its error. May be empty.
+    pub detail: String,
+}
+
+impl From<Reason> for Outcome {
+    fn from(reason: Reason) -> Self {
+        Self { reason, detail: String::new() }
+    }
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.detail.as_str() {
+            "" => write!(f, "{}", self.reason),
+            detail => write!(f, "{}: {detail}", self.reason),
+        }
+    }
+}
+
+/// The pool's settings when the runner was made. A later `apply` does not change a live VM.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RunnerSpec {
+    pub image: ImageRef,
+    pub cpu: u32,
+    pub memory: Memory,
+    #[serde(with = "crate::time::as_text")]
+    pub job_timeout: Duration,
+}
+
+impl RunnerSpec {
+    pub fn resources(&self) -> Resources {
+        Resources { slots: 1, cpu: self.cpu, memory: self.memory }
+    }
+}
+
+/// When each step happened, by the controller's clock. `None` means not yet, or never.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timeline {
+    pub wanted: Time,
+    pub scheduled: Option<Time>,
+    /// From here on GitHub may know the runner, so it may get a job at any moment.
+    pub claimed: Option<Time>,
+    pub running: Option<Time>,
+    /// When the guest or GitHub first said that it has a job.
+    pub job_started: Option<Time>,
+    /// When GitHub said that its job was over.
+    pub job_ended: Option<Time>,
+    pub ended: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Runner {
+    pub name: RunnerName,
+    pub pool: PoolName,
+    pub spec: RunnerSpec,
+    pub phase: Phase,
+    /// `None` while it is pending. Being bound here is what reserves the node's room.
+    pub node: Option<NodeName>,
+    pub order: Order,
+    /// Why we want it gone; `None` if we do not.
+    pub retiring: Option<Reason>,
+    /// The job that GitHub says it took, which need not be the one that caused it.
+    pub job: Option<JobId>,
+    pub outcome: Option<Outcome>,
+    pub timeline: Timeline,
+}
+
+impl Runner {
+    pub fn pending(name: RunnerName, pool: PoolName, spec: RunnerSpec, wanted: Time) -> Self {
+        Self {
+            name,
+            pool,
+            spec,
+            phase: Phase::Pending,
+            node: None,
+            order: Order::Run,
+            retiring: None,
+            job: None,
+            outcome: None,
+            timeline: Timeline { wanted, ..Timeline::default() },
+        }
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.timeline.claimed.is_some()
+    }
+
+    /// A runner takes one job, so this never turns false again.
+    pub fn took_job(&self) -> bool {
+        self.timeline.job_started.is_some()
+    }
+}
+
+/// The scheduler's proposal to put a pending runner on a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Binding {
+    pub runner: RunnerName,
+    pub node: NodeName,
+}

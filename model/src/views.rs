@@ -1,0 +1,40 @@
+//! What `tartfleet get` shows: each record, with what the leader knows about it just now.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Demand, ImageRef, Memory, Node, NodeStatus, PoolName, Runner, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PoolView {
+    pub name: PoolName,
+    pub image: ImageRef,
+    pub cpu: u32,
+    pub memory: Memory,
+    pub demand: Demand,
+    pub max_runners: Option<u32>,
+    /// Jobs that have no runner yet.
+    pub queued: u32,
+    pub pending: u32,
+    pub starting: u32,
+    pub idle: u32,
+    pub busy: u32,
+    /// What holds its queued jobs back; `None` if nothing does.
+    pub waiting: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeView {
+    #[serde(flatten)]
+    pub node: Node,
+    /// `None` until this leader has heard from it.
+    pub last_heartbeat: Option<Time>,
+    pub status: Option<NodeStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunnerView {
+    #[serde(flatten)]
+    pub runner: Runner,
+    /// Why it is still pending; `None` in every other phase.
+    pub waiting: Option<String>,
+}

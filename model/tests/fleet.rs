@@ -1,0 +1,124 @@
+//! `fleet.yaml` as people write it, rightly and wrongly.
+#![allow(clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use tartfleet_model::{Demand, Fleet, Memory};
+
+const CLEAN: &str = "\
+github:
+  url: https://github.com/acme
+  token_file: github-token
+  webhook_secret_file: webhook-secret
+pools:
+  - name: macos
+    image: registry.example.com/ci/xcode:26
+    cpu: 4
+    memory: 8GiB
+    demand: webhook
+    labels: [self-hosted, arm64]
+    idle_timeout: 10m
+";
+
+fn with(from: &str, to: &str) -> String {
+    assert!(CLEAN.contains(from), "{from:?} is not in the sample");
+    CLEAN.replace(from, to)
+}
+
+#[test]
+fn defaults_are_filled_in() {
+    let yaml =
+        "github: {url: 'https://github.com/acme', token_file: t}\npools: [{name: a, image: b}]";
+    let fleet = Fleet::parse(yaml).unwrap();
+    let pool = &fleet.pools[0];
+    assert_eq!((pool.cpu, pool.memory), (4, Memory::from_gib(8)));
+    assert_eq!((pool.demand, pool.max_runners), (Demand::ScaleSet, None));
+    assert_eq!(pool.job_timeout, Duration::from_hours(120));
+    assert!(pool.labels.contains(&"a".parse().unwrap()), "its name is one of its labels");
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let clean = Fleet::parse(CLEAN).unwrap();
+    for (why, yaml) in [
+        ("byte order mark", format!("\u{feff}{CLEAN}")),
+        ("CRLF", with("\n", "\r\n")),
+        ("document marker", format!("---\n{CLEAN}")),
+        ("8GB", with("8GiB", "8GB")),
+        ("8 GiB", with("8GiB", "8 GiB")),
+        ("8Gi", with("8GiB", "8Gi")),
+        ("8192mb", with("8GiB", "8192mb")),
+        ("quoted number", with("cpu: 4", "cpu: \"4\"")),
+        ("labels in any case", with("[self-hosted, arm64]", "[ARM64, Self-Hosted, macOS]")),
+        ("name in any case", with("name: macos", "name: macOS")),
+        ("final slash", with("github.com/acme", "github.com/acme/")),
+        ("URL as copied", with("github.com/acme", "www.GitHub.com/orgs/Acme?tab=repositories")),
+        ("minutes in capitals", with("10m", "10M")),
+        ("minutes in words", with("10m", "10 minutes")),
+        ("file in this folder", with("github-token", "./github-token")),
+        ("no node groups", format!("{CLEAN}node_groups:\n")),
+    ] {
+        assert_eq!(Fleet::parse(&yaml), Ok(clean.clone()), "{why}");
+    }
+}
+
+#[test]
+fn what_is_printed_reads_back() {
+    let fleet = Fleet::parse(CLEAN).unwrap();
+    assert_eq!(Fleet::parse(&serde_saphyr::to_string(&fleet).unwrap()), Ok(fleet.clone()));
+    assert_eq!(Fleet::parse(&serde_json::to_string(&fleet).unwrap()), Ok(fleet));
+}
+
+#[test]
+fn a_mistake_gets_its_line_key_and_cure() {
+    let twice = format!("{CLEAN}  - image: other\n    name: MacOS\n");
+    let no_secret = with("  webhook_secret_file: webhook-secret\n", "");
+    for (yaml, line, key, cure) in [
+        (with("memory:", "memroy:"), 9, "pools[0].memroy", "did you mean `memory`"),
+        (with("pools:", "pool:"), 5, "pool", "did you mean `pools`"),
+        (with("8GiB", "8"), 9, "pools[0].memory", "as in 8GiB"),
+        (with("8GiB", "8MiB"), 9, "pools[0].memory", "1GiB or more"),
+        (with("cpu: 4", "cpu: four"), 8, "pools[0].cpu", "whole number"),
+        (with("cpu: 4", "cpu: 0"), 8, "pools[0].cpu", "1 or more"),
+        (with("demand: webhook", "demand: hooks"), 10, "pools[0].demand", "scale-set or webhook"),
+        (with("[self-hosted, arm64]", "a, b"), 11, "pools[0].labels", "write a list"),
+        (with("10m", "10"), 12, "pools[0].idle_timeout", "and a unit"),
+        (with("github-token", "../ca/key.pem"), 3, "github.token_file", "only its name"),
+        (with("https://github.com/acme", "acme"), 2, "github.url", "https://github.com/ORG"),
+        (with("registry.", "https://registry."), 7, "pools[0].image", "without https://"),
+        (with("    image: registry.example.com/ci/xcode:26\n", ""), 6, "pools[0]", "`image`"),
+        (twice, 14, "pools[1].name", "rename"),
+        (no_secret, 9, "pools[0].demand", "add webhook_secret_file"),
+        ("pools:\n  - {name: a, image: b}".into(), 2, "pools[0].github", "add one"),
+    ] {
+        let mistake = Fleet::parse(&yaml).unwrap_err();
+        assert_eq!((mistake.line, mistake.key.as_str()), (Some(line), key), "{mistake}");
+        assert!(mistake.message.contains(cure), "{mistake}");
+    }
+}
+
+#[test]
+fn broken_yaml_gets_its_line() {
+    let tab = Fleet::parse(&with("    cpu: 4", "\tcpu: 4")).unwrap_err();
+    assert!(tab.line == Some(8) && tab.message.contains("tab"), "{tab}");
+    assert_eq!(Fleet::parse(&with("cpu: 4", "cpu: 4\n    cpu: 8")).unwrap_err().line, Some(9));
+}
+
+#[test]
+fn an_empty_file_does_not_remove_every_pool() {
+    for yaml in ["", "# nothing yet\n"] {
+        assert!(Fleet::parse(yaml).is_err(), "{yaml:?}");
+    }
+}
+
+#[test]
+fn a_huge_file_is_refused() {
+    let yaml = format!("{CLEAN}{}", "# padding\n".repeat(30_000));
+    assert!(Fleet::parse(&yaml).unwrap_err().message.contains("256 KiB"));
+}
+
+#[test]
+fn a_token_in_the_url_is_not_repeated() {
+    let mistake = Fleet::parse(&with("https://", "https://x:ghp_secret@")).unwrap_err();
+    assert!(!mistake.to_string().contains("ghp_secret"), "{mistake}");
+}
