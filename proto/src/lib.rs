@@ -1,1 +1,30 @@
+//! The gRPC protocol between tartfleet's processes: its messages, its credentials and its client.
 
+mod authority;
+mod client;
+mod credentials;
+mod join;
+mod mirror;
+mod token;
+pub mod wire;
+
+pub use authority::Authority;
+pub use client::{
+    Applied, Assignments, Bound, Client, ControllerArgs, Error, backoff, save_addresses,
+};
+pub use credentials::{Credentials, Fingerprint, Identity};
+pub use join::JoinArgs;
+pub use mirror::{Mirror, Mirrored, Term};
+pub use token::JoinToken;
+
+/// The generated messages, clients and servers.
+#[allow(clippy::all)]
+pub mod pb {
+    tonic::include_proto!("tartfleet.v1");
+
+    /// For gRPC reflection.
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+}
+
+/// The port that a controller's address has if it gives none.
+pub const DEFAULT_PORT: u16 = 7460;

@@ -1,1 +1,17 @@
+//! What every tartfleet process has: a data folder, logs, probes and a clean way to stop.
 
+pub mod files;
+mod probes;
+mod process;
+
+use std::time::SystemTime;
+
+pub use files::DataDir;
+pub use probes::{Probes, listen};
+pub use process::{LogFormat, chain, init_logs, main, shutdown_signal};
+use tartfleet_model::Time;
+
+/// The one place where the wall clock is read.
+pub fn now() -> Time {
+    SystemTime::now().into()
+}

@@ -1,0 +1,74 @@
+//! The calls of the admin role.
+
+use std::time::Duration;
+
+use tartfleet_model::{Admission, Job, NodeName, NodeView, PoolView, Role, RunnerView};
+
+use super::{Client, Error, MAX_ANSWER_BYTES};
+use crate::{
+    pb::{self, admin_client::AdminClient},
+    wire::Wire,
+};
+
+/// The fleet before and after an `apply`, as YAML with the defaults filled in.
+pub type Applied = pb::ApplyResponse;
+
+macro_rules! admin {
+    ($client:ident . $method:ident($request:expr)) => {
+        $client.call(async |channel| {
+            let mut admin = AdminClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
+            admin.$method($request).await
+        })
+    };
+}
+
+impl Client {
+    pub async fn apply(&self, yaml: &str, dry_run: bool) -> Result<Applied, Error> {
+        admin!(self.apply(pb::ApplyRequest { yaml: yaml.into(), dry_run })).await
+    }
+
+    pub async fn pools(&self) -> Result<Vec<PoolView>, Error> {
+        Ok(Wire::from_wire(admin!(self.list_pools(pb::ListPoolsRequest {})).await?.pools)?)
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<NodeView>, Error> {
+        Ok(Wire::from_wire(admin!(self.list_nodes(pb::ListNodesRequest {})).await?.nodes)?)
+    }
+
+    /// The live runners and, with `all`, those that have ended.
+    pub async fn runners(&self, all: bool) -> Result<Vec<RunnerView>, Error> {
+        let answer = admin!(self.list_runners(pb::ListRunnersRequest { all })).await?;
+        Ok(Wire::from_wire(answer.runners)?)
+    }
+
+    /// The pools' live and recent jobs or, with `all`, every job that is remembered.
+    pub async fn jobs(&self, all: bool) -> Result<Vec<Job>, Error> {
+        Ok(Wire::from_wire(admin!(self.list_jobs(pb::ListJobsRequest { all })).await?.jobs)?)
+    }
+
+    pub async fn set_admission(
+        &self,
+        node: &NodeName,
+        admission: Admission,
+        force: bool,
+    ) -> Result<(), Error> {
+        let request =
+            pb::SetAdmissionRequest { node: node.to_wire(), admission: admission.to_wire(), force };
+        admin!(self.set_admission(request.clone())).await.map(drop)
+    }
+
+    pub async fn remove_node(&self, node: &NodeName, force: bool) -> Result<(), Error> {
+        let request = pb::RemoveNodeRequest { node: node.to_wire(), force };
+        admin!(self.remove_node(request.clone())).await.map(drop)
+    }
+
+    pub async fn create_token(
+        &self,
+        role: Role,
+        ttl: Duration,
+        uses: u32,
+    ) -> Result<String, Error> {
+        let request = pb::CreateTokenRequest { role: role.to_wire(), ttl: ttl.to_wire(), uses };
+        Ok(admin!(self.create_token(request)).await?.token)
+    }
+}

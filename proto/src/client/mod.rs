@@ -1,0 +1,180 @@
+//! The one client. It is given every controller's address, and finds the leader.
+
+mod admin;
+mod node;
+mod planning;
+
+use std::{
+    fs,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+pub use admin::Applied;
+use anyhow::{Context, ensure};
+use backon::{BackoffBuilder, ExponentialBuilder};
+pub use node::Assignments;
+pub use planning::Bound;
+use tartfleet_model::Role;
+use tartfleet_service::{chain, files::write_private};
+use tonic::{
+    Code, Response, Status,
+    transport::{Channel, ClientTlsConfig, Endpoint, Uri},
+};
+
+use crate::{Credentials, DEFAULT_PORT, wire::Malformed};
+
+/// Longer than the controller waits for GitHub or its store, so that its own error is what is seen.
+const CALL_TIMEOUT: Duration = Duration::from_secs(45);
+/// A controller that has gone silent is given up within twice this.
+const PING: Duration = Duration::from_secs(5);
+/// Room for a list of the largest fleet.
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No controller gave an answer. The call may have worked, or may work if it is repeated.
+    #[error("no controller is serving: {0}")]
+    Unreachable(String),
+    /// The leader answered, and said no.
+    #[error("{message}")]
+    Refused { code: Code, message: String },
+    #[error("the controller's answer cannot be read; is it much newer than this program?")]
+    Malformed(#[from] Malformed),
+}
+
+impl Error {
+    /// `None` if no controller answered.
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            Self::Unreachable(_) | Self::Malformed(_) => None,
+        }
+    }
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        // A status with a cause was made on this side, from a broken connection.
+        match (std::error::Error::source(&status), status.code()) {
+            (Some(cause), _) => Self::Unreachable(chain(cause)),
+            (None, Code::Unavailable) => Self::Unreachable(status.message().into()),
+            (None, code) => Self::Refused { code, message: status.message().into() },
+        }
+    }
+}
+
+/// The waits between tries to reach a controller. Jitter keeps a fleet from returning all at once.
+pub fn backoff() -> impl Iterator<Item = Duration> + Send {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(50))
+        .with_max_delay(Duration::from_secs(2))
+        .with_jitter()
+        .without_max_times()
+        .build()
+}
+
+/// For commands that run with credentials from an earlier `join`.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct ControllerArgs {
+    /// Every controller's address, separated by commas [default: those in the data folder]
+    #[arg(
+        long = "controller",
+        env = "TARTFLEET_CONTROLLER",
+        value_name = "ADDR",
+        value_delimiter = ','
+    )]
+    pub controllers: Vec<String>,
+}
+
+impl ControllerArgs {
+    /// Loads what `data_dir` holds for `role`. `how_to_join` is the cure if it holds nothing.
+    pub fn open(
+        &self,
+        data_dir: &Path,
+        role: Role,
+        how_to_join: &str,
+    ) -> anyhow::Result<(Client, Credentials)> {
+        let missing = format!("{} holds no {role} credentials", data_dir.display());
+        ensure!(Credentials::exist(data_dir, role), "{missing}; {how_to_join}");
+        let credentials = Credentials::load(data_dir, role)?;
+        let addresses = if self.controllers.is_empty() {
+            let saved = fs::read_to_string(data_dir.join(role.to_string()).join("controllers"))
+                .context("no controller's address is known; give --controller")?;
+            saved.split_whitespace().map(Into::into).collect()
+        } else {
+            self.controllers.clone()
+        };
+        Ok((Client::new(&addresses, &credentials)?, credentials))
+    }
+}
+
+/// Notes where the holder of `role` finds the controllers.
+pub fn save_addresses(data_dir: &Path, role: Role, addresses: &[String]) -> anyhow::Result<()> {
+    let path = data_dir.join(role.to_string()).join("controllers");
+    write_private(&path, addresses.join("\n") + "\n")
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Connects when first used, and again as needed. Clones share their connections.
+#[derive(Clone)]
+pub struct Client {
+    controllers: Arc<[(String, Channel)]>,
+    /// The index of the controller that answered last.
+    leader: Arc<AtomicUsize>,
+}
+
+impl Client {
+    pub fn new(addresses: &[String], credentials: &Credentials) -> anyhow::Result<Self> {
+        Self::with_tls(addresses, credentials.client_tls())
+    }
+
+    pub(crate) fn with_tls(addresses: &[String], tls: ClientTlsConfig) -> anyhow::Result<Self> {
+        ensure!(!addresses.is_empty(), "no controller's address is known; give --controller");
+        let controllers = addresses.iter().map(|address| {
+            let uri = uri(address).with_context(|| {
+                format!("{address:?} is not a controller's address; write HOST or HOST:PORT")
+            })?;
+            let endpoint = Endpoint::from(uri)
+                .tls_config(tls.clone().timeout(PING))?
+                .connect_timeout(PING)
+                .timeout(CALL_TIMEOUT)
+                .http2_keep_alive_interval(PING)
+                .keep_alive_timeout(PING);
+            Ok((address.clone(), endpoint.connect_lazy()))
+        });
+        let controllers = controllers.collect::<anyhow::Result<_>>()?;
+        Ok(Self { controllers, leader: Arc::default() })
+    }
+
+    /// Makes a call at each controller in turn, until one that is leading answers.
+    pub async fn call<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let mut failures = Vec::new();
+        let (first, count) = (self.leader.load(Ordering::Relaxed), self.controllers.len());
+        for index in (first..first + count).map(|index| index % count) {
+            let Some((address, channel)) = self.controllers.get(index) else { continue };
+            match call(channel.clone()).await.map_err(Error::from) {
+                Err(Error::Unreachable(why)) => failures.push(format!("{address}: {why}")),
+                answer => {
+                    self.leader.store(index, Ordering::Relaxed);
+                    return answer.map(Response::into_inner);
+                }
+            }
+        }
+        Err(Error::Unreachable(failures.join("; ")))
+    }
+}
+
+fn uri(address: &str) -> Option<Uri> {
+    let address = address.trim().trim_start_matches("https://").trim_end_matches('/');
+    let authority: tonic::codegen::http::uri::Authority = address.parse().ok()?;
+    let port = if authority.host() == address { DEFAULT_PORT } else { authority.port_u16()? };
+    format!("https://{}:{port}", authority.host()).parse().ok()
+}

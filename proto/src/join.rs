@@ -1,0 +1,79 @@
+//! The `join` command, which is the same for a node, a scheduler and an admin.
+
+use std::{fs, io, path::Path};
+
+use anyhow::{Context, bail};
+use rcgen::{CertificateParams, KeyPair};
+use tartfleet_model::{NodeName, Role};
+use tartfleet_service::files::write_private;
+
+use crate::{Client, Credentials, JoinToken, client::save_addresses, pb, wire::Wire};
+
+#[derive(Clone, clap::Args)]
+pub struct JoinArgs {
+    /// Every controller's address, as HOST or HOST:PORT, separated by commas
+    #[arg(
+        long = "controller",
+        env = "TARTFLEET_CONTROLLER",
+        value_name = "ADDR",
+        value_delimiter = ',',
+        required = true
+    )]
+    pub controllers: Vec<String>,
+
+    /// A token from `tartfleet token create`
+    #[arg(long, env = "TARTFLEET_TOKEN", hide_env_values = true)]
+    pub token: String,
+
+    /// The name to join under [default: this machine's host name]
+    #[arg(long, env = "TARTFLEET_NAME")]
+    pub name: Option<NodeName>,
+}
+
+impl JoinArgs {
+    /// Gets a certificate for `role` and keeps it in the data folder. Returns the name in it.
+    pub async fn join(&self, data_dir: &Path, role: Role) -> anyhow::Result<NodeName> {
+        let token: JoinToken = self.token.parse()?;
+        let name = self.name.clone().map_or_else(Self::host_name, Ok)?;
+        let key = own_key(&data_dir.join(role.to_string()).join("key.pem"))?;
+        let request = pb::JoinRequest {
+            secret: token.secret().to_vec(),
+            role: role.to_wire(),
+            name: name.to_wire(),
+            certificate_request_pem: CertificateParams::default().serialize_request(&key)?.pem()?,
+        };
+        let answer = Client::with_tls(&self.controllers, token.client_tls())?
+            .call(async |channel| {
+                pb::enrolment_client::EnrolmentClient::new(channel).join(request.clone()).await
+            })
+            .await
+            .context("cannot join")?;
+        let (ca, certificate) = (answer.ca_pem, answer.certificate_pem);
+        save_addresses(data_dir, role, &self.controllers)?;
+        Credentials { ca, certificate, key: key.serialize_pem() }.save(data_dir)?;
+        Ok(name)
+    }
+
+    /// This machine's host name up to its first dot, so that `mini.local` joins as `mini`.
+    pub fn host_name() -> anyhow::Result<NodeName> {
+        let host = gethostname::gethostname();
+        let host = host.to_string_lossy();
+        let short = host.split('.').next().unwrap_or_default();
+        short.parse().context("the host name cannot serve as a name; give --name")
+    }
+}
+
+/// The key is kept before it is used, so that a join whose answer was lost can be repeated.
+fn own_key(path: &Path) -> anyhow::Result<KeyPair> {
+    match fs::read_to_string(path) {
+        Ok(pem) => KeyPair::from_pem(&pem)
+            .with_context(|| format!("{} is damaged; delete it and join again", path.display())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let key = KeyPair::generate()?;
+            write_private(path, key.serialize_pem())
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            Ok(key)
+        }
+        Err(error) => bail!("cannot read {}: {error}", path.display()),
+    }
+}

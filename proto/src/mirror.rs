@@ -1,0 +1,88 @@
+//! A copy of the controller's nodes and runners, kept up by a watch.
+//!
+//! It is never partial. After a lost watch, the next list is gathered aside and swapped in whole.
+
+use std::collections::BTreeMap;
+
+use futures::FutureExt;
+use tartfleet_model::{Node, NodeName, Runner, RunnerName};
+use tonic::Streaming;
+
+use crate::{Client, Error, pb, wire::Wire};
+
+/// The right to propose. It lasts as long as the watch on which it was granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Term(pub(crate) u64);
+
+#[derive(Clone, Debug, Default)]
+pub struct Mirrored {
+    pub revision: u64,
+    /// `None` while another copy of this service is the active one.
+    pub term: Option<Term>,
+    pub nodes: BTreeMap<NodeName, Node>,
+    pub runners: BTreeMap<RunnerName, Runner>,
+}
+
+impl Mirrored {
+    fn apply(&mut self, event: pb::WatchEvent) -> Result<(), Error> {
+        self.revision = self.revision.max(event.revision);
+        self.term = event.term.map(Term).or(self.term);
+        for node in Vec::<Node>::from_wire(event.nodes)? {
+            self.nodes.insert(node.name.clone(), node);
+        }
+        for runner in Vec::<Runner>::from_wire(event.runners)? {
+            self.runners.insert(runner.name.clone(), runner);
+        }
+        for name in Vec::<NodeName>::from_wire(event.removed_nodes)? {
+            self.nodes.remove(&name);
+        }
+        for name in Vec::<RunnerName>::from_wire(event.removed_runners)? {
+            self.runners.remove(&name);
+        }
+        Ok(())
+    }
+}
+
+/// One watch and what it has shown. After an error, drop it and [`Mirror::list`] again.
+pub struct Mirror {
+    watch: Streaming<pb::WatchEvent>,
+    state: Mirrored,
+}
+
+impl Mirror {
+    /// Returns once the whole state has arrived.
+    pub async fn list(client: &Client) -> Result<Self, Error> {
+        let mut mirror = Self { watch: client.watch().await?, state: Mirrored::default() };
+        while mirror.next_event().await? {}
+        Ok(mirror)
+    }
+
+    pub fn state(&self) -> &Mirrored {
+        &self.state
+    }
+
+    /// Waits for a change, and takes in any others that have arrived with it.
+    pub async fn changed(&mut self) -> Result<(), Error> {
+        self.next_event().await?;
+        while let Some(event) = self.next_event().now_or_never() {
+            event?;
+        }
+        Ok(())
+    }
+
+    pub async fn catch_up(&mut self, revision: u64) -> Result<(), Error> {
+        while self.state.revision < revision {
+            self.changed().await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether more of the opening list is to come.
+    async fn next_event(&mut self) -> Result<bool, Error> {
+        let closed = || Error::Unreachable("the controller closed the watch".into());
+        let event = self.watch.message().await?.ok_or_else(closed)?;
+        let more = event.more;
+        self.state.apply(event)?;
+        Ok(more)
+    }
+}

@@ -1,0 +1,111 @@
+//! Conversions between `model` and the generated messages. Whatever arrives is checked here.
+
+mod records;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tartfleet_model::{
+    GitHubJobId, ImageRef, Invalid, JobId, Label, Memory, NodeName, PoolName, RunnerName, Time,
+};
+
+/// A value that travels as `P`.
+pub trait Wire<P>: Sized {
+    fn to_wire(&self) -> P;
+    fn from_wire(wire: P) -> Result<Self, Malformed>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Malformed {
+    #[error("the message lacks a valid {0}")]
+    Missing(&'static str),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+impl From<Malformed> for tonic::Status {
+    fn from(malformed: Malformed) -> Self {
+        Self::invalid_argument(malformed.to_string())
+    }
+}
+
+impl<P, T: Wire<P>> Wire<Option<P>> for Option<T> {
+    fn to_wire(&self) -> Option<P> {
+        self.as_ref().map(T::to_wire)
+    }
+
+    fn from_wire(wire: Option<P>) -> Result<Self, Malformed> {
+        wire.map(T::from_wire).transpose()
+    }
+}
+
+macro_rules! repeated {
+    ($($collection:ident<T $(: $bound:ident)?>),*) => {$(
+        impl<P, T: Wire<P> $(+ $bound)?> Wire<Vec<P>> for $collection<T> {
+            fn to_wire(&self) -> Vec<P> {
+                self.iter().map(T::to_wire).collect()
+            }
+
+            fn from_wire(wire: Vec<P>) -> Result<Self, Malformed> {
+                wire.into_iter().map(T::from_wire).collect()
+            }
+        }
+    )*};
+}
+repeated!(Vec<T>, BTreeSet<T: Ord>);
+
+macro_rules! scalar {
+    ($($type:ty),+ => $wire:ty, $to:expr, $from:expr) => {$(
+        impl Wire<$wire> for $type {
+            fn to_wire(&self) -> $wire {
+                let to: fn(&Self) -> $wire = $to;
+                to(self)
+            }
+
+            fn from_wire(wire: $wire) -> Result<Self, Malformed> {
+                let from: fn($wire) -> Result<Self, Malformed> = $from;
+                from(wire)
+            }
+        }
+    )+};
+}
+scalar!(bool, u32, u64, f32, String => Self, Self::clone, Ok);
+scalar!(
+    ImageRef, JobId, Label, NodeName, PoolName, RunnerName => String,
+    Self::to_string, |text| Ok(text.parse()?)
+);
+scalar!(GitHubJobId => u64, |id| id.0, |id| Ok(Self(id)));
+scalar!(Memory => u32, |memory| memory.mib(), |mib| Ok(Self::from_mib(mib)));
+scalar!(
+    Duration => prost_types::Duration,
+    |duration| (*duration).try_into().unwrap_or(prost_types::Duration { seconds: i64::MAX, nanos: 0 }),
+    |wire| wire.try_into().map_err(|_| Malformed::Missing("duration"))
+);
+scalar!(
+    Time => prost_types::Timestamp,
+    |time| prost_types::Timestamp {
+        seconds: time.unix_millis().div_euclid(1000),
+        nanos: time.unix_millis().rem_euclid(1000) as i32 * 1_000_000,
+    },
+    |wire| {
+        let millis = i64::from(wire.nanos / 1_000_000);
+        Ok(Self::from_unix_millis(wire.seconds.saturating_mul(1000).saturating_add(millis)))
+    }
+);
+
+/// Protobuf makes every field of a message type optional. This is for those that must be there.
+macro_rules! required {
+    ($type:ident => $wire:ty) => {
+        impl Wire<Option<$wire>> for $type {
+            fn to_wire(&self) -> Option<$wire> {
+                Some(self.to_wire())
+            }
+
+            fn from_wire(wire: Option<$wire>) -> Result<Self, Malformed> {
+                Self::from_wire(wire.ok_or(Malformed::Missing(stringify!($type)))?)
+            }
+        }
+    };
+}
+use required;
+required!(Duration => prost_types::Duration);
+required!(Time => prost_types::Timestamp);

@@ -1,0 +1,96 @@
+//! Which field goes where. A field or variant added on one side fails to compile until it is here.
+
+use tartfleet_model::*;
+
+use super::{Malformed, Wire, required};
+use crate::pb;
+
+/// `field as other` is for a field whose name on the wire adds a unit.
+macro_rules! messages {
+    ($($type:ident { $($field:ident $(as $renamed:ident)?),* })*) => {$(
+        impl Wire<pb::$type> for $type {
+            fn to_wire(&self) -> pb::$type {
+                $(let messages!(@name $field $($renamed)?) = self.$field.to_wire();)*
+                messages!(@build $type [] $($field $(as $renamed)?,)*)
+            }
+
+            fn from_wire(wire: pb::$type) -> Result<Self, Malformed> {
+                let messages!(@build $type [] $($field $(as $renamed)?,)*) = wire;
+                Ok(Self { $($field: Wire::from_wire(messages!(@name $field $($renamed)?))?),* })
+            }
+        }
+        required!($type => pb::$type);
+    )*};
+    (@name $field:ident) => { $field };
+    (@name $field:ident $renamed:ident) => { $renamed };
+    (@build $type:ident [$($done:ident)*]) => { pb::$type { $($done),* } };
+    (@build $type:ident [$($done:ident)*] $field:ident, $($rest:tt)*) => {
+        messages!(@build $type [$($done)* $field] $($rest)*)
+    };
+    (@build $type:ident [$($done:ident)*] $field:ident as $renamed:ident, $($rest:tt)*) => {
+        messages!(@build $type [$($done)* $renamed] $($rest)*)
+    };
+}
+
+macro_rules! enums {
+    ($($type:ident { $($variant:ident),* })*) => {$(
+        impl Wire<i32> for $type {
+            fn to_wire(&self) -> i32 {
+                match self {
+                    $(Self::$variant => pb::$type::$variant.into()),*
+                }
+            }
+
+            fn from_wire(wire: i32) -> Result<Self, Malformed> {
+                match pb::$type::try_from(wire) {
+                    $(Ok(pb::$type::$variant) => Ok(Self::$variant),)*
+                    Ok(pb::$type::Unspecified) | Err(_) => Err(Malformed::Missing(stringify!($type))),
+                }
+            }
+        }
+    )*};
+}
+
+enums! {
+    Admission { Open, Cordoned, Draining }
+    Demand { ScaleSet, Webhook }
+    Health { Ready, NotReady, Lost }
+    ImageState { Fetching, Ready, Failed }
+    JobState { Held, Queued, Running, Completed }
+    Order { Run, Retire, Stop }
+    Phase { Pending, Scheduled, Creating, Running, Stopping, Finished, Failed }
+    Reason {
+        JobEnded, JobTimeout, ExitedIdle, IdleTimeout, Unwanted, Drained, Forced, StartFailed,
+        VmLost, NodeLost
+    }
+    Role { Admin, Node, Scheduler, Scaler, Controller }
+}
+
+messages! {
+    AssignedRunner { name, pool, spec, order }
+    Assignment { runners, images, heartbeat_interval }
+    Binding { runner, node }
+    Check { name, passed, detail }
+    HostUsage {
+        cpu_percent, memory_used_bytes, memory_total_bytes, disk_free_bytes, disk_total_bytes
+    }
+    ImageReport { image, state, detail }
+    Job {
+        id, github_id, pool, state, repository, name, run_id, labels, runner, conclusion,
+        queued_at, started_at, completed_at
+    }
+    Node { name, health, admission, connected, checks_pass, capacity, used, images, failed_starts }
+    NodeStatus { version, capacity, usage, vms, foreign_vms, images, checks }
+    NodeView { node, last_heartbeat, status }
+    Outcome { reason, detail }
+    PoolView {
+        name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,
+        idle, busy, waiting
+    }
+    Resources { slots, cpu, memory as memory_mib }
+    Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline }
+    RunnerSpec { image, cpu, memory as memory_mib, job_timeout }
+    RunnerView { runner, waiting }
+    Timeline { wanted, scheduled, claimed, running, job_started, job_ended, ended }
+    VmReport { name, pool, spec, phase, handed_over, guest_heard, job_started, outcome }
+}

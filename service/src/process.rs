@@ -1,0 +1,71 @@
+//! How a process starts, logs and ends.
+
+use std::{
+    error::Error,
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Runs a program to its end, and turns an error into one line and exit code 1.
+pub fn main(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(program);
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        // The reader, such as `head`, has all that it wants.
+        return ExitCode::SUCCESS;
+    }
+    writeln!(io::stderr(), "error: {error:#}").ok();
+    ExitCode::FAILURE
+}
+
+/// Logs to standard error at `level`, unless `TARTFLEET_LOG` gives a filter.
+pub fn init_logs(format: LogFormat, level: &str) {
+    let quiet = format!("{level},aws_config=error,aws_smithy_runtime=error");
+    let filter = EnvFilter::try_from_env("TARTFLEET_LOG").unwrap_or_else(|_| quiet.into());
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => logs.with_ansi(colour).init(),
+        LogFormat::Json => logs.json().init(),
+    }
+}
+
+/// Cancelled by Ctrl-C or SIGTERM.
+pub fn shutdown_signal() -> io::Result<CancellationToken> {
+    let shutdown = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            shutdown.cancel();
+        });
+    }
+    Ok(shutdown)
+}
+
+/// An error with its causes, on one line.
+pub fn chain(error: &(dyn Error + 'static)) -> String {
+    let mut causes: Vec<_> = anyhow::Chain::new(error).map(ToString::to_string).collect();
+    causes.dedup();
+    causes.join(": ")
+}
