@@ -1,1 +1,18 @@
+//! Stand-ins for the systems that tartfleet drives, for the demo and for tests.
+//!
+//! They are reached as the originals are, by a path or a URL, and share no types with the clients
+//! that they check. Each keeps a record of what it saw, so that a test can judge from outside.
 
+mod console;
+mod files;
+mod guest;
+mod human;
+mod launcher;
+pub mod mac;
+mod signals;
+mod stand_in;
+mod tart;
+
+pub use launcher::Launcher;
+pub use mac::{Behaviour, Mac};
+pub use stand_in::StandIn;

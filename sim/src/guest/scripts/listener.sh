@@ -1,0 +1,5 @@
+#!/bin/sh
+# A guest's bin/Runner.Listener. The folder that it is called in says which release it is.
+
+read -r version <"${0%/*}/version"
+exec STAND_IN runner --root "${0%/*}/.." --release "$version" -- "$@"

@@ -1,0 +1,198 @@
+//! How a simulated Mac behaves: its Tart release, speed, registry and faults.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use super::reference::{Reference, Selector};
+use super::vm::Config;
+use crate::human;
+
+/// `clone` silently replaces a VM, and `delete` says that a running VM does not exist.
+pub const TART_2_35: Version = Version::new(2, 35, 0);
+/// `clone` needs `--overwrite` to replace a VM, and `delete` tells the truth.
+pub const TART_2_41: Version = Version::new(2, 41, 1);
+
+/// The contents of a Mac's `behaviour.json`, which each `tart` call reads afresh.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Behaviour {
+    /// Anything after [`TART_2_35`] acts like [`TART_2_41`].
+    pub version: Version,
+    pub delays: Delays,
+    pub faults: Vec<Fault>,
+    /// Images that differ from the default, by tag or base VM name. Every other image exists too.
+    pub images: BTreeMap<String, Image>,
+    /// VM slots that count as taken with nothing running in them.
+    pub leaked_slots: usize,
+    /// Whether `run.sh` takes the guest's user for root, whoever really runs it.
+    pub guest_is_root: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Delays {
+    #[serde(with = "human")]
+    pub pull: Duration,
+    #[serde(with = "human")]
+    pub clone: Duration,
+    /// The early part of `tart run`, in which the VM shows as running and SIGINT is lost.
+    #[serde(with = "human")]
+    pub start: Duration,
+    /// From there until the guest has an address and its agent answers.
+    #[serde(with = "human")]
+    pub boot: Duration,
+    /// How long `exec` blocks before it gives up on an agent that does not answer.
+    #[serde(with = "human")]
+    pub agent_timeout: Duration,
+    #[serde(with = "human")]
+    pub stop: Duration,
+    #[serde(with = "human")]
+    pub delete: Duration,
+}
+
+/// An image in the simulated registry, or a local base VM.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Image {
+    /// Raise it to move the tag to a new digest. Macs with equal revisions agree on the digest.
+    pub revision: u32,
+    /// Added to [`Delays::pull`].
+    #[serde(with = "human")]
+    pub pull_time: Duration,
+    pub disk_gb: u32,
+    /// `None` for an image with no Actions runner in it.
+    pub runner_version: Option<Version>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum FaultKind {
+    /// The registry answers 404
+    ImageMissing,
+    /// The registry refuses the credentials
+    PullDenied,
+    /// A download breaks off half-way
+    PullBreaks,
+    /// `clone` and `pull` find no space
+    DiskFull,
+    /// `run` fails with the error of a locked keychain
+    KeychainLocked,
+    /// `run` fails because the guest's macOS is newer than the host's
+    HostTooOld,
+    /// The guest gets no address and its agent never starts
+    BootHangs,
+    /// The guest gets an address, but its agent never answers
+    AgentSilent,
+    /// The VM crashes as its boot ends
+    Crash,
+    /// `run` ignores SIGINT, so `stop` has to wait for its timeout
+    InterruptIgnored,
+    /// `stop` does nothing, and blocks for as long as the VM runs
+    StopHangs,
+    /// `delete` fails and leaves the VM
+    DeleteFails,
+    /// `list` fails
+    ListFails,
+}
+
+/// A fault, and the calls that it strikes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// Only this image or base VM, and its clones. `None` means all.
+    pub image: Option<String>,
+    /// How many more calls it strikes. `None` means all.
+    pub times: Option<u32>,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind) -> Self {
+        Self { kind, image: None, times: None }
+    }
+
+    #[must_use]
+    pub fn image(self, image: impl Into<String>) -> Self {
+        Self { image: Some(image.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn times(self, times: u32) -> Self {
+        Self { times: Some(times), ..self }
+    }
+}
+
+impl From<FaultKind> for Fault {
+    fn from(kind: FaultKind) -> Self {
+        Self::new(kind)
+    }
+}
+
+impl Default for Behaviour {
+    fn default() -> Self {
+        Self {
+            version: TART_2_35,
+            delays: Delays::default(),
+            faults: Vec::new(),
+            images: BTreeMap::new(),
+            leaked_slots: 0,
+            guest_is_root: false,
+        }
+    }
+}
+
+impl Default for Image {
+    fn default() -> Self {
+        let runner_version = Some(Version::new(2, 336, 0));
+        Self { revision: 0, pull_time: Duration::ZERO, disk_gb: 50, runner_version }
+    }
+}
+
+impl Behaviour {
+    pub(crate) fn has_old_quirks(&self) -> bool {
+        self.version <= TART_2_35
+    }
+
+    /// The image behind a base VM's name or a reference, be that by tag or by digest.
+    pub(crate) fn image(&self, name: &str) -> Image {
+        let wanted = self.digest_of(name);
+        let is_wanted =
+            |key: &str| key == name || wanted.is_some() && self.digest_of(key) == wanted;
+        let found = self.images.iter().find(|(key, _)| is_wanted(key));
+        found.map(|(_, image)| image.clone()).unwrap_or_default()
+    }
+
+    /// What the registry now serves for `reference`.
+    pub(crate) fn resolve(&self, reference: &Reference) -> Config {
+        let name = reference.to_string();
+        Config::new(&name, self.digest_of(&name), &self.image(&name))
+    }
+
+    /// The position of a fault of this kind that is due for `subject`.
+    pub(crate) fn due(&self, kind: FaultKind, subject: Option<&Config>) -> Option<usize> {
+        let descends_from = |image: &str, config: &Config| {
+            config.origin == image
+                || config.digest.is_some() && config.digest == self.digest_of(image)
+        };
+        self.faults.iter().position(|fault| {
+            let covers = |image: &String| subject.is_some_and(|it| descends_from(image, it));
+            fault.kind == kind && fault.times != Some(0) && fault.image.as_ref().is_none_or(covers)
+        })
+    }
+
+    /// `None` if `name` is not an image reference.
+    fn digest_of(&self, name: &str) -> Option<String> {
+        let reference: Reference = name.parse().ok()?;
+        if let Selector::Digest(digest) = reference.selector {
+            return Some(digest);
+        }
+        let listed = self.images.iter().find(|(key, _)| key.parse().is_ok_and(|k| reference == k));
+        let revision = listed.map_or(0, |(_, image)| image.revision);
+        let hash = digest(&SHA256, format!("{reference} {revision}").as_bytes());
+        Some(format!("sha256:{}", hex::encode(hash)))
+    }
+}

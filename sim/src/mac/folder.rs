@@ -1,0 +1,94 @@
+//! The layout of a simulated Mac's folder, and shared access to its behaviour and record.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::vm::Config;
+use super::{Behaviour, Event, FaultKind, Record};
+use crate::files::{self, write_script};
+use crate::launcher::{Launcher, quote};
+
+/// A Mac's folder, by its canonical path.
+#[derive(Debug, Clone)]
+pub struct Folder(pub PathBuf);
+
+impl Folder {
+    pub fn create(dir: &Path, launcher: &Launcher) -> Result<Self> {
+        fs::create_dir_all(dir.join("bin"))?;
+        let folder = Self(dir.canonicalize()?);
+        fs::create_dir_all(folder.boots())?;
+        fs::create_dir_all(folder.stores())?;
+        File::options().append(true).create(true).open(folder.record())?;
+
+        let launch = format!("#!/bin/sh\nexec {}", launcher.shell_words()?);
+        write_script(&folder.launcher(), &format!("{launch} \"$@\"\n"))?;
+        write_script(&folder.tart(), &format!("{launch} tart {} -- \"$@\"\n", quote(&folder.0)))?;
+        Ok(folder)
+    }
+
+    pub fn tart(&self) -> PathBuf {
+        self.0.join("bin/tart")
+    }
+
+    /// A script that starts the stand-in named by its first argument.
+    pub fn launcher(&self) -> PathBuf {
+        self.0.join("stand-in")
+    }
+
+    /// Holds a folder for each running VM.
+    pub fn boots(&self) -> PathBuf {
+        self.0.join("boots")
+    }
+
+    /// Holds the Mac's own Tart store, and a link to each `TART_HOME` that it has used.
+    pub fn stores(&self) -> PathBuf {
+        self.0.join("stores")
+    }
+
+    /// Holds the programs that all guests share.
+    pub fn guest(&self) -> PathBuf {
+        self.0.join("guest")
+    }
+
+    pub fn record(&self) -> PathBuf {
+        self.0.join("record.jsonl")
+    }
+
+    pub fn note(&self, event: Event) -> Result<()> {
+        Record::append(&self.record(), event)
+    }
+
+    pub fn behaviour(&self) -> Result<Behaviour> {
+        files::read_json(&self.behaviour_file())
+    }
+
+    pub fn write_behaviour(&self, behaviour: &Behaviour) -> Result<()> {
+        let draft = self.0.join(files::unique_name());
+        fs::write(&draft, serde_json::to_vec_pretty(behaviour)?)?;
+        Ok(fs::rename(draft, self.behaviour_file())?)
+    }
+
+    pub fn change_behaviour<T>(&self, change: impl FnOnce(&mut Behaviour) -> T) -> Result<T> {
+        let _lock = files::lock_folder(&self.0)?;
+        let mut behaviour = self.behaviour()?;
+        let outcome = change(&mut behaviour);
+        self.write_behaviour(&behaviour)?;
+        Ok(outcome)
+    }
+
+    /// Uses up one strike of a fault. False if other calls have just taken the last.
+    pub fn spend(&self, kind: FaultKind, subject: Option<&Config>) -> Result<bool> {
+        self.change_behaviour(|behaviour| {
+            let due = behaviour.due(kind, subject).and_then(|at| behaviour.faults.get_mut(at));
+            let Some(fault) = due else { return false };
+            fault.times = fault.times.map(|left| left.saturating_sub(1));
+            true
+        })
+    }
+
+    fn behaviour_file(&self) -> PathBuf {
+        self.0.join("behaviour.json")
+    }
+}

@@ -1,0 +1,154 @@
+//! A simulated Mac: a folder with a `tart` executable, and a handle to steer and inspect it.
+//!
+//! All state is in files, so any number of handles and `tart` processes can share one Mac.
+
+mod behaviour;
+pub(crate) mod folder;
+mod record;
+pub(crate) mod reference;
+mod standalone;
+pub(crate) mod store;
+pub(crate) mod vm;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+
+pub use self::behaviour::{Behaviour, Delays, Fault, FaultKind, Image, TART_2_35, TART_2_41};
+use self::folder::Folder;
+pub use self::record::{Entry, Event, Record, StopCause};
+use self::reference::Reference;
+pub use self::standalone::Args;
+use self::store::Store;
+use self::vm::{Config, Vm};
+use crate::Launcher;
+use crate::guest::{self, Boot, Request};
+
+/// A handle on a simulated Mac. Its VMs outlive it, and end when the Mac's folder is removed.
+#[derive(Debug, Clone)]
+pub struct Mac {
+    folder: Folder,
+    tart_home: Option<PathBuf>,
+}
+
+/// A local VM, as the Mac's disk shows it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LocalVm {
+    pub name: String,
+    pub running: bool,
+    /// The guest's `$HOME`, which exists from its first boot.
+    pub home: PathBuf,
+}
+
+impl Mac {
+    /// Sets a Mac up in `dir`. One that is already there keeps its VMs, images and record.
+    pub fn create(
+        dir: impl AsRef<Path>,
+        launcher: &Launcher,
+        behaviour: Behaviour,
+    ) -> Result<Self> {
+        let dir = dir.as_ref();
+        let create = || {
+            let folder = Folder::create(dir, launcher)?;
+            folder.write_behaviour(&behaviour)?;
+            guest::install(&folder)?;
+            anyhow::Ok(Self { folder, tart_home: None })
+        };
+        create().with_context(|| format!("cannot create a simulated Mac in {}", dir.display()))
+    }
+
+    /// A handle that creates VMs, caches images and runs commands under this `TART_HOME`.
+    #[must_use]
+    pub fn with_tart_home(&self, path: impl Into<PathBuf>) -> Self {
+        Self { folder: self.folder.clone(), tart_home: Some(path.into()) }
+    }
+
+    /// The path of the `tart` executable.
+    pub fn tart(&self) -> PathBuf {
+        self.folder.tart()
+    }
+
+    /// A command that runs `tart`, to act as somebody else who uses the Mac.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(self.tart());
+        match &self.tart_home {
+            Some(home) => command.env("TART_HOME", home),
+            None => command.env_remove("TART_HOME"),
+        };
+        command
+    }
+
+    pub fn behaviour(&self) -> Result<Behaviour> {
+        self.folder.behaviour()
+    }
+
+    /// Changes the behaviour of every later `tart` call.
+    pub fn change(&self, change: impl FnOnce(&mut Behaviour)) -> Result<()> {
+        self.folder.change_behaviour(change)
+    }
+
+    pub fn inject(&self, fault: impl Into<Fault>) -> Result<()> {
+        self.change(|behaviour| behaviour.faults.push(fault.into()))
+    }
+
+    /// Everything that has happened so far.
+    pub fn record(&self) -> Result<Record> {
+        Record::read(&self.folder.record())
+    }
+
+    /// The local VMs in every store that this Mac's `tart` has used.
+    pub fn vms(&self) -> Result<Vec<LocalVm>> {
+        let mut vms = Vec::new();
+        for store in Store::all(&self.folder)? {
+            vms.extend(store.vms()?.into_iter().map(|vm| LocalVm {
+                running: vm.is_running(),
+                home: vm.guest_home(),
+                name: vm.name,
+            }));
+        }
+        Ok(vms)
+    }
+
+    /// Adds a stopped local VM behind `tart`'s back: somebody else's, or a base to clone from.
+    pub fn create_vm(&self, name: &str) -> Result<()> {
+        let config = Config::new(name, None, &self.behaviour()?.image(name));
+        let store = self.store()?;
+        store.install(&store.vm(name)?, &config, None)
+    }
+
+    /// Puts an image in the cache without a pull, as if it had come with the host.
+    pub fn cache_image(&self, reference: &str) -> Result<()> {
+        let reference: Reference = reference.parse()?;
+        self.store()?.cache(&reference, &self.behaviour()?.resolve(&reference))
+    }
+
+    /// Crashes a running VM. As with Tart, its `tart run` exits 0.
+    pub fn crash(&self, vm: &str) -> Result<()> {
+        let mut running = Store::all(&self.folder)?.into_iter().filter_map(|s| s.vm(vm).ok());
+        let boot = running.find(Vm::is_running).and_then(|vm| vm.boot());
+        Ok(boot.with_context(|| format!("VM {vm} is not running"))?.request(Request::Crash)?)
+    }
+
+    /// Kills every VM, as a power cut would, and waits until their guests are gone.
+    /// The clones stay on disk, and the Mac can be used again.
+    pub fn power_off(&self) -> Result<()> {
+        let boots = Boot::all(&self.folder)?;
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while boots.iter().any(Boot::exists) {
+            ensure!(Instant::now() < deadline, "a guest outlived the power cut");
+            for pid in boots.iter().filter_map(Boot::tart_run) {
+                // It may have ended by itself meanwhile.
+                let _ = kill(pid, Signal::SIGKILL);
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+
+    fn store(&self) -> Result<Store> {
+        Store::open(&self.folder, self.tart_home.as_deref())
+    }
+}

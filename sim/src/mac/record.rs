@@ -1,0 +1,149 @@
+//! What a simulated Mac saw: a file of JSON lines that only grows.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Event {
+    /// `tart` was started with these arguments.
+    Called {
+        argv: Vec<String>,
+    },
+    /// An image was downloaded in full.
+    Pulled {
+        image: String,
+        digest: String,
+    },
+    Cloned {
+        vm: String,
+        source: String,
+    },
+    /// A clone took the name of a VM that was running.
+    ReplacedLive {
+        vm: String,
+    },
+    /// A VM took a slot. `running` includes it.
+    Booted {
+        vm: String,
+        cpu: u32,
+        memory_mib: u64,
+        running: usize,
+    },
+    /// A VM was refused because both slots were taken.
+    OverLimit {
+        vm: String,
+    },
+    Stopped {
+        vm: String,
+        cause: StopCause,
+    },
+    /// A VM or a cached image was deleted.
+    Deleted {
+        name: String,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StopCause {
+    /// SIGINT, as `tart stop` sends.
+    Interrupted,
+    GuestShutdown,
+    Crashed,
+    /// Any signal that ends `tart run` abruptly, or a power cut.
+    Killed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// A Mac's history up to some moment, oldest first.
+#[derive(Debug, Clone, Default)]
+pub struct Record {
+    pub entries: Vec<Entry>,
+}
+
+/// Collects a value from each event that fits a pattern.
+macro_rules! each {
+    ($record:expr, $pattern:pat => $value:expr) => {
+        $record
+            .events()
+            .filter_map(|e| if let $pattern = e { Some($value) } else { None })
+            .collect()
+    };
+}
+
+impl Record {
+    pub(crate) fn append(path: &Path, event: Event) -> Result<()> {
+        let mut line = serde_json::to_vec(&Entry { at: Timestamp::now(), event })?;
+        line.push(b'\n');
+        // One write for each line keeps those of concurrent calls apart.
+        Ok(File::options().append(true).open(path)?.write_all(&line)?)
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let bytes = fs::read(path)?;
+            // A last line with no newline is still being written.
+            let lines = bytes.split_inclusive(|&b| b == b'\n').filter(|line| line.ends_with(b"\n"));
+            anyhow::Ok(Self {
+                entries: lines.map(serde_json::from_slice).collect::<Result<_, _>>()?,
+            })
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.entries.iter().map(|entry| &entry.event)
+    }
+
+    /// The arguments of every `tart` call.
+    pub fn calls(&self) -> Vec<&[String]> {
+        each!(self, Event::Called { argv } => argv.as_slice())
+    }
+
+    pub fn pulled(&self) -> Vec<&str> {
+        each!(self, Event::Pulled { image, .. } => image.as_str())
+    }
+
+    pub fn cloned(&self) -> Vec<&str> {
+        each!(self, Event::Cloned { vm, .. } => vm.as_str())
+    }
+
+    pub fn replaced_live(&self) -> Vec<&str> {
+        each!(self, Event::ReplacedLive { vm } => vm.as_str())
+    }
+
+    /// Each VM that was started, with its CPUs and its memory in MiB.
+    pub fn booted(&self) -> Vec<(&str, u32, u64)> {
+        each!(self, Event::Booted { vm, cpu, memory_mib, .. } => (vm.as_str(), *cpu, *memory_mib))
+    }
+
+    pub fn over_limit(&self) -> Vec<&str> {
+        each!(self, Event::OverLimit { vm } => vm.as_str())
+    }
+
+    pub fn stopped(&self) -> Vec<(&str, StopCause)> {
+        each!(self, Event::Stopped { vm, cause } => (vm.as_str(), *cause))
+    }
+
+    pub fn deleted(&self) -> Vec<&str> {
+        each!(self, Event::Deleted { name } => name.as_str())
+    }
+
+    /// The most VMs that ever ran at once.
+    pub fn peak_running(&self) -> usize {
+        let counts: Vec<usize> = each!(self, Event::Booted { running, .. } => *running);
+        counts.into_iter().max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,45 @@
+//! The command line of every stand-in, as a subcommand that any binary can carry.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::console::complain;
+use crate::{mac, tart};
+
+/// A stand-in to run in this process.
+#[derive(Debug, clap::Subcommand)]
+pub enum StandIn {
+    /// Create a simulated Mac and print the path of its `tart`
+    Mac(mac::Args),
+    /// Act as the `tart` of a simulated Mac
+    #[command(hide = true)]
+    Tart {
+        mac: PathBuf,
+        #[arg(last = true)]
+        argv: Vec<String>,
+    },
+    /// End the guest of a `tart run` that was killed
+    #[command(hide = true)]
+    Reap { mac: PathBuf, boot: PathBuf, vm: String },
+}
+
+impl StandIn {
+    /// Runs the stand-in to its end.
+    ///
+    /// Call this first thing in `main`, before any thread or async runtime is started: some
+    /// stand-ins take over the process's signals, and others start a runtime of their own.
+    pub fn run(self) -> ExitCode {
+        let outcome = match self {
+            Self::Tart { mac, argv } => return tart::main(mac, argv),
+            Self::Mac(args) => args.run(),
+            Self::Reap { mac, boot, vm } => tart::reap(mac, boot, vm),
+        };
+        match outcome {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                complain!("error: {error:#}");
+                ExitCode::FAILURE
+            }
+        }
+    }
+}

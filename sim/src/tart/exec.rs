@@ -1,0 +1,84 @@
+//! `exec`: runs a command in a guest and relays its streams.
+
+use std::io::{self, IsTerminal, Read, Write};
+use std::process::{Child, ExitCode, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle, sleep};
+
+use anyhow::Context;
+
+use super::args::ExecArgs;
+use super::failure::{Failure, Outcome};
+use super::{POLL, Tart};
+use crate::guest::{self, Tripwire};
+
+impl Tart {
+    pub(super) fn exec(&self, args: &ExecArgs) -> Outcome<ExitCode> {
+        let vm = self.local(&args.name)?;
+        if !vm.is_running() {
+            return Err(Failure::NotRunning(vm.name));
+        }
+        if args.tty && !io::stdout().is_terminal() {
+            return Err(anyhow::anyhow!("failed to get terminal size").into());
+        }
+        let Some(boot) = vm.boot().filter(guest::Boot::agent_answers) else {
+            sleep(self.behaviour.delays.agent_timeout);
+            return Err(Failure::NoAgent);
+        };
+
+        let (program, arguments) = args.command.split_first().context("no command")?;
+        let child = guest::command(&self.mac, &self.behaviour, &boot, &vm.guest_home(), program)
+            .ok_or_else(|| Failure::NoProgram(program.clone()))?
+            .args(arguments)
+            .stdin(if args.interactive { Stdio::piped() } else { Stdio::null() })
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        // There is no group to join if the command has already ended.
+        let tripwire = Tripwire::killing_group_of(&child).ok();
+
+        let (sender, finished) = mpsc::channel();
+        thread::spawn(move || sender.send(relay_until_done(child)));
+        let status = loop {
+            let outcome = finished.recv_timeout(POLL);
+            match outcome {
+                _ if !boot.agent_answers() => return Err(Failure::TransportLost),
+                Ok(status) => break status?,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Err(Failure::TransportLost),
+            }
+        };
+        if let Some(tripwire) = tripwire {
+            tripwire.disarm();
+        }
+        Ok(ExitCode::from(status.code().and_then(|code| code.try_into().ok()).unwrap_or(255)))
+    }
+}
+
+/// Ends only once stdout and stderr are closed, so a background child that keeps them hangs it.
+fn relay_until_done(mut child: Child) -> io::Result<std::process::ExitStatus> {
+    if let Some(stdin) = child.stdin.take() {
+        relay(io::stdin(), stdin);
+    }
+    let stdout = child.stdout.take().map(|pipe| relay(pipe, io::stdout()));
+    let stderr = child.stderr.take().map(|pipe| relay(pipe, io::stderr()));
+    for stream in stdout.into_iter().chain(stderr) {
+        let _ = stream.join();
+    }
+    child.wait()
+}
+
+/// Unlike `io::copy`, passes on an unfinished line at once.
+fn relay(
+    mut from: impl Read + Send + 'static,
+    mut to: impl Write + Send + 'static,
+) -> JoinHandle<io::Result<()>> {
+    thread::spawn(move || {
+        let mut buffer = [0; 16 * 1024];
+        while let length @ 1.. = from.read(&mut buffer)? {
+            to.write_all(buffer.get(..length).unwrap_or_default())?;
+            to.flush()?;
+        }
+        Ok(())
+    })
+}

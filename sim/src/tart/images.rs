@@ -1,0 +1,129 @@
+//! `clone`, `pull` and `fqn`.
+
+use std::fs::{self, File};
+use std::thread::sleep;
+
+use super::Tart;
+use super::args::CloneArgs;
+use super::failure::{Failure, Outcome};
+use crate::console::say;
+use crate::mac::reference::{Reference, Selector};
+use crate::mac::vm::{Config, Vm};
+use crate::mac::{Event, FaultKind};
+
+impl Tart {
+    pub(super) fn clone_vm(&self, args: &CloneArgs) -> Outcome {
+        let CloneArgs { source, name, overwrite, .. } = args;
+        if *overwrite && self.behaviour.has_old_quirks() {
+            return Err(Failure::Usage("Unknown option '--overwrite'".to_owned()));
+        }
+        let target = self.store.vm(name);
+        let target =
+            target.map_err(|_| Failure::Usage("<new-name> should be a local name".into()))?;
+        let original = self.clone_source(source)?;
+        let config = original.config()?;
+
+        let _lock = self.store.lock()?;
+        if target.dir.exists() && !overwrite && !self.behaviour.has_old_quirks() {
+            let problem = format!("VM \"{name}\" already exists, use --overwrite to replace it");
+            return Err(Failure::Usage(problem));
+        }
+        sleep(self.behaviour.delays.clone);
+        self.fail_on(FaultKind::DiskFull, Some(&config), Failure::DiskFull)?;
+        if target.is_running() {
+            self.mac.note(Event::ReplacedLive { vm: name.clone() })?;
+        }
+        self.store.install(&target, &config, Some(&original))?;
+        Ok(self.mac.note(Event::Cloned { vm: name.clone(), source: source.clone() })?)
+    }
+
+    pub(super) fn pull(&self, name: &str) -> Outcome {
+        if !Reference::is_meant_by(name) {
+            say!("\"{name}\" is a local image, nothing to pull here!");
+            return Ok(());
+        }
+        let reference = name.parse()?;
+        say!("pulling {reference}...");
+        self.fetch(&reference)
+    }
+
+    pub(super) fn fqn(&self, name: &str) -> Outcome {
+        let reference = Reference::is_meant_by(name).then(|| name.parse()).transpose()?;
+        match reference {
+            Some(tag @ Reference { selector: Selector::Tag(_), .. }) => {
+                let digest = self.store.image(&tag).config().ok().and_then(|config| config.digest);
+                let digest = digest.ok_or_else(|| Failure::NotCached(tag.to_string()))?;
+                say!("{}", tag.with_digest(&digest));
+            }
+            _ => say!("{name}"),
+        }
+        Ok(())
+    }
+
+    /// Pulls an image only if it is not cached, so a cached tag is never refreshed.
+    fn clone_source(&self, name: &str) -> Outcome<Vm> {
+        if !Reference::is_meant_by(name) {
+            return self.local(name);
+        }
+        let reference = name.parse()?;
+        let image = self.store.image(&reference);
+        if !image.is_whole() {
+            self.fetch(&reference)?;
+        }
+        Ok(image)
+    }
+
+    fn fetch(&self, reference: &Reference) -> Outcome {
+        say!("pulling manifest...");
+        let config = self.behaviour.resolve(reference);
+        self.fail_on(FaultKind::PullDenied, Some(&config), Failure::TokenRefused)?;
+        self.fail_on(FaultKind::ImageMissing, Some(&config), Failure::NoManifest)?;
+        let digest = config.digest.clone().unwrap_or_default();
+        let pinned = reference.with_digest(&digest);
+        if self.store.image(reference).config().is_ok_and(|cached| cached.digest == config.digest) {
+            say!("{pinned} image is already cached and linked!");
+            return Ok(());
+        }
+
+        let _lock = self.lock_registry(&reference.host)?;
+        if self.store.image(&pinned).is_whole() {
+            say!("{pinned} image is already cached! creating a symlink...");
+        } else {
+            self.download(&config)?;
+            self.mac.note(Event::Pulled { image: reference.to_string(), digest })?;
+        }
+        let _no_pruning = self.store.lock()?;
+        Ok(self.store.cache(reference, &config)?)
+    }
+
+    fn lock_registry(&self, host: &str) -> Outcome<File> {
+        let folder = self.store.registry(host);
+        fs::create_dir_all(&folder)?;
+        let lock = File::open(folder)?;
+        if lock.try_lock().is_err() {
+            say!("waiting for lock...");
+            lock.lock()?;
+        }
+        Ok(lock)
+    }
+
+    fn download(&self, config: &Config) -> Outcome {
+        const STEPS: u32 = 10;
+        self.fail_on(FaultKind::DiskFull, Some(config), Failure::DiskFull)?;
+        say!("pulling disk ({:.1} GB compressed)...", f64::from(config.disk_gb) * 0.48);
+        let extra = self.behaviour.image(&config.origin).pull_time;
+        let time = self.behaviour.delays.pull.saturating_add(extra);
+        // Each figure overwrites the one before, even on a pipe.
+        let erase = if std::env::var_os("CI").is_some() { "" } else { "\x1b[1A\x1b[J" };
+        say!("0%");
+        for step in 1..=STEPS {
+            sleep(time / STEPS);
+            say!("{erase}{}%", step * 100 / STEPS);
+            if step == STEPS / 2 {
+                self.fail_on(FaultKind::PullBreaks, Some(config), Failure::ConnectionLost)?;
+            }
+        }
+        say!("pulling NVRAM...");
+        Ok(())
+    }
+}

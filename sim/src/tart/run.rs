@@ -1,0 +1,164 @@
+//! `run`: the process that is the VM. When it ends, for whatever reason, so does the guest.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver};
+use std::thread::sleep;
+use std::time::Instant;
+
+use anyhow::anyhow;
+use nix::sys::signal::Signal::{self, SIGINT, SIGUSR1, SIGUSR2};
+
+use super::args::RunArgs;
+use super::failure::{Failure, Outcome};
+use super::{POLL, Tart};
+use crate::console::say;
+use crate::files::{self, PidLock};
+use crate::guest::{self, Boot, Request, Tripwire};
+use crate::mac::folder::Folder;
+use crate::mac::vm::{Config, MIB, Vm};
+use crate::mac::{Event, FaultKind, StopCause};
+use crate::signals;
+
+/// macOS runs no more macOS guests than this.
+const SLOTS: usize = 2;
+
+/// How the life of a VM ended.
+enum End {
+    Interrupted,
+    GuestShutdown,
+    Crashed,
+    SuspendFailed,
+    MacRemoved,
+}
+
+/// A boot in progress. If this is dropped, or the process killed, the tripwire ends the guest.
+struct Slot {
+    boot: Boot,
+    tripwire: Tripwire,
+    _power: PidLock,
+}
+
+impl Tart {
+    pub(super) fn run(&self, args: &RunArgs) -> Outcome<ExitCode> {
+        let (sender, signals) = mpsc::channel();
+        signals::divert(&[SIGINT, SIGUSR1, SIGUSR2], move |signal| _ = sender.send(signal))
+            .map_err(anyhow::Error::from)?;
+
+        let start_up = self.store.lock()?;
+        // Tart finds a missing VM while it checks its arguments, which changes prefix and code.
+        let vm = self.local(&args.name).map_err(|failure| anyhow!("{failure}"))?;
+        let config = vm.config()?;
+        let running = vm.lock()?.ok_or_else(|| Failure::AlreadyRunning(vm.name.clone()))?;
+        drop(start_up);
+
+        if !self.behaviour.delays.start.is_zero() {
+            sleep(self.behaviour.delays.start);
+            signals.try_iter().for_each(drop);
+        }
+        self.fail_on(FaultKind::KeychainLocked, Some(&config), Failure::KeychainLocked)?;
+        self.fail_on(FaultKind::HostTooOld, Some(&config), Failure::HostTooOld)?;
+        let slot = self.take_slot(&vm, &config)?;
+        guest::furnish(&self.mac, &vm.guest_home(), &config)?;
+        vm.attach(&slot.boot)?;
+
+        let (cause, code) = match self.live(&slot.boot, &config, &signals)? {
+            End::Interrupted => {
+                say!("Stopping VM...");
+                sleep(self.behaviour.delays.stop);
+                (StopCause::Interrupted, ExitCode::SUCCESS)
+            }
+            End::GuestShutdown => {
+                say!("guest has stopped the virtual machine");
+                (StopCause::GuestShutdown, ExitCode::SUCCESS)
+            }
+            End::Crashed => {
+                say!(
+                    "guest has stopped the virtual machine due to error: Error \
+                     Domain=VZErrorDomain Code=1 \"The virtual machine stopped unexpectedly.\""
+                );
+                (StopCause::Crashed, ExitCode::SUCCESS)
+            }
+            End::SuspendFailed => {
+                say!("Failed to suspend the VM: the virtual machine does not support saving");
+                (StopCause::Crashed, ExitCode::FAILURE)
+            }
+            End::MacRemoved => (StopCause::Killed, ExitCode::FAILURE),
+        };
+        bury(&self.mac, &slot.boot, vm.name, cause)?;
+        slot.tripwire.disarm();
+        drop(running);
+        Ok(code)
+    }
+
+    fn take_slot(&self, vm: &Vm, config: &Config) -> Outcome<Slot> {
+        let _counting = files::lock_folder(&self.mac.boots())?;
+        let name = vm.name.clone();
+        let others = Boot::all(&self.mac)?.iter().filter_map(Boot::tart_run).count();
+        if others.saturating_add(self.behaviour.leaked_slots) >= SLOTS {
+            self.mac.note(Event::OverLimit { vm: name })?;
+            let visible = self.store.vms()?.into_iter().filter(|it| it.name != vm.name);
+            let names = visible.filter(Vm::is_running).map(|it| it.name);
+            return Err(Failure::OverLimit(names.collect()));
+        }
+
+        let boot = Boot::new(&self.mac);
+        let tripwire = Tripwire::running(&[
+            self.mac.launcher().as_ref(),
+            "reap".as_ref(),
+            "--".as_ref(),
+            self.mac.0.as_ref(),
+            boot.0.as_ref(),
+            name.as_ref(),
+        ])?;
+        let slot = Slot { _power: boot.power_on()?, boot, tripwire };
+        let (cpu, memory_mib) = (config.cpu_count, config.memory_size / MIB);
+        self.mac.note(Event::Booted { vm: name, cpu, memory_mib, running: others + 1 })?;
+        Ok(slot)
+    }
+
+    fn live(&self, boot: &Boot, config: &Config, signals: &Receiver<Signal>) -> Outcome<End> {
+        let struck = |kind| self.struck(kind, Some(config));
+        let deaf = struck(FaultKind::InterruptIgnored)?;
+        let mut booting = !struck(FaultKind::BootHangs)?;
+        let began = Instant::now();
+        loop {
+            if !boot.exists() {
+                return Ok(End::MacRemoved);
+            }
+            if booting && began.elapsed() >= self.behaviour.delays.boot {
+                booting = false;
+                if struck(FaultKind::Crash)? {
+                    return Ok(End::Crashed);
+                }
+                if !struck(FaultKind::AgentSilent)? {
+                    boot.start_agent()?;
+                }
+                boot.lease_address()?;
+            }
+            match signals.recv_timeout(POLL) {
+                Ok(SIGINT) if !deaf => return Ok(End::Interrupted),
+                Ok(SIGUSR1) => return Ok(End::SuspendFailed),
+                Ok(SIGUSR2) => say!("Requesting guest OS to stop..."),
+                _ if boot.requested(Request::Shutdown) => return Ok(End::GuestShutdown),
+                _ if boot.requested(Request::Crash) => return Ok(End::Crashed),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Does for a `tart run` that was killed what it would have done on its way out.
+pub fn reap(mac: PathBuf, boot: PathBuf, vm: String) -> anyhow::Result<()> {
+    bury(&Folder(mac), &Boot(boot), vm, StopCause::Killed)
+}
+
+/// The boot's folder goes last: whoever waits for that finds the guest dead and the end recorded.
+fn bury(mac: &Folder, boot: &Boot, vm: String, cause: StopCause) -> anyhow::Result<()> {
+    boot.kill_guest()?;
+    if boot.exists() {
+        mac.note(Event::Stopped { vm, cause })?;
+        boot.remove();
+    }
+    Ok(())
+}

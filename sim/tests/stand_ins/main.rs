@@ -1,0 +1,7 @@
+//! The stand-ins, driven from outside as their clients drive them.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod guest;
+mod host;
+mod tart;
