@@ -1,1 +1,69 @@
+//! The node daemon: it runs the VMs that the controller assigns, and reports on them.
+//!
+//! One loop (`node`) puts the status together and never waits for Tart. Whatever does wait has a
+//! task of its own: each VM (`vm`), the images (`images`) and the look around the host (`survey`).
+//! The choices are pure functions, in `orders`, `guest::line` and `vm::watch`.
 
+mod guest;
+mod host;
+mod images;
+mod link;
+mod metrics;
+mod node;
+mod notes;
+mod options;
+mod orders;
+mod survey;
+mod table;
+mod tart;
+mod vm;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub use options::Options;
+use tartfleet_model::ClusterId;
+use tartfleet_proto::Client;
+use tartfleet_service::Probes;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::{metrics::Metrics, notes::Notes, tart::Tart};
+
+/// What every task of one node shares.
+struct Shared {
+    options: Options,
+    cluster: ClusterId,
+    client: Client,
+    tart: Tart,
+    notes: Notes,
+    metrics: Metrics,
+    /// Asks for a survey ahead of its time.
+    look_again: Notify,
+}
+
+/// Serves as a node until `shutdown`. VMs and their jobs go on after that, and the next call with
+/// the same `state_dir` adopts them.
+pub async fn run(
+    options: Options,
+    state_dir: PathBuf,
+    client: Client,
+    cluster: ClusterId,
+    probes: Probes,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    let shared = Shared {
+        notes: Notes::open(&state_dir)?,
+        tart: Tart::new(&options),
+        metrics: Metrics::new(&probes)?,
+        look_again: Notify::new(),
+        options,
+        cluster,
+        client,
+    };
+    node::serve(Arc::new(shared), probes, shutdown).await
+}
+
+/// Wakes the channel's readers only if `value` is new, and returns whether it is.
+fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) -> bool {
+    channel.send_if_modified(|last| std::mem::replace(last, value) != *last)
+}

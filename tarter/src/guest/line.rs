@@ -1,0 +1,131 @@
+//! What a line from a guest means.
+//!
+//! Our scripts greet us, and then the runner's log follows. It quotes the job's name, which may
+//! hold anything, newlines too. So a greeting counts only before the log, and within the log our
+//! scripts start their lines with a random mark that the greeting gave.
+
+use tartfleet_model::printable;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The guest is up, and waits for its JIT config.
+    Ready,
+    /// The log follows, from its first line.
+    Following {
+        mark: String,
+    },
+    /// No runner was started, and none can be now.
+    Absent,
+    Listening,
+    JobStarted,
+    /// The runner has found that its registration was deleted.
+    Removed,
+    /// The runner is giving up, though `run.sh` may yet exit with 0.
+    Fatal(String),
+    /// Any other line of the log.
+    Said(String),
+    /// `None` if it went without a status, as in a reboot.
+    Exited(Option<u8>),
+}
+
+const FATAL: [&str; 6] = [
+    "is deprecated and cannot receive messages",
+    "Failed to create a session",
+    "Runner listener exit with terminated error",
+    "Runner listener exit with Session Conflict error",
+    "Exiting with unknown error code",
+    "Must not run interactively with sudo",
+];
+
+/// `mark` is `None` until the guest has given one.
+pub fn read(line: &str, mark: Option<&str>) -> Option<Event> {
+    let Some(mark) = mark else { return greeting(line) };
+    if let Some(ours) = line.strip_prefix(mark) {
+        return Some(Event::Exited(ours.strip_prefix(" exited ").and_then(|n| n.parse().ok())));
+    }
+    // A job is looked for first and loosely: to miss one is the mistake that could kill it.
+    Some(match line {
+        "" => return None,
+        _ if line.contains(": Running job:") => Event::JobStarted,
+        _ if line.ends_with(": Listening for Jobs") => Event::Listening,
+        _ if line.contains("The runner no longer exists on the server") => Event::Removed,
+        _ if FATAL.iter().any(|words| line.contains(words)) => Event::Fatal(quote(line)),
+        _ => Event::Said(quote(line)),
+    })
+}
+
+fn greeting(line: &str) -> Option<Event> {
+    match line.strip_prefix("tartfleet ")? {
+        "ready" => Some(Event::Ready),
+        "absent" => Some(Event::Absent),
+        other => {
+            let mark = other.strip_prefix("following ").filter(|mark| mark.len() >= 16)?;
+            Some(Event::Following { mark: mark.into() })
+        }
+    }
+}
+
+/// A line made fit for a log or a report. A very long word could be the JIT config.
+fn quote(line: &str) -> String {
+    let words = line.split_whitespace().map(|word| if word.len() > 80 { "[...]" } else { word });
+    printable(&words.collect::<Vec<_>>().join(" "), 300)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Event::*, *};
+
+    const MARK: &str = "0123456789abcdef01234567";
+
+    #[test]
+    fn before_the_log_only_a_greeting_counts() {
+        for (line, want) in [
+            ("tartfleet ready", Some(Ready)),
+            ("tartfleet absent", Some(Absent)),
+            ("tartfleet following 0123456789abcdef01234567", Some(Following { mark: MARK.into() })),
+            ("tartfleet following 2", None),
+            ("2026-09-16 15:14:46Z: Running job: build", None),
+        ] {
+            assert_eq!(read(line, None), want, "{line}");
+        }
+    }
+
+    #[test]
+    fn the_log_is_read_as_the_runner_writes_it() {
+        let outdated =
+            "An error occurred: Runner version v2.300.0 is deprecated and cannot receive messages.";
+        for (line, want) in [
+            ("2026-09-16 15:14:46Z: Listening for Jobs", Listening),
+            ("2026-09-16 15:14:46Z: Running job: build", JobStarted),
+            ("2026-09-16 15:14:46Z: Running job:", JobStarted),
+            (
+                "The runner no longer exists on the server. Cleaning up local configuration.",
+                Removed,
+            ),
+            (outdated, Fatal(outdated.into())),
+            ("\u{1b}[2J√ Connected to GitHub", Said(" [2J√ Connected to GitHub".into())),
+            (&format!("bad config {}", "eyJ".repeat(500)), Said("bad config [...]".into())),
+            (&format!("{MARK} exited 7"), Exited(Some(7))),
+            (&format!("{MARK} vanished"), Exited(None)),
+        ] {
+            assert_eq!(read(line, Some(MARK)), Some(want), "{line}");
+        }
+    }
+
+    #[test]
+    fn the_name_of_a_job_fakes_nothing() {
+        for name in ["x: Listening for Jobs", FATAL[0], "The runner no longer exists on the server"]
+        {
+            let line = format!("2026-09-16 15:14:46Z: Running job: {name}");
+            assert_eq!(read(&line, Some(MARK)), Some(JobStarted), "{name}");
+        }
+        let guess = "f".repeat(24);
+        for after_a_newline in [
+            "tartfleet absent",
+            &format!("tartfleet following {guess}"),
+            &format!("{guess} exited 0"),
+        ] {
+            assert_eq!(read(after_a_newline, Some(MARK)), Some(Said(after_a_newline.into())));
+        }
+    }
+}

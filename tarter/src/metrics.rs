@@ -1,0 +1,41 @@
+//! What a node adds to `/metrics`.
+
+use prometheus::{
+    HistogramVec, IntCounterVec, IntGauge, core::Collector, exponential_buckets, histogram_opts,
+    opts,
+};
+use tartfleet_service::Probes;
+
+pub struct Metrics {
+    pub connected: IntGauge,
+    pub vms: IntGauge,
+    pub runners_ended: IntCounterVec,
+    pub step_seconds: HistogramVec,
+    pub pulls: IntCounterVec,
+}
+
+impl Metrics {
+    pub fn new(probes: &Probes) -> prometheus::Result<Self> {
+        let connected = IntGauge::new("tarter_connected", "1 while a controller is answering");
+        let vms = IntGauge::new("tarter_vms", "This cluster's VMs that hold a slot");
+        let ended = opts!("tarter_runners_ended_total", "Runners whose VM is gone");
+        let buckets = exponential_buckets(0.25, 2.0, 12)?;
+        let steps = histogram_opts!("tarter_step_seconds", "Steps of a VM's life", buckets);
+        let pulls = opts!("tarter_image_pulls_total", "Pulls of an image that have ended");
+        Ok(Self {
+            connected: export(probes, connected?)?,
+            vms: export(probes, vms?)?,
+            runners_ended: export(probes, IntCounterVec::new(ended, &["reason"])?)?,
+            step_seconds: export(probes, HistogramVec::new(steps, &["step"])?)?,
+            pulls: export(probes, IntCounterVec::new(pulls, &["result"])?)?,
+        })
+    }
+}
+
+/// Where several nodes share one registry, it shows the first of them.
+fn export<M: Collector + Clone + 'static>(probes: &Probes, metric: M) -> prometheus::Result<M> {
+    match probes.register(Ok(metric.clone())) {
+        Err(prometheus::Error::AlreadyReg) => Ok(metric),
+        registered => registered,
+    }
+}

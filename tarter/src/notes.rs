@@ -1,0 +1,143 @@
+//! What a node remembers across a restart: a folder for each runner, with a note and Tart's output.
+//!
+//! A note is written before its VM is made and removed after the VM is gone, so the notes alone
+//! give a whole status.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
+use tartfleet_model::{
+    ClusterId, Outcome, Phase, PoolName, RunnerName, RunnerSpec, Time, VmReport,
+};
+use tartfleet_service::files::{create_private_dir, write_private};
+use tokio::task::spawn_blocking;
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    format: u32,
+    pub name: RunnerName,
+    pub pool: PoolName,
+    pub spec: RunnerSpec,
+    /// `None` means that the guest surely has no JIT config.
+    pub handed_over: Option<Time>,
+    /// When the guest first showed a job.
+    pub job_started: Option<Time>,
+    /// `None` until the VM is to be stopped.
+    pub outcome: Option<Outcome>,
+    pub gone: bool,
+}
+
+impl Note {
+    pub fn new(name: RunnerName, pool: PoolName, spec: RunnerSpec) -> Self {
+        let (handed_over, job_started, outcome) = (None, None, None);
+        Self { format: FORMAT, name, pool, spec, handed_over, job_started, outcome, gone: false }
+    }
+
+    /// What to report while the guest is not heard.
+    pub fn report(&self) -> VmReport {
+        let phase = match (&self.outcome, self.handed_over) {
+            (Some(outcome), _) if self.gone => outcome.reason.phase(),
+            (Some(_), _) => Phase::Stopping,
+            (None, Some(_)) => Phase::Running,
+            (None, None) => Phase::Creating,
+        };
+        VmReport {
+            name: self.name.clone(),
+            pool: self.pool.clone(),
+            spec: self.spec.clone(),
+            phase,
+            handed_over: self.handed_over.is_some(),
+            guest_heard: false,
+            job_started: self.job_started.is_some(),
+            outcome: self.outcome.clone(),
+        }
+    }
+}
+
+/// The notes in a state folder, which no other process can open meanwhile.
+pub struct Notes {
+    folder: PathBuf,
+    lock: File,
+}
+
+impl Notes {
+    pub fn open(state_dir: &Path) -> anyhow::Result<Self> {
+        let folder = state_dir.join("vms");
+        let cannot = || format!("cannot keep state in {}", state_dir.display());
+        create_private_dir(&folder).with_context(cannot)?;
+        let lock = File::create(state_dir.join("lock")).with_context(cannot)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { folder, lock }),
+            Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another tarter is already running on {}; stop it first", state_dir.display())
+            }
+        }
+    }
+
+    /// The notes of `cluster`'s runners. A damaged one is dropped, and its VM then counts as a stray.
+    pub fn load(&self, cluster: &ClusterId) -> anyhow::Result<Vec<Note>> {
+        let cannot = |path: &Path| format!("cannot read {}", path.display());
+        let mut notes = Vec::new();
+        for entry in fs::read_dir(&self.folder).with_context(|| cannot(&self.folder))? {
+            let name = entry.with_context(|| cannot(&self.folder))?.file_name();
+            let name = name.to_string_lossy().parse().ok().filter(|name| cluster.owns(name));
+            let Some(name) = name else { continue };
+            let path = self.path(&name);
+            let text = match fs::read(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+                text => text.with_context(|| cannot(&path))?,
+            };
+            match serde_json::from_slice::<Note>(&text).ok().filter(|note| note.name == name) {
+                Some(note) => notes.push(note),
+                None => {
+                    tracing::warn!(runner = %name, "dropping a damaged note");
+                    self.remove(&name);
+                }
+            }
+        }
+        Ok(notes)
+    }
+
+    /// Returns once the note would survive a power cut. Not to be cancelled: the write would go on,
+    /// and could land after a later one.
+    pub async fn save(&self, note: &Note) -> io::Result<()> {
+        let (path, text) = (self.path(&note.name), serde_json::to_vec_pretty(note)?);
+        spawn_blocking(move || write_private(&path, text)).await?
+    }
+
+    pub fn has(&self, runner: &RunnerName) -> bool {
+        self.path(runner).try_exists().unwrap_or(true)
+    }
+
+    pub fn remove(&self, runner: &RunnerName) {
+        if let Err(error) = fs::remove_dir_all(self.folder.join(runner.as_str()))
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!(%runner, %error, "cannot remove a note");
+        }
+    }
+
+    /// The file for the output of the runner's `tart run`.
+    pub fn tart_log(&self, runner: &RunnerName) -> PathBuf {
+        self.folder.join(runner.as_str()).join("tart.log")
+    }
+
+    fn path(&self, runner: &RunnerName) -> PathBuf {
+        self.folder.join(runner.as_str()).join("note.json")
+    }
+}
+
+impl Drop for Notes {
+    /// Closing the file is not enough while a child that has just been forked holds a copy of it.
+    fn drop(&mut self) {
+        self.lock.unlock().ok();
+    }
+}

@@ -1,0 +1,92 @@
+//! How a node runs: where Tart is, what VMs may take, and how long each step may last.
+
+use std::{path::PathBuf, time::Duration};
+
+use tartfleet_model::{Memory, time::parse_duration};
+
+#[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
+#[group(id = "node")]
+pub struct Options {
+    /// The tart program [default: the one on PATH, or Homebrew's]
+    #[arg(long, env = "TARTFLEET_TART", value_name = "PATH")]
+    pub tart: Option<PathBuf>,
+
+    /// Where Tart keeps its VMs and images [default: $TART_HOME, or ~/.tart]
+    #[arg(long, env = "TARTFLEET_TART_HOME", value_name = "DIR")]
+    pub tart_home: Option<PathBuf>,
+
+    /// The cores that VMs may take together [default: all]
+    #[arg(long, env = "TARTFLEET_CPU", value_name = "CORES")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub cpu: Option<u32>,
+
+    /// The memory that VMs may take together, as in 24GiB [default: all but 4GiB]
+    #[arg(long, env = "TARTFLEET_MEMORY", value_name = "SIZE")]
+    pub memory: Option<Memory>,
+
+    /// The node takes no new work while Tart's disk has less than this free
+    #[arg(long, env = "TARTFLEET_MIN_FREE_DISK_GB", value_name = "GB", default_value = "10")]
+    pub min_free_disk_gb: u64,
+
+    /// How long a VM may take to be cloned, to boot and to get its JIT config
+    #[arg(long, env = "TARTFLEET_START_TIMEOUT", default_value = "10m")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub start_timeout: Duration,
+
+    /// How long a started runner may take to listen for jobs
+    #[arg(long, env = "TARTFLEET_LISTEN_TIMEOUT", default_value = "5m")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub listen_timeout: Duration,
+
+    /// How long a retired runner is watched for a last job before its VM is stopped
+    #[arg(long, env = "TARTFLEET_RETIRE_GRACE", default_value = "10s")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub retire_grace: Duration,
+
+    /// How long one tart command may take, other than a pull
+    #[arg(long, env = "TARTFLEET_TART_TIMEOUT", default_value = "1m")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub tart_timeout: Duration,
+
+    /// How long one pull of an image may take
+    #[arg(long, env = "TARTFLEET_PULL_TIMEOUT", default_value = "6h")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub pull_timeout: Duration,
+
+    /// How long after its runner exits a guest shuts itself down, if nothing has stopped it
+    #[arg(long, env = "TARTFLEET_GUEST_LINGER", default_value = "1h")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub guest_linger: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            tart: None,
+            tart_home: None,
+            cpu: None,
+            memory: None,
+            min_free_disk_gb: 10,
+            start_timeout: Duration::from_mins(10),
+            listen_timeout: Duration::from_mins(5),
+            retire_grace: Duration::from_secs(10),
+            tart_timeout: Duration::from_mins(1),
+            pull_timeout: Duration::from_hours(6),
+            guest_linger: Duration::from_hours(1),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn the_default_is_what_no_flags_give() {
+        let command = Options::augment_args(Command::new("run")).mut_args(|flag| flag.env(None));
+        let parsed = Options::from_arg_matches(&command.get_matches_from(["run"]));
+        assert_eq!(parsed.unwrap(), Options::default());
+    }
+}

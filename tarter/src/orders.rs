@@ -1,0 +1,97 @@
+//! What to do about one runner, given what the controller wants and what the node has.
+
+use tartfleet_model::{Order, VmReport};
+
+/// What the latest assignment says of a runner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wish {
+    /// There has been no assignment yet.
+    Unknown,
+    Absent,
+    Ordered(Order),
+}
+
+/// How far the runner has come on this node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Local {
+    Unseen,
+    /// Its guest has no JIT config, so it cannot have a job.
+    Starting,
+    /// It may get a job at any moment.
+    HandedOver,
+    Stopping,
+    Ended,
+}
+
+impl From<&VmReport> for Local {
+    fn from(report: &VmReport) -> Self {
+        match report {
+            VmReport { phase, .. } if phase.has_ended() => Self::Ended,
+            VmReport { outcome: Some(_), .. } => Self::Stopping,
+            VmReport { handed_over: true, .. } => Self::HandedOver,
+            VmReport { .. } => Self::Starting,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Leave,
+    Start,
+    /// Report it as ended, without making its VM.
+    Decline,
+    /// Stop it once it is sure to have no job.
+    Retire,
+    Stop,
+    /// Drop its note and its report.
+    Forget,
+}
+
+pub fn decide(wish: Wish, local: Local) -> Action {
+    use {Local::*, Wish::*};
+    match (wish, local) {
+        (Unknown, _) | (_, Stopping) => Action::Leave,
+
+        (Ordered(Order::Run), Unseen) => Action::Start,
+        (Ordered(Order::Retire | Order::Stop), Unseen) => Action::Decline,
+        (Absent, Unseen) => Action::Leave,
+
+        (Ordered(Order::Run), Starting) => Action::Leave,
+        (Ordered(Order::Retire | Order::Stop) | Absent, Starting) => Action::Stop,
+
+        (Ordered(Order::Run) | Absent, HandedOver) => Action::Leave,
+        (Ordered(Order::Retire), HandedOver) => Action::Retire,
+        (Ordered(Order::Stop), HandedOver) => Action::Stop,
+
+        (Ordered(_), Ended) => Action::Leave,
+        (Absent, Ended) => Action::Forget,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Local::*, Wish::*, *};
+
+    #[test]
+    fn each_wish_meets_each_state() {
+        let [run, retire, stop] = [Order::Run, Order::Retire, Order::Stop].map(Ordered);
+        for (why, wish, local, want) in [
+            ("a new runner starts", run, Unseen, Action::Start),
+            ("one that is already unwanted does not", stop, Unseen, Action::Decline),
+            ("nor does one with no registration", retire, Unseen, Action::Decline),
+            ("a repeated order changes nothing", run, Starting, Action::Leave),
+            ("with no config there is no job to wait for", retire, Starting, Action::Stop),
+            ("nor any to protect", Absent, Starting, Action::Stop),
+            ("silence is not absence", Unknown, Starting, Action::Leave),
+            ("a forgotten job goes on", Absent, HandedOver, Action::Leave),
+            ("a job may have slipped in", retire, HandedOver, Action::Retire),
+            ("only an order stops a job", stop, HandedOver, Action::Stop),
+            ("a VM holds its slot until it is gone", Absent, Stopping, Action::Leave),
+            ("a name serves one attempt", run, Ended, Action::Leave),
+            ("an outcome is kept until it is heard", Unknown, Ended, Action::Leave),
+            ("and no longer", Absent, Ended, Action::Forget),
+        ] {
+            assert_eq!(decide(wish, local), want, "{why}");
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The node's runners: each with its latest report, and a task for as long as it has a VM.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use anyhow::Context;
+use tartfleet_model::{AssignedRunner, Order, RunnerName, VmReport};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+use tracing::Instrument;
+
+use crate::{
+    Shared,
+    notes::Note,
+    orders::{Action, Local, Wish, decide},
+    vm::Vm,
+};
+
+/// Far more runners than can end while one assignment is on its way.
+const RECENTLY_FORGOTTEN: usize = 64;
+
+struct Entry {
+    /// `None` until its note is on disk.
+    report: Option<VmReport>,
+    wish: watch::Sender<Wish>,
+}
+
+impl Entry {
+    fn local(&self) -> Local {
+        self.report.as_ref().map_or(Local::Starting, Local::from)
+    }
+}
+
+pub struct Table {
+    shared: Arc<Shared>,
+    entries: BTreeMap<RunnerName, Entry>,
+    /// A controller that adopts a runner just as it ends assigns it once more.
+    forgotten: VecDeque<(RunnerName, Entry)>,
+    tasks: JoinSet<()>,
+    reports: (mpsc::UnboundedSender<VmReport>, mpsc::UnboundedReceiver<VmReport>),
+}
+
+impl Table {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            entries: BTreeMap::new(),
+            forgotten: VecDeque::new(),
+            tasks: JoinSet::new(),
+            reports: mpsc::unbounded_channel(),
+        }
+    }
+
+    pub fn reports(&self) -> Vec<VmReport> {
+        self.entries.values().filter_map(|entry| entry.report.clone()).collect()
+    }
+
+    /// The runners that hold a slot.
+    pub fn live(&self) -> BTreeSet<RunnerName> {
+        let live = self.entries.iter().filter(|(_, entry)| entry.local() != Local::Ended);
+        live.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Takes on a VM that this process did not make. One that it knows is left as it is.
+    pub fn adopt(&mut self, note: Note) {
+        if !self.entries.contains_key(&note.name) {
+            let report = Some(note.report());
+            self.insert(note, report, Vm::adopt);
+        }
+    }
+
+    /// Acts on an assignment that has just arrived.
+    pub fn obey(&mut self, assigned: &[AssignedRunner]) {
+        for AssignedRunner { name, pool, spec, order } in assigned {
+            if !self.shared.cluster.owns(name)
+                || self.entries.contains_key(name)
+                || self.recall(name)
+            {
+                continue;
+            }
+            let note = Note::new(name.clone(), pool.clone(), spec.clone());
+            match decide(Wish::Ordered(*order), Local::Unseen) {
+                Action::Start => {
+                    let neighbours = self.live();
+                    self.insert(note, None, |vm| vm.create(neighbours));
+                }
+                _ => self.insert(note, None, Vm::decline),
+            }
+        }
+
+        let done = self.entries.extract_if(.., |name, entry| {
+            let assigned = assigned.iter().find(|runner| runner.name == *name);
+            let wish = assigned.map_or(Wish::Absent, |runner| Wish::Ordered(runner.order));
+            entry.wish.send_if_modified(|told| {
+                // An order to stop stands, even if the task has yet to see it.
+                *told != Wish::Ordered(Order::Stop) && std::mem::replace(told, wish) != wish
+            });
+            decide(wish, entry.local()) == Action::Forget
+        });
+        for (name, entry) in done {
+            self.shared.notes.remove(&name);
+            self.forgotten.push_front((name, entry));
+        }
+        self.forgotten.truncate(RECENTLY_FORGOTTEN);
+    }
+
+    /// Waits until a report has changed. Safe to cancel.
+    pub async fn changed(&mut self) -> anyhow::Result<()> {
+        loop {
+            tokio::select! {
+                Some(ended) = self.tasks.join_next() => ended.context("a VM's task failed")?,
+                Some(report) = self.reports.1.recv() => {
+                    if let Some(entry) = self.entries.get_mut(&report.name) {
+                        entry.report = Some(report);
+                    }
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Ends every task where it stands. The VMs go on.
+    pub async fn let_go(mut self) {
+        self.tasks.shutdown().await;
+    }
+
+    /// Reports a forgotten runner's end again. Returns whether there was one of that name.
+    fn recall(&mut self, name: &RunnerName) -> bool {
+        let index = self.forgotten.iter().position(|(forgotten, _)| forgotten == name);
+        self.entries.extend(index.and_then(|index| self.forgotten.remove(index)));
+        index.is_some()
+    }
+
+    fn insert<F>(&mut self, note: Note, report: Option<VmReport>, life: impl FnOnce(Vm) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (wish, wishes) = watch::channel(Wish::Unknown);
+        let span = tracing::info_span!("vm", runner = %note.name);
+        self.entries.insert(note.name.clone(), Entry { report, wish });
+        let vm = Vm::new(self.shared.clone(), note, wishes, self.reports.0.clone());
+        self.tasks.spawn(life(vm).instrument(span));
+    }
+}

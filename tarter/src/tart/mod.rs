@@ -1,0 +1,173 @@
+//! The driver for the `tart` program. Every call has a deadline, and dropping one kills it.
+
+mod error;
+mod listing;
+mod machine;
+mod process;
+
+use std::{env, ffi::OsString, io, path::Path, path::PathBuf, process::Stdio, time::Duration};
+
+use backon::{ConstantBuilder, Retryable};
+pub use error::Error;
+pub use listing::{Details, Listing, State};
+pub use machine::{Machine, last_words};
+pub use process::{Output, Process};
+use serde::de::DeserializeOwned;
+use tartfleet_model::{ImageRef, RunnerName, RunnerSpec};
+use tokio::{process::Command, time::timeout};
+
+use crate::Options;
+
+/// launchd's `PATH` has neither Tart nor the helpers that Tart calls.
+const HOMEBREW: &str = "/opt/homebrew/bin";
+/// How long `tart stop` waits before it kills `tart run`. Stopping is a power-off, so it is quick.
+const STOP_SECONDS: &str = "5";
+
+pub struct Tart {
+    program: PathBuf,
+    /// `None` leaves the choice to Tart.
+    home: Option<PathBuf>,
+    path: OsString,
+    timeout: Duration,
+}
+
+impl Tart {
+    pub fn new(options: &Options) -> Self {
+        let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        path.push(format!(":{HOMEBREW}"));
+        Self {
+            program: options.tart.clone().unwrap_or_else(|| "tart".into()),
+            home: options.tart_home.clone().or_else(|| env::var_os("TART_HOME").map(Into::into)),
+            path,
+            timeout: options.tart_timeout,
+        }
+    }
+
+    /// The folder that VMs and images fill. It may not exist yet.
+    pub fn home(&self) -> PathBuf {
+        self.home.clone().unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".tart"))
+    }
+
+    pub async fn version(&self) -> Result<String, Error> {
+        self.call("--version", &[]).await
+    }
+
+    /// A listing that races a deletion can fail, so it gets three tries.
+    pub async fn list(&self) -> Result<Listing, Error> {
+        (|| self.json("list", &["--format", "json"]))
+            .retry(ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(2))
+            .when(|error| matches!(error, Error::Failed { .. }))
+            .await
+    }
+
+    /// `None` if there is no such VM, or too little of it left for Tart to list, run or delete.
+    pub async fn get(&self, vm: &str) -> Result<Option<Details>, Error> {
+        match self.json("get", &[vm, "--format", "json"]).await {
+            Err(error) if error.says("does not exist") || error.says("VM is missing") => Ok(None),
+            details => details.map(Some),
+        }
+    }
+
+    /// The name to clone `image` from with no pull: its digest, or a local VM's own name.
+    /// `None` if it is not on this host.
+    pub async fn pin(&self, image: &ImageRef, listing: &Listing) -> Result<Option<String>, Error> {
+        if image.is_local() {
+            return Ok(listing.state(image.as_str()).map(|_| image.to_string()));
+        }
+        match self.call("fqn", &[image.as_str()]).await {
+            // `fqn` echoes a digest without looking for it.
+            Ok(digest) => Ok(listing.state(&digest).map(|_| digest)),
+            Err(error) if error.says("doesn't point to a digest") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Its lines of output tell the progress. The caller sets the deadline.
+    pub fn pull(&self, image: &ImageRef) -> Result<Process, Error> {
+        let mut pull = self.spawn("pull", &[image.as_str()])?;
+        pull.close_input();
+        Ok(pull)
+    }
+
+    /// Some versions silently replace a VM of that name, so there must be none.
+    pub async fn clone_vm(&self, source: &str, vm: &RunnerName) -> Result<(), Error> {
+        self.call("clone", &[source, vm.as_str()]).await.map(drop)
+    }
+
+    /// Also gives it a new MAC address, as two clones of one image can share theirs.
+    pub async fn set(&self, vm: &RunnerName, spec: &RunnerSpec) -> Result<(), Error> {
+        let (cpu, memory) = (spec.cpu.to_string(), spec.memory.mib().to_string());
+        let args = [vm.as_str(), "--cpu", &cpu, "--memory", &memory, "--random-mac"];
+        self.call("set", &args).await.map(drop)
+    }
+
+    /// Powers the VM on, with Tart's output in the file `log`.
+    pub fn run(&self, vm: &RunnerName, log: &Path) -> Result<Machine, Error> {
+        let command = self.command("run", &[vm.as_str(), "--no-graphics"]);
+        Machine::spawn(command, log).map_err(|cause| self.cannot_run(cause))
+    }
+
+    /// Runs a shell script in the guest, with its input left open. The caller sets the deadline.
+    pub fn exec(&self, vm: &RunnerName, script: &str, args: &[&str]) -> Result<Process, Error> {
+        let shell = ["-i", vm.as_str(), "/bin/sh", "-c", script, "tartfleet"];
+        self.spawn("exec", &[&shell, args].concat())
+    }
+
+    pub async fn stop(&self, vm: &RunnerName) -> Result<(), Error> {
+        self.call("stop", &[vm.as_str(), "--timeout", STOP_SECONDS]).await.map(drop)
+    }
+
+    /// Succeeds only if the VM is then seen to be gone, whatever `tart delete` said: some versions
+    /// claim that a running VM does not exist.
+    pub async fn delete(&self, vm: &RunnerName) -> Result<(), Error> {
+        let deleted = self.call("delete", &[vm.as_str()]).await;
+        let complaint = match self.get(vm.as_str()).await? {
+            None => return Ok(()),
+            Some(details) if details.state == State::Running => "the VM is still running",
+            Some(_) => deleted.map(|_| "the VM is still there")?,
+        };
+        Err(Error::Failed { verb: "delete", complaint: complaint.into() })
+    }
+
+    async fn json<T>(&self, verb: &'static str, args: &[&str]) -> Result<T, Error>
+    where
+        T: DeserializeOwned,
+    {
+        let output = self.call(verb, args).await?;
+        serde_json::from_str(&output).map_err(|cause| Error::Unreadable { verb, cause })
+    }
+
+    async fn call(&self, verb: &'static str, args: &[&str]) -> Result<String, Error> {
+        let output = timeout(self.timeout, self.tethered(verb, args).output())
+            .await
+            .map_err(|_| Error::TimedOut { verb, limit: self.timeout })?
+            .map_err(|cause| self.cannot_run(cause))?;
+        Error::check(verb, output.status, &String::from_utf8_lossy(&output.stderr))?;
+        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+    }
+
+    fn spawn(&self, verb: &'static str, args: &[&str]) -> Result<Process, Error> {
+        Process::spawn(verb, self.tethered(verb, args)).map_err(|cause| self.cannot_run(cause))
+    }
+
+    /// A command that dies when it is dropped, and only then: in our process group, a Ctrl-C would
+    /// reach it first and pass for a failure of its step.
+    fn tethered(&self, verb: &str, args: &[&str]) -> Command {
+        let mut command = self.command(verb, args);
+        command.process_group(0).kill_on_drop(true);
+        command
+    }
+
+    fn command(&self, verb: &str, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.arg(verb).args(args).stdin(Stdio::null());
+        // Auto-pruning could evict another pool's image. `CI` makes progress come in plain lines.
+        command.env("TART_NO_AUTO_PRUNE", "1").env("CI", "1").env("PATH", &self.path);
+        command.envs(self.home.iter().map(|home| ("TART_HOME", home)));
+        command
+    }
+
+    fn cannot_run(&self, cause: io::Error) -> Error {
+        Error::CannotRun { program: self.program.clone(), cause }
+    }
+}

@@ -1,0 +1,105 @@
+//! The parts of a start that wait and retry. They have no deadline of their own: all share one.
+
+use std::{collections::BTreeSet, fmt::Display, sync::Arc, time::Duration};
+
+use anyhow::{Context, ensure};
+use backon::Retryable;
+use parking_lot::Mutex;
+use tartfleet_model::{ImageRef, JitConfig, RunnerName, VMS_PER_NODE, time::brief};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::Code;
+
+use super::persistently;
+use crate::{
+    Shared,
+    guest::Session,
+    survey::running_macos_vms,
+    tart::{self, Listing},
+};
+
+/// Connections to a guest in quick succession can crash `tart run`.
+const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
+/// While `tart run` has yet to take the VM, a try makes no connection and can soon be repeated.
+const POWER_ON_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+pub struct Attempt {
+    shared: Arc<Shared>,
+    name: RunnerName,
+    began: Instant,
+    /// The error that is being retried, to be given if time runs out.
+    setback: Mutex<Option<String>>,
+}
+
+impl Attempt {
+    pub fn new(shared: Arc<Shared>, name: RunnerName) -> Self {
+        Self { shared, name, began: Instant::now(), setback: Mutex::default() }
+    }
+
+    /// Gives `work` what is left of the start's time.
+    pub async fn in_time<T, E: Display>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, String> {
+        let limit = self.shared.options.start_timeout;
+        let done = timeout(limit.saturating_sub(self.began.elapsed()), work).await;
+        match (done, self.setback.lock().take()) {
+            (Ok(done), _) => done.map_err(|error| format!("{error:#}")),
+            (Err(_), None) => Err(format!("not started within {}", brief(limit))),
+            (Err(_), Some(error)) => Err(format!("not started within {}: {error}", brief(limit))),
+        }
+    }
+
+    pub async fn list(&self) -> Result<Listing, tart::Error> {
+        (|| self.shared.tart.list())
+            .retry(persistently(LONGEST_BACKOFF))
+            .when(|error| !matches!(error, tart::Error::CannotRun { .. }))
+            .notify(|error, _| self.set_back(error))
+            .await
+    }
+
+    /// Checks that a slot is free and that the image is here, and returns the name to clone from.
+    pub async fn admit(
+        &self,
+        image: &ImageRef,
+        listing: &Listing,
+        neighbours: &BTreeSet<RunnerName>,
+    ) -> anyhow::Result<String> {
+        let tart = &self.shared.tart;
+        let is_neighbour = |vm: &str| neighbours.iter().any(|name| name.as_str() == vm);
+        let mut holders = running_macos_vms(tart, listing, |vm| !is_neighbour(vm)).await;
+        holders.extend(neighbours.iter().map(ToString::to_string));
+        let full = holders.len() >= VMS_PER_NODE as usize;
+        ensure!(!full, "a Mac runs {VMS_PER_NODE} macOS VMs, and it has {}", holders.join(", "));
+        tart.pin(image, listing).await?.with_context(|| format!("{image} is not on this node"))
+    }
+
+    /// Returns a session in which the guest waits for its JIT config.
+    pub async fn reach_guest(&self) -> Result<Session, tart::Error> {
+        let Shared { tart, options, .. } = &*self.shared;
+        loop {
+            let mut session = Session::start(tart, &self.name, options.guest_linger)?;
+            let error = match timeout(options.tart_timeout, session.ready()).await {
+                Ok(Ok(())) => return Ok(session),
+                Ok(Err(error)) => error,
+                Err(_) => tart::Error::TimedOut { verb: "exec", limit: options.tart_timeout },
+            };
+            drop(session);
+            self.set_back(&error);
+            sleep(if error.is_not_running() { POWER_ON_INTERVAL } else { KNOCK_INTERVAL }).await;
+        }
+    }
+
+    pub async fn fetch_jit_config(&self) -> Result<JitConfig, tartfleet_proto::Error> {
+        (|| self.shared.client.fetch_jit_config(&self.name))
+            .retry(persistently(LONGEST_BACKOFF).with_jitter())
+            .when(|error| error.code() != Some(Code::FailedPrecondition))
+            .notify(|error, _| self.set_back(error))
+            .await
+    }
+
+    fn set_back(&self, error: &impl Display) {
+        tracing::debug!(%error, "trying again");
+        *self.setback.lock() = Some(error.to_string());
+    }
+}

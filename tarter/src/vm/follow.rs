@@ -1,0 +1,144 @@
+//! A VM after the hand-over: its guest is listened to until [`Watch`] says that it may be stopped.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt, stream};
+use tartfleet_model::{Outcome, Reason, RunnerName};
+use tartfleet_service::now;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{
+    Vm,
+    watch::{Limits, Verdict, Watch},
+};
+use crate::{
+    Shared,
+    guest::{Session, line::Event},
+    orders::{Action, Local, decide},
+    tart::{self, State, Tart},
+};
+
+/// Connections in quick succession can crash `tart run`, and by now that would end a job.
+const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
+/// Deadlines go by the wall clock, which goes on while a Mac sleeps. Timers do not.
+const LONGEST_NAP: Duration = Duration::from_mins(1);
+
+impl Vm {
+    /// Returns why the VM is to be stopped. `session` is the one that made the hand-over, if any.
+    pub(super) async fn follow(&mut self, session: Option<Session>) -> Outcome {
+        let limits = Limits {
+            job: self.note.spec.job_timeout,
+            listen: self.shared.options.listen_timeout,
+            retire_grace: self.shared.options.retire_grace,
+        };
+        let handed_over = self.note.handed_over.unwrap_or_else(now);
+        let mut watch = Watch::new(limits, handed_over, self.note.job_started, now());
+        let mut news = pin!(Ear::new(self.shared.clone(), self.note.name.clone(), session).news());
+        let mut away = !self.launching;
+        loop {
+            match decide(*self.wish.borrow_and_update(), Local::HandedOver) {
+                Action::Stop => return Reason::Unwanted.into(),
+                Action::Retire => watch.retire(now()),
+                _ => {}
+            }
+            let nap = match watch.verdict(now()) {
+                Verdict::Stop(outcome) => return outcome,
+                Verdict::Wait => LONGEST_NAP,
+                Verdict::WaitUntil(due) => due.since(now()).min(LONGEST_NAP),
+            };
+            tokio::select! {
+                biased;
+                Some(news) = news.next() => match news {
+                    News::Heard(event) => watch.hear(event, now()),
+                    News::Silence => watch.lose_contact(now()),
+                    News::Off => return watch.power_off(self.last_words(), away),
+                },
+                () = self.power.lost() => return watch.power_off(self.last_words(), away),
+                Ok(()) = self.wish.changed() => {}
+                () = sleep(nap) => {}
+            }
+            away &= !watch.is_heard();
+            self.keep_up(&watch).await;
+        }
+    }
+
+    async fn keep_up(&mut self, watch: &Watch) {
+        if self.heard != watch.is_heard() {
+            (self.heard, self.launching) = (watch.is_heard(), false);
+            self.report();
+        }
+        if self.note.job_started != watch.job_started() {
+            tracing::info!("its job has started");
+            self.note.job_started = watch.job_started();
+            self.record().await;
+        }
+    }
+}
+
+enum News {
+    Heard(Event),
+    /// The session has ended, and the VM may be running still.
+    Silence,
+    /// Tart says that the VM is not running.
+    Off,
+}
+
+/// Keeps one session to a guest open.
+struct Ear {
+    shared: Arc<Shared>,
+    vm: RunnerName,
+    session: Option<Session>,
+    /// When the latest session was opened. `None` before the first.
+    opened: Option<Instant>,
+    greeted: bool,
+}
+
+impl Ear {
+    fn new(shared: Arc<Shared>, vm: RunnerName, session: Option<Session>) -> Self {
+        let opened = session.is_some().then(Instant::now);
+        Self { shared, vm, session, opened, greeted: false }
+    }
+
+    /// As a stream, so that a wait for the next piece can be dropped and taken up again.
+    fn news(self) -> impl Stream<Item = News> {
+        stream::unfold(self, async |mut ear| Some((ear.next().await, ear)))
+    }
+
+    async fn next(&mut self) -> News {
+        if self.session.is_none() {
+            if is_off(&self.shared.tart, &self.vm).await {
+                return News::Off;
+            }
+            if let Some(opened) = self.opened {
+                sleep_until(opened + REOPEN_INTERVAL).await;
+            }
+            (self.opened, self.greeted) = (Some(Instant::now()), false);
+        }
+        match self.listen().await {
+            Ok(event) => News::Heard(event),
+            Err(error) => {
+                tracing::warn!(%error, "the guest cannot be heard");
+                self.session = None;
+                News::Silence
+            }
+        }
+    }
+
+    async fn listen(&mut self) -> Result<Event, tart::Error> {
+        let session = match &mut self.session {
+            Some(session) => session,
+            none => none.insert(Session::follow(&self.shared.tart, &self.vm)?),
+        };
+        // A log may be quiet for days, but a greeting comes at once.
+        let limit = if self.greeted { Duration::MAX } else { self.shared.options.tart_timeout };
+        let event = timeout(limit, session.next()).await;
+        self.greeted = true;
+        event.map_err(|_| tart::Error::TimedOut { verb: "exec", limit })?
+    }
+}
+
+/// A failure to ask is not an answer.
+async fn is_off(tart: &Tart, vm: &RunnerName) -> bool {
+    let details = tart.get(vm.as_str()).await;
+    details.is_ok_and(|details| details.is_none_or(|details| details.state != State::Running))
+}

@@ -1,0 +1,172 @@
+//! One runner's VM, from its note to its deletion.
+//!
+//! Each VM has a task, which alone writes its note and acts on its orders. So an order cannot slip
+//! in between a look at the note and the hand-over. The task may be dropped at any point, and
+//! [`Vm::adopt`] then takes up from the note.
+
+mod attempt;
+mod follow;
+mod start;
+mod watch;
+
+use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
+
+use backon::{ExponentialBuilder, Retryable};
+use tartfleet_model::{Outcome, Phase, Reason, RunnerName, VmReport};
+use tokio::{
+    sync::{mpsc, watch::Receiver},
+    time::{Instant, timeout},
+};
+
+use crate::{
+    Shared,
+    notes::Note,
+    orders::Wish,
+    tart::{self, Machine},
+};
+
+/// A VM's `tart run`, as far as this process knows it.
+enum Power {
+    /// Nothing has been cloned, so there is nothing to delete.
+    NoVm,
+    /// The VM may exist. If it runs, an earlier tarter started it, and only Tart can tell.
+    Unknown,
+    Ours(Machine),
+}
+
+impl Power {
+    /// Waits until our own `tart run` has ended.
+    async fn lost(&mut self) {
+        match self {
+            Self::Ours(machine) => machine.ended().await,
+            Self::NoVm | Self::Unknown => pending().await,
+        }
+    }
+}
+
+pub struct Vm {
+    shared: Arc<Shared>,
+    note: Note,
+    power: Power,
+    wish: Receiver<Wish>,
+    reports: mpsc::UnboundedSender<VmReport>,
+    /// Between the hand-over and the guest's word that the runner has started.
+    launching: bool,
+    heard: bool,
+}
+
+impl Vm {
+    pub fn new(
+        shared: Arc<Shared>,
+        note: Note,
+        wish: Receiver<Wish>,
+        reports: mpsc::UnboundedSender<VmReport>,
+    ) -> Self {
+        Self { shared, note, power: Power::NoVm, wish, reports, launching: false, heard: false }
+    }
+
+    /// The life of a new VM. `neighbours` are this cluster's others that hold a slot.
+    pub async fn create(mut self, neighbours: BTreeSet<RunnerName>) {
+        let outcome = match self.start(&neighbours).await {
+            Ok(session) => self.follow(session).await,
+            Err(outcome) => outcome,
+        };
+        self.end(outcome).await;
+    }
+
+    /// Ends a runner that has no VM.
+    pub async fn decline(self) {
+        self.end(Reason::Unwanted.into()).await;
+    }
+
+    /// The rest of the life of a VM that an earlier tarter made.
+    pub async fn adopt(mut self) {
+        if self.note.gone {
+            return;
+        }
+        tracing::info!(phase = %self.note.report().phase, "adopting");
+        self.power = Power::Unknown;
+        self.record().await;
+        let outcome = match (self.note.outcome.clone(), self.note.handed_over) {
+            (Some(outcome), _) => outcome,
+            (None, Some(_)) => self.follow(None).await,
+            (None, None) => match self.resume().await {
+                Ok(session) => self.follow(Some(session)).await,
+                Err(outcome) => outcome,
+            },
+        };
+        self.end(outcome).await;
+    }
+
+    async fn end(mut self, outcome: Outcome) {
+        match outcome.reason.phase() {
+            Phase::Failed => tracing::warn!(%outcome, "stopping"),
+            _ => tracing::info!(%outcome, "stopping"),
+        }
+        let reason = format!("{:?}", outcome.reason);
+        (self.note.outcome, self.heard) = (Some(outcome), false);
+        if !matches!(self.power, Power::NoVm) {
+            self.record().await;
+            self.destroy().await;
+        }
+        self.note.gone = true;
+        self.shared.metrics.runners_ended.with_label_values(&[reason]).inc();
+        self.record().await;
+    }
+
+    /// Returns only once the VM is gone, because until then it holds its slot.
+    async fn destroy(&mut self) {
+        let (tart, name, began) = (&self.shared.tart, &self.note.name, Instant::now());
+        // Whether this worked shows when the VM is deleted.
+        tart.stop(name).await.ok();
+        if let Power::Ours(machine) = &mut self.power {
+            // `tart stop` can hang, and cannot see a `tart run` that has only just begun.
+            machine.kill();
+            timeout(self.shared.options.tart_timeout, machine.ended()).await.ok();
+        }
+        let delete = || async {
+            let deleted = tart.delete(name).await;
+            if deleted.is_err() {
+                tart.stop(name).await.ok();
+            }
+            deleted
+        };
+        let complain = |error: &tart::Error, _| tracing::warn!(%error, "cannot delete it yet");
+        delete.retry(persistently(Duration::from_secs(30))).notify(complain).await.ok();
+        self.timed("destroy", began);
+    }
+
+    /// Saves the note and reports it. A full disk must neither end a job nor keep a VM, so this goes
+    /// on if the note cannot be saved.
+    async fn record(&self) {
+        if let Err(error) = self.shared.notes.save(&self.note).await {
+            tracing::error!(%error, "cannot save the VM's note");
+        }
+        self.report();
+    }
+
+    fn report(&self) {
+        let mut report = VmReport { guest_heard: self.heard, ..self.note.report() };
+        if self.launching && report.phase == Phase::Running {
+            report.phase = Phase::Creating;
+        }
+        self.reports.send(report).ok();
+    }
+
+    fn timed(&self, step: &str, began: Instant) {
+        let seconds = began.elapsed().as_secs_f64();
+        self.shared.metrics.step_seconds.with_label_values(&[step]).observe(seconds);
+    }
+
+    /// Why the VM is off.
+    fn last_words(&self) -> String {
+        tart::last_words(&self.shared.notes.tart_log(&self.note.name))
+            .unwrap_or_else(|| "`tart run` ended without a word".into())
+    }
+}
+
+/// Tries for ever, soon at first and then every `longest`.
+fn persistently(longest: Duration) -> ExponentialBuilder {
+    let soon = Duration::from_millis(100);
+    ExponentialBuilder::new().with_min_delay(soon).with_max_delay(longest).without_max_times()
+}
