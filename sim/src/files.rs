@@ -71,9 +71,9 @@ impl PidLock {
     pub fn holder(path: &Path) -> Option<Pid> {
         let mut lock = whole_file();
         fcntl(File::open(path).ok()?, FcntlArg::F_GETLK(&mut lock)).ok()?;
+        let unlocked: libc::c_short = libc::F_UNLCK as _;
         // A holder in another PID namespace shows as 0, which `kill` would take for our own group.
-        (lock.l_type != libc::F_UNLCK as libc::c_short && lock.l_pid > 0)
-            .then(|| Pid::from_raw(lock.l_pid))
+        (lock.l_type != unlocked && lock.l_pid > 0).then(|| Pid::from_raw(lock.l_pid))
     }
 }
 

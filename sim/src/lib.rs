@@ -5,14 +5,17 @@
 
 mod console;
 mod files;
+pub mod github;
 mod guest;
 mod human;
 mod launcher;
 pub mod mac;
+mod runner;
 mod signals;
 mod stand_in;
 mod tart;
 
+pub use github::{GitHub, JobSpec};
 pub use launcher::Launcher;
 pub use mac::{Behaviour, Mac};
 pub use stand_in::StandIn;

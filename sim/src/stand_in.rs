@@ -4,13 +4,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::console::complain;
-use crate::{mac, tart};
+use crate::{github, mac, runner, tart};
 
 /// A stand-in to run in this process.
 #[derive(Debug, clap::Subcommand)]
 pub enum StandIn {
     /// Create a simulated Mac and print the path of its `tart`
     Mac(mac::Args),
+    /// Serve a stand-in for GitHub and print its URL
+    Github(github::Args),
+    /// Act as the Actions runner's listener
+    #[command(hide = true)]
+    Runner(runner::Args),
     /// Act as the `tart` of a simulated Mac
     #[command(hide = true)]
     Tart {
@@ -31,6 +36,8 @@ impl StandIn {
     pub fn run(self) -> ExitCode {
         let outcome = match self {
             Self::Tart { mac, argv } => return tart::main(mac, argv),
+            Self::Runner(args) => return args.run(),
+            Self::Github(args) => args.run(),
             Self::Mac(args) => args.run(),
             Self::Reap { mac, boot, vm } => tart::reap(mac, boot, vm),
         };

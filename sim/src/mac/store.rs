@@ -161,7 +161,7 @@ fn claim(mac: &Folder, home: &Path) -> Result<bool> {
         return Ok(false);
     }
     let owner = home.join(OWNER);
-    if !home.join("vms").exists() {
+    if entries(&home.join("vms"))?.is_empty() && entries(&home.join("cache/OCIs"))?.is_empty() {
         fs::create_dir_all(home).with_context(|| format!("cannot create {}", home.display()))?;
         // Of several first calls, one makes the link.
         if symlink(&mac.0, &owner).is_ok() {

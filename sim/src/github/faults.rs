@@ -1,0 +1,139 @@
+//! The ways in which the stand-in can be slow or wrong.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use super::Fate;
+use crate::human;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Faults {
+    /// The first that strikes a call decides its outcome.
+    pub rest: Vec<RestFault>,
+    pub webhooks: WebhookFaults,
+    /// Lists a runner that has a job as not busy, and lets it be deleted. The job goes on.
+    pub busy_runners_look_idle: bool,
+    /// Runners older than this are refused as outdated.
+    pub oldest_runner: Option<Version>,
+    /// How long a job stays in progress after its runner has vanished. GitHub takes ten minutes.
+    #[serde(with = "human")]
+    pub lost_runner_timeout: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Endpoint {
+    GenerateJitConfig,
+    ListRunners,
+    GetRunner,
+    DeleteRunner,
+    GetJob,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    /// Waits, and then acts even if the caller has given up.
+    Slow(#[serde(with = "human")] Duration),
+    /// Answers with this status and does nothing.
+    Status(u16),
+    /// Neither acts nor answers.
+    Hang,
+    /// Acts, and then answers with this status.
+    ActThenStatus(u16),
+    /// Acts, and never answers.
+    ActThenHang,
+    /// Answers 403 with no allowance left and a reset time this far ahead.
+    RateLimit(#[serde(with = "human")] Duration),
+    /// Answers 429 with this `retry-after`.
+    SecondaryRateLimit(#[serde(with = "human")] Duration),
+}
+
+/// An effect, and the calls that it strikes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RestFault {
+    pub effect: Effect,
+    /// `None` means all.
+    pub endpoint: Option<Endpoint>,
+    /// How many more calls it strikes. `None` means no limit.
+    pub times: Option<u32>,
+    /// The chance, from 0 to 1, that it strikes a call. `None` means 1.
+    pub share: Option<f64>,
+}
+
+/// The shares of events, from 0 to 1, that meet each fate. An event meets at most one.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WebhookFaults {
+    pub drop: f64,
+    pub repeat: f64,
+    /// Sent after `lateness`.
+    pub delay: f64,
+    /// Sent after the job's next event, or after `lateness` if none comes.
+    pub reorder: f64,
+    #[serde(with = "human")]
+    pub lateness: Duration,
+}
+
+impl RestFault {
+    pub fn new(effect: Effect) -> Self {
+        Self { effect, endpoint: None, times: None, share: None }
+    }
+
+    #[must_use]
+    pub fn on(self, endpoint: Endpoint) -> Self {
+        Self { endpoint: Some(endpoint), ..self }
+    }
+
+    #[must_use]
+    pub fn times(self, times: u32) -> Self {
+        Self { times: Some(times), ..self }
+    }
+
+    #[must_use]
+    pub fn share(self, share: f64) -> Self {
+        Self { share: Some(share), ..self }
+    }
+}
+
+impl Faults {
+    /// The effect, if any, that strikes a call, which then counts against its fault's limit.
+    pub(super) fn strike(&mut self, endpoint: Endpoint, rng: &mut Rng) -> Option<Effect> {
+        let fault = self.rest.iter_mut().find(|fault| {
+            fault.endpoint.is_none_or(|only| only == endpoint)
+                && fault.times != Some(0)
+                && fault.share.is_none_or(|share| rng.f64() < share)
+        })?;
+        fault.times = fault.times.map(|left| left - 1);
+        Some(fault.effect)
+    }
+}
+
+impl Default for WebhookFaults {
+    fn default() -> Self {
+        Self { drop: 0.0, repeat: 0.0, delay: 0.0, reorder: 0.0, lateness: Duration::from_secs(1) }
+    }
+}
+
+impl WebhookFaults {
+    pub(super) fn fate(&self, rng: &mut Rng) -> Fate {
+        let mut draw = rng.f64();
+        for (share, fate) in [
+            (self.drop, Fate::Dropped),
+            (self.repeat, Fate::Repeated),
+            (self.delay, Fate::Delayed),
+            (self.reorder, Fate::Reordered),
+        ] {
+            if draw < share {
+                return fate;
+            }
+            draw -= share;
+        }
+        Fate::Sent
+    }
+}

@@ -1,0 +1,184 @@
+//! Jobs: what a test asks for, what became of it, and how GitHub describes it.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::RunnerId;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId(pub u64);
+
+/// A job to queue. By default it belongs to `acme/app` and succeeds at once.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobSpec {
+    pub name: String,
+    /// Its `runs-on`.
+    pub labels: Vec<String>,
+    pub repository: String,
+    #[serde(with = "crate::human")]
+    pub duration: Duration,
+    /// Whether it runs until it is released, whatever its duration.
+    pub held: bool,
+    pub needs_approval: bool,
+    /// How it ends if nothing interferes.
+    pub result: Conclusion,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    Success,
+    Failure,
+    Cancelled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    /// For approval.
+    Waiting,
+    Queued,
+    InProgress,
+    Completed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub spec: JobSpec,
+    pub state: JobState,
+    pub conclusion: Option<Conclusion>,
+    /// The runner that started it, as is `runner_name`.
+    pub runner_id: Option<RunnerId>,
+    pub runner_name: Option<String>,
+    pub times_run: u32,
+    /// Whether its runner vanished or was signalled while it ran.
+    pub killed: bool,
+    pub queued_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+}
+
+impl Default for JobSpec {
+    fn default() -> Self {
+        Self {
+            name: "build".to_owned(),
+            labels: vec!["self-hosted".to_owned()],
+            repository: "acme/app".to_owned(),
+            duration: Duration::ZERO,
+            held: false,
+            needs_approval: false,
+            result: Conclusion::Success,
+        }
+    }
+}
+
+impl JobSpec {
+    pub fn new(labels: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { labels: labels.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn repository(self, repository: impl Into<String>) -> Self {
+        Self { repository: repository.into(), ..self }
+    }
+
+    #[must_use]
+    pub fn lasting(self, duration: Duration) -> Self {
+        Self { duration, ..self }
+    }
+
+    #[must_use]
+    pub fn held(self) -> Self {
+        Self { held: true, ..self }
+    }
+
+    #[must_use]
+    pub fn needing_approval(self) -> Self {
+        Self { needs_approval: true, ..self }
+    }
+
+    #[must_use]
+    pub fn ending_in(self, result: Conclusion) -> Self {
+        Self { result, ..self }
+    }
+}
+
+impl Job {
+    pub(super) fn new(id: JobId, spec: JobSpec) -> Self {
+        Self {
+            id,
+            spec,
+            state: JobState::Queued,
+            conclusion: None,
+            runner_id: None,
+            runner_name: None,
+            times_run: 0,
+            killed: false,
+            queued_at: Timestamp::now(),
+            started_at: None,
+            ended_at: None,
+        }
+    }
+
+    /// Each job is a workflow run of its own.
+    pub fn run_id(&self) -> u64 {
+        self.id.0.saturating_sub(20_000_000_000)
+    }
+
+    /// The job as the REST API and webhooks of the host at `url` show it.
+    pub(super) fn to_wire(&self, url: &str) -> Value {
+        let (id, run, repository) = (self.id, self.run_id(), &self.spec.repository);
+        let api = format!("{url}/api/v3/repos/{repository}");
+        let time = |at: Timestamp| format!("{at:.0}");
+        // The step of a killed job never ends.
+        let ended = self.ended_at.filter(|_| !self.killed);
+        let step = self.started_at.map(|started| {
+            json!({
+                "name": "Run the job",
+                "number": 1,
+                "status": if ended.is_some() { "completed" } else { "in_progress" },
+                "conclusion": ended.and(self.conclusion),
+                "started_at": format!("{started:.3}"),
+                "completed_at": ended.map(|at| format!("{at:.3}")),
+            })
+        });
+        json!({
+            "id": id,
+            "run_id": run,
+            "run_attempt": 1,
+            "node_id": format!("CR_{id}"),
+            "name": self.spec.name,
+            "workflow_name": "CI",
+            "head_branch": "main",
+            "head_sha": format!("{run:040x}"),
+            "url": format!("{api}/actions/jobs/{id}"),
+            "run_url": format!("{api}/actions/runs/{run}"),
+            "check_run_url": format!("{api}/check-runs/{id}"),
+            "html_url": format!("{url}/{repository}/actions/runs/{run}/job/{id}"),
+            "status": self.state,
+            "conclusion": self.conclusion,
+            "created_at": time(self.queued_at),
+            // GitHub sets this even while the job is queued.
+            "started_at": time(self.started_at.unwrap_or(self.queued_at)),
+            "completed_at": self.ended_at.map(time),
+            "steps": Vec::from_iter(step),
+            "labels": self.spec.labels,
+            "runner_id": self.runner_id,
+            "runner_name": self.runner_name,
+            "runner_group_id": self.runner_id.map(|_| 1),
+            "runner_group_name": self.runner_id.map(|_| "Default"),
+        })
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,37 @@
+//! Where a runner is registered, and so whose jobs it may take.
+
+use serde::{Deserialize, Serialize};
+
+/// Any name exists, and names are compared without regard to case.
+#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    /// `owner/name`
+    Repository(String),
+    Organisation(String),
+    /// Every organisation belongs to every enterprise.
+    Enterprise(String),
+}
+
+impl Scope {
+    pub(super) fn admits(&self, repository: &str) -> bool {
+        match self {
+            Self::Repository(name) => name.eq_ignore_ascii_case(repository),
+            Self::Organisation(name) => repository
+                .split_once('/')
+                .is_some_and(|(owner, _)| name.eq_ignore_ascii_case(owner)),
+            Self::Enterprise(_) => true,
+        }
+    }
+}
+
+impl PartialEq for Scope {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Repository(a), Self::Repository(b))
+            | (Self::Organisation(a), Self::Organisation(b))
+            | (Self::Enterprise(a), Self::Enterprise(b)) => a.eq_ignore_ascii_case(b),
+            _ => false,
+        }
+    }
+}
