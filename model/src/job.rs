@@ -49,3 +49,13 @@ pub struct Job {
     pub started_at: Option<Time>,
     pub completed_at: Option<Time>,
 }
+
+/// What GitHub said of a job at some moment, in a webhook or over REST.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobEvent {
+    /// Its `pool` is `None`: that is for the controller to say.
+    pub job: Job,
+    /// The GitHub host, as [`GitHubUrl::origin`](crate::GitHubUrl::origin) writes it.
+    pub origin: String,
+    pub enterprise: Option<String>,
+}

@@ -21,14 +21,16 @@ mod views;
 pub use assignment::{AssignedRunner, Assignment, JitConfig};
 pub use fleet::{Demand, Fleet, GitHub, Pool};
 pub use github_url::{GitHubUrl, Scope};
-pub use job::{GitHubJobId, Job, JobState};
+pub use job::{GitHubJobId, Job, JobEvent, JobState};
 pub use names::{ClusterId, ImageRef, JobId, Label, NodeName, PoolName, RunnerName, SecretFile};
 pub use node::{Admission, Health, Node};
 pub use node_status::{Check, HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{Memory, Resources, VMS_PER_NODE};
 pub use role::Role;
-pub use runner::{Binding, Order, Outcome, Phase, Reason, Runner, RunnerSpec, Timeline};
+pub use runner::{
+    Binding, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
+};
 pub use text::{Invalid, nearest, printable};
 pub use time::Time;
 pub use views::{NodeView, PoolView, RunnerView};

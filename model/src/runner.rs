@@ -131,6 +131,8 @@ pub struct Timeline {
     pub job_started: Option<Time>,
     /// When GitHub said that its job was over.
     pub job_ended: Option<Time>,
+    /// When its registration was deleted, to retire it.
+    pub withdrawn: Option<Time>,
     pub ended: Option<Time>,
 }
 
@@ -183,3 +185,7 @@ pub struct Binding {
     pub runner: RunnerName,
     pub node: NodeName,
 }
+
+/// GitHub's id for a runner's registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RegistrationId(pub u64);

@@ -65,7 +65,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 #[test]
 fn what_is_printed_reads_back() {
     let fleet = Fleet::parse(CLEAN).unwrap();
-    assert_eq!(Fleet::parse(&serde_saphyr::to_string(&fleet).unwrap()), Ok(fleet.clone()));
+    assert_eq!(Fleet::parse(&fleet.to_yaml().unwrap()), Ok(fleet.clone()));
     assert_eq!(Fleet::parse(&serde_json::to_string(&fleet).unwrap()), Ok(fleet));
 }
 

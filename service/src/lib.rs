@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 pub use files::DataDir;
 pub use probes::{Probes, listen};
-pub use process::{LogFormat, chain, init_logs, main, shutdown_signal};
+pub use process::{LogArgs, LogFormat, chain, init_logs, main, shutdown_signal};
 use tartfleet_model::Time;
 
 /// The one place where the wall clock is read.

@@ -18,6 +18,13 @@ pub enum LogFormat {
     Json,
 }
 
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct LogArgs {
+    /// How to write logs. TARTFLEET_LOG sets their level, as in `debug`
+    #[arg(long, env = "TARTFLEET_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
 /// Runs a program to its end, and turns an error into one line and exit code 1.
 pub fn main(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {

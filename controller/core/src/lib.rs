@@ -1,1 +1,28 @@
+//! The controller's state and every decision about it. No I/O, no clock, no threads.
+//!
+//! A [`Cluster`] is told what happened, and when. It answers with [`Changes`] to store and publish,
+//! and with [`Errand`]s to run at GitHub. The caller must make the changes durable before it acts on
+//! anything that came with them.
 
+mod cluster;
+pub mod demand;
+mod enrolment;
+mod errands;
+mod history;
+mod jobs;
+mod nodes;
+mod pools;
+mod record;
+mod registrations;
+mod reports;
+mod runners;
+mod table;
+mod views;
+
+pub use cluster::{Changes, Cluster, Settings};
+pub use enrolment::{JoinRefused, Token};
+pub use errands::{Errand, backoff};
+pub use jobs::JobCheck;
+pub use nodes::{NodeError, StreamId};
+pub use record::{Change, Key, LoadError, Record};
+pub use registrations::{Claim, ClaimRefused, Registration, Withdrawal};

@@ -115,6 +115,33 @@ impl Fleet {
     pub fn githubs(&self) -> BTreeSet<&GitHub> {
         self.github.iter().chain(self.pools.iter().flat_map(|pool| &pool.github)).collect()
     }
+
+    /// Every secret that the fleet names, after its key, as in `github.token_file`.
+    pub fn secret_files(&self) -> Vec<(String, &SecretFile)> {
+        let in_pools = self.pools.iter().enumerate();
+        let in_pools =
+            in_pools.map(|(index, pool)| (format!("pools[{index}].github"), &pool.github));
+        let mut files = Vec::new();
+        for (block, github) in [("github".into(), &self.github)].into_iter().chain(in_pools) {
+            let named = github.iter().flat_map(GitHub::secret_files);
+            files.extend(named.map(|(key, file)| (format!("{block}.{key}"), file)));
+        }
+        files
+    }
+
+    pub fn to_yaml(&self) -> Result<String, serde_saphyr::SerializeError> {
+        serde_saphyr::to_string(self)
+    }
+}
+
+impl GitHub {
+    fn secret_files(&self) -> impl Iterator<Item = (&str, &SecretFile)> {
+        let files = [
+            ("token_file", Some(&self.token_file)),
+            ("webhook_secret_file", self.webhook_secret_file.as_ref()),
+        ];
+        files.into_iter().filter_map(|(key, file)| Some((key, file?)))
+    }
 }
 
 impl Pool {

@@ -21,6 +21,13 @@ pub struct Mistake {
     pub message: String,
 }
 
+impl Mistake {
+    /// A mistake at `key` in the file `yaml`.
+    pub fn at(yaml: &str, key: String, message: String) -> Self {
+        Self { line: locate::line_of(yaml, &key), key, message }
+    }
+}
+
 impl fmt::Display for Mistake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(line) = self.line {
@@ -60,9 +67,7 @@ impl Fleet {
         }
         match rules::first_broken(&fleet) {
             None => Ok(fleet),
-            Some((key, message)) => {
-                Err(Mistake { line: locate::line_of(yaml, &key), key, message })
-            }
+            Some((key, message)) => Err(Mistake::at(yaml, key, message)),
         }
     }
 }

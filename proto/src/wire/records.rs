@@ -91,6 +91,6 @@ messages! {
     Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline }
     RunnerSpec { image, cpu, memory as memory_mib, job_timeout }
     RunnerView { runner, waiting }
-    Timeline { wanted, scheduled, claimed, running, job_started, job_ended, ended }
+    Timeline { wanted, scheduled, claimed, running, job_started, job_ended, withdrawn, ended }
     VmReport { name, pool, spec, phase, handed_over, guest_heard, job_started, outcome }
 }

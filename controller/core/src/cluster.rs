@@ -1,0 +1,216 @@
+//! The state itself: loading it, planning over it, and collecting what changed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
+
+use tartfleet_model::{
+    Assignment, ClusterId, Fleet, JobId, Node, NodeName, PoolName, Runner, RunnerName, Time,
+};
+
+use crate::{
+    Change, Errand, Key, LoadError, Record, Registration, Token,
+    errands::Retries,
+    history::History,
+    jobs::JobRecord,
+    nodes::{NodeRecord, Presence},
+    pools::PoolMemory,
+    table::Table,
+};
+
+/// Planning runs every second. After a longer gap than this, it was we who were away.
+const STALL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub heartbeat_interval: Duration,
+    /// How long a node may be silent before its runners are replaced.
+    pub lost_after: Duration,
+    pub history_bytes: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            heartbeat_interval: Duration::from_secs(15),
+            lost_after: Duration::from_mins(3),
+            history_bytes: 32 << 20,
+        }
+    }
+}
+
+/// What has happened since [`Cluster::take_changes`] was last called.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// Each key at most once, in an order in which any first part is safe to store alone.
+    pub records: Vec<Change>,
+    /// To send once `records` are durable.
+    pub assignments: Vec<(NodeName, Assignment)>,
+    /// Nodes whose face to placement has changed.
+    pub nodes: Vec<Node>,
+}
+
+/// One leader's view of the cluster.
+#[derive(Debug)]
+pub struct Cluster {
+    pub(crate) id: ClusterId,
+    pub(crate) settings: Settings,
+    pub(crate) rng: fastrand::Rng,
+
+    // Stored.
+    pub(crate) fleet: Fleet,
+    pub(crate) nodes: Table<NodeName, NodeRecord>,
+    /// Live ones only.
+    pub(crate) runners: Table<RunnerName, Runner>,
+    pub(crate) registrations: Table<RunnerName, Registration>,
+    pub(crate) jobs: Table<JobId, JobRecord>,
+    pub(crate) tokens: Table<String, Token>,
+    pub(crate) history: History,
+    /// Records that are in no table and are yet to be stored.
+    pub(crate) unstored: Vec<Record>,
+
+    // Known to this leader alone. A new one does without, and errs on the side of waiting.
+    pub(crate) presence: BTreeMap<NodeName, Presence>,
+    pub(crate) pools: BTreeMap<PoolName, PoolMemory>,
+    pub(crate) withdrawals: Retries<RunnerName>,
+    pub(crate) job_checks: Retries<JobId>,
+    pub(crate) touched_nodes: BTreeSet<NodeName>,
+    /// No node's silence counts from before this.
+    pub(crate) listening_since: Time,
+    last_planned: Time,
+}
+
+impl Cluster {
+    /// `authority` is the CA's fingerprint, and `seed` makes runner names.
+    pub fn load(
+        id: ClusterId,
+        authority: &str,
+        settings: Settings,
+        records: impl IntoIterator<Item = Record>,
+        seed: u64,
+        now: Time,
+    ) -> Result<Self, LoadError> {
+        let mut cluster = Self {
+            id,
+            settings,
+            rng: fastrand::Rng::with_seed(seed),
+            fleet: Fleet::default(),
+            nodes: Table::default(),
+            runners: Table::default(),
+            registrations: Table::default(),
+            jobs: Table::default(),
+            tokens: Table::default(),
+            history: History::default(),
+            unstored: vec![Record::Authority(authority.into())],
+            presence: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            withdrawals: Retries::default(),
+            job_checks: Retries::default(),
+            touched_nodes: BTreeSet::new(),
+            listening_since: now,
+            last_planned: now,
+        };
+        for record in records {
+            match record {
+                Record::Authority(stored) if stored == authority => cluster.unstored.clear(),
+                Record::Authority(_) => return Err(LoadError::OtherCluster),
+                Record::Fleet(fleet) => cluster.fleet = fleet,
+                Record::Node(node) => {
+                    cluster.presence.entry(node.name.clone()).or_default();
+                    cluster.nodes.load(node.name.clone(), node);
+                }
+                Record::Runner(runner) => {
+                    cluster.reserve(&runner);
+                    cluster.runners.load(runner.name.clone(), runner);
+                }
+                Record::Registration(it) => cluster.registrations.load(it.runner.clone(), it),
+                Record::Job(record) => cluster.jobs.load(record.job.id.clone(), record),
+                Record::Token(token) => cluster.tokens.load(token.hash.clone(), token),
+                Record::Past(past) => cluster.history.load(past),
+            }
+        }
+        // The last leader may have stopped half way through a change too large for one transaction.
+        for id in cluster.jobs.keys_where(|live| cluster.history.job(&live.job.id).is_some()) {
+            cluster.jobs.remove(&id);
+        }
+        cluster.match_jobs();
+        Ok(cluster)
+    }
+
+    pub fn id(&self) -> &ClusterId {
+        &self.id
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        &self.fleet
+    }
+
+    pub fn apply(&mut self, fleet: Fleet) {
+        if fleet != self.fleet {
+            self.unstored.retain(|record| record.key() != Key::Fleet);
+            self.unstored.push(Record::Fleet(fleet.clone()));
+            self.fleet = fleet;
+            // The change may be the cure for whatever was holding a pool back.
+            self.pools.values_mut().for_each(PoolMemory::forgive);
+            self.touched_nodes.extend(self.nodes.keys().cloned());
+            self.match_jobs();
+        }
+    }
+
+    /// Does all that is due. Call it after any change, and every second.
+    pub fn plan(&mut self, now: Time) -> Vec<Errand> {
+        if now.since(self.last_planned).max(self.last_planned.since(now)) > STALL {
+            self.listening_since = now;
+        }
+        self.last_planned = now;
+
+        self.judge_nodes(now);
+        self.enforce_deadlines(now);
+        self.expire_jobs(now);
+        self.expire_tokens(now);
+        self.plan_pools(now);
+        self.history.trim(self.settings.history_bytes);
+
+        let withdrawals = self.due_withdrawals(now).into_iter().map(Errand::Withdraw);
+        withdrawals.chain(self.due_job_checks(now).into_iter().map(Errand::CheckJob)).collect()
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        // History before what it replaces, a claim's registration before its runner, freed room
+        // before new bindings, and a node's runners before the node.
+        let mut records: Vec<_> = self.unstored.drain(..).map(Change::Put).collect();
+        records.extend(changes(self.history.table(), Key::Past, Record::Past));
+        records.extend(changes(&mut self.registrations, Key::Registration, Record::Registration));
+        records.extend(changes(&mut self.runners, Key::Runner, Record::Runner));
+        records.extend(changes(&mut self.jobs, Key::Job, Record::Job));
+        records.extend(changes(&mut self.nodes, Key::Node, Record::Node));
+        records.extend(changes(&mut self.tokens, Key::Token, Record::Token));
+
+        let mut changes = Changes { records, ..Changes::default() };
+        for name in mem::take(&mut self.touched_nodes) {
+            let (node, assignment) = (self.node(&name), self.assignment(&name));
+            let Some(presence) = self.presence.get_mut(&name) else { continue };
+            if presence.published != node {
+                changes.nodes.extend(node.clone());
+                presence.published = node;
+            }
+            if presence.attending && presence.assigned.as_ref() != Some(&assignment) {
+                changes.assignments.push((name, assignment.clone()));
+                presence.assigned = Some(assignment);
+            }
+        }
+        changes
+    }
+}
+
+fn changes<K: Ord + Clone, V: PartialEq + Clone>(
+    table: &mut Table<K, V>,
+    key: fn(K) -> Key,
+    record: fn(V) -> Record,
+) -> impl Iterator<Item = Change> {
+    let (removed, written) = table.take_changed();
+    let deletes = removed.into_iter().map(key).map(Change::Delete);
+    deletes.chain(written.into_iter().map(record).map(Change::Put))
+}

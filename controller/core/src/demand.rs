@@ -1,0 +1,108 @@
+//! The demand planner: from counts of waiting jobs to the runners to make and to retire.
+//!
+//! It never sees a job. GitHub gives a job to any runner that matches, so only the counts matter.
+
+use std::collections::BTreeMap;
+
+use tartfleet_model::{Phase, Pool, PoolName, Reason, Runner, RunnerName, Time};
+
+/// One pool at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot<'a> {
+    /// `None` if it has been removed from the fleet.
+    pub pool: Option<&'a Pool>,
+    /// Its jobs that no runner has taken.
+    pub waiting: u32,
+    /// Its live runners, but for those on lost nodes.
+    pub runners: Vec<&'a Runner>,
+    /// Whether starts have been failing, and it is too soon to try again.
+    pub backing_off: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub create: u32,
+    pub retire: Vec<(RunnerName, Reason)>,
+    /// Why some waiting jobs get no runner; `None` if all do.
+    pub shortfall: Option<Shortfall>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortfall {
+    MaxRunners(u32),
+    BackingOff,
+}
+
+/// Whether a runner is, or will become, free to take a job.
+pub fn is_supply(runner: &Runner) -> bool {
+    !runner.took_job() && runner.retiring.is_none() && runner.phase < Phase::Stopping
+}
+
+pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
+    let mut plan = Plan::default();
+    let mut supply: Vec<_> = snapshot.runners.iter().copied().filter(|it| is_supply(it)).collect();
+    let Some(pool) = snapshot.pool else {
+        plan.retire.extend(supply.iter().map(|runner| (runner.name.clone(), Reason::Unwanted)));
+        return plan;
+    };
+    let (spec, limit) = (pool.spec(), pool.max_runners.unwrap_or(u32::MAX));
+    let busy = count(snapshot.runners.iter().filter(|runner| runner.took_job()));
+
+    // Those furthest along and longest awaited are kept first.
+    supply.sort_by_key(|runner| (std::cmp::Reverse(runner.phase), runner.timeline.wanted));
+    let (mut kept, mut dropped) = (0, 0);
+    for runner in supply {
+        let pending = runner.phase == Phase::Pending;
+        let idle = runner.timeline.running.is_some_and(|at| now.since(at) >= pool.idle_timeout);
+        // A surplus VM is left for the next job. A surplus pending runner never gets one.
+        let surplus = pending && (kept >= snapshot.waiting || runner.spec != spec);
+        if idle {
+            plan.retire.push((runner.name.clone(), Reason::IdleTimeout));
+        } else if surplus || busy + kept >= limit {
+            plan.retire.push((runner.name.clone(), Reason::Unwanted));
+            dropped += u32::from(pending);
+        } else {
+            kept += 1;
+        }
+    }
+
+    // A VM counts towards the limit until it is gone.
+    let room = limit.saturating_sub(count(&snapshot.runners) - dropped);
+    let lacking = snapshot.waiting.saturating_sub(kept);
+    (plan.create, plan.shortfall) = match lacking {
+        0 => (0, None),
+        _ if snapshot.backing_off => (0, Some(Shortfall::BackingOff)),
+        _ if lacking > room => (room, Some(Shortfall::MaxRunners(limit))),
+        _ => (lacking, None),
+    };
+    plan
+}
+
+/// Shares out webhook jobs, given how many are `queued` for each list of matching pools. A job
+/// counts for the first of its pools that has `room`, or for the very first if none has.
+pub fn spread(
+    queued: &BTreeMap<&[PoolName], u32>,
+    room: impl Fn(&PoolName) -> u32,
+) -> BTreeMap<PoolName, u32> {
+    // Jobs with few pools go first, or those with a choice would take their only room.
+    let mut queued: Vec<_> = queued.iter().collect();
+    queued.sort_by_key(|(pools, _)| pools.len());
+    let mut counts = BTreeMap::<PoolName, u32>::new();
+    for (pools, &jobs) in queued {
+        let mut left = jobs;
+        for pool in *pools {
+            let counted = counts.entry(pool.clone()).or_default();
+            let taken = left.min(room(pool).saturating_sub(*counted));
+            *counted += taken;
+            left -= taken;
+        }
+        if let Some(first) = pools.first() {
+            *counts.entry(first.clone()).or_default() += left;
+        }
+    }
+    counts
+}
+
+pub(crate) fn count(items: impl IntoIterator) -> u32 {
+    items.into_iter().count().try_into().unwrap_or(u32::MAX)
+}

@@ -1,0 +1,66 @@
+//! Calls to GitHub that planning asks for, and when to try each again.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tartfleet_model::Time;
+
+use crate::{JobCheck, Registration};
+
+/// Each is asked for once, and not again until its result has been given to the cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Errand {
+    /// Delete the registration, then call [`Cluster::withdrawn`](crate::Cluster::withdrawn).
+    Withdraw(Registration),
+    /// Get the job, then call [`Cluster::job_checked`](crate::Cluster::job_checked).
+    CheckJob(JobCheck),
+}
+
+/// 1 s after the first failure, doubling up to `limit`.
+pub fn backoff(failures: u32, limit: Duration) -> Duration {
+    Duration::from_secs(2_u64.saturating_pow(failures.saturating_sub(1))).min(limit)
+}
+
+#[derive(Debug)]
+pub struct Retries<K>(BTreeMap<K, Retry>);
+
+#[derive(Debug, Default)]
+struct Retry {
+    failures: u32,
+    in_flight: bool,
+    not_before: Time,
+}
+
+impl<K> Default for Retries<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord + Clone> Retries<K> {
+    /// Whether a try may start now. If so, it counts as started.
+    pub fn start(&mut self, key: &K, now: Time) -> bool {
+        let retry = self.0.entry(key.clone()).or_default();
+        let due = !retry.in_flight && now >= retry.not_before;
+        retry.in_flight |= due;
+        due
+    }
+
+    pub fn failed(&mut self, key: &K, now: Time) {
+        if let Some(retry) = self.0.get_mut(key) {
+            retry.failures += 1;
+            retry.in_flight = false;
+            retry.not_before = now + backoff(retry.failures, Duration::from_mins(2));
+        }
+    }
+
+    /// Lets the next try start at once, as things have changed.
+    pub fn hurry(&mut self, key: &K) {
+        if let Some(retry) = self.0.get_mut(key) {
+            (retry.failures, retry.not_before) = Default::default();
+        }
+    }
+
+    pub fn forget(&mut self, key: &K) {
+        self.0.remove(key);
+    }
+}

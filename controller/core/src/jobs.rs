@@ -1,0 +1,220 @@
+//! Webhook jobs: one record each, which ends up the same whatever the order of its events.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use tartfleet_model::{
+    Demand, Fleet, GitHub, GitHubJobId, Job, JobEvent, JobId, JobState, PoolName, Runner, Time,
+};
+
+use crate::{Cluster, history::Ended};
+
+/// Jobs that match no pool are kept, in case one is added, but an organisation has many.
+const MAX_UNMATCHED: usize = 2000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobRecord {
+    pub(crate) job: Job,
+    origin: String,
+    enterprise: Option<String>,
+    /// The webhook pools that can run it, in the order of the fleet.
+    pools: Vec<PoolName>,
+    /// When it was last seen to change.
+    heard: Time,
+    /// `None` unless its events contradict each other.
+    doubt: Option<Doubt>,
+}
+
+/// A job behind an approval sends `queued` both before and after `waiting`, in any order, so only
+/// GitHub can say which is true. The job counts as held until it has been asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Doubt {
+    /// What the newest event said, which stands if GitHub cannot be asked.
+    last_said: JobState,
+    /// Tells whether an event came while GitHub was being asked.
+    events: u32,
+}
+
+/// A question for GitHub: what state is this job in?
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobCheck {
+    pub github: GitHub,
+    pub repository: String,
+    pub github_id: GitHubJobId,
+    id: JobId,
+    doubt: Option<Doubt>,
+}
+
+impl JobRecord {
+    fn merge(&mut self, said: Job, now: Time) {
+        let state = said.state;
+        if self.job.state >= JobState::Running || state >= JobState::Running {
+            if state > self.job.state {
+                (self.job, self.heard, self.doubt) = (said, now, None);
+            }
+        } else if state != self.job.state || self.doubt.is_some() {
+            let events = self.doubt.map_or(0, |doubt| doubt.events.wrapping_add(1));
+            (self.job.state, self.heard) = (JobState::Held, now);
+            self.doubt = Some(Doubt { last_said: state, events });
+        }
+    }
+
+    fn matching<'a>(&self, fleet: &'a Fleet) -> Vec<(&'a PoolName, &'a GitHub)> {
+        let matching: Vec<_> = (fleet.pools_with_github())
+            .filter(|(pool, GitHub { url, .. })| {
+                pool.matches(&self.job.labels)
+                    && url.origin() == self.origin
+                    && url.covers(&self.job.repository, self.enterprise.as_deref())
+            })
+            .collect();
+        // A scale set hears of the job by itself, and it must not be counted twice.
+        if matching.iter().any(|(pool, _)| pool.demand == Demand::ScaleSet) {
+            return Vec::new();
+        }
+        matching.into_iter().map(|(pool, github)| (&pool.name, github)).collect()
+    }
+
+    /// GitHub ends every job by these limits, so past them its last event must have been lost.
+    fn has_expired(&self, now: Time) -> bool {
+        let days = match self.job.state {
+            JobState::Queued | JobState::Completed => 1,
+            JobState::Running => 5,
+            JobState::Held => 30,
+        };
+        now.since(self.heard) > Duration::from_hours(24 * days + 1)
+    }
+}
+
+impl Cluster {
+    pub fn job_event(&mut self, event: JobEvent, now: Time) {
+        let JobEvent { mut job, origin, enterprise } = event;
+        if self.history.job(&job.id).is_some() {
+            return;
+        }
+        job.runner.take_if(|runner| !self.id.owns(runner));
+        let record = match self.jobs.get(&job.id).cloned() {
+            None => JobRecord { job, origin, enterprise, pools: vec![], heard: now, doubt: None },
+            Some(mut record) => {
+                record.enterprise = record.enterprise.or(enterprise);
+                record.merge(job, now);
+                record
+            }
+        };
+        self.credit_runner(&record.job, now);
+        self.file_job(record);
+    }
+
+    /// Notes on a runner the job that it really took.
+    fn credit_runner(&mut self, job: &Job, now: Time) {
+        let Some(name) = &job.runner else { return };
+        let credit = |runner: &mut Runner| {
+            runner.job = Some(job.id.clone());
+            if job.state == JobState::Completed {
+                runner.timeline.job_ended.get_or_insert(now);
+            }
+        };
+        self.mark_busy(name, now);
+        self.edit_runner(name, credit);
+        if self.history.runner(name).is_some_and(|runner| runner.job.is_none())
+            && let Some(mut runner) = self.history.take_runner(name)
+        {
+            credit(&mut runner);
+            self.history.push(Ended::Runner(runner));
+        }
+        for memory in self.pools.values_mut() {
+            memory.unconfirmed.remove(name);
+        }
+    }
+
+    /// Matches a job to its pools, and puts it with the live jobs or in the history.
+    fn file_job(&mut self, mut record: JobRecord) {
+        record.pools = record.matching(&self.fleet).into_iter().map(|it| it.0.clone()).collect();
+        let runner = record.job.runner.as_ref().and_then(|name| self.runner(name));
+        let counted_in = record.pools.first();
+        record.job.pool =
+            runner.filter(|_| counted_in.is_some()).map(|it| &it.pool).or(counted_in).cloned();
+        let id = record.job.id.clone();
+        if record.job.state == JobState::Completed && record.job.pool.is_some() {
+            self.drop_job(&id);
+            self.history.push(Ended::Job(record.job));
+        } else {
+            self.jobs.put(id, record);
+        }
+    }
+
+    fn drop_job(&mut self, id: &JobId) -> Option<JobRecord> {
+        self.job_checks.forget(id);
+        self.jobs.remove(id)
+    }
+
+    /// Matches every live job again, for a changed fleet.
+    pub(crate) fn match_jobs(&mut self) {
+        for record in self.jobs.values().cloned().collect::<Vec<_>>() {
+            self.file_job(record);
+        }
+    }
+
+    /// How many jobs are queued, by the list of pools that could run them.
+    pub(crate) fn queued_jobs(&self) -> BTreeMap<&[PoolName], u32> {
+        let mut counts = BTreeMap::new();
+        for record in self.jobs.values().filter(|record| record.job.state == JobState::Queued) {
+            *counts.entry(record.pools.as_slice()).or_default() += 1;
+        }
+        counts
+    }
+
+    pub(crate) fn expire_jobs(&mut self, now: Time) {
+        for id in self.jobs.keys_where(|record| record.has_expired(now)) {
+            if let Some(JobRecord { job, .. }) = self.drop_job(&id)
+                && job.pool.is_some()
+            {
+                self.history.push(Ended::Job(Job { state: JobState::Completed, ..job }));
+            }
+        }
+
+        let unmatched = self.jobs.values().filter(|record| record.job.pool.is_none());
+        if let Some(excess @ 1..) = unmatched.clone().count().checked_sub(MAX_UNMATCHED) {
+            // Those that a new pool could still run are kept longest.
+            let mut by_worth: Vec<_> = unmatched
+                .map(|it| (it.job.state < JobState::Running, it.heard, it.job.id.clone()))
+                .collect();
+            by_worth.sort();
+            for (.., id) in by_worth.into_iter().take(excess) {
+                self.drop_job(&id);
+            }
+        }
+    }
+
+    pub(crate) fn due_job_checks(&mut self, now: Time) -> Vec<JobCheck> {
+        let doubtful = self.jobs.values().filter(|record| record.doubt.is_some());
+        let checks = doubtful.filter_map(|record| {
+            Some(JobCheck {
+                github: record.matching(&self.fleet).first()?.1.clone(),
+                repository: record.job.repository.clone(),
+                github_id: record.job.github_id?,
+                id: record.job.id.clone(),
+                doubt: record.doubt,
+            })
+        });
+        checks.filter(|check| self.job_checks.start(&check.id, now)).collect()
+    }
+
+    /// `answer` is `None` if GitHub could not be asked.
+    pub fn job_checked(&mut self, check: &JobCheck, answer: Option<Job>, now: Time) {
+        self.job_checks.forget(&check.id);
+        let Some(record) = self.jobs.get(&check.id) else { return };
+        match answer {
+            Some(job) if job.state >= JobState::Running => {
+                let (origin, enterprise) = (record.origin.clone(), None);
+                self.job_event(JobEvent { job, origin, enterprise }, now);
+            }
+            _ if record.doubt != check.doubt => {}
+            answer => {
+                let state = answer.map(|job| job.state).or(check.doubt.map(|it| it.last_said));
+                self.jobs.edit(&check.id, |record| {
+                    (record.job.state, record.doubt) = (state.unwrap_or(record.job.state), None);
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Nodes: their streams, their health, and what operators decide about them.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use tartfleet_model::{
+    Admission, AssignedRunner, Assignment, Health, ImageState, Node, NodeName, NodeStatus, Reason,
+    Resources, Runner, RunnerName, Time,
+};
+
+use crate::Cluster;
+
+/// The part of a node that is stored. It changes only on transitions, never on a heartbeat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    pub(crate) name: NodeName,
+    /// The fingerprint of the key that it joined with.
+    key: String,
+    pub(crate) health: Health,
+    pub(crate) admission: Admission,
+    pub(crate) capacity: Resources,
+}
+
+/// Tells a node's streams apart. Only the newest is heard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamId(u64);
+
+/// What this leader has seen of a node.
+#[derive(Debug, Default)]
+pub struct Presence {
+    pub stream: Option<StreamId>,
+    /// Whether `status` came on the present stream.
+    pub attending: bool,
+    pub heard: Option<Time>,
+    pub status: Option<NodeStatus>,
+    pub failed_starts: u32,
+    /// An index of the runners bound to it.
+    pub bound: BTreeSet<RunnerName>,
+    /// What it and the watchers were last told, so that only changes are sent.
+    pub assigned: Option<Assignment>,
+    pub published: Option<Node>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NodeError {
+    #[error("there is no node called {0}; `tartfleet get nodes` lists them")]
+    Unknown(NodeName),
+    #[error("{0} still has runners; run `tartfleet drain {0} --wait` first, or give --force")]
+    HasRunners(NodeName),
+}
+
+impl Cluster {
+    /// False for a removed node, even if another has since taken its name.
+    pub fn knows_node(&self, name: &NodeName, key: &str) -> bool {
+        self.nodes.get(name).is_some_and(|node| node.key == key)
+    }
+
+    pub(crate) fn add_node(&mut self, name: &NodeName, key: &str) {
+        let record = NodeRecord {
+            name: name.clone(),
+            key: key.into(),
+            health: Health::NotReady,
+            admission: Admission::Open,
+            capacity: Resources::default(),
+        };
+        self.nodes.put(name.clone(), record);
+        self.presence.entry(name.clone()).or_default();
+        self.touched_nodes.insert(name.clone());
+    }
+
+    /// Starts a stream for a known node, and disowns any earlier one.
+    pub fn connect(&mut self, name: &NodeName) -> StreamId {
+        let stream = StreamId(self.rng.u64(..));
+        self.set_stream(name, Some(stream));
+        stream
+    }
+
+    /// Returns whether that was the node's newest stream.
+    pub fn disconnect(&mut self, name: &NodeName, stream: StreamId) -> bool {
+        let newest = self.presence.get(name).is_some_and(|it| it.stream == Some(stream));
+        if newest {
+            self.set_stream(name, None);
+        }
+        newest
+    }
+
+    fn set_stream(&mut self, name: &NodeName, stream: Option<StreamId>) {
+        if let Some(presence) = self.presence.get_mut(name) {
+            (presence.stream, presence.attending, presence.assigned) = (stream, false, None);
+            self.touched_nodes.insert(name.clone());
+        }
+    }
+
+    /// `force` also stops runners that have a job, when draining.
+    pub fn set_admission(
+        &mut self,
+        name: &NodeName,
+        admission: Admission,
+        force: bool,
+        now: Time,
+    ) -> Result<(), NodeError> {
+        let runners = self.runner_names_on(name)?;
+        self.edit_node(name, |node| node.admission = admission);
+        if force && admission == Admission::Draining {
+            runners.iter().for_each(|runner| self.stop(runner, Reason::Forced, now));
+        }
+        Ok(())
+    }
+
+    pub fn remove_node(
+        &mut self,
+        name: &NodeName,
+        force: bool,
+        now: Time,
+    ) -> Result<(), NodeError> {
+        let runners = self.runner_names_on(name)?;
+        if !runners.is_empty() && !force {
+            return Err(NodeError::HasRunners(name.clone()));
+        }
+        runners.iter().for_each(|runner| self.end(runner, Reason::Forced.into(), now));
+        self.nodes.remove(name);
+        self.presence.remove(name);
+        Ok(())
+    }
+
+    pub(crate) fn judge_nodes(&mut self, now: Time) {
+        // The third heartbeat is given a tenth of an interval to arrive.
+        let not_ready_after = self.settings.heartbeat_interval.mul_f32(3.1);
+        let lost_after = self.settings.lost_after.max(not_ready_after);
+        let mut worse = Vec::new();
+        for (name, node) in self.nodes.iter() {
+            let heard = self.presence.get(name).and_then(|presence| presence.heard);
+            let silence = now.since(heard.unwrap_or_default().max(self.listening_since));
+            match node.health {
+                Health::Ready if silence > not_ready_after => {
+                    worse.push((name.clone(), Health::NotReady));
+                }
+                // One that has joined and never run has nothing to lose.
+                Health::NotReady if silence > lost_after && node.capacity.slots > 0 => {
+                    worse.push((name.clone(), Health::Lost));
+                }
+                Health::Ready | Health::NotReady | Health::Lost => {}
+            }
+        }
+        for (name, health) in worse {
+            self.edit_node(&name, |node| node.health = health);
+        }
+    }
+
+    /// Until then, a runner that seems to be gone may be on a node that has yet to report it.
+    pub(crate) fn has_heard_every_ready_node(&self) -> bool {
+        let heard = |name| self.presence.get(name).is_some_and(|it| it.heard.is_some());
+        self.nodes.iter().all(|(name, node)| node.health != Health::Ready || heard(name))
+    }
+
+    pub(crate) fn edit_node(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeRecord)) {
+        if self.nodes.edit(name, edit) {
+            self.touched_nodes.insert(name.clone());
+        }
+    }
+
+    /// The record of the node that a runner is bound to.
+    pub(crate) fn node_of(&self, runner: &Runner) -> Option<&NodeRecord> {
+        self.nodes.get(runner.node.as_ref()?)
+    }
+
+    pub(crate) fn runner_names_on(&self, name: &NodeName) -> Result<Vec<RunnerName>, NodeError> {
+        let presence = self.presence.get(name).ok_or_else(|| NodeError::Unknown(name.clone()))?;
+        Ok(presence.bound.iter().cloned().collect())
+    }
+
+    fn runners_on(&self, name: &NodeName) -> impl Iterator<Item = &Runner> {
+        let bound = self.presence.get(name).into_iter().flat_map(|presence| &presence.bound);
+        bound.filter_map(|runner| self.runners.get(runner))
+    }
+
+    pub fn node(&self, name: &NodeName) -> Option<Node> {
+        let (record, presence) = (self.nodes.get(name)?, self.presence.get(name)?);
+        let unheard = NodeStatus::default();
+        let status = presence.status.as_ref().unwrap_or(&unheard);
+        // Every VM that the node reports holds its room, whatever the store says.
+        let strays = status.vms.iter().filter(|vm| !presence.bound.contains(&vm.name));
+        let strays = strays.filter(|vm| !vm.phase.has_ended()).map(|vm| &vm.spec);
+        let specs = self.runners_on(name).map(|runner| &runner.spec).chain(strays);
+        let foreign = Resources { slots: status.foreign_vms, ..Resources::default() };
+        let ready = status.images.iter().filter(|report| report.state == ImageState::Ready);
+        Some(Node {
+            name: name.clone(),
+            health: record.health,
+            admission: record.admission,
+            connected: presence.attending,
+            checks_pass: status.checks.iter().all(|check| check.passed),
+            capacity: record.capacity,
+            used: specs.map(|spec| spec.resources()).sum::<Resources>() + foreign,
+            images: ready.map(|report| report.image.clone()).collect(),
+            failed_starts: presence.failed_starts,
+        })
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = Node> {
+        self.nodes.keys().filter_map(|name| self.node(name))
+    }
+
+    pub(crate) fn assignment(&self, name: &NodeName) -> Assignment {
+        let runners = self.runners_on(name).map(|runner| AssignedRunner {
+            name: runner.name.clone(),
+            pool: runner.pool.clone(),
+            spec: runner.spec.clone(),
+            order: runner.order,
+        });
+        // An image is tens of gigabytes, so a node gets only those that it could run.
+        let capacity = self.nodes.get(name).map(|node| node.capacity).unwrap_or_default();
+        let pools = self.fleet.pools.iter().filter(|pool| pool.max_runners != Some(0));
+        let mut images = Vec::new();
+        for pool in pools.filter(|pool| capacity.covers(pool.spec().resources())) {
+            if !images.contains(&pool.image) {
+                images.push(pool.image.clone());
+            }
+        }
+        let heartbeat_interval = self.settings.heartbeat_interval;
+        Assignment { runners: runners.collect(), images, heartbeat_interval }
+    }
+}

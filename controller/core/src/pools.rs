@@ -1,0 +1,153 @@
+//! Runs the demand planner over each pool, and carries out its plans.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tartfleet_model::{
+    Admission, Health, Outcome, Phase, PoolName, Reason, Runner, RunnerName, Time,
+};
+
+use crate::{
+    Cluster,
+    demand::{self, Snapshot},
+    errands::backoff,
+};
+
+/// How long GitHub's events are allowed to trail what a guest shows.
+const EVENT_LAG: Duration = Duration::from_secs(30);
+/// How long a place in the queue is kept for a runner's successor.
+const KEEP_PLACE: Duration = Duration::from_mins(1);
+const MAX_START_BACKOFF: Duration = Duration::from_secs(30);
+
+/// What this leader remembers of a pool's recent past.
+#[derive(Debug, Default)]
+pub struct PoolMemory {
+    /// Runners whose guests have shown a job that GitHub has yet to tell us of. That job still
+    /// counts as queued, so without these each start would summon a needless VM.
+    pub unconfirmed: BTreeMap<RunnerName, Time>,
+    /// Why GitHub last refused a JIT config; `None` if it has given one since.
+    pub refusal: Option<String>,
+    pub failing: Option<Failing>,
+    /// When runners that went without a job were first wanted, and when they went.
+    places: Vec<(Time, Time)>,
+}
+
+/// Starts that have failed since the last job began.
+#[derive(Debug)]
+pub struct Failing {
+    rounds: u32,
+    at: Time,
+    pub outcome: Outcome,
+}
+
+impl Failing {
+    /// One failure is retried at once, as it is most likely its node's alone.
+    fn retry_at(&self) -> Time {
+        match self.rounds {
+            ..=1 => self.at,
+            rounds => self.at + backoff(rounds - 1, MAX_START_BACKOFF),
+        }
+    }
+}
+
+impl PoolMemory {
+    pub fn forgive(&mut self) {
+        (self.failing, self.refusal) = (None, None);
+    }
+
+    /// So that a brief dip in demand, or a failed start, sends no job to the back of the queue.
+    pub fn keep_place(&mut self, runner: &Runner, now: Time) {
+        self.places.push((runner.timeline.wanted, now));
+    }
+
+    pub fn runner_ended(&mut self, runner: &Runner, now: Time) {
+        use Reason::*;
+        let Some(outcome) = runner.outcome.clone().filter(|_| !runner.took_job()) else { return };
+        if runner.phase == Phase::Failed || outcome.reason == Drained {
+            self.keep_place(runner, now);
+        }
+        if matches!(outcome.reason, StartFailed | VmLost | ExitedIdle) {
+            // Runners that set out together and fail together are one round.
+            let earlier = self.failing.as_ref();
+            if earlier.is_none_or(|earlier| runner.timeline.scheduled >= Some(earlier.at)) {
+                let rounds = earlier.map_or(1, |earlier| earlier.rounds.saturating_add(1));
+                self.failing = Some(Failing { rounds, at: now, outcome });
+            }
+        }
+    }
+
+    fn expire(&mut self, now: Time) {
+        self.unconfirmed.retain(|_, seen| now.since(*seen) < EVENT_LAG);
+        self.places.retain(|(_, left)| now.since(*left) < KEEP_PLACE);
+    }
+
+    /// When each of the next runners counts as wanted from, longest wait first.
+    fn take_places(&mut self, count: u32, now: Time) -> Vec<Time> {
+        self.places.sort_by_key(|&(wanted, _)| std::cmp::Reverse(wanted));
+        (0..count).map(|_| self.places.pop().map_or(now, |(wanted, _)| wanted)).collect()
+    }
+}
+
+impl Cluster {
+    pub(crate) fn memory(&mut self, pool: &PoolName) -> &mut PoolMemory {
+        self.pools.entry(pool.clone()).or_default()
+    }
+
+    pub(crate) fn plan_pools(&mut self, now: Time) {
+        self.pools.retain(|name, _| self.fleet.pool(name).is_some());
+        self.pools.values_mut().for_each(|memory| memory.expire(now));
+
+        let draining = |runner: &Runner| {
+            self.node_of(runner).is_some_and(|node| node.admission == Admission::Draining)
+        };
+        for name in self.runners.keys_where(|it| demand::is_supply(it) && draining(it)) {
+            self.retire(&name, Reason::Drained, now);
+        }
+
+        let snapshots = self.snapshots(now).into_iter();
+        let plans = snapshots.map(|(name, snapshot)| (name.clone(), demand::plan(&snapshot, now)));
+        for (pool, plan) in plans.collect::<Vec<_>>() {
+            for (name, reason) in plan.retire {
+                self.retire(&name, reason, now);
+            }
+            let Some(spec) = self.fleet.pool(&pool).map(|pool| pool.spec()) else { continue };
+            for wanted in self.memory(&pool).take_places(plan.create, now) {
+                let name = RunnerName::new(&self.id, self.rng.u64(..));
+                self.put_runner(Runner::pending(name, pool.clone(), spec.clone(), wanted));
+            }
+        }
+    }
+
+    /// Every pool in the fleet, and every removed one that still has runners.
+    pub(crate) fn snapshots(&self, now: Time) -> BTreeMap<&PoolName, Snapshot<'_>> {
+        let mut snapshots = BTreeMap::<_, Snapshot>::new();
+        for pool in &self.fleet.pools {
+            let failing = self.pools.get(&pool.name).and_then(|memory| memory.failing.as_ref());
+            let backing_off = failing.is_some_and(|failing| now < failing.retry_at());
+            let snapshot = Snapshot { pool: Some(pool), backing_off, ..Snapshot::default() };
+            snapshots.insert(&pool.name, snapshot);
+        }
+        for runner in self.runners.values() {
+            if self.node_of(runner).is_none_or(|node| node.health != Health::Lost) {
+                snapshots.entry(&runner.pool).or_default().runners.push(runner);
+            }
+        }
+
+        let unconfirmed = |pool: &PoolName| {
+            self.pools.get(pool).map_or(0, |memory| demand::count(memory.unconfirmed.keys()))
+        };
+        let room = |pool: &PoolName| {
+            let Some(snapshot) = snapshots.get(pool) else { return 0 };
+            let Some(limit) = snapshot.pool.and_then(|pool| pool.max_runners) else {
+                return u32::MAX;
+            };
+            let busy = demand::count(snapshot.runners.iter().filter(|runner| runner.took_job()));
+            limit.saturating_sub(busy).saturating_add(unconfirmed(pool))
+        };
+        for (pool, queued) in demand::spread(&self.queued_jobs(), room) {
+            if let Some(snapshot) = snapshots.get_mut(&pool) {
+                snapshot.waiting = queued.saturating_sub(unconfirmed(&pool));
+            }
+        }
+        snapshots
+    }
+}

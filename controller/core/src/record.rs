@@ -1,0 +1,102 @@
+//! What is stored, under which key, and in which format.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tartfleet_model::{Fleet, JobId, NodeName, Runner, RunnerName};
+
+use crate::{Registration, Token, history::Past, jobs::JobRecord, nodes::NodeRecord};
+
+/// Raised whenever an older release would misread a record.
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// The fingerprint of the CA of the cluster that the store belongs to.
+    Authority(String),
+    Fleet(Fleet),
+    Node(NodeRecord),
+    Runner(Runner),
+    Registration(Registration),
+    Job(JobRecord),
+    Token(Token),
+    Past(Past),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Authority,
+    Fleet,
+    Node(NodeName),
+    Runner(RunnerName),
+    Registration(RunnerName),
+    Job(JobId),
+    Token(String),
+    Past(u64),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "changes are short-lived, and most are puts")]
+pub enum Change {
+    Put(Record),
+    Delete(Key),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("it has format {0}, and this release reads up to {FORMAT}; upgrade tartfleet")]
+    Newer(u32),
+    #[error("it is damaged")]
+    Damaged(#[from] serde_json::Error),
+    #[error("it belongs to a cluster with another CA; use that cluster's CA folder")]
+    OtherCluster,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<R> {
+    format: u32,
+    record: R,
+}
+
+impl Record {
+    pub fn key(&self) -> Key {
+        match self {
+            Self::Authority(_) => Key::Authority,
+            Self::Fleet(_) => Key::Fleet,
+            Self::Node(node) => Key::Node(node.name.clone()),
+            Self::Runner(runner) => Key::Runner(runner.name.clone()),
+            Self::Registration(registration) => Key::Registration(registration.runner.clone()),
+            Self::Job(record) => Key::Job(record.job.id.clone()),
+            Self::Token(token) => Key::Token(token.hash.clone()),
+            Self::Past(past) => Key::Past(past.number),
+        }
+    }
+
+    #[expect(clippy::expect_used, reason = "only a map whose keys are not text can fail")]
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(&Envelope { format: FORMAT, record: self }).expect("records are JSON")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, LoadError> {
+        match serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(bytes)?.format {
+            ..=FORMAT => Ok(serde_json::from_slice::<Envelope<Self>>(bytes)?.record),
+            newer => Err(LoadError::Newer(newer)),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Authority => f.write_str("authority"),
+            Self::Fleet => f.write_str("fleet"),
+            Self::Node(name) => write!(f, "nodes/{name}"),
+            Self::Runner(name) => write!(f, "runners/{name}"),
+            Self::Registration(name) => write!(f, "registrations/{name}"),
+            Self::Job(id) => write!(f, "jobs/{id}"),
+            Self::Token(hash) => write!(f, "tokens/{hash}"),
+            Self::Past(number) => write!(f, "history/{number:016x}"),
+        }
+    }
+}

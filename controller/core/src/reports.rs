@@ -1,0 +1,83 @@
+//! Taking in a node's status. Reports repeat and skip steps, so they only move a runner forward.
+
+use tartfleet_model::{
+    Health, NodeName, NodeStatus, Outcome, Phase, Reason, Runner, Time, VMS_PER_NODE, VmReport,
+    printable,
+};
+
+use crate::{Cluster, StreamId};
+
+const MAX_DETAIL_CHARS: usize = 1000;
+
+impl Cluster {
+    /// Returns false, and changes nothing, if `stream` is not the node's newest.
+    pub fn report(
+        &mut self,
+        node: &NodeName,
+        stream: StreamId,
+        status: NodeStatus,
+        now: Time,
+    ) -> bool {
+        if self.presence.get(node).is_none_or(|presence| presence.stream != Some(stream)) {
+            return false;
+        }
+        self.edit_node(node, |record| {
+            record.health = Health::Ready;
+            record.capacity = status.capacity;
+            record.capacity.slots = status.capacity.slots.min(VMS_PER_NODE);
+        });
+        for name in self.runner_names_on(node).unwrap_or_default() {
+            let was_seen = self.runners.get(&name).is_some_and(|it| it.phase > Phase::Scheduled);
+            match status.vms.iter().find(|vm| vm.name == name) {
+                Some(vm) => self.advance(vm, now),
+                None if was_seen => {
+                    let detail = "its node no longer reports it".into();
+                    self.end(&name, Outcome { reason: Reason::VmLost, detail }, now);
+                }
+                None => {}
+            }
+        }
+        let may_have_job = |vm: &&VmReport| vm.handed_over && vm.phase < Phase::Stopping;
+        for vm in status.vms.iter().filter(may_have_job).take(VMS_PER_NODE as usize) {
+            if self.id.owns(&vm.name) && !self.runners.contains_key(&vm.name) {
+                self.adopt(node, vm, now);
+            }
+        }
+        if let Some(presence) = self.presence.get_mut(node) {
+            (presence.attending, presence.heard, presence.status) = (true, Some(now), Some(status));
+        }
+        self.touched_nodes.insert(node.clone());
+        true
+    }
+
+    fn advance(&mut self, vm: &VmReport, now: Time) {
+        if vm.job_started {
+            self.job_seen_in_guest(&vm.name, now);
+        }
+        if vm.phase.has_ended() {
+            let Outcome { reason, detail } = vm.outcome.clone().unwrap_or(Reason::VmLost.into());
+            let detail = printable(&detail, MAX_DETAIL_CHARS);
+            return self.end(&vm.name, Outcome { reason, detail }, now);
+        }
+        self.edit_runner(&vm.name, |runner| {
+            runner.phase = runner.phase.max(vm.phase);
+            if vm.phase == Phase::Running {
+                runner.timeline.running.get_or_insert(now);
+            }
+        });
+    }
+
+    /// Takes on a VM that we had written off or forgotten. It may be running a job.
+    fn adopt(&mut self, node: &NodeName, vm: &VmReport, now: Time) {
+        let mut runner = Runner::pending(vm.name.clone(), vm.pool.clone(), vm.spec.clone(), now);
+        if let Some(past) = self.history.take_runner(&vm.name) {
+            (runner.job, runner.timeline) = (past.job, past.timeline);
+        }
+        (runner.phase, runner.node) = (Phase::Scheduled, Some(node.clone()));
+        runner.timeline.ended = None;
+        runner.timeline.claimed.get_or_insert(now);
+        self.assume_registered(&runner);
+        self.put_runner(runner);
+        self.advance(vm, now);
+    }
+}

@@ -1,0 +1,194 @@
+//! A runner's life, from its binding to its end. Every way of stopping one is in this file.
+
+use std::time::Duration;
+
+use tartfleet_model::{
+    Binding, Health, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
+};
+
+use crate::{Cluster, history::Ended};
+
+/// How long a VM may outlive the job that GitHub says has ended.
+const LINGER: Duration = Duration::from_mins(10);
+/// How long GitHub must show no job on a runner before its silent guest stops counting as busy.
+const UNHEARD: Duration = Duration::from_hours(1);
+
+impl Cluster {
+    /// Binds a pending runner, which reserves its room. False if the proposal no longer holds.
+    pub fn bind(&mut self, binding: &Binding, now: Time) -> bool {
+        let runner = self.runners.get(&binding.runner).filter(|it| it.phase == Phase::Pending);
+        let fits = runner
+            .zip(self.node(&binding.node))
+            .is_some_and(|(runner, node)| node.refusal(&runner.spec).is_none());
+        if fits {
+            self.edit_runner(&binding.runner, |runner| {
+                runner.phase = Phase::Scheduled;
+                runner.node = Some(binding.node.clone());
+                runner.timeline.scheduled = Some(now);
+            });
+        }
+        fits
+    }
+
+    /// Gets rid of a runner in a way that can cost no job.
+    pub(crate) fn retire(&mut self, name: &RunnerName, reason: Reason, now: Time) {
+        let Some(runner) = self.runners.get(name) else { return };
+        if !runner.is_claimed() {
+            return self.stop(name, reason, now);
+        }
+        // GitHub may give it a job at any moment, so its registration has to go first.
+        let registered = self.registrations.contains_key(name);
+        self.edit_runner(name, |runner| {
+            runner.retiring.get_or_insert(reason);
+            if !registered {
+                runner.order = runner.order.max(Order::Retire);
+            }
+        });
+    }
+
+    /// Stops a runner whatever it is doing.
+    pub(crate) fn stop(&mut self, name: &RunnerName, reason: Reason, now: Time) {
+        if self.runners.get(name).is_some_and(|runner| runner.phase == Phase::Pending) {
+            // It never had a VM, so there is nothing to remember but its place in the queue.
+            if let Some(runner) = self.runners.remove(name) {
+                self.memory(&runner.pool).keep_place(&runner, now);
+            }
+        } else {
+            self.edit_runner(name, |runner| {
+                (runner.order, runner.retiring) = (Order::Stop, Some(reason));
+            });
+        }
+    }
+
+    /// Frees a runner's room and moves it to the history. Its registration is withdrawn later.
+    pub(crate) fn end(&mut self, name: &RunnerName, reported: Outcome, now: Time) {
+        let Some(mut runner) = self.runners.remove(name) else { return };
+        let outcome = final_outcome(&runner, reported);
+        let ours = runner.outcome.is_some();
+        if let Some(node) = &runner.node
+            && let Some(presence) = self.presence.get_mut(node)
+        {
+            presence.bound.remove(name);
+            if outcome.reason == Reason::StartFailed && !ours {
+                presence.failed_starts = presence.failed_starts.saturating_add(1);
+            }
+            self.touched_nodes.insert(node.clone());
+        }
+        runner.phase = outcome.reason.phase();
+        runner.outcome = Some(outcome);
+        runner.timeline.ended = Some(now);
+        self.memory(&runner.pool).runner_ended(&runner, now);
+        self.withdrawals.hurry(name);
+        self.history.push(Ended::Runner(runner));
+    }
+
+    pub(crate) fn job_seen_in_guest(&mut self, name: &RunnerName, now: Time) {
+        if let Some(runner) = self.runners.get(name).filter(|runner| !runner.took_job()) {
+            let pool = runner.pool.clone();
+            self.memory(&pool).unconfirmed.insert(name.clone(), now);
+            self.mark_busy(name, now);
+        }
+    }
+
+    /// A job has started, which shows that both the node and the pool work.
+    pub(crate) fn mark_busy(&mut self, name: &RunnerName, now: Time) {
+        let Some(runner) = self.runners.get(name).filter(|runner| !runner.took_job()) else {
+            return;
+        };
+        if let Some(presence) = runner.node.as_ref().and_then(|node| self.presence.get_mut(node)) {
+            presence.failed_starts = 0;
+        }
+        let pool = runner.pool.clone();
+        self.memory(&pool).forgive();
+        self.edit_runner(name, |runner| {
+            runner.timeline.job_started = Some(now);
+            if runner.order == Order::Run {
+                runner.retiring = None;
+            }
+        });
+    }
+
+    pub(crate) fn enforce_deadlines(&mut self, now: Time) {
+        let due = self.runners.values().filter_map(|runner| {
+            let health = self.node_of(runner)?.health;
+            Some((runner.name.clone(), overdue(runner, health, self.vm_of(runner), now)?))
+        });
+        for (name, action) in due.collect::<Vec<_>>() {
+            match action {
+                Overdue::Stop(reason) => self.stop(&name, reason, now),
+                Overdue::WriteOff => self.end(&name, Reason::NodeLost.into(), now),
+            }
+        }
+    }
+
+    /// What its node last said of a runner.
+    fn vm_of(&self, runner: &Runner) -> Option<&VmReport> {
+        let status = self.presence.get(runner.node.as_ref()?)?.status.as_ref()?;
+        status.vms.iter().find(|vm| vm.name == runner.name)
+    }
+
+    pub(crate) fn put_runner(&mut self, runner: Runner) {
+        self.reserve(&runner);
+        let node = runner.node.clone();
+        if self.runners.put(runner.name.clone(), runner) {
+            self.touched_nodes.extend(node);
+        }
+    }
+
+    pub(crate) fn edit_runner(&mut self, name: &RunnerName, edit: impl FnOnce(&mut Runner)) {
+        if let Some(mut runner) = self.runners.get(name).cloned() {
+            edit(&mut runner);
+            self.put_runner(runner);
+        }
+    }
+
+    pub(crate) fn reserve(&mut self, runner: &Runner) {
+        if let Some(node) = &runner.node {
+            self.presence.entry(node.clone()).or_default().bound.insert(runner.name.clone());
+        }
+    }
+}
+
+/// A node knows what happened to a VM, and the controller knows why.
+fn final_outcome(runner: &Runner, reported: Outcome) -> Outcome {
+    use Reason::*;
+    if let Some(ours) = &runner.outcome {
+        return ours.clone();
+    }
+    match (reported.reason, runner.retiring) {
+        (StartFailed | ExitedIdle, _) if runner.took_job() => {
+            Outcome { reason: JobEnded, ..reported }
+        }
+        (Unwanted | ExitedIdle | StartFailed, Some(ours)) => ours.into(),
+        _ => reported,
+    }
+}
+
+enum Overdue {
+    Stop(Reason),
+    /// End it without waiting for its node. If the node returns with it, it is adopted.
+    WriteOff,
+}
+
+fn overdue(runner: &Runner, node: Health, vm: Option<&VmReport>, now: Time) -> Option<Overdue> {
+    let passed = |start: Option<Time>, limit| start.is_some_and(|start| now.since(start) >= limit);
+    let timeline = &runner.timeline;
+    match node {
+        // With no claim it can never get a job, so its replacement need not wait.
+        Health::NotReady if !runner.is_claimed() => Some(Overdue::WriteOff),
+        Health::Lost => {
+            let may_be_building = runner.took_job()
+                && runner.order != Order::Stop
+                && timeline.job_ended.is_none()
+                && !passed(timeline.job_started, runner.spec.job_timeout);
+            (!may_be_building).then_some(Overdue::WriteOff)
+        }
+        _ if runner.order == Order::Stop => None,
+        _ if passed(timeline.job_ended, LINGER) => Some(Overdue::Stop(Reason::JobEnded)),
+        Health::Ready | Health::NotReady => {
+            let unheard = vm.is_some_and(|vm| !vm.guest_heard);
+            let abandoned = unheard && !runner.took_job() && passed(timeline.withdrawn, UNHEARD);
+            runner.retiring.filter(|_| abandoned).map(Overdue::Stop)
+        }
+    }
+}
