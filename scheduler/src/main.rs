@@ -1,1 +1,54 @@
-fn main() {}
+use std::{net::SocketAddr, process::ExitCode};
+
+use clap::Parser;
+use tartfleet_model::Role;
+use tartfleet_proto::{ControllerArgs, JoinArgs};
+use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, listen, shutdown_signal};
+
+/// Chooses the Mac for each tartfleet runner
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(flatten)]
+    data_dir: DataDir,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Get credentials, with a token from `tartfleet token create --role scheduler`
+    Join(JoinArgs),
+    /// Place runners, or stand by while another scheduler does
+    Run {
+        #[command(flatten)]
+        controller: ControllerArgs,
+        /// Where to serve /healthz, /readyz and /metrics
+        #[arg(long, env = "TARTFLEET_HTTP", value_name = "ADDR", default_value = "127.0.0.1:7462")]
+        http: SocketAddr,
+        #[command(flatten)]
+        logs: LogArgs,
+    },
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tartfleet_service::main(async {
+        let data_dir = cli.data_dir.path()?;
+        match cli.command {
+            Command::Join(args) => {
+                let name = args.join(&data_dir, Role::Scheduler).await?;
+                println!("Joined as {name}. Start it with `tartfleet-scheduler run`.");
+                Ok(())
+            }
+            Command::Run { controller, http, logs } => {
+                init_logs(logs.log_format, "info");
+                let cure = "run `tartfleet-scheduler join` first";
+                let (client, _) = controller.open(&data_dir, Role::Scheduler, cure)?;
+                let (probes, shutdown) = (Probes::default(), shutdown_signal()?);
+                tokio::spawn(probes.clone().serve(listen(http, "http").await?, shutdown.clone()));
+                tartfleet_scheduler::run(client, probes, shutdown).await
+            }
+        }
+    })
+}
