@@ -1,1 +1,5 @@
+//! The store on etcd. It is kept apart because `etcd-client` needs `protoc` to build.
 
+mod etcd;
+
+pub use etcd::EtcdStore;

@@ -1,1 +1,17 @@
+//! The controller's listeners and loops, on any store.
+//!
+//! Decisions are made in `tartfleet_core`. This crate brings it the news, stores what changed, and
+//! only then acts on it.
 
+mod api;
+mod controller;
+mod errands;
+mod intake;
+mod journal;
+mod leader;
+mod metrics;
+mod options;
+mod terms;
+
+pub use controller::{Controller, Setup};
+pub use options::Options;

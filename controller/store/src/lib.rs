@@ -1,1 +1,58 @@
+//! The narrow interface to a store, and its back end in one file.
+//!
+//! A store has one writer at a time. It reads everything once, and from then on only commits.
 
+mod file;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+pub use file::FileStore;
+
+/// etcd takes 128 operations and 1.5 MiB by default, and its back end needs a little of each.
+pub const MAX_WRITES: usize = 127;
+pub const MAX_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("this controller's term as leader has ended")]
+    Deposed,
+    /// The call may or may not have worked.
+    #[error("the store is unavailable: {0:#}")]
+    Unavailable(anyhow::Error),
+}
+
+/// Writes that are stored together or not at all, within [`MAX_WRITES`] and [`MAX_BYTES`].
+#[derive(Clone, Debug, Default)]
+pub struct Transaction {
+    /// Counts from 1 in each term.
+    pub number: u64,
+    /// `None` deletes the key.
+    pub writes: BTreeMap<String, Option<Vec<u8>>>,
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Waits to become the one writer. `address` is where other controllers can reach this one.
+    async fn lead(&self, address: &str) -> Result<Arc<dyn Term>, Error>;
+
+    /// The address of the present writer, if there is one.
+    async fn leader(&self) -> Result<Option<String>, Error>;
+}
+
+/// One spell as the writer.
+#[async_trait]
+pub trait Term: Send + Sync {
+    /// Every key with its value, in order.
+    async fn list(&self) -> Result<Vec<(String, Vec<u8>)>, Error>;
+
+    /// Makes a transaction durable, unless the term has ended. After `Unavailable`, repeat it until
+    /// the outcome is known: a repeat, however late it arrives, changes nothing.
+    async fn commit(&self, transaction: &Transaction) -> Result<(), Error>;
+
+    /// Returns when another may have become the writer.
+    async fn ended(&self);
+
+    /// Ends the term, so that another need not wait for it to run out.
+    async fn resign(&self);
+}

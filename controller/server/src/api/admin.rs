@@ -1,0 +1,136 @@
+//! The calls behind the `tartfleet` command.
+
+use std::{sync::Arc, time::Duration};
+
+use tartfleet_core::{NodeError, Token};
+use tartfleet_model::{Admission, Fleet, NodeName, Role};
+use tartfleet_proto::{
+    pb::{self, admin_server::Admin},
+    wire::Wire,
+};
+use tartfleet_service::now;
+use tonic::{Request, Status};
+use tracing::info;
+
+use super::{Answer, Api};
+use crate::leader::Leader;
+
+impl Api {
+    fn admin<T>(&self, request: Request<T>) -> Result<(Arc<Leader>, T), Status> {
+        let (_, leader) = self.admit(&request, &[Role::Admin])?;
+        Ok((leader, request.into_inner()))
+    }
+}
+
+#[tonic::async_trait]
+impl Admin for Api {
+    async fn apply(&self, request: Request<pb::ApplyRequest>) -> Answer<pb::ApplyResponse> {
+        let (leader, request) = self.admin(request)?;
+        let fleet = (self.0.read_fleet(&request.yaml))
+            .map_err(|mistake| Status::invalid_argument(mistake.to_string()))?;
+        let after = yaml(&fleet)?;
+        let before = leader.commit(|cluster, _| {
+            let before = cluster.fleet().clone();
+            if !request.dry_run && fleet != before {
+                info!("applying a new fleet");
+                cluster.apply(fleet);
+            }
+            before
+        });
+        Ok(pb::ApplyResponse { before: yaml(&before.await?)?, after }.into())
+    }
+
+    async fn list_pools(
+        &self,
+        request: Request<pb::ListPoolsRequest>,
+    ) -> Answer<pb::ListPoolsResponse> {
+        let (leader, _) = self.admin(request)?;
+        let pools = leader.read(|cluster| cluster.pool_views(now())).to_wire();
+        Ok(pb::ListPoolsResponse { pools }.into())
+    }
+
+    async fn list_nodes(
+        &self,
+        request: Request<pb::ListNodesRequest>,
+    ) -> Answer<pb::ListNodesResponse> {
+        let (leader, _) = self.admin(request)?;
+        let nodes = leader.read(|cluster| cluster.node_views()).to_wire();
+        Ok(pb::ListNodesResponse { nodes }.into())
+    }
+
+    async fn list_runners(
+        &self,
+        request: Request<pb::ListRunnersRequest>,
+    ) -> Answer<pb::ListRunnersResponse> {
+        let (leader, request) = self.admin(request)?;
+        let runners = leader.read(|cluster| cluster.runner_views(request.all)).to_wire();
+        Ok(pb::ListRunnersResponse { runners }.into())
+    }
+
+    async fn list_jobs(
+        &self,
+        request: Request<pb::ListJobsRequest>,
+    ) -> Answer<pb::ListJobsResponse> {
+        let (leader, request) = self.admin(request)?;
+        let jobs = leader.read(|cluster| cluster.job_views(request.all)).to_wire();
+        Ok(pb::ListJobsResponse { jobs }.into())
+    }
+
+    async fn set_admission(
+        &self,
+        request: Request<pb::SetAdmissionRequest>,
+    ) -> Answer<pb::SetAdmissionResponse> {
+        let (leader, pb::SetAdmissionRequest { node, admission, force }) = self.admin(request)?;
+        let (node, admission) = (NodeName::from_wire(node)?, Admission::from_wire(admission)?);
+        let change =
+            leader.commit(|cluster, now| cluster.set_admission(&node, admission, force, now));
+        change.await?.map_err(refusal)?;
+        info!(%node, %admission, force, "an admin changed a node's admission");
+        Ok(pb::SetAdmissionResponse {}.into())
+    }
+
+    async fn remove_node(
+        &self,
+        request: Request<pb::RemoveNodeRequest>,
+    ) -> Answer<pb::RemoveNodeResponse> {
+        let (leader, pb::RemoveNodeRequest { node, force }) = self.admin(request)?;
+        let node = NodeName::from_wire(node)?;
+        leader
+            .commit(|cluster, now| cluster.remove_node(&node, force, now))
+            .await?
+            .map_err(refusal)?;
+        info!(%node, force, "an admin removed a node");
+        Ok(pb::RemoveNodeResponse {}.into())
+    }
+
+    async fn create_token(
+        &self,
+        request: Request<pb::CreateTokenRequest>,
+    ) -> Answer<pb::CreateTokenResponse> {
+        let (leader, request) = self.admin(request)?;
+        let (role, ttl) = (Role::from_wire(request.role)?, Duration::from_wire(request.ttl)?);
+        if role == Role::Controller {
+            return Err(Status::invalid_argument(
+                "a controller needs a copy of the CA, not a token",
+            ));
+        }
+        let token = self.0.authority.new_token().map_err(|it| Status::internal(it.to_string()))?;
+        let (hash, uses_left) = (token.hash().to_string(), request.uses);
+        (leader.commit(|cluster, now| {
+            cluster.add_token(Token { hash, role, expires: now + ttl, uses_left })
+        }))
+        .await?;
+        Ok(pb::CreateTokenResponse { token: token.to_string() }.into())
+    }
+}
+
+fn yaml(fleet: &Fleet) -> Result<String, Status> {
+    fleet.to_yaml().map_err(|error| Status::internal(error.to_string()))
+}
+
+fn refusal(error: NodeError) -> Status {
+    match error {
+        NodeError::Unknown(_) => Status::not_found(error.to_string()),
+        NodeError::HasRunners(_) => Status::failed_precondition(error.to_string()),
+    }
+}

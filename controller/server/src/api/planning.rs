@@ -1,0 +1,129 @@
+//! Watches, the terms of those who watch, and their proposals.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tartfleet_model::{Binding, Role};
+use tartfleet_proto::{
+    pb::{self, planning_server::Planning},
+    wire::Wire,
+};
+use tokio::sync::{broadcast::error::RecvError, mpsc};
+use tonic::{Request, Status};
+use tracing::info;
+
+use super::{Answer, Api, Stream};
+use crate::leader::{Leader, Unstored};
+
+/// How many nodes, and how many runners, go in each part of the opening list.
+const PART: usize = 1000;
+
+type Events = mpsc::Sender<Result<pb::WatchEvent, Status>>;
+
+/// Each service has one active copy: the watcher that holds its seat.
+#[derive(Default)]
+pub struct Seats {
+    scheduler: Seat,
+    scaler: Seat,
+}
+
+#[derive(Default)]
+struct Seat {
+    queue: tokio::sync::Mutex<()>,
+    /// `None` while nobody holds it.
+    term: Mutex<Option<u64>>,
+}
+
+struct Seated<'a> {
+    seat: &'a Seat,
+    _place: tokio::sync::MutexGuard<'a, ()>,
+}
+
+impl Drop for Seated<'_> {
+    fn drop(&mut self) {
+        *self.seat.term.lock() = None;
+    }
+}
+
+impl Seat {
+    /// Waits for the seat, tells the watcher its term, and keeps the seat until dropped.
+    async fn hold(&self, events: &Events, granted: impl FnOnce()) {
+        let _seated = Seated { seat: self, _place: self.queue.lock().await };
+        let term = Some(fastrand::u64(..));
+        *self.term.lock() = term;
+        granted();
+        events.send(Ok(pb::WatchEvent { term, ..pb::WatchEvent::default() })).await.ok();
+        events.closed().await;
+    }
+}
+
+#[tonic::async_trait]
+impl Planning for Api {
+    type WatchStream = Stream<pb::WatchEvent>;
+
+    async fn watch(&self, request: Request<pb::WatchRequest>) -> Answer<Self::WatchStream> {
+        let (caller, leader) = self.admit(&request, &[Role::Scheduler, Role::Scaler])?;
+        let (events, stream) = mpsc::channel(16);
+        tokio::spawn(async move {
+            let granted = || info!(name = %caller.name, "the active {} has changed", caller.role);
+            let watching = watch(&leader, caller.role, &events, granted);
+            let ended = leader.over.run_until_cancelled(watching).await;
+            if let Some(status) = ended.unwrap_or(Some(Unstored::Deposed.into())) {
+                events.send(Err(status)).await.ok();
+            }
+        });
+        Ok(Stream::new(stream).into())
+    }
+
+    async fn bind(&self, request: Request<pb::BindRequest>) -> Answer<pb::BindResponse> {
+        let (_, leader) = self.admit(&request, &[Role::Scheduler])?;
+        let request = request.into_inner();
+        let bindings = Vec::<Binding>::from_wire(request.bindings)?;
+        // Held throughout, so that the term cannot end between the check and the bindings.
+        let term = leader.seats.scheduler.term.lock();
+        if *term != Some(request.term) {
+            return Err(Status::failed_precondition("this scheduler's term has ended"));
+        }
+        let refused = leader.update(|cluster, now| {
+            bindings.iter().map(|binding| u32::from(!cluster.bind(binding, now))).sum()
+        });
+        Ok(pb::BindResponse { revision: leader.revision(), refused }.into())
+    }
+}
+
+/// Returns what to tell the watcher; `None` if it has gone.
+async fn watch(
+    leader: &Arc<Leader>,
+    role: Role,
+    events: &Events,
+    granted: impl FnOnce(),
+) -> Option<Status> {
+    let (mut whole, mut changes) = leader.watch();
+    loop {
+        let nodes = whole.nodes.drain(..whole.nodes.len().min(PART)).collect();
+        let runners = whole.runners.drain(..whole.runners.len().min(PART)).collect();
+        let more = !whole.nodes.is_empty() || !whole.runners.is_empty();
+        let revision = whole.revision;
+        let part = pb::WatchEvent { revision, more, nodes, runners, ..pb::WatchEvent::default() };
+        events.send(Ok(part)).await.ok()?;
+        if !more {
+            break;
+        }
+    }
+    let follow = async {
+        loop {
+            match changes.recv().await {
+                Ok(event) => events.send(Ok(event)).await.ok()?,
+                Err(RecvError::Lagged(_) | RecvError::Closed) => {
+                    return Some(Status::aborted("the watch fell too far behind; list again"));
+                }
+            }
+        }
+    };
+    let seat = if role == Role::Scheduler { &leader.seats.scheduler } else { &leader.seats.scaler };
+    tokio::select! {
+        status = follow => status,
+        () = seat.hold(events, granted) => None,
+        () = events.closed() => None,
+    }
+}

@@ -1,0 +1,166 @@
+//! One controller process: its listeners stay open while terms as leader come and go.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::ensure;
+use parking_lot::Mutex;
+use tartfleet_core::Settings;
+use tartfleet_github::{Api, Secrets};
+use tartfleet_model::{Fleet, Role, fleet::Mistake};
+use tartfleet_proto::{Authority, Client, Credentials, save_addresses};
+use tartfleet_service::{Probes, listen};
+use tartfleet_store::Store;
+use tokio::{net::TcpListener, sync::watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Options, api, intake, leader::Leader, metrics::Metrics, terms};
+
+/// What differs between a controller on etcd and one inside `tartfleet up`.
+pub struct Setup {
+    pub data_dir: PathBuf,
+    pub ca_dir: PathBuf,
+    pub secrets_dir: PathBuf,
+    pub store: Arc<dyn Store>,
+    pub probes: Probes,
+}
+
+pub struct Controller {
+    shared: Arc<Shared>,
+    grpc: TcpListener,
+    http: TcpListener,
+    webhook: Option<TcpListener>,
+}
+
+/// What every listener and loop of the process can reach.
+pub struct Shared {
+    pub authority: Authority,
+    pub credentials: Credentials,
+    pub advertised: String,
+    pub settings: Settings,
+    pub store: Arc<dyn Store>,
+    pub secrets: Secrets,
+    pub github: Api,
+    pub probes: Probes,
+    pub metrics: Metrics,
+    /// The term in progress, or why there is none.
+    pub leading: watch::Sender<Result<Arc<Leader>, String>>,
+    /// On a standby, the address of the leader that was last needed, and a client for it.
+    pub peer: Mutex<Option<(String, Client)>>,
+}
+
+impl Controller {
+    /// Opens the listeners, and leaves admin credentials in the data folder.
+    pub async fn bind(options: Options, setup: Setup) -> anyhow::Result<Self> {
+        let Setup { data_dir, ca_dir, secrets_dir, store, probes } = setup;
+        ensure!(
+            secrets_dir.canonicalize().ok() != Some(ca_dir.canonicalize()?),
+            "the secrets folder must not be the CA's, or fleet.yaml could name the CA's key"
+        );
+        let authority = Authority::load(&ca_dir)?;
+        let grpc = listen(options.listen, "listen").await?;
+        let http = listen(options.http, "http").await?;
+        let webhook = match options.webhook {
+            Some(address) => Some(listen(address, "webhook").await?),
+            None => None,
+        };
+        let address = grpc.local_addr()?;
+        leave_admin_credentials(&authority, &data_dir, address)?;
+
+        let secrets = Secrets::new(&secrets_dir);
+        let shared = Shared {
+            credentials: authority.issue(Role::Controller, &"controller".parse()?)?,
+            authority,
+            settings: options.settings(),
+            advertised: options.advertise.unwrap_or_else(|| from_elsewhere(address)),
+            store,
+            github: Api::new(secrets.clone())?,
+            secrets,
+            metrics: Metrics::register(&probes)?,
+            probes,
+            leading: watch::Sender::new(Err("it is starting".into())),
+            peer: Mutex::default(),
+        };
+        Ok(Self { shared: Arc::new(shared), grpc, http, webhook })
+    }
+
+    /// Where a process on this machine finds the gRPC API.
+    pub fn address(&self) -> std::io::Result<SocketAddr> {
+        self.grpc.local_addr().map(from_here)
+    }
+
+    pub fn webhook_address(&self) -> Option<SocketAddr> {
+        self.webhook.as_ref()?.local_addr().ok()
+    }
+
+    pub fn authority(&self) -> &Authority {
+        &self.shared.authority
+    }
+
+    /// Reads a `fleet.yaml` as `apply` does.
+    pub fn read_fleet(&self, yaml: &str) -> Result<Fleet, Mistake> {
+        self.shared.read_fleet(yaml)
+    }
+
+    /// Serves until `shutdown`. `fleet`, if given, is applied before anything else is done.
+    pub async fn run(
+        self,
+        fleet: Option<Fleet>,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let Self { shared, grpc, http, webhook } = self;
+        // The listeners outlast the term, so that what is in flight gets its answer.
+        let closing = CancellationToken::new();
+        let _close = closing.drop_guard_ref();
+        tokio::spawn(shared.probes.clone().serve(http, closing.clone()));
+        if let Some(webhook) = webhook {
+            tokio::spawn(intake::http::serve(shared.clone(), webhook, closing.clone()));
+        }
+        tokio::select! {
+            result = terms::run(&shared, fleet, &shutdown) => result,
+            result = api::serve(shared.clone(), grpc) => result,
+        }
+    }
+}
+
+impl Shared {
+    /// Parses a `fleet.yaml`, and checks that the secrets it names can be read here.
+    pub fn read_fleet(&self, yaml: &str) -> Result<Fleet, Mistake> {
+        let fleet = Fleet::parse(yaml)?;
+        for (key, file) in fleet.secret_files() {
+            self.secrets.read(file).map_err(|error| Mistake::at(yaml, key, error.to_string()))?;
+        }
+        Ok(fleet)
+    }
+}
+
+/// Whoever can read the data folder can already read the CA, so this gives nothing away.
+fn leave_admin_credentials(
+    authority: &Authority,
+    data_dir: &Path,
+    address: SocketAddr,
+) -> anyhow::Result<()> {
+    let cluster = Credentials::load(data_dir, Role::Admin).and_then(|admin| admin.cluster());
+    if cluster.ok() != Some(authority.fingerprint().cluster()) {
+        authority.issue(Role::Admin, &"admin".parse()?)?.save(data_dir)?;
+    }
+    save_addresses(data_dir, Role::Admin, &[from_here(address).to_string()])
+}
+
+fn from_here(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    address
+}
+
+fn from_elsewhere(address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        format!("{}:{}", gethostname::gethostname().display(), address.port())
+    } else {
+        address.to_string()
+    }
+}

@@ -1,0 +1,133 @@
+//! Stores changes in the order in which they were made. Those that are ready together share a
+//! transaction, and each node's assignment is released as the change behind it becomes durable.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tartfleet_core::Change;
+use tartfleet_model::Assignment;
+use tartfleet_store::{Error, MAX_BYTES, MAX_WRITES, Term, Transaction};
+use tokio::{
+    sync::{mpsc, watch},
+    time::sleep,
+};
+use tracing::{error, info};
+
+use crate::{controller::Shared, leader::Outbox};
+
+const RETRY: Duration = Duration::from_millis(250);
+
+/// What one update changed.
+pub struct Entry {
+    pub number: u64,
+    pub records: Vec<Change>,
+    pub assignments: Vec<(Outbox, Assignment)>,
+}
+
+pub struct Journal {
+    entries: mpsc::UnboundedReceiver<Entry>,
+    stored: watch::Sender<u64>,
+}
+
+/// An entry whose records are encoded, and of which `writes` are yet to be stored.
+struct Open {
+    entry: Entry,
+    writes: VecDeque<(String, Option<Vec<u8>>)>,
+}
+
+impl Journal {
+    /// Also returns where to send entries, and where to see the number of the last one stored.
+    pub fn new() -> (Self, mpsc::UnboundedSender<Entry>, watch::Receiver<u64>) {
+        let ((sender, entries), (stored, progress)) =
+            (mpsc::unbounded_channel(), watch::channel(0));
+        (Self { entries, stored }, sender, progress)
+    }
+
+    /// Returns when the store says that the term is over.
+    pub async fn store(mut self, term: &dyn Term, shared: &Shared) {
+        let (mut queue, mut number) = (VecDeque::new(), 0);
+        loop {
+            if queue.is_empty() {
+                let Some(entry) = self.entries.recv().await else { return };
+                queue.push_back(Open::from(entry));
+            }
+            while queue.len() < MAX_WRITES
+                && let Ok(entry) = self.entries.try_recv()
+            {
+                queue.push_back(Open::from(entry));
+            }
+
+            let mut transaction = Transaction { number: number + 1, ..Transaction::default() };
+            let done = fill(&mut transaction, &mut queue);
+            if !transaction.writes.is_empty() {
+                if settle(term, &transaction, shared).await.is_err() {
+                    return;
+                }
+                number += 1;
+            }
+            for entry in done {
+                for (outbox, assignment) in entry.assignments {
+                    outbox.send_replace(Some(assignment));
+                }
+                self.stored.send_replace(entry.number);
+            }
+        }
+    }
+}
+
+impl From<Entry> for Open {
+    fn from(mut entry: Entry) -> Self {
+        let writes = entry.records.drain(..).map(|change| match change {
+            Change::Put(record) => (record.key().to_string(), Some(record.encode())),
+            Change::Delete(key) => (key.to_string(), None),
+        });
+        Self { writes: writes.collect(), entry }
+    }
+}
+
+/// Moves writes from the front of the queue into a transaction, and returns the entries that it
+/// completes. An entry is split only if it would not fit in a transaction of its own.
+fn fill(transaction: &mut Transaction, queue: &mut VecDeque<Open>) -> Vec<Entry> {
+    let size =
+        |(key, value): &(String, Option<Vec<u8>>)| key.len() + value.as_ref().map_or(0, Vec::len);
+    let (mut done, mut writes, mut bytes) = (Vec::new(), 0, 0);
+    while let Some(open) = queue.front_mut() {
+        let fitting = open.writes.iter().take_while(|write| {
+            (writes, bytes) = (writes + 1, bytes + size(write));
+            writes == 1 || (writes <= MAX_WRITES && bytes <= MAX_BYTES)
+        });
+        let fitting = fitting.count();
+        if fitting < open.writes.len() {
+            if transaction.writes.is_empty() {
+                transaction.writes.extend(open.writes.drain(..fitting));
+            }
+            break;
+        }
+        transaction.writes.extend(open.writes.drain(..));
+        done.extend(queue.pop_front().map(|open| open.entry));
+    }
+    done
+}
+
+/// Repeats a transaction until its outcome is known. Nothing else is written meanwhile.
+async fn settle(term: &dyn Term, transaction: &Transaction, shared: &Shared) -> Result<(), Error> {
+    let _timer = shared.metrics.commit_seconds.start_timer();
+    let mut failing = false;
+    loop {
+        match term.commit(transaction).await {
+            Err(error @ Error::Unavailable(_)) => {
+                if !failing {
+                    error!(%error, "cannot store changes; running jobs go on, and new ones wait");
+                }
+                failing = true;
+                shared.probes.set_not_ready(error);
+                sleep(RETRY).await;
+            }
+            Ok(()) if failing => {
+                info!("the store is back");
+                shared.probes.set_ready();
+                return Ok(());
+            }
+            known => return known,
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! One term's cluster, and the way that every change to it goes out.
+//!
+//! A change takes effect in memory at once, and watchers see it then, as all that they propose is
+//! checked again. Nodes and callers learn of it only once it is stored. If the term ends first, it
+//! is lost with the rest of this memory, and nobody has acted on it.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tartfleet_core::{Change, Changes, Cluster, Key, Record, StreamId};
+use tartfleet_model::{Assignment, Fleet, NodeName, Time};
+use tartfleet_proto::{pb, wire::Wire};
+use tartfleet_service::now;
+use tokio::{
+    sync::{Notify, broadcast, mpsc, watch},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use crate::{
+    api::Seats,
+    journal::{Entry, Journal},
+};
+
+/// With this many changes unstored, new work is refused.
+const MAX_BACKLOG: u64 = 20_000;
+/// A watcher further behind than this has to list again.
+const WATCH_BUFFER: usize = 4096;
+/// Less than the 10 s that GitHub waits for a webhook's answer.
+const STORE_WAIT: Duration = Duration::from_secs(8);
+
+/// A node's newest stored assignment, which its stream sends on.
+pub type Outbox = watch::Sender<Option<Assignment>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unstored {
+    #[error("the store is not keeping up; the change may still take effect")]
+    Slow,
+    #[error("the store is not keeping up, so nothing new is taken")]
+    Backlog,
+    #[error("this controller is no longer leading")]
+    Deposed,
+}
+
+pub struct Leader {
+    state: Mutex<State>,
+    journal: mpsc::UnboundedSender<Entry>,
+    /// The number of the last stored entry.
+    stored: watch::Receiver<u64>,
+    events: broadcast::Sender<pb::WatchEvent>,
+    pub fleet: watch::Sender<Arc<Fleet>>,
+    /// Asks for a planning pass.
+    pub nudge: Notify,
+    pub seats: Seats,
+    pub over: CancellationToken,
+}
+
+struct State {
+    cluster: Cluster,
+    outboxes: HashMap<NodeName, Outbox>,
+    /// The numbers of the last journal entry and the last watch event.
+    journaled: u64,
+    revision: u64,
+}
+
+impl Leader {
+    pub fn new(cluster: Cluster) -> (Arc<Self>, Journal) {
+        let (journal, entries, stored) = Journal::new();
+        let fleet = watch::Sender::new(Arc::new(cluster.fleet().clone()));
+        let leader = Self {
+            state: Mutex::new(State {
+                cluster,
+                outboxes: HashMap::new(),
+                journaled: 0,
+                revision: 0,
+            }),
+            journal: entries,
+            stored,
+            events: broadcast::Sender::new(WATCH_BUFFER),
+            fleet,
+            nudge: Notify::new(),
+            seats: Seats::default(),
+            over: CancellationToken::new(),
+        };
+        (Arc::new(leader), journal)
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Cluster) -> T) -> T {
+        read(&self.state.lock().cluster)
+    }
+
+    /// Changes the cluster without waiting for the store.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Cluster, Time) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state.cluster, now());
+        self.publish(&mut state);
+        result
+    }
+
+    /// Changes the cluster, and returns once that is stored.
+    pub async fn commit<T>(
+        &self,
+        change: impl FnOnce(&mut Cluster, Time) -> T,
+    ) -> Result<T, Unstored> {
+        if self.has_backlog() {
+            return Err(Unstored::Backlog);
+        }
+        let result = self.update(change);
+        timeout(STORE_WAIT, self.stored()).await.map_err(|_| Unstored::Slow)??;
+        Ok(result)
+    }
+
+    /// Returns once every change made so far is stored. Even a call that changed nothing must wait
+    /// for this, as it may repeat one that is still on its way.
+    pub async fn stored(&self) -> Result<(), Unstored> {
+        let last = self.state.lock().journaled;
+        let mut stored = self.stored.clone();
+        let wait = self.over.run_until_cancelled(stored.wait_for(|stored| *stored >= last));
+        wait.await.and_then(Result::ok).map(drop).ok_or(Unstored::Deposed)
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.state.lock().journaled.saturating_sub(*self.stored.borrow()) > MAX_BACKLOG
+    }
+
+    /// Makes a new stream the node's only one. `None` if the node is not known by that key.
+    pub fn connect(&self, node: &NodeName, key: &str, outbox: Outbox) -> Option<StreamId> {
+        let mut state = self.state.lock();
+        let stream = state.cluster.knows_node(node, key).then(|| state.cluster.connect(node))?;
+        state.outboxes.insert(node.clone(), outbox);
+        self.publish(&mut state);
+        Some(stream)
+    }
+
+    pub fn disconnect(&self, node: &NodeName, stream: StreamId) {
+        let mut state = self.state.lock();
+        if state.cluster.disconnect(node, stream) {
+            state.outboxes.remove(node);
+        }
+        self.publish(&mut state);
+    }
+
+    /// The watched state as of now, and every event after it.
+    pub fn watch(&self) -> (pb::WatchEvent, broadcast::Receiver<pb::WatchEvent>) {
+        let state = self.state.lock();
+        let whole = pb::WatchEvent {
+            revision: state.revision,
+            nodes: state.cluster.nodes().map(|node| node.to_wire()).collect(),
+            runners: state.cluster.live_runners().map(Wire::to_wire).collect(),
+            ..pb::WatchEvent::default()
+        };
+        (whole, self.events.subscribe())
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.state.lock().revision
+    }
+
+    pub fn end(&self) {
+        self.over.cancel();
+    }
+
+    fn publish(&self, state: &mut State) {
+        let Changes { records, assignments, nodes } = state.cluster.take_changes();
+        let mut event = pb::WatchEvent { nodes: nodes.to_wire(), ..pb::WatchEvent::default() };
+        for change in &records {
+            match change {
+                Change::Put(Record::Runner(runner)) => event.runners.push(runner.to_wire()),
+                Change::Delete(Key::Runner(name)) => {
+                    event.removed_runners.push(name.to_wire());
+                    if let Some(runner) = state.cluster.runner(name)
+                        && let (Some(node), Some(outcome)) = (&runner.node, &runner.outcome)
+                    {
+                        info!(runner = %name, pool = %runner.pool, %node, "runner ended, as {outcome}");
+                    }
+                }
+                Change::Delete(Key::Node(name)) => {
+                    event.removed_nodes.push(name.to_wire());
+                    state.outboxes.remove(name);
+                }
+                Change::Put(Record::Fleet(fleet)) => {
+                    drop(self.fleet.send_replace(fleet.clone().into()))
+                }
+                _ => {}
+            }
+        }
+        if event != pb::WatchEvent::default() {
+            state.revision += 1;
+            self.events.send(pb::WatchEvent { revision: state.revision, ..event }).ok();
+        }
+        if !records.is_empty() {
+            self.nudge.notify_one();
+        }
+        if !records.is_empty() || !assignments.is_empty() {
+            let assignments = assignments.into_iter().filter_map(|(node, assignment)| {
+                Some((state.outboxes.get(&node)?.clone(), assignment))
+            });
+            let assignments = assignments.collect();
+            state.journaled += 1;
+            self.journal.send(Entry { number: state.journaled, records, assignments }).ok();
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The flags of a controller, which `tartfleet up` takes too.
+
+use std::{net::SocketAddr, time::Duration};
+
+use tartfleet_core::Settings;
+use tartfleet_model::time::parse_duration;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "controller")]
+pub struct Options {
+    /// Where to serve gRPC, which is always mutual TLS
+    #[arg(long, env = "TARTFLEET_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:7460")]
+    pub listen: SocketAddr,
+
+    /// Where other machines reach --listen [default: that address, or this machine's host name]
+    #[arg(long, env = "TARTFLEET_ADVERTISE", value_name = "HOST:PORT")]
+    pub advertise: Option<String>,
+
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "TARTFLEET_HTTP", value_name = "ADDR", default_value = "127.0.0.1:7461")]
+    pub http: SocketAddr,
+
+    /// Where to take POST /webhook [default: nowhere]
+    #[arg(long, env = "TARTFLEET_WEBHOOK", value_name = "ADDR")]
+    pub webhook: Option<SocketAddr>,
+
+    #[command(flatten)]
+    pub timing: Timing,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Timing")]
+pub struct Timing {
+    /// How often nodes report. One that misses three gets no work [default: 15s]
+    #[arg(long, env = "TARTFLEET_HEARTBEAT_INTERVAL", value_name = "DURATION", value_parser = parse_duration)]
+    heartbeat_interval: Option<Duration>,
+
+    /// How long a node may be silent before its runners are replaced [default: 3m]
+    #[arg(long, env = "TARTFLEET_LOST_AFTER", value_name = "DURATION", value_parser = parse_duration)]
+    lost_after: Option<Duration>,
+}
+
+impl Options {
+    /// Every listener on a free loopback port.
+    pub fn on_loopback() -> Self {
+        let any = SocketAddr::from(([127, 0, 0, 1], 0));
+        Self {
+            listen: any,
+            advertise: None,
+            http: any,
+            webhook: Some(any),
+            timing: Timing::default(),
+        }
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let (timing, defaults) = (&self.timing, Settings::default());
+        Settings {
+            heartbeat_interval: timing.heartbeat_interval.unwrap_or(defaults.heartbeat_interval),
+            lost_after: timing.lost_after.unwrap_or(defaults.lost_after),
+            ..defaults
+        }
+    }
+}

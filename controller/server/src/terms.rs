@@ -1,0 +1,113 @@
+//! Standing by, taking the lead, and giving it up. A start and a failover take the same path.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use tartfleet_core::{Cluster, Record};
+use tartfleet_model::Fleet;
+use tartfleet_service::now;
+use tartfleet_store::{Error, Term};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::{controller::Shared, errands, intake, leader::Leader};
+
+const RETRY: Duration = Duration::from_secs(1);
+/// How long a clean stop waits for changes that are not yet stored.
+const FLUSH: Duration = Duration::from_secs(3);
+
+/// Fails only if the store holds what this controller must not touch.
+pub async fn run(
+    shared: &Arc<Shared>,
+    mut fleet: Option<Fleet>,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<()> {
+    while let Some((term, rows)) = shutdown.run_until_cancelled(take_lead(shared)).await {
+        let led = match load(shared, rows) {
+            Ok(mut cluster) => {
+                fleet.take().into_iter().for_each(|fleet| cluster.apply(fleet));
+                lead(shared, &*term, cluster, shutdown).await;
+                Ok(())
+            }
+            Err(error) => Err(error),
+        };
+        term.resign().await;
+        led?;
+    }
+    Ok(())
+}
+
+async fn take_lead(shared: &Shared) -> (Arc<dyn Term>, Vec<(String, Vec<u8>)>) {
+    let attempt = async || {
+        if let Some(leader) = shared.store.leader().await? {
+            stand_by(shared, format!("it is on standby, and {leader} was leading"));
+            // A standby is ready, as it passes webhooks on.
+            shared.probes.set_ready();
+        }
+        let term = shared.store.lead(&shared.advertised).await?;
+        match term.list().await {
+            Ok(rows) => Ok::<_, Error>((term, rows)),
+            Err(error) => {
+                term.resign().await;
+                Err(error)
+            }
+        }
+    };
+    loop {
+        match attempt().await {
+            Ok(won) => return won,
+            Err(error) => {
+                stand_by(shared, error.to_string());
+                sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+fn stand_by(shared: &Shared, why: String) {
+    shared.probes.set_not_ready(&why);
+    if shared.leading.send_replace(Err(why.clone())).err().as_ref() != Some(&why) {
+        info!("not leading: {why}");
+    }
+}
+
+fn load(shared: &Shared, rows: Vec<(String, Vec<u8>)>) -> anyhow::Result<Cluster> {
+    let records = rows.into_iter().map(|(key, bytes)| {
+        Record::decode(&bytes).with_context(|| format!("cannot read {key} in the store"))
+    });
+    let records = records.collect::<anyhow::Result<Vec<_>>>()?;
+    let (ca, settings) = (shared.authority.fingerprint(), shared.settings.clone());
+    Cluster::load(ca.cluster(), &ca.to_string(), settings, records, fastrand::u64(..), now())
+        .context("cannot use the store")
+}
+
+async fn lead(
+    shared: &Arc<Shared>,
+    term: &dyn Term,
+    cluster: Cluster,
+    shutdown: &CancellationToken,
+) {
+    info!(cluster = %cluster.id(), "leading");
+    let (leader, journal) = Leader::new(cluster);
+    drop(shared.leading.send_replace(Ok(leader.clone())));
+    shared.probes.set_ready();
+    let stopping = async {
+        shutdown.cancelled().await;
+        stand_by(shared, "it is stopping".into());
+        timeout(FLUSH, leader.stored()).await.ok();
+    };
+    tokio::select! {
+        () = stopping => {}
+        () = term.ended() => warn!("lost the lead"),
+        () = journal.store(term, shared) => warn!("another controller has taken the lead"),
+        () = errands::plan_and_run(shared, &leader) => {}
+        () = intake::sqs::poll_queues(shared, &leader) => {}
+        () = shared.metrics.follow(&leader) => {}
+    }
+    if !shutdown.is_cancelled() {
+        stand_by(shared, "its term has ended".into());
+    }
+    leader.end();
+    shared.metrics.clear();
+}
