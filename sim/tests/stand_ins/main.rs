@@ -1,6 +1,10 @@
 //! The stand-ins, driven from outside as their clients drive them.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+#![allow(
+    clippy::zombie_processes,
+    reason = "dropping a Host ends the VMs that a test left running"
+)]
 
 mod api;
 mod guest;
