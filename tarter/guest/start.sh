@@ -11,11 +11,10 @@ echo "tartfleet ready"
 IFS= read -r config
 
 # The runner needs a session of its own to outlive this connection, and macOS has no setsid program.
-# The substitution returns once supervise.sh has made its claim and let go of its output.
+# `cat` ends once supervise.sh has made its claim and let go of its output.
 detach='exit if fork // die "fork: $!"; POSIX::setsid(); exec @ARGV or die "exec: $!"'
-trouble=$(
-    ACTIONS_RUNNER_INPUT_JITCONFIG=$config \
-        perl -MPOSIX -e "$detach" sh -c "$supervise" supervise "$name" "$linger" 2>&1 </dev/null
-) || echo "$trouble" >&2
+ACTIONS_RUNNER_INPUT_JITCONFIG=$config \
+    perl -MPOSIX -e "$detach" sh -c "$supervise" supervise "$name" "$linger" </dev/null 2>&1 |
+    cat >&2
 
 exec sh -c "$follow" follow "$name"

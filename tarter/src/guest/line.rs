@@ -22,7 +22,7 @@ pub enum Event {
     Removed,
     /// The runner is giving up, though `run.sh` may yet exit with 0.
     Fatal(String),
-    /// Any other line of the log.
+    /// Any other line of the log, or a complaint from our scripts or from Tart.
     Said(String),
     /// `None` if it went without a status, as in a reboot.
     Exited(Option<u8>),
@@ -66,7 +66,7 @@ fn greeting(line: &str) -> Option<Event> {
 }
 
 /// A line made fit for a log or a report. A very long word could be the JIT config.
-fn quote(line: &str) -> String {
+pub fn quote(line: &str) -> String {
     let words = line.split_whitespace().map(|word| if word.len() > 80 { "[...]" } else { word });
     printable(&words.collect::<Vec<_>>().join(" "), 300)
 }

@@ -68,12 +68,14 @@ impl Session {
                 return Err(tart::Error::Failed { verb: "exec", complaint });
             };
             self.lines_left -= 1;
-            if let Output::Line(line) = output
-                && let Some(event) = line::read(&line, self.mark.as_deref())
-            {
-                if let Event::Following { mark } = &event {
-                    self.mark = Some(mark.clone());
-                }
+            let event = match output {
+                Output::Line(line) => line::read(&line, self.mark.as_deref()),
+                Output::Complaint(line) => Some(Event::Said(line::quote(&line))),
+            };
+            if let Some(Event::Following { mark }) = &event {
+                self.mark = Some(mark.clone());
+            }
+            if let Some(event) = event {
                 return Ok(event);
             }
         }

@@ -132,7 +132,7 @@ impl Ear {
         // A log may be quiet for days, but a greeting comes at once.
         let limit = if self.greeted { Duration::MAX } else { self.shared.options.tart_timeout };
         let event = timeout(limit, session.next()).await;
-        self.greeted = true;
+        self.greeted |= matches!(event, Ok(Ok(Event::Following { .. })));
         event.map_err(|_| tart::Error::TimedOut { verb: "exec", limit })?
     }
 }

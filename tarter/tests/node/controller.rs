@@ -1,0 +1,121 @@
+//! A controller that decides nothing: it says what a test tells it to, and records what it hears.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::BoxStream};
+use parking_lot::Mutex;
+use tartfleet_model::{Assignment, NodeStatus, Role, RunnerName};
+use tartfleet_proto::{Authority, pb, wire::Wire};
+use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
+use tokio_stream::wrappers::TcpListenerStream;
+use tonic::{Code, Request, Response, Status, Streaming, transport::Server};
+
+pub const JIT_CONFIG: &str = "eyIucnVubmVyIjoic2VjcmV0In0=";
+
+type Hook = Box<dyn Fn(&RunnerName) + Send>;
+
+#[derive(Default)]
+pub struct State {
+    pub statuses: Vec<NodeStatus>,
+    /// Every request for a JIT config, granted or not.
+    pub fetches: Vec<RunnerName>,
+    pub refuse_configs: Option<Code>,
+    pub refuse_streams: Option<Code>,
+    /// Called just before a config is given out.
+    pub on_grant: Option<Hook>,
+}
+
+#[derive(Clone)]
+pub struct Controller {
+    pub address: String,
+    pub authority: Arc<Authority>,
+    pub state: Arc<Mutex<State>>,
+    pub assignment: watch::Sender<Assignment>,
+}
+
+impl Controller {
+    pub fn start(runtime: &Runtime, ca_folder: &Path) -> Self {
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        // So long that a test fails if anything waits for a heartbeat.
+        let heartbeat_interval = Duration::from_mins(10);
+        let assignment = Assignment { runners: vec![], images: vec![], heartbeat_interval };
+        let this = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            authority: Arc::new(Authority::create(ca_folder).unwrap()),
+            state: Arc::default(),
+            assignment: watch::Sender::new(assignment),
+        };
+        let credentials = this.authority.issue(Role::Controller, &"test".parse().unwrap()).unwrap();
+        let server = Server::builder()
+            .tls_config(credentials.server_tls())
+            .unwrap()
+            .add_service(pb::nodes_server::NodesServer::new(this.clone()))
+            .add_service(pb::enrolment_server::EnrolmentServer::new(this.clone()));
+        runtime.spawn(server.serve_with_incoming(TcpListenerStream::new(listener)));
+        this
+    }
+
+    /// Ends open streams and refuses new ones with `code`, or serves again if it is `None`.
+    pub fn refuse_streams(&self, code: Option<Code>) {
+        self.state.lock().refuse_streams = code;
+        self.assignment.send_modify(|_| {});
+    }
+
+    fn admit(&self) -> Result<(), Status> {
+        self.state.lock().refuse_streams.map_or(Ok(()), |code| Err(Status::new(code, "go away")))
+    }
+}
+
+#[tonic::async_trait]
+impl pb::nodes_server::Nodes for Controller {
+    type AttendStream = BoxStream<'static, Result<pb::Assignment, Status>>;
+
+    async fn attend(
+        &self,
+        request: Request<Streaming<pb::NodeStatus>>,
+    ) -> Result<Response<Self::AttendStream>, Status> {
+        self.admit()?;
+        let start = (self.clone(), request.into_inner(), self.assignment.subscribe());
+        let answers =
+            futures::stream::unfold(start, async |(this, mut statuses, mut assignment)| {
+                tokio::select! {
+                    status = statuses.message() => {
+                        let status = NodeStatus::from_wire(status.ok()??).unwrap();
+                        this.state.lock().statuses.push(status);
+                    }
+                    _ = assignment.changed() => {}
+                }
+                let answer = this.admit().map(|()| assignment.borrow().to_wire());
+                Some((answer, (this, statuses, assignment)))
+            });
+        Ok(Response::new(answers.boxed()))
+    }
+
+    async fn fetch_jit_config(
+        &self,
+        request: Request<pb::FetchJitConfigRequest>,
+    ) -> Result<Response<pb::FetchJitConfigResponse>, Status> {
+        let runner = RunnerName::from_wire(request.into_inner().runner)?;
+        let mut state = self.state.lock();
+        state.fetches.push(runner.clone());
+        if let Some(code) = state.refuse_configs {
+            return Err(Status::new(code, "no config for you"));
+        }
+        state.on_grant.iter().for_each(|hook| hook(&runner));
+        Ok(Response::new(pb::FetchJitConfigResponse { jit_config: JIT_CONFIG.into() }))
+    }
+}
+
+#[tonic::async_trait]
+impl pb::enrolment_server::Enrolment for Controller {
+    async fn join(
+        &self,
+        request: Request<pb::JoinRequest>,
+    ) -> Result<Response<pb::JoinResponse>, Status> {
+        let request = request.into_inner();
+        let (role, name) = (Role::from_wire(request.role)?, Wire::from_wire(request.name)?);
+        let signed = self.authority.sign(role, &name, &request.certificate_request_pem).unwrap();
+        let ca_pem = self.authority.pem().into();
+        Ok(Response::new(pb::JoinResponse { certificate_pem: signed.0, ca_pem }))
+    }
+}

@@ -1,0 +1,83 @@
+//! Images are fetched ahead of use, and never by a clone.
+
+use std::time::Duration;
+
+use crate::rig::*;
+
+const NEW: &str = "registry.example.com/ci/xcode:27";
+
+fn want(node: &Node, images: &[&str]) {
+    let images = images.iter().map(|image| image.parse().unwrap()).collect();
+    node.controller.assignment.send_modify(|assignment| assignment.images = images);
+}
+
+/// Waits until the image is in `state`, and returns the detail.
+#[track_caller]
+fn becomes(node: &Node, image: &str, state: ImageState) -> String {
+    let fits = |report: &ImageReport| report.image.as_str() == image && report.state == state;
+    eventually("the image is so reported", || node.status().images.into_iter().find(fits)).detail
+}
+
+with_each_tart!(
+    fn only_an_image_that_is_not_here_is_pulled(node: &mut Node) {
+        let untagged = "registry.example.com/ci/base";
+        node.before_tart(r#"[ "$TART_NO_AUTO_PRUNE" ] && [ "$CI" ] || exit 1"#);
+        node.mac.create_vm("baked").unwrap();
+        want(node, &[IMAGE, NEW, untagged, "baked", "unbaked"]);
+        node.run("");
+        for image in [IMAGE, NEW, untagged] {
+            assert_says(&becomes(node, image, ImageState::Ready), "@sha256:");
+        }
+        becomes(node, "baked", ImageState::Ready);
+        assert_says(&becomes(node, "unbaked", ImageState::Failed), "no local VM named unbaked");
+        assert_eq!(node.calls("pull"), 2);
+    }
+
+    fn a_long_pull_holds_up_only_other_pulls(node: &mut Node) {
+        let next = "registry.example.com/ci/xcode:28";
+        let hour = Duration::from_hours(1);
+        node.mac.change(|mac| mac.images.entry(NEW.into()).or_default().pull_time = hour).unwrap();
+        want(node, &[NEW]);
+        node.run("");
+        until("progress shows", || becomes(node, NEW, ImageState::Fetching) != "starting");
+        want(node, &[NEW, next, IMAGE]);
+        becomes(node, IMAGE, ImageState::Ready);
+        node.busy_runner();
+        assert_eq!(node.calls("pull"), 1);
+
+        want(node, &[next]);
+        becomes(node, next, ImageState::Ready);
+        assert_eq!(node.status().images.len(), 1);
+    }
+
+    fn a_failed_pull_is_explained_and_tried_again(node: &mut Node) {
+        node.mac.inject(Fault::new(FaultKind::ImageMissing).times(1)).unwrap();
+        want(node, &[NEW]);
+        node.run("");
+        becomes(node, NEW, ImageState::Ready);
+        let reports = node.statuses().into_iter().flat_map(|status| status.images);
+        let failed: Vec<_> = reports.filter(|it| it.state == ImageState::Failed).collect();
+        assert_says(&failed[0].detail, "404");
+    }
+
+    fn a_pull_has_a_deadline(node: &mut Node) {
+        node.mac.change(|mac| mac.delays.pull = Duration::from_hours(1)).unwrap();
+        want(node, &[NEW]);
+        node.run("--pull-timeout 200ms");
+        assert_says(&becomes(node, NEW, ImageState::Failed), "took longer than 0.2s");
+    }
+
+    fn a_vanished_image_is_fetched_again_but_not_by_a_clone(node: &mut Node) {
+        want(node, &[IMAGE]);
+        node.run("");
+        let digest = becomes(node, IMAGE, ImageState::Ready);
+        node.mac.inject(FaultKind::PullDenied).unwrap();
+        assert!(node.mac.command().args(["delete", &digest]).status().unwrap().success());
+
+        assert_says(&node.ends(&node.assign(), Reason::StartFailed), "is not on this node");
+        becomes(node, IMAGE, ImageState::Failed);
+        node.mac.change(|mac| mac.faults.clear()).unwrap();
+        becomes(node, IMAGE, ImageState::Ready);
+        assert_eq!(node.calls("clone"), 0);
+    }
+);

@@ -1,0 +1,35 @@
+//! The `tarter` program, seen from outside: by a scripted controller on one side, and by the
+//! stand-in `tart` on the other.
+
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
+
+/// Runs each test once for each way that Tart's releases behave.
+macro_rules! with_each_tart {
+    ($(fn $name:ident($node:ident: $type:ty) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn test($node: $type) $body
+
+            #[test]
+            fn tart_2_35() {
+                test(&mut Node::new(tartfleet_sim::mac::TART_2_35));
+            }
+
+            #[test]
+            fn tart_2_41() {
+                test(&mut Node::new(tartfleet_sim::mac::TART_2_41));
+            }
+        }
+    )*};
+}
+
+mod controller;
+mod rig;
+
+mod daemon;
+mod faults;
+mod images;
+mod jobs;
+mod orders;
+mod restarts;

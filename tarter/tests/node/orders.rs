@@ -1,0 +1,89 @@
+//! What the controller can have a node do, and what it cannot.
+
+use crate::rig::*;
+
+with_each_tart!(
+    fn stop_ends_a_job(node: &mut Node) {
+        node.run("");
+        let runner = node.busy_runner();
+        node.order(&runner, Order::Stop);
+        node.ends(&runner, Reason::Unwanted);
+    }
+
+    fn stop_cuts_short_any_step_of_a_start(node: &mut Node) {
+        node.run("");
+        let reached = node.path("reached");
+        for verb in ["fqn", "clone", "set", "run", "exec"] {
+            let hang = format!("touch '{}'; exec sleep 60", reached.display());
+            node.before_tart(&format!("if [ $1 = {verb} ]; then {hang}; fi"));
+            let runner = node.assign();
+            until("the step is reached", || std::fs::remove_file(&reached).is_ok());
+            node.order(&runner, Order::Stop);
+            node.ends(&runner, Reason::Unwanted);
+        }
+        assert_eq!(node.fetches(), 0);
+    }
+
+    fn a_runner_that_is_unwanted_on_arrival_gets_no_vm(node: &mut Node) {
+        node.run("");
+        for order in [Order::Stop, Order::Retire] {
+            let runner = node.new_name();
+            node.order(&runner, order);
+            node.ends(&runner, Reason::Unwanted);
+        }
+        assert_eq!(node.calls("clone"), 0);
+    }
+
+    fn retirement_stops_an_idle_runner_and_spares_a_job(node: &mut Node) {
+        node.run("--retire-grace 300ms");
+        let (busy, idle) = (node.busy_runner(), node.idle_runner());
+        node.order(&busy, Order::Retire);
+        node.order(&idle, Order::Retire);
+        node.ends(&idle, Reason::Unwanted);
+        node.tell(&busy, "exit 0");
+        node.ends(&busy, Reason::JobEnded);
+    }
+
+    fn a_retired_guest_counts_as_busy_until_it_is_heard_again(node: &mut Node) {
+        node.run("--retire-grace 100ms");
+        let runner = node.idle_runner();
+        let execs = node.calls("exec");
+        // This breaks the session. The pattern holds the home folder, so it fits no other `tail`.
+        node.tell(&runner, r#"kill $(pgrep -f "^tail .* $HOME/")"#);
+        node.reported(&runner, |vm| !vm.guest_heard);
+        node.before_tart("if [ $1 = exec ]; then exit 1; fi");
+        node.order(&runner, Order::Retire);
+        node.heartbeats(10);
+        assert_eq!(node.vms(true), [runner.as_str()]);
+
+        node.before_tart("");
+        node.ends(&runner, Reason::Unwanted);
+        assert_eq!(node.calls("exec"), execs + 1);
+    }
+
+    fn absence_stops_only_a_vm_that_has_no_config(node: &mut Node) {
+        node.run("");
+        let handed_over = node.idle_runner();
+        node.controller.state.lock().refuse_configs = Some(Code::Unavailable);
+        let waiting = node.assign();
+        until("it asks for its config", || node.fetches() > 1);
+
+        node.unassign(&handed_over);
+        node.unassign(&waiting);
+        until("one is forgotten", || node.status().vms.len() == 1);
+        assert_eq!(node.status().vms[0].phase, Phase::Running);
+        assert_eq!(node.vms(false), [handed_over.as_str()]);
+    }
+
+    fn a_runner_that_is_assigned_again_after_its_end_does_not_start_again(node: &mut Node) {
+        node.run("");
+        let runner = node.busy_runner();
+        node.unassign(&runner);
+        node.tell(&runner, "exit 0");
+        until("it is forgotten", || node.status().vms.is_empty());
+        node.order(&runner, Order::Run);
+        until("it is reported again", || !node.status().vms.is_empty());
+        node.ends(&runner, Reason::JobEnded);
+        assert_eq!(node.calls("clone"), 1);
+    }
+);
