@@ -1,1 +1,89 @@
-fn main() {}
+//! The `tartfleet` command.
+
+mod admin;
+mod all_in_one;
+mod demo;
+mod fleet_file;
+mod get;
+mod maintenance;
+mod output;
+mod token;
+mod up;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tartfleet_model::Admission;
+use tartfleet_proto::JoinArgs;
+use tartfleet_sim::StandIn;
+
+use crate::admin::Admin;
+
+/// Runs each GitHub Actions job in a fresh macOS VM
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(flatten)]
+    data_dir: tartfleet_service::DataDir,
+    #[command(subcommand)]
+    command: Program,
+}
+
+#[derive(clap::Subcommand)]
+enum Program {
+    #[command(flatten)]
+    Tartfleet(Box<Command>),
+    #[command(subcommand, hide = true)]
+    StandIn(StandIn),
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Watch jobs flow through the real services, on simulated Macs and a simulated GitHub
+    Demo(demo::Args),
+    /// Run a controller, a scheduler and this Mac's node in one process
+    Up(Box<up::Args>),
+    /// Validate a fleet.yaml offline, and print it with its defaults filled in
+    Check(fleet_file::CheckArgs),
+    /// Show what a fleet.yaml changes, and apply it
+    Apply(fleet_file::ApplyArgs),
+    /// List pools, nodes, runners or jobs
+    Get(get::Args),
+    /// Give a node no new runners
+    Cordon(maintenance::NodeArgs),
+    /// Let a cordoned or drained node take runners again
+    Uncordon(maintenance::NodeArgs),
+    /// Empty a node: retire its idle runners, and let its jobs finish
+    Drain(maintenance::DrainArgs),
+    /// Forget a node, and lock it out
+    Remove(maintenance::RemoveArgs),
+    /// Make join tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Get admin credentials, with a token from `tartfleet token create --role admin`
+    Join(JoinArgs),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let command = match cli.command {
+        Program::Tartfleet(command) => *command,
+        Program::StandIn(stand_in) => return stand_in.run(),
+    };
+    tartfleet_service::main(async {
+        let admin = Admin::new(cli.data_dir);
+        match command {
+            Command::Demo(args) => args.run().await,
+            Command::Up(args) => args.run(admin.data_dir()?).await,
+            Command::Check(args) => args.run(),
+            Command::Apply(args) => args.run(&admin).await,
+            Command::Get(args) => args.run(&admin).await,
+            Command::Cordon(args) => args.set(Admission::Cordoned, &admin).await,
+            Command::Uncordon(args) => args.set(Admission::Open, &admin).await,
+            Command::Drain(args) => args.run(&admin).await,
+            Command::Remove(args) => args.run(&admin).await,
+            Command::Token(command) => command.run(&admin).await,
+            Command::Join(args) => admin.join(&args).await,
+        }
+    })
+}

@@ -1,11 +1,13 @@
 //! What every tartfleet process has: a data folder, logs, probes and a clean way to stop.
 
+mod daemon;
 pub mod files;
 mod probes;
 mod process;
 
 use std::time::SystemTime;
 
+pub use daemon::Daemon;
 pub use files::DataDir;
 pub use probes::{Probes, listen};
 pub use process::{LogArgs, LogFormat, chain, init_logs, main, shutdown_signal};

@@ -32,6 +32,11 @@ impl Default for Probes {
 }
 
 impl Probes {
+    /// For another service in the same process, whose metrics are shown but not its readiness.
+    pub fn for_member(&self) -> Self {
+        Self { metrics: self.metrics.clone(), ..Self::default() }
+    }
+
     pub fn set_ready(&self) {
         self.readiness.send_modify(|readiness| *readiness = Ok(()));
     }

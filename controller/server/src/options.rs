@@ -29,14 +29,13 @@ pub struct Options {
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Timing")]
 pub struct Timing {
     /// How often nodes report. One that misses three gets no work [default: 15s]
-    #[arg(long, env = "TARTFLEET_HEARTBEAT_INTERVAL", value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, env = "TARTFLEET_HEARTBEAT_INTERVAL", value_name = "TIME", value_parser = parse_duration)]
     heartbeat_interval: Option<Duration>,
 
     /// How long a node may be silent before its runners are replaced [default: 3m]
-    #[arg(long, env = "TARTFLEET_LOST_AFTER", value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, env = "TARTFLEET_LOST_AFTER", value_name = "TIME", value_parser = parse_duration)]
     lost_after: Option<Duration>,
 }
 

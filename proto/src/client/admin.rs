@@ -23,6 +23,13 @@ macro_rules! admin {
 }
 
 impl Client {
+    /// Returns once some controller answers as the leader, which may be never.
+    pub async fn wait_for_leader(&self) {
+        while let Err(Error::Unreachable(_)) = self.pools().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
     pub async fn apply(&self, yaml: &str, dry_run: bool) -> Result<Applied, Error> {
         admin!(self.apply(pb::ApplyRequest { yaml: yaml.into(), dry_run })).await
     }

@@ -1,0 +1,128 @@
+//! The real services as tasks of one process, on the store in one file. They speak gRPC to each
+//! other as they do across machines, so more Macs can join.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use tartfleet_model::{NodeName, Role};
+use tartfleet_proto::{Authority, Client, Credentials, JoinArgs};
+use tartfleet_server::{Controller, Options, Setup};
+use tartfleet_service::{Probes, files::create_private_dir};
+use tartfleet_store::FileStore;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+pub struct AllInOne {
+    pub admin: Client,
+    pub webhook: Option<SocketAddr>,
+    address: String,
+    probes: Probes,
+    services: JoinSet<anyhow::Result<()>>,
+    /// Stops the scheduler and the nodes, and only after them the controller.
+    stop_members: CancellationToken,
+    stop_controller: CancellationToken,
+    members: usize,
+}
+
+impl AllInOne {
+    /// Starts a controller, with `yaml` from the file `config` applied, and a scheduler.
+    pub async fn start(
+        options: Options,
+        data_dir: &Path,
+        config: &Path,
+        yaml: &str,
+    ) -> anyhow::Result<Self> {
+        create_private_dir(data_dir)
+            .with_context(|| format!("cannot create {}", data_dir.display()))?;
+        // First, as its lock is what keeps a second process out of the folder.
+        let store = Arc::new(FileStore::open(&data_dir.join("store.redb"))?);
+        let ca_dir = data_dir.join("ca");
+        if !Authority::exists(&ca_dir) {
+            Authority::create(&ca_dir)?;
+        }
+        let secrets_dir = std::path::absolute(config)?.parent().unwrap_or(data_dir).into();
+        let probes = Probes::default();
+        let setup =
+            Setup { data_dir: data_dir.into(), ca_dir, secrets_dir, store, probes: probes.clone() };
+        let controller = Controller::bind(options, setup).await?;
+        let fleet = controller.read_fleet(yaml).with_context(|| config.display().to_string())?;
+
+        let address = controller.address()?.to_string();
+        let client = |role| {
+            let credentials = controller.authority().issue(role, &"up".parse()?)?;
+            Client::new(std::slice::from_ref(&address), &credentials)
+        };
+        let scheduler = client(Role::Scheduler)?;
+        let mut all = Self {
+            admin: client(Role::Admin)?,
+            webhook: controller.webhook_address(),
+            address,
+            probes,
+            services: JoinSet::new(),
+            stop_members: CancellationToken::new(),
+            stop_controller: CancellationToken::new(),
+            members: 1,
+        };
+        all.services.spawn(controller.run(Some(fleet), all.stop_controller.clone()));
+        let admin = all.admin.clone();
+        all.run_until(admin.wait_for_leader()).await?;
+        let (probes, stop) = (all.probes.for_member(), all.stop_members.clone());
+        all.services.spawn(tartfleet_scheduler::run(scheduler, probes, stop));
+        Ok(all)
+    }
+
+    /// Joins a node whose data folder is `data_dir`, and runs it. It keeps any name that it has.
+    pub async fn add_node(
+        &mut self,
+        name: Option<NodeName>,
+        data_dir: PathBuf,
+        options: tarter::Options,
+        probes: Probes,
+    ) -> anyhow::Result<NodeName> {
+        let known = Credentials::load(&data_dir, Role::Node).and_then(|it| it.identity());
+        let join = JoinArgs {
+            controllers: vec![self.address.clone()],
+            token: self.admin.create_token(Role::Node, Duration::from_mins(1), 1).await?,
+            name: known.ok().map(|identity| identity.name).or(name),
+        };
+        let name = join.join(&data_dir, Role::Node).await?;
+        let credentials = Credentials::load(&data_dir, Role::Node)?;
+        let (client, cluster) =
+            (Client::new(&join.controllers, &credentials)?, credentials.cluster()?);
+        let (state_dir, stop) = (data_dir.join("node"), self.stop_members.clone());
+        self.services.spawn(tarter::run(options, state_dir, client, cluster, probes, stop));
+        self.members += 1;
+        Ok(name)
+    }
+
+    /// Probes that add to the controller's `/metrics`.
+    pub fn member_probes(&self) -> Probes {
+        self.probes.for_member()
+    }
+
+    /// Waits for `work`, unless a service fails first.
+    pub async fn run_until<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
+        tokio::select! {
+            done = work => Ok(done),
+            Some(ended) = self.services.join_next() => {
+                ended??;
+                anyhow::bail!("a service stopped without being asked to")
+            }
+        }
+    }
+
+    /// VMs and their jobs go on.
+    pub async fn stop(mut self) -> anyhow::Result<()> {
+        self.stop_members.cancel();
+        for _ in 0..self.members {
+            self.services.join_next().await.transpose()?.transpose()?;
+        }
+        self.stop_controller.cancel();
+        self.services.join_all().await.into_iter().collect()
+    }
+}

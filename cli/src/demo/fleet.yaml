@@ -1,0 +1,17 @@
+github:
+  url: GITHUB/acme
+  token_file: github-token
+  webhook_secret_file: webhook-secret
+pools:
+  - name: macos
+    image: registry.example.com/ci/xcode:26
+    cpu: 4
+    memory: 8GiB
+    demand: webhook
+    idle_timeout: 3s
+  - name: macos-large
+    image: registry.example.com/ci/xcode:26
+    cpu: 8
+    memory: 16GiB
+    demand: webhook
+    idle_timeout: 3s

@@ -1,0 +1,122 @@
+//! `demo`: the real services on loopback, against stand-ins for the Macs and for GitHub.
+
+mod separate;
+mod show;
+mod stage;
+mod summary;
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tartfleet_proto::Client;
+use tartfleet_server::Options;
+use tartfleet_service::{LogFormat, Probes, init_logs, shutdown_signal};
+use tartfleet_sim::github::JobState;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use self::{separate::Separate, show::Show, stage::Stage, summary::Summary};
+use crate::{
+    all_in_one::AllInOne,
+    fleet_file,
+    output::{self, Format, Output, say},
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// With nothing happening for this long, the demo has failed.
+const STALL: Duration = Duration::from_secs(60);
+/// The stand-ins remember everything, so even a demo that is left running has an end.
+const MOST_JOBS: u32 = 10_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Queue this many short jobs at once, and end when they have [default: a trickle, until Ctrl-C]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(MOST_JOBS)))]
+    jobs: Option<u32>,
+    /// How many Macs to simulate
+    #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..=100))]
+    nodes: u32,
+    /// Keep state in this etcd, and run the services as the separate programs beside this one
+    #[arg(long, value_name = "URL")]
+    etcd: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<()> {
+        init_logs(LogFormat::Text, "error");
+        let interrupt = shutdown_signal()?;
+        let stage = Stage::set(self.nodes, self.jobs.is_some()).await?;
+        let summary = match &self.etcd {
+            None => self.in_one_process(&stage, &interrupt).await?,
+            Some(etcd) => {
+                let mut services = Separate::new(etcd, &stage)?;
+                let summary = async {
+                    let started = interrupt.run_until_cancelled(services.start()).await;
+                    self.play(&stage, &started.context("interrupted")??, &interrupt).await
+                };
+                let summary = summary.await;
+                services.stop().await;
+                summary?
+            }
+        };
+        match self.output.format {
+            Format::Json => output::json(&summary)?,
+            Format::Text => say!("\n{summary}")?,
+        }
+        ensure!(
+            self.jobs.is_none() || summary.is_clean(),
+            "not every job ran and left nothing behind"
+        );
+        Ok(())
+    }
+
+    async fn in_one_process(
+        &self,
+        stage: &Stage,
+        interrupt: &CancellationToken,
+    ) -> anyhow::Result<Summary> {
+        let (yaml, _) = fleet_file::read(&stage.config())?;
+        let options = Options::on_loopback();
+        let mut all = AllInOne::start(options, &stage.data_dir(), &stage.config(), &yaml).await?;
+        stage.send_webhooks(all.webhook.context("the webhook listener is not open")?);
+        for node in &stage.nodes {
+            let (name, data_dir) = (Some(node.name.clone()), node.data_dir.clone());
+            all.add_node(name, data_dir, node.options.clone(), Probes::default()).await?;
+        }
+        let admin = all.admin.clone();
+        let summary = all.run_until(self.play(stage, &admin, interrupt)).await?;
+        all.stop().await?;
+        summary
+    }
+
+    async fn play(
+        &self,
+        stage: &Stage,
+        admin: &Client,
+        interrupt: &CancellationToken,
+    ) -> anyhow::Result<Summary> {
+        let mut show = Show::open(stage, self.output.format == Format::Text, self.jobs.is_none())?;
+        let (total, started) = (self.jobs.unwrap_or(MOST_JOBS), Instant::now());
+        let (mut queued, mut last_change) = (0, started);
+        while !interrupt.is_cancelled() && last_change.elapsed() < STALL {
+            while queued < total && stage.arrival(queued) <= started.elapsed() {
+                stage.queue_job(queued);
+                queued += 1;
+            }
+            let records = stage.github.records();
+            if show.update(&records)? {
+                last_change = Instant::now();
+            }
+            if records.count(JobState::Completed) == total as usize
+                && admin.runners(false).await.is_ok_and(|runners| runners.is_empty())
+                && Summary::of(stage, started)?.is_clean()
+            {
+                break;
+            }
+            sleep(LOOK_EVERY).await;
+        }
+        Summary::of(stage, started)
+    }
+}

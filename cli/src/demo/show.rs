@@ -1,0 +1,68 @@
+//! The running commentary: a line for each step of each job, as the stand-ins saw it.
+
+use std::{collections::HashMap, time::Instant};
+
+use tartfleet_model::time::brief;
+use tartfleet_sim::github::{Job, JobId, JobState, Records};
+
+use super::Stage;
+use crate::output::say;
+
+pub struct Show<'a> {
+    stage: &'a Stage,
+    aloud: bool,
+    started: Instant,
+    told: HashMap<JobId, JobState>,
+}
+
+impl<'a> Show<'a> {
+    pub fn open(stage: &'a Stage, aloud: bool, lasting: bool) -> anyhow::Result<Self> {
+        if aloud {
+            say!("The real services, with GitHub and {} Macs simulated.", stage.nodes.len())?;
+            if lasting {
+                let data_dir = stage.data_dir();
+                say!("Ctrl-C ends it. Meanwhile, try this in another terminal:")?;
+                say!("  tartfleet get runners --data-dir {}", data_dir.display())?;
+            }
+            say!("")?;
+        }
+        Ok(Self { stage, aloud, started: Instant::now(), told: HashMap::new() })
+    }
+
+    /// Returns whether any job has started or ended since the last call.
+    pub fn update(&mut self, records: &Records) -> anyhow::Result<bool> {
+        let mut progress = false;
+        for (number, job) in (1..).zip(&records.jobs) {
+            if self.told.insert(job.id, job.state) == Some(job.state) {
+                continue;
+            }
+            progress |= job.state != JobState::Queued;
+            if self.aloud {
+                let (at, news) = (self.started.elapsed().as_secs_f32(), self.news(job)?);
+                say!("{at:6.1}s  {:<20} {news}", format!("#{number} {}", job.spec.name))?;
+            }
+        }
+        Ok(progress)
+    }
+
+    fn news(&self, job: &Job) -> anyhow::Result<String> {
+        let Some((vm, started)) = job.runner_name.as_deref().zip(job.started_at) else {
+            return Ok(format!("queued for {}", job.spec.labels.join(", ")));
+        };
+        if let Some(ended) = job.ended_at {
+            let how = if job.killed { "was killed" } else { "finished" };
+            return Ok(format!(
+                "{how} after {}",
+                brief(ended.duration_since(started).unsigned_abs())
+            ));
+        }
+        let mut mac = "no Mac";
+        for node in &self.stage.nodes {
+            if node.mac.record()?.cloned().contains(&vm) {
+                mac = node.name.as_str();
+            }
+        }
+        let waited = brief(started.duration_since(job.queued_at).unsigned_abs());
+        Ok(format!("started on {mac} in the fresh VM {vm}, having waited {waited}"))
+    }
+}

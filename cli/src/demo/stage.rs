@@ -1,0 +1,114 @@
+//! The demo's world: a scratch folder, a GitHub, some Macs, and jobs for them.
+
+use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
+
+use tartfleet_model::{Memory, NodeName};
+use tartfleet_sim::{
+    Behaviour, GitHub, JobSpec, Launcher, Mac,
+    github::{Hook, Settings, TOKEN},
+    mac::Delays,
+};
+use tempfile::TempDir;
+
+const WEBHOOK_SECRET: &str = "demo";
+
+/// Name, pool, and how many beats it lasts.
+const JOBS: [(&str, &str, u32); 5] = [
+    ("unit-tests", "macos", 3),
+    ("lint", "macos", 1),
+    ("ui-tests", "macos-large", 5),
+    ("snapshot-tests", "macos", 2),
+    ("archive", "macos", 4),
+];
+
+/// Dropping it ends every simulated VM and removes the folder.
+pub struct Stage {
+    pub github: GitHub,
+    pub nodes: Vec<Node>,
+    /// Whether jobs come all at once and pass quickly, or at a pace to watch.
+    burst: bool,
+    folder: TempDir,
+}
+
+pub struct Node {
+    pub name: NodeName,
+    pub mac: Mac,
+    pub data_dir: PathBuf,
+    pub options: tarter::Options,
+}
+
+impl Stage {
+    pub async fn set(nodes: u32, burst: bool) -> anyhow::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("tartfleet-demo-").tempdir()?;
+        let github =
+            GitHub::start(Settings { calls_per_hour: 1_000_000, ..Settings::default() }).await?;
+        let mut stage = Self { github, nodes: Vec::new(), burst, folder };
+
+        fs::write(stage.path("github-token"), TOKEN)?;
+        fs::write(stage.path("webhook-secret"), WEBHOOK_SECRET)?;
+        fs::write(
+            stage.config(),
+            include_str!("fleet.yaml").replace("GITHUB", &stage.github.url()),
+        )?;
+
+        let launcher = Launcher::current()?.arg("stand-in");
+        let delays = Delays { boot: stage.beat() * 2, ..Delays::default() };
+        for number in 1..=nodes {
+            let name: NodeName = format!("mac-{number}").parse()?;
+            let data_dir = stage.path(name.as_str());
+            let behaviour = Behaviour { delays, ..Behaviour::default() };
+            let mac = Mac::create(data_dir.join("mac"), &launcher, behaviour)?;
+            let options = tarter::Options {
+                tart: Some(mac.tart()),
+                tart_home: Some(data_dir.join("tart")),
+                cpu: Some(12),
+                memory: Some(Memory::from_gib(28)),
+                min_free_disk_gb: 0,
+                retire_grace: Duration::from_secs(1),
+                ..tarter::Options::default()
+            };
+            stage.nodes.push(Node { name, mac, data_dir, options });
+        }
+        Ok(stage)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.path("fleet.yaml")
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.path("data")
+    }
+
+    pub fn send_webhooks(&self, to: SocketAddr) {
+        self.github.send_webhooks(format!("http://{to}/webhook"), Hook::signed(WEBHOOK_SECRET));
+    }
+
+    /// How long after the start the job at `index` is queued.
+    pub fn arrival(&self, index: u32) -> Duration {
+        if self.burst { Duration::ZERO } else { self.beat() * 4 * index / self.nodes.len() as u32 }
+    }
+
+    pub fn queue_job(&self, index: u32) {
+        if let Some((name, pool, beats)) = JOBS.into_iter().cycle().nth(index as usize) {
+            let job = JobSpec::new([pool]).lasting(self.beat() * beats);
+            self.github.queue(JobSpec { name: name.into(), ..job });
+        }
+    }
+
+    fn beat(&self) -> Duration {
+        Duration::from_millis(if self.burst { 100 } else { 1000 })
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        for node in &self.nodes {
+            node.mac.power_off().ok();
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The demo's verdict. Every figure is the stand-ins' own count, not what the services claim.
+
+use std::fmt;
+
+use serde::Serialize;
+use tartfleet_sim::github::{Conclusion, Job};
+use tokio::time::Instant;
+
+use super::Stage;
+
+#[derive(Serialize)]
+pub struct Summary {
+    jobs_queued: usize,
+    /// Those that ran once, to their end.
+    jobs_completed: usize,
+    jobs_killed: usize,
+    vms_booted: usize,
+    vms_left: usize,
+    registrations_left: usize,
+    seconds: f64,
+}
+
+impl Summary {
+    pub fn of(stage: &Stage, started: Instant) -> anyhow::Result<Self> {
+        let records = stage.github.records();
+        let count = |wanted: fn(&&Job) -> bool| records.jobs.iter().filter(wanted).count();
+        let (mut vms_booted, mut vms_left) = (0, 0);
+        for node in &stage.nodes {
+            vms_booted += node.mac.record()?.booted().len();
+            vms_left += node.mac.vms()?.len();
+        }
+        Ok(Self {
+            jobs_queued: records.jobs.len(),
+            jobs_completed: count(|job| {
+                job.times_run == 1 && job.conclusion == Some(Conclusion::Success)
+            }),
+            jobs_killed: count(|job| job.killed),
+            vms_booted,
+            vms_left,
+            registrations_left: records.registrations.len(),
+            seconds: started.elapsed().as_millis() as f64 / 1000.0,
+        })
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.jobs_completed == self.jobs_queued && self.vms_left + self.registrations_left == 0
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { jobs_queued, jobs_completed, jobs_killed, vms_booted, seconds, .. } = self;
+        writeln!(
+            f,
+            "{jobs_completed} of {jobs_queued} jobs completed in {seconds:.1}s, \
+             on {vms_booted} VMs, and {jobs_killed} were killed."
+        )?;
+        let Self { vms_left, registrations_left, .. } = self;
+        write!(f, "At the end there were {vms_left} VMs and {registrations_left} registrations.")
+    }
+}

@@ -1,0 +1,83 @@
+//! `check` and `apply`.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow};
+use similar::TextDiff;
+use tartfleet_model::{Fleet, fleet::MAX_FILE_BYTES};
+use tartfleet_proto::{ControllerArgs, Error};
+
+use crate::{
+    admin::Admin,
+    output::{self, Format, Output, say},
+};
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// The fleet.yaml, or - for standard input
+    #[arg(short, long)]
+    file: PathBuf,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct ApplyArgs {
+    /// The fleet.yaml, or - for standard input
+    #[arg(short, long)]
+    file: PathBuf,
+    /// Show the difference, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+/// Returns a `fleet.yaml` as text and as a fleet.
+pub fn read(path: &Path) -> anyhow::Result<(String, Fleet)> {
+    let read = || {
+        let file: Box<dyn Read> =
+            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        // A little past the limit, so that the parser sees that it is too long.
+        io::read_to_string(file.take(MAX_FILE_BYTES as u64 + 4))
+    };
+    let yaml = read().with_context(|| format!("cannot read {}", path.display()))?;
+    let fleet = Fleet::parse(&yaml).with_context(|| path.display().to_string())?;
+    if !fleet.node_groups.is_empty() {
+        eprintln!("warning: node_groups have no effect, as this release has no scaler");
+    }
+    Ok((yaml, fleet))
+}
+
+impl CheckArgs {
+    pub fn run(self) -> anyhow::Result<()> {
+        let (_, fleet) = read(&self.file)?;
+        match self.output.format {
+            Format::Text => say!("{}", fleet.to_yaml()?.trim_end()),
+            Format::Json => output::json(&fleet),
+        }
+    }
+}
+
+impl ApplyArgs {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let (yaml, _) = read(&self.file)?;
+        let applied = admin.client(&self.controller)?.apply(&yaml, self.dry_run).await;
+        let applied = applied.map_err(|error| match error {
+            Error::Refused { code: tonic::Code::InvalidArgument, message } => {
+                anyhow!("{}: {message}", self.file.display())
+            }
+            other => other.into(),
+        })?;
+        if applied.before == applied.after {
+            return say!("No changes.");
+        }
+        let difference = TextDiff::from_lines(&applied.before, &applied.after);
+        let verdict = if self.dry_run { "Not applied, as this is a dry run." } else { "Applied." };
+        say!("{}{verdict}", difference.unified_diff())
+    }
+}

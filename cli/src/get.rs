@@ -1,0 +1,159 @@
+//! `get`: the cluster as tables or JSON.
+
+use serde::Serialize;
+use tartfleet_model::{
+    Admission, Health, ImageState, Job, NodeView, Phase, PoolView, RunnerView, Time, time::brief,
+};
+use tartfleet_proto::ControllerArgs;
+use tartfleet_service::now;
+
+use crate::{
+    admin::Admin,
+    output::{self, Format, Output, or_dash},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    kind: Kind,
+    /// Also list runners that have ended; and older, held and unmatched jobs
+    #[arg(short, long)]
+    all: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    #[value(alias = "pool")]
+    Pools,
+    #[value(alias = "node")]
+    Nodes,
+    #[value(alias = "runner")]
+    Runners,
+    #[value(alias = "job")]
+    Jobs,
+}
+
+impl Args {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let client = admin.client(&self.controller)?;
+        match self.kind {
+            Kind::Pools => self.print(&client.pools().await?, POOL, pool),
+            Kind::Nodes => self.print(&client.nodes().await?, NODE, node),
+            Kind::Runners => self.print(&client.runners(self.all).await?, RUNNER, runner),
+            Kind::Jobs => self.print(&client.jobs(self.all).await?, JOB, job),
+        }
+    }
+
+    fn print<T: Serialize, const N: usize>(
+        &self,
+        items: &[T],
+        headings: [&str; N],
+        row: fn(&T, Time) -> [String; N],
+    ) -> anyhow::Result<()> {
+        match self.output.format {
+            Format::Json => output::json(&items),
+            Format::Text => output::table(headings, items.iter().map(|item| row(item, now()))),
+        }
+    }
+}
+
+const POOL: [&str; 11] = [
+    "NAME", "DEMAND", "SIZE", "QUEUED", "PENDING", "STARTING", "IDLE", "BUSY", "MAX", "IMAGE",
+    "NOTE",
+];
+
+fn pool(pool: &PoolView, _: Time) -> [String; 11] {
+    [
+        pool.name.to_string(),
+        pool.demand.to_string(),
+        format!("{} cpu, {}", pool.cpu, pool.memory),
+        pool.queued.to_string(),
+        pool.pending.to_string(),
+        pool.starting.to_string(),
+        pool.idle.to_string(),
+        pool.busy.to_string(),
+        or_dash(pool.max_runners),
+        pool.image.to_string(),
+        pool.waiting.clone().unwrap_or_default(),
+    ]
+}
+
+const NODE: [&str; 8] = ["NAME", "STATUS", "SLOTS", "CPU", "MEMORY", "DISK FREE", "HEARD", "NOTE"];
+
+fn node(view: &NodeView, now: Time) -> [String; 8] {
+    let NodeView { node, last_heartbeat, status } = view;
+    let (used, capacity) = (node.used, node.capacity);
+    let mut notes = Vec::new();
+    if node.health == Health::Ready && !node.connected {
+        notes.push("not connected".into());
+    }
+    if let Some(status) = status {
+        let failing = status.checks.iter().filter(|check| !check.passed);
+        notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
+        notes.extend(status.images.iter().filter_map(|it| match it.state {
+            ImageState::Fetching => Some(format!("fetching {} {}", it.image, it.detail)),
+            ImageState::Failed => Some(format!("cannot fetch {}: {}", it.image, it.detail)),
+            ImageState::Ready => None,
+        }));
+    }
+    [
+        node.name.to_string(),
+        match node.admission {
+            Admission::Open => node.health.to_string(),
+            closed => format!("{},{closed}", node.health),
+        },
+        format!("{}/{}", used.slots, capacity.slots),
+        format!("{}/{}", used.cpu, capacity.cpu),
+        format!("{}/{}GiB", used.memory.mib() / 1024, capacity.memory.mib() / 1024),
+        or_dash(
+            status.as_ref().map(|it| format!("{}GB", it.usage.disk_free_bytes / 1_000_000_000)),
+        ),
+        or_dash(last_heartbeat.map(|heard| format!("{} ago", brief(now.since(heard))))),
+        notes.join("; "),
+    ]
+}
+
+const RUNNER: [&str; 7] = ["NAME", "POOL", "NODE", "PHASE", "JOB", "AGE", "NOTE"];
+
+fn runner(RunnerView { runner, waiting }: &RunnerView, now: Time) -> [String; 7] {
+    let activity = match runner.phase {
+        _ if runner.took_job() => Some("started"),
+        Phase::Running => Some("idle"),
+        _ => None,
+    };
+    let ending = runner.outcome.as_ref().map(ToString::to_string);
+    let retiring = runner.retiring.map(|reason| format!("retiring, as {reason}"));
+    [
+        runner.name.to_string(),
+        runner.pool.to_string(),
+        or_dash(runner.node.as_ref()),
+        runner.phase.to_string(),
+        or_dash(runner.job.as_ref().map(|job| job.as_str()).or(activity)),
+        brief(now.since(runner.timeline.wanted)),
+        waiting.clone().or(ending).or(retiring).unwrap_or_default(),
+    ]
+}
+
+const JOB: [&str; 9] =
+    ["ID", "GITHUB ID", "POOL", "STATE", "WAITED", "RAN", "RUNNER", "REPOSITORY", "NAME"];
+
+fn job(job: &Job, now: Time) -> [String; 9] {
+    let end = job.completed_at.unwrap_or(now);
+    [
+        job.id.to_string(),
+        or_dash(job.github_id),
+        or_dash(job.pool.as_ref()),
+        match &job.conclusion {
+            Some(conclusion) => format!("{} ({conclusion})", job.state),
+            None => job.state.to_string(),
+        },
+        brief(job.started_at.unwrap_or(end).since(job.queued_at)),
+        or_dash(job.started_at.map(|started| brief(end.since(started)))),
+        or_dash(job.runner.as_ref()),
+        job.repository.clone(),
+        job.name.clone(),
+    ]
+}

@@ -1,0 +1,97 @@
+//! `cordon`, `uncordon`, `drain` and `remove`.
+
+use std::time::Duration;
+
+use tartfleet_model::{Admission, NodeName};
+use tartfleet_proto::{Client, ControllerArgs, Error};
+
+use crate::{admin::Admin, output::say};
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct NodeArgs {
+    /// As `tartfleet get nodes` names it
+    node: NodeName,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+#[derive(clap::Args)]
+pub struct DrainArgs {
+    #[command(flatten)]
+    target: NodeArgs,
+    /// Return only once the node is empty
+    #[arg(long)]
+    wait: bool,
+    /// Stop its running jobs too, which fails them
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RemoveArgs {
+    #[command(flatten)]
+    target: NodeArgs,
+    /// Remove it even though it has runners
+    #[arg(long)]
+    force: bool,
+}
+
+impl NodeArgs {
+    pub async fn set(self, admission: Admission, admin: &Admin) -> anyhow::Result<()> {
+        admin.client(&self.controller)?.set_admission(&self.node, admission, false).await?;
+        say!("{} is {}.", self.node, admission.to_string().to_lowercase())
+    }
+}
+
+impl DrainArgs {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let (client, node) = (admin.client(&self.target.controller)?, &self.target.node);
+        client.set_admission(node, Admission::Draining, self.force).await?;
+        if !self.wait {
+            return say!("{node} is draining.");
+        }
+        let mut shown = String::new();
+        loop {
+            let progress = match holding_up(&client, node).await {
+                Ok(None) => return say!("{node} is drained."),
+                Ok(Some(what)) => format!("{node}: waiting for {what}"),
+                // A drain can take hours, and outlasts a failover.
+                Err(error) if matches!(error.downcast_ref(), Some(Error::Unreachable(_))) => {
+                    format!("{node}: waiting for a controller")
+                }
+                Err(error) => return Err(error),
+            };
+            if progress != shown {
+                eprintln!("{progress}");
+                shown = progress;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+/// What is still on a draining node; `None` if nothing is.
+async fn holding_up(client: &Client, name: &NodeName) -> anyhow::Result<Option<String>> {
+    let view = client.nodes().await?.into_iter().find(|view| view.node.name == *name);
+    let Some(view) = view else { anyhow::bail!("{name} has been removed") };
+    anyhow::ensure!(
+        view.node.admission == Admission::Draining,
+        "the drain of {name} was called off"
+    );
+    let foreign = view.status.map_or(0, |status| status.foreign_vms);
+    Ok(match view.node.used.slots.saturating_sub(foreign) {
+        0 => None,
+        1 => Some("1 runner".into()),
+        runners => Some(format!("{runners} runners")),
+    })
+}
+
+impl RemoveArgs {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let NodeArgs { node, controller } = &self.target;
+        admin.client(controller)?.remove_node(node, self.force).await?;
+        say!("{node} is removed.")
+    }
+}

@@ -1,0 +1,60 @@
+//! `up`: the real thing in one process.
+
+use std::path::PathBuf;
+
+use tartfleet_model::Demand;
+use tartfleet_service::{LogArgs, init_logs, shutdown_signal};
+use tracing::{info, warn};
+
+use crate::{all_in_one::AllInOne, fleet_file};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The fleet.yaml to apply. The secret files that it names are read from its folder
+    #[arg(long, short = 'f', env = "TARTFLEET_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+    /// Run no VMs on this machine, but only on Macs that join
+    #[arg(long, env = "TARTFLEET_NO_NODE")]
+    no_node: bool,
+    #[command(flatten)]
+    logs: LogArgs,
+    #[command(flatten)]
+    controller: tartfleet_server::Options,
+    #[command(flatten, next_help_heading = "This Mac")]
+    node: tarter::Options,
+}
+
+impl Args {
+    pub async fn run(self, data_dir: PathBuf) -> anyhow::Result<()> {
+        init_logs(self.logs.log_format, "info");
+        let shutdown = shutdown_signal()?;
+        let (yaml, fleet) = fleet_file::read(&self.config)?;
+        let has_node = !self.no_node && self.can_run_vms();
+        let mut all = AllInOne::start(self.controller, &data_dir, &self.config, &yaml).await?;
+        for (pool, github) in fleet.pools_with_github() {
+            if pool.demand == Demand::Webhook
+                && all.webhook.is_none()
+                && github.sqs_queue_url.is_none()
+            {
+                warn!(pool = %pool.name, "no webhook can reach it; give --webhook or sqs_queue_url");
+            }
+        }
+        if has_node {
+            all.add_node(None, data_dir, self.node, all.member_probes()).await?;
+        } else {
+            info!(
+                "this machine runs no VMs; add Macs with `tartfleet token create` and `tarter join`"
+            );
+        }
+        info!("tartfleet is up; stopping it leaves running jobs alone");
+        all.run_until(shutdown.cancelled()).await?;
+        all.stop().await
+    }
+
+    fn can_run_vms(&self) -> bool {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        cfg!(target_os = "macos")
+            || self.node.tart.is_some()
+            || std::env::split_paths(&path).any(|folder| folder.join("tart").is_file())
+    }
+}
