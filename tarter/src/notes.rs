@@ -82,7 +82,7 @@ impl Notes {
         }
     }
 
-    /// The notes of `cluster`'s runners. A damaged one is dropped, and its VM then counts as a stray.
+    /// The notes of `cluster`'s runners. A damaged one is dropped, which makes its VM a stray.
     pub fn load(&self, cluster: &ClusterId) -> anyhow::Result<Vec<Note>> {
         let cannot = |path: &Path| format!("cannot read {}", path.display());
         let mut notes = Vec::new();

@@ -136,8 +136,8 @@ impl Vm {
         self.timed("destroy", began);
     }
 
-    /// Saves the note and reports it. A full disk must neither end a job nor keep a VM, so this goes
-    /// on if the note cannot be saved.
+    /// Saves the note and reports it. A full disk must neither end a job nor keep a VM, so this
+    /// goes on if the note cannot be saved.
     async fn record(&self) {
         if let Err(error) = self.shared.notes.save(&self.note).await {
             tracing::error!(%error, "cannot save the VM's note");

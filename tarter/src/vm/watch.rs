@@ -135,7 +135,7 @@ impl Watch {
                 let detail = "its guest could not be heard".into();
                 Some((due, Outcome { reason: Reason::JobTimeout, detail }))
             }
-            // These count from when it was heard, as a job may be in the part of the log yet to come.
+            // These count from when it was heard, as the rest of the log may yet show a job.
             (None, Contact::HeardSince(heard)) => match self.retired {
                 Some(retired) => Some((retired.max(heard) + retire_grace, Reason::Unwanted.into())),
                 None if self.listened => None,

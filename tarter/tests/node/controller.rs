@@ -12,7 +12,7 @@ use tonic::{Code, Request, Response, Status, Streaming, transport::Server};
 
 pub const JIT_CONFIG: &str = "eyIucnVubmVyIjoic2VjcmV0In0=";
 
-type Hook = Box<dyn Fn(&RunnerName) + Send>;
+type Hook = Box<dyn Fn(&RunnerName) -> String + Send>;
 
 #[derive(Default)]
 pub struct State {
@@ -21,7 +21,7 @@ pub struct State {
     pub fetches: Vec<RunnerName>,
     pub refuse_configs: Option<Code>,
     pub refuse_streams: Option<Code>,
-    /// Called just before a config is given out.
+    /// Makes each config. Without it, all get [`JIT_CONFIG`].
     pub on_grant: Option<Hook>,
 }
 
@@ -101,8 +101,8 @@ impl pb::nodes_server::Nodes for Controller {
         if let Some(code) = state.refuse_configs {
             return Err(Status::new(code, "no config for you"));
         }
-        state.on_grant.iter().for_each(|hook| hook(&runner));
-        Ok(Response::new(pb::FetchJitConfigResponse { jit_config: JIT_CONFIG.into() }))
+        let jit_config = state.on_grant.as_ref().map_or(JIT_CONFIG.into(), |make| make(&runner));
+        Ok(Response::new(pb::FetchJitConfigResponse { jit_config }))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{fs, process::Command, time::Duration};
 
+use tartfleet_sim::github::{GitHub, JobSpec, JobState, Scope, Settings, TOKEN};
+
 use crate::{controller::JIT_CONFIG, rig::*};
 
 with_each_tart!(
@@ -24,6 +26,34 @@ with_each_tart!(
         node.unassign(&runner);
         until("it is forgotten", || node.status().vms.is_empty());
         assert_eq!(fs::read_dir(node.path("data/node/vms")).unwrap().count(), 0);
+    }
+
+    fn the_images_own_runner_program_is_understood(node: &mut Node) {
+        let github = node.runtime.block_on(GitHub::start(Settings::default())).unwrap();
+        let github = std::sync::Arc::new(github);
+        let registrar = github.clone();
+        node.controller.state.lock().on_grant = Some(Box::new(move |runner| {
+            let scope = Scope::Repository("acme/app".into());
+            registrar.register(scope, runner.as_str(), &["macos"]).unwrap().encoded
+        }));
+        node.run("");
+
+        let job = github.queue(JobSpec::new(["macos"]).repository("acme/app"));
+        node.ends(&node.assign(), Reason::JobEnded);
+        assert!(github.records().is(job, JobState::Completed));
+
+        let removed = node.assign();
+        let online = || github.records().registrations.into_iter().find(|it| it.online);
+        let id = eventually("it connects", online).id;
+        let url = format!("{}/api/v3/repos/acme/app/actions/runners/{id}", github.url());
+        let http = reqwest::Client::builder().no_proxy().user_agent("test").build().unwrap();
+        let deleted =
+            node.runtime.block_on(async { http.delete(url).bearer_auth(TOKEN).send().await });
+        assert_eq!(deleted.unwrap().status(), 204);
+        node.ends(&removed, Reason::ExitedIdle);
+
+        github.change_faults(|faults| faults.oldest_runner = "3.0.0".parse().ok());
+        assert_says(&node.ends(&node.assign(), Reason::StartFailed), "is deprecated");
     }
 
     fn the_jit_config_reaches_the_runner_and_nothing_on_the_host(node: &mut Node) {

@@ -12,12 +12,8 @@ with_each_tart!(
 
     fn stop_cuts_short_any_step_of_a_start(node: &mut Node) {
         node.run("");
-        let reached = node.path("reached");
         for verb in ["fqn", "clone", "set", "run", "exec"] {
-            let hang = format!("touch '{}'; exec sleep 60", reached.display());
-            node.before_tart(&format!("if [ $1 = {verb} ]; then {hang}; fi"));
-            let runner = node.assign();
-            until("the step is reached", || std::fs::remove_file(&reached).is_ok());
+            let runner = node.runner_stuck_in(verb);
             node.order(&runner, Order::Stop);
             node.ends(&runner, Reason::Unwanted);
         }

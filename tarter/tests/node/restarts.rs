@@ -61,10 +61,8 @@ with_each_tart!(
     }
 
     fn a_half_made_vm_is_cleared_away(node: &mut Node) {
-        node.before_tart("if [ $1 = set ]; then exec sleep 60; fi");
         node.run("");
-        let runner = node.assign();
-        until("it is cloned", || !node.vms(false).is_empty());
+        let runner = node.runner_stuck_in("set");
         node.end(SIGTERM);
         node.run("");
         node.ends(&runner, Reason::VmLost);

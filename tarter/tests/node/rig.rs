@@ -24,7 +24,7 @@ use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 pub use tonic::Code;
 
-use crate::controller::Controller;
+use crate::controller::{Controller, JIT_CONFIG};
 
 pub const IMAGE: &str = "registry.example.com/ci/xcode:26";
 pub const LISTEN: &str = "echo '2026-09-16 15:14:46Z: Listening for Jobs'";
@@ -42,7 +42,7 @@ pub struct Node {
     /// For the runners that are assigned from here on.
     pub spec: RunnerSpec,
     daemon: Option<Child>,
-    _runtime: Runtime,
+    pub runtime: Runtime,
     dir: TempDir,
 }
 
@@ -66,11 +66,12 @@ impl Node {
             let home = guest_home(&guests, runner);
             mkfifo(&home.join("strings"), Mode::S_IRWXU).unwrap();
             write_program(&home.join("actions-runner/run.sh"), PUPPET);
+            JIT_CONFIG.into()
         }));
 
         let (image, job_timeout) = (IMAGE.parse().unwrap(), Duration::from_hours(1));
         let spec = RunnerSpec { image, cpu: 3, memory: Memory::from_gib(6), job_timeout };
-        let node = Self { mac, controller, spec, daemon: None, _runtime: runtime, dir };
+        let node = Self { mac, controller, spec, daemon: None, runtime, dir };
         node.before_tart("");
         let token = node.controller.authority.new_token().unwrap().to_string();
         let join = ["join", "--controller", &node.controller.address, "--name", "mini", "--token"];
@@ -211,6 +212,16 @@ impl Node {
         until("the runner program starts", || home.join("configs").exists());
         let mut strings = File::options().write(true).open(home.join("strings")).unwrap();
         strings.write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    /// A new runner whose start hangs in this command of `tart`.
+    pub fn runner_stuck_in(&self, verb: &str) -> RunnerName {
+        let reached = self.path("reached");
+        let hang = format!("touch '{}'; exec sleep 60", reached.display());
+        self.before_tart(&format!("if [ $1 = {verb} ]; then {hang}; fi"));
+        let name = self.assign();
+        until("the command is reached", || fs::remove_file(&reached).is_ok());
+        name
     }
 
     /// A new runner that is waiting for a job.
