@@ -1,1 +1,12 @@
+//! Runs tartfleet's programs as they are deployed, on loopback, against the stand-ins.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod deployment;
+mod etcd;
+mod queue;
+mod support;
+
+pub use deployment::{Deployment, Node, SECRET};
+pub use etcd::Etcd;
+pub use queue::Queue;
+pub use support::{PATIENCE, eventually, free_port, program, run, sign};

@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Fetches the programs that the tests need and puts them on PATH.
+# They go in .tools, or $TOOLS_DIR, except for protoc, which comes from the package manager.
+
+tools=${TOOLS_DIR:-$PWD/.tools}
+mkdir -p "$tools/bin"
+export PATH="$tools/bin:$PATH"
+
+have() { command -v "$1" >/dev/null; }
+
+apt_get() {
+    local sudo=()
+    [ "$(id -u)" = 0 ] || sudo=(sudo)
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends "$@"
+}
+
+# install_package HOMEBREW_FORMULA DEBIAN_PACKAGE...
+install_package() {
+    echo "Installing $1" >&2
+    if have apt-get; then
+        apt_get update && apt_get install "${@:2}"
+    elif have brew; then
+        brew install "$1"
+    else
+        echo "Found neither apt-get nor brew. Install $1 and try again." >&2
+        return 1
+    fi
+}
+
+need_protoc() {
+    # Debian keeps the standard .proto files in a package that protoc only recommends.
+    have protoc && protoc -o /dev/null google/protobuf/descriptor.proto 2>/dev/null && return
+    install_package protobuf protobuf-compiler libprotobuf-dev
+}
+
+need_etcd() {
+    have etcd && return
+    have apt-get || { install_package etcd; return; }
+    # Unpacked and not installed, as the package would start a server of its own.
+    echo "Fetching etcd" >&2
+    (
+        mkdir -p "$tools/etcd" && cd "$tools/etcd" || exit
+        apt-get -qq download etcd-server 2>/dev/null || { apt_get update && apt-get -qq download etcd-server; }
+        dpkg -x etcd-server_*.deb . && ln -sf "$PWD/usr/bin/etcd" "$tools/bin/etcd"
+    )
+}
+
+need_moto() {
+    [ -x "$tools/bin/moto_server" ] && return
+    python3 -c 'import ensurepip' 2>/dev/null || install_package python python3-venv
+    echo "Fetching moto" >&2
+    python3 -m venv --clear "$tools/moto"
+    "$tools/moto/bin/pip" install --quiet 'moto[server]==5.2.7'
+    ln -sf "$tools/moto/bin/moto_server" "$tools/bin/moto_server"
+}

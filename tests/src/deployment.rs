@@ -1,0 +1,287 @@
+//! A cluster of separate processes over etcd, set up through the commands that an operator uses.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use tartfleet_model::{Role, promises};
+use tartfleet_proto::{Client, Credentials};
+use tartfleet_service::Daemon;
+use tartfleet_sim::{
+    Behaviour, GitHub, JobSpec, Launcher, Mac,
+    github::{Hook, JobId, JobState, Records, Settings, TOKEN},
+};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::{Etcd, PATIENCE, eventually, free_port, program, run, sign};
+
+/// The webhook's secret.
+pub const SECRET: &str = "It's a Secret to Everybody";
+
+pub struct Deployment {
+    pub github: GitHub,
+    pub etcd: Etcd,
+    pub controller: Daemon,
+    pub scheduler: Daemon,
+    pub nodes: Vec<Node>,
+    /// Of the controller's gRPC API.
+    pub address: String,
+    pub webhook_url: String,
+    pub admin: Client,
+    flags: Vec<String>,
+    folder: TempDir,
+}
+
+pub struct Node {
+    pub name: String,
+    pub mac: Mac,
+    pub tarter: Daemon,
+    data_dir: PathBuf,
+}
+
+impl Deployment {
+    /// A controller and a scheduler, with no fleet and no node. GitHub posts its webhooks to it.
+    pub async fn new() -> Self {
+        Self::with_flags(&[]).await
+    }
+
+    /// `flags` are for the controller.
+    pub async fn with_flags(flags: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let (etcd, github) = (Etcd::new().await, GitHub::start(Settings::default()).await.unwrap());
+        let data_dir = folder.path().join("data");
+        let (address, webhook) = (loopback(), loopback());
+        run(in_folder("tartfleet-controller", &data_dir).arg("init")).await.unwrap();
+        fs::create_dir(data_dir.join("secrets")).unwrap();
+        fs::write(data_dir.join("secrets/github-token"), format!("{TOKEN}\n")).unwrap();
+        fs::write(data_dir.join("secrets/webhook-secret"), format!("{SECRET}\r\n")).unwrap();
+
+        let own = ["--etcd", &etcd.url, "--listen", &address, "--webhook", &webhook];
+        let flags: Vec<_> = own.iter().chain(flags).map(ToString::to_string).collect();
+        let controller = daemon("tartfleet-controller", &data_dir, &flags);
+        eventually("there is an admin", async || Credentials::exist(&data_dir, Role::Admin)).await;
+        let credentials = Credentials::load(&data_dir, Role::Admin).unwrap();
+        let admin = Client::new(std::slice::from_ref(&address), &credentials).unwrap();
+        eventually("the controller leads", async || admin.pools().await.is_ok()).await;
+
+        join("tartfleet-scheduler", "scheduler", "scheduler", &data_dir, &data_dir, &address).await;
+        let scheduler = daemon("tartfleet-scheduler", &data_dir, &[]);
+        let webhook_url = format!("http://{webhook}/webhook");
+        github.send_webhooks(&webhook_url, Hook::signed(SECRET));
+        let nodes = Vec::new();
+        Self {
+            github,
+            etcd,
+            controller,
+            scheduler,
+            nodes,
+            address,
+            webhook_url,
+            admin,
+            flags,
+            folder,
+        }
+    }
+
+    /// One webhook pool, `macos`, with `settings` added to it, and so many nodes.
+    pub async fn with_pool(settings: &str, nodes: usize) -> Self {
+        let mut deployment = Self::new().await;
+        deployment.apply_pool(settings).await;
+        for _ in 0..nodes {
+            deployment.add_node(Behaviour::default()).await;
+        }
+        deployment
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The settings of a `github` block for the stand-in, in flow style.
+    pub fn github_keys(&self) -> String {
+        let files = "token_file: github-token, webhook_secret_file: webhook-secret";
+        format!("url: '{}/acme', {files}", self.github.url())
+    }
+
+    pub async fn apply(&self, yaml: &str) -> Result<String, String> {
+        let file = self.path("fleet.yaml");
+        fs::write(&file, yaml).unwrap();
+        self.tartfleet(&["apply", "-f", file.to_str().unwrap()]).await
+    }
+
+    pub async fn apply_pool(&self, settings: &str) {
+        let pool = "name: macos, image: registry.example.com/ci/xcode:26, demand: webhook";
+        let yaml = format!("github: {{{}}}\npools: [{{{pool}, {settings}}}]", self.github_keys());
+        self.apply(&yaml).await.unwrap();
+    }
+
+    pub async fn tartfleet(&self, arguments: &[&str]) -> Result<String, String> {
+        run(in_folder("tartfleet", &self.path("data")).args(arguments)).await
+    }
+
+    /// What `tartfleet get KIND -o json` prints.
+    pub async fn get(&self, kind: &str) -> Vec<Value> {
+        serde_json::from_str(&self.tartfleet(&["get", kind, "-o", "json"]).await.unwrap()).unwrap()
+    }
+
+    /// Joins and starts `mac-1`, then `mac-2` and so on.
+    pub async fn add_node(&mut self, behaviour: Behaviour) {
+        let name = format!("mac-{}", self.nodes.len() + 1);
+        let data_dir = self.path(&name);
+        let launcher = Launcher::new(program("tartfleet-sim").as_std().get_program());
+        let mac = Mac::create(data_dir.join("mac"), &launcher, behaviour).unwrap();
+        join("tarter", "node", &name, &data_dir, &self.path("data"), &self.address).await;
+        let tarter = Node::spawn(&mac, &data_dir);
+        self.nodes.push(Node { name, mac, tarter, data_dir });
+    }
+
+    pub async fn wait_for_images(&self) {
+        eventually("every node holds its images", async || {
+            let nodes = self.admin.nodes().await.unwrap();
+            nodes.iter().all(|view| !view.node.images.is_empty())
+        })
+        .await;
+    }
+
+    /// Starts the controller again, after it was stopped.
+    pub fn restart_controller(&mut self) {
+        self.controller = daemon("tartfleet-controller", &self.path("data"), &self.flags);
+    }
+
+    /// Another controller of the same cluster. Returns it with its webhook's URL.
+    pub async fn start_standby(&self) -> (Daemon, String) {
+        let ca_dir = self.path("data/ca").display().to_string();
+        let secrets = self.path("data/secrets").display().to_string();
+        let flags = ["--etcd", &self.etcd.url, "--ca-dir", &ca_dir, "--secrets-dir", &secrets]
+            .into_iter()
+            .chain(["--listen", "127.0.0.1:0", "--webhook", "127.0.0.1:0"]);
+        fs::create_dir(self.path("standby")).unwrap();
+        let flags: Vec<_> = flags.map(String::from).collect();
+        let mut standby = daemon("tartfleet-controller", &self.path("standby"), &flags);
+        let url = format!("http://{}/webhook", standby.address("webhook").await.unwrap());
+        (standby, url)
+    }
+
+    /// Posts a signed delivery to the controller, and returns the status.
+    pub async fn post(&self, event: &str, body: impl Into<Vec<u8>>) -> u16 {
+        let body = body.into();
+        let request = self.webhook().header("X-Hub-Signature-256", sign(SECRET, &body));
+        request.header("X-GitHub-Event", event).body(body).send().await.unwrap().status().as_u16()
+    }
+
+    pub fn webhook(&self) -> reqwest::RequestBuilder {
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        http.post(&self.webhook_url)
+    }
+
+    /// Queues a job for `macos` that runs until it is released, and waits for it to start.
+    pub async fn start_held_job(&self) -> JobId {
+        let job = self.github.queue(JobSpec::new(["macos"]).held());
+        self.github_sees(|it| it.is(job, JobState::InProgress)).await;
+        job
+    }
+
+    pub async fn github_sees(&self, condition: impl FnMut(&Records) -> bool) -> Records {
+        self.github.wait_until(PATIENCE, condition).await.unwrap()
+    }
+
+    /// Every job ran once and to its end, and nothing is left.
+    pub async fn assert_all_ran(&self) {
+        for job in self.assert_nothing_left().await.jobs {
+            assert_eq!((job.times_run, job.killed), (1, false), "{job:?}");
+        }
+    }
+
+    /// Waits for the jobs to end, then checks the promises, and by the stand-ins' own records that
+    /// nothing is left over.
+    pub async fn assert_nothing_left(&self) -> Records {
+        self.github_sees(|it| it.count(JobState::Completed) == it.jobs.len()).await;
+        eventually("no runner, VM or registration is left", async || {
+            self.admin.runners(false).await.is_ok_and(|runners| runners.is_empty())
+                && self.nodes.iter().all(|node| node.mac.vms().unwrap().is_empty())
+                && self.github.records().registrations.is_empty()
+        })
+        .await;
+        for node in &self.nodes {
+            let record = node.mac.record().unwrap();
+            assert_eq!((record.over_limit(), record.replaced_live()), (vec![], vec![]));
+        }
+        self.assert_promises().await;
+        self.github.records()
+    }
+
+    pub async fn assert_promises(&self) {
+        let nodes: Vec<_> =
+            self.admin.nodes().await.unwrap().into_iter().map(|it| it.node).collect();
+        let runners = self.admin.runners(true).await.unwrap();
+        let runners: Vec<_> = runners.into_iter().map(|it| it.runner).collect();
+        assert_eq!(promises::check(&nodes, &runners, &self.admin.jobs(true).await.unwrap()), []);
+    }
+
+    /// The logs of every service.
+    pub fn logs(&self) -> String {
+        let nodes = self.nodes.iter().map(|node| &node.tarter);
+        [&self.controller, &self.scheduler].into_iter().chain(nodes).map(Daemon::logs).collect()
+    }
+}
+
+impl Drop for Deployment {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.logs());
+        }
+        for node in &self.nodes {
+            node.tarter.signal(Signal::SIGKILL).ok();
+            node.mac.power_off().ok();
+        }
+    }
+}
+
+impl Node {
+    /// Starts `tarter` again, after it was stopped.
+    pub fn restart(&mut self) {
+        self.tarter = Self::spawn(&self.mac, &self.data_dir);
+    }
+
+    fn spawn(mac: &Mac, data_dir: &Path) -> Daemon {
+        let sizes = ["--cpu=12", "--memory=28GiB", "--min-free-disk-gb=0", "--retire-grace=200ms"];
+        let mut flags = sizes.map(String::from).to_vec();
+        flags.push(format!("--tart={}", mac.tart().display()));
+        flags.push(format!("--tart-home={}", data_dir.join("tart").display()));
+        daemon("tarter", data_dir, &flags)
+    }
+}
+
+fn loopback() -> String {
+    format!("127.0.0.1:{}", free_port())
+}
+
+fn in_folder(name: &str, data_dir: &Path) -> Command {
+    let mut command = program(name);
+    command.env("TARTFLEET_DATA_DIR", data_dir);
+    command
+}
+
+fn daemon(name: &str, data_dir: &Path, flags: &[String]) -> Daemon {
+    let mut command = in_folder(name, data_dir);
+    command.args(["run", "--http", "127.0.0.1:0"]).args(flags);
+    Daemon::spawn(&mut command, data_dir.join(format!("{name}.log"))).unwrap()
+}
+
+async fn join(
+    program: &str,
+    role: &str,
+    name: &str,
+    data_dir: &Path,
+    admin_dir: &Path,
+    address: &str,
+) {
+    let token =
+        run(in_folder("tartfleet", admin_dir).args(["token", "create", "--role", role])).await;
+    let flags = ["join", "--controller", address, "--name", name, "--token", &token.unwrap()];
+    run(in_folder(program, data_dir).args(flags)).await.unwrap();
+}

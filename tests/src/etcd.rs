@@ -1,0 +1,63 @@
+//! A real etcd of one member.
+
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use crate::{eventually, free_port};
+
+pub struct Etcd {
+    pub url: String,
+    peer_url: String,
+    process: Option<Child>,
+    folder: TempDir,
+}
+
+impl Etcd {
+    pub async fn new() -> Self {
+        let url = || format!("http://127.0.0.1:{}", free_port());
+        let mut etcd =
+            Self { url: url(), peer_url: url(), process: None, folder: TempDir::new().unwrap() };
+        etcd.start().await;
+        etcd
+    }
+
+    pub async fn start(&mut self) {
+        let mut command = Command::new("etcd");
+        command.arg("--data-dir").arg(self.folder.path().join("data"));
+        command.args(["--listen-client-urls", &self.url, "--advertise-client-urls", &self.url]);
+        command.args(["--listen-peer-urls", &self.peer_url]);
+        command.args(["--heartbeat-interval", "20", "--election-timeout", "100"]);
+        command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+        self.process = Some(command.spawn().expect("etcd is missing; use scripts/test"));
+        eventually("etcd answers", async || {
+            self.call("kv/range", json!({"key": "AA=="})).await.is_some()
+        })
+        .await;
+    }
+
+    pub async fn kill(&mut self) {
+        self.process.take().unwrap().kill().await.unwrap();
+    }
+
+    /// Every key and value, as text.
+    pub async fn dump(&self) -> Vec<(String, String)> {
+        use base64::prelude::*;
+        let all = self.call("kv/range", json!({"key": "AA==", "range_end": "AA=="})).await.unwrap();
+        let text = |field: &Value| {
+            String::from_utf8(BASE64_STANDARD.decode(field.as_str().unwrap_or("")).unwrap())
+                .unwrap()
+        };
+        let rows = all["kvs"].as_array().into_iter().flatten();
+        rows.map(|row| (text(&row["key"]), text(&row["value"]))).collect()
+    }
+
+    /// A call to etcd's JSON gateway.
+    pub async fn call(&self, method: &str, body: Value) -> Option<Value> {
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let answer = http.post(format!("{}/v3/{method}", self.url)).json(&body).send().await;
+        answer.ok()?.error_for_status().ok()?.json().await.ok()
+    }
+}

@@ -1,0 +1,11 @@
+//! The product from outside. These share one binary, as each binary takes a while to link.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
+
+mod access;
+mod commands;
+mod controllers;
+mod jobs;
+mod nodes;
+mod one_process;
+mod stores;
+mod webhooks;

@@ -1,0 +1,142 @@
+//! One conformance suite, for both stores.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use serde_json::json;
+use tartfleet_controller::EtcdStore;
+use tartfleet_store::{Error, FileStore, MAX_BYTES, MAX_WRITES, Store, Term, Transaction};
+use tartfleet_tests::Etcd;
+
+macro_rules! on_both_stores {
+    ($($test:ident),*) => {$(
+        mod $test {
+            use super::*;
+
+            #[tokio::test]
+            async fn in_a_file() {
+                let folder = tempfile::tempdir().unwrap();
+                $test(&FileStore::open(&folder.path().join("store")).unwrap()).await;
+            }
+
+            #[tokio::test]
+            async fn in_etcd() {
+                let etcd = Etcd::new().await;
+                $test(&connect(&etcd, "/test").await).await;
+            }
+        }
+    )*};
+}
+
+on_both_stores!(
+    what_one_term_commits_the_next_lists,
+    there_is_one_writer_at_a_time,
+    a_repeated_transaction_changes_nothing,
+    the_largest_transactions_fit_and_all_are_listed
+);
+
+async fn connect(etcd: &Etcd, prefix: &str) -> EtcdStore {
+    EtcdStore::connect(std::slice::from_ref(&etcd.url), prefix).await.unwrap()
+}
+
+fn transaction(number: u64, writes: &[(&str, Option<&str>)]) -> Transaction {
+    let writes = writes.iter().map(|(key, value)| (key.to_string(), value.map(Vec::from)));
+    Transaction { number, writes: writes.collect() }
+}
+
+async fn listed(term: &Arc<dyn Term>) -> Vec<String> {
+    let rows = term.list().await.unwrap().into_iter();
+    rows.map(|(key, value)| format!("{key}={}", String::from_utf8(value).unwrap())).collect()
+}
+
+async fn what_one_term_commits_the_next_lists(store: &dyn Store) {
+    let term = store.lead("a").await.unwrap();
+    assert!(listed(&term).await.is_empty());
+    term.commit(&transaction(1, &[("b", Some("1")), ("a/é", Some("2")), ("c", Some("3"))]))
+        .await
+        .unwrap();
+    term.commit(&transaction(2, &[("b", Some("4")), ("c", None), ("never", None)])).await.unwrap();
+    term.resign().await;
+    assert_eq!(listed(&store.lead("b").await.unwrap()).await, ["a/é=2", "b=4"]);
+}
+
+async fn there_is_one_writer_at_a_time(store: &dyn Store) {
+    assert_eq!(store.leader().await.unwrap(), None);
+    let first = store.lead("a").await.unwrap();
+    let mut waiting = store.lead("b");
+    let work = async {
+        for number in 1..=20 {
+            first.commit(&transaction(number, &[("key", Some("first"))])).await.unwrap();
+        }
+    };
+    tokio::select! {
+        _ = &mut waiting => panic!("two lead at once"),
+        () = work => {}
+    }
+    assert_eq!(store.leader().await.unwrap().as_deref(), Some("a"));
+    assert!(first.ended().now_or_never().is_none());
+
+    first.resign().await;
+    let second = waiting.await.unwrap();
+    first.ended().await;
+    for number in [1, 21] {
+        let late = first.commit(&transaction(number, &[("key", Some("late"))])).await;
+        assert!(matches!(late, Err(Error::Deposed)), "{late:?}");
+    }
+    first.resign().await;
+    assert_eq!(store.leader().await.unwrap().as_deref(), Some("b"));
+    assert_eq!(listed(&second).await, ["key=first"]);
+}
+
+async fn a_repeated_transaction_changes_nothing(store: &dyn Store) {
+    let term = store.lead("a").await.unwrap();
+    let (old, new) =
+        (transaction(1, &[("key", Some("old"))]), transaction(2, &[("key", Some("new"))]));
+    for transaction in [&old, &old, &new, &old] {
+        term.commit(transaction).await.unwrap();
+    }
+    assert_eq!(listed(&term).await, ["key=new"]);
+}
+
+async fn the_largest_transactions_fit_and_all_are_listed(store: &dyn Store) {
+    let term = store.lead("a").await.unwrap();
+    // More than one page of keys, and more than the 4 MiB that a gRPC client takes by default.
+    for number in 1..=20 {
+        let size = if number <= 6 { MAX_BYTES / MAX_WRITES - 6 } else { 1 };
+        let write = |index| (format!("{number:02}/{index:03}"), Some(vec![b'x'; size]));
+        term.commit(&Transaction { number, writes: (0..MAX_WRITES).map(write).collect() })
+            .await
+            .unwrap();
+    }
+    let rows = term.list().await.unwrap();
+    assert_eq!(rows.len(), 20 * MAX_WRITES);
+    assert!(rows.is_sorted());
+}
+
+#[tokio::test]
+async fn the_file_is_still_there_when_it_is_opened_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let lead =
+        async || FileStore::open(&folder.path().join("store")).unwrap().lead("a").await.unwrap();
+    lead().await.commit(&transaction(1, &[("key", Some("kept"))])).await.unwrap();
+    assert_eq!(listed(&lead().await).await, ["key=kept"]);
+}
+
+#[tokio::test]
+async fn a_leader_whose_lease_has_gone_can_write_nothing() {
+    let etcd = Etcd::new().await;
+    let term = connect(&etcd, "/test").await.lead("a").await.unwrap();
+    let leases = etcd.call("lease/leases", json!({})).await.unwrap();
+    etcd.call("lease/revoke", leases["leases"][0].clone()).await.unwrap();
+    let late = term.commit(&transaction(1, &[("key", Some("late"))])).await;
+    assert!(matches!(late, Err(Error::Deposed)), "{late:?}");
+}
+
+#[tokio::test]
+async fn clusters_under_different_prefixes_do_not_meet() {
+    let etcd = Etcd::new().await;
+    let one = connect(&etcd, "/test").await.lead("a").await.unwrap();
+    let other = connect(&etcd, "/test2").await.lead("b").await.unwrap();
+    other.commit(&transaction(1, &[("key", Some("other"))])).await.unwrap();
+    assert!(listed(&one).await.is_empty());
+}

@@ -1,0 +1,81 @@
+//! What `POST /webhook` makes of good and bad deliveries.
+
+use serde_json::json;
+use tartfleet_tests::{Deployment, eventually, sign};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+pub fn event(id: u64, status: &str, repository: &str, labels: &[&str]) -> String {
+    let job =
+        json!({"id": id, "status": status, "labels": labels, "created_at": "2026-08-20T09:14:03Z"});
+    json!({"action": status, "workflow_job": job, "repository": {"full_name": repository}})
+        .to_string()
+}
+
+#[tokio::test]
+async fn only_a_true_queued_job_in_scope_makes_demand() {
+    let fleet = Deployment::with_pool("labels: [self-hosted]", 0).await;
+    let queued = |id| event(id, "queued", "acme/app", &["macos"]);
+
+    let forged = queued(1);
+    for signature in
+        [None, Some(sign("another secret", forged.as_bytes())), Some("sha256=zz".into())]
+    {
+        let request = signature
+            .into_iter()
+            .fold(fleet.webhook(), |it, signature| it.header("X-Hub-Signature-256", signature));
+        assert_eq!(request.body(forged.clone()).send().await.unwrap().status(), 401);
+    }
+    for (why, event_name, body, status) in [
+        ("not JSON", "workflow_job", "{".into(), 400),
+        ("no job", "workflow_job", "{}".into(), 400),
+        ("a mistyped id", "workflow_job", queued(2).replace(":2,", ":\"2\","), 400),
+        ("a ping", "ping", r#"{"zen":"Hi"}"#.into(), 200),
+        ("a new action", "workflow_job", event(3, "paused", "acme/app", &["macos"]), 200),
+        ("held", "workflow_job", event(4, "waiting", "acme/app", &["macos"]), 200),
+        (
+            "queued but held",
+            "workflow_job",
+            queued(5).replace("s\":\"queued", "s\":\"waiting"),
+            200,
+        ),
+        ("out of scope", "workflow_job", event(6, "queued", "acme-evil/app", &["macos"]), 200),
+        (
+            "a label too many",
+            "workflow_job",
+            event(7, "queued", "acme/app", &["macos", "gpu"]),
+            200,
+        ),
+        ("no label", "workflow_job", event(8, "queued", "acme/app", &[]), 200),
+        ("over first", "workflow_job", event(9, "completed", "acme/app", &["macos"]), 200),
+        ("queued late", "workflow_job", queued(9), 200),
+        ("the one", "workflow_job", event(10, "queued", "ACME/app", &["Self-Hosted"]), 200),
+        ("its repeat", "workflow_job", event(10, "queued", "ACME/app", &["Self-Hosted"]), 200),
+    ] {
+        assert_eq!(fleet.post(event_name, body).await, status, "{why}");
+    }
+
+    let jobs = fleet.get("jobs").await;
+    let states: Vec<_> = jobs.iter().map(|job| json!([job["github_id"], job["state"]])).collect();
+    assert_eq!(states, [json!([9, "completed"]), json!([10, "queued"])]);
+    assert_eq!(fleet.get("pools").await[0]["queued"], 1);
+    eventually("it has a runner", async || fleet.get("runners").await.len() == 1).await;
+}
+
+#[tokio::test]
+async fn a_delivery_over_the_limit_is_refused_before_it_is_sent() {
+    let fleet = Deployment::with_pool("", 0).await;
+    let host = fleet.webhook_url.split('/').nth(2).unwrap();
+    let mut socket = TcpStream::connect(host).await.unwrap();
+    let head = format!("POST /webhook HTTP/1.1\r\nHost: {host}\r\nContent-Length: 1048577\r\n\r\n");
+    socket.write_all(head.as_bytes()).await.unwrap();
+    let mut status = [0; 12];
+    socket.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 413");
+
+    let mut largest = event(1, "queued", "acme/app", &["macos"]).into_bytes();
+    largest.resize(1 << 20, b' ');
+    assert_eq!(fleet.post("workflow_job", largest).await, 200);
+}
