@@ -5,7 +5,7 @@ use std::{io::Write, net::SocketAddr, process::ExitCode};
 use clap::Parser;
 use tartfleet_model::Role;
 use tartfleet_proto::{ControllerArgs, JoinArgs};
-use tartfleet_service::{DataDir, LogFormat, Probes, init_logs, listen, shutdown_signal};
+use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, listen, shutdown_signal};
 
 /// Runs a tartfleet cluster's VMs on this Mac
 #[derive(Parser)]
@@ -34,9 +34,8 @@ struct RunArgs {
     #[arg(long, env = "TARTFLEET_HTTP", value_name = "ADDR", default_value = "127.0.0.1:7463")]
     http: SocketAddr,
 
-    /// How to write logs
-    #[arg(long, env = "TARTFLEET_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    log_format: LogFormat,
+    #[command(flatten)]
+    logs: LogArgs,
 
     #[command(flatten)]
     options: tarter::Options,
@@ -52,7 +51,7 @@ fn main() -> ExitCode {
                 Ok(writeln!(std::io::stdout(), "Joined as {name}. Now start `tarter run`.")?)
             }
             Command::Run(args) => {
-                init_logs(args.log_format, "info");
+                init_logs(args.logs.log_format, "info");
                 let shutdown = shutdown_signal()?;
                 let how_to_join = "first run `tarter join --controller ADDR --token TOKEN`";
                 let (client, credentials) =

@@ -1,0 +1,91 @@
+//! Job events that repeat, cross, contradict each other or never come.
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use tartfleet_core::Errand;
+use tartfleet_model::JobState::{self, *};
+
+use crate::world::{World, job, pool};
+
+fn answer_checks(world: &mut World, truth: Option<JobState>) {
+    while let Some(Errand::CheckJob(check)) = world.errands.pop() {
+        let answer = truth.map(|state| job(check.github_id.0, state, &["macos"], None));
+        world.cluster.job_checked(&check, answer, world.now);
+        world.settle();
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn repeats_and_any_order_give_the_same_state(
+        events in prop::collection::vec(
+            (1..5_u64, prop::sample::select(&[Held, Queued, Running, Completed])), 1..20
+        ).prop_shuffle()
+    ) {
+        let state_after = |events: &[(u64, JobState)]| {
+            let mut world = World::new(pool(""), 0);
+            events.iter().for_each(|&(id, state)| world.event(id, state, None));
+            (world.cluster.job_views(true), world.live())
+        };
+        let mut in_order = events.clone();
+        in_order.sort();
+        in_order.dedup();
+        prop_assert_eq!(state_after(&events), state_after(&in_order));
+    }
+}
+
+#[test]
+fn github_is_asked_whether_a_gated_job_is_held() {
+    for (why, events, truth, runners) in [
+        ("queued before the gate", &[Queued, Held][..], Some(Held), 0),
+        ("the same, crossed", &[Held, Queued], Some(Held), 0),
+        ("approved", &[Queued, Held, Queued], Some(Queued), 1),
+        ("approved, with waiting late", &[Queued, Queued, Held], Some(Queued), 1),
+        ("with no answer, the last event stands", &[Held, Queued], None, 1),
+        ("either way", &[Queued, Held], None, 0),
+    ] {
+        let mut world = World::new(pool(""), 0);
+        events.iter().for_each(|&state| world.event(1, state, None));
+        assert_eq!(world.live(), 0, "{why}: no demand while in doubt");
+        answer_checks(&mut world, truth);
+        assert_eq!(world.live(), runners, "{why}");
+    }
+}
+
+#[test]
+fn an_answer_that_an_event_has_overtaken_is_asked_for_again() {
+    let mut world = World::new(pool(""), 0);
+    [Queued, Held, Queued].into_iter().for_each(|state| world.event(1, state, None));
+    let Some(Errand::CheckJob(stale)) = world.errands.pop() else { panic!("no check") };
+    world.cluster.job_checked(&stale, Some(job(1, Held, &["macos"], None)), world.now);
+    world.settle();
+    answer_checks(&mut world, Some(Queued));
+    assert_eq!(world.live(), 1);
+}
+
+#[test]
+fn a_job_that_is_never_heard_of_again_stops_counting() {
+    let mut world = World::new(pool(""), 0);
+    world.queue([1]);
+    world.fail_over(26 * 3600);
+    assert_eq!((world.live(), world.stored("jobs")), (0, 0));
+}
+
+#[test]
+fn jobs_that_match_no_pool_are_bounded() {
+    let mut world = World::new(pool(""), 0);
+    for id in 0..2100 {
+        let job = job(id, Queued, &["ubuntu-latest"], None);
+        let event = tartfleet_model::JobEvent {
+            job,
+            origin: "https://github.com".into(),
+            enterprise: None,
+        };
+        world.cluster.job_event(event, world.now);
+    }
+    world.settle();
+    assert_eq!(world.stored("jobs"), 2000);
+}

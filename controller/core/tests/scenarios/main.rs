@@ -1,0 +1,9 @@
+//! The cluster on a virtual clock. Each scenario checks the promises as it ends.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
+
+mod demand;
+mod events;
+mod nodes;
+mod retirement;
+mod storage;
+mod world;

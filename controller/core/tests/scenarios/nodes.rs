@@ -1,0 +1,152 @@
+//! Nodes that fall silent, return, or disagree with the store.
+
+use std::time::Duration;
+
+use tartfleet_core::Withdrawal;
+use tartfleet_model::{Binding, Health, JobState, Order, Phase, Reason};
+
+use crate::world::{World, pool};
+
+fn health(world: &World) -> Health {
+    world.cluster.nodes().next().unwrap().health
+}
+
+#[test]
+fn heartbeats_write_nothing() {
+    let mut world = World::new(pool(""), 2);
+    world.run_job(1);
+    world.wait(5);
+    let writes = world.writes;
+    world.mac("mac-1").status.usage.cpu_percent = 93.0;
+    world.wait(120);
+    assert_eq!(world.writes, writes);
+}
+
+#[test]
+fn a_silent_node_is_not_ready_after_three_heartbeats_and_later_lost() {
+    let mut world = World::new(pool("idle_timeout: 1h"), 1);
+    world.queue([1, 2]);
+    let (idle, booting) = (world.start(), world.in_phase(Phase::Scheduled).remove(0));
+    world.mac("mac-1").stream = None;
+    world.wait(45);
+    assert_eq!(health(&world), Health::Ready);
+    world.wait(2);
+    assert_eq!(health(&world), Health::NotReady);
+    assert_eq!(world.runner(&booting).phase, Phase::Failed, "it could never have got a job");
+    assert_eq!(world.in_phase(Phase::Pending).len(), 1, "and the node gets no more work");
+
+    world.wait(135);
+    assert_eq!(health(&world), Health::Lost);
+    assert_eq!(world.in_phase(Phase::Pending).len(), 2);
+    assert_eq!(world.withdraw(Withdrawal::Gone), [idle]);
+}
+
+#[test]
+fn a_lost_node_keeps_its_job_until_github_says_that_it_is_over() {
+    let mut world = World::new(pool("max_runners: 1"), 1);
+    let building = world.run_job(1);
+    world.queue([2]);
+    world.mac("mac-1").stream = None;
+    world.wait(600);
+    assert_eq!((world.runner(&building).order, world.errands.len()), (Order::Run, 0));
+    assert_eq!(world.in_phase(Phase::Pending).len(), 1, "it does not use up the pool");
+    world.event(1, JobState::Completed, Some(&building));
+    assert_eq!(world.runner(&building).outcome, Some(Reason::NodeLost.into()));
+}
+
+#[test]
+fn a_runner_that_was_written_off_is_adopted_when_its_node_returns() {
+    let mut world = World::new(pool("idle_timeout: 1h"), 1);
+    world.queue([1]);
+    let runner = world.start();
+    world.mac("mac-1").stream = None;
+    world.wait(200);
+    assert_eq!(world.runner(&runner).phase, Phase::Failed);
+    world.withdraw(Withdrawal::Busy);
+
+    world.mac("mac-1").status.vms[0].job_started = true;
+    world.reconnect("mac-1");
+    world.wait(10);
+    let adopted = world.runner(&runner);
+    assert_eq!(
+        (adopted.phase, adopted.order, adopted.took_job()),
+        (Phase::Running, Order::Run, true)
+    );
+    assert!(world.errands.is_empty());
+}
+
+#[test]
+fn a_controller_that_was_away_gives_nodes_a_full_timeout_and_records_what_ended() {
+    let mut world = World::new(pool(""), 1);
+    let (going_on, ended) = (world.run_job(1), world.run_job(2));
+    world.fail_over(3600);
+    world.queue([3]);
+    world.wait(45);
+    assert_eq!((health(&world), world.in_phase(Phase::Running).len()), (Health::Ready, 2));
+
+    world.end(&ended, Reason::JobEnded);
+    assert_eq!(
+        world.in_phase(Phase::Pending).len(),
+        1,
+        "a node that it has not heard gets no work"
+    );
+    world.reconnect("mac-1");
+    assert_eq!(world.runner(&ended).phase, Phase::Finished);
+    assert_eq!(world.runner(&going_on).phase, Phase::Running);
+    assert_eq!(world.in_phase(Phase::Scheduled).len(), 1);
+}
+
+#[test]
+fn a_paused_controller_does_not_blame_its_nodes() {
+    let mut world = World::new(pool(""), 1);
+    world.now = world.now + Duration::from_hours(8);
+    world.settle();
+    assert_eq!(health(&world), Health::Ready);
+}
+
+#[test]
+fn every_vm_that_a_node_reports_holds_its_slot() {
+    let mut world = World::new(pool(""), 1);
+    world.queue([1]);
+    let runner = world.in_phase(Phase::Scheduled).remove(0);
+    world.report(&runner, |_| ());
+    world.store.retain(|key, _| !key.starts_with("runners"));
+    world.fail_over(1);
+    world.mac("mac-1").status.foreign_vms = 1;
+    world.reconnect("mac-1");
+
+    let pending = world.in_phase(Phase::Pending).remove(0);
+    let stale = Binding { runner: pending, node: "mac-1".parse().unwrap() };
+    assert!(!world.cluster.bind(&stale, world.now));
+}
+
+#[test]
+fn a_runner_is_bound_once_and_claimed_once() {
+    let mut world = World::new(pool(""), 2);
+    world.queue([1]);
+    let runner = world.claim();
+    let again = Binding { runner: runner.clone(), node: "mac-2".parse().unwrap() };
+    assert!(!world.cluster.bind(&again, world.now));
+    assert!(world.cluster.claim(&"mac-1".parse().unwrap(), &runner, world.now).is_err());
+}
+
+#[test]
+fn only_a_nodes_newest_stream_is_heard() {
+    let mut world = World::new(pool(""), 1);
+    let (old, before) = (world.mac("mac-1").stream.unwrap(), world.mac("mac-1").status.clone());
+    let runner = world.run_job(1);
+    world.reconnect("mac-1");
+    let node = "mac-1".parse().unwrap();
+    assert!(!world.cluster.report(&node, old, before, world.now));
+    assert!(!world.cluster.disconnect(&node, old));
+    assert_eq!(world.runner(&runner).phase, Phase::Running);
+}
+
+#[test]
+fn a_vm_that_its_node_no_longer_has_is_lost() {
+    let mut world = World::new(pool(""), 1);
+    let runner = world.run_job(1);
+    world.mac("mac-1").status.vms.clear();
+    world.heartbeat();
+    assert_eq!(world.runner(&runner).outcome.as_ref().unwrap().reason, Reason::VmLost);
+}

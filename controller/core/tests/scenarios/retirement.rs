@@ -1,0 +1,121 @@
+//! Getting rid of runners without costing a job or leaking a registration.
+
+use tartfleet_core::Withdrawal;
+use tartfleet_model::{Admission, JobState, Order, Phase, Reason, RunnerName};
+
+use crate::world::{World, fleet, pool};
+
+fn drain(world: &mut World) {
+    world
+        .cluster
+        .set_admission(&"mac-1".parse().unwrap(), Admission::Draining, false, world.now)
+        .unwrap();
+    world.settle();
+}
+
+/// An idle runner on a draining node, whose withdrawal has been asked for.
+fn retiring() -> (World, RunnerName) {
+    let mut world = World::new(pool(""), 1);
+    world.queue([1]);
+    let runner = world.start();
+    drain(&mut world);
+    (world, runner)
+}
+
+fn order(world: &mut World) -> Order {
+    world.mac("mac-1").assignment.as_ref().unwrap().runners[0].order
+}
+
+#[test]
+fn only_an_unclaimed_vm_is_stopped_at_once() {
+    let mut world = World::new(pool(""), 1);
+    world.queue([1, 2]);
+    let (claimed, booting) = (world.claim(), world.in_phase(Phase::Scheduled).remove(0));
+    drain(&mut world);
+    assert_eq!(
+        (world.runner(&claimed).order, world.runner(&booting).order),
+        (Order::Run, Order::Stop)
+    );
+    assert!(world.cluster.claim(&"mac-1".parse().unwrap(), &booting, world.now).is_err());
+}
+
+#[test]
+fn a_job_that_lands_during_a_retirement_finishes() {
+    for answer in [Withdrawal::Busy, Withdrawal::Failed] {
+        let (mut world, runner) = retiring();
+        world.withdraw(answer);
+        assert_eq!(order(&mut world), Order::Run);
+        world.report(&runner, |vm| vm.job_started = true);
+        world.wait(600);
+        assert_eq!((order(&mut world), world.errands.len()), (Order::Run, 0));
+    }
+}
+
+#[test]
+fn a_guest_with_a_job_is_not_stopped_though_github_let_it_be_deleted() {
+    let (mut world, runner) = retiring();
+    world.withdraw(Withdrawal::Gone);
+    world.report(&runner, |vm| (vm.job_started, vm.guest_heard) = (true, false));
+    world.wait(7200);
+    assert_eq!(order(&mut world), Order::Retire);
+}
+
+#[test]
+fn an_unheard_guest_counts_as_busy_until_github_has_shown_no_job_for_an_hour() {
+    let (mut world, runner) = retiring();
+    world.report(&runner, |vm| vm.guest_heard = false);
+    world.withdraw(Withdrawal::Gone);
+    world.wait(3595);
+    assert_eq!(order(&mut world), Order::Retire);
+    world.wait(5);
+    assert_eq!(order(&mut world), Order::Stop);
+}
+
+#[test]
+fn a_vm_that_outlives_its_job_is_stopped_after_ten_minutes() {
+    let mut world = World::new(pool(""), 1);
+    let runner = world.run_job(1);
+    world.event(1, JobState::Completed, Some(&runner));
+    world.wait(595);
+    assert_eq!(order(&mut world), Order::Run);
+    world.wait(5);
+    assert_eq!(order(&mut world), Order::Stop);
+}
+
+#[test]
+fn a_removed_pool_finishes_its_job_and_withdraws_the_rest() {
+    let mut world = World::new(pool(""), 1);
+    let busy = world.run_job(1);
+    world.queue([2, 3]);
+    let idle = world.start();
+    world.cluster.apply(fleet(""));
+    world.settle();
+    assert_eq!(world.withdraw(Withdrawal::Gone), [idle]);
+    assert_eq!((world.runner(&busy).order, world.live()), (Order::Run, 2));
+}
+
+#[test]
+fn a_registration_asked_for_just_before_a_crash_is_looked_for_until_it_cannot_appear() {
+    let mut world = World::new(pool(""), 1);
+    world.queue([1]);
+    let runner = world.claim();
+    world.fail_over(1);
+    world.end(&runner, Reason::StartFailed);
+    world.reconnect("mac-1");
+    assert_eq!(world.withdraw(Withdrawal::NotListed), [runner]);
+    assert_eq!(world.stored("registrations"), 1);
+    world.wait(65);
+    world.withdraw(Withdrawal::NotListed);
+    assert_eq!(world.stored("registrations"), 0);
+}
+
+#[test]
+fn nothing_is_swept_until_a_new_leader_has_heard_its_nodes() {
+    let mut world = World::new(pool(""), 1);
+    let runner = world.run_job(1);
+    world.store.retain(|key, _| !key.starts_with("runners"));
+    world.fail_over(1);
+    world.wait(30);
+    world.reconnect("mac-1");
+    assert_eq!((world.runner(&runner).phase, world.errands.len()), (Phase::Running, 0));
+}

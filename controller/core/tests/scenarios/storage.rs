@@ -1,0 +1,46 @@
+//! What is stored, and what a leader refuses to load.
+
+use tartfleet_core::{Cluster, LoadError, Record, Settings};
+use tartfleet_model::JobState;
+
+use crate::world::{World, pool};
+
+#[test]
+fn the_history_is_capped_in_bytes_and_keeps_the_newest() {
+    let settings = Settings { history_bytes: 4000, ..Settings::default() };
+    let mut world = World::with_settings(pool(""), 0, settings);
+    for id in 1..=100 {
+        world.event(id, JobState::Completed, None);
+        if id == 50 {
+            world.fail_over(1);
+        }
+    }
+    let history = world.store.iter().filter(|(key, _)| key.starts_with("history"));
+    assert!((3500..=4000).contains(&history.map(|(_, value)| value.len()).sum::<usize>()));
+    assert_eq!(world.cluster.job_views(true).pop().unwrap().run_id, 100);
+}
+
+#[test]
+fn a_new_leader_writes_nothing_back() {
+    let mut world = World::new(pool(""), 1);
+    world.run_job(1);
+    world.queue(2..=4);
+    world.wait(5);
+    let (writes, runners) = (world.writes, world.cluster.runner_views(true).len());
+    world.fail_over(1);
+    world.reconnect("mac-1");
+    assert_eq!((world.writes, world.cluster.runner_views(true).len()), (writes, runners));
+}
+
+#[test]
+fn a_store_of_another_cluster_or_a_newer_format_is_refused() {
+    let world = World::new(pool(""), 0);
+    let records = world.store.values().map(|bytes| Record::decode(bytes).unwrap());
+    let id = world.cluster.id().clone();
+    let other = Cluster::load(id, "another CA", Settings::default(), records, 0, world.now);
+    assert!(matches!(other, Err(LoadError::OtherCluster)));
+    assert!(matches!(
+        Record::decode(br#"{"format":2,"record":{"new":1}}"#),
+        Err(LoadError::Newer(2))
+    ));
+}

@@ -1,0 +1,276 @@
+//! A cluster with a store, a scheduler and nodes that do only what a scenario tells them to.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tartfleet_core::{Change, Cluster, Errand, Record, Settings, StreamId, Token, Withdrawal};
+use tartfleet_model::*;
+
+pub const CA: &str = "fingerprint";
+
+pub struct World {
+    pub cluster: Cluster,
+    pub now: Time,
+    pub store: BTreeMap<String, Vec<u8>>,
+    /// How many records have been written or deleted.
+    pub writes: usize,
+    /// Asked for, and not yet answered.
+    pub errands: Vec<Errand>,
+    pub macs: BTreeMap<NodeName, Mac>,
+    settings: Settings,
+}
+
+pub struct Mac {
+    /// `None` while it is silent.
+    pub stream: Option<StreamId>,
+    pub status: NodeStatus,
+    pub assignment: Option<Assignment>,
+}
+
+pub fn fleet(pools: &str) -> Fleet {
+    let github = "{url: 'https://github.com/acme', token_file: t, webhook_secret_file: s}";
+    Fleet::parse(&format!("github: {github}\npools: [{pools}]")).unwrap()
+}
+
+/// A fleet of the one webhook pool `macos`.
+pub fn pool(settings: &str) -> Fleet {
+    fleet(&format!("{{name: macos, image: xcode, demand: webhook, {settings}}}"))
+}
+
+pub fn job(id: u64, state: JobState, labels: &[&str], runner: Option<&RunnerName>) -> Job {
+    Job {
+        id: JobId::new(id),
+        github_id: Some(GitHubJobId(id)),
+        pool: None,
+        state,
+        repository: "acme/app".into(),
+        name: "build".into(),
+        run_id: id,
+        labels: labels.iter().map(|label| label.parse().unwrap()).collect(),
+        runner: runner.cloned(),
+        conclusion: (state == JobState::Completed).then(|| "success".into()),
+        queued_at: Time::default(),
+        started_at: runner.map(|_| Time::default()),
+        completed_at: None,
+    }
+}
+
+impl World {
+    pub fn new(fleet: Fleet, macs: usize) -> Self {
+        Self::with_settings(fleet, macs, Settings::default())
+    }
+
+    pub fn with_settings(fleet: Fleet, macs: usize, settings: Settings) -> Self {
+        let now = "2026-08-20T09:00:00Z".parse().unwrap();
+        let cluster =
+            Cluster::load(ClusterId::new([1; 4]), CA, settings.clone(), [], 0, now).unwrap();
+        let (store, errands) = Default::default();
+        let mut world =
+            Self { cluster, now, store, writes: 0, errands, macs: BTreeMap::new(), settings };
+        world.cluster.apply(fleet);
+        for number in 1..=macs {
+            world.join(&format!("mac-{number}"));
+        }
+        world.settle();
+        world
+    }
+
+    pub fn join(&mut self, name: &str) {
+        let (name, hash) = (name.parse::<NodeName>().unwrap(), String::from("token"));
+        let expires = self.now + Duration::from_secs(1);
+        self.cluster.add_token(Token {
+            hash: hash.clone(),
+            role: Role::Node,
+            expires,
+            uses_left: 1,
+        });
+        self.cluster.join(&hash, Role::Node, &name, "key", self.now).unwrap();
+        let image = ImageReport {
+            image: "xcode".parse().unwrap(),
+            state: ImageState::Ready,
+            detail: "".into(),
+        };
+        let capacity = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };
+        let status = NodeStatus { capacity, images: vec![image], ..NodeStatus::default() };
+        self.macs.insert(name.clone(), Mac { stream: None, status, assignment: None });
+        self.reconnect(name.as_str());
+    }
+
+    pub fn mac(&mut self, name: &str) -> &mut Mac {
+        self.macs.get_mut(&name.parse().unwrap()).unwrap()
+    }
+
+    pub fn reconnect(&mut self, name: &str) {
+        self.mac(name).stream = Some(self.cluster.connect(&name.parse().unwrap()));
+        self.heartbeat();
+    }
+
+    pub fn heartbeat(&mut self) {
+        for (name, mac) in &self.macs {
+            if let Some(stream) = mac.stream {
+                assert!(self.cluster.report(name, stream, mac.status.clone(), self.now));
+            }
+        }
+        self.settle();
+    }
+
+    /// Plans, places and stores until nothing more changes.
+    pub fn settle(&mut self) {
+        for _ in 0..10 {
+            self.errands.extend(self.cluster.plan(self.now));
+            let nodes: Vec<_> = self.cluster.nodes().collect();
+            for binding in tartfleet_placement::plan(&nodes, self.cluster.live_runners()) {
+                assert!(self.cluster.bind(&binding, self.now));
+            }
+            let changes = self.cluster.take_changes();
+            for (node, assignment) in changes.assignments {
+                let mac = self.macs.get_mut(&node).unwrap();
+                let assigned =
+                    |vm: &VmReport| assignment.runners.iter().any(|it| it.name == vm.name);
+                mac.status.vms.retain(|vm| !vm.phase.has_ended() || assigned(vm));
+                mac.assignment = Some(assignment);
+            }
+            if changes.records.is_empty() {
+                return;
+            }
+            self.writes += changes.records.len();
+            for change in changes.records {
+                match change {
+                    Change::Put(record) => {
+                        self.store.insert(record.key().to_string(), record.encode())
+                    }
+                    Change::Delete(key) => self.store.remove(&key.to_string()),
+                };
+            }
+        }
+        panic!("planning does not settle");
+    }
+
+    /// Lets time pass, with heartbeats from the nodes that are not silent.
+    pub fn wait(&mut self, seconds: u64) {
+        for step in (0..seconds).step_by(5).map(|passed| (seconds - passed).min(5)) {
+            self.now = self.now + Duration::from_secs(step);
+            self.heartbeat();
+        }
+    }
+
+    /// A new leader loads the store, after `gap` seconds with none. No node is connected to it.
+    pub fn fail_over(&mut self, gap: u64) {
+        self.now = self.now + Duration::from_secs(gap);
+        let records = self.store.values().map(|bytes| Record::decode(bytes).unwrap());
+        let (id, settings, seed) =
+            (self.cluster.id().clone(), self.settings.clone(), self.writes as u64);
+        self.cluster = Cluster::load(id, CA, settings, records, seed, self.now).unwrap();
+        self.errands.clear();
+        self.macs.values_mut().for_each(|mac| mac.stream = None);
+        self.settle();
+    }
+
+    pub fn hear(&mut self, job: Job) {
+        let event = JobEvent { job, origin: "https://github.com".into(), enterprise: None };
+        self.cluster.job_event(event, self.now);
+        self.settle();
+    }
+
+    /// An event for a job of `macos`.
+    pub fn event(&mut self, id: u64, state: JobState, runner: Option<&RunnerName>) {
+        self.hear(job(id, state, &["macos"], runner));
+    }
+
+    pub fn queue(&mut self, ids: impl IntoIterator<Item = u64>) {
+        ids.into_iter().for_each(|id| self.event(id, JobState::Queued, None));
+    }
+
+    pub fn runner(&self, name: &RunnerName) -> &Runner {
+        self.cluster.runner(name).unwrap()
+    }
+
+    pub fn in_phase(&self, phase: Phase) -> Vec<RunnerName> {
+        let runners = self.cluster.live_runners().filter(|runner| runner.phase == phase);
+        runners.map(|runner| runner.name.clone()).collect()
+    }
+
+    pub fn live(&self) -> usize {
+        self.cluster.live_runners().count()
+    }
+
+    /// Changes what a runner's node says of its VM, which starts out as `Creating`.
+    pub fn report(&mut self, name: &RunnerName, change: impl FnOnce(&mut VmReport)) {
+        let Runner { pool, spec, node, .. } = self.runner(name).clone();
+        let vms = &mut self.macs.get_mut(&node.unwrap()).unwrap().status.vms;
+        if !vms.iter().any(|vm| vm.name == *name) {
+            let (handed_over, guest_heard, job_started, outcome) = Default::default();
+            let (name, phase) = (name.clone(), Phase::Creating);
+            vms.push(VmReport {
+                name,
+                pool,
+                spec,
+                phase,
+                handed_over,
+                guest_heard,
+                job_started,
+                outcome,
+            });
+        }
+        change(vms.iter_mut().find(|vm| vm.name == *name).unwrap());
+        self.heartbeat();
+    }
+
+    /// Takes a scheduled runner as far as its claim.
+    pub fn claim(&mut self) -> RunnerName {
+        let name = self.in_phase(Phase::Scheduled).remove(0);
+        self.report(&name, |_| ());
+        let node = self.runner(&name).node.clone().unwrap();
+        self.cluster.claim(&node, &name, self.now).unwrap();
+        self.settle();
+        name
+    }
+
+    /// Takes a scheduled runner as far as listening for jobs.
+    pub fn start(&mut self) -> RunnerName {
+        let name = self.claim();
+        self.cluster.registered(&name, RegistrationId(self.writes as u64));
+        self.report(&name, |vm| {
+            (vm.phase, vm.handed_over, vm.guest_heard) = (Phase::Running, true, true)
+        });
+        name
+    }
+
+    /// Queues a job and has a new runner start it.
+    pub fn run_job(&mut self, id: u64) -> RunnerName {
+        self.queue([id]);
+        let name = self.start();
+        self.report(&name, |vm| vm.job_started = true);
+        self.event(id, JobState::Running, Some(&name));
+        name
+    }
+
+    pub fn end(&mut self, name: &RunnerName, reason: Reason) {
+        self.report(name, |vm| (vm.phase, vm.outcome) = (reason.phase(), Some(reason.into())));
+    }
+
+    /// Gives this answer to every withdrawal that has been asked for, and returns whose they were.
+    pub fn withdraw(&mut self, answer: Withdrawal) -> Vec<RunnerName> {
+        let mut asked = Vec::new();
+        self.errands.retain(|errand| {
+            let Errand::Withdraw(registration) = errand else { return true };
+            asked.push(registration.runner.clone());
+            false
+        });
+        asked.iter().for_each(|name| self.cluster.withdrawn(name, answer, self.now));
+        self.settle();
+        asked
+    }
+
+    pub fn stored(&self, prefix: &str) -> usize {
+        self.store.keys().filter(|key| key.starts_with(prefix)).count()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        let nodes: Vec<_> = self.cluster.nodes().collect();
+        let runners: Vec<_> = self.cluster.live_runners().cloned().collect();
+        let broken = promises::check(&nodes, &runners, &self.cluster.job_views(true));
+        assert!(broken.is_empty() || std::thread::panicking(), "{broken:?}");
+    }
+}
