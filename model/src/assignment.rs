@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{ImageRef, Order, PoolName, RunnerName, RunnerSpec};
+use crate::{ImageRef, Order, PoolName, PoolProgram, RunnerName, RunnerSpec};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
@@ -10,6 +10,8 @@ pub struct Assignment {
     pub runners: Vec<AssignedRunner>,
     /// The images to fetch ahead of use.
     pub images: Vec<ImageRef>,
+    /// Leaves out the pools whose GitHub this leader has yet to hear from.
+    pub programs: Vec<PoolProgram>,
     pub heartbeat_interval: Duration,
 }
 

@@ -14,6 +14,7 @@ mod refusal;
 mod resources;
 mod role;
 mod runner;
+mod runner_program;
 mod text;
 pub mod time;
 mod views;
@@ -22,7 +23,9 @@ pub use assignment::{AssignedRunner, Assignment, JitConfig};
 pub use fleet::{Demand, Fleet, GitHub, Pool};
 pub use github_url::{GitHubUrl, Scope};
 pub use job::{GitHubJobId, Job, JobEvent, JobState};
-pub use names::{ClusterId, ImageRef, JobId, Label, NodeName, PoolName, RunnerName, SecretFile};
+pub use names::{
+    Checksum, ClusterId, ImageRef, JobId, Label, NodeName, PoolName, RunnerName, SecretFile,
+};
 pub use node::{Admission, Health, Node};
 pub use node_status::{Check, HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
 pub use refusal::{Refusal, Refusals};
@@ -31,6 +34,7 @@ pub use role::Role;
 pub use runner::{
     Binding, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
 };
+pub use runner_program::{PoolProgram, RunnerProgram};
 pub use text::{Invalid, nearest, printable};
 pub use time::Time;
 pub use views::{NodeView, PoolView, RunnerView};

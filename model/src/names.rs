@@ -103,6 +103,12 @@ name! {
     "a bare file name", "put the file in the secrets folder and give only its name, as in github-token"
 }
 
+name! {
+    /// The SHA-256 of a file.
+    Checksum, str::to_lowercase, |text| hex(text, 64),
+    "a SHA-256", "it has 64 hexadecimal digits"
+}
+
 impl ClusterId {
     pub fn new(bytes: [u8; 4]) -> Self {
         Self(format!("{:08x}", u32::from_be_bytes(bytes)).into())

@@ -218,6 +218,6 @@ impl Cluster {
             }
         }
         let heartbeat_interval = self.settings.heartbeat_interval;
-        Assignment { runners: runners.collect(), images, heartbeat_interval }
+        Assignment { runners: runners.collect(), images, programs: Vec::new(), heartbeat_interval }
     }
 }

@@ -1,8 +1,8 @@
 //! The calls of the node role.
 
-use tartfleet_model::{Assignment, JitConfig, NodeStatus, RunnerName};
+use tartfleet_model::{Assignment, Checksum, JitConfig, NodeStatus, RunnerName};
 use tokio::sync::watch;
-use tokio_stream::{StreamExt, wrappers::WatchStream};
+use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 use tonic::Streaming;
 
 use super::{Client, Error};
@@ -39,5 +39,17 @@ impl Client {
             NodesClient::new(channel).fetch_jit_config(request).await
         };
         Ok(JitConfig::new(self.call(call).await?.jit_config))
+    }
+
+    /// The archive of a runner program, in parts. It has not been checked.
+    pub async fn fetch_runner_program(
+        &self,
+        sha256: &Checksum,
+    ) -> Result<impl Stream<Item = Result<Vec<u8>, Error>> + Unpin + use<>, Error> {
+        let call = async |channel| {
+            let request = pb::FetchRunnerProgramRequest { sha256: sha256.to_wire() };
+            NodesClient::new(channel).fetch_runner_program(request).await
+        };
+        Ok(self.call(call).await?.map(|answer| Ok(answer?.part)))
     }
 }

@@ -5,7 +5,8 @@ mod records;
 use std::{collections::BTreeSet, time::Duration};
 
 use tartfleet_model::{
-    GitHubJobId, ImageRef, Invalid, JobId, Label, Memory, NodeName, PoolName, RunnerName, Time,
+    Checksum, GitHubJobId, ImageRef, Invalid, JobId, Label, Memory, NodeName, PoolName, RunnerName,
+    Time,
 };
 
 /// A value that travels as `P`.
@@ -70,8 +71,12 @@ macro_rules! scalar {
 }
 scalar!(bool, u32, u64, f32, String => Self, Self::clone, Ok);
 scalar!(
-    ImageRef, JobId, Label, NodeName, PoolName, RunnerName => String,
+    Checksum, ImageRef, JobId, Label, NodeName, PoolName, RunnerName => String,
     Self::to_string, |text| Ok(text.parse()?)
+);
+scalar!(
+    semver::Version => String,
+    Self::to_string, |text| text.parse().map_err(|_| Malformed::Missing("version"))
 );
 scalar!(GitHubJobId => u64, |id| id.0, |id| Ok(Self(id)));
 scalar!(Memory => u32, |memory| memory.mib(), |mib| Ok(Self::from_mib(mib)));

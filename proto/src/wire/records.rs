@@ -68,7 +68,7 @@ enums! {
 
 messages! {
     AssignedRunner { name, pool, spec, order }
-    Assignment { runners, images, heartbeat_interval }
+    Assignment { runners, images, programs, heartbeat_interval }
     Binding { runner, node }
     Check { name, passed, detail }
     HostUsage {
@@ -83,12 +83,14 @@ messages! {
     NodeStatus { version, capacity, usage, vms, foreign_vms, images, checks }
     NodeView { node, last_heartbeat, status }
     Outcome { reason, detail }
+    PoolProgram { pool, image, program }
     PoolView {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,
         idle, busy, waiting
     }
     Resources { slots, cpu, memory as memory_mib }
     Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline }
+    RunnerProgram { version, sha256 }
     RunnerSpec { image, cpu, memory as memory_mib, job_timeout }
     RunnerView { runner, waiting }
     Timeline { wanted, scheduled, claimed, running, job_started, job_ended, withdrawn, ended }

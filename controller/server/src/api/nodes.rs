@@ -46,6 +46,16 @@ impl Nodes for Api {
         Ok(Stream::new(stream).into())
     }
 
+    type FetchRunnerProgramStream = Stream<pb::FetchRunnerProgramResponse>;
+
+    async fn fetch_runner_program(
+        &self,
+        request: Request<pb::FetchRunnerProgramRequest>,
+    ) -> Answer<Self::FetchRunnerProgramStream> {
+        self.admit(&request, &[Role::Node])?;
+        Err(Status::not_found("no pool's GitHub offers that runner program"))
+    }
+
     async fn fetch_jit_config(
         &self,
         request: Request<pb::FetchJitConfigRequest>,
