@@ -1,10 +1,13 @@
 //! A controller that decides nothing: it says what a test tells it to, and records what it hears.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use parking_lot::Mutex;
-use tartfleet_model::{Assignment, NodeStatus, Role, RunnerName};
+use tartfleet_model::{Assignment, Checksum, NodeStatus, Role, RunnerName};
 use tartfleet_proto::{Authority, pb, wire::Wire};
 use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
 use tokio_stream::wrappers::TcpListenerStream;
@@ -23,6 +26,12 @@ pub struct State {
     pub refuse_streams: Option<Code>,
     /// Makes each config. Without it, all get [`JIT_CONFIG`].
     pub on_grant: Option<Hook>,
+    /// What is sent for each checksum, whether or not it matches.
+    pub archives: BTreeMap<Checksum, Vec<u8>>,
+    /// Every request for an archive, granted or not.
+    pub downloads: Vec<Checksum>,
+    /// Sends an archive's first part, and then nothing.
+    pub stall_downloads: bool,
 }
 
 #[derive(Clone)]
@@ -38,7 +47,8 @@ impl Controller {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         // So long that a test fails if anything waits for a heartbeat.
         let heartbeat_interval = Duration::from_mins(10);
-        let assignment = Assignment { runners: vec![], images: vec![], heartbeat_interval };
+        let assignment =
+            Assignment { runners: vec![], images: vec![], programs: vec![], heartbeat_interval };
         let this = Self {
             address: listener.local_addr().unwrap().to_string(),
             authority: Arc::new(Authority::create(ca_folder).unwrap()),
@@ -76,18 +86,17 @@ impl pb::nodes_server::Nodes for Controller {
     ) -> Result<Response<Self::AttendStream>, Status> {
         self.admit()?;
         let start = (self.clone(), request.into_inner(), self.assignment.subscribe());
-        let answers =
-            futures::stream::unfold(start, async |(this, mut statuses, mut assignment)| {
-                tokio::select! {
-                    status = statuses.message() => {
-                        let status = NodeStatus::from_wire(status.ok()??).unwrap();
-                        this.state.lock().statuses.push(status);
-                    }
-                    _ = assignment.changed() => {}
+        let answers = stream::unfold(start, async |(this, mut statuses, mut assignment)| {
+            tokio::select! {
+                status = statuses.message() => {
+                    let status = NodeStatus::from_wire(status.ok()??).unwrap();
+                    this.state.lock().statuses.push(status);
                 }
-                let answer = this.admit().map(|()| assignment.borrow().to_wire());
-                Some((answer, (this, statuses, assignment)))
-            });
+                _ = assignment.changed() => {}
+            }
+            let answer = this.admit().map(|()| assignment.borrow().to_wire());
+            Some((answer, (this, statuses, assignment)))
+        });
         Ok(Response::new(answers.boxed()))
     }
 
@@ -103,6 +112,26 @@ impl pb::nodes_server::Nodes for Controller {
         }
         let jit_config = state.on_grant.as_ref().map_or(JIT_CONFIG.into(), |make| make(&runner));
         Ok(Response::new(pb::FetchJitConfigResponse { jit_config }))
+    }
+
+    type FetchRunnerProgramStream =
+        BoxStream<'static, Result<pb::FetchRunnerProgramResponse, Status>>;
+
+    async fn fetch_runner_program(
+        &self,
+        request: Request<pb::FetchRunnerProgramRequest>,
+    ) -> Result<Response<Self::FetchRunnerProgramStream>, Status> {
+        let sha256 = Checksum::from_wire(request.into_inner().sha256)?;
+        let mut state = self.state.lock();
+        state.downloads.push(sha256.clone());
+        let archive = state.archives.get(&sha256).ok_or(Status::not_found("no such archive"))?;
+        let parts = archive.chunks(archive.len().div_ceil(3));
+        let parts = parts.map(|part| Ok(pb::FetchRunnerProgramResponse { part: part.into() }));
+        let parts = stream::iter(parts.collect::<Vec<_>>());
+        Ok(Response::new(match state.stall_downloads {
+            true => parts.take(1).chain(stream::pending()).boxed(),
+            false => parts.boxed(),
+        }))
     }
 }
 
