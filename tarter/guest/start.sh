@@ -1,19 +1,29 @@
 #!/bin/sh
-# Says that the guest is up, waits for the JIT config on stdin, starts the runner and follows it.
-# One connection does all four, because several in quick succession can crash `tart run`.
+# Says that the guest is up, serves requests on stdin until the JIT config comes, starts the runner
+# and follows it. One connection does it all, because several in quick succession can crash
+# `tart run`.
 #
-# Arguments: the runner's name, the seconds to linger, the text of supervise.sh and of follow.sh.
+# Arguments: the runner's name, the seconds to linger, and the text of supervise.sh, follow.sh,
+# version.sh and install.sh.
 set -eu
-name=$1 linger=$2 supervise=$3 follow=$4
+name=$1 linger=$2 supervise=$3 follow=$4 version=$5 install=$6
 
 echo "tartfleet ready"
-# A config that was cut short has no newline, so the script ends here.
-IFS= read -r config
+while :; do
+    # A config that was cut short has no newline, so the script ends here.
+    read -r request argument
+    case $request in
+        version) sh -c "$version" version "$argument" ;;
+        install) sh -c "$install" install "$argument" ;;
+        start) break ;;
+        *) exit 1 ;;
+    esac
+done
 
 # The runner needs a session of its own to outlive this connection, and macOS has no setsid program.
 # `cat` ends once supervise.sh has made its claim and let go of its output.
 detach='exit if fork // die "fork: $!"; POSIX::setsid(); exec @ARGV or die "exec: $!"'
-ACTIONS_RUNNER_INPUT_JITCONFIG=$config \
+ACTIONS_RUNNER_INPUT_JITCONFIG=$argument \
     perl -MPOSIX -e "$detach" sh -c "$supervise" supervise "$name" "$linger" </dev/null 2>&1 |
     cat >&2
 

@@ -1,8 +1,9 @@
 //! The node daemon: it runs the VMs that the controller assigns, and reports on them.
 //!
 //! One loop (`node`) puts the status together and never waits for Tart. Whatever does wait has a
-//! task of its own: each VM (`vm`), the images (`images`) and the look around the host (`survey`).
-//! The choices are pure functions, in `orders`, `guest::line` and `vm::watch`.
+//! task of its own: each VM (`vm`), the images (`images`), the runner programs (`programs`) and the
+//! look around the host (`survey`). The choices are pure functions, in `orders`, `guest::line`,
+//! `programs::choice` and `vm::watch`.
 
 mod guest;
 mod host;
@@ -13,6 +14,7 @@ mod node;
 mod notes;
 mod options;
 mod orders;
+mod programs;
 mod survey;
 mod table;
 mod tart;
@@ -27,7 +29,7 @@ use tartfleet_service::Probes;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{metrics::Metrics, notes::Notes, tart::Tart};
+use crate::{metrics::Metrics, notes::Notes, programs::Programs, tart::Tart};
 
 /// What every task of one node shares.
 struct Shared {
@@ -36,6 +38,7 @@ struct Shared {
     client: Client,
     tart: Tart,
     notes: Notes,
+    programs: Programs,
     metrics: Metrics,
     /// Asks for a survey ahead of its time.
     look_again: Notify,
@@ -53,6 +56,7 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let shared = Shared {
         notes: Notes::open(&state_dir)?,
+        programs: Programs::open(&state_dir)?,
         tart: Tart::new(&options),
         metrics: Metrics::new(&probes)?,
         look_again: Notify::new(),

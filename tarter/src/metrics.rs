@@ -12,6 +12,8 @@ pub struct Metrics {
     pub runners_ended: IntCounterVec,
     pub step_seconds: HistogramVec,
     pub pulls: IntCounterVec,
+    pub runner_starts: IntCounterVec,
+    pub program_downloads: IntCounterVec,
 }
 
 impl Metrics {
@@ -22,12 +24,16 @@ impl Metrics {
         let buckets = exponential_buckets(0.25, 2.0, 12)?;
         let steps = histogram_opts!("tarter_step_seconds", "Steps of a VM's life", buckets);
         let pulls = opts!("tarter_image_pulls_total", "Pulls of an image that have ended");
+        let starts = opts!("tarter_runner_starts_total", "Runners started, by whose program");
+        let downloads = opts!("tarter_runner_program_downloads_total", "Downloads that have ended");
         Ok(Self {
             connected: export(probes, connected?)?,
             vms: export(probes, vms?)?,
             runners_ended: export(probes, IntCounterVec::new(ended, &["reason"])?)?,
             step_seconds: export(probes, HistogramVec::new(steps, &["step"])?)?,
             pulls: export(probes, IntCounterVec::new(pulls, &["result"])?)?,
+            runner_starts: export(probes, IntCounterVec::new(starts, &["program", "release"])?)?,
+            program_downloads: export(probes, IntCounterVec::new(downloads, &["result"])?)?,
         })
     }
 }

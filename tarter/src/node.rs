@@ -19,7 +19,7 @@ use crate::{
     host::Host,
     images::Images,
     link::{Connection, Link, heartbeat_interval},
-    publish,
+    programs, publish,
     survey::{Survey, keep_surveying},
     table::Table,
 };
@@ -78,6 +78,7 @@ async fn coordinate(
 
     let keeper = Images::new(shared.clone(), image_reports);
     helpers.spawn(keeper.keep(wanted_images.subscribe(), survey.clone()));
+    helpers.spawn(programs::keep(shared.clone()));
     let link = Link {
         shared: shared.clone(),
         status: status.subscribe(),
@@ -94,6 +95,7 @@ async fn coordinate(
             biased;
             Ok(()) = assignment.changed() => {
                 if let Some(assignment) = &*assignment.borrow_and_update() {
+                    shared.programs.announce(assignment);
                     table.obey(&assignment.runners);
                     publish(&wanted_images, assignment.images.clone());
                 }

@@ -33,6 +33,11 @@ pub struct Options {
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     pub start_timeout: Duration,
 
+    /// How long a VM waits for a newer runner program to download, before it uses an older one
+    #[arg(long, env = "TARTFLEET_RUNNER_PROGRAM_WAIT", default_value = "1m")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub runner_program_wait: Duration,
+
     /// How long a started runner may take to listen for jobs
     #[arg(long, env = "TARTFLEET_LISTEN_TIMEOUT", default_value = "5m")]
     #[arg(value_name = "TIME", value_parser = parse_duration)]
@@ -68,6 +73,7 @@ impl Default for Options {
             memory: None,
             min_free_disk_gb: 10,
             start_timeout: Duration::from_mins(10),
+            runner_program_wait: Duration::from_mins(1),
             listen_timeout: Duration::from_mins(5),
             retire_grace: Duration::from_secs(10),
             tart_timeout: Duration::from_mins(1),

@@ -4,12 +4,17 @@
 //! hold anything, newlines too. So a greeting counts only before the log, and within the log our
 //! scripts start their lines with a random mark that the greeting gave.
 
+use semver::Version;
 use tartfleet_model::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// The guest is up, and waits for its JIT config.
     Ready,
+    /// The answer to a request for the runner program's version, which may be anything.
+    Version(String),
+    /// The answer to a request to replace the runner program.
+    Installed(Result<(), String>),
     /// The log follows, from its first line.
     Following {
         mark: String,
@@ -28,8 +33,10 @@ pub enum Event {
     Exited(Option<u8>),
 }
 
+pub const OUTDATED: &str = "is deprecated and cannot receive messages";
+
 const FATAL: [&str; 6] = [
-    "is deprecated and cannot receive messages",
+    OUTDATED,
     "Failed to create a session",
     "Runner listener exit with terminated error",
     "Runner listener exit with Session Conflict error",
@@ -58,11 +65,24 @@ fn greeting(line: &str) -> Option<Event> {
     match line.strip_prefix("tartfleet ")? {
         "ready" => Some(Event::Ready),
         "absent" => Some(Event::Absent),
+        "installed" => Some(Event::Installed(Ok(()))),
         other => {
+            if let Some(answer) = other.strip_prefix("version") {
+                return Some(Event::Version(quote(answer)));
+            }
+            if let Some(why) = other.strip_prefix("not installed:") {
+                return Some(Event::Installed(Err(quote(why))));
+            }
             let mark = other.strip_prefix("following ").filter(|mark| mark.len() >= 16)?;
             Some(Event::Following { mark: mark.into() })
         }
     }
+}
+
+/// The version that the runner gives as it starts, or as GitHub refuses it.
+pub fn runner_version(line: &str) -> Option<Version> {
+    let (_, rest) = line.split_once("runner version: '").or(line.split_once("Runner version v"))?;
+    rest.split([' ', '\'']).next()?.parse().ok()
 }
 
 /// A line made fit for a log or a report. A very long word could be the JIT config.
@@ -83,6 +103,10 @@ mod tests {
             ("tartfleet ready", Some(Ready)),
             ("tartfleet absent", Some(Absent)),
             ("tartfleet following 0123456789abcdef01234567", Some(Following { mark: MARK.into() })),
+            ("tartfleet version 2.336.0", Some(Event::Version("2.336.0".into()))),
+            ("tartfleet version", Some(Event::Version(String::new()))),
+            ("tartfleet installed", Some(Installed(Ok(())))),
+            ("tartfleet not installed: disk full", Some(Installed(Err("disk full".into())))),
             ("tartfleet following 2", None),
             ("2026-09-16 15:14:46Z: Running job: build", None),
         ] {

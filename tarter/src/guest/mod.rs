@@ -6,13 +6,18 @@ use std::{io, time::Duration};
 
 use line::Event;
 use tartfleet_model::{JitConfig, RunnerName};
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::{Instant, sleep_until},
+};
 
 use crate::tart::{self, Output, Process, Tart};
 
 const START: &str = include_str!("../../guest/start.sh");
 const SUPERVISE: &str = include_str!("../../guest/supervise.sh");
 const FOLLOW: &str = include_str!("../../guest/follow.sh");
+const VERSION: &str = include_str!("../../guest/version.sh");
+const INSTALL: &str = include_str!("../../guest/install.sh");
 
 /// A runner prints a dozen lines in its life. A guest that floods us is read no faster than this.
 const LINES_PER_SECOND: u32 = 2000;
@@ -26,10 +31,11 @@ pub struct Session {
 }
 
 impl Session {
-    /// Nothing happens in the guest until the hand-over, so this can be tried again and again.
+    /// No runner starts until the hand-over, so this can be tried again and again.
     pub fn start(tart: &Tart, vm: &RunnerName, linger: Duration) -> Result<Self, tart::Error> {
         let linger = linger.as_secs().to_string();
-        tart.exec(vm, START, &[vm.as_str(), &linger, SUPERVISE, FOLLOW]).map(Self::new)
+        tart.exec(vm, START, &[vm.as_str(), &linger, SUPERVISE, FOLLOW, VERSION, INSTALL])
+            .map(Self::new)
     }
 
     /// Replays the log of a runner that was started earlier, and goes on with it.
@@ -49,9 +55,46 @@ impl Session {
         Ok(())
     }
 
+    /// What the guest's runner program gives as its version within `patience`.
+    pub async fn ask_version(&mut self, patience: Duration) -> Result<String, tart::Error> {
+        self.request(format!("version {}\n", patience.as_secs().max(1)).as_bytes()).await?;
+        loop {
+            if let Event::Version(answer) = self.next().await? {
+                return Ok(answer);
+            }
+        }
+    }
+
+    /// Replaces the guest's runner program. After the inner error, the guest still has its own.
+    pub async fn install(
+        &mut self,
+        archive: impl AsyncRead + Unpin,
+        bytes: u64,
+    ) -> Result<Result<(), String>, tart::Error> {
+        self.request(format!("install {bytes}\n").as_bytes().chain(archive.take(bytes))).await?;
+        loop {
+            if let Event::Installed(result) = self.next().await? {
+                return Ok(result);
+            }
+        }
+    }
+
+    async fn request(&mut self, request: impl AsyncRead + Unpin) -> Result<(), tart::Error> {
+        match self.process.send(request).await {
+            // After a broken pipe, reading on gives the reason.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(tart::Error::Failed { verb: "exec", complaint: error.to_string() })
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Starts the runner. The session then goes on as one made by [`Session::follow`].
     pub async fn hand_over(&mut self, config: &JitConfig) -> io::Result<()> {
-        self.process.send(config.expose().trim()).await
+        let sent =
+            self.process.send(format!("start {}\n", config.expose().trim()).as_bytes()).await;
+        self.process.close_input();
+        sent
     }
 
     /// An error means that the session is over. Safe to cancel.

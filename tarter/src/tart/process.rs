@@ -7,7 +7,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use tokio::{
-    io::{AsyncRead, AsyncWriteExt},
+    io::{AsyncRead, BufReader, copy_buf},
     process::{Child, Command},
 };
 use tokio_util::{
@@ -48,10 +48,10 @@ impl Process {
         })
     }
 
-    /// Writes one line, which is all of its input.
-    pub async fn send(&mut self, line: &str) -> io::Result<()> {
-        let mut input = self.child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        input.write_all(format!("{line}\n").as_bytes()).await
+    /// Adds all of `data` to its input.
+    pub async fn send(&mut self, data: impl AsyncRead + Unpin) -> io::Result<()> {
+        let input = self.child.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        copy_buf(&mut BufReader::with_capacity(1 << 16, data), input).await.map(drop)
     }
 
     pub fn close_input(&mut self) {

@@ -5,6 +5,7 @@
 //! [`Vm::adopt`] then takes up from the note.
 
 mod attempt;
+mod equip;
 mod follow;
 mod start;
 mod watch;

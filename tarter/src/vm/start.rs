@@ -6,7 +6,7 @@ use tartfleet_model::{Outcome, Reason, RunnerName};
 use tartfleet_service::now;
 use tokio::time::{Instant, timeout};
 
-use super::{Power, Vm, attempt::Attempt};
+use super::{Power, Vm, attempt::Attempt, equip::equip};
 use crate::{
     guest::Session,
     orders::{Action, Local, decide},
@@ -27,6 +27,7 @@ const CHECK: Step = Step { label: "check", doing: "checking the host" };
 const CLONE: Step = Step { label: "clone", doing: "cloning the image" };
 const SIZE: Step = Step { label: "size", doing: "setting its CPU and memory" };
 const BOOT: Step = Step { label: "boot", doing: "waiting for the guest to boot" };
+const EQUIP: Step = Step { label: "program", doing: "supplying the runner program" };
 const FETCH: Step = Step { label: "fetch", doing: "fetching its JIT config" };
 
 impl Step {
@@ -65,7 +66,7 @@ impl Vm {
         self.step(&attempt, SIZE, tart.set(name, spec)).await?;
         let machine = tart.run(name, &self.shared.notes.tart_log(name));
         self.power = Power::Ours(machine.map_err(|error| BOOT.failed(error))?);
-        self.launch(&attempt).await.map(Some)
+        self.launch(&attempt, Some(&source)).await.map(Some)
     }
 
     /// Goes on with a start that a restart cut short. A VM that is not yet running is given up,
@@ -77,11 +78,18 @@ impl Vm {
             let detail = "tarter restarted, and found the VM not yet running".into();
             return Err(Outcome { reason: Reason::VmLost, detail });
         }
-        self.launch(&attempt).await
+        self.launch(&attempt, None).await
     }
 
-    async fn launch(&mut self, attempt: &Attempt) -> Result<Session, Outcome> {
+    async fn launch(
+        &mut self,
+        attempt: &Attempt,
+        source: Option<&str>,
+    ) -> Result<Session, Outcome> {
         let mut session = self.step(attempt, BOOT, attempt.reach_guest()).await?;
+        let (shared, note) = (self.shared.clone(), self.note.clone());
+        let program =
+            self.step(attempt, EQUIP, equip(&shared, &note, source, &mut session)).await?;
         let config = self.step(attempt, FETCH, attempt.fetch_jit_config()).await?;
 
         self.note.handed_over = Some(now());
@@ -89,6 +97,7 @@ impl Vm {
             self.note.handed_over = None;
             return Err(NOTE.failed(error));
         }
+        shared.metrics.runner_starts.with_label_values(&[program.supplier, program.release]).inc();
         self.launching = true;
         self.report();
         // A write that failed may still have arrived. Only the guest can say, and it will be asked.

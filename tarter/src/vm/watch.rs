@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
+use semver::Version;
 use tartfleet_model::{Outcome, Reason, Time, time::brief};
 
-use crate::guest::line::Event;
+use crate::guest::line::{Event, OUTDATED, runner_version};
 
 /// A broken session is reopened within this, so a shorter silence says nothing about the guest.
 const PASSING_SILENCE: Duration = Duration::from_secs(10);
 /// All that `tart run` says when a guest shuts down. After a crash it goes on to give the error.
 const SHUT_DOWN: &str = "guest has stopped the virtual machine";
+/// What `run.sh` exits with when GitHub refuses its version, from release 2.333.0.
+const OUTDATED_STATUS: u8 = 7;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -49,6 +52,8 @@ pub struct Watch {
     /// The first fatal line, which has the cause. Later ones only say that it is exiting.
     fatal: Option<String>,
     last_line: Option<String>,
+    /// The runner program's, once it has given it.
+    version: Option<Version>,
     end: Option<End>,
 }
 
@@ -64,6 +69,7 @@ impl Watch {
             removed: false,
             fatal: None,
             last_line: None,
+            version: None,
             end: None,
         }
     }
@@ -78,6 +84,9 @@ impl Watch {
 
     /// Every session replays the log, so hearing a thing again changes nothing.
     pub fn hear(&mut self, event: Event, now: Time) {
+        if let Event::Said(line) | Event::Fatal(line) = &event {
+            self.version = runner_version(line).or(self.version.take());
+        }
         match event {
             Event::Following { .. } => self.contact = Contact::HeardSince(now),
             Event::Listening => self.listened = true,
@@ -88,7 +97,8 @@ impl Watch {
             Event::Exited(status) => self.end = Some(End::Exited(status)),
             Event::Absent if self.job_started.is_none() => self.end = Some(End::NeverStarted),
             // With a job, it means that the job has tidied our files away.
-            Event::Absent | Event::Ready => {}
+            Event::Absent => {}
+            Event::Ready | Event::Version(_) | Event::Installed(_) => {}
         }
     }
 
@@ -155,11 +165,22 @@ impl Watch {
             End::Exited(Some(0)) if clean => Reason::ExitedIdle.into(),
             // With its registration deleted it was bound to fail, through no fault of the node's.
             _ if self.retired.is_some() => Reason::Unwanted.into(),
+            End::Exited(Some(OUTDATED_STATUS)) => self.outdated(),
+            _ if self.fatal.as_ref().is_some_and(|line| line.contains(OUTDATED)) => self.outdated(),
             End::NeverStarted => self.failed("the hand-over did not reach it"),
             End::Exited(None) => self.failed("it vanished"),
             End::Exited(Some(0)) => self.failed("it gave up"),
             End::Exited(Some(status)) => self.failed(&format!("it exited with status {status}")),
         }
+    }
+
+    fn outdated(&self) -> Outcome {
+        let version = self.version.as_ref().map_or("its version".into(), Version::to_string);
+        self.failed(&format!(
+            "GitHub refuses {version} as outdated, and the node had no newer runner to supply \
+             (let the controller download runner releases from GitHub, or update \
+             ~/actions-runner in the image)"
+        ))
     }
 
     fn failed(&self, what: &str) -> Outcome {

@@ -101,6 +101,18 @@ fn an_exit_is_judged_by_what_came_before_it() {
             StartFailed,
             "old",
         ),
+        (
+            "an old release tells only in words that it is outdated",
+            after_listening(&[fatal(&format!("Runner version v2.300.0 {OUTDATED}.")), exit(0)]),
+            StartFailed,
+            "GitHub refuses 2.300.0 as outdated",
+        ),
+        (
+            "a later one has a status for it",
+            watch(&[(1, Hear(Said("Current runner version: '2.334.0'".into()))), exit(7)]),
+            StartFailed,
+            "GitHub refuses 2.334.0 as outdated",
+        ),
         ("it never listened", watch(&[exit(0)]), StartFailed, "gave up"),
         (
             "there is no runner",

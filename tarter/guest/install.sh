@@ -1,0 +1,34 @@
+#!/bin/sh
+# Replaces the image's runner program with the .tar.gz on stdin, or else leaves it as it was.
+#
+# Argument: the archive's length. Exactly that much is read, as the JIT config comes after it.
+set -u
+runner=$HOME/actions-runner
+work=$HOME/.tartfleet/install.$$
+
+unpack() {
+    mkdir -p "$work/new" && tar -xzf - -C "$work/new" || return
+    [ -x "$work/new/run.sh" ] || { echo "the archive has no run.sh" && return 1; }
+    # These are the image's settings for its jobs, and no part of a release.
+    for settings in .env .path; do
+        [ ! -f "$runner/$settings" ] || cp "$runner/$settings" "$work/new/" || return
+    done
+    # Deleting thousands of files would only delay the job. They go with the VM.
+    if [ -e "$runner" ] || [ -L "$runner" ]; then
+        mv "$runner" "$work/old" || return
+    fi
+    mv "$work/new" "$runner" || { mv "$work/old" "$runner"; return 1; }
+}
+
+# Nothing is printed until all has been read, because until then the host is not listening.
+head -c "$1" | {
+    complaint=$(unpack 2>&1)
+    status=$?
+    cat >/dev/null
+    if [ "$status" = 0 ]; then
+        echo "tartfleet installed"
+    else
+        rm -rf "$work/new"
+        printf 'tartfleet not installed: %s\n' "$complaint" | head -n 1
+    fi
+}

@@ -1,0 +1,115 @@
+//! Which runner program a guest gets, and which archives the cache holds: pure functions.
+
+use semver::Version;
+use serde::{Deserialize, Serialize};
+use tartfleet_model::RunnerProgram;
+
+/// Pools on one GitHub host share a release, so this allows for as many hosts.
+pub const MOST_NEEDED: usize = 6;
+/// Archives that are kept to fall back on while a newer one cannot be had.
+const SPARES: usize = 2;
+
+/// The runner program that a guest came with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Own {
+    Version(Version),
+    /// There is none, or none that gives a version.
+    Missing,
+    /// It did not answer in time, which may be the fault of a busy host.
+    Slow,
+}
+
+impl Own {
+    pub fn from_answer(answer: &str) -> Self {
+        match answer.trim() {
+            "slow" => Self::Slow,
+            version => version.parse().map_or(Self::Missing, Self::Version),
+        }
+    }
+
+    pub fn is_older_than(&self, program: &RunnerProgram) -> bool {
+        match self {
+            Self::Version(version) => *version < program.version,
+            Self::Missing | Self::Slow => true,
+        }
+    }
+}
+
+/// The pool's own release, or else the newest archive that improves on the guest's program.
+pub fn best<'a>(
+    release: &RunnerProgram,
+    own: &Own,
+    cached: &'a [RunnerProgram],
+) -> Option<&'a RunnerProgram> {
+    let exact = cached.iter().find(|it| it.sha256 == release.sha256);
+    exact.or_else(|| cached.iter().filter(|it| own.is_older_than(it)).max_by_key(|it| &it.version))
+}
+
+/// The archives to hold, given every wish for one with the most urgent first.
+pub fn needed<'a>(wishes: impl Iterator<Item = &'a RunnerProgram>) -> Vec<RunnerProgram> {
+    let mut needed = Vec::<RunnerProgram>::new();
+    for wish in wishes {
+        if needed.len() < MOST_NEEDED && needed.iter().all(|it| it.sha256 != wish.sha256) {
+            needed.push(wish.clone());
+        }
+    }
+    needed
+}
+
+/// The archives to delete.
+pub fn surplus(cached: &[RunnerProgram], needed: &[RunnerProgram]) -> Vec<RunnerProgram> {
+    let unneeded = cached.iter().filter(|it| needed.iter().all(|need| need.sha256 != it.sha256));
+    let mut unneeded: Vec<_> = unneeded.cloned().collect();
+    unneeded.sort_by(|a, b| b.version.cmp(&a.version));
+    unneeded.into_iter().skip(SPARES).collect()
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn program(minor: u64) -> RunnerProgram {
+        let sha256 = format!("{minor:064x}").parse().unwrap();
+        RunnerProgram { version: Version::new(2, minor, 0), sha256 }
+    }
+
+    pub fn own(minor: u64) -> Own {
+        Own::Version(program(minor).version)
+    }
+
+    #[test]
+    fn only_a_version_that_is_at_least_the_release_is_current() {
+        for (answer, older) in [
+            ("2.336.0\r", false),
+            ("2.1000.0", false),
+            ("2.99.0", true),
+            ("none", true),
+            ("slow", true),
+            ("Segmentation fault", true),
+            ("", true),
+        ] {
+            assert_eq!(Own::from_answer(answer).is_older_than(&program(336)), older, "{answer}");
+        }
+    }
+
+    #[test]
+    fn a_guest_gets_its_release_or_else_the_newest_improvement() {
+        let cached = [5, 9, 7].map(program);
+        for (why, release, own, want) in [
+            ("its GitHub may not know a later one", 7, own(1), Some(7)),
+            ("the release has yet to come", 10, own(6), Some(9)),
+            ("an equal version is no gain", 10, own(9), None),
+            ("anything beats nothing", 10, Own::Missing, Some(9)),
+        ] {
+            let best = best(&program(release), &own, &cached).cloned();
+            assert_eq!(best, want.map(program), "{why}");
+        }
+    }
+
+    #[test]
+    fn the_cache_holds_what_is_needed_and_the_newest_spares() {
+        let wishes = [1, 1, 2, 3, 4, 5, 6, 7].map(program);
+        assert_eq!(needed(wishes.iter()), [1, 2, 3, 4, 5, 6].map(program));
+        assert_eq!(surplus(&[3, 1, 5, 2, 4].map(program), &[program(1)]), [3, 2].map(program));
+    }
+}

@@ -1,0 +1,126 @@
+//! What each pool's GitHub last offered, and what each image was seen to have.
+//!
+//! It is saved across restarts, but all of it can be learnt again, so a damaged file is no error.
+
+use std::{fs, io, path::Path};
+
+use serde::{Deserialize, Serialize};
+use tartfleet_model::{ImageRef, PoolName, PoolProgram, RunnerProgram};
+
+use super::Own;
+
+/// Of pools and of images. Those not heard of for longest are forgotten first.
+const MOST_REMEMBERED: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Knowledge {
+    pools: Vec<Offer>,
+    images: Vec<Sighting>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Offer {
+    last: PoolProgram,
+    /// Whether the latest assignment had the pool or its image. If not, it may have been removed.
+    in_use: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Sighting {
+    image: ImageRef,
+    /// What the VM was cloned from: a digest, or the name of a local VM.
+    source: String,
+    own: Own,
+}
+
+impl Knowledge {
+    pub fn load(path: &Path) -> Self {
+        let read = || io::Result::Ok(serde_json::from_slice(&fs::read(path)?)?);
+        read().unwrap_or_else(|error| {
+            if error.kind() != io::ErrorKind::NotFound {
+                tracing::warn!(path = %path.display(), %error, "ignoring a damaged file");
+            }
+            Self::default()
+        })
+    }
+
+    /// A pool that is left out keeps its last release, as its GitHub may only be out of reach.
+    pub fn announce(&mut self, programs: &[PoolProgram], images: &[ImageRef]) {
+        self.pools.retain(|old| programs.iter().all(|new| new.pool != old.last.pool));
+        self.pools.iter_mut().for_each(|old| old.in_use = images.contains(&old.last.image));
+        let offers = programs.iter().map(|new| Offer { last: new.clone(), in_use: true });
+        self.pools.splice(..0, offers);
+        self.pools.truncate(MOST_REMEMBERED.max(programs.len()));
+    }
+
+    pub fn release(&self, pool: &PoolName) -> Option<&RunnerProgram> {
+        self.pools.iter().find(|it| it.last.pool == *pool).map(|it| &it.last.program)
+    }
+
+    pub fn learn(&mut self, image: &ImageRef, source: &str, own: &Own) {
+        let sighting = Sighting { image: image.clone(), source: source.into(), own: own.clone() };
+        if !self.images.contains(&sighting) {
+            self.images.retain(|old| old.image != *image);
+            self.images.insert(0, sighting);
+            self.images.truncate(MOST_REMEMBERED);
+        }
+    }
+
+    /// Only a digest is sure to hold the same again: a local VM can be changed under its name.
+    pub fn recall(&self, source: &str) -> Option<&Own> {
+        let sure = |it: &&Sighting| !it.image.is_local() && it.own != Own::Slow;
+        self.images.iter().filter(sure).find(|it| it.source == source).map(|it| &it.own)
+    }
+
+    /// The releases that pools' images were last seen to be behind.
+    pub fn lacking(&self) -> impl Iterator<Item = &RunnerProgram> {
+        let behind = |pool: &&PoolProgram| {
+            let seen = self.images.iter().find(|it| it.image == pool.image);
+            seen.is_some_and(|seen| seen.own.is_older_than(&pool.program))
+        };
+        let pools = self.pools.iter().filter(|it| it.in_use).map(|it| &it.last);
+        pools.filter(behind).map(|pool| &pool.program)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::choice::tests::{own, program},
+        *,
+    };
+
+    const TAG: &str = "registry.example.com/ci/xcode:26";
+
+    #[test]
+    fn a_release_is_lacking_only_while_an_image_in_use_is_known_to_be_behind() {
+        let (pool, image): (PoolName, ImageRef) = ("macos".parse().unwrap(), TAG.parse().unwrap());
+        let offer = PoolProgram { pool: pool.clone(), image: image.clone(), program: program(5) };
+        let mut knowledge = Knowledge::default();
+        knowledge.announce(&[offer], &[]);
+        assert_eq!(knowledge.lacking().count(), 0, "the image has not been seen");
+        knowledge.learn(&image, "new", &own(5));
+        assert_eq!(knowledge.lacking().count(), 0, "the image is current");
+        knowledge.learn(&image, "old", &own(4));
+        knowledge.announce(&[], &[image]);
+        assert_eq!(knowledge.lacking().count(), 1, "GitHub is out of reach");
+        knowledge.announce(&[], &[]);
+        assert_eq!(knowledge.lacking().count(), 0, "the pool may be gone");
+        assert_eq!(knowledge.release(&pool), Some(&program(5)), "or it may not");
+    }
+
+    #[test]
+    fn only_an_answer_from_the_same_digest_is_relied_on() {
+        for (image, own, source, relied_on) in [
+            (TAG, own(1), "seen", true),
+            (TAG, Own::Missing, "seen", true),
+            (TAG, own(1), "moved", false),
+            (TAG, Own::Slow, "seen", false),
+            ("seen", own(1), "seen", false),
+        ] {
+            let mut knowledge = Knowledge::default();
+            knowledge.learn(&image.parse().unwrap(), "seen", &own);
+            assert_eq!(knowledge.recall(source), relied_on.then_some(&own), "{image} {source}");
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The runner programs that the node supplies to guests whose own is too old.
+//!
+//! VMs and the main loop only read and change one [`State`] in memory. The `keeper` task brings the
+//! disk into line with it, so neither a download nor a slow disk can delay a heartbeat.
+
+mod cache;
+mod choice;
+mod keeper;
+mod knowledge;
+
+use std::{collections::BTreeSet, path::Path, path::PathBuf, time::Duration};
+
+use anyhow::Context;
+pub use cache::Archive;
+use cache::Cache;
+pub use choice::Own;
+pub use keeper::keep;
+use knowledge::Knowledge;
+use tartfleet_model::{Assignment, Checksum, ImageRef, PoolName, RunnerProgram};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+
+#[derive(Clone, Default, PartialEq)]
+struct State {
+    knowledge: Knowledge,
+    /// The archives on disk. Each is checked again whenever it is used.
+    cached: Vec<RunnerProgram>,
+    /// One entry for each VM that is waiting for an archive.
+    awaited: Vec<RunnerProgram>,
+    /// Downloads that have failed too often to be worth waiting for.
+    failing: BTreeSet<Checksum>,
+}
+
+impl State {
+    fn needed(&self) -> Vec<RunnerProgram> {
+        choice::needed(self.awaited.iter().chain(self.knowledge.lacking()))
+    }
+
+    fn has(&self, program: &RunnerProgram) -> bool {
+        self.cached.iter().any(|cached| cached.sha256 == program.sha256)
+    }
+}
+
+pub struct Programs {
+    cache: Cache,
+    knowledge_file: PathBuf,
+    state: watch::Sender<State>,
+}
+
+impl Programs {
+    /// The caller must hold the lock on `state_dir`, as this clears away half-made files.
+    pub fn open(state_dir: &Path) -> anyhow::Result<Self> {
+        let folder = state_dir.join("runner-programs");
+        let cannot = format!("cannot keep runner programs in {}", folder.display());
+        let (cache, cached) = Cache::open(folder).context(cannot)?;
+        let knowledge_file = state_dir.join("runner-programs.json");
+        let knowledge = Knowledge::load(&knowledge_file);
+        let state = watch::Sender::new(State { knowledge, cached, ..State::default() });
+        Ok(Self { cache, knowledge_file, state })
+    }
+
+    pub fn announce(&self, assignment: &Assignment) {
+        self.change(|state| state.knowledge.announce(&assignment.programs, &assignment.images));
+    }
+
+    /// The latest release that the pool's GitHub is known to have offered.
+    pub fn release(&self, pool: &PoolName) -> Option<RunnerProgram> {
+        self.state.borrow().knowledge.release(pool).cloned()
+    }
+
+    /// What a clone of `source` has. `None` if its guest must be asked.
+    pub fn recall(&self, source: &str) -> Option<Own> {
+        self.state.borrow().knowledge.recall(source).cloned()
+    }
+
+    pub fn learn(&self, image: &ImageRef, source: &str, own: &Own) {
+        self.change(|state| state.knowledge.learn(image, source, own));
+    }
+
+    /// A checked archive to put in place of `own`: `release` if it comes within `patience`, or
+    /// else the best that is here. `None` if there is nothing better than `own`.
+    pub async fn supply(
+        &self,
+        release: &RunnerProgram,
+        own: &Own,
+        patience: Duration,
+    ) -> Option<Archive> {
+        if !own.is_older_than(release) {
+            return None;
+        }
+        let (_waiting, deadline) = (Waiting::new(self, release), Instant::now() + patience);
+        let mut states = self.state.subscribe();
+        loop {
+            let best = |state: &State| choice::best(release, own, &state.cached).cloned();
+            let settled = |state: &State| {
+                let has_other = *own != Own::Missing || best(state).is_some();
+                state.has(release) || (has_other && state.failing.contains(&release.sha256))
+            };
+            timeout_at(deadline, states.wait_for(settled)).await.ok();
+            let program = best(&self.state.borrow())?;
+            match self.cache.read(&program).await {
+                Ok(archive) => return Some(archive),
+                Err(error) => {
+                    tracing::warn!(version = %program.version, %error, "dropping a cached runner");
+                    self.drop_archive(&program).await;
+                }
+            }
+        }
+    }
+
+    async fn drop_archive(&self, program: &RunnerProgram) {
+        // The file goes first, as a new download may begin once the entry has.
+        self.cache.remove(program).await;
+        self.change(|state| state.cached.retain(|cached| cached != program));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        self.state.send_if_modified(|state| {
+            let before = state.clone();
+            change(state);
+            *state != before
+        });
+    }
+}
+
+/// Makes an archive needed for as long as a VM waits for it.
+struct Waiting<'a> {
+    programs: &'a Programs,
+    release: &'a RunnerProgram,
+}
+
+impl<'a> Waiting<'a> {
+    fn new(programs: &'a Programs, release: &'a RunnerProgram) -> Self {
+        programs.change(|state| state.awaited.push(release.clone()));
+        Self { programs, release }
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.programs.change(|state| {
+            if let Some(index) = state.awaited.iter().position(|it| it == self.release) {
+                state.awaited.remove(index);
+            }
+        });
+    }
+}
