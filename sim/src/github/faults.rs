@@ -6,15 +6,16 @@ use fastrand::Rng;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::Fate;
+use super::{Endpoint, Fate, FeedFaults, Request};
 use crate::human;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Faults {
-    /// The first that strikes a call decides its outcome.
+    /// These strike the scale set service too. The first that strikes a call decides its outcome.
     pub rest: Vec<RestFault>,
     pub webhooks: WebhookFaults,
+    pub feed: FeedFaults,
     /// Lists a runner that has a job as not busy, and lets it be deleted. The job goes on.
     pub busy_runners_look_idle: bool,
     /// Runners older than this are refused as outdated.
@@ -22,16 +23,6 @@ pub struct Faults {
     /// How long a job stays in progress after its runner has vanished. GitHub takes ten minutes.
     #[serde(with = "human")]
     pub lost_runner_timeout: Duration,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Endpoint {
-    GenerateJitConfig,
-    ListRunners,
-    GetRunner,
-    DeleteRunner,
-    GetJob,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -47,7 +38,8 @@ pub enum Effect {
     ActThenStatus(u16),
     /// Acts, and never answers.
     ActThenHang,
-    /// Answers 403 with no allowance left and a reset time this far ahead.
+    /// Answers 403 with no allowance left and a reset time this far ahead. Outside the REST API,
+    /// which alone has an allowance, it is the same as the next.
     RateLimit(#[serde(with = "human")] Duration),
     /// Answers 429 with this `retry-after`.
     SecondaryRateLimit(#[serde(with = "human")] Duration),
@@ -103,15 +95,21 @@ impl RestFault {
 
 impl Faults {
     /// The effect, if any, that strikes a call, which then counts against its fault's limit.
-    pub(super) fn strike(&mut self, endpoint: Endpoint, rng: &mut Rng) -> Option<Effect> {
-        let fault = self.rest.iter_mut().find(|fault| {
-            fault.endpoint.is_none_or(|only| only == endpoint)
-                && fault.times != Some(0)
-                && fault.share.is_none_or(|share| rng.f64() < share)
-        })?;
-        fault.times = fault.times.map(|left| left - 1);
-        Some(fault.effect)
+    pub(super) fn strike(&mut self, request: &Request, rng: &mut Rng) -> Option<Effect> {
+        self.rest.iter_mut().find_map(|fault| {
+            let is_exposed = fault.endpoint.is_none_or(|only| Some(only) == request.endpoint);
+            (is_exposed && strikes(&mut fault.times, fault.share, rng)).then_some(fault.effect)
+        })
     }
+}
+
+/// Whether a fault takes this opportunity, which then counts against its `times`.
+pub(super) fn strikes(times: &mut Option<u32>, share: Option<f64>, rng: &mut Rng) -> bool {
+    let strikes = *times != Some(0) && share.is_none_or(|share| rng.f64() < share);
+    if strikes {
+        *times = times.map(|left| left - 1);
+    }
+    strikes
 }
 
 impl Default for WebhookFaults {

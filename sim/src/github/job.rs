@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::RunnerId;
+use super::{GroupId, RunnerId, ScaleSetId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub u64);
@@ -56,12 +56,31 @@ pub struct Job {
     /// The runner that started it, as is `runner_name`.
     pub runner_id: Option<RunnerId>,
     pub runner_name: Option<String>,
+    /// The id and name of that runner's group.
+    pub runner_group: Option<(GroupId, String)>,
+    /// The scale set that it is assigned to, or was when it ended.
+    pub scale_set: Option<ScaleSetId>,
+    /// How often it has been assigned to a scale set.
+    pub times_assigned: u32,
     pub times_run: u32,
     /// Whether its runner vanished or was signalled while it ran.
     pub killed: bool,
     pub queued_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+}
+
+impl JobId {
+    /// Keeps a scale set's `runnerRequestId` from matching the id that REST and webhooks give.
+    const REQUEST_OFFSET: u64 = 40_000_000_000;
+
+    pub(super) fn request_id(self) -> u64 {
+        self.0.saturating_sub(Self::REQUEST_OFFSET)
+    }
+
+    pub(super) fn from_request_id(request: u64) -> Self {
+        Self(request.saturating_add(Self::REQUEST_OFFSET))
+    }
 }
 
 impl Default for JobSpec {
@@ -118,6 +137,9 @@ impl Job {
             conclusion: None,
             runner_id: None,
             runner_name: None,
+            runner_group: None,
+            scale_set: None,
+            times_assigned: 0,
             times_run: 0,
             killed: false,
             queued_at: Timestamp::now(),
@@ -171,8 +193,8 @@ impl Job {
             "labels": self.spec.labels,
             "runner_id": self.runner_id,
             "runner_name": self.runner_name,
-            "runner_group_id": self.runner_id.map(|_| 1),
-            "runner_group_name": self.runner_id.map(|_| "Default"),
+            "runner_group_id": self.runner_group.as_ref().map(|(id, _)| id),
+            "runner_group_name": self.runner_group.as_ref().map(|(_, name)| name),
         })
     }
 }

@@ -1,11 +1,15 @@
 //! What the stand-in has seen, for judging its clients from outside.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Job, JobId, JobState, Scope};
+use super::{
+    Endpoint, GroupId, Job, JobId, JobItem, JobState, ScaleSet, ScaleSetId, Scope, Surface,
+};
 
 /// Every list is oldest first.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -16,6 +20,9 @@ pub struct Records {
     pub jit_configs: Vec<JitConfig>,
     pub requests: Vec<Request>,
     pub webhooks: Vec<Webhook>,
+    /// Only those that still exist.
+    pub scale_sets: Vec<ScaleSet>,
+    pub job_items: Vec<JobItem>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -26,6 +33,8 @@ pub struct Registration {
     pub id: RunnerId,
     pub name: String,
     pub scope: Scope,
+    pub group: GroupId,
+    pub scale_set: Option<ScaleSetId>,
     pub labels: Vec<String>,
     pub online: bool,
     /// The job that it was given, which makes it busy.
@@ -39,17 +48,26 @@ pub struct JitConfig {
     pub encoded: String,
 }
 
-/// A call to the REST API.
+/// A call to any of the stand-in's servers, other than its control API.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub at: Timestamp,
+    pub surface: Surface,
     /// `None` if the stand-in has no such endpoint.
     pub endpoint: Option<Endpoint>,
     pub method: String,
-    /// Without the `/api/v3` before it.
+    /// Without the `/api/v3` of a REST call.
     pub path: String,
     pub query: String,
+    pub accept: Option<String>,
+    pub content_type: Option<String>,
+    /// The `X-GitHub-Api-Version` header.
+    pub api_version: Option<String>,
+    /// Whether it had an `Authorization` header.
+    pub has_credentials: bool,
     pub body: String,
+    /// Whether it was counted against an hourly allowance.
+    pub counted: bool,
     /// `None` until it is answered, which may be never.
     pub status: Option<u16>,
 }
@@ -93,6 +111,27 @@ impl Records {
         self.registrations.iter().find(|runner| runner.id == id)
     }
 
+    pub fn scale_set(&self, id: ScaleSetId) -> Option<&ScaleSet> {
+        self.scale_sets.iter().find(|set| set.id == id)
+    }
+
+    /// The first of that name, in any scope and group.
+    pub fn scale_set_named(&self, name: &str) -> Option<&ScaleSet> {
+        self.scale_sets.iter().find(|set| set.name == name)
+    }
+
+    pub fn rest_calls(&self) -> impl Iterator<Item = &Request> {
+        self.requests.iter().filter(|request| request.surface == Surface::Rest)
+    }
+
+    pub fn calls_to(&self, endpoint: Endpoint) -> impl Iterator<Item = &Request> {
+        self.requests.iter().filter(move |request| request.endpoint == Some(endpoint))
+    }
+
+    pub(super) fn scale_set_mut(&mut self, id: ScaleSetId) -> Option<&mut ScaleSet> {
+        self.scale_sets.iter_mut().find(|set| set.id == id)
+    }
+
     pub(super) fn job_mut(&mut self, id: JobId) -> Option<&mut Job> {
         let position = self.jobs.binary_search_by_key(&id, |job| job.id).ok()?;
         self.jobs.get_mut(position)
@@ -104,14 +143,24 @@ impl Records {
 }
 
 impl Registration {
+    pub(super) const NAME_LENGTHS: RangeInclusive<usize> = 1..=64;
+
     pub fn is_idle(&self) -> bool {
         self.online && self.job.is_none()
     }
+}
 
-    pub(super) fn suits(&self, job: &Job) -> bool {
-        let has = |label: &String| self.labels.iter().any(|own| own.eq_ignore_ascii_case(label));
-        let labels = &job.spec.labels;
-        self.scope.admits(&job.spec.repository) && !labels.is_empty() && labels.iter().all(has)
+impl Request {
+    /// A value from the query, decoded.
+    pub fn parameter(&self, key: &str) -> Option<Cow<'_, str>> {
+        form_urlencoded::parse(self.query.as_bytes())
+            .find(|(it, _)| it == key)
+            .map(|(_, value)| value)
+    }
+
+    /// Whether the query's filter on `key`, if it has one, lets `value` through.
+    pub(super) fn selects(&self, key: &str, value: &str) -> bool {
+        self.parameter(key).is_none_or(|wanted| wanted.eq_ignore_ascii_case(value))
     }
 }
 
@@ -129,7 +178,7 @@ impl fmt::Display for Records {
             self.jobs.iter().filter(|job| job.killed).count(),
             self.registrations.len(),
             self.registrations.iter().filter(|runner| runner.online).count(),
-            self.requests.len(),
+            self.rest_calls().count(),
         )
     }
 }

@@ -14,6 +14,18 @@ pub enum Scope {
 }
 
 impl Scope {
+    /// Reads `/OWNER/REPO`, `/ORG` or `/enterprises/SLUG`.
+    pub(super) fn from_web_path(path: &str) -> Option<Self> {
+        match *path.trim_matches('/').split('/').collect::<Vec<_>>() {
+            [kind, slug] if kind.eq_ignore_ascii_case("enterprises") => {
+                Some(Self::Enterprise(slug.to_owned()))
+            }
+            [owner, name] => Some(Self::Repository(format!("{owner}/{name}"))),
+            [name] if !name.is_empty() => Some(Self::Organisation(name.to_owned())),
+            _ => None,
+        }
+    }
+
     pub(super) fn admits(&self, repository: &str) -> bool {
         match self {
             Self::Repository(name) => name.eq_ignore_ascii_case(repository),

@@ -43,7 +43,9 @@ impl Args {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let Self { listen, token, seed, calls_per_hour, .. } = self;
-        let github = GitHub::start(Settings { listen, token, seed, calls_per_hour }).await?;
+        let github =
+            GitHub::start(Settings { listen, token, seed, calls_per_hour, ..Settings::default() })
+                .await?;
         if let Some(url) = self.webhook_url {
             let hook = Hook { secret: self.webhook_secret, encoding: self.webhook_encoding };
             github.send_webhooks(url, hook);

@@ -7,6 +7,7 @@ use tartfleet_sim::github::{GitHub, Records, Scope, Settings, TOKEN};
 
 use crate::host::PATIENCE;
 
+pub const BOM: &[u8] = b"\xef\xbb\xbf";
 pub const RUNNERS: &str = "/orgs/acme/actions/runners";
 
 pub struct Api {
@@ -18,6 +19,8 @@ pub struct Api {
 pub struct Answer {
     pub status: u16,
     pub headers: HeaderMap,
+    pub bytes: Vec<u8>,
+    /// Null unless the bytes are JSON, with or without a byte order mark.
     pub body: Value,
 }
 
@@ -30,9 +33,13 @@ impl Api {
         Self { github: GitHub::start(settings).await.unwrap(), client: client() }
     }
 
-    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub fn anonymous(&self, method: Method, path: &str) -> RequestBuilder {
         let url = format!("{}/api/v3{path}", self.github.url());
-        self.client.request(method, url).bearer_auth(TOKEN).header("user-agent", "test")
+        self.client.request(method, url).header("user-agent", "test")
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.anonymous(method, path).bearer_auth(TOKEN)
     }
 
     pub fn registration(&self, runners: &str, name: &str) -> RequestBuilder {
@@ -64,5 +71,8 @@ pub fn client() -> Client {
 pub async fn send(request: RequestBuilder) -> Answer {
     let response = request.send().await.unwrap();
     let (status, headers) = (response.status().as_u16(), response.headers().clone());
-    Answer { status, headers, body: response.json().await.unwrap_or_default() }
+    let bytes = response.bytes().await.unwrap().to_vec();
+    let body =
+        serde_json::from_slice(bytes.strip_prefix(BOM).unwrap_or(&bytes)).unwrap_or_default();
+    Answer { status, headers, bytes, body }
 }

@@ -9,7 +9,9 @@
 mod api;
 mod guest;
 mod host;
+mod listener;
 mod rest;
 mod runner;
+mod scale_sets;
 mod tart;
 mod webhooks;

@@ -5,11 +5,14 @@ use std::process::Child;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use reqwest::Method;
 use semver::Version;
-use tartfleet_sim::github::{Conclusion, Hook, JitConfig, JobId, JobSpec, JobState, Scope};
+use serde_json::json;
+use tartfleet_sim::github::{Conclusion, Flaw, Hook, JitConfig, JobId, JobSpec, JobState, Scope};
 
-use crate::api::{Api, RUNNERS, acme};
+use crate::api::{Api, RUNNERS, acme, send};
 use crate::host::{Host, Ran, finish, signal};
+use crate::listener::{AGENTS, Listener, assert_exception, assigned, brisk, items, kinds, text};
 
 const RUN: &str = "./run.sh";
 
@@ -202,4 +205,35 @@ async fn a_runner_that_loses_github_says_so() {
     assert!(complaint.unwrap().unwrap().ends_with("Retrying until reconnected."));
     rig.host.tart("stop vm").ok();
     assert_eq!(ended(runner).await.code, Some(1));
+}
+
+#[tokio::test]
+async fn a_scale_sets_runner_takes_its_job_and_is_not_given_up_while_it_runs() {
+    let (host, it) = (Host::new(), Listener::with(brisk()).await);
+    let github = &it.api.github;
+    github.capture_webhooks(Hook::default());
+    github.inject_flaw(Flaw::EarlyCompletion.times(1));
+    let (job, _beyond_capacity) = (it.queue(), it.queue());
+    assert_eq!(assigned(&it.next(1).await), 1);
+
+    let config = it.jit_config("r1").await.body;
+    host.boot("vm");
+    let script = format!("actions-runner/run.sh --jitconfig {}", text(&config["encodedJITConfig"]));
+    let runner = host.start_sh("vm", &script);
+    let started = it.next(1).await;
+    assert_eq!(kinds(&started), ["JobStarted", "JobCompleted"], "the second is false");
+    assert_eq!(items(&started)[0]["runnerName"], "r1");
+    assert_eq!((assigned(&started), &started["statistics"]["totalRunningJobs"]), (1, &json!(1)));
+    let seen = it.api.get(&format!("/repos/acme/app/actions/jobs/{job}")).await.body;
+    assert_eq!(seen["status"], "in_progress");
+    for path in [format!("{AGENTS}/{}", config["runner"]["id"]), it.path("")] {
+        assert_exception(&send(it.admin(Method::DELETE, &path)).await, 400, "JobStillRunning");
+    }
+
+    github.release(job).unwrap();
+    assert!(ended(runner).await.ok().contains("result: Succeeded"));
+    let done = it.next(1).await;
+    assert_eq!(kinds(&done), ["JobCompleted", "JobAssigned"]);
+    assert_eq!(items(&done)[0]["result"], "succeeded");
+    assert_eq!(github.records().webhooks.iter().filter(|hook| hook.job == job).count(), 3);
 }

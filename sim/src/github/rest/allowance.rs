@@ -5,8 +5,9 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use jiff::Timestamp;
 
-use super::reply::Reply;
 use crate::github::Endpoint;
+use crate::github::call::whole_seconds;
+use crate::github::reply::Reply;
 
 const WINDOW: Duration = Duration::from_secs(3600);
 
@@ -75,8 +76,4 @@ pub fn secondary_refusal(wait: Duration) -> Reply {
 
 fn second_after(wait: Duration) -> i64 {
     Timestamp::now().as_second().saturating_add(whole_seconds(wait))
-}
-
-fn whole_seconds(wait: Duration) -> i64 {
-    wait.as_millis().div_ceil(1000).try_into().unwrap_or(i64::MAX)
 }

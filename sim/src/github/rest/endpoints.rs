@@ -6,12 +6,10 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::PREFIX;
-use super::reply::Reply;
+use super::{PREFIX, parse, registration};
+use crate::github::reply::Reply;
 use crate::github::world::World;
-use crate::github::{Endpoint, JobId, Registration, Request, RunnerId, Scope};
-
-const DEFAULT_GROUP: u64 = 1;
+use crate::github::{Endpoint, GroupId, JobId, Registration, Request, RunnerId, Scope};
 
 /// An endpoint, with the parameters from its path.
 pub enum Route {
@@ -20,6 +18,7 @@ pub enum Route {
     GetRunner(Scope, RunnerId),
     DeleteRunner(Scope, RunnerId),
     GetJob(Scope, JobId),
+    RegistrationToken(Scope),
 }
 
 impl Route {
@@ -35,6 +34,7 @@ impl Route {
         };
         Some(match (method, rest.strip_prefix(&["actions"])?) {
             ("POST", ["runners", "generate-jitconfig"]) => Self::GenerateJitConfig(scope),
+            ("POST", ["runners", "registration-token"]) => Self::RegistrationToken(scope),
             ("GET", ["runners"]) => Self::ListRunners(scope),
             ("GET", ["runners", id]) => Self::GetRunner(scope, RunnerId(id.parse().ok()?)),
             ("DELETE", ["runners", id]) => Self::DeleteRunner(scope, RunnerId(id.parse().ok()?)),
@@ -51,13 +51,15 @@ impl Route {
             Self::ListRunners(_) => Endpoint::ListRunners,
             Self::GetRunner(..) => Endpoint::GetRunner,
             Self::DeleteRunner(..) => Endpoint::DeleteRunner,
+            Self::RegistrationToken(_) => Endpoint::RegistrationToken,
             Self::GetJob(..) => Endpoint::GetJob,
         }
     }
 
     pub fn act(&self, world: &mut World, request: &Request) -> Result<Reply, Reply> {
         match self {
-            Self::GenerateJitConfig(scope) => generate_jit_config(world, scope, &request.body),
+            Self::GenerateJitConfig(scope) => generate_jit_config(world, scope, request),
+            Self::RegistrationToken(scope) => Ok(registration::token(world, scope)),
             Self::ListRunners(scope) => Ok(list_runners(world, scope, request)),
             Self::GetRunner(scope, id) => {
                 Ok(Reply::json(StatusCode::OK, describe(world, find(world, scope, *id)?)))
@@ -74,30 +76,31 @@ impl Route {
     }
 }
 
-fn generate_jit_config(world: &mut World, scope: &Scope, body: &str) -> Result<Reply, Reply> {
+fn generate_jit_config(
+    world: &mut World,
+    scope: &Scope,
+    request: &Request,
+) -> Result<Reply, Reply> {
     #[derive(Deserialize)]
     struct Body {
         name: String,
-        runner_group_id: u64,
+        runner_group_id: GroupId,
         labels: Vec<String>,
     }
 
-    let json: Value = serde_json::from_str(body)
-        .map_err(|_| Reply::error(StatusCode::BAD_REQUEST, "Problems parsing JSON"))?;
-    let Body { name, runner_group_id, labels } = Body::deserialize(json).map_err(Reply::invalid)?;
+    let Body { name, runner_group_id, labels } = parse(request)?;
     if !(1..=100).contains(&labels.len()) {
         return Err(Reply::invalid("labels must have 1 to 100 items"));
     }
-    if !(1..=64).contains(&name.chars().count()) {
+    if !Registration::NAME_LENGTHS.contains(&name.chars().count()) {
         return Err(Reply::invalid("name must have 1 to 64 characters"));
     }
-    if runner_group_id != DEFAULT_GROUP {
-        return Err(Reply::not_found());
-    }
-    let config = world.register(scope.clone(), &name, labels).ok_or_else(|| {
-        let message = format!("Already exists - A runner with the name {name} already exists.");
-        Reply::error(StatusCode::CONFLICT, message)
-    })?;
+    world.group(scope, runner_group_id).ok_or_else(Reply::not_found)?;
+    let config =
+        world.register(scope.clone(), runner_group_id, None, &name, labels).ok_or_else(|| {
+            let message = format!("Already exists - A runner with the name {name} already exists.");
+            Reply::error(StatusCode::CONFLICT, message)
+        })?;
     let runner = describe(world, find(world, scope, config.runner_id)?);
     let body = json!({"runner": runner, "encoded_jit_config": config.encoded});
     Ok(Reply::json(StatusCode::CREATED, body))
@@ -130,7 +133,7 @@ fn list_runners(world: &World, scope: &Scope, request: &Request) -> Reply {
 
 fn delete_runner(world: &mut World, scope: &Scope, id: RunnerId) -> Result<Reply, Reply> {
     let runner = find(world, scope, id)?;
-    if looks_busy(world, runner) {
+    if world.looks_busy(runner) {
         let message = format!(
             "Bad request - Runner {} is currently running a job and cannot be deleted.",
             runner.name
@@ -145,10 +148,6 @@ fn find<'a>(world: &'a World, scope: &Scope, id: RunnerId) -> Result<&'a Registr
     world.records.registration(id).filter(|it| it.scope == *scope).ok_or_else(Reply::not_found)
 }
 
-fn looks_busy(world: &World, runner: &Registration) -> bool {
-    runner.job.is_some() && !world.faults.busy_runners_look_idle
-}
-
 fn describe(world: &World, runner: &Registration) -> Value {
     let label = |name| json!({"id": 0, "name": name, "type": "read-only"});
     json!({
@@ -156,9 +155,9 @@ fn describe(world: &World, runner: &Registration) -> Value {
         "name": runner.name,
         "os": if runner.online { "macOS" } else { "unknown" },
         "status": if runner.online { "online" } else { "offline" },
-        "busy": looks_busy(world, runner),
+        "busy": world.looks_busy(runner),
         "ephemeral": true,
-        "runner_group_id": DEFAULT_GROUP,
+        "runner_group_id": runner.group,
         "labels": runner.labels.iter().map(label).collect::<Vec<_>>(),
     })
 }

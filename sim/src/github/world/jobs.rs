@@ -3,8 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use super::World;
-use crate::github::{Conclusion, Job, JobId, JobSpec, JobState, RunnerId};
+use super::{Stage, World};
+use crate::github::{
+    Conclusion, Flaw, ItemKind, Job, JobId, JobSpec, JobState, Registration, RunnerId,
+};
 use crate::runner::protocol::{Assignment, ToRunner};
 
 /// Real ids outgrew 32 bits long ago.
@@ -20,14 +22,14 @@ impl World {
         if needs_approval {
             self.advance(id, JobState::Waiting);
         }
-        self.find_runner(id);
+        self.route(id);
         id
     }
 
     pub fn approve(&mut self, id: JobId) -> Result<()> {
         ensure!(self.job(id)?.state == JobState::Waiting, "job {id} is not waiting for approval");
         self.advance(id, JobState::Queued);
-        self.find_runner(id);
+        self.route(id);
         Ok(())
     }
 
@@ -52,12 +54,24 @@ impl World {
 
     pub fn started(&mut self, runner: RunnerId) {
         let Some(id) = self.job_of(runner) else { return };
+        let Some(Registration { name, scope, group, .. }) =
+            self.sessions.get(&runner).map(|it| &it.runner)
+        else {
+            return;
+        };
+        let group = self.group(scope, *group).map(|group| (group.id, group.name.clone()));
         let Some(job) = self.records.job_mut(id) else { return };
         job.times_run += 1;
         job.started_at = Some(Timestamp::now());
-        job.runner_id = Some(runner);
-        job.runner_name = self.sessions.get(&runner).map(|session| session.name.clone());
+        (job.runner_id, job.runner_name, job.runner_group) =
+            (Some(runner), Some(name.clone()), group);
         self.advance(id, JobState::InProgress);
+        if let Some(set) = self.set_of(id) {
+            self.announce(set, id, ItemKind::JobStarted);
+            if self.shows(Flaw::EarlyCompletion) {
+                self.announce(set, id, ItemKind::JobCompleted);
+            }
+        }
     }
 
     /// Ends a runner's job, and with it the runner's registration.
@@ -80,26 +94,48 @@ impl World {
         self.assigned.iter().find(|(_, to)| **to == runner).map(|(job, _)| *job)
     }
 
-    /// Gives the job to any idle runner that suits it. GitHub promises no order, so this has none.
-    pub(super) fn find_runner(&mut self, id: JobId) {
-        let Some(job) = self.records.job(id).filter(|job| self.is_open(job)) else { return };
-        let idle = self.records.registrations.iter().filter(|it| it.is_idle() && it.suits(job));
-        if let Some(runner) = self.rng.choice(idle.map(|it| it.id).collect::<Vec<_>>()) {
+    /// Gives a queued job to any idle runner that may take it, or else to a scale set with room.
+    /// GitHub promises no order, so this has none.
+    pub(super) fn route(&mut self, id: JobId) {
+        let is_unserved =
+            |job: &&Job| job.state == JobState::Queued && !self.assigned.contains_key(&id);
+        let Some(job) = self.records.job(id).filter(is_unserved) else { return };
+        let idle =
+            self.records.registrations.iter().filter(|it| it.is_idle() && self.may_take(it, job));
+        let idle: Vec<_> = idle.map(|it| it.id).collect();
+        if let Some(runner) = self.rng.choice(idle) {
             self.assign(id, runner);
+        } else if job.scale_set.is_none() {
+            self.open.insert(id);
+            let sets = self.records.scale_sets.iter();
+            let suited = sets.filter(|set| self.suits(&set.scope, set.group, &set.labels, job));
+            let mut suited: Vec<_> = suited.map(|set| set.id).collect();
+            self.rng.shuffle(&mut suited);
+            suited.into_iter().for_each(|set| self.fill(set));
         }
     }
 
     pub(super) fn find_job(&mut self, id: RunnerId) {
         let Some(runner) = self.records.registration(id) else { return };
-        let open = self.records.jobs.iter().filter(|job| self.is_open(job) && runner.suits(job));
-        let open: Vec<_> = open.map(|job| job.id).collect();
-        if let Some(job) = self.rng.choice(open) {
-            self.assign(job, id);
+        let mut jobs: Vec<_> = match runner.scale_set {
+            Some(set) => self.claimed(set, Stage::Assigned).collect(),
+            None => self.open.iter().copied().collect(),
+        };
+        // Drawn one by one, so that a long backlog is seldom searched.
+        while !jobs.is_empty() {
+            let job = jobs.swap_remove(self.rng.usize(..jobs.len()));
+            let suits = self.records.job(job).is_some_and(|job| self.may_take(runner, job));
+            if suits && !self.assigned.contains_key(&job) {
+                return self.assign(job, id);
+            }
         }
     }
 
-    fn is_open(&self, job: &Job) -> bool {
-        job.state == JobState::Queued && !self.assigned.contains_key(&job.id)
+    /// A scale set's runners take the jobs assigned to the set, and only they do.
+    fn may_take(&self, runner: &Registration, job: &Job) -> bool {
+        runner.scale_set == job.scale_set
+            && (job.scale_set.is_some()
+                || self.suits(&runner.scope, runner.group, &runner.labels, job))
     }
 
     fn assign(&mut self, id: JobId, runner: RunnerId) {
@@ -112,6 +148,7 @@ impl World {
             conclusion: spec.result,
         };
         self.tell(runner, ToRunner::Run(assignment));
+        self.open.remove(&id);
         self.assigned.insert(id, runner);
         if let Some(registration) = self.records.registration_mut(runner) {
             registration.job = Some(id);
@@ -123,7 +160,11 @@ impl World {
         job.conclusion = Some(conclusion);
         job.ended_at = Some(Timestamp::now());
         self.assigned.remove(&id);
+        self.open.remove(&id);
         self.advance(id, JobState::Completed);
+        if let Some(set) = self.set_of(id) {
+            self.end_claim(set, id);
+        }
     }
 
     fn job(&mut self, id: JobId) -> Result<&mut Job> {

@@ -1,29 +1,62 @@
 //! The stand-in's whole state. Every change is one synchronous call, and none does any I/O.
 //!
-//! After each, no idle runner suits a queued job.
+//! After each, no idle runner suits a job that is open to it.
 
+mod claims;
+mod feed;
+mod groups;
+mod items;
 mod jobs;
+mod leases;
 mod runners;
+mod sets;
+mod tokens;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use fastrand::Rng;
 use tokio::sync::mpsc::UnboundedSender;
 
+pub use self::claims::Stage;
+use self::groups::Group;
+use self::sets::SetState;
+pub use self::sets::{SetError, SetSpec};
+use self::tokens::Tokens;
+pub use self::tokens::{Grant, TokenKind};
 use super::rest::Allowances;
 use super::webhook::{Hook, Parcel, Target};
-use super::{Faults, JobId, JobState, Records, RunnerId, Settings, Webhook};
+use super::{
+    Faults, JobId, JobState, Records, Registration, RunnerId, ScaleSetId, Settings, Webhook,
+};
 use crate::runner::protocol::ToRunner;
+
+/// A change to make after a delay.
+pub type Timer = (Duration, Box<dyn FnOnce(&mut World) + Send>);
+
+pub struct Addresses {
+    pub web: String,
+    pub service: String,
+    pub runners: SocketAddr,
+}
 
 pub struct World {
     pub settings: Settings,
     pub url: String,
+    /// The origin of the scale set service.
+    pub service_url: String,
     pub records: Records,
     pub faults: Faults,
     pub allowances: Allowances,
     pub hook: Option<(Hook, Target)>,
     pub rng: Rng,
+    pub tokens: Tokens,
+    pub sets: BTreeMap<ScaleSetId, SetState>,
+    sets_made: u64,
+    groups: Vec<Group>,
+    /// Queued jobs that no runner or scale set has a hold on.
+    open: BTreeSet<JobId>,
     /// Where runners connect.
     runners_address: SocketAddr,
     /// The secrets of the JIT configs that have not been used.
@@ -33,32 +66,41 @@ pub struct World {
     /// The runner that each unfinished job was sent to, which may not have started it yet.
     assigned: BTreeMap<JobId, RunnerId>,
     outbox: UnboundedSender<Parcel>,
+    clock: UnboundedSender<Timer>,
 }
 
 struct Session {
-    name: String,
+    /// As it was when it connected.
+    runner: Registration,
     outbox: UnboundedSender<ToRunner>,
 }
 
 impl World {
     pub fn new(
         settings: Settings,
-        url: String,
-        runners_address: SocketAddr,
+        addresses: Addresses,
         outbox: UnboundedSender<Parcel>,
+        clock: UnboundedSender<Timer>,
     ) -> Self {
         Self {
-            url,
+            url: addresses.web,
+            service_url: addresses.service,
             records: Records::default(),
             faults: Faults::default(),
             allowances: Allowances::new(settings.calls_per_hour),
             hook: None,
             rng: Rng::with_seed(settings.seed),
-            runners_address,
+            tokens: Tokens::default(),
+            sets: BTreeMap::new(),
+            sets_made: 0,
+            groups: vec![Group::standard()],
+            open: BTreeSet::new(),
+            runners_address: addresses.runners,
             unused: BTreeMap::new(),
             sessions: BTreeMap::new(),
             assigned: BTreeMap::new(),
             outbox,
+            clock,
             settings,
         }
     }
@@ -78,6 +120,10 @@ impl World {
             record: self.records.webhooks.len(),
         });
         self.records.webhooks.push(Webhook { guid, job: id, action: state, fate, answers: vec![] });
+    }
+
+    fn after(&self, delay: Duration, change: impl FnOnce(&mut Self) + Send + 'static) {
+        let _ = self.clock.send((delay, Box::new(change)));
     }
 
     fn tell(&self, runner: RunnerId, message: ToRunner) {

@@ -4,7 +4,7 @@ use semver::Version;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Session, World, guid};
-use crate::github::{JitConfig, JobState, Registration, RunnerId, Scope};
+use crate::github::{GroupId, JitConfig, JobState, Registration, RunnerId, ScaleSetId, Scope};
 use crate::runner::jit::Identity;
 use crate::runner::protocol::{Refusal, ToRunner};
 
@@ -13,7 +13,14 @@ const FIRST_RUNNER: u64 = 5_000_000_001;
 
 impl World {
     /// `None` if the name is taken.
-    pub fn register(&mut self, scope: Scope, name: &str, labels: Vec<String>) -> Option<JitConfig> {
+    pub fn register(
+        &mut self,
+        scope: Scope,
+        group: GroupId,
+        scale_set: Option<ScaleSetId>,
+        name: &str,
+        labels: Vec<String>,
+    ) -> Option<JitConfig> {
         let registrations = &mut self.records.registrations;
         if registrations.iter().any(|it| it.scope == scope && it.name.eq_ignore_ascii_case(name)) {
             return None;
@@ -24,7 +31,16 @@ impl World {
             Identity { id, name: name.clone(), secret: guid(), server: self.runners_address };
         let config =
             JitConfig { runner_id: id, runner_name: name.clone(), encoded: identity.encode() };
-        registrations.push(Registration { id, name, scope, labels, online: false, job: None });
+        registrations.push(Registration {
+            id,
+            name,
+            scope,
+            group,
+            scale_set,
+            labels,
+            online: false,
+            job: None,
+        });
         self.unused.insert(id, identity.secret);
         self.records.jit_configs.push(config.clone());
         Some(config)
@@ -36,6 +52,10 @@ impl World {
             self.tell(id, ToRunner::Removed);
         }
         self.forget(id);
+    }
+
+    pub fn looks_busy(&self, runner: &Registration) -> bool {
+        runner.job.is_some() && !self.faults.busy_runners_look_idle
     }
 
     pub fn forget(&mut self, id: RunnerId) {
@@ -61,7 +81,7 @@ impl World {
             return Err(Refusal::Outdated);
         }
         runner.online = true;
-        self.sessions.insert(id, Session { name: runner.name.clone(), outbox });
+        self.sessions.insert(id, Session { runner: runner.clone(), outbox });
         self.tell(id, ToRunner::Welcome);
         self.find_job(id);
         Ok(())
@@ -79,7 +99,7 @@ impl World {
         }
         if let (Some(unstarted), None) = (job, abandoned) {
             self.assigned.remove(&unstarted);
-            self.find_runner(unstarted);
+            self.route(unstarted);
         }
         abandoned.is_some()
     }

@@ -1,23 +1,41 @@
-//! A REST answer, with errors in GitHub's shape.
+//! An answer to a call, and the shapes of the REST API's errors.
 
-use axum::Json;
+use axum::body::{Body, Bytes};
 use axum::http::StatusCode;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use serde_json::{Value, json};
 
+const JSON: &str = "application/json; charset=utf-8";
+
 pub struct Reply {
     pub status: StatusCode,
     headers: Vec<(&'static str, String)>,
-    body: Option<Value>,
+    pub body: Bytes,
 }
 
+/// The error is an answer too. It is kept apart so that `?` can return it.
+pub type Outcome = Result<Reply, Reply>;
+
 impl Reply {
+    pub fn empty(status: StatusCode) -> Self {
+        Self { status, headers: Vec::new(), body: Bytes::new() }
+    }
+
+    pub fn bytes(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..Self::empty(status) }.header("content-type", content_type)
+    }
+
     pub fn json(status: StatusCode, body: Value) -> Self {
-        Self { status, headers: Vec::new(), body: Some(body) }
+        Self::bytes(status, JSON, body.to_string())
+    }
+
+    /// JSON after a byte order mark, as the scale set service writes it.
+    pub fn marked(status: StatusCode, body: Value) -> Self {
+        Self::bytes(status, JSON, format!("\u{feff}{body}"))
     }
 
     pub fn no_content() -> Self {
-        Self { status: StatusCode::NO_CONTENT, headers: Vec::new(), body: None }
+        Self::empty(StatusCode::NO_CONTENT)
     }
 
     pub fn error(status: StatusCode, message: impl AsRef<str>) -> Self {
@@ -50,10 +68,6 @@ impl Reply {
 
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
-        let head = (self.status, AppendHeaders(self.headers));
-        match self.body {
-            Some(body) => (head.0, head.1, Json(body)).into_response(),
-            None => head.into_response(),
-        }
+        (self.status, AppendHeaders(self.headers), Body::from(self.body)).into_response()
     }
 }

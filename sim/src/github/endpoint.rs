@@ -1,0 +1,45 @@
+//! The names by which faults and records refer to calls.
+
+use serde::{Deserialize, Serialize};
+
+/// Which of GitHub's servers a call went to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Surface {
+    Rest,
+    /// The scale set service, with its message queues.
+    Service,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Endpoint {
+    // The REST API.
+    GenerateJitConfig,
+    ListRunners,
+    GetRunner,
+    DeleteRunner,
+    GetJob,
+    RegistrationToken,
+    /// Trades a registration token for the service's URL and an admin token.
+    ExchangeToken,
+
+    // The scale set service.
+    FindRunnerGroup,
+    ListScaleSets,
+    CreateScaleSet,
+    GetScaleSet,
+    UpdateScaleSet,
+    DeleteScaleSet,
+    OpenSession,
+    RefreshSession,
+    CloseSession,
+    GetMessage,
+    DeleteMessage,
+    AcquireJobs,
+    ListAcquirableJobs,
+    GenerateScaleSetJitConfig,
+    ListAgents,
+    GetAgent,
+    DeleteAgent,
+}

@@ -1,0 +1,140 @@
+//! What a test can do to a running stand-in, and learn from it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::sync::mpsc;
+
+use super::webhook::Target;
+use super::world::SetSpec;
+use super::{
+    Delivery, Faults, FeedFault, GitHub, GroupId, Hook, JitConfig, JobId, JobSpec, Records,
+    RestFault, RunnerId, ScaleSetId, Scope, TokenKind,
+};
+
+impl GitHub {
+    /// The host's web address, such as `http://127.0.0.1:4321`. Add `/acme` for an organisation.
+    pub fn url(&self) -> String {
+        self.shared.world.borrow().url.clone()
+    }
+
+    /// Posts later events to `url`, in place of any earlier hook.
+    pub fn send_webhooks(&self, url: impl Into<String>, hook: Hook) {
+        self.shared.change(|world| world.hook = Some((hook, Target::Url(url.into()))));
+    }
+
+    /// Hands later events to the caller, in place of any earlier hook.
+    pub fn capture_webhooks(&self, hook: Hook) -> mpsc::UnboundedReceiver<Delivery> {
+        let (sender, deliveries) = mpsc::unbounded_channel();
+        self.shared.change(|world| world.hook = Some((hook, Target::Channel(sender))));
+        deliveries
+    }
+
+    pub fn queue(&self, job: JobSpec) -> JobId {
+        self.shared.change(|world| world.queue(job))
+    }
+
+    /// Lets a job that waits for approval be queued.
+    pub fn approve(&self, job: JobId) -> Result<()> {
+        self.shared.change(|world| world.approve(job))
+    }
+
+    /// Ends a running job now. One that has yet to start is no longer held.
+    pub fn release(&self, job: JobId) -> Result<()> {
+        self.shared.change(|world| world.release(job))
+    }
+
+    pub fn cancel(&self, job: JobId) -> Result<()> {
+        self.shared.change(|world| world.cancel(job))
+    }
+
+    /// Registers a runner without a REST call, as somebody else might.
+    pub fn register(&self, scope: Scope, name: &str, labels: &[&str]) -> Result<JitConfig> {
+        let labels = owned(labels);
+        let config =
+            self.shared.change(|world| world.register(scope, GroupId::DEFAULT, None, name, labels));
+        config.with_context(|| format!("a runner named {name} already exists"))
+    }
+
+    /// Drops a registration and tells nobody, so that its runner listens in vain.
+    pub fn forget_runner(&self, runner: RunnerId) {
+        self.shared.change(|world| world.forget(runner));
+    }
+
+    /// Adds a runner group that admits `repositories`, such as `acme/app`. `None` means all.
+    pub fn add_runner_group(
+        &self,
+        scope: Scope,
+        name: &str,
+        repositories: Option<&[&str]>,
+    ) -> GroupId {
+        self.shared.change(|world| world.add_group(scope, name.to_owned(), repositories.map(owned)))
+    }
+
+    /// Creates a scale set without a call, as an earlier owner might have.
+    pub fn create_scale_set(
+        &self,
+        scope: Scope,
+        group: GroupId,
+        name: &str,
+        labels: &[&str],
+    ) -> Result<ScaleSetId> {
+        let spec =
+            SetSpec { name: name.to_owned(), group, labels: owned(labels), disable_update: false };
+        Ok(self.shared.change(|world| world.put_set(scope, None, spec))?)
+    }
+
+    /// Makes a scale set vanish, even while its jobs run.
+    pub fn forget_scale_set(&self, set: ScaleSetId) {
+        self.shared.change(|world| world.remove_set(set));
+    }
+
+    /// Makes the server forget a set's session: polls get 401, and a refresh gets 404.
+    pub fn lose_session(&self, set: ScaleSetId) {
+        self.shared.change(|world| world.lose_session(set));
+    }
+
+    /// Times a set's session out now: polls get 401, and a refresh gets 400.
+    pub fn expire_session(&self, set: ScaleSetId) {
+        self.shared.change(|world| world.close_session(set));
+    }
+
+    /// Ends every token of a kind that has been issued so far, whatever its expiry says.
+    pub fn revoke_tokens(&self, kind: TokenKind) {
+        self.shared.change(|world| world.tokens.revoke(kind));
+    }
+
+    pub fn change_faults(&self, change: impl FnOnce(&mut Faults)) {
+        self.shared.change(|world| change(&mut world.faults));
+    }
+
+    pub fn inject(&self, fault: RestFault) {
+        self.change_faults(|faults| faults.rest.push(fault));
+    }
+
+    pub fn inject_flaw(&self, fault: FeedFault) {
+        self.change_faults(|faults| faults.feed.flaws.push(fault));
+    }
+
+    pub fn records(&self) -> Records {
+        self.shared.world.borrow().records.clone()
+    }
+
+    /// Waits until the records meet `condition`, which must not call back into this handle.
+    pub async fn wait_until(
+        &self,
+        patience: Duration,
+        mut condition: impl FnMut(&Records) -> bool,
+    ) -> Result<Records> {
+        let mut changes = self.shared.world.subscribe();
+        let met = changes.wait_for(|world| condition(&world.records));
+        match tokio::time::timeout(patience, met).await {
+            Ok(world) => Ok(world?.records.clone()),
+            Err(_) => bail!("still waiting after {patience:?}, with {}", self.records()),
+        }
+    }
+}
+
+fn owned(words: &[&str]) -> Vec<String> {
+    words.iter().map(ToString::to_string).collect()
+}

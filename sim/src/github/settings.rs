@@ -1,0 +1,64 @@
+//! What kind of host the stand-in is, and how long things last on it.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+/// The token that [`Settings::default`] accepts.
+pub const TOKEN: &str = "stand-in-token";
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// The web host and its REST API. The scale set service takes a free port beside it.
+    pub listen: SocketAddr,
+    /// The one personal token that the REST API accepts.
+    pub token: String,
+    /// Seeds every choice: which runner gets which job, and which calls and events faults strike.
+    pub seed: u64,
+    /// The primary rate limit. Registering runners draws on a separate one of twice the size.
+    pub calls_per_hour: u32,
+    pub flow: Flow,
+    /// Gives a scale set only its name as a label, whatever was asked for, as older servers do.
+    pub drops_extra_labels: bool,
+    /// Rounded up to end on a whole second, as are the other tokens' lifetimes.
+    pub admin_token_lifetime: Duration,
+    pub queue_token_lifetime: Duration,
+    /// How long a session lasts with no poll open and no call made.
+    pub session_timeout: Duration,
+    /// How long a poll waits for a message before it answers 202.
+    pub long_poll: Duration,
+    /// How long an assignment may go untaken before it is cancelled, or an offer before it is
+    /// repeated.
+    pub reassign_after: Duration,
+    /// The gap between that cancellation and the next assignment, in which the statistics dip.
+    pub reassign_pause: Duration,
+}
+
+/// How a job reaches a scale set.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Flow {
+    /// It is assigned outright
+    #[default]
+    #[value(name = "github.com")]
+    GitHubCom,
+    /// It is offered, and must be acquired
+    Ghes,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            token: TOKEN.to_owned(),
+            seed: 0,
+            calls_per_hour: 5000,
+            flow: Flow::default(),
+            drops_extra_labels: false,
+            admin_token_lifetime: Duration::from_hours(1),
+            queue_token_lifetime: Duration::from_mins(50),
+            session_timeout: Duration::from_secs(90),
+            long_poll: Duration::from_secs(50),
+            reassign_after: Duration::from_mins(5),
+            reassign_pause: Duration::from_secs(1),
+        }
+    }
+}
