@@ -18,4 +18,5 @@ mod tart;
 pub use github::{GitHub, JobSpec};
 pub use launcher::Launcher;
 pub use mac::{Behaviour, Mac};
+pub use runner::archive::runner_archive;
 pub use stand_in::StandIn;

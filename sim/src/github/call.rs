@@ -84,7 +84,8 @@ impl Call {
         let injected =
             |code| failure(StatusCode::from_u16(code).unwrap_or(StatusCode::BAD_GATEWAY));
         match effect {
-            None => act.await,
+            // The endpoints that these can strike see to them.
+            None | Some(Effect::Corrupt) => act.await,
             Some(Effect::Slow(delay)) => {
                 tokio::time::sleep(delay).await;
                 act.await

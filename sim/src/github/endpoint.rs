@@ -9,6 +9,7 @@ pub enum Surface {
     Rest,
     /// The scale set service, with its message queues.
     Service,
+    Download,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +21,7 @@ pub enum Endpoint {
     GetRunner,
     DeleteRunner,
     GetJob,
+    ListDownloads,
     RegistrationToken,
     /// Trades a registration token for the service's URL and an admin token.
     ExchangeToken,
@@ -42,4 +44,7 @@ pub enum Endpoint {
     ListAgents,
     GetAgent,
     DeleteAgent,
+
+    /// A file that `ListDownloads` names.
+    DownloadRunner,
 }

@@ -43,6 +43,8 @@ pub enum Effect {
     RateLimit(#[serde(with = "human")] Duration),
     /// Answers 429 with this `retry-after`.
     SecondaryRateLimit(#[serde(with = "human")] Duration),
+    /// Changes one byte of a download. It strikes no other call.
+    Corrupt,
 }
 
 /// An effect, and the calls that it strikes.
@@ -72,6 +74,15 @@ pub struct WebhookFaults {
     pub lateness: Duration,
 }
 
+impl Effect {
+    fn can_strike(self, request: &Request) -> bool {
+        match self {
+            Self::Corrupt => request.endpoint == Some(Endpoint::DownloadRunner),
+            _ => true,
+        }
+    }
+}
+
 impl RestFault {
     pub fn new(effect: Effect) -> Self {
         Self { effect, endpoint: None, times: None, share: None }
@@ -97,7 +108,8 @@ impl Faults {
     /// The effect, if any, that strikes a call, which then counts against its fault's limit.
     pub(super) fn strike(&mut self, request: &Request, rng: &mut Rng) -> Option<Effect> {
         self.rest.iter_mut().find_map(|fault| {
-            let is_exposed = fault.endpoint.is_none_or(|only| Some(only) == request.endpoint);
+            let is_exposed = fault.endpoint.is_none_or(|only| Some(only) == request.endpoint)
+                && fault.effect.can_strike(request);
             (is_exposed && strikes(&mut fault.times, fault.share, rng)).then_some(fault.effect)
         })
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use semver::Version;
 use tokio::sync::mpsc;
 
 use super::webhook::Target;
@@ -102,6 +103,11 @@ impl GitHub {
     /// Ends every token of a kind that has been issued so far, whatever its expiry says.
     pub fn revoke_tokens(&self, kind: TokenKind) {
         self.shared.change(|world| world.tokens.revoke(kind));
+    }
+
+    /// Makes `version` the release that is listed for download.
+    pub fn release_runner(&self, version: Version) {
+        self.shared.change(|world| world.settings.runner_version = version);
     }
 
     pub fn change_faults(&self, change: impl FnOnce(&mut Faults)) {

@@ -6,6 +6,7 @@
 
 mod call;
 mod control;
+mod downloads;
 mod endpoint;
 mod faults;
 mod feed_faults;
@@ -74,7 +75,7 @@ impl GitHub {
         let shared = Shared { world, stopping: CancellationToken::new() };
 
         shared.serve(web, rest::routes().merge(control::routes()));
-        shared.serve(service, service::routes());
+        shared.serve(service, service::routes().merge(downloads::routes()));
         shared.spawn(shared.clone().keep_time(timers));
         shared.spawn(sessions::accept(shared.clone(), runners));
         shared.spawn(webhook::Courier::new(shared.clone())?.run(events));

@@ -3,6 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use semver::Version;
+
 /// The token that [`Settings::default`] accepts.
 pub const TOKEN: &str = "stand-in-token";
 
@@ -31,6 +33,10 @@ pub struct Settings {
     pub reassign_after: Duration,
     /// The gap between that cancellation and the next assignment, in which the statistics dip.
     pub reassign_pause: Duration,
+    /// The release that is listed for download. By default it is the one in every image.
+    pub runner_version: Version,
+    /// Lists a `temp_download_token` and refuses a download without it, as GHES does.
+    pub downloads_need_token: bool,
 }
 
 /// How a job reaches a scale set.
@@ -59,6 +65,8 @@ impl Default for Settings {
             long_poll: Duration::from_secs(50),
             reassign_after: Duration::from_mins(5),
             reassign_pause: Duration::from_secs(1),
+            runner_version: Version::new(2, 336, 0),
+            downloads_need_token: false,
         }
     }
 }

@@ -9,5 +9,5 @@ mod programs;
 mod tripwire;
 
 pub use boot::{Boot, Request};
-pub use programs::{command, furnish, install};
+pub use programs::{RUN_SCRIPT, command, furnish, install, listener_script};
 pub use tripwire::Tripwire;

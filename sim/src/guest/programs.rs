@@ -26,11 +26,17 @@ const LENT: &str = "[ awk base64 basename bash cat chmod cmp cp cut date dd df d
 const INERT: &str = "defaults diskutil launchctl networksetup pmset reboot scutil security sntp \
     softwareupdate sync systemsetup";
 
+pub const RUN_SCRIPT: &str = include_str!("scripts/run.sh");
+const LISTENER_SCRIPT: &str = include_str!("scripts/listener.sh");
+
+/// The name by which a runner from an archive, which knows no path on the host, finds the stand-ins.
+const STAND_IN: &str = "stand-in";
+
 const SCRIPTS: [(&str, &str); 4] = [
     ("bin/sudo", include_str!("scripts/sudo.sh")),
     ("bin/shutdown", include_str!("scripts/shutdown.sh")),
     ("bin/halt", include_str!("scripts/shutdown.sh")),
-    ("run.sh", include_str!("scripts/run.sh")),
+    ("run.sh", RUN_SCRIPT),
 ];
 
 /// Writes the programs that all of a Mac's guests share.
@@ -52,8 +58,15 @@ pub fn install(mac: &Folder) -> Result<()> {
     if let Some(tool) = host_tool("shasum") {
         write_script(&bin.join("shasum"), &format!("#!/bin/sh\nexec {} \"$@\"\n", quote(tool)))?;
     }
-    let listener = include_str!("scripts/listener.sh").replace("STAND_IN", &quote(mac.launcher()));
+    let launcher = quote(mac.launcher());
+    write_script(&bin.join(STAND_IN), &format!("#!/bin/sh\nexec {launcher} \"$@\"\n"))?;
+    let listener = LISTENER_SCRIPT.replace("STAND_IN", &launcher);
     Ok(write_script(&root.join("Runner.Listener"), &listener)?)
+}
+
+/// A `bin/Runner.Listener` that works in a guest of any Mac.
+pub fn listener_script() -> String {
+    LISTENER_SCRIPT.replace("STAND_IN", STAND_IN)
 }
 
 /// Fills a guest's home folder as its image would have it, unless an earlier boot has.

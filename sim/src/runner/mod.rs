@@ -2,6 +2,7 @@
 //!
 //! A guest's `run.sh` starts it, and maps its exit codes as the real script does.
 
+pub mod archive;
 pub mod jit;
 mod link;
 mod listener;

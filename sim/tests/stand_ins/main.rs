@@ -7,6 +7,7 @@
 )]
 
 mod api;
+mod downloads;
 mod guest;
 mod host;
 mod listener;

@@ -19,6 +19,7 @@ pub enum Route {
     DeleteRunner(Scope, RunnerId),
     GetJob(Scope, JobId),
     RegistrationToken(Scope),
+    ListDownloads,
 }
 
 impl Route {
@@ -35,6 +36,7 @@ impl Route {
         Some(match (method, rest.strip_prefix(&["actions"])?) {
             ("POST", ["runners", "generate-jitconfig"]) => Self::GenerateJitConfig(scope),
             ("POST", ["runners", "registration-token"]) => Self::RegistrationToken(scope),
+            ("GET", ["runners", "downloads"]) => Self::ListDownloads,
             ("GET", ["runners"]) => Self::ListRunners(scope),
             ("GET", ["runners", id]) => Self::GetRunner(scope, RunnerId(id.parse().ok()?)),
             ("DELETE", ["runners", id]) => Self::DeleteRunner(scope, RunnerId(id.parse().ok()?)),
@@ -52,6 +54,7 @@ impl Route {
             Self::GetRunner(..) => Endpoint::GetRunner,
             Self::DeleteRunner(..) => Endpoint::DeleteRunner,
             Self::RegistrationToken(_) => Endpoint::RegistrationToken,
+            Self::ListDownloads => Endpoint::ListDownloads,
             Self::GetJob(..) => Endpoint::GetJob,
         }
     }
@@ -60,6 +63,7 @@ impl Route {
         match self {
             Self::GenerateJitConfig(scope) => generate_jit_config(world, scope, request),
             Self::RegistrationToken(scope) => Ok(registration::token(world, scope)),
+            Self::ListDownloads => crate::github::downloads::list(world),
             Self::ListRunners(scope) => Ok(list_runners(world, scope, request)),
             Self::GetRunner(scope, id) => {
                 Ok(Reply::json(StatusCode::OK, describe(world, find(world, scope, *id)?)))

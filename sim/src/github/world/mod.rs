@@ -25,6 +25,7 @@ use self::sets::SetState;
 pub use self::sets::{SetError, SetSpec};
 use self::tokens::Tokens;
 pub use self::tokens::{Grant, TokenKind};
+use super::downloads::Published;
 use super::rest::Allowances;
 use super::webhook::{Hook, Parcel, Target};
 use super::{
@@ -52,6 +53,7 @@ pub struct World {
     pub hook: Option<(Hook, Target)>,
     pub rng: Rng,
     pub tokens: Tokens,
+    pub published: Published,
     pub sets: BTreeMap<ScaleSetId, SetState>,
     sets_made: u64,
     groups: Vec<Group>,
@@ -92,6 +94,7 @@ impl World {
             rng: Rng::with_seed(settings.seed),
             tokens: Tokens::default(),
             sets: BTreeMap::new(),
+            published: Published::new(),
             sets_made: 0,
             groups: vec![Group::standard()],
             open: BTreeSet::new(),

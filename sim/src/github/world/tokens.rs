@@ -17,6 +17,7 @@ pub enum TokenKind {
     Registration,
     Admin,
     Queue,
+    Download,
 }
 
 #[derive(Debug, Clone)]
@@ -24,6 +25,7 @@ pub enum Grant {
     Registration(Scope),
     Admin(Scope),
     Queue { set: ScaleSetId, session: String },
+    Download,
 }
 
 #[derive(Default)]
@@ -37,7 +39,7 @@ impl Tokens {
         let expires = end.and_then(Timestamp::from_second).unwrap_or(Timestamp::MAX);
         let token = match grant {
             Grant::Registration(_) => guid().replace('-', "").to_uppercase(),
-            Grant::Admin(_) | Grant::Queue { .. } => jwt(expires),
+            Grant::Admin(_) | Grant::Download | Grant::Queue { .. } => jwt(expires),
         };
         self.0.insert(token.clone(), (grant, expires));
         (token, expires)
@@ -63,6 +65,7 @@ impl Grant {
             Self::Registration(_) => TokenKind::Registration,
             Self::Admin(_) => TokenKind::Admin,
             Self::Queue { .. } => TokenKind::Queue,
+            Self::Download => TokenKind::Download,
         }
     }
 }
