@@ -1,10 +1,5 @@
 //! The process itself: its status, its heartbeat and its probes.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-};
-
 use nix::sys::signal::Signal::SIGTERM;
 use semver::Version;
 use tartfleet_sim::mac::TART_2_41;
@@ -14,15 +9,6 @@ use crate::rig::*;
 fn failure(status: &NodeStatus, name: &str) -> Option<String> {
     let check = status.checks.iter().find(|check| check.name == name).unwrap();
     (!check.passed).then(|| check.detail.clone())
-}
-
-fn http_get(node: &Node, path: &str) -> String {
-    let log = node.log();
-    let address = log.split("address=").nth(1).unwrap().split_whitespace().next().unwrap();
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut answer).unwrap();
-    answer
 }
 
 #[test]
@@ -46,7 +32,7 @@ fn a_failing_check_gives_its_cure_and_passes_once_cured() {
     assert_says(&failure(&status, "tart").unwrap(), "brew install");
     assert_says(&failure(&status, "disk").unwrap(), "`tart delete`");
     assert_says(&node.ends(&node.assign(), Reason::StartFailed), "cannot run no/such/tart");
-    assert_says(&http_get(&node, "/readyz"), "503");
+    assert_says(&node.http_get("/readyz"), "503");
 
     node.end(SIGTERM);
     assert_says(&failure(&node.run(""), "tart").unwrap(), "brew upgrade");
@@ -83,11 +69,11 @@ fn probes_show_readiness_and_work_done() {
     let mut node = Node::new(TART_2_41);
     node.run("");
     let runner = node.busy_runner();
-    assert_says(&http_get(&node, "/readyz"), "200 OK");
-    assert_says(&http_get(&node, "/metrics"), "tarter_vms 1");
+    assert_says(&node.http_get("/readyz"), "200 OK");
+    assert_says(&node.http_get("/metrics"), "tarter_vms 1");
     node.tell(&runner, "exit 0");
     node.ends(&runner, Reason::JobEnded);
-    assert_says(&http_get(&node, "/metrics"), r#"tarter_runners_ended_total{reason="JobEnded"} 1"#);
+    assert_says(&node.http_get("/metrics"), r#"tarter_runners_ended_total{reason="JobEnded"} 1"#);
 }
 
 #[test]

@@ -32,4 +32,5 @@ mod faults;
 mod images;
 mod jobs;
 mod orders;
+mod programs;
 mod restarts;
