@@ -85,12 +85,12 @@ impl Call {
             |code| failure(StatusCode::from_u16(code).unwrap_or(StatusCode::BAD_GATEWAY));
         match effect {
             // The endpoints that these can strike see to them.
-            None | Some(Effect::Corrupt) => act.await,
+            None | Some(Effect::Corrupt | Effect::ForeignLink) => act.await,
             Some(Effect::Slow(delay)) => {
                 tokio::time::sleep(delay).await;
                 act.await
             }
-            Some(Effect::Status(code)) => Err(injected(code)),
+            Some(Effect::Status(code) | Effect::LaterPagesFail(code)) => Err(injected(code)),
             Some(Effect::Hang) => pending().await,
             Some(Effect::ActThenStatus(code)) => {
                 let _ = act.await;

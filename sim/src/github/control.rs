@@ -1,30 +1,42 @@
 //! The control API under `/_sim/`: what the library's handle does, for a shell.
 
+use std::fmt::Display;
+
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::world::World;
-use super::{Faults, JobId, Records, Shared};
+use super::world::{SetSpec, World};
+use super::{AppKey, Faults, GroupId, JobId, Records, ScaleSetId, Scope, Shared, TokenKind};
 
 type Answer<T> = Result<T, (StatusCode, String)>;
+type Created = (StatusCode, Json<Value>);
 
 pub fn routes() -> Router<Shared> {
     Router::new()
         .route("/_sim/jobs", post(queue))
         .route("/_sim/jobs/{id}/{verb}", post(steer))
+        .route("/_sim/repositories/{owner}/{name}", put(add_repository))
+        .route("/_sim/runner-groups", post(add_group))
+        .route("/_sim/scale-sets", post(create_set))
+        .route("/_sim/scale-sets/{id}/{verb}", post(upset))
+        .route("/_sim/tokens/{kind}/revoke", post(revoke))
+        .route("/_sim/token", put(rotate_token))
+        .route("/_sim/app-key", put(rotate_app_key))
+        .route("/_sim/runner-version", put(release_runner))
         .route("/_sim/faults", get(faults).put(set_faults))
         .route("/_sim/records", get(records))
 }
 
-async fn queue(State(shared): State<Shared>, body: Bytes) -> Answer<(StatusCode, Json<Value>)> {
+async fn queue(State(shared): State<Shared>, body: Bytes) -> Answer<Created> {
     let spec = parse(&body)?;
     let id = shared.change(|world| world.queue(spec));
-    Ok((StatusCode::CREATED, Json(json!({ "id": id }))))
+    Ok(created(id.0))
 }
 
 async fn steer(
@@ -37,10 +49,88 @@ async fn steer(
         "cancel" => World::cancel,
         _ => return Err((StatusCode::NOT_FOUND, "use approve, release or cancel\n".to_owned())),
     };
-    match shared.change(|world| act(world, id)) {
-        Ok(()) => Ok(StatusCode::NO_CONTENT),
-        Err(error) => Err((StatusCode::CONFLICT, format!("{error}\n"))),
+    shared.change(|world| act(world, id)).map_err(conflict)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn add_repository(
+    State(shared): State<Shared>,
+    Path((owner, name)): Path<(String, String)>,
+) -> StatusCode {
+    shared.change(|world| _ = world.add_repository(&format!("{owner}/{name}")));
+    StatusCode::NO_CONTENT
+}
+
+async fn add_group(State(shared): State<Shared>, body: Bytes) -> Answer<Created> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Body {
+        scope: Scope,
+        name: String,
+        repositories: Option<Vec<String>>,
     }
+
+    let Body { scope, name, repositories } = parse(&body)?;
+    Ok(created(shared.change(|world| world.add_group(scope, name, repositories)).0))
+}
+
+async fn create_set(State(shared): State<Shared>, body: Bytes) -> Answer<Created> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Body {
+        scope: Scope,
+        name: String,
+        group: Option<GroupId>,
+        #[serde(default)]
+        labels: Vec<String>,
+    }
+
+    let Body { scope, name, group, labels } = parse(&body)?;
+    let spec =
+        SetSpec { name, group: group.unwrap_or(GroupId::DEFAULT), labels, disable_update: false };
+    Ok(created(shared.change(|world| world.put_set(scope, None, spec)).map_err(conflict)?.0))
+}
+
+async fn upset(
+    State(shared): State<Shared>,
+    Path((id, verb)): Path<(ScaleSetId, String)>,
+) -> Answer<StatusCode> {
+    let act: fn(&mut World, ScaleSetId) = match verb.as_str() {
+        "forget" => World::remove_set,
+        "expire-session" => World::close_session,
+        "lose-session" => |world, id| _ = world.lose_session(id),
+        _ => {
+            return Err((
+                StatusCode::NOT_FOUND,
+                "use forget, expire-session or lose-session\n".to_owned(),
+            ));
+        }
+    };
+    let done = shared.change(|world| world.sets.contains_key(&id).then(|| act(world, id)));
+    done.ok_or_else(|| conflict(format!("there is no scale set {id}")))?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn revoke(State(shared): State<Shared>, Path(kind): Path<TokenKind>) -> StatusCode {
+    shared.change(|world| world.tokens.revoke(kind));
+    StatusCode::NO_CONTENT
+}
+
+async fn rotate_token(State(shared): State<Shared>, token: String) -> StatusCode {
+    shared.change(|world| world.settings.token = token.trim().to_owned());
+    StatusCode::NO_CONTENT
+}
+
+async fn rotate_app_key(State(shared): State<Shared>, pem: Bytes) -> Answer<StatusCode> {
+    let key = AppKey::from_pem(pem).map_err(bad_request)?;
+    shared.change(|world| world.settings.rotate_app_key(key)).map_err(conflict)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn release_runner(State(shared): State<Shared>, version: String) -> Answer<StatusCode> {
+    let version = version.trim().parse().map_err(bad_request)?;
+    shared.change(|world| world.settings.runner_version = version);
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn faults(State(shared): State<Shared>) -> Json<Faults> {
@@ -59,5 +149,17 @@ async fn records(State(shared): State<Shared>) -> Json<Records> {
 
 /// Ignores the content type, so that a plain `curl -d` works.
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
-    serde_json::from_slice(body).map_err(|error| (StatusCode::BAD_REQUEST, format!("{error}\n")))
+    serde_json::from_slice(body).map_err(bad_request)
+}
+
+fn created(id: u64) -> Created {
+    (StatusCode::CREATED, Json(json!({ "id": id })))
+}
+
+fn bad_request(error: impl Display) -> (StatusCode, String) {
+    (StatusCode::BAD_REQUEST, format!("{error}\n"))
+}
+
+fn conflict(error: impl Display) -> (StatusCode, String) {
+    (StatusCode::CONFLICT, format!("{error}\n"))
 }

@@ -64,7 +64,7 @@ pub fn list(world: &mut World) -> Outcome {
         download.extend(token.clone().map(|token| ("temp_download_token", token)));
         listing.push(download);
     }
-    Ok(Reply::json(StatusCode::OK, json!(listing)))
+    Ok(Reply::ok(json!(listing)))
 }
 
 async fn handle(State(shared): State<Shared>, Path(name): Path<String>, head: Parts) -> Reply {

@@ -10,6 +10,8 @@ pub enum Surface {
     /// The scale set service, with its message queues.
     Service,
     Download,
+    /// A REST path on another origin, where only a foreign `Link` leads.
+    Elsewhere,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +23,16 @@ pub enum Endpoint {
     GetRunner,
     DeleteRunner,
     GetJob,
+    ListRunnerGroups,
     ListDownloads,
+    ListRepositories,
+    ListInstallationRepositories,
+    ListRuns,
+    GetRun,
+    ListRunJobs,
+    GetRateLimit,
+    GetInstallation,
+    InstallationToken,
     RegistrationToken,
     /// Trades a registration token for the service's URL and an admin token.
     ExchangeToken,
@@ -47,4 +58,20 @@ pub enum Endpoint {
 
     /// A file that `ListDownloads` names.
     DownloadRunner,
+}
+
+impl Endpoint {
+    pub(super) fn is_paged(self) -> bool {
+        use Endpoint::*;
+
+        matches!(
+            self,
+            ListRunners
+                | ListRunnerGroups
+                | ListRepositories
+                | ListInstallationRepositories
+                | ListRuns
+                | ListRunJobs
+        )
+    }
 }

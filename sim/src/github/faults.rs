@@ -16,6 +16,10 @@ pub struct Faults {
     pub rest: Vec<RestFault>,
     pub webhooks: WebhookFaults,
     pub feed: FeedFaults,
+    /// Covers runners, their groups, registration tokens and downloads, for every credential.
+    pub runners_permission: Access,
+    /// Covers reading runs and jobs.
+    pub actions_permission: Access,
     /// Lists a runner that has a job as not busy, and lets it be deleted. The job goes on.
     pub busy_runners_look_idle: bool,
     /// Runners older than this are refused as outdated.
@@ -23,6 +27,17 @@ pub struct Faults {
     /// How long a job stays in progress after its runner has vanished. GitHub takes ten minutes.
     #[serde(with = "human")]
     pub lost_runner_timeout: Duration,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    #[default]
+    Granted,
+    /// 403
+    Forbidden,
+    /// 404, as for a private resource.
+    Hidden,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -38,13 +53,17 @@ pub enum Effect {
     ActThenStatus(u16),
     /// Acts, and never answers.
     ActThenHang,
-    /// Answers 403 with no allowance left and a reset time this far ahead. Outside the REST API,
-    /// which alone has an allowance, it is the same as the next.
+    /// Answers 403 with no allowance left and a reset time this far ahead. A call that draws on
+    /// no allowance gets 429 with `retry-after` instead.
     RateLimit(#[serde(with = "human")] Duration),
     /// Answers 429 with this `retry-after`.
     SecondaryRateLimit(#[serde(with = "human")] Duration),
     /// Changes one byte of a download. It strikes no other call.
     Corrupt,
+    /// Answers with this status, but strikes only a listing's second page and those after it.
+    LaterPagesFail(u16),
+    /// Gives a listing's page, even its last, a `Link` to a next one on another origin.
+    ForeignLink,
 }
 
 /// An effect, and the calls that it strikes.
@@ -76,7 +95,10 @@ pub struct WebhookFaults {
 
 impl Effect {
     fn can_strike(self, request: &Request) -> bool {
+        let is_paged = request.endpoint.is_some_and(Endpoint::is_paged);
         match self {
+            Self::LaterPagesFail(_) => is_paged && request.page() > 1,
+            Self::ForeignLink => is_paged,
             Self::Corrupt => request.endpoint == Some(Endpoint::DownloadRunner),
             _ => true,
         }

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use super::webhook::Target;
 use super::world::SetSpec;
 use super::{
-    Delivery, Faults, FeedFault, GitHub, GroupId, Hook, JitConfig, JobId, JobSpec, Records,
+    AppKey, Delivery, Faults, FeedFault, GitHub, GroupId, Hook, JitConfig, JobId, JobSpec, Records,
     RestFault, RunnerId, ScaleSetId, Scope, TokenKind,
 };
 
@@ -17,6 +17,11 @@ impl GitHub {
     /// The host's web address, such as `http://127.0.0.1:4321`. Add `/acme` for an organisation.
     pub fn url(&self) -> String {
         self.shared.world.borrow().url.clone()
+    }
+
+    /// The certificate of the CA to trust. `None` without [`Settings::tls`](super::Settings::tls).
+    pub fn ca_pem(&self) -> Option<&str> {
+        self.ca_pem.as_deref()
     }
 
     /// Posts later events to `url`, in place of any earlier hook.
@@ -62,6 +67,11 @@ impl GitHub {
         self.shared.change(|world| world.forget(runner));
     }
 
+    /// Lists a repository, such as `acme/docs`, in which no job has been queued.
+    pub fn add_repository(&self, name: &str) {
+        self.shared.change(|world| _ = world.add_repository(name));
+    }
+
     /// Adds a runner group that admits `repositories`, such as `acme/app`. `None` means all.
     pub fn add_runner_group(
         &self,
@@ -98,6 +108,16 @@ impl GitHub {
     /// Times a set's session out now: polls get 401, and a refresh gets 400.
     pub fn expire_session(&self, set: ScaleSetId) {
         self.shared.change(|world| world.close_session(set));
+    }
+
+    /// Accepts this personal token in place of the last.
+    pub fn rotate_token(&self, token: impl Into<String>) {
+        self.shared.change(|world| world.settings.token = token.into());
+    }
+
+    /// Accepts this key in place of the App's last. Installation tokens stay in force.
+    pub fn rotate_app_key(&self, key: AppKey) -> Result<()> {
+        self.shared.change(|world| world.settings.rotate_app_key(key))
     }
 
     /// Ends every token of a kind that has been issued so far, whatever its expiry says.

@@ -20,6 +20,8 @@ pub struct JobSpec {
     /// Its `runs-on`.
     pub labels: Vec<String>,
     pub repository: String,
+    /// An earlier job whose workflow run, and so whose repository, it shares. `None` starts a run.
+    pub in_run_of: Option<JobId>,
     #[serde(with = "crate::human")]
     pub duration: Duration,
     /// Whether it runs until it is released, whatever its duration.
@@ -89,6 +91,7 @@ impl Default for JobSpec {
             name: "build".to_owned(),
             labels: vec!["self-hosted".to_owned()],
             repository: "acme/app".to_owned(),
+            in_run_of: None,
             duration: Duration::ZERO,
             held: false,
             needs_approval: false,
@@ -105,6 +108,11 @@ impl JobSpec {
     #[must_use]
     pub fn repository(self, repository: impl Into<String>) -> Self {
         Self { repository: repository.into(), ..self }
+    }
+
+    #[must_use]
+    pub fn in_run_of(self, job: JobId) -> Self {
+        Self { in_run_of: Some(job), ..self }
     }
 
     #[must_use]
@@ -148,9 +156,8 @@ impl Job {
         }
     }
 
-    /// Each job is a workflow run of its own.
     pub fn run_id(&self) -> u64 {
-        self.id.0.saturating_sub(20_000_000_000)
+        self.spec.in_run_of.unwrap_or(self.id).0.saturating_sub(20_000_000_000)
     }
 
     /// The job as the REST API and webhooks of the host at `url` show it.

@@ -4,6 +4,7 @@
 //! scale set service, the runners' sessions, the control API and the [`GitHub`] handle are thin
 //! ways into it, and `webhook` is the way out.
 
+mod app;
 mod call;
 mod control;
 mod downloads;
@@ -21,6 +22,7 @@ mod service;
 mod sessions;
 mod settings;
 mod standalone;
+mod tls;
 mod webhook;
 mod world;
 
@@ -28,12 +30,14 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
 use axum::Router;
+use axum::serve::Listener;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub use self::app::{App, AppKey};
 pub use self::endpoint::{Endpoint, Surface};
-pub use self::faults::{Effect, Faults, RestFault, WebhookFaults};
+pub use self::faults::{Access, Effect, Faults, RestFault, WebhookFaults};
 pub use self::feed_faults::{FeedFault, FeedFaults, Flaw};
 pub use self::job::{Conclusion, Job, JobId, JobSpec, JobState};
 pub use self::records::{Fate, JitConfig, Records, Registration, Request, RunnerId, Webhook};
@@ -41,6 +45,7 @@ pub use self::scale_set::{GroupId, ItemKind, JobItem, ScaleSet, ScaleSetId};
 pub use self::scope::Scope;
 pub use self::settings::{Flow, Settings, TOKEN};
 pub use self::standalone::Args;
+use self::tls::Tls;
 pub use self::webhook::{Delivery, Encoding, Hook};
 pub use self::world::TokenKind;
 use self::world::{Addresses, Timer, World};
@@ -48,6 +53,7 @@ use self::world::{Addresses, Timer, World};
 /// A running stand-in. Dropping it stops the server.
 pub struct GitHub {
     shared: Shared,
+    ca_pem: Option<String>,
     _running: DropGuard,
 }
 
@@ -64,9 +70,11 @@ impl GitHub {
         let web = web.with_context(|| format!("cannot listen on {}", settings.listen))?;
         let service = TcpListener::bind(SocketAddr::new(settings.listen.ip(), 0)).await?;
         let runners = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let tls = settings.tls.then(|| Tls::new(settings.listen.ip())).transpose()?;
+        let scheme = if settings.tls { "https" } else { "http" };
         let addresses = Addresses {
-            web: format!("http://{}", web.local_addr()?),
-            service: format!("http://{}", service.local_addr()?),
+            web: format!("{scheme}://{}", web.local_addr()?),
+            service: format!("{scheme}://{}", service.local_addr()?),
             runners: runners.local_addr()?,
         };
         let (outbox, events) = mpsc::unbounded_channel();
@@ -74,17 +82,25 @@ impl GitHub {
         let world = watch::Sender::new(World::new(settings, addresses, outbox, clock));
         let shared = Shared { world, stopping: CancellationToken::new() };
 
-        shared.serve(web, rest::routes().merge(control::routes()));
-        shared.serve(service, service::routes().merge(downloads::routes()));
+        for (listener, routes) in [
+            (web, rest::routes().merge(control::routes())),
+            (service, service::routes().merge(downloads::routes())),
+        ] {
+            match &tls {
+                Some(tls) => shared.serve(tls.wrap(listener), routes),
+                None => shared.serve(listener, routes),
+            }
+        }
         shared.spawn(shared.clone().keep_time(timers));
         shared.spawn(sessions::accept(shared.clone(), runners));
         shared.spawn(webhook::Courier::new(shared.clone())?.run(events));
-        Ok(Self { _running: shared.stopping.clone().drop_guard(), shared })
+        let ca_pem = tls.map(|tls| tls.ca_pem);
+        Ok(Self { _running: shared.stopping.clone().drop_guard(), shared, ca_pem })
     }
 }
 
 impl Shared {
-    fn serve(&self, listener: TcpListener, routes: Router<Self>) {
+    fn serve(&self, listener: impl Listener<Addr = SocketAddr>, routes: Router<Self>) {
         let server = axum::serve(listener, routes.with_state(self.clone()));
         let stopped = self.stopping.clone().cancelled_owned();
         tokio::spawn(server.with_graceful_shutdown(stopped).into_future());

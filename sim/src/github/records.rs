@@ -158,6 +158,16 @@ impl Request {
             .map(|(_, value)| value)
     }
 
+    /// The page of a listing that it asks for, from 1.
+    pub fn page(&self) -> usize {
+        self.count("page").unwrap_or(1)
+    }
+
+    /// A positive number from the query. GitHub ignores anything else.
+    pub(super) fn count(&self, key: &str) -> Option<usize> {
+        self.parameter(key)?.parse().ok().filter(|&number| number > 0)
+    }
+
     /// Whether the query's filter on `key`, if it has one, lets `value` through.
     pub(super) fn selects(&self, key: &str, value: &str) -> bool {
         self.parameter(key).is_none_or(|wanted| wanted.eq_ignore_ascii_case(value))

@@ -29,6 +29,10 @@ impl Reply {
         Self::bytes(status, JSON, body.to_string())
     }
 
+    pub fn ok(body: Value) -> Self {
+        Self::json(StatusCode::OK, body)
+    }
+
     /// JSON after a byte order mark, as the scale set service writes it.
     pub fn marked(status: StatusCode, body: Value) -> Self {
         Self::bytes(status, JSON, format!("\u{feff}{body}"))
@@ -60,7 +64,9 @@ impl Reply {
         Self::error(StatusCode::UNPROCESSABLE_ENTITY, format!("Invalid request.\n\n{problem}"))
     }
 
+    /// Sets a header, in place of any earlier value.
     pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.headers.retain(|(earlier, _)| *earlier != name);
         self.headers.push((name, value.to_string()));
         self
     }

@@ -26,6 +26,17 @@ impl Scope {
         }
     }
 
+    pub(super) fn name(&self) -> &str {
+        let (Self::Repository(name) | Self::Organisation(name) | Self::Enterprise(name)) = self;
+        name
+    }
+
+    /// Whether it is the organisation `owner`, or one of its repositories.
+    pub(super) fn is_under(&self, owner: &str) -> bool {
+        let first = self.name().split('/').next().unwrap_or_default();
+        !matches!(self, Self::Enterprise(_)) && first.eq_ignore_ascii_case(owner)
+    }
+
     pub(super) fn admits(&self, repository: &str) -> bool {
         match self {
             Self::Repository(name) => name.eq_ignore_ascii_case(repository),

@@ -3,7 +3,10 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use semver::Version;
+
+use super::{App, AppKey};
 
 /// The token that [`Settings::default`] accepts.
 pub const TOKEN: &str = "stand-in-token";
@@ -12,16 +15,21 @@ pub const TOKEN: &str = "stand-in-token";
 pub struct Settings {
     /// The web host and its REST API. The scale set service takes a free port beside it.
     pub listen: SocketAddr,
+    /// Serves everything over HTTPS, under the CA that [`GitHub::ca_pem`](super::GitHub::ca_pem) gives.
+    pub tls: bool,
     /// The one personal token that the REST API accepts.
     pub token: String,
+    pub app: Option<App>,
     /// Seeds every choice: which runner gets which job, and which calls and events faults strike.
     pub seed: u64,
-    /// The primary rate limit. Registering runners draws on a separate one of twice the size.
+    /// The primary rate limit, for the personal token and for each installation. Registering
+    /// runners draws on a separate one of twice the size.
     pub calls_per_hour: u32,
     pub flow: Flow,
     /// Gives a scale set only its name as a label, whatever was asked for, as older servers do.
     pub drops_extra_labels: bool,
     /// Rounded up to end on a whole second, as are the other tokens' lifetimes.
+    pub installation_token_lifetime: Duration,
     pub admin_token_lifetime: Duration,
     pub queue_token_lifetime: Duration,
     /// How long a session lasts with no poll open and no call made.
@@ -50,15 +58,25 @@ pub enum Flow {
     Ghes,
 }
 
+impl Settings {
+    pub(super) fn rotate_app_key(&mut self, key: AppKey) -> Result<()> {
+        self.app.as_mut().context("there is no App")?.key = key;
+        Ok(())
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             token: TOKEN.to_owned(),
+            tls: false,
+            app: None,
             seed: 0,
             calls_per_hour: 5000,
             flow: Flow::default(),
             drops_extra_labels: false,
+            installation_token_lifetime: Duration::from_hours(1),
             admin_token_lifetime: Duration::from_hours(1),
             queue_token_lifetime: Duration::from_mins(50),
             session_timeout: Duration::from_secs(90),

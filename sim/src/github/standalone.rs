@@ -1,22 +1,50 @@
 //! The `github` subcommand: the stand-in as a process of its own.
 
+use std::fs;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use humantime::Duration;
 use reqwest::Url;
+use semver::Version;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Encoding, GitHub, Hook, Settings, TOKEN};
+use super::{App, AppKey, Encoding, Flow, GitHub, Hook, Settings, TOKEN};
+use crate::Proxy;
 use crate::console::say;
 
 #[derive(Debug, clap::Args)]
+#[group(skip)]
 pub struct Args {
+    // Boxed, as it is many times the size of the other stand-ins' arguments.
+    #[command(flatten)]
+    flags: Box<Flags>,
+}
+
+#[derive(Debug, clap::Args)]
+struct Flags {
     /// Where to listen. The control API under /_sim/ asks for no token
     #[arg(long, default_value_t = Settings::default().listen)]
     listen: SocketAddr,
-    /// The bearer token to accept
+    /// Serve HTTPS under a new CA, and write the CA's certificate here
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Also run a CONNECT proxy, and print its URL on a second line
+    #[arg(long)]
+    proxy: bool,
+    /// The personal token to accept
     #[arg(long, default_value = TOKEN)]
     token: String,
+    /// The id of an App to accept
+    #[arg(long, requires = "app_key")]
+    app_id: Option<u64>,
+    /// The App's private key, as PKCS#1 or PKCS#8 PEM
+    #[arg(long, value_name = "FILE", requires = "app_id")]
+    app_key: Option<PathBuf>,
+    /// The accounts that the App is installed on, separated by commas
+    #[arg(long, default_value = "acme", value_delimiter = ',', requires = "app_id")]
+    app_owners: Vec<String>,
     /// Where to post workflow_job events
     #[arg(long)]
     webhook_url: Option<Url>,
@@ -32,28 +60,97 @@ pub struct Args {
     /// The primary rate limit
     #[arg(long, default_value_t = Settings::default().calls_per_hour)]
     calls_per_hour: u32,
+    /// How a job reaches a scale set
+    #[arg(long, default_value = "github.com")]
+    flow: Flow,
+    /// Give a scale set only its name as a label
+    #[arg(long)]
+    drops_extra_labels: bool,
+    /// How long an App installation's token lasts
+    #[arg(long, default_value_t = Settings::default().installation_token_lifetime.into())]
+    installation_token_lifetime: Duration,
+    /// How long the scale set service's admin token lasts
+    #[arg(long, default_value_t = Settings::default().admin_token_lifetime.into())]
+    admin_token_lifetime: Duration,
+    /// How long a session's queue token lasts
+    #[arg(long, default_value_t = Settings::default().queue_token_lifetime.into())]
+    queue_token_lifetime: Duration,
+    /// How long an abandoned session blocks the next
+    #[arg(long, default_value_t = Settings::default().session_timeout.into())]
+    session_timeout: Duration,
+    /// How long a poll waits for a message
+    #[arg(long, default_value_t = Settings::default().long_poll.into())]
+    long_poll: Duration,
+    /// How long an assignment or offer may go untaken
+    #[arg(long, default_value_t = Settings::default().reassign_after.into())]
+    reassign_after: Duration,
+    /// The gap before a cancelled assignment is made again
+    #[arg(long, default_value_t = Settings::default().reassign_pause.into())]
+    reassign_pause: Duration,
+    /// The runner release to list for download
+    #[arg(long, default_value_t = Settings::default().runner_version)]
+    runner_version: Version,
+    /// Refuse a download without the listing's temp_download_token
+    #[arg(long)]
+    downloads_need_token: bool,
 }
 
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.serve())
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(self.flags.serve())
     }
+}
 
+impl Flags {
     async fn serve(self) -> Result<()> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        let Self { listen, token, seed, calls_per_hour, .. } = self;
-        let github =
-            GitHub::start(Settings { listen, token, seed, calls_per_hour, ..Settings::default() })
-                .await?;
+        let github = GitHub::start(self.settings()?).await?;
+        if let Some((path, ca)) = self.tls_ca.zip(github.ca_pem()) {
+            fs::write(&path, ca).with_context(|| format!("cannot write {}", path.display()))?;
+        }
         if let Some(url) = self.webhook_url {
             let hook = Hook { secret: self.webhook_secret, encoding: self.webhook_encoding };
             github.send_webhooks(url, hook);
         }
         say!("{}", github.url());
+        let proxy = if self.proxy { Some(Proxy::start().await?) } else { None };
+        if let Some(proxy) = &proxy {
+            say!("{}", proxy.url());
+        }
         tokio::select! {
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         }
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        Ok(Settings {
+            listen: self.listen,
+            tls: self.tls_ca.is_some(),
+            token: self.token.clone(),
+            app: self.app()?,
+            seed: self.seed,
+            calls_per_hour: self.calls_per_hour,
+            flow: self.flow,
+            drops_extra_labels: self.drops_extra_labels,
+            installation_token_lifetime: *self.installation_token_lifetime,
+            admin_token_lifetime: *self.admin_token_lifetime,
+            queue_token_lifetime: *self.queue_token_lifetime,
+            session_timeout: *self.session_timeout,
+            long_poll: *self.long_poll,
+            reassign_after: *self.reassign_after,
+            reassign_pause: *self.reassign_pause,
+            runner_version: self.runner_version.clone(),
+            downloads_need_token: self.downloads_need_token,
+        })
+    }
+
+    fn app(&self) -> Result<Option<App>> {
+        let Some((id, path)) = self.app_id.zip(self.app_key.as_ref()) else { return Ok(None) };
+        let read = || AppKey::from_pem(fs::read(path)?);
+        let key = read().with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Some(App { id, key, owners: self.app_owners.clone() }))
     }
 }

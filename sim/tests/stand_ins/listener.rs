@@ -28,7 +28,10 @@ pub fn brisk() -> Settings {
 
 impl Listener {
     pub async fn with(settings: Settings) -> Self {
-        let api = Api::with(settings).await;
+        Self::on(Api::with(settings).await).await
+    }
+
+    pub async fn on(api: Api) -> Self {
         let (service, admin_token) = Default::default();
         let mut this = Self { api, service, admin_token, set: ScaleSetId(0), session: Value::Null };
         this.exchange().await;

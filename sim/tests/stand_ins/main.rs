@@ -7,10 +7,14 @@
 )]
 
 mod api;
+mod credentials;
 mod downloads;
+mod feed;
 mod guest;
 mod host;
 mod listener;
+mod listings;
+mod network;
 mod rest;
 mod runner;
 mod scale_sets;

@@ -93,15 +93,21 @@ async fn a_runner_runs_one_job_and_its_config_works_once() {
 }
 
 #[tokio::test]
-async fn a_job_needs_its_labels_its_scope_and_its_approval() {
+async fn a_job_needs_its_labels_its_scope_its_group_and_its_approval() {
     let rig = Rig::new().await;
     let github = &rig.api.github;
     let config = github.register(Scope::Repository("acme/app".into()), "r", &["macos"]).unwrap();
     let runner = rig.listening(&config, RUN).await;
     github.queue(JobSpec::new(["macos", "self-hosted"]));
     github.queue(JobSpec::new(["macos"]).repository("acme/other"));
+    let group = github.add_runner_group(acme(), "app only", Some(&["acme/app"]));
+    let body = json!({"name": "g", "runner_group_id": group, "labels": ["grouped"]});
+    let made = rig.api.request(Method::POST, &format!("{RUNNERS}/generate-jitconfig")).json(&body);
+    send(made).await;
+    let _grouped = rig.listening(&github.records().jit_configs[1], RUN).await;
+    github.queue(JobSpec::new(["grouped"]).repository("acme/other"));
     let gated = github.queue(JobSpec::new(["macos"]).needing_approval());
-    assert!(github.records().registrations[0].is_idle());
+    assert!(github.records().registrations.iter().all(|it| it.is_idle()));
 
     github.approve(gated).unwrap();
     assert!(ended(runner).await.ok().contains("result: Succeeded"));

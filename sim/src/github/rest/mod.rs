@@ -1,9 +1,16 @@
 //! The REST API. Each call is recorded, authenticated, charged and exposed to faults here, and
 //! only then reaches its endpoint.
 
+mod access;
 mod allowance;
-mod endpoints;
+mod installations;
+mod listing;
 mod registration;
+mod route;
+mod runners;
+mod runs;
+
+use std::hash::{DefaultHasher, Hasher};
 
 use axum::Router;
 use axum::body::Bytes;
@@ -14,13 +21,15 @@ use axum::routing::any;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use self::access::{Account, Caller};
 pub use self::allowance::Allowances;
-use self::endpoints::Route;
+use self::route::Route;
 use super::call::Call;
 use super::reply::{Outcome, Reply};
-use super::{Effect, Endpoint, Request, Shared, Surface};
+use super::world::World;
+use super::{Effect, Endpoint, JobId, Request, RunnerId, Scope, Shared, Surface, downloads};
 
-const PREFIX: &str = "/api/v3";
+pub const PREFIX: &str = "/api/v3";
 
 pub fn routes() -> Router<Shared> {
     Router::new().route(&format!("{PREFIX}/{{*path}}"), any(handle))
@@ -29,45 +38,99 @@ pub fn routes() -> Router<Shared> {
 async fn handle(State(shared): State<Shared>, head: Parts, body: Bytes) -> Reply {
     let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
     let route = Route::parse(head.method.as_str(), path);
-    let exchanges = head.method == "POST" && path == "/actions/runner-registration";
-    let endpoint =
-        route.as_ref().map(Route::endpoint).or(exchanges.then_some(Endpoint::ExchangeToken));
+    let endpoint = route.as_ref().map(|route| route.endpoint);
     let call = Call::record(shared.clone(), Surface::Rest, endpoint, path, &head, &body);
     shared.see_through(async move { call.conclude(answer(&call, route).await) }).await
 }
 
 async fn answer(call: &Call, route: Option<Route>) -> Outcome {
     let shared = &call.shared;
-    if call.header("user-agent").is_none_or(str::is_empty) {
-        let message = "Request forbidden by administrative rules. \
-                       Please make sure your request has a User-Agent header";
-        return Err(Reply::error(StatusCode::FORBIDDEN, message));
-    }
-    if call.request.endpoint == Some(Endpoint::ExchangeToken) {
-        let act = async { shared.change(|world| registration::exchange(world, call)) };
-        return Call::suffer(call.strike(), act, Reply::status).await;
-    }
-    authenticate(call)?;
+    let caller = access::authenticate(&shared.world.borrow(), call)?;
     let route = route.ok_or_else(Reply::not_found)?;
-    let allowance = shared.change(|world| world.allowances.charge(route.endpoint()));
-    let allowance = allowance.map_err(|spent| spent.refusal())?;
-    call.amend(|request| request.counted = true);
-
-    let act = async { shared.change(|world| route.act(world, &call.request)) };
-    let outcome = match call.strike() {
-        Some(Effect::RateLimit(wait)) => return Err(allowance.spent_for(wait).refusal()),
-        Some(Effect::SecondaryRateLimit(wait)) => Err(allowance::secondary_refusal(wait)),
-        effect => Call::suffer(effect, act, Reply::status).await,
+    let Caller::Account(account) = &caller else {
+        return perform(call, &caller, &route, call.strike()).await;
     };
-    Ok(allowance.stamp(outcome.unwrap_or_else(|error| error)))
+
+    let endpoint = route.endpoint;
+    let charged = shared.change(|world| world.allowances.charge(account, endpoint));
+    let mut allowance = charged.map_err(|spent| spent.refusal())?;
+    if endpoint != Endpoint::GetRateLimit {
+        call.amend(|request| request.counted = true);
+    }
+    let reply = match call.strike() {
+        Some(Effect::RateLimit(wait)) => return Err(allowance.spent_for(wait).refusal()),
+        effect => perform(call, &caller, &route, effect).await.unwrap_or_else(|error| error),
+    };
+    if reply.status == StatusCode::NOT_MODIFIED {
+        allowance = shared.change(|world| world.allowances.refund(account, endpoint));
+        call.amend(|request| request.counted = false);
+    }
+    Ok(allowance.stamp(reply))
 }
 
-fn authenticate(call: &Call) -> Result<(), Reply> {
-    match call.credential("bearer").or(call.credential("token")) {
-        Some(given) if given == call.shared.world.borrow().settings.token => Ok(()),
-        Some(_) => Err(Reply::error(StatusCode::UNAUTHORIZED, "Bad credentials")),
-        None => Err(Reply::error(StatusCode::UNAUTHORIZED, "Requires authentication")),
+async fn perform(call: &Call, caller: &Caller, route: &Route, effect: Option<Effect>) -> Outcome {
+    if let Some(Effect::SecondaryRateLimit(wait)) = effect {
+        return Err(allowance::secondary_refusal(wait));
     }
+    let (shared, request) = (&call.shared, &call.request);
+    let acting = async { shared.change(|world| act(world, caller, route, request)) };
+    let reply = Call::suffer(effect, acting, Reply::status).await?;
+    Ok(if effect == Some(Effect::ForeignLink) {
+        let elsewhere = &shared.world.borrow().service_url;
+        reply.header(
+            "link",
+            listing::link(elsewhere, request, "next", request.page().saturating_add(1)),
+        )
+    } else if request.method == "GET" {
+        unless_unchanged(call, reply)
+    } else {
+        reply
+    })
+}
+
+fn act(world: &mut World, caller: &Caller, route: &Route, request: &Request) -> Outcome {
+    use Endpoint::*;
+
+    if let Caller::Account(account) = caller {
+        access::authorise(world, account, route)?;
+    }
+    let id = route.id;
+    match (route.endpoint, &route.scope, caller) {
+        (GenerateJitConfig, Some(scope), _) => runners::generate_jit_config(world, scope, request),
+        (ListRunners, Some(scope), _) => Ok(runners::list(world, scope, request)),
+        (GetRunner, Some(scope), _) => runners::get(world, scope, RunnerId(id)),
+        (DeleteRunner, Some(scope), _) => runners::delete(world, scope, RunnerId(id)),
+        (ListRunnerGroups, Some(scope), _) => Ok(runners::groups(world, scope, request)),
+        (ListDownloads, ..) => downloads::list(world),
+        (RegistrationToken, Some(scope), _) => Ok(registration::token(world, scope)),
+        (ExchangeToken, _, Caller::Registrant(scope)) => {
+            registration::exchange(world, scope, request)
+        }
+        (GetInstallation, Some(scope), _) => installations::find(world, scope),
+        (InstallationToken, ..) => installations::token(world, id),
+        (ListRepositories, Some(scope), _) => Ok(runs::repositories(world, scope, None, request)),
+        (ListInstallationRepositories, _, Caller::Account(Account::Installation(owner))) => {
+            let owner = Scope::Organisation(owner.clone());
+            Ok(runs::repositories(world, &owner, Some("repositories"), request))
+        }
+        (ListRuns, Some(scope), _) => Ok(runs::list(world, scope, request)),
+        (GetRun, Some(scope), _) => runs::get(world, scope, id),
+        (ListRunJobs, Some(scope), _) => runs::jobs(world, scope, id, request),
+        (GetJob, Some(scope), _) => runs::job(world, scope, JobId(id)),
+        (GetRateLimit, _, Caller::Account(account)) => Ok(world.allowances.report(account)),
+        _ => Err(Reply::not_found()),
+    }
+}
+
+/// Tags a reply, or replaces it with a 304 if the caller has it already.
+fn unless_unchanged(call: &Call, reply: Reply) -> Reply {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&reply.body);
+    let tag = format!("\"{:016x}\"", hasher.finish());
+    let mut held = call.header("if-none-match").unwrap_or_default().split(',');
+    let is_held = held.any(|it| it.trim().trim_start_matches("W/") == tag);
+    let reply = if is_held { Reply::empty(StatusCode::NOT_MODIFIED) } else { reply };
+    reply.header("etag", format!("W/{tag}"))
 }
 
 fn parse<T: DeserializeOwned>(request: &Request) -> Result<T, Reply> {

@@ -8,11 +8,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::parse;
-use crate::github::Scope;
-use crate::github::call::Call;
 use crate::github::reply::{Outcome, Reply};
 use crate::github::service::TENANT;
 use crate::github::world::{Grant, World};
+use crate::github::{Request, Scope};
 
 pub fn token(world: &mut World, scope: &Scope) -> Reply {
     let grant = Grant::Registration(scope.clone());
@@ -20,26 +19,23 @@ pub fn token(world: &mut World, scope: &Scope) -> Reply {
     Reply::json(StatusCode::CREATED, json!({"token": token, "expires_at": expires}))
 }
 
-pub fn exchange(world: &mut World, call: &Call) -> Outcome {
+pub fn exchange(world: &mut World, scope: &Scope, request: &Request) -> Outcome {
     #[derive(Deserialize)]
     struct Body {
         url: String,
         runner_event: String,
     }
 
-    let grant = call.credential("remoteauth").and_then(|token| world.tokens.grant(token));
-    let Some(Grant::Registration(scope)) = grant.cloned() else {
-        return Err(Reply::error(StatusCode::UNAUTHORIZED, "Bad credentials"));
-    };
-    let Body { url, runner_event } = parse(&call.request)?;
+    let Body { url, runner_event } = parse(request)?;
     if runner_event != "register" {
         return Err(Reply::invalid("runner_event must be register"));
     }
     let url = Url::parse(&url).map_err(Reply::invalid)?;
-    if Scope::from_web_path(url.path()).is_none_or(|named| named != scope) {
+    if Scope::from_web_path(url.path()).is_none_or(|named| named != *scope) {
         return Err(Reply::not_found());
     }
-    let (token, _) = world.tokens.issue(Grant::Admin(scope), world.settings.admin_token_lifetime);
+    let (token, _) =
+        world.tokens.issue(Grant::Admin(scope.clone()), world.settings.admin_token_lifetime);
     let slash = if world.rng.bool() { "/" } else { "" };
     let url = format!("{}{TENANT}{slash}", world.service_url);
     let body = json!({"url": url, "token": token, "token_schema": "OAuthAccessToken"});

@@ -19,7 +19,7 @@ use self::wire::{bad_request, plain};
 use super::call::{Call, stopping};
 use super::reply::{Outcome, Reply};
 use super::world::{Grant, World};
-use super::{Endpoint, Scope, Shared, Surface};
+use super::{Endpoint, Scope, Shared, Surface, rest};
 
 /// The path of the service's URL.
 pub const TENANT: &str = "/Zk4tenantQ7";
@@ -33,7 +33,9 @@ async fn handle(State(shared): State<Shared>, head: Parts, body: Bytes) -> Reply
     let path = head.uri.path();
     let route = Route::parse(head.method.as_str(), path);
     let endpoint = route.as_ref().map(|route| route.endpoint);
-    let call = Call::record(shared.clone(), Surface::Service, endpoint, path, &head, &body);
+    let surface =
+        if path.starts_with(rest::PREFIX) { Surface::Elsewhere } else { Surface::Service };
+    let call = Call::record(shared.clone(), surface, endpoint, path, &head, &body);
     let answering = async move { call.conclude(answer(&call, route).await) };
     if endpoint == Some(Endpoint::GetMessage) {
         // A poll ends when its caller hangs up, which is how a session comes to be abandoned.

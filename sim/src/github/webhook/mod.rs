@@ -80,30 +80,36 @@ fn signature(secret: &str, body: &str) -> String {
 
 fn payload(job: &Job, url: &str) -> Value {
     let full_name = &job.spec.repository;
-    let (owner, name) = full_name.split_once('/').unwrap_or_default();
+    let (owner, _) = full_name.split_once('/').unwrap_or_default();
     json!({
         "action": job.state,
         "workflow_job": job.to_wire(url),
-        "repository": {
-            "id": id_of(full_name),
-            "name": name,
-            "full_name": full_name,
-            "private": true,
-            "owner": {"login": owner, "id": id_of(owner), "type": "Organization"},
-            "html_url": format!("{url}/{full_name}"),
-            "url": format!("{url}/api/v3/repos/{full_name}"),
-            // Catches a receiver that mangles the bytes or decodes a form badly.
-            "description": "Café ☕ <b>&</b> 100% + more",
-            "default_branch": "main",
-        },
+        "repository": describe_repository(full_name, url),
         "organization": {"login": owner, "id": id_of(owner)},
         "sender": {"login": "octocat", "id": 1, "type": "User"},
     })
 }
 
+pub(super) fn describe_repository(full_name: &str, url: &str) -> Value {
+    let (owner, name) = full_name.split_once('/').unwrap_or_default();
+    json!({
+        "id": id_of(full_name),
+        "name": name,
+        "full_name": full_name,
+        "private": true,
+        "owner": {"login": owner, "id": id_of(owner), "type": "Organization"},
+        "html_url": format!("{url}/{full_name}"),
+        "url": format!("{url}/api/v3/repos/{full_name}"),
+        // Catches a receiver that mangles the bytes or decodes a form badly.
+        "description": "Café ☕ <b>&</b> 100% + more",
+        "archived": false,
+        "default_branch": "main",
+    })
+}
+
 fn id_of(name: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
-    name.hash(&mut hasher);
+    name.to_ascii_lowercase().hash(&mut hasher);
     hasher.finish() >> 28
 }
 

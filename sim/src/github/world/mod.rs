@@ -8,6 +8,7 @@ mod groups;
 mod items;
 mod jobs;
 mod leases;
+mod repositories;
 mod runners;
 mod sets;
 mod tokens;
@@ -21,6 +22,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 pub use self::claims::Stage;
 use self::groups::Group;
+pub use self::repositories::{Repository, Run};
 use self::sets::SetState;
 pub use self::sets::{SetError, SetSpec};
 use self::tokens::Tokens;
@@ -55,6 +57,8 @@ pub struct World {
     pub tokens: Tokens,
     pub published: Published,
     pub sets: BTreeMap<ScaleSetId, SetState>,
+    /// By name, in lower case.
+    pub repositories: BTreeMap<String, Repository>,
     sets_made: u64,
     groups: Vec<Group>,
     /// Queued jobs that no runner or scale set has a hold on.
@@ -95,6 +99,7 @@ impl World {
             tokens: Tokens::default(),
             sets: BTreeMap::new(),
             published: Published::new(),
+            repositories: BTreeMap::new(),
             sets_made: 0,
             groups: vec![Group::standard()],
             open: BTreeSet::new(),
@@ -112,7 +117,8 @@ impl World {
     fn advance(&mut self, id: JobId, state: JobState) {
         let Some(job) = self.records.job_mut(id) else { return };
         job.state = state;
-        let Some((hook, target)) = &self.hook else { return };
+        self.update_run(id);
+        let (Some(job), Some((hook, target))) = (self.records.job(id), &self.hook) else { return };
         let (guid, fate) = (guid(), self.faults.webhooks.fate(&mut self.rng));
         let _ = self.outbox.send(Parcel {
             delivery: hook.deliver(job, &guid, &self.url),

@@ -14,6 +14,7 @@ use crate::github::{ScaleSetId, Scope};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TokenKind {
+    Installation,
     Registration,
     Admin,
     Queue,
@@ -22,9 +23,14 @@ pub enum TokenKind {
 
 #[derive(Debug, Clone)]
 pub enum Grant {
+    /// The App's access to this owner.
+    Installation(String),
     Registration(Scope),
     Admin(Scope),
-    Queue { set: ScaleSetId, session: String },
+    Queue {
+        set: ScaleSetId,
+        session: String,
+    },
     Download,
 }
 
@@ -38,6 +44,7 @@ impl Tokens {
         let end = Timestamp::now().checked_add(lifetime).map(|end| end.as_second() + 1);
         let expires = end.and_then(Timestamp::from_second).unwrap_or(Timestamp::MAX);
         let token = match grant {
+            Grant::Installation(_) => format!("ghs_1_{}", jwt(expires)),
             Grant::Registration(_) => guid().replace('-', "").to_uppercase(),
             Grant::Admin(_) | Grant::Download | Grant::Queue { .. } => jwt(expires),
         };
@@ -62,6 +69,7 @@ impl Tokens {
 impl Grant {
     fn kind(&self) -> TokenKind {
         match self {
+            Self::Installation(_) => TokenKind::Installation,
             Self::Registration(_) => TokenKind::Registration,
             Self::Admin(_) => TokenKind::Admin,
             Self::Queue { .. } => TokenKind::Queue,

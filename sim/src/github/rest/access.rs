@@ -1,0 +1,87 @@
+//! Who is calling the REST API, and what they may reach.
+
+use axum::http::StatusCode;
+
+use super::route::Route;
+use crate::github::call::Call;
+use crate::github::reply::Reply;
+use crate::github::world::{Grant, World};
+use crate::github::{Access, Endpoint, Scope};
+
+pub enum Caller {
+    /// Has an allowance.
+    Account(Account),
+    /// Holds a JWT of the App's.
+    App,
+    /// Holds a registration token for this scope.
+    Registrant(Scope),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Account {
+    Person,
+    /// The App, as installed on this owner.
+    Installation(String),
+}
+
+/// Each endpoint takes one kind of credential.
+pub fn authenticate(world: &World, call: &Call) -> Result<Caller, Reply> {
+    let refusal = |message| Reply::error(StatusCode::UNAUTHORIZED, message);
+    if call.header("user-agent").is_none_or(str::is_empty) {
+        let message = "Request forbidden by administrative rules. \
+                       Please make sure your request has a User-Agent header";
+        return Err(Reply::error(StatusCode::FORBIDDEN, message));
+    }
+    if !call.request.has_credentials {
+        return Err(refusal("Requires authentication"));
+    }
+    let grant = |token: Option<&str>| world.tokens.grant(token?).cloned();
+    let caller = match call.request.endpoint {
+        Some(Endpoint::GetInstallation | Endpoint::InstallationToken) => {
+            let app =
+                world.settings.app.as_ref().ok_or_else(|| refusal("Integration not found"))?;
+            app.verify(call.credential("bearer").unwrap_or_default()).map_err(refusal)?;
+            Some(Caller::App)
+        }
+        Some(Endpoint::ExchangeToken) => match grant(call.credential("remoteauth")) {
+            Some(Grant::Registration(scope)) => Some(Caller::Registrant(scope)),
+            _ => None,
+        },
+        _ => {
+            let token = call.credential("bearer").or(call.credential("token"));
+            match grant(token) {
+                Some(Grant::Installation(owner)) => Some(Account::Installation(owner)),
+                _ => (token == Some(&world.settings.token)).then_some(Account::Person),
+            }
+            .map(Caller::Account)
+        }
+    };
+    caller.ok_or_else(|| refusal("Bad credentials"))
+}
+
+pub fn authorise(world: &World, account: &Account, route: &Route) -> Result<(), Reply> {
+    use Endpoint::*;
+
+    let reach = match (account, &route.scope) {
+        (Account::Installation(_), Some(Scope::Enterprise(_))) => Access::Forbidden,
+        (Account::Installation(owner), Some(scope)) if !scope.is_under(owner) => Access::Hidden,
+        (Account::Person, _) if route.endpoint == ListInstallationRepositories => Access::Forbidden,
+        _ => Access::Granted,
+    };
+    let permission = match route.endpoint {
+        GetJob | ListRuns | GetRun | ListRunJobs => world.faults.actions_permission,
+        ListRepositories | ListInstallationRepositories | GetRateLimit => Access::Granted,
+        _ => world.faults.runners_permission,
+    };
+    let holder = match account {
+        Account::Person => "personal access token",
+        Account::Installation(_) => "integration",
+    };
+    match if reach == Access::Granted { permission } else { reach } {
+        Access::Granted => Ok(()),
+        Access::Forbidden => {
+            Err(Reply::error(StatusCode::FORBIDDEN, format!("Resource not accessible by {holder}")))
+        }
+        Access::Hidden => Err(Reply::not_found()),
+    }
+}

@@ -1,0 +1,84 @@
+//! The endpoints that lead from an owner to its jobs: repositories, runs and jobs.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::listing::page;
+use crate::github::reply::{Outcome, Reply};
+use crate::github::webhook::describe_repository;
+use crate::github::world::{Repository, Run, World};
+use crate::github::{JobId, Request, Scope};
+
+const MOST_FILTERED_RUNS: usize = 1000;
+
+/// `key` is as for [`page`].
+pub fn repositories(world: &World, owner: &Scope, key: Option<&str>, request: &Request) -> Reply {
+    let all: Vec<_> = world.repositories.values().filter(|it| owner.admits(&it.name)).collect();
+    page(world, request, key, &all, |repository| {
+        let pushed =
+            repository.runs.values().next_back().map_or(repository.added, |run| run.created);
+        let mut json = describe_repository(&repository.name, &world.url);
+        if let Some(fields) = json.as_object_mut() {
+            fields.insert("pushed_at".to_owned(), time(pushed));
+        }
+        json
+    })
+}
+
+/// Newest first.
+pub fn list(world: &World, scope: &Scope, request: &Request) -> Reply {
+    let wanted = request.parameter("status").map(|status| json!(status));
+    let has_status = |run: &Run| {
+        wanted.as_ref().is_none_or(|it| *it == json!(run.state) || *it == json!(run.conclusion))
+    };
+    let runs = repository(world, scope).into_iter().flat_map(|it| it.runs.iter().rev());
+    let most = if wanted.is_some() { MOST_FILTERED_RUNS } else { usize::MAX };
+    let all: Vec<_> = runs.filter(|(_, run)| has_status(run)).take(most).collect();
+    page(world, request, Some("workflow_runs"), &all, |(id, run)| describe(world, scope, **id, run))
+}
+
+pub fn get(world: &World, scope: &Scope, id: u64) -> Outcome {
+    Ok(Reply::ok(describe(world, scope, id, find(world, scope, id)?)))
+}
+
+pub fn jobs(world: &World, scope: &Scope, id: u64, request: &Request) -> Outcome {
+    let jobs = find(world, scope, id)?.jobs.iter().filter_map(|job| world.records.job(*job));
+    Ok(page(world, request, Some("jobs"), &Vec::from_iter(jobs), |job| job.to_wire(&world.url)))
+}
+
+pub fn job(world: &World, scope: &Scope, id: JobId) -> Outcome {
+    let job = world.records.job(id).filter(|job| scope.admits(&job.spec.repository));
+    Ok(Reply::ok(job.ok_or_else(Reply::not_found)?.to_wire(&world.url)))
+}
+
+fn repository<'a>(world: &'a World, scope: &Scope) -> Option<&'a Repository> {
+    world.repository(scope.name())
+}
+
+fn find<'a>(world: &'a World, scope: &Scope, id: u64) -> Result<&'a Run, Reply> {
+    repository(world, scope).and_then(|it| it.runs.get(&id)).ok_or_else(Reply::not_found)
+}
+
+fn describe(world: &World, scope: &Scope, id: u64, run: &Run) -> Value {
+    let path = format!("{}/actions/runs/{id}", scope.name());
+    json!({
+        "id": id,
+        "name": "CI",
+        "event": "push",
+        "head_branch": "main",
+        "run_attempt": 1,
+        "status": run.state,
+        "conclusion": run.conclusion,
+        "created_at": time(run.created),
+        "updated_at": time(run.updated),
+        "url": format!("{}/api/v3/repos/{path}", world.url),
+        "jobs_url": format!("{}/api/v3/repos/{path}/jobs", world.url),
+        "html_url": format!("{}/{path}", world.url),
+        "repository": describe_repository(scope.name(), &world.url),
+    })
+}
+
+/// In whole seconds, so two changes can leave the same time.
+fn time(at: Timestamp) -> Value {
+    json!(format!("{at:.0}"))
+}
