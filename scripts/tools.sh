@@ -53,3 +53,11 @@ need_moto() {
     "$tools/moto/bin/pip" install --quiet 'moto[server]==5.2.7'
     ln -sf "$tools/moto/bin/moto_server" "$tools/bin/moto_server"
 }
+
+need_prism() {
+    [ -x "$tools/bin/prism" ] && return
+    have npm || install_package node npm
+    echo "Fetching Prism" >&2
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$tools/prism" @stoplight/prism-cli@5.14.2
+    ln -sf "$tools/prism/node_modules/.bin/prism" "$tools/bin/prism"
+}

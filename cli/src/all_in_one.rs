@@ -45,7 +45,7 @@ impl AllInOne {
         if !Authority::exists(&ca_dir) {
             Authority::create(&ca_dir)?;
         }
-        let secrets_dir = std::path::absolute(config)?.parent().unwrap_or(data_dir).into();
+        let secrets_dir = crate::fleet_file::folder_of(config)?;
         let probes = Probes::default();
         let setup =
             Setup { data_dir: data_dir.into(), ca_dir, secrets_dir, store, probes: probes.clone() };

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use similar::TextDiff;
-use tartfleet_model::{Fleet, fleet::MAX_FILE_BYTES};
+use tartfleet_model::{Fleet, Memory, fleet::MAX_FILE_BYTES};
 use tartfleet_proto::{ControllerArgs, Error};
 
 use crate::{
@@ -50,7 +50,18 @@ pub fn read(path: &Path) -> anyhow::Result<(String, Fleet)> {
     if !fleet.node_groups.is_empty() {
         eprintln!("warning: node_groups have no effect, as this release has no scaler");
     }
+    for pool in fleet.pools.iter().filter(|it| it.cpu < 2 || it.memory < Memory::from_gib(4)) {
+        eprintln!(
+            "warning: pool {} is below the 2 cores and 4GiB that most images need",
+            pool.name
+        );
+    }
     Ok((yaml, fleet))
+}
+
+/// Where the secret files of a `fleet.yaml` are, when no controller says otherwise.
+pub fn folder_of(path: &Path) -> std::io::Result<PathBuf> {
+    Ok(std::path::absolute(path)?.with_file_name(""))
 }
 
 impl CheckArgs {

@@ -3,12 +3,16 @@
 mod admin;
 mod all_in_one;
 mod demo;
+mod doctor;
 mod fleet_file;
 mod get;
+mod init;
 mod maintenance;
 mod output;
+mod status;
 mod token;
 mod up;
+mod why;
 
 use std::process::ExitCode;
 
@@ -41,12 +45,20 @@ enum Program {
 enum Command {
     /// Watch jobs flow through the real services, on simulated Macs and a simulated GitHub
     Demo(demo::Args),
+    /// Write a commented fleet.yaml to start from
+    Init(init::Args),
+    /// Try the credentials, permissions, runner groups and queues, and say what to change
+    Doctor(doctor::Args),
     /// Run a controller, a scheduler and this Mac's node in one process
     Up(Box<up::Args>),
     /// Validate a fleet.yaml offline, and print it with its defaults filled in
     Check(fleet_file::CheckArgs),
     /// Show what a fleet.yaml changes, and apply it
     Apply(fleet_file::ApplyArgs),
+    /// Show the fleet on one screen, problems first
+    Status(status::Args),
+    /// Say why a job waits, or how it went
+    Why(why::Args),
     /// List pools, nodes, runners or jobs
     Get(get::Args),
     /// Give a node no new runners
@@ -74,9 +86,13 @@ fn main() -> ExitCode {
         let admin = Admin::new(cli.data_dir);
         match command {
             Command::Demo(args) => args.run().await,
+            Command::Init(args) => args.run(),
+            Command::Doctor(args) => args.run(&admin).await,
             Command::Up(args) => args.run(admin.data_dir()?).await,
             Command::Check(args) => args.run(),
             Command::Apply(args) => args.run(&admin).await,
+            Command::Status(args) => args.run(&admin).await,
+            Command::Why(args) => args.run(&admin).await,
             Command::Get(args) => args.run(&admin).await,
             Command::Cordon(args) => args.set(Admission::Cordoned, &admin).await,
             Command::Uncordon(args) => args.set(Admission::Open, &admin).await,

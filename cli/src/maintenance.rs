@@ -33,7 +33,7 @@ pub struct DrainArgs {
 pub struct RemoveArgs {
     #[command(flatten)]
     target: NodeArgs,
-    /// Remove it even though it has runners
+    /// Remove it even though it has runners. Any job on it is left to finish
     #[arg(long)]
     force: bool,
 }
@@ -41,7 +41,8 @@ pub struct RemoveArgs {
 impl NodeArgs {
     pub async fn set(self, admission: Admission, admin: &Admin) -> anyhow::Result<()> {
         admin.client(&self.controller)?.set_admission(&self.node, admission, false).await?;
-        say!("{} is {}.", self.node, admission.to_string().to_lowercase())
+        let takes = if admission == Admission::Open { "takes" } else { "takes no" };
+        say!("{} {takes} new runners.", self.node)
     }
 }
 

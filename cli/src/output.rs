@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use tabwriter::TabWriter;
-use tartfleet_model::printable;
+use tartfleet_model::{Problem, printable};
 
 const MAX_CELL_CHARS: usize = 400;
 
@@ -47,6 +47,14 @@ pub fn table<const N: usize>(
         writeln!(stdout, "{}", line.trim_end())?;
     }
     Ok(stdout.flush()?)
+}
+
+pub fn problems(problems: &[Problem]) -> anyhow::Result<()> {
+    for Problem { what, cure } in problems {
+        say!("  - {}", printable(what, 1000))?;
+        cure.iter().try_for_each(|cure| say!("    Cure: {}", printable(cure, 1000)))?;
+    }
+    Ok(())
 }
 
 /// A cell for a value that may be absent.

@@ -14,6 +14,19 @@ pub enum Scope {
     Enterprise(String),
 }
 
+impl Scope {
+    /// What credentials need, to manage runners here.
+    pub fn permission(&self) -> &'static str {
+        match self {
+            Self::Repository { .. } => "Administration: write (or repo, for a classic token)",
+            Self::Organization(_) => {
+                "Self-hosted runners: write (or admin:org, for a classic token)"
+            }
+            Self::Enterprise(_) => "manage_runners:enterprise, in a classic token",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GitHubUrl {
     origin: String,

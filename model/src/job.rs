@@ -50,6 +50,14 @@ pub struct Job {
     pub completed_at: Option<Time>,
 }
 
+impl Job {
+    /// Whether this may be the same job as one that GitHub has given another kind of id.
+    pub fn is_named_like(&self, other: &Self) -> bool {
+        (self.run_id, &self.name) == (other.run_id, &other.name)
+            && self.repository.eq_ignore_ascii_case(&other.repository)
+    }
+}
+
 /// What GitHub said of a job at some moment, in a webhook or over REST.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobEvent {

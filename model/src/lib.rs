@@ -3,9 +3,11 @@
 //! Nothing here does I/O or reads a clock, so every planner and every test can build on it.
 
 mod assignment;
+mod explanation;
 pub mod fleet;
 mod github_url;
 mod job;
+mod job_query;
 mod names;
 mod node;
 mod node_status;
@@ -15,16 +17,22 @@ mod resources;
 mod role;
 mod runner;
 mod runner_program;
+mod scale_set;
 mod text;
 pub mod time;
 mod views;
 
 pub use assignment::{AssignedRunner, Assignment, JitConfig};
+pub use explanation::{
+    Allowance, ApiView, Explanation, FleetStatus, NodeTally, Problem, SourceView, Verdict,
+};
 pub use fleet::{Demand, Fleet, GitHub, Pool};
 pub use github_url::{GitHubUrl, Scope};
 pub use job::{GitHubJobId, Job, JobEvent, JobState};
+pub use job_query::JobQuery;
 pub use names::{
-    Checksum, ClusterId, ImageRef, JobId, Label, NodeName, PoolName, RunnerName, SecretFile,
+    Checksum, ClusterId, ImageRef, JobId, Label, NodeName, PoolName, RunnerGroup, RunnerName,
+    SecretFile,
 };
 pub use node::{Admission, Health, Node};
 pub use node_status::{Check, HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
@@ -35,6 +43,7 @@ pub use runner::{
     Binding, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
 };
 pub use runner_program::{PoolProgram, RunnerProgram};
+pub use scale_set::{Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId};
 pub use text::{Invalid, nearest, printable};
 pub use time::Time;
 pub use views::{NodeView, PoolView, RunnerView};

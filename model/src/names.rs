@@ -104,6 +104,13 @@ name! {
 }
 
 name! {
+    /// A runner group at GitHub, which decides the repositories that a pool serves.
+    RunnerGroup, str::to_owned,
+    |text| (1..=256).contains(&text.len()) && !text.contains(char::is_control),
+    "a runner group", "give its name as GitHub shows it"
+}
+
+name! {
     /// The SHA-256 of a file.
     Checksum, str::to_lowercase, |text| hex(text, 64),
     "a SHA-256", "it has 64 hexadecimal digits"

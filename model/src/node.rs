@@ -50,6 +50,13 @@ impl Node {
         self.capacity.saturating_sub(self.used)
     }
 
+    /// Whether it is open to work of some kind.
+    pub fn is_schedulable(&self) -> bool {
+        (self.health, self.admission) == (Health::Ready, Admission::Open)
+            && self.connected
+            && self.checks_pass
+    }
+
     /// Why the node cannot take such a runner now. The scheduler places by this one rule, the
     /// controller rechecks by it, and waits are explained by it.
     pub fn refusal(&self, spec: &RunnerSpec) -> Option<Refusal> {

@@ -41,6 +41,8 @@ pub struct VmReport {
     pub handed_over: bool,
     /// Whether the runner's output is being followed at this moment.
     pub guest_heard: bool,
+    /// Whether the runner has said that it is listening for jobs.
+    pub listened: bool,
     /// Whether the guest has ever shown a job.
     pub job_started: bool,
     /// `None` until the VM is stopping. A VM stopped by order gives `Unwanted`.

@@ -49,7 +49,9 @@ pub fn check(nodes: &[Node], runners: &[Runner], jobs: &[Job]) -> Vec<Broken> {
         }
     }
     let mut ran = BTreeSet::new();
-    for runner in jobs.iter().filter_map(|job| job.runner.as_ref()) {
+    // A scale set's job may have a second record, of its webhooks, which is in no pool.
+    for runner in jobs.iter().filter(|job| job.pool.is_some()).filter_map(|job| job.runner.as_ref())
+    {
         if !ran.insert(runner) {
             broken.push(Broken::RanTwoJobs(runner.clone()));
         }

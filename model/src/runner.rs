@@ -54,6 +54,8 @@ pub enum Reason {
     ExitedIdle,
     #[strum(to_string = "it was idle for idle_timeout")]
     IdleTimeout,
+    #[strum(to_string = "GitHub gave it none of the waiting jobs")]
+    PassedOver,
     #[strum(to_string = "it was no longer wanted")]
     Unwanted,
     #[strum(to_string = "its node was drained")]
@@ -76,7 +78,7 @@ impl Reason {
             JobEnded | JobTimeout | ExitedIdle | IdleTimeout | Unwanted | Drained | Forced => {
                 Phase::Finished
             }
-            StartFailed | VmLost | NodeLost => Phase::Failed,
+            StartFailed | PassedOver | VmLost | NodeLost => Phase::Failed,
         }
     }
 }
@@ -127,6 +129,7 @@ pub struct Timeline {
     /// From here on GitHub may know the runner, so it may get a job at any moment.
     pub claimed: Option<Time>,
     pub running: Option<Time>,
+    pub listening: Option<Time>,
     /// When the guest or GitHub first said that it has a job.
     pub job_started: Option<Time>,
     /// When GitHub said that its job was over.

@@ -20,6 +20,10 @@ impl Time {
         self.0.as_millisecond()
     }
 
+    pub fn whole_seconds(self) -> Self {
+        Self::from_unix_millis(self.unix_millis().div_euclid(1000) * 1000)
+    }
+
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()

@@ -2,12 +2,12 @@
 
 use std::{fs, io, path::Path};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use rcgen::{CertificateParams, KeyPair};
 use tartfleet_model::{NodeName, Role};
 use tartfleet_service::files::write_private;
 
-use crate::{Client, Credentials, JoinToken, client::save_addresses, pb, wire::Wire};
+use crate::{Client, Credentials, Error, JoinToken, client::save_addresses, pb, wire::Wire};
 
 #[derive(Clone, clap::Args)]
 pub struct JoinArgs {
@@ -47,6 +47,14 @@ impl JoinArgs {
                 pb::enrolment_client::EnrolmentClient::new(channel).join(request.clone()).await
             })
             .await
+            .map_err(|error| match error {
+                Error::Unreachable(why) if why.contains("invalid peer certificate") => {
+                    anyhow!(
+                        "{why}; the token is of another cluster, or this machine's clock is wrong"
+                    )
+                }
+                other => other.into(),
+            })
             .context("cannot join")?;
         let (ca, certificate) = (answer.ca_pem, answer.certificate_pem);
         save_addresses(data_dir, role, &self.controllers)?;

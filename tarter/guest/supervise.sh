@@ -13,6 +13,11 @@ mkdir -p "$folder"
 ln -s "$$:$mark" "$folder/claim"
 exec >>"$folder/log" 2>&1
 
+# A pulse, until a job starts. Coming through the log, it shows the host that no line is held up.
+while sleep 1 && kill -s 0 $$ && ! grep -q ': Running job:' "$folder/log"; do
+    echo "$mark alive"
+done 2>/dev/null &
+
 export ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE=1
 status=0
 run='cd ~/actions-runner && exec ./run.sh'

@@ -55,6 +55,7 @@ impl Note {
             phase,
             handed_over: self.handed_over.is_some(),
             guest_heard: false,
+            listened: false,
             job_started: self.job_started.is_some(),
             outcome: self.outcome.clone(),
         }

@@ -38,11 +38,6 @@ pub struct Options {
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     pub runner_program_wait: Duration,
 
-    /// How long a started runner may take to listen for jobs
-    #[arg(long, env = "TARTFLEET_LISTEN_TIMEOUT", default_value = "5m")]
-    #[arg(value_name = "TIME", value_parser = parse_duration)]
-    pub listen_timeout: Duration,
-
     /// How long a retired runner is watched for a last job before its VM is stopped
     #[arg(long, env = "TARTFLEET_RETIRE_GRACE", default_value = "10s")]
     #[arg(value_name = "TIME", value_parser = parse_duration)]
@@ -74,7 +69,6 @@ impl Default for Options {
             min_free_disk_gb: 10,
             start_timeout: Duration::from_mins(10),
             runner_program_wait: Duration::from_mins(1),
-            listen_timeout: Duration::from_mins(5),
             retire_grace: Duration::from_secs(10),
             tart_timeout: Duration::from_mins(1),
             pull_timeout: Duration::from_hours(6),

@@ -3,13 +3,14 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tartfleet_model::{Role, promises};
 use tartfleet_proto::{Client, Credentials};
-use tartfleet_service::Daemon;
+use tartfleet_service::{Daemon, files::write_private};
 use tartfleet_sim::{
     Behaviour, GitHub, JobSpec, Launcher, Mac,
     github::{Hook, JobId, JobState, Records, Settings, TOKEN},
@@ -17,7 +18,7 @@ use tartfleet_sim::{
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Etcd, PATIENCE, eventually, free_port, program, run, sign};
+use crate::{Etcd, PATIENCE, Source, eventually, free_port, program, run, sign};
 
 /// The webhook's secret.
 pub const SECRET: &str = "It's a Secret to Everybody";
@@ -32,6 +33,7 @@ pub struct Deployment {
     pub address: String,
     pub webhook_url: String,
     pub admin: Client,
+    source: Source,
     flags: Vec<String>,
     folder: TempDir,
 }
@@ -46,13 +48,17 @@ pub struct Node {
 impl Deployment {
     /// A controller and a scheduler, with no fleet and no node. GitHub posts its webhooks to it.
     pub async fn new() -> Self {
-        Self::with_flags(&[]).await
+        Self::start(Source::Webhooks, Settings::default(), &[]).await
     }
 
     /// `flags` are for the controller.
-    pub async fn with_flags(flags: &[&str]) -> Self {
+    pub async fn start(source: Source, mut settings: Settings, flags: &[&str]) -> Self {
+        settings.long_poll = settings.long_poll.min(Duration::from_millis(500));
+        if let Source::ScaleSet(flow) = source {
+            settings.flow = flow;
+        }
         let folder = TempDir::new().unwrap();
-        let (etcd, github) = (Etcd::new().await, GitHub::start(Settings::default()).await.unwrap());
+        let (etcd, github) = (Etcd::new().await, GitHub::start(settings).await.unwrap());
         let data_dir = folder.path().join("data");
         let (address, webhook) = (loopback(), loopback());
         run(in_folder("tartfleet-controller", &data_dir).arg("init")).await.unwrap();
@@ -82,6 +88,7 @@ impl Deployment {
             address,
             webhook_url,
             admin,
+            source,
             flags,
             folder,
         }
@@ -89,12 +96,41 @@ impl Deployment {
 
     /// One webhook pool, `macos`, with `settings` added to it, and so many nodes.
     pub async fn with_pool(settings: &str, nodes: usize) -> Self {
-        let mut deployment = Self::new().await;
-        deployment.apply_pool(settings).await;
+        Self::on(Source::Webhooks, settings, nodes).await
+    }
+
+    pub async fn on(source: Source, settings: &str, nodes: usize) -> Self {
+        Self::start(source, Settings::default(), &[]).await.and(settings, nodes).await
+    }
+
+    /// Applies the pool `macos` with `settings` added to it, and adds so many nodes.
+    pub async fn and(mut self, settings: &str, nodes: usize) -> Self {
+        self.apply_pool(settings).await;
         for _ in 0..nodes {
-            deployment.add_node(Behaviour::default()).await;
+            self.add_node(Behaviour::default()).await;
         }
-        deployment
+        self
+    }
+
+    /// The keys that make a pool use this deployment's source, and the usual image.
+    pub fn pool_keys(&self) -> String {
+        let demand = if self.source == Source::Webhooks { "webhook" } else { "scale-set" };
+        format!("image: registry.example.com/ci/xcode:26, demand: {demand}")
+    }
+
+    pub fn write_secret(&self, name: &str, text: &str) {
+        write_private(&self.path("data/secrets").join(name), text).unwrap();
+    }
+
+    /// Waits until `tartfleet status` has a line with `words` in it, and returns the screen.
+    pub async fn status_says(&self, words: &str) -> String {
+        let mut screen = String::new();
+        eventually(&format!("status says {words:?}"), async || {
+            screen = self.tartfleet(&["status"]).await.unwrap();
+            screen.contains(words)
+        })
+        .await;
+        screen
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -114,7 +150,7 @@ impl Deployment {
     }
 
     pub async fn apply_pool(&self, settings: &str) {
-        let pool = "name: macos, image: registry.example.com/ci/xcode:26, demand: webhook";
+        let pool = format!("name: macos, {}", self.pool_keys());
         let yaml = format!("github: {{{}}}\npools: [{{{pool}, {settings}}}]", self.github_keys());
         self.apply(&yaml).await.unwrap();
     }
@@ -137,6 +173,15 @@ impl Deployment {
         join("tarter", "node", &name, &data_dir, &self.path("data"), &self.address).await;
         let tarter = Node::spawn(&mac, &data_dir);
         self.nodes.push(Node { name, mac, tarter, data_dir });
+    }
+
+    /// Waits until every scope has been swept once. By default the next time is minutes away.
+    pub async fn wait_for_sweeps(&self) {
+        eventually("every scope is swept", async || {
+            let mut sources = self.admin.status().await.unwrap().sources.into_iter();
+            sources.all(|it| !it.name.starts_with("sweep") || it.last_answered.is_some())
+        })
+        .await;
     }
 
     pub async fn wait_for_images(&self) {

@@ -4,9 +4,11 @@
 mod deployment;
 mod etcd;
 mod queue;
+mod source;
 mod support;
 
 pub use deployment::{Deployment, Node, SECRET};
 pub use etcd::Etcd;
 pub use queue::Queue;
+pub use source::Source;
 pub use support::{PATIENCE, eventually, free_port, program, run, sign};

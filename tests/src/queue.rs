@@ -10,9 +10,10 @@ use aws_sdk_sqs::{
 use serde_json::json;
 use tartfleet_sim::github::Delivery;
 use tokio::{
-    net::TcpStream,
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
     process::{Child, Command},
-    sync::mpsc::UnboundedReceiver,
+    sync::{mpsc::UnboundedReceiver, watch},
 };
 
 use crate::{eventually, free_port};
@@ -73,6 +74,27 @@ impl Queue {
                 }
             }
         });
+    }
+
+    /// Another URL for the queue, which is cut off for as long as the switch is set to false.
+    pub async fn behind_relay(&self) -> (String, watch::Sender<bool>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let moto = self.url.split('/').nth(2).unwrap().to_owned();
+        let url = self.url.replace(&moto, &listener.local_addr().unwrap().to_string());
+        let (switch, up) = watch::channel(true);
+        tokio::spawn(async move {
+            while let Ok((mut client, _)) = listener.accept().await {
+                let (mut up, mut moto) = (up.clone(), TcpStream::connect(&moto).await.unwrap());
+                tokio::spawn(async move {
+                    tokio::select! {
+                        biased;
+                        _ = up.wait_for(|up| !up) => {}
+                        _ = copy_bidirectional(&mut client, &mut moto) => {}
+                    }
+                });
+            }
+        });
+        (url, switch)
     }
 
     /// Counts the messages in flight too.

@@ -1,10 +1,17 @@
 //! Checks against data that GitHub publishes. `GITHUB_DATA` names its folder.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing)]
 
-use std::{fs, path::PathBuf};
+use std::{collections::HashSet, fs, path::PathBuf, process::Stdio};
 
 use serde_json::json;
-use tartfleet_tests::{Deployment, eventually};
+use tartfleet_github::{Clients, Priority, Secrets, Timeouts};
+use tartfleet_model::{Demand, Fleet, GitHubJobId, Registrar};
+use tartfleet_sim::{
+    GitHub, JobSpec,
+    github::{App, AppKey, Endpoint, Request, Scope, Settings, TOKEN},
+};
+use tartfleet_tests::{Deployment, eventually, free_port};
+use tokio::process::Command;
 
 fn data(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("GITHUB_DATA").expect("set GITHUB_DATA")).join(path)
@@ -23,6 +30,9 @@ async fn githubs_example_payloads_are_understood() {
     let pools = pool("hello", "/Codertocat", "[ubuntu-latest]")
         + &pool("gated", "/lineville", "[self-hosted, k8s]");
     fleet.apply(&format!("pools:\n{pools}")).await.unwrap();
+
+    // The stand-in has no such jobs, and a sweep would find that out.
+    fleet.wait_for_sweeps().await;
 
     let mut fed = Vec::new();
     for (file, jobs, runners) in [
@@ -53,4 +63,87 @@ async fn githubs_example_payloads_are_understood() {
             "{path:?} was not fed in"
         );
     }
+}
+
+/// Drives every REST call that tartfleet has against the stand-in, then puts each to Prism, which
+/// checks it against the description.
+#[tokio::test]
+#[ignore = "needs GitHub's API description; .ci/run runs it"]
+async fn every_rest_request_fits_githubs_description() {
+    let key = AppKey::generate().unwrap();
+    let settings = Settings { app: Some(App::new(1, key.clone())), ..Settings::default() };
+    let github = GitHub::start(settings).await.unwrap();
+    let secrets = tempfile::tempdir().unwrap();
+    fs::write(secrets.path().join("token"), TOKEN).unwrap();
+    fs::write(secrets.path().join("key"), key.pkcs1_pem).unwrap();
+    let clients = Clients::new(Secrets::new(secrets.path()), Timeouts::default());
+    let job = github.queue(JobSpec::new(["other"]));
+    github.add_runner_group(Scope::Organisation("acme".into()), "iOS", None);
+    github.add_runner_group(Scope::Enterprise("big".into()), "iOS", None);
+
+    let (token, app) = ("token_file: token", "app: {id: 1, key_file: key}");
+    for (scope, login) in [
+        ("acme/app", token),
+        ("acme/app", app),
+        ("acme", token),
+        ("acme", app),
+        ("enterprises/big", token),
+    ] {
+        let yaml = format!("github: {{url: '{}/{scope}', {login}}}\npools: []", github.url());
+        let client = clients.get(&Fleet::parse(&yaml).unwrap().github.unwrap());
+        let (name, demand) = ("tf-00000000-000000000000".parse().unwrap(), Demand::Webhook);
+        let group = (scope != "acme/app").then(|| "iOS".parse().unwrap());
+        let registrar = Registrar::Rest { labels: ["macos".parse().unwrap()].into(), group };
+        let (id, _) = client.register(&name, &registrar).await.unwrap().into_parts();
+        client.registrations(demand).await.unwrap();
+        client.find_registration(demand, &name).await.unwrap();
+        client.delete_registration(demand, &name, id).await.unwrap();
+        client.registration_token().await.unwrap();
+        client.runner_program(Priority::Start).await.unwrap();
+        client.repositories(Priority::Start).await.unwrap();
+        let run = client.active_runs(Priority::Start, "acme/app").await.unwrap()[0].id;
+        client.jobs_of_run(Priority::Start, "acme/app", run).await.unwrap();
+        client.job(Priority::Start, "acme/app", GitHubJobId(job.0)).await.unwrap();
+    }
+    let records = github.records();
+    let endpoints: HashSet<_> =
+        records.rest_calls().map(|call| format!("{:?}", call.endpoint.unwrap())).collect();
+    assert_eq!(endpoints.len(), 13, "{endpoints:?}");
+
+    let port = free_port().to_string();
+    let mut prism = Command::new("prism");
+    prism
+        .args(["mock", "-h", "127.0.0.1", "-p", &port, "--multiprocess=false"])
+        .arg(data("github-openapi.json"));
+    let _prism = prism.stdout(Stdio::null()).kill_on_drop(true).spawn().expect("prism is missing");
+    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    let replay = async |call: &Request| {
+        let url = format!("http://127.0.0.1:{port}{}?{}", call.path, call.query);
+        let mut request = http.request(call.method.parse().unwrap(), url);
+        let headers = [
+            ("Accept", &call.accept),
+            ("Content-Type", &call.content_type),
+            ("X-GitHub-Api-Version", &call.api_version),
+        ];
+        for (name, value) in headers {
+            request = value.iter().fold(request, |request, value| request.header(name, value));
+        }
+        if !call.body.is_empty() {
+            request = request.body(call.body.clone());
+        }
+        let answer = request.send().await.ok()?;
+        // GitHub's own example answers break its description, which is not our concern.
+        let violations = answer.headers().get("sl-violations").and_then(|it| it.to_str().ok());
+        Some(
+            answer.status().is_success()
+                && !violations.is_some_and(|it| it.contains(r#""location":["request""#)),
+        )
+    };
+    let first = records.calls_to(Endpoint::GenerateJitConfig).next().unwrap();
+    eventually("prism answers", async || replay(first).await.is_some()).await;
+    for call in records.rest_calls() {
+        assert_eq!(replay(call).await, Some(true), "{call:?}");
+    }
+    let broken = Request { body: first.body.replace("runner_group_id", "group"), ..first.clone() };
+    assert_eq!(replay(&broken).await, Some(false), "the check can fail");
 }

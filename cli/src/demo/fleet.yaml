@@ -7,11 +7,11 @@ pools:
     image: registry.example.com/ci/xcode:26
     cpu: 4
     memory: 8GiB
-    demand: webhook
+    demand: DEMAND
     idle_timeout: 3s
   - name: macos-large
     image: registry.example.com/ci/xcode:26
     cpu: 8
     memory: 16GiB
-    demand: webhook
+    demand: DEMAND
     idle_timeout: 3s

@@ -36,6 +36,9 @@ pub struct Args {
     /// How many Macs to simulate
     #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..=100))]
     nodes: u32,
+    /// Where the pools hear of their jobs
+    #[arg(long, default_value = "scale-set", value_parser = ["scale-set", "webhook"])]
+    demand: String,
     /// Keep state in this etcd, and run the services as the separate programs beside this one
     #[arg(long, value_name = "URL")]
     etcd: Option<String>,
@@ -47,7 +50,7 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         init_logs(LogFormat::Text, "error");
         let interrupt = shutdown_signal()?;
-        let stage = Stage::set(self.nodes, self.jobs.is_some()).await?;
+        let stage = Stage::set(self.nodes, self.jobs.is_some(), &self.demand).await?;
         let summary = match &self.etcd {
             None => self.in_one_process(&stage, &interrupt).await?,
             Some(etcd) => {

@@ -22,7 +22,7 @@ impl<'a> Show<'a> {
             if lasting {
                 let data_dir = stage.data_dir();
                 say!("Ctrl-C ends it. Meanwhile, try this in another terminal:")?;
-                say!("  tartfleet get runners --data-dir {}", data_dir.display())?;
+                say!("  tartfleet status --data-dir {}", data_dir.display())?;
             }
             say!("")?;
         }

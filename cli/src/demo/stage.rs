@@ -38,7 +38,7 @@ pub struct Node {
 }
 
 impl Stage {
-    pub async fn set(nodes: u32, burst: bool) -> anyhow::Result<Self> {
+    pub async fn set(nodes: u32, burst: bool, demand: &str) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("tartfleet-demo-").tempdir()?;
         let github =
             GitHub::start(Settings { calls_per_hour: 1_000_000, ..Settings::default() }).await?;
@@ -48,7 +48,9 @@ impl Stage {
         fs::write(stage.path("webhook-secret"), WEBHOOK_SECRET)?;
         fs::write(
             stage.config(),
-            include_str!("fleet.yaml").replace("GITHUB", &stage.github.url()),
+            include_str!("fleet.yaml")
+                .replace("GITHUB", &stage.github.url())
+                .replace("DEMAND", demand),
         )?;
 
         let launcher = Launcher::current()?.arg("stand-in");

@@ -7,16 +7,18 @@ use std::{
 };
 
 use tartfleet_model::{
-    Assignment, ClusterId, Fleet, JobId, Node, NodeName, PoolName, Runner, RunnerName, Time,
+    Assignment, ClusterId, Fleet, GitHubUrl, JobId, Node, NodeName, PoolName, Runner, RunnerName,
+    RunnerProgram, ScaleSetName, Time,
 };
 
 use crate::{
-    Change, Errand, Key, LoadError, Record, Registration, Token,
+    Change, Errand, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
     errands::Retries,
     history::History,
     jobs::JobRecord,
     nodes::{NodeRecord, Presence},
     pools::PoolMemory,
+    sources::Answering,
     table::Table,
 };
 
@@ -65,6 +67,7 @@ pub struct Cluster {
     /// Live ones only.
     pub(crate) runners: Table<RunnerName, Runner>,
     pub(crate) registrations: Table<RunnerName, Registration>,
+    pub(crate) scale_sets: Table<ScaleSetName, ScaleSet>,
     pub(crate) jobs: Table<JobId, JobRecord>,
     pub(crate) tokens: Table<String, Token>,
     pub(crate) history: History,
@@ -74,6 +77,9 @@ pub struct Cluster {
     // Known to this leader alone. A new one does without, and errs on the side of waiting.
     pub(crate) presence: BTreeMap<NodeName, Presence>,
     pub(crate) pools: BTreeMap<PoolName, PoolMemory>,
+    pub(crate) sources: BTreeMap<Source, Answering>,
+    pub(crate) programs: BTreeMap<GitHubUrl, RunnerProgram>,
+    pub(crate) has_scheduler: bool,
     pub(crate) withdrawals: Retries<RunnerName>,
     pub(crate) job_checks: Retries<JobId>,
     pub(crate) touched_nodes: BTreeSet<NodeName>,
@@ -100,12 +106,16 @@ impl Cluster {
             nodes: Table::default(),
             runners: Table::default(),
             registrations: Table::default(),
+            scale_sets: Table::default(),
             jobs: Table::default(),
             tokens: Table::default(),
             history: History::default(),
             unstored: vec![Record::Authority(authority.into())],
             presence: BTreeMap::new(),
             pools: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            programs: BTreeMap::new(),
+            has_scheduler: false,
             withdrawals: Retries::default(),
             job_checks: Retries::default(),
             touched_nodes: BTreeSet::new(),
@@ -126,6 +136,7 @@ impl Cluster {
                     cluster.runners.load(runner.name.clone(), runner);
                 }
                 Record::Registration(it) => cluster.registrations.load(it.runner.clone(), it),
+                Record::ScaleSet(set) => cluster.scale_sets.load(set.wanted.name.clone(), set),
                 Record::Job(record) => cluster.jobs.load(record.job.id.clone(), record),
                 Record::Token(token) => cluster.tokens.load(token.hash.clone(), token),
                 Record::Past(past) => cluster.history.load(past),
@@ -147,7 +158,11 @@ impl Cluster {
         &self.fleet
     }
 
-    pub fn apply(&mut self, fleet: Fleet) {
+    pub fn set_has_scheduler(&mut self, has_scheduler: bool) {
+        self.has_scheduler = has_scheduler;
+    }
+
+    pub fn apply(&mut self, fleet: Fleet, now: Time) {
         if fleet != self.fleet {
             self.unstored.retain(|record| record.key() != Key::Fleet);
             self.unstored.push(Record::Fleet(fleet.clone()));
@@ -156,6 +171,9 @@ impl Cluster {
             self.pools.values_mut().for_each(PoolMemory::forgive);
             self.touched_nodes.extend(self.nodes.keys().cloned());
             self.match_jobs();
+            self.plan_scale_sets(now);
+            let in_use = self.sources_in_use();
+            self.sources.retain(|source, _| in_use.contains(source));
         }
     }
 
@@ -170,6 +188,7 @@ impl Cluster {
         self.enforce_deadlines(now);
         self.expire_jobs(now);
         self.expire_tokens(now);
+        self.plan_scale_sets(now);
         self.plan_pools(now);
         self.history.trim(self.settings.history_bytes);
 
@@ -185,6 +204,7 @@ impl Cluster {
         records.extend(changes(&mut self.registrations, Key::Registration, Record::Registration));
         records.extend(changes(&mut self.runners, Key::Runner, Record::Runner));
         records.extend(changes(&mut self.jobs, Key::Job, Record::Job));
+        records.extend(changes(&mut self.scale_sets, Key::ScaleSet, Record::ScaleSet));
         records.extend(changes(&mut self.nodes, Key::Node, Record::Node));
         records.extend(changes(&mut self.tokens, Key::Token, Record::Token));
 

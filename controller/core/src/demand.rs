@@ -2,9 +2,15 @@
 //!
 //! It never sees a job. GitHub gives a job to any runner that matches, so only the counts matter.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{Phase, Pool, PoolName, Reason, Runner, RunnerName, Time};
+
+/// A runner that GitHub gives nothing for this long, while jobs wait, is unknown to it or cut off.
+const PASSED_OVER: Duration = Duration::from_mins(2);
+
+/// How long a started runner may take to listen. Only its guest says so, so it may yet have a job.
+const MUTE: Duration = Duration::from_mins(5);
 
 /// One pool at one moment.
 #[derive(Clone, Debug, Default)]
@@ -13,8 +19,12 @@ pub struct Snapshot<'a> {
     pub pool: Option<&'a Pool>,
     /// Its jobs that no runner has taken.
     pub waiting: u32,
-    /// Its live runners, but for those on lost nodes.
+    /// Since when it has had some; `None` if it has none.
+    pub waiting_since: Option<Time>,
+    /// Its live runners, but for those on silent nodes.
     pub runners: Vec<&'a Runner>,
+    /// Those on nodes that are silent and not yet lost. They count only towards `max_runners`.
+    pub silent: u32,
     /// Whether starts have been failing, and it is too soon to try again.
     pub backing_off: bool,
 }
@@ -53,10 +63,18 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     let (mut kept, mut dropped) = (0, 0);
     for runner in supply {
         let pending = runner.phase == Phase::Pending;
-        let idle = runner.timeline.running.is_some_and(|at| now.since(at) >= pool.idle_timeout);
+        let idle = runner.timeline.listening.map(|since| now.since(since));
+        let ignored =
+            idle.zip(snapshot.waiting_since).map(|(idle, since)| idle.min(now.since(since)));
         // A surplus VM is left for the next job. A surplus pending runner never gets one.
         let surplus = pending && (kept >= snapshot.waiting || runner.spec != spec);
-        if idle {
+        let mute =
+            idle.is_none() && runner.timeline.running.is_some_and(|at| now.since(at) >= MUTE);
+        if mute {
+            plan.retire.push((runner.name.clone(), Reason::StartFailed));
+        } else if ignored >= Some(PASSED_OVER.min(pool.idle_timeout)) {
+            plan.retire.push((runner.name.clone(), Reason::PassedOver));
+        } else if idle >= Some(pool.idle_timeout) {
             plan.retire.push((runner.name.clone(), Reason::IdleTimeout));
         } else if surplus || busy + kept >= limit {
             plan.retire.push((runner.name.clone(), Reason::Unwanted));
@@ -67,7 +85,7 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     }
 
     // A VM counts towards the limit until it is gone.
-    let room = limit.saturating_sub(count(&snapshot.runners) - dropped);
+    let room = limit.saturating_sub(count(&snapshot.runners) - dropped + snapshot.silent);
     let lacking = snapshot.waiting.saturating_sub(kept);
     (plan.create, plan.shortfall) = match lacking {
         0 => (0, None),

@@ -68,6 +68,12 @@ impl History {
         self.remove(*self.runners.get(name)?)?.runner().cloned()
     }
 
+    pub fn forget_job(&mut self, id: &JobId) {
+        if let Some(&number) = self.jobs.get(id) {
+            self.remove(number);
+        }
+    }
+
     pub fn trim(&mut self, cap: usize) {
         while self.bytes > cap
             && let Some(&oldest) = self.table.keys().next()

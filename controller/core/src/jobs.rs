@@ -1,4 +1,4 @@
-//! Webhook jobs: one record each, which ends up the same whatever the order of its events.
+//! Jobs: one record each, which ends up the same whatever the order of its events.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,12 +15,14 @@ const MAX_UNMATCHED: usize = 2000;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobRecord {
     pub(crate) job: Job,
+    /// Where it was heard of. Only webhook records are counted as demand.
+    pub(crate) demand: Demand,
     origin: String,
     enterprise: Option<String>,
     /// The webhook pools that can run it, in the order of the fleet.
     pools: Vec<PoolName>,
     /// When it was last seen to change.
-    heard: Time,
+    pub(crate) heard: Time,
     /// `None` unless its events contradict each other.
     doubt: Option<Doubt>,
 }
@@ -29,7 +31,7 @@ pub struct JobRecord {
 /// GitHub can say which is true. The job counts as held until it has been asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Doubt {
-    /// What the newest event said, which stands if GitHub cannot be asked.
+    /// What the newest event said, which stands while GitHub cannot be asked.
     last_said: JobState,
     /// Tells whether an event came while GitHub was being asked.
     events: u32,
@@ -42,10 +44,31 @@ pub struct JobCheck {
     pub repository: String,
     pub github_id: GitHubJobId,
     id: JobId,
-    doubt: Option<Doubt>,
+    /// The record as it was, so that an answer which an event has overtaken can be told.
+    asked_at: (JobState, Option<Doubt>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "it is passed once, and never kept")]
+pub enum JobAnswer {
+    Is(Job),
+    /// Its run has been deleted.
+    Gone,
+    Unknown,
 }
 
 impl JobRecord {
+    /// `None` for a job that no webhook pool is counting.
+    pub(crate) fn check(&self, fleet: &Fleet) -> Option<JobCheck> {
+        Some(JobCheck {
+            github: fleet.github_of(fleet.pool(self.pools.first()?)?)?.clone(),
+            repository: self.job.repository.clone(),
+            github_id: self.job.github_id?,
+            id: self.job.id.clone(),
+            asked_at: (self.job.state, self.doubt),
+        })
+    }
+
     fn merge(&mut self, said: Job, now: Time) {
         let state = said.state;
         if self.job.state >= JobState::Running || state >= JobState::Running {
@@ -59,7 +82,7 @@ impl JobRecord {
         }
     }
 
-    fn matching<'a>(&self, fleet: &'a Fleet) -> Vec<(&'a PoolName, &'a GitHub)> {
+    fn matching(&self, fleet: &Fleet) -> Vec<PoolName> {
         let matching: Vec<_> = (fleet.pools_with_github())
             .filter(|(pool, GitHub { url, .. })| {
                 pool.matches(&self.job.labels)
@@ -71,7 +94,7 @@ impl JobRecord {
         if matching.iter().any(|(pool, _)| pool.demand == Demand::ScaleSet) {
             return Vec::new();
         }
-        matching.into_iter().map(|(pool, github)| (&pool.name, github)).collect()
+        matching.into_iter().map(|(pool, _)| pool.name.clone()).collect()
     }
 
     /// GitHub ends every job by these limits, so past them its last event must have been lost.
@@ -86,53 +109,78 @@ impl JobRecord {
 }
 
 impl Cluster {
+    /// A webhook.
     pub fn job_event(&mut self, event: JobEvent, now: Time) {
+        self.record_job(event, Demand::Webhook, now);
+    }
+
+    pub(crate) fn record_job(&mut self, event: JobEvent, demand: Demand, now: Time) {
         let JobEvent { mut job, origin, enterprise } = event;
         if self.history.job(&job.id).is_some() {
             return;
         }
         job.runner.take_if(|runner| !self.id.owns(runner));
         let record = match self.jobs.get(&job.id).cloned() {
-            None => JobRecord { job, origin, enterprise, pools: vec![], heard: now, doubt: None },
+            None => JobRecord {
+                job,
+                demand,
+                origin,
+                enterprise,
+                pools: vec![],
+                heard: now,
+                doubt: None,
+            },
             Some(mut record) => {
                 record.enterprise = record.enterprise.or(enterprise);
                 record.merge(job, now);
                 record
             }
         };
-        self.credit_runner(&record.job, now);
+        self.credit_runner(&record, now);
         self.file_job(record);
     }
 
     /// Notes on a runner the job that it really took.
-    fn credit_runner(&mut self, job: &Job, now: Time) {
+    fn credit_runner(&mut self, JobRecord { job, demand, .. }: &JobRecord, now: Time) {
         let Some(name) = &job.runner else { return };
+        // A scale set's jobs raise webhooks too, which are out of step with its count.
+        let pool = self.runner(name).and_then(|runner| self.fleet.pool(&runner.pool));
+        if *demand == Demand::Webhook && pool.is_some_and(|pool| pool.demand == Demand::ScaleSet) {
+            return;
+        }
+        let completed = job.state == JobState::Completed;
         let credit = |runner: &mut Runner| {
             runner.job = Some(job.id.clone());
-            if job.state == JobState::Completed {
+            if completed {
                 runner.timeline.job_ended.get_or_insert(now);
             }
         };
         self.mark_busy(name, now);
         self.edit_runner(name, credit);
-        if self.history.runner(name).is_some_and(|runner| runner.job.is_none())
-            && let Some(mut runner) = self.history.take_runner(name)
-        {
-            credit(&mut runner);
-            self.history.push(Ended::Runner(runner));
+        if let Some(past) = self.history.runner(name) {
+            let mut credited = past.clone();
+            credit(&mut credited);
+            if credited != *past {
+                self.history.take_runner(name);
+                self.history.push(Ended::Runner(credited));
+            }
         }
         for memory in self.pools.values_mut() {
             memory.unconfirmed.remove(name);
+            if completed {
+                memory.leaving.remove(name);
+            }
         }
     }
 
     /// Matches a job to its pools, and puts it with the live jobs or in the history.
     fn file_job(&mut self, mut record: JobRecord) {
-        record.pools = record.matching(&self.fleet).into_iter().map(|it| it.0.clone()).collect();
-        let runner = record.job.runner.as_ref().and_then(|name| self.runner(name));
-        let counted_in = record.pools.first();
-        record.job.pool =
-            runner.filter(|_| counted_in.is_some()).map(|it| &it.pool).or(counted_in).cloned();
+        if record.demand == Demand::Webhook {
+            record.pools = record.matching(&self.fleet);
+            let runner = record.job.runner.as_ref().and_then(|name| self.runner(name));
+            let ran_in = runner.map(|runner| &runner.pool);
+            record.job.pool = record.pools.first().map(|first| ran_in.unwrap_or(first).clone());
+        }
         let id = record.job.id.clone();
         if record.job.state == JobState::Completed && record.job.pool.is_some() {
             self.drop_job(&id);
@@ -187,34 +235,29 @@ impl Cluster {
 
     pub(crate) fn due_job_checks(&mut self, now: Time) -> Vec<JobCheck> {
         let doubtful = self.jobs.values().filter(|record| record.doubt.is_some());
-        let checks = doubtful.filter_map(|record| {
-            Some(JobCheck {
-                github: record.matching(&self.fleet).first()?.1.clone(),
-                repository: record.job.repository.clone(),
-                github_id: record.job.github_id?,
-                id: record.job.id.clone(),
-                doubt: record.doubt,
-            })
-        });
+        let checks = doubtful.filter_map(|record| record.check(&self.fleet));
         checks.filter(|check| self.job_checks.start(&check.id, now)).collect()
     }
 
-    /// `answer` is `None` if GitHub could not be asked.
-    pub fn job_checked(&mut self, check: &JobCheck, answer: Option<Job>, now: Time) {
-        self.job_checks.forget(&check.id);
-        let Some(record) = self.jobs.get(&check.id) else { return };
+    pub fn job_checked(&mut self, check: &JobCheck, answer: JobAnswer, now: Time) {
         match answer {
-            Some(job) if job.state >= JobState::Running => {
-                let (origin, enterprise) = (record.origin.clone(), None);
-                self.job_event(JobEvent { job, origin, enterprise }, now);
+            JobAnswer::Unknown => self.job_checks.failed(&check.id, now),
+            JobAnswer::Is(_) | JobAnswer::Gone => self.job_checks.forget(&check.id),
+        }
+        let Some(mut record) = self.jobs.get(&check.id).cloned() else { return };
+        match answer {
+            JobAnswer::Is(job) if job.state >= JobState::Running => record.merge(job, now),
+            JobAnswer::Gone => {
+                record.merge(Job { state: JobState::Completed, ..record.job.clone() }, now)
             }
-            _ if record.doubt != check.doubt => {}
-            answer => {
-                let state = answer.map(|job| job.state).or(check.doubt.map(|it| it.last_said));
-                self.jobs.edit(&check.id, |record| {
-                    (record.job.state, record.doubt) = (state.unwrap_or(record.job.state), None);
-                });
+            _ if record.job.state >= JobState::Running => {}
+            _ if (record.job.state, record.doubt) != check.asked_at => {}
+            JobAnswer::Is(job) => (record.job.state, record.doubt) = (job.state, None),
+            JobAnswer::Unknown => {
+                record.job.state = record.doubt.map_or(record.job.state, |it| it.last_said)
             }
         }
+        self.credit_runner(&record, now);
+        self.file_job(record);
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Admission, AssignedRunner, Assignment, Health, ImageState, Node, NodeName, NodeStatus, Reason,
-    Resources, Runner, RunnerName, Time,
+    Admission, AssignedRunner, Assignment, Health, ImageState, Node, NodeName, NodeStatus, Outcome,
+    Pool, Reason, Resources, Runner, RunnerName, Time,
 };
 
 use crate::Cluster;
@@ -100,7 +100,12 @@ impl Cluster {
         now: Time,
     ) -> Result<(), NodeError> {
         let runners = self.runner_names_on(name)?;
-        self.edit_node(name, |node| node.admission = admission);
+        self.edit_node(name, |node| {
+            // A draining node is cordoned already, and stays draining.
+            if (node.admission, admission) != (Admission::Draining, Admission::Cordoned) {
+                node.admission = admission;
+            }
+        });
         if force && admission == Admission::Draining {
             runners.iter().for_each(|runner| self.stop(runner, Reason::Forced, now));
         }
@@ -117,7 +122,9 @@ impl Cluster {
         if !runners.is_empty() && !force {
             return Err(NodeError::HasRunners(name.clone()));
         }
-        runners.iter().for_each(|runner| self.end(runner, Reason::Forced.into(), now));
+        let detail = "it was removed, and is left to finish any job".to_owned();
+        let outcome = Outcome { reason: Reason::NodeLost, detail };
+        runners.iter().for_each(|runner| self.end(runner, outcome.clone(), now));
         self.nodes.remove(name);
         self.presence.remove(name);
         Ok(())
@@ -151,6 +158,13 @@ impl Cluster {
     pub(crate) fn has_heard_every_ready_node(&self) -> bool {
         let heard = |name| self.presence.get(name).is_some_and(|it| it.heard.is_some());
         self.nodes.iter().all(|(name, node)| node.health != Health::Ready || heard(name))
+    }
+
+    /// False only if there are nodes, and each is too small even when empty.
+    pub(crate) fn some_node_could_hold(&self, pool: &Pool) -> bool {
+        let mut known = self.nodes.values().filter(|node| node.capacity.slots > 0).peekable();
+        let need = pool.spec().resources();
+        known.peek().is_none() || known.any(|node| node.capacity.covers(need))
     }
 
     pub(crate) fn edit_node(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeRecord)) {
@@ -218,6 +232,8 @@ impl Cluster {
             }
         }
         let heartbeat_interval = self.settings.heartbeat_interval;
-        Assignment { runners: runners.collect(), images, programs: Vec::new(), heartbeat_interval }
+        let programs =
+            self.programs().map(|it| it.0).filter(|it| images.contains(&it.image)).collect();
+        Assignment { runners: runners.collect(), images, programs, heartbeat_interval }
     }
 }

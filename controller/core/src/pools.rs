@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{
-    Admission, Health, Outcome, Phase, PoolName, Reason, Runner, RunnerName, Time,
+    Admission, Demand, Health, Outcome, Phase, PoolName, Reason, Runner, RunnerName, Time,
 };
 
 use crate::{
@@ -13,7 +13,9 @@ use crate::{
 };
 
 /// How long GitHub's events are allowed to trail what a guest shows.
-const EVENT_LAG: Duration = Duration::from_secs(30);
+pub const EVENT_LAG: Duration = Duration::from_secs(30);
+/// The same for a scale set's count, which comes with no queue in between.
+const COUNT_LAG: Duration = Duration::from_secs(5);
 /// How long a place in the queue is kept for a runner's successor.
 const KEEP_PLACE: Duration = Duration::from_mins(1);
 const MAX_START_BACKOFF: Duration = Duration::from_secs(30);
@@ -24,6 +26,11 @@ pub struct PoolMemory {
     /// Runners whose guests have shown a job that GitHub has yet to tell us of. That job still
     /// counts as queued, so without these each start would summon a needless VM.
     pub unconfirmed: BTreeMap<RunnerName, Time>,
+    /// Likewise, runners that have finished a job which their scale set still counts.
+    pub leaving: BTreeMap<RunnerName, Time>,
+    /// Whether a runner has been passed over since the last job began.
+    pub passed_over: bool,
+    waiting_since: Option<Time>,
     /// Why GitHub last refused a JIT config; `None` if it has given one since.
     pub refusal: Option<String>,
     pub failing: Option<Failing>,
@@ -51,7 +58,7 @@ impl Failing {
 
 impl PoolMemory {
     pub fn forgive(&mut self) {
-        (self.failing, self.refusal) = (None, None);
+        (self.failing, self.refusal, self.passed_over) = (None, None, false);
     }
 
     /// So that a brief dip in demand, or a failed start, sends no job to the back of the queue.
@@ -65,6 +72,7 @@ impl PoolMemory {
         if runner.phase == Phase::Failed || outcome.reason == Drained {
             self.keep_place(runner, now);
         }
+        self.passed_over |= outcome.reason == PassedOver;
         if matches!(outcome.reason, StartFailed | VmLost | ExitedIdle) {
             // Runners that set out together and fail together are one round.
             let earlier = self.failing.as_ref();
@@ -77,6 +85,7 @@ impl PoolMemory {
 
     fn expire(&mut self, now: Time) {
         self.unconfirmed.retain(|_, seen| now.since(*seen) < EVENT_LAG);
+        self.leaving.retain(|_, seen| now.since(*seen) < COUNT_LAG);
         self.places.retain(|(_, left)| now.since(*left) < KEEP_PLACE);
     }
 
@@ -103,9 +112,16 @@ impl Cluster {
             self.retire(&name, Reason::Drained, now);
         }
 
+        for name in self.runners.keys_where(|it| demand::is_supply(it) && self.is_misregistered(it))
+        {
+            self.retire(&name, Reason::Unwanted, now);
+        }
+
         let snapshots = self.snapshots(now).into_iter();
-        let plans = snapshots.map(|(name, snapshot)| (name.clone(), demand::plan(&snapshot, now)));
-        for (pool, plan) in plans.collect::<Vec<_>>() {
+        let plans =
+            snapshots.map(|(name, it)| (name.clone(), it.waiting_since, demand::plan(&it, now)));
+        for (pool, waiting_since, plan) in plans.collect::<Vec<_>>() {
+            self.memory(&pool).waiting_since = waiting_since;
             for (name, reason) in plan.retire {
                 self.retire(&name, reason, now);
             }
@@ -127,8 +143,11 @@ impl Cluster {
             snapshots.insert(&pool.name, snapshot);
         }
         for runner in self.runners.values() {
-            if self.node_of(runner).is_none_or(|node| node.health != Health::Lost) {
-                snapshots.entry(&runner.pool).or_default().runners.push(runner);
+            let snapshot = snapshots.entry(&runner.pool).or_default();
+            match self.node_of(runner).map(|node| node.health) {
+                None | Some(Health::Ready) => snapshot.runners.push(runner),
+                Some(Health::NotReady) => snapshot.silent += 1,
+                Some(Health::Lost) => {}
             }
         }
 
@@ -136,17 +155,25 @@ impl Cluster {
             self.pools.get(pool).map_or(0, |memory| demand::count(memory.unconfirmed.keys()))
         };
         let room = |pool: &PoolName| {
-            let Some(snapshot) = snapshots.get(pool) else { return 0 };
-            let Some(limit) = snapshot.pool.and_then(|pool| pool.max_runners) else {
-                return u32::MAX;
+            let Some(snapshot @ Snapshot { pool: Some(settings), .. }) = snapshots.get(pool) else {
+                return 0;
             };
+            // Its jobs are better off in a later pool whose VMs fit somewhere.
+            if !self.some_node_could_hold(settings) {
+                return 0;
+            }
+            let limit = settings.max_runners.unwrap_or(u32::MAX);
             let busy = demand::count(snapshot.runners.iter().filter(|runner| runner.took_job()));
             limit.saturating_sub(busy).saturating_add(unconfirmed(pool))
         };
-        for (pool, queued) in demand::spread(&self.queued_jobs(), room) {
-            if let Some(snapshot) = snapshots.get_mut(&pool) {
-                snapshot.waiting = queued.saturating_sub(unconfirmed(&pool));
-            }
+        let queued = demand::spread(&self.queued_jobs(), room);
+        for (name, snapshot) in &mut snapshots {
+            snapshot.waiting = match snapshot.pool.map(|pool| pool.demand) {
+                Some(Demand::ScaleSet) => self.waiting_in_set(name, &snapshot.runners),
+                _ => queued.get(*name).map_or(0, |jobs| jobs.saturating_sub(unconfirmed(name))),
+            };
+            let since = self.pools.get(*name).and_then(|memory| memory.waiting_since);
+            snapshot.waiting_since = (snapshot.waiting > 0).then(|| since.unwrap_or(now));
         }
         snapshots
     }

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Fleet, JobId, NodeName, Runner, RunnerName};
+use tartfleet_model::{Fleet, JobId, NodeName, Runner, RunnerName, ScaleSetName};
 
-use crate::{Registration, Token, history::Past, jobs::JobRecord, nodes::NodeRecord};
+use crate::{Registration, ScaleSet, Token, history::Past, jobs::JobRecord, nodes::NodeRecord};
 
 /// Raised whenever an older release would misread a record.
 const FORMAT: u32 = 1;
@@ -19,6 +19,7 @@ pub enum Record {
     Node(NodeRecord),
     Runner(Runner),
     Registration(Registration),
+    ScaleSet(ScaleSet),
     Job(JobRecord),
     Token(Token),
     Past(Past),
@@ -31,6 +32,7 @@ pub enum Key {
     Node(NodeName),
     Runner(RunnerName),
     Registration(RunnerName),
+    ScaleSet(ScaleSetName),
     Job(JobId),
     Token(String),
     Past(u64),
@@ -67,6 +69,7 @@ impl Record {
             Self::Node(node) => Key::Node(node.name.clone()),
             Self::Runner(runner) => Key::Runner(runner.name.clone()),
             Self::Registration(registration) => Key::Registration(registration.runner.clone()),
+            Self::ScaleSet(set) => Key::ScaleSet(set.wanted.name.clone()),
             Self::Job(record) => Key::Job(record.job.id.clone()),
             Self::Token(token) => Key::Token(token.hash.clone()),
             Self::Past(past) => Key::Past(past.number),
@@ -94,6 +97,7 @@ impl fmt::Display for Key {
             Self::Node(name) => write!(f, "nodes/{name}"),
             Self::Runner(name) => write!(f, "runners/{name}"),
             Self::Registration(name) => write!(f, "registrations/{name}"),
+            Self::ScaleSet(name) => write!(f, "scale-sets/{name}"),
             Self::Job(id) => write!(f, "jobs/{id}"),
             Self::Token(hash) => write!(f, "tokens/{hash}"),
             Self::Past(number) => write!(f, "history/{number:016x}"),

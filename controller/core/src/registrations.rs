@@ -7,10 +7,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    GitHub, Label, NodeName, Order, Outcome, Reason, RegistrationId, Runner, RunnerName, Time,
+    Demand, GitHub, Label, NodeName, Order, Outcome, Pool, Reason, Registrar, RegistrationId,
+    Runner, RunnerGroup, RunnerName, ScaleSetName, Time,
 };
 
-use crate::Cluster;
+use crate::{Cluster, pools::EVENT_LAG, runners::has_lingered};
 
 /// A request that was sent longer ago than this can no longer take effect.
 const IN_FLIGHT: Duration = Duration::from_mins(1);
@@ -24,14 +25,45 @@ pub struct Registration {
     pub github: GitHub,
     /// `None` if GitHub's answer has not come, in which case it may exist all the same.
     pub id: Option<RegistrationId>,
+    pub(crate) via: Via,
     requested: Time,
+    /// Whether a listing has shown it since its runner ended.
+    pub(crate) seen_offline: bool,
+}
+
+/// What a runner was registered as, which decides the jobs that it can be given.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    Rest { labels: BTreeSet<Label>, group: Option<RunnerGroup> },
+    ScaleSet(ScaleSetName),
+}
+
+impl Via {
+    pub fn of(pool: &Pool, github: &GitHub) -> Self {
+        match pool.demand {
+            Demand::Webhook => {
+                Self::Rest { labels: pool.labels.clone(), group: pool.runner_group.clone() }
+            }
+            Demand::ScaleSet => Self::ScaleSet(ScaleSetName::of(pool, github)),
+        }
+    }
+}
+
+impl Registration {
+    pub fn demand(&self) -> Demand {
+        match self.via {
+            Via::Rest { .. } => Demand::Webhook,
+            Via::ScaleSet(_) => Demand::ScaleSet,
+        }
+    }
 }
 
 /// The right to ask GitHub for one JIT config, once the changes that came with it are durable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub github: GitHub,
-    pub labels: BTreeSet<Label>,
+    pub registrar: Registrar,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +74,9 @@ pub enum ClaimRefused {
     Claimed,
     #[error("the runner is no longer wanted")]
     Unwanted,
+    /// Unlike the others, this passes.
+    #[error("the pool's scale set has yet to be found or made")]
+    NoScaleSet,
 }
 
 /// What came of trying to delete a registration.
@@ -71,8 +106,16 @@ impl Cluster {
         let (pool, github) = (self.fleet.pools_with_github())
             .find(|(pool, _)| pool.name == runner.pool && runner.retiring.is_none())
             .ok_or(ClaimRefused::Unwanted)?;
-        let claim = Claim { github: github.clone(), labels: pool.labels.clone() };
-        self.note_registration(name, claim.github.clone(), now);
+        let via = Via::of(pool, github);
+        let registrar = match via.clone() {
+            Via::Rest { labels, group } => Registrar::Rest { labels, group },
+            Via::ScaleSet(set) => {
+                let id = self.scale_sets.get(&set).and_then(|set| set.id);
+                Registrar::ScaleSet(id.ok_or(ClaimRefused::NoScaleSet)?)
+            }
+        };
+        let claim = Claim { github: github.clone(), registrar };
+        self.note_registration(name, claim.github.clone(), via, now);
         self.edit_runner(name, |runner| runner.timeline.claimed = Some(now));
         Ok(claim)
     }
@@ -103,24 +146,46 @@ impl Cluster {
     }
 
     pub(crate) fn due_withdrawals(&mut self, now: Time) -> Vec<Registration> {
-        let may_sweep = self.has_heard_every_ready_node();
-        let unwanted = |name| match self.runners.get(name) {
-            Some(runner) => runner.retiring.is_some() && !runner.took_job(),
-            None => may_sweep,
+        // GitHub deletes a runner's registration itself after its job, which saves us the call.
+        let ran_its_job = |it: &Registration| {
+            let past = self.history.runner(&it.runner).filter(|_| !it.seen_offline)?;
+            (past.outcome.as_ref()?.reason == Reason::JobEnded).then_some(&past.timeline)
         };
-        let due = self.registrations.values().filter(|it| unwanted(&it.runner));
-        let due = due.filter(|it| self.withdrawals.start(&it.runner, now)).cloned();
-        // The credentials for that URL may have moved to another file since.
-        let githubs = self.fleet.githubs();
-        due.map(|mut registration| {
-            if !githubs.contains(&registration.github)
-                && let Some(&newer) = githubs.iter().find(|it| it.url == registration.github.url)
-            {
-                registration.github = newer.clone();
-            }
-            registration
+        let spent = self
+            .registrations
+            .keys_where(|it| ran_its_job(it).is_some_and(|it| it.job_ended.is_some()));
+        let may_sweep = self.has_heard_every_ready_node();
+        let unwanted =
+            self.registrations.values().filter(|it| match self.runners.get(&it.runner) {
+                Some(runner) => {
+                    (runner.retiring.is_some() && !runner.took_job()) || has_lingered(runner, now)
+                }
+                None => {
+                    may_sweep
+                        && ran_its_job(it).is_none_or(|past| {
+                            past.job_ended.is_none()
+                                && past.ended.is_none_or(|at| now.since(at) >= EVENT_LAG)
+                        })
+                }
+            });
+        let due = unwanted.filter(|it| self.withdrawals.start(&it.runner, now));
+        let due = due.map(|it| Registration {
+            github: self.fleet.successor_of(&it.github).clone(),
+            ..it.clone()
+        });
+        let due = due.collect();
+        spent.iter().for_each(|name| self.forget_registration(name));
+        due
+    }
+
+    /// Whether a runner was registered as something that its pool no longer is.
+    pub(crate) fn is_misregistered(&self, runner: &Runner) -> bool {
+        let Some(registration) = self.registrations.get(&runner.name) else { return false };
+        self.fleet.pools_with_github().any(|(pool, github)| {
+            pool.name == runner.pool
+                && (registration.github.url != github.url
+                    || registration.via != Via::of(pool, github))
         })
-        .collect()
     }
 
     pub fn withdrawn(&mut self, name: &RunnerName, result: Withdrawal, now: Time) {
@@ -149,15 +214,25 @@ impl Cluster {
 
     /// For an adopted runner, whose registration can be found by name if it still has one.
     pub(crate) fn assume_registered(&mut self, runner: &Runner) {
-        let github = self.fleet.pool(&runner.pool).and_then(|pool| self.fleet.github_of(pool));
-        if let Some(github) = github.filter(|_| !self.registrations.contains_key(&runner.name)) {
+        let pool = self.fleet.pools_with_github().find(|(pool, _)| pool.name == runner.pool);
+        if let Some((pool, github)) =
+            pool.filter(|_| !self.registrations.contains_key(&runner.name))
+        {
             let requested = runner.timeline.claimed.unwrap_or_default();
-            self.note_registration(&runner.name, github.clone(), requested);
+            self.note_registration(&runner.name, github.clone(), Via::of(pool, github), requested);
         }
     }
 
-    fn note_registration(&mut self, name: &RunnerName, github: GitHub, requested: Time) {
-        let registration = Registration { runner: name.clone(), github, id: None, requested };
+    pub(crate) fn note_registration(
+        &mut self,
+        name: &RunnerName,
+        github: GitHub,
+        via: Via,
+        requested: Time,
+    ) {
+        let runner = name.clone();
+        let registration =
+            Registration { runner, github, id: None, via, requested, seen_offline: false };
         self.registrations.put(name.clone(), registration);
     }
 

@@ -54,6 +54,14 @@ impl Cluster {
         if vm.job_started {
             self.job_seen_in_guest(&vm.name, now);
         }
+        if let Some(runner) = self.runners.get(&vm.name)
+            && runner.took_job()
+            && runner.timeline.job_ended.is_none()
+            && (runner.phase < Phase::Stopping && vm.phase >= Phase::Stopping)
+        {
+            let pool = runner.pool.clone();
+            self.memory(&pool).leaving.insert(vm.name.clone(), now);
+        }
         if vm.phase.has_ended() {
             let Outcome { reason, detail } = vm.outcome.clone().unwrap_or(Reason::VmLost.into());
             let detail = printable(&detail, MAX_DETAIL_CHARS);
@@ -63,6 +71,9 @@ impl Cluster {
             runner.phase = runner.phase.max(vm.phase);
             if vm.phase == Phase::Running {
                 runner.timeline.running.get_or_insert(now);
+            }
+            if vm.listened {
+                runner.timeline.listening.get_or_insert(now);
             }
         });
     }

@@ -111,7 +111,11 @@ impl Cluster {
     pub(crate) fn enforce_deadlines(&mut self, now: Time) {
         let due = self.runners.values().filter_map(|runner| {
             let health = self.node_of(runner)?.health;
-            Some((runner.name.clone(), overdue(runner, health, self.vm_of(runner), now)?))
+            let registered = self.registrations.contains_key(&runner.name);
+            Some((
+                runner.name.clone(),
+                overdue(runner, health, self.vm_of(runner), registered, now)?,
+            ))
         });
         for (name, action) in due.collect::<Vec<_>>() {
             match action {
@@ -159,9 +163,16 @@ fn final_outcome(runner: &Runner, reported: Outcome) -> Outcome {
         (StartFailed | ExitedIdle, _) if runner.took_job() => {
             Outcome { reason: JobEnded, ..reported }
         }
+        (Unwanted | ExitedIdle, Some(StartFailed)) => {
+            Outcome { reason: StartFailed, detail: "the runner never listened for jobs".into() }
+        }
         (Unwanted | ExitedIdle | StartFailed, Some(ours)) => ours.into(),
         _ => reported,
     }
+}
+
+pub fn has_lingered(runner: &Runner, now: Time) -> bool {
+    runner.timeline.job_ended.is_some_and(|ended| now.since(ended) >= LINGER)
 }
 
 enum Overdue {
@@ -170,7 +181,13 @@ enum Overdue {
     WriteOff,
 }
 
-fn overdue(runner: &Runner, node: Health, vm: Option<&VmReport>, now: Time) -> Option<Overdue> {
+fn overdue(
+    runner: &Runner,
+    node: Health,
+    vm: Option<&VmReport>,
+    registered: bool,
+    now: Time,
+) -> Option<Overdue> {
     let passed = |start: Option<Time>, limit| start.is_some_and(|start| now.since(start) >= limit);
     let timeline = &runner.timeline;
     match node {
@@ -184,7 +201,9 @@ fn overdue(runner: &Runner, node: Health, vm: Option<&VmReport>, now: Time) -> O
             (!may_be_building).then_some(Overdue::WriteOff)
         }
         _ if runner.order == Order::Stop => None,
-        _ if passed(timeline.job_ended, LINGER) => Some(Overdue::Stop(Reason::JobEnded)),
+        // A scale set has been known to report the end of a job that is still running. That GitHub
+        // let the registration go is what confirms it.
+        _ if has_lingered(runner, now) && !registered => Some(Overdue::Stop(Reason::JobEnded)),
         Health::Ready | Health::NotReady => {
             let unheard = vm.is_some_and(|vm| !vm.guest_heard);
             let abandoned = unheard && !runner.took_job() && passed(timeline.withdrawn, UNHEARD);

@@ -1,13 +1,15 @@
 //! A job as webhooks and the REST API describe it.
 
+use std::collections::BTreeSet;
+
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::Deserialize;
-use tartfleet_model::{GitHubJobId, Job, JobId, JobState, Time, printable};
+use tartfleet_model::{GitHubJobId, Job, JobId, JobState, Label, Time, printable};
 
-const MAX_TEXT_CHARS: usize = 256;
+pub const MAX_TEXT_CHARS: usize = 256;
 const MAX_LABELS: usize = 100;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct WorkflowJob {
     id: GitHubJobId,
     status: String,
@@ -38,17 +40,28 @@ pub fn job_id(origin: &str, theirs: impl std::fmt::Display) -> JobId {
     JobId::new(hash.as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes))
 }
 
+/// No pool has a label that cannot be read. Leaving out only that one would match too many, so all
+/// are left out, which matches none.
+pub fn labels(written: &[String]) -> BTreeSet<Label> {
+    let labels = written.iter().map(|label| label.parse().ok()).collect::<Option<_>>();
+    labels.filter(|_| written.len() <= MAX_LABELS).unwrap_or_default()
+}
+
 impl WorkflowJob {
     pub fn state(&self) -> Option<JobState> {
         state(&self.status)
+    }
+
+    /// `None` if its status is new to us.
+    pub fn listed(self, origin: &str, repository: &str) -> Option<Job> {
+        let state = self.state()?;
+        Some(self.into_job(state, origin, repository, tartfleet_service::now()))
     }
 
     pub fn into_job(self, state: JobState, origin: &str, repository: &str, now: Time) -> Job {
         // The runner and the start time are filled in before they mean anything.
         let runner = self.runner_name.filter(|name| state >= JobState::Running && !name.is_empty());
         let started = runner.is_some() || state == JobState::Running;
-        // No pool has a label that cannot be read. Leaving out only that one would match too many.
-        let labels = self.labels.iter().map(|label| label.parse().ok()).collect::<Option<_>>();
         Job {
             id: job_id(origin, self.id),
             github_id: Some(self.id),
@@ -57,7 +70,7 @@ impl WorkflowJob {
             repository: printable(repository, MAX_TEXT_CHARS),
             name: printable(&self.name.unwrap_or_default(), MAX_TEXT_CHARS),
             run_id: self.run_id.unwrap_or_default(),
-            labels: labels.filter(|_| self.labels.len() <= MAX_LABELS).unwrap_or_default(),
+            labels: labels(&self.labels),
             runner: runner.and_then(|name| name.parse().ok()),
             conclusion: self.conclusion.map(|word| printable(&word, MAX_TEXT_CHARS)),
             queued_at: self.created_at.unwrap_or(now),

@@ -1,13 +1,24 @@
-//! GitHub as tartfleet meets it: webhooks coming in, and API calls going out.
+//! GitHub as tartfleet meets it: webhooks coming in, and calls going out under one policy.
 
+mod auth;
+mod client;
 mod error;
+mod gate;
 mod job;
+mod policy;
+mod registrations;
 mod rest;
+mod scale_set;
 mod secrets;
 mod sqs;
 mod webhook;
 
+pub use client::{Client, Clients, Timeouts};
 pub use error::Error;
-pub use rest::{Api, Deletion, Registered};
+pub use job::job_id;
+pub use policy::Priority;
+pub use registrations::{Deletion, Listed, Registered};
+pub use rest::{Download, Run};
+pub use scale_set::{FoundSet, Message, Session, Statistics};
 pub use secrets::{SecretError, Secrets};
 pub use webhook::{Delivery, MAX_DELIVERY_BYTES, Rejected};

@@ -30,7 +30,9 @@ pub enum Rejected {
     Forged,
     #[error("this is not a GitHub event: {0}")]
     Malformed(String),
-    /// The fault is ours, and the delivery may be good.
+    /// The fault is ours, as it is for the next, and the delivery may be good.
+    #[error("its signature cannot be checked: {0}")]
+    Unchecked(String),
     #[error("it cannot be taken now: {0}")]
     NotNow(String),
 }
@@ -101,7 +103,7 @@ impl Delivery {
         let tag = self.signature.as_deref().and_then(|it| it.trim().strip_prefix("sha256="));
         let tag = tag.and_then(|tag| hex::decode(tag).ok()).ok_or(Rejected::Forged)?;
         if fleet.githubs().is_empty() {
-            return Err(Rejected::NotNow("no fleet has been applied".into()));
+            return Err(Rejected::Unchecked("no fleet has been applied".into()));
         }
         let (mut signers, mut unreadable) = (Vec::new(), None::<SecretError>);
         for github in fleet.githubs() {
@@ -116,7 +118,7 @@ impl Delivery {
         }
         match unreadable {
             _ if !signers.is_empty() => Ok(signers),
-            Some(error) => Err(Rejected::NotNow(error.to_string())),
+            Some(error) => Err(Rejected::Unchecked(error.to_string())),
             None => Err(Rejected::Forged),
         }
     }

@@ -4,20 +4,26 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::ensure;
 use parking_lot::Mutex;
 use tartfleet_core::Settings;
-use tartfleet_github::{Api, Secrets};
+use tartfleet_github::{Clients, Secrets};
 use tartfleet_model::{Fleet, Role, fleet::Mistake};
 use tartfleet_proto::{Authority, Client, Credentials, save_addresses};
 use tartfleet_service::{Probes, listen};
 use tartfleet_store::Store;
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, watch},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Options, api, intake, leader::Leader, metrics::Metrics, terms};
+
+const CONCURRENT_DOWNLOADS: usize = 8;
 
 /// What differs between a controller on etcd and one inside `tartfleet up`.
 pub struct Setup {
@@ -43,7 +49,13 @@ pub struct Shared {
     pub settings: Settings,
     pub store: Arc<dyn Store>,
     pub secrets: Secrets,
-    pub github: Api,
+    pub github: Clients,
+    pub sweep_interval: Duration,
+    pub has_webhook_listener: bool,
+    /// Bounds the runner programs being passed on at once.
+    pub downloads: Arc<Semaphore>,
+    /// Why changes are not being stored; `None` while they are.
+    pub store_fault: Mutex<Option<String>>,
     pub probes: Probes,
     pub metrics: Metrics,
     /// The term in progress, or why there is none.
@@ -75,9 +87,13 @@ impl Controller {
             credentials: authority.issue(Role::Controller, &"controller".parse()?)?,
             authority,
             settings: options.settings(),
+            github: Clients::new(secrets.clone(), options.timeouts()),
+            sweep_interval: options.sweep_interval(),
+            has_webhook_listener: webhook.is_some(),
+            downloads: Arc::new(Semaphore::new(CONCURRENT_DOWNLOADS)),
+            store_fault: Mutex::default(),
             advertised: options.advertise.unwrap_or_else(|| from_elsewhere(address)),
             store,
-            github: Api::new(secrets.clone())?,
             secrets,
             metrics: Metrics::register(&probes)?,
             probes,

@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_core::{Cluster, Errand, Registration, Withdrawal};
-use tartfleet_github::{Api, Deletion, Error};
+use tartfleet_core::{Cluster, Errand, JobAnswer, Registration, Withdrawal};
+use tartfleet_github::{Client, Clients, Deletion, Error, Priority};
+use tartfleet_model::Job;
 use tokio::{sync::Semaphore, time::timeout};
 use tracing::warn;
 
@@ -11,7 +12,7 @@ use crate::{controller::Shared, leader::Leader};
 
 /// Deadlines are noticed within this. Anything that happens is planned for at once.
 const TICK: Duration = Duration::from_secs(1);
-/// Far below GitHub's limit of 100, which leaves the rest for starting runners.
+/// Less than half of what a scope may have in flight, which leaves the rest for starting runners.
 const CONCURRENT_ERRANDS: usize = 8;
 
 pub async fn plan_and_run(shared: &Arc<Shared>, leader: &Arc<Leader>) {
@@ -32,34 +33,45 @@ pub async fn plan_and_run(shared: &Arc<Shared>, leader: &Arc<Leader>) {
     }
 }
 
-async fn run(errand: Errand, github: &Api, leader: &Leader) {
+async fn run(errand: Errand, clients: &Clients, leader: &Leader) {
     match errand {
         Errand::Withdraw(registration) => {
-            let runner = &registration.runner;
-            let result = withdraw(github, &registration).await.unwrap_or_else(|error| {
+            let (runner, client) = (&registration.runner, clients.get(&registration.github));
+            let result = withdraw(&client, &registration).await.unwrap_or_else(|error| {
                 warn!(%runner, %error, "cannot delete the registration; will try again");
                 Withdrawal::Failed
             });
             leader.update(|cluster, now| cluster.withdrawn(runner, result, now));
         }
         Errand::CheckJob(check) => {
-            let answer = github.job(&check.github, &check.repository, check.github_id).await;
-            let answer = answer
-                .inspect_err(|error| warn!(job = %check.github_id, %error, "cannot check the job"))
-                .ok();
-            leader.update(|cluster, now| cluster.job_checked(&check, answer, now));
+            let client = clients.get(&check.github);
+            let answer = client.job(Priority::Upkeep, &check.repository, check.github_id).await;
+            leader
+                .update(|cluster, now| cluster.job_checked(&check, job_answer(answer, false), now));
         }
     }
 }
 
-async fn withdraw(api: &Api, registration: &Registration) -> Result<Withdrawal, Error> {
-    let Registration { runner, github, id, .. } = registration;
-    let id = match id {
-        Some(id) => Some(*id),
-        None => api.find_registration(github, runner).await?,
+/// A 404 may mean that access was lost, unless the repository is known to be `readable`.
+pub fn job_answer(answer: Result<Job, Error>, readable: bool) -> JobAnswer {
+    match answer {
+        Ok(job) => JobAnswer::Is(job),
+        Err(error) if readable && error.status() == Some(404) => JobAnswer::Gone,
+        Err(error) => {
+            warn!(%error, "cannot check a job; will try again");
+            JobAnswer::Unknown
+        }
+    }
+}
+
+async fn withdraw(client: &Client, registration: &Registration) -> Result<Withdrawal, Error> {
+    let (runner, demand) = (&registration.runner, registration.demand());
+    let id = match registration.id {
+        Some(id) => Some(id),
+        None => client.find_registration(demand, runner).await?,
     };
     let Some(id) = id else { return Ok(Withdrawal::NotListed) };
-    Ok(match api.delete_registration(github, id).await? {
+    Ok(match client.delete_registration(demand, runner, id).await? {
         Deletion::Gone => Withdrawal::Gone,
         Deletion::Busy => Withdrawal::Busy,
     })

@@ -119,11 +119,13 @@ async fn settle(term: &dyn Term, transaction: &Transaction, shared: &Shared) -> 
                     error!(%error, "cannot store changes; running jobs go on, and new ones wait");
                 }
                 failing = true;
+                *shared.store_fault.lock() = Some(error.to_string());
                 shared.probes.set_not_ready(error);
                 sleep(RETRY).await;
             }
             Ok(()) if failing => {
                 info!("the store is back");
+                *shared.store_fault.lock() = None;
                 shared.probes.set_ready();
                 return Ok(());
             }

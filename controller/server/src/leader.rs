@@ -7,7 +7,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tartfleet_core::{Change, Changes, Cluster, Key, Record, StreamId};
+use tartfleet_core::{Change, Changes, Cluster, Key, Record, Source, StreamId};
 use tartfleet_model::{Assignment, Fleet, NodeName, Time};
 use tartfleet_proto::{pb, wire::Wire};
 use tartfleet_service::now;
@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::{
     api::Seats,
@@ -118,6 +118,13 @@ impl Leader {
         let mut stored = self.stored.clone();
         let wait = self.over.run_until_cancelled(stored.wait_for(|stored| *stored >= last));
         wait.await.and_then(Result::ok).map(drop).ok_or(Unstored::Deposed)
+    }
+
+    /// Notes the failure for `status`, and logs it unless it is a repeat.
+    pub fn source_failed(&self, source: &Source, error: String) {
+        if self.update(|cluster, _| cluster.source_failed(source, error.clone())) {
+            warn!("{source}: {error}");
+        }
     }
 
     pub fn has_backlog(&self) -> bool {

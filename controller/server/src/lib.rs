@@ -5,13 +5,19 @@
 
 mod api;
 mod controller;
+mod doctor;
+mod duties;
 mod errands;
 mod intake;
 mod journal;
 mod leader;
+mod lookup;
 mod metrics;
 mod options;
+mod registration;
+mod sweep;
 mod terms;
 
 pub use controller::{Controller, Setup};
+pub use doctor::examine_here;
 pub use options::Options;

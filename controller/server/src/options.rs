@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use tartfleet_core::Settings;
+use tartfleet_github::Timeouts;
 use tartfleet_model::time::parse_duration;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -37,6 +38,18 @@ pub struct Timing {
     /// How long a node may be silent before its runners are replaced [default: 3m]
     #[arg(long, env = "TARTFLEET_LOST_AFTER", value_name = "TIME", value_parser = parse_duration)]
     lost_after: Option<Duration>,
+
+    /// How often to look at GitHub for whatever its events failed to tell [default: 2m]
+    #[arg(long, env = "TARTFLEET_SWEEP_INTERVAL", value_name = "TIME", value_parser = parse_duration)]
+    sweep_interval: Option<Duration>,
+
+    /// How long a call to GitHub may take [default: 15s]
+    #[arg(long, env = "TARTFLEET_GITHUB_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
+    github_timeout: Option<Duration>,
+
+    /// How long a scale set may be silent before it is connected to again [default: 75s]
+    #[arg(long, env = "TARTFLEET_POLL_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
+    poll_timeout: Option<Duration>,
 }
 
 impl Options {
@@ -49,6 +62,18 @@ impl Options {
             http: any,
             webhook: Some(any),
             timing: Timing::default(),
+        }
+    }
+
+    pub(crate) fn sweep_interval(&self) -> Duration {
+        self.timing.sweep_interval.unwrap_or(Duration::from_mins(2))
+    }
+
+    pub(crate) fn timeouts(&self) -> Timeouts {
+        let (timing, defaults) = (&self.timing, Timeouts::default());
+        Timeouts {
+            call: timing.github_timeout.unwrap_or(defaults.call),
+            poll: timing.poll_timeout.unwrap_or(defaults.poll),
         }
     }
 

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::{controller::Shared, errands, intake, leader::Leader};
+use crate::{controller::Shared, duties::Duties, errands, leader::Leader};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a clean stop waits for changes that are not yet stored.
@@ -26,7 +26,7 @@ pub async fn run(
     while let Some((term, rows)) = shutdown.run_until_cancelled(take_lead(shared)).await {
         let led = match load(shared, rows) {
             Ok(mut cluster) => {
-                fleet.take().into_iter().for_each(|fleet| cluster.apply(fleet));
+                fleet.take().into_iter().for_each(|fleet| cluster.apply(fleet, now()));
                 lead(shared, &*term, cluster, shutdown).await;
                 Ok(())
             }
@@ -92,6 +92,8 @@ async fn lead(
     let (leader, journal) = Leader::new(cluster);
     drop(shared.leading.send_replace(Ok(leader.clone())));
     shared.probes.set_ready();
+    *shared.store_fault.lock() = None;
+    let mut duties = Duties::default();
     let stopping = async {
         shutdown.cancelled().await;
         stand_by(shared, "it is stopping".into());
@@ -102,7 +104,7 @@ async fn lead(
         () = term.ended() => warn!("lost the lead"),
         () = journal.store(term, shared) => warn!("another controller has taken the lead"),
         () = errands::plan_and_run(shared, &leader) => {}
-        () = intake::sqs::poll_queues(shared, &leader) => {}
+        () = duties.follow(shared, &leader) => {}
         () = shared.metrics.follow(&leader) => {}
     }
     if !shutdown.is_cancelled() {
@@ -110,4 +112,5 @@ async fn lead(
     }
     leader.end();
     shared.metrics.clear();
+    duties.end().await;
 }

@@ -16,8 +16,8 @@ use tartfleet_store::{Error, Store, Term};
 use term::EtcdTerm;
 use tokio::time::{Instant, timeout};
 
-/// How long a dead leader keeps its place.
-const LEASE: Duration = Duration::from_secs(10);
+/// How long a dead leader keeps its place. A standby holds a webhook for longer than this.
+const LEASE: Duration = Duration::from_secs(6);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A watch can go silent without an error, so a standby also looks this often.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);

@@ -11,7 +11,7 @@ use tracing::{debug, warn};
 
 use super::{Keys, LEASE, call};
 
-const RENEW_EVERY: Duration = Duration::from_secs(2);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// etcd keeps every old value until it is told not to, and stops taking writes when it is full.
 const COMPACT_EVERY: Duration = Duration::from_mins(5);
 const PAGE_KEYS: i64 = 2000;

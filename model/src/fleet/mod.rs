@@ -1,5 +1,6 @@
 //! `fleet.yaml`: the desired state.
 
+mod github;
 mod locate;
 mod node_group;
 mod parse;
@@ -7,11 +8,12 @@ mod rules;
 
 use std::{collections::BTreeSet, time::Duration};
 
+pub use github::{App, GitHub};
 pub use node_group::{Ec2, NodeGroup};
 pub use parse::{MAX_FILE_BYTES, Mistake};
 use serde::{Deserialize, Serialize};
 
-use crate::{GitHubUrl, ImageRef, Label, Memory, PoolName, RunnerSpec, SecretFile};
+use crate::{ImageRef, Label, Memory, PoolName, RunnerGroup, RunnerSpec, SecretFile};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,17 +24,6 @@ pub struct Fleet {
     pub pools: Vec<Pool>,
     #[serde(default, deserialize_with = "may_be_blank")]
     pub node_groups: Vec<NodeGroup>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct GitHub {
-    pub url: GitHubUrl,
-    pub token_file: SecretFile,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub webhook_secret_file: Option<SecretFile>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sqs_queue_url: Option<url::Url>,
 }
 
 /// Where a pool learns how many jobs it has.
@@ -59,6 +50,9 @@ pub struct Pool {
     /// Includes the pool's name.
     #[serde(default, deserialize_with = "may_be_blank")]
     pub labels: BTreeSet<Label>,
+    /// `None` is the default group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runner_group: Option<RunnerGroup>,
     /// `None` means no limit.
     pub max_runners: Option<u32>,
     #[serde(default = "default_idle_timeout", with = "crate::time::as_text")]
@@ -111,9 +105,21 @@ impl Fleet {
         self.pools.iter().filter_map(|pool| Some((pool, self.github_of(pool)?)))
     }
 
+    /// The pools with this `github` block and this source of demand.
+    pub fn pools_of(&self, github: &GitHub, demand: Demand) -> impl Iterator<Item = &Pool> {
+        let pools = self.pools_with_github().filter(move |(_, its)| *its == github);
+        pools.map(|(pool, _)| pool).filter(move |pool| pool.demand == demand)
+    }
+
     /// Every distinct `github` block.
     pub fn githubs(&self) -> BTreeSet<&GitHub> {
         self.github.iter().chain(self.pools.iter().flat_map(|pool| &pool.github)).collect()
+    }
+
+    /// The block to use in place of one that was stored, as its credentials may have moved since.
+    pub fn successor_of<'a>(&'a self, stored: &'a GitHub) -> &'a GitHub {
+        let same_url = self.githubs().into_iter().filter(|github| github.url == stored.url);
+        same_url.max_by_key(|github| *github == stored).unwrap_or(stored)
     }
 
     /// Every secret that the fleet names, after its key, as in `github.token_file`.
@@ -131,16 +137,6 @@ impl Fleet {
 
     pub fn to_yaml(&self) -> Result<String, serde_saphyr::SerializeError> {
         serde_saphyr::to_string(self)
-    }
-}
-
-impl GitHub {
-    fn secret_files(&self) -> impl Iterator<Item = (&str, &SecretFile)> {
-        let files = [
-            ("token_file", Some(&self.token_file)),
-            ("webhook_secret_file", self.webhook_secret_file.as_ref()),
-        ];
-        files.into_iter().filter_map(|(key, file)| Some((key, file?)))
     }
 }
 

@@ -64,6 +64,7 @@ impl Fleet {
         })?;
         for pool in &mut fleet.pools {
             pool.labels.insert((&pool.name).into());
+            pool.runner_group.take_if(|group| group.as_str().eq_ignore_ascii_case("default"));
         }
         match rules::first_broken(&fleet) {
             None => Ok(fleet),
@@ -100,6 +101,9 @@ fn explain(error: &Error) -> String {
         Error::SerdeMissingField { field, .. } => format!("`{field}` is missing; add it"),
         Error::InvalidScalar { ty: "u32" | "u64", .. } => {
             "write a whole number that is not negative, as in 4".into()
+        }
+        Error::Eof { .. } => {
+            "the file ends too soon; `tartfleet init` writes one to start from".into()
         }
         Error::NullIntoString { .. } => "it has no value; give it one, or remove the key".into(),
         Error::Unexpected { expected: "sequence start", .. } => {

@@ -1,7 +1,7 @@
 //! What a fleet must satisfy beyond the shape of its keys.
 
 use super::{Demand, Fleet, GitHub, Pool};
-use crate::Memory;
+use crate::{Memory, Scope};
 
 /// GitHub takes no more in one registration.
 const MAX_LABELS: usize = 100;
@@ -26,7 +26,33 @@ fn first<const N: usize>(rules: [(bool, &str, &str); N]) -> Option<Fault> {
 
 fn check_github(github: &GitHub) -> Option<Fault> {
     let queue = github.sqs_queue_url.as_ref();
+    let proxy = github.proxy.as_ref();
     first([
+        (
+            github.token_file.is_none() && github.app.is_none(),
+            "url",
+            "it has no credentials; add token_file, or app: {id: 123, key_file: app.pem}",
+        ),
+        (
+            github.token_file.is_some() && github.app.is_some(),
+            "app",
+            "there is a token_file too; keep one of them",
+        ),
+        (
+            github.app.is_some() && matches!(github.url.scope(), Scope::Enterprise(_)),
+            "app",
+            "GitHub lets no App manage an enterprise's runners; use token_file",
+        ),
+        (
+            proxy.is_some_and(|url| !matches!(url.scheme(), "https" | "http")),
+            "proxy",
+            "give its URL, as in http://proxy.example.com:3128",
+        ),
+        (
+            proxy.is_some_and(|url| !url.username().is_empty() || url.password().is_some()),
+            "proxy",
+            "this file is stored, so give a proxy with a login in the controller's HTTPS_PROXY",
+        ),
         (
             queue.is_some_and(|url| !matches!(url.scheme(), "https" | "http")),
             "sqs_queue_url",
@@ -43,6 +69,7 @@ fn check_github(github: &GitHub) -> Option<Fault> {
 fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
     let github = fleet.github_of(pool);
     let unsigned = github.is_some_and(|github| github.webhook_secret_file.is_none());
+    let in_repository = github.is_some_and(|it| matches!(it.url.scope(), Scope::Repository { .. }));
     within("github", pool.github.as_ref().and_then(check_github)).or(first([
         (
             fleet.pools.iter().take(index).any(|earlier| earlier.name == pool.name),
@@ -53,6 +80,11 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
             github.is_none(),
             "github",
             "there is no github block; add one at the top of the file, or to this pool",
+        ),
+        (
+            pool.runner_group.is_some() && in_repository,
+            "runner_group",
+            "a repository has no runner groups; remove this, or give an organisation as the url",
         ),
         (pool.cpu == 0, "cpu", "a VM needs cores; write 1 or more, as in 4"),
         (pool.memory < Memory::from_gib(1), "memory", "this is too little; write 1GiB or more"),

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Admission, Job, NodeName, NodeView, PoolView, Role, RunnerView};
+use tartfleet_model::{
+    Admission, Check, Explanation, FleetStatus, Job, NodeName, NodeView, PoolView, Role, RunnerView,
+};
 
 use super::{Client, Error, MAX_ANSWER_BYTES};
 use crate::{
@@ -51,6 +53,19 @@ impl Client {
     /// The pools' live and recent jobs or, with `all`, every job that is remembered.
     pub async fn jobs(&self, all: bool) -> Result<Vec<Job>, Error> {
         Ok(Wire::from_wire(admin!(self.list_jobs(pb::ListJobsRequest { all })).await?.jobs)?)
+    }
+
+    /// `job` is our id, GitHub's id, or the URL of a job or a run.
+    pub async fn explain(&self, job: &str) -> Result<Explanation, Error> {
+        Ok(Wire::from_wire(admin!(self.explain(pb::ExplainRequest { job: job.into() })).await?)?)
+    }
+
+    pub async fn status(&self) -> Result<FleetStatus, Error> {
+        Ok(Wire::from_wire(admin!(self.get_status(pb::GetStatusRequest {})).await?)?)
+    }
+
+    pub async fn examine(&self) -> Result<Vec<Check>, Error> {
+        Ok(Wire::from_wire(admin!(self.examine(pb::ExamineRequest {})).await?.checks)?)
     }
 
     pub async fn set_admission(

@@ -61,16 +61,21 @@ enums! {
     Phase { Pending, Scheduled, Creating, Running, Stopping, Finished, Failed }
     Reason {
         JobEnded, JobTimeout, ExitedIdle, IdleTimeout, Unwanted, Drained, Forced, StartFailed,
-        VmLost, NodeLost
+        VmLost, NodeLost, PassedOver
     }
     Role { Admin, Node, Scheduler, Scaler, Controller }
+    Verdict { Waiting, Held, NoPool, NotOffered, Running, Ended }
 }
 
 messages! {
+    Allowance { remaining, limit, resets }
+    ApiView { scope, allowance, paused }
     AssignedRunner { name, pool, spec, order }
     Assignment { runners, images, programs, heartbeat_interval }
     Binding { runner, node }
     Check { name, passed, detail }
+    Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
+    FleetStatus { problems, nodes, pools, sources, apis }
     HostUsage {
         cpu_percent, memory_used_bytes, memory_total_bytes, disk_free_bytes, disk_total_bytes
     }
@@ -81,6 +86,7 @@ messages! {
     }
     Node { name, health, admission, connected, checks_pass, capacity, used, images, failed_starts }
     NodeStatus { version, capacity, usage, vms, foreign_vms, images, checks }
+    NodeTally { total, schedulable, slots, slots_used }
     NodeView { node, last_heartbeat, status }
     Outcome { reason, detail }
     PoolProgram { pool, image, program }
@@ -88,11 +94,13 @@ messages! {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,
         idle, busy, waiting
     }
+    Problem { what, cure }
     Resources { slots, cpu, memory as memory_mib }
     Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline }
     RunnerProgram { version, sha256 }
     RunnerSpec { image, cpu, memory as memory_mib, job_timeout }
     RunnerView { runner, waiting }
-    Timeline { wanted, scheduled, claimed, running, job_started, job_ended, withdrawn, ended }
-    VmReport { name, pool, spec, phase, handed_over, guest_heard, job_started, outcome }
+    SourceView { name, last_answered, error }
+    Timeline { wanted, scheduled, claimed, running, listening, job_started, job_ended, withdrawn, ended }
+    VmReport { name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome }
 }

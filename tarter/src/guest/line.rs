@@ -21,6 +21,8 @@ pub enum Event {
     },
     /// No runner was started, and none can be now.
     Absent,
+    /// The log has been read up to a moment ago. These come every second until a job starts.
+    Pulse,
     Listening,
     JobStarted,
     /// The runner has found that its registration was deleted.
@@ -48,6 +50,9 @@ const FATAL: [&str; 6] = [
 pub fn read(line: &str, mark: Option<&str>) -> Option<Event> {
     let Some(mark) = mark else { return greeting(line) };
     if let Some(ours) = line.strip_prefix(mark) {
+        if ours == " alive" {
+            return Some(Event::Pulse);
+        }
         return Some(Event::Exited(ours.strip_prefix(" exited ").and_then(|n| n.parse().ok())));
     }
     // A job is looked for first and loosely: to miss one is the mistake that could kill it.
@@ -130,6 +135,7 @@ mod tests {
             ("\u{1b}[2J√ Connected to GitHub", Said(" [2J√ Connected to GitHub".into())),
             (&format!("bad config {}", "eyJ".repeat(500)), Said("bad config [...]".into())),
             (&format!("{MARK} exited 7"), Exited(Some(7))),
+            (&format!("{MARK} alive"), Pulse),
             (&format!("{MARK} vanished"), Exited(None)),
         ] {
             assert_eq!(read(line, Some(MARK)), Some(want), "{line}");

@@ -20,6 +20,7 @@ use crate::{
 
 /// Connections in quick succession can crash `tart run`, and by now that would end a job.
 const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
+const MISSED_PULSES: Duration = Duration::from_secs(5);
 /// Deadlines go by the wall clock, which goes on while a Mac sleeps. Timers do not.
 const LONGEST_NAP: Duration = Duration::from_mins(1);
 
@@ -28,7 +29,6 @@ impl Vm {
     pub(super) async fn follow(&mut self, session: Option<Session>) -> Outcome {
         let limits = Limits {
             job: self.note.spec.job_timeout,
-            listen: self.shared.options.listen_timeout,
             retire_grace: self.shared.options.retire_grace,
         };
         let handed_over = self.note.handed_over.unwrap_or_else(now);
@@ -63,8 +63,9 @@ impl Vm {
     }
 
     async fn keep_up(&mut self, watch: &Watch) {
-        if self.heard != watch.is_heard() {
-            (self.heard, self.launching) = (watch.is_heard(), false);
+        let heard = (watch.is_heard(), watch.has_listened());
+        if (self.heard, self.listened) != heard {
+            ((self.heard, self.listened), self.launching) = (heard, false);
             self.report();
         }
         if self.note.job_started != watch.job_started() {
@@ -90,13 +91,14 @@ struct Ear {
     session: Option<Session>,
     /// When the latest session was opened. `None` before the first.
     opened: Option<Instant>,
-    greeted: bool,
+    /// Whether the present session has shown a job.
+    busy: bool,
 }
 
 impl Ear {
     fn new(shared: Arc<Shared>, vm: RunnerName, session: Option<Session>) -> Self {
         let opened = session.is_some().then(Instant::now);
-        Self { shared, vm, session, opened, greeted: false }
+        Self { shared, vm, session, opened, busy: false }
     }
 
     /// As a stream, so that a wait for the next piece can be dropped and taken up again.
@@ -112,7 +114,7 @@ impl Ear {
             if let Some(opened) = self.opened {
                 sleep_until(opened + REOPEN_INTERVAL).await;
             }
-            (self.opened, self.greeted) = (Some(Instant::now()), false);
+            (self.opened, self.busy) = (Some(Instant::now()), false);
         }
         match self.listen().await {
             Ok(event) => News::Heard(event),
@@ -129,10 +131,14 @@ impl Ear {
             Some(session) => session,
             none => none.insert(Session::follow(&self.shared.tart, &self.vm)?),
         };
-        // A log may be quiet for days, but a greeting comes at once.
-        let limit = if self.greeted { Duration::MAX } else { self.shared.options.tart_timeout };
+        // A job's log may be quiet for days, but before that there is a pulse.
+        let limit = if self.busy {
+            Duration::MAX
+        } else {
+            self.shared.options.tart_timeout.max(MISSED_PULSES)
+        };
         let event = timeout(limit, session.next()).await;
-        self.greeted |= matches!(event, Ok(Ok(Event::Following { .. })));
+        self.busy |= matches!(event, Ok(Ok(Event::JobStarted)));
         event.map_err(|_| tart::Error::TimedOut { verb: "exec", limit })?
     }
 }

@@ -54,6 +54,7 @@ pub struct Vm {
     /// Between the hand-over and the guest's word that the runner has started.
     launching: bool,
     heard: bool,
+    listened: bool,
 }
 
 impl Vm {
@@ -63,7 +64,16 @@ impl Vm {
         wish: Receiver<Wish>,
         reports: mpsc::UnboundedSender<VmReport>,
     ) -> Self {
-        Self { shared, note, power: Power::NoVm, wish, reports, launching: false, heard: false }
+        Self {
+            shared,
+            note,
+            power: Power::NoVm,
+            wish,
+            reports,
+            launching: false,
+            heard: false,
+            listened: false,
+        }
     }
 
     /// The life of a new VM. `neighbours` are this cluster's others that hold a slot.
@@ -147,7 +157,8 @@ impl Vm {
     }
 
     fn report(&self) {
-        let mut report = VmReport { guest_heard: self.heard, ..self.note.report() };
+        let mut report =
+            VmReport { guest_heard: self.heard, listened: self.listened, ..self.note.report() };
         if self.launching && report.phase == Phase::Running {
             report.phase = Phase::Creating;
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use semver::Version;
-use tartfleet_model::{Outcome, Reason, Time, time::brief};
+use tartfleet_model::{Outcome, Reason, Time};
 
 use crate::guest::line::{Event, OUTDATED, runner_version};
 
@@ -17,7 +17,6 @@ const OUTDATED_STATUS: u8 = 7;
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub job: Duration,
-    pub listen: Duration,
     pub retire_grace: Duration,
 }
 
@@ -47,6 +46,8 @@ pub struct Watch {
     job_started: Option<Time>,
     retired: Option<Time>,
     contact: Contact,
+    /// When the latest pulse came.
+    pulse: Option<Time>,
     listened: bool,
     removed: bool,
     /// The first fatal line, which has the cause. Later ones only say that it is exiting.
@@ -65,6 +66,7 @@ impl Watch {
             job_started,
             retired: None,
             contact: Contact::SilentSince(now),
+            pulse: None,
             listened: false,
             removed: false,
             fatal: None,
@@ -78,6 +80,10 @@ impl Watch {
         matches!(self.contact, Contact::HeardSince(_))
     }
 
+    pub fn has_listened(&self) -> bool {
+        self.listened
+    }
+
     pub fn job_started(&self) -> Option<Time> {
         self.job_started
     }
@@ -89,6 +95,7 @@ impl Watch {
         }
         match event {
             Event::Following { .. } => self.contact = Contact::HeardSince(now),
+            Event::Pulse => self.pulse = Some(now),
             Event::Listening => self.listened = true,
             Event::JobStarted => self.job_started = self.job_started.or(Some(now)),
             Event::Removed => self.removed = true,
@@ -136,7 +143,7 @@ impl Watch {
 
     /// The next moment at which the VM is stopped if nothing more is heard.
     fn deadline(&self) -> Option<(Time, Outcome)> {
-        let Limits { job, listen, retire_grace } = self.limits;
+        let Limits { job, retire_grace } = self.limits;
         match (self.job_started, self.contact) {
             (Some(started), _) => Some((started + job, Reason::JobTimeout.into())),
             // It counts as busy, with a job that may have begun at once.
@@ -145,15 +152,12 @@ impl Watch {
                 let detail = "its guest could not be heard".into();
                 Some((due, Outcome { reason: Reason::JobTimeout, detail }))
             }
-            // These count from when it was heard, as the rest of the log may yet show a job.
-            (None, Contact::HeardSince(heard)) => match self.retired {
-                Some(retired) => Some((retired.max(heard) + retire_grace, Reason::Unwanted.into())),
-                None if self.listened => None,
-                None => {
-                    let what = format!("it did not listen for jobs within {}", brief(listen));
-                    Some((heard + listen, self.failed(&what)))
-                }
-            },
+            // A stream that has stalled shows no job either, so only a pulse ends the grace. That
+            // counts from when the guest was heard, as the rest of the log may yet show a job.
+            (None, Contact::HeardSince(heard)) => {
+                let due = self.retired?.max(heard) + retire_grace;
+                (self.pulse? >= due).then(|| (due, Reason::Unwanted.into()))
+            }
         }
     }
 

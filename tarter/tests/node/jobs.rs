@@ -102,11 +102,6 @@ with_each_tart!(
         }
     }
 
-    fn a_runner_that_never_listens_has_failed(node: &mut Node) {
-        node.run("--listen-timeout 300ms");
-        assert_says(&node.ends(&node.assign(), Reason::StartFailed), "did not listen for jobs");
-    }
-
     fn an_image_with_no_runner_says_so(node: &mut Node) {
         node.controller.state.lock().on_grant = None;
         node.mac

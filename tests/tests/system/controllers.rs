@@ -3,20 +3,17 @@
 use nix::sys::signal::Signal;
 use tartfleet_sim::{
     JobSpec,
-    github::{Hook, JobState},
+    github::{Endpoint, Hook, JobState},
 };
-use tartfleet_tests::{Deployment, SECRET, eventually};
+use tartfleet_tests::{Deployment, SECRET, Source, eventually, on_every_source};
 
-#[tokio::test]
-async fn an_acknowledged_job_and_a_running_one_survive_a_killed_controller() {
-    let mut fleet = Deployment::with_pool("max_runners: 1, idle_timeout: 2s", 1).await;
+async fn a_queued_job_and_a_running_one_survive_a_killed_controller(source: Source) {
+    let mut fleet = Deployment::on(source, "max_runners: 1, idle_timeout: 2s", 1).await;
     let running = fleet.start_held_job().await;
     let queued = fleet.github.queue(JobSpec::new(["macos"]));
-    let acknowledged = |hook: &tartfleet_sim::github::Webhook| hook.answers == [Some(200)];
-    let all = |it: &tartfleet_sim::github::Records| {
-        it.webhooks.iter().filter(|it| acknowledged(it)).count()
-    };
-    fleet.github_sees(|it| all(it) == 3).await;
+    fleet
+        .github_sees(|it| it.webhooks.iter().filter(|it| it.answers == [Some(200)]).count() == 3)
+        .await;
 
     fleet.controller.stop(Signal::SIGKILL).await.unwrap();
     fleet.restart_controller();
@@ -26,7 +23,12 @@ async fn an_acknowledged_job_and_a_running_one_survive_a_killed_controller() {
     fleet.github_sees(|it| it.is(queued, JobState::Completed)).await;
     fleet.github.release(running).unwrap();
     fleet.assert_all_ran().await;
+    // The new leader closed its predecessor's session, rather than wait for that to run out.
+    let closed = fleet.github.records().calls_to(Endpoint::CloseSession).count();
+    assert_eq!(closed, usize::from(source != Source::Webhooks));
 }
+
+on_every_source!(a_queued_job_and_a_running_one_survive_a_killed_controller);
 
 #[tokio::test]
 async fn a_standby_passes_webhooks_on_and_takes_over() {

@@ -8,7 +8,7 @@ use tartfleet_sim::{
     github::{Effect, Endpoint, Hook, JobState, RestFault, TOKEN},
     mac::{Fault, FaultKind, TART_2_35, TART_2_41},
 };
-use tartfleet_tests::{Deployment, Queue, SECRET, eventually};
+use tartfleet_tests::{Deployment, Queue, SECRET, Source, eventually, on_every_source};
 
 #[tokio::test]
 async fn jobs_from_sqs_each_run_in_a_fresh_vm_and_leave_nothing() {
@@ -86,7 +86,7 @@ async fn with_no_node_a_runner_waits_with_its_reason_and_costs_no_call() {
         assert_eq!((&runner["phase"], &runner["pool"]), (&"Pending".into(), &"macos".into()));
         assert_eq!(runner["waiting"], "no node has joined");
     }
-    assert!(fleet.github.records().requests.is_empty());
+    assert_eq!(fleet.github.records().calls_to(Endpoint::GenerateJitConfig).count(), 0);
 
     fleet.apply_pool("max_runners: 2, idle_timeout: 2s").await;
     fleet.add_node(Behaviour::default()).await;
@@ -108,38 +108,9 @@ async fn a_job_held_for_approval_runs_once_it_is_approved() {
 }
 
 #[tokio::test]
-async fn a_job_is_stopped_at_job_timeout() {
-    let fleet = Deployment::with_pool("job_timeout: 1s", 1).await;
-    fleet.start_held_job().await;
-    assert!(fleet.assert_nothing_left().await.jobs[0].killed);
-    let listing = fleet.tartfleet(&["get", "runners", "--all"]).await.unwrap();
-    assert!(listing.contains("Finished") && listing.contains("job_timeout"), "{listing}");
-}
-
-#[tokio::test]
-async fn a_failed_start_is_tried_again_under_a_new_name() {
-    let fleet = Deployment::with_pool("", 1).await;
-    fleet.nodes[0].mac.inject(Fault::new(FaultKind::Crash).times(1)).unwrap();
-    fleet.github.queue(JobSpec::new(["macos"]));
-    fleet.assert_all_ran().await;
-    let record = fleet.nodes[0].mac.record().unwrap();
-    assert!(matches!(record.cloned()[..], [first, second] if first != second));
-}
-
-#[tokio::test]
-async fn a_registration_whose_answer_was_lost_is_found_and_deleted() {
-    let fleet = Deployment::with_pool("", 1).await;
-    let lost = RestFault::new(Effect::ActThenStatus(502));
-    fleet.github.inject(lost.on(Endpoint::GenerateJitConfig).times(1));
-    fleet.github.queue(JobSpec::new(["macos"]));
-    fleet.assert_all_ran().await;
-    assert_eq!(fleet.github.records().jit_configs.len(), 2);
-}
-
-#[tokio::test]
 async fn a_booted_vm_waits_while_github_refuses_its_token() {
     let fleet = Deployment::with_pool("", 1).await;
-    std::fs::write(fleet.path("data/secrets/github-token"), "expired").unwrap();
+    fleet.write_secret("github-token", "expired");
     let job = fleet.github.queue(JobSpec::new(["macos"]));
     eventually("the pool says why", async || {
         fleet.get("pools").await[0]["waiting"].as_str().is_some_and(|why| why.contains("401"))
@@ -147,7 +118,60 @@ async fn a_booted_vm_waits_while_github_refuses_its_token() {
     .await;
     assert!(fleet.github.records().is(job, JobState::Queued));
 
-    std::fs::write(fleet.path("data/secrets/github-token"), TOKEN).unwrap();
+    fleet.write_secret("github-token", TOKEN);
     fleet.assert_all_ran().await;
     assert_eq!(fleet.nodes[0].mac.record().unwrap().booted().len(), 1);
 }
+
+async fn a_job_is_stopped_at_job_timeout(source: Source) {
+    let fleet = Deployment::on(source, "job_timeout: 1s", 1).await;
+    fleet.start_held_job().await;
+    assert!(fleet.assert_nothing_left().await.jobs[0].killed);
+    let listing = fleet.tartfleet(&["get", "runners", "--all"]).await.unwrap();
+    assert!(listing.contains("Finished") && listing.contains("job_timeout"), "{listing}");
+}
+
+async fn a_failed_start_is_tried_again_under_a_new_name(source: Source) {
+    let fleet = Deployment::on(source, "", 1).await;
+    fleet.nodes[0].mac.inject(Fault::new(FaultKind::Crash).times(1)).unwrap();
+    fleet.github.queue(JobSpec::new(["macos"]));
+    fleet.assert_all_ran().await;
+    let record = fleet.nodes[0].mac.record().unwrap();
+    assert!(matches!(record.cloned()[..], [first, second] if first != second));
+}
+
+async fn a_registration_whose_answer_was_lost_is_found_and_deleted(source: Source) {
+    let fleet = Deployment::on(source, "", 1).await;
+    let lost = RestFault::new(Effect::ActThenStatus(502));
+    fleet.github.inject(lost.on(source.jit_endpoint()).times(1));
+    fleet.github.queue(JobSpec::new(["macos"]));
+    fleet.assert_all_ran().await;
+    assert_eq!(fleet.github.records().jit_configs.len(), 2);
+}
+
+async fn each_job_gets_a_fresh_vm_for_at_most_three_rest_calls(source: Source) {
+    let fleet = Deployment::on(source, "idle_timeout: 2s", 2).await;
+    fleet.wait_for_images().await;
+    for _ in 0..10 {
+        fleet.github.queue(JobSpec::new(["macOS"]).lasting(Duration::from_millis(200)));
+    }
+    fleet.assert_all_ran().await;
+    let github = fleet.github.records();
+    let runners: BTreeSet<_> = github.jobs.iter().map(|job| &job.runner_name).collect();
+    assert_eq!(runners.len(), 10);
+    // Setting up is counted too.
+    assert!(github.rest_calls().count() <= 30, "{:#?}", github.requests);
+    eventually("each job is listed once", async || {
+        let jobs = fleet.get("jobs").await;
+        jobs.len() == 10
+            && jobs.iter().all(|it| it["state"] == "completed" && it["pool"] == "macos")
+    })
+    .await;
+}
+
+on_every_source!(
+    each_job_gets_a_fresh_vm_for_at_most_three_rest_calls,
+    a_job_is_stopped_at_job_timeout,
+    a_failed_start_is_tried_again_under_a_new_name,
+    a_registration_whose_answer_was_lost_is_found_and_deleted
+);

@@ -4,8 +4,13 @@
 mod access;
 mod commands;
 mod controllers;
+mod credentials;
+mod explaining;
+mod healing;
 mod jobs;
 mod nodes;
 mod one_process;
+mod outages;
+mod scale_sets;
 mod stores;
 mod webhooks;

@@ -2,11 +2,16 @@
 
 use nix::sys::signal::Signal;
 use tartfleet_sim::{Behaviour, JobSpec, github::JobState};
-use tartfleet_tests::{Deployment, eventually};
+use tartfleet_tests::{Deployment, Source, eventually, on_every_source};
 
 #[tokio::test]
 async fn a_silent_node_is_lost_and_its_job_still_finishes() {
-    let mut fleet = Deployment::with_flags(&["--heartbeat-interval=1s", "--lost-after=5s"]).await;
+    let mut fleet = Deployment::start(
+        Source::GITHUB_COM,
+        Default::default(),
+        &["--heartbeat-interval=1s", "--lost-after=5s"],
+    )
+    .await;
     fleet.apply_pool("idle_timeout: 2s").await;
     fleet.add_node(Behaviour::default()).await;
     let building = fleet.start_held_job().await;
@@ -43,8 +48,15 @@ async fn a_cordoned_node_gets_no_work_until_it_is_uncordoned() {
 }
 
 #[tokio::test]
-async fn a_drain_waits_for_the_job_and_then_the_node_can_be_removed() {
-    let fleet = Deployment::with_pool("", 1).await;
+async fn a_forced_drain_stops_the_job() {
+    let fleet = Deployment::with_pool("idle_timeout: 2s", 1).await;
+    fleet.start_held_job().await;
+    fleet.tartfleet(&["drain", "mac-1", "--force", "--wait"]).await.unwrap();
+    assert!(fleet.assert_nothing_left().await.jobs[0].killed);
+}
+
+async fn a_drain_waits_for_the_job_and_then_the_node_can_be_removed(source: Source) {
+    let fleet = Deployment::on(source, "", 1).await;
     let job = fleet.start_held_job().await;
     let refusal = fleet.tartfleet(&["remove", "mac-1"]).await.unwrap_err();
     assert!(refusal.contains("tartfleet drain mac-1 --wait"), "{refusal}");
@@ -67,10 +79,4 @@ async fn a_drain_waits_for_the_job_and_then_the_node_can_be_removed() {
     eventually("it is locked out", async || tarter.logs().contains("tarter join")).await;
 }
 
-#[tokio::test]
-async fn a_forced_drain_stops_the_job() {
-    let fleet = Deployment::with_pool("idle_timeout: 2s", 1).await;
-    fleet.start_held_job().await;
-    fleet.tartfleet(&["drain", "mac-1", "--force", "--wait"]).await.unwrap();
-    assert!(fleet.assert_nothing_left().await.jobs[0].killed);
-}
+on_every_source!(a_drain_waits_for_the_job_and_then_the_node_can_be_removed);

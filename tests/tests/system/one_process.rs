@@ -25,6 +25,11 @@ async fn the_demo_runs_every_job_on_the_embedded_store() {
 }
 
 #[tokio::test]
+async fn the_demo_runs_every_job_on_webhooks() {
+    assert_demo_is_clean(&["--demand", "webhook"]).await;
+}
+
+#[tokio::test]
 async fn the_demo_runs_every_job_on_etcd_and_leaves_no_key() {
     let etcd = Etcd::new().await;
     assert_demo_is_clean(&["--etcd", &etcd.url]).await;

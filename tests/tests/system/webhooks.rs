@@ -1,7 +1,7 @@
 //! What `POST /webhook` makes of good and bad deliveries.
 
 use serde_json::json;
-use tartfleet_tests::{Deployment, eventually, sign};
+use tartfleet_tests::{Deployment, Queue, SECRET, eventually, sign};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -17,6 +17,8 @@ pub fn event(id: u64, status: &str, repository: &str, labels: &[&str]) -> String
 #[tokio::test]
 async fn only_a_true_queued_job_in_scope_makes_demand() {
     let fleet = Deployment::with_pool("labels: [self-hosted]", 0).await;
+    // These jobs are made up, and a sweep would find that out.
+    fleet.wait_for_sweeps().await;
     let queued = |id| event(id, "queued", "acme/app", &["macos"]);
 
     let forged = queued(1);
@@ -78,4 +80,36 @@ async fn a_delivery_over_the_limit_is_refused_before_it_is_sent() {
     let mut largest = event(1, "queued", "acme/app", &["macos"]).into_bytes();
     largest.resize(1 << 20, b' ');
     assert_eq!(fleet.post("workflow_job", largest).await, 200);
+}
+
+#[tokio::test]
+async fn a_wrong_secret_shows_in_status_until_it_is_put_right() {
+    let fleet = Deployment::with_pool("", 0).await;
+    fleet.write_secret("webhook-secret", "a slip");
+    assert_eq!(fleet.post("ping", "{}").await, 401);
+    fleet.status_says("Cure: make webhook_secret_file hold").await;
+    fleet.write_secret("webhook-secret", SECRET);
+    assert_eq!(fleet.post("ping", "{}").await, 200);
+    assert!(!fleet.tartfleet(&["status"]).await.unwrap().contains("webhook_secret_file"));
+}
+
+#[tokio::test]
+async fn messages_that_cannot_be_checked_hold_up_no_other() {
+    let (fleet, queue) = tokio::join!(Deployment::new(), Queue::new());
+    fleet.write_secret("other-secret", "other");
+    let (keys, pool) = (fleet.github_keys(), fleet.pool_keys());
+    let other = keys.replace("webhook-secret", "other-secret");
+    let pools = format!("[{{name: macos, {pool}}}, {{name: other, {pool}, github: {{{other}}}}}]");
+    fleet
+        .apply(&format!("github: {{{keys}, sqs_queue_url: '{}'}}\npools: {pools}", queue.url))
+        .await
+        .unwrap();
+    std::fs::remove_file(fleet.path("data/secrets/other-secret")).unwrap();
+    for _ in 0..100 {
+        queue.send("{}", &[("signature", "sha256=00")]).await;
+    }
+    let good = event(1, "completed", "acme/app", &["macos"]);
+    queue.send(&good, &[("signature", &sign(SECRET, good.as_bytes()))]).await;
+    eventually("the good one is stored", async || fleet.get("jobs").await.len() == 1).await;
+    assert!(!queue.is_empty().await, "the others may yet be good");
 }

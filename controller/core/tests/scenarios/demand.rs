@@ -21,8 +21,8 @@ fn a_job_gets_one_runner_and_leaves_only_history() {
     world.end(&runner, Reason::JobEnded);
     assert_eq!(world.cluster.nodes().next().unwrap().used.slots, 0, "the slot is free at once");
     world.event(1, Completed, Some(&runner));
-    assert_eq!(world.withdraw(Withdrawal::Gone), [runner]);
-    world.wait(5);
+    world.wait(60);
+    assert!(world.errands.is_empty(), "GitHub deletes its registration itself");
     let kinds: Vec<_> = world.store.keys().map(|key| key.split('/').next().unwrap()).collect();
     assert_eq!(kinds, ["authority", "fleet", "history", "history", "nodes"]);
 }
@@ -149,7 +149,7 @@ fn a_new_pool_serves_the_jobs_that_were_waiting_for_it() {
     let mut world = World::new(fleet("{name: other, image: xcode, demand: webhook}"), 0);
     world.queue([1]);
     assert_eq!(world.live(), 0);
-    world.cluster.apply(pool(""));
+    world.cluster.apply(pool(""), world.now);
     world.settle();
     assert_eq!(world.live(), 1);
 }
@@ -162,7 +162,16 @@ fn a_pending_runner_follows_a_changed_pool() {
         world.cluster.runner_views(false)[0].waiting.as_deref(),
         Some("1 node: 1 too small")
     );
-    world.cluster.apply(pool("cpu: 4"));
+    world.cluster.apply(pool("cpu: 4"), world.now);
     world.settle();
     assert_eq!((world.in_phase(Scheduled).len(), world.live()), (1, 1));
+}
+
+#[test]
+fn a_pool_that_fits_no_node_leaves_its_jobs_to_one_that_does() {
+    let pools = "{name: huge, image: xcode, demand: webhook, labels: [any], cpu: 64},
+                 {name: small, image: xcode, demand: webhook, labels: [any]}";
+    let mut world = World::new(fleet(pools), 1);
+    world.hear(job(1, Queued, &["any"], None));
+    assert_eq!(queued_by_pool(&world), [0, 1]);
 }

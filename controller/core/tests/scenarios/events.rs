@@ -1,7 +1,7 @@
 //! Job events that repeat, cross, contradict each other or never come.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use tartfleet_core::Errand;
+use tartfleet_core::{Errand, JobAnswer};
 use tartfleet_model::JobState::{self, *};
 
 use crate::world::{World, job, pool};
@@ -9,7 +9,11 @@ use crate::world::{World, job, pool};
 fn answer_checks(world: &mut World, truth: Option<JobState>) {
     while let Some(Errand::CheckJob(check)) = world.errands.pop() {
         let answer = truth.map(|state| job(check.github_id.0, state, &["macos"], None));
-        world.cluster.job_checked(&check, answer, world.now);
+        world.cluster.job_checked(
+            &check,
+            answer.map_or(JobAnswer::Unknown, JobAnswer::Is),
+            world.now,
+        );
         world.settle();
     }
 }
@@ -60,7 +64,7 @@ fn an_answer_that_an_event_has_overtaken_is_asked_for_again() {
     let mut world = World::new(pool(""), 0);
     [Queued, Held, Queued].into_iter().for_each(|state| world.event(1, state, None));
     let Some(Errand::CheckJob(stale)) = world.errands.pop() else { panic!("no check") };
-    world.cluster.job_checked(&stale, Some(job(1, Held, &["macos"], None)), world.now);
+    world.cluster.job_checked(&stale, JobAnswer::Is(job(1, Held, &["macos"], None)), world.now);
     world.settle();
     answer_checks(&mut world, Some(Queued));
     assert_eq!(world.live(), 1);
@@ -88,4 +92,36 @@ fn jobs_that_match_no_pool_are_bounded() {
     }
     world.settle();
     assert_eq!(world.stored("jobs"), 2000);
+}
+
+#[test]
+fn a_doubt_outlasts_a_failed_call() {
+    let mut world = World::new(pool(""), 0);
+    [Queued, Queued, Held].into_iter().for_each(|state| world.event(1, state, None));
+    answer_checks(&mut world, None);
+    world.wait(5);
+    answer_checks(&mut world, Some(Queued));
+    assert_eq!(world.live(), 1);
+}
+
+#[test]
+fn a_sweep_adds_what_was_missed_and_asks_about_what_it_does_not_see() {
+    let mut world = World::new(pool(""), 0);
+    world.queue([1, 2]);
+    world.wait(5);
+    let github = world.cluster.fleet().github.clone().unwrap();
+    for (id, label) in [(2, "macos"), (3, "macos"), (4, "ubuntu-latest")] {
+        world.cluster.job_listed(&github, job(id, Queued, &[label], None), world.now);
+    }
+    let suspects = world.cluster.suspect_jobs(&github, "acme/app", &[2].into(), world.now);
+    world.settle();
+    assert_eq!((world.live(), world.stored("jobs")), (3, 3), "absence alone ends nothing");
+    let [suspect] = &suspects[..] else { panic!("{suspects:?}") };
+    world.cluster.job_checked(
+        suspect,
+        JobAnswer::Is(job(1, Completed, &["macos"], None)),
+        world.now,
+    );
+    world.settle();
+    assert_eq!(world.live(), 2);
 }

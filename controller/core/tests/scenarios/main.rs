@@ -3,7 +3,9 @@
 
 mod demand;
 mod events;
+mod explanations;
 mod nodes;
 mod retirement;
+mod scale_sets;
 mod storage;
 mod world;

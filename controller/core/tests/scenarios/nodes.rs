@@ -33,7 +33,8 @@ fn a_silent_node_is_not_ready_after_three_heartbeats_and_later_lost() {
     world.wait(2);
     assert_eq!(health(&world), Health::NotReady);
     assert_eq!(world.runner(&booting).phase, Phase::Failed, "it could never have got a job");
-    assert_eq!(world.in_phase(Phase::Pending).len(), 1, "and the node gets no more work");
+    assert_eq!(world.in_phase(Phase::Pending).len(), 2, "neither counts as supply");
+    assert_eq!(world.runner(&idle).phase, Phase::Running);
 
     world.wait(135);
     assert_eq!(health(&world), Health::Lost);

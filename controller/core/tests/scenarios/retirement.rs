@@ -77,8 +77,12 @@ fn a_vm_that_outlives_its_job_is_stopped_after_ten_minutes() {
     let runner = world.run_job(1);
     world.event(1, JobState::Completed, Some(&runner));
     world.wait(595);
-    assert_eq!(order(&mut world), Order::Run);
+    assert!(world.errands.is_empty());
     world.wait(5);
+    assert_eq!(world.withdraw(Withdrawal::Busy).len(), 1);
+    assert_eq!(order(&mut world), Order::Run, "the job was not over after all");
+    world.wait(5);
+    world.withdraw(Withdrawal::Gone);
     assert_eq!(order(&mut world), Order::Stop);
 }
 
@@ -88,7 +92,7 @@ fn a_removed_pool_finishes_its_job_and_withdraws_the_rest() {
     let busy = world.run_job(1);
     world.queue([2, 3]);
     let idle = world.start();
-    world.cluster.apply(fleet(""));
+    world.cluster.apply(fleet(""), world.now);
     world.settle();
     assert_eq!(world.withdraw(Withdrawal::Gone), [idle]);
     assert_eq!((world.runner(&busy).order, world.live()), (Order::Run, 2));
@@ -118,4 +122,65 @@ fn nothing_is_swept_until_a_new_leader_has_heard_its_nodes() {
     world.wait(30);
     world.reconnect("mac-1");
     assert_eq!((world.runner(&runner).phase, world.errands.len()), (Phase::Running, 0));
+}
+
+#[test]
+fn a_runner_that_never_listens_is_withdrawn_before_it_is_stopped() {
+    let mut world = World::new(pool(""), 1);
+    world.queue([1]);
+    let runner = world.claim();
+    world.report(&runner, |vm| {
+        (vm.phase, vm.handed_over, vm.guest_heard) = (Phase::Running, true, true)
+    });
+    world.wait(295);
+    assert!(world.errands.is_empty(), "a slow start is not idleness");
+    world.wait(5);
+    assert_eq!(order(&mut world), Order::Run);
+    world.withdraw(Withdrawal::Gone);
+    world.end(&runner, Reason::Unwanted);
+    assert!(world.runner(&runner).outcome.as_ref().unwrap().detail.contains("never listened"));
+}
+
+#[test]
+fn a_runner_that_github_does_not_know_is_replaced_whatever_the_idle_timeout() {
+    let mut world = World::new(pool("idle_timeout: 8h"), 1);
+    world.queue([1]);
+    let runner = world.start();
+    world.wait(120);
+    assert_eq!(world.in_phase(Phase::Scheduled).len(), 1);
+    world.withdraw(Withdrawal::Gone);
+    world.end(&runner, Reason::Unwanted);
+    assert_eq!(world.runner(&runner).outcome, Some(Reason::PassedOver.into()));
+}
+
+#[test]
+fn an_idle_runner_with_outdated_labels_makes_way() {
+    let mut world = World::new(pool(""), 1);
+    world.queue([1]);
+    let runner = world.start();
+    world.cluster.apply(pool("labels: [new]"), world.now);
+    world.settle();
+    assert_eq!(
+        (world.in_phase(Phase::Scheduled).len(), world.withdraw(Withdrawal::Gone)),
+        (1, vec![runner])
+    );
+}
+
+#[test]
+fn a_registration_is_deleted_if_its_jobs_end_is_never_confirmed() {
+    let mut world = World::new(pool(""), 1);
+    let runner = world.run_job(1);
+    world.end(&runner, Reason::JobEnded);
+    world.wait(30);
+    assert_eq!(world.withdraw(Withdrawal::Gone), [runner]);
+}
+
+#[test]
+fn a_cordon_does_not_call_off_a_drain() {
+    let (mut world, _) = retiring();
+    world
+        .cluster
+        .set_admission(&"mac-1".parse().unwrap(), Admission::Cordoned, false, world.now)
+        .unwrap();
+    assert_eq!(world.cluster.nodes().next().unwrap().admission, Admission::Draining);
 }

@@ -66,7 +66,8 @@ impl World {
         let (store, errands) = Default::default();
         let mut world =
             Self { cluster, now, store, writes: 0, errands, macs: BTreeMap::new(), settings };
-        world.cluster.apply(fleet);
+        world.cluster.set_has_scheduler(true);
+        world.cluster.apply(fleet, world.now);
         for number in 1..=macs {
             world.join(&format!("mac-{number}"));
         }
@@ -198,7 +199,7 @@ impl World {
         let Runner { pool, spec, node, .. } = self.runner(name).clone();
         let vms = &mut self.macs.get_mut(&node.unwrap()).unwrap().status.vms;
         if !vms.iter().any(|vm| vm.name == *name) {
-            let (handed_over, guest_heard, job_started, outcome) = Default::default();
+            let (handed_over, guest_heard, listened, job_started, outcome) = Default::default();
             let (name, phase) = (name.clone(), Phase::Creating);
             vms.push(VmReport {
                 name,
@@ -207,6 +208,7 @@ impl World {
                 phase,
                 handed_over,
                 guest_heard,
+                listened,
                 job_started,
                 outcome,
             });
@@ -230,7 +232,8 @@ impl World {
         let name = self.claim();
         self.cluster.registered(&name, RegistrationId(self.writes as u64));
         self.report(&name, |vm| {
-            (vm.phase, vm.handed_over, vm.guest_heard) = (Phase::Running, true, true)
+            (vm.phase, vm.handed_over, vm.guest_heard, vm.listened) =
+                (Phase::Running, true, true, true)
         });
         name
     }

@@ -2,18 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_core::{NodeError, Token};
+use tartfleet_core::{NodeError, Surroundings, Token};
 use tartfleet_model::{Admission, Fleet, NodeName, Role};
 use tartfleet_proto::{
     pb::{self, admin_server::Admin},
-    wire::Wire,
+    wire::{Malformed, Wire},
 };
 use tartfleet_service::now;
-use tonic::{Request, Status};
+use tonic::{Request, Response, Status};
 use tracing::info;
 
 use super::{Answer, Api};
-use crate::leader::Leader;
+use crate::{doctor, leader::Leader, lookup};
 
 impl Api {
     fn admin<T>(&self, request: Request<T>) -> Result<(Arc<Leader>, T), Status> {
@@ -29,11 +29,11 @@ impl Admin for Api {
         let fleet = (self.0.read_fleet(&request.yaml))
             .map_err(|mistake| Status::invalid_argument(mistake.to_string()))?;
         let after = yaml(&fleet)?;
-        let before = leader.commit(|cluster, _| {
+        let before = leader.commit(|cluster, now| {
             let before = cluster.fleet().clone();
             if !request.dry_run && fleet != before {
                 info!("applying a new fleet");
-                cluster.apply(fleet);
+                cluster.apply(fleet, now);
             }
             before
         });
@@ -74,6 +74,29 @@ impl Admin for Api {
         let (leader, request) = self.admin(request)?;
         let jobs = leader.read(|cluster| cluster.job_views(request.all)).to_wire();
         Ok(pb::ListJobsResponse { jobs }.into())
+    }
+
+    async fn explain(&self, request: Request<pb::ExplainRequest>) -> Answer<pb::Explanation> {
+        let (leader, request) = self.admin(request)?;
+        let query = request.job.parse().map_err(Malformed::from)?;
+        let job = lookup::find(&self.0, &leader, query).await?;
+        Ok(Response::new(leader.read(|cluster| cluster.explain(job, now())).to_wire()))
+    }
+
+    async fn get_status(&self, request: Request<pb::GetStatusRequest>) -> Answer<pb::FleetStatus> {
+        let (leader, _) = self.admin(request)?;
+        let around = Surroundings {
+            store_fault: self.0.store_fault.lock().clone(),
+            has_webhook_listener: self.0.has_webhook_listener,
+            apis: self.0.github.views(),
+        };
+        Ok(Response::new(leader.read(|cluster| cluster.status(around, now())).to_wire()))
+    }
+
+    async fn examine(&self, request: Request<pb::ExamineRequest>) -> Answer<pb::ExamineResponse> {
+        let fleet = self.admin(request)?.0.fleet.borrow().clone();
+        let checks = doctor::examine(&fleet, &self.0.github, &self.0.secrets).await.to_wire();
+        Ok(pb::ExamineResponse { checks }.into())
     }
 
     async fn set_admission(

@@ -1,10 +1,9 @@
-//! A node's stream, and the making of its runners' JIT configs.
+//! A node's stream, and what it fetches for its runners.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::StreamId;
-use tartfleet_github::Registered;
-use tartfleet_model::{JitConfig, NodeName, NodeStatus, Role, RunnerName};
+use tartfleet_model::{Checksum, NodeName, NodeStatus, Role, RunnerName};
 use tartfleet_proto::{
     Identity,
     pb::{self, nodes_server::Nodes},
@@ -12,13 +11,16 @@ use tartfleet_proto::{
 };
 use tokio::sync::mpsc;
 use tonic::{Request, Status, Streaming};
-use tracing::{info, warn};
+use tracing::info;
 
 use super::{Answer, Api, Stream};
 use crate::{
-    controller::Shared,
     leader::{Leader, Outbox, Unstored},
+    registration::register,
 };
+
+/// A node that takes no part of a download for this long loses its turn.
+const STALLED: Duration = Duration::from_secs(30);
 
 #[tonic::async_trait]
 impl Nodes for Api {
@@ -52,23 +54,51 @@ impl Nodes for Api {
         &self,
         request: Request<pb::FetchRunnerProgramRequest>,
     ) -> Answer<Self::FetchRunnerProgramStream> {
-        self.admit(&request, &[Role::Node])?;
-        Err(Status::not_found("no pool's GitHub offers that runner program"))
+        let (_, leader) = self.admit_node(&request)?;
+        let sha256 = Checksum::from_wire(request.into_inner().sha256)?;
+        let offered = leader.read(|cluster| {
+            let mut programs = cluster.programs().filter(|(it, _)| it.program.sha256 == sha256);
+            programs.next().map(|(it, github)| (it.program, self.0.github.get(github)))
+        });
+        let (program, client) = offered
+            .ok_or_else(|| Status::not_found("no pool's GitHub offers that runner program"))?;
+        let turn = self.0.downloads.clone().try_acquire_owned();
+        let turn =
+            turn.map_err(|_| Status::resource_exhausted("too many nodes are fetching at once"))?;
+        let failed = |error: tartfleet_github::Error| Status::aborted(error.to_string());
+        let mut download = client.download(&program).await.map_err(failed)?;
+        let (parts, stream) = mpsc::channel(4);
+        tokio::spawn(async move {
+            let _turn = turn;
+            while let Some(part) = download.next_part().await.transpose() {
+                let part = part.map(|part| pb::FetchRunnerProgramResponse { part }).map_err(failed);
+                let last = part.is_err();
+                if parts.send_timeout(part, STALLED).await.is_err() || last {
+                    break;
+                }
+            }
+        });
+        Ok(Stream::new(stream).into())
     }
 
     async fn fetch_jit_config(
         &self,
         request: Request<pb::FetchJitConfigRequest>,
     ) -> Answer<pb::FetchJitConfigResponse> {
-        let (Identity { name: node, key, .. }, leader) = self.admit(&request, &[Role::Node])?;
-        if !leader.read(|cluster| cluster.knows_node(&node, &key.to_string())) {
-            return Err(removed());
-        }
+        let (node, leader) = self.admit_node(&request)?;
         let runner = RunnerName::from_wire(request.into_inner().runner)?;
         // Its own task, so that GitHub's answer is recorded even if the node hangs up.
         let task = tokio::spawn(register(self.0.clone(), leader, node, runner));
         let jit_config = task.await.map_err(|error| Status::internal(error.to_string()))??;
         Ok(pb::FetchJitConfigResponse { jit_config: jit_config.expose().into() }.into())
+    }
+}
+
+impl Api {
+    fn admit_node<T>(&self, request: &Request<T>) -> Result<(NodeName, Arc<Leader>), Status> {
+        let (Identity { name, key, .. }, leader) = self.admit(request, &[Role::Node])?;
+        let known = leader.read(|cluster| cluster.knows_node(&name, &key.to_string()));
+        if known { Ok((name, leader)) } else { Err(removed()) }
     }
 }
 
@@ -116,41 +146,6 @@ impl Attendance<'_> {
         tokio::select! {
             result = listen => result,
             () = speak => Ok(()),
-        }
-    }
-}
-
-async fn register(
-    shared: Arc<Shared>,
-    leader: Arc<Leader>,
-    node: NodeName,
-    runner: RunnerName,
-) -> Result<JitConfig, Status> {
-    let claim = leader
-        .update(|cluster, now| cluster.claim(&node, &runner, now))
-        .map_err(|refused| Status::failed_precondition(refused.to_string()))?;
-    if let Err(unstored) = leader.commit(|_, _| ()).await {
-        let why = unstored.to_string();
-        leader.update(|cluster, now| cluster.registration_refused(&runner, why, now));
-        return Err(unstored.into());
-    }
-    match shared.github.register(&claim.github, &runner, &claim.labels).await {
-        Ok(Registered { id, jit_config }) => {
-            // No need to wait for the store: without its id, a registration is found by name.
-            leader.update(|cluster, _| cluster.registered(&runner, id));
-            Ok(jit_config)
-        }
-        Err(error) => {
-            warn!(%runner, %error, "cannot register the runner");
-            let why = error.to_string();
-            if error.may_have_worked() {
-                leader.update(|cluster, now| cluster.registration_lost(&runner, why.clone(), now));
-                Err(Status::failed_precondition(why))
-            } else {
-                leader
-                    .update(|cluster, now| cluster.registration_refused(&runner, why.clone(), now));
-                Err(Status::resource_exhausted(why))
-            }
         }
     }
 }

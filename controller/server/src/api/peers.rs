@@ -17,6 +17,7 @@ impl Peers for Api {
             Ok(()) => Ok(pb::DeliverResponse {}.into()),
             Err(Rejected::Forged) => Err(Status::unauthenticated("forged")),
             Err(Rejected::Malformed(why)) => Err(Status::invalid_argument(why)),
+            Err(Rejected::Unchecked(why)) => Err(Status::failed_precondition(why)),
             Err(Rejected::NotNow(why)) => Err(Status::unavailable(why)),
         }
     }

@@ -1,10 +1,9 @@
 //! Watches, the terms of those who watch, and their proposals.
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 use tartfleet_model::{Binding, Role};
 use tartfleet_proto::{
+    Identity,
     pb::{self, planning_server::Planning},
     wire::Wire,
 };
@@ -34,27 +33,37 @@ struct Seat {
     term: Mutex<Option<u64>>,
 }
 
+/// Dropping it ends the term.
 struct Seated<'a> {
+    leader: &'a Leader,
     seat: &'a Seat,
     _place: tokio::sync::MutexGuard<'a, ()>,
 }
 
-impl Drop for Seated<'_> {
-    fn drop(&mut self) {
-        *self.seat.term.lock() = None;
+impl Seated<'_> {
+    fn set_term(&self, term: Option<u64>) {
+        *self.seat.term.lock() = term;
+        let has_scheduler = self.leader.seats.scheduler.term.lock().is_some();
+        self.leader.update(|cluster, _| cluster.set_has_scheduler(has_scheduler));
     }
 }
 
-impl Seat {
-    /// Waits for the seat, tells the watcher its term, and keeps the seat until dropped.
-    async fn hold(&self, events: &Events, granted: impl FnOnce()) {
-        let _seated = Seated { seat: self, _place: self.queue.lock().await };
-        let term = Some(fastrand::u64(..));
-        *self.term.lock() = term;
-        granted();
-        events.send(Ok(pb::WatchEvent { term, ..pb::WatchEvent::default() })).await.ok();
-        events.closed().await;
+impl Drop for Seated<'_> {
+    fn drop(&mut self) {
+        self.set_term(None);
     }
+}
+
+/// Waits for the caller's seat, tells it its term, and keeps the seat until it has gone.
+async fn hold_seat(leader: &Leader, caller: &Identity, events: &Events) {
+    let Seats { scheduler, scaler } = &leader.seats;
+    let seat = if caller.role == Role::Scheduler { scheduler } else { scaler };
+    let seated = Seated { leader, seat, _place: seat.queue.lock().await };
+    let term = Some(fastrand::u64(..));
+    seated.set_term(term);
+    info!(name = %caller.name, "the active {} has changed", caller.role);
+    events.send(Ok(pb::WatchEvent { term, ..pb::WatchEvent::default() })).await.ok();
+    events.closed().await;
 }
 
 #[tonic::async_trait]
@@ -65,8 +74,7 @@ impl Planning for Api {
         let (caller, leader) = self.admit(&request, &[Role::Scheduler, Role::Scaler])?;
         let (events, stream) = mpsc::channel(16);
         tokio::spawn(async move {
-            let granted = || info!(name = %caller.name, "the active {} has changed", caller.role);
-            let watching = watch(&leader, caller.role, &events, granted);
+            let watching = watch(&leader, &caller, &events);
             let ended = leader.over.run_until_cancelled(watching).await;
             if let Some(status) = ended.unwrap_or(Some(Unstored::Deposed.into())) {
                 events.send(Err(status)).await.ok();
@@ -92,12 +100,7 @@ impl Planning for Api {
 }
 
 /// Returns what to tell the watcher; `None` if it has gone.
-async fn watch(
-    leader: &Arc<Leader>,
-    role: Role,
-    events: &Events,
-    granted: impl FnOnce(),
-) -> Option<Status> {
+async fn watch(leader: &Leader, caller: &Identity, events: &Events) -> Option<Status> {
     let (mut whole, mut changes) = leader.watch();
     loop {
         let nodes = whole.nodes.drain(..whole.nodes.len().min(PART)).collect();
@@ -120,10 +123,9 @@ async fn watch(
             }
         }
     };
-    let seat = if role == Role::Scheduler { &leader.seats.scheduler } else { &leader.seats.scaler };
     tokio::select! {
         status = follow => status,
-        () = seat.hold(events, granted) => None,
+        () = hold_seat(leader, caller, events) => None,
         () = events.closed() => None,
     }
 }

@@ -55,9 +55,11 @@ async fn webhook(
 
     match deliver(&shared, &delivery, deadline).await {
         Ok(()) => (StatusCode::OK, "ok\n".into()),
-        Err(Rejected::NotNow(why)) => {
-            // The sender is not yet known to be GitHub, so the cause goes only to the log.
-            warn!(why, "cannot take a webhook");
+        Err(why @ (Rejected::NotNow(_) | Rejected::Unchecked(_))) => {
+            // The sender may not be GitHub, so the cause goes only to the log.
+            if let Rejected::NotNow(why) = why {
+                warn!(why, "cannot take a webhook");
+            }
             (StatusCode::SERVICE_UNAVAILABLE, "not taken; the controller's log says why\n".into())
         }
         Err(rejected) => {
@@ -100,6 +102,7 @@ async fn forward(shared: &Shared, delivery: &Delivery) -> Result<(), Rejected> {
     leader.call(call).await.map(drop).map_err(|error| match error {
         Error::Refused { code: Code::Unauthenticated, .. } => Rejected::Forged,
         Error::Refused { code: Code::InvalidArgument, message } => Rejected::Malformed(message),
+        Error::Refused { code: Code::FailedPrecondition, message } => Rejected::Unchecked(message),
         other => Rejected::NotNow(other.to_string()),
     })
 }

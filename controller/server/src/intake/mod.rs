@@ -1,8 +1,10 @@
-//! Taking in webhooks. Each is stored before it is acknowledged.
+//! Taking in news of jobs. Whatever comes is stored before it is acknowledged.
 
 pub mod http;
+pub mod scale_set;
 pub mod sqs;
 
+use tartfleet_core::Source;
 use tartfleet_github::{Delivery, Rejected};
 use tartfleet_service::now;
 
@@ -18,11 +20,19 @@ pub async fn accept(shared: &Shared, leader: &Leader, delivery: &Delivery) -> Re
         Ok(None) => Ok("ignored"),
         Err(rejected) => Err(rejected),
     };
+    match &taken {
+        Ok(_) => leader.update(|cluster, now| cluster.source_answered(&Source::Webhooks, now)),
+        // Only what claims to be signed hints at a wrong secret.
+        Err(why @ (Rejected::Forged | Rejected::Unchecked(_))) if delivery.signature.is_some() => {
+            leader.source_failed(&Source::Webhooks, format!("the last was refused, as {why}"));
+        }
+        Err(_) => {}
+    }
     let result = match &taken {
         Ok(result) => result,
         Err(Rejected::Forged) => "forged",
         Err(Rejected::Malformed(_)) => "malformed",
-        Err(Rejected::NotNow(_)) => "failed",
+        Err(Rejected::Unchecked(_) | Rejected::NotNow(_)) => "failed",
     };
     shared.metrics.webhooks.with_label_values(&[result]).inc();
     taken.map(drop)

@@ -1,6 +1,6 @@
 //! Webhooks that come through SQS. A message is deleted once it is stored, or known to be useless.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use aws_config::{
@@ -8,11 +8,11 @@ use aws_config::{
 };
 use aws_sdk_sqs::{
     Client,
-    types::{DeleteMessageBatchRequestEntry, Message},
+    types::{DeleteMessageBatchRequestEntry, Message, QueueAttributeName},
 };
 use futures::future::join_all;
+use tartfleet_core::{Source, backoff};
 use tartfleet_github::{Delivery, Rejected};
-use tartfleet_model::Fleet;
 use tartfleet_service::chain;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -26,37 +26,21 @@ const BATCH: i32 = 10;
 /// A message that a dying leader took comes back after this, whatever the queue's own setting.
 const VISIBILITY: Duration = Duration::from_secs(20);
 
-/// Polls every queue that the fleet names, following changes to it.
-pub async fn poll_queues(shared: &Shared, leader: &Leader) {
-    let queues_of = |fleet: &Fleet| -> BTreeSet<Url> {
-        fleet.githubs().into_iter().filter_map(|github| github.sqs_queue_url.clone()).collect()
-    };
-    let mut fleet = leader.fleet.subscribe();
-    loop {
-        let queues = queues_of(&fleet.borrow_and_update());
-        let polling = async {
-            join_all(queues.iter().map(|queue| poll(shared, leader, queue))).await;
-            std::future::pending::<()>().await;
-        };
-        tokio::select! {
-            () = polling => {}
-            _ = fleet.wait_for(|fleet| queues_of(fleet) != queues) => {}
-        }
-    }
-}
-
-async fn poll(shared: &Shared, leader: &Leader, queue: &Url) {
+pub async fn poll(shared: &Shared, leader: &Leader, queue: &Url) {
     let client = client(queue).await;
     info!(%queue, "polling for webhooks");
-    let mut failures = 0;
+    let (source, mut failures) = (Source::Queue(queue.to_string()), 0);
     // Each receive brings a message nearer to the dead-letter queue, so wait for the store.
     while leader.stored().await.is_ok() {
         match take_batch(shared, leader, &client, queue).await {
-            Ok(()) => failures = 0,
+            Ok(()) => {
+                leader.update(|cluster, now| cluster.source_answered(&source, now));
+                failures = 0;
+            }
             Err(error) => {
-                warn!(%queue, %error, "cannot take webhooks from the queue; will try again");
+                leader.source_failed(&source, error.to_string());
                 failures += 1;
-                sleep(tartfleet_core::backoff(failures, LONG_POLL)).await;
+                sleep(backoff(failures, LONG_POLL)).await;
             }
         }
     }
@@ -79,6 +63,8 @@ async fn take_batch(
         match super::accept(shared, leader, &delivery(message)).await {
             Ok(()) => {}
             Err(error @ Rejected::NotNow(_)) => return Err(error),
+            // It comes again later, and holds up no other meanwhile.
+            Err(Rejected::Unchecked(_)) => return Ok(None),
             Err(rejected) => warn!(%queue, message = id, %rejected, "deleting a bad message"),
         }
         Ok(receipt)
@@ -99,6 +85,15 @@ async fn take_batch(
         delete.send().await.map_err(|error| anyhow!(chain(&error)))?;
     }
     result
+}
+
+/// About how many messages wait in a queue. Unlike a receive, this leaves them as they are.
+pub async fn backlog(queue: &Url) -> anyhow::Result<String> {
+    let name = QueueAttributeName::ApproximateNumberOfMessages;
+    let request = client(queue).await.get_queue_attributes().queue_url(queue.as_str());
+    let answer = request.attribute_names(name.clone()).send().await;
+    let attributes = answer.map_err(|error| anyhow!(chain(&error)))?.attributes;
+    Ok(attributes.and_then(|mut all| all.remove(&name)).unwrap_or("no".into()))
 }
 
 fn delivery(message: Message) -> Delivery {

@@ -19,10 +19,10 @@ fn greeting() -> Happening {
     Hear(Following { mark: String::new() })
 }
 
-/// Handed over at 0, with 1000 s for a job, 100 s to listen and a grace of 10 s.
+/// Handed over at 0, with 1000 s for a job and a grace of 10 s.
 fn watch(story: &[(u64, Happening)]) -> Watch {
-    let [job, listen, retire_grace] = [1000, 100, 10].map(Duration::from_secs);
-    let mut watch = Watch::new(Limits { job, listen, retire_grace }, at(0), None, at(0));
+    let [job, retire_grace] = [1000, 10].map(Duration::from_secs);
+    let mut watch = Watch::new(Limits { job, retire_grace }, at(0), None, at(0));
     for (seconds, happening) in story {
         match happening.clone() {
             Hear(event) => watch.hear(event, at(*seconds)),
@@ -59,14 +59,6 @@ fn a_vm_is_stopped_at_its_deadline_and_no_sooner() {
             5010,
             JobTimeout,
         ),
-        (
-            "grace runs from the first order",
-            after_listening(&[(20, Retire), (25, Retire)]),
-            30,
-            Unwanted,
-        ),
-        ("or from being heard", watch(&[(20, Retire), (500, greeting())]), 510, Unwanted),
-        ("a runner must listen", watch(&[(1, greeting())]), 101, StartFailed),
     ] {
         assert_eq!(watch.verdict(at(due - 1)), Verdict::WaitUntil(at(due)), "{why}");
         let verdict = watch.verdict(at(due));
@@ -75,8 +67,23 @@ fn a_vm_is_stopped_at_its_deadline_and_no_sooner() {
 }
 
 #[test]
+fn only_a_pulse_after_the_grace_stops_a_retired_runner() {
+    let pulse = |seconds| (seconds, Hear(Pulse));
+    for (why, watch, stops) in [
+        ("from the first order", after_listening(&[(20, Retire), (25, Retire), pulse(30)]), true),
+        ("the stream may have stalled", after_listening(&[(20, Retire), pulse(29)]), false),
+        ("from being heard", watch(&[(20, Retire), (500, greeting()), pulse(509)]), false),
+        ("it is not retired", after_listening(&[pulse(900)]), false),
+    ] {
+        let want = if stops { Verdict::Stop(Unwanted.into()) } else { Verdict::Wait };
+        assert_eq!(watch.verdict(at(900)), want, "{why}");
+    }
+}
+
+#[test]
 fn an_idle_runner_is_left_to_the_controller() {
     assert_eq!(after_listening(&[]).verdict(at(1_000_000)), Verdict::Wait);
+    assert_eq!(watch(&[(1, greeting())]).verdict(at(1_000_000)), Verdict::Wait, "or a mute one");
 }
 
 #[test]

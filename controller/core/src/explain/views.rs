@@ -1,16 +1,13 @@
-//! The state as people see it, with the reason for every wait.
+//! The lists that `tartfleet get` shows.
 
 use std::collections::BTreeMap;
 
 use tartfleet_model::{
-    ImageState, Job, JobState, Node, NodeView, Phase, PoolView, Refusal, Refusals, Runner,
-    RunnerName, RunnerSpec, RunnerView, Time,
+    Job, JobState, NodeView, Phase, PoolView, Runner, RunnerName, RunnerView, Time,
 };
 
-use crate::{
-    Cluster,
-    demand::{self, Shortfall, Snapshot, count},
-};
+use super::blockers::summary;
+use crate::{Cluster, demand::count};
 
 /// How many finished jobs a listing shows unless all are asked for.
 const RECENT_JOBS: usize = 100;
@@ -35,8 +32,9 @@ impl Cluster {
         let views = runners.into_iter().map(|runner| {
             let waiting = (runner.phase == Phase::Pending).then(|| {
                 let reason = reasons.entry(&runner.spec);
-                reason.or_insert_with(|| self.why_pending(&runner.spec, &nodes)).clone()
+                reason.or_insert_with(|| summary(&self.why_pending(&runner.spec, &nodes))).clone()
             });
+            let waiting = waiting.flatten();
             RunnerView { runner: runner.clone(), waiting }
         });
         views.collect()
@@ -81,40 +79,9 @@ impl Cluster {
                 starting: jobless(&[Phase::Scheduled, Phase::Creating]),
                 idle: jobless(&[Phase::Running]),
                 busy: count(snapshot.runners.iter().filter(|runner| runner.took_job())),
-                waiting: self.why_pool_waits(snapshot, &nodes, now),
+                waiting: summary(&self.blockers(snapshot, &nodes, now)),
             })
         });
         views.collect()
-    }
-
-    fn why_pool_waits(&self, snapshot: &Snapshot, nodes: &[Node], now: Time) -> Option<String> {
-        let pool = snapshot.pool.filter(|_| snapshot.waiting > 0)?;
-        let memory = self.pools.get(&pool.name);
-        if let Some(refusal) = memory.and_then(|memory| memory.refusal.as_ref()) {
-            return Some(format!("GitHub gives no JIT config: {refusal}"));
-        }
-        if snapshot.runners.iter().any(|runner| runner.phase == Phase::Pending) {
-            return Some(self.why_pending(&pool.spec(), nodes));
-        }
-        match (demand::plan(snapshot, now).shortfall, memory.and_then(|it| it.failing.as_ref())) {
-            (Some(Shortfall::MaxRunners(limit)), _) => Some(format!("max_runners is {limit}")),
-            (_, Some(failing)) => Some(format!("its last runner ended as {}", failing.outcome)),
-            (_, None) => None,
-        }
-    }
-
-    fn why_pending(&self, spec: &RunnerSpec, nodes: &[Node]) -> String {
-        let refusals: Option<Refusals> = nodes.iter().map(|node| node.refusal(spec)).collect();
-        let Some(refusals) = refusals else {
-            return "a node has room, and the scheduler has yet to place it".into();
-        };
-        let failed_fetch = self.presence.iter().find_map(|(node, presence)| {
-            let mut images = presence.status.iter().flat_map(|status| &status.images);
-            let failed = images.find(|it| it.image == spec.image && it.state == ImageState::Failed);
-            Some(format!("{refusals}; {node} cannot fetch it: {}", failed?.detail))
-        });
-        failed_fetch
-            .filter(|_| refusals.count(Refusal::MissingImage) > 0)
-            .unwrap_or_else(|| refusals.to_string())
     }
 }

@@ -1,0 +1,22 @@
+# What tartfleet should run. `tartfleet check -f fleet.yaml` shows it with every default.
+
+github:
+  url: {url}
+  # The credentials need {permission}.
+  # Each *_file is a file in this folder for `tartfleet up`, or in a controller's --secrets-dir.
+  token_file: github-token
+  # app: {id: 123, key_file: app.pem}      # a GitHub App, in place of token_file
+  # ca_file: ca.pem                        # if your GitHub server has a private CA
+  # proxy: http://proxy.example.com:3128
+
+pools:
+  # Workflows ask for this pool with `runs-on: macos`. It needs no webhook and no open port.
+  - name: macos
+    # Change this to an image with the Tart guest agent, such as the public macos-*-xcode ones.
+    image: registry.example.com/ci/xcode:26
+    cpu: 4
+    memory: 8GiB
+    # labels: [self-hosted, arm64]         # more words for runs-on
+    # runner_group: iOS                    # which repositories may use it
+    # max_runners: 10                      # no limit by default
+    # job_timeout: 2h                      # 5 days by default

@@ -1,0 +1,73 @@
+//! `status`: the fleet on one screen, problems first.
+
+use tartfleet_model::{ApiView, FleetStatus, NodeTally, SourceView, Time, time::brief};
+use tartfleet_proto::ControllerArgs;
+use tartfleet_service::now;
+
+use crate::{
+    admin::Admin,
+    output::{self, Format, Output, or_dash, say},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+impl Args {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let status = admin.client(&self.controller)?.status().await?;
+        match self.output.format {
+            Format::Json => output::json(&status),
+            Format::Text => print(&status, now()),
+        }
+    }
+}
+
+fn print(status: &FleetStatus, now: Time) -> anyhow::Result<()> {
+    match status.problems.len() {
+        0 => say!("No problems.")?,
+        1 => say!("1 problem:")?,
+        count => say!("{count} problems:")?,
+    }
+    output::problems(&status.problems)?;
+    let NodeTally { total, schedulable, slots, slots_used } = status.nodes;
+    say!(
+        "\nNodes open to work: {schedulable} of {total}. Their slots in use: {slots_used} of {slots}."
+    )?;
+    if status.pools.is_empty() {
+        return Ok(());
+    }
+
+    say!("")?;
+    let pools = status.pools.iter().map(|pool| {
+        let [queued, starting, idle, busy] =
+            [pool.queued, pool.starting, pool.idle, pool.busy].map(|it| it.to_string());
+        [
+            pool.name.to_string(),
+            queued,
+            starting,
+            idle,
+            busy,
+            pool.waiting.clone().unwrap_or_default(),
+        ]
+    });
+    output::table(["POOL", "QUEUED", "STARTING", "IDLE", "BUSY", "NOTE"], pools)?;
+
+    say!("")?;
+    let sources = status.sources.iter().map(|SourceView { name, last_answered, .. }| {
+        let answered = last_answered.map(|at| format!("{} ago", brief(now.since(at))));
+        [name.clone(), answered.unwrap_or("not yet".into())]
+    });
+    output::table(["SOURCE", "LAST ANSWERED"], sources)?;
+
+    say!("")?;
+    let apis = status.apis.iter().map(|ApiView { scope, allowance, .. }| {
+        let left = allowance.map(|it| format!("{} of {}", it.remaining, it.limit));
+        [scope.clone(), or_dash(left), or_dash(allowance.map(|it| brief(it.resets.since(now))))]
+    });
+    output::table(["API", "CALLS LEFT", "RESETS IN"], apis)
+}

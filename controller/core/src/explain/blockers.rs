@@ -1,0 +1,138 @@
+//! What stands between a pool's waiting jobs and their runners.
+
+use std::fmt;
+
+use tartfleet_model::{
+    ImageState, Node, NodeName, Outcome, Phase, Problem, Refusal, Refusals, RunnerSpec, Time,
+};
+
+use crate::{
+    Cluster, Source,
+    demand::{self, Shortfall, Snapshot, count},
+};
+
+pub const DOCTOR: &str = "run `tartfleet doctor`";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    JitRefused(String),
+    NoScheduler,
+    /// A node has room, and the scheduler is about to use it.
+    Unplaced,
+    Nodes(Refusals),
+    FetchFailing {
+        node: NodeName,
+        error: String,
+    },
+    MaxRunners(u32),
+    StartsFailing(Outcome),
+    PassedOver,
+    SourceFailing {
+        source: Source,
+        error: String,
+    },
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::JitRefused(why) => write!(f, "no runner can be registered: {why}"),
+            Self::NoScheduler => f.write_str("no scheduler is running"),
+            Self::Unplaced => f.write_str("a node has room, and the scheduler has yet to use it"),
+            Self::Nodes(refusals) => refusals.fmt(f),
+            Self::FetchFailing { node, error } => {
+                write!(f, "{node} cannot fetch the image: {error}")
+            }
+            Self::MaxRunners(limit) => write!(f, "max_runners is {limit}"),
+            Self::StartsFailing(outcome) => write!(f, "the last runner ended as {outcome}"),
+            Self::PassedOver => f.write_str("GitHub gave the last runner none of the waiting jobs"),
+            Self::SourceFailing { source, error } => write!(f, "{source}: {error}"),
+        }
+    }
+}
+
+impl Blocker {
+    /// `None` for what is no fault, and passes by itself.
+    pub fn cure(&self) -> Option<&'static str> {
+        match self {
+            Self::Unplaced | Self::MaxRunners(1..) => None,
+            Self::MaxRunners(0) => Some("raise max_runners"),
+            Self::JitRefused(_) => Some(DOCTOR),
+            Self::NoScheduler => Some("start `tartfleet-scheduler run`"),
+            Self::Nodes(refusals) => cure_for_nodes(refusals),
+            Self::FetchFailing { .. } => {
+                Some("check the pool's image, and the node's registry login")
+            }
+            Self::StartsFailing(_) => Some("see `tartfleet get runners --all`, and the node's log"),
+            Self::PassedOver => Some(
+                "check that the runner group admits the repository, and that VMs can reach GitHub",
+            ),
+            Self::SourceFailing { source: Source::Webhooks, .. } => {
+                Some("make webhook_secret_file hold the secret that the webhook has")
+            }
+            Self::SourceFailing { .. } => Some(DOCTOR),
+        }
+    }
+
+    pub fn problem(&self) -> Problem {
+        Problem { what: self.to_string(), cure: self.cure().map(Into::into) }
+    }
+}
+
+fn cure_for_nodes(refusals: &Refusals) -> Option<&'static str> {
+    let any = |refusal| refusals.count(refusal) > 0;
+    if refusals.nodes() == 0 {
+        Some("add a Mac with `tartfleet token create` and `tarter join`")
+    } else if any(Refusal::Full) || any(Refusal::MissingImage) {
+        None
+    } else if refusals.count(Refusal::TooSmall) == refusals.nodes() {
+        Some("lower the pool's cpu or memory, or add a larger Mac")
+    } else if any(Refusal::Cordoned) || any(Refusal::Draining) {
+        Some("run `tartfleet uncordon NODE`")
+    } else {
+        Some("see `tartfleet get nodes`")
+    }
+}
+
+impl Cluster {
+    /// Most telling first. Empty if every waiting job has a runner on its way.
+    pub(super) fn blockers(&self, snapshot: &Snapshot, nodes: &[Node], now: Time) -> Vec<Blocker> {
+        let Some(pool) = snapshot.pool.filter(|_| snapshot.waiting > 0) else { return Vec::new() };
+        let memory = self.pools.get(&pool.name);
+        let mut blockers =
+            Vec::from_iter(memory.and_then(|it| it.refusal.clone()).map(Blocker::JitRefused));
+        if count(snapshot.runners.iter().filter(|runner| runner.phase == Phase::Pending)) > 0 {
+            blockers.extend(self.why_pending(&pool.spec(), nodes));
+        }
+        if let Some(Shortfall::MaxRunners(limit)) = demand::plan(snapshot, now).shortfall {
+            blockers.push(Blocker::MaxRunners(limit));
+        }
+        let failing = memory.and_then(|memory| memory.failing.as_ref());
+        blockers.extend(failing.map(|failing| Blocker::StartsFailing(failing.outcome.clone())));
+        blockers.extend(memory.is_some_and(|it| it.passed_over).then_some(Blocker::PassedOver));
+        blockers
+    }
+
+    pub(super) fn why_pending(&self, spec: &RunnerSpec, nodes: &[Node]) -> Vec<Blocker> {
+        let Some(refusals) = nodes.iter().map(|node| node.refusal(spec)).collect() else {
+            return vec![if self.has_scheduler { Blocker::Unplaced } else { Blocker::NoScheduler }];
+        };
+        let failed_fetch = self.presence.iter().find_map(|(node, presence)| {
+            let mut images = presence.status.iter().flat_map(|status| &status.images);
+            let failed = images.find(|it| it.image == spec.image && it.state == ImageState::Failed);
+            Some(Blocker::FetchFailing { node: node.clone(), error: failed?.detail.clone() })
+        });
+        [Blocker::Nodes(refusals)].into_iter().chain(failed_fetch).collect()
+    }
+
+    pub(super) fn source_blocker(&self, source: Source) -> Option<Blocker> {
+        let error = self.sources.get(&source)?.error.clone()?;
+        Some(Blocker::SourceFailing { source, error })
+    }
+}
+
+/// Blockers on one line; `None` if there are none.
+pub fn summary(blockers: &[Blocker]) -> Option<String> {
+    let parts: Vec<_> = blockers.iter().map(ToString::to_string).collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}

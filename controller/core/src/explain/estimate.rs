@@ -1,0 +1,57 @@
+//! When a waiting job is likely to start, going by how long the pool's last boots and jobs took.
+
+use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
+
+use tartfleet_model::{Phase, PoolName, Runner, Time, Timeline};
+
+use crate::{Cluster, demand::is_supply};
+
+/// What others report for a cold Tart VM. It serves until the pool has booted one.
+const USUAL_BOOT: Duration = Duration::from_secs(30);
+const SAMPLE: usize = 50;
+
+impl Cluster {
+    /// For a job with `ahead` others before it. `None` if there is nothing to go by.
+    pub(super) fn estimate_start(&self, pool: &PoolName, ahead: u32, now: Time) -> Option<Time> {
+        let typical = |pool: &PoolName, span: fn(&Timeline) -> Option<Duration>| {
+            let recent = self.runners.values().chain(self.history.runners().rev().take(5000));
+            let spans = recent.filter(|it| it.pool == *pool).filter_map(|it| span(&it.timeline));
+            median(spans.take(SAMPLE).collect())
+        };
+        let job_length = |pool| typical(pool, |it| Some(it.ended?.since(it.job_started?)));
+        let boot =
+            typical(pool, |it| Some(it.listening?.since(it.scheduled?))).unwrap_or(USUAL_BOOT);
+
+        // A slot comes from the pool's own runners or, if it has none, from any that ends.
+        let placed = |runner: &&Runner| runner.phase > Phase::Pending;
+        let has_own = self.runners.values().filter(placed).any(|runner| runner.pool == *pool);
+        let lengths: Vec<_> =
+            self.fleet.pools.iter().map(|it| (&it.name, job_length(&it.name))).collect();
+        let length_in = |pool: &PoolName| lengths.iter().find(|it| it.0 == pool)?.1;
+        let runners =
+            self.runners.values().filter(placed).filter(|it| !has_own || it.pool == *pool);
+        let ready = runners.filter_map(|runner| match runner.timeline.job_started {
+            Some(started) => Some((started + length_in(&runner.pool)?).max(now) + boot),
+            None if runner.pool == *pool && is_supply(runner) => {
+                Some((runner.timeline.scheduled? + boot).max(now))
+            }
+            None => None,
+        });
+        turn(ready.collect(), ahead, length_in(pool).map(|length| length + boot))
+    }
+}
+
+/// Each slot is `ready` for a job at some time, and again one `cycle` after it has taken one.
+fn turn(ready: Vec<Time>, ahead: u32, cycle: Option<Duration>) -> Option<Time> {
+    let mut slots: BinaryHeap<_> = ready.into_iter().map(Reverse).collect();
+    for _ in 0..ahead {
+        let Reverse(taken) = slots.pop()?;
+        slots.extend(cycle.map(|cycle| Reverse(taken + cycle)));
+    }
+    slots.pop().map(|Reverse(time)| time)
+}
+
+fn median(mut spans: Vec<Duration>) -> Option<Duration> {
+    spans.sort();
+    spans.get(spans.len() / 2).copied()
+}

@@ -1,0 +1,9 @@
+//! The state as people see it. Every wait is explained by the rules that the planners act on.
+
+mod blockers;
+mod estimate;
+mod status;
+mod views;
+mod why;
+
+pub use status::Surroundings;

@@ -1,0 +1,159 @@
+//! The fleet at a glance, problems first.
+
+use tartfleet_model::{
+    Admission, ApiView, Demand, FleetStatus, Health, ImageState, Node, NodeName, NodeTally,
+    Problem, Refusal, Time,
+};
+
+use super::blockers::Blocker;
+use crate::{Cluster, demand::count};
+
+/// What the controller's process knows and the cluster does not.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    /// `None` while the store works.
+    pub store_fault: Option<String>,
+    pub has_webhook_listener: bool,
+    pub apis: Vec<ApiView>,
+}
+
+impl Cluster {
+    pub fn status(&self, around: Surroundings, now: Time) -> FleetStatus {
+        let nodes: Vec<_> = self.nodes().collect();
+        let sources = self.sources_in_use();
+        let mut problems = self.own_problems(&around);
+        let failing = sources.iter().filter_map(|source| self.source_blocker(source.clone()));
+        problems.extend(failing.map(|blocker| blocker.problem()));
+        problems.extend(self.pool_problems(&nodes, now));
+        problems.extend(self.node_problems(&nodes));
+
+        let schedulable: Vec<_> = nodes.iter().filter(|node| node.is_schedulable()).collect();
+        FleetStatus {
+            problems,
+            nodes: NodeTally {
+                total: count(&nodes),
+                schedulable: count(&schedulable),
+                slots: schedulable.iter().map(|node| node.capacity.slots).sum(),
+                slots_used: schedulable.iter().map(|it| it.used.slots.min(it.capacity.slots)).sum(),
+            },
+            pools: self.pool_views(now),
+            sources: sources.iter().map(|source| self.source_view(source)).collect(),
+            apis: around.apis,
+        }
+    }
+
+    fn own_problems(&self, around: &Surroundings) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if let Some(fault) = &around.store_fault {
+            problems.push(problem(fault, "bring the store back; running jobs go on meanwhile"));
+        }
+        if !self.has_scheduler {
+            problems.push(Blocker::NoScheduler.problem());
+        }
+        if self.fleet.pools.is_empty() {
+            problems.push(problem(
+                "there are no pools",
+                "run `tartfleet init`, then `tartfleet apply`",
+            ));
+        }
+        if self.nodes.is_empty() {
+            problems.push(Blocker::Nodes(Default::default()).problem());
+        }
+        for ApiView { scope, paused, .. } in &around.apis {
+            let cure = "wait: calls resume by themselves, and running jobs go on";
+            problems.extend(paused.iter().map(|why| problem(format!("{scope}: {why}"), cure)));
+        }
+        for (pool, github) in self.fleet.pools_with_github() {
+            let reachable = around.has_webhook_listener || github.sqs_queue_url.is_some();
+            if pool.demand == Demand::Webhook && !reachable {
+                let what = format!(
+                    "pool {}: no webhook can reach it, so its jobs wait for a sweep",
+                    pool.name
+                );
+                problems.push(problem(what, "give --webhook or sqs_queue_url, or use a scale set"));
+            }
+        }
+        problems
+    }
+
+    fn pool_problems(&self, nodes: &[Node], now: Time) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (name, snapshot) in self.snapshots(now) {
+            let Some(pool) = snapshot.pool else { continue };
+            let mut blockers = self.blockers(&snapshot, nodes, now);
+            // This needs no waiting job to be a problem.
+            let too_small = Blocker::Nodes(nodes.iter().map(|_| Refusal::TooSmall).collect());
+            if !self.some_node_could_hold(pool) && !blockers.contains(&too_small) {
+                blockers.push(too_small);
+            }
+            // What is the same for every pool is told once, elsewhere.
+            blockers.retain(|blocker| match blocker {
+                Blocker::NoScheduler | Blocker::FetchFailing { .. } => false,
+                Blocker::Nodes(refusals) => refusals.nodes() > 0,
+                _ => true,
+            });
+            let faults = blockers.iter().filter_map(|blocker| Some((blocker, blocker.cure()?)));
+            problems.extend(
+                faults.map(|(blocker, cure)| problem(format!("pool {name}: {blocker}"), cure)),
+            );
+        }
+        problems
+    }
+
+    /// Nodes with the same trouble share a line.
+    fn node_problems(&self, nodes: &[Node]) -> Vec<Problem> {
+        let mut troubles: Vec<(String, Problem, Vec<&NodeName>)> = Vec::new();
+        for node in nodes {
+            for (kind, found) in self.troubles_of(node) {
+                match troubles.iter_mut().find(|trouble| trouble.0 == kind) {
+                    Some((.., names)) => names.push(&node.name),
+                    None => troubles.push((kind, found, vec![&node.name])),
+                }
+            }
+        }
+        let lines = troubles.into_iter().map(|(_, Problem { what, cure }, names)| {
+            let shown: Vec<_> = names.iter().take(3).map(|name| name.as_str()).collect();
+            let more = (names.len() > 3).then(|| format!(" and {} more", names.len() - 3));
+            Problem {
+                what: format!("{}{}: {what}", shown.join(", "), more.unwrap_or_default()),
+                cure,
+            }
+        });
+        lines.collect()
+    }
+
+    /// Each after a word for its kind.
+    fn troubles_of(&self, node: &Node) -> Vec<(String, Problem)> {
+        // A node that was taken out of service may well be switched off.
+        if node.admission != Admission::Open {
+            return Vec::new();
+        }
+        let silence = match node.health {
+            Health::Lost => Some("lost"),
+            Health::NotReady => Some("not reporting"),
+            Health::Ready => None,
+        };
+        if let Some(what) = silence {
+            let cure = "start `tarter run` on the Mac, or forget it with `tartfleet remove NODE`";
+            return vec![(what.into(), problem(what, cure))];
+        }
+        let Some(status) = self.presence.get(&node.name).and_then(|it| it.status.as_ref()) else {
+            return Vec::new();
+        };
+        let checks = status.checks.iter().filter(|check| !check.passed).map(|check| {
+            (check.name.clone(), problem(format!("the {} check fails", check.name), &check.detail))
+        });
+        let fetches = status.images.iter().filter(|it| it.state == ImageState::Failed).map(|it| {
+            let what = format!("cannot fetch {}: {}", it.image, it.detail);
+            (
+                it.image.to_string(),
+                problem(what, "check the image's name, and the node's registry login"),
+            )
+        });
+        checks.chain(fetches).collect()
+    }
+}
+
+fn problem(what: impl Into<String>, cure: &str) -> Problem {
+    Problem { what: what.into(), cure: Some(cure.into()) }
+}

@@ -1,0 +1,194 @@
+//! Pools' scale sets: which should exist, and what each says of its jobs.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use tartfleet_model::{
+    Demand, GitHub, Job, JobEvent, JobState, Label, Phase, PoolName, Runner, ScaleSetId,
+    ScaleSetName, ScaleSetNews, SessionId, Time,
+};
+
+use crate::{Cluster, demand::count, history::Ended, registrations::Via};
+
+/// GitHub itself deletes a set that nobody has connected to for a week.
+const GIVE_UP: Duration = Duration::from_hours(8 * 24);
+/// Statistics and job messages agree with what guests show within this.
+const SETTLED: Duration = Duration::from_mins(1);
+
+/// Stored before the set is made, and kept until it has been deleted, so that none is forgotten.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScaleSet {
+    pub wanted: WantedSet,
+    /// As last found. `None` until then.
+    pub id: Option<ScaleSetId>,
+    /// Kept so that the next leader can close it, rather than wait for GitHub to.
+    pub session: Option<SessionId>,
+    assigned: u32,
+    /// The running part of `assigned`, and when that last changed.
+    running: Option<(u32, Time)>,
+}
+
+/// What the fleet asks of a set.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct WantedSet {
+    pub name: ScaleSetName,
+    pub github: GitHub,
+    pub labels: BTreeSet<Label>,
+    /// The most that the pool could grow to. GitHub hides any jobs beyond it.
+    pub capacity: u32,
+    /// When its pool was removed or moved; `None` while it is in use.
+    pub unwanted_since: Option<Time>,
+}
+
+impl Cluster {
+    pub fn scale_set(&self, name: &ScaleSetName) -> Option<&ScaleSet> {
+        self.scale_sets.get(name)
+    }
+
+    pub fn wanted_sets(&self) -> impl Iterator<Item = &WantedSet> {
+        self.scale_sets.values().map(|set| &set.wanted)
+    }
+
+    pub(crate) fn plan_scale_sets(&mut self, now: Time) {
+        let pools = self.fleet.pools_with_github().filter(|(it, _)| it.demand == Demand::ScaleSet);
+        let mut in_use = BTreeSet::new();
+        for (pool, github) in pools {
+            let name = ScaleSetName::of(pool, github);
+            let wanted = WantedSet {
+                name: name.clone(),
+                github: github.clone(),
+                labels: pool.labels.clone(),
+                capacity: pool.max_runners.unwrap_or(u32::MAX),
+                unwanted_since: None,
+            };
+            let set = match self.scale_sets.get(&name).cloned() {
+                Some(set) => ScaleSet { wanted, ..set },
+                None => ScaleSet { wanted, id: None, session: None, assigned: 0, running: None },
+            };
+            self.scale_sets.put(name.clone(), set);
+            in_use.insert(name);
+        }
+        for name in self.scale_sets.keys_where(|set| !in_use.contains(&set.wanted.name)) {
+            let mut since = now;
+            self.scale_sets.edit(&name, |ScaleSet { wanted, .. }| {
+                since = *wanted.unwanted_since.get_or_insert(now);
+                wanted.capacity = 0;
+                wanted.github = self.fleet.successor_of(&wanted.github).clone();
+            });
+            if now.since(since) > GIVE_UP {
+                self.scale_set_deleted(&name, now);
+            }
+        }
+    }
+
+    /// Whether a set is unwanted and has no runner left, and so can be deleted.
+    pub fn is_drained(&self, name: &ScaleSetName) -> bool {
+        let via = Via::ScaleSet(name.clone());
+        let in_set =
+            |runner: &Runner| self.registrations.get(&runner.name).is_none_or(|it| it.via == via);
+        self.scale_sets.get(name).is_some_and(|set| set.wanted.unwanted_since.is_some())
+            && !self.registrations.values().any(|registration| registration.via == via)
+            && !self
+                .runners
+                .values()
+                .any(|it| it.pool == name.pool && it.is_claimed() && in_set(it))
+    }
+
+    pub fn scale_set_deleted(&mut self, name: &ScaleSetName, now: Time) {
+        // The pool may have come back while the call was in flight. Its set is then made again.
+        if self.scale_sets.get(name).is_some_and(|set| set.wanted.unwanted_since.is_some()) {
+            self.scale_sets.remove(name);
+            if self.set_in_use(&name.pool).is_none() {
+                self.close_job_records(&name.pool, 0, now);
+            }
+        }
+    }
+
+    pub fn session_opened(&mut self, name: &ScaleSetName, id: ScaleSetId, session: SessionId) {
+        self.scale_sets.edit(name, |set| (set.id, set.session) = (Some(id), Some(session)));
+    }
+
+    pub fn scale_set_news(&mut self, name: &ScaleSetName, news: ScaleSetNews, now: Time) {
+        for mut job in news.jobs {
+            job.pool = Some(name.pool.clone());
+            // A runner that an assignment was taken back from is still free.
+            let taken_back = job.conclusion.as_deref() == Some("cancelled");
+            if job
+                .runner
+                .take_if(|it| taken_back && self.runner(it).is_some_and(|it| !it.took_job()))
+                .is_some()
+            {
+                job.started_at = None;
+            }
+            if job.state == JobState::Queued && self.find_job(&job.id).is_none() {
+                self.carry_over_wait(&mut job, now);
+            }
+            let event = JobEvent { job, origin: name.url.origin().into(), enterprise: None };
+            self.record_job(event, Demand::ScaleSet, now);
+        }
+        let Some(assigned) = news.assigned else { return };
+        self.scale_sets.edit(name, |set| {
+            (set.assigned, set.running) = (assigned, news.running.map(|n| (n, now)))
+        });
+        if self.set_in_use(&name.pool).is_some_and(|set| set.wanted.name == *name) {
+            self.close_job_records(&name.pool, assigned, now);
+        }
+    }
+
+    /// GitHub cancels an assignment that has waited five minutes and makes it again under a new id.
+    /// To people it is one job, with one wait.
+    fn carry_over_wait(&mut self, job: &mut Job, now: Time) {
+        let recent = self.history.jobs().rev().take(200);
+        let earlier =
+            recent.filter(|it| it.github_id.is_none() && it.started_at.is_none()).find(|it| {
+                it.is_named_like(job) && it.completed_at.is_some_and(|at| now.since(at) < SETTLED)
+            });
+        if let Some((id, queued_at)) = earlier.map(|it| (it.id.clone(), it.queued_at)) {
+            job.queued_at = job.queued_at.min(queued_at);
+            self.history.forget_job(&id);
+        }
+    }
+
+    /// Ends the records that the count shows to have missed their last message.
+    fn close_job_records(&mut self, pool: &PoolName, assigned: u32, now: Time) {
+        let records = self.jobs.values().filter(|it| it.demand == Demand::ScaleSet);
+        let records: Vec<_> = records.filter(|it| it.job.pool.as_ref() == Some(pool)).collect();
+        let excess = records.len().saturating_sub(assigned as usize);
+        let mut over: Vec<_> = (records.into_iter())
+            .filter(|it| now.since(it.heard) > SETTLED || self.set_in_use(pool).is_none())
+            .filter(|it| it.job.runner.as_ref().is_none_or(|name| !self.runners.contains_key(name)))
+            .map(|it| (it.job.state == JobState::Queued, it.heard, it.job.id.clone()))
+            .collect();
+        over.sort();
+        for (.., id) in over.into_iter().take(excess) {
+            if let Some(record) = self.jobs.remove(&id) {
+                let job = Job { state: JobState::Completed, completed_at: Some(now), ..record.job };
+                self.history.push(Ended::Job(job));
+            }
+        }
+    }
+
+    pub(crate) fn set_in_use(&self, pool: &PoolName) -> Option<&ScaleSet> {
+        let pool = self.fleet.pool(pool).filter(|pool| pool.demand == Demand::ScaleSet)?;
+        self.scale_sets.get(&ScaleSetName::of(pool, self.fleet.github_of(pool)?))
+    }
+
+    /// The set's count covers running jobs too, so those that `runners` hold are taken off.
+    pub(crate) fn waiting_in_set(&self, pool: &PoolName, runners: &[&Runner]) -> u32 {
+        let Some(set) = self.set_in_use(pool) else { return 0 };
+        let holders = runners.iter().filter(|runner| {
+            let ours = |via: &Via| matches!(via, Via::ScaleSet(name) if *name == set.wanted.name);
+            runner.phase < Phase::Stopping
+                && runner.timeline.job_ended.is_none()
+                && self.registrations.get(&runner.name).is_none_or(|it| ours(&it.via))
+        });
+        let started: Vec<_> = holders.filter_map(|runner| runner.timeline.job_started).collect();
+        // A guest that hangs after a job whose end we never heard of must not hide a waiting one.
+        let hung = set.running.map_or(0, |(running, at)| {
+            count(started.iter().filter(|&&start| at.since(start) > SETTLED))
+                .saturating_sub(running)
+        });
+        let leaving = self.pools.get(pool).map_or(0, |memory| count(memory.leaving.keys()));
+        set.assigned.saturating_sub(count(&started) - hung + leaving)
+    }
+}

@@ -1,0 +1,115 @@
+//! What `why` and `status` say.
+
+use std::time::Duration;
+
+use tartfleet_core::{Source, Surroundings};
+use tartfleet_model::{Admission, Explanation, JobId, JobState, Phase, Reason, Verdict};
+
+use crate::world::{World, fleet, job, pool};
+
+fn why(world: &World, id: u64) -> Explanation {
+    world.cluster.explain(world.cluster.find_job(&JobId::new(id)).unwrap().clone(), world.now)
+}
+
+fn problems(world: &World) -> Vec<String> {
+    let around = Surroundings { has_webhook_listener: true, ..Surroundings::default() };
+    let problems = world.cluster.status(around, world.now).problems;
+    assert!(problems.iter().all(|problem| problem.cure.is_some()), "{problems:?}");
+    problems.into_iter().map(|problem| problem.what).collect()
+}
+
+#[test]
+fn a_waiting_job_is_told_what_each_node_is_doing() {
+    let mut world = World::new(pool(""), 4);
+    world.mac("mac-2").status.images.clear();
+    for node in ["mac-3", "mac-4"] {
+        world
+            .cluster
+            .set_admission(&node.parse().unwrap(), Admission::Draining, false, world.now)
+            .unwrap();
+    }
+    world.heartbeat();
+    world.queue(1..=3);
+    let it = why(&world, 3);
+    assert_eq!((it.verdict, it.queued), (Verdict::Waiting, 3));
+    assert_eq!(it.blockers[0].what, "4 nodes: 1 full, 1 fetching the image, 2 draining");
+    assert!(problems(&world).is_empty(), "a full fleet is no fault");
+}
+
+#[test]
+fn the_estimate_goes_by_recent_boots_and_jobs() {
+    let mut world = World::new(pool("max_runners: 1"), 1);
+    let run = |world: &mut World, id| {
+        world.queue([id]);
+        world.wait(20);
+        let runner = world.start();
+        world.event(id, JobState::Running, Some(&runner));
+        runner
+    };
+    let first = run(&mut world, 1);
+    world.wait(100);
+    world.end(&first, Reason::JobEnded);
+    run(&mut world, 2);
+    world.wait(30);
+    world.queue([3, 4]);
+    let wait = |id| why(&world, id).estimated_start.unwrap().since(world.now);
+    assert_eq!([wait(3), wait(4)], [70 + 20, 90 + 120].map(Duration::from_secs));
+
+    world.cluster.apply(pool("max_runners: 0"), world.now);
+    assert_eq!(why(&world, 3).estimated_start, None, "nothing will start by itself");
+}
+
+#[test]
+fn a_job_that_matches_no_pool_is_shown_the_nearest() {
+    let pools = "{name: macos-xcode-16, image: xcode, demand: webhook},
+                 {name: macos-xcode-26, image: xcode, demand: webhook, labels: [self-hosted]}";
+    let mut world = World::new(fleet(pools), 0);
+    for (id, labels, nearest) in [
+        (1, &["macos-xcode26"][..], "macos-xcode-26"),
+        (2, &["macos-xcode16"], "macos-xcode-16"),
+        (3, &["self-hosted", "gpu"], "macos-xcode-26"),
+    ] {
+        world.hear(job(id, JobState::Queued, labels, None));
+        let it = why(&world, id);
+        assert_eq!((it.verdict, it.nearest_pool.unwrap().as_str()), (Verdict::NoPool, nearest));
+    }
+}
+
+#[test]
+fn a_job_that_its_scale_set_has_not_heard_of_says_so() {
+    let mut world = World::new(fleet("{name: macos, image: xcode}"), 1);
+    let set = world.cluster.wanted_sets().next().unwrap().name.clone();
+    world.cluster.source_failed(&Source::ScaleSet(set), "no answer".into());
+    let it = world.cluster.explain(job(1, JobState::Queued, &["macos"], None), world.now);
+    assert_eq!(it.verdict, Verdict::NotOffered);
+    assert_eq!(it.blockers[0].what, "scale set macos at https://github.com/acme: no answer");
+    assert_eq!(problems(&world), [it.blockers[0].what.clone()]);
+}
+
+#[test]
+fn a_past_job_has_its_runner() {
+    let mut world = World::new(pool(""), 1);
+    let runner = world.run_job(1);
+    world.end(&runner, Reason::JobEnded);
+    world.event(1, JobState::Completed, Some(&runner));
+    world.fail_over(1);
+    let it = why(&world, 1);
+    assert_eq!(it.summary, "It ran on mac-1, and ended with success.");
+    assert_eq!(it.runner.unwrap().phase, Phase::Finished);
+}
+
+#[test]
+fn status_names_each_problem_once() {
+    let mut world = World::new(pool("cpu: 64"), 5);
+    world.macs.values_mut().for_each(|mac| mac.stream = None);
+    world.cluster.set_has_scheduler(false);
+    world.wait(50);
+    assert_eq!(
+        problems(&world),
+        [
+            "no scheduler is running",
+            "pool macos: 5 nodes: 5 too small",
+            "mac-1, mac-2, mac-3 and 2 more: not reporting"
+        ]
+    );
+}

@@ -1,0 +1,122 @@
+//! Pools that scale from a scale set's count.
+
+use tartfleet_core::Withdrawal;
+use tartfleet_model::{
+    Job, JobState, Phase, Reason, RunnerName, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId,
+};
+
+use crate::world::{World, fleet, job};
+
+fn set(world: &World) -> ScaleSetName {
+    world.cluster.wanted_sets().next().unwrap().name.clone()
+}
+
+fn listening(macs: usize) -> World {
+    let mut world = World::new(fleet("{name: macos, image: xcode}"), macs);
+    world.cluster.session_opened(&set(&world), ScaleSetId(7), SessionId("session".into()));
+    world
+}
+
+fn item(id: u64, state: JobState, runner: Option<&RunnerName>) -> Job {
+    Job { github_id: None, ..job(id, state, &["macos"], runner) }
+}
+
+fn tell(world: &mut World, assigned: u32, running: u32, jobs: Vec<Job>) {
+    let news = ScaleSetNews { assigned: Some(assigned), running: Some(running), jobs };
+    world.cluster.scale_set_news(&set(world), news, world.now);
+    world.settle();
+}
+
+fn with_a_running_job() -> (World, RunnerName) {
+    let mut world = listening(1);
+    tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);
+    let runner = world.start();
+    world.report(&runner, |vm| vm.job_started = true);
+    tell(&mut world, 1, 1, vec![item(1, JobState::Running, Some(&runner))]);
+    (world, runner)
+}
+
+#[test]
+fn the_count_decides_and_it_covers_running_jobs() {
+    let (mut world, _) = with_a_running_job();
+    assert_eq!(world.live(), 1);
+    tell(&mut world, 5, 1, vec![item(2, JobState::Queued, None); 9]);
+    assert_eq!(world.live(), 5);
+    world.cluster.scale_set_news(&set(&world), ScaleSetNews::default(), world.now);
+    world.fail_over(1);
+    assert_eq!(world.live(), 5, "no statistics, and no leader, are not zero");
+}
+
+#[test]
+fn a_jobs_end_summons_no_vm_whoever_tells_of_it_first() {
+    let (mut world, runner) = with_a_running_job();
+    world.event(99, JobState::Completed, Some(&runner));
+    world.end(&runner, Reason::JobEnded);
+    assert_eq!(world.live(), 0);
+    tell(
+        &mut world,
+        1,
+        0,
+        vec![item(1, JobState::Completed, Some(&runner)), item(2, JobState::Queued, None)],
+    );
+    assert_eq!(world.live(), 1, "and the next job does not wait for that to wear off");
+}
+
+#[test]
+fn a_hung_guest_does_not_hide_a_waiting_job() {
+    let (mut world, _) = with_a_running_job();
+    world.wait(120);
+    tell(&mut world, 1, 0, vec![]);
+    assert_eq!(world.in_phase(Phase::Scheduled).len(), 1);
+}
+
+#[test]
+fn a_reassigned_job_is_one_job_with_one_wait() {
+    let mut world = listening(0);
+    let began = world.now;
+    tell(&mut world, 1, 0, vec![Job { queued_at: began, ..item(1, JobState::Queued, None) }]);
+    world.wait(300);
+    let (conclusion, completed_at) = (Some("cancelled".into()), Some(world.now));
+    let cancelled =
+        Job { conclusion, completed_at, queued_at: began, ..item(1, JobState::Completed, None) };
+    tell(&mut world, 0, 0, vec![cancelled]);
+    world.wait(2);
+    let again = Job { run_id: 1, queued_at: world.now, ..item(2, JobState::Queued, None) };
+    tell(&mut world, 1, 0, vec![again]);
+
+    let jobs: Vec<_> =
+        world.cluster.job_views(true).iter().map(|it| (it.state, it.queued_at)).collect();
+    assert_eq!(jobs, [(JobState::Queued, began)]);
+    assert_eq!(world.cluster.live_runners().next().unwrap().timeline.wanted, began);
+}
+
+#[test]
+fn a_record_whose_last_message_was_lost_is_closed_by_the_count() {
+    let (mut world, runner) = with_a_running_job();
+    world.end(&runner, Reason::JobEnded);
+    tell(&mut world, 0, 0, vec![]);
+    world.wait(120);
+    tell(&mut world, 0, 0, vec![]);
+    assert_eq!(world.stored("jobs"), 0);
+}
+
+#[test]
+fn a_removed_pools_set_takes_no_jobs_and_goes_once_it_has_drained() {
+    let (mut world, runner) = with_a_running_job();
+    let name = set(&world);
+    assert_eq!(world.cluster.scale_set(&name).unwrap().wanted.capacity, u32::MAX);
+    world.cluster.apply(fleet(""), world.now);
+    world.settle();
+    world.fail_over(1);
+    world.reconnect("mac-1");
+    assert_eq!(world.cluster.scale_set(&name).unwrap().wanted.capacity, 0);
+    assert!(!world.cluster.is_drained(&name));
+
+    world.end(&runner, Reason::JobEnded);
+    world.wait(30);
+    world.withdraw(Withdrawal::Gone);
+    assert!(world.cluster.is_drained(&name));
+    world.cluster.scale_set_deleted(&name, world.now);
+    world.settle();
+    assert_eq!((world.stored("scale-sets"), world.stored("jobs")), (0, 0));
+}

@@ -1,0 +1,147 @@
+//! One client for each `github` block, with its connections, its tokens and its gates.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use reqwest::{Certificate, Proxy};
+use tartfleet_model::{ApiView, Fleet, GitHub};
+use url::{Host, Url};
+
+use crate::{
+    Error, Secrets,
+    auth::{Expiring, Service},
+    gate::Gate,
+    rest::Pages,
+};
+
+/// GitHub allows 100 for a user or an App, which several scopes may share.
+const CONCURRENT_CALLS: usize = 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    pub call: Duration,
+    /// For a long poll, which GitHub answers within about 50 s even if it has no news.
+    pub poll: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        // GitHub itself gives up on a call after 10 s.
+        Self { call: Duration::from_secs(15), poll: Duration::from_secs(75) }
+    }
+}
+
+pub struct Clients {
+    secrets: Secrets,
+    timeouts: Timeouts,
+    by_block: Mutex<BTreeMap<GitHub, Arc<Client>>>,
+}
+
+pub struct Client {
+    pub(crate) github: GitHub,
+    pub(crate) secrets: Secrets,
+    pub(crate) timeouts: Timeouts,
+    /// With the text of the CA file that it trusts, so that a rotated one is noticed.
+    http: Mutex<Option<(Option<String>, reqwest::Client)>>,
+
+    // These are different hosts, which fail and limit calls apart.
+    pub(crate) rest: Gate,
+    pub(crate) service: Gate,
+    pub(crate) queue: Gate,
+    pub(crate) downloads: Gate,
+
+    pub(crate) installation_token: Expiring<String>,
+    pub(crate) admin: Expiring<Service>,
+    pub(crate) pages: Pages,
+    pub(crate) group_ids: Mutex<BTreeMap<tartfleet_model::RunnerGroup, u64>>,
+}
+
+impl Clients {
+    pub fn new(secrets: Secrets, timeouts: Timeouts) -> Self {
+        Self { secrets, timeouts, by_block: Mutex::default() }
+    }
+
+    pub fn get(&self, github: &GitHub) -> Arc<Client> {
+        let mut by_block = self.by_block.lock();
+        let client = by_block.entry(calling_part(github)).or_insert_with_key(|github| {
+            Arc::new(Client {
+                github: github.clone(),
+                secrets: self.secrets.clone(),
+                timeouts: self.timeouts,
+                http: Mutex::default(),
+                rest: Gate::new(CONCURRENT_CALLS),
+                service: Gate::new(CONCURRENT_CALLS),
+                // Each pool keeps one poll open.
+                queue: Gate::new(tokio::sync::Semaphore::MAX_PERMITS),
+                downloads: Gate::new(CONCURRENT_CALLS),
+                installation_token: Expiring::default(),
+                admin: Expiring::default(),
+                pages: Pages::default(),
+                group_ids: Mutex::default(),
+            })
+        });
+        client.clone()
+    }
+
+    /// Drops the clients that neither the fleet nor a call in flight has a use for.
+    pub fn tidy(&self, fleet: &Fleet) {
+        let used: Vec<_> = fleet.githubs().into_iter().map(calling_part).collect();
+        self.by_block
+            .lock()
+            .retain(|github, it| used.contains(github) || Arc::strong_count(it) > 1);
+    }
+
+    pub fn views(&self) -> Vec<ApiView> {
+        let view = |client: &Arc<Client>| ApiView {
+            scope: client.github.url.to_string(),
+            allowance: client.rest.allowance(),
+            paused: client.rest.pause().or(client.service.pause()).map(|pause| pause.to_string()),
+        };
+        self.by_block.lock().values().map(view).collect()
+    }
+}
+
+/// Blocks that differ only in their webhooks share one allowance, and so one client.
+fn calling_part(github: &GitHub) -> GitHub {
+    GitHub { webhook_secret_file: None, sqs_queue_url: None, ..github.clone() }
+}
+
+impl Client {
+    pub(crate) fn http(&self) -> Result<reqwest::Client, Error> {
+        let ca = self.github.ca_file.as_ref().map(|file| self.secrets.read(file)).transpose()?;
+        let mut cached = self.http.lock();
+        if let Some((_, http)) = cached.as_ref().filter(|(trusted, _)| *trusted == ca) {
+            return Ok(http.clone());
+        }
+        // Over HTTP/1, a call that times out takes its dead connection with it.
+        let mut builder = reqwest::Client::builder()
+            .http1_only()
+            .user_agent(concat!("tartfleet/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(self.timeouts.call / 2)
+            .timeout(self.timeouts.call);
+        if let Some(pem) = &ca {
+            let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
+            if certificates.is_empty() {
+                return Err(Error::Setup("ca_file holds no certificate; it must be PEM".into()));
+            }
+            builder = builder.tls_certs_merge(certificates);
+        }
+        builder = match &self.github.proxy {
+            Some(proxy) => builder.proxy(Proxy::all(proxy.clone())?),
+            None if is_loopback(self.github.url.origin()) => builder.no_proxy(),
+            None => builder,
+        };
+        let http = builder.build()?;
+        *cached = Some((ca, http.clone()));
+        Ok(http)
+    }
+}
+
+/// A proxy from the environment could not reach such a host.
+fn is_loopback(origin: &str) -> bool {
+    Url::parse(origin).is_ok_and(|url| match url.host() {
+        Some(Host::Ipv4(ip)) => ip.is_loopback(),
+        Some(Host::Ipv6(ip)) => ip.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    })
+}

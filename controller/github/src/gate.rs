@@ -1,0 +1,212 @@
+//! The one way out to GitHub. Every call waits on the policy, is retried if that is safe, and
+//! teaches the policy what it saw.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use reqwest::{RequestBuilder, Response, StatusCode, header::HeaderMap};
+use serde::{Deserialize, de::DeserializeOwned};
+use tartfleet_model::{Allowance, Time, printable};
+use tartfleet_service::now;
+use tokio::{sync::Semaphore, time::sleep};
+use tracing::debug;
+
+use crate::{
+    Error, Priority,
+    policy::{Bucket, Pause, Policy, Seen, Why},
+};
+
+const TRIES: u32 = 3;
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// A caller that would have to wait longer is told so, and comes back by its own schedule.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// A page of a hundred workflow runs is about 1.5 MB.
+const MAX_BODY_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub priority: Priority,
+    pub bucket: Bucket,
+    /// Whether it is harmless to send again after a failure that may have taken effect.
+    pub repeatable: bool,
+}
+
+impl Terms {
+    pub const fn new(priority: Priority, bucket: Bucket) -> Self {
+        Self { priority, bucket, repeatable: true }
+    }
+
+    pub const fn once(self) -> Self {
+        Self { repeatable: false, ..self }
+    }
+}
+
+/// Guards the calls of one scope to one of GitHub's hosts.
+pub struct Gate {
+    policy: Mutex<Policy>,
+    last_failure: Mutex<Option<Error>>,
+    slots: Semaphore,
+}
+
+impl Gate {
+    pub fn new(concurrent_calls: usize) -> Self {
+        Self {
+            policy: Mutex::default(),
+            last_failure: Mutex::default(),
+            slots: Semaphore::new(concurrent_calls),
+        }
+    }
+
+    /// Any status but 2xx and 304 is an error.
+    pub async fn send(&self, terms: Terms, request: RequestBuilder) -> Result<Response, Error> {
+        self.send_retrying(terms, request, &[]).await
+    }
+
+    /// Also tries again after a refusal with one of `statuses`.
+    pub async fn send_retrying(
+        &self,
+        terms: Terms,
+        request: RequestBuilder,
+        statuses: &[u16],
+    ) -> Result<Response, Error> {
+        let mut tries = 0;
+        loop {
+            let attempt = request.try_clone().ok_or_else(unbuildable)?;
+            let error = match self.try_once(terms, attempt).await? {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            let passing = match &error {
+                Error::Paused(_) | Error::NotSent(_) => true,
+                Error::Status { status, .. } if statuses.contains(&status.as_u16()) => true,
+                Error::Status { status, .. } => terms.repeatable && status.is_server_error(),
+                _ => terms.repeatable,
+            };
+            tries += 1;
+            if !passing || tries == TRIES {
+                return Err(error);
+            }
+            sleep((FIRST_RETRY * (1 << tries)).mul_f64(fastrand::f64() / 2.0 + 0.25)).await;
+        }
+    }
+
+    /// The outer error means that the policy held the call back.
+    async fn try_once(
+        &self,
+        Terms { priority, bucket, .. }: Terms,
+        request: RequestBuilder,
+    ) -> Result<Result<Response, Error>, Error> {
+        let give_up = now() + PATIENCE;
+        let _slot = loop {
+            // The slot comes first, so that a limit met while waiting for it is obeyed.
+            let slot = self.slots.acquire().await;
+            let Err(pause) = self.policy.lock().admit(priority, bucket, now()) else { break slot };
+            drop(slot);
+            if pause.until > give_up && priority != Priority::Sweep {
+                return Err(match self.last_failure.lock().clone() {
+                    Some(cause) if pause.why == Why::Failing => {
+                        Error::Failing { pause, cause: cause.into() }
+                    }
+                    _ => Error::Paused(pause),
+                });
+            }
+            // In short steps, as another call may end the pause early.
+            sleep(pause.until.since(now()).clamp(Duration::from_millis(10), FIRST_RETRY)).await;
+        };
+
+        let (seen, allowance, result) = match request.send().await {
+            Ok(response) => {
+                let allowance = allowance(response.headers());
+                let (seen, result) = judge(response, allowance).await;
+                (seen, allowance, result)
+            }
+            Err(error) => (Seen::Failed, None, Err(error.into())),
+        };
+        if let (Seen::Failed, Err(error)) = (seen, &result) {
+            *self.last_failure.lock() = Some(error.clone());
+        }
+        let mut policy = self.policy.lock();
+        policy.observe((priority, bucket), seen, allowance, now(), fastrand::f64());
+        // So that no caller takes a rate limit's 403 for a missing permission.
+        Ok(match (seen, policy.pause(priority, bucket, now())) {
+            (Seen::Limited(_), Some(pause)) => Err(Error::Paused(pause)),
+            _ => result,
+        })
+    }
+
+    pub fn allowance(&self) -> Option<Allowance> {
+        self.policy.lock().allowance(Bucket::Core, now())
+    }
+
+    /// What is holding back starts, if anything is.
+    pub fn pause(&self) -> Option<Pause> {
+        let policy = self.policy.lock();
+        let pause = |bucket| policy.pause(Priority::Start, bucket, now());
+        pause(Bucket::Registration).or(pause(Bucket::Core))
+    }
+}
+
+fn unbuildable() -> Error {
+    Error::Setup("the token has a character that no token has; copy it into its file again".into())
+}
+
+async fn judge(
+    response: Response,
+    allowance: Option<Allowance>,
+) -> (Seen, Result<Response, Error>) {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Failure {
+        message: Option<String>,
+        type_name: Option<String>,
+    }
+    let (status, headers) = (response.status(), response.headers());
+    match status {
+        StatusCode::NOT_MODIFIED => return (Seen::Unchanged, Ok(response)),
+        _ if status.is_success() => return (Seen::Answered, Ok(response)),
+        _ => {}
+    }
+    let request_id = headers.get("x-github-request-id").or(headers.get("activityid"));
+    debug!(%status, ?request_id, "GitHub refused a call");
+    let retry_after = header(headers, "retry-after").map(Duration::from_secs);
+    let failure: Failure = json(response).await.unwrap_or_default();
+    let message = printable(failure.message.as_deref().unwrap_or("no reason given"), 300);
+    let limited = retry_after.is_some()
+        || allowance.is_some_and(|it| it.remaining == 0)
+        || message.to_lowercase().contains("rate limit");
+    let seen = match status.as_u16() {
+        429 => Seen::Limited(retry_after),
+        403 if limited => Seen::Limited(retry_after),
+        500.. => Seen::Failed,
+        _ => Seen::Answered,
+    };
+    (seen, Err(Error::Status { status, kind: failure.type_name.unwrap_or_default(), message }))
+}
+
+fn header<T: std::str::FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {
+    headers.get(name)?.to_str().ok()?.parse().ok()
+}
+
+fn allowance(headers: &HeaderMap) -> Option<Allowance> {
+    let resets = header::<i64>(headers, "x-ratelimit-reset")?.saturating_mul(1000);
+    Some(Allowance {
+        remaining: header(headers, "x-ratelimit-remaining")?,
+        limit: header(headers, "x-ratelimit-limit")?,
+        resets: Time::from_unix_millis(resets),
+    })
+}
+
+/// Reads a body, which from the scale set service may start with a byte order mark.
+pub async fn json<T: DeserializeOwned>(mut response: Response) -> Result<T, Error> {
+    let mut body = Vec::new();
+    while let Some(part) = response.chunk().await? {
+        body.extend_from_slice(&part);
+        if body.len() > MAX_BODY_BYTES {
+            return Err(Error::NoAnswer("the body is too large".into()));
+        }
+    }
+    // serde's own message can quote the body, which may hold a credential.
+    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)).map_err(
+        |error| Error::NoAnswer(format!("its JSON is not as expected at byte {}", error.column())),
+    )
+}

@@ -1,0 +1,207 @@
+//! When a call may be made: rate limits, a circuit breaker, and starts before housekeeping.
+//!
+//! This is the decision alone, with the time and any randomness passed in. `gate` applies it.
+
+use std::{fmt, time::Duration};
+
+use tartfleet_model::{Allowance, Time};
+
+/// Failures in a row that open the circuit.
+const TRIP: u32 = 5;
+const MAX_OPEN: Duration = Duration::from_secs(30);
+/// Lets a waiting start, and not housekeeping, be the first call after a pause.
+const HEAD_START: Duration = Duration::from_secs(1);
+/// No pause is longer, whatever a header or a wrong clock says.
+const MAX_PAUSE: Duration = Duration::from_hours(1);
+
+/// Sweeps earn this share of the limit each hour and can save up that much, so that they never
+/// spend over a fifth of it in any hour.
+const SWEEP_EARNS: f64 = 0.15;
+const SWEEP_SAVES: f64 = 0.05;
+/// GitHub does not count an unchanged answer, but its secondary limits do.
+const UNCHANGED_COST: f64 = 0.1;
+/// Stands in for the limit until one is known, and on a server that has none.
+const USUAL_LIMIT: u32 = 5000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// A job is waiting on it.
+    Start,
+    /// Deleting registrations, and answering people. It leaves the last 5% of the allowance.
+    Upkeep,
+    /// Looking for what was missed. It leaves the last 20%, and has a budget.
+    Sweep,
+}
+
+/// Which of GitHub's hourly limits a call draws on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bucket {
+    Core,
+    Registration,
+    Unmetered,
+}
+
+/// What became of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seen {
+    /// Any answer that shows GitHub to be working, a refusal included.
+    Answered,
+    Unchanged,
+    /// A rate limit, with its `retry-after`.
+    Limited(Option<Duration>),
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pause {
+    pub until: Time,
+    pub why: Why,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Why {
+    Spent,
+    /// What is left is kept for calls of a higher priority.
+    Reserved,
+    SecondaryLimit,
+    Failing,
+}
+
+impl fmt::Display for Pause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let why = match self.why {
+            Why::Spent => "the hourly API allowance is spent",
+            Why::Reserved => "the rest of the API allowance is kept for starting runners",
+            Why::SecondaryLimit => "GitHub has asked for fewer calls",
+            Why::Failing => "calls to GitHub keep failing",
+        };
+        write!(f, "{why}, so the next call is at {}", self.until.whole_seconds())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    core: Option<Allowance>,
+    registration: Option<Allowance>,
+    /// Secondary limits in a row, and when the last one ends.
+    strikes: u32,
+    limited_until: Time,
+    /// Failures in a row, and when the next call may probe.
+    failures: u32,
+    open_until: Time,
+    /// What sweeps have spent and not yet earned back, as of `debt_at`.
+    debt: f64,
+    debt_at: Time,
+}
+
+impl Policy {
+    /// Lets a call go, or says how long it has to wait.
+    pub fn admit(&mut self, priority: Priority, bucket: Bucket, now: Time) -> Result<(), Pause> {
+        self.pause(priority, bucket, now).map_or(Ok(()), Err)?;
+        if self.failures >= TRIP {
+            // This call is the probe. The rest wait for how it goes.
+            self.open_until = now + self.open_for();
+        }
+        if priority == Priority::Sweep {
+            (self.debt, self.debt_at) = (self.debt_as_of(now) + 1.0, now);
+        }
+        Ok(())
+    }
+
+    /// The longest wait that applies.
+    pub fn pause(&self, priority: Priority, bucket: Bucket, now: Time) -> Option<Pause> {
+        let (reserve, lag) = match priority {
+            Priority::Start => (0, Duration::ZERO),
+            Priority::Upkeep => (5, HEAD_START),
+            Priority::Sweep => (20, HEAD_START),
+        };
+        let allowance = self.allowance(bucket, now);
+        let low =
+            allowance.filter(|it| u64::from(it.remaining) <= u64::from(it.limit) * reserve / 100);
+        let overdrawn = self.debt_as_of(now) + 1.0 - (self.limit() * SWEEP_SAVES).max(1.0);
+        let earned = Duration::try_from_secs_f64(overdrawn / self.sweep_rate()).ok();
+        let pauses = [
+            low.map(|it| (it.resets, if it.remaining == 0 { Why::Spent } else { Why::Reserved })),
+            earned.filter(|_| priority == Priority::Sweep).map(|wait| (now + wait, Why::Reserved)),
+            Some((self.limited_until + lag, Why::SecondaryLimit)),
+            (self.failures >= TRIP).then_some((self.open_until + lag, Why::Failing)),
+        ];
+        let (until, why) = pauses.into_iter().flatten().max_by_key(|(until, _)| *until)?;
+        (until > now).then_some(Pause { until, why })
+    }
+
+    /// `jitter` is from 0 to 1.
+    pub fn observe(
+        &mut self,
+        (priority, bucket): (Priority, Bucket),
+        seen: Seen,
+        allowance: Option<Allowance>,
+        now: Time,
+        jitter: f64,
+    ) {
+        // If our clock is ahead of GitHub's, a reset seems past while the limit still holds.
+        let within = |at: Time| at.clamp(now + Duration::from_secs(1), now + MAX_PAUSE);
+        let allowance = allowance.map(|it| Allowance { resets: within(it.resets), ..it });
+        match bucket {
+            Bucket::Core => self.core = allowance.or(self.core),
+            Bucket::Registration => self.registration = allowance.or(self.registration),
+            Bucket::Unmetered => {}
+        }
+        if seen == Seen::Unchanged && priority == Priority::Sweep {
+            self.debt = (self.debt - 1.0 + UNCHANGED_COST).max(0.0);
+        }
+        match seen {
+            Seen::Answered | Seen::Unchanged => (self.failures, self.strikes) = (0, 0),
+            Seen::Failed => {
+                self.failures = self.failures.saturating_add(1);
+                self.open_until = now + self.open_for().mul_f64(0.5 + jitter / 2.0);
+            }
+            Seen::Limited(retry_after) => {
+                self.failures = 0;
+                let spent = allowance.filter(|it| it.remaining == 0);
+                let until = match (retry_after, spent) {
+                    (Some(wait), _) => now + wait,
+                    (None, Some(spent)) if bucket == Bucket::Unmetered => spent.resets,
+                    (None, Some(_)) => return,
+                    // Calls that were refused together are one strike.
+                    (None, None) if now < self.limited_until => return,
+                    (None, None) => {
+                        self.strikes += 1;
+                        now + Duration::from_mins(1 << self.strikes.min(6)) / 2
+                    }
+                };
+                self.limited_until = self.limited_until.max(within(until));
+            }
+        }
+    }
+
+    /// `None` once it has been reset, until a call shows the new one.
+    pub fn allowance(&self, bucket: Bucket, now: Time) -> Option<Allowance> {
+        let allowance = match bucket {
+            Bucket::Core => self.core,
+            Bucket::Registration => self.registration,
+            Bucket::Unmetered => None,
+        };
+        allowance.filter(|it| now < it.resets)
+    }
+
+    fn open_for(&self) -> Duration {
+        Duration::from_secs(1 << self.failures.saturating_sub(TRIP).min(6)).min(MAX_OPEN)
+    }
+
+    fn limit(&self) -> f64 {
+        self.core.map_or(USUAL_LIMIT, |it| it.limit.max(1)).into()
+    }
+
+    /// Calls a second.
+    fn sweep_rate(&self) -> f64 {
+        self.limit() * SWEEP_EARNS / 3600.0
+    }
+
+    fn debt_as_of(&self, now: Time) -> f64 {
+        (self.debt - now.since(self.debt_at).as_secs_f64() * self.sweep_rate()).max(0.0)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,93 @@
+//! Finding jobs. Nothing lists an organisation's, so it goes by repositories, then runs.
+
+use serde::Deserialize;
+use tartfleet_model::{GitHubJobId, Job, Scope};
+
+use crate::{Client, Error, Priority, job::WorkflowJob};
+
+/// A workflow run that has yet to end.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Run {
+    pub id: u64,
+    /// These two tell whether it has changed.
+    status: Option<String>,
+    updated_at: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Repository {
+    full_name: String,
+    #[serde(default)]
+    archived: bool,
+}
+
+impl Client {
+    /// As `owner/name`, in lower case. None for an enterprise, whose repositories nothing lists.
+    pub async fn repositories(&self, priority: Priority) -> Result<Vec<String>, Error> {
+        #[derive(Clone, Deserialize)]
+        struct Installed {
+            repositories: Vec<Repository>,
+        }
+        let all = match self.github.url.scope() {
+            Scope::Repository { owner, name } => return Ok(vec![format!("{owner}/{name}")]),
+            Scope::Enterprise(_) => Vec::new(),
+            Scope::Organization(_) if self.github.app.is_some() => {
+                let path = "/installation/repositories";
+                self.list(priority, path, |page: Installed| page.repositories).await?
+            }
+            Scope::Organization(name) => {
+                self.list(priority, &format!("/orgs/{name}/repos"), |page: Vec<_>| page).await?
+            }
+        };
+        Ok(all
+            .into_iter()
+            .filter(|it| !it.archived)
+            .map(|it| it.full_name.to_lowercase())
+            .collect())
+    }
+
+    /// A run in progress can hold queued jobs too.
+    pub async fn active_runs(
+        &self,
+        priority: Priority,
+        repository: &str,
+    ) -> Result<Vec<Run>, Error> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            workflow_runs: Vec<Run>,
+        }
+        let mut runs = Vec::new();
+        for status in ["queued", "in_progress"] {
+            let path = format!("/repos/{repository}/actions/runs?status={status}");
+            runs.extend(self.list(priority, &path, |page: Page| page.workflow_runs).await?);
+        }
+        Ok(runs)
+    }
+
+    pub async fn jobs_of_run(
+        &self,
+        priority: Priority,
+        repository: &str,
+        run_id: u64,
+    ) -> Result<Vec<Job>, Error> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            jobs: Vec<WorkflowJob>,
+        }
+        let path = format!("/repos/{repository}/actions/runs/{run_id}/jobs");
+        let jobs = self.list(priority, &path, |page: Page| page.jobs).await?.into_iter();
+        Ok(jobs.filter_map(|job| job.listed(self.github.url.origin(), repository)).collect())
+    }
+
+    pub async fn job(
+        &self,
+        priority: Priority,
+        repository: &str,
+        id: GitHubJobId,
+    ) -> Result<Job, Error> {
+        let url = self.api_url(&format!("/repos/{repository}/actions/jobs/{id}"));
+        let (job, _) = self.get::<WorkflowJob>(priority, &url).await?;
+        let job = job.listed(self.github.url.origin(), repository);
+        job.ok_or(Error::NoAnswer("the job's status is unknown".into()))
+    }
+}

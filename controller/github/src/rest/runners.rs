@@ -1,0 +1,95 @@
+//! Runners and runner groups over REST, as pools with `demand: webhook` use them.
+
+use std::collections::BTreeSet;
+
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::json;
+use tartfleet_model::{Label, RegistrationId, RunnerGroup, RunnerName};
+
+use crate::{
+    Client, Deletion, Error, Listed, Priority, Registered,
+    gate::{Terms, json},
+    policy::Bucket,
+    registrations::{DEFAULT_GROUP, no_such_group},
+};
+
+impl Client {
+    pub(crate) async fn register_by_rest(
+        &self,
+        name: &RunnerName,
+        labels: &BTreeSet<Label>,
+        group: Option<&RunnerGroup>,
+    ) -> Result<Registered, Error> {
+        let group_id =
+            self.group_id(group).await.map_err(Error::before("find the runner group"))?;
+        let body = json!({"name": name, "runner_group_id": group_id, "labels": labels});
+        let url = self.api_url(&self.runners_path("/generate-jitconfig"));
+        let terms = Terms::new(Priority::Start, Bucket::Registration).once();
+        let answer = self.call(terms, Method::POST, &url, |request| request.json(&body)).await;
+        if answer.as_ref().is_err_and(|error| matches!(error.status(), Some(404 | 422))) {
+            // The group may have been made again, under a new id.
+            self.group_ids.lock().clear();
+        }
+        json(answer?).await
+    }
+
+    pub(crate) async fn list_by_rest(
+        &self,
+        priority: Priority,
+        name: Option<&RunnerName>,
+    ) -> Result<Vec<Listed>, Error> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            runners: Vec<Listed>,
+        }
+        let query = name.map(|name| format!("?name={name}")).unwrap_or_default();
+        self.list(priority, &self.runners_path(&query), |page: Page| page.runners).await
+    }
+
+    pub(crate) async fn delete_by_rest(
+        &self,
+        name: &RunnerName,
+        id: RegistrationId,
+    ) -> Result<Deletion, Error> {
+        let url = self.api_url(&self.runners_path(&format!("/{}", id.0)));
+        let terms = Terms::new(Priority::Upkeep, Bucket::Core);
+        match self.call(terms, Method::DELETE, &url, |it| it).await {
+            Ok(_) => Ok(Deletion::Gone),
+            Err(error) if error.status() == Some(422) => Ok(Deletion::Busy),
+            // Lost access looks the same, so it takes a listing that works to be sure.
+            Err(error) if error.status() == Some(404) => {
+                let listed = self.list_by_rest(Priority::Upkeep, Some(name)).await?;
+                if listed.iter().any(|it| it.id == id) { Err(error) } else { Ok(Deletion::Gone) }
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Costs a call only the first time.
+    pub async fn group_id(&self, group: Option<&RunnerGroup>) -> Result<u64, Error> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            runner_groups: Vec<Group>,
+        }
+        #[derive(Clone, Deserialize)]
+        struct Group {
+            id: u64,
+            name: String,
+        }
+        let Some(group) = group else { return Ok(DEFAULT_GROUP) };
+        if let Some(&id) = self.group_ids.lock().get(group) {
+            return Ok(id);
+        }
+        let path = format!("{}/actions/runner-groups", self.scope_path());
+        let groups = self.list(Priority::Start, &path, |page: Page| page.runner_groups).await?;
+        let found = groups.iter().find(|it| it.name.eq_ignore_ascii_case(group.as_str()));
+        let id = found.ok_or_else(|| no_such_group(group))?.id;
+        self.group_ids.lock().insert(group.clone(), id);
+        Ok(id)
+    }
+
+    pub(super) fn runners_path(&self, rest: &str) -> String {
+        format!("{}/actions/runners{rest}", self.scope_path())
+    }
+}

@@ -1,0 +1,130 @@
+//! What comes down a scale set's queue. Any field may be missing or null.
+
+use serde::Deserialize;
+use serde_json::Value;
+use tartfleet_model::{Job, JobState, Time, printable};
+use tracing::warn;
+
+use crate::job::{MAX_TEXT_CHARS, job_id, labels};
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Statistics {
+    total_assigned_jobs: Option<u32>,
+    total_running_jobs: Option<u32>,
+    total_available_jobs: Option<u32>,
+}
+
+impl Statistics {
+    /// Waiting and running together. This alone is what a pool scales by.
+    pub fn assigned(self) -> u32 {
+        self.total_assigned_jobs.unwrap_or_default()
+    }
+
+    pub fn running(self) -> Option<u32> {
+        self.total_running_jobs
+    }
+
+    /// Offered, and waiting to be acquired.
+    pub fn available(self) -> u32 {
+        self.total_available_jobs.unwrap_or_default()
+    }
+}
+
+#[derive(Debug)]
+pub struct Message {
+    pub id: u64,
+    pub statistics: Option<Statistics>,
+    /// The requests to acquire. Only GHES sends any.
+    pub offered: Vec<i64>,
+    pub jobs: Vec<Job>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Envelope {
+    message_id: u64,
+    #[serde(default)]
+    statistics: Value,
+    /// A string that holds a JSON array.
+    #[serde(default)]
+    body: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Item {
+    message_type: Option<String>,
+    pub runner_request_id: Option<i64>,
+    job_id: Option<String>,
+    owner_name: Option<String>,
+    repository_name: Option<String>,
+    job_display_name: Option<String>,
+    workflow_run_id: Option<u64>,
+    request_labels: Option<Vec<String>>,
+    runner_name: Option<String>,
+    result: Option<String>,
+    queue_time: Option<String>,
+    runner_assign_time: Option<String>,
+    finish_time: Option<String>,
+}
+
+impl Envelope {
+    /// What cannot be read is left out, so that the message can still be acknowledged.
+    pub fn open(self, origin: &str, now: Time) -> Message {
+        let body = self.body.as_str().filter(|body| !body.is_empty()).unwrap_or("[]");
+        let items: Vec<Value> = serde_json::from_str(body).unwrap_or_else(|error| {
+            warn!(message = self.message_id, %error, "skipping a scale set message's body");
+            Vec::new()
+        });
+        let items: Vec<Item> =
+            items.into_iter().filter_map(|it| Item::deserialize(it).ok()).collect();
+        let offered = items.iter().filter(|it| it.message_type.as_deref() == Some("JobAvailable"));
+        Message {
+            id: self.message_id,
+            statistics: Option::deserialize(self.statistics).unwrap_or_default(),
+            offered: offered.filter_map(|item| item.runner_request_id).collect(),
+            jobs: items.into_iter().filter_map(|item| item.into_job(origin, now)).collect(),
+        }
+    }
+}
+
+impl Item {
+    fn into_job(self, origin: &str, now: Time) -> Option<Job> {
+        let state = match self.message_type.as_deref()? {
+            "JobAssigned" => JobState::Queued,
+            "JobStarted" => JobState::Running,
+            "JobCompleted" => JobState::Completed,
+            _ => return None,
+        };
+        let request = self.runner_request_id.filter(|&id| id != 0).map(|id| id.to_string());
+        let theirs = self.job_id.filter(|id| !id.is_empty()).or(request)?;
+        let text = |text: Option<String>| printable(&text.unwrap_or_default(), MAX_TEXT_CHARS);
+        // The year 1 means "not set".
+        let time = |text: Option<String>| text?.parse().ok().filter(|&time| time > Time::default());
+        let runner = self.runner_name.filter(|name| !name.is_empty());
+        // In the words that webhooks use.
+        let conclusion = self.result.map(|result| match result.to_lowercase().as_str() {
+            "succeeded" => "success".into(),
+            "failed" => "failure".into(),
+            "canceled" => "cancelled".into(),
+            other => printable(other, MAX_TEXT_CHARS),
+        });
+        Some(Job {
+            id: job_id(origin, format_args!("assignment {theirs}")),
+            github_id: None,
+            pool: None,
+            state,
+            repository: format!("{}/{}", text(self.owner_name), text(self.repository_name)),
+            name: text(self.job_display_name),
+            run_id: self.workflow_run_id.unwrap_or_default(),
+            labels: labels(&self.request_labels.unwrap_or_default()),
+            started_at: runner.as_ref().map(|_| time(self.runner_assign_time).unwrap_or(now)),
+            runner: runner.and_then(|name| name.parse().ok()),
+            conclusion: conclusion.filter(|_| state == JobState::Completed),
+            queued_at: time(self.queue_time).unwrap_or(now),
+            completed_at: (state == JobState::Completed)
+                .then(|| time(self.finish_time).unwrap_or(now)),
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! The scale set service: its sets and its runners, which it calls agents.
+
+mod message;
+mod session;
+
+use std::collections::BTreeSet;
+
+pub use message::{Message, Statistics};
+use reqwest::{Method, RequestBuilder, Response, header::CONTENT_TYPE};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+pub use session::Session;
+use tartfleet_model::{Label, RegistrationId, RunnerGroup, RunnerName, ScaleSetId, ScaleSetName};
+use url::Url;
+
+use crate::{
+    Client, Deletion, Error, Listed, Priority, Registered,
+    gate::{Terms, json},
+    policy::Bucket,
+    registrations::{DEFAULT_GROUP, no_such_group},
+};
+
+const SETS: &str = "_apis/runtime/runnerscalesets";
+const AGENTS: &str = "_apis/distributedtask/pools/0/agents";
+const START: Terms = Terms::new(Priority::Start, Bucket::Unmetered);
+const UPKEEP: Terms = Terms::new(Priority::Upkeep, Bucket::Unmetered);
+
+#[derive(Deserialize)]
+pub struct FoundSet {
+    pub id: ScaleSetId,
+    labels: Option<Vec<Named>>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    value: Option<Vec<T>>,
+}
+
+impl FoundSet {
+    pub fn labels(&self) -> BTreeSet<Label> {
+        self.labels.iter().flatten().filter_map(|label| label.name.parse().ok()).collect()
+    }
+}
+
+impl Client {
+    /// Adopts the set of that name and gives it `labels`, or else creates it. An older GHES keeps
+    /// only the name as a label, and does not say so.
+    pub async fn ensure_set(
+        &self,
+        name: &ScaleSetName,
+        labels: &BTreeSet<Label>,
+    ) -> Result<FoundSet, Error> {
+        let group = self.service_group_id(name.group.as_ref()).await?;
+        let others = labels.iter().map(Label::as_str).filter(|label| *label != name.pool.as_str());
+        let in_order = std::iter::once(name.pool.as_str()).chain(others);
+        let body = json!({
+            "name": name.pool,
+            "runnerGroupId": group,
+            "labels": in_order.map(|label| json!({"type": "System", "name": label})).collect::<Value>(),
+            // A VM serves one job, so an update would be wasted. Nodes supply the program.
+            "RunnerSetting": {"disableUpdate": true},
+        });
+        let (terms, method, path) = match self.find_in_group(name, group).await? {
+            Some(set) if set.labels() == *labels => return Ok(set),
+            Some(set) => (START, Method::PATCH, format!("{SETS}/{}", set.id.0)),
+            None => (START.once(), Method::POST, SETS.into()),
+        };
+        json(self.admin_call(terms, method, &path, |request| request.json(&body)).await?).await
+    }
+
+    pub async fn find_set(&self, name: &ScaleSetName) -> Result<Option<FoundSet>, Error> {
+        self.find_in_group(name, self.service_group_id(name.group.as_ref()).await?).await
+    }
+
+    /// Jobs that it has yet to start go back to GitHub's queue.
+    pub async fn delete_set(&self, id: ScaleSetId) -> Result<(), Error> {
+        match self.admin_call(UPKEEP, Method::DELETE, &format!("{SETS}/{}", id.0), |it| it).await {
+            Err(error) if error.status() != Some(404) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn find_in_group(
+        &self,
+        name: &ScaleSetName,
+        group: u64,
+    ) -> Result<Option<FoundSet>, Error> {
+        let query = [("runnerGroupId", group.to_string()), ("name", name.pool.to_string())];
+        let mut sets = self.admin_list(START, SETS, &query).await?;
+        match sets.len() {
+            ..=1 => Ok(sets.pop()),
+            _ => Err(Error::Setup(format!(
+                "there are several scale sets {name}; delete all but one"
+            ))),
+        }
+    }
+
+    async fn service_group_id(&self, group: Option<&RunnerGroup>) -> Result<u64, Error> {
+        #[derive(Deserialize)]
+        struct Group {
+            id: u64,
+        }
+        let Some(group) = group else { return Ok(DEFAULT_GROUP) };
+        let query = [("groupName", group.to_string())];
+        let groups: Vec<Group> =
+            self.admin_list(START, "_apis/runtime/runnergroups/", &query).await?;
+        groups.first().map(|found| found.id).ok_or_else(|| no_such_group(group))
+    }
+
+    pub(crate) async fn register_in_set(
+        &self,
+        name: &RunnerName,
+        set: ScaleSetId,
+    ) -> Result<Registered, Error> {
+        let path = format!("{SETS}/{}/generatejitconfig", set.0);
+        let body = json!({"name": name, "workFolder": "_work"});
+        json(self.admin_call(START.once(), Method::POST, &path, |it| it.json(&body)).await?).await
+    }
+
+    pub(crate) async fn list_agents(
+        &self,
+        priority: Priority,
+        name: Option<&RunnerName>,
+    ) -> Result<Vec<Listed>, Error> {
+        let query = Vec::from_iter(name.map(|name| ("agentName", name.to_string())));
+        self.admin_list(Terms::new(priority, Bucket::Unmetered), AGENTS, &query).await
+    }
+
+    pub(crate) async fn delete_agent(&self, id: RegistrationId) -> Result<Deletion, Error> {
+        match self.admin_call(UPKEEP, Method::DELETE, &format!("{AGENTS}/{}", id.0), |it| it).await
+        {
+            Err(error) if error.is("JobStillRunningException") => Ok(Deletion::Busy),
+            Err(error) if !error.is("AgentNotFoundException") => Err(error),
+            _ => Ok(Deletion::Gone),
+        }
+    }
+
+    async fn admin_list<T: DeserializeOwned>(
+        &self,
+        terms: Terms,
+        path: &str,
+        query: &[(&str, String)],
+    ) -> Result<Vec<T>, Error> {
+        let answer = self.admin_call(terms, Method::GET, path, |it| it.query(query)).await?;
+        if answer.status() == reqwest::StatusCode::NO_CONTENT {
+            return Ok(Vec::new());
+        }
+        Ok(json::<List<T>>(answer).await?.value.unwrap_or_default())
+    }
+
+    /// Makes a call with the admin token, and once more with a new one if that is refused.
+    async fn admin_call(
+        &self,
+        terms: Terms,
+        method: Method,
+        path: &str,
+        finish: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response, Error> {
+        let mut may_renew = true;
+        loop {
+            let service = self.service().await?;
+            let request = self.service_request(method.clone(), &service.url, path)?;
+            match self.service.send(terms, finish(request.bearer_auth(&service.token))).await {
+                Err(error) if error.status() == Some(401) && may_renew => {
+                    self.admin.reject(&service).await;
+                    may_renew = false;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn service_request(
+        &self,
+        method: Method,
+        base: &Url,
+        path: &str,
+    ) -> Result<RequestBuilder, Error> {
+        let request = self.http()?.request(method, below(base, path));
+        Ok(request
+            .query(&[("api-version", "6.0-preview")])
+            .header(CONTENT_TYPE, "application/json"))
+    }
+}
+
+/// Extends a URL's path, and keeps its query.
+fn below(base: &Url, path: &str) -> Url {
+    let mut url = base.clone();
+    url.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
+    url
+}

@@ -1,0 +1,89 @@
+//! Finds the job that someone is asking about, in our records or at GitHub.
+
+use tartfleet_github::{Error, Priority::Upkeep, job_id};
+use tartfleet_model::{GitHub, GitHubJobId, Job, JobQuery, JobState, Scope};
+use tonic::Status;
+
+use crate::{controller::Shared, leader::Leader};
+
+/// GitHub finds a job only within its repository, so a bare id is tried in this many.
+const MAX_GUESSES: usize = 10;
+
+pub async fn find(shared: &Shared, leader: &Leader, query: JobQuery) -> Result<Job, Status> {
+    let fleet = leader.fleet.borrow().clone();
+    let (origin, repository, run, job) = match query {
+        JobQuery::Ours(id) => {
+            let known = leader.read(|cluster| cluster.find_job(&id).cloned());
+            return known.ok_or_else(|| {
+                Status::not_found(format!("no job {id} is remembered; try its URL"))
+            });
+        }
+        JobQuery::Theirs(id) => return by_bare_id(shared, leader, fleet.githubs(), id).await,
+        JobQuery::Url { origin, repository, run, job } => (origin, repository, run, job),
+    };
+    let known =
+        job.and_then(|id| leader.read(|cluster| cluster.find_job(&job_id(&origin, id)).cloned()));
+    let known = known.filter(|known| known.repository.eq_ignore_ascii_case(&repository));
+    if let Some(known) = known.clone().filter(|known| known.pool.is_some()) {
+        return Ok(known);
+    }
+    let serves = |it: &&GitHub| it.url.origin() == origin && it.url.covers(&repository, None);
+    let Some(github) = fleet.githubs().into_iter().find(serves) else {
+        let message =
+            format!("no github block covers {origin}/{repository}, so no pool serves its jobs");
+        return Err(Status::not_found(message));
+    };
+    let client = shared.github.get(github);
+    let found = match (job, run) {
+        (Some(id), _) => client.job(Upkeep, &repository, id).await.map(Some),
+        // Of a run's jobs, the one that is most likely being asked about.
+        (None, run) => {
+            client.jobs_of_run(Upkeep, &repository, run.unwrap_or_default()).await.map(|jobs| {
+                jobs.into_iter().min_by_key(|job| (job.state != JobState::Queued, job.state))
+            })
+        }
+    };
+    match found {
+        Ok(job) => job.ok_or_else(|| Status::not_found("that run has no jobs yet")),
+        Err(error) => known.ok_or_else(|| failure(&error)),
+    }
+}
+
+async fn by_bare_id(
+    shared: &Shared,
+    leader: &Leader,
+    githubs: impl IntoIterator<Item = &GitHub>,
+    id: GitHubJobId,
+) -> Result<Job, Status> {
+    if let Some(known) = leader.read(|cluster| cluster.find_by_github_id(id).cloned()) {
+        return Ok(known);
+    }
+    let mut guesses = Vec::new();
+    for github in githubs {
+        let repositories = match github.url.scope() {
+            Scope::Repository { owner, name } => vec![format!("{owner}/{name}")],
+            _ => leader.read(|cluster| cluster.active_repositories(&github.url)),
+        };
+        guesses.extend(repositories.into_iter().map(|repository| (github, repository)));
+    }
+    let mut result = Status::not_found(format!(
+        "no job {id} is known; give its URL, which names its repository"
+    ));
+    for (github, repository) in guesses.into_iter().take(MAX_GUESSES) {
+        match shared.github.get(github).job(Upkeep, &repository, id).await {
+            Ok(job) => return Ok(job),
+            Err(error) if error.status() == Some(404) => {}
+            Err(error) => result = failure(&error),
+        }
+    }
+    Err(result)
+}
+
+fn failure(error: &Error) -> Status {
+    match error.status() {
+        Some(403 | 404) => Status::not_found(
+            "GitHub shows no such job; check the URL, and that the credentials may read Actions",
+        ),
+        _ => Status::failed_precondition(format!("cannot look the job up: {error}")),
+    }
+}

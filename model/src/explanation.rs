@@ -1,0 +1,88 @@
+//! The answers of `tartfleet why` and `tartfleet status`.
+
+use serde::Serialize;
+
+use crate::{Job, PoolName, PoolView, Runner, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// A pool is getting it a runner.
+    Waiting,
+    Held,
+    NoPool,
+    /// A pool has its labels, but has not been told of it.
+    NotOffered,
+    Running,
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Explanation {
+    pub job: Job,
+    pub verdict: Verdict,
+    /// The verdict in a sentence.
+    pub summary: String,
+    /// How many jobs wait in its pool, itself among them.
+    pub queued: u32,
+    pub blockers: Vec<Problem>,
+    /// `None` if it is not waiting, or there is nothing to go by.
+    pub estimated_start: Option<Time>,
+    /// With `NoPool`, the pool that comes closest to its labels.
+    pub nearest_pool: Option<PoolName>,
+    /// The runner that took it, if that was ours and is still remembered.
+    pub runner: Option<Runner>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    pub what: String,
+    /// `None` if it passes by itself.
+    pub cure: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct FleetStatus {
+    pub problems: Vec<Problem>,
+    pub nodes: NodeTally,
+    pub pools: Vec<PoolView>,
+    pub sources: Vec<SourceView>,
+    pub apis: Vec<ApiView>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct NodeTally {
+    pub total: u32,
+    /// Those that are open to work, and their slots.
+    pub schedulable: u32,
+    pub slots: u32,
+    pub slots_used: u32,
+}
+
+/// Somewhere that news of jobs comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SourceView {
+    pub name: String,
+    /// `None` until it has answered this leader.
+    pub last_answered: Option<Time>,
+    /// `None` unless it has failed since.
+    pub error: Option<String>,
+}
+
+/// The REST API of one GitHub scope.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ApiView {
+    pub scope: String,
+    /// `None` until it is known, and on a server with no limits.
+    pub allowance: Option<Allowance>,
+    /// Why no call is being made just now; `None` if calls go through.
+    pub paused: Option<String>,
+}
+
+/// GitHub's hourly limit on calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Allowance {
+    pub remaining: u32,
+    pub limit: u32,
+    pub resets: Time,
+}

@@ -1,0 +1,53 @@
+//! A runner scale set: GitHub's own name for a pool, which tells its owner how many jobs it has.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{GitHub, GitHubUrl, Job, Label, Pool, PoolName, RunnerGroup};
+
+/// What GitHub finds a set by. Its id changes if it has to be made again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ScaleSetName {
+    pub pool: PoolName,
+    pub url: GitHubUrl,
+    /// `None` is the default group.
+    pub group: Option<RunnerGroup>,
+}
+
+impl ScaleSetName {
+    pub fn of(pool: &Pool, github: &GitHub) -> Self {
+        Self { pool: pool.name.clone(), url: github.url.clone(), group: pool.runner_group.clone() }
+    }
+}
+
+impl fmt::Display for ScaleSetName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}", self.pool, self.url)?;
+        self.group.iter().try_for_each(|group| write!(f, " in {group}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScaleSetId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionId(pub String);
+
+/// What a scale set said in one message, or when its session was opened or refreshed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ScaleSetNews {
+    /// Its jobs, waiting and running. `None` leaves the last count standing.
+    pub assigned: Option<u32>,
+    /// The running part of `assigned`.
+    pub running: Option<u32>,
+    /// For the record only. These are cut short, repeated and reissued, so they are never counted.
+    pub jobs: Vec<Job>,
+}
+
+/// How a runner gets registered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Registrar {
+    Rest { labels: BTreeSet<Label>, group: Option<RunnerGroup> },
+    ScaleSet(ScaleSetId),
+}

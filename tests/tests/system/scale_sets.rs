@@ -1,0 +1,127 @@
+//! A scale set's life, and the ways in which its feed goes wrong.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use tartfleet_sim::{
+    JobSpec,
+    github::{Endpoint, Flaw, Flow, JobState, Records, ScaleSet, Scope, Settings, TokenKind},
+};
+use tartfleet_tests::{Deployment, Source, eventually};
+
+/// The set of the pool `macos`, once it is being polled.
+async fn polled(fleet: &Deployment) -> ScaleSet {
+    let set =
+        |it: &Records| it.scale_set_named("macos").filter(|it| !it.capacities.is_empty()).cloned();
+    set(&fleet.github_sees(|it| set(it).is_some()).await).unwrap()
+}
+
+async fn run_a_job(fleet: &Deployment) {
+    let job = fleet.github.queue(JobSpec::new(["macos"]));
+    fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
+}
+
+#[tokio::test]
+async fn a_set_advertises_what_the_pool_could_grow_to_and_outlives_the_controller() {
+    let mut fleet = Deployment::on(Source::GITHUB_COM, "labels: [arm64], max_runners: 7", 0).await;
+    let set = polled(&fleet).await;
+    assert_eq!((set.labels, set.disable_update), (vec!["macos".into(), "arm64".into()], true));
+    fleet.apply_pool("labels: [arm64]").await;
+    let records = fleet.github_sees(|it| it.scale_sets[0].capacities.len() == 2).await;
+    assert_eq!(records.scale_sets[0].capacities, [7, i32::MAX as u32], "though there is no node");
+
+    assert!(fleet.controller.stop(Signal::SIGTERM).await.unwrap().success());
+    let left = fleet.github.records().scale_sets.remove(0);
+    assert_eq!((left.id, left.session_owner, left.sessions_opened), (set.id, None, 1));
+}
+
+#[tokio::test]
+async fn a_set_in_a_named_group_is_adopted_with_its_backlog() {
+    let fleet = Deployment::start(Source::GITHUB_COM, Settings::default(), &[]).await;
+    let acme = || Scope::Organisation("acme".into());
+    let group = fleet.github.add_runner_group(acme(), "iOS & tvOS", Some(&["acme/app"]));
+    let set = fleet.github.create_scale_set(acme(), group, "macos", &["macos", "old"]).unwrap();
+    fleet.github.queue(JobSpec::new(["macos"]));
+    let fleet = fleet.and("runner_group: iOS & tvOS, labels: [new]", 1).await;
+    fleet.github.queue(JobSpec::new(["new"]));
+    fleet.assert_all_ran().await;
+    assert!(matches!(&fleet.github.records().scale_sets[..], [only] if only.id == set));
+}
+
+#[tokio::test]
+async fn removing_a_pool_drains_it_and_then_removes_its_set() {
+    let fleet = Deployment::on(Source::GITHUB_COM, "", 1).await;
+    let job = fleet.start_held_job().await;
+    fleet.apply("pools: []").await.unwrap();
+    fleet.github_sees(|it| it.scale_sets[0].capacities.last() == Some(&0)).await;
+    fleet.github.release(job).unwrap();
+    let records = fleet.github_sees(|it| it.scale_sets.is_empty()).await;
+    assert_eq!(records.calls_to(Endpoint::DeleteScaleSet).count(), 1, "not while the job ran");
+    fleet.assert_all_ran().await;
+    eventually("its record has gone", async || {
+        fleet.etcd.dump().await.iter().all(|(key, _)| !key.contains("scale-sets"))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_feed_that_goes_quiet_is_noticed_and_reconnected() {
+    let fleet =
+        Deployment::start(Source::GITHUB_COM, Settings::default(), &["--poll-timeout=2s"]).await;
+    let fleet = fleet.and("idle_timeout: 2s", 1).await;
+    polled(&fleet).await;
+    fleet.github.change_faults(|faults| faults.feed.hangs = true);
+    let screen = fleet.status_says("timed out").await;
+    let source = screen.lines().rfind(|line| line.starts_with("scale set macos")).unwrap();
+    assert!(source.ends_with("s ago"), "{screen}");
+
+    // The statistics of each reconnection are enough to go on with.
+    run_a_job(&fleet).await;
+    fleet.github.change_faults(|faults| faults.feed.hangs = false);
+    fleet.status_says("No problems.").await;
+    fleet.assert_all_ran().await;
+}
+
+#[tokio::test]
+async fn a_lost_session_token_or_set_is_replaced_unaided() {
+    let fleet = Deployment::on(Source::ScaleSet(Flow::Ghes), "idle_timeout: 2s", 1).await;
+    let (github, set) = (&fleet.github, polled(&fleet).await.id);
+    let mishaps: [&dyn Fn(); 5] = [
+        &|| github.revoke_tokens(TokenKind::Queue),
+        &|| github.revoke_tokens(TokenKind::Admin),
+        &|| github.lose_session(set),
+        &|| github.expire_session(set),
+        &|| github.forget_scale_set(set),
+    ];
+    for mishap in mishaps {
+        mishap();
+        run_a_job(&fleet).await;
+    }
+    assert_ne!(polled(&fleet).await.id, set);
+    fleet.assert_all_ran().await;
+}
+
+#[tokio::test]
+async fn no_flaw_in_a_message_strands_or_kills_a_job() {
+    let fleet = Deployment::start(Source::GITHUB_COM, Settings::default(), &[]).await;
+    fleet.github.inject_flaw(Flaw::NoQueueUrl.times(1));
+    let fleet = fleet.and("idle_timeout: 2s", 1).await;
+    use Flaw::*;
+    for flaw in
+        [EarlyCompletion, ZeroStatistics, NoStatistics, Unparseable, UnknownMessage, EmptyAnswer]
+    {
+        fleet.github.inject_flaw(flaw.times(1));
+        let job = fleet.start_held_job().await;
+        fleet.github.release(job).unwrap();
+        fleet.assert_all_ran().await;
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_github_keeps_reassigning_runs_when_a_node_comes() {
+    let settings = Settings { reassign_after: Duration::from_secs(1), ..Settings::default() };
+    let fleet = Deployment::start(Source::GITHUB_COM, settings, &[]).await.and("", 0).await;
+    fleet.github.queue(JobSpec::new(["macos"]));
+    fleet.github_sees(|it| it.job_items.len() >= 5).await;
+    fleet.and("idle_timeout: 2s", 1).await.assert_all_ran().await;
+}
