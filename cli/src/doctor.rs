@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use tartfleet_model::printable;
 use tartfleet_proto::ControllerArgs;
 
 use crate::{
@@ -43,12 +42,9 @@ impl Args {
         ensure!(!checks.is_empty(), "the fleet has no github block, so there is nothing to try");
         match self.output.format {
             Format::Json => output::json(&checks)?,
-            Format::Text => checks.iter().try_for_each(|check| {
-                let mark = if check.passed { "ok  " } else { "FAIL" };
-                say!("{mark}  {}", printable(&format!("{}: {}", check.name, check.detail), 1000))
-            })?,
+            Format::Text => checks.iter().try_for_each(|check| say!("{check}"))?,
         }
-        let failed = checks.iter().filter(|check| !check.passed).count();
+        let failed = checks.iter().filter(|check| !check.allows_work()).count();
         ensure!(failed == 0, "{failed} of {} checks failed", checks.len());
         Ok(())
     }

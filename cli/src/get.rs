@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 use tartfleet_model::{
-    Admission, Health, ImageState, Job, NodeView, Phase, PoolView, RunnerView, Time, time::brief,
+    Admission, CheckState, Health, ImageState, Job, NodeView, Phase, PoolView, RunnerView, Time,
+    time::brief,
 };
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
@@ -90,18 +91,20 @@ fn node(view: &NodeView, now: Time) -> [String; 8] {
     if node.health == Health::Ready && !node.connected {
         notes.push("not connected".into());
     }
+    notes.extend(node.quarantine.clone());
     if let Some(status) = status {
-        let failing = status.checks.iter().filter(|check| !check.passed);
+        let failing = status.checks.iter().filter(|check| check.state != CheckState::Passed);
         notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
         notes.extend(status.images.iter().filter_map(|it| match it.state {
             ImageState::Fetching => Some(format!("fetching {} {}", it.image, it.detail)),
             ImageState::Failed => Some(format!("cannot fetch {}: {}", it.image, it.detail)),
-            ImageState::Ready => None,
+            ImageState::Absent | ImageState::Ready => None,
         }));
     }
     [
         node.name.to_string(),
         match node.admission {
+            Admission::Open if node.quarantine.is_some() => format!("{},Quarantined", node.health),
             Admission::Open => node.health.to_string(),
             closed => format!("{},{closed}", node.health),
         },

@@ -7,8 +7,10 @@ mod doctor;
 mod fleet_file;
 mod get;
 mod init;
+mod logs;
 mod maintenance;
 mod output;
+mod rollout;
 mod status;
 mod token;
 mod up;
@@ -61,9 +63,14 @@ enum Command {
     Why(why::Args),
     /// List pools, nodes, runners or jobs
     Get(get::Args),
+    /// Print the output of a job's runner and VM, also after they have gone
+    Logs(logs::Args),
+    /// Watch and steer a pool's move to a new image
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Give a node no new runners
     Cordon(maintenance::NodeArgs),
-    /// Let a cordoned or drained node take runners again
+    /// Let a cordoned, drained or quarantined node take runners again
     Uncordon(maintenance::NodeArgs),
     /// Empty a node: retire its idle runners, and let its jobs finish
     Drain(maintenance::DrainArgs),
@@ -94,6 +101,8 @@ fn main() -> ExitCode {
             Command::Status(args) => args.run(&admin).await,
             Command::Why(args) => args.run(&admin).await,
             Command::Get(args) => args.run(&admin).await,
+            Command::Logs(args) => args.run(&admin).await,
+            Command::Rollout(command) => command.run(&admin).await,
             Command::Cordon(args) => args.set(Admission::Cordoned, &admin).await,
             Command::Uncordon(args) => args.set(Admission::Open, &admin).await,
             Command::Drain(args) => args.run(&admin).await,

@@ -1,18 +1,24 @@
 //! What the controller tells a node. Each assignment is whole, and replaces the one before.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
-use crate::{ImageRef, Order, PoolName, PoolProgram, RunnerName, RunnerSpec};
+use crate::{ImageRef, Order, PoolName, PoolProgram, RunnerName, RunnerSpec, Time};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assignment {
     /// A runner that has left this list never returns, unless its node still reports it as live.
     pub runners: Vec<AssignedRunner>,
-    /// The images to fetch ahead of use.
-    pub images: Vec<ImageRef>,
+    /// Those in use, being rolled out or kept for an undo, most urgent first. None may be evicted.
+    pub images: Vec<WantedImage>,
     /// Leaves out the pools whose GitHub this leader has yet to hear from.
     pub programs: Vec<PoolProgram>,
+    /// A quarantined node is to boot test VMs until one passes, and then report this time back.
+    pub test_since: Option<Time>,
+    /// Each is to be answered once, with `SendLog`. One that leaves the list is no longer wanted.
+    pub log_requests: Vec<LogRequest>,
     pub heartbeat_interval: Duration,
+    /// By the controller's clock. It differs in every message, and is no change.
+    pub sent: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,24 +27,22 @@ pub struct AssignedRunner {
     pub pool: PoolName,
     pub spec: RunnerSpec,
     pub order: Order,
+    /// When its wait began.
+    pub wanted: Time,
 }
 
-/// A runner's credentials. It can be neither printed nor serialised, so it reaches no log or store.
-#[derive(Clone)]
-pub struct JitConfig(String);
-
-impl JitConfig {
-    pub fn new(encoded: String) -> Self {
-        Self(encoded)
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WantedImage {
+    /// By digest, except for a local VM and for a tag that no node has yet resolved.
+    pub image: ImageRef,
+    /// Whether it is this node's turn to begin a pull. One under way goes on regardless.
+    pub fetch: bool,
 }
 
-impl fmt::Debug for JitConfig {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JitConfig(..)")
-    }
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogRequest {
+    pub id: u64,
+    pub runner: RunnerName,
+    /// Whether to go on sending until the runner has ended.
+    pub follow: bool,
 }

@@ -3,9 +3,11 @@
 //! Nothing here does I/O or reads a clock, so every planner and every test can build on it.
 
 mod assignment;
+mod check;
 mod explanation;
 pub mod fleet;
 mod github_url;
+mod guest;
 mod job;
 mod job_query;
 mod names;
@@ -15,6 +17,7 @@ pub mod promises;
 mod refusal;
 mod resources;
 mod role;
+mod rollout;
 mod runner;
 mod runner_program;
 mod scale_set;
@@ -22,25 +25,28 @@ mod text;
 pub mod time;
 mod views;
 
-pub use assignment::{AssignedRunner, Assignment, JitConfig};
+pub use assignment::{AssignedRunner, Assignment, LogRequest, WantedImage};
+pub use check::{Check, CheckState};
 pub use explanation::{
     Allowance, ApiView, Explanation, FleetStatus, NodeTally, Problem, SourceView, Verdict,
 };
 pub use fleet::{Demand, Fleet, GitHub, Pool};
 pub use github_url::{GitHubUrl, Scope};
+pub use guest::{Folder, HandOver, JitConfig, Softnet};
 pub use job::{GitHubJobId, Job, JobEvent, JobState};
 pub use job_query::JobQuery;
 pub use names::{
-    Checksum, ClusterId, ImageRef, JobId, Label, NodeName, PoolName, RunnerGroup, RunnerName,
-    SecretFile,
+    Checksum, ClusterId, EnvName, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName,
+    RunnerGroup, RunnerName, SecretFile,
 };
 pub use node::{Admission, Health, Node};
-pub use node_status::{Check, HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
+pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{Memory, Resources, VMS_PER_NODE};
 pub use role::Role;
+pub use rollout::{Hold, Release, Rollout, RolloutView, Stage, Steer, Tally};
 pub use runner::{
-    Binding, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
+    Binding, Blame, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
 };
 pub use runner_program::{PoolProgram, RunnerProgram};
 pub use scale_set::{Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId};

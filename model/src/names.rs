@@ -116,6 +116,34 @@ name! {
     "a SHA-256", "it has 64 hexadecimal digits"
 }
 
+name! {
+    EnvName, str::to_owned,
+    |text| text.starts_with(|c: char| !c.is_ascii_digit()) && word(&format!("a{text}"), 256, "_"),
+    "the name of a variable", "use letters, digits and '_', as in DEVELOPER_DIR"
+}
+
+name! {
+    /// What a shared folder is called in a guest.
+    FolderName, str::to_owned, |text| word(text, 63, "-_."),
+    "a folder's name", "use up to 63 letters, digits, '-', '_' and '.', as in cache"
+}
+
+name! {
+    /// A folder on a node. Tart would read a ':' as the start of its options.
+    HostPath, |text| text.trim_end_matches('/').to_owned(),
+    |text| text.starts_with('/') && text.len() <= 1024
+        && !text.contains(|c: char| c == ':' || c.is_control())
+        && text.split('/').skip(1).all(|part| !["", ".", ".."].contains(&part)),
+    "a folder on a node", "give its full path, with no ':' or '..', as in /Users/ci/cache"
+}
+
+impl HostPath {
+    /// Whether this is `folder` or lies inside it, going by the names alone.
+    pub fn is_within(&self, folder: &Self) -> bool {
+        std::path::Path::new(self.as_str()).starts_with(folder.as_str())
+    }
+}
+
 impl ClusterId {
     pub fn new(bytes: [u8; 4]) -> Self {
         Self(format!("{:08x}", u32::from_be_bytes(bytes)).into())
@@ -143,6 +171,11 @@ impl ImageRef {
     /// Tart reads a name without a slash as a local VM, which cannot be pulled.
     pub fn is_local(&self) -> bool {
         !self.0.contains('/')
+    }
+
+    /// Whether there is no tag in it to resolve.
+    pub fn is_pinned(&self) -> bool {
+        self.is_local() || self.0.contains("@sha256:")
     }
 }
 

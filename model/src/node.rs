@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ImageRef, NodeName, Refusal, Resources, RunnerSpec};
+use crate::{HostPath, ImageRef, NodeName, Refusal, Resources, RunnerSpec};
 
 /// Whether a node's heartbeats arrive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -32,6 +32,8 @@ pub struct Node {
     pub name: NodeName,
     pub health: Health,
     pub admission: Admission,
+    /// The evidence, if it was set aside for failing starts.
+    pub quarantine: Option<String>,
     /// Whether the present leader has a stream from it, and so can give it work.
     pub connected: bool,
     /// Whether its own health checks pass.
@@ -41,13 +43,40 @@ pub struct Node {
     pub used: Resources,
     /// The images that it can clone without a download.
     pub images: BTreeSet<ImageRef>,
+    /// Those that need a newer macOS than it has.
+    pub too_old_for: BTreeSet<ImageRef>,
+    pub has_softnet: bool,
+    pub shared_folders: Vec<HostPath>,
     /// Starts that have failed on it since the last good one.
     pub failed_starts: u32,
 }
 
 impl Node {
+    /// A sound and empty node that holds no image.
+    pub fn ready(name: NodeName, capacity: Resources) -> Self {
+        Self {
+            name,
+            health: Health::Ready,
+            admission: Admission::Open,
+            quarantine: None,
+            connected: true,
+            checks_pass: true,
+            capacity,
+            used: Resources::default(),
+            images: BTreeSet::new(),
+            too_old_for: BTreeSet::new(),
+            has_softnet: false,
+            shared_folders: Vec::new(),
+            failed_starts: 0,
+        }
+    }
+
     pub fn free(&self) -> Resources {
         self.capacity.saturating_sub(self.used)
+    }
+
+    fn shares(&self, path: &HostPath) -> bool {
+        self.shared_folders.iter().any(|folder| path.is_within(folder))
     }
 
     /// Whether it is open to work of some kind.
@@ -55,6 +84,7 @@ impl Node {
         (self.health, self.admission) == (Health::Ready, Admission::Open)
             && self.connected
             && self.checks_pass
+            && self.quarantine.is_none()
     }
 
     /// Why the node cannot take such a runner now. The scheduler places by this one rule, the
@@ -67,6 +97,10 @@ impl Node {
             (!self.capacity.covers(need), Refusal::TooSmall),
             (self.admission == Admission::Draining, Refusal::Draining),
             (self.admission == Admission::Cordoned, Refusal::Cordoned),
+            (self.quarantine.is_some(), Refusal::Quarantined),
+            (self.too_old_for.contains(&spec.image), Refusal::HostTooOld),
+            (spec.softnet.is_some() && !self.has_softnet, Refusal::NoSoftnet),
+            (!spec.folders.iter().all(|it| self.shares(&it.path)), Refusal::FolderNotShared),
             (!self.checks_pass, Refusal::FailingChecks),
             (!self.images.contains(&spec.image), Refusal::MissingImage),
             (!self.free().covers(need), Refusal::Full),

@@ -2,21 +2,31 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ImageRef, Outcome, Phase, PoolName, Resources, RunnerName, RunnerSpec};
+use crate::{
+    Check, HostPath, ImageRef, Outcome, Phase, PoolName, Resources, RunnerName, RunnerSpec, Time,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeStatus {
     /// The version of `tarter`.
     pub version: String,
+    /// The host's. `None` if it cannot be found out.
+    pub macos: Option<semver::Version>,
     /// What VMs may take, which leaves some memory for the host.
     pub capacity: Resources,
     pub usage: HostUsage,
     /// Every VM of this cluster on the node, and ended ones that are still in its assignment.
     pub vms: Vec<VmReport>,
-    /// Running macOS VMs that are not this cluster's. Each takes a slot.
+    /// Running macOS VMs that are no runner's: someone else's, or a test VM. Each takes a slot.
     pub foreign_vms: u32,
     pub images: Vec<ImageReport>,
     pub checks: Vec<Check>,
+    /// Whether Softnet is installed and may run.
+    pub has_softnet: bool,
+    /// Guests may be given these folders, and what lies within them.
+    pub shared_folders: Vec<HostPath>,
+    /// The `test_since` of an assignment, once a test VM begun after it came has passed.
+    pub passed_test: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,11 +57,15 @@ pub struct VmReport {
     pub job_started: bool,
     /// `None` until the VM is stopping. A VM stopped by order gives `Unwanted`.
     pub outcome: Option<Outcome>,
+    /// The end of its log, free of secrets, in at most 4 KiB. Empty unless it has ended badly.
+    pub log_tail: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ImageState {
+    /// Not here, and not this node's turn to fetch it.
+    Absent,
     Fetching,
     Ready,
     Failed,
@@ -61,15 +75,8 @@ pub enum ImageState {
 pub struct ImageReport {
     pub image: ImageRef,
     pub state: ImageState,
-    /// The progress, the pinned digest or the error, as the state has it.
-    pub detail: String,
-}
-
-/// One health check. A node with a failing check gets no new work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Check {
-    pub name: String,
-    pub passed: bool,
-    /// What was found and, if the check failed, the cure.
+    /// What a ready image is cloned from: its reference by digest, or a local VM's name.
+    pub pinned: Option<ImageRef>,
+    /// The progress or the error, as the state has it.
     pub detail: String,
 }

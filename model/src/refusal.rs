@@ -14,7 +14,15 @@ pub enum Refusal {
     Draining,
     #[strum(to_string = "cordoned")]
     Cordoned,
-    #[strum(to_string = "failing a health check")]
+    #[strum(to_string = "quarantined")]
+    Quarantined,
+    #[strum(to_string = "on too old a macOS")]
+    HostTooOld,
+    #[strum(to_string = "without Softnet")]
+    NoSoftnet,
+    #[strum(to_string = "not sharing a folder")]
+    FolderNotShared,
+    #[strum(to_string = "yet to pass a health check")]
     FailingChecks,
     #[strum(to_string = "not ready")]
     NotReady,

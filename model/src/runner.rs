@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ImageRef, JobId, Memory, NodeName, PoolName, Resources, RunnerName, Time};
+use crate::{
+    Folder, ImageRef, JobId, Memory, NodeName, PoolName, Resources, RunnerName, Softnet, Time,
+};
 
 /// Phases only ever move down this list, and may skip steps.
 #[derive(
@@ -88,11 +90,38 @@ pub struct Outcome {
     pub reason: Reason,
     /// The evidence, such as the step that failed and its error. May be empty.
     pub detail: String,
+    /// `None` for a runner that did not fail, and where the evidence points at nobody.
+    pub blame: Option<Blame>,
+}
+
+/// Whose fault a failed start is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blame {
+    /// Any image would have failed there, as with a locked keychain or a full disk.
+    Node,
+    /// It would have failed on any node, as with too few cores for it or no runner program.
+    Image,
+    /// The image needs a newer macOS than the node has.
+    HostTooOld,
+    /// No JIT config came, or GitHub would not honour it.
+    #[serde(rename = "github")]
+    GitHub,
+}
+
+impl Outcome {
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into(), blame: None }
+    }
+
+    pub fn blaming(self, blame: Blame) -> Self {
+        Self { blame: Some(blame), ..self }
+    }
 }
 
 impl From<Reason> for Outcome {
     fn from(reason: Reason) -> Self {
-        Self { reason, detail: String::new() }
+        Self::new(reason, "")
     }
 }
 
@@ -113,9 +142,18 @@ pub struct RunnerSpec {
     pub memory: Memory,
     #[serde(with = "crate::time::as_text")]
     pub job_timeout: Duration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub softnet: Option<Softnet>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<Folder>,
 }
 
 impl RunnerSpec {
+    /// With the usual network, and no folders.
+    pub fn new(image: ImageRef, cpu: u32, memory: Memory, job_timeout: Duration) -> Self {
+        Self { image, cpu, memory, job_timeout, softnet: None, folders: Vec::new() }
+    }
+
     pub fn resources(&self) -> Resources {
         Resources { slots: 1, cpu: self.cpu, memory: self.memory }
     }
@@ -154,6 +192,9 @@ pub struct Runner {
     pub job: Option<JobId>,
     pub outcome: Option<Outcome>,
     pub timeline: Timeline,
+    /// The end of its log if it ended badly, for when its node is no longer there to ask.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub log_tail: String,
 }
 
 impl Runner {
@@ -168,6 +209,7 @@ impl Runner {
             retiring: None,
             job: None,
             outcome: None,
+            log_tail: String::new(),
             timeline: Timeline { wanted, ..Timeline::default() },
         }
     }

@@ -11,7 +11,7 @@ use tartfleet_model::{
 fn running(number: u64, cpu: u32) -> Runner {
     let name = RunnerName::new(&ClusterId::new([0; 4]), number << 16);
     let (image, memory) = ("xcode".parse().unwrap(), Memory::from_gib(4));
-    let spec = RunnerSpec { image, cpu, memory, job_timeout: Duration::MAX };
+    let spec = RunnerSpec::new(image, cpu, memory, Duration::MAX);
     let mut runner = Runner::pending(name, "pool".parse().unwrap(), spec, Time::default());
     (runner.phase, runner.node) = (Phase::Running, Some("mac".parse().unwrap()));
     runner.timeline.job_started = Some(Time::default());
@@ -20,17 +20,10 @@ fn running(number: u64, cpu: u32) -> Runner {
 
 #[test]
 fn each_broken_promise_is_found() {
-    let node = Node {
-        name: "mac".parse().unwrap(),
-        health: Health::Ready,
-        admission: Admission::Open,
-        connected: true,
-        checks_pass: true,
-        capacity: Resources { slots: 3, cpu: 8, memory: Memory::from_gib(64) },
-        used: Resources::default(),
-        images: [].into(),
-        failed_starts: 0,
-    };
+    let node = Node::ready(
+        "mac".parse().unwrap(),
+        Resources { slots: 3, cpu: 8, memory: Memory::from_gib(64) },
+    );
     let (name, overbooked) = (running(1, 1).name, Some(Broken::Overbooked(node.name.clone())));
     let stopped = |why| Runner { order: Order::Stop, retiring: Some(why), ..running(1, 1) };
     for (runners, broken) in [

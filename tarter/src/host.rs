@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use nix::sys::statvfs::statvfs;
 use sysinfo::System;
-use tartfleet_model::{Check, HostUsage, Memory, Resources, VMS_PER_NODE};
+use tartfleet_model::{Check, CheckState, HostUsage, Memory, Resources, VMS_PER_NODE};
 
 use crate::Options;
 
@@ -56,14 +56,11 @@ impl Host {
 
     pub fn disk_check(&self, usage: &HostUsage, min_free_gb: u64) -> Check {
         let free_gb = usage.disk_free_bytes / GB;
-        let passed = free_gb >= min_free_gb;
-        let mut detail = format!("{free_gb} GB free for {}", self.tart_home.display());
-        if !passed {
-            detail += &format!(
-                ", and {min_free_gb} GB are needed; `tart delete` the images that no pool uses, \
-                 or lower --min-free-disk-gb"
-            );
+        let detail = format!("{free_gb} GB free for {}", self.tart_home.display());
+        if free_gb >= min_free_gb {
+            return Check::new("disk", CheckState::Passed, detail);
         }
-        Check { name: "disk".into(), passed, detail }
+        Check::new("disk", CheckState::Failed, format!("{detail}, and {min_free_gb} GB are needed"))
+            .with_cure("`tart delete` the images that no pool uses, or lower --min-free-disk-gb")
     }
 }

@@ -203,5 +203,6 @@ fn report((name, image): (&ImageRef, &Image)) -> ImageReport {
         State::Pulling(progress) => (ImageState::Fetching, progress.as_str()),
         State::Failed { error, .. } => (ImageState::Failed, error.as_str()),
     };
-    ImageReport { image: name.clone(), state, detail: detail.into() }
+    let pinned = detail.parse().ok().filter(|_| state == ImageState::Ready);
+    ImageReport { image: name.clone(), state, pinned, detail: detail.into() }
 }

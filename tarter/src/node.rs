@@ -63,6 +63,10 @@ async fn coordinate(
         |table: &Table, host: &Host, usage, survey: &Survey, images: &Vec<_>| NodeStatus {
             version: env!("CARGO_PKG_VERSION").into(),
             capacity,
+            macos: None,
+            has_softnet: false,
+            shared_folders: Vec::new(),
+            passed_test: None,
             usage,
             vms: table.reports(),
             foreign_vms: survey.foreign_vms,
@@ -97,7 +101,7 @@ async fn coordinate(
                 if let Some(assignment) = &*assignment.borrow_and_update() {
                     shared.programs.announce(assignment);
                     table.obey(&assignment.runners);
-                    publish(&wanted_images, assignment.images.clone());
+                    publish(&wanted_images, assignment.images.iter().map(|it| it.image.clone()).collect());
                 }
             }
             () = sleep_until(next_beat) => {
@@ -125,8 +129,8 @@ fn adopt_strays(table: &mut Table, survey: &Survey) {
 
 fn log_checks(before: &NodeStatus, now: &NodeStatus) {
     for check in &now.checks {
-        let failed = before.checks.iter().any(|old| old.name == check.name && !old.passed);
-        match (failed, check.passed) {
+        let failed = before.checks.iter().any(|old| old.name == check.name && !old.allows_work());
+        match (failed, check.allows_work()) {
             (false, false) => tracing::error!(check = check.name, "no new work: {}", check.detail),
             (true, true) => tracing::info!(check = check.name, "passing again: {}", check.detail),
             _ => {}
@@ -135,7 +139,7 @@ fn log_checks(before: &NodeStatus, now: &NodeStatus) {
 }
 
 fn show_readiness(probes: &Probes, connection: &Connection, status: &NodeStatus) {
-    match (connection, status.checks.iter().find(|check| !check.passed)) {
+    match (connection, status.checks.iter().find(|check| !check.allows_work())) {
         (Err(why), _) => probes.set_not_ready(why),
         (Ok(()), Some(check)) => probes.set_not_ready(&check.detail),
         (Ok(()), None) => probes.set_ready(),

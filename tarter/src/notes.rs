@@ -56,6 +56,7 @@ impl Note {
             handed_over: self.handed_over.is_some(),
             guest_heard: false,
             listened: false,
+            log_tail: String::new(),
             job_started: self.job_started.is_some(),
             outcome: self.outcome.clone(),
         }

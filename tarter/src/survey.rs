@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use semver::Version;
-use tartfleet_model::{Assignment, Check, RunnerName, RunnerSpec, printable};
+use tartfleet_model::{Assignment, Check, CheckState, RunnerName, RunnerSpec, printable};
 use tartfleet_service::now;
 use tokio::{sync::watch, time::sleep};
 
@@ -116,15 +116,17 @@ async fn unnoted(shared: &Shared, listing: &Listing) -> Vec<(RunnerName, Details
 /// It counts as handed over, since nothing says that it was not.
 fn made_up_note(name: RunnerName, details: &Details) -> Option<Note> {
     let (image, cpu, memory) = (UNKNOWN.parse().ok()?, details.cpu, details.memory());
-    let spec = RunnerSpec { image, cpu, memory, job_timeout: LONGEST_JOB };
+    let spec = RunnerSpec::new(image, cpu, memory, LONGEST_JOB);
     let mut note = Note::new(name, UNKNOWN.parse().ok()?, spec);
     note.handed_over = Some(now());
     Some(note)
 }
 
 fn tart_check(finding: Result<String, String>) -> Check {
-    let passed = finding.is_ok();
-    Check { name: "tart".into(), passed, detail: finding.unwrap_or_else(|cure| cure) }
+    match finding {
+        Ok(detail) => Check::new("tart", CheckState::Passed, detail),
+        Err(detail) => Check::new("tart", CheckState::Failed, detail),
+    }
 }
 
 fn judge(

@@ -75,7 +75,7 @@ impl Table {
 
     /// Acts on an assignment that has just arrived.
     pub fn obey(&mut self, assigned: &[AssignedRunner]) {
-        for AssignedRunner { name, pool, spec, order } in assigned {
+        for AssignedRunner { name, pool, spec, order, .. } in assigned {
             if !self.shared.cluster.owns(name)
                 || self.entries.contains_key(name)
                 || self.recall(name)

@@ -7,14 +7,15 @@ use std::{
 };
 
 use tartfleet_model::{
-    Assignment, ClusterId, Fleet, GitHubUrl, JobId, Node, NodeName, PoolName, Runner, RunnerName,
-    RunnerProgram, ScaleSetName, Time,
+    Assignment, ClusterId, Fleet, GitHubUrl, ImageRef, JobId, Node, NodeName, PoolName, Rollout,
+    Runner, RunnerName, RunnerProgram, ScaleSetName, Time,
 };
 
 use crate::{
     Change, Errand, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
     errands::Retries,
     history::History,
+    images::Turns,
     jobs::JobRecord,
     nodes::{NodeRecord, Presence},
     pools::PoolMemory,
@@ -67,6 +68,7 @@ pub struct Cluster {
     /// Live ones only.
     pub(crate) runners: Table<RunnerName, Runner>,
     pub(crate) registrations: Table<RunnerName, Registration>,
+    pub(crate) rollouts: Table<PoolName, Rollout>,
     pub(crate) scale_sets: Table<ScaleSetName, ScaleSet>,
     pub(crate) jobs: Table<JobId, JobRecord>,
     pub(crate) tokens: Table<String, Token>,
@@ -77,6 +79,11 @@ pub struct Cluster {
     // Known to this leader alone. A new one does without, and errs on the side of waiting.
     pub(crate) presence: BTreeMap<NodeName, Presence>,
     pub(crate) pools: BTreeMap<PoolName, PoolMemory>,
+    pub(crate) turns: Turns,
+    /// When each image last started a job.
+    pub(crate) image_worked: BTreeMap<ImageRef, Time>,
+    /// The nodes that have strikes against them.
+    pub(crate) suspects: BTreeSet<NodeName>,
     pub(crate) sources: BTreeMap<Source, Answering>,
     pub(crate) programs: BTreeMap<GitHubUrl, RunnerProgram>,
     pub(crate) has_scheduler: bool,
@@ -106,6 +113,7 @@ impl Cluster {
             nodes: Table::default(),
             runners: Table::default(),
             registrations: Table::default(),
+            rollouts: Table::default(),
             scale_sets: Table::default(),
             jobs: Table::default(),
             tokens: Table::default(),
@@ -113,6 +121,9 @@ impl Cluster {
             unstored: vec![Record::Authority(authority.into())],
             presence: BTreeMap::new(),
             pools: BTreeMap::new(),
+            turns: Turns::default(),
+            image_worked: BTreeMap::new(),
+            suspects: BTreeSet::new(),
             sources: BTreeMap::new(),
             programs: BTreeMap::new(),
             has_scheduler: false,
@@ -136,6 +147,7 @@ impl Cluster {
                     cluster.runners.load(runner.name.clone(), runner);
                 }
                 Record::Registration(it) => cluster.registrations.load(it.runner.clone(), it),
+                Record::Rollout(it) => cluster.rollouts.load(it.pool.clone(), it),
                 Record::ScaleSet(set) => cluster.scale_sets.load(set.wanted.name.clone(), set),
                 Record::Job(record) => cluster.jobs.load(record.job.id.clone(), record),
                 Record::Token(token) => cluster.tokens.load(token.hash.clone(), token),
@@ -147,6 +159,7 @@ impl Cluster {
             cluster.jobs.remove(&id);
         }
         cluster.match_jobs();
+        cluster.aim_rollouts(now);
         Ok(cluster)
     }
 
@@ -169,7 +182,8 @@ impl Cluster {
             self.fleet = fleet;
             // The change may be the cure for whatever was holding a pool back.
             self.pools.values_mut().for_each(PoolMemory::forgive);
-            self.touched_nodes.extend(self.nodes.keys().cloned());
+            self.aim_rollouts(now);
+            self.images_changed();
             self.match_jobs();
             self.plan_scale_sets(now);
             let in_use = self.sources_in_use();
@@ -185,6 +199,9 @@ impl Cluster {
         self.last_planned = now;
 
         self.judge_nodes(now);
+        self.judge_suspects(now);
+        self.advance_rollouts(now);
+        self.grant_turns();
         self.enforce_deadlines(now);
         self.expire_jobs(now);
         self.expire_tokens(now);
@@ -196,6 +213,11 @@ impl Cluster {
         withdrawals.chain(self.due_job_checks(now).into_iter().map(Errand::CheckJob)).collect()
     }
 
+    /// Whether something has happened that calls for planning, though it changed no record.
+    pub fn wants_planning(&self) -> bool {
+        self.turns.stale
+    }
+
     pub fn take_changes(&mut self) -> Changes {
         // History before what it replaces, a claim's registration before its runner, freed room
         // before new bindings, and a node's runners before the node.
@@ -204,6 +226,7 @@ impl Cluster {
         records.extend(changes(&mut self.registrations, Key::Registration, Record::Registration));
         records.extend(changes(&mut self.runners, Key::Runner, Record::Runner));
         records.extend(changes(&mut self.jobs, Key::Job, Record::Job));
+        records.extend(changes(&mut self.rollouts, Key::Rollout, Record::Rollout));
         records.extend(changes(&mut self.scale_sets, Key::ScaleSet, Record::ScaleSet));
         records.extend(changes(&mut self.nodes, Key::Node, Record::Node));
         records.extend(changes(&mut self.tokens, Key::Token, Record::Token));

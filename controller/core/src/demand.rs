@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::{Phase, Pool, PoolName, Reason, Runner, RunnerName, Time};
+use tartfleet_model::{Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time};
 
 /// A runner that GitHub gives nothing for this long, while jobs wait, is unknown to it or cut off.
 const PASSED_OVER: Duration = Duration::from_mins(2);
@@ -17,6 +17,8 @@ const MUTE: Duration = Duration::from_mins(5);
 pub struct Snapshot<'a> {
     /// `None` if it has been removed from the fleet.
     pub pool: Option<&'a Pool>,
+    /// What its next runner would be.
+    pub spec: Option<RunnerSpec>,
     /// Its jobs that no runner has taken.
     pub waiting: u32,
     /// Since when it has had some; `None` if it has none.
@@ -55,7 +57,7 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         plan.retire.extend(supply.iter().map(|runner| (runner.name.clone(), Reason::Unwanted)));
         return plan;
     };
-    let (spec, limit) = (pool.spec(), pool.max_runners.unwrap_or(u32::MAX));
+    let limit = pool.max_runners.unwrap_or(u32::MAX);
     let busy = count(snapshot.runners.iter().filter(|runner| runner.took_job()));
 
     // Those furthest along and longest awaited are kept first.
@@ -67,7 +69,8 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         let ignored =
             idle.zip(snapshot.waiting_since).map(|(idle, since)| idle.min(now.since(since)));
         // A surplus VM is left for the next job. A surplus pending runner never gets one.
-        let surplus = pending && (kept >= snapshot.waiting || runner.spec != spec);
+        let surplus =
+            pending && (kept >= snapshot.waiting || Some(&runner.spec) != snapshot.spec.as_ref());
         let mute =
             idle.is_none() && runner.timeline.running.is_some_and(|at| now.since(at) >= MUTE);
         if mute {

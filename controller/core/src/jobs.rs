@@ -156,6 +156,11 @@ impl Cluster {
             }
         };
         self.mark_busy(name, now);
+        if let Some(runner) =
+            self.runner(name).filter(|it| completed && it.timeline.job_ended.is_none())
+        {
+            self.count_job_result(&runner.clone(), job.conclusion.as_deref());
+        }
         self.edit_runner(name, credit);
         if let Some(past) = self.history.runner(name) {
             let mut credited = past.clone();

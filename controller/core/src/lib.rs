@@ -4,18 +4,21 @@
 //! and with [`Errand`]s to run at GitHub. The caller must make the changes durable before it acts on
 //! anything that came with them.
 
+mod blame;
 mod cluster;
 pub mod demand;
 mod enrolment;
 mod errands;
 mod explain;
 mod history;
+mod images;
 mod jobs;
 mod nodes;
 mod pools;
 mod record;
 mod registrations;
 mod reports;
+mod rollouts;
 mod runners;
 mod scale_sets;
 mod sources;
@@ -30,5 +33,6 @@ pub use jobs::{JobAnswer, JobCheck};
 pub use nodes::{NodeError, StreamId};
 pub use record::{Change, Key, LoadError, Record};
 pub use registrations::{Claim, ClaimRefused, Registration, Withdrawal};
+pub use rollouts::RolloutError;
 pub use scale_sets::{ScaleSet, WantedSet};
 pub use sources::Source;

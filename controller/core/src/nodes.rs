@@ -4,11 +4,15 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Admission, AssignedRunner, Assignment, Health, ImageState, Node, NodeName, NodeStatus, Outcome,
-    Pool, Reason, Resources, Runner, RunnerName, Time,
+    Admission, AssignedRunner, Assignment, Check, Health, ImageRef, Node, NodeName, NodeStatus,
+    Outcome, Pool, Reason, Resources, Rollout, Runner, RunnerName, Time,
 };
 
-use crate::Cluster;
+use crate::{
+    Cluster,
+    blame::{Quarantine, Strike},
+    demand::count,
+};
 
 /// The part of a node that is stored. It changes only on transitions, never on a heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +22,7 @@ pub struct NodeRecord {
     key: String,
     pub(crate) health: Health,
     pub(crate) admission: Admission,
+    pub(crate) quarantine: Option<Quarantine>,
     pub(crate) capacity: Resources,
 }
 
@@ -33,7 +38,11 @@ pub struct Presence {
     pub attending: bool,
     pub heard: Option<Time>,
     pub status: Option<NodeStatus>,
-    pub failed_starts: u32,
+    /// Since its last job began.
+    pub strikes: Vec<Strike>,
+    pub quarantines: u32,
+    /// Images that need a newer macOS, for a node that does not say which it has.
+    pub could_not_host: BTreeSet<ImageRef>,
     /// An index of the runners bound to it.
     pub bound: BTreeSet<RunnerName>,
     /// What it and the watchers were last told, so that only changes are sent.
@@ -61,6 +70,7 @@ impl Cluster {
             key: key.into(),
             health: Health::NotReady,
             admission: Admission::Open,
+            quarantine: None,
             capacity: Resources::default(),
         };
         self.nodes.put(name.clone(), record);
@@ -88,10 +98,11 @@ impl Cluster {
         if let Some(presence) = self.presence.get_mut(name) {
             (presence.stream, presence.attending, presence.assigned) = (stream, false, None);
             self.touched_nodes.insert(name.clone());
+            self.turns.stale = true;
         }
     }
 
-    /// `force` also stops runners that have a job, when draining.
+    /// Opening a node also ends its quarantine. `force` also stops runners that have a job, when draining.
     pub fn set_admission(
         &mut self,
         name: &NodeName,
@@ -101,6 +112,7 @@ impl Cluster {
     ) -> Result<(), NodeError> {
         let runners = self.runner_names_on(name)?;
         self.edit_node(name, |node| {
+            node.quarantine.take_if(|_| admission == Admission::Open);
             // A draining node is cordoned already, and stays draining.
             if (node.admission, admission) != (Admission::Draining, Admission::Cordoned) {
                 node.admission = admission;
@@ -123,7 +135,7 @@ impl Cluster {
             return Err(NodeError::HasRunners(name.clone()));
         }
         let detail = "it was removed, and is left to finish any job".to_owned();
-        let outcome = Outcome { reason: Reason::NodeLost, detail };
+        let outcome = Outcome::new(Reason::NodeLost, detail);
         runners.iter().for_each(|runner| self.end(runner, outcome.clone(), now));
         self.nodes.remove(name);
         self.presence.remove(name);
@@ -163,7 +175,7 @@ impl Cluster {
     /// False only if there are nodes, and each is too small even when empty.
     pub(crate) fn some_node_could_hold(&self, pool: &Pool) -> bool {
         let mut known = self.nodes.values().filter(|node| node.capacity.slots > 0).peekable();
-        let need = pool.spec().resources();
+        let need = pool.resources();
         known.peek().is_none() || known.any(|node| node.capacity.covers(need))
     }
 
@@ -197,17 +209,25 @@ impl Cluster {
         let strays = strays.filter(|vm| !vm.phase.has_ended()).map(|vm| &vm.spec);
         let specs = self.runners_on(name).map(|runner| &runner.spec).chain(strays);
         let foreign = Resources { slots: status.foreign_vms, ..Resources::default() };
-        let ready = status.images.iter().filter(|report| report.state == ImageState::Ready);
+        let too_old = self
+            .rollouts
+            .values()
+            .flat_map(Rollout::releases)
+            .filter(|it| presence.is_too_old_for(it));
         Some(Node {
             name: name.clone(),
             health: record.health,
             admission: record.admission,
+            quarantine: record.quarantine.as_ref().map(|it| it.evidence.clone()),
             connected: presence.attending,
-            checks_pass: status.checks.iter().all(|check| check.passed),
+            checks_pass: status.checks.iter().all(Check::allows_work),
             capacity: record.capacity,
             used: specs.map(|spec| spec.resources()).sum::<Resources>() + foreign,
-            images: ready.map(|report| report.image.clone()).collect(),
-            failed_starts: presence.failed_starts,
+            images: presence.held_images().cloned().collect(),
+            too_old_for: too_old.map(|release| release.reference().clone()).collect(),
+            has_softnet: status.has_softnet,
+            shared_folders: status.shared_folders.clone(),
+            failed_starts: count(&presence.strikes),
         })
     }
 
@@ -221,19 +241,19 @@ impl Cluster {
             pool: runner.pool.clone(),
             spec: runner.spec.clone(),
             order: runner.order,
+            wanted: runner.timeline.wanted,
         });
-        // An image is tens of gigabytes, so a node gets only those that it could run.
-        let capacity = self.nodes.get(name).map(|node| node.capacity).unwrap_or_default();
-        let pools = self.fleet.pools.iter().filter(|pool| pool.max_runners != Some(0));
-        let mut images = Vec::new();
-        for pool in pools.filter(|pool| capacity.covers(pool.spec().resources())) {
-            if !images.contains(&pool.image) {
-                images.push(pool.image.clone());
-            }
+        let Some(node) = self.nodes.get(name) else { return Assignment::default() };
+        let fits =
+            |pool| self.fleet.pool(pool).is_some_and(|it| node.capacity.covers(it.resources()));
+        let programs: Vec<_> = self.programs().map(|(program, _)| program).collect();
+        Assignment {
+            runners: runners.collect(),
+            images: self.wanted_images(name),
+            programs: programs.iter().filter(|it| fits(&it.pool)).cloned().collect(),
+            test_since: node.quarantine.as_ref().and_then(Quarantine::test_since),
+            heartbeat_interval: self.settings.heartbeat_interval,
+            ..Assignment::default()
         }
-        let heartbeat_interval = self.settings.heartbeat_interval;
-        let programs =
-            self.programs().map(|it| it.0).filter(|it| images.contains(&it.image)).collect();
-        Assignment { runners: runners.collect(), images, programs, heartbeat_interval }
     }
 }

@@ -1,9 +1,13 @@
 //! Runs the demand planner over each pool, and carries out its plans.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use tartfleet_model::{
-    Admission, Demand, Health, Outcome, Phase, PoolName, Reason, Runner, RunnerName, Time,
+    Admission, Demand, Health, ImageRef, NodeName, Outcome, Phase, PoolName, Reason, Runner,
+    RunnerName, Time,
 };
 
 use crate::{
@@ -30,6 +34,8 @@ pub struct PoolMemory {
     pub leaving: BTreeMap<RunnerName, Time>,
     /// Whether a runner has been passed over since the last job began.
     pub passed_over: bool,
+    /// Towards the next runner of a new image, which takes 100.
+    pub credit: u32,
     waiting_since: Option<Time>,
     /// Why GitHub last refused a JIT config; `None` if it has given one since.
     pub refusal: Option<String>,
@@ -44,6 +50,9 @@ pub struct Failing {
     rounds: u32,
     at: Time,
     pub outcome: Outcome,
+    pub image: ImageRef,
+    /// Where it has failed, as far as it takes to tell one node from several.
+    pub nodes: BTreeSet<NodeName>,
 }
 
 impl Failing {
@@ -66,20 +75,31 @@ impl PoolMemory {
         self.places.push((runner.timeline.wanted, now));
     }
 
-    pub fn runner_ended(&mut self, runner: &Runner, now: Time) {
+    /// A runner `on_trial` had an image that is being rolled out, and holds the pool back in nothing.
+    pub fn runner_ended(&mut self, runner: &Runner, on_trial: bool, now: Time) {
         use Reason::*;
         let Some(outcome) = runner.outcome.clone().filter(|_| !runner.took_job()) else { return };
         if runner.phase == Phase::Failed || outcome.reason == Drained {
             self.keep_place(runner, now);
         }
         self.passed_over |= outcome.reason == PassedOver;
-        if matches!(outcome.reason, StartFailed | VmLost | ExitedIdle) {
+        if matches!(outcome.reason, StartFailed | VmLost | ExitedIdle) && !on_trial {
+            let (image, nodes) = (runner.spec.image.clone(), BTreeSet::new());
+            let failing = self.failing.get_or_insert(Failing {
+                rounds: 0,
+                at: now,
+                outcome: outcome.clone(),
+                image,
+                nodes,
+            });
             // Runners that set out together and fail together are one round.
-            let earlier = self.failing.as_ref();
-            if earlier.is_none_or(|earlier| runner.timeline.scheduled >= Some(earlier.at)) {
-                let rounds = earlier.map_or(1, |earlier| earlier.rounds.saturating_add(1));
-                self.failing = Some(Failing { rounds, at: now, outcome });
+            if failing.rounds == 0 || runner.timeline.scheduled >= Some(failing.at) {
+                (failing.rounds, failing.at) = (failing.rounds.saturating_add(1), now);
             }
+            if failing.nodes.len() < 2 && outcome.blame.is_none() {
+                failing.nodes.extend(runner.node.clone());
+            }
+            (failing.outcome, failing.image) = (outcome, runner.spec.image.clone());
         }
     }
 
@@ -112,8 +132,9 @@ impl Cluster {
             self.retire(&name, Reason::Drained, now);
         }
 
-        for name in self.runners.keys_where(|it| demand::is_supply(it) && self.is_misregistered(it))
-        {
+        for name in self.runners.keys_where(|it| {
+            demand::is_supply(it) && (self.is_misregistered(it) || self.has_barred_image(it))
+        }) {
             self.retire(&name, Reason::Unwanted, now);
         }
 
@@ -125,7 +146,9 @@ impl Cluster {
             for (name, reason) in plan.retire {
                 self.retire(&name, reason, now);
             }
-            let Some(spec) = self.fleet.pool(&pool).map(|pool| pool.spec()) else { continue };
+            let Some(spec) = self.fleet.pool(&pool).map(|pool| self.spec_of(pool)) else {
+                continue;
+            };
             for wanted in self.memory(&pool).take_places(plan.create, now) {
                 let name = RunnerName::new(&self.id, self.rng.u64(..));
                 self.put_runner(Runner::pending(name, pool.clone(), spec.clone(), wanted));
@@ -139,7 +162,12 @@ impl Cluster {
         for pool in &self.fleet.pools {
             let failing = self.pools.get(&pool.name).and_then(|memory| memory.failing.as_ref());
             let backing_off = failing.is_some_and(|failing| now < failing.retry_at());
-            let snapshot = Snapshot { pool: Some(pool), backing_off, ..Snapshot::default() };
+            let snapshot = Snapshot {
+                pool: Some(pool),
+                spec: Some(self.spec_of(pool)),
+                backing_off,
+                ..Snapshot::default()
+            };
             snapshots.insert(&pool.name, snapshot);
         }
         for runner in self.runners.values() {

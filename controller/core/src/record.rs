@@ -3,7 +3,9 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Fleet, JobId, NodeName, Runner, RunnerName, ScaleSetName};
+use tartfleet_model::{
+    Fleet, JobId, NodeName, PoolName, Rollout, Runner, RunnerName, ScaleSetName,
+};
 
 use crate::{Registration, ScaleSet, Token, history::Past, jobs::JobRecord, nodes::NodeRecord};
 
@@ -19,6 +21,7 @@ pub enum Record {
     Node(NodeRecord),
     Runner(Runner),
     Registration(Registration),
+    Rollout(Rollout),
     ScaleSet(ScaleSet),
     Job(JobRecord),
     Token(Token),
@@ -32,6 +35,7 @@ pub enum Key {
     Node(NodeName),
     Runner(RunnerName),
     Registration(RunnerName),
+    Rollout(PoolName),
     ScaleSet(ScaleSetName),
     Job(JobId),
     Token(String),
@@ -69,6 +73,7 @@ impl Record {
             Self::Node(node) => Key::Node(node.name.clone()),
             Self::Runner(runner) => Key::Runner(runner.name.clone()),
             Self::Registration(registration) => Key::Registration(registration.runner.clone()),
+            Self::Rollout(rollout) => Key::Rollout(rollout.pool.clone()),
             Self::ScaleSet(set) => Key::ScaleSet(set.wanted.name.clone()),
             Self::Job(record) => Key::Job(record.job.id.clone()),
             Self::Token(token) => Key::Token(token.hash.clone()),
@@ -97,6 +102,7 @@ impl fmt::Display for Key {
             Self::Node(name) => write!(f, "nodes/{name}"),
             Self::Runner(name) => write!(f, "runners/{name}"),
             Self::Registration(name) => write!(f, "registrations/{name}"),
+            Self::Rollout(pool) => write!(f, "rollouts/{pool}"),
             Self::ScaleSet(name) => write!(f, "scale-sets/{name}"),
             Self::Job(id) => write!(f, "jobs/{id}"),
             Self::Token(hash) => write!(f, "tokens/{hash}"),

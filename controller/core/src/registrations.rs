@@ -3,12 +3,15 @@
 //! One is stored before it is asked for, and kept until GitHub says that it is gone. It outlives
 //! its runner if need be, so none leaks, whatever fails or crashes in between.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Demand, GitHub, Label, NodeName, Order, Outcome, Pool, Reason, Registrar, RegistrationId,
-    Runner, RunnerGroup, RunnerName, ScaleSetName, Time,
+    Blame, Demand, EnvName, GitHub, Label, NodeName, Order, Outcome, Pool, Reason, Registrar,
+    RegistrationId, Runner, RunnerGroup, RunnerName, ScaleSetName, Time,
 };
 
 use crate::{Cluster, pools::EVENT_LAG, runners::has_lingered};
@@ -64,6 +67,9 @@ impl Registration {
 pub struct Claim {
     pub github: GitHub,
     pub registrar: Registrar,
+    /// The pool's, as they are now.
+    pub env: BTreeMap<EnvName, String>,
+    pub before_job: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -114,7 +120,8 @@ impl Cluster {
                 Registrar::ScaleSet(id.ok_or(ClaimRefused::NoScaleSet)?)
             }
         };
-        let claim = Claim { github: github.clone(), registrar };
+        let (env, before_job) = (pool.env.clone(), pool.before_job.clone());
+        let claim = Claim { github: github.clone(), registrar, env, before_job };
         self.note_registration(name, claim.github.clone(), via, now);
         self.edit_runner(name, |runner| runner.timeline.claimed = Some(now));
         Ok(claim)
@@ -141,7 +148,7 @@ impl Cluster {
     pub fn registration_lost(&mut self, name: &RunnerName, why: String, now: Time) {
         // No config ever reached the guest, so it can have no job.
         self.stop(name, Reason::StartFailed, now);
-        let outcome = Outcome { reason: Reason::StartFailed, detail: why };
+        let outcome = Outcome::new(Reason::StartFailed, why).blaming(Blame::GitHub);
         self.edit_runner(name, |runner| runner.outcome = Some(outcome));
     }
 

@@ -7,6 +7,7 @@ use tartfleet_model::{
 
 use crate::{Cluster, StreamId};
 
+const MAX_TAIL_CHARS: usize = 4096;
 const MAX_DETAIL_CHARS: usize = 1000;
 
 impl Cluster {
@@ -26,13 +27,17 @@ impl Cluster {
             record.capacity = status.capacity;
             record.capacity.slots = status.capacity.slots.min(VMS_PER_NODE);
         });
+        self.pin_images(&status.images);
+        if let Some(since) = status.passed_test {
+            self.test_passed(node, since);
+        }
         for name in self.runner_names_on(node).unwrap_or_default() {
             let was_seen = self.runners.get(&name).is_some_and(|it| it.phase > Phase::Scheduled);
             match status.vms.iter().find(|vm| vm.name == name) {
                 Some(vm) => self.advance(vm, now),
                 None if was_seen => {
-                    let detail = "its node no longer reports it".into();
-                    self.end(&name, Outcome { reason: Reason::VmLost, detail }, now);
+                    let detail = "its node no longer reports it";
+                    self.end(&name, Outcome::new(Reason::VmLost, detail), now);
                 }
                 None => {}
             }
@@ -44,6 +49,9 @@ impl Cluster {
             }
         }
         if let Some(presence) = self.presence.get_mut(node) {
+            let states = |it: &NodeStatus| it.images.iter().map(|it| it.state).collect::<Vec<_>>();
+            let images = presence.status.as_ref().filter(|_| presence.attending).map(states);
+            self.turns.stale |= images != Some(states(&status));
             (presence.attending, presence.heard, presence.status) = (true, Some(now), Some(status));
         }
         self.touched_nodes.insert(node.clone());
@@ -63,9 +71,11 @@ impl Cluster {
             self.memory(&pool).leaving.insert(vm.name.clone(), now);
         }
         if vm.phase.has_ended() {
-            let Outcome { reason, detail } = vm.outcome.clone().unwrap_or(Reason::VmLost.into());
-            let detail = printable(&detail, MAX_DETAIL_CHARS);
-            return self.end(&vm.name, Outcome { reason, detail }, now);
+            let mut outcome = vm.outcome.clone().unwrap_or(Reason::VmLost.into());
+            outcome.detail = printable(&outcome.detail, MAX_DETAIL_CHARS);
+            let tail = vm.log_tail.chars().take(MAX_TAIL_CHARS).collect();
+            self.edit_runner(&vm.name, |runner| runner.log_tail = tail);
+            return self.end(&vm.name, outcome, now);
         }
         self.edit_runner(&vm.name, |runner| {
             runner.phase = runner.phase.max(vm.phase);

@@ -6,7 +6,7 @@ use tartfleet_model::{
     Binding, Health, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
 };
 
-use crate::{Cluster, history::Ended};
+use crate::{Cluster, blame::failed_to_start, history::Ended};
 
 /// How long a VM may outlive the job that GitHub says has ended.
 const LINGER: Duration = Duration::from_mins(10);
@@ -17,17 +17,18 @@ impl Cluster {
     /// Binds a pending runner, which reserves its room. False if the proposal no longer holds.
     pub fn bind(&mut self, binding: &Binding, now: Time) -> bool {
         let runner = self.runners.get(&binding.runner).filter(|it| it.phase == Phase::Pending);
-        let fits = runner
-            .zip(self.node(&binding.node))
-            .is_some_and(|(runner, node)| node.refusal(&runner.spec).is_none());
-        if fits {
-            self.edit_runner(&binding.runner, |runner| {
-                runner.phase = Phase::Scheduled;
-                runner.node = Some(binding.node.clone());
-                runner.timeline.scheduled = Some(now);
-            });
+        let Some((runner, node)) = runner.zip(self.node(&binding.node)) else { return false };
+        if node.refusal(&runner.spec).is_some() {
+            return false;
         }
-        fits
+        let newer = self.image_to_try(&runner.pool.clone(), &node);
+        self.edit_runner(&binding.runner, |runner| {
+            runner.phase = Phase::Scheduled;
+            runner.node = Some(node.name);
+            runner.timeline.scheduled = Some(now);
+            runner.spec.image = newer.unwrap_or(runner.spec.image.clone());
+        });
+        true
     }
 
     /// Gets rid of a runner in a way that can cost no job.
@@ -64,20 +65,21 @@ impl Cluster {
     pub(crate) fn end(&mut self, name: &RunnerName, reported: Outcome, now: Time) {
         let Some(mut runner) = self.runners.remove(name) else { return };
         let outcome = final_outcome(&runner, reported);
-        let ours = runner.outcome.is_some();
         if let Some(node) = &runner.node
             && let Some(presence) = self.presence.get_mut(node)
         {
             presence.bound.remove(name);
-            if outcome.reason == Reason::StartFailed && !ours {
-                presence.failed_starts = presence.failed_starts.saturating_add(1);
-            }
             self.touched_nodes.insert(node.clone());
+        }
+        let mut on_trial = false;
+        if failed_to_start(&runner, &outcome) {
+            self.blame(&runner, &outcome, now);
+            on_trial = self.count_failed_start(&runner, &outcome);
         }
         runner.phase = outcome.reason.phase();
         runner.outcome = Some(outcome);
         runner.timeline.ended = Some(now);
-        self.memory(&runner.pool).runner_ended(&runner, now);
+        self.memory(&runner.pool).runner_ended(&runner, on_trial, now);
         self.withdrawals.hurry(name);
         self.history.push(Ended::Runner(runner));
     }
@@ -90,16 +92,13 @@ impl Cluster {
         }
     }
 
-    /// A job has started, which shows that both the node and the pool work.
     pub(crate) fn mark_busy(&mut self, name: &RunnerName, now: Time) {
-        let Some(runner) = self.runners.get(name).filter(|runner| !runner.took_job()) else {
+        let Some(runner) = self.runners.get(name).filter(|it| !it.took_job()).cloned() else {
             return;
         };
-        if let Some(presence) = runner.node.as_ref().and_then(|node| self.presence.get_mut(node)) {
-            presence.failed_starts = 0;
-        }
-        let pool = runner.pool.clone();
-        self.memory(&pool).forgive();
+        self.acquit(&runner, now);
+        self.count_job_start(&runner);
+        self.memory(&runner.pool).forgive();
         self.edit_runner(name, |runner| {
             runner.timeline.job_started = Some(now);
             if runner.order == Order::Run {
@@ -164,7 +163,7 @@ fn final_outcome(runner: &Runner, reported: Outcome) -> Outcome {
             Outcome { reason: JobEnded, ..reported }
         }
         (Unwanted | ExitedIdle, Some(StartFailed)) => {
-            Outcome { reason: StartFailed, detail: "the runner never listened for jobs".into() }
+            Outcome::new(StartFailed, "the runner never listened for jobs")
         }
         (Unwanted | ExitedIdle | StartFailed, Some(ours)) => ours.into(),
         _ => reported,

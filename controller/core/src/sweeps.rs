@@ -97,7 +97,7 @@ impl Cluster {
         self.fleet.pools_with_github().filter_map(|(pool, github)| {
             let program = self.programs.get(&github.url)?.clone();
             Some((
-                PoolProgram { pool: pool.name.clone(), image: pool.image.clone(), program },
+                PoolProgram { pool: pool.name.clone(), image: self.spec_of(pool).image, program },
                 github,
             ))
         })

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use futures::future::join_all;
 use tartfleet_github::{Client, Clients, Error, Priority::Upkeep, Secrets, Timeouts};
-use tartfleet_model::{Check, Demand, Fleet, GitHub, Pool, ScaleSetName};
+use tartfleet_model::{Check, CheckState, Demand, Fleet, GitHub, Pool, ScaleSetName};
 use tokio::time::timeout;
 
 use crate::intake::sqs;
@@ -24,7 +24,7 @@ pub async fn examine(fleet: &Fleet, clients: &Clients, secrets: &Secrets) -> Vec
         if timeout(PATIENCE, exam.run(fleet, secrets)).await.is_err() {
             exam.note(
                 "the rest",
-                Err("no answer in time; check url, proxy and the network".into()),
+                Err(fault("no answer in time", "check url, proxy and the network")),
             );
         }
         exam.checks
@@ -42,7 +42,11 @@ impl Exam<'_> {
     async fn run(&mut self, fleet: &Fleet, secrets: &Secrets) {
         let read =
             self.github.secret_files().try_for_each(|(_, file)| secrets.read(file).map(drop));
-        self.note("secret files", read.map(|()| "readable".into()).map_err(|it| it.to_string()));
+        self.note(
+            "secret files",
+            read.map(|()| "readable".into())
+                .map_err(|it| fault(it, "put the file in the secrets folder")),
+        );
 
         let may_manage = self.client.registration_token().await;
         let may_manage =
@@ -56,10 +60,8 @@ impl Exam<'_> {
                 }
             }
             let needed = fleet.pools_of(self.github, Demand::Webhook).next().is_some();
-            let jobs = self.jobs().await.or_else(|why| match needed {
-                true => Err(why),
-                false => Ok(format!("only `tartfleet why URL` needs them: {why}")),
-            });
+            // A scale set needs them only for `why`.
+            let jobs = self.jobs().await.map_err(|it| if needed { it } else { warning(it) });
             self.note("jobs", jobs);
             let program = self.runner_program().await;
             self.note("runner program", program);
@@ -68,11 +70,11 @@ impl Exam<'_> {
             let cure = "check sqs_queue_url, and give the controller AWS credentials with \
                         sqs:ReceiveMessage, sqs:DeleteMessage and sqs:GetQueueAttributes on it";
             let found = sqs::backlog(queue).await.map(|count| format!("{count} messages wait"));
-            self.note("queue", found.map_err(|error| format!("{error}; {cure}")));
+            self.note("queue", found.map_err(|error| fault(error, cure)));
         }
     }
 
-    async fn pool(&self, pool: &Pool) -> Result<String, String> {
+    async fn pool(&self, pool: &Pool) -> Result<String, Fault> {
         let advise = |error| self.advise(&error, self.github.url.scope().permission());
         let group = pool.runner_group.as_ref();
         if pool.demand == Demand::Webhook {
@@ -85,16 +87,15 @@ impl Exam<'_> {
         let name = ScaleSetName::of(pool, self.github);
         match self.client.find_set(&name).await.map_err(advise)? {
             None => Ok("its scale set will be made".into()),
-            Some(set) if set.labels().len() == 1 && pool.labels.len() > 1 => Err(
-                "its scale set has only its name as a label. If that lasts after `apply`, turn on \
-                 DistributedTask.AllowRunnerScaleSetCustomLabels in GHES, or remove labels"
-                    .into(),
-            ),
+            Some(set) if set.labels().len() == 1 && pool.labels.len() > 1 => Err(fault(
+                "its scale set has only its name as a label",
+                "if that lasts after `apply`, turn on DistributedTask.AllowRunnerScaleSetCustomLabels in GHES",
+            )),
             Some(_) => Ok("its scale set exists".into()),
         }
     }
 
-    async fn jobs(&self) -> Result<String, String> {
+    async fn jobs(&self) -> Result<String, Fault> {
         let advise =
             |error| self.advise(&error, "Actions: read (or the repo scope, for a classic token)");
         let repositories = self.client.repositories(Upkeep).await.map_err(advise)?;
@@ -103,17 +104,18 @@ impl Exam<'_> {
         Ok(format!("may read those of {first}"))
     }
 
-    async fn runner_program(&self) -> Result<String, String> {
+    async fn runner_program(&self) -> Result<String, Fault> {
         match self.client.runner_program(Upkeep).await {
             Ok(Some(program)) => Ok(format!("nodes supply {} to older images", program.version)),
-            Ok(None) => {
-                Ok("GitHub offers none with a checksum, so keep your images current".into())
-            }
+            Ok(None) => Err(warning(fault(
+                "GitHub offers none with a checksum",
+                "keep your images' own current",
+            ))),
             Err(error) => Err(self.advise(&error, self.github.url.scope().permission())),
         }
     }
 
-    fn advise(&self, error: &Error, permission: &str) -> String {
+    fn advise(&self, error: &Error, permission: &str) -> Fault {
         let cure = match (error.cause(), error.cause().status()) {
             (_, Some(401)) if self.github.app.is_some() => {
                 "check the App's id and key_file, and this machine's clock".into()
@@ -124,15 +126,33 @@ impl Exam<'_> {
                 "if the server has a private CA, name it in ca_file".into()
             }
             (Error::NotSent(_), _) => "check url, proxy and the network".into(),
-            _ => return error.to_string(),
+            _ => return Fault { cure: None, ..fault(error, "") },
         };
-        format!("{error}; {cure}")
+        fault(error, &cure)
     }
 
     /// Returns whether the check passed.
-    fn note(&mut self, name: &str, found: Result<String, String>) -> bool {
+    fn note(&mut self, name: &str, found: Result<String, Fault>) -> bool {
         let (name, passed) = (format!("{}: {name}", self.github.url), found.is_ok());
-        self.checks.push(Check { name, passed, detail: found.unwrap_or_else(|why| why) });
+        self.checks.push(match found {
+            Ok(detail) => Check::new(name, CheckState::Passed, detail),
+            Err(Fault { state, detail, cure }) => Check { name, state, detail, cure },
+        });
         passed
     }
+}
+
+/// A check that did not pass, before it has its name.
+struct Fault {
+    state: CheckState,
+    detail: String,
+    cure: Option<String>,
+}
+
+fn fault(detail: impl ToString, cure: &str) -> Fault {
+    Fault { state: CheckState::Failed, detail: detail.to_string(), cure: Some(cure.into()) }
+}
+
+fn warning(fault: Fault) -> Fault {
+    Fault { state: CheckState::Warning, ..fault }
 }

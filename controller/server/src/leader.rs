@@ -21,6 +21,8 @@ use tracing::{info, warn};
 use crate::{
     api::Seats,
     journal::{Entry, Journal},
+    logs::LogRequests,
+    metrics::Metrics,
 };
 
 /// With this many changes unstored, new work is refused.
@@ -53,6 +55,8 @@ pub struct Leader {
     /// Asks for a planning pass.
     pub nudge: Notify,
     pub seats: Seats,
+    pub logs: LogRequests,
+    metrics: Metrics,
     pub over: CancellationToken,
 }
 
@@ -65,7 +69,7 @@ struct State {
 }
 
 impl Leader {
-    pub fn new(cluster: Cluster) -> (Arc<Self>, Journal) {
+    pub fn new(cluster: Cluster, metrics: Metrics) -> (Arc<Self>, Journal) {
         let (journal, entries, stored) = Journal::new();
         let fleet = watch::Sender::new(Arc::new(cluster.fleet().clone()));
         let leader = Self {
@@ -81,6 +85,8 @@ impl Leader {
             fleet,
             nudge: Notify::new(),
             seats: Seats::default(),
+            logs: LogRequests::default(),
+            metrics,
             over: CancellationToken::new(),
         };
         (Arc::new(leader), journal)
@@ -148,6 +154,11 @@ impl Leader {
         self.publish(&mut state);
     }
 
+    /// Returns false if the node is not connected.
+    pub fn resend_assignment(&self, node: &NodeName) -> bool {
+        self.state.lock().outboxes.get(node).inspect(|outbox| outbox.send_modify(|_| ())).is_some()
+    }
+
     /// The watched state as of now, and every event after it.
     pub fn watch(&self) -> (pb::WatchEvent, broadcast::Receiver<pb::WatchEvent>) {
         let state = self.state.lock();
@@ -179,6 +190,7 @@ impl Leader {
                     if let Some(runner) = state.cluster.runner(name)
                         && let (Some(node), Some(outcome)) = (&runner.node, &runner.outcome)
                     {
+                        self.metrics.runner_ended(runner, outcome);
                         info!(runner = %name, pool = %runner.pool, %node, "runner ended, as {outcome}");
                     }
                 }
@@ -196,7 +208,7 @@ impl Leader {
             state.revision += 1;
             self.events.send(pb::WatchEvent { revision: state.revision, ..event }).ok();
         }
-        if !records.is_empty() {
+        if !records.is_empty() || state.cluster.wants_planning() {
             self.nudge.notify_one();
         }
         if !records.is_empty() || !assignments.is_empty() {

@@ -11,6 +11,7 @@ mod errands;
 mod intake;
 mod journal;
 mod leader;
+mod logs;
 mod lookup;
 mod metrics;
 mod options;

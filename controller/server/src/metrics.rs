@@ -3,16 +3,23 @@
 use std::time::Duration;
 
 use prometheus::{
-    Histogram, IntCounterVec, IntGauge, IntGaugeVec, exponential_buckets, histogram_opts, opts,
+    Histogram, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, exponential_buckets,
+    histogram_opts, opts,
 };
-use tartfleet_model::Health;
+use tartfleet_model::{Health, NodeView, Outcome, Runner};
 use tartfleet_service::{Probes, now};
 
 use crate::leader::Leader;
 
 const REFRESH: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Metrics {
+    pub scheduling_seconds: HistogramVec,
+    wait_seconds: HistogramVec,
+    runners_ended: IntCounterVec,
+    heartbeat_age: IntGaugeVec,
+    slots: IntGaugeVec,
     pub commit_seconds: Histogram,
     pub webhooks: IntCounterVec,
     leading: IntGauge,
@@ -26,7 +33,33 @@ impl Metrics {
         let gauges = |name: &str, help: &str, labels: &[&str]| {
             probes.register(IntGaugeVec::new(opts!(name, help), labels))
         };
+        let by_pool = |name: &str, help: &str| {
+            let options = histogram_opts!(name, help, exponential_buckets(0.001, 3.0, 15)?);
+            probes.register(HistogramVec::new(options, &["pool"]))
+        };
         Ok(Self {
+            scheduling_seconds: by_pool(
+                "tartfleet_scheduling_seconds",
+                "From a runner being wanted to its binding",
+            )?,
+            wait_seconds: by_pool(
+                "tartfleet_wait_seconds",
+                "From a runner being wanted to the start of its job",
+            )?,
+            runners_ended: probes.register(IntCounterVec::new(
+                opts!("tartfleet_runners_ended_total", "Runners that have ended"),
+                &["pool", "reason"],
+            ))?,
+            heartbeat_age: gauges(
+                "tartfleet_node_heartbeat_age_seconds",
+                "Since each node was last heard",
+                &["node"],
+            )?,
+            slots: gauges(
+                "tartfleet_slots",
+                "VM slots of the nodes that are open to work",
+                &["state"],
+            )?,
             commit_seconds: probes.register(Histogram::with_opts(histogram_opts!(
                 "tartfleet_store_commit_seconds",
                 "Time to store a transaction, retries included",
@@ -48,18 +81,35 @@ impl Metrics {
         })
     }
 
+    pub fn runner_ended(&self, runner: &Runner, outcome: &Outcome) {
+        let pool = runner.pool.as_str();
+        self.runners_ended.with_label_values(&[pool, &format!("{:?}", outcome.reason)]).inc();
+        if let Some(started) = runner.timeline.job_started {
+            let wait = started.since(runner.timeline.wanted);
+            self.wait_seconds.with_label_values(&[pool]).observe(wait.as_secs_f64());
+        }
+    }
+
     /// Keeps the gauges up to date for as long as it is polled.
     pub async fn follow(&self, leader: &Leader) {
         loop {
-            let (pools, nodes) = leader.read(|cluster| {
-                let healths: Vec<_> = cluster.nodes().map(|node| node.health).collect();
-                (cluster.pool_views(now()), healths)
-            });
+            let (pools, nodes) =
+                leader.read(|cluster| (cluster.pool_views(now()), cluster.node_views()));
             self.clear();
             self.leading.set(1);
             for health in [Health::Ready, Health::NotReady, Health::Lost] {
-                let count = nodes.iter().filter(|&&it| it == health).count();
+                let count = nodes.iter().filter(|it| it.node.health == health).count();
                 self.nodes.with_label_values(&[health.to_string()]).set(count as i64);
+            }
+            for NodeView { node, last_heartbeat, .. } in &nodes {
+                if let Some(heard) = last_heartbeat {
+                    let age = now().since(*heard).as_secs().cast_signed();
+                    self.heartbeat_age.with_label_values(&[node.name.as_str()]).set(age);
+                }
+                if node.is_schedulable() {
+                    self.slots.with_label_values(&["used"]).add(node.used.slots.into());
+                    self.slots.with_label_values(&["free"]).add(node.free().slots.into());
+                }
             }
             for pool in pools {
                 let name = pool.name.as_str();
@@ -80,6 +130,8 @@ impl Metrics {
     /// A standby shows no fleet, so that sums over all controllers are right.
     pub fn clear(&self) {
         self.leading.set(0);
-        [&self.nodes, &self.runners, &self.queued_jobs].into_iter().for_each(IntGaugeVec::reset);
+        [&self.nodes, &self.runners, &self.queued_jobs, &self.heartbeat_age, &self.slots]
+            .into_iter()
+            .for_each(IntGaugeVec::reset);
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::ClaimRefused;
 use tartfleet_github::Error;
-use tartfleet_model::{JitConfig, NodeName, RunnerName};
+use tartfleet_model::{HandOver, NodeName, RunnerName};
 use tokio::time::timeout;
 use tonic::Status;
 use tracing::warn;
@@ -20,7 +20,7 @@ pub async fn register(
     leader: Arc<Leader>,
     node: NodeName,
     runner: RunnerName,
-) -> Result<JitConfig, Status> {
+) -> Result<HandOver, Status> {
     let claim = leader.update(|cluster, now| cluster.claim(&node, &runner, now));
     let claim = claim.map_err(|refused| match refused {
         ClaimRefused::NoScaleSet => Status::resource_exhausted(refused.to_string()),
@@ -40,7 +40,7 @@ pub async fn register(
             let (id, jit_config) = registered.into_parts();
             // No need to wait for the store: without its id, a registration is found by name.
             leader.update(|cluster, _| cluster.registered(&runner, id));
-            return Ok(jit_config);
+            return Ok(HandOver { jit_config, env: claim.env, before_job: claim.before_job });
         }
         Err(error) => error,
     };

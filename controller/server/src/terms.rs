@@ -89,7 +89,7 @@ async fn lead(
     shutdown: &CancellationToken,
 ) {
     info!(cluster = %cluster.id(), "leading");
-    let (leader, journal) = Leader::new(cluster);
+    let (leader, journal) = Leader::new(cluster, shared.metrics.clone());
     drop(shared.leading.send_replace(Ok(leader.clone())));
     shared.probes.set_ready();
     *shared.store_fault.lock() = None;

@@ -6,14 +6,20 @@ mod node_group;
 mod parse;
 mod rules;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub use github::{App, GitHub};
 pub use node_group::{Ec2, NodeGroup};
 pub use parse::{MAX_FILE_BYTES, Mistake};
 use serde::{Deserialize, Serialize};
 
-use crate::{ImageRef, Label, Memory, PoolName, RunnerGroup, RunnerSpec, SecretFile};
+use crate::{
+    EnvName, Folder, ImageRef, Label, Memory, PoolName, Resources, RunnerGroup, RunnerSpec,
+    SecretFile, Softnet,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -59,6 +65,19 @@ pub struct Pool {
     pub idle_timeout: Duration,
     #[serde(default = "default_job_timeout", with = "crate::time::as_text")]
     pub job_timeout: Duration,
+    /// `None` gives guests Tart's usual network.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub softnet: Option<Softnet>,
+    #[serde(default, deserialize_with = "may_be_blank", skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<Folder>,
+    #[serde(
+        default,
+        deserialize_with = "may_be_blank",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    pub env: BTreeMap<EnvName, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_job: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github: Option<GitHub>,
 }
@@ -147,7 +166,13 @@ impl Pool {
             cpu: self.cpu,
             memory: self.memory,
             job_timeout: self.job_timeout,
+            softnet: self.softnet.clone(),
+            folders: self.folders.clone(),
         }
+    }
+
+    pub fn resources(&self) -> Resources {
+        Resources { slots: 1, cpu: self.cpu, memory: self.memory }
     }
 
     /// GitHub's rule: a runner can take a job if it has every one of the job's labels.

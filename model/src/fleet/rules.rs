@@ -1,5 +1,7 @@
 //! What a fleet must satisfy beyond the shape of its keys.
 
+use std::collections::BTreeSet;
+
 use super::{Demand, Fleet, GitHub, Pool};
 use crate::{Memory, Scope};
 
@@ -85,6 +87,21 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
             pool.runner_group.is_some() && in_repository,
             "runner_group",
             "a repository has no runner groups; remove this, or give an organisation as the url",
+        ),
+        (
+            pool.folders.iter().map(|it| &it.name).collect::<BTreeSet<_>>().len() < pool.folders.len(),
+            "folders",
+            "two have the same name; rename one of them",
+        ),
+        (
+            pool.env.keys().any(|name| name.as_str().starts_with("ACTIONS_RUNNER_INPUT_")),
+            "env",
+            "ACTIONS_RUNNER_INPUT_* would change how the runner registers; remove it",
+        ),
+        (
+            pool.env.values().chain(&pool.before_job).any(|text| text.contains('\0')),
+            "env",
+            "a variable or script cannot hold a NUL character; remove it",
         ),
         (pool.cpu == 0, "cpu", "a VM needs cores; write 1 or more, as in 4"),
         (pool.memory < Memory::from_gib(1), "memory", "this is too little; write 1GiB or more"),

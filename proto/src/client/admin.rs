@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Admission, Check, Explanation, FleetStatus, Job, NodeName, NodeView, PoolView, Role, RunnerView,
+    Admission, Check, Explanation, FleetStatus, Job, NodeName, NodeView, PoolName, PoolView, Role,
+    RolloutView, RunnerView, Steer,
 };
+use tokio_stream::{Stream, StreamExt};
 
 use super::{Client, Error, MAX_ANSWER_BYTES};
 use crate::{
@@ -66,6 +68,26 @@ impl Client {
 
     pub async fn examine(&self) -> Result<Vec<Check>, Error> {
         Ok(Wire::from_wire(admin!(self.examine(pb::ExamineRequest {})).await?.checks)?)
+    }
+
+    /// `target` is a runner's name or a job. The log comes in parts of whole lines.
+    pub async fn log(
+        &self,
+        target: &str,
+        follow: bool,
+    ) -> Result<impl Stream<Item = Result<String, Error>> + use<>, Error> {
+        let parts =
+            admin!(self.get_log(pb::GetLogRequest { target: target.into(), follow })).await?;
+        Ok(parts.map(|part| Ok(part?.text)))
+    }
+
+    pub async fn rollouts(&self) -> Result<Vec<RolloutView>, Error> {
+        Ok(Wire::from_wire(admin!(self.list_rollouts(pb::ListRolloutsRequest {})).await?.rollouts)?)
+    }
+
+    pub async fn steer_rollout(&self, pool: &PoolName, steer: Steer) -> Result<(), Error> {
+        let request = pb::SteerRolloutRequest { pool: pool.to_wire(), steer: steer.to_wire() };
+        admin!(self.steer_rollout(request.clone())).await.map(drop)
     }
 
     pub async fn set_admission(

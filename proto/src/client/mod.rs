@@ -151,6 +151,11 @@ impl Client {
         Ok(Self { controllers, leader: Arc::default() })
     }
 
+    fn last_leader(&self) -> Result<Channel, Error> {
+        let last = self.controllers.get(self.leader.load(Ordering::Relaxed));
+        last.map(|(_, channel)| channel.clone()).ok_or(Error::Unreachable("none is known".into()))
+    }
+
     /// Makes a call at each controller in turn, until one that is leading answers.
     pub async fn call<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, Error>
     where

@@ -1,6 +1,6 @@
 //! The calls of the node role.
 
-use tartfleet_model::{Assignment, Checksum, JitConfig, NodeStatus, RunnerName};
+use tartfleet_model::{Assignment, Checksum, HandOver, JitConfig, NodeStatus, RunnerName};
 use tokio::sync::watch;
 use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 use tonic::Streaming;
@@ -8,7 +8,7 @@ use tonic::Streaming;
 use super::{Client, Error};
 use crate::{
     pb::{self, nodes_client::NodesClient},
-    wire::Wire,
+    wire::{Malformed, Wire},
 };
 
 /// A node's open stream. Dropping it hangs up.
@@ -33,12 +33,28 @@ impl Client {
     }
 
     /// `FailedPrecondition` means that the runner will never get one. Other errors may pass.
-    pub async fn fetch_jit_config(&self, runner: &RunnerName) -> Result<JitConfig, Error> {
+    pub async fn fetch_jit_config(&self, runner: &RunnerName) -> Result<HandOver, Error> {
         let call = async |channel| {
             let request = pb::FetchJitConfigRequest { runner: runner.to_wire() };
             NodesClient::new(channel).fetch_jit_config(request).await
         };
-        Ok(JitConfig::new(self.call(call).await?.jit_config))
+        let pb::FetchJitConfigResponse { jit_config, env, before_job } = self.call(call).await?;
+        let env = env.into_iter().map(|(name, value)| Ok((name.parse()?, value)));
+        let env = env.collect::<Result<_, Malformed>>()?;
+        Ok(HandOver { jit_config: JitConfig::new(jit_config), env, before_job })
+    }
+
+    /// Answers a log request with `parts` of whole lines, each up to 64 KiB. It goes to the
+    /// controller that answered last, which is the one that asked, and has no time limit.
+    pub async fn send_log(
+        &self,
+        request: u64,
+        parts: impl Stream<Item = String> + Send + 'static,
+    ) -> Result<(), Error> {
+        let parts = tokio_stream::once(String::new()).chain(parts);
+        let parts = parts.map(move |text| pb::SendLogRequest { request, text });
+        let mut taken = NodesClient::new(self.last_leader()?).send_log(parts).await?.into_inner();
+        taken.message().await.map(drop).map_err(Into::into)
     }
 
     /// The archive of a runner program, in parts. It has not been checked.

@@ -5,8 +5,8 @@ mod records;
 use std::{collections::BTreeSet, time::Duration};
 
 use tartfleet_model::{
-    Checksum, GitHubJobId, ImageRef, Invalid, JobId, Label, Memory, NodeName, PoolName, RunnerName,
-    Time,
+    Checksum, FolderName, GitHubJobId, HostPath, ImageRef, Invalid, JobId, Label, Memory, NodeName,
+    PoolName, RunnerName, Time,
 };
 
 /// A value that travels as `P`.
@@ -71,12 +71,16 @@ macro_rules! scalar {
 }
 scalar!(bool, u32, u64, f32, String => Self, Self::clone, Ok);
 scalar!(
-    Checksum, ImageRef, JobId, Label, NodeName, PoolName, RunnerName => String,
+    Checksum, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName, RunnerName => String,
     Self::to_string, |text| Ok(text.parse()?)
 );
 scalar!(
     semver::Version => String,
     Self::to_string, |text| text.parse().map_err(|_| Malformed::Missing("version"))
+);
+scalar!(
+    ipnet::Ipv4Net => String,
+    Self::to_string, |text| text.parse().map_err(|_| Malformed::Missing("network"))
 );
 scalar!(GitHubJobId => u64, |id| id.0, |id| Ok(Self(id)));
 scalar!(Memory => u32, |memory| memory.mib(), |mib| Ok(Self::from_mib(mib)));

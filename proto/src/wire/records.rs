@@ -53,9 +53,12 @@ macro_rules! enums {
 
 enums! {
     Admission { Open, Cordoned, Draining }
+    Blame { Node, Image, HostTooOld, GitHub }
+    CheckState { Passed, Warning, Pending, Failed }
     Demand { ScaleSet, Webhook }
     Health { Ready, NotReady, Lost }
-    ImageState { Fetching, Ready, Failed }
+    Hold { Paused, Halted, Undone }
+    ImageState { Absent, Fetching, Ready, Failed }
     JobState { Held, Queued, Running, Completed }
     Order { Run, Retire, Stop }
     Phase { Pending, Scheduled, Creating, Running, Stopping, Finished, Failed }
@@ -64,43 +67,61 @@ enums! {
         VmLost, NodeLost, PassedOver
     }
     Role { Admin, Node, Scheduler, Scaler, Controller }
+    Stage { Fetching, Canary, Half, Finishing, Done }
+    Steer { Pause, Resume, Undo }
     Verdict { Waiting, Held, NoPool, NotOffered, Running, Ended }
 }
 
 messages! {
     Allowance { remaining, limit, resets }
     ApiView { scope, allowance, paused }
-    AssignedRunner { name, pool, spec, order }
-    Assignment { runners, images, programs, heartbeat_interval }
+    AssignedRunner { name, pool, spec, order, wanted }
+    Assignment { runners, images, programs, test_since, log_requests, heartbeat_interval, sent }
     Binding { runner, node }
-    Check { name, passed, detail }
+    Check { name, state, detail, cure }
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
     FleetStatus { problems, nodes, pools, sources, apis }
+    Folder { name, path }
     HostUsage {
         cpu_percent, memory_used_bytes, memory_total_bytes, disk_free_bytes, disk_total_bytes
     }
-    ImageReport { image, state, detail }
+    ImageReport { image, state, pinned, detail }
     Job {
         id, github_id, pool, state, repository, name, run_id, labels, runner, conclusion,
         queued_at, started_at, completed_at
     }
-    Node { name, health, admission, connected, checks_pass, capacity, used, images, failed_starts }
-    NodeStatus { version, capacity, usage, vms, foreign_vms, images, checks }
+    LogRequest { id, runner, follow }
+    Node {
+        name, health, admission, quarantine, connected, checks_pass, capacity, used, images,
+        too_old_for, has_softnet, shared_folders, failed_starts
+    }
+    NodeStatus {
+        version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
+        shared_folders, passed_test
+    }
     NodeTally { total, schedulable, slots, slots_used }
     NodeView { node, last_heartbeat, status }
-    Outcome { reason, detail }
+    Outcome { reason, detail, blame }
     PoolProgram { pool, image, program }
     PoolView {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,
         idle, busy, waiting
     }
     Problem { what, cure }
+    Release { image, pinned, proven, too_old, tally }
     Resources { slots, cpu, memory as memory_mib }
-    Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline }
+    Rollout { pool, new, old, stage, stage_began, hold, failures_in_a_row, last_failure }
+    RolloutView { rollout, share, nodes, holding, fetching }
+    Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail }
     RunnerProgram { version, sha256 }
-    RunnerSpec { image, cpu, memory as memory_mib, job_timeout }
+    RunnerSpec { image, cpu, memory as memory_mib, job_timeout, softnet, folders }
     RunnerView { runner, waiting }
+    Softnet { allow }
     SourceView { name, last_answered, error }
+    Tally { jobs_started, failed_starts, jobs_passed, jobs_failed }
     Timeline { wanted, scheduled, claimed, running, listening, job_started, job_ended, withdrawn, ended }
-    VmReport { name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome }
+    VmReport {
+        name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, log_tail
+    }
+    WantedImage { image, fetch }
 }

@@ -10,17 +10,8 @@ use tartfleet_placement::plan;
 const IMAGE: &str = "registry.example.com/ci/xcode:26";
 
 fn node(name: &str, cpu: u32, gib: u32) -> Node {
-    Node {
-        name: name.parse().unwrap(),
-        health: Health::Ready,
-        admission: Admission::Open,
-        connected: true,
-        checks_pass: true,
-        capacity: Resources { slots: 2, cpu, memory: Memory::from_gib(gib) },
-        used: Resources::default(),
-        images: [IMAGE.parse().unwrap()].into(),
-        failed_starts: 0,
-    }
+    let capacity = Resources { slots: 2, cpu, memory: Memory::from_gib(gib) };
+    Node { images: [IMAGE.parse().unwrap()].into(), ..Node::ready(name.parse().unwrap(), capacity) }
 }
 
 /// Runners of these cores and GiB, wanted in this order and named in the opposite one.
@@ -28,7 +19,7 @@ fn runners(sizes: &[(u32, u32)]) -> Vec<Runner> {
     let runner = |(index, &(cpu, gib)): (i64, _)| {
         let name = RunnerName::new(&ClusterId::new([0; 4]), (1000 - index as u64) << 16);
         let (image, memory) = (IMAGE.parse().unwrap(), Memory::from_gib(gib));
-        let spec = RunnerSpec { image, cpu, memory, job_timeout: Duration::MAX };
+        let spec = RunnerSpec::new(image, cpu, memory, Duration::MAX);
         Runner::pending(name, "pool".parse().unwrap(), spec, Time::from_unix_millis(index))
     };
     (0..).zip(sizes).map(runner).collect()

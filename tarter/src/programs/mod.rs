@@ -62,7 +62,8 @@ impl Programs {
     }
 
     pub fn announce(&self, assignment: &Assignment) {
-        self.change(|state| state.knowledge.announce(&assignment.programs, &assignment.images));
+        let images: Vec<_> = assignment.images.iter().map(|it| it.image.clone()).collect();
+        self.change(|state| state.knowledge.announce(&assignment.programs, &images));
     }
 
     /// The latest release that the pool's GitHub is known to have offered.

@@ -96,6 +96,7 @@ impl Attempt {
             .when(|error| error.code() != Some(Code::FailedPrecondition))
             .notify(|error, _| self.set_back(error))
             .await
+            .map(|hand_over| hand_over.jit_config)
     }
 
     fn set_back(&self, error: &impl Display) {

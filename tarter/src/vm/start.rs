@@ -32,7 +32,7 @@ const FETCH: Step = Step { label: "fetch", doing: "fetching its JIT config" };
 
 impl Step {
     fn failed(self, error: impl Display) -> Outcome {
-        Outcome { reason: Reason::StartFailed, detail: format!("{}: {error}", self.doing) }
+        Outcome::new(Reason::StartFailed, format!("{}: {error}", self.doing))
     }
 }
 
@@ -75,8 +75,8 @@ impl Vm {
         let attempt = self.attempt();
         let listing = self.step(&attempt, LIST, attempt.list()).await?;
         if listing.state(self.note.name.as_str()) != Some(State::Running) {
-            let detail = "tarter restarted, and found the VM not yet running".into();
-            return Err(Outcome { reason: Reason::VmLost, detail });
+            let detail = "tarter restarted, and found the VM not yet running";
+            return Err(Outcome::new(Reason::VmLost, detail));
         }
         self.launch(&attempt, None).await
     }

@@ -138,7 +138,7 @@ impl Watch {
             Some(_) => Reason::JobEnded,
             None => Reason::ExitedIdle,
         };
-        Outcome { reason, detail: last_words }
+        Outcome::new(reason, last_words)
     }
 
     /// The next moment at which the VM is stopped if nothing more is heard.
@@ -149,8 +149,8 @@ impl Watch {
             // It counts as busy, with a job that may have begun at once.
             (None, Contact::SilentSince(silent)) => {
                 let due = (self.handed_over + job).max(silent + PASSING_SILENCE);
-                let detail = "its guest could not be heard".into();
-                Some((due, Outcome { reason: Reason::JobTimeout, detail }))
+                let detail = "its guest could not be heard";
+                Some((due, Outcome::new(Reason::JobTimeout, detail)))
             }
             // A stream that has stalled shows no job either, so only a pulse ends the grace. That
             // counts from when the guest was heard, as the rest of the log may yet show a job.
@@ -192,7 +192,7 @@ impl Watch {
             Some(line) => format!("starting the runner: {what}: {line}"),
             None => format!("starting the runner: {what}"),
         };
-        Outcome { reason: Reason::StartFailed, detail }
+        Outcome::new(Reason::StartFailed, detail)
     }
 }
 

@@ -47,8 +47,7 @@ impl Controller {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         // So long that a test fails if anything waits for a heartbeat.
         let heartbeat_interval = Duration::from_mins(10);
-        let assignment =
-            Assignment { runners: vec![], images: vec![], programs: vec![], heartbeat_interval };
+        let assignment = Assignment { heartbeat_interval, ..Assignment::default() };
         let this = Self {
             address: listener.local_addr().unwrap().to_string(),
             authority: Arc::new(Authority::create(ca_folder).unwrap()),
@@ -111,7 +110,16 @@ impl pb::nodes_server::Nodes for Controller {
             return Err(Status::new(code, "no config for you"));
         }
         let jit_config = state.on_grant.as_ref().map_or(JIT_CONFIG.into(), |make| make(&runner));
-        Ok(Response::new(pb::FetchJitConfigResponse { jit_config }))
+        Ok(Response::new(pb::FetchJitConfigResponse { jit_config, ..Default::default() }))
+    }
+
+    type SendLogStream = futures::stream::Empty<Result<pb::SendLogResponse, Status>>;
+
+    async fn send_log(
+        &self,
+        _: Request<Streaming<pb::SendLogRequest>>,
+    ) -> Result<Response<Self::SendLogStream>, Status> {
+        Err(Status::not_found("no log was asked for"))
     }
 
     type FetchRunnerProgramStream =

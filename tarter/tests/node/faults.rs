@@ -82,7 +82,9 @@ with_each_tart!(
         node.order(&other_cluster.parse().unwrap(), Order::Stop);
         node.mac.inject(FaultKind::ListFails).unwrap();
         node.quicken_heartbeat();
-        until("the failure shows", || node.status().checks.iter().any(|check| !check.passed));
+        until("the failure shows", || {
+            node.status().checks.iter().any(|check| !check.allows_work())
+        });
         assert_eq!(node.status().foreign_vms, 2);
         assert_eq!((node.vms(true).len(), node.vms(false).len()), (2, 3));
         others.iter_mut().for_each(|run| run.kill().and_then(|()| run.wait()).map(drop).unwrap());

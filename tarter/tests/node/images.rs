@@ -7,7 +7,10 @@ use crate::rig::*;
 const NEW: &str = "registry.example.com/ci/xcode:27";
 
 fn want(node: &Node, images: &[&str]) {
-    let images = images.iter().map(|image| image.parse().unwrap()).collect();
+    let images = images
+        .iter()
+        .map(|image| tartfleet_model::WantedImage { image: image.parse().unwrap(), fetch: true })
+        .collect();
     node.controller.assignment.send_modify(|assignment| assignment.images = images);
 }
 

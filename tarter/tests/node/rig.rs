@@ -71,7 +71,7 @@ impl Node {
         }));
 
         let (image, job_timeout) = (IMAGE.parse().unwrap(), Duration::from_hours(1));
-        let spec = RunnerSpec { image, cpu: 3, memory: Memory::from_gib(6), job_timeout };
+        let spec = RunnerSpec::new(image, 3, Memory::from_gib(6), job_timeout);
         let node = Self { mac, controller, spec, daemon: None, runtime, dir };
         node.before_tart("");
         let token = node.controller.authority.new_token().unwrap().to_string();
@@ -163,7 +163,13 @@ impl Node {
         let (pool, spec) = ("macos".parse().unwrap(), self.spec.clone());
         self.controller.assignment.send_modify(|assignment| {
             assignment.runners.retain(|runner| runner.name != *name);
-            assignment.runners.push(AssignedRunner { name: name.clone(), pool, spec, order });
+            assignment.runners.push(AssignedRunner {
+                name: name.clone(),
+                pool,
+                spec,
+                order,
+                wanted: tartfleet_service::now(),
+            });
         });
     }
 

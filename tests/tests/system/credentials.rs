@@ -61,7 +61,9 @@ async fn a_private_ca_and_a_proxy_carry_every_call(source: Source) {
         Deployment::start(source, Settings { tls: true, ..Settings::default() }, &[]).await;
     apply(&fleet, &fleet.github_keys()).await;
     let advice = fleet.tartfleet(&["doctor", "-o", "json"]).await;
-    assert!(advice.is_err() && fleet.admin.examine().await.unwrap()[1].detail.contains("ca_file"));
+    assert!(
+        advice.is_err() && fleet.admin.examine().await.unwrap()[1].to_string().contains("ca_file")
+    );
 
     let proxy = Proxy::start().await.unwrap();
     fleet.write_secret("ca.pem", fleet.github.ca_pem().unwrap());

@@ -17,7 +17,7 @@ async fn a_silent_node_is_lost_and_its_job_still_finishes() {
     let building = fleet.start_held_job().await;
     let status = &fleet.get("nodes").await[0]["status"];
     assert!(status["usage"]["memory_total_bytes"].as_u64() > Some(0), "{status}");
-    assert!(status["checks"][0]["passed"] == true && status["vms"][0].is_object(), "{status}");
+    assert!(status["checks"][0]["state"] == "passed" && status["vms"][0].is_object(), "{status}");
 
     fleet.nodes[0].tarter.stop(Signal::SIGKILL).await.unwrap();
     eventually("it is lost", async || fleet.get("nodes").await[0]["health"] == "Lost").await;

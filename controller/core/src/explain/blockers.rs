@@ -3,7 +3,8 @@
 use std::fmt;
 
 use tartfleet_model::{
-    ImageState, Node, NodeName, Outcome, Phase, Problem, Refusal, Refusals, RunnerSpec, Time,
+    Blame, ImageRef, ImageState, Node, NodeName, Outcome, Phase, Problem, Refusal, Refusals,
+    RunnerSpec, Time,
 };
 
 use crate::{
@@ -26,6 +27,10 @@ pub enum Blocker {
     },
     MaxRunners(u32),
     StartsFailing(Outcome),
+    ImageFailing {
+        image: ImageRef,
+        outcome: Outcome,
+    },
     PassedOver,
     SourceFailing {
         source: Source,
@@ -45,6 +50,9 @@ impl fmt::Display for Blocker {
             }
             Self::MaxRunners(limit) => write!(f, "max_runners is {limit}"),
             Self::StartsFailing(outcome) => write!(f, "the last runner ended as {outcome}"),
+            Self::ImageFailing { image, outcome } => {
+                write!(f, "the image {image} does not start: {}", outcome.detail)
+            }
             Self::PassedOver => f.write_str("GitHub gave the last runner none of the waiting jobs"),
             Self::SourceFailing { source, error } => write!(f, "{source}: {error}"),
         }
@@ -63,7 +71,13 @@ impl Blocker {
             Self::FetchFailing { .. } => {
                 Some("check the pool's image, and the node's registry login")
             }
-            Self::StartsFailing(_) => Some("see `tartfleet get runners --all`, and the node's log"),
+            Self::StartsFailing(Outcome { blame: Some(Blame::GitHub), .. }) => Some(DOCTOR),
+            Self::StartsFailing(_) => {
+                Some("see `tartfleet get runners --all` and `tartfleet logs RUNNER`")
+            }
+            Self::ImageFailing { .. } => {
+                Some("mend the image, or go back with `tartfleet rollout undo POOL`")
+            }
             Self::PassedOver => Some(
                 "check that the runner group admits the repository, and that VMs can reach GitHub",
             ),
@@ -87,6 +101,12 @@ fn cure_for_nodes(refusals: &Refusals) -> Option<&'static str> {
         None
     } else if refusals.count(Refusal::TooSmall) == refusals.nodes() {
         Some("lower the pool's cpu or memory, or add a larger Mac")
+    } else if any(Refusal::HostTooOld) {
+        Some("update macOS on the nodes, or use an image with an older one")
+    } else if any(Refusal::NoSoftnet) {
+        Some("install Softnet on the nodes, and see `tarter doctor`")
+    } else if any(Refusal::FolderNotShared) {
+        Some("allow the pool's folders on the nodes, with `tarter run --share-folder PATH`")
     } else if any(Refusal::Cordoned) || any(Refusal::Draining) {
         Some("run `tartfleet uncordon NODE`")
     } else {
@@ -102,13 +122,20 @@ impl Cluster {
         let mut blockers =
             Vec::from_iter(memory.and_then(|it| it.refusal.clone()).map(Blocker::JitRefused));
         if count(snapshot.runners.iter().filter(|runner| runner.phase == Phase::Pending)) > 0 {
-            blockers.extend(self.why_pending(&pool.spec(), nodes));
+            blockers.extend(self.why_pending(&self.spec_of(pool), nodes));
         }
         if let Some(Shortfall::MaxRunners(limit)) = demand::plan(snapshot, now).shortfall {
             blockers.push(Blocker::MaxRunners(limit));
         }
         let failing = memory.and_then(|memory| memory.failing.as_ref());
-        blockers.extend(failing.map(|failing| Blocker::StartsFailing(failing.outcome.clone())));
+        blockers.extend(failing.map(|it| {
+            let (image, outcome) = (it.image.clone(), it.outcome.clone());
+            match outcome.blame {
+                Some(Blame::Image) => Blocker::ImageFailing { image, outcome },
+                None if it.nodes.len() > 1 => Blocker::ImageFailing { image, outcome },
+                _ => Blocker::StartsFailing(outcome),
+            }
+        }));
         blockers.extend(memory.is_some_and(|it| it.passed_over).then_some(Blocker::PassedOver));
         blockers
     }

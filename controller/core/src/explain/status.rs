@@ -1,8 +1,8 @@
 //! The fleet at a glance, problems first.
 
 use tartfleet_model::{
-    Admission, ApiView, Demand, FleetStatus, Health, ImageState, Node, NodeName, NodeTally,
-    Problem, Refusal, Time,
+    Admission, ApiView, Check, CheckState, Demand, FleetStatus, Health, Hold, ImageState, Node,
+    NodeName, NodeTally, Problem, Refusal, Time,
 };
 
 use super::blockers::Blocker;
@@ -86,6 +86,19 @@ impl Cluster {
             if !self.some_node_could_hold(pool) && !blockers.contains(&too_small) {
                 blockers.push(too_small);
             }
+            if let Some(rollout) =
+                self.rollouts.get(name).filter(|it| it.hold == Some(Hold::Halted))
+            {
+                let (image, why) =
+                    (&rollout.new.image, rollout.last_failure.as_deref().unwrap_or_default());
+                let cure = format!(
+                    "jobs get the old image; apply a mended one, or run `tartfleet rollout resume {name}`"
+                );
+                problems.push(problem(
+                    format!("pool {name}: the rollout of {image} has halted: {why}"),
+                    &cure,
+                ));
+            }
             // What is the same for every pool is told once, elsewhere.
             blockers.retain(|blocker| match blocker {
                 Blocker::NoScheduler | Blocker::FetchFailing { .. } => false,
@@ -140,8 +153,22 @@ impl Cluster {
         let Some(status) = self.presence.get(&node.name).and_then(|it| it.status.as_ref()) else {
             return Vec::new();
         };
-        let checks = status.checks.iter().filter(|check| !check.passed).map(|check| {
-            (check.name.clone(), problem(format!("the {} check fails", check.name), &check.detail))
+        let ailing =
+            |check: &&Check| matches!(check.state, CheckState::Failed | CheckState::Warning);
+        let checks =
+            status.checks.iter().filter(ailing).map(|Check { name, state, detail, cure }| {
+                let what = format!(
+                    "{name}{}: {detail}",
+                    if *state == CheckState::Failed { "" } else { " (a warning)" }
+                );
+                (
+                    format!("{name} {state:?}"),
+                    problem(what, cure.as_deref().unwrap_or("run `tarter doctor` on the Mac")),
+                )
+            });
+        let cure = "run `tarter doctor` on the Mac; it returns by itself once a test VM passes";
+        let quarantine = node.quarantine.iter().map(|evidence| {
+            ("quarantine".into(), problem(format!("quarantined, as {evidence}"), cure))
         });
         let fetches = status.images.iter().filter(|it| it.state == ImageState::Failed).map(|it| {
             let what = format!("cannot fetch {}: {}", it.image, it.detail);
@@ -150,7 +177,7 @@ impl Cluster {
                 problem(what, "check the image's name, and the node's registry login"),
             )
         });
-        checks.chain(fetches).collect()
+        quarantine.chain(checks).chain(fetches).collect()
     }
 }
 

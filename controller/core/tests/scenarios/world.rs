@@ -54,6 +54,12 @@ pub fn job(id: u64, state: JobState, labels: &[&str], runner: Option<&RunnerName
     }
 }
 
+/// A node's report that it holds `image`, which is `pinned`.
+pub fn held(image: &str, pinned: &str) -> ImageReport {
+    let (image, pinned) = (image.parse().unwrap(), pinned.parse().ok());
+    ImageReport { image, state: ImageState::Ready, pinned, detail: String::new() }
+}
+
 impl World {
     pub fn new(fleet: Fleet, macs: usize) -> Self {
         Self::with_settings(fleet, macs, Settings::default())
@@ -85,11 +91,7 @@ impl World {
             uses_left: 1,
         });
         self.cluster.join(&hash, Role::Node, &name, "key", self.now).unwrap();
-        let image = ImageReport {
-            image: "xcode".parse().unwrap(),
-            state: ImageState::Ready,
-            detail: "".into(),
-        };
+        let image = held("xcode", "xcode");
         let capacity = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };
         let status = NodeStatus { capacity, images: vec![image], ..NodeStatus::default() };
         self.macs.insert(name.clone(), Mac { stream: None, status, assignment: None });
@@ -199,7 +201,8 @@ impl World {
         let Runner { pool, spec, node, .. } = self.runner(name).clone();
         let vms = &mut self.macs.get_mut(&node.unwrap()).unwrap().status.vms;
         if !vms.iter().any(|vm| vm.name == *name) {
-            let (handed_over, guest_heard, listened, job_started, outcome) = Default::default();
+            let (handed_over, guest_heard, listened, job_started, outcome, log_tail) =
+                Default::default();
             let (name, phase) = (name.clone(), Phase::Creating);
             vms.push(VmReport {
                 name,
@@ -211,6 +214,7 @@ impl World {
                 listened,
                 job_started,
                 outcome,
+                log_tail,
             });
         }
         change(vms.iter_mut().find(|vm| vm.name == *name).unwrap());

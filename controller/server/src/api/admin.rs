@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::{NodeError, Surroundings, Token};
-use tartfleet_model::{Admission, Fleet, NodeName, Role};
+use tartfleet_model::{Admission, Fleet, NodeName, PoolName, Role, Steer};
 use tartfleet_proto::{
     pb::{self, admin_server::Admin},
     wire::{Malformed, Wire},
@@ -12,8 +12,8 @@ use tartfleet_service::now;
 use tonic::{Request, Response, Status};
 use tracing::info;
 
-use super::{Answer, Api};
-use crate::{doctor, leader::Leader, lookup};
+use super::{Answer, Api, Stream};
+use crate::{doctor, leader::Leader, logs, lookup};
 
 impl Api {
     fn admin<T>(&self, request: Request<T>) -> Result<(Arc<Leader>, T), Status> {
@@ -97,6 +97,48 @@ impl Admin for Api {
         let fleet = self.admin(request)?.0.fleet.borrow().clone();
         let checks = doctor::examine(&fleet, &self.0.github, &self.0.secrets).await.to_wire();
         Ok(pb::ExamineResponse { checks }.into())
+    }
+
+    type GetLogStream = Stream<pb::GetLogResponse>;
+
+    async fn get_log(&self, request: Request<pb::GetLogRequest>) -> Answer<Self::GetLogStream> {
+        let (leader, request) = self.admin(request)?;
+        let runner = match request.target.parse() {
+            Ok(name) => (leader.read(|cluster| cluster.runner(&name).cloned()))
+                .ok_or_else(|| Status::not_found(format!("no runner {name} is remembered")))?,
+            Err(_) => {
+                let query = request.target.parse().map_err(Malformed::from)?;
+                let job = lookup::find(&self.0, &leader, query).await?;
+                let it = leader.read(|cluster| cluster.explain(job, now()));
+                it.runner.ok_or_else(|| {
+                    Status::not_found(format!("it has no log here. {}", it.summary))
+                })?
+            }
+        };
+        let (parts, stream) = tokio::sync::mpsc::channel(4);
+        tokio::spawn(logs::relay(leader, runner, request.follow, parts));
+        Ok(Stream::new(stream).into())
+    }
+
+    async fn list_rollouts(
+        &self,
+        request: Request<pb::ListRolloutsRequest>,
+    ) -> Answer<pb::ListRolloutsResponse> {
+        let (leader, _) = self.admin(request)?;
+        let rollouts = leader.read(|cluster| cluster.rollout_views()).to_wire();
+        Ok(pb::ListRolloutsResponse { rollouts }.into())
+    }
+
+    async fn steer_rollout(
+        &self,
+        request: Request<pb::SteerRolloutRequest>,
+    ) -> Answer<pb::SteerRolloutResponse> {
+        let (leader, request) = self.admin(request)?;
+        let (pool, steer) = (PoolName::from_wire(request.pool)?, Steer::from_wire(request.steer)?);
+        (leader.commit(|cluster, now| cluster.steer_rollout(&pool, steer, now)).await?)
+            .map_err(|error| Status::failed_precondition(error.to_string()))?;
+        info!(%pool, ?steer, "an admin steered a rollout");
+        Ok(pb::SteerRolloutResponse {}.into())
     }
 
     async fn set_admission(

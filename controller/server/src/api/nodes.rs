@@ -3,12 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::StreamId;
-use tartfleet_model::{Checksum, NodeName, NodeStatus, Role, RunnerName};
+use tartfleet_model::{Assignment, Checksum, HandOver, NodeName, NodeStatus, Role, RunnerName};
 use tartfleet_proto::{
     Identity,
     pb::{self, nodes_server::Nodes},
     wire::Wire,
 };
+use tartfleet_service::now;
 use tokio::sync::mpsc;
 use tonic::{Request, Status, Streaming};
 use tracing::info;
@@ -16,6 +17,7 @@ use tracing::info;
 use super::{Answer, Api, Stream};
 use crate::{
     leader::{Leader, Outbox, Unstored},
+    logs::Upload,
     registration::register,
 };
 
@@ -89,8 +91,25 @@ impl Nodes for Api {
         let runner = RunnerName::from_wire(request.into_inner().runner)?;
         // Its own task, so that GitHub's answer is recorded even if the node hangs up.
         let task = tokio::spawn(register(self.0.clone(), leader, node, runner));
-        let jit_config = task.await.map_err(|error| Status::internal(error.to_string()))??;
-        Ok(pb::FetchJitConfigResponse { jit_config: jit_config.expose().into() }.into())
+        let HandOver { jit_config, env, before_job } =
+            task.await.map_err(|error| Status::internal(error.to_string()))??;
+        let env = env.into_iter().map(|(name, value)| (name.to_string(), value)).collect();
+        Ok(pb::FetchJitConfigResponse { jit_config: jit_config.expose().into(), env, before_job }
+            .into())
+    }
+
+    type SendLogStream = Stream<pb::SendLogResponse>;
+
+    async fn send_log(
+        &self,
+        request: Request<Streaming<pb::SendLogRequest>>,
+    ) -> Answer<Self::SendLogStream> {
+        let (node, leader) = self.admit_node(&request)?;
+        let mut parts = request.into_inner();
+        let first = parts.message().await?.ok_or_else(|| Status::invalid_argument("no request"))?;
+        let (call, answer) = mpsc::channel(1);
+        leader.logs.answer(&node, first.request, Upload { parts, _call: call });
+        Ok(Stream::new(answer).into())
     }
 }
 
@@ -138,8 +157,9 @@ impl Attendance<'_> {
             while assignment.changed().await.is_ok()
                 && let Ok(permit) = answers.reserve().await
             {
-                if let Some(assignment) = &*assignment.borrow_and_update() {
-                    permit.send(Ok(assignment.to_wire()));
+                if let Some(assignment) = assignment.borrow_and_update().clone() {
+                    let (log_requests, sent) = (self.leader.logs.of(self.node), now());
+                    permit.send(Ok(Assignment { log_requests, sent, ..assignment }.to_wire()));
                 }
             }
         };

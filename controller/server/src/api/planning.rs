@@ -92,8 +92,17 @@ impl Planning for Api {
         if *term != Some(request.term) {
             return Err(Status::failed_precondition("this scheduler's term has ended"));
         }
-        let refused = leader.update(|cluster, now| {
-            bindings.iter().map(|binding| u32::from(!cluster.bind(binding, now))).sum()
+        let mut refused = 0;
+        leader.update(|cluster, now| {
+            for binding in &bindings {
+                match cluster.bind(binding, now).then(|| cluster.runner(&binding.runner)).flatten()
+                {
+                    Some(runner) => (self.0.metrics.scheduling_seconds)
+                        .with_label_values(&[runner.pool.as_str()])
+                        .observe(now.since(runner.timeline.wanted).as_secs_f64()),
+                    None => refused += 1,
+                }
+            }
         });
         Ok(pb::BindResponse { revision: leader.revision(), refused }.into())
     }

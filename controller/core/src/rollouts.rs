@@ -1,0 +1,238 @@
+//! Moving a pool from one image to the next, a share of its jobs at a time.
+//!
+//! A runner is placed by the old image and switched to the new one as it is bound, if its node
+//! happens to hold that. So a rollout can make no job wait.
+
+use std::time::Duration;
+
+use tartfleet_model::{
+    Blame, Hold, ImageRef, Node, Outcome, PoolName, Release, Rollout, Runner, Stage, Steer, Tally,
+    Time,
+};
+
+use crate::Cluster;
+
+/// The jobs that must have started on the new image to leave the canary, and then the half.
+const CANARY_JOBS: u32 = 3;
+const HALF_JOBS: u32 = 10;
+/// A quiet pool moves on after this, if the new image has started any job.
+const SOAK: Duration = Duration::from_mins(15);
+const FAILURES_TO_HALT: u32 = 3;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RolloutError {
+    #[error("there is no pool called {0}; `tartfleet get pools` lists them")]
+    Unknown(PoolName),
+    #[error("{0} has had no other image that ran a job")]
+    NoOldImage(PoolName),
+    #[error("the rollout of {0} is not under way")]
+    NotUnderWay(PoolName),
+}
+
+/// How many of the nodes that could run a pool's new image hold it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spread {
+    pub nodes: u32,
+    pub holding: u32,
+}
+
+/// The rollout that makes `image` a pool's, given the one that it has.
+fn aim_at(pool: &PoolName, last: Option<&Rollout>, image: Release, now: Time) -> Rollout {
+    let fresh = |release: Release| Release { tally: Tally::default(), ..release };
+    // Nothing is gained by easing off an image that has never worked.
+    let old = last.map(Rollout::base).filter(|old| old.proven && old.image != image.image);
+    let stage = if old.is_some() { Stage::Fetching } else { Stage::Done };
+    let (new, old) = (fresh(image), old.cloned().map(fresh));
+    let (hold, failures_in_a_row, last_failure) = Default::default();
+    Rollout {
+        pool: pool.clone(),
+        new,
+        old,
+        stage,
+        stage_began: now,
+        hold,
+        failures_in_a_row,
+        last_failure,
+    }
+}
+
+fn next_stage(rollout: &Rollout, spread: Spread, now: Time) -> Option<Stage> {
+    let started = rollout.new.tally.jobs_started;
+    let soaked =
+        started > 0 && rollout.failures_in_a_row == 0 && now.since(rollout.stage_began) >= SOAK;
+    match rollout.stage {
+        Stage::Fetching => (spread.holding > 0).then_some(Stage::Canary),
+        Stage::Canary => (started >= CANARY_JOBS || soaked).then_some(Stage::Half),
+        Stage::Half => (started >= HALF_JOBS || soaked).then_some(Stage::Finishing),
+        Stage::Finishing => (spread.holding == spread.nodes.max(1)).then_some(Stage::Done),
+        Stage::Done => None,
+    }
+}
+
+impl Cluster {
+    /// Gives each pool a rollout whose new image is the fleet's.
+    pub(crate) fn aim_rollouts(&mut self, now: Time) {
+        for pool in &self.fleet.pools {
+            let last = self.rollouts.get(&pool.name);
+            if last.is_some_and(|last| last.new.image == pool.image) {
+                continue;
+            }
+            // A tag that is in use, or kept for an undo, goes on meaning what it did.
+            let rollouts = last.into_iter().chain(self.rollouts.values());
+            let known =
+                rollouts.flat_map(Rollout::releases).find(|it| it.image == pool.image).cloned();
+            let rollout =
+                aim_at(&pool.name, last, known.unwrap_or(Release::new(pool.image.clone())), now);
+            self.rollouts.put(pool.name.clone(), rollout);
+            self.pools.entry(pool.name.clone()).or_default().credit = 100;
+        }
+        for name in self.rollouts.keys_where(|rollout| self.fleet.pool(&rollout.pool).is_none()) {
+            self.rollouts.remove(&name);
+        }
+    }
+
+    pub(crate) fn advance_rollouts(&mut self, now: Time) {
+        for pool in self.rollouts.keys_where(|it| it.stage != Stage::Done && it.hold.is_none()) {
+            let spread = self.spread(&pool);
+            // Right after a failover, the nodes that lack the image may just be unheard.
+            let settled = self.has_heard_every_ready_node();
+            self.edit_rollout(&pool, |rollout| {
+                if spread.nodes == 0 && rollout.new.too_old.is_some() && settled {
+                    rollout.hold = Some(Hold::Halted);
+                } else if let Some(stage) = next_stage(rollout, spread, now).filter(|_| settled) {
+                    (rollout.stage, rollout.stage_began) = (stage, now);
+                }
+            });
+        }
+    }
+
+    pub fn steer_rollout(
+        &mut self,
+        pool: &PoolName,
+        steer: Steer,
+        now: Time,
+    ) -> Result<(), RolloutError> {
+        let rollout = self.rollouts.get(pool).ok_or_else(|| RolloutError::Unknown(pool.clone()))?;
+        match steer {
+            Steer::Undo if rollout.old.is_none() => {
+                return Err(RolloutError::NoOldImage(pool.clone()));
+            }
+            Steer::Pause if rollout.stage == Stage::Done || rollout.is_called_off() => {
+                return Err(RolloutError::NotUnderWay(pool.clone()));
+            }
+            _ => {}
+        }
+        self.edit_rollout(pool, |rollout| {
+            if steer == Steer::Resume && rollout.is_called_off() {
+                // It has to earn its share afresh.
+                (rollout.stage, rollout.stage_began, rollout.failures_in_a_row) =
+                    (Stage::Fetching, now, 0);
+                rollout.releases_mut().for_each(|release| release.tally = Tally::default());
+                rollout.new.too_old = None;
+            }
+            rollout.hold = match steer {
+                Steer::Pause => Some(Hold::Paused),
+                Steer::Undo => Some(Hold::Undone),
+                Steer::Resume => None,
+            };
+        });
+        self.memory(pool).credit = 100;
+        Ok(())
+    }
+
+    /// The new image, if it is this runner's turn for it and `node` holds it.
+    pub(crate) fn image_to_try(&mut self, pool: &PoolName, node: &Node) -> Option<ImageRef> {
+        let rollout =
+            self.rollouts.get(pool).filter(|it| it.stage != Stage::Done && it.share() > 0)?;
+        let memory = self.pools.entry(pool.clone()).or_default();
+        // If it is the old image that fails, the new one may be the cure.
+        let rescue =
+            memory.failing.as_ref().is_some_and(|it| it.image == *rollout.base().reference());
+        memory.credit = (memory.credit + rollout.share()).min(199);
+        let image = rollout.new.reference();
+        let can = node.images.contains(image) && !node.too_old_for.contains(image);
+        (can && (memory.credit >= 100 || rescue)).then(|| {
+            memory.credit = memory.credit.saturating_sub(100);
+            image.clone()
+        })
+    }
+
+    /// Whether a runner has an image that was halted or undone.
+    pub(crate) fn has_barred_image(&self, runner: &Runner) -> bool {
+        self.rollouts.get(&runner.pool).is_some_and(|it| {
+            it.is_called_off()
+                && *it.new.reference() == runner.spec.image
+                && *it.base().reference() != runner.spec.image
+        })
+    }
+
+    pub(crate) fn count_job_start(&mut self, runner: &Runner) {
+        self.edit_rollout(&runner.pool, |rollout| {
+            let is_its = |release: &&mut Release| *release.reference() == runner.spec.image;
+            rollout.releases_mut().filter(is_its).for_each(|release| release.proven = true);
+            if *rollout.new.reference() == runner.spec.image && !rollout.is_called_off() {
+                (rollout.failures_in_a_row, rollout.last_failure) = (0, None);
+            }
+        });
+        self.tally(runner, |tally| &mut tally.jobs_started);
+    }
+
+    /// A job's result is for people to judge. It halts nothing, as the fault may be the job's.
+    pub(crate) fn count_job_result(&mut self, runner: &Runner, conclusion: Option<&str>) {
+        match conclusion {
+            Some("success") => self.tally(runner, |tally| &mut tally.jobs_passed),
+            Some("failure" | "timed_out") => self.tally(runner, |tally| &mut tally.jobs_failed),
+            _ => {}
+        }
+    }
+
+    /// Returns whether it was a try of the new image, which says nothing of the pool's usual one.
+    pub(crate) fn count_failed_start(&mut self, runner: &Runner, outcome: &Outcome) -> bool {
+        let its_fault = matches!(outcome.blame, None | Some(Blame::Image));
+        if its_fault {
+            self.tally(runner, |tally| &mut tally.failed_starts);
+        }
+        let on_trial = self.rollouts.get(&runner.pool).is_some_and(|it| {
+            *it.new.reference() == runner.spec.image && *it.base().reference() != runner.spec.image
+        });
+        if on_trial {
+            self.edit_rollout(&runner.pool, |rollout| {
+                rollout.last_failure = Some(outcome.detail.clone());
+                rollout.failures_in_a_row += u32::from(its_fault);
+                if rollout.failures_in_a_row >= FAILURES_TO_HALT && !rollout.is_called_off() {
+                    rollout.hold = Some(Hold::Halted);
+                }
+            });
+            // The job that it failed gets the old image, and the next try comes soon after.
+            let share = self.rollouts.get(&runner.pool).map_or(0, Rollout::share);
+            self.memory(&runner.pool).credit = 99_u32.saturating_sub(share);
+        }
+        on_trial
+    }
+
+    /// Only while there is something to compare, so that a settled pool's jobs write nothing here.
+    fn tally(&mut self, runner: &Runner, counter: fn(&mut Tally) -> &mut u32) {
+        self.edit_rollout(&runner.pool, |rollout| {
+            let comparing = rollout.stage != Stage::Done && !rollout.is_called_off();
+            for release in rollout
+                .releases_mut()
+                .filter(|it| comparing && *it.reference() == runner.spec.image)
+            {
+                let count = counter(&mut release.tally);
+                *count = count.saturating_add(1);
+            }
+        });
+    }
+
+    pub(crate) fn edit_rollout(&mut self, pool: &PoolName, edit: impl FnOnce(&mut Rollout)) {
+        let to_nodes = |it: &Rollout| {
+            let releases: Vec<_> =
+                it.releases().map(|it| (it.pinned.clone(), it.too_old.clone())).collect();
+            (releases, it.hold, it.stage == Stage::Done)
+        };
+        let before = self.rollouts.get(pool).map(to_nodes);
+        if self.rollouts.edit(pool, edit) && self.rollouts.get(pool).map(to_nodes) != before {
+            self.images_changed();
+        }
+    }
+}

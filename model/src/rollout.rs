@@ -1,0 +1,136 @@
+//! A pool's image, and its way from one to the next.
+
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use crate::{ImageRef, PoolName, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub pool: PoolName,
+    /// The image that `fleet.yaml` names.
+    pub new: Release,
+    /// What the pool ran before, which nodes keep for an undo. `None` for its first image.
+    pub old: Option<Release>,
+    pub stage: Stage,
+    pub stage_began: Time,
+    /// `None` while it goes on by itself.
+    pub hold: Option<Hold>,
+    /// Starts of the new image that have failed since the last that worked, and how the last did.
+    pub failures_in_a_row: u32,
+    pub last_failure: Option<String>,
+}
+
+/// One image as a pool runs it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    /// As `fleet.yaml` wrote it.
+    pub image: ImageRef,
+    /// What the first node to hold it found it to be. Every node runs this, however the tag moves.
+    pub pinned: Option<ImageRef>,
+    /// Whether it has ever started a job.
+    pub proven: bool,
+    /// The newest macOS that has been found too old to host it.
+    pub too_old: Option<Version>,
+    /// Since the rollout began, and until it was done.
+    pub tally: Tally,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub jobs_started: u32,
+    pub failed_starts: u32,
+    pub jobs_passed: u32,
+    pub jobs_failed: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Stage {
+    /// No node holds the new image yet.
+    Fetching,
+    Canary,
+    Half,
+    /// Every job gets the new image, except on nodes that have yet to fetch it.
+    Finishing,
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Hold {
+    /// It stays at its share, and no more nodes fetch.
+    Paused,
+    /// The new image failed, and every job gets the old one.
+    Halted,
+    /// An operator went back to the old one.
+    Undone,
+}
+
+/// What an operator can do to a rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Steer {
+    Pause,
+    Resume,
+    Undo,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RolloutView {
+    #[serde(flatten)]
+    pub rollout: Rollout,
+    /// The percentage of jobs that get the new image.
+    pub share: u32,
+    /// Of the nodes that could run it, how many hold it, and what those that are at it have to say.
+    pub nodes: u32,
+    pub holding: u32,
+    pub fetching: Vec<String>,
+}
+
+impl Release {
+    pub fn new(image: ImageRef) -> Self {
+        Self { image, pinned: None, proven: false, too_old: None, tally: Tally::default() }
+    }
+
+    /// The name to fetch it and to run it by.
+    pub fn reference(&self) -> &ImageRef {
+        self.pinned.as_ref().unwrap_or(&self.image)
+    }
+}
+
+impl Rollout {
+    /// Whether the new image is barred, rather than merely on its way.
+    pub fn is_called_off(&self) -> bool {
+        matches!(self.hold, Some(Hold::Halted | Hold::Undone))
+    }
+
+    /// The percentage of jobs that get the new image.
+    pub fn share(&self) -> u32 {
+        match self.stage {
+            _ if self.is_called_off() => 0,
+            Stage::Fetching => 0,
+            Stage::Canary => 10,
+            Stage::Half => 50,
+            Stage::Finishing | Stage::Done => 100,
+        }
+    }
+
+    /// What runners are placed by. Until every node holds the new image that is the old one, so
+    /// that no job waits for a pull.
+    pub fn base(&self) -> &Release {
+        self.old
+            .as_ref()
+            .filter(|_| self.stage != Stage::Done || self.is_called_off())
+            .unwrap_or(&self.new)
+    }
+
+    pub fn releases(&self) -> impl Iterator<Item = &Release> {
+        self.old.iter().chain([&self.new])
+    }
+
+    pub fn releases_mut(&mut self) -> impl Iterator<Item = &mut Release> {
+        self.old.iter_mut().chain([&mut self.new])
+    }
+}
