@@ -30,6 +30,10 @@ impl Args {
         let shutdown = shutdown_signal()?;
         let (yaml, fleet) = fleet_file::read(&self.config)?;
         let has_node = !self.no_node && self.can_run_vms();
+        if has_node {
+            // The secrets are beside the file.
+            self.node.keep_from_guests(&fleet_file::folder_of(&self.config)?)?;
+        }
         let mut all = AllInOne::start(self.controller, &data_dir, &self.config, &yaml).await?;
         for (pool, github) in fleet.pools_with_github() {
             if pool.demand == Demand::Webhook

@@ -54,6 +54,7 @@ pub async fn run(
     probes: Probes,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
+    options.keep_from_guests(state_dir.parent().unwrap_or(&state_dir))?;
     let shared = Shared {
         notes: Notes::open(&state_dir)?,
         programs: Programs::open(&state_dir)?,

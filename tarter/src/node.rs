@@ -65,7 +65,7 @@ async fn coordinate(
             capacity,
             macos: None,
             has_softnet: false,
-            shared_folders: Vec::new(),
+            shared_folders: shared.options.share_folders.clone(),
             passed_test: None,
             usage,
             vms: table.reports(),

@@ -1,8 +1,13 @@
 //! How a node runs: where Tart is, what VMs may take, and how long each step may last.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use tartfleet_model::{Memory, time::parse_duration};
+use tartfleet_model::{HostPath, Memory, time::parse_duration};
+
+use crate::{host::folders, tart::Tart};
 
 #[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
 #[group(id = "node")]
@@ -23,6 +28,11 @@ pub struct Options {
     /// The memory that VMs may take together, as in 24GiB [default: all but 4GiB]
     #[arg(long, env = "TARTFLEET_MEMORY", value_name = "SIZE")]
     pub memory: Option<Memory>,
+
+    /// A folder that pools may give their guests to read, with all that is in it. May be repeated
+    #[arg(long = "share-folder", env = "TARTFLEET_SHARE_FOLDER", value_name = "PATH")]
+    #[arg(value_delimiter = ':')]
+    pub share_folders: Vec<HostPath>,
 
     /// The node takes no new work while Tart's disk has less than this free
     #[arg(long, env = "TARTFLEET_MIN_FREE_DISK_GB", value_name = "GB", default_value = "10")]
@@ -59,6 +69,14 @@ pub struct Options {
     pub guest_linger: Duration,
 }
 
+impl Options {
+    /// Fails if a shared folder would show guests `private`, Tart's home or the user's credentials.
+    pub fn keep_from_guests(&self, private: &Path) -> anyhow::Result<()> {
+        let mut all = folders::credentials().chain([private.into(), Tart::new(self).home()]);
+        all.try_for_each(|private| folders::keep_from_guests(&private, &self.share_folders))
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -66,6 +84,7 @@ impl Default for Options {
             tart_home: None,
             cpu: None,
             memory: None,
+            share_folders: Vec::new(),
             min_free_disk_gb: 10,
             start_timeout: Duration::from_mins(10),
             runner_program_wait: Duration::from_mins(1),

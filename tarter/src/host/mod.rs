@@ -1,5 +1,7 @@
 //! The Mac itself: what it offers to VMs, and how much of it is in use.
 
+pub mod folders;
+
 use std::path::PathBuf;
 
 use anyhow::Context;
