@@ -15,6 +15,14 @@ pub enum Scope {
 }
 
 impl Scope {
+    pub fn owner(&self) -> &str {
+        match self {
+            Self::Repository { owner, .. }
+            | Self::Organization(owner)
+            | Self::Enterprise(owner) => owner,
+        }
+    }
+
     /// What credentials need, to manage runners here.
     pub fn permission(&self) -> &'static str {
         match self {

@@ -6,8 +6,8 @@ use std::{
 };
 
 use tartfleet_model::{
-    Admission, Demand, Health, ImageRef, NodeName, Outcome, Phase, PoolName, Reason, Runner,
-    RunnerName, Time,
+    Admission, Blame, Health, ImageRef, NodeName, Outcome, Phase, PoolName, Reason, Runner, RunnerName,
+    Time,
 };
 
 use crate::{
@@ -83,7 +83,9 @@ impl PoolMemory {
             self.keep_place(runner, now);
         }
         self.passed_over |= outcome.reason == PassedOver;
-        if matches!(outcome.reason, StartFailed | VmLost | ExitedIdle) && !on_trial {
+        // Placement learns from a host that is too old, so there is nothing to wait out.
+        let passing = on_trial || outcome.blame == Some(Blame::HostTooOld);
+        if matches!(outcome.reason, StartFailed | VmLost | ExitedIdle) && !passing {
             let (image, nodes) = (runner.spec.image.clone(), BTreeSet::new());
             let failing = self.failing.get_or_insert(Failing {
                 rounds: 0,
@@ -196,10 +198,11 @@ impl Cluster {
         };
         let queued = demand::spread(&self.queued_jobs(), room);
         for (name, snapshot) in &mut snapshots {
-            snapshot.waiting = match snapshot.pool.map(|pool| pool.demand) {
-                Some(Demand::ScaleSet) => self.waiting_in_set(name, &snapshot.runners),
-                _ => queued.get(*name).map_or(0, |jobs| jobs.saturating_sub(unconfirmed(name))),
-            };
+            let sets = self.set_in_use(name).into_iter().chain(self.sets_left_by(name));
+            let in_sets = sets.map(|set| self.waiting_in_set(set, &snapshot.runners));
+            let by_webhook =
+                queued.get(*name).map_or(0, |jobs| jobs.saturating_sub(unconfirmed(name)));
+            snapshot.waiting = in_sets.fold(by_webhook, u32::saturating_add);
             let since = self.pools.get(*name).and_then(|memory| memory.waiting_since);
             snapshot.waiting_since = (snapshot.waiting > 0).then(|| since.unwrap_or(now));
         }

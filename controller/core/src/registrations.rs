@@ -14,7 +14,7 @@ use tartfleet_model::{
     RegistrationId, Runner, RunnerGroup, RunnerName, ScaleSetName, Time,
 };
 
-use crate::{Cluster, pools::EVENT_LAG, runners::has_lingered};
+use crate::{Cluster, pools::EVENT_LAG};
 
 /// A request that was sent longer ago than this can no longer take effect.
 const IN_FLIGHT: Duration = Duration::from_mins(1);
@@ -112,7 +112,10 @@ impl Cluster {
         let (pool, github) = (self.fleet.pools_with_github())
             .find(|(pool, _)| pool.name == runner.pool && runner.retiring.is_none())
             .ok_or(ClaimRefused::Unwanted)?;
-        let via = Via::of(pool, github);
+        let (via, github) = match self.set_owed_a_runner(&pool.name) {
+            Some(set) => (Via::ScaleSet(set.wanted.name.clone()), &set.wanted.github),
+            None => (Via::of(pool, github), github),
+        };
         let registrar = match via.clone() {
             Via::Rest { labels, group } => Registrar::Rest { labels, group },
             Via::ScaleSet(set) => {
@@ -165,7 +168,8 @@ impl Cluster {
         let unwanted =
             self.registrations.values().filter(|it| match self.runners.get(&it.runner) {
                 Some(runner) => {
-                    (runner.retiring.is_some() && !runner.took_job()) || has_lingered(runner, now)
+                    (runner.retiring.is_some() && !runner.took_job())
+                        || self.has_lingered(runner, now)
                 }
                 None => {
                     may_sweep
@@ -175,7 +179,8 @@ impl Cluster {
                         })
                 }
             });
-        let due = unwanted.filter(|it| self.withdrawals.start(&it.runner, now));
+        let unwanted: Vec<_> = unwanted.collect();
+        let due = unwanted.into_iter().filter(|it| self.withdrawals.start(&it.runner, now));
         let due = due.map(|it| Registration {
             github: self.fleet.successor_of(&it.github).clone(),
             ..it.clone()
@@ -188,6 +193,12 @@ impl Cluster {
     /// Whether a runner was registered as something that its pool no longer is.
     pub(crate) fn is_misregistered(&self, runner: &Runner) -> bool {
         let Some(registration) = self.registrations.get(&runner.name) else { return false };
+        if self
+            .sets_left_by(&runner.pool)
+            .any(|it| registration.via == Via::ScaleSet(it.wanted.name.clone()))
+        {
+            return false;
+        }
         self.fleet.pools_with_github().any(|(pool, github)| {
             pool.name == runner.pool
                 && (registration.github.url != github.url

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Binding, Health, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
+    Binding, Demand, Health, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
 };
 
 use crate::{Cluster, blame::failed_to_start, history::Ended};
 
 /// How long a VM may outlive the job that GitHub says has ended.
 const LINGER: Duration = Duration::from_mins(10);
+/// A scale set has been known to say so of a job that runs on. This is a job's default time limit.
+const LINGER_IN_SET: Duration = Duration::from_hours(6);
 /// How long GitHub must show no job on a runner before its silent guest stops counting as busy.
 const UNHEARD: Duration = Duration::from_hours(1);
 
@@ -110,11 +112,10 @@ impl Cluster {
     pub(crate) fn enforce_deadlines(&mut self, now: Time) {
         let due = self.runners.values().filter_map(|runner| {
             let health = self.node_of(runner)?.health;
-            let registered = self.registrations.contains_key(&runner.name);
-            Some((
-                runner.name.clone(),
-                overdue(runner, health, self.vm_of(runner), registered, now)?,
-            ))
+            // That GitHub let the registration go is what confirms that the job is over.
+            let spent =
+                self.has_lingered(runner, now) && !self.registrations.contains_key(&runner.name);
+            Some((runner.name.clone(), overdue(runner, health, self.vm_of(runner), spent, now)?))
         });
         for (name, action) in due.collect::<Vec<_>>() {
             match action {
@@ -122,6 +123,14 @@ impl Cluster {
                 Overdue::WriteOff => self.end(&name, Reason::NodeLost.into(), now),
             }
         }
+    }
+
+    /// Whether a runner has outlived the job that GitHub says has ended.
+    pub(crate) fn has_lingered(&self, runner: &Runner, now: Time) -> bool {
+        let by_webhook =
+            || self.fleet.pool(&runner.pool).is_some_and(|it| it.demand == Demand::Webhook);
+        let lingered = runner.timeline.job_ended.map(|ended| now.since(ended));
+        lingered.is_some_and(|it| it >= LINGER_IN_SET || (it >= LINGER && by_webhook()))
     }
 
     /// What its node last said of a runner.
@@ -170,10 +179,6 @@ fn final_outcome(runner: &Runner, reported: Outcome) -> Outcome {
     }
 }
 
-pub fn has_lingered(runner: &Runner, now: Time) -> bool {
-    runner.timeline.job_ended.is_some_and(|ended| now.since(ended) >= LINGER)
-}
-
 enum Overdue {
     Stop(Reason),
     /// End it without waiting for its node. If the node returns with it, it is adopted.
@@ -184,7 +189,7 @@ fn overdue(
     runner: &Runner,
     node: Health,
     vm: Option<&VmReport>,
-    registered: bool,
+    spent: bool,
     now: Time,
 ) -> Option<Overdue> {
     let passed = |start: Option<Time>, limit| start.is_some_and(|start| now.since(start) >= limit);
@@ -200,9 +205,7 @@ fn overdue(
             (!may_be_building).then_some(Overdue::WriteOff)
         }
         _ if runner.order == Order::Stop => None,
-        // A scale set has been known to report the end of a job that is still running. That GitHub
-        // let the registration go is what confirms it.
-        _ if has_lingered(runner, now) && !registered => Some(Overdue::Stop(Reason::JobEnded)),
+        _ if spent => Some(Overdue::Stop(Reason::JobEnded)),
         Health::Ready | Health::NotReady => {
             let unheard = vm.is_some_and(|vm| !vm.guest_heard);
             let abandoned = unheard && !runner.took_job() && passed(timeline.withdrawn, UNHEARD);

@@ -8,7 +8,7 @@ use tartfleet_model::{
     ScaleSetName, ScaleSetNews, SessionId, Time,
 };
 
-use crate::{Cluster, demand::count, history::Ended, registrations::Via};
+use crate::{Cluster, Source, demand::count, history::Ended, registrations::Via};
 
 /// GitHub itself deletes a set that nobody has connected to for a week.
 const GIVE_UP: Duration = Duration::from_hours(8 * 24);
@@ -19,7 +19,7 @@ const SETTLED: Duration = Duration::from_mins(1);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScaleSet {
     pub wanted: WantedSet,
-    /// As last found. `None` until then.
+    /// `None` until we have made it or held its session.
     pub id: Option<ScaleSetId>,
     /// Kept so that the next leader can close it, rather than wait for GitHub to.
     pub session: Option<SessionId>,
@@ -87,6 +87,7 @@ impl Cluster {
         let in_set =
             |runner: &Runner| self.registrations.get(&runner.name).is_none_or(|it| it.via == via);
         self.scale_sets.get(name).is_some_and(|set| set.wanted.unwanted_since.is_some())
+            && !self.sets_left_by(&name.pool).any(|set| set.wanted.name == *name)
             && !self.registrations.values().any(|registration| registration.via == via)
             && !self
                 .runners
@@ -102,6 +103,54 @@ impl Cluster {
                 self.close_job_records(&name.pool, 0, now);
             }
         }
+    }
+
+    /// GitHub has a set of that name, which we may have just `made`. If we knew it by another, as
+    /// when its group has been renamed, it carries on under the new one.
+    pub fn set_found(&mut self, name: &ScaleSetName, id: ScaleSetId, made: bool) {
+        let same = |it: &ScaleSet| {
+            it.id == Some(id)
+                && it.wanted.name.url == name.url
+                && it.wanted.unwanted_since.is_some()
+        };
+        for former in self.scale_sets.keys_where(|it| same(it) && it.wanted.name != *name) {
+            let session = self.scale_sets.remove(&former).and_then(|set| set.session);
+            self.scale_sets.edit(name, |set| (set.id, set.session) = (Some(id), session));
+            for runner in
+                self.registrations.keys_where(|it| it.via == Via::ScaleSet(former.clone()))
+            {
+                self.registrations.edit(&runner, |it| it.via = Via::ScaleSet(name.clone()));
+            }
+        }
+        if made {
+            self.scale_sets.edit(name, |set| set.id = Some(id));
+        }
+    }
+
+    /// The sets that a pool has moved out of, and that still have jobs. No call gives those back,
+    /// so the pool goes on serving them for as long as it can.
+    pub(crate) fn sets_left_by(&self, pool: &PoolName) -> impl Iterator<Item = &ScaleSet> {
+        let serving = self.fleet.pool(pool).is_some_and(|pool| pool.max_runners != Some(0));
+        self.scale_sets.values().filter(move |ScaleSet { wanted, assigned, .. }| {
+            let source = || self.sources.get(&Source::ScaleSet(wanted.name.clone()));
+            serving
+                && (&wanted.name.pool, wanted.unwanted_since.is_some(), *assigned > 0)
+                    == (pool, true, true)
+                && source().is_none_or(|source| source.error.is_none())
+        })
+    }
+
+    /// A set that the pool has left, and that has more jobs than runners.
+    pub(crate) fn set_owed_a_runner(&self, pool: &PoolName) -> Option<&ScaleSet> {
+        self.sets_left_by(pool).find(|set| {
+            let via = Via::ScaleSet(set.wanted.name.clone());
+            let its = self.registrations.values().filter(|it| it.via == via);
+            count(
+                its.filter(|it| {
+                    self.runners.get(&it.runner).is_some_and(|it| it.retiring.is_none())
+                }),
+            ) < set.assigned
+        })
     }
 
     pub fn session_opened(&mut self, name: &ScaleSetName, id: ScaleSetId, session: SessionId) {
@@ -130,9 +179,12 @@ impl Cluster {
         self.scale_sets.edit(name, |set| {
             (set.assigned, set.running) = (assigned, news.running.map(|n| (n, now)))
         });
-        if self.set_in_use(&name.pool).is_some_and(|set| set.wanted.name == *name) {
-            self.close_job_records(&name.pool, assigned, now);
-        }
+        let sets = self.scale_sets.values().filter(|set| set.wanted.name.pool == name.pool);
+        self.close_job_records(
+            &name.pool,
+            sets.map(|set| set.assigned).fold(0, u32::saturating_add),
+            now,
+        );
     }
 
     /// GitHub cancels an assignment that has waited five minutes and makes it again under a new id.
@@ -155,7 +207,9 @@ impl Cluster {
         let records: Vec<_> = records.filter(|it| it.job.pool.as_ref() == Some(pool)).collect();
         let excess = records.len().saturating_sub(assigned as usize);
         let mut over: Vec<_> = (records.into_iter())
-            .filter(|it| now.since(it.heard) > SETTLED || self.set_in_use(pool).is_none())
+            .filter(|it| {
+                now.since(it.heard) > SETTLED || self.scale_sets.keys().all(|set| set.pool != *pool)
+            })
             .filter(|it| it.job.runner.as_ref().is_none_or(|name| !self.runners.contains_key(name)))
             .map(|it| (it.job.state == JobState::Queued, it.heard, it.job.id.clone()))
             .collect();
@@ -174,8 +228,8 @@ impl Cluster {
     }
 
     /// The set's count covers running jobs too, so those that `runners` hold are taken off.
-    pub(crate) fn waiting_in_set(&self, pool: &PoolName, runners: &[&Runner]) -> u32 {
-        let Some(set) = self.set_in_use(pool) else { return 0 };
+    pub(crate) fn waiting_in_set(&self, set: &ScaleSet, runners: &[&Runner]) -> u32 {
+        let pool = &set.wanted.name.pool;
         let holders = runners.iter().filter(|runner| {
             let ours = |via: &Via| matches!(via, Via::ScaleSet(name) if *name == set.wanted.name);
             runner.phase < Phase::Stopping

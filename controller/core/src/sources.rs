@@ -14,6 +14,8 @@ pub enum Source {
     Queue(String),
     /// The periodic look for what was missed.
     Sweep(GitHubUrl),
+    /// Which runner program is current.
+    Releases(GitHubUrl),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +30,7 @@ impl fmt::Display for Source {
             Self::ScaleSet(name) => write!(f, "scale set {name}"),
             Self::Webhooks => f.write_str("webhooks"),
             Self::Queue(url) => write!(f, "queue {url}"),
+            Self::Releases(url) => write!(f, "runner releases of {url}"),
             Self::Sweep(url) => write!(f, "sweep of {url}"),
         }
     }
@@ -42,7 +45,7 @@ impl Source {
                 queue.chain([Self::Webhooks]).collect()
             }
         };
-        sources.push(Self::Sweep(github.url.clone()));
+        sources.extend([Self::Sweep(github.url.clone()), Self::Releases(github.url.clone())]);
         sources
     }
 }
@@ -68,7 +71,11 @@ impl Cluster {
         sources
     }
 
-    pub(crate) fn source_view(&self, source: &Source) -> SourceView {
+    pub fn source_views(&self) -> Vec<SourceView> {
+        self.sources_in_use().iter().map(|source| self.source_view(source)).collect()
+    }
+
+    fn source_view(&self, source: &Source) -> SourceView {
         let Answering { last, error } = self.sources.get(source).cloned().unwrap_or_default();
         SourceView { name: source.to_string(), last_answered: last, error }
     }

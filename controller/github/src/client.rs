@@ -8,7 +8,7 @@ use tartfleet_model::{ApiView, Fleet, GitHub};
 use url::{Host, Url};
 
 use crate::{
-    Error, Secrets,
+    Error, Priority, Secrets,
     auth::{Expiring, Service},
     gate::Gate,
     rest::Pages,
@@ -63,13 +63,14 @@ impl Clients {
 
     pub fn get(&self, github: &GitHub) -> Arc<Client> {
         let mut by_block = self.by_block.lock();
+        let sibling = by_block.values().find(|it| shares_limits(&it.github, github)).cloned();
         let client = by_block.entry(calling_part(github)).or_insert_with_key(|github| {
             Arc::new(Client {
                 github: github.clone(),
                 secrets: self.secrets.clone(),
                 timeouts: self.timeouts,
                 http: Mutex::default(),
-                rest: Gate::new(CONCURRENT_CALLS),
+                rest: Gate::new(CONCURRENT_CALLS).sharing(sibling.as_ref().map(|it| &it.rest)),
                 service: Gate::new(CONCURRENT_CALLS),
                 // Each pool keeps one poll open.
                 queue: Gate::new(tokio::sync::Semaphore::MAX_PERMITS),
@@ -95,7 +96,11 @@ impl Clients {
         let view = |client: &Arc<Client>| ApiView {
             scope: client.github.url.to_string(),
             allowance: client.rest.allowance(),
-            paused: client.rest.pause().or(client.service.pause()).map(|pause| pause.to_string()),
+            paused: client
+                .rest
+                .pause(Priority::Start)
+                .or(client.service.pause(Priority::Start))
+                .map(|pause| pause.to_string()),
         };
         self.by_block.lock().values().map(view).collect()
     }
@@ -106,7 +111,22 @@ fn calling_part(github: &GitHub) -> GitHub {
     GitHub { webhook_secret_file: None, sqs_queue_url: None, ..github.clone() }
 }
 
+/// GitHub counts calls by user, and for an App by installation, whichever scope they are for.
+fn shares_limits(one: &GitHub, other: &GitHub) -> bool {
+    let login = |it: &GitHub| {
+        let installation =
+            it.app.as_ref().map(|app| (app.id.clone(), it.url.scope().owner().to_owned()));
+        (it.url.origin().to_owned(), it.token_file.clone(), installation)
+    };
+    login(one) == login(other)
+}
+
 impl Client {
+    /// Why a sweep's next call has to wait, if it has to.
+    pub fn sweep_pause(&self) -> Option<String> {
+        self.rest.pause(Priority::Sweep).map(|pause| pause.to_string())
+    }
+
     pub(crate) fn http(&self) -> Result<reqwest::Client, Error> {
         let ca = self.github.ca_file.as_ref().map(|file| self.secrets.read(file)).transpose()?;
         let mut cached = self.http.lock();

@@ -1,7 +1,7 @@
 //! The one way out to GitHub. Every call waits on the policy, is retried if that is safe, and
 //! teaches the policy what it saw.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use reqwest::{RequestBuilder, Response, StatusCode, header::HeaderMap};
@@ -13,7 +13,7 @@ use tracing::debug;
 
 use crate::{
     Error, Priority,
-    policy::{Bucket, Pause, Policy, Seen, Why},
+    policy::{Breaker, Bucket, Limits, Pause, Seen, Why},
 };
 
 const TRIES: u32 = 3;
@@ -43,7 +43,8 @@ impl Terms {
 
 /// Guards the calls of one scope to one of GitHub's hosts.
 pub struct Gate {
-    policy: Mutex<Policy>,
+    limits: Arc<Mutex<Limits>>,
+    breaker: Mutex<Breaker>,
     last_failure: Mutex<Option<Error>>,
     slots: Semaphore,
 }
@@ -51,10 +52,16 @@ pub struct Gate {
 impl Gate {
     pub fn new(concurrent_calls: usize) -> Self {
         Self {
-            policy: Mutex::default(),
+            limits: Arc::default(),
+            breaker: Mutex::default(),
             last_failure: Mutex::default(),
             slots: Semaphore::new(concurrent_calls),
         }
+    }
+
+    /// Draws on the same rate limits as `other`, if there is one.
+    pub fn sharing(self, other: Option<&Self>) -> Self {
+        Self { limits: other.map_or(self.limits, |other| other.limits.clone()), ..self }
     }
 
     /// Any status but 2xx and 304 is an error.
@@ -100,7 +107,7 @@ impl Gate {
         let _slot = loop {
             // The slot comes first, so that a limit met while waiting for it is obeyed.
             let slot = self.slots.acquire().await;
-            let Err(pause) = self.policy.lock().admit(priority, bucket, now()) else { break slot };
+            let Err(pause) = self.admit(priority, bucket) else { break slot };
             drop(slot);
             if pause.until > give_up && priority != Priority::Sweep {
                 return Err(match self.last_failure.lock().clone() {
@@ -125,24 +132,34 @@ impl Gate {
         if let (Seen::Failed, Err(error)) = (seen, &result) {
             *self.last_failure.lock() = Some(error.clone());
         }
-        let mut policy = self.policy.lock();
-        policy.observe((priority, bucket), seen, allowance, now(), fastrand::f64());
+        self.breaker.lock().observe(seen, now(), fastrand::f64());
+        let mut limits = self.limits.lock();
+        limits.observe((priority, bucket), seen, allowance, now());
         // So that no caller takes a rate limit's 403 for a missing permission.
-        Ok(match (seen, policy.pause(priority, bucket, now())) {
+        Ok(match (seen, limits.pause(priority, bucket, now())) {
             (Seen::Limited(_), Some(pause)) => Err(Error::Paused(pause)),
             _ => result,
         })
     }
 
-    pub fn allowance(&self) -> Option<Allowance> {
-        self.policy.lock().allowance(Bucket::Core, now())
+    fn admit(&self, priority: Priority, bucket: Bucket) -> Result<(), Pause> {
+        let mut breaker = self.breaker.lock();
+        breaker.pause(priority, now()).map_or(Ok(()), Err)?;
+        self.limits.lock().admit(priority, bucket, now())?;
+        breaker.sending(now());
+        Ok(())
     }
 
-    /// What is holding back starts, if anything is.
-    pub fn pause(&self) -> Option<Pause> {
-        let policy = self.policy.lock();
-        let pause = |bucket| policy.pause(Priority::Start, bucket, now());
-        pause(Bucket::Registration).or(pause(Bucket::Core))
+    pub fn allowance(&self) -> Option<Allowance> {
+        self.limits.lock().allowance(Bucket::Core, now())
+    }
+
+    /// What is holding back calls of this priority, if anything is.
+    pub fn pause(&self, priority: Priority) -> Option<Pause> {
+        let failing = self.breaker.lock().pause(priority, now());
+        let limits = self.limits.lock();
+        let pause = |bucket| limits.pause(priority, bucket, now());
+        failing.or(pause(Bucket::Registration)).or(pause(Bucket::Core))
     }
 }
 

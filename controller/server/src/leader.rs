@@ -126,6 +126,13 @@ impl Leader {
         wait.await.and_then(Result::ok).map(drop).ok_or(Unstored::Deposed)
     }
 
+    pub fn note_source<T>(&self, source: &Source, result: &Result<T, impl std::fmt::Display>) {
+        match result {
+            Ok(_) => self.update(|cluster, now| cluster.source_answered(source, now)),
+            Err(error) => self.source_failed(source, error.to_string()),
+        }
+    }
+
     /// Notes the failure for `status`, and logs it unless it is a repeat.
     pub fn source_failed(&self, source: &Source, error: String) {
         if self.update(|cluster, _| cluster.source_failed(source, error.clone())) {

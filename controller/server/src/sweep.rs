@@ -1,18 +1,23 @@
 //! The periodic look at one GitHub scope, for whatever its events failed to tell us.
 //!
-//! Every call here is made at the lowest priority and within the sweeps' budget. Where that runs
+//! A sweep's calls are made at the lowest priority and within the sweeps' budget. Where that runs
 //! short a round takes longer, and nothing else suffers.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
-use tartfleet_core::Source;
-use tartfleet_github::{Client, Error, Priority::Sweep, Run};
+use tartfleet_core::{Source, backoff};
+use tartfleet_github::{
+    Client, Error,
+    Priority::{Start, Sweep},
+    Run,
+};
 use tartfleet_model::{Demand, GitHub};
 use tartfleet_service::now;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::{controller::Shared, errands::job_answer, leader::Leader};
 
@@ -33,18 +38,44 @@ pub async fn run(shared: &Shared, leader: &Leader, github: &GitHub) {
         listed: BTreeMap::new(),
     };
     let source = Source::Sweep(github.url.clone());
-    let mut rounds = interval(shared.sweep_interval);
-    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        rounds.tick().await;
-        // One part that fails does not hold up the others.
-        let parts =
-            [sweeper.runner_program().await, sweeper.jobs().await, sweeper.registrations().await];
-        match parts.into_iter().collect::<Result<(), _>>() {
-            Ok(()) => leader.update(|cluster, now| cluster.source_answered(&source, now)),
-            Err(error) => leader.source_failed(&source, error.to_string()),
+    let client = sweeper.client.clone();
+    let sweeping = async {
+        let mut rounds = interval(shared.sweep_interval);
+        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            rounds.tick().await;
+            let complain_if_overdue = async {
+                loop {
+                    sleep(shared.sweep_interval * 2).await;
+                    if let Some(why) = client.sweep_pause() {
+                        leader.source_failed(&source, format!("it is behind, as {why}"));
+                    }
+                }
+            };
+            // One part that fails does not hold up the other.
+            let round = async { sweeper.jobs().await.and(sweeper.registrations().await) };
+            tokio::select! {
+                result = round => leader.note_source(&source, &result),
+                () = complain_if_overdue => {}
+            }
+            sweeper.round += 1;
         }
-        sweeper.round += 1;
+    };
+    tokio::join!(sweeping, follow_releases(shared, leader, github));
+}
+
+/// Old images cannot start a job without this, so it goes as a start does and is soon retried.
+async fn follow_releases(shared: &Shared, leader: &Leader, github: &GitHub) {
+    let (client, source) = (shared.github.get(github), Source::Releases(github.url.clone()));
+    let (every, mut failures) = (shared.sweep_interval.max(Duration::from_secs(1)), 0);
+    loop {
+        let offered = client.runner_program(Start).await;
+        leader.note_source(&source, &offered);
+        failures = if offered.is_ok() { 0 } else { failures + 1 };
+        if let Ok(Some(program)) = offered {
+            leader.update(|cluster, _| cluster.program_offered(&github.url, program));
+        }
+        sleep(if failures == 0 { every } else { backoff(failures, every) }).await;
     }
 }
 
@@ -60,13 +91,6 @@ struct Sweeper<'a> {
 }
 
 impl Sweeper<'_> {
-    async fn runner_program(&self) -> Result<(), Error> {
-        if let Some(program) = self.client.runner_program(Sweep).await? {
-            self.leader.update(|cluster, _| cluster.program_offered(&self.github.url, program));
-        }
-        Ok(())
-    }
-
     /// A scale set needs none of this, as its count comes whole each time.
     async fn jobs(&mut self) -> Result<(), Error> {
         if !self.has_pools(Demand::Webhook) {

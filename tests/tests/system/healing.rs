@@ -120,6 +120,7 @@ async fn an_outdated_image_gets_a_newer_runner_without_a_rebuild(source: Source)
     assert_eq!(fleet.github.records().calls_to(Endpoint::DownloadRunner).count(), 0);
 
     fleet.github.inject(RestFault::new(Effect::Corrupt).times(1));
+    fleet.github.inject(RestFault::new(Effect::Status(502)).on(Endpoint::ListDownloads).times(3));
     fleet.github.release_runner(release);
     fleet.assert_all_ran().await;
     fleet.github.queue(JobSpec::new(["macos"]));

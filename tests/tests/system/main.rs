@@ -11,6 +11,7 @@ mod jobs;
 mod nodes;
 mod one_process;
 mod outages;
+mod rollouts;
 mod scale_sets;
 mod stores;
 mod webhooks;

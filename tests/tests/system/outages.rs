@@ -92,15 +92,26 @@ on_every_source!(
 #[tokio::test]
 async fn sweeps_leave_the_allowance_to_starts_and_status_shows_what_is_left() {
     let settings = Settings { calls_per_hour: 100, ..Settings::default() };
-    let fleet = Deployment::start(Source::Webhooks, settings, &["--sweep-interval=10ms"]).await;
+    let mut fleet = Deployment::start(Source::Webhooks, settings, &["--sweep-interval=10ms"]).await;
     (0..50).for_each(|number| fleet.github.add_repository(&format!("acme/quiet-{number}")));
-    let fleet = fleet.and("", 1).await;
+    let pool = |name| {
+        let github = fleet.github_keys().replace("acme", name);
+        format!(
+            "{{name: for-{name}, labels: [macos], {}, github: {{{github}}}}}",
+            fleet.pool_keys()
+        )
+    };
+    (0..50).for_each(|number| fleet.github.add_repository(&format!("beta/quiet-{number}")));
+    let pools = ["acme", "beta", "gamma", "delta"].map(pool).join(", ");
+    fleet.apply(&format!("pools: [{pools}]")).await.unwrap();
+    fleet.add_node(Default::default()).await;
     for _ in 0..4 {
         fleet.github.queue(JobSpec::new(["macos"]));
     }
     fleet.assert_all_ran().await;
     let allowance = fleet.admin.status().await.unwrap().apis[0].allowance.unwrap();
-    assert!(allowance.remaining >= 80, "{allowance:?}");
+    assert!(allowance.remaining >= 80, "four scopes share one budget: {allowance:?}");
+    fleet.status_says("it is behind").await;
     fleet.status_says(" of 100").await;
 }
 

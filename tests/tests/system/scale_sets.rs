@@ -125,3 +125,47 @@ async fn a_job_that_github_keeps_reassigning_runs_when_a_node_comes() {
     fleet.github_sees(|it| it.job_items.len() >= 5).await;
     fleet.and("idle_timeout: 2s", 1).await.assert_all_ran().await;
 }
+
+#[tokio::test]
+async fn a_set_that_another_cluster_holds_is_neither_changed_nor_deleted() {
+    let ours = Deployment::on(Source::GITHUB_COM, "labels: [xcode26]", 0).await;
+    let before = polled(&ours).await;
+    let other = Deployment::new().await;
+    let pool = format!("github: {{{}}}\npools: [{{name: macos, image: base}}]", ours.github_keys());
+    other.apply(&pool).await.unwrap();
+    other.status_says("another session holds it").await;
+    assert!(other.tartfleet(&["doctor"]).await.unwrap().contains("another session holds it"));
+    other.apply(&pool.replace("macos", "renamed")).await.unwrap();
+    eventually("it lets go", async || {
+        !other.tartfleet(&["status"]).await.unwrap().contains("set macos")
+    })
+    .await;
+    let after = polled(&ours).await;
+    assert_eq!((after.id, after.labels), (before.id, before.labels));
+}
+
+#[tokio::test]
+async fn a_pool_that_moves_under_load_serves_what_its_old_set_was_given() {
+    let fleet = Deployment::start(Source::GITHUB_COM, Settings::default(), &[]).await;
+    fleet.github.add_runner_group(Scope::Organisation("acme".into()), "iOS", None);
+    // A slip that is put right leaves nothing behind.
+    fleet.apply_pool("runner_group: nope").await;
+    fleet.status_says("no runner group").await;
+    let fleet = fleet.and("idle_timeout: 2s", 1).await;
+    fleet.status_says("No problems.").await;
+
+    for group in ["ios", "IOS"] {
+        let (long, short) = (fleet.start_held_job().await, fleet.start_held_job().await);
+        let assigned = fleet.github.queue(JobSpec::new(["macos"]));
+        eventually("it waits", async || fleet.get("pools").await[0]["queued"] == 1).await;
+        // The first is another set. The second is the same one by another name.
+        fleet.apply_pool(&format!("idle_timeout: 2s, runner_group: {group}")).await;
+        fleet.github.release(short).unwrap();
+        fleet.github_sees(|it| it.is(assigned, JobState::Completed)).await;
+        run_a_job(&fleet).await;
+        fleet.github.release(long).unwrap();
+        fleet.assert_all_ran().await;
+        fleet.github_sees(|it| it.scale_sets.len() == 1).await;
+    }
+    assert_eq!(fleet.github.records().calls_to(Endpoint::DeleteScaleSet).count(), 1);
+}

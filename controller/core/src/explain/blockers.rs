@@ -84,6 +84,9 @@ impl Blocker {
             Self::SourceFailing { source: Source::Webhooks, .. } => {
                 Some("make webhook_secret_file hold the secret that the webhook has")
             }
+            Self::SourceFailing { source: Source::Sweep(_), .. } => Some(
+                "run `tartfleet doctor`; if it is only behind, a scale set would need no sweeps",
+            ),
             Self::SourceFailing { .. } => Some(DOCTOR),
         }
     }

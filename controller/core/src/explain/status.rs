@@ -37,7 +37,7 @@ impl Cluster {
                 slots_used: schedulable.iter().map(|it| it.used.slots.min(it.capacity.slots)).sum(),
             },
             pools: self.pool_views(now),
-            sources: sources.iter().map(|source| self.source_view(source)).collect(),
+            sources: self.source_views(),
             apis: around.apis,
         }
     }

@@ -97,7 +97,12 @@ impl Cluster {
 
         let (snapshots, nodes) = (self.snapshots(now), self.nodes().collect::<Vec<_>>());
         let Some(snapshot) = snapshots.get(pool).filter(|snapshot| snapshot.pool.is_some()) else {
-            return (Verdict::NoPool, format!("Its pool, {pool}, has been removed."));
+            return (
+                Verdict::NoPool,
+                format!(
+                    "Its pool, {pool}, has been removed. GitHub queues it again once the pool's jobs are over."
+                ),
+            );
         };
         let blockers = self.blockers(snapshot, &nodes, now);
         it.queued = snapshot.waiting.max(1);

@@ -2,20 +2,13 @@
 
 use std::time::Duration;
 
-use tartfleet_core::{Source, Surroundings};
+use tartfleet_core::Source;
 use tartfleet_model::{Admission, Explanation, JobId, JobState, Phase, Reason, Verdict};
 
 use crate::world::{World, fleet, job, pool};
 
 fn why(world: &World, id: u64) -> Explanation {
     world.cluster.explain(world.cluster.find_job(&JobId::new(id)).unwrap().clone(), world.now)
-}
-
-fn problems(world: &World) -> Vec<String> {
-    let around = Surroundings { has_webhook_listener: true, ..Surroundings::default() };
-    let problems = world.cluster.status(around, world.now).problems;
-    assert!(problems.iter().all(|problem| problem.cure.is_some()), "{problems:?}");
-    problems.into_iter().map(|problem| problem.what).collect()
 }
 
 #[test]
@@ -33,7 +26,7 @@ fn a_waiting_job_is_told_what_each_node_is_doing() {
     let it = why(&world, 3);
     assert_eq!((it.verdict, it.queued), (Verdict::Waiting, 3));
     assert_eq!(it.blockers[0].what, "4 nodes: 1 full, 1 fetching the image, 2 draining");
-    assert!(problems(&world).is_empty(), "a full fleet is no fault");
+    assert!(world.problems().is_empty(), "a full fleet is no fault");
 }
 
 #[test]
@@ -83,7 +76,7 @@ fn a_job_that_its_scale_set_has_not_heard_of_says_so() {
     let it = world.cluster.explain(job(1, JobState::Queued, &["macos"], None), world.now);
     assert_eq!(it.verdict, Verdict::NotOffered);
     assert_eq!(it.blockers[0].what, "scale set macos at https://github.com/acme: no answer");
-    assert_eq!(problems(&world), [it.blockers[0].what.clone()]);
+    assert_eq!(world.problems(), [it.blockers[0].what.clone()]);
 }
 
 #[test]
@@ -105,7 +98,7 @@ fn status_names_each_problem_once() {
     world.cluster.set_has_scheduler(false);
     world.wait(50);
     assert_eq!(
-        problems(&world),
+        world.problems(),
         [
             "no scheduler is running",
             "pool macos: 5 nodes: 5 too small",

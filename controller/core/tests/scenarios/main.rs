@@ -1,11 +1,13 @@
 //! The cluster on a virtual clock. Each scenario checks the promises as it ends.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
+mod blame;
 mod demand;
 mod events;
 mod explanations;
 mod nodes;
 mod retirement;
+mod rollouts;
 mod scale_sets;
 mod storage;
 mod world;

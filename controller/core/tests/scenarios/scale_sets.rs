@@ -120,3 +120,11 @@ fn a_removed_pools_set_takes_no_jobs_and_goes_once_it_has_drained() {
     world.settle();
     assert_eq!((world.stored("scale-sets"), world.stored("jobs")), (0, 0));
 }
+
+#[test]
+fn a_completion_that_comes_too_early_stops_no_job() {
+    let (mut world, runner) = with_a_running_job();
+    tell(&mut world, 1, 1, vec![item(1, JobState::Completed, Some(&runner))]);
+    world.wait(5 * 3600);
+    assert!(world.errands.is_empty() && world.runner(&runner).retiring.is_none());
+}

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_core::{Change, Cluster, Errand, Record, Settings, StreamId, Token, Withdrawal};
+use tartfleet_core::{
+    Change, Cluster, Errand, Record, Settings, StreamId, Surroundings, Token, Withdrawal,
+};
 use tartfleet_model::*;
 
 pub const CA: &str = "fingerprint";
@@ -163,6 +165,7 @@ impl World {
         let (id, settings, seed) =
             (self.cluster.id().clone(), self.settings.clone(), self.writes as u64);
         self.cluster = Cluster::load(id, CA, settings, records, seed, self.now).unwrap();
+        self.cluster.set_has_scheduler(true);
         self.errands.clear();
         self.macs.values_mut().for_each(|mac| mac.stream = None);
         self.settle();
@@ -253,6 +256,22 @@ impl World {
 
     pub fn end(&mut self, name: &RunnerName, reason: Reason) {
         self.report(name, |vm| (vm.phase, vm.outcome) = (reason.phase(), Some(reason.into())));
+    }
+
+    pub fn fail(&mut self, name: &RunnerName, blame: Option<Blame>) {
+        let outcome = Outcome { blame, ..Outcome::new(Reason::StartFailed, "booting: it hung") };
+        self.report(name, |vm| (vm.phase, vm.outcome) = (Phase::Failed, Some(outcome)));
+    }
+
+    pub fn node(&self, name: &str) -> Node {
+        self.cluster.node(&name.parse().unwrap()).unwrap()
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        let around = Surroundings { has_webhook_listener: true, ..Surroundings::default() };
+        let problems = self.cluster.status(around, self.now).problems;
+        assert!(problems.iter().all(|problem| problem.cure.is_some()), "{problems:?}");
+        problems.into_iter().map(|problem| problem.what).collect()
     }
 
     /// Gives this answer to every withdrawal that has been asked for, and returns whose they were.

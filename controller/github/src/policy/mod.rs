@@ -2,13 +2,13 @@
 //!
 //! This is the decision alone, with the time and any randomness passed in. `gate` applies it.
 
+mod breaker;
+
 use std::{fmt, time::Duration};
 
+pub use breaker::Breaker;
 use tartfleet_model::{Allowance, Time};
 
-/// Failures in a row that open the circuit.
-const TRIP: u32 = 5;
-const MAX_OPEN: Duration = Duration::from_secs(30);
 /// Lets a waiting start, and not housekeeping, be the first call after a pause.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// No pause is longer, whatever a header or a wrong clock says.
@@ -31,6 +31,12 @@ pub enum Priority {
     Upkeep,
     /// Looking for what was missed. It leaves the last 20%, and has a budget.
     Sweep,
+}
+
+impl Priority {
+    fn lag(self) -> Duration {
+        if self == Self::Start { Duration::ZERO } else { HEAD_START }
+    }
 }
 
 /// Which of GitHub's hourly limits a call draws on.
@@ -79,29 +85,23 @@ impl fmt::Display for Pause {
     }
 }
 
+/// The rate limits of one credential, which any number of scopes may share.
 #[derive(Debug, Default)]
-pub struct Policy {
+pub struct Limits {
     core: Option<Allowance>,
     registration: Option<Allowance>,
     /// Secondary limits in a row, and when the last one ends.
     strikes: u32,
     limited_until: Time,
-    /// Failures in a row, and when the next call may probe.
-    failures: u32,
-    open_until: Time,
     /// What sweeps have spent and not yet earned back, as of `debt_at`.
     debt: f64,
     debt_at: Time,
 }
 
-impl Policy {
+impl Limits {
     /// Lets a call go, or says how long it has to wait.
     pub fn admit(&mut self, priority: Priority, bucket: Bucket, now: Time) -> Result<(), Pause> {
         self.pause(priority, bucket, now).map_or(Ok(()), Err)?;
-        if self.failures >= TRIP {
-            // This call is the probe. The rest wait for how it goes.
-            self.open_until = now + self.open_for();
-        }
         if priority == Priority::Sweep {
             (self.debt, self.debt_at) = (self.debt_as_of(now) + 1.0, now);
         }
@@ -110,10 +110,10 @@ impl Policy {
 
     /// The longest wait that applies.
     pub fn pause(&self, priority: Priority, bucket: Bucket, now: Time) -> Option<Pause> {
-        let (reserve, lag) = match priority {
-            Priority::Start => (0, Duration::ZERO),
-            Priority::Upkeep => (5, HEAD_START),
-            Priority::Sweep => (20, HEAD_START),
+        let reserve = match priority {
+            Priority::Start => 0,
+            Priority::Upkeep => 5,
+            Priority::Sweep => 20,
         };
         let allowance = self.allowance(bucket, now);
         let low =
@@ -123,21 +123,18 @@ impl Policy {
         let pauses = [
             low.map(|it| (it.resets, if it.remaining == 0 { Why::Spent } else { Why::Reserved })),
             earned.filter(|_| priority == Priority::Sweep).map(|wait| (now + wait, Why::Reserved)),
-            Some((self.limited_until + lag, Why::SecondaryLimit)),
-            (self.failures >= TRIP).then_some((self.open_until + lag, Why::Failing)),
+            Some((self.limited_until + priority.lag(), Why::SecondaryLimit)),
         ];
         let (until, why) = pauses.into_iter().flatten().max_by_key(|(until, _)| *until)?;
         (until > now).then_some(Pause { until, why })
     }
 
-    /// `jitter` is from 0 to 1.
     pub fn observe(
         &mut self,
         (priority, bucket): (Priority, Bucket),
         seen: Seen,
         allowance: Option<Allowance>,
         now: Time,
-        jitter: f64,
     ) {
         // If our clock is ahead of GitHub's, a reset seems past while the limit still holds.
         let within = |at: Time| at.clamp(now + Duration::from_secs(1), now + MAX_PAUSE);
@@ -151,13 +148,9 @@ impl Policy {
             self.debt = (self.debt - 1.0 + UNCHANGED_COST).max(0.0);
         }
         match seen {
-            Seen::Answered | Seen::Unchanged => (self.failures, self.strikes) = (0, 0),
-            Seen::Failed => {
-                self.failures = self.failures.saturating_add(1);
-                self.open_until = now + self.open_for().mul_f64(0.5 + jitter / 2.0);
-            }
+            Seen::Answered | Seen::Unchanged => self.strikes = 0,
+            Seen::Failed => {}
             Seen::Limited(retry_after) => {
-                self.failures = 0;
                 let spent = allowance.filter(|it| it.remaining == 0);
                 let until = match (retry_after, spent) {
                     (Some(wait), _) => now + wait,
@@ -183,10 +176,6 @@ impl Policy {
             Bucket::Unmetered => None,
         };
         allowance.filter(|it| now < it.resets)
-    }
-
-    fn open_for(&self) -> Duration {
-        Duration::from_secs(1 << self.failures.saturating_sub(TRIP).min(6)).min(MAX_OPEN)
     }
 
     fn limit(&self) -> f64 {

@@ -4,13 +4,13 @@ fn at(seconds: i64) -> Time {
     Time::from_unix_millis((1_000_000 + seconds) * 1000)
 }
 
-fn see(policy: &mut Policy, seen: Seen, remaining: Option<u32>, now: i64) {
+fn see(policy: &mut Limits, seen: Seen, remaining: Option<u32>, now: i64) {
     let allowance =
         remaining.map(|remaining| Allowance { remaining, limit: 5000, resets: at(3600) });
-    policy.observe((Start, Core), seen, allowance, at(now), 1.0);
+    policy.observe((Start, Core), seen, allowance, at(now));
 }
 
-fn next(policy: &Policy, priority: Priority, now: i64) -> Option<Time> {
+fn next(policy: &Limits, priority: Priority, now: i64) -> Option<Time> {
     policy.pause(priority, Core, at(now)).map(|pause| pause.until)
 }
 
@@ -22,7 +22,7 @@ fn housekeeping_leaves_the_end_of_the_allowance_to_starts() {
         (250, [true, false, false]),
         (0, [false, false, false]),
     ] {
-        let mut policy = Policy::default();
+        let mut policy = Limits::default();
         see(&mut policy, Seen::Answered, Some(remaining), 0);
         assert_eq!([Start, Upkeep, Sweep].map(|it| next(&policy, it, 0).is_none()), allowed);
         assert_eq!(policy.pause(Start, Registration, at(0)), None, "that limit is another");
@@ -32,7 +32,7 @@ fn housekeeping_leaves_the_end_of_the_allowance_to_starts() {
 
 #[test]
 fn sweeps_spend_at_most_a_fifth_of_the_allowance_in_an_hour() {
-    let mut policy = Policy::default();
+    let mut policy = Limits::default();
     let mut calls = 0;
     for second in 0..3600 {
         while policy.admit(Sweep, Core, at(second)).is_ok() {
@@ -51,7 +51,7 @@ fn retry_and_reset_times_are_obeyed() {
         ("a minute, with neither", Seen::Limited(None), Some(4000), 60),
         ("an absurd wait", Seen::Limited(Some(Duration::MAX)), None, 3600),
     ] {
-        let mut policy = Policy::default();
+        let mut policy = Limits::default();
         see(&mut policy, seen, remaining, 0);
         assert_eq!(next(&policy, Start, 0), Some(at(until)), "{why}");
     }
@@ -59,7 +59,7 @@ fn retry_and_reset_times_are_obeyed() {
 
 #[test]
 fn the_wait_grows_when_a_secondary_limit_repeats() {
-    let mut policy = Policy::default();
+    let mut policy = Limits::default();
     for now in [0, 0, 0, 60] {
         see(&mut policy, Seen::Limited(None), None, now);
     }
@@ -68,15 +68,18 @@ fn the_wait_grows_when_a_secondary_limit_repeats() {
 
 #[test]
 fn the_circuit_opens_lets_one_start_probe_and_closes() {
-    let mut policy = Policy::default();
-    for _ in 0..TRIP {
-        assert_eq!(policy.admit(Start, Core, at(0)), Ok(()));
-        see(&mut policy, Seen::Failed, None, 0);
+    let mut circuit = Breaker::default();
+    let next =
+        |circuit: &Breaker, priority, now| circuit.pause(priority, at(now)).map(|it| it.until);
+    for _ in 0..breaker::TRIP {
+        assert_eq!(next(&circuit, Start, 0), None);
+        circuit.observe(Seen::Failed, at(0), 1.0);
     }
-    assert_eq!((next(&policy, Start, 0), next(&policy, Upkeep, 0)), (Some(at(1)), Some(at(2))));
-    assert!(policy.admit(Start, Core, at(1)).is_ok() && policy.admit(Start, Core, at(1)).is_err());
-    (0..20).for_each(|_| see(&mut policy, Seen::Failed, None, 1));
-    assert_eq!(next(&policy, Start, 1), Some(at(31)));
-    see(&mut policy, Seen::Answered, None, 31);
-    assert_eq!(next(&policy, Sweep, 31), None);
+    assert_eq!((next(&circuit, Start, 0), next(&circuit, Upkeep, 0)), (Some(at(1)), Some(at(2))));
+    circuit.sending(at(1));
+    assert_eq!(next(&circuit, Start, 1), Some(at(2)), "the probe goes alone");
+    (0..20).for_each(|_| circuit.observe(Seen::Failed, at(1), 1.0));
+    assert_eq!(next(&circuit, Start, 1), Some(at(31)));
+    circuit.observe(Seen::Answered, at(31), 1.0);
+    assert_eq!(next(&circuit, Sweep, 31), None);
 }

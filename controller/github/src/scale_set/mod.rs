@@ -48,29 +48,31 @@ impl FoundSet {
 }
 
 impl Client {
-    /// Adopts the set of that name and gives it `labels`, or else creates it. An older GHES keeps
-    /// only the name as a label, and does not say so.
+    /// The set of that name, which is made if there is none, and whether it was made just now.
     pub async fn ensure_set(
         &self,
         name: &ScaleSetName,
         labels: &BTreeSet<Label>,
-    ) -> Result<FoundSet, Error> {
+    ) -> Result<(FoundSet, bool), Error> {
         let group = self.service_group_id(name.group.as_ref()).await?;
-        let others = labels.iter().map(Label::as_str).filter(|label| *label != name.pool.as_str());
-        let in_order = std::iter::once(name.pool.as_str()).chain(others);
-        let body = json!({
-            "name": name.pool,
-            "runnerGroupId": group,
-            "labels": in_order.map(|label| json!({"type": "System", "name": label})).collect::<Value>(),
-            // A VM serves one job, so an update would be wasted. Nodes supply the program.
-            "RunnerSetting": {"disableUpdate": true},
-        });
-        let (terms, method, path) = match self.find_in_group(name, group).await? {
-            Some(set) if set.labels() == *labels => return Ok(set),
-            Some(set) => (START, Method::PATCH, format!("{SETS}/{}", set.id.0)),
-            None => (START.once(), Method::POST, SETS.into()),
-        };
-        json(self.admin_call(terms, method, &path, |request| request.json(&body)).await?).await
+        if let Some(set) = self.find_in_group(name, group).await? {
+            return Ok((set, false));
+        }
+        let body = describe(name, group, labels);
+        let made = self.admin_call(START.once(), Method::POST, SETS, |it| it.json(&body)).await?;
+        Ok((json(made).await?, true))
+    }
+
+    /// An older GHES keeps only the name as a label, and does not say so.
+    pub async fn relabel_set(
+        &self,
+        id: ScaleSetId,
+        name: &ScaleSetName,
+        labels: &BTreeSet<Label>,
+    ) -> Result<FoundSet, Error> {
+        let body = describe(name, self.service_group_id(name.group.as_ref()).await?, labels);
+        let path = format!("{SETS}/{}", id.0);
+        json(self.admin_call(START, Method::PATCH, &path, |it| it.json(&body)).await?).await
     }
 
     pub async fn find_set(&self, name: &ScaleSetName) -> Result<Option<FoundSet>, Error> {
@@ -186,6 +188,18 @@ impl Client {
             .query(&[("api-version", "6.0-preview")])
             .header(CONTENT_TYPE, "application/json"))
     }
+}
+
+fn describe(name: &ScaleSetName, group: u64, labels: &BTreeSet<Label>) -> Value {
+    let others = labels.iter().map(Label::as_str).filter(|label| *label != name.pool.as_str());
+    let in_order = std::iter::once(name.pool.as_str()).chain(others);
+    json!({
+        "name": name.pool,
+        "runnerGroupId": group,
+        "labels": in_order.map(|label| json!({"type": "System", "name": label})).collect::<Value>(),
+        // A VM serves one job, so an update would be wasted. Nodes supply the program.
+        "RunnerSetting": {"disableUpdate": true},
+    })
 }
 
 /// Extends a URL's path, and keeps its query.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::{NodeError, Surroundings, Token};
-use tartfleet_model::{Admission, Fleet, NodeName, PoolName, Role, Steer};
+use tartfleet_model::{Admission, Check, CheckState, Fleet, NodeName, PoolName, Role, Steer};
 use tartfleet_proto::{
     pb::{self, admin_server::Admin},
     wire::{Malformed, Wire},
@@ -94,8 +94,15 @@ impl Admin for Api {
     }
 
     async fn examine(&self, request: Request<pb::ExamineRequest>) -> Answer<pb::ExamineResponse> {
-        let fleet = self.admin(request)?.0.fleet.borrow().clone();
-        let checks = doctor::examine(&fleet, &self.0.github, &self.0.secrets).await.to_wire();
+        let (leader, _) = self.admin(request)?;
+        let fleet = leader.fleet.borrow().clone();
+        let mut checks = doctor::examine(&fleet, &self.0.github, &self.0.secrets).await;
+        // Some faults, such as a session that another holds, show only in use.
+        let sources = leader.read(|cluster| cluster.source_views()).into_iter();
+        checks.extend(
+            sources.filter_map(|it| Some(Check::new(it.name, CheckState::Warning, it.error?))),
+        );
+        let checks = checks.to_wire();
         Ok(pb::ExamineResponse { checks }.into())
     }
 

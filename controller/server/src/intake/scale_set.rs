@@ -73,8 +73,9 @@ impl Listener<'_> {
         let client = self.shared.github.get(&plan.wanted.github);
         if plan.delete {
             self.let_go().await;
-            if let Some(set) = client.find_set(self.name).await? {
-                client.delete_set(set.id).await?;
+            // Only a set that we made or have held is ours to delete.
+            if let Some(id) = self.leader.read(|cluster| cluster.scale_set(self.name)?.id) {
+                client.delete_set(id).await?;
                 info!(set = %self.name, "deleted the scale set");
             }
             return Ok(self
@@ -112,15 +113,25 @@ impl Listener<'_> {
         }
 
         // By name each time, as GitHub can lose a set, and its successor has another id.
-        let set = client.ensure_set(self.name, &wanted.labels).await?;
-        if set.labels() != wanted.labels {
-            warn!(set = %self.name, "GitHub did not keep all its labels; `tartfleet doctor` says more");
-        }
+        let (set, made) = client.ensure_set(self.name, &wanted.labels).await?;
+        self.leader.commit(|cluster, _| cluster.set_found(self.name, set.id, made)).await?;
         let session = self.open(client, set.id).await?;
         let id = session.id().clone();
-        self.held = Some(Held { session, opened_for: wanted.clone(), newest: None });
+        // Until it has its labels it counts as outdated, so a failure here leads back here.
+        let opened_for = WantedSet { labels: set.labels(), ..wanted.clone() };
+        let held = self.held.insert(Held { session, opened_for, newest: None });
+        self.leader.commit(|cluster, _| cluster.session_opened(self.name, set.id, id)).await?;
+
+        // Not before, as a set whose session we cannot win is someone else's.
+        if set.labels() != wanted.labels
+            && client.relabel_set(set.id, self.name, &wanted.labels).await?.labels()
+                != wanted.labels
+        {
+            warn!(set = %self.name, "GitHub did not keep all its labels; `tartfleet doctor` says more");
+        }
+        held.opened_for = wanted.clone();
         info!(set = %self.name, "listening for jobs");
-        Ok(self.leader.commit(|cluster, _| cluster.session_opened(self.name, set.id, id)).await?)
+        Ok(())
     }
 
     async fn open(&self, client: &Arc<Client>, set: ScaleSetId) -> anyhow::Result<Session> {

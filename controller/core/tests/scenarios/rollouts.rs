@@ -1,0 +1,156 @@
+//! Pinning an image, fetching it in turns, and rolling the next one out.
+
+use tartfleet_model::{
+    Hold, ImageState, JobState, Phase, Reason, Rollout, Stage, Steer, WantedImage,
+};
+
+use crate::world::{World, fleet, held};
+
+fn use_image(world: &mut World, image: &str) {
+    world
+        .cluster
+        .apply(fleet(&format!("{{name: macos, image: '{image}', demand: webhook}}")), world.now);
+    world.settle();
+}
+
+fn rollout(world: &World) -> Rollout {
+    world.cluster.rollout_views().remove(0).rollout
+}
+
+fn steer(world: &mut World, steer: Steer) {
+    world.cluster.steer_rollout(&"macos".parse().unwrap(), steer, world.now).unwrap();
+    world.settle();
+}
+
+/// The nodes whose turn it is to fetch `image`.
+fn fetchers(world: &World, image: &str) -> Vec<String> {
+    let turn = WantedImage { image: image.parse().unwrap(), fetch: true };
+    let macs = world
+        .macs
+        .iter()
+        .filter(|(_, mac)| mac.assignment.as_ref().unwrap().images.contains(&turn));
+    macs.map(|(name, _)| name.to_string()).collect()
+}
+
+fn fetch(world: &mut World, image: &str) {
+    for node in fetchers(world, image) {
+        world.mac(&node).status.images.push(held(image, image));
+    }
+    world.heartbeat();
+}
+
+/// Runs jobs one after another, and returns the first letter of each one's image.
+fn run(world: &mut World, ids: std::ops::Range<u64>) -> String {
+    let letters = ids.map(|id| {
+        let runner = world.run_job(id);
+        world.end(&runner, Reason::JobEnded);
+        world.event(id, JobState::Completed, Some(&runner));
+        world.runner(&runner).spec.image.as_str().chars().next().unwrap()
+    });
+    letters.collect()
+}
+
+/// A pool that has run a job on `xcode`, and has just been told to use `new`.
+fn changing(macs: usize) -> World {
+    let mut world = World::new(crate::world::pool(""), macs);
+    run(&mut world, 0..1);
+    use_image(&mut world, "new");
+    world
+}
+
+#[test]
+fn a_pool_runs_the_digest_that_the_first_node_found() {
+    let digest = |digit: &str| format!("ci.example.com/xcode@sha256:{}", digit.repeat(64));
+    let (tag, mut world) = ("ci.example.com/xcode:26", World::new(fleet(""), 2));
+    use_image(&mut world, tag);
+    for (node, digit) in [("mac-2", "a"), ("mac-1", "b")] {
+        world.mac(node).status.images = vec![held(tag, &digest(digit))];
+        world.heartbeat();
+    }
+    world.queue(1..=3);
+    assert_eq!((world.node("mac-1").used.slots, world.node("mac-2").used.slots), (0, 2));
+    assert_eq!(fetchers(&world, &digest("a")), ["mac-1"]);
+}
+
+#[test]
+fn nodes_fetch_a_few_at_a_time_while_jobs_use_the_old_image() {
+    let mut world = changing(8);
+    let first = fetchers(&world, "new");
+    assert_eq!((first.len(), run(&mut world, 1..4)), (3, "xxx".into()));
+
+    let mut failed = held("new", "");
+    failed.state = ImageState::Failed;
+    world.mac(&first[0]).status.images.push(failed);
+    world.heartbeat();
+    assert_eq!(fetchers(&world, "new").len(), 4, "one that fails holds up no other");
+    world.mac(&first[0]).status.images.pop();
+    for left in [3, 1, 0] {
+        fetch(&mut world, "new");
+        assert!(fetchers(&world, "new").len() <= 3 && fetchers(&world, "new").len() >= left);
+    }
+    assert_eq!(world.cluster.rollout_views()[0].holding, 8);
+}
+
+#[test]
+fn the_new_image_earns_its_share_and_the_old_is_kept_for_an_undo() {
+    let mut world = changing(1);
+    fetch(&mut world, "new");
+    assert_eq!(run(&mut world, 1..21), "nxxxxxxxxnxxxxxxxxxn");
+    world.fail_over(1);
+    world.reconnect("mac-1");
+    assert_eq!(run(&mut world, 21..38), "xnxnxnxnxnxnxnnnn");
+    let done = rollout(&world);
+    assert_eq!(
+        (done.stage, done.old.unwrap().tally.jobs_passed, done.new.tally.jobs_passed),
+        (Stage::Done, 24, 9)
+    );
+    assert_eq!(world.mac("mac-1").assignment.as_ref().unwrap().images.len(), 2);
+
+    steer(&mut world, Steer::Undo);
+    assert_eq!(run(&mut world, 40..43), "xxx");
+    use_image(&mut world, "xcode");
+    assert_eq!((rollout(&world).hold, rollout(&world).stage), (None, Stage::Done));
+}
+
+#[test]
+fn a_broken_image_is_stopped_at_the_canary_and_each_job_still_runs() {
+    let mut world = changing(2);
+    fetch(&mut world, "new");
+    let mut failures = 0;
+    for id in 1..20 {
+        world.queue([id]);
+        let runner = world.in_phase(Phase::Scheduled).remove(0);
+        if world.runner(&runner).spec.image.as_str() == "new" {
+            world.fail(&runner, None);
+            failures += 1;
+        }
+        assert_eq!(run(&mut world, id..id + 1), "x", "with no pause before the retry");
+    }
+    assert_eq!((failures, rollout(&world).hold), (3, Some(Hold::Halted)));
+    assert_eq!(world.problems(), ["pool macos: the rollout of new has halted: booting: it hung"]);
+
+    steer(&mut world, Steer::Resume);
+    assert_eq!(run(&mut world, 20..22), "nx");
+}
+
+#[test]
+fn a_pause_holds_the_share_and_the_fetching() {
+    let mut world = changing(5);
+    fetch(&mut world, "new");
+    run(&mut world, 1..2);
+    steer(&mut world, Steer::Pause);
+    world.wait(3600);
+    assert_eq!((rollout(&world).stage, fetchers(&world, "new").len()), (Stage::Canary, 0));
+    steer(&mut world, Steer::Resume);
+    world.wait(1800);
+    assert_eq!(rollout(&world).stage, Stage::Finishing, "a quiet pool moves on with time");
+    fetch(&mut world, "new");
+    assert_eq!(rollout(&world).stage, Stage::Done);
+}
+
+#[test]
+fn an_image_that_never_ran_a_job_is_replaced_at_once() {
+    let mut world = World::new(crate::world::pool(""), 1);
+    use_image(&mut world, "new");
+    assert_eq!((rollout(&world).stage, rollout(&world).old), (Stage::Done, None));
+}
