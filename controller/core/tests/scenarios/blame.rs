@@ -70,6 +70,7 @@ fn one_failure_keeps_an_image_off_every_mac_that_is_too_old_for_it() {
     for (node, macos) in [("mac-1", "15.6.0"), ("mac-2", "14.0.0"), ("mac-3", "26.0.0")] {
         world.mac(node).status.macos = macos.parse().ok();
     }
+    world.heartbeat();
     world.queue([1]);
     fail_on(&mut world, &["mac-1"], Some(Blame::HostTooOld), 1);
     world.queue(2..=3);
