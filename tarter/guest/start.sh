@@ -15,6 +15,13 @@ while :; do
     case $request in
         version) sh -c "$version" version "$argument" ;;
         install) sh -c "$install" install "$argument" ;;
+        file)
+            # `printf` is built in, so the contents are in no process's arguments.
+            mkdir -p "$HOME/.tartfleet/$name"
+            file=$HOME/.tartfleet/$name/${argument%% *}
+            (umask 077 && printf '%b' "${argument#* }" >"$file")
+            chmod u+x "$file"
+            ;;
         start) break ;;
         *) exit 1 ;;
     esac

@@ -20,12 +20,11 @@ done 2>/dev/null &
 
 export ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE=1
 status=0
-run='cd ~/actions-runner && exec ./run.sh'
 if command -v zsh >/dev/null; then
     # Images set up Homebrew, Ruby, the locale and the like in ~/.zprofile, and jobs expect them.
-    zsh -lc "$run" || status=$?
+    zsh -lc 'exec /bin/sh "$@"' zsh "$folder/launch.sh" "$folder" || status=$?
 else
-    sh -c "$run" || status=$?
+    sh "$folder/launch.sh" "$folder" || status=$?
 fi
 printf '\n%s exited %s\n' "$mark" "$status" || true
 

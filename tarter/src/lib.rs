@@ -9,12 +9,14 @@ mod guest;
 mod host;
 mod images;
 mod link;
+mod logs;
 mod metrics;
 mod node;
 mod notes;
 mod options;
 mod orders;
 mod programs;
+mod secrets;
 mod survey;
 mod table;
 mod tart;
@@ -38,6 +40,7 @@ struct Shared {
     client: Client,
     tart: Tart,
     notes: Notes,
+    logs: logs::Logs,
     programs: Programs,
     metrics: Metrics,
     /// Asks for a survey ahead of its time.
@@ -57,6 +60,7 @@ pub async fn run(
     options.keep_from_guests(state_dir.parent().unwrap_or(&state_dir))?;
     let shared = Shared {
         notes: Notes::open(&state_dir)?,
+        logs: logs::Logs::open(&state_dir, &options)?,
         programs: Programs::open(&state_dir)?,
         tart: Tart::new(&options),
         metrics: Metrics::new(&probes)?,

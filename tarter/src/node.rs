@@ -82,6 +82,7 @@ async fn coordinate(
 
     let keeper = Images::new(shared.clone(), image_reports);
     helpers.spawn(keeper.keep(wanted_images.subscribe(), survey.clone()));
+    helpers.spawn(crate::logs::serve(shared.clone(), assignment.clone(), status.subscribe()));
     helpers.spawn(programs::keep(shared.clone()));
     let link = Link {
         shared: shared.clone(),

@@ -32,12 +32,16 @@ pub struct Note {
     /// `None` until the VM is to be stopped.
     pub outcome: Option<Outcome>,
     pub gone: bool,
+    /// Empty unless it has ended badly.
+    #[serde(default)]
+    pub log_tail: String,
 }
 
 impl Note {
     pub fn new(name: RunnerName, pool: PoolName, spec: RunnerSpec) -> Self {
         let (handed_over, job_started, outcome) = (None, None, None);
-        Self { format: FORMAT, name, pool, spec, handed_over, job_started, outcome, gone: false }
+        let (format, gone, log_tail) = (FORMAT, false, String::new());
+        Self { format, name, pool, spec, handed_over, job_started, outcome, gone, log_tail }
     }
 
     /// What to report while the guest is not heard.
@@ -56,7 +60,7 @@ impl Note {
             handed_over: self.handed_over.is_some(),
             guest_heard: false,
             listened: false,
-            log_tail: String::new(),
+            log_tail: self.log_tail.clone(),
             job_started: self.job_started.is_some(),
             outcome: self.outcome.clone(),
         }

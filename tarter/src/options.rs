@@ -38,6 +38,24 @@ pub struct Options {
     #[arg(long, env = "TARTFLEET_MIN_FREE_DISK_GB", value_name = "GB", default_value = "10")]
     pub min_free_disk_gb: u64,
 
+    /// How many images that tarter pulled, and no pool needs any more, are kept while there is room
+    #[arg(long, env = "TARTFLEET_KEEP_UNUSED_IMAGES", value_name = "COUNT", default_value = "2")]
+    pub keep_unused_images: usize,
+
+    /// A registry to pull from over plain HTTP, as in 10.0.0.5:5000. May be repeated
+    #[arg(long = "insecure-registry", env = "TARTFLEET_INSECURE_REGISTRY", value_name = "HOST")]
+    #[arg(value_delimiter = ',')]
+    pub insecure_registries: Vec<String>,
+
+    /// How long a runner's log is kept
+    #[arg(long, env = "TARTFLEET_KEEP_LOGS", default_value = "7d")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub keep_logs: Duration,
+
+    /// How much all runners' logs may take together
+    #[arg(long, env = "TARTFLEET_MAX_LOGS_MB", value_name = "MB", default_value = "200")]
+    pub max_logs_mb: u64,
+
     /// How long a VM may take to be cloned, to boot and to get its JIT config
     #[arg(long, env = "TARTFLEET_START_TIMEOUT", default_value = "10m")]
     #[arg(value_name = "TIME", value_parser = parse_duration)]
@@ -86,6 +104,10 @@ impl Default for Options {
             memory: None,
             share_folders: Vec::new(),
             min_free_disk_gb: 10,
+            keep_unused_images: 2,
+            insecure_registries: Vec::new(),
+            keep_logs: Duration::from_hours(7 * 24),
+            max_logs_mb: 200,
             start_timeout: Duration::from_mins(10),
             runner_program_wait: Duration::from_mins(1),
             retire_grace: Duration::from_secs(10),

@@ -23,6 +23,8 @@ pub enum Event {
     Absent,
     /// The log has been read up to a moment ago. These come every second until a job starts.
     Pulse,
+    /// The log has ended, and the end of the runner's `_diag` files follows.
+    Diagnostics,
     Listening,
     JobStarted,
     /// The runner has found that its registration was deleted.
@@ -50,10 +52,11 @@ const FATAL: [&str; 6] = [
 pub fn read(line: &str, mark: Option<&str>) -> Option<Event> {
     let Some(mark) = mark else { return greeting(line) };
     if let Some(ours) = line.strip_prefix(mark) {
-        if ours == " alive" {
-            return Some(Event::Pulse);
-        }
-        return Some(Event::Exited(ours.strip_prefix(" exited ").and_then(|n| n.parse().ok())));
+        return Some(match ours {
+            " alive" => Event::Pulse,
+            " diagnostics" => Event::Diagnostics,
+            _ => Event::Exited(ours.strip_prefix(" exited ").and_then(|n| n.parse().ok())),
+        });
     }
     // A job is looked for first and loosely: to miss one is the mistake that could kill it.
     Some(match line {

@@ -1,17 +1,24 @@
 //! The one connection to a guest: a `tart exec` of the scripts in `guest/`, heard as events.
 
+mod hand_over;
 pub mod line;
+mod transcript;
 
 use std::{io, time::Duration};
 
 use line::Event;
-use tartfleet_model::{JitConfig, RunnerName};
+use tartfleet_model::{HandOver, RunnerName};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     time::{Instant, sleep_until},
 };
 
-use crate::tart::{self, Output, Process, Tart};
+use transcript::Transcript;
+
+use crate::{
+    logs::Log,
+    tart::{self, Output, Process, Tart},
+};
 
 const START: &str = include_str!("../../guest/start.sh");
 const SUPERVISE: &str = include_str!("../../guest/supervise.sh");
@@ -24,8 +31,7 @@ const LINES_PER_SECOND: u32 = 2000;
 
 pub struct Session {
     process: Process,
-    /// What the guest's own lines in the log start with. `None` until the log begins.
-    mark: Option<String>,
+    transcript: Transcript,
     lines_left: u32,
     next_allowance: Instant,
 }
@@ -40,13 +46,33 @@ impl Session {
 
     /// Replays the log of a runner that was started earlier, and goes on with it.
     pub fn follow(tart: &Tart, vm: &RunnerName) -> Result<Self, tart::Error> {
-        let mut process = tart.exec(vm, FOLLOW, &[vm.as_str()])?;
+        Self::replay(tart, vm, "follow")
+    }
+
+    /// Replays the log and then the end of the runner's diagnostics, and ends.
+    pub fn collect(tart: &Tart, vm: &RunnerName) -> Result<Self, tart::Error> {
+        Self::replay(tart, vm, "collect")
+    }
+
+    /// Has the runner's lines kept in `log`, without their secrets.
+    pub fn logging_to(mut self, log: &Log) -> Self {
+        self.transcript.log = Some(log.clone());
+        self
+    }
+
+    fn replay(tart: &Tart, vm: &RunnerName, mode: &str) -> Result<Self, tart::Error> {
+        let mut process = tart.exec(vm, FOLLOW, &[vm.as_str(), mode])?;
         process.close_input();
         Ok(Self::new(process))
     }
 
     fn new(process: Process) -> Self {
-        Self { process, mark: None, lines_left: 0, next_allowance: Instant::now() }
+        Self {
+            process,
+            transcript: Transcript::new(),
+            lines_left: 0,
+            next_allowance: Instant::now(),
+        }
     }
 
     /// Waits until the guest asks for its JIT config.
@@ -90,9 +116,10 @@ impl Session {
     }
 
     /// Starts the runner. The session then goes on as one made by [`Session::follow`].
-    pub async fn hand_over(&mut self, config: &JitConfig) -> io::Result<()> {
-        let sent =
-            self.process.send(format!("start {}\n", config.expose().trim()).as_bytes()).await;
+    pub async fn hand_over(&mut self, given: &HandOver) -> io::Result<()> {
+        self.transcript.secrets = hand_over::secrets(given);
+        let requests = hand_over::requests(given, &self.transcript.secrets);
+        let sent = self.process.send(requests.as_bytes()).await;
         self.process.close_input();
         sent
     }
@@ -112,12 +139,9 @@ impl Session {
             };
             self.lines_left -= 1;
             let event = match output {
-                Output::Line(line) => line::read(&line, self.mark.as_deref()),
-                Output::Complaint(line) => Some(Event::Said(line::quote(&line))),
+                Output::Line(line) => self.transcript.hear(&line),
+                Output::Complaint(line) => Some(self.transcript.complaint(&line)),
             };
-            if let Some(Event::Following { mark }) = &event {
-                self.mark = Some(mark.clone());
-            }
             if let Some(event) = event {
                 return Ok(event);
             }

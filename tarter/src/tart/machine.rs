@@ -2,6 +2,11 @@
 
 use std::{fs, fs::File, io, path::Path};
 
+use nix::{
+    fcntl::{FcntlArg, fcntl},
+    libc,
+    unistd::Pid,
+};
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use tartfleet_model::printable;
 use tokio::process::Command;
@@ -28,9 +33,23 @@ impl Machine {
     }
 }
 
+/// The `tart run` of the VM in `folder`, whoever started it, found by its lock on `config.json`.
+pub(super) fn holder(folder: &Path) -> Option<Pid> {
+    let config = File::open(folder.join("config.json")).ok()?;
+    // The lock that we would like. The call puts the one that is in its way in its place.
+    let (l_type, l_whence) = (libc::F_RDLCK as _, libc::SEEK_SET as _);
+    let mut lock = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
+    fcntl(config, FcntlArg::F_GETLK(&mut lock)).ok()?;
+    // To `kill`, anything less means a whole group of processes.
+    (lock.l_pid > 1).then(|| Pid::from_raw(lock.l_pid))
+}
+
+/// What `tart run` has written to `log`.
+pub fn output(log: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(log).unwrap_or_default()).into()
+}
+
 /// The last line that `tart run` wrote to `log`, which says why the VM is off.
 pub fn last_words(log: &Path) -> Option<String> {
-    let log = fs::read(log).ok()?;
-    let log = String::from_utf8_lossy(&log);
-    log.lines().rfind(|line| !line.trim().is_empty()).map(|line| printable(line, 500))
+    output(log).lines().rfind(|line| !line.trim().is_empty()).map(|line| printable(line, 500))
 }

@@ -1,5 +1,6 @@
 //! The driver for the `tart` program. Every call has a deadline, and dropping one kills it.
 
+mod access;
 mod error;
 mod listing;
 mod machine;
@@ -7,14 +8,19 @@ mod process;
 
 use std::{env, ffi::OsString, io, path::Path, path::PathBuf, process::Stdio, time::Duration};
 
+pub use access::Access;
 use backon::{ConstantBuilder, Retryable};
 pub use error::Error;
 pub use listing::{Details, Listing, State};
-pub use machine::{Machine, last_words};
-pub use process::{Output, Process};
+pub use machine::{Machine, last_words, output};
+use nix::sys::signal::{Signal, kill};
+pub use process::{MAX_LINE_BYTES, Output, Process};
 use serde::de::DeserializeOwned;
 use tartfleet_model::{ImageRef, RunnerName, RunnerSpec};
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    process::Command,
+    time::{sleep, timeout},
+};
 
 use crate::Options;
 
@@ -102,8 +108,9 @@ impl Tart {
     }
 
     /// Powers the VM on, with Tart's output in the file `log`.
-    pub fn run(&self, vm: &RunnerName, log: &Path) -> Result<Machine, Error> {
-        let command = self.command("run", &[vm.as_str(), "--no-graphics"]);
+    pub fn run(&self, vm: &RunnerName, access: &Access, log: &Path) -> Result<Machine, Error> {
+        let mut command = self.command("run", &[vm.as_str()]);
+        command.args(access.flags());
         Machine::spawn(command, log).map_err(|cause| self.cannot_run(cause))
     }
 
@@ -115,6 +122,20 @@ impl Tart {
 
     pub async fn stop(&self, vm: &RunnerName) -> Result<(), Error> {
         self.call("stop", &[vm.as_str(), "--timeout", STOP_SECONDS]).await.map(drop)
+    }
+
+    /// Stops the VM, by force if `tart stop` hangs or fails, and waits until its process has gone.
+    pub async fn power_off(&self, vm: &RunnerName) {
+        let stopped = self.stop(vm).await;
+        let folder = self.home().join("vms").join(vm.as_str());
+        let mut killed = None;
+        while let Some(run) = machine::holder(&folder) {
+            if killed.replace(run) != Some(run) {
+                tracing::warn!(?stopped, pid = run.as_raw(), "killing a VM that will not stop");
+                kill(run, Signal::SIGKILL).ok();
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
     }
 
     /// Succeeds only if the VM is then seen to be gone, whatever `tart delete` said: some versions

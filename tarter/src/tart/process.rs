@@ -18,7 +18,7 @@ use tokio_util::{
 use super::Error;
 
 /// A guest's output passes through here, and a guest may say anything.
-const MAX_LINE_BYTES: usize = 4096;
+pub const MAX_LINE_BYTES: usize = 4096;
 
 pub enum Output {
     Line(String),
@@ -38,8 +38,8 @@ impl Process {
     pub(super) fn spawn(verb: &'static str, mut command: Command) -> io::Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn()?;
-        let stdout = lines(child.stdout.take()).map(Output::Line);
-        let stderr = lines(child.stderr.take()).map(Output::Complaint);
+        let stdout = lines(child.stdout.take(), false).map(Output::Line);
+        let stderr = lines(child.stderr.take(), true).map(Output::Complaint);
         Ok(Self {
             verb,
             child,
@@ -78,15 +78,19 @@ impl Process {
     }
 }
 
-fn lines(pipe: Option<impl AsyncRead + Send + 'static>) -> BoxStream<'static, String> {
-    let lines = pipe.map(|pipe| FramedRead::new(pipe, Lines::default()));
+fn lines(
+    pipe: Option<impl AsyncRead + Send + 'static>,
+    keep_unfinished: bool,
+) -> BoxStream<'static, String> {
+    let lines = pipe.map(|pipe| FramedRead::new(pipe, Lines { line: Vec::new(), keep_unfinished }));
     stream::iter(lines).flatten().filter_map(async |line| line.ok()).boxed()
 }
 
 /// Unlike `LinesCodec`, it keeps the start of a long line and takes bytes that are not UTF-8.
-#[derive(Default)]
 struct Lines {
     line: Vec<u8>,
+    /// Whether a last line needs no newline. In a log, it is one that a lost connection cut short.
+    keep_unfinished: bool,
 }
 
 impl Lines {
@@ -107,7 +111,8 @@ impl Decoder for Lines {
     }
 
     fn decode_eof(&mut self, input: &mut BytesMut) -> io::Result<Option<String>> {
-        Ok(self.decode(input)?.or_else(|| (!self.line.is_empty()).then(|| self.take())))
+        let line = self.decode(input)?;
+        Ok(line.or_else(|| (self.keep_unfinished && !self.line.is_empty()).then(|| self.take())))
     }
 }
 
@@ -119,7 +124,7 @@ mod tests {
     async fn lines_are_cut_to_length_and_need_be_neither_text_nor_finished() {
         let long = "x".repeat(100_000);
         let input = [long.as_bytes(), b"hidden\n\xff\r\n\nlast"].concat();
-        let read: Vec<_> = lines(Some(io::Cursor::new(input))).collect().await;
+        let read: Vec<_> = lines(Some(io::Cursor::new(input)), true).collect().await;
         assert_eq!(read, [&"x".repeat(MAX_LINE_BYTES), "\u{fffd}", "", "last"]);
     }
 }

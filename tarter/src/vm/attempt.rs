@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt::Display, sync::Arc, time::Duration};
 use anyhow::{Context, ensure};
 use backon::Retryable;
 use parking_lot::Mutex;
-use tartfleet_model::{ImageRef, JitConfig, RunnerName, VMS_PER_NODE, time::brief};
+use tartfleet_model::{HandOver, ImageRef, RunnerName, VMS_PER_NODE, time::brief};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
 
@@ -90,13 +90,12 @@ impl Attempt {
         }
     }
 
-    pub async fn fetch_jit_config(&self) -> Result<JitConfig, tartfleet_proto::Error> {
+    pub async fn fetch_jit_config(&self) -> Result<HandOver, tartfleet_proto::Error> {
         (|| self.shared.client.fetch_jit_config(&self.name))
             .retry(persistently(LONGEST_BACKOFF).with_jitter())
             .when(|error| error.code() != Some(Code::FailedPrecondition))
             .notify(|error, _| self.set_back(error))
             .await
-            .map(|hand_over| hand_over.jit_config)
     }
 
     fn set_back(&self, error: &impl Display) {

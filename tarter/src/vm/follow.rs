@@ -14,6 +14,7 @@ use super::{
 use crate::{
     Shared,
     guest::{Session, line::Event},
+    logs::Log,
     orders::{Action, Local, decide},
     tart::{self, State, Tart},
 };
@@ -33,8 +34,11 @@ impl Vm {
         };
         let handed_over = self.note.handed_over.unwrap_or_else(now);
         let mut watch = Watch::new(limits, handed_over, self.note.job_started, now());
-        let mut news = pin!(Ear::new(self.shared.clone(), self.note.name.clone(), session).news());
+        let mut news = pin!(Ear::new(self, session).news());
         let mut away = !self.launching;
+        if away {
+            watch.adopt();
+        }
         loop {
             match decide(*self.wish.borrow_and_update(), Local::HandedOver) {
                 Action::Stop => return Reason::Unwanted.into(),
@@ -88,6 +92,7 @@ enum News {
 struct Ear {
     shared: Arc<Shared>,
     vm: RunnerName,
+    log: Log,
     session: Option<Session>,
     /// When the latest session was opened. `None` before the first.
     opened: Option<Instant>,
@@ -96,9 +101,10 @@ struct Ear {
 }
 
 impl Ear {
-    fn new(shared: Arc<Shared>, vm: RunnerName, session: Option<Session>) -> Self {
+    fn new(Vm { shared, note, log, .. }: &Vm, session: Option<Session>) -> Self {
         let opened = session.is_some().then(Instant::now);
-        Self { shared, vm, session, opened, busy: false }
+        let (shared, vm, log) = (shared.clone(), note.name.clone(), log.clone());
+        Self { shared, vm, log, session, opened, busy: false }
     }
 
     /// As a stream, so that a wait for the next piece can be dropped and taken up again.
@@ -129,7 +135,9 @@ impl Ear {
     async fn listen(&mut self) -> Result<Event, tart::Error> {
         let session = match &mut self.session {
             Some(session) => session,
-            none => none.insert(Session::follow(&self.shared.tart, &self.vm)?),
+            none => {
+                none.insert(Session::follow(&self.shared.tart, &self.vm)?.logging_to(&self.log))
+            }
         };
         // A job's log may be quiet for days, but before that there is a pulse.
         let limit = if self.busy {

@@ -6,8 +6,10 @@
 
 mod attempt;
 mod equip;
+mod evidence;
 mod follow;
 mod start;
+mod step;
 mod watch;
 
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
@@ -16,11 +18,12 @@ use backon::{ExponentialBuilder, Retryable};
 use tartfleet_model::{Outcome, Phase, Reason, RunnerName, VmReport};
 use tokio::{
     sync::{mpsc, watch::Receiver},
-    time::{Instant, timeout},
+    time::Instant,
 };
 
 use crate::{
     Shared,
+    logs::Log,
     notes::Note,
     orders::Wish,
     tart::{self, Machine},
@@ -48,6 +51,7 @@ impl Power {
 pub struct Vm {
     shared: Arc<Shared>,
     note: Note,
+    log: Log,
     power: Power,
     wish: Receiver<Wish>,
     reports: mpsc::UnboundedSender<VmReport>,
@@ -65,6 +69,7 @@ impl Vm {
         reports: mpsc::UnboundedSender<VmReport>,
     ) -> Self {
         Self {
+            log: shared.logs.writer(&note.name),
             shared,
             note,
             power: Power::NoVm,
@@ -115,11 +120,14 @@ impl Vm {
             _ => tracing::info!(%outcome, "stopping"),
         }
         let reason = format!("{:?}", outcome.reason);
-        (self.note.outcome, self.heard) = (Some(outcome), false);
+        let was_heard = std::mem::take(&mut self.heard);
+        self.note.outcome = Some(outcome.clone());
         if !matches!(self.power, Power::NoVm) {
             self.record().await;
+            self.collect(&outcome, was_heard).await;
             self.destroy().await;
         }
+        self.note.log_tail = self.log_end(&outcome);
         self.note.gone = true;
         self.shared.metrics.runners_ended.with_label_values(&[reason]).inc();
         self.record().await;
@@ -128,17 +136,16 @@ impl Vm {
     /// Returns only once the VM is gone, because until then it holds its slot.
     async fn destroy(&mut self) {
         let (tart, name, began) = (&self.shared.tart, &self.note.name, Instant::now());
-        // Whether this worked shows when the VM is deleted.
-        tart.stop(name).await.ok();
+        tart.power_off(name).await;
         if let Power::Ours(machine) = &mut self.power {
-            // `tart stop` can hang, and cannot see a `tart run` that has only just begun.
+            // A `tart run` that has only just begun holds no lock to be found by.
             machine.kill();
-            timeout(self.shared.options.tart_timeout, machine.ended()).await.ok();
+            machine.ended().await;
         }
         let delete = || async {
             let deleted = tart.delete(name).await;
             if deleted.is_err() {
-                tart.stop(name).await.ok();
+                tart.power_off(name).await;
             }
             deleted
         };
@@ -170,10 +177,9 @@ impl Vm {
         self.shared.metrics.step_seconds.with_label_values(&[step]).observe(seconds);
     }
 
-    /// Why the VM is off.
-    fn last_words(&self) -> String {
+    /// Why the VM is off. `None` if its `tart run` was killed, or never began.
+    fn last_words(&self) -> Option<String> {
         tart::last_words(&self.shared.notes.tart_log(&self.note.name))
-            .unwrap_or_else(|| "`tart run` ended without a word".into())
     }
 }
 

@@ -6,35 +6,12 @@ use tartfleet_model::{Outcome, Reason, RunnerName};
 use tartfleet_service::now;
 use tokio::time::{Instant, timeout};
 
-use super::{Power, Vm, attempt::Attempt, equip::equip};
+use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, watch::WORDLESS};
 use crate::{
     guest::Session,
     orders::{Action, Local, decide},
-    tart::State,
+    tart::{Access, State},
 };
-
-#[derive(Clone, Copy)]
-struct Step {
-    /// For metrics.
-    label: &'static str,
-    /// For people.
-    doing: &'static str,
-}
-
-const NOTE: Step = Step { label: "note", doing: "saving its note" };
-const LIST: Step = Step { label: "list", doing: "listing the host's VMs" };
-const CHECK: Step = Step { label: "check", doing: "checking the host" };
-const CLONE: Step = Step { label: "clone", doing: "cloning the image" };
-const SIZE: Step = Step { label: "size", doing: "setting its CPU and memory" };
-const BOOT: Step = Step { label: "boot", doing: "waiting for the guest to boot" };
-const EQUIP: Step = Step { label: "program", doing: "supplying the runner program" };
-const FETCH: Step = Step { label: "fetch", doing: "fetching its JIT config" };
-
-impl Step {
-    fn failed(self, error: impl Display) -> Outcome {
-        Outcome::new(Reason::StartFailed, format!("{}: {error}", self.doing))
-    }
-}
 
 impl Vm {
     /// Makes the VM and starts its runner. `None` if the VM turns out to be running already.
@@ -45,27 +22,30 @@ impl Vm {
         let (attempt, shared, note) = (self.attempt(), self.shared.clone(), self.note.clone());
         let (tart, name, spec) = (&shared.tart, &note.name, &note.spec);
         tracing::info!(pool = %self.note.pool, image = %spec.image, "creating");
-        self.shared.notes.save(&self.note).await.map_err(|error| NOTE.failed(error))?;
+        self.shared.notes.save(&self.note).await.map_err(|error| Step::Note.failed(error))?;
+        self.log_start();
         self.report();
 
-        let listing = self.step(&attempt, LIST, attempt.list()).await?;
+        let listing = self.step(&attempt, Step::List, attempt.list()).await?;
         if listing.state(name.as_str()).is_some() {
             // Its note was lost, so it may have a job. A clone would replace it.
             (self.power, self.note.handed_over) = (Power::Unknown, Some(now()));
             self.record().await;
             return Ok(None);
         }
+        let access = async { Access::grant(spec, &shared.options.share_folders) };
+        let access = self.step(&attempt, Step::Folders, access).await?;
         let admit = attempt.admit(&spec.image, &listing, neighbours);
-        let source = self.step(&attempt, CHECK, admit).await.inspect_err(|_| {
+        let source = self.step(&attempt, Step::Check, admit).await.inspect_err(|_| {
             // The controller was told something that is no longer true.
             shared.look_again.notify_one();
         })?;
 
         self.power = Power::Unknown;
-        self.step(&attempt, CLONE, tart.clone_vm(&source, name)).await?;
-        self.step(&attempt, SIZE, tart.set(name, spec)).await?;
-        let machine = tart.run(name, &self.shared.notes.tart_log(name));
-        self.power = Power::Ours(machine.map_err(|error| BOOT.failed(error))?);
+        self.step(&attempt, Step::Clone, tart.clone_vm(&source, name)).await?;
+        self.step(&attempt, Step::Size, tart.set(name, spec)).await?;
+        let machine = tart.run(name, &access, &self.shared.notes.tart_log(name));
+        self.power = Power::Ours(machine.map_err(|error| Step::Boot.failed(error))?);
         self.launch(&attempt, Some(&source)).await.map(Some)
     }
 
@@ -73,10 +53,13 @@ impl Vm {
     /// because the command that was making it may still be at work.
     pub(super) async fn resume(&mut self) -> Result<Session, Outcome> {
         let attempt = self.attempt();
-        let listing = self.step(&attempt, LIST, attempt.list()).await?;
+        let listing = self.step(&attempt, Step::List, attempt.list()).await?;
         if listing.state(self.note.name.as_str()) != Some(State::Running) {
-            let detail = "tarter restarted, and found the VM not yet running";
-            return Err(Outcome::new(Reason::VmLost, detail));
+            let detail = "tarter restarted, and found the VM not running";
+            return Err(match self.last_words() {
+                Some(words) => Step::Boot.lost_power(&words),
+                None => Outcome::new(Reason::NodeLost, detail),
+            });
         }
         self.launch(&attempt, None).await
     }
@@ -86,22 +69,24 @@ impl Vm {
         attempt: &Attempt,
         source: Option<&str>,
     ) -> Result<Session, Outcome> {
-        let mut session = self.step(attempt, BOOT, attempt.reach_guest()).await?;
+        let session = self.step(attempt, Step::Boot, attempt.reach_guest()).await?;
+        let mut session = session.logging_to(&self.log);
+        self.log_tart_output();
         let (shared, note) = (self.shared.clone(), self.note.clone());
         let program =
-            self.step(attempt, EQUIP, equip(&shared, &note, source, &mut session)).await?;
-        let config = self.step(attempt, FETCH, attempt.fetch_jit_config()).await?;
+            self.step(attempt, Step::Equip, equip(&shared, &note, source, &mut session)).await?;
+        let given = self.step(attempt, Step::Fetch, attempt.fetch_jit_config()).await?;
 
         self.note.handed_over = Some(now());
         if let Err(error) = self.shared.notes.save(&self.note).await {
             self.note.handed_over = None;
-            return Err(NOTE.failed(error));
+            return Err(Step::Note.failed(error));
         }
         shared.metrics.runner_starts.with_label_values(&[program.supplier, program.release]).inc();
         self.launching = true;
         self.report();
         // A write that failed may still have arrived. Only the guest can say, and it will be asked.
-        let sent = timeout(self.shared.options.tart_timeout, session.hand_over(&config)).await;
+        let sent = timeout(self.shared.options.tart_timeout, session.hand_over(&given)).await;
         if !matches!(sent, Ok(Ok(()))) {
             tracing::warn!("the JIT config may not have reached the guest");
         }
@@ -127,11 +112,13 @@ impl Vm {
         let done = tokio::select! {
             biased;
             true = unwanted => return Err(Reason::Unwanted.into()),
-            () = self.power.lost() => return Err(step.failed(self.last_words())),
+            () = self.power.lost() => {
+                return Err(step.lost_power(self.last_words().as_deref().unwrap_or(WORDLESS)));
+            }
             done = attempt.in_time(work) => done,
         };
         let value = done.map_err(|error| step.failed(error))?;
-        self.timed(step.label, began);
+        self.timed(step.label(), began);
         Ok(value)
     }
 }

@@ -5,12 +5,14 @@ use std::time::Duration;
 use semver::Version;
 use tartfleet_model::{Outcome, Reason, Time};
 
+use super::step::Step;
 use crate::guest::line::{Event, OUTDATED, runner_version};
 
 /// A broken session is reopened within this, so a shorter silence says nothing about the guest.
 const PASSING_SILENCE: Duration = Duration::from_secs(10);
 /// All that `tart run` says when a guest shuts down. After a crash it goes on to give the error.
 const SHUT_DOWN: &str = "guest has stopped the virtual machine";
+pub const WORDLESS: &str = "`tart run` ended without a word";
 /// What `run.sh` exits with when GitHub refuses its version, from release 2.333.0.
 const OUTDATED_STATUS: u8 = 7;
 
@@ -48,6 +50,8 @@ pub struct Watch {
     contact: Contact,
     /// When the latest pulse came.
     pulse: Option<Time>,
+    /// Whether an earlier tarter made the hand-over, or died making it.
+    adopted: bool,
     listened: bool,
     removed: bool,
     /// The first fatal line, which has the cause. Later ones only say that it is exiting.
@@ -67,6 +71,7 @@ impl Watch {
             retired: None,
             contact: Contact::SilentSince(now),
             pulse: None,
+            adopted: false,
             listened: false,
             removed: false,
             fatal: None,
@@ -105,7 +110,7 @@ impl Watch {
             Event::Absent if self.job_started.is_none() => self.end = Some(End::NeverStarted),
             // With a job, it means that the job has tidied our files away.
             Event::Absent => {}
-            Event::Ready | Event::Version(_) | Event::Installed(_) => {}
+            Event::Ready | Event::Version(_) | Event::Installed(_) | Event::Diagnostics => {}
         }
     }
 
@@ -113,6 +118,10 @@ impl Watch {
         if self.is_heard() {
             self.contact = Contact::SilentSince(now);
         }
+    }
+
+    pub fn adopt(&mut self) {
+        self.adopted = true;
     }
 
     pub fn retire(&mut self, now: Time) {
@@ -131,14 +140,22 @@ impl Watch {
     }
 
     /// The outcome of a VM that went off by itself. One that shut down while tarter was `away` did
-    /// as `supervise.sh` does, long after its runner has exited.
-    pub fn power_off(&self, last_words: String, away: bool) -> Outcome {
-        let reason = match self.job_started {
-            _ if !(away && last_words == SHUT_DOWN) => Reason::VmLost,
-            Some(_) => Reason::JobEnded,
-            None => Reason::ExitedIdle,
-        };
-        Outcome::new(reason, last_words)
+    /// as `supervise.sh` does, long after its runner has exited. One that went without a word then
+    /// most likely went with the host.
+    pub fn power_off(&self, last_words: Option<String>, away: bool) -> Outcome {
+        match (last_words.as_deref(), self.job_started) {
+            (Some(SHUT_DOWN), Some(_)) if away => Reason::JobEnded.into(),
+            (Some(SHUT_DOWN), None) if away => Reason::ExitedIdle.into(),
+            (None, _) if away => Outcome::new(
+                Reason::NodeLost,
+                "tarter came back to find the VM off, as after a crash or restart of the host",
+            ),
+            (words, None) if !self.listened => Outcome {
+                reason: Reason::VmLost,
+                ..Step::Runner.lost_power(words.unwrap_or(WORDLESS))
+            },
+            (words, _) => Outcome::new(Reason::VmLost, words.unwrap_or(WORDLESS)),
+        }
     }
 
     /// The next moment at which the VM is stopped if nothing more is heard.
@@ -164,17 +181,30 @@ impl Watch {
     fn outcome_of(&self, end: End) -> Outcome {
         let clean = self.listened && self.fatal.is_none();
         match end {
-            _ if self.job_started.is_some() => Reason::JobEnded.into(),
+            _ if self.job_started.is_some() => Outcome::new(Reason::JobEnded, self.mishap(end)),
             _ if self.removed => Reason::ExitedIdle.into(),
             End::Exited(Some(0)) if clean => Reason::ExitedIdle.into(),
             // With its registration deleted it was bound to fail, through no fault of the node's.
             _ if self.retired.is_some() => Reason::Unwanted.into(),
             End::Exited(Some(OUTDATED_STATUS)) => self.outdated(),
             _ if self.fatal.as_ref().is_some_and(|line| line.contains(OUTDATED)) => self.outdated(),
+            End::NeverStarted if self.adopted => {
+                Outcome::new(Reason::NodeLost, "tarter restarted during the hand-over")
+            }
             End::NeverStarted => self.failed("the hand-over did not reach it"),
             End::Exited(None) => self.failed("it vanished"),
             End::Exited(Some(0)) => self.failed("it gave up"),
             End::Exited(Some(status)) => self.failed(&format!("it exited with status {status}")),
+        }
+    }
+
+    /// What went wrong with a runner that had a job. Empty if nothing did.
+    fn mishap(&self, end: End) -> String {
+        match (end, &self.fatal) {
+            (_, Some(line)) => format!("the runner gave up: {line}"),
+            (End::Exited(Some(0)), None) => String::new(),
+            (End::Exited(Some(status)), None) => format!("the runner exited with status {status}"),
+            (End::Exited(None) | End::NeverStarted, None) => "the runner vanished".into(),
         }
     }
 
@@ -188,11 +218,10 @@ impl Watch {
     }
 
     fn failed(&self, what: &str) -> Outcome {
-        let detail = match self.fatal.as_ref().or(self.last_line.as_ref()) {
-            Some(line) => format!("starting the runner: {what}: {line}"),
-            None => format!("starting the runner: {what}"),
-        };
-        Outcome::new(Reason::StartFailed, detail)
+        match self.fatal.as_ref().or(self.last_line.as_ref()) {
+            Some(line) => Step::Runner.failed(format!("{what}: {line}")),
+            None => Step::Runner.failed(what),
+        }
     }
 }
 

@@ -32,6 +32,12 @@ pub struct State {
     pub downloads: Vec<Checksum>,
     /// Sends an archive's first part, and then nothing.
     pub stall_downloads: bool,
+    /// What comes with each config.
+    pub pool: pb::FetchJitConfigResponse,
+    /// The parts that have come for each log request.
+    pub logs: BTreeMap<u64, Vec<String>>,
+    /// The log requests whose answer has ended.
+    pub answered: Vec<u64>,
 }
 
 #[derive(Clone)]
@@ -110,16 +116,23 @@ impl pb::nodes_server::Nodes for Controller {
             return Err(Status::new(code, "no config for you"));
         }
         let jit_config = state.on_grant.as_ref().map_or(JIT_CONFIG.into(), |make| make(&runner));
-        Ok(Response::new(pb::FetchJitConfigResponse { jit_config, ..Default::default() }))
+        Ok(Response::new(pb::FetchJitConfigResponse { jit_config, ..state.pool.clone() }))
     }
 
     type SendLogStream = futures::stream::Empty<Result<pb::SendLogResponse, Status>>;
 
     async fn send_log(
         &self,
-        _: Request<Streaming<pb::SendLogRequest>>,
+        request: Request<Streaming<pb::SendLogRequest>>,
     ) -> Result<Response<Self::SendLogStream>, Status> {
-        Err(Status::not_found("no log was asked for"))
+        let mut parts = request.into_inner();
+        let id = parts.message().await?.unwrap().request;
+        self.state.lock().logs.insert(id, Vec::new());
+        while let Some(part) = parts.message().await? {
+            self.state.lock().logs.entry(id).or_default().push(part.text);
+        }
+        self.state.lock().answered.push(id);
+        Ok(Response::new(stream::empty()))
     }
 
     type FetchRunnerProgramStream =

@@ -5,18 +5,25 @@ use crate::rig::*;
 with_each_tart!(
     fn a_failed_start_names_its_step_and_leaves_nothing(node: &mut Node) {
         node.run("");
-        for (fault, step, error) in [
-            (FaultKind::DiskFull, "cloning the image", "space"),
-            (FaultKind::KeychainLocked, "waiting for the guest", "VZErrorDomain"),
-            (FaultKind::Crash, "waiting for the guest", "due to error"),
+        let fails = |node: &Node, step, error, blame| {
+            let runner = node.assign();
+            let detail = node.ends(&runner, Reason::StartFailed);
+            assert!(detail.contains(step) && detail.contains(error), "{detail}");
+            let report = node.reported(&runner, |vm| vm.log_tail.contains(error));
+            assert_eq!(report.outcome.unwrap().blame, blame, "{detail}");
+        };
+        let booting = "waiting for the guest";
+        for (fault, step, error, blame) in [
+            (FaultKind::DiskFull, "cloning the image", "space", Some(Blame::Node)),
+            (FaultKind::KeychainLocked, booting, "VZErrorDomain", Some(Blame::Node)),
+            (FaultKind::HostTooOld, booting, "outdated", Some(Blame::HostTooOld)),
+            (FaultKind::Crash, booting, "due to error", None),
         ] {
             node.mac.inject(Fault::new(fault).times(1)).unwrap();
-            let detail = node.ends(&node.assign(), Reason::StartFailed);
-            assert_says(&detail, step);
-            assert_says(&detail, error);
+            fails(node, step, error, blame);
         }
         node.spec.cpu = 1;
-        assert_says(&node.ends(&node.assign(), Reason::StartFailed), "setting its CPU and memory");
+        fails(node, "setting its CPU and memory", "at minimum", Some(Blame::Image));
         assert_eq!(node.fetches(), 0);
     }
 

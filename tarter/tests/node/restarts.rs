@@ -65,7 +65,7 @@ with_each_tart!(
         let runner = node.runner_stuck_in("set");
         node.end(SIGTERM);
         node.run("");
-        node.ends(&runner, Reason::VmLost);
+        node.ends(&runner, Reason::NodeLost);
     }
 
     fn a_hand_over_that_was_lost_is_not_repeated(node: &mut Node) {
@@ -80,17 +80,36 @@ with_each_tart!(
         node.end(SIGKILL);
         node.before_tart("");
         node.run("");
-        assert_says(&node.ends(&runner, Reason::StartFailed), "the hand-over did not reach it");
+        assert_says(&node.ends(&runner, Reason::NodeLost), "during the hand-over");
         assert_eq!(node.fetches(), 1);
     }
 
-    fn after_a_power_cut_the_clones_go(node: &mut Node) {
+    fn after_a_host_crash_our_clones_go_and_nobody_elses(node: &mut Node) {
+        node.mac.create_vm("mine").unwrap();
         node.run("");
-        let runner = node.busy_runner();
+        let runners = [node.busy_runner(), node.idle_runner()];
         node.end(SIGKILL);
         node.mac.power_off().unwrap();
         node.run("");
-        node.ends(&runner, Reason::VmLost);
+        for runner in &runners {
+            assert_says(&node.ends(runner, Reason::NodeLost), "crash or restart of the host");
+        }
+        assert_eq!(node.vms(false), ["mine"]);
+        node.busy_runner();
+    }
+
+    fn an_adopted_vm_that_will_not_stop_is_forced_and_its_neighbour_goes_on(node: &mut Node) {
+        node.run("");
+        let (stubborn, other) = (node.busy_runner(), node.busy_runner());
+        node.end(SIGKILL);
+        node.mac.inject(FaultKind::StopHangs).unwrap();
+        node.run("--tart-timeout 3s");
+        node.tell(&stubborn, "exit 0");
+        node.reported(&stubborn, |vm| vm.phase == Phase::Stopping);
+        assert_eq!(node.vms(true).len(), 2, "it holds its slot while its process lives");
+        node.ends(&stubborn, Reason::JobEnded);
+        assert_eq!(node.vms(true), [other.as_str()]);
+        node.reported(&other, |vm| vm.phase == Phase::Running && vm.guest_heard);
     }
 
     fn a_guest_that_is_left_alone_shuts_itself_down(node: &mut Node) {

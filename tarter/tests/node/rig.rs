@@ -273,7 +273,7 @@ pub fn guest_home(mac: &Mac, runner: &RunnerName) -> PathBuf {
     mac.vms().unwrap().into_iter().find(|vm| vm.name == runner.as_str()).unwrap().home
 }
 
-fn write_program(path: &Path, script: &str) {
+pub fn write_program(path: &Path, script: &str) {
     tartfleet_service::files::write_private(path, format!("#!/bin/sh\n{script}\n")).unwrap();
     fs::set_permissions(path, fs::Permissions::from_mode(0o700)).unwrap();
 }

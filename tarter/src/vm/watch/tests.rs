@@ -140,11 +140,14 @@ fn a_vm_that_goes_off_is_lost_unless_it_lingered_unwatched() {
     let (idle, busy) = (after_listening(&[]), after_listening(&[(3, Hear(JobStarted))]));
     let crash = format!("{SHUT_DOWN} due to error: internal error");
     for (watch, last_words, away, reason) in [
-        (&busy, SHUT_DOWN, true, JobEnded),
-        (&idle, SHUT_DOWN, true, ExitedIdle),
-        (&busy, SHUT_DOWN, false, VmLost),
-        (&busy, &crash, true, VmLost),
+        (&busy, Some(SHUT_DOWN), true, JobEnded),
+        (&idle, Some(SHUT_DOWN), true, ExitedIdle),
+        (&busy, Some(SHUT_DOWN), false, VmLost),
+        (&busy, Some(&crash), true, VmLost),
+        (&idle, None, true, NodeLost),
+        (&idle, None, false, VmLost),
     ] {
-        assert_eq!(watch.power_off(last_words.into(), away).reason, reason, "{last_words}, {away}");
+        let outcome = watch.power_off(last_words.map(Into::into), away);
+        assert_eq!(outcome.reason, reason, "{last_words:?}, {away}");
     }
 }

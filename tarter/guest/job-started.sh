@@ -1,0 +1,15 @@
+#!/bin/sh
+# The runner's job-started hook: first the one that the image has, if any, then the pool's script.
+set -e
+
+read -r tartfleet_hook <"${0%/*}/earlier-hook"
+case $tartfleet_hook in
+    '') ;;
+    *.sh) bash -e "$tartfleet_hook" ;;
+    *) "$tartfleet_hook" ;;
+esac
+
+case $(head -c 2 "${0%/*}/before-job") in
+    '#!') exec "${0%/*}/before-job" ;;
+    *) exec bash -e "${0%/*}/before-job" ;;
+esac

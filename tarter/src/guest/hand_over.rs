@@ -1,0 +1,91 @@
+//! The hand-over as `start.sh` reads it: a few files for the guest, and last the JIT config.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+use tartfleet_model::HandOver;
+
+use crate::secrets::Secrets;
+
+const LAUNCH: &str = include_str!("../../guest/launch.sh");
+const JOB_STARTED: &str = include_str!("../../guest/job-started.sh");
+const HOOK: &str = "ACTIONS_RUNNER_HOOK_JOB_STARTED";
+/// Shorter values among a runner's credentials are words such as `OAuth`.
+const SHORTEST_CREDENTIAL: usize = 16;
+
+pub fn requests(hand_over: &HandOver, secrets: &Secrets) -> String {
+    let HandOver { jit_config, env, before_job } = hand_over;
+    // The guest keeps these for us. The next tarter needs them, and the host's disk may not have them.
+    let secrets = secrets.pieces().map(|piece| format!("tartfleet secret {piece}\n")).collect();
+    let mut files = vec![("launch.sh", LAUNCH.to_owned()), ("secrets", secrets)];
+    if !env.is_empty() || before_job.is_some() {
+        // With `command`, a name that the shell keeps for itself is no fatal error.
+        let exports = env.iter().map(|(name, value)| {
+            format!("command export {name}='{}'\n", value.replace('\'', r"'\''"))
+        });
+        let names = env.keys().map(|name| name.as_str()).chain([HOOK]);
+        let patterns = names.map(|name| format!("^{name}=\n"));
+        files.extend([("env", exports.collect()), ("names", patterns.collect())]);
+    }
+    if let Some(script) = before_job {
+        files.extend([("before-job", script.clone()), ("job-started.sh", JOB_STARTED.into())]);
+    }
+    let files = files.iter().map(|(name, text)| format!("file {name} {}\n", escape(text)));
+    files.chain([format!("start {}\n", jit_config.expose().trim())]).collect()
+}
+
+/// One word, which `printf %b` turns back into `text`.
+fn escape(text: &str) -> String {
+    let escaped = text.bytes().map(|byte| match byte {
+        b'!'..=b'~' if byte != b'\\' => char::from(byte).to_string(),
+        _ => format!("\\0{byte:03o}"),
+    });
+    escaped.collect()
+}
+
+/// The pool's values, and the JIT config: whole, file by file, and the credentials in those.
+pub fn secrets(HandOver { jit_config, env, .. }: &HandOver) -> Secrets {
+    let mut secrets = Secrets::default();
+    secrets.add(jit_config.expose());
+    let files: BTreeMap<String, String> = unpack(jit_config.expose()).unwrap_or_default();
+    for (name, contents) in files {
+        secrets.add(&contents);
+        let mut values = Vec::from_iter(unpack(&contents).filter(|_| name != ".runner"));
+        while let Some(value) = values.pop() {
+            match value {
+                Value::Object(fields) => values.extend(fields.into_values()),
+                Value::String(text) if text.len() >= SHORTEST_CREDENTIAL => secrets.add(&text),
+                _ => {}
+            }
+        }
+    }
+    env.values().for_each(|value| secrets.add(value));
+    secrets
+}
+
+fn unpack<T: serde::de::DeserializeOwned>(encoded: &str) -> Option<T> {
+    let json = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    serde_json::from_str(json.trim_start_matches('\u{feff}')).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tartfleet_model::JitConfig;
+
+    use super::*;
+
+    #[test]
+    fn the_credentials_inside_a_config_are_secrets_too() {
+        let pack = |value: Value| BASE64_STANDARD.encode(value.to_string());
+        let config = pack(json!({
+            ".runner": pack(json!({"AgentName": "tf-0123456789abcdef"})),
+            ".credentials": pack(json!({"Scheme": "OAuth", "Data": {"ClientId": "0123-4567-89ab-cdef"}})),
+        }));
+        let jit_config = JitConfig::new(config);
+        let secrets = secrets(&HandOver { jit_config, env: BTreeMap::new(), before_job: None });
+        let masked = secrets.mask("tf-0123456789abcdef by OAuth as 0123-4567-89ab-cdef");
+        assert_eq!(masked, "tf-0123456789abcdef by OAuth as ***");
+    }
+}

@@ -1,0 +1,64 @@
+//! What goes into a runner's log besides the lines that were heard as they came.
+
+use std::time::Duration;
+
+use tartfleet_model::{Outcome, Phase, Reason};
+use tokio::time::timeout;
+
+use super::Vm;
+use crate::{
+    guest::{Session, line::Event},
+    logs::Source,
+    secrets::Secrets,
+    tart,
+};
+
+/// A slot is not held longer than this for the sake of a log.
+const COLLECTION_LIMIT: Duration = Duration::from_secs(10);
+const TART_LINES: usize = 200;
+
+impl Vm {
+    pub(super) fn log_start(&self) {
+        self.log.add(Source::Tarter, 1, &format!("creating a VM from {}", self.note.spec.image));
+    }
+
+    /// Asks the guest for whatever has not been heard, unless all was heard and nothing is amiss.
+    pub(super) async fn collect(&self, outcome: &Outcome, was_heard: bool) {
+        let badly = self.ended_badly(outcome);
+        if self.note.handed_over.is_none() || was_heard && !badly {
+            return;
+        }
+        let Ok(session) = Session::collect(&self.shared.tart, &self.note.name) else { return };
+        let mut session = session.logging_to(&self.log);
+        let read = async {
+            while session.next().await.is_ok_and(|event| badly || event != Event::Diagnostics) {}
+        };
+        timeout(COLLECTION_LIMIT.min(self.shared.options.tart_timeout), read).await.ok();
+    }
+
+    pub(super) fn log_tart_output(&self) {
+        let output = tart::output(&self.shared.notes.tart_log(&self.note.name));
+        let earlier = output.lines().count().saturating_sub(TART_LINES);
+        for (number, line) in (1..).zip(output.lines()).skip(earlier) {
+            self.log.add(Source::Tart, number, &Secrets::default().mask(line));
+        }
+    }
+
+    /// Ends the log, and returns its tail if there is anything to explain.
+    pub(super) fn log_end(&self, outcome: &Outcome) -> String {
+        self.log_tart_output();
+        self.log.add(Source::Tarter, 2, &outcome.to_string());
+        if self.ended_badly(outcome) { self.log.tail() } else { String::new() }
+    }
+
+    fn ended_badly(&self, outcome: &Outcome) -> bool {
+        let got_going = self.listened || self.note.job_started.is_some();
+        match outcome.reason {
+            Reason::JobTimeout => true,
+            Reason::JobEnded => !outcome.detail.is_empty(),
+            // This is how the controller ends a runner that never listens.
+            Reason::Unwanted => self.note.handed_over.is_some() && !got_going,
+            reason => reason.phase() == Phase::Failed,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The steps of a start, and whose fault it is when one fails.
+
+use std::fmt::Display;
+
+use tartfleet_model::{Blame, Outcome, Reason};
+
+use crate::guest::line::OUTDATED;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Note,
+    List,
+    Check,
+    Folders,
+    Room,
+    Clone,
+    Size,
+    Boot,
+    Equip,
+    Fetch,
+    Runner,
+}
+
+/// What Tart and Apple say, at whichever step. The first that fits decides.
+const TART_SAYS: [(&str, Blame); 15] = [
+    ("host macOS version is outdated", Blame::HostTooOld),
+    ("cannot run ", Blame::Node),
+    ("No space left on device", Blame::Node),
+    ("enough space", Blame::Node),
+    ("exceeds the system limit", Blame::Node),
+    ("a Mac runs ", Blame::Node),
+    ("VZErrorDomain Code=-9", Blame::Node),
+    ("Failed to lock auxiliary storage", Blame::Node),
+    ("Library not loaded", Blame::Node),
+    ("softnet not found", Blame::Node),
+    ("Softnet process terminated", Blame::Node),
+    ("root privileges are required", Blame::Node),
+    ("Input/output error", Blame::Node),
+    ("LessThanMinimalResourcesError", Blame::Image),
+    ("executable file not found", Blame::Image),
+];
+
+/// What a guest says before any job. It cannot speak for its host, so none of it blames the node.
+const GUEST_SAYS: [(&str, Blame); 7] = [
+    ("there is no runner program", Blame::Image),
+    ("Must not run interactively with sudo", Blame::Image),
+    (OUTDATED, Blame::Image),
+    (" as outdated", Blame::Image),
+    ("Failed to create a session", Blame::GitHub),
+    ("Session Conflict", Blame::GitHub),
+    ("A session for this runner already exists", Blame::GitHub),
+];
+
+impl Step {
+    /// For metrics.
+    pub fn label(self) -> &'static str {
+        self.names().0
+    }
+
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Note => ("note", "saving its note"),
+            Self::List => ("list", "listing the host's VMs"),
+            Self::Check => ("check", "checking the host"),
+            Self::Folders => ("folders", "sharing the pool's folders"),
+            Self::Room => ("room", "making room on the disk"),
+            Self::Clone => ("clone", "cloning the image"),
+            Self::Size => ("size", "setting its CPU and memory"),
+            Self::Boot => ("boot", "waiting for the guest to boot"),
+            Self::Equip => ("program", "supplying the runner program"),
+            Self::Fetch => ("fetch", "fetching its JIT config"),
+            Self::Runner => ("runner", "starting the runner"),
+        }
+    }
+
+    pub fn failed(self, error: impl Display) -> Outcome {
+        let error = error.to_string();
+        self.outcome(&error, self.blame(&error))
+    }
+
+    /// The VM went off during this step, so the evidence is Tart's and not the step's.
+    pub fn lost_power(self, last_words: &str) -> Outcome {
+        self.outcome(last_words, Self::Boot.blame(last_words))
+    }
+
+    fn outcome(self, evidence: &str, blame: Option<Blame>) -> Outcome {
+        let detail = format!("{}: {evidence}", self.names().1);
+        Outcome { blame, ..Outcome::new(Reason::StartFailed, detail) }
+    }
+
+    /// A hang or a crash looks the same from a sick node as from a broken image, and blames neither.
+    fn blame(self, evidence: &str) -> Option<Blame> {
+        let by = |table: &[(&str, Blame)]| {
+            table.iter().find(|(words, _)| evidence.contains(words)).map(|&(_, blame)| blame)
+        };
+        match self {
+            Self::Note | Self::Folders | Self::Room => Some(Blame::Node),
+            Self::Fetch => Some(Blame::GitHub),
+            Self::Runner => by(&GUEST_SAYS),
+            Self::List if evidence.contains("`tart list` failed") => Some(Blame::Node),
+            Self::List | Self::Check | Self::Clone | Self::Size | Self::Boot | Self::Equip => {
+                by(&TART_SAYS)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Blame::*, Step::*};
+
+    #[test]
+    fn only_plain_evidence_blames_anyone() {
+        for (step, evidence, want) in [
+            (Note, "Permission denied", Some(Node)),
+            (List, "cannot run tart: No such file or directory", Some(Node)),
+            (List, "not started within 10m: `tart list` failed: oops", Some(Node)),
+            (List, "not started within 10m: `tart list` took longer than 1m", None),
+            (Check, "a Mac runs 2 macOS VMs, and it has a, b", Some(Node)),
+            (Check, "example.com/x is not on this node", None),
+            (Clone, "`tart clone` failed: there isn’t enough space", Some(Node)),
+            (Clone, "`tart clone` took longer than 1m", None),
+            (Size, "Error: LessThanMinimalResourcesError: VM should have 2 CPU", Some(Image)),
+            (Boot, "The number of VMs exceeds the system limit", Some(Node)),
+            (Boot, "Error Domain=VZErrorDomain Code=-9 \"a security error\"", Some(Node)),
+            (Boot, "Error Domain=VZErrorDomain Code=1 \"failed to start\"", None),
+            (Boot, "Error: host macOS version is outdated to run this", Some(HostTooOld)),
+            (Boot, "not started within 10m: is the Tart Guest Agent running?", None),
+            (Boot, "guest has stopped the virtual machine due to error: oops", None),
+            (Fetch, "not started within 10m: rate limited", Some(GitHub)),
+            (Runner, "it gave up: Failed to create a session.", Some(GitHub)),
+            (Runner, "status 127: there is no runner program in ~/actions-runner", Some(Image)),
+            (Runner, "it gave up: No space left on device", None),
+            (Runner, "it vanished", None),
+        ] {
+            assert_eq!(step.failed(evidence).blame, want, "{step:?}: {evidence}");
+        }
+    }
+
+    #[test]
+    fn a_crash_while_a_config_is_awaited_is_not_githubs_fault() {
+        let outcome = Fetch.lost_power("it crashed");
+        assert_eq!(
+            (&*outcome.detail, outcome.blame),
+            ("fetching its JIT config: it crashed", None)
+        );
+    }
+}
