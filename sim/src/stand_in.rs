@@ -23,6 +23,9 @@ pub enum StandIn {
         #[arg(last = true)]
         argv: Vec<String>,
     },
+    /// Act as the `df` of a simulated Mac
+    #[command(hide = true)]
+    Df { mac: PathBuf },
     /// End the guest of a `tart run` that was killed
     #[command(hide = true)]
     Reap { mac: PathBuf, boot: PathBuf, vm: String },
@@ -39,6 +42,7 @@ impl StandIn {
             Self::Runner(args) => return args.run(),
             Self::Github(args) => args.run(),
             Self::Mac(args) => args.run(),
+            Self::Df { mac } => tart::df(mac),
             Self::Reap { mac, boot, vm } => tart::reap(mac, boot, vm),
         };
         match outcome {

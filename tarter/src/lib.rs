@@ -41,6 +41,7 @@ struct Shared {
     tart: Tart,
     notes: Notes,
     logs: logs::Logs,
+    disk: images::Disk,
     programs: Programs,
     metrics: Metrics,
     /// Asks for a survey ahead of its time.
@@ -61,6 +62,7 @@ pub async fn run(
     let shared = Shared {
         notes: Notes::open(&state_dir)?,
         logs: logs::Logs::open(&state_dir, &options)?,
+        disk: images::Disk::open(&state_dir, &options),
         programs: Programs::open(&state_dir)?,
         tart: Tart::new(&options),
         metrics: Metrics::new(&probes)?,

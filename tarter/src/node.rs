@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::bail;
-use tartfleet_model::{ImageRef, NodeStatus};
+use tartfleet_model::NodeStatus;
 use tartfleet_service::Probes;
 use tokio::{
     sync::watch,
@@ -19,7 +19,7 @@ use crate::{
     host::Host,
     images::Images,
     link::{Connection, Link, heartbeat_interval},
-    programs, publish,
+    programs,
     survey::{Survey, keep_surveying},
     table::Table,
 };
@@ -49,7 +49,6 @@ async fn coordinate(
     let (surveys, mut survey) = watch::channel(Survey::default());
     let (image_reports, mut images) = watch::channel(Vec::new());
     let (connections, mut connection) = watch::channel(Err("connecting".into()));
-    let wanted_images = watch::Sender::<Vec<ImageRef>>::default();
 
     // The controller fails any runner that a status lacks, so all are found before the first.
     shared.notes.load(&shared.cluster)?.into_iter().for_each(|note| table.adopt(note));
@@ -81,7 +80,7 @@ async fn coordinate(
     log_checks(&NodeStatus::default(), &status.borrow());
 
     let keeper = Images::new(shared.clone(), image_reports);
-    helpers.spawn(keeper.keep(wanted_images.subscribe(), survey.clone()));
+    helpers.spawn(keeper.keep(survey.clone()));
     helpers.spawn(crate::logs::serve(shared.clone(), assignment.clone(), status.subscribe()));
     helpers.spawn(programs::keep(shared.clone()));
     let link = Link {
@@ -101,8 +100,8 @@ async fn coordinate(
             Ok(()) = assignment.changed() => {
                 if let Some(assignment) = &*assignment.borrow_and_update() {
                     shared.programs.announce(assignment);
+                    shared.disk.announce(assignment);
                     table.obey(&assignment.runners);
-                    publish(&wanted_images, assignment.images.iter().map(|it| it.image.clone()).collect());
                 }
             }
             () = sleep_until(next_beat) => {

@@ -1,6 +1,6 @@
 //! Takes secrets out of text: those that are known, and whatever has the shape of one.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeSet, iter::successors, ops::Range, sync::LazyLock};
 
 use regex_lite::Regex;
 
@@ -42,8 +42,7 @@ impl Secrets {
     }
 
     pub fn mask(&self, text: &str) -> String {
-        let known = self.pieces().flat_map(|piece| text.match_indices(piece));
-        let known = known.map(|(at, found)| at..at + found.len());
+        let known = self.pieces().flat_map(|piece| occurrences(text, piece));
         let shaped = SHAPE.iter().flat_map(|shape| shape.captures_iter(text));
         let shaped =
             shaped.filter_map(|found| Some(found.iter().skip(1).flatten().next()?.range()));
@@ -61,8 +60,15 @@ impl Secrets {
     }
 }
 
+/// Unlike `match_indices`, also those that overlap.
+fn occurrences(text: &str, piece: &str) -> impl Iterator<Item = Range<usize>> {
+    let find = move |from: usize| Some(from + text.get(from..)?.find(piece)?);
+    successors(find(0), move |at| find(text.ceil_char_boundary(at + 1)))
+        .map(|at| at..at + piece.len())
+}
+
 /// Long runs of base64, as in a key. Unlike those, a checksum has one case, and a path many slashes.
-fn keys(text: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
+fn keys(text: &str) -> impl Iterator<Item = Range<usize>> {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
     let mut next = 0;
     text.as_bytes().split(move |byte| !is_base64(byte)).filter_map(move |run| {
@@ -83,7 +89,9 @@ mod tests {
     fn secrets_go_and_the_rest_stays() {
         let mut secrets = Secrets::default();
         let long = "é".repeat(700);
-        ["hunter2", "ter2000", "first line\r\n  second", "1", &long].map(|it| secrets.add(it));
+        for secret in ["hunter2", "ter2000", "first line\r\n  second", "1", &long] {
+            secrets.add(secret);
+        }
         let checksum = format!("sha256:{}", "0a".repeat(32));
         for (text, want) in [
             ("hunter2 and hunter2000!", "*** and ***!"),

@@ -171,7 +171,7 @@ impl Deployment {
         let launcher = Launcher::new(program("tartfleet-sim").as_std().get_program());
         let mac = Mac::create(data_dir.join("mac"), &launcher, behaviour).unwrap();
         join("tarter", "node", &name, &data_dir, &self.path("data"), &self.address).await;
-        let tarter = Node::spawn(&mac, &data_dir);
+        let tarter = Node::spawn(&mac, &data_dir, &[]);
         self.nodes.push(Node { name, mac, tarter, data_dir });
     }
 
@@ -289,12 +289,16 @@ impl Drop for Deployment {
 impl Node {
     /// Starts `tarter` again, after it was stopped.
     pub fn restart(&mut self) {
-        self.tarter = Self::spawn(&self.mac, &self.data_dir);
+        self.restart_with(&[]);
     }
 
-    fn spawn(mac: &Mac, data_dir: &Path) -> Daemon {
+    pub fn restart_with(&mut self, flags: &[&str]) {
+        self.tarter = Self::spawn(&self.mac, &self.data_dir, flags);
+    }
+
+    fn spawn(mac: &Mac, data_dir: &Path, more: &[&str]) -> Daemon {
         let sizes = ["--cpu=12", "--memory=28GiB", "--min-free-disk-gb=0", "--retire-grace=200ms"];
-        let mut flags = sizes.map(String::from).to_vec();
+        let mut flags = Vec::from_iter(sizes.iter().chain(more).map(ToString::to_string));
         flags.push(format!("--tart={}", mac.tart().display()));
         flags.push(format!("--tart-home={}", data_dir.join("tart").display()));
         daemon("tarter", data_dir, &flags)

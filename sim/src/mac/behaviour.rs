@@ -28,6 +28,8 @@ pub struct Behaviour {
     pub images: BTreeMap<String, Image>,
     /// VM slots that count as taken with nothing running in them.
     pub leaked_slots: usize,
+    /// The room for images and VMs.
+    pub disk_gb: u32,
     /// Whether `run.sh` takes the guest's user for root, whoever really runs it.
     pub guest_is_root: bool,
 }
@@ -140,6 +142,7 @@ impl Default for Behaviour {
             faults: Vec::new(),
             images: BTreeMap::new(),
             leaked_slots: 0,
+            disk_gb: 2000,
             guest_is_root: false,
         }
     }

@@ -25,6 +25,7 @@ impl Folder {
         let launch = format!("#!/bin/sh\nexec {}", launcher.shell_words()?);
         write_script(&folder.launcher(), &format!("{launch} \"$@\"\n"))?;
         write_script(&folder.tart(), &format!("{launch} tart {} -- \"$@\"\n", quote(&folder.0)))?;
+        write_script(&folder.0.join("bin/df"), &format!("{launch} df {}\n", quote(&folder.0)))?;
         Ok(folder)
     }
 

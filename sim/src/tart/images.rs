@@ -5,6 +5,7 @@ use std::thread::sleep;
 
 use super::Tart;
 use super::args::CloneArgs;
+use super::disk::{CLONE_GB, allocated_gb};
 use super::failure::{Failure, Outcome};
 use crate::console::say;
 use crate::mac::reference::{Reference, Selector};
@@ -29,7 +30,7 @@ impl Tart {
             return Err(Failure::Usage(problem));
         }
         sleep(self.behaviour.delays.clone);
-        self.fail_on(FaultKind::DiskFull, Some(&config), Failure::DiskFull)?;
+        self.needs_gb(CLONE_GB, &config)?;
         if target.is_running() {
             self.mac.note(Event::ReplacedLive { vm: name.clone() })?;
         }
@@ -109,7 +110,6 @@ impl Tart {
 
     fn download(&self, config: &Config) -> Outcome {
         const STEPS: u32 = 10;
-        self.fail_on(FaultKind::DiskFull, Some(config), Failure::DiskFull)?;
         say!("pulling disk ({:.1} GB compressed)...", f64::from(config.disk_gb) * 0.48);
         let extra = self.behaviour.image(&config.origin).pull_time;
         let time = self.behaviour.delays.pull.saturating_add(extra);
@@ -123,6 +123,7 @@ impl Tart {
                 self.fail_on(FaultKind::PullBreaks, Some(config), Failure::ConnectionLost)?;
             }
         }
+        self.needs_gb(allocated_gb(config), config)?;
         say!("pulling NVRAM...");
         Ok(())
     }

@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::args::{Format, Source};
+use super::disk::allocated_gb;
 use super::failure::{Failure, Outcome};
 use super::{POLL, Tart};
 use crate::console::say;
 use crate::mac::FaultKind;
-use crate::mac::vm::{Config, MIB, Vm};
+use crate::mac::vm::{MIB, Vm};
 
 type Row = Vec<(&'static str, Value)>;
 
@@ -98,10 +99,6 @@ fn listing(source: &str, vm: &Vm) -> anyhow::Result<Row> {
 fn state(vm: &Vm) -> [(&'static str, Value); 2] {
     let running = vm.is_running();
     [("Running", running.into()), ("State", if running { "running" } else { "stopped" }.into())]
-}
-
-fn allocated_gb(config: &Config) -> u32 {
-    config.disk_gb / 5 * 3
 }
 
 /// JSON as Swift prints it: keys in any order, a space before the colon, slashes escaped.

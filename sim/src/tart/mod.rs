@@ -1,6 +1,7 @@
 //! The `tart` executable of a simulated Mac. Each call is one short, synchronous process.
 
 mod args;
+mod disk;
 mod exec;
 mod failure;
 mod images;
@@ -13,6 +14,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use self::args::Command;
+pub use self::disk::df;
 use self::failure::{Failure, Outcome};
 pub use self::run::reap;
 use crate::console::{complain, say};
@@ -81,6 +83,11 @@ impl Tart {
     /// Whether a fault strikes this call, which then counts against the fault's limit.
     fn struck(&self, kind: FaultKind, subject: Option<&Config>) -> Outcome<bool> {
         Ok(self.behaviour.due(kind, subject).is_some() && self.mac.spend(kind, subject)?)
+    }
+
+    fn needs_gb(&self, gb: u32, subject: &Config) -> Outcome {
+        self.fail_on(FaultKind::DiskFull, Some(subject), Failure::DiskFull)?;
+        if disk::free_gb(&self.mac)? < gb { Err(Failure::DiskFull) } else { Ok(()) }
     }
 
     /// Fails with `failure` if the fault strikes.

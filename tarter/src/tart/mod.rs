@@ -1,10 +1,13 @@
 //! The driver for the `tart` program. Every call has a deadline, and dropping one kills it.
 
 mod access;
+#[cfg(test)]
+mod contract;
 mod error;
 mod listing;
 mod machine;
 mod process;
+mod registry;
 
 use std::{env, ffi::OsString, io, path::Path, path::PathBuf, process::Stdio, time::Duration};
 
@@ -15,6 +18,7 @@ pub use listing::{Details, Listing, State};
 pub use machine::{Machine, last_words, output};
 use nix::sys::signal::{Signal, kill};
 pub use process::{MAX_LINE_BYTES, Output, Process};
+use registry::Registries;
 use serde::de::DeserializeOwned;
 use tartfleet_model::{ImageRef, RunnerName, RunnerSpec};
 use tokio::{
@@ -24,8 +28,8 @@ use tokio::{
 
 use crate::Options;
 
-/// launchd's `PATH` has neither Tart nor the helpers that Tart calls.
-const HOMEBREW: &str = "/opt/homebrew/bin";
+/// launchd's `PATH` has neither Tart nor the helpers that Tart calls, such as Docker's.
+const MORE_PATH: &str = ":/opt/homebrew/bin:/usr/local/bin";
 /// How long `tart stop` waits before it kills `tart run`. Stopping is a power-off, so it is quick.
 const STOP_SECONDS: &str = "5";
 
@@ -34,17 +38,23 @@ pub struct Tart {
     /// `None` leaves the choice to Tart.
     home: Option<PathBuf>,
     path: OsString,
+    registries: Registries,
     timeout: Duration,
 }
 
 impl Tart {
     pub fn new(options: &Options) -> Self {
-        let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-        path.push(format!(":{HOMEBREW}"));
+        // Programs that are installed beside Tart come first.
+        let beside = options.tart.as_deref().and_then(Path::parent).filter(|it| it.is_absolute());
+        let mut path = OsString::new();
+        path.extend(beside.into_iter().flat_map(|folder| [folder.as_os_str(), ":".as_ref()]));
+        path.push(env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()));
+        path.push(MORE_PATH);
         Self {
             program: options.tart.clone().unwrap_or_else(|| "tart".into()),
             home: options.tart_home.clone().or_else(|| env::var_os("TART_HOME").map(Into::into)),
             path,
+            registries: Registries::new(&options.insecure_registries),
             timeout: options.tart_timeout,
         }
     }
@@ -52,6 +62,19 @@ impl Tart {
     /// The folder that VMs and images fill. It may not exist yet.
     pub fn home(&self) -> PathBuf {
         self.home.clone().unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".tart"))
+    }
+
+    /// The room left on the disk of [`Tart::home`]. Asking `df` gives this a deadline, which a
+    /// system call on a stalled volume would not have.
+    pub async fn free_bytes(&self) -> Option<u64> {
+        let (home, mut df) = (std::path::absolute(self.home()).ok()?, Command::new("df"));
+        df.arg("-Pk").arg(home.ancestors().find(|folder| folder.exists())?);
+        df.env("PATH", &self.path).stdin(Stdio::null()).kill_on_drop(true);
+        let table =
+            String::from_utf8(timeout(self.timeout, df.output()).await.ok()?.ok()?.stdout).ok()?;
+        // The names at either end of the row may hold spaces.
+        let columns = table.lines().nth(1)?.split_whitespace();
+        columns.take_while(|it| !it.ends_with('%')).last()?.parse::<u64>().ok()?.checked_mul(1024)
     }
 
     pub async fn version(&self) -> Result<String, Error> {
@@ -90,9 +113,21 @@ impl Tart {
 
     /// Its lines of output tell the progress. The caller sets the deadline.
     pub fn pull(&self, image: &ImageRef) -> Result<Process, Error> {
-        let mut pull = self.spawn("pull", &[image.as_str()])?;
+        let mut command = self.tethered("pull", &[image.as_str()]);
+        command.args(self.registries.is_insecure(image).then_some("--insecure"));
+        command.envs(self.registries.login(image));
+        let mut pull = Process::spawn("pull", command).map_err(|cause| self.cannot_run(cause))?;
         pull.close_input();
         Ok(pull)
+    }
+
+    /// Why a pull failed, fit for a report.
+    pub fn explain_pull(&self, image: &ImageRef, error: &Error) -> String {
+        self.registries.explain(image, error)
+    }
+
+    pub async fn delete_image(&self, image: &ImageRef) -> Result<(), Error> {
+        self.call("delete", &[image.as_str()]).await.map(drop)
     }
 
     /// Some versions silently replace a VM of that name, so there must be none.
@@ -184,6 +219,9 @@ impl Tart {
         command.arg(verb).args(args).stdin(Stdio::null());
         // Auto-pruning could evict another pool's image. `CI` makes progress come in plain lines.
         command.env("TART_NO_AUTO_PRUNE", "1").env("CI", "1").env("PATH", &self.path);
+        for variable in registry::VARIABLES {
+            command.env_remove(variable);
+        }
         command.envs(self.home.iter().map(|home| ("TART_HOME", home)));
         command
     }

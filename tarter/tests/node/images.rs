@@ -6,7 +6,7 @@ use crate::rig::*;
 
 const NEW: &str = "registry.example.com/ci/xcode:27";
 
-fn want(node: &Node, images: &[&str]) {
+pub fn want(node: &Node, images: &[&str]) {
     let images = images
         .iter()
         .map(|image| tartfleet_model::WantedImage { image: image.parse().unwrap(), fetch: true })
@@ -16,7 +16,7 @@ fn want(node: &Node, images: &[&str]) {
 
 /// Waits until the image is in `state`, and returns the detail.
 #[track_caller]
-fn becomes(node: &Node, image: &str, state: ImageState) -> String {
+pub fn becomes(node: &Node, image: &str, state: ImageState) -> String {
     let fits = |report: &ImageReport| report.image.as_str() == image && report.state == state;
     eventually("the image is so reported", || node.status().images.into_iter().find(fits)).detail
 }
@@ -61,6 +61,69 @@ with_each_tart!(
         let reports = node.statuses().into_iter().flat_map(|status| status.images);
         let failed: Vec<_> = reports.filter(|it| it.state == ImageState::Failed).collect();
         assert_says(&failed[0].detail, "404");
+    }
+
+    fn a_pull_waits_for_its_turn_keeps_to_the_order_and_then_goes_on(node: &mut Node) {
+        let [later, first] = ["registry.example.com/ci/a:1", "registry.example.com/ci/z:1"];
+        let turns = |fetch| {
+            let images = [first, later].map(|it| WantedImage { image: it.parse().unwrap(), fetch });
+            move |assignment: &mut Assignment| assignment.images = images.into()
+        };
+        node.mac.change(|mac| mac.delays.pull = Duration::from_secs(3)).unwrap();
+        node.controller.assignment.send_modify(turns(false));
+        node.run("");
+        becomes(node, first, ImageState::Absent);
+        node.controller.assignment.send_modify(turns(true));
+        until("progress shows", || {
+            becomes(node, first, ImageState::Fetching).contains("% of 24.0 GB")
+        });
+        node.controller.assignment.send_modify(turns(false));
+        becomes(node, first, ImageState::Ready);
+        becomes(node, later, ImageState::Absent);
+        assert_eq!(node.calls("pull"), 1);
+        let reports = node.statuses().into_iter().flat_map(|status| status.images);
+        let mut figures: Vec<_> =
+            reports.map(|it| it.detail).filter(|it| it.contains('%')).collect();
+        figures.dedup();
+        assert!(figures.len() < 6, "Tart gave 11, and {figures:?} were passed on");
+    }
+
+    fn an_image_held_under_its_tag_is_ready_under_its_digest_with_no_gap(node: &mut Node) {
+        node.mac.inject(FaultKind::PullDenied).unwrap();
+        want(node, &[IMAGE]);
+        node.run("");
+        let digest = becomes(node, IMAGE, ImageState::Ready);
+        node.spec.image = digest.parse().unwrap();
+        let since = node.statuses().len() - 1;
+        want(node, &[&digest]);
+        becomes(node, &digest, ImageState::Ready);
+        node.busy_runner();
+        let pinned = Some(node.spec.image.clone());
+        assert!(node.statuses()[since..].iter().all(|status| status.images[0].pinned == pinned));
+        assert_eq!(node.calls("pull"), 0);
+    }
+
+    fn a_login_goes_only_to_its_registry_and_a_refusal_gives_the_cure(node: &mut Node) {
+        let (public, plain) = ("public.example.com/ci/base:1", "plain.example.com:5000/base:1");
+        node.env = vec![
+            ("TART_REGISTRY_HOSTNAME", "registry.example.com"),
+            ("TART_REGISTRY_USERNAME", "ci"),
+            ("TART_REGISTRY_PASSWORD", "hunter2"),
+        ];
+        node.before_tart(
+            r#"[ -z "$TART_REGISTRY_PASSWORD" ] || { echo "AuthFailed($TART_REGISTRY_PASSWORD)" >&2; exit 1; }"#,
+        );
+        want(node, &[NEW, public, plain]);
+        node.run("--insecure-registry plain.example.com:5000");
+        let refusal = becomes(node, NEW, ImageState::Failed);
+        assert_says(&refusal, "`tart login registry.example.com`");
+        assert_says(&refusal, "AuthFailed(***)");
+        becomes(node, plain, ImageState::Ready);
+        let record = node.record();
+        let pulls = record.calls().into_iter().filter(|call| call[0] == "pull");
+        let pulls: Vec<_> = pulls.map(|call| call[1..].join(" ")).collect();
+        assert_eq!(pulls, [public, &format!("{plain} --insecure")]);
+        assert!(!node.log().contains("hunter2"));
     }
 
     fn a_pull_has_a_deadline(node: &mut Node) {

@@ -28,6 +28,7 @@ mod controller;
 mod rig;
 
 mod daemon;
+mod disk;
 mod faults;
 mod images;
 mod isolation;

@@ -4,7 +4,10 @@ use std::{
     fs::{self, File},
     io::{Read, Write},
     net::TcpStream,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::unix::{
+        fs::{PermissionsExt, symlink},
+        process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus},
     time::{Duration, Instant},
@@ -42,6 +45,8 @@ pub struct Node {
     pub controller: Controller,
     /// For the runners that are assigned from here on.
     pub spec: RunnerSpec,
+    /// For the daemon's environment.
+    pub env: Vec<(&'static str, &'static str)>,
     daemon: Option<Child>,
     pub runtime: Runtime,
     dir: TempDir,
@@ -60,6 +65,8 @@ impl Node {
         let tart = format!(". '{}'\nexec '{}' \"$@\"", hook.display(), mac.tart().display());
         write_program(&dir.path().join("tart"), &tart);
 
+        symlink(mac.tart().with_file_name("df"), dir.path().join("df")).unwrap();
+
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let controller = Controller::start(&runtime, &dir.path().join("ca"));
         let guests = mac.clone();
@@ -72,7 +79,7 @@ impl Node {
 
         let (image, job_timeout) = (IMAGE.parse().unwrap(), Duration::from_hours(1));
         let spec = RunnerSpec::new(image, 3, Memory::from_gib(6), job_timeout);
-        let node = Self { mac, controller, spec, daemon: None, runtime, dir };
+        let node = Self { mac, controller, spec, env: Vec::new(), daemon: None, runtime, dir };
         node.before_tart("");
         let token = node.controller.authority.new_token().unwrap().to_string();
         let join = ["join", "--controller", &node.controller.address, "--name", "mini", "--token"];
@@ -95,6 +102,7 @@ impl Node {
             ("TARTFLEET_MIN_FREE_DISK_GB", "0".into()),
             ("TARTFLEET_LOG", "tarter=debug,tartfleet_service=info".into()),
         ]);
+        command.envs(self.env.clone());
         command
     }
 

@@ -4,6 +4,7 @@
 mod access;
 mod commands;
 mod controllers;
+mod crashes;
 mod credentials;
 mod explaining;
 mod healing;

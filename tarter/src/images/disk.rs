@@ -1,0 +1,190 @@
+//! Keeps room on Tart's disk, by deleting images that are ours and that nothing needs.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use parking_lot::Mutex;
+use tartfleet_model::{Assignment, ImageRef, WantedImage};
+use tartfleet_service::{files::write_private, now};
+use tokio::{
+    sync::{RwLock, RwLockReadGuard, watch},
+    task::spawn_blocking,
+};
+
+use super::ledger::{Ledger, Pulled};
+use crate::{
+    Options, publish,
+    tart::{self, Listing, Tart},
+};
+
+pub const GB: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error(
+    "the disk has {} GB free and needs {} GB, and tarter has no unused image of its own to delete; \
+     free some space, or lower --min-free-disk-gb",
+    free / GB, needed.div_ceil(GB)
+)]
+pub struct Shortage {
+    free: u64,
+    needed: u64,
+}
+
+pub struct Disk {
+    file: PathBuf,
+    ledger: Mutex<Ledger>,
+    /// What the file holds.
+    saved: Mutex<Ledger>,
+    wanted: watch::Sender<Vec<WantedImage>>,
+    /// Every image in the assignment. `None` before the first, when any may be needed.
+    needed: Mutex<Option<BTreeSet<ImageRef>>>,
+    /// Read by each clone, and written by each deletion.
+    in_use: RwLock<()>,
+    min_free: u64,
+    keep_unused: usize,
+}
+
+impl Disk {
+    /// A damaged ledger counts as empty, which errs on the side of deleting nothing.
+    pub fn open(state_dir: &Path, options: &Options) -> Self {
+        let file = state_dir.join("images.json");
+        let ledger: Ledger =
+            serde_json::from_slice(&fs::read(&file).unwrap_or_default()).unwrap_or_default();
+        Self {
+            file,
+            saved: Mutex::new(ledger.clone()),
+            ledger: Mutex::new(ledger),
+            wanted: watch::Sender::default(),
+            needed: Mutex::default(),
+            in_use: RwLock::default(),
+            min_free: options.min_free_disk_gb.saturating_mul(GB),
+            keep_unused: options.keep_unused_images,
+        }
+    }
+
+    pub fn announce(&self, Assignment { images, runners, .. }: &Assignment) {
+        let needed =
+            images.iter().map(|it| &it.image).chain(runners.iter().map(|it| &it.spec.image));
+        *self.needed.lock() = Some(needed.cloned().collect());
+        publish(&self.wanted, images.clone());
+    }
+
+    pub(super) fn wanted(&self) -> watch::Receiver<Vec<WantedImage>> {
+        self.wanted.subscribe()
+    }
+
+    /// No image is deleted while this is held. A clone of one that has gone would pull it again.
+    pub async fn hold(&self, image: &ImageRef) -> RwLockReadGuard<'_, ()> {
+        for (name, pulled) in &mut self.ledger.lock().pulled {
+            if name == image || pulled.digest.as_ref() == Some(image) {
+                pulled.used = now();
+            }
+        }
+        self.in_use.read().await
+    }
+
+    /// To be called before the pull, which may outlive this process.
+    pub(super) async fn claim(&self, image: &ImageRef) {
+        self.ledger.lock().pulled.insert(image.clone(), Pulled { digest: None, used: now() });
+        self.save().await;
+    }
+
+    pub(super) fn arrived(&self, image: &ImageRef, digest: &ImageRef) {
+        if let Some(pulled) = self.ledger.lock().pulled.get_mut(image) {
+            pulled.digest.get_or_insert_with(|| digest.clone());
+        }
+    }
+
+    /// Deletes the unused images beyond those that may be kept. Those go too when the disk is down
+    /// to twice its minimum, which is before its check has to fail.
+    pub(super) async fn tidy(&self, tart: &Tart) {
+        while self.evict(tart, self.keep_unused).await {}
+        if !self.unused().is_empty() {
+            self.make_room(tart, self.min_free).await.ok();
+        }
+        self.save().await;
+    }
+
+    /// Sees that `bytes` can be written with the minimum still free. If the free space cannot be
+    /// found out, the work goes ahead and finds out for itself.
+    pub async fn make_room(&self, tart: &Tart, bytes: u64) -> Result<(), Shortage> {
+        let needed = self.min_free.saturating_add(bytes);
+        while needed > 0
+            && let Some(free) = tart.free_bytes().await.filter(|&free| free < needed)
+        {
+            if !self.evict(tart, 0).await {
+                return Err(Shortage { free, needed });
+            }
+        }
+        Ok(())
+    }
+
+    fn unused(&self) -> Vec<(ImageRef, Pulled)> {
+        self.needed.lock().as_ref().map_or(Vec::new(), |needed| self.ledger.lock().unused(needed))
+    }
+
+    /// Gets rid of one unused image, unless it is among the latest `keep`. Returns whether it did.
+    async fn evict(&self, tart: &Tart, keep: usize) -> bool {
+        for (name, pulled) in self.unused().into_iter().rev().skip(keep).rev() {
+            match self.delete(tart, &name, &pulled).await {
+                Ok(true) => return true,
+                Ok(false) => {}
+                Err(error) => {
+                    tracing::warn!(image = %name, %error, "cannot delete an unused image")
+                }
+            }
+        }
+        false
+    }
+
+    /// Returns whether it has left the ledger.
+    async fn delete(
+        &self,
+        tart: &Tart,
+        name: &ImageRef,
+        pulled: &Pulled,
+    ) -> Result<bool, tart::Error> {
+        let _no_clones = self.in_use.write().await;
+        let listing = tart.list().await?;
+        // A tag that has moved since was pulled again by someone else.
+        let is_ours =
+            |digest: &String| pulled.digest.as_ref().is_none_or(|it| it.as_str() == digest);
+        if tart.pin(name, &listing).await?.filter(is_ours).is_some() {
+            let is_tagged = name.is_pinned() && is_tagged(tart, &listing, name).await?;
+            // An assignment may have come meanwhile.
+            if is_tagged || self.unused().iter().all(|(unused, _)| unused != name) {
+                return Ok(false);
+            }
+            tart.delete_image(name).await?;
+            tracing::info!(image = %name, "deleted an unused image");
+        }
+        self.ledger.lock().pulled.remove(name);
+        Ok(true)
+    }
+
+    async fn save(&self) {
+        let (file, ledger) = (self.file.clone(), self.ledger.lock().clone());
+        if ledger == *self.saved.lock() {
+            return;
+        }
+        let text = serde_json::to_vec_pretty(&ledger);
+        match spawn_blocking(move || write_private(&file, text?)).await {
+            Ok(Ok(())) => *self.saved.lock() = ledger,
+            failure => tracing::warn!(?failure, "cannot note which images are ours"),
+        }
+    }
+}
+
+/// Whether any tag leads to `digest`, and would break if that were deleted.
+async fn is_tagged(tart: &Tart, listing: &Listing, digest: &ImageRef) -> Result<bool, tart::Error> {
+    let images: Vec<ImageRef> = listing.iter().filter_map(|(name, _)| name.parse().ok()).collect();
+    for tag in images.iter().filter(|image| !image.is_pinned()) {
+        if tart.pin(tag, listing).await?.as_deref() == Some(digest.as_str()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

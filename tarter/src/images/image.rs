@@ -1,0 +1,118 @@
+//! One wanted image: how far it has come, when to try again, and what to report.
+
+use std::time::Duration;
+
+use tartfleet_model::{ImageRef, ImageReport, ImageState, WantedImage};
+use tokio::time::Instant;
+
+use super::disk::Shortage;
+use crate::tart;
+
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const SLOWEST_RETRY: Duration = Duration::from_mins(5);
+
+#[derive(Clone)]
+pub enum State {
+    /// Tart has yet to say whether it is here.
+    Unknown,
+    /// With the name that it is cloned from.
+    Ready(ImageRef),
+    Missing,
+    Cramped(Shortage),
+    /// With its progress.
+    Pulling(String),
+    /// `retry` is `None` where no pull would help, as for a local image.
+    Failed {
+        error: String,
+        retry: Option<Instant>,
+    },
+}
+
+#[derive(Clone)]
+pub struct Image {
+    pub name: ImageRef,
+    pub state: State,
+    /// Pulls begun since it was last ready.
+    pub tries: u32,
+    /// The room that it needs. 0 until a pull has told its size.
+    pub bytes: u64,
+    has_turn: bool,
+}
+
+impl Image {
+    /// What was held under a tag is ready under its digest, even if Tart cannot be asked just now.
+    pub fn carry_over(wanted: &WantedImage, known: &[Self]) -> Self {
+        let (name, has_turn) = (wanted.image.clone(), wanted.fetch);
+        if let Some(same) = known.iter().find(|image| image.name == name) {
+            return Self { has_turn, ..same.clone() };
+        }
+        let held = known.iter().any(|it| matches!(&it.state, State::Ready(pin) if *pin == name));
+        let state = if held { State::Ready(name.clone()) } else { State::Unknown };
+        Self { name, state, tries: 0, bytes: 0, has_turn }
+    }
+
+    /// Takes in what Tart says of it, while it is not being pulled.
+    pub fn found(&mut self, pinned: Result<Option<ImageRef>, tart::Error>) {
+        match (pinned, &self.state) {
+            (Ok(Some(source)), _) => (self.state, self.tries) = (State::Ready(source), 0),
+            (Ok(None), _) if self.name.is_local() => {
+                let error =
+                    format!("there is no local VM named {}; make one on this Mac", self.name);
+                self.state = State::Failed { error, retry: None };
+            }
+            (Ok(None), State::Unknown) => self.state = State::Missing,
+            (Ok(None), State::Ready(_)) => {
+                tracing::warn!(image = %self.name, "the image has vanished");
+                self.state = State::Missing;
+            }
+            (Ok(None), State::Pulling(_)) => self.fail("it is not there after its pull"),
+            // With no retry: a pull could claim as ours what someone else has put here.
+            (Err(error), State::Unknown | State::Pulling(_)) => {
+                self.state = State::Failed { error: error.to_string(), retry: None };
+            }
+            (Ok(None), State::Failed { retry: None, .. }) => self.state = State::Missing,
+            _ => {}
+        }
+    }
+
+    pub fn fail(&mut self, error: impl ToString) {
+        let error = error.to_string();
+        tracing::warn!(image = %self.name, error, "cannot fetch the image");
+        let doubled = 2u32.saturating_pow(self.tries.saturating_sub(1));
+        let wait = FIRST_RETRY.saturating_mul(doubled).min(SLOWEST_RETRY);
+        // Jitter, as a whole fleet fails together when its registry does.
+        let retry = Instant::now() + wait.mul_f32(0.5 + fastrand::f32() / 2.0);
+        self.state = State::Failed { error, retry: Some(retry) };
+    }
+
+    pub fn retry(&self) -> Option<Instant> {
+        match self.state {
+            State::Failed { retry, .. } if self.has_turn => retry,
+            _ => None,
+        }
+    }
+
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.has_turn && matches!(self.state, State::Missing | State::Cramped(_))
+            || self.retry().is_some_and(|retry| retry <= now)
+    }
+
+    pub fn report(&self) -> Option<ImageReport> {
+        let (state, detail) = match &self.state {
+            State::Unknown => return None,
+            State::Ready(source) => (ImageState::Ready, source.to_string()),
+            State::Pulling(progress) => (ImageState::Fetching, progress.clone()),
+            State::Failed { error, retry: None } => (ImageState::Failed, error.clone()),
+            _ if !self.has_turn => (ImageState::Absent, "waiting for its turn".into()),
+            State::Missing => (ImageState::Fetching, "waiting for another image".into()),
+            // As a failure, it keeps no other node from its turn.
+            State::Cramped(shortage) => {
+                (ImageState::Failed, format!("waiting for room: {shortage}"))
+            }
+            State::Failed { error, .. } => (ImageState::Failed, error.clone()),
+        };
+        let pinned =
+            if let State::Ready(source) = &self.state { Some(source.clone()) } else { None };
+        Some(ImageReport { image: self.name.clone(), state, pinned, detail })
+    }
+}

@@ -1,0 +1,53 @@
+//! The images that this tarter pulled, which are the only ones that it may delete.
+//!
+//! Each is known, and deleted, by the very name that was pulled. Deleting a tag leaves its data
+//! for as long as someone else has another tag on it, or has pulled it by digest.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use tartfleet_model::{ImageRef, Time};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub pulled: BTreeMap<ImageRef, Pulled>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pulled {
+    /// `None` until it has been seen to be here.
+    pub digest: Option<ImageRef>,
+    /// When it was pulled, or last cloned.
+    pub used: Time,
+}
+
+impl Ledger {
+    /// Those that are not `needed` under either of their names, least recently used first.
+    pub fn unused(&self, needed: &BTreeSet<ImageRef>) -> Vec<(ImageRef, Pulled)> {
+        let unused = self.pulled.clone().into_iter().filter(|(name, pulled)| {
+            pulled.digest.iter().chain([name]).all(|name| !needed.contains(name))
+        });
+        let mut unused: Vec<_> = unused.collect();
+        unused.sort_by_key(|(_, pulled)| pulled.used);
+        unused
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_image_is_needed_under_either_name_and_the_stalest_goes_first() {
+        let image = |name: &str| format!("example.com/x{name}").parse::<ImageRef>().unwrap();
+        let pulled = [(":a", 9), (":b", 1), (":c", 2), (":d", 5)].map(|(tag, used)| {
+            let used = Time::default() + Duration::from_secs(used);
+            (image(tag), Pulled { digest: Some(image(&format!("@sha256{tag}"))), used })
+        });
+        let unused =
+            Ledger { pulled: pulled.into() }.unused(&[":b", "@sha256:c"].map(image).into());
+        assert_eq!(Vec::from_iter(unused.into_iter().map(|it| it.0)), [":d", ":a"].map(image));
+    }
+}

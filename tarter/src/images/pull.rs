@@ -1,0 +1,90 @@
+//! One `tart pull`, with its deadline and its progress.
+
+use std::time::Duration;
+
+use tartfleet_model::ImageRef;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::disk::GB;
+use crate::tart::{self, Output, Process, Tart};
+
+/// Each change is a whole status to the controller.
+const SHOW_INTERVAL: Duration = Duration::from_secs(2);
+/// Tart gives only the compressed size. Public images take up to about this much more on disk.
+const EXPANSION: f64 = 1.25;
+
+pub enum Progress {
+    Shown(String),
+    /// About how many bytes the image will take.
+    Needs(u64),
+    Done,
+    Failed(tart::Error),
+}
+
+pub struct Pull {
+    pub image: ImageRef,
+    process: Process,
+    began: Instant,
+    limit: Duration,
+    download_gb: f64,
+    /// The latest progress, until it has been shown.
+    unshown: Option<String>,
+    next_showing: Instant,
+}
+
+impl Pull {
+    pub fn begin(tart: &Tart, image: &ImageRef, limit: Duration) -> Result<Self, tart::Error> {
+        let (process, image, began) = (tart.pull(image)?, image.clone(), Instant::now());
+        Ok(Self {
+            image,
+            process,
+            began,
+            limit,
+            download_gb: 0.0,
+            unshown: None,
+            next_showing: began,
+        })
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Progress {
+        loop {
+            let process = &mut self.process;
+            let output = async {
+                match process.next().await {
+                    Some(output) => Ok(output),
+                    None => Err(process.finish().await),
+                }
+            };
+            tokio::select! {
+                output = output => match output {
+                    Ok(Output::Line(line)) => if let Some(needs) = self.read(&line) { return needs },
+                    Ok(Output::Complaint(_)) => {}
+                    Err(ended) => return ended.map_or_else(Progress::Failed, |()| Progress::Done),
+                },
+                () = sleep_until(self.next_showing), if self.unshown.is_some() => {
+                    self.next_showing = Instant::now() + SHOW_INTERVAL;
+                    return Progress::Shown(self.unshown.take().unwrap_or_default());
+                }
+                () = sleep(self.limit.saturating_sub(self.began.elapsed())) => {
+                    return Progress::Failed(tart::Error::TimedOut { verb: "pull", limit: self.limit });
+                }
+            }
+        }
+    }
+
+    /// Only figures are taken from Tart's words, so nothing that a registry says is passed on.
+    fn read(&mut self, line: &str) -> Option<Progress> {
+        if let Some(size) = line.strip_prefix("pulling disk (") {
+            self.download_gb = size.split_once(" GB")?.0.parse().ok()?;
+            return Some(Progress::Needs((self.download_gb * EXPANSION * GB as f64) as u64));
+        }
+        self.unshown = Some(if line.starts_with("waiting for lock") {
+            "waiting for another pull from the same registry".into()
+        } else {
+            let percent: u8 = line.strip_suffix('%')?.parse().ok()?;
+            format!("{percent}% of {:.1} GB", self.download_gb)
+        });
+        None
+    }
+}

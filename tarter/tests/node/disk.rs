@@ -1,0 +1,105 @@
+//! Room is made from what is ours and unused, and from nothing else. Each image takes 30 GB.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal::SIGKILL;
+
+use crate::{
+    images::{becomes, want},
+    rig::*,
+};
+
+const A: &str = "registry.example.com/ci/a:1";
+const B: &str = "registry.example.com/ci/b:1";
+const C: &str = "registry.example.com/ci/c:1";
+
+/// Returns its digest.
+fn fetch(node: &Node, image: &str, beside: &[&str]) -> String {
+    want(node, &[beside, &[image]].concat());
+    becomes(node, image, ImageState::Ready)
+}
+
+fn run_job(node: &mut Node, image: &str) {
+    node.spec.image = image.parse().unwrap();
+    let runner = node.busy_runner();
+    node.tell(&runner, "exit 0");
+    node.ends(&runner, Reason::JobEnded);
+    node.unassign(&runner);
+}
+
+fn deleted_images(node: &Node) -> Vec<String> {
+    node.record().deleted().into_iter().filter(|it| it.contains('/')).map(Into::into).collect()
+}
+
+with_each_tart!(
+    fn our_least_recently_used_image_makes_room_even_after_a_restart(node: &mut Node) {
+        node.mac.change(|mac| mac.disk_gb = 110).unwrap();
+        node.run("--min-free-disk-gb 5");
+        let a = fetch(node, A, &[]);
+        fetch(node, B, &[A]);
+        run_job(node, &a);
+        // The ledger is saved before the next report on images.
+        fetch(node, IMAGE, &[A, B]);
+        node.end(SIGKILL);
+        node.run("--min-free-disk-gb 5");
+        fetch(node, C, &[]);
+        assert_eq!(deleted_images(node), [B]);
+
+        // A job fills the disk, though not yet down to the minimum.
+        node.mac.change(|mac| mac.disk_gb = 98).unwrap();
+        node.quicken_heartbeat();
+        until("the other goes too", || deleted_images(node) == [B, A]);
+    }
+
+    fn with_room_to_spare_only_so_many_unused_images_are_kept(node: &mut Node) {
+        node.run("--keep-unused-images 1");
+        for image in [IMAGE, A, B, C] {
+            fetch(node, image, &[]);
+        }
+        assert_eq!(deleted_images(node), [A]);
+    }
+
+    fn an_image_of_ours_that_someone_has_tagged_is_left(node: &mut Node) {
+        node.mac.cache_image(A).unwrap();
+        node.run("--keep-unused-images 0");
+        let digest = fetch(node, A, &[]);
+        want(node, &[]);
+        assert!(node.mac.command().args(["delete", A]).status().unwrap().success());
+        until("it is forgotten", || node.status().images.is_empty());
+        fetch(node, &digest, &[]);
+        node.mac.cache_image(A).unwrap();
+        fetch(node, IMAGE, &[]);
+        assert_eq!((node.calls("pull"), node.calls("delete")), (1, 1));
+    }
+
+    fn on_a_full_disk_pulls_wait_new_vms_are_refused_and_jobs_finish(node: &mut Node) {
+        node.mac
+            .change(|mac| (mac.disk_gb, mac.delays.pull) = (60, Duration::from_hours(1)))
+            .unwrap();
+        node.run("--min-free-disk-gb 5");
+        let runner = node.busy_runner();
+        want(node, &[A]);
+        let detail = becomes(node, A, ImageState::Failed);
+        assert_says(&detail, "waiting for room: the disk has 29 GB free and needs 35 GB");
+
+        node.mac.change(|mac| mac.disk_gb = 33).unwrap();
+        assert_says(&node.ends(&node.assign(), Reason::StartFailed), "making room on the disk");
+        node.tell(&runner, "exit 0");
+        node.ends(&runner, Reason::JobEnded);
+        assert_eq!((node.calls("pull"), deleted_images(node).len()), (1, 0));
+
+        node.mac.change(|mac| (mac.disk_gb, mac.delays.pull) = (70, Duration::ZERO)).unwrap();
+        node.quicken_heartbeat();
+        becomes(node, A, ImageState::Ready);
+    }
+
+    fn twenty_jobs_on_a_tight_disk_cost_one_pull_and_spare_the_image_for_an_undo(node: &mut Node) {
+        node.mac.change(|mac| mac.disk_gb = 97).unwrap();
+        node.run("--min-free-disk-gb 5 --keep-unused-images 0");
+        let undo = fetch(node, A, &[]);
+        let current = fetch(node, B, &[&undo]);
+        want(node, &[&current, &undo]);
+        (0..20).for_each(|_| run_job(node, &current));
+        assert_eq!((node.record().pulled(), deleted_images(node)), (vec![A, B], vec![]));
+    }
+);
