@@ -6,8 +6,8 @@ use std::{
 };
 
 use tartfleet_model::{
-    Admission, Blame, Health, ImageRef, NodeName, Outcome, Phase, PoolName, Reason, Runner, RunnerName,
-    Time,
+    Admission, Blame, Health, ImageRef, NodeName, Outcome, Phase, PoolName, Reason, Runner,
+    RunnerName, Time,
 };
 
 use crate::{

@@ -92,6 +92,11 @@ impl Disk {
         self.save().await;
     }
 
+    /// After a pull that brought nothing. If the image turns up later, it is someone else's.
+    pub(super) fn disown(&self, image: &ImageRef) {
+        self.ledger.lock().pulled.remove(image);
+    }
+
     pub(super) fn arrived(&self, image: &ImageRef, digest: &ImageRef) {
         if let Some(pulled) = self.ledger.lock().pulled.get_mut(image) {
             pulled.digest.get_or_insert_with(|| digest.clone());

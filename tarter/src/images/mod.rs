@@ -55,7 +55,9 @@ impl Images {
     fn want(&mut self, wanted: &[WantedImage]) {
         let images = wanted.iter().map(|wanted| Image::carry_over(wanted, &self.images));
         self.images = images.collect();
-        self.pull.take_if(|pull| wanted.iter().all(|it| it.image != pull.image));
+        if self.pulling().is_none() {
+            self.give_up("dropped");
+        }
     }
 
     /// Brings the states into line with what Tart holds. If Tart does not say, they stay.
@@ -81,7 +83,7 @@ impl Images {
         disk.tidy(tart).await;
         if self.pull.is_some()
             && let Err(shortage) = disk.make_room(tart, 0).await
-            && let Some(image) = self.end_pull("failed")
+            && let Some(image) = self.give_up("failed")
         {
             // It is larger than it seemed, and would only be stopped again.
             image.bytes = image.bytes.saturating_add(image.bytes / 2);
@@ -110,7 +112,10 @@ impl Images {
                 Ok(pull) => {
                     (self.pull, image.state) = (Some(pull), State::Pulling("starting".into()))
                 }
-                Err(error) => image.fail(error),
+                Err(error) => {
+                    disk.disown(&image.name);
+                    image.fail(error);
+                }
             }
         }
     }
@@ -135,12 +140,12 @@ impl Images {
                 image.bytes = image.bytes.max(bytes);
                 if let Err(shortage) = shared.disk.make_room(&shared.tart, bytes).await {
                     image.state = State::Cramped(shortage);
-                    self.end_pull("failed");
+                    self.give_up("failed");
                 }
             }
             Progress::Failed(error) => {
                 image.fail(shared.tart.explain_pull(&image.name, &error));
-                self.end_pull("failed");
+                self.give_up("failed");
             }
             Progress::Done => {
                 tracing::info!(image = %image.name, "pulled");
@@ -156,9 +161,15 @@ impl Images {
         self.images.iter_mut().find(|image| image.name == pull.image)
     }
 
-    fn end_pull(&mut self, result: &str) -> Option<&mut Image> {
+    fn give_up(&mut self, result: &str) -> Option<&mut Image> {
+        let pull = self.end_pull(result)?;
+        self.shared.disk.disown(&pull.image);
+        self.images.iter_mut().find(|image| image.name == pull.image)
+    }
+
+    fn end_pull(&mut self, result: &str) -> Option<Pull> {
         let pull = self.pull.take()?;
         self.shared.metrics.pulls.with_label_values(&[result]).inc();
-        self.images.iter_mut().find(|image| image.name == pull.image)
+        Some(pull)
     }
 }
