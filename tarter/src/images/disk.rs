@@ -92,7 +92,7 @@ impl Disk {
         self.save().await;
     }
 
-    /// After a pull that brought nothing. If the image turns up later, it is someone else's.
+    /// For an image that is not here. If it turns up later, it is someone else's.
     pub(super) fn disown(&self, image: &ImageRef) {
         self.ledger.lock().pulled.remove(image);
     }
@@ -106,6 +106,10 @@ impl Disk {
     /// Deletes the unused images beyond those that may be kept. Those go too when the disk is down
     /// to twice its minimum, which is before its check has to fail.
     pub(super) async fn tidy(&self, tart: &Tart) {
+        // A pull that was dropped leaves its claim, and most likely nothing else.
+        for (name, pulled) in self.unused().iter().filter(|(_, it)| it.digest.is_none()) {
+            self.delete(tart, name, pulled).await.ok();
+        }
         while self.evict(tart, self.keep_unused).await {}
         if !self.unused().is_empty() {
             self.make_room(tart, self.min_free).await.ok();

@@ -56,7 +56,7 @@ impl Images {
         let images = wanted.iter().map(|wanted| Image::carry_over(wanted, &self.images));
         self.images = images.collect();
         if self.pulling().is_none() {
-            self.give_up("dropped");
+            self.end_pull("dropped");
         }
     }
 
@@ -70,6 +70,9 @@ impl Images {
         let pulling = self.pull.as_ref().map(|pull| &pull.image);
         for image in self.images.iter_mut().filter(|image| Some(&image.name) != pulling) {
             let pinned = tart.pin(&image.name, &listing).await;
+            if matches!(pinned, Ok(None)) {
+                disk.disown(&image.name);
+            }
             image.found(pinned.map(|source| source.and_then(|source| source.parse().ok())));
             if let State::Ready(digest) = &image.state {
                 disk.arrived(&image.name, digest);
@@ -83,7 +86,7 @@ impl Images {
         disk.tidy(tart).await;
         if self.pull.is_some()
             && let Err(shortage) = disk.make_room(tart, 0).await
-            && let Some(image) = self.give_up("failed")
+            && let Some(image) = self.end_pull("failed")
         {
             // It is larger than it seemed, and would only be stopped again.
             image.bytes = image.bytes.saturating_add(image.bytes / 2);
@@ -112,10 +115,7 @@ impl Images {
                 Ok(pull) => {
                     (self.pull, image.state) = (Some(pull), State::Pulling("starting".into()))
                 }
-                Err(error) => {
-                    disk.disown(&image.name);
-                    image.fail(error);
-                }
+                Err(error) => image.fail(error),
             }
         }
     }
@@ -130,7 +130,7 @@ impl Images {
         None
     }
 
-    /// Returns whether an image has arrived.
+    /// Returns whether the pull is over. Even one that was stopped may just have brought its image.
     async fn note(&mut self, progress: Option<Progress>) -> bool {
         let shared = self.shared.clone();
         let (Some(progress), Some(image)) = (progress, self.pulling()) else { return false };
@@ -140,20 +140,19 @@ impl Images {
                 image.bytes = image.bytes.max(bytes);
                 if let Err(shortage) = shared.disk.make_room(&shared.tart, bytes).await {
                     image.state = State::Cramped(shortage);
-                    self.give_up("failed");
+                    self.end_pull("failed");
                 }
             }
             Progress::Failed(error) => {
                 image.fail(shared.tart.explain_pull(&image.name, &error));
-                self.give_up("failed");
+                self.end_pull("failed");
             }
             Progress::Done => {
                 tracing::info!(image = %image.name, "pulled");
                 self.end_pull("ok");
-                return true;
             }
         }
-        false
+        self.pull.is_none()
     }
 
     fn pulling(&mut self) -> Option<&mut Image> {
@@ -161,15 +160,9 @@ impl Images {
         self.images.iter_mut().find(|image| image.name == pull.image)
     }
 
-    fn give_up(&mut self, result: &str) -> Option<&mut Image> {
-        let pull = self.end_pull(result)?;
-        self.shared.disk.disown(&pull.image);
-        self.images.iter_mut().find(|image| image.name == pull.image)
-    }
-
-    fn end_pull(&mut self, result: &str) -> Option<Pull> {
+    fn end_pull(&mut self, result: &str) -> Option<&mut Image> {
         let pull = self.pull.take()?;
         self.shared.metrics.pulls.with_label_values(&[result]).inc();
-        Some(pull)
+        self.images.iter_mut().find(|image| image.name == pull.image)
     }
 }
