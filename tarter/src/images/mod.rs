@@ -136,8 +136,10 @@ impl Images {
         let (Some(progress), Some(image)) = (progress, self.pulling()) else { return false };
         match progress {
             Progress::Shown(words) => image.state = State::Pulling(words),
+            // An earlier try told its size, and room was made before this one.
+            Progress::Needs(bytes) if bytes <= image.bytes => {}
             Progress::Needs(bytes) => {
-                image.bytes = image.bytes.max(bytes);
+                image.bytes = bytes;
                 if let Err(shortage) = shared.disk.make_room(&shared.tart, bytes).await {
                     image.state = State::Cramped(shortage);
                     self.end_pull("failed");

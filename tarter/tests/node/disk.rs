@@ -42,6 +42,8 @@ with_each_tart!(
         fetch(node, IMAGE, &[A, B]);
         node.end(SIGKILL);
         node.run("--min-free-disk-gb 5");
+        // A download that took no time would be counted as space both used and needed.
+        node.mac.change(|mac| mac.delays.pull = Duration::from_secs(3)).unwrap();
         fetch(node, C, &[]);
         assert_eq!(deleted_images(node), [B]);
 
@@ -64,8 +66,8 @@ with_each_tart!(
         node.run("--keep-unused-images 0");
         let digest = fetch(node, A, &[]);
         want(node, &[]);
-        assert!(node.mac.command().args(["delete", A]).status().unwrap().success());
         until("it is forgotten", || node.status().images.is_empty());
+        assert!(node.mac.command().args(["delete", A]).status().unwrap().success());
         fetch(node, &digest, &[]);
         node.mac.cache_image(A).unwrap();
         fetch(node, IMAGE, &[]);
