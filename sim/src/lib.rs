@@ -15,6 +15,7 @@ mod runner;
 mod signals;
 mod stand_in;
 mod tart;
+mod tools;
 
 pub use github::{GitHub, JobSpec};
 pub use launcher::Launcher;
@@ -22,3 +23,4 @@ pub use mac::{Behaviour, Mac};
 pub use proxy::Proxy;
 pub use runner::archive::runner_archive;
 pub use stand_in::StandIn;
+pub use tools::TOOLS;

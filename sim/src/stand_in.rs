@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::console::complain;
-use crate::{github, mac, runner, tart};
+use crate::{github, mac, runner, tart, tools};
 
 /// A stand-in to run in this process.
 #[derive(Debug, clap::Subcommand)]
@@ -26,6 +26,13 @@ pub enum StandIn {
     /// Act as the `df` of a simulated Mac
     #[command(hide = true)]
     Df { mac: PathBuf },
+    /// Act as one of a simulated Mac's host tools, which is named first
+    #[command(hide = true)]
+    Tool {
+        mac: PathBuf,
+        #[arg(last = true)]
+        argv: Vec<String>,
+    },
     /// End the guest of a `tart run` that was killed
     #[command(hide = true)]
     Reap { mac: PathBuf, boot: PathBuf, vm: String },
@@ -39,6 +46,7 @@ impl StandIn {
     pub fn run(self) -> ExitCode {
         let outcome = match self {
             Self::Tart { mac, argv } => return tart::main(mac, argv),
+            Self::Tool { mac, argv } => return tools::main(mac, &argv),
             Self::Runner(args) => return args.run(),
             Self::Github(args) => args.run(),
             Self::Mac(args) => args.run(),

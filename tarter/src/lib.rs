@@ -1,13 +1,15 @@
 //! The node daemon: it runs the VMs that the controller assigns, and reports on them.
 //!
 //! One loop (`node`) puts the status together and never waits for Tart. Whatever does wait has a
-//! task of its own: each VM (`vm`), the images (`images`), the runner programs (`programs`) and the
-//! look around the host (`survey`). The choices are pure functions, in `orders`, `guest::line`,
-//! `programs::choice` and `vm::watch`.
+//! task of its own: each VM (`vm`), the images (`images`), the runner programs (`programs`), the
+//! look at Tart (`survey`) and the host's checks (`health`). The choices are pure functions, in
+//! `orders`, `guest::line`, `health::findings`, `programs::choice` and `vm::watch`.
 
 mod guest;
+mod health;
 mod host;
 mod images;
+pub mod install;
 mod link;
 mod logs;
 mod metrics;
@@ -24,14 +26,15 @@ mod vm;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use health::doctor;
 pub use options::Options;
 use tartfleet_model::ClusterId;
 use tartfleet_proto::Client;
 use tartfleet_service::Probes;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{metrics::Metrics, notes::Notes, programs::Programs, tart::Tart};
+use crate::{host::tools::Tools, metrics::Metrics, notes::Notes, programs::Programs, tart::Tart};
 
 /// What every task of one node shares.
 struct Shared {
@@ -39,6 +42,7 @@ struct Shared {
     cluster: ClusterId,
     client: Client,
     tart: Tart,
+    tools: Tools,
     notes: Notes,
     logs: logs::Logs,
     disk: images::Disk,
@@ -46,6 +50,10 @@ struct Shared {
     metrics: Metrics,
     /// Asks for a survey ahead of its time.
     look_again: Notify,
+    /// The same for the host's checks.
+    examine_again: Notify,
+    /// Held while there are test VMs. They make way for a runner, which waits here until they have.
+    test_vms: Mutex<()>,
 }
 
 /// Serves as a node until `shutdown`. VMs and their jobs go on after that, and the next call with
@@ -67,11 +75,14 @@ pub async fn run(
         tart: Tart::new(&options),
         metrics: Metrics::new(&probes)?,
         look_again: Notify::new(),
+        examine_again: Notify::new(),
+        test_vms: Mutex::default(),
+        tools: Tools::new(&Tart::new(&options)),
         options,
         cluster,
         client,
     };
-    node::serve(Arc::new(shared), probes, shutdown).await
+    node::serve(Arc::new(shared), &state_dir, probes, shutdown).await
 }
 
 /// Wakes the channel's readers only if `value` is new, and returns whether it is.

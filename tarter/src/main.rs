@@ -1,10 +1,17 @@
 //! The `tarter` command.
 
-use std::{io::Write, net::SocketAddr, process::ExitCode};
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use clap::Parser;
-use tartfleet_model::Role;
-use tartfleet_proto::{ControllerArgs, JoinArgs};
+use anyhow::ensure;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, parser::ValueSource};
+use tarter::{Options, install::Plan};
+use tartfleet_model::{CheckState, ImageRef, Role};
+use tartfleet_proto::{ControllerArgs, Credentials, JoinArgs};
 use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, listen, shutdown_signal};
 
 /// Runs a tartfleet cluster's VMs on this Mac
@@ -22,7 +29,30 @@ enum Command {
     /// Add this Mac to a cluster
     Join(JoinArgs),
     /// Run the VMs that the controller assigns. Stopping it leaves them and their jobs running
-    Run(Box<RunArgs>),
+    Run {
+        #[command(flatten)]
+        args: RunArgs,
+        /// Keep this file, which the output is appended to, under 10 MiB, with one older copy
+        #[arg(long, env = "TARTFLEET_TRIM_LOG", value_name = "FILE")]
+        trim_log: Option<PathBuf>,
+    },
+    /// Check that this Mac is fit for jobs, and say how to cure what is not
+    Doctor(DoctorArgs),
+    /// Prepare this Mac for VMs, and have launchd keep `tarter run` going with these flags
+    Install {
+        #[command(flatten)]
+        consent: Consent,
+        #[command(flatten, next_help_heading = "For `tarter run`")]
+        args: RunArgs,
+    },
+    /// Put back all that `install` changed. VMs, images and the data folder stay
+    Uninstall {
+        #[command(flatten)]
+        consent: Consent,
+        /// The tart program [default: the one on PATH, or Homebrew's]
+        #[arg(long, env = "TARTFLEET_TART", value_name = "PATH")]
+        tart: Option<PathBuf>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -38,30 +68,142 @@ struct RunArgs {
     logs: LogArgs,
 
     #[command(flatten)]
-    options: tarter::Options,
+    options: Options,
+}
+
+#[derive(clap::Args)]
+struct DoctorArgs {
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    output: String,
+
+    /// The image or local VM to boot a test VM from [default: an image that Tart has]
+    #[arg(long)]
+    image: Option<ImageRef>,
+
+    #[command(flatten, next_help_heading = "If tarter is not running")]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+struct Consent {
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Only say what would change
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     tartfleet_service::main(async {
         let data_dir = cli.data_dir.path()?;
         match cli.command {
             Command::Join(args) => {
                 let name = args.join(&data_dir, Role::Node).await?;
-                Ok(writeln!(std::io::stdout(), "Joined as {name}. Now start `tarter run`.")?)
+                Ok(writeln!(
+                    io::stdout(),
+                    "Joined as {name}. Now start `tarter run`, or `tarter install` it."
+                )?)
             }
-            Command::Run(args) => {
-                init_logs(args.logs.log_format, "info");
-                let shutdown = shutdown_signal()?;
-                let how_to_join = "first run `tarter join --controller ADDR --token TOKEN`";
-                let (client, credentials) =
-                    args.controller.open(&data_dir, Role::Node, how_to_join)?;
-                let probes = Probes::default();
-                let listener = listen(args.http, "http").await?;
-                tokio::spawn(probes.clone().serve(listener, shutdown.clone()));
-                let (state_dir, cluster) = (data_dir.join("node"), credentials.cluster()?);
-                tarter::run(args.options, state_dir, client, cluster, probes, shutdown).await
+            Command::Run { args, trim_log } => {
+                trim_log.into_iter().for_each(tarter::install::keep_trimming);
+                args.run(&data_dir).await
+            }
+            Command::Doctor(args) => args.run(&data_dir).await,
+            Command::Install { consent, args } => {
+                let flags = matches.subcommand().map(|(_, given)| run_flags(given));
+                let plan = Plan::install(&args.options, &data_dir, flags.unwrap_or_default());
+                consent.carry_out(plan.await?, "Installed. Now try `tarter doctor`.").await
+            }
+            Command::Uninstall { consent, tart } => {
+                let options = Options { tart, ..Options::default() };
+                consent.carry_out(Plan::uninstall(&options, &data_dir).await?, "Uninstalled.").await
             }
         }
     })
+}
+
+impl RunArgs {
+    async fn run(self, data_dir: &Path) -> anyhow::Result<()> {
+        init_logs(self.logs.log_format, "info");
+        let shutdown = shutdown_signal()?;
+        let how_to_join = "first run `tarter join --controller ADDR --token TOKEN`";
+        let (client, credentials) = self.controller.open(data_dir, Role::Node, how_to_join)?;
+        let probes = Probes::default();
+        let listener = listen(self.http, "http").await?;
+        tokio::spawn(probes.clone().serve(listener, shutdown.clone()));
+        let (state_dir, cluster) = (data_dir.join("node"), credentials.cluster()?);
+        tarter::run(self.options, state_dir, client, cluster, probes, shutdown).await
+    }
+}
+
+impl DoctorArgs {
+    async fn run(self, data_dir: &Path) -> anyhow::Result<()> {
+        let cluster = Credentials::load(data_dir, Role::Node).and_then(|it| it.cluster()).ok();
+        let (state_dir, interrupted) = (data_dir.join("node"), shutdown_signal()?);
+        let checks =
+            tarter::doctor(&self.options, &state_dir, cluster, self.image, interrupted).await?;
+        match self.output.as_str() {
+            "json" => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&checks)?)?,
+            _ => checks.iter().try_for_each(|check| writeln!(io::stdout(), "{check}"))?,
+        }
+        let failed = checks.iter().filter(|check| check.state == CheckState::Failed).count();
+        ensure!(failed == 0, "{failed} of {} checks failed", checks.len());
+        Ok(())
+    }
+}
+
+impl Consent {
+    async fn carry_out(self, plan: Plan, done: &str) -> anyhow::Result<()> {
+        let (mut out, idle) = (io::stdout(), plan.is_empty());
+        match idle {
+            true => writeln!(out, "There is nothing to change.")?,
+            false => write!(out, "This changes:\n{plan}")?,
+        }
+        if self.dry_run {
+            return Ok(());
+        }
+        if !idle && !self.yes {
+            write!(out, "Go on? [y/N] ").and_then(|()| out.flush())?;
+            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+            let agreed = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+            ensure!(agreed, "nothing was changed; answer y, or give --yes");
+        }
+        plan.apply().await?;
+        if !idle {
+            writeln!(out, "{done}")?;
+        }
+        Ok(())
+    }
+}
+
+/// Those of `run`'s flags that were given, by word or by variable, less Tart's paths.
+fn run_flags(given: &ArgMatches) -> Vec<String> {
+    let mut flags = Vec::new();
+    for flag in RunArgs::augment_args(clap::Command::new("run")).get_arguments() {
+        let (id, long) = (flag.get_id().as_str(), flag.get_long().unwrap_or_default());
+        if given.value_source(id) <= Some(ValueSource::DefaultValue)
+            || ["tart", "tart_home"].contains(&id)
+        {
+            continue;
+        }
+        let is_path = flag.get_value_hint() == clap::ValueHint::AnyPath;
+        for value in given.get_raw(id).into_iter().flatten() {
+            // launchd starts tarter in another folder.
+            let absolute = std::path::absolute(value).ok().filter(|_| is_path);
+            if flag.get_action().takes_values() {
+                flags.push(format!(
+                    "--{long}={}",
+                    absolute.unwrap_or_else(|| value.into()).display()
+                ));
+            } else if value == "true" {
+                flags.push(format!("--{long}"));
+            }
+        }
+    }
+    flags
 }

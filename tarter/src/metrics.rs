@@ -6,7 +6,10 @@ use prometheus::{
 };
 use tartfleet_service::Probes;
 
+use crate::host::metrics::HostMetrics;
+
 pub struct Metrics {
+    pub host: HostMetrics,
     pub connected: IntGauge,
     pub vms: IntGauge,
     pub runners_ended: IntCounterVec,
@@ -27,6 +30,7 @@ impl Metrics {
         let starts = opts!("tarter_runner_starts_total", "Runners started, by whose program");
         let downloads = opts!("tarter_runner_program_downloads_total", "Downloads that have ended");
         Ok(Self {
+            host: HostMetrics::new(probes)?,
             connected: export(probes, connected?)?,
             vms: export(probes, vms?)?,
             runners_ended: export(probes, IntCounterVec::new(ended, &["reason"])?)?,
@@ -39,7 +43,7 @@ impl Metrics {
 }
 
 /// Where several nodes share one registry, it shows the first of them.
-fn export<M: Collector + Clone + 'static>(probes: &Probes, metric: M) -> prometheus::Result<M> {
+pub fn export<M: Collector + Clone + 'static>(probes: &Probes, metric: M) -> prometheus::Result<M> {
     match probes.register(Ok(metric.clone())) {
         Err(prometheus::Error::AlreadyReg) => Ok(metric),
         registered => registered,

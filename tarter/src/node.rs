@@ -2,10 +2,10 @@
 //!
 //! It waits only on channels and its own timer, so nothing that Tart does can delay a heartbeat.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::bail;
-use tartfleet_model::NodeStatus;
+use tartfleet_model::{Check, CheckState, NodeStatus, Phase};
 use tartfleet_service::Probes;
 use tokio::{
     sync::watch,
@@ -16,24 +16,30 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Shared,
-    host::Host,
+    health::Monitor,
+    host::{
+        Host,
+        meter::{Guests, keep_metering},
+    },
     images::Images,
     link::{Connection, Link, heartbeat_interval},
-    programs,
+    programs, publish,
     survey::{Survey, keep_surveying},
     table::Table,
 };
 
-/// How long the first status waits for Tart to show VMs whose notes are lost.
+/// How long the first status waits for Tart to show VMs whose notes are lost, and for
+/// macOS to answer the checks.
 const FIRST_SURVEY: Duration = Duration::from_secs(5);
 
 pub async fn serve(
     shared: Arc<Shared>,
+    state_dir: &Path,
     probes: Probes,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     let (mut table, mut helpers) = (Table::new(shared.clone()), JoinSet::new());
-    let serving = coordinate(&shared, &probes, &mut table, &mut helpers);
+    let serving = coordinate(&shared, state_dir, &probes, &mut table, &mut helpers);
     let result = shutdown.run_until_cancelled(serving).await;
     tokio::join!(table.let_go(), helpers.shutdown());
     result.unwrap_or(Ok(()))
@@ -41,6 +47,7 @@ pub async fn serve(
 
 async fn coordinate(
     shared: &Arc<Shared>,
+    state_dir: &Path,
     probes: &Probes,
     table: &mut Table,
     helpers: &mut JoinSet<()>,
@@ -53,7 +60,8 @@ async fn coordinate(
     // The controller fails any runner that a status lacks, so all are found before the first.
     shared.notes.load(&shared.cluster)?.into_iter().for_each(|note| table.adopt(note));
     helpers.spawn(keep_surveying(shared.clone(), assignment.clone(), surveys));
-    timeout(FIRST_SURVEY, survey.changed()).await.ok();
+    let health = Monitor::start(shared, state_dir, survey.clone(), helpers, FIRST_SURVEY);
+    let (mut health, _) = tokio::join!(health, timeout(FIRST_SURVEY, survey.changed()));
     adopt_strays(table, &survey.borrow());
 
     let mut host = Host::new(shared.tart.home())?;
@@ -62,10 +70,7 @@ async fn coordinate(
         |table: &Table, host: &Host, usage, survey: &Survey, images: &Vec<_>| NodeStatus {
             version: env!("CARGO_PKG_VERSION").into(),
             capacity,
-            macos: None,
-            has_softnet: false,
             shared_folders: shared.options.share_folders.clone(),
-            passed_test: None,
             usage,
             vms: table.reports(),
             foreign_vms: survey.foreign_vms,
@@ -74,11 +79,17 @@ async fn coordinate(
                 survey.check.clone(),
                 host.disk_check(&usage, shared.options.min_free_disk_gb),
             ],
+            ..NodeStatus::default()
         };
     let (mut usage, mut last_beat) = (host.usage(), Instant::now());
-    let status = watch::Sender::new(compose(table, &host, usage, &survey.borrow(), &Vec::new()));
-    log_checks(&NodeStatus::default(), &status.borrow());
+    let mut first = compose(table, &host, usage, &survey.borrow(), &Vec::new());
+    health.complete(&mut first, table.live().len());
+    log_checks(&NodeStatus::default(), &first);
+    shared.metrics.host.show(&NodeStatus::default(), &first, None);
+    let status = watch::Sender::new(first);
 
+    let guests = watch::Sender::default();
+    helpers.spawn(keep_metering(shared.clone(), guests.subscribe()));
     let keeper = Images::new(shared.clone(), image_reports);
     helpers.spawn(keeper.keep(survey.clone()));
     helpers.spawn(crate::logs::serve(shared.clone(), assignment.clone(), status.subscribe()));
@@ -101,6 +112,7 @@ async fn coordinate(
                 if let Some(assignment) = &*assignment.borrow_and_update() {
                     shared.programs.announce(assignment);
                     shared.disk.announce(assignment);
+                    health.hear(assignment);
                     table.obey(&assignment.runners);
                 }
             }
@@ -110,14 +122,18 @@ async fn coordinate(
             changed = table.changed() => changed?,
             Ok(()) = survey.changed() => adopt_strays(table, &survey.borrow_and_update()),
             Ok(()) = images.changed() => {}
+            () = health.changed() => {}
             Ok(()) = connection.changed() => {}
             Some(ended) = helpers.join_next() => bail!("a part of tarter has stopped: {ended:?}"),
         }
-        let latest = compose(table, &host, usage, &survey.borrow(), &images.borrow());
+        let mut latest = compose(table, &host, usage, &survey.borrow(), &images.borrow());
+        health.complete(&mut latest, table.live().len());
+        publish(&guests, running_guests(&latest));
         shared.metrics.vms.set(table.live().len().try_into().unwrap_or(i64::MAX));
         show_readiness(probes, &connection.borrow(), &latest);
         if beat || latest != *status.borrow() {
             log_checks(&status.borrow(), &latest);
+            shared.metrics.host.show(&status.borrow(), &latest, assignment.borrow().as_ref());
             status.send_replace(latest);
         }
     }
@@ -127,13 +143,20 @@ fn adopt_strays(table: &mut Table, survey: &Survey) {
     survey.strays.iter().for_each(|note| table.adopt(note.clone()));
 }
 
+fn running_guests(status: &NodeStatus) -> Guests {
+    let running = status.vms.iter().filter(|vm| vm.phase == Phase::Running);
+    running.map(|vm| (vm.name.clone(), vm.pool.clone())).collect()
+}
+
 fn log_checks(before: &NodeStatus, now: &NodeStatus) {
-    for check in &now.checks {
-        let failed = before.checks.iter().any(|old| old.name == check.name && !old.allows_work());
-        match (failed, check.allows_work()) {
-            (false, false) => tracing::error!(check = check.name, "no new work: {}", check.detail),
-            (true, true) => tracing::info!(check = check.name, "passing again: {}", check.detail),
-            _ => {}
+    for Check { name: check, state, detail, cure } in &now.checks {
+        let was = before.checks.iter().find(|old| old.name == *check).map(|old| old.state);
+        match state {
+            _ if was.unwrap_or(CheckState::Passed) == *state => {}
+            CheckState::Failed => tracing::error!(check, cure, "no new work: {detail}"),
+            CheckState::Warning => tracing::warn!(check, cure, "{detail}"),
+            CheckState::Pending => tracing::info!(check, "no work yet: {detail}"),
+            CheckState::Passed => tracing::info!(check, "passing: {detail}"),
         }
     }
 }

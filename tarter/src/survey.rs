@@ -11,7 +11,7 @@ use crate::{
     Shared,
     link::heartbeat_interval,
     notes::Note,
-    tart::{self, Details, Listing, State, Tart},
+    tart::{self, Details, Listing, State, Tart, TestVm},
 };
 
 /// The first under a licence with no limit on cores, and whose `exec -i` does not spin.
@@ -27,14 +27,16 @@ const LONGEST_JOB: Duration = Duration::from_hours(5 * 24);
 pub struct Survey {
     pub check: Check,
     pub foreign_vms: u32,
+    /// Those of this cluster, running or not. They are not among the foreign ones.
+    pub test_vms: Vec<TestVm>,
     /// Notes made up for this cluster's running VMs that had none.
     pub strays: Vec<Note>,
 }
 
 impl Default for Survey {
     fn default() -> Self {
-        let check = tart_check(Err("Tart has not answered yet".into()));
-        Self { check, foreign_vms: 0, strays: Vec::new() }
+        let check = Check::new("tart", CheckState::Pending, "Tart has not answered yet");
+        Self { check, foreign_vms: 0, test_vms: Vec::new(), strays: Vec::new() }
     }
 }
 
@@ -46,12 +48,14 @@ pub async fn keep_surveying(
 ) {
     loop {
         let foreign_vms = surveys.borrow().foreign_vms;
-        let (version, listing) = tokio::join!(shared.tart.version(), shared.tart.list());
-        let check = tart_check(judge(version, listing.as_ref().err()));
-        let (mut survey, mut leftovers) = (Survey { check, foreign_vms, strays: vec![] }, vec![]);
-        if let Ok(listing) = listing {
-            let foreign =
-                running_macos_vms(&shared.tart, &listing, |vm| ours(&shared, vm).is_none());
+        let (check, listing) = check_tart(&shared.tart).await;
+        let mut survey = Survey { check, foreign_vms, ..Survey::default() };
+        let mut leftovers = Vec::new();
+        if let Some(listing) = listing {
+            let test_vm = |vm: &str| TestVm::recognise(&shared.cluster, vm);
+            survey.test_vms = listing.iter().filter_map(|(vm, _)| test_vm(vm)).collect();
+            let is_foreign = |vm: &str| ours(&shared, vm).is_none() && test_vm(vm).is_none();
+            let foreign = running_macos_vms(&shared.tart, &listing, is_foreign);
             survey.foreign_vms = foreign.await.len().try_into().unwrap_or(u32::MAX);
             for (name, details) in unnoted(&shared, &listing).await {
                 match details.state {
@@ -122,30 +126,34 @@ fn made_up_note(name: RunnerName, details: &Details) -> Option<Note> {
     Some(note)
 }
 
-fn tart_check(finding: Result<String, String>) -> Check {
-    match finding {
-        Ok(detail) => Check::new("tart", CheckState::Passed, detail),
-        Err(detail) => Check::new("tart", CheckState::Failed, detail),
-    }
+/// Whether Tart works, and its listing if it gave one.
+pub async fn check_tart(tart: &Tart) -> (Check, Option<Listing>) {
+    let (version, listing) = tokio::join!(tart.version(), tart.list());
+    (judge(version, listing.as_ref().err()), listing.ok())
 }
 
-fn judge(
-    version: Result<String, tart::Error>,
-    listing_error: Option<&tart::Error>,
-) -> Result<String, String> {
-    let version = version.map_err(|error| {
-        format!("{error}; install Tart with `brew install openai/tools/tart`, or give --tart")
-    })?;
-    let version = printable(&version, 40);
+fn judge(version: Result<String, tart::Error>, listing_error: Option<&tart::Error>) -> Check {
+    let failed =
+        |detail: String, cure| Check::new("tart", CheckState::Failed, detail).with_cure(cure);
+    let version = match version {
+        Ok(version) => printable(&version, 40),
+        Err(error) => {
+            return failed(
+                error.to_string(),
+                "run `brew install openai/tools/tart`, or give --tart",
+            );
+        }
+    };
     let built_from_source = version == "SNAPSHOT";
     if !built_from_source && !Version::parse(&version).is_ok_and(|found| found >= OLDEST_TART) {
-        return Err(format!(
-            "Tart {version} is not {OLDEST_TART} or later; run `brew upgrade openai/tools/tart`"
-        ));
+        let detail = format!("Tart {version} is not {OLDEST_TART} or later");
+        return failed(detail, "run `brew upgrade openai/tools/tart`");
     }
     match listing_error {
-        Some(error) => Err(format!("{error}; make `tart list` work for the user that runs tarter")),
-        None => Ok(format!("Tart {version}")),
+        Some(error) => {
+            failed(error.to_string(), "make `tart list` work for the user that runs tarter")
+        }
+        None => Check::new("tart", CheckState::Passed, format!("Tart {version}")),
     }
 }
 
@@ -163,7 +171,7 @@ mod tests {
             ("SNAPSHOT", true),
             ("a cake", false),
         ] {
-            assert_eq!(judge(Ok(version.into()), None).is_ok(), passes, "{version}");
+            assert_eq!(judge(Ok(version.into()), None).allows_work(), passes, "{version}");
         }
     }
 }

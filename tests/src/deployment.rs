@@ -259,6 +259,16 @@ impl Deployment {
         self.github.records()
     }
 
+    /// Waits until no test VM is left to come, and to take a fault that is meant for a runner.
+    pub async fn until_nodes_are_tested(&self) {
+        eventually("every node passes its checks", async || {
+            self.admin.nodes().await.is_ok_and(|nodes| {
+                nodes.iter().filter(|it| it.node.is_schedulable()).count() == self.nodes.len()
+            })
+        })
+        .await;
+    }
+
     pub async fn assert_promises(&self) {
         let nodes: Vec<_> =
             self.admin.nodes().await.unwrap().into_iter().map(|it| it.node).collect();

@@ -26,7 +26,7 @@ impl Summary {
         let count = |wanted: fn(&&Job) -> bool| records.jobs.iter().filter(wanted).count();
         let (mut vms_booted, mut vms_left) = (0, 0);
         for node in &stage.nodes {
-            vms_booted += node.mac.record()?.booted().len();
+            vms_booted += node.mac.record()?.without_test_vms().booted().len();
             vms_left += node.mac.vms()?.len();
         }
         Ok(Self {

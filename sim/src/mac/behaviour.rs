@@ -7,6 +7,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
+use super::Host;
 use super::reference::{Reference, Selector};
 use super::vm::Config;
 use crate::human;
@@ -22,6 +23,7 @@ pub const TART_2_41: Version = Version::new(2, 41, 1);
 pub struct Behaviour {
     /// Anything after [`TART_2_35`] acts like [`TART_2_41`].
     pub version: Version,
+    pub host: Host,
     pub delays: Delays,
     pub faults: Vec<Fault>,
     /// Images that differ from the default, by tag or base VM name. Every other image exists too.
@@ -138,6 +140,7 @@ impl Default for Behaviour {
     fn default() -> Self {
         Self {
             version: TART_2_35,
+            host: Host::default(),
             delays: Delays::default(),
             faults: Vec::new(),
             images: BTreeMap::new(),

@@ -9,6 +9,7 @@ use super::vm::Config;
 use super::{Behaviour, Event, FaultKind, Record};
 use crate::files::{self, write_script};
 use crate::launcher::{Launcher, quote};
+use crate::tools;
 
 /// A Mac's folder, by its canonical path.
 #[derive(Debug, Clone)]
@@ -26,7 +27,28 @@ impl Folder {
         write_script(&folder.launcher(), &format!("{launch} \"$@\"\n"))?;
         write_script(&folder.tart(), &format!("{launch} tart {} -- \"$@\"\n", quote(&folder.0)))?;
         write_script(&folder.0.join("bin/df"), &format!("{launch} df {}\n", quote(&folder.0)))?;
+        let tool = format!("{launch} tool {} -- \"$0\" \"$@\"\n", quote(&folder.0));
+        write_script(&folder.tool(), &tool)?;
+        tools::link(&folder, &folder.bin())?;
+        for path in ["/Library/LaunchDaemons", "/var/run"] {
+            fs::create_dir_all(folder.system_path(path))?;
+        }
         Ok(folder)
+    }
+
+    /// Holds `tart` and the host tools.
+    pub fn bin(&self) -> PathBuf {
+        self.0.join("bin")
+    }
+
+    /// A script that acts as the host tool by whose name it is called.
+    pub fn tool(&self) -> PathBuf {
+        self.0.join("tool")
+    }
+
+    /// Where the host tools keep what the Mac has at `path`.
+    pub fn system_path(&self, path: &str) -> PathBuf {
+        self.0.join("root").join(path.trim_start_matches('/'))
     }
 
     pub fn tart(&self) -> PathBuf {

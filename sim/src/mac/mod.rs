@@ -4,6 +4,7 @@
 
 mod behaviour;
 pub(crate) mod folder;
+mod host;
 mod record;
 pub(crate) mod reference;
 mod standalone;
@@ -19,13 +20,14 @@ use nix::sys::signal::{Signal, kill};
 
 pub use self::behaviour::{Behaviour, Delays, Fault, FaultKind, Image, TART_2_35, TART_2_41};
 use self::folder::Folder;
+pub use self::host::{Host, Keychain};
 pub use self::record::{Entry, Event, Record, StopCause};
 use self::reference::Reference;
 pub use self::standalone::Args;
 use self::store::Store;
 use self::vm::{Config, Vm};
-use crate::Launcher;
 use crate::guest::{self, Boot, Request};
+use crate::{Launcher, tools};
 
 /// A handle on a simulated Mac. Its VMs outlive it, and end when the Mac's folder is removed.
 #[derive(Debug, Clone)]
@@ -69,6 +71,16 @@ impl Mac {
     /// The path of the `tart` executable.
     pub fn tart(&self) -> PathBuf {
         self.folder.tart()
+    }
+
+    /// Puts the host tools in `dir` too, for a `tart` there that wraps this Mac's.
+    pub fn link_tools(&self, dir: &Path) -> Result<()> {
+        Ok(tools::link(&self.folder, dir)?)
+    }
+
+    /// Where the host tools keep what the Mac has at `path`.
+    pub fn system_path(&self, path: &str) -> PathBuf {
+        self.folder.system_path(path)
     }
 
     /// A command that runs `tart`, to act as somebody else who uses the Mac.
@@ -146,6 +158,16 @@ impl Mac {
             std::thread::sleep(Duration::from_millis(5));
         }
         Ok(())
+    }
+
+    /// Powers the Mac off and starts it afresh: no slot is leaked, and its launch daemons run.
+    pub fn reboot(&self) -> Result<()> {
+        self.power_off()?;
+        self.change(|mac| {
+            mac.leaked_slots = 0;
+            mac.host.reboot();
+        })?;
+        tools::start_daemons(&self.folder)
     }
 
     fn store(&self) -> Result<Store> {

@@ -103,6 +103,22 @@ impl Record {
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
+    /// The history without the VMs that a node boots to test itself, which have `-test-` in their names.
+    #[must_use]
+    pub fn without_test_vms(mut self) -> Self {
+        let is_test = |name: &String| name.starts_with("tf-") && name.contains("-test-");
+        self.entries.retain(|entry| match &entry.event {
+            Event::Called { argv } => !argv.iter().any(is_test),
+            Event::Cloned { vm, .. }
+            | Event::Booted { vm, .. }
+            | Event::Stopped { vm, .. }
+            | Event::Deleted { name: vm } => !is_test(vm),
+            // The rest are no business of a test VM's, and so are never hidden.
+            _ => true,
+        });
+        self
+    }
+
     pub fn events(&self) -> impl Iterator<Item = &Event> {
         self.entries.iter().map(|entry| &entry.event)
     }

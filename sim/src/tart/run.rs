@@ -17,7 +17,7 @@ use crate::files::{self, PidLock};
 use crate::guest::{self, Boot, Request, Tripwire};
 use crate::mac::folder::Folder;
 use crate::mac::vm::{Config, MIB, Vm};
-use crate::mac::{Event, FaultKind, StopCause};
+use crate::mac::{Event, FaultKind, Keychain, StopCause};
 use crate::signals;
 
 /// macOS runs no more macOS guests than this.
@@ -55,6 +55,9 @@ impl Tart {
         if !self.behaviour.delays.start.is_zero() {
             sleep(self.behaviour.delays.start);
             signals.try_iter().for_each(drop);
+        }
+        if self.behaviour.host.keychain != Keychain::Unlocked {
+            return Err(Failure::KeychainLocked);
         }
         self.fail_on(FaultKind::KeychainLocked, Some(&config), Failure::KeychainLocked)?;
         self.fail_on(FaultKind::HostTooOld, Some(&config), Failure::HostTooOld)?;

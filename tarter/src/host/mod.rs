@@ -1,6 +1,10 @@
 //! The Mac itself: what it offers to VMs, and how much of it is in use.
 
 pub mod folders;
+pub mod meter;
+pub mod metrics;
+pub mod settings;
+pub mod tools;
 
 use std::path::PathBuf;
 

@@ -5,9 +5,11 @@ mod access;
 mod contract;
 mod error;
 mod listing;
+mod locate;
 mod machine;
 mod process;
 mod registry;
+mod test_vm;
 
 use std::{env, ffi::OsString, io, path::Path, path::PathBuf, process::Stdio, time::Duration};
 
@@ -21,6 +23,7 @@ pub use process::{MAX_LINE_BYTES, Output, Process};
 use registry::Registries;
 use serde::de::DeserializeOwned;
 use tartfleet_model::{ImageRef, RunnerName, RunnerSpec};
+pub use test_vm::{OurVm, TestVm};
 use tokio::{
     process::Command,
     time::{sleep, timeout},
@@ -131,7 +134,7 @@ impl Tart {
     }
 
     /// Some versions silently replace a VM of that name, so there must be none.
-    pub async fn clone_vm(&self, source: &str, vm: &RunnerName) -> Result<(), Error> {
+    pub async fn clone_vm(&self, source: &str, vm: &impl OurVm) -> Result<(), Error> {
         self.call("clone", &[source, vm.as_str()]).await.map(drop)
     }
 
@@ -155,12 +158,12 @@ impl Tart {
         self.spawn("exec", &[&shell, args].concat())
     }
 
-    pub async fn stop(&self, vm: &RunnerName) -> Result<(), Error> {
+    pub async fn stop(&self, vm: &impl OurVm) -> Result<(), Error> {
         self.call("stop", &[vm.as_str(), "--timeout", STOP_SECONDS]).await.map(drop)
     }
 
     /// Stops the VM, by force if `tart stop` hangs or fails, and waits until its process has gone.
-    pub async fn power_off(&self, vm: &RunnerName) {
+    pub async fn power_off(&self, vm: &impl OurVm) {
         let stopped = self.stop(vm).await;
         let folder = self.home().join("vms").join(vm.as_str());
         let mut killed = None;
@@ -175,7 +178,7 @@ impl Tart {
 
     /// Succeeds only if the VM is then seen to be gone, whatever `tart delete` said: some versions
     /// claim that a running VM does not exist.
-    pub async fn delete(&self, vm: &RunnerName) -> Result<(), Error> {
+    pub async fn delete(&self, vm: &impl OurVm) -> Result<(), Error> {
         let deleted = self.call("delete", &[vm.as_str()]).await;
         let complaint = match self.get(vm.as_str()).await? {
             None => return Ok(()),

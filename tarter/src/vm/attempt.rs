@@ -50,7 +50,9 @@ impl Attempt {
         }
     }
 
+    /// Lets any test VM make way first.
     pub async fn list(&self) -> Result<Listing, tart::Error> {
+        drop(self.shared.test_vms.lock().await);
         (|| self.shared.tart.list())
             .retry(persistently(LONGEST_BACKOFF))
             .when(|error| !matches!(error, tart::Error::CannotRun { .. }))

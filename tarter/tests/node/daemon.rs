@@ -18,7 +18,7 @@ fn a_node_offers_its_host_unless_told_otherwise() {
     assert!(capacity.slots == 2 && capacity.cpu > 0 && usage.disk_total_bytes > 0);
     let spare_mib = (usage.memory_total_bytes >> 20).saturating_sub(4096);
     assert_eq!(u64::from(capacity.memory.mib()), spare_mib);
-    assert!(checks.iter().all(|check| check.allows_work()), "{checks:?}");
+    assert!(checks.iter().all(|check| check.allows_work() || check.name == "boot"), "{checks:?}");
 
     node.end(SIGTERM);
     let told = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };

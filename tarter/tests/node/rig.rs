@@ -64,7 +64,7 @@ impl Node {
         let hook = dir.path().join("hook");
         let tart = format!(". '{}'\nexec '{}' \"$@\"", hook.display(), mac.tart().display());
         write_program(&dir.path().join("tart"), &tart);
-
+        mac.link_tools(dir.path()).unwrap();
         symlink(mac.tart().with_file_name("df"), dir.path().join("df")).unwrap();
 
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
@@ -95,6 +95,7 @@ impl Node {
     pub fn tarter(&self) -> Command {
         let mut command = Command::new(TARTER);
         command.env_clear().env("PATH", "/usr/bin:/bin").envs([
+            ("HOME", self.mac.system_path("/Users/ci")),
             ("TARTFLEET_DATA_DIR", self.path("data")),
             ("TARTFLEET_TART", self.path("tart")),
             ("TARTFLEET_TART_HOME", self.path("tart home")),
@@ -108,10 +109,15 @@ impl Node {
 
     /// Starts `tarter run`, and returns its first status. Earlier statuses are forgotten.
     pub fn run(&mut self, flags: &str) -> NodeStatus {
+        let mut command = self.tarter();
+        command.arg("run").args(flags.split_whitespace());
+        self.start(command)
+    }
+
+    pub fn start(&mut self, mut command: Command) -> NodeStatus {
         self.controller.state.lock().statuses.clear();
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let mut command = self.tarter();
-        command.arg("run").args(flags.split_whitespace()).stderr(log).process_group(0);
+        command.stderr(log).process_group(0);
         self.daemon = Some(command.spawn().unwrap());
         eventually("a status comes", || self.statuses().first().cloned())
     }
@@ -144,7 +150,7 @@ impl Node {
     }
 
     pub fn record(&self) -> Record {
-        self.mac.record().unwrap()
+        self.mac.record().unwrap().without_test_vms()
     }
 
     pub fn calls(&self, verb: &str) -> usize {

@@ -37,7 +37,7 @@ with_each_tart!(
 async fn one_node(version: Version) -> Deployment {
     let mut fleet = Deployment::on(Source::GITHUB_COM, "idle_timeout: 2s", 0).await;
     fleet.add_node(Behaviour { version, ..Behaviour::default() }).await;
-    fleet.wait_for_images().await;
+    fleet.until_nodes_are_tested().await;
     fleet
 }
 
@@ -165,13 +165,15 @@ async fn a_vm_that_never_boots_is_replaced_on_another_host(version: Version) {
     fleet.nodes[0].tarter.stop(SIGKILL).await.unwrap();
     fleet.nodes[0].restart_with(&["--start-timeout=4s"]);
     fleet.github.queue(JobSpec::new(["macos"]));
-    eventually("it boots", async || !fleet.nodes[0].mac.record().unwrap().booted().is_empty())
-        .await;
+    eventually("it boots", async || {
+        !fleet.nodes[0].mac.record().unwrap().without_test_vms().booted().is_empty()
+    })
+    .await;
     fleet.add_node(Behaviour { version, ..Behaviour::default() }).await;
 
     let outcome = ended_runner(&fleet, Reason::StartFailed).await.outcome.unwrap();
     assert!(outcome.detail.starts_with("waiting for the guest to boot"), "{outcome}");
     assert_eq!(outcome.blame, None);
     fleet.assert_all_ran().await;
-    assert!(!fleet.nodes[1].mac.record().unwrap().booted().is_empty());
+    assert!(!fleet.nodes[1].mac.record().unwrap().without_test_vms().booted().is_empty());
 }

@@ -40,7 +40,8 @@ pools:
     eventually("the queue is empty", async || queue.is_empty().await).await;
 
     let github = fleet.github.records();
-    let macs: Vec<_> = fleet.nodes.iter().map(|node| node.mac.record().unwrap()).collect();
+    let macs: Vec<_> =
+        fleet.nodes.iter().map(|node| node.mac.record().unwrap().without_test_vms()).collect();
     assert!(macs.iter().all(|mac| !mac.booted().is_empty() && mac.pulled().len() == 2));
     let booted: Vec<_> = macs.iter().flat_map(|mac| mac.booted()).collect();
     let runners: BTreeSet<_> = github.jobs.iter().map(|job| &job.runner_name).collect();
@@ -120,7 +121,7 @@ async fn a_booted_vm_waits_while_github_refuses_its_token() {
 
     fleet.write_secret("github-token", TOKEN);
     fleet.assert_all_ran().await;
-    assert_eq!(fleet.nodes[0].mac.record().unwrap().booted().len(), 1);
+    assert_eq!(fleet.nodes[0].mac.record().unwrap().without_test_vms().booted().len(), 1);
 }
 
 async fn a_job_is_stopped_at_job_timeout(source: Source) {
@@ -133,10 +134,11 @@ async fn a_job_is_stopped_at_job_timeout(source: Source) {
 
 async fn a_failed_start_is_tried_again_under_a_new_name(source: Source) {
     let fleet = Deployment::on(source, "", 1).await;
+    fleet.until_nodes_are_tested().await;
     fleet.nodes[0].mac.inject(Fault::new(FaultKind::Crash).times(1)).unwrap();
     fleet.github.queue(JobSpec::new(["macos"]));
     fleet.assert_all_ran().await;
-    let record = fleet.nodes[0].mac.record().unwrap();
+    let record = fleet.nodes[0].mac.record().unwrap().without_test_vms();
     assert!(matches!(record.cloned()[..], [first, second] if first != second));
 }
 

@@ -36,7 +36,7 @@ async fn a_silent_node_is_lost_and_its_job_still_finishes() {
 #[tokio::test]
 async fn a_cordoned_node_gets_no_work_until_it_is_uncordoned() {
     let fleet = Deployment::with_pool("", 1).await;
-    fleet.wait_for_images().await;
+    fleet.until_nodes_are_tested().await;
     fleet.tartfleet(&["cordon", "mac-1"]).await.unwrap();
     fleet.github.queue(JobSpec::new(["macos"]));
     eventually("the job says why it waits", async || {

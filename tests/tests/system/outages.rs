@@ -40,7 +40,10 @@ async fn a_rate_limit_is_waited_out_and_costs_no_vm(source: Source) {
     fleet.assert_all_ran().await;
     let records = fleet.github.records();
     let calls: Vec<_> = records.calls_to(source.jit_endpoint()).map(|call| call.at).collect();
-    assert_eq!((calls.len(), fleet.nodes[0].mac.record().unwrap().booted().len()), (3, 1));
+    assert_eq!(
+        (calls.len(), fleet.nodes[0].mac.record().unwrap().without_test_vms().booted().len()),
+        (3, 1)
+    );
     // A reset time is in whole seconds.
     assert!(
         calls.windows(2).all(|pair| pair[1].duration_since(pair[0]).as_secs() >= 3),

@@ -28,7 +28,7 @@ async fn fleet_of(nodes: usize) -> Deployment {
         fleet.admin.status().await.unwrap().nodes.schedulable as usize == nodes
     })
     .await;
-    fleet.wait_for_images().await;
+    fleet.until_nodes_are_tested().await;
     fleet
 }
 

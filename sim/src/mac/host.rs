@@ -1,0 +1,83 @@
+//! The state of a simulated Mac's own macOS, which its host tools show and change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use plist::{Dictionary, Value};
+use serde::{Deserialize, Serialize};
+
+const SHARING: &str =
+    "/Library/Preferences/SystemConfiguration/com.apple.InternetSharing.default.plist";
+
+/// By default, a Mac that is ready for work.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Host {
+    pub macos: String,
+    /// What `id -u` says, whoever really asks.
+    pub uid: u32,
+    pub keychain: Keychain,
+    /// Idle minutes until it sleeps, or 0 for never.
+    pub sleep_minutes: u32,
+    /// What `defaults` keeps, by domain.
+    pub preferences: BTreeMap<String, Dictionary>,
+    pub ec2: bool,
+    /// Whether `sudo softnet` works.
+    pub softnet: bool,
+    /// Whether the user has a desktop session, which launchd's agents need.
+    pub logged_in: bool,
+    /// Tools that fail whatever they are asked.
+    pub broken_tools: BTreeSet<String>,
+    /// How often it has been restarted.
+    pub reboots: u32,
+    /// The launchd jobs that are loaded, as `DOMAIN/LABEL`.
+    pub jobs: BTreeSet<String>,
+    /// The packet filter's rules, by anchor.
+    pub pf_anchors: BTreeMap<String, String>,
+    /// The packet filter is on while anyone holds one of these.
+    pub pf_tokens: BTreeSet<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Keychain {
+    Unlocked,
+    Locked,
+    Missing,
+}
+
+impl Host {
+    /// As it comes out of the box: it sleeps, and its DHCP leases last a day.
+    pub fn unprepared() -> Self {
+        Self { sleep_minutes: 1, preferences: BTreeMap::new(), ..Self::default() }
+    }
+
+    /// Forgets all that does not outlast a restart.
+    pub(crate) fn reboot(&mut self) {
+        self.reboots = self.reboots.wrapping_add(1);
+        self.jobs.clear();
+        self.pf_anchors.clear();
+        self.pf_tokens.clear();
+    }
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        let only = |key: &str, value: Value| Dictionary::from_iter([(key, value)]);
+        let sharing = only("bootpd", only("DHCPLeaseTimeSecs", 600.into()).into());
+        Self {
+            macos: "26.1".into(),
+            uid: 501,
+            keychain: Keychain::Unlocked,
+            sleep_minutes: 0,
+            preferences: [(SHARING.into(), sharing)].into(),
+            ec2: false,
+            softnet: true,
+            logged_in: true,
+            broken_tools: BTreeSet::new(),
+            reboots: 0,
+            jobs: BTreeSet::new(),
+            pf_anchors: BTreeMap::new(),
+            pf_tokens: BTreeSet::new(),
+        }
+    }
+}

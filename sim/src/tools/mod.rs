@@ -1,0 +1,127 @@
+//! The host tools of a simulated Mac, which lie beside its `tart`.
+//!
+//! They change only the Mac's [`Host`] and the files under its folder, and each refuses arguments
+//! that it does not know.
+
+mod files;
+mod launchd;
+mod processes;
+mod settings;
+
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub(crate) use self::launchd::start_daemons;
+use crate::console::{complain, say};
+use crate::mac::folder::Folder;
+use crate::mac::{Host, Keychain};
+
+/// Every tool that has a stand-in.
+pub const TOOLS: [&str; 16] = [
+    "cat",
+    "chmod",
+    "defaults",
+    "id",
+    "launchctl",
+    "lsof",
+    "pfctl",
+    "pmset",
+    "ps",
+    "rm",
+    "security",
+    "softnet",
+    "sudo",
+    "sw_vers",
+    "sysctl",
+    "tee",
+];
+/// Set for the programs of a launch daemon, which run as the Mac's root.
+const AS_ROOT: &str = "SIMULATED_ROOT";
+
+/// Puts the tools in `dir`, each a link to the script that starts them all.
+pub(crate) fn link(mac: &Folder, dir: &Path) -> io::Result<()> {
+    TOOLS.iter().try_for_each(|name| match symlink(mac.tool(), dir.join(name)) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        linked => linked,
+    })
+}
+
+pub fn main(mac: PathBuf, argv: &[String]) -> ExitCode {
+    let argv: Vec<_> = argv.iter().map(String::as_str).collect();
+    let as_root = std::env::var_os(AS_ROOT).is_some();
+    match Call::new(Folder(mac), as_root).and_then(|call| call.run(&argv)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            complain!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// One call's view of its Mac.
+struct Call {
+    mac: Folder,
+    host: Host,
+    as_root: bool,
+}
+
+impl Call {
+    fn new(mac: Folder, as_root: bool) -> Result<Self> {
+        Ok(Self { host: mac.behaviour()?.host, mac, as_root })
+    }
+
+    fn run(self, argv: &[&str]) -> Result<()> {
+        let (program, args) = argv.split_first().context("no tool was named")?;
+        let name = program.rsplit('/').next().unwrap_or(program);
+        ensure!(!self.host.broken_tools.contains(name), "{name}: Input/output error");
+        match (name, args) {
+            // It runs nothing but these stand-ins.
+            ("sudo", ["-n", command @ ..] | command) => {
+                Self { as_root: true, ..self }.run(command)?
+            }
+            ("id", ["-u"]) => say!("{}", self.host.uid),
+            ("sw_vers", ["-productVersion"]) => say!("{}", self.host.macos),
+            ("sysctl", ["-n", "kern.bootsessionuuid"]) => {
+                say!("{:08X}-5D1C-4B7E-9A30-6F2E8C41D7B5", self.host.reboots);
+            }
+            ("security", ["show-keychain-info", "login.keychain"]) => self.show_keychain()?,
+            ("softnet", ["--help"]) => ensure!(self.host.softnet, "sudo: a password is required"),
+            ("cat" | "chmod" | "rm" | "tee", _) => self.file_tool(name, args)?,
+            ("defaults", _) => self.defaults(args)?,
+            ("pmset", _) => self.pmset(args)?,
+            ("pfctl", _) => self.pfctl(args)?,
+            ("launchctl", _) => self.launchctl(args)?,
+            ("lsof", ["-t", "--", file]) => self.lsof(file.as_ref())?,
+            ("ps", ["-o", "pid=,time=,rss=,comm=", "-p", pids]) => self.ps(pids)?,
+            _ => return unknown(name, args),
+        }
+        Ok(())
+    }
+
+    fn show_keychain(&self) -> Result<()> {
+        let failed = "security: SecKeychainCopySettings login.keychain";
+        match self.host.keychain {
+            Keychain::Unlocked => complain!("Keychain \"login.keychain\" no-timeout"),
+            Keychain::Locked => bail!("{failed}: User interaction is not allowed."),
+            Keychain::Missing => bail!("{failed}: The specified keychain could not be found."),
+        }
+        Ok(())
+    }
+
+    fn need_root(&self, name: &str) -> Result<()> {
+        ensure!(self.as_root, "{name}: Permission denied");
+        Ok(())
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Host) -> T) -> Result<T> {
+        self.mac.change_behaviour(|behaviour| change(&mut behaviour.host))
+    }
+}
+
+fn unknown(name: &str, args: &[&str]) -> Result<()> {
+    bail!("the stand-in does not know `{name} {}`", args.join(" "))
+}

@@ -1,0 +1,83 @@
+//! The checks, on demand.
+
+use std::{fs::File, path::Path};
+
+use anyhow::Context;
+use tartfleet_model::{Check, CheckState, ClusterId, ImageRef, VMS_PER_NODE};
+use tokio_util::sync::CancellationToken;
+
+use super::{exam::examine, findings::Findings, memory::Memory, pending, trial::Trial};
+use crate::{
+    Options,
+    host::{Host, tools::Tools},
+    notes::Notes,
+    survey::{check_tart, running_macos_vms},
+    tart::{Listing, Tart},
+};
+
+/// The checks of the daemon that runs on `state_dir`: its flags and its view of the keychain are
+/// the ones that count. With no daemon, makes them here, and boots `image` or one that Tart has.
+pub async fn doctor(
+    options: &Options,
+    state_dir: &Path,
+    cluster: Option<ClusterId>,
+    image: Option<ImageRef>,
+    interrupted: CancellationToken,
+) -> anyhow::Result<Vec<Check>> {
+    let running = File::open(state_dir.join("lock")).is_ok_and(|it| it.try_lock_shared().is_err());
+    if let Some(memory) = Memory::load(state_dir).filter(|_| running) {
+        return Ok(memory.checks);
+    }
+    let tart = Tart::new(options);
+    let (tools, mut host) = (Tools::new(&tart), Host::new(tart.home())?);
+    let ((tart_check, listing), exam) = tokio::join!(check_tart(&tart), examine(&tools, &tart));
+    let usage = host.usage();
+    let mut checks = vec![tart_check, host.disk_check(&usage, options.min_free_disk_gb)];
+    checks.extend(exam.checks);
+    checks.push(pending("clock", "it is compared with the controller's while tarter runs"));
+
+    let well = checks.iter().all(|check| check.state != CheckState::Failed);
+    let untested = |why| vec![pending("boot", format!("no test VM was booted, as {why}"))];
+    let boot = match (cluster, listing.filter(|_| well)) {
+        (_, None) => untested("another check fails"),
+        (None, _) => untested("this Mac has not joined a cluster"),
+        _ if running => untested("tarter is running"),
+        (Some(cluster), Some(listing)) => {
+            let full =
+                running_macos_vms(&tart, &listing, |_| true).await.len() >= VMS_PER_NODE as usize;
+            match choose_image(&tart, &listing, image).await? {
+                None => {
+                    untested("there is no image here; pull one, or name a local VM with --image")
+                }
+                Some(_) if full => untested("two VMs are running"),
+                Some(image) => {
+                    // Keeps a daemon from starting, and taking the test VM for a leftover.
+                    let _lock = Notes::open(state_dir)?;
+                    let mut trial = Trial::new(&tart, &cluster, 1);
+                    let boot = trial.boot(&image, options.start_timeout);
+                    let result = interrupted.run_until_cancelled(boot).await;
+                    trial.clear().await.context("cannot delete the test VM")?;
+                    let mut findings = Findings::default();
+                    match result.context("interrupted")? {
+                        Ok(running) => findings.booted(running),
+                        Err(error) => findings.test_failed(error),
+                    }
+                    findings.checks(true).into()
+                }
+            }
+        }
+    };
+    Ok([checks, boot].concat())
+}
+
+/// Only one that is here already, as a clone would otherwise pull it.
+async fn choose_image(
+    tart: &Tart,
+    listing: &Listing,
+    named: Option<ImageRef>,
+) -> anyhow::Result<Option<ImageRef>> {
+    let mut here = listing.iter().filter_map(|(name, _)| name.parse::<ImageRef>().ok());
+    let Some(image) = named else { return Ok(here.find(|image| !image.is_local())) };
+    let pinned = tart.pin(&image, listing).await?;
+    Ok(Some(pinned.with_context(|| format!("{image} is not on this Mac"))?.parse()?))
+}

@@ -1,0 +1,189 @@
+//! What the host's tools say of it, and the checks that follow from that.
+
+use std::{os::unix::fs::MetadataExt, sync::Arc, time::Duration};
+
+use semver::Version;
+use tartfleet_model::{Check, CheckState, time::brief};
+use tokio::{sync::watch, time::timeout};
+
+use super::{UNLOCK_KEYCHAIN, failed, passed, pending, warning};
+use crate::{
+    Shared,
+    host::{
+        settings::{BLOCK_PROOF, DHCP_SERVER, SHARING, lease_seconds},
+        tools::{Answer, As, Error, Tool, Tools},
+    },
+    publish,
+    tart::Tart,
+};
+
+const WHILE_WELL: Duration = Duration::from_mins(1);
+const WHILE_FAILING: Duration = Duration::from_secs(5);
+/// Amazon's macOS images all start this, and need it to bring up their network.
+const EC2_INIT: &str = "/Library/LaunchDaemons/com.amazon.ec2.macos-init.plist";
+const DEFAULT_LEASE_SECONDS: u64 = 86_400;
+/// There are about 250 addresses, and a host can get through that many VMs in an hour.
+const LONGEST_LEASE_SECONDS: u64 = 3600;
+/// The first whose VMs need the keychain.
+const SEQUOIA: u64 = 15;
+const INSTALL: &str = "run `tarter install`";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exam {
+    pub macos: Option<Version>,
+    pub has_softnet: bool,
+    pub checks: Vec<Check>,
+}
+
+impl Default for Exam {
+    fn default() -> Self {
+        let checks = vec![pending("host", "macOS has not answered yet")];
+        Self { macos: None, has_softnet: false, checks }
+    }
+}
+
+pub async fn keep_examining(shared: Arc<Shared>, exams: watch::Sender<Exam>) {
+    loop {
+        let mut exam = examine(&shared.tools, &shared.tart).await;
+        exam.macos = exam.macos.or_else(|| exams.borrow().macos.clone());
+        let failing = exam.checks.iter().any(|check| check.state == CheckState::Failed);
+        publish(&exams, exam);
+        let interval = if failing { WHILE_FAILING } else { WHILE_WELL };
+        timeout(interval, shared.examine_again.notified()).await.ok();
+    }
+}
+
+pub async fn examine(tools: &Tools, tart: &Tart) -> Exam {
+    let (macos, has_softnet, uid, keychain_info, dhcp, sleep_minutes, block) = tokio::join!(
+        tools.macos(),
+        softnet_may_run(tools, tart),
+        tools.uid(),
+        tools.ask(Tool::Security, &["show-keychain-info", "login.keychain"]),
+        tools.preference(As::User, SHARING, DHCP_SERVER),
+        tools.sleep_minutes(),
+        look_for_block(tools),
+    );
+    let checks = vec![
+        user(uid),
+        keychain(keychain_info, macos.as_ref()),
+        leases(dhcp.map(|server| lease_seconds(&server?))),
+        sleep(sleep_minutes),
+        metadata(block),
+    ];
+    Exam { macos, has_softnet, checks }
+}
+
+/// Softnet must be setuid root, or be allowed by `sudo` with no password.
+async fn softnet_may_run(tools: &Tools, tart: &Tart) -> bool {
+    let Some(softnet) = tart.helper("softnet") else { return false };
+    softnet.metadata().is_ok_and(|file| file.uid() == 0 && file.mode() & 0o4000 != 0)
+        || tools.ask(Tool::Sudo, &["-n", &softnet.to_string_lossy(), "--help"]).await.is_ok()
+}
+
+enum Block {
+    NotNeeded,
+    InForce,
+    Missing,
+}
+
+async fn look_for_block(tools: &Tools) -> Result<Block, Error> {
+    if tools.read(As::User, EC2_INIT).await?.is_none() {
+        return Ok(Block::NotNeeded);
+    }
+    let (proof, boot) = tokio::try_join!(tools.read(As::User, BLOCK_PROOF), tools.boot_id())?;
+    Ok(if proof.is_some_and(|it| it.trim() == boot) { Block::InForce } else { Block::Missing })
+}
+
+fn unknown(name: &str, error: &Error) -> Check {
+    let cure = format!("make `{}` work for the user that runs tarter", error.tool);
+    warning(name, format!("not known, as {error}"), &cure)
+}
+
+fn user(uid: Result<u32, Error>) -> Check {
+    match uid {
+        Ok(0) => {
+            failed("user", "root, for whom guests fail to start", "run tarter as an ordinary user")
+        }
+        Ok(_) => passed("user", "not root"),
+        Err(error) => unknown("user", &error),
+    }
+}
+
+fn keychain(info: Answer, macos: Option<&Version>) -> Check {
+    let create = "log in on the Mac's desktop once, or run `security create-keychain login.keychain` \
+        and `security login-keychain -s login.keychain`";
+    match info {
+        Ok(_) => passed("keychain", "unlocked"),
+        Err(_) if macos.is_some_and(|it| it.major < SEQUOIA) => {
+            passed("keychain", "not needed before macOS 15")
+        }
+        Err(error) if error.complaint.contains("could not be found") => {
+            failed("keychain", "there is no login keychain, so no VM can start", create)
+        }
+        Err(error) if error.complaint.contains("interaction is not allowed") => {
+            failed("keychain", "the login keychain is locked, so no VM can start", UNLOCK_KEYCHAIN)
+        }
+        // On a desktop, `security` waits for a password instead. A VM will show whether it is that.
+        Err(error) => warning("keychain", format!("it may be locked: {error}"), UNLOCK_KEYCHAIN),
+    }
+}
+
+fn leases(seconds: Result<Option<u64>, Error>) -> Check {
+    let last = |seconds| format!("leases last {}", brief(Duration::from_secs(seconds)));
+    match seconds.map(|seconds| seconds.unwrap_or(DEFAULT_LEASE_SECONDS)) {
+        Ok(seconds @ ..=LONGEST_LEASE_SECONDS) => passed("dhcp", last(seconds)),
+        Ok(seconds) => {
+            let detail = format!("{}, and only about 250 VMs get one in that time", last(seconds));
+            warning("dhcp", detail, INSTALL)
+        }
+        Err(error) => unknown("dhcp", &error),
+    }
+}
+
+fn sleep(minutes: Result<u32, Error>) -> Check {
+    match minutes {
+        Ok(0) => passed("sleep", "the Mac never sleeps"),
+        Ok(minutes) => {
+            warning("sleep", format!("the Mac sleeps after {minutes} min idle"), INSTALL)
+        }
+        Err(error) => unknown("sleep", &error),
+    }
+}
+
+/// The one check that fails when in doubt, because the host's AWS credentials are at stake.
+fn metadata(block: Result<Block, Error>) -> Check {
+    match block {
+        Ok(Block::NotNeeded) => passed("metadata", "not an EC2 host"),
+        Ok(Block::InForce) => passed("metadata", "guests are blocked from EC2's metadata service"),
+        Ok(Block::Missing) => failed(
+            "metadata",
+            "nothing keeps guests from this EC2 host's metadata service",
+            INSTALL,
+        ),
+        Err(error) => Check { state: CheckState::Failed, ..unknown("metadata", &error) },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tartfleet_model::CheckState::*;
+
+    use super::*;
+
+    #[test]
+    fn only_what_is_known_to_harm_jobs_fails() {
+        let error = |complaint: &str| Error { tool: Tool::Security, complaint: complaint.into() };
+        let locked = || Err(error("User interaction is not allowed."));
+        for (why, check, want) in [
+            ("a locked keychain stops VMs", keychain(locked(), None), Failed),
+            ("but not on macOS 14", keychain(locked(), Some(&Version::new(14, 7, 0))), Passed),
+            ("silence proves nothing", keychain(Err(error("no answer")), None), Warning),
+            ("nor does a broken tool", user(Err(error("broken"))), Warning),
+            ("unless credentials are at stake", metadata(Err(error("broken"))), Failed),
+            ("long leases bite only a busy host", leases(Ok(None)), Warning),
+            ("short ones never do", leases(Ok(Some(600))), Passed),
+        ] {
+            assert_eq!((check.state, check.cure.is_some()), (want, want != Passed), "{why}");
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The node's health on disk: the findings for the next tarter, and the checks for `doctor`.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use tartfleet_model::Check;
+use tartfleet_service::files::write_private;
+use tokio::{sync::watch, task::spawn_blocking};
+
+use super::findings::Findings;
+
+const FILE: &str = "health.json";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    /// The boot of the host that it is about. `None` if that could not be found out.
+    pub boot_id: Option<String>,
+    pub findings: Findings,
+    pub checks: Vec<Check>,
+}
+
+impl Memory {
+    /// `None` if there is none, or if it is damaged.
+    pub fn load(state_dir: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(state_dir.join(FILE)).ok()?).ok()
+    }
+
+    /// What is remembered of this boot, which may be nothing.
+    pub fn of_boot(state_dir: &Path, boot_id: Option<String>) -> Self {
+        let memory = Self::load(state_dir).filter(|it| boot_id.is_some() && it.boot_id == boot_id);
+        memory.unwrap_or(Self { boot_id, ..Self::default() })
+    }
+
+    pub async fn keep(state_dir: PathBuf, mut memories: watch::Receiver<Self>) {
+        while memories.changed().await.is_ok() {
+            let (file, memory) = (state_dir.join(FILE), memories.borrow_and_update().clone());
+            let save = move || {
+                let text = serde_json::to_vec_pretty(&memory).map_err(Into::into);
+                if let Err(error) = text.and_then(|text| write_private(&file, text)) {
+                    tracing::warn!(%error, "cannot save the node's health");
+                    // Better none than one that is out of date.
+                    fs::remove_file(file).ok();
+                }
+            };
+            spawn_blocking(save).await.ok();
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The task that boots test VMs when the findings call for them, and clears away those left over.
+//!
+//! Runners come first: a test ends as soon as one is starting, and that one waits for the slot.
+
+use std::{sync::Arc, time::Duration};
+
+use tartfleet_model::ImageRef;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    findings::{Findings, Situation, Trouble},
+    trial::Trial,
+};
+use crate::{Shared, publish, survey::Survey, tart::TestVm};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// A VM that the host refuses costs next to nothing, and a cure should soon be noticed.
+const SLOWEST_WHEN_REFUSED: Duration = Duration::from_secs(30);
+/// One that boots takes a DHCP lease, and even those that last a day must not run out.
+const SLOWEST_WHEN_UNEXPLAINED: Duration = Duration::from_mins(10);
+const DELETE_AGAIN: Duration = Duration::from_secs(5);
+
+pub struct Tester {
+    pub shared: Arc<Shared>,
+    pub situation: watch::Receiver<Situation>,
+    pub survey: watch::Receiver<Survey>,
+    pub findings: watch::Sender<Findings>,
+    /// How many slots test VMs hold.
+    pub slots: watch::Sender<u32>,
+}
+
+impl Tester {
+    pub async fn keep_testing(mut self) {
+        let (mut findings, mut leftovers) = (self.findings.subscribe(), Vec::new());
+        let (mut wait, mut due) = (FIRST_RETRY, Instant::now());
+        self.survey.mark_changed();
+        loop {
+            self.sweep(std::mem::take(&mut leftovers)).await;
+            let now = self.situation.borrow_and_update().clone();
+            let wanted = findings.borrow_and_update().test_vms_wanted(&now);
+            tokio::select! {
+                biased;
+                Ok(()) = self.survey.changed() => leftovers = self.survey.borrow().test_vms.clone(),
+                Ok(()) = self.situation.changed() => {}
+                Ok(()) = findings.changed() => {}
+                () = sleep_until(due), if wanted > 0 => {
+                    wait = match self.test(&now).await {
+                        Some(slowest) => (wait * 2).clamp(FIRST_RETRY, slowest),
+                        None => Duration::ZERO,
+                    };
+                    due = Instant::now() + wait;
+                    // A survey made meanwhile shows VMs that are no leftovers.
+                    self.survey.mark_unchanged();
+                }
+                else => return,
+            }
+        }
+    }
+
+    /// Tries each image until one settles the matter. After a failure, returns the longest that
+    /// the next test should be put off.
+    async fn test(&mut self, asked: &Situation) -> Option<Duration> {
+        let mut unexplained = None;
+        for image in &asked.images {
+            match self.try_image(image).await? {
+                Ok(running) => {
+                    tracing::info!(%image, "a test VM has passed");
+                    self.findings.send_modify(|findings| {
+                        findings.booted(running);
+                        findings.passed_test = asked.test_since.or(findings.passed_test);
+                    });
+                    return self.findings.borrow().leaked_slots.then_some(SLOWEST_WHEN_REFUSED);
+                }
+                Err(error) => {
+                    tracing::warn!(error, "a test VM has failed");
+                    if Trouble::shown_by(&error).is_some() {
+                        self.findings.send_modify(|findings| findings.test_failed(error));
+                        self.shared.examine_again.notify_one();
+                        return Some(SLOWEST_WHEN_REFUSED);
+                    }
+                    unexplained.get_or_insert(error);
+                }
+            }
+        }
+        let error = unexplained?;
+        self.findings.send_modify(|findings| findings.test_failed(error));
+        Some(SLOWEST_WHEN_UNEXPLAINED)
+    }
+
+    /// `None` if the test was called off.
+    async fn try_image(&mut self, image: &ImageRef) -> Option<Result<u32, String>> {
+        let shared = self.shared.clone();
+        let turn = shared.test_vms.lock().await;
+        let wanted = |now: &Situation| match now.images.contains(image) {
+            true => self.findings.borrow().test_vms_wanted(now),
+            false => 0,
+        };
+        let count = Some(wanted(&self.situation.borrow())).filter(|&count| count > 0)?;
+        publish(&self.slots, count);
+        let mut trial = Trial::new(&shared.tart, &shared.cluster, count);
+        let result = tokio::select! {
+            biased;
+            _ = self.situation.wait_for(|now| wanted(now) < count) => None,
+            result = trial.boot(image, shared.options.start_timeout) => Some(result),
+        };
+        let label =
+            result.as_ref().map_or("called_off", |it| it.as_ref().map_or("failed", |_| "ok"));
+        shared.metrics.host.tests.with_label_values(&[label]).inc();
+        self.clear(trial, turn).await;
+        result
+    }
+
+    async fn sweep(&self, leftovers: Vec<TestVm>) {
+        if !leftovers.is_empty() {
+            let turn = self.shared.test_vms.lock().await;
+            tracing::info!(?leftovers, "deleting leftover test VMs");
+            publish(&self.slots, leftovers.len().try_into().unwrap_or(u32::MAX));
+            self.clear(Trial::of(&self.shared.tart, leftovers), turn).await;
+        }
+    }
+
+    /// Returns only once the VMs are gone. Runners wait for the first try alone.
+    async fn clear(&self, mut trial: Trial<'_>, turn: tokio::sync::MutexGuard<'_, ()>) {
+        let mut cleared = trial.clear().await;
+        drop(turn);
+        while let Err(error) = cleared {
+            tracing::warn!(%error, "cannot delete a test VM yet");
+            sleep(DELETE_AGAIN).await;
+            cleared = trial.clear().await;
+        }
+        publish(&self.slots, 0);
+    }
+}

@@ -1,0 +1,99 @@
+//! One try at booting test VMs, from their clones to their deletion.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use tartfleet_model::{ClusterId, ImageRef, time::brief};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    survey::running_macos_vms,
+    tart::{self, Machine, Tart, TestVm},
+};
+
+/// Connections to a guest in quick succession can crash `tart run`.
+const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
+const TIME_TO_DIE: Duration = Duration::from_secs(10);
+
+/// It must be ended with [`Trial::clear`]. If it is not, the next survey finds its VMs.
+pub struct Trial<'a> {
+    tart: &'a Tart,
+    vms: Vec<(TestVm, Option<Machine>)>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(tart: &'a Tart, cluster: &ClusterId, count: u32) -> Self {
+        Self::of(tart, (0..count).map(|_| TestVm::new(cluster)))
+    }
+
+    pub fn of(tart: &'a Tart, vms: impl IntoIterator<Item = TestVm>) -> Self {
+        Self { tart, vms: vms.into_iter().map(|vm| (vm, None)).collect() }
+    }
+
+    /// Waits until every guest has an address and answers, and returns how many macOS VMs the host
+    /// was then running. Safe to cancel.
+    pub async fn boot(&mut self, image: &ImageRef, limit: Duration) -> Result<u32, String> {
+        let (tart, setback) = (self.tart, Mutex::new(String::new()));
+        let boot = async {
+            let boots =
+                self.vms.iter_mut().map(|(vm, power)| boot(tart, image, vm, power, &setback));
+            try_join_all(boots).await?;
+            let Ok(listing) = tart.list().await else { return Ok(0) };
+            Ok(running_macos_vms(tart, &listing, |_| true).await.len().try_into().unwrap_or(0))
+        };
+        let late = |_| Err(format!("not started within {}{}", brief(limit), setback.lock()));
+        timeout(limit, boot).await.unwrap_or_else(late).map_err(|error| format!("{image}: {error}"))
+    }
+
+    /// Succeeds once all its VMs are seen to be gone.
+    pub async fn clear(&mut self) -> Result<(), tart::Error> {
+        for (vm, power) in &mut self.vms {
+            self.tart.power_off(vm).await;
+            // Tart cannot see a `tart run` that has only just begun.
+            if let Some(mut machine) = power.take() {
+                machine.kill();
+                timeout(TIME_TO_DIE, machine.ended()).await.ok();
+            }
+        }
+        try_join_all(self.vms.iter().map(|(vm, _)| self.tart.delete(vm))).await.map(drop)
+    }
+}
+
+async fn boot(
+    tart: &Tart,
+    image: &ImageRef,
+    vm: &TestVm,
+    power: &mut Option<Machine>,
+    setback: &Mutex<String>,
+) -> Result<(), String> {
+    let failed = |doing| move |error| format!("{doing}: {error}");
+    tracing::info!(%vm, %image, "booting a test VM");
+    tart.clone_vm(image.as_str(), vm).await.map_err(failed("cloning the image"))?;
+    tart.shrink(vm).await.map_err(failed("setting its CPU and memory"))?;
+    let log = tempfile::NamedTempFile::new().map_err(|error| format!("making its log: {error}"))?;
+    let machine = power.insert(tart.run_test(vm, log.path()).map_err(failed("powering it on"))?);
+    let ready = async {
+        persist("waiting for an address", setback, || tart.await_address(vm)).await;
+        persist("waiting for the guest to answer", setback, || tart.knock(vm)).await;
+    };
+    tokio::select! {
+        () = ready => Ok(()),
+        () = machine.ended() => {
+            let words = tart::last_words(log.path());
+            Err(words.unwrap_or_else(|| "`tart run` ended without a word".into()))
+        }
+    }
+}
+
+/// Tries until it works, and keeps in `setback` what to say if time runs out first.
+async fn persist<F>(doing: &str, setback: &Mutex<String>, attempt: impl Fn() -> F)
+where
+    F: Future<Output = Result<(), tart::Error>>,
+{
+    *setback.lock() = format!(", {doing}");
+    while let Err(error) = attempt().await {
+        *setback.lock() = format!(", {doing}: {error}");
+        sleep(KNOCK_INTERVAL).await;
+    }
+}

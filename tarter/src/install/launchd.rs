@@ -1,0 +1,154 @@
+//! The two launchd jobs: the agent that runs tarter, and the daemon that blocks the metadata service.
+
+use std::{env, fs, io::ErrorKind, time::Duration};
+
+use anyhow::Context;
+use backon::{ConstantBuilder, Retryable};
+use plist::{Dictionary, Value};
+use tartfleet_service::files::write_private;
+
+use super::{setting::State, xml};
+use crate::host::{
+    settings::BLOCK_PROOF,
+    tools::{As, Tool, Tools},
+};
+
+const AGENT: &str = "dev.tartfleet.tarter";
+const BLOCK: &str = "dev.tartfleet.metadata-block";
+/// The stock rules consult the anchors under `com.apple` in order of name, so no file is edited.
+const ANCHOR: &str = "com.apple/000.tartfleet";
+const RUN_FOLDER: &str = "/var/run/";
+const PF_TOKEN: &str = "/var/run/tartfleet-block.token";
+/// With Homebrew's folders, where Tart finds `softnet` and Docker's credential helpers.
+const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin:/opt/homebrew/bin:/usr/local/bin";
+/// Passed on to the agent if they are set. Only its user can read its file.
+const REGISTRY_LOGIN: [&str; 3] =
+    ["TART_REGISTRY_HOSTNAME", "TART_REGISTRY_USERNAME", "TART_REGISTRY_PASSWORD"];
+
+pub fn agent_plist(command: &[String], log: &str) -> anyhow::Result<String> {
+    let login = REGISTRY_LOGIN.into_iter().filter_map(|name| Some((name, env::var(name).ok()?)));
+    let environment = Dictionary::from_iter(login.chain([("PATH", PATH.into())]));
+    job_plist(
+        AGENT,
+        command,
+        [
+            ("KeepAlive", true.into()),
+            // Or else launchd would kill the VMs whenever tarter ends.
+            ("AbandonProcessGroup", true.into()),
+            // Or else it would throttle the CPU and disk of tarter and of all that it starts.
+            ("ProcessType", "Interactive".into()),
+            ("EnvironmentVariables", environment.into()),
+            ("StandardOutPath", log.into()),
+            ("StandardErrorPath", log.into()),
+        ],
+    )
+}
+
+/// The script is in the job itself, so that root runs no file that a user could change.
+pub fn block_plist() -> anyhow::Result<String> {
+    let [proof, token] = [BLOCK_PROOF, PF_TOKEN].map(|path| path.trim_start_matches(RUN_FOLDER));
+    let command = ["/bin/sh", "-c", include_str!("block.sh"), BLOCK, ANCHOR, proof, token];
+    job_plist(
+        BLOCK,
+        &command,
+        [("StartInterval", 60.into()), ("WorkingDirectory", RUN_FOLDER.into())],
+    )
+}
+
+fn job_plist<const N: usize>(
+    label: &str,
+    command: &[impl AsRef<str>],
+    more: [(&str, Value); N],
+) -> anyhow::Result<String> {
+    let command = Value::Array(command.iter().map(|word| word.as_ref().into()).collect());
+    let keys = [("Label", label.into()), ("ProgramArguments", command), ("RunAtLoad", true.into())];
+    xml(&Dictionary::from_iter(keys.into_iter().chain(more)).into())
+}
+
+pub struct Job {
+    owner: As,
+    domain: String,
+    label: &'static str,
+    pub file: String,
+}
+
+impl Job {
+    pub fn agent(uid: u32) -> anyhow::Result<Self> {
+        let home = env::home_dir().context("there is no home folder")?;
+        let file = format!("{}/Library/LaunchAgents/{AGENT}.plist", home.display());
+        Ok(Self { owner: As::User, domain: format!("gui/{uid}"), label: AGENT, file })
+    }
+
+    pub fn block() -> Self {
+        let file = format!("/Library/LaunchDaemons/{BLOCK}.plist");
+        Self { owner: As::Root, domain: "system".into(), label: BLOCK, file }
+    }
+
+    pub async fn read(&self, tools: &Tools) -> anyhow::Result<State> {
+        let value = match self.owner {
+            As::Root => tools.read(As::User, &self.file).await?,
+            As::User => match fs::read_to_string(&self.file) {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                text => Some(text.with_context(|| format!("cannot read {}", self.file))?),
+            },
+        };
+        Ok(State { value, loaded: self.is_loaded(tools).await })
+    }
+
+    pub async fn write(&self, tools: &Tools, state: &State) -> anyhow::Result<()> {
+        if self.is_loaded(tools).await {
+            tools.run(self.owner, Tool::Launchctl, &["bootout", &self.target()]).await?;
+        }
+        match (self.owner, &state.value) {
+            (As::Root, Some(text)) => tools.write_as_root(&self.file, text).await?,
+            (As::Root, None) => {
+                lift_block(tools).await?;
+                tools.run(As::Root, Tool::Rm, &["-f", &self.file]).await?;
+            }
+            (As::User, Some(text)) => write_private(self.file.as_ref(), text)?,
+            (As::User, None) => match fs::remove_file(&self.file) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => removed?,
+            },
+        }
+        if state.loaded && state.value.is_some() {
+            self.load(tools).await?;
+        }
+        Ok(())
+    }
+
+    async fn load(&self, tools: &Tools) -> anyhow::Result<()> {
+        let args = ["bootstrap", &self.domain, &self.file];
+        let loaded = (|| tools.run(self.owner, Tool::Launchctl, &args))
+            // launchd refuses, with this error, until the job's last run has ended.
+            .retry(ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(25))
+            .when(|error| error.complaint.contains("failed: 5:"))
+            .await;
+        match loaded {
+            Err(error) if error.complaint.contains("failed: 125:") => Err(error).context(
+                "this user has no desktop session; turn on automatic login and reboot, and tarter \
+                 will start by itself",
+            ),
+            loaded => Ok(loaded.map(drop)?),
+        }
+    }
+
+    async fn is_loaded(&self, tools: &Tools) -> bool {
+        tools.ask(Tool::Launchctl, &["print", &self.target()]).await.is_ok()
+    }
+
+    fn target(&self) -> String {
+        format!("{}/{}", self.domain, self.label)
+    }
+}
+
+/// Undoes what `block.sh` did. The packet filter stays on if anyone else wants it.
+async fn lift_block(tools: &Tools) -> anyhow::Result<()> {
+    tools.run(As::Root, Tool::Rm, &["-f", BLOCK_PROOF]).await?;
+    tools.run(As::Root, Tool::Pfctl, &["-a", ANCHOR, "-F", "rules"]).await?;
+    if let Some(token) = tools.read(As::Root, PF_TOKEN).await? {
+        // It is void if the filter has been turned off since.
+        tools.run(As::Root, Tool::Pfctl, &["-X", token.trim()]).await.ok();
+    }
+    Ok(tools.run(As::Root, Tool::Rm, &["-f", PF_TOKEN]).await.map(drop)?)
+}

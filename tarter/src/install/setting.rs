@@ -1,0 +1,150 @@
+//! The things that `install` changes. Each can be read and written whole, which gives the undo.
+
+use plist::Value;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    launchd::{Job, block_plist},
+    xml,
+};
+use crate::host::{
+    settings::{DHCP_SERVER, LEASE_SECONDS, SHARING, lease_seconds},
+    tools::{As, Tool, Tools},
+};
+
+const LEASE: u64 = 600;
+const LOCAL_NETWORK: &str = "com.apple.network.local-network";
+const PRIVATE_NETWORKS: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
+
+/// In the order of installing, so that tarter starts on a host that is prepared.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumIter,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Setting {
+    Leases,
+    Sleep,
+    LocalEthernet,
+    LocalWifi,
+    MetadataBlock,
+    Agent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    /// A preference or a job as XML, or the minutes until sleep. `None` means not set.
+    pub value: Option<String>,
+    /// Whether launchd has it, if it is a job.
+    pub loaded: bool,
+}
+
+enum Place {
+    Preference { domain: &'static str, key: &'static str },
+    Pmset,
+    Launchd(Job),
+}
+
+impl Setting {
+    pub fn subject(self) -> &'static str {
+        match self {
+            Self::Leases => "Guests' DHCP leases",
+            Self::Sleep => "Sleep",
+            Self::LocalEthernet => "Local Network access by Ethernet",
+            Self::LocalWifi => "Local Network access by Wi-Fi",
+            Self::MetadataBlock => "EC2's metadata service",
+            Self::Agent => "tarter's launchd agent",
+        }
+    }
+
+    pub fn aim(self) -> &'static str {
+        match self {
+            Self::Leases => "last 10 minutes, so that addresses do not run out",
+            Self::Sleep => "never, on mains power",
+            Self::LocalEthernet | Self::LocalWifi => {
+                "every program may reach private addresses unasked, from the next reboot"
+            }
+            Self::MetadataBlock => "closed to guests by the packet filter, now and at every boot",
+            Self::Agent => "starts now and at every login; running VMs are left alone",
+        }
+    }
+
+    /// What `install` makes of `now`. It keeps whatever else a preference holds.
+    pub fn wanted(self, now: &State, agent_plist: &str) -> anyhow::Result<State> {
+        let preference =
+            || now.value.as_ref().and_then(|it| Value::from_reader_xml(it.as_bytes()).ok());
+        let value = match self {
+            Self::Leases => {
+                if preference().and_then(|it| lease_seconds(&it)).is_some_and(|it| it <= LEASE) {
+                    return Ok(now.clone());
+                }
+                let mut server = preference().and_then(Value::into_dictionary).unwrap_or_default();
+                server.insert(LEASE_SECONDS.into(), LEASE.into());
+                fragment(&server.into())?
+            }
+            Self::Sleep => "0".into(),
+            Self::LocalEthernet | Self::LocalWifi => {
+                let mut allowed = preference().and_then(Value::into_array).unwrap_or_default();
+                for network in PRIVATE_NETWORKS.map(Value::from) {
+                    if !allowed.contains(&network) {
+                        allowed.push(network);
+                    }
+                }
+                fragment(&allowed.into())?
+            }
+            Self::MetadataBlock => block_plist()?,
+            Self::Agent => agent_plist.into(),
+        };
+        Ok(State { value: Some(value), loaded: matches!(self, Self::MetadataBlock | Self::Agent) })
+    }
+
+    pub async fn read(self, tools: &Tools, uid: u32) -> anyhow::Result<State> {
+        let value = match self.place(uid)? {
+            Place::Preference { domain, key } => {
+                tools.preference(As::Root, domain, key).await?.as_ref().map(fragment).transpose()?
+            }
+            Place::Pmset => Some(tools.sleep_minutes().await?.to_string()),
+            Place::Launchd(job) => return job.read(tools).await,
+        };
+        Ok(State { value, loaded: false })
+    }
+
+    pub async fn write(self, tools: &Tools, uid: u32, state: &State) -> anyhow::Result<()> {
+        let sudo = async |tool, args: &[&str]| tools.run(As::Root, tool, args).await.map(drop);
+        match (self.place(uid)?, state.value.as_deref()) {
+            (Place::Preference { domain, key }, Some(value)) => {
+                sudo(Tool::Defaults, &["write", domain, key, value]).await?;
+                if domain == SHARING {
+                    // `defaults` can leave a file to root alone, and the `dhcp` check reads this one.
+                    sudo(Tool::Chmod, &["644", SHARING]).await?;
+                }
+            }
+            (Place::Preference { domain, key }, None) => {
+                sudo(Tool::Defaults, &["delete", domain, key]).await?
+            }
+            (Place::Pmset, minutes) => {
+                sudo(Tool::Pmset, &["-c", "sleep", minutes.unwrap_or("0")]).await?
+            }
+            (Place::Launchd(job), _) => job.write(tools, state).await?,
+        }
+        Ok(())
+    }
+
+    fn place(self, uid: u32) -> anyhow::Result<Place> {
+        let local = |key| Place::Preference { domain: LOCAL_NETWORK, key };
+        Ok(match self {
+            Self::Leases => Place::Preference { domain: SHARING, key: DHCP_SERVER },
+            Self::Sleep => Place::Pmset,
+            Self::LocalEthernet => local("AllowedEthernetLocalNetworkAddresses"),
+            Self::LocalWifi => local("AllowedWiFiLocalNetworkAddresses"),
+            Self::MetadataBlock => Place::Launchd(Job::block()),
+            Self::Agent => Place::Launchd(Job::agent(uid)?),
+        })
+    }
+}
+
+/// A value as `defaults write` takes it with its types intact: XML with no document around it.
+fn fragment(value: &Value) -> anyhow::Result<String> {
+    let document = xml(value)?;
+    let inner = document.split_once("<plist version=\"1.0\">").map_or(&*document, |it| it.1);
+    Ok(inner.trim_end().trim_end_matches("</plist>").trim().into())
+}

@@ -1,0 +1,78 @@
+//! The commands for a test VM, which has no runner and belongs to no pool.
+
+use std::{fmt, path::Path};
+
+use tartfleet_model::{ClusterId, RunnerName};
+
+use super::{Error, Machine, Tart};
+
+/// The name of a VM that is provably this cluster's, and so may be stopped and deleted.
+pub trait OurVm: Sync {
+    fn as_str(&self) -> &str;
+}
+
+impl OurVm for RunnerName {
+    fn as_str(&self) -> &str {
+        self.as_str()
+    }
+}
+
+/// As in `tf-1a2b3c4d-test-89abcdef`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TestVm(String);
+
+impl TestVm {
+    pub fn new(cluster: &ClusterId) -> Self {
+        Self::numbered(cluster, fastrand::u32(..))
+    }
+
+    /// `None` unless `name` is that of a test VM of this cluster.
+    pub fn recognise(cluster: &ClusterId, name: &str) -> Option<Self> {
+        let number = u32::from_str_radix(name.rsplit('-').next()?, 16).ok()?;
+        Some(Self::numbered(cluster, number)).filter(|vm| vm.0 == name)
+    }
+
+    fn numbered(cluster: &ClusterId, number: u32) -> Self {
+        Self(format!("tf-{cluster}-test-{number:08x}"))
+    }
+}
+
+impl OurVm for TestVm {
+    fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for TestVm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Tart {
+    /// Makes it as small as macOS allows, so that it fits beside a job, and gives it a new MAC.
+    pub async fn shrink(&self, vm: &TestVm) -> Result<(), Error> {
+        match self.call("set", &[&vm.0, "--cpu", "2", "--memory", "4096", "--random-mac"]).await {
+            Err(error) if error.says("at minimum") => {
+                self.call("set", &[&vm.0, "--random-mac"]).await
+            }
+            set => set,
+        }
+        .map(drop)
+    }
+
+    pub fn run_test(&self, vm: &TestVm, log: &Path) -> Result<Machine, Error> {
+        let command = self.command("run", &[&vm.0, "--no-graphics"]);
+        Machine::spawn(command, log).map_err(|cause| self.cannot_run(cause))
+    }
+
+    /// Succeeds if the guest has an address, or gets one within a few seconds.
+    pub async fn await_address(&self, vm: &TestVm) -> Result<(), Error> {
+        self.call("ip", &[&vm.0, "--wait", "2"]).await.map(drop)
+    }
+
+    /// Succeeds if the guest can run a command.
+    pub async fn knock(&self, vm: &TestVm) -> Result<(), Error> {
+        self.call("exec", &[&vm.0, "/bin/sh", "-c", "true"]).await.map(drop)
+    }
+}

@@ -1,0 +1,106 @@
+//! What a node tells of its host: in its status, its metrics and `tarter doctor`.
+
+use std::{fs, os::unix::fs::symlink};
+
+use nix::sys::signal::Signal::SIGTERM;
+use tartfleet_sim::mac::{Keychain, TART_2_41};
+
+use crate::rig::*;
+
+impl Node {
+    /// Its checks, and whether it succeeded.
+    pub fn doctor(&self, flags: &str) -> (Vec<Check>, bool) {
+        let mut doctor = self.tarter();
+        let output =
+            doctor.args(["doctor", "-o", "json"]).args(flags.split_whitespace()).output().unwrap();
+        (serde_json::from_slice(&output.stdout).unwrap(), output.status.success())
+    }
+}
+
+pub fn names(checks: &[Check], state: CheckState) -> Vec<&str> {
+    checks.iter().filter(|check| check.state == state).map(|check| check.name.as_str()).collect()
+}
+
+with_each_tart!(
+    fn doctor_boots_a_vm_if_no_daemon_is_running(node: &mut Node) {
+        let (checks, well) = node.doctor("");
+        assert!(well && names(&checks, CheckState::Passed).contains(&"boot"), "{checks:?}");
+        assert_eq!((node.test_vms_cloned(), node.vms(false).len()), (1, 0));
+
+        node.mac.create_vm("base").unwrap();
+        node.mac.inject(Fault::new(FaultKind::KeychainLocked).image("base")).unwrap();
+        let (checks, well) = node.doctor("--image base");
+        assert_eq!((names(&checks, CheckState::Failed), well), (vec!["boot"], false));
+        assert_eq!(node.vms(false), ["base"]);
+    }
+);
+
+#[test]
+fn doctor_and_the_heartbeat_agree() {
+    let mut node = Node::new(TART_2_41);
+    node.mac.change(|mac| mac.host.keychain = Keychain::Locked).unwrap();
+    let alone = node.doctor("").0;
+    let reported = node.run("").checks;
+    assert_eq!(names(&alone, CheckState::Failed), names(&reported, CheckState::Failed));
+    until("it gives the daemon's checks", || node.doctor("") == (reported.clone(), false));
+    let text = String::from_utf8(node.tarter().arg("doctor").output().unwrap().stdout).unwrap();
+    assert_says(&text, "FAIL  keychain: the login keychain is locked");
+}
+
+#[test]
+fn a_node_says_what_its_host_offers() {
+    let mut node = Node::new(TART_2_41);
+    let status = node.run("--share-folder /opt/cache --share-folder /opt/sdks/");
+    assert_eq!((status.macos, status.has_softnet), ("26.1.0".parse().ok(), true));
+    assert_eq!(status.shared_folders, ["/opt/cache", "/opt/sdks"].map(|it| it.parse().unwrap()));
+
+    node.end(SIGTERM);
+    node.mac
+        .change(|mac| mac.host.broken_tools = ["softnet".into(), "sw_vers".into()].into())
+        .unwrap();
+    let status = node.run("");
+    assert_eq!((status.macos, status.has_softnet), (None, false));
+}
+
+#[test]
+fn no_folder_with_credentials_can_be_shared() {
+    let node = Node::new(TART_2_41);
+    symlink(node.path("data"), node.path("innocent")).unwrap();
+    let [home, keys] = ["/Users/ci", "/Users/ci/.ssh/old"].map(|it| node.mac.system_path(it));
+    for folder in
+        [node.path("data/node"), node.path("tart home"), node.path("innocent"), home, keys]
+    {
+        let run = node.tarter().args(["run", "--share-folder"]).arg(&folder).output().unwrap();
+        assert_says(&String::from_utf8_lossy(&run.stderr), "would let jobs read");
+    }
+}
+
+#[test]
+fn metrics_show_the_host_its_checks_and_each_vm_while_it_runs() {
+    let mut node = Node::new(TART_2_41);
+    node.run("");
+    let runner = node.busy_runner();
+    let vm = format!(r#"{{pool="macos",runner="{runner}"}}"#);
+    for line in [
+        format!("tarter_vm_cpu_seconds_total{vm} 62.5"),
+        format!("tarter_vm_memory_bytes{vm} {}", 3u64 << 30),
+        format!("tarter_vm_disk_bytes{vm} 0"),
+        format!("tarter_host_memory_bytes {}", node.status().usage.memory_total_bytes),
+        r#"tarter_check{check="boot",state="passed"} 1"#.into(),
+        r#"tarter_check{check="boot",state="pending"} 0"#.into(),
+        r#"tarter_queue_seconds_count{pool="macos"} 1"#.into(),
+    ] {
+        until(&line, || node.http_get("/metrics").contains(&line));
+    }
+    node.tell(&runner, "exit 0");
+    until("the VM leaves the metrics", || !node.http_get("/metrics").contains(&vm));
+}
+
+#[test]
+fn a_log_that_has_grown_is_trimmed() {
+    let mut node = Node::new(TART_2_41);
+    fs::write(node.path("log"), vec![b'\n'; 11 << 20]).unwrap();
+    node.run(&format!("--trim-log {}", node.path("log").display()));
+    assert!(node.log().len() < 1 << 20 && node.log().contains("address="));
+    assert_eq!(fs::metadata(node.path("log.1")).unwrap().len(), 11 << 20);
+}
