@@ -61,3 +61,20 @@ need_prism() {
     npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$tools/prism" @stoplight/prism-cli@5.14.2
     ln -sf "$tools/prism/node_modules/.bin/prism" "$tools/bin/prism"
 }
+
+# A second toolchain, in $tools/darwin, that can check code for macOS from Linux. Zig compiles the
+# C in our dependencies. conda-forge has no macOS standard library for the Rust that we build with.
+need_darwin() {
+    [ -x "$tools/darwin/zig/bin/cargo-zigbuild" ] && return
+    have micromamba || {
+        echo "Checking the code for macOS needs micromamba. Install it and try again." >&2
+        return 1
+    }
+    python3 -c 'import ensurepip' 2>/dev/null || install_package python python3-venv
+    echo "Fetching a toolchain for macOS (about 2 GB)" >&2
+    rm -rf "$tools/darwin"
+    micromamba create --quiet --yes --prefix "$tools/darwin/rust" --channel conda-forge \
+        rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
+    python3 -m venv "$tools/darwin/zig"
+    "$tools/darwin/zig/bin/pip" install --quiet ziglang==0.17.1 cargo-zigbuild==0.24.1
+}
