@@ -84,6 +84,7 @@ impl ApplyArgs {
             }
             other => other.into(),
         })?;
+        applied.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         if applied.before == applied.after {
             return say!("No changes.");
         }

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 use tartfleet_model::{
-    Admission, CheckState, Health, ImageState, Job, NodeView, Phase, PoolView, RunnerView, Time,
-    time::brief,
+    Admission, CheckState, Health, ImageState, Job, NodeView, Phase, PoolView, RunnerView,
+    ScheduleView, Time, time::brief,
 };
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
@@ -35,6 +35,8 @@ enum Kind {
     Runners,
     #[value(alias = "job")]
     Jobs,
+    #[value(alias = "schedule")]
+    Schedules,
 }
 
 impl Args {
@@ -44,6 +46,13 @@ impl Args {
             Kind::Pools => self.print(&client.pools().await?, POOL, pool),
             Kind::Nodes => self.print(&client.nodes().await?, NODE, node),
             Kind::Runners => self.print(&client.runners(self.all).await?, RUNNER, runner),
+            Kind::Schedules if self.output.format == Format::Json => {
+                output::json(&client.schedules().await?)
+            }
+            Kind::Schedules => {
+                let schedules = client.schedules().await?;
+                output::table(["POOL", "WHEN", "SET", "BY"], schedules.iter().flat_map(schedule))
+            }
             Kind::Jobs => self.print(&client.jobs(self.all).await?, JOB, job),
         }
     }
@@ -61,12 +70,12 @@ impl Args {
     }
 }
 
-const POOL: [&str; 11] = [
-    "NAME", "DEMAND", "SIZE", "QUEUED", "PENDING", "STARTING", "IDLE", "BUSY", "MAX", "IMAGE",
-    "NOTE",
+const POOL: [&str; 12] = [
+    "NAME", "DEMAND", "SIZE", "QUEUED", "PENDING", "STARTING", "IDLE", "BUSY", "WARM", "MAX",
+    "IMAGE", "NOTE",
 ];
 
-fn pool(pool: &PoolView, _: Time) -> [String; 11] {
+fn pool(pool: &PoolView, _: Time) -> [String; 12] {
     [
         pool.name.to_string(),
         pool.demand.to_string(),
@@ -76,15 +85,17 @@ fn pool(pool: &PoolView, _: Time) -> [String; 11] {
         pool.starting.to_string(),
         pool.idle.to_string(),
         pool.busy.to_string(),
+        output::warm(pool),
         or_dash(pool.max_runners),
         pool.image.to_string(),
         pool.waiting.clone().unwrap_or_default(),
     ]
 }
 
-const NODE: [&str; 8] = ["NAME", "STATUS", "SLOTS", "CPU", "MEMORY", "DISK FREE", "HEARD", "NOTE"];
+const NODE: [&str; 9] =
+    ["NAME", "STATUS", "SLOTS", "CPU", "MEMORY", "DISK FREE", "HEARD", "LABELS", "NOTE"];
 
-fn node(view: &NodeView, now: Time) -> [String; 8] {
+fn node(view: &NodeView, now: Time) -> [String; 9] {
     let NodeView { node, last_heartbeat, status } = view;
     let (used, capacity) = (node.used, node.capacity);
     let mut notes = Vec::new();
@@ -115,6 +126,11 @@ fn node(view: &NodeView, now: Time) -> [String; 8] {
             status.as_ref().map(|it| format!("{}GB", it.usage.disk_free_bytes / 1_000_000_000)),
         ),
         or_dash(last_heartbeat.map(|heard| format!("{} ago", brief(now.since(heard))))),
+        node.labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect::<Vec<_>>()
+            .join(","),
         notes.join("; "),
     ]
 }
@@ -159,4 +175,10 @@ fn job(job: &Job, now: Time) -> [String; 9] {
         job.repository.clone(),
         job.name.clone(),
     ]
+}
+
+fn schedule(view: &ScheduleView) -> impl Iterator<Item = [String; 4]> {
+    let next = view.next.iter().map(|entry| (entry.local_time.as_str(), entry));
+    let entries = [("now", &view.in_force)].into_iter().chain(next);
+    entries.map(|(when, it)| [view.pool.to_string(), when.into(), it.set.clone(), it.by.clone()])
 }

@@ -61,7 +61,7 @@ enum Command {
     Status(status::Args),
     /// Say why a job waits, or how it went
     Why(why::Args),
-    /// List pools, nodes, runners or jobs
+    /// List pools, nodes, runners, jobs or schedules
     Get(get::Args),
     /// Print the output of a job's runner and VM, also after they have gone
     Logs(logs::Args),

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use tabwriter::TabWriter;
-use tartfleet_model::{Problem, printable};
+use tartfleet_model::{PoolView, Problem, printable};
 
 const MAX_CELL_CHARS: usize = 400;
 
@@ -55,6 +55,11 @@ pub fn problems(problems: &[Problem]) -> anyhow::Result<()> {
         cure.iter().try_for_each(|cure| say!("    Cure: {}", printable(cure, 1000)))?;
     }
     Ok(())
+}
+
+/// A pool's booted warm VMs, over its target.
+pub fn warm(pool: &PoolView) -> String {
+    format!("{}/{}", pool.warm, pool.warm_target.map_or("auto".into(), |target| target.to_string()))
 }
 
 /// A cell for a value that may be absent.

@@ -52,10 +52,11 @@ fn print(status: &FleetStatus, now: Time) -> anyhow::Result<()> {
             starting,
             idle,
             busy,
+            output::warm(pool),
             pool.waiting.clone().unwrap_or_default(),
         ]
     });
-    output::table(["POOL", "QUEUED", "STARTING", "IDLE", "BUSY", "NOTE"], pools)?;
+    output::table(["POOL", "QUEUED", "STARTING", "IDLE", "BUSY", "WARM", "NOTE"], pools)?;
 
     say!("")?;
     let sources = status.sources.iter().map(|SourceView { name, last_answered, .. }| {

@@ -67,9 +67,10 @@ fn timeline(job: &Job, runner: Option<&Runner>) -> Vec<[String; 3]> {
         .completed_at
         .map(|theirs| ours.job_ended.into_iter().chain(ours.ended).min().unwrap_or(theirs));
     let steps = [
-        (runner.map(|_| ours.wanted), "runner wanted".to_owned()),
+        (runner.filter(|it| !it.began_warm).map(|_| ours.wanted), "runner wanted".to_owned()),
         (ours.scheduled, "placed on its node".into()),
-        (ours.claimed, "VM booted".into()),
+        (ours.warm.or(ours.claimed), "VM booted".into()),
+        (ours.taken, "warm VM taken".into()),
         (ours.running, "runner started".into()),
         (ours.listening, "listening for jobs".into()),
         (ours.job_started.or(job.started_at), "job started".into()),

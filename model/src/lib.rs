@@ -13,6 +13,7 @@ mod job_query;
 mod names;
 mod node;
 mod node_status;
+mod placement;
 pub mod promises;
 mod refusal;
 mod resources;
@@ -21,6 +22,7 @@ mod rollout;
 mod runner;
 mod runner_program;
 mod scale_set;
+mod selector;
 mod text;
 pub mod time;
 mod views;
@@ -36,20 +38,22 @@ pub use guest::{Folder, HandOver, JitConfig, Softnet};
 pub use job::{GitHubJobId, Job, JobEvent, JobState};
 pub use job_query::JobQuery;
 pub use names::{
-    Checksum, ClusterId, EnvName, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName,
-    RunnerGroup, RunnerName, SecretFile,
+    Checksum, ClusterId, EnvName, FolderName, HostPath, ImageRef, JobId, Label, NodeLabel,
+    NodeName, PoolName, RunnerGroup, RunnerName, SecretFile,
 };
-pub use node::{Admission, Health, Node};
+pub use node::{Admission, Health, Node, Tenure};
 pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
+pub use placement::{PoolPolicy, Proposal};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{Memory, Resources, VMS_PER_NODE};
 pub use role::Role;
 pub use rollout::{Hold, Release, Rollout, RolloutView, Stage, Steer, Tally};
 pub use runner::{
-    Binding, Blame, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
+    Blame, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
 };
 pub use runner_program::{PoolProgram, RunnerProgram};
 pub use scale_set::{Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId};
+pub use selector::{NodeLabels, Selector};
 pub use text::{Invalid, nearest, printable};
 pub use time::Time;
-pub use views::{NodeView, PoolView, RunnerView};
+pub use views::{NodeView, PoolView, RunnerView, ScheduleEntry, ScheduleView};

@@ -137,6 +137,12 @@ name! {
     "a folder on a node", "give its full path, with no ':' or '..', as in /Users/ci/cache"
 }
 
+name! {
+    /// The key or the value of a node's label.
+    NodeLabel, str::to_lowercase, |text| word(text, 63, "-_./"),
+    "a node label", "use up to 63 letters, digits, '-', '_', '.' and '/', as in m2-pro"
+}
+
 impl HostPath {
     /// Whether this is `folder` or lies inside it, going by the names alone.
     pub fn is_within(&self, folder: &Self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{HostPath, ImageRef, NodeName, Refusal, Resources, RunnerSpec};
+use crate::{HostPath, ImageRef, NodeLabels, NodeName, Refusal, Resources, RunnerSpec};
 
 /// Whether a node's heartbeats arrive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -27,6 +27,17 @@ pub enum Admission {
     Draining,
 }
 
+/// What keeping a node costs. Earlier ones are filled first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tenure {
+    #[default]
+    Owned,
+    Rented,
+    /// Rented, and meant to be given back.
+    Surplus,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
@@ -45,6 +56,8 @@ pub struct Node {
     pub images: BTreeSet<ImageRef>,
     /// Those that need a newer macOS than it has.
     pub too_old_for: BTreeSet<ImageRef>,
+    pub labels: NodeLabels,
+    pub tenure: Tenure,
     pub has_softnet: bool,
     pub shared_folders: Vec<HostPath>,
     /// Starts that have failed on it since the last good one.
@@ -65,6 +78,8 @@ impl Node {
             used: Resources::default(),
             images: BTreeSet::new(),
             too_old_for: BTreeSet::new(),
+            labels: NodeLabels::new(),
+            tenure: Tenure::Owned,
             has_softnet: false,
             shared_folders: Vec::new(),
             failed_starts: 0,
@@ -92,6 +107,7 @@ impl Node {
     pub fn refusal(&self, spec: &RunnerSpec) -> Option<Refusal> {
         let need = spec.resources();
         [
+            (!spec.selector.selects(&self.labels), Refusal::NotSelected),
             (self.health == Health::Lost, Refusal::Lost),
             (self.health == Health::NotReady || !self.connected, Refusal::NotReady),
             (!self.capacity.covers(need), Refusal::TooSmall),

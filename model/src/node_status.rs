@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Check, HostPath, ImageRef, Outcome, Phase, PoolName, Resources, RunnerName, RunnerSpec, Time,
+    Check, HostPath, ImageRef, NodeLabels, Outcome, Phase, PoolName, Resources, RunnerName,
+    RunnerSpec, Tenure, Time,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,6 +15,9 @@ pub struct NodeStatus {
     pub macos: Option<semver::Version>,
     /// What VMs may take, which leaves some memory for the host.
     pub capacity: Resources,
+    /// Those that it found by itself, such as `chip` and `macos`, and those that it was given.
+    pub labels: NodeLabels,
+    pub tenure: Tenure,
     pub usage: HostUsage,
     /// Every VM of this cluster on the node, and ended ones that are still in its assignment.
     pub vms: Vec<VmReport>,

@@ -10,6 +10,8 @@ pub enum Refusal {
     MissingImage,
     #[strum(to_string = "too small")]
     TooSmall,
+    #[strum(to_string = "not selected")]
+    NotSelected,
     #[strum(to_string = "draining")]
     Draining,
     #[strum(to_string = "cordoned")]

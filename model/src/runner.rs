@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Folder, ImageRef, JobId, Memory, NodeName, PoolName, Resources, RunnerName, Softnet, Time,
+    Folder, ImageRef, JobId, Memory, NodeName, PoolName, Resources, RunnerName, Selector, Softnet,
+    Time,
 };
 
 /// Phases only ever move down this list, and may skip steps.
@@ -19,6 +20,8 @@ pub enum Phase {
     Scheduled,
     /// Its VM is being cloned, booted and given its JIT config.
     Creating,
+    /// Its VM is booted and unknown to GitHub, and was not wanted for a job until now, if at all.
+    Warm,
     /// The runner program has started. It is idle or has a job.
     Running,
     /// Its VM is being stopped and deleted, and still holds its slot.
@@ -37,6 +40,8 @@ impl Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
+    /// Boot it, and fetch no JIT config.
+    Warm,
     Run,
     /// Its registration is gone. Stop it if its guest still shows no job after a grace period.
     Retire,
@@ -60,7 +65,11 @@ pub enum Reason {
     PassedOver,
     #[strum(to_string = "it was no longer wanted")]
     Unwanted,
-    #[strum(to_string = "its node was drained")]
+    #[strum(to_string = "its room was needed")]
+    Evicted,
+    #[strum(to_string = "it was warm for too long, or out of date")]
+    Recycled,
+    #[strum(to_string = "its node was taken out of service")]
     Drained,
     #[strum(to_string = "an operator forced it to stop")]
     Forced,
@@ -77,9 +86,8 @@ impl Reason {
     pub fn phase(self) -> Phase {
         use Reason::*;
         match self {
-            JobEnded | JobTimeout | ExitedIdle | IdleTimeout | Unwanted | Drained | Forced => {
-                Phase::Finished
-            }
+            JobEnded | JobTimeout | ExitedIdle | IdleTimeout | Unwanted | Evicted | Recycled
+            | Drained | Forced => Phase::Finished,
             StartFailed | PassedOver | VmLost | NodeLost => Phase::Failed,
         }
     }
@@ -146,12 +154,27 @@ pub struct RunnerSpec {
     pub softnet: Option<Softnet>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folders: Vec<Folder>,
+    #[serde(default, skip_serializing_if = "Selector::is_empty")]
+    pub selector: Selector,
 }
 
 impl RunnerSpec {
     /// With the usual network, and no folders.
     pub fn new(image: ImageRef, cpu: u32, memory: Memory, job_timeout: Duration) -> Self {
-        Self { image, cpu, memory, job_timeout, softnet: None, folders: Vec::new() }
+        Self {
+            image,
+            cpu,
+            memory,
+            job_timeout,
+            softnet: None,
+            folders: Vec::new(),
+            selector: Selector::default(),
+        }
+    }
+
+    /// Equal but for the image, of which a pool has two during a rollout.
+    pub fn is_like(&self, other: &Self) -> bool {
+        *self == Self { image: self.image.clone(), ..other.clone() }
     }
 
     pub fn resources(&self) -> Resources {
@@ -164,6 +187,9 @@ impl RunnerSpec {
 pub struct Timeline {
     pub wanted: Time,
     pub scheduled: Option<Time>,
+    /// When a warm runner had booted, and when it was taken for a job. `wanted` is then that job's.
+    pub warm: Option<Time>,
+    pub taken: Option<Time>,
     /// From here on GitHub may know the runner, so it may get a job at any moment.
     pub claimed: Option<Time>,
     pub running: Option<Time>,
@@ -174,6 +200,8 @@ pub struct Timeline {
     pub job_ended: Option<Time>,
     /// When its registration was deleted, to retire it.
     pub withdrawn: Option<Time>,
+    /// When it was ordered to stop.
+    pub stopped: Option<Time>,
     pub ended: Option<Time>,
 }
 
@@ -186,6 +214,8 @@ pub struct Runner {
     /// `None` while it is pending. Being bound here is what reserves the node's room.
     pub node: Option<NodeName>,
     pub order: Order,
+    /// Whether it was booted ahead of any job.
+    pub began_warm: bool,
     /// Why we want it gone; `None` if we do not.
     pub retiring: Option<Reason>,
     /// The job that GitHub says it took, which need not be the one that caused it.
@@ -206,12 +236,27 @@ impl Runner {
             phase: Phase::Pending,
             node: None,
             order: Order::Run,
+            began_warm: false,
             retiring: None,
             job: None,
             outcome: None,
             log_tail: String::new(),
             timeline: Timeline { wanted, ..Timeline::default() },
         }
+    }
+
+    /// Booted or booting, and free for the taking.
+    pub fn is_warm(&self) -> bool {
+        self.order == Order::Warm && self.phase < Phase::Stopping
+    }
+
+    /// Whether it has a VM that is, or was, meant for a job. One that is stopped unclaimed is not.
+    pub fn is_for_a_job(&self) -> bool {
+        self.phase != Phase::Pending && (self.is_claimed() || self.order == Order::Run)
+    }
+
+    pub fn can_stand_in_for(&self, pending: &Self) -> bool {
+        self.pool == pending.pool && self.spec.is_like(&pending.spec)
     }
 
     pub fn is_claimed(&self) -> bool {
@@ -222,13 +267,6 @@ impl Runner {
     pub fn took_job(&self) -> bool {
         self.timeline.job_started.is_some()
     }
-}
-
-/// The scheduler's proposal to put a pending runner on a node.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Binding {
-    pub runner: RunnerName,
-    pub node: NodeName,
 }
 
 /// GitHub's id for a runner's registration.

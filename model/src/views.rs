@@ -14,6 +14,9 @@ pub struct PoolView {
     pub max_runners: Option<u32>,
     /// Jobs that have no runner yet.
     pub queued: u32,
+    /// Its booted warm VMs, and how many it should have; `None` for `warm: auto`.
+    pub warm: u32,
+    pub warm_target: Option<u32>,
     pub pending: u32,
     pub starting: u32,
     pub idle: u32,
@@ -37,4 +40,21 @@ pub struct RunnerView {
     pub runner: Runner,
     /// Why it is still pending; `None` in every other phase.
     pub waiting: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ScheduleView {
+    pub pool: PoolName,
+    pub in_force: ScheduleEntry,
+    pub next: Vec<ScheduleEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ScheduleEntry {
+    pub at: Time,
+    /// The same, in the schedule's time zone.
+    pub local_time: String,
+    /// The settings, and the rule or exception that they come from.
+    pub set: String,
+    pub by: String,
 }

@@ -10,7 +10,7 @@ pub mod wire;
 
 pub use authority::Authority;
 pub use client::{
-    Applied, Assignments, Bound, Client, ControllerArgs, Error, backoff, save_addresses,
+    Applied, Assignments, Client, ControllerArgs, Error, Proposed, backoff, save_addresses,
 };
 pub use credentials::{Credentials, Fingerprint, Identity};
 pub use join::JoinArgs;

@@ -1,11 +1,11 @@
-//! A copy of the controller's nodes and runners, kept up by a watch.
+//! A copy of the controller's pools, nodes and runners, kept up by a watch.
 //!
 //! It is never partial. After a lost watch, the next list is gathered aside and swapped in whole.
 
 use std::collections::BTreeMap;
 
 use futures::FutureExt;
-use tartfleet_model::{Node, NodeName, Runner, RunnerName};
+use tartfleet_model::{Node, NodeName, PoolPolicy, Runner, RunnerName};
 use tonic::Streaming;
 
 use crate::{Client, Error, pb, wire::Wire};
@@ -19,6 +19,7 @@ pub struct Mirrored {
     pub revision: u64,
     /// `None` while another copy of this service is the active one.
     pub term: Option<Term>,
+    pub pools: Vec<PoolPolicy>,
     pub nodes: BTreeMap<NodeName, Node>,
     pub runners: BTreeMap<RunnerName, Runner>,
 }
@@ -27,6 +28,9 @@ impl Mirrored {
     fn apply(&mut self, event: pb::WatchEvent) -> Result<(), Error> {
         self.revision = self.revision.max(event.revision);
         self.term = event.term.map(Term).or(self.term);
+        if let Some(policies) = event.pools {
+            self.pools = Wire::from_wire(policies.pools)?;
+        }
         for node in Vec::<Node>::from_wire(event.nodes)? {
             self.nodes.insert(node.name.clone(), node);
         }

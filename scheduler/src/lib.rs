@@ -1,16 +1,18 @@
-//! The scheduler's loop: mirror the state, plan, and propose the bindings to the controller.
+//! The scheduler's loop: mirror the state, plan, and propose the outcome to the controller.
 
 use std::{convert::Infallible, time::Duration};
 
 use prometheus::{IntCounterVec, Opts};
 use tartfleet_proto::{Client, Error, Mirror, backoff};
-use tartfleet_service::Probes;
-use tokio::time::sleep;
+use tartfleet_service::{Probes, now};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-/// Keeps each proposal well under the controller's limit on a message.
-const MAX_BINDINGS: usize = 2000;
+/// Keeps each call well under the controller's limit on a message.
+const MAX_PROPOSALS: usize = 2000;
+/// A long wait changes who goes first, with no event to say so.
+const TICK: Duration = Duration::from_secs(5);
 /// Refusals mean a stale mirror, which has caught up by the next pass. If they mean that the two
 /// sides disagree, as versions may, this keeps the loop from spinning.
 const AFTER_REFUSAL: Duration = Duration::from_millis(20);
@@ -21,18 +23,18 @@ pub async fn run(
     probes: Probes,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let bindings = probes.register(IntCounterVec::new(
-        Opts::new("tartfleet_scheduler_bindings_total", "Bindings proposed, by result"),
+    let proposals = probes.register(IntCounterVec::new(
+        Opts::new("tartfleet_scheduler_proposals_total", "Proposals made, by result"),
         &["result"],
     ))?;
-    shutdown.run_until_cancelled(Scheduler { client, probes, bindings }.keep_going()).await;
+    shutdown.run_until_cancelled(Scheduler { client, probes, proposals }.keep_going()).await;
     Ok(())
 }
 
 struct Scheduler {
     client: Client,
     probes: Probes,
-    bindings: IntCounterVec,
+    proposals: IntCounterVec,
 }
 
 impl Scheduler {
@@ -67,18 +69,23 @@ impl Scheduler {
         info!("this scheduler is the active one");
         loop {
             let state = mirror.state();
-            let mut plan = tartfleet_placement::plan(state.nodes.values(), state.runners.values());
+            let mut plan = tartfleet_placement::plan(
+                &state.pools,
+                state.nodes.values(),
+                state.runners.values(),
+                now(),
+            );
             if plan.is_empty() {
-                mirror.changed().await?;
+                timeout(TICK, mirror.changed()).await.unwrap_or(Ok(()))?;
                 continue;
             }
-            plan.truncate(MAX_BINDINGS);
-            let bound = self.client.bind(term, &plan).await?;
-            let refused = u64::from(bound.refused);
+            plan.truncate(MAX_PROPOSALS);
+            let answer = self.client.propose(term, &plan).await?;
+            let refused = u64::from(answer.refused);
             let accepted = (plan.len() as u64).saturating_sub(refused);
-            self.bindings.with_label_values(&["bound"]).inc_by(accepted);
-            self.bindings.with_label_values(&["refused"]).inc_by(refused);
-            mirror.catch_up(bound.revision).await?;
+            self.proposals.with_label_values(&["accepted"]).inc_by(accepted);
+            self.proposals.with_label_values(&["refused"]).inc_by(refused);
+            mirror.catch_up(answer.revision).await?;
             if accepted == 0 {
                 sleep(AFTER_REFUSAL).await;
             }

@@ -112,10 +112,10 @@ impl Deployment {
         self
     }
 
-    /// The keys that make a pool use this deployment's source, and the usual image.
+    /// The keys that make a pool use this deployment's source and the usual image, and keep no warm VM.
     pub fn pool_keys(&self) -> String {
         let demand = if self.source == Source::Webhooks { "webhook" } else { "scale-set" };
-        format!("image: registry.example.com/ci/xcode:26, demand: {demand}")
+        format!("image: registry.example.com/ci/xcode:26, demand: {demand}, warm: 0")
     }
 
     pub fn write_secret(&self, name: &str, text: &str) {
@@ -150,7 +150,9 @@ impl Deployment {
     }
 
     pub async fn apply_pool(&self, settings: &str) {
-        let pool = format!("name: macos, {}", self.pool_keys());
+        let keys = self.pool_keys();
+        let keys = if settings.contains("warm:") { keys.replace(", warm: 0", "") } else { keys };
+        let pool = format!("name: macos, {keys}");
         let yaml = format!("github: {{{}}}\npools: [{{{pool}, {settings}}}]", self.github_keys());
         self.apply(&yaml).await.unwrap();
     }

@@ -18,5 +18,6 @@ pools:
     memory: 8GiB
     # labels: [self-hosted, arm64]         # more words for runs-on
     # runner_group: iOS                    # which repositories may use it
+    # warm: 2                              # booted VMs to keep; by default, a share of the free slots
     # max_runners: 10                      # no limit by default
     # job_timeout: 2h                      # 5 days by default

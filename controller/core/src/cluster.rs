@@ -7,8 +7,8 @@ use std::{
 };
 
 use tartfleet_model::{
-    Assignment, ClusterId, Fleet, GitHubUrl, ImageRef, JobId, Node, NodeName, PoolName, Rollout,
-    Runner, RunnerName, RunnerProgram, ScaleSetName, Time,
+    Assignment, ClusterId, Fleet, GitHubUrl, ImageRef, JobId, Node, NodeName, PoolName, PoolPolicy,
+    Rollout, Runner, RunnerName, RunnerProgram, ScaleSetName, Time,
 };
 
 use crate::{
@@ -53,6 +53,8 @@ pub struct Changes {
     pub assignments: Vec<(NodeName, Assignment)>,
     /// Nodes whose face to placement has changed.
     pub nodes: Vec<Node>,
+    /// Every pool's, if any has changed.
+    pub policies: Option<Vec<PoolPolicy>>,
 }
 
 /// One leader's view of the cluster.
@@ -79,6 +81,8 @@ pub struct Cluster {
     // Known to this leader alone. A new one does without, and errs on the side of waiting.
     pub(crate) presence: BTreeMap<NodeName, Presence>,
     pub(crate) pools: BTreeMap<PoolName, PoolMemory>,
+    pub(crate) policies: Vec<PoolPolicy>,
+    pub(crate) policies_changed: bool,
     pub(crate) turns: Turns,
     /// When each image last started a job.
     pub(crate) image_worked: BTreeMap<ImageRef, Time>,
@@ -121,6 +125,8 @@ impl Cluster {
             unstored: vec![Record::Authority(authority.into())],
             presence: BTreeMap::new(),
             pools: BTreeMap::new(),
+            policies: Vec::new(),
+            policies_changed: false,
             turns: Turns::default(),
             image_worked: BTreeMap::new(),
             suspects: BTreeSet::new(),
@@ -160,6 +166,7 @@ impl Cluster {
         }
         cluster.match_jobs();
         cluster.aim_rollouts(now);
+        cluster.recall_demand();
         Ok(cluster)
     }
 
@@ -181,7 +188,10 @@ impl Cluster {
             self.unstored.push(Record::Fleet(fleet.clone()));
             self.fleet = fleet;
             // The change may be the cure for whatever was holding a pool back.
-            self.pools.values_mut().for_each(PoolMemory::forgive);
+            for memory in self.pools.values_mut() {
+                memory.forgive();
+                memory.warm.forget_schedule();
+            }
             self.aim_rollouts(now);
             self.images_changed();
             self.match_jobs();
@@ -207,6 +217,7 @@ impl Cluster {
         self.expire_tokens(now);
         self.plan_scale_sets(now);
         self.plan_pools(now);
+        self.plan_warmth(now);
         self.history.trim(self.settings.history_bytes);
 
         let withdrawals = self.due_withdrawals(now).into_iter().map(Errand::Withdraw);
@@ -231,7 +242,8 @@ impl Cluster {
         records.extend(changes(&mut self.nodes, Key::Node, Record::Node));
         records.extend(changes(&mut self.tokens, Key::Token, Record::Token));
 
-        let mut changes = Changes { records, ..Changes::default() };
+        let policies = mem::take(&mut self.policies_changed).then(|| self.policies.clone());
+        let mut changes = Changes { records, policies, ..Changes::default() };
         for name in mem::take(&mut self.touched_nodes) {
             let (node, assignment) = (self.node(&name), self.assignment(&name));
             let Some(presence) = self.presence.get_mut(&name) else { continue };

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::{Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time};
+use tartfleet_model::{Order, Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time};
 
 /// A runner that GitHub gives nothing for this long, while jobs wait, is unknown to it or cut off.
 const PASSED_OVER: Duration = Duration::from_mins(2);
@@ -47,7 +47,10 @@ pub enum Shortfall {
 
 /// Whether a runner is, or will become, free to take a job.
 pub fn is_supply(runner: &Runner) -> bool {
-    !runner.took_job() && runner.retiring.is_none() && runner.phase < Phase::Stopping
+    runner.order != Order::Warm
+        && !runner.took_job()
+        && runner.retiring.is_none()
+        && runner.phase < Phase::Stopping
 }
 
 pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {

@@ -17,6 +17,7 @@ pub struct Past {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "they come in about equal numbers")]
 pub enum Ended {
     Job(Job),
     Runner(Runner),

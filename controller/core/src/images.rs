@@ -40,7 +40,7 @@ impl Presence {
             .filter_map(|it| it.pinned.as_ref())
     }
 
-    fn holds(&self, release: &Release) -> bool {
+    pub fn holds(&self, release: &Release) -> bool {
         self.held_images().any(|held| Some(held) == release.pinned.as_ref())
     }
 
@@ -107,7 +107,7 @@ impl Cluster {
 
     fn could_run(&self, node: &NodeName, pool: &PoolName, release: &Release) -> bool {
         let fits = self.nodes.get(node).zip(self.fleet.pool(pool));
-        fits.is_some_and(|(node, pool)| node.capacity.covers(pool.resources()))
+        fits.is_some_and(|(node, pool)| node.could_hold(pool))
             && self.presence.get(node).is_some_and(|it| !it.is_too_old_for(release))
     }
 

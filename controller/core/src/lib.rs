@@ -24,6 +24,7 @@ mod scale_sets;
 mod sources;
 mod sweeps;
 mod table;
+mod warm;
 
 pub use cluster::{Changes, Cluster, Settings};
 pub use enrolment::{JoinRefused, Token};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Admission, AssignedRunner, Assignment, Check, Health, ImageRef, Node, NodeName, NodeStatus,
-    Outcome, Pool, Reason, Resources, Rollout, Runner, RunnerName, Time,
+    Admission, AssignedRunner, Assignment, Check, Health, ImageRef, Node, NodeLabels, NodeName,
+    NodeStatus, Outcome, Pool, Reason, Resources, Rollout, Runner, RunnerName, Time,
 };
 
 use crate::{
@@ -24,6 +24,14 @@ pub struct NodeRecord {
     pub(crate) admission: Admission,
     pub(crate) quarantine: Option<Quarantine>,
     pub(crate) capacity: Resources,
+    pub(crate) labels: NodeLabels,
+}
+
+impl NodeRecord {
+    /// Whether it could run the pool's VMs, if it were empty and in service.
+    pub(crate) fn could_hold(&self, pool: &Pool) -> bool {
+        self.capacity.covers(pool.resources()) && pool.selector.selects(&self.labels)
+    }
 }
 
 /// Tells a node's streams apart. Only the newest is heard.
@@ -71,6 +79,7 @@ impl Cluster {
             health: Health::NotReady,
             admission: Admission::Open,
             quarantine: None,
+            labels: NodeLabels::new(),
             capacity: Resources::default(),
         };
         self.nodes.put(name.clone(), record);
@@ -172,11 +181,10 @@ impl Cluster {
         self.nodes.iter().all(|(name, node)| node.health != Health::Ready || heard(name))
     }
 
-    /// False only if there are nodes, and each is too small even when empty.
-    pub(crate) fn some_node_could_hold(&self, pool: &Pool) -> bool {
+    /// False only if there are nodes, and each is too small or not selected.
+    pub fn some_node_could_hold(&self, pool: &Pool) -> bool {
         let mut known = self.nodes.values().filter(|node| node.capacity.slots > 0).peekable();
-        let need = pool.resources();
-        known.peek().is_none() || known.any(|node| node.capacity.covers(need))
+        known.peek().is_none() || known.any(|node| node.could_hold(pool))
     }
 
     pub(crate) fn edit_node(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeRecord)) {
@@ -225,6 +233,8 @@ impl Cluster {
             used: specs.map(|spec| spec.resources()).sum::<Resources>() + foreign,
             images: presence.held_images().cloned().collect(),
             too_old_for: too_old.map(|release| release.reference().clone()).collect(),
+            labels: record.labels.clone(),
+            tenure: status.tenure,
             has_softnet: status.has_softnet,
             shared_folders: status.shared_folders.clone(),
             failed_starts: count(&presence.strikes),
@@ -244,8 +254,7 @@ impl Cluster {
             wanted: runner.timeline.wanted,
         });
         let Some(node) = self.nodes.get(name) else { return Assignment::default() };
-        let fits =
-            |pool| self.fleet.pool(pool).is_some_and(|it| node.capacity.covers(it.resources()));
+        let fits = |pool| self.fleet.pool(pool).is_some_and(|it| node.could_hold(it));
         let programs: Vec<_> = self.programs().map(|(program, _)| program).collect();
         Assignment {
             runners: runners.collect(),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tartfleet_model::{
-    Admission, Blame, Health, ImageRef, NodeName, Outcome, Phase, PoolName, Reason, Runner,
+    Admission, Blame, Health, ImageRef, NodeName, Order, Outcome, Phase, PoolName, Reason, Runner,
     RunnerName, Time,
 };
 
@@ -14,6 +14,7 @@ use crate::{
     Cluster,
     demand::{self, Snapshot},
     errands::backoff,
+    warm::WarmMemory,
 };
 
 /// How long GitHub's events are allowed to trail what a guest shows.
@@ -36,6 +37,8 @@ pub struct PoolMemory {
     pub passed_over: bool,
     /// Towards the next runner of a new image, which takes 100.
     pub credit: u32,
+    pub warm: WarmMemory,
+    pub warm_target: Option<u32>,
     waiting_since: Option<Time>,
     /// Why GitHub last refused a JIT config; `None` if it has given one since.
     pub refusal: Option<String>,
@@ -56,6 +59,11 @@ pub struct Failing {
 }
 
 impl Failing {
+    /// No job is waiting on a warm VM, and a loop of boots would use up the host's addresses.
+    pub fn warm_retry_at(&self) -> Time {
+        self.at + backoff(self.rounds, Duration::from_mins(15))
+    }
+
     /// One failure is retried at once, as it is most likely its node's alone.
     fn retry_at(&self) -> Time {
         match self.rounds {
@@ -79,7 +87,8 @@ impl PoolMemory {
     pub fn runner_ended(&mut self, runner: &Runner, on_trial: bool, now: Time) {
         use Reason::*;
         let Some(outcome) = runner.outcome.clone().filter(|_| !runner.took_job()) else { return };
-        if runner.phase == Phase::Failed || outcome.reason == Drained {
+        let was_awaited = runner.timeline.taken.is_some() || !runner.began_warm;
+        if was_awaited && (runner.phase == Phase::Failed || outcome.reason == Drained) {
             self.keep_place(runner, now);
         }
         self.passed_over |= outcome.reason == PassedOver;
@@ -172,7 +181,8 @@ impl Cluster {
             };
             snapshots.insert(&pool.name, snapshot);
         }
-        for runner in self.runners.values() {
+        // A warm runner is no supply, and makes way under `max_runners`.
+        for runner in self.runners.values().filter(|it| it.order != Order::Warm) {
             let snapshot = snapshots.entry(&runner.pool).or_default();
             match self.node_of(runner).map(|node| node.health) {
                 None | Some(Health::Ready) => snapshot.runners.push(runner),

@@ -110,7 +110,9 @@ impl Cluster {
             return Err(ClaimRefused::Claimed);
         }
         let (pool, github) = (self.fleet.pools_with_github())
-            .find(|(pool, _)| pool.name == runner.pool && runner.retiring.is_none())
+            .find(|(pool, _)| {
+                pool.name == runner.pool && runner.retiring.is_none() && runner.order == Order::Run
+            })
             .ok_or(ClaimRefused::Unwanted)?;
         let (via, github) = match self.set_owed_a_runner(&pool.name) {
             Some(set) => (Via::ScaleSet(set.wanted.name.clone()), &set.wanted.github),

@@ -24,6 +24,7 @@ impl Cluster {
         }
         self.edit_node(node, |record| {
             record.health = Health::Ready;
+            record.labels.clone_from(&status.labels);
             record.capacity = status.capacity;
             record.capacity.slots = status.capacity.slots.min(VMS_PER_NODE);
         });
@@ -81,6 +82,9 @@ impl Cluster {
             runner.phase = runner.phase.max(vm.phase);
             if vm.phase == Phase::Running {
                 runner.timeline.running.get_or_insert(now);
+            }
+            if vm.phase == Phase::Warm {
+                runner.timeline.warm.get_or_insert(now);
             }
             if vm.listened {
                 runner.timeline.listening.get_or_insert(now);

@@ -166,6 +166,35 @@ impl Cluster {
         })
     }
 
+    /// Whether a warm runner's image is one that its node would not be given now.
+    pub(crate) fn has_outdated_image(&self, runner: &Runner) -> bool {
+        let Some(rollout) = self.rollouts.get(&runner.pool) else { return false };
+        let (image, new) = (&runner.spec.image, rollout.new.reference());
+        let presence = runner.node.as_ref().and_then(|node| self.presence.get(node));
+        let superseded = rollout.share() == 100
+            && presence
+                .is_some_and(|it| it.holds(&rollout.new) && !it.is_too_old_for(&rollout.new));
+        self.has_barred_image(runner)
+            || (image != new && (superseded || image != rollout.base().reference()))
+    }
+
+    /// Whether a warm runner should make way for the first of a new image, among its pool's `runners`.
+    pub(crate) fn should_become_canary(&self, runner: &Runner, runners: &[&Runner]) -> bool {
+        let rollout = self
+            .rollouts
+            .get(&runner.pool)
+            .filter(|it| (it.stage, it.hold) == (Stage::Canary, None));
+        rollout.is_some_and(|Rollout { new, .. }| {
+            self.pools.get(&runner.pool).is_some_and(|memory| memory.credit >= 100)
+                && runner
+                    .node
+                    .as_ref()
+                    .and_then(|it| self.presence.get(it))
+                    .is_some_and(|it| it.holds(new) && !it.is_too_old_for(new))
+                && runners.iter().all(|it| it.spec.image != *new.reference())
+        })
+    }
+
     pub(crate) fn count_job_start(&mut self, runner: &Runner) {
         self.edit_rollout(&runner.pool, |rollout| {
             let is_its = |release: &&mut Release| *release.reference() == runner.spec.image;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Binding, Demand, Health, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
+    Demand, Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
 };
 
 use crate::{Cluster, blame::failed_to_start, history::Ended};
@@ -17,14 +17,14 @@ const UNHEARD: Duration = Duration::from_hours(1);
 
 impl Cluster {
     /// Binds a pending runner, which reserves its room. False if the proposal no longer holds.
-    pub fn bind(&mut self, binding: &Binding, now: Time) -> bool {
-        let runner = self.runners.get(&binding.runner).filter(|it| it.phase == Phase::Pending);
-        let Some((runner, node)) = runner.zip(self.node(&binding.node)) else { return false };
+    pub(crate) fn bind(&mut self, name: &RunnerName, node: &NodeName, now: Time) -> bool {
+        let runner = self.runners.get(name).filter(|it| it.phase == Phase::Pending);
+        let Some((runner, node)) = runner.zip(self.node(node)) else { return false };
         if node.refusal(&runner.spec).is_some() {
             return false;
         }
         let newer = self.image_to_try(&runner.pool.clone(), &node);
-        self.edit_runner(&binding.runner, |runner| {
+        self.edit_runner(name, |runner| {
             runner.phase = Phase::Scheduled;
             runner.node = Some(node.name);
             runner.timeline.scheduled = Some(now);
@@ -59,6 +59,7 @@ impl Cluster {
         } else {
             self.edit_runner(name, |runner| {
                 (runner.order, runner.retiring) = (Order::Stop, Some(reason));
+                runner.timeline.stopped.get_or_insert(now);
             });
         }
     }
@@ -101,6 +102,7 @@ impl Cluster {
         self.acquit(&runner, now);
         self.count_job_start(&runner);
         self.memory(&runner.pool).forgive();
+        self.memory(&runner.pool).warm.job_began(now);
         self.edit_runner(name, |runner| {
             runner.timeline.job_started = Some(now);
             if runner.order == Order::Run {

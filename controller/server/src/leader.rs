@@ -171,6 +171,9 @@ impl Leader {
         let state = self.state.lock();
         let whole = pb::WatchEvent {
             revision: state.revision,
+            pools: Some(pb::PoolPolicies {
+                pools: state.cluster.policies().iter().map(Wire::to_wire).collect(),
+            }),
             nodes: state.cluster.nodes().map(|node| node.to_wire()).collect(),
             runners: state.cluster.live_runners().map(Wire::to_wire).collect(),
             ..pb::WatchEvent::default()
@@ -187,8 +190,10 @@ impl Leader {
     }
 
     fn publish(&self, state: &mut State) {
-        let Changes { records, assignments, nodes } = state.cluster.take_changes();
-        let mut event = pb::WatchEvent { nodes: nodes.to_wire(), ..pb::WatchEvent::default() };
+        let Changes { records, assignments, nodes, policies } = state.cluster.take_changes();
+        let pools = policies.map(|it| pb::PoolPolicies { pools: it.to_wire() });
+        let mut event =
+            pb::WatchEvent { pools, nodes: nodes.to_wire(), ..pb::WatchEvent::default() };
         for change in &records {
             match change {
                 Change::Put(Record::Runner(runner)) => event.runners.push(runner.to_wire()),

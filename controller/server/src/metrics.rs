@@ -116,6 +116,7 @@ impl Metrics {
                 self.queued_jobs.with_label_values(&[name]).set(pool.queued.into());
                 for (state, count) in [
                     ("pending", pool.pending),
+                    ("warm", pool.warm),
                     ("starting", pool.starting),
                     ("idle", pool.idle),
                     ("busy", pool.busy),

@@ -5,6 +5,8 @@ mod locate;
 mod node_group;
 mod parse;
 mod rules;
+mod schedule;
+mod warm;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,11 +16,13 @@ use std::{
 pub use github::{App, GitHub};
 pub use node_group::{Ec2, NodeGroup};
 pub use parse::{MAX_FILE_BYTES, Mistake};
+pub use schedule::{InForce, Schedule};
 use serde::{Deserialize, Serialize};
+pub use warm::{FleetSize, Warm};
 
 use crate::{
     EnvName, Folder, ImageRef, Label, Memory, PoolName, Resources, RunnerGroup, RunnerSpec,
-    SecretFile, Softnet,
+    SecretFile, Selector, Softnet,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,7 +46,7 @@ pub enum Demand {
     Webhook,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pool {
     pub name: PoolName,
@@ -65,6 +69,19 @@ pub struct Pool {
     pub idle_timeout: Duration,
     #[serde(default = "default_job_timeout", with = "crate::time::as_text")]
     pub job_timeout: Duration,
+    #[serde(default)]
+    pub warm: Warm,
+    #[serde(default = "default_warm_max_age", with = "crate::time::as_text")]
+    pub warm_max_age: Duration,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Schedule<PoolSettings>>,
+    /// When the fleet is full, higher goes first, and equals share the slots by `weight`.
+    #[serde(default)]
+    pub priority: i32,
+    #[serde(default = "default_weight")]
+    pub weight: u32,
+    #[serde(default, skip_serializing_if = "Selector::is_empty")]
+    pub selector: Selector,
     /// `None` gives guests Tart's usual network.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub softnet: Option<Softnet>,
@@ -80,6 +97,21 @@ pub struct Pool {
     pub before_job: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github: Option<GitHub>,
+}
+
+/// What a pool's schedule can switch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PoolSettings {
+    pub warm: Warm,
+}
+
+fn default_warm_max_age() -> Duration {
+    Duration::from_hours(6)
+}
+
+fn default_weight() -> u32 {
+    1
 }
 
 /// For a list whose items have all been commented out.
@@ -168,6 +200,7 @@ impl Pool {
             job_timeout: self.job_timeout,
             softnet: self.softnet.clone(),
             folders: self.folders.clone(),
+            selector: self.selector.clone(),
         }
     }
 

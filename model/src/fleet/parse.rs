@@ -105,6 +105,10 @@ fn explain(error: &Error) -> String {
         Error::Eof { .. } => {
             "the file ends too soon; `tartfleet init` writes one to start from".into()
         }
+        Error::InvalidScalar { ty: "i32", .. } => "write a whole number, as in 10".into(),
+        Error::Unexpected { expected: "string scalar", .. } => {
+            "write one text; in a selector, as in \"m1, m2\"".into()
+        }
         Error::NullIntoString { .. } => "it has no value; give it one, or remove the key".into(),
         Error::Unexpected { expected: "sequence start", .. } => {
             "write a list, as [a, b] or with each item on a line that starts with `- `".into()

@@ -72,7 +72,8 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
     let github = fleet.github_of(pool);
     let unsigned = github.is_some_and(|github| github.webhook_secret_file.is_none());
     let in_repository = github.is_some_and(|it| matches!(it.url.scope(), Scope::Repository { .. }));
-    within("github", pool.github.as_ref().and_then(check_github)).or(first([
+    let schedule = pool.schedule.as_ref().and_then(|it| it.fault(|set| set.warm.fault()));
+    within("github", pool.github.as_ref().and_then(check_github)).or(within("schedule", schedule)).or(first([
         (
             fleet.pools.iter().take(index).any(|earlier| earlier.name == pool.name),
             "name",
@@ -103,6 +104,8 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
             "env",
             "a variable or script cannot hold a NUL character; remove it",
         ),
+        (pool.warm.fault().is_some(), "warm", pool.warm.fault().unwrap_or_default()),
+        (pool.weight == 0, "weight", "this would starve the pool; write 1 or more"),
         (pool.cpu == 0, "cpu", "a VM needs cores; write 1 or more, as in 4"),
         (pool.memory < Memory::from_gib(1), "memory", "this is too little; write 1GiB or more"),
         (

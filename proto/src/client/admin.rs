@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_model::{
     Admission, Check, Explanation, FleetStatus, Job, NodeName, NodeView, PoolName, PoolView, Role,
-    RolloutView, RunnerView, Steer,
+    RolloutView, RunnerView, ScheduleView, Steer,
 };
 use tokio_stream::{Stream, StreamExt};
 
@@ -79,6 +79,12 @@ impl Client {
         let parts =
             admin!(self.get_log(pb::GetLogRequest { target: target.into(), follow })).await?;
         Ok(parts.map(|part| Ok(part?.text)))
+    }
+
+    pub async fn schedules(&self) -> Result<Vec<ScheduleView>, Error> {
+        Ok(Wire::from_wire(
+            admin!(self.list_schedules(pb::ListSchedulesRequest {})).await?.schedules,
+        )?)
     }
 
     pub async fn rollouts(&self) -> Result<Vec<RolloutView>, Error> {

@@ -1,6 +1,6 @@
 //! The calls of the scheduler and scaler roles.
 
-use tartfleet_model::Binding;
+use tartfleet_model::Proposal;
 use tonic::Streaming;
 
 use super::{Client, Error};
@@ -10,9 +10,9 @@ use crate::{
     wire::Wire,
 };
 
-/// The controller's answer to a batch of bindings.
+/// The controller's answer to a batch of proposals.
 #[derive(Clone, Copy, Debug)]
-pub struct Bound {
+pub struct Proposed {
     /// A mirror at this revision shows the outcome.
     pub revision: u64,
     pub refused: u32,
@@ -30,12 +30,14 @@ impl Client {
         .await
     }
 
-    pub async fn bind(&self, term: Term, bindings: &[Binding]) -> Result<Bound, Error> {
+    pub async fn propose(&self, term: Term, proposals: &[Proposal]) -> Result<Proposed, Error> {
         let call = async |channel| {
-            let bindings = bindings.iter().map(Wire::to_wire).collect();
-            PlanningClient::new(channel).bind(pb::BindRequest { term: term.0, bindings }).await
+            let proposals = proposals.iter().map(Wire::to_wire).collect();
+            PlanningClient::new(channel)
+                .propose(pb::ProposeRequest { term: term.0, proposals })
+                .await
         };
-        let pb::BindResponse { revision, refused } = self.call(call).await?;
-        Ok(Bound { revision, refused })
+        let pb::ProposeResponse { revision, refused } = self.call(call).await?;
+        Ok(Proposed { revision, refused })
     }
 }

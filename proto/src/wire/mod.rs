@@ -2,11 +2,14 @@
 
 mod records;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use tartfleet_model::{
-    Checksum, FolderName, GitHubJobId, HostPath, ImageRef, Invalid, JobId, Label, Memory, NodeName,
-    PoolName, RunnerName, Time,
+    Checksum, FolderName, GitHubJobId, HostPath, ImageRef, Invalid, JobId, Label, Memory,
+    NodeLabels, NodeName, PoolName, RunnerName, Selector, Time,
 };
 
 /// A value that travels as `P`.
@@ -69,7 +72,7 @@ macro_rules! scalar {
         }
     )+};
 }
-scalar!(bool, u32, u64, f32, String => Self, Self::clone, Ok);
+scalar!(bool, i32, u32, u64, f32, String => Self, Self::clone, Ok);
 scalar!(
     Checksum, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName, RunnerName => String,
     Self::to_string, |text| Ok(text.parse()?)
@@ -81,6 +84,16 @@ scalar!(
 scalar!(
     ipnet::Ipv4Net => String,
     Self::to_string, |text| text.parse().map_err(|_| Malformed::Missing("network"))
+);
+scalar!(
+    NodeLabels => HashMap<String, String>,
+    |labels| labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+    |wire| wire.into_iter().map(|(key, value)| Ok((key.parse()?, value.parse()?))).collect()
+);
+scalar!(
+    Selector => HashMap<String, String>,
+    |selector| selector.written().map(|(key, values)| (key.to_string(), values)).collect(),
+    |wire| Ok(Self::read(wire)?)
 );
 scalar!(GitHubJobId => u64, |id| id.0, |id| Ok(Self(id)));
 scalar!(Memory => u32, |memory| memory.mib(), |mib| Ok(Self::from_mib(mib)));

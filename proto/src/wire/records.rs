@@ -60,15 +60,16 @@ enums! {
     Hold { Paused, Halted, Undone }
     ImageState { Absent, Fetching, Ready, Failed }
     JobState { Held, Queued, Running, Completed }
-    Order { Run, Retire, Stop }
-    Phase { Pending, Scheduled, Creating, Running, Stopping, Finished, Failed }
+    Order { Warm, Run, Retire, Stop }
+    Phase { Pending, Scheduled, Creating, Warm, Running, Stopping, Finished, Failed }
     Reason {
         JobEnded, JobTimeout, ExitedIdle, IdleTimeout, Unwanted, Drained, Forced, StartFailed,
-        VmLost, NodeLost, PassedOver
+        VmLost, NodeLost, PassedOver, Evicted, Recycled
     }
     Role { Admin, Node, Scheduler, Scaler, Controller }
     Stage { Fetching, Canary, Half, Finishing, Done }
     Steer { Pause, Resume, Undo }
+    Tenure { Owned, Rented, Surplus }
     Verdict { Waiting, Held, NoPool, NotOffered, Running, Ended }
 }
 
@@ -77,7 +78,6 @@ messages! {
     ApiView { scope, allowance, paused }
     AssignedRunner { name, pool, spec, order, wanted }
     Assignment { runners, images, programs, test_since, log_requests, heartbeat_interval, sent }
-    Binding { runner, node }
     Check { name, state, detail, cure }
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
     FleetStatus { problems, nodes, pools, sources, apis }
@@ -93,35 +93,71 @@ messages! {
     LogRequest { id, runner, follow }
     Node {
         name, health, admission, quarantine, connected, checks_pass, capacity, used, images,
-        too_old_for, has_softnet, shared_folders, failed_starts
+        too_old_for, has_softnet, shared_folders, failed_starts, labels, tenure
     }
     NodeStatus {
         version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
-        shared_folders, passed_test
+        shared_folders, passed_test, labels, tenure
     }
     NodeTally { total, schedulable, slots, slots_used }
     NodeView { node, last_heartbeat, status }
     Outcome { reason, detail, blame }
+    PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand }
     PoolProgram { pool, image, program }
     PoolView {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,
-        idle, busy, waiting
+        idle, busy, waiting, warm, warm_target
     }
     Problem { what, cure }
     Release { image, pinned, proven, too_old, tally }
     Resources { slots, cpu, memory as memory_mib }
     Rollout { pool, new, old, stage, stage_began, hold, failures_in_a_row, last_failure }
     RolloutView { rollout, share, nodes, holding, fetching }
-    Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail }
+    Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail, began_warm }
     RunnerProgram { version, sha256 }
-    RunnerSpec { image, cpu, memory as memory_mib, job_timeout, softnet, folders }
+    RunnerSpec { image, cpu, memory as memory_mib, job_timeout, softnet, folders, selector }
     RunnerView { runner, waiting }
+    ScheduleEntry { at, local_time, set, by }
+    ScheduleView { pool, in_force, next }
     Softnet { allow }
     SourceView { name, last_answered, error }
     Tally { jobs_started, failed_starts, jobs_passed, jobs_failed }
-    Timeline { wanted, scheduled, claimed, running, listening, job_started, job_ended, withdrawn, ended }
+    Timeline {
+        wanted, scheduled, warm, taken, claimed, running, listening, job_started, job_ended,
+        withdrawn, stopped, ended
+    }
     VmReport {
         name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, log_tail
     }
     WantedImage { image, fetch }
+}
+
+impl Wire<pb::Proposal> for Proposal {
+    fn to_wire(&self) -> pb::Proposal {
+        let (runner, warm, pool, node) = match self.clone() {
+            Self::Bind { runner, node } => (Some(runner), None, None, Some(node)),
+            Self::Take { runner, warm } => (Some(runner), Some(warm), None, None),
+            Self::Evict { warm } => (None, Some(warm), None, None),
+            Self::Warm { pool, node } => (None, None, Some(pool), Some(node)),
+        };
+        pb::Proposal {
+            runner: runner.to_wire(),
+            warm: warm.to_wire(),
+            pool: pool.to_wire(),
+            node: node.to_wire(),
+        }
+    }
+
+    fn from_wire(
+        pb::Proposal { runner, warm, pool, node }: pb::Proposal,
+    ) -> Result<Self, Malformed> {
+        let (runner, warm) = (Option::from_wire(runner)?, Option::from_wire(warm)?);
+        match (runner, warm, Option::from_wire(pool)?, Option::from_wire(node)?) {
+            (Some(runner), None, None, Some(node)) => Ok(Self::Bind { runner, node }),
+            (Some(runner), Some(warm), None, None) => Ok(Self::Take { runner, warm }),
+            (None, Some(warm), None, None) => Ok(Self::Evict { warm }),
+            (None, None, Some(pool), Some(node)) => Ok(Self::Warm { pool, node }),
+            _ => Err(Malformed::Missing("Proposal")),
+        }
+    }
 }

@@ -1,54 +1,54 @@
-//! The placement planner: which node each pending runner goes to. No I/O and no clock.
+//! The placement planner: who goes next, on which node, and what to keep warm. No I/O and no clock.
+//!
+//! Waiting runners are served first, in the order of `queue`, each in the best way that `site`
+//! finds. Only then does `warmth` fill what is left, so no job ever waits behind a warm VM.
 
-use std::collections::BTreeSet;
+mod queue;
+mod site;
+mod warmth;
 
-use tartfleet_model::{Binding, Node, NodeName, Phase, Resources, Runner, RunnerSpec};
+use std::collections::BTreeMap;
 
-/// Places runners in the order in which they were wanted, each on the node that it fits best.
-/// One that fits nowhere is left out; [`Node::refusal`] says why.
+use tartfleet_model::{Node, PoolPolicy, Proposal, Runner, Time};
+
+use crate::{queue::Queue, site::Site, warmth::Warmth};
+
+/// A runner that fits nowhere is left out; [`Node::refusal`] says why.
 pub fn plan<'a>(
+    pools: &'a [PoolPolicy],
     nodes: impl IntoIterator<Item = &'a Node>,
     runners: impl IntoIterator<Item = &'a Runner>,
-) -> Vec<Binding> {
-    let mut pending: Vec<_> = runners.into_iter().filter(|it| it.phase == Phase::Pending).collect();
-    if pending.is_empty() {
-        return Vec::new();
+    now: Time,
+) -> Vec<Proposal> {
+    let runners: Vec<_> = runners.into_iter().collect();
+    let mut sites: BTreeMap<_, _> = nodes.into_iter().map(|it| (&it.name, Site::new(it))).collect();
+    for runner in &runners {
+        if let Some(site) = runner.node.as_ref().and_then(|node| sites.get_mut(node)) {
+            site.add(runner, now);
+        }
     }
-    pending.sort_by_key(|runner| (runner.timeline.wanted, &runner.name));
+    let mut sites: Vec<_> = sites.into_values().filter(|it| it.node.is_schedulable()).collect();
+    let (mut queue, mut warmth) = (Queue::new(pools, &runners), Warmth::new(pools, &runners));
 
-    let mut nodes: Vec<_> = nodes.into_iter().filter(|it| it.free().slots > 0).cloned().collect();
-    // Room only shrinks during a pass, so what fitted nowhere need not be tried again.
-    let mut hopeless = BTreeSet::new();
-    let mut bindings = Vec::new();
-    for Runner { name, spec, .. } in pending {
-        if hopeless.contains(spec) {
+    let mut proposals = Vec::new();
+    while let Some(runner) = queue.next(now) {
+        let offers =
+            sites.iter().enumerate().filter_map(|(i, it)| Some((it.offer(runner, &warmth)?, i)));
+        if let Some((_, best)) = offers.min()
+            && let Some(site) = sites.get_mut(best)
+        {
+            site.serve(runner, &mut warmth, &mut proposals);
+            queue.served(runner);
             continue;
         }
-        let fitting = nodes.iter_mut().filter(|node| node.refusal(spec).is_none());
-        match fitting.min_by(|a, b| Fit::of(a, spec).cmp(&Fit::of(b, spec))) {
-            Some(node) => {
-                node.used = node.used + spec.resources();
-                bindings.push(Binding { runner: name.clone(), node: node.name.clone() });
-            }
-            None => drop(hopeless.insert(spec)),
+        // Those behind it get no more of the node nearest to having room for it, so that a stream
+        // of small runners cannot keep a large one out.
+        let could = sites.iter_mut().filter(|site| site.could_hold(runner));
+        if let Some(site) = could.min_by_key(|site| site.time_to_empty()) {
+            site.reserve(&mut warmth, &mut proposals);
         }
+        queue.block(runner);
     }
-    bindings
-}
-
-/// How well a runner suits a node. Less is better, and earlier fields count for more.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Fit<'a> {
-    /// A node that fails at once is always the emptiest, and must not draw every retry.
-    failed_starts: u32,
-    /// Packing tightly keeps whole nodes free, for large runners and for release.
-    left_over: Resources,
-    node: &'a NodeName,
-}
-
-impl<'a> Fit<'a> {
-    fn of(node: &'a Node, spec: &RunnerSpec) -> Self {
-        let left_over = node.free().saturating_sub(spec.resources());
-        Self { failed_starts: node.failed_starts, left_over, node: &node.name }
-    }
+    warmth.fill(&mut sites, now, &mut proposals);
+    proposals
 }

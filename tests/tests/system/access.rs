@@ -48,11 +48,13 @@ async fn each_role_may_make_only_its_own_calls() {
         let deliver = client.call(async |channel| {
             pb::peers_client::PeersClient::new(channel).deliver(pb::DeliverRequest::default()).await
         });
-        let bind = client.call(async |channel| {
-            pb::planning_client::PlanningClient::new(channel).bind(pb::BindRequest::default()).await
+        let propose = client.call(async |channel| {
+            pb::planning_client::PlanningClient::new(channel)
+                .propose(pb::ProposeRequest::default())
+                .await
         });
         assert!(denied(deliver.await), "{role}");
-        assert_eq!(denied(bind.await), role != Role::Scheduler, "{role}");
+        assert_eq!(denied(propose.await), role != Role::Scheduler, "{role}");
         assert_eq!(denied(client.nodes().await), role != Role::Admin, "{role}");
         assert_eq!(denied(client.fetch_jit_config(&runner).await), role != Role::Node, "{role}");
         let watches = matches!(role, Role::Scheduler | Role::Scaler);

@@ -57,7 +57,7 @@ async fn every_service_answers_its_probes() {
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     for (service, metric) in [
         (&mut fleet.controller, "tartfleet_webhooks_total{result=\"stored\"}"),
-        (&mut fleet.scheduler, "tartfleet_scheduler_bindings_total{result=\"bound\"} 1"),
+        (&mut fleet.scheduler, "tartfleet_scheduler_proposals_total{result=\"accepted\"} 1"),
         (&mut fleet.nodes[0].tarter, "tarter_"),
     ] {
         let address = service.address("http").await.unwrap();

@@ -16,9 +16,9 @@ async fn jobs_from_sqs_each_run_in_a_fresh_vm_and_leave_nothing() {
     let yaml = format!(
         "github: {{{}, sqs_queue_url: '{}'}}
 pools:
-  - {{name: small, image: registry.example.com/ci/xcode:26, demand: webhook, idle_timeout: 2s,
+  - {{name: small, image: registry.example.com/ci/xcode:26, demand: webhook, warm: 0, idle_timeout: 2s,
      labels: [self-hosted, macOS]}}
-  - {{name: large, image: registry.example.com/ci/xcode:27, demand: webhook, idle_timeout: 2s,
+  - {{name: large, image: registry.example.com/ci/xcode:27, demand: webhook, warm: 0, idle_timeout: 2s,
      cpu: 8, memory: 16GB}}",
         fleet.github_keys(),
         queue.url

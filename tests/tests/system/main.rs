@@ -15,4 +15,5 @@ mod outages;
 mod rollouts;
 mod scale_sets;
 mod stores;
+mod warmth;
 mod webhooks;

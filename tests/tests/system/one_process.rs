@@ -56,7 +56,7 @@ async fn up_runs_jobs_and_a_restart_disturbs_none() {
     let mac = Mac::create(path("mac"), &launcher, Behaviour::default()).unwrap();
     let yaml = format!(
         "github: {{url: '{}/acme/app', token_file: token, webhook_secret_file: secret}}
-pools: [{{name: macos, image: registry.example.com/ci/xcode:26, demand: webhook, idle_timeout: 2s}}]",
+pools: [{{name: macos, image: registry.example.com/ci/xcode:26, demand: webhook, warm: 0, idle_timeout: 2s}}]",
         github.url()
     );
     for (file, text) in [("fleet.yaml", yaml.as_str()), ("token", TOKEN), ("secret", "hush\n")] {

@@ -33,7 +33,7 @@ async fn fleet_of(nodes: usize) -> Deployment {
 }
 
 async fn use_image(fleet: &Deployment, image: &str) {
-    let pool = format!("name: macos, image: '{image}', idle_timeout: 5s");
+    let pool = format!("name: macos, image: '{image}', warm: 0, idle_timeout: 5s");
     fleet
         .apply(&format!("github: {{{}}}\npools: [{{{pool}}}]", fleet.github_keys()))
         .await

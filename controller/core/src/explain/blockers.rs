@@ -20,6 +20,8 @@ pub enum Blocker {
     NoScheduler,
     /// A node has room, and the scheduler is about to use it.
     Unplaced,
+    /// The same, but other pools are waiting too.
+    Behind,
     Nodes(Refusals),
     FetchFailing {
         node: NodeName,
@@ -44,6 +46,7 @@ impl fmt::Display for Blocker {
             Self::JitRefused(why) => write!(f, "no runner can be registered: {why}"),
             Self::NoScheduler => f.write_str("no scheduler is running"),
             Self::Unplaced => f.write_str("a node has room, and the scheduler has yet to use it"),
+            Self::Behind => f.write_str("the free room is kept for a runner that is ahead of it"),
             Self::Nodes(refusals) => refusals.fmt(f),
             Self::FetchFailing { node, error } => {
                 write!(f, "{node} cannot fetch the image: {error}")
@@ -63,7 +66,7 @@ impl Blocker {
     /// `None` for what is no fault, and passes by itself.
     pub fn cure(&self) -> Option<&'static str> {
         match self {
-            Self::Unplaced | Self::MaxRunners(1..) => None,
+            Self::Unplaced | Self::Behind | Self::MaxRunners(1..) => None,
             Self::MaxRunners(0) => Some("raise max_runners"),
             Self::JitRefused(_) => Some(DOCTOR),
             Self::NoScheduler => Some("start `tartfleet-scheduler run`"),
@@ -102,8 +105,12 @@ fn cure_for_nodes(refusals: &Refusals) -> Option<&'static str> {
         Some("add a Mac with `tartfleet token create` and `tarter join`")
     } else if any(Refusal::Full) || any(Refusal::MissingImage) {
         None
-    } else if refusals.count(Refusal::TooSmall) == refusals.nodes() {
-        Some("lower the pool's cpu or memory, or add a larger Mac")
+    } else if refusals.count(Refusal::TooSmall) + refusals.count(Refusal::NotSelected)
+        == refusals.nodes()
+    {
+        Some(
+            "it can never fit; change the pool's cpu, memory or selector, or add a Mac that suits it",
+        )
     } else if any(Refusal::HostTooOld) {
         Some("update macOS on the nodes, or use an image with an older one")
     } else if any(Refusal::NoSoftnet) {
@@ -145,7 +152,13 @@ impl Cluster {
 
     pub(super) fn why_pending(&self, spec: &RunnerSpec, nodes: &[Node]) -> Vec<Blocker> {
         let Some(refusals) = nodes.iter().map(|node| node.refusal(spec)).collect() else {
-            return vec![if self.has_scheduler { Blocker::Unplaced } else { Blocker::NoScheduler }];
+            let contested =
+                self.runners.values().any(|it| it.phase == Phase::Pending && it.spec != *spec);
+            return vec![match (self.has_scheduler, contested) {
+                (false, _) => Blocker::NoScheduler,
+                (true, true) => Blocker::Behind,
+                (true, false) => Blocker::Unplaced,
+            }];
         };
         let failed_fetch = self.presence.iter().find_map(|(node, presence)| {
             let mut images = presence.status.iter().flat_map(|status| &status.images);

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
-use tartfleet_model::{Phase, PoolName, Runner, Time, Timeline};
+use tartfleet_model::{PoolName, Runner, Time, Timeline};
 
 use crate::{Cluster, demand::is_supply};
 
@@ -19,11 +19,11 @@ impl Cluster {
             median(spans.take(SAMPLE).collect())
         };
         let job_length = |pool| typical(pool, |it| Some(it.ended?.since(it.job_started?)));
-        let boot =
-            typical(pool, |it| Some(it.listening?.since(it.scheduled?))).unwrap_or(USUAL_BOOT);
+        let boot = typical(pool, |it| Some(it.warm.or(it.listening)?.since(it.scheduled?)))
+            .unwrap_or(USUAL_BOOT);
 
         // A slot comes from the pool's own runners or, if it has none, from any that ends.
-        let placed = |runner: &&Runner| runner.phase > Phase::Pending;
+        let placed = |runner: &&Runner| runner.is_for_a_job();
         let has_own = self.runners.values().filter(placed).any(|runner| runner.pool == *pool);
         let lengths: Vec<_> =
             self.fleet.pools.iter().map(|it| (&it.name, job_length(&it.name))).collect();

@@ -82,9 +82,16 @@ impl Cluster {
             let Some(pool) = snapshot.pool else { continue };
             let mut blockers = self.blockers(&snapshot, nodes, now);
             // This needs no waiting job to be a problem.
-            let too_small = Blocker::Nodes(nodes.iter().map(|_| Refusal::TooSmall).collect());
-            if !self.some_node_could_hold(pool) && !blockers.contains(&too_small) {
-                blockers.push(too_small);
+            let unfit = |it: &Node| {
+                if pool.selector.selects(&it.labels) {
+                    Refusal::TooSmall
+                } else {
+                    Refusal::NotSelected
+                }
+            };
+            let never_fits = Blocker::Nodes(nodes.iter().map(unfit).collect());
+            if !self.some_node_could_hold(pool) && !blockers.contains(&never_fits) {
+                blockers.push(never_fits);
             }
             if let Some(rollout) =
                 self.rollouts.get(name).filter(|it| it.hold == Some(Hold::Halted))

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use tartfleet_model::{
-    Job, JobState, NodeView, Phase, PoolView, Runner, RunnerName, RunnerView, Time,
+    Job, JobState, NodeView, Phase, PoolView, Runner, RunnerName, RunnerView, ScheduleEntry,
+    ScheduleView, Time,
+    fleet::{InForce, PoolSettings},
 };
 
 use super::blockers::summary;
@@ -11,6 +13,7 @@ use crate::{Cluster, demand::count};
 
 /// How many finished jobs a listing shows unless all are asked for.
 const RECENT_JOBS: usize = 100;
+const NEXT_CHANGES: usize = 3;
 
 impl Cluster {
     /// A live runner, or one in the history.
@@ -59,29 +62,58 @@ impl Cluster {
         jobs
     }
 
-    pub fn pool_views(&self, now: Time) -> Vec<PoolView> {
-        let (snapshots, nodes) = (self.snapshots(now), self.nodes().collect::<Vec<_>>());
+    pub fn schedule_views(&self, now: Time) -> Vec<ScheduleView> {
         let views = self.fleet.pools.iter().filter_map(|pool| {
-            let snapshot = snapshots.get(&pool.name)?;
-            let jobless = |phases: &[Phase]| {
-                let runners = snapshot.runners.iter().filter(|runner| !runner.took_job());
-                count(runners.filter(|runner| phases.contains(&runner.phase)))
+            let schedule = pool.schedule.as_ref()?;
+            let entry = |at, in_force: Option<InForce<PoolSettings>>| {
+                let (warm, by) =
+                    in_force.map_or((&pool.warm, "the pool".into()), |it| (&it.set.warm, it.by));
+                ScheduleEntry {
+                    at,
+                    local_time: schedule.time_zone.show(at),
+                    set: format!("warm: {warm}"),
+                    by,
+                }
             };
-            Some(PoolView {
-                name: pool.name.clone(),
-                image: pool.image.clone(),
-                cpu: pool.cpu,
-                memory: pool.memory,
-                demand: pool.demand,
-                max_runners: pool.max_runners,
-                queued: snapshot.waiting,
-                pending: jobless(&[Phase::Pending]),
-                starting: jobless(&[Phase::Scheduled, Phase::Creating]),
-                idle: jobless(&[Phase::Running]),
-                busy: count(snapshot.runners.iter().filter(|runner| runner.took_job())),
-                waiting: summary(&self.blockers(snapshot, &nodes, now)),
+            let next =
+                schedule.changes(now).take(NEXT_CHANGES).map(|(at, it)| entry(at, it)).collect();
+            Some(ScheduleView {
+                pool: pool.name.clone(),
+                in_force: entry(now, schedule.at(now)),
+                next,
             })
         });
+        views.collect()
+    }
+
+    pub fn pool_views(&self, now: Time) -> Vec<PoolView> {
+        let (snapshots, nodes) = (self.snapshots(now), self.nodes().collect::<Vec<_>>());
+        let views =
+            self.fleet.pools.iter().filter_map(|pool| {
+                let snapshot = snapshots.get(&pool.name)?;
+                let jobless = |phases: &[Phase]| {
+                    let runners = snapshot.runners.iter().filter(|runner| !runner.took_job());
+                    count(runners.filter(|runner| phases.contains(&runner.phase)))
+                };
+                Some(PoolView {
+                    name: pool.name.clone(),
+                    image: pool.image.clone(),
+                    cpu: pool.cpu,
+                    memory: pool.memory,
+                    demand: pool.demand,
+                    max_runners: pool.max_runners,
+                    queued: snapshot.waiting,
+                    warm: count(self.runners.values().filter(|it| {
+                        it.pool == pool.name && it.phase == Phase::Warm && it.is_warm()
+                    })),
+                    warm_target: self.pools.get(&pool.name).and_then(|memory| memory.warm_target),
+                    pending: jobless(&[Phase::Pending]),
+                    starting: jobless(&[Phase::Scheduled, Phase::Creating, Phase::Warm]),
+                    idle: jobless(&[Phase::Running]),
+                    busy: count(snapshot.runners.iter().filter(|runner| runner.took_job())),
+                    waiting: summary(&self.blockers(snapshot, &nodes, now)),
+                })
+            });
         views.collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_core::Withdrawal;
-use tartfleet_model::{Binding, Health, JobState, Order, Phase, Reason};
+use tartfleet_model::{Health, JobState, Order, Phase, Proposal, Reason};
 
 use crate::world::{World, pool};
 
@@ -117,8 +117,8 @@ fn every_vm_that_a_node_reports_holds_its_slot() {
     world.reconnect("mac-1");
 
     let pending = world.in_phase(Phase::Pending).remove(0);
-    let stale = Binding { runner: pending, node: "mac-1".parse().unwrap() };
-    assert!(!world.cluster.bind(&stale, world.now));
+    let stale = Proposal::Bind { runner: pending, node: "mac-1".parse().unwrap() };
+    assert!(!world.cluster.propose(&stale, world.now));
 }
 
 #[test]
@@ -126,8 +126,8 @@ fn a_runner_is_bound_once_and_claimed_once() {
     let mut world = World::new(pool(""), 2);
     world.queue([1]);
     let runner = world.claim();
-    let again = Binding { runner: runner.clone(), node: "mac-2".parse().unwrap() };
-    assert!(!world.cluster.bind(&again, world.now));
+    let again = Proposal::Bind { runner: runner.clone(), node: "mac-2".parse().unwrap() };
+    assert!(!world.cluster.propose(&again, world.now));
     assert!(world.cluster.claim(&"mac-1".parse().unwrap(), &runner, world.now).is_err());
 }
 

@@ -28,7 +28,13 @@ pub struct Mac {
     pub assignment: Option<Assignment>,
 }
 
+/// Its pools keep no warm VMs, unless one of them says something of that.
 pub fn fleet(pools: &str) -> Fleet {
+    let pools = if pools.contains("warm") {
+        pools.into()
+    } else {
+        pools.replace("image:", "warm: 0, image:")
+    };
     let github = "{url: 'https://github.com/acme', token_file: t, webhook_secret_file: s}";
     Fleet::parse(&format!("github: {github}\npools: [{pools}]")).unwrap()
 }
@@ -123,8 +129,9 @@ impl World {
         for _ in 0..10 {
             self.errands.extend(self.cluster.plan(self.now));
             let nodes: Vec<_> = self.cluster.nodes().collect();
-            for binding in tartfleet_placement::plan(&nodes, self.cluster.live_runners()) {
-                assert!(self.cluster.bind(&binding, self.now));
+            let (pools, runners) = (self.cluster.policies(), self.cluster.live_runners());
+            for proposal in tartfleet_placement::plan(pools, &nodes, runners, self.now) {
+                assert!(self.cluster.propose(&proposal, self.now), "{proposal:?}");
             }
             let changes = self.cluster.take_changes();
             for (node, assignment) in changes.assignments {

@@ -29,15 +29,30 @@ impl Admin for Api {
         let fleet = (self.0.read_fleet(&request.yaml))
             .map_err(|mistake| Status::invalid_argument(mistake.to_string()))?;
         let after = yaml(&fleet)?;
-        let before = leader.commit(|cluster, now| {
+        let applied = leader.commit(|cluster, now| {
             let before = cluster.fleet().clone();
+            let unfit = fleet.pools.iter().filter(|pool| !cluster.some_node_could_hold(pool));
+            let warnings = unfit.map(|pool| {
+                format!("pool {} fits no node, so its jobs will wait; check its cpu, memory and selector", pool.name)
+            });
+            let warnings = warnings.collect();
             if !request.dry_run && fleet != before {
                 info!("applying a new fleet");
                 cluster.apply(fleet, now);
             }
-            before
+            (before, warnings)
         });
-        Ok(pb::ApplyResponse { before: yaml(&before.await?)?, after }.into())
+        let (before, warnings) = applied.await?;
+        Ok(pb::ApplyResponse { before: yaml(&before)?, after, warnings }.into())
+    }
+
+    async fn list_schedules(
+        &self,
+        request: Request<pb::ListSchedulesRequest>,
+    ) -> Answer<pb::ListSchedulesResponse> {
+        let (leader, _) = self.admin(request)?;
+        let schedules = leader.read(|cluster| cluster.schedule_views(now())).to_wire();
+        Ok(pb::ListSchedulesResponse { schedules }.into())
     }
 
     async fn list_pools(

@@ -1,7 +1,7 @@
 //! Watches, the terms of those who watch, and their proposals.
 
 use parking_lot::Mutex;
-use tartfleet_model::{Binding, Role};
+use tartfleet_model::{Proposal, Role};
 use tartfleet_proto::{
     Identity,
     pb::{self, planning_server::Planning},
@@ -83,28 +83,34 @@ impl Planning for Api {
         Ok(Stream::new(stream).into())
     }
 
-    async fn bind(&self, request: Request<pb::BindRequest>) -> Answer<pb::BindResponse> {
+    async fn propose(&self, request: Request<pb::ProposeRequest>) -> Answer<pb::ProposeResponse> {
         let (_, leader) = self.admit(&request, &[Role::Scheduler])?;
         let request = request.into_inner();
-        let bindings = Vec::<Binding>::from_wire(request.bindings)?;
-        // Held throughout, so that the term cannot end between the check and the bindings.
+        let proposals = Vec::<Proposal>::from_wire(request.proposals)?;
+        // Held throughout, so that the term cannot end between the check and the proposals.
         let term = leader.seats.scheduler.term.lock();
         if *term != Some(request.term) {
             return Err(Status::failed_precondition("this scheduler's term has ended"));
         }
         let mut refused = 0;
         leader.update(|cluster, now| {
-            for binding in &bindings {
-                match cluster.bind(binding, now).then(|| cluster.runner(&binding.runner)).flatten()
+            for proposal in &proposals {
+                if !cluster.propose(proposal, now) {
+                    refused += 1;
+                } else if let Proposal::Bind { runner, .. } | Proposal::Take { warm: runner, .. } =
+                    proposal
+                    && let Some(runner) = cluster.runner(runner)
                 {
-                    Some(runner) => (self.0.metrics.scheduling_seconds)
+                    let waited = now.since(runner.timeline.wanted).as_secs_f64();
+                    self.0
+                        .metrics
+                        .scheduling_seconds
                         .with_label_values(&[runner.pool.as_str()])
-                        .observe(now.since(runner.timeline.wanted).as_secs_f64()),
-                    None => refused += 1,
+                        .observe(waited);
                 }
             }
         });
-        Ok(pb::BindResponse { revision: leader.revision(), refused }.into())
+        Ok(pb::ProposeResponse { revision: leader.revision(), refused }.into())
     }
 }
 
@@ -115,8 +121,9 @@ async fn watch(leader: &Leader, caller: &Identity, events: &Events) -> Option<St
         let nodes = whole.nodes.drain(..whole.nodes.len().min(PART)).collect();
         let runners = whole.runners.drain(..whole.runners.len().min(PART)).collect();
         let more = !whole.nodes.is_empty() || !whole.runners.is_empty();
-        let revision = whole.revision;
-        let part = pb::WatchEvent { revision, more, nodes, runners, ..pb::WatchEvent::default() };
+        let (revision, pools) = (whole.revision, whole.pools.take());
+        let part =
+            pb::WatchEvent { revision, more, pools, nodes, runners, ..pb::WatchEvent::default() };
         events.send(Ok(part)).await.ok()?;
         if !more {
             break;

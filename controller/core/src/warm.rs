@@ -1,0 +1,236 @@
+//! Warm runners: how many each pool may have, and which have had their day.
+//!
+//! The scheduler decides where they go and who takes them. GitHub has never heard of one, so it
+//! can be stopped at any moment.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tartfleet_model::{
+    Admission, Health, Order, Phase, Pool, PoolPolicy, Proposal, Reason, Runner, RunnerName, Time,
+    fleet::{FleetSize, Warm},
+};
+
+use crate::{Cluster, demand::count, nodes::NodeRecord};
+
+/// How fast a pool's past jobs are forgotten.
+const HALF_LIFE: Duration = Duration::from_hours(1);
+
+/// What this leader remembers of a pool's warm VMs.
+#[derive(Debug, Default)]
+pub struct WarmMemory {
+    /// Its jobs so far, each fading with its age, as of when the last began.
+    demand: (f64, Time),
+    /// What its schedule says, and the times between which it says so.
+    scheduled: Option<(Warm, Time, Option<Time>)>,
+    /// How many more the scheduler may boot before the next planning pass.
+    room: u32,
+}
+
+impl WarmMemory {
+    pub fn job_began(&mut self, at: Time) {
+        let latest = at.max(self.demand.1);
+        self.demand = (self.demand_at(latest) + fade(latest.since(at)), latest);
+    }
+
+    fn demand_at(&self, now: Time) -> f64 {
+        self.demand.0 * fade(now.since(self.demand.1))
+    }
+
+    fn vacate(&mut self) {
+        self.room = self.room.saturating_add(1);
+    }
+
+    pub fn forget_schedule(&mut self) {
+        self.scheduled = None;
+    }
+}
+
+fn fade(age: Duration) -> f64 {
+    0.5_f64.powf(age.div_duration_f64(HALF_LIFE))
+}
+
+fn setting(pool: &Pool, now: Time) -> &Warm {
+    pool.schedule.as_ref().and_then(|it| it.at(now)).map_or(&pool.warm, |it| &it.set.warm)
+}
+
+impl NodeRecord {
+    fn is_in_service(&self) -> bool {
+        (self.health, self.admission) == (Health::Ready, Admission::Open)
+            && self.quarantine.is_none()
+    }
+}
+
+impl Cluster {
+    /// So that a new leader shares the slots as the last did.
+    pub(crate) fn recall_demand(&mut self) {
+        for runner in self.history.runners().chain(self.runners.values()) {
+            if let Some(began) = runner.timeline.job_started {
+                self.pools.entry(runner.pool.clone()).or_default().warm.job_began(began);
+            }
+        }
+    }
+
+    /// Carries out one of the scheduler's proposals. False if it no longer holds.
+    pub fn propose(&mut self, proposal: &Proposal, now: Time) -> bool {
+        match proposal {
+            Proposal::Bind { runner, node } => self.bind(runner, node, now),
+            Proposal::Take { runner, warm } => self.take(runner, warm, now),
+            Proposal::Evict { warm } => {
+                let Some(pool) =
+                    self.runners.get(warm).filter(|it| it.is_warm()).map(|it| it.pool.clone())
+                else {
+                    return false;
+                };
+                self.memory(&pool).warm.vacate();
+                self.stop(warm, Reason::Evicted, now);
+                true
+            }
+            Proposal::Warm { pool, node } => {
+                let spec = self.fleet.pool(pool).map(|pool| self.spec_of(pool));
+                let Some(spec) = spec.filter(|_| self.memory(pool).warm.room > 0) else {
+                    return false;
+                };
+                let name = RunnerName::new(&self.id, self.rng.u64(..));
+                let fits = self.node(node).is_some_and(|node| node.refusal(&spec).is_none());
+                if fits {
+                    self.memory(pool).warm.room -= 1;
+                    let runner = Runner::pending(name.clone(), pool.clone(), spec, now);
+                    self.put_runner(Runner { order: Order::Warm, began_warm: true, ..runner });
+                    self.bind(&name, node, now);
+                }
+                fits
+            }
+        }
+    }
+
+    fn take(&mut self, pending: &RunnerName, warm: &RunnerName, now: Time) -> bool {
+        let pending = self.runners.get(pending).filter(|it| it.phase == Phase::Pending);
+        let Some((pending, runner)) = pending.zip(self.runners.get(warm)) else { return false };
+        let node = runner.node.as_ref().and_then(|node| self.node(node));
+        let able =
+            runner.is_warm() && runner.can_stand_in_for(pending) && !self.has_barred_image(runner);
+        if !able || !node.is_some_and(|node| node.is_schedulable()) {
+            return false;
+        }
+        let (name, wanted) = (pending.name.clone(), pending.timeline.wanted);
+        self.runners.remove(&name).into_iter().for_each(|it| self.memory(&it.pool).warm.vacate());
+        self.edit_runner(warm, |runner| {
+            (runner.order, runner.timeline.wanted, runner.timeline.taken) =
+                (Order::Run, wanted, Some(now));
+        });
+        true
+    }
+
+    pub(crate) fn plan_warmth(&mut self, now: Time) {
+        let size = |counts: fn(&NodeRecord) -> bool| {
+            let nodes = self.nodes.values().filter(|node| counts(node));
+            FleetSize {
+                nodes: count(nodes.clone()),
+                cores: nodes.map(|it| it.capacity.cpu).fold(0, u32::saturating_add),
+            }
+        };
+        let (schedulable, all) = (size(NodeRecord::is_in_service), size(|_| true));
+        let mut by_pool = BTreeMap::<_, Vec<_>>::new();
+        self.runners.values().for_each(|it| by_pool.entry(&it.pool).or_default().push(it));
+
+        let (mut policies, mut spent, mut rooms) = (Vec::new(), Vec::new(), Vec::new());
+        for pool in &self.fleet.pools {
+            let memory = self.pools.entry(pool.name.clone()).or_default();
+            let holds = |(_, from, until): &mut (Warm, Time, Option<Time>)| {
+                *from <= now && until.is_none_or(|it| now < it)
+            };
+            memory.warm.scheduled.take_if(|it| !holds(it));
+            let (warm, ..) = memory.warm.scheduled.get_or_insert_with(|| {
+                (
+                    setting(pool, now).clone(),
+                    now,
+                    pool.schedule.as_ref().and_then(|it| it.next_event(now)),
+                )
+            });
+            let target = warm.target(schedulable, all);
+            // In tenths of a job, and never nothing, so that a pool's first job finds a VM too.
+            let demand = (memory.warm.demand_at(now) * 10.0) as u32 + 1;
+            let backing_off = memory.failing.as_ref().is_some_and(|it| now < it.warm_retry_at());
+
+            let runners = by_pool.remove(&pool.name).unwrap_or_default();
+            let (kept, limit) = self.keep_warm(pool, target, &runners, now, &mut spent);
+            let limit = if backing_off { limit.min(kept) } else { limit };
+            rooms.push((pool.name.clone(), target, limit.saturating_sub(kept)));
+            policies.push(PoolPolicy {
+                name: pool.name.clone(),
+                spec: self.spec_of(pool),
+                priority: pool.priority,
+                weight: pool.weight,
+                warm_limit: limit,
+                warm_demand: target.is_none().then_some(demand),
+            });
+        }
+        let homeless = by_pool.into_values().flatten().filter(|it| it.is_warm());
+        spent.extend(homeless.map(|runner| (runner.name.clone(), Reason::Unwanted)));
+
+        for (name, reason) in spent {
+            self.stop(&name, reason, now);
+        }
+        for (pool, target, room) in rooms {
+            let memory = self.memory(&pool);
+            (memory.warm_target, memory.warm.room) = (target, room);
+        }
+        self.policies_changed |= policies != self.policies;
+        self.policies = policies;
+    }
+
+    /// Adds the pool's spent warm runners to `spent`. Returns how many are kept, and may be.
+    fn keep_warm(
+        &self,
+        pool: &Pool,
+        target: Option<u32>,
+        runners: &[&Runner],
+        now: Time,
+        spent: &mut Vec<(RunnerName, Reason)>,
+    ) -> (u32, u32) {
+        let mut warm: Vec<_> = runners.iter().filter(|runner| runner.is_warm()).collect();
+        warm.sort_by_key(|it| (it.phase != Phase::Warm, std::cmp::Reverse(it.timeline.scheduled)));
+        let pending = count(runners.iter().filter(|runner| runner.phase == Phase::Pending));
+        let others = count(runners) - count(&warm);
+        // Each pending runner is about to take one, which then counts as its own.
+        let limit = pool
+            .max_runners
+            .map_or(u32::MAX, |max| max.saturating_sub(others))
+            .min(target.unwrap_or(u32::MAX));
+        let most = limit.saturating_add(pending);
+
+        // Old ones go a tenth at a time, so that the pool is never left cold.
+        let unwanted = runners.iter().filter(|it| !it.is_for_a_job() && it.phase != Phase::Pending);
+        let renewing =
+            count(unwanted.filter(|it| (it.order, it.phase) != (Order::Warm, Phase::Warm)));
+        let mut may_renew = (count(&warm) / 10).max(1).saturating_sub(renewing);
+        let (spec, mut kept) = (self.spec_of(pool), 0);
+        for runner in warm {
+            let aged =
+                runner.timeline.scheduled.is_some_and(|at| now.since(at) >= pool.warm_max_age);
+            let reason = if self
+                .node_of(runner)
+                .is_some_and(|it| it.admission != Admission::Open || it.quarantine.is_some())
+            {
+                Reason::Drained
+            } else if kept >= most {
+                Reason::Unwanted
+            } else if !runner.spec.is_like(&spec) || self.has_outdated_image(runner) {
+                Reason::Recycled
+            } else if may_renew > 0 && (aged || self.should_become_canary(runner, runners)) {
+                may_renew -= 1;
+                Reason::Recycled
+            } else {
+                kept += 1;
+                continue;
+            };
+            spent.push((runner.name.clone(), reason));
+        }
+        (kept, limit)
+    }
+
+    /// What the scheduler is to go by, as of the last planning pass.
+    pub fn policies(&self) -> &[PoolPolicy] {
+        &self.policies
+    }
+}

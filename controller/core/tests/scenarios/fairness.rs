@@ -1,0 +1,132 @@
+//! Who gets the next slot when the fleet is full, over chosen and over random fleets.
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use tartfleet_model::{Memory, Phase, Refusal, Resources, Runner};
+
+use crate::{traffic::Traffic, warmth::pools, world::World};
+
+#[test]
+fn a_release_build_passes_a_hundred_pull_requests() {
+    let mut traffic =
+        Traffic::new(World::new(pools(&[("pr", ""), ("release", "priority: 10")]), 1));
+    (0..100).for_each(|_| traffic.queue("pr", 2));
+    traffic.advance(1);
+    traffic.queue("release", 2);
+    traffic.advance(2);
+    assert_eq!((traffic.queued("release"), traffic.queued("pr")), (0, 97));
+}
+
+#[test]
+fn a_higher_priority_cannot_shut_a_pool_out() {
+    let mut traffic = Traffic::new(World::new(pools(&[("low", ""), ("high", "priority: 1")]), 1));
+    (0..60).for_each(|_| traffic.queue("high", 10));
+    traffic.queue("low", 1);
+    traffic.advance(12 * 16);
+    assert!(traffic.queued("low") == 0 && traffic.queued("high") > 0);
+}
+
+#[test]
+fn a_large_runner_is_not_starved_by_a_stream_of_small_ones() {
+    let mut traffic = Traffic::new(World::new(pools(&[("small", ""), ("large", "cpu: 12")]), 3));
+    (0..60).for_each(|number| traffic.queue("small", 3 + number % 4));
+    traffic.advance(2);
+    traffic.queue("large", 1);
+    traffic.advance(2);
+    assert!(traffic.count("small", Runner::took_job) >= 5, "only one node is kept for it");
+    traffic.advance(5);
+    assert_eq!(traffic.queued("large"), 0);
+}
+
+#[test]
+fn a_selector_chooses_nodes_and_one_that_matches_none_says_so() {
+    let mut world = World::new(pools(&[("a", "selector: {chip: 'm2, M4', macos: 26}")]), 2);
+    assert_eq!(world.problems(), ["pool a: 2 nodes: 2 not selected"]);
+    let labels = [("chip", "m4"), ("macos", "26"), ("team", "ios")];
+    world.mac("mac-2").status.labels =
+        labels.map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap())).into();
+    world.heartbeat();
+    let mut traffic = Traffic::new(world);
+    (0..3).for_each(|_| traffic.queue("a", 9));
+    assert_eq!(["mac-1", "mac-2"].map(|node| traffic.world.node(node).used.slots), [0, 2]);
+}
+
+/// Nodes of these cores, with 2 GiB for each, and the pools `p0`, `p1` and so on.
+fn traffic_on(macs: &[u32], settings: &[String]) -> Traffic {
+    let names: Vec<_> = (0..settings.len()).map(|index| format!("p{index}")).collect();
+    let settings: Vec<_> =
+        names.iter().zip(settings).map(|(name, it)| (name.as_str(), it.as_str())).collect();
+    let mut world = World::new(pools(&[]), macs.len());
+    for (mac, &cpu) in world.macs.values_mut().zip(macs) {
+        mac.status.capacity = Resources { slots: 2, cpu, memory: Memory::from_gib(2 * cpu) };
+    }
+    world.heartbeat();
+    world.cluster.apply(pools(&settings), world.now);
+    Traffic::new(world)
+}
+
+fn any_pool() -> impl Strategy<Value = String> {
+    let warm = prop::sample::select(&["auto", "auto", "0", "1", "5"]);
+    let limit = prop::sample::select(&["null", "null", "1", "3"]);
+    (2..=8_u32, 4..=16_u32, warm, 0..2, 1..4, limit).prop_map(|(cpu, gib, warm, priority, weight, limit)| {
+        format!("cpu: {cpu}, memory: {gib}GiB, warm: {warm}, priority: {priority}, weight: {weight}, max_runners: {limit}")
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    /// `Traffic` itself checks at every turn that no node is overbooked.
+    #[test]
+    fn no_job_waits_on_a_warm_vm_nothing_starves_and_the_fleet_settles(
+        macs in prop::collection::vec(8..=16_u32, 1..5),
+        settings in prop::collection::vec(any_pool(), 1..5),
+        jobs in prop::collection::vec((any::<prop::sample::Index>(), 1..6_u64, 0..2_u64), 0..30),
+    ) {
+        let mut traffic = traffic_on(&macs, &settings);
+        for (pool, steps, gap) in &jobs {
+            traffic.queue(&format!("p{}", pool.index(settings.len())), *steps);
+            traffic.advance(*gap);
+            traffic.obey();
+            let cluster = &traffic.world.cluster;
+            for waiting in cluster.live_runners().filter(|it| it.phase == Phase::Pending) {
+                for mut node in cluster.nodes() {
+                    let warm = cluster.live_runners().filter(|it| it.is_warm() && it.node.as_ref() == Some(&node.name));
+                    let held: Resources = warm.map(|it| it.spec.resources()).sum();
+                    node.used = node.used.saturating_sub(held);
+                    prop_assert!(held.slots == 0 || node.refusal(&waiting.spec) == Some(Refusal::Full));
+                }
+            }
+        }
+        traffic.advance(6 * jobs.len() as u64 + 60);
+        prop_assert_eq!(traffic.started.len(), jobs.len());
+
+        let writes = traffic.world.writes;
+        traffic.advance(24);
+        prop_assert_eq!(traffic.world.writes, writes);
+    }
+
+    #[test]
+    fn shares_converge_on_their_weights(
+        macs in 2..6_usize,
+        weights in prop::collection::vec(1..5_usize, 2..4),
+    ) {
+        let settings: Vec<_> = weights.iter().map(|weight| format!("weight: {weight}")).collect();
+        let mut traffic = traffic_on(&vec![12; macs], &settings);
+        // The first pool has filled the fleet before the others come.
+        for _ in 0..8 {
+            for pool in (0..weights.len()).map(|index| format!("p{index}")) {
+                while traffic.queued(&pool) <= 2 * macs {
+                    traffic.queue(&pool, 1 + traffic.queued(&pool) as u64 % 4);
+                }
+            }
+            traffic.advance(1);
+        }
+        for (index, weight) in weights.iter().enumerate() {
+            let due = (2 * macs * weight) as f64 / weights.iter().sum::<usize>() as f64;
+            let has = traffic.count(&format!("p{index}"), Runner::took_job) as f64;
+            prop_assert!((has - due).abs() < 1.5, "p{} has {} slots, and is due {}", index, has, due);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Settings that change by the clock.
+//!
+//! What is in force is worked out from the time alone: nothing fires, so nothing can be missed.
+
+use std::{fmt, str::FromStr};
+
+use jiff::{
+    civil::Date,
+    tz::{TimeZone, TimeZoneDatabase},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, Time, text::serde_as_text};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Schedule<S> {
+    pub time_zone: Zone,
+    #[serde(default = "Vec::new")]
+    pub rules: Vec<Switch<S>>,
+    #[serde(default = "Vec::new")]
+    pub exceptions: Vec<Exception<S>>,
+}
+
+/// In force from each time that it fires until another does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Switch<S> {
+    pub cron: Cron,
+    pub set: S,
+}
+
+/// In force for whole days, whatever the rules say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exception<S> {
+    pub from: Day,
+    /// The last day. `None` makes it the one day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<Day>,
+    pub set: S,
+}
+
+/// What a schedule says at some time.
+#[derive(Debug, PartialEq)]
+pub struct InForce<'a, S> {
+    pub set: &'a S,
+    /// The rule or exception, as it was written.
+    pub by: String,
+}
+
+impl<S: PartialEq> Schedule<S> {
+    /// Of those that apply equally, the last in the file wins. `None` if none does.
+    pub fn at(&self, now: Time) -> Option<InForce<'_, S>> {
+        let local = now.in_zone(&self.time_zone.0);
+        let today = Day(local.date());
+        if let Some(it) = self.exceptions.iter().rfind(|it| (it.from..=it.last()).contains(&today))
+        {
+            let by = it.to.map_or(it.from.to_string(), |to| format!("{} to {to}", it.from));
+            return Some(InForce { set: &it.set, by });
+        }
+        let fired = self.rules.iter().filter_map(|rule| {
+            Some((rule.cron.parsed.find_previous_occurrence(&local, true).ok()?, rule))
+        });
+        let (_, rule) = fired.max_by(|one, other| one.0.cmp(&other.0))?;
+        Some(InForce { set: &rule.set, by: rule.cron.to_string() })
+    }
+
+    /// The next time at which a rule fires, or an exception begins or ends.
+    pub fn next_event(&self, now: Time) -> Option<Time> {
+        let (zone, local) = (&self.time_zone.0, now.in_zone(&self.time_zone.0));
+        let firings = self
+            .rules
+            .iter()
+            .filter_map(|it| it.cron.parsed.find_next_occurrence(&local, false).ok());
+        let edges =
+            self.exceptions.iter().flat_map(|it| [Some(it.from.0), it.last().0.tomorrow().ok()]);
+        let midnights = edges.filter_map(|day| day?.to_zoned_datetime(zone.clone()).ok());
+        let events = firings
+            .chain(midnights)
+            .map(|at| Time::from_unix_millis(at.timestamp().as_millisecond()));
+        events.filter(|&at| at > now).min()
+    }
+
+    /// The times at which the settings change, as far as a thousand events go.
+    pub fn changes(&self, now: Time) -> impl Iterator<Item = (Time, Option<InForce<'_, S>>)> {
+        let mut last = self.at(now).map(|it| it.set);
+        let events = std::iter::successors(self.next_event(now), |&at| self.next_event(at));
+        events.take(1000).map(|at| (at, self.at(at))).filter(move |(_, next)| {
+            let next = next.as_ref().map(|it| it.set);
+            std::mem::replace(&mut last, next) != next
+        })
+    }
+
+    /// The key at fault, and what is wrong with its cure. `check` judges each of the settings.
+    pub(super) fn fault(
+        &self,
+        check: impl Fn(&S) -> Option<&'static str>,
+    ) -> Option<(String, String)> {
+        let rules = self
+            .rules
+            .iter()
+            .enumerate()
+            .map(|(i, it)| (format!("rules[{i}].set"), check(&it.set)));
+        let exceptions = self.exceptions.iter().enumerate().flat_map(|(i, it)| {
+            let backwards = (it.last() < it.from).then_some("this is before `from`; swap them");
+            [
+                (format!("exceptions[{i}].to"), backwards),
+                (format!("exceptions[{i}].set"), check(&it.set)),
+            ]
+        });
+        rules.chain(exceptions).find_map(|(key, fault)| Some((key, fault?.into())))
+    }
+}
+
+impl<S> Exception<S> {
+    fn last(&self) -> Day {
+        self.to.unwrap_or(self.from)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Zone(TimeZone);
+
+impl Zone {
+    /// A time as the clocks there show it.
+    pub fn show(&self, time: Time) -> String {
+        time.in_zone(&self.0).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
+    }
+}
+
+impl FromStr for Zone {
+    type Err = Invalid;
+
+    /// From the rules built into this release, so that every machine reads it alike.
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let zone = TimeZoneDatabase::bundled().get(text.trim()).map(Self);
+        zone.map_err(|_| {
+            Invalid::new(text, "a time zone", "give its IANA name, as in Europe/Amsterdam")
+        })
+    }
+}
+
+impl fmt::Display for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.iana_name().unwrap_or("UTC"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cron {
+    text: String,
+    parsed: croner::Cron,
+}
+
+impl FromStr for Cron {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let fields: Vec<_> = text.split_whitespace().collect();
+        let parsed = fields.join(" ").parse::<croner::Cron>().ok().filter(|_| fields.len() == 5);
+        // One such as the 30th of February parses, and never fires.
+        let start = Time::default().in_zone(&TimeZone::UTC);
+        let parsed = parsed.filter(|cron| cron.find_next_occurrence(&start, true).is_ok());
+        let cure = "give minute, hour, day, month and weekday, as in \"0 7 * * 1-5\"";
+        Ok(Self {
+            text: fields.join(" "),
+            parsed: parsed.ok_or(Invalid::new(text, "a cron expression that fires", cure))?,
+        })
+    }
+}
+
+impl fmt::Display for Cron {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Day(Date);
+
+impl FromStr for Day {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let date = Date::strptime("%Y-%m-%d", text.trim()).map(Self);
+        date.map_err(|_| Invalid::new(text, "a date", "write it as 2026-12-25"))
+    }
+}
+
+impl fmt::Display for Day {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(Zone);
+serde_as_text!(Cron);
+serde_as_text!(Day);

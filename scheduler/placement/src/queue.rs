@@ -1,0 +1,74 @@
+//! Whose turn it is: by priority, then by fair share, then by the length of the wait.
+
+use std::{
+    cmp::{Ordering, Reverse},
+    collections::BTreeMap,
+    time::Duration,
+};
+
+use tartfleet_model::{Phase, PoolName, PoolPolicy, Runner, Time};
+
+/// A pool that has had no VM for this long gets one, whatever is ahead of it.
+const STARVING: Duration = Duration::from_mins(15);
+
+pub struct Queue<'a>(BTreeMap<&'a PoolName, Line<'a>>);
+
+struct Line<'a> {
+    priority: i32,
+    weight: u64,
+    /// The slots that its jobs hold.
+    held: u64,
+    /// Longest wait last.
+    pending: Vec<&'a Runner>,
+}
+
+impl<'a> Queue<'a> {
+    pub fn new(pools: &'a [PoolPolicy], runners: &[&'a Runner]) -> Self {
+        let line = |it: &PoolPolicy| Line {
+            priority: it.priority,
+            weight: it.weight.into(),
+            held: 0,
+            pending: vec![],
+        };
+        let mut lines: BTreeMap<_, _> = pools.iter().map(|pool| (&pool.name, line(pool))).collect();
+        for &runner in runners {
+            match lines.get_mut(&runner.pool) {
+                Some(line) if runner.phase == Phase::Pending => line.pending.push(runner),
+                Some(line) if runner.is_for_a_job() => line.held += 1,
+                _ => {}
+            }
+        }
+        for line in lines.values_mut() {
+            line.pending.sort_by_key(|runner| Reverse((runner.timeline.wanted, &runner.name)));
+        }
+        Self(lines)
+    }
+
+    /// The caller then says whether it was [served](Self::served) or [blocked](Self::block).
+    pub fn next(&self, now: Time) -> Option<&'a Runner> {
+        let heads = self.0.values().filter_map(|line| Some((line, *line.pending.last()?)));
+        heads.min_by(|one, other| goes_first(*one, *other, now)).map(|(_, runner)| runner)
+    }
+
+    pub fn served(&mut self, runner: &Runner) {
+        if let Some(line) = self.0.get_mut(&runner.pool) {
+            line.pending.pop();
+            line.held += 1;
+        }
+    }
+
+    /// Room only shrinks during a pass, so the rest of its pool would fare no better.
+    pub fn block(&mut self, runner: &Runner) {
+        self.0.remove(&runner.pool);
+    }
+}
+
+fn goes_first((a, a_head): (&Line, &Runner), (b, b_head): (&Line, &Runner), now: Time) -> Ordering {
+    let urgency = |line: &Line, head: &Runner| {
+        let starving = line.held == 0 && now.since(head.timeline.wanted) >= STARVING;
+        Reverse(if starving { i64::MAX } else { line.priority.into() })
+    };
+    (urgency(a, a_head).cmp(&urgency(b, b_head)))
+        .then((a.held * b.weight).cmp(&(b.held * a.weight)))
+        .then(a_head.timeline.wanted.cmp(&b_head.timeline.wanted))
+}
