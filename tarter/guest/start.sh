@@ -13,6 +13,7 @@ while :; do
     # A config that was cut short has no newline, so the script ends here.
     read -r request argument
     case $request in
+        ping) echo "tartfleet ready" ;;
         version) sh -c "$version" version "$argument" ;;
         install) sh -c "$install" install "$argument" ;;
         file)

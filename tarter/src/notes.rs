@@ -19,12 +19,25 @@ use tokio::task::spawn_blocking;
 
 const FORMAT: u32 = 1;
 
+/// Whether a VM was made ahead of any job. Being taken for one does not change it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Warmth {
+    #[default]
+    Cold,
+    /// It was, and has not been reported as warm.
+    Warming,
+    Warm,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Note {
     format: u32,
     pub name: RunnerName,
     pub pool: PoolName,
     pub spec: RunnerSpec,
+    #[serde(default)]
+    pub warmth: Warmth,
     /// `None` means that the guest surely has no JIT config.
     pub handed_over: Option<Time>,
     /// When the guest first showed a job.
@@ -40,8 +53,12 @@ pub struct Note {
 impl Note {
     pub fn new(name: RunnerName, pool: PoolName, spec: RunnerSpec) -> Self {
         let (handed_over, job_started, outcome) = (None, None, None);
-        let (format, gone, log_tail) = (FORMAT, false, String::new());
-        Self { format, name, pool, spec, handed_over, job_started, outcome, gone, log_tail }
+        let (format, warmth, gone, log_tail) = (FORMAT, Warmth::Cold, false, String::new());
+        Self { format, name, pool, spec, warmth, handed_over, job_started, outcome, gone, log_tail }
+    }
+
+    pub fn phase_before_hand_over(&self) -> Phase {
+        if self.warmth == Warmth::Warm { Phase::Warm } else { Phase::Creating }
     }
 
     /// What to report while the guest is not heard.
@@ -50,7 +67,7 @@ impl Note {
             (Some(outcome), _) if self.gone => outcome.reason.phase(),
             (Some(_), _) => Phase::Stopping,
             (None, Some(_)) => Phase::Running,
-            (None, None) => Phase::Creating,
+            (None, None) => self.phase_before_hand_over(),
         };
         VmReport {
             name: self.name.clone(),

@@ -1,6 +1,6 @@
 //! What to do about one runner, given what the controller wants and what the node has.
 
-use tartfleet_model::{Order, VmReport};
+use tartfleet_model::{Order, Phase, VmReport};
 
 /// What the latest assignment says of a runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub enum Local {
     Unseen,
     /// Its guest has no JIT config, so it cannot have a job.
     Starting,
+    /// It has booted ahead of any job, and has no JIT config either.
+    Warm,
     /// It may get a job at any moment.
     HandedOver,
     Stopping,
@@ -29,6 +31,7 @@ impl From<&VmReport> for Local {
             VmReport { phase, .. } if phase.has_ended() => Self::Ended,
             VmReport { outcome: Some(_), .. } => Self::Stopping,
             VmReport { handed_over: true, .. } => Self::HandedOver,
+            VmReport { phase: Phase::Warm, .. } => Self::Warm,
             VmReport { .. } => Self::Starting,
         }
     }
@@ -38,6 +41,8 @@ impl From<&VmReport> for Local {
 pub enum Action {
     Leave,
     Start,
+    /// Fetch its JIT config, and give it to its guest.
+    HandOver,
     /// Report it as ended, without making its VM.
     Decline,
     /// Stop it once it is sure to have no job.
@@ -52,14 +57,17 @@ pub fn decide(wish: Wish, local: Local) -> Action {
     match (wish, local) {
         (Unknown, _) | (_, Stopping) => Action::Leave,
 
-        (Ordered(Order::Run), Unseen) => Action::Start,
+        (Ordered(Order::Warm | Order::Run), Unseen) => Action::Start,
         (Ordered(Order::Retire | Order::Stop), Unseen) => Action::Decline,
         (Absent, Unseen) => Action::Leave,
 
-        (Ordered(Order::Run), Starting) => Action::Leave,
-        (Ordered(Order::Retire | Order::Stop) | Absent, Starting) => Action::Stop,
+        (Ordered(Order::Warm | Order::Run), Starting) | (Ordered(Order::Warm), Warm) => {
+            Action::Leave
+        }
+        (Ordered(Order::Run), Warm) => Action::HandOver,
+        (Ordered(Order::Retire | Order::Stop) | Absent, Starting | Warm) => Action::Stop,
 
-        (Ordered(Order::Run) | Absent, HandedOver) => Action::Leave,
+        (Ordered(Order::Warm | Order::Run) | Absent, HandedOver) => Action::Leave,
         (Ordered(Order::Retire), HandedOver) => Action::Retire,
         (Ordered(Order::Stop), HandedOver) => Action::Stop,
 
@@ -74,7 +82,8 @@ mod tests {
 
     #[test]
     fn each_wish_meets_each_state() {
-        let [run, retire, stop] = [Order::Run, Order::Retire, Order::Stop].map(Ordered);
+        let [warm, run, retire, stop] =
+            [Order::Warm, Order::Run, Order::Retire, Order::Stop].map(Ordered);
         for (why, wish, local, want) in [
             ("a new runner starts", run, Unseen, Action::Start),
             ("one that is already unwanted does not", stop, Unseen, Action::Decline),
@@ -83,6 +92,15 @@ mod tests {
             ("with no config there is no job to wait for", retire, Starting, Action::Stop),
             ("nor any to protect", Absent, Starting, Action::Stop),
             ("silence is not absence", Unknown, Starting, Action::Leave),
+            ("a warm runner starts like any other", warm, Unseen, Action::Start),
+            ("and boots to the end", warm, Starting, Action::Leave),
+            ("and then waits", warm, Warm, Action::Leave),
+            ("also for a controller", Unknown, Warm, Action::Leave),
+            ("until a job wants it", run, Warm, Action::HandOver),
+            ("or its room", stop, Warm, Action::Stop),
+            ("it has no job to wait for", retire, Warm, Action::Stop),
+            ("and none to protect", Absent, Warm, Action::Stop),
+            ("a config cannot be taken back", warm, HandedOver, Action::Leave),
             ("a forgotten job goes on", Absent, HandedOver, Action::Leave),
             ("a job may have slipped in", retire, HandedOver, Action::Retire),
             ("only an order stops a job", stop, HandedOver, Action::Stop),

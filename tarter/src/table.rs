@@ -15,7 +15,7 @@ use tracing::Instrument;
 
 use crate::{
     Shared,
-    notes::Note,
+    notes::{Note, Warmth},
     orders::{Action, Local, Wish, decide},
     vm::Vm,
 };
@@ -82,7 +82,10 @@ impl Table {
             {
                 continue;
             }
-            let note = Note::new(name.clone(), pool.clone(), spec.clone());
+            let mut note = Note::new(name.clone(), pool.clone(), spec.clone());
+            if *order == Order::Warm {
+                note.warmth = Warmth::Warming;
+            }
             match decide(Wish::Ordered(*order), Local::Unseen) {
                 Action::Start => {
                     let neighbours = self.live();

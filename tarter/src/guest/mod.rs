@@ -81,6 +81,12 @@ impl Session {
         Ok(())
     }
 
+    /// Has a guest that is ready say so again.
+    pub async fn ping(&mut self) -> Result<(), tart::Error> {
+        self.request(b"ping\n".as_slice()).await?;
+        self.ready().await
+    }
+
     /// What the guest's runner program gives as its version within `patience`.
     pub async fn ask_version(&mut self, patience: Duration) -> Result<String, tart::Error> {
         self.request(format!("version {}\n", patience.as_secs().max(1)).as_bytes()).await?;

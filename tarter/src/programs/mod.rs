@@ -33,7 +33,20 @@ struct State {
     failing: BTreeSet<Checksum>,
 }
 
+/// The latest release that a pool's GitHub is known to have offered.
+#[derive(PartialEq)]
+pub struct Offer {
+    pub release: RunnerProgram,
+    /// A guest that had to do without the release gets another chance when this changes.
+    cached: bool,
+}
+
 impl State {
+    fn offer(&self, pool: &PoolName) -> Option<Offer> {
+        let release = self.knowledge.release(pool)?.clone();
+        Some(Offer { cached: self.has(&release), release })
+    }
+
     fn needed(&self) -> Vec<RunnerProgram> {
         choice::needed(self.awaited.iter().chain(self.knowledge.lacking()))
     }
@@ -66,9 +79,13 @@ impl Programs {
         self.change(|state| state.knowledge.announce(&assignment.programs, &images));
     }
 
-    /// The latest release that the pool's GitHub is known to have offered.
-    pub fn release(&self, pool: &PoolName) -> Option<RunnerProgram> {
-        self.state.borrow().knowledge.release(pool).cloned()
+    pub fn offer(&self, pool: &PoolName) -> Option<Offer> {
+        self.state.borrow().offer(pool)
+    }
+
+    /// Waits until the pool's offer is no longer the one that was `seen`.
+    pub async fn offer_changes(&self, pool: &PoolName, seen: &Option<Offer>) {
+        self.state.subscribe().wait_for(|state| state.offer(pool) != *seen).await.ok();
     }
 
     /// What a clone of `source` has. `None` if its guest must be asked.

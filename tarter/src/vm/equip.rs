@@ -2,14 +2,33 @@
 
 use tokio::time::timeout;
 
-use crate::{Shared, guest::Session, notes::Note, programs::Own, tart};
+use crate::{
+    Shared,
+    guest::Session,
+    notes::Note,
+    programs::{Offer, Own},
+    tart,
+};
 
-/// The program that a guest ends up with, as labels of a metric.
+/// The program that a guest ends up with.
 pub struct Equipped {
-    /// `image` or `node`.
-    pub supplier: &'static str,
-    /// `current`, `behind` or `unknown`.
-    pub release: &'static str,
+    used: Own,
+    /// Whether it came from the node, and not with the image.
+    supplied: bool,
+    /// What was on offer when it was chosen. `None` if the pool's release was not known.
+    pub offer: Option<Offer>,
+}
+
+impl Equipped {
+    /// For a metric: who supplied it, and how it compares with the pool's release.
+    pub fn labels(&self) -> [&'static str; 2] {
+        let release = match &self.offer {
+            None => "unknown",
+            Some(offer) if self.used.is_older_than(&offer.release) => "behind",
+            Some(_) => "current",
+        };
+        [if self.supplied { "node" } else { "image" }, release]
+    }
 }
 
 /// Fails only if the session does. `source` is what the VM was cloned from, or `None` if it is not
@@ -32,24 +51,34 @@ pub async fn equip(
     if let Some(source) = source {
         programs.learn(&note.spec.image, source, &own);
     }
-    let Some(release) = programs.release(&note.pool) else {
-        return Ok(Equipped { supplier: "image", release: "unknown" });
-    };
+    let mut program = Equipped { used: own, supplied: false, offer: None };
+    update(shared, note, &mut program, session).await?;
+    Ok(program)
+}
 
-    let (mut supplier, mut used) = ("image", own);
-    if let Some(archive) = programs.supply(&release, &used, options.runner_program_wait).await {
+/// Replaces the guest's `program` if the node has a better one. Fails only if the session does.
+pub async fn update(
+    Shared { programs, options, .. }: &Shared,
+    note: &Note,
+    program: &mut Equipped,
+    session: &mut Session,
+) -> Result<(), tart::Error> {
+    program.offer = programs.offer(&note.pool);
+    let Equipped { used, supplied, offer: Some(Offer { release, .. }) } = program else {
+        return Ok(());
+    };
+    if let Some(archive) = programs.supply(release, used, options.runner_program_wait).await {
         let version = archive.program.version;
         match session.install(archive.file, archive.bytes).await? {
             Ok(()) => {
                 tracing::info!(%version, "supplied the runner program");
-                (supplier, used) = ("node", Own::Version(version));
+                (*supplied, *used) = (true, Own::Version(version));
             }
             Err(error) => tracing::warn!(%version, error, "the guest cannot unpack the runner"),
         }
     }
-    let behind = used.is_older_than(&release);
-    if behind {
+    if used.is_older_than(release) {
         tracing::warn!(?used, wanted = %release.version, "going on without the pool's release");
     }
-    Ok(Equipped { supplier, release: if behind { "behind" } else { "current" } })
+    Ok(())
 }

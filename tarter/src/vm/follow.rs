@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Connections in quick succession can crash `tart run`, and by now that would end a job.
-const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
+pub const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
 const MISSED_PULSES: Duration = Duration::from_secs(5);
 /// Deadlines go by the wall clock, which goes on while a Mac sleeps. Timers do not.
 const LONGEST_NAP: Duration = Duration::from_mins(1);
@@ -152,7 +152,7 @@ impl Ear {
 }
 
 /// A failure to ask is not an answer.
-async fn is_off(tart: &Tart, vm: &RunnerName) -> bool {
+pub async fn is_off(tart: &Tart, vm: &RunnerName) -> bool {
     let details = tart.get(vm.as_str()).await;
     details.is_ok_and(|details| details.is_none_or(|details| details.state != State::Running))
 }

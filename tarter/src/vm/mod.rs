@@ -10,6 +10,7 @@ mod evidence;
 mod follow;
 mod start;
 mod step;
+mod warm;
 mod watch;
 
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
@@ -167,7 +168,7 @@ impl Vm {
         let mut report =
             VmReport { guest_heard: self.heard, listened: self.listened, ..self.note.report() };
         if self.launching && report.phase == Phase::Running {
-            report.phase = Phase::Creating;
+            report.phase = self.note.phase_before_hand_over();
         }
         self.reports.send(report).ok();
     }

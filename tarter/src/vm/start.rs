@@ -6,9 +6,10 @@ use tartfleet_model::{Outcome, Reason, RunnerName};
 use tartfleet_service::now;
 use tokio::time::{Instant, timeout};
 
-use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, watch::WORDLESS};
+use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, warm::Ready, watch::WORDLESS};
 use crate::{
     guest::Session,
+    notes::Warmth,
     orders::{Action, Local, decide},
     tart::{Access, State},
 };
@@ -55,6 +56,10 @@ impl Vm {
     /// Goes on with a start that a restart cut short. A VM that is not yet running is given up,
     /// because the command that was making it may still be at work.
     pub(super) async fn resume(&mut self) -> Result<Session, Outcome> {
+        if self.note.warmth == Warmth::Warm {
+            let ready = self.stand_by(None).await?;
+            return self.hand_over(&self.attempt(), ready).await;
+        }
         let attempt = self.attempt();
         let listing = self.step(&attempt, Step::List, attempt.list()).await?;
         if listing.state(self.note.name.as_str()) != Some(State::Running) {
@@ -78,6 +83,16 @@ impl Vm {
         let (shared, note) = (self.shared.clone(), self.note.clone());
         let program =
             self.step(attempt, Step::Equip, equip(&shared, &note, source, &mut session)).await?;
+        let ready = Ready { session, program };
+        if self.note.warmth == Warmth::Cold {
+            return self.hand_over(attempt, ready).await;
+        }
+        let ready = self.stand_by(Some(ready)).await?;
+        self.hand_over(&self.attempt(), ready).await
+    }
+
+    async fn hand_over(&mut self, attempt: &Attempt, ready: Ready) -> Result<Session, Outcome> {
+        let Ready { mut session, program } = ready;
         let given = self.step(attempt, Step::Fetch, attempt.fetch_jit_config()).await?;
 
         self.note.handed_over = Some(now());
@@ -85,7 +100,7 @@ impl Vm {
             self.note.handed_over = None;
             return Err(Step::Note.failed(error));
         }
-        shared.metrics.runner_starts.with_label_values(&[program.supplier, program.release]).inc();
+        self.shared.metrics.runner_starts.with_label_values(&program.labels()).inc();
         self.launching = true;
         self.report();
         // A write that failed may still have arrived. Only the guest can say, and it will be asked.

@@ -40,3 +40,4 @@ mod logs;
 mod orders;
 mod programs;
 mod restarts;
+mod warm;

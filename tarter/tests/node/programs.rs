@@ -239,3 +239,17 @@ fn old_releases_leave_the_cache() {
     until("the oldest is deleted", || !is_cached(&node, NEW));
     assert_eq!(cache(&node).len(), 3);
 }
+
+with_each_tart!(
+    fn a_warm_vm_keeps_up_with_releases(node: &mut Node) {
+        node.run("");
+        let runner = node.warm_runner();
+        release(node, NEW);
+        let file = guest_home(&node.mac, &runner).join("actions-runner/bin/version");
+        until("it is updated", || fs::read_to_string(&file).is_ok_and(|it| it.trim() == NEW));
+        assert_eq!(node.fetches(), 0);
+        release(node, NEWER);
+        node.order(&runner, Order::Run);
+        assert_eq!(version_of(node, &runner), NEWER);
+    }
+);

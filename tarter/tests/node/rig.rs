@@ -254,6 +254,13 @@ impl Node {
         name
     }
 
+    pub fn warm_runner(&self) -> RunnerName {
+        let name = self.new_name();
+        self.order(&name, Order::Warm);
+        self.reported(&name, |vm| vm.phase == Phase::Warm);
+        name
+    }
+
     /// A new runner that is waiting for a job.
     pub fn idle_runner(&self) -> RunnerName {
         let name = self.assign();

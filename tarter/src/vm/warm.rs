@@ -1,0 +1,165 @@
+//! A warm VM's wait for a job. It holds one session open, so that a job needs no call of `tart`.
+
+use std::time::Duration;
+
+use tartfleet_model::{Outcome, Reason};
+use tokio::{
+    sync::watch::Receiver,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{
+    Vm,
+    equip::{Equipped, equip, update},
+    follow::{REOPEN_INTERVAL, is_off},
+    watch::WORDLESS,
+};
+use crate::{
+    Shared,
+    guest::Session,
+    logs::Log,
+    notes::{Note, Warmth},
+    orders::{Action, Local, Wish, decide},
+    tart,
+};
+
+/// A guest can hang without breaking its session.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// A job may be waiting, and a wrong guess costs only a new session.
+const PING_PATIENCE: Duration = Duration::from_secs(5);
+/// After so many failures in a row, a new VM is the quicker cure.
+const MOST_FAILURES: usize = 4;
+
+/// A guest that has its runner program, and waits for its JIT config.
+pub struct Ready {
+    pub session: Session,
+    pub program: Equipped,
+}
+
+impl Vm {
+    /// Returns a guest that has just answered, once a job wants it. `ready` is `None` for a VM that
+    /// an earlier tarter booted.
+    pub(super) async fn stand_by(&mut self, ready: Option<Ready>) -> Result<Ready, Outcome> {
+        let action = decide(*self.wish.borrow(), Local::Warm);
+        if action == Action::Leave && self.note.warmth != Warmth::Warm {
+            tracing::info!("warm");
+            self.note.warmth = Warmth::Warm;
+            self.record().await;
+        }
+        let opened = ready.is_some().then(Instant::now);
+        let keeper = Keeper {
+            shared: &self.shared,
+            note: &self.note,
+            log: &self.log,
+            opened,
+            failures: 0,
+            wish: self.wish.clone(),
+        };
+        let kept = tokio::select! {
+            biased;
+            true = ordered(&mut self.wish, Action::Stop) => {
+                return Err(Reason::Unwanted.into());
+            }
+            () = self.power.lost() => Err(Loss::Off),
+            kept = keeper.keep(ready) => kept,
+        };
+        kept.map_err(|loss| match loss {
+            Loss::Off => lost(self.last_words().as_deref().unwrap_or(WORDLESS)),
+            Loss::Silent(error) => lost(&format!("its guest stopped answering: {error}")),
+        })
+    }
+}
+
+/// Waits for a wish that calls for `action`. False if none can come any more.
+async fn ordered(wish: &mut Receiver<Wish>, action: Action) -> bool {
+    wish.wait_for(|wish| decide(*wish, Local::Warm) == action).await.is_ok()
+}
+
+/// It has booted, so neither its node nor its image is to blame.
+fn lost(evidence: &str) -> Outcome {
+    Outcome::new(Reason::VmLost, format!("while it was warm: {evidence}"))
+}
+
+enum Loss {
+    Off,
+    Silent(tart::Error),
+}
+
+/// Keeps a guest [`Ready`].
+struct Keeper<'a> {
+    shared: &'a Shared,
+    note: &'a Note,
+    log: &'a Log,
+    /// No earlier than when the latest session was opened. `None` before the first.
+    opened: Option<Instant>,
+    /// Sessions that have failed since the guest last answered a ping.
+    failures: usize,
+    wish: Receiver<Wish>,
+}
+
+impl Keeper<'_> {
+    async fn keep(mut self, mut ready: Option<Ready>) -> Result<Ready, Loss> {
+        loop {
+            let opened = match ready.take() {
+                Some(ready) => Ok(ready),
+                None => self.reopen().await,
+            };
+            let error = match opened {
+                Ok(mut ready) => match self.hold(&mut ready).await {
+                    Ok(()) => return Ok(ready),
+                    Err(error) => error,
+                },
+                Err(error) => error,
+            };
+            tracing::warn!(%error, "the warm guest cannot be heard");
+            if is_off(&self.shared.tart, &self.note.name).await {
+                return Err(Loss::Off);
+            }
+            self.failures += 1;
+            if self.failures == MOST_FAILURES {
+                return Err(Loss::Silent(error));
+            }
+        }
+    }
+
+    /// Returns once the guest is taken, has the best program to be had, and has answered.
+    async fn hold(&mut self, Ready { session, program }: &mut Ready) -> Result<(), tart::Error> {
+        let Self { shared, note, .. } = *self;
+        loop {
+            tokio::select! {
+                biased;
+                () = shared.programs.offer_changes(&note.pool, &program.offer) => {
+                    let updating = update(shared, note, program, session);
+                    within(shared.options.start_timeout, updating).await?;
+                }
+                true = ordered(&mut self.wish, Action::HandOver) => return within(PING_PATIENCE, session.ping()).await,
+                heard = session.next() => drop(heard?),
+                () = sleep(PING_INTERVAL) => {
+                    within(PING_PATIENCE, session.ping()).await?;
+                    self.failures = 0;
+                }
+            }
+        }
+    }
+
+    async fn reopen(&mut self) -> Result<Ready, tart::Error> {
+        let Shared { tart, options, .. } = self.shared;
+        if let Some(opened) = self.opened {
+            sleep_until(opened + REOPEN_INTERVAL).await;
+        }
+        self.opened = Some(Instant::now());
+        let session = Session::start(tart, &self.note.name, options.guest_linger)?;
+        let mut session = session.logging_to(self.log);
+        within(options.tart_timeout, session.ready()).await?;
+        let equipping = equip(self.shared, self.note, None, &mut session);
+        let program = within(options.start_timeout, equipping).await?;
+        Ok(Ready { session, program })
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, tart::Error>>,
+) -> Result<T, tart::Error> {
+    timeout(limit, work).await.map_err(|_| tart::Error::TimedOut { verb: "exec", limit })?
+}
