@@ -9,9 +9,11 @@ pools:
     memory: 8GiB
     demand: DEMAND
     idle_timeout: 3s
+    warm: auto
   - name: macos-large
     image: registry.example.com/ci/xcode:26
     cpu: 8
     memory: 16GiB
     demand: DEMAND
     idle_timeout: 3s
+    warm: auto

@@ -3,19 +3,26 @@
 mod separate;
 mod show;
 mod stage;
+mod starts;
 mod summary;
 
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use tartfleet_model::{Phase, VMS_PER_NODE, time::parse_duration};
 use tartfleet_proto::Client;
 use tartfleet_server::Options;
 use tartfleet_service::{LogFormat, Probes, init_logs, shutdown_signal};
 use tartfleet_sim::github::JobState;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::{separate::Separate, show::Show, stage::Stage, summary::Summary};
+use self::{
+    separate::Separate,
+    show::Show,
+    stage::{Pace, Stage},
+    summary::Summary,
+};
 use crate::{
     all_in_one::AllInOne,
     fleet_file,
@@ -30,12 +37,18 @@ const MOST_JOBS: u32 = 10_000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Queue this many short jobs at once, and end when they have [default: a trickle, until Ctrl-C]
+    /// Queue this many short jobs, and end when they have [default: a trickle, until Ctrl-C]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(MOST_JOBS)))]
     jobs: Option<u32>,
     /// How many Macs to simulate
     #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..=100))]
     nodes: u32,
+    /// How long a simulated VM takes to boot [default: 2s, or 200ms with --jobs]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    boot_time: Option<Duration>,
+    /// Queue jobs this far apart. With --jobs they then wait for the warm VMs to boot, instead of coming at once
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    interval: Option<Duration>,
     /// Where the pools hear of their jobs
     #[arg(long, default_value = "scale-set", value_parser = ["scale-set", "webhook"])]
     demand: String,
@@ -50,7 +63,7 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         init_logs(LogFormat::Text, "error");
         let interrupt = shutdown_signal()?;
-        let stage = Stage::set(self.nodes, self.jobs.is_some(), &self.demand).await?;
+        let stage = Stage::set(self.nodes, Pace::of(&self), &self.demand).await?;
         let summary = match &self.etcd {
             None => self.in_one_process(&stage, &interrupt).await?,
             Some(etcd) => {
@@ -101,9 +114,29 @@ impl Args {
         interrupt: &CancellationToken,
     ) -> anyhow::Result<Summary> {
         let mut show = Show::open(stage, self.output.format == Format::Text, self.jobs.is_none())?;
+        if self.jobs.is_some() && !stage.pace.interval.is_zero() {
+            show.remark("waiting for the warm VMs to boot")?;
+            let limit = STALL.saturating_add(stage.pace.boot);
+            let warming = interrupt.run_until_cancelled(timeout(limit, warm_up(stage, admin)));
+            warming.await.transpose().context("the warm VMs did not boot")?;
+        }
+        let started = Instant::now();
+        let playing = async {
+            if self.run_jobs(stage, &mut show).await? {
+                timeout(STALL, cool_down(stage, admin, started)).await.unwrap_or(Ok(()))?;
+            }
+            anyhow::Ok(())
+        };
+        interrupt.run_until_cancelled(playing).await.transpose()?;
+        Summary::of(stage, started)
+    }
+
+    /// Returns whether all came to an end.
+    async fn run_jobs(&self, stage: &Stage, show: &mut Show<'_>) -> anyhow::Result<bool> {
         let (total, started) = (self.jobs.unwrap_or(MOST_JOBS), Instant::now());
         let (mut queued, mut last_change) = (0, started);
-        while !interrupt.is_cancelled() && last_change.elapsed() < STALL {
+        let stall = STALL.saturating_add(stage.pace.boot).saturating_add(stage.pace.interval);
+        while last_change.elapsed() < stall {
             while queued < total && stage.arrival(queued) <= started.elapsed() {
                 stage.queue_job(queued);
                 queued += 1;
@@ -112,14 +145,35 @@ impl Args {
             if show.update(&records)? {
                 last_change = Instant::now();
             }
-            if records.count(JobState::Completed) == total as usize
-                && admin.runners(false).await.is_ok_and(|runners| runners.is_empty())
-                && Summary::of(stage, started)?.is_clean()
-            {
-                break;
+            if records.count(JobState::Completed) == total as usize {
+                return Ok(true);
             }
             sleep(LOOK_EVERY).await;
         }
-        Summary::of(stage, started)
+        Ok(false)
     }
+}
+
+/// Waits until every slot holds a VM that has booted.
+async fn warm_up(stage: &Stage, admin: &Client) {
+    loop {
+        let runners = admin.runners(false).await.unwrap_or_default();
+        let warm = runners.iter().filter(|it| it.runner.phase == Phase::Warm).count();
+        if warm >= stage.nodes.len() * VMS_PER_NODE as usize {
+            return;
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+/// Has the pools give up their warm VMs, and waits until nothing is left.
+async fn cool_down(stage: &Stage, admin: &Client, started: Instant) -> anyhow::Result<()> {
+    let (yaml, _) = fleet_file::read(&stage.config())?;
+    admin.apply(&yaml.replace("warm: auto", "warm: 0"), false).await?;
+    while !(admin.runners(false).await.is_ok_and(|runners| runners.is_empty())
+        && Summary::of(stage, started)?.is_clean())
+    {
+        sleep(LOOK_EVERY).await;
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Instant};
 use tartfleet_model::time::brief;
 use tartfleet_sim::github::{Job, JobId, JobState, Records};
 
-use super::Stage;
+use super::{Stage, starts::Start};
 use crate::output::say;
 
 pub struct Show<'a> {
@@ -27,6 +27,13 @@ impl<'a> Show<'a> {
             say!("")?;
         }
         Ok(Self { stage, aloud, started: Instant::now(), told: HashMap::new() })
+    }
+
+    pub fn remark(&self, news: &str) -> anyhow::Result<()> {
+        if self.aloud {
+            say!("{:6.1}s  {news}", self.started.elapsed().as_secs_f32())?;
+        }
+        Ok(())
     }
 
     /// Returns whether any job has started or ended since the last call.
@@ -56,13 +63,13 @@ impl<'a> Show<'a> {
                 brief(ended.duration_since(started).unsigned_abs())
             ));
         }
-        let mut mac = "no Mac";
+        let (mut mac, mut kind) = ("no Mac", "fresh");
         for node in &self.stage.nodes {
-            if node.mac.record()?.cloned().contains(&vm) {
-                mac = node.name.as_str();
+            if let Some(start) = Start::of(job, &node.mac.record()?) {
+                (mac, kind) = (node.name.as_str(), if start.warm { "warm" } else { "fresh" });
             }
         }
         let waited = brief(started.duration_since(job.queued_at).unsigned_abs());
-        Ok(format!("started on {mac} in the fresh VM {vm}, having waited {waited}"))
+        Ok(format!("started on {mac} in the {kind} VM {vm}, having waited {waited}"))
     }
 }

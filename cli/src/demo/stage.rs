@@ -10,6 +10,8 @@ use tartfleet_sim::{
 };
 use tempfile::TempDir;
 
+use super::Args;
+
 const WEBHOOK_SECRET: &str = "demo";
 
 /// Name, pool, and how many beats it lasts.
@@ -21,12 +23,33 @@ const JOBS: [(&str, &str, u32); 5] = [
     ("archive", "macos", 4),
 ];
 
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The unit of a job's length.
+    beat: Duration,
+    pub boot: Duration,
+    /// From one job to the next.
+    pub interval: Duration,
+}
+
+impl Pace {
+    /// Unless told otherwise, a set number of jobs come at once and pass quickly, and a trickle
+    /// goes at a pace to watch.
+    pub fn of(args: &Args) -> Self {
+        let (beat, interval) = match args.jobs {
+            Some(_) => (Duration::from_millis(100), Duration::ZERO),
+            None => (Duration::from_secs(1), Duration::from_secs(4) / args.nodes),
+        };
+        let boot = args.boot_time.unwrap_or(beat * 2);
+        Self { beat, boot, interval: args.interval.unwrap_or(interval) }
+    }
+}
+
 /// Dropping it ends every simulated VM and removes the folder.
 pub struct Stage {
     pub github: GitHub,
     pub nodes: Vec<Node>,
-    /// Whether jobs come all at once and pass quickly, or at a pace to watch.
-    burst: bool,
+    pub pace: Pace,
     folder: TempDir,
 }
 
@@ -38,11 +61,11 @@ pub struct Node {
 }
 
 impl Stage {
-    pub async fn set(nodes: u32, burst: bool, demand: &str) -> anyhow::Result<Self> {
+    pub async fn set(nodes: u32, pace: Pace, demand: &str) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("tartfleet-demo-").tempdir()?;
         let github =
             GitHub::start(Settings { calls_per_hour: 1_000_000, ..Settings::default() }).await?;
-        let mut stage = Self { github, nodes: Vec::new(), burst, folder };
+        let mut stage = Self { github, nodes: Vec::new(), pace, folder };
 
         fs::write(stage.path("github-token"), TOKEN)?;
         fs::write(stage.path("webhook-secret"), WEBHOOK_SECRET)?;
@@ -54,7 +77,7 @@ impl Stage {
         )?;
 
         let launcher = Launcher::current()?.arg("stand-in");
-        let delays = Delays { boot: stage.beat() * 2, ..Delays::default() };
+        let delays = Delays { boot: pace.boot, ..Delays::default() };
         for number in 1..=nodes {
             let name: NodeName = format!("mac-{number}").parse()?;
             let data_dir = stage.path(name.as_str());
@@ -92,18 +115,14 @@ impl Stage {
 
     /// How long after the start the job at `index` is queued.
     pub fn arrival(&self, index: u32) -> Duration {
-        if self.burst { Duration::ZERO } else { self.beat() * 4 * index / self.nodes.len() as u32 }
+        self.pace.interval.saturating_mul(index)
     }
 
     pub fn queue_job(&self, index: u32) {
         if let Some((name, pool, beats)) = JOBS.into_iter().cycle().nth(index as usize) {
-            let job = JobSpec::new([pool]).lasting(self.beat() * beats);
+            let job = JobSpec::new([pool]).lasting(self.pace.beat * beats);
             self.github.queue(JobSpec { name: name.into(), ..job });
         }
-    }
-
-    fn beat(&self) -> Duration {
-        Duration::from_millis(if self.burst { 100 } else { 1000 })
     }
 }
 

@@ -6,7 +6,10 @@ use serde::Serialize;
 use tartfleet_sim::github::{Conclusion, Job};
 use tokio::time::Instant;
 
-use super::Stage;
+use super::{
+    Stage,
+    starts::{Start, Waits},
+};
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -17,6 +20,8 @@ pub struct Summary {
     vms_booted: usize,
     vms_left: usize,
     registrations_left: usize,
+    warm_starts: Option<Waits>,
+    cold_starts: Option<Waits>,
     seconds: f64,
 }
 
@@ -29,6 +34,11 @@ impl Summary {
             vms_booted += node.mac.record()?.without_test_vms().booted().len();
             vms_left += node.mac.vms()?.len();
         }
+        let mut starts = Vec::new();
+        for node in &stage.nodes {
+            let record = node.mac.record()?;
+            starts.extend(records.jobs.iter().filter_map(|job| Start::of(job, &record)));
+        }
         Ok(Self {
             jobs_queued: records.jobs.len(),
             jobs_completed: count(|job| {
@@ -38,6 +48,8 @@ impl Summary {
             vms_booted,
             vms_left,
             registrations_left: records.registrations.len(),
+            warm_starts: Waits::of(&starts, true),
+            cold_starts: Waits::of(&starts, false),
             seconds: started.elapsed().as_millis() as f64 / 1000.0,
         })
     }
@@ -55,6 +67,12 @@ impl fmt::Display for Summary {
             "{jobs_completed} of {jobs_queued} jobs completed in {seconds:.1}s, \
              on {vms_booted} VMs, and {jobs_killed} were killed."
         )?;
+        for (kind, waits) in [("Warm", &self.warm_starts), ("Cold", &self.cold_starts)] {
+            match waits {
+                Some(waits) => writeln!(f, "{kind} starts: {waits}.")?,
+                None => writeln!(f, "{kind} starts: none.")?,
+            }
+        }
         let Self { vms_left, registrations_left, .. } = self;
         write!(f, "At the end there were {vms_left} VMs and {registrations_left} registrations.")
     }

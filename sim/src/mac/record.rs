@@ -35,6 +35,10 @@ pub enum Event {
         memory_mib: u64,
         running: usize,
     },
+    /// A guest finished booting, and its agent began to answer.
+    CameUp {
+        vm: String,
+    },
     /// A VM was refused because both slots were taken.
     OverLimit {
         vm: String,
@@ -143,6 +147,12 @@ impl Record {
     /// Each VM that was started, with its CPUs and its memory in MiB.
     pub fn booted(&self) -> Vec<(&str, u32, u64)> {
         each!(self, Event::Booted { vm, cpu, memory_mib, .. } => (vm.as_str(), *cpu, *memory_mib))
+    }
+
+    /// When the VM first finished booting.
+    pub fn came_up(&self, name: &str) -> Option<Timestamp> {
+        let is_it = |entry: &&Entry| matches!(&entry.event, Event::CameUp { vm } if vm == name);
+        self.entries.iter().find(is_it).map(|entry| entry.at)
     }
 
     pub fn over_limit(&self) -> Vec<&str> {

@@ -65,7 +65,7 @@ impl Tart {
         guest::furnish(&self.mac, &vm.guest_home(), &config)?;
         vm.attach(&slot.boot)?;
 
-        let (cause, code) = match self.live(&slot.boot, &config, &signals)? {
+        let (cause, code) = match self.live(&vm.name, &slot.boot, &config, &signals)? {
             End::Interrupted => {
                 say!("Stopping VM...");
                 sleep(self.behaviour.delays.stop);
@@ -120,7 +120,13 @@ impl Tart {
         Ok(slot)
     }
 
-    fn live(&self, boot: &Boot, config: &Config, signals: &Receiver<Signal>) -> Outcome<End> {
+    fn live(
+        &self,
+        vm: &str,
+        boot: &Boot,
+        config: &Config,
+        signals: &Receiver<Signal>,
+    ) -> Outcome<End> {
         let struck = |kind| self.struck(kind, Some(config));
         let deaf = struck(FaultKind::InterruptIgnored)?;
         let mut booting = !struck(FaultKind::BootHangs)?;
@@ -135,6 +141,7 @@ impl Tart {
                     return Ok(End::Crashed);
                 }
                 if !struck(FaultKind::AgentSilent)? {
+                    self.mac.note(Event::CameUp { vm: vm.into() })?;
                     boot.start_agent()?;
                 }
                 boot.lease_address()?;
