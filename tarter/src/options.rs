@@ -7,7 +7,10 @@ use std::{
 
 use tartfleet_model::{HostPath, Memory, time::parse_duration};
 
-use crate::{host::folders, tart::Tart};
+use crate::{
+    host::{folders, labels::Label},
+    tart::Tart,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
 #[group(id = "node")]
@@ -28,6 +31,15 @@ pub struct Options {
     /// The memory that VMs may take together, as in 24GiB [default: all but 4GiB]
     #[arg(long, env = "TARTFLEET_MEMORY", value_name = "SIZE")]
     pub memory: Option<Memory>,
+
+    /// A label for pools to select this node by. May be repeated, and overrides `chip` or `macos`
+    #[arg(long = "label", env = "TARTFLEET_LABEL", value_name = "KEY=VALUE")]
+    #[arg(value_delimiter = ',')]
+    pub labels: Vec<Label>,
+
+    /// This Mac is rented, so owned ones are filled first [default: only on EC2]
+    #[arg(long, env = "TARTFLEET_RENTED")]
+    pub rented: bool,
 
     /// A folder that pools may give their guests to read, with all that is in it. May be repeated
     #[arg(long = "share-folder", env = "TARTFLEET_SHARE_FOLDER", value_name = "PATH")]
@@ -102,6 +114,8 @@ impl Default for Options {
             tart_home: None,
             cpu: None,
             memory: None,
+            labels: Vec::new(),
+            rented: false,
             share_folders: Vec::new(),
             min_free_disk_gb: 10,
             keep_unused_images: 2,

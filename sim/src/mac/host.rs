@@ -13,6 +13,7 @@ const SHARING: &str =
 #[serde(default, deny_unknown_fields)]
 pub struct Host {
     pub macos: String,
+    pub processor: String,
     /// What `id -u` says, whoever really asks.
     pub uid: u32,
     pub keychain: Keychain,
@@ -66,6 +67,7 @@ impl Default for Host {
         let sharing = only("bootpd", only("DHCPLeaseTimeSecs", 600.into()).into());
         Self {
             macos: "26.1".into(),
+            processor: "Apple M2 Pro".into(),
             uid: 501,
             keychain: Keychain::Unlocked,
             sleep_minutes: 0,

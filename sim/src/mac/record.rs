@@ -115,6 +115,7 @@ impl Record {
             Event::Called { argv } => !argv.iter().any(is_test),
             Event::Cloned { vm, .. }
             | Event::Booted { vm, .. }
+            | Event::CameUp { vm }
             | Event::Stopped { vm, .. }
             | Event::Deleted { name: vm } => !is_test(vm),
             // The rest are no business of a test VM's, and so are never hidden.

@@ -88,6 +88,7 @@ impl Call {
             ("sysctl", ["-n", "kern.bootsessionuuid"]) => {
                 say!("{:08X}-5D1C-4B7E-9A30-6F2E8C41D7B5", self.host.reboots);
             }
+            ("sysctl", ["-n", "machdep.cpu.brand_string"]) => say!("{}", self.host.processor),
             ("security", ["show-keychain-info", "login.keychain"]) => self.show_keychain()?,
             ("softnet", ["--help"]) => ensure!(self.host.softnet, "sudo: a password is required"),
             ("cat" | "chmod" | "rm" | "tee", _) => self.file_tool(name, args)?,

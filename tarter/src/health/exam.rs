@@ -31,6 +31,8 @@ const INSTALL: &str = "run `tarter install`";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exam {
     pub macos: Option<Version>,
+    pub processor: Option<String>,
+    pub is_ec2: bool,
     pub has_softnet: bool,
     pub checks: Vec<Check>,
 }
@@ -38,7 +40,7 @@ pub struct Exam {
 impl Default for Exam {
     fn default() -> Self {
         let checks = vec![pending("host", "macOS has not answered yet")];
-        Self { macos: None, has_softnet: false, checks }
+        Self { macos: None, processor: None, is_ec2: false, has_softnet: false, checks }
     }
 }
 
@@ -46,6 +48,8 @@ pub async fn keep_examining(shared: Arc<Shared>, exams: watch::Sender<Exam>) {
     loop {
         let mut exam = examine(&shared.tools, &shared.tart).await;
         exam.macos = exam.macos.or_else(|| exams.borrow().macos.clone());
+        exam.processor = exam.processor.or_else(|| exams.borrow().processor.clone());
+        exam.is_ec2 |= exams.borrow().is_ec2;
         let failing = exam.checks.iter().any(|check| check.state == CheckState::Failed);
         publish(&exams, exam);
         let interval = if failing { WHILE_FAILING } else { WHILE_WELL };
@@ -54,8 +58,9 @@ pub async fn keep_examining(shared: Arc<Shared>, exams: watch::Sender<Exam>) {
 }
 
 pub async fn examine(tools: &Tools, tart: &Tart) -> Exam {
-    let (macos, has_softnet, uid, keychain_info, dhcp, sleep_minutes, block) = tokio::join!(
+    let (macos, processor, has_softnet, uid, keychain_info, dhcp, sleep_minutes, block) = tokio::join!(
         tools.macos(),
+        tools.processor(),
         softnet_may_run(tools, tart),
         tools.uid(),
         tools.ask(Tool::Security, &["show-keychain-info", "login.keychain"]),
@@ -63,6 +68,7 @@ pub async fn examine(tools: &Tools, tart: &Tart) -> Exam {
         tools.sleep_minutes(),
         look_for_block(tools),
     );
+    let is_ec2 = matches!(block, Ok(Block::InForce | Block::Missing));
     let checks = vec![
         user(uid),
         keychain(keychain_info, macos.as_ref()),
@@ -70,7 +76,7 @@ pub async fn examine(tools: &Tools, tart: &Tart) -> Exam {
         sleep(sleep_minutes),
         metadata(block),
     ];
-    Exam { macos, has_softnet, checks }
+    Exam { macos, processor, is_ec2, has_softnet, checks }
 }
 
 /// Softnet must be setuid root, or be allowed by `sudo` with no password.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use tartfleet_model::{
-    Assignment, CheckState, ImageRef, NodeStatus, Phase, Reason, RunnerName, Time, VmReport,
+    Assignment, CheckState, ImageRef, NodeStatus, Phase, Reason, RunnerName, Tenure, Time, VmReport,
 };
 use tartfleet_service::now;
 use tokio::{sync::watch, task::JoinSet, time::timeout};
@@ -15,7 +15,7 @@ use super::{
     memory::Memory,
     tester::Tester,
 };
-use crate::{Shared, publish, survey::Survey};
+use crate::{Shared, host::labels::labels, publish, survey::Survey};
 
 pub struct Monitor {
     shared: Arc<Shared>,
@@ -103,6 +103,9 @@ impl Monitor {
         };
         status.checks.extend(findings.checks(!situation.images.is_empty()));
         status.foreign_vms = status.foreign_vms.saturating_add(*self.test_slots.borrow());
+        let options = &self.shared.options;
+        status.labels = labels(exam.processor.as_deref(), exam.macos.as_ref(), &options.labels);
+        status.tenure = if exam.is_ec2 || options.rented { Tenure::Rented } else { Tenure::Owned };
         (status.macos, status.has_softnet) = (exam.macos, exam.has_softnet);
         status.passed_test = findings.passed_test;
 

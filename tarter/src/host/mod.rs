@@ -1,6 +1,7 @@
 //! The Mac itself: what it offers to VMs, and how much of it is in use.
 
 pub mod folders;
+pub mod labels;
 pub mod meter;
 pub mod metrics;
 pub mod settings;

@@ -26,6 +26,11 @@ impl Tools {
         version(&self.ask(Tool::SwVers, &["-productVersion"]).await.ok()?)
     }
 
+    /// As in `Apple M2 Pro`.
+    pub async fn processor(&self) -> Option<String> {
+        self.ask(Tool::Sysctl, &["-n", "machdep.cpu.brand_string"]).await.ok()
+    }
+
     /// `None` if it is not set.
     pub async fn preference(
         &self,

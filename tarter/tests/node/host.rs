@@ -104,3 +104,21 @@ fn a_log_that_has_grown_is_trimmed() {
     assert!(node.log().len() < 1 << 20 && node.log().contains("address="));
     assert_eq!(fs::metadata(node.path("log.1")).unwrap().len(), 11 << 20);
 }
+
+#[test]
+fn a_node_gives_its_labels_and_tenure() {
+    let mut node = Node::new(TART_2_41);
+    for (ec2, flags, labels, tenure) in [
+        (false, "", "chip=m2-pro macos=26", Tenure::Owned),
+        (true, "--label team=ios --label chip=m9", "chip=m9 macos=26 team=ios", Tenure::Rented),
+        (false, "--rented", "chip=m2-pro macos=26", Tenure::Rented),
+    ] {
+        node.mac.change(|mac| mac.host.ec2 = ec2).unwrap();
+        node.run(flags);
+        let status =
+            eventually("macOS answers", || Some(node.status()).filter(|it| it.macos.is_some()));
+        let written: Vec<_> = status.labels.iter().map(|(key, it)| format!("{key}={it}")).collect();
+        assert_eq!((&*written.join(" "), status.tenure), (labels, tenure), "{flags}");
+        node.end(SIGTERM);
+    }
+}
