@@ -45,8 +45,12 @@ impl Presence {
     }
 
     /// Whether it is still pulling by the tag, as it was when another node pinned the digest.
+    /// Reports cross assignments, so to follow the latest alone could swap the two names for ever.
     fn pulls_tag_of(&self, release: &Release) -> bool {
-        self.reports().any(|it| it.image == release.image && it.state == ImageState::Fetching)
+        !self.knows_digests.contains(release.reference())
+            && self
+                .reports()
+                .any(|it| it.image == release.image && it.state == ImageState::Fetching)
     }
 
     fn report_on(&self, release: &Release) -> Option<&ImageReport> {
@@ -85,6 +89,15 @@ impl Cluster {
                 new.pinned = ready.and_then(|it| it.pinned.clone()).filter(ImageRef::is_pinned);
             });
         }
+    }
+
+    pub(crate) fn note_known_digests(&mut self, node: &NodeName, reports: &[ImageReport]) {
+        let Some(Presence { knows_digests, .. }) = self.presence.get_mut(node) else { return };
+        let releases = self.rollouts.values().flat_map(Rollout::releases);
+        *knows_digests = (releases.filter_map(|release| release.pinned.as_ref()))
+            .filter(|pin| knows_digests.contains(pin) || reports.iter().any(|it| it.image == **pin))
+            .cloned()
+            .collect();
     }
 
     /// The releases that a node has a use for, each with whether to fetch it or only to keep it.

@@ -51,6 +51,8 @@ pub struct Presence {
     pub quarantines: u32,
     /// Images that need a newer macOS, for a node that does not say which it has.
     pub could_not_host: BTreeSet<ImageRef>,
+    /// The rollouts' digests that it has reported on, and so is never again asked for by tag.
+    pub knows_digests: BTreeSet<ImageRef>,
     /// An index of the runners bound to it.
     pub bound: BTreeSet<RunnerName>,
     /// What it and the watchers were last told, so that only changes are sent.

@@ -29,6 +29,7 @@ impl Cluster {
             record.capacity.slots = status.capacity.slots.min(VMS_PER_NODE);
         });
         self.pin_images(&status.images);
+        self.note_known_digests(node, &status.images);
         if let Some(since) = status.passed_test {
             self.test_passed(node, since);
         }

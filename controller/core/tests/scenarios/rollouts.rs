@@ -154,3 +154,18 @@ fn an_image_that_never_ran_a_job_is_replaced_at_once() {
     use_image(&mut world, "new");
     assert_eq!((rollout(&world).stage, rollout(&world).old), (Stage::Done, None));
 }
+
+#[test]
+fn a_node_that_has_taken_up_the_digest_is_not_sent_back_to_the_tag() {
+    let digest = &*format!("ci.example.com/xcode@sha256:{}", "a".repeat(64));
+    let (tag, mut world) = ("ci.example.com/xcode:26", World::new(fleet(""), 2));
+    use_image(&mut world, tag);
+    world.mac("mac-1").status.images = vec![held(tag, digest)];
+    for (pulling, told) in [(tag, tag), (digest, digest), (tag, digest)] {
+        let mut report = held(pulling, pulling);
+        (report.state, report.pinned) = (ImageState::Fetching, None);
+        world.mac("mac-2").status.images = vec![report];
+        world.heartbeat();
+        assert_eq!(fetchers(&world, told), ["mac-2"], "while it pulls {pulling}");
+    }
+}
