@@ -92,7 +92,7 @@ fn print(
     if let Some(failure) = &rollout.last_failure {
         say!("Its last failed start: {}", printable(failure, 1000))?;
     }
-    say!("{holding} of {nodes} nodes hold {}.", rollout.new.image)?;
+    say!("{holding} of {nodes} nodes hold {}.", rollout.new.reference())?;
     fetching.iter().try_for_each(|line| say!("  {}", printable(line, 400)))?;
     let Some(old) = &rollout.old else { return Ok(()) };
     let row = |which: &str, Release { image, tally, .. }: &Release| {

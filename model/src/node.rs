@@ -90,6 +90,10 @@ impl Node {
         self.capacity.saturating_sub(self.used)
     }
 
+    pub fn can_clone(&self, image: &ImageRef) -> bool {
+        self.images.contains(image) && !self.too_old_for.contains(image)
+    }
+
     fn shares(&self, path: &HostPath) -> bool {
         self.shared_folders.iter().any(|folder| path.is_within(folder))
     }
@@ -114,11 +118,11 @@ impl Node {
             (self.admission == Admission::Draining, Refusal::Draining),
             (self.admission == Admission::Cordoned, Refusal::Cordoned),
             (self.quarantine.is_some(), Refusal::Quarantined),
-            (self.too_old_for.contains(&spec.image), Refusal::HostTooOld),
+            (spec.images().all(|it| self.too_old_for.contains(it)), Refusal::HostTooOld),
             (spec.softnet.is_some() && !self.has_softnet, Refusal::NoSoftnet),
             (!spec.folders.iter().all(|it| self.shares(&it.path)), Refusal::FolderNotShared),
             (!self.checks_pass, Refusal::FailingChecks),
-            (!self.images.contains(&spec.image), Refusal::MissingImage),
+            (!spec.images().any(|it| self.can_clone(it)), Refusal::MissingImage),
             (!self.free().covers(need), Refusal::Full),
         ]
         .into_iter()

@@ -126,6 +126,11 @@ impl Rollout {
             .unwrap_or(&self.new)
     }
 
+    /// The new image, while it has a share of the jobs and is not yet the base.
+    pub fn on_trial(&self) -> Option<&Release> {
+        (self.stage != Stage::Done && self.share() > 0).then_some(&self.new)
+    }
+
     pub fn releases(&self) -> impl Iterator<Item = &Release> {
         self.old.iter().chain([&self.new])
     }

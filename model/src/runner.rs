@@ -146,6 +146,9 @@ impl std::fmt::Display for Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunnerSpec {
     pub image: ImageRef,
+    /// While it is pending during a rollout: the new image, for a node that holds only that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub or_image: Option<ImageRef>,
     pub cpu: u32,
     pub memory: Memory,
     #[serde(with = "crate::time::as_text")]
@@ -163,6 +166,7 @@ impl RunnerSpec {
     pub fn new(image: ImageRef, cpu: u32, memory: Memory, job_timeout: Duration) -> Self {
         Self {
             image,
+            or_image: None,
             cpu,
             memory,
             job_timeout,
@@ -172,9 +176,14 @@ impl RunnerSpec {
         }
     }
 
+    pub fn images(&self) -> impl Iterator<Item = &ImageRef> {
+        [&self.image].into_iter().chain(&self.or_image)
+    }
+
     /// Equal but for the image, of which a pool has two during a rollout.
     pub fn is_like(&self, other: &Self) -> bool {
-        *self == Self { image: self.image.clone(), ..other.clone() }
+        *self
+            == Self { image: self.image.clone(), or_image: self.or_image.clone(), ..other.clone() }
     }
 
     pub fn resources(&self) -> Resources {

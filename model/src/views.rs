@@ -7,6 +7,7 @@ use crate::{Demand, ImageRef, Memory, Node, NodeStatus, PoolName, Runner, Time};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PoolView {
     pub name: PoolName,
+    /// Until a rollout is done, and after an undo, the old one.
     pub image: ImageRef,
     pub cpu: u32,
     pub memory: Memory,

@@ -70,8 +70,9 @@ impl Presence {
 impl Cluster {
     /// What a pool's next runner is placed by.
     pub(crate) fn spec_of(&self, pool: &Pool) -> RunnerSpec {
-        let base = self.rollouts.get(&pool.name).map(|rollout| rollout.base().reference());
-        RunnerSpec { image: base.unwrap_or(&pool.image).clone(), ..pool.spec() }
+        let Some(rollout) = self.rollouts.get(&pool.name) else { return pool.spec() };
+        let or_image = rollout.on_trial().map(|release| release.reference().clone());
+        RunnerSpec { image: rollout.base().reference().clone(), or_image, ..pool.spec() }
     }
 
     pub(crate) fn images_changed(&mut self) {
@@ -105,13 +106,21 @@ impl Cluster {
     fn releases_for(&self, node: &NodeName) -> Vec<(&Release, bool)> {
         let mut releases = Vec::new();
         for rollout in self.fleet.pools.iter().filter_map(|pool| self.rollouts.get(&pool.name)) {
+            // Leaving it out ends its pull.
+            let abandoned = |it: &Release| {
+                let held = self.presence.get(node).is_some_and(|presence| presence.holds(it));
+                rollout.is_called_off() && it.image != rollout.base().image && !held
+            };
             let in_use = self.fleet.pool(&rollout.pool).is_some_and(|it| it.max_runners != Some(0));
             releases.extend(
-                rollout.releases().filter(|it| self.could_run(node, &rollout.pool, it)).map(|it| {
-                    let is_base = it.image == rollout.base().image;
-                    let is_coming = it.image == rollout.new.image && rollout.hold.is_none();
-                    (!is_base, it, in_use && (is_base || is_coming))
-                }),
+                rollout
+                    .releases()
+                    .filter(|it| self.could_run(node, &rollout.pool, it) && !abandoned(it))
+                    .map(|it| {
+                        let is_base = it.image == rollout.base().image;
+                        let is_coming = it.image == rollout.new.image && rollout.hold.is_none();
+                        (!is_base, it, in_use && (is_base || is_coming))
+                    }),
             );
         }
         releases.sort_by_key(|&(is_not_base, _, fetch)| (!fetch, is_not_base));

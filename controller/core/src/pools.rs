@@ -37,6 +37,8 @@ pub struct PoolMemory {
     pub passed_over: bool,
     /// Towards the next runner of a new image, which takes 100.
     pub credit: u32,
+    /// Where that image has failed since it last worked, as far as it takes to tell one from several.
+    pub trial_failed_on: BTreeSet<NodeName>,
     pub warm: WarmMemory,
     pub warm_target: Option<u32>,
     waiting_since: Option<Time>,

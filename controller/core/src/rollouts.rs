@@ -1,7 +1,7 @@
 //! Moving a pool from one image to the next, a share of its jobs at a time.
 //!
-//! A runner is placed by the old image and switched to the new one as it is bound, if its node
-//! happens to hold that. So a rollout can make no job wait.
+//! A runner is placed by either image, and gets one that its node holds as it is bound. So a
+//! rollout can make no job wait.
 
 use std::time::Duration;
 
@@ -142,16 +142,14 @@ impl Cluster {
 
     /// The new image, if it is this runner's turn for it and `node` holds it.
     pub(crate) fn image_to_try(&mut self, pool: &PoolName, node: &Node) -> Option<ImageRef> {
-        let rollout =
-            self.rollouts.get(pool).filter(|it| it.stage != Stage::Done && it.share() > 0)?;
+        let rollout = self.rollouts.get(pool)?;
+        let (old, image) = (rollout.base().reference(), rollout.on_trial()?.reference());
         let memory = self.pools.entry(pool.clone()).or_default();
-        // If it is the old image that fails, the new one may be the cure.
+        // If the old image fails, or is not there, the new one may be the cure.
         let rescue =
-            memory.failing.as_ref().is_some_and(|it| it.image == *rollout.base().reference());
+            !node.can_clone(old) || memory.failing.as_ref().is_some_and(|it| it.image == *old);
         memory.credit = (memory.credit + rollout.share()).min(199);
-        let image = rollout.new.reference();
-        let can = node.images.contains(image) && !node.too_old_for.contains(image);
-        (can && (memory.credit >= 100 || rescue)).then(|| {
+        (node.can_clone(image) && (memory.credit >= 100 || rescue)).then(|| {
             memory.credit = memory.credit.saturating_sub(100);
             image.clone()
         })
@@ -203,6 +201,9 @@ impl Cluster {
                 (rollout.failures_in_a_row, rollout.last_failure) = (0, None);
             }
         });
+        if self.rollouts.get(&runner.pool).is_some_and(|rollout| rollout.failures_in_a_row == 0) {
+            self.memory(&runner.pool).trial_failed_on.clear();
+        }
         self.tally(runner, |tally| &mut tally.jobs_started);
     }
 
@@ -225,10 +226,19 @@ impl Cluster {
             *it.new.reference() == runner.spec.image && *it.base().reference() != runner.spec.image
         });
         if on_trial {
+            // One sick node must not condemn it, unless there is no other to try.
+            let alone = self.spread(&runner.pool).nodes <= 1;
+            let failed_on = &mut self.memory(&runner.pool).trial_failed_on;
+            failed_on.extend(runner.node.clone().filter(|_| its_fault && failed_on.len() < 2));
+            let convincing = alone || failed_on.len() > 1 || outcome.blame == Some(Blame::Image);
+            let node = runner.node.as_ref().map(|node| format!("on {node}, ")).unwrap_or_default();
             self.edit_rollout(&runner.pool, |rollout| {
-                rollout.last_failure = Some(outcome.detail.clone());
+                rollout.last_failure = Some(format!("{node}{}", outcome.detail));
                 rollout.failures_in_a_row += u32::from(its_fault);
-                if rollout.failures_in_a_row >= FAILURES_TO_HALT && !rollout.is_called_off() {
+                if rollout.failures_in_a_row >= FAILURES_TO_HALT
+                    && convincing
+                    && !rollout.is_called_off()
+                {
                     rollout.hold = Some(Hold::Halted);
                 }
             });

@@ -28,6 +28,7 @@ impl Cluster {
             runner.phase = Phase::Scheduled;
             runner.node = Some(node.name);
             runner.timeline.scheduled = Some(now);
+            runner.spec.or_image = None;
             runner.spec.image = newer.unwrap_or(runner.spec.image.clone());
         });
         true

@@ -92,7 +92,9 @@ async fn from_node(
     }
     let mut upload =
         timeout(NODE_ANSWERS, upload).await.ok().and_then(Result::ok).ok_or_else(away)?;
-    let broken = |_| Status::aborted(format!("the connection to {node} broke"));
+    let broken = |_| {
+        Status::aborted(format!("the connection to {node} broke; any job goes on, so try again"))
+    };
     let mut any = false;
     while let Some(pb::SendLogRequest { text, .. }) =
         upload.parts.message().await.map_err(broken)?

@@ -195,6 +195,7 @@ impl Pool {
     pub fn spec(&self) -> RunnerSpec {
         RunnerSpec {
             image: self.image.clone(),
+            or_image: None,
             cpu: self.cpu,
             memory: self.memory,
             job_timeout: self.job_timeout,

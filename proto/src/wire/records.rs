@@ -115,7 +115,9 @@ messages! {
     RolloutView { rollout, share, nodes, holding, fetching }
     Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail, began_warm }
     RunnerProgram { version, sha256 }
-    RunnerSpec { image, cpu, memory as memory_mib, job_timeout, softnet, folders, selector }
+    RunnerSpec {
+        image, or_image, cpu, memory as memory_mib, job_timeout, softnet, folders, selector
+    }
     RunnerView { runner, waiting }
     ScheduleEntry { at, local_time, set, by }
     ScheduleView { pool, in_force, next }

@@ -25,6 +25,7 @@ pub enum Blocker {
     Nodes(Refusals),
     FetchFailing {
         node: NodeName,
+        image: ImageRef,
         error: String,
     },
     MaxRunners(u32),
@@ -48,7 +49,7 @@ impl fmt::Display for Blocker {
             Self::Unplaced => f.write_str("a node has room, and the scheduler has yet to use it"),
             Self::Behind => f.write_str("the free room is kept for a runner that is ahead of it"),
             Self::Nodes(refusals) => refusals.fmt(f),
-            Self::FetchFailing { node, error } => {
+            Self::FetchFailing { node, error, .. } => {
                 write!(f, "{node} cannot fetch the image: {error}")
             }
             Self::MaxRunners(limit) => write!(f, "max_runners is {limit}"),
@@ -71,9 +72,7 @@ impl Blocker {
             Self::JitRefused(_) => Some(DOCTOR),
             Self::NoScheduler => Some("start `tartfleet-scheduler run`"),
             Self::Nodes(refusals) => cure_for_nodes(refusals),
-            Self::FetchFailing { .. } => {
-                Some("check the pool's image, and the node's registry login")
-            }
+            Self::FetchFailing { image, .. } => Some(fetch_cure(image)),
             Self::StartsFailing(Outcome { blame: Some(Blame::GitHub), .. }) => Some(DOCTOR),
             Self::StartsFailing(_) => {
                 Some("see `tartfleet get runners --all` and `tartfleet logs RUNNER`")
@@ -96,6 +95,14 @@ impl Blocker {
 
     pub fn problem(&self) -> Problem {
         Problem { what: self.to_string(), cure: self.cure().map(Into::into) }
+    }
+}
+
+pub fn fetch_cure(image: &ImageRef) -> &'static str {
+    if image.is_local() {
+        "make a VM of that name on the Mac, or give the image's full name with its registry"
+    } else {
+        "check the image's name, the node's registry login and its free disk"
     }
 }
 
@@ -163,7 +170,11 @@ impl Cluster {
         let failed_fetch = self.presence.iter().find_map(|(node, presence)| {
             let mut images = presence.status.iter().flat_map(|status| &status.images);
             let failed = images.find(|it| it.image == spec.image && it.state == ImageState::Failed);
-            Some(Blocker::FetchFailing { node: node.clone(), error: failed?.detail.clone() })
+            Some(Blocker::FetchFailing {
+                node: node.clone(),
+                image: spec.image.clone(),
+                error: failed?.detail.clone(),
+            })
         });
         [Blocker::Nodes(refusals)].into_iter().chain(failed_fetch).collect()
     }

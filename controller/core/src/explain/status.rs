@@ -5,7 +5,7 @@ use tartfleet_model::{
     NodeName, NodeTally, Problem, Refusal, Time,
 };
 
-use super::blockers::Blocker;
+use super::blockers::{Blocker, fetch_cure};
 use crate::{Cluster, demand::count};
 
 /// What the controller's process knows and the cluster does not.
@@ -99,7 +99,7 @@ impl Cluster {
                 let (image, why) =
                     (&rollout.new.image, rollout.last_failure.as_deref().unwrap_or_default());
                 let cure = format!(
-                    "jobs get the old image; apply a mended one, or run `tartfleet rollout resume {name}`"
+                    "jobs get the old image; apply a mended one under a new tag or digest, or run `tartfleet rollout resume {name}`"
                 );
                 problems.push(problem(
                     format!("pool {name}: the rollout of {image} has halted: {why}"),
@@ -179,10 +179,7 @@ impl Cluster {
         });
         let fetches = status.images.iter().filter(|it| it.state == ImageState::Failed).map(|it| {
             let what = format!("cannot fetch {}: {}", it.image, it.detail);
-            (
-                it.image.to_string(),
-                problem(what, "check the image's name, and the node's registry login"),
-            )
+            (it.image.to_string(), problem(what, fetch_cure(&it.image)))
         });
         quarantine.chain(checks).chain(fetches).collect()
     }

@@ -97,7 +97,11 @@ impl Cluster {
                 };
                 Some(PoolView {
                     name: pool.name.clone(),
-                    image: pool.image.clone(),
+                    image: self
+                        .rollouts
+                        .get(&pool.name)
+                        .map_or(&pool.image, |it| &it.base().image)
+                        .clone(),
                     cpu: pool.cpu,
                     memory: pool.memory,
                     demand: pool.demand,

@@ -114,7 +114,7 @@ fn the_new_image_earns_its_share_and_the_old_is_kept_for_an_undo() {
 
 #[test]
 fn a_broken_image_is_stopped_at_the_canary_and_each_job_still_runs() {
-    let mut world = changing(2);
+    let mut world = changing(1);
     fetch(&mut world, "new");
     let mut failures = 0;
     for id in 1..20 {
@@ -127,7 +127,10 @@ fn a_broken_image_is_stopped_at_the_canary_and_each_job_still_runs() {
         assert_eq!(run(&mut world, id..id + 1), "x", "with no pause before the retry");
     }
     assert_eq!((failures, rollout(&world).hold), (3, Some(Hold::Halted)));
-    assert_eq!(world.problems(), ["pool macos: the rollout of new has halted: booting: it hung"]);
+    assert_eq!(
+        world.problems(),
+        ["pool macos: the rollout of new has halted: on mac-1, booting: it hung"]
+    );
 
     steer(&mut world, Steer::Resume);
     assert_eq!(run(&mut world, 20..22), "nx");
@@ -168,4 +171,42 @@ fn a_node_that_has_taken_up_the_digest_is_not_sent_back_to_the_tag() {
         world.heartbeat();
         assert_eq!(fetchers(&world, told), ["mac-2"], "while it pulls {pulling}");
     }
+}
+
+#[test]
+fn a_node_that_holds_only_the_new_image_runs_that() {
+    let mut world = changing(1);
+    world.mac("mac-1").status.images = vec![held("new", "new")];
+    world.heartbeat();
+    assert_eq!((run(&mut world, 1..12), rollout(&world).stage), ("n".repeat(11), Stage::Done));
+}
+
+#[test]
+fn one_sick_node_halts_no_rollout_and_two_nodes_do() {
+    let mut world = changing(2);
+    fetch(&mut world, "new");
+    let mut fail_all_on = |node: &str, ids: std::ops::Range<u64>| {
+        let other = if node == "mac-1" { "mac-2" } else { "mac-1" };
+        // The other node is in service, and full.
+        world.mac(node).status.foreign_vms = 0;
+        world.mac(other).status.foreign_vms = 2;
+        world.heartbeat();
+        world.queue(ids);
+        for _ in 0..300 {
+            world.in_phase(Phase::Scheduled).iter().for_each(|runner| world.fail(runner, None));
+            world.wait(1);
+        }
+        rollout(&world)
+    };
+    let after_one = fail_all_on("mac-1", 1..2);
+    assert!(after_one.failures_in_a_row >= 3 && after_one.hold.is_none(), "{after_one:?}");
+    assert_eq!(fail_all_on("mac-2", 2..3).hold, Some(Hold::Halted));
+}
+
+#[test]
+fn an_undo_ends_the_pulls() {
+    let mut world = changing(1);
+    steer(&mut world, Steer::Undo);
+    assert_eq!(world.mac("mac-1").assignment.as_ref().unwrap().images.len(), 1);
+    assert_eq!(world.cluster.pool_views(world.now)[0].image.as_str(), "xcode");
 }
