@@ -35,6 +35,7 @@ with_each_tart!(
             node.record().calls().iter().filter(|call| call.contains(&runner.to_string())).count()
         };
         let calls = calls_on_it(node);
+        node.controller.assignment.send_modify(|it| it.runners[0].wanted = Time::default());
         node.heartbeats(55);
         assert_eq!(node.fetches(), 0);
 
@@ -45,7 +46,7 @@ with_each_tart!(
         assert_eq!((calls_on_it(node), node.fetches()), (calls, 1));
         assert!(phases(node, &runner).ends_with(&[Phase::Warm, Phase::Running]));
         let metrics = node.http_get("/metrics");
-        assert_says(&metrics, r#"tarter_queue_seconds_bucket{pool="macos",le="4"} 1"#);
+        assert_says(&metrics, r#"tarter_queue_seconds_bucket{pool="macos",le="8192"} 1"#);
     }
 
     fn a_vm_can_be_taken_while_it_boots(node: &mut Node) {
