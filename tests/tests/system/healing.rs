@@ -63,7 +63,8 @@ async fn a_runner_that_github_has_forgotten_is_replaced(source: Source) {
     let mac = &fleet.nodes[0].mac;
     mac.change(|mac| mac.delays.boot = Duration::from_secs(2)).unwrap();
     let cancelled = fleet.github.queue(JobSpec::new(["macos"]));
-    eventually("a VM boots", async || !mac.vms().unwrap().is_empty()).await;
+    let booted = || mac.record().unwrap().without_test_vms().booted().len();
+    eventually("its VM boots", async || booted() > 0).await;
     fleet.github.cancel(cancelled).unwrap();
     let records = fleet.github_sees(|it| it.registrations.iter().any(|it| it.is_idle())).await;
     fleet.github.forget_runner(records.registrations[0].id);
