@@ -46,6 +46,7 @@ struct Shared {
     notes: Notes,
     logs: logs::Logs,
     disk: images::Disk,
+    pull_note: images::PullNote,
     programs: Programs,
     metrics: Metrics,
     /// Asks for a survey ahead of its time.
@@ -69,6 +70,7 @@ pub async fn run(
     options.keep_from_guests(state_dir.parent().unwrap_or(&state_dir))?;
     let shared = Shared {
         notes: Notes::open(&state_dir)?,
+        pull_note: images::PullNote::end_orphan(&state_dir),
         logs: logs::Logs::open(&state_dir, &options)?,
         disk: images::Disk::open(&state_dir, &options),
         programs: Programs::open(&state_dir)?,

@@ -6,12 +6,14 @@
 mod disk;
 mod image;
 mod ledger;
+mod orphan;
 mod pull;
 
 use std::{future::pending, sync::Arc};
 
 pub use disk::Disk;
 use image::{Image, State};
+pub use orphan::PullNote;
 use pull::{Progress, Pull};
 use tartfleet_model::{ImageReport, WantedImage};
 use tokio::{
@@ -95,7 +97,7 @@ impl Images {
     }
 
     async fn pull_next(&mut self) {
-        let Shared { tart, disk, options, .. } = &*self.shared;
+        let Shared { tart, disk, options, pull_note, .. } = &*self.shared;
         let now = Instant::now();
         let mut due: Vec<_> = self.images.iter_mut().filter(|image| image.is_due(now)).collect();
         // The least tried go first, so that a broken image holds up no other.
@@ -113,6 +115,7 @@ impl Images {
             disk.claim(&image.name).await;
             match Pull::begin(tart, &image.name, options.pull_timeout) {
                 Ok(pull) => {
+                    pull_note.write(pull.pid()).await;
                     (self.pull, image.state) = (Some(pull), State::Pulling("starting".into()))
                 }
                 Err(error) => image.fail(error),

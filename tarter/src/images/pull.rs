@@ -46,6 +46,10 @@ impl Pull {
         })
     }
 
+    pub fn pid(&self) -> Option<u32> {
+        self.process.pid()
+    }
+
     /// Safe to cancel.
     pub async fn next(&mut self) -> Progress {
         loop {

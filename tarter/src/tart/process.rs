@@ -48,6 +48,11 @@ impl Process {
         })
     }
 
+    /// `None` once it has been seen to end.
+    pub fn pid(&self) -> Option<u32> {
+        self.child.id()
+    }
+
     /// Adds all of `data` to its input.
     pub async fn send(&mut self, data: impl AsyncRead + Unpin) -> io::Result<()> {
         let input = self.child.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;

@@ -1,6 +1,20 @@
 //! Images are fetched ahead of use, and never by a clone.
 
-use std::time::Duration;
+use std::{
+    fs,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    process::Command,
+    time::Duration,
+};
+
+use nix::{
+    sys::signal::{
+        Signal::{SIGKILL, SIGTERM},
+        kill,
+    },
+    unistd::Pid,
+};
+use tartfleet_sim::mac::TART_2_41;
 
 use crate::rig::*;
 
@@ -147,3 +161,38 @@ with_each_tart!(
         assert_eq!(node.calls("clone"), 0);
     }
 );
+
+#[test]
+fn a_pull_left_by_a_killed_daemon_is_ended_on_restart() {
+    let mut node = Node::new(TART_2_41);
+    let pull_takes = |node: &Node, time| {
+        node.mac.change(|mac| mac.images.entry(NEW.into()).or_default().pull_time = time).unwrap();
+    };
+    pull_takes(&node, Duration::from_mins(2));
+    // So that it cannot die of a broken pipe.
+    let output = node.path("output");
+    node.before_tart(&format!("if [ $1 = pull ]; then exec >'{}'; fi", output.display()));
+    want(&node, &[NEW]);
+    node.run("");
+    becomes(&node, NEW, ImageState::Fetching);
+    until("it downloads", || {
+        fs::read_to_string(&output).is_ok_and(|it| it.contains("pulling disk"))
+    });
+    node.end(SIGKILL);
+
+    pull_takes(&node, Duration::ZERO);
+    node.run("");
+    becomes(&node, NEW, ImageState::Ready);
+    assert_says(&node.log(), "ending a pull");
+}
+
+#[test]
+fn a_process_that_has_only_the_id_of_an_old_pull_is_left_alone() {
+    let mut node = Node::new(TART_2_41);
+    let mut other = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
+    let note = format!(r#"{{"pid": {}, "started": 1}}"#, other.id());
+    tartfleet_service::files::write_private(&node.path("data/node/pull.json"), note).unwrap();
+    node.run("");
+    kill(Pid::from_raw(other.id().cast_signed()), SIGTERM).unwrap();
+    assert_eq!(other.wait().unwrap().signal(), Some(SIGTERM as i32));
+}
