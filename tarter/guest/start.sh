@@ -4,9 +4,9 @@
 # `tart run`.
 #
 # Arguments: the runner's name, the seconds to linger, and the text of supervise.sh, follow.sh,
-# version.sh and install.sh.
+# version.sh, install.sh and network.sh.
 set -eu
-name=$1 linger=$2 supervise=$3 follow=$4 version=$5 install=$6
+name=$1 linger=$2 supervise=$3 follow=$4 version=$5 install=$6 network=$7
 
 echo "tartfleet ready"
 while :; do
@@ -14,6 +14,7 @@ while :; do
     read -r request argument
     case $request in
         ping) echo "tartfleet ready" ;;
+        network) sh -c "$network" network </dev/null ;;
         version) sh -c "$version" version "$argument" ;;
         install) sh -c "$install" install "$argument" ;;
         file)

@@ -19,8 +19,38 @@ const LONGEST_HEARTBEAT: Duration = Duration::from_hours(1);
 const STEADY: Duration = Duration::from_secs(5);
 const RETRY_WHEN_REMOVED: Duration = Duration::from_secs(30);
 
-/// `Err` says why no controller is answering.
-pub type Connection = Result<(), String>;
+pub type Connection = Result<(), Outage>;
+
+/// Why no controller is answering.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{why}; {cure}")]
+pub struct Outage {
+    pub why: String,
+    pub cure: &'static str,
+}
+
+impl Outage {
+    pub fn at_first() -> Self {
+        Self { why: "connecting".into(), cure: "wait a moment" }
+    }
+
+    fn of(error: &Error) -> Self {
+        let why = error.to_string();
+        if error.code() == Some(Code::PermissionDenied) {
+            let cure =
+                "to bring this node back, run `tarter join` with a new token and restart tarter";
+            Self { why, cure }
+        } else if error.code().is_none() && why.contains("No route to host") {
+            Self {
+                why: format!("{why}, which is how macOS denies Local Network access"),
+                cure: "run `tarter install` and reboot, or allow tarter in System Settings > Privacy \
+                    & Security > Local Network; if it is allowed, see that the controller's host is up",
+            }
+        } else {
+            Self { why, cure: "see that a controller is running, and that this Mac can reach it" }
+        }
+    }
+}
 
 pub fn heartbeat_interval(assignment: Option<&Assignment>) -> Duration {
     let asked = assignment.map_or(DEFAULT_HEARTBEAT, |assignment| assignment.heartbeat_interval);
@@ -44,18 +74,18 @@ impl Link {
             if opened.elapsed() >= STEADY {
                 waits = backoff();
             }
+            let outage = Outage::of(&error);
+            let is_news = self.set(Err(outage.clone()));
             let wait = if error.code() == Some(Code::PermissionDenied) {
-                let why = format!(
-                    "{error}; jobs that are running will finish. To bring this node back, run \
-                     `tarter join` with a new token and restart tarter"
-                );
-                if self.set(Err(why.clone())) {
-                    tracing::error!("the controller refuses this node: {why}");
+                if is_news {
+                    tracing::error!(
+                        "the controller refuses this node, whose jobs will finish: {outage}"
+                    );
                 }
                 RETRY_WHEN_REMOVED
             } else {
-                if self.set(Err(error.to_string())) {
-                    tracing::warn!(%error, "not connected; VMs go on meanwhile");
+                if is_news {
+                    tracing::warn!(error = %outage, "not connected; VMs go on meanwhile");
                 }
                 waits.next().unwrap_or(STEADY)
             };

@@ -22,7 +22,7 @@ use crate::{
         meter::{Guests, keep_metering},
     },
     images::Images,
-    link::{Connection, Link, heartbeat_interval},
+    link::{Connection, Link, Outage, heartbeat_interval},
     programs, publish,
     survey::{Survey, keep_surveying},
     table::Table,
@@ -55,7 +55,7 @@ async fn coordinate(
     let (assignments, mut assignment) = watch::channel(None);
     let (surveys, mut survey) = watch::channel(Survey::default());
     let (image_reports, mut images) = watch::channel(Vec::new());
-    let (connections, mut connection) = watch::channel(Err("connecting".into()));
+    let (connections, mut connection) = watch::channel(Err(Outage::at_first()));
 
     // The controller fails any runner that a status lacks, so all are found before the first.
     shared.notes.load(&shared.cluster)?.into_iter().for_each(|note| table.adopt(note));
@@ -83,7 +83,7 @@ async fn coordinate(
         };
     let (mut usage, mut last_beat) = (host.usage(), Instant::now());
     let mut first = compose(table, &host, usage, &survey.borrow(), &Vec::new());
-    health.complete(&mut first, table.live().len());
+    health.complete(&mut first, table.live().len(), &connection.borrow());
     log_checks(&NodeStatus::default(), &first);
     shared.metrics.host.show(&NodeStatus::default(), &first, None);
     let status = watch::Sender::new(first);
@@ -127,7 +127,7 @@ async fn coordinate(
             Some(ended) = helpers.join_next() => bail!("a part of tarter has stopped: {ended:?}"),
         }
         let mut latest = compose(table, &host, usage, &survey.borrow(), &images.borrow());
-        health.complete(&mut latest, table.live().len());
+        health.complete(&mut latest, table.live().len(), &connection.borrow());
         publish(&guests, running_guests(&latest));
         shared.metrics.vms.set(table.live().len().try_into().unwrap_or(i64::MAX));
         show_readiness(probes, &connection.borrow(), &latest);
@@ -163,7 +163,7 @@ fn log_checks(before: &NodeStatus, now: &NodeStatus) {
 
 fn show_readiness(probes: &Probes, connection: &Connection, status: &NodeStatus) {
     match (connection, status.checks.iter().find(|check| !check.allows_work())) {
-        (Err(why), _) => probes.set_not_ready(why),
+        (Err(outage), _) => probes.set_not_ready(outage.to_string()),
         (Ok(()), Some(check)) => probes.set_not_ready(&check.detail),
         (Ok(()), None) => probes.set_ready(),
     }

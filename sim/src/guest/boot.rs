@@ -63,8 +63,16 @@ impl Boot {
         PidLock::holder(&self.power())
     }
 
+    /// Sets what the guest's `ifconfig` and `route` show.
+    pub fn wire(&self, leased: bool, routed: bool) -> io::Result<()> {
+        let network = if leased { "192.168.64" } else { "169.254.7" };
+        fs::write(self.0.join("inet"), format!("{network}.{}", fastrand::u8(2..255)))?;
+        if routed { fs::write(self.0.join("gateway"), "192.168.64.1") } else { Ok(()) }
+    }
+
+    /// Lets `tart ip` find the guest's address.
     pub fn lease_address(&self) -> io::Result<()> {
-        fs::write(self.0.join("address"), format!("192.168.64.{}", fastrand::u8(2..255)))
+        fs::write(self.0.join("address"), fs::read(self.0.join("inet"))?)
     }
 
     pub fn address(&self) -> Option<String> {

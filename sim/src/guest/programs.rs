@@ -32,7 +32,9 @@ const LISTENER_SCRIPT: &str = include_str!("scripts/listener.sh");
 /// The name by which a runner from an archive, which knows no path on the host, finds the stand-ins.
 const STAND_IN: &str = "stand-in";
 
-const SCRIPTS: [(&str, &str); 4] = [
+const SCRIPTS: [(&str, &str); 6] = [
+    ("bin/ifconfig", include_str!("scripts/ifconfig.sh")),
+    ("bin/route", include_str!("scripts/route.sh")),
     ("bin/sudo", include_str!("scripts/sudo.sh")),
     ("bin/shutdown", include_str!("scripts/shutdown.sh")),
     ("bin/halt", include_str!("scripts/shutdown.sh")),

@@ -91,6 +91,10 @@ pub enum FaultKind {
     BootHangs,
     /// The guest gets an address, but its agent never answers
     AgentSilent,
+    /// The guest's agent answers, but it gets no address
+    NoLease,
+    /// The guest gets an address, but no default route
+    NoRoute,
     /// The VM crashes as its boot ends
     Crash,
     /// `run` ignores SIGINT, so `stop` has to wait for its timeout

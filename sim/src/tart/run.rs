@@ -140,11 +140,15 @@ impl Tart {
                 if struck(FaultKind::Crash)? {
                     return Ok(End::Crashed);
                 }
+                let leased = !struck(FaultKind::NoLease)?;
+                boot.wire(leased, leased && !struck(FaultKind::NoRoute)?)?;
                 if !struck(FaultKind::AgentSilent)? {
                     self.mac.note(Event::CameUp { vm: vm.into() })?;
                     boot.start_agent()?;
                 }
-                boot.lease_address()?;
+                if leased {
+                    boot.lease_address()?;
+                }
             }
             match signals.recv_timeout(POLL) {
                 Ok(SIGINT) if !deaf => return Ok(End::Interrupted),

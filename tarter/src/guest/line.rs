@@ -15,6 +15,8 @@ pub enum Event {
     Version(String),
     /// The answer to a request to replace the runner program.
     Installed(Result<(), String>),
+    /// The answer to a request for the state of the network.
+    Network(Result<(), Offline>),
     /// The log follows, from its first line.
     Following {
         mark: String,
@@ -35,6 +37,15 @@ pub enum Event {
     Said(String),
     /// `None` if it went without a status, as in a reboot.
     Exited(Option<u8>),
+}
+
+/// Why a guest could not reach GitHub.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Offline {
+    #[error("it has no address; the host's DHCP leases may be used up, so see `tarter doctor`")]
+    NoAddress,
+    #[error("it has an address but no default route")]
+    NoRoute,
 }
 
 pub const OUTDATED: &str = "is deprecated and cannot receive messages";
@@ -73,6 +84,9 @@ fn greeting(line: &str) -> Option<Event> {
     match line.strip_prefix("tartfleet ")? {
         "ready" => Some(Event::Ready),
         "absent" => Some(Event::Absent),
+        "network up" => Some(Event::Network(Ok(()))),
+        "network no-address" => Some(Event::Network(Err(Offline::NoAddress))),
+        "network no-route" => Some(Event::Network(Err(Offline::NoRoute))),
         "installed" => Some(Event::Installed(Ok(()))),
         other => {
             if let Some(answer) = other.strip_prefix("version") {

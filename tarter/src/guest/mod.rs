@@ -6,18 +6,18 @@ mod transcript;
 
 use std::{io, time::Duration};
 
-use line::Event;
+use line::{Event, Offline};
 use tartfleet_model::{HandOver, RunnerName};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
 use transcript::Transcript;
 
 use crate::{
     logs::Log,
-    tart::{self, Output, Process, Tart},
+    tart::{self, OurVm, Output, Process, Tart},
 };
 
 const START: &str = include_str!("../../guest/start.sh");
@@ -25,7 +25,9 @@ const SUPERVISE: &str = include_str!("../../guest/supervise.sh");
 const FOLLOW: &str = include_str!("../../guest/follow.sh");
 const VERSION: &str = include_str!("../../guest/version.sh");
 const INSTALL: &str = include_str!("../../guest/install.sh");
+const NETWORK: &str = include_str!("../../guest/network.sh");
 
+const NETWORK_INTERVAL: Duration = Duration::from_millis(250);
 /// A runner prints a dozen lines in its life. A guest that floods us is read no faster than this.
 const LINES_PER_SECOND: u32 = 2000;
 
@@ -38,9 +40,9 @@ pub struct Session {
 
 impl Session {
     /// No runner starts until the hand-over, so this can be tried again and again.
-    pub fn start(tart: &Tart, vm: &RunnerName, linger: Duration) -> Result<Self, tart::Error> {
+    pub fn start(tart: &Tart, vm: &impl OurVm, linger: Duration) -> Result<Self, tart::Error> {
         let linger = linger.as_secs().to_string();
-        tart.exec(vm, START, &[vm.as_str(), &linger, SUPERVISE, FOLLOW, VERSION, INSTALL])
+        tart.exec(vm, START, &[vm.as_str(), &linger, SUPERVISE, FOLLOW, VERSION, INSTALL, NETWORK])
             .map(Self::new)
     }
 
@@ -85,6 +87,25 @@ impl Session {
     pub async fn ping(&mut self) -> Result<(), tart::Error> {
         self.request(b"ping\n".as_slice()).await?;
         self.ready().await
+    }
+
+    /// Waits until the guest has an address and a default route, and tells `lacking` what is amiss
+    /// meanwhile. That it answers proves neither, as `tart exec` needs no network.
+    pub async fn await_network(&mut self, lacking: impl Fn(Offline)) -> Result<(), tart::Error> {
+        while let Err(offline) = self.ask_network().await? {
+            lacking(offline);
+            sleep(NETWORK_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    async fn ask_network(&mut self) -> Result<Result<(), Offline>, tart::Error> {
+        self.request(b"network\n".as_slice()).await?;
+        loop {
+            if let Event::Network(state) = self.next().await? {
+                return Ok(state);
+            }
+        }
     }
 
     /// What the guest's runner program gives as its version within `patience`.

@@ -4,9 +4,10 @@ use std::{fs::File, path::Path};
 
 use anyhow::Context;
 use tartfleet_model::{Check, CheckState, ClusterId, ImageRef, VMS_PER_NODE};
+use tartfleet_service::now;
 use tokio_util::sync::CancellationToken;
 
-use super::{exam::examine, findings::Findings, memory::Memory, pending, trial::Trial};
+use super::{exam::examine, findings::Findings, memory::Memory, pending, standing, trial::Trial};
 use crate::{
     Options,
     host::{Host, tools::Tools},
@@ -25,8 +26,13 @@ pub async fn doctor(
     interrupted: CancellationToken,
 ) -> anyhow::Result<Vec<Check>> {
     let running = File::open(state_dir.join("lock")).is_ok_and(|it| it.try_lock_shared().is_err());
-    if let Some(memory) = Memory::load(state_dir).filter(|_| running) {
-        return Ok(memory.checks);
+    let memory = Memory::load(state_dir);
+    let daemon = match running {
+        true => standing::of_running_daemon(memory.as_ref().map(|it| it.alive), now()),
+        false => standing::of_absent_daemon(memory.is_some()),
+    };
+    if let Some(memory) = memory.filter(|_| running) {
+        return Ok([memory.checks, memory.standing, vec![daemon]].concat());
     }
     let tart = Tart::new(options);
     let (tools, mut host) = (Tools::new(&tart), Host::new(tart.home())?);
@@ -62,12 +68,17 @@ pub async fn doctor(
                         Ok(running) => findings.booted(running),
                         Err(error) => findings.test_failed(error),
                     }
-                    findings.checks(true).into()
+                    let [mut boot, slots] = findings.checks(true);
+                    // The daemon only warns, lest one bad image stop every node.
+                    if boot.state == CheckState::Warning {
+                        boot.state = CheckState::Failed;
+                    }
+                    vec![boot, slots]
                 }
             }
         }
     };
-    Ok([checks, boot].concat())
+    Ok([checks, boot, vec![daemon]].concat())
 }
 
 /// Only one that is here already, as a clone would otherwise pull it.

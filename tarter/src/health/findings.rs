@@ -64,14 +64,17 @@ pub struct Situation {
 }
 
 impl Findings {
+    pub fn is_quarantined(&self, now: &Situation) -> bool {
+        now.test_since.is_some() && now.test_since != self.passed_test
+    }
+
     /// How many test VMs should be running together now.
     pub fn test_vms_wanted(&self, now: &Situation) -> u32 {
         let free = VMS_PER_NODE.saturating_sub(now.taken);
-        let quarantined = now.test_since.is_some() && now.test_since != self.passed_test;
         match self.boot {
             _ if now.images.is_empty() || now.starting || now.unwell => 0,
             _ if self.leaked_slots => free,
-            Boot::Worked | Boot::Unexplained(_) if !quarantined => 0,
+            Boot::Worked | Boot::Unexplained(_) if !self.is_quarantined(now) => 0,
             _ => free.min(1),
         }
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::Check;
+use tartfleet_model::{Check, Time};
 use tartfleet_service::files::write_private;
 use tokio::{sync::watch, task::spawn_blocking};
 
@@ -20,6 +20,12 @@ pub struct Memory {
     pub boot_id: Option<String>,
     pub findings: Findings,
     pub checks: Vec<Check>,
+    /// Checks that the controller has no need to be told.
+    #[serde(default)]
+    pub standing: Vec<Check>,
+    /// When the daemon's main loop last showed that it is at work.
+    #[serde(default)]
+    pub alive: Time,
 }
 
 impl Memory {

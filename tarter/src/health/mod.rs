@@ -9,6 +9,7 @@ mod exam;
 mod findings;
 mod memory;
 mod monitor;
+mod standing;
 mod tester;
 mod trial;
 

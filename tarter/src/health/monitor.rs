@@ -6,16 +6,21 @@ use tartfleet_model::{
     Assignment, CheckState, ImageRef, NodeStatus, Phase, Reason, RunnerName, Tenure, Time, VmReport,
 };
 use tartfleet_service::now;
-use tokio::{sync::watch, task::JoinSet, time::timeout};
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep_until, timeout},
+};
 
 use super::{
     clock::Clock,
     exam::{Exam, keep_examining},
     findings::{Findings, Situation, Trouble},
     memory::Memory,
+    standing::{self, SAVE_INTERVAL},
     tester::Tester,
 };
-use crate::{Shared, host::labels::labels, publish, survey::Survey};
+use crate::{Shared, host::labels::labels, link::Connection, publish, survey::Survey};
 
 pub struct Monitor {
     shared: Arc<Shared>,
@@ -28,6 +33,8 @@ pub struct Monitor {
     test_slots: watch::Receiver<u32>,
     situation: watch::Sender<Situation>,
     memory: watch::Sender<Memory>,
+    /// The latest sign of life for `doctor`, and when the next is due.
+    alive: (Time, Instant),
     /// The runners whose start, good or bad, has been taken into account.
     judged: BTreeSet<RunnerName>,
 }
@@ -59,6 +66,7 @@ impl Monitor {
             test_slots,
             situation: watch::Sender::default(),
             memory: watch::Sender::new(memory),
+            alive: (now(), Instant::now() + SAVE_INTERVAL),
             judged: BTreeSet::new(),
         };
         let (situation, findings) = (this.situation.subscribe(), this.findings.0.clone());
@@ -81,12 +89,13 @@ impl Monitor {
             Ok(()) = self.exam.changed() => {}
             Ok(()) = self.findings.1.changed() => {}
             Ok(()) = self.test_slots.changed() => {}
+            () = sleep_until(self.alive.1) => self.alive = (now(), Instant::now() + SAVE_INTERVAL),
         }
     }
 
     /// Learns from the rest of a status, and adds the node's health to it. `live` counts the
     /// runners that hold a slot, some of which may have no report yet.
-    pub fn complete(&mut self, status: &mut NodeStatus, live: usize) {
+    pub fn complete(&mut self, status: &mut NodeStatus, live: usize, connection: &Connection) {
         self.learn_from(&status.vms, status.foreign_vms);
         let (exam, findings) = (self.exam.borrow().clone(), self.findings.0.borrow().clone());
         status.checks.extend(exam.checks);
@@ -109,9 +118,11 @@ impl Monitor {
         (status.macos, status.has_softnet) = (exam.macos, exam.has_softnet);
         status.passed_test = findings.passed_test;
 
+        let standing = standing::with_controller(connection, findings.is_quarantined(&situation));
         publish(&self.situation, situation);
         let boot_id = self.memory.borrow().boot_id.clone();
-        publish(&self.memory, Memory { boot_id, findings, checks: status.checks.clone() });
+        let (checks, alive) = (status.checks.clone(), self.alive.0);
+        publish(&self.memory, Memory { boot_id, findings, checks, standing, alive });
     }
 
     /// A runner's VM that boots proves as much as a test VM. One that does not may show a fault.

@@ -8,12 +8,15 @@ use tartfleet_model::{ClusterId, ImageRef, time::brief};
 use tokio::time::{sleep, timeout};
 
 use crate::{
+    guest::Session,
     survey::running_macos_vms,
     tart::{self, Machine, Tart, TestVm},
 };
 
 /// Connections to a guest in quick succession can crash `tart run`.
 const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
+/// While `tart run` has yet to take the VM, a try makes no connection.
+const POWER_ON_INTERVAL: Duration = Duration::from_millis(100);
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
 /// It must be ended with [`Trial::clear`]. If it is not, the next survey finds its VMs.
@@ -31,7 +34,7 @@ impl<'a> Trial<'a> {
         Self { tart, vms: vms.into_iter().map(|vm| (vm, None)).collect() }
     }
 
-    /// Waits until every guest has an address and answers, and returns how many macOS VMs the host
+    /// Waits until every guest answers and has a network, and returns how many macOS VMs the host
     /// was then running. Safe to cancel.
     pub async fn boot(&mut self, image: &ImageRef, limit: Duration) -> Result<u32, String> {
         let (tart, setback) = (self.tart, Mutex::new(String::new()));
@@ -73,12 +76,8 @@ async fn boot(
     tart.shrink(vm).await.map_err(failed("setting its CPU and memory"))?;
     let log = tempfile::NamedTempFile::new().map_err(|error| format!("making its log: {error}"))?;
     let machine = power.insert(tart.run_test(vm, log.path()).map_err(failed("powering it on"))?);
-    let ready = async {
-        persist("waiting for an address", setback, || tart.await_address(vm)).await;
-        persist("waiting for the guest to answer", setback, || tart.knock(vm)).await;
-    };
     tokio::select! {
-        () = ready => Ok(()),
+        () = come_online(tart, vm, setback) => Ok(()),
         () = machine.ended() => {
             let words = tart::last_words(log.path());
             Err(words.unwrap_or_else(|| "`tart run` ended without a word".into()))
@@ -87,13 +86,18 @@ async fn boot(
 }
 
 /// Tries until it works, and keeps in `setback` what to say if time runs out first.
-async fn persist<F>(doing: &str, setback: &Mutex<String>, attempt: impl Fn() -> F)
-where
-    F: Future<Output = Result<(), tart::Error>>,
-{
-    *setback.lock() = format!(", {doing}");
+async fn come_online(tart: &Tart, vm: &TestVm, setback: &Mutex<String>) {
+    let (answer, network) = ("waiting for the guest to answer", "waiting for the guest's network");
+    *setback.lock() = format!(", {answer}");
+    let attempt = || async {
+        let (mut session, limit) = (Session::start(tart, vm, Duration::ZERO)?, tart.patience());
+        let late = |_| tart::Error::TimedOut { verb: "exec", limit };
+        timeout(limit, session.ready()).await.map_err(late)??;
+        *setback.lock() = format!(", {network}");
+        session.await_network(|lack| *setback.lock() = format!(", {network}: {lack}")).await
+    };
     while let Err(error) = attempt().await {
-        *setback.lock() = format!(", {doing}: {error}");
-        sleep(KNOCK_INTERVAL).await;
+        *setback.lock() = format!(", {answer}: {error}");
+        sleep(if error.is_not_running() { POWER_ON_INTERVAL } else { KNOCK_INTERVAL }).await;
     }
 }

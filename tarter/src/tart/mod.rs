@@ -62,6 +62,11 @@ impl Tart {
         }
     }
 
+    /// How long one command may take.
+    pub fn patience(&self) -> Duration {
+        self.timeout
+    }
+
     /// The folder that VMs and images fill. It may not exist yet.
     pub fn home(&self) -> PathBuf {
         self.home.clone().unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".tart"))
@@ -153,7 +158,7 @@ impl Tart {
     }
 
     /// Runs a shell script in the guest, with its input left open. The caller sets the deadline.
-    pub fn exec(&self, vm: &RunnerName, script: &str, args: &[&str]) -> Result<Process, Error> {
+    pub fn exec(&self, vm: &impl OurVm, script: &str, args: &[&str]) -> Result<Process, Error> {
         let shell = ["-i", vm.as_str(), "/bin/sh", "-c", script, "tartfleet"];
         self.spawn("exec", &[&shell, args].concat())
     }

@@ -65,14 +65,4 @@ impl Tart {
         let command = self.command("run", &[&vm.0, "--no-graphics"]);
         Machine::spawn(command, log).map_err(|cause| self.cannot_run(cause))
     }
-
-    /// Succeeds if the guest has an address, or gets one within a few seconds.
-    pub async fn await_address(&self, vm: &TestVm) -> Result<(), Error> {
-        self.call("ip", &[&vm.0, "--wait", "2"]).await.map(drop)
-    }
-
-    /// Succeeds if the guest can run a command.
-    pub async fn knock(&self, vm: &TestVm) -> Result<(), Error> {
-        self.call("exec", &[&vm.0, "/bin/sh", "-c", "true"]).await.map(drop)
-    }
 }

@@ -92,6 +92,10 @@ impl Attempt {
         }
     }
 
+    pub async fn await_network(&self, session: &mut Session) -> Result<(), tart::Error> {
+        session.await_network(|offline| self.set_back(&offline)).await
+    }
+
     pub async fn fetch_jit_config(&self) -> Result<HandOver, tartfleet_proto::Error> {
         (|| self.shared.client.fetch_jit_config(&self.name))
             .retry(persistently(LONGEST_BACKOFF).with_jitter())

@@ -83,16 +83,19 @@ impl Vm {
         let (shared, note) = (self.shared.clone(), self.note.clone());
         let program =
             self.step(attempt, Step::Equip, equip(&shared, &note, source, &mut session)).await?;
-        let ready = Ready { session, program };
+        let mut ready = Ready { session, program };
         if self.note.warmth == Warmth::Cold {
             return self.hand_over(attempt, ready).await;
         }
+        self.step(attempt, Step::Network, attempt.await_network(&mut ready.session)).await?;
         let ready = self.stand_by(Some(ready)).await?;
         self.hand_over(&self.attempt(), ready).await
     }
 
     async fn hand_over(&mut self, attempt: &Attempt, ready: Ready) -> Result<Session, Outcome> {
         let Ready { mut session, program } = ready;
+        // A warm guest is asked again, as it may have lost its lease since.
+        self.step(attempt, Step::Network, attempt.await_network(&mut session)).await?;
         let given = self.step(attempt, Step::Fetch, attempt.fetch_jit_config()).await?;
 
         self.note.handed_over = Some(now());

@@ -17,6 +17,7 @@ pub enum Step {
     Size,
     Boot,
     Equip,
+    Network,
     Fetch,
     Runner,
 }
@@ -68,6 +69,7 @@ impl Step {
             Self::Size => ("size", "setting its CPU and memory"),
             Self::Boot => ("boot", "waiting for the guest to boot"),
             Self::Equip => ("program", "supplying the runner program"),
+            Self::Network => ("network", "waiting for the guest's network"),
             Self::Fetch => ("fetch", "fetching its JIT config"),
             Self::Runner => ("runner", "starting the runner"),
         }
@@ -98,9 +100,13 @@ impl Step {
             Self::Fetch => Some(Blame::GitHub),
             Self::Runner => by(&GUEST_SAYS),
             Self::List if evidence.contains("`tart list` failed") => Some(Blame::Node),
-            Self::List | Self::Check | Self::Clone | Self::Size | Self::Boot | Self::Equip => {
-                by(&TART_SAYS)
-            }
+            Self::List
+            | Self::Check
+            | Self::Clone
+            | Self::Size
+            | Self::Boot
+            | Self::Equip
+            | Self::Network => by(&TART_SAYS),
         }
     }
 }

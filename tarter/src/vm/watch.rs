@@ -110,7 +110,11 @@ impl Watch {
             Event::Absent if self.job_started.is_none() => self.end = Some(End::NeverStarted),
             // With a job, it means that the job has tidied our files away.
             Event::Absent => {}
-            Event::Ready | Event::Version(_) | Event::Installed(_) | Event::Diagnostics => {}
+            Event::Ready
+            | Event::Version(_)
+            | Event::Installed(_)
+            | Event::Network(_)
+            | Event::Diagnostics => {}
         }
     }
 

@@ -24,6 +24,8 @@ pub struct State {
     pub fetches: Vec<RunnerName>,
     pub refuse_configs: Option<Code>,
     pub refuse_streams: Option<Code>,
+    /// The words of that refusal, if they matter.
+    pub refusal: Option<&'static str>,
     /// Makes each config. Without it, all get [`JIT_CONFIG`].
     pub on_grant: Option<Hook>,
     /// What is sent for each checksum, whether or not it matches.
@@ -77,7 +79,9 @@ impl Controller {
     }
 
     fn admit(&self) -> Result<(), Status> {
-        self.state.lock().refuse_streams.map_or(Ok(()), |code| Err(Status::new(code, "go away")))
+        let state = self.state.lock();
+        let words = state.refusal.unwrap_or("go away");
+        state.refuse_streams.map_or(Ok(()), |code| Err(Status::new(code, words)))
     }
 }
 

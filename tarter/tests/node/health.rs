@@ -10,7 +10,7 @@ use crate::rig::{CheckState::*, *};
 const BROKEN: &str = "registry.example.com/ci/broken:1";
 
 impl Node {
-    fn give_images(&self, images: &[&str]) {
+    pub fn give_images(&self, images: &[&str]) {
         images.iter().for_each(|image| self.mac.cache_image(image).unwrap());
         let wanted =
             images.iter().map(|it| WantedImage { image: it.parse().unwrap(), fetch: true });
@@ -35,7 +35,7 @@ impl Node {
         self.mac.record().unwrap().cloned().len() - self.record().cloned().len()
     }
 
-    fn quarantine(&self) -> Option<Time> {
+    pub fn quarantine(&self) -> Option<Time> {
         let since = Some(tartfleet_service::now());
         self.controller.assignment.send_modify(|it| it.test_since = since);
         since
@@ -43,7 +43,7 @@ impl Node {
 
     /// Stops the daemon, once the disk has what it last reported.
     fn stop_and_remember(&mut self) {
-        until("the checks are saved", || self.doctor("").0 == self.status().checks);
+        until("the checks are saved", || self.doctor("").0.starts_with(&self.status().checks));
         self.end(SIGTERM);
     }
 }

@@ -15,6 +15,16 @@ impl Node {
             doctor.args(["doctor", "-o", "json"]).args(flags.split_whitespace()).output().unwrap();
         (serde_json::from_slice(&output.stdout).unwrap(), output.status.success())
     }
+
+    /// Waits until `doctor` fails for this check, and returns it as printed.
+    #[track_caller]
+    pub fn doctor_fails(&self, flags: &str, name: &str) -> String {
+        eventually(&format!("doctor fails {name}"), || {
+            let (checks, well) = self.doctor(flags);
+            let check = checks.iter().find(|it| it.name == name && it.state == CheckState::Failed);
+            check.filter(|_| !well).map(ToString::to_string)
+        })
+    }
 }
 
 pub fn names(checks: &[Check], state: CheckState) -> Vec<&str> {
@@ -42,7 +52,10 @@ fn doctor_and_the_heartbeat_agree() {
     let alone = node.doctor("").0;
     let reported = node.run("").checks;
     assert_eq!(names(&alone, CheckState::Failed), names(&reported, CheckState::Failed));
-    until("it gives the daemon's checks", || node.doctor("") == (reported.clone(), false));
+    until("it gives the daemon's checks", || {
+        let (checks, well) = node.doctor("");
+        checks.starts_with(&reported) && !well
+    });
     let text = String::from_utf8(node.tarter().arg("doctor").output().unwrap().stdout).unwrap();
     assert_says(&text, "FAIL  keychain: the login keychain is locked");
 }

@@ -29,6 +29,7 @@ mod rig;
 
 mod daemon;
 mod disk;
+mod doctor;
 mod faults;
 mod health;
 mod host;
@@ -37,6 +38,7 @@ mod install;
 mod isolation;
 mod jobs;
 mod logs;
+mod network;
 mod orders;
 mod programs;
 mod restarts;

@@ -131,6 +131,10 @@ impl Node {
         status
     }
 
+    pub fn signal(&self, signal: Signal) {
+        killpg(Pid::from_raw(self.daemon.as_ref().unwrap().id().cast_signed()), signal).unwrap();
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
     }
