@@ -21,13 +21,14 @@ const RUN_FOLDER: &str = "/var/run/";
 const PF_TOKEN: &str = "/var/run/tartfleet-block.token";
 /// With Homebrew's folders, where Tart finds `softnet` and Docker's credential helpers.
 const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin:/opt/homebrew/bin:/usr/local/bin";
-/// Passed on to the agent if they are set. Only its user can read its file.
-const REGISTRY_LOGIN: [&str; 3] =
-    ["TART_REGISTRY_HOSTNAME", "TART_REGISTRY_USERNAME", "TART_REGISTRY_PASSWORD"];
 
-pub fn agent_plist(command: &[String], log: &str) -> anyhow::Result<String> {
-    let login = REGISTRY_LOGIN.into_iter().filter_map(|name| Some((name, env::var(name).ok()?)));
-    let environment = Dictionary::from_iter(login.chain([("PATH", PATH.into())]));
+/// Only its user can read the agent's file, so it may hold the registry `login`.
+pub fn agent_plist(
+    command: &[String],
+    log: &str,
+    login: Vec<(&str, String)>,
+) -> anyhow::Result<String> {
+    let environment = Dictionary::from_iter(login.into_iter().chain([("PATH", PATH.into())]));
     job_plist(
         AGENT,
         command,

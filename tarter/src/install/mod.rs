@@ -3,6 +3,7 @@
 //! Each setting is recorded before it is first changed, so a run that was cut short can be both
 //! repeated and undone.
 
+mod agent;
 mod launchd;
 mod log;
 mod setting;
@@ -14,7 +15,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
+use agent::Agent;
+use anyhow::{Context, bail, ensure};
 pub use log::keep_trimming;
 use setting::{Setting, State};
 use strum::IntoEnumIterator;
@@ -62,8 +64,10 @@ impl Plan {
         }
         command.extend(flags);
 
-        let agent = launchd::agent_plist(&command, &text(&log)?)?;
-        let mut plan = Self::open(&tart, data_dir, Some(command)).await?;
+        let mut plan = Self::open(&tart, data_dir, Some(command.clone())).await?;
+        let installed = plan.installed_agent().await?.unwrap_or_default();
+        let login = installed.next_login(|name| std::env::var(name).ok());
+        let agent = launchd::agent_plist(&command, &text(&log)?, login)?;
         for setting in Setting::iter() {
             plan.consider(setting, |now| setting.wanted(now, &agent)).await?;
         }
@@ -72,6 +76,21 @@ impl Plan {
 
     pub async fn uninstall(options: &Options, data_dir: &Path) -> anyhow::Result<Self> {
         let mut plan = Self::open(&Tart::new(options), data_dir, None).await?;
+        if plan.record.is_empty()
+            && let Some(agent) = plan.installed_agent().await?
+        {
+            let (file, here) = (launchd::Job::agent(plan.uid)?.file, text(data_dir)?);
+            match agent.data_dir().filter(|there| Path::new(there) != Path::new(&here)) {
+                Some(there) => bail!(
+                    "the agent {file} is installed with another data folder; run \
+                     `tarter uninstall --data-dir '{there}'`"
+                ),
+                None => bail!(
+                    "the agent {file} is installed, but {here} has no record of what was there \
+                     before; unload it with `launchctl bootout`, and delete it"
+                ),
+            }
+        }
         for (setting, before) in plan.record.clone().into_iter().rev() {
             plan.consider(setting, |_| Ok(before)).await?;
         }
@@ -113,6 +132,11 @@ impl Plan {
             text => serde_json::from_slice(&text.with_context(cannot)?).with_context(cannot)?,
         };
         Ok(Self { tools, uid, record_file, record, changes: Vec::new(), command })
+    }
+
+    async fn installed_agent(&self) -> anyhow::Result<Option<Agent>> {
+        let state = Setting::Agent.read(&self.tools, self.uid).await?;
+        Ok(state.value.as_deref().map(Agent::parse))
     }
 
     async fn consider(

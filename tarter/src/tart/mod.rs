@@ -21,6 +21,7 @@ pub use machine::{Machine, last_words, output};
 use nix::sys::signal::{Signal, kill};
 pub use process::{MAX_LINE_BYTES, Output, Process};
 use registry::Registries;
+pub use registry::VARIABLES as REGISTRY_VARIABLES;
 use serde::de::DeserializeOwned;
 use tartfleet_model::{ImageRef, RunnerName, RunnerSpec};
 pub use test_vm::{OurVm, TestVm};

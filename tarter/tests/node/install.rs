@@ -149,3 +149,35 @@ fn an_install_that_fails_part_way_can_be_undone() {
     tarter(&node, &["uninstall", "-y"], "").unwrap();
     assert_eq!(everything(&node), before);
 }
+
+#[test]
+fn another_install_keeps_the_registry_login_but_not_for_another_registry() {
+    let mut node = new_ec2_mac();
+    let [host, user, password] =
+        ["TART_REGISTRY_HOSTNAME", "TART_REGISTRY_USERNAME", "TART_REGISTRY_PASSWORD"];
+    for (given, want) in [
+        (vec![(host, "a.example"), (user, "ci"), (password, "one")], "a.example ci one"),
+        (vec![], "a.example ci one"),
+        (vec![(password, "two")], "a.example ci two"),
+        (vec![(host, "b.example")], "b.example"),
+        (vec![(host, "")], ""),
+    ] {
+        node.env = given;
+        tarter(&node, &["install", "-y"], "").unwrap();
+        let agent: Dictionary = plist::from_file(node.mac.system_path(AGENT)).unwrap();
+        let environment = agent["EnvironmentVariables"].as_dictionary().unwrap();
+        let login =
+            [host, user, password].into_iter().filter_map(|it| environment.get(it)?.as_string());
+        assert_eq!(login.collect::<Vec<_>>().join(" "), want);
+    }
+}
+
+#[test]
+fn an_uninstall_from_another_data_folder_says_where_the_agent_is() {
+    let node = new_ec2_mac();
+    tarter(&node, &["install", "-y"], "").unwrap();
+    let (installed, other) = (everything(&node), node.path("other"));
+    let said = tarter(&node, &["uninstall", "-y", "--data-dir", other.to_str().unwrap()], "");
+    assert_says(&said.unwrap_err(), &format!("--data-dir '{}'", node.path("data").display()));
+    assert_eq!(everything(&node), installed);
+}

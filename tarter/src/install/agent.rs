@@ -1,0 +1,39 @@
+//! What an agent that is already installed has to tell the next `install` or `uninstall`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::tart::REGISTRY_VARIABLES;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Agent {
+    program_arguments: Vec<String>,
+    environment_variables: BTreeMap<String, String>,
+}
+
+impl Agent {
+    /// A damaged file tells nothing.
+    pub fn parse(plist: &str) -> Self {
+        plist::from_bytes(plist.as_bytes()).unwrap_or_default()
+    }
+
+    pub fn data_dir(&self) -> Option<&str> {
+        self.program_arguments.iter().find_map(|word| word.strip_prefix("--data-dir="))
+    }
+
+    /// The next agent's registry login: what is `given`, over this one's. One registry's password
+    /// is never kept for another.
+    pub fn next_login(
+        &self,
+        given: impl Fn(&str) -> Option<String>,
+    ) -> Vec<(&'static str, String)> {
+        let [host, ..] = REGISTRY_VARIABLES;
+        let had = |name: &str| self.environment_variables.get(name).cloned();
+        let same_host = given(host).is_none_or(|given| Some(given) == had(host));
+        let value = |name| given(name).or_else(|| had(name).filter(|_| same_host));
+        let login = REGISTRY_VARIABLES.into_iter().filter_map(|name| Some((name, value(name)?)));
+        login.filter(|(_, value)| !value.is_empty()).collect()
+    }
+}
