@@ -7,11 +7,14 @@ mod queue;
 mod site;
 mod warmth;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{Node, PoolPolicy, Proposal, Runner, Time};
 
 use crate::{queue::Queue, site::Site, warmth::Warmth};
+
+/// The nodes kept for a runner double this often, as any of them may have a job that lasts for days.
+const PATIENCE: Duration = Duration::from_mins(5);
 
 /// A runner that fits nowhere is left out; [`Node::refusal`] says why.
 pub fn plan<'a>(
@@ -41,14 +44,19 @@ pub fn plan<'a>(
             queue.served(runner);
             continue;
         }
-        // Those behind it get no more of the node nearest to having room for it, so that a stream
+        // Those behind it get no more of the nodes nearest to having room for it, so that a stream
         // of small runners cannot keep a large one out.
-        let could = sites.iter_mut().filter(|site| site.could_hold(runner));
-        if let Some(site) = could.min_by_key(|site| site.time_to_empty()) {
+        let mut could: Vec<_> = sites.iter_mut().filter(|site| site.could_hold(runner)).collect();
+        could.sort_by_key(|site| site.time_to_empty());
+        for site in could.into_iter().take(nodes_kept_for(runner, now)) {
             site.reserve(&mut warmth, &mut proposals);
         }
         queue.block(runner);
     }
     warmth.fill(&mut sites, now, &mut proposals);
     proposals
+}
+
+fn nodes_kept_for(runner: &Runner, now: Time) -> usize {
+    2_usize.saturating_pow(now.since(runner.timeline.wanted).div_duration_f64(PATIENCE) as u32)
 }

@@ -106,6 +106,16 @@ impl<'a> Warmth<'a> {
         short.min_by_key(|it| std::cmp::Reverse(it.worth(it.warm + 1))).copied()
     }
 
+    /// What these are worth together. Each that a pool loses is worth more than the one before.
+    fn loss(&self, victims: &[&Runner]) -> u64 {
+        let worths = victims.iter().enumerate().filter_map(|(place, victim)| {
+            let stock = self.0.get(&victim.pool)?;
+            let lost = victims.iter().take(place).filter(|it| it.pool == victim.pool).count();
+            Some(stock.worth(stock.warm.saturating_sub(lost as u32)).each)
+        });
+        worths.sum()
+    }
+
     /// Evicts what is worth much less than one more VM for `stock`. A later pass fills the room.
     fn make_way(
         &mut self,
@@ -115,18 +125,21 @@ impl<'a> Warmth<'a> {
         proposals: &mut Vec<Proposal>,
     ) -> bool {
         let (spec, gain) = (&stock.pool.spec, stock.worth(stock.warm + 1));
-        let yields = |warm: &Runner| {
-            let loss = self.worth(warm);
-            let aged = warm.timeline.scheduled.is_some_and(|at| now.since(at) >= REBALANCE_AGE);
-            !loss.has_target
-                && (gain.has_target || (aged && loss.each * REBALANCE_GAIN <= gain.each))
+        // Against all of them together, so that the room is not simply refilled with the same.
+        let gains_by = |victims: &[&Runner]| {
+            let aged = |warm: &&Runner| {
+                warm.timeline.scheduled.is_some_and(|at| now.since(at) >= REBALANCE_AGE)
+            };
+            let outweighs = self.loss(victims).saturating_mul(REBALANCE_GAIN) <= gain.each;
+            victims.iter().all(|it| !self.worth(it).has_target)
+                && (gain.has_target || (outweighs && victims.iter().all(aged)))
         };
         let choices = sites.iter().enumerate().filter(|(_, it)| it.suits(spec)).filter_map(
             |(place, site)| {
                 let victims = site.victims(spec.resources(), self);
                 let room = site.free + victims.iter().map(|it| it.spec.resources()).sum();
                 let loss = victims.iter().map(|it| self.worth(it)).max()?;
-                (room.covers(spec.resources()) && victims.iter().all(|it| yields(it)))
+                (room.covers(spec.resources()) && gains_by(&victims))
                     .then_some((loss, place, victims))
             },
         );

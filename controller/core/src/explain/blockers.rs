@@ -20,8 +20,8 @@ pub enum Blocker {
     NoScheduler,
     /// A node has room, and the scheduler is about to use it.
     Unplaced,
-    /// The same, but other pools are waiting too.
-    Behind,
+    /// This node has room, but other pools are waiting too.
+    Behind(NodeName),
     Nodes(Refusals),
     FetchFailing {
         node: NodeName,
@@ -47,7 +47,9 @@ impl fmt::Display for Blocker {
             Self::JitRefused(why) => write!(f, "no runner can be registered: {why}"),
             Self::NoScheduler => f.write_str("no scheduler is running"),
             Self::Unplaced => f.write_str("a node has room, and the scheduler has yet to use it"),
-            Self::Behind => f.write_str("the free room is kept for a runner that is ahead of it"),
+            Self::Behind(node) => {
+                write!(f, "the room on {node} is kept for a runner that is ahead of it")
+            }
             Self::Nodes(refusals) => refusals.fmt(f),
             Self::FetchFailing { node, error, .. } => {
                 write!(f, "{node} cannot fetch the image: {error}")
@@ -67,7 +69,7 @@ impl Blocker {
     /// `None` for what is no fault, and passes by itself.
     pub fn cure(&self) -> Option<&'static str> {
         match self {
-            Self::Unplaced | Self::Behind | Self::MaxRunners(1..) => None,
+            Self::Unplaced | Self::Behind(_) | Self::MaxRunners(1..) => None,
             Self::MaxRunners(0) => Some("raise max_runners"),
             Self::JitRefused(_) => Some(DOCTOR),
             Self::NoScheduler => Some("start `tartfleet-scheduler run`"),
@@ -158,15 +160,16 @@ impl Cluster {
     }
 
     pub(super) fn why_pending(&self, spec: &RunnerSpec, nodes: &[Node]) -> Vec<Blocker> {
-        let Some(refusals) = nodes.iter().map(|node| node.refusal(spec)).collect() else {
+        if let Some(roomy) = nodes.iter().find(|node| node.refusal(spec).is_none()) {
             let contested =
                 self.runners.values().any(|it| it.phase == Phase::Pending && it.spec != *spec);
             return vec![match (self.has_scheduler, contested) {
                 (false, _) => Blocker::NoScheduler,
-                (true, true) => Blocker::Behind,
+                (true, true) => Blocker::Behind(roomy.name.clone()),
                 (true, false) => Blocker::Unplaced,
             }];
-        };
+        }
+        let refusals = nodes.iter().filter_map(|node| node.refusal(spec)).collect();
         let failed_fetch = self.presence.iter().find_map(|(node, presence)| {
             let mut images = presence.status.iter().flat_map(|status| &status.images);
             let failed = images.find(|it| it.image == spec.image && it.state == ImageState::Failed);

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
-use tartfleet_model::{PoolName, Runner, Time, Timeline};
+use tartfleet_model::{PoolName, Refusal, Resources, Runner, Time, Timeline};
 
 use crate::{Cluster, demand::is_supply};
 
@@ -22,23 +22,46 @@ impl Cluster {
         let boot = typical(pool, |it| Some(it.warm.or(it.listening)?.since(it.scheduled?)))
             .unwrap_or(USUAL_BOOT);
 
-        // A slot comes from the pool's own runners or, if it has none, from any that ends.
-        let placed = |runner: &&Runner| runner.is_for_a_job();
-        let has_own = self.runners.values().filter(placed).any(|runner| runner.pool == *pool);
         let lengths: Vec<_> =
             self.fleet.pools.iter().map(|it| (&it.name, job_length(&it.name))).collect();
         let length_in = |pool: &PoolName| lengths.iter().find(|it| it.0 == pool)?.1;
-        let runners =
-            self.runners.values().filter(placed).filter(|it| !has_own || it.pool == *pool);
-        let ready = runners.filter_map(|runner| match runner.timeline.job_started {
-            Some(started) => Some((started + length_in(&runner.pool)?).max(now) + boot),
-            None if runner.pool == *pool && is_supply(runner) => {
-                Some((runner.timeline.scheduled? + boot).max(now))
-            }
-            None => None,
-        });
-        turn(ready.collect(), ahead, length_in(pool).map(|length| length + boot))
+        // A job that has overrun is taken to overrun by as much again.
+        let end_of = |runner: &Runner| {
+            let usual = runner.timeline.job_started? + length_in(&runner.pool)?;
+            Some(usual.max(now + now.since(usual)))
+        };
+
+        // A slot comes from the pool's own runners or, if it has none, from others' jobs that end.
+        let placed = || self.runners.values().filter(|runner| runner.is_for_a_job());
+        let own: Vec<_> = placed().filter(|runner| runner.pool == *pool).collect();
+        let ready = if own.is_empty() {
+            let spec = self.spec_of(self.fleet.pool(pool)?);
+            let full = self.nodes().filter(|node| node.refusal(&spec) == Some(Refusal::Full));
+            let rooms = full.filter_map(|node| {
+                let there = placed().filter(|it| it.node.as_ref() == Some(&node.name));
+                let ends = there.filter_map(|it| Some((end_of(it)?, it.spec.resources())));
+                room_at(node.free(), ends.collect(), spec.resources())
+            });
+            rooms.map(|at| at + boot).collect()
+        } else {
+            let ready = own.into_iter().filter_map(|runner| match runner.timeline.job_started {
+                Some(_) => Some(end_of(runner)? + boot),
+                None if is_supply(runner) => Some((runner.timeline.scheduled? + boot).max(now)),
+                None => None,
+            });
+            ready.collect()
+        };
+        turn(ready, ahead, length_in(pool).map(|length| length + boot))
     }
+}
+
+/// When enough of a node's jobs will have ended, given when each ends and what it then frees.
+fn room_at(mut free: Resources, mut ends: Vec<(Time, Resources)>, need: Resources) -> Option<Time> {
+    ends.sort();
+    ends.into_iter().find_map(|(at, freed)| {
+        free = free + freed;
+        free.covers(need).then_some(at)
+    })
 }
 
 /// Each slot is `ready` for a job at some time, and again one `cycle` after it has taken one.

@@ -107,7 +107,7 @@ impl Cluster {
         let blockers = self.blockers(snapshot, &nodes, now);
         it.queued = snapshot.waiting.max(1);
         it.blockers = blockers.iter().map(Blocker::problem).collect();
-        if blockers.iter().all(|blocker| blocker.cure().is_none()) {
+        if blockers.iter().all(|it| it.cure().is_none() && !matches!(it, Blocker::Behind(_))) {
             it.estimated_start = self.estimate_start(pool, ahead, now);
         }
         let coming =

@@ -1,7 +1,7 @@
 //! Who gets the next slot when the fleet is full, over chosen and over random fleets.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use tartfleet_model::{Memory, Phase, Refusal, Resources, Runner};
+use tartfleet_model::{GitHubJobId, Memory, Phase, Refusal, Resources, Runner};
 
 use crate::{traffic::Traffic, warmth::pools, world::World};
 
@@ -35,6 +35,22 @@ fn a_large_runner_is_not_starved_by_a_stream_of_small_ones() {
     assert!(traffic.count("small", Runner::took_job) >= 5, "only one node is kept for it");
     traffic.advance(5);
     assert_eq!(traffic.queued("large"), 0);
+}
+
+#[test]
+fn a_large_runner_is_not_promised_the_room_of_one_small_job() {
+    let mut traffic = Traffic::new(World::new(pools(&[("small", ""), ("large", "cpu: 12")]), 1));
+    traffic.queue("small", 60);
+    traffic.advance(61);
+    traffic.queue("small", 60);
+    traffic.advance(30);
+    traffic.queue("small", 60);
+    traffic.advance(1);
+    traffic.queue("large", 1);
+    let (cluster, now) = (&traffic.world.cluster, traffic.world.now);
+    let large = cluster.find_by_github_id(GitHubJobId(4)).unwrap().clone();
+    let wait = cluster.explain(large, now).estimated_start.unwrap().since(now);
+    assert!((300..340).contains(&wait.as_secs()), "{wait:?} is not the later job and a boot");
 }
 
 #[test]
@@ -79,7 +95,7 @@ proptest! {
 
     /// `Traffic` itself checks at every turn that no node is overbooked.
     #[test]
-    fn no_job_waits_on_a_warm_vm_nothing_starves_and_the_fleet_settles(
+    fn no_job_waits_on_a_warm_vm_every_job_starts_and_the_fleet_settles(
         macs in prop::collection::vec(8..=16_u32, 1..5),
         settings in prop::collection::vec(any_pool(), 1..5),
         jobs in prop::collection::vec((any::<prop::sample::Index>(), 1..6_u64, 0..2_u64), 0..30),
@@ -102,6 +118,44 @@ proptest! {
         traffic.advance(6 * jobs.len() as u64 + 60);
         prop_assert_eq!(traffic.started.len(), jobs.len());
 
+        let writes = traffic.world.writes;
+        traffic.advance(24);
+        prop_assert_eq!(traffic.world.writes, writes);
+    }
+
+    #[test]
+    fn neither_endless_jobs_nor_endless_arrivals_keep_a_large_runner_out(
+        macs in 2..5_usize,
+        priority in -1..2,
+        lengths in prop::collection::vec(2..9_u64, 1..5),
+    ) {
+        let large = format!("cpu: 12, warm: 0, priority: {priority}");
+        let mut traffic = traffic_on(&vec![12; macs], &["warm: 0".into(), large]);
+        // Every node but the last gets a job that never ends.
+        for _ in 1..macs {
+            [u64::MAX / 2, 1].into_iter().for_each(|steps| traffic.queue("p0", steps));
+        }
+        traffic.advance(1);
+        traffic.queue("p0", 9);
+        traffic.queue("p1", 1);
+        let mut lengths = lengths.into_iter().cycle();
+        while traffic.queued("p1") > 0 {
+            prop_assert!(traffic.step < 12 * 16, "it has waited 16 min");
+            while traffic.queued("p0") < 2 * macs {
+                traffic.queue("p0", lengths.next().unwrap());
+            }
+            traffic.advance(1);
+        }
+    }
+
+    #[test]
+    fn an_idle_fleet_of_mixed_sizes_settles(
+        macs in prop::collection::vec(prop::sample::select(&[8, 12_u32]), 1..4),
+        sizes in prop::collection::vec(prop::sample::select(&[2, 4, 8]), 2..4),
+    ) {
+        let settings: Vec<_> = sizes.iter().map(|cpu| format!("cpu: {cpu}, warm: auto")).collect();
+        let mut traffic = traffic_on(&macs, &settings);
+        traffic.advance(48);
         let writes = traffic.world.writes;
         traffic.advance(24);
         prop_assert_eq!(traffic.world.writes, writes);
