@@ -9,8 +9,8 @@ use std::{
 };
 
 use anyhow::Context;
-use tartfleet_model::{NodeName, Role};
-use tartfleet_proto::{Authority, Client, Credentials, JoinArgs};
+use tartfleet_model::{NodeName, Proposal, Role};
+use tartfleet_proto::{Authority, Client, Credentials, JoinArgs, Mirror};
 use tartfleet_server::{Controller, Options, Setup};
 use tartfleet_service::{Probes, files::create_private_dir};
 use tartfleet_store::FileStore;
@@ -20,9 +20,11 @@ use tokio_util::sync::CancellationToken;
 pub struct AllInOne {
     pub admin: Client,
     pub webhook: Option<SocketAddr>,
+    scheduler: Client,
     address: String,
     probes: Probes,
     services: JoinSet<anyhow::Result<()>>,
+    stop_scheduler: CancellationToken,
     /// Stops the scheduler and the nodes, and only after them the controller.
     stop_members: CancellationToken,
     stop_controller: CancellationToken,
@@ -57,21 +59,23 @@ impl AllInOne {
             let credentials = controller.authority().issue(role, &"up".parse()?)?;
             Client::new(std::slice::from_ref(&address), &credentials)
         };
-        let scheduler = client(Role::Scheduler)?;
+        let (scheduler, stop_members) = (client(Role::Scheduler)?, CancellationToken::new());
         let mut all = Self {
             admin: client(Role::Admin)?,
             webhook: controller.webhook_address(),
+            scheduler: scheduler.clone(),
             address,
             probes,
             services: JoinSet::new(),
-            stop_members: CancellationToken::new(),
+            stop_scheduler: stop_members.child_token(),
+            stop_members,
             stop_controller: CancellationToken::new(),
             members: 1,
         };
         all.services.spawn(controller.run(Some(fleet), all.stop_controller.clone()));
         let admin = all.admin.clone();
         all.run_until(admin.wait_for_leader()).await?;
-        let (probes, stop) = (all.probes.for_member(), all.stop_members.clone());
+        let (probes, stop) = (all.probes.for_member(), all.stop_scheduler.clone());
         all.services.spawn(tartfleet_scheduler::run(scheduler, probes, stop));
         Ok(all)
     }
@@ -112,6 +116,28 @@ impl AllInOne {
             Some(ended) = self.services.join_next() => {
                 ended??;
                 anyhow::bail!("a service stopped without being asked to")
+            }
+        }
+    }
+
+    /// Takes the scheduler's seat, so that no more are booted, and waits until they are gone.
+    pub async fn stop_warm_vms(&self, node: &NodeName) -> anyhow::Result<()> {
+        self.stop_scheduler.cancel();
+        let mut mirror = Mirror::list(&self.scheduler).await?;
+        loop {
+            let state = mirror.state();
+            let there = state.runners.values().filter(|it| it.node.as_ref() == Some(node));
+            let jobless: Vec<_> = there.filter(|it| !it.is_for_a_job()).collect();
+            let warm = jobless.iter().filter(|it| it.is_warm());
+            let evictions: Vec<_> =
+                warm.map(|it| Proposal::Evict { warm: it.name.clone() }).collect();
+            match state.term {
+                Some(_) if jobless.is_empty() => return Ok(()),
+                Some(term) if !evictions.is_empty() => {
+                    let answer = self.scheduler.propose(term, &evictions).await?;
+                    mirror.catch_up(answer.revision).await?;
+                }
+                _ => mirror.changed().await?,
             }
         }
     }

@@ -1,12 +1,16 @@
 //! `up`: the real thing in one process.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use tartfleet_model::Demand;
 use tartfleet_service::{LogArgs, init_logs, shutdown_signal};
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::{all_in_one::AllInOne, fleet_file};
+
+/// Within the 20 s that launchd allows a service for stopping.
+const WARM_VMS_STOP: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,15 +47,22 @@ impl Args {
                 warn!(pool = %pool.name, "no webhook can reach it; give --webhook or sqs_queue_url");
             }
         }
-        if has_node {
-            all.add_node(None, data_dir, self.node, all.member_probes()).await?;
+        let node = if has_node {
+            Some(all.add_node(None, data_dir, self.node, all.member_probes()).await?)
         } else {
             info!(
                 "this machine runs no VMs; add Macs with `tartfleet token create` and `tarter join`"
             );
-        }
+            None
+        };
         info!("tartfleet is up; stopping it leaves running jobs alone");
         all.run_until(shutdown.cancelled()).await?;
+        // Nothing else would stop them, and they hold the two VM slots of someone's own Mac.
+        if let Some(node) = node
+            && !matches!(timeout(WARM_VMS_STOP, all.stop_warm_vms(&node)).await, Ok(Ok(())))
+        {
+            warn!("warm VMs may be left until the next start; `tart list` shows them");
+        }
         all.stop().await
     }
 

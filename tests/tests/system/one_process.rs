@@ -48,7 +48,7 @@ async fn an_interrupted_demo_ends_cleanly() {
 }
 
 #[tokio::test]
-async fn up_runs_jobs_and_a_restart_disturbs_none() {
+async fn up_runs_jobs_and_stopping_it_leaves_only_their_vms() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name);
     let github = GitHub::start(Settings::default()).await.unwrap();
@@ -56,7 +56,7 @@ async fn up_runs_jobs_and_a_restart_disturbs_none() {
     let mac = Mac::create(path("mac"), &launcher, Behaviour::default()).unwrap();
     let yaml = format!(
         "github: {{url: '{}/acme/app', token_file: token, webhook_secret_file: secret}}
-pools: [{{name: macos, image: registry.example.com/ci/xcode:26, demand: webhook, warm: 0, idle_timeout: 2s}}]",
+pools: [{{name: macos, image: registry.example.com/ci/xcode:26, demand: webhook, warm: 1, idle_timeout: 2s}}]",
         github.url()
     );
     for (file, text) in [("fleet.yaml", yaml.as_str()), ("token", TOKEN), ("secret", "hush\n")] {
@@ -86,19 +86,21 @@ pools: [{{name: macos, image: registry.example.com/ci/xcode:26, demand: webhook,
     let job = github.queue(JobSpec::new(["macos"]).held());
     github.wait_until(PATIENCE, |it| it.is(job, JobState::InProgress)).await.unwrap();
     assert!(run(&mut up()).await.unwrap_err().contains("another process is using it"));
+    eventually("a warm VM is beside it", async || mac.vms().unwrap().len() == 2).await;
     assert!(first.stop(Signal::SIGINT).await.unwrap().success(), "{}", first.logs());
+    assert_eq!(mac.vms().unwrap().len(), 1, "{}", first.logs());
 
     let mut second = start().await;
     let runners = run(tartfleet().args(["get", "runners"])).await.unwrap();
-    assert!(
-        runners.contains(github.records().jobs[0].runner_name.as_deref().unwrap()),
-        "{runners}"
-    );
+    let runner = github.records().jobs[0].runner_name.clone().unwrap();
+    assert!(runners.contains(&runner), "{runners}");
     github.release(job).unwrap();
-    eventually("nothing is left", async || {
-        mac.vms().unwrap().is_empty() && github.records().registrations.is_empty()
+    eventually("its runner is gone", async || {
+        let runners = run(tartfleet().args(["get", "runners"])).await.unwrap();
+        !runners.contains(&runner) && github.records().registrations.is_empty()
     })
     .await;
     assert!(!github.records().jobs[0].killed);
     assert!(second.stop(Signal::SIGTERM).await.unwrap().success());
+    assert!(mac.vms().unwrap().is_empty(), "{}", second.logs());
 }
