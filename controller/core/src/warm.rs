@@ -6,7 +6,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{
-    Admission, Health, Order, Phase, Pool, PoolPolicy, Proposal, Reason, Runner, RunnerName, Time,
+    Admission, Check, Health, NodeName, Order, Phase, Pool, PoolPolicy, Proposal, Reason, Runner,
+    RunnerName, Time,
     fleet::{FleetSize, Warm},
 };
 
@@ -53,14 +54,15 @@ fn setting(pool: &Pool, now: Time) -> &Warm {
     pool.schedule.as_ref().and_then(|it| it.at(now)).map_or(&pool.warm, |it| &it.set.warm)
 }
 
-impl NodeRecord {
-    fn is_in_service(&self) -> bool {
-        (self.health, self.admission) == (Health::Ready, Admission::Open)
-            && self.quarantine.is_none()
-    }
-}
-
 impl Cluster {
+    /// As `Node::is_schedulable`, but a node that has yet to find a new leader still counts.
+    fn is_in_service(&self, name: &NodeName, node: &NodeRecord) -> bool {
+        let status = self.presence.get(name).and_then(|it| it.status.as_ref());
+        (node.health, node.admission) == (Health::Ready, Admission::Open)
+            && node.quarantine.is_none()
+            && status.is_none_or(|it| it.checks.iter().all(Check::allows_work))
+    }
+
     /// So that a new leader shares the slots as the last did.
     pub(crate) fn recall_demand(&mut self) {
         for runner in self.history.runners().chain(self.runners.values()) {
@@ -122,14 +124,14 @@ impl Cluster {
     }
 
     pub(crate) fn plan_warmth(&mut self, now: Time) {
-        let size = |counts: fn(&NodeRecord) -> bool| {
-            let nodes = self.nodes.values().filter(|node| counts(node));
+        let size = |all: bool| {
+            let nodes = self.nodes.iter().filter(|(name, it)| all || self.is_in_service(name, it));
             FleetSize {
                 nodes: count(nodes.clone()),
-                cores: nodes.map(|it| it.capacity.cpu).fold(0, u32::saturating_add),
+                cores: nodes.map(|(_, it)| it.capacity.cpu).fold(0, u32::saturating_add),
             }
         };
-        let (schedulable, all) = (size(NodeRecord::is_in_service), size(|_| true));
+        let (schedulable, all) = (size(false), size(true));
         let mut by_pool = BTreeMap::<_, Vec<_>>::new();
         self.runners.values().for_each(|it| by_pool.entry(&it.pool).or_default().push(it));
 
@@ -206,8 +208,7 @@ impl Cluster {
         let mut may_renew = (count(&warm) / 10).max(1).saturating_sub(renewing);
         let (spec, mut kept) = (self.spec_of(pool), 0);
         for runner in warm {
-            let aged =
-                runner.timeline.scheduled.is_some_and(|at| now.since(at) >= pool.warm_max_age);
+            let aged = runner.timeline.warm.is_some_and(|at| now.since(at) >= pool.warm_max_age);
             let reason = if self
                 .node_of(runner)
                 .is_some_and(|it| it.admission != Admission::Open || it.quarantine.is_some())

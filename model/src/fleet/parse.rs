@@ -89,6 +89,9 @@ fn not_yaml(yaml: &str, error: &Error, message: String) -> Mistake {
 fn explain(error: &Error) -> String {
     match error {
         Error::SerdeUnknownField { field, expected, .. } => {
+            // ARC's word for it is spelt like its opposite here.
+            let field =
+                if ["minRunners", "min_runners"].contains(&&**field) { "warm" } else { field };
             let guess = nearest(field, expected.iter().copied()).unwrap_or_default();
             format!(
                 "unknown key; did you mean `{guess}`? The keys here are {}",

@@ -1,6 +1,6 @@
 //! What a fleet must satisfy beyond the shape of its keys.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{Demand, Fleet, GitHub, Pool};
 use crate::{Memory, Scope};
@@ -105,6 +105,11 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
             "a variable or script cannot hold a NUL character; remove it",
         ),
         (pool.warm.fault().is_some(), "warm", pool.warm.fault().unwrap_or_default()),
+        (
+            pool.warm_max_age < Duration::from_mins(1),
+            "warm_max_age",
+            "VMs would do little but boot; write 1m or more",
+        ),
         (pool.weight == 0, "weight", "this would starve the pool; write 1 or more"),
         (pool.cpu == 0, "cpu", "a VM needs cores; write 1 or more, as in 4"),
         (pool.memory < Memory::from_gib(1), "memory", "this is too little; write 1GiB or more"),

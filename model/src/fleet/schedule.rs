@@ -109,7 +109,12 @@ impl<S: PartialEq> Schedule<S> {
                 (format!("exceptions[{i}].set"), check(&it.set)),
             ]
         });
-        rules.chain(exceptions).find_map(|(key, fault)| Some((key, fault?.into())))
+        let endless = (self.rules.len() == 1)
+            .then_some("one rule would be in force for ever; add another that ends it");
+        rules
+            .chain(exceptions)
+            .chain([("rules".into(), endless)])
+            .find_map(|(key, fault)| Some((key, fault?.into())))
     }
 }
 
@@ -183,8 +188,10 @@ impl FromStr for Day {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let date = Date::strptime("%Y-%m-%d", text.trim()).map(Self);
-        date.map_err(|_| Invalid::new(text, "a date", "write it as 2026-12-25"))
+        let date = Date::strptime("%Y-%m-%d", text.trim()).ok();
+        // `%Y` also takes 26, and means the year 26 by it.
+        let date = date.filter(|it| it.year() >= 1000).map(Self);
+        date.ok_or_else(|| Invalid::new(text, "a date", "write it as 2026-12-25"))
     }
 }
 

@@ -84,8 +84,7 @@ async fn a_job_evicts_the_warm_vms_that_hold_its_room() {
 
 #[tokio::test]
 async fn schedules_are_listed_and_a_pool_that_can_never_fit_says_so() {
-    let rules =
-        "[{cron: '0 0 1 1 *', set: {warm: 1}}], exceptions: [{from: 2999-01-01, set: {warm: 0}}]";
+    let rules = "[{cron: '0 0 1 1 *', set: {warm: 0}}, {cron: '0 0 1 1 *', set: {warm: 1}}], exceptions: [{from: 2999-01-01, set: {warm: 0}}]";
     let schedule = format!("warm: 0, schedule: {{time_zone: Asia/Tokyo, rules: {rules}}}");
     let fleet = Deployment::on(Source::GITHUB_COM, &schedule, 1).await;
     warm(&fleet, 1).await;

@@ -1,6 +1,6 @@
 //! Warm VMs: keeping them, taking them, evicting them and renewing them.
 
-use tartfleet_model::{Admission, Order, Phase, Reason, Runner};
+use tartfleet_model::{Admission, Check, CheckState, Order, Phase, Reason, Runner};
 
 use crate::{
     traffic::Traffic,
@@ -105,6 +105,16 @@ fn a_ladder_counts_schedulable_nodes_and_a_target_with_no_room_shows() {
         (view.warm, view.warm_target, traffic.world.node("mac-1").used.slots),
         (4, Some(7), 0)
     );
+}
+
+#[test]
+fn a_rule_does_not_count_a_node_that_fails_its_checks() {
+    let mut traffic = warmed(&[("a", "warm: {linear: {nodesPerReplica: 1}}")], 2);
+    let world = &mut traffic.world;
+    world.mac("mac-1").status.checks.push(Check::new("keychain", CheckState::Failed, "locked"));
+    world.heartbeat();
+    world.wait(5);
+    assert_eq!(world.cluster.pool_views(world.now).remove(0).warm_target, Some(1));
 }
 
 #[test]
