@@ -8,8 +8,10 @@ mod explanation;
 pub mod fleet;
 mod github_url;
 mod guest;
+mod host;
 mod job;
 mod job_query;
+mod money;
 mod names;
 mod node;
 mod node_status;
@@ -35,17 +37,20 @@ pub use explanation::{
 pub use fleet::{Demand, Fleet, GitHub, Pool};
 pub use github_url::{GitHubUrl, Scope};
 pub use guest::{Folder, HandOver, JitConfig, Softnet};
+pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL};
 pub use job::{GitHubJobId, Job, JobEvent, JobState};
 pub use job_query::JobQuery;
+pub use money::Money;
 pub use names::{
-    Checksum, ClusterId, EnvName, FolderName, HostPath, ImageRef, JobId, Label, NodeLabel,
-    NodeName, PoolName, RunnerGroup, RunnerName, SecretFile,
+    AmiId, AutoScalingGroup, Checksum, ClusterId, EnvName, FolderName, GroupId, GroupName, HostId,
+    HostName, HostPath, ImageRef, InstanceId, JobId, Label, NodeLabel, NodeName, PoolName, Region,
+    RoleName, RunnerGroup, RunnerName, SecretFile,
 };
 pub use node::{Admission, Health, Node, Tenure};
 pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
 pub use placement::{PoolPolicy, Proposal};
 pub use refusal::{Refusal, Refusals};
-pub use resources::{Memory, Resources, VMS_PER_NODE};
+pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};
 pub use role::Role;
 pub use rollout::{Hold, Release, Rollout, RolloutView, Stage, Steer, Tally};
 pub use runner::{

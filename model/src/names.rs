@@ -143,6 +143,74 @@ name! {
     "a node label", "use up to 63 letters, digits, '-', '_', '.' and '/', as in m2-pro"
 }
 
+name! {
+    GroupName, str::to_lowercase, |text| word(text, 63, "-_."),
+    "a node group's name", "use up to 63 letters, digits, '-', '_' and '.', as in m2pro"
+}
+
+name! {
+    Region, str::to_lowercase,
+    |text| word(text, 32, "-") && text.contains('-') && text.ends_with(|c: char| c.is_ascii_digit()),
+    "an AWS region", "write it as us-east-1, without the letter of a zone"
+}
+
+name! {
+    AutoScalingGroup, str::to_owned,
+    |text| (1..=255).contains(&text.len()) && !text.contains(|c: char| c == ':' || c.is_control()),
+    "the name of an Auto Scaling group", "give its name, and not its ARN"
+}
+
+name! {
+    RoleName, str::to_owned, |text| !text.is_empty() && word(&format!("a{text}"), 65, "+=,.@_-"),
+    "the name of an IAM role", "give its name, and not its ARN or path"
+}
+
+name! {
+    /// What a node group is, whatever it is called: its region and its Auto Scaling group.
+    GroupId, str::to_owned, |text| text.len() <= 288 && text.contains('/'),
+    "a node group's id", "it looks like us-east-1/macs"
+}
+
+name! {
+    /// Our name for a host, which it has before AWS gives it an id.
+    HostName, str::to_lowercase, |text| text.strip_prefix("host-").is_some_and(|rest| hex(rest, 12)),
+    "a host's name", "it looks like host-0123456789ab"
+}
+
+name! {
+    HostId, str::to_lowercase, |text| text.starts_with("h-") && word(text, 63, "-"),
+    "a Dedicated Host's id", "it looks like h-0123456789abcdef0"
+}
+
+name! {
+    /// Also the name of the instance's node.
+    InstanceId, str::to_lowercase, |text| text.starts_with("i-") && word(text, 63, "-"),
+    "an instance's id", "it looks like i-0123456789abcdef0"
+}
+
+name! {
+    AmiId, str::to_lowercase, |text| text.starts_with("ami-") && word(text, 63, "-"),
+    "an AMI's id", "it looks like ami-0123456789abcdef0"
+}
+
+impl GroupId {
+    pub fn new(region: &Region, group: &AutoScalingGroup) -> Self {
+        Self(format!("{region}/{group}").into())
+    }
+}
+
+impl HostName {
+    pub fn new(random: u64) -> Self {
+        Self(format!("host-{:012x}", random >> 16).into())
+    }
+}
+
+impl From<&InstanceId> for NodeName {
+    fn from(instance: &InstanceId) -> Self {
+        Self(instance.0.clone())
+    }
+}
+
 impl HostPath {
     /// Whether this is `folder` or lies inside it, going by the names alone.
     pub fn is_within(&self, folder: &Self) -> bool {

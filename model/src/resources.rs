@@ -9,6 +9,9 @@ use crate::text::{Invalid, serde_as_text};
 /// Apple's licence allows two macOS VMs on a Mac, and macOS enforces it.
 pub const VMS_PER_NODE: u32 = 2;
 
+/// Kept back for macOS, Tart and `tarter`.
+pub const HOST_RESERVE: Memory = Memory::from_gib(4);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Memory {
     mib: u32,
@@ -74,6 +77,11 @@ pub struct Resources {
 }
 
 impl Resources {
+    /// What VMs may take of a Mac that has so much in all.
+    pub fn of_mac(cpu: u32, memory: Memory) -> Self {
+        Self { slots: VMS_PER_NODE, cpu, memory: memory.saturating_sub(HOST_RESERVE) }
+    }
+
     pub fn covers(self, need: Self) -> bool {
         self.slots >= need.slots && self.cpu >= need.cpu && self.memory >= need.memory
     }

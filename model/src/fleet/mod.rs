@@ -14,7 +14,7 @@ use std::{
 };
 
 pub use github::{App, GitHub};
-pub use node_group::{Ec2, NodeGroup};
+pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling};
 pub use parse::{MAX_FILE_BYTES, Mistake};
 pub use schedule::{InForce, Schedule};
 use serde::{Deserialize, Serialize};
@@ -32,8 +32,11 @@ pub struct Fleet {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github: Option<GitHub>,
     pub pools: Vec<Pool>,
+    /// In order of preference.
     #[serde(default, deserialize_with = "may_be_blank")]
     pub node_groups: Vec<NodeGroup>,
+    #[serde(default, deserialize_with = "may_be_blank")]
+    pub scaling: Scaling,
 }
 
 /// Where a pool learns how many jobs it has.

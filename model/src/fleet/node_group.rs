@@ -1,23 +1,136 @@
-//! Groups of rented Macs.
+//! Groups of rented Macs, and how the scaler sizes them.
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Memory;
+use super::{Schedule, may_be_blank};
+use crate::{
+    AutoScalingGroup, GroupId, GroupName, Memory, Money, NodeLabels, Region, Resources, RoleName,
+    Time, time::as_text,
+};
+
+/// Settings for the fleet as a whole.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scaling {
+    /// How long demand must go unmet before a host is bought for it.
+    #[serde(with = "as_text")]
+    pub grow_after: Duration,
+    /// How long a host must go unneeded before it is given up.
+    #[serde(with = "as_text")]
+    pub shrink_after: Duration,
+    /// The scaler looks and plans, and changes nothing.
+    pub dry_run: bool,
+}
+
+impl Default for Scaling {
+    fn default() -> Self {
+        let (grow_after, shrink_after) = (Duration::from_mins(2), Duration::from_mins(30));
+        Self { grow_after, shrink_after, dry_run: false }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NodeGroup {
-    pub name: String,
+    pub name: GroupName,
+    /// Of one host, in all.
     pub cpu: u32,
     pub memory: Memory,
+    #[serde(default)]
+    pub min_hosts: u32,
     pub max_hosts: u32,
-    pub price_per_hour: f64,
+    /// In any 24 hours. `None` leaves it to `max_hosts`, as no host goes sooner than that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_purchases_per_day: Option<u32>,
+    pub price_per_hour: Money,
+    #[serde(default, deserialize_with = "may_be_blank")]
+    #[serde(skip_serializing_if = "NodeLabels::is_empty")]
+    pub labels: NodeLabels,
+    /// The usual time from a purchase to a node that takes jobs.
+    #[serde(default = "default_ready_after", with = "as_text")]
+    pub ready_after: Duration,
+    /// How long a node may take to come into service, or back into it.
+    #[serde(default = "default_ready_timeout", with = "as_text")]
+    pub ready_timeout: Duration,
+    /// How many hosts may be out of service during a rollout. `None` is a tenth, and at least one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_unavailable: Option<u32>,
+    /// How long a rollout waits for an outdated host to be released in the ordinary way.
+    #[serde(default = "default_replace_after", with = "as_text")]
+    pub replace_after: Duration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Schedule<GroupSettings>>,
     pub ec2: Ec2,
+}
+
+/// What a group's schedule can switch. `None` leaves the group's own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GroupSettings {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_hosts: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_hosts: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Ec2 {
-    pub region: String,
-    pub auto_scaling_group: String,
+    pub region: Region,
+    pub auto_scaling_group: AutoScalingGroup,
+    /// Whether the host resource group buys hosts by itself, as instances are launched.
+    #[serde(default)]
+    pub auto_allocate: bool,
+    /// The instances' IAM role. `None` if it is named like their instance profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_role: Option<RoleName>,
+}
+
+/// The fewest and the most hosts that a group may have at some time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub min: u32,
+    pub max: u32,
+}
+
+fn default_ready_after() -> Duration {
+    Duration::from_mins(20)
+}
+
+fn default_ready_timeout() -> Duration {
+    Duration::from_hours(1)
+}
+
+fn default_replace_after() -> Duration {
+    Duration::from_hours(24)
+}
+
+impl NodeGroup {
+    pub fn id(&self) -> GroupId {
+        GroupId::new(&self.ec2.region, &self.ec2.auto_scaling_group)
+    }
+
+    /// What VMs may take of one host.
+    pub fn capacity(&self) -> Resources {
+        Resources::of_mac(self.cpu, self.memory)
+    }
+
+    /// Those that each of its nodes is given.
+    pub fn node_labels(&self) -> NodeLabels {
+        let own = [("node-group", self.name.as_str()), ("region", self.ec2.region.as_str())];
+        let own = own.into_iter().filter_map(|(key, it)| key.parse().ok().zip(it.parse().ok()));
+        own.chain(self.labels.clone()).collect()
+    }
+
+    pub fn limits_at(&self, now: Time) -> Limits {
+        self.limits_with(self.schedule.as_ref().and_then(|it| it.at(now)).map(|it| it.set))
+    }
+
+    /// A schedule that lowers only `max_hosts` lowers the minimum with it.
+    pub fn limits_with(&self, set: Option<&GroupSettings>) -> Limits {
+        let max = set.and_then(|it| it.max_hosts).unwrap_or(self.max_hosts).min(self.max_hosts);
+        Limits { min: set.and_then(|it| it.min_hosts).unwrap_or(self.min_hosts).min(max), max }
+    }
 }

@@ -105,6 +105,9 @@ fn explain(error: &Error) -> String {
         Error::InvalidScalar { ty: "u32" | "u64", .. } => {
             "write a whole number that is not negative, as in 4".into()
         }
+        Error::InvalidScalar { ty: "f64" | "floating point", .. } => {
+            "write a number with no currency sign, and with a point, as in 1.56".into()
+        }
         Error::Eof { .. } => {
             "the file ends too soon; `tartfleet init` writes one to start from".into()
         }

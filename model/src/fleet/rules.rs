@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Demand, Fleet, GitHub, Pool};
-use crate::{Memory, Scope};
+use super::{Demand, Fleet, GitHub, GroupSettings, NodeGroup, Pool};
+use crate::{HOST_RESERVE, Memory, Scope};
 
 /// GitHub takes no more in one registration.
 const MAX_LABELS: usize = 100;
@@ -15,7 +15,10 @@ pub fn first_broken(fleet: &Fleet) -> Option<Fault> {
     let in_pools = fleet.pools.iter().enumerate().find_map(|(index, pool)| {
         within(&format!("pools[{index}]"), check_pool(fleet, index, pool))
     });
-    within("github", fleet.github.as_ref().and_then(check_github)).or(in_pools)
+    let in_groups = fleet.node_groups.iter().enumerate().find_map(|(index, group)| {
+        within(&format!("node_groups[{index}]"), check_group(fleet, index, group))
+    });
+    within("github", fleet.github.as_ref().and_then(check_github)).or(in_pools).or(in_groups)
 }
 
 fn within(parent: &str, fault: Option<Fault>) -> Option<Fault> {
@@ -124,4 +127,49 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
             "webhooks are checked against their secret; add webhook_secret_file to the github block",
         ),
     ]))
+}
+
+fn check_group(fleet: &Fleet, index: usize, group: &NodeGroup) -> Option<Fault> {
+    let earlier = || fleet.node_groups.iter().take(index);
+    let check_settings = |&GroupSettings { min_hosts, max_hosts }: &GroupSettings| {
+        if min_hosts.max(max_hosts) > Some(group.max_hosts) {
+            Some("this is above the group's max_hosts, which no schedule lifts; raise that")
+        } else if max_hosts.is_some() && min_hosts > max_hosts {
+            Some("min_hosts is above max_hosts; lower it")
+        } else {
+            None
+        }
+    };
+    let price = group.price_per_hour.0;
+    first([
+        (
+            earlier().any(|it| it.name == group.name),
+            "name",
+            "an earlier node group has this name; rename one of them",
+        ),
+        (
+            earlier().any(|it| it.id() == group.id()),
+            "ec2.auto_scaling_group",
+            "an earlier node group has this one; give each its own",
+        ),
+        (group.cpu == 0, "cpu", "give all the cores of one host, as in 12"),
+        (group.memory <= HOST_RESERVE, "memory", "give all the memory of one host, as in 32GiB"),
+        (group.min_hosts > group.max_hosts, "min_hosts", "this is above max_hosts; lower it"),
+        (
+            !price.is_finite() || price < 0.0,
+            "price_per_hour",
+            "give what one host costs for an hour, as in 1.56",
+        ),
+        (
+            group.ready_timeout <= group.ready_after,
+            "ready_timeout",
+            "nodes would be replaced before they are due; make it longer than ready_after",
+        ),
+        (
+            group.max_unavailable == Some(0),
+            "max_unavailable",
+            "no host could ever be replaced; write 1 or more",
+        ),
+    ])
+    .or(within("schedule", group.schedule.as_ref().and_then(|it| it.fault(check_settings))))
 }

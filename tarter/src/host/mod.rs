@@ -12,12 +12,12 @@ use std::path::PathBuf;
 use anyhow::Context;
 use nix::sys::statvfs::statvfs;
 use sysinfo::System;
-use tartfleet_model::{Check, CheckState, HostUsage, Memory, Resources, VMS_PER_NODE};
+use tartfleet_model::{
+    Check, CheckState, HOST_RESERVE, HostUsage, Memory, Resources, VMS_PER_NODE,
+};
 
 use crate::Options;
 
-/// Kept back for macOS, Tart and this daemon.
-const HOST_RESERVE: Memory = Memory::from_gib(4);
 const GB: u64 = 1_000_000_000;
 
 pub struct Host {

@@ -1,0 +1,125 @@
+//! A rented Mac, from the intent to buy it to its release.
+//!
+//! What is billed is the host. The instance on it is free, comes and goes, and is one node.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AmiId, GroupId, HostId, HostName, InstanceId, Money, Time};
+
+/// AWS releases no Mac host sooner than this after it was allocated.
+pub const MINIMUM_RENTAL: Duration = Duration::from_hours(24);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: HostName,
+    pub group: GroupId,
+    pub state: HostState,
+    /// When it came to be in that state. For a released host, when its bill stopped.
+    pub since: Time,
+    /// When it was ordered or, if we did not order it, found.
+    pub ordered: Time,
+    pub price_per_hour: Money,
+    /// `None` until AWS is known to have allocated it.
+    pub allocation: Option<Allocation>,
+    pub instance: Option<Instance>,
+    /// Why its instance is going or has gone. `None` once another is there.
+    pub departure: Option<Departure>,
+    /// Since when it has been waiting for a node in service; `None` while it has one.
+    pub unfit_since: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub id: HostId,
+    pub at: Time,
+    /// Whether it is provably this cluster's. Any other is used, and never released.
+    pub ours: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub ami: AmiId,
+    /// Whether the group's launch template would now make it differently.
+    pub outdated: bool,
+    /// The ARN by which STS knows it, and by which it may join. `None` if it has no role.
+    pub principal: Option<String>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum HostState {
+    /// Ordered, and not yet fit for an instance.
+    Buying,
+    /// AWS is wiping it after its last instance, or has found it faulty.
+    Scrubbing,
+    /// It waits for its instance.
+    Launching,
+    /// Its node has yet to come into service.
+    Booting,
+    Working,
+    /// Working, but only on what fits nowhere else, as it is soon to go.
+    Surplus,
+    /// Its node takes no more runners. It can still be taken back.
+    Draining,
+    /// Its node is known to be empty.
+    Drained,
+    Terminating,
+    Releasing,
+    Released,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum Departure {
+    #[strum(to_string = "it is not needed")]
+    Unneeded,
+    #[strum(to_string = "its launch template has changed")]
+    Outdated,
+    #[strum(to_string = "its new AMI fails jobs")]
+    FailingJobs,
+    #[strum(to_string = "its node is out of service")]
+    Unfit,
+    #[strum(to_string = "AWS has scheduled maintenance, or found it faulty")]
+    Maintenance,
+    #[strum(to_string = "AWS is terminating its instance")]
+    Evicted,
+}
+
+impl Host {
+    /// `None` if it is not allocated, or not ours to release.
+    pub fn releasable_from(&self) -> Option<Time> {
+        self.allocation.as_ref().filter(|it| it.ours).map(|it| it.at + MINIMUM_RENTAL)
+    }
+
+    pub fn is_releasable(&self, now: Time) -> bool {
+        self.releasable_from().is_some_and(|from| from <= now)
+    }
+
+    /// When its bill began, or may have.
+    pub fn began(&self) -> Time {
+        self.allocation.as_ref().map_or(self.ordered, |it| it.at)
+    }
+
+    /// Counts scrubbing too, for which AWS does not charge.
+    pub fn cost(&self, now: Time) -> Money {
+        let end = if self.state == HostState::Released { self.since } else { now };
+        let held = self.allocation.as_ref().map(|it| end.since(it.at));
+        self.price_per_hour.over(held.unwrap_or_default())
+    }
+
+    /// Whether its node may be given runners.
+    pub fn is_open(&self) -> bool {
+        (HostState::Booting..=HostState::Surplus).contains(&self.state)
+    }
+
+    /// Whether it has waited for a node in service for as long as it may.
+    pub fn is_overdue(&self, ready_timeout: Duration, now: Time) -> bool {
+        self.unfit_since.is_some_and(|since| now.since(since) >= ready_timeout)
+    }
+}

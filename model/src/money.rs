@@ -1,0 +1,27 @@
+//! Prices and costs, in whichever currency `fleet.yaml` gives its prices.
+
+use std::{fmt, iter::Sum, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Money(pub f64);
+
+impl Money {
+    /// What `time` costs at this price for an hour.
+    pub fn over(self, time: Duration) -> Self {
+        Self(self.0 * time.as_secs_f64() / 3600.0)
+    }
+}
+
+impl Sum for Money {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        Self(all.fold(0.0, |sum, it| sum + it.0))
+    }
+}
+
+impl fmt::Display for Money {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2}", self.0)
+    }
+}
