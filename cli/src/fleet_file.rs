@@ -47,9 +47,6 @@ pub fn read(path: &Path) -> anyhow::Result<(String, Fleet)> {
     };
     let yaml = read().with_context(|| format!("cannot read {}", path.display()))?;
     let fleet = Fleet::parse(&yaml).with_context(|| path.display().to_string())?;
-    if !fleet.node_groups.is_empty() {
-        eprintln!("warning: node_groups have no effect, as this release has no scaler");
-    }
     for pool in fleet.pools.iter().filter(|it| it.cpu < 2 || it.memory < Memory::from_gib(4)) {
         eprintln!(
             "warning: pool {} is below the 2 cores and 4GiB that most images need",

@@ -51,7 +51,7 @@ impl Args {
             }
             Kind::Schedules => {
                 let schedules = client.schedules().await?;
-                output::table(["POOL", "WHEN", "SET", "BY"], schedules.iter().flat_map(schedule))
+                output::table(["OF", "WHEN", "SET", "BY"], schedules.iter().flat_map(schedule))
             }
             Kind::Jobs => self.print(&client.jobs(self.all).await?, JOB, job),
         }
@@ -180,5 +180,7 @@ fn job(job: &Job, now: Time) -> [String; 9] {
 fn schedule(view: &ScheduleView) -> impl Iterator<Item = [String; 4]> {
     let next = view.next.iter().map(|entry| (entry.local_time.as_str(), entry));
     let entries = [("now", &view.in_force)].into_iter().chain(next);
-    entries.map(|(when, it)| [view.pool.to_string(), when.into(), it.set.clone(), it.by.clone()])
+    let group = view.node_group.as_ref().map(|group| format!("node group {group}"));
+    let owner = group.unwrap_or_else(|| or_dash(view.pool.as_ref()));
+    entries.map(move |(when, it)| [owner.clone(), when.into(), it.set.clone(), it.by.clone()])
 }

@@ -14,6 +14,8 @@ pub struct Assignment {
     pub programs: Vec<PoolProgram>,
     /// A quarantined node is to boot test VMs until one passes, and then report this time back.
     pub test_since: Option<Time>,
+    /// Set once its host is to be terminated. The node reports it back, to show that it has heard.
+    pub leaving: Option<Time>,
     /// Each is to be answered once, with `SendLog`. One that leaves the list is no longer wanted.
     pub log_requests: Vec<LogRequest>,
     pub heartbeat_interval: Duration,

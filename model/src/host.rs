@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AmiId, GroupId, HostId, HostName, InstanceId, Money, Time};
+use crate::{
+    AmiId, GroupId, HostId, HostName, InstanceId, Money, NodeName, Time, fleet::NodeGroup,
+};
 
 /// AWS releases no Mac host sooner than this after it was allocated.
 pub const MINIMUM_RENTAL: Duration = Duration::from_hours(24);
@@ -91,7 +93,70 @@ pub enum Departure {
     Evicted,
 }
 
+/// What AWS shows of a host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    pub allocation: Allocation,
+    /// Whether it would take a launch, but for any instance on it.
+    pub available: bool,
+    pub instance: Option<Instance>,
+    pub released: Option<Time>,
+}
+
 impl Host {
+    pub fn ordered(name: HostName, group: &NodeGroup, now: Time) -> Self {
+        Self {
+            name,
+            group: group.id(),
+            state: HostState::Buying,
+            since: now,
+            ordered: now,
+            price_per_hour: group.price_per_hour,
+            allocation: None,
+            instance: None,
+            departure: None,
+            unfit_since: Some(now),
+        }
+    }
+
+    pub fn entering(self, state: HostState, now: Time) -> Self {
+        Self { state, since: if state == self.state { self.since } else { now }, ..self }
+    }
+
+    /// The record, once AWS has been seen to show this.
+    pub fn after(&self, sighting: &Sighting, now: Time) -> Self {
+        use HostState::*;
+        let Sighting { allocation, available, instance, released } = sighting.clone();
+        let is_same = instance.as_ref().map(|it| &it.id) == self.instance.as_ref().map(|it| &it.id);
+        let host = Self { allocation: Some(allocation), instance, ..self.clone() };
+        if let Some(at) = released {
+            return Self { instance: None, unfit_since: None, ..host.entering(Released, at) };
+        }
+        let waiting = |host| Self { unfit_since: Some(now), since: now, ..host };
+        match (self.state, &host.instance) {
+            (Releasing, _) => host,
+            (_, Some(_)) if is_same => host,
+            (_, Some(_)) => waiting(Self { state: Booting, departure: None, ..host }),
+            (Launching, None) if available => host,
+            (_, None) if available => waiting(Self { state: Launching, ..host }),
+            (Buying, None) => host,
+            (_, None) => Self { unfit_since: None, ..host.entering(Scrubbing, now) },
+        }
+    }
+
+    /// What people know it by: AWS's id, once it has one.
+    pub fn title(&self) -> &str {
+        self.allocation.as_ref().map_or(self.name.as_str(), |it| it.id.as_str())
+    }
+
+    pub fn node(&self) -> Option<NodeName> {
+        self.instance.as_ref().map(|instance| (&instance.id).into())
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.instance.as_ref().is_some_and(|instance| instance.outdated)
+    }
+
     /// `None` if it is not allocated, or not ours to release.
     pub fn releasable_from(&self) -> Option<Time> {
         self.allocation.as_ref().filter(|it| it.ours).map(|it| it.at + MINIMUM_RENTAL)

@@ -7,6 +7,7 @@ mod check;
 mod explanation;
 pub mod fleet;
 mod github_url;
+mod group;
 mod guest;
 mod host;
 mod job;
@@ -24,6 +25,7 @@ mod rollout;
 mod runner;
 mod runner_program;
 mod scale_set;
+mod scaling;
 mod selector;
 mod text;
 pub mod time;
@@ -36,8 +38,9 @@ pub use explanation::{
 };
 pub use fleet::{Demand, Fleet, GitHub, Pool};
 pub use github_url::{GitHubUrl, Scope};
+pub use group::{AmiRollout, Group, Setback};
 pub use guest::{Folder, HandOver, JitConfig, Softnet};
-pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL};
+pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL, Sighting};
 pub use job::{GitHubJobId, Job, JobEvent, JobState};
 pub use job_query::JobQuery;
 pub use money::Money;
@@ -58,7 +61,10 @@ pub use runner::{
 };
 pub use runner_program::{PoolProgram, RunnerProgram};
 pub use scale_set::{Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId};
+pub use scaling::{Estate, Event, EventKind, GroupPlan, Intent, Plan, Prospect};
 pub use selector::{NodeLabels, Selector};
 pub use text::{Invalid, nearest, printable};
 pub use time::Time;
-pub use views::{NodeView, PoolView, RunnerView, ScheduleEntry, ScheduleView};
+pub use views::{
+    AmiRolloutView, HostView, NodeView, PoolView, RunnerView, ScheduleEntry, ScheduleView,
+};

@@ -205,6 +205,14 @@ impl HostName {
     }
 }
 
+/// For a host that we did not order, and so did not name. It is the end of AWS's id.
+impl From<&HostId> for HostName {
+    fn from(id: &HostId) -> Self {
+        let digits = id.0.chars().filter_map(|it| it.to_digit(16));
+        Self::new(digits.fold(0, |bits, digit| bits << 4 | u64::from(digit)) << 16)
+    }
+}
+
 impl From<&InstanceId> for NodeName {
     fn from(instance: &InstanceId) -> Self {
         Self(instance.0.clone())

@@ -109,6 +109,22 @@ impl Node {
     /// Why the node cannot take such a runner now. The scheduler places by this one rule, the
     /// controller rechecks by it, and waits are explained by it.
     pub fn refusal(&self, spec: &RunnerSpec) -> Option<Refusal> {
+        self.refusals(spec).next()
+    }
+
+    /// Whether it could take such a runner once it was in service, with room and the image.
+    pub fn suits(&self, spec: &RunnerSpec) -> bool {
+        use Refusal::*;
+        !self.refusals(spec).any(|it| {
+            matches!(it, NotSelected | TooSmall | HostTooOld | NoSoftnet | FolderNotShared)
+        })
+    }
+
+    pub fn has_image_for(&self, spec: &RunnerSpec) -> bool {
+        spec.images().any(|it| self.can_clone(it))
+    }
+
+    fn refusals(&self, spec: &RunnerSpec) -> impl Iterator<Item = Refusal> {
         let need = spec.resources();
         [
             (!spec.selector.selects(&self.labels), Refusal::NotSelected),
@@ -122,10 +138,10 @@ impl Node {
             (spec.softnet.is_some() && !self.has_softnet, Refusal::NoSoftnet),
             (!spec.folders.iter().all(|it| self.shares(&it.path)), Refusal::FolderNotShared),
             (!self.checks_pass, Refusal::FailingChecks),
-            (!spec.images().any(|it| self.can_clone(it)), Refusal::MissingImage),
+            (!self.has_image_for(spec), Refusal::MissingImage),
             (!self.free().covers(need), Refusal::Full),
         ]
         .into_iter()
-        .find_map(|(applies, refusal)| applies.then_some(refusal))
+        .filter_map(|(applies, refusal)| applies.then_some(refusal))
     }
 }

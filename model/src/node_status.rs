@@ -31,6 +31,8 @@ pub struct NodeStatus {
     pub shared_folders: Vec<HostPath>,
     /// The `test_since` of an assignment, once a test VM begun after it came has passed.
     pub passed_test: Option<Time>,
+    /// The `leaving` of the newest assignment. `vms` has all that this or any earlier one began.
+    pub leaving: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

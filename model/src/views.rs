@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Demand, ImageRef, Memory, Node, NodeStatus, PoolName, Runner, Time};
+use crate::{
+    AmiRollout, Demand, GroupName, Host, ImageRef, Memory, Money, Node, NodeStatus, PoolName,
+    Runner, Time,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PoolView {
@@ -45,7 +48,9 @@ pub struct RunnerView {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ScheduleView {
-    pub pool: PoolName,
+    /// One of these says whose it is.
+    pub pool: Option<PoolName>,
+    pub node_group: Option<GroupName>,
     pub in_force: ScheduleEntry,
     pub next: Vec<ScheduleEntry>,
 }
@@ -58,4 +63,27 @@ pub struct ScheduleEntry {
     /// The settings, and the rule or exception that they come from.
     pub set: String,
     pub by: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HostView {
+    #[serde(flatten)]
+    pub host: Host,
+    /// `None` for a released host whose group has been removed.
+    pub node_group: Option<GroupName>,
+    pub releasable_from: Option<Time>,
+    /// So far.
+    pub cost: Money,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct AmiRolloutView {
+    pub node_group: GroupName,
+    #[serde(flatten)]
+    pub rollout: AmiRollout,
+    /// All of the group's hosts, and of those, the ones that are yet to be replaced and the ones in
+    /// service on the new template.
+    pub hosts: u32,
+    pub outdated: u32,
+    pub up_to_date: u32,
 }

@@ -10,7 +10,8 @@ pub mod wire;
 
 pub use authority::Authority;
 pub use client::{
-    Applied, Assignments, Client, ControllerArgs, Error, Proposed, backoff, save_addresses,
+    Applied, Assignments, Client, ControllerArgs, Error, Intended, Proposed, backoff,
+    save_addresses,
 };
 pub use credentials::{Credentials, Fingerprint, Identity};
 pub use join::JoinArgs;

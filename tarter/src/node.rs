@@ -102,6 +102,7 @@ async fn coordinate(
     };
     helpers.spawn(link.keep_open());
 
+    let mut leaving = None;
     loop {
         let next_beat = last_beat + heartbeat_interval(assignment.borrow().as_ref());
         let mut beat = false;
@@ -114,6 +115,7 @@ async fn coordinate(
                     shared.disk.announce(assignment);
                     health.hear(assignment);
                     table.obey(&assignment.runners);
+                    leaving = assignment.leaving;
                 }
             }
             () = sleep_until(next_beat) => {
@@ -127,6 +129,7 @@ async fn coordinate(
             Some(ended) = helpers.join_next() => bail!("a part of tarter has stopped: {ended:?}"),
         }
         let mut latest = compose(table, &host, usage, &survey.borrow(), &images.borrow());
+        latest.leaving = leaving;
         health.complete(&mut latest, table.live().len(), &connection.borrow());
         publish(&guests, running_guests(&latest));
         shared.metrics.vms.set(table.live().len().try_into().unwrap_or(i64::MAX));

@@ -7,13 +7,14 @@ use std::{
 };
 
 use tartfleet_model::{
-    Assignment, ClusterId, Fleet, GitHubUrl, ImageRef, JobId, Node, NodeName, PoolName, PoolPolicy,
-    Rollout, Runner, RunnerName, RunnerProgram, ScaleSetName, Time,
+    Assignment, ClusterId, Event, Fleet, GitHubUrl, ImageRef, JobId, Node, NodeName, PoolName,
+    PoolPolicy, Rollout, Runner, RunnerName, RunnerProgram, ScaleSetName, Time,
 };
 
 use crate::{
     Change, Errand, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
     errands::Retries,
+    estate::Rented,
     history::History,
     images::Turns,
     jobs::JobRecord,
@@ -75,6 +76,8 @@ pub struct Cluster {
     pub(crate) jobs: Table<JobId, JobRecord>,
     pub(crate) tokens: Table<String, Token>,
     pub(crate) history: History,
+    pub(crate) rented: Rented,
+    pub(crate) events: Table<u64, Event>,
     /// Records that are in no table and are yet to be stored.
     pub(crate) unstored: Vec<Record>,
 
@@ -122,6 +125,8 @@ impl Cluster {
             jobs: Table::default(),
             tokens: Table::default(),
             history: History::default(),
+            rented: Rented::default(),
+            events: Table::default(),
             unstored: vec![Record::Authority(authority.into())],
             presence: BTreeMap::new(),
             pools: BTreeMap::new(),
@@ -158,6 +163,10 @@ impl Cluster {
                 Record::Job(record) => cluster.jobs.load(record.job.id.clone(), record),
                 Record::Token(token) => cluster.tokens.load(token.hash.clone(), token),
                 Record::Past(past) => cluster.history.load(past),
+                Record::Group(group) => cluster.rented.groups.load(group.settings.id(), group),
+                Record::Host(host) => cluster.rented.load(host),
+                Record::ReleasedHost(host) => cluster.rented.released.load(host.name.clone(), host),
+                Record::Event(event) => cluster.events.load(event.number, event),
             }
         }
         // The last leader may have stopped half way through a change too large for one transaction.
@@ -166,6 +175,7 @@ impl Cluster {
         }
         cluster.match_jobs();
         cluster.aim_rollouts(now);
+        cluster.follow_groups(now);
         cluster.recall_demand();
         Ok(cluster)
     }
@@ -193,6 +203,7 @@ impl Cluster {
                 memory.warm.forget_schedule();
             }
             self.aim_rollouts(now);
+            self.follow_groups(now);
             self.images_changed();
             self.match_jobs();
             self.plan_scale_sets(now);
@@ -231,7 +242,7 @@ impl Cluster {
 
     pub fn take_changes(&mut self) -> Changes {
         // History before what it replaces, a claim's registration before its runner, freed room
-        // before new bindings, and a node's runners before the node.
+        // before new bindings, a node's runners before the node, and its cordon before its host.
         let mut records: Vec<_> = self.unstored.drain(..).map(Change::Put).collect();
         records.extend(changes(self.history.table(), Key::Past, Record::Past));
         records.extend(changes(&mut self.registrations, Key::Registration, Record::Registration));
@@ -241,6 +252,11 @@ impl Cluster {
         records.extend(changes(&mut self.scale_sets, Key::ScaleSet, Record::ScaleSet));
         records.extend(changes(&mut self.nodes, Key::Node, Record::Node));
         records.extend(changes(&mut self.tokens, Key::Token, Record::Token));
+        let Rented { groups, hosts, released, .. } = &mut self.rented;
+        records.extend(changes(released, Key::ReleasedHost, Record::ReleasedHost));
+        records.extend(changes(hosts, Key::Host, Record::Host));
+        records.extend(changes(groups, Key::Group, Record::Group));
+        records.extend(changes(&mut self.events, Key::Event, Record::Event));
 
         let policies = mem::take(&mut self.policies_changed).then(|| self.policies.clone());
         let mut changes = Changes { records, policies, ..Changes::default() };

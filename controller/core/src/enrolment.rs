@@ -26,6 +26,8 @@ pub enum JoinRefused {
     WrongRole { has: Role, needs: Role },
     #[error("another node is called {0}; give --name, or first run `tartfleet remove {0}`")]
     NameTaken(NodeName),
+    #[error("no host of this cluster is known to run {0}; see `tartfleet get hosts`")]
+    UnknownInstance(String),
 }
 
 impl Cluster {
@@ -55,7 +57,7 @@ impl Cluster {
             if self.nodes.contains_key(name) {
                 return Err(JoinRefused::NameTaken(name.clone()));
             }
-            self.add_node(name, key);
+            self.add_node(name, key, Some(now));
         }
         self.tokens.edit(token_hash, |token| token.uses_left = uses_left);
         Ok(())

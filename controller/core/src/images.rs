@@ -202,7 +202,7 @@ impl Cluster {
     ) -> impl Iterator<Item = (&'a NodeName, &'a Presence)> {
         self.presence.iter().filter(|(name, presence)| {
             let in_service = |it: &crate::nodes::NodeRecord| {
-                it.admission == Admission::Open && it.quarantine.is_none()
+                it.admission() == Admission::Open && it.quarantine.is_none()
             };
             presence.attending
                 && self.nodes.get(name).is_some_and(in_service)

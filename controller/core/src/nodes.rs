@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Admission, AssignedRunner, Assignment, Check, Health, ImageRef, Node, NodeLabels, NodeName,
-    NodeStatus, Outcome, Pool, Reason, Resources, Rollout, Runner, RunnerName, Time,
+    Admission, AssignedRunner, Assignment, Check, Fleet, Health, HostState, ImageRef, Node,
+    NodeLabels, NodeName, NodeStatus, Outcome, Pool, Reason, Resources, Rollout, Runner,
+    RunnerName, Tenure, Time,
 };
 
 use crate::{
@@ -21,13 +22,24 @@ pub struct NodeRecord {
     /// The fingerprint of the key that it joined with.
     key: String,
     pub(crate) health: Health,
-    pub(crate) admission: Admission,
+    /// When it joined by token; `None` if it proved to be an instance.
+    #[serde(default)]
+    pub(crate) joined: Option<Time>,
+    /// What an operator decided.
+    admission: Admission,
+    /// Since when the scaler has been draining it; `None` if it is not.
+    #[serde(default)]
+    pub(crate) leaving: Option<Time>,
     pub(crate) quarantine: Option<Quarantine>,
     pub(crate) capacity: Resources,
     pub(crate) labels: NodeLabels,
 }
 
 impl NodeRecord {
+    pub(crate) fn admission(&self) -> Admission {
+        if self.leaving.is_some() { Admission::Draining } else { self.admission }
+    }
+
     /// Whether it could run the pool's VMs, if it were empty and in service.
     pub(crate) fn could_hold(&self, pool: &Pool) -> bool {
         self.capacity.covers(pool.resources()) && pool.selector.selects(&self.labels)
@@ -66,6 +78,8 @@ pub enum NodeError {
     Unknown(NodeName),
     #[error("{0} still has runners; run `tartfleet drain {0} --wait` first, or give --force")]
     HasRunners(NodeName),
+    #[error("the scaler is draining {0}; `tartfleet plan` says why")]
+    Leaving(NodeName),
 }
 
 impl Cluster {
@@ -74,12 +88,14 @@ impl Cluster {
         self.nodes.get(name).is_some_and(|node| node.key == key)
     }
 
-    pub(crate) fn add_node(&mut self, name: &NodeName, key: &str) {
+    pub(crate) fn add_node(&mut self, name: &NodeName, key: &str, joined: Option<Time>) {
         let record = NodeRecord {
             name: name.clone(),
             key: key.into(),
             health: Health::NotReady,
+            joined,
             admission: Admission::Open,
+            leaving: None,
             quarantine: None,
             labels: NodeLabels::new(),
             capacity: Resources::default(),
@@ -87,6 +103,16 @@ impl Cluster {
         self.nodes.put(name.clone(), record);
         self.presence.entry(name.clone()).or_default();
         self.touched_nodes.insert(name.clone());
+    }
+
+    /// Adds a node, or locks out whoever holds its old key.
+    pub(crate) fn rekey_node(&mut self, name: &NodeName, key: &str) {
+        if !self.nodes.contains_key(name) {
+            self.add_node(name, key, None);
+        } else if !self.knows_node(name, key) {
+            self.edit_node(name, |node| node.key = key.into());
+            self.set_stream(name, None);
+        }
     }
 
     /// Starts a stream for a known node, and disowns any earlier one.
@@ -122,6 +148,10 @@ impl Cluster {
         now: Time,
     ) -> Result<(), NodeError> {
         let runners = self.runner_names_on(name)?;
+        let leaving = self.nodes.get(name).is_some_and(|node| node.leaving.is_some());
+        if leaving && admission == Admission::Open {
+            return Err(NodeError::Leaving(name.clone()));
+        }
         self.edit_node(name, |node| {
             node.quarantine.take_if(|_| admission == Admission::Open);
             // A draining node is cordoned already, and stays draining.
@@ -141,16 +171,19 @@ impl Cluster {
         force: bool,
         now: Time,
     ) -> Result<(), NodeError> {
-        let runners = self.runner_names_on(name)?;
-        if !runners.is_empty() && !force {
+        if !self.runner_names_on(name)?.is_empty() && !force {
             return Err(NodeError::HasRunners(name.clone()));
         }
-        let detail = "it was removed, and is left to finish any job".to_owned();
-        let outcome = Outcome::new(Reason::NodeLost, detail);
-        runners.iter().for_each(|runner| self.end(runner, outcome.clone(), now));
+        self.forget_node(name, "it was removed, and is left to finish any job", now);
+        Ok(())
+    }
+
+    pub(crate) fn forget_node(&mut self, name: &NodeName, why: &str, now: Time) {
+        for runner in self.runner_names_on(name).unwrap_or_default() {
+            self.end(&runner, Outcome::new(Reason::NodeLost, why), now);
+        }
         self.nodes.remove(name);
         self.presence.remove(name);
-        Ok(())
     }
 
     pub(crate) fn judge_nodes(&mut self, now: Time) {
@@ -183,10 +216,13 @@ impl Cluster {
         self.nodes.iter().all(|(name, node)| node.health != Health::Ready || heard(name))
     }
 
-    /// False only if there are nodes, and each is too small or not selected.
-    pub fn some_node_could_hold(&self, pool: &Pool) -> bool {
+    /// False only if there are nodes or groups in `fleet`, and each is too small or not selected.
+    pub fn could_be_held(&self, pool: &Pool, fleet: &Fleet) -> bool {
         let mut known = self.nodes.values().filter(|node| node.capacity.slots > 0).peekable();
-        known.peek().is_none() || known.any(|node| node.could_hold(pool))
+        let groups = &fleet.node_groups;
+        (known.peek().is_none() && groups.is_empty())
+            || groups.iter().any(|group| group.could_hold(&pool.spec()))
+            || known.any(|node| node.could_hold(pool))
     }
 
     pub(crate) fn edit_node(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeRecord)) {
@@ -227,7 +263,7 @@ impl Cluster {
         Some(Node {
             name: name.clone(),
             health: record.health,
-            admission: record.admission,
+            admission: record.admission(),
             quarantine: record.quarantine.as_ref().map(|it| it.evidence.clone()),
             connected: presence.attending,
             checks_pass: status.checks.iter().all(Check::allows_work),
@@ -236,7 +272,11 @@ impl Cluster {
             images: presence.held_images().cloned().collect(),
             too_old_for: too_old.map(|release| release.reference().clone()).collect(),
             labels: record.labels.clone(),
-            tenure: status.tenure,
+            tenure: match self.rented.host_of(name) {
+                Some(host) if host.state == HostState::Surplus => Tenure::Surplus,
+                Some(_) => Tenure::Rented,
+                None => status.tenure,
+            },
             has_softnet: status.has_softnet,
             shared_folders: status.shared_folders.clone(),
             failed_starts: count(&presence.strikes),
@@ -263,6 +303,7 @@ impl Cluster {
             images: self.wanted_images(name),
             programs: programs.iter().filter(|it| fits(&it.pool)).cloned().collect(),
             test_since: node.quarantine.as_ref().and_then(Quarantine::test_since),
+            leaving: node.leaving,
             heartbeat_interval: self.settings.heartbeat_interval,
             ..Assignment::default()
         }

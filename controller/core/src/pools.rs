@@ -139,7 +139,7 @@ impl Cluster {
         self.pools.values_mut().for_each(|memory| memory.expire(now));
 
         let draining = |runner: &Runner| {
-            self.node_of(runner).is_some_and(|node| node.admission == Admission::Draining)
+            self.node_of(runner).is_some_and(|node| node.admission() == Admission::Draining)
         };
         for name in self.runners.keys_where(|it| demand::is_supply(it) && draining(it)) {
             self.retire(&name, Reason::Drained, now);
@@ -201,7 +201,7 @@ impl Cluster {
                 return 0;
             };
             // Its jobs are better off in a later pool whose VMs fit somewhere.
-            if !self.some_node_could_hold(settings) {
+            if !self.could_be_held(settings, &self.fleet) {
                 return 0;
             }
             let limit = settings.max_runners.unwrap_or(u32::MAX);

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Fleet, JobId, NodeName, PoolName, Rollout, Runner, RunnerName, ScaleSetName,
+    Event, Fleet, Group, GroupId, Host, HostName, JobId, NodeName, PoolName, Rollout, Runner,
+    RunnerName, ScaleSetName,
 };
 
 use crate::{Registration, ScaleSet, Token, history::Past, jobs::JobRecord, nodes::NodeRecord};
@@ -26,6 +27,10 @@ pub enum Record {
     Job(JobRecord),
     Token(Token),
     Past(Past),
+    Group(Group),
+    Host(Host),
+    ReleasedHost(Host),
+    Event(Event),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +45,10 @@ pub enum Key {
     Job(JobId),
     Token(String),
     Past(u64),
+    Group(GroupId),
+    Host(HostName),
+    ReleasedHost(HostName),
+    Event(u64),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +87,10 @@ impl Record {
             Self::Job(record) => Key::Job(record.job.id.clone()),
             Self::Token(token) => Key::Token(token.hash.clone()),
             Self::Past(past) => Key::Past(past.number),
+            Self::Group(group) => Key::Group(group.settings.id()),
+            Self::Host(host) => Key::Host(host.name.clone()),
+            Self::ReleasedHost(host) => Key::ReleasedHost(host.name.clone()),
+            Self::Event(event) => Key::Event(event.number),
         }
     }
 
@@ -107,6 +120,10 @@ impl fmt::Display for Key {
             Self::Job(id) => write!(f, "jobs/{id}"),
             Self::Token(hash) => write!(f, "tokens/{hash}"),
             Self::Past(number) => write!(f, "history/{number:016x}"),
+            Self::Group(id) => write!(f, "node-groups/{id}"),
+            Self::Host(name) => write!(f, "hosts/{name}"),
+            Self::ReleasedHost(name) => write!(f, "released-hosts/{name}"),
+            Self::Event(number) => write!(f, "events/{number:016x}"),
         }
     }
 }

@@ -22,9 +22,12 @@ impl Cluster {
         if self.presence.get(node).is_none_or(|presence| presence.stream != Some(stream)) {
             return false;
         }
+        let group = self.rented.host_of(node).and_then(|host| self.rented.groups.get(&host.group));
+        let given = group.map(|group| group.settings.node_labels()).unwrap_or_default();
         self.edit_node(node, |record| {
             record.health = Health::Ready;
             record.labels.clone_from(&status.labels);
+            record.labels.extend(given);
             record.capacity = status.capacity;
             record.capacity.slots = status.capacity.slots.min(VMS_PER_NODE);
         });

@@ -207,13 +207,14 @@ impl Cluster {
         self.tally(runner, |tally| &mut tally.jobs_started);
     }
 
-    /// A job's result is for people to judge. It halts nothing, as the fault may be the job's.
+    /// A job's result halts no image, as the fault may be the job's.
     pub(crate) fn count_job_result(&mut self, runner: &Runner, conclusion: Option<&str>) {
         match conclusion {
             Some("success") => self.tally(runner, |tally| &mut tally.jobs_passed),
             Some("failure" | "timed_out") => self.tally(runner, |tally| &mut tally.jobs_failed),
-            _ => {}
+            _ => return,
         }
+        self.count_job_on_host(runner, conclusion == Some("success"));
     }
 
     /// Returns whether it was a try of the new image, which says nothing of the pool's usual one.

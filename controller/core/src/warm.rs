@@ -58,7 +58,7 @@ impl Cluster {
     /// As `Node::is_schedulable`, but a node that has yet to find a new leader still counts.
     fn is_in_service(&self, name: &NodeName, node: &NodeRecord) -> bool {
         let status = self.presence.get(name).and_then(|it| it.status.as_ref());
-        (node.health, node.admission) == (Health::Ready, Admission::Open)
+        (node.health, node.admission()) == (Health::Ready, Admission::Open)
             && node.quarantine.is_none()
             && status.is_none_or(|it| it.checks.iter().all(Check::allows_work))
     }
@@ -211,7 +211,7 @@ impl Cluster {
             let aged = runner.timeline.warm.is_some_and(|at| now.since(at) >= pool.warm_max_age);
             let reason = if self
                 .node_of(runner)
-                .is_some_and(|it| it.admission != Admission::Open || it.quarantine.is_some())
+                .is_some_and(|it| it.admission() != Admission::Open || it.quarantine.is_some())
             {
                 Reason::Drained
             } else if kept >= most {

@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tartfleet_core::{Change, Changes, Cluster, Key, Record, Source, StreamId};
-use tartfleet_model::{Assignment, Fleet, NodeName, Time};
+use tartfleet_model::{Assignment, Event, Fleet, NodeName, Time};
 use tartfleet_proto::{pb, wire::Wire};
 use tartfleet_service::now;
 use tokio::{
@@ -113,8 +113,12 @@ impl Leader {
             return Err(Unstored::Backlog);
         }
         let result = self.update(change);
-        timeout(STORE_WAIT, self.stored()).await.map_err(|_| Unstored::Slow)??;
+        self.stored_in_time().await?;
         Ok(result)
+    }
+
+    pub async fn stored_in_time(&self) -> Result<(), Unstored> {
+        timeout(STORE_WAIT, self.stored()).await.map_err(|_| Unstored::Slow)?
     }
 
     /// Returns once every change made so far is stored. Even a call that changed nothing must wait
@@ -209,6 +213,9 @@ impl Leader {
                 Change::Delete(Key::Node(name)) => {
                     event.removed_nodes.push(name.to_wire());
                     state.outboxes.remove(name);
+                }
+                Change::Put(Record::Event(Event { kind, subject, detail, .. })) => {
+                    info!(%subject, "{kind}: {detail}");
                 }
                 Change::Put(Record::Fleet(fleet)) => {
                     drop(self.fleet.send_replace(fleet.clone().into()))

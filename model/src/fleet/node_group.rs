@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Schedule, may_be_blank};
 use crate::{
-    AutoScalingGroup, GroupId, GroupName, Memory, Money, NodeLabels, Region, Resources, RoleName,
-    Time, time::as_text,
+    AutoScalingGroup, GroupId, GroupName, Host, MINIMUM_RENTAL, Memory, Money, NodeLabels, Region,
+    Resources, RoleName, RunnerSpec, Time, time::as_text,
 };
 
 /// Settings for the fleet as a whole.
@@ -122,6 +122,22 @@ impl NodeGroup {
         let own = [("node-group", self.name.as_str()), ("region", self.ec2.region.as_str())];
         let own = own.into_iter().filter_map(|(key, it)| key.parse().ok().zip(it.parse().ok()));
         own.chain(self.labels.clone()).collect()
+    }
+
+    /// Going by these settings alone.
+    pub fn could_hold(&self, spec: &RunnerSpec) -> bool {
+        self.capacity().covers(spec.resources()) && spec.selector.selects(&self.node_labels())
+    }
+
+    /// How many more it may buy now, given all of its `hosts`.
+    pub fn may_buy<'a>(&self, hosts: impl Iterator<Item = &'a Host>, now: Time) -> u32 {
+        let (mut room, mut today) =
+            (self.max_hosts, self.max_purchases_per_day.unwrap_or(u32::MAX));
+        for host in hosts {
+            room = room.saturating_sub(1);
+            today = today.saturating_sub((now.since(host.began()) < MINIMUM_RENTAL).into());
+        }
+        room.min(today)
     }
 
     pub fn limits_at(&self, now: Time) -> Limits {

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Admission, Check, Explanation, FleetStatus, Job, NodeName, NodeView, PoolName, PoolView, Role,
-    RolloutView, RunnerView, ScheduleView, Steer,
+    Admission, AmiRolloutView, Check, Event, Explanation, FleetStatus, GroupName, HostView, Job,
+    NodeName, NodeView, Plan, PoolName, PoolView, Role, RolloutView, RunnerView, ScheduleView,
+    Steer,
 };
 use tokio_stream::{Stream, StreamExt};
 
 use super::{Client, Error, MAX_ANSWER_BYTES};
 use crate::{
-    pb::{self, admin_client::AdminClient},
+    pb::{self, admin_client::AdminClient, steer_rollout_request::Target},
     wire::Wire,
 };
 
@@ -91,9 +92,35 @@ impl Client {
         Ok(Wire::from_wire(admin!(self.list_rollouts(pb::ListRolloutsRequest {})).await?.rollouts)?)
     }
 
+    pub async fn ami_rollouts(&self) -> Result<Vec<AmiRolloutView>, Error> {
+        let answer = admin!(self.list_rollouts(pb::ListRolloutsRequest {})).await?;
+        Ok(Wire::from_wire(answer.ami_rollouts)?)
+    }
+
     pub async fn steer_rollout(&self, pool: &PoolName, steer: Steer) -> Result<(), Error> {
-        let request = pb::SteerRolloutRequest { pool: pool.to_wire(), steer: steer.to_wire() };
+        self.steer(Target::Pool(pool.to_wire()), steer).await
+    }
+
+    pub async fn steer_ami_rollout(&self, group: &GroupName, steer: Steer) -> Result<(), Error> {
+        self.steer(Target::NodeGroup(group.to_wire()), steer).await
+    }
+
+    async fn steer(&self, target: Target, steer: Steer) -> Result<(), Error> {
+        let request = pb::SteerRolloutRequest { target: Some(target), steer: steer.to_wire() };
         admin!(self.steer_rollout(request.clone())).await.map(drop)
+    }
+
+    /// Those that are held and, with `all`, those that have been released.
+    pub async fn hosts(&self, all: bool) -> Result<Vec<HostView>, Error> {
+        Ok(Wire::from_wire(admin!(self.list_hosts(pb::ListHostsRequest { all })).await?.hosts)?)
+    }
+
+    pub async fn events(&self) -> Result<Vec<Event>, Error> {
+        Ok(Wire::from_wire(admin!(self.list_events(pb::ListEventsRequest {})).await?.events)?)
+    }
+
+    pub async fn plan(&self) -> Result<Plan, Error> {
+        Ok(Wire::from_wire(admin!(self.get_plan(pb::GetPlanRequest {})).await?)?)
     }
 
     pub async fn set_admission(

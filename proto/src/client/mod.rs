@@ -18,7 +18,7 @@ pub use admin::Applied;
 use anyhow::{Context, ensure};
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub use node::Assignments;
-pub use planning::Proposed;
+pub use planning::{Intended, Proposed};
 use tartfleet_model::Role;
 use tartfleet_service::{chain, files::write_private};
 use tonic::{

@@ -1,6 +1,6 @@
 //! The calls of the scheduler and scaler roles.
 
-use tartfleet_model::Proposal;
+use tartfleet_model::{Estate, Intent, Plan, Proposal};
 use tonic::Streaming;
 
 use super::{Client, Error};
@@ -16,6 +16,15 @@ pub struct Proposed {
     /// A mirror at this revision shows the outcome.
     pub revision: u64,
     pub refused: u32,
+}
+
+/// The controller's answer to a batch of intents.
+#[derive(Clone, Debug)]
+pub struct Intended {
+    pub revision: u64,
+    pub refused: u32,
+    /// As it is stored, with the intents that held.
+    pub estate: Estate,
 }
 
 impl Client {
@@ -39,5 +48,23 @@ impl Client {
         };
         let pb::ProposeResponse { revision, refused } = self.call(call).await?;
         Ok(Proposed { revision, refused })
+    }
+
+    pub async fn intend(
+        &self,
+        term: Term,
+        intents: &[Intent],
+        plan: Option<&Plan>,
+    ) -> Result<Intended, Error> {
+        let call = async |channel| {
+            let (intents, plan) =
+                (intents.iter().map(Wire::to_wire).collect(), plan.map(Wire::to_wire));
+            PlanningClient::new(channel)
+                .max_decoding_message_size(super::MAX_ANSWER_BYTES)
+                .intend(pb::IntendRequest { term: term.0, intents, plan })
+                .await
+        };
+        let pb::IntendResponse { revision, refused, estate } = self.call(call).await?;
+        Ok(Intended { revision, refused, estate: Wire::from_wire(estate)? })
     }
 }

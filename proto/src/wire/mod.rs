@@ -1,5 +1,6 @@
 //! Conversions between `model` and the generated messages. Whatever arrives is checked here.
 
+mod choices;
 mod records;
 
 use std::{
@@ -8,8 +9,10 @@ use std::{
 };
 
 use tartfleet_model::{
-    Checksum, FolderName, GitHubJobId, HostPath, ImageRef, Invalid, JobId, Label, Memory,
-    NodeLabels, NodeName, PoolName, RunnerName, Selector, Time,
+    AmiId, Checksum, FolderName, GitHubJobId, GroupId, GroupName, HostId, HostName, HostPath,
+    ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money, NodeLabels, NodeName, PoolName,
+    RunnerName, Selector, Time,
+    fleet::{NodeGroup, Scaling},
 };
 
 /// A value that travels as `P`.
@@ -74,7 +77,8 @@ macro_rules! scalar {
 }
 scalar!(bool, i32, u32, u64, f32, String => Self, Self::clone, Ok);
 scalar!(
-    Checksum, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName, RunnerName => String,
+    Checksum, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName, RunnerName,
+    AmiId, GroupId, GroupName, HostId, HostName, InstanceId => String,
     Self::to_string, |text| Ok(text.parse()?)
 );
 scalar!(
@@ -95,6 +99,12 @@ scalar!(
     |selector| selector.written().map(|(key, values)| (key.to_string(), values)).collect(),
     |wire| Ok(Self::read(wire)?)
 );
+scalar!(
+    NodeGroup, Scaling => String,
+    |settings| serde_json::to_string(settings).unwrap_or_default(),
+    |json| serde_json::from_str(&json).map_err(|_| Malformed::Missing("part of fleet.yaml"))
+);
+scalar!(Money => f64, |money| money.0, |amount| Ok(Self(amount)));
 scalar!(GitHubJobId => u64, |id| id.0, |id| Ok(Self(id)));
 scalar!(Memory => u32, |memory| memory.mib(), |mib| Ok(Self::from_mib(mib)));
 scalar!(

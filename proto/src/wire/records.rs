@@ -56,8 +56,14 @@ enums! {
     Blame { Node, Image, HostTooOld, GitHub }
     CheckState { Passed, Warning, Pending, Failed }
     Demand { ScaleSet, Webhook }
+    Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted }
+    EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout }
     Health { Ready, NotReady, Lost }
     Hold { Paused, Halted, Undone }
+    HostState {
+        Buying, Scrubbing, Launching, Booting, Working, Surplus, Draining, Drained, Terminating,
+        Releasing, Released
+    }
     ImageState { Absent, Fetching, Ready, Failed }
     JobState { Held, Queued, Running, Completed }
     Order { Warm, Run, Retire, Stop }
@@ -74,18 +80,33 @@ enums! {
 }
 
 messages! {
+    Allocation { id, at, ours }
     Allowance { remaining, limit, resets }
+    AmiRollout { template, stage, began, hold, failure, new, old, failures_in_a_row }
+    AmiRolloutView { node_group, rollout, hosts, outdated, up_to_date }
     ApiView { scope, allowance, paused }
     AssignedRunner { name, pool, spec, order, wanted }
-    Assignment { runners, images, programs, test_since, log_requests, heartbeat_interval, sent }
+    Assignment {
+        runners, images, programs, test_since, leaving, log_requests, heartbeat_interval, sent
+    }
     Check { name, state, detail, cure }
+    Estate { scaling, groups, hosts, settled }
+    Event { number, at, kind, subject, detail }
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
     FleetStatus { problems, nodes, pools, sources, apis }
     Folder { name, path }
+    Group { settings, removed, rollout, setback, failed_boots, last_failed_boot }
+    GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }
+    Host {
+        name, group, state, since, ordered, price_per_hour, allocation, instance, departure,
+        unfit_since
+    }
+    HostView { host, node_group, releasable_from, cost }
     HostUsage {
         cpu_percent, memory_used_bytes, memory_total_bytes, disk_free_bytes, disk_total_bytes
     }
     ImageReport { image, state, pinned, detail }
+    Instance { id, ami, outdated, principal }
     Job {
         id, github_id, pool, state, repository, name, run_id, labels, runner, conclusion,
         queued_at, started_at, completed_at
@@ -97,11 +118,12 @@ messages! {
     }
     NodeStatus {
         version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
-        shared_folders, passed_test, labels, tenure
+        shared_folders, passed_test, labels, tenure, leaving
     }
     NodeTally { total, schedulable, slots, slots_used }
     NodeView { node, last_heartbeat, status }
     Outcome { reason, detail, blame }
+    Plan { at, dry_run, groups, steps, problems, prospects }
     PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand }
     PoolProgram { pool, image, program }
     PoolView {
@@ -109,6 +131,7 @@ messages! {
         idle, busy, waiting, warm, warm_target
     }
     Problem { what, cure }
+    Prospect { pool, problem, room_at }
     Release { image, pinned, proven, too_old, tally }
     Resources { slots, cpu, memory as memory_mib }
     Rollout { pool, new, old, stage, stage_began, hold, failures_in_a_row, last_failure }
@@ -120,7 +143,9 @@ messages! {
     }
     RunnerView { runner, waiting }
     ScheduleEntry { at, local_time, set, by }
-    ScheduleView { pool, in_force, next }
+    ScheduleView { pool, node_group, in_force, next }
+    Setback { why, until }
+    Sighting { allocation, available, instance, released }
     Softnet { allow }
     SourceView { name, last_answered, error }
     Tally { jobs_started, failed_starts, jobs_passed, jobs_failed }
@@ -132,34 +157,4 @@ messages! {
         name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, log_tail
     }
     WantedImage { image, fetch }
-}
-
-impl Wire<pb::Proposal> for Proposal {
-    fn to_wire(&self) -> pb::Proposal {
-        let (runner, warm, pool, node) = match self.clone() {
-            Self::Bind { runner, node } => (Some(runner), None, None, Some(node)),
-            Self::Take { runner, warm } => (Some(runner), Some(warm), None, None),
-            Self::Evict { warm } => (None, Some(warm), None, None),
-            Self::Warm { pool, node } => (None, None, Some(pool), Some(node)),
-        };
-        pb::Proposal {
-            runner: runner.to_wire(),
-            warm: warm.to_wire(),
-            pool: pool.to_wire(),
-            node: node.to_wire(),
-        }
-    }
-
-    fn from_wire(
-        pb::Proposal { runner, warm, pool, node }: pb::Proposal,
-    ) -> Result<Self, Malformed> {
-        let (runner, warm) = (Option::from_wire(runner)?, Option::from_wire(warm)?);
-        match (runner, warm, Option::from_wire(pool)?, Option::from_wire(node)?) {
-            (Some(runner), None, None, Some(node)) => Ok(Self::Bind { runner, node }),
-            (Some(runner), Some(warm), None, None) => Ok(Self::Take { runner, warm }),
-            (None, Some(warm), None, None) => Ok(Self::Evict { warm }),
-            (None, None, Some(pool), Some(node)) => Ok(Self::Warm { pool, node }),
-            _ => Err(Malformed::Missing("Proposal")),
-        }
-    }
 }

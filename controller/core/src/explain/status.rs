@@ -90,7 +90,7 @@ impl Cluster {
                 }
             };
             let never_fits = Blocker::Nodes(nodes.iter().map(unfit).collect());
-            if !self.some_node_could_hold(pool) && !blockers.contains(&never_fits) {
+            if !self.could_be_held(pool, &self.fleet) && !blockers.contains(&never_fits) {
                 blockers.push(never_fits);
             }
             if let Some(rollout) =

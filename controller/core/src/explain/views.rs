@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tartfleet_model::{
     Job, JobState, NodeView, Phase, PoolView, Runner, RunnerName, RunnerView, ScheduleEntry,
     ScheduleView, Time,
-    fleet::{InForce, PoolSettings},
+    fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule},
 };
 
 use super::blockers::summary;
@@ -63,27 +63,22 @@ impl Cluster {
     }
 
     pub fn schedule_views(&self, now: Time) -> Vec<ScheduleView> {
-        let views = self.fleet.pools.iter().filter_map(|pool| {
-            let schedule = pool.schedule.as_ref()?;
-            let entry = |at, in_force: Option<InForce<PoolSettings>>| {
-                let (warm, by) =
-                    in_force.map_or((&pool.warm, "the pool".into()), |it| (&it.set.warm, it.by));
-                ScheduleEntry {
-                    at,
-                    local_time: schedule.time_zone.show(at),
-                    set: format!("warm: {warm}"),
-                    by,
-                }
+        let pools = self.fleet.pools.iter().filter_map(|pool| {
+            let show = |set: Option<&PoolSettings>| {
+                format!("warm: {}", set.map_or(&pool.warm, |it| &it.warm))
             };
-            let next =
-                schedule.changes(now).take(NEXT_CHANGES).map(|(at, it)| entry(at, it)).collect();
-            Some(ScheduleView {
-                pool: pool.name.clone(),
-                in_force: entry(now, schedule.at(now)),
-                next,
-            })
+            let view = schedule_view(pool.schedule.as_ref()?, "the pool", show, now);
+            Some(ScheduleView { pool: Some(pool.name.clone()), ..view })
         });
-        views.collect()
+        let groups = self.fleet.node_groups.iter().filter_map(|group| {
+            let show = |set: Option<&GroupSettings>| {
+                let Limits { min, max } = group.limits_with(set);
+                format!("min_hosts: {min}, max_hosts: {max}")
+            };
+            let view = schedule_view(group.schedule.as_ref()?, "the node group", show, now);
+            Some(ScheduleView { node_group: Some(group.name.clone()), ..view })
+        });
+        pools.chain(groups).collect()
     }
 
     pub fn pool_views(&self, now: Time) -> Vec<PoolView> {
@@ -120,4 +115,21 @@ impl Cluster {
             });
         views.collect()
     }
+}
+
+/// `owner` is whose settings hold when no rule does.
+fn schedule_view<S: PartialEq>(
+    schedule: &Schedule<S>,
+    owner: &str,
+    show: impl Fn(Option<&S>) -> String,
+    now: Time,
+) -> ScheduleView {
+    let entry = |at, in_force: Option<InForce<S>>| ScheduleEntry {
+        at,
+        local_time: schedule.time_zone.show(at),
+        set: show(in_force.as_ref().map(|it| it.set)),
+        by: in_force.map_or(owner.into(), |it| it.by),
+    };
+    let next = schedule.changes(now).take(NEXT_CHANGES).map(|(at, it)| entry(at, it)).collect();
+    ScheduleView { pool: None, node_group: None, in_force: entry(now, schedule.at(now)), next }
 }

@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::{NodeError, Surroundings, Token};
-use tartfleet_model::{Admission, Check, CheckState, Fleet, NodeName, PoolName, Role, Steer};
+use tartfleet_model::{Admission, Check, CheckState, Fleet, NodeName, Role, Steer};
 use tartfleet_proto::{
-    pb::{self, admin_server::Admin},
+    pb::{self, admin_server::Admin, steer_rollout_request::Target},
     wire::{Malformed, Wire},
 };
 use tartfleet_service::now;
@@ -31,7 +31,7 @@ impl Admin for Api {
         let after = yaml(&fleet)?;
         let applied = leader.commit(|cluster, now| {
             let before = cluster.fleet().clone();
-            let unfit = fleet.pools.iter().filter(|pool| !cluster.some_node_could_hold(pool));
+            let unfit = fleet.pools.iter().filter(|pool| !cluster.could_be_held(pool, &fleet));
             let warnings = unfit.map(|pool| {
                 format!("pool {} fits no node, so its jobs will wait; check its cpu, memory and selector", pool.name)
             });
@@ -91,6 +91,31 @@ impl Admin for Api {
         Ok(pb::ListJobsResponse { jobs }.into())
     }
 
+    async fn list_hosts(
+        &self,
+        request: Request<pb::ListHostsRequest>,
+    ) -> Answer<pb::ListHostsResponse> {
+        let (leader, request) = self.admin(request)?;
+        let hosts = leader.read(|cluster| cluster.host_views(request.all, now())).to_wire();
+        Ok(pb::ListHostsResponse { hosts }.into())
+    }
+
+    async fn list_events(
+        &self,
+        request: Request<pb::ListEventsRequest>,
+    ) -> Answer<pb::ListEventsResponse> {
+        let (leader, _) = self.admin(request)?;
+        let events = leader.read(|cluster| cluster.events().map(Wire::to_wire).collect());
+        Ok(pb::ListEventsResponse { events }.into())
+    }
+
+    async fn get_plan(&self, request: Request<pb::GetPlanRequest>) -> Answer<pb::Plan> {
+        let (leader, _) = self.admin(request)?;
+        let missing = "no scaler has made a plan; start `tartfleet-scaler run`";
+        let plan = leader.read(|cluster| cluster.scaler_plan().map(Wire::to_wire));
+        plan.map(Response::new).ok_or_else(|| Status::failed_precondition(missing))
+    }
+
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Answer<pb::Explanation> {
         let (leader, request) = self.admin(request)?;
         let query = request.job.parse().map_err(Malformed::from)?;
@@ -148,7 +173,8 @@ impl Admin for Api {
     ) -> Answer<pb::ListRolloutsResponse> {
         let (leader, _) = self.admin(request)?;
         let rollouts = leader.read(|cluster| cluster.rollout_views()).to_wire();
-        Ok(pb::ListRolloutsResponse { rollouts }.into())
+        let ami_rollouts = leader.read(|cluster| cluster.ami_rollout_views()).to_wire();
+        Ok(pb::ListRolloutsResponse { rollouts, ami_rollouts }.into())
     }
 
     async fn steer_rollout(
@@ -156,10 +182,22 @@ impl Admin for Api {
         request: Request<pb::SteerRolloutRequest>,
     ) -> Answer<pb::SteerRolloutResponse> {
         let (leader, request) = self.admin(request)?;
-        let (pool, steer) = (PoolName::from_wire(request.pool)?, Steer::from_wire(request.steer)?);
-        (leader.commit(|cluster, now| cluster.steer_rollout(&pool, steer, now)).await?)
-            .map_err(|error| Status::failed_precondition(error.to_string()))?;
-        info!(%pool, ?steer, "an admin steered a rollout");
+        let steer = Steer::from_wire(request.steer)?;
+        let target = request.target.ok_or(Malformed::Missing("target"))?;
+        let steered = match target.clone() {
+            Target::Pool(pool) => {
+                let pool = Wire::from_wire(pool)?;
+                let steered = leader.commit(|it, now| it.steer_rollout(&pool, steer, now));
+                steered.await?.map_err(|error| error.to_string())
+            }
+            Target::NodeGroup(group) => {
+                let group = Wire::from_wire(group)?;
+                let steered = leader.commit(|it, now| it.steer_ami_rollout(&group, steer, now));
+                steered.await?.map_err(|error| error.to_string())
+            }
+        };
+        steered.map_err(Status::failed_precondition)?;
+        info!(?target, ?steer, "an admin steered a rollout");
         Ok(pb::SteerRolloutResponse {}.into())
     }
 
@@ -218,6 +256,8 @@ fn yaml(fleet: &Fleet) -> Result<String, Status> {
 fn refusal(error: NodeError) -> Status {
     match error {
         NodeError::Unknown(_) => Status::not_found(error.to_string()),
-        NodeError::HasRunners(_) => Status::failed_precondition(error.to_string()),
+        NodeError::HasRunners(_) | NodeError::Leaving(_) => {
+            Status::failed_precondition(error.to_string())
+        }
     }
 }

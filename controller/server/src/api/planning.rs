@@ -1,7 +1,7 @@
 //! Watches, the terms of those who watch, and their proposals.
 
 use parking_lot::Mutex;
-use tartfleet_model::{Proposal, Role};
+use tartfleet_model::{Intent, Plan, Proposal, Role};
 use tartfleet_proto::{
     Identity,
     pb::{self, planning_server::Planning},
@@ -43,8 +43,12 @@ struct Seated<'a> {
 impl Seated<'_> {
     fn set_term(&self, term: Option<u64>) {
         *self.seat.term.lock() = term;
-        let has_scheduler = self.leader.seats.scheduler.term.lock().is_some();
-        self.leader.update(|cluster, _| cluster.set_has_scheduler(has_scheduler));
+        let Seats { scheduler, scaler } = &self.leader.seats;
+        let [has_scheduler, has_scaler] = [scheduler, scaler].map(|it| it.term.lock().is_some());
+        self.leader.update(|cluster, _| {
+            cluster.set_has_scheduler(has_scheduler);
+            cluster.set_has_scaler(has_scaler);
+        });
     }
 }
 
@@ -111,6 +115,26 @@ impl Planning for Api {
             }
         });
         Ok(pb::ProposeResponse { revision: leader.revision(), refused }.into())
+    }
+
+    async fn intend(&self, request: Request<pb::IntendRequest>) -> Answer<pb::IntendResponse> {
+        let (_, leader) = self.admit(&request, &[Role::Scaler])?;
+        let pb::IntendRequest { term, intents, plan } = request.into_inner();
+        let (intents, plan) =
+            (Vec::<Intent>::from_wire(intents)?, Option::<Plan>::from_wire(plan)?);
+        let (refused, estate) = {
+            let held = leader.seats.scaler.term.lock();
+            if *held != Some(term) {
+                return Err(Status::failed_precondition("this scaler's term has ended"));
+            }
+            leader.update(|cluster, now| {
+                plan.into_iter().for_each(|plan| cluster.set_plan(Plan { at: now, ..plan }));
+                (cluster.intend(&intents, now), cluster.estate())
+            })
+        };
+        let revision = leader.revision();
+        leader.stored_in_time().await?;
+        Ok(pb::IntendResponse { revision, refused, estate: estate.to_wire() }.into())
     }
 }
 

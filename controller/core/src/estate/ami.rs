@@ -1,0 +1,171 @@
+//! Judging a group's new launch template by its nodes and their jobs. The scaler does the replacing.
+
+use std::time::Duration;
+
+use tartfleet_model::{
+    AmiRollout, AmiRolloutView, Departure, EventKind, Group, GroupId, GroupName, Hold, Host,
+    HostState, Runner, Stage, Steer, Time, printable, time::brief,
+};
+
+use crate::{Cluster, demand::count};
+
+/// The jobs that must pass on new nodes before the rest are replaced.
+const CANARY_JOBS: u32 = 3;
+/// In a quiet group one job will do after this, and after the second, being in service will.
+const SOAK: Duration = Duration::from_mins(30);
+const IDLE_SOAK: Duration = Duration::from_hours(24);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AmiRolloutError {
+    #[error("there is no node group called {0}")]
+    Unknown(GroupName),
+    #[error("the rollout of {0} is not under way")]
+    NotUnderWay(GroupName),
+    #[error(
+        "put the old AMI back in the launch template of {0}; that is rolled out like any other"
+    )]
+    NoUndo(GroupName),
+}
+
+/// The rollout as it should now be; `None` if it stays as it is.
+fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
+    let rollout = &group.rollout;
+    let at = |stage| Some(AmiRollout { stage, ..rollout.clone() });
+    let halt = |failure| {
+        Some(AmiRollout { hold: Some(Hold::Halted), failure: Some(failure), ..rollout.clone() })
+    };
+    let any_outdated = hosts.iter().any(|host| host.is_outdated());
+    match rollout.stage {
+        Stage::Done if any_outdated => {
+            return Some(AmiRollout::new(rollout.template.clone(), Stage::Canary, now));
+        }
+        Stage::Done => return None,
+        _ if rollout.is_halted() => return None,
+        _ => {}
+    }
+
+    let new = || hosts.iter().filter(|host| !host.is_outdated());
+    let starting =
+        || new().filter(|it| matches!(it.state, HostState::Launching | HostState::Booting));
+    let timeout = group.settings.ready_timeout;
+    let overdue = count(starting().filter(|host| host.is_overdue(timeout, now)));
+    let working = new().filter(|host| host.is_open() && host.unfit_since.is_none());
+    let longest = working.map(|host| now.since(host.since)).max();
+    // Once one new node works, one that does not is more likely its host's fault.
+    let tolerated = u32::from(longest.is_some());
+    if overdue > 0 && overdue + group.failed_boots > tolerated {
+        return halt(format!("a new node was not in service after {}", brief(timeout)));
+    }
+    if rollout.failures_in_a_row >= AmiRollout::FAILURES_TO_HALT {
+        return halt(format!("{} jobs in a row failed on new nodes", rollout.failures_in_a_row));
+    }
+    let between = new().any(|host| host.departure == Some(Departure::Outdated));
+    if !any_outdated && !between && starting().next().is_none() {
+        return Some(AmiRollout { stage: Stage::Done, hold: None, ..rollout.clone() });
+    }
+    let soak = match rollout.new.jobs_passed {
+        0 => IDLE_SOAK,
+        1..CANARY_JOBS => SOAK,
+        _ => Duration::ZERO,
+    };
+    let proven = longest >= Some(soak) && rollout.failures_in_a_row == 0;
+    at(Stage::Finishing).filter(|_| rollout.stage == Stage::Canary && proven)
+}
+
+impl Cluster {
+    pub(super) fn note_template(&mut self, id: &GroupId, template: &str, now: Time) {
+        let template = printable(template, 300);
+        if self.rented.groups.get(id).is_some_and(|group| group.rollout.template != template) {
+            self.start_afresh(id, AmiRollout::new(template, Stage::Done, now), now);
+        }
+    }
+
+    /// Forgives what went wrong with the group's nodes, as its cause may have been cured.
+    fn start_afresh(&mut self, id: &GroupId, rollout: AmiRollout, now: Time) {
+        self.rented.groups.edit(id, |group| (group.rollout, group.failed_boots) = (rollout, 0));
+        let waiting = self.rented.hosts_in(id).filter(|host| host.state == HostState::Launching);
+        for host in waiting.cloned().collect::<Vec<_>>() {
+            self.put_host(Host { unfit_since: Some(now), ..host }, now);
+        }
+    }
+
+    pub(super) fn advance_ami_rollouts(&mut self, now: Time) {
+        let advanced = self.rented.groups.iter().filter_map(|(id, group)| {
+            let hosts: Vec<_> = self.rented.hosts_in(id).collect();
+            Some((id.clone(), group.settings.name.clone(), advance(group, &hosts, now)?))
+        });
+        for (id, name, rollout) in advanced.collect::<Vec<_>>() {
+            let detail = match &rollout.failure {
+                Some(failure) => format!("{} has halted: {failure}", rollout.template),
+                None => format!("{}: {}", rollout.template, rollout.stage),
+            };
+            self.note(EventKind::Rollout, name, &detail, now);
+            self.rented.groups.edit(&id, |group| group.rollout = rollout);
+        }
+    }
+
+    pub(crate) fn count_job_on_host(&mut self, runner: &Runner, passed: bool) {
+        let host = runner.node.as_ref().and_then(|node| self.rented.host_of(node));
+        let Some((id, outdated)) = host.map(|it| (it.group.clone(), it.is_outdated())) else {
+            return;
+        };
+        let under_way = |it: &Group| it.rollout.stage != Stage::Done && !it.rollout.is_halted();
+        if !self.rented.groups.get(&id).is_some_and(under_way) {
+            return;
+        }
+        self.rented.groups.edit(&id, |Group { rollout, .. }| {
+            let tally = if outdated { &mut rollout.old } else { &mut rollout.new };
+            let counted = if passed { &mut tally.jobs_passed } else { &mut tally.jobs_failed };
+            *counted = counted.saturating_add(1);
+            // A broken branch fails on old nodes too, and is not the AMI's fault.
+            rollout.failures_in_a_row = match (outdated, passed) {
+                (false, true) => 0,
+                (false, false) => rollout.failures_in_a_row.saturating_add(1),
+                (true, false) => rollout.failures_in_a_row.saturating_sub(1),
+                (true, true) => rollout.failures_in_a_row,
+            };
+        });
+    }
+
+    pub fn steer_ami_rollout(
+        &mut self,
+        name: &GroupName,
+        steer: Steer,
+        now: Time,
+    ) -> Result<(), AmiRolloutError> {
+        let group = self.groups().find(|group| group.settings.name == *name);
+        let group = group.ok_or_else(|| AmiRolloutError::Unknown(name.clone()))?;
+        let (id, rollout) = (group.settings.id(), group.rollout.clone());
+        match steer {
+            Steer::Undo => return Err(AmiRolloutError::NoUndo(name.clone())),
+            Steer::Pause if rollout.stage == Stage::Done || rollout.is_halted() => {
+                return Err(AmiRolloutError::NotUnderWay(name.clone()));
+            }
+            Steer::Pause => {
+                self.rented.groups.edit(&id, |group| group.rollout.hold = Some(Hold::Paused));
+            }
+            Steer::Resume if rollout.is_halted() => {
+                let again = AmiRollout::new(rollout.template, Stage::Canary, rollout.began);
+                self.start_afresh(&id, again, now);
+            }
+            Steer::Resume => self.start_afresh(&id, AmiRollout { hold: None, ..rollout }, now),
+        }
+        Ok(())
+    }
+
+    pub fn ami_rollout_views(&self) -> Vec<AmiRolloutView> {
+        let views = self.groups().filter(|group| !group.removed).map(|group| {
+            let id = group.settings.id();
+            let hosts = self.rented.hosts_in(&id);
+            let in_service = |host: &&Host| host.is_open() && host.unfit_since.is_none();
+            AmiRolloutView {
+                node_group: group.settings.name.clone(),
+                rollout: group.rollout.clone(),
+                hosts: count(hosts.clone()),
+                outdated: count(hosts.clone().filter(|host| host.is_outdated())),
+                up_to_date: count(hosts.filter(|host| !host.is_outdated()).filter(in_service)),
+            }
+        });
+        views.collect()
+    }
+}

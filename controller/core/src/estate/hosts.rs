@@ -1,0 +1,147 @@
+//! Host records: keeping them in step with AWS, and with the nodes that run on them.
+
+use std::time::Duration;
+
+use tartfleet_model::{
+    Check, EventKind, GroupId, Health, Host, HostName, HostState, HostView, NodeName, Sighting,
+    Time, time::brief,
+};
+
+use crate::{Cluster, JoinRefused};
+
+/// Released hosts are remembered for a quarter's bill, up to a number.
+const REMEMBER: Duration = Duration::from_hours(24 * 100);
+const MAX_RELEASED: usize = 20_000;
+
+impl Cluster {
+    /// Makes `key` that of the node whose instance STS knows as `principal`. An instance can prove
+    /// that at any time, so this may be repeated, also with a new key.
+    pub fn join_instance(&mut self, principal: &str, key: &str) -> Result<NodeName, JoinRefused> {
+        let is_it = |host: &&Host| {
+            host.instance.as_ref().is_some_and(|it| it.principal.as_deref() == Some(principal))
+        };
+        let host = self.rented.hosts.values().find(is_it).filter(|host| host.is_open());
+        let name = host.and_then(Host::node);
+        let name = name.ok_or_else(|| JoinRefused::UnknownInstance(principal.into()))?;
+        self.rekey_node(&name, key);
+        Ok(name)
+    }
+
+    pub(super) fn note_host(
+        &mut self,
+        id: &GroupId,
+        name: &HostName,
+        sighting: &Sighting,
+        now: Time,
+    ) -> Option<()> {
+        let settings = &self.rented.groups.get(id)?.settings;
+        let known = self.rented.hosts.get(name);
+        let before = known.cloned().unwrap_or_else(|| Host::ordered(name.clone(), settings, now));
+        let host = before.after(sighting, now);
+        let whose = format!("for {}, at {} an hour", settings.name, host.price_per_hour);
+        if known.is_none() {
+            self.note(EventKind::Adopted, host.title(), &whose, now);
+        } else if before.allocation.is_none() {
+            self.rented.groups.edit(id, |group| group.setback = None);
+            self.note(EventKind::Bought, host.title(), &format!("{name}, {whose}"), now);
+        }
+        if host.state == HostState::Released {
+            let (held, cost) = (brief(host.since.since(host.began())), host.cost(now));
+            let detail = format!("after {held}, which cost {cost}");
+            self.note(EventKind::Released, host.title(), &detail, now);
+        }
+        self.put_host(host, now);
+        Some(())
+    }
+
+    /// Stores a host, and brings its node into line.
+    pub(super) fn put_host(&mut self, host: Host, now: Time) {
+        let before = self.rented.hosts.get(&host.name);
+        let node = host.node().filter(|_| host.state < HostState::Terminating);
+        if let Some(gone) = before.and_then(Host::node).filter(|it| Some(it) != node.as_ref()) {
+            self.rented.by_node.remove(&gone);
+            self.forget_node(&gone, "its instance has been terminated", now);
+        }
+        if let Some(node) = node {
+            self.edit_node(&node, |record| {
+                record.leaving = (!host.is_open()).then(|| record.leaving.unwrap_or(now));
+            });
+            self.touched_nodes.insert(node.clone());
+            self.rented.by_node.insert(node, host.name.clone());
+        }
+        let (from, to) = match host.state {
+            HostState::Released => (&mut self.rented.hosts, &mut self.rented.released),
+            _ => (&mut self.rented.released, &mut self.rented.hosts),
+        };
+        from.remove(&host.name);
+        to.put(host.name.clone(), host);
+    }
+
+    /// Takes in how each host's node is doing.
+    pub(super) fn judge_hosts(&mut self, now: Time) {
+        use HostState::*;
+        let judged = self.rented.hosts.values().filter_map(|stored| {
+            let mut host = stored.clone();
+            if (Booting..=Drained).contains(&host.state) {
+                match self.is_fit(&host.node()?) {
+                    Some(true) => host.unfit_since = None,
+                    Some(false) => host.unfit_since = host.unfit_since.or(Some(now)),
+                    None => {}
+                }
+            }
+            // A node is not to blame for the time that no controller was there to hear it.
+            host.unfit_since = host.unfit_since.map(|since| since.max(self.listening_since));
+            let state = match host.state {
+                Booting if host.unfit_since.is_none() => Working,
+                Draining | Drained if self.is_vacant(&host) => Drained,
+                Drained => Draining,
+                same => same,
+            };
+            // Its node may have joined since, or a change may have been stored only in part.
+            let node = host.node().and_then(|name| self.nodes.get(&name));
+            let astray = node.is_some_and(|node| node.leaving.is_some() == host.is_open());
+            Some(host.entering(state, now)).filter(|it| it != stored || astray)
+        });
+        for host in judged.collect::<Vec<_>>() {
+            if self.rented.hosts.get(&host.name).is_some_and(|it| it.state == Booting)
+                && host.state == Working
+            {
+                self.rented.groups.edit(&host.group, |group| group.failed_boots = 0);
+            }
+            self.put_host(host, now);
+        }
+    }
+
+    /// `None` for a node that this leader has yet to hear, or to miss.
+    fn is_fit(&self, name: &NodeName) -> Option<bool> {
+        let sound = self.nodes.get(name).filter(|it| it.health == Health::Ready);
+        if sound.is_none_or(|node| node.quarantine.is_some()) {
+            return Some(false);
+        }
+        Some(self.presence.get(name)?.status.as_ref()?.checks.iter().all(Check::allows_work))
+    }
+
+    pub(super) fn forget_old_hosts(&mut self, now: Time) {
+        let released = &mut self.rented.released;
+        let mut oldest_first: Vec<_> = released.values().map(|it| (it.since, &it.name)).collect();
+        oldest_first.sort_unstable();
+        let too_old = oldest_first.partition_point(|(since, _)| now.since(*since) > REMEMBER);
+        let excess = too_old.max(released.len().saturating_sub(MAX_RELEASED));
+        let names: Vec<_> = oldest_first.iter().take(excess).map(|it| it.1.clone()).collect();
+        names.iter().for_each(|name| drop(released.remove(name)));
+    }
+
+    /// Oldest first. `all` adds those that have been released.
+    pub fn host_views(&self, all: bool, now: Time) -> Vec<HostView> {
+        let released = self.rented.released.values().filter(|_| all);
+        let mut hosts: Vec<_> = released.chain(self.rented.hosts.values()).collect();
+        hosts.sort_by_key(|host| host.began());
+        let views = hosts.into_iter().map(|host| HostView {
+            node_group: self.rented.groups.get(&host.group).map(|it| it.settings.name.clone()),
+            releasable_from: host.releasable_from(),
+            cost: host.cost(now),
+            host: host.clone(),
+        });
+        views.collect()
+    }
+}

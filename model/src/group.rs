@@ -1,0 +1,88 @@
+//! A node group as it is stored: its settings, and what has lately happened to it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Hold, Stage, Tally, Time, fleet::NodeGroup};
+
+/// After this many nodes in a row never came into service, a group rests. Each try costs a scrub.
+const FAILED_BOOTS_TO_REST: u32 = 3;
+const REST: Duration = Duration::from_hours(6);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub settings: NodeGroup,
+    /// Whether it has left `fleet.yaml`, and is kept only until its hosts are released.
+    pub removed: bool,
+    pub rollout: AmiRollout,
+    /// The last purchase that AWS refused; `None` if one has worked since.
+    pub setback: Option<Setback>,
+    /// Nodes in a row that never came into service, and when the last was given up on.
+    pub failed_boots: u32,
+    pub last_failed_boot: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setback {
+    pub why: String,
+    /// Until then, demand goes to the next group.
+    pub until: Time,
+}
+
+/// A group's way to the launch template that is now in force.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AmiRollout {
+    /// Empty until the scaler has seen it.
+    pub template: String,
+    /// `Canary`, `Finishing` or `Done`.
+    pub stage: Stage,
+    pub began: Time,
+    /// `Paused` or `Halted`; `None` while it goes on by itself.
+    pub hold: Option<Hold>,
+    /// What halted it.
+    pub failure: Option<String>,
+    /// The results of jobs on nodes of this template and of earlier ones.
+    pub new: Tally,
+    pub old: Tally,
+    /// Failed jobs on new nodes since one passed there, less those that failed on old ones.
+    pub failures_in_a_row: u32,
+}
+
+impl Group {
+    pub fn new(settings: NodeGroup, now: Time) -> Self {
+        let rollout = AmiRollout::new(String::new(), Stage::Done, now);
+        let (removed, setback, failed_boots, last_failed_boot) = Default::default();
+        Self { settings, removed, rollout, setback, failed_boots, last_failed_boot }
+    }
+
+    /// Until when it launches nothing, as its nodes keep failing to come into service.
+    pub fn rests_until(&self, now: Time) -> Option<Time> {
+        let until = self.last_failed_boot + REST;
+        (self.failed_boots >= FAILED_BOOTS_TO_REST && now < until).then_some(until)
+    }
+
+    pub fn may_launch(&self, now: Time) -> bool {
+        !self.removed && !self.rollout.is_halted() && self.rests_until(now).is_none()
+    }
+}
+
+impl AmiRollout {
+    pub const FAILURES_TO_HALT: u32 = 5;
+
+    pub fn new(template: String, stage: Stage, began: Time) -> Self {
+        let (hold, failure, new, old, failures_in_a_row) = Default::default();
+        Self { template, stage, began, hold, failure, new, old, failures_in_a_row }
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.hold == Some(Hold::Halted)
+    }
+
+    /// Whether new nodes have done little but fail jobs, and so should get no more of them.
+    pub fn condemns_new_nodes(&self) -> bool {
+        self.is_halted()
+            && self.stage == Stage::Canary
+            && self.failures_in_a_row >= Self::FAILURES_TO_HALT
+    }
+}

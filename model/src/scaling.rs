@@ -1,0 +1,129 @@
+//! What the scaler is told, what it may intend, and what it says of itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Departure, Group, GroupId, GroupName, Host, HostName, PoolName, Problem, Sighting, Time,
+    fleet::Scaling,
+};
+
+/// All that is rented, as it is stored.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Estate {
+    pub scaling: Scaling,
+    /// In order of preference.
+    pub groups: Vec<Group>,
+    /// All but released ones.
+    pub hosts: Vec<Host>,
+    /// False while a new leader has yet to hear from its nodes.
+    pub settled: bool,
+}
+
+/// A change to the estate. The controller checks each again, and stores it before AWS is called.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// This is the group's launch template.
+    Template {
+        group: GroupId,
+        template: String,
+    },
+    /// This is the host, which is adopted if it is not known.
+    Note {
+        group: GroupId,
+        host: HostName,
+        sighting: Sighting,
+    },
+    /// This order came to nothing.
+    Withdraw {
+        host: HostName,
+        why: String,
+    },
+
+    Buy {
+        group: GroupId,
+        why: String,
+    },
+    /// Mark it as surplus.
+    Shed {
+        host: HostName,
+    },
+    Drain {
+        host: HostName,
+        departure: Departure,
+    },
+    /// Take back one that is surplus or draining.
+    Keep {
+        host: HostName,
+    },
+    /// These two cannot be taken back.
+    Terminate {
+        host: HostName,
+    },
+    Release {
+        host: HostName,
+    },
+}
+
+impl Intent {
+    /// Whether it only records what AWS has shown.
+    pub fn is_fact(&self) -> bool {
+        matches!(self, Self::Template { .. } | Self::Note { .. } | Self::Withdraw { .. })
+    }
+}
+
+/// The scaler's account of its last round.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Plan {
+    pub at: Time,
+    pub dry_run: bool,
+    pub groups: Vec<GroupPlan>,
+    /// What it is doing or waiting for, each with its reason.
+    pub steps: Vec<String>,
+    pub problems: Vec<Problem>,
+    /// For each pool whose runners find no room.
+    pub prospects: Vec<Prospect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct GroupPlan {
+    pub name: GroupName,
+    pub hosts: u32,
+    pub wanted: u32,
+    pub why: String,
+    pub min_hosts: u32,
+    pub max_hosts: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Prospect {
+    pub pool: PoolName,
+    pub problem: Problem,
+    /// When the first host on its way should take jobs; `None` if there is none.
+    pub room_at: Option<Time>,
+}
+
+/// Something that was done, for people to look back on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub number: u64,
+    pub at: Time,
+    pub kind: EventKind,
+    /// A host or a node group.
+    pub subject: String,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum EventKind {
+    Ordered,
+    Bought,
+    Adopted,
+    Withdrawn,
+    Draining,
+    Kept,
+    Terminating,
+    Released,
+    Rollout,
+}
