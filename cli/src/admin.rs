@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use tartfleet_model::Role;
-use tartfleet_proto::{Client, ControllerArgs, JoinArgs};
+use tartfleet_proto::{Client, ControllerArgs, Credentials, JoinArgs};
 use tartfleet_service::DataDir;
 
 use crate::output::say;
@@ -20,8 +20,16 @@ impl Admin {
     }
 
     pub fn client(&self, controller: &ControllerArgs) -> anyhow::Result<Client> {
+        Ok(self.open(controller)?.0)
+    }
+
+    pub fn credentials(&self) -> anyhow::Result<Credentials> {
+        Ok(self.open(&ControllerArgs::default())?.1)
+    }
+
+    fn open(&self, controller: &ControllerArgs) -> anyhow::Result<(Client, Credentials)> {
         let cure = "give the --data-dir of `tartfleet up` or a controller, or run `tartfleet join`";
-        Ok(controller.open(&self.data_dir()?, Role::Admin, cure)?.0)
+        controller.open(&self.data_dir()?, Role::Admin, cure)
     }
 
     pub async fn join(&self, args: &JoinArgs) -> anyhow::Result<()> {

@@ -1,4 +1,4 @@
-//! `token create`.
+//! `token create` and `token ca`.
 
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ pub enum Command {
         #[command(flatten)]
         controller: ControllerArgs,
     },
+    /// Print the pin of the cluster's CA, for `tarter join --ec2`. It is no secret
+    Ca,
 }
 
 fn roles() -> impl TypedValueParser<Value = Role> {
@@ -32,8 +34,12 @@ fn roles() -> impl TypedValueParser<Value = Role> {
 
 impl Command {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
-        let Self::Create { role, ttl, uses, controller } = self;
-        let client = admin.client(&controller)?;
-        say!("{}", client.create_token(role, ttl, uses.unwrap_or(u32::MAX)).await?)
+        match self {
+            Self::Ca => say!("{}", admin.credentials()?.pin()?),
+            Self::Create { role, ttl, uses, controller } => {
+                let client = admin.client(&controller)?;
+                say!("{}", client.create_token(role, ttl, uses.unwrap_or(u32::MAX)).await?)
+            }
+        }
     }
 }

@@ -12,7 +12,7 @@ use tartfleet_model::{NodeName, Role};
 use tartfleet_service::files::write_private;
 
 use crate::{
-    Credentials, Fingerprint, JoinToken,
+    CaPin, Credentials, Fingerprint, JoinToken,
     credentials::{CONTROLLER_NAME, der},
 };
 
@@ -23,6 +23,7 @@ const CLOCK_SLACK: Duration = Duration::from_hours(24);
 pub struct Authority {
     pem: String,
     fingerprint: Fingerprint,
+    pin: CaPin,
     issuer: Issuer<'static, KeyPair>,
 }
 
@@ -52,13 +53,18 @@ impl Authority {
             let pem = fs::read_to_string(folder.join("ca.pem"))?;
             let key = KeyPair::from_pem(&fs::read_to_string(folder.join("ca-key.pem"))?)?;
             let issuer = Issuer::from_ca_cert_pem(&pem, key)?;
-            anyhow::Ok(Self { fingerprint: Fingerprint::of(&der(&pem)?), pem, issuer })
+            let (fingerprint, pin) = (Fingerprint::of(&der(&pem)?), CaPin::of(&pem)?);
+            anyhow::Ok(Self { fingerprint, pin, pem, issuer })
         };
         load().with_context(|| format!("cannot read the CA in {}", folder.display()))
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
+    }
+
+    pub fn pin(&self) -> &CaPin {
+        &self.pin
     }
 
     pub fn pem(&self) -> &str {
@@ -72,21 +78,21 @@ impl Authority {
         Ok(Credentials { ca: self.pem.clone(), certificate, key: key.serialize_pem() })
     }
 
-    /// Signs the key in a certificate request, and ignores all else that it asks for.
-    /// Returns the certificate and the key's fingerprint.
-    pub fn sign(
-        &self,
-        role: Role,
-        name: &NodeName,
-        request_pem: &str,
-    ) -> anyhow::Result<(String, Fingerprint)> {
+    /// The fingerprint of the key in a certificate request.
+    pub fn key_in(request_pem: &str) -> anyhow::Result<Fingerprint> {
         let key = CertificateSigningRequestParams::from_pem(request_pem)?.public_key;
-        Ok((self.certify(role, name, &key)?, Fingerprint::of(&key.subject_public_key_info())))
+        Ok(Fingerprint::of(&key.subject_public_key_info()))
+    }
+
+    /// Signs the key in a certificate request, and ignores all else that it asks for.
+    pub fn sign(&self, role: Role, name: &NodeName, request_pem: &str) -> anyhow::Result<String> {
+        let key = CertificateSigningRequestParams::from_pem(request_pem)?.public_key;
+        self.certify(role, name, &key)
     }
 
     /// A token with a fresh secret. It grants nothing until the controller has stored its hash.
     pub fn new_token(&self) -> anyhow::Result<JoinToken> {
-        JoinToken::generate(&der(&self.pem)?)
+        JoinToken::generate(self.pin.clone())
     }
 
     fn certify(

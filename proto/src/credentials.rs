@@ -10,6 +10,8 @@ use tartfleet_service::files::write_private;
 use tonic::transport::{self, Certificate, ClientTlsConfig, ServerTlsConfig};
 use x509_parser::{parse_x509_certificate, x509::AttributeTypeAndValue};
 
+use crate::CaPin;
+
 /// Only certificates of the controller role bear this name, so checking it checks the role. A
 /// controller can then be reached at any address.
 pub(crate) const CONTROLLER_NAME: &str = "controller.tartfleet";
@@ -100,6 +102,10 @@ impl Credentials {
 
     pub fn cluster(&self) -> anyhow::Result<ClusterId> {
         Ok(Fingerprint::of(&der(&self.ca)?).cluster())
+    }
+
+    pub fn pin(&self) -> anyhow::Result<CaPin> {
+        CaPin::of(&self.ca)
     }
 
     pub fn client_tls(&self) -> ClientTlsConfig {

@@ -35,31 +35,21 @@ impl JoinArgs {
     pub async fn join(&self, data_dir: &Path, role: Role) -> anyhow::Result<NodeName> {
         let token: JoinToken = self.token.parse()?;
         let name = self.name.clone().map_or_else(Self::host_name, Ok)?;
-        let key = own_key(&data_dir.join(role.to_string()).join("key.pem"))?;
+        let applicant = Applicant::new(data_dir, role)?;
         let request = pb::JoinRequest {
             secret: token.secret().to_vec(),
             role: role.to_wire(),
             name: name.to_wire(),
-            certificate_request_pem: CertificateParams::default().serialize_request(&key)?.pem()?,
+            certificate_request_pem: applicant.request_pem.clone(),
         };
-        let answer = Client::with_tls(&self.controllers, token.client_tls())?
+        let answer = Client::with_tls(&self.controllers, token.pin().client_tls())?
             .call(async |channel| {
                 pb::enrolment_client::EnrolmentClient::new(channel).join(request.clone()).await
             })
             .await
-            .map_err(|error| match error {
-                Error::Unreachable(why) if why.contains("invalid peer certificate") => {
-                    anyhow!(
-                        "{why}; the token is of another cluster, or this machine's clock is wrong"
-                    )
-                }
-                other => other.into(),
-            })
+            .map_err(|error| explain(error, "token"))
             .context("cannot join")?;
-        let (ca, certificate) = (answer.ca_pem, answer.certificate_pem);
-        save_addresses(data_dir, role, &self.controllers)?;
-        Credentials { ca, certificate, key: key.serialize_pem() }.save(data_dir)?;
-        Ok(name)
+        applicant.keep(answer, &self.controllers, data_dir)
     }
 
     /// This machine's host name up to its first dot, so that `mini.local` joins as `mini`.
@@ -68,6 +58,45 @@ impl JoinArgs {
         let host = host.to_string_lossy();
         let short = host.split('.').next().unwrap_or_default();
         short.parse().context("the host name cannot serve as a name; give --name")
+    }
+}
+
+/// A key, and the request to have it certified.
+pub(crate) struct Applicant {
+    pub key: KeyPair,
+    pub request_pem: String,
+    role: Role,
+}
+
+impl Applicant {
+    pub fn new(data_dir: &Path, role: Role) -> anyhow::Result<Self> {
+        let key = own_key(&data_dir.join(role.to_string()).join("key.pem"))?;
+        let request_pem = CertificateParams::default().serialize_request(&key)?.pem()?;
+        Ok(Self { key, request_pem, role })
+    }
+
+    /// Saves what the controller gave, and returns the name in it.
+    pub fn keep(
+        &self,
+        answer: pb::JoinResponse,
+        controllers: &[String],
+        data_dir: &Path,
+    ) -> anyhow::Result<NodeName> {
+        let (ca, certificate) = (answer.ca_pem, answer.certificate_pem);
+        let credentials = Credentials { ca, certificate, key: self.key.serialize_pem() };
+        save_addresses(data_dir, self.role, controllers)?;
+        credentials.save(data_dir)?;
+        Ok(credentials.identity()?.name)
+    }
+}
+
+/// `trusted` is what the CA's key was taken from.
+pub(crate) fn explain(error: Error, trusted: &str) -> anyhow::Error {
+    match error {
+        Error::Unreachable(why) if why.contains("invalid peer certificate") => {
+            anyhow!("{why}; the {trusted} is of another cluster, or this machine's clock is wrong")
+        }
+        other => other.into(),
     }
 }
 

@@ -3,8 +3,10 @@
 mod authority;
 mod client;
 mod credentials;
+mod instance;
 mod join;
 mod mirror;
+mod pin;
 mod token;
 pub mod wire;
 
@@ -14,8 +16,10 @@ pub use client::{
     save_addresses,
 };
 pub use credentials::{Credentials, Fingerprint, Identity};
+pub use instance::{IdentityCall, InstanceJoin};
 pub use join::JoinArgs;
 pub use mirror::{Mirror, Mirrored, Term};
+pub use pin::CaPin;
 pub use token::JoinToken;
 
 /// The generated messages, clients and servers.

@@ -4,10 +4,8 @@ use std::{fmt, str::FromStr};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use prost::Message;
-use rustls_pki_types::{CertificateDer, TrustAnchor};
-use tonic::transport::ClientTlsConfig;
 
-use crate::{Fingerprint, credentials::CONTROLLER_NAME, pb};
+use crate::{CaPin, Fingerprint, pb};
 
 const PREFIX: &str = "tartfleet_";
 const SECRET_BYTES: usize = 24;
@@ -20,15 +18,10 @@ pub struct JoinToken(pb::JoinToken);
 pub struct NotAToken;
 
 impl JoinToken {
-    pub(crate) fn generate(ca: &CertificateDer) -> anyhow::Result<Self> {
-        let anchor = webpki::anchor_from_trusted_cert(ca)?;
+    pub(crate) fn generate(CaPin(ca): CaPin) -> anyhow::Result<Self> {
         let mut secret = vec![0; SECRET_BYTES];
         aws_lc_rs::rand::fill(&mut secret)?;
-        Ok(Self(pb::JoinToken {
-            ca_subject: anchor.subject.to_vec(),
-            ca_public_key: anchor.subject_public_key_info.to_vec(),
-            secret,
-        }))
+        Ok(Self(pb::JoinToken { ca_subject: ca.subject, ca_public_key: ca.public_key, secret }))
     }
 
     /// What the controller stores in place of the secret.
@@ -40,13 +33,9 @@ impl JoinToken {
         &self.0.secret
     }
 
-    /// Trusts only a controller of the cluster that made the token.
-    pub(crate) fn client_tls(&self) -> ClientTlsConfig {
-        ClientTlsConfig::new().domain_name(CONTROLLER_NAME).trust_anchor(TrustAnchor {
-            subject: self.0.ca_subject.clone().into(),
-            subject_public_key_info: self.0.ca_public_key.clone().into(),
-            name_constraints: None,
-        })
+    pub(crate) fn pin(&self) -> CaPin {
+        let (subject, public_key) = (self.0.ca_subject.clone(), self.0.ca_public_key.clone());
+        CaPin(pb::CaPin { subject, public_key })
     }
 }
 

@@ -14,6 +14,7 @@ mod proxy;
 mod runner;
 mod signals;
 mod stand_in;
+pub mod sts;
 mod tart;
 mod tools;
 

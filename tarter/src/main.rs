@@ -1,5 +1,7 @@
 //! The `tarter` command.
 
+mod join;
+
 use std::{
     io::{self, Write},
     net::SocketAddr,
@@ -11,7 +13,7 @@ use anyhow::ensure;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, parser::ValueSource};
 use tarter::{Options, install::Plan};
 use tartfleet_model::{CheckState, ImageRef, Role};
-use tartfleet_proto::{ControllerArgs, Credentials, JoinArgs};
+use tartfleet_proto::{ControllerArgs, Credentials};
 use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, listen, shutdown_signal};
 
 /// Runs a tartfleet cluster's VMs on this Mac
@@ -27,7 +29,7 @@ struct Cli {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Add this Mac to a cluster
-    Join(JoinArgs),
+    Join(join::Join),
     /// Run the VMs that the controller assigns. Stopping it leaves them and their jobs running
     Run {
         #[command(flatten)]
@@ -103,7 +105,7 @@ fn main() -> ExitCode {
         let data_dir = cli.data_dir.path()?;
         match cli.command {
             Command::Join(args) => {
-                let name = args.join(&data_dir, Role::Node).await?;
+                let name = args.run(&data_dir).await?;
                 Ok(writeln!(
                     io::stdout(),
                     "Joined as {name}. Now start `tarter run`, or `tarter install` it."

@@ -14,6 +14,7 @@ use tartfleet_service::{Daemon, files::write_private};
 use tartfleet_sim::{
     Behaviour, GitHub, JobSpec, Launcher, Mac,
     github::{Hook, JobId, JobState, Records, Settings, TOKEN},
+    sts::{Keys, Sts},
 };
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -22,9 +23,13 @@ use crate::{Etcd, PATIENCE, Source, eventually, free_port, program, run, sign};
 
 /// The webhook's secret.
 pub const SECRET: &str = "It's a Secret to Everybody";
+/// The AWS account and the IAM role that instances join under.
+pub const ACCOUNT: &str = "123456789012";
+pub const NODE_ROLE: &str = "tartfleet-node";
 
 pub struct Deployment {
     pub github: GitHub,
+    pub sts: Sts,
     pub etcd: Etcd,
     pub controller: Daemon,
     pub scheduler: Daemon,
@@ -68,7 +73,8 @@ impl Deployment {
 
         let own = ["--etcd", &etcd.url, "--listen", &address, "--webhook", &webhook];
         let flags: Vec<_> = own.iter().chain(flags).map(ToString::to_string).collect();
-        let controller = daemon("tartfleet-controller", &data_dir, &flags);
+        let sts = Sts::start().await.unwrap();
+        let controller = controller(&data_dir, &flags, &sts);
         eventually("there is an admin", async || Credentials::exist(&data_dir, Role::Admin)).await;
         let credentials = Credentials::load(&data_dir, Role::Admin).unwrap();
         let admin = Client::new(std::slice::from_ref(&address), &credentials).unwrap();
@@ -81,6 +87,7 @@ impl Deployment {
         let nodes = Vec::new();
         Self {
             github,
+            sts,
             etcd,
             controller,
             scheduler,
@@ -169,10 +176,30 @@ impl Deployment {
     /// Joins and starts `mac-1`, then `mac-2` and so on.
     pub async fn add_node(&mut self, behaviour: Behaviour) {
         let name = format!("mac-{}", self.nodes.len() + 1);
+        join("tarter", "node", &name, &self.path(&name), &self.path("data"), &self.address).await;
+        self.start_node(name, behaviour);
+    }
+
+    /// Joins as an EC2 instance, which waits until a host record has it, and starts its node.
+    pub async fn add_instance(&mut self, instance_id: &str, behaviour: Behaviour) {
+        let keys = self.sts.credentials_for(ACCOUNT, NODE_ROLE, instance_id);
+        run(&mut self.instance_join(instance_id, &keys).await).await.unwrap();
+        self.start_node(instance_id.into(), behaviour);
+    }
+
+    /// `tarter join --ec2` in us-east-1, with `folder` as its data folder.
+    pub async fn instance_join(&self, folder: &str, keys: &Keys) -> Command {
+        let pin = self.tartfleet(&["token", "ca"]).await.unwrap();
+        let mut command = in_folder("tarter", &self.path(folder));
+        command.args(["join", "--controller", &self.address, "--ec2", &pin]).envs(keys.variables());
+        command
+    }
+
+    /// Starts a node that has joined from the folder `name`.
+    pub fn start_node(&mut self, name: String, behaviour: Behaviour) {
         let data_dir = self.path(&name);
         let launcher = Launcher::new(program("tartfleet-sim").as_std().get_program());
         let mac = Mac::create(data_dir.join("mac"), &launcher, behaviour).unwrap();
-        join("tarter", "node", &name, &data_dir, &self.path("data"), &self.address).await;
         let tarter = Node::spawn(&mac, &data_dir, &[]);
         self.nodes.push(Node { name, mac, tarter, data_dir });
     }
@@ -196,7 +223,7 @@ impl Deployment {
 
     /// Starts the controller again, after it was stopped.
     pub fn restart_controller(&mut self) {
-        self.controller = daemon("tartfleet-controller", &self.path("data"), &self.flags);
+        self.controller = controller(&self.path("data"), &self.flags, &self.sts);
     }
 
     /// Another controller of the same cluster. Returns it with its webhook's URL.
@@ -208,7 +235,7 @@ impl Deployment {
             .chain(["--listen", "127.0.0.1:0", "--webhook", "127.0.0.1:0"]);
         fs::create_dir(self.path("standby")).unwrap();
         let flags: Vec<_> = flags.map(String::from).collect();
-        let mut standby = daemon("tartfleet-controller", &self.path("standby"), &flags);
+        let mut standby = controller(&self.path("standby"), &flags, &self.sts);
         let url = format!("http://{}/webhook", standby.address("webhook").await.unwrap());
         (standby, url)
     }
@@ -328,7 +355,21 @@ fn in_folder(name: &str, data_dir: &Path) -> Command {
 }
 
 fn daemon(name: &str, data_dir: &Path, flags: &[String]) -> Daemon {
+    daemon_with(name, data_dir, flags, &[])
+}
+
+fn controller(data_dir: &Path, flags: &[String], sts: &Sts) -> Daemon {
+    daemon_with("tartfleet-controller", data_dir, flags, &[("AWS_ENDPOINT_URL_STS", sts.url())])
+}
+
+fn daemon_with(
+    name: &str,
+    data_dir: &Path,
+    flags: &[String],
+    variables: &[(&str, &str)],
+) -> Daemon {
     let mut command = in_folder(name, data_dir);
+    command.envs(variables.iter().copied());
     command.args(["run", "--http", "127.0.0.1:0"]).args(flags);
     Daemon::spawn(&mut command, data_dir.join(format!("{name}.log"))).unwrap()
 }

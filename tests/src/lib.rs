@@ -7,7 +7,7 @@ mod queue;
 mod source;
 mod support;
 
-pub use deployment::{Deployment, Node, SECRET};
+pub use deployment::{ACCOUNT, Deployment, NODE_ROLE, Node, SECRET};
 pub use etcd::Etcd;
 pub use queue::Queue;
 pub use source::Source;

@@ -21,7 +21,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Options, api, intake, leader::Leader, metrics::Metrics, terms};
+use crate::{Options, api, intake, leader::Leader, metrics::Metrics, sts::Sts, terms};
 
 const CONCURRENT_DOWNLOADS: usize = 8;
 
@@ -50,6 +50,7 @@ pub struct Shared {
     pub store: Arc<dyn Store>,
     pub secrets: Secrets,
     pub github: Clients,
+    pub sts: Sts,
     pub sweep_interval: Duration,
     pub has_webhook_listener: bool,
     /// Bounds the runner programs being passed on at once.
@@ -88,6 +89,7 @@ impl Controller {
             authority,
             settings: options.settings(),
             github: Clients::new(secrets.clone(), options.timeouts()),
+            sts: Sts::default(),
             sweep_interval: options.sweep_interval(),
             has_webhook_listener: webhook.is_some(),
             downloads: Arc::new(Semaphore::new(CONCURRENT_DOWNLOADS)),

@@ -23,6 +23,7 @@ use crate::{
     journal::{Entry, Journal},
     logs::LogRequests,
     metrics::Metrics,
+    sts::Challenges,
 };
 
 /// With this many changes unstored, new work is refused.
@@ -56,6 +57,7 @@ pub struct Leader {
     pub nudge: Notify,
     pub seats: Seats,
     pub logs: LogRequests,
+    pub challenges: Challenges,
     metrics: Metrics,
     pub over: CancellationToken,
 }
@@ -86,6 +88,7 @@ impl Leader {
             nudge: Notify::new(),
             seats: Seats::default(),
             logs: LogRequests::default(),
+            challenges: Challenges::default(),
             metrics,
             over: CancellationToken::new(),
         };

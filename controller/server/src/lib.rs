@@ -16,6 +16,7 @@ mod lookup;
 mod metrics;
 mod options;
 mod registration;
+mod sts;
 mod sweep;
 mod terms;
 

@@ -170,6 +170,20 @@ impl pb::enrolment_server::Enrolment for Controller {
         let (role, name) = (Role::from_wire(request.role)?, Wire::from_wire(request.name)?);
         let signed = self.authority.sign(role, &name, &request.certificate_request_pem).unwrap();
         let ca_pem = self.authority.pem().into();
-        Ok(Response::new(pb::JoinResponse { certificate_pem: signed.0, ca_pem }))
+        Ok(Response::new(pb::JoinResponse { certificate_pem: signed, ca_pem }))
+    }
+
+    async fn challenge(
+        &self,
+        _: Request<pb::ChallengeRequest>,
+    ) -> Result<Response<pb::ChallengeResponse>, Status> {
+        Err(Status::unimplemented("these nodes join by token"))
+    }
+
+    async fn join_instance(
+        &self,
+        _: Request<pb::JoinInstanceRequest>,
+    ) -> Result<Response<pb::JoinResponse>, Status> {
+        Err(Status::unimplemented("these nodes join by token"))
     }
 }

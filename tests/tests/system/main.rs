@@ -8,6 +8,7 @@ mod crashes;
 mod credentials;
 mod explaining;
 mod healing;
+mod instances;
 mod jobs;
 mod nodes;
 mod one_process;

@@ -1,31 +1,114 @@
-//! Trading a join token for a certificate.
+//! Trading a join token, or an EC2 instance's signature, for a certificate.
 
-use tartfleet_model::{NodeName, Role};
+use tartfleet_model::{NodeName, Region, Role};
 use tartfleet_proto::{
-    Fingerprint,
+    Authority, Fingerprint, IdentityCall,
     pb::{self, enrolment_server::Enrolment},
     wire::Wire,
 };
+use tartfleet_service::now;
 use tonic::{Request, Status};
 use tracing::info;
 
 use super::{Answer, Api};
+use crate::{
+    leader::Leader,
+    sts::{self, Stale, Unproven},
+};
 
 #[tonic::async_trait]
 impl Enrolment for Api {
     async fn join(&self, request: Request<pb::JoinRequest>) -> Answer<pb::JoinResponse> {
         let (leader, request) = (self.leader()?, request.into_inner());
         let (role, name) = (Role::from_wire(request.role)?, NodeName::from_wire(request.name)?);
-        let authority = &self.0.authority;
-        let (certificate_pem, key) =
-            authority.sign(role, &name, &request.certificate_request_pem).map_err(|error| {
-                Status::invalid_argument(format!("bad certificate request: {error}"))
-            })?;
-
-        let (token, key) = (Fingerprint::of(&request.secret).to_string(), key.to_string());
+        let key = key_in(&request.certificate_request_pem)?.to_string();
+        let token = Fingerprint::of(&request.secret).to_string();
         (leader.commit(|cluster, now| cluster.join(&token, role, &name, &key, now)).await?)
             .map_err(|refused| Status::permission_denied(refused.to_string()))?;
+        self.welcome(role, &name, &request.certificate_request_pem)
+    }
+
+    async fn challenge(
+        &self,
+        request: Request<pb::ChallengeRequest>,
+    ) -> Answer<pb::ChallengeResponse> {
+        let leader = self.leader()?;
+        let sts_url = sts::url(&known_region(&leader, request.into_inner().region)?);
+        let challenge = leader.challenges.issue(now());
+        let challenge = challenge.ok_or_else(|| Status::internal("there is no randomness"))?;
+        Ok(pb::ChallengeResponse { challenge, sts_url }.into())
+    }
+
+    async fn join_instance(
+        &self,
+        request: Request<pb::JoinInstanceRequest>,
+    ) -> Answer<pb::JoinResponse> {
+        let from = request.remote_addr().map(|address| address.ip());
+        let (leader, request) = (self.leader()?, request.into_inner());
+        leader.challenges.check(&request.challenge, now())?;
+        let region = known_region(&leader, request.region)?;
+        let call = IdentityCall {
+            url: sts::url(&region),
+            region,
+            cluster: self.0.authority.pin().fingerprint(),
+            challenge: request.challenge,
+            key: key_in(&request.certificate_request_pem)?,
+        };
+        let principal =
+            self.0.sts.signer(&call, &request.signature.unwrap_or_default(), from).await?;
+
+        // Checked again under the cluster's lock, so that only one of two racing calls wins.
+        let joined = leader.commit(|cluster, now| {
+            let challenge = leader.challenges.check(&call.challenge, now)?;
+            let name = (cluster.join_instance(&principal, &call.key.to_string()))
+                .map_err(|refused| Status::permission_denied(refused.to_string()))?;
+            leader.challenges.spend(challenge, now);
+            Ok::<_, Status>(name)
+        });
+        self.welcome(Role::Node, &joined.await??, &request.certificate_request_pem)
+    }
+}
+
+impl Api {
+    fn welcome(&self, role: Role, name: &NodeName, request_pem: &str) -> Answer<pb::JoinResponse> {
+        let authority = &self.0.authority;
+        let certificate_pem = (authority.sign(role, name, request_pem))
+            .map_err(|error| Status::internal(format!("cannot sign a certificate: {error}")))?;
         info!(%name, %role, "joined");
         Ok(pb::JoinResponse { certificate_pem, ca_pem: authority.pem().into() }.into())
+    }
+}
+
+fn key_in(request_pem: &str) -> Result<Fingerprint, Status> {
+    Authority::key_in(request_pem)
+        .map_err(|error| Status::invalid_argument(format!("bad certificate request: {error}")))
+}
+
+/// The region becomes part of a host name, so it must be one that an admin has written.
+fn known_region(leader: &Leader, region: String) -> Result<Region, Status> {
+    let region = region.parse::<Region>().map_err(|it| Status::invalid_argument(it.to_string()))?;
+    if leader.read(|cluster| cluster.groups().any(|it| it.settings.ec2.region == region)) {
+        Ok(region)
+    } else {
+        Err(Status::permission_denied(format!("no node group is in {region}")))
+    }
+}
+
+impl From<Stale> for Status {
+    fn from(stale: Stale) -> Self {
+        Self::aborted(stale.to_string())
+    }
+}
+
+impl From<Unproven> for Status {
+    fn from(error: Unproven) -> Self {
+        let message = error.to_string();
+        match error {
+            Unproven::Malformed | Unproven::Unsigned(_) => Self::invalid_argument(message),
+            Unproven::Refused(_) => Self::permission_denied(message),
+            Unproven::Busy => Self::resource_exhausted(message),
+            // Not `UNAVAILABLE`, which would send the client to a controller that is not leading.
+            Unproven::Unanswered(_) => Self::aborted(message),
+        }
     }
 }

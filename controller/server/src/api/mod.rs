@@ -1,4 +1,4 @@
-//! The gRPC API. Every call but `Join` starts by checking the role in the caller's certificate.
+//! The gRPC API. Every call but those for joining starts by checking the role in the caller's certificate.
 
 mod admin;
 mod enrolment;

@@ -1,0 +1,73 @@
+//! Shares out the calls to STS, so that a flood from one address cannot keep others from joining.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+const AT_ONCE: usize = 32;
+/// Running or waiting.
+const PER_ADDRESS: usize = 4;
+
+pub struct Turns {
+    running: Semaphore,
+    taken: Mutex<HashMap<Option<IpAddr>, usize>>,
+}
+
+struct Turn<'a>(&'a Turns, Option<IpAddr>);
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { running: Semaphore::new(AT_ONCE), taken: Mutex::default() }
+    }
+}
+
+impl Turns {
+    /// Runs `call` in order of arrival. `None` if that address already has its share.
+    pub async fn run<T>(&self, from: Option<IpAddr>, call: impl Future<Output = T>) -> Option<T> {
+        let _turn = self.take(from)?;
+        let _running = self.running.acquire().await.ok()?;
+        Some(call.await)
+    }
+
+    fn take(&self, from: Option<IpAddr>) -> Option<Turn<'_>> {
+        let mut taken = self.taken.lock();
+        let count = taken.entry(from).or_default();
+        (*count < PER_ADDRESS).then(|| {
+            *count += 1;
+            Turn(self, from)
+        })
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut taken = self.0.taken.lock();
+        if let Some(count @ 2..) = taken.remove(&self.1) {
+            taken.insert(self.1, count - 1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_flood_holds_up_only_its_own_address() {
+        let turns = Turns::default();
+        let [flooder, node] = [1, 2].map(|last| Some(IpAddr::from([10, 0, 0, last])));
+        let mut flood =
+            Vec::from_iter((0..1000).map(|_| turns.run(flooder, pending::<()>()).boxed()));
+        flood.retain_mut(|call| call.now_or_never().is_none());
+        assert_eq!(flood.len(), PER_ADDRESS);
+        assert_eq!(turns.run(node, ready(7)).now_or_never(), Some(Some(7)));
+
+        drop(flood);
+        assert!(turns.taken.lock().is_empty());
+    }
+}
