@@ -45,13 +45,35 @@ need_etcd() {
     )
 }
 
-need_moto() {
-    [ -x "$tools/bin/moto_server" ] && return
+# from_pypi FOLDER REQUIREMENT PROGRAM
+from_pypi() {
+    [ -x "$tools/bin/$3" ] && return
     python3 -c 'import ensurepip' 2>/dev/null || install_package python python3-venv
-    echo "Fetching moto" >&2
-    python3 -m venv --clear "$tools/moto"
-    "$tools/moto/bin/pip" install --quiet 'moto[server]==5.2.7'
-    ln -sf "$tools/moto/bin/moto_server" "$tools/bin/moto_server"
+    echo "Fetching $1" >&2
+    python3 -m venv --clear "$tools/$1"
+    "$tools/$1/bin/pip" install --quiet "$2"
+    ln -sf "$tools/$1/bin/$3" "$tools/bin/$3"
+}
+
+# from_conda_forge FOLDER PACKAGE...
+from_conda_forge() {
+    have micromamba || {
+        echo "Fetching $2 needs micromamba. Install it and try again." >&2
+        return 1
+    }
+    rm -rf "${tools:?}/$1"
+    micromamba create --quiet --yes --prefix "$tools/$1" --channel conda-forge "${@:2}"
+}
+
+need_moto() { from_pypi moto 'moto[server]==5.2.7' moto_server; }
+
+need_cfn_lint() { from_pypi cfn-lint cfn-lint==1.64.0 cfn-lint; }
+
+need_packer() {
+    [ -x "$tools/bin/packer" ] && return
+    echo "Fetching Packer" >&2
+    from_conda_forge packer packer=1.15.1
+    ln -sf "$tools/packer/bin/packer" "$tools/bin/packer"
 }
 
 need_prism() {
@@ -66,15 +88,10 @@ need_prism() {
 # C in our dependencies. conda-forge has no macOS standard library for the Rust that we build with.
 need_darwin() {
     [ -x "$tools/darwin/zig/bin/cargo-zigbuild" ] && return
-    have micromamba || {
-        echo "Checking the code for macOS needs micromamba. Install it and try again." >&2
-        return 1
-    }
     python3 -c 'import ensurepip' 2>/dev/null || install_package python python3-venv
     echo "Fetching a toolchain for macOS (about 2 GB)" >&2
     rm -rf "$tools/darwin"
-    micromamba create --quiet --yes --prefix "$tools/darwin/rust" --channel conda-forge \
-        rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
+    from_conda_forge darwin/rust rust=1.96.0 rust-std-aarch64-apple-darwin=1.96.0
     python3 -m venv "$tools/darwin/zig"
     "$tools/darwin/zig/bin/pip" install --quiet ziglang==0.17.1 cargo-zigbuild==0.24.1
 }
