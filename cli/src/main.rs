@@ -76,7 +76,7 @@ enum Command {
     Drain(maintenance::DrainArgs),
     /// Forget a node, and lock it out
     Remove(maintenance::RemoveArgs),
-    /// Make join tokens
+    /// Make join tokens, or print the pin that EC2 instances join with
     #[command(subcommand)]
     Token(token::Command),
     /// Get admin credentials, with a token from `tartfleet token create --role admin`
