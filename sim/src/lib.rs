@@ -3,6 +3,7 @@
 //! They are reached as the originals are, by a path or a URL, and share no types with the clients
 //! that they check. Each keeps a record of what it saw, so that a test can judge from outside.
 
+pub mod aws;
 mod console;
 mod files;
 pub mod github;

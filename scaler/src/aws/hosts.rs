@@ -1,0 +1,104 @@
+//! Dedicated Hosts as the planner sees them, and the tags that make one ours.
+
+use std::{collections::BTreeMap, time::SystemTime};
+
+use aws_sdk_ec2::types::{AllocationState, Host, Tag};
+use aws_sdk_resourcegroups::types::ListGroupResourcesItem;
+use tartfleet_capacity::{Condition, Membership, SeenHost};
+use tartfleet_model::{ClusterId, HostId, HostName};
+
+use super::{failure::Failure, last_part, tag, time};
+
+const CLUSTER_TAG: &str = "tartfleet:cluster";
+const GROUP_TAG: &str = "tartfleet:group";
+const HOST_TAG: &str = "tartfleet:host";
+
+/// Whom a host is bought for.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub cluster: &'a ClusterId,
+    /// The name of the Auto Scaling group.
+    pub group: &'a str,
+}
+
+impl Owner<'_> {
+    pub fn tags(self, name: &HostName) -> Vec<Tag> {
+        let (cluster, name) = (self.cluster.as_str(), name.as_str());
+        [(CLUSTER_TAG, cluster), (GROUP_TAG, self.group), (HOST_TAG, name), ("Name", name)]
+            .map(|(key, value)| Tag::builder().key(key).value(value).build())
+            .into()
+    }
+
+    fn owns(self, host: &Host) -> bool {
+        let cluster = tag(host.tags(), CLUSTER_TAG).and_then(|it| it.parse().ok());
+        cluster.as_ref() == Some(self.cluster) && tag(host.tags(), GROUP_TAG) == Some(self.group)
+    }
+}
+
+pub fn seen(
+    hosts: &[Host],
+    members: &[ListGroupResourcesItem],
+    owner: Owner,
+) -> Result<Vec<SeenHost>, Failure> {
+    let members: BTreeMap<_, _> = members.iter().filter_map(membership).collect();
+    let mut seen = Vec::new();
+    for host in hosts {
+        let Some(id) = host.host_id().and_then(|it| it.parse::<HostId>().ok()) else {
+            if owner.owns(host) {
+                return Err(Failure::unknown(
+                    "ec2:DescribeHosts",
+                    "one of our hosts has no valid id",
+                ));
+            }
+            continue;
+        };
+        let tagged = tag(host.tags(), HOST_TAG).and_then(|it| it.parse().ok());
+        seen.push(SeenHost {
+            // One of unknown age is taken to be new, so that it is not drained in vain.
+            allocated: host
+                .allocation_time()
+                .and_then(time)
+                .unwrap_or_else(|| SystemTime::now().into()),
+            condition: condition(host),
+            name: owner.owns(host).then(|| tagged.unwrap_or_else(|| name_after(&id))),
+            membership: members.get(id.as_str()).copied().unwrap_or(Membership::Outside),
+            instances: host
+                .instances()
+                .iter()
+                .filter_map(|it| it.instance_id()?.parse().ok())
+                .collect(),
+            id,
+        });
+    }
+    Ok(seen)
+}
+
+fn membership(item: &ListGroupResourcesItem) -> Option<(&str, Membership)> {
+    let changing = item.status().is_some_and(|it| it.name().is_some());
+    let id = last_part(item.identifier()?.resource_arn()?);
+    Some((id, if changing { Membership::Changing } else { Membership::Member }))
+}
+
+fn condition(host: &Host) -> Condition {
+    use AllocationState::{
+        Available, PermanentFailure, Released, ReleasedPermanentFailure, UnderAssessment,
+    };
+    match host.state() {
+        Some(Available) => Condition::Available,
+        Some(UnderAssessment | PermanentFailure) => Condition::Faulty,
+        Some(Released | ReleasedPermanentFailure) => {
+            Condition::Released(host.release_time().and_then(time))
+        }
+        _ => Condition::Pending,
+    }
+}
+
+/// For a host that was handed over with no name. It is stored, so this must never change.
+fn name_after(id: &HostId) -> HostName {
+    let number = id
+        .as_str()
+        .bytes()
+        .fold(0_u64, |sum, byte| sum.wrapping_mul(131).wrapping_add(byte.into()));
+    // A name keeps the high bits, and ids may differ only in their last digit.
+    HostName::new(number << 16)
+}

@@ -1,0 +1,109 @@
+//! AWS's listings, each paged to its end.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup};
+use aws_sdk_ec2::types::{Filter, Host, Instance, InstanceStatusEvent, LaunchTemplateVersion};
+use aws_sdk_resourcegroups::types::ListGroupResourcesItem;
+
+use super::{
+    clients::Clients,
+    failure::{Failure, failed},
+};
+
+const STATUSES_PER_REQUEST: usize = 100;
+
+impl Clients {
+    /// `None` if there is no such group.
+    pub async fn group(&self, name: &str) -> Result<Option<AutoScalingGroup>, Failure> {
+        let request =
+            self.auto_scaling.describe_auto_scaling_groups().auto_scaling_group_names(name);
+        let groups = request.into_paginator().items().send().try_collect().await;
+        Ok(groups.map_err(failed("autoscaling:DescribeAutoScalingGroups"))?.pop())
+    }
+
+    /// Six weeks of activities are kept, newest first, so this stops at the first launch.
+    pub async fn newest_launch(&self, group: &str) -> Result<Option<Activity>, Failure> {
+        let request =
+            self.auto_scaling.describe_scaling_activities().auto_scaling_group_name(group);
+        let mut pages = request.into_paginator().send();
+        while let Some(page) = pages.next().await {
+            let page = page.map_err(failed("autoscaling:DescribeScalingActivities"))?;
+            let is_launch =
+                |it: &&Activity| it.description().is_some_and(|it| it.starts_with("Launching"));
+            // Those in progress are listed ahead of newer ones. Of equals, the first listed wins.
+            let launches = page.activities().iter().rev().filter(is_launch);
+            if let Some(newest) = launches.max_by_key(|it| it.start_time()) {
+                return Ok(Some(newest.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn hosts(&self) -> Result<Vec<Host>, Failure> {
+        let pages = self.ec2.describe_hosts().max_results(500).into_paginator();
+        pages.items().send().try_collect().await.map_err(failed("ec2:DescribeHosts"))
+    }
+
+    pub async fn instances(&self, group: &str) -> Result<Vec<Instance>, Failure> {
+        let filter = Filter::builder().name("tag:aws:autoscaling:groupName").values(group).build();
+        let pages =
+            self.ec2.describe_instances().filters(filter).max_results(1000).into_paginator();
+        let reservations = pages.items().send().try_collect().await;
+        let reservations = reservations.map_err(failed("ec2:DescribeInstances"))?;
+        Ok(reservations.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect())
+    }
+
+    /// Which of these instances have an event still to come.
+    pub async fn with_events(&self, ids: &[String]) -> Result<BTreeSet<String>, Failure> {
+        let is_over = |event: &InstanceStatusEvent| {
+            let text = event.description().unwrap_or_default();
+            text.starts_with("[Completed]") || text.starts_with("[Canceled]")
+        };
+        let mut found = BTreeSet::new();
+        for ids in ids.chunks(STATUSES_PER_REQUEST) {
+            let request = self.ec2.describe_instance_status().set_instance_ids(Some(ids.to_vec()));
+            let statuses = request.into_paginator().items().send().try_collect().await;
+            let statuses = statuses.map_err(failed("ec2:DescribeInstanceStatus"))?.into_iter();
+            found.extend(
+                statuses
+                    .filter(|it| !it.events().iter().all(is_over))
+                    .filter_map(|it| it.instance_id),
+            );
+        }
+        Ok(found)
+    }
+
+    /// `None` if the template, or this version of it, has been deleted.
+    pub async fn version(
+        &self,
+        template: &str,
+        version: &str,
+    ) -> Result<Option<LaunchTemplateVersion>, Failure> {
+        let request = self.ec2.describe_launch_template_versions().launch_template_id(template);
+        let versions =
+            request.versions(version).into_paginator().items().send().try_collect().await;
+        let versions = unless_gone(versions.map_err(failed("ec2:DescribeLaunchTemplateVersions")))?;
+        Ok(versions.and_then(|mut versions| versions.pop()))
+    }
+
+    /// `None` if the host resource group has been deleted.
+    pub async fn members(
+        &self,
+        group: &str,
+    ) -> Result<Option<Vec<ListGroupResourcesItem>>, Failure> {
+        let request = self.resource_groups.list_group_resources().group(group).max_results(50);
+        let pages = request.into_paginator().send().try_collect().await;
+        let pages = unless_gone(pages.map_err(failed("resource-groups:ListGroupResources")))?;
+        Ok(pages.map(|pages| {
+            pages.into_iter().flat_map(|it| it.resources.unwrap_or_default()).collect()
+        }))
+    }
+}
+
+fn unless_gone<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match result {
+        Err(failure) if failure.is_not_found() => Ok(None),
+        result => result.map(Some),
+    }
+}

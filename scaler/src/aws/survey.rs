@@ -1,0 +1,115 @@
+//! Takes one group's survey, in three rounds of reads. Any failure fails the whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup, ScalingActivityStatusCode};
+use aws_sdk_ec2::types::{Instance, InstanceStateName, LaunchTemplateVersion};
+use futures::future::OptionFuture;
+use tartfleet_capacity::Survey;
+use tartfleet_model::{Time, fleet::Ec2};
+use tokio::try_join;
+
+use super::{
+    clients::Clients,
+    failure::Failure,
+    hosts::{self, Owner},
+    instances::{self, Context, Source},
+    last_part,
+    setup::{self, Content, Site},
+    time,
+};
+
+/// What a survey leaves for the calls and the survey that follow it.
+#[derive(Default)]
+pub struct Known {
+    pub site: Site,
+    /// Those in use. A version never changes, so each is read once.
+    versions: BTreeMap<Source, Content>,
+}
+
+pub async fn take(
+    aws: &Clients,
+    ec2: &Ec2,
+    owner: Owner<'_>,
+    before: &Known,
+) -> Result<(Survey, Known), Failure> {
+    let (group, hosts, mut instances) =
+        try_join!(aws.group(owner.group), aws.hosts(), aws.instances(owner.group))?;
+    let group = group.as_ref();
+    instances.retain(|it| instances::state(it) != Some(&InstanceStateName::Terminated));
+
+    let running =
+        instances.iter().filter(|it| instances::state(it) == Some(&InstanceStateName::Running));
+    let running: Vec<_> = running.filter_map(|it| it.instance_id.clone()).collect();
+    let (version, launch, with_events) = try_join!(
+        if_any(group.and_then(setup::template).map(|(id, version)| aws.version(id, version))),
+        if_any(group.map(|_| aws.newest_launch(owner.group))),
+        aws.with_events(&running),
+    )?;
+    let in_force = version.as_ref().and_then(LaunchTemplateVersion::launch_template_data);
+    let site = Site::new(group, in_force, &before.site);
+
+    let (members, versions) = try_join!(
+        if_any(site.resource_group.as_deref().map(|arn| aws.members(arn))),
+        versions(aws, &instances, version.as_ref(), before),
+    )?;
+
+    let mut faults = setup::faults(group, in_force);
+    if let (Some(arn), None, Some(_)) = (&site.resource_group, &members, in_force) {
+        let name = last_part(arn);
+        faults.push(format!("the host resource group {name} does not exist; create it, or correct the launch template"));
+    }
+    let size = |get: fn(&AutoScalingGroup) -> Option<i32>| {
+        group.and_then(get).and_then(|it| it.try_into().ok()).unwrap_or_default()
+    };
+    let node_role = ec2.node_role.as_ref();
+    let context = Context { in_force, versions: &versions, with_events: &with_events, node_role };
+    let survey = Survey {
+        template: version.as_ref().map(setup::describe).unwrap_or_default(),
+        desired: size(AutoScalingGroup::desired_capacity),
+        min_size: size(AutoScalingGroup::min_size),
+        max_size: size(AutoScalingGroup::max_size),
+        faults,
+        launch_failure: launch.as_ref().and_then(launch_failure),
+        hosts: hosts::seen(&hosts, &members.unwrap_or_default(), owner)?,
+        instances: context
+            .seen(group.map(AutoScalingGroup::instances).unwrap_or_default(), &instances),
+    };
+    Ok((survey, Known { site, versions }))
+}
+
+/// Awaits a read, if there is one to make.
+async fn if_any<T>(
+    read: Option<impl Future<Output = Result<Option<T>, Failure>>>,
+) -> Result<Option<T>, Failure> {
+    OptionFuture::from(read).await.unwrap_or(Ok(None))
+}
+
+/// The content of the version in force and of those that the instances came from.
+async fn versions(
+    aws: &Clients,
+    instances: &[Instance],
+    in_force: Option<&LaunchTemplateVersion>,
+    before: &Known,
+) -> Result<BTreeMap<Source, Content>, Failure> {
+    let entry = |it: LaunchTemplateVersion| {
+        Some(((it.launch_template_id?, it.version_number?.to_string()), it.launch_template_data?))
+    };
+    let mut versions: BTreeMap<_, _> = in_force.cloned().and_then(entry).into_iter().collect();
+    let sources = instances.iter().filter_map(instances::source);
+    for source in sources.filter(|it| !versions.contains_key(it)).collect::<BTreeSet<_>>() {
+        let content = match before.versions.get(&source) {
+            Some(content) => Some(content.clone()),
+            None => aws.version(&source.0, &source.1).await?.and_then(|it| it.launch_template_data),
+        };
+        versions.extend(content.map(|content| (source, content)));
+    }
+    Ok(versions)
+}
+
+fn launch_failure(launch: &Activity) -> Option<(Time, String)> {
+    use ScalingActivityStatusCode::{Cancelled, Failed};
+    matches!(launch.status_code()?, Failed | Cancelled).then_some(())?;
+    let reason = launch.status_message().or(launch.description())?;
+    Some((time(launch.end_time().or(launch.start_time())?)?, reason.to_owned()))
+}

@@ -1,0 +1,107 @@
+//! Auto Scaling's calls.
+
+use serde_json::{Value, json};
+
+use super::{Answer, Call, Refusal, Region, date, page, required, unknown_action};
+use crate::aws::HOOK;
+use crate::aws::world::{Activity, Group};
+
+pub fn answer(region: &mut Region, call: &Call) -> Answer {
+    let instance = || required::<String>(call, "InstanceId");
+    match call.action.as_str() {
+        "DescribeAutoScalingGroups" => return groups(region, call),
+        "DescribeScalingActivities" => return activities(region, call),
+        "SetDesiredCapacity" => {
+            let name = group(region, call)?.name.clone();
+            let desired = required(call, "DesiredCapacity")?;
+            region.group_mut(&name).map(|it| it.set_desired(desired)).transpose()?;
+        }
+        "SetInstanceProtection" => {
+            let (name, ids) = (group(region, call)?.name.clone(), call.list("InstanceIds.member"));
+            if !(1..=50).contains(&ids.len()) {
+                return Err(Refusal::new("ValidationError", "Give 1 to 50 instances"));
+            }
+            region.protect(&name, &ids, required(call, "ProtectedFromScaleIn")?)?;
+        }
+        "TerminateInstanceInAutoScalingGroup" => {
+            region.terminate(&instance()?, required(call, "ShouldDecrementDesiredCapacity")?)?;
+        }
+        "RecordLifecycleActionHeartbeat" => {
+            region.heartbeat(&hooked(region, call)?, &instance()?)?
+        }
+        "CompleteLifecycleAction" => {
+            required::<String>(call, "LifecycleActionResult")?;
+            region.let_go(&hooked(region, call)?, &instance()?)?;
+        }
+        _ => return Err(unknown_action(call)),
+    }
+    Ok(json!({}))
+}
+
+fn group<'a>(region: &'a Region, call: &Call) -> Result<&'a Group, Refusal> {
+    let name: String = required(call, "AutoScalingGroupName")?;
+    let missing = || Refusal::new("ValidationError", format!("Group {name} not found"));
+    region.group(&name).ok_or_else(missing)
+}
+
+/// The name of the call's group, if that has the call's hook.
+fn hooked(region: &Region, call: &Call) -> Result<String, Refusal> {
+    let group = group(region, call)?;
+    if !group.spec.hook || call.get("LifecycleHookName") != Some(HOOK) {
+        return Err(Refusal::new("ValidationError", "No Lifecycle Hook found with that name"));
+    }
+    Ok(group.name.clone())
+}
+
+fn groups(region: &Region, call: &Call) -> Answer {
+    let names = call.list("AutoScalingGroupNames.member");
+    let (groups, next) = page(region, call, region.groups.iter().enumerate(), |group| {
+        (names.is_empty() || names.contains(&group.name.as_str())).then(|| show(region, group))
+    })?;
+    Ok(json!({"AutoScalingGroups": groups, "NextToken": next}))
+}
+
+fn activities(region: &Region, call: &Call) -> Answer {
+    let group = group(region, call)?;
+    let newest_first = group.activities.iter().map(|it| (usize::MAX - it.number, it));
+    let (activities, next) = page(region, call, newest_first, |it: &Activity| {
+        Some(json!({
+            "ActivityId": it.number,
+            "AutoScalingGroupName": group.name,
+            "Description": it.description,
+            "StartTime": date(region, it.at),
+            "StatusCode": if it.failure.is_some() { "Failed" } else { "Successful" },
+            "StatusMessage": it.failure,
+        }))
+    })?;
+    Ok(json!({"Activities": activities, "NextToken": next}))
+}
+
+fn show(region: &Region, group: &Group) -> Value {
+    let spec = &group.spec;
+    let instances = region.instances.iter().filter(|it| it.is_in(&group.name)).map(|it| {
+        json!({
+            "InstanceId": it.id,
+            "LifecycleState": it.states().1,
+            "ProtectedFromScaleIn": it.protected,
+        })
+    });
+    let template = json!({
+        "LaunchTemplateId": group.template_id,
+        "LaunchTemplateName": group.name,
+        "Version": spec.version,
+    });
+    let policy = json!({"LaunchTemplate": {"LaunchTemplateSpecification": template}});
+    json!({
+        "AutoScalingGroupName": group.name,
+        "MinSize": spec.min_size,
+        "MaxSize": spec.max_size,
+        "DesiredCapacity": group.desired,
+        "AvailabilityZones": Value::from_iter(spec.zones.chars().map(|it| format!("{}{it}", region.name))),
+        "LaunchTemplate": (!spec.mixed_instances).then_some(template),
+        "MixedInstancesPolicy": spec.mixed_instances.then_some(policy),
+        "NewInstancesProtectedFromScaleIn": spec.protect_new,
+        "SuspendedProcesses": Value::from_iter(spec.suspended.iter().map(|it| json!({"ProcessName": it}))),
+        "Instances": Value::from_iter(instances),
+    })
+}

@@ -1,0 +1,210 @@
+//! An instance's life, from its launch to the scrubbing of its host.
+
+use std::time::Duration;
+
+use super::{Refusal, Region, Template};
+use crate::aws::clock::Moment;
+use crate::aws::{Cause, Settings, Termination, records};
+
+pub struct Instance {
+    pub id: String,
+    pub group: String,
+    pub host: String,
+    /// The template's id, and the number of its version.
+    pub source: (String, usize),
+    pub template: Template,
+    pub launched: Moment,
+    pub up_at: Moment,
+    pub phase: Phase,
+    pub protected: bool,
+    pub event: Option<Event>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Pending { until: Moment },
+    InService,
+    Held { cause: Cause, since: Moment, until: Moment },
+    ShuttingDown { end: End, until: Moment },
+    Terminated { end: End },
+}
+
+#[derive(Clone, Copy)]
+pub struct End {
+    began: Moment,
+    cause: Cause,
+    by: Option<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub not_before: Moment,
+    pub completed: bool,
+}
+
+impl Instance {
+    /// As EC2 has it, and as Auto Scaling does.
+    pub fn states(&self) -> (&'static str, &'static str) {
+        match self.phase {
+            Phase::Pending { .. } => ("pending", "Pending"),
+            Phase::InService => ("running", "InService"),
+            Phase::Held { .. } => ("running", "Terminating:Wait"),
+            Phase::ShuttingDown { .. } => ("shutting-down", "Terminating:Proceed"),
+            Phase::Terminated { .. } => ("terminated", "Terminated"),
+        }
+    }
+
+    /// Towards the desired capacity.
+    pub fn counts(&self) -> bool {
+        matches!(self.phase, Phase::Pending { .. } | Phase::InService)
+    }
+
+    pub fn is_in(&self, group: &str) -> bool {
+        self.group == group && !matches!(self.phase, Phase::Terminated { .. })
+    }
+
+    fn event_at(&self) -> Option<Moment> {
+        self.event.filter(|it| !it.completed && self.counts()).map(|it| it.not_before)
+    }
+
+    pub(super) fn deadlines(&self) -> impl Iterator<Item = Moment> {
+        let phase = match self.phase {
+            Phase::Pending { until }
+            | Phase::Held { until, .. }
+            | Phase::ShuttingDown { until, .. } => Some(until),
+            Phase::InService | Phase::Terminated { .. } => None,
+        };
+        phase.into_iter().chain(self.event_at())
+    }
+
+    pub(super) fn record(&self, region: &Region) -> records::Instance {
+        let end = match self.phase {
+            Phase::ShuttingDown { end, .. } | Phase::Terminated { end } => Some(end),
+            _ => None,
+        };
+        let (state, lifecycle) = self.states();
+        records::Instance {
+            id: self.id.clone(),
+            region: region.name.clone(),
+            group: self.group.clone(),
+            host: self.host.clone(),
+            ami: self.template.ami.clone(),
+            state,
+            lifecycle,
+            protected: self.protected,
+            launched: region.date(self.launched),
+            booted: self.up_at <= end.map_or(region.now, |it| it.began),
+            termination: end.map(|End { began, cause, by }| Termination {
+                began: region.date(began),
+                cause,
+                by,
+            }),
+        }
+    }
+}
+
+impl Phase {
+    fn shutting_down(end: End, settings: &Settings) -> Self {
+        Self::ShuttingDown { end, until: end.began + settings.shutdown_time }
+    }
+}
+
+impl Region {
+    pub fn instance_mut(&mut self, id: &str) -> Option<&mut Instance> {
+        self.instances.iter_mut().find(|it| it.id == id)
+    }
+
+    pub fn schedule_event(&mut self, id: &str) -> Option<()> {
+        let event = Event { not_before: self.now + self.settings.event_notice, completed: false };
+        self.instance_mut(id).map(|it| it.event = Some(event))
+    }
+
+    pub fn replace_unhealthy(&mut self, id: &str) -> Option<()> {
+        self.take_out(id, Cause::Unhealthy, None)
+    }
+
+    /// Takes an instance out of service, by way of its group's hook.
+    pub(super) fn take_out(
+        &mut self,
+        id: &str,
+        cause: Cause,
+        by: Option<&'static str>,
+    ) -> Option<()> {
+        let (now, settings) = (self.now, self.settings);
+        let instance = self.instances.iter_mut().find(|it| it.id == id)?;
+        let group = self.groups.iter_mut().find(|it| it.name == instance.group);
+        match group {
+            None if instance.counts() || matches!(instance.phase, Phase::Held { .. }) => {
+                instance.phase = Phase::shutting_down(End { began: now, cause, by }, &settings);
+            }
+            Some(group) if instance.counts() => {
+                group.note(now, format!("Terminating EC2 instance: {id}"), None);
+                instance.phase = match group.spec.hook {
+                    true => {
+                        Phase::Held { cause, since: now, until: now + settings.heartbeat_timeout }
+                    }
+                    false => Phase::shutting_down(End { began: now, cause, by }, &settings),
+                };
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    pub fn heartbeat(&mut self, group: &str, id: &str) -> Result<(), Refusal> {
+        let (now, timeout) = (self.now, self.settings.heartbeat_timeout);
+        let longest = (timeout * 100).min(Duration::from_hours(48));
+        match self.instance_mut(id).filter(|it| it.group == group).map(|it| &mut it.phase) {
+            Some(Phase::Held { since, until, .. }) => {
+                *until = (now + timeout).min(*since + longest)
+            }
+            _ => return Err(not_held(id)),
+        }
+        Ok(())
+    }
+
+    pub fn let_go(&mut self, group: &str, id: &str) -> Result<(), Refusal> {
+        let (began, settings) = (self.now, self.settings);
+        let instance = self.instance_mut(id).filter(|it| it.group == group);
+        let instance = instance.ok_or_else(|| not_held(id))?;
+        let Phase::Held { cause, .. } = instance.phase else { return Err(not_held(id)) };
+        let end = End { began, cause, by: Some("CompleteLifecycleAction") };
+        instance.phase = Phase::shutting_down(end, &settings);
+        Ok(())
+    }
+
+    pub(super) fn step_instances(&mut self) -> bool {
+        let now = self.now;
+        let due = |it: &&mut Instance| it.deadlines().any(|at| at <= now);
+        let Some(instance) = self.instances.iter_mut().find(due) else { return false };
+        if instance.event_at().is_some_and(|at| at <= now) {
+            let id = instance.id.clone();
+            return self.replace_unhealthy(&id).is_some();
+        }
+        instance.phase = match instance.phase {
+            Phase::Pending { .. } => {
+                let group = self.groups.iter().find(|it| it.name == instance.group);
+                instance.protected = group.is_some_and(|it| it.spec.protect_new);
+                Phase::InService
+            }
+            Phase::Held { cause, .. } => {
+                Phase::shutting_down(End { began: now, cause, by: None }, &self.settings)
+            }
+            Phase::ShuttingDown { end, .. } => {
+                if let Some(host) = self.hosts.iter_mut().find(|it| it.id == instance.host) {
+                    (host.instance, host.ready) = (None, now + self.settings.scrub_time);
+                }
+                Phase::Terminated { end }
+            }
+            Phase::InService | Phase::Terminated { .. } => return false,
+        };
+        true
+    }
+}
+
+fn not_held(id: &str) -> Refusal {
+    Refusal::new(
+        "ValidationError",
+        format!("No active Lifecycle Action found with instance ID {id}"),
+    )
+}
