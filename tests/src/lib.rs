@@ -3,12 +3,14 @@
 
 mod deployment;
 mod etcd;
+mod moto;
 mod queue;
 mod source;
 mod support;
 
 pub use deployment::{ACCOUNT, Deployment, NODE_ROLE, Node, SECRET};
 pub use etcd::Etcd;
+pub use moto::Moto;
 pub use queue::Queue;
 pub use source::Source;
 pub use support::{PATIENCE, eventually, free_port, program, run, sign};

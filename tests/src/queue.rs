@@ -1,7 +1,5 @@
 //! An SQS queue in moto, and the forwarders that put webhooks on it.
 
-use std::process::Stdio;
-
 use aws_sdk_sqs::{
     Client,
     config::{BehaviorVersion, Credentials, Region},
@@ -12,34 +10,25 @@ use tartfleet_sim::github::Delivery;
 use tokio::{
     io::copy_bidirectional,
     net::{TcpListener, TcpStream},
-    process::{Child, Command},
     sync::{mpsc::UnboundedReceiver, watch},
 };
 
-use crate::{eventually, free_port};
+use crate::Moto;
 
 pub struct Queue {
     pub url: String,
     client: Client,
-    _moto: Child,
+    _moto: Moto,
 }
 
 impl Queue {
     pub async fn new() -> Self {
-        let port = free_port();
-        let mut moto = Command::new("moto_server");
-        moto.args(["-H", "127.0.0.1", "-p", &port.to_string()]);
-        moto.env("AWS_EC2_METADATA_DISABLED", "true");
-        moto.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
-        let moto = moto.spawn().expect("moto is missing; use scripts/test");
-        eventually("moto listens", async || TcpStream::connect(("127.0.0.1", port)).await.is_ok())
-            .await;
-
+        let moto = Moto::start().await;
         let config = aws_sdk_sqs::Config::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::new("us-east-1"))
             .credentials_provider(Credentials::new("testing", "testing", None, None, "test"))
-            .endpoint_url(format!("http://127.0.0.1:{port}"));
+            .endpoint_url(&moto.url);
         let client = Client::from_conf(config.build());
         let created = client.create_queue().queue_name("github").send().await.unwrap();
         Self { url: created.queue_url.unwrap(), client, _moto: moto }
