@@ -55,7 +55,8 @@ pub fn faults(group: Option<&AutoScalingGroup>, content: Option<&Content>) -> Ve
     match content {
         Some(content) => faults.extend(template_faults(content)),
         None => faults.push(
-            "the Auto Scaling group's launch template, or that version of it, does not exist; give it one that does"
+            "the Auto Scaling group's launch template, or that version of it, \
+             does not exist; give it one that does"
                 .into(),
         ),
     }
@@ -67,7 +68,8 @@ fn group_faults(group: &AutoScalingGroup) -> Vec<String> {
     let zones = group.availability_zones().len();
     if zones != 1 {
         faults.push(format!(
-            "the Auto Scaling group spans {zones} zones; give it one, and make a node group for each other zone"
+            "the Auto Scaling group spans {zones} zones; give it one, \
+             and make a node group for each other zone"
         ));
     }
     if group.mixed_instances_policy().is_some() {
@@ -96,7 +98,10 @@ fn template_faults(content: &Content) -> Vec<String> {
     }
     match content.instance_type().map(|it| it.as_str()) {
         Some("mac1.metal") => {
-            faults.push("is for Intel Macs, which cannot run Tart; set InstanceType to one such as mac2.metal");
+            faults.push(
+                "is for Intel Macs, which cannot run Tart; \
+                 set InstanceType to one such as mac2.metal",
+            );
         }
         Some(other) if other.starts_with("mac") => {}
         _ => faults.push("is not for Macs; set InstanceType to one such as mac2.metal"),

@@ -57,7 +57,10 @@ pub async fn take(
     let mut faults = setup::faults(group, in_force);
     if let (Some(arn), None, Some(_)) = (&site.resource_group, &members, in_force) {
         let name = last_part(arn);
-        faults.push(format!("the host resource group {name} does not exist; create it, or correct the launch template"));
+        faults.push(format!(
+            "the host resource group {name} does not exist; \
+             create it, or correct the launch template"
+        ));
     }
     let size = |get: fn(&AutoScalingGroup) -> Option<i32>| {
         group.and_then(get).and_then(|it| it.try_into().ok()).unwrap_or_default()

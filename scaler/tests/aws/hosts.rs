@@ -192,8 +192,11 @@ async fn regions_are_kept_apart() {
     rig.buy(1).await;
     rig.sim.set_stock(REGION, 0);
     rig.sim.set_outage(REGION, true);
-    assert_eq!(rig.aws.survey(&west).await.unwrap().hosts, []);
-    assert!(matches!(rig.aws.call(&west, &Call::Allocate(name(2))).await, Reply::Allocated(_)));
+    let elsewhere = tokio::spawn(async move {
+        assert_eq!(rig.aws.survey(&west).await.unwrap().hosts, []);
+        rig.aws.call(&west, &Call::Allocate(name(2))).await
+    });
+    assert!(matches!(elsewhere.await.unwrap(), Reply::Allocated(_)));
     let regions: Vec<_> = rig.sim.records().hosts.into_iter().map(|it| it.region).collect();
     assert_eq!(regions, [REGION, "us-west-2"]);
 }

@@ -86,6 +86,8 @@ fn show(region: &Region, group: &Group) -> Value {
             "ProtectedFromScaleIn": it.protected,
         })
     });
+    let zones = spec.zones.chars().map(|it| format!("{}{it}", region.name));
+    let suspended = spec.suspended.iter().map(|it| json!({"ProcessName": it}));
     let template = json!({
         "LaunchTemplateId": group.template_id,
         "LaunchTemplateName": group.name,
@@ -97,11 +99,11 @@ fn show(region: &Region, group: &Group) -> Value {
         "MinSize": spec.min_size,
         "MaxSize": spec.max_size,
         "DesiredCapacity": group.desired,
-        "AvailabilityZones": Value::from_iter(spec.zones.chars().map(|it| format!("{}{it}", region.name))),
+        "AvailabilityZones": Value::from_iter(zones),
         "LaunchTemplate": (!spec.mixed_instances).then_some(template),
         "MixedInstancesPolicy": spec.mixed_instances.then_some(policy),
         "NewInstancesProtectedFromScaleIn": spec.protect_new,
-        "SuspendedProcesses": Value::from_iter(spec.suspended.iter().map(|it| json!({"ProcessName": it}))),
+        "SuspendedProcesses": Value::from_iter(suspended),
         "Instances": Value::from_iter(instances),
     })
 }

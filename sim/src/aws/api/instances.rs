@@ -106,12 +106,13 @@ fn show(region: &Region, instance: &Instance) -> Value {
 
 fn content(region: &Region, group: &Group, template: &Template) -> Value {
     let hosts = format!("arn:aws:resource-groups:{}:{ACCOUNT}:group/{}", region.name, group.name);
+    let placement = json!({"tenancy": "host", "hostResourceGroupArn": hosts});
     json!({
         "imageId": template.ami,
         "instanceType": template.instance_type,
         "userData": BASE64_STANDARD.encode(&template.user_data),
         "iamInstanceProfile": profile(template),
-        "placement": template.on_hosts.then(|| json!({"tenancy": "host", "hostResourceGroupArn": hosts})),
+        "placement": template.on_hosts.then_some(placement),
     })
 }
 
