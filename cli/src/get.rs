@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use tartfleet_model::{
-    Admission, CheckState, Health, ImageState, Job, NodeView, Phase, PoolView, RunnerView,
+    Admission, CheckState, Event, HostState, HostView, Health, ImageState, Job, NodeView, Phase, PoolView, RunnerView,
     ScheduleView, Time, time::brief,
 };
 use tartfleet_proto::ControllerArgs;
@@ -16,7 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     kind: Kind,
-    /// Also list runners that have ended; and older, held and unmatched jobs
+    /// Also list runners that have ended, released hosts, and older, held and unmatched jobs
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]
@@ -35,6 +35,10 @@ enum Kind {
     Runners,
     #[value(alias = "job")]
     Jobs,
+    #[value(alias = "host")]
+    Hosts,
+    #[value(alias = "event")]
+    Events,
     #[value(alias = "schedule")]
     Schedules,
 }
@@ -53,6 +57,8 @@ impl Args {
                 let schedules = client.schedules().await?;
                 output::table(["OF", "WHEN", "SET", "BY"], schedules.iter().flat_map(schedule))
             }
+            Kind::Hosts => self.print(&client.hosts(self.all).await?, HOST, host),
+            Kind::Events => self.print(&client.events().await?, EVENT, event),
             Kind::Jobs => self.print(&client.jobs(self.all).await?, JOB, job),
         }
     }
@@ -175,6 +181,40 @@ fn job(job: &Job, now: Time) -> [String; 9] {
         job.repository.clone(),
         job.name.clone(),
     ]
+}
+
+const HOST: [&str; 9] =
+    ["HOST", "NODE GROUP", "STATE", "NODE", "AMI", "AGE", "RELEASABLE", "COST", "NOTE"];
+
+fn host(HostView { host, node_group, releasable_from, cost }: &HostView, now: Time) -> [String; 9] {
+    let is_released = host.state == HostState::Released;
+    let releasable = releasable_from.filter(|_| !is_released).map(|from| match from.since(now) {
+        left if left.is_zero() => "now".into(),
+        left => format!("in {}", brief(left)),
+    });
+    let unfit = host.unfit_since.filter(|_| matches!(host.state, HostState::Working | HostState::Surplus));
+    let notes = [
+        host.departure.map(|departure| departure.to_string()),
+        unfit.map(|since| format!("out of service for {}", brief(now.since(since)))),
+        host.is_outdated().then(|| "outdated".into()),
+    ];
+    [
+        host.title().into(),
+        node_group.as_ref().map_or_else(|| host.group.to_string(), ToString::to_string),
+        host.state.to_string(),
+        or_dash(host.node()),
+        or_dash(host.instance.as_ref().map(|it| &it.ami)),
+        brief(if is_released { host.since } else { now }.since(host.began())),
+        or_dash(releasable),
+        cost.to_string(),
+        notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
+    ]
+}
+
+const EVENT: [&str; 4] = ["TIME", "EVENT", "SUBJECT", "DETAIL"];
+
+fn event(Event { at, kind, subject, detail, .. }: &Event, _: Time) -> [String; 4] {
+    [at.whole_seconds().to_string(), kind.to_string(), subject.clone(), detail.clone()]
 }
 
 fn schedule(view: &ScheduleView) -> impl Iterator<Item = [String; 4]> {

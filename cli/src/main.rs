@@ -10,6 +10,7 @@ mod init;
 mod logs;
 mod maintenance;
 mod output;
+mod plan;
 mod rollout;
 mod status;
 mod token;
@@ -61,11 +62,13 @@ enum Command {
     Status(status::Args),
     /// Say why a job waits, or how it went
     Why(why::Args),
-    /// List pools, nodes, runners, jobs or schedules
+    /// Say what the scaler is doing, and why
+    Plan(plan::Args),
+    /// List pools, nodes, runners, jobs, hosts, events or schedules
     Get(get::Args),
     /// Print the output of a job's runner and VM, also after they have gone
     Logs(logs::Args),
-    /// Watch and steer a pool's move to a new image
+    /// Watch and steer a pool's move to a new image, or a node group's to a new AMI
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Give a node no new runners
@@ -100,6 +103,7 @@ fn main() -> ExitCode {
             Command::Apply(args) => args.run(&admin).await,
             Command::Status(args) => args.run(&admin).await,
             Command::Why(args) => args.run(&admin).await,
+            Command::Plan(args) => args.run(&admin).await,
             Command::Get(args) => args.run(&admin).await,
             Command::Logs(args) => args.run(&admin).await,
             Command::Rollout(command) => command.run(&admin).await,

@@ -1,7 +1,11 @@
-//! `rollout`: watching and steering a pool's move to a new image.
+//! `rollout`: watching and steering a pool's move to a new image, and a node group's to a new AMI.
 
-use tartfleet_model::{Hold, PoolName, Release, RolloutView, Stage, Steer, printable};
-use tartfleet_proto::ControllerArgs;
+use anyhow::{Context, ensure};
+use serde::Serialize;
+use tartfleet_model::{
+    AmiRolloutView, GroupName, Hold, PoolName, Release, RolloutView, Stage, Steer, Tally, printable,
+};
+use tartfleet_proto::{Client, ControllerArgs};
 
 use crate::{
     admin::Admin,
@@ -10,16 +14,14 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show how far the new image has got, and its jobs' results beside the old one's
+    /// Show how far each new image or AMI has got, and its jobs' results beside the old one's
     Status {
-        /// [default: every pool]
-        pool: Option<PoolName>,
+        #[command(flatten)]
+        target: Target,
         #[command(flatten)]
         output: Output,
-        #[command(flatten)]
-        controller: ControllerArgs,
     },
-    /// Keep the new image at its present share of jobs
+    /// Keep the new image at its present share of jobs, or replace no more instances
     Pause(Target),
     /// Go on after a pause, or start again from the canary after a halt or an undo
     Resume(Target),
@@ -30,49 +32,92 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Target {
     /// As `tartfleet get pools` names it
-    pool: PoolName,
+    pool: Option<PoolName>,
+    /// A node group, in place of a pool
+    #[arg(long, value_name = "NAME", conflicts_with = "pool")]
+    node_group: Option<GroupName>,
     #[command(flatten)]
     controller: ControllerArgs,
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
+enum View {
+    Pool(Box<RolloutView>),
+    Group(AmiRolloutView),
+}
+
 impl Command {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
-        let (steer, Target { pool, controller }) = match self {
-            Self::Pause(target) => (Steer::Pause, target),
-            Self::Resume(target) => (Steer::Resume, target),
-            Self::Undo(target) => (Steer::Undo, target),
-            Self::Status { pool, output, controller } => {
-                return status(admin.client(&controller)?.rollouts().await?, pool, output.format);
-            }
+        let (steer, target, format) = match self {
+            Self::Pause(target) => (Some(Steer::Pause), target, Format::Text),
+            Self::Resume(target) => (Some(Steer::Resume), target, Format::Text),
+            Self::Undo(target) => (Some(Steer::Undo), target, Format::Text),
+            Self::Status { target, output } => (None, target, output.format),
         };
-        let client = admin.client(&controller)?;
-        client.steer_rollout(&pool, steer).await?;
-        status(client.rollouts().await?, Some(pool), Format::Text)
+        let client = admin.client(&target.controller)?;
+        match (steer, &target.node_group) {
+            (Some(steer), Some(group)) => client.steer_ami_rollout(group, steer).await?,
+            (Some(steer), None) => {
+                let pool = target.pool.as_ref().context("name a pool, or give --node-group")?;
+                client.steer_rollout(pool, steer).await?;
+            }
+            (None, _) => {}
+        }
+        let views = target.views(&client).await?;
+        if format == Format::Json {
+            return output::json(&views);
+        }
+        for (index, view) in views.iter().enumerate() {
+            if index > 0 {
+                say!("")?;
+            }
+            match view {
+                View::Pool(view) => print(view)?,
+                View::Group(view) => print_ami(view)?,
+            }
+        }
+        Ok(())
     }
 }
 
-fn status(
-    mut views: Vec<RolloutView>,
-    pool: Option<PoolName>,
-    format: Format,
-) -> anyhow::Result<()> {
-    if let Some(pool) = pool {
-        views.retain(|view| view.rollout.pool == pool);
-        anyhow::ensure!(
-            !views.is_empty(),
-            "there is no pool called {pool}; `tartfleet get pools` lists them"
-        );
-    }
-    if format == Format::Json {
-        return output::json(&views);
-    }
-    for (index, view) in views.iter().enumerate() {
-        if index > 0 {
-            say!("")?;
+impl Target {
+    /// Every rollout, if it names none.
+    async fn views(&self, client: &Client) -> anyhow::Result<Vec<View>> {
+        let (mut pools, mut groups) = (client.rollouts().await?, client.ami_rollouts().await?);
+        if let Some(pool) = &self.pool {
+            pools.retain(|view| view.rollout.pool == *pool);
+            let lists = "`tartfleet get pools` lists them, and a node group needs --node-group";
+            ensure!(!pools.is_empty(), "there is no pool called {pool}; {lists}");
+            groups.clear();
         }
-        print(view)?;
+        if let Some(group) = &self.node_group {
+            groups.retain(|view| view.node_group == *group);
+            ensure!(!groups.is_empty(), "there is no node group called {group}");
+            pools.clear();
+        }
+        let pools = pools.into_iter().map(|view| View::Pool(view.into()));
+        Ok(pools.chain(groups.into_iter().map(View::Group)).collect())
     }
-    Ok(())
+}
+
+fn print_ami(view: &AmiRolloutView) -> anyhow::Result<()> {
+    let AmiRolloutView { node_group: group, rollout, hosts, outdated, up_to_date } = view;
+    let (stage, template) = (rollout.stage, &rollout.template);
+    match (rollout.hold, &rollout.failure) {
+        _ if template.is_empty() => return say!("Node group {group} has not been seen by a scaler."),
+        (_, Some(failure)) => say!(
+            "Node group {group}: halted, as {failure}. It launches nothing until you change {template}, or resume."
+        )?,
+        (None, _) if stage == Stage::Done => return say!("Node group {group} runs {template}."),
+        (None, _) => say!("Node group {group}: {stage}, on the way to {template}.")?,
+        (Some(hold), _) => say!("Node group {group}: {hold} at {stage}, on the way to {template}.")?,
+    }
+    say!("Of its {hosts} hosts, {up_to_date} are in service on that, and {outdated} are outdated.")?;
+    let row = |which: &str, Tally { jobs_passed, jobs_failed, .. }| {
+        [which.into(), jobs_passed.to_string(), jobs_failed.to_string()]
+    };
+    output::table(["NODES", "JOBS PASSED", "FAILED"], [row("old", rollout.old), row("new", rollout.new)])
 }
 
 fn print(

@@ -146,7 +146,11 @@ impl Host {
 
     /// What people know it by: AWS's id, once it has one.
     pub fn title(&self) -> &str {
-        self.allocation.as_ref().map_or(self.name.as_str(), |it| it.id.as_str())
+        self.id().map_or(self.name.as_str(), HostId::as_str)
+    }
+
+    pub fn id(&self) -> Option<&HostId> {
+        self.allocation.as_ref().map(|it| &it.id)
     }
 
     pub fn node(&self) -> Option<NodeName> {

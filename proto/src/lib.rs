@@ -7,6 +7,7 @@ mod instance;
 mod join;
 mod mirror;
 mod pin;
+mod standby;
 mod token;
 pub mod wire;
 
@@ -20,6 +21,7 @@ pub use instance::{IdentityCall, InstanceJoin};
 pub use join::JoinArgs;
 pub use mirror::{Mirror, Mirrored, Term};
 pub use pin::CaPin;
+pub use standby::Standby;
 pub use token::JoinToken;
 
 /// The generated messages, clients and servers.

@@ -1,1 +1,69 @@
+//! The scaler's loop: rounds against AWS, for as long as this copy is the active one.
+
 pub mod aws;
+mod metrics;
+mod round;
+
+use std::{convert::Infallible, pin::pin, time::Duration};
+
+pub use metrics::Metrics;
+pub use round::{Controller, Scaler};
+use tartfleet_model::{Estate, Intent, Plan};
+use tartfleet_proto::{Client, Error, Mirror, Mirrored, Term};
+use tartfleet_service::{Probes, now};
+use tokio::time::sleep;
+
+use crate::aws::Aws;
+
+/// The pause after a round that changed something, as the next step may be due.
+const PROMPTLY: Duration = Duration::from_secs(2);
+
+/// Never returns, unless its metrics cannot be set up.
+pub async fn run(client: Client, aws: Aws, interval: Duration, probes: Probes) -> anyhow::Result<()> {
+    let metrics = Metrics::register(&probes)?;
+    let mut scaler = Scaler::new(aws, metrics.clone());
+    let mut standby = tartfleet_proto::Standby::new(&client, &probes);
+    loop {
+        let (mirror, term) = standby.until_active().await;
+        let Err(error) = scale(&mut scaler, Seat { client: &client, mirror, term }, interval).await;
+        scaler.forget();
+        metrics.clear();
+        standby.lost(error).await;
+    }
+}
+
+async fn scale(scaler: &mut Scaler, mut seat: Seat<'_>, interval: Duration) -> Result<Infallible, Error> {
+    loop {
+        let changed = scaler.round(&mut seat, now).await?;
+        seat.while_active(sleep(if changed { interval.min(PROMPTLY) } else { interval })).await?;
+    }
+}
+
+struct Seat<'a> {
+    client: &'a Client,
+    mirror: Mirror,
+    term: Term,
+}
+
+impl Controller for Seat<'_> {
+    async fn intend(&mut self, intents: &[Intent], plan: Option<&Plan>) -> Result<Estate, Error> {
+        let (client, term) = (self.client, self.term);
+        let answer = self.while_active(client.intend(term, intents, plan)).await??;
+        self.mirror.catch_up(answer.revision).await?;
+        Ok(answer.estate)
+    }
+
+    fn mirrored(&self) -> &Mirrored {
+        self.mirror.state()
+    }
+
+    async fn while_active<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                done = &mut work => return Ok(done),
+                changed = self.mirror.changed() => changed?,
+            }
+        }
+    }
+}

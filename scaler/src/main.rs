@@ -1,1 +1,65 @@
-fn main() {}
+use std::{net::SocketAddr, process::ExitCode, time::Duration};
+
+use aws_config::BehaviorVersion;
+use clap::Parser;
+use tartfleet_model::{Role, time::parse_duration};
+use tartfleet_proto::{ControllerArgs, JoinArgs};
+use tartfleet_scaler::aws::Aws;
+use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, listen, shutdown_signal};
+
+/// Buys, replaces and releases a tartfleet cluster's EC2 Mac hosts
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(flatten)]
+    data_dir: DataDir,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Get credentials, with a token from `tartfleet token create --role scaler`
+    Join(JoinArgs),
+    /// Size the node groups, or stand by while another scaler does. To have it only look, set
+    /// `scaling: {dry_run: true}` in fleet.yaml
+    Run(RunArgs),
+}
+
+#[derive(clap::Args)]
+struct RunArgs {
+    #[command(flatten)]
+    controller: ControllerArgs,
+    /// How often to look at AWS
+    #[arg(long, env = "TARTFLEET_INTERVAL", value_name = "TIME", default_value = "15s", value_parser = parse_duration)]
+    interval: Duration,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "TARTFLEET_HTTP", value_name = "ADDR", default_value = "127.0.0.1:7464")]
+    http: SocketAddr,
+    #[command(flatten)]
+    logs: LogArgs,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tartfleet_service::main(async {
+        let data_dir = cli.data_dir.path()?;
+        let RunArgs { controller, interval, http, logs } = match cli.command {
+            Command::Run(args) => args,
+            Command::Join(args) => {
+                let name = args.join(&data_dir, Role::Scaler).await?;
+                println!("Joined as {name}. Start it with `tartfleet-scaler run`.");
+                return Ok(());
+            }
+        };
+        init_logs(logs.log_format, "info");
+        let cure = "run `tartfleet-scaler join` first";
+        let (client, credentials) = controller.open(&data_dir, Role::Scaler, cure)?;
+        let (probes, shutdown) = (Probes::default(), shutdown_signal()?);
+        tokio::spawn(probes.clone().serve(listen(http, "http").await?, shutdown.clone()));
+        let config = aws_config::defaults(BehaviorVersion::latest()).load().await;
+        let aws = Aws::new(config, credentials.cluster()?);
+        let scaling = tartfleet_scaler::run(client, aws, interval, probes);
+        shutdown.run_until_cancelled(scaling).await.unwrap_or(Ok(()))
+    })
+}

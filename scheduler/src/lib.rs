@@ -3,11 +3,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use prometheus::{IntCounterVec, Opts};
-use tartfleet_proto::{Client, Error, Mirror, backoff};
+use tartfleet_proto::{Client, Error, Mirror, Standby, Term};
 use tartfleet_service::{Probes, now};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
 
 /// Keeps each call well under the controller's limit on a message.
 const MAX_PROPOSALS: usize = 2000;
@@ -39,34 +38,15 @@ struct Scheduler {
 
 impl Scheduler {
     async fn keep_going(&self) {
-        let mut waits = backoff();
-        let mut last_error = String::new();
+        let mut standby = Standby::new(&self.client, &self.probes);
         loop {
-            let Err(error) = match Mirror::list(&self.client).await {
-                Ok(mirror) => {
-                    (waits, last_error) = (backoff(), String::new());
-                    self.probes.set_ready();
-                    self.place(mirror).await
-                }
-                Err(error) => Err(error),
-            };
-            if error.to_string() != last_error {
-                last_error = error.to_string();
-                warn!(%error, "lost the watch; trying again");
-                self.probes.set_not_ready(&error);
-            }
-            sleep(waits.next().unwrap_or_default()).await;
+            let (mirror, term) = standby.until_active().await;
+            let Err(error) = self.place(mirror, term).await;
+            standby.lost(error).await;
         }
     }
 
-    async fn place(&self, mut mirror: Mirror) -> Result<Infallible, Error> {
-        let term = loop {
-            match mirror.state().term {
-                Some(term) => break term,
-                None => mirror.changed().await?,
-            }
-        };
-        info!("this scheduler is the active one");
+    async fn place(&self, mut mirror: Mirror, term: Term) -> Result<Infallible, Error> {
         loop {
             let state = mirror.state();
             let mut plan = tartfleet_placement::plan(

@@ -204,6 +204,16 @@ impl Deployment {
         self.nodes.push(Node { name, mac, tarter, data_dir });
     }
 
+    pub async fn join_scaler(&self) {
+        let data_dir = self.path("data");
+        join("tartfleet-scaler", "scaler", "scaler", &data_dir, &data_dir, &self.address).await;
+    }
+
+    pub fn start_scaler(&self, aws_url: &str) -> Daemon {
+        let flags = ["--interval=100ms".into()];
+        daemon_with("tartfleet-scaler", &self.path("data"), &flags, &[("AWS_ENDPOINT_URL", aws_url)])
+    }
+
     /// Waits until every scope has been swept once. By default the next time is minutes away.
     pub async fn wait_for_sweeps(&self) {
         eventually("every scope is swept", async || {

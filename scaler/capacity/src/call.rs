@@ -1,8 +1,16 @@
 //! The changes that we ask of AWS. Each is for one group, and is safe to repeat.
 
-use tartfleet_model::{HostId, HostName, InstanceId};
+use std::{fmt, time::Duration};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use tartfleet_model::{Estate, Group, Host, HostId, HostName, HostState, InstanceId, Time};
+
+use crate::{Condition, Lifecycle, Membership, SeenInstance, Survey, count, notice::ORDER_LASTS};
+
+/// After this, a host's release is tried although it is still in its host resource group.
+const UNGROUPING: Duration = Duration::from_mins(5);
+
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Call {
     /// Buy one host, tagged with this name. The name also makes the client token.
     Allocate(HostName),
@@ -21,6 +29,22 @@ pub enum Call {
     Release(HostId),
 }
 
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Allocate(host) => write!(f, "allocate {host}"),
+            Self::Group(host) => write!(f, "add {host} to its host resource group"),
+            Self::Protect(instances) => write!(f, "protect {} from scale-in", instances.len()),
+            Self::SetDesired(number) => write!(f, "set the desired capacity to {number}"),
+            Self::Terminate(instance) => write!(f, "terminate {instance}"),
+            Self::Hold(instance) => write!(f, "put off the termination of {instance}"),
+            Self::LetGo(instance) => write!(f, "go on with the termination of {instance}"),
+            Self::Ungroup(host) => write!(f, "take {host} out of its host resource group"),
+            Self::Release(host) => write!(f, "release {host}"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
     Done,
@@ -29,4 +53,81 @@ pub enum Reply {
     Refused(String),
     /// It may have worked.
     Unknown(String),
+}
+
+/// What is left to ask for a group, in the order in which to ask it.
+pub fn calls(group: &Group, estate: &Estate, survey: &Survey, now: Time) -> Vec<Call> {
+    let (id, mut calls) = (group.settings.id(), Vec::new());
+    if estate.scaling.dry_run {
+        return calls;
+    }
+    let hosts: Vec<_> = estate.hosts.iter().filter(|host| host.group == id).collect();
+
+    let exposed = survey.live().filter(|it| it.lifecycle == Lifecycle::InService && !it.protected);
+    let exposed: Vec<_> = exposed.map(|instance| instance.id.clone()).collect();
+    let desired = desired_capacity(group, &hosts, survey, now);
+    // Auto Scaling knows nothing of jobs, so it is never left a victim to choose.
+    if desired > survey.desired || (desired < survey.desired && exposed.is_empty()) {
+        calls.push(Call::SetDesired(desired));
+    }
+    if !exposed.is_empty() {
+        calls.insert(0, Call::Protect(exposed));
+    }
+
+    for SeenInstance { id, lifecycle, .. } in &survey.instances {
+        let host = hosts.iter().find(|host| host.instance.as_ref().is_some_and(|it| it.id == *id));
+        match (lifecycle, host.map(|host| host.state >= HostState::Terminating)) {
+            (Lifecycle::Held, Some(true)) => calls.push(Call::LetGo(id.clone())),
+            (Lifecycle::Held, _) => calls.push(Call::Hold(id.clone())),
+            (Lifecycle::Pending | Lifecycle::InService, Some(true)) => calls.push(Call::Terminate(id.clone())),
+            _ => {}
+        }
+    }
+
+    for host in &hosts {
+        let Some(allocation) = &host.allocation else {
+            let is_fresh = now.since(host.ordered) < ORDER_LASTS;
+            calls.extend((is_fresh && !group.settings.ec2.auto_allocate).then(|| Call::Allocate(host.name.clone())));
+            continue;
+        };
+        let Some(seen) = survey.host(&allocation.id).filter(|_| allocation.ours) else { continue };
+        let id = seen.id.clone();
+        calls.extend(match (host.state, seen.membership) {
+            (HostState::Buying | HostState::Launching, Membership::Outside) => Some(Call::Group(id)),
+            (HostState::Releasing, Membership::Member) if !is_tired_of_ungrouping(host, now) => Some(Call::Ungroup(id)),
+            (HostState::Releasing, Membership::Changing) if !is_tired_of_ungrouping(host, now) => None,
+            (HostState::Releasing, _) if seen.instances.is_empty() => Some(Call::Release(id)),
+            _ => None,
+        });
+    }
+    calls
+}
+
+fn is_tired_of_ungrouping(host: &Host, now: Time) -> bool {
+    now.since(host.since) >= UNGROUPING
+}
+
+/// One for each live instance, and one for each host that is ready for its own. Never more, as
+/// Auto Scaling would keep trying, and might buy a host for it.
+pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> u32 {
+    let takes_launches = |host: &Host| {
+        let seen = host.id().and_then(|id| survey.host(id));
+        seen.is_some_and(|it| it.condition == Condition::Available && it.membership == Membership::Member)
+    };
+    let is_ready = |host: &&&Host| match host.state {
+        HostState::Buying => group.settings.ec2.auto_allocate && host.allocation.is_none(),
+        HostState::Launching => takes_launches(host),
+        _ => false,
+    };
+    // A launch takes any free host, so none is made beside one that is being taken out.
+    let is_in_the_way = |host: &&Host| {
+        host.state == HostState::Releasing && takes_launches(host) && !is_tired_of_ungrouping(host, now)
+    };
+    let may_launch = group.may_launch(now) && !hosts.iter().any(is_in_the_way);
+    let ready = if may_launch { count(hosts.iter().filter(is_ready)) } else { 0 };
+    let is_placed = |seen: &&SeenInstance| {
+        hosts.iter().any(|host| host.instance.as_ref().is_some_and(|it| it.id == seen.id))
+    };
+    let placed = count(survey.live().filter(is_placed));
+    count(survey.live()).max(placed + ready).min(survey.max_size).max(survey.min_size)
 }

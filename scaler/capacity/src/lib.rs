@@ -1,7 +1,88 @@
 //! The capacity planner: which hosts to buy, keep, replace and release. No I/O and no clock.
+//!
+//! A round has three steps, and what each returns is stored before the next:
+//!
+//! 1. [`notice`] brings the host records into line with what AWS shows.
+//! 2. [`decide`] says what should become of each host, and why.
+//! 3. [`calls`] gives the calls that bring AWS into line with the records.
+//!
+//! The last depends on nothing but the records and a survey, so a round can be cut off anywhere.
 
+mod account;
 mod call;
+mod limits;
+mod memory;
+mod need;
+mod notice;
+mod packing;
+mod resize;
+mod standing;
 mod survey;
+mod upkeep;
 
-pub use call::{Call, Reply};
-pub use survey::{Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, Survey};
+use std::collections::BTreeMap;
+
+pub use call::{Call, Reply, calls};
+pub use memory::Memory;
+pub use notice::notice;
+pub use survey::{
+    Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, Survey, Surveys,
+};
+use tartfleet_model::{Estate, Intent, Node, NodeName, Plan, PoolPolicy, Runner, Time};
+
+use crate::{need::Needs, standing::Standing};
+
+pub struct Snapshot<'a> {
+    pub estate: &'a Estate,
+    pub surveys: &'a Surveys,
+    pub pools: &'a [PoolPolicy],
+    pub nodes: &'a BTreeMap<NodeName, Node>,
+    pub runners: Vec<&'a Runner>,
+    pub now: Time,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Decision {
+    /// Empty in a dry run.
+    pub intents: Vec<Intent>,
+    pub plan: Plan,
+}
+
+pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
+    let Snapshot { estate, now, .. } = *snapshot;
+    let mut decision = Decision::default();
+    (decision.plan.at, decision.plan.dry_run) = (now, estate.scaling.dry_run);
+    if !estate.settled {
+        decision.plan.steps.push("wait: the controller has yet to hear from every node".into());
+        return decision;
+    }
+    memory.begin_round(snapshot);
+    let groups = estate.groups.iter().map(|group| Standing::of(group, snapshot, memory));
+    let groups: Vec<_> = groups.collect();
+    let needs = Needs::of(&groups, snapshot, memory);
+    for (group, need) in groups.iter().zip(&needs.groups) {
+        let target = resize::target(group, need, &estate.scaling, memory);
+        // With no view of a group, nothing is done to it.
+        if group.survey.is_some() {
+            let going = resize::resize(group, &target, &mut decision);
+            upkeep::keep_up(group, &going, needs.jobs_wait, &mut decision);
+        }
+        account::give(group, target, &mut decision.plan);
+    }
+    decision.plan.prospects = needs.prospects;
+    if estate.scaling.dry_run {
+        decision.intents.clear();
+    }
+    decision
+}
+
+impl Decision {
+    fn intend(&mut self, intent: Intent, step: String) {
+        self.intents.push(intent);
+        self.plan.steps.push(step);
+    }
+}
+
+fn count(items: impl IntoIterator) -> u32 {
+    items.into_iter().count().try_into().unwrap_or(u32::MAX)
+}

@@ -1,6 +1,11 @@
 //! One node group as AWS shows it. A survey is whole, or there is none.
 
-use tartfleet_model::{AmiId, HostId, HostName, InstanceId, Time};
+use std::collections::BTreeMap;
+
+use tartfleet_model::{AmiId, GroupId, HostId, HostName, InstanceId, Time};
+
+/// Each group's survey, or why there is none.
+pub type Surveys = BTreeMap<GroupId, Result<Survey, String>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Survey {
@@ -59,8 +64,8 @@ pub struct SeenInstance {
     pub lifecycle: Lifecycle,
     /// From scale-in.
     pub protected: bool,
-    /// Whether AWS has scheduled a reboot, stop or retirement that is still to come.
-    pub has_event: bool,
+    /// When AWS will next reboot, stop or retire it; `None` if nothing is scheduled.
+    pub event: Option<Time>,
     /// `None` while only Auto Scaling shows it, and EC2 does not yet.
     pub launched: Option<Launched>,
 }
@@ -87,4 +92,29 @@ pub enum Lifecycle {
     Held,
     /// On its way out, or shown by EC2 alone and no longer running.
     Terminating,
+}
+
+impl Survey {
+    pub(crate) fn host(&self, id: &HostId) -> Option<&SeenHost> {
+        self.hosts.iter().find(|host| host.id == *id)
+    }
+
+    pub(crate) fn instance(&self, id: &InstanceId) -> Option<&SeenInstance> {
+        self.instances.iter().find(|instance| instance.id == *id)
+    }
+
+    pub(crate) fn instances_on(&self, host: &HostId) -> impl Iterator<Item = &SeenInstance> {
+        self.instances.iter().filter(move |instance| instance.host() == Some(host))
+    }
+
+    /// Those that count towards desired capacity.
+    pub(crate) fn live(&self) -> impl Iterator<Item = &SeenInstance> + Clone {
+        self.instances.iter().filter(|it| matches!(it.lifecycle, Lifecycle::Pending | Lifecycle::InService))
+    }
+}
+
+impl SeenInstance {
+    pub(crate) fn host(&self) -> Option<&HostId> {
+        self.launched.as_ref().map(|it| &it.host)
+    }
 }

@@ -18,7 +18,7 @@ pub struct Context<'a> {
     pub in_force: Option<&'a Content>,
     /// Lacks those that have been deleted.
     pub versions: &'a BTreeMap<Source, Content>,
-    pub with_events: &'a BTreeSet<String>,
+    pub events: &'a BTreeMap<String, Time>,
     pub node_role: Option<&'a RoleName>,
 }
 
@@ -69,7 +69,7 @@ impl Context<'_> {
                 id: id.clone(),
                 lifecycle: member.and_then(lifecycle).or(instance.map(lifecycle_alone))?,
                 protected: member.and_then(Member::protected_from_scale_in).unwrap_or_default(),
-                has_event: self.with_events.contains(id.as_str()),
+                event: self.events.get(id.as_str()).copied(),
                 launched: instance.and_then(|it| self.launched(id, it)),
             })
         });

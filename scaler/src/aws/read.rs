@@ -54,22 +54,23 @@ impl Clients {
         Ok(reservations.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect())
     }
 
-    /// Which of these instances have an event still to come.
-    pub async fn with_events(&self, ids: &[String]) -> Result<BTreeSet<String>, Failure> {
+    /// When each of these instances that has an event still to come has its first.
+    pub async fn events(&self, ids: &[String]) -> Result<BTreeMap<String, Time>, Failure> {
         let is_over = |event: &InstanceStatusEvent| {
             let text = event.description().unwrap_or_default();
             text.starts_with("[Completed]") || text.starts_with("[Canceled]")
         };
-        let mut found = BTreeSet::new();
+        let mut found = BTreeMap::new();
         for ids in ids.chunks(STATUSES_PER_REQUEST) {
             let request = self.ec2.describe_instance_status().set_instance_ids(Some(ids.to_vec()));
             let statuses = request.into_paginator().items().send().try_collect().await;
             let statuses = statuses.map_err(failed("ec2:DescribeInstanceStatus"))?.into_iter();
-            found.extend(
-                statuses
-                    .filter(|it| !it.events().iter().all(is_over))
-                    .filter_map(|it| it.instance_id),
-            );
+            found.extend(statuses.filter_map(|status| {
+                let coming = status.events().iter().filter(|event| !is_over(event));
+                // One with no date is taken to be due.
+                let first = coming.map(|event| event.not_before().map(time).unwrap_or_default()).min();
+                status.instance_id.zip(first)
+            }));
         }
         Ok(found)
     }

@@ -41,10 +41,10 @@ pub async fn take(
     let running =
         instances.iter().filter(|it| instances::state(it) == Some(&InstanceStateName::Running));
     let running: Vec<_> = running.filter_map(|it| it.instance_id.clone()).collect();
-    let (version, launch, with_events) = try_join!(
+    let (version, launch, events) = try_join!(
         if_any(group.and_then(setup::template).map(|(id, version)| aws.version(id, version))),
         if_any(group.map(|_| aws.newest_launch(owner.group))),
-        aws.with_events(&running),
+        aws.events(&running),
     )?;
     let in_force = version.as_ref().and_then(LaunchTemplateVersion::launch_template_data);
     let site = Site::new(group, in_force, &before.site);
@@ -66,7 +66,7 @@ pub async fn take(
         group.and_then(get).and_then(|it| it.try_into().ok()).unwrap_or_default()
     };
     let node_role = ec2.node_role.as_ref();
-    let context = Context { in_force, versions: &versions, with_events: &with_events, node_role };
+    let context = Context { in_force, versions: &versions, events: &events, node_role };
     let survey = Survey {
         template: version.as_ref().map(setup::describe).unwrap_or_default(),
         desired: size(AutoScalingGroup::desired_capacity),

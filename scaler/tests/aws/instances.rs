@@ -23,7 +23,7 @@ async fn an_instance_goes_from_launch_to_termination() {
         id: id.clone(),
         lifecycle: Lifecycle::Pending,
         protected: false,
-        has_event: false,
+        event: None,
         launched: None,
     };
     assert_eq!(rig.instance(&id).await, expected, "EC2 shows it late");
@@ -111,7 +111,7 @@ async fn a_large_group_is_seen_whole_and_only_its_unprotected_are_scaled_in() {
     assert_eq!(survey.hosts.len(), 135);
     assert_eq!(survey.hosts.iter().filter(|it| it.membership == Membership::Member).count(), 120);
     assert_eq!(survey.instances.iter().filter(|it| it.launched.is_some()).count(), 120);
-    assert_eq!(survey.instances.iter().filter(|it| it.has_event).count(), 1);
+    assert_eq!(survey.instances.iter().filter(|it| it.event.is_some()).count(), 1);
 
     rig.must(Call::Protect(ours[..110].to_vec())).await;
     rig.must(Call::SetDesired(0)).await;
@@ -188,8 +188,8 @@ async fn an_event_counts_until_it_is_over_and_otherwise_ends_the_instance() {
     let ids = rig.launched();
     ids.iter().for_each(|id| rig.sim.schedule_event(id.as_str()));
     rig.sim.complete_event(ids[1].as_str());
-    assert!(rig.instance(&ids[0]).await.has_event);
-    assert!(!rig.instance(&ids[1]).await.has_event);
+    assert!(rig.instance(&ids[0]).await.event > Some(Default::default()));
+    assert_eq!(rig.instance(&ids[1]).await.event, None);
     rig.go_to(14 * 24 * 60);
     assert_eq!(rig.instance(&ids[0]).await.lifecycle, Lifecycle::Held);
     assert_eq!(rig.instance(&ids[1]).await.lifecycle, Lifecycle::InService);

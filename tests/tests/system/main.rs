@@ -15,6 +15,7 @@ mod one_process;
 mod outages;
 mod rollouts;
 mod scale_sets;
+mod scaling;
 mod stores;
 mod warmth;
 mod webhooks;

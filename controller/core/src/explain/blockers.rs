@@ -3,7 +3,7 @@
 use std::fmt;
 
 use tartfleet_model::{
-    Blame, ImageRef, ImageState, Node, NodeName, Outcome, Phase, Problem, Refusal, Refusals,
+    Blame, ImageRef, ImageState, Node, NodeName, Outcome, Phase, PoolName, Problem, Refusal, Refusals,
     RunnerSpec, Time,
 };
 
@@ -23,6 +23,12 @@ pub enum Blocker {
     /// This node has room, but other pools are waiting too.
     Behind(NodeName),
     Nodes(Refusals),
+    /// The same, where a node group can make up for them.
+    NodesSoFar(Refusals),
+    NoGroupFits,
+    NoScaler,
+    DryRun,
+    Scaler(Problem),
     FetchFailing {
         node: NodeName,
         image: ImageRef,
@@ -50,7 +56,11 @@ impl fmt::Display for Blocker {
             Self::Behind(node) => {
                 write!(f, "the room on {node} is kept for a runner that is ahead of it")
             }
-            Self::Nodes(refusals) => refusals.fmt(f),
+            Self::Nodes(refusals) | Self::NodesSoFar(refusals) => refusals.fmt(f),
+            Self::NoGroupFits => f.write_str("no node group's hosts would fit it"),
+            Self::NoScaler => f.write_str("no scaler is running, so no host is bought or released"),
+            Self::DryRun => f.write_str("scaling is a dry run, so no host is bought or released"),
+            Self::Scaler(problem) => f.write_str(&problem.what),
             Self::FetchFailing { node, error, .. } => {
                 write!(f, "{node} cannot fetch the image: {error}")
             }
@@ -67,9 +77,13 @@ impl fmt::Display for Blocker {
 
 impl Blocker {
     /// `None` for what is no fault, and passes by itself.
-    pub fn cure(&self) -> Option<&'static str> {
+    pub fn cure(&self) -> Option<&str> {
         match self {
-            Self::Unplaced | Self::Behind(_) | Self::MaxRunners(1..) => None,
+            Self::Unplaced | Self::Behind(_) | Self::NodesSoFar(_) | Self::MaxRunners(1..) => None,
+            Self::NoGroupFits => Some("change the pool's cpu, memory or selector, or give a node group the labels that it selects"),
+            Self::NoScaler => Some("start `tartfleet-scaler run`"),
+            Self::DryRun => Some("see `tartfleet plan`, and then take dry_run out of fleet.yaml"),
+            Self::Scaler(problem) => problem.cure.as_deref(),
             Self::MaxRunners(0) => Some("raise max_runners"),
             Self::JitRefused(_) => Some(DOCTOR),
             Self::NoScheduler => Some("start `tartfleet-scheduler run`"),
@@ -141,7 +155,7 @@ impl Cluster {
         let mut blockers =
             Vec::from_iter(memory.and_then(|it| it.refusal.clone()).map(Blocker::JitRefused));
         if count(snapshot.runners.iter().filter(|runner| runner.phase == Phase::Pending)) > 0 {
-            blockers.extend(self.why_pending(&self.spec_of(pool), nodes));
+            blockers.extend(self.why_pending(&pool.name, &self.spec_of(pool), nodes));
         }
         if let Some(Shortfall::MaxRunners(limit)) = demand::plan(snapshot, now).shortfall {
             blockers.push(Blocker::MaxRunners(limit));
@@ -159,7 +173,7 @@ impl Cluster {
         blockers
     }
 
-    pub(super) fn why_pending(&self, spec: &RunnerSpec, nodes: &[Node]) -> Vec<Blocker> {
+    pub(super) fn why_pending(&self, pool: &PoolName, spec: &RunnerSpec, nodes: &[Node]) -> Vec<Blocker> {
         if let Some(roomy) = nodes.iter().find(|node| node.refusal(spec).is_none()) {
             let contested =
                 self.runners.values().any(|it| it.phase == Phase::Pending && it.spec != *spec);
@@ -179,7 +193,13 @@ impl Cluster {
                 error: failed?.detail.clone(),
             })
         });
-        [Blocker::Nodes(refusals)].into_iter().chain(failed_fetch).collect()
+        let can_grow = self.fleet.node_groups.iter().any(|group| group.could_hold(spec));
+        let nodes = match nodes {
+            _ if can_grow => Blocker::NodesSoFar(refusals),
+            [] if !self.fleet.node_groups.is_empty() => return vec![Blocker::NoGroupFits],
+            _ => Blocker::Nodes(refusals),
+        };
+        [nodes].into_iter().chain(failed_fetch).chain(self.scaler_blockers(pool)).collect()
     }
 
     pub(super) fn source_blocker(&self, source: Source) -> Option<Blocker> {

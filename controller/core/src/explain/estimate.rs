@@ -34,7 +34,7 @@ impl Cluster {
         // A slot comes from the pool's own runners or, if it has none, from others' jobs that end.
         let placed = || self.runners.values().filter(|runner| runner.is_for_a_job());
         let own: Vec<_> = placed().filter(|runner| runner.pool == *pool).collect();
-        let ready = if own.is_empty() {
+        let mut ready: Vec<_> = if own.is_empty() {
             let spec = self.spec_of(self.fleet.pool(pool)?);
             let full = self.nodes().filter(|node| node.refusal(&spec) == Some(Refusal::Full));
             let rooms = full.filter_map(|node| {
@@ -51,6 +51,7 @@ impl Cluster {
             });
             ready.collect()
         };
+        ready.extend(self.prospects(pool).filter_map(|it| Some(it.room_at?.max(now) + boot)));
         turn(ready, ahead, length_in(pool).map(|length| length + boot))
     }
 }

@@ -2,6 +2,7 @@
 
 mod blockers;
 mod estimate;
+mod scaler;
 mod status;
 mod views;
 mod why;

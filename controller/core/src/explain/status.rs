@@ -24,6 +24,7 @@ impl Cluster {
         let mut problems = self.own_problems(&around);
         let failing = sources.iter().filter_map(|source| self.source_blocker(source.clone()));
         problems.extend(failing.map(|blocker| blocker.problem()));
+        problems.extend(self.scaler_problems(now));
         problems.extend(self.pool_problems(&nodes, now));
         problems.extend(self.node_problems(&nodes));
 
@@ -56,7 +57,7 @@ impl Cluster {
                 "run `tartfleet init`, then `tartfleet apply`",
             ));
         }
-        if self.nodes.is_empty() {
+        if self.nodes.is_empty() && self.fleet.node_groups.is_empty() {
             problems.push(Blocker::Nodes(Default::default()).problem());
         }
         for ApiView { scope, paused, .. } in &around.apis {
@@ -89,7 +90,10 @@ impl Cluster {
                     Refusal::NotSelected
                 }
             };
-            let never_fits = Blocker::Nodes(nodes.iter().map(unfit).collect());
+            let never_fits = match nodes {
+                [] => Blocker::NoGroupFits,
+                nodes => Blocker::Nodes(nodes.iter().map(unfit).collect()),
+            };
             if !self.could_be_held(pool, &self.fleet) && !blockers.contains(&never_fits) {
                 blockers.push(never_fits);
             }
@@ -109,6 +113,7 @@ impl Cluster {
             // What is the same for every pool is told once, elsewhere.
             blockers.retain(|blocker| match blocker {
                 Blocker::NoScheduler | Blocker::FetchFailing { .. } => false,
+                Blocker::NoScaler | Blocker::DryRun | Blocker::Scaler(_) => false,
                 Blocker::Nodes(refusals) => refusals.nodes() > 0,
                 _ => true,
             });

@@ -34,8 +34,8 @@ impl Cluster {
         runners.sort_by_key(|runner| runner.timeline.wanted);
         let views = runners.into_iter().map(|runner| {
             let waiting = (runner.phase == Phase::Pending).then(|| {
-                let reason = reasons.entry(&runner.spec);
-                reason.or_insert_with(|| summary(&self.why_pending(&runner.spec, &nodes))).clone()
+                let reason = reasons.entry((&runner.pool, &runner.spec));
+                reason.or_insert_with(|| summary(&self.why_pending(&runner.pool, &runner.spec, &nodes))).clone()
             });
             let waiting = waiting.flatten();
             RunnerView { runner: runner.clone(), waiting }

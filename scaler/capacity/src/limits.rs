@@ -1,0 +1,88 @@
+//! A group's limits over the coming days, and what they mean for its hosts today.
+
+use std::time::Duration;
+
+use tartfleet_model::{Group, MINIMUM_RENTAL, Time, fleet::Limits};
+
+/// Hosts are ordered this much sooner than `ready_after` asks, as that is only the usual time.
+const MARGIN: Duration = Duration::from_mins(10);
+/// A release has to save this much to be worth a new boot, and the risk that there is no stock.
+const WORTH_RELEASING: Duration = Duration::from_hours(2);
+
+/// A number of hosts over time: each holds from its offset from now until the next. It starts at 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Curve(pub Vec<(Duration, u32)>);
+
+impl Curve {
+    /// As far as a host that is bought within a day is bound to be kept.
+    pub const SPAN: Duration = Duration::from_hours(52);
+
+    /// Each stretch's start, end and number.
+    fn stretches(&self) -> impl Iterator<Item = (Duration, Duration, u32)> {
+        let ends = self.0.iter().skip(1).map(|(from, _)| *from).chain([Self::SPAN]);
+        self.0.iter().zip(ends).map(|(&(from, hosts), until)| (from, until, hosts))
+    }
+
+    fn within(&self, span: Duration) -> impl Iterator<Item = u32> {
+        self.0.iter().take_while(move |(from, _)| *from <= span).map(|(_, hosts)| *hosts)
+    }
+
+    pub fn most_within(&self, span: Duration) -> u32 {
+        self.within(span).max().unwrap_or_default()
+    }
+
+    pub fn least_within(&self, span: Duration) -> u32 {
+        self.within(span).min().unwrap_or_default()
+    }
+
+    /// How many hosts are cheaper to keep than to release and buy again, `lead` before each is due.
+    pub fn worth_keeping(&self, lead: Duration) -> u32 {
+        let is_worth_it = |nth: &u32| {
+            let mut needed = self.stretches().filter(|(.., hosts)| hosts >= nth).peekable();
+            let Some(idle) = needed.peek().map(|(from, ..)| from.saturating_sub(lead)) else {
+                return false;
+            };
+            // A new host would be paid for until then, however soon its work was done.
+            let paid = idle + MINIMUM_RENTAL;
+            let in_reach = needed.take_while(|(from, ..)| *from <= paid + lead + WORTH_RELEASING);
+            let wasted = paid.saturating_sub(in_reach.last().map_or(paid, |(_, until, _)| until));
+            idle <= wasted + WORTH_RELEASING
+        };
+        let soon = self.most_within(lead);
+        (soon + 1..=self.most_within(MINIMUM_RENTAL)).rfind(is_worth_it).unwrap_or(soon)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Bounds {
+    /// To hold now, which takes in what the schedule will ask for before a new host could be ready.
+    pub min: u32,
+    pub max: u32,
+    /// What the schedule wants back so soon that a release would save nothing.
+    pub worth_keeping: u32,
+    /// What the schedule holds all through the next day.
+    pub lasting: u32,
+}
+
+impl Bounds {
+    pub fn of(group: &Group, now: Time) -> Self {
+        if group.removed {
+            return Self::default();
+        }
+        let settings = &group.settings;
+        let changes = settings.schedule.iter().flat_map(|schedule| schedule.changes(now));
+        let changes = changes.map(|(at, it)| (at.since(now), settings.limits_with(it.map(|it| it.set))));
+        let current @ Limits { max, .. } = settings.limits_at(now);
+        let limits = [(Duration::ZERO, current)].into_iter().chain(changes);
+        let limits = limits.take_while(|(from, _)| *from < Curve::SPAN);
+        let floor = Curve(limits.map(|(from, limits)| (from, limits.min)).collect());
+        let lead = settings.ready_after + MARGIN;
+        let min = floor.most_within(lead);
+        Self {
+            min,
+            max: max.max(min),
+            worth_keeping: floor.worth_keeping(lead),
+            lasting: floor.least_within(MINIMUM_RENTAL),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! How long things have been as they are. A new scaler does without, and errs on the side of waiting.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use tartfleet_model::{GroupId, PoolName, Time};
+
+use crate::Snapshot;
+
+#[derive(Debug, Default)]
+pub struct Memory {
+    groups: BTreeMap<GroupId, GroupMemory>,
+    /// Since when each pool's warm target has found no room.
+    cold_since: BTreeMap<PoolName, Time>,
+}
+
+#[derive(Debug)]
+struct GroupMemory {
+    watched_since: Time,
+    /// Each need that no later one has reached, with the last time that it was there.
+    peaks: VecDeque<(Time, u32)>,
+    /// Since when it has been out of sight, or has had an order that is yet to be withdrawn.
+    stalled_since: Option<Time>,
+}
+
+impl Memory {
+    pub(crate) fn begin_round(&mut self, snapshot: &Snapshot) {
+        let groups = &snapshot.estate.groups;
+        self.groups.retain(|id, _| groups.iter().any(|group| group.settings.id() == *id));
+        self.cold_since.retain(|name, _| snapshot.pools.iter().any(|pool| pool.name == *name));
+    }
+
+    fn group(&mut self, id: &GroupId, now: Time) -> &mut GroupMemory {
+        let fresh = || GroupMemory { watched_since: now, peaks: VecDeque::new(), stalled_since: None };
+        self.groups.entry(id.clone()).or_insert_with(fresh)
+    }
+
+    /// The most that a group has needed over `span`, and whether it was watched for all of that.
+    pub(crate) fn peak(&mut self, id: &GroupId, need: u32, span: Duration, now: Time) -> (u32, bool) {
+        let GroupMemory { watched_since, peaks, .. } = self.group(id, now);
+        peaks.retain(|&(at, earlier)| earlier > need && now.since(at) < span);
+        peaks.push_back((now, need));
+        (peaks.front().map_or(need, |(_, peak)| *peak), now.since(*watched_since) >= span)
+    }
+
+    /// For how long a group has been stalled, if it is.
+    pub(crate) fn stalled(&mut self, id: &GroupId, is_stalled: bool, now: Time) -> Option<Duration> {
+        let since = &mut self.group(id, now).stalled_since;
+        *since = is_stalled.then(|| since.unwrap_or(now));
+        since.map(|since| now.since(since))
+    }
+
+    pub(crate) fn cold_since(&self, pool: &PoolName) -> Option<Time> {
+        self.cold_since.get(pool).copied()
+    }
+
+    pub(crate) fn set_cold(&mut self, pool: &PoolName, is_cold: bool, now: Time) {
+        if is_cold {
+            self.cold_since.entry(pool.clone()).or_insert(now);
+        } else {
+            self.cold_since.remove(pool);
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! How many hosts each group needs for the runners and warm targets that there are now.
+//!
+//! What is lacking is found with every job left where it is. What could be spared is found with
+//! all of them packed afresh, as they will be once the present ones have ended.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use tartfleet_model::{
+    Node, Phase, PoolName, PoolPolicy, Problem, Prospect, Resources, Runner, RunnerSpec, Time,
+    time::brief,
+};
+
+use crate::{
+    Memory, Snapshot, count,
+    packing::{Bin, Packing},
+    standing::{Standing, Worth},
+};
+
+/// A node that lacks the image for longer than this is not counted on.
+const FETCH: Duration = Duration::from_hours(1);
+/// After this, a pool that has no node at all stops waiting for a host that is being scrubbed.
+const STALLED: Duration = Duration::from_mins(15);
+
+pub struct Needs {
+    /// In the order of the groups.
+    pub groups: Vec<Need>,
+    pub prospects: Vec<Prospect>,
+    /// Whether any runner finds no room in service.
+    pub jobs_wait: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Need {
+    pub hosts: u32,
+    /// How many of those it has to buy, and for whom.
+    pub to_buy: u32,
+    pub cause: String,
+}
+
+/// A VM that wants room.
+struct Claim<'a> {
+    pool: &'a PoolName,
+    spec: &'a RunnerSpec,
+    waited: Duration,
+    is_warm: bool,
+}
+
+/// Where a claim's room is to come from. Later ones are worse news.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Room {
+    There,
+    Coming(Time),
+    NotYetDue,
+    Nowhere(Vec<(String, Option<String>)>),
+}
+
+struct Growth<'a> {
+    groups: &'a [Standing<'a>],
+    packing: Packing<'a>,
+    needs: Vec<Need>,
+    grow_after: Duration,
+    now: Time,
+    /// Which of the two limits on a wait the last claim had passed.
+    strictness: (bool, bool),
+}
+
+impl Needs {
+    pub fn of<'a>(groups: &'a [Standing<'a>], snapshot: &Snapshot<'a>, memory: &mut Memory) -> Self {
+        let (now, grow_after) = (snapshot.now, snapshot.estate.scaling.grow_after);
+        let members = groups.iter().flat_map(|group| &group.members);
+        let grouped: BTreeSet<_> = members.filter_map(|it| Some(&it.node?.name)).collect();
+        let ungrouped = snapshot.nodes.values().filter(|it| !grouped.contains(&it.name));
+        let ungrouped: Vec<_> = ungrouped.filter(|node| node.is_schedulable()).collect();
+
+        let packing = as_placed(Packing::new(groups, &ungrouped), &snapshot.runners);
+        let needs = vec![Need::default(); groups.len()];
+        let mut growth = Growth { groups, packing, needs, grow_after, now, strictness: (true, true) };
+        let mut pending: Vec<_> = snapshot.runners.iter().filter(|it| it.phase == Phase::Pending).collect();
+        pending.sort_by_key(|runner| runner.timeline.wanted);
+        let mut rooms = BTreeMap::<_, BTreeSet<_>>::new();
+        for Runner { pool, spec, timeline, .. } in pending {
+            let claim = Claim { pool, spec, waited: now.since(timeline.wanted), is_warm: false };
+            rooms.entry(pool).or_default().insert(growth.serve(&claim));
+        }
+        for pool @ PoolPolicy { name, spec, .. } in snapshot.pools {
+            let waited = memory.cold_since(name).map(|since| now.since(since)).unwrap_or_default();
+            let claim = Claim { pool: name, spec, waited, is_warm: true };
+            let mut rooms = (0..warm_target(pool)).map(|_| growth.serve(&claim));
+            memory.set_cold(name, rooms.any(|room| room >= Room::NotYetDue), now);
+        }
+
+        let afresh = packed_afresh(Packing::new(groups, &ungrouped), snapshot);
+        for (place, (need, group)) in growth.needs.iter_mut().zip(groups).enumerate() {
+            let taken_back = count(growth.packing.used_in(place).filter(|it| it.worth == Worth::Spare));
+            need.hosts = match (need.to_buy, taken_back) {
+                (0, 0) => count(afresh.used_in(place)),
+                (0, _) => group.held() + taken_back,
+                (to_buy, _) => group.held() + group.spare() + to_buy,
+            };
+        }
+        let prospects = rooms.into_iter().flat_map(|(pool, it)| prospects(pool, it, grow_after, now));
+        let prospects: Vec<_> = prospects.collect();
+        Self { groups: growth.needs, jobs_wait: !prospects.is_empty(), prospects }
+    }
+}
+
+fn warm_target(pool: &PoolPolicy) -> u32 {
+    if pool.warm_demand.is_none() { pool.warm_limit } else { 0 }
+}
+
+/// With each job's VM where it is, and the room that is ready soonest first.
+fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
+    let mut yielding = BTreeMap::<_, Resources>::new();
+    for runner in runners.iter().filter(|runner| !runner.is_for_a_job()) {
+        let room = yielding.entry(runner.node.as_ref()).or_default();
+        *room = *room + runner.spec.resources();
+    }
+    for bin in &mut packing.bins {
+        if let Some(node) = bin.node {
+            bin.free = node.free() + yielding.get(&Some(&node.name)).copied().unwrap_or_default();
+        }
+    }
+    packing.bins.sort_by_key(|bin| match bin.worth {
+        Worth::Coming(at) => (true, Some(at)),
+        worth => (worth == Worth::Spare, None),
+    });
+    packing
+}
+
+/// Largest first, which leaves the least room between them.
+fn packed_afresh<'a>(mut packing: Packing<'a>, snapshot: &Snapshot<'a>) -> Packing<'a> {
+    let runners = snapshot.runners.iter().filter(|it| it.phase == Phase::Pending || it.is_for_a_job());
+    let targets = snapshot.pools.iter().map(|pool| (&pool.spec, warm_target(pool)));
+    let mut vms: Vec<_> = runners.map(|runner| (&runner.spec, 1)).chain(targets).collect();
+    vms.sort_by_key(|(spec, _)| Reverse(spec.resources()));
+    for (spec, number) in vms {
+        let usable = |bin: &Bin| bin.node.is_none_or(|it| bin.group.is_some() || it.has_image_for(spec));
+        (0..number).all(|_| packing.place(spec, usable).is_some());
+    }
+    packing
+}
+
+impl<'a> Growth<'a> {
+    fn serve(&mut self, claim: &Claim<'a>) -> Room {
+        if let Some(room) = self.find(claim) {
+            return room;
+        }
+        let mut refusals = Vec::new();
+        for (place, (group, need)) in self.groups.iter().zip(&mut self.needs).enumerate() {
+            if group.group.removed || !group.suits(claim.spec) {
+                continue;
+            }
+            let has_image = |node: &Node| node.has_image_for(claim.spec);
+            let (why, cure) = if let Some(closed) = &group.closed {
+                (closed.why.clone(), closed.cure.clone())
+            } else if need.to_buy >= group.room {
+                (group.binding_limit(), None)
+            } else if group.examples().next().is_some() && !group.examples().any(has_image) {
+                ("none of its nodes has the image yet".into(), None)
+            } else if claim.waited < self.grow_after {
+                return Room::NotYetDue;
+            } else {
+                need.to_buy += 1;
+                if need.cause.is_empty() {
+                    need.cause = claim.cause();
+                }
+                let ready = self.now + group.settings.ready_after;
+                let free = group.capacity().saturating_sub(claim.spec.resources());
+                let worth = Worth::Coming(ready);
+                self.packing.bins.push(Bin { group: Some(place), node: None, worth, free, is_used: true });
+                return Room::Coming(ready);
+            };
+            refusals.push((format!("node group {} buys no more: {why}", group.settings.name), cure));
+            if group.closed.as_ref().is_some_and(|closed| closed.is_brief) {
+                break;
+            }
+        }
+        Room::Nowhere(refusals)
+    }
+
+    /// Among the hosts that are held or ordered already.
+    fn find(&mut self, Claim { spec, waited, is_warm, .. }: &Claim<'a>) -> Option<Room> {
+        let could_serve = |bin: &Bin| bin.node.is_some_and(|node| node.suits(spec));
+        let is_stalled = !is_warm && *waited >= STALLED && !self.packing.bins.iter().any(could_serve);
+        let too_late = |bin: &Bin| {
+            let group = bin.group.and_then(|place| self.groups.get(place));
+            let could_buy = group.filter(|it| it.closed.is_none() && it.room > 0);
+            let new_host = could_buy.map(|it| self.now + it.settings.ready_after + STALLED);
+            matches!(bin.worth, Worth::Coming(at) if new_host.is_some_and(|new| new < at))
+        };
+        let allowed = |bin: &Bin| match bin.node {
+            Some(node) => *waited < FETCH || node.has_image_for(spec),
+            None => !(is_stalled && too_late(bin)),
+        };
+        // Those ahead of it may have passed over room that will do for this one.
+        let strictness = (*waited >= FETCH, *waited >= STALLED);
+        if std::mem::replace(&mut self.strictness, strictness) != strictness {
+            self.packing.rewind();
+        }
+        let worth = self.packing.place(spec, allowed)?.worth;
+        Some(if let Worth::Coming(at) = worth { Room::Coming(at) } else { Room::There })
+    }
+}
+
+impl Claim<'_> {
+    fn cause(&self) -> String {
+        let who = if self.is_warm { "the warm target" } else { "a runner" };
+        format!("{who} of {} has found no room for {}", self.pool, brief(self.waited))
+    }
+}
+
+fn prospects(pool: &PoolName, rooms: BTreeSet<Room>, grow_after: Duration, now: Time) -> Vec<Prospect> {
+    let (mut prospects, mut told_of_coming) = (Vec::new(), false);
+    let mut tell = |what, cure, room_at| {
+        prospects.push(Prospect { pool: pool.clone(), problem: Problem { what, cure }, room_at });
+    };
+    for room in rooms {
+        match room {
+            Room::Coming(at) if !std::mem::replace(&mut told_of_coming, true) => {
+                let when = if at > now { format!("in about {}", brief(at.since(now))) } else { "any moment".into() };
+                tell(format!("a host is on its way, and should be ready {when}"), None, Some(at));
+            }
+            Room::There | Room::Coming(_) => {}
+            Room::NotYetDue => tell(format!("a host is bought for a runner that waits {}", brief(grow_after)), None, None),
+            Room::Nowhere(refusals) if refusals.is_empty() => {
+                tell("no node group's hosts would fit it".into(), None, None);
+            }
+            Room::Nowhere(refusals) => refusals.into_iter().for_each(|(what, cure)| tell(what, cure, None)),
+        }
+    }
+    prospects.dedup();
+    prospects
+}

@@ -1,0 +1,122 @@
+//! From what AWS shows to the facts that the host records lack.
+
+use std::time::Duration;
+
+use tartfleet_model::{
+    Allocation, Estate, Group, Host, HostName, HostState, Instance, Intent, Sighting, Time,
+};
+
+use crate::{Condition, Lifecycle, SeenHost, Survey, Surveys};
+
+/// An order is repeated for this long. Later, its demand has gone elsewhere.
+pub const ORDER_LASTS: Duration = Duration::from_mins(5);
+/// How long a new host may take to show in a listing.
+const LAG: Duration = Duration::from_mins(5);
+/// A host that listings have lacked for this long was released while we were not looking.
+const VANISHED: Duration = Duration::from_hours(1);
+
+pub fn notice(estate: &Estate, surveys: &Surveys, now: Time) -> Vec<Intent> {
+    let mut facts = Vec::new();
+    for group in &estate.groups {
+        if let Some(Ok(survey)) = surveys.get(&group.settings.id()) {
+            notice_group(group, &estate.hosts, survey, now, &mut facts);
+        }
+    }
+    facts
+}
+
+fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: &mut Vec<Intent>) {
+    let (id, auto_allocate) = (group.settings.id(), group.settings.ec2.auto_allocate);
+    if !survey.template.is_empty() && survey.template != group.rollout.template {
+        facts.push(Intent::Template { group: id.clone(), template: survey.template.clone() });
+    }
+    let hosts: Vec<_> = all.iter().filter(|host| host.group == id).collect();
+    let mut orders: Vec<_> = hosts.iter().copied().filter(|it| it.allocation.is_none()).collect();
+    orders.sort_by_key(|order| order.ordered);
+    let mut note = |name: HostName, record: Option<&Host>, sighting: Sighting| {
+        if record.is_none_or(|host| host.after(&sighting, now) != *host) {
+            facts.push(Intent::Note { group: id.clone(), host: name, sighting });
+        }
+    };
+
+    for seen in &survey.hosts {
+        let known = all.iter().find(|host| host.id() == Some(&seen.id));
+        let has_our_instance = || survey.instances_on(&seen.id).next().is_some();
+        let record = match known {
+            Some(host) if host.group == id => known,
+            Some(_) => continue,
+            None if matches!(seen.condition, Condition::Released(_)) => continue,
+            None if seen.name.is_none() && !has_our_instance() => continue,
+            None => {
+                let fills = |order: &&Host| match &seen.name {
+                    Some(name) => order.name == *name,
+                    None => auto_allocate,
+                };
+                orders.iter().position(fills).map(|place| orders.remove(place))
+            }
+        };
+        let tagged = seen.name.clone().filter(|name| all.iter().all(|host| host.name != *name));
+        let name = record.map(|it| it.name.clone()).or(tagged).unwrap_or_else(|| (&seen.id).into());
+        note(name, record, sight(seen, record, survey, auto_allocate, now));
+    }
+
+    for host in &hosts {
+        // A node in service proves the listing wrong, as would the keys of another account.
+        let is_idle = host.instance.is_none() || host.is_overdue(VANISHED, now);
+        if let Some(allocation) = host.allocation.clone()
+            && survey.host(&allocation.id).is_none()
+            && now.since(host.since) >= VANISHED
+            && is_idle
+        {
+            let gone = Sighting { allocation, available: false, instance: None, released: Some(now) };
+            note(host.name.clone(), Some(host), gone);
+        }
+    }
+
+    // Where AWS allocates, an instance shows before its host does.
+    let unplaced = survey.live().filter(|it| it.host().and_then(|id| survey.host(id)).is_none());
+    for order in orders.into_iter().skip(if auto_allocate { unplaced.count() } else { 0 }) {
+        let failure = survey.launch_failure.as_ref().filter(|(at, _)| *at >= order.ordered);
+        let why = match failure {
+            Some((_, why)) if auto_allocate => why.clone(),
+            _ if now.since(order.ordered) >= ORDER_LASTS + LAG => "AWS never filled it".into(),
+            _ => continue,
+        };
+        facts.push(Intent::Withdraw { host: order.name.clone(), why });
+    }
+}
+
+fn sight(
+    seen: &SeenHost,
+    record: Option<&Host>,
+    survey: &Survey,
+    auto_allocate: bool,
+    now: Time,
+) -> Sighting {
+    let was_ours = record.and_then(|host| host.allocation.as_ref()).is_some_and(|it| it.ours);
+    let ours = was_ours || auto_allocate || seen.name.is_some();
+    let known = record.and_then(|host| host.instance.as_ref());
+    let listed = survey.instances_on(&seen.id).find_map(|it| {
+        let launched = it.launched.clone()?;
+        let is_known = known.is_some_and(|known| known.id == it.id);
+        (is_known || it.lifecycle != Lifecycle::Terminating).then(|| Instance {
+            id: it.id.clone(),
+            ami: launched.ami,
+            outdated: launched.outdated,
+            principal: launched.principal,
+        })
+    });
+    // An instance has gone only when every listing says so.
+    let lingering = known.filter(|it| seen.instances.contains(&it.id) || survey.instance(&it.id).is_some());
+    let just_left = record.is_some_and(|host| host.state == HostState::Terminating);
+    Sighting {
+        allocation: Allocation { id: seen.id.clone(), at: seen.allocated, ours },
+        // Scrubbing follows every instance, though it may not show yet.
+        available: seen.condition == Condition::Available && seen.instances.is_empty() && !just_left,
+        instance: listed.or(lingering.cloned()),
+        released: match seen.condition {
+            Condition::Released(at) => Some(at.unwrap_or(now)),
+            _ => None,
+        },
+    }
+}

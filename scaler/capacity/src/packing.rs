@@ -1,0 +1,66 @@
+//! Fitting VMs onto the Macs that there are or will be, each on the first that has room.
+
+use std::collections::BTreeMap;
+
+use tartfleet_model::{Node, Resources, RunnerSpec};
+
+use crate::standing::{Standing, Worth};
+
+pub struct Bin<'a> {
+    /// The place of its group in the order of preference; `None` for a Mac that is in no group.
+    pub group: Option<usize>,
+    /// `None` for a host that has no node in service yet.
+    pub node: Option<&'a Node>,
+    pub worth: Worth,
+    pub free: Resources,
+    pub is_used: bool,
+}
+
+pub struct Packing<'a> {
+    groups: &'a [Standing<'a>],
+    pub bins: Vec<Bin<'a>>,
+    /// For each kind of VM, the first bin that may have room. Room only shrinks.
+    cursors: BTreeMap<&'a RunnerSpec, usize>,
+}
+
+impl<'a> Packing<'a> {
+    /// Macs that are in no group come first, and then each group's hosts. All are empty.
+    pub fn new(groups: &'a [Standing<'a>], ungrouped: &[&'a Node]) -> Self {
+        let bin = |group, node, worth, free| Bin { group, node, worth, free, is_used: false };
+        let mut bins: Vec<_> =
+            ungrouped.iter().map(|&it| bin(None, Some(it), Worth::Serving, it.capacity)).collect();
+        for (place, group) in groups.iter().enumerate() {
+            bins.extend(group.members.iter().filter_map(|it| match it.worth {
+                Worth::Serving | Worth::Spare => Some(bin(Some(place), it.node, it.worth, it.node?.capacity)),
+                Worth::Coming(_) => Some(bin(Some(place), None, it.worth, group.capacity())),
+                Worth::Ailing | Worth::Cordoned | Worth::Spent => None,
+            }));
+        }
+        Self { groups, bins, cursors: BTreeMap::new() }
+    }
+
+    /// Takes room in the first bin that suits the VM and is `allowed`. For one kind of VM, no later
+    /// call may allow more than an earlier one.
+    pub fn place(&mut self, spec: &'a RunnerSpec, allowed: impl Fn(&Bin) -> bool) -> Option<&Bin<'a>> {
+        let suits = |bin: &Bin| match bin.node {
+            Some(node) => node.suits(spec),
+            None => bin.group.and_then(|it| self.groups.get(it)).is_some_and(|it| it.suits(spec)),
+        };
+        let (cursor, need) = (self.cursors.entry(spec).or_default(), spec.resources());
+        let mut rest = self.bins.iter().skip(*cursor);
+        let found = rest.position(|bin| bin.free.covers(need) && suits(bin) && allowed(bin));
+        *cursor = found.map_or(self.bins.len(), |skipped| *cursor + skipped);
+        let bin = self.bins.get_mut(*cursor)?;
+        (bin.free, bin.is_used) = (bin.free.saturating_sub(need), true);
+        Some(bin)
+    }
+
+    /// Looks at every bin again, for VMs that are allowed more.
+    pub fn rewind(&mut self) {
+        self.cursors.clear();
+    }
+
+    pub fn used_in(&self, group: usize) -> impl Iterator<Item = &Bin<'a>> {
+        self.bins.iter().filter(move |bin| bin.group == Some(group) && bin.is_used)
+    }
+}

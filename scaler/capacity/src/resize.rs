@@ -1,0 +1,123 @@
+//! Bringing a group to the size that it should have.
+//!
+//! Only a release saves money, so only hosts that can be released are given up. The rest work on.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tartfleet_model::{Departure, HostName, HostState, Intent, fleet::Scaling, time::brief};
+
+use crate::{
+    Condition, Decision, Memory, count,
+    need::Need,
+    standing::{Member, Standing, Worth},
+};
+
+/// A host that is to go is given little work for this long before it can be released.
+const WIND_DOWN: Duration = Duration::from_mins(15);
+
+pub struct Target {
+    /// How many hosts to hold on to, and why.
+    pub hosts: u32,
+    pub why: String,
+    /// How many to buy, and why.
+    pub to_buy: u32,
+    pub cause: String,
+}
+
+pub fn target(group: &Standing, need: &Need, scaling: &Scaling, memory: &mut Memory) -> Target {
+    let Standing { bounds, now, .. } = group;
+    let (peak, is_known) = memory.peak(&group.id, need.hosts, scaling.shrink_after, *now);
+    let lately = brief(scaling.shrink_after);
+    let min = bounds.min.max(group.survey.map_or(0, |survey| survey.min_size));
+    let when = |holds: bool| if holds { group.held() } else { 0 };
+    // Of equal reasons, the last is given.
+    let reasons = [
+        (when(!is_known), format!("demand has not yet been watched for {lately}")),
+        (when(group.group.rollout.is_halted()), "its rollout has halted, so none could be replaced".into()),
+        (bounds.worth_keeping, "its schedule wants them back too soon for a release to pay".into()),
+        (peak, format!("they were needed within the last {lately}")),
+        (min, "that is its minimum".into()),
+        (need.hosts, "runners and warm targets need that many".into()),
+    ];
+    let (mut hosts, mut why) = reasons.into_iter().max_by_key(|(hosts, _)| *hosts).unwrap_or_default();
+    if hosts > bounds.max {
+        let removed = group.group.removed.then(|| "it has been removed".into());
+        (hosts, why) = (bounds.max, removed.unwrap_or("that is its maximum".into()));
+    }
+    // An ailing host is still paid for, and is repaired and not replaced by a purchase.
+    let staying = count(group.members.iter().filter(|it| it.worth != Worth::Spent));
+    let below_min = min.saturating_sub(staying);
+    let most = match (&group.closed, &group.group.setback) {
+        (Some(_), _) => 0,
+        // One order shows whether the trouble is over.
+        (None, Some(_)) => group.members.iter().all(|it| it.host.allocation.is_some()).into(),
+        (None, None) => u32::MAX,
+    };
+    let to_buy = below_min.max(need.to_buy).min(group.room).min(most);
+    let cause = if below_min > need.to_buy { format!("it is to have {min} at least") } else { need.cause.clone() };
+    Target { hosts, why, to_buy, cause }
+}
+
+/// Returns the hosts that are on their way to being released.
+pub fn resize<'a>(group: &Standing<'a>, target: &Target, decision: &mut Decision) -> BTreeSet<&'a HostName> {
+    let going = choose_going(group, target.hosts);
+    for member @ Member { host, worth, .. } in &group.members {
+        let (name, title) = (host.name.clone(), host.title());
+        if going.contains(&host.name) {
+            give_up(member, group, decision);
+        } else if *worth == Worth::Spare {
+            decision.intend(Intent::Keep { host: name }, format!("take back {title}: it is needed"));
+        }
+    }
+    if target.to_buy > 0 {
+        let Target { to_buy, cause, .. } = target;
+        let buy = Intent::Buy { group: group.id.clone(), why: cause.clone() };
+        decision.intents.extend((0..*to_buy).map(|_| buy.clone()));
+        decision.plan.steps.push(format!("buy {to_buy} for {}: {cause}", group.settings.name));
+    }
+    going
+}
+
+fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName> {
+    let Standing { members, bounds, now, .. } = group;
+    let is_due = |it: &&Member| it.host.is_releasable(*now + WIND_DOWN);
+    let is_counted = |it: &&Member| matches!(it.worth, Worth::Serving | Worth::Coming(_) | Worth::Spare);
+    let (mut counted, mut others): (Vec<_>, Vec<_>) = members.iter().filter(is_due).partition(is_counted);
+
+    // The sort is stable, so of equals the oldest goes first.
+    counted.sort_by_key(|it| (it.worth != Worth::Spare, it.worth == Worth::Serving, !it.host.is_outdated()));
+    counted.truncate((group.held() + group.spare()).saturating_sub(wanted) as usize);
+    let mut going: BTreeSet<_> = counted.iter().map(|it| &it.host.name).collect();
+
+    // One that is of no use goes as soon as it is empty, unless the minimum is there to keep it. A
+    // host that is released may not be had again.
+    let mut left = count(members.iter().filter(|it| it.host.state != HostState::Releasing)) - count(&going);
+    others.sort_by_key(|it| it.worth != Worth::Spent);
+    for Member { host, worth, .. } in others.into_iter().filter(|it| it.host.state != HostState::Releasing) {
+        let seen = group.survey.zip(host.id()).and_then(|(survey, id)| survey.host(id));
+        let is_lost_cause = host.departure == Some(Departure::Unneeded)
+            || seen.is_some_and(|it| it.condition == Condition::Faulty);
+        let is_useless = *worth == Worth::Spent || (*worth == Worth::Ailing && host.instance.is_none());
+        if is_lost_cause || left > bounds.max || (is_useless && left > bounds.min) {
+            going.insert(&host.name);
+            left -= 1;
+        }
+    }
+    going
+}
+
+/// The next step towards a host's release.
+fn give_up(Member { host, .. }: &Member, group: &Standing, decision: &mut Decision) {
+    use HostState::*;
+    let (name, title) = (host.name.clone(), host.title());
+    let (intent, step) = match host.state {
+        Working if !host.is_releasable(group.now) => (Intent::Shed { host: name }, "wind down"),
+        _ if !host.is_releasable(group.now) => return,
+        Booting | Working | Surplus => (Intent::Drain { host: name, departure: Departure::Unneeded }, "drain"),
+        Drained => (Intent::Terminate { host: name }, "terminate the instance on"),
+        Buying | Scrubbing | Launching => (Intent::Release { host: name }, "release"),
+        Draining | Terminating | Releasing | Released => return,
+    };
+    let why = host.departure.unwrap_or(Departure::Unneeded);
+    decision.intend(intent, format!("{step} {title}: {why}"));
+}

@@ -1,0 +1,124 @@
+//! Replacing the instance of a host that stays: for repair, or for a new launch template.
+//!
+//! The instance is drained and terminated, and its successor waits for the same host to be
+//! scrubbed. That takes hours, and buys nothing.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tartfleet_model::{Departure, Host, HostName, HostState, Intent, Stage};
+
+use crate::{
+    Condition, Decision, Lifecycle, count,
+    standing::{Member, Standing, Worth},
+};
+
+/// Closer than this to a scheduled event, a host is drained however many others are.
+const EVENT_IS_NEAR: Duration = Duration::from_hours(48);
+
+/// Leaves alone those that are `going`, but for what cannot wait.
+pub fn keep_up(group: &Standing, going: &BTreeSet<&HostName>, jobs_wait: bool, decision: &mut Decision) {
+    let is_out = |it: &&Member| match it.worth {
+        Worth::Coming(_) => it.host.state != HostState::Buying,
+        worth => worth == Worth::Ailing,
+    };
+    let budget = group.settings.max_unavailable.unwrap_or((count(&group.members) / 10).max(1));
+    let mut allowed = budget.saturating_sub(count(group.members.iter().filter(is_out)));
+    let mut untouched = Vec::new();
+    for member @ Member { host, .. } in &group.members {
+        let (name, title) = (host.name.clone(), host.title());
+        let is_going = going.contains(&host.name);
+        let for_repair = host.departure.filter(|it| *it != Departure::Unneeded);
+        match (host.state, for_repair, ailment(member, group, allowed > 0)) {
+            (HostState::Terminating | HostState::Releasing, ..) => {}
+            (_, _, Some(departure)) if supersedes(departure, host) && (!is_going || departure == Departure::Evicted) => {
+                allowed = allowed.saturating_sub(1);
+                drain(host, departure, decision);
+            }
+            _ if is_going => {}
+            (HostState::Draining | HostState::Drained, Some(departure), _) if has_passed(departure, member, group) => {
+                decision.intend(Intent::Keep { host: name }, format!("take back {title}: it need not go after all"));
+            }
+            (HostState::Drained, Some(departure), _) => {
+                let step = format!("terminate the instance on {title}: {departure}");
+                decision.intend(Intent::Terminate { host: name }, step);
+            }
+            _ => untouched.push(member),
+        }
+    }
+    // The youngest first, as the oldest are the likeliest to go by themselves.
+    let outdated = untouched.iter().rev().filter(|it| it.worth == Worth::Serving && it.host.is_outdated());
+    for Member { host, .. } in outdated.take(allowed.min(to_replace(group, jobs_wait)) as usize) {
+        drain(host, Departure::Outdated, decision);
+    }
+}
+
+fn drain(host: &Host, departure: Departure, decision: &mut Decision) {
+    let step = format!("drain {}: {departure}", host.title());
+    decision.intend(Intent::Drain { host: host.name.clone(), departure }, step);
+}
+
+/// Whether this is a reason to drain that the host does not already have a better one than.
+fn supersedes(departure: Departure, host: &Host) -> bool {
+    match host.departure {
+        Some(Departure::Evicted) => false,
+        Some(Departure::Unneeded) | None => true,
+        Some(_) => departure == Departure::Evicted,
+    }
+}
+
+/// Why a host's instance has to go, if it does. Some reasons wait until there is `budget`.
+fn ailment(member: &Member, group: &Standing, budget: bool) -> Option<Departure> {
+    let (host, survey, now) = (member.host, group.survey?, group.now);
+    let instance = survey.instance(&host.instance.as_ref()?.id);
+    let is_faulty = survey.host(host.id()?).is_some_and(|it| it.condition == Condition::Faulty);
+    let event = instance.and_then(|it| it.event);
+    let is_overdue = member.worth == Worth::Ailing && host.is_overdue(group.settings.ready_timeout, now);
+    if instance.is_some_and(|it| matches!(it.lifecycle, Lifecycle::Held | Lifecycle::Terminating)) {
+        Some(Departure::Evicted)
+    } else if is_faulty || event.is_some_and(|at| budget || at.since(now) < EVENT_IS_NEAR) {
+        Some(Departure::Maintenance)
+    } else if group.group.rollout.condemns_new_nodes() && !host.is_outdated() {
+        Some(Departure::FailingJobs)
+    } else if is_overdue && (!group.many_ailing || member.is_past_hope(now)) {
+        Some(Departure::Unfit)
+    } else {
+        None
+    }
+}
+
+/// Whether the reason for a drain no longer holds.
+fn has_passed(departure: Departure, member: &Member, group: &Standing) -> bool {
+    match departure {
+        Departure::Outdated => !member.host.is_outdated() || !may_roll(group),
+        Departure::Unfit => member.host.unfit_since.is_none(),
+        Departure::FailingJobs => !member.host.is_outdated() && !group.group.rollout.is_halted(),
+        Departure::Maintenance => ailment(member, group, true).is_none(),
+        Departure::Unneeded | Departure::Evicted => false,
+    }
+}
+
+/// Whether an instance that is terminated now would get a successor.
+fn may_roll(Standing { group, survey, now, .. }: &Standing) -> bool {
+    group.rollout.hold.is_none()
+        && group.may_launch(*now)
+        && survey.is_some_and(|it| it.faults.is_empty() && it.desired > it.min_size)
+}
+
+/// How many outdated instances should be replaced now, budget aside.
+fn to_replace(group: &Standing, jobs_wait: bool) -> u32 {
+    let rollout = &group.group.rollout;
+    let is_late = group.now.since(rollout.began) >= group.settings.replace_after;
+    let is_new = |it: &&Member| match it.worth {
+        Worth::Spent => false,
+        _ => !it.host.is_outdated() || it.host.departure == Some(Departure::Outdated),
+    };
+    let new = count(group.members.iter().filter(is_new));
+    match rollout.stage {
+        _ if !may_roll(group) || (jobs_wait && !is_late) => 0,
+        Stage::Canary => u32::from(new == 0),
+        Stage::Finishing if is_late => u32::MAX,
+        // Any above that number will be released within the day, and come back new.
+        Stage::Finishing => group.bounds.lasting.saturating_sub(new),
+        Stage::Fetching | Stage::Half | Stage::Done => 0,
+    }
+}

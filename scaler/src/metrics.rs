@@ -1,0 +1,59 @@
+//! What the scaler tells Prometheus.
+
+use prometheus::{IntCounterVec, IntGaugeVec, opts};
+use tartfleet_capacity::{Call, Reply};
+use tartfleet_model::{Estate, GroupName, Plan};
+use tartfleet_service::Probes;
+
+#[derive(Clone)]
+pub struct Metrics {
+    hosts: IntGaugeVec,
+    wanted: IntGaugeVec,
+    surveys: IntCounterVec,
+    calls: IntCounterVec,
+}
+
+impl Metrics {
+    pub fn register(probes: &Probes) -> prometheus::Result<Self> {
+        let gauge = |opts, labels| probes.register(IntGaugeVec::new(opts, labels));
+        let counter = |opts, labels| probes.register(IntCounterVec::new(opts, labels));
+        Ok(Self {
+            hosts: gauge(opts!("tartfleet_scaler_hosts", "Hosts that are held or ordered"), &["node_group", "state"])?,
+            wanted: gauge(opts!("tartfleet_scaler_hosts_wanted", "Hosts to hold on to"), &["node_group"])?,
+            surveys: counter(opts!("tartfleet_scaler_surveys_total", "Readings of AWS"), &["node_group", "result"])?,
+            calls: counter(opts!("tartfleet_scaler_calls_total", "Changes asked of AWS"), &["call", "result"])?,
+        })
+    }
+
+    pub(crate) fn show(&self, estate: &Estate, plan: &Plan) {
+        self.clear();
+        for group in &estate.groups {
+            let (id, name) = (group.settings.id(), group.settings.name.as_str());
+            for host in estate.hosts.iter().filter(|host| host.group == id) {
+                self.hosts.with_label_values(&[name, &host.state.to_string()]).inc();
+            }
+        }
+        for group in &plan.groups {
+            self.wanted.with_label_values(&[group.name.as_str()]).add(group.wanted.into());
+        }
+    }
+
+    /// Only the active scaler has gauges, so that they can be summed over all.
+    pub(crate) fn clear(&self) {
+        self.hosts.reset();
+        self.wanted.reset();
+    }
+
+    pub(crate) fn surveyed(&self, group: &GroupName, worked: bool) {
+        self.surveys.with_label_values(&[group.as_str(), if worked { "done" } else { "failed" }]).inc();
+    }
+
+    pub(crate) fn called(&self, call: &Call, reply: &Reply) {
+        let result = match reply {
+            Reply::Done | Reply::Allocated(_) => "done",
+            Reply::Refused(_) => "refused",
+            Reply::Unknown(_) => "unknown",
+        };
+        self.calls.with_label_values(&[call.into(), result]).inc();
+    }
+}

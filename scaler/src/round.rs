@@ -1,0 +1,139 @@
+//! One round: look at AWS, store what was seen and what is intended, and only then call AWS.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tartfleet_capacity::{Call, Memory, Reply, Snapshot, Survey, Surveys, calls, decide, notice};
+use tartfleet_model::{Allocation, Estate, Group, Intent, Plan, Problem, Sighting, Time};
+use tartfleet_proto::{Error, Mirrored};
+use tracing::{info, warn};
+
+use crate::{aws::Aws, metrics::Metrics};
+
+/// Nothing is decided or asked on the strength of a survey that is older than this.
+const STALE: Duration = Duration::from_mins(1);
+
+/// The controller, as the active scaler has it.
+#[expect(async_fn_in_trait, reason = "no round is spawned")]
+pub trait Controller {
+    /// Returns the estate once the intents that hold are stored.
+    async fn intend(&mut self, intents: &[Intent], plan: Option<&Plan>) -> Result<Estate, Error>;
+
+    /// The pools, nodes and runners, no older than the last estate.
+    fn mirrored(&self) -> &Mirrored;
+
+    /// Does `work`, but gives up on it the moment that this scaler may no longer be the active one.
+    async fn while_active<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error>;
+}
+
+pub struct Scaler {
+    aws: Aws,
+    metrics: Metrics,
+    memory: Memory,
+    /// The calls that failed in the last round.
+    failures: Vec<Problem>,
+}
+
+impl Scaler {
+    pub fn new(aws: Aws, metrics: Metrics) -> Self {
+        Self { aws, metrics, memory: Memory::default(), failures: Vec::new() }
+    }
+
+    /// For when it has not been watching.
+    pub fn forget(&mut self) {
+        (self.memory, self.failures) = Default::default();
+    }
+
+    /// Returns whether any record changed, in which case there may be more to do at once.
+    pub async fn round(
+        &mut self,
+        controller: &mut impl Controller,
+        now: impl Fn() -> Time,
+    ) -> Result<bool, Error> {
+        let before = controller.intend(&[], None).await?;
+        let surveyed = now();
+        let is_fresh = || now().since(surveyed) < STALE;
+        let surveys = before.groups.iter().map(|group| self.survey(group));
+        let surveys = controller.while_active(join_all(surveys)).await?;
+        let ids = before.groups.iter().map(|group| group.settings.id());
+        let surveys: Surveys = ids.zip(surveys).collect();
+        if !is_fresh() {
+            return Ok(false);
+        }
+        let estate = controller.intend(&notice(&before, &surveys, now()), None).await?;
+
+        let Mirrored { pools, nodes, runners, .. } = controller.mirrored();
+        let runners = runners.values().collect();
+        let snapshot = Snapshot { estate: &estate, surveys: &surveys, pools, nodes, runners, now: now() };
+        let mut decision = decide(&snapshot, &mut self.memory);
+        if !is_fresh() {
+            return Ok(false);
+        }
+        decision.plan.problems.extend(self.failures.iter().cloned());
+        let mut estate = controller.intend(&decision.intents, Some(&decision.plan)).await?;
+        self.metrics.show(&estate, &decision.plan);
+
+        let asking = estate.groups.iter().filter_map(|group| {
+            let survey = surveys.get(&group.settings.id())?.as_ref().ok()?;
+            Some(self.ask(group, calls(group, &estate, survey, now()), &is_fresh))
+        });
+        let replies = controller.while_active(join_all(asking)).await?;
+        let (facts, failures) = read(replies.into_iter().flatten(), now());
+        for failure in failures.iter().filter(|it| !self.failures.contains(it)) {
+            warn!("{}", failure.what);
+        }
+        self.failures = failures;
+        if !facts.is_empty() {
+            estate = controller.intend(&facts, None).await?;
+        }
+        Ok(estate != before)
+    }
+
+    async fn survey(&self, group: &Group) -> Result<Survey, String> {
+        let survey = self.aws.survey(&group.settings.ec2).await;
+        self.metrics.surveyed(&group.settings.name, survey.is_ok());
+        survey
+    }
+
+    async fn ask<'a>(
+        &self,
+        group: &'a Group,
+        calls: Vec<Call>,
+        is_fresh: impl Fn() -> bool,
+    ) -> Vec<(&'a Group, Call, Reply)> {
+        let mut replies = Vec::new();
+        for call in calls.into_iter().take_while(|_| is_fresh()) {
+            let reply = self.aws.call(&group.settings.ec2, &call).await;
+            self.metrics.called(&call, &reply);
+            if matches!(reply, Reply::Done | Reply::Allocated(_)) {
+                info!(node_group = %group.settings.name, "asked AWS to {call}");
+            }
+            replies.push((group, call, reply));
+        }
+        replies
+    }
+}
+
+/// What the replies say of orders, and the calls that failed. The next survey shows all else.
+fn read<'a>(
+    replies: impl Iterator<Item = (&'a Group, Call, Reply)>,
+    now: Time,
+) -> (Vec<Intent>, Vec<Problem>) {
+    let (mut facts, mut failures) = (Vec::new(), Vec::new());
+    for (Group { settings, .. }, call, reply) in replies {
+        match (call, reply) {
+            (Call::Allocate(host), Reply::Allocated(id)) => {
+                let allocation = Allocation { id, at: now, ours: true };
+                let sighting = Sighting { allocation, available: false, instance: None, released: None };
+                facts.push(Intent::Note { group: settings.id(), host, sighting });
+            }
+            (Call::Allocate(host), Reply::Refused(why)) => facts.push(Intent::Withdraw { host, why }),
+            (call, Reply::Refused(why) | Reply::Unknown(why)) => failures.push(Problem {
+                what: format!("node group {}: cannot {call}: {why}", settings.name),
+                cure: Some("the scaler tries again; if this lasts, check its IAM policy".into()),
+            }),
+            (_, Reply::Done | Reply::Allocated(_)) => {}
+        }
+    }
+    (facts, failures)
+}

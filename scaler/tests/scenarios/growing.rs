@@ -1,0 +1,164 @@
+//! When hosts are bought, and when they are not.
+
+use tartfleet_model::{EventKind, HostState::*, Tenure};
+use tartfleet_sim::aws::{Gate, When};
+
+use crate::world::*;
+
+#[tokio::test]
+async fn waiting_runners_get_just_the_hosts_that_they_fill() {
+    let mut world = World::new("").await;
+    world.ci.queue("small", 5, hours(1));
+    world.ci.queue("large", 1, hours(1));
+    world.pass(minutes(1)).await;
+    assert_eq!(world.bought(EAST), 0);
+    assert!(world.blockers().contains("a host is bought for a runner that waits 2m"));
+
+    world.pass(minutes(4)).await;
+    assert!(world.blockers().contains("a host is on its way"), "{}", world.blockers());
+    assert!(world.why().estimated_start.unwrap().since(world.ci.now) > minutes(15));
+    assert_eq!(world.problems(), "");
+
+    world.until(minutes(25), |it| it.ci.running.len() == 6).await;
+    assert_eq!((world.bought(EAST), world.events(EventKind::Bought)), (4, 4));
+    assert!(!world.round().await);
+}
+
+#[tokio::test]
+async fn a_queue_that_clears_in_a_moment_buys_nothing() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.queue("small", 4, minutes(1));
+    world.pass(minutes(10)).await;
+    assert_eq!((world.ci.finished.len(), world.bought(EAST)), (4, 1));
+}
+
+#[tokio::test]
+async fn owned_macs_fill_first() {
+    let mut world = World::new("").await;
+    world.ci.join_by_token("mini", Tenure::Owned);
+    world.ci.queue("small", 4, hours(1));
+    world.until(minutes(30), |it| it.ci.running.len() == 4).await;
+    assert_eq!(world.bought(EAST), 1);
+
+    world.until(hours(2), |it| it.ci.running.is_empty()).await;
+    world.apply("warm: 0", &[group(EAST, "")], "");
+    world.ci.queue("small", 2, hours(30));
+    world.until(hours(25), |it| it.held() == 0).await;
+    assert!(world.ci.running.values().all(|(_, node, _)| node.as_str() == "mini"));
+}
+
+#[tokio::test]
+async fn each_limit_binds_and_says_so() {
+    for (settings, most, why) in [
+        ("max_hosts: 2", 2, "max_hosts is 2"),
+        ("max_purchases_per_day: 3", 3, "max_purchases_per_day is 3"),
+        ("max_hosts: 0", 0, "max_hosts is 0"),
+        ("", 4, "its Auto Scaling group's maximum is 4"),
+    ] {
+        let mut world = World::new(settings).await;
+        world.aws.edit_group(EAST, "macs", |spec| spec.max_size = 4);
+        world.ci.queue("small", 20, hours(30));
+        world.pass(minutes(40)).await;
+        assert_eq!(world.bought(EAST), most, "{settings}");
+        assert!(world.blockers().contains(why), "{}", world.blockers());
+    }
+}
+
+#[tokio::test]
+async fn the_cap_on_purchases_opens_again_after_a_day() {
+    let mut world = World::new("max_purchases_per_day: 1").await;
+    world.ci.queue("small", 6, hours(60));
+    world.pass(hours(23)).await;
+    assert_eq!(world.bought(EAST), 1);
+    world.pass(hours(2)).await;
+    assert_eq!(world.bought(EAST), 2);
+}
+
+#[tokio::test]
+async fn a_runner_goes_to_the_first_group_whose_hosts_would_fit_it() {
+    let groups = [group(EAST, "cpu: 8"), group(WEST, "labels: {chip: m4}")];
+    let mut world = World::with_groups(&groups).await;
+    world.ci.queue("large", 1, hours(1));
+    world.until(minutes(30), |it| it.ci.running.len() == 1).await;
+    assert_eq!((world.bought(EAST), world.bought(WEST)), (0, 1));
+
+    world.apply("selector: {chip: m4}", &groups, "");
+    world.ci.queue("small", 2, hours(1));
+    world.until(minutes(30), |it| it.ci.running.len() == 3).await;
+    assert_eq!((world.bought(EAST), world.bought(WEST)), (0, 2));
+
+    world.apply("selector: {chip: m9}", &groups, "");
+    world.ci.queue("small", 1, hours(1));
+    world.pass(minutes(10)).await;
+    assert_eq!(world.held(), 2);
+    assert!(world.blockers().contains("no node group's hosts would fit it"));
+}
+
+#[tokio::test]
+async fn no_host_is_bought_for_an_image_that_no_node_can_fetch() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.macs.values_mut().for_each(|mac| mac.status.images.clear());
+    world.ci.queue("small", 10, hours(1));
+    world.pass(hours(2)).await;
+    assert_eq!(world.bought(EAST), 1);
+    assert!(world.blockers().contains("none of its nodes has the image yet"));
+}
+
+#[tokio::test]
+async fn a_warm_target_that_finds_no_room_buys_and_holds_hosts() {
+    let mut world = World::new("").await;
+    world.apply("warm: 3", &[group(EAST, "")], "");
+    world.pass(hours(26)).await;
+    let warm = world.ci.cluster.pool_views(world.ci.now)[0].warm;
+    assert_eq!((warm, world.bought(EAST), world.held()), (3, 2, 2));
+}
+
+#[tokio::test]
+async fn a_schedule_has_its_hosts_ready_on_time_and_pays_the_least_that_it_can() {
+    let rules = "{cron: '0 8 * * 1-5', set: {min_hosts: 1}}, {cron: '0 18 * * 1-5', set: {min_hosts: 0}}";
+    let mut world = World::new(&format!("schedule: {{time_zone: UTC, rules: [{rules}]}}")).await;
+    world.pass(hours(1)).await;
+    assert_eq!(world.held(), 0);
+    for day in 0..5 {
+        // Each call begins with a round, so this has one at the time that the order is due.
+        world.pass(minutes(30)).await;
+        world.pass(minutes(30)).await;
+        assert_eq!(world.count(Working), 1, "at eight on day {day}");
+        world.pass(hours(23)).await;
+    }
+    // From Monday to Tuesday, and from Wednesday on: a host for Friday alone would cost a whole day.
+    let hosts = world.aws.records().hosts;
+    let held = hosts.iter().map(|it| it.released.unwrap().duration_since(it.allocated).as_hours());
+    assert_eq!(held.collect::<Vec<_>>(), [35, 59]);
+}
+
+#[tokio::test]
+async fn an_order_whose_answer_is_lost_buys_one_host() {
+    let mut world = World::new("min_hosts: 1").await;
+    let mut lost = 0;
+    world.aws.on_call(move |call, when| {
+        let lose = call.action == "AllocateHosts" && when == When::After;
+        lost += u32::from(lose);
+        if lose && lost <= 2 { Gate::Drop } else { Gate::Go }
+    });
+    for _ in 0..3 {
+        world.round().await;
+        world.restart_scaler();
+        world.ci.fail_over();
+    }
+    world.until(minutes(30), |it| it.count(Working) == 1).await;
+    assert_eq!(world.aws.records().calls_of("AllocateHosts").count(), 3);
+    assert_eq!(world.bought(EAST), 1);
+}
+
+#[tokio::test]
+async fn a_dry_run_says_what_it_would_do_and_only_reads() {
+    let mut world = World::new("").await;
+    world.apply("", &[group(EAST, "")], "dry_run: true");
+    world.ci.queue("small", 3, hours(1));
+    world.pass(minutes(10)).await;
+    assert!(world.plan().contains("buy 2 for us-east-1: a runner of small has found no room for"));
+    assert!(world.blockers().contains("dry run") && world.problems().contains("dry run"));
+    assert!(world.aws.records().calls.iter().all(|call| call.is_read()));
+    assert_eq!(world.hosts(), []);
+}

@@ -1,0 +1,12 @@
+//! The scaler's rounds, through the real SDK to the stand-in for AWS, with the controller's and the
+//! scheduler's own logic beside them. Days pass in seconds, as all are on one virtual clock.
+
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
+
+mod ci;
+mod growing;
+mod regions;
+mod repair;
+mod rollouts;
+mod shrinking;
+mod world;

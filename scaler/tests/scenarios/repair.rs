@@ -1,0 +1,208 @@
+//! Nodes and hosts that fail, and views that cannot be trusted.
+
+use tartfleet_model::{Admission, Departure, HostState::*, Steer, Tenure};
+
+use crate::world::*;
+
+#[tokio::test]
+async fn a_scheduled_event_is_drained_ahead_of_and_its_host_is_used_again() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.queue("small", 1, hours(2));
+    world.aws.schedule_event(world.node(0).as_str());
+    world.pass(hours(1)).await;
+    assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Maintenance), 0));
+    world.until(hours(5), |it| it.count(Working) == 1).await;
+    assert_eq!((world.terminated(), world.bought(EAST), world.ci.finished.len()), (1, 1, 1));
+}
+
+#[tokio::test]
+async fn events_for_a_whole_group_take_its_hosts_out_in_turn() {
+    let mut world = World::with_hosts(3, "").await;
+    (0..3).for_each(|host| world.aws.schedule_event(world.node(host).as_str()));
+    let done = |it: &mut World| {
+        assert!(it.count(Working) >= 2);
+        it.terminated() == 3 && it.count(Working) == 3
+    };
+    world.until(hours(12), done).await;
+}
+
+#[tokio::test]
+async fn the_hook_holds_an_instance_that_aws_wants_gone_until_its_job_has_ended() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.queue("small", 1, hours(3));
+    world.round().await;
+    world.aws.replace_unhealthy(world.node(0).as_str());
+    world.pass(hours(2)).await;
+    assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Evicted), 0));
+    world.until(hours(6), |it| it.count(Working) == 1).await;
+    assert_eq!((world.ci.finished.len(), world.bought(EAST)), (1, 1));
+}
+
+#[tokio::test]
+async fn a_faulty_host_is_drained_released_and_made_up_for() {
+    let mut world = World::with_hosts(1, "").await;
+    let faulty = world.hosts()[0].title().to_owned();
+    world.aws.set_host_state(&faulty, "permanent-failure");
+    world.until(hours(1), |it| it.bought(EAST) == 2 && it.count(Working) == 1).await;
+    world.until(hours(25), |it| it.hosts().len() == 1).await;
+    assert_ne!(world.hosts()[0].title(), faulty);
+}
+
+/// One of so many hosts is being scrubbed, and is expected back.
+async fn scrubbing(hosts: usize) -> World {
+    let mut world = World::with_hosts(hosts, "").await;
+    world.aws.replace_unhealthy(world.node(0).as_str());
+    world.until(minutes(30), |it| it.count(Scrubbing) == 1).await;
+    world
+}
+
+#[tokio::test]
+async fn a_scrubbing_host_is_not_ready_but_is_waited_for() {
+    let mut world = scrubbing(2).await;
+    world.ci.queue("small", 4, hours(4));
+    world.pass(hours(1)).await;
+    assert_eq!((world.ci.running.len(), world.aws.records().desired(EAST, "macs")), (2, Some(1)));
+    assert!(world.blockers().contains("a host is on its way, and should be ready in about 1h"));
+    world.until(hours(2), |it| it.ci.running.len() == 4).await;
+    assert_eq!(world.bought(EAST), 2);
+}
+
+#[tokio::test]
+async fn a_pool_with_no_node_at_all_does_not_wait_out_a_scrub() {
+    let mut world = scrubbing(1).await;
+    world.ci.queue("small", 1, hours(1));
+    world.until(minutes(50), |it| it.ci.running.len() == 1).await;
+    assert_eq!(world.bought(EAST), 2);
+}
+
+#[tokio::test]
+async fn a_scrub_that_never_ends_is_given_up_on() {
+    let mut world = scrubbing(2).await;
+    world.aws.set_host_state(world.hosts()[0].title(), "pending");
+    world.until(hours(7), |it| it.count(Working) == 2).await;
+    world.until(hours(20), |it| it.held() == 2).await;
+}
+
+#[tokio::test]
+async fn a_lost_node_is_replaced_only_once_its_job_is_over() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.queue("small", 1, hours(3));
+    world.round().await;
+    world.ci.cut_off(&world.node(0));
+    world.pass(minutes(170)).await;
+    assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Unfit), 0));
+    world.until(hours(4), |it| it.count(Working) == 1).await;
+    assert_eq!((world.terminated(), world.bought(EAST)), (1, 1));
+}
+
+#[tokio::test]
+async fn a_node_that_comes_back_in_time_is_left_alone() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.cut_off(&world.node(0));
+    world.pass(minutes(50)).await;
+    world.ci.reconnect(&world.node(0));
+    world.pass(hours(1)).await;
+    assert_eq!((world.count(Working), world.terminated()), (1, 0));
+}
+
+#[tokio::test]
+async fn nodes_that_are_lost_together_are_neither_replaced_nor_made_up_for() {
+    let mut world = World::with_hosts(3, "").await;
+    (0..3).for_each(|host| world.ci.cut_off(&world.node(host)));
+    world.ci.queue("small", 4, hours(1));
+    world.pass(hours(4)).await;
+    assert_eq!((world.terminated(), world.bought(EAST)), (0, 3));
+    assert!(world.problems().contains("many of its nodes have failed together"));
+    (0..3).for_each(|host| world.ci.reconnect(&world.node(host)));
+    world.pass(minutes(2)).await;
+    assert_eq!((world.ci.running.len(), world.problems()), (4, String::new()));
+}
+
+#[tokio::test]
+async fn a_node_that_never_joins_is_replaced_but_not_for_ever() {
+    let mut world = World::new("min_hosts: 1").await;
+    world.aws.set_ami(EAST, "macs", MUTE_AMI);
+    world.pass(minutes(55)).await;
+    assert_eq!(world.terminated(), 0);
+    world.pass(hours(13)).await;
+    assert_eq!((world.terminated(), world.aws.records().instances.len()), (3, 3));
+    assert!(world.problems().contains("3 nodes in a row never came into service"));
+
+    world.ci.cluster.steer_ami_rollout(&EAST.parse().unwrap(), Steer::Resume, world.ci.now).unwrap();
+    world.aws.set_ami(EAST, "macs", NEW_AMI);
+    world.until(hours(3), |it| it.count(Working) == 1).await;
+    assert_eq!(world.bought(EAST), 1);
+}
+
+#[tokio::test]
+async fn launches_that_fail_buy_no_more_hosts_and_leave_none_behind() {
+    let mut world = World::new("").await;
+    world.aws.fail_launches(EAST, "macs", Some("The image id does not exist"));
+    world.ci.queue("small", 1, hours(1));
+    world.pass(hours(3)).await;
+    assert_eq!(world.bought(EAST), 1);
+    assert!(world.blockers().contains("The image id does not exist"), "{}", world.blockers());
+    world.until(hours(22), |it| it.aws.records().hosts[0].released.is_some()).await;
+}
+
+#[tokio::test]
+async fn an_instance_that_joined_by_token_under_another_name_is_not_taken_for_dead() {
+    let mut world = World::new("min_hosts: 1").await;
+    world.aws.set_ami(EAST, "macs", MUTE_AMI);
+    world.pass(minutes(20)).await;
+    world.ci.join_by_token("ip-10-0-0-7", Tenure::Rented);
+    world.pass(hours(4)).await;
+    assert_eq!(world.terminated(), 0);
+    assert!(world.problems().contains("one that joined by token may be running on it"));
+}
+
+#[tokio::test]
+async fn a_node_that_an_operator_cordoned_is_left_to_them() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.cluster.set_admission(&world.node(0), Admission::Cordoned, false, world.ci.now).unwrap();
+    world.ci.cut_off(&world.node(0));
+    world.set("");
+    world.pass(hours(26)).await;
+    assert_eq!(world.terminated(), 0);
+    assert!(world.problems().contains("as its node is cordoned"));
+    world.set("max_hosts: 0");
+    world.until(hours(1), |it| it.held() == 0).await;
+}
+
+#[tokio::test]
+async fn nothing_is_done_on_a_partial_view_of_aws() {
+    let mut world = World::with_hosts(1, "").await;
+    world.set("");
+    world.aws.deny(EAST, &["DescribeInstances"]);
+    let before = (world.hosts(), world.aws.records().calls.len());
+    world.ci.queue("large", 3, minutes(10));
+    world.pass(hours(26)).await;
+    assert_eq!(world.hosts(), before.0);
+    assert!(world.aws.records().calls[before.1..].iter().all(|call| call.is_read()));
+}
+
+#[tokio::test]
+async fn nothing_is_done_until_a_new_leader_has_heard_its_nodes() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.fail_over();
+    world.set("min_hosts: 2");
+    world.round().await;
+    assert_eq!(world.bought(EAST), 1);
+    world.ci.reconnect(&world.node(0));
+    world.round().await;
+    assert_eq!(world.bought(EAST), 2);
+}
+
+#[tokio::test]
+async fn a_scaler_that_was_paused_after_its_survey_does_nothing_with_it() {
+    let mut world = World::new("min_hosts: 1").await;
+    // The pause comes before each of the times that it looks at the clock.
+    for readings in 1..=6 {
+        let (start, left) = (world.ci.now, std::cell::Cell::new(readings));
+        let clock = || if left.replace(left.get() - 1) > 0 { start } else { start + minutes(2) };
+        world.scaler.round(&mut world.ci, clock).await.unwrap();
+        assert_eq!(world.bought(EAST), 0, "after {readings}");
+    }
+    world.round().await;
+    assert_eq!(world.bought(EAST), 1);
+}

@@ -1,0 +1,223 @@
+//! The cluster, the scaler and AWS on one clock. Every scenario ends by checking that no instance
+//! was terminated under a job, and that Auto Scaling never chose a victim.
+
+use std::time::Duration;
+
+use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig};
+use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
+use tartfleet_core::Surroundings;
+use tartfleet_model::*;
+use tartfleet_scaler::{Metrics, Scaler};
+use tartfleet_service::Probes;
+use tartfleet_sim::aws::{self, ACCOUNT, Aws, Cause, GroupSpec, INSTANCE_PROFILE};
+
+use crate::ci::Ci;
+
+pub const EAST: &str = "us-east-1";
+pub const WEST: &str = "us-west-2";
+pub const NEW_AMI: &str = "ami-00000000000000002";
+/// Instances of these never join, or fail every job.
+pub const MUTE_AMI: &str = "ami-0000000000000dead";
+pub const FAILING_AMI: &str = "ami-00000000000000bad";
+
+pub fn minutes(count: u64) -> Duration {
+    Duration::from_mins(count)
+}
+
+pub fn hours(count: u64) -> Duration {
+    Duration::from_hours(count)
+}
+
+/// A node group in flow style, named after its region.
+pub fn group(region: &str, settings: &str) -> String {
+    let max = if settings.contains("max_hosts") { "" } else { "max_hosts: 10," };
+    let (settings, ec2) = settings.split_once("ec2:").unwrap_or((settings, ""));
+    let ec2 = format!("ec2: {{region: {region}, auto_scaling_group: macs, {ec2}}}");
+    let cpu = if settings.contains("cpu") { "" } else { "cpu: 12," };
+    format!("{{name: {region}, {cpu} memory: 32GiB, price_per_hour: 1.5, {ec2}, {max} {settings}}}")
+}
+
+pub struct World {
+    pub ci: Ci,
+    pub aws: Aws,
+    pub scaler: Scaler,
+}
+
+fn scaler(aws: &Aws, cluster: &ClusterId) -> Scaler {
+    let keys = Credentials::new("testing", "testing", None, None, "test");
+    let config = SdkConfig::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .credentials_provider(SharedCredentialsProvider::new(keys))
+        .retry_config(RetryConfig::disabled())
+        .endpoint_url(aws.url());
+    let aws = tartfleet_scaler::aws::Aws::new(config.build(), cluster.clone());
+    Scaler::new(aws, Metrics::register(&Probes::default()).unwrap())
+}
+
+impl World {
+    /// One group, in the east.
+    pub async fn new(settings: &str) -> Self {
+        Self::with_groups(&[group(EAST, settings)]).await
+    }
+
+    /// It begins at six on a Monday.
+    pub async fn with_groups(groups: &[String]) -> Self {
+        let ci = Ci::new("2026-08-17T06:00:00Z".parse().unwrap());
+        let aws = Aws::start(aws::Settings { page_size: 50, ..Default::default() }).await.unwrap();
+        for region in [EAST, WEST] {
+            aws.add_group(region, "macs", GroupSpec::default());
+        }
+        let mut world = Self { scaler: scaler(&aws, ci.cluster.id()), ci, aws };
+        world.apply("", groups, "");
+        world.follow_aws();
+        world
+    }
+
+    /// So many hosts in service and idle, which `min_hosts` holds.
+    pub async fn with_hosts(hosts: usize, settings: &str) -> Self {
+        let mut world = Self::new(&format!("min_hosts: {hosts}, {settings}")).await;
+        world.until(minutes(30), |it| it.count(HostState::Working) == hosts).await;
+        world
+    }
+
+    /// The pools are `small`, of which two fit a host and which takes `small` too, and `large`.
+    pub fn apply(&mut self, small: &str, groups: &[String], scaling: &str) {
+        let github = "{url: 'https://github.com/acme', token_file: t, webhook_secret_file: s}";
+        let pools = format!(
+            "{{name: small, image: xcode, demand: webhook, {small}}}, {{name: large, image: xcode, demand: webhook, cpu: 10}}"
+        );
+        let groups = groups.join(", ");
+        let yaml = format!("github: {github}\npools: [{pools}]\nnode_groups: [{groups}]\nscaling: {{{scaling}}}");
+        self.ci.cluster.apply(Fleet::parse(&yaml).unwrap(), self.ci.now);
+    }
+
+    /// Changes the one group.
+    pub fn set(&mut self, settings: &str) {
+        self.apply("", &[group(EAST, settings)], "");
+    }
+
+    pub fn restart_scaler(&mut self) {
+        self.scaler = scaler(&self.aws, self.ci.cluster.id());
+    }
+
+    /// Returns whether it changed anything.
+    pub async fn round(&mut self) -> bool {
+        self.follow_aws();
+        self.ci.tick();
+        let now = self.ci.now;
+        self.scaler.round(&mut self.ci, || now).await.unwrap()
+    }
+
+    /// Lets time pass with no scaler.
+    pub fn idle(&mut self, time: Duration) {
+        for _ in 0..time.as_secs() / 10 {
+            self.ci.now = self.ci.now + Duration::from_secs(10);
+            self.ci.tick();
+        }
+    }
+
+    /// Rounds come each minute while things change, and ever more seldom while they do not.
+    async fn run(&mut self, time: Duration, mut done: impl FnMut(&mut Self) -> bool) -> bool {
+        let (end, mut quiet) = (self.ci.now + time, 0);
+        loop {
+            quiet = if self.round().await { 0 } else { quiet + 1 };
+            if done(self) || self.ci.now >= end {
+                return done(self);
+            }
+            self.idle(minutes((quiet * quiet / 8).clamp(1, 30)).min(end.since(self.ci.now)));
+        }
+    }
+
+    pub async fn pass(&mut self, time: Duration) {
+        self.run(time, |_| false).await;
+    }
+
+    /// `done` is asked after each round.
+    pub async fn until(&mut self, limit: Duration, done: impl FnMut(&mut Self) -> bool) {
+        assert!(self.run(limit, done).await, "gave up after {limit:?}");
+    }
+
+    fn follow_aws(&mut self) {
+        self.aws.set_now(self.ci.now.to_string().parse().unwrap());
+        for instance in self.aws.records().instances {
+            let name: NodeName = instance.id.parse().unwrap();
+            let principal = format!("arn:aws:sts::{ACCOUNT}:assumed-role/{INSTANCE_PROFILE}/{name}");
+            if let Some(termination) = instance.termination {
+                assert_ne!(termination.cause, Cause::ScaleIn);
+                assert!(self.ci.running.values().all(|(_, node, _)| *node != name), "{name} had a job");
+                self.ci.macs.remove(&name);
+            } else if instance.booted
+                && instance.ami != MUTE_AMI
+                && !self.ci.macs.contains_key(&name)
+                && self.ci.cluster.join_instance(&principal, "key").is_ok()
+            {
+                self.ci.broken.extend((instance.ami == FAILING_AMI).then(|| name.clone()));
+                let group = self.ci.cluster.groups().find(|it| it.settings.name.as_str() == instance.region);
+                self.ci.start(name, group.unwrap().settings.cpu, Tenure::Rented);
+            }
+        }
+    }
+
+    /// Oldest first.
+    pub fn hosts(&self) -> Vec<Host> {
+        self.ci.cluster.host_views(false, self.ci.now).into_iter().map(|view| view.host).collect()
+    }
+
+    pub fn count(&self, state: HostState) -> usize {
+        self.hosts().iter().filter(|host| host.state == state).count()
+    }
+
+    pub fn node(&self, host: usize) -> NodeName {
+        self.hosts()[host].node().unwrap()
+    }
+
+    /// By AWS's account, ever.
+    pub fn bought(&self, region: &str) -> usize {
+        self.aws.records().hosts.iter().filter(|host| host.region == region).count()
+    }
+
+    /// By AWS's account.
+    pub fn held(&self) -> usize {
+        self.aws.records().held_hosts().count()
+    }
+
+    pub fn terminated(&self) -> usize {
+        self.aws.records().instances.iter().filter(|it| it.termination.is_some()).count()
+    }
+
+    pub fn plan(&self) -> String {
+        format!("{:#?}", self.ci.cluster.scaler_plan())
+    }
+
+    pub fn problems(&self) -> String {
+        let around = Surroundings { has_webhook_listener: true, ..Surroundings::default() };
+        let problems = self.ci.cluster.status(around, self.ci.now).problems;
+        problems.into_iter().map(|it| format!("{}\n", it.what)).collect()
+    }
+
+    /// Of the job that has waited longest.
+    pub fn why(&self) -> Explanation {
+        let job = self.ci.cluster.find_job(&self.ci.queued[0].0.id).unwrap();
+        self.ci.cluster.explain(job.clone(), self.ci.now)
+    }
+
+    pub fn blockers(&self) -> String {
+        self.why().blockers.into_iter().map(|it| format!("{}\n", it.what)).collect()
+    }
+
+    pub fn events(&self, kind: EventKind) -> usize {
+        self.ci.cluster.events().filter(|event| event.kind == kind).count()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let states: Vec<_> = self.hosts().iter().map(|it| (it.state, it.departure)).collect();
+            eprintln!("at {}: {states:?}\n{}", self.ci.now, self.plan());
+            self.ci.cluster.events().for_each(|it| eprintln!("{} {} {}: {}", it.at, it.kind, it.subject, it.detail));
+        } else {
+            self.follow_aws();
+        }
+    }
+}

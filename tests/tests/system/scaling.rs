@@ -1,0 +1,177 @@
+//! Every process for real, with the stand-in for AWS on the wall clock.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use nix::sys::signal::Signal;
+use tartfleet_model::{HostState, Stage};
+use tartfleet_service::Daemon;
+use tartfleet_sim::{
+    Behaviour, JobSpec,
+    aws::{Aws, Call, Cause, Gate, GroupSpec, Settings, When},
+    github::JobState,
+};
+use tartfleet_tests::{Deployment, PATIENCE, eventually};
+use tokio::time::{Instant, sleep};
+
+const REGION: &str = "us-east-1";
+const NEW_AMI: &str = "ami-00000000000000002";
+
+/// The scaler, and what it has been killed at.
+#[derive(Default)]
+struct Victim {
+    /// `None` from a kill until it is started again.
+    scaler: Option<Daemon>,
+    /// Calls that it was killed before, and will next be killed after.
+    half_done: Vec<Call>,
+    /// Reads come in every round, so each kind is done once in each act.
+    reads_done: BTreeSet<String>,
+    killed_after: BTreeSet<String>,
+}
+
+impl Victim {
+    fn meet(&mut self, call: &Call, when: When) -> Gate {
+        if self.scaler.is_none() {
+            return Gate::Drop;
+        }
+        let is_like = |it: &Call| it == call || (call.is_read() && it.action == call.action);
+        match (when, self.half_done.iter().position(is_like)) {
+            _ if self.reads_done.contains(&call.action) => return Gate::Go,
+            (When::Before, None) => self.half_done.push(call.clone()),
+            (When::After, Some(place)) => {
+                self.half_done.remove(place);
+                self.reads_done.extend(call.is_read().then(|| call.action.clone()));
+                self.killed_after.insert(call.action.clone());
+            }
+            _ => return Gate::Go,
+        }
+        self.scaler.take().unwrap().signal(Signal::SIGKILL).unwrap();
+        Gate::Drop
+    }
+}
+
+struct Cloud {
+    it: Deployment,
+    aws: Aws,
+    victim: Arc<Mutex<Victim>>,
+}
+
+impl Cloud {
+    async fn new(group: &str) -> Self {
+        let aws = Aws::start(Settings { visible_after: Duration::from_secs(1), ..Settings::instant() });
+        let (it, aws) = (Deployment::new().await, aws.await.unwrap());
+        aws.add_group(REGION, "macs", GroupSpec::default());
+        let ec2 = format!("ec2: {{region: {REGION}, auto_scaling_group: macs}}");
+        let fleet = [
+            format!("github: {{{}}}", it.github_keys()),
+            format!("pools: [{{name: macos, {}}}]", it.pool_keys()),
+            format!("node_groups: [{{name: m2pro, cpu: 12, memory: 32GiB, price_per_hour: 1.56, {ec2}, {group}}}]"),
+            "scaling: {grow_after: 100ms, shrink_after: 100ms}".into(),
+        ];
+        it.apply(&fleet.join("\n")).await.unwrap();
+        it.join_scaler().await;
+        Self { it, aws, victim: Arc::default() }
+    }
+
+    /// Plays systemd and the Macs until `done`: restarts the scaler, starts `tarter` on each
+    /// instance that has booted, and cuts the power of each that is terminated.
+    async fn until(&mut self, what: &str, mut done: impl AsyncFnMut(&Self) -> bool) {
+        self.victim.lock().unwrap().reads_done.clear();
+        let deadline = Instant::now() + PATIENCE * 3;
+        while !done(self).await {
+            assert!(Instant::now() < deadline, "gave up until {what}: {:?}", self.it.admin.plan().await);
+            self.victim.lock().unwrap().scaler.get_or_insert_with(|| self.it.start_scaler(self.aws.url()));
+            let hosts = self.it.admin.hosts(false).await.unwrap();
+            for instance in self.aws.records().instances {
+                let is_known = hosts.iter().filter_map(|it| it.host.node()).any(|it| it.as_str() == instance.id);
+                match self.it.nodes.iter().find(|node| node.name == instance.id) {
+                    Some(node) if !instance.is_up() => {
+                        node.tarter.signal(Signal::SIGKILL).ok();
+                        node.mac.power_off().unwrap();
+                    }
+                    None if is_known => self.it.add_instance(&instance.id, Behaviour::default()).await,
+                    _ => {}
+                }
+            }
+            sleep(Duration::from_millis(25)).await;
+        }
+    }
+
+    fn jobs(&self, state: JobState) -> usize {
+        self.it.github.records().count(state)
+    }
+
+    async fn has(&self, state: HostState) -> bool {
+        self.it.admin.hosts(false).await.unwrap().iter().any(|it| it.host.state == state)
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn from_no_host_through_a_new_ami_and_back_with_the_scaler_killed_around_every_call() {
+    let mut cloud = Cloud::new("max_hosts: 5, max_purchases_per_day: 5, replace_after: 1s").await;
+    let victim = cloud.victim.clone();
+    cloud.aws.on_call(move |call, when| victim.lock().unwrap().meet(call, when));
+
+    let held = [(); 4].map(|()| cloud.it.github.queue(JobSpec::new(["macos"]).held()));
+    cloud.until("four jobs run", async |it| it.jobs(JobState::InProgress) == 4).await;
+    assert_eq!(cloud.aws.records().hosts.len(), 2);
+
+    cloud.aws.set_ami(REGION, "macs", NEW_AMI);
+    cloud.until("the canary drains", async |it| it.has(HostState::Draining).await).await;
+    assert!(cloud.aws.records().instances.iter().all(|instance| instance.is_up()));
+    held.into_iter().for_each(|job| cloud.it.github.release(job).unwrap());
+    let rolled_out = async |cloud: &Cloud| {
+        if cloud.jobs(JobState::Queued) + cloud.jobs(JobState::InProgress) < 3 {
+            cloud.it.github.queue(JobSpec::new(["macos"]).lasting(Duration::from_secs(1)));
+        }
+        cloud.it.admin.ami_rollouts().await.unwrap()[0].rollout.stage == Stage::Done
+    };
+    cloud.until("the rollout is done", rolled_out).await;
+    let instances = cloud.aws.records().instances;
+    assert!(instances.iter().all(|it| it.is_up() == (it.ami == NEW_AMI)), "{instances:#?}");
+
+    cloud.aws.age(Duration::from_hours(24));
+    cloud.until("no host is left", async |it| it.it.admin.hosts(false).await.unwrap().is_empty()).await;
+    cloud.it.assert_all_ran().await;
+    let records = cloud.aws.records();
+    assert_eq!((records.hosts.len(), records.held_hosts().count(), records.instances.len()), (2, 0, 4));
+    assert!(records.instances.iter().all(|it| it.termination.as_ref().unwrap().cause == Cause::Asked));
+    let actions: BTreeSet<_> = records.calls.iter().map(|call| call.action.clone()).collect();
+    assert_eq!(cloud.victim.lock().unwrap().killed_after, actions);
+
+    let events = cloud.it.get("events").await;
+    let count = |kind| events.iter().filter(|event| event["kind"] == kind).count();
+    assert_eq!((count("bought"), count("released")), (2, 2));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn commands_show_the_hosts_the_plan_and_why_a_job_waits() {
+    let mut cloud = Cloud::new("max_hosts: 1").await;
+    let jobs = [(); 3].map(|()| cloud.it.github.queue(JobSpec::new(["macos"]).held()));
+    cloud.it.status_says("no scaler is running").await;
+    assert!(cloud.it.tartfleet(&["plan"]).await.unwrap_err().contains("tartfleet-scaler run"));
+
+    cloud.until("two jobs run", async |it| it.jobs(JobState::InProgress) == 2).await;
+    cloud.until("the host works", async |it| it.has(HostState::Working).await).await;
+    let it = &cloud.it;
+    let waiting = jobs.iter().find(|&&job| it.github.records().is(job, JobState::Queued)).unwrap();
+    let host = cloud.aws.records().hosts.remove(0).id;
+    for (command, words) in [
+        (&["why", &waiting.to_string()][..], "node group m2pro buys no more: max_hosts is 1"),
+        (&["plan"], "runners and warm targets need that many"),
+        (&["get", "hosts"], &format!("{host}  m2pro       working  {}", it.nodes[0].name)),
+        (&["get", "hosts"], "in 23h5"),
+        (&["get", "nodes"], "node-group=m2pro,region=us-east-1"),
+        (&["get", "events"], "at 1.56 an hour"),
+        (&["rollout", "status"], "Node group m2pro runs macs version 1"),
+        (&["status"], "No problems."),
+    ] {
+        let shows = async || it.tartfleet(command).await.unwrap().contains(words);
+        eventually(&format!("{command:?} shows {words:?}"), shows).await;
+    }
+    let undo = it.tartfleet(&["rollout", "undo", "--node-group", "m2pro"]).await;
+    assert!(undo.unwrap_err().contains("put the old AMI back"));
+}
