@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 use tartfleet_model::{
-    Admission, CheckState, Event, HostState, HostView, Health, ImageState, Job, NodeView, Phase, PoolView, RunnerView,
-    ScheduleView, Time, time::brief,
+    Admission, CheckState, Event, Health, HostState, HostView, ImageState, Job, NodeView, Phase,
+    PoolView, RunnerView, ScheduleView, Time, time::brief,
 };
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
@@ -192,7 +192,8 @@ fn host(HostView { host, node_group, releasable_from, cost }: &HostView, now: Ti
         left if left.is_zero() => "now".into(),
         left => format!("in {}", brief(left)),
     });
-    let unfit = host.unfit_since.filter(|_| matches!(host.state, HostState::Working | HostState::Surplus));
+    let unfit =
+        host.unfit_since.filter(|_| matches!(host.state, HostState::Working | HostState::Surplus));
     let notes = [
         host.departure.map(|departure| departure.to_string()),
         unfit.map(|since| format!("out of service for {}", brief(now.since(since)))),

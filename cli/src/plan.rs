@@ -28,16 +28,20 @@ impl Args {
 }
 
 fn print(plan: &Plan, now: Time) -> anyhow::Result<()> {
-    let groups = plan.groups.iter().map(|GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }| {
-        let [hosts, wanted, min, max] = [hosts, wanted, min_hosts, max_hosts].map(u32::to_string);
-        [name.to_string(), hosts, wanted, min, max, why.clone()]
-    });
+    let groups =
+        plan.groups.iter().map(|GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }| {
+            let [hosts, wanted, min, max] =
+                [hosts, wanted, min_hosts, max_hosts].map(u32::to_string);
+            [name.to_string(), hosts, wanted, min, max, why.clone()]
+        });
     output::table(["NODE GROUP", "HOSTS", "WANTED", "MIN", "MAX", "WHY"], groups)?;
 
     let age = brief(now.since(plan.at));
     match (plan.steps.is_empty(), plan.dry_run) {
         (true, false) => say!("\nAs of {age} ago, there is nothing to do.")?,
-        (true, true) => say!("\nThis is a dry run. As of {age} ago, there would be nothing to do.")?,
+        (true, true) => {
+            say!("\nThis is a dry run. As of {age} ago, there would be nothing to do.")?
+        }
         (false, false) => say!("\nAs of {age} ago:")?,
         (false, true) => say!("\nThis is a dry run. As of {age} ago, the scaler would:")?,
     }

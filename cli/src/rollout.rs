@@ -105,19 +105,28 @@ fn print_ami(view: &AmiRolloutView) -> anyhow::Result<()> {
     let AmiRolloutView { node_group: group, rollout, hosts, outdated, up_to_date } = view;
     let (stage, template) = (rollout.stage, &rollout.template);
     match (rollout.hold, &rollout.failure) {
-        _ if template.is_empty() => return say!("Node group {group} has not been seen by a scaler."),
+        _ if template.is_empty() => {
+            return say!("Node group {group} has not been seen by a scaler.");
+        }
         (_, Some(failure)) => say!(
             "Node group {group}: halted, as {failure}. It launches nothing until you change {template}, or resume."
         )?,
         (None, _) if stage == Stage::Done => return say!("Node group {group} runs {template}."),
         (None, _) => say!("Node group {group}: {stage}, on the way to {template}.")?,
-        (Some(hold), _) => say!("Node group {group}: {hold} at {stage}, on the way to {template}.")?,
+        (Some(hold), _) => {
+            say!("Node group {group}: {hold} at {stage}, on the way to {template}.")?
+        }
     }
-    say!("Of its {hosts} hosts, {up_to_date} are in service on that, and {outdated} are outdated.")?;
+    say!(
+        "Of its {hosts} hosts, {up_to_date} are in service on that, and {outdated} are outdated."
+    )?;
     let row = |which: &str, Tally { jobs_passed, jobs_failed, .. }| {
         [which.into(), jobs_passed.to_string(), jobs_failed.to_string()]
     };
-    output::table(["NODES", "JOBS PASSED", "FAILED"], [row("old", rollout.old), row("new", rollout.new)])
+    output::table(
+        ["NODES", "JOBS PASSED", "FAILED"],
+        [row("old", rollout.old), row("new", rollout.new)],
+    )
 }
 
 fn print(

@@ -132,12 +132,21 @@ fn a_mistake_in_a_node_group_gets_its_key_and_cure() {
     let group = "{name: m2, cpu: 12, memory: 32GiB, max_hosts: 4, price_per_hour: 1.56, \
                  ec2: {region: us-east-1, auto_scaling_group: macs}}";
     let adding = |keys: &str| group.replace("cpu:", &format!("{keys}, cpu:"));
-    let schedule = "schedule: {time_zone: UTC, exceptions: [{from: 2026-12-25, set: {min_hosts: 5}}]}";
+    let schedule =
+        "schedule: {time_zone: UTC, exceptions: [{from: 2026-12-25, set: {min_hosts: 5}}]}";
     for (groups, key, cure) in [
         (format!("{group}, {group}"), "[1].name", "rename"),
-        (format!("{group}, {}", group.replace("m2", "m4")), "[1].ec2.auto_scaling_group", "its own"),
+        (
+            format!("{group}, {}", group.replace("m2", "m4")),
+            "[1].ec2.auto_scaling_group",
+            "its own",
+        ),
         (group.replace("east-1", "east-1a"), "[0].ec2.region", "without the letter"),
-        (group.replace("macs", "'arn:aws:autoscaling'"), "[0].ec2.auto_scaling_group", "not its ARN"),
+        (
+            group.replace("macs", "'arn:aws:autoscaling'"),
+            "[0].ec2.auto_scaling_group",
+            "not its ARN",
+        ),
         (group.replace("1.56", "$1.56"), "[0].price_per_hour", "no currency sign"),
         (group.replace("1.56", "-1"), "[0].price_per_hour", "as in 1.56"),
         (adding("min_hosts: 5"), "[0].min_hosts", "above max_hosts"),
@@ -146,7 +155,11 @@ fn a_mistake_in_a_node_group_gets_its_key_and_cure() {
         (adding(schedule), "[0].schedule.exceptions[0].set", "no schedule lifts"),
     ] {
         let mistake = Fleet::parse(&format!("{CLEAN}node_groups: [{groups}]")).unwrap_err();
-        assert_eq!((mistake.line, &mistake.key), (Some(13), &format!("node_groups{key}")), "{mistake}");
+        assert_eq!(
+            (mistake.line, &mistake.key),
+            (Some(13), &format!("node_groups{key}")),
+            "{mistake}"
+        );
         assert!(mistake.message.contains(cure), "{mistake}");
     }
 }

@@ -19,7 +19,12 @@ use crate::aws::Aws;
 const PROMPTLY: Duration = Duration::from_secs(2);
 
 /// Never returns, unless its metrics cannot be set up.
-pub async fn run(client: Client, aws: Aws, interval: Duration, probes: Probes) -> anyhow::Result<()> {
+pub async fn run(
+    client: Client,
+    aws: Aws,
+    interval: Duration,
+    probes: Probes,
+) -> anyhow::Result<()> {
     let metrics = Metrics::register(&probes)?;
     let mut scaler = Scaler::new(aws, metrics.clone());
     let mut standby = tartfleet_proto::Standby::new(&client, &probes);
@@ -32,7 +37,11 @@ pub async fn run(client: Client, aws: Aws, interval: Duration, probes: Probes) -
     }
 }
 
-async fn scale(scaler: &mut Scaler, mut seat: Seat<'_>, interval: Duration) -> Result<Infallible, Error> {
+async fn scale(
+    scaler: &mut Scaler,
+    mut seat: Seat<'_>,
+    interval: Duration,
+) -> Result<Infallible, Error> {
     loop {
         let changed = scaler.round(&mut seat, now).await?;
         seat.while_active(sleep(if changed { interval.min(PROMPTLY) } else { interval })).await?;

@@ -18,10 +18,22 @@ impl Metrics {
         let gauge = |opts, labels| probes.register(IntGaugeVec::new(opts, labels));
         let counter = |opts, labels| probes.register(IntCounterVec::new(opts, labels));
         Ok(Self {
-            hosts: gauge(opts!("tartfleet_scaler_hosts", "Hosts that are held or ordered"), &["node_group", "state"])?,
-            wanted: gauge(opts!("tartfleet_scaler_hosts_wanted", "Hosts to hold on to"), &["node_group"])?,
-            surveys: counter(opts!("tartfleet_scaler_surveys_total", "Readings of AWS"), &["node_group", "result"])?,
-            calls: counter(opts!("tartfleet_scaler_calls_total", "Changes asked of AWS"), &["call", "result"])?,
+            hosts: gauge(
+                opts!("tartfleet_scaler_hosts", "Hosts that are held or ordered"),
+                &["node_group", "state"],
+            )?,
+            wanted: gauge(
+                opts!("tartfleet_scaler_hosts_wanted", "Hosts to hold on to"),
+                &["node_group"],
+            )?,
+            surveys: counter(
+                opts!("tartfleet_scaler_surveys_total", "Readings of AWS"),
+                &["node_group", "result"],
+            )?,
+            calls: counter(
+                opts!("tartfleet_scaler_calls_total", "Changes asked of AWS"),
+                &["call", "result"],
+            )?,
         })
     }
 
@@ -45,7 +57,9 @@ impl Metrics {
     }
 
     pub(crate) fn surveyed(&self, group: &GroupName, worked: bool) {
-        self.surveys.with_label_values(&[group.as_str(), if worked { "done" } else { "failed" }]).inc();
+        self.surveys
+            .with_label_values(&[group.as_str(), if worked { "done" } else { "failed" }])
+            .inc();
     }
 
     pub(crate) fn called(&self, call: &Call, reply: &Reply) {

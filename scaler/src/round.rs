@@ -64,7 +64,8 @@ impl Scaler {
 
         let Mirrored { pools, nodes, runners, .. } = controller.mirrored();
         let runners = runners.values().collect();
-        let snapshot = Snapshot { estate: &estate, surveys: &surveys, pools, nodes, runners, now: now() };
+        let snapshot =
+            Snapshot { estate: &estate, surveys: &surveys, pools, nodes, runners, now: now() };
         let mut decision = decide(&snapshot, &mut self.memory);
         if !is_fresh() {
             return Ok(false);
@@ -124,10 +125,13 @@ fn read<'a>(
         match (call, reply) {
             (Call::Allocate(host), Reply::Allocated(id)) => {
                 let allocation = Allocation { id, at: now, ours: true };
-                let sighting = Sighting { allocation, available: false, instance: None, released: None };
+                let sighting =
+                    Sighting { allocation, available: false, instance: None, released: None };
                 facts.push(Intent::Note { group: settings.id(), host, sighting });
             }
-            (Call::Allocate(host), Reply::Refused(why)) => facts.push(Intent::Withdraw { host, why }),
+            (Call::Allocate(host), Reply::Refused(why)) => {
+                facts.push(Intent::Withdraw { host, why })
+            }
             (call, Reply::Refused(why) | Reply::Unknown(why)) => failures.push(Problem {
                 what: format!("node group {}: cannot {call}: {why}", settings.name),
                 cure: Some("the scaler tries again; if this lasts, check its IAM policy".into()),

@@ -211,7 +211,12 @@ impl Deployment {
 
     pub fn start_scaler(&self, aws_url: &str) -> Daemon {
         let flags = ["--interval=100ms".into()];
-        daemon_with("tartfleet-scaler", &self.path("data"), &flags, &[("AWS_ENDPOINT_URL", aws_url)])
+        daemon_with(
+            "tartfleet-scaler",
+            &self.path("data"),
+            &flags,
+            &[("AWS_ENDPOINT_URL", aws_url)],
+        )
     }
 
     /// Waits until every scope has been swept once. By default the next time is minutes away.

@@ -35,7 +35,11 @@ pub fn give(group: &Standing, target: Target, plan: &mut Plan) {
     let draining = group.members.iter().filter(|it| it.host.state == HostState::Draining);
     plan.steps.extend(draining.take(MAX_LINES).map(|Member { host, .. }| {
         let why = host.departure.map(|it| format!(": {it}")).unwrap_or_default();
-        format!("wait for {} to be empty, for {} now{why}", host.title(), brief(now.since(host.since)))
+        format!(
+            "wait for {} to be empty, for {} now{why}",
+            host.title(),
+            brief(now.since(host.since))
+        )
     }));
     plan.groups.push(GroupPlan {
         name: name.clone(),
@@ -50,30 +54,45 @@ pub fn give(group: &Standing, target: Target, plan: &mut Plan) {
 fn waits(group: &Standing, target: &Target) -> Vec<String> {
     let Standing { members, settings, now, .. } = group;
     let (name, mut waits) = (&settings.name, Vec::new());
-    let coming = members.iter().filter_map(|it| if let Worth::Coming(at) = it.worth { Some(at) } else { None });
+    let coming = members
+        .iter()
+        .filter_map(|it| if let Worth::Coming(at) = it.worth { Some(at) } else { None });
     if let Some(first) = coming.clone().min() {
         let when = brief(first.since(*now));
-        waits.push(format!("wait for {} of {name} on their way; the first is due in {when}", count(coming)));
+        waits.push(format!(
+            "wait for {} of {name} on their way; the first is due in {when}",
+            count(coming)
+        ));
     }
     let young = members.iter().filter_map(|it| it.host.releasable_from().filter(|from| from > now));
     let unneeded = count(members).saturating_sub(target.hosts).min(count(young.clone()));
     if let Some(first) = young.min().filter(|_| unneeded > 0) {
         let when = brief(first.since(*now));
-        waits.push(format!("keep {unneeded} of {name} that are paid for; the first can be released in {when}"));
+        waits.push(format!(
+            "keep {unneeded} of {name} that are paid for; the first can be released in {when}"
+        ));
     }
-    let (rollout, outdated) = (&group.group.rollout, count(members.iter().filter(|it| it.host.is_outdated())));
+    let (rollout, outdated) =
+        (&group.group.rollout, count(members.iter().filter(|it| it.host.is_outdated())));
     let left = (rollout.began + settings.replace_after).since(*now);
     match rollout.stage {
         _ if rollout.hold.is_some() || outdated == 0 => {}
-        Stage::Canary => waits.push(format!("keep {outdated} of {name} outdated until a canary has proved itself")),
+        Stage::Canary => waits
+            .push(format!("keep {outdated} of {name} outdated until a canary has proved itself")),
         _ if left.is_zero() => {}
-        _ => waits.push(format!("give {outdated} outdated of {name} {} more to be released by themselves", brief(left))),
+        _ => waits.push(format!(
+            "give {outdated} outdated of {name} {} more to be released by themselves",
+            brief(left)
+        )),
     }
     waits
 }
 
 /// What is wrong with a host, and the cure.
-fn trouble(Member { host, node, worth }: &Member, group: &Standing) -> Option<(String, &'static str)> {
+fn trouble(
+    Member { host, node, worth }: &Member,
+    group: &Standing,
+) -> Option<(String, &'static str)> {
     use HostState::*;
     let (title, lasted) = (host.title(), group.now.since(host.since));
     let is_foreign = host.allocation.as_ref().is_some_and(|it| !it.ours);
@@ -82,9 +101,10 @@ fn trouble(Member { host, node, worth }: &Member, group: &Standing) -> Option<(S
             format!("{title} was not bought by this cluster, so it is used and never released"),
             "to hand it over, give it the tags of a host that was; if AWS allocates, set ec2.auto_allocate",
         ),
-        _ if *worth == Worth::Cordoned && host.is_releasable(group.now) => {
-            (format!("{title} is paid for and kept, as its node is cordoned"), "run `tartfleet uncordon NODE`")
-        }
+        _ if *worth == Worth::Cordoned && host.is_releasable(group.now) => (
+            format!("{title} is paid for and kept, as its node is cordoned"),
+            "run `tartfleet uncordon NODE`",
+        ),
         Draining if node.is_none() && lasted >= STUCK => (
             format!("{title} has no node, but one that joined by token may be running on it"),
             "have instances join as instances, or under their instance's id; or remove that node",
@@ -103,17 +123,24 @@ fn trouble(Member { host, node, worth }: &Member, group: &Standing) -> Option<(S
 fn strays(group: &Standing) -> impl Iterator<Item = (String, &'static str)> {
     let hosts = group.survey.into_iter().flat_map(|survey| &survey.hosts);
     let idle = hosts.filter(|it| {
-        it.membership == Membership::Member && it.instances.is_empty() && it.condition == Condition::Available
+        it.membership == Membership::Member
+            && it.instances.is_empty()
+            && it.condition == Condition::Available
     });
     let unknown = idle.filter(|seen| group.members.iter().all(|it| it.host.id() != Some(&seen.id)));
     unknown.take(MAX_LINES).map(|seen| {
         let what = format!("{} is empty and billed, and is not provably this cluster's", seen.id);
-        (what, "release it, or hand it over by giving it the tags of a host that this cluster bought")
+        (
+            what,
+            "release it, or hand it over by giving it the tags of a host that this cluster bought",
+        )
     })
 }
 
 fn set_up(group: &Standing) -> Option<(String, &'static str)> {
     let min_size = group.survey.map(|survey| survey.min_size).filter(|it| *it > 0)?;
-    let what = format!("its Auto Scaling group's minimum of {min_size} keeps instances from being replaced");
+    let what = format!(
+        "its Auto Scaling group's minimum of {min_size} keeps instances from being replaced"
+    );
     Some((what, "set that to 0, and use min_hosts"))
 }

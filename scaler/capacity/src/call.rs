@@ -79,7 +79,9 @@ pub fn calls(group: &Group, estate: &Estate, survey: &Survey, now: Time) -> Vec<
         match (lifecycle, host.map(|host| host.state >= HostState::Terminating)) {
             (Lifecycle::Held, Some(true)) => calls.push(Call::LetGo(id.clone())),
             (Lifecycle::Held, _) => calls.push(Call::Hold(id.clone())),
-            (Lifecycle::Pending | Lifecycle::InService, Some(true)) => calls.push(Call::Terminate(id.clone())),
+            (Lifecycle::Pending | Lifecycle::InService, Some(true)) => {
+                calls.push(Call::Terminate(id.clone()))
+            }
             _ => {}
         }
     }
@@ -87,15 +89,24 @@ pub fn calls(group: &Group, estate: &Estate, survey: &Survey, now: Time) -> Vec<
     for host in &hosts {
         let Some(allocation) = &host.allocation else {
             let is_fresh = now.since(host.ordered) < ORDER_LASTS;
-            calls.extend((is_fresh && !group.settings.ec2.auto_allocate).then(|| Call::Allocate(host.name.clone())));
+            calls.extend(
+                (is_fresh && !group.settings.ec2.auto_allocate)
+                    .then(|| Call::Allocate(host.name.clone())),
+            );
             continue;
         };
         let Some(seen) = survey.host(&allocation.id).filter(|_| allocation.ours) else { continue };
         let id = seen.id.clone();
         calls.extend(match (host.state, seen.membership) {
-            (HostState::Buying | HostState::Launching, Membership::Outside) => Some(Call::Group(id)),
-            (HostState::Releasing, Membership::Member) if !is_tired_of_ungrouping(host, now) => Some(Call::Ungroup(id)),
-            (HostState::Releasing, Membership::Changing) if !is_tired_of_ungrouping(host, now) => None,
+            (HostState::Buying | HostState::Launching, Membership::Outside) => {
+                Some(Call::Group(id))
+            }
+            (HostState::Releasing, Membership::Member) if !is_tired_of_ungrouping(host, now) => {
+                Some(Call::Ungroup(id))
+            }
+            (HostState::Releasing, Membership::Changing) if !is_tired_of_ungrouping(host, now) => {
+                None
+            }
             (HostState::Releasing, _) if seen.instances.is_empty() => Some(Call::Release(id)),
             _ => None,
         });
@@ -112,7 +123,9 @@ fn is_tired_of_ungrouping(host: &Host, now: Time) -> bool {
 pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> u32 {
     let takes_launches = |host: &Host| {
         let seen = host.id().and_then(|id| survey.host(id));
-        seen.is_some_and(|it| it.condition == Condition::Available && it.membership == Membership::Member)
+        seen.is_some_and(|it| {
+            it.condition == Condition::Available && it.membership == Membership::Member
+        })
     };
     let is_ready = |host: &&&Host| match host.state {
         HostState::Buying => group.settings.ec2.auto_allocate && host.allocation.is_none(),
@@ -121,7 +134,9 @@ pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, 
     };
     // A launch takes any free host, so none is made beside one that is being taken out.
     let is_in_the_way = |host: &&Host| {
-        host.state == HostState::Releasing && takes_launches(host) && !is_tired_of_ungrouping(host, now)
+        host.state == HostState::Releasing
+            && takes_launches(host)
+            && !is_tired_of_ungrouping(host, now)
     };
     let may_launch = group.may_launch(now) && !hosts.iter().any(is_in_the_way);
     let ready = if may_launch { count(hosts.iter().filter(is_ready)) } else { 0 };

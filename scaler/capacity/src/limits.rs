@@ -71,7 +71,8 @@ impl Bounds {
         }
         let settings = &group.settings;
         let changes = settings.schedule.iter().flat_map(|schedule| schedule.changes(now));
-        let changes = changes.map(|(at, it)| (at.since(now), settings.limits_with(it.map(|it| it.set))));
+        let changes =
+            changes.map(|(at, it)| (at.since(now), settings.limits_with(it.map(|it| it.set))));
         let current @ Limits { max, .. } = settings.limits_at(now);
         let limits = [(Duration::ZERO, current)].into_iter().chain(changes);
         let limits = limits.take_while(|(from, _)| *from < Curve::SPAN);

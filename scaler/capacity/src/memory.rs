@@ -33,12 +33,19 @@ impl Memory {
     }
 
     fn group(&mut self, id: &GroupId, now: Time) -> &mut GroupMemory {
-        let fresh = || GroupMemory { watched_since: now, peaks: VecDeque::new(), stalled_since: None };
+        let fresh =
+            || GroupMemory { watched_since: now, peaks: VecDeque::new(), stalled_since: None };
         self.groups.entry(id.clone()).or_insert_with(fresh)
     }
 
     /// The most that a group has needed over `span`, and whether it was watched for all of that.
-    pub(crate) fn peak(&mut self, id: &GroupId, need: u32, span: Duration, now: Time) -> (u32, bool) {
+    pub(crate) fn peak(
+        &mut self,
+        id: &GroupId,
+        need: u32,
+        span: Duration,
+        now: Time,
+    ) -> (u32, bool) {
         let GroupMemory { watched_since, peaks, .. } = self.group(id, now);
         peaks.retain(|&(at, earlier)| earlier > need && now.since(at) < span);
         peaks.push_back((now, need));
@@ -46,7 +53,12 @@ impl Memory {
     }
 
     /// For how long a group has been stalled, if it is.
-    pub(crate) fn stalled(&mut self, id: &GroupId, is_stalled: bool, now: Time) -> Option<Duration> {
+    pub(crate) fn stalled(
+        &mut self,
+        id: &GroupId,
+        is_stalled: bool,
+        now: Time,
+    ) -> Option<Duration> {
         let since = &mut self.group(id, now).stalled_since;
         *since = is_stalled.then(|| since.unwrap_or(now));
         since.map(|since| now.since(since))

@@ -69,7 +69,11 @@ struct Growth<'a> {
 }
 
 impl Needs {
-    pub fn of<'a>(groups: &'a [Standing<'a>], snapshot: &Snapshot<'a>, memory: &mut Memory) -> Self {
+    pub fn of<'a>(
+        groups: &'a [Standing<'a>],
+        snapshot: &Snapshot<'a>,
+        memory: &mut Memory,
+    ) -> Self {
         let (now, grow_after) = (snapshot.now, snapshot.estate.scaling.grow_after);
         let members = groups.iter().flat_map(|group| &group.members);
         let grouped: BTreeSet<_> = members.filter_map(|it| Some(&it.node?.name)).collect();
@@ -78,8 +82,10 @@ impl Needs {
 
         let packing = as_placed(Packing::new(groups, &ungrouped), &snapshot.runners);
         let needs = vec![Need::default(); groups.len()];
-        let mut growth = Growth { groups, packing, needs, grow_after, now, strictness: (true, true) };
-        let mut pending: Vec<_> = snapshot.runners.iter().filter(|it| it.phase == Phase::Pending).collect();
+        let mut growth =
+            Growth { groups, packing, needs, grow_after, now, strictness: (true, true) };
+        let mut pending: Vec<_> =
+            snapshot.runners.iter().filter(|it| it.phase == Phase::Pending).collect();
         pending.sort_by_key(|runner| runner.timeline.wanted);
         let mut rooms = BTreeMap::<_, BTreeSet<_>>::new();
         for Runner { pool, spec, timeline, .. } in pending {
@@ -95,14 +101,16 @@ impl Needs {
 
         let afresh = packed_afresh(Packing::new(groups, &ungrouped), snapshot);
         for (place, (need, group)) in growth.needs.iter_mut().zip(groups).enumerate() {
-            let taken_back = count(growth.packing.used_in(place).filter(|it| it.worth == Worth::Spare));
+            let taken_back =
+                count(growth.packing.used_in(place).filter(|it| it.worth == Worth::Spare));
             need.hosts = match (need.to_buy, taken_back) {
                 (0, 0) => count(afresh.used_in(place)),
                 (0, _) => group.held() + taken_back,
                 (to_buy, _) => group.held() + group.spare() + to_buy,
             };
         }
-        let prospects = rooms.into_iter().flat_map(|(pool, it)| prospects(pool, it, grow_after, now));
+        let prospects =
+            rooms.into_iter().flat_map(|(pool, it)| prospects(pool, it, grow_after, now));
         let prospects: Vec<_> = prospects.collect();
         Self { groups: growth.needs, jobs_wait: !prospects.is_empty(), prospects }
     }
@@ -133,12 +141,14 @@ fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
 
 /// Largest first, which leaves the least room between them.
 fn packed_afresh<'a>(mut packing: Packing<'a>, snapshot: &Snapshot<'a>) -> Packing<'a> {
-    let runners = snapshot.runners.iter().filter(|it| it.phase == Phase::Pending || it.is_for_a_job());
+    let runners =
+        snapshot.runners.iter().filter(|it| it.phase == Phase::Pending || it.is_for_a_job());
     let targets = snapshot.pools.iter().map(|pool| (&pool.spec, warm_target(pool)));
     let mut vms: Vec<_> = runners.map(|runner| (&runner.spec, 1)).chain(targets).collect();
     vms.sort_by_key(|(spec, _)| Reverse(spec.resources()));
     for (spec, number) in vms {
-        let usable = |bin: &Bin| bin.node.is_none_or(|it| bin.group.is_some() || it.has_image_for(spec));
+        let usable =
+            |bin: &Bin| bin.node.is_none_or(|it| bin.group.is_some() || it.has_image_for(spec));
         (0..number).all(|_| packing.place(spec, usable).is_some());
     }
     packing
@@ -171,10 +181,17 @@ impl<'a> Growth<'a> {
                 let ready = self.now + group.settings.ready_after;
                 let free = group.capacity().saturating_sub(claim.spec.resources());
                 let worth = Worth::Coming(ready);
-                self.packing.bins.push(Bin { group: Some(place), node: None, worth, free, is_used: true });
+                self.packing.bins.push(Bin {
+                    group: Some(place),
+                    node: None,
+                    worth,
+                    free,
+                    is_used: true,
+                });
                 return Room::Coming(ready);
             };
-            refusals.push((format!("node group {} buys no more: {why}", group.settings.name), cure));
+            refusals
+                .push((format!("node group {} buys no more: {why}", group.settings.name), cure));
             if group.closed.as_ref().is_some_and(|closed| closed.is_brief) {
                 break;
             }
@@ -185,7 +202,8 @@ impl<'a> Growth<'a> {
     /// Among the hosts that are held or ordered already.
     fn find(&mut self, Claim { spec, waited, is_warm, .. }: &Claim<'a>) -> Option<Room> {
         let could_serve = |bin: &Bin| bin.node.is_some_and(|node| node.suits(spec));
-        let is_stalled = !is_warm && *waited >= STALLED && !self.packing.bins.iter().any(could_serve);
+        let is_stalled =
+            !is_warm && *waited >= STALLED && !self.packing.bins.iter().any(could_serve);
         let too_late = |bin: &Bin| {
             let group = bin.group.and_then(|place| self.groups.get(place));
             let could_buy = group.filter(|it| it.closed.is_none() && it.room > 0);
@@ -213,7 +231,12 @@ impl Claim<'_> {
     }
 }
 
-fn prospects(pool: &PoolName, rooms: BTreeSet<Room>, grow_after: Duration, now: Time) -> Vec<Prospect> {
+fn prospects(
+    pool: &PoolName,
+    rooms: BTreeSet<Room>,
+    grow_after: Duration,
+    now: Time,
+) -> Vec<Prospect> {
     let (mut prospects, mut told_of_coming) = (Vec::new(), false);
     let mut tell = |what, cure, room_at| {
         prospects.push(Prospect { pool: pool.clone(), problem: Problem { what, cure }, room_at });
@@ -221,15 +244,25 @@ fn prospects(pool: &PoolName, rooms: BTreeSet<Room>, grow_after: Duration, now: 
     for room in rooms {
         match room {
             Room::Coming(at) if !std::mem::replace(&mut told_of_coming, true) => {
-                let when = if at > now { format!("in about {}", brief(at.since(now))) } else { "any moment".into() };
+                let when = if at > now {
+                    format!("in about {}", brief(at.since(now)))
+                } else {
+                    "any moment".into()
+                };
                 tell(format!("a host is on its way, and should be ready {when}"), None, Some(at));
             }
             Room::There | Room::Coming(_) => {}
-            Room::NotYetDue => tell(format!("a host is bought for a runner that waits {}", brief(grow_after)), None, None),
+            Room::NotYetDue => tell(
+                format!("a host is bought for a runner that waits {}", brief(grow_after)),
+                None,
+                None,
+            ),
             Room::Nowhere(refusals) if refusals.is_empty() => {
                 tell("no node group's hosts would fit it".into(), None, None);
             }
-            Room::Nowhere(refusals) => refusals.into_iter().for_each(|(what, cure)| tell(what, cure, None)),
+            Room::Nowhere(refusals) => {
+                refusals.into_iter().for_each(|(what, cure)| tell(what, cure, None))
+            }
         }
     }
     prospects.dedup();

@@ -68,7 +68,8 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
             && now.since(host.since) >= VANISHED
             && is_idle
         {
-            let gone = Sighting { allocation, available: false, instance: None, released: Some(now) };
+            let gone =
+                Sighting { allocation, available: false, instance: None, released: Some(now) };
             note(host.name.clone(), Some(host), gone);
         }
     }
@@ -93,8 +94,9 @@ fn sight(
     auto_allocate: bool,
     now: Time,
 ) -> Sighting {
-    let was_ours = record.and_then(|host| host.allocation.as_ref()).is_some_and(|it| it.ours);
-    let ours = was_ours || auto_allocate || seen.name.is_some();
+    let noted = record.and_then(|host| host.allocation.as_ref());
+    let at = noted.map_or(seen.allocated, |it| it.at.min(seen.allocated));
+    let ours = noted.is_some_and(|it| it.ours) || auto_allocate || seen.name.is_some();
     let known = record.and_then(|host| host.instance.as_ref());
     let listed = survey.instances_on(&seen.id).find_map(|it| {
         let launched = it.launched.clone()?;
@@ -107,12 +109,15 @@ fn sight(
         })
     });
     // An instance has gone only when every listing says so.
-    let lingering = known.filter(|it| seen.instances.contains(&it.id) || survey.instance(&it.id).is_some());
+    let lingering =
+        known.filter(|it| seen.instances.contains(&it.id) || survey.instance(&it.id).is_some());
     let just_left = record.is_some_and(|host| host.state == HostState::Terminating);
     Sighting {
-        allocation: Allocation { id: seen.id.clone(), at: seen.allocated, ours },
+        allocation: Allocation { id: seen.id.clone(), at, ours },
         // Scrubbing follows every instance, though it may not show yet.
-        available: seen.condition == Condition::Available && seen.instances.is_empty() && !just_left,
+        available: seen.condition == Condition::Available
+            && seen.instances.is_empty()
+            && !just_left,
         instance: listed.or(lingering.cloned()),
         released: match seen.condition {
             Condition::Released(at) => Some(at.unwrap_or(now)),

@@ -31,7 +31,9 @@ impl<'a> Packing<'a> {
             ungrouped.iter().map(|&it| bin(None, Some(it), Worth::Serving, it.capacity)).collect();
         for (place, group) in groups.iter().enumerate() {
             bins.extend(group.members.iter().filter_map(|it| match it.worth {
-                Worth::Serving | Worth::Spare => Some(bin(Some(place), it.node, it.worth, it.node?.capacity)),
+                Worth::Serving | Worth::Spare => {
+                    Some(bin(Some(place), it.node, it.worth, it.node?.capacity))
+                }
                 Worth::Coming(_) => Some(bin(Some(place), None, it.worth, group.capacity())),
                 Worth::Ailing | Worth::Cordoned | Worth::Spent => None,
             }));
@@ -41,7 +43,11 @@ impl<'a> Packing<'a> {
 
     /// Takes room in the first bin that suits the VM and is `allowed`. For one kind of VM, no later
     /// call may allow more than an earlier one.
-    pub fn place(&mut self, spec: &'a RunnerSpec, allowed: impl Fn(&Bin) -> bool) -> Option<&Bin<'a>> {
+    pub fn place(
+        &mut self,
+        spec: &'a RunnerSpec,
+        allowed: impl Fn(&Bin) -> bool,
+    ) -> Option<&Bin<'a>> {
         let suits = |bin: &Bin| match bin.node {
             Some(node) => node.suits(spec),
             None => bin.group.and_then(|it| self.groups.get(it)).is_some_and(|it| it.suits(spec)),

@@ -33,13 +33,17 @@ pub fn target(group: &Standing, need: &Need, scaling: &Scaling, memory: &mut Mem
     // Of equal reasons, the last is given.
     let reasons = [
         (when(!is_known), format!("demand has not yet been watched for {lately}")),
-        (when(group.group.rollout.is_halted()), "its rollout has halted, so none could be replaced".into()),
+        (
+            when(group.group.rollout.is_halted()),
+            "its rollout has halted, so none could be replaced".into(),
+        ),
         (bounds.worth_keeping, "its schedule wants them back too soon for a release to pay".into()),
         (peak, format!("they were needed within the last {lately}")),
         (min, "that is its minimum".into()),
         (need.hosts, "runners and warm targets need that many".into()),
     ];
-    let (mut hosts, mut why) = reasons.into_iter().max_by_key(|(hosts, _)| *hosts).unwrap_or_default();
+    let (mut hosts, mut why) =
+        reasons.into_iter().max_by_key(|(hosts, _)| *hosts).unwrap_or_default();
     if hosts > bounds.max {
         let removed = group.group.removed.then(|| "it has been removed".into());
         (hosts, why) = (bounds.max, removed.unwrap_or("that is its maximum".into()));
@@ -54,19 +58,28 @@ pub fn target(group: &Standing, need: &Need, scaling: &Scaling, memory: &mut Mem
         (None, None) => u32::MAX,
     };
     let to_buy = below_min.max(need.to_buy).min(group.room).min(most);
-    let cause = if below_min > need.to_buy { format!("it is to have {min} at least") } else { need.cause.clone() };
+    let cause = if below_min > need.to_buy {
+        format!("it is to have {min} at least")
+    } else {
+        need.cause.clone()
+    };
     Target { hosts, why, to_buy, cause }
 }
 
 /// Returns the hosts that are on their way to being released.
-pub fn resize<'a>(group: &Standing<'a>, target: &Target, decision: &mut Decision) -> BTreeSet<&'a HostName> {
+pub fn resize<'a>(
+    group: &Standing<'a>,
+    target: &Target,
+    decision: &mut Decision,
+) -> BTreeSet<&'a HostName> {
     let going = choose_going(group, target.hosts);
     for member @ Member { host, worth, .. } in &group.members {
         let (name, title) = (host.name.clone(), host.title());
         if going.contains(&host.name) {
             give_up(member, group, decision);
         } else if *worth == Worth::Spare {
-            decision.intend(Intent::Keep { host: name }, format!("take back {title}: it is needed"));
+            decision
+                .intend(Intent::Keep { host: name }, format!("take back {title}: it is needed"));
         }
     }
     if target.to_buy > 0 {
@@ -81,23 +94,31 @@ pub fn resize<'a>(group: &Standing<'a>, target: &Target, decision: &mut Decision
 fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName> {
     let Standing { members, bounds, now, .. } = group;
     let is_due = |it: &&Member| it.host.is_releasable(*now + WIND_DOWN);
-    let is_counted = |it: &&Member| matches!(it.worth, Worth::Serving | Worth::Coming(_) | Worth::Spare);
-    let (mut counted, mut others): (Vec<_>, Vec<_>) = members.iter().filter(is_due).partition(is_counted);
+    let is_counted =
+        |it: &&Member| matches!(it.worth, Worth::Serving | Worth::Coming(_) | Worth::Spare);
+    let (mut counted, mut others): (Vec<_>, Vec<_>) =
+        members.iter().filter(is_due).partition(is_counted);
 
     // The sort is stable, so of equals the oldest goes first.
-    counted.sort_by_key(|it| (it.worth != Worth::Spare, it.worth == Worth::Serving, !it.host.is_outdated()));
+    counted.sort_by_key(|it| {
+        (it.worth != Worth::Spare, it.worth == Worth::Serving, !it.host.is_outdated())
+    });
     counted.truncate((group.held() + group.spare()).saturating_sub(wanted) as usize);
     let mut going: BTreeSet<_> = counted.iter().map(|it| &it.host.name).collect();
 
     // One that is of no use goes as soon as it is empty, unless the minimum is there to keep it. A
     // host that is released may not be had again.
-    let mut left = count(members.iter().filter(|it| it.host.state != HostState::Releasing)) - count(&going);
+    let mut left =
+        count(members.iter().filter(|it| it.host.state != HostState::Releasing)) - count(&going);
     others.sort_by_key(|it| it.worth != Worth::Spent);
-    for Member { host, worth, .. } in others.into_iter().filter(|it| it.host.state != HostState::Releasing) {
+    for Member { host, worth, .. } in
+        others.into_iter().filter(|it| it.host.state != HostState::Releasing)
+    {
         let seen = group.survey.zip(host.id()).and_then(|(survey, id)| survey.host(id));
         let is_lost_cause = host.departure == Some(Departure::Unneeded)
             || seen.is_some_and(|it| it.condition == Condition::Faulty);
-        let is_useless = *worth == Worth::Spent || (*worth == Worth::Ailing && host.instance.is_none());
+        let is_useless =
+            *worth == Worth::Spent || (*worth == Worth::Ailing && host.instance.is_none());
         if is_lost_cause || left > bounds.max || (is_useless && left > bounds.min) {
             going.insert(&host.name);
             left -= 1;
@@ -113,7 +134,9 @@ fn give_up(Member { host, .. }: &Member, group: &Standing, decision: &mut Decisi
     let (intent, step) = match host.state {
         Working if !host.is_releasable(group.now) => (Intent::Shed { host: name }, "wind down"),
         _ if !host.is_releasable(group.now) => return,
-        Booting | Working | Surplus => (Intent::Drain { host: name, departure: Departure::Unneeded }, "drain"),
+        Booting | Working | Surplus => {
+            (Intent::Drain { host: name, departure: Departure::Unneeded }, "drain")
+        }
         Drained => (Intent::Terminate { host: name }, "terminate the instance on"),
         Buying | Scrubbing | Launching => (Intent::Release { host: name }, "release"),
         Draining | Terminating | Releasing | Released => return,

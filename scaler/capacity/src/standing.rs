@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Admission, Departure, Group, GroupId, Health, Host, HostState, Node, Resources, RunnerSpec, Time,
-    fleet::NodeGroup, time::brief,
+    Admission, Departure, Group, GroupId, Health, Host, HostState, Node, Resources, RunnerSpec,
+    Time, fleet::NodeGroup, time::brief,
 };
 
 use crate::{
@@ -82,7 +82,8 @@ impl<'a> Standing<'a> {
             Worth::Ailing => !it.host.is_overdue(HANDS_OFF, now),
             _ => it.host.departure == Some(Departure::Unfit),
         };
-        let many_ailing = count(members.iter().filter(failed_lately)) > (count(&members) / 5).max(1);
+        let many_ailing =
+            count(members.iter().filter(failed_lately)) > (count(&members) / 5).max(1);
 
         let bounds = Bounds::of(group, now);
         let most = survey.map_or(0, |it| it.max_size).min(bounds.max);
@@ -94,7 +95,18 @@ impl<'a> Standing<'a> {
             group.setback.is_some() && it.desired > desired_capacity(group, &hosts, it, now)
         };
         let stalled = memory.stalled(&id, survey.is_none_or(withdrawing), now);
-        let mut it = Self { id, group, settings, survey, bounds, members, closed: None, room, many_ailing, now };
+        let mut it = Self {
+            id,
+            group,
+            settings,
+            survey,
+            bounds,
+            members,
+            closed: None,
+            room,
+            many_ailing,
+            now,
+        };
         let unseen = surveyed.and_then(|it| it.as_ref().err()).map_or("it is new", String::as_str);
         it.closed = it.why_closed(unseen).map(|(why, cure)| Closed {
             why,
@@ -109,28 +121,51 @@ impl<'a> Standing<'a> {
         let Self { group, now, .. } = *self;
         let cured = |why: String, cure: &str| Some((why, Some(cure.to_owned())));
         let Some(survey) = self.survey else {
-            return cured(format!("AWS cannot be read: {unseen}"), "check the scaler's AWS credentials and network");
+            return cured(
+                format!("AWS cannot be read: {unseen}"),
+                "check the scaler's AWS credentials and network",
+            );
         };
-        let resume = format!("mend the launch template, or run `tartfleet rollout resume --node-group {}`", self.settings.name);
-        let late = |state| self.members.iter().find(|it| it.worth == Worth::Ailing && it.host.state == state);
+        let resume = format!(
+            "mend the launch template, or run `tartfleet rollout resume --node-group {}`",
+            self.settings.name
+        );
+        let late = |state| {
+            self.members.iter().find(|it| it.worth == Worth::Ailing && it.host.state == state)
+        };
         if let Some(fault) = survey.faults.first() {
             cured(fault.clone(), "see deploy/aws for a group that is set up as it should be")
         } else if let Some(failure) = group.rollout.failure.as_ref() {
-            cured(format!("the rollout of {} has halted: {failure}", group.rollout.template), &resume)
+            cured(
+                format!("the rollout of {} has halted: {failure}", group.rollout.template),
+                &resume,
+            )
         } else if let Some(until) = group.rests_until(now) {
             let (failed, left) = (group.failed_boots, brief(until.since(now)));
-            cured(format!("{failed} nodes in a row never came into service, so it rests for {left}"), &resume)
+            cured(
+                format!("{failed} nodes in a row never came into service, so it rests for {left}"),
+                &resume,
+            )
         } else if let Some(Member { host, .. }) = late(HostState::Launching) {
             let why = survey.launch_failure.as_ref().map_or("AWS gives no reason", |(_, why)| why);
-            cured(format!("no instance starts on {}: {why}", host.title()), "see the Auto Scaling group's activity")
+            cured(
+                format!("no instance starts on {}: {why}", host.title()),
+                "see the Auto Scaling group's activity",
+            )
         } else if self.many_ailing {
             let cure = "look for a common cause, such as the network; see `tartfleet get hosts`";
             cured("many of its nodes have failed together, so none is replaced".into(), cure)
         } else if let Some(setback) = group.setback.as_ref().filter(|it| now < it.until) {
-            Some((format!("{}; trying again in {}", setback.why, brief(setback.until.since(now))), None))
+            Some((
+                format!("{}; trying again in {}", setback.why, brief(setback.until.since(now))),
+                None,
+            ))
         } else {
             let unanswered = |it: &Member| it.host.allocation.is_none() && it.worth == Worth::Spent;
-            self.members.iter().any(unanswered).then(|| ("AWS has not answered an order".into(), None))
+            self.members
+                .iter()
+                .any(unanswered)
+                .then(|| ("AWS has not answered an order".into(), None))
         }
     }
 
@@ -140,17 +175,24 @@ impl<'a> Standing<'a> {
         let most = staying + self.room;
         match (self.survey, self.settings.max_purchases_per_day) {
             _ if most >= self.bounds.max => format!("max_hosts is {}", self.bounds.max),
-            (Some(it), _) if most >= it.max_size => format!("its Auto Scaling group's maximum is {}", it.max_size),
+            (Some(it), _) if most >= it.max_size => {
+                format!("its Auto Scaling group's maximum is {}", it.max_size)
+            }
             (_, Some(cap)) if count(&self.members) + self.room < self.settings.max_hosts => {
                 format!("max_purchases_per_day is {cap}")
             }
-            _ => format!("max_hosts is {}, with those that are yet to be released", self.settings.max_hosts),
+            _ => format!(
+                "max_hosts is {}, with those that are yet to be released",
+                self.settings.max_hosts
+            ),
         }
     }
 
     /// Those that are in service or on their way.
     pub fn held(&self) -> u32 {
-        count(self.members.iter().filter(|it| matches!(it.worth, Worth::Serving | Worth::Coming(_))))
+        count(
+            self.members.iter().filter(|it| matches!(it.worth, Worth::Serving | Worth::Coming(_))),
+        )
     }
 
     pub fn spare(&self) -> u32 {
@@ -159,7 +201,8 @@ impl<'a> Standing<'a> {
 
     /// Its nodes in service, which know better than its settings what a new one would be like.
     pub fn examples(&self) -> impl Iterator<Item = &Node> {
-        let working = self.members.iter().filter(|it| matches!(it.worth, Worth::Serving | Worth::Spare));
+        let working =
+            self.members.iter().filter(|it| matches!(it.worth, Worth::Serving | Worth::Spare));
         working.filter_map(|member| member.node)
     }
 
@@ -176,17 +219,26 @@ impl<'a> Standing<'a> {
     }
 }
 
-fn worth(host: &Host, node: Option<&Node>, group: &Group, survey: Option<&Survey>, now: Time) -> Worth {
+fn worth(
+    host: &Host,
+    node: Option<&Node>,
+    group: &Group,
+    survey: Option<&Survey>,
+    now: Time,
+) -> Worth {
     use HostState::*;
     let NodeGroup { ready_after, ready_timeout, .. } = group.settings;
     let seen = survey.zip(host.id()).and_then(|(survey, id)| survey.host(id));
     let is_faulty = seen.is_some_and(|it| it.condition == Condition::Faulty);
     // Three missed heartbeats are no reason to buy a day.
-    let is_ailing = |node: &Node| node.health == Health::Lost || node.quarantine.is_some() || !node.checks_pass;
+    let is_ailing =
+        |node: &Node| node.health == Health::Lost || node.quarantine.is_some() || !node.checks_pass;
     let is_given_up = host.departure == Some(Departure::Unneeded);
     let coming = |from: Time| Worth::Coming((from + ready_after).max(now));
     match host.state {
-        Booting | Working | Surplus if node.is_some_and(|it| it.admission != Admission::Open) => Worth::Cordoned,
+        Booting | Working | Surplus if node.is_some_and(|it| it.admission != Admission::Open) => {
+            Worth::Cordoned
+        }
         Working | Surplus if node.is_none_or(is_ailing) => Worth::Ailing,
         Working => Worth::Serving,
         Surplus => Worth::Spare,
@@ -198,7 +250,9 @@ fn worth(host: &Host, node: Option<&Node>, group: &Group, survey: Option<&Survey
         Draining | Drained | Terminating => coming(now + SCRUB),
         Scrubbing if now.since(host.since) >= SCRUB_TIMEOUT => Worth::Spent,
         Scrubbing => coming(host.since + SCRUB),
-        Buying if host.allocation.is_none() && now.since(host.ordered) >= ORDER_LASTS => Worth::Spent,
+        Buying if host.allocation.is_none() && now.since(host.ordered) >= ORDER_LASTS => {
+            Worth::Spent
+        }
         Buying | Launching if host.is_overdue(ready_timeout, now) => Worth::Ailing,
         Buying | Launching => coming(host.since),
     }

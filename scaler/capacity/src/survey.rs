@@ -109,7 +109,9 @@ impl Survey {
 
     /// Those that count towards desired capacity.
     pub(crate) fn live(&self) -> impl Iterator<Item = &SeenInstance> + Clone {
-        self.instances.iter().filter(|it| matches!(it.lifecycle, Lifecycle::Pending | Lifecycle::InService))
+        self.instances
+            .iter()
+            .filter(|it| matches!(it.lifecycle, Lifecycle::Pending | Lifecycle::InService))
     }
 }
 

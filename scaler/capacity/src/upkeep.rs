@@ -16,7 +16,12 @@ use crate::{
 const EVENT_IS_NEAR: Duration = Duration::from_hours(48);
 
 /// Leaves alone those that are `going`, but for what cannot wait.
-pub fn keep_up(group: &Standing, going: &BTreeSet<&HostName>, jobs_wait: bool, decision: &mut Decision) {
+pub fn keep_up(
+    group: &Standing,
+    going: &BTreeSet<&HostName>,
+    jobs_wait: bool,
+    decision: &mut Decision,
+) {
     let is_out = |it: &&Member| match it.worth {
         Worth::Coming(_) => it.host.state != HostState::Buying,
         worth => worth == Worth::Ailing,
@@ -30,13 +35,21 @@ pub fn keep_up(group: &Standing, going: &BTreeSet<&HostName>, jobs_wait: bool, d
         let for_repair = host.departure.filter(|it| *it != Departure::Unneeded);
         match (host.state, for_repair, ailment(member, group, allowed > 0)) {
             (HostState::Terminating | HostState::Releasing, ..) => {}
-            (_, _, Some(departure)) if supersedes(departure, host) && (!is_going || departure == Departure::Evicted) => {
+            (_, _, Some(departure))
+                if supersedes(departure, host)
+                    && (!is_going || departure == Departure::Evicted) =>
+            {
                 allowed = allowed.saturating_sub(1);
                 drain(host, departure, decision);
             }
             _ if is_going => {}
-            (HostState::Draining | HostState::Drained, Some(departure), _) if has_passed(departure, member, group) => {
-                decision.intend(Intent::Keep { host: name }, format!("take back {title}: it need not go after all"));
+            (HostState::Draining | HostState::Drained, Some(departure), _)
+                if has_passed(departure, member, group) =>
+            {
+                decision.intend(
+                    Intent::Keep { host: name },
+                    format!("take back {title}: it need not go after all"),
+                );
             }
             (HostState::Drained, Some(departure), _) => {
                 let step = format!("terminate the instance on {title}: {departure}");
@@ -46,7 +59,8 @@ pub fn keep_up(group: &Standing, going: &BTreeSet<&HostName>, jobs_wait: bool, d
         }
     }
     // The youngest first, as the oldest are the likeliest to go by themselves.
-    let outdated = untouched.iter().rev().filter(|it| it.worth == Worth::Serving && it.host.is_outdated());
+    let outdated =
+        untouched.iter().rev().filter(|it| it.worth == Worth::Serving && it.host.is_outdated());
     for Member { host, .. } in outdated.take(allowed.min(to_replace(group, jobs_wait)) as usize) {
         drain(host, Departure::Outdated, decision);
     }
@@ -72,7 +86,8 @@ fn ailment(member: &Member, group: &Standing, budget: bool) -> Option<Departure>
     let instance = survey.instance(&host.instance.as_ref()?.id);
     let is_faulty = survey.host(host.id()?).is_some_and(|it| it.condition == Condition::Faulty);
     let event = instance.and_then(|it| it.event);
-    let is_overdue = member.worth == Worth::Ailing && host.is_overdue(group.settings.ready_timeout, now);
+    let is_overdue =
+        member.worth == Worth::Ailing && host.is_overdue(group.settings.ready_timeout, now);
     if instance.is_some_and(|it| matches!(it.lifecycle, Lifecycle::Held | Lifecycle::Terminating)) {
         Some(Departure::Evicted)
     } else if is_faulty || event.is_some_and(|at| budget || at.since(now) < EVENT_IS_NEAR) {

@@ -60,7 +60,7 @@ pub fn seen(
                 .and_then(time)
                 .unwrap_or_else(|| SystemTime::now().into()),
             condition: condition(host),
-            name: owner.owns(host).then(|| tagged.unwrap_or_else(|| name_after(&id))),
+            name: owner.owns(host).then(|| tagged.unwrap_or_else(|| HostName::from(&id))),
             membership: members.get(id.as_str()).copied().unwrap_or(Membership::Outside),
             instances: host
                 .instances()
@@ -91,14 +91,4 @@ fn condition(host: &Host) -> Condition {
         }
         _ => Condition::Pending,
     }
-}
-
-/// For a host that was handed over with no name. It is stored, so this must never change.
-fn name_after(id: &HostId) -> HostName {
-    let number = id
-        .as_str()
-        .bytes()
-        .fold(0_u64, |sum, byte| sum.wrapping_mul(131).wrapping_add(byte.into()));
-    // A name keeps the high bits, and ids may differ only in their last digit.
-    HostName::new(number << 16)
 }

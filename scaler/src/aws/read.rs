@@ -1,14 +1,16 @@
 //! AWS's listings, each paged to its end.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup};
 use aws_sdk_ec2::types::{Filter, Host, Instance, InstanceStatusEvent, LaunchTemplateVersion};
 use aws_sdk_resourcegroups::types::ListGroupResourcesItem;
+use tartfleet_model::Time;
 
 use super::{
     clients::Clients,
     failure::{Failure, failed},
+    time,
 };
 
 const STATUSES_PER_REQUEST: usize = 100;
@@ -68,7 +70,8 @@ impl Clients {
             found.extend(statuses.filter_map(|status| {
                 let coming = status.events().iter().filter(|event| !is_over(event));
                 // One with no date is taken to be due.
-                let first = coming.map(|event| event.not_before().map(time).unwrap_or_default()).min();
+                let first =
+                    coming.map(|event| event.not_before().and_then(time).unwrap_or_default()).min();
                 status.instance_id.zip(first)
             }));
         }

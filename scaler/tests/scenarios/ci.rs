@@ -43,7 +43,18 @@ fn load(store: &BTreeMap<String, Vec<u8>>, now: Time) -> Cluster {
 impl Ci {
     pub fn new(now: Time) -> Self {
         let (macs, queued, running, finished, broken, store, mirrored, jobs) = Default::default();
-        Self { cluster: load(&store, now), now, macs, queued, running, finished, broken, store, mirrored, jobs }
+        Self {
+            cluster: load(&store, now),
+            now,
+            macs,
+            queued,
+            running,
+            finished,
+            broken,
+            store,
+            mirrored,
+            jobs,
+        }
     }
 
     /// A new leader loads the store. No node is connected to it.
@@ -55,7 +66,8 @@ impl Ci {
 
     /// For a node that has joined.
     pub fn start(&mut self, name: NodeName, cpu: u32, tenure: Tenure) {
-        let (image, state, detail) = ("xcode".parse::<ImageRef>().unwrap(), ImageState::Ready, String::new());
+        let (image, state, detail) =
+            ("xcode".parse::<ImageRef>().unwrap(), ImageState::Ready, String::new());
         let images = vec![ImageReport { pinned: Some(image.clone()), image, state, detail }];
         let capacity = Resources::of_mac(cpu, Memory::from_gib(32));
         let status = NodeStatus { capacity, images, tenure, ..NodeStatus::default() };
@@ -66,7 +78,12 @@ impl Ci {
     pub fn join_by_token(&mut self, name: &str, tenure: Tenure) {
         let (name, hash) = (name.parse::<NodeName>().unwrap(), String::from("token"));
         let expires = self.now + Duration::from_secs(1);
-        self.cluster.add_token(tartfleet_core::Token { hash: hash.clone(), role: Role::Node, expires, uses_left: 1 });
+        self.cluster.add_token(tartfleet_core::Token {
+            hash: hash.clone(),
+            role: Role::Node,
+            expires,
+            uses_left: 1,
+        });
         self.cluster.join(&hash, Role::Node, &name, "key", self.now).unwrap();
         self.start(name, 12, tenure);
     }
@@ -106,8 +123,10 @@ impl Ci {
     pub fn tick(&mut self) {
         let over: Vec<_> = self.running.extract_if(.., |_, (.., end)| *end <= self.now).collect();
         for (runner, (job, node, _)) in over {
-            let conclusion = Some(if self.broken.contains(&node) { "failure" } else { "success" }.into());
-            let job = Job { state: JobState::Completed, conclusion, completed_at: Some(self.now), ..job };
+            let conclusion =
+                Some(if self.broken.contains(&node) { "failure" } else { "success" }.into());
+            let job =
+                Job { state: JobState::Completed, conclusion, completed_at: Some(self.now), ..job };
             self.tell(job.clone());
             let vms = &mut self.macs.get_mut(&node).unwrap().status.vms;
             let vm = vms.iter_mut().find(|vm| vm.name == runner).unwrap();
@@ -125,17 +144,24 @@ impl Ci {
     fn settle(&mut self) {
         for _ in 0..20 {
             for (name, mac) in &self.macs {
-                mac.stream.map(|stream| self.cluster.report(name, stream, mac.status.clone(), self.now));
+                mac.stream
+                    .map(|stream| self.cluster.report(name, stream, mac.status.clone(), self.now));
             }
             for errand in self.cluster.plan(self.now) {
                 let Errand::Withdraw(it) = errand else { panic!("{errand:?}") };
-                let answer = if self.running.contains_key(&it.runner) { Withdrawal::Busy } else { Withdrawal::Gone };
+                let answer = if self.running.contains_key(&it.runner) {
+                    Withdrawal::Busy
+                } else {
+                    Withdrawal::Gone
+                };
                 self.cluster.withdrawn(&it.runner, answer, self.now);
             }
             let nodes: Vec<_> = self.cluster.nodes().collect();
             let runners: Vec<_> = self.cluster.live_runners().cloned().collect();
             assert_eq!(promises::check(&nodes, &runners, &[]), []);
-            for proposal in tartfleet_placement::plan(self.cluster.policies(), &nodes, &runners, self.now) {
+            for proposal in
+                tartfleet_placement::plan(self.cluster.policies(), &nodes, &runners, self.now)
+            {
                 assert!(self.cluster.propose(&proposal, self.now), "{proposal:?}");
             }
             let changes = self.cluster.take_changes();
@@ -144,7 +170,9 @@ impl Ci {
             }
             for change in changes.records {
                 match change {
-                    Change::Put(record) => self.store.insert(record.key().to_string(), record.encode()),
+                    Change::Put(record) => {
+                        self.store.insert(record.key().to_string(), record.encode())
+                    }
                     Change::Delete(key) => self.store.remove(&key.to_string()),
                 };
             }
@@ -156,7 +184,9 @@ impl Ci {
     fn obey(&mut self, node: &NodeName, assignment: Assignment) {
         let Some(mac) = self.macs.get(node).filter(|mac| mac.stream.is_some()) else { return };
         let mut vms = mac.status.vms.clone();
-        vms.retain(|vm| vm.phase == Phase::Running || assignment.runners.iter().any(|it| it.name == vm.name));
+        vms.retain(|vm| {
+            vm.phase == Phase::Running || assignment.runners.iter().any(|it| it.name == vm.name)
+        });
         for AssignedRunner { name, pool, spec, order, .. } in assignment.runners {
             if vms.iter().any(|vm| vm.name == name && vm.phase >= Phase::Running) {
                 continue;
@@ -173,7 +203,18 @@ impl Ci {
             };
             let [handed_over, guest_heard, listened, job_started] = [phase == Phase::Running; 4];
             let log_tail = String::new();
-            vms.push(VmReport { name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, log_tail });
+            vms.push(VmReport {
+                name,
+                pool,
+                spec,
+                phase,
+                handed_over,
+                guest_heard,
+                listened,
+                job_started,
+                outcome,
+                log_tail,
+            });
         }
         let status = &mut self.macs.get_mut(node).unwrap().status;
         (status.vms, status.leaving) = (vms, assignment.leaving);
@@ -183,7 +224,12 @@ impl Ci {
         self.cluster.claim(node, runner, self.now).unwrap();
         self.cluster.registered(runner, RegistrationId(1));
         let (job, length) = self.queued.remove(place).unwrap();
-        let job = Job { state: JobState::Running, runner: Some(runner.clone()), started_at: Some(self.now), ..job };
+        let job = Job {
+            state: JobState::Running,
+            runner: Some(runner.clone()),
+            started_at: Some(self.now),
+            ..job
+        };
         self.tell(job.clone());
         self.running.insert(runner.clone(), (job, node.clone(), self.now + length));
     }

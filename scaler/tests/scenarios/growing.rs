@@ -115,7 +115,8 @@ async fn a_warm_target_that_finds_no_room_buys_and_holds_hosts() {
 
 #[tokio::test]
 async fn a_schedule_has_its_hosts_ready_on_time_and_pays_the_least_that_it_can() {
-    let rules = "{cron: '0 8 * * 1-5', set: {min_hosts: 1}}, {cron: '0 18 * * 1-5', set: {min_hosts: 0}}";
+    let rules =
+        "{cron: '0 8 * * 1-5', set: {min_hosts: 1}}, {cron: '0 18 * * 1-5', set: {min_hosts: 0}}";
     let mut world = World::new(&format!("schedule: {{time_zone: UTC, rules: [{rules}]}}")).await;
     world.pass(hours(1)).await;
     assert_eq!(world.held(), 0);

@@ -40,7 +40,8 @@ async fn where_aws_allocates_the_failed_launch_is_withdrawn_before_the_next_grou
     world.until(minutes(10), |it| it.bought(WEST) == 1).await;
     let records = world.aws.records();
     let changes = records.calls.iter().filter(|call| !call.is_read());
-    let changes: Vec<_> = changes.map(|it| (it.region.as_str(), it.get("DesiredCapacity"))).collect();
+    let changes: Vec<_> =
+        changes.map(|it| (it.region.as_str(), it.get("DesiredCapacity"))).collect();
     assert_eq!(changes, [(EAST, Some("1")), (EAST, Some("0")), (WEST, None)]);
 
     world.aws.set_stock(EAST, None);

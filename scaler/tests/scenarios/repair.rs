@@ -128,7 +128,11 @@ async fn a_node_that_never_joins_is_replaced_but_not_for_ever() {
     assert_eq!((world.terminated(), world.aws.records().instances.len()), (3, 3));
     assert!(world.problems().contains("3 nodes in a row never came into service"));
 
-    world.ci.cluster.steer_ami_rollout(&EAST.parse().unwrap(), Steer::Resume, world.ci.now).unwrap();
+    world
+        .ci
+        .cluster
+        .steer_ami_rollout(&EAST.parse().unwrap(), Steer::Resume, world.ci.now)
+        .unwrap();
     world.aws.set_ami(EAST, "macs", NEW_AMI);
     world.until(hours(3), |it| it.count(Working) == 1).await;
     assert_eq!(world.bought(EAST), 1);
@@ -159,7 +163,11 @@ async fn an_instance_that_joined_by_token_under_another_name_is_not_taken_for_de
 #[tokio::test]
 async fn a_node_that_an_operator_cordoned_is_left_to_them() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.cluster.set_admission(&world.node(0), Admission::Cordoned, false, world.ci.now).unwrap();
+    world
+        .ci
+        .cluster
+        .set_admission(&world.node(0), Admission::Cordoned, false, world.ci.now)
+        .unwrap();
     world.ci.cut_off(&world.node(0));
     world.set("");
     world.pass(hours(26)).await;

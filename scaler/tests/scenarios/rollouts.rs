@@ -16,7 +16,11 @@ fn steer(world: &mut World, steer: Steer) {
 /// Gives each free slot a job.
 fn keep_busy(world: &mut World) {
     let slots = world.count(Working) * 2;
-    world.ci.queue("small", slots.saturating_sub(world.ci.running.len() + world.ci.queued.len()), minutes(9));
+    world.ci.queue(
+        "small",
+        slots.saturating_sub(world.ci.running.len() + world.ci.queued.len()),
+        minutes(9),
+    );
     world.ci.tick();
 }
 
@@ -100,7 +104,10 @@ async fn jobs_that_fail_on_old_nodes_too_halt_nothing() {
         rollout(it).rollout.new.jobs_failed >= 12
     };
     world.until(hours(6), tried).await;
-    assert_eq!((rollout(&world).rollout.hold, rollout(&world).rollout.stage), (None, Stage::Canary));
+    assert_eq!(
+        (rollout(&world).rollout.hold, rollout(&world).rollout.stage),
+        (None, Stage::Canary)
+    );
 }
 
 #[tokio::test]

@@ -55,7 +55,13 @@ async fn a_draining_host_stays_until_its_job_has_ended() {
     let mut world = draining().await;
     world.pass(hours(3)).await;
     assert_eq!((world.count(Draining), world.terminated()), (1, 0));
-    assert!(world.ci.cluster.set_admission(&world.node(0), Admission::Open, false, world.ci.now).is_err());
+    assert!(
+        world
+            .ci
+            .cluster
+            .set_admission(&world.node(0), Admission::Open, false, world.ci.now)
+            .is_err()
+    );
     world.until(hours(4), |it| it.held() == 0).await;
     assert_eq!(world.ci.finished.len(), 3);
 }
@@ -66,7 +72,10 @@ async fn a_draining_host_is_taken_back_before_any_is_bought() {
     world.ci.queue("small", 2, hours(1));
     world.until(minutes(1), |it| it.ci.running.len() == 4).await;
     world.pass(minutes(30)).await;
-    assert_eq!((world.bought(EAST), world.count(Working), world.events(EventKind::Kept)), (2, 2, 1));
+    assert_eq!(
+        (world.bought(EAST), world.count(Working), world.events(EventKind::Kept)),
+        (2, 2, 1)
+    );
 }
 
 #[tokio::test]

@@ -87,7 +87,9 @@ impl World {
             "{{name: small, image: xcode, demand: webhook, {small}}}, {{name: large, image: xcode, demand: webhook, cpu: 10}}"
         );
         let groups = groups.join(", ");
-        let yaml = format!("github: {github}\npools: [{pools}]\nnode_groups: [{groups}]\nscaling: {{{scaling}}}");
+        let yaml = format!(
+            "github: {github}\npools: [{pools}]\nnode_groups: [{groups}]\nscaling: {{{scaling}}}"
+        );
         self.ci.cluster.apply(Fleet::parse(&yaml).unwrap(), self.ci.now);
     }
 
@@ -141,10 +143,14 @@ impl World {
         self.aws.set_now(self.ci.now.to_string().parse().unwrap());
         for instance in self.aws.records().instances {
             let name: NodeName = instance.id.parse().unwrap();
-            let principal = format!("arn:aws:sts::{ACCOUNT}:assumed-role/{INSTANCE_PROFILE}/{name}");
+            let principal =
+                format!("arn:aws:sts::{ACCOUNT}:assumed-role/{INSTANCE_PROFILE}/{name}");
             if let Some(termination) = instance.termination {
                 assert_ne!(termination.cause, Cause::ScaleIn);
-                assert!(self.ci.running.values().all(|(_, node, _)| *node != name), "{name} had a job");
+                assert!(
+                    self.ci.running.values().all(|(_, node, _)| *node != name),
+                    "{name} had a job"
+                );
                 self.ci.macs.remove(&name);
             } else if instance.booted
                 && instance.ami != MUTE_AMI
@@ -152,7 +158,11 @@ impl World {
                 && self.ci.cluster.join_instance(&principal, "key").is_ok()
             {
                 self.ci.broken.extend((instance.ami == FAILING_AMI).then(|| name.clone()));
-                let group = self.ci.cluster.groups().find(|it| it.settings.name.as_str() == instance.region);
+                let group = self
+                    .ci
+                    .cluster
+                    .groups()
+                    .find(|it| it.settings.name.as_str() == instance.region);
                 self.ci.start(name, group.unwrap().settings.cpu, Tenure::Rented);
             }
         }
@@ -215,7 +225,10 @@ impl Drop for World {
         if std::thread::panicking() {
             let states: Vec<_> = self.hosts().iter().map(|it| (it.state, it.departure)).collect();
             eprintln!("at {}: {states:?}\n{}", self.ci.now, self.plan());
-            self.ci.cluster.events().for_each(|it| eprintln!("{} {} {}: {}", it.at, it.kind, it.subject, it.detail));
+            self.ci
+                .cluster
+                .events()
+                .for_each(|it| eprintln!("{} {} {}: {}", it.at, it.kind, it.subject, it.detail));
         } else {
             self.follow_aws();
         }

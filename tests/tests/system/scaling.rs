@@ -61,14 +61,17 @@ struct Cloud {
 
 impl Cloud {
     async fn new(group: &str) -> Self {
-        let aws = Aws::start(Settings { visible_after: Duration::from_secs(1), ..Settings::instant() });
+        let aws =
+            Aws::start(Settings { visible_after: Duration::from_secs(1), ..Settings::instant() });
         let (it, aws) = (Deployment::new().await, aws.await.unwrap());
         aws.add_group(REGION, "macs", GroupSpec::default());
         let ec2 = format!("ec2: {{region: {REGION}, auto_scaling_group: macs}}");
         let fleet = [
             format!("github: {{{}}}", it.github_keys()),
             format!("pools: [{{name: macos, {}}}]", it.pool_keys()),
-            format!("node_groups: [{{name: m2pro, cpu: 12, memory: 32GiB, price_per_hour: 1.56, {ec2}, {group}}}]"),
+            format!(
+                "node_groups: [{{name: m2pro, cpu: 12, memory: 32GiB, price_per_hour: 1.56, {ec2}, {group}}}]"
+            ),
             "scaling: {grow_after: 100ms, shrink_after: 100ms}".into(),
         ];
         it.apply(&fleet.join("\n")).await.unwrap();
@@ -82,17 +85,30 @@ impl Cloud {
         self.victim.lock().unwrap().reads_done.clear();
         let deadline = Instant::now() + PATIENCE * 3;
         while !done(self).await {
-            assert!(Instant::now() < deadline, "gave up until {what}: {:?}", self.it.admin.plan().await);
-            self.victim.lock().unwrap().scaler.get_or_insert_with(|| self.it.start_scaler(self.aws.url()));
+            assert!(
+                Instant::now() < deadline,
+                "gave up until {what}: {:?}",
+                self.it.admin.plan().await
+            );
+            self.victim
+                .lock()
+                .unwrap()
+                .scaler
+                .get_or_insert_with(|| self.it.start_scaler(self.aws.url()));
             let hosts = self.it.admin.hosts(false).await.unwrap();
             for instance in self.aws.records().instances {
-                let is_known = hosts.iter().filter_map(|it| it.host.node()).any(|it| it.as_str() == instance.id);
+                let is_known = hosts
+                    .iter()
+                    .filter_map(|it| it.host.node())
+                    .any(|it| it.as_str() == instance.id);
                 match self.it.nodes.iter().find(|node| node.name == instance.id) {
                     Some(node) if !instance.is_up() => {
                         node.tarter.signal(Signal::SIGKILL).ok();
                         node.mac.power_off().unwrap();
                     }
-                    None if is_known => self.it.add_instance(&instance.id, Behaviour::default()).await,
+                    None if is_known => {
+                        self.it.add_instance(&instance.id, Behaviour::default()).await
+                    }
                     _ => {}
                 }
             }
@@ -134,11 +150,18 @@ async fn from_no_host_through_a_new_ami_and_back_with_the_scaler_killed_around_e
     assert!(instances.iter().all(|it| it.is_up() == (it.ami == NEW_AMI)), "{instances:#?}");
 
     cloud.aws.age(Duration::from_hours(24));
-    cloud.until("no host is left", async |it| it.it.admin.hosts(false).await.unwrap().is_empty()).await;
+    cloud
+        .until("no host is left", async |it| it.it.admin.hosts(false).await.unwrap().is_empty())
+        .await;
     cloud.it.assert_all_ran().await;
     let records = cloud.aws.records();
-    assert_eq!((records.hosts.len(), records.held_hosts().count(), records.instances.len()), (2, 0, 4));
-    assert!(records.instances.iter().all(|it| it.termination.as_ref().unwrap().cause == Cause::Asked));
+    assert_eq!(
+        (records.hosts.len(), records.held_hosts().count(), records.instances.len()),
+        (2, 0, 4)
+    );
+    assert!(
+        records.instances.iter().all(|it| it.termination.as_ref().unwrap().cause == Cause::Asked)
+    );
     let actions: BTreeSet<_> = records.calls.iter().map(|call| call.action.clone()).collect();
     assert_eq!(cloud.victim.lock().unwrap().killed_after, actions);
 

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use tartfleet_model::{
-    Blame, ImageRef, ImageState, Node, NodeName, Outcome, Phase, PoolName, Problem, Refusal, Refusals,
-    RunnerSpec, Time,
+    Blame, ImageRef, ImageState, Node, NodeName, Outcome, Phase, PoolName, Problem, Refusal,
+    Refusals, RunnerSpec, Time,
 };
 
 use crate::{
@@ -80,7 +80,9 @@ impl Blocker {
     pub fn cure(&self) -> Option<&str> {
         match self {
             Self::Unplaced | Self::Behind(_) | Self::NodesSoFar(_) | Self::MaxRunners(1..) => None,
-            Self::NoGroupFits => Some("change the pool's cpu, memory or selector, or give a node group the labels that it selects"),
+            Self::NoGroupFits => Some(
+                "change the pool's cpu, memory or selector, or give a node group the labels that it selects",
+            ),
             Self::NoScaler => Some("start `tartfleet-scaler run`"),
             Self::DryRun => Some("see `tartfleet plan`, and then take dry_run out of fleet.yaml"),
             Self::Scaler(problem) => problem.cure.as_deref(),
@@ -173,7 +175,12 @@ impl Cluster {
         blockers
     }
 
-    pub(super) fn why_pending(&self, pool: &PoolName, spec: &RunnerSpec, nodes: &[Node]) -> Vec<Blocker> {
+    pub(super) fn why_pending(
+        &self,
+        pool: &PoolName,
+        spec: &RunnerSpec,
+        nodes: &[Node],
+    ) -> Vec<Blocker> {
         if let Some(roomy) = nodes.iter().find(|node| node.refusal(spec).is_none()) {
             let contested =
                 self.runners.values().any(|it| it.phase == Phase::Pending && it.spec != *spec);

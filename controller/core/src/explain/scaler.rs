@@ -30,7 +30,8 @@ impl Cluster {
         if self.rented.groups.is_empty() {
             return Vec::new();
         }
-        let mut problems = Vec::from_iter((!self.rented.has_scaler).then(|| Blocker::NoScaler.problem()));
+        let mut problems =
+            Vec::from_iter((!self.rented.has_scaler).then(|| Blocker::NoScaler.problem()));
         problems.extend(self.fleet.scaling.dry_run.then(|| Blocker::DryRun.problem()));
         if let Some(plan) = self.scaler_plan() {
             problems.extend((now.since(plan.at) >= SILENT).then(|| Problem {

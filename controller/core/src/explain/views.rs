@@ -35,7 +35,11 @@ impl Cluster {
         let views = runners.into_iter().map(|runner| {
             let waiting = (runner.phase == Phase::Pending).then(|| {
                 let reason = reasons.entry((&runner.pool, &runner.spec));
-                reason.or_insert_with(|| summary(&self.why_pending(&runner.pool, &runner.spec, &nodes))).clone()
+                reason
+                    .or_insert_with(|| {
+                        summary(&self.why_pending(&runner.pool, &runner.spec, &nodes))
+                    })
+                    .clone()
             });
             let waiting = waiting.flatten();
             RunnerView { runner: runner.clone(), waiting }
