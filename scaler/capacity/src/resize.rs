@@ -44,7 +44,9 @@ pub fn target(group: &Standing, need: &Need, scaling: &Scaling, memory: &mut Mem
     ];
     let (mut hosts, mut why) =
         reasons.into_iter().max_by_key(|(hosts, _)| *hosts).unwrap_or_default();
-    if hosts > bounds.max {
+    if hosts == 0 {
+        why = "nothing needs one".into();
+    } else if hosts > bounds.max {
         let removed = group.group.removed.then(|| "it has been removed".into());
         (hosts, why) = (bounds.max, removed.unwrap_or("that is its maximum".into()));
     }

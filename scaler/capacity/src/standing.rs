@@ -80,6 +80,7 @@ impl<'a> Standing<'a> {
 
         let failed_lately = |it: &&Member| match it.worth {
             Worth::Ailing => !it.host.is_overdue(HANDS_OFF, now),
+            Worth::Serving => it.node.is_some_and(|node| node.health != Health::Ready),
             _ => it.host.departure == Some(Departure::Unfit),
         };
         let many_ailing =

@@ -42,6 +42,7 @@ async fn owned_macs_fill_first() {
 
     world.until(hours(2), |it| it.ci.running.is_empty()).await;
     world.apply("warm: 0", &[group(EAST, "")], "");
+    world.round().await;
     world.ci.queue("small", 2, hours(30));
     world.until(hours(25), |it| it.held() == 0).await;
     assert!(world.ci.running.values().all(|(_, node, _)| node.as_str() == "mini"));
@@ -130,7 +131,7 @@ async fn a_schedule_has_its_hosts_ready_on_time_and_pays_the_least_that_it_can()
     // From Monday to Tuesday, and from Wednesday on: a host for Friday alone would cost a whole day.
     let hosts = world.aws.records().hosts;
     let held = hosts.iter().map(|it| it.released.unwrap().duration_since(it.allocated).as_hours());
-    assert_eq!(held.collect::<Vec<_>>(), [35, 59]);
+    assert_eq!(held.collect::<Vec<_>>(), [34, 58]);
 }
 
 #[tokio::test]

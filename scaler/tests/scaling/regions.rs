@@ -72,6 +72,7 @@ async fn an_outage_spills_over_but_a_hiccup_does_not() {
 async fn a_group_at_its_limit_spills_over_and_the_later_group_shrinks_first() {
     let mut world = two_regions("max_hosts: 1").await;
     world.ci.queue("small", 2, hours(30));
+    world.pass(minutes(1)).await;
     world.ci.queue("large", 1, hours(1));
     world.until(minutes(30), |it| it.ci.running.len() == 3).await;
     world.until(hours(33), |it| it.held() == 1).await;
