@@ -174,11 +174,16 @@ Resources:
             Effect: Allow
             Action:
               - autoscaling:DescribeAutoScalingGroups
+              - autoscaling:DescribeLifecycleHooks
               - autoscaling:DescribeScalingActivities
               - ec2:DescribeHosts
               - ec2:DescribeInstances
               - ec2:DescribeInstanceStatus
               - ec2:DescribeLaunchTemplateVersions
+              # ListGroupResources asks for these three.
+              - cloudformation:DescribeStacks
+              - cloudformation:ListStackResources
+              - tag:GetResources
             Resource: "*"
             Condition: {StringEquals: {"aws:RequestedRegion": !Ref AWS::Region}}
           - Sid: Scale
@@ -193,6 +198,7 @@ Resources:
           - Sid: GroupHosts
             Effect: Allow
             Action:
+              - resource-groups:GetGroupConfiguration
               - resource-groups:GroupResources
               - resource-groups:ListGroupResources
               - resource-groups:UngroupResources

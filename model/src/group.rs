@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hold, Stage, Tally, Time, fleet::NodeGroup};
+use crate::{Hold, Host, Stage, Tally, Time, fleet::NodeGroup};
 
-/// After this many nodes in a row never came into service, a group rests. Each try costs a scrub.
-const FAILED_BOOTS_TO_REST: u32 = 3;
+/// After this many nodes in a row had to be replaced, a group rests. Each try costs a scrub.
+const FAILED_NODES_TO_REST: u32 = 3;
 const REST: Duration = Duration::from_hours(6);
+/// Failed jobs in a row that convict a template while jobs pass on another, and with none to compare.
+const FAILURES_BESIDE_PASSES: u32 = 5;
+const FAILURES_ALONE: u32 = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
@@ -18,9 +21,9 @@ pub struct Group {
     pub rollout: AmiRollout,
     /// The last purchase that AWS refused; `None` if one has worked since.
     pub setback: Option<Setback>,
-    /// Nodes in a row that never came into service, and when the last was given up on.
-    pub failed_boots: u32,
-    pub last_failed_boot: Time,
+    /// Nodes that never came into service or fell out of it, since a new one lasted; and when the last was given up on.
+    pub failed_nodes: u32,
+    pub last_failed_node: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,14 +55,14 @@ pub struct AmiRollout {
 impl Group {
     pub fn new(settings: NodeGroup, now: Time) -> Self {
         let rollout = AmiRollout::new(String::new(), Stage::Done, now);
-        let (removed, setback, failed_boots, last_failed_boot) = Default::default();
-        Self { settings, removed, rollout, setback, failed_boots, last_failed_boot }
+        let (removed, setback, failed_nodes, last_failed_node) = Default::default();
+        Self { settings, removed, rollout, setback, failed_nodes, last_failed_node }
     }
 
-    /// Until when it launches nothing, as its nodes keep failing to come into service.
+    /// Until when it launches nothing, as its nodes keep failing.
     pub fn rests_until(&self, now: Time) -> Option<Time> {
-        let until = self.last_failed_boot + REST;
-        (self.failed_boots >= FAILED_BOOTS_TO_REST && now < until).then_some(until)
+        let until = self.last_failed_node + REST;
+        (self.failed_nodes >= FAILED_NODES_TO_REST && now < until).then_some(until)
     }
 
     pub fn may_launch(&self, now: Time) -> bool {
@@ -68,8 +71,6 @@ impl Group {
 }
 
 impl AmiRollout {
-    pub const FAILURES_TO_HALT: u32 = 5;
-
     pub fn new(template: String, stage: Stage, began: Time) -> Self {
         let (hold, failure, new, old, failures_in_a_row) = Default::default();
         Self { template, stage, began, hold, failure, new, old, failures_in_a_row }
@@ -79,10 +80,22 @@ impl AmiRollout {
         self.hold == Some(Hold::Halted)
     }
 
-    /// Whether new nodes have done little but fail jobs, and so should get no more of them.
-    pub fn condemns_new_nodes(&self) -> bool {
-        self.is_halted()
-            && self.stage == Stage::Canary
-            && self.failures_in_a_row >= Self::FAILURES_TO_HALT
+    /// Whether new nodes fail so many jobs that it is unlikely to be the jobs' own doing.
+    pub fn fails_jobs(&self) -> bool {
+        match (self.old.jobs_passed, self.new.jobs_passed) {
+            (0, 0) => self.failures_in_a_row >= FAILURES_ALONE,
+            (0, _) => false,
+            _ => self.failures_in_a_row >= FAILURES_BESIDE_PASSES,
+        }
+    }
+
+    /// Whether a host's kind of node fails jobs that the other kind passes, and so should get no more.
+    pub fn condemns(&self, host: &Host) -> bool {
+        if host.is_outdated() {
+            let Tally { jobs_passed, jobs_failed, .. } = self.old;
+            self.stage == Stage::Finishing && jobs_passed == 0 && jobs_failed >= FAILURES_ALONE
+        } else {
+            self.stage == Stage::Canary && self.old.jobs_passed > 0 && self.fails_jobs()
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! What the scheduler is told of each pool, and what it may propose.
 
+use std::time::Duration;
+
 use crate::{NodeName, PoolName, RunnerName, RunnerSpec};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +16,8 @@ pub struct PoolPolicy {
     /// With `warm: auto`, its recent demand, by which it shares the free slots with other such
     /// pools. `None` if `warm_limit` is a target, which comes before them.
     pub warm_demand: Option<u32>,
+    /// About how long its jobs have lately taken; `None` until one has ended.
+    pub job_length: Option<Duration>,
 }
 
 /// The controller checks each again, and one that no longer holds fails alone.

@@ -22,8 +22,8 @@ pub struct Estate {
 /// A change to the estate. The controller checks each again, and stores it before AWS is called.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Intent {
-    /// This is the group's launch template.
-    Template {
+    /// The group has just been seen whole, with this launch template. That is empty if it has none.
+    Surveyed {
         group: GroupId,
         template: String,
     },
@@ -67,7 +67,7 @@ pub enum Intent {
 impl Intent {
     /// Whether it only records what AWS has shown.
     pub fn is_fact(&self) -> bool {
-        matches!(self, Self::Template { .. } | Self::Note { .. } | Self::Withdraw { .. })
+        matches!(self, Self::Surveyed { .. } | Self::Note { .. } | Self::Withdraw { .. })
     }
 }
 

@@ -74,9 +74,9 @@ impl Scaler {
         let mut estate = controller.intend(&decision.intents, Some(&decision.plan)).await?;
         self.metrics.show(&estate, &decision.plan);
 
-        let asking = estate.groups.iter().filter_map(|group| {
-            let survey = surveys.get(&group.settings.id())?.as_ref().ok()?;
-            Some(self.ask(group, calls(group, &estate, survey, now()), &is_fresh))
+        let asking = estate.groups.iter().map(|group| {
+            let survey = surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());
+            self.ask(group, calls(group, &estate, survey, now()), &is_fresh)
         });
         let replies = controller.while_active(join_all(asking)).await?;
         let (facts, failures) = read(replies.into_iter().flatten(), now());

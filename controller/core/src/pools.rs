@@ -41,6 +41,7 @@ pub struct PoolMemory {
     pub trial_failed_on: BTreeSet<NodeName>,
     pub warm: WarmMemory,
     pub warm_target: Option<u32>,
+    pub job_length: JobLength,
     waiting_since: Option<Time>,
     /// Why GitHub last refused a JIT config; `None` if it has given one since.
     pub refusal: Option<String>,
@@ -75,6 +76,28 @@ impl Failing {
     }
 }
 
+/// The mean length of a pool's last few dozen jobs.
+#[derive(Debug, Default)]
+pub struct JobLength {
+    jobs: u32,
+    mean: Duration,
+    /// Follows `mean` in steps, so that watchers are not told of every job.
+    pub roughly: Option<Duration>,
+}
+
+impl JobLength {
+    pub fn count(&mut self, runner: &Runner) {
+        let Some((began, ended)) = runner.timeline.job_started.zip(runner.timeline.ended) else {
+            return;
+        };
+        self.jobs = (self.jobs + 1).min(50);
+        self.mean = self.mean - self.mean / self.jobs + ended.since(began) / self.jobs;
+        if self.roughly.is_none_or(|it| it.abs_diff(self.mean) > it / 5) {
+            self.roughly = Some(self.mean);
+        }
+    }
+}
+
 impl PoolMemory {
     pub fn forgive(&mut self) {
         (self.failing, self.refusal, self.passed_over) = (None, None, false);
@@ -88,6 +111,7 @@ impl PoolMemory {
     /// A runner `on_trial` had an image that is being rolled out, and holds the pool back in nothing.
     pub fn runner_ended(&mut self, runner: &Runner, on_trial: bool, now: Time) {
         use Reason::*;
+        self.job_length.count(runner);
         let Some(outcome) = runner.outcome.clone().filter(|_| !runner.took_job()) else { return };
         let was_awaited = runner.timeline.taken.is_some() || !runner.began_warm;
         if was_awaited && (runner.phase == Phase::Failed || outcome.reason == Drained) {

@@ -67,7 +67,9 @@ impl Cluster {
     pub(crate) fn recall_demand(&mut self) {
         for runner in self.history.runners().chain(self.runners.values()) {
             if let Some(began) = runner.timeline.job_started {
-                self.pools.entry(runner.pool.clone()).or_default().warm.job_began(began);
+                let memory = self.pools.entry(runner.pool.clone()).or_default();
+                memory.warm.job_began(began);
+                memory.job_length.count(runner);
             }
         }
     }
@@ -152,6 +154,7 @@ impl Cluster {
             let target = warm.target(schedulable, all);
             // In tenths of a job, and never nothing, so that a pool's first job finds a VM too.
             let demand = (memory.warm.demand_at(now) * 10.0) as u32 + 1;
+            let job_length = memory.job_length.roughly;
             let backing_off = memory.failing.as_ref().is_some_and(|it| now < it.warm_retry_at());
 
             let runners = by_pool.remove(&pool.name).unwrap_or_default();
@@ -165,6 +168,7 @@ impl Cluster {
                 weight: pool.weight,
                 warm_limit: limit,
                 warm_demand: target.is_none().then_some(demand),
+                job_length,
             });
         }
         let homeless = by_pool.into_values().flatten().filter(|it| it.is_warm());

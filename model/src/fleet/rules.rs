@@ -154,6 +154,11 @@ fn check_group(fleet: &Fleet, index: usize, group: &NodeGroup) -> Option<Fault> 
         ),
         (group.cpu == 0, "cpu", "give all the cores of one host, as in 12"),
         (group.memory <= HOST_RESERVE, "memory", "give all the memory of one host, as in 32GiB"),
+        (
+            group.labels.keys().any(|key| ["node-group", "region"].contains(&key.as_str())),
+            "labels",
+            "node-group and region are given for you; remove them",
+        ),
         (group.min_hosts > group.max_hosts, "min_hosts", "this is above max_hosts; lower it"),
         (
             !price.is_finite() || price < 0.0,

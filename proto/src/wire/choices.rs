@@ -39,8 +39,8 @@ impl Wire<pb::Intent> for Intent {
     fn to_wire(&self) -> pb::Intent {
         let of = |kind: Kind| pb::Intent { kind: kind.into(), ..pb::Intent::default() };
         match self.clone() {
-            Self::Template { group, template: text } => {
-                pb::Intent { group: group.to_wire(), text, ..of(Kind::Template) }
+            Self::Surveyed { group, template: text } => {
+                pb::Intent { group: group.to_wire(), text, ..of(Kind::Surveyed) }
             }
             Self::Note { group, host, sighting } => {
                 let (group, host, sighting) = (group.to_wire(), host.to_wire(), sighting.to_wire());
@@ -69,7 +69,7 @@ impl Wire<pb::Intent> for Intent {
         let (group, host, text) = (wire.group.parse(), wire.host.parse(), wire.text);
         Ok(match kind {
             Kind::Unspecified => return Err(Malformed::Missing("Intent")),
-            Kind::Template => Self::Template { group: group?, template: text },
+            Kind::Surveyed => Self::Surveyed { group: group?, template: text },
             Kind::Note => {
                 Self::Note { group: group?, host: host?, sighting: Wire::from_wire(wire.sighting)? }
             }

@@ -95,7 +95,7 @@ messages! {
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
     FleetStatus { problems, nodes, pools, sources, apis }
     Folder { name, path }
-    Group { settings, removed, rollout, setback, failed_boots, last_failed_boot }
+    Group { settings, removed, rollout, setback, failed_nodes, last_failed_node }
     GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }
     Host {
         name, group, state, since, ordered, price_per_hour, allocation, instance, departure,
@@ -124,7 +124,7 @@ messages! {
     NodeView { node, last_heartbeat, status }
     Outcome { reason, detail, blame }
     Plan { at, dry_run, groups, steps, problems, prospects }
-    PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand }
+    PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand, job_length }
     PoolProgram { pool, image, program }
     PoolView {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,

@@ -6,6 +6,7 @@ use tartfleet_model::{GroupPlan, HostState, Plan, Problem, Stage, time::brief};
 
 use crate::{
     Condition, Membership, count,
+    need::Need,
     resize::Target,
     standing::{Member, Standing, Worth},
 };
@@ -15,9 +16,9 @@ const STUCK: Duration = Duration::from_hours(1);
 /// Of each kind, so that a large fleet's plan stays small.
 const MAX_LINES: usize = 10;
 
-pub fn give(group: &Standing, target: Target, plan: &mut Plan) {
+pub fn give(group: &Standing, need: &Need, target: Target, plan: &mut Plan) {
     let (name, now) = (&group.settings.name, group.now);
-    plan.steps.extend(waits(group, &target));
+    plan.steps.extend(waits(group, need, &target));
     let closed = group.closed.iter().filter(|closed| !closed.is_brief);
     for closed in closed {
         let what = format!("node group {name} buys nothing: {}", closed.why);
@@ -51,7 +52,7 @@ pub fn give(group: &Standing, target: Target, plan: &mut Plan) {
     });
 }
 
-fn waits(group: &Standing, target: &Target) -> Vec<String> {
+fn waits(group: &Standing, need: &Need, target: &Target) -> Vec<String> {
     let Standing { members, settings, now, .. } = group;
     let (name, mut waits) = (&settings.name, Vec::new());
     let coming = members
@@ -77,6 +78,12 @@ fn waits(group: &Standing, target: &Target) -> Vec<String> {
     let left = (rollout.began + settings.replace_after).since(*now);
     match rollout.stage {
         _ if rollout.hold.is_some() || outdated == 0 => {}
+        _ if need.jobs_wait && !left.is_zero() => {
+            waits.push(format!(
+                "replace none of {name} while runners wait, for up to {} more",
+                brief(left)
+            ));
+        }
         Stage::Canary => waits
             .push(format!("keep {outdated} of {name} outdated until a canary has proved itself")),
         _ if left.is_zero() => {}
@@ -137,10 +144,17 @@ fn strays(group: &Standing) -> impl Iterator<Item = (String, &'static str)> {
     })
 }
 
-fn set_up(group: &Standing) -> Option<(String, &'static str)> {
-    let min_size = group.survey.map(|survey| survey.min_size).filter(|it| *it > 0)?;
-    let what = format!(
-        "its Auto Scaling group's minimum of {min_size} keeps instances from being replaced"
-    );
-    Some((what, "set that to 0, and use min_hosts"))
+fn set_up(group: &Standing) -> impl Iterator<Item = (String, &'static str)> {
+    let survey = group.survey.filter(|survey| survey.faults.is_empty());
+    let min_size = survey.map(|it| it.min_size).filter(|it| *it > 0).map(|min_size| {
+        let what = format!(
+            "its Auto Scaling group's minimum of {min_size} keeps instances from being replaced"
+        );
+        (what, "set that to 0, and use min_hosts")
+    });
+    let hook = survey.filter(|it| !it.has_hook).map(|_| {
+        let what = "it has no terminate hook, so a failed health check would kill jobs";
+        (what.into(), "give its Auto Scaling group one named tartfleet")
+    });
+    min_size.into_iter().chain(hook)
 }

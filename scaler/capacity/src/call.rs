@@ -2,7 +2,9 @@
 
 use std::{fmt, time::Duration};
 
-use tartfleet_model::{Estate, Group, Host, HostId, HostName, HostState, InstanceId, Time};
+use tartfleet_model::{
+    Departure, Estate, Group, Host, HostId, HostName, HostState, InstanceId, Time,
+};
 
 use crate::{Condition, Lifecycle, Membership, SeenInstance, Survey, count, notice::ORDER_LASTS};
 
@@ -56,16 +58,29 @@ pub enum Reply {
 }
 
 /// What is left to ask for a group, in the order in which to ask it.
-pub fn calls(group: &Group, estate: &Estate, survey: &Survey, now: Time) -> Vec<Call> {
-    let (id, mut calls) = (group.settings.id(), Vec::new());
-    if estate.scaling.dry_run {
-        return calls;
-    }
+pub fn calls(group: &Group, estate: &Estate, survey: Option<&Survey>, now: Time) -> Vec<Call> {
+    let id = group.settings.id();
     let hosts: Vec<_> = estate.hosts.iter().filter(|host| host.group == id).collect();
+    // A job's life hangs on these, so they are made even with no survey, and in a dry run.
+    let is_held = |host: &Host, id| match survey {
+        Some(survey) => survey.instance(id).is_some_and(|it| it.lifecycle == Lifecycle::Held),
+        None => host.departure == Some(Departure::Evicted),
+    };
+    let holds =
+        hosts.iter().filter(|host| host.state < HostState::Terminating).filter_map(|host| {
+            let id = &host.instance.as_ref()?.id;
+            is_held(host, id).then(|| Call::Hold(id.clone()))
+        });
+    let changes =
+        survey.filter(|_| !estate.scaling.dry_run).map(|it| changes(group, &hosts, it, now));
+    holds.chain(changes.unwrap_or_default()).collect()
+}
 
+fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Call> {
+    let mut calls = Vec::new();
     let exposed = survey.live().filter(|it| it.lifecycle == Lifecycle::InService && !it.protected);
     let exposed: Vec<_> = exposed.map(|instance| instance.id.clone()).collect();
-    let desired = desired_capacity(group, &hosts, survey, now);
+    let desired = desired_capacity(group, hosts, survey, now);
     // Auto Scaling knows nothing of jobs, so it is never left a victim to choose.
     if desired > survey.desired || (desired < survey.desired && exposed.is_empty()) {
         calls.push(Call::SetDesired(desired));
@@ -76,23 +91,24 @@ pub fn calls(group: &Group, estate: &Estate, survey: &Survey, now: Time) -> Vec<
 
     for SeenInstance { id, lifecycle, .. } in &survey.instances {
         let host = hosts.iter().find(|host| host.instance.as_ref().is_some_and(|it| it.id == *id));
-        match (lifecycle, host.map(|host| host.state >= HostState::Terminating)) {
-            (Lifecycle::Held, Some(true)) => calls.push(Call::LetGo(id.clone())),
-            (Lifecycle::Held, _) => calls.push(Call::Hold(id.clone())),
-            (Lifecycle::Pending | Lifecycle::InService, Some(true)) => {
-                calls.push(Call::Terminate(id.clone()))
-            }
-            _ => {}
-        }
+        calls.extend(match lifecycle {
+            _ if host.is_none_or(|host| host.state < HostState::Terminating) => None,
+            Lifecycle::Held => Some(Call::LetGo(id.clone())),
+            Lifecycle::Terminating => None,
+            _ => Some(Call::Terminate(id.clone())),
+        });
     }
 
-    for host in &hosts {
+    let mut room = room_for_orders(group, hosts);
+    for host in hosts {
         let Some(allocation) = &host.allocation else {
-            let is_fresh = now.since(host.ordered) < ORDER_LASTS;
-            calls.extend(
-                (is_fresh && !group.settings.ec2.auto_allocate)
-                    .then(|| Call::Allocate(host.name.clone())),
-            );
+            if now.since(host.ordered) < ORDER_LASTS
+                && !group.settings.ec2.auto_allocate
+                && room > 0
+            {
+                calls.push(Call::Allocate(host.name.clone()));
+                room -= 1;
+            }
             continue;
         };
         let Some(seen) = survey.host(&allocation.id).filter(|_| allocation.ours) else { continue };
@@ -114,6 +130,12 @@ pub fn calls(group: &Group, estate: &Estate, survey: &Survey, now: Time) -> Vec<
     calls
 }
 
+/// The limit may have been lowered since they were made.
+fn room_for_orders(group: &Group, hosts: &[&Host]) -> u32 {
+    let max = if group.removed { 0 } else { group.settings.max_hosts };
+    max.saturating_sub(count(hosts.iter().filter(|host| host.allocation.is_some())))
+}
+
 fn is_tired_of_ungrouping(host: &Host, now: Time) -> bool {
     now.since(host.since) >= UNGROUPING
 }
@@ -127,11 +149,11 @@ pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, 
             it.condition == Condition::Available && it.membership == Membership::Member
         })
     };
-    let is_ready = |host: &&&Host| match host.state {
-        HostState::Buying => group.settings.ec2.auto_allocate && host.allocation.is_none(),
-        HostState::Launching => takes_launches(host),
-        _ => false,
-    };
+    let launching =
+        hosts.iter().filter(|it| it.state == HostState::Launching && takes_launches(it));
+    let orders =
+        hosts.iter().filter(|it| it.allocation.is_none() && group.settings.ec2.auto_allocate);
+    let ready = count(launching) + count(orders).min(room_for_orders(group, hosts));
     // A launch takes any free host, so none is made beside one that is being taken out.
     let is_in_the_way = |host: &&Host| {
         host.state == HostState::Releasing
@@ -139,7 +161,7 @@ pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, 
             && !is_tired_of_ungrouping(host, now)
     };
     let may_launch = group.may_launch(now) && !hosts.iter().any(is_in_the_way);
-    let ready = if may_launch { count(hosts.iter().filter(is_ready)) } else { 0 };
+    let ready = if may_launch { ready } else { 0 };
     let is_placed = |seen: &&SeenInstance| {
         hosts.iter().any(|host| host.instance.as_ref().is_some_and(|it| it.id == seen.id))
     };

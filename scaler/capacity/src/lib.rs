@@ -65,9 +65,9 @@ pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
         // With no view of a group, nothing is done to it.
         if group.survey.is_some() {
             let going = resize::resize(group, &target, &mut decision);
-            upkeep::keep_up(group, &going, needs.jobs_wait, &mut decision);
+            upkeep::keep_up(group, &going, need.jobs_wait, &mut decision);
         }
-        account::give(group, target, &mut decision.plan);
+        account::give(group, need, target, &mut decision.plan);
     }
     decision.plan.prospects = needs.prospects;
     if estate.scaling.dry_run {

@@ -24,13 +24,13 @@ use crate::{
 const FETCH: Duration = Duration::from_hours(1);
 /// After this, a pool that has no node at all stops waiting for a host that is being scrubbed.
 const STALLED: Duration = Duration::from_mins(15);
+/// What a fresh VM adds to each job.
+const BOOT: Duration = Duration::from_secs(30);
 
 pub struct Needs {
     /// In the order of the groups.
     pub groups: Vec<Need>,
     pub prospects: Vec<Prospect>,
-    /// Whether any runner finds no room in service.
-    pub jobs_wait: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,6 +39,8 @@ pub struct Need {
     /// How many of those it has to buy, and for whom.
     pub to_buy: u32,
     pub cause: String,
+    /// Whether any runner that its hosts would suit finds no room in service.
+    pub jobs_wait: bool,
 }
 
 /// A VM that wants room.
@@ -47,6 +49,8 @@ struct Claim<'a> {
     spec: &'a RunnerSpec,
     waited: Duration,
     is_warm: bool,
+    /// About how long it would hold the room; `None` if there is nothing to go by.
+    length: Option<Duration>,
 }
 
 /// Where a claim's room is to come from. Later ones are worse news.
@@ -54,6 +58,8 @@ struct Claim<'a> {
 enum Room {
     There,
     Coming(Time),
+    /// Jobs that are running will make way for it before a new host could be ready.
+    Soon,
     NotYetDue,
     Nowhere(Vec<(String, Option<String>)>),
 }
@@ -66,6 +72,8 @@ struct Growth<'a> {
     now: Time,
     /// Which of the two limits on a wait the last claim had passed.
     strictness: (bool, bool),
+    /// How many more runners are expected to get room as others give it up.
+    turnover: f64,
 }
 
 impl Needs {
@@ -82,19 +90,39 @@ impl Needs {
 
         let packing = as_placed(Packing::new(groups, &ungrouped), &snapshot.runners);
         let needs = vec![Need::default(); groups.len()];
-        let mut growth =
-            Growth { groups, packing, needs, grow_after, now, strictness: (true, true) };
+        let mut growth = Growth {
+            groups,
+            packing,
+            needs,
+            grow_after,
+            now,
+            strictness: (true, true),
+            turnover: 0.0,
+        };
         let mut pending: Vec<_> =
-            snapshot.runners.iter().filter(|it| it.phase == Phase::Pending).collect();
+            snapshot.runners.iter().copied().filter(|it| it.phase == Phase::Pending).collect();
         pending.sort_by_key(|runner| runner.timeline.wanted);
+        let length_of =
+            |pool: &PoolName| snapshot.pools.iter().find(|it| it.name == *pool)?.job_length;
+        growth.turnover = turnover(groups, snapshot, &pending, length_of);
         let mut rooms = BTreeMap::<_, BTreeSet<_>>::new();
         for Runner { pool, spec, timeline, .. } in pending {
-            let claim = Claim { pool, spec, waited: now.since(timeline.wanted), is_warm: false };
-            rooms.entry(pool).or_default().insert(growth.serve(&claim));
+            let waited = now.since(timeline.wanted);
+            let room = growth.serve(&Claim {
+                pool,
+                spec,
+                waited,
+                is_warm: false,
+                length: length_of(pool),
+            });
+            if rooms.entry(pool).or_default().insert(room.clone()) && room != Room::There {
+                let needs = growth.needs.iter_mut().zip(groups);
+                needs.for_each(|(need, group)| need.jobs_wait |= group.suits(spec));
+            }
         }
         for pool @ PoolPolicy { name, spec, .. } in snapshot.pools {
             let waited = memory.cold_since(name).map(|since| now.since(since)).unwrap_or_default();
-            let claim = Claim { pool: name, spec, waited, is_warm: true };
+            let claim = Claim { pool: name, spec, waited, is_warm: true, length: None };
             let mut rooms = (0..warm_target(pool)).map(|_| growth.serve(&claim));
             memory.set_cold(name, rooms.any(|room| room >= Room::NotYetDue), now);
         }
@@ -112,8 +140,33 @@ impl Needs {
         let prospects =
             rooms.into_iter().flat_map(|(pool, it)| prospects(pool, it, grow_after, now));
         let prospects: Vec<_> = prospects.collect();
-        Self { groups: growth.needs, jobs_wait: !prospects.is_empty(), prospects }
+        Self { groups: growth.needs, prospects }
     }
+}
+
+/// How many jobs should end, on nodes that would suit every `pending` runner, before a host that
+/// was bought now could be ready. One that has run long is taken to run as long again.
+fn turnover(
+    groups: &[Standing],
+    snapshot: &Snapshot,
+    pending: &[&Runner],
+    length_of: impl Fn(&PoolName) -> Option<Duration>,
+) -> f64 {
+    let specs: BTreeSet<_> = pending.iter().map(|runner| &runner.spec).collect();
+    let lead =
+        groups.iter().map(|group| group.settings.ready_after).min().filter(|_| !specs.is_empty());
+    let ends = snapshot.runners.iter().filter_map(|runner| {
+        let (lead, node) = (lead?, snapshot.nodes.get(runner.node.as_ref()?)?);
+        let length = length_of(&runner.pool)?.max(snapshot.now.since(runner.timeline.job_started?));
+        (node.is_schedulable() && specs.iter().all(|spec| node.suits(spec)))
+            .then(|| turns(lead, length))
+    });
+    ends.sum()
+}
+
+/// How many jobs of some `length` one slot gets through in some `time`.
+fn turns(time: Duration, length: Duration) -> f64 {
+    time.div_duration_f64(length + BOOT)
 }
 
 fn warm_target(pool: &PoolPolicy) -> u32 {
@@ -156,21 +209,37 @@ fn packed_afresh<'a>(mut packing: Packing<'a>, snapshot: &Snapshot<'a>) -> Packi
 
 impl<'a> Growth<'a> {
     fn serve(&mut self, claim: &Claim<'a>) -> Room {
-        if let Some(room) = self.find(claim) {
-            return room;
+        let room =
+            self.find(claim).or_else(|| self.await_turn(claim)).unwrap_or_else(|| self.buy(claim));
+        if let (Room::Coming(_), Some(length)) = (&room, claim.length) {
+            // A new slot need not take more than it can start within a tolerable wait.
+            self.turnover += (turns(STALLED, length) - 1.0).max(0.0);
         }
+        room
+    }
+
+    fn await_turn(&mut self, claim: &Claim) -> Option<Room> {
+        let is_patient = !claim.is_warm && claim.waited < STALLED;
+        (is_patient && self.turnover >= 1.0).then(|| {
+            self.turnover -= 1.0;
+            Room::Soon
+        })
+    }
+
+    fn buy(&mut self, claim: &Claim<'a>) -> Room {
         let mut refusals = Vec::new();
         for (place, (group, need)) in self.groups.iter().zip(&mut self.needs).enumerate() {
             if group.group.removed || !group.suits(claim.spec) {
                 continue;
             }
             let has_image = |node: &Node| node.has_image_for(claim.spec);
-            let (why, cure) = if let Some(closed) = &group.closed {
+            let lacks_image = group.examples().next().is_some() && !group.examples().any(has_image);
+            let (why, cure) = if lacks_image {
+                ("none of its nodes has the image yet".into(), None)
+            } else if let Some(closed) = &group.closed {
                 (closed.why.clone(), closed.cure.clone())
             } else if need.to_buy >= group.room {
                 (group.binding_limit(), None)
-            } else if group.examples().next().is_some() && !group.examples().any(has_image) {
-                ("none of its nodes has the image yet".into(), None)
             } else if claim.waited < self.grow_after {
                 return Room::NotYetDue;
             } else {
@@ -192,7 +261,8 @@ impl<'a> Growth<'a> {
             };
             refusals
                 .push((format!("node group {} buys no more: {why}", group.settings.name), cure));
-            if group.closed.as_ref().is_some_and(|closed| closed.is_brief) {
+            // The next group would fare no better with the image.
+            if lacks_image || group.closed.as_ref().is_some_and(|closed| closed.is_brief) {
                 break;
             }
         }
@@ -204,15 +274,15 @@ impl<'a> Growth<'a> {
         let could_serve = |bin: &Bin| bin.node.is_some_and(|node| node.suits(spec));
         let is_stalled =
             !is_warm && *waited >= STALLED && !self.packing.bins.iter().any(could_serve);
-        let too_late = |bin: &Bin| {
-            let group = bin.group.and_then(|place| self.groups.get(place));
-            let could_buy = group.filter(|it| it.closed.is_none() && it.room > 0);
-            let new_host = could_buy.map(|it| self.now + it.settings.ready_after + STALLED);
-            matches!(bin.worth, Worth::Coming(at) if new_host.is_some_and(|new| new < at))
-        };
+        let could_buy = self
+            .groups
+            .iter()
+            .filter(|it| is_stalled && it.closed.is_none() && it.room > 0 && it.suits(spec));
+        let new_host = could_buy.map(|it| self.now + it.settings.ready_after + STALLED).min();
+        let too_late = |bin: &Bin| matches!(bin.worth, Worth::Coming(at) if new_host.is_some_and(|new| new < at));
         let allowed = |bin: &Bin| match bin.node {
             Some(node) => *waited < FETCH || node.has_image_for(spec),
-            None => !(is_stalled && too_late(bin)),
+            None => !too_late(bin),
         };
         // Those ahead of it may have passed over room that will do for this one.
         let strictness = (*waited >= FETCH, *waited >= STALLED);
@@ -252,6 +322,9 @@ fn prospects(
                 tell(format!("a host is on its way, and should be ready {when}"), None, Some(at));
             }
             Room::There | Room::Coming(_) => {}
+            Room::Soon => {
+                tell("other jobs should end before a new host could be ready".into(), None, None)
+            }
             Room::NotYetDue => tell(
                 format!("a host is bought for a runner that waits {}", brief(grow_after)),
                 None,

@@ -27,9 +27,7 @@ pub fn notice(estate: &Estate, surveys: &Surveys, now: Time) -> Vec<Intent> {
 
 fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: &mut Vec<Intent>) {
     let (id, auto_allocate) = (group.settings.id(), group.settings.ec2.auto_allocate);
-    if !survey.template.is_empty() && survey.template != group.rollout.template {
-        facts.push(Intent::Template { group: id.clone(), template: survey.template.clone() });
-    }
+    facts.push(Intent::Surveyed { group: id.clone(), template: survey.template.clone() });
     let hosts: Vec<_> = all.iter().filter(|host| host.group == id).collect();
     let mut orders: Vec<_> = hosts.iter().copied().filter(|it| it.allocation.is_none()).collect();
     orders.sort_by_key(|order| order.ordered);

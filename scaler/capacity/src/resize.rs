@@ -53,13 +53,7 @@ pub fn target(group: &Standing, need: &Need, scaling: &Scaling, memory: &mut Mem
     // An ailing host is still paid for, and is repaired and not replaced by a purchase.
     let staying = count(group.members.iter().filter(|it| it.worth != Worth::Spent));
     let below_min = min.saturating_sub(staying);
-    let most = match (&group.closed, &group.group.setback) {
-        (Some(_), _) => 0,
-        // One order shows whether the trouble is over.
-        (None, Some(_)) => group.members.iter().all(|it| it.host.allocation.is_some()).into(),
-        (None, None) => u32::MAX,
-    };
-    let to_buy = below_min.max(need.to_buy).min(group.room).min(most);
+    let to_buy = below_min.max(need.to_buy).min(group.room).min(group.batch());
     let cause = if below_min > need.to_buy {
         format!("it is to have {min} at least")
     } else {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_model::{
     Admission, Departure, Group, GroupId, Health, Host, HostState, Node, Resources, RunnerSpec,
-    Time, fleet::NodeGroup, time::brief,
+    Stage, Time, fleet::NodeGroup, time::brief,
 };
 
 use crate::{
@@ -72,9 +72,22 @@ impl<'a> Standing<'a> {
         let survey = surveyed.and_then(|it| it.as_ref().ok());
         let mut hosts: Vec<_> = snapshot.estate.hosts.iter().filter(|it| it.group == id).collect();
         hosts.sort_by_key(|host| host.began());
+        // A failed launch that is left in place could buy a host hours after its demand has moved on.
+        let withdrawing = |it: &Survey| {
+            group.setback.is_some() && it.desired > desired_capacity(group, &hosts, it, now)
+        };
+        let stalled = memory.stalled(&id, survey.is_none_or(withdrawing), now);
+        let is_beyond_reach = survey.is_none() && stalled >= Some(OUTAGE);
         let members = hosts.iter().map(|&host| {
             let node = host.node().and_then(|name| snapshot.nodes.get(&name));
-            Member { host, node, worth: worth(host, node, group, survey, now) }
+            let worth = match worth(host, node, group, survey, now) {
+                // Each of these waits on a step that cannot be taken.
+                Worth::Coming(_) | Worth::Spare if is_beyond_reach && !host.is_open() => {
+                    Worth::Spent
+                }
+                worth => worth,
+            };
+            Member { host, node, worth }
         });
         let members: Vec<_> = members.collect();
 
@@ -91,11 +104,6 @@ impl<'a> Standing<'a> {
         let staying = count(members.iter().filter(|it| it.worth != Worth::Spent));
         let room = settings.may_buy(hosts.iter().copied(), now).min(most.saturating_sub(staying));
 
-        // A failed launch that is left in place could buy a host hours after its demand has moved on.
-        let withdrawing = |it: &Survey| {
-            group.setback.is_some() && it.desired > desired_capacity(group, &hosts, it, now)
-        };
-        let stalled = memory.stalled(&id, survey.is_none_or(withdrawing), now);
         let mut it = Self {
             id,
             group,
@@ -124,7 +132,7 @@ impl<'a> Standing<'a> {
         let Some(survey) = self.survey else {
             return cured(
                 format!("AWS cannot be read: {unseen}"),
-                "check the scaler's AWS credentials and network",
+                "check the scaler's AWS credentials, IAM policy and network",
             );
         };
         let resume = format!(
@@ -138,15 +146,15 @@ impl<'a> Standing<'a> {
             cured(fault.clone(), "see deploy/aws for a group that is set up as it should be")
         } else if let Some(failure) = group.rollout.failure.as_ref() {
             cured(
-                format!("the rollout of {} has halted: {failure}", group.rollout.template),
+                format!(
+                    "the rollout of {} has halted: {failure}; old hosts are kept",
+                    group.rollout.template
+                ),
                 &resume,
             )
         } else if let Some(until) = group.rests_until(now) {
-            let (failed, left) = (group.failed_boots, brief(until.since(now)));
-            cured(
-                format!("{failed} nodes in a row never came into service, so it rests for {left}"),
-                &resume,
-            )
+            let (failed, left) = (group.failed_nodes, brief(until.since(now)));
+            cured(format!("{failed} nodes in a row have failed, so it rests for {left}"), &resume)
         } else if let Some(Member { host, .. }) = late(HostState::Launching) {
             let why = survey.launch_failure.as_ref().map_or("AWS gives no reason", |(_, why)| why);
             cured(
@@ -186,6 +194,29 @@ impl<'a> Standing<'a> {
                 "max_hosts is {}, with those that are yet to be released",
                 self.settings.max_hosts
             ),
+        }
+    }
+
+    /// The most that it should order at once. After trouble, or with a template that has yet to
+    /// bring up a node, one host shows whether more would work.
+    pub fn batch(&self) -> u32 {
+        let Group { setback, rollout, failed_nodes, last_failed_node, .. } = self.group;
+        let new = || self.members.iter().filter(|it| !it.host.is_outdated());
+        let has_worked =
+            |after| new().any(|it| it.worth == Worth::Serving && it.host.since >= after);
+        let is_in_doubt = (rollout.stage == Stage::Canary && !has_worked(Time::default()))
+            || (*failed_nodes > 1 && !has_worked(*last_failed_node));
+        let is_on_trial = |it: &Member| {
+            matches!(it.host.state, HostState::Buying | HostState::Launching | HostState::Booting)
+        };
+        if self.closed.is_some() {
+            0
+        } else if is_in_doubt {
+            (!new().any(is_on_trial)).into()
+        } else if setback.is_some() {
+            self.members.iter().all(|it| it.host.allocation.is_some()).into()
+        } else {
+            u32::MAX
         }
     }
 
@@ -248,8 +279,10 @@ fn worth(
         Booting => coming(host.since),
         Releasing | Released => Worth::Spent,
         _ if is_given_up || is_faulty || !group.may_launch(now) => Worth::Spent,
+        Draining | Drained | Terminating | Scrubbing if now.since(host.since) >= SCRUB_TIMEOUT => {
+            Worth::Spent
+        }
         Draining | Drained | Terminating => coming(now + SCRUB),
-        Scrubbing if now.since(host.since) >= SCRUB_TIMEOUT => Worth::Spent,
         Scrubbing => coming(host.since + SCRUB),
         Buying if host.allocation.is_none() && now.since(host.ordered) >= ORDER_LASTS => {
             Worth::Spent

@@ -18,6 +18,8 @@ pub struct Survey {
     pub max_size: u32,
     /// What is wrong with the set-up such that no host should be bought, each with its cure.
     pub faults: Vec<String>,
+    /// Whether it has the hook that lets jobs end before Auto Scaling terminates an instance.
+    pub has_hook: bool,
     /// When the newest launch failed, and AWS's reason. `None` if the newest did not.
     pub launch_failure: Option<(Time, String)>,
     /// Every Dedicated Host in the region, whoever's it is.

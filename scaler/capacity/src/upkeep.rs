@@ -24,6 +24,7 @@ pub fn keep_up(
 ) {
     let is_out = |it: &&Member| match it.worth {
         Worth::Coming(_) => it.host.state != HostState::Buying,
+        Worth::Spent => it.host.departure == Some(Departure::Maintenance),
         worth => worth == Worth::Ailing,
     };
     let budget = group.settings.max_unavailable.unwrap_or((count(&group.members) / 10).max(1));
@@ -33,7 +34,11 @@ pub fn keep_up(
         let (name, title) = (host.name.clone(), host.title());
         let is_going = going.contains(&host.name);
         let for_repair = host.departure.filter(|it| *it != Departure::Unneeded);
-        match (host.state, for_repair, ailment(member, group, allowed > 0)) {
+        match (
+            host.state,
+            for_repair,
+            ailment(member, group, allowed > 0 && group.group.may_launch(group.now)),
+        ) {
             (HostState::Terminating | HostState::Releasing, ..) => {}
             (_, _, Some(departure))
                 if supersedes(departure, host)
@@ -92,7 +97,7 @@ fn ailment(member: &Member, group: &Standing, budget: bool) -> Option<Departure>
         Some(Departure::Evicted)
     } else if is_faulty || event.is_some_and(|at| budget || at.since(now) < EVENT_IS_NEAR) {
         Some(Departure::Maintenance)
-    } else if group.group.rollout.condemns_new_nodes() && !host.is_outdated() {
+    } else if group.group.rollout.condemns(host) {
         Some(Departure::FailingJobs)
     } else if is_overdue && (!group.many_ailing || member.is_past_hope(now)) {
         Some(Departure::Unfit)

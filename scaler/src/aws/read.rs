@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup};
+use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup, LifecycleHook};
 use aws_sdk_ec2::types::{Filter, Host, Instance, InstanceStatusEvent, LaunchTemplateVersion};
 use aws_sdk_resourcegroups::types::ListGroupResourcesItem;
 use tartfleet_model::Time;
@@ -11,6 +11,7 @@ use super::{
     clients::Clients,
     failure::{Failure, failed},
     time,
+    write::HOOK,
 };
 
 const STATUSES_PER_REQUEST: usize = 100;
@@ -40,6 +41,27 @@ impl Clients {
             }
         }
         Ok(None)
+    }
+
+    pub async fn has_hook(&self, group: &str) -> Result<Option<bool>, Failure> {
+        let request = self.auto_scaling.describe_lifecycle_hooks().auto_scaling_group_name(group);
+        let answer = request.send().await.map_err(failed("autoscaling:DescribeLifecycleHooks"))?;
+        let is_ours = |hook: &LifecycleHook| {
+            hook.lifecycle_hook_name() == Some(HOOK)
+                && hook.lifecycle_transition() == Some("autoscaling:EC2_INSTANCE_TERMINATING")
+        };
+        Ok(Some(answer.lifecycle_hooks().iter().any(is_ours)))
+    }
+
+    /// Whether a host resource group buys hosts by itself. `None` if it has been deleted.
+    pub async fn auto_allocates(&self, group: &str) -> Result<Option<bool>, Failure> {
+        let answer = self.resource_groups.get_group_configuration().group(group).send().await;
+        let answer = unless_gone(answer.map_err(failed("resource-groups:GetGroupConfiguration")))?;
+        Ok(answer.map(|answer| {
+            let items = answer.group_configuration().into_iter().flat_map(|it| it.configuration());
+            let mut switches = items.flat_map(|item| item.parameters());
+            switches.any(|it| it.name() == "auto-allocate-host" && it.values() == ["true"])
+        }))
     }
 
     pub async fn hosts(&self) -> Result<Vec<Host>, Failure> {

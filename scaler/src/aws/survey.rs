@@ -41,16 +41,18 @@ pub async fn take(
     let running =
         instances.iter().filter(|it| instances::state(it) == Some(&InstanceStateName::Running));
     let running: Vec<_> = running.filter_map(|it| it.instance_id.clone()).collect();
-    let (version, launch, events) = try_join!(
+    let (version, launch, has_hook, events) = try_join!(
         if_any(group.and_then(setup::template).map(|(id, version)| aws.version(id, version))),
         if_any(group.map(|_| aws.newest_launch(owner.group))),
+        if_any(group.map(|_| aws.has_hook(owner.group))),
         aws.events(&running),
     )?;
     let in_force = version.as_ref().and_then(LaunchTemplateVersion::launch_template_data);
     let site = Site::new(group, in_force, &before.site);
 
-    let (members, versions) = try_join!(
+    let (members, auto_allocates, versions) = try_join!(
         if_any(site.resource_group.as_deref().map(|arn| aws.members(arn))),
+        if_any(site.resource_group.as_deref().map(|arn| aws.auto_allocates(arn))),
         versions(aws, &instances, version.as_ref(), before),
     )?;
 
@@ -60,6 +62,12 @@ pub async fn take(
         faults.push(format!(
             "the host resource group {name} does not exist; \
              create it, or correct the launch template"
+        ));
+    }
+    if let Some(at_aws) = auto_allocates.filter(|it| *it != ec2.auto_allocate) {
+        faults.push(format!(
+            "auto-allocate-host is {at_aws} in the host resource group, \
+             and ec2.auto_allocate is not; make them agree"
         ));
     }
     let size = |get: fn(&AutoScalingGroup) -> Option<i32>| {
@@ -73,6 +81,7 @@ pub async fn take(
         min_size: size(AutoScalingGroup::min_size),
         max_size: size(AutoScalingGroup::max_size),
         faults,
+        has_hook: has_hook.unwrap_or_default(),
         launch_failure: launch.as_ref().and_then(launch_failure),
         hosts: hosts::seen(&hosts, &members.unwrap_or_default(), owner)?,
         instances: context

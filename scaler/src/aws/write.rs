@@ -16,7 +16,7 @@ use super::{
 };
 
 /// The name of the terminate hook that the Auto Scaling group should have.
-const HOOK: &str = "tartfleet";
+pub const HOOK: &str = "tartfleet";
 const PROTECTIONS_PER_REQUEST: usize = 50;
 
 pub struct Writer<'a> {

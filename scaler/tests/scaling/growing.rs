@@ -164,3 +164,35 @@ async fn a_dry_run_says_what_it_would_do_and_only_reads() {
     assert!(world.aws.records().calls.iter().all(|call| call.is_read()));
     assert_eq!(world.hosts(), []);
 }
+
+#[tokio::test]
+async fn a_burst_that_clears_before_any_host_could_come_buys_nothing() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.queue("small", 20, minutes(1));
+    world.until(minutes(15), |it| it.ci.finished.len() == 20).await;
+    assert!(world.ci.finished.iter().all(|(_, node)| *node == world.node(0)));
+    assert_eq!(world.bought(EAST), 1);
+}
+
+#[tokio::test]
+async fn a_warm_target_beyond_the_pools_max_buys_nothing() {
+    let mut world = World::new("").await;
+    world.apply("warm: 4, max_runners: 4", &[group(EAST, "")], "");
+    world.until(minutes(30), |it| it.count(Working) == 2).await;
+    world.ci.queue("small", 4, hours(3));
+    world.pass(hours(1)).await;
+    assert_eq!(world.bought(EAST), 2);
+}
+
+#[tokio::test]
+async fn an_unfilled_order_is_dropped_when_max_hosts_is_lowered() {
+    let mut world = World::new("min_hosts: 3").await;
+    world.aws.on_call(|call, when| {
+        if call.action == "AllocateHosts" && when == When::Before { Gate::Drop } else { Gate::Go }
+    });
+    world.round().await;
+    world.set("max_hosts: 0");
+    world.aws.on_call(|_, _| Gate::Go);
+    world.pass(minutes(3)).await;
+    assert_eq!(world.bought(EAST), 0);
+}

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
+mod bad_amis;
 mod ci;
 mod growing;
 mod regions;

@@ -88,3 +88,59 @@ async fn a_group_that_is_set_up_wrongly_buys_nothing_and_says_why() {
     assert_eq!((world.bought(EAST), world.bought(WEST)), (0, 1));
     assert!(world.problems().to_lowercase().contains("zone"), "{}", world.problems());
 }
+
+#[tokio::test]
+async fn a_pool_with_no_node_does_not_wait_out_a_scrub_when_the_next_group_could_buy() {
+    let groups = [group(EAST, "min_hosts: 1, max_hosts: 1"), group(WEST, "")];
+    let mut world = World::with_groups(&groups).await;
+    world.until(minutes(30), |it| it.count(Working) == 1).await;
+    world.aws.replace_unhealthy(world.node(0).as_str());
+    world.until(minutes(30), |it| it.count(Scrubbing) == 1).await;
+    world.ci.queue("small", 1, hours(1));
+    world.pass(minutes(90)).await;
+    assert_eq!(world.bought(WEST), 1, "{}", world.blockers());
+}
+
+#[tokio::test]
+async fn a_host_that_never_finishes_terminating_is_not_waited_for() {
+    let groups = [group(EAST, "min_hosts: 1"), group(WEST, "")];
+    let mut world = World::with_groups(&groups).await;
+    world.until(minutes(30), |it| it.count(Working) == 1).await;
+    world.aws.set_ami(EAST, "macs", NEW_AMI);
+    world.until(minutes(30), |it| it.count(Terminating) == 1).await;
+    world.aws.set_outage(EAST, true);
+    world.ci.queue("small", 2, hours(1));
+    world.pass(hours(12)).await;
+    assert!(world.ci.queued.is_empty(), "{}", world.blockers());
+}
+
+#[tokio::test]
+async fn a_drained_host_that_cannot_be_taken_back_is_not_counted_on() {
+    let mut world = World::with_groups(&[group(EAST, "min_hosts: 1"), group(WEST, "")]).await;
+    world.pass(hours(25)).await;
+    world.apply("warm: 0", &[group(EAST, ""), group(WEST, "")], "");
+    world.until(hours(2), |it| it.count(Draining) + it.count(Drained) == 1).await;
+    world.aws.set_outage(EAST, true);
+    world.ci.queue("small", 2, hours(1));
+    world.pass(hours(12)).await;
+    assert!(world.ci.queued.is_empty(), "{}", world.blockers());
+}
+
+#[tokio::test]
+async fn a_group_that_buys_by_itself_unknown_to_fleet_yaml_is_not_used() {
+    let mut world = World::new("min_hosts: 1").await;
+    world.aws.edit_group(EAST, "macs", |spec| spec.auto_allocate = true);
+    world.pass(minutes(5)).await;
+    assert_eq!(world.bought(EAST), 0);
+    assert!(world.problems().contains("make them agree"));
+}
+
+#[tokio::test]
+async fn an_image_that_no_node_has_buys_nothing_in_the_next_group() {
+    let mut world = World::with_groups(&[group(EAST, "min_hosts: 1"), group(WEST, "")]).await;
+    world.until(minutes(30), |it| it.count(Working) == 1).await;
+    world.ci.macs.values_mut().for_each(|mac| mac.status.images.clear());
+    world.ci.queue("small", 20, hours(1));
+    world.pass(minutes(5)).await;
+    assert_eq!((world.bought(EAST), world.bought(WEST)), (1, 0));
+}

@@ -126,13 +126,9 @@ async fn a_node_that_never_joins_is_replaced_but_not_for_ever() {
     assert_eq!(world.terminated(), 0);
     world.pass(hours(13)).await;
     assert_eq!((world.terminated(), world.aws.records().instances.len()), (3, 3));
-    assert!(world.problems().contains("3 nodes in a row never came into service"));
+    assert!(world.problems().contains("3 nodes in a row have failed"));
 
-    world
-        .ci
-        .cluster
-        .steer_ami_rollout(&EAST.parse().unwrap(), Steer::Resume, world.ci.now)
-        .unwrap();
+    world.steer(Steer::Resume);
     world.aws.set_ami(EAST, "macs", NEW_AMI);
     world.until(hours(3), |it| it.count(Working) == 1).await;
     assert_eq!(world.bought(EAST), 1);
@@ -213,4 +209,57 @@ async fn a_scaler_that_was_paused_after_its_survey_does_nothing_with_it() {
     }
     world.round().await;
     assert_eq!(world.bought(EAST), 1);
+}
+
+#[tokio::test]
+async fn launches_that_fail_do_not_buy_again_each_day() {
+    let mut world = World::new("").await;
+    world.aws.fail_launches(EAST, "macs", Some("The image id does not exist"));
+    world.apply("warm: 8", &[group(EAST, "")], "");
+    world.pass(hours(76)).await;
+    assert!(world.bought(EAST) <= 7, "bought {}", world.bought(EAST));
+}
+
+#[tokio::test]
+async fn a_lost_node_keeps_its_long_job_through_a_failover() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.queue("small", 1, hours(30));
+    world.round().await;
+    world.ci.cut_off(&world.node(0));
+    world.pass(hours(2)).await;
+    world.ci.fail_over();
+    world.pass(hours(27)).await;
+    assert_eq!(world.terminated(), 0);
+}
+
+#[tokio::test]
+async fn a_group_with_no_hook_is_called_out() {
+    let mut world = World::new("min_hosts: 1").await;
+    world.aws.edit_group(EAST, "macs", |spec| spec.hook = false);
+    world.pass(minutes(30)).await;
+    assert!(world.problems().contains("hook"), "{:?}", world.problems());
+}
+
+#[tokio::test]
+async fn the_hook_is_held_while_another_service_cannot_be_read() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.queue("small", 1, hours(4));
+    world.round().await;
+    world.aws.replace_unhealthy(world.node(0).as_str());
+    world.pass(minutes(5)).await;
+    world.aws.deny(EAST, &["ListGroupResources"]);
+    world.pass(hours(3)).await;
+    assert_eq!(world.terminated(), 0);
+}
+
+#[tokio::test]
+async fn a_dry_run_lets_no_job_be_killed() {
+    let mut world = World::with_hosts(1, "").await;
+    world.ci.queue("small", 1, hours(4));
+    world.round().await;
+    world.aws.replace_unhealthy(world.node(0).as_str());
+    world.pass(minutes(5)).await;
+    world.apply("", &[group(EAST, "min_hosts: 1")], "dry_run: true");
+    world.pass(hours(3)).await;
+    assert_eq!(world.terminated(), 0);
 }

@@ -126,7 +126,8 @@ impl World {
             if done(self) || self.ci.now >= end {
                 return done(self);
             }
-            self.idle(minutes((quiet * quiet / 8).clamp(1, 30)).min(end.since(self.ci.now)));
+            let longest = if self.count(HostState::Launching) > 0 { 15 } else { 30 };
+            self.idle(minutes((quiet * quiet / 8).clamp(1, longest)).min(end.since(self.ci.now)));
         }
     }
 
@@ -213,6 +214,32 @@ impl World {
 
     pub fn blockers(&self) -> String {
         self.why().blockers.into_iter().map(|it| format!("{}\n", it.what)).collect()
+    }
+
+    pub fn rollout(&self) -> AmiRolloutView {
+        self.ci.cluster.ami_rollout_views().remove(0)
+    }
+
+    pub fn steer(&mut self, steer: Steer) {
+        self.ci.cluster.steer_ami_rollout(&EAST.parse().unwrap(), steer, self.ci.now).unwrap();
+    }
+
+    /// Queues short jobs until there are so many.
+    pub fn keep_busy(&mut self, jobs: usize) {
+        self.ci.queue(
+            "small",
+            jobs.saturating_sub(self.ci.running.len() + self.ci.queued.len()),
+            minutes(9),
+        );
+        self.ci.tick();
+    }
+
+    pub async fn work(&mut self, jobs: usize, time: Duration) {
+        for _ in 0..time.as_secs() / 600 {
+            self.keep_busy(jobs);
+            self.round().await;
+            self.idle(minutes(10));
+        }
     }
 
     pub fn events(&self, kind: EventKind) -> usize {

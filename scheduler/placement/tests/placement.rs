@@ -26,7 +26,15 @@ fn runners(sizes: &[(u32, u32)]) -> Vec<Runner> {
 
 fn pool() -> PoolPolicy {
     let Runner { pool: name, spec, .. } = runners(&[(4, 8)]).remove(0);
-    PoolPolicy { name, spec, priority: 0, weight: 1, warm_limit: 0, warm_demand: None }
+    PoolPolicy {
+        name,
+        spec,
+        priority: 0,
+        weight: 1,
+        warm_limit: 0,
+        warm_demand: None,
+        job_length: None,
+    }
 }
 
 /// Each runner's node, or `-`.

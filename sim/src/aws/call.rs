@@ -47,7 +47,7 @@ impl Call {
     }
 
     pub fn is_read(&self) -> bool {
-        self.action.starts_with("Describe") || self.action.starts_with("List")
+        ["Describe", "Get", "List"].iter().any(|verb| self.action.starts_with(verb))
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {

@@ -14,6 +14,8 @@ const CANARY_JOBS: u32 = 3;
 /// In a quiet group one job will do after this, and after the second, being in service will.
 const SOAK: Duration = Duration::from_mins(30);
 const IDLE_SOAK: Duration = Duration::from_hours(24);
+/// Records that no survey has confirmed for this long are not judged.
+const UNWATCHED: Duration = Duration::from_mins(15);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AmiRolloutError {
@@ -45,45 +47,67 @@ fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
     }
 
     let new = || hosts.iter().filter(|host| !host.is_outdated());
-    let starting =
-        || new().filter(|it| matches!(it.state, HostState::Launching | HostState::Booting));
     let timeout = group.settings.ready_timeout;
-    let overdue = count(starting().filter(|host| host.is_overdue(timeout, now)));
+    let is_tried = |host: &&&Host| host.state == HostState::Launching || host.is_open();
+    let overdue = count(new().filter(is_tried).filter(|host| host.is_overdue(timeout, now)));
     let working = new().filter(|host| host.is_open() && host.unfit_since.is_none());
-    let longest = working.map(|host| now.since(host.since)).max();
+    let first = working.map(|host| host.since).min();
     // Once one new node works, one that does not is more likely its host's fault.
-    let tolerated = u32::from(longest.is_some());
-    if overdue > 0 && overdue + group.failed_boots > tolerated {
-        return halt(format!("a new node was not in service after {}", brief(timeout)));
+    if overdue + group.failed_nodes > u32::from(first.is_some()) {
+        return halt(format!("a new node was out of service for {}", brief(timeout)));
     }
-    if rollout.failures_in_a_row >= AmiRollout::FAILURES_TO_HALT {
+    if rollout.fails_jobs() {
         return halt(format!("{} jobs in a row failed on new nodes", rollout.failures_in_a_row));
     }
-    let between = new().any(|host| host.departure == Some(Departure::Outdated));
-    if !any_outdated && !between && starting().next().is_none() {
-        return Some(AmiRollout { stage: Stage::Done, hold: None, ..rollout.clone() });
+    if rollout.stage == Stage::Finishing {
+        let is_unfinished = |host: &&Host| {
+            host.is_outdated()
+                || host.departure == Some(Departure::Outdated)
+                || host.state == HostState::Booting
+        };
+        let done = AmiRollout { stage: Stage::Done, hold: None, ..rollout.clone() };
+        return (!hosts.iter().any(is_unfinished)).then_some(done);
     }
     let soak = match rollout.new.jobs_passed {
         0 => IDLE_SOAK,
         1..CANARY_JOBS => SOAK,
         _ => Duration::ZERO,
     };
-    let proven = longest >= Some(soak) && rollout.failures_in_a_row == 0;
-    at(Stage::Finishing).filter(|_| rollout.stage == Stage::Canary && proven)
+    // A node from before the change shows that the template has only gone back to what it was.
+    let is_proven = |since: Time| since < rollout.began || now.since(since) >= soak;
+    at(Stage::Finishing).filter(|_| first.is_some_and(is_proven) && rollout.failures_in_a_row == 0)
 }
 
 impl Cluster {
-    pub(super) fn note_template(&mut self, id: &GroupId, template: &str, now: Time) {
+    pub(super) fn note_survey(&mut self, id: &GroupId, template: &str, now: Time) {
+        let Some(Group { settings, rollout, .. }) = self.rented.groups.get(id) else { return };
+        let (name, known) = (settings.name.clone(), rollout.template.clone());
+        let last = self.rented.surveyed.insert(id.clone(), now);
+        if last.is_some_and(|last| now.since(last) > UNWATCHED) {
+            self.restart_clocks(id, now);
+        }
         let template = printable(template, 300);
-        if self.rented.groups.get(id).is_some_and(|group| group.rollout.template != template) {
-            self.start_afresh(id, AmiRollout::new(template, Stage::Done, now), now);
+        if !template.is_empty() && template != known {
+            let stage = if known.is_empty() { Stage::Done } else { Stage::Canary };
+            if stage == Stage::Canary {
+                self.note(EventKind::Rollout, name, &format!("{template}: {stage}"), now);
+            }
+            self.start_afresh(id, AmiRollout::new(template, stage, now), now);
         }
     }
 
     /// Forgives what went wrong with the group's nodes, as its cause may have been cured.
     fn start_afresh(&mut self, id: &GroupId, rollout: AmiRollout, now: Time) {
-        self.rented.groups.edit(id, |group| (group.rollout, group.failed_boots) = (rollout, 0));
-        let waiting = self.rented.hosts_in(id).filter(|host| host.state == HostState::Launching);
+        self.rented.groups.edit(id, |group| (group.rollout, group.failed_nodes) = (rollout, 0));
+        self.restart_clocks(id, now);
+    }
+
+    /// For hosts that were waiting on the scaler, and not the other way round.
+    fn restart_clocks(&mut self, id: &GroupId, now: Time) {
+        let waiting = self
+            .rented
+            .hosts_in(id)
+            .filter(|host| matches!(host.state, HostState::Buying | HostState::Launching));
         for host in waiting.cloned().collect::<Vec<_>>() {
             self.put_host(Host { unfit_since: Some(now), ..host }, now);
         }
@@ -91,6 +115,7 @@ impl Cluster {
 
     pub(super) fn advance_ami_rollouts(&mut self, now: Time) {
         let advanced = self.rented.groups.iter().filter_map(|(id, group)| {
+            self.rented.surveyed.get(id).filter(|&&at| now.since(at) <= UNWATCHED)?;
             let hosts: Vec<_> = self.rented.hosts_in(id).collect();
             Some((id.clone(), group.settings.name.clone(), advance(group, &hosts, now)?))
         });
@@ -109,11 +134,17 @@ impl Cluster {
         let Some((id, outdated)) = host.map(|it| (it.group.clone(), it.is_outdated())) else {
             return;
         };
-        let under_way = |it: &Group| it.rollout.stage != Stage::Done && !it.rollout.is_halted();
-        if !self.rented.groups.get(&id).is_some_and(under_way) {
+        if self.rented.groups.get(&id).is_none_or(|it| it.rollout.stage == Stage::Done) {
             return;
         }
         self.rented.groups.edit(&id, |Group { rollout, .. }| {
+            if rollout.is_halted() {
+                // With no old node to compare, one pass shows that it was the jobs after all.
+                if !(passed && !outdated && rollout.fails_jobs() && rollout.old.jobs_passed == 0) {
+                    return;
+                }
+                (rollout.hold, rollout.failure) = (None, None);
+            }
             let tally = if outdated { &mut rollout.old } else { &mut rollout.new };
             let counted = if passed { &mut tally.jobs_passed } else { &mut tally.jobs_failed };
             *counted = counted.saturating_add(1);

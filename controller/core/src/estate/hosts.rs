@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Check, EventKind, GroupId, Health, Host, HostName, HostState, HostView, NodeName, Sighting,
-    Time, time::brief,
+    Check, EventKind, Group, GroupId, Health, Host, HostName, HostState, HostView, NodeName,
+    Sighting, Time, time::brief,
 };
 
+use super::Rented;
 use crate::{Cluster, JoinRefused};
 
 /// Released hosts are remembered for a quarter's bill, up to a number.
@@ -103,12 +104,18 @@ impl Cluster {
             Some(host.entering(state, now)).filter(|it| it != stored || astray)
         });
         for host in judged.collect::<Vec<_>>() {
-            if self.rented.hosts.get(&host.name).is_some_and(|it| it.state == Booting)
-                && host.state == Working
-            {
-                self.rented.groups.edit(&host.group, |group| group.failed_boots = 0);
-            }
             self.put_host(host, now);
+        }
+        let Rented { groups, hosts, .. } = &mut self.rented;
+        for host in hosts.values().filter(|it| it.state == Working && it.unfit_since.is_none()) {
+            let has_lasted = |it: &Group| {
+                it.failed_nodes > 0
+                    && host.since > it.last_failed_node
+                    && now.since(host.since) >= it.settings.ready_timeout
+            };
+            if groups.get(&host.group).is_some_and(has_lasted) {
+                groups.edit(&host.group, |group| group.failed_nodes = 0);
+            }
         }
     }
 

@@ -19,7 +19,7 @@ impl Cluster {
         let may_choose = !self.fleet.scaling.dry_run && self.has_heard_every_ready_node();
         require(intent.is_fact() || may_choose)?;
         match intent {
-            Intent::Template { group, template } => self.note_template(group, template, now),
+            Intent::Surveyed { group, template } => self.note_survey(group, template, now),
             Intent::Note { group, host, sighting } => self.note_host(group, host, sighting, now)?,
             Intent::Withdraw { host, why } => self.withdraw_order(host, why, now)?,
             Intent::Buy { group, why } => self.order_host(group, why, now)?,
@@ -47,6 +47,10 @@ impl Cluster {
             Intent::Release { host } => {
                 let host = self.host_in(host, &[Buying, Scrubbing, Launching])?;
                 require(host.is_releasable(now))?;
+                let group = self.rented.groups.get(&host.group).filter(|it| it.may_launch(now));
+                if group.is_some_and(|it| host.is_overdue(it.settings.ready_timeout, now)) {
+                    self.count_failed_node(&host, now);
+                }
                 self.put_host(host.entering(Releasing, now), now);
             }
         }
@@ -79,14 +83,18 @@ impl Cluster {
         Some(())
     }
 
+    fn count_failed_node(&mut self, host: &Host, now: Time) {
+        self.rented.groups.edit(&host.group, |group| {
+            group.failed_nodes = group.failed_nodes.saturating_add((!host.is_outdated()).into());
+            group.last_failed_node = now;
+        });
+    }
+
     fn drain_host(&mut self, name: &HostName, departure: Departure, now: Time) -> Option<()> {
         use HostState::*;
         let host = self.host_in(name, &[Booting, Working, Surplus, Draining, Drained])?;
-        if (host.state, departure) == (Booting, Departure::Unfit) {
-            self.rented.groups.edit(&host.group, |group| {
-                group.failed_boots = group.failed_boots.saturating_add(1);
-                group.last_failed_boot = now;
-            });
+        if departure == Departure::Unfit {
+            self.count_failed_node(&host, now);
         }
         self.note(EventKind::Draining, host.title(), &departure.to_string(), now);
         let state = host.state.max(Draining);

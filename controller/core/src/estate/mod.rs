@@ -23,6 +23,8 @@ pub struct Rented {
     pub released: Table<HostName, Host>,
     /// An index of `hosts`, by their instances' nodes.
     by_node: BTreeMap<NodeName, HostName>,
+    /// When this leader was last told that each group had been seen.
+    surveyed: BTreeMap<GroupId, Time>,
     pub has_scaler: bool,
     /// `None` until a scaler has told this leader one.
     pub plan: Option<Plan>,
@@ -91,7 +93,7 @@ impl Cluster {
 
     /// Keeps a record of each group in the fleet, and of each other one until its hosts are gone.
     pub(crate) fn follow_groups(&mut self, now: Time) {
-        let Rented { groups, hosts, .. } = &mut self.rented;
+        let Rented { groups, hosts, surveyed, .. } = &mut self.rented;
         for settings in &self.fleet.node_groups {
             let stored = groups.get(&settings.id()).cloned();
             let group = stored.unwrap_or_else(|| Group::new(settings.clone(), now));
@@ -104,6 +106,7 @@ impl Cluster {
                 groups.edit(&id, |group| group.removed = true);
             } else {
                 groups.remove(&id);
+                surveyed.remove(&id);
             }
         }
     }

@@ -11,6 +11,12 @@ pub fn answer(region: &mut Region, call: &Call) -> Answer {
     match call.action.as_str() {
         "DescribeAutoScalingGroups" => return groups(region, call),
         "DescribeScalingActivities" => return activities(region, call),
+        "DescribeLifecycleHooks" => {
+            let hook = json!({"LifecycleHookName": HOOK, "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING"});
+            return Ok(
+                json!({"LifecycleHooks": Vec::from_iter(group(region, call)?.spec.hook.then_some(hook))}),
+            );
+        }
         "SetDesiredCapacity" => {
             let name = group(region, call)?.name.clone();
             let desired = required(call, "DesiredCapacity")?;

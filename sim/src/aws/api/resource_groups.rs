@@ -18,6 +18,12 @@ pub fn answer(region: &mut Region, call: &Call) -> Answer {
     }
     match call.action.as_str() {
         "ListGroupResources" => list(region, call, group),
+        "GetGroupConfiguration" => {
+            let is_on = region.group(group).is_some_and(|it| it.spec.auto_allocate);
+            let switches = json!([{"Name": "auto-allocate-host", "Values": [is_on.to_string()]}]);
+            let item = json!({"Type": "AWS::EC2::HostManagement", "Parameters": switches});
+            Ok(json!({"GroupConfiguration": {"Configuration": [item]}}))
+        }
         "GroupResources" => change(region, call, group, Region::join),
         "UngroupResources" => change(region, call, group, Region::leave),
         _ => Err(unknown_action(call)),
