@@ -16,6 +16,7 @@ mod money;
 mod names;
 mod node;
 mod node_status;
+mod past_job;
 mod placement;
 pub mod promises;
 mod refusal;
@@ -51,6 +52,7 @@ pub use names::{
 };
 pub use node::{Admission, Health, Node, Tenure};
 pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
+pub use past_job::{PastJob, TracedJob};
 pub use placement::{PoolPolicy, Proposal};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};

@@ -14,7 +14,7 @@ use std::{
 };
 
 pub use github::{App, GitHub};
-pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling};
+pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling, WaitTarget};
 pub use parse::{MAX_FILE_BYTES, Mistake};
 pub use schedule::{InForce, Schedule};
 use serde::{Deserialize, Serialize};

@@ -14,6 +14,13 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Scaling {
+    /// Whether to hold the hosts that past demand says will be needed.
+    pub predict: bool,
+    /// What prediction aims at.
+    pub wait: WaitTarget,
+    /// For a calendar month in UTC; `None` is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monthly_budget: Option<Money>,
     /// How long demand must go unmet before a host is bought for it.
     #[serde(with = "as_text")]
     pub grow_after: Duration,
@@ -27,7 +34,24 @@ pub struct Scaling {
 impl Default for Scaling {
     fn default() -> Self {
         let (grow_after, shrink_after) = (Duration::from_mins(2), Duration::from_mins(30));
-        Self { grow_after, shrink_after, dry_run: false }
+        let wait = WaitTarget::default();
+        Self { predict: true, wait, monthly_budget: None, grow_after, shrink_after, dry_run: false }
+    }
+}
+
+/// How long nine jobs in ten, and 99 in 100, may wait at most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WaitTarget {
+    #[serde(with = "as_text")]
+    pub p90: Duration,
+    #[serde(with = "as_text")]
+    pub p99: Duration,
+}
+
+impl Default for WaitTarget {
+    fn default() -> Self {
+        Self { p90: Duration::from_mins(1), p99: Duration::from_mins(15) }
     }
 }
 

@@ -5,12 +5,13 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{GroupId, PoolName, Time};
+use tartfleet_model::{GroupId, PastJob, PoolName, Time};
 
 use crate::Snapshot;
 
 #[derive(Debug, Default)]
 pub struct Memory {
+    past: Vec<PastJob>,
     groups: BTreeMap<GroupId, GroupMemory>,
     /// Since when each pool's warm target has found no room.
     cold_since: BTreeMap<PoolName, Time>,
@@ -26,6 +27,11 @@ struct GroupMemory {
 }
 
 impl Memory {
+    /// Takes in jobs from the ledger, in any order, and each once.
+    pub fn learn(&mut self, jobs: impl IntoIterator<Item = PastJob>) {
+        self.past.extend(jobs);
+    }
+
     pub(crate) fn begin_round(&mut self, snapshot: &Snapshot) {
         let groups = &snapshot.estate.groups;
         self.groups.retain(|id, _| groups.iter().any(|group| group.settings.id() == *id));

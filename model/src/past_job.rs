@@ -1,0 +1,26 @@
+//! Demand as it has been: in the controller's ledger, and in traces.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use crate::{Label, PoolName, Time};
+
+/// A job that has run, as the forecast learns from it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PastJob {
+    pub pool: PoolName,
+    pub queued: Time,
+    pub length: Duration,
+    /// `None` if it was imported, and so says nothing of how this fleet has done.
+    pub wait: Option<Duration>,
+}
+
+/// One row of a trace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TracedJob {
+    pub queued: Time,
+    pub length: Duration,
+    /// What its `runs-on` said.
+    pub labels: Arc<BTreeSet<Label>>,
+    /// As `owner/name`. May be empty.
+    pub repository: Arc<str>,
+}
