@@ -1,0 +1,22 @@
+//! Job traces as CSV: `queued_at,duration_s,labels,repository`.
+//!
+//! A trace that has been through a spreadsheet reads the same, or is refused with its line.
+
+mod cells;
+mod read;
+mod write;
+
+use std::time::Duration;
+
+pub use cells::inert;
+pub use read::{Mistake, read};
+pub use write::{Writer, write};
+
+pub const MAX_JOBS: usize = 2_000_000;
+pub const MAX_BYTES: u64 = 512 << 20;
+/// GitHub's own limit.
+pub const MAX_LENGTH: Duration = Duration::from_hours(24 * 5);
+/// From the first job to the last.
+pub const MAX_SPAN: Duration = Duration::from_hours(24 * 400);
+
+const COLUMNS: [&str; 4] = ["queued_at", "duration_s", "labels", "repository"];
