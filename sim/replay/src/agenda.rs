@@ -1,0 +1,32 @@
+//! What is due when.
+
+use std::collections::BTreeMap;
+
+use tartfleet_model::Time;
+
+/// Things that are due together come in the order in which they were added.
+pub struct Agenda<T> {
+    due: BTreeMap<(Time, u64), T>,
+    added: u64,
+}
+
+impl<T> Default for Agenda<T> {
+    fn default() -> Self {
+        Self { due: BTreeMap::new(), added: 0 }
+    }
+}
+
+impl<T> Agenda<T> {
+    pub fn add(&mut self, at: Time, what: T) {
+        self.due.insert((at, self.added), what);
+        self.added += 1;
+    }
+
+    pub fn next(&self) -> Option<Time> {
+        self.due.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    pub fn pop(&mut self, now: Time) -> Option<T> {
+        self.due.first_entry().filter(|it| it.key().0 <= now).map(|it| it.remove())
+    }
+}

@@ -1,0 +1,113 @@
+//! An AWS that always has stock, and carries out each call at once.
+
+use tartfleet_capacity::{
+    Call, Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, Survey, Surveys,
+};
+use tartfleet_model::{HostId, HostName, InstanceId, Invalid, Resources, Time, fleet::NodeGroup};
+
+use crate::Rental;
+
+pub struct Aws {
+    /// Kept up to date, so that each group's state is its survey.
+    pub surveys: Surveys,
+    pub rentals: Vec<Rental>,
+    /// Instances whose nodes have yet to join.
+    pub booting: Vec<Booting>,
+}
+
+pub struct Booting {
+    pub host: HostId,
+    pub principal: String,
+    pub room: Resources,
+    pub ready: Time,
+}
+
+impl Aws {
+    pub fn new(groups: &[NodeGroup]) -> Self {
+        let survey = Survey {
+            template: "macs".into(),
+            max_size: u32::MAX,
+            has_hook: true,
+            ..Survey::default()
+        };
+        let surveys = groups.iter().map(|group| (group.id(), Ok(survey.clone()))).collect();
+        Self { surveys, rentals: Vec::new(), booting: Vec::new() }
+    }
+
+    pub fn call(&mut self, group: &NodeGroup, call: Call, now: Time) -> Result<(), Invalid> {
+        let Some(Ok(survey)) = self.surveys.get_mut(&group.id()) else { return Ok(()) };
+        let mut stop_billing = |id: &HostId| {
+            let rental = self.rentals.iter_mut().rfind(|it| it.id == *id);
+            rental.into_iter().for_each(|it| it.terminated = it.terminated.or(Some(now)));
+        };
+        match call {
+            Call::Allocate(name) => {
+                let id: HostId = format!("h-{}", self.rentals.len() + 1).parse()?;
+                survey.hosts.push(allocated(id.clone(), name, now));
+                let price_per_hour = group.price_per_hour;
+                self.rentals.push(Rental { id, price_per_hour, allocated: now, terminated: None });
+            }
+            Call::SetDesired(desired) => {
+                survey.desired = desired;
+                let is_free = |it: &&mut SeenHost| {
+                    it.condition == Condition::Available && it.instances.is_empty()
+                };
+                let lacking = (desired as usize).saturating_sub(survey.instances.len());
+                for host in survey.hosts.iter_mut().filter(is_free).take(lacking) {
+                    let id: InstanceId = host.id.as_str().replace("h-", "i-").parse()?;
+                    host.instances.push(id.clone());
+                    self.booting.push(Booting {
+                        host: host.id.clone(),
+                        principal: id.to_string(),
+                        room: group.capacity(),
+                        ready: host.allocated + group.ready_after,
+                    });
+                    survey.instances.push(launched(id, host.id.clone())?);
+                }
+            }
+            Call::Terminate(id) => {
+                survey.instances.retain(|it| it.id != id);
+                for host in survey.hosts.iter_mut().filter(|it| it.instances.contains(&id)) {
+                    // A scrub is free and holds up no release, and the host is not used again.
+                    (host.condition, host.instances) = (Condition::Pending, Vec::new());
+                    survey.desired = survey.desired.saturating_sub(1);
+                    self.booting.retain(|it| it.host != host.id);
+                    stop_billing(&host.id);
+                }
+            }
+            Call::Ungroup(id) | Call::Release(id) => {
+                for host in survey.hosts.iter_mut().filter(|it| it.id == id) {
+                    host.condition = Condition::Released(Some(now));
+                }
+                stop_billing(&id);
+            }
+            // Hosts come in their group and instances protected, and no hook ever holds one.
+            Call::Group(_) | Call::Protect(_) | Call::Hold(_) | Call::LetGo(_) => {}
+        }
+        Ok(())
+    }
+
+    /// For when the scaler has seen them go.
+    pub fn drop_released(&mut self) {
+        for survey in self.surveys.values_mut().flatten() {
+            survey.hosts.retain(|host| !matches!(host.condition, Condition::Released(_)));
+        }
+    }
+}
+
+fn allocated(id: HostId, name: HostName, now: Time) -> SeenHost {
+    SeenHost {
+        id,
+        allocated: now,
+        condition: Condition::Available,
+        name: Some(name),
+        membership: Membership::Member,
+        instances: Vec::new(),
+    }
+}
+
+fn launched(id: InstanceId, host: HostId) -> Result<SeenInstance, Invalid> {
+    let principal = Some(id.to_string());
+    let launched = Some(Launched { host, ami: "ami-1".parse()?, outdated: false, principal });
+    Ok(SeenInstance { id, lifecycle: Lifecycle::InService, protected: true, event: None, launched })
+}

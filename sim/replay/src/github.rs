@@ -1,0 +1,162 @@
+//! A GitHub that tells of each job at once, and hands the oldest to the first runner that matches.
+//!
+//! It alone holds the trace. The planners hear of a job as it is queued, and of its length as it ends.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use tartfleet_core::{Cluster, Withdrawal};
+use tartfleet_model::{
+    Demand, GitHubJobId, Job, JobEvent, JobId, JobState, PoolName, RunnerName, ScaleSetId,
+    ScaleSetName, ScaleSetNews, Time,
+};
+
+use crate::{
+    Scenario,
+    scenario::{Arrival, OWNER},
+};
+
+/// GitHub cancels a job that has waited this long.
+pub const QUEUE_LIMIT: Duration = Duration::from_hours(24);
+/// From when a job and a booted VM are both there, to the job's start.
+const REGISTER: Duration = Duration::from_secs(3);
+
+pub struct GitHub<'a> {
+    scenario: &'a Scenario,
+    coming: &'a [Arrival],
+    /// For each route, oldest first.
+    queued: Vec<VecDeque<&'a Arrival>>,
+    idle: Vec<(RunnerName, PoolName)>,
+    running: BTreeMap<RunnerName, Taken<'a>>,
+    /// Each with its count of jobs, waiting and running.
+    sets: BTreeMap<PoolName, (ScaleSetName, u32)>,
+}
+
+#[derive(Clone)]
+pub struct Taken<'a> {
+    pub job: &'a Arrival,
+    pub runner: RunnerName,
+    pub pool: PoolName,
+    pub started: Time,
+}
+
+impl<'a> GitHub<'a> {
+    pub fn new(scenario: &'a Scenario, cluster: &mut Cluster) -> Self {
+        let pools = scenario.fleet.pools_with_github();
+        let mut sets = BTreeMap::new();
+        for (id, (pool, github)) in (1..).zip(pools.filter(|it| it.0.demand == Demand::ScaleSet)) {
+            let name = ScaleSetName::of(pool, github);
+            cluster.set_found(&name, ScaleSetId(id), true);
+            sets.insert(pool.name.clone(), (name, 0));
+        }
+        let queued = vec![VecDeque::new(); scenario.routes.len()];
+        let (idle, running) = Default::default();
+        Self { scenario, coming: &scenario.jobs, queued, idle, running, sets }
+    }
+
+    pub fn next_arrival(&self) -> Option<Time> {
+        self.coming.first().map(|job| job.queued)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.coming.is_empty()
+            && self.running.is_empty()
+            && self.queued.iter().all(VecDeque::is_empty)
+    }
+
+    /// Queues the jobs that are due, and cancels those that are overdue. Returns whether any was.
+    pub fn advance(&mut self, cluster: &mut Cluster, now: Time) -> bool {
+        let mut news = Vec::new();
+        while let Some((job, later)) = self.coming.split_first().filter(|it| it.0.queued <= now) {
+            self.coming = later;
+            self.queued.get_mut(job.route).into_iter().for_each(|line| line.push_back(job));
+            news.push((job, JobState::Queued));
+        }
+        for line in &mut self.queued {
+            while let Some(job) = line.pop_front_if(|job| now.since(job.queued) >= QUEUE_LIMIT) {
+                news.push((job, JobState::Completed));
+            }
+        }
+        news.iter().for_each(|&(job, state)| self.tell(cluster, job, state, None, now));
+        !news.is_empty()
+    }
+
+    pub fn register(&mut self, runner: RunnerName, pool: PoolName) {
+        self.idle.push((runner, pool));
+    }
+
+    pub fn withdraw(&mut self, runner: &RunnerName) -> Withdrawal {
+        self.idle.retain(|(name, _)| name != runner);
+        if self.running.contains_key(runner) { Withdrawal::Busy } else { Withdrawal::Gone }
+    }
+
+    /// Gives a queued job to an idle runner, if there is such a pair.
+    pub fn hand_out(&mut self, cluster: &mut Cluster, now: Time) -> Option<Taken<'a>> {
+        let (place, job) = self.idle.iter().enumerate().find_map(|(place, (_, pool))| {
+            let lines = self.queued.iter().zip(&self.scenario.routes);
+            let heads = lines.filter(|it| it.1.pools.contains(pool)).filter_map(|it| it.0.front());
+            Some((place, *heads.min_by_key(|job| (job.queued, job.row))?))
+        })?;
+        self.queued.get_mut(job.route)?.pop_front();
+        let (runner, pool) = self.idle.remove(place);
+        let taken = Taken { job, runner, pool, started: now + REGISTER };
+        self.tell(cluster, job, JobState::Running, Some(&taken), now);
+        self.running.insert(taken.runner.clone(), taken.clone());
+        Some(taken)
+    }
+
+    /// Ends a runner's job, if it has one.
+    pub fn finish(
+        &mut self,
+        runner: &RunnerName,
+        cluster: &mut Cluster,
+        now: Time,
+    ) -> Option<Taken<'a>> {
+        let taken = self.running.remove(runner)?;
+        self.tell(cluster, taken.job, JobState::Completed, Some(&taken), now);
+        Some(taken)
+    }
+
+    fn tell(
+        &mut self,
+        cluster: &mut Cluster,
+        job: &Arrival,
+        state: JobState,
+        taken: Option<&Taken>,
+        now: Time,
+    ) {
+        let Some(route) = self.scenario.routes.get(job.route) else { return };
+        let is_over = state == JobState::Completed;
+        let record = || Job {
+            id: JobId::new(job.row as u64),
+            github_id: Some(GitHubJobId(job.row as u64)),
+            pool: None,
+            state,
+            repository: format!("{OWNER}/app"),
+            name: String::new(),
+            run_id: job.row as u64,
+            labels: route.labels.clone(),
+            runner: taken.map(|it| it.runner.clone()),
+            conclusion: is_over.then(|| taken.map_or("cancelled", |_| "success").into()),
+            queued_at: job.queued,
+            started_at: taken.map(|it| it.started),
+            completed_at: is_over.then_some(now),
+        };
+        let Some((name, count)) = route.pools.first().and_then(|pool| self.sets.get_mut(pool))
+        else {
+            let origin = "https://github.com".into();
+            return cluster.job_event(JobEvent { job: record(), origin, enterprise: None }, now);
+        };
+        // Planning goes by a set's count, and needs no message but the one that ends a job.
+        match state {
+            JobState::Queued => *count += 1,
+            JobState::Completed => *count -= 1,
+            JobState::Held | JobState::Running => return,
+        }
+        let jobs = is_over.then(record).into_iter().collect();
+        let news = ScaleSetNews { assigned: Some(*count), running: None, jobs };
+        cluster.scale_set_news(name, news, now);
+    }
+}

@@ -1,0 +1,60 @@
+//! What happened in a replay, and the two files that say so.
+
+use std::{fmt::Write, fs, io, path::Path, time::Duration};
+
+use tartfleet_model::{HostId, MINIMUM_RENTAL, Money, Time};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History {
+    /// Oldest first.
+    pub hosts: Vec<Rental>,
+    /// In the order of the trace. `None` for a job that waited until GitHub cancelled it.
+    pub jobs: Vec<Option<Run>>,
+}
+
+/// One allocation of a host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rental {
+    pub id: HostId,
+    pub price_per_hour: Money,
+    pub allocated: Time,
+    /// `None` if it is still held.
+    pub terminated: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub host: HostId,
+    pub vm_started: Time,
+    pub started: Time,
+    pub wait: Duration,
+}
+
+impl Rental {
+    /// `None` if it is still held.
+    pub fn billed_until(&self) -> Option<Time> {
+        self.terminated.map(|at| at.max(self.allocated + MINIMUM_RENTAL))
+    }
+}
+
+impl History {
+    /// Writes `hosts.csv` and `jobs.csv`. Every field is a number, a time or an id of our making.
+    pub fn write_csv(&self, folder: &Path) -> io::Result<()> {
+        let mut hosts = String::from("host,allocated_at,terminated_at\n");
+        for Rental { id, allocated, terminated, .. } in &self.hosts {
+            let terminated = terminated.map(|at| at.to_string()).unwrap_or_default();
+            writeln!(hosts, "{id},{allocated},{terminated}").map_err(io::Error::other)?;
+        }
+        let mut jobs = String::from("row,host,vm_started_at,started_at\n");
+        for (row, run) in (1..).zip(&self.jobs) {
+            match run {
+                Some(it) => writeln!(jobs, "{row},{},{},{}", it.host, it.vm_started, it.started),
+                None => writeln!(jobs, "{row},,,"),
+            }
+            .map_err(io::Error::other)?;
+        }
+        fs::create_dir_all(folder)?;
+        fs::write(folder.join("hosts.csv"), hosts)?;
+        fs::write(folder.join("jobs.csv"), jobs)
+    }
+}

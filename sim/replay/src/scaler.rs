@@ -1,0 +1,96 @@
+//! The scaler's rounds, and when each is held.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tartfleet_capacity::{Memory, Snapshot, calls, decide, notice};
+use tartfleet_core::Cluster;
+use tartfleet_model::{Estate, Host, Intent, Invalid, Node, NodeName, Phase, PoolPolicy, Time};
+
+use crate::{aws::Aws, score::floor};
+
+/// As in `tartfleet-scaler`: between rounds, and after one that changed something.
+const INTERVAL: Duration = Duration::from_secs(15);
+const PROMPTLY: Duration = Duration::from_secs(2);
+/// While nothing waits and no job comes or goes, rounds are held only at each of these on the clock.
+const QUIET_INTERVAL: Duration = Duration::from_mins(10);
+/// How long before a host can be released the planner first considers it.
+const WIND_DOWN: Duration = Duration::from_mins(15);
+
+pub struct Scaler {
+    pub memory: Memory,
+    pub next_round: Time,
+    /// Whether to hold every round, as the real scaler does, however quiet it is.
+    pub tireless: bool,
+}
+
+impl Scaler {
+    pub fn new(start: Time) -> Self {
+        Self { memory: Memory::default(), next_round: start, tireless: false }
+    }
+
+    /// Something has happened that the next round of the real scaler would see.
+    pub fn wake(&mut self, now: Time) {
+        self.next_round = self.next_round.min(next(now, INTERVAL));
+    }
+
+    pub fn round(
+        &mut self,
+        cluster: &mut Cluster,
+        nodes: &BTreeMap<NodeName, Node>,
+        aws: &mut Aws,
+        now: Time,
+    ) -> Result<(), Invalid> {
+        let facts = notice(&cluster.estate(), &aws.surveys, now);
+        cluster.intend(&facts, now);
+        aws.drop_released();
+
+        let mut estate = cluster.estate();
+        let (pools, runners) = (cluster.policies(), cluster.live_runners().collect());
+        let snapshot =
+            Snapshot { estate: &estate, surveys: &aws.surveys, pools, nodes, runners, now };
+        let decision = decide(&snapshot, &mut self.memory);
+        let is_waiting = is_waiting(&snapshot);
+        cluster.set_plan(decision.plan);
+        let mut changed = facts.iter().any(|it| !matches!(it, Intent::Surveyed { .. }));
+        if !decision.intents.is_empty() {
+            changed |= (cluster.intend(&decision.intents, now) as usize) < decision.intents.len();
+            estate = cluster.estate();
+        }
+
+        for group in &estate.groups {
+            let survey = aws.surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());
+            for call in calls(group, &estate, survey, now) {
+                aws.call(&group.settings, call, now)?;
+                changed = true;
+            }
+        }
+        let due = match (changed, is_waiting || self.tireless) {
+            (true, _) => Some(now + PROMPTLY),
+            (false, true) => Some(next(now, INTERVAL)),
+            (false, false) => next_deadline(&estate, now),
+        };
+        self.next_round = due.into_iter().fold(next(now, QUIET_INTERVAL), Time::min);
+        Ok(())
+    }
+}
+
+fn next(now: Time, step: Duration) -> Time {
+    floor(now, step) + step
+}
+
+/// Whether any runner or warm target lacks room.
+fn is_waiting(Snapshot { pools, runners, .. }: &Snapshot) -> bool {
+    let is_cold = |pool: &PoolPolicy| {
+        let warm = runners.iter().filter(|it| it.is_warm() && it.pool == pool.name);
+        pool.warm_demand.is_none() && warm.count() < pool.warm_limit as usize
+    };
+    runners.iter().any(|it| it.phase == Phase::Pending) || pools.iter().any(is_cold)
+}
+
+/// The first round in which a host's age alone could change what is decided.
+fn next_deadline(estate: &Estate, now: Time) -> Option<Time> {
+    let releasable = estate.hosts.iter().filter_map(Host::releasable_from);
+    let left = releasable.map(|from| from.since(now));
+    let deadlines = left.flat_map(|left| [left.saturating_sub(WIND_DOWN), left]);
+    deadlines.filter(|left| !left.is_zero()).min().map(|left| now + left)
+}

@@ -1,0 +1,183 @@
+//! A trace and a fleet, checked against each other.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+    time::Duration,
+};
+
+use tartfleet_model::{
+    Demand, Fleet, Invalid, Label, Pool, PoolName, Time, TracedJob, fleet::NodeGroup,
+};
+
+use crate::score::{DAY, Period, floor};
+
+const LEARNING_DAYS: u32 = 14;
+/// A trace that would leave less than this to score has no learning period.
+const LEAST_SCORED_DAYS: u32 = 7;
+/// Every pool and job is taken to be in this organisation.
+pub const OWNER: &str = "replay";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the trace has no job")]
+    NoJobs,
+    #[error("the fleet has no node group to rent hosts in; add one under node_groups")]
+    NoGroups,
+    #[error("the fleet has no pool called {0}")]
+    NoSuchPool(PoolName),
+    #[error(
+        "no pool has the labels [{labels}] of job {row}; say which is meant, as in --label {example}"
+    )]
+    Unmatched { row: usize, labels: String, example: String },
+    #[error("job {row} is for {pool}, which could never run it: {why}")]
+    Unrunnable { row: usize, pool: PoolName, why: &'static str },
+    #[error("no job ever ran: {0}")]
+    NothingRan(String),
+    #[error("planning never came to rest at {0}; please report this, with the trace and the fleet")]
+    Restless(Time),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error(transparent)]
+    Load(#[from] tartfleet_core::LoadError),
+}
+
+/// Jobs that have `label` are for `pool`, whatever their other labels.
+#[derive(Clone, Debug)]
+pub struct Alias {
+    pub label: Label,
+    pub pool: PoolName,
+}
+
+impl FromStr for Alias {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let cure = "write it as macos-15=macos-xcode-26";
+        let (label, pool) =
+            text.rsplit_once('=').ok_or_else(|| Invalid::new(text, "LABEL=POOL", cure))?;
+        Ok(Self { label: label.parse()?, pool: pool.parse()? })
+    }
+}
+
+pub struct Scenario {
+    /// With nothing left in it that ideal Macs make moot, such as images.
+    pub fleet: Fleet,
+    /// From the midnight before the first job to the end of the last one's day or week, in UTC.
+    pub whole: Period,
+    /// All that follows the learning period, if the trace is long enough to have one.
+    pub scored: Period,
+    /// In the order in which they are queued.
+    pub(crate) jobs: Vec<Arrival>,
+    pub(crate) routes: Vec<Route>,
+}
+
+pub struct Arrival {
+    /// Its place in the trace, from 0.
+    pub row: usize,
+    pub queued: Time,
+    pub length: Duration,
+    /// Its place in [`Scenario::routes`].
+    pub route: usize,
+}
+
+/// Where GitHub sends the jobs that have some labels.
+pub struct Route {
+    pub labels: BTreeSet<Label>,
+    /// One scale set's pool, or else every webhook pool that matches.
+    pub pools: Vec<PoolName>,
+}
+
+impl Scenario {
+    pub fn new(fleet: &Fleet, trace: &[TracedJob], aliases: &[Alias]) -> Result<Self, Error> {
+        let queued = || trace.iter().map(|job| job.queued);
+        let (first, last) = queued().min().zip(queued().max()).ok_or(Error::NoJobs)?;
+        let whole = days_of(first, last);
+        if fleet.node_groups.is_empty() {
+            return Err(Error::NoGroups);
+        } else if let Some(alias) = aliases.iter().find(|it| fleet.pool(&it.pool).is_none()) {
+            return Err(Error::NoSuchPool(alias.pool.clone()));
+        }
+        let learns = whole.length() >= DAY * (LEARNING_DAYS + LEAST_SCORED_DAYS);
+        let learning = if learns { DAY * LEARNING_DAYS } else { Duration::ZERO };
+        let scored = Period { from: whole.from + learning, ..whole };
+
+        let (mut jobs, mut routes, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for (row, TracedJob { queued, length, labels, .. }) in trace.iter().enumerate() {
+            let route = *known.entry(labels).or_insert(routes.len());
+            if route == routes.len() {
+                routes.push(Route::of(labels, fleet, aliases, row + 1)?);
+            }
+            jobs.push(Arrival { row, queued: *queued, length: *length, route });
+        }
+        jobs.sort_by_key(|job| job.queued);
+        Ok(Self { fleet: idealised(fleet.clone())?, whole, scored, jobs, routes })
+    }
+}
+
+/// A trace that stops just short of whole weeks has had a quiet weekend.
+fn days_of(first: Time, last: Time) -> Period {
+    let from = floor(first, DAY);
+    let days = last.since(from).div_duration_f64(DAY) as u32 + 1;
+    let whole_weeks = Some(days.next_multiple_of(7)).filter(|it| days > 7 && it - days <= 2);
+    Period { from, until: from + DAY * whole_weeks.unwrap_or(days) }
+}
+
+impl Route {
+    fn of(
+        labels: &BTreeSet<Label>,
+        fleet: &Fleet,
+        aliases: &[Alias],
+        row: usize,
+    ) -> Result<Self, Error> {
+        let alias = aliases.iter().find(|alias| labels.contains(&alias.label));
+        let labels = alias.map_or(labels.clone(), |alias| [(&alias.pool).into()].into());
+        let mut pools: Vec<_> = fleet.pools.iter().filter(|pool| pool.matches(&labels)).collect();
+        let is_set = |pool: &&Pool| pool.demand == Demand::ScaleSet;
+        let by_set = pools.iter().any(is_set);
+        pools.retain(|pool| is_set(pool) == by_set);
+        let obstacle = |pool: &&Pool| obstacle(pool, &fleet.node_groups);
+        pools.sort_by_key(|pool| obstacle(pool).is_some());
+        pools.truncate(if by_set { 1 } else { usize::MAX });
+
+        let Some(best) = pools.first() else {
+            let words: Vec<_> = labels.iter().map(Label::as_str).collect();
+            let is_foreign = |it: &&Label| fleet.pools.iter().all(|pool| !pool.labels.contains(it));
+            let label = labels.iter().find(is_foreign).or(labels.first());
+            let pool = fleet.pools.first().map_or("POOL", |pool| pool.name.as_str());
+            let example = format!("{}={pool}", label.map_or("LABEL", Label::as_str));
+            return Err(Error::Unmatched { row, labels: words.join(", "), example });
+        };
+        match obstacle(best) {
+            Some(why) => Err(Error::Unrunnable { row, pool: best.name.clone(), why }),
+            None => Ok(Self { labels, pools: pools.iter().map(|it| it.name.clone()).collect() }),
+        }
+    }
+}
+
+fn obstacle(pool: &Pool, groups: &[NodeGroup]) -> Option<&'static str> {
+    let mut fitting = groups.iter().filter(|group| group.could_hold(&pool.spec())).peekable();
+    if pool.max_runners == Some(0) {
+        Some("its max_runners is 0")
+    } else if fitting.peek().is_none() {
+        Some("no node group has its cpu and memory, and the labels that its selector asks for")
+    } else if fitting.all(|it| it.max_hosts == 0 || it.max_purchases_per_day == Some(0)) {
+        Some("the node groups that fit it may buy no host")
+    } else {
+        None
+    }
+}
+
+fn idealised(mut fleet: Fleet) -> Result<Fleet, Invalid> {
+    fleet.github = fleet.github.or_else(|| fleet.pools.first()?.github.clone());
+    if let Some(github) = &mut fleet.github {
+        github.url = format!("https://github.com/{OWNER}").parse()?;
+    }
+    for pool in &mut fleet.pools {
+        pool.image = "image".parse()?;
+        (pool.github, pool.softnet, pool.folders) = Default::default();
+    }
+    fleet.node_groups.iter_mut().for_each(|group| group.ec2.auto_allocate = false);
+    fleet.scaling.dry_run = false;
+    Ok(fleet)
+}
