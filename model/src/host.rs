@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AmiId, GroupId, HostId, HostName, InstanceId, Money, NodeName, Time, fleet::NodeGroup,
+    AmiId, Charge, GroupId, HostId, HostName, InstanceId, Money, NodeName, Period, Time,
+    fleet::NodeGroup,
 };
 
 /// AWS releases no Mac host sooner than this after it was allocated.
@@ -177,9 +178,15 @@ impl Host {
 
     /// Counts scrubbing too, for which AWS does not charge.
     pub fn cost(&self, now: Time) -> Money {
-        let end = if self.state == HostState::Released { self.since } else { now };
-        let held = self.allocation.as_ref().map(|it| end.since(it.at));
-        self.price_per_hour.over(held.unwrap_or_default())
+        self.charge(Period { since: self.began(), until: self.since.max(now) }, now).cost
+    }
+
+    /// The part of its cost that falls in `period`.
+    pub fn charge(&self, period: Period, now: Time) -> Charge {
+        let until = if self.state == HostState::Released { self.since } else { now };
+        let held =
+            self.allocation.as_ref().map(|it| period.overlap(Period { since: it.at, until }));
+        Charge::new(1.0, self.price_per_hour, held.unwrap_or_default())
     }
 
     /// Whether its node may be given runners.

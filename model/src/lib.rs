@@ -4,6 +4,7 @@
 
 mod assignment;
 mod check;
+mod cost;
 mod explanation;
 pub mod fleet;
 mod github_url;
@@ -34,6 +35,7 @@ mod views;
 
 pub use assignment::{AssignedRunner, Assignment, LogRequest, WantedImage};
 pub use check::{Check, CheckState};
+pub use cost::{Charge, CostLine, Period, Purpose};
 pub use explanation::{
     Allowance, ApiView, Explanation, FleetStatus, NodeTally, Problem, SourceView, Verdict,
 };
@@ -52,7 +54,7 @@ pub use names::{
 };
 pub use node::{Admission, Health, Node, Tenure};
 pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
-pub use past_job::{PastJob, TracedJob};
+pub use past_job::{LedgerJob, PastJob, TracedJob};
 pub use placement::{PoolPolicy, Proposal};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};

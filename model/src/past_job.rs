@@ -24,3 +24,11 @@ pub struct TracedJob {
     /// As `owner/name`. May be empty.
     pub repository: Arc<str>,
 }
+
+/// All that the ledger keeps of a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LedgerJob {
+    pub job: PastJob,
+    /// As `owner/name`. Empty if GitHub had not said.
+    pub repository: String,
+}

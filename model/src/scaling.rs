@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Departure, Group, GroupId, GroupName, Host, HostName, PoolName, Problem, Sighting, Time,
+    Departure, Group, GroupId, GroupName, Host, HostName, Money, PoolName, Problem, Sighting, Time,
     fleet::Scaling,
 };
 
@@ -17,6 +17,8 @@ pub struct Estate {
     pub hosts: Vec<Host>,
     /// False while a new leader has yet to hear from its nodes.
     pub settled: bool,
+    /// What this UTC month had cost when the scaler last called.
+    pub spent: Money,
 }
 
 /// A change to the estate. The controller checks each again, and stores it before AWS is called.

@@ -87,7 +87,7 @@ impl Scaler {
         if !facts.is_empty() {
             estate = controller.intend(&facts, None).await?;
         }
-        Ok(estate != before)
+        Ok(Estate { spent: before.spent, ..estate } != before)
     }
 
     async fn survey(&self, group: &Group) -> Result<Survey, String> {

@@ -18,6 +18,7 @@ use crate::{
     history::History,
     images::Turns,
     jobs::JobRecord,
+    ledger::{Book, Meter},
     nodes::{NodeRecord, Presence},
     pools::PoolMemory,
     sources::Answering,
@@ -33,6 +34,7 @@ pub struct Settings {
     /// How long a node may be silent before its runners are replaced.
     pub lost_after: Duration,
     pub history_bytes: usize,
+    pub ledger_bytes: usize,
 }
 
 impl Default for Settings {
@@ -41,6 +43,7 @@ impl Default for Settings {
             heartbeat_interval: Duration::from_secs(15),
             lost_after: Duration::from_mins(3),
             history_bytes: 32 << 20,
+            ledger_bytes: 48 << 20,
         }
     }
 }
@@ -76,6 +79,8 @@ pub struct Cluster {
     pub(crate) jobs: Table<JobId, JobRecord>,
     pub(crate) tokens: Table<String, Token>,
     pub(crate) history: History,
+    pub(crate) book: Book,
+    pub(crate) meter: Meter,
     pub(crate) rented: Rented,
     pub(crate) events: Table<u64, Event>,
     /// Records that are in no table and are yet to be stored.
@@ -125,6 +130,8 @@ impl Cluster {
             jobs: Table::default(),
             tokens: Table::default(),
             history: History::default(),
+            book: Book::default(),
+            meter: Meter::default(),
             rented: Rented::default(),
             events: Table::default(),
             unstored: vec![Record::Authority(authority.into())],
@@ -167,6 +174,8 @@ impl Cluster {
                 Record::Host(host) => cluster.rented.load(host),
                 Record::ReleasedHost(host) => cluster.rented.released.load(host.name.clone(), host),
                 Record::Event(event) => cluster.events.load(event.number, event),
+                Record::Ledger(page) => cluster.book.load(page),
+                Record::Usage(usage) => cluster.meter.days.load(usage.day, usage),
             }
         }
         // The last leader may have stopped half way through a change too large for one transaction.
@@ -177,6 +186,11 @@ impl Cluster {
         cluster.aim_rollouts(now);
         cluster.follow_groups(now);
         cluster.recall_demand();
+        cluster.book.mend();
+        cluster.rented.reckon(now);
+        for node in cluster.nodes.keys_where(|_| true) {
+            cluster.meter_node(&node);
+        }
         Ok(cluster)
     }
 
@@ -229,6 +243,7 @@ impl Cluster {
         self.plan_scale_sets(now);
         self.plan_pools(now);
         self.plan_warmth(now);
+        self.read_meters(now);
         self.history.trim(self.settings.history_bytes);
 
         let withdrawals = self.due_withdrawals(now).into_iter().map(Errand::Withdraw);
@@ -257,6 +272,9 @@ impl Cluster {
         records.extend(changes(hosts, Key::Host, Record::Host));
         records.extend(changes(groups, Key::Group, Record::Group));
         records.extend(changes(&mut self.events, Key::Event, Record::Event));
+        // After its runner is gone, so that no job can be entered twice.
+        records.extend(self.book.take_changes());
+        records.extend(changes(&mut self.meter.days, Key::Usage, Record::Usage));
 
         let policies = mem::take(&mut self.policies_changed).then(|| self.policies.clone());
         let mut changes = Changes { records, policies, ..Changes::default() };

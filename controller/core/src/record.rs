@@ -5,10 +5,16 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
     Event, Fleet, Group, GroupId, Host, HostName, JobId, NodeName, PoolName, Rollout, Runner,
-    RunnerName, ScaleSetName,
+    RunnerName, ScaleSetName, Time,
 };
 
-use crate::{Registration, ScaleSet, Token, history::Past, jobs::JobRecord, nodes::NodeRecord};
+use crate::{
+    Registration, ScaleSet, Token,
+    history::Past,
+    jobs::JobRecord,
+    ledger::{Page, Usage},
+    nodes::NodeRecord,
+};
 
 /// Raised whenever an older release would misread a record.
 const FORMAT: u32 = 1;
@@ -31,6 +37,8 @@ pub enum Record {
     Host(Host),
     ReleasedHost(Host),
     Event(Event),
+    Ledger(Page),
+    Usage(Usage),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +57,8 @@ pub enum Key {
     Host(HostName),
     ReleasedHost(HostName),
     Event(u64),
+    Ledger(u64),
+    Usage(Time),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -91,6 +101,8 @@ impl Record {
             Self::Host(host) => Key::Host(host.name.clone()),
             Self::ReleasedHost(host) => Key::ReleasedHost(host.name.clone()),
             Self::Event(event) => Key::Event(event.number),
+            Self::Ledger(page) => Key::Ledger(page.first),
+            Self::Usage(usage) => Key::Usage(usage.day),
         }
     }
 
@@ -124,6 +136,8 @@ impl fmt::Display for Key {
             Self::Host(name) => write!(f, "hosts/{name}"),
             Self::ReleasedHost(name) => write!(f, "released-hosts/{name}"),
             Self::Event(number) => write!(f, "events/{number:016x}"),
+            Self::Ledger(first) => write!(f, "ledger/{first:016x}"),
+            Self::Usage(day) => write!(f, "usage/{day}"),
         }
     }
 }

@@ -75,6 +75,7 @@ impl Cluster {
             presence.bound.remove(name);
             self.touched_nodes.insert(node.clone());
         }
+        runner.node.iter().for_each(|node| self.meter_node(node));
         let mut on_trial = false;
         if failed_to_start(&runner, &outcome) {
             self.blame(&runner, &outcome, now);
@@ -85,6 +86,7 @@ impl Cluster {
         runner.timeline.ended = Some(now);
         self.memory(&runner.pool).runner_ended(&runner, on_trial, now);
         self.withdrawals.hurry(name);
+        self.enter_job(&runner, now);
         self.history.push(Ended::Runner(runner));
     }
 
@@ -146,6 +148,7 @@ impl Cluster {
         self.reserve(&runner);
         let node = runner.node.clone();
         if self.runners.put(runner.name.clone(), runner) {
+            node.iter().for_each(|node| self.meter_node(node));
             self.touched_nodes.extend(node);
         }
     }

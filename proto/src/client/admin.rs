@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Admission, AmiRolloutView, Check, Event, Explanation, FleetStatus, GroupName, HostView, Job,
-    NodeName, NodeView, Plan, PoolName, PoolView, Role, RolloutView, RunnerView, ScheduleView,
-    Steer,
+    Admission, AmiRolloutView, Check, CostLine, Event, Explanation, FleetStatus, GroupName,
+    HostView, Job, LedgerJob, NodeName, NodeView, Period, Plan, PoolName, PoolView, Role,
+    RolloutView, RunnerView, ScheduleView, Steer,
 };
 use tokio_stream::{Stream, StreamExt};
 
@@ -121,6 +121,23 @@ impl Client {
 
     pub async fn plan(&self) -> Result<Plan, Error> {
         Ok(Wire::from_wire(admin!(self.get_plan(pb::GetPlanRequest {})).await?)?)
+    }
+
+    /// A page of the ledger, and the cursor for the next. The first is 0, and the last page is empty.
+    pub async fn ledger(&self, cursor: u64) -> Result<(Vec<LedgerJob>, u64), Error> {
+        let answer = admin!(self.list_ledger(pb::LedgerRequest { cursor })).await?;
+        Ok((Wire::from_wire(answer.jobs)?, answer.cursor))
+    }
+
+    /// Returns how many were new. Jobs that were queued in the same second have to come together.
+    pub async fn seed(&self, jobs: &[LedgerJob]) -> Result<u64, Error> {
+        let request = || pb::SeedLedgerRequest { jobs: jobs.iter().map(Wire::to_wire).collect() };
+        Ok(admin!(self.seed_ledger(request())).await?.entered)
+    }
+
+    pub async fn cost(&self, period: Period) -> Result<Vec<CostLine>, Error> {
+        let request: pb::Period = period.to_wire();
+        Ok(Wire::from_wire(admin!(self.get_cost(request)).await?.lines)?)
     }
 
     pub async fn set_admission(

@@ -1,6 +1,6 @@
 //! The calls of the scheduler and scaler roles.
 
-use tartfleet_model::{Estate, Intent, Plan, Proposal};
+use tartfleet_model::{Estate, Intent, PastJob, Plan, Proposal};
 use tonic::Streaming;
 
 use super::{Client, Error};
@@ -48,6 +48,15 @@ impl Client {
         };
         let pb::ProposeResponse { revision, refused } = self.call(call).await?;
         Ok(Proposed { revision, refused })
+    }
+
+    /// A page of the ledger, and the cursor for the next. The first is 0, and the last page is empty.
+    pub async fn past_jobs(&self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error> {
+        let call = async |channel| {
+            PlanningClient::new(channel).list_past_jobs(pb::LedgerRequest { cursor }).await
+        };
+        let pb::ListPastJobsResponse { jobs, cursor } = self.call(call).await?;
+        Ok((Wire::from_wire(jobs)?, cursor))
     }
 
     pub async fn intend(

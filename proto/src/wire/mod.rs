@@ -75,7 +75,7 @@ macro_rules! scalar {
         }
     )+};
 }
-scalar!(bool, i32, u32, u64, f32, String => Self, Self::clone, Ok);
+scalar!(bool, i32, u32, u64, f32, f64, String => Self, Self::clone, Ok);
 scalar!(
     Checksum, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName, RunnerName,
     AmiId, GroupId, GroupName, HostId, HostName, InstanceId => String,

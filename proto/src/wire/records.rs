@@ -68,6 +68,7 @@ enums! {
     JobState { Held, Queued, Running, Completed }
     Order { Warm, Run, Retire, Stop }
     Phase { Pending, Scheduled, Creating, Warm, Running, Stopping, Finished, Failed }
+    Purpose { Busy, Warm, Forced, Idle }
     Reason {
         JobEnded, JobTimeout, ExitedIdle, IdleTimeout, Unwanted, Drained, Forced, StartFailed,
         VmLost, NodeLost, PassedOver, Evicted, Recycled
@@ -89,8 +90,10 @@ messages! {
     Assignment {
         runners, images, programs, test_since, leaving, log_requests, heartbeat_interval, sent
     }
+    Charge { host_hours, cost }
     Check { name, state, detail, cure }
-    Estate { scaling, groups, hosts, settled }
+    CostLine { node_group, pool, repository, purpose, charge }
+    Estate { scaling, groups, hosts, settled, spent }
     Event { number, at, kind, subject, detail }
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
     FleetStatus { problems, nodes, pools, sources, apis }
@@ -111,6 +114,7 @@ messages! {
         id, github_id, pool, state, repository, name, run_id, labels, runner, conclusion,
         queued_at, started_at, completed_at
     }
+    LedgerJob { job, repository }
     LogRequest { id, runner, follow }
     Node {
         name, health, admission, quarantine, connected, checks_pass, capacity, used, images,
@@ -123,6 +127,8 @@ messages! {
     NodeTally { total, schedulable, slots, slots_used }
     NodeView { node, last_heartbeat, status }
     Outcome { reason, detail, blame }
+    PastJob { pool, queued, length, wait }
+    Period { since, until }
     Plan { at, dry_run, groups, steps, problems, prospects }
     PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand, job_length }
     PoolProgram { pool, image, program }

@@ -5,6 +5,7 @@
 
 mod bad_amis;
 mod ci;
+mod cost;
 mod growing;
 mod regions;
 mod repair;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::Role;
+use tartfleet_model::{Period, Role};
 use tartfleet_proto::{Authority, Client, Credentials, Error, JoinArgs, Mirror, pb};
 use tartfleet_sim::JobSpec;
 use tartfleet_tests::{Deployment, eventually};
@@ -57,6 +57,10 @@ async fn each_role_may_make_only_its_own_calls() {
         assert_eq!(denied(propose.await), role != Role::Scheduler, "{role}");
         assert_eq!(denied(client.nodes().await), role != Role::Admin, "{role}");
         assert_eq!(denied(client.fetch_jit_config(&runner).await), role != Role::Node, "{role}");
+        assert_eq!(denied(client.past_jobs(0).await), role != Role::Scaler, "{role}");
+        assert_eq!(denied(client.ledger(0).await), role != Role::Admin, "{role}");
+        assert_eq!(denied(client.seed(&[]).await), role != Role::Admin, "{role}");
+        assert_eq!(denied(client.cost(Period::default()).await), role != Role::Admin, "{role}");
         let watches = matches!(role, Role::Scheduler | Role::Scaler);
         assert_eq!(denied(Mirror::list(&client).await), !watches, "{role}");
     }

@@ -1,18 +1,12 @@
 //! Host records: keeping them in step with AWS, and with the nodes that run on them.
 
-use std::time::Duration;
-
 use tartfleet_model::{
     Check, EventKind, Group, GroupId, Health, Host, HostName, HostState, HostView, NodeName,
     Sighting, Time, time::brief,
 };
 
-use super::Rented;
+use super::{Rented, Review};
 use crate::{Cluster, JoinRefused};
-
-/// Released hosts are remembered for a quarter's bill, up to a number.
-const REMEMBER: Duration = Duration::from_hours(24 * 100);
-const MAX_RELEASED: usize = 20_000;
 
 impl Cluster {
     /// Makes `key` that of the node whose instance STS knows as `principal`. An instance can prove
@@ -70,6 +64,9 @@ impl Cluster {
             self.touched_nodes.insert(node.clone());
             self.rented.by_node.insert(node, host.name.clone());
         }
+        if host.state == HostState::Released || self.rented.released.contains_key(&host.name) {
+            self.rented.review = Review::default();
+        }
         let (from, to) = match host.state {
             HostState::Released => (&mut self.rented.hosts, &mut self.rented.released),
             _ => (&mut self.rented.released, &mut self.rented.hosts),
@@ -126,16 +123,6 @@ impl Cluster {
             return Some(false);
         }
         Some(self.presence.get(name)?.status.as_ref()?.checks.iter().all(Check::allows_work))
-    }
-
-    pub(super) fn forget_old_hosts(&mut self, now: Time) {
-        let released = &mut self.rented.released;
-        let mut oldest_first: Vec<_> = released.values().map(|it| (it.since, &it.name)).collect();
-        oldest_first.sort_unstable();
-        let too_old = oldest_first.partition_point(|(since, _)| now.since(*since) > REMEMBER);
-        let excess = too_old.max(released.len().saturating_sub(MAX_RELEASED));
-        let names: Vec<_> = oldest_first.iter().take(excess).map(|it| it.1.clone()).collect();
-        names.iter().for_each(|name| drop(released.remove(name)));
     }
 
     /// Oldest first. `all` adds those that have been released.

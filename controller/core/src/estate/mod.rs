@@ -6,12 +6,17 @@
 mod ami;
 mod hosts;
 mod intents;
+mod released;
 mod vacancy;
 
 use std::collections::BTreeMap;
 
 pub use ami::AmiRolloutError;
-use tartfleet_model::{Estate, Group, GroupId, Host, HostName, Intent, NodeName, Plan, Time};
+pub use released::REMEMBER;
+use released::Review;
+use tartfleet_model::{
+    Estate, Group, GroupId, Host, HostName, Intent, Money, NodeName, Plan, Time,
+};
 
 use crate::{Cluster, table::Table};
 
@@ -21,6 +26,8 @@ pub struct Rented {
     pub hosts: Table<HostName, Host>,
     /// Kept for the bill.
     pub released: Table<HostName, Host>,
+    review: Review,
+    spent: Money,
     /// An index of `hosts`, by their instances' nodes.
     by_node: BTreeMap<NodeName, HostName>,
     /// When this leader was last told that each group had been seen.
@@ -40,7 +47,7 @@ impl Rented {
         self.hosts.get(self.by_node.get(node)?)
     }
 
-    fn hosts_in<'a>(&'a self, group: &'a GroupId) -> impl Iterator<Item = &'a Host> + Clone {
+    pub fn hosts_in<'a>(&'a self, group: &'a GroupId) -> impl Iterator<Item = &'a Host> + Clone {
         self.hosts.values().filter(move |host| host.group == *group)
     }
 }
@@ -58,7 +65,7 @@ impl Cluster {
         }
         self.advance_ami_rollouts(now);
         self.follow_groups(now);
-        self.forget_old_hosts(now);
+        self.rented.reckon(now);
         refused
     }
 
@@ -68,6 +75,7 @@ impl Cluster {
             groups: self.groups().cloned().collect(),
             hosts: self.rented.hosts.values().cloned().collect(),
             settled: self.has_heard_every_ready_node(),
+            spent: self.rented.spent,
         }
     }
 

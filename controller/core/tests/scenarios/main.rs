@@ -6,6 +6,7 @@ mod demand;
 mod events;
 mod explanations;
 mod fairness;
+mod ledger;
 mod nodes;
 mod retirement;
 mod rollouts;

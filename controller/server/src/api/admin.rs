@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::{NodeError, Surroundings, Token};
-use tartfleet_model::{Admission, Check, CheckState, Fleet, NodeName, Role, Steer};
+use tartfleet_model::{Admission, Check, CheckState, Fleet, NodeName, Period, Role, Steer};
 use tartfleet_proto::{
     pb::{self, admin_server::Admin, steer_rollout_request::Target},
     wire::{Malformed, Wire},
@@ -12,7 +12,7 @@ use tartfleet_service::now;
 use tonic::{Request, Response, Status};
 use tracing::info;
 
-use super::{Answer, Api, Stream};
+use super::{Answer, Api, LEDGER_PAGE, Stream};
 use crate::{doctor, leader::Leader, logs, lookup};
 
 impl Api {
@@ -114,6 +114,33 @@ impl Admin for Api {
         let missing = "no scaler has made a plan; start `tartfleet-scaler run`";
         let plan = leader.read(|cluster| cluster.scaler_plan().map(Wire::to_wire));
         plan.map(Response::new).ok_or_else(|| Status::failed_precondition(missing))
+    }
+
+    async fn list_ledger(
+        &self,
+        request: Request<pb::LedgerRequest>,
+    ) -> Answer<pb::ListLedgerResponse> {
+        let (leader, request) = self.admin(request)?;
+        let (jobs, cursor) = leader.read(|cluster| cluster.ledger(request.cursor, LEDGER_PAGE));
+        Ok(pb::ListLedgerResponse { jobs: jobs.to_wire(), cursor }.into())
+    }
+
+    async fn seed_ledger(
+        &self,
+        request: Request<pb::SeedLedgerRequest>,
+    ) -> Answer<pb::SeedLedgerResponse> {
+        let (leader, request) = self.admin(request)?;
+        let jobs = Wire::from_wire(request.jobs)?;
+        let entered = leader.commit(|cluster, _| cluster.seed(jobs)).await? as u64;
+        Ok(pb::SeedLedgerResponse { entered }.into())
+    }
+
+    async fn get_cost(&self, request: Request<pb::Period>) -> Answer<pb::GetCostResponse> {
+        let (leader, request) = self.admin(request)?;
+        let period = Period::from_wire(request)?;
+        let lines = leader.read(|cluster| cluster.cost(period, now()));
+        let lines = lines.map_err(|error| Status::out_of_range(error.to_string()))?.to_wire();
+        Ok(pb::GetCostResponse { lines }.into())
     }
 
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Answer<pb::Explanation> {

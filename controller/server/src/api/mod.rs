@@ -36,6 +36,9 @@ const PING: Duration = Duration::from_secs(5);
 const MAX_JOIN_BYTES: usize = 16 << 10;
 const MAX_STATUS_BYTES: usize = 256 << 10;
 
+/// How many jobs go in one answer. At their longest they come to half of gRPC's usual limit.
+const LEDGER_PAGE: usize = 8000;
+
 type Answer<T> = Result<Response<T>, Status>;
 type Stream<T> = tokio_stream::wrappers::ReceiverStream<Result<T, Status>>;
 

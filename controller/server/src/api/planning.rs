@@ -11,7 +11,7 @@ use tokio::sync::{broadcast::error::RecvError, mpsc};
 use tonic::{Request, Status};
 use tracing::info;
 
-use super::{Answer, Api, Stream};
+use super::{Answer, Api, LEDGER_PAGE, Stream};
 use crate::leader::{Leader, Unstored};
 
 /// How many nodes, and how many runners, go in each part of the opening list.
@@ -115,6 +115,15 @@ impl Planning for Api {
             }
         });
         Ok(pb::ProposeResponse { revision: leader.revision(), refused }.into())
+    }
+
+    async fn list_past_jobs(
+        &self,
+        request: Request<pb::LedgerRequest>,
+    ) -> Answer<pb::ListPastJobsResponse> {
+        let (_, leader) = self.admit(&request, &[Role::Scaler])?;
+        let (jobs, cursor) = leader.read(|it| it.past_jobs(request.get_ref().cursor, LEDGER_PAGE));
+        Ok(pb::ListPastJobsResponse { jobs: jobs.to_wire(), cursor }.into())
     }
 
     async fn intend(&self, request: Request<pb::IntendRequest>) -> Answer<pb::IntendResponse> {

@@ -1,0 +1,138 @@
+//! The ledger's pages. A job rewrites only the last, which is small, and small ones are merged once.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
+
+use tartfleet_model::{LedgerJob, RunnerName};
+
+use super::page::{Entry, Page};
+use crate::{Change, Key, Record};
+
+pub const SMALL_PAGE_JOBS: usize = 16;
+/// Small pages are merged when they come to either of these.
+const MERGE_PAGES: usize = 120;
+const MERGE_BYTES: usize = 128 << 10;
+
+#[derive(Debug, Default)]
+pub struct Book {
+    /// By their first jobs' numbers, and with their sizes. The open one counts for nothing yet.
+    pages: BTreeMap<u64, (Page, usize)>,
+    bytes: usize,
+    lost: BTreeSet<RunnerName>,
+    changed: BTreeSet<u64>,
+}
+
+impl Book {
+    pub fn load(&mut self, page: Page) {
+        let bytes = if page.is_open() { 0 } else { Record::Ledger(page.clone()).encode().len() };
+        self.bytes += bytes;
+        self.lost.extend(page.lost.iter().cloned());
+        self.pages.insert(page.first, (page, bytes));
+    }
+
+    /// Drops the small pages that the last leader merged, and did not get to delete.
+    pub fn mend(&mut self) {
+        let (mut end, mut stale) = (0, Vec::new());
+        for (page, _) in self.pages.values() {
+            stale.extend((page.first < end).then_some(page.first));
+            end = end.max(page.end());
+        }
+        stale.into_iter().for_each(|first| drop(self.remove(first)));
+    }
+
+    pub fn has_lost(&self, runner: &RunnerName) -> bool {
+        self.lost.contains(runner)
+    }
+
+    pub fn append(&mut self, job: LedgerJob, lost: Option<RunnerName>) {
+        let last = self.pages.values().next_back();
+        let first = last.map_or(0, |(it, _)| if it.is_open() { it.first } else { it.end() });
+        let mut page = self.remove(first).unwrap_or_else(|| Page::starting_at(first));
+        page.push(job);
+        page.lost.extend(lost);
+        let is_full = !page.is_open();
+        self.load(page);
+        if is_full {
+            self.merge();
+        }
+    }
+
+    fn merge(&mut self) {
+        let small = self.pages.values().rev().take_while(|(page, _)| !page.merged);
+        let (firsts, sizes): (Vec<_>, Vec<usize>) =
+            small.map(|(it, size)| (it.first, size)).unzip();
+        if let Some(&first) = firsts.last()
+            && (firsts.len() >= MERGE_PAGES || sizes.iter().sum::<usize>() >= MERGE_BYTES)
+        {
+            let pages: Vec<_> = firsts.iter().rev().filter_map(|it| self.remove(*it)).collect();
+            self.load(Page::merge(first, pages.iter()));
+        }
+    }
+
+    /// The last page stays, as the next number follows from it.
+    pub fn trim(&mut self, cap: usize) {
+        while self.bytes > cap
+            && self.pages.len() > 1
+            && let Some(&oldest) = self.pages.keys().next()
+        {
+            for runner in self.remove(oldest).into_iter().flat_map(|page| page.lost) {
+                self.lost.remove(&runner);
+            }
+        }
+    }
+
+    fn remove(&mut self, first: u64) -> Option<Page> {
+        self.changed.insert(first);
+        let (page, bytes) = self.pages.remove(&first)?;
+        self.bytes -= bytes;
+        Some(page)
+    }
+
+    /// The jobs from this number on, with their numbers.
+    pub fn from(&self, number: u64) -> impl Iterator<Item = (u64, Entry<'_>)> {
+        let start = self.pages.range(..=number).next_back().map_or(0, |(first, _)| *first);
+        let pages = self.pages.range(start..).map(|(_, (page, _))| page);
+        let entries = pages.flat_map(|page| (page.first..page.end()).zip(page.entries()));
+        entries.skip_while(move |(it, _)| *it < number)
+    }
+
+    /// In order of number, so a merged page comes before the deletion of its parts.
+    pub fn take_changes(&mut self) -> impl Iterator<Item = Change> {
+        mem::take(&mut self.changed).into_iter().map(|first| match self.pages.get(&first) {
+            Some((page, _)) => Change::Put(Record::Ledger(page.clone())),
+            None => Change::Delete(Key::Ledger(first)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tartfleet_model::{PastJob, PoolName, Time};
+
+    use super::*;
+
+    #[test]
+    fn eight_weeks_at_twenty_thousand_jobs_a_day_fit() {
+        let pools: Vec<PoolName> =
+            (0..4).map(|it| format!("xcode-2{it}").parse().unwrap()).collect();
+        let (mut book, mut rng) = (Book::default(), fastrand::Rng::with_seed(1));
+        let start: Time = "2026-03-02T00:00:00Z".parse().unwrap();
+        // Pages do not depend on each other, so a week shows what eight take.
+        for number in 0..7 * 20_000 {
+            let job = PastJob {
+                pool: pools[rng.usize(..4)].clone(),
+                queued: start + Duration::from_millis(number * 4320),
+                length: Duration::from_secs(rng.u64(60..7200)),
+                wait: Some(Duration::from_millis(rng.u64(..90_000))),
+            };
+            let repository = format!("example-corp/mobile-app-{}", rng.u8(..100));
+            book.append(LedgerJob { job, repository }, None);
+        }
+        assert!(book.bytes * 8 < crate::Settings::default().ledger_bytes, "{}", book.bytes);
+        assert!(book.pages.values().all(|(_, bytes)| *bytes < MERGE_BYTES));
+    }
+}

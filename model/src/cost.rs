@@ -1,0 +1,97 @@
+//! What rented hosts have cost, and what for.
+
+use std::{ops::AddAssign, time::Duration};
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use crate::{Money, PoolName, Time};
+
+const DAY: Duration = Duration::from_hours(24);
+
+/// It holds `since`, and not `until`. Days and months are UTC's, as on AWS's bill.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Period {
+    pub since: Time,
+    pub until: Time,
+}
+
+impl Period {
+    pub fn day_of(time: Time) -> Self {
+        let since = midnight(time, 0);
+        Self { since, until: since + DAY }
+    }
+
+    pub fn month_of(time: Time) -> Self {
+        let first = |time: Time| midnight(time, i64::from(time.in_zone(&TimeZone::UTC).day()) - 1);
+        Self { since: first(time), until: first(first(time) + DAY * 31) }
+    }
+
+    pub fn holds(self, time: Time) -> bool {
+        (self.since..self.until).contains(&time)
+    }
+
+    pub fn overlap(self, other: Self) -> Duration {
+        self.until.min(other.until).since(self.since.max(other.since))
+    }
+}
+
+fn midnight(time: Time, days_before: i64) -> Time {
+    let day = DAY.as_millis() as i64;
+    Time::from_unix_millis((time.unix_millis().div_euclid(day) - days_before) * day)
+}
+
+/// What a host's time went on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// A VM for a job, from its boot to its deletion.
+    Busy,
+    Warm,
+    /// Idle on a host that was not wanted, and too young to be released.
+    Forced,
+    Idle,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Charge {
+    pub host_hours: f64,
+    pub cost: Money,
+}
+
+impl Charge {
+    /// For so many hosts, at this price for each.
+    pub fn new(hosts: f64, price_per_hour: Money, time: Duration) -> Self {
+        let cost = Money(price_per_hour.0 * hosts).over(time);
+        Self { host_hours: hosts * time.as_secs_f64() / 3600.0, cost }
+    }
+
+    /// Takes `wanted` out of this, or as much as is left.
+    pub fn take(&mut self, wanted: Self) -> Self {
+        let host_hours = wanted.host_hours.min(self.host_hours);
+        let cost = Money(wanted.cost.0.min(self.cost.0));
+        self.host_hours -= host_hours;
+        self.cost.0 -= cost.0;
+        Self { host_hours, cost }
+    }
+}
+
+impl AddAssign for Charge {
+    fn add_assign(&mut self, other: Self) {
+        self.host_hours += other.host_hours;
+        self.cost.0 += other.cost.0;
+    }
+}
+
+/// The lines for a period add up to what its hosts cost in it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CostLine {
+    /// Its name or, once it is gone, its id.
+    pub node_group: String,
+    /// `None` for idle and forced time.
+    pub pool: Option<PoolName>,
+    /// `None` too while a VM has no job.
+    pub repository: Option<String>,
+    pub purpose: Purpose,
+    pub charge: Charge,
+}

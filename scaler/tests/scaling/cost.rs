@@ -1,0 +1,94 @@
+//! What the hosts cost, and what for.
+
+use tartfleet_model::{CostLine, Period, Purpose, Purpose::*, Tenure};
+
+use crate::world::*;
+
+fn month(world: &World) -> Vec<CostLine> {
+    world.ci.cluster.cost(Period::month_of(world.ci.now), world.ci.now).unwrap()
+}
+
+fn hours_of(lines: &[CostLine], purpose: Purpose) -> f64 {
+    lines.iter().filter(|it| it.purpose == purpose).map(|it| it.charge.host_hours).sum()
+}
+
+fn total(lines: &[CostLine]) -> f64 {
+    lines.iter().map(|it| it.charge.cost.0).sum()
+}
+
+fn billed(world: &World) -> f64 {
+    world.ci.cluster.host_views(true, world.ci.now).iter().map(|it| it.cost.0).sum()
+}
+
+#[track_caller]
+fn assert_near(is: f64, wanted: f64, within: f64) {
+    assert!((is - wanted).abs() <= within, "{is} is not {wanted}");
+}
+
+#[tokio::test]
+async fn a_vm_costs_its_share_of_a_host_and_the_unwanted_rest_of_the_day_is_forced() {
+    let mut world = World::with_hosts(1, "").await;
+    let set = |world: &mut World, small, settings| {
+        world.apply(small, &[group(EAST, settings)], "");
+        world.ci.tick();
+    };
+    set(&mut world, "warm: 0", "min_hosts: 1");
+    let warm_before = hours_of(&month(&world), Warm);
+    for pool in ["small", "large"] {
+        world.ci.queue(pool, 1, hours(2));
+        world.pass(hours(2)).await;
+    }
+    let lines = month(&world);
+    for (pool, share) in [("small", 1.0), ("large", 2.0)] {
+        let mut jobs = lines.iter().filter(|it| it.repository.as_deref() == Some("acme/app"));
+        let line = jobs.find(|it| it.pool.as_ref().unwrap().as_str() == pool).unwrap();
+        assert_near(line.charge.host_hours, share, 0.01);
+    }
+
+    set(&mut world, "warm: 1", "min_hosts: 1");
+    world.pass(hours(4)).await;
+    assert_near(hours_of(&month(&world), Warm) - warm_before, 2.0, 0.05);
+    assert_eq!(hours_of(&month(&world), Forced), 0.0);
+
+    set(&mut world, "warm: 0", "");
+    let rest = world.hosts()[0].releasable_from().unwrap().since(world.ci.now);
+    world.until(hours(18), |it| it.hosts().is_empty()).await;
+    let lines = month(&world);
+    assert_near(hours_of(&lines, Forced), rest.as_secs_f64() / 3600.0, 0.6);
+    assert_near(total(&lines), billed(&world), 1e-9);
+    assert_near(world.ci.cluster.estate().spent.0, billed(&world), 1e-9);
+
+    world.idle(minutes(10));
+    world.ci.fail_over();
+    assert_near(hours_of(&month(&world), Forced), hours_of(&lines, Forced), 1e-9);
+}
+
+#[tokio::test]
+async fn a_failover_or_a_months_end_loses_nothing_of_the_total() {
+    let mut world = World::new("").await;
+    world.ci.now = "2026-08-31T21:00:00Z".parse().unwrap();
+    let august = Period::month_of(world.ci.now);
+    world.set("min_hosts: 1");
+    world.ci.queue("large", 1, hours(8));
+    world.pass(minutes(245)).await;
+    world.ci.fail_over();
+    world.ci.reconnect(&world.node(0));
+    world.pass(minutes(55)).await;
+
+    let (cluster, now) = (&world.ci.cluster, world.ci.now);
+    let (before, after) = (cluster.cost(august, now).unwrap(), month(&world));
+    assert_near(total(&after), 2.0 * 1.5, 1e-9);
+    assert_near(cluster.estate().spent.0, 2.0 * 1.5, 1e-9);
+    assert_near(total(&before) + total(&after), billed(&world), 1e-9);
+    assert_near(hours_of(&after, Busy), 2.0, 10.0 / 60.0);
+    assert!(cluster.cost(august, now + hours(24 * 100)).is_err(), "it would be partial");
+}
+
+#[tokio::test]
+async fn a_job_on_an_owned_mac_costs_nothing() {
+    let mut world = World::new("").await;
+    world.ci.join_by_token("mini", Tenure::Owned);
+    world.ci.queue("small", 1, minutes(20));
+    world.pass(minutes(30)).await;
+    assert_eq!((world.ci.finished.len(), month(&world)), (1, vec![]));
+}
