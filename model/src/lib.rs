@@ -29,6 +29,7 @@ mod runner_program;
 mod scale_set;
 mod scaling;
 mod selector;
+mod symbol;
 mod text;
 pub mod time;
 mod views;

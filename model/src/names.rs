@@ -1,14 +1,17 @@
 //! Names and ids. Each is checked once, where it enters, and is then safe in a path or a command.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
-use crate::text::{Invalid, serde_as_text};
+use crate::{
+    symbol::Symbol,
+    text::{Invalid, serde_as_text},
+};
 
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $tidy:expr, $valid:expr, $what:literal, $cure:literal) => {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $type(Arc<str>);
+        pub struct $type(Symbol);
 
         impl $type {
             pub fn as_str(&self) -> &str {
@@ -34,7 +37,7 @@ macro_rules! name {
 
         impl fmt::Debug for $type {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
+                fmt::Debug::fmt(self.as_str(), f)
             }
         }
 

@@ -182,8 +182,10 @@ impl RunnerSpec {
 
     /// Equal but for the image, of which a pool has two during a rollout.
     pub fn is_like(&self, other: &Self) -> bool {
-        *self
-            == Self { image: self.image.clone(), or_image: self.or_image.clone(), ..other.clone() }
+        let Self { image: _, or_image: _, cpu, memory, job_timeout, softnet, folders, selector } =
+            self;
+        (*cpu, *memory, *job_timeout) == (other.cpu, other.memory, other.job_timeout)
+            && (softnet, folders, selector) == (&other.softnet, &other.folders, &other.selector)
     }
 
     pub fn resources(&self) -> Resources {

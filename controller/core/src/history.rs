@@ -47,6 +47,8 @@ impl Past {
 pub struct History {
     table: Table<u64, Past>,
     bytes: usize,
+    /// By number, so that none has to be encoded again to be dropped.
+    sizes: HashMap<u64, usize>,
     next: u64,
     jobs: HashMap<JobId, u64>,
     runners: HashMap<RunnerName, u64>,
@@ -104,7 +106,7 @@ impl History {
     }
 
     fn index(&mut self, past: &Past) {
-        self.bytes += past.bytes();
+        self.bytes += *self.sizes.entry(past.number).or_insert(past.bytes());
         self.next = self.next.max(past.number.saturating_add(1));
         match &past.ended {
             Ended::Job(job) => self.jobs.insert(job.id.clone(), past.number),
@@ -114,7 +116,7 @@ impl History {
 
     fn remove(&mut self, number: u64) -> Option<Past> {
         let past = self.table.remove(&number)?;
-        self.bytes -= past.bytes();
+        self.bytes -= self.sizes.remove(&number).unwrap_or_default();
         match &past.ended {
             Ended::Job(job) => self.jobs.remove(&job.id),
             Ended::Runner(runner) => self.runners.remove(&runner.name),

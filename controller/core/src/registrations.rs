@@ -4,6 +4,7 @@
 //! its runner if need be, so none leaks, whatever fails or crashes in between.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -163,25 +164,25 @@ impl Cluster {
             let past = self.history.runner(&it.runner).filter(|_| !it.seen_offline)?;
             (past.outcome.as_ref()?.reason == Reason::JobEnded).then_some(&past.timeline)
         };
-        let spent = self
-            .registrations
-            .keys_where(|it| ran_its_job(it).is_some_and(|it| it.job_ended.is_some()));
-        let may_sweep = self.has_heard_every_ready_node();
-        let unwanted =
-            self.registrations.values().filter(|it| match self.runners.get(&it.runner) {
+        let may_sweep = LazyCell::new(|| self.has_heard_every_ready_node());
+        let (mut spent, mut unwanted) = (Vec::new(), Vec::new());
+        for registration in self.registrations.values() {
+            let is_unwanted = match self.runners.get(&registration.runner) {
                 Some(runner) => {
                     (runner.retiring.is_some() && !runner.took_job())
                         || self.has_lingered(runner, now)
                 }
-                None => {
-                    may_sweep
-                        && ran_its_job(it).is_none_or(|past| {
-                            past.job_ended.is_none()
-                                && past.ended.is_none_or(|at| now.since(at) >= EVENT_LAG)
-                        })
-                }
-            });
-        let unwanted: Vec<_> = unwanted.collect();
+                None => match ran_its_job(registration) {
+                    Some(past) if past.job_ended.is_some() => {
+                        spent.push(registration.runner.clone());
+                        false
+                    }
+                    Some(past) if past.ended.is_some_and(|at| now.since(at) < EVENT_LAG) => false,
+                    _ => *may_sweep,
+                },
+            };
+            unwanted.extend(is_unwanted.then_some(registration));
+        }
         let due = unwanted.into_iter().filter(|it| self.withdrawals.start(&it.runner, now));
         let due = due.map(|it| Registration {
             github: self.fleet.successor_of(&it.github).clone(),

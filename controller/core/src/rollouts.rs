@@ -168,12 +168,14 @@ impl Cluster {
     pub(crate) fn has_outdated_image(&self, runner: &Runner) -> bool {
         let Some(rollout) = self.rollouts.get(&runner.pool) else { return false };
         let (image, new) = (&runner.spec.image, rollout.new.reference());
+        if image == new {
+            return self.has_barred_image(runner);
+        }
         let presence = runner.node.as_ref().and_then(|node| self.presence.get(node));
         let superseded = rollout.share() == 100
             && presence
                 .is_some_and(|it| it.holds(&rollout.new) && !it.is_too_old_for(&rollout.new));
-        self.has_barred_image(runner)
-            || (image != new && (superseded || image != rollout.base().reference()))
+        superseded || image != rollout.base().reference()
     }
 
     /// Whether a warm runner should make way for the first of a new image, among its pool's `runners`.

@@ -120,7 +120,8 @@ impl Cluster {
             // That GitHub let the registration go is what confirms that the job is over.
             let spent =
                 self.has_lingered(runner, now) && !self.registrations.contains_key(&runner.name);
-            Some((runner.name.clone(), overdue(runner, health, self.vm_of(runner), spent, now)?))
+            let is_unheard = || self.vm_of(runner).is_some_and(|vm| !vm.guest_heard);
+            overdue(runner, health, is_unheard, spent, now).map(|it| (runner.name.clone(), it))
         });
         for (name, action) in due.collect::<Vec<_>>() {
             match action {
@@ -194,7 +195,7 @@ enum Overdue {
 fn overdue(
     runner: &Runner,
     node: Health,
-    vm: Option<&VmReport>,
+    is_unheard: impl Fn() -> bool,
     spent: bool,
     now: Time,
 ) -> Option<Overdue> {
@@ -213,8 +214,8 @@ fn overdue(
         _ if runner.order == Order::Stop => None,
         _ if spent => Some(Overdue::Stop(Reason::JobEnded)),
         Health::Ready | Health::NotReady => {
-            let unheard = vm.is_some_and(|vm| !vm.guest_heard);
-            let abandoned = unheard && !runner.took_job() && passed(timeline.withdrawn, UNHEARD);
+            let abandoned =
+                !runner.took_job() && passed(timeline.withdrawn, UNHEARD) && is_unheard();
             runner.retiring.filter(|_| abandoned).map(Overdue::Stop)
         }
     }

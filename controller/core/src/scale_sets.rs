@@ -54,19 +54,26 @@ impl Cluster {
         let mut in_use = BTreeSet::new();
         for (pool, github) in pools {
             let name = ScaleSetName::of(pool, github);
+            let capacity = pool.max_runners.unwrap_or(u32::MAX);
+            in_use.insert(name.clone());
+            if self.scale_sets.get(&name).is_some_and(|ScaleSet { wanted, .. }| {
+                (&wanted.github, &wanted.labels, wanted.capacity, wanted.unwanted_since)
+                    == (github, &pool.labels, capacity, None)
+            }) {
+                continue;
+            }
             let wanted = WantedSet {
                 name: name.clone(),
                 github: github.clone(),
                 labels: pool.labels.clone(),
-                capacity: pool.max_runners.unwrap_or(u32::MAX),
+                capacity,
                 unwanted_since: None,
             };
             let set = match self.scale_sets.get(&name).cloned() {
                 Some(set) => ScaleSet { wanted, ..set },
                 None => ScaleSet { wanted, id: None, session: None, assigned: 0, running: None },
             };
-            self.scale_sets.put(name.clone(), set);
-            in_use.insert(name);
+            self.scale_sets.put(name, set);
         }
         for name in self.scale_sets.keys_where(|set| !in_use.contains(&set.wanted.name)) {
             let mut since = now;

@@ -128,10 +128,10 @@ impl Cluster {
     pub(crate) fn plan_warmth(&mut self, now: Time) {
         let size = |all: bool| {
             let nodes = self.nodes.iter().filter(|(name, it)| all || self.is_in_service(name, it));
-            FleetSize {
-                nodes: count(nodes.clone()),
-                cores: nodes.map(|(_, it)| it.capacity.cpu).fold(0, u32::saturating_add),
-            }
+            nodes.fold(FleetSize { nodes: 0, cores: 0 }, |size, (_, node)| FleetSize {
+                nodes: size.nodes + 1,
+                cores: size.cores.saturating_add(node.capacity.cpu),
+            })
         };
         let (schedulable, all) = (size(false), size(true));
         let mut by_pool = BTreeMap::<_, Vec<_>>::new();

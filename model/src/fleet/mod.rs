@@ -16,7 +16,7 @@ use std::{
 pub use github::{App, GitHub};
 pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling, WaitTarget};
 pub use parse::{MAX_FILE_BYTES, Mistake};
-pub use schedule::{InForce, Schedule};
+pub use schedule::{InForce, Schedule, Switch};
 use serde::{Deserialize, Serialize};
 pub use warm::{FleetSize, Warm};
 

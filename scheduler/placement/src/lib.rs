@@ -7,7 +7,7 @@ mod queue;
 mod site;
 mod warmth;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use tartfleet_model::{Node, PoolPolicy, Proposal, Runner, Time};
 
@@ -24,13 +24,15 @@ pub fn plan<'a>(
     now: Time,
 ) -> Vec<Proposal> {
     let runners: Vec<_> = runners.into_iter().collect();
-    let mut sites: BTreeMap<_, _> = nodes.into_iter().map(|it| (&it.name, Site::new(it))).collect();
+    let mut nodes: Vec<_> = nodes.into_iter().filter(|node| node.is_schedulable()).collect();
+    nodes.sort_by_key(|node| &node.name);
+    let mut sites: Vec<_> = nodes.iter().map(|node| Site::new(node)).collect();
     for runner in &runners {
-        if let Some(site) = runner.node.as_ref().and_then(|node| sites.get_mut(node)) {
+        let place = |name| nodes.binary_search_by_key(&name, |node| &node.name).ok();
+        if let Some(site) = runner.node.as_ref().and_then(|name| sites.get_mut(place(name)?)) {
             site.add(runner, now);
         }
     }
-    let mut sites: Vec<_> = sites.into_values().filter(|it| it.node.is_schedulable()).collect();
     let (mut queue, mut warmth) = (Queue::new(pools, &runners), Warmth::new(pools, &runners));
 
     let mut proposals = Vec::new();

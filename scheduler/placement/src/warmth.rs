@@ -134,15 +134,15 @@ impl<'a> Warmth<'a> {
             victims.iter().all(|it| !self.worth(it).has_target)
                 && (gain.has_target || (outweighs && victims.iter().all(aged)))
         };
-        let choices = sites.iter().enumerate().filter(|(_, it)| it.suits(spec)).filter_map(
-            |(place, site)| {
+        let may_yield = |site: &Site| !site.warm.is_empty() && site.suits(spec);
+        let choices =
+            sites.iter().enumerate().filter(|(_, it)| may_yield(it)).filter_map(|(place, site)| {
                 let victims = site.victims(spec.resources(), self);
                 let room = site.free + victims.iter().map(|it| it.spec.resources()).sum();
                 let loss = victims.iter().map(|it| self.worth(it)).max()?;
                 (room.covers(spec.resources()) && gains_by(&victims))
                     .then_some((loss, place, victims))
-            },
-        );
+            });
         let Some((_, place, victims)) = choices.min_by_key(|(loss, place, _)| (*loss, *place))
         else {
             return false;

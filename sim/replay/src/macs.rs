@@ -102,6 +102,13 @@ impl Macs {
         ended
     }
 
+    /// Whether a VM has gone that the controller has yet to hear of.
+    pub fn has_freed_room(&self) -> bool {
+        let macs = self.to_report.iter().filter_map(|name| self.macs.get(name));
+        let mut vms = macs.flat_map(|mac| &mac.vms).filter_map(|name| self.vms.get(name));
+        vms.any(|vm| vm.report.phase.has_ended())
+    }
+
     pub fn obey(
         &mut self,
         node: &NodeName,

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_capacity::{Memory, Snapshot, calls, decide, notice};
 use tartfleet_core::Cluster;
-use tartfleet_model::{Estate, Host, Intent, Invalid, Node, NodeName, Phase, PoolPolicy, Time};
+use tartfleet_model::{
+    Estate, Host, HostState, Intent, Invalid, Node, NodeName, Phase, PoolPolicy, Time,
+};
 
 use crate::{aws::Aws, score::floor};
 
@@ -20,12 +22,18 @@ pub struct Scaler {
     pub memory: Memory,
     pub next_round: Time,
     /// Whether to hold every round, as the real scaler does, however quiet it is.
-    pub tireless: bool,
+    tireless: bool,
+    /// The estate, while it agrees with AWS and no node can change it. A round then only decides.
+    steady: Option<Estate>,
 }
 
 impl Scaler {
-    pub fn new(start: Time) -> Self {
-        Self { memory: Memory::default(), next_round: start, tireless: false }
+    pub fn new(start: Time, tireless: bool) -> Self {
+        Self { memory: Memory::default(), next_round: start, tireless, steady: None }
+    }
+
+    pub fn node_joined(&mut self) {
+        self.steady = None;
     }
 
     /// Something has happened that the next round of the real scaler would see.
@@ -40,24 +48,30 @@ impl Scaler {
         aws: &mut Aws,
         now: Time,
     ) -> Result<(), Invalid> {
-        let facts = notice(&cluster.estate(), &aws.surveys, now);
-        cluster.intend(&facts, now);
-        aws.drop_released();
+        let may_skip = !self.tireless && now != floor(now, QUIET_INTERVAL);
+        let steady = self.steady.take().filter(|_| may_skip);
+        let (is_steady, mut changed) = (steady.is_some(), false);
+        let mut estate = steady.unwrap_or_else(|| {
+            let facts = notice(&cluster.estate(), &aws.surveys, now);
+            changed = facts.iter().any(|it| !matches!(it, Intent::Surveyed { .. }));
+            cluster.intend(&facts, now);
+            aws.drop_released();
+            cluster.estate()
+        });
 
-        let mut estate = cluster.estate();
         let (pools, runners) = (cluster.policies(), cluster.live_runners().collect());
         let snapshot =
             Snapshot { estate: &estate, surveys: &aws.surveys, pools, nodes, runners, now };
         let decision = decide(&snapshot, &mut self.memory);
         let is_waiting = is_waiting(&snapshot);
         cluster.set_plan(decision.plan);
-        let mut changed = facts.iter().any(|it| !matches!(it, Intent::Surveyed { .. }));
         if !decision.intents.is_empty() {
             changed |= (cluster.intend(&decision.intents, now) as usize) < decision.intents.len();
             estate = cluster.estate();
         }
 
-        for group in &estate.groups {
+        let may_differ = changed || !is_steady;
+        for group in estate.groups.iter().filter(|_| may_differ) {
             let survey = aws.surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());
             for call in calls(group, &estate, survey, now) {
                 aws.call(&group.settings, call, now)?;
@@ -70,6 +84,8 @@ impl Scaler {
             (false, false) => next_deadline(&estate, now),
         };
         self.next_round = due.into_iter().fold(next(now, QUIET_INTERVAL), Time::min);
+        let is_draining = estate.hosts.iter().any(|host| host.state == HostState::Draining);
+        self.steady = (!changed && !is_draining).then_some(estate);
         Ok(())
     }
 }

@@ -11,10 +11,13 @@ use crate::{
     github::{GitHub, Taken},
     macs::Macs,
     scaler::Scaler,
+    score::floor,
 };
 
 /// Far more than one moment ever takes.
 const MAX_PASSES: usize = 1000;
+/// With no news, only age changes a plan, and only by the minute. Such passes go with the rounds.
+const TICK: Duration = Duration::from_mins(1);
 
 pub struct Replay<'a> {
     scenario: &'a Scenario,
@@ -27,6 +30,7 @@ pub struct Replay<'a> {
     macs: Macs,
     aws: Aws,
     runs: Vec<Option<Run>>,
+    tireless: bool,
 }
 
 impl<'a> Replay<'a> {
@@ -47,16 +51,17 @@ impl<'a> Replay<'a> {
             github: GitHub::new(scenario, &mut cluster),
             cluster,
             nodes: BTreeMap::new(),
-            scaler: Scaler::new(now),
+            scaler: Scaler::new(now, false),
             macs: Macs::default(),
             aws: Aws::new(&fleet.node_groups),
             runs: vec![None; scenario.jobs.len()],
+            tireless: false,
         })
     }
 
-    /// Leaves out none of the scaler's rounds, which takes several times as long.
+    /// Leaves out no round of the scaler and no pass of the others, which takes several times as long.
     pub fn with_every_round(mut self) -> Self {
-        self.scaler.tireless = true;
+        (self.scaler, self.tireless) = (Scaler::new(self.now, true), true);
         self
     }
 
@@ -109,10 +114,17 @@ impl<'a> Replay<'a> {
             let joined = (it.ready <= now).then(|| cluster.join_instance(&it.principal, "key"));
             let Some(Ok(name)) = joined else { return true };
             macs.start(name, it.host.clone(), it.room, cluster);
+            scaler.node_joined();
             is_news = true;
             false
         });
-        self.settle()?;
+        // A VM that has booted, or has taken the job that it was for, gives nobody room or work.
+        let is_tick = is_round_due && now == floor(now, TICK);
+        if is_news || is_tick || self.macs.has_freed_room() || self.tireless {
+            self.settle()?;
+        } else {
+            self.hear();
+        }
 
         if is_round_due {
             self.scaler.round(&mut self.cluster, &self.nodes, &mut self.aws, now)?;
@@ -143,10 +155,12 @@ impl<'a> Replay<'a> {
             self.publish();
             let (pools, runners) = (self.cluster.policies(), self.cluster.live_runners());
             for proposal in tartfleet_placement::plan(pools, self.nodes.values(), runners, now) {
-                is_astir |= self.cluster.propose(&proposal, now);
+                // A pass serves all that it can, so the next has little to add before the next round.
+                is_astir |= self.cluster.propose(&proposal, now) && self.tireless;
             }
             self.publish();
-            if !(self.hear() || is_astir) {
+            is_astir |= self.hear() && self.tireless;
+            if !is_astir {
                 return Ok(());
             }
         }
