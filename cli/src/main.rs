@@ -2,18 +2,23 @@
 
 mod admin;
 mod all_in_one;
+mod cost;
 mod demo;
 mod doctor;
+mod export;
 mod fleet_file;
 mod get;
+mod import;
 mod init;
 mod logs;
 mod maintenance;
 mod output;
 mod plan;
 mod rollout;
+mod seed;
 mod status;
 mod token;
+mod trace_file;
 mod up;
 mod why;
 
@@ -64,6 +69,14 @@ enum Command {
     Why(why::Args),
     /// Say what the scaler is doing, and why
     Plan(plan::Args),
+    /// Show what rented hosts have cost, by node group, pool or repository
+    Cost(cost::Args),
+    /// Write the jobs that this fleet has run as a trace
+    Export(export::Args),
+    /// Write a trace of your macOS jobs from GitHub's API, with no controller
+    Import(Box<import::Args>),
+    /// Give the forecast a trace to learn from
+    Seed(seed::Args),
     /// List pools, nodes, runners, jobs, hosts, events or schedules
     Get(get::Args),
     /// Print the output of a job's runner and VM, also after they have gone
@@ -104,6 +117,10 @@ fn main() -> ExitCode {
             Command::Status(args) => args.run(&admin).await,
             Command::Why(args) => args.run(&admin).await,
             Command::Plan(args) => args.run(&admin).await,
+            Command::Cost(args) => args.run(&admin).await,
+            Command::Export(args) => args.run(&admin).await,
+            Command::Import(args) => args.run().await,
+            Command::Seed(args) => args.run(&admin).await,
             Command::Get(args) => args.run(&admin).await,
             Command::Logs(args) => args.run(&admin).await,
             Command::Rollout(command) => command.run(&admin).await,

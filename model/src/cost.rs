@@ -48,7 +48,7 @@ pub enum Purpose {
     /// A VM for a job, from its boot to its deletion.
     Busy,
     Warm,
-    /// Idle on a host that was not wanted, and too young to be released.
+    /// Without a job on a host that was not wanted, and too young to be released.
     Forced,
     Idle,
 }
@@ -68,8 +68,8 @@ impl Charge {
 
     /// Takes `wanted` out of this, or as much as is left.
     pub fn take(&mut self, wanted: Self) -> Self {
-        let host_hours = wanted.host_hours.min(self.host_hours);
-        let cost = Money(wanted.cost.0.min(self.cost.0));
+        let host_hours = wanted.host_hours.min(self.host_hours).max(0.0);
+        let cost = Money(wanted.cost.0.min(self.cost.0).max(0.0));
         self.host_hours -= host_hours;
         self.cost.0 -= cost.0;
         Self { host_hours, cost }

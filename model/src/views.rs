@@ -1,15 +1,18 @@
 //! What `tartfleet get` shows: each record, with what the leader knows about it just now.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AmiRollout, Demand, GroupName, Host, ImageRef, Memory, Money, Node, NodeStatus, PoolName,
-    Runner, Time,
+    AmiRollout, Demand, GroupName, Host, ImageRef, Label, Memory, Money, Node, NodeStatus,
+    PoolName, Runner, Time,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PoolView {
     pub name: PoolName,
+    pub labels: BTreeSet<Label>,
     /// Until a rollout is done, and after an undo, the old one.
     pub image: ImageRef,
     pub cpu: u32,

@@ -4,8 +4,8 @@
 use std::{collections::HashSet, fs, path::PathBuf, process::Stdio};
 
 use serde_json::json;
-use tartfleet_github::{Clients, Priority, Secrets, Timeouts};
-use tartfleet_model::{Demand, Fleet, GitHubJobId, Registrar};
+use tartfleet_github::{Archive, Clients, Priority, Secrets, Timeouts};
+use tartfleet_model::{Demand, Fleet, GitHubJobId, Period, Registrar};
 use tartfleet_sim::{
     GitHub, JobSpec,
     github::{App, AppKey, Endpoint, Request, Scope, Settings, TOKEN},
@@ -104,6 +104,8 @@ async fn every_rest_request_fits_githubs_description() {
         let run = client.active_runs(Priority::Start, "acme/app").await.unwrap()[0].id;
         client.jobs_of_run(Priority::Start, "acme/app", run).await.unwrap();
         client.job(Priority::Start, "acme/app", GitHubJobId(job.0)).await.unwrap();
+        let month = Period::month_of(tartfleet_service::now());
+        Archive { client: &client, tell: &|_| () }.jobs("acme/app", month).await.unwrap();
     }
     let records = github.records();
     let endpoints: HashSet<_> =
@@ -118,7 +120,10 @@ async fn every_rest_request_fits_githubs_description() {
     let _prism = prism.stdout(Stdio::null()).kill_on_drop(true).spawn().expect("prism is missing");
     let http = reqwest::Client::builder().no_proxy().build().unwrap();
     let replay = async |call: &Request| {
-        let url = format!("http://127.0.0.1:{port}{}?{}", call.path, call.query);
+        // The description's text asks for a range in `created`, and its schema allows only one time.
+        let query = call.query.split_once("..").map(|(_, rest)| format!("created={rest}"));
+        let query = query.as_ref().unwrap_or(&call.query);
+        let url = format!("http://127.0.0.1:{port}{}?{query}", call.path);
         let mut request = http.request(call.method.parse().unwrap(), url);
         let headers = [
             ("Accept", &call.accept),

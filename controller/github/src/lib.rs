@@ -18,7 +18,7 @@ pub use error::Error;
 pub use job::job_id;
 pub use policy::Priority;
 pub use registrations::{Deletion, Listed, Registered};
-pub use rest::{Download, Run};
+pub use rest::{Archive, Download, Progress, Run};
 pub use scale_set::{FoundSet, Message, Session, Statistics};
 pub use secrets::{SecretError, Secrets};
 pub use webhook::{Delivery, MAX_DELIVERY_BYTES, Rejected};

@@ -134,7 +134,7 @@ messages! {
     PoolProgram { pool, image, program }
     PoolView {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,
-        idle, busy, waiting, warm, warm_target
+        idle, busy, waiting, warm, warm_target, labels
     }
     Problem { what, cure }
     Prospect { pool, problem, room_at }

@@ -51,10 +51,15 @@ async fn a_vm_costs_its_share_of_a_host_and_the_unwanted_rest_of_the_day_is_forc
     assert_eq!(hours_of(&month(&world), Forced), 0.0);
 
     set(&mut world, "warm: 0", "");
+    let is_unwanted = |it: &mut World| it.ci.cluster.scaler_plan().unwrap().groups[0].wanted == 0;
+    world.until(hours(12), is_unwanted).await;
+    let warm_before = hours_of(&month(&world), Warm);
     let rest = world.hosts()[0].releasable_from().unwrap().since(world.ci.now);
     world.until(hours(18), |it| it.hosts().is_empty()).await;
     let lines = month(&world);
-    assert_near(hours_of(&lines, Forced), rest.as_secs_f64() / 3600.0, 0.6);
+    assert_near(hours_of(&lines, Forced), rest.as_secs_f64() / 3600.0, 0.05);
+    // The large pool's warm VM filled the host meanwhile.
+    assert_near(hours_of(&lines, Warm) - warm_before, 0.0, 0.1);
     assert_near(total(&lines), billed(&world), 1e-9);
     assert_near(world.ci.cluster.estate().spent.0, billed(&world), 1e-9);
 

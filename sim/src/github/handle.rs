@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
 use semver::Version;
 use tokio::sync::mpsc;
 
@@ -38,6 +39,16 @@ impl GitHub {
 
     pub fn queue(&self, job: JobSpec) -> JobId {
         self.shared.change(|world| world.queue(job))
+    }
+
+    /// Adds a job that has ended on a runner of GitHub's or, with no start, was cancelled in the queue.
+    pub fn add_past_job(
+        &self,
+        job: JobSpec,
+        queued: Timestamp,
+        started: Option<Timestamp>,
+    ) -> JobId {
+        self.shared.change(|world| world.add_past_job(job, queued, started))
     }
 
     /// Lets a job that waits for approval be queued.

@@ -22,6 +22,8 @@ pub struct JobSpec {
     pub repository: String,
     /// An earlier job whose workflow run, and so whose repository, it shares. `None` starts a run.
     pub in_run_of: Option<JobId>,
+    /// Which attempt of that run it is in.
+    pub attempt: u32,
     #[serde(with = "crate::human")]
     pub duration: Duration,
     /// Whether it runs until it is released, whatever its duration.
@@ -92,6 +94,7 @@ impl Default for JobSpec {
             labels: vec!["self-hosted".to_owned()],
             repository: "acme/app".to_owned(),
             in_run_of: None,
+            attempt: 1,
             duration: Duration::ZERO,
             held: false,
             needs_approval: false,
@@ -180,7 +183,7 @@ impl Job {
         json!({
             "id": id,
             "run_id": run,
-            "run_attempt": 1,
+            "run_attempt": self.spec.attempt,
             "node_id": format!("CR_{id}"),
             "name": self.spec.name,
             "workflow_name": "CI",

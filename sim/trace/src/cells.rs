@@ -43,15 +43,19 @@ pub fn time(cell: &str) -> Result<Time, Invalid> {
 /// A file with commas between its cells comes from where a point never groups thousands.
 pub fn length(cell: &str, delimiter: u8) -> Result<Duration, Invalid> {
     let refuse = |cure| Invalid::new(cell, "a number of seconds", cure);
-    let (whole, fraction) = cell.split_once(['.', ',']).unwrap_or((cell, ""));
-    if whole.is_empty() || !whole.chars().chain(fraction.chars()).all(|c| c.is_ascii_digit()) {
+    let (digits, exponent) = cell.split_once(['e', 'E']).unwrap_or((cell, "0"));
+    let (whole, fraction) = digits.split_once(['.', ',']).unwrap_or((digits, ""));
+    let is_plain =
+        !whole.is_empty() && whole.chars().chain(fraction.chars()).all(|c| c.is_ascii_digit());
+    let Some(seconds) =
+        format!("{whole}.{fraction}e{exponent}").parse::<f64>().ok().filter(|_| is_plain)
+    else {
         return Err(refuse("write it with no sign, unit or thousands separator, as in 1234"));
-    }
+    };
     let may_group = whole.len() <= 3 && !whole.starts_with('0') && fraction.len() == 3;
-    if may_group && (cell.contains(',') || delimiter != b',') {
+    if may_group && digits == cell && (cell.contains(',') || delimiter != b',') {
         return Err(refuse("that could be thousands or a fraction; write it whole, as in 1234"));
     }
-    let seconds = format!("{whole}.{fraction}").parse().unwrap_or(f64::INFINITY);
     let length = Duration::from_millis((seconds * 1000.0).round() as u64);
     if length > MAX_LENGTH {
         return Err(refuse("no job runs for over 5 days, which is 432000"));

@@ -20,3 +20,7 @@ pub const MAX_LENGTH: Duration = Duration::from_hours(24 * 5);
 pub const MAX_SPAN: Duration = Duration::from_hours(24 * 400);
 
 const COLUMNS: [&str; 4] = ["queued_at", "duration_s", "labels", "repository"];
+
+fn too_many() -> String {
+    format!("a trace holds at most {MAX_JOBS} jobs; take a shorter period")
+}

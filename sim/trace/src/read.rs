@@ -137,7 +137,7 @@ impl Sheet {
 
     fn add(&mut self, row: &ByteRecord) -> Result<(), String> {
         if self.jobs.len() == MAX_JOBS {
-            return Err(format!("a trace holds at most {MAX_JOBS} jobs; take a shorter period"));
+            return Err(crate::too_many());
         }
         if row.iter().skip(self.width).any(|cell| !cell.trim_ascii().is_empty()) {
             return Err("it has more cells than the header; name each column, and put quotes \

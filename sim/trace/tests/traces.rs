@@ -28,6 +28,7 @@ macOS, ARM64;x;2026-03-02 10:00:00+01:00;268,5;acme/app;;
         ("BOM and CRLF", format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")).into_bytes()),
         ("old Mac line ends", CLEAN.replace('\n', "\r").into()),
         ("empty rows first", format!("\n,,,\n{CLEAN}").into()),
+        ("an exponent", CLEAN.replace("1234", "1.234E+03").into()),
         ("semicolons", semicolons.into()),
         ("a hint", format!("sep=;\r\n{semicolons}").into()),
         ("tabs in UTF-16", utf16.encode_utf16().flat_map(u16::to_le_bytes).collect()),

@@ -10,6 +10,7 @@ mod explaining;
 mod healing;
 mod instances;
 mod jobs;
+mod ledger;
 mod nodes;
 mod one_process;
 mod outages;

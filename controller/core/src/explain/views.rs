@@ -96,6 +96,7 @@ impl Cluster {
                 };
                 Some(PoolView {
                     name: pool.name.clone(),
+                    labels: pool.labels.clone(),
                     image: self
                         .rollouts
                         .get(&pool.name)

@@ -141,7 +141,8 @@ impl Cluster {
         }
         let is_due = |last: Time, every| now < last || now.since(last) >= every;
         if is_due(self.meter.sampled, SAMPLE_EVERY) {
-            let forced = self.groups().filter_map(|group| self.forced_in(group, now)).collect();
+            let forced =
+                self.groups().filter_map(|group| self.forced_in(group, now)).flatten().collect();
             for flow in mem::replace(&mut self.meter.forced, forced) {
                 flow.run_up(now, &mut self.meter.unstored);
             }
@@ -175,23 +176,35 @@ impl Cluster {
         Some(bound.map(flow).collect())
     }
 
-    /// The group's idle time, up to the number of hosts too young to release that are not wanted.
-    fn forced_in(&self, group: &Group, now: Time) -> Option<Flow> {
+    /// The group's time without jobs, up to the number of hosts that are too young to release and
+    /// not wanted. Warm VMs fill such hosts only because they are there, so that is taken off them.
+    fn forced_in(&self, group: &Group, now: Time) -> Option<Vec<Flow>> {
         let plan = self.scaler_plan()?.groups.iter().find(|it| it.name == group.settings.name)?;
         let id = group.settings.id();
         let hosts = self.rented.hosts_in(&id).filter(|host| host.allocation.is_some());
         let young = hosts.clone().filter(|it| it.releasable_from().is_some_and(|from| now < from));
         let count = young.clone().count() as f64;
         let unwanted = Some(count - f64::from(plan.wanted)).filter(|it| *it > 0.0)?;
-        let flows = self.meter.on_nodes.values().flatten().filter(|it| it.account.group == id);
-        let idle = hosts.count() as f64 - flows.map(|it| it.hosts).sum::<f64>();
         let price_per_hour = Money(young.map(|it| it.price_per_hour).sum::<Money>().0 / count);
+
+        let (mut jobless, mut warm) = (hosts.count() as f64, BTreeMap::<_, f64>::new());
+        for flow in self.meter.on_nodes.values().flatten().filter(|it| it.account.group == id) {
+            match flow.account.purpose {
+                Purpose::Warm => *warm.entry(&flow.account).or_default() += flow.hosts,
+                _ => jobless -= flow.hosts,
+            }
+        }
+        let forced = Some(jobless.min(unwanted)).filter(|it| *it > 0.0)?;
+        let all_warm: f64 = warm.values().sum();
+        let displaced = (forced + all_warm - jobless).max(0.0);
         let account = Account { purpose: Purpose::Forced, group: id, pool: None, repository: None };
-        (idle > 0.0).then(|| Flow {
-            account,
-            hosts: idle.min(unwanted),
-            price_per_hour,
-            since: now,
-        })
+        let refunds =
+            warm.into_iter().map(|(it, hosts)| (it.clone(), -displaced * hosts / all_warm));
+        let flows = refunds.chain([(account, forced)]);
+        Some(
+            flows
+                .map(|(account, hosts)| Flow { account, hosts, price_per_hour, since: now })
+                .collect(),
+        )
     }
 }

@@ -2,6 +2,7 @@
 
 mod downloads;
 mod jobs;
+mod past;
 mod runners;
 
 use std::{any::Any, collections::HashMap, sync::Arc};
@@ -9,6 +10,7 @@ use std::{any::Any, collections::HashMap, sync::Arc};
 pub use downloads::Download;
 pub use jobs::Run;
 use parking_lot::Mutex;
+pub use past::{Archive, Progress};
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode,
     header::{ACCEPT, ETAG, HeaderValue, IF_NONE_MATCH, LINK},
@@ -29,6 +31,12 @@ const MAX_CACHED_PAGES: usize = 5000;
 /// The little that we keep of each page, by its URL. GitHub charges nothing for "unchanged".
 #[derive(Default)]
 pub struct Pages(Mutex<HashMap<String, Cached>>);
+
+impl Pages {
+    fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+}
 
 #[derive(Clone)]
 struct Cached {

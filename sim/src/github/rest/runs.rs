@@ -31,9 +31,20 @@ pub fn list(world: &World, scope: &Scope, request: &Request) -> Reply {
     let has_status = |run: &Run| {
         wanted.as_ref().is_none_or(|it| *it == json!(run.state) || *it == json!(run.conclusion))
     };
+    // Both ends are included. A range that cannot be read matches nothing.
+    let created = request.parameter("created").map(|range| {
+        let second = |text: &str| text.parse().ok().map(Timestamp::as_second);
+        range.split_once("..").and_then(|(first, last)| Some(second(first)?..=second(last)?))
+    });
+    let is_in_range = |run: &Run| {
+        created
+            .as_ref()
+            .is_none_or(|range| range.iter().any(|it| it.contains(&run.created.as_second())))
+    };
     let runs = repository(world, scope).into_iter().flat_map(|it| it.runs.iter().rev());
-    let most = if wanted.is_some() { MOST_FILTERED_RUNS } else { usize::MAX };
-    let all: Vec<_> = runs.filter(|(_, run)| has_status(run)).take(most).collect();
+    let most = if wanted.is_some() || created.is_some() { MOST_FILTERED_RUNS } else { usize::MAX };
+    let all: Vec<_> =
+        runs.filter(|(_, run)| has_status(run) && is_in_range(run)).take(most).collect();
     page(world, request, Some("workflow_runs"), &all, |(id, run)| describe(world, scope, **id, run))
 }
 
@@ -43,6 +54,9 @@ pub fn get(world: &World, scope: &Scope, id: u64) -> Outcome {
 
 pub fn jobs(world: &World, scope: &Scope, id: u64, request: &Request) -> Outcome {
     let jobs = find(world, scope, id)?.jobs.iter().filter_map(|job| world.records.job(*job));
+    let latest = jobs.clone().map(|job| job.spec.attempt).max();
+    let all = request.parameter("filter").is_some_and(|it| it == "all");
+    let jobs = jobs.filter(|job| all || Some(job.spec.attempt) == latest);
     Ok(page(world, request, Some("jobs"), &Vec::from_iter(jobs), |job| job.to_wire(&world.url)))
 }
 

@@ -13,15 +13,20 @@ use crate::runner::protocol::{Assignment, ToRunner};
 const FIRST_JOB: u64 = 50_000_000_001;
 
 impl World {
-    pub fn queue(&mut self, mut spec: JobSpec) -> JobId {
+    pub(super) fn add_job(&mut self, mut spec: JobSpec) -> JobId {
         // Every job of a run names the run's first.
         if let Some(sibling) = spec.in_run_of.take().and_then(|job| self.records.job(job)) {
             spec.in_run_of = sibling.spec.in_run_of.or(Some(sibling.id));
             spec.repository.clone_from(&sibling.spec.repository);
         }
         let id = JobId(FIRST_JOB + self.records.jobs.len() as u64);
-        let needs_approval = spec.needs_approval;
         self.records.jobs.push(Job::new(id, spec));
+        id
+    }
+
+    pub fn queue(&mut self, spec: JobSpec) -> JobId {
+        let needs_approval = spec.needs_approval;
+        let id = self.add_job(spec);
         // Even a job that must wait is first announced as queued.
         self.advance(id, JobState::Queued);
         if needs_approval {

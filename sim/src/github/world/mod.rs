@@ -8,6 +8,7 @@ mod groups;
 mod items;
 mod jobs;
 mod leases;
+mod past;
 mod repositories;
 mod runners;
 mod sets;

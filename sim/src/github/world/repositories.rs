@@ -38,11 +38,12 @@ impl World {
     /// Brings a job's run up to date, or starts it.
     pub(super) fn update_run(&mut self, id: JobId) {
         let Some(job) = self.records.job(id) else { return };
-        let (repository, run_id) = (job.spec.repository.clone(), job.run_id());
+        let (repository, run_id, queued) =
+            (job.spec.repository.clone(), job.run_id(), job.queued_at);
         let earlier = self.add_repository(&repository).runs.remove(&run_id);
         let updated = Timestamp::now();
         let (mut jobs, created) =
-            earlier.map_or((Vec::new(), updated), |run| (run.jobs, run.created));
+            earlier.map_or((Vec::new(), queued), |run| (run.jobs, run.created));
         if jobs.last() < Some(&id) {
             jobs.push(id);
         }

@@ -1,0 +1,50 @@
+//! `export`: the controller's ledger, as a trace.
+
+use std::{path::PathBuf, sync::Arc};
+
+use tartfleet_model::{LedgerJob, Time, TracedJob};
+use tartfleet_proto::ControllerArgs;
+
+use crate::{
+    admin::Admin,
+    trace_file::{self, Out},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A day, as in 2026-03-02, or how long ago
+    #[arg(long, value_name = "WHEN", default_value = "400days", value_parser = trace_file::since)]
+    since: Time,
+    /// Where to write the trace [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+impl Args {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let client = admin.client(&self.controller)?;
+        let (mut page, mut cursor) = client.ledger(0).await?;
+        let (mut out, mut count) = (Out::open(self.out.as_deref())?, 0);
+        while !page.is_empty() {
+            for LedgerJob { job, repository } in
+                page.drain(..).filter(|it| it.job.queued >= self.since)
+            {
+                let (labels, repository) =
+                    (Arc::new([(&job.pool).into()].into()), repository.into());
+                out.trace.add(&TracedJob {
+                    queued: job.queued,
+                    length: job.length,
+                    labels,
+                    repository,
+                })?;
+                count += 1;
+            }
+            (page, cursor) = client.ledger(cursor).await?;
+        }
+        out.finish()?;
+        eprintln!("Jobs exported: {count}");
+        Ok(())
+    }
+}

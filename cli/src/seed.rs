@@ -1,0 +1,83 @@
+//! `seed`: enters a trace in the controller's ledger, for the forecast to learn from.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use tartfleet_model::{LedgerJob, PastJob, PoolName, PoolView, TracedJob};
+use tartfleet_proto::ControllerArgs;
+use tartfleet_service::now;
+
+use crate::{
+    admin::Admin,
+    output::say,
+    trace_file::{self, LeftOut, Mapping},
+};
+
+/// Jobs in one call, unless more were queued in one second.
+const BATCH: usize = 5000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A trace, as from `tartfleet import`
+    trace: PathBuf,
+    /// Count jobs that have this label for that pool; may be repeated
+    #[arg(long, value_name = "LABEL=POOL")]
+    map: Vec<Mapping>,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+impl Args {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let mut trace = trace_file::read(&self.trace)?;
+        trace.sort_by_key(|job| job.queued);
+        let last = trace.last().context("the trace has no jobs")?.queued;
+        ensure!(last <= now(), "the trace has a job from {last}, which is in the future");
+        let client = admin.client(&self.controller)?;
+        let pools = client.pools().await?;
+        if let Some(it) = self.map.iter().find(|it| pools.iter().all(|pool| pool.name != it.pool)) {
+            bail!("there is no pool called {}; `tartfleet get pools` lists them", it.pool);
+        }
+
+        let (mut jobs, mut unmatched) = (Vec::new(), LeftOut::default());
+        for it in trace {
+            match trace_file::mapped(&self.map, &it).or_else(|| pool_for(&it, &pools)).cloned() {
+                Some(pool) => jobs.push(LedgerJob {
+                    job: PastJob {
+                        pool,
+                        queued: it.queued.whole_seconds(),
+                        length: it.length,
+                        wait: None,
+                    },
+                    repository: it.repository.as_ref().into(),
+                }),
+                None => unmatched.add(&it),
+            }
+        }
+        let cure =
+            format!("say which pool they mean with --map LABEL=POOL:{}", unmatched.commonest());
+        ensure!(!jobs.is_empty(), "no job matches a pool; {cure}");
+
+        let (mut entered, mut rest) = (0, jobs.as_slice());
+        while let Some(last) = rest.get(BATCH).or(rest.last()) {
+            let batch;
+            (batch, rest) =
+                rest.split_at(rest.partition_point(|it| it.job.queued <= last.job.queued));
+            let seeded = client.seed(batch).await;
+            entered += seeded.context("the trace is not all in; it is safe to seed it again")?;
+        }
+        say!("Jobs entered: {entered}")?;
+        say!("In the ledger already: {}", (jobs.len() as u64).saturating_sub(entered))?;
+        match unmatched.count() {
+            0 => Ok(()),
+            count => say!("Matching no pool: {count}; {cure}"),
+        }
+    }
+}
+
+/// One that the job names comes before one that only has its labels.
+fn pool_for<'a>(job: &TracedJob, pools: &'a [PoolView]) -> Option<&'a PoolName> {
+    let able =
+        pools.iter().filter(|pool| job.labels.is_subset(&pool.labels)).map(|pool| &pool.name);
+    able.min_by_key(|name| !job.labels.contains(&(*name).into()))
+}

@@ -1,0 +1,157 @@
+//! The jobs that a repository has run. That takes a call for each run, and so may take hours.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::{StreamExt, stream};
+use serde::Deserialize;
+use tartfleet_model::{Job, Period, Time, TracedJob};
+use tartfleet_service::now;
+use tokio::time::sleep;
+
+use crate::{Client, Error, Priority, job::WorkflowJob};
+
+/// A filtered listing stops here, without a word.
+const MOST_LISTED: usize = 1000;
+/// More would run into GitHub's 900 calls a minute.
+const RUNS_AT_ONCE: usize = 4;
+/// Outages are sat out for so many seconds in turn, rather than lose the hours before them.
+const RESTS: [u64; 5] = [5, 15, 60, 120, 300];
+const SECOND: Duration = Duration::from_secs(1);
+/// It leaves some of the allowance, in case a controller shares it.
+const PRIORITY: Priority = Priority::Upkeep;
+
+pub enum Progress<'a> {
+    Found { runs: usize },
+    ReadRun,
+    Waiting(&'a Error),
+}
+
+#[derive(Clone, Deserialize)]
+struct Runs {
+    total_count: usize,
+    workflow_runs: Vec<PastRun>,
+}
+
+#[derive(Clone, Deserialize)]
+struct PastRun {
+    id: u64,
+    created_at: Time,
+}
+
+/// Reads past jobs, and waits out rate limits.
+pub struct Archive<'a> {
+    pub client: &'a Client,
+    pub tell: &'a dyn Fn(Progress),
+}
+
+impl Archive<'_> {
+    pub async fn repositories(&self) -> Result<Vec<String>, Error> {
+        self.patiently(&[], async || self.client.repositories(PRIORITY).await).await
+    }
+
+    /// Every job that has run to an end, in any attempt of a run created in `period`; or an error.
+    pub async fn jobs(&self, repository: &str, period: Period) -> Result<Vec<TracedJob>, Error> {
+        let runs = self.runs(repository, period).await?;
+        (self.tell)(Progress::Found { runs: runs.len() });
+        let reads = runs.into_iter().map(|(id, created)| self.jobs_of(repository, id, created));
+        let (mut reads, mut all) = (stream::iter(reads).buffered(RUNS_AT_ONCE), Vec::new());
+        while let Some(jobs) = reads.next().await {
+            all.extend(ran(&jobs?));
+            (self.tell)(Progress::ReadRun);
+        }
+        Ok(all)
+    }
+
+    /// Their ids, and when they were created. The period is halved until each part can be listed.
+    async fn runs(&self, repository: &str, period: Period) -> Result<BTreeMap<u64, Time>, Error> {
+        let mut parts = vec![(period.since.whole_seconds(), period.until.whole_seconds())];
+        // A host that has yet to give us a page is more likely mistyped than down.
+        let rests = if self.client.pages.is_empty() { &[][..] } else { &RESTS };
+        let mut runs = BTreeMap::new();
+        while let Some((first, last)) = parts.pop() {
+            let path = format!("/repos/{repository}/actions/runs?created={first}..{last}");
+            let list = async || {
+                let url = self.client.api_url(&format!("{path}&per_page=100"));
+                Ok(match self.client.get::<Runs>(PRIORITY, &url).await? {
+                    (page, _) if page.total_count >= MOST_LISTED => None,
+                    (page, None) => Some(page.workflow_runs),
+                    _ => {
+                        Some(self.client.list(PRIORITY, &path, |it: Runs| it.workflow_runs).await?)
+                    }
+                })
+            };
+            match self.patiently(rests, list).await? {
+                Some(listed) => runs.extend(listed.into_iter().map(|it| (it.id, it.created_at))),
+                None if first < last => {
+                    let middle = (first + last.since(first) / 2).whole_seconds();
+                    parts.extend([(first, middle), (middle + SECOND, last)]);
+                }
+                None => {
+                    return Err(Error::NoAnswer(format!("it cannot list all the runs of {first}")));
+                }
+            }
+        }
+        Ok(runs)
+    }
+
+    async fn jobs_of(&self, repository: &str, run: u64, created: Time) -> Result<Vec<Job>, Error> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            jobs: Vec<WorkflowJob>,
+        }
+        let path = format!("/repos/{repository}/actions/runs/{run}/jobs?filter=all");
+        let list = async || self.client.list(PRIORITY, &path, |page: Page| page.jobs).await;
+        let jobs = match self.patiently(&RESTS, list).await {
+            // Either the run has just been deleted, or we have lost access.
+            Err(error) if error.status() == Some(404) => {
+                let listed =
+                    self.runs(repository, Period { since: created, until: created }).await?;
+                if listed.contains_key(&run) { Err(error) } else { Ok(Vec::new()) }
+            }
+            other => other,
+        };
+        let origin = self.client.github.url.origin();
+        Ok(jobs?.into_iter().filter_map(|job| job.listed(origin, repository)).collect())
+    }
+
+    async fn patiently<T>(
+        &self,
+        rests: &[u64],
+        call: impl AsyncFn() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut rests = rests.iter().copied().map(Duration::from_secs);
+        loop {
+            let error = match call().await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            let rest = match error.cause() {
+                Error::Paused(pause) => Some(pause.until.since(now())),
+                Error::NotSent(_) | Error::NoAnswer(_) => rests.next(),
+                Error::Status { status, .. } if status.is_server_error() => rests.next(),
+                _ => None,
+            };
+            let Some(rest) = rest else { return Err(error) };
+            (self.tell)(Progress::Waiting(&error));
+            sleep(rest).await;
+        }
+    }
+}
+
+/// Of one run's jobs. A later attempt may list again, with their old times, those that it did not rerun.
+fn ran(jobs: &[Job]) -> impl Iterator<Item = TracedJob> {
+    let is_copy = |job: &Job| {
+        let times = |it: &Job| (it.started_at, it.completed_at);
+        jobs.iter().any(|it| {
+            it.queued_at < job.queued_at && times(it) == times(job) && it.name == job.name
+        })
+    };
+    jobs.iter().filter(move |job| !is_copy(job)).filter_map(|job| {
+        Some(TracedJob {
+            queued: job.queued_at,
+            length: job.completed_at?.since(job.started_at?),
+            labels: job.labels.clone().into(),
+            repository: job.repository.as_str().into(),
+        })
+    })
+}
