@@ -1,6 +1,6 @@
 //! `plan`: what the scaler is doing, or in a dry run would do, and why.
 
-use tartfleet_model::{GroupPlan, Plan, Time, printable, time::brief};
+use tartfleet_model::{Forecast, GroupPlan, Plan, Time, printable, time::brief};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 
@@ -46,6 +46,7 @@ fn print(plan: &Plan, now: Time) -> anyhow::Result<()> {
         (false, true) => say!("\nThis is a dry run. As of {age} ago, the scaler would:")?,
     }
     plan.steps.iter().try_for_each(|step| say!("  - {}", printable(step, 1000)))?;
+    plan.forecasts.iter().try_for_each(print_forecast)?;
     if !plan.prospects.is_empty() {
         say!("\nPools that wait for room:")?;
     }
@@ -56,4 +57,27 @@ fn print(plan: &Plan, now: Time) -> anyhow::Result<()> {
         say!("\nProblems:")?;
     }
     output::problems(&plan.problems)
+}
+
+fn print_forecast(forecast: &Forecast) -> anyhow::Result<()> {
+    let Forecast { node_group, level, error, is_held_to_budget, hours } = forecast;
+    say!("\nThe forecast for {node_group}. Demand is at {:.0}% of what is usual.", level * 100.0)?;
+    match error {
+        Some(error) => {
+            say!("Over the last week, six hours at a time, it was {:.0}% off.", error * 100.0)?
+        }
+        None => say!("It is too new for its error to be known.")?,
+    }
+    if *is_held_to_budget {
+        say!("It holds fewer hosts than the wait target needs, to stay within monthly_budget.")?;
+    }
+    let rows = hours.chunks(3).filter_map(|hours| {
+        let (jobs, hosts) = (hours.iter().map(|it| it.jobs), hours.iter().map(|it| it.hosts));
+        Some([
+            hours.first()?.at.to_string(),
+            jobs.sum::<u32>().to_string(),
+            hosts.max()?.to_string(),
+        ])
+    });
+    output::table(["THREE HOURS FROM", "JOBS", "HOSTS"], rows)
 }

@@ -66,7 +66,9 @@ pub use runner::{
 };
 pub use runner_program::{PoolProgram, RunnerProgram};
 pub use scale_set::{Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId};
-pub use scaling::{Estate, Event, EventKind, GroupPlan, Intent, Plan, Prospect};
+pub use scaling::{
+    Estate, Event, EventKind, Forecast, ForecastHour, GroupPlan, Intent, Plan, Prospect,
+};
 pub use selector::{NodeLabels, Selector};
 pub use text::{Invalid, nearest, printable};
 pub use time::Time;

@@ -74,7 +74,7 @@ impl Intent {
 }
 
 /// The scaler's account of its last round.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Plan {
     pub at: Time,
     pub dry_run: bool,
@@ -84,6 +84,28 @@ pub struct Plan {
     pub problems: Vec<Problem>,
     /// For each pool whose runners find no room.
     pub prospects: Vec<Prospect>,
+    pub forecasts: Vec<Forecast>,
+}
+
+/// For the pools whose first choice is one node group.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Forecast {
+    pub node_group: GroupName,
+    /// Recent demand, as a share of what is usual.
+    pub level: f32,
+    /// How far it was off in the last week, as a share of the jobs; `None` until a week can tell.
+    pub error: Option<f32>,
+    /// Whether it holds fewer hosts than the wait target needs, to stay within the budget.
+    pub is_held_to_budget: bool,
+    /// The next two days.
+    pub hours: Vec<ForecastHour>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct ForecastHour {
+    pub at: Time,
+    pub jobs: u32,
+    pub hosts: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -8,7 +8,7 @@ use std::{convert::Infallible, pin::pin, time::Duration};
 
 pub use metrics::Metrics;
 pub use round::{Controller, Scaler};
-use tartfleet_model::{Estate, Intent, Plan};
+use tartfleet_model::{Estate, Intent, PastJob, Plan};
 use tartfleet_proto::{Client, Error, Mirror, Mirrored, Term};
 use tartfleet_service::{Probes, now};
 use tokio::time::sleep;
@@ -60,6 +60,11 @@ impl Controller for Seat<'_> {
         let answer = self.while_active(client.intend(term, intents, plan)).await??;
         self.mirror.catch_up(answer.revision).await?;
         Ok(answer.estate)
+    }
+
+    async fn past_jobs(&mut self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error> {
+        let client = self.client;
+        self.while_active(client.past_jobs(cursor)).await?
     }
 
     fn mirrored(&self) -> &Mirrored {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tartfleet_capacity::{Call, Memory, Reply, Snapshot, Survey, Surveys, calls, decide, notice};
-use tartfleet_model::{Allocation, Estate, Group, Intent, Plan, Problem, Sighting, Time};
+use tartfleet_model::{Allocation, Estate, Group, Intent, PastJob, Plan, Problem, Sighting, Time};
 use tartfleet_proto::{Error, Mirrored};
 use tracing::{info, warn};
 
@@ -19,6 +19,9 @@ pub trait Controller {
     /// Returns the estate once the intents that hold are stored.
     async fn intend(&mut self, intents: &[Intent], plan: Option<&Plan>) -> Result<Estate, Error>;
 
+    /// A page of the ledger, and the cursor for the next. It is empty at the end.
+    async fn past_jobs(&mut self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error>;
+
     /// The pools, nodes and runners, no older than the last estate.
     fn mirrored(&self) -> &Mirrored;
 
@@ -30,18 +33,20 @@ pub struct Scaler {
     aws: Aws,
     metrics: Metrics,
     memory: Memory,
+    /// How far it has read the ledger.
+    cursor: u64,
     /// The calls that failed in the last round.
     failures: Vec<Problem>,
 }
 
 impl Scaler {
     pub fn new(aws: Aws, metrics: Metrics) -> Self {
-        Self { aws, metrics, memory: Memory::default(), failures: Vec::new() }
+        Self { aws, metrics, memory: Memory::default(), cursor: 0, failures: Vec::new() }
     }
 
     /// For when it has not been watching.
     pub fn forget(&mut self) {
-        (self.memory, self.failures) = Default::default();
+        (self.memory, self.cursor, self.failures) = Default::default();
     }
 
     /// Returns whether any record changed, in which case there may be more to do at once.
@@ -50,6 +55,12 @@ impl Scaler {
         controller: &mut impl Controller,
         now: impl Fn() -> Time,
     ) -> Result<bool, Error> {
+        while let (jobs, cursor) = controller.past_jobs(self.cursor).await?
+            && !jobs.is_empty()
+        {
+            self.memory.learn(jobs);
+            self.cursor = cursor;
+        }
         let before = controller.intend(&[], None).await?;
         let surveyed = now();
         let is_fresh = || now().since(surveyed) < STALE;

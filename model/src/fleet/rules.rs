@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Demand, Fleet, GitHub, GroupSettings, NodeGroup, Pool};
+use super::{Demand, Fleet, GitHub, GroupSettings, NodeGroup, Pool, Scaling};
 use crate::{HOST_RESERVE, Memory, Scope};
 
 /// GitHub takes no more in one registration.
@@ -18,7 +18,10 @@ pub fn first_broken(fleet: &Fleet) -> Option<Fault> {
     let in_groups = fleet.node_groups.iter().enumerate().find_map(|(index, group)| {
         within(&format!("node_groups[{index}]"), check_group(fleet, index, group))
     });
-    within("github", fleet.github.as_ref().and_then(check_github)).or(in_pools).or(in_groups)
+    within("github", fleet.github.as_ref().and_then(check_github))
+        .or(in_pools)
+        .or(in_groups)
+        .or(within("scaling", check_scaling(&fleet.scaling)))
 }
 
 fn within(parent: &str, fault: Option<Fault>) -> Option<Fault> {
@@ -177,4 +180,20 @@ fn check_group(fleet: &Fleet, index: usize, group: &NodeGroup) -> Option<Fault> 
         ),
     ])
     .or(within("schedule", group.schedule.as_ref().and_then(|it| it.fault(check_settings))))
+}
+
+fn check_scaling(Scaling { wait, monthly_budget, .. }: &Scaling) -> Option<Fault> {
+    first([
+        (wait.p99 < wait.p90, "wait", "p99 is below p90; give it as well, and no shorter"),
+        (
+            wait.p99 > Duration::from_hours(12),
+            "wait",
+            "write 12h or less; to buy only on demand, write predict: false",
+        ),
+        (
+            monthly_budget.is_some_and(|it| !it.0.is_finite() || it.0 <= 0.0),
+            "monthly_budget",
+            "give an amount above zero, or leave it out",
+        ),
+    ])
 }

@@ -98,6 +98,8 @@ messages! {
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
     FleetStatus { problems, nodes, pools, sources, apis }
     Folder { name, path }
+    Forecast { node_group, level, error, is_held_to_budget, hours }
+    ForecastHour { at, jobs, hosts }
     Group { settings, removed, rollout, setback, failed_nodes, last_failed_node }
     GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }
     Host {
@@ -129,7 +131,7 @@ messages! {
     Outcome { reason, detail, blame }
     PastJob { pool, queued, length, wait }
     Period { since, until }
-    Plan { at, dry_run, groups, steps, problems, prospects }
+    Plan { at, dry_run, groups, steps, problems, prospects, forecasts }
     PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand, job_length }
     PoolProgram { pool, image, program }
     PoolView {

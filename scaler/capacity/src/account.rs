@@ -97,7 +97,7 @@ fn waits(group: &Standing, need: &Need, target: &Target) -> Vec<String> {
 
 /// What is wrong with a host, and the cure.
 fn trouble(
-    Member { host, node, worth }: &Member,
+    Member { host, node, worth, .. }: &Member,
     group: &Standing,
 ) -> Option<(String, &'static str)> {
     use HostState::*;

@@ -9,18 +9,20 @@
 //! The last depends on nothing but the records and a survey, so a round can be cut off anywhere.
 
 mod account;
+mod budget;
 mod call;
 mod limits;
 mod memory;
 mod need;
 mod notice;
 mod packing;
+mod prediction;
 mod resize;
 mod standing;
 mod survey;
 mod upkeep;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use call::{Call, Reply, calls};
 pub use memory::Memory;
@@ -59,17 +61,25 @@ pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
     memory.begin_round(snapshot);
     let groups = estate.groups.iter().map(|group| Standing::of(group, snapshot, memory));
     let groups: Vec<_> = groups.collect();
-    let needs = Needs::of(&groups, snapshot, memory);
-    for (group, need) in groups.iter().zip(&needs.groups) {
-        let target = resize::target(group, need, &estate.scaling, memory);
+    let grouped: BTreeSet<_> =
+        groups.iter().flat_map(|it| &it.members).filter_map(|it| Some(&it.node?.name)).collect();
+    let ungrouped =
+        snapshot.nodes.values().filter(|it| it.is_schedulable() && !grouped.contains(&it.name));
+    let ungrouped: Vec<_> = ungrouped.collect();
+    let (shares, forecasts) = prediction::predict(&groups, &ungrouped, snapshot, memory);
+    let expected =
+        forecasts.iter().filter_map(|it| it.hours.first()).map(|hour| f64::from(hour.jobs));
+    let needs = Needs::of(&groups, &ungrouped, expected.sum(), snapshot, memory);
+    for ((group, need), share) in groups.iter().zip(&needs.groups).zip(&shares) {
+        let target = resize::target(group, need, share, &estate.scaling, memory);
         // With no view of a group, nothing is done to it.
         if group.survey.is_some() {
             let going = resize::resize(group, &target, &mut decision);
-            upkeep::keep_up(group, &going, need.jobs_wait, &mut decision);
+            upkeep::keep_up(group, &going, need.jobs_wait, share.lasting, &mut decision);
         }
         account::give(group, need, target, &mut decision.plan);
     }
-    decision.plan.prospects = needs.prospects;
+    (decision.plan.prospects, decision.plan.forecasts) = (needs.prospects, forecasts);
     if estate.scaling.dry_run {
         decision.intents.clear();
     }

@@ -1,17 +1,26 @@
-//! How long things have been as they are. A new scaler does without, and errs on the side of waiting.
+//! What the scaler carries from round to round.
+//!
+//! A new one reads the past jobs again. It does without the rest, and errs on the side of waiting.
 
 use std::{
     collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
-use tartfleet_model::{GroupId, PastJob, PoolName, Time};
+use tartfleet_forecast::{Advice, Forecaster, Past, Subject, Supply};
+use tartfleet_model::{
+    Estate, GroupId, PastJob, PoolName, Time,
+    fleet::{NodeGroup, Scaling},
+};
 
 use crate::Snapshot;
 
 #[derive(Debug, Default)]
 pub struct Memory {
-    past: Vec<PastJob>,
+    past: Past,
+    /// By the first of the groups that each is for, and the settings that they went by.
+    forecasters: BTreeMap<GroupId, Forecaster>,
+    settings: (Scaling, Vec<NodeGroup>),
     groups: BTreeMap<GroupId, GroupMemory>,
     /// Since when each pool's warm target has found no room.
     cold_since: BTreeMap<PoolName, Time>,
@@ -29,13 +38,37 @@ struct GroupMemory {
 impl Memory {
     /// Takes in jobs from the ledger, in any order, and each once.
     pub fn learn(&mut self, jobs: impl IntoIterator<Item = PastJob>) {
-        self.past.extend(jobs);
+        for job in jobs {
+            if job.wait.is_none() {
+                self.forecasters.values_mut().for_each(Forecaster::reconsider);
+            }
+            self.past.add(job);
+        }
     }
 
     pub(crate) fn begin_round(&mut self, snapshot: &Snapshot) {
-        let groups = &snapshot.estate.groups;
+        let Estate { groups, scaling, .. } = snapshot.estate;
+        let settings = || groups.iter().map(|group| &group.settings);
+        if self.settings.0 != *scaling || !settings().eq(&self.settings.1) {
+            self.settings = (scaling.clone(), settings().cloned().collect());
+            self.forecasters.clear();
+        }
+        self.past.forget_old(snapshot.now);
         self.groups.retain(|id, _| groups.iter().any(|group| group.settings.id() == *id));
         self.cold_since.retain(|name, _| snapshot.pools.iter().any(|pool| pool.name == *name));
+    }
+
+    pub(crate) fn advise(
+        &mut self,
+        id: &GroupId,
+        subject: Subject,
+        supply: impl FnOnce() -> Supply,
+        now: Time,
+    ) -> Option<&Advice> {
+        self.forecasters.retain(|other, it| other != id || *it.subject() == subject);
+        let forecaster =
+            self.forecasters.entry(id.clone()).or_insert_with(|| Forecaster::new(subject));
+        forecaster.advise(&self.past, supply, now)
     }
 
     fn group(&mut self, id: &GroupId, now: Time) -> &mut GroupMemory {

@@ -77,18 +77,17 @@ struct Growth<'a> {
 }
 
 impl Needs {
+    /// `expected` is how many jobs are forecast to come in an hour.
     pub fn of<'a>(
         groups: &'a [Standing<'a>],
+        ungrouped: &[&'a Node],
+        expected: f64,
         snapshot: &Snapshot<'a>,
         memory: &mut Memory,
     ) -> Self {
         let (now, grow_after) = (snapshot.now, snapshot.estate.scaling.grow_after);
-        let members = groups.iter().flat_map(|group| &group.members);
-        let grouped: BTreeSet<_> = members.filter_map(|it| Some(&it.node?.name)).collect();
-        let ungrouped = snapshot.nodes.values().filter(|it| !grouped.contains(&it.name));
-        let ungrouped: Vec<_> = ungrouped.filter(|node| node.is_schedulable()).collect();
 
-        let packing = as_placed(Packing::new(groups, &ungrouped), &snapshot.runners);
+        let packing = as_placed(Packing::new(groups, ungrouped), &snapshot.runners);
         let needs = vec![Need::default(); groups.len()];
         let mut growth = Growth {
             groups,
@@ -104,7 +103,7 @@ impl Needs {
         pending.sort_by_key(|runner| runner.timeline.wanted);
         let length_of =
             |pool: &PoolName| snapshot.pools.iter().find(|it| it.name == *pool)?.job_length;
-        growth.turnover = turnover(groups, snapshot, &pending, length_of);
+        growth.turnover = turnover(groups, snapshot, &pending, expected, length_of);
         let mut rooms = BTreeMap::<_, BTreeSet<_>>::new();
         for Runner { pool, spec, timeline, .. } in pending {
             let waited = now.since(timeline.wanted);
@@ -127,7 +126,7 @@ impl Needs {
             memory.set_cold(name, rooms.any(|room| room >= Room::NotYetDue), now);
         }
 
-        let afresh = packed_afresh(Packing::new(groups, &ungrouped), snapshot);
+        let afresh = packed_afresh(Packing::new(groups, ungrouped), snapshot);
         for (place, (need, group)) in growth.needs.iter_mut().zip(groups).enumerate() {
             let taken_back =
                 count(growth.packing.used_in(place).filter(|it| it.worth == Worth::Spare));
@@ -145,11 +144,12 @@ impl Needs {
 }
 
 /// How many jobs should end, on nodes that would suit every `pending` runner, before a host that
-/// was bought now could be ready. One that has run long is taken to run as long again.
+/// was bought now could be ready, beyond those `expected` to come. One that has run long is taken to run as long again.
 fn turnover(
     groups: &[Standing],
     snapshot: &Snapshot,
     pending: &[&Runner],
+    expected: f64,
     length_of: impl Fn(&PoolName) -> Option<Duration>,
 ) -> f64 {
     let specs: BTreeSet<_> = pending.iter().map(|runner| &runner.spec).collect();
@@ -161,7 +161,8 @@ fn turnover(
         (node.is_schedulable() && specs.iter().all(|spec| node.suits(spec)))
             .then(|| turns(lead, length))
     });
-    ends.sum()
+    let arrivals = expected * lead.unwrap_or_default().div_duration_f64(Duration::from_hours(1));
+    (ends.sum::<f64>() - arrivals).max(0.0)
 }
 
 /// How many jobs of some `length` one slot gets through in some `time`.
@@ -212,8 +213,8 @@ impl<'a> Growth<'a> {
         let room =
             self.find(claim).or_else(|| self.await_turn(claim)).unwrap_or_else(|| self.buy(claim));
         if let (Room::Coming(_), Some(length)) = (&room, claim.length) {
-            // A new slot need not take more than it can start within a tolerable wait.
-            self.turnover += (turns(STALLED, length) - 1.0).max(0.0);
+            // Its slot will start this many more within a tolerable wait.
+            self.turnover += turns(STALLED, length);
         }
         room
     }

@@ -9,6 +9,7 @@ use tartfleet_model::{Departure, HostName, HostState, Intent, fleet::Scaling, ti
 use crate::{
     Condition, Decision, Memory, count,
     need::Need,
+    prediction::Share,
     standing::{Member, Standing, Worth},
 };
 
@@ -24,7 +25,13 @@ pub struct Target {
     pub cause: String,
 }
 
-pub fn target(group: &Standing, need: &Need, scaling: &Scaling, memory: &mut Memory) -> Target {
+pub fn target(
+    group: &Standing,
+    need: &Need,
+    share: &Share,
+    scaling: &Scaling,
+    memory: &mut Memory,
+) -> Target {
     let Standing { bounds, now, .. } = group;
     let (peak, is_known) = memory.peak(&group.id, need.hosts, scaling.shrink_after, *now);
     let lately = brief(scaling.shrink_after);
@@ -39,6 +46,7 @@ pub fn target(group: &Standing, need: &Need, scaling: &Scaling, memory: &mut Mem
         ),
         (bounds.worth_keeping, "its schedule wants them back too soon for a release to pay".into()),
         (peak, format!("they were needed within the last {lately}")),
+        (share.keep, "the forecast says that they are worth their rent".into()),
         (min, "that is its minimum".into()),
         (need.hosts, "runners and warm targets need that many".into()),
     ];
@@ -47,18 +55,22 @@ pub fn target(group: &Standing, need: &Need, scaling: &Scaling, memory: &mut Mem
     if hosts == 0 {
         why = "nothing needs one".into();
     } else if hosts > bounds.max {
-        let removed = group.group.removed.then(|| "it has been removed".into());
-        (hosts, why) = (bounds.max, removed.unwrap_or("that is its maximum".into()));
+        let why_not_more = match group {
+            Standing { group, .. } if group.removed => "it has been removed",
+            Standing { is_over_budget: true, .. } => "monthly_budget is spent",
+            _ => "that is its maximum",
+        };
+        (hosts, why) = (bounds.max, why_not_more.into());
     }
     // An ailing host is still paid for, and is repaired and not replaced by a purchase.
     let staying = count(group.members.iter().filter(|it| it.worth != Worth::Spent));
-    let below_min = min.saturating_sub(staying);
-    let to_buy = below_min.max(need.to_buy).min(group.room).min(group.batch());
-    let cause = if below_min > need.to_buy {
-        format!("it is to have {min} at least")
-    } else {
-        need.cause.clone()
-    };
+    let causes = [
+        (share.to_buy, "the forecast expects work for it".into()),
+        (min.saturating_sub(staying), format!("it is to have {min} at least")),
+        (need.to_buy, need.cause.clone()),
+    ];
+    let (to_buy, cause) = causes.into_iter().max_by_key(|(hosts, _)| *hosts).unwrap_or_default();
+    let to_buy = to_buy.min(group.room).min(group.batch());
     Target { hosts, why, to_buy, cause }
 }
 
@@ -95,9 +107,9 @@ fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName>
     let (mut counted, mut others): (Vec<_>, Vec<_>) =
         members.iter().filter(is_due).partition(is_counted);
 
-    // The sort is stable, so of equals the oldest goes first.
+    // One with no job can go at once. The sort is stable, so of equals the oldest goes first.
     counted.sort_by_key(|it| {
-        (it.worth != Worth::Spare, it.worth == Worth::Serving, !it.host.is_outdated())
+        (it.worth != Worth::Spare, it.worth == Worth::Serving, !it.host.is_outdated(), it.has_jobs)
     });
     counted.truncate((group.held() + group.spare()).saturating_sub(wanted) as usize);
     let mut going: BTreeSet<_> = counted.iter().map(|it| &it.host.name).collect();

@@ -8,7 +8,7 @@ use tartfleet_model::{
 };
 
 use crate::{
-    Condition, Memory, Snapshot, Survey, call::desired_capacity, count, limits::Bounds,
+    Condition, Memory, Snapshot, Survey, budget, call::desired_capacity, count, limits::Bounds,
     notice::ORDER_LASTS,
 };
 
@@ -33,6 +33,9 @@ pub struct Standing<'a> {
     pub closed: Option<Closed>,
     /// How many more hosts its limits allow.
     pub room: u32,
+    /// Whether it is the budget that leaves it no more room, and whether that is all spent.
+    is_out_of_money: bool,
+    pub is_over_budget: bool,
     pub many_ailing: bool,
     pub now: Time,
 }
@@ -41,6 +44,7 @@ pub struct Member<'a> {
     pub host: &'a Host,
     pub node: Option<&'a Node>,
     pub worth: Worth,
+    pub has_jobs: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +82,8 @@ impl<'a> Standing<'a> {
         };
         let stalled = memory.stalled(&id, survey.is_none_or(withdrawing), now);
         let is_beyond_reach = survey.is_none() && stalled >= Some(OUTAGE);
+        let jobs = snapshot.runners.iter().filter(|runner| runner.is_for_a_job());
+        let busy: Vec<_> = jobs.filter_map(|runner| runner.node.as_ref()).collect();
         let members = hosts.iter().map(|&host| {
             let node = host.node().and_then(|name| snapshot.nodes.get(&name));
             let worth = match worth(host, node, group, survey, now) {
@@ -87,7 +93,7 @@ impl<'a> Standing<'a> {
                 }
                 worth => worth,
             };
-            Member { host, node, worth }
+            Member { host, node, worth, has_jobs: node.is_some_and(|it| busy.contains(&&it.name)) }
         });
         let members: Vec<_> = members.collect();
 
@@ -99,10 +105,18 @@ impl<'a> Standing<'a> {
         let many_ailing =
             count(members.iter().filter(failed_lately)) > (count(&members) / 5).max(1);
 
-        let bounds = Bounds::of(group, now);
+        let mut bounds = Bounds::of(group, now);
+        // No budget takes away the last host, or jobs would be stuck until the month was over.
+        let (least, is_over_budget) = (bounds.min.max(1), budget::is_spent(snapshot.estate));
+        if is_over_budget {
+            bounds.max = bounds.max.min(least);
+        }
         let most = survey.map_or(0, |it| it.max_size).min(bounds.max);
         let staying = count(members.iter().filter(|it| it.worth != Worth::Spent));
         let room = settings.may_buy(hosts.iter().copied(), now).min(most.saturating_sub(staying));
+        let affordable =
+            budget::affordable(settings, snapshot.estate, now).max(least.saturating_sub(staying));
+        let (room, is_out_of_money) = (room.min(affordable), is_over_budget || affordable < room);
 
         let mut it = Self {
             id,
@@ -113,6 +127,8 @@ impl<'a> Standing<'a> {
             members,
             closed: None,
             room,
+            is_out_of_money,
+            is_over_budget,
             many_ailing,
             now,
         };
@@ -183,6 +199,7 @@ impl<'a> Standing<'a> {
         let staying = count(self.members.iter().filter(|it| it.worth != Worth::Spent));
         let most = staying + self.room;
         match (self.survey, self.settings.max_purchases_per_day) {
+            _ if self.is_out_of_money => "monthly_budget would not pay for it".into(),
             _ if most >= self.bounds.max => format!("max_hosts is {}", self.bounds.max),
             (Some(it), _) if most >= it.max_size => {
                 format!("its Auto Scaling group's maximum is {}", it.max_size)

@@ -15,11 +15,13 @@ use crate::{
 /// Closer than this to a scheduled event, a host is drained however many others are.
 const EVENT_IS_NEAR: Duration = Duration::from_hours(48);
 
-/// Leaves alone those that are `going`, but for what cannot wait.
+/// Leaves alone those that are `going`, but for what cannot wait. `forecast` is how many hosts
+/// are expected to stay all through the next day.
 pub fn keep_up(
     group: &Standing,
     going: &BTreeSet<&HostName>,
     jobs_wait: bool,
+    forecast: u32,
     decision: &mut Decision,
 ) {
     let is_out = |it: &&Member| match it.worth {
@@ -66,7 +68,9 @@ pub fn keep_up(
     // The youngest first, as the oldest are the likeliest to go by themselves.
     let outdated =
         untouched.iter().rev().filter(|it| it.worth == Worth::Serving && it.host.is_outdated());
-    for Member { host, .. } in outdated.take(allowed.min(to_replace(group, jobs_wait)) as usize) {
+    for Member { host, .. } in
+        outdated.take(allowed.min(to_replace(group, jobs_wait, forecast)) as usize)
+    {
         drain(host, Departure::Outdated, decision);
     }
 }
@@ -125,7 +129,7 @@ fn may_roll(Standing { group, survey, now, .. }: &Standing) -> bool {
 }
 
 /// How many outdated instances should be replaced now, budget aside.
-fn to_replace(group: &Standing, jobs_wait: bool) -> u32 {
+fn to_replace(group: &Standing, jobs_wait: bool, forecast: u32) -> u32 {
     let rollout = &group.group.rollout;
     let is_late = group.now.since(rollout.began) >= group.settings.replace_after;
     let is_new = |it: &&Member| match it.worth {
@@ -138,7 +142,7 @@ fn to_replace(group: &Standing, jobs_wait: bool) -> u32 {
         Stage::Canary => u32::from(new == 0),
         Stage::Finishing if is_late => u32::MAX,
         // Any above that number will be released within the day, and come back new.
-        Stage::Finishing => group.bounds.lasting.saturating_sub(new),
+        Stage::Finishing => group.bounds.lasting.max(forecast).saturating_sub(new),
         Stage::Fetching | Stage::Half | Stage::Done => 0,
     }
 }

@@ -248,6 +248,10 @@ impl Controller for Ci {
         Ok(self.cluster.estate())
     }
 
+    async fn past_jobs(&mut self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error> {
+        Ok(self.cluster.past_jobs(cursor, 1000))
+    }
+
     fn mirrored(&self) -> &Mirrored {
         &self.mirrored
     }

@@ -1,0 +1,189 @@
+//! Sharing out the forecast among the node groups.
+//!
+//! A pool's demand is forecast for the first group that would fit it. Later groups that would fit
+//! all of that group's pools, and are no pool's first, take what it cannot.
+
+use std::collections::BTreeMap;
+
+use tartfleet_forecast::{Advice, Shape, Subject, Supply};
+use tartfleet_model::{Forecast, MINIMUM_RENTAL, Node, Period, Phase, PoolPolicy, Resources, Time};
+
+use crate::{
+    Memory, Snapshot, count,
+    standing::{Member, Standing, Worth},
+};
+
+/// One group's part.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Share {
+    pub keep: u32,
+    pub to_buy: u32,
+    /// Of `keep`, those that are wanted all through the next day.
+    pub lasting: u32,
+}
+
+/// Pools, with the places of the groups that serve them, and the owned Macs that do.
+struct Class<'a> {
+    pools: Vec<&'a PoolPolicy>,
+    groups: Vec<usize>,
+    owned: u32,
+}
+
+pub fn predict(
+    groups: &[Standing],
+    ungrouped: &[&Node],
+    snapshot: &Snapshot,
+    memory: &mut Memory,
+) -> (Vec<Share>, Vec<Forecast>) {
+    let (mut shares, mut forecasts) = (vec![Share::default(); groups.len()], Vec::new());
+    let classes = if snapshot.estate.scaling.predict {
+        classes(groups, ungrouped, snapshot)
+    } else {
+        Vec::new()
+    };
+    for class in &classes {
+        let serving: Vec<_> = class.groups.iter().filter_map(|&place| groups.get(place)).collect();
+        let Some(first) = serving.first() else { continue };
+        let supply = || class.supply(&serving, groups, snapshot);
+        let Some(advice) =
+            memory.advise(&first.id, class.subject(first, snapshot), supply, snapshot.now)
+        else {
+            continue;
+        };
+        for (place, share) in class.groups.iter().zip(share_out(advice, &serving, snapshot.now)) {
+            shares.get_mut(*place).into_iter().for_each(|it| *it = share);
+        }
+        let Advice { level, error, is_held_to_budget, hours, .. } = advice.clone();
+        forecasts.push(Forecast {
+            node_group: first.settings.name.clone(),
+            level,
+            error,
+            is_held_to_budget,
+            hours,
+        });
+    }
+    (shares, forecasts)
+}
+
+fn classes<'a>(
+    groups: &[Standing],
+    ungrouped: &[&Node],
+    snapshot: &Snapshot<'a>,
+) -> Vec<Class<'a>> {
+    let usable = || {
+        groups.iter().enumerate().filter(|(_, it)| !it.group.removed && it.settings.max_hosts > 0)
+    };
+    let mut by_first = BTreeMap::<_, Vec<_>>::new();
+    for pool in snapshot.pools {
+        if let Some((first, _)) = usable().find(|(_, group)| group.suits(&pool.spec)) {
+            by_first.entry(first).or_default().push(pool);
+        }
+    }
+    let mut later: Vec<_> = usable().filter(|(place, _)| !by_first.contains_key(place)).collect();
+    let mut ungrouped = ungrouped.to_vec();
+    let classes = by_first.into_iter().map(|(first, pools)| {
+        let later = later.extract_if(.., |(_, group)| pools.iter().all(|it| group.suits(&it.spec)));
+        let groups = [first].into_iter().chain(later.map(|(place, _)| place)).collect();
+        let owned =
+            count(ungrouped.extract_if(.., |node| pools.iter().any(|it| node.suits(&it.spec))));
+        Class { pools, groups, owned }
+    });
+    classes.collect()
+}
+
+impl Class<'_> {
+    fn subject(&self, first: &Standing, snapshot: &Snapshot) -> Subject {
+        let capacity = first.capacity();
+        let shape = |size: Resources| {
+            if capacity.covers(size + size) {
+                Shape::Half
+            } else if self.pools.iter().any(|other| capacity.covers(size + other.spec.resources()))
+            {
+                Shape::Large
+            } else {
+                Shape::Whole
+            }
+        };
+        Subject {
+            pools: self
+                .pools
+                .iter()
+                .map(|it| (it.name.clone(), shape(it.spec.resources())))
+                .collect(),
+            target: snapshot.estate.scaling.wait,
+            lead: first.settings.ready_after,
+        }
+    }
+
+    fn supply(&self, serving: &[&Standing], all: &[Standing], snapshot: &Snapshot) -> Supply {
+        let Snapshot { estate, runners, now, .. } = snapshot;
+        let hosts = serving.iter().flat_map(|group| usable(group));
+        let unfinished =
+            runners.iter().filter(|it| it.phase == Phase::Pending || it.is_for_a_job());
+        let unfinished =
+            unfinished.filter(|runner| self.pools.iter().any(|it| it.name == runner.pool));
+
+        // What is left of a budget is shared as the groups' limits are.
+        let worth = |it: &Standing| f64::from(it.bounds.max) * it.settings.price_per_hour.0;
+        let part =
+            serving.iter().map(|it| worth(it)).sum::<f64>() / all.iter().map(worth).sum::<f64>();
+        let price = serving
+            .first()
+            .map(|it| it.settings.price_per_hour.0)
+            .filter(|it| *it > 0.0 && part > 0.0);
+        let allowance = estate.scaling.monthly_budget.zip(price).map(|(budget, price)| {
+            (((budget.0 - estate.spent.0) * part / price) as f32, Period::month_of(*now).until)
+        });
+        Supply {
+            owned: self.owned,
+            hosts: hosts.map(|it| releasable_from(it)).collect(),
+            min_hosts: serving.iter().map(|it| it.bounds.lasting).fold(0, u32::saturating_add),
+            max_hosts: serving.iter().map(|it| it.settings.max_hosts).fold(0, u32::saturating_add),
+            allowance,
+            unfinished: unfinished.map(|runner| runner.timeline.wanted).collect(),
+        }
+    }
+}
+
+fn usable<'a>(group: &'a Standing) -> impl Iterator<Item = &'a Member<'a>> {
+    group
+        .members
+        .iter()
+        .filter(|it| matches!(it.worth, Worth::Serving | Worth::Coming(_) | Worth::Spare))
+}
+
+fn releasable_from(member: &Member) -> Time {
+    member.host.began() + MINIMUM_RENTAL
+}
+
+/// Hosts that have to be kept count first, wherever they are. The rest goes by preference.
+fn share_out(advice: &Advice, groups: &[&Standing], now: Time) -> Vec<Share> {
+    let bound = |group: &Standing| {
+        count(usable(group).filter(|it| releasable_from(it) > now)).max(group.bounds.min)
+    };
+    let mut to_keep = advice.keep.saturating_sub(groups.iter().map(|it| bound(it)).sum());
+    let mut to_buy = advice.have.saturating_sub(groups.iter().map(|it| count(usable(it))).sum());
+    let mut lasting = advice.lasting;
+    let take = |left: &mut u32, most: u32| {
+        let taken = most.min(*left);
+        *left -= taken;
+        taken
+    };
+    let shares = groups.iter().map(|group| {
+        let (bound, held) = (bound(group), count(usable(group)));
+        let keep = bound + take(&mut to_keep, held.saturating_sub(bound));
+        let bought = match &group.closed {
+            None => take(&mut to_buy, group.room),
+            Some(closed) => {
+                take(&mut to_buy, if closed.is_brief { u32::MAX } else { 0 });
+                0
+            }
+        };
+        Share {
+            keep: (keep + bought).min(advice.keep),
+            to_buy: bought,
+            lasting: take(&mut lasting, keep),
+        }
+    });
+    shares.collect()
+}

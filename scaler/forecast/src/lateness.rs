@@ -1,0 +1,74 @@
+//! How many jobs are late, by the size of the fleet.
+
+/// For each of the two targets, the 90th percentile's and the 99th's.
+pub type Pair = [f32; 2];
+
+/// The share of jobs that may be late by each.
+pub const ALLOWED: Pair = [0.10, 0.01];
+
+/// The jobs of one step that miss each target, for no Mac, one rung of Macs, two and so on. Past
+/// its end none does.
+#[derive(Clone, Debug, Default)]
+pub struct Lateness(pub Vec<Pair>);
+
+impl Lateness {
+    pub fn at(&self, rungs: usize) -> Pair {
+        self.0.get(rungs).copied().unwrap_or_default()
+    }
+
+    pub fn add(&mut self, other: &Self, weight: f32) {
+        if self.0.len() < other.0.len() {
+            self.0.resize(other.0.len(), Pair::default());
+        }
+        for ([a, b], [more_a, more_b]) in self.0.iter_mut().zip(&other.0) {
+            (*a, *b) = (*a + weight * more_a, *b + weight * more_b);
+        }
+    }
+
+    /// As if the fleet might be a little smaller or larger, by `spread` times the root of its size.
+    /// A few weeks show only some of the bursts that can come.
+    pub fn blurred(&self, spread: f32) -> Self {
+        let sizes = 0..self.0.len() + (spread * (self.0.len() as f32).sqrt()).ceil() as usize;
+        let blur = |size: usize, which: usize| {
+            let at = |size: f32| {
+                between(size.max(0.0), |it| self.at(it).get(which).copied().unwrap_or_default())
+            };
+            let (size, reach) = (size as f32, spread * (size as f32).sqrt());
+            (at(size - reach) + 2.0 * at(size) + at(size + reach)) / 4.0
+        };
+        Self(sizes.map(|size| [blur(size, 0), blur(size, 1)]).collect())
+    }
+
+    /// Both kinds as one number, in which no rung gains more than the one before it. The longest
+    /// waits count for more than their share, as theirs is the harder target.
+    pub fn loss(&self) -> Vec<f32> {
+        let [often, seldom] = ALLOWED;
+        let weigh = |[late, very_late]: &Pair| late / often / 2.0 + very_late / seldom;
+        lower_hull(self.0.iter().map(weigh).chain([0.0]))
+    }
+}
+
+/// The value at `x`, on the line between those at the whole numbers beside it.
+pub fn between(x: f32, value: impl Fn(usize) -> f32) -> f32 {
+    let below = value(x as usize);
+    below + (value(x as usize + 1) - below) * x.fract()
+}
+
+/// The greatest convex sequence that is nowhere above `values`.
+fn lower_hull(values: impl Iterator<Item = f32>) -> Vec<f32> {
+    let slope = |(from, a): (usize, f32), (to, b): (usize, f32)| (b - a) / (to - from) as f32;
+    let mut corners = Vec::new();
+    for point in values.enumerate() {
+        while let [.., before, last] = *corners.as_slice()
+            && slope(before, last) >= slope(before, point)
+        {
+            corners.pop();
+        }
+        corners.push(point);
+    }
+    let sides = corners.iter().zip(corners.iter().skip(1));
+    let sides = sides.flat_map(|(&from, &to)| {
+        (0..to.0 - from.0).map(move |step| from.1 + slope(from, to) * step as f32)
+    });
+    sides.collect()
+}

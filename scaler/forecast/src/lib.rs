@@ -1,0 +1,198 @@
+//! The forecast: how many hosts to hold, and when, to meet a wait target at the least cost.
+//!
+//! 1. `shadow` replays past jobs on fleets of every size, to find how many would have been late.
+//! 2. `rhythm` averages that over like days into a typical week, and `level` scales it by how the
+//!    last hours have gone.
+//! 3. `layers` finds the cheapest way to hold hosts under the 24 h rule, given a price on lateness.
+//! 4. `price` sets that price as low as the target allows, and moves it as real waits turn out.
+//!
+//! All of it is worked out from the past jobs, so a new scaler forecasts as the last did.
+
+mod lateness;
+mod layers;
+mod level;
+mod past;
+mod price;
+mod rhythm;
+mod shadow;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub use past::Past;
+pub use shadow::Shape;
+use tartfleet_model::{ForecastHour, PoolName, Time, fleet::WaitTarget};
+
+use crate::{
+    layers::Terms,
+    past::{DAY, STEP, Step},
+    rhythm::Week,
+    shadow::Shadows,
+};
+
+/// Jobs are learnt from once they are this many steps old, as by then nearly all have ended.
+const SETTLING: i64 = 6;
+/// The typical week and the price are worked out afresh after this many steps.
+const RELEARN: i64 = 24;
+/// How many steps ahead hosts are planned.
+const HORIZON: i64 = 3 * DAY;
+/// With fewer jobs than this in a week, no host is worth holding on the chance of one.
+const FEWEST_JOBS: f32 = 50.0;
+
+/// Pools that share one kind of host, and what is asked for them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subject {
+    pub pools: BTreeMap<PoolName, Shape>,
+    pub target: WaitTarget,
+    /// How long before it can work a host has to be bought.
+    pub lead: Duration,
+}
+
+/// Their Macs just now.
+#[derive(Clone, Debug, Default)]
+pub struct Supply {
+    pub owned: u32,
+    /// When each host can be released.
+    pub hosts: Vec<Time>,
+    pub min_hosts: u32,
+    pub max_hosts: u32,
+    /// The host-hours that may be spent until some time; `None` if there is no budget.
+    pub allowance: Option<(f32, Time)>,
+    /// When each job that has yet to end was queued.
+    pub unfinished: Vec<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Advice {
+    /// How many hosts to hold on to now, and how many to have by the time that a new one is ready.
+    pub keep: u32,
+    pub have: u32,
+    /// The fewest at any time in the next day.
+    pub lasting: u32,
+    /// Recent demand, as a share of what is usual.
+    pub level: f32,
+    /// How far the typical week was off in the last week, as a share of its jobs.
+    pub error: Option<f32>,
+    pub is_held_to_budget: bool,
+    pub hours: Vec<ForecastHour>,
+}
+
+#[derive(Debug)]
+pub struct Forecaster {
+    subject: Subject,
+    shadows: Shadows,
+    /// Each of these is `None` until it is first due, and then holds what was found at that step.
+    lesson: Option<(Step, Option<Lesson>)>,
+    advice: Option<(Step, Option<Advice>)>,
+}
+
+#[derive(Debug)]
+struct Lesson {
+    week: Week,
+    price: price::Price,
+    error: Option<f32>,
+}
+
+impl Forecaster {
+    pub fn new(subject: Subject) -> Self {
+        Self { subject, shadows: Shadows::default(), lesson: None, advice: None }
+    }
+
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    /// For when the limits or the past have changed, and not just the time.
+    pub fn reconsider(&mut self) {
+        (self.lesson, self.advice) = (None, None);
+    }
+
+    /// `None` while there is too little to go by. It changes twice an hour, and `supply` is asked only then.
+    pub fn advise(
+        &mut self,
+        past: &Past,
+        supply: impl FnOnce() -> Supply,
+        now: Time,
+    ) -> Option<&Advice> {
+        let ready = Step::of(now + self.subject.lead);
+        if self.advice.as_ref().is_none_or(|(at, _)| *at != ready) {
+            let (supply, step) = (supply(), Step::of(now));
+            if self
+                .lesson
+                .as_ref()
+                .is_none_or(|(at, it)| it.is_none() || at.0 / RELEARN != step.0 / RELEARN)
+            {
+                self.lesson = Some((step, self.learn(past, &supply, step)));
+            }
+            let lesson = self.lesson.as_ref().and_then(|(_, it)| it.as_ref());
+            self.advice = Some((ready, lesson.map(|it| self.plan(it, past, &supply, now))));
+        }
+        self.advice.as_ref()?.1.as_ref()
+    }
+
+    fn learn(&mut self, past: &Past, supply: &Supply, now: Step) -> Option<Lesson> {
+        let counts = past.counts(&self.subject, now + -SETTLING).filter(|it| it.len() >= DAY)?;
+        self.shadows.update(past, &self.subject, &counts);
+        let week = Week::learn(&counts, &self.shadows);
+        (week.jobs() >= FEWEST_JOBS).then(|| Lesson {
+            price: price::find(&week, past, &self.subject, supply, now),
+            error: rhythm::error(&counts),
+            week,
+        })
+    }
+
+    fn plan(
+        &self,
+        Lesson { week, price, error }: &Lesson,
+        past: &Past,
+        supply: &Supply,
+        now: Time,
+    ) -> Advice {
+        let (start, ready) = (Step::of(now), Step::of(now + self.subject.lead));
+        let level = level::now(week, past, &self.subject, &supply.unfinished, now);
+        let steps = || (0..HORIZON).map(|ahead| (start + ahead, level::ahead(level, ahead)));
+        let losses: Vec<_> =
+            steps().map(|(step, level)| level::scale(week.loss(step), level)).collect();
+
+        // Of the hosts that one rung stands for, the youngest decides.
+        let mut hosts = supply.hosts.clone();
+        hosts.sort_by(|one, other| other.cmp(one));
+        let bound = hosts.iter().skip(supply.min_hosts as usize).step_by(week.rung as usize);
+        let terms = Terms {
+            bound: bound.map(|&until| (Step::nearest(until) - start).max(0) as usize).collect(),
+            first_purchase: (ready - start) as usize,
+            most: price.most,
+            ..Terms::of(week, supply, self.subject.lead)
+        };
+        let soon = terms.first_purchase;
+        let rungs = layers::cheapest(&losses, price.per_loss, &terms);
+        let hosts: Vec<_> = rungs.iter().map(|&rungs| supply.hosts_for(rungs, week)).collect();
+        let hours =
+            steps().zip(&hosts).take(2 * DAY as usize).filter(|((step, _), _)| step.0 % 2 == 0);
+        Advice {
+            keep: hosts.iter().take(soon + 1).copied().max().unwrap_or_default(),
+            have: hosts.get(soon).copied().unwrap_or_default(),
+            lasting: hosts.iter().take(DAY as usize).copied().min().unwrap_or_default(),
+            level,
+            error: *error,
+            is_held_to_budget: price.is_held_to_budget,
+            hours: hours
+                .map(|((step, level), &hosts)| {
+                    let jobs = level * (week.at(step).jobs + week.at(step + 1).jobs);
+                    ForecastHour { at: step.start(), jobs: jobs.round() as u32, hosts }
+                })
+                .collect(),
+        }
+    }
+}
+
+impl Supply {
+    fn hosts_for(&self, rungs: usize, week: &Week) -> u32 {
+        let macs = week.rung.saturating_mul(rungs as u32);
+        macs.saturating_sub(self.owned).max(self.min_hosts).min(self.max_hosts)
+    }
+}
+
+/// What is left of a weight after `steps`, if it halves in `half_life`.
+fn fade(steps: i64, half_life: Duration) -> f32 {
+    0.5_f32.powf(steps as f32 * STEP.div_duration_f32(half_life))
+}

@@ -1,0 +1,149 @@
+//! The last eight weeks' jobs, filed by the half hour in which each was queued.
+
+use std::{
+    collections::BTreeMap,
+    ops::{Add, Range, Sub},
+    time::Duration,
+};
+
+use tartfleet_model::{PastJob, PoolName, Time};
+
+use crate::{Shape, Subject};
+
+pub const STEP: Duration = Duration::from_mins(30);
+pub const DAY: i64 = 48;
+pub const WEEK: i64 = 7 * DAY;
+pub const KEPT: i64 = 8 * WEEK;
+
+/// A half hour, counted from 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Step(pub i64);
+
+impl Step {
+    const MILLIS: i64 = STEP.as_millis() as i64;
+
+    pub fn of(time: Time) -> Self {
+        Self(time.unix_millis().div_euclid(Self::MILLIS))
+    }
+
+    pub fn nearest(time: Time) -> Self {
+        Self::of(time + STEP / 2)
+    }
+
+    pub fn start(self) -> Time {
+        Time::from_unix_millis(self.0.saturating_mul(Self::MILLIS))
+    }
+}
+
+impl Add<i64> for Step {
+    type Output = Self;
+
+    fn add(self, steps: i64) -> Self {
+        Self(self.0 + steps)
+    }
+}
+
+impl Sub for Step {
+    type Output = i64;
+
+    fn sub(self, earlier: Self) -> i64 {
+        self.0 - earlier.0
+    }
+}
+
+/// In seconds, and small, as there may be a million.
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pool: u32,
+    /// Within its step.
+    pub offset: u16,
+    pub length: u32,
+    pub wait: Option<u16>,
+}
+
+#[derive(Debug, Default)]
+pub struct Past {
+    pools: BTreeMap<PoolName, u32>,
+    /// Each in the order of queueing.
+    steps: BTreeMap<Step, Vec<Job>>,
+}
+
+/// How many jobs were queued in each of a run of steps.
+#[derive(Clone, Debug)]
+pub struct Counts {
+    pub first: Step,
+    pub jobs: Vec<f32>,
+}
+
+impl Past {
+    pub fn add(&mut self, PastJob { pool, queued, length, wait }: PastJob) {
+        let (step, next) = (Step::of(queued), self.pools.len() as u32);
+        let job = Job {
+            pool: *self.pools.entry(pool).or_insert(next),
+            offset: queued.since(step.start()).as_secs() as u16,
+            length: length.as_secs().try_into().unwrap_or(u32::MAX),
+            wait: wait.map(|it| it.as_secs().try_into().unwrap_or(u16::MAX)),
+        };
+        let jobs = self.steps.entry(step).or_default();
+        jobs.insert(jobs.partition_point(|it| it.offset <= job.offset), job);
+    }
+
+    pub fn forget_old(&mut self, now: Time) {
+        while let Some(oldest) =
+            self.steps.first_entry().filter(|it| Step::of(now) - *it.key() > KEPT)
+        {
+            oldest.remove();
+        }
+    }
+
+    /// Those of the subject's pools, in order.
+    pub(crate) fn jobs(
+        &self,
+        subject: &Subject,
+        steps: Range<Step>,
+    ) -> impl Iterator<Item = (Step, Job, Shape)> {
+        let known =
+            subject.pools.iter().filter_map(|(pool, shape)| Some((*self.pools.get(pool)?, *shape)));
+        let shapes: BTreeMap<_, _> = known.collect();
+        let jobs = self
+            .steps
+            .range(steps)
+            .flat_map(|(&step, jobs)| jobs.iter().map(move |&job| (step, job)));
+        jobs.filter_map(move |(step, job)| Some((step, job, *shapes.get(&job.pool)?)))
+    }
+
+    /// From the subject's first job. `None` if it had none before `end`.
+    pub(crate) fn counts(&self, subject: &Subject, end: Step) -> Option<Counts> {
+        let mut jobs = self.jobs(subject, end + -KEPT..end).peekable();
+        let first = jobs.peek()?.0;
+        let mut counts = vec![0.0; (end - first) as usize];
+        for (step, ..) in jobs {
+            *counts.get_mut((step - first) as usize)? += 1.0;
+        }
+        Some(Counts { first, jobs: counts })
+    }
+}
+
+impl Counts {
+    pub fn len(&self) -> i64 {
+        self.jobs.len() as i64
+    }
+
+    pub fn end(&self) -> Step {
+        self.first + self.len()
+    }
+
+    pub fn at(&self, step: Step) -> Option<f32> {
+        self.jobs.get(usize::try_from(step - self.first).ok()?).copied()
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = (Step, f32)> {
+        (self.first.0..).map(Step).zip(self.jobs.iter().copied())
+    }
+
+    /// Those a whole number of `period`s from `step`.
+    pub fn every(&self, period: i64, step: Step) -> impl Iterator<Item = Step> {
+        let first = self.first + (step - self.first).rem_euclid(period);
+        (first.0..self.end().0).step_by(period as usize).map(Step)
+    }
+}

@@ -1,0 +1,153 @@
+//! What would have happened on fleets of every size: past jobs, queued for their slots again.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+};
+
+use tartfleet_model::{VMS_PER_NODE, fleet::WaitTarget};
+
+use crate::{
+    Past, Subject,
+    lateness::{Lateness, Pair},
+    past::{Counts, DAY, STEP, Step},
+};
+
+/// Seconds from a free slot to a job on a fresh VM.
+const START: u64 = 33;
+/// The most sizes that are tried. A large fleet is tried in rungs of several Macs.
+const RUNGS: u32 = 128;
+/// A replay begins this many steps early, so that the fleet is as busy as it would have been.
+const RUN_UP: i64 = 6;
+
+/// How a pool's VM shares a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// Two fit.
+    Half,
+    /// One fits, beside a smaller one.
+    Large,
+    Whole,
+}
+
+#[derive(Debug, Default)]
+pub struct Shadows {
+    /// How many Macs each rung stands for.
+    pub rung: u32,
+    /// With the number of jobs that each was worked out for.
+    steps: BTreeMap<Step, (f32, Lateness)>,
+}
+
+struct Arrival {
+    step: Step,
+    at: u64,
+    length: u64,
+    shape: Shape,
+}
+
+impl Shadows {
+    pub fn at(&self, step: Step) -> Option<&Lateness> {
+        self.steps.get(&step).map(|(_, lateness)| lateness)
+    }
+
+    /// Replays from the first step that is new, or has gained a job.
+    pub fn update(&mut self, past: &Past, subject: &Subject, counts: &Counts) {
+        let rung = rung(past, subject, counts);
+        self.steps = self.steps.split_off(&counts.first);
+        if std::mem::replace(&mut self.rung, rung) != rung {
+            self.steps.clear();
+        }
+        let is_stale =
+            |(step, jobs): &(Step, f32)| self.steps.get(step).is_none_or(|it| it.0 != *jobs);
+        let Some((from, _)) = counts.steps().find(is_stale) else { return };
+        let fresh = counts.steps().filter(|(step, _)| *step >= from);
+        self.steps.extend(fresh.map(|(step, jobs)| (step, (jobs, Lateness::default()))));
+
+        // A day at a time, as a quiet one needs few sizes.
+        for first in (from.0..counts.end().0).step_by(DAY as usize).map(Step) {
+            let jobs = past.jobs(subject, first + -RUN_UP..counts.end().min(first + DAY));
+            let arrivals = jobs.map(|(step, job, shape)| {
+                let at = (step - first + RUN_UP) as u64 * STEP.as_secs() + u64::from(job.offset);
+                Arrival { step, at, length: u64::from(job.length) + START, shape }
+            });
+            let arrivals: Vec<_> = arrivals.collect();
+            for rungs in 0..RUNGS {
+                let late = replay(&arrivals, rungs * rung, subject.target).split_off(&first);
+                for (step, late) in &late {
+                    if let Some((_, Lateness(by_size))) = self.steps.get_mut(step) {
+                        by_size.resize(rungs as usize, Pair::default());
+                        by_size.push(*late);
+                    }
+                }
+                if late.is_empty() {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+/// Enough for the rungs to reach twice the work of all but the busiest steps.
+fn rung(past: &Past, subject: &Subject, counts: &Counts) -> u32 {
+    let mut work = BTreeMap::<Step, u64>::new();
+    for (step, job, shape) in past.jobs(subject, counts.first..counts.end()) {
+        *work.entry(step).or_default() +=
+            u64::from(job.length) * if shape == Shape::Half { 1 } else { 2 };
+    }
+    let mut work: Vec<_> = work.into_values().collect();
+    work.sort_unstable();
+    let busy = work.get(work.len() * 98 / 100).copied().unwrap_or_default();
+    let macs = busy / STEP.as_secs() / u64::from(VMS_PER_NODE);
+    u32::try_from((2 * macs).div_ceil(RUNGS.into()).next_power_of_two())
+        .unwrap_or(1 << 20)
+        .min(1 << 20)
+}
+
+/// The steps in which any job would have been late on so many Macs.
+fn replay(arrivals: &[Arrival], macs: u32, target: WaitTarget) -> BTreeMap<Step, Pair> {
+    let limits = [target.p90, target.p99].map(|it| it.as_secs().saturating_sub(START));
+    // A real fleet would have grown by then, so one bad hour does not spoil the whole day.
+    let give_up = target.p99.as_secs().saturating_mul(4);
+    let [mut slots, mut large] = [macs * VMS_PER_NODE, macs].map(Servers::new);
+    let mut late = BTreeMap::<_, Pair>::new();
+    for &Arrival { step, at, length, shape } in arrivals {
+        let free = if shape == Shape::Half { slots.next() } else { slots.next().max(large.next()) };
+        let wait = free.saturating_sub(at);
+        for (which, _) in limits.iter().enumerate().filter(|(_, limit)| wait > **limit) {
+            late.entry(step).or_default().get_mut(which).into_iter().for_each(|it| *it += 1.0);
+        }
+        if wait <= give_up {
+            let end = at + wait + length;
+            (0..if shape == Shape::Whole { VMS_PER_NODE } else { 1 }).for_each(|_| slots.take(end));
+            if shape != Shape::Half {
+                large.take(end);
+            }
+        }
+    }
+    late
+}
+
+/// A number of places, and when each that has been used is free again.
+struct Servers {
+    unused: u32,
+    ends: BinaryHeap<Reverse<u64>>,
+}
+
+impl Servers {
+    fn new(unused: u32) -> Self {
+        Self { unused, ends: BinaryHeap::new() }
+    }
+
+    fn next(&self) -> u64 {
+        if self.unused > 0 { 0 } else { self.ends.peek().map_or(u64::MAX, |first| first.0) }
+    }
+
+    fn take(&mut self, until: u64) {
+        if self.unused > 0 {
+            self.unused -= 1;
+            self.ends.push(Reverse(until));
+        } else if let Some(mut first) = self.ends.peek_mut() {
+            *first = Reverse(until);
+        }
+    }
+}
