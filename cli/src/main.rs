@@ -16,6 +16,7 @@ mod output;
 mod plan;
 mod rollout;
 mod seed;
+mod simulate;
 mod status;
 mod token;
 mod trace_file;
@@ -77,6 +78,8 @@ enum Command {
     Import(Box<import::Args>),
     /// Give the forecast a trace to learn from
     Seed(seed::Args),
+    /// Replay a trace of jobs through the real planners, and show the waits and the bill
+    Simulate(simulate::Args),
     /// List pools, nodes, runners, jobs, hosts, events or schedules
     Get(get::Args),
     /// Print the output of a job's runner and VM, also after they have gone
@@ -121,6 +124,7 @@ fn main() -> ExitCode {
             Command::Export(args) => args.run(&admin).await,
             Command::Import(args) => args.run().await,
             Command::Seed(args) => args.run(&admin).await,
+            Command::Simulate(args) => args.run(),
             Command::Get(args) => args.run(&admin).await,
             Command::Logs(args) => args.run(&admin).await,
             Command::Rollout(command) => command.run(&admin).await,

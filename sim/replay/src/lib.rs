@@ -5,15 +5,21 @@
 
 mod agenda;
 mod aws;
+mod fixed;
 mod github;
 mod history;
+mod load;
 mod macs;
+mod office_hours;
 mod scaler;
 mod scenario;
 mod score;
 mod world;
 
+pub use fixed::Fixed;
 pub use history::{History, Rental, Run};
+pub use load::Load;
+pub use office_hours::OfficeHours;
 pub use scenario::{Alias, Error, Scenario};
 pub use score::{Period, Score};
 pub use world::Replay;

@@ -113,6 +113,16 @@ impl Scenario {
         jobs.sort_by_key(|job| job.queued);
         Ok(Self { fleet: idealised(fleet.clone())?, whole, scored, jobs, routes })
     }
+
+    /// `None` if the trace is too short to have one.
+    pub fn learning(&self) -> Option<Period> {
+        Some(Period { until: self.scored.from, ..self.whole }).filter(|it| it.from < it.until)
+    }
+
+    pub(crate) fn jobs_in(&self, period: Period) -> &[Arrival] {
+        let before = |time| self.jobs.partition_point(|job| job.queued < time);
+        self.jobs.get(before(period.from)..before(period.until)).unwrap_or_default()
+    }
 }
 
 /// A trace that stops just short of whole weeks has had a quiet weekend.

@@ -1,6 +1,6 @@
 //! What a replay cost, and how long its jobs waited.
 
-use std::time::Duration;
+use std::{iter::successors, time::Duration};
 
 use tartfleet_model::{Money, Time, fleet::WaitTarget};
 
@@ -22,6 +22,18 @@ impl Period {
 
     pub fn contains(self, time: Time) -> bool {
         (self.from..self.until).contains(&time)
+    }
+
+    /// Its parts of that length, in order. The last may reach past its end.
+    pub fn parts(self, length: Duration) -> impl Iterator<Item = Self> {
+        let starts = successors(Some(self.from), move |&from| Some(from + length));
+        let starts = starts.take_while(move |&from| from < self.until);
+        starts.map(move |from| Self { from, until: from + length })
+    }
+
+    /// The end of each of its days.
+    pub fn days(self) -> impl Iterator<Item = Time> {
+        self.parts(DAY).map(|day| day.until)
     }
 
     /// How much of it a host is billed for.
@@ -49,9 +61,7 @@ pub struct Score {
 
 impl Score {
     pub fn of(history: &History, scenario: &Scenario, period: Period) -> Self {
-        let queued_before = |time| scenario.jobs.partition_point(|job| job.queued < time);
-        let jobs = scenario.jobs.get(queued_before(period.from)..queued_before(period.until));
-        let runs = jobs.into_iter().flatten().filter_map(|job| history.jobs.get(job.row));
+        let runs = scenario.jobs_in(period).iter().filter_map(|job| history.jobs.get(job.row));
         let mut waits: Vec<_> =
             runs.clone().map(|run| run.as_ref().map_or(QUEUE_LIMIT, |it| it.wait)).collect();
         waits.sort_unstable();

@@ -17,6 +17,7 @@ mod outages;
 mod rollouts;
 mod scale_sets;
 mod scaling;
+mod simulating;
 mod stores;
 mod warmth;
 mod webhooks;

@@ -1,0 +1,38 @@
+//! The report: one page that needs no other file, and runs no script.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::results::{HEADINGS, Results};
+
+pub fn render(trace: &str, results: &Results, chart: &Markup) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "Replay of " (trace) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body { main {
+                h1 { "Replay of " (trace) }
+                p.scope { (results.scope()) }
+                @for verdict in results.verdicts() { p.verdict { (verdict) } }
+                .card { table {
+                    tr { @for heading in HEADINGS { th scope="col" { (heading) } } }
+                    @for policy in results.policies() {
+                        tr class=(if results.meets_target(policy) { "met" } else { "missed" }) {
+                            @for cell in results.row(policy) { td { (cell) } }
+                        }
+                    }
+                } }
+                .card { (chart) }
+                footer {
+                    "Made by tartfleet simulate, which runs the real planners against a GitHub, Macs
+                    and an AWS that never fail. Costs are in the currency of price_per_hour. Times
+                    are in UTC, and waits are drawn on a log scale up to an hour."
+                }
+            } }
+        }
+    }
+}

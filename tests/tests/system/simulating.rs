@@ -1,0 +1,40 @@
+//! `simulate`, as someone who has installed nothing else meets it.
+
+use std::fs;
+
+use serde_json::Value;
+use tartfleet_tests::{program, run};
+
+#[tokio::test]
+async fn simulate_compares_policies_and_writes_its_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let (trace, out) = (folder.path().join("<b>.csv"), folder.path().join("new/out"));
+    let rows = (9..19).map(|hour| format!("2026-03-02T{hour:02}:00:00Z,600,macos-15,a/b\n"));
+    let rows: String = rows.collect();
+    fs::write(&trace, format!("queued_at,duration_s,labels,repository\n{rows}")).unwrap();
+    let simulate = async |more: &[&str]| {
+        let fleet = concat!(env!("CARGO_MANIFEST_DIR"), "/../traces/fleet.yaml");
+        let mut command = program("tartfleet");
+        command.args(["simulate", "--config", fleet, "--trace"]).arg(&trace);
+        run(command.arg("--out").arg(&out).args(more)).await
+    };
+    assert!(simulate(&[]).await.unwrap_err().contains("--label macos-15=macos-4c"));
+
+    let alone = simulate(&["--label", "macos-15=macos-8c", "--no-baselines"]).await.unwrap();
+    assert!(alone.contains("Scored 10 jobs") && alone.contains("cold start"), "{alone}");
+    assert!(alone.contains("As configured") && !alone.contains("Fixed fleet"), "{alone}");
+
+    let json = simulate(&["--label", "macos-15=macos-8c", "-o", "json"]).await.unwrap();
+    let json: Value = serde_json::from_str(&json).unwrap();
+    let fixed = &json["policies"][2];
+    assert_eq!((&fixed["policy"], &fixed["host_hours"]), (&"fixed".into(), &24.0.into()));
+    assert_eq!((&fixed["wait_s"]["p99"], &fixed["meets_target"]), (&3.0.into(), &true.into()));
+
+    let read = |name| fs::read_to_string(out.join(name)).unwrap();
+    assert!(read("hosts.csv").starts_with("host,allocated_at,terminated_at\nh-1,2026-03-02T"));
+    assert!(read("jobs.csv").lines().last().unwrap().starts_with("10,h-"));
+    let page = read("report.html");
+    assert!(page.contains(&read("chart.svg")) && page.contains("Office hours"));
+    assert!(page.contains("Replay of &lt;b&gt;.csv"));
+    assert!(["<b>", "<script", "src=", "href="].iter().all(|it| !page.contains(it)));
+}
