@@ -98,7 +98,7 @@ fn aim(week: &Week, past: &Past, subject: &Subject, now: Step) -> Pair {
     let [often, seldom] = ALLOWED;
     let margin = 1.0 / (1.0 + (700.0 / week.jobs()).sqrt());
     [
-        correct(often * 0.85, subject.target.p90, 2.0),
+        correct(often * 0.9, subject.target.p90, 2.0),
         correct(seldom * margin, subject.target.p99, 1.0),
     ]
 }

@@ -107,7 +107,7 @@ fn rung(past: &Past, subject: &Subject, counts: &Counts) -> u32 {
 fn replay(arrivals: &[Arrival], macs: u32, target: WaitTarget) -> BTreeMap<Step, Pair> {
     let limits = [target.p90, target.p99].map(|it| it.as_secs().saturating_sub(START));
     // A real fleet would have grown by then, so one bad hour does not spoil the whole day.
-    let give_up = target.p99.as_secs().saturating_mul(4);
+    let give_up = target.p99.as_secs().saturating_mul(2);
     let [mut slots, mut large] = [macs * VMS_PER_NODE, macs].map(Servers::new);
     let mut late = BTreeMap::<_, Pair>::new();
     for &Arrival { step, at, length, shape } in arrivals {

@@ -45,7 +45,7 @@ async fn forecast_hosts_spill_over_and_are_not_bought_again_when_stock_returns()
 #[tokio::test]
 async fn limits_and_schedules_bind_the_forecast_and_it_can_be_turned_off() {
     let closed =
-        "schedule: {time_zone: UTC, exceptions: [{from: 2026-08-17, set: {max_hosts: 1}}]}";
+        "max_hosts: 9, schedule: {time_zone: UTC, exceptions: [{from: 2026-08-17, set: {max_hosts: 1}}]}";
     for (settings, scaling, most) in
         [("max_hosts: 2", "", 2), (closed, "", 1), ("", "predict: false", 0)]
     {
@@ -61,12 +61,14 @@ async fn limits_and_schedules_bind_the_forecast_and_it_can_be_turned_off() {
 async fn a_budget_stops_purchases_and_then_leaves_one_host_for_the_queue() {
     let mut world = World::new("").await;
     world.apply("", &[group(EAST, "")], "monthly_budget: 120");
-    world.ci.queue("small", 200, hours(1));
+    world.ci.queue("small", 100, hours(1));
     world.pass(hours(1)).await;
     assert_eq!(world.bought(EAST), 3);
     assert!(world.blockers().contains("monthly_budget would not pay for it"));
 
-    world.until(hours(30), |it| it.held() == 1).await;
+    world.pass(hours(15)).await;
+    world.ci.queue("small", 100, hours(1));
+    world.until(hours(15), |it| it.held() == 1).await;
     world.pass(hours(2)).await;
     assert_eq!((world.bought(EAST), world.ci.running.len()), (3, 2));
     assert!(world.plan().contains("monthly_budget is spent"));
