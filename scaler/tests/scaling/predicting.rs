@@ -71,5 +71,5 @@ async fn a_budget_stops_purchases_and_then_leaves_one_host_for_the_queue() {
     world.until(hours(15), |it| it.held() == 1).await;
     world.pass(hours(2)).await;
     assert_eq!((world.bought(EAST), world.ci.running.len()), (3, 2));
-    assert!(world.plan().contains("monthly_budget is spent"));
+    assert!(world.blockers().contains("monthly_budget"));
 }
