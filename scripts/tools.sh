@@ -33,16 +33,32 @@ need_protoc() {
     install_package protobuf protobuf-compiler libprotobuf-dev
 }
 
+# Debian 12 has only etcd 3.4, so there it comes from Debian 13, through lists of its own.
 need_etcd() {
-    have etcd && return
-    have apt-get || { install_package etcd; return; }
+    local sources=/etc/apt/sources.list.d/debian.sources options=()
+    have etcd && [[ $(etcd --version) != *"etcd Version: 3.4."* ]] && return
+    if grep -qs '^Suites: bookworm' "$sources"; then
+        mkdir -p "$tools"/etcd/{sources,lists/partial}
+        sed '/^$/q' "$sources" | sed 's/^Suites:.*/Suites: trixie/' >"$tools/etcd/sources/trixie.sources"
+        options=(-o Dir::Etc::sourcelist=/dev/null -o "Dir::Etc::sourceparts=$tools/etcd/sources"
+            -o "Dir::State::lists=$tools/etcd/lists" -o "Dir::Cache=$tools/etcd")
+        apt-get -qq "${options[@]}" update
+    elif have etcd; then
+        return
+    elif have apt-get; then
+        apt_get update
+    else
+        install_package etcd
+        return
+    fi
     # Unpacked and not installed, as the package would start a server of its own.
     echo "Fetching etcd" >&2
     (
-        mkdir -p "$tools/etcd" && cd "$tools/etcd" || exit
-        apt-get -qq download etcd-server 2>/dev/null || { apt_get update && apt-get -qq download etcd-server; }
+        mkdir -p "$tools/etcd" && cd "$tools/etcd" && rm -f etcd-server_*.deb || exit
+        apt-get -qq "${options[@]}" download etcd-server
         dpkg -x etcd-server_*.deb . && ln -sf "$PWD/usr/bin/etcd" "$tools/bin/etcd"
     )
+    hash -r
 }
 
 # from_pypi FOLDER REQUIREMENT PROGRAM
