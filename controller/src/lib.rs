@@ -2,4 +2,4 @@
 
 mod etcd;
 
-pub use etcd::EtcdStore;
+pub use etcd::{EtcdOptions, EtcdStore};

@@ -2,7 +2,7 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
 use clap::Parser;
-use tartfleet_controller::EtcdStore;
+use tartfleet_controller::{EtcdOptions, EtcdStore};
 use tartfleet_proto::Authority;
 use tartfleet_server::{Controller, Options, Setup};
 use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, shutdown_signal};
@@ -30,23 +30,6 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Run {
-    /// etcd's client URLs, separated by commas
-    #[arg(
-        long,
-        env = "TARTFLEET_ETCD",
-        value_name = "URL",
-        value_delimiter = ',',
-        required = true
-    )]
-    etcd: Vec<String>,
-    /// What every key in etcd starts with
-    #[arg(
-        long,
-        env = "TARTFLEET_ETCD_PREFIX",
-        value_name = "PREFIX",
-        default_value = "/tartfleet"
-    )]
-    etcd_prefix: String,
     /// The folder of the files that fleet.yaml names [default: DATA_DIR/secrets]
     #[arg(long, env = "TARTFLEET_SECRETS_DIR", value_name = "DIR")]
     secrets_dir: Option<PathBuf>,
@@ -54,6 +37,8 @@ struct Run {
     options: Options,
     #[command(flatten)]
     logs: LogArgs,
+    #[command(flatten)]
+    etcd: EtcdOptions,
 }
 
 fn main() -> ExitCode {
@@ -75,7 +60,7 @@ fn main() -> ExitCode {
         );
         let setup = Setup {
             secrets_dir: run.secrets_dir.unwrap_or_else(|| data_dir.join("secrets")),
-            store: Arc::new(EtcdStore::connect(&run.etcd, &run.etcd_prefix).await?),
+            store: Arc::new(EtcdStore::connect(run.etcd).await?),
             probes: Probes::default(),
             data_dir,
             ca_dir,

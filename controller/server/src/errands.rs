@@ -23,7 +23,7 @@ pub async fn plan_and_run(shared: &Arc<Shared>, leader: &Arc<Leader>) {
             let (shared, leader, permits) = (shared.clone(), leader.clone(), permits.clone());
             tokio::spawn(leader.over.clone().run_until_cancelled_owned(async move {
                 // The decision behind an errand has to be durable before GitHub hears of it.
-                if let (Ok(()), Ok(_permit)) = (leader.stored().await, permits.acquire().await) {
+                if let (Ok(_permit), Ok(())) = (permits.acquire().await, leader.stored().await) {
                     run(errand, &shared.github, &leader).await;
                     leader.nudge.notify_one();
                 }

@@ -1,20 +1,21 @@
 //! Stores changes in the order in which they were made. Those that are ready together share a
 //! transaction, and each node's assignment is released as the change behind it becomes durable.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use tartfleet_core::Change;
 use tartfleet_model::Assignment;
 use tartfleet_store::{Error, MAX_BYTES, MAX_WRITES, Term, Transaction};
 use tokio::{
     sync::{mpsc, watch},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tracing::{error, info};
 
 use crate::{controller::Shared, leader::Outbox};
 
 const RETRY: Duration = Duration::from_millis(250);
+const SLOW: Duration = Duration::from_secs(1);
 
 /// What one update changed.
 pub struct Entry {
@@ -113,7 +114,16 @@ async fn settle(term: &dyn Term, transaction: &Transaction, shared: &Shared) -> 
     let _timer = shared.metrics.commit_seconds.start_timer();
     let mut failing = false;
     loop {
-        match term.commit(transaction).await {
+        let mut commit = pin!(term.commit(transaction));
+        let result = match timeout(SLOW, &mut commit).await {
+            Ok(result) => result,
+            Err(_) => {
+                let slow = || format!("the store is slow: a write has taken more than {SLOW:?}");
+                shared.store_fault.lock().get_or_insert_with(slow);
+                commit.await
+            }
+        };
+        match result {
             Err(error @ Error::Unavailable(_)) => {
                 if !failing {
                     error!(%error, "cannot store changes; running jobs go on, and new ones wait");
@@ -123,13 +133,14 @@ async fn settle(term: &dyn Term, transaction: &Transaction, shared: &Shared) -> 
                 shared.probes.set_not_ready(error);
                 sleep(RETRY).await;
             }
-            Ok(()) if failing => {
-                info!("the store is back");
+            known => {
                 *shared.store_fault.lock() = None;
-                shared.probes.set_ready();
-                return Ok(());
+                if failing && known.is_ok() {
+                    info!("the store is back");
+                    shared.probes.set_ready();
+                }
+                return known;
             }
-            known => return known,
         }
     }
 }

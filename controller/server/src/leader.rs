@@ -11,6 +11,7 @@ use tartfleet_core::{Change, Changes, Cluster, Key, Record, Source, StreamId};
 use tartfleet_model::{Assignment, Event, Fleet, NodeName, Time};
 use tartfleet_proto::{pb, wire::Wire};
 use tartfleet_service::now;
+use tartfleet_store::Term;
 use tokio::{
     sync::{Notify, broadcast, mpsc, watch},
     time::timeout,
@@ -48,6 +49,7 @@ pub enum Unstored {
 
 pub struct Leader {
     state: Mutex<State>,
+    term: Arc<dyn Term>,
     journal: mpsc::UnboundedSender<Entry>,
     /// The number of the last stored entry.
     stored: watch::Receiver<u64>,
@@ -71,7 +73,7 @@ struct State {
 }
 
 impl Leader {
-    pub fn new(cluster: Cluster, metrics: Metrics) -> (Arc<Self>, Journal) {
+    pub fn new(cluster: Cluster, term: Arc<dyn Term>, metrics: Metrics) -> (Arc<Self>, Journal) {
         let (journal, entries, stored) = Journal::new();
         let fleet = watch::Sender::new(Arc::new(cluster.fleet().clone()));
         let leader = Self {
@@ -81,6 +83,7 @@ impl Leader {
                 journaled: 0,
                 revision: 0,
             }),
+            term,
             journal: entries,
             stored,
             events: broadcast::Sender::new(WATCH_BUFFER),
@@ -130,7 +133,16 @@ impl Leader {
         let last = self.state.lock().journaled;
         let mut stored = self.stored.clone();
         let wait = self.over.run_until_cancelled(stored.wait_for(|stored| *stored >= last));
-        wait.await.and_then(Result::ok).map(drop).ok_or(Unstored::Deposed)
+        wait.await.and_then(Result::ok).map(drop).ok_or(Unstored::Deposed)?;
+        self.still_leads()
+    }
+
+    /// A leader that wakes from a pause has a stale memory and, with nothing to store, meets no fence.
+    pub fn still_leads(&self) -> Result<(), Unstored> {
+        if !self.term.holds() {
+            self.end();
+        }
+        if self.over.is_cancelled() { Err(Unstored::Deposed) } else { Ok(()) }
     }
 
     pub fn note_source<T>(&self, source: &Source, result: &Result<T, impl std::fmt::Display>) {

@@ -25,6 +25,11 @@ pub struct Options {
     #[arg(long, env = "TARTFLEET_WEBHOOK", value_name = "ADDR")]
     pub webhook: Option<SocketAddr>,
 
+    /// How much to keep of finished jobs and runners, in KiB [default: 32768]
+    #[arg(long, env = "TARTFLEET_HISTORY_KIB", value_name = "KIB")]
+    #[arg(value_parser = clap::value_parser!(u32).range(64..=1 << 20))]
+    pub history_kib: Option<u32>,
+
     #[command(flatten)]
     pub timing: Timing,
 }
@@ -61,6 +66,7 @@ impl Options {
             advertise: None,
             http: any,
             webhook: Some(any),
+            history_kib: None,
             timing: Timing::default(),
         }
     }
@@ -82,6 +88,9 @@ impl Options {
         Settings {
             heartbeat_interval: timing.heartbeat_interval.unwrap_or(defaults.heartbeat_interval),
             lost_after: timing.lost_after.unwrap_or(defaults.lost_after),
+            history_bytes: self
+                .history_kib
+                .map_or(defaults.history_bytes, |it| (it as usize) << 10),
             ..defaults
         }
     }

@@ -1,6 +1,6 @@
 //! Standing by, taking the lead, and giving it up. A start and a failover take the same path.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tartfleet_core::{Cluster, Record};
@@ -24,28 +24,26 @@ pub async fn run(
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
     while let Some((term, rows)) = shutdown.run_until_cancelled(take_lead(shared)).await {
-        let led = match load(shared, rows) {
+        match load(shared, rows) {
             Ok(mut cluster) => {
                 fleet.take().into_iter().for_each(|fleet| cluster.apply(fleet, now()));
-                lead(shared, &*term, cluster, shutdown).await;
-                Ok(())
+                lead(shared, &term, cluster, shutdown).await;
             }
-            Err(error) => Err(error),
-        };
-        term.resign().await;
-        led?;
+            Err(error) => {
+                term.resign().await;
+                return Err(error);
+            }
+        }
     }
     Ok(())
 }
 
 async fn take_lead(shared: &Shared) -> (Arc<dyn Term>, Vec<(String, Vec<u8>)>) {
     let attempt = async || {
-        if let Some(leader) = shared.store.leader().await? {
-            stand_by(shared, format!("it is on standby, and {leader} was leading"));
-            // A standby is ready, as it passes webhooks on.
-            shared.probes.set_ready();
-        }
-        let term = shared.store.lead(&shared.advertised).await?;
+        let term = tokio::select! {
+            term = shared.store.lead(&shared.advertised) => term?,
+            never = report_standby(shared) => match never {},
+        };
         match term.list().await {
             Ok(rows) => Ok::<_, Error>((term, rows)),
             Err(error) => {
@@ -65,8 +63,24 @@ async fn take_lead(shared: &Shared) -> (Arc<dyn Term>, Vec<(String, Vec<u8>)>) {
     }
 }
 
+/// Looks again and again, as a controller that finds nobody leading may yet lose the race.
+async fn report_standby(shared: &Shared) -> Infallible {
+    loop {
+        if let Ok(Some(leader)) = shared.store.leader().await {
+            note_not_leading(shared, format!("it is on standby, and {leader} was leading"));
+            // A standby is ready, as it passes webhooks on.
+            shared.probes.set_ready();
+        }
+        sleep(RETRY).await;
+    }
+}
+
 fn stand_by(shared: &Shared, why: String) {
     shared.probes.set_not_ready(&why);
+    note_not_leading(shared, why);
+}
+
+fn note_not_leading(shared: &Shared, why: String) {
     if shared.leading.send_replace(Err(why.clone())).err().as_ref() != Some(&why) {
         info!("not leading: {why}");
     }
@@ -84,12 +98,12 @@ fn load(shared: &Shared, rows: Vec<(String, Vec<u8>)>) -> anyhow::Result<Cluster
 
 async fn lead(
     shared: &Arc<Shared>,
-    term: &dyn Term,
+    term: &Arc<dyn Term>,
     cluster: Cluster,
     shutdown: &CancellationToken,
 ) {
     info!(cluster = %cluster.id(), "leading");
-    let (leader, journal) = Leader::new(cluster, shared.metrics.clone());
+    let (leader, journal) = Leader::new(cluster, term.clone(), shared.metrics.clone());
     drop(shared.leading.send_replace(Ok(leader.clone())));
     shared.probes.set_ready();
     *shared.store_fault.lock() = None;
@@ -102,7 +116,8 @@ async fn lead(
     tokio::select! {
         () = stopping => {}
         () = term.ended() => warn!("lost the lead"),
-        () = journal.store(term, shared) => warn!("another controller has taken the lead"),
+        () = leader.over.cancelled() => warn!("lost the lead"),
+        () = journal.store(&**term, shared) => warn!("another controller has taken the lead"),
         () = errands::plan_and_run(shared, &leader) => {}
         () = duties.follow(shared, &leader) => {}
         () = shared.metrics.follow(&leader) => {}
@@ -112,5 +127,6 @@ async fn lead(
     }
     leader.end();
     shared.metrics.clear();
-    duties.end().await;
+    // The next leader need not wait for GitHub to close our sessions.
+    tokio::join!(term.resign(), duties.end());
 }

@@ -3,27 +3,34 @@
 //! The leader holds the key `leader` under a lease. Each transaction is fenced by that key's create
 //! revision, and by `committed`, the number of the one before it.
 
+mod members;
+mod options;
+mod space;
 mod term;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Context;
 use async_trait::async_trait;
 use etcd_client::{
-    Client, Compare, CompareOp, ConnectOptions, PutOptions, Txn, TxnOp, WatchOptions,
+    Client, Compare, CompareOp, GetResponse, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse,
+    TxnResponse, WatchOptions,
 };
+use members::Members;
+pub use options::EtcdOptions;
+use space::Space;
 use tartfleet_store::{Error, Store, Term};
 use term::EtcdTerm;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// How long a dead leader keeps its place. A standby holds a webhook for longer than this.
 const LEASE: Duration = Duration::from_secs(6);
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A watch can go silent without an error, so a standby also looks this often.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct EtcdStore {
-    client: Client,
+    members: Arc<Members>,
+    space: Arc<Space>,
     keys: Keys,
 }
 
@@ -35,55 +42,67 @@ struct Keys {
 }
 
 impl EtcdStore {
-    /// Does not wait for etcd to answer. Every key goes under `prefix`.
-    pub async fn connect(endpoints: &[String], prefix: &str) -> anyhow::Result<Self> {
-        let options = ConnectOptions::new()
-            .with_connect_timeout(CALL_TIMEOUT)
-            .with_keep_alive(CALL_TIMEOUT, CALL_TIMEOUT)
-            .with_require_leader(true);
-        let client = Client::connect(endpoints, Some(options)).await;
-        let key = |name| format!("{}/{name}", prefix.trim_end_matches('/'));
-        Ok(Self {
-            client: client.context("--etcd takes URLs such as http://127.0.0.1:2379")?,
-            keys: Keys {
-                leader: key("leader"),
-                committed: key("committed"),
-                records: key("records/"),
-            },
-        })
+    /// Does not wait for etcd to answer.
+    pub async fn connect(options: EtcdOptions) -> anyhow::Result<Self> {
+        let key = |name| format!("{}/{name}", options.prefix.trim_end_matches('/'));
+        let keys =
+            Keys { leader: key("leader"), committed: key("committed"), records: key("records/") };
+        let members = Arc::new(Members::new(options).await?);
+        Ok(Self { space: Space::new(members.clone(), keys.leader.clone()), members, keys })
     }
 
     async fn campaign(&self, address: &str) -> Result<Option<EtcdTerm>, Error> {
-        let mut client = self.client.clone();
         let asked = Instant::now();
-        let lease = call(client.lease_grant(LEASE.as_secs().cast_signed(), None)).await?.id();
+        let grant = |mut etcd: Client| async move {
+            etcd.lease_grant(LEASE.as_secs().cast_signed(), None).await
+        };
+        let lease = self.members.call(grant).await.map_err(|it| self.space.write_failed(it))?.id();
         let Keys { leader, committed, .. } = &self.keys;
         let claim = Txn::new()
             .when([Compare::create_revision(leader.as_str(), CompareOp::Equal, 0)])
             .and_then([
                 TxnOp::put(leader.as_str(), address, Some(PutOptions::new().with_lease(lease))),
                 TxnOp::put(committed.as_str(), "0", None),
-            ]);
-        let answer = call(client.txn(claim)).await?;
-        let revision = answer.header().filter(|_| answer.succeeded()).map(|it| it.revision());
-        Ok(revision.map(|fence| EtcdTerm::start(client, self.keys.clone(), lease, asked, fence)))
+                TxnOp::get(leader.as_str(), None),
+            ])
+            .or_else([TxnOp::get(leader.as_str(), None)]);
+        // The lease says who won, as this may be the answer to a repeat.
+        let ours = key_read_by(&self.write(&claim).await?).filter(|key| key.lease() == lease);
+        Ok(ours.map(|key| EtcdTerm::start(self.clone(), lease, asked, key.create_revision())))
+    }
+
+    async fn write(&self, txn: &Txn) -> Result<TxnResponse, Error> {
+        let write = |mut etcd: Client| async move { etcd.txn(txn.clone()).await };
+        self.members.call(write).await.map_err(|failure| self.space.write_failed(failure))
+    }
+
+    async fn read_leader(&self) -> Result<GetResponse, Error> {
+        let get = |mut etcd: Client| async move { etcd.get(self.keys.leader.as_str(), None).await };
+        Ok(self.members.call(get).await?)
     }
 
     async fn wait_for_vacancy(&self) -> Result<(), Error> {
-        let mut client = self.client.clone();
         loop {
-            let answer = call(client.get(self.keys.leader.as_str(), None)).await?;
+            let answer = self.read_leader().await?;
             if answer.kvs().is_empty() {
                 return Ok(());
             }
             let next = answer.header().map_or(0, |header| header.revision() + 1);
-            let options = WatchOptions::new().with_start_revision(next);
-            let change = async {
-                let mut watch = client.watch(self.keys.leader.as_str(), Some(options)).await?;
-                while watch.message().await?.is_some_and(|answer| answer.events().is_empty()) {}
-                Ok(())
+            let watch = |mut etcd: Client| async move {
+                let options = WatchOptions::new().with_start_revision(next);
+                etcd.watch(self.keys.leader.as_str(), Some(options)).await
             };
-            timeout(LOOK_AGAIN, change).await.unwrap_or(Ok(())).map_err(unavailable)?;
+            let change = async {
+                if let Ok(mut watch) = self.members.call(watch).await {
+                    while let Ok(Some(answer)) = watch.message().await {
+                        if !answer.events().is_empty() {
+                            return;
+                        }
+                    }
+                }
+                sleep(LOOK_AGAIN).await;
+            };
+            timeout(LOOK_AGAIN, change).await.ok();
         }
     }
 }
@@ -100,19 +119,14 @@ impl Store for EtcdStore {
     }
 
     async fn leader(&self) -> Result<Option<String>, Error> {
-        let answer = call(self.client.clone().get(self.keys.leader.as_str(), None)).await?;
+        let answer = self.read_leader().await?;
         Ok(answer.kvs().first().map(|leader| String::from_utf8_lossy(leader.value()).into_owned()))
     }
 }
 
-async fn call<T>(call: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T, Error> {
-    let answer = timeout(CALL_TIMEOUT, call).await.context("etcd does not answer");
-    answer.map_err(Error::Unavailable)?.map_err(unavailable)
-}
-
-fn unavailable(error: etcd_client::Error) -> Error {
-    Error::Unavailable(match error {
-        etcd_client::Error::GRpcStatus(status) => anyhow::anyhow!("etcd: {}", status.message()),
-        other => other.into(),
+fn key_read_by(answer: &TxnResponse) -> Option<KeyValue> {
+    answer.op_responses().into_iter().find_map(|response| match response {
+        TxnOpResponse::Get(read) => read.kvs().first().cloned(),
+        _ => None,
     })
 }

@@ -50,6 +50,12 @@ pub trait Term: Send + Sync {
     /// the outcome is known: a repeat, however late it arrives, changes nothing.
     async fn commit(&self, transaction: &Transaction) -> Result<(), Error>;
 
+    /// False if another may have become the writer. After a pause, this knows before `ended` does.
+    /// A store that only one process can open has no such doubt.
+    fn holds(&self) -> bool {
+        true
+    }
+
     /// Returns when another may have become the writer.
     async fn ended(&self);
 

@@ -30,8 +30,10 @@ use crate::{Credentials, DEFAULT_PORT, wire::Malformed};
 
 /// Longer than the controller waits for GitHub or its store, so that its own error is what is seen.
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
-/// A controller that has gone silent is given up within twice this.
+/// How long a controller may take to answer a ping, or to take a connection.
 const PING: Duration = Duration::from_secs(5);
+/// A paused leader costs this and two [`PING`]s, as it is tried once more before the next.
+const PING_EVERY: Duration = Duration::from_secs(2);
 /// Room for a list of the largest fleet.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
@@ -143,7 +145,7 @@ impl Client {
                 .tls_config(tls.clone().timeout(PING))?
                 .connect_timeout(PING)
                 .timeout(CALL_TIMEOUT)
-                .http2_keep_alive_interval(PING)
+                .http2_keep_alive_interval(PING_EVERY)
                 .keep_alive_timeout(PING);
             Ok((address.clone(), endpoint.connect_lazy()))
         });

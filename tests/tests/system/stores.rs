@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use clap::Parser;
 use futures::FutureExt;
 use serde_json::json;
-use tartfleet_controller::EtcdStore;
+use tartfleet_controller::{EtcdOptions, EtcdStore};
 use tartfleet_store::{Error, FileStore, MAX_BYTES, MAX_WRITES, Store, Term, Transaction};
 use tartfleet_tests::Etcd;
 
@@ -36,7 +37,13 @@ on_both_stores!(
 );
 
 async fn connect(etcd: &Etcd, prefix: &str) -> EtcdStore {
-    EtcdStore::connect(std::slice::from_ref(&etcd.url), prefix).await.unwrap()
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        etcd: EtcdOptions,
+    }
+    let flags = Flags::parse_from(["test", "--etcd", &etcd.url, "--etcd-prefix", prefix]);
+    EtcdStore::connect(flags.etcd).await.unwrap()
 }
 
 fn transaction(number: u64, writes: &[(&str, Option<&str>)]) -> Transaction {

@@ -108,7 +108,9 @@ impl Api {
 
     /// `UNAVAILABLE` sends the client on to the next controller.
     fn leader(&self) -> Result<Arc<Leader>, Status> {
-        self.0.leading.borrow().clone().map_err(Status::unavailable)
+        let leader = self.0.leading.borrow().clone().map_err(Status::unavailable)?;
+        leader.still_leads()?;
+        Ok(leader)
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{controller::Shared, leader::Leader};
 
 /// `Ok` means that the delivery is stored, or is no concern of ours.
 pub async fn accept(shared: &Shared, leader: &Leader, delivery: &Delivery) -> Result<(), Rejected> {
+    leader.still_leads().map_err(|error| Rejected::NotNow(error.to_string()))?;
     let fleet = leader.fleet.borrow().clone();
     let taken = match delivery.open(&fleet, &shared.secrets, now()) {
         Ok(Some(event)) => (leader.commit(|cluster, now| cluster.job_event(event, now)).await)

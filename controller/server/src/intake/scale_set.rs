@@ -112,6 +112,8 @@ impl Listener<'_> {
             }
         }
 
+        // The session may be gone because another leader has closed it.
+        self.leader.still_leads()?;
         // By name each time, as GitHub can lose a set, and its successor has another id.
         let (set, made) = client.ensure_set(self.name, &wanted.labels).await?;
         self.leader.commit(|cluster, _| cluster.set_found(self.name, set.id, made)).await?;
@@ -185,6 +187,7 @@ impl Listener<'_> {
             while Instant::now() < refresh_at {
                 let asked = Instant::now();
                 let message = held.session.poll(capacity).await?;
+                self.leader.still_leads()?;
                 self.failures = 0;
                 let Some(Message { id, statistics, offered, jobs }) = message else {
                     self.leader.update(|cluster, now| cluster.source_answered(&self.source, now));
