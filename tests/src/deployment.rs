@@ -359,11 +359,11 @@ impl Node {
     }
 }
 
-fn loopback() -> String {
+pub(crate) fn loopback() -> String {
     format!("127.0.0.1:{}", free_port())
 }
 
-fn in_folder(name: &str, data_dir: &Path) -> Command {
+pub(crate) fn in_folder(name: &str, data_dir: &Path) -> Command {
     let mut command = program(name);
     command.env("TARTFLEET_DATA_DIR", data_dir);
     command

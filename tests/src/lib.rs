@@ -4,13 +4,21 @@
 mod deployment;
 mod etcd;
 mod moto;
+mod process;
 mod queue;
+mod quorum;
+mod relay;
+mod replicated;
 mod source;
 mod support;
 
 pub use deployment::{ACCOUNT, Deployment, NODE_ROLE, Node, SECRET};
 pub use etcd::Etcd;
 pub use moto::Moto;
+pub use process::{Fault, Process};
 pub use queue::Queue;
+pub use quorum::{ETCD_PASSWORD, Quorum};
+pub use relay::{Cable, Relay};
+pub use replicated::{Layout, Part, Replicated, Verdict};
 pub use source::Source;
 pub use support::{PATIENCE, eventually, free_port, program, run, sign};

@@ -44,8 +44,7 @@ async fn forecast_hosts_spill_over_and_are_not_bought_again_when_stock_returns()
 
 #[tokio::test]
 async fn limits_and_schedules_bind_the_forecast_and_it_can_be_turned_off() {
-    let closed =
-        "max_hosts: 9, schedule: {time_zone: UTC, exceptions: [{from: 2026-08-17, set: {max_hosts: 1}}]}";
+    let closed = "max_hosts: 9, schedule: {time_zone: UTC, exceptions: [{from: 2026-08-17, set: {max_hosts: 1}}]}";
     for (settings, scaling, most) in
         [("max_hosts: 2", "", 2), (closed, "", 1), ("", "predict: false", 0)]
     {
