@@ -1,22 +1,37 @@
-//! How admin commands reach the cluster.
+//! How commands reach a cluster: by a saved context, or by a controller's own data folder.
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
-use tartfleet_model::Role;
+use anyhow::{Context, ensure};
+use tartfleet_model::{NodeName, Role};
 use tartfleet_proto::{Client, ControllerArgs, Credentials, JoinArgs};
-use tartfleet_service::DataDir;
+use tartfleet_service::{DataDir, files::write_private};
 
-use crate::output::say;
+use crate::output::{self, say};
 
-pub struct Admin(DataDir);
+/// The credentials that `tartfleet up` or a controller leaves in the data folder.
+const LOCAL: &str = "local";
+
+#[derive(clap::Args)]
+pub struct Admin {
+    #[command(flatten)]
+    data_dir: DataDir,
+    /// The saved cluster to use [default: the one last joined or chosen, or else `local`]
+    #[arg(long, global = true, env = "TARTFLEET_CONTEXT", value_name = "NAME")]
+    context: Option<NodeName>,
+}
+
+#[derive(clap::Subcommand)]
+pub enum ContextCommand {
+    /// List the clusters that have been joined from here
+    List,
+    /// Choose the one that commands go to
+    Use { name: NodeName },
+}
 
 impl Admin {
-    pub fn new(data_dir: DataDir) -> Self {
-        Self(data_dir)
-    }
-
     pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
-        self.0.path()
+        self.data_dir.path()
     }
 
     pub fn client(&self, controller: &ControllerArgs) -> anyhow::Result<Client> {
@@ -28,12 +43,73 @@ impl Admin {
     }
 
     fn open(&self, controller: &ControllerArgs) -> anyhow::Result<(Client, Credentials)> {
-        let cure = "give the --data-dir of `tartfleet up` or a controller, or run `tartfleet join`";
-        controller.open(&self.data_dir()?, Role::Admin, cure)
+        let context = self.current()?;
+        let cure = if context.as_str() == LOCAL {
+            "give the --data-dir of `tartfleet up` or a controller, or run `tartfleet join`".into()
+        } else {
+            format!("run `tartfleet join --context {context}`")
+        };
+        controller.open(&self.folder(&context)?, Role::Admin, &cure)
     }
 
     pub async fn join(&self, args: &JoinArgs) -> anyhow::Result<()> {
-        let name = args.join(&self.data_dir()?, Role::Admin).await?;
-        say!("Joined as the admin {name}. Try `tartfleet get nodes`.")
+        let host = args.controllers.first().and_then(|it| it.split(':').next()?.parse().ok());
+        let context = self.context.clone().or(host).context("name the cluster with --context")?;
+        ensure!(context.as_str() != LOCAL, "`{LOCAL}` is taken; give another name with --context");
+        let folder = self.folder(&context)?;
+        args.join(&folder, Role::Admin).await?;
+        self.choose(&context)?;
+        let it = Credentials::load(&folder, Role::Admin)?.identity()?;
+        say!("Joined as the {} {}, until {}.", it.role, it.name, it.expires)?;
+        say!("Commands now go to the context {context}. Try `tartfleet get nodes`.")
+    }
+
+    pub fn run(&self, command: ContextCommand) -> anyhow::Result<()> {
+        match command {
+            ContextCommand::List => self.list(),
+            ContextCommand::Use { name } => {
+                let exists = Credentials::exist(&self.folder(&name)?, Role::Admin);
+                ensure!(exists, "there is no context {name}; `tartfleet context list` lists them");
+                self.choose(&name)?;
+                say!("Commands now go to the context {name}.")
+            }
+        }
+    }
+
+    fn list(&self) -> anyhow::Result<()> {
+        let saved = fs::read_dir(self.data_dir()?.join("contexts")).into_iter().flatten().flatten();
+        let mut names: Vec<NodeName> =
+            saved.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        names.push(LOCAL.parse()?);
+        names.sort();
+        let current = self.current()?;
+        let row = |context: NodeName| {
+            let held = Credentials::load(&self.folder(&context).ok()?, Role::Admin).ok()?;
+            let (it, cluster) = (held.identity().ok()?, held.cluster().ok()?);
+            let mark = if context == current { "*" } else { "" };
+            let cells: [&dyn ToString; 6] =
+                [&mark, &context, &cluster, &it.name, &it.role, &it.expires];
+            Some(cells.map(ToString::to_string))
+        };
+        let headings = ["IN USE", "CONTEXT", "CLUSTER", "NAME", "ROLE", "EXPIRES"];
+        output::table(headings, names.into_iter().filter_map(row))
+    }
+
+    fn current(&self) -> anyhow::Result<NodeName> {
+        if let Some(given) = &self.context {
+            return Ok(given.clone());
+        }
+        let path = self.data_dir()?.join("context");
+        let chosen = if path.exists() { fs::read_to_string(&path)? } else { LOCAL.into() };
+        chosen.trim().parse().with_context(|| format!("{} is damaged; delete it", path.display()))
+    }
+
+    fn choose(&self, context: &NodeName) -> anyhow::Result<()> {
+        Ok(write_private(&self.data_dir()?.join("context"), format!("{context}\n"))?)
+    }
+
+    fn folder(&self, context: &NodeName) -> anyhow::Result<PathBuf> {
+        let (data_dir, name) = (self.data_dir()?, context.as_str());
+        Ok(if name == LOCAL { data_dir } else { data_dir.join("contexts").join(name) })
     }
 }

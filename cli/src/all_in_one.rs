@@ -57,7 +57,12 @@ impl AllInOne {
         let address = controller.address()?.to_string();
         let client = |role| {
             let credentials = controller.authority().issue(role, &"up".parse()?)?;
-            Client::new(std::slice::from_ref(&address), &credentials)
+            let client = Client::new(std::slice::from_ref(&address), &credentials)?;
+            // The admin's are needed only to start.
+            if role == Role::Scheduler {
+                tokio::spawn(client.clone().keep_renewed(credentials, None));
+            }
+            anyhow::Ok(client)
         };
         let (scheduler, stop_members) = (client(Role::Scheduler)?, CancellationToken::new());
         let mut all = Self {
@@ -99,6 +104,7 @@ impl AllInOne {
         let (client, cluster) =
             (Client::new(&join.controllers, &credentials)?, credentials.cluster()?);
         let (state_dir, stop) = (data_dir.join("node"), self.stop_members.clone());
+        tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir)));
         self.services.spawn(tarter::run(options, state_dir, client, cluster, probes, stop));
         self.members += 1;
         Ok(name)

@@ -3,12 +3,13 @@
 use serde::Serialize;
 use tartfleet_model::{
     Admission, CheckState, Event, Health, HostState, HostView, ImageState, Job, NodeView, Phase,
-    PoolView, RunnerView, ScheduleView, Time, time::brief,
+    PoolView, Role, RunnerView, ScheduleView, Time, time::brief,
 };
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 
 use crate::{
+    access,
     admin::Admin,
     output::{self, Format, Output, or_dash},
 };
@@ -16,7 +17,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     kind: Kind,
-    /// Also list runners that have ended, released hosts, and older, held and unmatched jobs
+    /// Also list runners that have ended, released hosts, nodes' credentials, and older, held and unmatched jobs
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]
@@ -41,6 +42,11 @@ enum Kind {
     Events,
     #[value(alias = "schedule")]
     Schedules,
+    #[value(alias = "credential")]
+    Credentials,
+    #[value(alias = "token")]
+    Tokens,
+    Audit,
 }
 
 impl Args {
@@ -57,6 +63,14 @@ impl Args {
                 let schedules = client.schedules().await?;
                 output::table(["OF", "WHEN", "SET", "BY"], schedules.iter().flat_map(schedule))
             }
+            Kind::Credentials => {
+                let mut all = client.credentials().await?;
+                all.retain(|it| self.all || it.role != Role::Node);
+                all.sort_by(|a, b| a.name.cmp(&b.name));
+                self.print(&all, access::CREDENTIAL, access::credential)
+            }
+            Kind::Tokens => self.print(&client.tokens().await?, access::TOKEN, access::token),
+            Kind::Audit => self.print(&client.audit_log().await?, access::AUDIT, access::audit),
             Kind::Hosts => self.print(&client.hosts(self.all).await?, HOST, host),
             Kind::Events => self.print(&client.events().await?, EVENT, event),
             Kind::Jobs => self.print(&client.jobs(self.all).await?, JOB, job),

@@ -1,5 +1,6 @@
 //! The `tartfleet` command.
 
+mod access;
 mod admin;
 mod all_in_one;
 mod cost;
@@ -37,7 +38,7 @@ use crate::admin::Admin;
 #[command(version)]
 struct Cli {
     #[command(flatten)]
-    data_dir: tartfleet_service::DataDir,
+    admin: Admin,
     #[command(subcommand)]
     command: Program,
 }
@@ -80,7 +81,7 @@ enum Command {
     Seed(seed::Args),
     /// Replay a trace of jobs through the real planners, and show the waits and the bill
     Simulate(simulate::Args),
-    /// List pools, nodes, runners, jobs, hosts, events or schedules
+    /// List pools, nodes, runners, jobs, hosts, events, schedules, credentials, tokens or the audit log
     Get(get::Args),
     /// Print the output of a job's runner and VM, also after they have gone
     Logs(logs::Args),
@@ -95,11 +96,16 @@ enum Command {
     Drain(maintenance::DrainArgs),
     /// Forget a node, and lock it out
     Remove(maintenance::RemoveArgs),
-    /// Make join tokens, or print the pin that EC2 instances join with
+    /// Make and revoke join tokens, or print the pin that EC2 instances join with
     #[command(subcommand)]
     Token(token::Command),
-    /// Get admin credentials, with a token from `tartfleet token create --role admin`
+    /// Get credentials with a token from an admin, and save them as a context
     Join(JoinArgs),
+    /// List the saved clusters, or choose one
+    #[command(subcommand)]
+    Context(admin::ContextCommand),
+    /// Lock out a person, a scheduler or a scaler at once
+    Revoke(access::RevokeArgs),
 }
 
 fn main() -> ExitCode {
@@ -109,7 +115,7 @@ fn main() -> ExitCode {
         Program::StandIn(stand_in) => return stand_in.run(),
     };
     tartfleet_service::main(async {
-        let admin = Admin::new(cli.data_dir);
+        let admin = cli.admin;
         match command {
             Command::Demo(args) => args.run().await,
             Command::Init(args) => args.run(),
@@ -134,6 +140,8 @@ fn main() -> ExitCode {
             Command::Remove(args) => args.run(&admin).await,
             Command::Token(command) => command.run(&admin).await,
             Command::Join(args) => admin.join(&args).await,
+            Command::Context(command) => admin.run(command),
+            Command::Revoke(args) => args.run(&admin).await,
         }
     })
 }

@@ -1,4 +1,4 @@
-//! `token create` and `token ca`.
+//! `token create`, `token revoke` and `token ca`.
 
 use std::time::Duration;
 
@@ -18,9 +18,19 @@ pub enum Command {
         /// How long it works for
         #[arg(long, default_value = "1h", value_name = "TIME", value_parser = parse_duration)]
         ttl: Duration,
-        /// How many may join with it [default: any number]
+        /// How many may join with it [default: one person, or any number of nodes or services]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         uses: Option<u32>,
+        /// How long a person's credentials last, up to 90d [default: 30d]
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        lifetime: Option<Duration>,
+        #[command(flatten)]
+        controller: ControllerArgs,
+    },
+    /// Stop a token from working. Those who have joined with it stay
+    Revoke {
+        /// From `tartfleet get tokens`
+        id: String,
         #[command(flatten)]
         controller: ControllerArgs,
     },
@@ -29,16 +39,22 @@ pub enum Command {
 }
 
 fn roles() -> impl TypedValueParser<Value = Role> {
-    PossibleValuesParser::new(["node", "scheduler", "scaler", "admin"]).try_map(|role| role.parse())
+    PossibleValuesParser::new(["node", "scheduler", "scaler", "viewer", "operator", "admin"])
+        .try_map(|role| role.parse())
 }
 
 impl Command {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
         match self {
             Self::Ca => say!("{}", admin.credentials()?.pin()?),
-            Self::Create { role, ttl, uses, controller } => {
+            Self::Create { role, ttl, uses, lifetime, controller } => {
                 let client = admin.client(&controller)?;
-                say!("{}", client.create_token(role, ttl, uses.unwrap_or(u32::MAX)).await?)
+                let uses = uses.unwrap_or(if role.is_person() { 1 } else { u32::MAX });
+                say!("{}", client.create_token_lasting(role, ttl, uses, lifetime).await?)
+            }
+            Self::Revoke { id, controller } => {
+                admin.client(&controller)?.revoke_token(&id).await?;
+                say!("Revoked.")
             }
         }
     }

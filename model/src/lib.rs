@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock, so every planner and every test can build on it.
 
+mod access;
 mod assignment;
 mod check;
 mod cost;
@@ -34,6 +35,7 @@ mod text;
 pub mod time;
 mod views;
 
+pub use access::{AuditEntry, Credential, TokenView, short_id};
 pub use assignment::{AssignedRunner, Assignment, LogRequest, WantedImage};
 pub use check::{Check, CheckState};
 pub use cost::{Charge, CostLine, Period, Purpose};

@@ -9,10 +9,24 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Role {
+    /// Reads, but for logs and the fleet's own text.
+    Viewer,
+    /// Runs the fleet, within the reach that an admin has given it.
+    Operator,
     Admin,
     Node,
     Scheduler,
     Scaler,
     /// Held only by those who have the CA itself. No token grants it.
     Controller,
+}
+
+impl Role {
+    pub const PEOPLE: &[Self] = &[Self::Viewer, Self::Operator, Self::Admin];
+    pub const OPERATORS: &[Self] = &[Self::Operator, Self::Admin];
+    pub const ADMINS: &[Self] = &[Self::Admin];
+
+    pub fn is_person(self) -> bool {
+        Self::PEOPLE.contains(&self)
+    }
 }

@@ -1,16 +1,28 @@
 //! What a member of the cluster holds, and who a certificate says it is.
 
-use std::{fs, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Context;
 use aws_lc_rs::digest::{SHA256, digest};
-use rustls_pki_types::{CertificateDer, pem::PemObject};
-use tartfleet_model::{ClusterId, NodeName, Role};
-use tartfleet_service::files::write_private;
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tartfleet_model::{ClusterId, Credential, NodeName, Role, Time};
+use tartfleet_service::files::{exposure, write_private};
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        RootCertStore, ServerConfig, crypto::aws_lc_rs::default_provider,
+        server::WebPkiClientVerifier,
+    },
+};
 use tonic::transport::{self, Certificate, ClientTlsConfig, ServerTlsConfig};
-use x509_parser::{parse_x509_certificate, x509::AttributeTypeAndValue};
+use x509_parser::{parse_x509_certificate, time::ASN1Time, x509::AttributeTypeAndValue};
 
-use crate::CaPin;
+use crate::{CaPin, authority::CLOCK_SLACK};
 
 /// Only certificates of the controller role bear this name, so checking it checks the role. A
 /// controller can then be reached at any address.
@@ -48,6 +60,8 @@ pub struct Identity {
     pub name: NodeName,
     /// Tells a node from a removed one of the same name.
     pub key: Fingerprint,
+    pub issued: Time,
+    pub expires: Time,
 }
 
 impl Identity {
@@ -56,11 +70,33 @@ impl Identity {
         let (_, certificate) = parse_x509_certificate(certificate).ok()?;
         let subject = certificate.subject();
         let text = |value: Option<&AttributeTypeAndValue>| Some(value?.as_str().ok()?.to_owned());
+        let time = |it: ASN1Time| Time::from_unix_millis(it.timestamp().saturating_mul(1000));
         Some(Self {
             role: text(subject.iter_organizational_unit().next())?.parse().ok()?,
             name: text(subject.iter_common_name().next())?.parse().ok()?,
             key: Fingerprint::of(certificate.public_key().raw),
+            issued: time(certificate.validity().not_before) + CLOCK_SLACK,
+            expires: time(certificate.validity().not_after),
         })
+    }
+
+    pub fn credential(&self) -> Credential {
+        let (key, name) = (self.key.to_string(), self.name.clone());
+        Credential { key, name, role: self.role, expires: self.expires, revoked: None }
+    }
+
+    /// After a third of its life, which leaves the rest for outages.
+    pub fn is_due_for_renewal(&self, now: Time) -> bool {
+        now.since(self.issued) >= self.lifetime().min(Credential::USUAL_LIFETIME) / 3
+    }
+
+    /// How often to see whether it is due. One long sleep would not count the time that a Mac slept.
+    pub fn check_interval(&self) -> Duration {
+        (self.lifetime() / 20).clamp(Duration::from_millis(100), Duration::from_mins(1))
+    }
+
+    fn lifetime(&self) -> Duration {
+        self.expires.since(self.issued)
     }
 }
 
@@ -73,9 +109,14 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// Where a data folder keeps those for `role`. It has one person's, whatever their role.
+    pub fn folder(data_dir: &Path, role: Role) -> PathBuf {
+        data_dir.join(if role.is_person() { Role::Admin } else { role }.to_string())
+    }
+
     /// Reads those kept for `role` in a data folder.
     pub fn load(data_dir: &Path, role: Role) -> anyhow::Result<Self> {
-        let folder = data_dir.join(role.to_string());
+        let folder = Self::folder(data_dir, role);
         let read = |file| {
             fs::read_to_string(folder.join(file))
                 .with_context(|| format!("cannot read {}", folder.join(file).display()))
@@ -84,11 +125,11 @@ impl Credentials {
     }
 
     pub fn exist(data_dir: &Path, role: Role) -> bool {
-        data_dir.join(role.to_string()).join("cert.pem").exists()
+        Self::folder(data_dir, role).join("cert.pem").exists()
     }
 
     pub fn save(&self, data_dir: &Path) -> anyhow::Result<()> {
-        let folder = data_dir.join(self.identity()?.role.to_string());
+        let folder = Self::folder(data_dir, self.identity()?.role);
         // The certificate goes last: where it is, the rest is too.
         [("ca.pem", &self.ca), ("key.pem", &self.key), ("cert.pem", &self.certificate)]
             .into_iter()
@@ -116,12 +157,26 @@ impl Credentials {
     }
 
     /// Lets in a client with no certificate, so that it can join. Every other call must check.
+    pub fn acceptor(&self) -> anyhow::Result<TlsAcceptor> {
+        let (provider, mut roots) = (Arc::new(default_provider()), RootCertStore::empty());
+        roots.add(der(&self.ca)?)?;
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())?;
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(clients.allow_unauthenticated().build()?)
+            .with_single_cert(vec![der(&self.certificate)?], key)?;
+        config.alpn_protocols = vec![b"h2".into()];
+        Ok(Arc::new(config).into())
+    }
+
+    /// For a server that leaves its handshakes to tonic.
     pub fn server_tls(&self) -> ServerTlsConfig {
         ServerTlsConfig::new()
             .identity(self.tls_identity())
             .client_ca_root(Certificate::from_pem(&self.ca))
             .client_auth_optional(true)
-            .timeout(std::time::Duration::from_secs(10))
+            .timeout(Duration::from_secs(10))
     }
 
     fn tls_identity(&self) -> transport::Identity {
@@ -131,4 +186,9 @@ impl Credentials {
 
 pub(crate) fn der(pem: &str) -> anyhow::Result<CertificateDer<'static>> {
     CertificateDer::from_pem_slice(pem.as_bytes()).context("the certificate is not valid PEM")
+}
+
+pub(crate) fn read_key(path: &Path) -> io::Result<String> {
+    exposure(path).inspect(|exposure| tracing::warn!("{exposure}"));
+    fs::read_to_string(path)
 }

@@ -1,4 +1,4 @@
-//! The `join` command, which is the same for a node, a scheduler and an admin.
+//! The `join` command, which is the same for a node, a scheduler and a person.
 
 use std::{fs, io, path::Path};
 
@@ -6,8 +6,14 @@ use anyhow::{Context, anyhow, bail};
 use rcgen::{CertificateParams, KeyPair};
 use tartfleet_model::{NodeName, Role};
 use tartfleet_service::files::write_private;
+use tonic::Code;
 
-use crate::{Client, Credentials, Error, JoinToken, client::save_addresses, pb, wire::Wire};
+use crate::{
+    Client, Credentials, Error, JoinToken,
+    client::save_addresses,
+    pb::{self, enrolment_client::EnrolmentClient},
+    wire::Wire,
+};
 
 #[derive(Clone, clap::Args)]
 pub struct JoinArgs {
@@ -35,20 +41,26 @@ impl JoinArgs {
     pub async fn join(&self, data_dir: &Path, role: Role) -> anyhow::Result<NodeName> {
         let token: JoinToken = self.token.parse()?;
         let name = self.name.clone().map_or_else(Self::host_name, Ok)?;
-        let applicant = Applicant::new(data_dir, role)?;
-        let request = pb::JoinRequest {
-            secret: token.secret().to_vec(),
-            role: role.to_wire(),
-            name: name.to_wire(),
-            certificate_request_pem: applicant.request_pem.clone(),
+        let client = Client::with_tls(&self.controllers, token.pin().client_tls())?;
+        let ask = async |applicant: &Applicant| {
+            let request = pb::JoinRequest {
+                secret: token.secret().to_vec(),
+                role: role.to_wire(),
+                name: name.to_wire(),
+                certificate_request_pem: applicant.request_pem.clone(),
+            };
+            let call = async |channel| EnrolmentClient::new(channel).join(request.clone()).await;
+            client.call(call).await
         };
-        let answer = Client::with_tls(&self.controllers, token.pin().client_tls())?
-            .call(async |channel| {
-                pb::enrolment_client::EnrolmentClient::new(channel).join(request.clone()).await
-            })
-            .await
-            .map_err(|error| explain(error, "token"))
-            .context("cannot join")?;
+        let mut applicant = Applicant::new(data_dir, role)?;
+        let mut answer = ask(&applicant).await;
+        if answer.as_ref().is_err_and(|error| error.code() == Some(Code::FailedPrecondition)) {
+            // The key is revoked, and stays so, as others may have a copy.
+            fs::remove_file(Credentials::folder(data_dir, role).join("key.pem"))?;
+            applicant = Applicant::new(data_dir, role)?;
+            answer = ask(&applicant).await;
+        }
+        let answer = answer.map_err(|error| explain(error, "token")).context("cannot join")?;
         applicant.keep(answer, &self.controllers, data_dir)
     }
 
@@ -70,7 +82,7 @@ pub(crate) struct Applicant {
 
 impl Applicant {
     pub fn new(data_dir: &Path, role: Role) -> anyhow::Result<Self> {
-        let key = own_key(&data_dir.join(role.to_string()).join("key.pem"))?;
+        let key = own_key(&Credentials::folder(data_dir, role).join("key.pem"))?;
         let request_pem = CertificateParams::default().serialize_request(&key)?.pem()?;
         Ok(Self { key, request_pem, role })
     }

@@ -44,7 +44,8 @@ fn main() -> ExitCode {
             Command::Run { controller, http, logs } => {
                 init_logs(logs.log_format, "info");
                 let cure = "run `tartfleet-scheduler join` first";
-                let (client, _) = controller.open(&data_dir, Role::Scheduler, cure)?;
+                let (client, credentials) = controller.open(&data_dir, Role::Scheduler, cure)?;
+                tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir)));
                 let (probes, shutdown) = (Probes::default(), shutdown_signal()?);
                 tokio::spawn(probes.clone().serve(listen(http, "http").await?, shutdown.clone()));
                 tartfleet_scheduler::run(client, probes, shutdown).await

@@ -3,7 +3,7 @@
 use std::{
     fs::{DirBuilder, File},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -38,4 +38,10 @@ pub fn write_private(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> 
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()
+}
+
+/// What to tell the owner of a secret file that others can get at.
+pub fn exposure(path: &Path) -> Option<String> {
+    let is_open = path.metadata().ok()?.mode() & 0o077 != 0;
+    is_open.then(|| format!("{0} is open to other users; run `chmod 600 {0}`", path.display()))
 }

@@ -1,5 +1,6 @@
 //! What every tartfleet process has: a data folder, logs, probes and a clean way to stop.
 
+mod connection;
 mod daemon;
 pub mod files;
 mod probes;
@@ -7,6 +8,7 @@ mod process;
 
 use std::time::SystemTime;
 
+pub use connection::{Connection, Doorway, serve_http};
 pub use daemon::Daemon;
 pub use files::DataDir;
 pub use probes::{Probes, listen};

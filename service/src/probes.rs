@@ -8,6 +8,10 @@ use prometheus::{Registry, TextEncoder};
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::serve_http;
+
+const MAX_CONNECTIONS: usize = 64;
+
 /// Opens the listener that `flag` asks for, and logs its address, which matters with port 0.
 pub async fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     let listener = TcpListener::bind(address)
@@ -62,7 +66,7 @@ impl Probes {
             .route("/readyz", get(readyz))
             .route("/metrics", get(metrics))
             .with_state(self);
-        shutdown.run_until_cancelled(axum::serve(listener, routes).into_future()).await;
+        shutdown.run_until_cancelled(serve_http(listener, MAX_CONNECTIONS, routes)).await;
     }
 }
 

@@ -139,6 +139,7 @@ impl RunArgs {
         let listener = listen(self.http, "http").await?;
         tokio::spawn(probes.clone().serve(listener, shutdown.clone()));
         let (state_dir, cluster) = (data_dir.join("node"), credentials.cluster()?);
+        tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir.into())));
         tarter::run(self.options, state_dir, client, cluster, probes, shutdown).await
     }
 }

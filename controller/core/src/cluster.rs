@@ -7,8 +7,8 @@ use std::{
 };
 
 use tartfleet_model::{
-    Assignment, ClusterId, Event, Fleet, GitHubUrl, ImageRef, JobId, Node, NodeName, PoolName,
-    PoolPolicy, Rollout, Runner, RunnerName, RunnerProgram, ScaleSetName, Time,
+    Assignment, AuditEntry, ClusterId, Credential, Event, Fleet, GitHubUrl, ImageRef, JobId, Node,
+    NodeName, PoolName, PoolPolicy, Rollout, Runner, RunnerName, RunnerProgram, ScaleSetName, Time,
 };
 
 use crate::{
@@ -78,6 +78,8 @@ pub struct Cluster {
     pub(crate) scale_sets: Table<ScaleSetName, ScaleSet>,
     pub(crate) jobs: Table<JobId, JobRecord>,
     pub(crate) tokens: Table<String, Token>,
+    pub(crate) credentials: Table<String, Credential>,
+    pub(crate) audit: Table<u64, AuditEntry>,
     pub(crate) history: History,
     pub(crate) book: Book,
     pub(crate) meter: Meter,
@@ -104,7 +106,7 @@ pub struct Cluster {
     pub(crate) touched_nodes: BTreeSet<NodeName>,
     /// No node's silence counts from before this.
     pub(crate) listening_since: Time,
-    last_planned: Time,
+    pub(crate) last_planned: Time,
 }
 
 impl Cluster {
@@ -129,6 +131,8 @@ impl Cluster {
             scale_sets: Table::default(),
             jobs: Table::default(),
             tokens: Table::default(),
+            credentials: Table::default(),
+            audit: Table::default(),
             history: History::default(),
             book: Book::default(),
             meter: Meter::default(),
@@ -169,6 +173,8 @@ impl Cluster {
                 Record::ScaleSet(set) => cluster.scale_sets.load(set.wanted.name.clone(), set),
                 Record::Job(record) => cluster.jobs.load(record.job.id.clone(), record),
                 Record::Token(token) => cluster.tokens.load(token.hash.clone(), token),
+                Record::Credential(it) => cluster.credentials.load(it.key.clone(), it),
+                Record::Audit(entry) => cluster.audit.load(entry.number, entry),
                 Record::Past(past) => cluster.history.load(past),
                 Record::Group(group) => cluster.rented.groups.load(group.settings.id(), group),
                 Record::Host(host) => cluster.rented.load(host),
@@ -240,6 +246,7 @@ impl Cluster {
         self.enforce_deadlines(now);
         self.expire_jobs(now);
         self.expire_tokens(now);
+        self.expire_credentials(now);
         self.plan_scale_sets(now);
         self.plan_pools(now);
         self.plan_warmth(now);
@@ -258,7 +265,10 @@ impl Cluster {
     pub fn take_changes(&mut self) -> Changes {
         // History before what it replaces, a claim's registration before its runner, freed room
         // before new bindings, a node's runners before the node, and its cordon before its host.
-        let mut records: Vec<_> = self.unstored.drain(..).map(Change::Put).collect();
+        // First of all, who made the change, and whom it locks out.
+        let mut records: Vec<_> = changes(&mut self.audit, Key::Audit, Record::Audit).collect();
+        records.extend(changes(&mut self.credentials, Key::Credential, Record::Credential));
+        records.extend(self.unstored.drain(..).map(Change::Put));
         records.extend(changes(self.history.table(), Key::Past, Record::Past));
         records.extend(changes(&mut self.registrations, Key::Registration, Record::Registration));
         records.extend(changes(&mut self.runners, Key::Runner, Record::Runner));

@@ -1,7 +1,9 @@
 //! Join tokens, and who may use them.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{NodeName, Role, Time};
+use tartfleet_model::{Credential, NodeName, Role, Time, TokenView, short_id};
 
 use crate::Cluster;
 
@@ -12,6 +14,9 @@ pub struct Token {
     pub role: Role,
     pub expires: Time,
     pub uses_left: u32,
+    /// How long a person's credentials last. `None` is the usual time.
+    #[serde(default)]
+    pub lifetime: Option<Duration>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,11 +33,54 @@ pub enum JoinRefused {
     NameTaken(NodeName),
     #[error("no host of this cluster is known to run {0}; see `tartfleet get hosts`")]
     UnknownInstance(String),
+    #[error("this key has been revoked; join with a new one")]
+    RevokedKey,
 }
 
 impl Cluster {
     pub fn add_token(&mut self, token: Token) {
         self.tokens.put(token.hash.clone(), token);
+    }
+
+    pub fn token_views(&self) -> Vec<TokenView> {
+        let view = |Token { hash, role, expires, uses_left, .. }| TokenView {
+            id: short_id(&hash).into(),
+            role,
+            expires,
+            uses_left,
+        };
+        self.tokens.values().cloned().map(view).collect()
+    }
+
+    /// Returns whether there was such a token. Those who have joined with it stay.
+    pub fn revoke_token(&mut self, id: &str) -> bool {
+        let meant = self.tokens.keys_where(|token| short_id(&token.hash) == id);
+        meant.iter().filter_map(|hash| self.tokens.remove(hash)).count() > 0
+    }
+
+    /// Joins, and returns what to certify. `wanted` has the expiry for a node or a service. A person
+    /// gets the role and the lifetime that the token says.
+    pub fn enrol(
+        &mut self,
+        token_hash: &String,
+        mut wanted: Credential,
+        now: Time,
+    ) -> Result<Credential, JoinRefused> {
+        let token = self.tokens.get(token_hash).ok_or(JoinRefused::Unknown)?;
+        if token.role.is_person() && wanted.role.is_person() {
+            wanted.role = token.role;
+            wanted.expires = now + token.lifetime.unwrap_or(Credential::USUAL_LIFETIME);
+        }
+        if self.is_revoked(&wanted.key) {
+            return Err(JoinRefused::RevokedKey);
+        }
+        wanted.expires = wanted.expires.whole_seconds();
+        self.join(token_hash, wanted.role, &wanted.name, &wanted.key, now)?;
+        if wanted.role.is_person() {
+            self.audit(&wanted, &format!("join with token {}", short_id(token_hash)), None, now);
+        }
+        self.note_issued(wanted.clone());
+        Ok(wanted)
     }
 
     /// Spends one use of a token on the holder of `key`, which is that key's fingerprint.

@@ -4,8 +4,10 @@
 //! and with [`Errand`]s to run at GitHub. The caller must make the changes durable before it acts on
 //! anything that came with them.
 
+mod audit;
 mod blame;
 mod cluster;
+mod credentials;
 pub mod demand;
 mod enrolment;
 mod errands;
@@ -30,6 +32,7 @@ mod table;
 mod warm;
 
 pub use cluster::{Changes, Cluster, Settings};
+pub use credentials::{RevokeError, ShutOut};
 pub use enrolment::{JoinRefused, Token};
 pub use errands::{Errand, backoff};
 pub use estate::AmiRolloutError;

@@ -20,7 +20,7 @@ use crate::{
 pub struct NodeRecord {
     pub(crate) name: NodeName,
     /// The fingerprint of the key that it joined with.
-    key: String,
+    pub(crate) key: String,
     pub(crate) health: Health,
     /// When it joined by token; `None` if it proved to be an instance.
     #[serde(default)]
@@ -110,6 +110,7 @@ impl Cluster {
         if !self.nodes.contains_key(name) {
             self.add_node(name, key, None);
         } else if !self.knows_node(name, key) {
+            self.revoke_node(name, self.last_planned);
             self.edit_node(name, |node| node.key = key.into());
             self.set_stream(name, None);
         }
@@ -182,6 +183,7 @@ impl Cluster {
         for runner in self.runner_names_on(name).unwrap_or_default() {
             self.end(&runner, Outcome::new(Reason::NodeLost, why), now);
         }
+        self.revoke_node(name, now);
         self.nodes.remove(name);
         self.presence.remove(name);
     }

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Event, Fleet, Group, GroupId, Host, HostName, JobId, NodeName, PoolName, Rollout, Runner,
-    RunnerName, ScaleSetName, Time,
+    AuditEntry, Credential, Event, Fleet, Group, GroupId, Host, HostName, JobId, NodeName,
+    PoolName, Rollout, Runner, RunnerName, ScaleSetName, Time,
 };
 
 use crate::{
@@ -32,6 +32,8 @@ pub enum Record {
     ScaleSet(ScaleSet),
     Job(JobRecord),
     Token(Token),
+    Credential(Credential),
+    Audit(AuditEntry),
     Past(Past),
     Group(Group),
     Host(Host),
@@ -52,6 +54,8 @@ pub enum Key {
     ScaleSet(ScaleSetName),
     Job(JobId),
     Token(String),
+    Credential(String),
+    Audit(u64),
     Past(u64),
     Group(GroupId),
     Host(HostName),
@@ -96,6 +100,8 @@ impl Record {
             Self::ScaleSet(set) => Key::ScaleSet(set.wanted.name.clone()),
             Self::Job(record) => Key::Job(record.job.id.clone()),
             Self::Token(token) => Key::Token(token.hash.clone()),
+            Self::Credential(it) => Key::Credential(it.key.clone()),
+            Self::Audit(entry) => Key::Audit(entry.number),
             Self::Past(past) => Key::Past(past.number),
             Self::Group(group) => Key::Group(group.settings.id()),
             Self::Host(host) => Key::Host(host.name.clone()),
@@ -131,6 +137,8 @@ impl fmt::Display for Key {
             Self::ScaleSet(name) => write!(f, "scale-sets/{name}"),
             Self::Job(id) => write!(f, "jobs/{id}"),
             Self::Token(hash) => write!(f, "tokens/{hash}"),
+            Self::Credential(key) => write!(f, "credentials/{key}"),
+            Self::Audit(number) => write!(f, "audit/{number:016x}"),
             Self::Past(number) => write!(f, "history/{number:016x}"),
             Self::Group(id) => write!(f, "node-groups/{id}"),
             Self::Host(name) => write!(f, "hosts/{name}"),

@@ -1,8 +1,9 @@
 //! One controller process: its listeners stay open while terms as leader come and go.
 
 use std::{
+    collections::BTreeSet,
     net::{Ipv4Addr, SocketAddr},
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -12,8 +13,8 @@ use parking_lot::Mutex;
 use tartfleet_core::Settings;
 use tartfleet_github::{Clients, Secrets};
 use tartfleet_model::{Fleet, Role, fleet::Mistake};
-use tartfleet_proto::{Authority, Client, Credentials, save_addresses};
-use tartfleet_service::{Probes, listen};
+use tartfleet_proto::{Authority, Client, save_addresses};
+use tartfleet_service::{Probes, files::exposure, listen};
 use tartfleet_store::Store;
 use tokio::{
     net::TcpListener,
@@ -21,7 +22,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Options, api, intake, leader::Leader, metrics::Metrics, sts::Sts, terms};
+use crate::{
+    Options, api, intake,
+    leader::Leader,
+    metrics::Metrics,
+    own_credentials::{self, Own},
+    sts::Sts,
+    terms,
+};
 
 const CONCURRENT_DOWNLOADS: usize = 8;
 
@@ -36,6 +44,7 @@ pub struct Setup {
 
 pub struct Controller {
     shared: Arc<Shared>,
+    data_dir: PathBuf,
     grpc: TcpListener,
     http: TcpListener,
     webhook: Option<TcpListener>,
@@ -44,11 +53,14 @@ pub struct Controller {
 /// What every listener and loop of the process can reach.
 pub struct Shared {
     pub authority: Authority,
-    pub credentials: Credentials,
+    pub own: Mutex<Own>,
+    /// Of a node's, a service's and this controller's.
+    pub certificate_lifetime: Duration,
     pub advertised: String,
     pub settings: Settings,
     pub store: Arc<dyn Store>,
     pub secrets: Secrets,
+    secrets_dir: PathBuf,
     pub github: Clients,
     pub sts: Sts,
     pub sweep_interval: Duration,
@@ -81,11 +93,13 @@ impl Controller {
             None => None,
         };
         let address = grpc.local_addr()?;
-        leave_admin_credentials(&authority, &data_dir, address)?;
+        save_addresses(&data_dir, Role::Admin, &[from_here(address).to_string()])?;
+        own_credentials::leave_for_admin(&authority, &data_dir)?;
 
         let secrets = Secrets::new(&secrets_dir);
         let shared = Shared {
-            credentials: authority.issue(Role::Controller, &"controller".parse()?)?,
+            own: Own::issue(&authority, options.certificate_lifetime())?.into(),
+            certificate_lifetime: options.certificate_lifetime(),
             authority,
             settings: options.settings(),
             github: Clients::new(secrets.clone(), options.timeouts()),
@@ -97,12 +111,13 @@ impl Controller {
             advertised: options.advertise.unwrap_or_else(|| from_elsewhere(address)),
             store,
             secrets,
+            secrets_dir,
             metrics: Metrics::register(&probes)?,
             probes,
             leading: watch::Sender::new(Err("it is starting".into())),
             peer: Mutex::default(),
         };
-        Ok(Self { shared: Arc::new(shared), grpc, http, webhook })
+        Ok(Self { shared: Arc::new(shared), data_dir, grpc, http, webhook })
     }
 
     /// Where a process on this machine finds the gRPC API.
@@ -129,7 +144,7 @@ impl Controller {
         fleet: Option<Fleet>,
         shutdown: CancellationToken,
     ) -> anyhow::Result<()> {
-        let Self { shared, grpc, http, webhook } = self;
+        let Self { shared, data_dir, grpc, http, webhook } = self;
         // The listeners outlast the term, so that what is in flight gets its answer.
         let closing = CancellationToken::new();
         let _close = closing.drop_guard_ref();
@@ -140,6 +155,7 @@ impl Controller {
         tokio::select! {
             result = terms::run(&shared, fleet, &shutdown) => result,
             result = api::serve(shared.clone(), grpc) => result,
+            result = own_credentials::keep_renewed(&shared, &data_dir) => result,
         }
     }
 }
@@ -151,21 +167,15 @@ impl Shared {
         for (key, file) in fleet.secret_files() {
             self.secrets.read(file).map_err(|error| Mistake::at(yaml, key, error.to_string()))?;
         }
+        self.exposed_secrets(&fleet).iter().for_each(|exposure| tracing::warn!("{exposure}"));
         Ok(fleet)
     }
-}
 
-/// Whoever can read the data folder can already read the CA, so this gives nothing away.
-fn leave_admin_credentials(
-    authority: &Authority,
-    data_dir: &Path,
-    address: SocketAddr,
-) -> anyhow::Result<()> {
-    let cluster = Credentials::load(data_dir, Role::Admin).and_then(|admin| admin.cluster());
-    if cluster.ok() != Some(authority.fingerprint().cluster()) {
-        authority.issue(Role::Admin, &"admin".parse()?)?.save(data_dir)?;
+    /// A warning for each of the fleet's secrets that other users can get at.
+    pub fn exposed_secrets(&self, fleet: &Fleet) -> BTreeSet<String> {
+        let files = fleet.secret_files().into_iter().filter(|(key, _)| !key.ends_with("ca_file"));
+        files.filter_map(|(_, file)| exposure(&self.secrets_dir.join(file.as_str()))).collect()
     }
-    save_addresses(data_dir, Role::Admin, &[from_here(address).to_string()])
 }
 
 fn from_here(mut address: SocketAddr) -> SocketAddr {

@@ -8,8 +8,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tartfleet_core::{Change, Changes, Cluster, Key, Record, Source, StreamId};
-use tartfleet_model::{Assignment, Event, Fleet, NodeName, Time};
-use tartfleet_proto::{pb, wire::Wire};
+use tartfleet_model::{Assignment, AuditEntry, Credential, Event, Fleet, NodeName, Time};
+use tartfleet_proto::{Identity, pb, wire::Wire};
 use tartfleet_service::now;
 use tartfleet_store::Term;
 use tokio::{
@@ -17,6 +17,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
+use tonic::Status;
 use tracing::{info, warn};
 
 use crate::{
@@ -57,6 +58,8 @@ pub struct Leader {
     pub fleet: watch::Sender<Arc<Fleet>>,
     /// Asks for a planning pass.
     pub nudge: Notify,
+    /// Changes when some credentials are revoked or expire.
+    lockouts: watch::Sender<()>,
     pub seats: Seats,
     pub logs: LogRequests,
     pub challenges: Challenges,
@@ -89,6 +92,7 @@ impl Leader {
             events: broadcast::Sender::new(WATCH_BUFFER),
             fleet,
             nudge: Notify::new(),
+            lockouts: watch::Sender::default(),
             seats: Seats::default(),
             logs: LogRequests::default(),
             challenges: Challenges::default(),
@@ -156,6 +160,26 @@ impl Leader {
     pub fn source_failed(&self, source: &Source, error: String) {
         if self.update(|cluster, _| cluster.source_failed(source, error.clone())) {
             warn!("{source}: {error}");
+        }
+    }
+
+    /// Runs a caller's stream, until its key is revoked or its last certificate expires.
+    pub async fn while_welcome<T>(
+        &self,
+        caller: &Identity,
+        stream: impl Future<Output = T>,
+    ) -> Result<T, Status> {
+        let (mut lockouts, key) = (self.lockouts.subscribe(), caller.key.to_string());
+        let shut_out = async {
+            while self.read(|cluster| cluster.is_in_good_standing(&key)) {
+                lockouts.changed().await.ok();
+            }
+        };
+        let why = "these credentials are revoked or have expired; join again with a new token";
+        tokio::select! {
+            biased;
+            () = shut_out => Err(Status::permission_denied(why)),
+            ended = stream => Ok(ended),
         }
     }
 
@@ -232,6 +256,13 @@ impl Leader {
                 Change::Put(Record::Event(Event { kind, subject, detail, .. })) => {
                     info!(%subject, "{kind}: {detail}");
                 }
+                Change::Put(Record::Audit(AuditEntry {
+                    name, role, id, action, refusal, ..
+                })) => {
+                    info!(%name, %role, id, refusal, "audit: {action}");
+                }
+                Change::Put(Record::Credential(Credential { revoked: Some(_), .. }))
+                | Change::Delete(Key::Credential(_)) => self.lockouts.send_replace(()),
                 Change::Put(Record::Fleet(fleet)) => {
                     drop(self.fleet.send_replace(fleet.clone().into()))
                 }

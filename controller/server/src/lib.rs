@@ -15,6 +15,7 @@ mod logs;
 mod lookup;
 mod metrics;
 mod options;
+mod own_credentials;
 mod registration;
 mod sts;
 mod sweep;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tartfleet_model::{LogRequest, NodeName, Runner};
-use tartfleet_proto::pb;
+use tartfleet_proto::{Identity, pb};
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
@@ -51,10 +51,17 @@ impl LogRequests {
 }
 
 /// Sends a runner's log to `parts`: from its node, or else whatever end of it the history has.
-pub async fn relay(leader: Arc<Leader>, runner: Runner, follow: bool, parts: Parts) {
+pub async fn relay(
+    leader: Arc<Leader>,
+    reader: Identity,
+    runner: Runner,
+    follow: bool,
+    parts: Parts,
+) {
     let id = fastrand::u64(..);
+    let reading = from_node(&leader, &runner, id, follow, &parts);
     let relayed = tokio::select! {
-        relayed = from_node(&leader, &runner, id, follow, &parts) => relayed,
+        relayed = leader.while_welcome(&reader, reading) => relayed.flatten(),
         () = parts.closed() => Ok(()),
         () = leader.over.cancelled() => Err(Status::aborted("the controller is no longer leading")),
     };

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use tartfleet_core::Settings;
 use tartfleet_github::Timeouts;
-use tartfleet_model::time::parse_duration;
+use tartfleet_model::{Credential, time::parse_duration};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "controller")]
@@ -55,6 +55,16 @@ pub struct Timing {
     /// How long a scale set may be silent before it is connected to again [default: 75s]
     #[arg(long, env = "TARTFLEET_POLL_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
     poll_timeout: Option<Duration>,
+
+    /// How long the certificates of nodes and services last, up to 90d [default: 30d]
+    #[arg(long, env = "TARTFLEET_CERTIFICATE_LIFETIME", value_name = "TIME", value_parser = lifetime)]
+    certificate_lifetime: Option<Duration>,
+}
+
+fn lifetime(text: &str) -> anyhow::Result<Duration> {
+    let lifetime = parse_duration(text)?;
+    anyhow::ensure!(lifetime <= Credential::LONGEST_LIFETIME, "the longest is 90d");
+    Ok(lifetime)
 }
 
 impl Options {
@@ -73,6 +83,10 @@ impl Options {
 
     pub(crate) fn sweep_interval(&self) -> Duration {
         self.timing.sweep_interval.unwrap_or(Duration::from_mins(2))
+    }
+
+    pub(crate) fn certificate_lifetime(&self) -> Duration {
+        self.timing.certificate_lifetime.unwrap_or(Credential::USUAL_LIFETIME)
     }
 
     pub(crate) fn timeouts(&self) -> Timeouts {

@@ -1,5 +1,6 @@
 //! `fleet.yaml`: the desired state.
 
+mod change;
 mod github;
 mod locate;
 mod node_group;

@@ -1,4 +1,4 @@
-//! The calls of the admin role.
+//! The calls of people.
 
 use std::time::Duration;
 
@@ -162,7 +162,19 @@ impl Client {
         ttl: Duration,
         uses: u32,
     ) -> Result<String, Error> {
-        let request = pb::CreateTokenRequest { role: role.to_wire(), ttl: ttl.to_wire(), uses };
+        self.create_token_lasting(role, ttl, uses, None).await
+    }
+
+    /// `lifetime` is that of the credentials which a person gets for it.
+    pub async fn create_token_lasting(
+        &self,
+        role: Role,
+        ttl: Duration,
+        uses: u32,
+        lifetime: Option<Duration>,
+    ) -> Result<String, Error> {
+        let (role, ttl, lifetime) = (role.to_wire(), ttl.to_wire(), lifetime.to_wire());
+        let request = pb::CreateTokenRequest { role, ttl, uses, lifetime };
         Ok(admin!(self.create_token(request)).await?.token)
     }
 }

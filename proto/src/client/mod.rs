@@ -1,5 +1,6 @@
 //! The one client. It is given every controller's address, and finds the leader.
 
+mod access;
 mod admin;
 mod node;
 mod planning;
@@ -20,7 +21,12 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 pub use node::Assignments;
 pub use planning::{Intended, Proposed};
 use tartfleet_model::Role;
-use tartfleet_service::{chain, files::write_private};
+use tartfleet_service::{
+    chain,
+    files::{exposure, write_private},
+    now,
+};
+use tokio::sync::watch;
 use tonic::{
     Code, Response, Status,
     transport::{Channel, ClientTlsConfig, Endpoint, Uri},
@@ -104,8 +110,14 @@ impl ControllerArgs {
         let missing = format!("{} holds no {role} credentials", data_dir.display());
         ensure!(Credentials::exist(data_dir, role), "{missing}; {how_to_join}");
         let credentials = Credentials::load(data_dir, role)?;
+        let expires = credentials.identity()?.expires;
+        let expired = format!("the credentials in {} expired at {expires}", data_dir.display());
+        ensure!(now() < expires, "{expired}; get a new token from an admin, and {how_to_join}");
+        if let Some(exposure) = exposure(&Credentials::folder(data_dir, role).join("key.pem")) {
+            eprintln!("warning: {exposure}");
+        }
         let addresses = if self.controllers.is_empty() {
-            let saved = fs::read_to_string(data_dir.join(role.to_string()).join("controllers"))
+            let saved = fs::read_to_string(Credentials::folder(data_dir, role).join("controllers"))
                 .context("no controller's address is known; give --controller")?;
             saved.split_whitespace().map(Into::into).collect()
         } else {
@@ -117,15 +129,18 @@ impl ControllerArgs {
 
 /// Notes where the holder of `role` finds the controllers.
 pub fn save_addresses(data_dir: &Path, role: Role, addresses: &[String]) -> anyhow::Result<()> {
-    let path = data_dir.join(role.to_string()).join("controllers");
+    let path = Credentials::folder(data_dir, role).join("controllers");
     write_private(&path, addresses.join("\n") + "\n")
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
+type Channels = Arc<[(String, Channel)]>;
+
 /// Connects when first used, and again as needed. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
-    controllers: Arc<[(String, Channel)]>,
+    /// Replaced when the certificate is. Streams that are open keep their old connection.
+    controllers: watch::Sender<Channels>,
     /// The index of the controller that answered last.
     leader: Arc<AtomicUsize>,
 }
@@ -136,6 +151,17 @@ impl Client {
     }
 
     pub(crate) fn with_tls(addresses: &[String], tls: ClientTlsConfig) -> anyhow::Result<Self> {
+        let controllers = watch::Sender::new(Self::channels(addresses, &tls)?);
+        Ok(Self { controllers, leader: Arc::default() })
+    }
+
+    fn use_credentials(&self, credentials: &Credentials) -> anyhow::Result<()> {
+        let addresses: Vec<_> = self.controllers.borrow().iter().map(|it| it.0.clone()).collect();
+        self.controllers.send_replace(Self::channels(&addresses, &credentials.client_tls())?);
+        Ok(())
+    }
+
+    fn channels(addresses: &[String], tls: &ClientTlsConfig) -> anyhow::Result<Channels> {
         ensure!(!addresses.is_empty(), "no controller's address is known; give --controller");
         let controllers = addresses.iter().map(|address| {
             let uri = uri(address).with_context(|| {
@@ -149,12 +175,12 @@ impl Client {
                 .keep_alive_timeout(PING);
             Ok((address.clone(), endpoint.connect_lazy()))
         });
-        let controllers = controllers.collect::<anyhow::Result<_>>()?;
-        Ok(Self { controllers, leader: Arc::default() })
+        controllers.collect()
     }
 
     fn last_leader(&self) -> Result<Channel, Error> {
-        let last = self.controllers.get(self.leader.load(Ordering::Relaxed));
+        let controllers = self.controllers.borrow();
+        let last = controllers.get(self.leader.load(Ordering::Relaxed));
         last.map(|(_, channel)| channel.clone()).ok_or(Error::Unreachable("none is known".into()))
     }
 
@@ -163,10 +189,10 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let mut failures = Vec::new();
-        let (first, count) = (self.leader.load(Ordering::Relaxed), self.controllers.len());
+        let (mut failures, controllers) = (Vec::new(), self.controllers.borrow().clone());
+        let (first, count) = (self.leader.load(Ordering::Relaxed), controllers.len());
         for index in (first..first + count).map(|index| index % count) {
-            let Some((address, channel)) = self.controllers.get(index) else { continue };
+            let Some((address, channel)) = controllers.get(index) else { continue };
             match call(channel.clone()).await.map_err(Error::from) {
                 Err(Error::Unreachable(why)) => failures.push(format!("{address}: {why}")),
                 answer => {

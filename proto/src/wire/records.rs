@@ -73,7 +73,7 @@ enums! {
         JobEnded, JobTimeout, ExitedIdle, IdleTimeout, Unwanted, Drained, Forced, StartFailed,
         VmLost, NodeLost, PassedOver, Evicted, Recycled
     }
-    Role { Admin, Node, Scheduler, Scaler, Controller }
+    Role { Viewer, Operator, Admin, Node, Scheduler, Scaler, Controller }
     Stage { Fetching, Canary, Half, Finishing, Done }
     Steer { Pause, Resume, Undo }
     Tenure { Owned, Rented, Surplus }
@@ -82,6 +82,7 @@ enums! {
 
 messages! {
     Allocation { id, at, ours }
+    AuditEntry { number, at, name, role, id, action, refusal }
     Allowance { remaining, limit, resets }
     AmiRollout { template, stage, began, hold, failure, new, old, failures_in_a_row }
     AmiRolloutView { node_group, rollout, hosts, outdated, up_to_date }
@@ -93,6 +94,7 @@ messages! {
     Charge { host_hours, cost }
     Check { name, state, detail, cure }
     CostLine { node_group, pool, repository, purpose, charge }
+    Credential { key, name, role, expires, revoked }
     Estate { scaling, groups, hosts, settled, spent }
     Event { number, at, kind, subject, detail }
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
@@ -165,4 +167,5 @@ messages! {
         name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, log_tail
     }
     WantedImage { image, fetch }
+    TokenView { id, role, expires, uses_left }
 }

@@ -83,6 +83,7 @@ impl Ci {
             role: Role::Node,
             expires,
             uses_left: 1,
+            lifetime: None,
         });
         self.cluster.join(&hash, Role::Node, &name, "key", self.now).unwrap();
         self.start(name, 12, tenure);

@@ -176,3 +176,28 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod malformed {
+    use proptest::{
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn whatever_a_guest_says_is_short_and_printable_and_is_no_exit(
+            line in r"(tartfleet |following |version|runner version: '| exited 0|\x1b|[\x00-\xff]{0,9}|.{0,90}){0,9}",
+        ) {
+            let quoted = quote(&line);
+            prop_assert!(quoted.chars().count() <= 303 && !quoted.contains(char::is_control));
+            prop_assert!(runner_version(&line).is_none() || line.contains("version"));
+            prop_assert!(!matches!(read(&line, None), Some(Event::Exited(_))));
+            prop_assert!(!matches!(read(&line, Some("0123456789abcdef")), Some(Event::Exited(_))));
+        }
+    }
+}

@@ -56,3 +56,30 @@ impl Details {
         Memory::from_mib(self.memory_mib)
     }
 }
+
+#[cfg(test)]
+mod malformed {
+    use proptest::{
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn a_damaged_listing_is_refused_and_never_drops_a_vm(
+            place in 0..70_usize,
+            scrap in r#"[\[\]{}",:a-z0-9\\]{0,3}"#,
+        ) {
+            let mut text = String::from(r#"[{"Name":"a","State":"running"},{"Name":"b","State":"running"}]"#);
+            prop_assert!(place >= text.len() || text.get(..place).is_none_or(|cut| serde_json::from_str::<Listing>(cut).is_err()));
+            text.insert_str(place.min(text.len()), &scrap);
+            if let Ok(listing) = serde_json::from_str::<Listing>(&text) {
+                prop_assert_eq!(listing.iter().filter(|(_, state)| *state == State::Running).count(), 2);
+            }
+        }
+    }
+}

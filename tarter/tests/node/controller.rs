@@ -168,7 +168,9 @@ impl pb::enrolment_server::Enrolment for Controller {
     ) -> Result<Response<pb::JoinResponse>, Status> {
         let request = request.into_inner();
         let (role, name) = (Role::from_wire(request.role)?, Wire::from_wire(request.name)?);
-        let signed = self.authority.sign(role, &name, &request.certificate_request_pem).unwrap();
+        let (pem, expires) =
+            (request.certificate_request_pem, tartfleet_service::now() + Duration::from_hours(24));
+        let signed = self.authority.sign(role, &name, &pem, expires).unwrap();
         let ca_pem = self.authority.pem().into();
         Ok(Response::new(pb::JoinResponse { certificate_pem: signed, ca_pem }))
     }

@@ -1,22 +1,25 @@
 //! Who may join, and who may call what.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Period, Role};
-use tartfleet_proto::{Authority, Client, Credentials, Error, JoinArgs, Mirror, pb};
+use prost::Message;
+use prost_types::FileDescriptorSet;
+use tartfleet_model::Role;
+use tartfleet_proto::{Authority, Client, Credentials, Error, JoinArgs, pb};
 use tartfleet_sim::JobSpec;
 use tartfleet_tests::{Deployment, eventually};
 use tonic::{
     Code,
-    transport::{Certificate, ClientTlsConfig, Endpoint},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
 };
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic_prost::ProstCodec;
 use tonic_reflection::pb::v1::{
     ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
     server_reflection_request::MessageRequest,
 };
 
-async fn join(
+pub async fn join(
     fleet: &Deployment,
     token: &str,
     role: Role,
@@ -30,40 +33,151 @@ async fn join(
         .unwrap())
 }
 
-async fn member(fleet: &Deployment, role: Role, name: &str) -> Client {
+pub async fn member(fleet: &Deployment, role: Role, name: &str) -> Client {
     let token = fleet.admin.create_token(role, Duration::from_mins(5), 1).await.unwrap();
     join(fleet, &token, role, name, name).await.unwrap()
 }
 
-fn denied<T>(result: Result<T, Error>) -> bool {
+pub fn denied<T>(result: Result<T, Error>) -> bool {
     result.is_err_and(|error| error.code() == Some(Code::PermissionDenied))
 }
 
+pub fn channel(fleet: &Deployment, credentials: Option<&Credentials>) -> Channel {
+    endpoint(fleet, credentials).connect_lazy()
+}
+
+/// Trusts the cluster's CA, and shows `credentials` if there are any.
+pub fn endpoint(fleet: &Deployment, credentials: Option<&Credentials>) -> Endpoint {
+    let ca = Certificate::from_pem(std::fs::read(fleet.path("data/admin/ca.pem")).unwrap());
+    let nobody = ClientTlsConfig::new().domain_name("controller.tartfleet").ca_certificate(ca);
+    let endpoint = Endpoint::from_shared(format!("https://{}", fleet.address)).unwrap();
+    endpoint.tls_config(credentials.map_or(nobody, Credentials::client_tls)).unwrap()
+}
+
+/// Who may make each call. `None` is anyone.
+const CALLS: &[(&str, Option<&[Role]>)] = &[
+    ("Access/Renew", Some(&[Role::Node, Role::Scheduler, Role::Scaler])),
+    ("Access/ListAudit", Some(Role::ADMINS)),
+    ("Access/ListCredentials", Some(Role::ADMINS)),
+    ("Access/ListTokens", Some(Role::ADMINS)),
+    ("Access/Revoke", Some(Role::ADMINS)),
+    ("Access/RevokeToken", Some(Role::ADMINS)),
+    ("Admin/CreateToken", Some(Role::ADMINS)),
+    ("Admin/RemoveNode", Some(Role::ADMINS)),
+    ("Admin/Apply", Some(Role::OPERATORS)),
+    ("Admin/Examine", Some(Role::OPERATORS)),
+    ("Admin/GetLog", Some(Role::OPERATORS)),
+    ("Admin/SeedLedger", Some(Role::OPERATORS)),
+    ("Admin/SetAdmission", Some(Role::OPERATORS)),
+    ("Admin/SteerRollout", Some(Role::OPERATORS)),
+    ("Admin/Explain", Some(Role::PEOPLE)),
+    ("Admin/GetCost", Some(Role::PEOPLE)),
+    ("Admin/GetPlan", Some(Role::PEOPLE)),
+    ("Admin/GetStatus", Some(Role::PEOPLE)),
+    ("Admin/ListEvents", Some(Role::PEOPLE)),
+    ("Admin/ListHosts", Some(Role::PEOPLE)),
+    ("Admin/ListJobs", Some(Role::PEOPLE)),
+    ("Admin/ListLedger", Some(Role::PEOPLE)),
+    ("Admin/ListNodes", Some(Role::PEOPLE)),
+    ("Admin/ListPools", Some(Role::PEOPLE)),
+    ("Admin/ListRollouts", Some(Role::PEOPLE)),
+    ("Admin/ListRunners", Some(Role::PEOPLE)),
+    ("Admin/ListSchedules", Some(Role::PEOPLE)),
+    ("Enrolment/Challenge", None),
+    ("Enrolment/Join", None),
+    ("Enrolment/JoinInstance", None),
+    ("Nodes/Attend", Some(&[Role::Node])),
+    ("Nodes/FetchJitConfig", Some(&[Role::Node])),
+    ("Nodes/FetchRunnerProgram", Some(&[Role::Node])),
+    ("Nodes/SendLog", Some(&[Role::Node])),
+    ("Peers/Deliver", Some(&[Role::Controller])),
+    ("Planning/Intend", Some(&[Role::Scaler])),
+    ("Planning/ListPastJobs", Some(&[Role::Scaler])),
+    ("Planning/Propose", Some(&[Role::Scheduler])),
+    ("Planning/Watch", Some(&[Role::Scheduler, Role::Scaler])),
+];
+
+/// Makes a call with an empty message, which gets as far as the check of the caller.
+async fn is_let_in(channel: Channel, call: &str) -> bool {
+    let mut grpc = tonic::client::Grpc::new(channel);
+    grpc.ready().await.unwrap();
+    let (request, path) = (futures::stream::iter([()]), format!("/tartfleet.v1.{call}"));
+    let codec = ProstCodec::<(), ()>::default();
+    let answer = grpc.streaming(tonic::Request::new(request), path.parse().unwrap(), codec).await;
+    match answer.as_ref().map_err(|status| (status.code(), status.message())) {
+        Err((Code::Unauthenticated, "forged")) => true,
+        Err((Code::Unauthenticated | Code::PermissionDenied, _)) => false,
+        Err((Code::InvalidArgument | Code::FailedPrecondition | Code::NotFound, _)) => true,
+        Err((Code::OutOfRange | Code::Aborted, _)) | Ok(_) => true,
+        Err(other) => panic!("{call}: {other:?}"),
+    }
+}
+
 #[tokio::test]
-async fn each_role_may_make_only_its_own_calls() {
+async fn every_call_lets_in_only_its_own_roles() {
+    let files = FileDescriptorSet::decode(pb::DESCRIPTORS).unwrap().file;
+    let services = files.iter().flat_map(|file| &file.service);
+    let defined: BTreeSet<_> = services
+        .flat_map(|it| it.method.iter().map(|method| format!("{}/{}", it.name(), method.name())))
+        .collect();
+    assert_eq!(defined, CALLS.iter().map(|(call, _)| call.to_string()).collect());
+
+    let fleet = Deployment::new().await;
+    let authority = Authority::load(&fleet.path("data/ca")).unwrap();
+    let issue = |role, name: &str| Some(authority.issue(role, &name.parse().unwrap()).unwrap());
+    let joined = async |role, name: &str| {
+        member(&fleet, role, name).await;
+        Some(Credentials::load(&fleet.path(name), role).unwrap())
+    };
+    let mut callers = vec![
+        ("nobody", None, None),
+        ("a controller", Some(Role::Controller), issue(Role::Controller, "peer")),
+        ("another node, by the name of the first", None, issue(Role::Node, "some-node")),
+        ("a removed node", None, joined(Role::Node, "removed").await),
+        ("a revoked admin", None, joined(Role::Admin, "revoked").await),
+        ("a revoked scaler", None, joined(Role::Scaler, "revoked").await),
+    ];
+    fleet.tartfleet(&["remove", "removed"]).await.unwrap();
+    fleet.tartfleet(&["revoke", "revoked"]).await.unwrap();
+    for &role in [Role::PEOPLE, &[Role::Node, Role::Scheduler, Role::Scaler]].concat().iter() {
+        callers.push(("a member", Some(role), joined(role, &format!("some-{role}")).await));
+    }
+    for (who, role, credentials) in callers {
+        let channel = channel(&fleet, credentials.as_ref());
+        for (call, roles) in CALLS {
+            let may = roles.is_none_or(|roles| role.is_some_and(|role| roles.contains(&role)));
+            assert_eq!(is_let_in(channel.clone(), call).await, may, "{call} as {who}, {role:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_removed_node_comes_back_only_with_a_token_and_a_new_key() {
     let fleet = Deployment::new().await;
     let runner = "tf-00000000-000000000000".parse().unwrap();
-    for role in [Role::Admin, Role::Node, Role::Scheduler, Role::Scaler] {
-        let client = member(&fleet, role, &format!("some-{role}")).await;
-        let deliver = client.call(async |channel| {
-            pb::peers_client::PeersClient::new(channel).deliver(pb::DeliverRequest::default()).await
-        });
-        let propose = client.call(async |channel| {
-            pb::planning_client::PlanningClient::new(channel)
-                .propose(pb::ProposeRequest::default())
-                .await
-        });
-        assert!(denied(deliver.await), "{role}");
-        assert_eq!(denied(propose.await), role != Role::Scheduler, "{role}");
-        assert_eq!(denied(client.nodes().await), role != Role::Admin, "{role}");
-        assert_eq!(denied(client.fetch_jit_config(&runner).await), role != Role::Node, "{role}");
-        assert_eq!(denied(client.past_jobs(0).await), role != Role::Scaler, "{role}");
-        assert_eq!(denied(client.ledger(0).await), role != Role::Admin, "{role}");
-        assert_eq!(denied(client.seed(&[]).await), role != Role::Admin, "{role}");
-        assert_eq!(denied(client.cost(Period::default()).await), role != Role::Admin, "{role}");
-        let watches = matches!(role, Role::Scheduler | Role::Scaler);
-        assert_eq!(denied(Mirror::list(&client).await), !watches, "{role}");
+    let old = member(&fleet, Role::Node, "mac").await;
+    let status = tokio::sync::watch::Sender::new(Default::default());
+    let mut stream = old.attend(&status.subscribe()).await.unwrap();
+    fleet.tartfleet(&["remove", "mac"]).await.unwrap();
+    while stream.next().await.is_ok() {}
+    assert!(denied(old.fetch_jit_config(&runner).await) && fleet.get("nodes").await.is_empty());
+
+    assert!(!denied(member(&fleet, Role::Node, "mac").await.fetch_jit_config(&runner).await));
+    assert!(denied(old.fetch_jit_config(&runner).await));
+}
+
+#[tokio::test]
+async fn a_node_that_the_store_never_saw_is_taken_in_unless_it_could_have_outlived_a_revocation() {
+    let fleet = Deployment::new().await;
+    let authority = Authority::load(&fleet.path("data/ca")).unwrap();
+    let status = tokio::sync::watch::Sender::new(Default::default());
+    for (name, days, is_taken) in [("recent", 30, true), ("ancient", 3650, false)] {
+        let expires = tartfleet_service::now() + Duration::from_hours(24 * days);
+        let held = authority.issue_until(Role::Node, &name.parse().unwrap(), expires).unwrap();
+        let client = Client::new(std::slice::from_ref(&fleet.address), &held).unwrap();
+        assert_eq!(client.attend(&status.subscribe()).await.is_ok(), is_taken, "{name}");
     }
+    assert_eq!(fleet.get("nodes").await.len(), 1);
 }
 
 #[tokio::test]
@@ -120,14 +234,12 @@ async fn health_and_reflection_answer_members_only() {
     let services = fleet.admin.call(list).await.unwrap().message().await.unwrap();
     assert!(format!("{services:?}").contains("tartfleet.v1.Admin"));
 
-    let ca = Certificate::from_pem(std::fs::read(fleet.path("data/admin/ca.pem")).unwrap());
-    let tls = ClientTlsConfig::new().domain_name("controller.tartfleet").ca_certificate(ca);
-    let endpoint = |scheme| Endpoint::from_shared(format!("{scheme}://{}", fleet.address)).unwrap();
-    let anonymous = endpoint("https").tls_config(tls).unwrap().connect_lazy();
+    let anonymous = channel(&fleet, None);
     assert_eq!(health(anonymous.clone()).await.unwrap_err().code(), Code::Unauthenticated);
     assert_eq!(list(anonymous.clone()).await.unwrap_err().code(), Code::Unauthenticated);
     let mut admin = pb::admin_client::AdminClient::new(anonymous);
     let refusal = admin.list_nodes(pb::ListNodesRequest {}).await.unwrap_err();
     assert_eq!(refusal.code(), Code::Unauthenticated);
-    assert!(health(endpoint("http").connect_lazy()).await.is_err(), "there is no plain text");
+    let plain = Endpoint::from_shared(format!("http://{}", fleet.address)).unwrap();
+    assert!(health(plain.connect_lazy()).await.is_err(), "there is no plain text");
 }

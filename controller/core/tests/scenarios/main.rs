@@ -1,6 +1,7 @@
 //! The cluster on a virtual clock. Each scenario checks the promises as it ends.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
+mod audit;
 mod blame;
 mod demand;
 mod events;

@@ -97,6 +97,7 @@ impl World {
             role: Role::Node,
             expires,
             uses_left: 1,
+            lifetime: None,
         });
         self.cluster.join(&hash, Role::Node, &name, "key", self.now).unwrap();
         let image = held("xcode", "xcode");

@@ -128,3 +128,57 @@ impl Item {
         })
     }
 }
+
+#[cfg(test)]
+mod malformed {
+    use proptest::{
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
+    use serde_json::json;
+
+    use super::*;
+
+    const KEYS: &[&str] = &[
+        "messageType",
+        "runnerRequestId",
+        "jobId",
+        "ownerName",
+        "requestLabels",
+        "jobDisplayName",
+        "workflowRunId",
+        "runnerName",
+        "result",
+        "queueTime",
+        "finishTime",
+    ];
+
+    fn anything() -> impl Strategy<Value = Value> {
+        let text = r"[\x00-\xff]{0,400}|9999-12-31T23:59:59Z";
+        prop_oneof![
+            Just(Value::Null),
+            any::<i64>().prop_map(Value::from),
+            text.prop_map(Value::from),
+            text.prop_map(|text| json!([text])),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+
+        #[test]
+        fn a_damaged_item_costs_neither_the_message_nor_the_item_beside_it(
+            key in prop::sample::select(KEYS),
+            value in anything(),
+            statistics in anything(),
+        ) {
+            let damaged = json!({"messageType": "JobCompleted", "jobId": "1", key: value});
+            let body = json!([damaged, {"messageType": "JobAssigned", "jobId": "2"}]).to_string();
+            let envelope = json!({"messageId": 7, "statistics": statistics, "body": body});
+            let message = Envelope::deserialize(envelope).unwrap().open("origin", Time::default());
+            prop_assert_eq!(message.id, 7);
+            prop_assert_eq!(message.jobs.last().map(|job| job.state), Some(JobState::Queued));
+            prop_assert!(message.jobs.iter().all(|job| !job.name.contains(char::is_control)));
+        }
+    }
+}

@@ -3,21 +3,24 @@
 use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::{NodeError, Surroundings, Token};
-use tartfleet_model::{Admission, Check, CheckState, Fleet, NodeName, Period, Role, Steer};
+use tartfleet_model::{
+    Admission, Check, CheckState, Credential, Fleet, NodeName, Period, Role, Steer, fleet::Mistake,
+    short_id,
+};
 use tartfleet_proto::{
+    Identity,
     pb::{self, admin_server::Admin, steer_rollout_request::Target},
     wire::{Malformed, Wire},
 };
 use tartfleet_service::now;
 use tonic::{Request, Response, Status};
-use tracing::info;
 
 use super::{Answer, Api, LEDGER_PAGE, Stream};
 use crate::{doctor, leader::Leader, logs, lookup};
 
 impl Api {
-    fn admin<T>(&self, request: Request<T>) -> Result<(Arc<Leader>, T), Status> {
-        let (_, leader) = self.admit(&request, &[Role::Admin])?;
+    fn viewer<T>(&self, request: Request<T>) -> Result<(Arc<Leader>, T), Status> {
+        let (_, leader) = self.admit(&request, Role::PEOPLE)?;
         Ok((leader, request.into_inner()))
     }
 }
@@ -25,24 +28,40 @@ impl Api {
 #[tonic::async_trait]
 impl Admin for Api {
     async fn apply(&self, request: Request<pb::ApplyRequest>) -> Answer<pb::ApplyResponse> {
-        let (leader, request) = self.admin(request)?;
-        let fleet = (self.0.read_fleet(&request.yaml))
-            .map_err(|mistake| Status::invalid_argument(mistake.to_string()))?;
+        let pb::ApplyRequest { yaml: text, dry_run } = request.get_ref();
+        let mut attempt = self.attempt(&request, Role::OPERATORS, "apply".into())?;
+        let (role, leader) = (attempt.who.role, attempt.leader.clone());
+        let permit = |fleet: &Fleet, before: &Fleet| match fleet.admins_change(before) {
+            Some(what) if role != Role::Admin => {
+                Err(Status::permission_denied(format!("only an admin may change {what}")))
+            }
+            _ => Ok(()),
+        };
+        let invalid = |mistake: Mistake| Status::invalid_argument(mistake.to_string());
+        let fleet = Fleet::parse(text).map_err(invalid)?;
+        let seen = leader.fleet.borrow().clone();
+        attempt.action = format!("apply: {}", fleet.changes(&seen).join("; "));
+        // Before any secret is opened, so that an operator cannot learn which there are.
+        permit(&fleet, &seen).map_err(|refusal| attempt.refuse(refusal))?;
+        self.0.read_fleet(text).map_err(invalid)?;
+
+        let mut warnings = Vec::from_iter(self.0.exposed_secrets(&fleet));
         let after = yaml(&fleet)?;
         let applied = leader.commit(|cluster, now| {
             let before = cluster.fleet().clone();
+            permit(&fleet, &before)?;
             let unfit = fleet.pools.iter().filter(|pool| !cluster.could_be_held(pool, &fleet));
-            let warnings = unfit.map(|pool| {
+            warnings.extend(unfit.map(|pool| {
                 format!("pool {} fits no node, so its jobs will wait; check its cpu, memory and selector", pool.name)
-            });
-            let warnings = warnings.collect();
-            if !request.dry_run && fleet != before {
-                info!("applying a new fleet");
+            }));
+            if !dry_run && fleet != before {
+                let action = format!("apply: {}", fleet.changes(&before).join("; "));
+                cluster.audit(&attempt.who, &action, None, now);
                 cluster.apply(fleet, now);
             }
-            (before, warnings)
+            Ok(before)
         });
-        let (before, warnings) = applied.await?;
+        let before = applied.await?.map_err(|refusal| attempt.refuse(refusal))?;
         Ok(pb::ApplyResponse { before: yaml(&before)?, after, warnings }.into())
     }
 
@@ -50,7 +69,7 @@ impl Admin for Api {
         &self,
         request: Request<pb::ListSchedulesRequest>,
     ) -> Answer<pb::ListSchedulesResponse> {
-        let (leader, _) = self.admin(request)?;
+        let (leader, _) = self.viewer(request)?;
         let schedules = leader.read(|cluster| cluster.schedule_views(now())).to_wire();
         Ok(pb::ListSchedulesResponse { schedules }.into())
     }
@@ -59,7 +78,7 @@ impl Admin for Api {
         &self,
         request: Request<pb::ListPoolsRequest>,
     ) -> Answer<pb::ListPoolsResponse> {
-        let (leader, _) = self.admin(request)?;
+        let (leader, _) = self.viewer(request)?;
         let pools = leader.read(|cluster| cluster.pool_views(now())).to_wire();
         Ok(pb::ListPoolsResponse { pools }.into())
     }
@@ -68,8 +87,11 @@ impl Admin for Api {
         &self,
         request: Request<pb::ListNodesRequest>,
     ) -> Answer<pb::ListNodesResponse> {
-        let (leader, _) = self.admin(request)?;
-        let nodes = leader.read(|cluster| cluster.node_views()).to_wire();
+        let (caller, leader) = self.admit(&request, Role::PEOPLE)?;
+        let mut nodes = leader.read(|cluster| cluster.node_views());
+        let vms = nodes.iter_mut().flat_map(|it| &mut it.status).flat_map(|it| &mut it.vms);
+        vms.for_each(|vm| hide_from_viewer(&caller, &mut vm.log_tail));
+        let nodes = nodes.to_wire();
         Ok(pb::ListNodesResponse { nodes }.into())
     }
 
@@ -77,8 +99,10 @@ impl Admin for Api {
         &self,
         request: Request<pb::ListRunnersRequest>,
     ) -> Answer<pb::ListRunnersResponse> {
-        let (leader, request) = self.admin(request)?;
-        let runners = leader.read(|cluster| cluster.runner_views(request.all)).to_wire();
+        let (caller, leader) = self.admit(&request, Role::PEOPLE)?;
+        let mut runners = leader.read(|cluster| cluster.runner_views(request.get_ref().all));
+        runners.iter_mut().for_each(|it| hide_from_viewer(&caller, &mut it.runner.log_tail));
+        let runners = runners.to_wire();
         Ok(pb::ListRunnersResponse { runners }.into())
     }
 
@@ -86,7 +110,7 @@ impl Admin for Api {
         &self,
         request: Request<pb::ListJobsRequest>,
     ) -> Answer<pb::ListJobsResponse> {
-        let (leader, request) = self.admin(request)?;
+        let (leader, request) = self.viewer(request)?;
         let jobs = leader.read(|cluster| cluster.job_views(request.all)).to_wire();
         Ok(pb::ListJobsResponse { jobs }.into())
     }
@@ -95,7 +119,7 @@ impl Admin for Api {
         &self,
         request: Request<pb::ListHostsRequest>,
     ) -> Answer<pb::ListHostsResponse> {
-        let (leader, request) = self.admin(request)?;
+        let (leader, request) = self.viewer(request)?;
         let hosts = leader.read(|cluster| cluster.host_views(request.all, now())).to_wire();
         Ok(pb::ListHostsResponse { hosts }.into())
     }
@@ -104,13 +128,13 @@ impl Admin for Api {
         &self,
         request: Request<pb::ListEventsRequest>,
     ) -> Answer<pb::ListEventsResponse> {
-        let (leader, _) = self.admin(request)?;
+        let (leader, _) = self.viewer(request)?;
         let events = leader.read(|cluster| cluster.events().map(Wire::to_wire).collect());
         Ok(pb::ListEventsResponse { events }.into())
     }
 
     async fn get_plan(&self, request: Request<pb::GetPlanRequest>) -> Answer<pb::Plan> {
-        let (leader, _) = self.admin(request)?;
+        let (leader, _) = self.viewer(request)?;
         let missing = "no scaler has made a plan; start `tartfleet-scaler run`";
         let plan = leader.read(|cluster| cluster.scaler_plan().map(Wire::to_wire));
         plan.map(Response::new).ok_or_else(|| Status::failed_precondition(missing))
@@ -120,7 +144,7 @@ impl Admin for Api {
         &self,
         request: Request<pb::LedgerRequest>,
     ) -> Answer<pb::ListLedgerResponse> {
-        let (leader, request) = self.admin(request)?;
+        let (leader, request) = self.viewer(request)?;
         let (jobs, cursor) = leader.read(|cluster| cluster.ledger(request.cursor, LEDGER_PAGE));
         Ok(pb::ListLedgerResponse { jobs: jobs.to_wire(), cursor }.into())
     }
@@ -129,14 +153,15 @@ impl Admin for Api {
         &self,
         request: Request<pb::SeedLedgerRequest>,
     ) -> Answer<pb::SeedLedgerResponse> {
-        let (leader, request) = self.admin(request)?;
-        let jobs = Wire::from_wire(request.jobs)?;
-        let entered = leader.commit(|cluster, _| cluster.seed(jobs)).await? as u64;
+        let action = format!("seed {} jobs", request.get_ref().jobs.len());
+        let attempt = self.attempt(&request, Role::OPERATORS, action)?;
+        let jobs = Wire::from_wire(request.into_inner().jobs)?;
+        let entered = attempt.commit(|cluster, _| Ok(cluster.seed(jobs))).await? as u64;
         Ok(pb::SeedLedgerResponse { entered }.into())
     }
 
     async fn get_cost(&self, request: Request<pb::Period>) -> Answer<pb::GetCostResponse> {
-        let (leader, request) = self.admin(request)?;
+        let (leader, request) = self.viewer(request)?;
         let period = Period::from_wire(request)?;
         let lines = leader.read(|cluster| cluster.cost(period, now()));
         let lines = lines.map_err(|error| Status::out_of_range(error.to_string()))?.to_wire();
@@ -144,14 +169,16 @@ impl Admin for Api {
     }
 
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Answer<pb::Explanation> {
-        let (leader, request) = self.admin(request)?;
-        let query = request.job.parse().map_err(Malformed::from)?;
+        let (caller, leader) = self.admit(&request, Role::PEOPLE)?;
+        let query = request.get_ref().job.parse().map_err(Malformed::from)?;
         let job = lookup::find(&self.0, &leader, query).await?;
-        Ok(Response::new(leader.read(|cluster| cluster.explain(job, now())).to_wire()))
+        let mut it = leader.read(|cluster| cluster.explain(job, now()));
+        it.runner.iter_mut().for_each(|runner| hide_from_viewer(&caller, &mut runner.log_tail));
+        Ok(Response::new(it.to_wire()))
     }
 
     async fn get_status(&self, request: Request<pb::GetStatusRequest>) -> Answer<pb::FleetStatus> {
-        let (leader, _) = self.admin(request)?;
+        let (leader, _) = self.viewer(request)?;
         let around = Surroundings {
             store_fault: self.0.store_fault.lock().clone(),
             has_webhook_listener: self.0.has_webhook_listener,
@@ -161,7 +188,7 @@ impl Admin for Api {
     }
 
     async fn examine(&self, request: Request<pb::ExamineRequest>) -> Answer<pb::ExamineResponse> {
-        let (leader, _) = self.admin(request)?;
+        let (_, leader) = self.admit(&request, Role::OPERATORS)?;
         let fleet = leader.fleet.borrow().clone();
         let mut checks = doctor::examine(&fleet, &self.0.github, &self.0.secrets).await;
         // Some faults, such as a session that another holds, show only in use.
@@ -176,7 +203,8 @@ impl Admin for Api {
     type GetLogStream = Stream<pb::GetLogResponse>;
 
     async fn get_log(&self, request: Request<pb::GetLogRequest>) -> Answer<Self::GetLogStream> {
-        let (leader, request) = self.admin(request)?;
+        let (caller, leader) = self.admit(&request, Role::OPERATORS)?;
+        let request = request.into_inner();
         let runner = match request.target.parse() {
             Ok(name) => (leader.read(|cluster| cluster.runner(&name).cloned()))
                 .ok_or_else(|| Status::not_found(format!("no runner {name} is remembered")))?,
@@ -190,7 +218,7 @@ impl Admin for Api {
             }
         };
         let (parts, stream) = tokio::sync::mpsc::channel(4);
-        tokio::spawn(logs::relay(leader, runner, request.follow, parts));
+        tokio::spawn(logs::relay(leader, caller, runner, request.follow, parts));
         Ok(Stream::new(stream).into())
     }
 
@@ -198,7 +226,7 @@ impl Admin for Api {
         &self,
         request: Request<pb::ListRolloutsRequest>,
     ) -> Answer<pb::ListRolloutsResponse> {
-        let (leader, _) = self.admin(request)?;
+        let (leader, _) = self.viewer(request)?;
         let rollouts = leader.read(|cluster| cluster.rollout_views()).to_wire();
         let ami_rollouts = leader.read(|cluster| cluster.ami_rollout_views()).to_wire();
         Ok(pb::ListRolloutsResponse { rollouts, ami_rollouts }.into())
@@ -208,23 +236,24 @@ impl Admin for Api {
         &self,
         request: Request<pb::SteerRolloutRequest>,
     ) -> Answer<pb::SteerRolloutResponse> {
-        let (leader, request) = self.admin(request)?;
-        let steer = Steer::from_wire(request.steer)?;
-        let target = request.target.ok_or(Malformed::Missing("target"))?;
-        let steered = match target.clone() {
-            Target::Pool(pool) => {
-                let pool = Wire::from_wire(pool)?;
-                let steered = leader.commit(|it, now| it.steer_rollout(&pool, steer, now));
-                steered.await?.map_err(|error| error.to_string())
-            }
-            Target::NodeGroup(group) => {
-                let group = Wire::from_wire(group)?;
-                let steered = leader.commit(|it, now| it.steer_ami_rollout(&group, steer, now));
-                steered.await?.map_err(|error| error.to_string())
-            }
-        };
-        steered.map_err(Status::failed_precondition)?;
-        info!(?target, ?steer, "an admin steered a rollout");
+        let pb::SteerRolloutRequest { steer, target } = request.get_ref().clone();
+        let subject = target.iter().map(|(Target::Pool(name) | Target::NodeGroup(name))| &**name);
+        let verb = format!("{:?}", request.get_ref().steer()).to_lowercase();
+        let action = format!("rollout {verb} {}", String::from_iter(subject));
+        let attempt = self.attempt(&request, Role::OPERATORS, action)?;
+        let steered = attempt.commit(|cluster, now| {
+            let steer = Steer::from_wire(steer)?;
+            let steered = match target.ok_or(Malformed::Missing("target"))? {
+                Target::Pool(pool) => (cluster.steer_rollout(&Wire::from_wire(pool)?, steer, now))
+                    .map_err(|error| error.to_string()),
+                Target::NodeGroup(group) => {
+                    (cluster.steer_ami_rollout(&Wire::from_wire(group)?, steer, now))
+                        .map_err(|error| error.to_string())
+                }
+            };
+            steered.map_err(Status::failed_precondition)
+        });
+        steered.await?;
         Ok(pb::SteerRolloutResponse {}.into())
     }
 
@@ -232,12 +261,17 @@ impl Admin for Api {
         &self,
         request: Request<pb::SetAdmissionRequest>,
     ) -> Answer<pb::SetAdmissionResponse> {
-        let (leader, pb::SetAdmissionRequest { node, admission, force }) = self.admin(request)?;
+        let pb::SetAdmissionRequest { node, admission, force } = request.get_ref().clone();
+        let verb = match request.get_ref().admission() {
+            pb::Admission::Open => "uncordon",
+            pb::Admission::Draining => "drain",
+            pb::Admission::Cordoned | pb::Admission::Unspecified => "cordon",
+        };
+        let attempt = self.attempt(&request, Role::OPERATORS, on_node(verb, &node, force))?;
         let (node, admission) = (NodeName::from_wire(node)?, Admission::from_wire(admission)?);
-        let change =
-            leader.commit(|cluster, now| cluster.set_admission(&node, admission, force, now));
-        change.await?.map_err(refusal)?;
-        info!(%node, %admission, force, "an admin changed a node's admission");
+        attempt
+            .commit(|it, now| it.set_admission(&node, admission, force, now).map_err(refusal))
+            .await?;
         Ok(pb::SetAdmissionResponse {}.into())
     }
 
@@ -245,13 +279,10 @@ impl Admin for Api {
         &self,
         request: Request<pb::RemoveNodeRequest>,
     ) -> Answer<pb::RemoveNodeResponse> {
-        let (leader, pb::RemoveNodeRequest { node, force }) = self.admin(request)?;
+        let pb::RemoveNodeRequest { node, force } = request.get_ref().clone();
+        let attempt = self.attempt(&request, Role::ADMINS, on_node("remove", &node, force))?;
         let node = NodeName::from_wire(node)?;
-        leader
-            .commit(|cluster, now| cluster.remove_node(&node, force, now))
-            .await?
-            .map_err(refusal)?;
-        info!(%node, force, "an admin removed a node");
+        attempt.commit(|it, now| it.remove_node(&node, force, now).map_err(refusal)).await?;
         Ok(pb::RemoveNodeResponse {}.into())
     }
 
@@ -259,21 +290,39 @@ impl Admin for Api {
         &self,
         request: Request<pb::CreateTokenRequest>,
     ) -> Answer<pb::CreateTokenResponse> {
-        let (leader, request) = self.admin(request)?;
-        let (role, ttl) = (Role::from_wire(request.role)?, Duration::from_wire(request.ttl)?);
+        let mut attempt = self.attempt(&request, Role::ADMINS, "create a token".into())?;
+        let pb::CreateTokenRequest { role, ttl, uses: uses_left, lifetime } = request.into_inner();
+        let (role, ttl) = (Role::from_wire(role)?, Duration::from_wire(ttl)?);
+        let lifetime = Option::<Duration>::from_wire(lifetime)?;
+        let refuse = |why| Err(attempt.refuse(Status::invalid_argument(why)));
         if role == Role::Controller {
-            return Err(Status::invalid_argument(
-                "a controller needs a copy of the CA, not a token",
-            ));
+            return refuse("a controller needs a copy of the CA, not a token");
+        } else if lifetime.is_some() && !role.is_person() {
+            return refuse("--lifetime is for people; nodes and services renew their certificates");
+        } else if lifetime > Some(Credential::LONGEST_LIFETIME) {
+            return refuse("credentials may last 90d at most");
         }
         let token = self.0.authority.new_token().map_err(|it| Status::internal(it.to_string()))?;
-        let (hash, uses_left) = (token.hash().to_string(), request.uses);
-        (leader.commit(|cluster, now| {
-            cluster.add_token(Token { hash, role, expires: now + ttl, uses_left })
-        }))
-        .await?;
+        let hash = token.hash().to_string();
+        attempt.action = format!("create token {} for the {role} role", short_id(&hash));
+        let added = attempt.commit(|cluster, now| {
+            cluster.add_token(Token { hash, role, expires: now + ttl, uses_left, lifetime });
+            Ok(())
+        });
+        added.await?;
         Ok(pb::CreateTokenResponse { token: token.to_string() }.into())
     }
+}
+
+/// A job can print anything, so its log is for operators.
+fn hide_from_viewer(caller: &Identity, log: &mut String) {
+    if caller.role == Role::Viewer {
+        log.clear();
+    }
+}
+
+fn on_node(verb: &str, node: &str, force: bool) -> String {
+    format!("{verb} {node}{}", if force { " --force" } else { "" })
 }
 
 fn yaml(fleet: &Fleet) -> Result<String, Status> {

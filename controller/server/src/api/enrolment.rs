@@ -1,6 +1,7 @@
 //! Trading a join token, or an EC2 instance's signature, for a certificate.
 
-use tartfleet_model::{NodeName, Region, Role};
+use tartfleet_core::JoinRefused;
+use tartfleet_model::{Credential, NodeName, Region, Role, Time};
 use tartfleet_proto::{
     Authority, Fingerprint, IdentityCall,
     pb::{self, enrolment_server::Enrolment},
@@ -23,9 +24,13 @@ impl Enrolment for Api {
         let (role, name) = (Role::from_wire(request.role)?, NodeName::from_wire(request.name)?);
         let key = key_in(&request.certificate_request_pem)?.to_string();
         let token = Fingerprint::of(&request.secret).to_string();
-        (leader.commit(|cluster, now| cluster.join(&token, role, &name, &key, now)).await?)
-            .map_err(|refused| Status::permission_denied(refused.to_string()))?;
-        self.welcome(role, &name, &request.certificate_request_pem)
+        let wanted = Credential { key, name, role, expires: self.next_expiry(), revoked: None };
+        let joined = leader.commit(|cluster, now| cluster.enrol(&token, wanted, now)).await?;
+        let joined = joined.map_err(|refused| match refused {
+            JoinRefused::RevokedKey => Status::failed_precondition(refused.to_string()),
+            _ => Status::permission_denied(refused.to_string()),
+        })?;
+        self.welcome(&joined, &request.certificate_request_pem)
     }
 
     async fn challenge(
@@ -63,23 +68,34 @@ impl Enrolment for Api {
             let name = (cluster.join_instance(&principal, &call.key.to_string()))
                 .map_err(|refused| Status::permission_denied(refused.to_string()))?;
             leader.challenges.spend(challenge, now);
-            Ok::<_, Status>(name)
+            let (key, expires) = (call.key.to_string(), self.next_expiry());
+            let joined = Credential { key, name, role: Role::Node, expires, revoked: None };
+            cluster.note_issued(joined.clone());
+            Ok::<_, Status>(joined)
         });
-        self.welcome(Role::Node, &joined.await??, &request.certificate_request_pem)
+        self.welcome(&joined.await??, &request.certificate_request_pem)
     }
 }
 
 impl Api {
-    fn welcome(&self, role: Role, name: &NodeName, request_pem: &str) -> Answer<pb::JoinResponse> {
-        let authority = &self.0.authority;
-        let certificate_pem = (authority.sign(role, name, request_pem))
-            .map_err(|error| Status::internal(format!("cannot sign a certificate: {error}")))?;
-        info!(%name, %role, "joined");
-        Ok(pb::JoinResponse { certificate_pem, ca_pem: authority.pem().into() }.into())
+    fn welcome(&self, joined: &Credential, request_pem: &str) -> Answer<pb::JoinResponse> {
+        let certificate_pem = self.certify(joined, request_pem)?;
+        info!(name = %joined.name, role = %joined.role, "joined");
+        Ok(pb::JoinResponse { certificate_pem, ca_pem: self.0.authority.pem().into() }.into())
+    }
+
+    pub(super) fn certify(&self, it: &Credential, request_pem: &str) -> Result<String, Status> {
+        (self.0.authority.sign(it.role, &it.name, request_pem, it.expires))
+            .map_err(|error| Status::internal(format!("cannot sign a certificate: {error}")))
+    }
+
+    /// Of a certificate that is made now for a node or a service.
+    pub(super) fn next_expiry(&self) -> Time {
+        (now() + self.0.certificate_lifetime).whole_seconds()
     }
 }
 
-fn key_in(request_pem: &str) -> Result<Fingerprint, Status> {
+pub(super) fn key_in(request_pem: &str) -> Result<Fingerprint, Status> {
     Authority::key_in(request_pem)
         .map_err(|error| Status::invalid_argument(format!("bad certificate request: {error}")))
 }

@@ -1,7 +1,10 @@
 //! The gRPC API. Every call but those for joining starts by checking the role in the caller's certificate.
 
+mod access;
 mod admin;
+mod connections;
 mod enrolment;
+mod gate;
 mod nodes;
 mod peers;
 mod planning;
@@ -9,29 +12,23 @@ mod planning;
 use std::{sync::Arc, time::Duration};
 
 pub use planning::Seats;
-use tartfleet_model::Role;
-use tartfleet_proto::{
-    Identity,
-    pb::{
-        self, admin_server::AdminServer, enrolment_server::EnrolmentServer,
-        nodes_server::NodesServer, peers_server::PeersServer, planning_server::PlanningServer,
-    },
+use tartfleet_proto::pb::{
+    self, access_server::AccessServer, admin_server::AdminServer,
+    enrolment_server::EnrolmentServer, nodes_server::NodesServer, peers_server::PeersServer,
+    planning_server::PlanningServer,
 };
 use tokio::net::TcpListener;
 use tonic::{
-    Request, Response, Status,
-    service::interceptor::InterceptedService,
-    transport::{Server, server::TcpIncoming},
+    Request, Response, Status, service::interceptor::InterceptedService, transport::Server,
 };
 use tonic_health::ServingStatus;
 
-use crate::{
-    controller::Shared,
-    leader::{Leader, Unstored},
-};
+use crate::{controller::Shared, leader::Unstored};
 
 /// A peer that has gone silent loses its streams, and with them any term, within twice this.
 const PING: Duration = Duration::from_secs(5);
+/// On one connection. A node needs a few, and one more for each log that is being read.
+const MAX_STREAMS: u32 = 128;
 /// A stranger can make us read no more than this.
 const MAX_JOIN_BYTES: usize = 16 << 10;
 const MAX_STATUS_BYTES: usize = 256 << 10;
@@ -47,7 +44,7 @@ struct Api(Arc<Shared>);
 
 pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result<()> {
     let api = Api(shared.clone());
-    let members_only = |request: Request<()>| identify(&request).map(|_| request);
+    let members_only = |request: Request<()>| gate::identify(&request).map(|_| request);
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -55,12 +52,16 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let server = Server::builder()
-        .tls_config(shared.credentials.server_tls())?
+        .max_concurrent_streams(MAX_STREAMS)
         .http2_keepalive_interval(Some(PING))
         .http2_keepalive_timeout(Some(PING))
         .add_service(EnrolmentServer::new(api.clone()).max_decoding_message_size(MAX_JOIN_BYTES))
         .add_service(InterceptedService::new(
             NodesServer::new(api.clone()).max_decoding_message_size(MAX_STATUS_BYTES),
+            members_only,
+        ))
+        .add_service(InterceptedService::new(
+            AccessServer::new(api.clone()).max_decoding_message_size(MAX_JOIN_BYTES),
             members_only,
         ))
         .add_service(PlanningServer::with_interceptor(api.clone(), members_only))
@@ -69,7 +70,7 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
         .add_service(InterceptedService::new(health, members_only))
         .add_service(InterceptedService::new(reflection().build_v1()?, members_only))
         .add_service(InterceptedService::new(reflection().build_v1alpha()?, members_only))
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+        .serve_with_incoming(connections::accept(shared.clone(), listener));
 
     let mut leading = shared.leading.subscribe();
     let report_health = async {
@@ -83,34 +84,6 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
     tokio::select! {
         result = server => Ok(result?),
         result = report_health => result,
-    }
-}
-
-fn identify<T>(request: &Request<T>) -> Result<Identity, Status> {
-    let identity = request.peer_certs().and_then(|chain| Identity::of(chain.first()?));
-    identity.ok_or_else(|| Status::unauthenticated("this call needs a client certificate"))
-}
-
-impl Api {
-    /// Admits a caller that has one of `roles`, if this controller is leading.
-    fn admit<T>(
-        &self,
-        request: &Request<T>,
-        roles: &[Role],
-    ) -> Result<(Identity, Arc<Leader>), Status> {
-        let caller = identify(request)?;
-        if !roles.contains(&caller.role) {
-            let message = format!("the {} role may not make this call", caller.role);
-            return Err(Status::permission_denied(message));
-        }
-        Ok((caller, self.leader()?))
-    }
-
-    /// `UNAVAILABLE` sends the client on to the next controller.
-    fn leader(&self) -> Result<Arc<Leader>, Status> {
-        let leader = self.0.leading.borrow().clone().map_err(Status::unavailable)?;
-        leader.still_leads()?;
-        Ok(leader)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_core::StreamId;
+use tartfleet_core::{ShutOut, StreamId};
 use tartfleet_model::{Assignment, Checksum, HandOver, NodeName, NodeStatus, Role, RunnerName};
 use tartfleet_proto::{
     Identity,
@@ -32,7 +32,8 @@ impl Nodes for Api {
         &self,
         request: Request<Streaming<pb::NodeStatus>>,
     ) -> Answer<Self::AttendStream> {
-        let (Identity { name, key, .. }, leader) = self.admit(&request, &[Role::Node])?;
+        let (caller, leader) = self.admit(&request, &[Role::Node])?;
+        let Identity { name, key, .. } = caller.clone();
         let outbox = Outbox::default();
         let id = leader.connect(&name, &key.to_string(), outbox.clone()).ok_or_else(removed)?;
         let (answers, stream) = mpsc::channel(1);
@@ -40,7 +41,8 @@ impl Nodes for Api {
             info!(node = %name, "node connected");
             let attendance = Attendance { leader: &leader, node: &name, id, outbox };
             let attending = attendance.run(request.into_inner(), &answers);
-            let ended = leader.over.run_until_cancelled(attending).await;
+            let attending = leader.while_welcome(&caller, attending);
+            let ended = leader.over.run_until_cancelled(attending).await.map(Result::flatten);
             leader.disconnect(&name, id);
             info!(node = %name, "node disconnected");
             if let Err(status) = ended.unwrap_or(Err(Unstored::Deposed.into())) {
@@ -115,14 +117,12 @@ impl Nodes for Api {
 
 impl Api {
     fn admit_node<T>(&self, request: &Request<T>) -> Result<(NodeName, Arc<Leader>), Status> {
-        let (Identity { name, key, .. }, leader) = self.admit(request, &[Role::Node])?;
-        let known = leader.read(|cluster| cluster.knows_node(&name, &key.to_string()));
-        if known { Ok((name, leader)) } else { Err(removed()) }
+        self.admit(request, &[Role::Node]).map(|(caller, leader)| (caller.name, leader))
     }
 }
 
 fn removed() -> Status {
-    Status::permission_denied("this node has been removed; run `tarter join` with a new token")
+    Status::permission_denied(ShutOut::Removed.to_string())
 }
 
 struct Attendance<'a> {

@@ -78,9 +78,11 @@ impl Planning for Api {
         let (caller, leader) = self.admit(&request, &[Role::Scheduler, Role::Scaler])?;
         let (events, stream) = mpsc::channel(16);
         tokio::spawn(async move {
-            let watching = watch(&leader, &caller, &events);
+            let watching = leader.while_welcome(&caller, watch(&leader, &caller, &events));
             let ended = leader.over.run_until_cancelled(watching).await;
-            if let Some(status) = ended.unwrap_or(Some(Unstored::Deposed.into())) {
+            if let Some(status) =
+                ended.unwrap_or(Err(Unstored::Deposed.into())).unwrap_or_else(Some)
+            {
                 events.send(Err(status)).await.ok();
             }
         });

@@ -12,6 +12,7 @@ use axum::{
 };
 use tartfleet_github::{Delivery, MAX_DELIVERY_BYTES, Rejected};
 use tartfleet_proto::{Client, Error, pb};
+use tartfleet_service::serve_http;
 use tokio::{
     net::TcpListener,
     time::{Instant, sleep, timeout_at},
@@ -24,11 +25,13 @@ use crate::controller::Shared;
 
 /// GitHub waits 10 s.
 const PATIENCE: Duration = Duration::from_secs(9);
+/// This bounds the memory, and the checking of signatures, that a flood can ask for at once.
+const MAX_CONNECTIONS: usize = 256;
 const RETRY: Duration = Duration::from_millis(100);
 
 pub async fn serve(shared: Arc<Shared>, listener: TcpListener, closing: CancellationToken) {
     let routes = Router::new().route("/webhook", post(webhook)).with_state(shared);
-    closing.run_until_cancelled(axum::serve(listener, routes).into_future()).await;
+    closing.run_until_cancelled(serve_http(listener, MAX_CONNECTIONS, routes)).await;
 }
 
 async fn webhook(
@@ -114,7 +117,7 @@ async fn find_leader(shared: &Shared) -> anyhow::Result<Client> {
     if let Some((_, client)) = peer.as_ref().filter(|(known, _)| *known == address) {
         return Ok(client.clone());
     }
-    let client = Client::new(std::slice::from_ref(&address), &shared.credentials)?;
+    let client = Client::new(std::slice::from_ref(&address), &shared.own.lock().credentials)?;
     *peer = Some((address, client.clone()));
     Ok(client)
 }

@@ -1,0 +1,89 @@
+//! Renewing one's own credentials, and an admin's calls about those of others.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use rcgen::{CertificateParams, KeyPair};
+use tartfleet_model::{AuditEntry, Credential, TokenView};
+use tartfleet_service::now;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::{Client, Error, MAX_ANSWER_BYTES};
+use crate::{
+    Credentials,
+    pb::{self, access_client::AccessClient},
+    wire::Wire,
+};
+
+macro_rules! access {
+    ($client:ident . $method:ident($request:expr)) => {
+        $client.call(async |channel| {
+            let mut access = AccessClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
+            access.$method($request).await
+        })
+    };
+}
+
+impl Client {
+    /// Renews this client's certificate for as long as it is polled, and saves it in any `data_dir`.
+    pub async fn keep_renewed(self, mut held: Credentials, data_dir: Option<PathBuf>) {
+        let mut last_error = String::new();
+        while let Ok(identity) = held.identity() {
+            if identity.is_due_for_renewal(now()) {
+                match self.renew(&mut held, data_dir.as_deref()).await {
+                    Ok(()) => info!("renewed the {} certificate", identity.role),
+                    Err(error) if format!("{error:#}") != last_error => {
+                        last_error = format!("{error:#}");
+                        let cure = "after that, join again with a new token and restart";
+                        let expires = identity.expires;
+                        warn!(error = last_error, "the certificate lasts until {expires}; {cure}");
+                    }
+                    Err(_) => {}
+                }
+            }
+            sleep(identity.check_interval()).await;
+        }
+    }
+
+    async fn renew(&self, held: &mut Credentials, data_dir: Option<&Path>) -> anyhow::Result<()> {
+        let key = KeyPair::from_pem(&held.key)?;
+        let certificate_request_pem =
+            CertificateParams::default().serialize_request(&key)?.pem()?;
+        let request = pb::RenewRequest { certificate_request_pem };
+        let renew = |channel| {
+            let request = request.clone();
+            async move { AccessClient::new(channel).renew(request).await }
+        };
+        let certificate = self.call(renew).await.context("cannot renew")?.certificate_pem;
+        let renewed = Credentials { certificate, ..held.clone() };
+        // Used at once, as a full disk is no reason to be locked out. Saving is tried again.
+        self.use_credentials(&renewed)?;
+        data_dir.map(|data_dir| renewed.save(data_dir)).transpose()?;
+        *held = renewed;
+        Ok(())
+    }
+
+    pub async fn credentials(&self) -> Result<Vec<Credential>, Error> {
+        let answer = access!(self.list_credentials(pb::ListCredentialsRequest {})).await?;
+        Ok(Wire::from_wire(answer.credentials)?)
+    }
+
+    /// `target` is an id or a name.
+    pub async fn revoke(&self, target: &str) -> Result<Vec<Credential>, Error> {
+        let answer = access!(self.revoke(pb::RevokeRequest { target: target.into() })).await?;
+        Ok(Wire::from_wire(answer.revoked)?)
+    }
+
+    pub async fn tokens(&self) -> Result<Vec<TokenView>, Error> {
+        Ok(Wire::from_wire(access!(self.list_tokens(pb::ListTokensRequest {})).await?.tokens)?)
+    }
+
+    pub async fn revoke_token(&self, id: &str) -> Result<(), Error> {
+        access!(self.revoke_token(pb::RevokeTokenRequest { id: id.into() })).await.map(drop)
+    }
+
+    pub async fn audit_log(&self) -> Result<Vec<AuditEntry>, Error> {
+        Ok(Wire::from_wire(access!(self.list_audit(pb::ListAuditRequest {})).await?.entries)?)
+    }
+}

@@ -1,0 +1,133 @@
+//! Connections that count against a limit, and that may have a time to be over by.
+
+use std::{
+    io,
+    net::SocketAddr,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    http::{HeaderValue, header::CONNECTION},
+    middleware::map_response,
+    response::Response,
+    serve::Listener,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpListener, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Sleep, sleep},
+};
+use tonic::transport::server::{Connected, TcpConnectInfo};
+
+const HTTP_LIFETIME: Duration = Duration::from_secs(20);
+
+/// Accepts only while it has room. The rest wait in the system's queue, which costs us nothing.
+pub struct Doorway {
+    listener: TcpListener,
+    room: Arc<Semaphore>,
+    lifetime: Duration,
+}
+
+pub struct Connection {
+    stream: TcpStream,
+    /// What it counts against.
+    places: Vec<OwnedSemaphorePermit>,
+    /// `None` if it may stay.
+    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+/// Serves one request on each connection, and at most `connections` at once.
+pub async fn serve_http(listener: TcpListener, connections: usize, routes: Router) {
+    let close = async |mut response: Response| {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        response
+    };
+    let doorway = Doorway::new(listener, connections, HTTP_LIFETIME);
+    axum::serve(doorway, routes.layer(map_response(close))).await.ok();
+}
+
+impl Doorway {
+    pub fn new(listener: TcpListener, connections: usize, lifetime: Duration) -> Self {
+        Self { listener, room: Arc::new(Semaphore::new(connections)), lifetime }
+    }
+}
+
+impl Listener for Doorway {
+    type Io = Connection;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Connection, SocketAddr) {
+        let places = Vec::from_iter(self.room.clone().acquire_owned().await);
+        let (stream, peer) = Listener::accept(&mut self.listener).await;
+        stream.set_nodelay(true).ok();
+        (Connection { stream, places, deadline: Some(Box::pin(sleep(self.lifetime))) }, peer)
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+}
+
+impl Connection {
+    /// Waits until the peer has sent something.
+    pub async fn spoken(&self) -> io::Result<()> {
+        self.stream.readable().await
+    }
+
+    pub fn count_against(&mut self, place: OwnedSemaphorePermit) {
+        self.places.push(place);
+    }
+
+    /// Lifts the deadline, and gives up the places that it has for `place`.
+    pub fn let_stay(&mut self, place: OwnedSemaphorePermit) {
+        (self.places, self.deadline) = (vec![place], None);
+    }
+
+    fn in_time(&mut self, context: &mut Context) -> io::Result<Pin<&mut TcpStream>> {
+        match self.deadline.as_mut().map(|deadline| deadline.as_mut().poll(context)) {
+            Some(Poll::Ready(())) => Err(io::ErrorKind::TimedOut.into()),
+            Some(Poll::Pending) | None => Ok(Pin::new(&mut self.stream)),
+        }
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        self.in_time(context)?.poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.in_time(context)?.poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+impl Connected for Connection {
+    type ConnectInfo = TcpConnectInfo;
+
+    fn connect_info(&self) -> TcpConnectInfo {
+        self.stream.connect_info()
+    }
+}
