@@ -14,6 +14,7 @@ mod instances;
 mod jobs;
 mod ledger;
 mod limits;
+mod malformed;
 mod nodes;
 mod one_process;
 mod outages;

@@ -1,0 +1,170 @@
+//! Damaged messages and records, taken as far as a cluster that plans and answers with them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use prost::Message;
+use serde_json::{Value, json};
+use tartfleet_core::{Change, Cluster, Record, Settings, StreamId, Surroundings};
+use tartfleet_model::*;
+use tartfleet_proto::{pb, wire::Wire};
+
+use super::{
+    FLEET,
+    mangle::{self, for_each_seed},
+};
+
+/// A cluster with a node, a bound runner, a host and a ledger.
+pub struct Rig {
+    pub cluster: Cluster,
+    pub now: Time,
+    node: NodeName,
+    stream: StreamId,
+    status: NodeStatus,
+    store: BTreeMap<String, Vec<u8>>,
+}
+
+fn load(records: Vec<Record>, now: Time) -> Option<Cluster> {
+    Cluster::load(ClusterId::new([1; 4]), "ca", Settings::default(), records, 0, now).ok()
+}
+
+fn intents(now: Time) -> [Intent; 5] {
+    let (group, host): (GroupId, _) = ("us-east-1/macs".parse().unwrap(), HostName::new(1 << 16));
+    let allocation = Allocation { id: "h-0123456789abcdef0".parse().unwrap(), at: now, ours: true };
+    let (id, ami) =
+        ("i-0123456789abcdef0".parse().unwrap(), "ami-0123456789abcdef0".parse().unwrap());
+    let instance = Some(Instance { id, ami, outdated: false, principal: None });
+    let sighting = Sighting { allocation, available: true, instance, released: None };
+    [
+        Intent::Note { group: group.clone(), host: host.clone(), sighting },
+        Intent::Surveyed { group: group.clone(), template: "1".into() },
+        Intent::Buy { group, why: "jobs wait".into() },
+        Intent::Shed { host: host.clone() },
+        Intent::Terminate { host },
+    ]
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let (now, node): (Time, NodeName) =
+            ("2026-08-20T09:00:00Z".parse().unwrap(), "mac".parse().unwrap());
+        let (mut cluster, fleet) = (load(Vec::new(), now).unwrap(), Fleet::parse(FLEET).unwrap());
+        let pool = fleet.pools[0].clone();
+        cluster.apply(fleet, now);
+        let (name, expires) = (node.clone(), now + Credential::USUAL_LIFETIME);
+        let held = Credential { key: "key".into(), name, role: Role::Node, expires, revoked: None };
+        cluster.admit(&held, now).unwrap();
+        cluster.audit(&held, "a change", None, now);
+        cluster.intend(&intents(now)[..2], now);
+        let (length, wait) = (Duration::from_mins(5), Some(Duration::from_secs(3)));
+        let job = PastJob { pool: pool.name.clone(), queued: now, length, wait };
+        cluster.seed(vec![LedgerJob { job, repository: "acme/app".into() }]);
+
+        let (image, pinned) = (pool.image.clone(), Some(pool.image.clone()));
+        let images =
+            vec![ImageReport { image, state: ImageState::Ready, pinned, detail: "".into() }];
+        let capacity = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };
+        let mut status = NodeStatus { capacity, images, ..NodeStatus::default() };
+        let stream = cluster.connect(&node);
+        cluster.report(&node, stream, status.clone(), now);
+        cluster.plan(now);
+        assert!(cluster.propose(&Proposal::Warm { pool: pool.name, node: node.clone() }, now));
+        let Runner { name, pool, spec, .. } = cluster.live_runners().next().unwrap();
+        let vm = json!({
+            "name": name, "pool": pool, "spec": spec, "phase": Phase::Running, "handed_over": true,
+            "guest_heard": true, "listened": true, "job_started": true, "log_tail": "",
+        });
+        status.vms.push(serde_json::from_value(vm).unwrap());
+        Self { cluster, now, node, stream, status, store: BTreeMap::new() }
+    }
+
+    /// Plans, answers and stores. What is stored must load again, or no leader could follow.
+    pub fn exercise(&mut self) {
+        for gap in [1, 5, 100_000] {
+            self.now = self.now + Duration::from_secs(gap);
+            self.cluster.plan(self.now);
+            self.answer();
+            self.save();
+        }
+        let records = self.store.values().map(|bytes| Record::decode(bytes).unwrap());
+        load(records.collect(), self.now).unwrap();
+    }
+
+    fn answer(&self) {
+        let (cluster, now) = (&self.cluster, self.now);
+        let around = Surroundings { store_fault: None, has_webhook_listener: true, apis: vec![] };
+        cluster.status(around, now);
+        cluster.job_views(true).into_iter().for_each(|job| drop(cluster.explain(job, now)));
+        drop((cluster.pool_views(now), cluster.node_views(), cluster.runner_views(true)));
+        drop((cluster.host_views(true, now), cluster.ledger(0, 100), cluster.estate()));
+    }
+
+    fn save(&mut self) {
+        for change in self.cluster.take_changes().records {
+            match change {
+                Change::Put(record) => self.store.insert(record.key().to_string(), record.encode()),
+                Change::Delete(key) => self.store.remove(&key.to_string()),
+            };
+        }
+    }
+
+    fn report(&mut self, status: NodeStatus) {
+        assert!(self.cluster.report(&self.node, self.stream, status, self.now));
+    }
+}
+
+fn through_wire<P: Message + Default, T: Wire<P>>(rng: &mut fastrand::Rng, good: &T) -> Option<T> {
+    T::from_wire(P::decode(&*mangle::bytes(rng, &good.to_wire().encode_to_vec())).ok()?).ok()
+}
+
+#[test]
+fn no_status_gets_a_node_more_than_two_slots() {
+    for_each_seed(|rng| {
+        let mut rig = Rig::new();
+        let mut value = serde_json::to_value(&rig.status).unwrap();
+        (0..2).for_each(|_| mangle::json(rng, &mut value));
+        let status = match rng.u8(..4) {
+            0 => through_wire::<pb::NodeStatus, _>(rng, &rig.status),
+            _ => serde_json::from_value(value).ok(),
+        };
+        let Some(status) = status else { return false };
+        rig.report(status);
+        rig.exercise();
+        assert!(rig.cluster.nodes().all(|node| node.capacity.slots <= VMS_PER_NODE));
+        true
+    });
+}
+
+#[test]
+fn no_intent_buys_past_the_limit() {
+    for_each_seed(|rng| {
+        let mut rig = Rig::new();
+        let good = rng.choice(intents(rig.now)).unwrap();
+        let Some(intent) = through_wire::<pb::Intent, _>(rng, &good) else { return false };
+        rig.cluster.intend(&vec![intent; 10], rig.now);
+        assert!(rig.cluster.estate().hosts.len() <= 5);
+        rig.exercise();
+        true
+    });
+}
+
+#[test]
+fn a_damaged_record_is_refused_or_can_be_led_with() {
+    let mut good = Rig::new();
+    good.report(good.status.clone());
+    good.save();
+    for kind in ["ledger/", "runners/", "hosts/", "nodes/", "audit/"] {
+        assert!(good.store.keys().any(|key| key.starts_with(kind)), "{kind}");
+    }
+    for_each_seed(|rng| {
+        let mut store = good.store.clone();
+        let bytes = rng.choice(store.values_mut()).unwrap();
+        let mut value: Value = serde_json::from_slice(bytes).unwrap();
+        mangle::json(rng, &mut value["record"]);
+        *bytes =
+            if rng.u8(..8) == 0 { mangle::bytes(rng, bytes) } else { value.to_string().into() };
+        let records: Option<_> = store.values().map(|bytes| Record::decode(bytes).ok()).collect();
+        let Some(cluster) = records.and_then(|it| load(it, good.now)) else { return false };
+        Rig { cluster, store, ..Rig::new() }.exercise();
+        true
+    });
+}
