@@ -33,32 +33,29 @@ need_protoc() {
     install_package protobuf protobuf-compiler libprotobuf-dev
 }
 
-# Debian 12 has only etcd 3.4, so there it comes from Debian 13, through lists of its own.
+# unpack_etcd APT_OPTION...: the package is not installed, as it would start a server of its own.
+unpack_etcd() (
+    echo "Fetching etcd" >&2
+    mkdir -p "$tools/etcd" && cd "$tools/etcd" && rm -f etcd-server_*.deb &&
+        apt-get -qq "$@" download etcd-server && dpkg -x etcd-server_*.deb . &&
+        ln -sf "$PWD/usr/bin/etcd" "$tools/bin/etcd"
+)
+
 need_etcd() {
-    local sources=/etc/apt/sources.list.d/debian.sources options=()
+    local sources=/etc/apt/sources.list.d/debian.sources
     have etcd && [[ $(etcd --version) != *"etcd Version: 3.4."* ]] && return
+    # Debian 12 has only 3.4, so there it comes from Debian 13, through lists of its own.
     if grep -qs '^Suites: bookworm' "$sources"; then
         mkdir -p "$tools"/etcd/{sources,lists/partial}
         sed '/^$/q' "$sources" | sed 's/^Suites:.*/Suites: trixie/' >"$tools/etcd/sources/trixie.sources"
-        options=(-o Dir::Etc::sourcelist=/dev/null -o "Dir::Etc::sourceparts=$tools/etcd/sources"
+        local trixie=(-o Dir::Etc::sourcelist=/dev/null -o "Dir::Etc::sourceparts=$tools/etcd/sources"
             -o "Dir::State::lists=$tools/etcd/lists" -o "Dir::Cache=$tools/etcd")
-        apt-get -qq "${options[@]}" update
-    elif have etcd; then
-        return
-    elif have apt-get; then
-        apt_get update
-    else
-        install_package etcd
-        return
+        apt-get -qq "${trixie[@]}" update && unpack_etcd "${trixie[@]}" && hash -r && return
+        echo "Cannot fetch etcd 3.5, so the tests will use 3.4" >&2
     fi
-    # Unpacked and not installed, as the package would start a server of its own.
-    echo "Fetching etcd" >&2
-    (
-        mkdir -p "$tools/etcd" && cd "$tools/etcd" && rm -f etcd-server_*.deb || exit
-        apt-get -qq "${options[@]}" download etcd-server
-        dpkg -x etcd-server_*.deb . && ln -sf "$PWD/usr/bin/etcd" "$tools/bin/etcd"
-    )
-    hash -r
+    have etcd && return
+    have apt-get || { install_package etcd; return; }
+    unpack_etcd || { apt_get update && unpack_etcd; }
 }
 
 # from_pypi FOLDER REQUIREMENT PROGRAM

@@ -99,9 +99,9 @@ async fn a_leader_that_wakes_from_a_pause_does_not_act_on_what_it_remembers() {
     known.expect("the new leader has what the old one acknowledged");
     let records = fleet.github.records();
     let changes = records.requests[before..].iter().filter(|it| it.method != "GET");
-    // It may close its own session, which is gone already.
-    let changes: Vec<_> =
-        changes.filter(|it| it.endpoint != Some(Endpoint::CloseSession)).collect();
+    // It may try to renew or close its own session, which is gone already.
+    let own = [Endpoint::RefreshSession, Endpoint::CloseSession].map(Some);
+    let changes: Vec<_> = changes.filter(|it| !own.contains(&it.endpoint)).collect();
     assert!(changes.is_empty(), "{changes:#?}");
     assert!(fleet.controllers[new].is_active());
 }
