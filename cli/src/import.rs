@@ -10,12 +10,12 @@ use std::{
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tartfleet_github::{Archive, Clients, Progress, Secrets, Timeouts};
-use tartfleet_model::{GitHub, GitHubUrl, Label, Period, Pool, Scope, Time, TracedJob};
+use tartfleet_model::{GitHub, GitHubUrl, Label, Mapping, Period, Pool, Scope, Time, TracedJob};
 use tartfleet_service::now;
 
 use crate::{
     fleet_file,
-    trace_file::{self, LeftOut, Mapping, Out},
+    trace_file::{self, LeftOut, Out},
 };
 
 /// A label with one of these in it means a Mac.

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use tartfleet_model::{LedgerJob, PastJob, PoolName, PoolView, TracedJob};
+use tartfleet_model::{LedgerJob, Mapping, PastJob, PoolName, PoolView, TracedJob};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
     output::say,
-    trace_file::{self, LeftOut, Mapping},
+    trace_file::{self, LeftOut},
 };
 
 /// Jobs in one call, unless more were queued in one second.

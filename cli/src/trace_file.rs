@@ -5,11 +5,12 @@ use std::{
     io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    str::FromStr,
 };
 
 use anyhow::{Context, ensure};
-use tartfleet_model::{Invalid, Label, Period, PoolName, Time, TracedJob, time::parse_duration};
+use tartfleet_model::{
+    Invalid, Label, Mapping, Period, PoolName, Time, TracedJob, time::parse_duration,
+};
 use tartfleet_service::now;
 use tartfleet_trace::{MAX_SPAN, Writer};
 use tempfile::NamedTempFile;
@@ -66,22 +67,6 @@ pub fn since(text: &str) -> Result<Time, Invalid> {
         Ok(time) if now.since(time) > MAX_SPAN => Err(refuse("a trace spans at most 400 days")),
         Ok(time) => Ok(time),
         Err(_) => Err(refuse("give a day, as in 2026-03-02, or how long ago, as in 8weeks")),
-    }
-}
-
-#[derive(Clone)]
-pub struct Mapping {
-    label: Label,
-    pub pool: PoolName,
-}
-
-impl FromStr for Mapping {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refusal = || Invalid::new(text, "LABEL=POOL", "write it as macos-15=macos-xcode-26");
-        let (label, pool) = text.rsplit_once('=').ok_or_else(refusal)?;
-        Ok(Self { label: label.parse()?, pool: pool.parse()? })
     }
 }
 

@@ -1,8 +1,8 @@
 //! Demand as it has been: in the controller's ledger, and in traces.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, str::FromStr, sync::Arc, time::Duration};
 
-use crate::{Label, PoolName, Time};
+use crate::{Invalid, Label, PoolName, Time};
 
 /// A job that has run, as the forecast learns from it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,4 +31,22 @@ pub struct LedgerJob {
     pub job: PastJob,
     /// As `owner/name`. Empty if GitHub had not said.
     pub repository: String,
+}
+
+/// Jobs that have `label` are for `pool`, whatever their other labels.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub label: Label,
+    pub pool: PoolName,
+}
+
+impl FromStr for Mapping {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let cure = "write it as macos-15=macos-xcode-26";
+        let (label, pool) =
+            text.rsplit_once('=').ok_or_else(|| Invalid::new(text, "LABEL=POOL", cure))?;
+        Ok(Self { label: label.parse()?, pool: pool.parse()? })
+    }
 }

@@ -12,8 +12,8 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use tartfleet_model::{Fleet, Time};
-use tartfleet_replay::{Alias, Error, Fixed, History, OfficeHours, Replay, Scenario};
+use tartfleet_model::{Fleet, Mapping, Time};
+use tartfleet_replay::{Error, Fixed, History, OfficeHours, Replay, Scenario};
 
 use self::results::{Kind, Policy, Results};
 use crate::{
@@ -32,7 +32,7 @@ pub struct Args {
     config: PathBuf,
     /// Run the jobs that have a label in a pool, as in macos-15=macos-xcode-26. May be repeated.
     #[arg(long, value_name = "LABEL=POOL")]
-    label: Vec<Alias>,
+    map: Vec<Mapping>,
     /// Write report.html, chart.svg, hosts.csv and jobs.csv there
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -47,7 +47,7 @@ impl Args {
     pub fn run(self) -> anyhow::Result<()> {
         let (_, fleet) = fleet_file::read(&self.config)?;
         let trace = trace_file::read(&self.trace)?;
-        let scenario = Scenario::new(&fleet, &trace, &self.label)?;
+        let scenario = Scenario::new(&fleet, &trace, &self.map)?;
         let cannot_write = |folder: &Path| format!("cannot write in {}", folder.display());
         if let Some(folder) = &self.out {
             fs::create_dir_all(folder).with_context(|| cannot_write(folder))?;

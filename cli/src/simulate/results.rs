@@ -70,7 +70,7 @@ impl Results<'_> {
                 "from a cold start: the trace is too short to leave out two weeks for learning."
             }
         };
-        format!("Scored {jobs} jobs over {days} d from {}, {learning}", date(scored.from))
+        format!("Jobs scored: {jobs}, over {days} d from {}, {learning}", date(scored.from))
     }
 
     pub fn row(&self, policy @ Policy { kind, how, score, .. }: &Policy) -> [String; 8] {
@@ -95,6 +95,8 @@ impl Results<'_> {
             wait(target.p99),
         )];
         match &self.fixed {
+            // A saving that is had by missing the target, or before the first day is paid, is none.
+            Some(_) if !self.meets_target(&self.own) || self.scenario.learning().is_none() => {}
             Some(Policy { score, .. }) if score.cost.0 > 0.0 => {
                 let more = (own.cost.0 / score.cost.0 - 1.0) * 100.0;
                 let (by, way) = (more.abs(), if more > 0.0 { "more" } else { "less" });

@@ -1,17 +1,38 @@
-//! The monthly budget as a limit. The forecast spreads it over the month; this stops at its end.
+//! The monthly budget as a limit on purchases.
 
-use tartfleet_model::{Estate, MINIMUM_RENTAL, Time, fleet::NodeGroup};
+use std::time::Duration;
 
-/// How many more of a group's hosts the month's budget pays a day for, with what is owed on young
-/// hosts set aside.
-pub fn affordable(group: &NodeGroup, estate: &Estate, now: Time) -> u32 {
-    let Some(budget) = estate.scaling.monthly_budget else { return u32::MAX };
-    let owed = estate
-        .hosts
-        .iter()
-        .map(|it| it.price_per_hour.over((it.began() + MINIMUM_RENTAL).since(now)).0);
-    let left = budget.0 - estate.spent.0 - owed.sum::<f64>();
-    (left / group.price_per_hour.over(MINIMUM_RENTAL).0) as u32
+use tartfleet_model::{Estate, MINIMUM_RENTAL, Money, Period, Time, fleet::NodeGroup};
+
+/// The forecast plans on this much of what is left, and the rest is for queues.
+pub const FOR_THE_FORECAST: f64 = 0.9;
+/// How far ahead of an even pace a queue may spend.
+const AHEAD: Duration = Duration::from_hours(48);
+
+/// How many more of a group's hosts can be paid a day for.
+#[derive(Clone, Copy)]
+pub struct Affordable {
+    pub in_all: u32,
+    /// One backlog must not spend the rest of the month's money.
+    pub for_a_queue: u32,
+}
+
+impl Affordable {
+    pub fn of(group: &NodeGroup, estate: &Estate, now: Time) -> Self {
+        let Some(budget) = estate.scaling.monthly_budget else {
+            return Self { in_all: u32::MAX, for_a_queue: u32::MAX };
+        };
+        let owed = estate
+            .hosts
+            .iter()
+            .map(|it| it.price_per_hour.over((it.began() + MINIMUM_RENTAL).since(now)));
+        let committed = estate.spent.0 + owed.sum::<Money>().0;
+        let hosts =
+            |limit: f64| ((limit - committed) / group.price_per_hour.over(MINIMUM_RENTAL).0) as u32;
+        let Period { since, until } = Period::month_of(now);
+        let pace = (now + AHEAD).since(since).div_duration_f64(until.since(since)).min(1.0);
+        Self { in_all: hosts(budget.0), for_a_queue: hosts(budget.0 * pace) }
+    }
 }
 
 pub fn is_spent(estate: &Estate) -> bool {

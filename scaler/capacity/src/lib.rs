@@ -20,6 +20,7 @@ mod prediction;
 mod resize;
 mod standing;
 mod survey;
+mod turnover;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};

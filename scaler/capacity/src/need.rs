@@ -18,14 +18,13 @@ use crate::{
     Memory, Snapshot, count,
     packing::{Bin, Packing},
     standing::{Standing, Worth},
+    turnover::Turnover,
 };
 
 /// A node that lacks the image for longer than this is not counted on.
 const FETCH: Duration = Duration::from_hours(1);
 /// After this, a pool that has no node at all stops waiting for a host that is being scrubbed.
 const STALLED: Duration = Duration::from_mins(15);
-/// What a fresh VM adds to each job.
-const BOOT: Duration = Duration::from_secs(30);
 
 pub struct Needs {
     /// In the order of the groups.
@@ -49,8 +48,6 @@ struct Claim<'a> {
     spec: &'a RunnerSpec,
     waited: Duration,
     is_warm: bool,
-    /// About how long it would hold the room; `None` if there is nothing to go by.
-    length: Option<Duration>,
 }
 
 /// Where a claim's room is to come from. Later ones are worse news.
@@ -72,8 +69,7 @@ struct Growth<'a> {
     now: Time,
     /// Which of the two limits on a wait the last claim had passed.
     strictness: (bool, bool),
-    /// How many more runners are expected to get room as others give it up.
-    turnover: f64,
+    turnover: Turnover<'a>,
 }
 
 impl Needs {
@@ -82,38 +78,24 @@ impl Needs {
         groups: &'a [Standing<'a>],
         ungrouped: &[&'a Node],
         expected: f64,
-        snapshot: &Snapshot<'a>,
+        snapshot: &'a Snapshot<'a>,
         memory: &mut Memory,
     ) -> Self {
         let (now, grow_after) = (snapshot.now, snapshot.estate.scaling.grow_after);
 
         let packing = as_placed(Packing::new(groups, ungrouped), &snapshot.runners);
         let needs = vec![Need::default(); groups.len()];
-        let mut growth = Growth {
-            groups,
-            packing,
-            needs,
-            grow_after,
-            now,
-            strictness: (true, true),
-            turnover: 0.0,
-        };
         let mut pending: Vec<_> =
             snapshot.runners.iter().copied().filter(|it| it.phase == Phase::Pending).collect();
         pending.sort_by_key(|runner| runner.timeline.wanted);
-        let length_of =
-            |pool: &PoolName| snapshot.pools.iter().find(|it| it.name == *pool)?.job_length;
-        growth.turnover = turnover(groups, snapshot, &pending, expected, length_of);
+        let lead = groups.iter().map(|group| group.settings.ready_after).min().unwrap_or_default();
+        let turnover = Turnover::of(snapshot, &pending, lead, expected);
+        let mut growth =
+            Growth { groups, packing, needs, grow_after, now, strictness: (true, true), turnover };
         let mut rooms = BTreeMap::<_, BTreeSet<_>>::new();
         for Runner { pool, spec, timeline, .. } in pending {
             let waited = now.since(timeline.wanted);
-            let room = growth.serve(&Claim {
-                pool,
-                spec,
-                waited,
-                is_warm: false,
-                length: length_of(pool),
-            });
+            let room = growth.serve(&Claim { pool, spec, waited, is_warm: false });
             if rooms.entry(pool).or_default().insert(room.clone()) && room != Room::There {
                 let needs = growth.needs.iter_mut().zip(groups);
                 needs.for_each(|(need, group)| need.jobs_wait |= group.suits(spec));
@@ -121,7 +103,7 @@ impl Needs {
         }
         for pool @ PoolPolicy { name, spec, .. } in snapshot.pools {
             let waited = memory.cold_since(name).map(|since| now.since(since)).unwrap_or_default();
-            let claim = Claim { pool: name, spec, waited, is_warm: true, length: None };
+            let claim = Claim { pool: name, spec, waited, is_warm: true };
             let mut rooms = (0..warm_target(pool)).map(|_| growth.serve(&claim));
             memory.set_cold(name, rooms.any(|room| room >= Room::NotYetDue), now);
         }
@@ -141,33 +123,6 @@ impl Needs {
         let prospects: Vec<_> = prospects.collect();
         Self { groups: growth.needs, prospects }
     }
-}
-
-/// How many jobs should end, on nodes that would suit every `pending` runner, before a host that
-/// was bought now could be ready, beyond those `expected` to come. One that has run long is taken to run as long again.
-fn turnover(
-    groups: &[Standing],
-    snapshot: &Snapshot,
-    pending: &[&Runner],
-    expected: f64,
-    length_of: impl Fn(&PoolName) -> Option<Duration>,
-) -> f64 {
-    let specs: BTreeSet<_> = pending.iter().map(|runner| &runner.spec).collect();
-    let lead =
-        groups.iter().map(|group| group.settings.ready_after).min().filter(|_| !specs.is_empty());
-    let ends = snapshot.runners.iter().filter_map(|runner| {
-        let (lead, node) = (lead?, snapshot.nodes.get(runner.node.as_ref()?)?);
-        let length = length_of(&runner.pool)?.max(snapshot.now.since(runner.timeline.job_started?));
-        (node.is_schedulable() && specs.iter().all(|spec| node.suits(spec)))
-            .then(|| turns(lead, length))
-    });
-    let arrivals = expected * lead.unwrap_or_default().div_duration_f64(Duration::from_hours(1));
-    (ends.sum::<f64>() - arrivals).max(0.0)
-}
-
-/// How many jobs of some `length` one slot gets through in some `time`.
-fn turns(time: Duration, length: Duration) -> f64 {
-    time.div_duration_f64(length + BOOT)
 }
 
 fn warm_target(pool: &PoolPolicy) -> u32 {
@@ -210,21 +165,15 @@ fn packed_afresh<'a>(mut packing: Packing<'a>, snapshot: &Snapshot<'a>) -> Packi
 
 impl<'a> Growth<'a> {
     fn serve(&mut self, claim: &Claim<'a>) -> Room {
-        let room =
-            self.find(claim).or_else(|| self.await_turn(claim)).unwrap_or_else(|| self.buy(claim));
-        if let (Room::Coming(_), Some(length)) = (&room, claim.length) {
-            // Its slot will start this many more within a tolerable wait.
-            self.turnover += turns(STALLED, length);
+        let room = match self.find(claim) {
+            Some(room) => room,
+            None if !claim.is_warm && self.turnover.take(claim.waited) => Room::Soon,
+            None => self.buy(claim),
+        };
+        if matches!(room, Room::There | Room::Coming(_)) {
+            self.turnover.add_slot(claim.pool);
         }
         room
-    }
-
-    fn await_turn(&mut self, claim: &Claim) -> Option<Room> {
-        let is_patient = !claim.is_warm && claim.waited < STALLED;
-        (is_patient && self.turnover >= 1.0).then(|| {
-            self.turnover -= 1.0;
-            Room::Soon
-        })
     }
 
     fn buy(&mut self, claim: &Claim<'a>) -> Room {
@@ -239,7 +188,7 @@ impl<'a> Growth<'a> {
                 ("none of its nodes has the image yet".into(), None)
             } else if let Some(closed) = &group.closed {
                 (closed.why.clone(), closed.cure.clone())
-            } else if need.to_buy >= group.room {
+            } else if need.to_buy >= group.room_for_a_queue {
                 (group.binding_limit(), None)
             } else if claim.waited < self.grow_after {
                 return Room::NotYetDue;
@@ -323,9 +272,11 @@ fn prospects(
                 tell(format!("a host is on its way, and should be ready {when}"), None, Some(at));
             }
             Room::There | Room::Coming(_) => {}
-            Room::Soon => {
-                tell("other jobs should end before a new host could be ready".into(), None, None)
-            }
+            Room::Soon => tell(
+                "other jobs should end about as soon as a new host could be ready".into(),
+                None,
+                None,
+            ),
             Room::NotYetDue => tell(
                 format!("a host is bought for a runner that waits {}", brief(grow_after)),
                 None,

@@ -9,7 +9,9 @@ use tartfleet_forecast::{Advice, Shape, Subject, Supply};
 use tartfleet_model::{Forecast, MINIMUM_RENTAL, Node, Period, Phase, PoolPolicy, Resources, Time};
 
 use crate::{
-    Memory, Snapshot, count,
+    Memory, Snapshot,
+    budget::FOR_THE_FORECAST,
+    count,
     standing::{Member, Standing, Worth},
 };
 
@@ -132,7 +134,10 @@ impl Class<'_> {
             .map(|it| it.settings.price_per_hour.0)
             .filter(|it| *it > 0.0 && part > 0.0);
         let allowance = estate.scaling.monthly_budget.zip(price).map(|(budget, price)| {
-            (((budget.0 - estate.spent.0) * part / price) as f32, Period::month_of(*now).until)
+            (
+                ((budget.0 - estate.spent.0) * FOR_THE_FORECAST * part / price) as f32,
+                Period::month_of(*now).until,
+            )
         });
         Supply {
             owned: self.owned,

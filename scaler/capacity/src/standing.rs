@@ -8,7 +8,11 @@ use tartfleet_model::{
 };
 
 use crate::{
-    Condition, Memory, Snapshot, Survey, budget, call::desired_capacity, count, limits::Bounds,
+    Condition, Memory, Snapshot, Survey,
+    budget::{self, Affordable},
+    call::desired_capacity,
+    count,
+    limits::Bounds,
     notice::ORDER_LASTS,
 };
 
@@ -17,6 +21,8 @@ const SCRUB: Duration = Duration::from_mins(110);
 const SCRUB_TIMEOUT: Duration = Duration::from_hours(5);
 /// A group that is stalled for longer than this is passed over.
 const OUTAGE: Duration = Duration::from_mins(2);
+/// A shorter silence is no reason to buy a day.
+const SILENCE: Duration = Duration::from_mins(3);
 /// Nodes that failed together are left alone for this long, as the cause is seldom theirs.
 const HANDS_OFF: Duration = Duration::from_hours(6);
 
@@ -33,6 +39,7 @@ pub struct Standing<'a> {
     pub closed: Option<Closed>,
     /// How many more hosts its limits allow.
     pub room: u32,
+    pub room_for_a_queue: u32,
     /// Whether it is the budget that leaves it no more room, and whether that is all spent.
     is_out_of_money: bool,
     pub is_over_budget: bool,
@@ -114,9 +121,10 @@ impl<'a> Standing<'a> {
         let most = survey.map_or(0, |it| it.max_size).min(bounds.max);
         let staying = count(members.iter().filter(|it| it.worth != Worth::Spent));
         let room = settings.may_buy(hosts.iter().copied(), now).min(most.saturating_sub(staying));
-        let affordable =
-            budget::affordable(settings, snapshot.estate, now).max(least.saturating_sub(staying));
-        let (room, is_out_of_money) = (room.min(affordable), is_over_budget || affordable < room);
+        let Affordable { in_all, for_a_queue } = Affordable::of(settings, snapshot.estate, now);
+        let within = |affordable: u32| room.min(affordable.max(least.saturating_sub(staying)));
+        let is_out_of_money = is_over_budget || within(for_a_queue) < room;
+        let (room, room_for_a_queue) = (within(in_all), within(for_a_queue));
 
         let mut it = Self {
             id,
@@ -127,6 +135,7 @@ impl<'a> Standing<'a> {
             members,
             closed: None,
             room,
+            room_for_a_queue,
             is_out_of_money,
             is_over_budget,
             many_ailing,
@@ -199,7 +208,7 @@ impl<'a> Standing<'a> {
         let staying = count(self.members.iter().filter(|it| it.worth != Worth::Spent));
         let most = staying + self.room;
         match (self.survey, self.settings.max_purchases_per_day) {
-            _ if self.is_out_of_money => "monthly_budget would not pay for it".into(),
+            _ if self.is_out_of_money => "monthly_budget would not last the month".into(),
             _ if most >= self.bounds.max => format!("max_hosts is {}", self.bounds.max),
             (Some(it), _) if most >= it.max_size => {
                 format!("its Auto Scaling group's maximum is {}", it.max_size)
@@ -279,9 +288,11 @@ fn worth(
     let NodeGroup { ready_after, ready_timeout, .. } = group.settings;
     let seen = survey.zip(host.id()).and_then(|(survey, id)| survey.host(id));
     let is_faulty = seen.is_some_and(|it| it.condition == Condition::Faulty);
-    // Three missed heartbeats are no reason to buy a day.
-    let is_ailing =
-        |node: &Node| node.health == Health::Lost || node.quarantine.is_some() || !node.checks_pass;
+    let is_ailing = |node: &Node| match node.health {
+        Health::Ready => node.quarantine.is_some() || !node.checks_pass,
+        Health::NotReady => host.is_overdue(SILENCE, now),
+        Health::Lost => true,
+    };
     let is_given_up = host.departure == Some(Departure::Unneeded);
     let coming = |from: Time| Worth::Coming((from + ready_after).max(now));
     match host.state {

@@ -1,41 +1,66 @@
 //! How demand stands just now against the typical week, as on a holiday or before a release.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::Time;
 
 use crate::{
     Past, Subject, fade,
     lateness::between,
-    past::{DAY, STEP, Step},
+    past::{STEP, Step, WEEK},
     rhythm::Week,
 };
 
 /// How fast past hours stop counting, and how fast the level is expected to return to normal.
 const MEMORY: Duration = Duration::from_hours(8);
 const RETURN: Duration = Duration::from_hours(12);
-/// As if this many more jobs had come just as expected, so that one burst is no surge.
-const PRIOR: f32 = 100.0;
+/// The same for a slack spell, such as a holiday season. The first day back must not find the
+/// fleet gone, so it has a floor.
+const SPELL: Duration = Duration::from_hours(3 * 24);
+const SLACKEST: f32 = 0.5;
+/// As if this share of a week's jobs had come as the spell would have them, up to a number, so that
+/// chance is not taken for a change.
+const PRIOR: (f32, f32) = (0.07, 100.0);
 /// The fleet grows as this power of the jobs, since a larger one needs less to spare.
 const STRETCH: f32 = 0.6;
 
-/// Recent jobs over those that were expected, where the latest count for most.
-pub fn now(week: &Week, past: &Past, subject: &Subject, unfinished: &[Time], now: Time) -> f32 {
-    let (current, first) = (Step::of(now), Step::of(now) + -2 * DAY);
-    let weight = |step| fade(current - step, MEMORY);
-    let finished = past.jobs(subject, first..current + 1).map(|(step, ..)| step);
-    let came: f32 =
-        finished.chain(unfinished.iter().map(|&it| Step::of(it).min(current))).map(weight).sum();
-    let expected = (first.0..=current.0).map(Step).map(|step| {
-        let passed = now.since(step.start()).div_duration_f32(STEP).min(1.0);
-        weight(step) * passed * week.at(step).jobs
-    });
-    (came + PRIOR) / (expected.sum::<f32>() + PRIOR)
+#[derive(Clone, Copy, Debug)]
+pub struct Level {
+    /// Jobs over those that were expected: in the last hours, and in the last days.
+    pub now: f32,
+    spell: f32,
 }
 
-/// What is left of a level so many steps later.
-pub fn ahead(level: f32, steps: i64) -> f32 {
-    level.powf(fade(steps, RETURN))
+impl Level {
+    pub fn of(week: &Week, past: &Past, subject: &Subject, unfinished: &[Time], now: Time) -> Self {
+        let (current, first) = (Step::of(now), Step::of(now) + -WEEK);
+        let mut came = BTreeMap::<_, f32>::new();
+        let finished = past.jobs(subject, first..current + 1).map(|(step, ..)| step);
+        for step in finished.chain(unfinished.iter().map(|&it| Step::of(it).min(current))) {
+            *came.entry(step).or_default() += 1.0;
+        }
+        let prior = (week.jobs() * PRIOR.0).min(PRIOR.1);
+        let ratio = |memory, prior, usual: f32| {
+            let steps = (first.0..=current.0).map(Step).map(|step| {
+                let passed = now.since(step.start()).div_duration_f32(STEP).min(1.0);
+                let (expected, weight) = (week.at(step).jobs, fade(current - step, memory));
+                // One burst is no surge.
+                let came = came.get(&step).map_or(0.0, |it| it.min(4.0 * expected + prior / 2.0));
+                (weight * came, weight * passed * expected)
+            });
+            let (came, expected) =
+                steps.fold((prior * usual, prior), |(a, b), (c, d)| (a + c, b + d));
+            came / expected
+        };
+        // A week or two that are merely quiet are no spell.
+        let spell = (ratio(SPELL, prior, 1.0) / 0.7).clamp(SLACKEST, 1.0);
+        Self { now: ratio(MEMORY, prior, spell), spell }
+    }
+
+    /// What is left of it so many steps later.
+    pub fn ahead(self, steps: i64) -> f32 {
+        self.spell * (self.now / self.spell).powf(fade(steps, RETURN))
+    }
 }
 
 /// The losses by fleet size, with `level` times the jobs.

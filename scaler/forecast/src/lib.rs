@@ -11,6 +11,7 @@
 mod lateness;
 mod layers;
 mod level;
+mod outliers;
 mod past;
 mod price;
 mod rhythm;
@@ -24,7 +25,8 @@ use tartfleet_model::{ForecastHour, PoolName, Time, fleet::WaitTarget};
 
 use crate::{
     layers::Terms,
-    past::{DAY, STEP, Step},
+    level::Level,
+    past::{DAY, STEP, Step, WEEK},
     rhythm::Week,
     shadow::Shadows,
 };
@@ -36,7 +38,7 @@ const RELEARN: i64 = 24;
 /// How many steps ahead hosts are planned.
 const HORIZON: i64 = 3 * DAY;
 /// With fewer jobs than this in a week, no host is worth holding on the chance of one.
-const FEWEST_JOBS: f32 = 50.0;
+const FEWEST_JOBS: f32 = 10.0;
 
 /// Pools that share one kind of host, and what is asked for them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -130,14 +132,17 @@ impl Forecaster {
     }
 
     fn learn(&mut self, past: &Past, supply: &Supply, now: Step) -> Option<Lesson> {
-        let counts = past.counts(&self.subject, now + -SETTLING).filter(|it| it.len() >= DAY)?;
+        let counts = past.counts(&self.subject, now + -SETTLING)?;
+        if counts.len() < DAY
+            || counts.jobs.iter().sum::<f32>()
+                < FEWEST_JOBS * (counts.len() as f32 / WEEK as f32).max(1.0)
+        {
+            return None;
+        }
         self.shadows.update(past, &self.subject, &counts);
-        let week = Week::learn(&counts, &self.shadows);
-        (week.jobs() >= FEWEST_JOBS).then(|| Lesson {
-            price: price::find(&week, past, &self.subject, supply, now),
-            error: rhythm::error(&counts),
-            week,
-        })
+        let week = Week::learn(&counts, &self.shadows.without_freaks(), self.shadows.rung);
+        let price = price::find(&week, past, &self.subject, supply, now);
+        Some(Lesson { price, error: rhythm::error(&counts), week })
     }
 
     fn plan(
@@ -148,8 +153,8 @@ impl Forecaster {
         now: Time,
     ) -> Advice {
         let (start, ready) = (Step::of(now), Step::of(now + self.subject.lead));
-        let level = level::now(week, past, &self.subject, &supply.unfinished, now);
-        let steps = || (0..HORIZON).map(|ahead| (start + ahead, level::ahead(level, ahead)));
+        let level = Level::of(week, past, &self.subject, &supply.unfinished, now);
+        let steps = || (0..HORIZON).map(|ahead| (start + ahead, level.ahead(ahead)));
         let losses: Vec<_> =
             steps().map(|(step, level)| level::scale(week.loss(step), level)).collect();
 
@@ -172,7 +177,7 @@ impl Forecaster {
             keep: hosts.iter().take(soon + 1).copied().max().unwrap_or_default(),
             have: hosts.get(soon).copied().unwrap_or_default(),
             lasting: hosts.iter().take(DAY as usize).copied().min().unwrap_or_default(),
-            level,
+            level: level.now,
             error: *error,
             is_held_to_budget: price.is_held_to_budget,
             hours: hours

@@ -30,6 +30,11 @@ impl Step {
         Self::of(time + STEP / 2)
     }
 
+    /// In UTC.
+    pub fn day(self) -> i64 {
+        self.0.div_euclid(DAY)
+    }
+
     pub fn start(self) -> Time {
         Time::from_unix_millis(self.0.saturating_mul(Self::MILLIS))
     }

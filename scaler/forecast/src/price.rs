@@ -81,22 +81,30 @@ fn aim(week: &Week, past: &Past, subject: &Subject, now: Step) -> Pair {
     let mut jobs = past.jobs(subject, now + -KEPT..now).peekable();
     // The first week's waits were those of a fleet that was still learning.
     let learnt = jobs.peek().map_or(now, |(first, ..)| *first + WEEK);
-    let waits = jobs.filter(|(step, ..)| *step >= learnt).filter_map(|(step, job, _)| {
-        Some((Duration::from_secs(job.wait?.into()), fade(now - step, MEMORY)))
-    });
+    let waits = jobs
+        .filter(|(step, ..)| *step >= learnt)
+        .filter_map(|(step, job, _)| Some((step, job.wait?)));
     let waits: Vec<_> = waits.collect();
-    let over = |limit: Option<Duration>| {
-        waits.iter().filter(|it| Some(it.0) > limit).map(|it| it.1).sum::<f32>()
+    let days = || waits.chunk_by(|one, other| one.0.day() == other.0.day());
+    let weigh = |day: &[(Step, u16)], jobs: f32| {
+        day.first().map_or(0.0, |(step, _)| jobs * fade(now - *step, MEMORY))
     };
-    let correct = |meant: f32, limit, gain: f32| {
+    let all: f32 = days().map(|day| weigh(day, day.len() as f32)).sum();
+    let correct = |meant: f32, limit: Duration, gain: f32| {
+        let over = |day: &[(Step, u16)]| {
+            day.iter().filter(|it| u64::from(it.1) > limit.as_secs()).count() as f32
+        };
+        // No number of hosts would have helped on a freak day, so none counts for more than two weeks' share.
+        let late: f32 =
+            days().map(|day| weigh(day, over(day).min(2.0 * meant * week.jobs()))).sum();
         // As if there had been one more week, which went just as it was meant to.
-        let used = (over(Some(limit)) / meant + week.jobs()) / (over(None) + week.jobs());
+        let used = (late / meant + week.jobs()) / (all + week.jobs());
         meant * used.powf(-gain).clamp(CORRECTION.0, CORRECTION.1)
     };
     // The longest waits come in a few clumps. So their margin is the wider the fewer the jobs, and
     // they are corrected for more gently.
     let [often, seldom] = ALLOWED;
-    let margin = 1.0 / (1.0 + (700.0 / week.jobs()).sqrt());
+    let margin = 1.0 / (1.0 + (1000.0 / week.jobs()).sqrt());
     [
         correct(often * 0.9, subject.target.p90, 2.0),
         correct(seldom * margin, subject.target.p99, 1.0),

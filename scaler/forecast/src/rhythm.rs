@@ -3,13 +3,12 @@
 //! Each half hour is an average of the same time on like days. Days are alike if they are usually
 //! about as busy around that time, so no time zone or working week has to be given.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     fade,
     lateness::Lateness,
     past::{Counts, DAY, Step, WEEK},
-    shadow::Shadows,
 };
 
 const MEMORY: Duration = Duration::from_hours(4 * 7 * 24);
@@ -19,6 +18,8 @@ const AROUND: i64 = 12;
 const NEIGHBOURS: [f32; 7] = [0.14, 0.41, 0.8, 1.0, 0.8, 0.41, 0.14];
 /// With this many jobs in a step, half of its lateness is borrowed from others.
 const QUIET: f32 = 3.0;
+/// After one week, each step may have this share of the usual jobs without having shown them.
+const UNSEEN: f32 = 0.2;
 const BLUR: f32 = 0.25;
 /// The steps over which the error is measured.
 const ERROR_SPAN: usize = 12;
@@ -39,21 +40,25 @@ pub struct Expected {
 }
 
 impl Week {
-    pub fn learn(counts: &Counts, shadows: &Shadows) -> Self {
+    pub fn learn(counts: &Counts, lateness: &BTreeMap<Step, Lateness>, rung: u32) -> Self {
         let own = weights(counts).map(|weights| {
             let mut it = Expected::default();
             for (step, weight) in weights {
                 it.jobs += weight * counts.at(step).unwrap_or_default();
-                shadows.at(step).into_iter().for_each(|late| it.late.add(late, weight));
+                lateness.get(&step).into_iter().for_each(|late| it.late.add(late, weight));
             }
             it
         });
         let own: Vec<_> = own.collect();
+        // That two weekends had no job does not show that the next will have none.
+        let (weeks, usual) =
+            (counts.len() as f32 / WEEK as f32, mean(own.iter().map(|it| (it.jobs, 1.0))));
+        let unseen = usual.unwrap_or_default().min(QUIET) * UNSEEN / weeks.max(1.0);
         let steps = own.iter().map(|it| {
-            let late = with_its_peers(it, &own).blurred(BLUR / (shadows.rung as f32).sqrt());
+            let late = with_its_peers(it, &own, unseen).blurred(BLUR / (rung as f32).sqrt());
             Expected { jobs: it.jobs, loss: late.loss(), late }
         });
-        Self { rung: shadows.rung, steps: steps.collect(), nothing: Expected::default() }
+        Self { rung, steps: steps.collect(), nothing: Expected::default() }
     }
 
     pub fn at(&self, step: Step) -> &Expected {
@@ -97,16 +102,16 @@ fn weights(counts: &Counts) -> impl Iterator<Item = Vec<(Step, f32)>> {
 }
 
 /// A quiet time has seen too few bursts of its own, so it borrows from all that are about as quiet.
-fn with_its_peers(it: &Expected, week: &[Expected]) -> Lateness {
+/// It is taken to have `unseen` more jobs than it has shown.
+fn with_its_peers(it: &Expected, week: &[Expected], unseen: f32) -> Lateness {
     let borrowed = 1.0 / (1.0 + it.jobs / QUIET);
     let peers = week.iter().map(|peer| (peer, likeness(it.jobs, peer.jobs, 2.0 * QUIET, 0.25)));
     let peers: Vec<_> = peers.filter(|(_, weight)| *weight > 0.02).collect();
-    let sum: f32 = peers.iter().map(|(_, weight)| weight).sum();
+    let their_jobs: f32 = peers.iter().map(|(peer, weight)| weight * peer.jobs).sum();
     let mut late = Lateness::default();
     late.add(&it.late, 1.0 - borrowed);
     for (peer, weight) in peers {
-        let as_often = ((it.jobs + 0.01) / (peer.jobs + 0.01)).min(2.0);
-        late.add(&peer.late, borrowed * as_often * weight / sum);
+        late.add(&peer.late, borrowed * weight * (it.jobs + unseen) / their_jobs.max(1.0));
     }
     late
 }

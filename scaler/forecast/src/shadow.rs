@@ -10,6 +10,7 @@ use tartfleet_model::{VMS_PER_NODE, fleet::WaitTarget};
 use crate::{
     Past, Subject,
     lateness::{Lateness, Pair},
+    outliers,
     past::{Counts, DAY, STEP, Step},
 };
 
@@ -46,8 +47,27 @@ struct Arrival {
 }
 
 impl Shadows {
-    pub fn at(&self, step: Step) -> Option<&Lateness> {
-        self.steps.get(&step).map(|(_, lateness)| lateness)
+    /// Each step's lateness, but scaled down on a day that had far more at some size than is usual.
+    pub fn without_freaks(&self) -> BTreeMap<Step, Lateness> {
+        let mut days = BTreeMap::<_, Lateness>::new();
+        for (step, (_, late)) in &self.steps {
+            days.entry(step.day()).or_default().add(late, 1.0);
+        }
+        let cap = |size| {
+            let of_days = || days.values().map(move |day| day.at(size));
+            [outliers::cap(of_days().map(|[it, _]| it)), outliers::cap(of_days().map(|[_, it]| it))]
+        };
+        let caps: Vec<_> = (0..RUNGS as usize).map(cap).collect();
+        let steps = self.steps.iter().filter_map(|(step, (_, late))| {
+            let sizes = late.0.iter().zip(&days.get(&step.day())?.0).zip(&caps);
+            let trim =
+                |late: f32, day: f32, cap: f32| if day > cap { late * cap / day } else { late };
+            let sizes = sizes.map(|((&[a, b], &[day_a, day_b]), &[cap_a, cap_b])| {
+                [trim(a, day_a, cap_a), trim(b, day_b, cap_b)]
+            });
+            Some((*step, Lateness(sizes.collect())))
+        });
+        steps.collect()
     }
 
     /// Replays from the first step that is new, or has gained a job.

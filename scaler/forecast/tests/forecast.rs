@@ -78,7 +78,7 @@ fn there_is_no_advice_without_a_day_of_history_or_for_a_handful_of_jobs() {
     assert_eq!(Office::default().advice(0.0), None);
     assert_eq!(Office::default().advice(20.0), None);
     assert!(Office::default().advice(40.0).is_some());
-    assert_eq!(Office { pushes: 0.1, ..Office::default() }.advice(TODAY), None);
+    assert_eq!(Office { pushes: 0.02, ..Office::default() }.advice(TODAY), None);
 }
 
 #[test]
@@ -165,4 +165,31 @@ fn a_forecaster_that_has_run_all_along_agrees_with_a_new_one() {
         |hours| old.advise(&office.past(hours), || office.supply.clone(), at(hours)).cloned();
     [100.0, 200.0, 300.0].into_iter().for_each(|hours| drop(advise(hours)));
     assert_eq!(advise(TODAY + 8.0).unwrap().hours, office.advice(TODAY + 8.0).unwrap().hours);
+}
+
+#[test]
+fn one_freak_burst_is_not_planned_for_ever_after() {
+    let office = Office { pushes: 3.0, wait: Some(Duration::from_secs(3)), ..Office::default() };
+    let have = |burst| {
+        let mut past = office.past(TODAY + 11.0);
+        let (length, wait) = (Duration::from_mins(10), Some(Duration::from_mins(30)));
+        let job = PastJob {
+            pool: "macos".parse().unwrap(),
+            queued: at(16.0 * 24.0 + 11.0),
+            length,
+            wait,
+        };
+        (0..burst).for_each(|_| past.add(job.clone()));
+        forecaster().advise(&past, || office.supply.clone(), at(TODAY + 11.0)).unwrap().have
+    };
+    assert!(have(200) <= have(0) + 2, "{} against {}", have(200), have(0));
+}
+
+#[test]
+fn a_holiday_season_is_not_learnt_afresh_each_morning() {
+    let morning = |today| {
+        Office { pushes: 3.0, today, ..Office::default() }.advice(TODAY + 6.0 * 24.0 + 8.7).unwrap()
+    };
+    let (slack, usual) = (morning(0.0), morning(1.0));
+    assert!(slack.level < 0.6 && slack.have < usual.have, "{slack:?}");
 }

@@ -196,3 +196,13 @@ async fn an_unfilled_order_is_dropped_when_max_hosts_is_lowered() {
     world.pass(minutes(3)).await;
     assert_eq!(world.bought(EAST), 0);
 }
+
+#[tokio::test]
+async fn a_large_burst_shares_its_hosts_and_buys_no_more_as_it_waits() {
+    let mut world = World::new("max_hosts: 50").await;
+    world.ci.queue("small", 60, minutes(10));
+    world.pass(minutes(5)).await;
+    let bought = world.bought(EAST);
+    world.until(hours(1), |it| it.ci.finished.len() == 60).await;
+    assert!(bought <= 12 && world.bought(EAST) == bought, "{bought}, then {}", world.bought(EAST));
+}

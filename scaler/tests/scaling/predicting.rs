@@ -57,18 +57,19 @@ async fn limits_and_schedules_bind_the_forecast_and_it_can_be_turned_off() {
 }
 
 #[tokio::test]
-async fn a_budget_stops_purchases_and_then_leaves_one_host_for_the_queue() {
+async fn a_queue_spends_a_budget_at_the_months_pace_and_always_keeps_one_host() {
     let mut world = World::new("").await;
-    world.apply("", &[group(EAST, "")], "monthly_budget: 120");
+    // Three fifths of the month will have passed in two days, and a host's day costs 36.
+    world.apply("", &[group(EAST, "")], "monthly_budget: 200");
     world.ci.queue("small", 100, hours(1));
     world.pass(hours(1)).await;
     assert_eq!(world.bought(EAST), 3);
-    assert!(world.blockers().contains("monthly_budget would not pay for it"));
+    assert!(world.blockers().contains("monthly_budget would not last the month"));
 
     world.pass(hours(15)).await;
+    world.apply("", &[group(EAST, "")], "monthly_budget: 100");
     world.ci.queue("small", 100, hours(1));
     world.until(hours(15), |it| it.held() == 1).await;
     world.pass(hours(2)).await;
     assert_eq!((world.bought(EAST), world.ci.running.len()), (3, 2));
-    assert!(world.blockers().contains("monthly_budget"));
 }

@@ -20,6 +20,6 @@ pub use fixed::Fixed;
 pub use history::{History, Rental, Run};
 pub use load::Load;
 pub use office_hours::OfficeHours;
-pub use scenario::{Alias, Error, Scenario};
+pub use scenario::{Error, Scenario};
 pub use score::{Period, Score};
 pub use world::Replay;

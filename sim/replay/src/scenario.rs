@@ -2,12 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    str::FromStr,
     time::Duration,
 };
 
 use tartfleet_model::{
-    Demand, Fleet, Invalid, Label, Pool, PoolName, Time, TracedJob, fleet::NodeGroup,
+    Demand, Fleet, Invalid, Label, Mapping, Pool, PoolName, Time, TracedJob, fleet::NodeGroup,
 };
 
 use crate::score::{DAY, Period, floor};
@@ -27,7 +26,7 @@ pub enum Error {
     #[error("the fleet has no pool called {0}")]
     NoSuchPool(PoolName),
     #[error(
-        "no pool has the labels [{labels}] of job {row}; say which is meant, as in --label {example}"
+        "no pool has the labels [{labels}] of job {row}; say which is meant, as in --map {example}"
     )]
     Unmatched { row: usize, labels: String, example: String },
     #[error("job {row} is for {pool}, which could never run it: {why}")]
@@ -40,24 +39,6 @@ pub enum Error {
     Invalid(#[from] Invalid),
     #[error(transparent)]
     Load(#[from] tartfleet_core::LoadError),
-}
-
-/// Jobs that have `label` are for `pool`, whatever their other labels.
-#[derive(Clone, Debug)]
-pub struct Alias {
-    pub label: Label,
-    pub pool: PoolName,
-}
-
-impl FromStr for Alias {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let cure = "write it as macos-15=macos-xcode-26";
-        let (label, pool) =
-            text.rsplit_once('=').ok_or_else(|| Invalid::new(text, "LABEL=POOL", cure))?;
-        Ok(Self { label: label.parse()?, pool: pool.parse()? })
-    }
 }
 
 pub struct Scenario {
@@ -89,14 +70,14 @@ pub struct Route {
 }
 
 impl Scenario {
-    pub fn new(fleet: &Fleet, trace: &[TracedJob], aliases: &[Alias]) -> Result<Self, Error> {
+    pub fn new(fleet: &Fleet, trace: &[TracedJob], mappings: &[Mapping]) -> Result<Self, Error> {
         let queued = || trace.iter().map(|job| job.queued);
         let (first, last) = queued().min().zip(queued().max()).ok_or(Error::NoJobs)?;
         let whole = days_of(first, last);
         if fleet.node_groups.is_empty() {
             return Err(Error::NoGroups);
-        } else if let Some(alias) = aliases.iter().find(|it| fleet.pool(&it.pool).is_none()) {
-            return Err(Error::NoSuchPool(alias.pool.clone()));
+        } else if let Some(mapping) = mappings.iter().find(|it| fleet.pool(&it.pool).is_none()) {
+            return Err(Error::NoSuchPool(mapping.pool.clone()));
         }
         let learns = whole.length() >= DAY * (LEARNING_DAYS + LEAST_SCORED_DAYS);
         let learning = if learns { DAY * LEARNING_DAYS } else { Duration::ZERO };
@@ -106,7 +87,7 @@ impl Scenario {
         for (row, TracedJob { queued, length, labels, .. }) in trace.iter().enumerate() {
             let route = *known.entry(labels).or_insert(routes.len());
             if route == routes.len() {
-                routes.push(Route::of(labels, fleet, aliases, row + 1)?);
+                routes.push(Route::of(labels, fleet, mappings, row + 1)?);
             }
             jobs.push(Arrival { row, queued: *queued, length: *length, route });
         }
@@ -137,11 +118,11 @@ impl Route {
     fn of(
         labels: &BTreeSet<Label>,
         fleet: &Fleet,
-        aliases: &[Alias],
+        mappings: &[Mapping],
         row: usize,
     ) -> Result<Self, Error> {
-        let alias = aliases.iter().find(|alias| labels.contains(&alias.label));
-        let labels = alias.map_or(labels.clone(), |alias| [(&alias.pool).into()].into());
+        let mapping = mappings.iter().find(|mapping| labels.contains(&mapping.label));
+        let labels = mapping.map_or(labels.clone(), |mapping| [(&mapping.pool).into()].into());
         let mut pools: Vec<_> = fleet.pools.iter().filter(|pool| pool.matches(&labels)).collect();
         let is_set = |pool: &&Pool| pool.demand == Demand::ScaleSet;
         let by_set = pools.iter().any(is_set);
@@ -153,7 +134,9 @@ impl Route {
         let Some(best) = pools.first() else {
             let words: Vec<_> = labels.iter().map(Label::as_str).collect();
             let is_foreign = |it: &&Label| fleet.pools.iter().all(|pool| !pool.labels.contains(it));
-            let label = labels.iter().find(is_foreign).or(labels.first());
+            // The label that says most, since one such as self-hosted would take every job with it.
+            let is_common = |it: &&Label| ["self-hosted", "macos", "arm64"].contains(&it.as_str());
+            let label = labels.iter().min_by_key(|it| (is_common(it), !is_foreign(it)));
             let pool = fleet.pools.first().map_or("POOL", |pool| pool.name.as_str());
             let example = format!("{}={pool}", label.map_or("LABEL", Label::as_str));
             return Err(Error::Unmatched { row, labels: words.join(", "), example });

@@ -154,7 +154,7 @@ fn what_could_never_run_is_refused() {
     for (yaml, label, words) in [
         (FLEET.into(), None, "the trace has no job"),
         (no_groups.into(), Some("macos-4c"), "no node group to rent"),
-        (FLEET.into(), Some("macos-15"), "--label macos-15=macos-4c"),
+        (FLEET.into(), Some("macos-15"), "--map macos-15=macos-4c"),
         (FLEET.replace("cpu: 8", "cpu: 16"), Some("macos-8c"), "no node group has its cpu"),
         (FLEET.replace("cpu: 8", "max_runners: 0"), Some("macos-8c"), "max_runners is 0"),
         (with_group("max_hosts: 0"), Some("macos-4c"), "may buy no host"),

@@ -18,13 +18,13 @@ async fn simulate_compares_policies_and_writes_its_files() {
         command.args(["simulate", "--config", fleet, "--trace"]).arg(&trace);
         run(command.arg("--out").arg(&out).args(more)).await
     };
-    assert!(simulate(&[]).await.unwrap_err().contains("--label macos-15=macos-4c"));
+    assert!(simulate(&[]).await.unwrap_err().contains("--map macos-15=macos-4c"));
 
-    let alone = simulate(&["--label", "macos-15=macos-8c", "--no-baselines"]).await.unwrap();
-    assert!(alone.contains("Scored 10 jobs") && alone.contains("cold start"), "{alone}");
+    let alone = simulate(&["--map", "macos-15=macos-8c", "--no-baselines"]).await.unwrap();
+    assert!(alone.contains("Jobs scored: 10") && alone.contains("cold start"), "{alone}");
     assert!(alone.contains("As configured") && !alone.contains("Fixed fleet"), "{alone}");
 
-    let json = simulate(&["--label", "macos-15=macos-8c", "-o", "json"]).await.unwrap();
+    let json = simulate(&["--map", "macos-15=macos-8c", "-o", "json"]).await.unwrap();
     let json: Value = serde_json::from_str(&json).unwrap();
     let fixed = &json["policies"][2];
     assert_eq!((&fixed["policy"], &fixed["host_hours"]), (&"fixed".into(), &24.0.into()));

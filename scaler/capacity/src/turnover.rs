@@ -1,0 +1,83 @@
+//! How much of a queue will get room as other jobs end, and so needs no host of its own.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tartfleet_model::{PoolName, Runner};
+
+use crate::Snapshot;
+
+/// What a fresh VM adds to each job.
+const BOOT: Duration = Duration::from_secs(30);
+/// With more runners than this and no job to go by, a guess is better than a day's rent for each.
+const CROWD: usize = 20;
+const GUESS: Duration = Duration::from_mins(15);
+
+pub struct Turnover<'a> {
+    snapshot: &'a Snapshot<'a>,
+    /// How many more runners should get room in time, and how many of those that are late already
+    /// should get it before long. A purchase would gain the late ones little.
+    in_time: f64,
+    before_long: f64,
+}
+
+impl<'a> Turnover<'a> {
+    /// `lead` is how long a new host takes, and `expected` how many jobs are forecast in an hour.
+    pub fn of(
+        snapshot: &'a Snapshot<'a>,
+        pending: &[&Runner],
+        lead: Duration,
+        expected: f64,
+    ) -> Self {
+        let mut it = Self { snapshot, in_time: 0.0, before_long: 0.0 };
+        let specs: BTreeSet<_> = pending.iter().map(|runner| &runner.spec).collect();
+        let jobs =
+            snapshot.runners.iter().filter(|runner| !specs.is_empty() && runner.is_for_a_job());
+        let ends = jobs.filter_map(|runner| {
+            let node = snapshot.nodes.get(runner.node.as_ref()?)?;
+            // One that has run long is taken to run as long again.
+            let so_far = runner.timeline.job_started.map(|at| snapshot.now.since(at));
+            let length = it.length(&runner.pool)?.max(so_far.unwrap_or_default());
+            (node.is_schedulable() && specs.iter().all(|spec| node.suits(spec)))
+                .then(|| per_hour(length))
+        });
+        let ends: f64 = ends.sum();
+        it.in_time = (ends - expected).max(0.0) * hours(lead.max(it.patience()));
+        it.before_long = ends * hours(lead + 2 * it.patience());
+        it
+    }
+
+    /// Counts on a slot that a runner has been found to start more jobs after that one.
+    pub fn add_slot(&mut self, pool: &PoolName) {
+        let more = self.length(pool).map_or(0.0, per_hour) * hours(2 * self.patience());
+        (self.in_time, self.before_long) = (self.in_time + more, self.before_long + more);
+    }
+
+    /// Whether there is a turn left for a runner that has `waited`.
+    pub fn take(&mut self, waited: Duration) -> bool {
+        let has_turn =
+            if waited < self.patience() { self.in_time } else { self.before_long } >= 1.0;
+        if has_turn {
+            (self.in_time, self.before_long) =
+                ((self.in_time - 1.0).max(0.0), self.before_long - 1.0);
+        }
+        has_turn
+    }
+
+    fn patience(&self) -> Duration {
+        self.snapshot.estate.scaling.wait.p99
+    }
+
+    fn length(&self, pool: &PoolName) -> Option<Duration> {
+        let known = self.snapshot.pools.iter().find(|it| it.name == *pool)?.job_length;
+        known.or((self.snapshot.runners.len() > CROWD).then_some(GUESS))
+    }
+}
+
+/// How many jobs of some `length` one slot gets through.
+fn per_hour(length: Duration) -> f64 {
+    1.0 / hours(length + BOOT)
+}
+
+fn hours(time: Duration) -> f64 {
+    time.div_duration_f64(Duration::from_hours(1))
+}
