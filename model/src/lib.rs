@@ -18,6 +18,7 @@ mod money;
 mod names;
 mod node;
 mod node_status;
+pub mod orders;
 mod past_job;
 mod placement;
 pub mod promises;
@@ -57,7 +58,7 @@ pub use names::{
 };
 pub use node::{Admission, Health, Node, Tenure};
 pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
-pub use past_job::{LedgerJob, PastJob, TracedJob};
+pub use past_job::{LedgerJob, Mapping, PastJob, TracedJob};
 pub use placement::{PoolPolicy, Proposal};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};

@@ -3,7 +3,7 @@
 //! One loop (`node`) puts the status together and never waits for Tart. Whatever does wait has a
 //! task of its own: each VM (`vm`), the images (`images`), the runner programs (`programs`), the
 //! look at Tart (`survey`) and the host's checks (`health`). The choices are pure functions, in
-//! `orders`, `guest::line`, `health::findings`, `programs::choice` and `vm::watch`.
+//! the model's `orders`, `guest::line`, `health::findings`, `programs::choice` and `vm::watch`.
 
 mod guest;
 mod health;
@@ -16,7 +16,6 @@ mod metrics;
 mod node;
 mod notes;
 mod options;
-mod orders;
 mod programs;
 mod secrets;
 mod survey;

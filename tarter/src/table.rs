@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::Context;
-use tartfleet_model::{AssignedRunner, Order, RunnerName, VmReport};
+use tartfleet_model::{
+    AssignedRunner, Order, RunnerName, VmReport,
+    orders::{Action, Local, Wish, decide},
+};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -16,7 +19,6 @@ use tracing::Instrument;
 use crate::{
     Shared,
     notes::{Note, Warmth},
-    orders::{Action, Local, Wish, decide},
     vm::Vm,
 };
 

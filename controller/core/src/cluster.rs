@@ -107,6 +107,8 @@ pub struct Cluster {
     /// No node's silence counts from before this.
     pub(crate) listening_since: Time,
     pub(crate) last_planned: Time,
+    /// When many nodes were last silent together.
+    pub(crate) network_suspected: Time,
 }
 
 impl Cluster {
@@ -153,6 +155,7 @@ impl Cluster {
             job_checks: Retries::default(),
             touched_nodes: BTreeSet::new(),
             listening_since: now,
+            network_suspected: Time::default(),
             last_planned: now,
         };
         for record in records {

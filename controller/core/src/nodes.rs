@@ -1,6 +1,6 @@
 //! Nodes: their streams, their health, and what operators decide about them.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
@@ -14,6 +14,9 @@ use crate::{
     blame::{Quarantine, Strike},
     demand::count,
 };
+
+/// Nodes that fell silent together are lost only after this.
+const OUTAGE: Duration = Duration::from_hours(1);
 
 /// The part of a node that is stored. It changes only on transitions, never on a heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -192,6 +195,12 @@ impl Cluster {
         // The third heartbeat is given a tenth of an interval to arrive.
         let not_ready_after = self.settings.heartbeat_interval.mul_f32(3.1);
         let lost_after = self.settings.lost_after.max(not_ready_after);
+        if self.silent_together() > 0 {
+            self.network_suspected = now;
+        }
+        // Those that are still silent once the others are back get their full time from then.
+        let is_excused = now.since(self.network_suspected) <= lost_after;
+        let lost_after = if is_excused { lost_after.max(OUTAGE) } else { lost_after };
         let mut worse = Vec::new();
         for (name, node) in self.nodes.iter() {
             let heard = self.presence.get(name).and_then(|presence| presence.heard);
@@ -210,6 +219,16 @@ impl Cluster {
         for (name, health) in worse {
             self.edit_node(&name, |node| node.health = health);
         }
+    }
+
+    /// How many nodes are silent, if that is so many that the network is the likelier cause.
+    pub(crate) fn silent_together(&self) -> u32 {
+        let expected =
+            self.nodes.values().filter(|it| it.health != Health::Lost && it.capacity.slots > 0);
+        let (all, silent) = expected.fold((0, 0), |(all, silent), node| {
+            (all + 1, silent + u32::from(node.health == Health::NotReady))
+        });
+        if silent >= all.clamp(2, 3).max(all / 3) { silent } else { 0 }
     }
 
     /// Until then, a runner that seems to be gone may be on a node that has yet to report it.

@@ -3,7 +3,10 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
-use tartfleet_model::{Outcome, Reason, RunnerName};
+use tartfleet_model::{
+    Outcome, Reason, RunnerName,
+    orders::{Action, Local, decide},
+};
 use tartfleet_service::now;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -15,7 +18,6 @@ use crate::{
     Shared,
     guest::{Session, line::Event},
     logs::Log,
-    orders::{Action, Local, decide},
     tart::{self, State, Tart},
 };
 

@@ -16,7 +16,7 @@ mod watch;
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use tartfleet_model::{Outcome, Phase, Reason, RunnerName, VmReport};
+use tartfleet_model::{Outcome, Phase, Reason, RunnerName, VmReport, orders::Wish};
 use tokio::{
     sync::{mpsc, watch::Receiver},
     time::Instant,
@@ -26,7 +26,6 @@ use crate::{
     Shared,
     logs::Log,
     notes::Note,
-    orders::Wish,
     tart::{self, Machine},
 };
 

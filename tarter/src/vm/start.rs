@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
-use tartfleet_model::{Outcome, Reason, RunnerName};
+use tartfleet_model::{
+    Outcome, Reason, RunnerName,
+    orders::{Action, Local, decide},
+};
 use tartfleet_service::now;
 use tokio::time::{Instant, timeout};
 
@@ -10,7 +13,6 @@ use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, warm::Ready, 
 use crate::{
     guest::Session,
     notes::Warmth,
-    orders::{Action, Local, decide},
     tart::{Access, State},
 };
 

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Outcome, Reason};
+use tartfleet_model::{
+    Outcome, Reason,
+    orders::{Action, Local, Wish, decide},
+};
 use tokio::{
     sync::watch::Receiver,
     time::{Instant, sleep, sleep_until, timeout},
@@ -19,7 +22,6 @@ use crate::{
     guest::Session,
     logs::Log,
     notes::{Note, Warmth},
-    orders::{Action, Local, Wish, decide},
     tart,
 };
 

@@ -60,6 +60,11 @@ impl Cluster {
         if self.nodes.is_empty() && self.fleet.node_groups.is_empty() {
             problems.push(Blocker::Nodes(Default::default()).problem());
         }
+        if let silent @ 1.. = self.silent_together() {
+            let what =
+                format!("{silent} nodes are silent together, so none is written off for an hour");
+            problems.push(problem(what, "check the network between them and the controllers"));
+        }
         for ApiView { scope, paused, .. } in &around.apis {
             let cure = "wait: calls resume by themselves, and running jobs go on";
             problems.extend(paused.iter().map(|why| problem(format!("{scope}: {why}"), cure)));

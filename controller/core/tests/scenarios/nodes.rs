@@ -151,3 +151,21 @@ fn a_vm_that_its_node_no_longer_has_is_lost() {
     world.heartbeat();
     assert_eq!(world.runner(&runner).outcome.as_ref().unwrap().reason, Reason::VmLost);
 }
+
+#[test]
+fn nodes_that_vanish_together_are_not_written_off() {
+    let mut world = World::new(pool(""), 4);
+    world.queue([1]);
+    let idle = world.start();
+    world.macs.values_mut().for_each(|mac| mac.stream = None);
+    world.wait(1800);
+    assert!(world.cluster.nodes().all(|node| node.health == Health::NotReady));
+    assert_eq!((world.runner(&idle).phase, world.errands.len()), (Phase::Running, 0));
+    assert!(world.problems().iter().any(|it| it.contains("4 nodes are silent together")));
+
+    ["mac-1", "mac-2", "mac-3"].into_iter().for_each(|name| world.reconnect(name));
+    world.wait(170);
+    assert_eq!(world.node("mac-4").health, Health::NotReady);
+    world.wait(20);
+    assert_eq!(world.node("mac-4").health, Health::Lost);
+}

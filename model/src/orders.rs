@@ -1,6 +1,6 @@
-//! What to do about one runner, given what the controller wants and what the node has.
+//! What a node does about one runner, given what the controller wants and what it has.
 
-use tartfleet_model::{Order, Phase, VmReport};
+use crate::{Order, Phase, VmReport};
 
 /// What the latest assignment says of a runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,64 @@
+use std::{io::Write, process::ExitCode, thread};
+
+use clap::Parser;
+use tartfleet_storm::{Sabotage, run};
+
+/// Runs the planners and lifecycles under seeded faults, and checks the promises
+#[derive(Parser)]
+struct Cli {
+    /// How many seeds to run
+    #[arg(long, default_value = "1000")]
+    seeds: u64,
+    /// The first of them
+    #[arg(long, default_value = "0")]
+    from: u64,
+    /// Run this one seed, and print all that happens
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "from"])]
+    replay: Option<u64>,
+    /// Take out a safeguard: fence, withdrawal, retire-grace or leader-grace
+    #[arg(long, value_name = "SAFEGUARD")]
+    without: Option<Sabotage>,
+}
+
+fn main() -> ExitCode {
+    let Cli { seeds, from, replay, without } = Cli::parse();
+    let results = match replay {
+        Some(seed) => {
+            let log =
+                |now, what: std::fmt::Arguments| drop(writeln!(std::io::stdout(), "{now} {what}"));
+            vec![(seed, run(seed, without, Some(log)))]
+        }
+        None => thread::scope(|scope| {
+            let threads = thread::available_parallelism().map_or(1, Into::into);
+            let share =
+                move |first| (from..from.saturating_add(seeds)).skip(first).step_by(threads);
+            let work = |first| {
+                scope.spawn(move || {
+                    Vec::from_iter(share(first).map(|seed| (seed, run(seed, without, None))))
+                })
+            };
+            let threads: Vec<_> = (0..threads).map(work).collect();
+            threads
+                .into_iter()
+                .flat_map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        }),
+    };
+    let (mut jobs, mut leaders, mut hosts, mut failed) = (0, 0, 0, 0);
+    for (seed, result) in &results {
+        match result {
+            Ok(it) => {
+                (jobs, leaders, hosts) = (jobs + it.jobs, leaders + it.leaders, hosts + it.hosts)
+            }
+            Err(failure) => {
+                println!("seed {seed}: {failure}");
+                failed += 1;
+            }
+        }
+    }
+    println!(
+        "{failed} of {} seeds failed. The rest had {jobs} jobs, {leaders} leaders and {hosts} hosts.",
+        results.len()
+    );
+    if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,50 @@
+//! A store that takes one term's writes, and is sometimes away.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash},
+};
+
+use tartfleet_core::{Change, Record};
+use tartfleet_model::Time;
+
+use crate::{Broken, Sabotage, env::Env};
+
+#[derive(Default)]
+pub struct Store {
+    pub rows: BTreeMap<String, Vec<u8>>,
+    pub term: u64,
+    pub away_until: Time,
+    pub digest: DefaultHasher,
+}
+
+impl Store {
+    /// Returns false, and changes nothing, if `term` is over.
+    pub fn commit(&mut self, term: u64, changes: &[Change], env: &Env) -> bool {
+        if term != self.term && env.sabotage != Some(Sabotage::Fence) {
+            return false;
+        }
+        for change in changes {
+            match change {
+                Change::Put(record) => {
+                    let bytes = record.encode();
+                    env.say(format_args!("term {term} stores {}", String::from_utf8_lossy(&bytes)));
+                    bytes.hash(&mut self.digest);
+                    self.rows.insert(record.key().to_string(), bytes);
+                }
+                Change::Delete(key) => {
+                    env.say(format_args!("term {term} deletes {key}"));
+                    self.rows.remove(&key.to_string());
+                }
+            }
+        }
+        true
+    }
+
+    pub fn records(&self) -> Result<Vec<Record>, Broken> {
+        let read = |(key, bytes): (_, &Vec<u8>)| {
+            Record::decode(bytes).map_err(|error| format!("{key}: {error}"))
+        };
+        self.rows.iter().map(read).collect()
+    }
+}
