@@ -45,6 +45,7 @@ pub struct Leader {
 }
 
 /// What waits for the changes before it to be stored.
+#[expect(clippy::large_enum_variant, reason = "few are kept, and not for long")]
 pub enum Effect {
     Assign(NodeName, Assignment),
     Errand(Errand),
@@ -54,6 +55,7 @@ pub enum Effect {
 }
 
 /// From GitHub.
+#[expect(clippy::large_enum_variant, reason = "few are kept, and not for long")]
 pub enum Answer {
     Withdrawn(RunnerName, Withdrawal),
     Checked(JobCheck, JobAnswer),

@@ -89,6 +89,7 @@ impl World {
             role: Role::Node,
             expires,
             uses_left: 9,
+            lifetime: None,
         });
         for number in 0..env.rng.u8(1..=3) {
             let name = format!("mac-{number}").parse().map_err(text)?;
