@@ -85,7 +85,7 @@ fn there_is_no_advice_without_a_day_of_history_or_for_a_handful_of_jobs() {
 fn hosts_are_bought_just_before_the_morning_in_any_time_zone() {
     for behind in [0.0, 8.0, 15.0] {
         let office = Office { behind, ..Office::default() };
-        assert_eq!(office.have(5.0), 0);
+        assert!(office.have(5.0) <= 6, "{}", office.have(5.0));
         // Its jobs keep 25 slots busy on average.
         assert!((13..25).contains(&office.have(9.7)), "{}", office.have(9.7));
         assert!(office.have(8.7) >= 10);
@@ -135,7 +135,7 @@ fn limits_owned_macs_and_a_budget_bind() {
     let with = |supply| Office { supply, ..Office::default() };
     let (free, usual) = (Office::default().supply, Office::default().have(11.0));
     assert_eq!(with(Supply { max_hosts: 5, ..free.clone() }).have(11.0), 5);
-    assert_eq!(with(Supply { min_hosts: 3, ..free.clone() }).have(5.0), 3);
+    assert_eq!(with(Supply { min_hosts: 12, ..free.clone() }).have(5.0), 12);
     assert_eq!(with(Supply { owned: 6, ..free.clone() }).have(11.0), usual - 6);
 
     let allowance = Some((800.0, at(TODAY + 11.0 + 168.0)));

@@ -101,6 +101,7 @@ fn status_names_each_problem_once() {
         world.problems(),
         [
             "no scheduler is running",
+            "5 nodes are silent together, so none is written off for an hour",
             "pool macos: 5 nodes: 5 too small",
             "mac-1, mac-2, mac-3 and 2 more: not reporting"
         ]
