@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod all_in_one;
+mod backup;
 mod cost;
 mod demo;
 mod doctor;
@@ -106,6 +107,10 @@ enum Command {
     Context(admin::ContextCommand),
     /// Lock out a person, a scheduler or a scaler at once
     Revoke(access::RevokeArgs),
+    /// Write the cluster's state to a file, while it runs
+    Backup(backup::Args),
+    /// Bring back a backup's fleet and records, stopping no job
+    Restore(backup::Args),
 }
 
 fn main() -> ExitCode {
@@ -142,6 +147,8 @@ fn main() -> ExitCode {
             Command::Join(args) => admin.join(&args).await,
             Command::Context(command) => admin.run(command),
             Command::Revoke(args) => args.run(&admin).await,
+            Command::Backup(args) => args.back_up(&admin).await,
+            Command::Restore(args) => args.restore(&admin).await,
         }
     })
 }

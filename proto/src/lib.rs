@@ -13,7 +13,7 @@ pub mod wire;
 
 pub use authority::Authority;
 pub use client::{
-    Applied, Assignments, Client, ControllerArgs, Error, Intended, Proposed, backoff,
+    Applied, Assignments, Client, ControllerArgs, Error, Intended, Proposed, backoff, backup_parts,
     save_addresses,
 };
 pub use credentials::{Credentials, Fingerprint, Identity};

@@ -8,7 +8,10 @@ use futures::FutureExt;
 use tartfleet_model::{Node, NodeName, PoolPolicy, Runner, RunnerName};
 use tonic::Streaming;
 
-use crate::{Client, Error, pb, wire::Wire};
+use crate::{
+    Client, Error, pb,
+    wire::{Wire, newer::readable},
+};
 
 /// The right to propose. It lasts as long as the watch on which it was granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,25 +28,30 @@ pub struct Mirrored {
 }
 
 impl Mirrored {
-    fn apply(&mut self, event: pb::WatchEvent) -> Result<(), Error> {
+    /// What cannot be read is left out, and so is offered no work. A runner that is left out still
+    /// holds its room, as its node counts that.
+    pub fn apply(&mut self, event: pb::WatchEvent) {
         self.revision = self.revision.max(event.revision);
         self.term = event.term.map(Term).or(self.term);
         if let Some(policies) = event.pools {
-            self.pools = Wire::from_wire(policies.pools)?;
+            self.pools = policies.pools.into_iter().filter_map(readable).collect();
         }
-        for node in Vec::<Node>::from_wire(event.nodes)? {
-            self.nodes.insert(node.name.clone(), node);
+        for node in event.nodes {
+            set(&mut self.nodes, node.name.clone(), readable(node));
         }
-        for runner in Vec::<Runner>::from_wire(event.runners)? {
-            self.runners.insert(runner.name.clone(), runner);
+        for runner in event.runners {
+            set(&mut self.runners, runner.name.clone(), readable(runner));
         }
-        for name in Vec::<NodeName>::from_wire(event.removed_nodes)? {
-            self.nodes.remove(&name);
-        }
-        for name in Vec::<RunnerName>::from_wire(event.removed_runners)? {
-            self.runners.remove(&name);
-        }
-        Ok(())
+        event.removed_nodes.into_iter().for_each(|name| set(&mut self.nodes, name, None));
+        event.removed_runners.into_iter().for_each(|name| set(&mut self.runners, name, None));
+    }
+}
+
+fn set<K: Ord + Wire<String>, V>(rows: &mut BTreeMap<K, V>, name: String, row: Option<V>) {
+    match (readable(name), row) {
+        (Some(name), Some(row)) => drop(rows.insert(name, row)),
+        (Some(name), None) => drop(rows.remove(&name)),
+        (None, _) => {}
     }
 }
 
@@ -86,7 +94,7 @@ impl Mirror {
         let closed = || Error::Unreachable("the controller closed the watch".into());
         let event = self.watch.message().await?.ok_or_else(closed)?;
         let more = event.more;
-        self.state.apply(event)?;
+        self.state.apply(event);
         Ok(more)
     }
 }

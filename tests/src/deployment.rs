@@ -241,6 +241,10 @@ impl Deployment {
         self.controller = controller(&self.path("data"), &self.flags, &self.sts);
     }
 
+    pub fn restart_scheduler(&mut self) {
+        self.scheduler = daemon("tartfleet-scheduler", &self.path("data"), &[]);
+    }
+
     /// Another controller of the same cluster. Returns it with its webhook's URL.
     pub async fn start_standby(&self) -> (Daemon, String) {
         let ca_dir = self.path("data/ca").display().to_string();

@@ -191,6 +191,7 @@ impl Cluster {
         for id in cluster.jobs.keys_where(|live| cluster.history.job(&live.job.id).is_some()) {
             cluster.jobs.remove(&id);
         }
+        cluster.recall_registrations();
         cluster.match_jobs();
         cluster.aim_rollouts(now);
         cluster.follow_groups(now);
@@ -228,6 +229,7 @@ impl Cluster {
             self.aim_rollouts(now);
             self.follow_groups(now);
             self.images_changed();
+            self.recall_registrations();
             self.match_jobs();
             self.plan_scale_sets(now);
             let in_use = self.sources_in_use();

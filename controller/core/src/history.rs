@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{Job, JobId, Runner, RunnerName};
 
-use crate::{Record, table::Table};
+use crate::{Key, Record, table::Table};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Past {
@@ -24,6 +24,14 @@ pub enum Ended {
 }
 
 impl Past {
+    /// The key that it had while it was live.
+    pub(crate) fn subject(&self) -> Key {
+        match &self.ended {
+            Ended::Job(job) => Key::Job(job.id.clone()),
+            Ended::Runner(runner) => Key::Runner(runner.name.clone()),
+        }
+    }
+
     fn bytes(&self) -> usize {
         Record::Past(self.clone()).encode().len()
     }

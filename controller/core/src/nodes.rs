@@ -29,7 +29,7 @@ pub struct NodeRecord {
     #[serde(default)]
     pub(crate) joined: Option<Time>,
     /// What an operator decided.
-    admission: Admission,
+    pub(crate) admission: Admission,
     /// Since when the scaler has been draining it; `None` if it is not.
     #[serde(default)]
     pub(crate) leaving: Option<Time>,

@@ -1,8 +1,8 @@
 //! What is stored, under which key, and in which format.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use tartfleet_model::{
     AuditEntry, Credential, Event, Fleet, Group, GroupId, Host, HostName, JobId, NodeName,
     PoolName, Rollout, Runner, RunnerName, ScaleSetName, Time,
@@ -19,8 +19,11 @@ use crate::{
 /// Raised whenever an older release would misread a record.
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Record {
     /// The fingerprint of the CA of the cluster that the store belongs to.
     Authority(String),
@@ -76,7 +79,9 @@ pub enum Change {
 pub enum LoadError {
     #[error("it has format {0}, and this release reads up to {FORMAT}; upgrade tartfleet")]
     Newer(u32),
-    #[error("it is damaged")]
+    #[error("it is a {0:?} record, which only a newer release knows; upgrade tartfleet")]
+    UnknownKind(String),
+    #[error("it is damaged, or a newer release wrote it")]
     Damaged(#[from] serde_json::Error),
     #[error("it belongs to a cluster with another CA; use that cluster's CA folder")]
     OtherCluster,
@@ -89,6 +94,12 @@ struct Envelope<R> {
 }
 
 impl Record {
+    pub const KINDS: &[&str] = <Self as strum::VariantNames>::VARIANTS;
+
+    pub fn kind(&self) -> &'static str {
+        self.into()
+    }
+
     pub fn key(&self) -> Key {
         match self {
             Self::Authority(_) => Key::Authority,
@@ -118,10 +129,15 @@ impl Record {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, LoadError> {
-        match serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(bytes)?.format {
-            ..=FORMAT => Ok(serde_json::from_slice::<Envelope<Self>>(bytes)?.record),
-            newer => Err(LoadError::Newer(newer)),
+        let format = serde_json::from_slice::<Envelope<IgnoredAny>>(bytes)?.format;
+        if format > FORMAT {
+            return Err(LoadError::Newer(format));
         }
+        serde_json::from_slice::<Envelope<Self>>(bytes).map(|it| it.record).or_else(|error| {
+            let outline: Envelope<BTreeMap<String, IgnoredAny>> = serde_json::from_slice(bytes)?;
+            let unknown = outline.record.into_keys().find(|it| !Self::KINDS.contains(&it.as_str()));
+            Err(unknown.map_or(error.into(), LoadError::UnknownKind))
+        })
     }
 }
 

@@ -233,6 +233,21 @@ impl Cluster {
         });
     }
 
+    /// For runners that were adopted while their pool was unknown, as by a store that had been lost.
+    pub(crate) fn recall_registrations(&mut self) {
+        let unrecorded = self.runners.values().filter(|it| self.is_unrecorded(it));
+        for runner in unrecorded.cloned().collect::<Vec<_>>() {
+            self.assume_registered(&runner);
+        }
+    }
+
+    /// Whether it may have a registration of which there is no record.
+    pub(crate) fn is_unrecorded(&self, runner: &Runner) -> bool {
+        runner.is_claimed()
+            && runner.timeline.withdrawn.is_none()
+            && !self.registrations.contains_key(&runner.name)
+    }
+
     /// For an adopted runner, whose registration can be found by name if it still has one.
     pub(crate) fn assume_registered(&mut self, runner: &Runner) {
         let pool = self.fleet.pools_with_github().find(|(pool, _)| pool.name == runner.pool);

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Demand, Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
+    Demand, Fleet, Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time,
+    VmReport,
 };
 
 use crate::{Cluster, blame::failed_to_start, history::Ended};
@@ -39,6 +40,10 @@ impl Cluster {
         let Some(runner) = self.runners.get(name) else { return };
         if !runner.is_claimed() {
             return self.stop(name, reason, now);
+        }
+        // A store that was lost has no way to reach GitHub until it has a fleet again.
+        if self.is_unrecorded(runner) && self.fleet == Fleet::default() {
+            return;
         }
         // GitHub may give it a job at any moment, so its registration has to go first.
         let registered = self.registrations.contains_key(name);

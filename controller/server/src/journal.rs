@@ -5,14 +5,14 @@ use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use tartfleet_core::Change;
 use tartfleet_model::Assignment;
-use tartfleet_store::{Error, MAX_BYTES, MAX_WRITES, Term, Transaction};
+use tartfleet_store::{Error, MAX_BYTES, MAX_WRITES, Term, Transaction, rewrite::Write};
 use tokio::{
     sync::{mpsc, watch},
     time::{sleep, timeout},
 };
 use tracing::{error, info};
 
-use crate::{controller::Shared, leader::Outbox};
+use crate::{backups::Chore, controller::Shared, leader::Outbox};
 
 const RETRY: Duration = Duration::from_millis(250);
 const SLOW: Duration = Duration::from_secs(1);
@@ -22,6 +22,8 @@ pub struct Entry {
     pub number: u64,
     pub records: Vec<Change>,
     pub assignments: Vec<(Outbox, Assignment)>,
+    /// To do once this and all before it are stored.
+    pub chore: Option<Chore>,
 }
 
 pub struct Journal {
@@ -32,7 +34,7 @@ pub struct Journal {
 /// An entry whose records are encoded, and of which `writes` are yet to be stored.
 struct Open {
     entry: Entry,
-    writes: VecDeque<(String, Option<Vec<u8>>)>,
+    writes: VecDeque<Write>,
 }
 
 impl Journal {
@@ -43,7 +45,7 @@ impl Journal {
         (Self { entries, stored }, sender, progress)
     }
 
-    /// Returns when the store says that the term is over.
+    /// Returns when the term is over, because the store says so or for a restore.
     pub async fn store(mut self, term: &dyn Term, shared: &Shared) {
         let (mut queue, mut number) = (VecDeque::new(), 0);
         loop {
@@ -70,6 +72,11 @@ impl Journal {
                     outbox.send_replace(Some(assignment));
                 }
                 self.stored.send_replace(entry.number);
+                if let Some(chore) = entry.chore
+                    && chore.run(term, &mut number, shared).await.is_err()
+                {
+                    return;
+                }
             }
         }
     }
@@ -77,11 +84,14 @@ impl Journal {
 
 impl From<Entry> for Open {
     fn from(mut entry: Entry) -> Self {
-        let writes = entry.records.drain(..).map(|change| match change {
-            Change::Put(record) => (record.key().to_string(), Some(record.encode())),
-            Change::Delete(key) => (key.to_string(), None),
-        });
-        Self { writes: writes.collect(), entry }
+        Self { writes: entry.records.drain(..).map(encode).collect(), entry }
+    }
+}
+
+pub fn encode(change: Change) -> Write {
+    match change {
+        Change::Put(record) => (record.key().to_string(), Some(record.encode())),
+        Change::Delete(key) => (key.to_string(), None),
     }
 }
 
@@ -110,7 +120,11 @@ fn fill(transaction: &mut Transaction, queue: &mut VecDeque<Open>) -> Vec<Entry>
 }
 
 /// Repeats a transaction until its outcome is known. Nothing else is written meanwhile.
-async fn settle(term: &dyn Term, transaction: &Transaction, shared: &Shared) -> Result<(), Error> {
+pub async fn settle(
+    term: &dyn Term,
+    transaction: &Transaction,
+    shared: &Shared,
+) -> Result<(), Error> {
     let _timer = shared.metrics.commit_seconds.start_timer();
     let mut failing = false;
     loop {

@@ -22,6 +22,7 @@ use tracing::{info, warn};
 
 use crate::{
     api::Seats,
+    backups::Chore,
     journal::{Entry, Journal},
     logs::LogRequests,
     metrics::Metrics,
@@ -147,6 +148,12 @@ impl Leader {
             self.end();
         }
         if self.over.is_cancelled() { Err(Unstored::Deposed) } else { Ok(()) }
+    }
+
+    pub fn ask_journal(&self, chore: Chore) {
+        let (state, (records, assignments)) = (self.state.lock(), Default::default());
+        let entry = Entry { number: state.journaled, records, assignments, chore: Some(chore) };
+        self.journal.send(entry).ok();
     }
 
     pub fn note_source<T>(&self, source: &Source, result: &Result<T, impl std::fmt::Display>) {
@@ -282,7 +289,8 @@ impl Leader {
             });
             let assignments = assignments.collect();
             state.journaled += 1;
-            self.journal.send(Entry { number: state.journaled, records, assignments }).ok();
+            let entry = Entry { number: state.journaled, records, assignments, chore: None };
+            self.journal.send(entry).ok();
         }
     }
 }

@@ -4,6 +4,7 @@
 //! only then acts on it.
 
 mod api;
+mod backups;
 mod controller;
 mod doctor;
 mod duties;

@@ -3,15 +3,15 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use tartfleet_core::{Cluster, Record};
+use tartfleet_core::Cluster;
 use tartfleet_model::Fleet;
 use tartfleet_service::now;
-use tartfleet_store::{Error, Term};
+use tartfleet_store::{Error, Row, Term, rewrite};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::{controller::Shared, duties::Duties, errands, leader::Leader};
+use crate::{backups, controller::Shared, duties::Duties, errands, leader::Leader};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a clean stop waits for changes that are not yet stored.
@@ -24,7 +24,12 @@ pub async fn run(
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
     while let Some((term, rows)) = shutdown.run_until_cancelled(take_lead(shared)).await {
-        match load(shared, rows) {
+        let unfinished = rewrite::finish(&rows).context("cannot finish the restore in the store");
+        if unfinished.as_ref().is_ok_and(|writes| !writes.is_empty()) {
+            finish_restore(shared, &*term, unfinished?).await;
+            continue;
+        }
+        match unfinished.and_then(|_| load(shared, rows)) {
             Ok(mut cluster) => {
                 fleet.take().into_iter().for_each(|fleet| cluster.apply(fleet, now()));
                 lead(shared, &term, cluster, shutdown).await;
@@ -38,7 +43,18 @@ pub async fn run(
     Ok(())
 }
 
-async fn take_lead(shared: &Shared) -> (Arc<dyn Term>, Vec<(String, Vec<u8>)>) {
+/// Takes a term of its own, so that nobody ever leads on a store that is half restored.
+async fn finish_restore(shared: &Shared, term: &dyn Term, writes: Vec<rewrite::Write>) {
+    stand_by(shared, "it is finishing a restore".into());
+    let finished = rewrite::commit(term, writes).await;
+    term.resign().await;
+    if let Err(error) = finished {
+        stand_by(shared, format!("it cannot finish a restore yet, as {error}"));
+        sleep(RETRY).await;
+    }
+}
+
+async fn take_lead(shared: &Shared) -> (Arc<dyn Term>, Vec<Row>) {
     let attempt = async || {
         let term = tokio::select! {
             term = shared.store.lead(&shared.advertised) => term?,
@@ -86,11 +102,8 @@ fn note_not_leading(shared: &Shared, why: String) {
     }
 }
 
-fn load(shared: &Shared, rows: Vec<(String, Vec<u8>)>) -> anyhow::Result<Cluster> {
-    let records = rows.into_iter().map(|(key, bytes)| {
-        Record::decode(&bytes).with_context(|| format!("cannot read {key} in the store"))
-    });
-    let records = records.collect::<anyhow::Result<Vec<_>>>()?;
+fn load(shared: &Shared, rows: Vec<Row>) -> anyhow::Result<Cluster> {
+    let records = backups::decode(rows, "store")?;
     let (ca, settings) = (shared.authority.fingerprint(), shared.settings.clone());
     Cluster::load(ca.cluster(), &ca.to_string(), settings, records, fastrand::u64(..), now())
         .context("cannot use the store")
@@ -117,7 +130,7 @@ async fn lead(
         () = stopping => {}
         () = term.ended() => warn!("lost the lead"),
         () = leader.over.cancelled() => warn!("lost the lead"),
-        () = journal.store(&**term, shared) => warn!("another controller has taken the lead"),
+        () = journal.store(&**term, shared) => info!("this term is over"),
         () = errands::plan_and_run(shared, &leader) => {}
         () = duties.follow(shared, &leader) => {}
         () = shared.metrics.follow(&leader) => {}

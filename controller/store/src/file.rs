@@ -1,13 +1,19 @@
 //! The store for one machine: a redb file, which one process at a time can have open.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    fs::{self, File, TryLockError},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, bail};
 use async_trait::async_trait;
-use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
+use parking_lot::Mutex;
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use tokio::sync::watch;
 
-use crate::{Error, Store, Term, Transaction};
+use crate::{Error, Row, Store, Term, Transaction};
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 /// The file is read once, so a large cache would buy nothing.
@@ -15,7 +21,7 @@ const CACHE_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct FileStore {
-    database: Arc<Database>,
+    file: Arc<StoreFile>,
     seat: Arc<watch::Sender<Seat>>,
 }
 
@@ -31,14 +37,40 @@ impl FileStore {
     /// Creates the file if need be.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let open = || {
-            let database = match Database::builder().set_cache_size(CACHE_BYTES).create(path) {
-                Err(DatabaseError::DatabaseAlreadyOpen) => bail!("another process is using it"),
-                database => database?,
-            };
-            write(&database, &Transaction::default())?;
-            Ok(Self { database: Arc::new(database), seat: Arc::default() })
+            let lock = File::create(path.with_added_extension("lock"))?;
+            match lock.try_lock() {
+                Err(TryLockError::WouldBlock) => bail!("another process is using it"),
+                locked => locked?,
+            }
+            if !path.try_exists()? {
+                create(path)?;
+            }
+            let database = Mutex::new(Some(open(path)?));
+            let file = StoreFile { database, path: path.into(), _lock: lock };
+            Ok(Self { file: Arc::new(file), seat: Arc::default() })
         };
         open().with_context(|| format!("cannot open the store {}", path.display()))
+    }
+}
+
+struct StoreFile {
+    /// `None` after a failure, such as a full disk, as redb then does nothing until it is reopened.
+    database: Mutex<Option<Database>>,
+    path: PathBuf,
+    /// Keeps other processes out, even while the database is closed.
+    _lock: File,
+}
+
+impl StoreFile {
+    fn with<T>(&self, work: impl FnOnce(&Database) -> anyhow::Result<T>) -> Result<T, Error> {
+        let mut kept = self.database.lock();
+        let attempt = || {
+            let database = kept.take().map_or_else(|| open(&self.path), Ok)?;
+            let result = work(&database)?;
+            *kept = Some(database);
+            anyhow::Ok(result)
+        };
+        attempt().with_context(|| self.path.display().to_string()).map_err(Error::Unavailable)
     }
 }
 
@@ -88,8 +120,8 @@ impl FileTerm {
 
 #[async_trait]
 impl Term for FileTerm {
-    async fn list(&self) -> Result<Vec<(String, Vec<u8>)>, Error> {
-        self.blocking(|term| read(&term.store.database).map_err(Error::Unavailable)).await
+    async fn list(&self) -> Result<Vec<Row>, Error> {
+        self.blocking(|term| term.store.file.with(read)).await
     }
 
     async fn commit(&self, transaction: &Transaction) -> Result<(), Error> {
@@ -101,9 +133,8 @@ impl Term for FileTerm {
                 if term.holds(seat) && transaction.number <= seat.committed {
                     result = Ok(());
                 } else if term.holds(seat) {
-                    result = write(&term.store.database, &transaction)
-                        .map(|()| seat.committed = transaction.number)
-                        .map_err(Error::Unavailable);
+                    result = (term.store.file.with(|database| write(database, &transaction)))
+                        .map(|()| seat.committed = transaction.number);
                 }
                 false
             });
@@ -121,7 +152,20 @@ impl Term for FileTerm {
     }
 }
 
-fn read(database: &Database) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
+/// Under another name first, as a file that a crash left half made could never be opened.
+fn create(path: &Path) -> anyhow::Result<()> {
+    let unfinished = path.with_added_extension("new");
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
+    write(&Database::create(&unfinished)?, &Transaction::default())?;
+    fs::rename(unfinished, path)?;
+    Ok(File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()?)
+}
+
+fn open(path: &Path) -> anyhow::Result<Database> {
+    Ok(Database::builder().set_cache_size(CACHE_BYTES).open(path)?)
+}
+
+fn read(database: &Database) -> anyhow::Result<Vec<Row>> {
     let table = database.begin_read()?.open_table(RECORDS)?;
     let rows = table.iter()?.map(|row| {
         let (key, value) = row?;

@@ -2,7 +2,9 @@
 //!
 //! A store has one writer at a time. It reads everything once, and from then on only commits.
 
+pub mod backup;
 mod file;
+pub mod rewrite;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,6 +14,9 @@ pub use file::FileStore;
 /// etcd takes 128 operations and 1.5 MiB by default, and its back end needs a little of each.
 pub const MAX_WRITES: usize = 127;
 pub const MAX_BYTES: usize = 1 << 20;
+
+/// A key and its value.
+pub type Row = (String, Vec<u8>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -44,7 +49,7 @@ pub trait Store: Send + Sync {
 #[async_trait]
 pub trait Term: Send + Sync {
     /// Every key with its value, in order.
-    async fn list(&self) -> Result<Vec<(String, Vec<u8>)>, Error>;
+    async fn list(&self) -> Result<Vec<Row>, Error>;
 
     /// Makes a transaction durable, unless the term has ended. After `Unavailable`, repeat it until
     /// the outcome is known: a repeat, however late it arrives, changes nothing.

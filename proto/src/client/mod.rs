@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod backups;
 mod node;
 mod planning;
 
@@ -18,6 +19,7 @@ use std::{
 pub use admin::Applied;
 use anyhow::{Context, ensure};
 use backon::{BackoffBuilder, ExponentialBuilder};
+pub use backups::backup_parts;
 pub use node::Assignments;
 pub use planning::{Intended, Proposed};
 use tartfleet_model::Role;

@@ -8,7 +8,7 @@ use tonic::Streaming;
 use super::{Client, Error};
 use crate::{
     pb::{self, nodes_client::NodesClient},
-    wire::{Malformed, Wire},
+    wire::{Malformed, Wire, newer},
 };
 
 /// A node's open stream. Dropping it hangs up.
@@ -18,7 +18,7 @@ impl Assignments {
     /// Safe to cancel. After an error the stream is over.
     pub async fn next(&mut self) -> Result<Assignment, Error> {
         let closed = || Error::Unreachable("the controller closed the stream".into());
-        Ok(Assignment::from_wire(self.0.message().await?.ok_or_else(closed)?)?)
+        Ok(newer::assignment(self.0.message().await?.ok_or_else(closed)?)?)
     }
 }
 

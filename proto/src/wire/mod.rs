@@ -1,6 +1,7 @@
 //! Conversions between `model` and the generated messages. Whatever arrives is checked here.
 
 mod choices;
+pub mod newer;
 mod records;
 
 use std::{
@@ -102,7 +103,7 @@ scalar!(
 scalar!(
     NodeGroup, Scaling => String,
     |settings| serde_json::to_string(settings).unwrap_or_default(),
-    |json| serde_json::from_str(&json).map_err(|_| Malformed::Missing("part of fleet.yaml"))
+    |json| newer::settings(&json).ok_or(Malformed::Missing("part of fleet.yaml"))
 );
 scalar!(Money => f64, |money| money.0, |amount| Ok(Self(amount)));
 scalar!(GitHubJobId => u64, |id| id.0, |id| Ok(Self(id)));

@@ -64,6 +64,26 @@ impl Ci {
         self.macs.values_mut().for_each(|mac| mac.stream = None);
     }
 
+    pub fn records(&self) -> Vec<Record> {
+        self.store.values().map(|bytes| Record::decode(bytes).unwrap()).collect()
+    }
+
+    /// Afterwards each node comes back on the strength of its certificate.
+    pub fn restore_into_empty_store(&mut self, backup: Vec<Record>) {
+        self.store.retain(|key, _| key == "authority");
+        for change in tartfleet_core::restore(self.records(), backup).unwrap() {
+            let Change::Put(record) = change else { panic!("{change:?}") };
+            self.store.insert(record.key().to_string(), record.encode());
+        }
+        self.cluster = load(&self.store, self.now);
+        for name in Vec::from_iter(self.macs.keys().cloned()) {
+            let (key, expires) = (name.to_string(), self.now + Credential::USUAL_LIFETIME);
+            let shown = Credential { key, name, role: Role::Node, expires, revoked: None };
+            self.cluster.admit(&shown, self.now).unwrap();
+            self.reconnect(&shown.name);
+        }
+    }
+
     /// For a node that has joined.
     pub fn start(&mut self, name: NodeName, cpu: u32, tenure: Tenure) {
         let (image, state, detail) =

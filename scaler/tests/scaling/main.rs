@@ -10,6 +10,7 @@ mod growing;
 mod predicting;
 mod regions;
 mod repair;
+mod restoring;
 mod rollouts;
 mod shrinking;
 mod world;

@@ -83,6 +83,8 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Admin/ListRollouts", Some(Role::PEOPLE)),
     ("Admin/ListRunners", Some(Role::PEOPLE)),
     ("Admin/ListSchedules", Some(Role::PEOPLE)),
+    ("Backups/Backup", Some(Role::ADMINS)),
+    ("Backups/Restore", Some(Role::ADMINS)),
     ("Enrolment/Challenge", None),
     ("Enrolment/Join", None),
     ("Enrolment/JoinInstance", None),

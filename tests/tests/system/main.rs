@@ -2,10 +2,12 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 
 mod access;
+mod backups;
 mod commands;
 mod controllers;
 mod crashes;
 mod credentials;
+mod durability;
 mod etcd_trouble;
 mod explaining;
 mod failover;
@@ -26,5 +28,6 @@ mod scaling;
 mod secrets;
 mod simulating;
 mod stores;
+mod upgrades;
 mod warmth;
 mod webhooks;

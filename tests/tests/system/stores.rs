@@ -1,12 +1,16 @@
 //! One conformance suite, for both stores.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use clap::Parser;
 use futures::FutureExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tartfleet_controller::{EtcdOptions, EtcdStore};
-use tartfleet_store::{Error, FileStore, MAX_BYTES, MAX_WRITES, Store, Term, Transaction};
+use tartfleet_core::{Cluster, Record, Settings};
+use tartfleet_model::ClusterId;
+use tartfleet_store::{
+    Error, FileStore, MAX_BYTES, MAX_WRITES, Store, Term, Transaction, backup, rewrite,
+};
 use tartfleet_tests::Etcd;
 
 macro_rules! on_both_stores {
@@ -33,7 +37,9 @@ on_both_stores!(
     what_one_term_commits_the_next_lists,
     there_is_one_writer_at_a_time,
     a_repeated_transaction_changes_nothing,
-    the_largest_transactions_fit_and_all_are_listed
+    the_largest_transactions_fit_and_all_are_listed,
+    a_rewrite_that_is_cut_short_anywhere_is_whole_or_absent,
+    the_fixture_of_format_1_is_opened
 );
 
 async fn connect(etcd: &Etcd, prefix: &str) -> EtcdStore {
@@ -118,6 +124,72 @@ async fn the_largest_transactions_fit_and_all_are_listed(store: &dyn Store) {
     let rows = term.list().await.unwrap();
     assert_eq!(rows.len(), 20 * MAX_WRITES);
     assert!(rows.is_sorted());
+}
+
+async fn a_rewrite_that_is_cut_short_anywhere_is_whole_or_absent(store: &dyn Store) {
+    let rows = |keys: std::ops::Range<u32>, value: Vec<u8>| {
+        Vec::from_iter(keys.map(|key| (format!("{key:03}"), value.clone())))
+    };
+    let (old, new) = (rows(0..100, vec![b'o']), rows(50..200, vec![b'n'; 8000]));
+    let put = |(key, value): &(String, Vec<u8>)| (key.clone(), Some(value.clone()));
+    let gone = old[..50].iter().map(|(key, _)| (key.clone(), None));
+    let staged = rewrite::stage(gone.chain(new.iter().map(put)));
+    let steps = rewrite::transactions(staged.clone(), 1).len();
+    assert!(steps > 1);
+    // One term, which dies after so many transactions. Returns what it found.
+    let term = async |writes: &dyn Fn(&[_]) -> Vec<rewrite::Write>, lasts| {
+        let term = store.lead("a").await.unwrap();
+        let found = term.list().await.unwrap();
+        for transaction in rewrite::transactions(writes(&found), 1).iter().take(lasts) {
+            term.commit(transaction).await.unwrap();
+        }
+        term.resign().await;
+        found
+    };
+    let finish = |rows: &[_]| rewrite::finish(rows).unwrap();
+    for (staging, finishing) in (0..steps).map(|it| (it, 0)).chain((0..4).map(|it| (steps, it))) {
+        term(&|rows| rows.iter().map(|(key, _)| (key.clone(), None)).collect(), usize::MAX).await;
+        term(&|_| old.iter().map(put).collect(), usize::MAX).await;
+        term(&|_| staged.clone(), staging).await;
+        term(&finish, finishing).await;
+        term(&finish, usize::MAX).await;
+        let whole = if staging == steps { &new } else { &old };
+        assert!(term(&finish, 0).await == *whole, "cut after {staging} and {finishing}");
+    }
+}
+
+/// Whether `now` has all that `then` had, whatever has been added.
+fn keeps(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(_), Value::Object(then)) => {
+            then.iter().all(|(key, it)| keeps(&now[key], it))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| keeps(now, then))
+        }
+        _ => now == then,
+    }
+}
+
+async fn the_fixture_of_format_1_is_opened(store: &dyn Store) {
+    let rows = backup::unpack(include_bytes!("../../fixtures/format-1.backup")).unwrap();
+    let term = store.lead("a").await.unwrap();
+    let writes = rows.into_iter().map(|(key, value)| (key, Some(value)));
+    rewrite::commit(&*term, writes.collect()).await.unwrap();
+
+    let mut records = Vec::new();
+    for (key, bytes) in term.list().await.unwrap() {
+        let record = Record::decode(&bytes).expect(&key);
+        let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap()["record"].take();
+        assert!(keeps(&json(&record.encode()), &json(&bytes)), "{key} is misread");
+        assert_eq!(record.key().to_string(), key);
+        records.push(record);
+    }
+    let kinds: BTreeSet<_> = records.iter().map(Record::kind).collect();
+    assert_eq!(kinds, Record::KINDS.iter().copied().collect(), "see tests/fixtures/README.md");
+    let (id, now) = (ClusterId::new([1; 4]), "2026-08-19T00:00:00Z".parse().unwrap());
+    let cluster = Cluster::load(id, "ca", Settings::default(), records, 0, now).unwrap();
+    assert!(cluster.live_runners().any(|runner| runner.took_job()));
 }
 
 #[tokio::test]

@@ -104,7 +104,7 @@ impl Page {
     }
 
     /// The number after that of its last job.
-    pub(super) fn end(&self) -> u64 {
+    pub(crate) fn end(&self) -> u64 {
         self.first.saturating_add(self.rows.len() as u64)
     }
 

@@ -9,6 +9,7 @@ mod explanations;
 mod fairness;
 mod ledger;
 mod nodes;
+mod restores;
 mod retirement;
 mod rollouts;
 mod scale_sets;

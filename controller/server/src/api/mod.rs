@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod backups;
 mod connections;
 mod enrolment;
 mod gate;
@@ -13,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 pub use planning::Seats;
 use tartfleet_proto::pb::{
-    self, access_server::AccessServer, admin_server::AdminServer,
+    self, access_server::AccessServer, admin_server::AdminServer, backups_server::BackupsServer,
     enrolment_server::EnrolmentServer, nodes_server::NodesServer, peers_server::PeersServer,
     planning_server::PlanningServer,
 };
@@ -66,6 +67,7 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
         ))
         .add_service(PlanningServer::with_interceptor(api.clone(), members_only))
         .add_service(AdminServer::with_interceptor(api.clone(), members_only))
+        .add_service(BackupsServer::with_interceptor(api.clone(), members_only))
         .add_service(PeersServer::with_interceptor(api, members_only))
         .add_service(InterceptedService::new(health, members_only))
         .add_service(InterceptedService::new(reflection().build_v1()?, members_only))

@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::{ShutOut, StreamId};
-use tartfleet_model::{Assignment, Checksum, HandOver, NodeName, NodeStatus, Role, RunnerName};
+use tartfleet_model::{Assignment, Checksum, HandOver, NodeName, Role, RunnerName};
 use tartfleet_proto::{
     Identity,
     pb::{self, nodes_server::Nodes},
-    wire::Wire,
+    wire::{Wire, newer},
 };
 use tartfleet_service::now;
 use tokio::sync::mpsc;
@@ -141,7 +141,7 @@ impl Attendance<'_> {
         let mut assignment = self.outbox.subscribe();
         let listen = async {
             while let Some(status) = statuses.message().await? {
-                let status = NodeStatus::from_wire(status)?;
+                let status = newer::status(status)?;
                 if !self
                     .leader
                     .update(|cluster, now| cluster.report(self.node, self.id, status, now))

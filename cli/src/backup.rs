@@ -1,0 +1,46 @@
+//! `backup` and `restore`.
+
+use std::{fs::File, io::Read, path::PathBuf, time::Duration};
+
+use anyhow::{Context, ensure};
+use tartfleet_proto::ControllerArgs;
+use tartfleet_service::files::write_private;
+use tartfleet_store::backup::{MAX_BYTES, unpack};
+use tokio::time::timeout;
+
+use crate::{admin::Admin, output::say};
+
+const NEW_TERM: Duration = Duration::from_mins(2);
+
+#[derive(clap::Args)]
+pub struct Args {
+    file: PathBuf,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+impl Args {
+    pub async fn back_up(self, admin: &Admin) -> anyhow::Result<()> {
+        let (path, name) = (std::path::absolute(&self.file)?, self.file.display());
+        // It is replaced, not written into, which would be the end of a device or a pipe.
+        ensure!(path.is_file() || !path.exists(), "{name} is not a file");
+        let backup = admin.client(&self.controller)?.backup().await?;
+        let records = unpack(&backup).context("the controller's backup cannot be read")?.len();
+        write_private(&path, backup).with_context(|| format!("cannot write {name}"))?;
+        say!("Wrote {records} records to {name}. The CA and the secrets are not in it.")
+    }
+
+    pub async fn restore(self, admin: &Admin) -> anyhow::Result<()> {
+        let (mut backup, name) = (Vec::new(), self.file.display());
+        File::open(&self.file)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut backup))
+            .with_context(|| format!("cannot read {name}"))?;
+        unpack(&backup).with_context(|| format!("cannot restore {name}"))?;
+        let client = admin.client(&self.controller)?;
+        client.restore(backup.into()).await?;
+        timeout(NEW_TERM, client.wait_for_leader()).await.context(
+            "the backup is stored, and no controller leads on it yet; see `tartfleet status`",
+        )?;
+        say!("Restored {name}. Running jobs go on.")
+    }
+}

@@ -1,0 +1,136 @@
+//! What a store holds once a backup is restored into it.
+//!
+//! The fleet and its rollouts go back to the backup's. Whatever the store knows of the present
+//! stays, and the backup only adds to it. Nothing that could stop a job or let anyone in is taken
+//! from a backup: nodes report their runners again, and hosts are adopted by their tags.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tartfleet_model::Admission;
+
+use crate::{Change, Key, LoadError, Record, history::Past};
+
+type Records = BTreeMap<Key, Record>;
+
+/// The changes that restore `backup` into a store that holds `present`.
+pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>, LoadError> {
+    let by_key = |records: Vec<Record>| records.into_iter().map(|it| (it.key(), it)).collect();
+    let (present, backup): (Records, Records) = (by_key(present), by_key(backup));
+    if present.get(&Key::Authority) != backup.get(&Key::Authority) {
+        return Err(LoadError::OtherCluster);
+    }
+
+    let has_longer_ledger = ledger_length(&backup) > ledger_length(&present);
+    let goes_back = |record: &Record| match record {
+        Record::Fleet(_) | Record::Rollout(_) => true,
+        Record::Ledger(_) => has_longer_ledger,
+        _ => false,
+    };
+    let mut after = present.clone();
+    after.retain(|_, record| !goes_back(record));
+
+    let news = News::of(&present);
+    let mut earlier = Vec::new();
+    for (key, record) in backup {
+        match (record, after.get_mut(&key)) {
+            (record, _) if goes_back(&record) => drop(after.insert(key, record)),
+            (Record::Runner(_) | Record::Registration(_) | Record::Host(_), _) => {}
+            // It may have been used up or revoked since.
+            (Record::Token(_) | Record::Ledger(_), _) => {}
+            (record @ (Record::Past(_) | Record::Event(_) | Record::Audit(_)), _) => {
+                earlier.extend(Some(record).filter(|it| news.lacks(it)));
+            }
+            (Record::Credential(then), Some(Record::Credential(now))) => {
+                now.revoked = now.revoked.or(then.revoked);
+            }
+            // A node that came back to an empty store came back open.
+            (Record::Node(then), Some(Record::Node(now)))
+                if now.key == then.key && now.admission == Admission::Open =>
+            {
+                now.admission = then.admission;
+            }
+            (record, None) if news.lacks(&record) => drop(after.insert(key, record)),
+            _ => {}
+        }
+    }
+    put_in_front(&mut after, earlier);
+
+    let gone = present.keys().filter(|key| !after.contains_key(key)).cloned().map(Change::Delete);
+    let gone: Vec<_> = gone.collect();
+    let changed = after.into_iter().filter(|(key, record)| present.get(key) != Some(record));
+    Ok(gone.into_iter().chain(changed.map(|(_, record)| Change::Put(record))).collect())
+}
+
+/// What the present store knows that overrides a record which only the backup has.
+struct News<'a> {
+    present: &'a Records,
+    ended: BTreeSet<Key>,
+}
+
+impl<'a> News<'a> {
+    fn of(present: &'a Records) -> Self {
+        let ended = present.values().filter_map(|record| match record {
+            Record::Past(past) => Some(Past::subject(past)),
+            _ => None,
+        });
+        Self { present, ended: ended.collect() }
+    }
+
+    fn lacks(&self, record: &Record) -> bool {
+        let first = |key| self.present.range(key..).next().map(|(_, record)| record);
+        match record {
+            // An instance may have a new key by now, which its old record would lock out.
+            Record::Node(node) => {
+                let credential = self.present.get(&Key::Credential(node.key.clone()));
+                node.joined.is_some()
+                    && !matches!(credential, Some(Record::Credential(it)) if it.revoked.is_some())
+            }
+            Record::Job(it) => it.job.runner.is_none() && !self.ended.contains(&record.key()),
+            Record::ReleasedHost(host) => !self.present.contains_key(&Key::Host(host.name.clone())),
+            Record::Past(past) => {
+                !self.ended.contains(&past.subject()) && !self.present.contains_key(&past.subject())
+            }
+            Record::Event(event) => {
+                !matches!(first(Key::Event(0)), Some(Record::Event(it)) if it.at <= event.at)
+            }
+            Record::Audit(entry) => {
+                !matches!(first(Key::Audit(0)), Some(Record::Audit(it)) if it.at <= entry.at)
+            }
+            _ => true,
+        }
+    }
+}
+
+/// Puts `earlier` entries at the start of their logs, and moves the others up as far as that takes.
+fn put_in_front(records: &mut Records, mut earlier: Vec<Record>) {
+    let mut next = BTreeMap::new();
+    for record in &mut earlier {
+        let kind = record.kind();
+        next.extend(number(record).map(|number| (kind, number.saturating_add(1))));
+    }
+    let later = records.extract_if(.., |_, record| next.contains_key(record.kind()));
+    let mut later: Vec<_> = later.map(|(_, record)| record).collect();
+    for record in &mut later {
+        if let Some((next, number)) = next.get_mut(record.kind()).zip(number(record)) {
+            *number = (*number).max(*next);
+            *next = number.saturating_add(1);
+        }
+    }
+    records.extend(earlier.into_iter().chain(later).map(|record| (record.key(), record)));
+}
+
+fn number(record: &mut Record) -> Option<&mut u64> {
+    match record {
+        Record::Past(past) => Some(&mut past.number),
+        Record::Event(event) => Some(&mut event.number),
+        Record::Audit(entry) => Some(&mut entry.number),
+        _ => None,
+    }
+}
+
+fn ledger_length(records: &Records) -> Option<u64> {
+    records.values().rev().find_map(|record| match record {
+        Record::Ledger(page) => Some(page.end()),
+        _ => None,
+    })
+}

@@ -1,0 +1,78 @@
+//! Reading the streams of a newer release, which must not end over one value that is new.
+//!
+//! Unknown fields are ignored. An unknown value is taken for the known one that risks least, or
+//! what holds it is left out. Neither ever stops a job or frees a VM's slot.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+use tartfleet_model::{
+    AssignedRunner, Assignment, Blame, CheckState, ImageReport, LogRequest, NodeStatus, Phase,
+    PoolProgram, Reason, Tenure, WantedImage,
+};
+
+use super::{Malformed, Wire};
+use crate::pb;
+
+/// A VM cannot be left out, as it would count as gone. So if even this cannot read one, the status
+/// is refused, and the node is treated as a silent one: it keeps its jobs and gets no more.
+pub fn status(mut wire: pb::NodeStatus) -> Result<NodeStatus, Malformed> {
+    for vm in &mut wire.vms {
+        // The first phase that a node reports holds a slot, and moves no runner forward.
+        or_else(&mut vm.phase, Phase::Creating);
+        if let Some(outcome) = &mut vm.outcome {
+            or_else(&mut outcome.reason, Reason::VmLost);
+            outcome.blame.take_if(|blame| Blame::from_wire(*blame).is_err());
+        }
+    }
+    wire.checks.iter_mut().for_each(|check| or_else(&mut check.state, CheckState::Failed));
+    or_else(&mut wire.tenure, Tenure::Rented);
+    keep_readable::<ImageReport, _>(&mut wire.images);
+    NodeStatus::from_wire(wire)
+}
+
+/// A runner that is left out is not started, and is left alone if it may have a job.
+pub fn assignment(mut wire: pb::Assignment) -> Result<Assignment, Malformed> {
+    keep_readable::<AssignedRunner, _>(&mut wire.runners);
+    keep_readable::<WantedImage, _>(&mut wire.images);
+    keep_readable::<PoolProgram, _>(&mut wire.programs);
+    keep_readable::<LogRequest, _>(&mut wire.log_requests);
+    Assignment::from_wire(wire)
+}
+
+/// `None`, with a warning, for what cannot be read.
+pub fn readable<T: Wire<P>, P>(wire: P) -> Option<T> {
+    let warn =
+        |error: &_| tracing::warn!(%error, "left out part of a message; upgrade this program");
+    T::from_wire(wire).inspect_err(warn).ok()
+}
+
+/// Part of `fleet.yaml`. Its types refuse unknown keys for people's sake, so those are taken out.
+pub(super) fn settings<T: DeserializeOwned>(json: &str) -> Option<T> {
+    let mut json: Value = serde_json::from_str(json).ok()?;
+    loop {
+        let error = match serde_path_to_error::deserialize(&json) {
+            Ok(settings) => return Some(settings),
+            Err(error) if error.inner().to_string().starts_with("unknown field") => error,
+            Err(_) => return None,
+        };
+        let mut path = error.path().iter();
+        let Segment::Map { key } = path.next_back()? else { return None };
+        let holder = path.try_fold(&mut json, |json, segment| match segment {
+            Segment::Seq { index } => json.get_mut(index),
+            Segment::Map { key } | Segment::Enum { variant: key } => json.get_mut(key),
+            Segment::Unknown => None,
+        });
+        holder?.as_object_mut()?.remove(key)?;
+    }
+}
+
+fn or_else<T: Wire<i32>>(wire: &mut i32, known: T) {
+    if T::from_wire(*wire).is_err() {
+        *wire = known.to_wire();
+    }
+}
+
+fn keep_readable<T: Wire<P>, P: Clone>(wire: &mut Vec<P>) {
+    wire.retain(|item| readable::<T, P>(item.clone()).is_some());
+}

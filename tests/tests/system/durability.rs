@@ -1,0 +1,156 @@
+//! The one-file store under `tartfleet up`: killed, out of room, and from a newer release.
+
+use std::{collections::BTreeSet, fs, path::PathBuf, sync::Mutex, time::Duration};
+
+use nix::sys::signal::Signal;
+use tartfleet_model::Role;
+use tartfleet_proto::{Client, Credentials};
+use tartfleet_service::Daemon;
+use tartfleet_sim::{
+    GitHub,
+    github::{Settings, TOKEN},
+};
+use tartfleet_store::{FileStore, Store, rewrite};
+use tartfleet_tests::{eventually, free_port, program, run};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+const HOUR: Duration = Duration::from_hours(1);
+
+/// A folder for `tartfleet up --no-node`, with the one pool `at-home`.
+pub struct Up {
+    folder: TempDir,
+    address: String,
+}
+
+impl Up {
+    pub fn new(github: &GitHub) -> Self {
+        let up =
+            Self { folder: TempDir::new().unwrap(), address: format!("127.0.0.1:{}", free_port()) };
+        let files = "token_file: token, webhook_secret_file: webhook-secret";
+        let pool = "name: at-home, image: xcode, demand: webhook, warm: 0";
+        let yaml =
+            format!("github: {{url: '{}/acme', {files}}}\npools: [{{{pool}}}]", github.url());
+        for (file, text) in [("fleet.yaml", &*yaml), ("token", TOKEN), ("webhook-secret", "hush")] {
+            fs::write(up.path(file), text).unwrap();
+        }
+        up
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub async fn tartfleet(&self, arguments: &[&str]) -> Result<String, String> {
+        run(self.here(program("tartfleet")).args(arguments)).await
+    }
+
+    pub async fn start(&self) -> Daemon {
+        self.start_as(program("tartfleet")).await
+    }
+
+    async fn start_as(&self, tartfleet: Command) -> Daemon {
+        let daemon = Daemon::spawn(&mut self.up(tartfleet), self.path("log")).unwrap();
+        eventually("it is up", async || daemon.logs().contains("tartfleet is up")).await;
+        daemon
+    }
+
+    fn here(&self, mut command: Command) -> Command {
+        command.current_dir(self.folder.path()).env("TARTFLEET_DATA_DIR", "data");
+        command
+    }
+
+    fn up(&self, tartfleet: Command) -> Command {
+        let mut up = self.here(tartfleet);
+        up.args(["up", "--config=fleet.yaml", "--no-node", "--listen", &self.address]);
+        up.args(["--http=127.0.0.1:0", "--webhook=127.0.0.1:0"]);
+        up
+    }
+
+    fn admin(&self) -> Client {
+        let credentials = Credentials::load(&self.path("data"), Role::Admin).unwrap();
+        Client::new(std::slice::from_ref(&self.address), &credentials).unwrap()
+    }
+
+    /// Tokens serve as writes, each told from the others by its number of uses.
+    async fn stored_tokens(&self) -> BTreeSet<u32> {
+        self.admin().tokens().await.unwrap().iter().map(|token| token.uses_left).collect()
+    }
+}
+
+#[tokio::test]
+async fn every_acknowledged_write_survives_a_kill() {
+    let github = GitHub::start(Settings::default()).await.unwrap();
+    let (up, acknowledged) = (Up::new(&github), Mutex::new(BTreeSet::new()));
+    for round in 1..=20 {
+        let mut daemon = up.start().await;
+        assert!(up.stored_tokens().await.is_superset(&acknowledged.lock().unwrap()));
+        let (admin, goal) = (up.admin(), acknowledged.lock().unwrap().len() + round as usize);
+        // The other writers are in the middle of theirs when one of them kills it.
+        let write = async |writer: u32| {
+            for serial in (round * 10_000 + writer..).step_by(4) {
+                let Ok(_) = admin.create_token(Role::Node, HOUR, serial).await else { break };
+                let mut acknowledged = acknowledged.lock().unwrap();
+                acknowledged.insert(serial);
+                if acknowledged.len() >= goal {
+                    daemon.signal(Signal::SIGKILL).unwrap();
+                }
+            }
+        };
+        futures::future::join_all((0..4).map(write)).await;
+        daemon.wait().await.unwrap();
+    }
+    let _running = up.start().await;
+    assert!(up.stored_tokens().await.is_superset(&acknowledged.lock().unwrap()));
+}
+
+/// A limit on the size of files stands in for a full disk, as it needs no privileges.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_store_that_cannot_be_written_says_so_and_resumes_when_it_can() {
+    let github = GitHub::start(Settings::default()).await.unwrap();
+    let (up, tartfleet) = (Up::new(&github), program("tartfleet"));
+    let mut shell = Command::new("/bin/sh");
+    shell.env_clear().envs(tartfleet.as_std().get_envs().map(|(key, it)| (key, it.unwrap())));
+    shell.args(["-c", r#"echo $$ >pid; trap '' XFSZ; exec "$0" "$@""#]);
+    shell.arg(tartfleet.as_std().get_program());
+    let mut daemon = up.start_as(shell).await;
+    let limit = async |bytes: &str| {
+        let pid = fs::read_to_string(up.path("pid")).unwrap();
+        let flags = ["--pid", pid.trim(), &format!("--fsize={bytes}:")];
+        run(Command::new("prlimit").args(flags)).await.unwrap();
+    };
+    let admin = up.admin();
+    admin.create_token(Role::Node, HOUR, 11).await.unwrap();
+
+    limit("4096").await;
+    assert!(admin.create_token(Role::Node, HOUR, 12).await.is_err(), "it was acknowledged");
+    let status = up.tartfleet(&["status"]).await.unwrap();
+    assert!(status.contains("store.redb") && status.contains("File too large"), "{status}");
+    let second = run(&mut up.up(program("tartfleet"))).await.unwrap_err();
+    assert!(second.contains("another process is using it"), "{second}");
+
+    limit("unlimited").await;
+    admin.create_token(Role::Node, HOUR, 13).await.unwrap();
+    assert!(!up.tartfleet(&["status"]).await.unwrap().contains("store.redb"));
+    daemon.stop(Signal::SIGKILL).await.unwrap();
+    let _running = up.start().await;
+    assert!(up.stored_tokens().await.is_superset(&[11, 13].into()));
+}
+
+#[tokio::test]
+async fn a_store_from_a_newer_release_is_refused() {
+    let github = GitHub::start(Settings::default()).await.unwrap();
+    for (record, cause) in [
+        (r#"{"format":2,"record":{}}"#, "it has format 2, and this release reads up to 1; upgrade"),
+        (r#"{"format":1,"record":{"quota":1}}"#, "only a newer release knows; upgrade"),
+    ] {
+        let up = Up::new(&github);
+        fs::create_dir(up.path("data")).unwrap();
+        let term = FileStore::open(&up.path("data/store.redb")).unwrap().lead("").await.unwrap();
+        rewrite::commit(&*term, vec![("x".into(), Some(record.into()))]).await.unwrap();
+        drop(term);
+        let refusal = run(&mut up.up(program("tartfleet"))).await.unwrap_err();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}

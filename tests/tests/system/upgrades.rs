@@ -1,0 +1,130 @@
+//! Replacing programs while jobs run, and messages as a newer release might send them.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use prost::Message;
+use serde_json::{Value, json};
+use tartfleet_model::{fleet::NodeGroup, *};
+use tartfleet_proto::{
+    Mirrored,
+    pb::{self, nodes_client::NodesClient},
+    wire::{Wire, newer},
+};
+use tartfleet_sim::{JobSpec, github::JobState};
+use tartfleet_tests::Deployment;
+
+use crate::access::member;
+
+/// A value that no enum has.
+const NEW: i32 = 999;
+
+#[tokio::test]
+async fn each_program_is_replaced_in_turn_with_jobs_in_flight() {
+    let mut fleet = Deployment::with_pool("idle_timeout: 2s", 2).await;
+    let held = [fleet.start_held_job().await, fleet.start_held_job().await];
+    for step in 0..4 {
+        let job = fleet.github.queue(JobSpec::new(["macos"]));
+        // GitHub does not repeat a webhook that finds no controller.
+        fleet.github_sees(|it| it.webhooks.iter().all(|it| !it.answers.is_empty())).await;
+        match step {
+            0 => {
+                fleet.controller.stop(Signal::SIGTERM).await.unwrap();
+                fleet.restart_controller();
+                fleet.admin.wait_for_leader().await;
+            }
+            1 => {
+                fleet.scheduler.stop(Signal::SIGTERM).await.unwrap();
+                fleet.restart_scheduler();
+            }
+            _ => {
+                fleet.nodes[step - 2].tarter.stop(Signal::SIGTERM).await.unwrap();
+                fleet.nodes[step - 2].restart();
+            }
+        }
+        fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
+    }
+    held.into_iter().for_each(|job| fleet.github.release(job).unwrap());
+    fleet.assert_all_ran().await;
+}
+
+fn runner(serial: u8) -> Runner {
+    let name = format!("tf-00000000-00000000000{serial}").parse().unwrap();
+    let spec = RunnerSpec::new("xcode".parse().unwrap(), 4, Memory::from_gib(8), Duration::ZERO);
+    Runner::pending(name, "macos".parse().unwrap(), spec, Time::default())
+}
+
+#[tokio::test]
+async fn a_newer_node_is_heard_and_its_vm_holds_its_slot() {
+    let fleet = Deployment::new().await;
+    let node = member(&fleet, Role::Node, "newer").await;
+    let Runner { name, pool, spec, .. } = runner(1);
+    let capacity = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };
+    let status = pb::NodeStatus {
+        vms: vec![pb::VmReport {
+            name: name.to_wire(),
+            pool: pool.to_wire(),
+            spec: Some(spec.to_wire()),
+            phase: NEW,
+            outcome: Some(pb::Outcome { reason: NEW, detail: String::new(), blame: Some(NEW) }),
+            ..Default::default()
+        }],
+        checks: vec![pb::Check { state: NEW, ..Default::default() }],
+        images: vec![pb::ImageReport { image: "xcode".into(), state: NEW, ..Default::default() }],
+        tenure: NEW,
+        ..NodeStatus { capacity, ..NodeStatus::default() }.to_wire()
+    };
+    let attend = async |channel| {
+        let statuses = futures::stream::iter([status.clone()]);
+        NodesClient::new(channel)
+            .attend(futures::StreamExt::chain(statuses, futures::stream::pending()))
+            .await
+    };
+    let mut assignments = node.call(attend).await.unwrap();
+    assignments.message().await.unwrap().unwrap();
+    let seen = fleet.admin.nodes().await.unwrap().remove(0).node;
+    assert_eq!((seen.health, seen.used.slots), (Health::Ready, 1));
+    assert!(!seen.checks_pass && seen.images.is_empty(), "{seen:?}");
+}
+
+#[test]
+fn an_order_or_a_field_that_is_new_spoils_nothing_else_in_an_assignment() {
+    let assigned = |Runner { name, pool, spec, .. }| AssignedRunner {
+        name,
+        pool,
+        spec,
+        order: Order::Run,
+        wanted: Time::default(),
+    };
+    let known = Assignment { runners: vec![assigned(runner(1))], ..Assignment::default() };
+    let mut wire: pb::Assignment = known.to_wire();
+    wire.runners.push(pb::AssignedRunner { order: NEW, ..assigned(runner(2)).to_wire() });
+    wire.images.push(pb::WantedImage { image: "not a name yet".into(), fetch: true });
+    // Field 1000, with the value 1.
+    let bytes = [wire.encode_to_vec(), vec![0xc0, 0x3e, 1]].concat();
+    assert_eq!(newer::assignment(pb::Assignment::decode(&*bytes).unwrap()).unwrap(), known);
+}
+
+#[test]
+fn a_mirror_drops_what_it_can_no_longer_read_and_keeps_the_rest() {
+    let mut mirror = Mirrored::default();
+    let event = |runners| pb::WatchEvent { runners, ..Default::default() };
+    mirror.apply(event(vec![runner(1).to_wire()]));
+    let newer = pb::Runner { phase: NEW, ..runner(1).to_wire() };
+    mirror.apply(event(vec![newer, runner(2).to_wire()]));
+    assert_eq!(Vec::from_iter(mirror.runners.into_values()), [runner(2)]);
+}
+
+#[test]
+fn a_scaler_ignores_a_new_key_in_a_node_group_but_not_a_value_that_it_cannot_read() {
+    let read = |json: &Value| NodeGroup::from_wire(json.to_string());
+    let mut json = json!({
+        "name": "m2", "cpu": 12, "memory": "32GiB", "max_hosts": 3, "price_per_hour": 1.5,
+        "ec2": {"region": "us-east-1", "auto_scaling_group": "macs"},
+    });
+    let known = read(&json).unwrap();
+    (json["new"], json["ec2"]["new"]) = (json!([1]), json!({"a": 1}));
+    assert_eq!(read(&json).unwrap(), known);
+    json["min_hosts"] = json!("half");
+    assert!(read(&json).is_err());
+}
