@@ -5,7 +5,7 @@ use std::{fs::File, io::Read, path::PathBuf, time::Duration};
 use anyhow::{Context, ensure};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::files::write_private;
-use tartfleet_store::backup::{MAX_BYTES, unpack};
+use tartfleet_store::backup::{HEADING, MAX_BYTES, unpack};
 use tokio::time::timeout;
 
 use crate::{admin::Admin, output::say};
@@ -24,6 +24,14 @@ impl Args {
         let (path, name) = (std::path::absolute(&self.file)?, self.file.display());
         // It is replaced, not written into, which would be the end of a device or a pipe.
         ensure!(path.is_file() || !path.exists(), "{name} is not a file");
+        let mut start = Vec::new();
+        if let Ok(old) = File::open(&path) {
+            old.take(HEADING.len() as u64).read_to_end(&mut start)?;
+        }
+        ensure!(
+            HEADING.as_bytes().starts_with(&start),
+            "{name} is there already, and is not a backup"
+        );
         let backup = admin.client(&self.controller)?.backup().await?;
         let records = unpack(&backup).context("the controller's backup cannot be read")?.len();
         write_private(&path, backup).with_context(|| format!("cannot write {name}"))?;

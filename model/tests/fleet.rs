@@ -163,3 +163,19 @@ fn a_mistake_in_a_node_group_gets_its_key_and_cure() {
         assert!(mistake.message.contains(cure), "{mistake}");
     }
 }
+
+#[test]
+fn no_series_of_an_operators_changes_does_what_takes_an_admin() {
+    let group = "node_groups: [{name: m2, cpu: 12, memory: 32GiB, max_hosts: 4, price_per_hour: 1.56, \
+                 ec2: {region: us-east-1, auto_scaling_group: macs}}]";
+    let yaml = format!("{CLEAN}{group}");
+    let before = Fleet::parse(&yaml).unwrap();
+    let change = |from, to| Fleet::parse(&yaml.replace(from, to)).unwrap().admins_change(&before);
+    assert_eq!(change("max_hosts: 4", "max_hosts: 8"), None);
+    assert!(change("1.56", "0.01").is_some() && change("macs}", "others}").is_some());
+    assert!(change("node_groups", "scaling: {monthly_budget: 1}\nnode_groups").is_some());
+
+    // Otherwise a pool could be removed, and brought back without its runner group.
+    let emptied = Fleet { pools: Vec::new(), ..before.clone() };
+    assert!(before.admins_change(&emptied).is_some());
+}

@@ -85,9 +85,11 @@ impl Identity {
         Credential { key, name, role: self.role, expires: self.expires, revoked: None }
     }
 
-    /// After a third of its life, which leaves the rest for outages.
+    /// After a third of its life, which leaves the rest for outages; or if it is not valid yet, as
+    /// the clock that issued it was ahead.
     pub fn is_due_for_renewal(&self, now: Time) -> bool {
-        now.since(self.issued) >= self.lifetime().min(Credential::USUAL_LIFETIME) / 3
+        self.issued.since(now) > CLOCK_SLACK
+            || now.since(self.issued) >= self.lifetime().min(Credential::USUAL_LIFETIME) / 3
     }
 
     /// How often to see whether it is due. One long sleep would not count the time that a Mac slept.

@@ -71,6 +71,12 @@ impl Cluster {
             wanted.role = token.role;
             wanted.expires = now + token.lifetime.unwrap_or(Credential::USUAL_LIFETIME);
         }
+        // A key stands for one name and role, or revoking the one would hit or miss the other.
+        self.credentials.edit(&wanted.key, |known| {
+            if (&known.name, known.role) != (&wanted.name, wanted.role) {
+                known.revoked.get_or_insert(now);
+            }
+        });
         if self.is_revoked(&wanted.key) {
             return Err(JoinRefused::RevokedKey);
         }

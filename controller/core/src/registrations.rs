@@ -250,7 +250,8 @@ impl Cluster {
 
     /// For an adopted runner, whose registration can be found by name if it still has one.
     pub(crate) fn assume_registered(&mut self, runner: &Runner) {
-        let pool = self.fleet.pools_with_github().find(|(pool, _)| pool.name == runner.pool);
+        // If its own pool is unknown, another's GitHub is the likeliest place.
+        let pool = self.fleet.pools_with_github().min_by_key(|(pool, _)| pool.name != runner.pool);
         if let Some((pool, github)) =
             pool.filter(|_| !self.registrations.contains_key(&runner.name))
         {

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Demand, Fleet, Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time,
-    VmReport,
+    Demand, Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
 };
 
 use crate::{Cluster, blame::failed_to_start, history::Ended};
@@ -42,7 +41,7 @@ impl Cluster {
             return self.stop(name, reason, now);
         }
         // A store that was lost has no way to reach GitHub until it has a fleet again.
-        if self.is_unrecorded(runner) && self.fleet == Fleet::default() {
+        if self.is_unrecorded(runner) {
             return;
         }
         // GitHub may give it a job at any moment, so its registration has to go first.

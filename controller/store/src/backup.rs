@@ -7,7 +7,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 
 use crate::Row;
 
-const HEADING: &str = "tartfleet backup ";
+pub const HEADING: &str = "tartfleet backup ";
 const FORMAT: u32 = 1;
 const CHECKSUM: &str = "sha256 ";
 

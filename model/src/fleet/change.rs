@@ -1,10 +1,10 @@
 //! What a new fleet changes, and whether that takes an admin.
 
-use super::{Fleet, GitHub, Pool};
+use super::{Fleet, GitHub, NodeGroup, Pool};
 use crate::{Folder, RunnerGroup, Softnet};
 
 /// Whose jobs a pool takes, and what they can get at beyond their VM.
-#[derive(Default, PartialEq)]
+#[derive(PartialEq)]
 struct Reach<'a> {
     github: Option<&'a GitHub>,
     runner_group: Option<&'a RunnerGroup>,
@@ -35,16 +35,18 @@ impl Fleet {
         // A new pool may have the reach that an admin has given another.
         let is_granted = |pool: &Pool| match before.pool(&pool.name) {
             Some(old) => Reach::of(old) == Reach::of(pool),
-            None if before.pools.is_empty() => Reach::of(pool) == Reach::default(),
             None => before.pools.iter().any(|other| Reach::of(other) == Reach::of(pool)),
         };
         if let Some(Pool { name, .. }) = self.pools.iter().find(|pool| !is_granted(pool)) {
             return Some(format!("the github, runner_group, softnet or folders of pool {name}"));
         }
-        // The block says which instances may join as nodes.
-        let mut groups = self.node_groups.iter();
-        let new = groups.find(|group| before.node_groups.iter().all(|old| old.ec2 != group.ec2));
-        new.map(|group| format!("the ec2 block of node group {}", group.name))
+        // The block says which instances may join as nodes, and the price how far the budget goes.
+        let is_new = |group: &&NodeGroup| {
+            let terms = (&group.ec2, group.price_per_hour);
+            before.node_groups.iter().all(|old| (&old.ec2, old.price_per_hour) != terms)
+        };
+        let new = self.node_groups.iter().find(is_new);
+        new.map(|group| format!("the ec2 block or price_per_hour of node group {}", group.name))
     }
 
     /// Names what differs from `before`. It gives no values, as those of `env` may be private.

@@ -137,3 +137,13 @@ async fn a_damaged_or_newer_backup_is_refused_and_changes_nothing() {
     }
     assert_eq!(fleet.get("pools").await[0]["max_runners"], 9);
 }
+
+#[tokio::test]
+async fn a_backup_replaces_only_a_backup() {
+    let fleet = Deployment::with_pool("", 0).await;
+    let back_up =
+        async |name| fleet.tartfleet(&["backup", fleet.path(name).to_str().unwrap()]).await;
+    assert!(back_up("fleet.yaml").await.unwrap_err().contains("is not a backup"));
+    back_up("nightly").await.unwrap();
+    back_up("nightly").await.unwrap();
+}

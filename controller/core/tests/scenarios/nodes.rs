@@ -169,3 +169,35 @@ fn nodes_that_vanish_together_are_not_written_off() {
     world.wait(20);
     assert_eq!(world.node("mac-4").health, Health::Lost);
 }
+
+#[test]
+fn a_mac_that_joins_under_a_new_name_needs_a_new_key() {
+    use tartfleet_core::{JoinRefused, Token};
+    use tartfleet_model::{Credential, Role};
+
+    let mut world = World::new(pool(""), 0);
+    let (hash, role, now) = (String::from("token"), Role::Node, world.now);
+    let expires = now + Credential::USUAL_LIFETIME;
+    world.cluster.add_token(Token {
+        hash: hash.clone(),
+        role,
+        expires,
+        uses_left: 9,
+        lifetime: None,
+    });
+    let mut join = |name: &str, key: &str| {
+        let wanted = Credential {
+            key: key.into(),
+            name: name.parse().unwrap(),
+            role,
+            expires,
+            revoked: None,
+        };
+        world.cluster.enrol(&hash, wanted, now)
+    };
+    join("old", "key").unwrap();
+    assert_eq!(join("new", "key"), Err(JoinRefused::RevokedKey));
+    let renamed = join("new", "another").unwrap();
+    world.cluster.remove_node(&"old".parse().unwrap(), false, now).unwrap();
+    assert_eq!(world.cluster.admit(&renamed, now), Ok(()));
+}

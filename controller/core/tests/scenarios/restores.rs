@@ -82,3 +82,18 @@ fn a_node_that_was_removed_since_stays_removed() {
     world.settle();
     assert_eq!(changes(&world, &backup), []);
 }
+
+#[test]
+fn an_idle_runner_of_a_pool_that_the_backup_lacks_is_withdrawn_first_too() {
+    let mut world =
+        World::new(crate::world::fleet("{name: older, image: xcode, demand: webhook}"), 1);
+    let backup = world.store.clone();
+    world.cluster.apply(pool(""), world.now);
+    world.queue([1]);
+    let runner = world.start();
+    lose_store(&mut world);
+    bring_back(&mut world, &backup);
+    world.wait(60);
+    assert_eq!(world.runner(&runner).order, Order::Run);
+    assert_eq!(world.withdraw(Withdrawal::Gone), [runner]);
+}
