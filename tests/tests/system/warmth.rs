@@ -101,7 +101,7 @@ async fn schedules_are_listed_and_a_pool_that_can_never_fit_says_so() {
         .admin
         .apply(&format!("github: {{{}}}\npools: [{pool}]", fleet.github_keys()), false)
         .await;
-    assert!(applied.unwrap().warnings[0].contains("pool macos fits no node"));
+    assert!(applied.unwrap().warnings.iter().any(|it| it.contains("pool macos fits no node")));
     let job = fleet.github.queue(JobSpec::new(["macos"])).0.to_string();
     eventually("why says so", async || {
         fleet
