@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Check, HostPath, ImageRef, NodeLabels, Outcome, Phase, PoolName, Resources, RunnerName,
+    Check, HostPath, ImageRef, NodeLabels, Outcome, Phase, PoolName, Reason, Resources, RunnerName,
     RunnerSpec, Tenure, Time,
 };
 
@@ -65,6 +65,35 @@ pub struct VmReport {
     pub outcome: Option<Outcome>,
     /// The end of its log, free of secrets, in at most 4 KiB. Empty unless it has ended badly.
     pub log_tail: String,
+}
+
+impl VmReport {
+    /// Of a VM that has only been begun.
+    pub fn creating(name: RunnerName, pool: PoolName, spec: RunnerSpec) -> Self {
+        Self {
+            name,
+            pool,
+            spec,
+            phase: Phase::Creating,
+            handed_over: false,
+            guest_heard: false,
+            listened: false,
+            job_started: false,
+            outcome: None,
+            log_tail: String::new(),
+        }
+    }
+
+    /// Of the same VM, once its guest has shown a job.
+    pub fn with_job(self) -> Self {
+        let [handed_over, guest_heard, listened, job_started] = [true; 4];
+        Self { phase: Phase::Running, handed_over, guest_heard, listened, job_started, ..self }
+    }
+
+    /// Of the same VM, once it is gone.
+    pub fn ended(self, reason: Reason) -> Self {
+        Self { phase: reason.phase(), outcome: Some(reason.into()), ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

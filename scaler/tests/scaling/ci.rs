@@ -214,27 +214,14 @@ impl Ci {
             }
             vms.retain(|vm| vm.name != name);
             let next = self.queued.iter().position(|(job, _)| job.labels.contains(&(&pool).into()));
-            let (phase, outcome) = match (order, next) {
-                (Order::Warm, _) => (Phase::Warm, None),
+            let vm = VmReport::creating(name, pool, spec);
+            vms.push(match (order, next) {
+                (Order::Warm, _) => VmReport { phase: Phase::Warm, ..vm },
                 (Order::Run, Some(next)) => {
-                    self.run(next, &name, node);
-                    (Phase::Running, None)
+                    self.run(next, &vm.name, node);
+                    vm.with_job()
                 }
-                _ => (Phase::Finished, Some(Reason::Unwanted.into())),
-            };
-            let [handed_over, guest_heard, listened, job_started] = [phase == Phase::Running; 4];
-            let log_tail = String::new();
-            vms.push(VmReport {
-                name,
-                pool,
-                spec,
-                phase,
-                handed_over,
-                guest_heard,
-                listened,
-                job_started,
-                outcome,
-                log_tail,
+                _ => vm.ended(Reason::Unwanted),
             });
         }
         let status = &mut self.macs.get_mut(node).unwrap().status;

@@ -168,24 +168,11 @@ impl Vm {
         env: &mut Env,
     ) -> Self {
         let wish = Wish::Ordered(*order);
-        let (phase, outcome) = match decide(wish, Local::Unseen) {
-            Action::Start if has_slot => (Phase::Creating, None),
-            Action::Start => (Phase::Failed, Some(Reason::StartFailed.into())),
-            _ => (Phase::Finished, Some(Reason::Unwanted.into())),
-        };
-        let (name, pool, spec) = (name.clone(), pool.clone(), spec.clone());
-        let (handed_over, guest_heard, listened, job_started, log_tail) = Default::default();
-        let report = VmReport {
-            name,
-            pool,
-            spec,
-            phase,
-            handed_over,
-            guest_heard,
-            listened,
-            job_started,
-            outcome,
-            log_tail,
+        let report = VmReport::creating(name.clone(), pool.clone(), spec.clone());
+        let report = match decide(wish, Local::Unseen) {
+            Action::Start if has_slot => report,
+            Action::Start => report.ended(Reason::StartFailed),
+            _ => report.ended(Reason::Unwanted),
         };
         Self { report, wish, due: env.after(3..=30), shows_job: None, retires: None }
     }

@@ -212,21 +212,7 @@ impl World {
         let Runner { pool, spec, node, .. } = self.runner(name).clone();
         let vms = &mut self.macs.get_mut(&node.unwrap()).unwrap().status.vms;
         if !vms.iter().any(|vm| vm.name == *name) {
-            let (handed_over, guest_heard, listened, job_started, outcome, log_tail) =
-                Default::default();
-            let (name, phase) = (name.clone(), Phase::Creating);
-            vms.push(VmReport {
-                name,
-                pool,
-                spec,
-                phase,
-                handed_over,
-                guest_heard,
-                listened,
-                job_started,
-                outcome,
-                log_tail,
-            });
+            vms.push(VmReport::creating(name.clone(), pool, spec));
         }
         change(vms.iter_mut().find(|vm| vm.name == *name).unwrap());
         self.heartbeat();
