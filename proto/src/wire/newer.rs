@@ -3,32 +3,54 @@
 //! Unknown fields are ignored. An unknown value is taken for the known one that risks least, or
 //! what holds it is left out. Neither ever stops a job or frees a VM's slot.
 
+use std::time::Duration;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 use tartfleet_model::{
-    AssignedRunner, Assignment, Blame, CheckState, ImageReport, LogRequest, NodeStatus, Phase,
-    PoolProgram, Reason, Tenure, WantedImage,
+    AssignedRunner, Assignment, Blame, CheckState, HostPath, ImageReport, LogRequest, NodeLabel,
+    NodeStatus, Phase, PoolName, PoolProgram, Reason, RunnerName, RunnerSpec, Tenure, WantedImage,
 };
 
 use super::{Malformed, Wire};
 use crate::pb;
 
-/// A VM cannot be left out, as it would count as gone. So if even this cannot read one, the status
-/// is refused, and the node is treated as a silent one: it keeps its jobs and gets no more.
+/// Stands for the pool or the image of a VM, if that cannot be read.
+const UNKNOWN: &str = "unknown";
+/// GitHub's own limit, for a VM whose `job_timeout` is not known.
+const LONGEST_JOB: Duration = Duration::from_hours(5 * 24);
+
 pub fn status(mut wire: pb::NodeStatus) -> Result<NodeStatus, Malformed> {
-    for vm in &mut wire.vms {
-        // The first phase that a node reports holds a slot, and moves no runner forward.
-        or_else(&mut vm.phase, Phase::Creating);
-        if let Some(outcome) = &mut vm.outcome {
-            or_else(&mut outcome.reason, Reason::VmLost);
-            outcome.blame.take_if(|blame| Blame::from_wire(*blame).is_err());
-        }
-    }
+    // One whose very name is new is no runner that we know, and holds its slot as a stranger's does.
+    let nameless = wire.vms.extract_if(.., |vm| vm.name.parse::<RunnerName>().is_err()).count();
+    wire.foreign_vms = wire.foreign_vms.saturating_add(nameless as u32);
+    wire.vms.iter_mut().for_each(make_readable);
     wire.checks.iter_mut().for_each(|check| or_else(&mut check.state, CheckState::Failed));
     or_else(&mut wire.tenure, Tenure::Rented);
     keep_readable::<ImageReport, _>(&mut wire.images);
+    keep_readable::<HostPath, _>(&mut wire.shared_folders);
+    wire.labels.retain(|key, value| [key, value].iter().all(|it| it.parse::<NodeLabel>().is_ok()));
     NodeStatus::from_wire(wire)
+}
+
+/// A VM cannot be left out, as it would count as gone.
+fn make_readable(vm: &mut pb::VmReport) {
+    // The first phase that a node reports holds a slot, and moves no runner forward.
+    or_else(&mut vm.phase, Phase::Creating);
+    if let Some(outcome) = &mut vm.outcome {
+        or_else(&mut outcome.reason, Reason::VmLost);
+        outcome.blame.take_if(|blame| Blame::from_wire(*blame).is_err());
+    }
+    if vm.pool.parse::<PoolName>().is_err() {
+        vm.pool = UNKNOWN.into();
+    }
+    if RunnerSpec::from_wire(vm.spec.clone()).is_err() {
+        let pb::RunnerSpec { cpu, memory_mib, .. } = vm.spec.take().unwrap_or_default();
+        let (image, job_timeout) = (UNKNOWN.into(), LONGEST_JOB.to_wire());
+        vm.spec =
+            Some(pb::RunnerSpec { image, cpu, memory_mib, job_timeout, ..Default::default() });
+    }
 }
 
 /// A runner that is left out is not started, and is left alone if it may have a job.

@@ -88,6 +88,26 @@ async fn a_newer_node_is_heard_and_its_vm_holds_its_slot() {
 }
 
 #[test]
+fn a_vm_that_cannot_be_read_holds_its_room_and_spoils_nothing_else_in_a_status() {
+    let Runner { name, pool, spec, .. } = runner(1);
+    let vm = VmReport::creating(name, pool, spec).with_job();
+    let mut wire: pb::NodeStatus = NodeStatus::default().to_wire();
+    let spec = Some(pb::RunnerSpec { image: "a new kind".into(), ..vm.spec.to_wire() });
+    wire.vms = vec![
+        pb::VmReport { pool: "a new kind".into(), spec, ..vm.to_wire() },
+        pb::VmReport { name: "a new kind".into(), ..vm.to_wire() },
+    ];
+    wire.labels = [("chip".into(), "m9".into()), ("a new kind".into(), "yes".into())].into();
+    wire.shared_folders = vec!["a new kind".into()];
+
+    let status = newer::status(wire).unwrap();
+    let [read] = &status.vms[..] else { panic!("{status:?}") };
+    assert_eq!((&read.name, read.job_started), (&vm.name, true));
+    assert_eq!(read.spec.resources(), vm.spec.resources());
+    assert_eq!((status.foreign_vms, status.labels.len()), (1, 1));
+}
+
+#[test]
 fn an_order_or_a_field_that_is_new_spoils_nothing_else_in_an_assignment() {
     let assigned = |Runner { name, pool, spec, .. }| AssignedRunner {
         name,
