@@ -158,3 +158,52 @@ pub async fn settle(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tartfleet_core::{Cluster, Record, Token};
+    use tartfleet_model::{ClusterId, Role, Time};
+    use tartfleet_service::Probes;
+    use tartfleet_store::{FileStore, Store};
+
+    use super::*;
+    use crate::{
+        leader::{Leader, MAX_BACKLOG},
+        metrics::Metrics,
+    };
+
+    #[tokio::test]
+    async fn past_the_backlog_only_the_latest_of_a_record_waits_and_is_not_acknowledged_early() {
+        let folder = tempfile::tempdir().unwrap();
+        let term = FileStore::open(&folder.path().join("store")).unwrap().lead("").await.unwrap();
+        let (id, at) = (ClusterId::new([0; 4]), Time::default());
+        let cluster = Cluster::load(id, "", Default::default(), [], 0, at).unwrap();
+        let metrics = Metrics::register(&Probes::default()).unwrap();
+        let (leader, mut journal) = Leader::new(cluster, term, metrics);
+        let token = |uses_left| Token {
+            hash: String::new(),
+            role: Role::Node,
+            expires: at,
+            uses_left,
+            lifetime: None,
+        };
+        for uses in 0..=30_000 {
+            leader.update(|cluster, _| cluster.add_token(token(uses)));
+        }
+        assert_eq!(journal.entries.len() as u64, MAX_BACKLOG);
+
+        let mut stored = pin!(leader.stored());
+        assert!((&mut stored).now_or_never().is_none());
+        while let Ok(entry) = journal.entries.try_recv() {
+            journal.stored.send_replace(entry.number);
+        }
+        assert!((&mut stored).now_or_never().is_none());
+
+        leader.update(|_, _| ());
+        let entry = journal.entries.try_recv().unwrap();
+        assert_eq!(entry.records, [Change::Put(Record::Token(token(30_000)))]);
+        journal.stored.send_replace(entry.number);
+        stored.await.unwrap();
+    }
+}

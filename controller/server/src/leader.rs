@@ -4,7 +4,7 @@
 //! checked again. Nodes and callers learn of it only once it is stored. If the term ends first, it
 //! is lost with the rest of this memory, and nobody has acted on it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tartfleet_core::{Change, Changes, Cluster, Key, Record, Source, StreamId};
@@ -29,8 +29,8 @@ use crate::{
     sts::Challenges,
 };
 
-/// With this many changes unstored, new work is refused.
-const MAX_BACKLOG: u64 = 20_000;
+/// With this many changes unstored, new work is refused, and the journal takes no more.
+pub const MAX_BACKLOG: u64 = 20_000;
 /// A watcher further behind than this has to list again.
 const WATCH_BUFFER: usize = 4096;
 /// Less than the 10 s that GitHub waits for a webhook's answer.
@@ -74,6 +74,8 @@ struct State {
     /// The numbers of the last journal entry and the last watch event.
     journaled: u64,
     revision: u64,
+    /// Whether changes are being left in the cluster, where each record has only its latest.
+    withholding: bool,
 }
 
 impl Leader {
@@ -86,6 +88,7 @@ impl Leader {
                 outboxes: HashMap::new(),
                 journaled: 0,
                 revision: 0,
+                withholding: false,
             }),
             term,
             journal: entries,
@@ -135,7 +138,10 @@ impl Leader {
     /// Returns once every change made so far is stored. Even a call that changed nothing must wait
     /// for this, as it may repeat one that is still on its way.
     pub async fn stored(&self) -> Result<(), Unstored> {
-        let last = self.state.lock().journaled;
+        let last = {
+            let state = self.state.lock();
+            state.journaled + u64::from(state.withholding)
+        };
         let mut stored = self.stored.clone();
         let wait = self.over.run_until_cancelled(stored.wait_for(|stored| *stored >= last));
         wait.await.and_then(Result::ok).map(drop).ok_or(Unstored::Deposed)?;
@@ -191,7 +197,11 @@ impl Leader {
     }
 
     pub fn has_backlog(&self) -> bool {
-        self.state.lock().journaled.saturating_sub(*self.stored.borrow()) > MAX_BACKLOG
+        self.is_behind(&self.state.lock())
+    }
+
+    fn is_behind(&self, state: &State) -> bool {
+        state.journaled.saturating_sub(*self.stored.borrow()) >= MAX_BACKLOG
     }
 
     /// Makes a new stream the node's only one. `None` if the node is not known by that key.
@@ -240,6 +250,11 @@ impl Leader {
     }
 
     fn publish(&self, state: &mut State) {
+        let is_behind = self.is_behind(state);
+        let is_awaited = mem::replace(&mut state.withholding, is_behind);
+        if is_behind {
+            return;
+        }
         let Changes { records, assignments, nodes, policies } = state.cluster.take_changes();
         let pools = policies.map(|it| pb::PoolPolicies { pools: it.to_wire() });
         let mut event =
@@ -283,7 +298,7 @@ impl Leader {
         if !records.is_empty() || state.cluster.wants_planning() {
             self.nudge.notify_one();
         }
-        if !records.is_empty() || !assignments.is_empty() {
+        if !records.is_empty() || !assignments.is_empty() || is_awaited {
             let assignments = assignments.into_iter().filter_map(|(node, assignment)| {
                 Some((state.outboxes.get(&node)?.clone(), assignment))
             });
