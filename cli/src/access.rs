@@ -12,13 +12,19 @@ use crate::{
 pub struct RevokeArgs {
     /// An id from `tartfleet get credentials`, or a name, for all that have it
     target: String,
+    /// Lock out a name that is not listed, as it joined after the backup that was restored
+    #[arg(long)]
+    unseen: bool,
     #[command(flatten)]
     controller: ControllerArgs,
 }
 
 impl RevokeArgs {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
-        let revoked = admin.client(&self.controller)?.revoke(&self.target).await?;
+        let revoked = admin.client(&self.controller)?.revoke(&self.target, self.unseen).await?;
+        if self.unseen {
+            say!("Every certificate made for {} until now is refused.", self.target)?;
+        }
         (revoked.iter()).try_for_each(|it| {
             say!("Revoked {}, of the {} {}.", short_id(&it.key), it.role, it.name)
         })

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, ensure};
 use tartfleet_model::{NodeName, Role};
 use tartfleet_proto::{Client, ControllerArgs, Credentials, JoinArgs};
-use tartfleet_service::{DataDir, files::write_private};
+use tartfleet_service::{DataDir, files::write_private, now};
 
 use crate::output::{self, say};
 
@@ -19,6 +19,15 @@ pub struct Admin {
     /// The saved cluster to use [default: the one last joined or chosen, or else `local`]
     #[arg(long, global = true, env = "TARTFLEET_CONTEXT", value_name = "NAME")]
     context: Option<NodeName>,
+}
+
+#[derive(clap::Args)]
+pub struct JoinCommand {
+    #[command(flatten)]
+    args: JoinArgs,
+    /// Give up the credentials in a saved context of the same name
+    #[arg(long)]
+    replace: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -52,11 +61,23 @@ impl Admin {
         controller.open(&self.folder(&context)?, Role::Admin, &cure)
     }
 
-    pub async fn join(&self, args: &JoinArgs) -> anyhow::Result<()> {
+    pub async fn join(&self, command: &JoinCommand) -> anyhow::Result<()> {
+        let JoinCommand { args, replace } = command;
         let host = args.controllers.first().and_then(|it| it.split(':').next()?.parse().ok());
         let context = self.context.clone().or(host).context("name the cluster with --context")?;
         ensure!(context.as_str() != LOCAL, "`{LOCAL}` is taken; give another name with --context");
         let folder = self.folder(&context)?;
+        if !replace && Credentials::exist(&folder, Role::Admin) {
+            let cure = "give another name with --context, or give --replace";
+            let held = Credentials::load(&folder, Role::Admin).and_then(|it| it.identity());
+            let it = held.with_context(|| format!("the context {context} is damaged; {cure}"))?;
+            ensure!(
+                now() >= it.expires,
+                "the context {context} already holds the {} {}; {cure}",
+                it.role,
+                it.name
+            );
+        }
         args.join(&folder, Role::Admin).await?;
         self.choose(&context)?;
         let it = Credentials::load(&folder, Role::Admin)?.identity()?;

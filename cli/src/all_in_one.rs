@@ -49,24 +49,29 @@ impl AllInOne {
         }
         let secrets_dir = crate::fleet_file::folder_of(config)?;
         let probes = Probes::default();
-        let setup =
-            Setup { data_dir: data_dir.into(), ca_dir, secrets_dir, store, probes: probes.clone() };
+        let (authority, name) = (Authority::load(&ca_dir)?, "up".parse()?);
+        let (for_admin, for_scheduler) =
+            (authority.issue(Role::Admin, &name)?, authority.issue(Role::Scheduler, &name)?);
+        let keys = [for_admin.identity()?.key, for_scheduler.identity()?.key];
+        let setup = Setup {
+            data_dir: data_dir.into(),
+            ca_dir,
+            secrets_dir,
+            store,
+            probes: probes.clone(),
+            inner_keys: keys.iter().map(ToString::to_string).collect(),
+        };
         let controller = Controller::bind(options, setup).await?;
         let fleet = controller.read_fleet(yaml).with_context(|| config.display().to_string())?;
 
         let address = controller.address()?.to_string();
-        let client = |role| {
-            let credentials = controller.authority().issue(role, &"up".parse()?)?;
-            let client = Client::new(std::slice::from_ref(&address), &credentials)?;
-            // The admin's are needed only to start.
-            if role == Role::Scheduler {
-                tokio::spawn(client.clone().keep_renewed(credentials, None));
-            }
-            anyhow::Ok(client)
-        };
-        let (scheduler, stop_members) = (client(Role::Scheduler)?, CancellationToken::new());
+        let client = |credentials| Client::new(std::slice::from_ref(&address), credentials);
+        let (admin, scheduler) = (client(&for_admin)?, client(&for_scheduler)?);
+        // The admin's are needed only to start.
+        tokio::spawn(scheduler.clone().keep_renewed(for_scheduler, None));
+        let stop_members = CancellationToken::new();
         let mut all = Self {
-            admin: client(Role::Admin)?,
+            admin,
             webhook: controller.webhook_address(),
             scheduler: scheduler.clone(),
             address,

@@ -8,13 +8,23 @@ use tartfleet_service::files::write_private;
 use tartfleet_store::backup::{HEADING, MAX_BYTES, unpack};
 use tokio::time::timeout;
 
-use crate::{admin::Admin, output::say};
+use crate::{admin::Admin, fleet_file::difference, output::say};
 
 const NEW_TERM: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
 pub struct Args {
     file: PathBuf,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    file: PathBuf,
+    /// Show how the fleet would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     controller: ControllerArgs,
 }
@@ -37,7 +47,9 @@ impl Args {
         write_private(&path, backup).with_context(|| format!("cannot write {name}"))?;
         say!("Wrote {records} records to {name}. The CA and the secrets are not in it.")
     }
+}
 
+impl RestoreArgs {
     pub async fn restore(self, admin: &Admin) -> anyhow::Result<()> {
         let (mut backup, name) = (Vec::new(), self.file.display());
         File::open(&self.file)
@@ -45,7 +57,17 @@ impl Args {
             .with_context(|| format!("cannot read {name}"))?;
         unpack(&backup).with_context(|| format!("cannot restore {name}"))?;
         let client = admin.client(&self.controller)?;
-        client.restore(backup.into()).await?;
+        let outcome = client.restore(backup.into(), self.dry_run).await?;
+        match difference(&outcome.before, &outcome.after).trim_end() {
+            "" => say!("No changes to the fleet.")?,
+            lines => say!("{lines}")?,
+        }
+        for group in &outcome.kept_groups {
+            say!("Node group {group} is not in the backup, and stays with its hosts.")?;
+        }
+        if self.dry_run {
+            return say!("Not restored, as this is a dry run.");
+        }
         timeout(NEW_TERM, client.wait_for_leader()).await.context(
             "the backup is stored, and no controller leads on it yet; see `tartfleet status`",
         )?;

@@ -85,8 +85,12 @@ impl ApplyArgs {
         if applied.before == applied.after {
             return say!("No changes.");
         }
-        let difference = TextDiff::from_lines(&applied.before, &applied.after);
         let verdict = if self.dry_run { "Not applied, as this is a dry run." } else { "Applied." };
-        say!("{}{verdict}", difference.unified_diff())
+        say!("{}{verdict}", difference(&applied.before, &applied.after))
     }
+}
+
+/// Empty if there is none.
+pub fn difference(before: &str, after: &str) -> String {
+    TextDiff::from_lines(before, after).unified_diff().to_string()
 }

@@ -29,7 +29,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tartfleet_model::Admission;
-use tartfleet_proto::JoinArgs;
 use tartfleet_sim::StandIn;
 
 use crate::admin::Admin;
@@ -101,7 +100,7 @@ enum Command {
     #[command(subcommand)]
     Token(token::Command),
     /// Get credentials with a token from an admin, and save them as a context
-    Join(JoinArgs),
+    Join(admin::JoinCommand),
     /// List the saved clusters, or choose one
     #[command(subcommand)]
     Context(admin::ContextCommand),
@@ -110,7 +109,7 @@ enum Command {
     /// Write the cluster's state to a file, while it runs
     Backup(backup::Args),
     /// Bring back a backup's fleet and records, stopping no job
-    Restore(backup::Args),
+    Restore(backup::RestoreArgs),
 }
 
 fn main() -> ExitCode {

@@ -15,7 +15,7 @@ pub enum Command {
         /// What its holder joins as
         #[arg(long, default_value = "node", value_parser = roles())]
         role: Role,
-        /// How long it works for
+        /// How long it works for, up to 30d
         #[arg(long, default_value = "1h", value_name = "TIME", value_parser = parse_duration)]
         ttl: Duration,
         /// How many may join with it [default: one person, or any number of nodes or services]

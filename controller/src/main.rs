@@ -1,4 +1,4 @@
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
 use clap::Parser;
@@ -62,6 +62,7 @@ fn main() -> ExitCode {
             secrets_dir: run.secrets_dir.unwrap_or_else(|| data_dir.join("secrets")),
             store: Arc::new(EtcdStore::connect(run.etcd).await?),
             probes: Probes::default(),
+            inner_keys: BTreeSet::new(),
             data_dir,
             ca_dir,
         };

@@ -16,6 +16,9 @@ use tokio::{
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+/// A dummy, unlike any other text so that it can be searched for.
+pub const AWS_SECRET_KEY: &str = "dummy-aws-secret-key";
+
 /// A port that a restarted server can have again. It is below those that the system hands out.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
@@ -36,7 +39,7 @@ pub fn program(name: &str) -> Command {
     command.env_clear().env("PATH", "/usr/bin:/bin").stdin(Stdio::null()).kill_on_drop(true);
     command.envs([
         ("AWS_ACCESS_KEY_ID", "testing"),
-        ("AWS_SECRET_ACCESS_KEY", "testing"),
+        ("AWS_SECRET_ACCESS_KEY", AWS_SECRET_KEY),
         ("AWS_REGION", "us-east-1"),
         ("AWS_EC2_METADATA_DISABLED", "true"),
         ("AWS_CONFIG_FILE", "/dev/null"),

@@ -19,6 +19,7 @@ use crate::{
     images::Turns,
     jobs::JobRecord,
     ledger::{Book, Meter},
+    lockouts::{Holders, Lockout},
     nodes::{NodeRecord, Presence},
     pools::PoolMemory,
     sources::Answering,
@@ -35,6 +36,9 @@ pub struct Settings {
     pub lost_after: Duration,
     pub history_bytes: usize,
     pub ledger_bytes: usize,
+    /// The keys of members inside the controller's own process. They end with it, so they are not
+    /// stored, and as they are beside the CA, there is no locking them out.
+    pub inner_keys: BTreeSet<String>,
 }
 
 impl Default for Settings {
@@ -44,6 +48,7 @@ impl Default for Settings {
             lost_after: Duration::from_mins(3),
             history_bytes: 32 << 20,
             ledger_bytes: 48 << 20,
+            inner_keys: BTreeSet::new(),
         }
     }
 }
@@ -79,6 +84,7 @@ pub struct Cluster {
     pub(crate) jobs: Table<JobId, JobRecord>,
     pub(crate) tokens: Table<String, Token>,
     pub(crate) credentials: Table<String, Credential>,
+    pub(crate) lockouts: Table<(Holders, NodeName), Lockout>,
     pub(crate) audit: Table<u64, AuditEntry>,
     pub(crate) history: History,
     pub(crate) book: Book,
@@ -134,6 +140,7 @@ impl Cluster {
             jobs: Table::default(),
             tokens: Table::default(),
             credentials: Table::default(),
+            lockouts: Table::default(),
             audit: Table::default(),
             history: History::default(),
             book: Book::default(),
@@ -177,6 +184,7 @@ impl Cluster {
                 Record::Job(record) => cluster.jobs.load(record.job.id.clone(), record),
                 Record::Token(token) => cluster.tokens.load(token.hash.clone(), token),
                 Record::Credential(it) => cluster.credentials.load(it.key.clone(), it),
+                Record::Lockout(it) => cluster.lockouts.load(it.id(), it),
                 Record::Audit(entry) => cluster.audit.load(entry.number, entry),
                 Record::Past(past) => cluster.history.load(past),
                 Record::Group(group) => cluster.rented.groups.load(group.settings.id(), group),
@@ -252,6 +260,7 @@ impl Cluster {
         self.expire_jobs(now);
         self.expire_tokens(now);
         self.expire_credentials(now);
+        self.expire_lockouts(now);
         self.plan_scale_sets(now);
         self.plan_pools(now);
         self.plan_warmth(now);
@@ -273,6 +282,7 @@ impl Cluster {
         // First of all, who made the change, and whom it locks out.
         let mut records: Vec<_> = changes(&mut self.audit, Key::Audit, Record::Audit).collect();
         records.extend(changes(&mut self.credentials, Key::Credential, Record::Credential));
+        records.extend(changes(&mut self.lockouts, Key::Lockout, Record::Lockout));
         records.extend(self.unstored.drain(..).map(Change::Put));
         records.extend(changes(self.history.table(), Key::Past, Record::Past));
         records.extend(changes(&mut self.registrations, Key::Registration, Record::Registration));

@@ -1,11 +1,11 @@
 //! Credentials that have been seen, and those that are revoked.
 //!
-//! A valid certificate is let in unless its key is revoked. So a store that is restored from a
-//! backup takes back whoever joined after that was made.
+//! A valid certificate is let in unless its key is revoked or its name locked out. So a store that
+//! is restored from a backup takes back whoever joined after that was made.
 
 use tartfleet_model::{Credential, InstanceId, NodeName, Role, Time, short_id};
 
-use crate::Cluster;
+use crate::{Cluster, lockouts::Holders};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ShutOut {
@@ -19,7 +19,10 @@ pub enum ShutOut {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RevokeError {
-    #[error("no credentials have the id or name {0:?}; `tartfleet get credentials` lists them")]
+    #[error(
+        "no credentials have the id or name {0:?}; `tartfleet get credentials` lists them. \
+         To lock out a name that joined after the backup that was restored, give --unseen"
+    )]
     Unknown(String),
     #[error("{0} is a node; lock it out with `tartfleet remove {0}`")]
     Node(NodeName),
@@ -29,25 +32,47 @@ pub enum RevokeError {
 
 impl Cluster {
     /// Lets in the holder of a certificate that TLS has verified, and notes it if it is new.
-    pub fn admit(&mut self, shown: &Credential, now: Time) -> Result<(), ShutOut> {
-        let Credential { key, name, role, expires, .. } = shown;
+    pub fn admit(&mut self, shown: &Credential, issued: Time, now: Time) -> Result<(), ShutOut> {
+        let Credential { key, role, expires, .. } = shown;
         if now >= *expires {
             return Err(ShutOut::Expired(*expires));
+        }
+        if self.settings.inner_keys.contains(key) {
+            return Ok(());
+        }
+        if !self.is_revoked(key) && self.is_locked_out(shown, issued) {
+            self.note_issued(Credential { revoked: Some(now), ..shown.clone() });
         }
         if self.is_revoked(key) {
             return Err(if *role == Role::Node { ShutOut::Removed } else { ShutOut::Revoked });
         }
-        if *role == Role::Node && !self.knows_node(name, key) {
-            // A certificate that lasts longer than revocations are kept may have outlived its own.
-            if self.nodes.contains_key(name) || expires.since(now) > Credential::LONGEST_LIFETIME {
-                return Err(ShutOut::Removed);
-            }
-            let by_token = name.as_str().parse::<InstanceId>().is_err();
-            self.add_node(name, key, by_token.then_some(now));
+        if *role == Role::Node && !self.knows_node(&shown.name, key) {
+            self.take_back_node(shown, issued, now)?;
         }
         if self.credentials.get(key).is_none_or(|known| known.expires < *expires) {
             self.note_issued(shown.clone());
         }
+        Ok(())
+    }
+
+    /// For a key whose joining was lost with a store.
+    fn take_back_node(
+        &mut self,
+        shown: &Credential,
+        issued: Time,
+        now: Time,
+    ) -> Result<(), ShutOut> {
+        let Credential { key, name, expires, .. } = shown;
+        // A name is given again only once it is free, so the later of two keys is the rightful one.
+        let is_later =
+            self.nodes.get(name).is_none_or(|it| it.joined.is_some_and(|at| at < issued));
+        // A certificate that lasts longer than revocations are kept may have outlived its own.
+        if !is_later || expires.since(now) > Credential::LONGEST_LIFETIME {
+            return Err(ShutOut::Removed);
+        }
+        let by_token = name.as_str().parse::<InstanceId>().is_err();
+        self.rekey_node(name, key);
+        self.edit_node(name, |node| node.joined = by_token.then_some(issued));
         Ok(())
     }
 
@@ -65,7 +90,8 @@ impl Cluster {
 
     /// Whether streams that were opened with this key may go on.
     pub fn is_in_good_standing(&self, key: &str) -> bool {
-        self.credentials.get(key).is_some_and(|it| it.revoked.is_none())
+        self.settings.inner_keys.contains(key)
+            || self.credentials.get(key).is_some_and(|it| it.revoked.is_none())
     }
 
     pub fn credentials(&self) -> impl Iterator<Item = &Credential> {
@@ -93,8 +119,31 @@ impl Cluster {
         for credential in &mut meant {
             credential.revoked.get_or_insert(now);
             self.credentials.put(credential.key.clone(), credential.clone());
+            if credential.name.as_str() == target {
+                self.lock_out(Holders::Others, &credential.name, now);
+            }
         }
         Ok(meant)
+    }
+
+    /// Like `revoke`, for a name that the store need not know, in any role.
+    pub fn revoke_unseen(
+        &mut self,
+        name: &NodeName,
+        own: &str,
+        now: Time,
+    ) -> Result<Vec<Credential>, RevokeError> {
+        let is_node = self.nodes.contains_key(name);
+        let revoked = match self.revoke(name.as_str(), own, now) {
+            Err(RevokeError::Own) => return Err(RevokeError::Own),
+            Err(_) if is_node => return Err(RevokeError::Node(name.clone())),
+            known => known.unwrap_or_default(),
+        };
+        self.lock_out(Holders::Others, name, now);
+        if !is_node {
+            self.lock_out(Holders::Nodes, name, now);
+        }
+        Ok(revoked)
     }
 
     pub(crate) fn revoke_node(&mut self, name: &NodeName, now: Time) {

@@ -19,6 +19,10 @@ pub struct Token {
     pub lifetime: Option<Duration>,
 }
 
+impl Token {
+    pub const LONGEST_TTL: Duration = Duration::from_hours(30 * 24);
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JoinRefused {
     #[error("the token is unknown or has expired; make another with `tartfleet token create`")]

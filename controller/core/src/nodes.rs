@@ -13,6 +13,7 @@ use crate::{
     Cluster,
     blame::{Quarantine, Strike},
     demand::count,
+    lockouts::Holders,
 };
 
 /// Nodes that fell silent together are lost only after this.
@@ -179,6 +180,7 @@ impl Cluster {
             return Err(NodeError::HasRunners(name.clone()));
         }
         self.forget_node(name, "it was removed, and is left to finish any job", now);
+        self.lock_out(Holders::Nodes, name, now);
         Ok(())
     }
 

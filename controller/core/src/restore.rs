@@ -1,23 +1,28 @@
 //! What a store holds once a backup is restored into it.
 //!
-//! The fleet and its rollouts go back to the backup's. Whatever the store knows of the present
-//! stays, and the backup only adds to it. Nothing that could stop a job or let anyone in is taken
-//! from a backup: nodes report their runners again, and hosts are adopted by their tags.
+//! The fleet and its rollouts go back to the backup's, but for newer node groups. Whatever the store
+//! knows of the present stays, and the backup only adds to it. Nothing that could stop a job or let
+//! anyone in is taken from a backup: nodes report their runners again, and hosts are adopted by
+//! their tags.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tartfleet_model::Admission;
+use tartfleet_model::{Admission, Fleet};
 
-use crate::{Change, Key, LoadError, Record, history::Past};
+use crate::{Change, Key, LoadError, Record, history::Past, lockouts::Holders, nodes::NodeRecord};
 
 type Records = BTreeMap<Key, Record>;
 
 /// The changes that restore `backup` into a store that holds `present`.
 pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>, LoadError> {
     let by_key = |records: Vec<Record>| records.into_iter().map(|it| (it.key(), it)).collect();
-    let (present, backup): (Records, Records) = (by_key(present), by_key(backup));
+    let (present, mut backup): (Records, Records) = (by_key(present), by_key(backup));
     if present.get(&Key::Authority) != backup.get(&Key::Authority) {
         return Err(LoadError::OtherCluster);
+    }
+
+    if let Some(Record::Fleet(fleet)) = present.get(&Key::Fleet) {
+        backup.insert(Key::Fleet, Record::Fleet(restored_fleet(fleet, backup.values())));
     }
 
     let has_longer_ledger = ledger_length(&backup) > ledger_length(&present);
@@ -27,7 +32,14 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
         _ => false,
     };
     let mut after = present.clone();
-    after.retain(|_, record| !goes_back(record));
+    after.retain(|_, record| match record {
+        // One that the backup knows to be removed may have come back to an empty store. If it has
+        // runners it is only locked out, and left for an admin to remove.
+        Record::Node(node) if is_removed(&backup, node) => present.values().any(
+            |it| matches!(it, Record::Runner(runner) if runner.node.as_ref() == Some(&node.name)),
+        ),
+        record => !goes_back(record),
+    });
 
     let news = News::of(&present);
     let mut earlier = Vec::new();
@@ -42,6 +54,9 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
             }
             (Record::Credential(then), Some(Record::Credential(now))) => {
                 now.revoked = now.revoked.or(then.revoked);
+            }
+            (Record::Lockout(then), Some(Record::Lockout(now))) => {
+                now.before = now.before.max(then.before);
             }
             // A node that came back to an empty store came back open.
             (Record::Node(then), Some(Record::Node(now)))
@@ -59,6 +74,34 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
     let gone: Vec<_> = gone.collect();
     let changed = after.into_iter().filter(|(key, record)| present.get(key) != Some(record));
     Ok(gone.into_iter().chain(changed.map(|(_, record)| Change::Put(record))).collect())
+}
+
+/// The fleet of `backup`, with the node groups that only `present` has. Dropping one would give up
+/// its hosts, which may not be had again.
+pub fn restored_fleet<'a>(present: &Fleet, backup: impl IntoIterator<Item = &'a Record>) -> Fleet {
+    let then = backup.into_iter().find_map(|record| match record {
+        Record::Fleet(fleet) => Some(fleet.clone()),
+        _ => None,
+    });
+    let mut fleet = then.unwrap_or_default();
+    let groups = &mut fleet.node_groups;
+    // Hosts belong to an id. A name that has since moved to another id stays with that.
+    groups.retain(|old| {
+        present.node_groups.iter().all(|it| it.name != old.name || it.id() == old.id())
+    });
+    for group in &present.node_groups {
+        if groups.iter().all(|old| old.id() != group.id()) {
+            groups.push(group.clone());
+        }
+    }
+    fleet
+}
+
+fn is_removed(records: &Records, node: &NodeRecord) -> bool {
+    let credential = records.get(&Key::Credential(node.key.clone()));
+    let lockout = records.get(&Key::Lockout((Holders::Nodes, node.name.clone())));
+    matches!(credential, Some(Record::Credential(it)) if it.revoked.is_some())
+        || matches!(lockout, Some(Record::Lockout(it)) if node.joined.is_some_and(|at| at < it.before))
 }
 
 /// What the present store knows that overrides a record which only the backup has.
@@ -80,11 +123,7 @@ impl<'a> News<'a> {
         let first = |key| self.present.range(key..).next().map(|(_, record)| record);
         match record {
             // An instance may have a new key by now, which its old record would lock out.
-            Record::Node(node) => {
-                let credential = self.present.get(&Key::Credential(node.key.clone()));
-                node.joined.is_some()
-                    && !matches!(credential, Some(Record::Credential(it)) if it.revoked.is_some())
-            }
+            Record::Node(node) => node.joined.is_some() && !is_removed(self.present, node),
             Record::Job(it) => it.job.runner.is_none() && !self.ended.contains(&record.key()),
             Record::ReleasedHost(host) => !self.present.contains_key(&Key::Host(host.name.clone())),
             Record::Past(past) => {

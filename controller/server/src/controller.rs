@@ -40,6 +40,8 @@ pub struct Setup {
     pub secrets_dir: PathBuf,
     pub store: Arc<dyn Store>,
     pub probes: Probes,
+    /// See [`Settings::inner_keys`].
+    pub inner_keys: BTreeSet<String>,
 }
 
 pub struct Controller {
@@ -80,7 +82,7 @@ pub struct Shared {
 impl Controller {
     /// Opens the listeners, and leaves admin credentials in the data folder.
     pub async fn bind(options: Options, setup: Setup) -> anyhow::Result<Self> {
-        let Setup { data_dir, ca_dir, secrets_dir, store, probes } = setup;
+        let Setup { data_dir, ca_dir, secrets_dir, store, probes, inner_keys } = setup;
         ensure!(
             secrets_dir.canonicalize().ok() != Some(ca_dir.canonicalize()?),
             "the secrets folder must not be the CA's, or fleet.yaml could name the CA's key"
@@ -101,7 +103,7 @@ impl Controller {
             own: Own::issue(&authority, options.certificate_lifetime())?.into(),
             certificate_lifetime: options.certificate_lifetime(),
             authority,
-            settings: options.settings(),
+            settings: Settings { inner_keys, ..options.settings() },
             github: Clients::new(secrets.clone(), options.timeouts()),
             sts: Sts::default(),
             sweep_interval: options.sweep_interval(),
@@ -127,10 +129,6 @@ impl Controller {
 
     pub fn webhook_address(&self) -> Option<SocketAddr> {
         self.webhook.as_ref()?.local_addr().ok()
-    }
-
-    pub fn authority(&self) -> &Authority {
-        &self.shared.authority
     }
 
     /// Reads a `fleet.yaml` as `apply` does.

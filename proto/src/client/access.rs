@@ -69,9 +69,10 @@ impl Client {
         Ok(Wire::from_wire(answer.credentials)?)
     }
 
-    /// `target` is an id or a name.
-    pub async fn revoke(&self, target: &str) -> Result<Vec<Credential>, Error> {
-        let answer = access!(self.revoke(pb::RevokeRequest { target: target.into() })).await?;
+    /// `target` is an id or a name. If `unseen`, it is a name that the store need not know.
+    pub async fn revoke(&self, target: &str, unseen: bool) -> Result<Vec<Credential>, Error> {
+        let answer =
+            access!(self.revoke(pb::RevokeRequest { target: target.into(), unseen })).await?;
         Ok(Wire::from_wire(answer.revoked)?)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio_stream::Stream;
 
-use super::{Client, Error};
+use super::{Client, Error, MAX_ANSWER_BYTES};
 use crate::pb::{self, backups_client::BackupsClient};
 
 /// Small enough not to hold up a connection's pings.
@@ -27,9 +27,21 @@ impl Client {
     }
 
     /// It is safe to repeat. No controller leads for a moment afterwards.
-    pub async fn restore(&self, file: Arc<[u8]>) -> Result<(), Error> {
-        let call =
-            async |channel| BackupsClient::new(channel).restore(backup_parts(file.clone())).await;
-        self.call(call).await.map(drop)
+    pub async fn restore(
+        &self,
+        file: Arc<[u8]>,
+        dry_run: bool,
+    ) -> Result<pb::RestoreResponse, Error> {
+        let call = async |channel| {
+            let mut backups =
+                BackupsClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
+            let parts = backup_parts(file.clone());
+            if dry_run {
+                backups.preview_restore(parts).await
+            } else {
+                backups.restore(parts).await
+            }
+        };
+        self.call(call).await
     }
 }

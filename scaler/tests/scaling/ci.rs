@@ -79,7 +79,7 @@ impl Ci {
         for name in Vec::from_iter(self.macs.keys().cloned()) {
             let (key, expires) = (name.to_string(), self.now + Credential::USUAL_LIFETIME);
             let shown = Credential { key, name, role: Role::Node, expires, revoked: None };
-            self.cluster.admit(&shown, self.now).unwrap();
+            self.cluster.admit(&shown, self.now, self.now).unwrap();
             self.reconnect(&shown.name);
         }
     }

@@ -131,6 +131,11 @@ impl GitHub {
         self.shared.change(|world| world.settings.rotate_app_key(key))
     }
 
+    /// Every token of a kind that has been issued and not revoked.
+    pub fn tokens(&self, kind: TokenKind) -> Vec<String> {
+        self.shared.world.borrow().tokens.of_kind(kind)
+    }
+
     /// Ends every token of a kind that has been issued so far, whatever its expiry says.
     pub fn revoke_tokens(&self, kind: TokenKind) {
         self.shared.change(|world| world.tokens.revoke(kind));

@@ -84,6 +84,7 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Admin/ListRunners", Some(Role::PEOPLE)),
     ("Admin/ListSchedules", Some(Role::PEOPLE)),
     ("Backups/Backup", Some(Role::ADMINS)),
+    ("Backups/PreviewRestore", Some(Role::ADMINS)),
     ("Backups/Restore", Some(Role::ADMINS)),
     ("Enrolment/Challenge", None),
     ("Enrolment/Join", None),
@@ -203,6 +204,13 @@ async fn a_token_is_good_only_as_it_was_made() {
         (token(hour, 1).await, token(hour, 2).await, token(Duration::ZERO, 1).await);
     join(&fleet, &once, Role::Node, "a", "a").await.unwrap();
     join(&fleet, &once, Role::Node, "a", "a").await.expect("a repeat is harmless");
+
+    let month = 30 * 24 * hour;
+    token(month, 1).await;
+    for (flag, cap) in [("--ttl=721h", "30d at most"), ("--lifetime=91d", "90d at most")] {
+        let refusal = fleet.tartfleet(&["token", "create", "--role=admin", flag]).await;
+        assert!(refusal.unwrap_err().contains(cap), "{flag}");
+    }
 
     let stranger =
         Authority::create(&fleet.path("other-ca")).unwrap().new_token().unwrap().to_string();

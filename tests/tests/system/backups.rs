@@ -39,12 +39,22 @@ async fn an_old_backup_brings_back_the_fleet_and_undoes_nothing_that_is_alive_or
     fleet.apply_pool("max_runners: 9, idle_timeout: 2s").await;
     fleet.add_node(Behaviour::default()).await;
     let new = fleet.start_held_job().await;
-    on_file(&fleet, "restore", "old").await.unwrap();
+    let file = fleet.path("old").display().to_string();
+    let preview = fleet.tartfleet(&["restore", "--dry-run", &file]).await.unwrap();
+    assert_eq!(fleet.get("pools").await[0]["max_runners"], 9);
+    for said in [preview, on_file(&fleet, "restore", "old").await.unwrap()] {
+        let changed = said.lines().filter(|line| line.starts_with(['-', '+']));
+        let changed = Vec::from_iter(changed.map(|line| line.replace(' ', "")));
+        assert_eq!(changed, ["-max_runners:9", "+max_runners:7"], "{said}");
+    }
 
     assert_eq!(fleet.get("pools").await[0]["max_runners"], 7);
     assert!(denied(leaver.pools().await));
     let audit = fleet.tartfleet(&["get", "audit"]).await.unwrap();
-    assert!(audit.contains("revoke leaver") && audit.contains("restore"), "{audit}");
+    assert!(
+        audit.contains("revoke leaver") && audit.contains("restore: change pool macos"),
+        "{audit}"
+    );
     until_busy(&fleet, 2).await;
     let next = fleet.github.queue(JobSpec::new(["macos"]));
     fleet.github_sees(|it| it.is(next, JobState::Completed)).await;
@@ -73,7 +83,7 @@ async fn a_lost_etcd_is_restored_while_a_node_that_the_backup_lacks_runs_a_job(s
     assert_eq!(admissions, [Admission::Cordoned, Admission::Open]);
     let audit = fleet.admin.audit_log().await.unwrap();
     assert!(audit.len() > 3 && audit.is_sorted_by_key(|it| it.at), "{audit:?}");
-    assert_eq!(audit.last().unwrap().action, "restore");
+    assert_eq!(audit.last().unwrap().action, "restore: change github; add pool macos");
     let next = fleet.github.queue(JobSpec::new(["macos"]));
     fleet.github_sees(|it| it.is(next, JobState::Completed)).await;
     [old, new].into_iter().for_each(|job| fleet.github.release(job).unwrap());
@@ -131,7 +141,7 @@ async fn a_damaged_or_newer_backup_is_refused_and_changes_nothing() {
     ] {
         fs::write(fleet.path("bad"), &file).unwrap();
         let by_command = on_file(&fleet, "restore", "bad").await.unwrap_err();
-        let by_controller = fleet.admin.restore(file.into()).await.unwrap_err().to_string();
+        let by_controller = fleet.admin.restore(file.into(), false).await.unwrap_err().to_string();
         assert!(by_command.contains(cause), "{by_command}");
         assert!(by_controller.contains(cause), "{by_controller}");
     }

@@ -7,7 +7,7 @@ use tartfleet_model::Role;
 use tartfleet_proto::{Client, Credentials};
 use tartfleet_service::Daemon;
 use tartfleet_sim::{
-    GitHub,
+    GitHub, Mac,
     github::{Settings, TOKEN},
 };
 use tartfleet_store::{FileStore, Store, rewrite};
@@ -49,8 +49,20 @@ impl Up {
         self.start_as(program("tartfleet")).await
     }
 
+    /// With `mac` as its node.
+    pub async fn start_on(&self, mac: &Mac) -> Daemon {
+        let mut up = self.up(program("tartfleet"));
+        up.env("TARTFLEET_NO_NODE", "false");
+        up.args(["--cpu=8", "--memory=16GB", "--min-free-disk-gb=0", "--tart-home=tart", "--tart"]);
+        self.spawn(up.arg(mac.tart())).await
+    }
+
     async fn start_as(&self, tartfleet: Command) -> Daemon {
-        let daemon = Daemon::spawn(&mut self.up(tartfleet), self.path("log")).unwrap();
+        self.spawn(&mut self.up(tartfleet)).await
+    }
+
+    async fn spawn(&self, up: &mut Command) -> Daemon {
+        let daemon = Daemon::spawn(up, self.path("log")).unwrap();
         eventually("it is up", async || daemon.logs().contains("tartfleet is up")).await;
         daemon
     }
@@ -62,7 +74,8 @@ impl Up {
 
     fn up(&self, tartfleet: Command) -> Command {
         let mut up = self.here(tartfleet);
-        up.args(["up", "--config=fleet.yaml", "--no-node", "--listen", &self.address]);
+        up.args(["up", "--config=fleet.yaml", "--listen", &self.address])
+            .env("TARTFLEET_NO_NODE", "true");
         up.args(["--http=127.0.0.1:0", "--webhook=127.0.0.1:0"]);
         up
     }
@@ -152,5 +165,19 @@ async fn a_store_from_a_newer_release_is_refused() {
         drop(term);
         let refusal = run(&mut up.up(program("tartfleet"))).await.unwrap_err();
         assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn the_members_inside_up_leave_no_credentials_and_cannot_be_revoked() {
+    let github = GitHub::start(Settings::default()).await.unwrap();
+    let up = Up::new(&github);
+    for _ in 0..2 {
+        let mut daemon = up.start().await;
+        eventually("it schedules", async || daemon.logs().contains("is the active one")).await;
+        assert!(up.tartfleet(&["revoke", "up"]).await.unwrap_err().contains("no credentials"));
+        let listed = up.admin().credentials().await.unwrap();
+        assert_eq!(Vec::from_iter(listed.iter().map(|it| it.name.as_str())), ["admin"]);
+        assert!(daemon.stop(Signal::SIGTERM).await.unwrap().success());
     }
 }

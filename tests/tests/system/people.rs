@@ -5,7 +5,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use nix::sys::signal::Signal;
 use tartfleet_model::{Admission, Role};
-use tartfleet_proto::Mirror;
+use tartfleet_proto::{Authority, Client, Mirror};
+use tartfleet_service::now;
 use tartfleet_sim::{JobSpec, mac::FaultKind};
 use tartfleet_tests::{Deployment, eventually, program, run};
 
@@ -45,6 +46,34 @@ async fn a_laptop_keeps_several_contexts_and_is_told_when_one_has_expired() {
     .await;
     join_laptop(&fleet, "brief", "--role operator").await;
     laptop(&fleet, "get nodes").await.unwrap();
+}
+
+#[tokio::test]
+async fn joining_replaces_a_context_only_when_told_to() {
+    let fleet = Deployment::new().await;
+    join_laptop(&fleet, "prod", "--role admin").await;
+    let token = fleet.admin.create_token(Role::Viewer, Duration::from_mins(5), 1).await.unwrap();
+    let again =
+        format!("join --name ada --context prod --controller {} --token {token}", fleet.address);
+    let refusal = laptop(&fleet, &again).await.unwrap_err();
+    assert!(refusal.contains("holds the admin ada") && refusal.contains("--replace"), "{refusal}");
+    laptop(&fleet, "get audit").await.unwrap();
+    assert!(laptop(&fleet, &format!("{again} --replace")).await.unwrap().contains("viewer ada"));
+}
+
+#[tokio::test]
+async fn a_name_that_the_store_never_saw_is_locked_out_until_it_joins_again() {
+    let fleet = Deployment::new().await;
+    let authority = Authority::load(&fleet.path("data/ca")).unwrap();
+    let held = authority.issue(Role::Admin, &"ada".parse().unwrap()).unwrap();
+    let issued = held.identity().unwrap().issued;
+    eventually("its second is over", async || now().whole_seconds() > issued).await;
+    assert!(fleet.tartfleet(&["revoke", "ada"]).await.unwrap_err().contains("--unseen"));
+    fleet.tartfleet(&["revoke", "ada", "--unseen"]).await.unwrap();
+    member(&fleet, Role::Viewer, "ada").await.pools().await.unwrap();
+    assert!(denied(
+        Client::new(std::slice::from_ref(&fleet.address), &held).unwrap().pools().await
+    ));
 }
 
 #[tokio::test]
@@ -138,7 +167,7 @@ async fn a_viewer_sees_no_log() {
     fleet.until_nodes_are_tested().await;
     fleet.nodes[0].mac.inject(FaultKind::HostTooOld).unwrap();
     fleet.github.queue(JobSpec::new(["macos"]));
-    let has_log = async |client: &tartfleet_proto::Client| {
+    let has_log = async |client: &Client| {
         client.runners(true).await.unwrap().iter().any(|it| !it.runner.log_tail.is_empty())
     };
     eventually("a runner has left a log", async || has_log(&fleet.admin).await).await;

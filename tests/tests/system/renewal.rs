@@ -1,15 +1,19 @@
 //! Certificates that run out while the fleet works.
 
-use std::time::Duration;
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
 
 use nix::sys::signal::Signal;
+use rcgen::{CertificateParams, DistinguishedName, DnType, Issuer, KeyPair};
 use tartfleet_model::Role;
 use tartfleet_proto::{Authority, Credentials};
 use tartfleet_service::now;
 use tartfleet_sim::{JobSpec, github::Settings};
 use tartfleet_tests::{Deployment, Source, eventually, program, run};
 
-use crate::access::join;
+use crate::access::{join, member};
 
 #[tokio::test]
 async fn a_job_outlasts_every_certificate_and_a_mac_that_was_off_joins_again() {
@@ -48,4 +52,44 @@ async fn a_job_outlasts_every_certificate_and_a_mac_that_was_off_joins_again() {
     fleet.github.release(job).unwrap();
     fleet.github.queue(JobSpec::new(["macos"]));
     fleet.assert_all_ran().await;
+}
+
+/// Replaces a saved certificate with one from a controller whose clock was a year ahead.
+fn date_ahead(fleet: &Deployment, folder: &str, role: Role) -> Credentials {
+    let read = |file: &str| fs::read_to_string(fleet.path(file)).unwrap();
+    let key = |file: &str| KeyPair::from_pem(&read(file)).unwrap();
+    let ca = Issuer::from_ca_cert_pem(&read("data/ca/ca.pem"), key("data/ca/ca-key.pem")).unwrap();
+    let held = || Credentials::load(&fleet.path(folder), role).unwrap();
+    let (mut params, day) = (CertificateParams::default(), Duration::from_hours(24));
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, held().identity().unwrap().name.as_str());
+    params.distinguished_name.push(DnType::OrganizationalUnitName, role.to_string());
+    params.not_before = (SystemTime::now() + 365 * day).into();
+    params.not_after = (SystemTime::now() + 395 * day).into();
+    let signed = params.signed_by(&key(&format!("{folder}/{role}/key.pem")), &ca).unwrap();
+    fs::write(fleet.path(&format!("{folder}/{role}/cert.pem")), signed.pem()).unwrap();
+    held()
+}
+
+#[tokio::test]
+async fn a_certificate_dated_in_the_future_is_renewed_at_once() {
+    let mut fleet = Deployment::new().await;
+    let node = member(&fleet, Role::Node, "mac").await;
+    let ahead = date_ahead(&fleet, "mac", Role::Node);
+    let is_renewed = async || {
+        let saved = Credentials::load(&fleet.path("mac"), Role::Node).unwrap();
+        saved.identity().unwrap().issued <= now()
+    };
+    assert!(!is_renewed().await);
+    // Its client stands for a connection from before the clock was put right.
+    tokio::select! {
+        () = node.keep_renewed(ahead, Some(fleet.path("mac"))) => panic!("it gave up"),
+        () = eventually("the node has a certificate of today", is_renewed) => {}
+    }
+
+    fleet.controller.stop(Signal::SIGTERM).await.unwrap();
+    date_ahead(&fleet, "data", Role::Admin);
+    fleet.restart_controller();
+    fleet.admin.wait_for_leader().await;
+    fleet.tartfleet(&["get", "nodes"]).await.unwrap();
 }

@@ -3,64 +3,150 @@
 use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use tartfleet_model::Role;
-use tartfleet_sim::github::{App, AppKey, Settings, TOKEN};
-use tartfleet_tests::{Deployment, SECRET, Source, run};
+use tartfleet_service::Daemon;
+use tartfleet_sim::{
+    Behaviour, GitHub, JobSpec, Launcher, Mac,
+    aws::{self, Aws, GroupSpec},
+    github::{App, AppKey, JobState, Settings, TOKEN, TokenKind},
+};
+use tartfleet_tests::{
+    AWS_SECRET_KEY, Deployment, PATIENCE, SECRET, Source, eventually, program, run,
+};
 use tokio::process::Command;
 
-use crate::access::join;
+use crate::{access::join, durability::Up};
+
+/// What each is, and its text.
+type Secrets = Vec<(String, String)>;
+
+fn with_app(key: &AppKey) -> Settings {
+    Settings { app: Some(App::new(123, key.clone())), ..Settings::default() }
+}
+
+/// The pool `macos` has an App and a scale set, and `other` has a token and webhooks.
+fn fleet_yaml(github: &GitHub) -> String {
+    let (url, keys) = (github.url(), "image: registry.example.com/ci/xcode:26, warm: 0");
+    let files = "token_file: github-token, webhook_secret_file: webhook-secret";
+    format!(
+        "github: {{url: '{url}/acme', app: {{id: 123, key_file: app.pem}}}}
+pools:
+  - {{name: macos, {keys}}}
+  - {{name: other, {keys}, demand: webhook, github: {{url: '{url}/acme/web', {files}}}}}
+"
+    )
+}
+
+/// Those that were planted, and those that GitHub has given out for a job that has started.
+fn secrets(github: &GitHub, key: &AppKey, join_token: &str) -> Secrets {
+    let configs = github.records().jit_configs;
+    let planted = [
+        ("the GitHub token", TOKEN),
+        ("the App's key", key.pkcs8_pem.lines().nth(5).unwrap()),
+        ("the webhook's secret", SECRET),
+        ("the join token", join_token.split_at(join_token.len() - 30).1),
+        ("the JIT config", &configs[0].encoded),
+    ];
+    let mut secrets = Vec::from_iter(planted.map(|(what, text)| (what.into(), text.into())));
+    for kind in
+        [TokenKind::Installation, TokenKind::Registration, TokenKind::Admin, TokenKind::Queue]
+    {
+        let tokens = github.tokens(kind);
+        assert!(!tokens.is_empty(), "no {kind:?} token was used");
+        secrets.extend(tokens.into_iter().map(|token| (format!("a {kind:?} token"), token)));
+    }
+    secrets
+}
+
+/// `decoy` is no secret and went the same way, so the search would find one that is.
+fn assert_has_none(secrets: &Secrets, place: &str, text: &str, decoy: &str) {
+    assert!(text.contains(decoy), "{decoy} is not in {place}");
+    let found = secrets.iter().filter(|(_, secret)| text.contains(secret));
+    assert_eq!(Vec::from_iter(found.map(|(what, _)| what.as_str())), [""; 0], "in {place}");
+}
+
+async fn metrics_of(service: &mut Daemon) -> String {
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let url = format!("http://{}/metrics", service.address("http").await.unwrap());
+    http.get(url).send().await.unwrap().text().await.unwrap()
+}
 
 #[tokio::test]
 async fn no_secret_is_in_the_store_a_log_a_metric_or_an_argument_list() {
-    let key = AppKey::generate().unwrap();
-    let settings = Settings { app: Some(App::new(123, key.clone())), ..Settings::default() };
-    let mut fleet = Deployment::start(Source::Webhooks, settings, &[]).await;
+    let (key, aws) =
+        (AppKey::generate().unwrap(), Aws::start(aws::Settings::instant()).await.unwrap());
+    let source = Source::ScaleSet(Settings::default().flow);
+    let mut fleet = Deployment::start(source, with_app(&key), &[]).await;
     fleet.write_secret("app.pem", &key.pkcs8_pem);
-    let (github, keys) = (fleet.github_keys(), fleet.pool_keys());
-    let app = github.replace("token_file: github-token", "app: {id: 123, key_file: app.pem}");
-    let other =
-        format!("{{name: other, {keys}, github: {{{}}}}}", github.replace("/acme", "/acme/web"));
-    let yaml = format!("github: {{{app}}}\npools: [{{name: macos, {keys}}}, {other}]");
-    fleet.apply(&yaml).await.unwrap();
+    aws.add_group("us-east-1", "macs", GroupSpec::default());
+    let group = "name: m2pro, cpu: 12, memory: 32GiB, price_per_hour: 1.56, min_hosts: 1, max_hosts: 1, \
+        ec2: {region: us-east-1, auto_scaling_group: macs}";
+    fleet.apply(&format!("{}node_groups: [{{{group}}}]", fleet_yaml(&fleet.github))).await.unwrap();
     fleet.add_node(Default::default()).await;
+    fleet.join_scaler().await;
+    let mut scaler = fleet.start_scaler(aws.url());
     let token = fleet.admin.create_token(Role::Viewer, Duration::from_mins(5), 2).await.unwrap();
     join(&fleet, &token, Role::Viewer, "ada", "ada").await.unwrap();
     fleet.admin.revoke_token(&token).await.expect_err("a token is not its id");
     fleet.wait_for_sweeps().await;
     fleet.start_held_job().await;
+    eventually("the scaler has bought a host", async || !aws.records().hosts.is_empty()).await;
 
     let mut metrics = String::new();
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     for service in [&mut fleet.controller, &mut fleet.scheduler, &mut fleet.nodes[0].tarter] {
-        let url = format!("http://{}/metrics", service.address("http").await.unwrap());
-        metrics += &http.get(url).send().await.unwrap().text().await.unwrap();
+        metrics += &metrics_of(service).await;
     }
     let processes = run(Command::new("ps").args(["-A", "-ww", "-o", "args="])).await.unwrap();
     let folder = fleet.path("").display().to_string();
     let ours = String::from_iter(processes.lines().filter(|line| line.contains(&folder)));
     let arguments = format!("{ours}{:?}", fleet.nodes[0].mac.record().unwrap().calls());
-    let store = format!("{:?}", fleet.etcd.dump().await);
-
-    let configs = fleet.github.records().jit_configs;
-    let secrets = [
-        ("the GitHub token", TOKEN),
-        ("the App's key", key.pkcs8_pem.lines().nth(5).unwrap()),
-        ("the webhook's secret", SECRET),
-        ("the join token", token.split_at(token.len() - 30).1),
-        ("the JIT config", &configs[0].encoded),
-    ];
-    // What is no secret and went the same way is found, so the search would find one that is.
     let runner = fleet.admin.runners(false).await.unwrap()[0].runner.name.to_string();
+
+    let mut secrets = secrets(&fleet.github, &key, &token);
+    secrets.push(("the AWS key".into(), AWS_SECRET_KEY.into()));
     for (place, text, decoy) in [
-        ("the store", &store, "app.pem"),
-        ("the logs", &fleet.logs(), "ada"),
-        ("the metrics", &metrics, "macos"),
-        ("the processes", &ours, &runner),
-        ("the arguments", &arguments, &runner),
+        ("the store", format!("{:?}", fleet.etcd.dump().await), "app.pem"),
+        ("the logs", fleet.logs(), "ada"),
+        ("the metrics", metrics, "macos"),
+        ("the processes", ours, &runner),
+        ("the arguments", arguments, &runner),
+        ("the scaler's log", scaler.logs(), "is the active one"),
+        ("the scaler's metrics", metrics_of(&mut scaler).await, "m2pro"),
+        ("the calls to AWS", format!("{:?}", aws.records().calls), "AllocateHosts"),
     ] {
-        let sought = secrets.iter().copied().chain([("the decoy", decoy)]);
-        let found = sought.filter(|(_, secret)| text.contains(secret)).map(|(what, _)| what);
-        assert_eq!(Vec::from_iter(found), ["the decoy"], "in {place}");
+        assert_has_none(&secrets, place, &text, decoy);
     }
+}
+
+#[tokio::test]
+async fn no_secret_is_in_the_file_store_its_backup_or_the_log_of_up() {
+    let key = AppKey::generate().unwrap();
+    let github = GitHub::start(with_app(&key)).await.unwrap();
+    let (up, yaml) = (Up::new(&github), fleet_yaml(&github));
+    for (file, text) in [
+        ("fleet.yaml", yaml.as_str()),
+        ("app.pem", &key.pkcs8_pem),
+        ("github-token", TOKEN),
+        ("webhook-secret", SECRET),
+    ] {
+        fs::write(up.path(file), text).unwrap();
+    }
+    let launcher = Launcher::new(program("tartfleet-sim").as_std().get_program());
+    let mac = Mac::create(up.path("mac"), &launcher, Behaviour::default()).unwrap();
+    let daemon = up.start_on(&mac).await;
+    let token = up.tartfleet(&["token", "create"]).await.unwrap();
+    let job = github.queue(JobSpec::new(["macos"]).held());
+    github.wait_until(PATIENCE, |it| it.is(job, JobState::InProgress)).await.unwrap();
+    up.tartfleet(&["backup", "backup"]).await.unwrap();
+    mac.power_off().unwrap();
+
+    let secrets = secrets(&github, &key, token.trim());
+    let runner = &github.records().jit_configs[0].runner_name;
+    // The file is read raw, so its freed pages are searched too.
+    for file in ["data/store.redb", "backup"] {
+        let bytes = fs::read(up.path(file)).unwrap();
+        assert_has_none(&secrets, file, &String::from_utf8_lossy(&bytes), runner);
+    }
+    assert_has_none(&secrets, "the log", &daemon.logs(), runner);
 }
 
 #[tokio::test]

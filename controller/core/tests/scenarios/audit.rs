@@ -31,13 +31,16 @@ fn refusals_are_bounded_and_push_out_no_change() {
 fn a_revocation_is_kept_until_any_certificate_must_have_expired() {
     let mut world = World::new(pool(""), 0);
     let ada = ada(&world);
-    world.cluster.admit(&ada, world.now).unwrap();
+    world.cluster.admit(&ada, world.now, world.now).unwrap();
     world.cluster.revoke("ada", "another", world.now).unwrap();
     let unseen = Credential { expires: world.now + Credential::LONGEST_LIFETIME, ..ada };
     world.settle();
     world.fail_over(Credential::LONGEST_LIFETIME.as_secs() - 1);
-    assert_eq!(world.cluster.admit(&unseen, world.now), Err(ShutOut::Revoked));
+    assert_eq!(world.cluster.admit(&unseen, world.now, world.now), Err(ShutOut::Revoked));
     world.wait(1);
-    assert_eq!(world.cluster.admit(&unseen, world.now), Err(ShutOut::Expired(unseen.expires)));
+    assert_eq!(
+        world.cluster.admit(&unseen, world.now, world.now),
+        Err(ShutOut::Expired(unseen.expires))
+    );
     assert_eq!(world.stored("credentials/"), 0);
 }

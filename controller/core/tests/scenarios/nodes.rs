@@ -199,5 +199,5 @@ fn a_mac_that_joins_under_a_new_name_needs_a_new_key() {
     assert_eq!(join("new", "key"), Err(JoinRefused::RevokedKey));
     let renamed = join("new", "another").unwrap();
     world.cluster.remove_node(&"old".parse().unwrap(), false, now).unwrap();
-    assert_eq!(world.cluster.admit(&renamed, now), Ok(()));
+    assert_eq!(world.cluster.admit(&renamed, now, now), Ok(()));
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_core::{Change, Record, Withdrawal, restore};
-use tartfleet_model::{Admission, Fleet, Order, Reason};
+use tartfleet_core::{Change, Record, ShutOut, Withdrawal, restore};
+use tartfleet_model::{Admission, Credential, Fleet, Order, Reason, Role, Time};
 
 use crate::world::{World, pool};
 
@@ -15,6 +15,11 @@ fn changes(world: &World, backup: &Rows) -> Vec<Change> {
 }
 
 fn bring_back(world: &mut World, backup: &Rows) {
+    load(world, backup);
+    world.reconnect("mac-1");
+}
+
+fn load(world: &mut World, backup: &Rows) {
     for change in changes(world, backup) {
         match change {
             Change::Put(record) => world.store.insert(record.key().to_string(), record.encode()),
@@ -23,7 +28,6 @@ fn bring_back(world: &mut World, backup: &Rows) {
     }
     assert_eq!(changes(world, backup), [], "a repeat changes nothing");
     world.fail_over(1);
-    world.reconnect("mac-1");
 }
 
 fn lose_store(world: &mut World) {
@@ -96,4 +100,121 @@ fn an_idle_runner_of_a_pool_that_the_backup_lacks_is_withdrawn_first_too() {
     world.wait(60);
     assert_eq!(world.runner(&runner).order, Order::Run);
     assert_eq!(world.withdraw(Withdrawal::Gone), [runner]);
+}
+
+struct Certificate(Credential, Time);
+
+impl Certificate {
+    /// One that the world's store has not heard of.
+    fn issue(world: &mut World, role: Role, name: &str, key: &str) -> Self {
+        world.wait(10);
+        let (issued, name) = (world.now, name.parse().unwrap());
+        world.wait(10);
+        let expires = issued + Credential::USUAL_LIFETIME;
+        Self(Credential { key: key.into(), name, role, expires, revoked: None }, issued)
+    }
+
+    fn show(&self, world: &mut World) -> Result<(), ShutOut> {
+        let answer = world.cluster.admit(&self.0, self.1, world.now);
+        world.settle();
+        answer
+    }
+}
+
+fn empty_store(world: &mut World) {
+    world.store.retain(|key, _| key == "authority");
+    world.fail_over(1);
+}
+
+#[test]
+fn revoking_a_name_reaches_keys_that_the_store_has_not_seen() {
+    let mut world = World::new(pool(""), 0);
+    let [seen, unseen, scaler, mac, namesake] = [
+        (Role::Admin, "ada", "seen"),
+        (Role::Admin, "ada", "unseen"),
+        (Role::Scaler, "scaler", "scaler"),
+        (Role::Node, "mac", "mac"),
+        (Role::Node, "ada", "namesake"),
+    ]
+    .map(|(role, name, key)| Certificate::issue(&mut world, role, name, key));
+    seen.show(&mut world).unwrap();
+    world.cluster.revoke("ada", "own", world.now).unwrap();
+    for it in [&scaler, &mac] {
+        world.cluster.revoke_unseen(&it.0.name, "own", world.now).unwrap();
+    }
+    world.settle();
+    let backup = world.store.clone();
+    empty_store(&mut world);
+    load(&mut world, &backup);
+
+    assert_eq!(unseen.show(&mut world), Err(ShutOut::Revoked));
+    assert_eq!(scaler.show(&mut world), Err(ShutOut::Revoked));
+    assert_eq!(mac.show(&mut world), Err(ShutOut::Removed));
+    assert_eq!(namesake.show(&mut world), Ok(()));
+    assert_eq!(Certificate::issue(&mut world, Role::Admin, "ada", "new").show(&mut world), Ok(()));
+    world.fail_over(Credential::LONGEST_LIFETIME.as_secs());
+    world.wait(1);
+    assert_eq!(world.stored("lockouts/"), 0);
+}
+
+#[test]
+fn a_mac_that_joined_again_keeps_its_new_key_whichever_comes_back_first() {
+    for order in ["ron", "rno", "orn", "onr", "nro", "nor"] {
+        let mut world = World::new(pool(""), 0);
+        let old = Certificate::issue(&mut world, Role::Node, "mac", "old");
+        old.show(&mut world).unwrap();
+        let backup = world.store.clone();
+        let new = Certificate::issue(&mut world, Role::Node, "mac", "new");
+        empty_store(&mut world);
+        for step in order.chars() {
+            match step {
+                'r' => load(&mut world, &backup),
+                'o' => drop(old.show(&mut world)),
+                _ => new.show(&mut world).unwrap(),
+            }
+        }
+        assert!(world.cluster.knows_node(&new.0.name, "new"), "{order}");
+        assert_eq!(old.show(&mut world), Err(ShutOut::Removed), "{order}");
+        world.cluster.remove_node(&new.0.name, false, world.now).unwrap();
+        assert_eq!(old.show(&mut world), Err(ShutOut::Removed), "{order}");
+    }
+}
+
+#[test]
+fn a_removed_node_that_came_back_to_an_empty_store_is_removed_again() {
+    let mut world = World::new(pool(""), 0);
+    let mac = Certificate::issue(&mut world, Role::Node, "mac", "key");
+    mac.show(&mut world).unwrap();
+    world.cluster.remove_node(&mac.0.name, false, world.now).unwrap();
+    world.settle();
+    let backup = world.store.clone();
+    empty_store(&mut world);
+    mac.show(&mut world).unwrap();
+    load(&mut world, &backup);
+    assert_eq!((mac.show(&mut world), world.cluster.nodes().count()), (Err(ShutOut::Removed), 0));
+}
+
+#[test]
+fn node_groups_that_are_newer_than_the_backup_stay() {
+    let with = |groups: &[(&str, &str, u32)]| {
+        let groups = groups.iter().map(|(name, id, most)| {
+            let ec2 = format!("{{region: us-east-1, auto_scaling_group: {id}}}");
+            format!("{{name: {name}, cpu: 12, memory: 32GiB, price_per_hour: 1, max_hosts: {most}, ec2: {ec2}}}")
+        });
+        let github = "github: {url: 'https://github.com/acme', token_file: t}";
+        let groups = Vec::from_iter(groups).join(", ");
+        Fleet::parse(&format!(
+            "{github}\npools: [{{name: macos, image: xcode}}]\nnode_groups: [{groups}]"
+        ))
+        .unwrap()
+    };
+    let mut world = World::new(with(&[("edited", "a", 1), ("moved", "b", 1)]), 0);
+    let backup = world.store.clone();
+    world.cluster.apply(with(&[("edited", "a", 2), ("moved", "c", 2), ("new", "d", 2)]), world.now);
+    world.settle();
+    load(&mut world, &backup);
+    assert_eq!(
+        *world.cluster.fleet(),
+        with(&[("edited", "a", 1), ("moved", "c", 2), ("new", "d", 2)])
+    );
 }

@@ -1,7 +1,7 @@
 //! Renewing, listing and revoking credentials, and reading the audit log.
 
 use tartfleet_core::RevokeError;
-use tartfleet_model::{Credential, Role};
+use tartfleet_model::{Credential, NodeName, Role};
 use tartfleet_proto::{
     pb::{self, access_server::Access},
     wire::Wire,
@@ -22,7 +22,7 @@ impl Access for Api {
         }
         let renewed = Credential { expires: self.next_expiry(), ..caller.credential() };
         // Not waited for, so that an outage of the store does not let certificates run out.
-        (leader.update(|cluster, now| cluster.admit(&renewed, now)))
+        (leader.update(|cluster, now| cluster.admit(&renewed, caller.issued, now)))
             .map_err(|shut_out| Status::permission_denied(shut_out.to_string()))?;
         Ok(pb::RenewResponse { certificate_pem: self.certify(&renewed, &request_pem)? }.into())
     }
@@ -37,10 +37,17 @@ impl Access for Api {
     }
 
     async fn revoke(&self, request: Request<pb::RevokeRequest>) -> Answer<pb::RevokeResponse> {
-        let target = &request.get_ref().target;
-        let attempt = self.attempt(&request, Role::ADMINS, format!("revoke {}", named(target)))?;
+        let (target, unseen) = (named(&request.get_ref().target), request.get_ref().unseen);
+        let action = format!("revoke {target}{}", if unseen { " --unseen" } else { "" });
+        let attempt = self.attempt(&request, Role::ADMINS, action)?;
         let revoked = attempt.commit(|cluster, now| {
-            cluster.revoke(named(target), &attempt.who.key, now).map_err(|error| match error {
+            let own = &attempt.who.key;
+            let revoked = if unseen {
+                cluster.revoke_unseen(&NodeName::from_wire(target.into())?, own, now)
+            } else {
+                cluster.revoke(target, own, now)
+            };
+            revoked.map_err(|error| match error {
                 RevokeError::Unknown(_) => Status::not_found(error.to_string()),
                 RevokeError::Node(_) | RevokeError::Own => {
                     Status::failed_precondition(error.to_string())

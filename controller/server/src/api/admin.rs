@@ -301,6 +301,8 @@ impl Admin for Api {
             return refuse("--lifetime is for people; nodes and services renew their certificates");
         } else if lifetime > Some(Credential::LONGEST_LIFETIME) {
             return refuse("credentials may last 90d at most");
+        } else if ttl > Token::LONGEST_TTL {
+            return refuse("a token may last 30d at most; give a shorter --ttl");
         }
         let token = self.0.authority.new_token().map_err(|it| Status::internal(it.to_string()))?;
         let hash = token.hash().to_string();
@@ -325,7 +327,7 @@ fn on_node(verb: &str, node: &str, force: bool) -> String {
     format!("{verb} {node}{}", if force { " --force" } else { "" })
 }
 
-fn yaml(fleet: &Fleet) -> Result<String, Status> {
+pub(super) fn yaml(fleet: &Fleet) -> Result<String, Status> {
     fleet.to_yaml().map_err(|error| Status::internal(error.to_string()))
 }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream::BoxStream};
-use tartfleet_model::Role;
+use tartfleet_core::{Record, restored_fleet};
+use tartfleet_model::{Fleet, Role};
 use tartfleet_proto::{
     backup_parts,
     pb::{self, backups_server::Backups},
@@ -12,10 +13,10 @@ use tartfleet_store::backup::{self, Unreadable};
 use tokio::{sync::oneshot, task::spawn_blocking};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Api};
+use super::{Answer, Api, admin::yaml};
 use crate::{
     backups::{self, Chore},
-    leader::Unstored,
+    leader::{Leader, Unstored},
 };
 
 #[tonic::async_trait]
@@ -33,35 +34,70 @@ impl Backups for Api {
         Ok(Response::new(backup_parts(file.into()).map(Ok).boxed()))
     }
 
+    async fn preview_restore(
+        &self,
+        request: Request<Streaming<pb::BackupPart>>,
+    ) -> Answer<pb::RestoreResponse> {
+        let (_, leader) = self.admit(&request, Role::ADMINS)?;
+        let records = self.receive(request.into_inner()).await?;
+        Ok(outcome(&leader, &records)?.0.into())
+    }
+
     async fn restore(
         &self,
         request: Request<Streaming<pb::BackupPart>>,
     ) -> Answer<pb::RestoreResponse> {
-        let attempt = self.attempt(&request, Role::ADMINS, "restore".into())?;
-        let refuse = |error: anyhow::Error| {
-            attempt.refuse(Status::invalid_argument(format!("nothing was restored: {error:#}")))
-        };
-        let (mut parts, mut file) = (request.into_inner(), Vec::new());
-        while let Some(part) = parts.message().await? {
-            file.extend(part.bytes);
-            if file.len() > backup::MAX_BYTES {
-                return Err(refuse(Unreadable::TooLarge.into()));
-            }
+        let mut attempt = self.attempt(&request, Role::ADMINS, "restore".into())?;
+        let records = self.receive(request.into_inner()).await.map_err(|it| attempt.refuse(it))?;
+        let (response, changes) = outcome(&attempt.leader, &records)?;
+        if !changes.is_empty() {
+            attempt.action = format!("restore: {}", changes.join("; "));
         }
-        let shared = self.0.clone();
-        let records = spawn_blocking(move || backups::read(&file, &shared));
-        let records = records.await.map_err(internal)?.map_err(refuse)?;
 
         attempt.commit(|_, _| Ok(())).await?;
         let (answer, staged) = oneshot::channel();
         attempt.leader.ask_journal(Chore::Restore(records, answer));
-        staged.await.map_err(|_| Unstored::Deposed)?.map_err(refuse)?;
+        staged.await.map_err(|_| Unstored::Deposed)?.map_err(|it| attempt.refuse(unfit(it)))?;
         // So that the caller's next call cannot be answered from before the restore.
         let mut leading = self.0.leading.subscribe();
         let is_ours = |leader: &Arc<_>| Arc::ptr_eq(leader, &attempt.leader);
         leading.wait_for(|it| !it.as_ref().is_ok_and(is_ours)).await.map_err(internal)?;
-        Ok(pb::RestoreResponse {}.into())
+        Ok(response.into())
     }
+}
+
+impl Api {
+    async fn receive(&self, mut parts: Streaming<pb::BackupPart>) -> Result<Vec<Record>, Status> {
+        let mut file = Vec::new();
+        while let Some(part) = parts.message().await? {
+            file.extend(part.bytes);
+            if file.len() > backup::MAX_BYTES {
+                return Err(unfit(Unreadable::TooLarge.into()));
+            }
+        }
+        let shared = self.0.clone();
+        let records = spawn_blocking(move || backups::read(&file, &shared));
+        records.await.map_err(internal)?.map_err(unfit)
+    }
+}
+
+/// What a restore does to the fleet: for the caller, and for the audit log.
+fn outcome(
+    leader: &Leader,
+    backup: &[Record],
+) -> Result<(pb::RestoreResponse, Vec<String>), Status> {
+    let before = leader.fleet.borrow().clone();
+    let (after, then) =
+        (restored_fleet(&before, backup), restored_fleet(&Fleet::default(), backup));
+    let kept = after.node_groups.iter().filter(|it| !then.node_groups.contains(it));
+    let kept_groups = kept.map(|it| it.name.to_string()).collect();
+    let response =
+        pb::RestoreResponse { before: yaml(&before)?, after: yaml(&after)?, kept_groups };
+    Ok((response, after.changes(&before)))
+}
+
+fn unfit(error: anyhow::Error) -> Status {
+    Status::invalid_argument(format!("nothing was restored: {error:#}"))
 }
 
 fn internal(error: impl ToString) -> Status {

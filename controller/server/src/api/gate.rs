@@ -39,7 +39,7 @@ impl Api {
         let leader = self.leader()?;
         // A controller has the CA, so there is no locking it out.
         if caller.role != Role::Controller {
-            (leader.update(|cluster, now| cluster.admit(&caller.credential(), now)))
+            (leader.update(|cluster, now| cluster.admit(&caller.credential(), caller.issued, now)))
                 .map_err(|shut_out| Status::permission_denied(shut_out.to_string()))?;
         }
         Ok((caller, leader))

@@ -61,6 +61,11 @@ impl Tokens {
         !self.0.contains_key(token)
     }
 
+    pub fn of_kind(&self, kind: TokenKind) -> Vec<String> {
+        let tokens = self.0.iter().filter(|(_, (grant, _))| grant.kind() == kind);
+        tokens.map(|(token, _)| token.clone()).collect()
+    }
+
     pub fn revoke(&mut self, kind: TokenKind) {
         self.0.retain(|_, (grant, _)| grant.kind() != kind);
     }

@@ -52,7 +52,7 @@ impl Rig {
         cluster.apply(fleet, now);
         let (name, expires) = (node.clone(), now + Credential::USUAL_LIFETIME);
         let held = Credential { key: "key".into(), name, role: Role::Node, expires, revoked: None };
-        cluster.admit(&held, now).unwrap();
+        cluster.admit(&held, now, now).unwrap();
         cluster.audit(&held, "a change", None, now);
         cluster.intend(&intents(now)[..2], now);
         let (length, wait) = (Duration::from_mins(5), Some(Duration::from_secs(3)));
