@@ -31,6 +31,9 @@ pub struct Host {
     pub departure: Option<Departure>,
     /// Since when it has been waiting for a node in service; `None` while it has one.
     pub unfit_since: Option<Time>,
+    /// When it was adopted, for as long as it may be running jobs that no record tells of. `None`
+    /// once its node has reported, or it has been seen empty.
+    pub unheard_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +120,7 @@ impl Host {
             instance: None,
             departure: None,
             unfit_since: Some(now),
+            unheard_since: None,
         }
     }
 
@@ -129,7 +133,10 @@ impl Host {
         use HostState::*;
         let Sighting { allocation, available, instance, released } = sighting.clone();
         let is_same = instance.as_ref().map(|it| &it.id) == self.instance.as_ref().map(|it| &it.id);
-        let host = Self { allocation: Some(allocation), instance, ..self.clone() };
+        // An adopted host may be listed before its instance is.
+        let was_emptied = available || (self.instance.is_some() && !is_same);
+        let unheard_since = self.unheard_since.filter(|_| !was_emptied);
+        let host = Self { allocation: Some(allocation), instance, unheard_since, ..self.clone() };
         if let Some(at) = released {
             return Self { instance: None, unfit_since: None, ..host.entering(Released, at) };
         }

@@ -106,7 +106,7 @@ messages! {
     GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }
     Host {
         name, group, state, since, ordered, price_per_hour, allocation, instance, departure,
-        unfit_since
+        unfit_since, unheard_since
     }
     HostView { host, node_group, releasable_from, cost }
     HostUsage {

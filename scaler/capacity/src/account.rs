@@ -112,6 +112,12 @@ fn trouble(
             format!("{title} is paid for and kept, as its node is cordoned"),
             "run `tartfleet uncordon NODE`",
         ),
+        Draining if host.unheard_since.is_some() => (
+            format!(
+                "{title} was adopted and its node has not reported, so it is kept in case it has a job"
+            ),
+            "reconnect its node, or terminate the instance in EC2; otherwise it goes after 5 days",
+        ),
         Draining if node.is_none() && lasted >= STUCK => (
             format!("{title} has no node, but one that joined by token may be running on it"),
             "have instances join as instances, or under their instance's id; or remove that node",

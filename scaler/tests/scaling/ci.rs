@@ -68,7 +68,7 @@ impl Ci {
         self.store.values().map(|bytes| Record::decode(bytes).unwrap()).collect()
     }
 
-    /// Afterwards each node comes back on the strength of its certificate.
+    /// Afterwards each node that is not cut off comes back.
     pub fn restore_into_empty_store(&mut self, backup: Vec<Record>) {
         self.store.retain(|key, _| key == "authority");
         for change in tartfleet_core::restore(self.records(), backup).unwrap() {
@@ -76,12 +76,19 @@ impl Ci {
             self.store.insert(record.key().to_string(), record.encode());
         }
         self.cluster = load(&self.store, self.now);
-        for name in Vec::from_iter(self.macs.keys().cloned()) {
-            let (key, expires) = (name.to_string(), self.now + Credential::USUAL_LIFETIME);
-            let shown = Credential { key, name, role: Role::Node, expires, revoked: None };
-            self.cluster.admit(&shown, self.now, self.now).unwrap();
-            self.reconnect(&shown.name);
+        let connected = self.macs.iter().filter(|(_, mac)| mac.stream.is_some());
+        for name in Vec::from_iter(connected.map(|(name, _)| name.clone())) {
+            self.show_certificate(&name);
+            self.reconnect(&name);
         }
+    }
+
+    /// A store that does not know the node takes it back on the strength of that.
+    pub fn show_certificate(&mut self, name: &NodeName) {
+        let (key, expires) = (name.to_string(), self.now + Credential::USUAL_LIFETIME);
+        let shown =
+            Credential { key, name: name.clone(), role: Role::Node, expires, revoked: None };
+        self.cluster.admit(&shown, self.now, self.now).unwrap();
     }
 
     /// For a node that has joined.
@@ -157,7 +164,7 @@ impl Ci {
         self.settle();
     }
 
-    fn tell(&mut self, job: Job) {
+    pub fn tell(&mut self, job: Job) {
         let event = JobEvent { job, origin: "https://github.com".into(), enterprise: None };
         self.cluster.job_event(event, self.now);
     }

@@ -1,6 +1,8 @@
 //! A store that is lost, and restored from a backup that knows nothing of the hosts in use.
 
-use tartfleet_model::{EventKind, HostState};
+use std::time::Duration;
+
+use tartfleet_model::{EventKind, HostState, NodeName};
 
 use crate::world::{EAST, World, hours, minutes};
 
@@ -19,4 +21,70 @@ async fn hosts_bought_since_the_backup_are_adopted_and_keep_their_jobs() {
     assert_eq!((world.events(EventKind::Adopted), world.bought(EAST)), (bought, bought));
     assert_eq!((world.ci.running.len(), world.count(HostState::Working)), (2, 2));
     assert_eq!(world.terminated(), 0);
+}
+
+/// The one Mac is cut off in the middle of a job, and then the store is lost.
+async fn adopted_while_cut_off(job: Duration) -> (World, NodeName) {
+    let mut world = World::with_hosts(1, "").await;
+    let (backup, node) = (world.ci.records(), world.node(0));
+    world.ci.queue("small", 1, job);
+    world.round().await;
+    assert_eq!(world.ci.running.len(), 1);
+    world.ci.cut_off(&node);
+    world.ci.restore_into_empty_store(backup);
+    world.restart_scaler();
+    world.round().await;
+    assert_eq!(world.events(EventKind::Adopted), 1);
+    (world, node)
+}
+
+#[tokio::test]
+async fn an_adopted_instance_that_is_cut_off_keeps_its_job_and_is_taken_back() {
+    let (mut world, node) = adopted_while_cut_off(hours(9)).await;
+    world.pass(hours(2)).await;
+    assert!(world.problems().contains("was adopted and its node has not reported"));
+    // Neither a new leader nor a call that brings no report says anything of its jobs.
+    world.ci.fail_over();
+    world.ci.show_certificate(&node);
+    world.pass(hours(2)).await;
+    assert_eq!(world.terminated(), 0);
+
+    world.ci.reconnect(&node);
+    world.until(minutes(10), |it| it.count(HostState::Working) == 1).await;
+    assert_eq!((world.ci.running.len(), world.problems()), (1, String::new()));
+}
+
+#[tokio::test]
+async fn an_adopted_instance_that_never_reports_goes_once_no_job_could_be_left() {
+    let (mut world, _) = adopted_while_cut_off(hours(119)).await;
+    world.set("");
+    world.pass(hours(2)).await;
+    world.ci.now = world.ci.now + hours(115);
+    world.pass(minutes(170)).await;
+    assert_eq!((world.terminated(), world.ci.finished.len()), (0, 1));
+    world.until(hours(6), |it| it.held() == 0).await;
+}
+
+#[tokio::test]
+async fn an_adopted_instance_is_kept_longer_for_a_job_that_began_on_an_unknown_runner() {
+    let (mut world, _) = adopted_while_cut_off(hours(130)).await;
+    // To the controller, this is an idle runner that has taken a job.
+    world.ci.now = world.ci.now + hours(20);
+    let (job, ..) = world.ci.running.values().next().unwrap().clone();
+    world.ci.tell(job);
+    world.ci.now = world.ci.now + hours(106);
+    world.pass(hours(3)).await;
+    assert_eq!(world.terminated(), 0);
+    world.until(hours(2), |it| it.terminated() == 1).await;
+}
+
+#[tokio::test]
+async fn an_adopted_instance_that_has_reported_is_replaced_like_any_other() {
+    let (mut world, node) = adopted_while_cut_off(hours(3)).await;
+    world.ci.show_certificate(&node);
+    world.ci.reconnect(&node);
+    world.round().await;
+    world.ci.cut_off(&node);
+    world.until(hours(4), |it| it.terminated() == 1).await;
+    assert_eq!(world.ci.finished.len(), 1);
 }

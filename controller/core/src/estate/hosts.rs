@@ -31,7 +31,9 @@ impl Cluster {
     ) -> Option<()> {
         let settings = &self.rented.groups.get(id)?.settings;
         let known = self.rented.hosts.get(name);
-        let before = known.cloned().unwrap_or_else(|| Host::ordered(name.clone(), settings, now));
+        let adopted =
+            || Host { unheard_since: Some(now), ..Host::ordered(name.clone(), settings, now) };
+        let before = known.cloned().unwrap_or_else(adopted);
         let host = before.after(sighting, now);
         let whose = format!("for {}, at {} an hour", settings.name, host.price_per_hour);
         if known.is_none() {
@@ -87,11 +89,13 @@ impl Cluster {
                     None => {}
                 }
             }
+            let presence = host.node().and_then(|name| self.presence.get(&name));
+            host.unheard_since.take_if(|_| presence.is_some_and(|it| it.heard.is_some()));
             // A node is not to blame for the time that no controller was there to hear it.
             host.unfit_since = host.unfit_since.map(|since| since.max(self.listening_since));
             let state = match host.state {
                 Booting if host.unfit_since.is_none() => Working,
-                Draining | Drained if self.is_vacant(&host) => Drained,
+                Draining | Drained if self.is_vacant(&host, now) => Drained,
                 Drained => Draining,
                 same => same,
             };

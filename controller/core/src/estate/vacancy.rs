@@ -1,12 +1,20 @@
 //! Whether a draining host is certain to have no job. Nothing else lets its instance be terminated.
 
-use tartfleet_model::{Health, Host, JobState, NodeName, RunnerName, Tenure};
+use std::time::Duration;
+
+use tartfleet_model::{Health, Host, JobState, NodeName, RunnerName, Tenure, Time};
 
 use crate::Cluster;
 
+/// GitHub ends every job by then. A restored fleet's `job_timeout` may not be the one in force.
+const LONGEST_JOB: Duration = Duration::from_hours(5 * 24);
+
 impl Cluster {
-    pub(super) fn is_vacant(&self, host: &Host) -> bool {
+    pub(super) fn is_vacant(&self, host: &Host, now: Time) -> bool {
         let Some(name) = host.node() else { return true };
+        if host.unheard_since.is_some_and(|since| self.may_have_unknown_job(since, now)) {
+            return false;
+        }
         let Some((node, presence)) = self.nodes.get(&name).zip(self.presence.get(&name)) else {
             return self.impostor_on(host).is_none();
         };
@@ -29,11 +37,19 @@ impl Cluster {
     fn may_be_building(&self, node: &NodeName) -> bool {
         let was_there =
             |name: &RunnerName| self.runner(name).is_some_and(|it| it.node.as_ref() == Some(node));
+        self.registrations.keys().chain(self.busy_at_github()).any(was_there)
+    }
+
+    /// An adopted instance may have had a job when it was found, or an idle runner that took one
+    /// later. As its runners' names are lost, any that no node has reported may be one of them.
+    fn may_have_unknown_job(&self, adopted: Time, now: Time) -> bool {
+        now.since(adopted) < LONGEST_JOB
+            || self.busy_at_github().any(|it| self.runner(it).is_none())
+    }
+
+    fn busy_at_github(&self) -> impl Iterator<Item = &RunnerName> {
         let running = self.jobs.values().filter(|record| record.job.state == JobState::Running);
-        self.registrations
-            .keys()
-            .chain(running.filter_map(|it| it.job.runner.as_ref()))
-            .any(was_there)
+        running.filter_map(|record| record.job.runner.as_ref())
     }
 
     /// For a host whose instance has not joined: a node that may be that instance, joined by token.
