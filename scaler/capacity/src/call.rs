@@ -113,19 +113,18 @@ fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Ca
         };
         let Some(seen) = survey.host(&allocation.id).filter(|_| allocation.ours) else { continue };
         let id = seen.id.clone();
-        calls.extend(match (host.state, seen.membership) {
+        match (host.state, seen.membership) {
             (HostState::Buying | HostState::Launching, Membership::Outside) => {
-                Some(Call::Group(id))
+                calls.push(Call::Group(id));
             }
-            (HostState::Releasing, Membership::Member) if !is_tired_of_ungrouping(host, now) => {
-                Some(Call::Ungroup(id))
+            (HostState::Releasing, membership) => {
+                // However late: the first try may have failed, or a stale scaler may have undone it.
+                calls.extend((membership == Membership::Member).then(|| Call::Ungroup(id.clone())));
+                let is_due = membership == Membership::Outside || is_tired_of_ungrouping(host, now);
+                calls.extend((is_due && seen.instances.is_empty()).then_some(Call::Release(id)));
             }
-            (HostState::Releasing, Membership::Changing) if !is_tired_of_ungrouping(host, now) => {
-                None
-            }
-            (HostState::Releasing, _) if seen.instances.is_empty() => Some(Call::Release(id)),
-            _ => None,
-        });
+            _ => {}
+        }
     }
     calls
 }

@@ -7,6 +7,7 @@ mod bad_amis;
 mod ci;
 mod cost;
 mod growing;
+mod pauses;
 mod predicting;
 mod regions;
 mod repair;

@@ -98,8 +98,9 @@ impl World {
         self.apply("", &[group(EAST, settings)], "");
     }
 
-    pub fn restart_scaler(&mut self) {
-        self.scaler = scaler(&self.aws, self.ci.cluster.id());
+    /// Returns the one that is replaced.
+    pub fn restart_scaler(&mut self) -> Scaler {
+        std::mem::replace(&mut self.scaler, scaler(&self.aws, self.ci.cluster.id()))
     }
 
     /// Returns whether it changed anything.
