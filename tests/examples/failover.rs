@@ -1,7 +1,8 @@
 //! Measures how long work waits when the active copy of a service fails, with default settings.
+//! It fails if a target is missed.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
-use std::time::Duration;
+use std::{process::ExitCode, time::Duration};
 
 use tartfleet_sim::github::JobState;
 use tartfleet_tests::{Fault, Layout, Part, Replicated, Source, eventually};
@@ -9,6 +10,13 @@ use tokio::time::{Instant, sleep};
 
 /// Lets the last victim return to standby, and clients forget that they had to try again.
 const SETTLE: Duration = Duration::from_secs(6);
+
+/// The longest that work may wait after each fault.
+const TARGETS: [(Fault, Duration); 3] = [
+    (Fault::Kill, Duration::from_secs(15)),
+    (Fault::Pause, Duration::from_secs(15)),
+    (Fault::Stop, Duration::from_secs(1)),
+];
 
 /// From a job being queued until its VM is on a Mac.
 async fn placing(fleet: &Replicated, source: Source) -> Duration {
@@ -21,18 +29,19 @@ async fn placing(fleet: &Replicated, source: Source) -> Duration {
 }
 
 #[tokio::main]
-async fn main() {
+async fn main() -> ExitCode {
+    let mut misses = Vec::new();
     let mut fleet = Replicated::start(Layout::default()).await;
     println!("{:42}{:>8}{:>8}{:>8}", "Seconds until", "killed", "paused", "stopped");
     for (what, part, source) in [
         ("controller: a webhook's job is placed", Part::Controller, Some(Source::Webhooks)),
-        ("controller: a scale set's job is placed", Part::Controller, Some(Source::GITHUB_COM)),
         ("scheduler: a job is placed", Part::Scheduler, Some(Source::Webhooks)),
         ("scaler: another is active", Part::Scaler, None),
         ("etcd's leader: a job is placed", Part::Etcd, Some(Source::Webhooks)),
+        ("controller: a scale set's job (no target)", Part::Controller, Some(Source::GITHUB_COM)),
     ] {
         let mut row = format!("{what:42}");
-        for fault in [Fault::Kill, Fault::Pause, Fault::Stop] {
+        for (fault, target) in TARGETS {
             sleep(SETTLE).await;
             fleet.assert_all_ran().await;
             let copy = if part == Part::Etcd {
@@ -52,9 +61,15 @@ async fn main() {
                 }
             };
             row += &format!("{:8.2}", took.as_secs_f64());
+            // How long a dead leader's session lingers is up to GitHub.
+            if took > target && source != Some(Source::GITHUB_COM) {
+                misses.push(format!("{what} {took:.2?} after {fault:?}; the target is {target:?}"));
+            }
             fleet.copies(part)[copy].recover().await;
         }
         println!("{row}");
     }
     fleet.assert_all_ran().await;
+    misses.iter().for_each(|miss| eprintln!("Missed: {miss}"));
+    if misses.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

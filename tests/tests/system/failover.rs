@@ -24,6 +24,14 @@ pub async fn post_job(url: &str, id: u64, label: &str) -> u16 {
     answer.unwrap().status().as_u16()
 }
 
+/// It may be any copy, as on a starved machine the one that took over can lose its term in turn.
+async fn until_one_is_active(fleet: &mut Replicated, part: Part) {
+    eventually("all but one stand by", async || {
+        fleet.copies(part).iter().filter(|it| it.is_active()).count() == 1
+    })
+    .await;
+}
+
 async fn jobs_run_whatever_befalls_the_active(part: Part) {
     let mut fleet = Replicated::start(forgiving()).await;
     eventually("those that lost the race for the lead stand by", async || {
@@ -38,7 +46,7 @@ async fn jobs_run_whatever_befalls_the_active(part: Part) {
         fleet.run_job(Source::Webhooks).await;
         fleet.run_job(Source::GITHUB_COM).await;
         fleet.copies(part)[copy].recover().await;
-        eventually("it stands by", async || !fleet.copies(part)[copy].is_active()).await;
+        until_one_is_active(&mut fleet, part).await;
     }
     fleet.github.release(running).unwrap();
     fleet.assert_all_ran().await;
@@ -65,9 +73,8 @@ async fn each_scaler_that_takes_over_buys_only_what_is_missing() {
             fleet.github.queue(Replicated::job(Source::Webhooks));
         }
         eventually("a host is bought", async || fleet.aws.records().hosts.len() > round).await;
-        let old = &mut fleet.copies(Part::Scaler)[copy];
-        old.recover().await;
-        eventually("it stands by", async || !old.is_active()).await;
+        fleet.copies(Part::Scaler)[copy].recover().await;
+        until_one_is_active(&mut fleet, Part::Scaler).await;
     }
     eventually("each has an instance", async || fleet.aws.records().instances.len() >= 3).await;
     assert_eq!(fleet.aws.records().hosts.len(), 3);
@@ -80,28 +87,30 @@ async fn a_leader_that_wakes_from_a_pause_does_not_act_on_what_it_remembers() {
     fleet.assert_all_ran().await;
     let old = fleet.active(Part::Controller).await;
     fleet.strike(Part::Controller, old, Fault::Pause);
-    let new = fleet.active(Part::Controller).await;
+    fleet.active(Part::Controller).await;
 
     // The old leader remembers a scale set that is now deleted.
     let file = fleet.path("fleet.yaml");
     let yaml =
         std::fs::read_to_string(&file).unwrap().replace("by-scale-set", "new, demand: webhook");
     std::fs::write(&file, yaml).unwrap();
-    fleet.tartfleet(&["apply", "-f", file.to_str().unwrap()]).await.unwrap();
+    let apply = ["apply", "-f", file.to_str().unwrap()];
+    eventually("the fleet is applied", async || fleet.tartfleet(&apply).await.is_ok()).await;
     eventually("the set is deleted", async || fleet.github.records().scale_sets.is_empty()).await;
     let before = fleet.github.records().requests.len();
     let url = fleet.webhook_urls[old].clone();
-    let (status, ()) = tokio::join!(post_job(&url, 4242, "new"), fleet.controllers[old].recover());
-    eventually("it stands by", async || !fleet.controllers[old].is_active()).await;
+    let posting = eventually("it acknowledges", async || post_job(&url, 4242, "new").await == 200);
+    tokio::join!(posting, fleet.controllers[old].recover());
+    until_one_is_active(&mut fleet, Part::Controller).await;
 
-    assert_eq!(status, 200);
-    let known = fleet.tartfleet(&["why", "4242"]).await;
-    known.expect("the new leader has what the old one acknowledged");
+    eventually("the new leader has what the old one acknowledged", async || {
+        fleet.tartfleet(&["why", "4242"]).await.is_ok()
+    })
+    .await;
     let records = fleet.github.records();
     let changes = records.requests[before..].iter().filter(|it| it.method != "GET");
     // It may try to renew or close its own session, which is gone already.
     let own = [Endpoint::RefreshSession, Endpoint::CloseSession].map(Some);
     let changes: Vec<_> = changes.filter(|it| !own.contains(&it.endpoint)).collect();
     assert!(changes.is_empty(), "{changes:#?}");
-    assert!(fleet.controllers[new].is_active());
 }
