@@ -11,19 +11,40 @@ use tartfleet_proto::{
     pb::{self, nodes_client::NodesClient},
     wire::{Wire, newer},
 };
-use tartfleet_sim::{JobSpec, github::JobState};
-use tartfleet_tests::Deployment;
+use tartfleet_sim::{
+    Behaviour, JobSpec,
+    aws::{Aws, GroupSpec, Settings},
+    github::JobState,
+};
+use tartfleet_tests::{Deployment, eventually};
 
 use crate::access::member;
 
 /// A value that no enum has.
 const NEW: i32 = 999;
+/// Field 1000, with the value 1.
+const NEW_FIELD: [u8; 3] = [0xc0, 0x3e, 1];
 
-#[tokio::test]
+const NODE_GROUP: &str = "{name: m2, cpu: 12, memory: 32GiB, min_hosts: 1, max_hosts: 1, \
+    price_per_hour: 1.5, ec2: {region: us-east-1, auto_scaling_group: macs}}";
+
+#[tokio::test(flavor = "multi_thread")]
 async fn each_program_is_replaced_in_turn_with_jobs_in_flight() {
-    let mut fleet = Deployment::with_pool("idle_timeout: 2s", 2).await;
-    let held = [fleet.start_held_job().await, fleet.start_held_job().await];
-    for step in 0..4 {
+    let (mut fleet, aws) =
+        (Deployment::new().await, Aws::start(Settings::instant()).await.unwrap());
+    aws.add_group("us-east-1", "macs", GroupSpec::default());
+    let (github, keys) = (fleet.github_keys(), fleet.pool_keys());
+    let pool = format!("{{name: macos, idle_timeout: 2s, {keys}}}");
+    let yaml = format!("github: {{{github}}}\npools: [{pool}]\nnode_groups: [{NODE_GROUP}]");
+    fleet.apply(&yaml).await.unwrap();
+    fleet.join_scaler().await;
+    let mut scaler = fleet.start_scaler(aws.url());
+    eventually("an instance is launched", async || !aws.records().instances.is_empty()).await;
+    fleet.add_instance(&aws.records().instances[0].id, Behaviour::default()).await;
+    let on_the_instance = fleet.start_held_job().await;
+    fleet.add_node(Behaviour::default()).await;
+    let held = [on_the_instance, fleet.start_held_job().await];
+    for step in 0..5 {
         let job = fleet.github.queue(JobSpec::new(["macos"]));
         // GitHub does not repeat a webhook that finds no controller.
         fleet.github_sees(|it| it.webhooks.iter().all(|it| !it.answers.is_empty())).await;
@@ -37,15 +58,25 @@ async fn each_program_is_replaced_in_turn_with_jobs_in_flight() {
                 fleet.scheduler.stop(Signal::SIGTERM).await.unwrap();
                 fleet.restart_scheduler();
             }
+            2 => {
+                scaler.stop(Signal::SIGTERM).await.unwrap();
+                scaler = fleet.start_scaler(aws.url());
+            }
             _ => {
-                fleet.nodes[step - 2].tarter.stop(Signal::SIGTERM).await.unwrap();
-                fleet.nodes[step - 2].restart();
+                fleet.nodes[step - 3].tarter.stop(Signal::SIGTERM).await.unwrap();
+                fleet.nodes[step - 3].restart();
             }
         }
+        let replaced = tartfleet_service::now();
+        let has_planned = async || fleet.admin.plan().await.is_ok_and(|plan| plan.at > replaced);
+        eventually("the scaler plans again", has_planned).await;
         fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
     }
     held.into_iter().for_each(|job| fleet.github.release(job).unwrap());
     fleet.assert_all_ran().await;
+    let records = aws.records();
+    assert_eq!((records.hosts.len(), records.instances.len()), (1, 1));
+    assert!(records.instances[0].is_up());
 }
 
 fn runner(serial: u8) -> Runner {
@@ -120,8 +151,7 @@ fn an_order_or_a_field_that_is_new_spoils_nothing_else_in_an_assignment() {
     let mut wire: pb::Assignment = known.to_wire();
     wire.runners.push(pb::AssignedRunner { order: NEW, ..assigned(runner(2)).to_wire() });
     wire.images.push(pb::WantedImage { image: "not a name yet".into(), fetch: true });
-    // Field 1000, with the value 1.
-    let bytes = [wire.encode_to_vec(), vec![0xc0, 0x3e, 1]].concat();
+    let bytes = [wire.encode_to_vec(), NEW_FIELD.into()].concat();
     assert_eq!(newer::assignment(pb::Assignment::decode(&*bytes).unwrap()).unwrap(), known);
 }
 
@@ -147,4 +177,26 @@ fn a_scaler_ignores_a_new_key_in_a_node_group_but_not_a_value_that_it_cannot_rea
     assert_eq!(read(&json).unwrap(), known);
     json["min_hosts"] = json!("half");
     assert!(read(&json).is_err());
+}
+
+/// A host that was left out would be bought again, or adopted with its drain forgotten.
+#[test]
+fn a_scaler_ignores_a_new_field_of_a_host_but_refuses_an_estate_with_a_new_state() {
+    let fleet = Fleet::parse(&format!(
+        "github: {{url: 'https://github.com/acme', token_file: t}}
+pools: [{{name: macos, image: xcode}}]
+node_groups: [{NODE_GROUP}]"
+    ));
+    let Fleet { scaling, node_groups, .. } = fleet.unwrap();
+    let host = Host::ordered(HostName::new(1), &node_groups[0], Time::default());
+    let wire: pb::Host = host.to_wire();
+    let bytes = [wire.encode_to_vec(), NEW_FIELD.into()].concat();
+    let newer = pb::Host::decode(&*bytes).unwrap();
+
+    let known =
+        Estate { scaling, groups: vec![], hosts: vec![host], settled: true, spent: Money(0.0) };
+    let read = |host| Estate::from_wire(pb::Estate { hosts: vec![host], ..known.to_wire() });
+    assert_eq!(read(newer.clone()).unwrap(), known);
+    assert!(read(pb::Host { state: NEW, ..newer.clone() }).is_err());
+    assert!(read(pb::Host { departure: Some(NEW), ..newer }).is_err());
 }
