@@ -5,10 +5,13 @@ use std::{fs, time::Duration};
 use etcd_client::{AlarmAction, AlarmType};
 use futures::future::join_all;
 use serde_json::json;
-use tartfleet_sim::github::{JobState, Settings};
+use tartfleet_sim::{
+    JobSpec,
+    github::{Hook, JobState, Settings},
+};
 use tartfleet_tests::{
-    Deployment, ETCD_PASSWORD, Fault, Layout, Part, Process, Replicated, Source, eventually,
-    program, run,
+    Deployment, ETCD_PASSWORD, Fault, Layout, Part, Process, Replicated, SECRET, Source,
+    eventually, program, run,
 };
 
 use crate::failover::{forgiving, post_job};
@@ -124,16 +127,19 @@ async fn a_full_etcd_is_freed_once_the_user_may_even_though_none_leads() {
     fleet.assert_all_ran().await;
 }
 
+/// The jobs that come and go together.
+const BATCH: u64 = 40;
+
 /// Scaled down: the history is capped at 64 KiB in place of 32 MiB, and compacted five times a second.
-#[tokio::test(flavor = "multi_thread")]
-async fn sustained_load_leaves_the_size_of_etcd_flat() {
+async fn assert_size_stays_flat(source: Source, batch: impl AsyncFn(&Deployment, u64)) {
     let flags = ["--history-kib=64", "--etcd-compact-interval=200ms"];
-    let fleet = Deployment::start(Source::Webhooks, Settings::default(), &flags).await;
-    let fleet = fleet.and("", 0).await;
+    let settings = Settings { calls_per_hour: 1_000_000, ..Settings::default() };
+    let fleet = Deployment::start(source, settings, &flags).await.and("", 0).await;
+    // Each source is measured alone.
+    let _webhooks = fleet.github.capture_webhooks(Hook::signed(SECRET));
     let load = async |batches: std::ops::Range<u64>| {
-        for batch in batches {
-            let posts = (0..20).map(|it| post_job(&fleet.webhook_url, batch * 20 + it, "macos"));
-            assert_eq!(join_all(posts).await, [200; 20]);
+        for number in batches {
+            batch(&fleet, number).await;
         }
     };
     let in_use = async || -> u64 {
@@ -142,13 +148,40 @@ async fn sustained_load_leaves_the_size_of_etcd_flat() {
         let status = fleet.etcd.call("maintenance/status", json!({})).await.unwrap();
         status["dbSizeInUse"].as_str().unwrap().parse().unwrap()
     };
-    load(1..21).await;
+    load(0..10).await;
     let early = in_use().await;
-    load(21..201).await;
+    load(10..100).await;
     eventually("ten times the jobs take no more room", async || in_use().await <= early * 3 / 2)
         .await;
-    println!("{early} bytes after 400 jobs, and {} after 4,000", in_use().await);
-    fleet.tartfleet(&["why", "4019"]).await.unwrap();
+    println!("{source:?}: {early} bytes after 400 jobs, and {} after 4,000", in_use().await);
+    let remembered = fleet.admin.jobs(true).await.unwrap().len();
+    assert!((1..400).contains(&remembered), "the history holds {remembered} jobs");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sustained_load_by_webhook_leaves_the_size_of_etcd_flat() {
+    assert_size_stays_flat(Source::Webhooks, async |fleet, batch| {
+        let posts = (1..=BATCH).map(|it| post_job(&fleet.webhook_url, batch * BATCH + it, "macos"));
+        assert_eq!(join_all(posts).await, [200; BATCH as usize]);
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sustained_load_on_a_scale_set_leaves_the_size_of_etcd_flat() {
+    assert_size_stays_flat(Source::GITHUB_COM, async |fleet, batch| {
+        let live = async || {
+            let jobs = fleet.admin.jobs(false).await.unwrap();
+            jobs.iter().filter(|job| job.completed_at.is_none()).count()
+        };
+        // A job that is named like one just cancelled would take over its record.
+        let job = |it| JobSpec { name: format!("{batch}.{it}"), ..JobSpec::new(["macos"]) };
+        let jobs: Vec<_> = (0..BATCH).map(|it| fleet.github.queue(job(it))).collect();
+        eventually("each job is recorded", async || live().await == jobs.len()).await;
+        jobs.into_iter().for_each(|job| fleet.github.cancel(job).unwrap());
+        eventually("each job has ended", async || live().await == 0).await;
+    })
+    .await;
 }
 
 #[tokio::test]
