@@ -75,6 +75,8 @@ impl Cluster {
             wanted.role = token.role;
             wanted.expires = now + token.lifetime.unwrap_or(Credential::USUAL_LIFETIME);
         }
+        // First, so that a join that is refused leaves its caller the credentials that they had.
+        self.may_join(token_hash, wanted.role, &wanted.name, &wanted.key, now)?;
         // A key stands for one name and role, or revoking the one would hit or miss the other.
         self.credentials.edit(&wanted.key, |known| {
             if (&known.name, known.role) != (&wanted.name, wanted.role) {
@@ -102,23 +104,36 @@ impl Cluster {
         key: &str,
         now: Time,
     ) -> Result<(), JoinRefused> {
+        let uses_left = self.may_join(token_hash, role, name, key, now)?;
+        if role == Role::Node && !self.knows_node(name, key) {
+            self.add_node(name, key, Some(now));
+        }
+        self.tokens.edit(token_hash, |token| token.uses_left = uses_left);
+        Ok(())
+    }
+
+    /// Returns the uses that the token would have left. A node that repeats its join spends none.
+    fn may_join(
+        &self,
+        token_hash: &String,
+        role: Role,
+        name: &NodeName,
+        key: &str,
+        now: Time,
+    ) -> Result<u32, JoinRefused> {
         let token = self.tokens.get(token_hash).filter(|token| now < token.expires);
         let token = token.ok_or(JoinRefused::Unknown)?;
         if token.role != role {
             return Err(JoinRefused::WrongRole { has: token.role, needs: role });
         }
         if role == Role::Node && self.knows_node(name, key) {
-            return Ok(());
+            return Ok(token.uses_left);
         }
         let uses_left = token.uses_left.checked_sub(1).ok_or(JoinRefused::UsedUp)?;
-        if role == Role::Node {
-            if self.nodes.contains_key(name) {
-                return Err(JoinRefused::NameTaken(name.clone()));
-            }
-            self.add_node(name, key, Some(now));
+        if role == Role::Node && self.nodes.contains_key(name) {
+            return Err(JoinRefused::NameTaken(name.clone()));
         }
-        self.tokens.edit(token_hash, |token| token.uses_left = uses_left);
-        Ok(())
+        Ok(uses_left)
     }
 
     pub(crate) fn expire_tokens(&mut self, now: Time) {

@@ -201,3 +201,31 @@ fn a_mac_that_joins_under_a_new_name_needs_a_new_key() {
     world.cluster.remove_node(&"old".parse().unwrap(), false, now).unwrap();
     assert_eq!(world.cluster.admit(&renamed, now, now), Ok(()));
 }
+
+#[test]
+fn a_join_that_is_refused_revokes_nothing() {
+    use tartfleet_core::{JoinRefused, Token};
+    use tartfleet_model::{Credential, Role};
+
+    let mut world = World::new(pool(""), 0);
+    let now = world.now;
+    let expires = now + Credential::USUAL_LIFETIME;
+    for (hash, role, uses_left) in
+        [("good", Role::Node, 9), ("spent", Role::Node, 0), ("viewer", Role::Viewer, 1)]
+    {
+        let token = Token { hash: hash.into(), role, expires, uses_left, lifetime: None };
+        world.cluster.add_token(token);
+    }
+    let mut join = |token: &str, name: &str, key: &str| {
+        let (key, name) = (key.into(), name.parse().unwrap());
+        let wanted = Credential { key, name, role: Role::Node, expires, revoked: None };
+        world.cluster.enrol(&token.into(), wanted, now)
+    };
+    let held = join("good", "mini", "key").unwrap();
+    let other = join("good", "studio", "another").unwrap();
+
+    assert_eq!(join("spent", "new", "key"), Err(JoinRefused::UsedUp));
+    assert!(matches!(join("viewer", "new", "key"), Err(JoinRefused::WrongRole { .. })));
+    assert_eq!(join("good", "studio", "key"), Err(JoinRefused::NameTaken(other.name)));
+    assert_eq!(world.cluster.admit(&held, now, now), Ok(()));
+}
