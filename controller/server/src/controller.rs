@@ -96,7 +96,7 @@ impl Controller {
         };
         let address = grpc.local_addr()?;
         save_addresses(&data_dir, Role::Admin, &[from_here(address).to_string()])?;
-        own_credentials::leave_for_admin(&authority, &data_dir)?;
+        own_credentials::leave_for_admin(&authority, &data_dir, from_here(address))?;
 
         let secrets = Secrets::new(&secrets_dir);
         let shared = Shared {
@@ -142,6 +142,7 @@ impl Controller {
         fleet: Option<Fleet>,
         shutdown: CancellationToken,
     ) -> anyhow::Result<()> {
+        let address = self.address()?;
         let Self { shared, data_dir, grpc, http, webhook } = self;
         // The listeners outlast the term, so that what is in flight gets its answer.
         let closing = CancellationToken::new();
@@ -153,7 +154,7 @@ impl Controller {
         tokio::select! {
             result = terms::run(&shared, fleet, &shutdown) => result,
             result = api::serve(shared.clone(), grpc) => result,
-            result = own_credentials::keep_renewed(&shared, &data_dir) => result,
+            result = own_credentials::keep_renewed(&shared, &data_dir, address) => result,
         }
     }
 }
