@@ -89,6 +89,15 @@ need_packer() {
     ln -sf "$tools/packer/bin/packer" "$tools/bin/packer"
 }
 
+# In $tools/kubernetes/bin, beside the etcd that tartfleet is measured on.
+need_kubernetes() {
+    if [ ! -x "$tools/kubernetes/bin/kube-scheduler" ]; then
+        echo "Fetching Kubernetes" >&2
+        from_conda_forge kubernetes kubernetes-server=1.34.3 >&2
+    fi
+    ln -sf "$(command -v etcd)" "$tools/kubernetes/bin/etcd"
+}
+
 need_prism() {
     [ -x "$tools/bin/prism" ] && return
     have npm || install_package node npm

@@ -134,7 +134,7 @@ impl AllInOne {
     /// Takes the scheduler's seat, so that no more are booted, and waits until they are gone.
     pub async fn stop_warm_vms(&self, node: &NodeName) -> anyhow::Result<()> {
         self.stop_scheduler.cancel();
-        let mut mirror = Mirror::list(&self.scheduler).await?;
+        let mut mirror: Mirror = Mirror::list(&self.scheduler).await?;
         loop {
             let state = mirror.state();
             let there = state.runners.values().filter(|it| it.node.as_ref() == Some(node));
@@ -142,7 +142,7 @@ impl AllInOne {
             let warm = jobless.iter().filter(|it| it.is_warm());
             let evictions: Vec<_> =
                 warm.map(|it| Proposal::Evict { warm: it.name.clone() }).collect();
-            match state.term {
+            match mirror.term() {
                 Some(_) if jobless.is_empty() => return Ok(()),
                 Some(term) if !evictions.is_empty() => {
                     let answer = self.scheduler.propose(term, &evictions).await?;

@@ -59,7 +59,7 @@ pub use names::{
 pub use node::{Admission, Health, Node, Tenure};
 pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
 pub use past_job::{LedgerJob, Mapping, PastJob, TracedJob};
-pub use placement::{PoolPolicy, Proposal};
+pub use placement::{PoolPolicy, Proposal, Watcher};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};
 pub use role::Role;

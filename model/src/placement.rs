@@ -2,7 +2,14 @@
 
 use std::time::Duration;
 
-use crate::{NodeName, PoolName, RunnerName, RunnerSpec};
+use crate::{Node, NodeName, PoolName, Runner, RunnerName, RunnerSpec};
+
+/// Whoever keeps a copy of the watched state. `None` is for what has gone.
+pub trait Watcher: Default {
+    fn set_pools(&mut self, pools: Vec<PoolPolicy>);
+    fn set_node(&mut self, name: NodeName, node: Option<Node>);
+    fn set_runner(&mut self, name: RunnerName, runner: Option<Runner>);
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolPolicy {

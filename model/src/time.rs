@@ -11,6 +11,9 @@ use crate::text::{Invalid, serde_as_text};
 pub struct Time(Timestamp);
 
 impl Time {
+    /// Later than any other.
+    pub const MAX: Self = Self(Timestamp::MAX);
+
     pub fn from_unix_millis(millis: i64) -> Self {
         let limit = if millis < 0 { Timestamp::MIN } else { Timestamp::MAX };
         Self(Timestamp::from_millisecond(millis).unwrap_or(limit))

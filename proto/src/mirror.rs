@@ -5,72 +5,85 @@
 use std::collections::BTreeMap;
 
 use futures::FutureExt;
-use tartfleet_model::{Node, NodeName, PoolPolicy, Runner, RunnerName};
+use tartfleet_model::{Node, NodeName, PoolPolicy, Runner, RunnerName, Watcher};
 use tonic::Streaming;
 
-use crate::{
-    Client, Error, pb,
-    wire::{Wire, newer::readable},
-};
+use crate::{Client, Error, pb, wire::newer::readable};
 
 /// The right to propose. It lasts as long as the watch on which it was granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term(pub(crate) u64);
 
+/// The watched state as it comes.
 #[derive(Clone, Debug, Default)]
 pub struct Mirrored {
-    pub revision: u64,
-    /// `None` while another copy of this service is the active one.
-    pub term: Option<Term>,
     pub pools: Vec<PoolPolicy>,
     pub nodes: BTreeMap<NodeName, Node>,
     pub runners: BTreeMap<RunnerName, Runner>,
 }
 
-impl Mirrored {
-    /// What cannot be read is left out, and so is offered no work. A runner that is left out still
-    /// holds its room, as its node counts that.
-    pub fn apply(&mut self, event: pb::WatchEvent) {
-        self.revision = self.revision.max(event.revision);
-        self.term = event.term.map(Term).or(self.term);
-        if let Some(policies) = event.pools {
-            self.pools = policies.pools.into_iter().filter_map(readable).collect();
-        }
-        for node in event.nodes {
-            set(&mut self.nodes, node.name.clone(), readable(node));
-        }
-        for runner in event.runners {
-            set(&mut self.runners, runner.name.clone(), readable(runner));
-        }
-        event.removed_nodes.into_iter().for_each(|name| set(&mut self.nodes, name, None));
-        event.removed_runners.into_iter().for_each(|name| set(&mut self.runners, name, None));
+impl Watcher for Mirrored {
+    fn set_pools(&mut self, pools: Vec<PoolPolicy>) {
+        self.pools = pools;
+    }
+
+    fn set_node(&mut self, name: NodeName, node: Option<Node>) {
+        self.nodes.remove(&name);
+        self.nodes.extend(node.map(|node| (name, node)));
+    }
+
+    fn set_runner(&mut self, name: RunnerName, runner: Option<Runner>) {
+        self.runners.remove(&name);
+        self.runners.extend(runner.map(|runner| (name, runner)));
     }
 }
 
-fn set<K: Ord + Wire<String>, V>(rows: &mut BTreeMap<K, V>, name: String, row: Option<V>) {
-    match (readable(name), row) {
-        (Some(name), Some(row)) => drop(rows.insert(name, row)),
-        (Some(name), None) => drop(rows.remove(&name)),
-        (None, _) => {}
+impl pb::WatchEvent {
+    /// What cannot be read is left out, and so is offered no work. A runner that is left out still
+    /// holds its room, as its node counts that.
+    pub fn show_to(self, watcher: &mut impl Watcher) {
+        if let Some(policies) = self.pools {
+            watcher.set_pools(policies.pools.into_iter().filter_map(readable).collect());
+        }
+        let nodes = self.nodes.into_iter().map(|it| (it.name.clone(), readable(it)));
+        for (name, node) in nodes.chain(self.removed_nodes.into_iter().map(|it| (it, None))) {
+            if let Some(name) = readable(name) {
+                watcher.set_node(name, node);
+            }
+        }
+        let runners = self.runners.into_iter().map(|it| (it.name.clone(), readable(it)));
+        for (name, runner) in runners.chain(self.removed_runners.into_iter().map(|it| (it, None))) {
+            if let Some(name) = readable(name) {
+                watcher.set_runner(name, runner);
+            }
+        }
     }
 }
 
 /// One watch and what it has shown. After an error, drop it and [`Mirror::list`] again.
-pub struct Mirror {
+pub struct Mirror<W = Mirrored> {
     watch: Streaming<pb::WatchEvent>,
-    state: Mirrored,
+    revision: u64,
+    term: Option<Term>,
+    state: W,
 }
 
-impl Mirror {
+impl<W: Watcher> Mirror<W> {
     /// Returns once the whole state has arrived.
     pub async fn list(client: &Client) -> Result<Self, Error> {
-        let mut mirror = Self { watch: client.watch().await?, state: Mirrored::default() };
+        let watch = client.watch().await?;
+        let mut mirror = Self { watch, revision: 0, term: None, state: W::default() };
         while mirror.next_event().await? {}
         Ok(mirror)
     }
 
-    pub fn state(&self) -> &Mirrored {
+    pub fn state(&self) -> &W {
         &self.state
+    }
+
+    /// `None` while another copy of this service is the active one.
+    pub fn term(&self) -> Option<Term> {
+        self.term
     }
 
     /// Waits for a change, and takes in any others that have arrived with it.
@@ -83,7 +96,7 @@ impl Mirror {
     }
 
     pub async fn catch_up(&mut self, revision: u64) -> Result<(), Error> {
-        while self.state.revision < revision {
+        while self.revision < revision {
             self.changed().await?;
         }
         Ok(())
@@ -94,7 +107,9 @@ impl Mirror {
         let closed = || Error::Unreachable("the controller closed the watch".into());
         let event = self.watch.message().await?.ok_or_else(closed)?;
         let more = event.more;
-        self.state.apply(event);
+        self.revision = self.revision.max(event.revision);
+        self.term = event.term.map(Term).or(self.term);
+        event.show_to(&mut self.state);
         Ok(more)
     }
 }

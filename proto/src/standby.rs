@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tartfleet_model::Watcher;
 use tartfleet_service::Probes;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -21,7 +22,7 @@ impl<'a> Standby<'a> {
     }
 
     /// The term lasts as long as the mirror's watch.
-    pub async fn until_active(&mut self) -> (Mirror, Term) {
+    pub async fn until_active<W: Watcher>(&mut self) -> (Mirror<W>, Term) {
         loop {
             match self.wait_for_term().await {
                 Ok(active) => return active,
@@ -40,12 +41,12 @@ impl<'a> Standby<'a> {
         sleep(self.waits.next().unwrap_or_default()).await;
     }
 
-    async fn wait_for_term(&mut self) -> Result<(Mirror, Term), Error> {
+    async fn wait_for_term<W: Watcher>(&mut self) -> Result<(Mirror<W>, Term), Error> {
         let mut mirror = Mirror::list(self.client).await?;
         (self.waits, self.last_error) = (Box::new(backoff()), String::new());
         self.probes.set_ready();
         loop {
-            if let Some(term) = mirror.state().term {
+            if let Some(term) = mirror.term() {
                 info!("this copy is the active one");
                 return Ok((mirror, term));
             }

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use prometheus::{IntCounterVec, Opts};
+use tartfleet_placement::Board;
 use tartfleet_proto::{Client, Error, Mirror, Standby, Term};
 use tartfleet_service::{Probes, now};
 use tokio::time::{sleep, timeout};
@@ -46,15 +47,9 @@ impl Scheduler {
         }
     }
 
-    async fn place(&self, mut mirror: Mirror, term: Term) -> Result<Infallible, Error> {
+    async fn place(&self, mut mirror: Mirror<Board>, term: Term) -> Result<Infallible, Error> {
         loop {
-            let state = mirror.state();
-            let mut plan = tartfleet_placement::plan(
-                &state.pools,
-                state.nodes.values(),
-                state.runners.values(),
-                now(),
-            );
+            let mut plan = mirror.state().plan(now());
             if plan.is_empty() {
                 timeout(TICK, mirror.changed()).await.unwrap_or(Ok(()))?;
                 continue;

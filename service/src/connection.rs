@@ -16,6 +16,7 @@ use axum::{
     response::Response,
     serve::Listener,
 };
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
@@ -25,6 +26,8 @@ use tokio::{
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 const HTTP_LIFETIME: Duration = Duration::from_secs(20);
+/// More than all of a controller's listeners take together.
+const OPEN_FILES: rlim_t = 20_000;
 
 /// Accepts only while it has room. The rest wait in the system's queue, which costs us nothing.
 pub struct Doorway {
@@ -39,6 +42,16 @@ pub struct Connection {
     places: Vec<OwnedSemaphorePermit>,
     /// `None` if it may stay.
     deadline: Option<Pin<Box<Sleep>>>,
+}
+
+/// Each takes a file descriptor, and a process starts with as few as 256 of those that it may have.
+pub fn allow_many_connections() {
+    let raise = |(soft, hard): (_, _)| {
+        setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES.clamp(soft, hard), hard)
+    };
+    if let Err(error) = getrlimit(Resource::RLIMIT_NOFILE).and_then(raise) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
 }
 
 /// Serves one request on each connection, and at most `connections` at once.

@@ -55,9 +55,14 @@ impl Daemon {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
+    /// `None` once it has been waited for.
+    pub fn id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
     /// Does nothing if the process has ended.
     pub fn signal(&self, signal: Signal) -> nix::Result<()> {
-        self.child.id().map_or(Ok(()), |id| kill(Pid::from_raw(id.cast_signed()), signal))
+        self.id().map_or(Ok(()), |id| kill(Pid::from_raw(id.cast_signed()), signal))
     }
 
     pub async fn wait(&mut self) -> anyhow::Result<ExitStatus> {

@@ -8,7 +8,7 @@ mod process;
 
 use std::time::SystemTime;
 
-pub use connection::{Connection, Doorway, serve_http};
+pub use connection::{Connection, Doorway, allow_many_connections, serve_http};
 pub use daemon::Daemon;
 pub use files::DataDir;
 pub use probes::{Probes, listen};

@@ -33,9 +33,11 @@ pub fn free_port() -> u16 {
 
 /// One of the workspace's binaries, with dummy AWS credentials and nothing of the user's.
 pub fn program(name: &str) -> Command {
-    let path = std::env::current_exe().unwrap().parent().unwrap().with_file_name(name);
-    assert!(path.exists(), "{} is not built; run the tests with scripts/test", path.display());
-    let mut command = Command::new(path);
+    // Tests and examples are built one folder below the programs.
+    let own = std::env::current_exe().unwrap();
+    let path = own.ancestors().take(2).map(|it| it.with_file_name(name)).find(|it| it.is_file());
+    let missing = || panic!("{name} is not built; run the tests with scripts/test");
+    let mut command = Command::new(path.unwrap_or_else(missing));
     command.env_clear().env("PATH", "/usr/bin:/bin").stdin(Stdio::null()).kill_on_drop(true);
     command.envs([
         ("AWS_ACCESS_KEY_ID", "testing"),

@@ -13,6 +13,7 @@ use tartfleet_model::{
 
 use crate::{
     Change, Errand, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
+    census::{ByPool, Queued},
     errands::Retries,
     estate::Rented,
     history::History,
@@ -23,7 +24,7 @@ use crate::{
     nodes::{NodeRecord, Presence},
     pools::PoolMemory,
     sources::Answering,
-    table::Table,
+    table::{Index, Table},
 };
 
 /// Planning runs every second. After a longer gap than this, it was we who were away.
@@ -77,11 +78,11 @@ pub struct Cluster {
     pub(crate) fleet: Fleet,
     pub(crate) nodes: Table<NodeName, NodeRecord>,
     /// Live ones only.
-    pub(crate) runners: Table<RunnerName, Runner>,
+    pub(crate) runners: Table<RunnerName, Runner, ByPool>,
     pub(crate) registrations: Table<RunnerName, Registration>,
     pub(crate) rollouts: Table<PoolName, Rollout>,
     pub(crate) scale_sets: Table<ScaleSetName, ScaleSet>,
-    pub(crate) jobs: Table<JobId, JobRecord>,
+    pub(crate) jobs: Table<JobId, JobRecord, Queued>,
     pub(crate) tokens: Table<String, Token>,
     pub(crate) credentials: Table<String, Credential>,
     pub(crate) lockouts: Table<(Holders, NodeName), Lockout>,
@@ -104,6 +105,8 @@ pub struct Cluster {
     pub(crate) image_worked: BTreeMap<ImageRef, Time>,
     /// The nodes that have strikes against them.
     pub(crate) suspects: BTreeSet<NodeName>,
+    /// Nodes that had runners, and were not ready, when they were last judged.
+    pub(crate) silent: Vec<NodeName>,
     pub(crate) sources: BTreeMap<Source, Answering>,
     pub(crate) programs: BTreeMap<GitHubUrl, RunnerProgram>,
     pub(crate) has_scheduler: bool,
@@ -155,6 +158,7 @@ impl Cluster {
             turns: Turns::default(),
             image_worked: BTreeMap::new(),
             suspects: BTreeSet::new(),
+            silent: Vec::new(),
             sources: BTreeMap::new(),
             programs: BTreeMap::new(),
             has_scheduler: false,
@@ -199,6 +203,7 @@ impl Cluster {
         for id in cluster.jobs.keys_where(|live| cluster.history.job(&live.job.id).is_some()) {
             cluster.jobs.remove(&id);
         }
+        cluster.note_silent_nodes();
         cluster.recall_registrations();
         cluster.match_jobs();
         cluster.aim_rollouts(now);
@@ -245,7 +250,7 @@ impl Cluster {
         }
     }
 
-    /// Does all that is due. Call it after any change, and every second.
+    /// Does all that is due. Call it soon after any change, and every second.
     pub fn plan(&mut self, now: Time) -> Vec<Errand> {
         if now.since(self.last_planned).max(self.last_planned.since(now)) > STALL {
             self.listening_since = now;
@@ -320,7 +325,7 @@ impl Cluster {
 }
 
 fn changes<K: Ord + Clone, V: PartialEq + Clone>(
-    table: &mut Table<K, V>,
+    table: &mut Table<K, V, impl Index<V>>,
     key: fn(K) -> Key,
     record: fn(V) -> Record,
 ) -> impl Iterator<Item = Change> {

@@ -31,6 +31,30 @@ pub struct Snapshot<'a> {
     pub backing_off: bool,
 }
 
+/// A pool's runners in numbers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    /// Those that count towards `max_runners`.
+    pub live: u32,
+    pub supply: u32,
+    pub busy: u32,
+}
+
+impl Census {
+    pub fn add(&mut self, runner: &Runner) {
+        self.live += 1;
+        self.supply += u32::from(is_supply(runner));
+        self.busy += u32::from(runner.took_job());
+    }
+
+    /// For a runner as it was added.
+    pub fn remove(&mut self, runner: &Runner) {
+        self.live -= 1;
+        self.supply -= u32::from(is_supply(runner));
+        self.busy -= u32::from(runner.took_job());
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub create: u32,
@@ -91,21 +115,33 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     }
 
     // A VM counts towards the limit until it is gone.
-    let room = limit.saturating_sub(count(&snapshot.runners) - dropped + snapshot.silent);
-    let lacking = snapshot.waiting.saturating_sub(kept);
-    (plan.create, plan.shortfall) = match lacking {
-        0 => (0, None),
-        _ if snapshot.backing_off => (0, Some(Shortfall::BackingOff)),
-        _ if lacking > room => (room, Some(Shortfall::MaxRunners(limit))),
-        _ => (lacking, None),
-    };
+    let live = count(&snapshot.runners) - dropped + snapshot.silent;
+    let census = Census { live, supply: kept, busy };
+    (plan.create, plan.shortfall) = lack(pool, snapshot.waiting, census, snapshot.backing_off);
     plan
+}
+
+/// How many runners to make for `waiting` jobs, and why that is not enough if it is not.
+pub fn lack(
+    pool: &Pool,
+    waiting: u32,
+    census: Census,
+    backing_off: bool,
+) -> (u32, Option<Shortfall>) {
+    let limit = pool.max_runners.unwrap_or(u32::MAX);
+    let room = limit.saturating_sub(census.live);
+    match waiting.saturating_sub(census.supply) {
+        0 => (0, None),
+        _ if backing_off => (0, Some(Shortfall::BackingOff)),
+        lacking if lacking > room => (room, Some(Shortfall::MaxRunners(limit))),
+        lacking => (lacking, None),
+    }
 }
 
 /// Shares out webhook jobs, given how many are `queued` for each list of matching pools. A job
 /// counts for the first of its pools that has `room`, or for the very first if none has.
 pub fn spread(
-    queued: &BTreeMap<&[PoolName], u32>,
+    queued: &BTreeMap<Vec<PoolName>, u32>,
     room: impl Fn(&PoolName) -> u32,
 ) -> BTreeMap<PoolName, u32> {
     // Jobs with few pools go first, or those with a choice would take their only room.
@@ -114,7 +150,7 @@ pub fn spread(
     let mut counts = BTreeMap::<PoolName, u32>::new();
     for (pools, &jobs) in queued {
         let mut left = jobs;
-        for pool in *pools {
+        for pool in pools {
             let counted = counts.entry(pool.clone()).or_default();
             let taken = left.min(room(pool).saturating_sub(*counted));
             *counted += taken;

@@ -1,6 +1,6 @@
 //! Jobs: one record each, which ends up the same whatever the order of its events.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
@@ -20,7 +20,7 @@ pub struct JobRecord {
     origin: String,
     enterprise: Option<String>,
     /// The webhook pools that can run it, in the order of the fleet.
-    pools: Vec<PoolName>,
+    pub(crate) pools: Vec<PoolName>,
     /// When it was last seen to change.
     pub(crate) heard: Time,
     /// `None` unless its events contradict each other.
@@ -205,15 +205,6 @@ impl Cluster {
         for record in self.jobs.values().cloned().collect::<Vec<_>>() {
             self.file_job(record);
         }
-    }
-
-    /// How many jobs are queued, by the list of pools that could run them.
-    pub(crate) fn queued_jobs(&self) -> BTreeMap<&[PoolName], u32> {
-        let mut counts = BTreeMap::new();
-        for record in self.jobs.values().filter(|record| record.job.state == JobState::Queued) {
-            *counts.entry(record.pools.as_slice()).or_default() += 1;
-        }
-        counts
     }
 
     pub(crate) fn expire_jobs(&mut self, now: Time) {

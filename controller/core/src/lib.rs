@@ -6,6 +6,7 @@
 
 mod audit;
 mod blame;
+mod census;
 mod cluster;
 mod credentials;
 pub mod demand;

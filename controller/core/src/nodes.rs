@@ -221,6 +221,13 @@ impl Cluster {
         for (name, health) in worse {
             self.edit_node(&name, |node| node.health = health);
         }
+        self.note_silent_nodes();
+    }
+
+    pub(crate) fn note_silent_nodes(&mut self) {
+        self.silent = self.nodes.keys_where(|node| {
+            node.health != Health::Ready && self.runners_on(&node.name).next().is_some()
+        });
     }
 
     /// How many nodes are silent, if that is so many that the network is the likelier cause.
@@ -264,7 +271,7 @@ impl Cluster {
         Ok(presence.bound.iter().cloned().collect())
     }
 
-    fn runners_on(&self, name: &NodeName) -> impl Iterator<Item = &Runner> {
+    pub(crate) fn runners_on(&self, name: &NodeName) -> impl Iterator<Item = &Runner> {
         let bound = self.presence.get(name).into_iter().flat_map(|presence| &presence.bound);
         bound.filter_map(|runner| self.runners.get(runner))
     }

@@ -6,8 +6,8 @@ use std::{
 };
 
 use tartfleet_model::{
-    Admission, Blame, Health, ImageRef, NodeName, Order, Outcome, Phase, PoolName, Reason, Runner,
-    RunnerName, Time,
+    Admission, Blame, Health, ImageRef, NodeName, Order, Outcome, Phase, Pool, PoolName, Reason,
+    Runner, RunnerName, Time,
 };
 
 use crate::{
@@ -162,17 +162,21 @@ impl Cluster {
         self.pools.retain(|name, _| self.fleet.pool(name).is_some());
         self.pools.values_mut().for_each(|memory| memory.expire(now));
 
-        let draining = |runner: &Runner| {
-            self.node_of(runner).is_some_and(|node| node.admission() == Admission::Draining)
-        };
-        for name in self.runners.keys_where(|it| demand::is_supply(it) && draining(it)) {
-            self.retire(&name, Reason::Drained, now);
-        }
-
-        for name in self.runners.keys_where(|it| {
-            demand::is_supply(it) && (self.is_misregistered(it) || self.has_barred_image(it))
-        }) {
-            self.retire(&name, Reason::Unwanted, now);
+        let supply = self.runners.values().filter(|it| demand::is_supply(it));
+        let unfit = supply.filter_map(|it| {
+            let is_draining =
+                self.node_of(it).is_some_and(|it| it.admission() == Admission::Draining);
+            let is_outdated =
+                || (it.is_claimed() && self.is_misregistered(it)) || self.has_barred_image(it);
+            let reason = if is_draining {
+                Some(Reason::Drained)
+            } else {
+                is_outdated().then_some(Reason::Unwanted)
+            };
+            reason.map(|reason| (it.name.clone(), reason))
+        });
+        for (name, reason) in unfit.collect::<Vec<_>>() {
+            self.retire(&name, reason, now);
         }
 
         let snapshots = self.snapshots(now).into_iter();
@@ -183,26 +187,31 @@ impl Cluster {
             for (name, reason) in plan.retire {
                 self.retire(&name, reason, now);
             }
-            let Some(spec) = self.fleet.pool(&pool).map(|pool| self.spec_of(pool)) else {
-                continue;
-            };
-            for wanted in self.memory(&pool).take_places(plan.create, now) {
-                let name = RunnerName::new(&self.id, self.rng.u64(..));
-                self.put_runner(Runner::pending(name, pool.clone(), spec.clone(), wanted));
-            }
+            self.create_runners(&pool, plan.create, now);
         }
+    }
+
+    pub(crate) fn create_runners(&mut self, pool: &PoolName, count: u32, now: Time) {
+        let Some(spec) = self.fleet.pool(pool).map(|pool| self.spec_of(pool)) else { return };
+        for wanted in self.memory(pool).take_places(count, now) {
+            let name = RunnerName::new(&self.id, self.rng.u64(..));
+            self.put_runner(Runner::pending(name, pool.clone(), spec.clone(), wanted));
+        }
+    }
+
+    pub(crate) fn is_backing_off(&self, pool: &Pool, now: Time) -> bool {
+        let failing = self.pools.get(&pool.name).and_then(|memory| memory.failing.as_ref());
+        failing.is_some_and(|failing| now < failing.retry_at())
     }
 
     /// Every pool in the fleet, and every removed one that still has runners.
     pub(crate) fn snapshots(&self, now: Time) -> BTreeMap<&PoolName, Snapshot<'_>> {
         let mut snapshots = BTreeMap::<_, Snapshot>::new();
         for pool in &self.fleet.pools {
-            let failing = self.pools.get(&pool.name).and_then(|memory| memory.failing.as_ref());
-            let backing_off = failing.is_some_and(|failing| now < failing.retry_at());
             let snapshot = Snapshot {
                 pool: Some(pool),
                 spec: Some(self.spec_of(pool)),
-                backing_off,
+                backing_off: self.is_backing_off(pool, now),
                 ..Snapshot::default()
             };
             snapshots.insert(&pool.name, snapshot);
@@ -217,31 +226,39 @@ impl Cluster {
             }
         }
 
-        let unconfirmed = |pool: &PoolName| {
-            self.pools.get(pool).map_or(0, |memory| demand::count(memory.unconfirmed.keys()))
-        };
-        let room = |pool: &PoolName| {
-            let Some(snapshot @ Snapshot { pool: Some(settings), .. }) = snapshots.get(pool) else {
-                return 0;
-            };
-            // Its jobs are better off in a later pool whose VMs fit somewhere.
-            if !self.could_be_held(settings, &self.fleet) {
-                return 0;
-            }
-            let limit = settings.max_runners.unwrap_or(u32::MAX);
-            let busy = demand::count(snapshot.runners.iter().filter(|runner| runner.took_job()));
-            limit.saturating_sub(busy).saturating_add(unconfirmed(pool))
-        };
-        let queued = demand::spread(&self.queued_jobs(), room);
+        let by_webhook = self.waiting_by_webhook(|pool| {
+            let runners = snapshots.get(pool).into_iter().flat_map(|it| &it.runners);
+            demand::count(runners.filter(|runner| runner.took_job()))
+        });
         for (name, snapshot) in &mut snapshots {
             let sets = self.set_in_use(name).into_iter().chain(self.sets_left_by(name));
             let in_sets = sets.map(|set| self.waiting_in_set(set, &snapshot.runners));
-            let by_webhook =
-                queued.get(*name).map_or(0, |jobs| jobs.saturating_sub(unconfirmed(name)));
+            let by_webhook = by_webhook.get(*name).copied().unwrap_or_default();
             snapshot.waiting = in_sets.fold(by_webhook, u32::saturating_add);
             let since = self.pools.get(*name).and_then(|memory| memory.waiting_since);
             snapshot.waiting_since = (snapshot.waiting > 0).then(|| since.unwrap_or(now));
         }
         snapshots
+    }
+
+    /// Each pool's share of the queued webhook jobs, given how many of its runners are `busy`.
+    pub(crate) fn waiting_by_webhook(
+        &self,
+        busy: impl Fn(&PoolName) -> u32,
+    ) -> BTreeMap<PoolName, u32> {
+        let unconfirmed = |pool: &PoolName| {
+            self.pools.get(pool).map_or(0, |memory| memory.unconfirmed.len() as u32)
+        };
+        let room = |name: &PoolName| {
+            // Its jobs are better off in a later pool whose VMs fit somewhere.
+            let pool = self.fleet.pool(name).filter(|pool| self.could_be_held(pool, &self.fleet));
+            pool.map_or(0, |pool| {
+                let limit = pool.max_runners.unwrap_or(u32::MAX);
+                limit.saturating_sub(busy(name)).saturating_add(unconfirmed(name))
+            })
+        };
+        let mut waiting = demand::spread(&self.jobs.index().0, room);
+        waiting.iter_mut().for_each(|(pool, jobs)| *jobs = jobs.saturating_sub(unconfirmed(pool)));
+        waiting
     }
 }

@@ -1,23 +1,36 @@
-//! A map that remembers which of its rows have changed.
+//! A map that remembers which of its rows have changed, and may keep a count of them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Deref,
 };
 
-#[derive(Debug)]
-pub struct Table<K, V> {
-    rows: BTreeMap<K, V>,
-    changed: BTreeSet<K>,
+/// What a table knows of its rows without looking at them all.
+pub trait Index<V>: Default {
+    fn add(&mut self, row: &V);
+    /// For a row as it was added.
+    fn remove(&mut self, row: &V);
 }
 
-impl<K, V> Default for Table<K, V> {
+impl<V> Index<V> for () {
+    fn add(&mut self, _: &V) {}
+    fn remove(&mut self, _: &V) {}
+}
+
+#[derive(Debug)]
+pub struct Table<K, V, I = ()> {
+    rows: BTreeMap<K, V>,
+    changed: BTreeSet<K>,
+    index: I,
+}
+
+impl<K, V, I: Default> Default for Table<K, V, I> {
     fn default() -> Self {
-        Self { rows: BTreeMap::new(), changed: BTreeSet::new() }
+        Self { rows: BTreeMap::new(), changed: BTreeSet::new(), index: I::default() }
     }
 }
 
-impl<K, V> Deref for Table<K, V> {
+impl<K, V, I> Deref for Table<K, V, I> {
     type Target = BTreeMap<K, V>;
 
     fn deref(&self) -> &Self::Target {
@@ -25,10 +38,17 @@ impl<K, V> Deref for Table<K, V> {
     }
 }
 
-impl<K: Ord + Clone, V: PartialEq + Clone> Table<K, V> {
+impl<K: Ord + Clone, V: PartialEq + Clone, I: Index<V>> Table<K, V, I> {
+    pub fn index(&self) -> &I {
+        &self.index
+    }
+
     /// Adds a row that is already stored.
     pub fn load(&mut self, key: K, row: V) {
-        self.rows.insert(key, row);
+        self.index.add(&row);
+        if let Some(old) = self.rows.insert(key, row) {
+            self.index.remove(&old);
+        }
     }
 
     /// Returns whether the row differs from what was there. Only then is it written.
@@ -36,7 +56,7 @@ impl<K: Ord + Clone, V: PartialEq + Clone> Table<K, V> {
         let differs = self.rows.get(&key) != Some(&row);
         if differs {
             self.changed.insert(key.clone());
-            self.rows.insert(key, row);
+            self.load(key, row);
         }
         differs
     }
@@ -49,6 +69,7 @@ impl<K: Ord + Clone, V: PartialEq + Clone> Table<K, V> {
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let row = self.rows.remove(key)?;
+        self.index.remove(&row);
         self.changed.insert(key.clone());
         Some(row)
     }

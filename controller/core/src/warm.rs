@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{
-    Admission, Check, Health, NodeName, Order, Phase, Pool, PoolPolicy, Proposal, Reason, Runner,
-    RunnerName, Time,
+    Admission, Check, Health, NodeName, Order, Phase, Pool, PoolName, PoolPolicy, Proposal, Reason,
+    Runner, RunnerName, Time,
     fleet::{FleetSize, Warm},
 };
 
@@ -232,6 +232,16 @@ impl Cluster {
             spent.push((runner.name.clone(), reason));
         }
         (kept, limit)
+    }
+
+    /// Warm VMs make way under `max_runners` for a pool's `others`, which have just grown.
+    pub(crate) fn curb_warmth(&mut self, pool: &PoolName, others: u32) {
+        let most = self.fleet.pool(pool).and_then(|it| it.max_runners?.checked_sub(others));
+        if let Some((most, policy)) = most.zip(self.policies.iter_mut().find(|it| it.name == *pool))
+        {
+            self.policies_changed |= most < policy.warm_limit;
+            policy.warm_limit = policy.warm_limit.min(most);
+        }
     }
 
     /// What the scheduler is to go by, as of the last planning pass.

@@ -14,7 +14,7 @@ use tartfleet_core::Settings;
 use tartfleet_github::{Clients, Secrets};
 use tartfleet_model::{Fleet, Role, fleet::Mistake};
 use tartfleet_proto::{Authority, Client, save_addresses};
-use tartfleet_service::{Probes, files::exposure, listen};
+use tartfleet_service::{Probes, allow_many_connections, files::exposure, listen};
 use tartfleet_store::Store;
 use tokio::{
     net::TcpListener,
@@ -87,6 +87,7 @@ impl Controller {
             secrets_dir.canonicalize().ok() != Some(ca_dir.canonicalize()?),
             "the secrets folder must not be the CA's, or fleet.yaml could name the CA's key"
         );
+        allow_many_connections();
         let authority = Authority::load(&ca_dir)?;
         let grpc = listen(options.listen, "listen").await?;
         let http = listen(options.http, "http").await?;

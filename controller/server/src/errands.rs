@@ -2,23 +2,33 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tartfleet_core::{Cluster, Errand, JobAnswer, Registration, Withdrawal};
 use tartfleet_github::{Client, Clients, Deletion, Error, Priority};
 use tartfleet_model::Job;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 use tracing::warn;
 
 use crate::{controller::Shared, leader::Leader};
 
-/// Deadlines are noticed within this. Anything that happens is planned for at once.
+/// Deadlines are noticed within this.
 const TICK: Duration = Duration::from_secs(1);
+/// A pass looks at everything, and no new job waits for one. So after a change it rests so many
+/// times as long as it last took, and at least long enough for the job to get by.
+const REST: u32 = 50;
+const SHORTEST_REST: Duration = Duration::from_millis(10);
 /// Less than half of what a scope may have in flight, which leaves the rest for starting runners.
 const CONCURRENT_ERRANDS: usize = 8;
 
 pub async fn plan_and_run(shared: &Arc<Shared>, leader: &Arc<Leader>) {
     let permits = Arc::new(Semaphore::new(CONCURRENT_ERRANDS));
     loop {
+        let began = Instant::now();
         let errands = if leader.has_backlog() { Vec::new() } else { leader.update(Cluster::plan) };
+        let rest = SHORTEST_REST.max(began.elapsed() * REST);
         for errand in errands {
             let (shared, leader, permits) = (shared.clone(), leader.clone(), permits.clone());
             tokio::spawn(leader.over.clone().run_until_cancelled_owned(async move {
@@ -29,7 +39,7 @@ pub async fn plan_and_run(shared: &Arc<Shared>, leader: &Arc<Leader>) {
                 }
             }));
         }
-        timeout(TICK, leader.nudge.notified()).await.ok();
+        timeout(TICK, leader.nudge.notified().then(|()| sleep(rest))).await.ok();
     }
 }
 

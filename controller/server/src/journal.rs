@@ -67,14 +67,20 @@ impl Journal {
                 }
                 number += 1;
             }
+            let (mut last, mut chores) = (None, Vec::new());
             for entry in done {
                 for (outbox, assignment) in entry.assignments {
                     outbox.send_replace(Some(assignment));
                 }
-                self.stored.send_replace(entry.number);
-                if let Some(chore) = entry.chore
-                    && chore.run(term, &mut number, shared).await.is_err()
-                {
+                last = Some(entry.number);
+                chores.extend(entry.chore);
+            }
+            // Once, as it wakes every caller that waits.
+            if let Some(last) = last {
+                self.stored.send_replace(last);
+            }
+            for chore in chores {
+                if chore.run(term, &mut number, shared).await.is_err() {
                     return;
                 }
             }

@@ -113,7 +113,11 @@ impl Leader {
     /// Changes the cluster without waiting for the store.
     pub fn update<T>(&self, change: impl FnOnce(&mut Cluster, Time) -> T) -> T {
         let mut state = self.state.lock();
-        let result = change(&mut state.cluster, now());
+        let now = now();
+        let result = change(&mut state.cluster, now);
+        if !self.is_behind(&state) {
+            state.cluster.top_up(now);
+        }
         self.publish(&mut state);
         result
     }

@@ -258,7 +258,6 @@ impl Controller for Ci {
             pools: self.cluster.policies().to_vec(),
             nodes: self.cluster.nodes().map(|it| (it.name.clone(), it)).collect(),
             runners: self.cluster.live_runners().map(|it| (it.name.clone(), it.clone())).collect(),
-            ..Mirrored::default()
         };
         Ok(self.cluster.estate())
     }

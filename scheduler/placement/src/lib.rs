@@ -2,19 +2,21 @@
 //!
 //! Waiting runners are served first, in the order of `queue`, each in the best way that `site`
 //! finds. Only then does `warmth` fill what is left, so no job ever waits behind a warm VM.
+//!
+//! [`plan`] runs that pass over a whole fleet. A [`Board`] runs it over the part that can matter.
 
+mod board;
+mod holdings;
+mod kind;
+mod pass;
 mod queue;
 mod site;
 mod warmth;
 
-use std::time::Duration;
+pub use board::Board;
+use tartfleet_model::{Node, Phase, PoolPolicy, Proposal, Runner, Time};
 
-use tartfleet_model::{Node, PoolPolicy, Proposal, Runner, Time};
-
-use crate::{queue::Queue, site::Site, warmth::Warmth};
-
-/// The nodes kept for a runner double this often, as any of them may have a job that lasts for days.
-const PATIENCE: Duration = Duration::from_mins(5);
+use crate::{holdings::Holdings, pass::Pass, site::Site};
 
 /// A runner that fits nowhere is left out; [`Node::refusal`] says why.
 pub fn plan<'a>(
@@ -23,42 +25,19 @@ pub fn plan<'a>(
     runners: impl IntoIterator<Item = &'a Runner>,
     now: Time,
 ) -> Vec<Proposal> {
-    let runners: Vec<_> = runners.into_iter().collect();
     let mut nodes: Vec<_> = nodes.into_iter().filter(|node| node.is_schedulable()).collect();
     nodes.sort_by_key(|node| &node.name);
     let mut sites: Vec<_> = nodes.iter().map(|node| Site::new(node)).collect();
-    for runner in &runners {
+    let (mut pending, mut holdings) = (Vec::new(), Holdings::default());
+    for runner in runners {
+        holdings.add(runner);
+        pending.extend((runner.phase == Phase::Pending).then_some(runner));
         let place = |name| nodes.binary_search_by_key(&name, |node| &node.name).ok();
         if let Some(site) = runner.node.as_ref().and_then(|name| sites.get_mut(place(name)?)) {
             site.add(runner, now);
         }
     }
-    let (mut queue, mut warmth) = (Queue::new(pools, &runners), Warmth::new(pools, &runners));
-
-    let mut proposals = Vec::new();
-    while let Some(runner) = queue.next(now) {
-        let offers =
-            sites.iter().enumerate().filter_map(|(i, it)| Some((it.offer(runner, &warmth)?, i)));
-        if let Some((_, best)) = offers.min()
-            && let Some(site) = sites.get_mut(best)
-        {
-            site.serve(runner, &mut warmth, &mut proposals);
-            queue.served(runner);
-            continue;
-        }
-        // Those behind it get no more of the nodes nearest to having room for it, so that a stream
-        // of small runners cannot keep a large one out.
-        let mut could: Vec<_> = sites.iter_mut().filter(|site| site.could_hold(runner)).collect();
-        could.sort_by_key(|site| site.time_to_empty());
-        for site in could.into_iter().take(nodes_kept_for(runner, now)) {
-            site.reserve(&mut warmth, &mut proposals);
-        }
-        queue.block(runner);
-    }
-    warmth.fill(&mut sites, now, &mut proposals);
-    proposals
-}
-
-fn nodes_kept_for(runner: &Runner, now: Time) -> usize {
-    2_usize.saturating_pow(now.since(runner.timeline.wanted).div_duration_f64(PATIENCE) as u32)
+    let mut pass = Pass::new(pools, sites, pending.into_iter(), &holdings, usize::MAX, now);
+    pass.run().ok();
+    pass.proposals
 }

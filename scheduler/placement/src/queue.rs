@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{Phase, PoolName, PoolPolicy, Runner, Time};
+use tartfleet_model::{PoolName, PoolPolicy, Runner, Time};
+
+use crate::holdings::Holdings;
 
 /// A pool that has had no VM for this long gets one, whatever is ahead of it.
 const STARVING: Duration = Duration::from_mins(15);
@@ -23,20 +25,20 @@ struct Line<'a> {
 }
 
 impl<'a> Queue<'a> {
-    pub fn new(pools: &'a [PoolPolicy], runners: &[&'a Runner]) -> Self {
+    pub fn new(
+        pools: &'a [PoolPolicy],
+        pending: impl Iterator<Item = &'a Runner>,
+        holdings: &Holdings,
+    ) -> Self {
         let line = |it: &PoolPolicy| Line {
             priority: it.priority,
             weight: it.weight.into(),
-            held: 0,
+            held: holdings.of(&it.name).for_jobs.into(),
             pending: vec![],
         };
         let mut lines: BTreeMap<_, _> = pools.iter().map(|pool| (&pool.name, line(pool))).collect();
-        for &runner in runners {
-            match lines.get_mut(&runner.pool) {
-                Some(line) if runner.phase == Phase::Pending => line.pending.push(runner),
-                Some(line) if runner.is_for_a_job() => line.held += 1,
-                _ => {}
-            }
+        for runner in pending {
+            lines.get_mut(&runner.pool).into_iter().for_each(|line| line.pending.push(runner));
         }
         for line in lines.values_mut() {
             line.pending.sort_by_key(|runner| Reverse((runner.timeline.wanted, &runner.name)));

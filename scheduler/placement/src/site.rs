@@ -103,7 +103,7 @@ impl<'a> Site<'a> {
     pub fn serve(&mut self, runner: &Runner, warmth: &mut Warmth, proposals: &mut Vec<Proposal>) {
         let (name, need) = (runner.name.clone(), runner.spec.resources());
         self.jobs += 1;
-        self.newest_job = Time::from_unix_millis(i64::MAX);
+        self.newest_job = Time::MAX;
         if let Some(warm) = self.warm_for(runner) {
             self.forget(warm, warmth);
             return proposals.push(Proposal::Take { runner: name, warm: warm.name.clone() });
@@ -116,6 +116,10 @@ impl<'a> Site<'a> {
         }
         // Otherwise the room is its own once the evicted have gone, and it is bound in a later pass.
         self.take_room(need);
+    }
+
+    pub fn has_a_slot_to_give(&self) -> bool {
+        !self.reserved && self.spare().slots > 0
     }
 
     /// Whether the runner would fit once the jobs here are over.

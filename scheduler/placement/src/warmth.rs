@@ -7,7 +7,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{Phase, PoolName, PoolPolicy, Proposal, Runner, Tenure, Time};
 
-use crate::site::Site;
+use crate::{
+    holdings::Holdings,
+    pass::{OutOfSteps, Steps},
+    site::Site,
+};
 
 /// A warm VM makes way for another only if that is worth this many times as much, and only once it
 /// is this old. Otherwise slots change hands only as jobs free them.
@@ -43,13 +47,9 @@ impl Stock<'_> {
 }
 
 impl<'a> Warmth<'a> {
-    pub fn new(pools: &'a [PoolPolicy], runners: &[&Runner]) -> Self {
-        let mut stocks: BTreeMap<_, _> =
-            pools.iter().map(|pool| (&pool.name, Stock { pool, warm: 0 })).collect();
-        for runner in runners.iter().filter(|runner| runner.is_warm()) {
-            stocks.get_mut(&runner.pool).into_iter().for_each(|stock| stock.warm += 1);
-        }
-        Self(stocks)
+    pub fn new(pools: &'a [PoolPolicy], holdings: &Holdings) -> Self {
+        let stock = |pool: &'a PoolPolicy| Stock { pool, warm: holdings.of(&pool.name).warm };
+        Self(pools.iter().map(|pool| (&pool.name, stock(pool))).collect())
     }
 
     pub fn worth(&self, warm: &Runner) -> Worth {
@@ -64,7 +64,13 @@ impl<'a> Warmth<'a> {
         self.0.get_mut(&warm.pool).into_iter().for_each(|it| it.warm = it.warm.saturating_sub(1));
     }
 
-    pub fn fill(&mut self, sites: &mut [Site], now: Time, proposals: &mut Vec<Proposal>) {
+    pub fn fill(
+        &mut self,
+        sites: &mut [Site],
+        steps: &mut Steps,
+        now: Time,
+        proposals: &mut Vec<Proposal>,
+    ) -> Result<(), OutOfSteps> {
         // Nothing is booted on a host that is on its way out.
         let mut sites: Vec<_> =
             sites.iter_mut().filter(|it| it.node.tenure != Tenure::Surplus).collect();
@@ -84,6 +90,7 @@ impl<'a> Warmth<'a> {
                 unserved.push(stock);
                 continue;
             };
+            steps.take(1)?;
             site.take_room(need);
             proposals.push(Proposal::Warm { pool: name.clone(), node: site.node.name.clone() });
             self.0.insert(name, Stock { warm: stock.warm + 1, ..stock });
@@ -98,6 +105,7 @@ impl<'a> Warmth<'a> {
                 }
             }
         }
+        Ok(())
     }
 
     fn neediest(&self, among: impl Iterator<Item = &'a PoolName>) -> Option<Stock<'a>> {

@@ -108,6 +108,7 @@ impl Leader {
 
     /// Journals whatever has changed, with `effect` behind it. Returns whether any record had.
     pub fn publish(&mut self, effect: Option<Effect>, env: &Env) -> Result<bool, Broken> {
+        self.cluster.top_up(self.now(env));
         let changes = self.cluster.take_changes();
         for node in changes.nodes {
             let was_ready = self.nodes.get(&node.name).is_some_and(|it| it.health == Health::Ready);

@@ -45,8 +45,8 @@ async fn record_host(fleet: &Deployment) {
     args.join(&folder, Role::Scaler).await.unwrap();
     let credentials = Credentials::load(&folder, Role::Scaler).unwrap();
     let scaler = Client::new(&args.controllers, &credentials).unwrap();
-    let mut mirror = Mirror::list(&scaler).await.unwrap();
-    while mirror.state().term.is_none() {
+    let mut mirror: Mirror = Mirror::list(&scaler).await.unwrap();
+    while mirror.term().is_none() {
         mirror.changed().await.unwrap();
     }
 
@@ -65,7 +65,7 @@ async fn record_host(fleet: &Deployment) {
     };
     let group: GroupId = "us-east-1/macs".parse().unwrap();
     let note = [Intent::Note { group, host: HostName::new(1 << 16), sighting }];
-    assert_eq!(scaler.intend(mirror.state().term.unwrap(), &note, None).await.unwrap().refused, 0);
+    assert_eq!(scaler.intend(mirror.term().unwrap(), &note, None).await.unwrap().refused, 0);
 }
 
 async fn with_host() -> (Deployment, Keys) {

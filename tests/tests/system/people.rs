@@ -95,7 +95,7 @@ async fn revoking_ends_open_streams_and_outlasts_the_controller() {
         (member(&fleet, Role::Operator, "ada").await, member(&fleet, Role::Scaler, "s").await);
     let mut log = Box::pin(ada.log(&runner, true).await.unwrap());
     log.next().await.unwrap().unwrap();
-    let mut mirror = Mirror::list(&scaler).await.unwrap();
+    let mut mirror: Mirror = Mirror::list(&scaler).await.unwrap();
 
     for name in ["ada", "s"] {
         fleet.tartfleet(&["revoke", name]).await.unwrap();

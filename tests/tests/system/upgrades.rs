@@ -159,9 +159,9 @@ fn an_order_or_a_field_that_is_new_spoils_nothing_else_in_an_assignment() {
 fn a_mirror_drops_what_it_can_no_longer_read_and_keeps_the_rest() {
     let mut mirror = Mirrored::default();
     let event = |runners| pb::WatchEvent { runners, ..Default::default() };
-    mirror.apply(event(vec![runner(1).to_wire()]));
+    event(vec![runner(1).to_wire()]).show_to(&mut mirror);
     let newer = pb::Runner { phase: NEW, ..runner(1).to_wire() };
-    mirror.apply(event(vec![newer, runner(2).to_wire()]));
+    event(vec![newer, runner(2).to_wire()]).show_to(&mut mirror);
     assert_eq!(Vec::from_iter(mirror.runners.into_values()), [runner(2)]);
 }
 

@@ -128,6 +128,7 @@ impl World {
     /// Plans, places and stores until nothing more changes.
     pub fn settle(&mut self) {
         for _ in 0..10 {
+            self.cluster.top_up(self.now);
             self.errands.extend(self.cluster.plan(self.now));
             let nodes: Vec<_> = self.cluster.nodes().collect();
             let (pools, runners) = (self.cluster.policies(), self.cluster.live_runners());

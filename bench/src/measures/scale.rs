@@ -1,0 +1,75 @@
+//! A large fleet at rest, at work, and through a restart of its controller.
+
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+use tartfleet_model::{Health, Reason};
+use tokio::time::sleep;
+
+use super::{BOOT, JOBS_A_SECOND, LARGE_FLEET, nearly_full};
+use crate::{
+    Size,
+    report::{Report, Target::AtMost, percentile},
+    rig::Rig,
+};
+
+/// With so many times the fleet's jobs behind it, the history is at its cap.
+const ROUNDS_TO_AGE: usize = 4;
+
+pub async fn scale(size: Size, report: &mut Report) -> anyhow::Result<()> {
+    let nodes = size.of(LARGE_FLEET);
+    let mut rig = Rig::start(nodes).await?;
+    for _ in 0..ROUNDS_TO_AGE {
+        rig.fill_to(nodes * 2).await?;
+        rig.fill_to(0).await?;
+    }
+    rig.fill_to(nodes * 2).await?;
+    at_rest(&rig, size, report).await?;
+    rig.fill_to(nearly_full(nodes)).await?;
+    at_work(&rig, size, report).await?;
+    restart(&mut rig, nodes, report).await
+}
+
+async fn at_rest(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<()> {
+    sleep(size.time(15)).await;
+    let (revision, before) = (rig.store_revision().await?, rig.usage()?);
+    sleep(size.time(60)).await;
+    let (after, writes) = (rig.usage()?, rig.store_revision().await? - revision);
+    report.hold("At rest: CPU", after.percent_since(before), "% of a core", AtMost(10.0));
+    report.hold("At rest: memory", after.resident_mib, "MiB", AtMost(500.0));
+    report.hold("At rest: store writes", writes as f64, "", AtMost(0.0));
+    Ok(())
+}
+
+async fn at_work(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<()> {
+    *rig.swarm.boot.lock() = BOOT;
+    let before = rig.usage()?;
+    let times = rig.churn(size.of(JOBS_A_SECOND), size.time(300)).await?;
+    let after = rig.usage()?;
+    report.note("At work: webhook to assignment, p50", percentile(&times, 50), "ms");
+    report.hold("At work: webhook to assignment, p99", percentile(&times, 99), "ms", AtMost(100.0));
+    report.note("At work: CPU", after.percent_since(before), "% of a core");
+    let growth = 100.0 * (after.resident_mib / before.resident_mib - 1.0);
+    report.hold("At work: growth of memory", growth, "%", AtMost(2.0));
+    Ok(())
+}
+
+async fn restart(rig: &mut Rig, nodes: usize, report: &mut Report) -> anyhow::Result<()> {
+    let began = Instant::now();
+    rig.deployment.controller.stop(Signal::SIGKILL).await?;
+    rig.until("every node has noticed", |seen| seen.attending == 0).await?;
+    rig.deployment.restart_controller();
+    rig.until("every node is back", |seen| seen.attending == nodes).await?;
+    let before = rig.assigned();
+    rig.queue(1).await?;
+    rig.until("a job is placed", |seen| seen.assigned.len() > before).await?;
+    let took = began.elapsed().as_secs_f64();
+    report.hold("Controller killed: all nodes back, and a job placed", took, "s", AtMost(30.0));
+
+    let admin = &rig.deployment.admin;
+    let unwell = admin.nodes().await?.into_iter().filter(|it| it.node.health != Health::Ready);
+    let outcomes = admin.runners(true).await?.into_iter().filter_map(|it| it.runner.outcome);
+    let lost = unwell.count() + outcomes.filter(|it| it.reason != Reason::JobEnded).count();
+    report.hold("Controller killed: nodes and runners lost", lost as f64, "", AtMost(0.0));
+    Ok(())
+}

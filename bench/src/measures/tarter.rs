@@ -1,0 +1,26 @@
+//! The real node daemon, with two stand-in VMs that each run a job.
+
+use tartfleet_tests::Deployment;
+use tokio::time::sleep;
+
+use crate::{
+    Size,
+    report::{Report, Target::AtMost},
+    usage::Usage,
+};
+
+pub async fn tarter(size: Size, report: &mut Report) -> anyhow::Result<()> {
+    let deployment = Deployment::with_pool("", 1).await;
+    let jobs = [deployment.start_held_job().await, deployment.start_held_job().await];
+    let tarters = Vec::from_iter(deployment.nodes.iter().map(|node| &node.tarter));
+    let before = Usage::of(&tarters)?;
+    sleep(size.time(60)).await;
+    let after = Usage::of(&tarters)?;
+    report.hold("tarter: CPU", after.percent_since(before), "% of a core", AtMost(1.0));
+    report.hold("tarter: memory", after.resident_mib, "MiB", AtMost(30.0));
+    for job in jobs {
+        deployment.github.release(job)?;
+    }
+    deployment.assert_all_ran().await;
+    Ok(())
+}

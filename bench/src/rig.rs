@@ -1,0 +1,154 @@
+//! A controller and a scheduler on an etcd of their own, with a swarm and the ways to load it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, anyhow, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tartfleet_model::Role;
+use tartfleet_proto::{Client, Credentials, JoinArgs};
+use tartfleet_tests::Deployment;
+use tokio::{
+    task::JoinSet,
+    time::{interval, timeout},
+};
+
+use crate::{
+    github::GitHub,
+    node::{IMAGE, Node, Seen, Swarm},
+    usage::Usage,
+};
+
+/// Only a run that has gone wrong waits this long.
+const PATIENCE: Duration = Duration::from_mins(3);
+/// Fewer than the controller lets in from one address.
+const JOINING: usize = 32;
+
+pub struct Rig {
+    pub deployment: Deployment,
+    pub swarm: Arc<Swarm>,
+    /// Dropping it stops them.
+    _nodes: JoinSet<()>,
+}
+
+impl Rig {
+    /// One webhook pool that keeps no warm VM, and empty nodes with room for two of its VMs each.
+    pub async fn start(nodes: usize) -> anyhow::Result<Self> {
+        let deployment = Deployment::new().await;
+        let github = GitHub::start(&deployment.webhook_url).await?;
+        let fleet = json!({
+            "github": {
+                "url": github.url, "token_file": "github-token",
+                "webhook_secret_file": "webhook-secret",
+            },
+            "pools": [{
+                "name": "macos", "image": IMAGE, "cpu": 4, "memory": "8GiB", "demand": "webhook",
+                "warm": 0,
+            }],
+        });
+        deployment.admin.apply(&fleet.to_string(), false).await?;
+        let swarm = Arc::new(Swarm { github, boot: Default::default(), seen: Default::default() });
+
+        let uses = nodes.try_into()?;
+        let token =
+            deployment.admin.create_token(Role::Node, Duration::from_hours(1), uses).await?;
+        let join = async |number| {
+            let name = format!("mac-{number:05}");
+            let (folder, controllers) = (deployment.path(&name), vec![deployment.address.clone()]);
+            let args =
+                JoinArgs { controllers, token: token.to_string(), name: Some(name.parse()?) };
+            args.join(&folder, Role::Node).await?;
+            let client = Client::new(&args.controllers, &Credentials::load(&folder, Role::Node)?)?;
+            Node::new(swarm.clone(), client)
+        };
+        let mut running = JoinSet::new();
+        let joined = stream::iter(0..nodes).map(&join).buffer_unordered(JOINING);
+        joined.map_ok(|node| drop(running.spawn(node.run()))).try_collect::<()>().await?;
+
+        let rig = Self { deployment, swarm, _nodes: running };
+        rig.until("every node attends", |seen| seen.attending == nodes).await?;
+        Ok(rig)
+    }
+
+    /// Of the controller and the scheduler.
+    pub fn usage(&self) -> anyhow::Result<Usage> {
+        Usage::of(&[&self.deployment.controller, &self.deployment.scheduler])
+    }
+
+    pub fn assigned(&self) -> usize {
+        self.swarm.seen.borrow().assigned.len()
+    }
+
+    pub fn running(&self) -> usize {
+        self.swarm.seen.borrow().running.len()
+    }
+
+    pub async fn until(&self, what: &str, holds: impl Fn(&Seen) -> bool) -> anyhow::Result<()> {
+        let mut seen = self.swarm.seen.subscribe();
+        let seen = timeout(PATIENCE, seen.wait_for(|it| it.failure.is_some() || holds(it))).await;
+        match &seen.with_context(|| format!("gave up waiting until {what}"))??.failure {
+            Some(failure) => bail!("before {what}, {failure}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Queues jobs as fast as they are taken, and returns once all are acknowledged.
+    pub async fn queue(&self, jobs: usize) -> anyhow::Result<()> {
+        let queue = |_| self.swarm.github.queue();
+        stream::iter(0..jobs).map(Ok).try_for_each_concurrent(256, queue).await
+    }
+
+    /// Starts or finishes jobs until so many run.
+    pub async fn fill_to(&self, jobs: usize) -> anyhow::Result<()> {
+        self.finish(self.running().saturating_sub(jobs)).await?;
+        self.queue(jobs - self.running()).await?;
+        self.until("the jobs run", |seen| seen.running.len() == jobs).await
+    }
+
+    /// Finishes the oldest jobs.
+    pub async fn finish(&self, jobs: usize) -> anyhow::Result<()> {
+        let mut oldest = Vec::new();
+        self.swarm.seen.send_modify(|seen| oldest.extend(seen.running.drain(..jobs)));
+        stream::iter(oldest).map(Ok).try_for_each_concurrent(256, |job| job.finish()).await
+    }
+
+    /// Queues one job and finishes one, so many times a second, whatever becomes of them. Returns,
+    /// for each, the time from when its webhook was due until the next runner reached a node.
+    pub async fn churn(&self, rate: usize, length: Duration) -> anyhow::Result<Vec<Duration>> {
+        let (before, running) = (self.assigned(), self.running());
+        let (mut ticks, mut due) =
+            (interval(Duration::from_secs(1) / u32::try_from(rate)?), Vec::new());
+        while due.len() < rate * usize::try_from(length.as_secs())? {
+            let tick = ticks.tick().await.into_std();
+            let (swarm, mut oldest) = (self.swarm.clone(), None);
+            self.swarm.spawn(async move { swarm.github.queue().await });
+            self.swarm.seen.send_modify(|seen| oldest = seen.running.pop_front());
+            self.swarm.spawn(oldest.context("jobs start more slowly than they finish")?.finish());
+            due.push(tick);
+        }
+        self.until("as many jobs run as before", |seen| seen.running.len() == running).await?;
+        let assigned = self.assigned_since(before);
+        Ok(due.into_iter().zip(assigned).map(|(due, assigned)| assigned - due).collect())
+    }
+
+    /// When each runner after the first `count` reached its node.
+    pub fn assigned_since(&self, count: usize) -> Vec<Instant> {
+        self.swarm.seen.borrow().assigned.iter().skip(count).copied().collect()
+    }
+
+    /// It rises with every write, and not with the renewal of a lease.
+    pub async fn store_revision(&self) -> anyhow::Result<i64> {
+        let mut etcd = etcd_client::Client::connect([&self.deployment.etcd.url], None).await?;
+        Ok(etcd.status().await?.header().context("etcd gave no revision")?.revision())
+    }
+
+    /// How long a command takes from its start to its end.
+    pub async fn time_command(&self, arguments: &[&str]) -> anyhow::Result<Duration> {
+        let began = Instant::now();
+        self.deployment.tartfleet(arguments).await.map_err(|error| anyhow!(error))?;
+        Ok(began.elapsed())
+    }
+}

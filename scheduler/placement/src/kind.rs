@@ -1,0 +1,77 @@
+//! All that placement sees of a node and its VMs, but for their names and ages.
+
+use std::collections::BTreeSet;
+
+use tartfleet_model::{
+    HostPath, ImageRef, Node, NodeLabels, Phase, PoolName, Resources, Runner, RunnerSpec, Tenure,
+    Time,
+};
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    used: Resources,
+    vms: Vec<Vm>,
+    capacity: Resources,
+    failed_starts: u32,
+    tenure: Tenure,
+    has_softnet: bool,
+    images: BTreeSet<ImageRef>,
+    too_old_for: BTreeSet<ImageRef>,
+    labels: NodeLabels,
+    shared_folders: Vec<HostPath>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Vm {
+    ForAJob,
+    Warm(PoolName, Phase, Box<RunnerSpec>),
+    /// With when it was ordered to stop.
+    Leaving(Option<Time>, Resources),
+}
+
+impl Kind {
+    /// Of a schedulable node. Also returns when its newest job came or, with none, its newest VM.
+    pub fn of(node: &Node, runners: &[&Runner]) -> (Self, Time) {
+        let vm = |runner: &&Runner| match runner {
+            it if it.is_warm() => Vm::Warm(it.pool.clone(), it.phase, it.spec.clone().into()),
+            it if it.is_for_a_job() => Vm::ForAJob,
+            it => Vm::Leaving(it.timeline.stopped, it.spec.resources()),
+        };
+        let mut vms: Vec<_> = runners.iter().map(vm).collect();
+        vms.sort();
+        let came = |it: &&Runner| (it.is_for_a_job(), it.timeline.scheduled.unwrap_or(Time::MAX));
+        let (_, since) = runners.iter().map(came).max().unwrap_or_default();
+
+        // Every field is named, so that a new one cannot be overlooked.
+        let Node {
+            name: _,
+            health: _,
+            admission: _,
+            quarantine: _,
+            connected: _,
+            checks_pass: _,
+            capacity,
+            used,
+            images,
+            too_old_for,
+            labels,
+            tenure,
+            has_softnet,
+            shared_folders,
+            failed_starts,
+        } = node.clone();
+        let kind = Self {
+            used,
+            vms,
+            capacity,
+            failed_starts,
+            tenure,
+            has_softnet,
+            images,
+            too_old_for,
+            labels,
+            shared_folders,
+        };
+        (kind, since)
+    }
+}
