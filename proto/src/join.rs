@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use rcgen::{CertificateParams, KeyPair};
 use tartfleet_model::{NodeName, Role};
 use tartfleet_service::files::write_private;
@@ -40,7 +40,16 @@ impl JoinArgs {
     /// Gets a certificate for `role` and keeps it in the data folder. Returns the name in it.
     pub async fn join(&self, data_dir: &Path, role: Role) -> anyhow::Result<NodeName> {
         let token: JoinToken = self.token.parse()?;
-        let name = self.name.clone().map_or_else(Self::host_name, Ok)?;
+        let held = Credentials::load(data_dir, role).ok();
+        let held = held.filter(|it| it.pin().is_ok_and(|pin| pin == token.pin()));
+        let name = match held.as_ref().filter(|_| role == Role::Node) {
+            Some(held) => self.same_name(held.identity()?.name, data_dir)?,
+            None => self.name.clone().map_or_else(Self::host_name, Ok)?,
+        };
+        if let Some(held) = held {
+            // A key that is locked out by name is revoked once it is seen, and so is not used again.
+            Client::new(&self.controllers, &held)?.show_certificate(role).await;
+        }
         let client = Client::with_tls(&self.controllers, token.pin().client_tls())?;
         let ask = async |applicant: &Applicant| {
             let request = pb::JoinRequest {
@@ -62,6 +71,16 @@ impl JoinArgs {
         }
         let answer = answer.map_err(|error| explain(error, "token")).context("cannot join")?;
         applicant.keep(answer, &self.controllers, data_dir)
+    }
+
+    /// Under another name, a Mac would leave its runners with a node that never reports again.
+    fn same_name(&self, joined: NodeName, data_dir: &Path) -> anyhow::Result<NodeName> {
+        ensure!(
+            self.name.as_ref().is_none_or(|name| *name == joined),
+            "this Mac has joined as {joined}; to rename it, drain and remove that node, and delete {}",
+            Credentials::folder(data_dir, Role::Node).display()
+        );
+        Ok(joined)
     }
 
     /// This machine's host name up to its first dot, so that `mini.local` joins as `mini`.

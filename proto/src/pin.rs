@@ -15,7 +15,7 @@ use crate::{
 
 const PREFIX: &str = "tartfleet-ca_";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CaPin(pub(crate) pb::CaPin);
 
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use rcgen::{CertificateParams, KeyPair};
-use tartfleet_model::{AuditEntry, Credential, TokenView};
+use tartfleet_model::{AuditEntry, Credential, Role, TokenView};
 use tartfleet_service::now;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -62,6 +62,15 @@ impl Client {
         data_dir.map(|data_dir| renewed.save(data_dir)).transpose()?;
         *held = renewed;
         Ok(())
+    }
+
+    /// Makes a call that changes nothing else, so that the controller judges the certificate.
+    pub(crate) async fn show_certificate(&self, role: Role) {
+        if role.is_person() {
+            self.schedules().await.ok();
+        } else {
+            access!(self.renew(pb::RenewRequest::default())).await.ok();
+        }
     }
 
     pub async fn credentials(&self) -> Result<Vec<Credential>, Error> {

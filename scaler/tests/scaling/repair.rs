@@ -263,3 +263,17 @@ async fn a_dry_run_lets_no_job_be_killed() {
     world.pass(hours(3)).await;
     assert_eq!(world.terminated(), 0);
 }
+
+#[tokio::test]
+async fn an_instance_whose_node_is_removed_by_force_finishes_its_job_and_then_goes() {
+    let mut world = World::with_hosts(1, "").await;
+    let node = world.node(0);
+    world.ci.queue("small", 1, hours(5));
+    world.round().await;
+    world.ci.cluster.remove_node(&node, true, world.ci.now).unwrap();
+    world.ci.cut_off(&node);
+    world.pass(hours(4)).await;
+    assert_eq!((world.ci.running.len(), world.terminated()), (1, 0));
+    world.until(hours(3), |it| it.terminated() == 1).await;
+    assert_eq!(world.ci.finished.len(), 1);
+}

@@ -39,7 +39,8 @@ pub struct Disk {
     /// What the file holds.
     saved: Mutex<Ledger>,
     wanted: watch::Sender<Vec<WantedImage>>,
-    /// Every image in the assignment. `None` before the first, when any may be needed.
+    /// Every image in the assignment. `None` if any may be needed: before the first, and while the
+    /// controller asks for none, as when its store is lost and yet to be restored.
     needed: Mutex<Option<BTreeSet<ImageRef>>>,
     /// Read by each clone, and written by each deletion.
     in_use: RwLock<()>,
@@ -68,7 +69,7 @@ impl Disk {
     pub fn announce(&self, Assignment { images, runners, .. }: &Assignment) {
         let needed =
             images.iter().map(|it| &it.image).chain(runners.iter().map(|it| &it.spec.image));
-        *self.needed.lock() = Some(needed.cloned().collect());
+        *self.needed.lock() = (!images.is_empty()).then(|| needed.cloned().collect());
         publish(&self.wanted, images.clone());
     }
 

@@ -61,6 +61,16 @@ with_each_tart!(
         assert_eq!(deleted_images(node), [A]);
     }
 
+    fn a_controller_that_asks_for_no_image_costs_none(node: &mut Node) {
+        node.run("--keep-unused-images 0");
+        let digest = fetch(node, A, &[]);
+        want(node, &[]);
+        until("it is forgotten", || node.status().images.is_empty());
+        run_job(node, &digest);
+        fetch(node, &digest, &[]);
+        assert_eq!((node.calls("pull"), deleted_images(node).len()), (1, 0));
+    }
+
     fn an_image_of_ours_that_someone_has_tagged_is_left(node: &mut Node) {
         node.mac.cache_image(A).unwrap();
         node.run("--keep-unused-images 0");

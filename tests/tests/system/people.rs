@@ -70,10 +70,25 @@ async fn a_name_that_the_store_never_saw_is_locked_out_until_it_joins_again() {
     eventually("its second is over", async || now().whole_seconds() > issued).await;
     assert!(fleet.tartfleet(&["revoke", "ada"]).await.unwrap_err().contains("--unseen"));
     fleet.tartfleet(&["revoke", "ada", "--unseen"]).await.unwrap();
-    member(&fleet, Role::Viewer, "ada").await.pools().await.unwrap();
+    // She joins from the folder of which someone else has a copy.
+    held.save(&fleet.path("ada")).unwrap();
+    let ada = member(&fleet, Role::Admin, "ada").await;
     assert!(denied(
         Client::new(std::slice::from_ref(&fleet.address), &held).unwrap().pools().await
     ));
+    ada.pools().await.unwrap();
+    let by_id = fleet.tartfleet(&["revoke", "3dc763c40636", "--unseen"]).await;
+    assert!(by_id.unwrap_err().contains("give the name"));
+}
+
+#[tokio::test]
+async fn a_mac_that_has_joined_is_not_renamed_by_joining_again() {
+    let fleet = Deployment::new().await;
+    member(&fleet, Role::Node, "mini").await;
+    let token = fleet.admin.create_token(Role::Node, Duration::from_mins(5), 1).await.unwrap();
+    let refusal = join(&fleet, &token, Role::Node, "studio", "mini").await.err().unwrap();
+    assert!(refusal.contains("has joined as mini"), "{refusal}");
+    assert!(fleet.admin.credentials().await.unwrap().iter().all(|it| it.revoked.is_none()));
 }
 
 #[tokio::test]

@@ -16,7 +16,8 @@ impl Cluster {
             return false;
         }
         let Some((node, presence)) = self.nodes.get(&name).zip(self.presence.get(&name)) else {
-            return self.impostor_on(host).is_none();
+            // It has never joined, or was removed and left to finish its jobs.
+            return self.impostor_on(host).is_none() && !self.may_be_building(&name);
         };
         presence.bound.is_empty()
             && match node.health {

@@ -54,7 +54,7 @@ impl Cluster {
         if self.fleet.pools.is_empty() {
             problems.push(problem(
                 "there are no pools",
-                "run `tartfleet init`, then `tartfleet apply`",
+                "run `tartfleet init`, then `tartfleet apply`; if the store was lost, `tartfleet restore`",
             ));
         }
         if self.nodes.is_empty() && self.fleet.node_groups.is_empty() {
