@@ -22,7 +22,7 @@ use tokio::{
 };
 
 /// How many webhooks are in flight at most.
-const DELIVERIES: usize = 128;
+const DELIVERIES: usize = 64;
 
 /// Brings an event to about 10 KB, as the links in a real one do.
 static REPOSITORY: LazyLock<String> = LazyLock::new(|| {

@@ -10,7 +10,9 @@ mod usage;
 
 use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
+use anyhow::Context;
 use clap::{Parser, ValueEnum};
+use tartfleet_service::{allow_many_connections, shutdown_signal};
 
 use crate::report::Report;
 
@@ -70,21 +72,10 @@ impl Size {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     tartfleet_service::main(async {
-        tartfleet_service::allow_many_connections();
-        let (size, mut report) = (Size { small: cli.small }, Report::new(!cli.small));
-        let parts = if cli.only.is_empty() { Part::value_variants() } else { &cli.only };
-        for part in parts {
-            match part {
-                Part::Speed => {
-                    let kube =
-                        baseline::kubernetes(&cli.kube_baseline, &cli.kube_bin, size).await?;
-                    measures::speed(size, &kube, &mut report).await?;
-                }
-                Part::Scale => measures::scale(size, &mut report).await?,
-                Part::Growth => measures::growth(size, &mut report).await?,
-                Part::Tarter => measures::tarter(size, &mut report).await?,
-            }
-        }
+        allow_many_connections();
+        // Dropping a part stops the processes that it has started.
+        let report = shutdown_signal()?.run_until_cancelled(measure(&cli)).await;
+        let report = report.context("interrupted")??;
         let text = match cli.output {
             Output::Table => report.table()?,
             Output::Json => serde_json::to_string_pretty(&report)?,
@@ -92,4 +83,20 @@ fn main() -> ExitCode {
         writeln!(std::io::stdout(), "{}", text.trim_end())?;
         report.verdict()
     })
+}
+
+async fn measure(cli: &Cli) -> anyhow::Result<Report> {
+    let (size, mut report) = (Size { small: cli.small }, Report::new(!cli.small));
+    for part in if cli.only.is_empty() { Part::value_variants() } else { &cli.only } {
+        match part {
+            Part::Speed => {
+                let kube = baseline::kubernetes(&cli.kube_baseline, &cli.kube_bin, size).await?;
+                measures::speed(size, &kube, &mut report).await?;
+            }
+            Part::Scale => measures::scale(size, &mut report).await?,
+            Part::Growth => measures::growth(size, &mut report).await?,
+            Part::Tarter => measures::tarter(size, &mut report).await?,
+        }
+    }
+    Ok(report)
 }

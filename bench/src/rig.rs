@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
+use backon::{ExponentialBuilder, Retryable};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tartfleet_model::Role;
@@ -24,8 +25,9 @@ use crate::{
 
 /// Only a run that has gone wrong waits this long.
 const PATIENCE: Duration = Duration::from_mins(3);
-/// Fewer than the controller lets in from one address.
 const JOINING: usize = 32;
+/// How many jobs start together while a fleet is filled.
+const STARTING: usize = 500;
 
 pub struct Rig {
     pub deployment: Deployment,
@@ -60,7 +62,8 @@ impl Rig {
             let (folder, controllers) = (deployment.path(&name), vec![deployment.address.clone()]);
             let args =
                 JoinArgs { controllers, token: token.to_string(), name: Some(name.parse()?) };
-            args.join(&folder, Role::Node).await?;
+            // All come from one address, whose share of connections may be used up for a moment.
+            (|| args.join(&folder, Role::Node)).retry(ExponentialBuilder::new()).await?;
             let client = Client::new(&args.controllers, &Credentials::load(&folder, Role::Node)?)?;
             Node::new(swarm.clone(), client)
         };
@@ -104,8 +107,12 @@ impl Rig {
     /// Starts or finishes jobs until so many run.
     pub async fn fill_to(&self, jobs: usize) -> anyhow::Result<()> {
         self.finish(self.running().saturating_sub(jobs)).await?;
-        self.queue(jobs - self.running()).await?;
-        self.until("the jobs run", |seen| seen.running.len() == jobs).await
+        while self.running() < jobs {
+            let next = jobs.min(self.running() + STARTING);
+            self.queue(next - self.running()).await?;
+            self.until("the jobs run", |seen| seen.running.len() == next).await?;
+        }
+        Ok(())
     }
 
     /// Finishes the oldest jobs.

@@ -7,6 +7,10 @@ use tartfleet_proto::Authority;
 use tartfleet_server::{Controller, Options, Setup};
 use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, shutdown_signal};
 
+/// The system's allocator takes a fifth of the controller's time under load, and more memory.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Turns GitHub's queued jobs into runners, and keeps tartfleet's state in etcd
 #[derive(Parser)]
 #[command(version)]
@@ -43,7 +47,7 @@ struct Run {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    tartfleet_service::main(async {
+    tartfleet_service::main_on_half_the_cores(async {
         let data_dir = cli.data_dir.path()?;
         let ca_dir = cli.ca_dir.unwrap_or_else(|| data_dir.join("ca"));
         let Command::Run(run) = cli.command else {

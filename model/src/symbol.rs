@@ -10,16 +10,19 @@ use std::{
 /// Compares as its text does, but seldom has to read it.
 #[derive(Clone)]
 pub struct Symbol {
-    /// The first 16 bytes, most significant first, which tell nearly all names apart.
-    head: [u64; 2],
+    /// The first bytes, most significant first. They are the whole of most names.
+    head: [u64; HEAD_BYTES / 8],
     text: Arc<str>,
 }
 
+/// As long as a runner's name.
+const HEAD_BYTES: usize = 24;
+
 impl From<String> for Symbol {
     fn from(text: String) -> Self {
-        let bytes = text.bytes().chain([0; 16]).take(16);
-        let head = bytes.fold(0, |head, byte| head << 8 | u128::from(byte));
-        Self { head: [(head >> 64) as u64, head as u64], text: text.into() }
+        let mut bytes = text.bytes();
+        let word = |_| (0..8).fold(0, |word, _| word << 8 | u64::from(bytes.next().unwrap_or(0)));
+        Self { head: std::array::from_fn(word), text: text.into() }
     }
 }
 
@@ -35,8 +38,9 @@ impl Deref for Symbol {
 impl Ord for Symbol {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        let ([a, b], [c, d]) = (self.head, other.head);
-        match (a, b).cmp(&(c, d)) {
+        let ([a, b, c], [x, y, z]) = (self.head, other.head);
+        match (a, b, c).cmp(&(x, y, z)) {
+            Ordering::Equal if self.len() <= HEAD_BYTES => self.len().cmp(&other.len()),
             Ordering::Equal if !Arc::ptr_eq(&self.text, &other.text) => self.text.cmp(&other.text),
             order => order,
         }
@@ -53,7 +57,7 @@ impl PartialOrd for Symbol {
 impl PartialEq for Symbol {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.head == other.head && (Arc::ptr_eq(&self.text, &other.text) || self.text == other.text)
+        self.cmp(other).is_eq()
     }
 }
 

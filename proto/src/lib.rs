@@ -2,6 +2,7 @@
 
 mod authority;
 mod client;
+mod codec;
 mod credentials;
 mod instance;
 mod join;

@@ -33,7 +33,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    tartfleet_service::main(async {
+    tartfleet_service::main_on_half_the_cores(async {
         let data_dir = cli.data_dir.path()?;
         match cli.command {
             Command::Join(args) => {
@@ -48,7 +48,8 @@ fn main() -> ExitCode {
                 tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir)));
                 let (probes, shutdown) = (Probes::default(), shutdown_signal()?);
                 tokio::spawn(probes.clone().serve(listen(http, "http").await?, shutdown.clone()));
-                tartfleet_scheduler::run(client, probes, shutdown).await
+                // On a worker, so that news of a runner need not cross to another thread.
+                tokio::spawn(tartfleet_scheduler::run(client, probes, shutdown)).await?
             }
         }
     })

@@ -12,7 +12,9 @@ pub use connection::{Connection, Doorway, allow_many_connections, serve_http};
 pub use daemon::Daemon;
 pub use files::DataDir;
 pub use probes::{Probes, listen};
-pub use process::{LogArgs, LogFormat, chain, init_logs, main, shutdown_signal};
+pub use process::{
+    LogArgs, LogFormat, chain, init_logs, main, main_on_half_the_cores, shutdown_signal,
+};
 use tartfleet_model::Time;
 
 /// The one place where the wall clock is read.

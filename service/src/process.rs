@@ -4,10 +4,14 @@ use std::{
     error::Error,
     io::{self, IsTerminal, Write},
     process::ExitCode,
+    thread::available_parallelism,
     time::Duration,
 };
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    runtime::Builder,
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
@@ -27,7 +31,19 @@ pub struct LogArgs {
 
 /// Runs a program to its end, and turns an error into one line and exit code 1.
 pub fn main(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    main_with(Builder::new_multi_thread(), program)
+}
+
+/// As [`main`], with a worker for every other core. The work of a control plane comes in many
+/// small pieces under one lock, and more workers spend more on waking each other than they gain.
+pub fn main_on_half_the_cores(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    let mut runtime = Builder::new_multi_thread();
+    runtime.worker_threads(available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
+    main_with(runtime, program)
+}
+
+fn main_with(mut runtime: Builder, program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(program);
         runtime.shutdown_timeout(Duration::from_secs(1));
         result

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// With so many times the fleet's jobs behind it, the history is at its cap.
-const ROUNDS_TO_AGE: usize = 4;
+const ROUNDS_TO_AGE: usize = 3;
 
 pub async fn scale(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let nodes = size.of(LARGE_FLEET);

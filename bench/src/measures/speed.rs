@@ -38,9 +38,11 @@ pub async fn speed(size: Size, kube: &Kubernetes, report: &mut Report) -> anyhow
     report.hold("One job at a time, p50", percentile(&times, 50), "ms", target);
     report.hold("One job at a time, p99", percentile(&times, 99), "ms", AtMost(kube.single_ms.p99));
 
-    let rate = burst(&rig, size.of(BURST_JOBS)).await?;
-    report.hold("Burst", rate, "a second", AtLeast(kube.burst_per_s * 10.0));
+    let jobs = size.of(BURST_JOBS);
+    report.hold("Burst", burst(&rig, jobs).await?, "a second", AtLeast(kube.burst_per_s * 10.0));
     report.hold("Memory after it", rig.usage()?.resident_mib, "MiB", AtMost(kube.rss_mib / 5.0));
+    rig.until("the jobs run", |seen| seen.running.len() == jobs).await?;
+    report.note("Memory once its jobs run", rig.usage()?.resident_mib, "MiB");
     Ok(())
 }
 
@@ -61,7 +63,8 @@ async fn one_at_a_time(rig: &Rig, jobs: usize) -> anyhow::Result<Vec<Duration>> 
 async fn burst(rig: &Rig, jobs: usize) -> anyhow::Result<f64> {
     *rig.swarm.boot.lock() = Duration::from_secs(5);
     let (before, began) = (rig.assigned(), Instant::now());
-    rig.fill_to(jobs).await?;
+    rig.queue(jobs).await?;
+    rig.until("the jobs are placed", |seen| seen.assigned.len() == before + jobs).await?;
     let last = rig.assigned_since(before).pop().context("no runner was assigned")?;
     Ok(jobs as f64 / (last - began).as_secs_f64())
 }

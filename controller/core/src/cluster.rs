@@ -27,7 +27,7 @@ use crate::{
     table::{Index, Table},
 };
 
-/// Planning runs every second. After a longer gap than this, it was we who were away.
+/// Planning runs every few seconds at least. After a longer gap than this, it was we who were away.
 const STALL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
@@ -250,7 +250,7 @@ impl Cluster {
         }
     }
 
-    /// Does all that is due. Call it soon after any change, and every second.
+    /// Does all that is due. Call it soon after any change, and every second or few.
     pub fn plan(&mut self, now: Time) -> Vec<Errand> {
         if now.since(self.last_planned).max(self.last_planned.since(now)) > STALL {
             self.listening_since = now;

@@ -17,10 +17,9 @@ pub struct Past {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(clippy::large_enum_variant, reason = "they come in about equal numbers")]
-pub enum Ended {
-    Job(Job),
-    Runner(Runner),
+enum Ended {
+    Job(Box<Job>),
+    Runner(Box<Runner>),
 }
 
 impl Past {
@@ -68,7 +67,15 @@ impl History {
         self.table.load(past.number, past);
     }
 
-    pub fn push(&mut self, ended: Ended) {
+    pub fn push_job(&mut self, job: Job) {
+        self.push(Ended::Job(job.into()));
+    }
+
+    pub fn push_runner(&mut self, runner: Runner) {
+        self.push(Ended::Runner(runner.into()));
+    }
+
+    fn push(&mut self, ended: Ended) {
         let past = Past { number: self.next, ended };
         self.index(&past);
         self.table.put(past.number, past);

@@ -7,7 +7,7 @@ use tartfleet_model::{
     Demand, Fleet, GitHub, GitHubJobId, Job, JobEvent, JobId, JobState, PoolName, Runner, Time,
 };
 
-use crate::{Cluster, history::Ended};
+use crate::Cluster;
 
 /// Jobs that match no pool are kept, in case one is added, but an organisation has many.
 const MAX_UNMATCHED: usize = 2000;
@@ -167,7 +167,7 @@ impl Cluster {
             credit(&mut credited);
             if credited != *past {
                 self.history.take_runner(name);
-                self.history.push(Ended::Runner(credited));
+                self.history.push_runner(credited);
             }
         }
         for memory in self.pools.values_mut() {
@@ -189,7 +189,7 @@ impl Cluster {
         let id = record.job.id.clone();
         if record.job.state == JobState::Completed && record.job.pool.is_some() {
             self.drop_job(&id);
-            self.history.push(Ended::Job(record.job));
+            self.history.push_job(record.job);
         } else {
             self.jobs.put(id, record);
         }
@@ -212,7 +212,7 @@ impl Cluster {
             if let Some(JobRecord { job, .. }) = self.drop_job(&id)
                 && job.pool.is_some()
             {
-                self.history.push(Ended::Job(Job { state: JobState::Completed, ..job }));
+                self.history.push_job(Job { state: JobState::Completed, ..job });
             }
         }
 

@@ -6,7 +6,7 @@ use tartfleet_model::{
     Demand, Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
 };
 
-use crate::{Cluster, blame::failed_to_start, history::Ended};
+use crate::{Cluster, blame::failed_to_start};
 
 /// How long a VM may outlive the job that GitHub says has ended.
 const LINGER: Duration = Duration::from_mins(10);
@@ -91,7 +91,7 @@ impl Cluster {
         self.memory(&runner.pool).runner_ended(&runner, on_trial, now);
         self.withdrawals.hurry(name);
         self.enter_job(&runner, now);
-        self.history.push(Ended::Runner(runner));
+        self.history.push_runner(runner);
     }
 
     pub(crate) fn job_seen_in_guest(&mut self, name: &RunnerName, now: Time) {

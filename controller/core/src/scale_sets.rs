@@ -8,7 +8,7 @@ use tartfleet_model::{
     ScaleSetName, ScaleSetNews, SessionId, Time,
 };
 
-use crate::{Cluster, Source, demand::count, history::Ended, registrations::Via};
+use crate::{Cluster, Source, demand::count, registrations::Via};
 
 /// GitHub itself deletes a set that nobody has connected to for a week.
 const GIVE_UP: Duration = Duration::from_hours(8 * 24);
@@ -226,7 +226,7 @@ impl Cluster {
         for (.., id) in over.into_iter().take(excess) {
             if let Some(record) = self.jobs.remove(&id) {
                 let job = Job { state: JobState::Completed, completed_at: Some(now), ..record.job };
-                self.history.push(Ended::Job(job));
+                self.history.push_job(job);
             }
         }
     }

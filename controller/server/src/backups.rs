@@ -48,7 +48,7 @@ impl Chore {
 
 fn staged(present: Result<Vec<Row>, Error>, backup: Vec<Record>) -> anyhow::Result<Vec<Write>> {
     let changes = restore(decode(present?, "store")?, backup)?;
-    Ok(rewrite::stage(changes.into_iter().map(encode)))
+    Ok(rewrite::stage(changes.iter().map(encode)))
 }
 
 /// The records of a backup, if this controller could lead on them.

@@ -14,21 +14,33 @@ use tracing::warn;
 
 use crate::{controller::Shared, leader::Leader};
 
-/// Deadlines are noticed within this.
-const TICK: Duration = Duration::from_secs(1);
-/// A pass looks at everything, and no new job waits for one. So after a change it rests so many
-/// times as long as it last took, and at least long enough for the job to get by.
-const REST: u32 = 50;
-const SHORTEST_REST: Duration = Duration::from_millis(10);
 /// Less than half of what a scope may have in flight, which leaves the rest for starting runners.
 const CONCURRENT_ERRANDS: usize = 8;
+
+/// How long to wait for the next pass. One looks at everything and no new job waits for it, so
+/// passes get a fixed share of the time: a fiftieth while things change, and less while nothing does.
+struct Pace {
+    after_change: Duration,
+    /// Deadlines are noticed within this.
+    unprompted: Duration,
+}
+
+impl Pace {
+    fn after(pass: Duration) -> Self {
+        let second = Duration::from_secs(1);
+        Self {
+            after_change: (pass * 50).clamp(second / 100, second),
+            unprompted: (pass * 200).clamp(second, second * 4),
+        }
+    }
+}
 
 pub async fn plan_and_run(shared: &Arc<Shared>, leader: &Arc<Leader>) {
     let permits = Arc::new(Semaphore::new(CONCURRENT_ERRANDS));
     loop {
         let began = Instant::now();
         let errands = if leader.has_backlog() { Vec::new() } else { leader.update(Cluster::plan) };
-        let rest = SHORTEST_REST.max(began.elapsed() * REST);
+        let Pace { after_change, unprompted } = Pace::after(began.elapsed());
         for errand in errands {
             let (shared, leader, permits) = (shared.clone(), leader.clone(), permits.clone());
             tokio::spawn(leader.over.clone().run_until_cancelled_owned(async move {
@@ -39,7 +51,7 @@ pub async fn plan_and_run(shared: &Arc<Shared>, leader: &Arc<Leader>) {
                 }
             }));
         }
-        timeout(TICK, leader.nudge.notified().then(|()| sleep(rest))).await.ok();
+        timeout(unprompted, leader.nudge.notified().then(|()| sleep(after_change))).await.ok();
     }
 }
 

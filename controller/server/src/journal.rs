@@ -20,7 +20,8 @@ const SLOW: Duration = Duration::from_secs(1);
 /// What one update changed.
 pub struct Entry {
     pub number: u64,
-    pub records: Vec<Change>,
+    /// Those that are yet to be stored.
+    pub writes: VecDeque<Write>,
     pub assignments: Vec<(Outbox, Assignment)>,
     /// To do once this and all before it are stored.
     pub chore: Option<Chore>,
@@ -29,12 +30,6 @@ pub struct Entry {
 pub struct Journal {
     entries: mpsc::UnboundedReceiver<Entry>,
     stored: watch::Sender<u64>,
-}
-
-/// An entry whose records are encoded, and of which `writes` are yet to be stored.
-struct Open {
-    entry: Entry,
-    writes: VecDeque<Write>,
 }
 
 impl Journal {
@@ -51,12 +46,12 @@ impl Journal {
         loop {
             if queue.is_empty() {
                 let Some(entry) = self.entries.recv().await else { return };
-                queue.push_back(Open::from(entry));
+                queue.push_back(entry);
             }
             while queue.len() < MAX_WRITES
                 && let Ok(entry) = self.entries.try_recv()
             {
-                queue.push_back(Open::from(entry));
+                queue.push_back(entry);
             }
 
             let mut transaction = Transaction { number: number + 1, ..Transaction::default() };
@@ -88,13 +83,7 @@ impl Journal {
     }
 }
 
-impl From<Entry> for Open {
-    fn from(mut entry: Entry) -> Self {
-        Self { writes: entry.records.drain(..).map(encode).collect(), entry }
-    }
-}
-
-pub fn encode(change: Change) -> Write {
+pub fn encode(change: &Change) -> Write {
     match change {
         Change::Put(record) => (record.key().to_string(), Some(record.encode())),
         Change::Delete(key) => (key.to_string(), None),
@@ -103,24 +92,24 @@ pub fn encode(change: Change) -> Write {
 
 /// Moves writes from the front of the queue into a transaction, and returns the entries that it
 /// completes. An entry is split only if it would not fit in a transaction of its own.
-fn fill(transaction: &mut Transaction, queue: &mut VecDeque<Open>) -> Vec<Entry> {
+fn fill(transaction: &mut Transaction, queue: &mut VecDeque<Entry>) -> Vec<Entry> {
     let size =
         |(key, value): &(String, Option<Vec<u8>>)| key.len() + value.as_ref().map_or(0, Vec::len);
     let (mut done, mut writes, mut bytes) = (Vec::new(), 0, 0);
-    while let Some(open) = queue.front_mut() {
-        let fitting = open.writes.iter().take_while(|write| {
+    while let Some(entry) = queue.front_mut() {
+        let fitting = entry.writes.iter().take_while(|write| {
             (writes, bytes) = (writes + 1, bytes + size(write));
             writes == 1 || (writes <= MAX_WRITES && bytes <= MAX_BYTES)
         });
         let fitting = fitting.count();
-        if fitting < open.writes.len() {
+        if fitting < entry.writes.len() {
             if transaction.writes.is_empty() {
-                transaction.writes.extend(open.writes.drain(..fitting));
+                transaction.writes.extend(entry.writes.drain(..fitting));
             }
             break;
         }
-        transaction.writes.extend(open.writes.drain(..));
-        done.extend(queue.pop_front().map(|open| open.entry));
+        transaction.writes.extend(entry.writes.drain(..));
+        done.extend(queue.pop_front());
     }
     done
 }
@@ -208,7 +197,7 @@ mod tests {
 
         leader.update(|_, _| ());
         let entry = journal.entries.try_recv().unwrap();
-        assert_eq!(entry.records, [Change::Put(Record::Token(token(30_000)))]);
+        assert_eq!(entry.writes, [encode(&Change::Put(Record::Token(token(30_000))))]);
         journal.stored.send_replace(entry.number);
         stored.await.unwrap();
     }

@@ -4,12 +4,17 @@
 //! checked again. Nodes and callers learn of it only once it is stored. If the term ends first, it
 //! is lost with the rest of this memory, and nobody has acted on it.
 
-use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tartfleet_core::{Change, Changes, Cluster, Key, Record, Source, StreamId};
 use tartfleet_model::{Assignment, AuditEntry, Credential, Event, Fleet, NodeName, Time};
-use tartfleet_proto::{Identity, pb, wire::Wire};
+use tartfleet_proto::{Fingerprint, Identity, pb, wire::Wire};
 use tartfleet_service::now;
 use tartfleet_store::Term;
 use tokio::{
@@ -23,7 +28,7 @@ use tracing::{info, warn};
 use crate::{
     api::Seats,
     backups::Chore,
-    journal::{Entry, Journal},
+    journal::{Entry, Journal, encode},
     logs::LogRequests,
     metrics::Metrics,
     sts::Challenges,
@@ -161,8 +166,8 @@ impl Leader {
     }
 
     pub fn ask_journal(&self, chore: Chore) {
-        let (state, (records, assignments)) = (self.state.lock(), Default::default());
-        let entry = Entry { number: state.journaled, records, assignments, chore: Some(chore) };
+        let (state, (writes, assignments)) = (self.state.lock(), Default::default());
+        let entry = Entry { number: state.journaled, writes, assignments, chore: Some(chore) };
         self.journal.send(entry).ok();
     }
 
@@ -186,18 +191,21 @@ impl Leader {
         caller: &Identity,
         stream: impl Future<Output = T>,
     ) -> Result<T, Status> {
-        let (mut lockouts, key) = (self.lockouts.subscribe(), caller.key.to_string());
-        let shut_out = async {
-            while self.read(|cluster| cluster.is_in_good_standing(&key)) {
-                lockouts.changed().await.ok();
-            }
-        };
-        let why = "these credentials are revoked or have expired; join again with a new token";
         tokio::select! {
             biased;
-            () = shut_out => Err(Status::permission_denied(why)),
+            refusal = self.shut_out(caller.key) => Err(refusal),
             ended = stream => Ok(ended),
         }
+    }
+
+    /// Returns, with what to tell its holder, once a key is no longer welcome.
+    pub async fn shut_out(&self, key: Fingerprint) -> Status {
+        let (mut lockouts, key) = (self.lockouts.subscribe(), key.to_string());
+        while self.read(|cluster| cluster.is_in_good_standing(&key)) {
+            lockouts.changed().await.ok();
+        }
+        let why = "these credentials are revoked or have expired; join again with a new token";
+        Status::permission_denied(why)
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -306,9 +314,11 @@ impl Leader {
             let assignments = assignments.into_iter().filter_map(|(node, assignment)| {
                 Some((state.outboxes.get(&node)?.clone(), assignment))
             });
-            let assignments = assignments.collect();
+            let mut assignments: Vec<_> = assignments.collect();
+            assignments.shrink_to_fit();
+            let writes = VecDeque::from_iter(records.iter().map(encode));
             state.journaled += 1;
-            let entry = Entry { number: state.journaled, records, assignments, chore: None };
+            let entry = Entry { number: state.journaled, writes, assignments, chore: None };
             self.journal.send(entry).ok();
         }
     }

@@ -6,7 +6,7 @@ use prometheus::{
     Histogram, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, exponential_buckets,
     histogram_opts, opts,
 };
-use tartfleet_model::{Health, NodeView, Outcome, Runner};
+use tartfleet_model::{Health, Outcome, Runner};
 use tartfleet_service::{Probes, now};
 
 use crate::leader::Leader;
@@ -93,24 +93,25 @@ impl Metrics {
     /// Keeps the gauges up to date for as long as it is polled.
     pub async fn follow(&self, leader: &Leader) {
         loop {
-            let (pools, nodes) =
-                leader.read(|cluster| (cluster.pool_views(now()), cluster.node_views()));
+            let (pools, tally, health) = leader.read(|cluster| {
+                let health =
+                    Vec::from_iter(cluster.health().map(|(name, a, b)| (name.clone(), a, b)));
+                (cluster.pool_counts(now()), cluster.node_tally(), health)
+            });
             self.clear();
             self.leading.set(1);
-            for health in [Health::Ready, Health::NotReady, Health::Lost] {
-                let count = nodes.iter().filter(|it| it.node.health == health).count();
-                self.nodes.with_label_values(&[health.to_string()]).set(count as i64);
+            for state in [Health::Ready, Health::NotReady, Health::Lost] {
+                let count = health.iter().filter(|(_, health, _)| *health == state).count();
+                self.nodes.with_label_values(&[state.to_string()]).set(count as i64);
             }
-            for NodeView { node, last_heartbeat, .. } in &nodes {
-                if let Some(heard) = last_heartbeat {
-                    let age = now().since(*heard).as_secs().cast_signed();
-                    self.heartbeat_age.with_label_values(&[node.name.as_str()]).set(age);
-                }
-                if node.is_schedulable() {
-                    self.slots.with_label_values(&["used"]).add(node.used.slots.into());
-                    self.slots.with_label_values(&["free"]).add(node.free().slots.into());
+            for (name, _, heard) in health {
+                if let Some(heard) = heard {
+                    let age = now().since(heard).as_secs().cast_signed();
+                    self.heartbeat_age.with_label_values(&[name.as_str()]).set(age);
                 }
             }
+            self.slots.with_label_values(&["used"]).set(tally.slots_used.into());
+            self.slots.with_label_values(&["free"]).set((tally.slots - tally.slots_used).into());
             for pool in pools {
                 let name = pool.name.as_str();
                 self.queued_jobs.with_label_values(&[name]).set(pool.queued.into());

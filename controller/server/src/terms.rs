@@ -7,7 +7,10 @@ use tartfleet_core::Cluster;
 use tartfleet_model::Fleet;
 use tartfleet_service::now;
 use tartfleet_store::{Error, Row, Term, rewrite};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -120,6 +123,9 @@ async fn lead(
     drop(shared.leading.send_replace(Ok(leader.clone())));
     shared.probes.set_ready();
     *shared.store_fault.lock() = None;
+    // A task of its own, so that no commit waits for a planning pass.
+    let (mut storing, owned) = (JoinSet::new(), (term.clone(), shared.clone()));
+    storing.spawn(async move { journal.store(&*owned.0, &owned.1).await });
     let mut duties = Duties::default();
     let stopping = async {
         shutdown.cancelled().await;
@@ -130,11 +136,12 @@ async fn lead(
         () = stopping => {}
         () = term.ended() => warn!("lost the lead"),
         () = leader.over.cancelled() => warn!("lost the lead"),
-        () = journal.store(&**term, shared) => info!("this term is over"),
+        _ = storing.join_next() => info!("this term is over"),
         () = errands::plan_and_run(shared, &leader) => {}
         () = duties.follow(shared, &leader) => {}
         () = shared.metrics.follow(&leader) => {}
     }
+    storing.shutdown().await;
     if !shutdown.is_cancelled() {
         stand_by(shared, "its term has ended".into());
     }

@@ -42,6 +42,9 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 const PING: Duration = Duration::from_secs(5);
 /// A paused leader costs this and two [`PING`]s, as it is tried once more before the next.
 const PING_EVERY: Duration = Duration::from_secs(2);
+/// Nodes are many, so they leave pinging to a controller that is alive, which does it sooner. To
+/// make up the time, they try the next controller first once a stream has broken.
+const NODES_PING_EVERY: Duration = Duration::from_secs(8);
 /// Room for a list of the largest fleet.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
@@ -149,21 +152,32 @@ pub struct Client {
 
 impl Client {
     pub fn new(addresses: &[String], credentials: &Credentials) -> anyhow::Result<Self> {
-        Self::with_tls(addresses, credentials.client_tls())
+        let controllers = watch::Sender::new(Self::channels_as(addresses, credentials)?);
+        Ok(Self { controllers, leader: Arc::default() })
     }
 
     pub(crate) fn with_tls(addresses: &[String], tls: ClientTlsConfig) -> anyhow::Result<Self> {
-        let controllers = watch::Sender::new(Self::channels(addresses, &tls)?);
+        let controllers = watch::Sender::new(Self::channels(addresses, &tls, PING_EVERY)?);
         Ok(Self { controllers, leader: Arc::default() })
     }
 
     fn use_credentials(&self, credentials: &Credentials) -> anyhow::Result<()> {
         let addresses: Vec<_> = self.controllers.borrow().iter().map(|it| it.0.clone()).collect();
-        self.controllers.send_replace(Self::channels(&addresses, &credentials.client_tls())?);
+        self.controllers.send_replace(Self::channels_as(&addresses, credentials)?);
         Ok(())
     }
 
-    fn channels(addresses: &[String], tls: &ClientTlsConfig) -> anyhow::Result<Channels> {
+    fn channels_as(addresses: &[String], credentials: &Credentials) -> anyhow::Result<Channels> {
+        let is_node = credentials.identity().is_ok_and(|it| it.role == Role::Node);
+        let ping_every = if is_node { NODES_PING_EVERY } else { PING_EVERY };
+        Self::channels(addresses, &credentials.client_tls(), ping_every)
+    }
+
+    fn channels(
+        addresses: &[String],
+        tls: &ClientTlsConfig,
+        ping_every: Duration,
+    ) -> anyhow::Result<Channels> {
         ensure!(!addresses.is_empty(), "no controller's address is known; give --controller");
         let controllers = addresses.iter().map(|address| {
             let uri = uri(address).with_context(|| {
@@ -173,11 +187,17 @@ impl Client {
                 .tls_config(tls.clone().timeout(PING))?
                 .connect_timeout(PING)
                 .timeout(CALL_TIMEOUT)
-                .http2_keep_alive_interval(PING_EVERY)
+                .http2_keep_alive_interval(ping_every)
                 .keep_alive_timeout(PING);
             Ok((address.clone(), endpoint.connect_lazy()))
         });
         controllers.collect()
+    }
+
+    /// Has calls try the controller at `index` last, unless another has answered meanwhile.
+    fn pass_over(&self, index: usize) {
+        let next = (index + 1) % self.controllers.borrow().len();
+        self.leader.compare_exchange(index, next, Ordering::Relaxed, Ordering::Relaxed).ok();
     }
 
     fn last_leader(&self) -> Result<Channel, Error> {

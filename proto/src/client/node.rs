@@ -1,5 +1,7 @@
 //! The calls of the node role.
 
+use std::sync::atomic::Ordering;
+
 use tartfleet_model::{Assignment, Checksum, HandOver, JitConfig, NodeStatus, RunnerName};
 use tokio::sync::watch;
 use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
@@ -12,13 +14,22 @@ use crate::{
 };
 
 /// A node's open stream. Dropping it hangs up.
-pub struct Assignments(Streaming<pb::Assignment>);
+pub struct Assignments {
+    stream: Streaming<pb::Assignment>,
+    client: Client,
+    /// The index of the controller that it comes from.
+    from: usize,
+}
 
 impl Assignments {
     /// Safe to cancel. After an error the stream is over.
     pub async fn next(&mut self) -> Result<Assignment, Error> {
         let closed = || Error::Unreachable("the controller closed the stream".into());
-        Ok(newer::assignment(self.0.message().await?.ok_or_else(closed)?)?)
+        let message = self.stream.message().await.map_err(Error::from);
+        if let Err(Error::Unreachable(_)) = message {
+            self.client.pass_over(self.from);
+        }
+        Ok(newer::assignment(message?.ok_or_else(closed)?)?)
     }
 }
 
@@ -29,7 +40,8 @@ impl Client {
             let statuses = WatchStream::new(status.clone()).map(|status| status.to_wire());
             NodesClient::new(channel).attend(statuses).await
         };
-        self.call(call).await.map(Assignments)
+        let stream = self.call(call).await?;
+        Ok(Assignments { stream, client: self.clone(), from: self.leader.load(Ordering::Relaxed) })
     }
 
     /// `FailedPrecondition` means that the runner will never get one. Other errors may pass.

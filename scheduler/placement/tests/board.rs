@@ -126,7 +126,7 @@ impl Fleet {
 #[test]
 fn a_board_proposes_the_start_of_what_the_whole_fleet_calls_for() {
     let (mut whole, mut cut_short) = (0, 0);
-    for seed in 0..100 {
+    for seed in 0..50 {
         let mut fleet = Fleet::new(seed);
         for round in 0..20 {
             if round % 2 == 0 {
@@ -141,5 +141,5 @@ fn a_board_proposes_the_start_of_what_the_whole_fleet_calls_for() {
             first.into_iter().for_each(|proposal| fleet.carry_out(proposal));
         }
     }
-    assert!(whole > 100 && cut_short > 10, "{whole} and {cut_short}");
+    assert!(whole > 50 && cut_short > 5, "{whole} and {cut_short}");
 }

@@ -2,11 +2,11 @@
 
 use tartfleet_model::{
     Admission, ApiView, Check, CheckState, Demand, FleetStatus, Health, Hold, ImageState, Node,
-    NodeName, NodeTally, Problem, Refusal, Time,
+    NodeName, Problem, Refusal, Time,
 };
 
 use super::blockers::{Blocker, fetch_cure};
-use crate::{Cluster, demand::count};
+use crate::Cluster;
 
 /// What the controller's process knows and the cluster does not.
 #[derive(Clone, Debug, Default)]
@@ -28,15 +28,9 @@ impl Cluster {
         problems.extend(self.pool_problems(&nodes, now));
         problems.extend(self.node_problems(&nodes));
 
-        let schedulable: Vec<_> = nodes.iter().filter(|node| node.is_schedulable()).collect();
         FleetStatus {
             problems,
-            nodes: NodeTally {
-                total: count(&nodes),
-                schedulable: count(&schedulable),
-                slots: schedulable.iter().map(|node| node.capacity.slots).sum(),
-                slots_used: schedulable.iter().map(|it| it.used.slots.min(it.capacity.slots)).sum(),
-            },
+            nodes: self.node_tally(),
             pools: self.pool_views(now),
             sources: self.source_views(),
             apis: around.apis,

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use tartfleet_model::{
-    Job, JobState, NodeView, Phase, PoolView, Runner, RunnerName, RunnerView, ScheduleEntry,
-    ScheduleView, Time,
+    Health, Job, JobState, NodeName, NodeTally, NodeView, Phase, PoolView, Runner, RunnerName,
+    RunnerView, ScheduleEntry, ScheduleView, Time,
     fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule},
 };
 
 use super::blockers::summary;
-use crate::{Cluster, demand::count};
+use crate::{
+    Cluster,
+    demand::{Snapshot, count},
+};
 
 /// How many finished jobs a listing shows unless all are asked for.
 const RECENT_JOBS: usize = 100;
@@ -85,8 +88,36 @@ impl Cluster {
         pools.chain(groups).collect()
     }
 
+    /// Each node's, and when this leader last heard it.
+    pub fn health(&self) -> impl Iterator<Item = (&NodeName, Health, Option<Time>)> {
+        let heard = |name| self.presence.get(name).and_then(|presence| presence.heard);
+        self.nodes.iter().map(move |(name, node)| (name, node.health, heard(name)))
+    }
+
+    pub fn node_tally(&self) -> NodeTally {
+        let mut tally = NodeTally { total: count(self.nodes.keys()), ..NodeTally::default() };
+        for node in self.presence.values().flat_map(|it| &it.published) {
+            if node.is_schedulable() {
+                tally.schedulable += 1;
+                tally.slots += node.capacity.slots;
+                tally.slots_used += node.used.slots.min(node.capacity.slots);
+            }
+        }
+        tally
+    }
+
     pub fn pool_views(&self, now: Time) -> Vec<PoolView> {
-        let (snapshots, nodes) = (self.snapshots(now), self.nodes().collect::<Vec<_>>());
+        let nodes: Vec<_> = self.nodes().collect();
+        self.pools_with(now, |snapshot| summary(&self.blockers(snapshot, &nodes, now)))
+    }
+
+    /// As [`Self::pool_views`], without the reasons, which take a look at every node.
+    pub fn pool_counts(&self, now: Time) -> Vec<PoolView> {
+        self.pools_with(now, |_| None)
+    }
+
+    fn pools_with(&self, now: Time, why: impl Fn(&Snapshot) -> Option<String>) -> Vec<PoolView> {
+        let snapshots = self.snapshots(now);
         let views =
             self.fleet.pools.iter().filter_map(|pool| {
                 let snapshot = snapshots.get(&pool.name)?;
@@ -115,7 +146,7 @@ impl Cluster {
                     starting: jobless(&[Phase::Scheduled, Phase::Creating, Phase::Warm]),
                     idle: jobless(&[Phase::Running]),
                     busy: count(snapshot.runners.iter().filter(|runner| runner.took_job())),
-                    waiting: summary(&self.blockers(snapshot, &nodes, now)),
+                    waiting: why(snapshot),
                 })
             });
         views.collect()

@@ -14,6 +14,7 @@ mod retirement;
 mod rollouts;
 mod scale_sets;
 mod storage;
+mod top_ups;
 mod traffic;
 mod warmth;
 mod world;

@@ -125,11 +125,23 @@ impl World {
         self.settle();
     }
 
+    /// A pass must agree with the top-up before it, but for runners whose image it has just changed.
+    fn plan(&mut self) {
+        let before = self.in_phase(Phase::Pending);
+        self.cluster.top_up(self.now);
+        let made = self.cluster.live_runners().filter(|it| it.phase == Phase::Pending);
+        let made: Vec<_> = made.filter(|it| !before.contains(&it.name)).cloned().collect();
+        self.errands.extend(self.cluster.plan(self.now));
+        for runner in made {
+            let is_current = self.cluster.policies().iter().any(|it| it.spec == runner.spec);
+            assert!(!is_current || self.cluster.runner(&runner.name).is_some(), "{runner:?}");
+        }
+    }
+
     /// Plans, places and stores until nothing more changes.
     pub fn settle(&mut self) {
         for _ in 0..10 {
-            self.cluster.top_up(self.now);
-            self.errands.extend(self.cluster.plan(self.now));
+            self.plan();
             let nodes: Vec<_> = self.cluster.nodes().collect();
             let (pools, runners) = (self.cluster.policies(), self.cluster.live_runners());
             for proposal in tartfleet_placement::plan(pools, &nodes, runners, self.now) {

@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod attendance;
 mod backups;
 mod connections;
 mod enrolment;
@@ -26,8 +27,10 @@ use tonic_health::ServingStatus;
 
 use crate::{controller::Shared, leader::Unstored};
 
-/// A peer that has gone silent loses its streams, and with them any term, within twice this.
-const PING: Duration = Duration::from_secs(5);
+/// Just over half of a heartbeat's interval, so that a node is pinged once between two.
+const PING_AFTER: Duration = Duration::from_millis(7600);
+/// A peer that does not answer within this loses its streams, and with them any term.
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// On one connection. A node needs a few, and one more for each log that is being read.
 const MAX_STREAMS: u32 = 128;
 /// A stranger can make us read no more than this.
@@ -54,8 +57,8 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
     };
     let server = Server::builder()
         .max_concurrent_streams(MAX_STREAMS)
-        .http2_keepalive_interval(Some(PING))
-        .http2_keepalive_timeout(Some(PING))
+        .http2_keepalive_interval(Some(PING_AFTER))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
         .add_service(EnrolmentServer::new(api.clone()).max_decoding_message_size(MAX_JOIN_BYTES))
         .add_service(InterceptedService::new(
             NodesServer::new(api.clone()).max_decoding_message_size(MAX_STATUS_BYTES),

@@ -1,55 +1,34 @@
-//! A node's stream, and what it fetches for its runners.
+//! The calls that nodes make.
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_core::{ShutOut, StreamId};
-use tartfleet_model::{Assignment, Checksum, HandOver, NodeName, Role, RunnerName};
+use futures::stream::BoxStream;
+use tartfleet_core::ShutOut;
+use tartfleet_model::{Checksum, HandOver, NodeName, Role, RunnerName};
 use tartfleet_proto::{
-    Identity,
     pb::{self, nodes_server::Nodes},
-    wire::{Wire, newer},
+    wire::Wire,
 };
-use tartfleet_service::now;
 use tokio::sync::mpsc;
 use tonic::{Request, Status, Streaming};
-use tracing::info;
 
-use super::{Answer, Api, Stream};
-use crate::{
-    leader::{Leader, Outbox, Unstored},
-    logs::Upload,
-    registration::register,
-};
+use super::{Answer, Api, Stream, attendance::Attendance};
+use crate::{leader::Leader, logs::Upload, registration::register};
 
 /// A node that takes no part of a download for this long loses its turn.
 const STALLED: Duration = Duration::from_secs(30);
 
 #[tonic::async_trait]
 impl Nodes for Api {
-    type AttendStream = Stream<pb::Assignment>;
+    type AttendStream = BoxStream<'static, Result<pb::Assignment, Status>>;
 
     async fn attend(
         &self,
         request: Request<Streaming<pb::NodeStatus>>,
     ) -> Answer<Self::AttendStream> {
         let (caller, leader) = self.admit(&request, &[Role::Node])?;
-        let Identity { name, key, .. } = caller.clone();
-        let outbox = Outbox::default();
-        let id = leader.connect(&name, &key.to_string(), outbox.clone()).ok_or_else(removed)?;
-        let (answers, stream) = mpsc::channel(1);
-        tokio::spawn(async move {
-            info!(node = %name, "node connected");
-            let attendance = Attendance { leader: &leader, node: &name, id, outbox };
-            let attending = attendance.run(request.into_inner(), &answers);
-            let attending = leader.while_welcome(&caller, attending);
-            let ended = leader.over.run_until_cancelled(attending).await.map(Result::flatten);
-            leader.disconnect(&name, id);
-            info!(node = %name, "node disconnected");
-            if let Err(status) = ended.unwrap_or(Err(Unstored::Deposed.into())) {
-                answers.send(Err(status)).await.ok();
-            }
-        });
-        Ok(Stream::new(stream).into())
+        let attendance = Attendance::begin(leader, caller, request.into_inner());
+        Ok(attendance.ok_or_else(removed)?.assignments().into())
     }
 
     type FetchRunnerProgramStream = Stream<pb::FetchRunnerProgramResponse>;
@@ -123,49 +102,4 @@ impl Api {
 
 fn removed() -> Status {
     Status::permission_denied(ShutOut::Removed.to_string())
-}
-
-struct Attendance<'a> {
-    leader: &'a Leader,
-    node: &'a NodeName,
-    id: StreamId,
-    outbox: Outbox,
-}
-
-impl Attendance<'_> {
-    async fn run(
-        self,
-        mut statuses: Streaming<pb::NodeStatus>,
-        answers: &mpsc::Sender<Result<pb::Assignment, Status>>,
-    ) -> Result<(), Status> {
-        let mut assignment = self.outbox.subscribe();
-        let listen = async {
-            while let Some(status) = statuses.message().await? {
-                let status = newer::status(status)?;
-                if !self
-                    .leader
-                    .update(|cluster, now| cluster.report(self.node, self.id, status, now))
-                {
-                    return Err(Status::aborted("this node has a newer stream, or was removed"));
-                }
-                // Every status is answered, so that the node knows that it is heard.
-                self.outbox.send_modify(|_| ());
-            }
-            Ok(())
-        };
-        let speak = async {
-            while assignment.changed().await.is_ok()
-                && let Ok(permit) = answers.reserve().await
-            {
-                if let Some(assignment) = assignment.borrow_and_update().clone() {
-                    let (log_requests, sent) = (self.leader.logs.of(self.node), now());
-                    permit.send(Ok(Assignment { log_requests, sent, ..assignment }.to_wire()));
-                }
-            }
-        };
-        tokio::select! {
-            result = listen => result,
-            () = speak => Ok(()),
-        }
-    }
 }

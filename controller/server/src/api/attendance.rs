@@ -1,0 +1,93 @@
+//! A node's stream. It is driven by the reading of its answers, and so needs no task and no queue.
+
+use std::sync::Arc;
+
+use futures::{
+    StreamExt,
+    stream::{BoxStream, try_unfold},
+};
+use tartfleet_core::StreamId;
+use tartfleet_model::Assignment;
+use tartfleet_proto::{
+    Identity, pb,
+    wire::{Wire, newer},
+};
+use tartfleet_service::now;
+use tokio::sync::watch;
+use tonic::{Status, Streaming};
+use tracing::info;
+
+use crate::leader::{Leader, Outbox, Unstored};
+
+/// Dropping it disconnects the node.
+pub struct Attendance {
+    leader: Arc<Leader>,
+    caller: Identity,
+    id: StreamId,
+    statuses: Streaming<pb::NodeStatus>,
+    outbox: Outbox,
+    assignment: watch::Receiver<Option<Assignment>>,
+}
+
+impl Attendance {
+    /// `None` if the node is not known by the caller's key.
+    pub fn begin(
+        leader: Arc<Leader>,
+        caller: Identity,
+        statuses: Streaming<pb::NodeStatus>,
+    ) -> Option<Box<Self>> {
+        let (outbox, assignment) = watch::channel(None);
+        let id = leader.connect(&caller.name, &caller.key.to_string(), outbox.clone())?;
+        info!(node = %caller.name, "node connected");
+        Some(Self { leader, caller, id, statuses, outbox, assignment }.into())
+    }
+
+    pub fn assignments(self: Box<Self>) -> BoxStream<'static, Result<pb::Assignment, Status>> {
+        let next = async |mut it: Box<Self>| {
+            let (leader, key) = (it.leader.clone(), it.caller.key);
+            let assignment = tokio::select! {
+                biased;
+                () = leader.over.cancelled() => return Err(Unstored::Deposed.into()),
+                refusal = leader.shut_out(key) => return Err(refusal),
+                assignment = it.next_assignment() => assignment?,
+            };
+            Ok(assignment.map(|assignment| (assignment, it)))
+        };
+        try_unfold(self, next).boxed()
+    }
+
+    /// Takes in statuses meanwhile. `None` if the node has hung up.
+    async fn next_assignment(&mut self) -> Result<Option<pb::Assignment>, Status> {
+        loop {
+            tokio::select! {
+                status = self.statuses.message() => match status? {
+                    Some(status) => self.hear(status)?,
+                    None => return Ok(None),
+                },
+                _ = self.assignment.changed() => {
+                    if let Some(assignment) = self.assignment.borrow_and_update().clone() {
+                        let (log_requests, sent) = (self.leader.logs.of(&self.caller.name), now());
+                        return Ok(Some(Assignment { log_requests, sent, ..assignment }.to_wire()));
+                    }
+                }
+            }
+        }
+    }
+
+    fn hear(&self, status: pb::NodeStatus) -> Result<(), Status> {
+        let (node, status) = (&self.caller.name, newer::status(status)?);
+        if !self.leader.update(|cluster, now| cluster.report(node, self.id, status, now)) {
+            return Err(Status::aborted("this node has a newer stream, or was removed"));
+        }
+        // Every status is answered, so that the node knows that it is heard.
+        self.outbox.send_modify(|_| ());
+        Ok(())
+    }
+}
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        self.leader.disconnect(&self.caller.name, self.id);
+        info!(node = %self.caller.name, "node disconnected");
+    }
+}

@@ -1,0 +1,30 @@
+//! Protobuf with small buffers. A controller keeps two for each node, and most messages are short.
+
+use std::marker::PhantomData;
+
+use prost::Message;
+use tonic::codec::{BufferSettings, Codec};
+use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
+
+/// They grow to fit a message. Those that are ready together are sent together, up to the second.
+fn buffers() -> BufferSettings {
+    BufferSettings::new(1 << 10, 32 << 10)
+}
+
+#[derive(Default)]
+pub struct Lean<T, U>(PhantomData<(T, U)>);
+
+impl<T: Message + 'static, U: Message + Default + 'static> Codec for Lean<T, U> {
+    type Encode = T;
+    type Decode = U;
+    type Encoder = ProstEncoder<T>;
+    type Decoder = ProstDecoder<U>;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstCodec::<T, U>::raw_encoder(buffers())
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        ProstCodec::<T, U>::raw_decoder(buffers())
+    }
+}
