@@ -5,8 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use backon::{ExponentialBuilder, Retryable};
+use etcd_client::{GetOptions, KeyValue};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tartfleet_model::Role;
@@ -132,8 +133,9 @@ impl Rig {
             let tick = ticks.tick().await.into_std();
             let (swarm, mut oldest) = (self.swarm.clone(), None);
             self.swarm.spawn(async move { swarm.github.queue().await });
+            self.until("a job runs", |seen| !seen.running.is_empty()).await?;
             self.swarm.seen.send_modify(|seen| oldest = seen.running.pop_front());
-            self.swarm.spawn(oldest.context("jobs start more slowly than they finish")?.finish());
+            oldest.into_iter().for_each(|job| self.swarm.spawn(job.finish()));
             due.push(tick);
         }
         self.until("as many jobs run as before", |seen| seen.running.len() == running).await?;
@@ -148,8 +150,23 @@ impl Rig {
 
     /// It rises with every write, and not with the renewal of a lease.
     pub async fn store_revision(&self) -> anyhow::Result<i64> {
-        let mut etcd = etcd_client::Client::connect([&self.deployment.etcd.url], None).await?;
-        Ok(etcd.status().await?.header().context("etcd gave no revision")?.revision())
+        let status = self.etcd().await?.status().await?;
+        Ok(status.header().context("etcd gave no revision")?.revision())
+    }
+
+    /// A node's record is written whenever its health changes.
+    pub async fn nodes_written_since(&self, revision: i64) -> anyhow::Result<usize> {
+        let keys = GetOptions::new().with_all_keys().with_keys_only();
+        let mut etcd = self.etcd().await?.kv_client().max_decoding_message_size(usize::MAX);
+        let rows = etcd.get("", Some(keys)).await?;
+        let is_node = |row: &&KeyValue| row.key_str().is_ok_and(|key| key.contains("/nodes/"));
+        let nodes: Vec<_> = rows.kvs().iter().filter(is_node).collect();
+        ensure!(!nodes.is_empty(), "the store has no node");
+        Ok(nodes.iter().filter(|row| row.mod_revision() > revision).count())
+    }
+
+    async fn etcd(&self) -> anyhow::Result<etcd_client::Client> {
+        Ok(etcd_client::Client::connect([&self.deployment.etcd.url], None).await?)
     }
 
     /// How long a command takes from its start to its end.

@@ -23,7 +23,11 @@ impl RevokeArgs {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
         let revoked = admin.client(&self.controller)?.revoke(&self.target, self.unseen).await?;
         if self.unseen {
-            say!("Every certificate made for {} until now is refused.", self.target)?;
+            say!("Every certificate made for the name {} until now is refused.", self.target)?;
+            // A container's host name looks the same, so it cannot be refused.
+            if revoked.is_empty() && self.target.chars().all(|it| it.is_ascii_hexdigit()) {
+                say!("If that is an id, nobody is locked out: --unseen needs the name.")?;
+            }
         }
         (revoked.iter()).try_for_each(|it| {
             say!("Revoked {}, of the {} {}.", short_id(&it.key), it.role, it.name)

@@ -5,11 +5,11 @@ use std::{fs, io, path::Path};
 use anyhow::{Context, anyhow, bail, ensure};
 use rcgen::{CertificateParams, KeyPair};
 use tartfleet_model::{NodeName, Role};
-use tartfleet_service::files::write_private;
+use tartfleet_service::{files::write_private, now};
 use tonic::Code;
 
 use crate::{
-    Client, Credentials, Error, JoinToken,
+    Client, Credentials, Error, Identity, JoinToken,
     client::save_addresses,
     pb::{self, enrolment_client::EnrolmentClient},
     wire::Wire,
@@ -46,9 +46,13 @@ impl JoinArgs {
             Some(held) => self.same_name(held.identity()?.name, data_dir)?,
             None => self.name.clone().map_or_else(Self::host_name, Ok)?,
         };
-        if let Some(held) = held {
+        let is_valid = |it: Identity| (it.issued..it.expires).contains(&now());
+        if let Some(held) = held.filter(|it| it.identity().is_ok_and(is_valid)) {
             // A key that is locked out by name is revoked once it is seen, and so is not used again.
-            Client::new(&self.controllers, &held)?.show_certificate(role).await;
+            Client::new(&self.controllers, &held)?
+                .show_certificate(role)
+                .await
+                .context("cannot join")?;
         }
         let client = Client::with_tls(&self.controllers, token.pin().client_tls())?;
         let ask = async |applicant: &Applicant| {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
-use tartfleet_model::{Health, Reason};
+use tartfleet_model::Reason;
 use tokio::time::sleep;
 
 use super::{BOOT, JOBS_A_SECOND, LARGE_FLEET, nearly_full};
@@ -43,8 +43,10 @@ async fn at_rest(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<(
 
 async fn at_work(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<()> {
     *rig.swarm.boot.lock() = BOOT;
+    // Memory counts from the first minute's end, by when the filling has left no trace.
+    let mut times = rig.churn(size.of(JOBS_A_SECOND), size.time(60)).await?;
     let before = rig.usage()?;
-    let times = rig.churn(size.of(JOBS_A_SECOND), size.time(300)).await?;
+    times.extend(rig.churn(size.of(JOBS_A_SECOND), size.time(240)).await?);
     let after = rig.usage()?;
     report.note("At work: webhook to assignment, p50", percentile(&times, 50), "ms");
     report.hold("At work: webhook to assignment, p99", percentile(&times, 99), "ms", AtMost(100.0));
@@ -55,7 +57,7 @@ async fn at_work(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<(
 }
 
 async fn restart(rig: &mut Rig, nodes: usize, report: &mut Report) -> anyhow::Result<()> {
-    let began = Instant::now();
+    let (revision, began) = (rig.store_revision().await?, Instant::now());
     rig.deployment.controller.stop(Signal::SIGKILL).await?;
     rig.until("every node has noticed", |seen| seen.attending == 0).await?;
     rig.deployment.restart_controller();
@@ -66,10 +68,10 @@ async fn restart(rig: &mut Rig, nodes: usize, report: &mut Report) -> anyhow::Re
     let took = began.elapsed().as_secs_f64();
     report.hold("Controller killed: all nodes back, and a job placed", took, "s", AtMost(30.0));
 
-    let admin = &rig.deployment.admin;
-    let unwell = admin.nodes().await?.into_iter().filter(|it| it.node.health != Health::Ready);
-    let outcomes = admin.runners(true).await?.into_iter().filter_map(|it| it.runner.outcome);
-    let lost = unwell.count() + outcomes.filter(|it| it.reason != Reason::JobEnded).count();
-    report.hold("Controller killed: nodes and runners lost", lost as f64, "", AtMost(0.0));
+    let runners = rig.deployment.admin.runners(true).await?.into_iter();
+    let failed =
+        runners.filter_map(|it| it.runner.outcome).filter(|it| it.reason != Reason::JobEnded);
+    let lost = rig.nodes_written_since(revision).await? + failed.count();
+    report.hold("Controller killed: nodes marked, runners lost", lost as f64, "", AtMost(0.0));
     Ok(())
 }

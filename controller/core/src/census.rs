@@ -1,6 +1,6 @@
 //! Making runners for new webhook jobs at once, from counts that are kept up as records change.
 //!
-//! It looks at no job and no runner, so it costs the same in any fleet. It makes no runner that a
+//! It looks at no job, and at no runner but those on silent nodes. It makes no runner that a
 //! planning pass would not, and leaves all else to that.
 
 use std::collections::BTreeMap;
@@ -21,6 +21,12 @@ pub struct ByPool(BTreeMap<PoolName, Census>);
 /// How many jobs are queued, by the list of pools that could run them.
 #[derive(Debug, Default)]
 pub struct Queued(pub BTreeMap<Vec<PoolName>, u32>);
+
+impl ByPool {
+    pub fn live_in(&self, pool: &PoolName) -> u32 {
+        self.0.get(pool).map_or(0, |census| census.live)
+    }
+}
 
 impl Index<Runner> for ByPool {
     fn add(&mut self, runner: &Runner) {
@@ -61,9 +67,10 @@ impl Index<JobRecord> for Queued {
 }
 
 impl Cluster {
-    /// Call it after any change.
+    /// Call it before taking any changes.
     pub fn top_up(&mut self, now: Time) {
-        if self.jobs.index().0.keys().all(Vec::is_empty) {
+        let has_news = self.jobs.has_changed() || self.runners.has_changed();
+        if !has_news || self.jobs.index().0.keys().all(Vec::is_empty) {
             return;
         }
         let censuses = self.censuses();
@@ -73,11 +80,10 @@ impl Cluster {
         let lacks = pools.filter_map(|pool| {
             let (waiting, census) = (*waiting.get(&pool.name)?, census(&pool.name));
             let (create, _) = demand::lack(pool, waiting, census, self.is_backing_off(pool, now));
-            (create > 0).then(|| (pool.name.clone(), create, census.live + create))
+            (create > 0).then(|| (pool.name.clone(), create))
         });
-        for (pool, create, live) in lacks.collect::<Vec<_>>() {
+        for (pool, create) in lacks.collect::<Vec<_>>() {
             self.create_runners(&pool, create, now);
-            self.curb_warmth(&pool, live);
         }
     }
 

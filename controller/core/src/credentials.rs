@@ -28,8 +28,6 @@ pub enum RevokeError {
     Node(NodeName),
     #[error("that would revoke the credentials in use; give ids, or ask another admin")]
     Own,
-    #[error("an id that the store has never seen cannot be locked out; give the name")]
-    UnseenId,
 }
 
 impl Cluster {
@@ -139,7 +137,6 @@ impl Cluster {
         let revoked = match self.revoke(name.as_str(), own, now) {
             Err(RevokeError::Own) => return Err(RevokeError::Own),
             Err(_) if is_node => return Err(RevokeError::Node(name.clone())),
-            Err(_) if is_like_an_id(name) => return Err(RevokeError::UnseenId),
             known => known.unwrap_or_default(),
         };
         self.lock_out(Holders::Others, name, now);
@@ -167,9 +164,4 @@ impl Cluster {
             self.credentials.remove(&key);
         }
     }
-}
-
-fn is_like_an_id(name: &NodeName) -> bool {
-    [12, 64].contains(&name.as_str().len())
-        && name.as_str().chars().all(|it| it.is_ascii_hexdigit())
 }

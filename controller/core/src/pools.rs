@@ -197,6 +197,7 @@ impl Cluster {
             let name = RunnerName::new(&self.id, self.rng.u64(..));
             self.put_runner(Runner::pending(name, pool.clone(), spec.clone(), wanted));
         }
+        self.curb_warmth(pool);
     }
 
     pub(crate) fn is_backing_off(&self, pool: &Pool, now: Time) -> bool {

@@ -192,8 +192,10 @@ impl Cluster {
             sets.map(|set| set.assigned).fold(0, u32::saturating_add),
             now,
         );
-        // So that its runners are stored with the news. A message brings many jobs, and one pass.
-        self.plan_pools(now);
+        // So that its runners are stored with the news.
+        if self.scale_sets.has_changed() {
+            self.plan_pools(now);
+        }
     }
 
     /// GitHub cancels an assignment that has waited five minutes and makes it again under a new id.

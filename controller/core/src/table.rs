@@ -78,6 +78,11 @@ impl<K: Ord + Clone, V: PartialEq + Clone, I: Index<V>> Table<K, V, I> {
         self.rows.iter().filter(|(_, row)| wanted(row)).map(|(key, _)| key.clone()).collect()
     }
 
+    /// Since changes were last taken.
+    pub fn has_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     /// The rows removed and the rows written since the last call.
     pub fn take_changed(&mut self) -> (Vec<K>, Vec<V>) {
         let (mut removed, mut written) = (Vec::new(), Vec::new());

@@ -3,7 +3,7 @@
 //! The scheduler decides where they go and who takes them. GitHub has never heard of one, so it
 //! can be stopped at any moment.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use tartfleet_model::{
     Admission, Check, Health, NodeName, Order, Phase, Pool, PoolName, PoolPolicy, Proposal, Reason,
@@ -24,7 +24,7 @@ pub struct WarmMemory {
     /// What its schedule says, and the times between which it says so.
     scheduled: Option<(Warm, Time, Option<Time>)>,
     /// How many more the scheduler may boot before the next planning pass.
-    room: u32,
+    room: i64,
 }
 
 impl WarmMemory {
@@ -38,7 +38,7 @@ impl WarmMemory {
     }
 
     fn vacate(&mut self) {
-        self.room = self.room.saturating_add(1);
+        self.room += 1;
     }
 
     pub fn forget_schedule(&mut self) {
@@ -179,7 +179,7 @@ impl Cluster {
         }
         for (pool, target, room) in rooms {
             let memory = self.memory(&pool);
-            (memory.warm_target, memory.warm.room) = (target, room);
+            (memory.warm_target, memory.warm.room) = (target, room.into());
         }
         self.policies_changed |= policies != self.policies;
         self.policies = policies;
@@ -234,13 +234,14 @@ impl Cluster {
         (kept, limit)
     }
 
-    /// Warm VMs make way under `max_runners` for a pool's `others`, which have just grown.
-    pub(crate) fn curb_warmth(&mut self, pool: &PoolName, others: u32) {
-        let most = self.fleet.pool(pool).and_then(|it| it.max_runners?.checked_sub(others));
-        if let Some((most, policy)) = most.zip(self.policies.iter_mut().find(|it| it.name == *pool))
-        {
-            self.policies_changed |= most < policy.warm_limit;
-            policy.warm_limit = policy.warm_limit.min(most);
+    /// Warm VMs make way under `max_runners` for a pool's other runners, which have just grown.
+    pub(crate) fn curb_warmth(&mut self, pool: &PoolName) {
+        let Some(most) = self.fleet.pool(pool).and_then(|it| it.max_runners) else { return };
+        let most = most.saturating_sub(self.runners.index().live_in(pool));
+        let policy = self.policies.iter_mut().find(|it| it.name == *pool && it.warm_limit > most);
+        if let Some(before) = policy.map(|policy| mem::replace(&mut policy.warm_limit, most)) {
+            self.memory(pool).warm.room -= i64::from(before - most);
+            self.policies_changed = true;
         }
     }
 

@@ -109,7 +109,11 @@ fn fill(transaction: &mut Transaction, queue: &mut VecDeque<Entry>) -> Vec<Entry
             break;
         }
         transaction.writes.extend(entry.writes.drain(..));
+        let has_chore = entry.chore.is_some();
         done.extend(queue.pop_front());
+        if has_chore {
+            break;
+        }
     }
     done
 }

@@ -12,7 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::{backups, controller::Shared, duties::Duties, errands, leader::Leader};
 
@@ -136,7 +136,10 @@ async fn lead(
         () = stopping => {}
         () = term.ended() => warn!("lost the lead"),
         () = leader.over.cancelled() => warn!("lost the lead"),
-        _ = storing.join_next() => info!("this term is over"),
+        stored = storing.join_next() => match stored {
+            Some(Err(error)) => error!(%error, "the journal has failed, which ends this term"),
+            _ => info!("this term is over"),
+        },
         () = errands::plan_and_run(shared, &leader) => {}
         () = duties.follow(shared, &leader) => {}
         () = shared.metrics.follow(&leader) => {}

@@ -65,12 +65,13 @@ impl Client {
     }
 
     /// Makes a call that changes nothing else, so that the controller judges the certificate.
-    pub(crate) async fn show_certificate(&self, role: Role) {
-        if role.is_person() {
-            self.schedules().await.ok();
+    pub(crate) async fn show_certificate(&self, role: Role) -> Result<(), Error> {
+        let answer = if role.is_person() {
+            self.schedules().await.map(drop)
         } else {
-            access!(self.renew(pb::RenewRequest::default())).await.ok();
-        }
+            access!(self.renew(pb::RenewRequest::default())).await.map(drop)
+        };
+        answer.or_else(|error| error.code().map(drop).ok_or(error))
     }
 
     pub async fn credentials(&self) -> Result<Vec<Credential>, Error> {

@@ -78,7 +78,7 @@ async fn a_name_that_the_store_never_saw_is_locked_out_until_it_joins_again() {
     ));
     ada.pools().await.unwrap();
     let by_id = fleet.tartfleet(&["revoke", "3dc763c40636", "--unseen"]).await;
-    assert!(by_id.unwrap_err().contains("give the name"));
+    assert!(by_id.unwrap().contains("nobody is locked out"));
 }
 
 #[tokio::test]

@@ -39,13 +39,18 @@ impl Cluster {
         let was_there =
             |name: &RunnerName| self.runner(name).is_some_and(|it| it.node.as_ref() == Some(node));
         self.registrations.keys().chain(self.busy_at_github()).any(was_there)
+            || self.has_job_on_unknown_runner()
+    }
+
+    /// Its record was lost with a store or has left the history, so it may be anywhere.
+    fn has_job_on_unknown_runner(&self) -> bool {
+        self.busy_at_github().any(|it| self.runner(it).is_none())
     }
 
     /// An adopted instance may have had a job when it was found, or an idle runner that took one
     /// later. As its runners' names are lost, any that no node has reported may be one of them.
     fn may_have_unknown_job(&self, adopted: Time, now: Time) -> bool {
-        now.since(adopted) < LONGEST_JOB
-            || self.busy_at_github().any(|it| self.runner(it).is_none())
+        now.since(adopted) < LONGEST_JOB || self.has_job_on_unknown_runner()
     }
 
     fn busy_at_github(&self) -> impl Iterator<Item = &RunnerName> {

@@ -2,7 +2,8 @@
 
 use tartfleet_core::Withdrawal;
 use tartfleet_model::{
-    Job, JobState, Phase, Reason, RunnerName, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId,
+    Job, JobState, Phase, Proposal, Reason, RunnerName, ScaleSetId, ScaleSetName, ScaleSetNews,
+    SessionId,
 };
 
 use crate::world::{World, fleet, job};
@@ -127,4 +128,19 @@ fn a_completion_that_comes_too_early_stops_no_job() {
     tell(&mut world, 1, 1, vec![item(1, JobState::Completed, Some(&runner))]);
     world.wait(5 * 3600);
     assert!(world.errands.is_empty() && world.runner(&runner).retiring.is_none());
+}
+
+#[test]
+fn news_that_takes_a_warm_vm_leaves_no_room_for_another_over_max_runners() {
+    let mut world = World::new(fleet("{name: macos, image: xcode, warm: 2, max_runners: 2}"), 2);
+    let news = ScaleSetNews { assigned: Some(1), ..ScaleSetNews::default() };
+    world.cluster.scale_set_news(&set(&world), news, world.now);
+    assert_eq!(world.cluster.policies()[0].warm_limit, 1);
+
+    // A scheduler that has yet to hear of that, before any planning pass.
+    let first = |phase| world.in_phase(phase).remove(0);
+    let take = Proposal::Take { runner: first(Phase::Pending), warm: first(Phase::Scheduled) };
+    assert!(world.cluster.propose(&take, world.now));
+    let warm = Proposal::Warm { pool: "macos".parse().unwrap(), node: "mac-2".parse().unwrap() };
+    assert!(!world.cluster.propose(&warm, world.now));
 }

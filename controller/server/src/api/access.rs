@@ -49,7 +49,7 @@ impl Access for Api {
             };
             revoked.map_err(|error| match error {
                 RevokeError::Unknown(_) => Status::not_found(error.to_string()),
-                RevokeError::Node(_) | RevokeError::Own | RevokeError::UnseenId => {
+                RevokeError::Node(_) | RevokeError::Own => {
                     Status::failed_precondition(error.to_string())
                 }
             })
