@@ -42,8 +42,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 const PING: Duration = Duration::from_secs(5);
 /// A paused leader costs this and two [`PING`]s, as it is tried once more before the next.
 const PING_EVERY: Duration = Duration::from_secs(2);
-/// Nodes are many, so they leave pinging to a controller that is alive, which does it sooner. To
-/// make up the time, they try the next controller first once a stream has broken.
+/// Nodes are many, so they ping only once between two heartbeats. To make up the time, they try the
+/// next controller first once a stream has broken.
 const NODES_PING_EVERY: Duration = Duration::from_secs(8);
 /// Room for a list of the largest fleet.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
