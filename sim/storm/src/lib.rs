@@ -82,11 +82,23 @@ fn weather(world: &mut World) -> Result<(), Broken> {
     }
     faults::end(world);
     settle(world, World::unfinished_work)?;
-    // So that every host can be released.
+    world.unfinished_work().map_or(Ok(()), Err)?;
+    let hosts = world.summary().hosts;
+    pass_a_day(world)?;
+    // News of a job that was held up for all that time can buy a host, which has its own day.
+    if world.summary().hosts > hosts {
+        pass_a_day(world)?;
+    }
+    world.leftovers().map_or(Ok(()), Err)
+}
+
+/// By then every host can be released.
+fn pass_a_day(world: &mut World) -> Result<(), Broken> {
     world.env.now = world.env.now + Duration::from_hours(25);
     settle(world, World::leftovers)
 }
 
+/// Runs until nothing is outstanding, or the time for that is up.
 fn settle(world: &mut World, outstanding: fn(&World) -> Option<Broken>) -> Result<(), Broken> {
     for second in 0..CALM.as_secs() {
         world.step()?;
@@ -97,5 +109,5 @@ fn settle(world: &mut World, outstanding: fn(&World) -> Option<Broken>) -> Resul
             }
         }
     }
-    outstanding(world).map_or(Ok(()), Err)
+    Ok(())
 }
