@@ -91,6 +91,7 @@ need_packer() {
 
 # In $tools/kubernetes/bin, beside the etcd that tartfleet is measured on.
 need_kubernetes() {
+    have openssl || install_package openssl openssl
     if [ ! -x "$tools/kubernetes/bin/kube-scheduler" ]; then
         echo "Fetching Kubernetes" >&2
         from_conda_forge kubernetes kubernetes-server=1.34.3 >&2

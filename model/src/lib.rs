@@ -65,7 +65,7 @@ pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};
 pub use role::Role;
 pub use rollout::{Hold, Release, Rollout, RolloutView, Stage, Steer, Tally};
 pub use runner::{
-    Blame, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
+    Blame, LONGEST_JOB, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
 };
 pub use runner_program::{PoolProgram, RunnerProgram};
 pub use scale_set::{Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId};

@@ -9,6 +9,9 @@ use crate::{
     Time,
 };
 
+/// GitHub ends every job by then.
+pub const LONGEST_JOB: Duration = Duration::from_hours(5 * 24);
+
 /// Phases only ever move down this list, and may skip steps.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,

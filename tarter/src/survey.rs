@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use semver::Version;
-use tartfleet_model::{Assignment, Check, CheckState, RunnerName, RunnerSpec, printable};
+use tartfleet_model::{
+    Assignment, Check, CheckState, LONGEST_JOB, RunnerName, RunnerSpec, printable,
+};
 use tartfleet_service::now;
 use tokio::{sync::watch, time::sleep};
 
@@ -19,8 +21,6 @@ const OLDEST_TART: Version = Version::new(2, 33, 0);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 /// Stands for the pool and the image of a VM whose note is lost.
 const UNKNOWN: &str = "unknown";
-/// GitHub's own limit on a job.
-const LONGEST_JOB: Duration = Duration::from_hours(5 * 24);
 
 /// After a failed listing, all but `check` is as it was last seen.
 #[derive(Clone)]

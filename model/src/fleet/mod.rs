@@ -142,7 +142,7 @@ fn default_idle_timeout() -> Duration {
 
 /// GitHub's own limit for a job on a self-hosted runner.
 fn default_job_timeout() -> Duration {
-    Duration::from_hours(5 * 24)
+    crate::LONGEST_JOB
 }
 
 impl Fleet {

@@ -3,14 +3,13 @@
 //! Unknown fields are ignored. An unknown value is taken for the known one that risks least, or
 //! what holds it is left out. Neither ever stops a job or frees a VM's slot.
 
-use std::time::Duration;
-
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 use tartfleet_model::{
-    AssignedRunner, Assignment, Blame, CheckState, HostPath, ImageReport, LogRequest, NodeLabel,
-    NodeStatus, Phase, PoolName, PoolProgram, Reason, RunnerName, RunnerSpec, Tenure, WantedImage,
+    AssignedRunner, Assignment, Blame, CheckState, HostPath, ImageReport, LONGEST_JOB, LogRequest,
+    NodeLabel, NodeStatus, Phase, PoolName, PoolProgram, Reason, RunnerName, RunnerSpec, Tenure,
+    WantedImage,
 };
 
 use super::{Malformed, Wire};
@@ -18,8 +17,6 @@ use crate::pb;
 
 /// Stands for the pool or the image of a VM, if that cannot be read.
 const UNKNOWN: &str = "unknown";
-/// GitHub's own limit, for a VM whose `job_timeout` is not known.
-const LONGEST_JOB: Duration = Duration::from_hours(5 * 24);
 
 pub fn status(mut wire: pb::NodeStatus) -> Result<NodeStatus, Malformed> {
     // One whose very name is new is no runner that we know, and holds its slot as a stranger's does.

@@ -1,13 +1,8 @@
 //! Whether a draining host is certain to have no job. Nothing else lets its instance be terminated.
 
-use std::time::Duration;
-
-use tartfleet_model::{Health, Host, JobState, NodeName, RunnerName, Tenure, Time};
+use tartfleet_model::{Health, Host, JobState, LONGEST_JOB, NodeName, RunnerName, Tenure, Time};
 
 use crate::Cluster;
-
-/// GitHub ends every job by then. A restored fleet's `job_timeout` may not be the one in force.
-const LONGEST_JOB: Duration = Duration::from_hours(5 * 24);
 
 impl Cluster {
     pub(super) fn is_vacant(&self, host: &Host, now: Time) -> bool {
@@ -49,6 +44,7 @@ impl Cluster {
 
     /// An adopted instance may have had a job when it was found, or an idle runner that took one
     /// later. As its runners' names are lost, any that no node has reported may be one of them.
+    /// A restored fleet's `job_timeout` may not be the one in force, so GitHub's limit counts.
     fn may_have_unknown_job(&self, adopted: Time, now: Time) -> bool {
         now.since(adopted) < LONGEST_JOB || self.has_job_on_unknown_runner()
     }
