@@ -57,6 +57,12 @@ impl Ci {
         }
     }
 
+    /// As when newer jobs have pushed everything out of it.
+    pub fn forget_history(&mut self) {
+        self.store.retain(|key, _| !key.to_string().starts_with("history/"));
+        self.fail_over();
+    }
+
     /// A new leader loads the store. No node is connected to it.
     pub fn fail_over(&mut self) {
         self.settle();

@@ -272,7 +272,9 @@ async fn an_instance_whose_node_is_removed_by_force_finishes_its_job_and_then_go
     world.round().await;
     world.ci.cluster.remove_node(&node, true, world.ci.now).unwrap();
     world.ci.cut_off(&node);
-    world.pass(hours(4)).await;
+    world.pass(hours(2)).await;
+    world.ci.forget_history();
+    world.pass(hours(2)).await;
     assert_eq!((world.ci.running.len(), world.terminated()), (1, 0));
     world.until(hours(3), |it| it.terminated() == 1).await;
     assert_eq!(world.ci.finished.len(), 1);
