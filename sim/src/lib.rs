@@ -19,6 +19,7 @@ pub mod sts;
 mod tart;
 mod tools;
 
+pub use files::write_script;
 pub use github::{GitHub, JobSpec};
 pub use launcher::Launcher;
 pub use mac::{Behaviour, Mac};

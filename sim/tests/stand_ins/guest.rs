@@ -1,7 +1,6 @@
 //! `tart exec`, and the life and death of guest processes.
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command};
 
 use nix::sys::signal::Signal;
@@ -73,8 +72,7 @@ fn the_hosts_sudo_and_shutdown_cannot_be_reached() {
 
     let [shutdown, other] = ["shutdown", "other"].map(|name| {
         let decoy = mac.join(name);
-        std::fs::write(&decoy, "#!/bin/sh\n: > \"$0.reached\"\n").unwrap();
-        std::fs::set_permissions(&decoy, PermissionsExt::from_mode(0o755)).unwrap();
+        tartfleet_sim::write_script(&decoy, "#!/bin/sh\n: > \"$0.reached\"\n").unwrap();
         decoy.display().to_string()
     });
     host.sh("vm", &format!("sudo {other}")).fails(1, "command not found");

@@ -4,10 +4,7 @@ use std::{
     fs::{self, File},
     io::{Read, Write},
     net::TcpStream,
-    os::unix::{
-        fs::{PermissionsExt, symlink},
-        process::CommandExt,
-    },
+    os::unix::{fs::symlink, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus},
     time::{Duration, Instant},
@@ -299,8 +296,9 @@ pub fn guest_home(mac: &Mac, runner: &RunnerName) -> PathBuf {
 }
 
 pub fn write_program(path: &Path, script: &str) {
-    tartfleet_service::files::write_private(path, format!("#!/bin/sh\n{script}\n")).unwrap();
-    fs::set_permissions(path, fs::Permissions::from_mode(0o700)).unwrap();
+    // It may be a link to a program that other guests share.
+    fs::remove_file(path).ok();
+    tartfleet_sim::write_script(path, &format!("#!/bin/sh\n{script}\n")).unwrap();
 }
 
 #[track_caller]

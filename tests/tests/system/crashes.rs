@@ -1,6 +1,6 @@
 //! A daemon that is killed, a host that crashes and a VM that never boots.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
 use nix::sys::signal::Signal::SIGKILL;
 use semver::Version;
@@ -9,6 +9,7 @@ use tartfleet_sim::{
     Behaviour, JobSpec,
     github::{Effect, Endpoint, JobState, RestFault},
     mac::{FaultKind, TART_2_35, TART_2_41},
+    write_script,
 };
 use tartfleet_tests::{Deployment, Source, eventually};
 
@@ -64,8 +65,7 @@ impl Gate {
         fs::hard_link(&tart, &inner).unwrap();
         let (at, inner) = (gate.display(), inner.display());
         let hold = format!("while [ -e '{at}'/$1 ]; do : >'{at}'/reached; sleep 0.02; done");
-        fs::write(&draft, format!("#!/bin/sh\n{hold}\nexec '{inner}' \"$@\"\n")).unwrap();
-        fs::set_permissions(&draft, fs::Permissions::from_mode(0o700)).unwrap();
+        write_script(&draft, &format!("#!/bin/sh\n{hold}\nexec '{inner}' \"$@\"\n")).unwrap();
         fs::rename(draft, tart).unwrap();
         fs::create_dir(&gate).unwrap();
         Self(gate)
