@@ -21,7 +21,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Sleep, sleep},
+    time::{Instant, Sleep, sleep},
 };
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
@@ -42,6 +42,8 @@ pub struct Connection {
     places: Vec<OwnedSemaphorePermit>,
     /// `None` if it may stay.
     deadline: Option<Pin<Box<Sleep>>>,
+    /// How far any traffic puts the deadline off. `None` if it is fixed.
+    longest_silence: Option<Duration>,
 }
 
 /// Each takes a file descriptor, and a process starts with as few as 256 of those that it may have.
@@ -78,7 +80,8 @@ impl Listener for Doorway {
         let places = Vec::from_iter(self.room.clone().acquire_owned().await);
         let (stream, peer) = Listener::accept(&mut self.listener).await;
         stream.set_nodelay(true).ok();
-        (Connection { stream, places, deadline: Some(Box::pin(sleep(self.lifetime))) }, peer)
+        let deadline = Some(Box::pin(sleep(self.lifetime)));
+        (Connection { stream, places, deadline, longest_silence: None }, peer)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -96,15 +99,25 @@ impl Connection {
         self.places.push(place);
     }
 
-    /// Lifts the deadline, and gives up the places that it has for `place`.
-    pub fn let_stay(&mut self, place: OwnedSemaphorePermit) {
-        (self.places, self.deadline) = (vec![place], None);
+    /// Gives up the places that it has for `place`, and has no deadline but `longest_silence`.
+    pub fn let_stay(&mut self, place: OwnedSemaphorePermit, longest_silence: Option<Duration>) {
+        self.deadline = longest_silence.map(|it| Box::pin(sleep(it)));
+        (self.places, self.longest_silence) = (vec![place], longest_silence);
     }
 
-    fn in_time(&mut self, context: &mut Context) -> io::Result<Pin<&mut TcpStream>> {
-        match self.deadline.as_mut().map(|deadline| deadline.as_mut().poll(context)) {
-            Some(Poll::Ready(())) => Err(io::ErrorKind::TimedOut.into()),
-            Some(Poll::Pending) | None => Ok(Pin::new(&mut self.stream)),
+    fn in_time<T>(
+        &mut self,
+        context: &mut Context,
+        transfer: impl FnOnce(Pin<&mut TcpStream>, &mut Context) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let transferred = transfer(Pin::new(&mut self.stream), context);
+        let Some(deadline) = &mut self.deadline else { return transferred };
+        if let (Some(silence), Poll::Ready(_)) = (self.longest_silence, &transferred) {
+            deadline.as_mut().reset(Instant::now() + silence);
+        }
+        match deadline.as_mut().poll(context) {
+            Poll::Ready(()) => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
+            Poll::Pending => transferred,
         }
     }
 }
@@ -115,7 +128,7 @@ impl AsyncRead for Connection {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        self.in_time(context)?.poll_read(context, buffer)
+        self.in_time(context, |stream, context| stream.poll_read(context, buffer))
     }
 }
 
@@ -125,7 +138,7 @@ impl AsyncWrite for Connection {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.in_time(context)?.poll_write(context, bytes)
+        self.in_time(context, |stream, context| stream.poll_write(context, bytes))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {

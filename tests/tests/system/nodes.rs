@@ -34,6 +34,21 @@ async fn a_silent_node_is_lost_and_its_job_still_finishes() {
 }
 
 #[tokio::test]
+async fn a_frozen_node_loses_its_stream_and_one_that_is_only_quiet_keeps_it() {
+    let flags = ["--heartbeat-interval=10m"];
+    let fleet = Deployment::start(Source::Webhooks, Default::default(), &flags).await;
+    let fleet = fleet.and("", 2).await;
+    fleet.until_nodes_are_tested().await;
+    fleet.nodes[0].tarter.signal(Signal::SIGSTOP).unwrap();
+    eventually("it is cut off", async || fleet.get("nodes").await[0]["connected"] == false).await;
+    fleet.nodes[0].tarter.signal(Signal::SIGCONT).unwrap();
+    eventually("it is back", async || fleet.get("nodes").await[0]["connected"] == true).await;
+    let logs = fleet.controller.logs();
+    let dropped = Vec::from_iter(logs.lines().filter(|it| it.contains("node disconnected")));
+    assert!(matches!(dropped[..], [only] if only.contains("mac-1")), "{dropped:?}");
+}
+
+#[tokio::test]
 async fn a_cordoned_node_gets_no_work_until_it_is_uncordoned() {
     let fleet = Deployment::with_pool("", 1).await;
     fleet.until_nodes_are_tested().await;

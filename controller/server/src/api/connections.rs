@@ -1,9 +1,11 @@
 //! Taking in gRPC connections. Until it has shown a certificate a connection is a stranger's, and
 //! strangers have a small share and a short time, so they cannot crowd out members who are in.
 
-use std::{collections::HashMap, convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
 use axum::serve::Listener;
+use tartfleet_model::Role;
+use tartfleet_proto::Identity;
 use tartfleet_service::{Connection, Doorway};
 use tokio::{
     net::TcpListener,
@@ -11,7 +13,6 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::server::TlsStream;
-use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
 
 use crate::controller::Shared;
 
@@ -25,57 +26,73 @@ const STRANGERS_STAY: Duration = Duration::from_mins(1);
 /// Bounds the cryptography that can be queued ahead of a heartbeat or of the store's lease.
 const MAX_HANDSHAKES: usize = 128;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// A node pings after 8 s of quiet, so there is no need to ping thousands of them.
+const NODES_SILENCE: Duration = Duration::from_secs(13);
+
+type Server = mpsc::Sender<TlsStream<Connection>>;
+pub type Incoming = mpsc::Receiver<TlsStream<Connection>>;
+
+/// The listener closes when this is dropped.
+pub struct Arrivals {
+    pub nodes: Incoming,
+    pub others: Incoming,
+}
 
 struct Reception {
     shared: Arc<Shared>,
+    nodes: Server,
+    others: Server,
     handshakes: Semaphore,
     members: Arc<Semaphore>,
 }
 
-/// The listener closes when the stream is dropped.
-pub fn accept(
-    shared: Arc<Shared>,
-    listener: TcpListener,
-) -> impl Stream<Item = Result<TlsStream<Connection>, Infallible>> {
+pub fn accept(shared: Arc<Shared>, listener: TcpListener) -> Arrivals {
     let mut doorway = Doorway::new(listener, MAX_STRANGERS, STRANGERS_STAY);
-    let (handshakes, members) = (Semaphore::new(MAX_HANDSHAKES), Semaphore::new(MAX_MEMBERS));
-    let reception = Arc::new(Reception { shared, handshakes, members: members.into() });
-    let (greeted, connections) = mpsc::channel(1);
+    let (handshakes, members) =
+        (Semaphore::new(MAX_HANDSHAKES), Semaphore::new(MAX_MEMBERS).into());
+    let [(nodes, from_nodes), (others, from_others)] = [(); 2].map(|()| mpsc::channel(1));
+    let reception = Arc::new(Reception { shared, nodes, others, handshakes, members });
     tokio::spawn(async move {
         let mut shares = HashMap::<IpAddr, Arc<Semaphore>>::new();
         loop {
             let (mut connection, peer) = tokio::select! {
                 accepted = doorway.accept() => accepted,
-                () = greeted.closed() => return,
+                () = reception.others.closed() => return,
             };
             shares.retain(|_, share| share.available_permits() < MAX_STRANGERS_PER_ADDRESS);
             let new = || Semaphore::new(MAX_STRANGERS_PER_ADDRESS).into();
             let share = shares.entry(peer.ip()).or_insert_with(new).clone();
             let Ok(place) = share.try_acquire_owned() else { continue };
             connection.count_against(place);
-            let (reception, greeted) = (reception.clone(), greeted.clone());
+            let reception = reception.clone();
             tokio::spawn(async move {
-                if let Ok(Some(stream)) = timeout(HANDSHAKE_TIME, reception.greet(connection)).await
+                if let Ok(Some((stream, server))) =
+                    timeout(HANDSHAKE_TIME, reception.greet(connection)).await
                 {
-                    greeted.send(stream).await.ok();
+                    server.send(stream).await.ok();
                 }
             });
         }
     });
-    ReceiverStream::new(connections).map(Ok)
+    Arrivals { nodes: from_nodes, others: from_others }
 }
 
 impl Reception {
-    async fn greet(&self, connection: Connection) -> Option<TlsStream<Connection>> {
+    /// Also returns where to send it.
+    async fn greet(&self, connection: Connection) -> Option<(TlsStream<Connection>, &Server)> {
         // One that says nothing takes no turn.
         connection.spoken().await.ok()?;
         let _turn = self.handshakes.acquire().await.ok()?;
         let acceptor = self.shared.own.lock().acceptor.clone();
         let mut stream = acceptor.accept(connection).await.ok()?;
         let (connection, session) = stream.get_mut();
-        if session.peer_certificates().is_some() {
-            connection.let_stay(self.members.clone().try_acquire_owned().ok()?);
+        let certificate = session.peer_certificates().and_then(<[_]>::first);
+        let is_node =
+            certificate.and_then(|it| Identity::of(it)).is_some_and(|it| it.role == Role::Node);
+        if certificate.is_some() {
+            let place = self.members.clone().try_acquire_owned().ok()?;
+            connection.let_stay(place, is_node.then_some(NODES_SILENCE));
         }
-        Some(stream)
+        Some((stream, if is_node { &self.nodes } else { &self.others }))
     }
 }

@@ -11,7 +11,7 @@ mod nodes;
 mod peers;
 mod planning;
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 pub use planning::Seats;
 use tartfleet_proto::pb::{
@@ -20,15 +20,20 @@ use tartfleet_proto::pb::{
     planning_server::PlanningServer,
 };
 use tokio::net::TcpListener;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{
-    Request, Response, Status, service::interceptor::InterceptedService, transport::Server,
+    Request, Response, Status,
+    service::{Routes, interceptor::InterceptedService},
+    transport::Server,
 };
 use tonic_health::ServingStatus;
 
+use self::connections::{Arrivals, Incoming};
 use crate::{controller::Shared, leader::Unstored};
 
-/// Just over half of a heartbeat's interval, so that a node is pinged once between two.
-const PING_AFTER: Duration = Duration::from_millis(7600);
+const PING_AFTER: Duration = Duration::from_secs(7);
+/// Past a heartbeat. This finds only a dead node whose connection our own writes keep from silence.
+const PING_NODES_AFTER: Duration = Duration::from_secs(20);
 /// A peer that does not answer within this loses its streams, and with them any term.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// On one connection. A node needs a few, and one more for each log that is being read.
@@ -41,7 +46,7 @@ const MAX_STATUS_BYTES: usize = 256 << 10;
 const LEDGER_PAGE: usize = 8000;
 
 type Answer<T> = Result<Response<T>, Status>;
-type Stream<T> = tokio_stream::wrappers::ReceiverStream<Result<T, Status>>;
+type Stream<T> = ReceiverStream<Result<T, Status>>;
 
 #[derive(Clone)]
 struct Api(Arc<Shared>);
@@ -55,10 +60,7 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
             .register_encoded_file_descriptor_set(pb::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let server = Server::builder()
-        .max_concurrent_streams(MAX_STREAMS)
-        .http2_keepalive_interval(Some(PING_AFTER))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+    let routes = Routes::default()
         .add_service(EnrolmentServer::new(api.clone()).max_decoding_message_size(MAX_JOIN_BYTES))
         .add_service(InterceptedService::new(
             NodesServer::new(api.clone()).max_decoding_message_size(MAX_STATUS_BYTES),
@@ -74,8 +76,16 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
         .add_service(PeersServer::with_interceptor(api, members_only))
         .add_service(InterceptedService::new(health, members_only))
         .add_service(InterceptedService::new(reflection().build_v1()?, members_only))
-        .add_service(InterceptedService::new(reflection().build_v1alpha()?, members_only))
-        .serve_with_incoming(connections::accept(shared.clone(), listener));
+        .add_service(InterceptedService::new(reflection().build_v1alpha()?, members_only));
+    let server = |incoming: Incoming, ping_after| {
+        Server::builder()
+            .max_concurrent_streams(MAX_STREAMS)
+            .http2_keepalive_interval(Some(ping_after))
+            .http2_keepalive_timeout(Some(PING_TIMEOUT))
+            .add_routes(routes.clone())
+            .serve_with_incoming(ReceiverStream::new(incoming).map(Ok::<_, Infallible>))
+    };
+    let Arrivals { nodes, others } = connections::accept(shared.clone(), listener);
 
     let mut leading = shared.leading.subscribe();
     let report_health = async {
@@ -87,7 +97,8 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
         }
     };
     tokio::select! {
-        result = server => Ok(result?),
+        result = server(nodes, PING_NODES_AFTER) => Ok(result?),
+        result = server(others, PING_AFTER) => Ok(result?),
         result = report_health => result,
     }
 }
