@@ -1,17 +1,21 @@
 //! Names and ids. Each is checked once, where it enters, and is then safe in a path or a command.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use crate::{
     symbol::Symbol,
     text::{Invalid, serde_as_text},
 };
 
+/// The keys of large tables are a [`Symbol`]. The rest are kept by the thousand, and so are small.
 macro_rules! name {
-    ($(#[$doc:meta])* $type:ident, $tidy:expr, $valid:expr, $what:literal, $cure:literal) => {
+    ($(#[$doc:meta])* $type:ident, $($rules:tt)*) => {
+        name!($(#[$doc])* $type(Arc<str>), $($rules)*);
+    };
+    ($(#[$doc:meta])* $type:ident($text:ty), $tidy:expr, $valid:expr, $what:literal, $cure:literal) => {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $type(Symbol);
+        pub struct $type($text);
 
         impl $type {
             pub fn as_str(&self) -> &str {
@@ -63,18 +67,18 @@ name! {
 }
 
 name! {
-    PoolName, str::to_lowercase, |text| word(text, 63, "-_."),
+    PoolName(Symbol), str::to_lowercase, |text| word(text, 63, "-_."),
     "a pool name", "use up to 63 letters, digits, '-', '_' and '.', as in macos-xcode-26"
 }
 
 name! {
-    NodeName, str::to_lowercase, |text| word(text, 63, "-_."),
+    NodeName(Symbol), str::to_lowercase, |text| word(text, 63, "-_."),
     "a node name", "use up to 63 letters, digits, '-', '_' and '.', as in mac-mini-1"
 }
 
 name! {
     /// Names one attempt to run a job: the runner, its VM and its registration at GitHub.
-    RunnerName, str::to_owned,
+    RunnerName(Symbol), str::to_owned,
     |text| text.strip_prefix("tf-").and_then(|rest| rest.split_once('-'))
         .is_some_and(|(cluster, random)| hex(cluster, 8) && hex(random, 12)),
     "a runner name", "it looks like tf-1a2b3c4d-0123456789ab"
@@ -82,7 +86,7 @@ name! {
 
 name! {
     /// Our id for a job. GitHub's own is not always known.
-    JobId, str::to_lowercase, |text| text.strip_prefix("j-").is_some_and(|rest| hex(rest, 16)),
+    JobId(Symbol), str::to_lowercase, |text| text.strip_prefix("j-").is_some_and(|rest| hex(rest, 16)),
     "a job id", "it looks like j-0123456789abcdef"
 }
 
@@ -176,7 +180,7 @@ name! {
 
 name! {
     /// Our name for a host, which it has before AWS gives it an id.
-    HostName, str::to_lowercase, |text| text.strip_prefix("host-").is_some_and(|rest| hex(rest, 12)),
+    HostName(Symbol), str::to_lowercase, |text| text.strip_prefix("host-").is_some_and(|rest| hex(rest, 12)),
     "a host's name", "it looks like host-0123456789ab"
 }
 
@@ -187,7 +191,7 @@ name! {
 
 name! {
     /// Also the name of the instance's node.
-    InstanceId, str::to_lowercase, |text| text.starts_with("i-") && word(text, 63, "-"),
+    InstanceId(Symbol), str::to_lowercase, |text| text.starts_with("i-") && word(text, 63, "-"),
     "an instance's id", "it looks like i-0123456789abcdef0"
 }
 
@@ -266,6 +270,6 @@ impl ImageRef {
 
 impl From<&PoolName> for Label {
     fn from(pool: &PoolName) -> Self {
-        Self(pool.0.clone())
+        Self(pool.as_str().into())
     }
 }

@@ -23,7 +23,6 @@ pub struct Estate {
 
 /// A change to the estate. The controller checks each again, and stores it before AWS is called.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "intents are short-lived")]
 pub enum Intent {
     /// The group has just been seen whole, with this launch template. That is empty if it has none.
     Surveyed {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    sync::Arc,
     time::Duration,
 };
 
@@ -60,7 +61,7 @@ pub struct Changes {
     /// Each key at most once, in an order in which any first part is safe to store alone.
     pub records: Vec<Change>,
     /// To send once `records` are durable.
-    pub assignments: Vec<(NodeName, Assignment)>,
+    pub assignments: Vec<(NodeName, Arc<Assignment>)>,
     /// Nodes whose face to placement has changed.
     pub nodes: Vec<Node>,
     /// Every pool's, if any has changed.
@@ -315,9 +316,10 @@ impl Cluster {
                 changes.nodes.extend(node.clone());
                 presence.published = node;
             }
-            if presence.attending && presence.assigned.as_ref() != Some(&assignment) {
+            if presence.attending && presence.assigned.as_deref() != Some(&assignment) {
+                // A copy has no room to spare, and this one is kept until the next.
+                let assignment = presence.assigned.insert(assignment.clone().into());
                 changes.assignments.push((name, assignment.clone()));
-                presence.assigned = Some(assignment);
             }
         }
         changes

@@ -1,6 +1,6 @@
 //! Nodes: their streams, their health, and what operators decide about them.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
@@ -72,7 +72,7 @@ pub struct Presence {
     /// An index of the runners bound to it.
     pub bound: BTreeSet<RunnerName>,
     /// What it and the watchers were last told, so that only changes are sent.
-    pub assigned: Option<Assignment>,
+    pub assigned: Option<Arc<Assignment>>,
     pub published: Option<Node>,
 }
 

@@ -1,7 +1,7 @@
 //! Stores changes in the order in which they were made. Those that are ready together share a
 //! transaction, and each node's assignment is released as the change behind it becomes durable.
 
-use std::{collections::VecDeque, pin::pin, time::Duration};
+use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
 
 use tartfleet_core::Change;
 use tartfleet_model::Assignment;
@@ -22,7 +22,7 @@ pub struct Entry {
     pub number: u64,
     /// Those that are yet to be stored.
     pub writes: VecDeque<Write>,
-    pub assignments: Vec<(Outbox, Assignment)>,
+    pub assignments: Vec<(Outbox, Arc<Assignment>)>,
     /// To do once this and all before it are stored.
     pub chore: Option<Chore>,
 }

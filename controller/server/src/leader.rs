@@ -42,7 +42,7 @@ const WATCH_BUFFER: usize = 4096;
 const STORE_WAIT: Duration = Duration::from_secs(8);
 
 /// A node's newest stored assignment, which its stream sends on.
-pub type Outbox = watch::Sender<Option<Assignment>>;
+pub type Outbox = watch::Sender<Option<Arc<Assignment>>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unstored {
@@ -60,7 +60,7 @@ pub struct Leader {
     journal: mpsc::UnboundedSender<Entry>,
     /// The number of the last stored entry.
     stored: watch::Receiver<u64>,
-    events: broadcast::Sender<pb::WatchEvent>,
+    events: broadcast::Sender<Box<pb::WatchEvent>>,
     pub fleet: watch::Sender<Arc<Fleet>>,
     /// Asks for a planning pass.
     pub nudge: Notify,
@@ -239,7 +239,7 @@ impl Leader {
     }
 
     /// The watched state as of now, and every event after it.
-    pub fn watch(&self) -> (pb::WatchEvent, broadcast::Receiver<pb::WatchEvent>) {
+    pub fn watch(&self) -> (pb::WatchEvent, broadcast::Receiver<Box<pb::WatchEvent>>) {
         let state = self.state.lock();
         let whole = pb::WatchEvent {
             revision: state.revision,
@@ -305,7 +305,7 @@ impl Leader {
         }
         if event != pb::WatchEvent::default() {
             state.revision += 1;
-            self.events.send(pb::WatchEvent { revision: state.revision, ..event }).ok();
+            self.events.send(pb::WatchEvent { revision: state.revision, ..event }.into()).ok();
         }
         if !records.is_empty() || state.cluster.wants_planning() {
             self.nudge.notify_one();

@@ -46,20 +46,30 @@ impl<P, T: Wire<P>> Wire<Option<P>> for Option<T> {
     }
 }
 
-macro_rules! repeated {
-    ($($collection:ident<T $(: $bound:ident)?>),*) => {$(
-        impl<P, T: Wire<P> $(+ $bound)?> Wire<Vec<P>> for $collection<T> {
-            fn to_wire(&self) -> Vec<P> {
-                self.iter().map(T::to_wire).collect()
-            }
+impl<P, T: Wire<P>> Wire<Vec<P>> for Vec<T> {
+    fn to_wire(&self) -> Vec<P> {
+        self.iter().map(T::to_wire).collect()
+    }
 
-            fn from_wire(wire: Vec<P>) -> Result<Self, Malformed> {
-                wire.into_iter().map(T::from_wire).collect()
-            }
+    fn from_wire(wire: Vec<P>) -> Result<Self, Malformed> {
+        // Collecting would leave room for four, in each list of each node's status.
+        let mut items = Self::with_capacity(wire.len());
+        for item in wire {
+            items.push(T::from_wire(item)?);
         }
-    )*};
+        Ok(items)
+    }
 }
-repeated!(Vec<T>, BTreeSet<T: Ord>);
+
+impl<P, T: Wire<P> + Ord> Wire<Vec<P>> for BTreeSet<T> {
+    fn to_wire(&self) -> Vec<P> {
+        self.iter().map(T::to_wire).collect()
+    }
+
+    fn from_wire(wire: Vec<P>) -> Result<Self, Malformed> {
+        wire.into_iter().map(T::from_wire).collect()
+    }
+}
 
 macro_rules! scalar {
     ($($type:ty),+ => $wire:ty, $to:expr, $from:expr) => {$(

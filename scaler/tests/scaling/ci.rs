@@ -210,7 +210,7 @@ impl Ci {
                     Change::Delete(key) => self.store.remove(&key.to_string()),
                 };
             }
-            changes.assignments.into_iter().for_each(|(node, it)| self.obey(&node, it));
+            changes.assignments.into_iter().for_each(|(node, it)| self.obey(&node, (*it).clone()));
         }
         panic!("planning does not settle");
     }

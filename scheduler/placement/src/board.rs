@@ -20,7 +20,8 @@ const BATCH: usize = 32;
 #[derive(Default)]
 pub struct Board {
     pools: Vec<PoolPolicy>,
-    runners: HashMap<RunnerName, Runner>,
+    /// Boxed, as up to half of a map's room is empty.
+    runners: HashMap<RunnerName, Box<Runner>>,
     pending: BTreeMap<PoolName, BTreeSet<(Time, RunnerName)>>,
     holdings: Holdings,
     places: HashMap<NodeName, Place>,
@@ -49,7 +50,7 @@ impl Board {
         let mut steps = 4;
         loop {
             let pending = self.pending.values().flat_map(|line| line.iter().take(steps));
-            let pending = pending.filter_map(|(_, name)| self.runners.get(name));
+            let pending = pending.filter_map(|(_, name)| self.runners.get(name).map(Box::as_ref));
             let sites = self.first_of_each_kind(steps, now);
             let mut pass = Pass::new(&self.pools, sites, pending, &self.holdings, steps, now);
             if pass.run().is_ok() || pass.proposals.len() >= BATCH {
@@ -87,9 +88,8 @@ impl Board {
         }
         edit(place);
         if let Some(node) = place.node.as_ref().filter(|node| node.is_schedulable()) {
-            let runners =
-                Vec::from_iter(place.runners.iter().filter_map(|it| self.runners.get(it)));
-            let (kind, since) = Kind::of(node, &runners);
+            let runners = place.runners.iter().filter_map(|it| self.runners.get(it));
+            let (kind, since) = Kind::of(node, &Vec::from_iter(runners.map(Box::as_ref)));
             let entry = self.kinds.entry(kind.into());
             place.filed = Some((entry.key().clone(), since));
             let alike = entry.or_default();
@@ -133,7 +133,7 @@ impl Watcher for Board {
             line.insert((runner.timeline.wanted, name.clone()));
         }
         let node = runner.node.clone();
-        self.runners.insert(name.clone(), runner);
+        self.runners.insert(name.clone(), runner.into());
         if let Some(node) = node {
             self.edit_place(&node, |place| place.runners.extend([name]));
         }

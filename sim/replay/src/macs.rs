@@ -112,7 +112,7 @@ impl Macs {
     pub fn obey(
         &mut self,
         node: &NodeName,
-        assignment: Assignment,
+        assignment: &Assignment,
         github: &mut GitHub,
         cluster: &mut Cluster,
         now: Time,
@@ -120,7 +120,7 @@ impl Macs {
         let Some(mac) = self.macs.get_mut(node) else { return };
         let mut has_news =
             mem::replace(&mut mac.status.leaving, assignment.leaving) != assignment.leaving;
-        for runner in assignment.runners {
+        for runner in assignment.runners.iter().cloned() {
             let (name, order) = (runner.name.clone(), runner.order);
             let vm = self.vms.entry(name.clone()).or_insert_with(|| {
                 mac.vms.push(name.clone());

@@ -191,7 +191,7 @@ impl<'a> Replay<'a> {
         }
         self.nodes.extend(changes.nodes.into_iter().map(|node| (node.name.clone(), node)));
         for (node, assignment) in changes.assignments {
-            self.macs.obey(&node, assignment, &mut self.github, &mut self.cluster, self.now);
+            self.macs.obey(&node, &assignment, &mut self.github, &mut self.cluster, self.now);
         }
         changed
     }

@@ -124,7 +124,7 @@ impl Leader {
         }
         let has_changed = !changes.records.is_empty();
         let assignments =
-            changes.assignments.into_iter().map(|(node, it)| Effect::Assign(node, it));
+            changes.assignments.into_iter().map(|(node, it)| Effect::Assign(node, (*it).clone()));
         let effects: Vec<_> = assignments.chain(effect).collect();
         if has_changed || !effects.is_empty() {
             self.journal.push_back((changes.records, effects));

@@ -153,7 +153,7 @@ impl World {
                 let assigned =
                     |vm: &VmReport| assignment.runners.iter().any(|it| it.name == vm.name);
                 mac.status.vms.retain(|vm| !vm.phase.has_ended() || assigned(vm));
-                mac.assignment = Some(assignment);
+                mac.assignment = Some(Assignment::clone(&assignment));
             }
             if changes.records.is_empty() {
                 return;

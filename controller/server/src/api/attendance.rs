@@ -26,7 +26,7 @@ pub struct Attendance {
     id: StreamId,
     statuses: Streaming<pb::NodeStatus>,
     outbox: Outbox,
-    assignment: watch::Receiver<Option<Assignment>>,
+    assignment: watch::Receiver<Option<Arc<Assignment>>>,
 }
 
 impl Attendance {
@@ -65,7 +65,7 @@ impl Attendance {
                     None => return Ok(None),
                 },
                 _ = self.assignment.changed() => {
-                    if let Some(assignment) = self.assignment.borrow_and_update().clone() {
+                    if let Some(assignment) = self.assignment.borrow_and_update().as_deref().cloned() {
                         let (log_requests, sent) = (self.leader.logs.of(&self.caller.name), now());
                         return Ok(Some(Assignment { log_requests, sent, ..assignment }.to_wire()));
                     }

@@ -167,7 +167,7 @@ async fn watch(leader: &Leader, caller: &Identity, events: &Events) -> Option<St
     let follow = async {
         loop {
             match changes.recv().await {
-                Ok(event) => events.send(Ok(event)).await.ok()?,
+                Ok(event) => events.send(Ok(*event)).await.ok()?,
                 Err(RecvError::Lagged(_) | RecvError::Closed) => {
                     return Some(Status::aborted("the watch fell too far behind; list again"));
                 }
