@@ -17,7 +17,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     kind: Kind,
-    /// Also list runners that have ended, released hosts, nodes' credentials, and older, held and unmatched jobs
+    /// Also list runners that have ended, released hosts, nodes' credentials, and older, unapproved and unmatched jobs
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]

@@ -30,6 +30,20 @@ pub struct Output {
     pub format: Format,
 }
 
+impl Output {
+    /// Prints `value` if JSON is asked for, and otherwise leaves it to `text`.
+    pub fn show(
+        self,
+        value: &impl Serialize,
+        text: impl FnOnce() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        match self.format {
+            Format::Json => json(value),
+            Format::Text => text(),
+        }
+    }
+}
+
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     say!("{}", serde_json::to_string_pretty(value)?)
 }

@@ -3,7 +3,8 @@
 use anyhow::{Context, ensure};
 use serde::Serialize;
 use tartfleet_model::{
-    AmiRolloutView, GroupName, Hold, PoolName, Release, RolloutView, Stage, Steer, Tally, printable,
+    AmiRolloutView, Brake, GroupName, PoolName, Release, RolloutView, Stage, Steer, Tally,
+    printable,
 };
 use tartfleet_proto::{Client, ControllerArgs};
 
@@ -104,7 +105,7 @@ impl Target {
 fn print_ami(view: &AmiRolloutView) -> anyhow::Result<()> {
     let AmiRolloutView { node_group: group, rollout, hosts, outdated, up_to_date } = view;
     let (stage, template) = (rollout.stage, &rollout.template);
-    match (rollout.hold, &rollout.failure) {
+    match (rollout.brake, &rollout.failure) {
         _ if template.is_empty() => {
             return say!("Node group {group} has not been seen by a scaler.");
         }
@@ -113,8 +114,8 @@ fn print_ami(view: &AmiRolloutView) -> anyhow::Result<()> {
         )?,
         (None, _) if stage == Stage::Done => return say!("Node group {group} runs {template}."),
         (None, _) => say!("Node group {group}: {stage}, on the way to {template}.")?,
-        (Some(hold), _) => {
-            say!("Node group {group}: {hold} at {stage}, on the way to {template}.")?
+        (Some(brake), _) => {
+            say!("Node group {group}: {brake} at {stage}, on the way to {template}.")?
         }
     }
     say!(
@@ -133,14 +134,14 @@ fn print(
     RolloutView { rollout, share, nodes, holding, fetching }: &RolloutView,
 ) -> anyhow::Result<()> {
     let (pool, stage) = (&rollout.pool, rollout.stage);
-    match rollout.hold {
+    match rollout.brake {
         None if stage == Stage::Done => say!("{pool} runs {}.", rollout.new.reference())?,
         None => say!("{pool}: {stage}. The new image gets {share}% of jobs.")?,
-        Some(Hold::Paused) => {
+        Some(Brake::Paused) => {
             say!("{pool}: paused at {stage}. The new image gets {share}% of jobs.")?
         }
-        Some(hold) => {
-            say!("{pool}: {hold}. Jobs get the old image until you change the image, or resume.")?
+        Some(brake) => {
+            say!("{pool}: {brake}. Jobs get the old image until you change the image, or resume.")?
         }
     }
     if let Some(failure) = &rollout.last_failure {

@@ -1,12 +1,12 @@
 //! `why`: one job's wait, or its story.
 
 use tartfleet_model::{Explanation, Job, Runner, Time, Verdict, printable, time::brief};
-use tartfleet_proto::ControllerArgs;
+use tartfleet_proto::{Client, ControllerArgs};
 use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
-    output::{self, Format, Output, or_dash, say},
+    output::{self, Output, or_dash, say},
 };
 
 #[derive(clap::Args)]
@@ -21,12 +21,13 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
-        let explanation = admin.client(&self.controller)?.explain(&self.job).await?;
-        match self.output.format {
-            Format::Json => output::json(&explanation),
-            Format::Text => print(&explanation, now()),
-        }
+        show(&admin.client(&self.controller)?, &self.job, self.output).await
     }
+}
+
+pub async fn show(client: &Client, job: &str, output: Output) -> anyhow::Result<()> {
+    let explanation = client.explain(job).await?;
+    output.show(&explanation, || print(&explanation, now()))
 }
 
 fn print(it: &Explanation, now: Time) -> anyhow::Result<()> {

@@ -9,7 +9,7 @@ use crate::{Job, PoolName, PoolView, Runner, Time};
 pub enum Verdict {
     /// A pool is getting it a runner.
     Waiting,
-    Held,
+    Unapproved,
     NoPool,
     /// A pool has its labels, but has not been told of it.
     NotOffered,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hold, Host, Stage, Tally, Time, fleet::NodeGroup};
+use crate::{Brake, Host, Stage, Tally, Time, fleet::NodeGroup};
 
 /// After this many nodes in a row had to be replaced, a group rests. Each try costs a scrub.
 const FAILED_NODES_TO_REST: u32 = 3;
@@ -42,7 +42,7 @@ pub struct AmiRollout {
     pub stage: Stage,
     pub began: Time,
     /// `Paused` or `Halted`; `None` while it goes on by itself.
-    pub hold: Option<Hold>,
+    pub brake: Option<Brake>,
     /// What halted it.
     pub failure: Option<String>,
     /// The results of jobs on nodes of this template and of earlier ones.
@@ -72,12 +72,12 @@ impl Group {
 
 impl AmiRollout {
     pub fn new(template: String, stage: Stage, began: Time) -> Self {
-        let (hold, failure, new, old, failures_in_a_row) = Default::default();
-        Self { template, stage, began, hold, failure, new, old, failures_in_a_row }
+        let (brake, failure, new, old, failures_in_a_row) = Default::default();
+        Self { template, stage, began, brake, failure, new, old, failures_in_a_row }
     }
 
     pub fn is_halted(&self) -> bool {
-        self.hold == Some(Hold::Halted)
+        self.brake == Some(Brake::Halted)
     }
 
     /// Whether new nodes fail so many jobs that it is unlikely to be the jobs' own doing.

@@ -23,7 +23,7 @@ impl fmt::Display for GitHubJobId {
 #[strum(serialize_all = "snake_case")]
 pub enum JobState {
     /// Waiting for approval. No runner can take it yet.
-    Held,
+    Unapproved,
     Queued,
     Running,
     Completed,

@@ -63,7 +63,7 @@ pub use placement::{PoolPolicy, Proposal, Watcher};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};
 pub use role::Role;
-pub use rollout::{Hold, Release, Rollout, RolloutView, Stage, Steer, Tally};
+pub use rollout::{Brake, Release, Rollout, RolloutView, Stage, Steer, Tally};
 pub use runner::{
     Blame, LONGEST_JOB, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
 };

@@ -15,7 +15,7 @@ pub struct Rollout {
     pub stage: Stage,
     pub stage_began: Time,
     /// `None` while it goes on by itself.
-    pub hold: Option<Hold>,
+    pub brake: Option<Brake>,
     /// Starts of the new image that have failed since the last that worked, and how the last did.
     pub failures_in_a_row: u32,
     pub last_failure: Option<String>,
@@ -60,7 +60,7 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Hold {
+pub enum Brake {
     /// It stays at its share, and no more nodes fetch.
     Paused,
     /// The new image failed, and every job gets the old one.
@@ -103,7 +103,7 @@ impl Release {
 impl Rollout {
     /// Whether the new image is barred, rather than merely on its way.
     pub fn is_called_off(&self) -> bool {
-        matches!(self.hold, Some(Hold::Halted | Hold::Undone))
+        matches!(self.brake, Some(Brake::Halted | Brake::Undone))
     }
 
     /// The percentage of jobs that get the new image.

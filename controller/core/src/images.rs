@@ -118,7 +118,7 @@ impl Cluster {
                     .filter(|it| self.could_run(node, &rollout.pool, it) && !abandoned(it))
                     .map(|it| {
                         let is_base = it.image == rollout.base().image;
-                        let is_coming = it.image == rollout.new.image && rollout.hold.is_none();
+                        let is_coming = it.image == rollout.new.image && rollout.brake.is_none();
                         (!is_base, it, in_use && (is_base || is_coming))
                     }),
             );

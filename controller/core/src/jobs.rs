@@ -28,7 +28,7 @@ pub struct JobRecord {
 }
 
 /// A job behind an approval sends `queued` both before and after `waiting`, in any order, so only
-/// GitHub can say which is true. The job counts as held until it has been asked.
+/// GitHub can say which is true. The job counts as unapproved until it has been asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Doubt {
     /// What the newest event said, which stands while GitHub cannot be asked.
@@ -77,7 +77,7 @@ impl JobRecord {
             }
         } else if state != self.job.state || self.doubt.is_some() {
             let events = self.doubt.map_or(0, |doubt| doubt.events.wrapping_add(1));
-            (self.job.state, self.heard) = (JobState::Held, now);
+            (self.job.state, self.heard) = (JobState::Unapproved, now);
             self.doubt = Some(Doubt { last_said: state, events });
         }
     }
@@ -102,7 +102,7 @@ impl JobRecord {
         let days = match self.job.state {
             JobState::Queued | JobState::Completed => 1,
             JobState::Running => 5,
-            JobState::Held => 30,
+            JobState::Unapproved => 30,
         };
         now.since(self.heard) > Duration::from_hours(24 * days + 1)
     }

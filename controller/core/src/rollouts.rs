@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Blame, Hold, ImageRef, Node, Outcome, PoolName, Release, Rollout, Runner, Stage, Steer, Tally,
+    Blame, Brake, ImageRef, Node, Outcome, PoolName, Release, Rollout, Runner, Stage, Steer, Tally,
     Time,
 };
 
@@ -43,14 +43,14 @@ fn aim_at(pool: &PoolName, last: Option<&Rollout>, image: Release, now: Time) ->
     let old = last.map(Rollout::base).filter(|old| old.proven && old.image != image.image);
     let stage = if old.is_some() { Stage::Fetching } else { Stage::Done };
     let (new, old) = (fresh(image), old.cloned().map(fresh));
-    let (hold, failures_in_a_row, last_failure) = Default::default();
+    let (brake, failures_in_a_row, last_failure) = Default::default();
     Rollout {
         pool: pool.clone(),
         new,
         old,
         stage,
         stage_began: now,
-        hold,
+        brake,
         failures_in_a_row,
         last_failure,
     }
@@ -92,13 +92,13 @@ impl Cluster {
     }
 
     pub(crate) fn advance_rollouts(&mut self, now: Time) {
-        for pool in self.rollouts.keys_where(|it| it.stage != Stage::Done && it.hold.is_none()) {
+        for pool in self.rollouts.keys_where(|it| it.stage != Stage::Done && it.brake.is_none()) {
             let spread = self.spread(&pool);
             // Right after a failover, the nodes that lack the image may just be unheard.
             let settled = self.has_heard_every_ready_node();
             self.edit_rollout(&pool, |rollout| {
                 if spread.nodes == 0 && rollout.new.too_old.is_some() && settled {
-                    rollout.hold = Some(Hold::Halted);
+                    rollout.brake = Some(Brake::Halted);
                 } else if let Some(stage) = next_stage(rollout, spread, now).filter(|_| settled) {
                     (rollout.stage, rollout.stage_began) = (stage, now);
                 }
@@ -130,9 +130,9 @@ impl Cluster {
                 rollout.releases_mut().for_each(|release| release.tally = Tally::default());
                 rollout.new.too_old = None;
             }
-            rollout.hold = match steer {
-                Steer::Pause => Some(Hold::Paused),
-                Steer::Undo => Some(Hold::Undone),
+            rollout.brake = match steer {
+                Steer::Pause => Some(Brake::Paused),
+                Steer::Undo => Some(Brake::Undone),
                 Steer::Resume => None,
             };
         });
@@ -183,7 +183,7 @@ impl Cluster {
         let rollout = self
             .rollouts
             .get(&runner.pool)
-            .filter(|it| (it.stage, it.hold) == (Stage::Canary, None));
+            .filter(|it| (it.stage, it.brake) == (Stage::Canary, None));
         rollout.is_some_and(|Rollout { new, .. }| {
             self.pools.get(&runner.pool).is_some_and(|memory| memory.credit >= 100)
                 && runner
@@ -242,7 +242,7 @@ impl Cluster {
                     && convincing
                     && !rollout.is_called_off()
                 {
-                    rollout.hold = Some(Hold::Halted);
+                    rollout.brake = Some(Brake::Halted);
                 }
             });
             // The job that it failed gets the old image, and the next try comes soon after.
@@ -270,7 +270,7 @@ impl Cluster {
         let to_nodes = |it: &Rollout| {
             let releases: Vec<_> =
                 it.releases().map(|it| (it.pinned.clone(), it.too_old.clone())).collect();
-            (releases, it.hold, it.stage == Stage::Done)
+            (releases, it.brake, it.stage == Stage::Done)
         };
         let before = self.rollouts.get(pool).map(to_nodes);
         if self.rollouts.edit(pool, edit) && self.rollouts.get(pool).map(to_nodes) != before {

@@ -58,7 +58,7 @@ impl Cluster {
                 && job.repository.eq_ignore_ascii_case(repository)
                 && (!active_runs.contains(&job.run_id)
                     || runner_gone
-                    || job.state == JobState::Held)
+                    || job.state == JobState::Unapproved)
         });
         suspects.filter_map(|it| it.check(&self.fleet)).filter(|it| it.github == *github).collect()
     }

@@ -26,7 +26,7 @@ pub struct WorkflowJob {
 /// Reads an event's `action` or a job's `status`. `None` for a word that GitHub has added since.
 pub fn state(word: &str) -> Option<JobState> {
     match word {
-        "waiting" | "requested" | "pending" => Some(JobState::Held),
+        "waiting" | "requested" | "pending" => Some(JobState::Unapproved),
         "queued" => Some(JobState::Queued),
         "in_progress" => Some(JobState::Running),
         "completed" => Some(JobState::Completed),

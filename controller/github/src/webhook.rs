@@ -83,7 +83,7 @@ impl Delivery {
         let state = job::state(&action).zip(job.state()).map(|(action, status)| {
             // It is queued only if both say so, and has started if either does.
             match action.max(status) {
-                JobState::Held | JobState::Queued => action.min(status),
+                JobState::Unapproved | JobState::Queued => action.min(status),
                 started => started,
             }
         });

@@ -59,13 +59,13 @@ enums! {
     Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted }
     EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout }
     Health { Ready, NotReady, Lost }
-    Hold { Paused, Halted, Undone }
+    Brake { Paused, Halted, Undone }
     HostState {
         Buying, Scrubbing, Launching, Booting, Working, Surplus, Draining, Drained, Terminating,
         Releasing, Released
     }
     ImageState { Absent, Fetching, Ready, Failed }
-    JobState { Held, Queued, Running, Completed }
+    JobState { Unapproved, Queued, Running, Completed }
     Order { Warm, Run, Retire, Stop }
     Phase { Pending, Scheduled, Creating, Warm, Running, Stopping, Finished, Failed }
     Purpose { Busy, Warm, Forced, Idle }
@@ -77,14 +77,14 @@ enums! {
     Stage { Fetching, Canary, Half, Finishing, Done }
     Steer { Pause, Resume, Undo }
     Tenure { Owned, Rented, Surplus }
-    Verdict { Waiting, Held, NoPool, NotOffered, Running, Ended }
+    Verdict { Waiting, Unapproved, NoPool, NotOffered, Running, Ended }
 }
 
 messages! {
     Allocation { id, at, ours }
     AuditEntry { number, at, name, role, id, action, refusal }
     Allowance { remaining, limit, resets }
-    AmiRollout { template, stage, began, hold, failure, new, old, failures_in_a_row }
+    AmiRollout { template, stage, began, brake, failure, new, old, failures_in_a_row }
     AmiRolloutView { node_group, rollout, hosts, outdated, up_to_date }
     ApiView { scope, allowance, paused }
     AssignedRunner { name, pool, spec, order, wanted }
@@ -144,7 +144,7 @@ messages! {
     Prospect { pool, problem, room_at }
     Release { image, pinned, proven, too_old, tally }
     Resources { slots, cpu, memory as memory_mib }
-    Rollout { pool, new, old, stage, stage_began, hold, failures_in_a_row, last_failure }
+    Rollout { pool, new, old, stage, stage_began, brake, failures_in_a_row, last_failure }
     RolloutView { rollout, share, nodes, holding, fetching }
     Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail, began_warm }
     RunnerProgram { version, sha256 }

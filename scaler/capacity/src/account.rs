@@ -77,7 +77,7 @@ fn waits(group: &Standing, need: &Need, target: &Target) -> Vec<String> {
         (&group.group.rollout, count(members.iter().filter(|it| it.host.is_outdated())));
     let left = (rollout.began + settings.replace_after).since(*now);
     match rollout.stage {
-        _ if rollout.hold.is_some() || outdated == 0 => {}
+        _ if rollout.brake.is_some() || outdated == 0 => {}
         _ if need.jobs_wait && !left.is_zero() => {
             waits.push(format!(
                 "replace none of {name} while runners wait, for up to {} more",

@@ -123,7 +123,7 @@ fn has_passed(departure: Departure, member: &Member, group: &Standing) -> bool {
 
 /// Whether an instance that is terminated now would get a successor.
 fn may_roll(Standing { group, survey, now, .. }: &Standing) -> bool {
-    group.rollout.hold.is_none()
+    group.rollout.brake.is_none()
         && group.may_launch(*now)
         && survey.is_some_and(|it| it.faults.is_empty() && it.desired > it.min_size)
 }

@@ -1,6 +1,6 @@
 //! What halts a rollout, and what must not.
 
-use tartfleet_model::{Hold, HostState::*, Stage, Steer};
+use tartfleet_model::{Brake, HostState::*, Stage, Steer};
 use tartfleet_sim::aws::GroupSpec;
 
 use crate::world::*;
@@ -10,7 +10,7 @@ async fn a_canary_that_never_joins_halts_it_until_the_template_is_mended() {
     let mut world = World::with_hosts(3, "").await;
     world.aws.set_ami(EAST, "macs", MUTE_AMI);
     world.pass(hours(12)).await;
-    assert_eq!((world.rollout().rollout.hold, world.count(Working)), (Some(Hold::Halted), 2));
+    assert_eq!((world.rollout().rollout.brake, world.count(Working)), (Some(Brake::Halted), 2));
     assert_eq!(world.aws.records().instances.len(), 4);
     assert!(world.problems().contains("has halted: a new node was out of service for 1h"));
 
@@ -32,7 +32,7 @@ async fn a_canary_that_fails_its_jobs_halts_it_and_gets_no_more() {
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
     let halted = |it: &mut World| {
         it.keep_busy(it.count(Working) * 2);
-        it.rollout().rollout.hold == Some(Hold::Halted)
+        it.rollout().rollout.brake == Some(Brake::Halted)
     };
     world.until(hours(5), halted).await;
     world.pass(hours(4)).await;
@@ -54,7 +54,7 @@ async fn jobs_that_fail_on_old_nodes_too_halt_nothing() {
     };
     world.until(hours(6), tried).await;
     assert_eq!(
-        (world.rollout().rollout.hold, world.rollout().rollout.stage),
+        (world.rollout().rollout.brake, world.rollout().rollout.stage),
         (None, Stage::Canary)
     );
 }
@@ -67,7 +67,7 @@ async fn an_ami_that_fails_jobs_halts_though_it_was_changed_with_no_host() {
     world.work(12, minutes(24 * 10)).await;
     let it = world.rollout().rollout;
     let seen = (it.stage, world.bought(EAST), world.ci.finished.len(), world.problems());
-    assert_eq!(it.hold, Some(Hold::Halted), "{seen:?}");
+    assert_eq!(it.brake, Some(Brake::Halted), "{seen:?}");
 }
 
 #[tokio::test]
@@ -78,8 +78,8 @@ async fn an_ami_that_fails_jobs_halts_in_a_group_of_one() {
     world.work(2, minutes(12 * 10)).await;
     let it = world.rollout().rollout;
     assert_eq!(
-        it.hold,
-        Some(Hold::Halted),
+        it.brake,
+        Some(Brake::Halted),
         "{:?}",
         (it.stage, world.ci.finished.len(), world.problems())
     );
@@ -139,7 +139,7 @@ async fn distant_events_do_not_empty_a_halted_group() {
     let mut world = World::with_hosts(5, "").await;
     world.aws.set_ami(EAST, "macs", MUTE_AMI);
     world.pass(hours(7)).await;
-    assert_eq!((world.rollout().rollout.hold, world.count(Working)), (Some(Hold::Halted), 4));
+    assert_eq!((world.rollout().rollout.brake, world.count(Working)), (Some(Brake::Halted), 4));
     for node in world.hosts().iter().filter_map(|it| it.node()) {
         world.aws.schedule_event(node.as_str());
     }
@@ -162,5 +162,5 @@ async fn new_nodes_that_join_and_then_fall_out_of_service_halt_it() {
     };
     world.until(hours(31), watch).await;
     let seen = (world.rollout().rollout.stage, world.terminated(), world.problems());
-    assert_eq!(world.rollout().rollout.hold, Some(Hold::Halted), "{seen:?}");
+    assert_eq!(world.rollout().rollout.brake, Some(Brake::Halted), "{seen:?}");
 }

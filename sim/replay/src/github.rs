@@ -153,7 +153,7 @@ impl<'a> GitHub<'a> {
         match state {
             JobState::Queued => *count += 1,
             JobState::Completed => *count -= 1,
-            JobState::Held | JobState::Running => return,
+            JobState::Unapproved | JobState::Running => return,
         }
         let jobs = is_over.then(record).into_iter().collect();
         let news = ScaleSetNews { assigned: Some(*count), running: None, jobs };

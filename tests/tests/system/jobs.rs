@@ -100,7 +100,7 @@ async fn a_job_held_for_approval_runs_once_it_is_approved() {
     let job = fleet.github.queue(JobSpec::new(["macos"]).needing_approval());
     eventually("it is held, and has no runner", async || {
         let jobs = fleet.admin.jobs(true).await.unwrap();
-        jobs.iter().any(|job| job.state == tartfleet_model::JobState::Held)
+        jobs.iter().any(|job| job.state == tartfleet_model::JobState::Unapproved)
             && fleet.get("runners").await.is_empty()
     })
     .await;

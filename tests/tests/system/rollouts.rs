@@ -86,7 +86,7 @@ async fn a_new_image_reaches_twenty_nodes_with_no_job_failed_and_a_broken_one_st
     assert_eq!(crowded, None, "more than three nodes pulled at once");
 
     use_image(&fleet, BROKEN).await;
-    under_load(&fleet, 6, async || rollout(&fleet).await["hold"] == "halted").await;
+    under_load(&fleet, 6, async || rollout(&fleet).await["brake"] == "halted").await;
     fleet.status_says("has halted").await;
     let halted = rollout(&fleet).await;
     assert_eq!((&halted["stage"], &halted["old"]["image"]), (&"canary".into(), &NEW.into()));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    AmiRollout, AmiRolloutView, Departure, EventKind, Group, GroupId, GroupName, Hold, Host,
+    AmiRollout, AmiRolloutView, Brake, Departure, EventKind, Group, GroupId, GroupName, Host,
     HostState, Runner, Stage, Steer, Time, printable, time::brief,
 };
 
@@ -34,7 +34,7 @@ fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
     let rollout = &group.rollout;
     let at = |stage| Some(AmiRollout { stage, ..rollout.clone() });
     let halt = |failure| {
-        Some(AmiRollout { hold: Some(Hold::Halted), failure: Some(failure), ..rollout.clone() })
+        Some(AmiRollout { brake: Some(Brake::Halted), failure: Some(failure), ..rollout.clone() })
     };
     let any_outdated = hosts.iter().any(|host| host.is_outdated());
     match rollout.stage {
@@ -65,7 +65,7 @@ fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
                 || host.departure == Some(Departure::Outdated)
                 || host.state == HostState::Booting
         };
-        let done = AmiRollout { stage: Stage::Done, hold: None, ..rollout.clone() };
+        let done = AmiRollout { stage: Stage::Done, brake: None, ..rollout.clone() };
         return (!hosts.iter().any(is_unfinished)).then_some(done);
     }
     let soak = match rollout.new.jobs_passed {
@@ -143,7 +143,7 @@ impl Cluster {
                 if !(passed && !outdated && rollout.fails_jobs() && rollout.old.jobs_passed == 0) {
                     return;
                 }
-                (rollout.hold, rollout.failure) = (None, None);
+                (rollout.brake, rollout.failure) = (None, None);
             }
             let tally = if outdated { &mut rollout.old } else { &mut rollout.new };
             let counted = if passed { &mut tally.jobs_passed } else { &mut tally.jobs_failed };
@@ -173,13 +173,13 @@ impl Cluster {
                 return Err(AmiRolloutError::NotUnderWay(name.clone()));
             }
             Steer::Pause => {
-                self.rented.groups.edit(&id, |group| group.rollout.hold = Some(Hold::Paused));
+                self.rented.groups.edit(&id, |group| group.rollout.brake = Some(Brake::Paused));
             }
             Steer::Resume if rollout.is_halted() => {
                 let again = AmiRollout::new(rollout.template, Stage::Canary, rollout.began);
                 self.start_afresh(&id, again, now);
             }
-            Steer::Resume => self.start_afresh(&id, AmiRollout { hold: None, ..rollout }, now),
+            Steer::Resume => self.start_afresh(&id, AmiRollout { brake: None, ..rollout }, now),
         }
         Ok(())
     }

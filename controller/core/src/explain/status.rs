@@ -1,7 +1,7 @@
 //! The fleet at a glance, problems first.
 
 use tartfleet_model::{
-    Admission, ApiView, Check, CheckState, Demand, FleetStatus, Health, Hold, ImageState, Node,
+    Admission, ApiView, Brake, Check, CheckState, Demand, FleetStatus, Health, ImageState, Node,
     NodeName, Problem, Refusal, Time,
 };
 
@@ -97,7 +97,7 @@ impl Cluster {
                 blockers.push(never_fits);
             }
             if let Some(rollout) =
-                self.rollouts.get(name).filter(|it| it.hold == Some(Hold::Halted))
+                self.rollouts.get(name).filter(|it| it.brake == Some(Brake::Halted))
             {
                 let (image, why) =
                     (&rollout.new.image, rollout.last_failure.as_deref().unwrap_or_default());

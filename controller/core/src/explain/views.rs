@@ -59,11 +59,12 @@ impl Cluster {
         views.collect()
     }
 
-    /// Oldest first. `all` adds older jobs, held ones and those that match no pool.
+    /// Oldest first. `all` adds older jobs, unapproved ones and those that match no pool.
     pub fn job_views(&self, all: bool) -> Vec<Job> {
         let past = self.history.jobs().rev().take(if all { usize::MAX } else { RECENT_JOBS });
         let live = self.jobs.values().map(|record| &record.job);
-        let live = live.filter(|job| all || (job.pool.is_some() && job.state != JobState::Held));
+        let live =
+            live.filter(|job| all || (job.pool.is_some() && job.state != JobState::Unapproved));
         let mut jobs: Vec<_> = past.chain(live).cloned().collect();
         jobs.sort_by_key(|job| (job.queued_at, job.github_id));
         jobs

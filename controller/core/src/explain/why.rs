@@ -49,8 +49,8 @@ impl Cluster {
         };
         let result = it.job.conclusion.as_deref().unwrap_or("a result that GitHub never told us");
         (it.verdict, it.summary) = match (it.job.state, it.job.pool.clone()) {
-            (JobState::Held, _) => {
-                (Verdict::Held, "GitHub is holding it, as for an approval.".into())
+            (JobState::Unapproved, _) => {
+                (Verdict::Unapproved, "GitHub is holding it, as for an approval.".into())
             }
             (JobState::Running, _) => (Verdict::Running, format!("It is running {place}.")),
             (JobState::Completed, _) if it.job.started_at.is_none() => {

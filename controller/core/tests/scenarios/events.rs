@@ -26,7 +26,7 @@ proptest! {
     #[test]
     fn repeats_and_any_order_give_the_same_state(
         events in prop::collection::vec(
-            (1..5_u64, prop::sample::select(&[Held, Queued, Running, Completed])), 1..20
+            (1..5_u64, prop::sample::select(&[Unapproved, Queued, Running, Completed])), 1..20
         ).prop_shuffle()
     ) {
         let state_after = |events: &[(u64, JobState)]| {
@@ -44,12 +44,12 @@ proptest! {
 #[test]
 fn github_is_asked_whether_a_gated_job_is_held() {
     for (why, events, truth, runners) in [
-        ("queued before the gate", &[Queued, Held][..], Some(Held), 0),
-        ("the same, crossed", &[Held, Queued], Some(Held), 0),
-        ("approved", &[Queued, Held, Queued], Some(Queued), 1),
-        ("approved, with waiting late", &[Queued, Queued, Held], Some(Queued), 1),
-        ("with no answer, the last event stands", &[Held, Queued], None, 1),
-        ("either way", &[Queued, Held], None, 0),
+        ("queued before the gate", &[Queued, Unapproved][..], Some(Unapproved), 0),
+        ("the same, crossed", &[Unapproved, Queued], Some(Unapproved), 0),
+        ("approved", &[Queued, Unapproved, Queued], Some(Queued), 1),
+        ("approved, with waiting late", &[Queued, Queued, Unapproved], Some(Queued), 1),
+        ("with no answer, the last event stands", &[Unapproved, Queued], None, 1),
+        ("either way", &[Queued, Unapproved], None, 0),
     ] {
         let mut world = World::new(pool(""), 0);
         events.iter().for_each(|&state| world.event(1, state, None));
@@ -62,9 +62,13 @@ fn github_is_asked_whether_a_gated_job_is_held() {
 #[test]
 fn an_answer_that_an_event_has_overtaken_is_asked_for_again() {
     let mut world = World::new(pool(""), 0);
-    [Queued, Held, Queued].into_iter().for_each(|state| world.event(1, state, None));
+    [Queued, Unapproved, Queued].into_iter().for_each(|state| world.event(1, state, None));
     let Some(Errand::CheckJob(stale)) = world.errands.pop() else { panic!("no check") };
-    world.cluster.job_checked(&stale, JobAnswer::Is(job(1, Held, &["macos"], None)), world.now);
+    world.cluster.job_checked(
+        &stale,
+        JobAnswer::Is(job(1, Unapproved, &["macos"], None)),
+        world.now,
+    );
     world.settle();
     answer_checks(&mut world, Some(Queued));
     assert_eq!(world.live(), 1);
@@ -97,7 +101,7 @@ fn jobs_that_match_no_pool_are_bounded() {
 #[test]
 fn a_doubt_outlasts_a_failed_call() {
     let mut world = World::new(pool(""), 0);
-    [Queued, Queued, Held].into_iter().for_each(|state| world.event(1, state, None));
+    [Queued, Queued, Unapproved].into_iter().for_each(|state| world.event(1, state, None));
     answer_checks(&mut world, None);
     world.wait(5);
     answer_checks(&mut world, Some(Queued));

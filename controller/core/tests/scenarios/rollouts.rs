@@ -1,7 +1,7 @@
 //! Pinning an image, fetching it in turns, and rolling the next one out.
 
 use tartfleet_model::{
-    Hold, ImageState, JobState, Phase, Reason, Rollout, Stage, Steer, WantedImage,
+    Brake, ImageState, JobState, Phase, Reason, Rollout, Stage, Steer, WantedImage,
 };
 
 use crate::world::{World, fleet, held};
@@ -109,7 +109,7 @@ fn the_new_image_earns_its_share_and_the_old_is_kept_for_an_undo() {
     steer(&mut world, Steer::Undo);
     assert_eq!(run(&mut world, 40..43), "xxx");
     use_image(&mut world, "xcode");
-    assert_eq!((rollout(&world).hold, rollout(&world).stage), (None, Stage::Done));
+    assert_eq!((rollout(&world).brake, rollout(&world).stage), (None, Stage::Done));
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_broken_image_is_stopped_at_the_canary_and_each_job_still_runs() {
         }
         assert_eq!(run(&mut world, id..id + 1), "x", "with no pause before the retry");
     }
-    assert_eq!((failures, rollout(&world).hold), (3, Some(Hold::Halted)));
+    assert_eq!((failures, rollout(&world).brake), (3, Some(Brake::Halted)));
     assert_eq!(
         world.problems(),
         ["pool macos: the rollout of new has halted: on mac-1, booting: it hung"]
@@ -199,8 +199,8 @@ fn one_sick_node_halts_no_rollout_and_two_nodes_do() {
         rollout(&world)
     };
     let after_one = fail_all_on("mac-1", 1..2);
-    assert!(after_one.failures_in_a_row >= 3 && after_one.hold.is_none(), "{after_one:?}");
-    assert_eq!(fail_all_on("mac-2", 2..3).hold, Some(Hold::Halted));
+    assert!(after_one.failures_in_a_row >= 3 && after_one.brake.is_none(), "{after_one:?}");
+    assert_eq!(fail_all_on("mac-2", 2..3).brake, Some(Brake::Halted));
 }
 
 #[test]
