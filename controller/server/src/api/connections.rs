@@ -26,8 +26,9 @@ const STRANGERS_STAY: Duration = Duration::from_mins(1);
 /// Bounds the cryptography that can be queued ahead of a heartbeat or of the store's lease.
 const MAX_HANDSHAKES: usize = 128;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
-/// A node pings after 8 s of quiet, so there is no need to ping thousands of them.
-const NODES_SILENCE: Duration = Duration::from_secs(13);
+/// Just past a heartbeat. A node with a stream also pings after 8 s of quiet, so there is no need to
+/// ping thousands of them.
+const NODES_SILENCE: Duration = Duration::from_secs(17);
 
 type Server = mpsc::Sender<TlsStream<Connection>>;
 pub type Incoming = mpsc::Receiver<TlsStream<Connection>>;
