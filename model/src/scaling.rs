@@ -132,7 +132,7 @@ pub struct Event {
     pub number: u64,
     pub at: Time,
     pub kind: EventKind,
-    /// A host or a node group.
+    /// A node, a pool, a host or a node group.
     pub subject: String,
     pub detail: String,
 }
@@ -150,4 +150,9 @@ pub enum EventKind {
     Terminating,
     Released,
     Rollout,
+    Ready,
+    NotReady,
+    Lost,
+    Quarantined,
+    Cleared,
 }

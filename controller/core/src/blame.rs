@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Blame, ImageRef, NodeName, Outcome, Reason, Rollout, Runner, Time};
+use tartfleet_model::{
+    Blame, EventKind, ImageRef, NodeName, Outcome, Reason, Rollout, Runner, Time,
+};
 
 use crate::{Cluster, errands::backoff};
 
@@ -106,6 +108,7 @@ impl Cluster {
                     };
                     presence.quarantines = presence.quarantines.saturating_add(1);
                     presence.strikes.clear();
+                    self.note(EventKind::Quarantined, &name, &evidence, now);
                     let quarantine = Quarantine { evidence, test_from: now + wait, testing: false };
                     self.edit_node(&name, |node| {
                         node.quarantine = node.quarantine.take().or(Some(quarantine))
@@ -123,9 +126,11 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn test_passed(&mut self, node: &NodeName, since: Time) {
-        self.edit_node(node, |node| {
-            drop(node.quarantine.take_if(|it| it.test_since() == Some(since)))
-        });
+    pub(crate) fn test_passed(&mut self, node: &NodeName, since: Time, now: Time) {
+        let quarantine = self.nodes.get(node).and_then(|it| it.quarantine.as_ref());
+        if quarantine.is_some_and(|it| it.test_since() == Some(since)) {
+            self.edit_node(node, |node| node.quarantine = None);
+            self.note(EventKind::Cleared, node, "a test VM has passed", now);
+        }
     }
 }

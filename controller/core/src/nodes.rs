@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Admission, AssignedRunner, Assignment, Check, Fleet, Health, HostState, ImageRef, Node,
-    NodeLabels, NodeName, NodeStatus, Outcome, Pool, Reason, Resources, Rollout, Runner,
+    Admission, AssignedRunner, Assignment, Check, EventKind, Fleet, Health, HostState, ImageRef,
+    Node, NodeLabels, NodeName, NodeStatus, Outcome, Pool, Reason, Resources, Rollout, Runner,
     RunnerName, Tenure, Time,
 };
 
@@ -220,6 +220,11 @@ impl Cluster {
         }
         for (name, health) in worse {
             self.edit_node(&name, |node| node.health = health);
+            let (kind, detail) = match health {
+                Health::Lost => (EventKind::Lost, "its runners without a job are written off"),
+                _ => (EventKind::NotReady, "it has missed three heartbeats"),
+            };
+            self.note(kind, name, detail, now);
         }
         self.note_silent_nodes();
     }

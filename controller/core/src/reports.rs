@@ -1,11 +1,11 @@
 //! Taking in a node's status. Reports repeat and skip steps, so they only move a runner forward.
 
 use tartfleet_model::{
-    Health, NodeName, NodeStatus, Outcome, Phase, Reason, Runner, Time, VMS_PER_NODE, VmReport,
-    printable,
+    EventKind, Health, NodeName, NodeStatus, Outcome, Phase, Reason, Runner, Time, VMS_PER_NODE,
+    VmReport, printable,
 };
 
-use crate::{Cluster, StreamId};
+use crate::{Cluster, StreamId, nodes::NodeRecord};
 
 const MAX_TAIL_CHARS: usize = 4096;
 const MAX_DETAIL_CHARS: usize = 1000;
@@ -22,6 +22,10 @@ impl Cluster {
         if self.presence.get(node).is_none_or(|presence| presence.stream != Some(stream)) {
             return false;
         }
+        let has_run = |it: &&NodeRecord| it.capacity.slots > 0;
+        if self.nodes.get(node).filter(has_run).is_some_and(|it| it.health != Health::Ready) {
+            self.note(EventKind::Ready, node, "it reports again", now);
+        }
         let group = self.rented.host_of(node).and_then(|host| self.rented.groups.get(&host.group));
         let given = group.map(|group| group.settings.node_labels()).unwrap_or_default();
         self.edit_node(node, |record| {
@@ -34,7 +38,7 @@ impl Cluster {
         self.pin_images(&status.images);
         self.note_known_digests(node, &status.images);
         if let Some(since) = status.passed_test {
-            self.test_passed(node, since);
+            self.test_passed(node, since, now);
         }
         for name in self.runner_names_on(node).unwrap_or_default() {
             let was_seen = self.runners.get(&name).is_some_and(|it| it.phase > Phase::Scheduled);

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Blame, Brake, ImageRef, Node, Outcome, PoolName, Release, Rollout, Runner, Stage, Steer, Tally,
-    Time,
+    Blame, Brake, EventKind, ImageRef, Node, Outcome, PoolName, Release, Rollout, Runner, Stage,
+    Steer, Tally, Time,
 };
 
 use crate::Cluster;
@@ -272,9 +272,20 @@ impl Cluster {
                 it.releases().map(|it| (it.pinned.clone(), it.too_old.clone())).collect();
             (releases, it.brake, it.stage == Stage::Done)
         };
-        let before = self.rollouts.get(pool).map(to_nodes);
-        if self.rollouts.edit(pool, edit) && self.rollouts.get(pool).map(to_nodes) != before {
-            self.images_changed();
+        let news = |it: &Rollout| match it.brake {
+            Some(brake) => format!("{}: {brake}", it.new.image),
+            None => format!("{}: {}", it.new.image, it.stage),
+        };
+        let Some(old) = self.rollouts.get(pool).cloned() else { return };
+        if self.rollouts.edit(pool, edit)
+            && let Some(new) = self.rollouts.get(pool).cloned()
+        {
+            if to_nodes(&new) != to_nodes(&old) {
+                self.images_changed();
+            }
+            if news(&new) != news(&old) {
+                self.note(EventKind::Rollout, pool, &news(&new), self.last_planned);
+            }
         }
     }
 }

@@ -57,7 +57,8 @@ enums! {
     CheckState { Passed, Warning, Pending, Failed }
     Demand { ScaleSet, Webhook }
     Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted }
-    EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout }
+    EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout,
+        Ready, NotReady, Lost, Quarantined, Cleared }
     Health { Ready, NotReady, Lost }
     Brake { Paused, Halted, Undone }
     HostState {
