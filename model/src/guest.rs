@@ -3,21 +3,25 @@
 use std::{collections::BTreeMap, fmt};
 
 use ipnet::Ipv4Net;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{EnvName, FolderName, HostPath};
 
 /// Confines a guest to the public internet, with neither the host nor its network in reach.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(deny_unknown_fields)]
 pub struct Softnet {
     /// Networks that it may reach all the same.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub allow: Vec<Ipv4Net>,
 }
 
 /// A folder of the host's that a guest may read, at `/Volumes/My Shared Files/NAME`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Folder {
     pub name: FolderName,

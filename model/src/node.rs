@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::{HostPath, ImageRef, NodeLabels, NodeName, Refusal, Resources, RunnerSpec};
 
 /// Whether a node's heartbeats arrive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantNames,
+)]
 pub enum Health {
     Ready,
     /// It missed three heartbeats, or has never sent one.
@@ -17,7 +19,9 @@ pub enum Health {
 }
 
 /// What was decided about a node, whatever its health.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Admission {
     Open,

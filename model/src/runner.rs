@@ -14,7 +14,17 @@ pub const LONGEST_JOB: Duration = Duration::from_hours(5 * 24);
 
 /// Phases only ever move down this list, and may skip steps.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::VariantNames,
 )]
 pub enum Phase {
     /// Wanted, and waiting for a node.

@@ -1,11 +1,12 @@
 //! A `github` block: where runners register, and with what credentials.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::{GitHubUrl, SecretFile};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GitHub {
     pub url: GitHubUrl,
@@ -17,20 +18,23 @@ pub struct GitHub {
     /// Certificates to trust beside the system's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_file: Option<SecretFile>,
-    /// `None` leaves it to the controller's `HTTPS_PROXY`.
+    /// Left out, the controller's `HTTPS_PROXY` applies.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub proxy: Option<Url>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook_secret_file: Option<SecretFile>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub sqs_queue_url: Option<Url>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct App {
     /// The App's id or its client id.
     #[serde(deserialize_with = "number_or_text")]
+    #[schemars(with = "super::schema::Text")]
     pub id: String,
     pub key_file: SecretFile,
 }

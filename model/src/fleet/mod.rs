@@ -7,6 +7,7 @@ mod node_group;
 mod parse;
 mod rules;
 mod schedule;
+mod schema;
 mod warm;
 
 use std::{
@@ -18,6 +19,7 @@ pub use github::{App, GitHub};
 pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling, WaitTarget};
 pub use parse::{MAX_FILE_BYTES, Mistake};
 pub use schedule::{InForce, Schedule, Switch};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use warm::{FleetSize, Warm};
 
@@ -26,7 +28,7 @@ use crate::{
     SecretFile, Selector, Softnet,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fleet {
     /// For the pools that have no `github` block of their own.
@@ -35,13 +37,17 @@ pub struct Fleet {
     pub pools: Vec<Pool>,
     /// In order of preference.
     #[serde(default, deserialize_with = "may_be_blank")]
+    #[schemars(with = "Option<Vec<NodeGroup>>")]
     pub node_groups: Vec<NodeGroup>,
     #[serde(default, deserialize_with = "may_be_blank")]
+    #[schemars(with = "Option<Scaling>")]
     pub scaling: Scaling,
 }
 
 /// Where a pool learns how many jobs it has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Demand {
@@ -50,7 +56,7 @@ pub enum Demand {
     Webhook,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pool {
     pub name: PoolName,
@@ -63,19 +69,23 @@ pub struct Pool {
     pub demand: Demand,
     /// Includes the pool's name.
     #[serde(default, deserialize_with = "may_be_blank")]
+    #[schemars(with = "Option<Vec<Label>>")]
     pub labels: BTreeSet<Label>,
-    /// `None` is the default group.
+    /// Decides which repositories may use it. Left out, it is the default group.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runner_group: Option<RunnerGroup>,
-    /// `None` means no limit.
+    /// The most VMs at once. Left out, there is no limit.
     pub max_runners: Option<u32>,
     #[serde(default = "default_idle_timeout", with = "crate::time::as_text")]
+    #[schemars(with = "String")]
     pub idle_timeout: Duration,
     #[serde(default = "default_job_timeout", with = "crate::time::as_text")]
+    #[schemars(with = "String")]
     pub job_timeout: Duration,
     #[serde(default)]
     pub warm: Warm,
     #[serde(default = "default_warm_max_age", with = "crate::time::as_text")]
+    #[schemars(with = "String")]
     pub warm_max_age: Duration,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule<PoolSettings>>,
@@ -86,16 +96,18 @@ pub struct Pool {
     pub weight: u32,
     #[serde(default, skip_serializing_if = "Selector::is_empty")]
     pub selector: Selector,
-    /// `None` gives guests Tart's usual network.
+    /// Left out, guests have Tart's usual network.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub softnet: Option<Softnet>,
     #[serde(default, deserialize_with = "may_be_blank", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Option<Vec<Folder>>")]
     pub folders: Vec<Folder>,
     #[serde(
         default,
         deserialize_with = "may_be_blank",
         skip_serializing_if = "BTreeMap::is_empty"
     )]
+    #[schemars(with = "Option<BTreeMap<String, schema::Text>>")]
     pub env: BTreeMap<EnvName, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before_job: Option<String>,
@@ -104,7 +116,7 @@ pub struct Pool {
 }
 
 /// What a pool's schedule can switch.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PoolSettings {
     pub warm: Warm,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Schedule, may_be_blank};
@@ -11,21 +12,23 @@ use crate::{
 };
 
 /// Settings for the fleet as a whole.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Scaling {
     /// Whether to hold the hosts that past demand says will be needed.
     pub predict: bool,
     /// What prediction aims at.
     pub wait: WaitTarget,
-    /// For a calendar month in UTC; `None` is no limit.
+    /// For a calendar month in UTC. Left out, there is no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub monthly_budget: Option<Money>,
     /// How long demand must go unmet before a host is bought for it.
     #[serde(with = "as_text")]
+    #[schemars(with = "String")]
     pub grow_after: Duration,
     /// How long a host must go unneeded before it is given up.
     #[serde(with = "as_text")]
+    #[schemars(with = "String")]
     pub shrink_after: Duration,
     /// The scaler looks and plans, and changes nothing.
     pub dry_run: bool,
@@ -40,12 +43,14 @@ impl Default for Scaling {
 }
 
 /// How long nine jobs in ten, and 99 in 100, may wait at most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WaitTarget {
     #[serde(with = "as_text")]
+    #[schemars(with = "String")]
     pub p90: Duration,
     #[serde(with = "as_text")]
+    #[schemars(with = "String")]
     pub p99: Duration,
 }
 
@@ -55,7 +60,7 @@ impl Default for WaitTarget {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NodeGroup {
     pub name: GroupName,
@@ -65,32 +70,36 @@ pub struct NodeGroup {
     #[serde(default)]
     pub min_hosts: u32,
     pub max_hosts: u32,
-    /// In any 24 hours. `None` leaves it to `max_hosts`, as no host goes sooner than that.
+    /// In any 24 hours. Left out, it is `max_hosts`, as no host goes sooner than that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_purchases_per_day: Option<u32>,
     pub price_per_hour: Money,
     #[serde(default, deserialize_with = "may_be_blank")]
     #[serde(skip_serializing_if = "NodeLabels::is_empty")]
+    #[schemars(with = "Option<std::collections::BTreeMap<String, crate::NodeLabel>>")]
     pub labels: NodeLabels,
     /// The usual time from a purchase to a node that takes jobs.
     #[serde(default = "default_ready_after", with = "as_text")]
+    #[schemars(with = "String")]
     pub ready_after: Duration,
     /// How long a node may take to come into service, or back into it.
     #[serde(default = "default_ready_timeout", with = "as_text")]
+    #[schemars(with = "String")]
     pub ready_timeout: Duration,
-    /// How many hosts may be out of service during a rollout. `None` is a tenth, and at least one.
+    /// How many hosts may be out of service during a rollout. Left out, a tenth, and at least one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<u32>,
     /// How long a rollout waits for an outdated host to be released in the ordinary way.
     #[serde(default = "default_replace_after", with = "as_text")]
+    #[schemars(with = "String")]
     pub replace_after: Duration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule<GroupSettings>>,
     pub ec2: Ec2,
 }
 
-/// What a group's schedule can switch. `None` leaves the group's own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// What a group's schedule can switch. What is left out stays the group's own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GroupSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,7 +108,7 @@ pub struct GroupSettings {
     pub max_hosts: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ec2 {
     pub region: Region,
@@ -107,7 +116,7 @@ pub struct Ec2 {
     /// Whether the host resource group buys hosts by itself, as instances are launched.
     #[serde(default)]
     pub auto_allocate: bool,
-    /// The instances' IAM role. `None` if it is named like their instance profile.
+    /// The instances' IAM role. Left out, it is named like their instance profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_role: Option<RoleName>,
 }

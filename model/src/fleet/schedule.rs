@@ -8,22 +8,23 @@ use jiff::{
     civil::Date,
     tz::{TimeZone, TimeZoneDatabase},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, Time, text::serde_as_text};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Schedule<S> {
     pub time_zone: Zone,
-    #[serde(default = "Vec::new")]
+    #[serde(default = "Vec::<Switch<S>>::new")]
     pub rules: Vec<Switch<S>>,
-    #[serde(default = "Vec::new")]
+    #[serde(default = "Vec::<Exception<S>>::new")]
     pub exceptions: Vec<Exception<S>>,
 }
 
 /// In force from each time that it fires until another does.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Switch<S> {
     pub cron: Cron,
@@ -31,11 +32,11 @@ pub struct Switch<S> {
 }
 
 /// In force for whole days, whatever the rules say.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Exception<S> {
     pub from: Day,
-    /// The last day. `None` makes it the one day.
+    /// The last day. Left out, it is the one day.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<Day>,
     pub set: S,

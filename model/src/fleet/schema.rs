@@ -1,0 +1,77 @@
+//! The JSON Schema of `fleet.yaml`, for editors. It knows keys and types; `check` knows the rest.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
+
+use super::{
+    Fleet, Warm,
+    warm::{Ladder, Linear},
+};
+use crate::Selector;
+
+impl Fleet {
+    /// In draft 7, which editors know best.
+    pub fn schema() -> Schema {
+        SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>()
+    }
+}
+
+/// Anything that is read as text. YAML takes `26` or `true` for something else, and we do not.
+pub struct Text;
+
+/// Describes a type in place, wherever it is used.
+macro_rules! written_as {
+    ($type:ty, $schema:expr) => {
+        impl JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+                let schema: fn(&mut SchemaGenerator) -> Schema = $schema;
+                schema(generator)
+            }
+        }
+    };
+}
+
+macro_rules! written_as_text {
+    ($($type:ty),+) => {$(
+        written_as!($type, |_| json_schema!({"type": ["string", "number", "boolean"]}));
+    )+};
+}
+
+written_as_text!(Text, crate::Label, crate::NodeLabel, crate::PoolName, crate::GroupName);
+written_as_text!(crate::RunnerGroup, crate::FolderName, crate::AutoScalingGroup);
+
+macro_rules! written_as_string {
+    ($($type:ty),+) => {$(written_as!($type, String::json_schema);)+};
+}
+
+written_as_string!(crate::ImageRef, crate::Memory, crate::SecretFile, crate::GitHubUrl);
+written_as_string!(crate::HostPath, crate::Region, crate::RoleName);
+written_as_string!(super::schedule::Zone, super::schedule::Cron, super::schedule::Day);
+
+written_as!(Selector, Option::<BTreeMap<String, Text>>::json_schema);
+
+written_as!(Warm, |generator| {
+    let rule = |key: &str, block: Schema| {
+        json_schema!({
+            "type": "object",
+            "properties": {key: {"anyOf": [block, {"type": "string"}]}},
+            "required": [key],
+            "additionalProperties": false,
+        })
+    };
+    json_schema!({"anyOf": [
+        {"enum": ["auto", "none"]},
+        {"type": "integer", "minimum": 0},
+        rule("ladder", generator.subschema_for::<Ladder>()),
+        rule("linear", generator.subschema_for::<Linear>()),
+    ]})
+});
