@@ -3,11 +3,12 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, ensure};
-use tartfleet_model::{NodeName, Role};
-use tartfleet_proto::{Client, ControllerArgs, Credentials, JoinArgs};
+use serde::Serialize;
+use tartfleet_model::{ClusterId, NodeName, Role, Time};
+use tartfleet_proto::{Client, ControllerArgs, Credentials, Identity, JoinArgs};
 use tartfleet_service::{DataDir, files::write_private, now};
 
-use crate::output::{self, say};
+use crate::output::{self, Output, say};
 
 /// The credentials that `tartfleet up` or a controller leaves in the data folder.
 const LOCAL: &str = "local";
@@ -28,14 +29,30 @@ pub struct JoinCommand {
     /// Give up the credentials in a saved context of the same name
     #[arg(long)]
     replace: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(clap::Subcommand)]
 pub enum ContextCommand {
     /// List the clusters that have been joined from here
-    List,
+    List(Output),
     /// Choose the one that commands go to
-    Use { name: NodeName },
+    Use {
+        name: NodeName,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+#[derive(Serialize)]
+struct Saved {
+    context: NodeName,
+    in_use: bool,
+    cluster: ClusterId,
+    name: NodeName,
+    role: Role,
+    expires: Time,
 }
 
 impl Admin {
@@ -62,7 +79,7 @@ impl Admin {
     }
 
     pub async fn join(&self, command: &JoinCommand) -> anyhow::Result<()> {
-        let JoinCommand { args, replace } = command;
+        let JoinCommand { args, replace, output } = command;
         let host = args.controllers.first().and_then(|it| it.split(':').next()?.parse().ok());
         let context = self.context.clone().or(host).context("name the cluster with --context")?;
         ensure!(context.as_str() != LOCAL, "`{LOCAL}` is taken; give another name with --context");
@@ -80,40 +97,48 @@ impl Admin {
         }
         args.join(&folder, Role::Admin).await?;
         self.choose(&context)?;
-        let it = Credentials::load(&folder, Role::Admin)?.identity()?;
-        say!("Joined as the {} {}, until {}.", it.role, it.name, it.expires)?;
-        say!("Commands now go to the context {context}. Try `tartfleet get nodes`.")
+        let it = self.saved(&context)?;
+        output.show(&it, || {
+            say!("Joined as the {} {}, until {}.", it.role, it.name, it.expires)?;
+            say!("Commands now go to the context {context}. Try `tartfleet get nodes`.")
+        })
     }
 
     pub fn run(&self, command: ContextCommand) -> anyhow::Result<()> {
         match command {
-            ContextCommand::List => self.list(),
-            ContextCommand::Use { name } => {
+            ContextCommand::List(output) => self.list(output),
+            ContextCommand::Use { name, output } => {
                 let exists = Credentials::exist(&self.folder(&name)?, Role::Admin);
                 ensure!(exists, "there is no context {name}; `tartfleet context list` lists them");
                 self.choose(&name)?;
-                say!("Commands now go to the context {name}.")
+                output.show(&self.saved(&name)?, || say!("Commands now go to the context {name}."))
             }
         }
     }
 
-    fn list(&self) -> anyhow::Result<()> {
+    fn list(&self, output: Output) -> anyhow::Result<()> {
         let saved = fs::read_dir(self.data_dir()?.join("contexts")).into_iter().flatten().flatten();
         let mut names: Vec<NodeName> =
             saved.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
         names.push(LOCAL.parse()?);
         names.sort();
-        let current = self.current()?;
-        let row = |context: NodeName| {
-            let held = Credentials::load(&self.folder(&context).ok()?, Role::Admin).ok()?;
-            let (it, cluster) = (held.identity().ok()?, held.cluster().ok()?);
-            let mark = if context == current { "*" } else { "" };
+        self.current()?;
+        let all = Vec::from_iter(names.iter().filter_map(|context| self.saved(context).ok()));
+        let row = |it: &Saved| {
+            let mark = if it.in_use { "*" } else { "" };
             let cells: [&dyn ToString; 6] =
-                [&mark, &context, &cluster, &it.name, &it.role, &it.expires];
-            Some(cells.map(ToString::to_string))
+                [&mark, &it.context, &it.cluster, &it.name, &it.role, &it.expires];
+            cells.map(ToString::to_string)
         };
         let headings = ["IN USE", "CONTEXT", "CLUSTER", "NAME", "ROLE", "EXPIRES"];
-        output::table(headings, names.into_iter().filter_map(row))
+        output.show(&all, || output::table(headings, all.iter().map(row)))
+    }
+
+    fn saved(&self, context: &NodeName) -> anyhow::Result<Saved> {
+        let credentials = Credentials::load(&self.folder(context)?, Role::Admin)?;
+        let Identity { name, role, expires, .. } = credentials.identity()?;
+        let (in_use, cluster) = (self.current()? == *context, credentials.cluster()?);
+        Ok(Saved { context: context.clone(), in_use, cluster, name, role, expires })
     }
 
     fn current(&self) -> anyhow::Result<NodeName> {

@@ -3,18 +3,25 @@
 use std::{fs::File, io::Read, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
+use serde_json::json;
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::files::write_private;
 use tartfleet_store::backup::{HEADING, MAX_BYTES, unpack};
 use tokio::time::timeout;
 
-use crate::{admin::Admin, fleet_file::difference, output::say};
+use crate::{
+    admin::Admin,
+    fleet_file::difference,
+    output::{Output, meanwhile, say},
+};
 
 const NEW_TERM: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
 pub struct Args {
     file: PathBuf,
+    #[command(flatten)]
+    output: Output,
     #[command(flatten)]
     controller: ControllerArgs,
 }
@@ -25,6 +32,8 @@ pub struct RestoreArgs {
     /// Show how the fleet would change, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    output: Output,
     #[command(flatten)]
     controller: ControllerArgs,
 }
@@ -42,10 +51,12 @@ impl Args {
             HEADING.as_bytes().starts_with(&start),
             "{name} is there already, and is not a backup"
         );
-        let backup = admin.client(&self.controller)?.backup().await?;
+        let backup = meanwhile("Backing up", admin.client(&self.controller)?.backup()).await?;
         let records = unpack(&backup).context("the controller's backup cannot be read")?.len();
         write_private(&path, backup).with_context(|| format!("cannot write {name}"))?;
-        say!("Wrote {records} records to {name}. The CA and the secrets are not in it.")
+        self.output.show(&json!({"file": name.to_string(), "records": records}), || {
+            say!("Wrote {records} records to {name}. The CA and the secrets are not in it.")
+        })
     }
 }
 
@@ -57,20 +68,26 @@ impl RestoreArgs {
             .with_context(|| format!("cannot read {name}"))?;
         unpack(&backup).with_context(|| format!("cannot restore {name}"))?;
         let client = admin.client(&self.controller)?;
-        let outcome = client.restore(backup.into(), self.dry_run).await?;
-        match difference(&outcome.before, &outcome.after).trim_end() {
-            "" => say!("No changes to the fleet.")?,
-            lines => say!("{lines}")?,
-        }
-        for group in &outcome.kept_groups {
-            say!("Node group {group} is not in the backup, and stays with its hosts.")?;
-        }
+        let outcome = meanwhile("Restoring", client.restore(backup.into(), self.dry_run)).await?;
+        let (lines, kept) = (difference(&outcome.before, &outcome.after), &outcome.kept_groups);
+        let report =
+            json!({"dry_run": self.dry_run, "difference": lines, "kept_node_groups": kept});
+        self.output.show(&report, || {
+            match lines.trim_end() {
+                "" => say!("No changes to the fleet.")?,
+                lines => say!("{lines}")?,
+            }
+            kept.iter().try_for_each(|group| {
+                say!("Node group {group} is not in the backup, and stays with its hosts.")
+            })
+        })?;
         if self.dry_run {
-            return say!("Not restored, as this is a dry run.");
+            return self.output.tell("Not restored, as this is a dry run.");
         }
-        timeout(NEW_TERM, client.wait_for_leader()).await.context(
+        let led = meanwhile("Waiting for a leader", timeout(NEW_TERM, client.wait_for_leader()));
+        led.await.context(
             "the backup is stored, and no controller leads on it yet; see `tartfleet status`",
         )?;
-        say!("Restored {name}. Running jobs go on.")
+        self.output.tell(&format!("Restored {name}. Running jobs go on."))
     }
 }

@@ -10,7 +10,7 @@ use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
-    output::{self, Format, Output, say},
+    output::{self, Output, say},
     trace_file::day,
 };
 
@@ -76,10 +76,7 @@ impl Args {
         let period = self.period(now())?;
         let report =
             Report::new(period, admin.client(&self.controller)?.cost(period).await?, self.by);
-        match self.output.format {
-            Format::Json => output::json(&report),
-            Format::Text => report.print(self.by),
-        }
+        self.output.show(&report, || report.print(self.by))
     }
 
     fn period(&self, now: Time) -> anyhow::Result<Period> {

@@ -8,8 +8,10 @@ use tartfleet_proto::ControllerArgs;
 use crate::{
     admin::Admin,
     fleet_file,
-    output::{self, Format, Output, say},
+    output::{Output, meanwhile, say},
 };
+
+const ASKING: &str = "Asking GitHub";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,19 +33,19 @@ impl Args {
             Some(file) => {
                 let secrets_dir =
                     self.secrets_dir.map_or_else(|| fleet_file::folder_of(file), Ok)?;
-                tartfleet_server::examine_here(&fleet_file::read(file)?.1, &secrets_dir).await
+                let (_, fleet) = fleet_file::read(file)?;
+                meanwhile(ASKING, tartfleet_server::examine_here(&fleet, &secrets_dir)).await
             }
             None => {
                 let examine =
                     async { anyhow::Ok(admin.client(&self.controller)?.examine().await?) };
-                examine.await.context("cannot ask a controller (`-f fleet.yaml` needs none)")?
+                meanwhile(ASKING, examine)
+                    .await
+                    .context("cannot ask a controller (`-f fleet.yaml` needs none)")?
             }
         };
         ensure!(!checks.is_empty(), "the fleet has no github block, so there is nothing to try");
-        match self.output.format {
-            Format::Json => output::json(&checks)?,
-            Format::Text => checks.iter().try_for_each(|check| say!("{check}"))?,
-        }
+        self.output.show(&checks, || checks.iter().try_for_each(|check| say!("{check}")))?;
         let failed = checks.iter().filter(|check| !check.allows_work()).count();
         ensure!(failed == 0, "{failed} of {} checks failed", checks.len());
         Ok(())

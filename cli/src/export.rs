@@ -7,6 +7,7 @@ use tartfleet_proto::ControllerArgs;
 
 use crate::{
     admin::Admin,
+    output::remark,
     trace_file::{self, Out},
 };
 
@@ -44,7 +45,7 @@ impl Args {
             (page, cursor) = client.ledger(cursor).await?;
         }
         out.finish()?;
-        eprintln!("Jobs exported: {count}");
+        remark!("Jobs exported: {count}");
         Ok(())
     }
 }

@@ -7,13 +7,14 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use serde_json::json;
 use similar::TextDiff;
 use tartfleet_model::{Fleet, Memory, fleet::MAX_FILE_BYTES};
 use tartfleet_proto::{ControllerArgs, Error};
 
 use crate::{
     admin::Admin,
-    output::{self, Format, Output, say},
+    output::{Output, remark, say},
 };
 
 #[derive(clap::Args)]
@@ -34,6 +35,8 @@ pub struct ApplyArgs {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
     controller: ControllerArgs,
 }
 
@@ -48,10 +51,7 @@ pub fn read(path: &Path) -> anyhow::Result<(String, Fleet)> {
     let yaml = read().with_context(|| format!("cannot read {}", path.display()))?;
     let fleet = Fleet::parse(&yaml).with_context(|| path.display().to_string())?;
     for pool in fleet.pools.iter().filter(|it| it.cpu < 2 || it.memory < Memory::from_gib(4)) {
-        eprintln!(
-            "warning: pool {} is below the 2 cores and 4GiB that most images need",
-            pool.name
-        );
+        remark!("warning: pool {} is below the 2 cores and 4GiB that most images need", pool.name);
     }
     Ok((yaml, fleet))
 }
@@ -64,10 +64,7 @@ pub fn folder_of(path: &Path) -> std::io::Result<PathBuf> {
 impl CheckArgs {
     pub fn run(self) -> anyhow::Result<()> {
         let (_, fleet) = read(&self.file)?;
-        match self.output.format {
-            Format::Text => say!("{}", fleet.to_yaml()?.trim_end()),
-            Format::Json => output::json(&fleet),
-        }
+        self.output.show(&fleet, || say!("{}", fleet.to_yaml()?.trim_end()))
     }
 }
 
@@ -81,12 +78,15 @@ impl ApplyArgs {
             }
             other => other.into(),
         })?;
-        applied.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        if applied.before == applied.after {
-            return say!("No changes.");
-        }
-        let verdict = if self.dry_run { "Not applied, as this is a dry run." } else { "Applied." };
-        say!("{}{verdict}", difference(&applied.before, &applied.after))
+        applied.warnings.iter().for_each(|warning| remark!("warning: {warning}"));
+        let lines = difference(&applied.before, &applied.after);
+        let outcome =
+            json!({"dry_run": self.dry_run, "difference": lines, "warnings": applied.warnings});
+        self.output.show(&outcome, || match (lines.is_empty(), self.dry_run) {
+            (true, _) => say!("No changes."),
+            (false, true) => say!("{lines}Not applied, as this is a dry run."),
+            (false, false) => say!("{lines}Applied."),
+        })
     }
 }
 

@@ -15,6 +15,7 @@ use tartfleet_service::now;
 
 use crate::{
     fleet_file,
+    output::remark,
     trace_file::{self, LeftOut, Out},
 };
 
@@ -74,7 +75,7 @@ impl Args {
         let mut out = Out::open(self.out.as_deref())?;
         jobs.iter().try_for_each(|job| out.trace.add(job))?;
         out.finish()?;
-        eprintln!("Jobs imported: {}\n{others}", jobs.len());
+        remark!("Jobs imported: {}\n{others}", jobs.len());
         Ok(())
     }
 
@@ -109,7 +110,7 @@ impl Args {
             Progress::ReadRun => bar.inc(1),
             Progress::Waiting(why) => {
                 if last_wait.replace(why.to_string()) != why.to_string() {
-                    bar.suspend(|| eprintln!("Waiting: {why}"));
+                    bar.suspend(|| remark!("Waiting: {why}"));
                 }
             }
         };

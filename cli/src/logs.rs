@@ -1,10 +1,14 @@
 //! `logs`: the output of a runner and of its VM.
 
 use futures::StreamExt;
+use serde_json::json;
 use tartfleet_model::printable;
 use tartfleet_proto::ControllerArgs;
 
-use crate::{admin::Admin, output::say};
+use crate::{
+    admin::Admin,
+    output::{Format, Output, say},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,6 +19,8 @@ pub struct Args {
     #[arg(short, long)]
     follow: bool,
     #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
     controller: ControllerArgs,
 }
 
@@ -22,7 +28,10 @@ impl Args {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
         let mut parts = admin.client(&self.controller)?.log(&self.target, self.follow).await?;
         while let Some(text) = parts.next().await {
-            text?.lines().try_for_each(|line| say!("{}", printable(line, usize::MAX)))?;
+            text?.lines().try_for_each(|line| match self.output.format {
+                Format::Text => say!("{}", printable(line, usize::MAX)),
+                Format::Json => say!("{}", json!({"line": line})),
+            })?;
         }
         Ok(())
     }

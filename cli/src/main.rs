@@ -1,21 +1,23 @@
 //! The `tartfleet` command.
 
-mod access;
 mod admin;
 mod all_in_one;
 mod backup;
 mod cost;
 mod demo;
+mod describe;
 mod doctor;
 mod export;
 mod fleet_file;
 mod get;
+mod help;
 mod import;
 mod init;
 mod logs;
 mod maintenance;
 mod output;
 mod plan;
+mod revoke;
 mod rollout;
 mod seed;
 mod simulate;
@@ -27,7 +29,7 @@ mod why;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use tartfleet_model::Admission;
 use tartfleet_sim::StandIn;
 
@@ -63,6 +65,8 @@ enum Command {
     Up(Box<up::Args>),
     /// Validate a fleet.yaml offline, and print it with its defaults filled in
     Check(fleet_file::CheckArgs),
+    /// Print the JSON Schema of fleet.yaml, for an editor
+    Schema,
     /// Show what a fleet.yaml changes, and apply it
     Apply(fleet_file::ApplyArgs),
     /// Show the fleet on one screen, problems first
@@ -83,6 +87,10 @@ enum Command {
     Simulate(simulate::Args),
     /// List pools, nodes, runners, jobs, hosts, events, schedules, credentials, tokens or the audit log
     Get(get::Args),
+    /// Show a pool, node, runner, job or host in full
+    Describe(describe::Args),
+    /// List what has happened to nodes, rollouts and hosts
+    Events(get::EventsArgs),
     /// Print the output of a job's runner and VM, also after they have gone
     Logs(logs::Args),
     /// Watch and steer a pool's move to a new image, or a node group's to a new AMI
@@ -105,15 +113,18 @@ enum Command {
     #[command(subcommand)]
     Context(admin::ContextCommand),
     /// Lock out a person, a scheduler or a scaler at once
-    Revoke(access::RevokeArgs),
+    Revoke(revoke::Args),
     /// Write the cluster's state to a file, while it runs
     Backup(backup::Args),
     /// Bring back a backup's fleet and records, stopping no job
     Restore(backup::RestoreArgs),
+    /// Print a script that completes commands and flags in your shell
+    Completions(help::CompletionsArgs),
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = Cli::command().mut_subcommands(help::with_examples).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let command = match cli.command {
         Program::Tartfleet(command) => *command,
         Program::StandIn(stand_in) => return stand_in.run(),
@@ -126,6 +137,7 @@ fn main() -> ExitCode {
             Command::Doctor(args) => args.run(&admin).await,
             Command::Up(args) => args.run(admin.data_dir()?).await,
             Command::Check(args) => args.run(),
+            Command::Schema => help::schema(),
             Command::Apply(args) => args.run(&admin).await,
             Command::Status(args) => args.run(&admin).await,
             Command::Why(args) => args.run(&admin).await,
@@ -136,6 +148,8 @@ fn main() -> ExitCode {
             Command::Seed(args) => args.run(&admin).await,
             Command::Simulate(args) => args.run(),
             Command::Get(args) => args.run(&admin).await,
+            Command::Describe(args) => args.run(&admin).await,
+            Command::Events(args) => args.run(&admin).await,
             Command::Logs(args) => args.run(&admin).await,
             Command::Rollout(command) => command.run(&admin).await,
             Command::Cordon(args) => args.set(Admission::Cordoned, &admin).await,
@@ -148,6 +162,7 @@ fn main() -> ExitCode {
             Command::Revoke(args) => args.run(&admin).await,
             Command::Backup(args) => args.back_up(&admin).await,
             Command::Restore(args) => args.restore(&admin).await,
+            Command::Completions(args) => args.run(),
         }
     })
 }

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use tartfleet_model::{Admission, NodeName};
 use tartfleet_proto::{Client, ControllerArgs, Error};
 
-use crate::{admin::Admin, output::say};
+use crate::{
+    admin::Admin,
+    output::{Output, remark, say},
+};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -13,6 +17,8 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct NodeArgs {
     /// As `tartfleet get nodes` names it
     node: NodeName,
+    #[command(flatten)]
+    output: Output,
     #[command(flatten)]
     controller: ControllerArgs,
 }
@@ -41,8 +47,15 @@ pub struct RemoveArgs {
 impl NodeArgs {
     pub async fn set(self, admission: Admission, admin: &Admin) -> anyhow::Result<()> {
         admin.client(&self.controller)?.set_admission(&self.node, admission, false).await?;
-        let takes = if admission == Admission::Open { "takes" } else { "takes no" };
-        say!("{} {takes} new runners.", self.node)
+        match admission {
+            Admission::Open => self.report("open", "takes new runners"),
+            _ => self.report("cordoned", "takes no new runners"),
+        }
+    }
+
+    fn report(&self, state: &str, in_words: &str) -> anyhow::Result<()> {
+        let node = &self.node;
+        self.output.show(&json!({"node": node, "state": state}), || say!("{node} {in_words}."))
     }
 }
 
@@ -51,12 +64,12 @@ impl DrainArgs {
         let (client, node) = (admin.client(&self.target.controller)?, &self.target.node);
         client.set_admission(node, Admission::Draining, self.force).await?;
         if !self.wait {
-            return say!("{node} is draining.");
+            return self.target.report("draining", "is draining");
         }
         let mut shown = String::new();
         loop {
             let progress = match holding_up(&client, node).await {
-                Ok(None) => return say!("{node} is drained."),
+                Ok(None) => return self.target.report("drained", "is drained"),
                 Ok(Some(what)) => format!("{node}: waiting for {what}"),
                 // A drain can take hours, and outlasts a failover.
                 Err(error) if matches!(error.downcast_ref(), Some(Error::Unreachable(_))) => {
@@ -65,7 +78,7 @@ impl DrainArgs {
                 Err(error) => return Err(error),
             };
             if progress != shown {
-                eprintln!("{progress}");
+                remark!("{progress}");
                 shown = progress;
             }
             tokio::time::sleep(POLL).await;
@@ -91,8 +104,8 @@ async fn holding_up(client: &Client, name: &NodeName) -> anyhow::Result<Option<S
 
 impl RemoveArgs {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
-        let NodeArgs { node, controller } = &self.target;
+        let NodeArgs { node, controller, .. } = &self.target;
         admin.client(controller)?.remove_node(node, self.force).await?;
-        say!("{node} is removed.")
+        self.target.report("removed", "is removed")
     }
 }

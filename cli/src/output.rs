@@ -1,7 +1,11 @@
-//! Writing to standard output: lines, tables and JSON.
+//! Lines, tables and JSON on standard output; remarks and progress on standard error.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tabwriter::TabWriter;
 use tartfleet_model::{PoolView, Problem, printable};
@@ -16,6 +20,25 @@ macro_rules! say {
     };
 }
 pub(crate) use say;
+
+/// Like `eprintln!`, but a closed pipe is no matter.
+macro_rules! remark {
+    ($($text:tt)*) => {{
+        std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($text)*))).ok();
+    }};
+}
+pub(crate) use remark;
+
+/// Shows on a terminal what is going on and for how long, until `work` is done.
+pub async fn meanwhile<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
+    let spinner = ProgressBar::new_spinner()
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+        .with_message(doing)
+        .with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    work.await
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -42,6 +65,11 @@ impl Output {
             Format::Text => text(),
         }
     }
+
+    /// For what JSON has no need to say.
+    pub fn tell(self, line: &str) -> anyhow::Result<()> {
+        if self.format == Format::Text { say!("{line}") } else { Ok(()) }
+    }
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
@@ -52,15 +80,22 @@ pub fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> anyhow::Result<()> {
-    let mut table = TabWriter::new(Vec::new());
-    for row in std::iter::once(headings.map(String::from)).chain(rows) {
-        writeln!(table, "{}", row.map(|cell| printable(&cell, MAX_CELL_CHARS)).join("\t"))?;
-    }
     let mut stdout = io::BufWriter::new(io::stdout().lock());
-    for line in String::from_utf8(table.into_inner()?)?.lines() {
-        writeln!(stdout, "{}", line.trim_end())?;
+    for line in lay_out(std::iter::once(headings.map(String::from)).chain(rows))? {
+        writeln!(stdout, "{line}")?;
     }
     Ok(stdout.flush()?)
+}
+
+/// A line for each row, in columns.
+pub fn lay_out<const N: usize>(
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> anyhow::Result<Vec<String>> {
+    let mut table = TabWriter::new(Vec::new());
+    for row in rows {
+        writeln!(table, "{}", row.map(|cell| printable(&cell, MAX_CELL_CHARS)).join("\t"))?;
+    }
+    Ok(String::from_utf8(table.into_inner()?)?.lines().map(|it| it.trim_end().into()).collect())
 }
 
 pub fn problems(problems: &[Problem]) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
-    output::{self, Format, Output, say},
+    output::{self, Output, say},
 };
 
 #[derive(clap::Args)]
@@ -20,10 +20,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
         let plan = admin.client(&self.controller)?.plan().await?;
-        match self.output.format {
-            Format::Json => output::json(&plan),
-            Format::Text => print(&plan, now()),
-        }
+        self.output.show(&plan, || print(&plan, now()))
     }
 }
 

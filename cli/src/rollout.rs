@@ -16,12 +16,7 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show how far each new image or AMI has got, and its jobs' results beside the old one's
-    Status {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        output: Output,
-    },
+    Status(Target),
     /// Keep the new image at its present share of jobs, or replace no more instances
     Pause(Target),
     /// Go on after a pause, or start again from the canary after a halt or an undo
@@ -38,6 +33,8 @@ pub struct Target {
     #[arg(long, value_name = "NAME", conflicts_with = "pool")]
     node_group: Option<GroupName>,
     #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
     controller: ControllerArgs,
 }
 
@@ -50,11 +47,11 @@ enum View {
 
 impl Command {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
-        let (steer, target, format) = match self {
-            Self::Pause(target) => (Some(Steer::Pause), target, Format::Text),
-            Self::Resume(target) => (Some(Steer::Resume), target, Format::Text),
-            Self::Undo(target) => (Some(Steer::Undo), target, Format::Text),
-            Self::Status { target, output } => (None, target, output.format),
+        let (steer, target) = match self {
+            Self::Pause(target) => (Some(Steer::Pause), target),
+            Self::Resume(target) => (Some(Steer::Resume), target),
+            Self::Undo(target) => (Some(Steer::Undo), target),
+            Self::Status(target) => (None, target),
         };
         let client = admin.client(&target.controller)?;
         match (steer, &target.node_group) {
@@ -66,7 +63,7 @@ impl Command {
             (None, _) => {}
         }
         let views = target.views(&client).await?;
-        if format == Format::Json {
+        if target.output.format == Format::Json {
             return output::json(&views);
         }
         for (index, view) in views.iter().enumerate() {
@@ -130,7 +127,7 @@ fn print_ami(view: &AmiRolloutView) -> anyhow::Result<()> {
     )
 }
 
-fn print(
+pub fn print(
     RolloutView { rollout, share, nodes, holding, fetching }: &RolloutView,
 ) -> anyhow::Result<()> {
     let (pool, stage) = (&rollout.pool, rollout.stage);

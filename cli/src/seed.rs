@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
+use serde_json::json;
 use tartfleet_model::{LedgerJob, Mapping, PastJob, PoolName, PoolView, TracedJob};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
-    output::say,
+    output::{Output, meanwhile, say},
     trace_file::{self, LeftOut},
 };
 
@@ -23,6 +24,8 @@ pub struct Args {
     /// Count jobs that have this label for that pool; may be repeated
     #[arg(long, value_name = "LABEL=POOL")]
     map: Vec<Mapping>,
+    #[command(flatten)]
+    output: Output,
     #[command(flatten)]
     controller: ControllerArgs,
 }
@@ -63,15 +66,15 @@ impl Args {
             let batch;
             (batch, rest) =
                 rest.split_at(rest.partition_point(|it| it.job.queued <= last.job.queued));
-            let seeded = client.seed(batch).await;
+            let seeded = meanwhile("Entering jobs", client.seed(batch)).await;
             entered += seeded.context("the trace is not all in; it is safe to seed it again")?;
         }
-        say!("Jobs entered: {entered}")?;
-        say!("In the ledger already: {}", (jobs.len() as u64).saturating_sub(entered))?;
-        match unmatched.count() {
-            0 => Ok(()),
-            count => say!("Matching no pool: {count}; {cure}"),
-        }
+        let (known, unmatched) = ((jobs.len() as u64).saturating_sub(entered), unmatched.count());
+        let counts = json!({"entered": entered, "known": known, "unmatched": unmatched});
+        self.output.show(&counts, || {
+            say!("Jobs entered: {entered}\nIn the ledger already: {known}")?;
+            if unmatched == 0 { Ok(()) } else { say!("Matching no pool: {unmatched}; {cure}") }
+        })
     }
 }
 

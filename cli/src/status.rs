@@ -6,7 +6,7 @@ use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
-    output::{self, Format, Output, or_dash, say},
+    output::{self, Output, or_dash, say},
 };
 
 #[derive(clap::Args)]
@@ -20,10 +20,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
         let status = admin.client(&self.controller)?.status().await?;
-        match self.output.format {
-            Format::Json => output::json(&status),
-            Format::Text => print(&status, now()),
-        }
+        self.output.show(&status, || print(&status, now()))
     }
 }
 

@@ -3,10 +3,14 @@
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde_json::json;
 use tartfleet_model::{Role, time::parse_duration};
 use tartfleet_proto::ControllerArgs;
 
-use crate::{admin::Admin, output::say};
+use crate::{
+    admin::Admin,
+    output::{Output, say},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,6 +29,8 @@ pub enum Command {
         #[arg(long, value_name = "TIME", value_parser = parse_duration)]
         lifetime: Option<Duration>,
         #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
         controller: ControllerArgs,
     },
     /// Stop a token from working. Those who have joined with it stay
@@ -32,10 +38,12 @@ pub enum Command {
         /// From `tartfleet get tokens`
         id: String,
         #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
         controller: ControllerArgs,
     },
     /// Print the pin of the cluster's CA, for `tarter join --ec2`. It is no secret
-    Ca,
+    Ca(Output),
 }
 
 fn roles() -> impl TypedValueParser<Value = Role> {
@@ -46,15 +54,19 @@ fn roles() -> impl TypedValueParser<Value = Role> {
 impl Command {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
         match self {
-            Self::Ca => say!("{}", admin.credentials()?.pin()?),
-            Self::Create { role, ttl, uses, lifetime, controller } => {
+            Self::Ca(output) => {
+                let pin = admin.credentials()?.pin()?.to_string();
+                output.show(&json!({"pin": pin}), || say!("{pin}"))
+            }
+            Self::Create { role, ttl, uses, lifetime, output, controller } => {
                 let client = admin.client(&controller)?;
                 let uses = uses.unwrap_or(if role.is_person() { 1 } else { u32::MAX });
-                say!("{}", client.create_token_lasting(role, ttl, uses, lifetime).await?)
+                let token = client.create_token_lasting(role, ttl, uses, lifetime).await?;
+                output.show(&json!({"token": token, "role": role}), || say!("{token}"))
             }
-            Self::Revoke { id, controller } => {
+            Self::Revoke { id, output, controller } => {
                 admin.client(&controller)?.revoke_token(&id).await?;
-                say!("Revoked.")
+                output.show(&json!({"revoked": id}), || say!("Revoked."))
             }
         }
     }

@@ -1,0 +1,165 @@
+//! `describe`: one thing in full, with what belongs to it.
+
+use anyhow::Context;
+use serde_json::json;
+use tartfleet_model::{Event, HostView, NodeStatus, Time, printable};
+use tartfleet_proto::{Client, ControllerArgs};
+use tartfleet_service::now;
+
+use crate::{
+    admin::Admin,
+    get::listings::{EVENTS, HOSTS, Listing, NODES, POOLS, RUNNERS},
+    output::{self, Output, or_dash, say},
+    rollout, why,
+};
+
+const RECENT_EVENTS: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    kind: Kind,
+    /// As `tartfleet get` lists it, or a job as `tartfleet why` takes it
+    name: String,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    #[value(alias = "pools")]
+    Pool,
+    #[value(alias = "nodes")]
+    Node,
+    #[value(alias = "runners")]
+    Runner,
+    #[value(alias = "jobs")]
+    Job,
+    #[value(alias = "hosts")]
+    Host,
+}
+
+impl Args {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let client = &admin.client(&self.controller)?;
+        match self.kind {
+            Kind::Pool => self.pool(client).await,
+            Kind::Node => self.node(client).await,
+            Kind::Runner => self.runner(client).await,
+            Kind::Job => why::show(client, &self.name, self.output).await,
+            Kind::Host => self.host(client).await,
+        }
+    }
+
+    async fn pool(&self, client: &Client) -> anyhow::Result<()> {
+        let pool = self.find(&POOLS, client.pools().await?)?;
+        let rollout = client.rollouts().await?.into_iter().find(|it| it.rollout.pool == pool.name);
+        let events = events_of(client, &[pool.name.as_str()]).await?;
+        self.output.show(&json!({"pool": pool, "rollout": rollout, "events": events}), || {
+            let labels = Vec::from_iter(pool.labels.iter().map(|it| it.as_str())).join(", ");
+            fields(&POOLS, &pool, [("LABELS", labels)])?;
+            if let Some(rollout) = &rollout {
+                say!("\nRollout:")?;
+                rollout::print(rollout)?;
+            }
+            section("Events", &EVENTS, &events)
+        })
+    }
+
+    async fn node(&self, client: &Client) -> anyhow::Result<()> {
+        let view = self.find(&NODES, client.nodes().await?)?;
+        let mut runners = client.runners(false).await?;
+        runners.retain(|it| it.runner.node.as_ref() == Some(&view.node.name));
+        let events = events_of(client, &[view.node.name.as_str()]).await?;
+        self.output.show(&json!({"node": view, "runners": runners, "events": events}), || {
+            let status = view.status.as_ref();
+            let more = [
+                ("TENURE", format!("{:?}", view.node.tenure)),
+                ("MACOS", or_dash(status.and_then(|it| it.macos.as_ref()))),
+                ("TARTER", or_dash(status.map(|it| &it.version))),
+                ("OTHER VMS", or_dash(status.map(|it| it.foreign_vms))),
+            ];
+            fields(&NODES, &view, more)?;
+            status.into_iter().try_for_each(checks_and_images)?;
+            section("Runners", &RUNNERS, &runners)?;
+            section("Events", &EVENTS, &events)
+        })
+    }
+
+    async fn runner(&self, client: &Client) -> anyhow::Result<()> {
+        let view = self.find(&RUNNERS, client.runners(true).await?)?;
+        self.output.show(&json!({"runner": view}), || {
+            let (runner, spec) = (&view.runner, &view.runner.spec);
+            let size = format!("{} cpu, {}", spec.cpu, spec.memory);
+            fields(&RUNNERS, &view, [("IMAGE", spec.image.to_string()), ("SIZE", size)])?;
+            let steps: std::collections::BTreeMap<String, Option<Time>> =
+                serde_json::from_value(json!(runner.timeline))?;
+            let mut steps =
+                Vec::from_iter(steps.into_iter().filter_map(|(it, at)| Some((at?, it))));
+            steps.sort();
+            say!("\nTimeline:")?;
+            let rows = steps.into_iter().map(|(at, step)| [at.to_string(), step.replace('_', " ")]);
+            output::table(["TIME", "STEP"], rows)
+        })
+    }
+
+    async fn host(&self, client: &Client) -> anyhow::Result<()> {
+        let view = self.find(&HOSTS, client.hosts(true).await?)?;
+        let HostView { host, .. } = &view;
+        let events = events_of(client, &[host.name.as_str(), host.title()]).await?;
+        self.output.show(&json!({"host": view, "events": events}), || {
+            let more = [
+                ("PRICE", format!("{} an hour", host.price_per_hour)),
+                ("ALLOCATED", or_dash(host.allocation.as_ref().map(|it| it.at.whole_seconds()))),
+            ];
+            fields(&HOSTS, &view, more)?;
+            section("Events", &EVENTS, &events)
+        })
+    }
+
+    fn find<T, const N: usize>(&self, listing: &Listing<T, N>, items: Vec<T>) -> anyhow::Result<T> {
+        let found = items.into_iter().find(|item| listing.is_called(item, &self.name));
+        found.with_context(|| listing.lacks(&self.name))
+    }
+}
+
+async fn events_of(client: &Client, names: &[&str]) -> anyhow::Result<Vec<Event>> {
+    let mut events = client.events().await?;
+    events.retain(|event| names.contains(&event.subject.as_str()));
+    Ok(events.split_off(events.len().saturating_sub(RECENT_EVENTS)))
+}
+
+/// Its row in `get`, turned on its side, and then some more.
+fn fields<T, const N: usize>(
+    listing: &Listing<T, N>,
+    item: &T,
+    more: impl IntoIterator<Item = (&'static str, String)>,
+) -> anyhow::Result<()> {
+    let fields = listing.headings.into_iter().zip((listing.row)(item, now())).chain(more);
+    let rows = fields.filter(|(_, it)| !it.is_empty()).map(|(name, value)| [name.into(), value]);
+    output::lay_out(rows)?.iter().try_for_each(|line| say!("{line}"))
+}
+
+fn section<T, const N: usize>(
+    title: &str,
+    listing: &Listing<T, N>,
+    items: &[T],
+) -> anyhow::Result<()> {
+    if items.is_empty() {
+        return say!("\n{title}: none");
+    }
+    say!("\n{title}:")?;
+    listing.print(items)
+}
+
+fn checks_and_images(status: &NodeStatus) -> anyhow::Result<()> {
+    say!("\nChecks:")?;
+    status.checks.iter().try_for_each(|check| say!("{check}"))?;
+    say!("\nImages:")?;
+    let rows = status
+        .images
+        .iter()
+        .map(|it| [it.image.to_string(), format!("{:?}", it.state), printable(&it.detail, 400)]);
+    output::table(["IMAGE", "STATE", "NOTE"], rows)
+}

@@ -1,0 +1,76 @@
+//! Narrowing a listing.
+
+use anyhow::{Context, ensure};
+
+use super::listings::{Facet, Listing};
+
+/// An item passes if it has one of the values of each, and every label.
+#[derive(Default, clap::Args)]
+pub struct Filter {
+    /// Runners or jobs of these pools
+    #[arg(long, value_delimiter = ',')]
+    pool: Vec<String>,
+    /// Runners on these nodes, or their hosts
+    #[arg(long, value_delimiter = ',')]
+    node: Vec<String>,
+    /// Nodes, runners, jobs or hosts in these states, or jobs with these results. Implies --all
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<String>,
+    /// Jobs of these repositories
+    #[arg(long, value_name = "OWNER/NAME", value_delimiter = ',')]
+    repo: Vec<String>,
+    /// Pools or jobs with all of these labels, or nodes with all of these KEY=VALUE
+    #[arg(short, long, value_delimiter = ',')]
+    label: Vec<String>,
+}
+
+impl Filter {
+    pub fn is_empty(&self) -> bool {
+        self.terms().next().is_none()
+    }
+
+    pub fn names_a_state(&self) -> bool {
+        !self.state.is_empty()
+    }
+
+    /// Fails for a filter that nothing in the listing could ever pass.
+    pub fn over<T, const N: usize>(
+        &self,
+        listing: &Listing<T, N>,
+    ) -> anyhow::Result<impl Fn(&T) -> bool> {
+        let mut tests = Vec::new();
+        for (facet, wanted) in self.terms() {
+            let known = listing.facets.iter().find(|(known, _)| *known == facet);
+            let (_, values) = known.with_context(|| {
+                format!(
+                    "{} cannot be filtered by --{facet}; see `tartfleet get --help`",
+                    listing.kind
+                )
+            })?;
+            tests.push((facet, Vec::from_iter(wanted.iter().map(|it| facet.tidy(it))), values));
+        }
+        let states = Vec::from_iter(listing.states.concat().iter().map(|it| Facet::State.tidy(it)));
+        for state in &self.state {
+            ensure!(
+                states.contains(&Facet::State.tidy(state)),
+                "{} have no state {state:?}; give one of {}",
+                listing.kind,
+                listing.states.concat().join(", ")
+            );
+        }
+        Ok(move |item: &T| {
+            tests.iter().all(|(facet, wanted, values)| {
+                values(item).iter().any(|value| wanted.contains(&facet.tidy(value)))
+            })
+        })
+    }
+
+    fn terms(&self) -> impl Iterator<Item = (Facet, &[String])> {
+        let Self { pool, node, state, repo, label } = self;
+        let any_of =
+            [(Facet::Pool, pool), (Facet::Node, node), (Facet::State, state), (Facet::Repo, repo)];
+        let any_of = any_of.into_iter().map(|(facet, values)| (facet, values.as_slice()));
+        let all_of = label.chunks(1).map(|one| (Facet::Label, one));
+        any_of.filter(|(_, values)| !values.is_empty()).chain(all_of)
+    }
+}

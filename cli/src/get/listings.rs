@@ -1,0 +1,350 @@
+//! How each kind of thing is listed: its columns, its names, and what it can be filtered by.
+
+use strum::VariantNames;
+use tartfleet_model::{
+    Admission, AuditEntry, CheckState, Credential, Event, Health, HostState, HostView, ImageState,
+    Job, JobState, NodeView, Phase, PoolView, RunnerView, ScheduleView, Time, TokenView, short_id,
+    time::brief,
+};
+use tartfleet_service::now;
+
+use crate::output::{self, or_dash};
+
+type Values<T> = fn(&T) -> Vec<String>;
+
+pub struct Listing<T: 'static, const N: usize> {
+    /// As `get` takes it.
+    pub kind: &'static str,
+    pub headings: [&'static str; N],
+    pub row: fn(&T, Time) -> [String; N],
+    /// No two have the same.
+    pub id: fn(&T) -> String,
+    /// What else it answers to.
+    alias: fn(&T) -> Option<String>,
+    pub facets: &'static [(Facet, Values<T>)],
+    pub states: &'static [&'static [&'static str]],
+    /// Whether its items drop out with age, which is no news.
+    pub is_log: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Facet {
+    Pool,
+    Node,
+    State,
+    Repo,
+    Label,
+}
+
+impl Facet {
+    /// The form in which values are compared, so that `not-ready` finds `NotReady`.
+    pub fn tidy(self, value: &str) -> String {
+        let value = value.trim().to_lowercase();
+        if self == Self::State { value.replace(['-', '_'], "") } else { value }
+    }
+}
+
+impl<T, const N: usize> Listing<T, N> {
+    pub fn is_called(&self, item: &T, name: &str) -> bool {
+        let mut names = [(self.id)(item)].into_iter().chain((self.alias)(item));
+        names.any(|it| it.eq_ignore_ascii_case(name.trim()))
+    }
+
+    pub fn lacks(&self, name: &str) -> String {
+        format!("none of the {0} is called {name:?}; `tartfleet get {0}` lists them", self.kind)
+    }
+
+    /// The headings, and then one for each item.
+    pub fn lines(&self, items: &[T]) -> anyhow::Result<Vec<String>> {
+        output::lay_out([self.headings.map(String::from)].into_iter().chain(self.rows(items)))
+    }
+
+    pub fn print(&self, items: &[T]) -> anyhow::Result<()> {
+        output::table(self.headings, self.rows(items))
+    }
+
+    fn rows(&self, items: &[T]) -> impl Iterator<Item = [String; N]> {
+        let now = now();
+        items.iter().map(move |item| (self.row)(item, now))
+    }
+}
+
+fn texts(values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    values.into_iter().map(|value| value.to_string()).collect()
+}
+
+pub const POOLS: Listing<PoolView, 12> = Listing {
+    kind: "pools",
+    headings: [
+        "NAME", "DEMAND", "SIZE", "QUEUED", "PENDING", "STARTING", "IDLE", "BUSY", "WARM", "MAX",
+        "IMAGE", "NOTE",
+    ],
+    row: pool,
+    id: |it| it.name.to_string(),
+    alias: |_| None,
+    facets: &[(Facet::Label, |it| texts(&it.labels))],
+    states: &[],
+    is_log: false,
+};
+
+fn pool(pool: &PoolView, _: Time) -> [String; 12] {
+    [
+        pool.name.to_string(),
+        pool.demand.to_string(),
+        format!("{} cpu, {}", pool.cpu, pool.memory),
+        pool.queued.to_string(),
+        pool.pending.to_string(),
+        pool.starting.to_string(),
+        pool.idle.to_string(),
+        pool.busy.to_string(),
+        output::warm(pool),
+        or_dash(pool.max_runners),
+        pool.image.to_string(),
+        pool.waiting.clone().unwrap_or_default(),
+    ]
+}
+
+pub const NODES: Listing<NodeView, 9> = Listing {
+    kind: "nodes",
+    headings: ["NAME", "STATUS", "SLOTS", "CPU", "MEMORY", "DISK FREE", "HEARD", "LABELS", "NOTE"],
+    row: node,
+    id: |it| it.node.name.to_string(),
+    alias: |_| None,
+    facets: &[(Facet::State, node_states), (Facet::Label, node_labels)],
+    states: &[Health::VARIANTS, Admission::VARIANTS, &[QUARANTINED]],
+    is_log: false,
+};
+
+const QUARANTINED: &str = "Quarantined";
+
+fn node_states(NodeView { node, .. }: &NodeView) -> Vec<String> {
+    let quarantined = node.quarantine.as_ref().map(|_| QUARANTINED);
+    [texts([node.health]), texts([node.admission]), texts(quarantined)].concat()
+}
+
+fn node_labels(NodeView { node, .. }: &NodeView) -> Vec<String> {
+    texts(node.labels.iter().map(|(key, value)| format!("{key}={value}")))
+}
+
+fn node(view: &NodeView, now: Time) -> [String; 9] {
+    let NodeView { node, last_heartbeat, status } = view;
+    let (used, capacity) = (node.used, node.capacity);
+    let mut notes = Vec::new();
+    if node.health == Health::Ready && !node.connected {
+        notes.push("not connected".into());
+    }
+    notes.extend(node.quarantine.clone());
+    if let Some(status) = status {
+        let failing = status.checks.iter().filter(|check| check.state != CheckState::Passed);
+        notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
+        notes.extend(status.images.iter().filter_map(|it| match it.state {
+            ImageState::Fetching => Some(format!("fetching {} {}", it.image, it.detail)),
+            ImageState::Failed => Some(format!("cannot fetch {}: {}", it.image, it.detail)),
+            ImageState::Absent | ImageState::Ready => None,
+        }));
+    }
+    [
+        node.name.to_string(),
+        match node.admission {
+            Admission::Open if node.quarantine.is_some() => {
+                format!("{},{QUARANTINED}", node.health)
+            }
+            Admission::Open => node.health.to_string(),
+            closed => format!("{},{closed}", node.health),
+        },
+        format!("{}/{}", used.slots, capacity.slots),
+        format!("{}/{}", used.cpu, capacity.cpu),
+        format!("{}/{}GiB", used.memory.mib() / 1024, capacity.memory.mib() / 1024),
+        or_dash(
+            status.as_ref().map(|it| format!("{}GB", it.usage.disk_free_bytes / 1_000_000_000)),
+        ),
+        or_dash(last_heartbeat.map(|heard| format!("{} ago", brief(now.since(heard))))),
+        node_labels(view).join(","),
+        notes.join("; "),
+    ]
+}
+
+pub const RUNNERS: Listing<RunnerView, 7> = Listing {
+    kind: "runners",
+    headings: ["NAME", "POOL", "NODE", "PHASE", "JOB", "AGE", "NOTE"],
+    row: runner,
+    id: |it| it.runner.name.to_string(),
+    alias: |_| None,
+    facets: &[
+        (Facet::Pool, |it| texts([&it.runner.pool])),
+        (Facet::Node, |it| texts(&it.runner.node)),
+        (Facet::State, |it| texts([it.runner.phase])),
+    ],
+    states: &[Phase::VARIANTS],
+    is_log: false,
+};
+
+fn runner(RunnerView { runner, waiting }: &RunnerView, now: Time) -> [String; 7] {
+    let activity = match runner.phase {
+        _ if runner.took_job() => Some("started"),
+        Phase::Running => Some("idle"),
+        _ => None,
+    };
+    let ending = runner.outcome.as_ref().map(ToString::to_string);
+    let retiring = runner.retiring.map(|reason| format!("retiring, as {reason}"));
+    [
+        runner.name.to_string(),
+        runner.pool.to_string(),
+        or_dash(runner.node.as_ref()),
+        runner.phase.to_string(),
+        or_dash(runner.job.as_ref().map(|job| job.as_str()).or(activity)),
+        brief(now.since(runner.timeline.wanted)),
+        waiting.clone().or(ending).or(retiring).unwrap_or_default(),
+    ]
+}
+
+pub const JOBS: Listing<Job, 9> = Listing {
+    kind: "jobs",
+    headings: ["ID", "GITHUB ID", "POOL", "STATE", "WAITED", "RAN", "RUNNER", "REPOSITORY", "NAME"],
+    row: job,
+    id: |it| it.id.to_string(),
+    alias: |it| it.github_id.map(|id| id.to_string()),
+    facets: &[
+        (Facet::Pool, |it| texts(&it.pool)),
+        (Facet::State, |it| [texts([it.state]), texts(&it.conclusion)].concat()),
+        (Facet::Repo, |it| texts([&it.repository])),
+        (Facet::Label, |it| texts(&it.labels)),
+    ],
+    states: &[JobState::VARIANTS, &["success", "failure", "cancelled", "skipped", "timed_out"]],
+    is_log: true,
+};
+
+fn job(job: &Job, now: Time) -> [String; 9] {
+    let end = job.completed_at.unwrap_or(now);
+    [
+        job.id.to_string(),
+        or_dash(job.github_id),
+        or_dash(job.pool.as_ref()),
+        match &job.conclusion {
+            Some(conclusion) => format!("{} ({conclusion})", job.state),
+            None => job.state.to_string(),
+        },
+        brief(job.started_at.unwrap_or(end).since(job.queued_at)),
+        or_dash(job.started_at.map(|started| brief(end.since(started)))),
+        or_dash(job.runner.as_ref()),
+        job.repository.clone(),
+        job.name.clone(),
+    ]
+}
+
+pub const HOSTS: Listing<HostView, 9> = Listing {
+    kind: "hosts",
+    headings: ["HOST", "NODE GROUP", "STATE", "NODE", "AMI", "AGE", "RELEASABLE", "COST", "NOTE"],
+    row: host,
+    id: |it| it.host.name.to_string(),
+    alias: |it| Some(it.host.title().into()),
+    facets: &[
+        (Facet::Node, |it| texts(it.host.node())),
+        (Facet::State, |it| texts([it.host.state])),
+    ],
+    states: &[HostState::VARIANTS],
+    is_log: false,
+};
+
+fn host(HostView { host, node_group, releasable_from, cost }: &HostView, now: Time) -> [String; 9] {
+    let is_released = host.state == HostState::Released;
+    let releasable = releasable_from.filter(|_| !is_released).map(|from| match from.since(now) {
+        left if left.is_zero() => "now".into(),
+        left => format!("in {}", brief(left)),
+    });
+    let unfit =
+        host.unfit_since.filter(|_| matches!(host.state, HostState::Working | HostState::Surplus));
+    let notes = [
+        host.departure.map(|departure| departure.to_string()),
+        unfit.map(|since| format!("out of service for {}", brief(now.since(since)))),
+        host.is_outdated().then(|| "outdated".into()),
+    ];
+    [
+        host.title().into(),
+        node_group.as_ref().map_or_else(|| host.group.to_string(), ToString::to_string),
+        host.state.to_string(),
+        or_dash(host.node()),
+        or_dash(host.instance.as_ref().map(|it| &it.ami)),
+        brief(if is_released { host.since } else { now }.since(host.began())),
+        or_dash(releasable),
+        cost.to_string(),
+        notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
+    ]
+}
+
+pub const EVENTS: Listing<Event, 4> = Listing {
+    kind: "events",
+    headings: ["TIME", "EVENT", "SUBJECT", "DETAIL"],
+    row: event,
+    id: |it| it.number.to_string(),
+    alias: |it| Some(it.subject.clone()),
+    facets: &[],
+    states: &[],
+    is_log: true,
+};
+
+fn event(Event { at, kind, subject, detail, .. }: &Event, _: Time) -> [String; 4] {
+    [at.whole_seconds().to_string(), kind.to_string(), subject.clone(), detail.clone()]
+}
+
+pub fn schedules(all: &[ScheduleView]) -> anyhow::Result<()> {
+    output::table(["OF", "WHEN", "SET", "BY"], all.iter().flat_map(schedule))
+}
+
+fn schedule(view: &ScheduleView) -> impl Iterator<Item = [String; 4]> {
+    let next = view.next.iter().map(|entry| (entry.local_time.as_str(), entry));
+    let entries = [("now", &view.in_force)].into_iter().chain(next);
+    let group = view.node_group.as_ref().map(|group| format!("node group {group}"));
+    let owner = group.unwrap_or_else(|| or_dash(view.pool.as_ref()));
+    entries.map(move |(when, it)| [owner.clone(), when.into(), it.set.clone(), it.by.clone()])
+}
+
+pub const CREDENTIALS: Listing<Credential, 5> = Listing {
+    kind: "credentials",
+    headings: ["ID", "NAME", "ROLE", "EXPIRES", "REVOKED"],
+    row: credential,
+    id: |it| short_id(&it.key).into(),
+    alias: |it| Some(it.name.to_string()),
+    facets: &[],
+    states: &[],
+    is_log: false,
+};
+
+fn credential(it: &Credential, _: Time) -> [String; 5] {
+    let (id, revoked) = (short_id(&it.key).into(), or_dash(it.revoked.map(Time::whole_seconds)));
+    [id, it.name.to_string(), it.role.to_string(), it.expires.whole_seconds().to_string(), revoked]
+}
+
+pub const TOKENS: Listing<TokenView, 4> = Listing {
+    kind: "tokens",
+    headings: ["ID", "ROLE", "EXPIRES", "USES LEFT"],
+    row: token,
+    id: |it| it.id.clone(),
+    alias: |_| None,
+    facets: &[],
+    states: &[],
+    is_log: false,
+};
+
+fn token(it: &TokenView, _: Time) -> [String; 4] {
+    // An unlimited token counts down from the largest number.
+    let uses = if it.uses_left > u32::MAX / 2 { "any".into() } else { it.uses_left.to_string() };
+    [it.id.clone(), it.role.to_string(), it.expires.whole_seconds().to_string(), uses]
+}
+
+pub const AUDIT: Listing<AuditEntry, 6> = Listing {
+    kind: "audit",
+    headings: ["WHEN", "WHO", "ROLE", "ID", "WHAT", "REFUSED"],
+    row: audit,
+    id: |it| it.number.to_string(),
+    alias: |it| Some(it.name.to_string()),
+    facets: &[],
+    states: &[],
+    is_log: true,
+};
+
+fn audit(it: &AuditEntry, _: Time) -> [String; 6] {
+    let (at, refusal) = (it.at.whole_seconds().to_string(), or_dash(it.refusal.as_ref()));
+    [at, it.name.to_string(), it.role.to_string(), it.id.clone(), it.action.clone(), refusal]
+}

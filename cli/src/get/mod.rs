@@ -1,0 +1,151 @@
+//! `get` and `events`: the cluster as tables or JSON.
+
+mod filter;
+pub mod listings;
+mod watch;
+
+use anyhow::ensure;
+use serde::Serialize;
+use tartfleet_model::Role;
+use tartfleet_proto::{Client, ControllerArgs, Error};
+
+use self::{
+    filter::Filter,
+    listings::{
+        AUDIT, CREDENTIALS, EVENTS, HOSTS, JOBS, Listing, NODES, POOLS, RUNNERS, TOKENS, schedules,
+    },
+};
+use crate::{
+    admin::Admin,
+    output::{Output, remark},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    kind: Kind,
+    /// Only the one of this name or id
+    name: Option<String>,
+    /// Also list runners that have ended, released hosts, nodes' credentials, and older, unapproved and unmatched jobs
+    #[arg(short, long)]
+    all: bool,
+    #[command(flatten)]
+    view: View,
+    #[command(flatten, next_help_heading = "Filters")]
+    filter: Filter,
+}
+
+#[derive(clap::Args)]
+pub struct EventsArgs {
+    /// Only those of this node, pool, host or node group
+    subject: Option<String>,
+    #[command(flatten)]
+    view: View,
+}
+
+#[derive(clap::Args)]
+struct View {
+    /// Then print each change, until Ctrl-C. As JSON, each is one line
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    #[value(alias = "pool")]
+    Pools,
+    #[value(alias = "node")]
+    Nodes,
+    #[value(alias = "runner")]
+    Runners,
+    #[value(alias = "job")]
+    Jobs,
+    #[value(alias = "host")]
+    Hosts,
+    #[value(alias = "event")]
+    Events,
+    #[value(alias = "schedule")]
+    Schedules,
+    #[value(alias = "credential")]
+    Credentials,
+    #[value(alias = "token")]
+    Tokens,
+    Audit,
+}
+
+impl EventsArgs {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let Self { subject: name, view } = self;
+        Args { kind: Kind::Events, name, all: false, view, filter: Filter::default() }
+            .run(admin)
+            .await
+    }
+}
+
+impl Args {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let client = &admin.client(&self.view.controller)?;
+        // Whoever asks for one thing, or for the failed ones, wants them however long ago they ended.
+        let all = self.all || self.name.is_some() || self.filter.names_a_state();
+        match self.kind {
+            Kind::Pools => self.show(&POOLS, async || client.pools().await).await,
+            Kind::Nodes => self.show(&NODES, async || client.nodes().await).await,
+            Kind::Runners => self.show(&RUNNERS, async || client.runners(all).await).await,
+            Kind::Jobs => self.show(&JOBS, async || client.jobs(all).await).await,
+            Kind::Hosts => self.show(&HOSTS, async || client.hosts(all).await).await,
+            Kind::Events => self.show(&EVENTS, async || client.events().await).await,
+            Kind::Tokens => self.show(&TOKENS, async || client.tokens().await).await,
+            Kind::Audit => self.show(&AUDIT, async || client.audit_log().await).await,
+            Kind::Schedules => self.show_schedules(client).await,
+            Kind::Credentials => {
+                let list = async || {
+                    let mut credentials = client.credentials().await?;
+                    credentials.retain(|it| all || it.role != Role::Node);
+                    credentials.sort_by(|a, b| a.name.cmp(&b.name));
+                    Ok(credentials)
+                };
+                self.show(&CREDENTIALS, list).await
+            }
+        }
+    }
+
+    async fn show<T: Serialize, const N: usize>(
+        &self,
+        listing: &Listing<T, N>,
+        list: impl AsyncFn() -> Result<Vec<T>, Error>,
+    ) -> anyhow::Result<()> {
+        let passes = self.filter.over(listing)?;
+        let is_named = |item: &T| self.name.as_ref().is_none_or(|it| listing.is_called(item, it));
+        let list = async || {
+            let mut items = list().await?;
+            items.retain(|item| is_named(item) && passes(item));
+            Ok::<_, Error>(items)
+        };
+        if self.view.watch {
+            return watch::follow(listing, list, self.view.output.format).await;
+        }
+        let items = list().await?;
+        if let (Some(name), []) = (&self.name, items.as_slice()) {
+            // Nothing may have happened to a node, but a job that is asked for has to be there.
+            let may_be_none = matches!(self.kind, Kind::Events | Kind::Audit);
+            ensure!(may_be_none || !self.filter.is_empty(), listing.lacks(name));
+        }
+        self.view.output.show(&items, || {
+            listing.print(&items)?;
+            if items.is_empty() && (self.name.is_some() || !self.filter.is_empty()) {
+                remark!("No {} match.", listing.kind);
+            }
+            Ok(())
+        })
+    }
+
+    async fn show_schedules(&self, client: &Client) -> anyhow::Result<()> {
+        let is_plain = self.name.is_none() && self.filter.is_empty() && !self.view.watch;
+        ensure!(is_plain, "schedules are listed whole, with no name, filter or --watch");
+        let all = client.schedules().await?;
+        self.view.output.show(&all, || schedules(&all))
+    }
+}

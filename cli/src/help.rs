@@ -1,0 +1,115 @@
+//! What `tartfleet` says of itself: examples, completions and the schema of `fleet.yaml`.
+
+use std::io::{self, Write};
+
+use clap::{Args as _, Subcommand as _};
+use clap_complete::Shell;
+use tartfleet_model::Fleet;
+
+use crate::{Command, admin::Admin, output};
+
+/// Each is a comment and a command, with an empty line after it.
+const EXAMPLES: &str = include_str!("examples.txt");
+
+#[derive(clap::Args)]
+pub struct CompletionsArgs {
+    shell: Shell,
+}
+
+impl CompletionsArgs {
+    pub fn run(self) -> anyhow::Result<()> {
+        // The generator panics if it cannot write, as to a closed pipe.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut for_people(), "tartfleet", &mut script);
+        Ok(io::stdout().write_all(&script)?)
+    }
+}
+
+pub fn schema() -> anyhow::Result<()> {
+    output::json(&Fleet::schema())
+}
+
+/// Ends a command's help with its examples.
+pub fn with_examples(command: clap::Command) -> clap::Command {
+    let examples =
+        Vec::from_iter(examples_of(command.get_name()).map(|it| it.replace('\n', "\n  ")));
+    if examples.is_empty() {
+        return command;
+    }
+    command.after_help(format!("Examples:\n  {}", examples.join("\n\n  ")))
+}
+
+fn examples_of(name: &str) -> impl Iterator<Item = &'static str> {
+    EXAMPLES.trim().split("\n\n").filter(move |it| words(it).nth(1) == Some(name))
+}
+
+/// An example's call of `tartfleet`, without the shell around it.
+fn words(example: &str) -> impl Iterator<Item = &str> {
+    let words = example.lines().skip(1).flat_map(|line| line.split([' ', '(', ')']));
+    words.skip_while(|it| *it != "tartfleet").take_while(|it| !["", "|", ">"].contains(it))
+}
+
+/// Without the hidden stand-ins.
+fn for_people() -> clap::Command {
+    Command::augment_subcommands(Admin::augment_args(clap::Command::new("tartfleet")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_it_takes() {
+        for command in for_people().get_subcommands() {
+            let name = command.get_name();
+            assert!(examples_of(name).next().is_some(), "{name} has no example");
+            for example in examples_of(name) {
+                let words = words(example).chain((name == "join").then_some("--token=TOKEN"));
+                let parsed = for_people().try_get_matches_from(words);
+                assert!(parsed.is_ok(), "{example}\n{}", parsed.unwrap_err());
+            }
+        }
+    }
+
+    fn leaves(command: &clap::Command, path: &str) -> Vec<(String, clap::Command)> {
+        let each = command.get_subcommands().flat_map(|it| {
+            let path = format!("{path} {}", it.get_name()).trim().to_owned();
+            if it.has_subcommands() { leaves(it, &path) } else { vec![(path, it.clone())] }
+        });
+        each.collect()
+    }
+
+    #[test]
+    fn only_commands_whose_output_has_another_form_lack_json() {
+        let has_json =
+            |it: &clap::Command| it.get_arguments().any(|it| it.get_long() == Some("output"));
+        let lacking = leaves(&for_people(), "").into_iter().filter(|(_, it)| !has_json(it));
+        let mut lacking = Vec::from_iter(lacking.map(|(path, _)| path));
+        lacking.sort();
+        assert_eq!(lacking, ["completions", "export", "import", "init", "schema", "up"]);
+    }
+
+    #[test]
+    fn the_manual_lists_every_command() {
+        let row = |(path, command): (String, clap::Command)| {
+            let operands = command.get_positionals().map(|it| {
+                let id = it.get_id().as_str().to_uppercase();
+                let name =
+                    it.get_value_names().map_or(id, |names| names.concat().replace('|', "\\|"));
+                if it.is_required_set() { format!(" {name}") } else { format!(" [{name}]") }
+            });
+            let flags = command.get_arguments().filter(|it| !it.is_hide_set());
+            let flags = flags.filter_map(|it| it.get_long());
+            let flags = flags.filter(|it| !["output", "controller"].contains(it));
+            let flags = Vec::from_iter(flags.map(|it| format!("`--{it}`")));
+            let flags =
+                if flags.len() > 12 { "Many; see its `--help`".into() } else { flags.join(" ") };
+            let (operands, about) = (String::from_iter(operands), command.get_about().unwrap());
+            format!("| `{path}{operands}` | {about} | {flags} |\n")
+        };
+        let table = String::from_iter(leaves(&for_people(), "").into_iter().map(row));
+        let table = format!("|---|---|---|\n{table}\n");
+        let manual = include_str!("../../docs/cli.md");
+        assert!(manual.contains(&table), "docs/cli.md should have these rows:\n{table}");
+    }
+}
