@@ -118,3 +118,12 @@ need_darwin() {
     python3 -m venv "$tools/darwin/zig"
     "$tools/darwin/zig/bin/pip" install --quiet ziglang==0.17.1 cargo-zigbuild==0.24.1
 }
+
+need_check_jsonschema() { from_pypi check-jsonschema check-jsonschema==0.40.0 check-jsonschema; }
+
+need_grpcurl() {
+    [ -x "$tools/bin/grpcurl" ] && return
+    echo "Fetching grpcurl" >&2
+    from_conda_forge grpcurl grpcurl=1.9.3
+    ln -sf "$tools/grpcurl/bin/grpcurl" "$tools/bin/grpcurl"
+}
