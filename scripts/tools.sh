@@ -89,6 +89,29 @@ need_packer() {
     ln -sf "$tools/packer/bin/packer" "$tools/bin/packer"
 }
 
+# With promtool. The package is not installed, as it would start a server of its own.
+need_prometheus() {
+    have prometheus && have promtool && return
+    have apt-get || { install_package prometheus; return; }
+    echo "Fetching Prometheus" >&2
+    rm -rf "$tools/prometheus" && mkdir "$tools/prometheus"
+    (
+        cd "$tools/prometheus" || exit
+        apt-get -qq download prometheus || { apt_get update && apt-get -qq download prometheus; }
+        # Since Debian 13, promtool has a package of its own.
+        apt-get -qq download promtool 2>/dev/null || true
+        for deb in *.deb; do dpkg -x "$deb" .; done
+        ln -sf "$PWD"/usr/bin/{prometheus,promtool} "$tools/bin"
+    )
+}
+
+need_actionlint() {
+    [ -x "$tools/bin/actionlint" ] && return
+    echo "Fetching actionlint" >&2
+    from_conda_forge actionlint actionlint=1.7.12
+    ln -sf "$tools/actionlint/bin/actionlint" "$tools/bin/actionlint"
+}
+
 # In $tools/kubernetes/bin, beside the etcd that tartfleet is measured on.
 need_kubernetes() {
     have openssl || install_package openssl openssl

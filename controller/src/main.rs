@@ -5,7 +5,7 @@ use clap::Parser;
 use tartfleet_controller::{EtcdOptions, EtcdStore};
 use tartfleet_proto::Authority;
 use tartfleet_server::{Controller, Options, Setup};
-use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, shutdown_signal};
+use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, notify_started, shutdown_signal};
 
 /// The system's allocator takes a fifth of the controller's time under load, and more memory.
 #[global_allocator]
@@ -70,6 +70,8 @@ fn main() -> ExitCode {
             data_dir,
             ca_dir,
         };
-        Controller::bind(run.options, setup).await?.run(None, shutdown).await
+        let controller = Controller::bind(run.options, setup).await?;
+        notify_started();
+        controller.run(None, shutdown).await
     })
 }

@@ -30,7 +30,9 @@ pub async fn run(
     let mut standby = tartfleet_proto::Standby::new(&client, &probes);
     loop {
         let (mirror, term) = standby.until_active().await;
+        metrics.active.set(1);
         let Err(error) = scale(&mut scaler, Seat { client: &client, mirror, term }, interval).await;
+        metrics.active.set(0);
         scaler.forget();
         metrics.clear();
         standby.lost(error).await;

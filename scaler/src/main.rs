@@ -5,7 +5,9 @@ use clap::Parser;
 use tartfleet_model::{Role, time::parse_duration};
 use tartfleet_proto::{ControllerArgs, JoinArgs};
 use tartfleet_scaler::aws::Aws;
-use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, listen, shutdown_signal};
+use tartfleet_service::{
+    DataDir, LogArgs, Probes, init_logs, listen, notify_started, shutdown_signal,
+};
 
 /// Buys, replaces and releases a tartfleet cluster's EC2 Mac hosts
 #[derive(Parser)]
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         let (client, credentials) = controller.open(&data_dir, Role::Scaler, cure)?;
         let (probes, shutdown) = (Probes::default(), shutdown_signal()?);
         tokio::spawn(probes.clone().serve(listen(http, "http").await?, shutdown.clone()));
+        notify_started();
         let config = aws_config::defaults(BehaviorVersion::latest()).load().await;
         let aws = Aws::new(config, credentials.cluster()?);
         tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir)));

@@ -1,12 +1,13 @@
 //! What the scaler tells Prometheus.
 
-use prometheus::{IntCounterVec, IntGaugeVec, opts};
+use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, opts};
 use tartfleet_capacity::{Call, Reply};
 use tartfleet_model::{Estate, GroupName, Plan};
 use tartfleet_service::Probes;
 
 #[derive(Clone)]
 pub struct Metrics {
+    pub(crate) active: IntGauge,
     hosts: IntGaugeVec,
     wanted: IntGaugeVec,
     surveys: IntCounterVec,
@@ -18,6 +19,8 @@ impl Metrics {
         let gauge = |opts, labels| probes.register(IntGaugeVec::new(opts, labels));
         let counter = |opts, labels| probes.register(IntCounterVec::new(opts, labels));
         Ok(Self {
+            active: probes
+                .register(IntGauge::new("tartfleet_scaler_active", "1 on the active scaler"))?,
             hosts: gauge(
                 opts!("tartfleet_scaler_hosts", "Hosts that are held or ordered"),
                 &["node_group", "state"],

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use prometheus::{IntCounterVec, Opts};
+use prometheus::{IntCounterVec, IntGauge, Opts};
 use tartfleet_placement::Board;
 use tartfleet_proto::{Client, Error, Mirror, Standby, Term};
 use tartfleet_service::{Probes, now};
@@ -27,7 +27,10 @@ pub async fn run(
         Opts::new("tartfleet_scheduler_proposals_total", "Proposals made, by result"),
         &["result"],
     ))?;
-    shutdown.run_until_cancelled(Scheduler { client, probes, proposals }.keep_going()).await;
+    let active = probes
+        .register(IntGauge::new("tartfleet_scheduler_active", "1 on the active scheduler"))?;
+    let scheduler = Scheduler { client, probes, proposals, active };
+    shutdown.run_until_cancelled(scheduler.keep_going()).await;
     Ok(())
 }
 
@@ -35,6 +38,7 @@ struct Scheduler {
     client: Client,
     probes: Probes,
     proposals: IntCounterVec,
+    active: IntGauge,
 }
 
 impl Scheduler {
@@ -42,7 +46,9 @@ impl Scheduler {
         let mut standby = Standby::new(&self.client, &self.probes);
         loop {
             let (mirror, term) = standby.until_active().await;
+            self.active.set(1);
             let Err(error) = self.place(mirror, term).await;
+            self.active.set(0);
             standby.lost(error).await;
         }
     }

@@ -3,7 +3,9 @@ use std::{net::SocketAddr, process::ExitCode};
 use clap::Parser;
 use tartfleet_model::Role;
 use tartfleet_proto::{ControllerArgs, JoinArgs};
-use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, listen, shutdown_signal};
+use tartfleet_service::{
+    DataDir, LogArgs, Probes, init_logs, listen, notify_started, shutdown_signal,
+};
 
 /// Chooses the Mac for each tartfleet runner
 #[derive(Parser)]
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
                 tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir)));
                 let (probes, shutdown) = (Probes::default(), shutdown_signal()?);
                 tokio::spawn(probes.clone().serve(listen(http, "http").await?, shutdown.clone()));
+                notify_started();
                 // On a worker, so that news of a runner need not cross to another thread.
                 tokio::spawn(tartfleet_scheduler::run(client, probes, shutdown)).await?
             }

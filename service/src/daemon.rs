@@ -33,13 +33,9 @@ impl Daemon {
 
     /// Waits for the listener that `flag` asks for, whose port may have been given as 0.
     pub async fn address(&mut self, flag: &str) -> anyhow::Result<SocketAddr> {
-        let listening = |line: &str| {
-            let fields = serde_json::from_str::<Value>(line).ok()?.get_mut("fields")?.take();
-            (fields.get("flag")? == flag).then_some(fields.get("address")?.as_str()?.parse().ok()?)
-        };
         let wait = async {
             loop {
-                if let Some(address) = self.logs().lines().find_map(listening) {
+                if let Some(address) = Self::address_in(&self.logs(), flag) {
                     return Ok(address);
                 }
                 if let Some(status) = self.child.try_wait()? {
@@ -49,6 +45,14 @@ impl Daemon {
             }
         };
         timeout(PATIENCE, wait).await.with_context(|| format!("--{flag} never opened"))?
+    }
+
+    /// Where a service's `logs` say that the listener for `flag` has opened.
+    pub fn address_in(logs: &str, flag: &str) -> Option<SocketAddr> {
+        logs.lines().find_map(|line| {
+            let fields = serde_json::from_str::<Value>(line).ok()?.get_mut("fields")?.take();
+            (fields.get("flag")? == flag).then_some(fields.get("address")?.as_str()?.parse().ok()?)
+        })
     }
 
     pub fn logs(&self) -> String {

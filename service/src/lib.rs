@@ -13,7 +13,8 @@ pub use daemon::Daemon;
 pub use files::DataDir;
 pub use probes::{Probes, listen};
 pub use process::{
-    LogArgs, LogFormat, chain, init_logs, main, main_on_half_the_cores, shutdown_signal,
+    LogArgs, LogFormat, chain, init_logs, main, main_on_half_the_cores, notify_started,
+    shutdown_signal,
 };
 use tartfleet_model::Time;
 

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use sd_notify::NotifyState;
 use tokio::{
     runtime::Builder,
     signal::unix::{SignalKind, signal},
@@ -70,6 +71,14 @@ pub fn init_logs(format: LogFormat, level: &str) {
     match format {
         LogFormat::Text => logs.with_ansi(colour).init(),
         LogFormat::Json => logs.json().init(),
+    }
+}
+
+/// Tells systemd, if it is waiting, that the listeners are open. This is less than `/readyz` asks:
+/// a copy that has no leader or no store yet would otherwise hang `systemctl start`.
+pub fn notify_started() {
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        tracing::warn!(%error, "cannot tell systemd that this service has started");
     }
 }
 

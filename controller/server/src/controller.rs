@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::ensure;
 use parking_lot::Mutex;
-use tartfleet_core::Settings;
+use tartfleet_core::{Settings, Surroundings};
 use tartfleet_github::{Clients, Secrets};
 use tartfleet_model::{Fleet, Role, fleet::Mistake};
 use tartfleet_proto::{Authority, Client, save_addresses};
@@ -169,6 +169,15 @@ impl Shared {
         }
         self.exposed_secrets(&fleet).iter().for_each(|exposure| tracing::warn!("{exposure}"));
         Ok(fleet)
+    }
+
+    /// What the fleet's status needs to know of this process.
+    pub fn surroundings(&self) -> Surroundings {
+        Surroundings {
+            store_fault: self.store_fault.lock().clone(),
+            has_webhook_listener: self.has_webhook_listener,
+            apis: self.github.views(),
+        }
     }
 
     /// A warning for each of the fleet's secrets that other users can get at.

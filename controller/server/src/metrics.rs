@@ -9,9 +9,11 @@ use prometheus::{
 use tartfleet_model::{Health, Outcome, Runner};
 use tartfleet_service::{Probes, now};
 
-use crate::leader::Leader;
+use crate::{controller::Shared, leader::Leader};
 
 const REFRESH: Duration = Duration::from_secs(5);
+/// Less often, as looking for problems holds the cluster's lock for longer.
+const REFRESH_PROBLEMS: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -23,6 +25,7 @@ pub struct Metrics {
     pub commit_seconds: Histogram,
     pub webhooks: IntCounterVec,
     leading: IntGauge,
+    problems: IntGauge,
     nodes: IntGaugeVec,
     runners: IntGaugeVec,
     queued_jobs: IntGaugeVec,
@@ -71,6 +74,10 @@ impl Metrics {
             ))?,
             leading: probes
                 .register(IntGauge::new("tartfleet_leading", "1 on the controller that leads"))?,
+            problems: probes.register(IntGauge::new(
+                "tartfleet_problems",
+                "Problems that `tartfleet status` lists",
+            ))?,
             nodes: gauges("tartfleet_nodes", "Nodes, by health", &["health"])?,
             runners: gauges("tartfleet_runners", "Live runners", &["pool", "state"])?,
             queued_jobs: gauges(
@@ -91,14 +98,27 @@ impl Metrics {
     }
 
     /// Keeps the gauges up to date for as long as it is polled.
-    pub async fn follow(&self, leader: &Leader) {
+    pub async fn follow(&self, shared: &Shared, leader: &Leader) {
+        tokio::join!(self.follow_fleet(leader), self.follow_problems(shared, leader));
+    }
+
+    async fn follow_problems(&self, shared: &Shared, leader: &Leader) {
+        loop {
+            let around = shared.surroundings();
+            let status = leader.read(|cluster| cluster.status(around, now()));
+            self.problems.set(status.problems.len() as i64);
+            tokio::time::sleep(REFRESH_PROBLEMS).await;
+        }
+    }
+
+    async fn follow_fleet(&self, leader: &Leader) {
         loop {
             let (pools, tally, health) = leader.read(|cluster| {
                 let health =
                     Vec::from_iter(cluster.health().map(|(name, a, b)| (name.clone(), a, b)));
                 (cluster.pool_counts(now()), cluster.node_tally(), health)
             });
-            self.clear();
+            self.clear_fleet();
             self.leading.set(1);
             for state in [Health::Ready, Health::NotReady, Health::Lost] {
                 let count = health.iter().filter(|(_, health, _)| *health == state).count();
@@ -132,6 +152,11 @@ impl Metrics {
     /// A standby shows no fleet, so that sums over all controllers are right.
     pub fn clear(&self) {
         self.leading.set(0);
+        self.problems.set(0);
+        self.clear_fleet();
+    }
+
+    fn clear_fleet(&self) {
         [&self.nodes, &self.runners, &self.queued_jobs, &self.heartbeat_age, &self.slots]
             .into_iter()
             .for_each(IntGaugeVec::reset);

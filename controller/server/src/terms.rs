@@ -142,7 +142,7 @@ async fn lead(
         },
         () = errands::plan_and_run(shared, &leader) => {}
         () = duties.follow(shared, &leader) => {}
-        () = shared.metrics.follow(&leader) => {}
+        () = shared.metrics.follow(shared, &leader) => {}
     }
     storing.shutdown().await;
     if !shutdown.is_cancelled() {

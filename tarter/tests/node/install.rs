@@ -115,6 +115,29 @@ fn the_agent_runs_tarter_with_the_flags_given_and_no_help_from_the_environment()
 }
 
 #[test]
+fn the_agent_in_deploy_is_the_one_that_an_install_writes() {
+    let node = new_ec2_mac();
+    let mut install = node.tarter();
+    for variable in ["TARTFLEET_HTTP", "TARTFLEET_MIN_FREE_DISK_GB", "TARTFLEET_LOG"] {
+        install.env_remove(variable);
+    }
+    assert!(install.args(["install", "-y"]).output().unwrap().status.success());
+
+    let mut written = fs::read_to_string(node.mac.system_path(AGENT)).unwrap();
+    for (here, there) in [
+        (fs::canonicalize(install.get_program()).unwrap(), "/usr/local/bin/tarter"),
+        (node.path("data"), "/Users/ci/.tartfleet"),
+        (node.path("tart home"), "/Users/ci/.tart"),
+        (node.path("tart"), "/opt/homebrew/bin/tart"),
+    ] {
+        written = written.replace(here.to_str().unwrap(), there);
+    }
+    let shipped = include_str!("../../../deploy/launchd/dev.tartfleet.tarter.plist");
+    let parse = |text: &str| plist::from_bytes::<Dictionary>(text.as_bytes()).unwrap();
+    assert_eq!(parse(shipped), parse(&written));
+}
+
+#[test]
 fn an_uninstall_restores_what_was_there_first_and_leaves_vms_alone() {
     let mut node = new_ec2_mac();
     let server = Dictionary::from_iter([("DHCPLeaseTimeSecs", 7200), ("other", 1)]);

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_core::{NodeError, Surroundings, Token};
+use tartfleet_core::{NodeError, Token};
 use tartfleet_model::{
     Admission, Check, CheckState, Credential, Fleet, NodeName, Period, Role, Steer, fleet::Mistake,
     short_id,
@@ -179,11 +179,7 @@ impl Admin for Api {
 
     async fn get_status(&self, request: Request<pb::GetStatusRequest>) -> Answer<pb::FleetStatus> {
         let (leader, _) = self.viewer(request)?;
-        let around = Surroundings {
-            store_fault: self.0.store_fault.lock().clone(),
-            has_webhook_listener: self.0.has_webhook_listener,
-            apis: self.0.github.views(),
-        };
+        let around = self.0.surroundings();
         Ok(Response::new(leader.read(|cluster| cluster.status(around, now())).to_wire()))
     }
 

@@ -1,0 +1,38 @@
+//! The services as systemd starts them.
+
+use nix::sys::signal::Signal;
+use tartfleet_service::Daemon;
+use tartfleet_tests::{Deployment, PATIENCE, program};
+use tokio::{net::UnixDatagram, time::timeout};
+
+/// Starts a service on the deployment's data folder, and waits until it tells systemd so.
+async fn start(it: &Deployment, service: &str, flags: &[&str]) -> Daemon {
+    let socket = it.path(&format!("{service}.socket"));
+    let systemd = UnixDatagram::bind(&socket).unwrap();
+    let mut command = program(&format!("tartfleet-{service}"));
+    command.args(["run", "--http", "127.0.0.1:0"]).args(flags);
+    command.env("TARTFLEET_DATA_DIR", it.path("data")).env("NOTIFY_SOCKET", socket);
+    let daemon = Daemon::spawn(&mut command, it.path(&format!("{service}.log"))).unwrap();
+
+    let mut message = [0; 64];
+    let length = timeout(PATIENCE, systemd.recv(&mut message)).await.unwrap().unwrap();
+    assert_eq!(&message[..length], b"READY=1\n", "{service}");
+    daemon
+}
+
+#[tokio::test]
+async fn a_service_has_started_once_it_listens_even_if_it_cannot_work_yet() {
+    let mut it = Deployment::new().await;
+    it.join_scaler().await;
+    it.controller.stop(Signal::SIGTERM).await.unwrap();
+    it.etcd.kill().await;
+
+    let controller = ["--etcd", &it.etcd.url, "--listen", "127.0.0.1:0"];
+    for (service, flags) in [("controller", &controller[..]), ("scheduler", &[]), ("scaler", &[])] {
+        let mut daemon = start(&it, service, flags).await;
+        let url = format!("http://{}/readyz", daemon.address("http").await.unwrap());
+        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        assert_eq!(http.get(url).send().await.unwrap().status(), 503, "{service}");
+        assert!(daemon.stop(Signal::SIGTERM).await.unwrap().success(), "{service}");
+    }
+}
