@@ -122,6 +122,15 @@ need_kubernetes() {
     ln -sf "$(command -v etcd)" "$tools/kubernetes/bin/etcd"
 }
 
+need_chromium() {
+    have chromedriver && return
+    have apt-get || {
+        echo "Install Chromium or Chrome, put its chromedriver on PATH, and try again." >&2
+        return 1
+    }
+    install_package chromium chromium chromium-driver
+}
+
 need_prism() {
     [ -x "$tools/bin/prism" ] && return
     have npm || install_package node npm

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 pub struct AllInOne {
     pub admin: Client,
+    pub http: SocketAddr,
     pub webhook: Option<SocketAddr>,
     scheduler: Client,
     address: String,
@@ -72,6 +73,7 @@ impl AllInOne {
         let stop_members = CancellationToken::new();
         let mut all = Self {
             admin,
+            http: controller.http_address()?,
             webhook: controller.webhook_address(),
             scheduler: scheduler.clone(),
             address,

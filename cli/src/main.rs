@@ -4,6 +4,7 @@ mod admin;
 mod all_in_one;
 mod backup;
 mod cost;
+mod dashboard;
 mod demo;
 mod describe;
 mod doctor;
@@ -71,6 +72,8 @@ enum Command {
     Apply(fleet_file::ApplyArgs),
     /// Show the fleet on one screen, problems first
     Status(status::Args),
+    /// Show the dashboard in a browser on this machine, with your credentials
+    Dashboard(dashboard::Args),
     /// Say why a job waits, or how it went
     Why(why::Args),
     /// Say what the scaler is doing, and why
@@ -140,6 +143,7 @@ fn main() -> ExitCode {
             Command::Schema => help::schema(),
             Command::Apply(args) => args.run(&admin).await,
             Command::Status(args) => args.run(&admin).await,
+            Command::Dashboard(args) => args.run(&admin).await,
             Command::Why(args) => args.run(&admin).await,
             Command::Plan(args) => args.run(&admin).await,
             Command::Cost(args) => args.run(&admin).await,

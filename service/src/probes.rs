@@ -61,11 +61,22 @@ impl Probes {
 
     /// Answers on `listener` until `shutdown`.
     pub async fn serve(self, listener: TcpListener, shutdown: CancellationToken) {
+        self.serve_beside(Router::new(), listener, shutdown).await;
+    }
+
+    /// As [`Self::serve`], leaving every other path to `rest`.
+    pub async fn serve_beside(
+        self,
+        rest: Router,
+        listener: TcpListener,
+        shutdown: CancellationToken,
+    ) {
         let routes = Router::new()
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readyz))
             .route("/metrics", get(metrics))
-            .with_state(self);
+            .with_state(self)
+            .merge(rest);
         shutdown.run_until_cancelled(serve_http(listener, MAX_CONNECTIONS, routes)).await;
     }
 }

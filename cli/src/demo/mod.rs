@@ -6,7 +6,7 @@ mod stage;
 mod starts;
 mod summary;
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, ensure};
 use tartfleet_model::{Phase, VMS_PER_NODE, time::parse_duration};
@@ -70,7 +70,8 @@ impl Args {
                 let mut services = Separate::new(etcd, &stage)?;
                 let summary = async {
                     let started = interrupt.run_until_cancelled(services.start()).await;
-                    self.play(&stage, &started.context("interrupted")??, &interrupt).await
+                    let (admin, http) = started.context("interrupted")??;
+                    self.play(&stage, &admin, http, &interrupt).await
                 };
                 let summary = summary.await;
                 services.stop().await;
@@ -101,8 +102,8 @@ impl Args {
             let (name, data_dir) = (Some(node.name.clone()), node.data_dir.clone());
             all.add_node(name, data_dir, node.options.clone(), Probes::default()).await?;
         }
-        let admin = all.admin.clone();
-        let summary = all.run_until(self.play(stage, &admin, interrupt)).await?;
+        let (admin, http) = (all.admin.clone(), all.http);
+        let summary = all.run_until(self.play(stage, &admin, http, interrupt)).await?;
         all.stop().await?;
         summary
     }
@@ -111,9 +112,11 @@ impl Args {
         &self,
         stage: &Stage,
         admin: &Client,
+        http: SocketAddr,
         interrupt: &CancellationToken,
     ) -> anyhow::Result<Summary> {
-        let mut show = Show::open(stage, self.output.format == Format::Text, self.jobs.is_none())?;
+        let mut show =
+            Show::open(stage, http, self.output.format == Format::Text, self.jobs.is_none())?;
         if self.jobs.is_some() && !stage.pace.interval.is_zero() {
             show.remark("waiting for the warm VMs to boot")?;
             let limit = STALL.saturating_add(stage.pace.boot);

@@ -1,6 +1,7 @@
 //! The demo's services as they are deployed: separate programs, with the state in etcd.
 
 use std::{
+    net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -43,8 +44,8 @@ impl<'a> Separate<'a> {
         Ok(Self { stage, etcd, prefix, programs, daemons: Vec::new() })
     }
 
-    /// Returns an admin's client.
-    pub async fn start(&mut self) -> anyhow::Result<Client> {
+    /// Returns an admin's client, and where the dashboard is.
+    pub async fn start(&mut self) -> anyhow::Result<(Client, SocketAddr)> {
         let (stage, data_dir) = (self.stage, self.stage.data_dir());
         let mut controller = self.command("tartfleet-controller", &data_dir);
         controller.args(["--etcd", self.etcd, "--etcd-prefix", &self.prefix]);
@@ -52,6 +53,7 @@ impl<'a> Separate<'a> {
         controller.arg("--secrets-dir").arg(stage.path(""));
         let controller = self.spawn(&mut controller, "controller")?;
         let controllers = vec![controller.address("listen").await?.to_string()];
+        let http = controller.address("http").await?;
         stage.send_webhooks(controller.address("webhook").await?);
 
         let admin = Authority::load(&data_dir.join("ca"))?.issue(Role::Admin, &"demo".parse()?)?;
@@ -72,7 +74,7 @@ impl<'a> Separate<'a> {
             let mut tarter = self.command("tarter", &node.data_dir);
             self.spawn(tarter.args(flags(&node.options)), node.name.as_str())?;
         }
-        Ok(admin)
+        Ok((admin, http))
     }
 
     /// Ends the services, the controller last, and takes the demo's keys out of etcd.

@@ -1,6 +1,6 @@
 //! The running commentary: a line for each step of each job, as the stand-ins saw it.
 
-use std::{collections::HashMap, time::Instant};
+use std::{collections::HashMap, net::SocketAddr, time::Instant};
 
 use tartfleet_model::time::brief;
 use tartfleet_sim::github::{Job, JobId, JobState, Records};
@@ -16,9 +16,15 @@ pub struct Show<'a> {
 }
 
 impl<'a> Show<'a> {
-    pub fn open(stage: &'a Stage, aloud: bool, lasting: bool) -> anyhow::Result<Self> {
+    pub fn open(
+        stage: &'a Stage,
+        http: SocketAddr,
+        aloud: bool,
+        lasting: bool,
+    ) -> anyhow::Result<Self> {
         if aloud {
             say!("The real services, with GitHub and {} Macs simulated.", stage.nodes.len())?;
+            say!("The dashboard is at http://{http}")?;
             if lasting {
                 let data_dir = stage.data_dir();
                 say!("Ctrl-C ends it. Meanwhile, try this in another terminal:")?;

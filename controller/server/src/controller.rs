@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Options, api, intake,
+    Options, api, dashboard, intake,
     leader::Leader,
     metrics::Metrics,
     own_credentials::{self, Own},
@@ -73,6 +73,7 @@ pub struct Shared {
     pub store_fault: Mutex<Option<String>>,
     pub probes: Probes,
     pub metrics: Metrics,
+    pub dashboard: dashboard::Pace,
     /// The term in progress, or why there is none.
     pub leading: watch::Sender<Result<Arc<Leader>, String>>,
     /// On a standby, the address of the leader that was last needed, and a client for it.
@@ -117,6 +118,7 @@ impl Controller {
             secrets_dir,
             metrics: Metrics::register(&probes)?,
             probes,
+            dashboard: dashboard::Pace::default(),
             leading: watch::Sender::new(Err("it is starting".into())),
             peer: Mutex::default(),
         };
@@ -126,6 +128,11 @@ impl Controller {
     /// Where a process on this machine finds the gRPC API.
     pub fn address(&self) -> std::io::Result<SocketAddr> {
         self.grpc.local_addr().map(from_here)
+    }
+
+    /// Where the dashboard is, if that is on loopback.
+    pub fn http_address(&self) -> std::io::Result<SocketAddr> {
+        self.http.local_addr()
     }
 
     pub fn webhook_address(&self) -> Option<SocketAddr> {
@@ -143,12 +150,20 @@ impl Controller {
         fleet: Option<Fleet>,
         shutdown: CancellationToken,
     ) -> anyhow::Result<()> {
-        let address = self.address()?;
+        let (address, http_address) = (self.address()?, self.http_address()?);
+        if http_address.ip().is_loopback() {
+            tracing::info!("the dashboard is at http://{http_address}");
+        } else {
+            tracing::info!(
+                "--http is not on loopback; for the dashboard, run `tartfleet dashboard`"
+            );
+        }
         let Self { shared, data_dir, grpc, http, webhook } = self;
         // The listeners outlast the term, so that what is in flight gets its answer.
         let closing = CancellationToken::new();
         let _close = closing.drop_guard_ref();
-        tokio::spawn(shared.probes.clone().serve(http, closing.clone()));
+        let dashboard = dashboard::routes(shared.clone(), http_address);
+        tokio::spawn(shared.probes.clone().serve_beside(dashboard, http, closing.clone()));
         if let Some(webhook) = webhook {
             tokio::spawn(intake::http::serve(shared.clone(), webhook, closing.clone()));
         }

@@ -6,6 +6,7 @@
 mod api;
 mod backups;
 mod controller;
+mod dashboard;
 mod doctor;
 mod duties;
 mod errands;

@@ -17,7 +17,7 @@ pub struct Options {
     #[arg(long, env = "TARTFLEET_ADVERTISE", value_name = "HOST:PORT")]
     pub advertise: Option<String>,
 
-    /// Where to serve /healthz, /readyz and /metrics
+    /// Where to serve /healthz, /readyz, /metrics and, on loopback, the dashboard
     #[arg(long, env = "TARTFLEET_HTTP", value_name = "ADDR", default_value = "127.0.0.1:7461")]
     pub http: SocketAddr,
 

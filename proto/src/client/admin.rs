@@ -39,6 +39,11 @@ impl Client {
         admin!(self.apply(pb::ApplyRequest { yaml: yaml.into(), dry_run })).await
     }
 
+    /// The HTML of the dashboard's page at this path and query.
+    pub async fn page(&self, target: &str) -> Result<String, Error> {
+        Ok(admin!(self.get_page(pb::GetPageRequest { target: target.into() })).await?.html)
+    }
+
     pub async fn pools(&self) -> Result<Vec<PoolView>, Error> {
         Ok(Wire::from_wire(admin!(self.list_pools(pb::ListPoolsRequest {})).await?.pools)?)
     }

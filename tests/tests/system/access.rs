@@ -72,6 +72,7 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Admin/SteerRollout", Some(Role::OPERATORS)),
     ("Admin/Explain", Some(Role::PEOPLE)),
     ("Admin/GetCost", Some(Role::PEOPLE)),
+    ("Admin/GetPage", Some(Role::PEOPLE)),
     ("Admin/GetPlan", Some(Role::PEOPLE)),
     ("Admin/GetStatus", Some(Role::PEOPLE)),
     ("Admin/ListEvents", Some(Role::PEOPLE)),

@@ -3,10 +3,12 @@
 
 mod access;
 mod backups;
+mod browser;
 mod commands;
 mod controllers;
 mod crashes;
 mod credentials;
+mod dashboard;
 mod durability;
 mod etcd_trouble;
 mod explaining;

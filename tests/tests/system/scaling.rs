@@ -17,6 +17,8 @@ use tartfleet_sim::{
 use tartfleet_tests::{Deployment, PATIENCE, eventually};
 use tokio::time::{Instant, sleep};
 
+use crate::dashboard::Site;
+
 const REGION: &str = "us-east-1";
 const NEW_AMI: &str = "ami-00000000000000002";
 
@@ -197,4 +199,9 @@ async fn commands_show_the_hosts_the_plan_and_why_a_job_waits() {
     }
     let undo = it.tartfleet(&["rollout", "undo", "--node-group", "m2pro"]).await;
     assert!(undo.unwrap_err().contains("put the old AMI back"));
+
+    let site = Site::of(&mut cloud.it.controller).await;
+    let hosts = [&host, "releasable in 23h5", "Cost this month", "targets need that many"];
+    site.shows("/hosts", 200, &hosts).await;
+    site.shows("/rollouts", 200, &["Node group m2pro", "macs version 1"]).await;
 }

@@ -23,7 +23,7 @@ impl Cluster {
     }
 
     /// Live ones, then past ones from the latest back.
-    fn known_jobs(&self) -> impl Iterator<Item = &Job> {
+    pub fn known_jobs(&self) -> impl Iterator<Item = &Job> {
         self.jobs.values().map(|record| &record.job).chain(self.history.jobs().rev())
     }
 

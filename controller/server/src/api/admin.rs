@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tartfleet_core::{NodeError, Token};
+use tartfleet_dashboard::NoPage;
 use tartfleet_model::{
     Admission, Check, CheckState, Credential, Fleet, NodeName, Period, Role, Steer, fleet::Mistake,
     short_id,
@@ -16,7 +17,7 @@ use tartfleet_service::now;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, LEDGER_PAGE, Stream};
-use crate::{doctor, leader::Leader, logs, lookup};
+use crate::{dashboard, doctor, leader::Leader, logs, lookup};
 
 impl Api {
     fn viewer<T>(&self, request: Request<T>) -> Result<(Arc<Leader>, T), Status> {
@@ -181,6 +182,16 @@ impl Admin for Api {
         let (leader, _) = self.viewer(request)?;
         let around = self.0.surroundings();
         Ok(Response::new(leader.read(|cluster| cluster.status(around, now())).to_wire()))
+    }
+
+    async fn get_page(&self, request: Request<pb::GetPageRequest>) -> Answer<pb::GetPageResponse> {
+        let (leader, request) = self.viewer(request)?;
+        match dashboard::page(&self.0, &leader, &request.target).await {
+            Ok(html) => Ok(pb::GetPageResponse { html }.into()),
+            Err(NoPage::NotFound(why)) => Err(Status::not_found(why)),
+            Err(NoPage::Denied(why)) => Err(Status::permission_denied(why)),
+            Err(NoPage::Unavailable(why)) => Err(Status::unavailable(why)),
+        }
     }
 
     async fn examine(&self, request: Request<pb::ExamineRequest>) -> Answer<pb::ExamineResponse> {

@@ -1,0 +1,61 @@
+//! `dashboard`: the leader's pages, brought over mutual TLS to a browser on this machine.
+
+use std::net::SocketAddr;
+
+use anyhow::ensure;
+use tartfleet_dashboard::{NoPage, routes};
+use tartfleet_proto::{ControllerArgs, Error};
+use tartfleet_service::{listen, serve_http, shutdown_signal};
+use tonic::Code;
+
+use crate::{
+    admin::Admin,
+    output::{Output, say},
+};
+
+const MAX_CONNECTIONS: usize = 64;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve it, which must be on loopback
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7469")]
+    http: SocketAddr,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+impl Args {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        ensure!(
+            self.http.ip().is_loopback(),
+            "--http must be on loopback, or others could look with your credentials; \
+             have each of them run `tartfleet dashboard` with their own"
+        );
+        let client = admin.client(&self.controller)?;
+        // So that bad credentials are told of here, and not only in the browser.
+        client.page("/").await?;
+        let shutdown = shutdown_signal()?;
+        let listener = listen(self.http, "http").await?;
+        let address = listener.local_addr()?;
+        let url = format!("http://{address}");
+        self.output.show(&serde_json::json!({ "url": url }), || {
+            say!("The dashboard is at {url} until Ctrl-C.")
+        })?;
+        let routes = routes(address, move |target: String| {
+            let client = client.clone();
+            async move { client.page(&target).await.map_err(no_page) }
+        });
+        shutdown.run_until_cancelled(serve_http(listener, MAX_CONNECTIONS, routes)).await;
+        Ok(())
+    }
+}
+
+fn no_page(error: Error) -> NoPage {
+    match error.code() {
+        Some(Code::NotFound) => NoPage::NotFound(error.to_string()),
+        Some(Code::PermissionDenied | Code::Unauthenticated) => NoPage::Denied(error.to_string()),
+        _ => NoPage::Unavailable(error.to_string()),
+    }
+}

@@ -1,0 +1,91 @@
+// Keeps the page live: fetches it again, and changes only what differs, so that focus, scrolling
+// and typing stay as they are.
+
+const EVERY_MS = 2000;
+const PATIENCE_MS = 8000;
+
+const main = document.getElementById("main");
+const freshness = document.getElementById("freshness");
+let updated = new Date();
+
+/** @param {Node} old @param {Node} fresh */
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (!(old instanceof Element)) {
+    old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+
+  // Children are paired by their ids, and those without one in order.
+  /** @type {(node: Node) => string} */
+  const kind = (node) => `${node.nodeName}#${node.id ?? ""}`;
+  const spare = Map.groupBy(old.childNodes, kind);
+  const children = [...fresh.childNodes].map((child) => {
+    const kept = spare.get(kind(child))?.shift();
+    if (kept) morph(kept, child);
+    return kept ?? child;
+  });
+  for (const gone of [...spare.values()].flat()) gone.remove();
+  let next = old.firstChild;
+  for (const child of children) {
+    if (child === next) next = next.nextSibling;
+    else old.insertBefore(child, next);
+  }
+}
+
+/** @param {"live" | "paused" | "stale"} state @param {string} words */
+function report(state, words) {
+  document.body.dataset.state = state;
+  // A screen reader reads out each change.
+  if (freshness.textContent !== words) freshness.textContent = words;
+}
+
+/** @param {string} why */
+function reportStale(why) {
+  report("stale", `Stale since ${updated.toLocaleTimeString()}: ${why}`);
+}
+
+async function refresh() {
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const [fresh, notice] = [page.getElementById("main"), page.getElementById("notice")];
+  if (!fresh) return reportStale(`the answer was ${response.status}`);
+  if (response.status === 503 && !document.getElementById("notice")) {
+    return reportStale(notice.textContent);
+  }
+  const selection = getSelection();
+  if (response.ok && !selection.isCollapsed && selection.containsNode(main, true)) {
+    return report("paused", "Paused while text is selected");
+  }
+  const focused = document.activeElement;
+  morph(main, fresh);
+  // A row that has moved has lost the focus.
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
+  updated = new Date();
+  reportShown();
+}
+
+function reportShown() {
+  if (document.getElementById("notice")) report("paused", "Trying again");
+  else report("live", "Live");
+}
+
+/** Waits for the next turn, which comes only while the page can be seen. @returns {Promise<void>} */
+async function turn() {
+  await new Promise((resolve) => setTimeout(resolve, EVERY_MS));
+  if (!document.hidden) return;
+  reportStale("this tab was hidden");
+  await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+}
+
+reportShown();
+for (;;) {
+  await turn();
+  await refresh().catch(() => reportStale("there is no answer"));
+}

@@ -1,0 +1,57 @@
+//! What every page has around its content.
+
+use maud::{DOCTYPE, Markup, html};
+
+use crate::parts::prose;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tab {
+    Overview,
+    Nodes,
+    Jobs,
+    Rollouts,
+    Hosts,
+}
+
+const TABS: [(Tab, &str, &str); 5] = [
+    (Tab::Overview, "/", "Overview"),
+    (Tab::Nodes, "/nodes", "Nodes"),
+    (Tab::Jobs, "/jobs", "Jobs"),
+    (Tab::Rollouts, "/rollouts", "Rollouts"),
+    (Tab::Hosts, "/hosts", "Hosts"),
+];
+
+pub fn around(current: Option<Tab>, main: &Markup) -> String {
+    let title = TABS.iter().find(|(tab, ..)| Some(*tab) == current).map(|(.., name)| *name);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { @if let Some(title) = title { (title) " · " } "tartfleet" }
+                link rel="icon" href="/icon.svg";
+                link rel="stylesheet" href="/style.css";
+                script type="module" src="/live.js" {}
+            }
+            body {
+                a.skip href="#main" { "Skip to the content" }
+                header {
+                    span.brand { img src="/icon.svg" alt="" width="24" height="24"; "tartfleet" }
+                    nav aria-label="Pages" {
+                        @for (tab, path, name) in TABS {
+                            a href=(path) aria-current=[(Some(tab) == current).then_some("page")] { (name) }
+                        }
+                    }
+                    p id="freshness" role="status" {}
+                }
+                main id="main" tabindex="-1" { (main) }
+            }
+        }
+    };
+    page.into_string()
+}
+
+pub fn notice(heading: &str, why: &str) -> String {
+    around(None, &html! { section.card.notice { h1 { (heading) } p id="notice" { (prose(why)) } } })
+}

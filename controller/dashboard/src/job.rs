@@ -1,0 +1,51 @@
+//! One job's page: what `tartfleet why` says of it.
+
+use maud::{Markup, html};
+use tartfleet_model::{Explanation, Time, time::brief};
+
+use crate::{
+    jobs::standing,
+    parts::{self, badge, prose, text},
+    story::{self, Step},
+};
+
+pub fn render(it: &Explanation, now: Time) -> Markup {
+    let (job, steps) = (&it.job, story::timeline(it));
+    let (tone, words) = standing(job);
+    let longest = steps.iter().filter_map(|step| step.after).max().unwrap_or_default();
+    let rows = html! {
+        @for Step { at, after, what } in &steps {
+            tr {
+                th scope="row" { (text(what)) }
+                td { @if let Some(after) = after { (brief(*after)) } }
+                td.wide {
+                    @if let Some(after) = after {
+                        progress value=(after.as_millis()) max=(longest.as_millis().max(1)) aria-hidden="true" {}
+                    }
+                }
+                td.faint { (at.whole_seconds()) }
+            }
+        }
+    };
+    html! {
+        div.heading { h1 { (text(&job.name)) } (badge(tone, words)) }
+        p.faint {
+            (text(&job.repository)) " · " (job.id)
+            @if let Some(pool) = &job.pool { " · pool " (pool) }
+        }
+        section id="why" {
+            div.heading { h2 { "Why" } }
+            div.card {
+                p { strong { (prose(&it.summary)) } }
+                (parts::problems(&it.blockers))
+                @if let Some(detail) = story::detail(it, now) { p { (text(&detail)) } }
+            }
+        }
+        @if !steps.is_empty() {
+            section id="timeline" {
+                div.heading { h2 { "Timeline" } }
+                (parts::table("Timeline", &["Step", "After", "Relative length", "Time"], &rows))
+            }
+        }
+    }
+}

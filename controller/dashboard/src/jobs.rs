@@ -1,0 +1,80 @@
+//! The list of jobs: those that wait, those that run, and the last to have ended.
+
+use maud::{Markup, html};
+use tartfleet_core::Cluster;
+use tartfleet_model::{Job, JobState, Time, time::brief};
+
+use crate::{
+    listing::{Listing, Query},
+    parts::{self, Tone, ago, badge, empty, text},
+};
+
+const MAX_ENDED: usize = 1000;
+const MAX_SEARCHED: usize = 50_000;
+
+pub struct Jobs(Listing<Job>);
+
+impl Jobs {
+    pub fn read(cluster: &Cluster, query: Query) -> Self {
+        let found = cluster.known_jobs().take(MAX_SEARCHED).filter(|job| {
+            let pool = job.pool.as_ref().map(|it| it.as_str());
+            let words = [&job.name, &job.repository, job.id.as_str(), standing(job).1];
+            // Webhooks tell of every job, also those for other runners.
+            (pool.is_some() || query.is_search()) && query.finds(words.into_iter().chain(pool))
+        });
+        let mut ended = 0;
+        let mut found = Vec::from_iter(found.take_while(|job| {
+            ended += usize::from(job.state == JobState::Completed);
+            ended <= MAX_ENDED
+        }));
+        found.sort_by_key(|job| match job.state {
+            JobState::Queued => (0, job.queued_at.unix_millis()),
+            JobState::Running => (1, -job.queued_at.unix_millis()),
+            JobState::Unapproved => (2, job.queued_at.unix_millis()),
+            JobState::Completed => (3, -job.completed_at.unwrap_or(job.queued_at).unix_millis()),
+        });
+        Self(query.page_of(found, Job::clone))
+    }
+
+    pub fn render(&self, now: Time) -> Markup {
+        html! {
+            (self.0.heading("Jobs", "Name, repository, pool or state"))
+            (self.table(now))
+            (self.0.pager())
+        }
+    }
+
+    pub fn table(&self, now: Time) -> Markup {
+        if self.0.shown.is_empty() {
+            return empty("No jobs to show.");
+        }
+        let rows = html! {
+            @for job in &self.0.shown {
+                @let (tone, words) = standing(job);
+                @let end = job.completed_at.unwrap_or(now);
+                tr id=(job.id) {
+                    th scope="row" { a href={ "/jobs/" (job.id) } { (text(&job.name)) } }
+                    td { (badge(tone, words)) }
+                    td { (text(&job.repository)) }
+                    td { @if let Some(pool) = &job.pool { (pool) } }
+                    td { (brief(job.started_at.unwrap_or(end).since(job.queued_at))) }
+                    td { @if let Some(started) = job.started_at { (brief(end.since(started))) } }
+                    td.faint { (ago(job.queued_at, now)) }
+                }
+            }
+        };
+        let headings = ["Job", "State", "Repository", "Pool", "Waited", "Ran", "Queued"];
+        parts::table("Jobs", &headings, &rows)
+    }
+}
+
+pub fn standing(job: &Job) -> (Tone, &str) {
+    match (job.state, job.conclusion.as_deref()) {
+        (JobState::Unapproved, _) => (Tone::Plain, "unapproved"),
+        (JobState::Queued, _) => (Tone::Waiting, "queued"),
+        (JobState::Running, _) => (Tone::Active, "running"),
+        (JobState::Completed, Some(word @ "success")) => (Tone::Good, word),
+        (JobState::Completed, Some(word @ ("failure" | "timed_out"))) => (Tone::Bad, word),
+        (JobState::Completed, word) => (Tone::Plain, word.unwrap_or("completed")),
+    }
+}

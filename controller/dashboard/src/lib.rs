@@ -1,0 +1,88 @@
+//! The dashboard: pages of HTML, which a small script fetches again to keep them live.
+//!
+//! A page is made in two steps. [`Page::read`] copies what it shows, a bounded amount, while the
+//! cluster is locked, and [`Page::render`] writes it afterwards. Nothing is kept between requests, so
+//! a dashboard that nobody looks at costs nothing. No page has anything that a viewer may not see.
+
+mod chart;
+mod frame;
+mod hosts;
+mod job;
+mod jobs;
+mod listing;
+mod nodes;
+mod overview;
+mod parts;
+mod pools;
+mod rollouts;
+mod routes;
+pub mod story;
+
+use frame::Tab;
+use listing::Query;
+pub use routes::routes;
+use tartfleet_core::{Cluster, Surroundings};
+use tartfleet_model::{Explanation, Time};
+
+/// Why there is no page, each with what to tell the reader.
+#[derive(Debug)]
+pub enum NoPage {
+    NotFound(String),
+    Denied(String),
+    /// No leader has answered. What a browser already shows stays there, marked as stale.
+    Unavailable(String),
+}
+
+pub struct Page {
+    content: Content,
+    now: Time,
+}
+
+enum Content {
+    Overview(Box<overview::Overview>),
+    Nodes(nodes::Nodes),
+    Jobs(jobs::Jobs),
+    Job(Box<Explanation>),
+    Rollouts(rollouts::Rollouts),
+    Hosts(hosts::Hosts),
+}
+
+impl Page {
+    /// `target` is a path, with any query.
+    pub fn read(
+        target: &str,
+        cluster: &Cluster,
+        around: Surroundings,
+        now: Time,
+    ) -> Result<Self, NoPage> {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let query = Query::parse(query);
+        let content = match Vec::from_iter(path.split('/').filter(|it| !it.is_empty()))[..] {
+            [] => Content::Overview(overview::Overview::read(cluster, around, now).into()),
+            ["nodes"] => Content::Nodes(nodes::Nodes::read(cluster, query)),
+            ["jobs"] => Content::Jobs(jobs::Jobs::read(cluster, query)),
+            ["jobs", id] => {
+                let job = id.parse().ok().and_then(|id| cluster.find_job(&id));
+                let job =
+                    job.ok_or_else(|| NoPage::NotFound("no such job is remembered".into()))?;
+                Content::Job(cluster.explain(job.clone(), now).into())
+            }
+            ["rollouts"] => Content::Rollouts(rollouts::Rollouts::read(cluster)),
+            ["hosts"] => Content::Hosts(hosts::Hosts::read(cluster, query, now)),
+            _ => return Err(NoPage::NotFound("there is no such page".into())),
+        };
+        Ok(Self { content, now })
+    }
+
+    pub fn render(&self) -> String {
+        let (tab, main) = match &self.content {
+            Content::Overview(it) => (Tab::Overview, it.render(self.now)),
+            Content::Nodes(it) => (Tab::Nodes, it.render()),
+            Content::Jobs(it) => (Tab::Jobs, it.render(self.now)),
+            Content::Job(it) => (Tab::Jobs, job::render(it, self.now)),
+            Content::Rollouts(it) => (Tab::Rollouts, it.render(self.now)),
+            Content::Hosts(it) => (Tab::Hosts, it.render(self.now)),
+        };
+        frame::around(Some(tab), &main)
+    }
+}

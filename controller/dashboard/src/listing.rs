@@ -1,0 +1,84 @@
+//! Long lists, which are searched and shown a page at a time.
+
+use maud::{Markup, html};
+use tartfleet_model::printable;
+
+const PER_PAGE: usize = 120;
+const MAX_FIND_CHARS: usize = 100;
+
+pub struct Query {
+    /// In lower case. Empty to find everything.
+    find: String,
+    skip: usize,
+    take: usize,
+}
+
+pub struct Listing<T> {
+    pub shown: Vec<T>,
+    /// How many were found, on all pages.
+    found: usize,
+    query: Query,
+}
+
+impl Query {
+    pub fn parse(query: &str) -> Self {
+        let mut it = Self::first(PER_PAGE);
+        for (key, value) in form_urlencoded::parse(query.as_bytes()) {
+            match &*key {
+                "find" => it.find = printable(value.trim(), MAX_FIND_CHARS).to_lowercase(),
+                "skip" => it.skip = value.parse().unwrap_or_default(),
+                _ => {}
+            }
+        }
+        it
+    }
+
+    pub fn first(take: usize) -> Self {
+        Self { find: String::new(), skip: 0, take }
+    }
+
+    pub fn is_search(&self) -> bool {
+        !self.find.is_empty()
+    }
+
+    pub fn finds<'a>(&self, words: impl IntoIterator<Item = &'a str>) -> bool {
+        !self.is_search() || words.into_iter().any(|it| it.to_lowercase().contains(&self.find))
+    }
+
+    /// Keeps `keep` of each of those that are on the page.
+    pub fn page_of<A, T>(self, found: Vec<A>, keep: impl FnMut(A) -> T) -> Listing<T> {
+        let count = found.len();
+        let shown = found.into_iter().skip(self.skip).take(self.take).map(keep).collect();
+        Listing { shown, found: count, query: self }
+    }
+}
+
+impl<T> Listing<T> {
+    pub fn heading(&self, heading: &str, hint: &str) -> Markup {
+        html! {
+            div.heading {
+                h1 { (heading) }
+                form role="search" {
+                    input type="search" name="find" value=(self.query.find) placeholder=(hint) aria-label=(hint);
+                    button { "Find" }
+                }
+            }
+        }
+    }
+
+    pub fn pager(&self) -> Markup {
+        let Query { find, skip, take } = &self.query;
+        let end = skip.saturating_add(self.shown.len());
+        let link = |skip: usize| {
+            let find = String::from_iter(form_urlencoded::byte_serialize(find.as_bytes()));
+            format!("?find={find}&skip={skip}")
+        };
+        html! {
+            nav.pager aria-label="More of the list" {
+                @if *skip > 0 { a id="previous" href=(link(skip.saturating_sub(*take))) { "Previous" } }
+                @if !self.shown.is_empty() { span.faint { (skip + 1) " to " (end) " of " (self.found) } }
+                @if end < self.found { a id="next" href=(link(end)) { "Next" } }
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The fleet as a grid of Macs, each with its slots.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+use tartfleet_core::Cluster;
+use tartfleet_model::{
+    Admission, Health, JobId, Node, NodeName, Phase, PoolName, Runner, Tenure, VMS_PER_NODE,
+};
+
+use crate::{
+    listing::{Listing, Query},
+    parts::{Tone, badge, empty, text},
+};
+
+pub struct Nodes {
+    listing: Listing<Node>,
+    /// Of the nodes that are shown.
+    vms: BTreeMap<NodeName, Vec<Vm>>,
+}
+
+struct Vm {
+    state: &'static str,
+    pool: PoolName,
+    /// With its name. `None` until GitHub has said which job the runner took.
+    job: Option<(JobId, String)>,
+}
+
+impl Nodes {
+    pub fn read(cluster: &Cluster, query: Query) -> Self {
+        let found = cluster.nodes().filter(|node| {
+            let labels = node.labels.values().map(|it| it.as_str());
+            query.finds(labels.chain([node.name.as_str(), standing(node).1]))
+        });
+        let mut found = Vec::from_iter(found);
+        found.sort_by_key(Node::is_schedulable);
+        let listing = query.page_of(found, |node| node);
+
+        let mut vms = BTreeMap::from_iter(listing.shown.iter().map(|it| (it.name.clone(), vec![])));
+        for runner in cluster.live_runners() {
+            if let Some(there) = runner.node.as_ref().and_then(|node| vms.get_mut(node)) {
+                let job = runner.job.as_ref().and_then(|id| cluster.find_job(id));
+                let job = job.map(|job| (job.id.clone(), job.name.clone()));
+                there.push(Vm { state: state(runner), pool: runner.pool.clone(), job });
+            }
+        }
+        Self { listing, vms }
+    }
+
+    pub fn render(&self) -> Markup {
+        html! {
+            (self.listing.heading("Nodes", "Name, state or label"))
+            (self.grid())
+            (self.listing.pager())
+        }
+    }
+
+    pub fn grid(&self) -> Markup {
+        if self.listing.shown.is_empty() {
+            return empty("No nodes to show. A Mac becomes one with `tarter join`.");
+        }
+        html! { ul.macs { @for node in &self.listing.shown { (self.tile(node)) } } }
+    }
+
+    fn tile(&self, node: &Node) -> Markup {
+        let (tone, standing) = standing(node);
+        let vms = self.vms.get(&node.name).map(Vec::as_slice).unwrap_or_default();
+        let rest = vms.len() as u32..node.capacity.slots.min(VMS_PER_NODE);
+        html! {
+            li.card.mac id={ "node-" (node.name) } {
+                div.title { h3 title=(node.name) { (node.name) } (badge(tone, standing)) }
+                p.faint {
+                    @match node.capacity.cpu {
+                        0 => { "It has yet to report" }
+                        cores => { (cores) " cores · " (node.capacity.memory) }
+                    }
+                    @if node.tenure != Tenure::Owned { " · rented" }
+                }
+                ul.slots {
+                    @for vm in vms {
+                        li class=(vm.state) {
+                            b { (vm.state) }
+                            @if let Some((id, name)) = &vm.job {
+                                a href={ "/jobs/" (id) } title=(text(name)) { (text(name)) }
+                            } @else {
+                                span title=(vm.pool) { (vm.pool) }
+                            }
+                        }
+                    }
+                    @for slot in rest {
+                        @if slot < node.used.slots {
+                            li.taken { b { "taken" } span { "another VM" } }
+                        } @else {
+                            li.free { b { "free" } }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn standing(node: &Node) -> (Tone, &'static str) {
+    match (node.health, node.admission) {
+        (Health::Lost, _) => (Tone::Bad, "lost"),
+        (Health::NotReady, _) => (Tone::Bad, "not ready"),
+        _ if !node.connected => (Tone::Bad, "not ready"),
+        _ if node.quarantine.is_some() => (Tone::Bad, "quarantined"),
+        (_, Admission::Draining) => (Tone::Waiting, "draining"),
+        (_, Admission::Cordoned) => (Tone::Waiting, "cordoned"),
+        _ if !node.checks_pass => (Tone::Waiting, "checks not passed"),
+        (Health::Ready, Admission::Open) => (Tone::Good, "ready"),
+    }
+}
+
+fn state(runner: &Runner) -> &'static str {
+    match runner.phase {
+        Phase::Stopping | Phase::Finished | Phase::Failed => "stopping",
+        _ if runner.took_job() => "busy",
+        Phase::Running => "idle",
+        Phase::Warm if runner.is_warm() => "warm",
+        _ if runner.is_warm() => "warming",
+        Phase::Pending | Phase::Scheduled | Phase::Creating | Phase::Warm => "starting",
+    }
+}

@@ -1,0 +1,82 @@
+//! The first page: problems, and then a little of everything.
+
+use maud::{Markup, html};
+use tartfleet_core::{Cluster, Surroundings};
+use tartfleet_model::{FleetStatus, NodeTally, PoolView, Time};
+
+use crate::{
+    jobs::Jobs,
+    listing::Query,
+    nodes::Nodes,
+    parts::{self, figure},
+    pools::Waits,
+    rollouts::Rollouts,
+};
+
+const NODES: usize = 24;
+const JOBS: usize = 8;
+
+pub struct Overview {
+    status: FleetStatus,
+    nodes: Nodes,
+    waits: Waits,
+    rollouts: Rollouts,
+    jobs: Jobs,
+}
+
+impl Overview {
+    pub fn read(cluster: &Cluster, around: Surroundings, now: Time) -> Self {
+        Self {
+            status: cluster.status(around, now),
+            nodes: Nodes::read(cluster, Query::first(NODES)),
+            waits: Waits::read(cluster, now),
+            rollouts: Rollouts::read(cluster).unfinished(),
+            jobs: Jobs::read(cluster, Query::first(JOBS)),
+        }
+    }
+
+    pub fn render(&self, now: Time) -> Markup {
+        let FleetStatus { problems, nodes, pools, .. } = &self.status;
+        let NodeTally { total, schedulable, slots, slots_used } = nodes;
+        let sum = |count: fn(&PoolView) -> u32| pools.iter().map(count).sum::<u32>();
+        html! {
+            section id="problems" class=(if problems.is_empty() { "verdict good" } else { "verdict bad" }) {
+                h1 { @match problems.len() {
+                    0 => { "✓ No problems" }
+                    1 => { "✕ 1 problem" }
+                    count => { "✕ " (count) " problems" }
+                } }
+                (parts::problems(problems))
+            }
+            dl.figures.cards {
+                (figure("Jobs queued", sum(|it| it.queued), ""))
+                (figure("Jobs running", sum(|it| it.busy), ""))
+                (figure("Slots in use", slots_used, &format!("of {slots}")))
+                (figure("Nodes open to work", schedulable, &format!("of {total}")))
+            }
+            section id="nodes" {
+                div.heading {
+                    h2 { "Nodes" @if *total as usize > NODES { " " small { "First " (NODES) " of " (total) } } }
+                    a href="/nodes" { "All nodes" }
+                }
+                (self.nodes.grid())
+            }
+            @if !pools.is_empty() {
+                section id="pools" {
+                    div.heading { h2 { "Pools" } }
+                    div.columns { @for pool in pools { (self.waits.card(pool, now)) } }
+                }
+            }
+            @if !self.rollouts.is_empty() {
+                section id="rollouts" {
+                    div.heading { h2 { "Rollouts" } a href="/rollouts" { "All rollouts" } }
+                    (self.rollouts.cards(now))
+                }
+            }
+            section id="jobs" {
+                div.heading { h2 { "Jobs" } a href="/jobs" { "All jobs" } }
+                (self.jobs.table(now))
+            }
+        }
+    }
+}

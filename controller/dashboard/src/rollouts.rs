@@ -1,0 +1,111 @@
+//! Pools on their way to a new image, and node groups on theirs to a new AMI.
+
+use maud::{Markup, html};
+use tartfleet_core::Cluster;
+use tartfleet_model::{AmiRolloutView, Brake, RolloutView, Stage, Tally, Time};
+
+use crate::parts::{Tone, ago, badge, empty, prose};
+
+const MAX_FETCHES_SHOWN: usize = 5;
+
+pub struct Rollouts {
+    images: Vec<RolloutView>,
+    amis: Vec<AmiRolloutView>,
+}
+
+impl Rollouts {
+    pub fn read(cluster: &Cluster) -> Self {
+        Self { images: cluster.rollout_views(), amis: cluster.ami_rollout_views() }
+    }
+
+    pub fn unfinished(mut self) -> Self {
+        self.images.retain(|it| it.rollout.stage != Stage::Done);
+        self.amis.retain(|it| it.rollout.stage != Stage::Done);
+        self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.images.is_empty() && self.amis.is_empty()
+    }
+
+    pub fn render(&self, now: Time) -> Markup {
+        html! {
+            div.heading { h1 { "Rollouts" } }
+            @if self.is_empty() { (empty("There are no pools.")) } @else { (self.cards(now)) }
+        }
+    }
+
+    pub fn cards(&self, now: Time) -> Markup {
+        html! {
+            div.columns {
+                @for view in &self.images { (image(view, now)) }
+                @for view in &self.amis { (ami(view, now)) }
+            }
+        }
+    }
+}
+
+fn image(view: &RolloutView, now: Time) -> Markup {
+    let RolloutView { rollout, share, nodes, holding, fetching } = view;
+    html! {
+        article.card id={ "image-" (rollout.pool) } {
+            div.title { h3 { "Pool " (rollout.pool) } (standing(rollout.stage, rollout.brake)) }
+            p.faint { "This stage began " (ago(rollout.stage_began, now)) }
+            (part("Jobs that get the new image", &format!("{share}%"), *share, 100))
+            (part("Nodes that hold it", &format!("{holding} of {nodes}"), *holding, *nodes))
+            (side("New", rollout.new.image.as_str(), rollout.new.tally))
+            @if let Some(old) = &rollout.old { (side("Old", old.image.as_str(), old.tally)) }
+            @for line in fetching.iter().take(MAX_FETCHES_SHOWN) { p.faint { (prose(line)) } }
+            @if let Some(why) = &rollout.last_failure { p.note { "Last failure: " (prose(why)) } }
+        }
+    }
+}
+
+fn ami(view: &AmiRolloutView, now: Time) -> Markup {
+    let AmiRolloutView { node_group, rollout, hosts, outdated, up_to_date } = view;
+    html! {
+        article.card id={ "ami-" (node_group) } {
+            div.title { h3 { "Node group " (node_group) } (standing(rollout.stage, rollout.brake)) }
+            p.faint { "Began " (ago(rollout.began, now)) }
+            @let serving = format!("{up_to_date} of {hosts}");
+            (part("Hosts in service on the new template", &serving, *up_to_date, *hosts))
+            (side("New", &rollout.template, rollout.new))
+            @if *outdated > 0 { (side("Old", &format!("{outdated} yet to be replaced"), rollout.old)) }
+            @if let Some(why) = &rollout.failure { p.note { "Halted: " (prose(why)) } }
+        }
+    }
+}
+
+fn standing(stage: Stage, brake: Option<Brake>) -> Markup {
+    match (stage, brake) {
+        (_, Some(Brake::Halted)) => badge(Tone::Bad, &format!("halted at {stage}")),
+        (_, Some(brake)) => badge(Tone::Waiting, &format!("{brake} at {stage}")),
+        (Stage::Done, None) => badge(Tone::Good, "done"),
+        (_, None) => badge(Tone::Active, &stage.to_string()),
+    }
+}
+
+fn part(name: &str, amount: &str, part: u32, whole: u32) -> Markup {
+    html! {
+        label.part {
+            span { (name) } b { (amount) }
+            progress value=(part) max=(whole.max(1)) {}
+        }
+    }
+}
+
+fn side(age: &str, name: &str, tally: Tally) -> Markup {
+    let Tally { jobs_passed, jobs_failed, failed_starts, .. } = tally;
+    html! {
+        p.side {
+            b { (age) } " " (prose(name))
+            @if tally != Tally::default() {
+                br;
+                span.faint {
+                    "In the rollout, jobs passed " (jobs_passed) " · failed " (jobs_failed)
+                    " · failed starts " (failed_starts)
+                }
+            }
+        }
+    }
+}

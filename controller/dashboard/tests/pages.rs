@@ -1,0 +1,123 @@
+//! Pages of clusters that are too large, or too old, to run in a test.
+#![allow(clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use tartfleet_core::{Cluster, Settings, Surroundings, Token};
+use tartfleet_dashboard::Page;
+use tartfleet_model::{
+    Admission, ClusterId, Fleet, Forecast, ForecastHour, GitHubJobId, GroupName, GroupPlan, Job,
+    JobEvent, JobId, JobState, Memory, NodeStatus, Plan, Resources, Role, Time,
+};
+
+const FLEET: &str = "
+github: {url: https://github.com/acme, token_file: token, webhook_secret_file: secret}
+pools: [{name: macos, image: xcode, demand: webhook}]
+node_groups:
+  - {name: m2, cpu: 12, memory: 32GiB, max_hosts: 9, price_per_hour: 1.56,
+     ec2: {region: us-east-1, auto_scaling_group: macs}}
+";
+
+fn now() -> Time {
+    "2026-08-20T09:00:00Z".parse().unwrap()
+}
+
+fn cluster() -> Cluster {
+    let id = ClusterId::new([1; 4]);
+    let mut cluster = Cluster::load(id, "ca", Settings::default(), [], 0, now()).unwrap();
+    cluster.apply(Fleet::parse(FLEET).unwrap(), now());
+    cluster
+}
+
+fn page(cluster: &Cluster, target: &str) -> String {
+    Page::read(target, cluster, Surroundings::default(), now()).unwrap().render()
+}
+
+fn add_nodes(cluster: &mut Cluster, count: u32) {
+    let (hash, expires) = (String::from("token"), Time::MAX);
+    let role = Role::Node;
+    cluster.add_token(Token {
+        hash: hash.clone(),
+        role,
+        expires,
+        uses_left: count,
+        lifetime: None,
+    });
+    for number in 0..count {
+        let name = format!("mac-{number:04}").parse().unwrap();
+        cluster.join(&hash, role, &name, &format!("key-{number}"), now()).unwrap();
+        let (stream, capacity) =
+            (cluster.connect(&name), Resources::of_mac(12, Memory::from_gib(32)));
+        cluster.report(&name, stream, NodeStatus { capacity, ..NodeStatus::default() }, now());
+    }
+}
+
+fn queue_jobs(cluster: &mut Cluster, count: u64) {
+    for number in 0..count {
+        let job = Job {
+            id: JobId::new(number),
+            github_id: Some(GitHubJobId(number)),
+            pool: None,
+            state: JobState::Queued,
+            repository: "acme/app".into(),
+            name: format!("build {number}"),
+            run_id: number,
+            labels: ["macos".parse().unwrap()].into(),
+            runner: None,
+            conclusion: None,
+            queued_at: now(),
+            started_at: None,
+            completed_at: None,
+        };
+        let origin = "https://github.com".into();
+        cluster.job_event(JobEvent { job, origin, enterprise: None }, now());
+    }
+}
+
+#[test]
+fn pages_of_five_thousand_nodes_stay_small_and_put_those_out_of_service_first() {
+    let mut cluster = cluster();
+    add_nodes(&mut cluster, 5000);
+    queue_jobs(&mut cluster, 5000);
+    cluster.set_admission(&"mac-4321".parse().unwrap(), Admission::Cordoned, false, now()).unwrap();
+
+    for (target, words) in [
+        ("/", r#"<ul class="macs"><li class="card mac" id="node-mac-4321">"#),
+        ("/", "First 24 of 5000"),
+        ("/nodes", "1 to 120 of 5000"),
+        ("/nodes?skip=4920", "4921 to 5000 of 5000"),
+        ("/nodes?find=cordoned", "1 to 1 of 1<"),
+        ("/jobs", "1 to 120 of 5000"),
+        ("/jobs?find=build+499", "1 to 11 of 11<"),
+    ] {
+        let page = page(&cluster, target);
+        assert!(page.contains(words), "{target}: {page}");
+        assert!(page.len() < 100_000, "{target} has {} bytes", page.len());
+    }
+}
+
+#[test]
+fn the_forecast_is_drawn_beside_its_node_group() {
+    let (mut cluster, name) = (cluster(), "m2".parse::<GroupName>().unwrap());
+    let hour = |hour| {
+        let at = now() + Duration::from_hours(1) * hour;
+        ForecastHour { at, jobs: hour % 24 * 10, hosts: hour % 24 / 3 }
+    };
+    let forecast = Forecast {
+        node_group: name.clone(),
+        level: 1.2,
+        error: Some(0.15),
+        is_held_to_budget: false,
+        hours: (0..48).map(hour).collect(),
+    };
+    let why = "the forecast".into();
+    let group = GroupPlan { name, hosts: 2, wanted: 3, why, min_hosts: 0, max_hosts: 9 };
+    let (groups, forecasts) = (vec![group], vec![forecast]);
+    cluster.set_has_scaler(true);
+    cluster.set_plan(Plan { at: now(), groups, forecasts, ..Plan::default() });
+
+    let page = page(&cluster, "/hosts");
+    for words in ["Jobs an hour, from now to 48h ahead, at most 230", "peak 7", "120%", "15% off"] {
+        assert!(page.contains(words), "{words}: {page}");
+    }
+}
