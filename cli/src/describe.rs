@@ -1,8 +1,10 @@
 //! `describe`: one thing in full, with what belongs to it.
 
+use std::collections::BTreeMap;
+
 use anyhow::Context;
 use serde_json::json;
-use tartfleet_model::{Event, HostView, NodeStatus, Time, printable};
+use tartfleet_model::{Event, HostView, ImageState, NodeStatus, Time};
 use tartfleet_proto::{Client, ControllerArgs};
 use tartfleet_service::now;
 
@@ -93,7 +95,7 @@ impl Args {
             let (runner, spec) = (&view.runner, &view.runner.spec);
             let size = format!("{} cpu, {}", spec.cpu, spec.memory);
             fields(&RUNNERS, &view, [("IMAGE", spec.image.to_string()), ("SIZE", size)])?;
-            let steps: std::collections::BTreeMap<String, Option<Time>> =
+            let steps: BTreeMap<String, Option<Time>> =
                 serde_json::from_value(json!(runner.timeline))?;
             let mut steps =
                 Vec::from_iter(steps.into_iter().filter_map(|(it, at)| Some((at?, it))));
@@ -157,9 +159,12 @@ fn checks_and_images(status: &NodeStatus) -> anyhow::Result<()> {
     say!("\nChecks:")?;
     status.checks.iter().try_for_each(|check| say!("{check}"))?;
     say!("\nImages:")?;
-    let rows = status
-        .images
-        .iter()
-        .map(|it| [it.image.to_string(), format!("{:?}", it.state), printable(&it.detail, 400)]);
+    let rows = status.images.iter().map(|it| {
+        [
+            it.image.to_string(),
+            format!("{:?}", it.state),
+            if it.state == ImageState::Ready { String::new() } else { it.detail.clone() },
+        ]
+    });
     output::table(["IMAGE", "STATE", "NOTE"], rows)
 }

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Write},
+    os::fd::AsFd,
     time::Duration,
 };
 
@@ -9,6 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tabwriter::TabWriter;
 use tartfleet_model::{PoolView, Problem, printable};
+use tokio::{io::Interest, net::unix::pipe::Sender};
 
 const MAX_CELL_CHARS: usize = 400;
 
@@ -28,6 +30,23 @@ macro_rules! remark {
     }};
 }
 pub(crate) use remark;
+
+/// For a command that may have nothing to write for hours, and so would not notice by itself.
+pub async fn reader_has_gone() {
+    // Unchecked, it stays blocking. A file cannot be watched, and has no reader to lose.
+    let stdout =
+        io::stdout().as_fd().try_clone_to_owned().and_then(Sender::from_owned_fd_unchecked);
+    if let Ok(stdout) = stdout {
+        while let Ok(ready) = stdout.ready(Interest::WRITABLE).await {
+            if ready.is_write_closed() {
+                return;
+            }
+            // Has the next wait last until there is news.
+            stdout.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into())).ok();
+        }
+    }
+    std::future::pending().await
+}
 
 /// Shows on a terminal what is going on and for how long, until `work` is done.
 pub async fn meanwhile<T>(doing: &'static str, work: impl Future<Output = T>) -> T {

@@ -204,7 +204,7 @@ pub const JOBS: Listing<Job, 9> = Listing {
     headings: ["ID", "GITHUB ID", "POOL", "STATE", "WAITED", "RAN", "RUNNER", "REPOSITORY", "NAME"],
     row: job,
     id: |it| it.id.to_string(),
-    alias: |it| it.github_id.map(|id| id.to_string()),
+    alias: |_| None,
     facets: &[
         (Facet::Pool, |it| texts(&it.pool)),
         (Facet::State, |it| [texts([it.state]), texts(&it.conclusion)].concat()),

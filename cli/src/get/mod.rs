@@ -17,13 +17,13 @@ use self::{
 };
 use crate::{
     admin::Admin,
-    output::{Output, remark},
+    output::{Output, reader_has_gone, remark},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     kind: Kind,
-    /// Only the one of this name or id
+    /// Only the one of this name, or a job as `tartfleet why` takes it
     name: Option<String>,
     /// Also list runners that have ended, released hosts, nodes' credentials, and older, unapproved and unmatched jobs
     #[arg(short, long)]
@@ -86,8 +86,12 @@ impl EventsArgs {
 }
 
 impl Args {
-    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+    pub async fn run(mut self, admin: &Admin) -> anyhow::Result<()> {
         let client = &admin.client(&self.view.controller)?;
+        // A scale set does not give GitHub's id, and the controller can find that out.
+        if let (Kind::Jobs, Some(name)) = (self.kind, &mut self.name) {
+            *name = client.explain(name).await?.job.id.to_string();
+        }
         // Whoever asks for one thing, or for the failed ones, wants them however long ago they ended.
         let all = self.all || self.name.is_some() || self.filter.names_a_state();
         match self.kind {
@@ -125,7 +129,10 @@ impl Args {
             Ok::<_, Error>(items)
         };
         if self.view.watch {
-            return watch::follow(listing, list, self.view.output.format).await;
+            return tokio::select! {
+                ended = watch::follow(listing, list, self.view.output.format) => ended,
+                () = reader_has_gone() => Ok(()),
+            };
         }
         let items = list().await?;
         if let (Some(name), []) = (&self.name, items.as_slice()) {

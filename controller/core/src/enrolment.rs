@@ -124,7 +124,9 @@ impl Cluster {
         let token = self.tokens.get(token_hash).filter(|token| now < token.expires);
         let token = token.ok_or(JoinRefused::Unknown)?;
         if token.role != role {
-            return Err(JoinRefused::WrongRole { has: token.role, needs: role });
+            // A person takes the role of the token, and seldom needs to be an admin.
+            let needs = if role.is_person() { Role::Operator } else { role };
+            return Err(JoinRefused::WrongRole { has: token.role, needs });
         }
         if role == Role::Node && self.knows_node(name, key) {
             return Ok(token.uses_left);

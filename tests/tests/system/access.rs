@@ -218,7 +218,7 @@ async fn a_token_is_good_only_as_it_was_made() {
     for (token, role, name, cause) in [
         (once.as_str(), Role::Node, "b", "used up"),
         (&expired, Role::Node, "b", "expired"),
-        (&twice, Role::Admin, "b", "--role admin"),
+        (&twice, Role::Admin, "b", "--role operator"),
         (&twice, Role::Node, "a", "another node is called a"),
         (twice.split_at(60).0, Role::Node, "b", "not a join token"),
         (&stranger, Role::Node, "b", "certificate"),

@@ -41,13 +41,13 @@ async fn filters_narrow_a_listing_and_one_that_could_never_match_is_refused() {
         ("get runners --pool macos --node mac-2", 0),
         ("get jobs --state running --repo ACME/app -l macos", 1),
         ("get jobs -l macos,arm64", 0),
+        (&format!("get jobs {}", fleet.get("jobs").await[0]["github_id"]), 1),
         ("get pools -l macos", 1),
     ] {
         assert_eq!(json_of(&fleet, line).await.as_array().unwrap().len(), count, "{line}");
     }
     for (line, cure) in [
         ("get nodes mac-9", "`tartfleet get nodes` lists them"),
-        ("get jobs j-0", "`tartfleet get jobs` lists them"),
         ("describe pool linux", "`tartfleet get pools` lists them"),
         ("get nodes --state asleep", "give one of Ready, NotReady"),
         ("get pools --repo acme/app", "pools cannot be filtered by --repo"),
@@ -94,6 +94,9 @@ async fn a_watch_prints_only_changes_and_outlasts_the_controller() {
     fleet.apply(&format!("github: {{{}}}\npools: [{other}]", fleet.github_keys())).await.unwrap();
     assert_eq!(next().await["id"], "other");
     assert_eq!(next().await, json!({"change": "removed", "id": "macos"}));
+
+    drop(lines);
+    assert!(timeout(PATIENCE, watch.wait()).await.unwrap().unwrap().success());
 }
 
 #[tokio::test]
