@@ -89,20 +89,20 @@ macro_rules! each {
 
 impl Record {
     pub(crate) fn append(path: &Path, event: Event) -> Result<()> {
-        let mut line = serde_json::to_vec(&Entry { at: Timestamp::now(), event })?;
-        line.push(b'\n');
-        // One write for each line keeps those of concurrent calls apart.
-        Ok(File::options().append(true).open(path)?.write_all(&line)?)
+        // One write for each line keeps those of concurrent calls apart. A kill can cut a long one
+        // short, so each begins by ending the last.
+        let line =
+            format!("\n{}\n", serde_json::to_string(&Entry { at: Timestamp::now(), event })?);
+        Ok(File::options().append(true).open(path)?.write_all(line.as_bytes())?)
     }
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let read = || {
             let bytes = fs::read(path)?;
-            // A last line with no newline is still being written.
-            let lines = bytes.split_inclusive(|&b| b == b'\n').filter(|line| line.ends_with(b"\n"));
-            anyhow::Ok(Self {
-                entries: lines.map(serde_json::from_slice).collect::<Result<_, _>>()?,
-            })
+            // One that ends too soon is still being written, or its call was killed.
+            let entries = bytes.split(|&byte| byte == b'\n').map(serde_json::from_slice);
+            let whole = entries.filter(|it| !it.as_ref().is_err_and(serde_json::Error::is_eof));
+            anyhow::Ok(Self { entries: whole.collect::<Result<_, _>>()? })
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
@@ -172,5 +172,24 @@ impl Record {
     pub fn peak_running(&self) -> usize {
         let counts: Vec<usize> = each!(self, Event::Booted { running, .. } => *running);
         counts.into_iter().max().unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_is_killed_at_any_byte_of_its_entry_spoils_no_other() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        Record::append(file.path(), Event::Called { argv: vec!["exec".into(), "é \"\n".into()] })
+            .unwrap();
+        let entry = fs::read(&file).unwrap();
+        for cut in 0..entry.len() - 1 {
+            fs::write(&file, &entry[..cut]).unwrap();
+            Record::append(file.path(), Event::Deleted { name: "vm".into() }).unwrap();
+            let record = Record::read(file.path()).unwrap();
+            assert_eq!((record.calls().len(), record.deleted()), (0, vec!["vm"]), "{cut}");
+        }
     }
 }
