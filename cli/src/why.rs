@@ -1,7 +1,10 @@
 //! `why`: one job's wait, or its story.
 
-use tartfleet_dashboard::story::{self, Step};
-use tartfleet_model::{Explanation, Time, printable, time::brief};
+use tartfleet_model::{
+    Explanation, Time, printable,
+    story::{self, Step},
+    time::brief,
+};
 use tartfleet_proto::{Client, ControllerArgs};
 use tartfleet_service::now;
 

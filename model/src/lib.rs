@@ -31,6 +31,7 @@ mod runner_program;
 mod scale_set;
 mod scaling;
 mod selector;
+pub mod story;
 mod symbol;
 mod text;
 pub mod time;

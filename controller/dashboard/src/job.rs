@@ -1,12 +1,15 @@
 //! One job's page: what `tartfleet why` says of it.
 
 use maud::{Markup, html};
-use tartfleet_model::{Explanation, Time, time::brief};
+use tartfleet_model::{
+    Explanation, Time,
+    story::{self, Step},
+    time::brief,
+};
 
 use crate::{
     jobs::standing,
     parts::{self, badge, prose, text},
-    story::{self, Step},
 };
 
 pub fn render(it: &Explanation, now: Time) -> Markup {

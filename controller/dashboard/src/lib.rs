@@ -16,7 +16,6 @@ mod parts;
 mod pools;
 mod rollouts;
 mod routes;
-pub mod story;
 
 use frame::Tab;
 use listing::Query;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Explanation, Runner, Time, Verdict, time::brief};
+use crate::{Explanation, Runner, Time, Verdict, time::brief};
 
 pub struct Step {
     pub at: Time,
