@@ -36,7 +36,9 @@ pub async fn show(client: &Client, job: &str, output: Output) -> anyhow::Result<
 
 fn print(it: &Explanation, now: Time) -> anyhow::Result<()> {
     let job = &it.job;
-    say!("{}", printable(&format!("{} in {} ({})", job.name, job.repository, job.id), 600))?;
+    let branch = job.branch.as_ref().map(|it| format!(", on {it}")).unwrap_or_default();
+    let title = format!("{} in {}{branch} ({})", job.name, job.repository, job.id);
+    say!("{}", printable(&title, 1000))?;
     say!("{}", printable(&it.summary, 600))?;
     output::problems(&it.blockers)?;
     if let Some(detail) = story::detail(it, now) {

@@ -49,6 +49,9 @@ pub struct Job {
     /// As `owner/name`.
     pub repository: String,
     pub name: String,
+    /// Or a tag, or a pull request's ref. `None` if GitHub has not said.
+    #[serde(default)]
+    pub branch: Option<String>,
     pub run_id: u64,
     pub labels: BTreeSet<Label>,
     /// `None` until it starts, and if the runner that took it is not ours.

@@ -33,7 +33,9 @@ pub fn render(it: &Explanation, now: Time) -> Markup {
     html! {
         div.heading { h1 { (text(&job.name)) } (badge(tone, words)) }
         p.faint {
-            (text(&job.repository)) " · " (job.id)
+            (text(&job.repository))
+            @if let Some(branch) = &job.branch { " · on " bdi { (text(branch)) } }
+            " · " (job.id)
             @if let Some(pool) = &job.pool { " · pool " (pool) }
         }
         section id="why" {

@@ -19,8 +19,9 @@ impl Jobs {
         let found = cluster.known_jobs().take(MAX_SEARCHED).filter(|job| {
             let pool = job.pool.as_ref().map(|it| it.as_str());
             let words = [&job.name, &job.repository, job.id.as_str(), standing(job).1];
+            let words = words.into_iter().chain(pool).chain(job.branch.as_deref());
             // Webhooks tell of every job, also those for other runners.
-            (pool.is_some() || query.is_search()) && query.finds(words.into_iter().chain(pool))
+            (pool.is_some() || query.is_search()) && query.finds(words)
         });
         let mut ended = 0;
         let mut found = Vec::from_iter(found.take_while(|job| {
@@ -38,7 +39,7 @@ impl Jobs {
 
     pub fn render(&self, now: Time) -> Markup {
         html! {
-            (self.0.heading("Jobs", "Name, repository, pool or state"))
+            (self.0.heading("Jobs", "Name, repository, branch, pool or state"))
             (self.table(now))
             (self.0.pager())
         }

@@ -61,6 +61,7 @@ fn queue_jobs(cluster: &mut Cluster, count: u64) {
             state: JobState::Queued,
             repository: "acme/app".into(),
             name: format!("build {number}"),
+            branch: None,
             run_id: number,
             labels: ["macos".parse().unwrap()].into(),
             runner: None,

@@ -117,7 +117,7 @@ messages! {
     Instance { id, ami, outdated, principal }
     Job {
         id, github_id, pool, state, repository, name, run_id, labels, runner, conclusion,
-        queued_at, started_at, completed_at
+        queued_at, started_at, completed_at, branch
     }
     LedgerJob { job, repository }
     LogRequest { id, runner, follow }

@@ -140,6 +140,7 @@ impl Ci {
                 state: JobState::Queued,
                 repository: "acme/app".into(),
                 name: "build".into(),
+                branch: None,
                 run_id: self.jobs,
                 labels: [pool.parse().unwrap()].into(),
                 runner: None,

@@ -136,6 +136,7 @@ impl<'a> GitHub<'a> {
             state,
             repository: format!("{OWNER}/app"),
             name: String::new(),
+            branch: None,
             run_id: job.row as u64,
             labels: route.labels.clone(),
             runner: taken.map(|it| it.runner.clone()),

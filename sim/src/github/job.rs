@@ -20,6 +20,7 @@ pub struct JobSpec {
     /// Its `runs-on`.
     pub labels: Vec<String>,
     pub repository: String,
+    pub branch: String,
     /// An earlier job whose workflow run, and so whose repository, it shares. `None` starts a run.
     pub in_run_of: Option<JobId>,
     /// Which attempt of that run it is in.
@@ -93,6 +94,7 @@ impl Default for JobSpec {
             name: "build".to_owned(),
             labels: vec!["self-hosted".to_owned()],
             repository: "acme/app".to_owned(),
+            branch: "main".to_owned(),
             in_run_of: None,
             attempt: 1,
             duration: Duration::ZERO,
@@ -187,7 +189,7 @@ impl Job {
             "node_id": format!("CR_{id}"),
             "name": self.spec.name,
             "workflow_name": "CI",
-            "head_branch": "main",
+            "head_branch": self.spec.branch,
             "head_sha": format!("{run:040x}"),
             "url": format!("{api}/actions/jobs/{id}"),
             "run_url": format!("{api}/actions/runs/{run}"),

@@ -61,6 +61,7 @@ impl GitHub {
             state: JobState::Queued,
             repository: "acme/app".into(),
             name: "build".into(),
+            branch: None,
             run_id: number,
             labels: [pool.into()].into(),
             runner: None,

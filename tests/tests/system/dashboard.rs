@@ -58,7 +58,11 @@ impl Site {
 }
 
 fn hostile_job() -> JobSpec {
-    JobSpec { name: MARKUP.into(), ..JobSpec::new(["macos"]).held() }
+    JobSpec {
+        name: MARKUP.into(),
+        branch: format!("fix/{MARKUP}"),
+        ..JobSpec::new(["macos"]).held()
+    }
 }
 
 #[tokio::test]
@@ -69,7 +73,7 @@ async fn pages_follow_a_job_from_its_wait_to_its_end_and_its_name_stays_text() {
     let job = fleet.github.queue(hostile_job());
     site.shows("/", 200, &["1 problem", "1 node: 1 cordoned", "at most 1", ESCAPED]).await;
     let path = format!("/jobs/{}", fleet.admin.jobs(false).await.unwrap()[0].id);
-    site.shows(&path, 200, &["It has waited", "uncordon"]).await;
+    site.shows(&path, 200, &["It has waited", "uncordon", &format!("fix/{ESCAPED}")]).await;
 
     fleet.tartfleet(&["uncordon", "mac-1"]).await.unwrap();
     site.shows("/nodes", 200, &["mac-1", "<b>busy</b>", "<b>free</b>", &path]).await;
@@ -80,6 +84,7 @@ async fn pages_follow_a_job_from_its_wait_to_its_end_and_its_name_stays_text() {
     fleet.github.release(job).unwrap();
     site.shows(&path, 200, &["on mac-1", "VM booted", "job ended: success", "runner gone"]).await;
 
+    site.shows("/jobs?find=fix/", 200, &[&path]).await;
     site.shows("/jobs?find=SUCCESS", 200, &[&path, "1 to 1 of 1"]).await;
     site.shows("/nodes?find=studio", 200, &["No nodes to show"]).await;
     site.shows(&format!("/nodes?skip={}", usize::MAX), 200, &["No nodes to show"]).await;

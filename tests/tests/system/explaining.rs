@@ -32,12 +32,11 @@ async fn why_follows_a_job_from_its_wait_to_its_end(source: Source) {
         drop(fleet.github.capture_webhooks(Hook::default()));
     }
     fleet.tartfleet(&["cordon", "mac-1"]).await.unwrap();
-    let job = fleet
-        .github
-        .queue(JobSpec { name: "build \u{1b}[31m".into(), ..JobSpec::new(["macos"]).held() });
+    let (name, branch) = ("build \u{1b}[31m".into(), "fix/\u{202e}it".into());
+    let job = fleet.github.queue(JobSpec { name, branch, ..JobSpec::new(["macos"]).held() });
     let (url, id) = (url(&fleet, job), job.0.to_string());
-    why_says(&fleet, &url, &["build  [31m", "queued in macos", "1 node: 1 cordoned", "uncordon"])
-        .await;
+    let title = "build  [31m in acme/app, on fix/ it";
+    why_says(&fleet, &url, &[title, "queued in macos", "1 node: 1 cordoned", "uncordon"]).await;
     why_says(&fleet, url.split("/job/").next().unwrap(), &["1 job waits"]).await;
 
     let mistyped = fleet.github.queue(JobSpec::new(["mac-os"]));
@@ -55,6 +54,7 @@ async fn why_follows_a_job_from_its_wait_to_its_end(source: Source) {
     let json = fleet.tartfleet(&["why", &url, "-o", "json"]).await.unwrap();
     let json: Value = serde_json::from_str(&json).unwrap();
     assert_eq!((&json["verdict"], &json["job"]["id"]), (&"ended".into(), &ours.into()));
+    assert_eq!(json["job"]["branch"], "fix/ it");
 
     for (query, cure) in [
         ("nonsense", "the URL"),

@@ -44,3 +44,15 @@ fn a_store_of_another_cluster_or_a_newer_format_is_refused() {
         Err(LoadError::Newer(2))
     ));
 }
+
+#[test]
+fn a_job_that_was_stored_without_a_branch_still_opens() {
+    let mut world = World::new(pool(""), 0);
+    world.queue([1]);
+    let (_, record) = world.store.iter_mut().find(|(key, _)| key.starts_with("jobs/")).unwrap();
+    let json = String::from_utf8(record.clone()).unwrap();
+    let (before, after) = json.split_once(r#""branch":null,"#).unwrap();
+    *record = [before, after].concat().into();
+    world.fail_over(1);
+    assert_eq!(world.cluster.job_views(false)[0].branch, None);
+}

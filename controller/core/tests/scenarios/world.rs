@@ -52,6 +52,7 @@ pub fn job(id: u64, state: JobState, labels: &[&str], runner: Option<&RunnerName
         state,
         repository: "acme/app".into(),
         name: "build".into(),
+        branch: None,
         run_id: id,
         labels: labels.iter().map(|label| label.parse().unwrap()).collect(),
         runner: runner.cloned(),

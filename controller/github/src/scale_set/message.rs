@@ -60,6 +60,7 @@ pub struct Item {
     owner_name: Option<String>,
     repository_name: Option<String>,
     job_display_name: Option<String>,
+    job_workflow_ref: Option<String>,
     workflow_run_id: Option<u64>,
     request_labels: Option<Vec<String>>,
     runner_name: Option<String>,
@@ -110,12 +111,14 @@ impl Item {
             "canceled" => "cancelled".into(),
             other => printable(other, MAX_TEXT_CHARS),
         });
+        let repository = format!("{}/{}", text(self.owner_name), text(self.repository_name));
         Some(Job {
             id: job_id(origin, format_args!("assignment {theirs}")),
             github_id: None,
             pool: None,
             state,
-            repository: format!("{}/{}", text(self.owner_name), text(self.repository_name)),
+            branch: self.job_workflow_ref.and_then(|workflow| branch(&workflow, &repository)),
+            repository,
             name: text(self.job_display_name),
             run_id: self.workflow_run_id.unwrap_or_default(),
             labels: labels(&self.request_labels.unwrap_or_default()),
@@ -129,8 +132,17 @@ impl Item {
     }
 }
 
+/// A workflow is named `OWNER/NAME/PATH@REF`. If another repository lends it, the ref is that one's.
+fn branch(workflow: &str, repository: &str) -> Option<String> {
+    let (file, reference) = workflow.split_once("@refs/")?;
+    let (home, _) = file.rsplit_once("/.github/")?;
+    let name = reference.strip_prefix("heads/").or(reference.strip_prefix("tags/"));
+    let name = name.map_or_else(|| format!("refs/{reference}"), String::from);
+    home.eq_ignore_ascii_case(repository).then(|| printable(&name, MAX_TEXT_CHARS))
+}
+
 #[cfg(test)]
-mod malformed {
+mod tests {
     use proptest::{
         prelude::*,
         test_runner::{Config, RngSeed},
@@ -139,6 +151,20 @@ mod malformed {
 
     use super::*;
 
+    #[test]
+    fn a_branch_is_read_only_from_the_repositorys_own_workflow() {
+        for (home, reference, want) in [
+            ("acme/app", "refs/heads/fix/a@refs/b", Some("fix/a@refs/b")),
+            ("Acme/App", "refs/tags/v1", Some("v1")),
+            ("acme/app", "refs/pull/7/merge", Some("refs/pull/7/merge")),
+            ("acme/app", "6a3fbd8", None),
+            ("acme/app-workflows", "refs/heads/main", None),
+        ] {
+            let workflow = format!("{home}/.github/workflows/ci.yml@{reference}");
+            assert_eq!(branch(&workflow, "acme/app").as_deref(), want, "{workflow}");
+        }
+    }
+
     const KEYS: &[&str] = &[
         "messageType",
         "runnerRequestId",
@@ -146,6 +172,7 @@ mod malformed {
         "ownerName",
         "requestLabels",
         "jobDisplayName",
+        "jobWorkflowRef",
         "workflowRunId",
         "runnerName",
         "result",

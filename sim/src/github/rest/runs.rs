@@ -75,11 +75,12 @@ fn find<'a>(world: &'a World, scope: &Scope, id: u64) -> Result<&'a Run, Reply> 
 
 fn describe(world: &World, scope: &Scope, id: u64, run: &Run) -> Value {
     let path = format!("{}/actions/runs/{id}", scope.name());
+    let first = run.jobs.first().and_then(|&job| world.records.job(job));
     json!({
         "id": id,
         "name": "CI",
         "event": "push",
-        "head_branch": "main",
+        "head_branch": first.map(|job| &job.spec.branch),
         "run_attempt": 1,
         "status": run.state,
         "conclusion": run.conclusion,

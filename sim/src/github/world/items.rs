@@ -24,7 +24,7 @@ impl World {
             "jobId": claim.guid,
             "ownerName": owner,
             "repositoryName": repository,
-            "jobWorkflowRef": format!("{owner}/{repository}/.github/workflows/ci.yml@refs/heads/main"),
+            "jobWorkflowRef": format!("{owner}/{repository}/.github/workflows/ci.yml@refs/heads/{}", job.spec.branch),
             "jobDisplayName": job.spec.name,
             "eventName": "push",
             "workflowRunId": job.run_id(),
