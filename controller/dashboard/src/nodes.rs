@@ -1,6 +1,6 @@
 //! The fleet as a grid of Macs, each with its slots.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
@@ -28,13 +28,13 @@ struct Vm {
 
 impl Nodes {
     pub fn read(cluster: &Cluster, query: Query) -> Self {
-        let found = cluster.nodes().filter(|node| {
+        let nodes = cluster.lend_nodes();
+        let found = nodes.iter().map(Cow::as_ref).filter(|node| {
             let labels = node.labels.values().map(|it| it.as_str());
             query.finds(labels.chain([node.name.as_str(), standing(node).1]))
         });
-        let mut found = Vec::from_iter(found);
-        found.sort_by_key(Node::is_schedulable);
-        let listing = query.page_of(found, |node| node);
+        let (open, closed): (Vec<_>, _) = found.partition(|node| node.is_schedulable());
+        let listing = query.page_of([closed, open].concat(), Node::clone);
 
         let mut vms = BTreeMap::from_iter(listing.shown.iter().map(|it| (it.name.clone(), vec![])));
         for runner in cluster.live_runners() {

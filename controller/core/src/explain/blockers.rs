@@ -1,6 +1,6 @@
 //! What stands between a pool's waiting jobs and their runners.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use tartfleet_model::{
     Blame, ImageRef, ImageState, Node, NodeName, Outcome, Phase, PoolName, Problem, Refusal,
@@ -151,7 +151,12 @@ fn cure_for_nodes(refusals: &Refusals) -> Option<&'static str> {
 
 impl Cluster {
     /// Most telling first. Empty if every waiting job has a runner on its way.
-    pub(super) fn blockers(&self, snapshot: &Snapshot, nodes: &[Node], now: Time) -> Vec<Blocker> {
+    pub(super) fn blockers(
+        &self,
+        snapshot: &Snapshot,
+        nodes: &[Cow<Node>],
+        now: Time,
+    ) -> Vec<Blocker> {
         let Some(pool) = snapshot.pool.filter(|_| snapshot.waiting > 0) else { return Vec::new() };
         let memory = self.pools.get(&pool.name);
         let mut blockers =
@@ -179,7 +184,7 @@ impl Cluster {
         &self,
         pool: &PoolName,
         spec: &RunnerSpec,
-        nodes: &[Node],
+        nodes: &[Cow<Node>],
     ) -> Vec<Blocker> {
         if let Some(roomy) = nodes.iter().find(|node| node.refusal(spec).is_none()) {
             let contested =

@@ -1,11 +1,13 @@
 //! The fleet at a glance, problems first.
 
+use std::{borrow::Cow, collections::BTreeMap};
+
 use tartfleet_model::{
     Admission, ApiView, Brake, Check, CheckState, Demand, FleetStatus, Health, ImageState, Node,
-    NodeName, Problem, Refusal, Time,
+    NodeName, Pool, Problem, Refusal, Time,
 };
 
-use super::blockers::{Blocker, fetch_cure};
+use super::blockers::{Blocker, fetch_cure, summary};
 use crate::Cluster;
 
 /// What the controller's process knows and the cluster does not.
@@ -19,19 +21,27 @@ pub struct Surroundings {
 
 impl Cluster {
     pub fn status(&self, around: Surroundings, now: Time) -> FleetStatus {
-        let nodes: Vec<_> = self.nodes().collect();
+        let (nodes, snapshots) = (self.lend_nodes(), self.snapshots(now));
+        let blockers = snapshots.iter().map(|(&pool, it)| (pool, self.blockers(it, &nodes, now)));
+        let blockers = BTreeMap::from_iter(blockers);
+        let pools = self.pools_with(&snapshots, |pool| summary(blockers.get(pool)?));
+
         let sources = self.sources_in_use();
         let mut problems = self.own_problems(&around);
         let failing = sources.iter().filter_map(|source| self.source_blocker(source.clone()));
         problems.extend(failing.map(|blocker| blocker.problem()));
         problems.extend(self.scaler_problems(now));
-        problems.extend(self.pool_problems(&nodes, now));
+        for (name, blockers) in blockers {
+            let Some(pool) = self.fleet.pool(name) else { continue };
+            problems.extend(self.rollout_problem(pool));
+            problems.extend(self.pool_problems(pool, blockers, &nodes));
+        }
         problems.extend(self.node_problems(&nodes));
 
         FleetStatus {
             problems,
             nodes: self.node_tally(),
-            pools: self.pool_views(now),
+            pools,
             sources: self.source_views(),
             apis: around.apis,
         }
@@ -76,14 +86,34 @@ impl Cluster {
         problems
     }
 
-    fn pool_problems(&self, nodes: &[Node], now: Time) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        for (name, snapshot) in self.snapshots(now) {
-            let Some(pool) = snapshot.pool else { continue };
-            let mut blockers = self.blockers(&snapshot, nodes, now);
-            // This needs no waiting job to be a problem.
-            let unfit = |it: &Node| {
-                if pool.selector.selects(&it.labels) {
+    fn rollout_problem(&self, Pool { name, .. }: &Pool) -> Option<Problem> {
+        let rollout = self.rollouts.get(name)?;
+        let image = &rollout.new.image;
+        match rollout.brake? {
+            Brake::Paused | Brake::Undone => None,
+            Brake::Halted => {
+                let why = rollout.last_failure.as_deref().unwrap_or_default();
+                let cure = format!(
+                    "jobs get the old image; apply a mended one under a new tag or digest, or run `tartfleet rollout resume {name}`"
+                );
+                Some(problem(
+                    format!("pool {name}: the rollout of {image} has halted: {why}"),
+                    &cure,
+                ))
+            }
+        }
+    }
+
+    fn pool_problems(
+        &self,
+        pool: &Pool,
+        mut blockers: Vec<Blocker>,
+        nodes: &[Cow<Node>],
+    ) -> Vec<Problem> {
+        // This needs no waiting job to be a problem.
+        if !self.could_be_held(pool, &self.fleet) {
+            let unfit = |node: &Cow<Node>| {
+                if pool.selector.selects(&node.labels) {
                     Refusal::TooSmall
                 } else {
                     Refusal::NotSelected
@@ -93,39 +123,23 @@ impl Cluster {
                 [] => Blocker::NoGroupFits,
                 nodes => Blocker::Nodes(nodes.iter().map(unfit).collect()),
             };
-            if !self.could_be_held(pool, &self.fleet) && !blockers.contains(&never_fits) {
+            if !blockers.contains(&never_fits) {
                 blockers.push(never_fits);
             }
-            if let Some(rollout) =
-                self.rollouts.get(name).filter(|it| it.brake == Some(Brake::Halted))
-            {
-                let (image, why) =
-                    (&rollout.new.image, rollout.last_failure.as_deref().unwrap_or_default());
-                let cure = format!(
-                    "jobs get the old image; apply a mended one under a new tag or digest, or run `tartfleet rollout resume {name}`"
-                );
-                problems.push(problem(
-                    format!("pool {name}: the rollout of {image} has halted: {why}"),
-                    &cure,
-                ));
-            }
-            // What is the same for every pool is told once, elsewhere.
-            blockers.retain(|blocker| match blocker {
-                Blocker::NoScheduler | Blocker::FetchFailing { .. } => false,
-                Blocker::NoScaler | Blocker::DryRun | Blocker::Scaler(_) => false,
-                Blocker::Nodes(refusals) => refusals.nodes() > 0,
-                _ => true,
-            });
-            let faults = blockers.iter().filter_map(|blocker| Some((blocker, blocker.cure()?)));
-            problems.extend(
-                faults.map(|(blocker, cure)| problem(format!("pool {name}: {blocker}"), cure)),
-            );
         }
-        problems
+        // What is the same for every pool is told once, elsewhere.
+        blockers.retain(|blocker| match blocker {
+            Blocker::NoScheduler | Blocker::FetchFailing { .. } => false,
+            Blocker::NoScaler | Blocker::DryRun | Blocker::Scaler(_) => false,
+            Blocker::Nodes(refusals) => refusals.nodes() > 0,
+            _ => true,
+        });
+        let fault = |it: &Blocker| Some(problem(format!("pool {}: {it}", pool.name), it.cure()?));
+        blockers.iter().filter_map(fault).collect()
     }
 
     /// Nodes with the same trouble share a line.
-    fn node_problems(&self, nodes: &[Node]) -> Vec<Problem> {
+    fn node_problems(&self, nodes: &[Cow<Node>]) -> Vec<Problem> {
         let mut troubles: Vec<(String, Problem, Vec<&NodeName>)> = Vec::new();
         for node in nodes {
             for (kind, found) in self.troubles_of(node) {

@@ -1,10 +1,10 @@
 //! The lists that `tartfleet get` shows.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use tartfleet_model::{
-    Health, Job, JobState, NodeName, NodeTally, NodeView, Phase, PoolView, Runner, RunnerName,
-    RunnerView, ScheduleEntry, ScheduleView, Time,
+    Health, Job, JobState, Node, NodeName, NodeTally, NodeView, Phase, PoolName, PoolView, Runner,
+    RunnerName, RunnerView, ScheduleEntry, ScheduleView, Time,
     fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule},
 };
 
@@ -28,9 +28,18 @@ impl Cluster {
         self.runners.values()
     }
 
+    /// As [`Self::nodes`], but each is built only if it has changed since watchers were last told.
+    pub fn lend_nodes(&self) -> Vec<Cow<'_, Node>> {
+        let nodes = self.presence.iter().filter_map(|(name, presence)| match &presence.published {
+            Some(node) if !self.touched_nodes.contains(name) => Some(Cow::Borrowed(node)),
+            _ => self.node(name).map(Cow::Owned),
+        });
+        nodes.collect()
+    }
+
     /// Oldest first. `all` adds those that have ended.
     pub fn runner_views(&self, all: bool) -> Vec<RunnerView> {
-        let nodes: Vec<_> = self.nodes().collect();
+        let nodes = self.lend_nodes();
         let mut reasons = BTreeMap::new();
         let past = all.then(|| self.history.runners()).into_iter().flatten();
         let mut runners: Vec<_> = past.chain(self.runners.values()).collect();
@@ -108,17 +117,23 @@ impl Cluster {
     }
 
     pub fn pool_views(&self, now: Time) -> Vec<PoolView> {
-        let nodes: Vec<_> = self.nodes().collect();
-        self.pools_with(now, |snapshot| summary(&self.blockers(snapshot, &nodes, now)))
+        let nodes = self.lend_nodes();
+        let snapshots = self.snapshots(now);
+        self.pools_with(&snapshots, |pool| {
+            summary(&self.blockers(snapshots.get(pool)?, &nodes, now))
+        })
     }
 
     /// As [`Self::pool_views`], without the reasons, which take a look at every node.
     pub fn pool_counts(&self, now: Time) -> Vec<PoolView> {
-        self.pools_with(now, |_| None)
+        self.pools_with(&self.snapshots(now), |_| None)
     }
 
-    fn pools_with(&self, now: Time, why: impl Fn(&Snapshot) -> Option<String>) -> Vec<PoolView> {
-        let snapshots = self.snapshots(now);
+    pub(super) fn pools_with(
+        &self,
+        snapshots: &BTreeMap<&PoolName, Snapshot>,
+        why: impl Fn(&PoolName) -> Option<String>,
+    ) -> Vec<PoolView> {
         let views =
             self.fleet.pools.iter().filter_map(|pool| {
                 let snapshot = snapshots.get(&pool.name)?;
@@ -147,7 +162,7 @@ impl Cluster {
                     starting: jobless(&[Phase::Scheduled, Phase::Creating, Phase::Warm]),
                     idle: jobless(&[Phase::Running]),
                     busy: count(snapshot.runners.iter().filter(|runner| runner.took_job())),
-                    waiting: why(snapshot),
+                    waiting: why(&pool.name),
                 })
             });
         views.collect()

@@ -95,7 +95,7 @@ impl Cluster {
         let queued = others.filter(|job| job.state == JobState::Queued && job.pool == it.job.pool);
         let ahead = count(queued.filter(|job| place(job) < place(&it.job)));
 
-        let (snapshots, nodes) = (self.snapshots(now), self.nodes().collect::<Vec<_>>());
+        let (snapshots, nodes) = (self.snapshots(now), self.lend_nodes());
         let Some(snapshot) = snapshots.get(pool).filter(|snapshot| snapshot.pool.is_some()) else {
             return (
                 Verdict::NoPool,

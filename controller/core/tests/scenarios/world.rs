@@ -1,6 +1,6 @@
 //! A cluster with a store, a scheduler and nodes that do only what a scenario tells them to.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
 use tartfleet_core::{
     Change, Cluster, Errand, Record, Settings, StreamId, Surroundings, Token, Withdrawal,
@@ -156,6 +156,8 @@ impl World {
                 mac.status.vms.retain(|vm| !vm.phase.has_ended() || assigned(vm));
                 mac.assignment = Some(Assignment::clone(&assignment));
             }
+            let lent = self.cluster.lend_nodes().into_iter().map(Cow::into_owned);
+            assert_eq!(Vec::from_iter(lent), Vec::from_iter(self.cluster.nodes()));
             if changes.records.is_empty() {
                 return;
             }
