@@ -90,7 +90,16 @@ impl Cluster {
         let rollout = self.rollouts.get(name)?;
         let image = &rollout.new.image;
         match rollout.brake? {
-            Brake::Paused | Brake::Undone => None,
+            Brake::Paused => None,
+            Brake::Undone => {
+                let old = &rollout.base().image;
+                let cure =
+                    format!("apply `image: {old}`, or run `tartfleet rollout resume {name}`");
+                let what = format!(
+                    "pool {name}: it runs {old} since an undo, but fleet.yaml names {image}"
+                );
+                Some(problem(what, &cure))
+            }
             Brake::Halted => {
                 let why = rollout.last_failure.as_deref().unwrap_or_default();
                 let cure = format!(

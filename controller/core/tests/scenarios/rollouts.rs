@@ -108,7 +108,12 @@ fn the_new_image_earns_its_share_and_the_old_is_kept_for_an_undo() {
 
     steer(&mut world, Steer::Undo);
     assert_eq!(run(&mut world, 40..43), "xxx");
+    assert_eq!(
+        world.problems(),
+        ["pool macos: it runs xcode since an undo, but fleet.yaml names new"]
+    );
     use_image(&mut world, "xcode");
+    assert!(world.problems().is_empty());
     assert_eq!((rollout(&world).brake, rollout(&world).stage), (None, Stage::Done));
 }
 
