@@ -110,6 +110,11 @@ impl Node {
             && self.quarantine.is_none()
     }
 
+    /// Whether it is draining, and none of our VMs is left. Others' VMs count only as slots.
+    pub fn is_drained(&self) -> bool {
+        self.admission == Admission::Draining && self.used.cpu == 0
+    }
+
     /// Why the node cannot take such a runner now. The scheduler places by this one rule, the
     /// controller rechecks by it, and waits are explained by it.
     pub fn refusal(&self, spec: &RunnerSpec) -> Option<Refusal> {
@@ -135,6 +140,7 @@ impl Node {
             (self.health == Health::Lost, Refusal::Lost),
             (self.health == Health::NotReady || !self.connected, Refusal::NotReady),
             (!self.capacity.covers(need), Refusal::TooSmall),
+            (self.is_drained(), Refusal::Drained),
             (self.admission == Admission::Draining, Refusal::Draining),
             (self.admission == Admission::Cordoned, Refusal::Cordoned),
             (self.quarantine.is_some(), Refusal::Quarantined),

@@ -14,6 +14,8 @@ pub enum Refusal {
     NotSelected,
     #[strum(to_string = "draining")]
     Draining,
+    #[strum(to_string = "drained")]
+    Drained,
     #[strum(to_string = "cordoned")]
     Cordoned,
     #[strum(to_string = "quarantined")]

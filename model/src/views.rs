@@ -39,6 +39,10 @@ pub struct NodeView {
     /// `None` until this leader has heard from it.
     pub last_heartbeat: Option<Time>,
     pub status: Option<NodeStatus>,
+    /// Whether a drain has emptied it.
+    pub drained: bool,
+    /// Pools that select it, and whose VMs need more than it has. It fetches no image for them.
+    pub too_small_for: Vec<PoolName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -112,15 +112,20 @@ pub const NODES: Listing<NodeView, 9> = Listing {
     id: |it| it.node.name.to_string(),
     alias: |_| None,
     facets: &[(Facet::State, node_states), (Facet::Label, node_labels)],
-    states: &[Health::VARIANTS, Admission::VARIANTS, &[QUARANTINED]],
+    states: &[Health::VARIANTS, Admission::VARIANTS, &[DRAINED, QUARANTINED]],
     is_log: false,
 };
 
+const DRAINED: &str = "Drained";
 const QUARANTINED: &str = "Quarantined";
 
-fn node_states(NodeView { node, .. }: &NodeView) -> Vec<String> {
-    let quarantined = node.quarantine.as_ref().map(|_| QUARANTINED);
-    [texts([node.health]), texts([node.admission]), texts(quarantined)].concat()
+fn node_states(view: &NodeView) -> Vec<String> {
+    let quarantined = view.node.quarantine.as_ref().map(|_| QUARANTINED);
+    [texts([view.node.health]), vec![admission(view)], texts(quarantined)].concat()
+}
+
+fn admission(view: &NodeView) -> String {
+    if view.drained { DRAINED.into() } else { view.node.admission.to_string() }
 }
 
 fn node_labels(NodeView { node, .. }: &NodeView) -> Vec<String> {
@@ -128,13 +133,16 @@ fn node_labels(NodeView { node, .. }: &NodeView) -> Vec<String> {
 }
 
 fn node(view: &NodeView, now: Time) -> [String; 9] {
-    let NodeView { node, last_heartbeat, status } = view;
+    let NodeView { node, last_heartbeat, status, too_small_for, .. } = view;
     let (used, capacity) = (node.used, node.capacity);
     let mut notes = Vec::new();
     if node.health == Health::Ready && !node.connected {
         notes.push("not connected".into());
     }
     notes.extend(node.quarantine.clone());
+    if !too_small_for.is_empty() {
+        notes.push(format!("too small for {}", texts(too_small_for).join(", ")));
+    }
     if let Some(status) = status {
         let failing = status.checks.iter().filter(|check| check.state != CheckState::Passed);
         notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
@@ -151,7 +159,7 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
                 format!("{},{QUARANTINED}", node.health)
             }
             Admission::Open => node.health.to_string(),
-            closed => format!("{},{closed}", node.health),
+            _ => format!("{},{}", node.health, admission(view)),
         },
         format!("{}/{}", used.slots, capacity.slots),
         format!("{}/{}", used.cpu, capacity.cpu),

@@ -17,6 +17,7 @@ pub struct Nodes {
     listing: Listing<Node>,
     /// Of the nodes that are shown.
     vms: BTreeMap<NodeName, Vec<Vm>>,
+    too_small_for: BTreeMap<NodeName, Vec<PoolName>>,
 }
 
 struct Vm {
@@ -44,7 +45,12 @@ impl Nodes {
                 there.push(Vm { state: state(runner), pool: runner.pool.clone(), job });
             }
         }
-        Self { listing, vms }
+        let too_small_for = listing
+            .shown
+            .iter()
+            .map(|it| (it.name.clone(), cluster.pools_too_large_for(it)))
+            .collect();
+        Self { listing, vms, too_small_for }
     }
 
     pub fn render(&self) -> Markup {
@@ -66,6 +72,8 @@ impl Nodes {
         let (tone, standing) = standing(node);
         let vms = self.vms.get(&node.name).map(Vec::as_slice).unwrap_or_default();
         let rest = vms.len() as u32..node.capacity.slots.min(VMS_PER_NODE);
+        let too_small_for = self.too_small_for.get(&node.name).into_iter().flatten();
+        let too_small_for = Vec::from_iter(too_small_for.map(PoolName::as_str)).join(", ");
         html! {
             li.card.mac id={ "node-" (node.name) } {
                 div.title { h3 title=(node.name) { (node.name) } (badge(tone, standing)) }
@@ -95,6 +103,8 @@ impl Nodes {
                         }
                     }
                 }
+                @if !too_small_for.is_empty() { p.note { "Too small for " (too_small_for) } }
+                @if let Some(evidence) = &node.quarantine { p.note { "Quarantined, as " (text(evidence)) } }
             }
         }
     }
@@ -106,6 +116,7 @@ fn standing(node: &Node) -> (Tone, &'static str) {
         (Health::NotReady, _) => (Tone::Bad, "not ready"),
         _ if !node.connected => (Tone::Bad, "not ready"),
         _ if node.quarantine.is_some() => (Tone::Bad, "quarantined"),
+        _ if node.is_drained() => (Tone::Plain, "drained"),
         (_, Admission::Draining) => (Tone::Waiting, "draining"),
         (_, Admission::Cordoned) => (Tone::Waiting, "cordoned"),
         _ if !node.checks_pass => (Tone::Waiting, "checks not passed"),

@@ -98,6 +98,16 @@ fn pages_of_five_thousand_nodes_stay_small_and_put_those_out_of_service_first() 
 }
 
 #[test]
+fn a_node_says_that_it_is_drained_and_what_it_is_too_small_for() {
+    let mut cluster = cluster();
+    add_nodes(&mut cluster, 1);
+    cluster.apply(Fleet::parse(&FLEET.replace("demand:", "cpu: 16, demand:")).unwrap(), now());
+    cluster.set_admission(&"mac-0000".parse().unwrap(), Admission::Draining, false, now()).unwrap();
+    let page = page(&cluster, "/nodes");
+    assert!(page.contains("drained") && page.contains("Too small for macos"), "{page}");
+}
+
+#[test]
 fn the_forecast_is_drawn_beside_its_node_group() {
     let (mut cluster, name) = (cluster(), "m2".parse::<GroupName>().unwrap());
     let hour = |hour| {

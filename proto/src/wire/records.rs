@@ -130,7 +130,7 @@ messages! {
         shared_folders, passed_test, labels, tenure, leaving
     }
     NodeTally { total, schedulable, slots, slots_used }
-    NodeView { node, last_heartbeat, status }
+    NodeView { node, last_heartbeat, status, drained, too_small_for }
     Outcome { reason, detail, blame }
     PastJob { pool, queued, length, wait }
     Period { since, until }

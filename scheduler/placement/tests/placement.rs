@@ -91,7 +91,7 @@ fn a_node_that_is_not_fit_for_work_gets_none_and_says_why() {
         (Node { connected: false, ..good() }, Refusal::NotReady),
         (Node { health: Health::Lost, ..good() }, Refusal::Lost),
         (Node { admission: Admission::Cordoned, ..good() }, Refusal::Cordoned),
-        (Node { admission: Admission::Draining, ..good() }, Refusal::Draining),
+        (Node { admission: Admission::Draining, ..good() }, Refusal::Drained),
         (Node { checks_pass: false, ..good() }, Refusal::FailingChecks),
         (Node { images: [].into(), ..good() }, Refusal::MissingImage),
         (Node { used: Resources { slots: 2, ..Resources::default() }, ..good() }, Refusal::Full),

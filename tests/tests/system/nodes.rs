@@ -68,6 +68,10 @@ async fn a_forced_drain_stops_the_job() {
     fleet.start_held_job().await;
     fleet.tartfleet(&["drain", "mac-1", "--force", "--wait"]).await.unwrap();
     assert!(fleet.assert_nothing_left().await.jobs[0].killed);
+
+    fleet.apply_pool("cpu: 64").await;
+    let listed = fleet.tartfleet(&["get", "nodes", "--state", "drained"]).await.unwrap();
+    assert!(listed.contains("Ready,Drained") && listed.contains("too small for macos"), "{listed}");
 }
 
 async fn a_drain_waits_for_the_job_and_then_the_node_can_be_removed(source: Source) {

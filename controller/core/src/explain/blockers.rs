@@ -142,7 +142,7 @@ fn cure_for_nodes(refusals: &Refusals) -> Option<&'static str> {
         Some("install Softnet on the nodes, and see `tarter doctor`")
     } else if any(Refusal::FolderNotShared) {
         Some("allow the pool's folders on the nodes, with `tarter run --share-folder PATH`")
-    } else if any(Refusal::Cordoned) || any(Refusal::Draining) {
+    } else if any(Refusal::Cordoned) || any(Refusal::Draining) || any(Refusal::Drained) {
         Some("run `tartfleet uncordon NODE`")
     } else {
         Some("see `tartfleet get nodes`")

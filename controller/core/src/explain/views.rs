@@ -62,10 +62,25 @@ impl Cluster {
     pub fn node_views(&self) -> Vec<NodeView> {
         let views = self.nodes().map(|node| {
             let presence = self.presence.get(&node.name);
-            let last_heartbeat = presence.and_then(|presence| presence.heard);
-            NodeView { node, last_heartbeat, status: presence.and_then(|it| it.status.clone()) }
+            NodeView {
+                last_heartbeat: presence.and_then(|it| it.heard),
+                status: presence.and_then(|it| it.status.clone()),
+                drained: node.is_drained(),
+                too_small_for: self.pools_too_large_for(&node),
+                node,
+            }
         });
         views.collect()
+    }
+
+    /// Of those that select it. None until it has said how large it is.
+    pub fn pools_too_large_for(&self, node: &Node) -> Vec<PoolName> {
+        let pools = self.fleet.pools.iter().filter(|pool| {
+            node.capacity.slots > 0
+                && !node.capacity.covers(pool.resources())
+                && pool.selector.selects(&node.labels)
+        });
+        pools.map(|pool| pool.name.clone()).collect()
     }
 
     /// Oldest first. `all` adds older jobs, unapproved ones and those that match no pool.

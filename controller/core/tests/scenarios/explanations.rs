@@ -25,8 +25,34 @@ fn a_waiting_job_is_told_what_each_node_is_doing() {
     world.queue(1..=3);
     let it = why(&world, 3);
     assert_eq!((it.verdict, it.queued), (Verdict::Waiting, 3));
-    assert_eq!(it.blockers[0].what, "4 nodes: 1 full, 1 fetching the image, 2 draining");
+    assert_eq!(it.blockers[0].what, "4 nodes: 1 full, 1 fetching the image, 2 drained");
     assert!(world.problems().is_empty(), "a full fleet is no fault");
+}
+
+#[test]
+fn a_node_is_drained_once_its_last_runner_has_gone_whatever_other_vms_it_has() {
+    let mut world = World::new(pool(""), 1);
+    let runner = world.run_job(1);
+    world.mac("mac-1").status.foreign_vms = 1;
+    let node = "mac-1".parse().unwrap();
+    world.cluster.set_admission(&node, Admission::Draining, false, world.now).unwrap();
+    world.queue([2]);
+    let seen = |world: &World| {
+        (world.cluster.node_views()[0].drained, why(world, 2).blockers.remove(0).what)
+    };
+    assert_eq!(seen(&world), (false, "1 node: 1 draining".into()));
+    world.end(&runner, Reason::JobEnded);
+    assert_eq!(seen(&world), (true, "1 node: 1 drained".into()));
+}
+
+#[test]
+fn a_mac_that_gets_no_image_for_being_too_small_says_so() {
+    let pools = "{name: macos, image: large, demand: webhook, cpu: 16},
+                 {name: small, image: xcode, demand: webhook}";
+    let mut world = World::new(fleet(pools), 1);
+    world.queue([1]);
+    assert_eq!(why(&world, 1).blockers[0].what, "1 node: 1 too small");
+    assert_eq!(world.cluster.node_views()[0].too_small_for, ["macos".parse().unwrap()]);
 }
 
 #[test]
