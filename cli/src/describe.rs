@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Context;
 use serde_json::json;
 use tartfleet_model::{Event, HostView, ImageState, NodeStatus, Time};
 use tartfleet_proto::{Client, ControllerArgs};
@@ -55,7 +54,7 @@ impl Args {
     }
 
     async fn pool(&self, client: &Client) -> anyhow::Result<()> {
-        let pool = self.find(&POOLS, client.pools().await?)?;
+        let pool = POOLS.find(&self.name, client.pools().await?)?;
         let rollout = client.rollouts().await?.into_iter().find(|it| it.rollout.pool == pool.name);
         let events = events_of(client, &[pool.name.as_str()]).await?;
         self.output.show(&json!({"pool": pool, "rollout": rollout, "events": events}), || {
@@ -70,7 +69,7 @@ impl Args {
     }
 
     async fn node(&self, client: &Client) -> anyhow::Result<()> {
-        let view = self.find(&NODES, client.nodes().await?)?;
+        let view = NODES.find(&self.name, client.nodes().await?)?;
         let mut runners = client.runners(false).await?;
         runners.retain(|it| it.runner.node.as_ref() == Some(&view.node.name));
         let events = events_of(client, &[view.node.name.as_str()]).await?;
@@ -90,7 +89,7 @@ impl Args {
     }
 
     async fn runner(&self, client: &Client) -> anyhow::Result<()> {
-        let view = self.find(&RUNNERS, client.runners(true).await?)?;
+        let view = RUNNERS.find(&self.name, client.runners(true).await?)?;
         self.output.show(&json!({"runner": view}), || {
             let (runner, spec) = (&view.runner, &view.runner.spec);
             let size = format!("{} cpu, {}", spec.cpu, spec.memory);
@@ -107,7 +106,7 @@ impl Args {
     }
 
     async fn host(&self, client: &Client) -> anyhow::Result<()> {
-        let view = self.find(&HOSTS, client.hosts(true).await?)?;
+        let view = HOSTS.find(&self.name, client.hosts(true).await?)?;
         let HostView { host, .. } = &view;
         let events = events_of(client, &[host.name.as_str(), host.title()]).await?;
         self.output.show(&json!({"host": view, "events": events}), || {
@@ -118,11 +117,6 @@ impl Args {
             fields(&HOSTS, &view, more)?;
             section("Events", &EVENTS, &events)
         })
-    }
-
-    fn find<T, const N: usize>(&self, listing: &Listing<T, N>, items: Vec<T>) -> anyhow::Result<T> {
-        let found = items.into_iter().find(|item| listing.is_called(item, &self.name));
-        found.with_context(|| listing.lacks(&self.name))
     }
 }
 

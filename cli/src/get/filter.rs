@@ -1,8 +1,9 @@
 //! Narrowing a listing.
 
 use anyhow::{Context, ensure};
+use tartfleet_proto::Client;
 
-use super::listings::{Facet, Listing};
+use super::listings::{Facet, Listing, NODES, POOLS};
 
 /// An item passes if it has one of the values of each, and every label.
 #[derive(Default, clap::Args)]
@@ -13,7 +14,7 @@ pub struct Filter {
     /// Runners on these nodes, or their hosts
     #[arg(long, value_delimiter = ',')]
     node: Vec<String>,
-    /// Nodes, runners, jobs or hosts in these states, or jobs with these results. Implies --all
+    /// Nodes, runners, jobs or hosts in these states, or jobs with these results, however long ago they ended
     #[arg(long, value_delimiter = ',')]
     state: Vec<String>,
     /// Jobs of these repositories
@@ -63,6 +64,29 @@ impl Filter {
                 values(item).iter().any(|value| wanted.contains(&facet.tidy(value)))
             })
         })
+    }
+
+    /// Fails for a pool or a node that the cluster does not have, unless some of `items` recall it.
+    pub async fn check_names<T, const N: usize>(
+        &self,
+        listing: &Listing<T, N>,
+        items: &[T],
+        client: &Client,
+    ) -> anyhow::Result<()> {
+        for &(facet, values) in listing.facets {
+            let is_new = |name: &str| {
+                !items.iter().flat_map(values).any(|it| facet.tidy(&it) == facet.tidy(name))
+            };
+            let terms = self.terms().filter(|(it, _)| *it == facet);
+            for name in terms.flat_map(|(_, names)| names) {
+                match facet {
+                    Facet::Pool if is_new(name) => drop(POOLS.find(name, client.pools().await?)?),
+                    Facet::Node if is_new(name) => drop(NODES.find(name, client.nodes().await?)?),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
     }
 
     fn terms(&self) -> impl Iterator<Item = (Facet, &[String])> {

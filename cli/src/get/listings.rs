@@ -1,10 +1,11 @@
 //! How each kind of thing is listed: its columns, its names, and what it can be filtered by.
 
+use anyhow::Context;
 use strum::VariantNames;
 use tartfleet_model::{
     Admission, AuditEntry, CheckState, Credential, Event, Health, HostState, HostView, ImageState,
-    Job, JobState, NodeView, Phase, PoolView, RunnerView, ScheduleView, Time, TokenView, short_id,
-    time::brief,
+    Job, JobState, NodeView, Phase, PoolView, RunnerView, ScheduleView, Time, TokenView, nearest,
+    short_id, time::brief,
 };
 use tartfleet_service::now;
 
@@ -51,8 +52,23 @@ impl<T, const N: usize> Listing<T, N> {
         names.any(|it| it.eq_ignore_ascii_case(name.trim()))
     }
 
-    pub fn lacks(&self, name: &str) -> String {
-        format!("none of the {0} is called {name:?}; `tartfleet get {0}` lists them", self.kind)
+    pub fn find(&self, name: &str, mut items: Vec<T>) -> anyhow::Result<T> {
+        let found = items.iter().position(|item| self.is_called(item, name));
+        let found = found.with_context(|| self.lacks(name, &items))?;
+        Ok(items.swap_remove(found))
+    }
+
+    /// What to say when none of `items` is called `name`.
+    pub fn lacks(&self, name: &str, items: &[T]) -> String {
+        let names = Vec::from_iter(
+            items.iter().map(|it| (self.alias)(it).unwrap_or_else(|| (self.id)(it))),
+        );
+        let guess = nearest(name, names.iter().map(String::as_str));
+        let guess = guess.map(|it| format!("the nearest is {it}, and ")).unwrap_or_default();
+        format!(
+            "none of the {0} is called {name:?}; {guess}`tartfleet get {0}` lists them",
+            self.kind
+        )
     }
 
     /// The headings, and then one for each item.

@@ -95,14 +95,22 @@ impl Args {
         // Whoever asks for one thing, or for the failed ones, wants them however long ago they ended.
         let all = self.all || self.name.is_some() || self.filter.names_a_state();
         match self.kind {
-            Kind::Pools => self.show(&POOLS, async || client.pools().await).await,
-            Kind::Nodes => self.show(&NODES, async || client.nodes().await).await,
-            Kind::Runners => self.show(&RUNNERS, async || client.runners(all).await).await,
-            Kind::Jobs => self.show(&JOBS, async || client.jobs(all).await).await,
-            Kind::Hosts => self.show(&HOSTS, async || client.hosts(all).await).await,
-            Kind::Events => self.show(&EVENTS, async || client.events().await).await,
-            Kind::Tokens => self.show(&TOKENS, async || client.tokens().await).await,
-            Kind::Audit => self.show(&AUDIT, async || client.audit_log().await).await,
+            Kind::Pools => self.show(client, &POOLS, async || client.pools().await).await,
+            Kind::Nodes => self.show(client, &NODES, async || client.nodes().await).await,
+            Kind::Runners => self.show(client, &RUNNERS, async || client.runners(all).await).await,
+            Kind::Jobs => {
+                let list = async || {
+                    let mut jobs = client.jobs(all).await?;
+                    // Webhooks tell of other runners' jobs, and of a scale set's a second time.
+                    jobs.retain(|it| it.pool.is_some() || self.all || self.name.is_some());
+                    Ok(jobs)
+                };
+                self.show(client, &JOBS, list).await
+            }
+            Kind::Hosts => self.show(client, &HOSTS, async || client.hosts(all).await).await,
+            Kind::Events => self.show(client, &EVENTS, async || client.events().await).await,
+            Kind::Tokens => self.show(client, &TOKENS, async || client.tokens().await).await,
+            Kind::Audit => self.show(client, &AUDIT, async || client.audit_log().await).await,
             Kind::Schedules => self.show_schedules(client).await,
             Kind::Credentials => {
                 let list = async || {
@@ -111,35 +119,39 @@ impl Args {
                     credentials.sort_by(|a, b| a.name.cmp(&b.name));
                     Ok(credentials)
                 };
-                self.show(&CREDENTIALS, list).await
+                self.show(client, &CREDENTIALS, list).await
             }
         }
     }
 
     async fn show<T: Serialize, const N: usize>(
         &self,
+        client: &Client,
         listing: &Listing<T, N>,
         list: impl AsyncFn() -> Result<Vec<T>, Error>,
     ) -> anyhow::Result<()> {
         let passes = self.filter.over(listing)?;
         let is_named = |item: &T| self.name.as_ref().is_none_or(|it| listing.is_called(item, it));
-        let list = async || {
-            let mut items = list().await?;
+        let narrow = |mut items: Vec<T>| {
             items.retain(|item| is_named(item) && passes(item));
-            Ok::<_, Error>(items)
+            items
         };
+        let items = list().await?;
+        self.filter.check_names(listing, &items, client).await?;
         if self.view.watch {
+            let list = async || list().await.map(&narrow);
             return tokio::select! {
-                ended = watch::follow(listing, list, self.view.output.format) => ended,
+                ended = watch::follow(listing, narrow(items), list, self.view.output.format) => ended,
                 () = reader_has_gone() => Ok(()),
             };
         }
-        let items = list().await?;
-        if let (Some(name), []) = (&self.name, items.as_slice()) {
-            // Nothing may have happened to a node, but a job that is asked for has to be there.
-            let may_be_none = matches!(self.kind, Kind::Events | Kind::Audit);
-            ensure!(may_be_none || !self.filter.is_empty(), listing.lacks(name));
+        // Nothing may have happened to a node, but a job that is asked for has to be there.
+        if let Some(name) =
+            self.name.as_ref().filter(|_| !matches!(self.kind, Kind::Events | Kind::Audit))
+        {
+            ensure!(items.iter().any(&is_named), listing.lacks(name, &items));
         }
+        let items = narrow(items);
         self.view.output.show(&items, || {
             listing.print(&items)?;
             if items.is_empty() && (self.name.is_some() || !self.filter.is_empty()) {

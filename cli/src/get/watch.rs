@@ -20,10 +20,11 @@ type Seen<const N: usize> = BTreeMap<String, [String; N]>;
 
 pub async fn follow<T: Serialize, const N: usize>(
     listing: &Listing<T, N>,
+    first: Vec<T>,
     list: impl AsyncFn() -> Result<Vec<T>, Error>,
     format: Format,
 ) -> anyhow::Result<()> {
-    let mut seen = print_changes(listing, &list().await?, None, format)?;
+    let mut seen = print_changes(listing, &first, None, format)?;
     let (mut rest, mut is_cut_off) = (INTERVAL, false);
     loop {
         sleep(rest).await;

@@ -32,7 +32,11 @@ async fn filters_narrow_a_listing_and_one_that_could_never_match_is_refused() {
     );
     let job = fleet.start_held_job().await;
     eventually("its job runs", async || fleet.get("jobs").await[0]["state"] == "running").await;
+    let unmatched = fleet.github.queue(JobSpec::new(["linux"]));
+    eventually("it is heard of", async || fleet.admin.jobs(true).await.unwrap().len() == 2).await;
     for (line, count) in [
+        ("get jobs --state queued", 0),
+        ("get jobs --state queued --all", 1),
         ("get nodes mac-2", 1),
         ("get nodes --state CORDONED", 1),
         ("get nodes --state not-ready,lost", 0),
@@ -49,6 +53,8 @@ async fn filters_narrow_a_listing_and_one_that_could_never_match_is_refused() {
     for (line, cure) in [
         ("get nodes mac-9", "`tartfleet get nodes` lists them"),
         ("describe pool linux", "`tartfleet get pools` lists them"),
+        ("get jobs --pool mcaos", r#"none of the pools is called "mcaos"; the nearest is macos"#),
+        ("get runners --node mac-1,mac2 --watch", "the nearest is mac-2"),
         ("get nodes --state asleep", "give one of Ready, NotReady"),
         ("get pools --repo acme/app", "pools cannot be filtered by --repo"),
     ] {
@@ -67,8 +73,12 @@ async fn filters_narrow_a_listing_and_one_that_could_never_match_is_refused() {
         assert!(words.iter().all(|it| text.contains(it)), "{line}:\n{text}");
     }
     fleet.github.release(job).unwrap();
-    fleet.assert_all_ran().await;
+    fleet.github.cancel(unmatched).unwrap();
+    fleet.assert_nothing_left().await;
     assert_eq!(json_of(&fleet, "get runners --state finished").await[0]["name"], runner);
+
+    fleet.tartfleet(&["remove", "mac-1"]).await.unwrap();
+    assert_eq!(json_of(&fleet, "get runners --all --node mac-1").await[0]["name"], runner);
 }
 
 #[tokio::test]
