@@ -71,18 +71,9 @@ impl<T, const N: usize> Listing<T, N> {
         )
     }
 
-    /// The headings, and then one for each item.
-    pub fn lines(&self, items: &[T]) -> anyhow::Result<Vec<String>> {
-        output::lay_out([self.headings.map(String::from)].into_iter().chain(self.rows(items)))
-    }
-
     pub fn print(&self, items: &[T]) -> anyhow::Result<()> {
-        output::table(self.headings, self.rows(items))
-    }
-
-    fn rows(&self, items: &[T]) -> impl Iterator<Item = [String; N]> {
         let now = now();
-        items.iter().map(move |item| (self.row)(item, now))
+        output::table(self.headings, items.iter().map(|item| (self.row)(item, now)))
     }
 }
 

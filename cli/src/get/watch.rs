@@ -1,22 +1,36 @@
 //! `--watch`: lists again and again, and prints what has changed.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, iter, mem, time::Duration};
 
 use serde::Serialize;
 use serde_json::json;
 use tartfleet_model::Time;
 use tartfleet_proto::Error;
+use tartfleet_service::now;
 use tokio::time::{Instant, sleep};
 
 use super::listings::Listing;
-use crate::output::{Format, remark, say};
+use crate::output::{Format, lay_out, remark, say};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A large listing is asked for less often, so that a watcher takes little of the controller's time.
 const REST_PER_LISTING: u32 = 10;
 
-/// Each item's row, by its id.
-type Seen<const N: usize> = BTreeMap<String, [String; N]>;
+struct Watch<'a, T: 'static, const N: usize> {
+    listing: &'a Listing<T, N>,
+    format: Format,
+    /// Each item's row, by its id.
+    seen: BTreeMap<String, [String; N]>,
+    columns: Columns<N>,
+}
+
+/// A table whose rows come over time. A column never narrows, and if one widens the headings repeat.
+struct Columns<const N: usize> {
+    /// Each padded to its column's width.
+    headings: [String; N],
+    /// As they were last printed.
+    printed: String,
+}
 
 pub async fn follow<T: Serialize, const N: usize>(
     listing: &Listing<T, N>,
@@ -24,7 +38,9 @@ pub async fn follow<T: Serialize, const N: usize>(
     list: impl AsyncFn() -> Result<Vec<T>, Error>,
     format: Format,
 ) -> anyhow::Result<()> {
-    let mut seen = print_changes(listing, &first, None, format)?;
+    let columns = Columns::new(listing.headings);
+    let mut watch = Watch { listing, format, seen: BTreeMap::new(), columns };
+    watch.print_changes(&first)?;
     let (mut rest, mut is_cut_off) = (INTERVAL, false);
     loop {
         sleep(rest).await;
@@ -32,11 +48,11 @@ pub async fn follow<T: Serialize, const N: usize>(
         match list().await {
             Ok(items) => {
                 (rest, is_cut_off) = (INTERVAL.max(began.elapsed() * REST_PER_LISTING), false);
-                seen = print_changes(listing, &items, Some(seen), format)?;
+                watch.print_changes(&items)?;
             }
             // A watch outlasts a failover.
             Err(error @ Error::Unreachable(_)) => {
-                if !std::mem::replace(&mut is_cut_off, true) {
+                if !mem::replace(&mut is_cut_off, true) {
                     remark!("Still watching, but {error}");
                 }
             }
@@ -45,39 +61,81 @@ pub async fn follow<T: Serialize, const N: usize>(
     }
 }
 
-fn print_changes<T: Serialize, const N: usize>(
-    listing: &Listing<T, N>,
-    items: &[T],
-    before: Option<Seen<N>>,
-    format: Format,
-) -> anyhow::Result<Seen<N>> {
-    // All are laid out, so that a changed row keeps its columns.
-    let mut lines = listing.lines(items)?.into_iter();
-    if let (Some(headings), None, Format::Text) = (lines.next(), &before, format) {
-        say!("{headings}")?;
-    }
-    let (mut before, mut seen) = (before.unwrap_or_default(), Seen::new());
-    for (item, line) in items.iter().zip(lines) {
-        // At the start of time every age is zero, so growing older is no change.
-        let (id, row) = ((listing.id)(item), (listing.row)(item, Time::default()));
-        let change = match before.remove(&id) {
-            None => Some("added"),
-            Some(old) => (old != row).then_some("changed"),
-        };
-        match (change, format) {
-            (None, _) => {}
-            (Some(_), Format::Text) => say!("{line}")?,
-            (Some(change), Format::Json) => {
-                say!("{}", json!({"change": change, "id": id, "item": item}))?
+impl<T: Serialize, const N: usize> Watch<'_, T, N> {
+    fn print_changes(&mut self, items: &[T]) -> anyhow::Result<()> {
+        let Listing { id, row, is_log, .. } = self.listing;
+        let (mut before, mut rows, now) = (mem::take(&mut self.seen), Vec::new(), now());
+        for item in items {
+            // At the start of time every age is zero, so growing older is no change.
+            let (id, ageless) = (id(item), row(item, Time::default()));
+            let change = match before.remove(&id) {
+                None => Some("added"),
+                Some(old) => (old != ageless).then_some("changed"),
+            };
+            match (change, self.format) {
+                (None, _) => {}
+                (Some(_), Format::Text) => rows.push(row(item, now)),
+                (Some(change), Format::Json) => {
+                    say!("{}", json!({"change": change, "id": id, "item": item}))?
+                }
+            }
+            self.seen.insert(id, ageless);
+        }
+        if self.format == Format::Text {
+            self.columns.lines(rows)?.iter().try_for_each(|line| say!("{line}"))?;
+        }
+        for id in before.into_keys().filter(|_| !is_log) {
+            match self.format {
+                Format::Text => say!("{id}  is no longer listed")?,
+                Format::Json => say!("{}", json!({"change": "removed", "id": id}))?,
             }
         }
-        seen.insert(id, row);
+        Ok(())
     }
-    for id in before.into_keys().filter(|_| !listing.is_log) {
-        match format {
-            Format::Text => say!("{id}  is no longer listed")?,
-            Format::Json => say!("{}", json!({"change": "removed", "id": id}))?,
+}
+
+impl<const N: usize> Columns<N> {
+    fn new(headings: [&str; N]) -> Self {
+        Self { headings: headings.map(String::from), printed: String::new() }
+    }
+
+    fn lines(&mut self, rows: Vec<[String; N]>) -> anyhow::Result<Vec<String>> {
+        for row in &rows {
+            for (heading, cell) in self.headings.iter_mut().zip(row) {
+                let lacking = cell.chars().count().saturating_sub(heading.len());
+                heading.extend(iter::repeat_n(' ', lacking));
+            }
         }
+        let mut lines = lay_out([self.headings.clone()].into_iter().chain(rows))?.into_iter();
+        let headings = lines.next().filter(|it| *it != mem::replace(&mut self.printed, it.clone()));
+        Ok(headings.into_iter().chain(lines).collect())
     }
-    Ok(seen)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_lines_up_with_the_headings_above_it() {
+        let mut columns = Columns::new(["ID", "STATE", "NOTE"]);
+        let rows = [
+            ["1", "queued", "a"],
+            ["2", "idle", "a long one"],
+            ["1", "completed", "b"],
+            ["3", "idle", "c"],
+        ];
+        let lines = rows.map(|row| columns.lines(vec![row.map(String::from)]).unwrap());
+        assert_eq!(
+            lines.concat(),
+            [
+                "ID  STATE   NOTE",
+                "1   queued  a",
+                "2   idle    a long one",
+                "ID  STATE      NOTE",
+                "1   completed  b",
+                "3   idle       c",
+            ]
+        );
+    }
 }
