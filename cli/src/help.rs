@@ -29,18 +29,26 @@ pub fn schema() -> anyhow::Result<()> {
     output::json(&Fleet::schema())
 }
 
-/// Ends a command's help with its examples.
+/// Ends the help of a command, and of each within it, with its examples.
 pub fn with_examples(command: clap::Command) -> clap::Command {
-    let examples =
-        Vec::from_iter(examples_of(command.get_name()).map(|it| it.replace('\n', "\n  ")));
+    with_examples_under(&[], command)
+}
+
+fn with_examples_under(parents: &[&str], command: clap::Command) -> clap::Command {
+    let name = command.get_name().to_owned();
+    let path = [parents, &[&name]].concat();
+    let examples = Vec::from_iter(examples_of(&path).map(|it| it.replace('\n', "\n  ")));
     if examples.is_empty() {
         return command;
     }
-    command.after_help(format!("Examples:\n  {}", examples.join("\n\n  ")))
+    command
+        .after_help(format!("Examples:\n  {}", examples.join("\n\n  ")))
+        .mut_subcommands(|inner| with_examples_under(&path, inner))
 }
 
-fn examples_of(name: &str) -> impl Iterator<Item = &'static str> {
-    EXAMPLES.trim().split("\n\n").filter(move |it| words(it).nth(1) == Some(name))
+fn examples_of(path: &[&str]) -> impl Iterator<Item = &'static str> {
+    let all = EXAMPLES.trim().split("\n\n");
+    all.filter(|it| words(it).skip(1).take(path.len()).eq(path.iter().copied()))
 }
 
 /// An example's call of `tartfleet`, without the shell around it.
@@ -60,11 +68,11 @@ mod tests {
 
     #[test]
     fn every_command_has_examples_that_it_takes() {
-        for command in for_people().get_subcommands() {
-            let name = command.get_name();
-            assert!(examples_of(name).next().is_some(), "{name} has no example");
-            for example in examples_of(name) {
-                let words = words(example).chain((name == "join").then_some("--token=TOKEN"));
+        for (path, command) in leaves(&for_people().mut_subcommands(with_examples), "") {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains(&format!("tartfleet {path}")), "{path} has no example");
+            for example in examples_of(&Vec::from_iter(path.split(' '))) {
+                let words = words(example).chain((path == "join").then_some("--token=TOKEN"));
                 let parsed = for_people().try_get_matches_from(words);
                 assert!(parsed.is_ok(), "{example}\n{}", parsed.unwrap_err());
             }
