@@ -42,17 +42,19 @@ impl Exam<'_> {
     async fn run(&mut self, fleet: &Fleet, secrets: &Secrets) {
         let read =
             self.github.secret_files().try_for_each(|(_, file)| secrets.read(file).map(drop));
-        self.note(
+        let has_secrets = self.note(
             "secret files",
             read.map(|()| "readable".into())
                 .map_err(|it| fault(it, "put the file in the secrets folder")),
         );
 
         let may_manage = self.client.registration_token().await;
+        let is_told = !has_secrets
+            && may_manage.as_ref().is_err_and(|it| matches!(it.cause(), Error::Secret(_)));
         let may_manage =
             may_manage.map_err(|error| self.advise(&error, self.github.url.scope().permission()));
         // Without this, every later call to GitHub would fail in the same way.
-        if self.note("credentials", may_manage.map(|_| "may manage runners".into())) {
+        if !is_told && self.note("credentials", may_manage.map(|_| "may manage runners".into())) {
             for demand in [Demand::ScaleSet, Demand::Webhook] {
                 for pool in fleet.pools_of(self.github, demand) {
                     let found = self.pool(pool).await;

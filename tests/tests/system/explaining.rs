@@ -90,13 +90,15 @@ async fn init_writes_a_file_that_doctor_guides_to_health() {
         let output = tartfleet(&["doctor", "-f", "fleet.yaml"]).output().await.unwrap();
         let said = String::from_utf8(output.stdout).unwrap();
         assert!(output.status.success() == healthy && said.contains(words), "{words:?}: {said}");
+        said
     };
     let url = format!("{}/acme/", github.url());
     run(&mut tartfleet(&["init", &url])).await.unwrap();
     assert!(run(&mut tartfleet(&["init", &url])).await.unwrap_err().contains("exists already"));
 
     let (token, file) = (folder.path().join("github-token"), folder.path().join("fleet.yaml"));
-    doctor(false, "there is no such file; create it").await;
+    let said = doctor(false, "there is no such file; create it").await;
+    assert_eq!(said.matches("github-token").count(), 1, "{said}");
     fs::write(&token, "wrong").unwrap();
     doctor(false, "put a valid token in token_file").await;
     fs::write(&token, TOKEN).unwrap();
