@@ -21,8 +21,10 @@ const TABS: [(Tab, &str, &str); 5] = [
     (Tab::Hosts, "/hosts", "Hosts"),
 ];
 
-pub fn around(current: Option<Tab>, main: &Markup) -> String {
-    let title = TABS.iter().find(|(tab, ..)| Some(*tab) == current).map(|(.., name)| *name);
+/// Without a `title`, the page has its tab's.
+pub fn around(current: Option<Tab>, title: Option<&str>, main: &Markup) -> String {
+    let tab = TABS.iter().find(|(tab, ..)| Some(*tab) == current);
+    let title = title.or(tab.map(|(.., name)| *name));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -53,5 +55,9 @@ pub fn around(current: Option<Tab>, main: &Markup) -> String {
 }
 
 pub fn notice(heading: &str, why: &str) -> String {
-    around(None, &html! { section.card.notice { h1 { (heading) } p id="notice" { (prose(why)) } } })
+    around(
+        None,
+        Some(heading),
+        &html! { section.card.notice { h1 { (heading) } p id="notice" { (prose(why)) } } },
+    )
 }

@@ -8,7 +8,7 @@ use tartfleet_model::{
 };
 
 use crate::{
-    jobs::standing,
+    jobs::{standing, title},
     parts::{self, badge, prose, text},
 };
 
@@ -31,7 +31,7 @@ pub fn render(it: &Explanation, now: Time) -> Markup {
         }
     };
     html! {
-        div.heading { h1 { (text(&job.name)) } (badge(tone, words)) }
+        div.heading { h1 { (title(job)) } (badge(tone, words)) }
         p.faint {
             (text(&job.repository))
             @if let Some(branch) = &job.branch { " · on " bdi { (text(branch)) } }

@@ -1,5 +1,7 @@
 //! The list of jobs: those that wait, those that run, and the last to have ended.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
 use tartfleet_model::{Job, JobState, Time, time::brief};
@@ -25,9 +27,12 @@ impl Jobs {
         });
         let mut ended = 0;
         let mut found = Vec::from_iter(found.take_while(|job| {
-            ended += usize::from(job.state == JobState::Completed);
+            ended += usize::from(job.state == JobState::Completed && job.pool.is_some());
             ended <= MAX_ENDED
         }));
+        if query.is_search() {
+            drop_echoes(&mut found);
+        }
         found.sort_by_key(|job| match job.state {
             JobState::Queued => (0, job.queued_at.unix_millis()),
             JobState::Running => (1, -job.queued_at.unix_millis()),
@@ -54,19 +59,31 @@ impl Jobs {
                 @let (tone, words) = standing(job);
                 @let end = job.completed_at.unwrap_or(now);
                 tr id=(job.id) {
-                    th scope="row" { a href={ "/jobs/" (job.id) } { (text(&job.name)) } }
+                    th scope="row" { a href={ "/jobs/" (job.id) } { (title(job)) } }
                     td { (badge(tone, words)) }
-                    td { (text(&job.repository)) }
-                    td { @if let Some(pool) = &job.pool { (pool) } }
                     td { (brief(job.started_at.unwrap_or(end).since(job.queued_at))) }
                     td { @if let Some(started) = job.started_at { (brief(end.since(started))) } }
+                    td { (text(&job.repository)) }
+                    td { @if let Some(pool) = &job.pool { (pool) } }
                     td.faint { (ago(job.queued_at, now)) }
                 }
             }
         };
-        let headings = ["Job", "State", "Repository", "Pool", "Waited", "Ran", "Queued"];
+        let headings = ["Job", "State", "Waited", "Ran", "Repository", "Pool", "Queued"];
         parts::table("Jobs", &headings, &rows)
     }
+}
+
+/// A scale set's job is heard of again by webhook, under another id and in no pool.
+fn drop_echoes(jobs: &mut Vec<&Job>) {
+    let ours = jobs.iter().copied().filter(|job| job.pool.is_some());
+    let ours = BTreeSet::from_iter(ours.map(|job| (job.run_id, &job.name)));
+    jobs.retain(|job| job.pool.is_some() || !ours.contains(&(job.run_id, &job.name)));
+}
+
+/// A link needs some words.
+pub fn title(job: &Job) -> String {
+    if job.name.trim().is_empty() { job.id.to_string() } else { text(&job.name) }
 }
 
 pub fn standing(job: &Job) -> (Tone, &str) {

@@ -82,6 +82,10 @@ impl Page {
             Content::Rollouts(it) => (Tab::Rollouts, it.render(self.now)),
             Content::Hosts(it) => (Tab::Hosts, it.render(self.now)),
         };
-        frame::around(Some(tab), &main)
+        let title = match &self.content {
+            Content::Job(it) => Some(jobs::title(&it.job)),
+            _ => None,
+        };
+        frame::around(Some(tab), title.as_deref(), &main)
     }
 }

@@ -9,12 +9,14 @@ use tartfleet_model::{
 };
 
 use crate::{
+    jobs::title,
     listing::{Listing, Query},
     parts::{Tone, badge, empty, text},
 };
 
 pub struct Nodes {
     listing: Listing<Node>,
+    is_fleet_empty: bool,
     /// Of the nodes that are shown.
     vms: BTreeMap<NodeName, Vec<Vm>>,
     too_small_for: BTreeMap<NodeName, Vec<PoolName>>,
@@ -23,7 +25,7 @@ pub struct Nodes {
 struct Vm {
     state: &'static str,
     pool: PoolName,
-    /// With its name. `None` until GitHub has said which job the runner took.
+    /// With its title. `None` until GitHub has said which job the runner took.
     job: Option<(JobId, String)>,
 }
 
@@ -41,7 +43,7 @@ impl Nodes {
         for runner in cluster.live_runners() {
             if let Some(there) = runner.node.as_ref().and_then(|node| vms.get_mut(node)) {
                 let job = runner.job.as_ref().and_then(|id| cluster.find_job(id));
-                let job = job.map(|job| (job.id.clone(), job.name.clone()));
+                let job = job.map(|job| (job.id.clone(), title(job)));
                 there.push(Vm { state: state(runner), pool: runner.pool.clone(), job });
             }
         }
@@ -50,7 +52,7 @@ impl Nodes {
             .iter()
             .map(|it| (it.name.clone(), cluster.pools_too_large_for(it)))
             .collect();
-        Self { listing, vms, too_small_for }
+        Self { listing, is_fleet_empty: nodes.is_empty(), vms, too_small_for }
     }
 
     pub fn render(&self) -> Markup {
@@ -63,7 +65,9 @@ impl Nodes {
 
     pub fn grid(&self) -> Markup {
         if self.listing.shown.is_empty() {
-            return empty("No nodes to show. A Mac becomes one with `tarter join`.");
+            let hint =
+                if self.is_fleet_empty { " A Mac becomes one with `tarter join`." } else { "" };
+            return empty(&format!("No nodes to show.{hint}"));
         }
         html! { ul.macs { @for node in &self.listing.shown { (self.tile(node)) } } }
     }
@@ -89,7 +93,7 @@ impl Nodes {
                         li class=(vm.state) {
                             b { (vm.state) }
                             @if let Some((id, name)) = &vm.job {
-                                a href={ "/jobs/" (id) } title=(text(name)) { (text(name)) }
+                                a href={ "/jobs/" (id) } title=(name) { (name) }
                             } @else {
                                 span title=(vm.pool) { (vm.pool) }
                             }

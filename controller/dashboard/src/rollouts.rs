@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
-use tartfleet_model::{AmiRolloutView, Brake, RolloutView, Stage, Tally, Time};
+use tartfleet_model::{AmiRolloutView, Brake, Rollout, RolloutView, Stage, Tally, Time};
 
 use crate::parts::{Tone, ago, badge, empty, prose};
 
@@ -19,7 +19,7 @@ impl Rollouts {
     }
 
     pub fn unfinished(mut self) -> Self {
-        self.images.retain(|it| it.rollout.stage != Stage::Done);
+        self.images.retain(|it| !is_settled(&it.rollout));
         self.amis.retain(|it| it.rollout.stage != Stage::Done);
         self
     }
@@ -45,16 +45,25 @@ impl Rollouts {
     }
 }
 
+fn is_settled(rollout: &Rollout) -> bool {
+    rollout.stage == Stage::Done && !rollout.is_called_off()
+}
+
 fn image(view: &RolloutView, now: Time) -> Markup {
     let RolloutView { rollout, share, nodes, holding, fetching } = view;
+    let (new, old) = if is_settled(rollout) { ("Runs", "Before") } else { ("New", "Old") };
     html! {
         article.card id={ "image-" (rollout.pool) } {
             div.title { h3 { "Pool " (rollout.pool) } (standing(rollout.stage, rollout.brake)) }
-            p.faint { "This stage began " (ago(rollout.stage_began, now)) }
-            (part("Jobs that get the new image", &format!("{share}%"), *share, 100))
-            (part("Nodes that hold it", &format!("{holding} of {nodes}"), *holding, *nodes))
-            (side("New", rollout.new.image.as_str(), rollout.new.tally))
-            @if let Some(old) = &rollout.old { (side("Old", old.image.as_str(), old.tally)) }
+            @if is_settled(rollout) {
+                p.faint { "Settled " (ago(rollout.stage_began, now)) }
+            } @else {
+                p.faint { "This stage began " (ago(rollout.stage_began, now)) }
+                (part("Jobs that get the new image", &format!("{share}%"), *share, 100))
+            }
+            (part("Nodes that hold the image", &format!("{holding} of {nodes}"), *holding, *nodes))
+            (side(new, rollout.new.image.as_str(), rollout.new.tally))
+            @if let Some(it) = &rollout.old { (side(old, it.image.as_str(), it.tally)) }
             @for line in fetching.iter().take(MAX_FETCHES_SHOWN) { p.faint { (prose(line)) } }
             @if let Some(why) = &rollout.last_failure { p.note { "Last failure: " (prose(why)) } }
         }
@@ -79,6 +88,7 @@ fn ami(view: &AmiRolloutView, now: Time) -> Markup {
 fn standing(stage: Stage, brake: Option<Brake>) -> Markup {
     match (stage, brake) {
         (_, Some(Brake::Halted)) => badge(Tone::Bad, &format!("halted at {stage}")),
+        (_, Some(Brake::Undone)) => badge(Tone::Waiting, "undone"),
         (_, Some(brake)) => badge(Tone::Waiting, &format!("{brake} at {stage}")),
         (Stage::Done, None) => badge(Tone::Good, "done"),
         (_, None) => badge(Tone::Active, &stage.to_string()),

@@ -52,24 +52,27 @@ fn add_nodes(cluster: &mut Cluster, count: u32) {
     }
 }
 
-fn queue_jobs(cluster: &mut Cluster, count: u64) {
-    for number in 0..count {
-        let job = Job {
-            id: JobId::new(number),
-            github_id: Some(GitHubJobId(number)),
-            pool: None,
-            state: JobState::Queued,
-            repository: "acme/app".into(),
-            name: format!("build {number}"),
-            branch: None,
-            run_id: number,
-            labels: ["macos".parse().unwrap()].into(),
-            runner: None,
-            conclusion: None,
-            queued_at: now(),
-            started_at: None,
-            completed_at: None,
-        };
+fn job(number: u64) -> Job {
+    Job {
+        id: JobId::new(number),
+        github_id: Some(GitHubJobId(number)),
+        pool: None,
+        state: JobState::Queued,
+        repository: "acme/app".into(),
+        name: format!("build {number}"),
+        branch: None,
+        run_id: number,
+        labels: ["macos".parse().unwrap()].into(),
+        runner: None,
+        conclusion: None,
+        queued_at: now(),
+        started_at: None,
+        completed_at: None,
+    }
+}
+
+fn queue(cluster: &mut Cluster, jobs: impl IntoIterator<Item = Job>) {
+    for job in jobs {
         let origin = "https://github.com".into();
         cluster.job_event(JobEvent { job, origin, enterprise: None }, now());
     }
@@ -79,7 +82,7 @@ fn queue_jobs(cluster: &mut Cluster, count: u64) {
 fn pages_of_five_thousand_nodes_stay_small_and_put_those_out_of_service_first() {
     let mut cluster = cluster();
     add_nodes(&mut cluster, 5000);
-    queue_jobs(&mut cluster, 5000);
+    queue(&mut cluster, (0..5000).map(job));
     cluster.set_admission(&"mac-4321".parse().unwrap(), Admission::Cordoned, false, now()).unwrap();
 
     for (target, words) in [
@@ -105,6 +108,23 @@ fn a_node_says_that_it_is_drained_and_what_it_is_too_small_for() {
     cluster.set_admission(&"mac-0000".parse().unwrap(), Admission::Draining, false, now()).unwrap();
     let page = page(&cluster, "/nodes");
     assert!(page.contains("drained") && page.contains("Too small for macos"), "{page}");
+}
+
+#[test]
+fn a_search_finds_jobs_in_no_pool_but_not_the_echoes_of_ours() {
+    let mut cluster = cluster();
+    let in_no_pool = |id, job| Job { id: JobId::new(id), labels: [].into(), ..job };
+    queue(&mut cluster, [job(1), in_no_pool(2, job(1)), in_no_pool(3, job(3))]);
+    let page = page(&cluster, "/jobs?find=build");
+    assert_eq!([1, 2, 3].map(|id| page.contains(JobId::new(id).as_str())), [true, false, true]);
+}
+
+#[test]
+fn a_job_with_no_name_goes_by_its_id() {
+    let (mut cluster, id) = (cluster(), JobId::new(1));
+    queue(&mut cluster, [Job { name: " ".into(), ..job(1) }]);
+    assert!(page(&cluster, "/jobs").contains(&format!(">{id}</a>")));
+    assert!(page(&cluster, &format!("/jobs/{id}")).contains(&format!("<title>{id} · ")));
 }
 
 #[test]
