@@ -20,6 +20,7 @@ mod node;
 mod node_status;
 pub mod orders;
 mod past_job;
+mod period;
 mod placement;
 pub mod promises;
 mod refusal;
@@ -40,7 +41,7 @@ mod views;
 pub use access::{AuditEntry, Credential, TokenView, short_id};
 pub use assignment::{AssignedRunner, Assignment, LogRequest, WantedImage};
 pub use check::{Check, CheckState};
-pub use cost::{Charge, CostLine, Period, Purpose};
+pub use cost::{Charge, CostLine, Purpose};
 pub use explanation::{
     Allowance, ApiView, Explanation, FleetStatus, NodeTally, Problem, SourceView, Verdict,
 };
@@ -60,6 +61,7 @@ pub use names::{
 pub use node::{Admission, Health, Node, Tenure};
 pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
 pub use past_job::{LedgerJob, Mapping, PastJob, TracedJob};
+pub use period::Period;
 pub use placement::{PoolPolicy, Proposal, Watcher};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use maud::{Markup, PreEscaped, html};
-use tartfleet_model::Time;
-use tartfleet_replay::{Period, Scenario, Score};
+use tartfleet_model::{Period, Time};
+use tartfleet_replay::{Scenario, Score};
 
 use super::results::{Policy, Results, date, wait};
 
@@ -44,7 +44,8 @@ pub fn draw(results: &Results) -> Markup {
     let whole = results.scenario.whole;
     let columns: Vec<_> = whole.parts(whole.length() / COLUMNS).take(COLUMNS as usize).collect();
     let demand = demand(results.scenario, &columns);
-    let held = results.policies().flat_map(|it| columns.iter().map(|column| held(it, column.from)));
+    let held =
+        results.policies().flat_map(|it| columns.iter().map(|column| held(it, column.since)));
     // Room above the largest fleet. The tallest spikes of demand are cut off, or they would flatten the rest.
     let most_hosts = (held.max().unwrap_or_default() * 6 / 5 + 1).next_multiple_of(4);
     let chart = Chart { results, columns, demand, most_hosts };
@@ -77,7 +78,7 @@ impl Chart<'_> {
         let Scenario { whole, scored, fleet, .. } = self.results.scenario;
         let [name, hours, _, _, p90, p99, _, how] = self.results.row(policy);
         let hosts = |hosts: u32| HOSTS.y(f64::from(hosts) / f64::from(self.most_hosts));
-        let held = self.columns.iter().map(|column| hosts(held(policy, column.from)));
+        let held = self.columns.iter().map(|column| hosts(held(policy, column.since)));
         let days = whole.days().count();
         let dates = whole.parts(Duration::from_hours(24));
         let dates = dates.step_by(if days <= 10 { 1 } else { 7 * days.div_ceil(70) });
@@ -87,17 +88,17 @@ impl Chart<'_> {
         html! {
             text.name x=(LEFT) y="19" { (name) tspan.muted dx="10" { (how) } }
             text.end x=(RIGHT) y="19" { (hours) " host-hours · p90 " (p90) " · p99 " (p99) }
-            @if scored.from > whole.from {
-                rect.learning x=(LEFT) y=(top) width=(self.x(scored.from) - LEFT) height=(WAITS.bottom - top) {}
+            @if scored.since > whole.since {
+                rect.learning x=(LEFT) y=(top) width=(self.x(scored.since) - LEFT) height=(WAITS.bottom - top) {}
                 text.muted x=(LEFT + 6.0) y=(top + 14.0) { "Learning, not scored" }
             }
             @for (y, label) in levels.into_iter().chain([(wait_y(target), wait(target))]) {
                 line.rule x1=(LEFT) x2=(RIGHT) y1=(y) y2=(y) {}
                 text.muted.end x=(LEFT - 8.0) y=(y + 4.0) { (label) }
             }
-            @for Period { from, .. } in dates {
-                line.rule x1=(self.x(from)) x2=(self.x(from)) y1=(top) y2=(WAITS.bottom + 5.0) {}
-                text.muted x=(self.x(from)) y=(WAITS.bottom + 19.0) { (date(from)) }
+            @for Period { since, .. } in dates {
+                line.rule x1=(self.x(since)) x2=(self.x(since)) y1=(top) y2=(WAITS.bottom + 5.0) {}
+                text.muted x=(self.x(since)) y=(WAITS.bottom + 19.0) { (date(since)) }
             }
             path.demand d=(self.steps(HOSTS, self.demand.iter().map(|&it| hosts(it)))) {}
             path.held d=(self.steps(HOSTS, held)) {}
@@ -125,7 +126,7 @@ impl Chart<'_> {
         let (mut path, mut last) = (format!("M{LEFT} {}", band.bottom), band.bottom);
         for (column, y) in self.columns.iter().zip(ys) {
             if std::mem::replace(&mut last, y) != y {
-                path += &format!("H{}V{y}", self.x(column.from));
+                path += &format!("H{}V{y}", self.x(column.since));
             }
         }
         format!("{path}H{RIGHT}V{}", band.bottom)
@@ -133,7 +134,7 @@ impl Chart<'_> {
 
     fn x(&self, time: Time) -> f64 {
         let whole = self.results.scenario.whole;
-        tenths(LEFT + (RIGHT - LEFT) * time.since(whole.from).div_duration_f64(whole.length()))
+        tenths(LEFT + (RIGHT - LEFT) * time.since(whole.since).div_duration_f64(whole.length()))
     }
 }
 

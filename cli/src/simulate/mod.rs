@@ -142,7 +142,7 @@ impl<'a> Progress<'a> {
         let bar = self.bars.add(bar.with_prefix(kind.name()).with_finish(ProgressFinish::AndClear));
         move |now, note| {
             bar.set_message(note);
-            bar.set_position(now.since(whole.from).as_secs());
+            bar.set_position(now.since(whole.since).as_secs());
         }
     }
 }

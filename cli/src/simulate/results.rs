@@ -70,7 +70,7 @@ impl Results<'_> {
                 "from a cold start: the trace is too short to leave out two weeks for learning."
             }
         };
-        format!("Jobs scored: {jobs}, over {days} d from {}, {learning}", date(scored.from))
+        format!("Jobs scored: {jobs}, over {days} d from {}, {learning}", date(scored.since))
     }
 
     pub fn row(&self, policy @ Policy { kind, how, score, .. }: &Policy) -> [String; 8] {
@@ -128,7 +128,7 @@ impl Results<'_> {
             })
         });
         json!({
-            "scored_from": self.scenario.scored.from,
+            "scored_from": self.scenario.scored.since,
             "scored_until": self.scenario.scored.until,
             "jobs_scored": self.own.score.waits.len(),
             "policies": policies.collect::<Vec<_>>(),

@@ -1,6 +1,6 @@
 //! What is due when.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::Time;
 
@@ -29,4 +29,10 @@ impl<T> Agenda<T> {
     pub fn pop(&mut self, now: Time) -> Option<T> {
         self.due.first_entry().filter(|it| it.key().0 <= now).map(|it| it.remove())
     }
+}
+
+/// The last whole `step` of the clock, in UTC.
+pub fn floor(time: Time, step: Duration) -> Time {
+    let (millis, step) = (time.unix_millis(), (step.as_millis() as i64).max(1));
+    Time::from_unix_millis(millis - millis.rem_euclid(step))
 }

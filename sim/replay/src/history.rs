@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, fs, io, path::Path, time::Duration};
 
-use tartfleet_model::{HostId, MINIMUM_RENTAL, Money, Time};
+use tartfleet_model::{HostId, MINIMUM_RENTAL, Money, Period, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
@@ -34,6 +34,13 @@ impl Rental {
     /// `None` if it is still held.
     pub fn billed_until(&self) -> Option<Time> {
         self.terminated.map(|at| at.max(self.allocated + MINIMUM_RENTAL))
+    }
+
+    pub fn billed_in(&self, period: Period) -> Duration {
+        period.overlap(Period {
+            since: self.allocated,
+            until: self.billed_until().unwrap_or(Time::MAX),
+        })
     }
 }
 

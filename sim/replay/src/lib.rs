@@ -21,5 +21,5 @@ pub use history::{History, Rental, Run};
 pub use load::Load;
 pub use office_hours::OfficeHours;
 pub use scenario::{Error, Scenario};
-pub use score::{Period, Score};
+pub use score::Score;
 pub use world::Replay;

@@ -8,7 +8,7 @@ use tartfleet_model::{
     Estate, Host, HostState, Intent, Invalid, Node, NodeName, Phase, PoolPolicy, Time,
 };
 
-use crate::{aws::Aws, score::floor};
+use crate::{agenda::floor, aws::Aws};
 
 /// As in `tartfleet-scaler`: between rounds, and after one that changed something.
 const INTERVAL: Duration = Duration::from_secs(15);

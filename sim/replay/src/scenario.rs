@@ -6,11 +6,11 @@ use std::{
 };
 
 use tartfleet_model::{
-    Demand, Fleet, Invalid, Label, Mapping, Pool, PoolName, Time, TracedJob, fleet::NodeGroup,
+    Demand, Fleet, Invalid, Label, Mapping, Period, Pool, PoolName, Time, TracedJob,
+    fleet::NodeGroup,
 };
 
-use crate::score::{DAY, Period, floor};
-
+const DAY: Duration = Duration::from_hours(24);
 const LEARNING_DAYS: u32 = 14;
 /// A trace that would leave less than this to score has no learning period.
 const LEAST_SCORED_DAYS: u32 = 7;
@@ -81,7 +81,7 @@ impl Scenario {
         }
         let learns = whole.length() >= DAY * (LEARNING_DAYS + LEAST_SCORED_DAYS);
         let learning = if learns { DAY * LEARNING_DAYS } else { Duration::ZERO };
-        let scored = Period { from: whole.from + learning, ..whole };
+        let scored = Period { since: whole.since + learning, ..whole };
 
         let (mut jobs, mut routes, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (row, TracedJob { queued, length, labels, .. }) in trace.iter().enumerate() {
@@ -97,21 +97,21 @@ impl Scenario {
 
     /// `None` if the trace is too short to have one.
     pub fn learning(&self) -> Option<Period> {
-        Some(Period { until: self.scored.from, ..self.whole }).filter(|it| it.from < it.until)
+        Some(Period { until: self.scored.since, ..self.whole }).filter(|it| it.since < it.until)
     }
 
     pub(crate) fn jobs_in(&self, period: Period) -> &[Arrival] {
         let before = |time| self.jobs.partition_point(|job| job.queued < time);
-        self.jobs.get(before(period.from)..before(period.until)).unwrap_or_default()
+        self.jobs.get(before(period.since)..before(period.until)).unwrap_or_default()
     }
 }
 
 /// A trace that stops just short of whole weeks has had a quiet weekend.
 fn days_of(first: Time, last: Time) -> Period {
-    let from = floor(first, DAY);
-    let days = last.since(from).div_duration_f64(DAY) as u32 + 1;
+    let since = Period::day_of(first).since;
+    let days = last.since(since).div_duration_f64(DAY) as u32 + 1;
     let whole_weeks = Some(days.next_multiple_of(7)).filter(|it| days > 7 && it - days <= 2);
-    Period { from, until: from + DAY * whole_weeks.unwrap_or(days) }
+    Period { since, until: since + DAY * whole_weeks.unwrap_or(days) }
 }
 
 impl Route {

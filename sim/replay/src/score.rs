@@ -1,53 +1,10 @@
 //! What a replay cost, and how long its jobs waited.
 
-use std::{iter::successors, time::Duration};
+use std::time::Duration;
 
-use tartfleet_model::{Money, Time, fleet::WaitTarget};
+use tartfleet_model::{Money, Period, fleet::WaitTarget};
 
-use crate::{History, Rental, Scenario, github::QUEUE_LIMIT};
-
-pub const DAY: Duration = Duration::from_hours(24);
-
-/// Takes in its start, and not its end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Period {
-    pub from: Time,
-    pub until: Time,
-}
-
-impl Period {
-    pub fn length(self) -> Duration {
-        self.until.since(self.from)
-    }
-
-    pub fn contains(self, time: Time) -> bool {
-        (self.from..self.until).contains(&time)
-    }
-
-    /// Its parts of that length, in order. The last may reach past its end.
-    pub fn parts(self, length: Duration) -> impl Iterator<Item = Self> {
-        let starts = successors(Some(self.from), move |&from| Some(from + length));
-        let starts = starts.take_while(move |&from| from < self.until);
-        starts.map(move |from| Self { from, until: from + length })
-    }
-
-    /// The end of each of its days.
-    pub fn days(self) -> impl Iterator<Item = Time> {
-        self.parts(DAY).map(|day| day.until)
-    }
-
-    /// How much of it a host is billed for.
-    pub fn billed(self, host: &Rental) -> Duration {
-        let until = host.billed_until().map_or(self.until, |it| it.min(self.until));
-        until.since(host.allocated.max(self.from))
-    }
-}
-
-/// The last whole `step` of the clock, in UTC.
-pub fn floor(time: Time, step: Duration) -> Time {
-    let (millis, step) = (time.unix_millis(), (step.as_millis() as i64).max(1));
-    Time::from_unix_millis(millis - millis.rem_euclid(step))
-}
+use crate::{History, Scenario, github::QUEUE_LIMIT};
 
 /// The jobs that were queued and the hours that were billed in a period.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,10 +22,10 @@ impl Score {
         let mut waits: Vec<_> =
             runs.clone().map(|run| run.as_ref().map_or(QUEUE_LIMIT, |it| it.wait)).collect();
         waits.sort_unstable();
-        let billed: Duration = history.hosts.iter().map(|host| period.billed(host)).sum();
+        let billed: Duration = history.hosts.iter().map(|host| host.billed_in(period)).sum();
         Self {
             host_hours: billed.div_duration_f64(Duration::from_hours(1)),
-            cost: history.hosts.iter().map(|it| it.price_per_hour.over(period.billed(it))).sum(),
+            cost: history.hosts.iter().map(|it| it.price_per_hour.over(it.billed_in(period))).sum(),
             waits,
             cancelled: runs.filter(|run| run.is_none()).count(),
         }

@@ -7,11 +7,11 @@ use tartfleet_model::{ClusterId, Fleet, Node, NodeName, PastJob, Time};
 
 use crate::{
     Error, History, Run, Scenario,
+    agenda::floor,
     aws::Aws,
     github::{GitHub, Taken},
     macs::Macs,
     scaler::Scaler,
-    score::floor,
 };
 
 /// Far more than one moment ever takes.
@@ -36,7 +36,7 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     /// `fleet` is the scenario's, or one that differs only in its hosts and how they are scaled.
     pub fn new(scenario: &'a Scenario, fleet: &Fleet) -> Result<Self, Error> {
-        let now = scenario.whole.from;
+        let now = scenario.whole.since;
         // Nodes report only their news, and must never be missed.
         let never = Duration::from_hours(1_000_000);
         let settings =

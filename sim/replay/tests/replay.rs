@@ -172,7 +172,7 @@ fn a_long_trace_is_scored_after_two_weeks() {
     {
         let trace = [0, last_day].map(|day| job("macos-4c", DAY * day + secs(9), secs(1)));
         let scored = scenario(FLEET, &trace).scored;
-        assert_eq!((scored.from, scored.until), (monday() + DAY * from, monday() + DAY * until));
+        assert_eq!((scored.since, scored.until), (monday() + DAY * from, monday() + DAY * until));
     }
 }
 
