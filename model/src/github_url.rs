@@ -10,7 +10,7 @@ use crate::text::{Invalid, serde_as_text};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
     Repository { owner: String, name: String },
-    Organization(String),
+    Organisation(String),
     Enterprise(String),
 }
 
@@ -18,7 +18,7 @@ impl Scope {
     pub fn owner(&self) -> &str {
         match self {
             Self::Repository { owner, .. }
-            | Self::Organization(owner)
+            | Self::Organisation(owner)
             | Self::Enterprise(owner) => owner,
         }
     }
@@ -27,7 +27,7 @@ impl Scope {
     pub fn permission(&self) -> &'static str {
         match self {
             Self::Repository { .. } => "Administration: write (or repo, for a classic token)",
-            Self::Organization(_) => {
+            Self::Organisation(_) => {
                 "Self-hosted runners: write (or admin:org, for a classic token)"
             }
             Self::Enterprise(_) => "manage_runners:enterprise, in a classic token",
@@ -58,7 +58,7 @@ impl GitHubUrl {
             Scope::Repository { owner, name } => {
                 owner.eq_ignore_ascii_case(its_owner) && name.eq_ignore_ascii_case(its_name)
             }
-            Scope::Organization(owner) => owner.eq_ignore_ascii_case(its_owner),
+            Scope::Organisation(owner) => owner.eq_ignore_ascii_case(its_owner),
             // Events name the enterprise only sometimes.
             Scope::Enterprise(slug) => enterprise.is_none_or(|its| slug.eq_ignore_ascii_case(its)),
         }
@@ -87,7 +87,7 @@ impl FromStr for GitHubUrl {
         let parts: Vec<_> = url.path().split('/').filter(|part| !part.is_empty()).collect();
         let scope = match parts[..] {
             ["enterprises", slug] => Scope::Enterprise(slug.into()),
-            [owner] | ["orgs", owner] => Scope::Organization(owner.into()),
+            [owner] | ["orgs", owner] => Scope::Organisation(owner.into()),
             [owner, name] => Scope::Repository {
                 owner: owner.into(),
                 name: name.strip_suffix(".git").unwrap_or(name).into(),
@@ -102,7 +102,7 @@ impl fmt::Display for GitHubUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.scope {
             Scope::Repository { owner, name } => write!(f, "{}/{owner}/{name}", self.origin),
-            Scope::Organization(owner) => write!(f, "{}/{owner}", self.origin),
+            Scope::Organisation(owner) => write!(f, "{}/{owner}", self.origin),
             Scope::Enterprise(slug) => write!(f, "{}/enterprises/{slug}", self.origin),
         }
     }

@@ -25,7 +25,7 @@ impl Args {
         let absent = match self.url.scope() {
             Scope::Repository { .. } => Some("runner_group:"),
             Scope::Enterprise(_) => Some("app:"),
-            Scope::Organization(_) => None,
+            Scope::Organisation(_) => None,
         };
         let lines = yaml.lines().filter(|line| absent.is_none_or(|key| !line.contains(key)));
         let yaml = lines.collect::<Vec<_>>().join("\n");

@@ -157,7 +157,7 @@ impl Client {
     pub(crate) fn scope_path(&self) -> String {
         match self.github.url.scope() {
             Scope::Repository { owner, name } => format!("/repos/{owner}/{name}"),
-            Scope::Organization(name) => format!("/orgs/{name}"),
+            Scope::Organisation(name) => format!("/orgs/{name}"),
             Scope::Enterprise(slug) => format!("/enterprises/{slug}"),
         }
     }

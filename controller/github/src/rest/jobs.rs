@@ -31,11 +31,11 @@ impl Client {
         let all = match self.github.url.scope() {
             Scope::Repository { owner, name } => return Ok(vec![format!("{owner}/{name}")]),
             Scope::Enterprise(_) => Vec::new(),
-            Scope::Organization(_) if self.github.app.is_some() => {
+            Scope::Organisation(_) if self.github.app.is_some() => {
                 let path = "/installation/repositories";
                 self.list(priority, path, |page: Installed| page.repositories).await?
             }
-            Scope::Organization(name) => {
+            Scope::Organisation(name) => {
                 self.list(priority, &format!("/orgs/{name}/repos"), |page: Vec<_>| page).await?
             }
         };
