@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 use serde::Serialize;
-use tartfleet_model::{Charge, CostLine, Invalid, Money, Period, Purpose, Time};
+use tartfleet_model::{Charge, CostLine, Money, Period, Purpose, Time};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
+    dates::{day, month},
     output::{self, Output, say},
-    trace_file::day,
 };
 
 #[derive(clap::Args)]
@@ -64,11 +64,6 @@ struct Split {
     idle: Charge,
     forced: Charge,
     total: Charge,
-}
-
-fn month(text: &str) -> Result<Period, Invalid> {
-    let first = day(&format!("{}-01", text.trim())).map(|day| Period::month_of(day.since));
-    first.map_err(|_| Invalid::new(text, "a month", "write it as 2026-03"))
 }
 
 impl Args {

@@ -5,16 +5,12 @@ use std::{path::PathBuf, sync::Arc};
 use tartfleet_model::{LedgerJob, Time, TracedJob};
 use tartfleet_proto::ControllerArgs;
 
-use crate::{
-    admin::Admin,
-    output::remark,
-    trace_file::{self, Out},
-};
+use crate::{admin::Admin, dates, output::remark, trace_file::Out};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A day, as in 2026-03-02, or how long ago
-    #[arg(long, value_name = "WHEN", default_value = "400days", value_parser = trace_file::since)]
+    #[arg(long, value_name = "WHEN", default_value = "400days", value_parser = dates::since)]
     since: Time,
     /// Where to write the trace [default: standard output]
     #[arg(long, value_name = "FILE")]

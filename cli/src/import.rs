@@ -14,7 +14,7 @@ use tartfleet_model::{GitHub, GitHubUrl, Label, Mapping, Period, Pool, Scope, Ti
 use tartfleet_service::now;
 
 use crate::{
-    fleet_file,
+    dates, fleet_file,
     output::remark,
     trace_file::{self, LeftOut, Out},
 };
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "OWNER/NAME")]
     repo: Vec<String>,
     /// A day, as in 2026-03-02, or how long ago
-    #[arg(long, value_name = "WHEN", default_value = "8weeks", value_parser = trace_file::since)]
+    #[arg(long, value_name = "WHEN", default_value = "8weeks", value_parser = dates::since)]
     since: Time,
     /// Take jobs with this label; may be repeated [default: those that match a pool, or whose
     /// labels mention macos, osx or xcode]

@@ -5,6 +5,7 @@ mod all_in_one;
 mod backup;
 mod cost;
 mod dashboard;
+mod dates;
 mod demo;
 mod describe;
 mod doctor;
