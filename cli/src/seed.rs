@@ -10,6 +10,7 @@ use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
+    get::listings::POOLS,
     output::{Output, meanwhile, say},
     trace_file::{self, LeftOut},
 };
@@ -39,7 +40,7 @@ impl Args {
         let client = admin.client(&self.controller)?;
         let pools = client.pools().await?;
         if let Some(it) = self.map.iter().find(|it| pools.iter().all(|pool| pool.name != it.pool)) {
-            bail!("there is no pool called {}; `tartfleet get pools` lists them", it.pool);
+            bail!(POOLS.lacks(it.pool.as_str(), &pools));
         }
 
         let (mut jobs, mut unmatched) = (Vec::new(), LeftOut::default());

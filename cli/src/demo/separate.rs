@@ -15,7 +15,7 @@ use tartfleet_service::Daemon;
 use tokio::{process::Command, time::timeout};
 
 use super::Stage;
-use crate::fleet_file;
+use crate::{fleet_file, output::remark};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -83,7 +83,7 @@ impl<'a> Separate<'a> {
             daemon.stop(Signal::SIGTERM).await.ok();
         }
         if let Err(error) = self.delete_keys().await {
-            eprintln!("warning: the keys under {} may be left in etcd: {error}", self.prefix);
+            remark!("warning: the keys under {} may be left in etcd: {error}", self.prefix);
         }
     }
 

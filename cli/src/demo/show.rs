@@ -51,8 +51,8 @@ impl<'a> Show<'a> {
             }
             progress |= job.state != JobState::Queued;
             if self.aloud {
-                let (at, news) = (self.started.elapsed().as_secs_f32(), self.news(job)?);
-                say!("{at:6.1}s  {:<20} {news}", format!("#{number} {}", job.spec.name))?;
+                let title = format!("#{number} {}", job.spec.name);
+                self.remark(&format!("{title:<20} {}", self.news(job)?))?;
             }
         }
         Ok(progress)

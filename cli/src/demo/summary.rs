@@ -29,15 +29,12 @@ impl Summary {
     pub fn of(stage: &Stage, started: Instant) -> anyhow::Result<Self> {
         let records = stage.github.records();
         let count = |wanted: fn(&&Job) -> bool| records.jobs.iter().filter(wanted).count();
-        let (mut vms_booted, mut vms_left) = (0, 0);
-        for node in &stage.nodes {
-            vms_booted += node.mac.record()?.without_test_vms().booted().len();
-            vms_left += node.mac.vms()?.len();
-        }
-        let mut starts = Vec::new();
+        let (mut vms_booted, mut vms_left, mut starts) = (0, 0, Vec::new());
         for node in &stage.nodes {
             let record = node.mac.record()?;
             starts.extend(records.jobs.iter().filter_map(|job| Start::of(job, &record)));
+            vms_booted += record.without_test_vms().booted().len();
+            vms_left += node.mac.vms()?.len();
         }
         Ok(Self {
             jobs_queued: records.jobs.len(),

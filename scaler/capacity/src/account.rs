@@ -103,6 +103,8 @@ fn trouble(
     use HostState::*;
     let (title, lasted) = (host.title(), group.now.since(host.since));
     let is_foreign = host.allocation.as_ref().is_some_and(|it| !it.ours);
+    let stuck =
+        || (format!("{title} has been {} for {}", host.state, brief(lasted)), "look at it in EC2");
     Some(match host.state {
         _ if is_foreign => (
             format!("{title} was not bought by this cluster, so it is used and never released"),
@@ -122,12 +124,8 @@ fn trouble(
             format!("{title} has no node, but one that joined by token may be running on it"),
             "have instances join as instances, or under their instance's id; or remove that node",
         ),
-        Terminating | Releasing if lasted >= STUCK => {
-            (format!("{title} has been {} for {}", host.state, brief(lasted)), "look at it in EC2")
-        }
-        Buying | Scrubbing | Launching if *worth == Worth::Ailing => {
-            (format!("{title} has been {} for {}", host.state, brief(lasted)), "look at it in EC2")
-        }
+        Terminating | Releasing if lasted >= STUCK => stuck(),
+        Buying | Scrubbing | Launching if *worth == Worth::Ailing => stuck(),
         _ => return None,
     })
 }
