@@ -212,13 +212,19 @@ impl Cluster {
 
     pub(crate) fn spread(&self, pool: &PoolName) -> Spread {
         let Some(rollout) = self.rollouts.get(pool) else { return Spread::default() };
-        let holding = self.hosts_of(rollout).filter(|(_, presence)| presence.holds(&rollout.new));
-        Spread { nodes: count(self.hosts_of(rollout)), holding: count(holding) }
+        let hosts = Vec::from_iter(self.hosts_of(rollout));
+        let holding = hosts.iter().filter(|(_, presence)| presence.holds(&rollout.new));
+        Spread { nodes: count(&hosts), holding: count(holding) }
     }
 
     pub fn rollout_views(&self) -> Vec<RolloutView> {
+        self.rollout_views_where(|_| true)
+    }
+
+    /// Each takes a look at every node.
+    pub fn rollout_views_where(&self, wanted: fn(&Rollout) -> bool) -> Vec<RolloutView> {
         let rollouts = self.fleet.pools.iter().filter_map(|pool| self.rollouts.get(&pool.name));
-        let views = rollouts.map(|rollout| {
+        let views = rollouts.filter(|it| wanted(it)).map(|rollout| {
             let Spread { nodes, holding } = self.spread(&rollout.pool);
             let fetching = self.hosts_of(rollout).filter_map(|(name, presence)| {
                 let report = presence.report_on(&rollout.new)?;

@@ -30,7 +30,7 @@ impl Overview {
             status: cluster.status(around, now),
             nodes: Nodes::read(cluster, Query::first(NODES)),
             waits: Waits::read(cluster, now),
-            rollouts: Rollouts::read(cluster).unfinished(),
+            rollouts: Rollouts::unfinished(cluster),
             jobs: Jobs::read(cluster, Query::first(JOBS)),
         }
     }

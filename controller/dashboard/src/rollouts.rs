@@ -18,10 +18,10 @@ impl Rollouts {
         Self { images: cluster.rollout_views(), amis: cluster.ami_rollout_views() }
     }
 
-    pub fn unfinished(mut self) -> Self {
-        self.images.retain(|it| !is_settled(&it.rollout));
-        self.amis.retain(|it| it.rollout.stage != Stage::Done);
-        self
+    pub fn unfinished(cluster: &Cluster) -> Self {
+        let mut amis = cluster.ami_rollout_views();
+        amis.retain(|it| it.rollout.stage != Stage::Done);
+        Self { images: cluster.rollout_views_where(|it| !is_settled(it)), amis }
     }
 
     pub fn is_empty(&self) -> bool {

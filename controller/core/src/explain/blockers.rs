@@ -186,16 +186,19 @@ impl Cluster {
         spec: &RunnerSpec,
         nodes: &[Cow<Node>],
     ) -> Vec<Blocker> {
-        if let Some(roomy) = nodes.iter().find(|node| node.refusal(spec).is_none()) {
-            let contested =
-                self.runners.values().any(|it| it.phase == Phase::Pending && it.spec != *spec);
-            return vec![match (self.has_scheduler, contested) {
-                (false, _) => Blocker::NoScheduler,
-                (true, true) => Blocker::Behind(roomy.name.clone()),
-                (true, false) => Blocker::Unplaced,
-            }];
-        }
-        let refusals = nodes.iter().filter_map(|node| node.refusal(spec)).collect();
+        let refusals = nodes.iter().map(|node| node.refusal(spec).ok_or(&node.name));
+        let refusals = match refusals.collect() {
+            Ok(refusals) => refusals,
+            Err(roomy) => {
+                let contested =
+                    self.runners.values().any(|it| it.phase == Phase::Pending && it.spec != *spec);
+                return vec![match (self.has_scheduler, contested) {
+                    (false, _) => Blocker::NoScheduler,
+                    (true, true) => Blocker::Behind(roomy.clone()),
+                    (true, false) => Blocker::Unplaced,
+                }];
+            }
+        };
         let failed_fetch = self.presence.iter().find_map(|(node, presence)| {
             let mut images = presence.status.iter().flat_map(|status| &status.images);
             let failed = images.find(|it| it.image == spec.image && it.state == ImageState::Failed);
