@@ -3,6 +3,7 @@
 use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
 
 use tartfleet_model::{Memory, NodeName};
+use tartfleet_service::files::write_private;
 use tartfleet_sim::{
     Behaviour, GitHub, JobSpec, Launcher, Mac,
     github::{Hook, Settings, TOKEN},
@@ -67,8 +68,8 @@ impl Stage {
             GitHub::start(Settings { calls_per_hour: 1_000_000, ..Settings::default() }).await?;
         let mut stage = Self { github, nodes: Vec::new(), pace, folder };
 
-        fs::write(stage.path("github-token"), TOKEN)?;
-        fs::write(stage.path("webhook-secret"), WEBHOOK_SECRET)?;
+        write_private(&stage.path("github-token"), TOKEN)?;
+        write_private(&stage.path("webhook-secret"), WEBHOOK_SECRET)?;
         fs::write(
             stage.config(),
             include_str!("fleet.yaml")
