@@ -20,7 +20,7 @@ jobs:
     container: ${{ matrix.container }}
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - if: runner.os == 'macOS'
@@ -35,7 +35,7 @@ jobs:
         run: |
           tar -xzf packages/*.tar.gz -C "$RUNNER_TEMP" --strip-components 1
           cd "$RUNNER_TEMP" && bin/tartfleet demo --jobs 2
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.runner }}
           path: packages/
@@ -54,10 +54,13 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           merge-multiple: true
       - run: sha256sum tartfleet* >SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes tartfleet* SHA256SUMS
+      - run: >-
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes
+          --prerelease="$IS_PRERELEASE" tartfleet* SHA256SUMS
         env:
+          IS_PRERELEASE: ${{ contains(github.ref_name, '-') }}
           GH_TOKEN: ${{ github.token }}
