@@ -94,7 +94,7 @@ mod tests {
         let lacking = leaves(&for_people(), "").into_iter().filter(|(_, it)| !has_json(it));
         let mut lacking = Vec::from_iter(lacking.map(|(path, _)| path));
         lacking.sort();
-        assert_eq!(lacking, ["completions", "export", "import", "init", "schema", "up"]);
+        assert_eq!(lacking, ["completions", "export", "import", "init", "schema", "shell", "up"]);
     }
 
     #[test]

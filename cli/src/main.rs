@@ -13,6 +13,7 @@ mod export;
 mod fleet_file;
 mod get;
 mod help;
+mod hold;
 mod import;
 mod init;
 mod logs;
@@ -22,6 +23,7 @@ mod plan;
 mod revoke;
 mod rollout;
 mod seed;
+mod shell;
 mod simulate;
 mod status;
 mod token;
@@ -89,14 +91,20 @@ enum Command {
     Seed(seed::Args),
     /// Replay a trace of jobs through the real planners, and show the waits and the bill
     Simulate(simulate::Args),
-    /// List pools, nodes, runners, jobs, hosts, events, schedules, credentials, tokens or the audit log
+    /// List pools, nodes, runners, jobs, holds, hosts, events, schedules, credentials, tokens or the audit log
     Get(get::Args),
     /// Show a pool, node, runner, job or host in full
     Describe(describe::Args),
-    /// List what has happened to nodes, rollouts and hosts
+    /// List what has happened to nodes, rollouts, hosts and holds
     Events(get::EventsArgs),
     /// Print the output of a job's runner and VM, also after they have gone
     Logs(logs::Args),
+    /// Keep the VM of the next job that fails, to look into
+    Hold(hold::Args),
+    /// Open a terminal, or run a command, in a held VM
+    Shell(shell::Args),
+    /// End a hold, and delete its VM
+    Unhold(hold::UnholdArgs),
     /// Watch and steer a pool's move to a new image, or a node group's to a new AMI
     #[command(subcommand)]
     Rollout(rollout::Command),
@@ -156,6 +164,9 @@ fn main() -> ExitCode {
             Command::Describe(args) => args.run(&admin).await,
             Command::Events(args) => args.run(&admin).await,
             Command::Logs(args) => args.run(&admin).await,
+            Command::Hold(args) => args.run(&admin).await,
+            Command::Shell(args) => args.run(&admin).await,
+            Command::Unhold(args) => args.run(&admin).await,
             Command::Rollout(command) => command.run(&admin).await,
             Command::Cordon(args) => args.set(Admission::Cordoned, &admin).await,
             Command::Uncordon(args) => args.set(Admission::Open, &admin).await,

@@ -30,7 +30,7 @@ pub struct DrainArgs {
     /// Return only once the node is empty
     #[arg(long)]
     wait: bool,
-    /// Stop its running jobs too, which fails them
+    /// Stop its running jobs too, which fails them, and delete its held VMs
     #[arg(long)]
     force: bool,
 }
@@ -94,9 +94,11 @@ async fn holding_up(client: &Client, name: &NodeName) -> anyhow::Result<Option<S
         view.node.admission == Admission::Draining,
         "the drain of {name} was called off"
     );
-    let foreign = view.status.map_or(0, |status| status.foreign_vms);
-    Ok(match view.node.used.slots.saturating_sub(foreign) {
+    let status = view.status.unwrap_or_default();
+    let held = status.vms.iter().any(|vm| vm.held);
+    Ok(match view.node.used.slots.saturating_sub(status.foreign_vms) {
         0 => None,
+        _ if held => Some("a held VM; see `tartfleet get holds`".into()),
         1 => Some("1 runner".into()),
         runners => Some(format!("{runners} runners")),
     })

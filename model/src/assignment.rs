@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{ImageRef, Order, PoolName, PoolProgram, RunnerName, RunnerSpec, Time};
+use crate::{HoldOrder, ImageRef, Order, PoolName, PoolProgram, RunnerName, RunnerSpec, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assignment {
@@ -18,6 +18,10 @@ pub struct Assignment {
     pub leaving: Option<Time>,
     /// Each is to be answered once, with `SendLog`. One that leaves the list is no longer wanted.
     pub log_requests: Vec<LogRequest>,
+    /// The same, with `ServeShell`.
+    pub shell_requests: Vec<ShellRequest>,
+    /// A held VM that leaves this list is deleted.
+    pub hold_orders: Vec<HoldOrder>,
     pub heartbeat_interval: Duration,
     /// By the controller's clock. It differs in every message, and is no change.
     pub sent: Time,
@@ -47,4 +51,10 @@ pub struct LogRequest {
     pub runner: RunnerName,
     /// Whether to go on sending until the runner has ended.
     pub follow: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ShellRequest {
+    pub id: u64,
+    pub runner: RunnerName,
 }

@@ -11,6 +11,7 @@ pub mod fleet;
 mod github_url;
 mod group;
 mod guest;
+mod hold;
 mod host;
 mod job;
 mod job_query;
@@ -39,7 +40,7 @@ pub mod time;
 mod views;
 
 pub use access::{AuditEntry, Credential, TokenView, short_id};
-pub use assignment::{AssignedRunner, Assignment, LogRequest, WantedImage};
+pub use assignment::{AssignedRunner, Assignment, LogRequest, ShellRequest, WantedImage};
 pub use check::{Check, CheckState};
 pub use cost::{Charge, CostLine, Purpose};
 pub use explanation::{
@@ -49,14 +50,15 @@ pub use fleet::{Demand, Fleet, GitHub, Pool};
 pub use github_url::{GitHubUrl, Scope};
 pub use group::{AmiRollout, Group, Setback};
 pub use guest::{Folder, HandOver, JitConfig, Softnet};
+pub use hold::{HeldVm, Hold, HoldOrder};
 pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL, Sighting};
 pub use job::{GitHubJobId, Job, JobEvent, JobState};
 pub use job_query::JobQuery;
 pub use money::Money;
 pub use names::{
-    AmiId, AutoScalingGroup, Checksum, ClusterId, EnvName, FolderName, GroupId, GroupName, HostId,
-    HostName, HostPath, ImageRef, InstanceId, JobId, Label, NodeLabel, NodeName, PoolName, Region,
-    RoleName, RunnerGroup, RunnerName, SecretFile,
+    AmiId, AutoScalingGroup, Checksum, ClusterId, EnvName, FolderName, GroupId, GroupName, HoldId,
+    HostId, HostName, HostPath, ImageRef, InstanceId, JobId, Label, NodeLabel, NodeName, PoolName,
+    Region, Repository, RoleName, RunnerGroup, RunnerName, SecretFile,
 };
 pub use node::{Admission, Health, Node, Tenure};
 pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};

@@ -91,6 +91,20 @@ name! {
 }
 
 name! {
+    HoldId, str::to_lowercase,
+    |text| text.strip_prefix(HoldId::PREFIX).is_some_and(|rest| hex(rest, 8)),
+    "a hold's id", "it looks like hold-1a2b3c4d"
+}
+
+name! {
+    /// As `owner/name`. GitHub ignores case, so it is kept in lower case.
+    Repository, str::to_lowercase,
+    |text| text.split_once('/')
+        .is_some_and(|(owner, name)| word(owner, 100, "-_") && !name.is_empty() && word(&format!("a{name}"), 101, "-_.")),
+    "a repository", "write it as OWNER/NAME, as in acme/app"
+}
+
+name! {
     /// A word in `runs-on`. GitHub ignores case, so labels are kept in lower case.
     Label, str::to_lowercase,
     |text| (1..=256).contains(&text.len()) && !text.contains(|c: char| c == ',' || c.is_control()),
@@ -253,6 +267,14 @@ impl RunnerName {
 impl JobId {
     pub fn new(bits: u64) -> Self {
         Self(format!("j-{bits:016x}").into())
+    }
+}
+
+impl HoldId {
+    pub const PREFIX: &str = "hold-";
+
+    pub fn new(bits: u32) -> Self {
+        Self(format!("{}{bits:08x}", Self::PREFIX).into())
     }
 }
 

@@ -63,6 +63,8 @@ pub struct VmReport {
     pub job_started: bool,
     /// `None` until the VM is stopping. A VM stopped by order gives `Unwanted`.
     pub outcome: Option<Outcome>,
+    /// Whether its job has failed, and a hold order keeps it from stopping yet.
+    pub held: bool,
     /// The end of its log, free of secrets, in at most 4 KiB. Empty unless it has ended badly.
     pub log_tail: String,
 }
@@ -80,6 +82,7 @@ impl VmReport {
             listened: false,
             job_started: false,
             outcome: None,
+            held: false,
             log_tail: String::new(),
         }
     }

@@ -132,7 +132,7 @@ pub struct Event {
     pub number: u64,
     pub at: Time,
     pub kind: EventKind,
-    /// A node, a pool, a host or a node group.
+    /// A node, a pool, a host, a node group or a hold.
     pub subject: String,
     pub detail: String,
 }
@@ -155,4 +155,7 @@ pub enum EventKind {
     Lost,
     Quarantined,
     Cleared,
+    /// A hold got its VM, and ended.
+    Held,
+    Unheld,
 }

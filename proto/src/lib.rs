@@ -14,8 +14,8 @@ pub mod wire;
 
 pub use authority::Authority;
 pub use client::{
-    Applied, Assignments, Client, ControllerArgs, Error, Intended, Proposed, backoff, backup_parts,
-    save_addresses,
+    Applied, Assignments, Client, ControllerArgs, Error, Intended, Proposed, Shell, backoff,
+    backup_parts, save_addresses,
 };
 pub use credentials::{Credentials, Fingerprint, Identity};
 pub use instance::{IdentityCall, InstanceJoin};
@@ -36,3 +36,7 @@ pub mod pb {
 
 /// The port that a controller's address has if it gives none.
 pub const DEFAULT_PORT: u16 = 7460;
+
+/// More than all of a connection's streams may have unread together. With less, a log or a shell
+/// whose reader has paused would hold up the heartbeats beside it.
+pub const CONNECTION_WINDOW: u32 = 1 << 30;

@@ -3,10 +3,10 @@
 # and follows it. One connection does it all, because several in quick succession can crash
 # `tart run`.
 #
-# Arguments: the runner's name, the seconds to linger, and the text of supervise.sh, follow.sh,
+# Arguments: the runner's name, the two for supervise.sh, and the text of supervise.sh, follow.sh,
 # version.sh, install.sh and network.sh.
 set -eu
-name=$1 linger=$2 supervise=$3 follow=$4 version=$5 install=$6 network=$7
+name=$1 linger=$2 hold=$3 supervise=$4 follow=$5 version=$6 install=$7 network=$8
 
 echo "tartfleet ready"
 while :; do
@@ -33,7 +33,7 @@ done
 # `cat` ends once supervise.sh has made its claim and let go of its output.
 detach='exit if fork // die "fork: $!"; POSIX::setsid(); exec @ARGV or die "exec: $!"'
 ACTIONS_RUNNER_INPUT_JITCONFIG=$argument \
-    perl -MPOSIX -e "$detach" sh -c "$supervise" supervise "$name" "$linger" </dev/null 2>&1 |
-    cat >&2
+    perl -MPOSIX -e "$detach" sh -c "$supervise" supervise "$name" "$linger" "$hold" \
+    </dev/null 2>&1 | cat >&2
 
 exec sh -c "$follow" follow "$name"

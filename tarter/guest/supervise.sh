@@ -1,9 +1,9 @@
 #!/bin/sh
 # Runs the runner to its end, in a session of its own, and then marks the end in its log.
 #
-# Arguments: the runner's name, the seconds to linger.
+# Arguments: the runner's name, the seconds to linger, and the most for which a VM may be held.
 set -eu
-folder=$HOME/.tartfleet/$1 linger=$2
+folder=$HOME/.tartfleet/$1 linger=$2 hold=$3
 
 # The log also holds the job's name, which its author chose before this mark existed.
 mark=$(od -An -N12 -tx1 /dev/urandom | tr -d ' \n')
@@ -30,6 +30,7 @@ printf '\n%s exited %s\n' "$mark" "$status" || true
 
 # The host stops the VM as soon as it reads that line. This is for a host that never does.
 unset ACTIONS_RUNNER_INPUT_JITCONFIG
+! grep -q ' completed with result: Failed' "$folder/log" || linger=$((linger + hold))
 sleep "$linger"
 PATH=$PATH:/sbin # The guest agent's PATH lacks it.
 sudo shutdown -h now

@@ -5,6 +5,7 @@
 //! look at Tart (`survey`) and the host's checks (`health`). The choices are pure functions, in
 //! the model's `orders`, `guest::line`, `health::findings`, `programs::choice` and `vm::watch`.
 
+mod answers;
 mod guest;
 mod health;
 mod host;
@@ -18,6 +19,7 @@ mod notes;
 mod options;
 mod programs;
 mod secrets;
+mod shells;
 mod survey;
 mod table;
 mod tart;

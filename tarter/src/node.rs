@@ -93,6 +93,7 @@ async fn coordinate(
     let keeper = Images::new(shared.clone(), image_reports);
     helpers.spawn(keeper.keep(survey.clone()));
     helpers.spawn(crate::logs::serve(shared.clone(), assignment.clone(), status.subscribe()));
+    helpers.spawn(crate::shells::serve(shared.clone(), assignment.clone(), status.subscribe()));
     helpers.spawn(programs::keep(shared.clone()));
     let link = Link {
         shared: shared.clone(),
@@ -114,7 +115,7 @@ async fn coordinate(
                     shared.programs.announce(assignment);
                     shared.disk.announce(assignment);
                     health.hear(assignment);
-                    table.obey(&assignment.runners);
+                    table.obey(assignment);
                     leaving = assignment.leaving;
                 }
             }

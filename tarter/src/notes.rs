@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    ClusterId, Outcome, Phase, PoolName, RunnerName, RunnerSpec, Time, VmReport,
+    ClusterId, HoldOrder, Outcome, Phase, PoolName, RunnerName, RunnerSpec, Time, VmReport,
 };
 use tartfleet_service::files::{create_private_dir, write_private};
 use tokio::task::spawn_blocking;
@@ -44,6 +44,11 @@ pub struct Note {
     pub job_started: Option<Time>,
     /// `None` until the VM is to be stopped.
     pub outcome: Option<Outcome>,
+    #[serde(default)]
+    pub hold_order: Option<HoldOrder>,
+    /// When its job failed, for as long as that order keeps it from stopping.
+    #[serde(default)]
+    pub held_since: Option<Time>,
     pub gone: bool,
     /// Empty unless it has ended badly.
     #[serde(default)]
@@ -52,9 +57,20 @@ pub struct Note {
 
 impl Note {
     pub fn new(name: RunnerName, pool: PoolName, spec: RunnerSpec) -> Self {
-        let (handed_over, job_started, outcome) = (None, None, None);
-        let (format, warmth, gone, log_tail) = (FORMAT, Warmth::Cold, false, String::new());
-        Self { format, name, pool, spec, warmth, handed_over, job_started, outcome, gone, log_tail }
+        Self {
+            format: FORMAT,
+            name,
+            pool,
+            spec,
+            warmth: Warmth::Cold,
+            handed_over: None,
+            job_started: None,
+            outcome: None,
+            hold_order: None,
+            held_since: None,
+            gone: false,
+            log_tail: String::new(),
+        }
     }
 
     pub fn phase_before_hand_over(&self) -> Phase {
@@ -80,6 +96,7 @@ impl Note {
             log_tail: self.log_tail.clone(),
             job_started: self.job_started.is_some(),
             outcome: self.outcome.clone(),
+            held: self.held_since.is_some(),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Context;
 use tartfleet_model::{
-    AssignedRunner, Order, RunnerName, VmReport,
+    AssignedRunner, Assignment, HoldOrder, Order, RunnerName, VmReport,
     orders::{Action, Local, Wish, decide},
 };
 use tokio::{
@@ -19,6 +19,7 @@ use tracing::Instrument;
 use crate::{
     Shared,
     notes::{Note, Warmth},
+    publish,
     vm::Vm,
 };
 
@@ -29,6 +30,7 @@ struct Entry {
     /// `None` until its note is on disk.
     report: Option<VmReport>,
     wish: watch::Sender<Wish>,
+    hold_order: watch::Sender<Option<HoldOrder>>,
 }
 
 impl Entry {
@@ -76,7 +78,7 @@ impl Table {
     }
 
     /// Acts on an assignment that has just arrived.
-    pub fn obey(&mut self, assigned: &[AssignedRunner]) {
+    pub fn obey(&mut self, Assignment { runners: assigned, hold_orders, .. }: &Assignment) {
         for AssignedRunner { name, pool, spec, order, .. } in assigned {
             if !self.shared.cluster.owns(name)
                 || self.entries.contains_key(name)
@@ -104,6 +106,7 @@ impl Table {
                 // An order to stop stands, even if the task has yet to see it.
                 *told != Wish::Ordered(Order::Stop) && std::mem::replace(told, wish) != wish
             });
+            publish(&entry.hold_order, hold_orders.iter().find(|it| it.runner == *name).cloned());
             decide(wish, entry.local()) == Action::Forget
         });
         for (name, entry) in done {
@@ -145,9 +148,10 @@ impl Table {
         F: Future<Output = ()> + Send + 'static,
     {
         let (wish, wishes) = watch::channel(Wish::Unknown);
+        let (hold_order, hold_orders) = watch::channel(note.hold_order.clone());
         let span = tracing::info_span!("vm", runner = %note.name);
-        self.entries.insert(note.name.clone(), Entry { report, wish });
-        let vm = Vm::new(self.shared.clone(), note, wishes, self.reports.0.clone());
+        self.entries.insert(note.name.clone(), Entry { report, wish, hold_order });
+        let vm = Vm::new(self.shared.clone(), note, wishes, hold_orders, self.reports.0.clone());
         self.tasks.spawn(life(vm).instrument(span));
     }
 }

@@ -3,9 +3,9 @@
 use anyhow::Context;
 use strum::VariantNames;
 use tartfleet_model::{
-    Admission, AuditEntry, CheckState, Credential, Event, Health, HostState, HostView, ImageState,
-    Job, JobState, NodeView, Phase, PoolView, RunnerView, ScheduleView, Time, TokenView, nearest,
-    short_id, time::brief,
+    Admission, AuditEntry, CheckState, Credential, Event, Health, Hold, HostState, HostView,
+    ImageState, Job, JobState, NodeView, Phase, PoolView, RunnerView, ScheduleView, Time,
+    TokenView, nearest, short_id, time::brief,
 };
 use tartfleet_service::now;
 
@@ -153,6 +153,9 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
     if let Some(status) = status {
         let failing = status.checks.iter().filter(|check| check.state != CheckState::Passed);
         notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
+        notes.extend(
+            status.vms.iter().filter(|vm| vm.held).map(|vm| format!("{} is held", vm.name)),
+        );
         notes.extend(status.images.iter().filter_map(|it| match it.state {
             ImageState::Fetching => Some(format!("fetching {} {}", it.image, it.detail)),
             ImageState::Failed => Some(format!("cannot fetch {}: {}", it.image, it.detail)),
@@ -245,6 +248,40 @@ fn job(job: &Job, now: Time) -> [String; 9] {
         or_dash(job.runner.as_ref()),
         job.repository.clone(),
         job.name.clone(),
+    ]
+}
+
+pub const HOLDS: Listing<Hold, 8> = Listing {
+    kind: "holds",
+    headings: ["ID", "BY", "REPOSITORY", "POOL", "STATE", "EXPIRES", "JOB", "NODE"],
+    row: hold,
+    id: |it| it.id.to_string(),
+    alias: |_| None,
+    facets: &[
+        (Facet::Pool, |it| texts(&it.pool)),
+        (Facet::Node, |it| texts(it.vm.as_ref().map(|vm| &vm.node))),
+        (Facet::State, |it| texts([hold_state(it)])),
+        (Facet::Repo, |it| texts(&it.repository)),
+    ],
+    states: &[&["waiting", "held"]],
+    is_log: false,
+};
+
+fn hold_state(hold: &Hold) -> &'static str {
+    if hold.vm.is_some() { "held" } else { "waiting" }
+}
+
+fn hold(hold: &Hold, now: Time) -> [String; 8] {
+    let vm = hold.vm.as_ref();
+    [
+        hold.id.to_string(),
+        hold.by.to_string(),
+        or_dash(hold.repository.as_ref()),
+        or_dash(hold.pool.as_ref()),
+        hold_state(hold).into(),
+        format!("in {}", brief(hold.expires.since(now))),
+        or_dash(vm.and_then(|vm| vm.job.as_ref())),
+        or_dash(vm.map(|vm| &vm.node)),
     ]
 }
 

@@ -12,7 +12,8 @@ use tartfleet_proto::{Client, ControllerArgs, Error};
 use self::{
     filter::Filter,
     listings::{
-        AUDIT, CREDENTIALS, EVENTS, HOSTS, JOBS, Listing, NODES, POOLS, RUNNERS, TOKENS, schedules,
+        AUDIT, CREDENTIALS, EVENTS, HOLDS, HOSTS, JOBS, Listing, NODES, POOLS, RUNNERS, TOKENS,
+        schedules,
     },
 };
 use crate::{
@@ -36,7 +37,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct EventsArgs {
-    /// Only those of this node, pool, host or node group
+    /// Only those of this node, pool, host, node group or hold
     subject: Option<String>,
     #[command(flatten)]
     view: View,
@@ -63,6 +64,8 @@ enum Kind {
     Runners,
     #[value(alias = "job")]
     Jobs,
+    #[value(alias = "hold")]
+    Holds,
     #[value(alias = "host")]
     Hosts,
     #[value(alias = "event")]
@@ -107,6 +110,7 @@ impl Args {
                 };
                 self.show(client, &JOBS, list).await
             }
+            Kind::Holds => self.show(client, &HOLDS, async || client.holds().await).await,
             Kind::Hosts => self.show(client, &HOSTS, async || client.hosts(all).await).await,
             Kind::Events => self.show(client, &EVENTS, async || client.events().await).await,
             Kind::Tokens => self.show(client, &TOKENS, async || client.tokens().await).await,

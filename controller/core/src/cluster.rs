@@ -8,8 +8,9 @@ use std::{
 };
 
 use tartfleet_model::{
-    Assignment, AuditEntry, ClusterId, Credential, Event, Fleet, GitHubUrl, ImageRef, JobId, Node,
-    NodeName, PoolName, PoolPolicy, Rollout, Runner, RunnerName, RunnerProgram, ScaleSetName, Time,
+    Assignment, AuditEntry, ClusterId, Credential, Event, Fleet, GitHubUrl, Hold, HoldId, ImageRef,
+    JobId, Node, NodeName, PoolName, PoolPolicy, Rollout, Runner, RunnerName, RunnerProgram,
+    ScaleSetName, Time,
 };
 
 use crate::{
@@ -88,6 +89,7 @@ pub struct Cluster {
     pub(crate) credentials: Table<String, Credential>,
     pub(crate) lockouts: Table<(Holders, NodeName), Lockout>,
     pub(crate) audit: Table<u64, AuditEntry>,
+    pub(crate) holds: Table<HoldId, Hold>,
     pub(crate) history: History,
     pub(crate) book: Book,
     pub(crate) meter: Meter,
@@ -108,6 +110,8 @@ pub struct Cluster {
     pub(crate) suspects: BTreeSet<NodeName>,
     /// Nodes that had runners, and were not ready, when they were last judged.
     pub(crate) silent: Vec<NodeName>,
+    /// Ended runners whose VMs are kept, since then, until it is known whether a hold wants them.
+    pub(crate) offered: BTreeMap<RunnerName, Time>,
     pub(crate) sources: BTreeMap<Source, Answering>,
     pub(crate) programs: BTreeMap<GitHubUrl, RunnerProgram>,
     pub(crate) has_scheduler: bool,
@@ -146,6 +150,7 @@ impl Cluster {
             credentials: Table::default(),
             lockouts: Table::default(),
             audit: Table::default(),
+            holds: Table::default(),
             history: History::default(),
             book: Book::default(),
             meter: Meter::default(),
@@ -160,6 +165,7 @@ impl Cluster {
             image_worked: BTreeMap::new(),
             suspects: BTreeSet::new(),
             silent: Vec::new(),
+            offered: BTreeMap::new(),
             sources: BTreeMap::new(),
             programs: BTreeMap::new(),
             has_scheduler: false,
@@ -191,6 +197,7 @@ impl Cluster {
                 Record::Credential(it) => cluster.credentials.load(it.key.clone(), it),
                 Record::Lockout(it) => cluster.lockouts.load(it.id(), it),
                 Record::Audit(entry) => cluster.audit.load(entry.number, entry),
+                Record::Hold(hold) => cluster.holds.load(hold.id.clone(), hold),
                 Record::Past(past) => cluster.history.load(past),
                 Record::Group(group) => cluster.rented.groups.load(group.settings.id(), group),
                 Record::Host(host) => cluster.rented.load(host),
@@ -263,6 +270,7 @@ impl Cluster {
         self.advance_rollouts(now);
         self.grant_turns();
         self.enforce_deadlines(now);
+        self.plan_holds(now);
         self.expire_jobs(now);
         self.expire_tokens(now);
         self.expire_credentials(now);
@@ -290,6 +298,7 @@ impl Cluster {
         records.extend(changes(&mut self.credentials, Key::Credential, Record::Credential));
         records.extend(changes(&mut self.lockouts, Key::Lockout, Record::Lockout));
         records.extend(self.unstored.drain(..).map(Change::Put));
+        records.extend(changes(&mut self.holds, Key::Hold, Record::Hold));
         records.extend(changes(self.history.table(), Key::Past, Record::Past));
         records.extend(changes(&mut self.registrations, Key::Registration, Record::Registration));
         records.extend(changes(&mut self.runners, Key::Runner, Record::Runner));

@@ -144,7 +144,7 @@ impl Cluster {
         }
     }
 
-    /// Opening a node also ends its quarantine. `force` also stops runners that have a job, when draining.
+    /// Opening a node also ends its quarantine. `force` also stops jobs and ends holds, when draining.
     pub fn set_admission(
         &mut self,
         name: &NodeName,
@@ -166,6 +166,7 @@ impl Cluster {
         });
         if force && admission == Admission::Draining {
             runners.iter().for_each(|runner| self.stop(runner, Reason::Forced, now));
+            self.unhold_on(name, &[], "its node was drained by force", now);
         }
         Ok(())
     }
@@ -188,6 +189,7 @@ impl Cluster {
         for runner in self.runner_names_on(name).unwrap_or_default() {
             self.end(&runner, Outcome::new(Reason::NodeLost, why), now);
         }
+        self.unhold_on(name, &[], "its node is gone", now);
         self.revoke_node(name, now);
         self.nodes.remove(name);
         self.presence.remove(name);
@@ -339,6 +341,7 @@ impl Cluster {
             programs: programs.iter().filter(|it| fits(&it.pool)).cloned().collect(),
             test_since: node.quarantine.as_ref().and_then(Quarantine::test_since),
             leaving: node.leaving,
+            hold_orders: self.hold_orders(name),
             heartbeat_interval: self.settings.heartbeat_interval,
             ..Assignment::default()
         }

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use tartfleet_model::{
-    AuditEntry, Credential, Event, Fleet, Group, GroupId, Host, HostName, JobId, NodeName,
-    PoolName, Rollout, Runner, RunnerName, ScaleSetName, Time,
+    AuditEntry, Credential, Event, Fleet, Group, GroupId, Hold, HoldId, Host, HostName, JobId,
+    NodeName, PoolName, Rollout, Runner, RunnerName, ScaleSetName, Time,
 };
 
 use crate::{
@@ -46,6 +46,7 @@ pub enum Record {
     Event(Event),
     Ledger(Page),
     Usage(Usage),
+    Hold(Hold),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +70,7 @@ pub enum Key {
     Event(u64),
     Ledger(u64),
     Usage(Time),
+    Hold(HoldId),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -124,6 +126,7 @@ impl Record {
             Self::Event(event) => Key::Event(event.number),
             Self::Ledger(page) => Key::Ledger(page.first),
             Self::Usage(usage) => Key::Usage(usage.day),
+            Self::Hold(hold) => Key::Hold(hold.id.clone()),
         }
     }
 
@@ -167,6 +170,7 @@ impl fmt::Display for Key {
             Self::Event(number) => write!(f, "events/{number:016x}"),
             Self::Ledger(first) => write!(f, "ledger/{first:016x}"),
             Self::Usage(day) => write!(f, "usage/{day}"),
+            Self::Hold(id) => write!(f, "holds/{id}"),
         }
     }
 }

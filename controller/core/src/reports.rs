@@ -51,6 +51,7 @@ impl Cluster {
                 None => {}
             }
         }
+        self.unhold_on(node, &status.vms, "its VM has gone", now);
         let may_have_job = |vm: &&VmReport| vm.handed_over && vm.phase < Phase::Stopping;
         for vm in status.vms.iter().filter(may_have_job).take(VMS_PER_NODE as usize) {
             if self.id.owns(&vm.name) && !self.runners.contains_key(&vm.name) {
@@ -79,12 +80,16 @@ impl Cluster {
             let pool = runner.pool.clone();
             self.memory(&pool).leaving.insert(vm.name.clone(), now);
         }
-        if vm.phase.has_ended() {
+        if vm.phase.has_ended() || vm.held {
             let mut outcome = vm.outcome.clone().unwrap_or(Reason::VmLost.into());
             outcome.detail = printable(&outcome.detail, MAX_DETAIL_CHARS);
             let tail = vm.log_tail.chars().take(MAX_TAIL_CHARS).collect();
             self.edit_runner(&vm.name, |runner| runner.log_tail = tail);
-            return self.end(&vm.name, outcome, now);
+            self.end(&vm.name, outcome, now);
+            if vm.held {
+                self.offer_to_holds(&vm.name, now);
+            }
+            return;
         }
         self.edit_runner(&vm.name, |runner| {
             runner.phase = runner.phase.max(vm.phase);

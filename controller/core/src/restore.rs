@@ -47,8 +47,8 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
         match (record, after.get_mut(&key)) {
             (record, _) if goes_back(&record) => drop(after.insert(key, record)),
             (Record::Runner(_) | Record::Registration(_) | Record::Host(_), _) => {}
-            // It may have been used up or revoked since.
-            (Record::Token(_) | Record::Ledger(_), _) => {}
+            // It may have been used up or ended since.
+            (Record::Token(_) | Record::Hold(_) | Record::Ledger(_), _) => {}
             (record @ (Record::Past(_) | Record::Event(_) | Record::Audit(_)), _) => {
                 earlier.extend(Some(record).filter(|it| news.lacks(it)));
             }

@@ -13,7 +13,9 @@ use std::{
 
 use parking_lot::Mutex;
 use tartfleet_core::{Change, Changes, Cluster, Key, Record, Source, StreamId};
-use tartfleet_model::{Assignment, AuditEntry, Credential, Event, Fleet, NodeName, Time};
+use tartfleet_model::{
+    Assignment, AuditEntry, Credential, Event, Fleet, LogRequest, NodeName, ShellRequest, Time,
+};
 use tartfleet_proto::{Fingerprint, Identity, pb, wire::Wire};
 use tartfleet_service::now;
 use tartfleet_store::Term;
@@ -28,9 +30,11 @@ use tracing::{info, warn};
 use crate::{
     api::Seats,
     backups::Chore,
+    callbacks::Callbacks,
     journal::{Entry, Journal, encode},
-    logs::LogRequests,
+    logs::{MAX_READERS, Upload},
     metrics::Metrics,
+    shells::{MAX_SHELLS, NodeEnd},
     sts::Challenges,
 };
 
@@ -67,7 +71,8 @@ pub struct Leader {
     /// Changes when some credentials are revoked or expire.
     lockouts: watch::Sender<()>,
     pub seats: Seats,
-    pub logs: LogRequests,
+    pub logs: Callbacks<LogRequest, Upload>,
+    pub shells: Callbacks<ShellRequest, NodeEnd>,
     pub challenges: Challenges,
     metrics: Metrics,
     pub over: CancellationToken,
@@ -103,7 +108,8 @@ impl Leader {
             nudge: Notify::new(),
             lockouts: watch::Sender::default(),
             seats: Seats::default(),
-            logs: LogRequests::default(),
+            logs: Callbacks::up_to(MAX_READERS),
+            shells: Callbacks::up_to(MAX_SHELLS),
             challenges: Challenges::default(),
             metrics,
             over: CancellationToken::new(),
@@ -195,6 +201,20 @@ impl Leader {
             biased;
             refusal = self.shut_out(caller.key) => Err(refusal),
             ended = stream => Ok(ended),
+        }
+    }
+
+    /// The same for a relay from a node, which also ends with its `answers` or this term.
+    pub async fn while_wanted<T>(
+        &self,
+        caller: &Identity,
+        answers: &mpsc::Sender<T>,
+        relay: impl Future<Output = Result<(), Status>>,
+    ) -> Result<(), Status> {
+        tokio::select! {
+            relayed = self.while_welcome(caller, relay) => relayed.flatten(),
+            () = answers.closed() => Ok(()),
+            () = self.over.cancelled() => Err(Status::aborted("the controller is no longer leading; try again")),
         }
     }
 

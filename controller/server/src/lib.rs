@@ -5,6 +5,7 @@
 
 mod api;
 mod backups;
+mod callbacks;
 mod controller;
 mod dashboard;
 mod doctor;
@@ -19,6 +20,7 @@ mod metrics;
 mod options;
 mod own_credentials;
 mod registration;
+mod shells;
 mod sts;
 mod sweep;
 mod terms;

@@ -1,7 +1,9 @@
 //! Finds the job that someone is asking about, in our records or at GitHub.
 
 use tartfleet_github::{Error, Priority::Upkeep, job_id};
-use tartfleet_model::{GitHub, GitHubJobId, Job, JobQuery, JobState, Scope};
+use tartfleet_model::{GitHub, GitHubJobId, Job, JobQuery, JobState, Runner, Scope};
+use tartfleet_proto::wire::Malformed;
+use tartfleet_service::now;
 use tonic::Status;
 
 use crate::{controller::Shared, leader::Leader};
@@ -47,6 +49,17 @@ pub async fn find(shared: &Shared, leader: &Leader, query: JobQuery) -> Result<J
         Ok(job) => job.ok_or_else(|| Status::not_found("that run has no jobs yet")),
         Err(error) => known.ok_or_else(|| failure(&error)),
     }
+}
+
+/// By its name, or by the job that it took.
+pub async fn runner(shared: &Shared, leader: &Leader, target: &str) -> Result<Runner, Status> {
+    if let Ok(name) = target.parse() {
+        let runner = leader.read(|cluster| cluster.runner(&name).cloned());
+        return runner.ok_or_else(|| Status::not_found(format!("no runner {name} is remembered")));
+    }
+    let job = find(shared, leader, target.parse().map_err(Malformed::from)?).await?;
+    let it = leader.read(|cluster| cluster.explain(job, now()));
+    it.runner.ok_or_else(|| Status::not_found(format!("it has no runner here. {}", it.summary)))
 }
 
 async fn by_bare_id(

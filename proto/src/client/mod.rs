@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod backups;
+mod holds;
 mod node;
 mod planning;
 
@@ -20,6 +21,7 @@ pub use admin::Applied;
 use anyhow::{Context, ensure};
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub use backups::backup_parts;
+pub use holds::Shell;
 pub use node::Assignments;
 pub use planning::{Intended, Proposed};
 use tartfleet_model::Role;
@@ -34,7 +36,7 @@ use tonic::{
     transport::{Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
-use crate::{Credentials, DEFAULT_PORT, wire::Malformed};
+use crate::{CONNECTION_WINDOW, Credentials, DEFAULT_PORT, wire::Malformed};
 
 /// Longer than the controller waits for GitHub or its store, so that its own error is what is seen.
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
@@ -186,6 +188,7 @@ impl Client {
             let endpoint = Endpoint::from(uri)
                 .tls_config(tls.clone().timeout(PING))?
                 .connect_timeout(PING)
+                .initial_connection_window_size(CONNECTION_WINDOW)
                 .timeout(CALL_TIMEOUT)
                 .http2_keep_alive_interval(ping_every)
                 .keep_alive_timeout(PING);

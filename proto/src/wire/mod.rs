@@ -10,9 +10,9 @@ use std::{
 };
 
 use tartfleet_model::{
-    AmiId, Checksum, FolderName, GitHubJobId, GroupId, GroupName, HostId, HostName, HostPath,
-    ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money, NodeLabels, NodeName, PoolName,
-    RunnerName, Selector, Time,
+    AmiId, Checksum, FolderName, GitHubJobId, GroupId, GroupName, HoldId, HostId, HostName,
+    HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money, NodeLabels, NodeName,
+    PoolName, Repository, RunnerName, Selector, Time,
     fleet::{NodeGroup, Scaling},
 };
 
@@ -89,7 +89,7 @@ macro_rules! scalar {
 scalar!(bool, i32, u32, u64, f32, f64, String => Self, Self::clone, Ok);
 scalar!(
     Checksum, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName, RunnerName,
-    AmiId, GroupId, GroupName, HostId, HostName, InstanceId => String,
+    AmiId, GroupId, GroupName, HostId, HostName, InstanceId, HoldId, Repository => String,
     Self::to_string, |text| Ok(text.parse()?)
 );
 scalar!(

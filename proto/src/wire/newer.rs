@@ -7,9 +7,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 use tartfleet_model::{
-    AssignedRunner, Assignment, Blame, CheckState, HostPath, ImageReport, LONGEST_JOB, LogRequest,
-    NodeLabel, NodeStatus, Phase, PoolName, PoolProgram, Reason, RunnerName, RunnerSpec, Tenure,
-    WantedImage,
+    AssignedRunner, Assignment, Blame, CheckState, HoldOrder, HostPath, ImageReport, LONGEST_JOB,
+    LogRequest, NodeLabel, NodeStatus, Phase, PoolName, PoolProgram, Reason, RunnerName,
+    RunnerSpec, ShellRequest, Tenure, WantedImage,
 };
 
 use super::{Malformed, Wire};
@@ -56,6 +56,8 @@ pub fn assignment(mut wire: pb::Assignment) -> Result<Assignment, Malformed> {
     keep_readable::<WantedImage, _>(&mut wire.images);
     keep_readable::<PoolProgram, _>(&mut wire.programs);
     keep_readable::<LogRequest, _>(&mut wire.log_requests);
+    keep_readable::<ShellRequest, _>(&mut wire.shell_requests);
+    keep_readable::<HoldOrder, _>(&mut wire.hold_orders);
     Assignment::from_wire(wire)
 }
 

@@ -58,7 +58,7 @@ enums! {
     Demand { ScaleSet, Webhook }
     Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted }
     EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout,
-        Ready, NotReady, Lost, Quarantined, Cleared }
+        Ready, NotReady, Lost, Quarantined, Cleared, Held, Unheld }
     Health { Ready, NotReady, Lost }
     Brake { Paused, Halted, Undone }
     HostState {
@@ -90,7 +90,8 @@ messages! {
     ApiView { scope, allowance, paused }
     AssignedRunner { name, pool, spec, order, wanted }
     Assignment {
-        runners, images, programs, test_since, leaving, log_requests, heartbeat_interval, sent
+        runners, images, programs, test_since, leaving, log_requests, shell_requests, hold_orders,
+        heartbeat_interval, sent
     }
     Charge { host_hours, cost }
     Check { name, state, detail, cure }
@@ -105,6 +106,9 @@ messages! {
     ForecastHour { at, jobs, hosts }
     Group { settings, removed, rollout, setback, failed_nodes, last_failed_node }
     GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }
+    HeldVm { runner, node, job }
+    Hold { id, pool, repository, length, by, expires, vm }
+    HoldOrder { runner, until }
     Host {
         name, group, state, since, ordered, price_per_hour, allocation, instance, departure,
         unfit_since, unheard_since
@@ -156,6 +160,7 @@ messages! {
     ScheduleEntry { at, local_time, set, by }
     ScheduleView { pool, node_group, in_force, next }
     Setback { why, until }
+    ShellRequest { id, runner }
     Sighting { allocation, available, instance, released }
     Softnet { allow }
     SourceView { name, last_answered, error }
@@ -165,7 +170,8 @@ messages! {
         withdrawn, stopped, ended
     }
     VmReport {
-        name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, log_tail
+        name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, held,
+        log_tail
     }
     WantedImage { image, fetch }
     TokenView { id, role, expires, uses_left }

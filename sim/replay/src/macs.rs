@@ -173,20 +173,7 @@ impl Macs {
 impl Vm {
     fn new(node: &NodeName, runner: AssignedRunner, now: Time) -> Self {
         let AssignedRunner { name, pool, spec, order, .. } = runner;
-        let (handed_over, guest_heard, listened, job_started, outcome, log_tail) =
-            Default::default();
-        let report = VmReport {
-            name,
-            pool,
-            spec,
-            phase: Phase::Creating,
-            handed_over,
-            guest_heard,
-            listened,
-            job_started,
-            outcome,
-            log_tail,
-        };
+        let report = VmReport::creating(name, pool, spec);
         Self { node: node.clone(), report, order, started: now }
     }
 

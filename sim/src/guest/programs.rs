@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -19,7 +18,7 @@ use crate::mac::vm::Config;
 /// The host's tools that a guest may call by name.
 const LENT: &str = "[ awk base64 basename bash cat chmod cmp cp cut date dd df dirname du echo env \
     expr false find grep gzip head id kill ln ls mkdir mkfifo mktemp mv nohup od perl pgrep \
-    printenv printf ps pwd readlink rm rmdir sed seq sh sleep sort stat tail tar tee test touch \
+    printenv printf ps pwd readlink rm rmdir sed seq sh sleep sort stat stty tail tar tee test touch \
     tr true uname uniq wc whoami xargs zsh";
 
 /// Programs that would change the host. In a guest they succeed and do nothing.
@@ -92,8 +91,7 @@ pub fn furnish(mac: &Folder, home: &Path, config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// A command that runs `program` in a guest as the leader of a process group.
-/// `None` if the guest has no such program.
+/// A command that runs `program` in a guest. `None` if the guest has no such program.
 pub fn command(
     mac: &Folder,
     behaviour: &Behaviour,
@@ -110,7 +108,7 @@ pub fn command(
     }
     let mut command = Command::new("/bin/sh");
     command.arg("-c").arg(format!(r#"exec {LEASH_DESCRIPTOR}<"$0" && exec "$@""#));
-    command.arg(boot.leash()).arg(program).current_dir(home).process_group(0);
+    command.arg(boot.leash()).arg(program).current_dir(home);
     command.env_clear().envs([("USER", "admin"), ("LOGNAME", "admin")]);
     command.env("HOME", home).env("TMPDIR", home.join(".tmp")).env("PATH", bin(mac));
     command.env(Boot::VARIABLE, &boot.0);

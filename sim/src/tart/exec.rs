@@ -1,7 +1,8 @@
 //! `exec`: runs a command in a guest and relays its streams.
 
 use std::io::{self, IsTerminal, Read, Write};
-use std::process::{Child, ExitCode, Stdio};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle, sleep};
 
@@ -9,7 +10,7 @@ use anyhow::Context;
 
 use super::args::ExecArgs;
 use super::failure::{Failure, Outcome};
-use super::{POLL, Tart};
+use super::{POLL, Tart, terminal};
 use crate::guest::{self, Tripwire};
 
 impl Tart {
@@ -27,18 +28,25 @@ impl Tart {
         };
 
         let (program, arguments) = args.command.split_first().context("no command")?;
-        let child = guest::command(&self.mac, &self.behaviour, &boot, &vm.guest_home(), program)
-            .ok_or_else(|| Failure::NoProgram(program.clone()))?
-            .args(arguments)
-            .stdin(if args.interactive { Stdio::piped() } else { Stdio::null() })
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        // There is no group to join if the command has already ended.
+        let mut command =
+            guest::command(&self.mac, &self.behaviour, &boot, &vm.guest_home(), program)
+                .ok_or_else(|| Failure::NoProgram(program.clone()))?;
+        command.args(arguments);
+        let (mut child, output) = if args.tty {
+            terminal::spawn(command, args.interactive)
+                .map(|(child, screen)| (child, vec![screen]))?
+        } else {
+            spawn_on_pipes(command, args.interactive)?
+        };
+        // There is no group to join if the command has already ended. A terminal hangs up by itself.
         let tripwire = Tripwire::killing_group_of(&child).ok();
 
         let (sender, finished) = mpsc::channel();
-        thread::spawn(move || sender.send(relay_until_done(child)));
+        thread::spawn(move || {
+            // This ends only once the output is closed, so a background child that keeps it hangs it.
+            output.into_iter().for_each(|stream| drop(stream.join()));
+            sender.send(child.wait())
+        });
         let status = loop {
             let outcome = finished.recv_timeout(POLL);
             match outcome {
@@ -55,21 +63,24 @@ impl Tart {
     }
 }
 
-/// Ends only once stdout and stderr are closed, so a background child that keeps them hangs it.
-fn relay_until_done(mut child: Child) -> io::Result<std::process::ExitStatus> {
+/// Returns the command, and the threads that end with its output.
+fn spawn_on_pipes(
+    mut command: Command,
+    interactive: bool,
+) -> io::Result<(Child, Vec<JoinHandle<io::Result<()>>>)> {
+    command.stdin(if interactive { Stdio::piped() } else { Stdio::null() });
+    let mut child =
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
     if let Some(stdin) = child.stdin.take() {
         relay(io::stdin(), stdin);
     }
     let stdout = child.stdout.take().map(|pipe| relay(pipe, io::stdout()));
     let stderr = child.stderr.take().map(|pipe| relay(pipe, io::stderr()));
-    for stream in stdout.into_iter().chain(stderr) {
-        let _ = stream.join();
-    }
-    child.wait()
+    Ok((child, stdout.into_iter().chain(stderr).collect()))
 }
 
 /// Unlike `io::copy`, passes on an unfinished line at once.
-fn relay(
+pub(super) fn relay(
     mut from: impl Read + Send + 'static,
     mut to: impl Write + Send + 'static,
 ) -> JoinHandle<io::Result<()>> {

@@ -8,6 +8,7 @@ mod images;
 mod inspect;
 mod manage;
 mod run;
+mod terminal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

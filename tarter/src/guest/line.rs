@@ -29,6 +29,10 @@ pub enum Event {
     Diagnostics,
     Listening,
     JobStarted,
+    /// One that was cancelled has not failed.
+    JobEnded {
+        failed: bool,
+    },
     /// The runner has found that its registration was deleted.
     Removed,
     /// The runner is giving up, though `run.sh` may yet exit with 0.
@@ -49,6 +53,8 @@ pub enum Offline {
 }
 
 pub const OUTDATED: &str = "is deprecated and cannot receive messages";
+
+const RESULT: &str = " completed with result: ";
 
 const FATAL: [&str; 6] = [
     OUTDATED,
@@ -73,6 +79,9 @@ pub fn read(line: &str, mark: Option<&str>) -> Option<Event> {
     Some(match line {
         "" => return None,
         _ if line.contains(": Running job:") => Event::JobStarted,
+        _ if line.contains(RESULT) => {
+            Event::JobEnded { failed: line.ends_with(&format!("{RESULT}Failed")) }
+        }
         _ if line.ends_with(": Listening for Jobs") => Event::Listening,
         _ if line.contains("The runner no longer exists on the server") => Event::Removed,
         _ if FATAL.iter().any(|words| line.contains(words)) => Event::Fatal(quote(line)),
@@ -147,6 +156,14 @@ mod tests {
             (
                 "The runner no longer exists on the server. Cleaning up local configuration.",
                 Removed,
+            ),
+            (
+                "2026-09-16 15:20:01Z: Job build completed with result: Failed",
+                JobEnded { failed: true },
+            ),
+            (
+                "2026-09-16 15:20:01Z: Job Failed completed with result: Canceled",
+                JobEnded { failed: false },
             ),
             (outdated, Fatal(outdated.into())),
             ("\u{1b}[2J√ Connected to GitHub", Said(" [2J√ Connected to GitHub".into())),

@@ -7,7 +7,7 @@ mod transcript;
 use std::{io, time::Duration};
 
 use line::{Event, Offline};
-use tartfleet_model::{HandOver, RunnerName};
+use tartfleet_model::{HandOver, HoldOrder, RunnerName};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     time::{Instant, sleep, sleep_until},
@@ -41,9 +41,9 @@ pub struct Session {
 impl Session {
     /// No runner starts until the hand-over, so this can be tried again and again.
     pub fn start(tart: &Tart, vm: &impl OurVm, linger: Duration) -> Result<Self, tart::Error> {
-        let linger = linger.as_secs().to_string();
-        tart.exec(vm, START, &[vm.as_str(), &linger, SUPERVISE, FOLLOW, VERSION, INSTALL, NETWORK])
-            .map(Self::new)
+        let [linger, hold] = [linger, HoldOrder::LONGEST].map(|it| it.as_secs().to_string());
+        let arguments = [vm.as_str(), &linger, &hold, SUPERVISE, FOLLOW, VERSION, INSTALL, NETWORK];
+        tart.exec(vm, START, &arguments).map(Self::new)
     }
 
     /// Replays the log of a runner that was started earlier, and goes on with it.

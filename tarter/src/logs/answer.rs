@@ -1,6 +1,6 @@
 //! Answers the controller's requests for logs, and clears out old ones.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use tartfleet_model::{Assignment, LogRequest, NodeStatus, RunnerName};
@@ -9,13 +9,12 @@ use tokio::{
     task::spawn_blocking,
     time::{interval, sleep},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     entry::{self, Progress},
     read,
 };
-use crate::Shared;
+use crate::{Shared, answers::Answers};
 
 const PRUNE_INTERVAL: Duration = Duration::from_mins(1);
 /// A follower reads the whole file each time, so it lets a burst of lines gather first.
@@ -27,23 +26,17 @@ pub async fn serve(
     mut assignment: Receiver<Option<Assignment>>,
     status: Receiver<NodeStatus>,
 ) {
-    let (mut answers, mut pruning) = (BTreeMap::new(), interval(PRUNE_INTERVAL));
+    let (mut answers, mut pruning) = (Answers::default(), interval(PRUNE_INTERVAL));
     loop {
         tokio::select! {
             _ = pruning.tick() => prune(shared.clone()).await,
             Ok(()) = assignment.changed() => {}
         }
         let requests = assignment.borrow().as_ref().map(|it| it.log_requests.clone());
-        let requests = requests.unwrap_or_default();
-        answers.retain(|id, _| requests.iter().any(|request| request.id == *id));
-        for request in requests {
-            answers.entry(request.id).or_insert_with(|| {
-                let (shared, assignment, status) =
-                    (shared.clone(), assignment.clone(), status.clone());
-                let answer = Answer { shared, request, assignment, status };
-                AbortOnDropHandle::new(tokio::spawn(answer.send()))
-            });
-        }
+        answers.keep_up(requests.into_iter().flatten().map(|request| {
+            let (shared, assignment, status) = (shared.clone(), assignment.clone(), status.clone());
+            (request.id, Answer { shared, request, assignment, status }.send())
+        }));
     }
 }
 
@@ -101,7 +94,7 @@ impl Answer {
 /// One that is assigned and not yet reported has yet to start.
 fn has_ended(runner: &RunnerName, status: &NodeStatus, assignment: Option<&Assignment>) -> bool {
     match status.vms.iter().find(|vm| vm.name == *runner) {
-        Some(vm) => vm.phase.has_ended(),
+        Some(vm) => vm.phase.has_ended() || vm.held,
         None => assignment.is_none_or(|it| it.runners.iter().all(|other| other.name != *runner)),
     }
 }

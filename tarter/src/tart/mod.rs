@@ -1,6 +1,7 @@
 //! The driver for the `tart` program. Every call has a deadline, and dropping one kills it.
 
 mod access;
+mod attached;
 #[cfg(test)]
 mod contract;
 mod error;
@@ -14,6 +15,7 @@ mod test_vm;
 use std::{env, ffi::OsString, io, path::Path, path::PathBuf, process::Stdio, time::Duration};
 
 pub use access::Access;
+pub use attached::{Attached, TerminalSize};
 use backon::{ConstantBuilder, Retryable};
 pub use error::Error;
 pub use listing::{Details, Listing, State};
@@ -160,8 +162,26 @@ impl Tart {
 
     /// Runs a shell script in the guest, with its input left open. The caller sets the deadline.
     pub fn exec(&self, vm: &impl OurVm, script: &str, args: &[&str]) -> Result<Process, Error> {
-        let shell = ["-i", vm.as_str(), "/bin/sh", "-c", script, "tartfleet"];
-        self.spawn("exec", &[&shell, args].concat())
+        self.spawn("exec", &script_call(vm, script, args))
+    }
+
+    /// The same for a person, in a terminal if it has a size.
+    pub fn attach(
+        &self,
+        vm: &RunnerName,
+        script: &str,
+        args: &[&str],
+        terminal: Option<TerminalSize>,
+    ) -> Result<Attached, Error> {
+        let call = script_call(vm, script, args);
+        let attached = match terminal {
+            Some(size) => {
+                let command = self.command("exec", &[&["-t"], &*call].concat());
+                Attached::on_terminal(command, size).map_err(io::Error::other)
+            }
+            None => Attached::on_pipes(self.command("exec", &call)),
+        };
+        attached.map_err(|cause| self.cannot_run(cause))
     }
 
     pub async fn stop(&self, vm: &impl OurVm) -> Result<(), Error> {
@@ -238,4 +258,9 @@ impl Tart {
     fn cannot_run(&self, cause: io::Error) -> Error {
         Error::CannotRun { program: self.program.clone(), cause }
     }
+}
+
+/// The arguments of a `tart exec` that runs `script`.
+fn script_call<'a>(vm: &'a impl OurVm, script: &'a str, args: &[&'a str]) -> Vec<&'a str> {
+    [&["-i", vm.as_str(), "/bin/sh", "-c", script, "tartfleet"], args].concat()
 }

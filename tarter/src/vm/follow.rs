@@ -25,7 +25,7 @@ use crate::{
 pub const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
 const MISSED_PULSES: Duration = Duration::from_secs(5);
 /// Deadlines go by the wall clock, which goes on while a Mac sleeps. Timers do not.
-const LONGEST_NAP: Duration = Duration::from_mins(1);
+pub const LONGEST_NAP: Duration = Duration::from_mins(1);
 
 impl Vm {
     /// Returns why the VM is to be stopped. `session` is the one that made the hand-over, if any.
@@ -47,8 +47,13 @@ impl Vm {
                 Action::Retire => watch.retire(now()),
                 _ => {}
             }
+            self.note_hold_order().await;
             let nap = match watch.verdict(now()) {
-                Verdict::Stop(outcome) => return outcome,
+                Verdict::Stop(outcome) => {
+                    let is_held = watch.has_failed() && self.note.hold_order.is_some();
+                    self.note.held_since = is_held.then(now);
+                    return outcome;
+                }
                 Verdict::Wait => LONGEST_NAP,
                 Verdict::WaitUntil(due) => due.since(now()).min(LONGEST_NAP),
             };
@@ -61,6 +66,7 @@ impl Vm {
                 },
                 () = self.power.lost() => return watch.power_off(self.last_words(), away),
                 Ok(()) = self.wish.changed() => {}
+                Ok(()) = self.hold_order.changed() => {}
                 () = sleep(nap) => {}
             }
             away &= !watch.is_heard();

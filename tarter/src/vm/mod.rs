@@ -8,6 +8,7 @@ mod attempt;
 mod equip;
 mod evidence;
 mod follow;
+mod hold;
 mod start;
 mod step;
 mod warm;
@@ -16,7 +17,7 @@ mod watch;
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use tartfleet_model::{Outcome, Phase, Reason, RunnerName, VmReport, orders::Wish};
+use tartfleet_model::{HoldOrder, Outcome, Phase, Reason, RunnerName, VmReport, orders::Wish};
 use tokio::{
     sync::{mpsc, watch::Receiver},
     time::Instant,
@@ -54,6 +55,7 @@ pub struct Vm {
     log: Log,
     power: Power,
     wish: Receiver<Wish>,
+    hold_order: Receiver<Option<HoldOrder>>,
     reports: mpsc::UnboundedSender<VmReport>,
     /// Between the hand-over and the guest's word that the runner has started.
     launching: bool,
@@ -66,6 +68,7 @@ impl Vm {
         shared: Arc<Shared>,
         note: Note,
         wish: Receiver<Wish>,
+        hold_order: Receiver<Option<HoldOrder>>,
         reports: mpsc::UnboundedSender<VmReport>,
     ) -> Self {
         Self {
@@ -74,6 +77,7 @@ impl Vm {
             note,
             power: Power::NoVm,
             wish,
+            hold_order,
             reports,
             launching: false,
             heard: false,
@@ -125,6 +129,7 @@ impl Vm {
         if !matches!(self.power, Power::NoVm) {
             self.record().await;
             self.collect(&outcome, was_heard).await;
+            self.stay_while_held().await;
             self.destroy().await;
         }
         self.note.log_tail = self.log_end(&outcome);

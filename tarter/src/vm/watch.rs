@@ -54,6 +54,8 @@ pub struct Watch {
     adopted: bool,
     listened: bool,
     removed: bool,
+    /// By the last line that gave a result, as the job's name can imitate an earlier one.
+    job_failed: bool,
     /// The first fatal line, which has the cause. Later ones only say that it is exiting.
     fatal: Option<String>,
     last_line: Option<String>,
@@ -74,6 +76,7 @@ impl Watch {
             adopted: false,
             listened: false,
             removed: false,
+            job_failed: false,
             fatal: None,
             last_line: None,
             version: None,
@@ -93,6 +96,11 @@ impl Watch {
         self.job_started
     }
 
+    /// Whether its job has failed and its runner has exited, so that it can take no other.
+    pub fn has_failed(&self) -> bool {
+        self.job_started.is_some() && self.job_failed && self.end.is_some()
+    }
+
     /// Every session replays the log, so hearing a thing again changes nothing.
     pub fn hear(&mut self, event: Event, now: Time) {
         if let Event::Said(line) | Event::Fatal(line) = &event {
@@ -103,6 +111,7 @@ impl Watch {
             Event::Pulse => self.pulse = Some(now),
             Event::Listening => self.listened = true,
             Event::JobStarted => self.job_started = self.job_started.or(Some(now)),
+            Event::JobEnded { failed } => self.job_failed = failed,
             Event::Removed => self.removed = true,
             Event::Fatal(line) => self.fatal = self.fatal.take().or(Some(line)),
             Event::Said(line) => self.last_line = Some(line),

@@ -40,6 +40,7 @@ pub struct State {
     pub logs: BTreeMap<u64, Vec<String>>,
     /// The log requests whose answer has ended.
     pub answered: Vec<u64>,
+    pub shell_outputs: Vec<pb::shell_output::Output>,
 }
 
 #[derive(Clone)]
@@ -137,6 +138,24 @@ impl pb::nodes_server::Nodes for Controller {
         }
         self.state.lock().answered.push(id);
         Ok(Response::new(stream::empty()))
+    }
+
+    type ServeShellStream = BoxStream<'static, Result<pb::ShellInput, Status>>;
+
+    /// Opens a login shell, and types nothing.
+    async fn serve_shell(
+        &self,
+        request: Request<Streaming<pb::ShellOutput>>,
+    ) -> Result<Response<Self::ServeShellStream>, Status> {
+        let (mut outputs, state) = (request.into_inner(), self.state.clone());
+        tokio::spawn(async move {
+            while let Ok(Some(pb::ShellOutput { output })) = outputs.message().await {
+                state.lock().shell_outputs.extend(output);
+            }
+        });
+        let input = Some(pb::shell_input::Input::Open(pb::ShellOpening::default()));
+        let inputs = stream::iter([Ok(pb::ShellInput { input })]).chain(stream::pending());
+        Ok(Response::new(inputs.boxed()))
     }
 
     type FetchRunnerProgramStream =

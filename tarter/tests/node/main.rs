@@ -32,6 +32,7 @@ mod disk;
 mod doctor;
 mod faults;
 mod health;
+mod holds;
 mod host;
 mod images;
 mod install;

@@ -9,6 +9,7 @@ mod controllers;
 mod crashes;
 mod credentials;
 mod dashboard;
+mod debugging;
 mod durability;
 mod etcd_trouble;
 mod explaining;

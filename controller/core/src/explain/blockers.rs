@@ -3,8 +3,8 @@
 use std::{borrow::Cow, fmt};
 
 use tartfleet_model::{
-    Blame, ImageRef, ImageState, Node, NodeName, Outcome, Phase, PoolName, Problem, Refusal,
-    Refusals, RunnerSpec, Time,
+    Blame, HoldId, ImageRef, ImageState, Node, NodeName, Outcome, Phase, PoolName, Problem,
+    Refusal, Refusals, RunnerSpec, Time,
 };
 
 use crate::{
@@ -25,6 +25,8 @@ pub enum Blocker {
     Nodes(Refusals),
     /// The same, where a node group can make up for them.
     NodesSoFar(Refusals),
+    /// This node is full, and one of its VMs is held.
+    Held(HoldId, NodeName),
     NoGroupFits,
     NoScaler,
     DryRun,
@@ -57,6 +59,7 @@ impl fmt::Display for Blocker {
                 write!(f, "the room on {node} is kept for a runner that is ahead of it")
             }
             Self::Nodes(refusals) | Self::NodesSoFar(refusals) => refusals.fmt(f),
+            Self::Held(hold, node) => write!(f, "{hold} keeps a failed job's VM on {node}"),
             Self::NoGroupFits => f.write_str("no node group's hosts would fit it"),
             Self::NoScaler => f.write_str("no scaler is running, so no host is bought or released"),
             Self::DryRun => f.write_str("scaling is a dry run, so no host is bought or released"),
@@ -83,6 +86,7 @@ impl Blocker {
             Self::NoGroupFits => Some(
                 "change the pool's cpu, memory or selector, or give a node group the labels that it selects",
             ),
+            Self::Held(..) => Some("if nobody needs it now, run `tartfleet unhold HOLD`"),
             Self::NoScaler => Some("start `tartfleet-scaler run`"),
             Self::DryRun => Some("see `tartfleet plan`, and then take dry_run out of fleet.yaml"),
             Self::Scaler(problem) => problem.cure.as_deref(),
@@ -208,13 +212,21 @@ impl Cluster {
                 error: failed?.detail.clone(),
             })
         });
+        let full = nodes.iter().filter(|node| node.refusal(spec) == Some(Refusal::Full));
+        let held = full.flat_map(|node| self.held_on(&node.name));
+        let held = held.map(|(hold, vm)| Blocker::Held(hold.id.clone(), vm.node.clone())).next();
         let can_grow = self.fleet.node_groups.iter().any(|group| group.could_hold(spec));
         let nodes = match nodes {
             _ if can_grow => Blocker::NodesSoFar(refusals),
             [] if !self.fleet.node_groups.is_empty() => return vec![Blocker::NoGroupFits],
             _ => Blocker::Nodes(refusals),
         };
-        [nodes].into_iter().chain(failed_fetch).chain(self.scaler_blockers(pool)).collect()
+        [nodes]
+            .into_iter()
+            .chain(held)
+            .chain(failed_fetch)
+            .chain(self.scaler_blockers(pool))
+            .collect()
     }
 
     pub(super) fn source_blocker(&self, source: Source) -> Option<Blocker> {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tartfleet_model::{
     Demand, Explanation, GitHubJobId, Job, JobId, JobState, Label, Phase, Pool, PoolName, Problem,
-    Time, Verdict, nearest,
+    Time, Verdict, nearest, time::brief,
 };
 
 use super::blockers::Blocker;
@@ -50,7 +50,7 @@ impl Cluster {
         let result = it.job.conclusion.as_deref().unwrap_or("a result that GitHub never told us");
         (it.verdict, it.summary) = match (it.job.state, it.job.pool.clone()) {
             (JobState::Unapproved, _) => {
-                (Verdict::Unapproved, "GitHub is holding it, as for an approval.".into())
+                (Verdict::Unapproved, "GitHub keeps it waiting, as for an approval.".into())
             }
             (JobState::Running, _) => (Verdict::Running, format!("It is running {place}.")),
             (JobState::Completed, _) if it.job.started_at.is_none() => {
@@ -62,6 +62,10 @@ impl Cluster {
             (JobState::Queued, Some(pool)) => self.explain_wait(&mut it, &pool, now),
             (JobState::Queued, None) => self.explain_absence(&mut it, now),
         };
+        if let Some(hold) = it.job.runner.as_ref().and_then(|runner| self.hold_on(runner)) {
+            let (left, job) = (brief(hold.expires.since(now)), &it.job.id);
+            it.summary += &format!(" Its VM is held for {left} more: `tartfleet shell {job}`.");
+        }
         it
     }
 
@@ -146,13 +150,13 @@ impl Cluster {
         };
 
         let snapshots = self.snapshots(now);
-        let (waiting, held) = snapshots.get(&pool.name).map_or((0, 0), |snapshot| {
+        let (waiting, busy) = snapshots.get(&pool.name).map_or((0, 0), |snapshot| {
             (snapshot.waiting, count(snapshot.runners.iter().filter(|runner| runner.took_job())))
         });
         // GitHub assigns a set no more jobs than it advertises room for.
         let full = pool
             .max_runners
-            .filter(|&limit| pool.demand == Demand::ScaleSet && waiting + held >= limit);
+            .filter(|&limit| pool.demand == Demand::ScaleSet && waiting + busy >= limit);
         let failing = Source::of(pool, github).into_iter().filter_map(|it| self.source_blocker(it));
         it.queued = waiting;
         it.blockers = failing.chain(full.map(Blocker::MaxRunners)).map(|it| it.problem()).collect();

@@ -7,6 +7,7 @@ mod demand;
 mod events;
 mod explanations;
 mod fairness;
+mod holds;
 mod ledger;
 mod nodes;
 mod restores;

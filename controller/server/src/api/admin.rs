@@ -212,18 +212,7 @@ impl Admin for Api {
     async fn get_log(&self, request: Request<pb::GetLogRequest>) -> Answer<Self::GetLogStream> {
         let (caller, leader) = self.admit(&request, Role::OPERATORS)?;
         let request = request.into_inner();
-        let runner = match request.target.parse() {
-            Ok(name) => (leader.read(|cluster| cluster.runner(&name).cloned()))
-                .ok_or_else(|| Status::not_found(format!("no runner {name} is remembered")))?,
-            Err(_) => {
-                let query = request.target.parse().map_err(Malformed::from)?;
-                let job = lookup::find(&self.0, &leader, query).await?;
-                let it = leader.read(|cluster| cluster.explain(job, now()));
-                it.runner.ok_or_else(|| {
-                    Status::not_found(format!("it has no log here. {}", it.summary))
-                })?
-            }
-        };
+        let runner = lookup::runner(&self.0, &leader, &request.target).await?;
         let (parts, stream) = tokio::sync::mpsc::channel(4);
         tokio::spawn(logs::relay(leader, caller, runner, request.follow, parts));
         Ok(Stream::new(stream).into())

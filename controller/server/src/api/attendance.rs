@@ -66,8 +66,10 @@ impl Attendance {
                 },
                 _ = self.assignment.changed() => {
                     if let Some(assignment) = self.assignment.borrow_and_update().as_deref().cloned() {
-                        let (log_requests, sent) = (self.leader.logs.of(&self.caller.name), now());
-                        return Ok(Some(Assignment { log_requests, sent, ..assignment }.to_wire()));
+                        let (leader, node) = (&self.leader, &self.caller.name);
+                        let (log_requests, shell_requests) = (leader.logs.of(node), leader.shells.of(node));
+                        let assignment = Assignment { log_requests, shell_requests, sent: now(), ..assignment };
+                        return Ok(Some(assignment.to_wire()));
                     }
                 }
             }

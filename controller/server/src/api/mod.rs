@@ -7,6 +7,7 @@ mod backups;
 mod connections;
 mod enrolment;
 mod gate;
+mod holds;
 mod nodes;
 mod peers;
 mod planning;
@@ -14,10 +15,11 @@ mod planning;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 pub use planning::Seats;
+use tartfleet_proto::CONNECTION_WINDOW;
 use tartfleet_proto::pb::{
     self, access_server::AccessServer, admin_server::AdminServer, backups_server::BackupsServer,
-    enrolment_server::EnrolmentServer, nodes_server::NodesServer, peers_server::PeersServer,
-    planning_server::PlanningServer,
+    enrolment_server::EnrolmentServer, holds_server::HoldsServer, nodes_server::NodesServer,
+    peers_server::PeersServer, planning_server::PlanningServer,
 };
 use tokio::net::TcpListener;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
@@ -36,7 +38,7 @@ const PING_AFTER: Duration = Duration::from_secs(7);
 const PING_NODES_AFTER: Duration = Duration::from_secs(20);
 /// A peer that does not answer within this loses its streams, and with them any term.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
-/// On one connection. A node needs a few, and one more for each log that is being read.
+/// On one connection. A node needs a few, and one more for each log or shell that is open.
 const MAX_STREAMS: u32 = 128;
 /// A stranger can make us read no more than this.
 const MAX_JOIN_BYTES: usize = 16 << 10;
@@ -70,6 +72,10 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
             AccessServer::new(api.clone()).max_decoding_message_size(MAX_JOIN_BYTES),
             members_only,
         ))
+        .add_service(InterceptedService::new(
+            HoldsServer::new(api.clone()).max_decoding_message_size(MAX_STATUS_BYTES),
+            members_only,
+        ))
         .add_service(PlanningServer::with_interceptor(api.clone(), members_only))
         .add_service(AdminServer::with_interceptor(api.clone(), members_only))
         .add_service(BackupsServer::with_interceptor(api.clone(), members_only))
@@ -77,8 +83,9 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
         .add_service(InterceptedService::new(health, members_only))
         .add_service(InterceptedService::new(reflection().build_v1()?, members_only))
         .add_service(InterceptedService::new(reflection().build_v1alpha()?, members_only));
-    let server = |incoming: Incoming, ping_after| {
+    let server = |incoming: Incoming, ping_after, window: Option<u32>| {
         Server::builder()
+            .initial_connection_window_size(window)
             .max_concurrent_streams(MAX_STREAMS)
             .http2_keepalive_interval(Some(ping_after))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
@@ -97,8 +104,8 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
         }
     };
     tokio::select! {
-        result = server(nodes, PING_NODES_AFTER) => Ok(result?),
-        result = server(others, PING_AFTER) => Ok(result?),
+        result = server(nodes, PING_NODES_AFTER, Some(CONNECTION_WINDOW)) => Ok(result?),
+        result = server(others, PING_AFTER, None) => Ok(result?),
         result = report_health => result,
     }
 }

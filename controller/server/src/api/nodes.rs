@@ -6,14 +6,14 @@ use futures::stream::BoxStream;
 use tartfleet_core::ShutOut;
 use tartfleet_model::{Checksum, HandOver, NodeName, Role, RunnerName};
 use tartfleet_proto::{
-    pb::{self, nodes_server::Nodes},
+    pb::{self, nodes_server::Nodes, shell_output::Output},
     wire::Wire,
 };
 use tokio::sync::mpsc;
 use tonic::{Request, Status, Streaming};
 
 use super::{Answer, Api, Stream, attendance::Attendance};
-use crate::{leader::Leader, logs::Upload, registration::register};
+use crate::{leader::Leader, logs::Upload, registration::register, shells::NodeEnd};
 
 /// A node that takes no part of a download for this long loses its turn.
 const STALLED: Duration = Duration::from_secs(30);
@@ -91,6 +91,22 @@ impl Nodes for Api {
         let (call, answer) = mpsc::channel(1);
         leader.logs.answer(&node, first.request, Upload { parts, _call: call });
         Ok(Stream::new(answer).into())
+    }
+
+    type ServeShellStream = Stream<pb::ShellInput>;
+
+    async fn serve_shell(
+        &self,
+        request: Request<Streaming<pb::ShellOutput>>,
+    ) -> Answer<Self::ServeShellStream> {
+        let (node, leader) = self.admit_node(&request)?;
+        let mut outputs = request.into_inner();
+        let Some(Output::Request(id)) = outputs.message().await?.and_then(|it| it.output) else {
+            return Err(Status::invalid_argument("no request"));
+        };
+        let (inputs, stream) = mpsc::channel(1);
+        leader.shells.answer(&node, id, NodeEnd { inputs, outputs });
+        Ok(Stream::new(stream).into())
     }
 }
 

@@ -1,0 +1,127 @@
+//! `shell`: this terminal, or these pipes, joined to a command in a held VM.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    io::{self, IsTerminal},
+};
+
+use anyhow::Context;
+use crossterm::terminal;
+use futures::StreamExt;
+use tartfleet_model::time::brief;
+use tartfleet_proto::{
+    ControllerArgs, Shell,
+    pb::{self, shell_input::Input, shell_output::Output},
+};
+use tartfleet_service::now;
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+};
+use tokio_util::io::ReaderStream;
+
+use crate::{admin::Admin, output::remark};
+
+const PART_BYTES: usize = 32 * 1024;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A job as `tartfleet why` takes it, or the id of the hold that has its VM
+    #[arg(value_name = "JOB|HOLD")]
+    target: String,
+    /// A program to run in place of a shell, and its arguments
+    #[arg(last = true)]
+    command: Vec<String>,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+/// While it lasts, every key goes to the guest, Ctrl-C too.
+struct RawMode;
+
+impl RawMode {
+    fn enter() -> io::Result<Self> {
+        terminal::enable_raw_mode().map(|()| Self)
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        terminal::disable_raw_mode().ok();
+    }
+}
+
+impl Args {
+    /// Exits as the command does.
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let Self { target, command, controller } = self;
+        let on_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+        let (terminal, is_visit) = (on_terminal.then(size), on_terminal && command.is_empty());
+        let opening = pb::ShellOpening { target, command, terminal };
+        let mut shell = admin.client(&controller)?.open_shell(opening).await?;
+        if is_visit {
+            let (id, left) = (&shell.hold.id, brief(shell.hold.expires.since(now())));
+            remark!(
+                "This VM is deleted in {left}, or on `tartfleet unhold {id}`. Leaving keeps it."
+            );
+        }
+
+        let (inputs, mut terminated) = (shell.inputs.clone(), signal(SignalKind::terminate())?);
+        let raw_mode = on_terminal.then(RawMode::enter).transpose()?;
+        let exit_code = tokio::select! {
+            exit_code = print(&mut shell) => exit_code?,
+            Err(error) = send_stdin(&inputs) => return Err(error),
+            Err(error) = send_sizes(&inputs, terminal), if on_terminal => return Err(error.into()),
+            _ = terminated.recv() => anyhow::bail!("terminated"),
+        };
+        drop(raw_mode);
+        std::process::exit(exit_code.cast_signed())
+    }
+}
+
+/// Returns the exit code.
+async fn print(shell: &mut Shell) -> anyhow::Result<u32> {
+    async fn write(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+        to.write_all(bytes).await?;
+        to.flush().await
+    }
+    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    loop {
+        match shell.next().await? {
+            Output::Stdout(bytes) => write(&mut stdout, &bytes).await?,
+            Output::Stderr(bytes) => write(&mut stderr, &bytes).await?,
+            Output::ExitCode(code) => return Ok(code),
+            Output::Opened(_) | Output::Request(_) => {}
+        }
+    }
+}
+
+async fn send_stdin(inputs: &mpsc::Sender<Input>) -> anyhow::Result<Infallible> {
+    let mut parts = ReaderStream::with_capacity(tokio::io::stdin(), PART_BYTES);
+    while let Some(part) = parts.next().await {
+        inputs.send(Input::Stdin(part.context("cannot read standard input")?.into())).await.ok();
+    }
+    inputs.send(Input::EndOfStdin(true)).await.ok();
+    pending().await
+}
+
+async fn send_sizes(
+    inputs: &mpsc::Sender<Input>,
+    mut sent: Option<pb::TerminalSize>,
+) -> io::Result<Infallible> {
+    let mut resized = signal(SignalKind::window_change())?;
+    loop {
+        let size = size();
+        if sent.replace(size) != Some(size) {
+            inputs.send(Input::Resize(size)).await.ok();
+        }
+        resized.recv().await;
+    }
+}
+
+fn size() -> pb::TerminalSize {
+    let (columns, rows) = terminal::size().unwrap_or((80, 24));
+    pb::TerminalSize { rows: rows.into(), columns: columns.into() }
+}

@@ -1,0 +1,201 @@
+//! Keeping a failed job's VM: which one, for how long, and at what cost to the other jobs.
+
+use std::time::Duration;
+
+use tartfleet_core::{HoldError, Record, restore};
+use tartfleet_model::*;
+
+use crate::world::*;
+
+const HOUR: Duration = Duration::from_hours(1);
+
+impl World {
+    fn hold(&mut self, pool: &str, repository: &str, length: Duration) -> Result<Hold, HoldError> {
+        let (pool, repository) = (pool.parse().ok(), repository.parse().ok());
+        let hold = self.cluster.hold(&"ada".parse().unwrap(), pool, repository, length, self.now);
+        self.settle();
+        hold
+    }
+
+    /// What its node was last told to do with a runner's VM.
+    fn hold_order(&self, runner: &RunnerName) -> Option<HoldOrder> {
+        let assignments = self.macs.values().flat_map(|mac| &mac.assignment);
+        assignments.flat_map(|it| &it.hold_orders).find(|it| it.runner == *runner).cloned()
+    }
+
+    /// Its job fails, and its node keeps the VM as it was told to.
+    fn fail_job(&mut self, runner: &RunnerName) {
+        assert!(self.hold_order(runner).is_some(), "the node would have deleted it");
+        self.report(runner, |vm| {
+            (vm.phase, vm.outcome) = (Phase::Stopping, Some(Reason::JobEnded.into()));
+            (vm.job_started, vm.held) = (true, true);
+        });
+    }
+
+    fn delete_vm(&mut self, runner: &RunnerName) {
+        self.report(runner, |vm| (vm.phase, vm.held) = (Phase::Finished, false));
+    }
+
+    fn held_until(&self, runner: &RunnerName) -> Option<Time> {
+        self.hold_order(runner)?.until
+    }
+
+    fn last_event(&self) -> &str {
+        &self.cluster.events().last().unwrap().detail
+    }
+}
+
+#[test]
+fn a_hold_gets_the_first_vm_whose_job_fails_and_no_other() {
+    let mut world = World::new(pool(""), 2);
+    let [passes, first, second] = [1, 2, 3].map(|id| world.run_job(id));
+    assert_eq!(world.hold_order(&first), None);
+    world.hold("macos", "", HOUR).unwrap();
+    world.end(&passes, Reason::JobEnded);
+    assert!(world.cluster.holds().all(|hold| hold.vm.is_none()));
+
+    // The second fails before its node hears that the hold is taken.
+    let told = world.macs.values().map(|mac| mac.assignment.clone()).collect::<Vec<_>>();
+    world.fail_job(&first);
+    assert_eq!(world.hold_order(&second), None);
+    assert_eq!(world.held_until(&first), Some(world.now + HOUR));
+    world.macs.values_mut().zip(told).for_each(|(mac, told)| mac.assignment = told);
+    world.fail_job(&second);
+    assert_eq!(world.hold_order(&second), None);
+    assert_eq!(
+        world.cluster.hold_on(&first).unwrap().vm.as_ref().unwrap().job,
+        Some(JobId::new(2))
+    );
+}
+
+#[test]
+fn a_held_vm_keeps_its_slot_and_is_no_runner() {
+    let mut world = World::new(pool("max_runners: 2"), 1);
+    let hold = world.hold("macos", "", HOUR).unwrap();
+    let failed = world.run_job(1);
+    world.fail_job(&failed);
+    world.event(1, JobState::Completed, Some(&failed));
+    assert_eq!((world.live(), world.node("mac-1").used.slots), (0, 1));
+
+    let next = world.run_job(2);
+    world.queue([3]);
+    assert_ne!(next, failed);
+    assert_eq!(world.in_phase(Phase::Pending).len(), 1);
+    let waiting = world.cluster.find_job(&JobId::new(3)).unwrap().clone();
+    let blockers = world.cluster.explain(waiting, world.now).blockers;
+    assert!(blockers.iter().any(|it| it.what.contains(hold.id.as_str())), "{blockers:?}");
+
+    // Its time is no part of the job's, which the forecast learns from.
+    world.wait(3595);
+    assert!(world.held_until(&failed).is_some());
+    world.wait(5);
+    assert_eq!((world.hold_order(&failed), world.stored("holds/")), (None, 0));
+    assert_eq!(world.last_event(), "its time is up");
+    assert_eq!(world.in_phase(Phase::Pending).len(), 1, "the VM is still there");
+    world.delete_vm(&failed);
+    assert_eq!(world.in_phase(Phase::Scheduled).len(), 1);
+    let lengths = world.cluster.past_jobs(0, 9).0.into_iter().map(|job| job.length);
+    assert_eq!(Vec::from_iter(lengths), [Duration::ZERO]);
+}
+
+#[test]
+fn a_hold_on_a_repository_waits_a_while_for_github_to_name_the_job() {
+    for (named, is_held) in [(Some("Acme/App"), true), (Some("acme/other"), false), (None, false)] {
+        let mut world = World::new(pool(""), 1);
+        world.hold("", "acme/app", HOUR).unwrap();
+        world.queue([1]);
+        let runner = world.start();
+        world.fail_job(&runner);
+        world.wait(20);
+        assert_eq!(world.hold_order(&runner).map(|it| it.until), Some(None));
+        if let Some(repository) = named {
+            let job = job(1, JobState::Completed, &["macos"], Some(&runner));
+            world.hear(Job { repository: repository.into(), ..job });
+        } else {
+            world.wait(10);
+        }
+        let order = world.hold_order(&runner).map(|it| it.until.is_some());
+        assert_eq!(order, is_held.then_some(true), "{named:?}");
+    }
+}
+
+#[test]
+fn jobs_of_other_pools_and_repositories_are_not_kept_at_all() {
+    let pools = "{name: macos, image: xcode, demand: webhook}, {name: large, image: xcode}";
+    let mut world = World::new(fleet(pools), 2);
+    world.hold("large", "", HOUR).unwrap();
+    world.hold("macos", "acme/other", HOUR).unwrap();
+    let runner = world.run_job(1);
+    assert_eq!(world.hold_order(&runner), None);
+}
+
+#[test]
+fn holds_are_capped_in_number_and_length_and_give_up_waiting() {
+    let mut world = World::new(pool(""), 2);
+    let refusal = |hold: Result<Hold, HoldError>| hold.unwrap_err().to_string();
+    assert!(refusal(world.hold("macos", "", HOUR * 5)).contains("4h at most"));
+    assert!(refusal(world.hold("macso", "", HOUR)).contains("no pool called macso"));
+    assert!(refusal(world.hold("", "acne/app", HOUR)).contains("no job of acne/app"));
+    assert_eq!(world.hold("", "", HOUR), Err(HoldError::NoSubject));
+
+    let first = world.hold("", "acme/one", HOUR).unwrap();
+    world.hold("", "acme/two", HOUR).unwrap();
+    assert!(refusal(world.hold("", "acme/three", HOUR)).contains("2 holds"));
+    world.wait(60);
+    assert_eq!(world.hold("", "acme/one", HOUR * 4).unwrap().id, first.id);
+    world.wait(24 * 3600 - 60);
+    assert_eq!((world.stored("holds/"), world.last_event()), (1, "no job failed in time"));
+    world.wait(60);
+    assert_eq!(world.stored("holds/"), 0);
+}
+
+#[test]
+fn a_hold_outlasts_a_leader_whether_or_not_it_has_its_vm() {
+    let mut world = World::new(pool(""), 1);
+    world.hold("macos", "", HOUR).unwrap();
+    let runner = world.run_job(1);
+    world.fail_over(10);
+    world.fail_job(&runner);
+    world.reconnect("mac-1");
+    let until = world.held_until(&runner);
+    assert_eq!(until, Some(world.now + HOUR));
+    world.fail_over(600);
+    world.mac("mac-1").assignment = None;
+    world.reconnect("mac-1");
+    assert_eq!((world.held_until(&runner), world.live()), (until, 0));
+}
+
+#[test]
+fn a_hold_ends_with_its_vm_or_its_node_and_only_a_forced_drain_ends_it() {
+    let ways: [fn(&mut World, &NodeName, &RunnerName); 3] = [
+        |world, _, runner| world.delete_vm(runner),
+        |world, node, _| {
+            world.cluster.set_admission(node, Admission::Draining, true, world.now).unwrap()
+        },
+        |world, node, _| world.cluster.remove_node(node, false, world.now).unwrap(),
+    ];
+    for end in ways {
+        let (mut world, node) = (World::new(pool(""), 1), "mac-1".parse().unwrap());
+        world.hold("macos", "", HOUR).unwrap();
+        let runner = world.run_job(1);
+        world.fail_job(&runner);
+        world.cluster.set_admission(&node, Admission::Draining, false, world.now).unwrap();
+        world.wait(60);
+        assert!(world.held_until(&runner).is_some());
+        end(&mut world, &node, &runner);
+        world.settle();
+        assert_eq!(world.stored("holds/"), 0);
+    }
+}
+
+#[test]
+fn a_backup_brings_back_no_hold_that_has_ended() {
+    let mut world = World::new(pool(""), 1);
+    let records =
+        |world: &World| world.store.values().map(|it| Record::decode(it).unwrap()).collect();
+    let hold = world.hold("macos", "", HOUR).unwrap();
+    let backup = records(&world);
+    world.cluster.unhold(&hold.id, "ada ended it", world.now);
+    world.settle();
+    assert_eq!(restore(records(&world), backup).unwrap(), []);
+}

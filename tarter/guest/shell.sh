@@ -1,0 +1,18 @@
+#!/bin/sh
+# Becomes a shell or a command where a job has run, with the profile and the variables that it had.
+#
+# Arguments: the runner's name, and any command.
+variables=$HOME/.tartfleet/$1/env
+shift
+
+# The runner's own folders there begin with an underscore.
+for workspace in "$HOME"/actions-runner/_work/[!_]*/*/; do
+    cd "$workspace" 2>/dev/null || true
+done
+
+# Every guest knows this terminal, and every terminal of today can be it.
+[ ! -t 0 ] || export TERM=xterm-256color
+shell=$(command -v zsh || command -v sh)
+[ $# -gt 0 ] || set -- "$shell"
+# shellcheck disable=SC2016 # It is for the login shell to expand.
+exec "$shell" -lc '[ ! -f "$0" ] || . "$0"; exec "$@"' "$variables" "$@"

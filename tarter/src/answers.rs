@@ -1,0 +1,22 @@
+//! One task for each request in an assignment, for as long as the request is there.
+
+use std::collections::BTreeMap;
+
+use tokio_util::task::AbortOnDropHandle;
+
+#[derive(Default)]
+pub struct Answers(BTreeMap<u64, AbortOnDropHandle<()>>);
+
+impl Answers {
+    /// Takes each request's id with its answer. Only those of new requests are run.
+    pub fn keep_up<F>(&mut self, requests: impl IntoIterator<Item = (u64, F)>)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let mut earlier = std::mem::take(&mut self.0);
+        for (id, answer) in requests {
+            let begin = || AbortOnDropHandle::new(tokio::spawn(answer));
+            self.0.insert(id, earlier.remove(&id).unwrap_or_else(begin));
+        }
+    }
+}
