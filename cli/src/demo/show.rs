@@ -3,7 +3,7 @@
 use std::{collections::HashMap, net::SocketAddr, time::Instant};
 
 use tartfleet_model::time::brief;
-use tartfleet_sim::github::{Job, JobId, JobState, Records};
+use tartfleet_sim::github::{Conclusion, Job, JobId, JobState, Records};
 
 use super::{Stage, starts::Start};
 use crate::output::say;
@@ -63,7 +63,11 @@ impl<'a> Show<'a> {
             return Ok(format!("queued for {}", job.spec.labels.join(", ")));
         };
         if let Some(ended) = job.ended_at {
-            let how = if job.killed { "was killed" } else { "finished" };
+            let how = match job.conclusion {
+                _ if job.killed => "was killed",
+                Some(Conclusion::Failure) => "failed",
+                _ => "finished",
+            };
             return Ok(format!(
                 "{how} after {}",
                 brief(ended.duration_since(started).unsigned_abs())

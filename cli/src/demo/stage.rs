@@ -6,7 +6,7 @@ use tartfleet_model::{Memory, NodeName};
 use tartfleet_service::files::write_private;
 use tartfleet_sim::{
     Behaviour, GitHub, JobSpec, Launcher, Mac,
-    github::{Hook, Settings, TOKEN},
+    github::{Conclusion, Hook, Settings, TOKEN},
     mac::Delays,
 };
 use tempfile::TempDir;
@@ -14,6 +14,8 @@ use tempfile::TempDir;
 use super::Args;
 
 const WEBHOOK_SECRET: &str = "demo";
+
+const FAILURE_EVERY: u32 = 10;
 
 /// Name, pool, and how many beats it lasts.
 const JOBS: [(&str, &str, u32); 5] = [
@@ -31,18 +33,24 @@ pub struct Pace {
     pub boot: Duration,
     /// From one job to the next.
     pub interval: Duration,
+    has_failures: bool,
 }
 
 impl Pace {
     /// Unless told otherwise, a set number of jobs come at once and pass quickly, and a trickle
-    /// goes at a pace to watch.
+    /// goes at a pace to watch, with a failure now and then to try `hold` on.
     pub fn of(args: &Args) -> Self {
         let (beat, interval) = match args.jobs {
             Some(_) => (Duration::from_millis(100), Duration::ZERO),
             None => (Duration::from_secs(1), Duration::from_secs(4) / args.nodes),
         };
         let boot = args.boot_time.unwrap_or(beat * 2);
-        Self { beat, boot, interval: args.interval.unwrap_or(interval) }
+        Self {
+            beat,
+            boot,
+            interval: args.interval.unwrap_or(interval),
+            has_failures: args.jobs.is_none(),
+        }
     }
 }
 
@@ -122,6 +130,8 @@ impl Stage {
     pub fn queue_job(&self, index: u32) {
         if let Some((name, pool, beats)) = JOBS.into_iter().cycle().nth(index as usize) {
             let job = JobSpec::new([pool]).lasting(self.pace.beat * beats);
+            let fails = self.pace.has_failures && index % FAILURE_EVERY == 2;
+            let job = if fails { job.ending_in(Conclusion::Failure) } else { job };
             self.github.queue(JobSpec { name: name.into(), ..job });
         }
     }

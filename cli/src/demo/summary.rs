@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use tartfleet_sim::github::{Conclusion, Job};
+use tartfleet_sim::github::Job;
 use tokio::time::Instant;
 
 use super::{
@@ -39,7 +39,7 @@ impl Summary {
         Ok(Self {
             jobs_queued: records.jobs.len(),
             jobs_completed: count(|job| {
-                job.times_run == 1 && job.conclusion == Some(Conclusion::Success)
+                job.times_run == 1 && job.conclusion == Some(job.spec.result)
             }),
             jobs_killed: count(|job| job.killed),
             vms_booted,

@@ -40,11 +40,13 @@ impl Nodes {
         let listing = query.page_of([closed, open].concat(), Node::clone);
 
         let mut vms = BTreeMap::from_iter(listing.shown.iter().map(|it| (it.name.clone(), vec![])));
-        for runner in cluster.live_runners() {
+        let live = cluster.live_runners().map(|runner| (runner, state(runner)));
+        let held = cluster.holds().filter_map(|hold| cluster.runner(&hold.vm.as_ref()?.runner));
+        for (runner, state) in live.chain(held.map(|runner| (runner, "held"))) {
             if let Some(there) = runner.node.as_ref().and_then(|node| vms.get_mut(node)) {
                 let job = runner.job.as_ref().and_then(|id| cluster.find_job(id));
                 let job = job.map(|job| (job.id.clone(), title(job)));
-                there.push(Vm { state: state(runner), pool: runner.pool.clone(), job });
+                there.push(Vm { state, pool: runner.pool.clone(), job });
             }
         }
         let too_small_for = listing

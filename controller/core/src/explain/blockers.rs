@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use tartfleet_model::{
     Blame, HoldId, ImageRef, ImageState, Node, NodeName, Outcome, Phase, PoolName, Problem,
-    Refusal, Refusals, RunnerSpec, Time,
+    Refusal, Refusals, Runner, RunnerSpec, Time,
 };
 
 use crate::{
@@ -82,11 +82,14 @@ impl Blocker {
     /// `None` for what is no fault, and passes by itself.
     pub fn cure(&self) -> Option<&str> {
         match self {
-            Self::Unplaced | Self::Behind(_) | Self::NodesSoFar(_) | Self::MaxRunners(1..) => None,
+            Self::Unplaced
+            | Self::Behind(_)
+            | Self::NodesSoFar(_)
+            | Self::Held(..)
+            | Self::MaxRunners(1..) => None,
             Self::NoGroupFits => Some(
                 "change the pool's cpu, memory or selector, or give a node group the labels that it selects",
             ),
-            Self::Held(..) => Some("if nobody needs it now, run `tartfleet unhold HOLD`"),
             Self::NoScaler => Some("start `tartfleet-scaler run`"),
             Self::DryRun => Some("see `tartfleet plan`, and then take dry_run out of fleet.yaml"),
             Self::Scaler(problem) => problem.cure.as_deref(),
@@ -190,15 +193,16 @@ impl Cluster {
         spec: &RunnerSpec,
         nodes: &[Cow<Node>],
     ) -> Vec<Blocker> {
-        let refusals = nodes.iter().map(|node| node.refusal(spec).ok_or(&node.name));
+        let refusals = nodes.iter().map(|node| node.refusal(spec).ok_or(node));
         let refusals = match refusals.collect() {
             Ok(refusals) => refusals,
             Err(roomy) => {
+                let is_rival = |it: &Runner| it.spec != *spec && roomy.refusal(&it.spec).is_none();
                 let contested =
-                    self.runners.values().any(|it| it.phase == Phase::Pending && it.spec != *spec);
+                    self.runners.values().any(|it| it.phase == Phase::Pending && is_rival(it));
                 return vec![match (self.has_scheduler, contested) {
                     (false, _) => Blocker::NoScheduler,
-                    (true, true) => Blocker::Behind(roomy.clone()),
+                    (true, true) => Blocker::Behind(roomy.name.clone()),
                     (true, false) => Blocker::Unplaced,
                 }];
             }
