@@ -48,7 +48,13 @@ impl Report {
         self.add(measure.into(), value, unit, None);
     }
 
-    pub fn hold(&mut self, measure: impl Into<String>, value: f64, unit: &'static str, to: Target) {
+    pub fn check(
+        &mut self,
+        measure: impl Into<String>,
+        value: f64,
+        unit: &'static str,
+        to: Target,
+    ) {
         self.add(measure.into(), value, unit, self.judged.then_some(to));
     }
 

@@ -201,9 +201,9 @@ impl Host {
     /// The part of its cost that falls in `period`.
     pub fn charge(&self, period: Period, now: Time) -> Charge {
         let until = if self.state == HostState::Released { self.since } else { now };
-        let held =
+        let rented =
             self.allocation.as_ref().map(|it| period.overlap(Period { since: it.at, until }));
-        Charge::new(1.0, self.price_per_hour, held.unwrap_or_default())
+        Charge::new(1.0, self.price_per_hour, rented.unwrap_or_default())
     }
 
     /// Whether its node may be given runners.

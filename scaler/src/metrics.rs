@@ -22,7 +22,7 @@ impl Metrics {
             active: probes
                 .register(IntGauge::new("tartfleet_scaler_active", "1 on the active scaler"))?,
             hosts: gauge(
-                opts!("tartfleet_scaler_hosts", "Hosts that are held or ordered"),
+                opts!("tartfleet_scaler_hosts", "Hosts that are rented or ordered"),
                 &["node_group", "state"],
             )?,
             wanted: gauge(

@@ -272,8 +272,8 @@ impl Deployment {
     }
 
     /// Queues a job for `macos` that runs until it is released, and waits for it to start.
-    pub async fn start_held_job(&self) -> JobId {
-        let job = self.github.queue(JobSpec::new(["macos"]).held());
+    pub async fn start_endless_job(&self) -> JobId {
+        let job = self.github.queue(JobSpec::new(["macos"]).endless());
         self.github_sees(|it| it.is(job, JobState::InProgress)).await;
         job
     }

@@ -18,7 +18,7 @@ pub async fn growth(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let many = size.of(LARGE_FLEET);
     let rig = filled(many).await?;
     let large = cpu_per_job(&rig, size).await?;
-    report.hold(format!("CPU a job, {many} nodes"), large, "ms", AtMost(small * 2.0));
+    report.check(format!("CPU a job, {many} nodes"), large, "ms", AtMost(small * 2.0));
 
     rig.fill_to(many * 2).await?;
     let (few, many) = (size.of(SHORT_QUEUE), size.of(SHORT_QUEUE * 10));
@@ -27,13 +27,13 @@ pub async fn growth(size: Size, report: &mut Report) -> anyhow::Result<()> {
     report.note(format!("CPU a job, {few} waiting"), short, "ms");
     rig.queue(many - few).await?;
     let long = cpu_per_job(&rig, size).await?;
-    report.hold(format!("CPU a job, {many} waiting"), long, "ms", AtMost(short * 2.0));
+    report.check(format!("CPU a job, {many} waiting"), long, "ms", AtMost(short * 2.0));
 
     let last = rig.swarm.github.newest_job().0.to_string();
     let gets = ["pools", "nodes", "runners", "jobs"].map(|kind| ["get", kind]);
     for command in gets.into_iter().chain([["why", &last]]) {
         let took = rig.time_command(&command).await?.as_secs_f64();
-        report.hold(format!("tartfleet {}", command.join(" ")), took, "s", AtMost(1.0));
+        report.check(format!("tartfleet {}", command.join(" ")), took, "s", AtMost(1.0));
     }
     Ok(())
 }

@@ -35,9 +35,9 @@ async fn at_rest(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<(
     let (revision, before) = (rig.store_revision().await?, rig.usage()?);
     sleep(size.time(60)).await;
     let (after, writes) = (rig.usage()?, rig.store_revision().await? - revision);
-    report.hold("At rest: CPU", after.percent_since(before), "% of a core", AtMost(10.0));
-    report.hold("At rest: memory", after.resident_mib, "MiB", AtMost(500.0));
-    report.hold("At rest: store writes", writes as f64, "", AtMost(0.0));
+    report.check("At rest: CPU", after.percent_since(before), "% of a core", AtMost(10.0));
+    report.check("At rest: memory", after.resident_mib, "MiB", AtMost(500.0));
+    report.check("At rest: store writes", writes as f64, "", AtMost(0.0));
     Ok(())
 }
 
@@ -49,10 +49,15 @@ async fn at_work(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<(
     times.extend(rig.churn(size.of(JOBS_A_SECOND), size.time(240)).await?);
     let after = rig.usage()?;
     report.note("At work: webhook to assignment, p50", percentile(&times, 50), "ms");
-    report.hold("At work: webhook to assignment, p99", percentile(&times, 99), "ms", AtMost(100.0));
+    report.check(
+        "At work: webhook to assignment, p99",
+        percentile(&times, 99),
+        "ms",
+        AtMost(100.0),
+    );
     report.note("At work: CPU", after.percent_since(before), "% of a core");
     let growth = 100.0 * (after.resident_mib / before.resident_mib - 1.0);
-    report.hold("At work: growth of memory", growth, "%", AtMost(2.0));
+    report.check("At work: growth of memory", growth, "%", AtMost(2.0));
     Ok(())
 }
 
@@ -66,12 +71,12 @@ async fn restart(rig: &mut Rig, nodes: usize, report: &mut Report) -> anyhow::Re
     rig.queue(1).await?;
     rig.until("a job is placed", |seen| seen.assigned.len() > before).await?;
     let took = began.elapsed().as_secs_f64();
-    report.hold("Controller killed: all nodes back, and a job placed", took, "s", AtMost(30.0));
+    report.check("Controller killed: all nodes back, and a job placed", took, "s", AtMost(30.0));
 
     let runners = rig.deployment.admin.runners(true).await?.into_iter();
     let failed =
         runners.filter_map(|it| it.runner.outcome).filter(|it| it.reason != Reason::JobEnded);
     let lost = rig.nodes_written_since(revision).await? + failed.count();
-    report.hold("Controller killed: nodes marked, runners lost", lost as f64, "", AtMost(0.0));
+    report.check("Controller killed: nodes marked, runners lost", lost as f64, "", AtMost(0.0));
     Ok(())
 }

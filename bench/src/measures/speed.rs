@@ -35,12 +35,17 @@ pub async fn speed(size: Size, kube: &Kubernetes, report: &mut Report) -> anyhow
     let times = one_at_a_time(&rig, size.of(SINGLE_JOBS)).await?;
     let floor = 2.0 * commit;
     let target = AtMost(floor + (kube.single_ms.p50 - floor) / 3.0);
-    report.hold("One job at a time, p50", percentile(&times, 50), "ms", target);
-    report.hold("One job at a time, p99", percentile(&times, 99), "ms", AtMost(kube.single_ms.p99));
+    report.check("One job at a time, p50", percentile(&times, 50), "ms", target);
+    report.check(
+        "One job at a time, p99",
+        percentile(&times, 99),
+        "ms",
+        AtMost(kube.single_ms.p99),
+    );
 
     let jobs = size.of(BURST_JOBS);
-    report.hold("Burst", burst(&rig, jobs).await?, "a second", AtLeast(kube.burst_per_s * 10.0));
-    report.hold("Memory after it", rig.usage()?.resident_mib, "MiB", AtMost(kube.rss_mib / 5.0));
+    report.check("Burst", burst(&rig, jobs).await?, "a second", AtLeast(kube.burst_per_s * 10.0));
+    report.check("Memory after it", rig.usage()?.resident_mib, "MiB", AtMost(kube.rss_mib / 5.0));
     rig.until("the jobs run", |seen| seen.running.len() == jobs).await?;
     report.note("Memory once its jobs run", rig.usage()?.resident_mib, "MiB");
     Ok(())

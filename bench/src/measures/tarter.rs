@@ -11,13 +11,13 @@ use crate::{
 
 pub async fn tarter(size: Size, report: &mut Report) -> anyhow::Result<()> {
     let deployment = Deployment::with_pool("", 1).await;
-    let jobs = [deployment.start_held_job().await, deployment.start_held_job().await];
+    let jobs = [deployment.start_endless_job().await, deployment.start_endless_job().await];
     let tarters = Vec::from_iter(deployment.nodes.iter().map(|node| &node.tarter));
     let before = Usage::of(&tarters)?;
     sleep(size.time(60)).await;
     let after = Usage::of(&tarters)?;
-    report.hold("tarter: CPU", after.percent_since(before), "% of a core", AtMost(1.0));
-    report.hold("tarter: memory", after.resident_mib, "MiB", AtMost(30.0));
+    report.check("tarter: CPU", after.percent_since(before), "% of a core", AtMost(1.0));
+    report.check("tarter: memory", after.resident_mib, "MiB", AtMost(30.0));
     for job in jobs {
         deployment.github.release(job)?;
     }

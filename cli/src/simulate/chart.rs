@@ -44,10 +44,10 @@ pub fn draw(results: &Results) -> Markup {
     let whole = results.scenario.whole;
     let columns: Vec<_> = whole.parts(whole.length() / COLUMNS).take(COLUMNS as usize).collect();
     let demand = demand(results.scenario, &columns);
-    let held =
-        results.policies().flat_map(|it| columns.iter().map(|column| held(it, column.since)));
+    let rented =
+        results.policies().flat_map(|it| columns.iter().map(|column| rented(it, column.since)));
     // Room above the largest fleet. The tallest spikes of demand are cut off, or they would flatten the rest.
-    let most_hosts = (held.max().unwrap_or_default() * 6 / 5 + 1).next_multiple_of(4);
+    let most_hosts = (rented.max().unwrap_or_default() * 6 / 5 + 1).next_multiple_of(4);
     let chart = Chart { results, columns, demand, most_hosts };
     let height = LEGEND + PANEL * results.policies().count() as f64;
     html! {
@@ -57,7 +57,7 @@ pub fn draw(results: &Results) -> Markup {
             rect.paper width=(WIDTH) height=(height) rx="10" {}
             @for (x, class, name) in [
                 (LEFT, "demand", "Hosts needed for no job to wait"),
-                (LEFT + 250.0, "held", "Hosts billed"),
+                (LEFT + 250.0, "rented", "Hosts billed"),
                 (LEFT + 375.0, "within", "p90 wait, within the target"),
                 (LEFT + 590.0, "over", "Over the target"),
             ] {
@@ -78,7 +78,7 @@ impl Chart<'_> {
         let Scenario { whole, scored, fleet, .. } = self.results.scenario;
         let [name, hours, _, _, p90, p99, _, how] = self.results.row(policy);
         let hosts = |hosts: u32| HOSTS.y(f64::from(hosts) / f64::from(self.most_hosts));
-        let held = self.columns.iter().map(|column| hosts(held(policy, column.since)));
+        let rented = self.columns.iter().map(|column| hosts(rented(policy, column.since)));
         let days = whole.days().count();
         let dates = whole.parts(Duration::from_hours(24));
         let dates = dates.step_by(if days <= 10 { 1 } else { 7 * days.div_ceil(70) });
@@ -101,7 +101,7 @@ impl Chart<'_> {
                 text.muted x=(self.x(since)) y=(WAITS.bottom + 19.0) { (date(since)) }
             }
             path.demand d=(self.steps(HOSTS, self.demand.iter().map(|&it| hosts(it)))) {}
-            path.held d=(self.steps(HOSTS, held)) {}
+            path.rented d=(self.steps(HOSTS, rented)) {}
             (self.waits(policy))
         }
     }
@@ -150,7 +150,7 @@ fn demand(scenario: &Scenario, columns: &[Period]) -> Vec<u32> {
     peaks.collect()
 }
 
-fn held(policy: &Policy, time: Time) -> u32 {
+fn rented(policy: &Policy, time: Time) -> u32 {
     let bought = policy.history.hosts.iter().take_while(|host| host.allocated <= time);
     bought.filter(|host| host.billed_until().is_none_or(|until| time < until)).count() as u32
 }

@@ -115,7 +115,7 @@ impl Client {
         admin!(self.steer_rollout(request.clone())).await.map(drop)
     }
 
-    /// Those that are held and, with `all`, those that have been released.
+    /// Those that are rented and, with `all`, those that have been released.
     pub async fn hosts(&self, all: bool) -> Result<Vec<HostView>, Error> {
         Ok(Wire::from_wire(admin!(self.list_hosts(pb::ListHostsRequest { all })).await?.hosts)?)
     }

@@ -24,7 +24,7 @@ pub enum Call {
     /// With the decrement. One that has gone already is done.
     Terminate(InstanceId),
     /// Make the terminate hook go on holding an instance.
-    Hold(InstanceId),
+    PutOff(InstanceId),
     /// Let the terminate hook go. One that no longer holds it is done.
     LetGo(InstanceId),
     Ungroup(HostId),
@@ -39,7 +39,7 @@ impl fmt::Display for Call {
             Self::Protect(instances) => write!(f, "protect {} from scale-in", instances.len()),
             Self::SetDesired(number) => write!(f, "set the desired capacity to {number}"),
             Self::Terminate(instance) => write!(f, "terminate {instance}"),
-            Self::Hold(instance) => write!(f, "put off the termination of {instance}"),
+            Self::PutOff(instance) => write!(f, "put off the termination of {instance}"),
             Self::LetGo(instance) => write!(f, "go on with the termination of {instance}"),
             Self::Ungroup(host) => write!(f, "take {host} out of its host resource group"),
             Self::Release(host) => write!(f, "release {host}"),
@@ -62,14 +62,14 @@ pub fn calls(group: &Group, estate: &Estate, survey: Option<&Survey>, now: Time)
     let id = group.settings.id();
     let hosts: Vec<_> = estate.hosts.iter().filter(|host| host.group == id).collect();
     // A job's life hangs on these, so they are made even with no survey, and in a dry run.
-    let is_held = |host: &Host, id| match survey {
-        Some(survey) => survey.instance(id).is_some_and(|it| it.lifecycle == Lifecycle::Held),
+    let is_hooked = |host: &Host, id| match survey {
+        Some(survey) => survey.instance(id).is_some_and(|it| it.lifecycle == Lifecycle::Hooked),
         None => host.departure == Some(Departure::Evicted),
     };
     let holds =
         hosts.iter().filter(|host| host.state < HostState::Terminating).filter_map(|host| {
             let id = &host.instance.as_ref()?.id;
-            is_held(host, id).then(|| Call::Hold(id.clone()))
+            is_hooked(host, id).then(|| Call::PutOff(id.clone()))
         });
     let changes =
         survey.filter(|_| !estate.scaling.dry_run).map(|it| changes(group, &hosts, it, now));
@@ -93,7 +93,7 @@ fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Ca
         let host = hosts.iter().find(|host| host.instance.as_ref().is_some_and(|it| it.id == *id));
         calls.extend(match lifecycle {
             _ if host.is_none_or(|host| host.state < HostState::Terminating) => None,
-            Lifecycle::Held => Some(Call::LetGo(id.clone())),
+            Lifecycle::Hooked => Some(Call::LetGo(id.clone())),
             Lifecycle::Terminating => None,
             _ => Some(Call::Terminate(id.clone())),
         });

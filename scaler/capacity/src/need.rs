@@ -114,8 +114,8 @@ impl Needs {
                 count(growth.packing.used_in(place).filter(|it| it.worth == Worth::Spare));
             need.hosts = match (need.to_buy, taken_back) {
                 (0, 0) => count(afresh.used_in(place)),
-                (0, _) => group.held() + taken_back,
-                (to_buy, _) => group.held() + group.spare() + to_buy,
+                (0, _) => group.rented() + taken_back,
+                (to_buy, _) => group.rented() + group.spare() + to_buy,
             };
         }
         let prospects =
@@ -219,7 +219,7 @@ impl<'a> Growth<'a> {
         Room::Nowhere(refusals)
     }
 
-    /// Among the hosts that are held or ordered already.
+    /// Among the hosts that are rented or ordered already.
     fn find(&mut self, Claim { spec, waited, is_warm, .. }: &Claim<'a>) -> Option<Room> {
         let could_serve = |bin: &Bin| bin.node.is_some_and(|node| node.suits(spec));
         let is_stalled =

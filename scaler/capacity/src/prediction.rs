@@ -175,8 +175,8 @@ fn share_out(advice: &Advice, groups: &[&Standing], now: Time) -> Vec<Share> {
         taken
     };
     let shares = groups.iter().map(|group| {
-        let (bound, held) = (bound(group), count(usable(group)));
-        let keep = bound + take(&mut to_keep, held.saturating_sub(bound));
+        let (bound, rented) = (bound(group), count(usable(group)));
+        let keep = bound + take(&mut to_keep, rented.saturating_sub(bound));
         let bought = match &group.closed {
             None => take(&mut to_buy, group.room),
             Some(closed) => {

@@ -36,7 +36,7 @@ pub fn target(
     let (peak, is_known) = memory.peak(&group.id, need.hosts, scaling.shrink_after, *now);
     let lately = brief(scaling.shrink_after);
     let min = bounds.min.max(group.survey.map_or(0, |survey| survey.min_size));
-    let when = |holds: bool| if holds { group.held() } else { 0 };
+    let when = |holds: bool| if holds { group.rented() } else { 0 };
     // Of equal reasons, the last is given.
     let reasons = [
         (when(!is_known), format!("demand has not yet been watched for {lately}")),
@@ -111,7 +111,7 @@ fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName>
     counted.sort_by_key(|it| {
         (it.worth != Worth::Spare, it.worth == Worth::Serving, !it.host.is_outdated(), it.has_jobs)
     });
-    counted.truncate((group.held() + group.spare()).saturating_sub(wanted) as usize);
+    counted.truncate((group.rented() + group.spare()).saturating_sub(wanted) as usize);
     let mut going: BTreeSet<_> = counted.iter().map(|it| &it.host.name).collect();
 
     // One that is of no use goes as soon as it is empty, unless the minimum is there to keep it. A

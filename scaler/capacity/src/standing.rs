@@ -247,7 +247,7 @@ impl<'a> Standing<'a> {
     }
 
     /// Those that are in service or on their way.
-    pub fn held(&self) -> u32 {
+    pub fn rented(&self) -> u32 {
         count(
             self.members.iter().filter(|it| matches!(it.worth, Worth::Serving | Worth::Coming(_))),
         )

@@ -91,7 +91,7 @@ pub enum Lifecycle {
     /// On standby or detached, by someone else's doing. It does not count towards desired capacity.
     SetAside,
     /// A terminate hook holds it.
-    Held,
+    Hooked,
     /// On its way out, or shown by EC2 alone and no longer running.
     Terminating,
 }

@@ -97,7 +97,8 @@ fn ailment(member: &Member, group: &Standing, budget: bool) -> Option<Departure>
     let event = instance.and_then(|it| it.event);
     let is_overdue =
         member.worth == Worth::Ailing && host.is_overdue(group.settings.ready_timeout, now);
-    if instance.is_some_and(|it| matches!(it.lifecycle, Lifecycle::Held | Lifecycle::Terminating)) {
+    if instance.is_some_and(|it| matches!(it.lifecycle, Lifecycle::Hooked | Lifecycle::Terminating))
+    {
         Some(Departure::Evicted)
     } else if is_faulty || event.is_some_and(|at| budget || at.since(now) < EVENT_IS_NEAR) {
         Some(Departure::Maintenance)

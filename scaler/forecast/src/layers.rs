@@ -1,6 +1,6 @@
 //! The cheapest way to hold hosts over the coming steps, when each is rented for a day at least.
 //!
-//! Hosts are laid on one at a time. Each is held whenever what it saves in lateness, beside those
+//! Hosts are laid on one at a time. Each is rented whenever what it saves in lateness, beside those
 //! below it, is worth more than its rent; a backward pass finds its best purchases and releases.
 
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub struct Terms {
     /// Those that cost nothing more to have, and the most that there can be.
     pub given: usize,
     pub most: usize,
-    /// For each rung that is held beyond those, how long it has to be. Longest first.
+    /// For each rung that is rented beyond those, how long it has to be. Longest first.
     pub bound: Vec<usize>,
     /// The first step for which one can be bought, and what is paid while it boots.
     pub first_purchase: usize,
@@ -24,7 +24,7 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// With no host held beyond the minimum.
+    /// With no host rented beyond the minimum.
     pub fn of(week: &Week, supply: &Supply, lead: Duration) -> Self {
         let rungs = |hosts: u32| supply.owned.saturating_add(hosts).div_ceil(week.rung) as usize;
         let (given, most, boot) =
@@ -35,9 +35,9 @@ impl Terms {
 
 /// How many rungs to hold in each step, given its loss for each size, and the price of that.
 pub fn cheapest(losses: &[impl AsRef<[f32]>], price: f32, terms: &Terms) -> Vec<usize> {
-    let mut held = vec![terms.given; losses.len()];
+    let mut rented = vec![terms.given; losses.len()];
     for layer in 0..terms.most.saturating_sub(terms.given) {
-        let gains = losses.iter().zip(&held).map(|(loss, &size)| {
+        let gains = losses.iter().zip(&rented).map(|(loss, &size)| {
             let at = |size: usize| loss.as_ref().get(size).copied().unwrap_or_default();
             price * (at(size) - at(size + 1)) - 1.0
         });
@@ -46,15 +46,15 @@ pub fn cheapest(losses: &[impl AsRef<[f32]>], price: f32, terms: &Terms) -> Vec<
         if bound.is_none() && !stays.contains(&true) {
             break;
         }
-        held.iter_mut().zip(stays).for_each(|(size, stays)| *size += usize::from(stays));
+        rented.iter_mut().zip(stays).for_each(|(size, stays)| *size += usize::from(stays));
     }
-    held
+    rented
 }
 
 /// The best that one rung can make of the steps from some step on, and its first move towards that.
 #[derive(Clone, Copy, Default)]
 struct Best {
-    /// If it is not held, and if it is held and could be released.
+    /// If it is not rented, and if it is rented and could be released.
     without: f32,
     with: f32,
     buys: bool,
@@ -63,7 +63,7 @@ struct Best {
     rest: f32,
 }
 
-/// In which steps to hold one more rung. `bound` is `None` if it is not held now.
+/// In which steps to hold one more rung. `bound` is `None` if it is not rented now.
 fn best_stays(gains: &[f32], bound: Option<usize>, terms: &Terms) -> Vec<bool> {
     let mut from_the_end: Vec<Best> = Vec::with_capacity(gains.len());
     for (step, gain) in gains.iter().enumerate().rev() {
@@ -82,7 +82,7 @@ fn best_stays(gains: &[f32], bound: Option<usize>, terms: &Terms) -> Vec<bool> {
             rest,
         });
     }
-    // For how many more steps it has to be held; `None` while it is not.
+    // For how many more steps it has to be rented; `None` while it is not.
     let mut bound = bound;
     let stays = from_the_end.iter().rev().map(|best| {
         bound = match bound {

@@ -38,7 +38,7 @@ pub fn lifecycle(member: &Member) -> Option<Lifecycle> {
         "EnteringStandby" | "Standby" | "Detaching" | "Detached" | "Terminating:Retained" => {
             Lifecycle::SetAside
         }
-        "Terminating:Wait" => Lifecycle::Held,
+        "Terminating:Wait" => Lifecycle::Hooked,
         "Terminating" | "Terminating:Proceed" => Lifecycle::Terminating,
         "Terminated" => return None,
         _ => Lifecycle::Pending,

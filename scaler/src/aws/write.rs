@@ -33,7 +33,7 @@ impl Writer<'_> {
             Call::Protect(instances) => self.protect(instances).await?,
             Call::SetDesired(desired) => self.set_desired(*desired).await?,
             Call::Terminate(instance) => self.terminate(instance).await?,
-            Call::Hold(instance) => self.hold(instance).await?,
+            Call::PutOff(instance) => self.put_off(instance).await?,
             Call::LetGo(instance) => self.let_go(instance).await?,
             Call::Ungroup(host) => self.ungroup(host).await?,
             Call::Release(host) => self.release(host).await?,
@@ -143,7 +143,7 @@ impl Writer<'_> {
         let mut members = group.iter().flat_map(|it| it.instances());
         let member = members.find(|it| it.instance_id() == Some(instance.as_str()));
         let counts = match member.and_then(instances::lifecycle) {
-            None | Some(Lifecycle::Held | Lifecycle::Terminating) => return Ok(()),
+            None | Some(Lifecycle::Hooked | Lifecycle::Terminating) => return Ok(()),
             Some(Lifecycle::Pending | Lifecycle::InService) => true,
             Some(Lifecycle::SetAside) => false,
         };
@@ -155,7 +155,7 @@ impl Writer<'_> {
         done_if(answer, |failure| failure.is_invalid_for("No managed instance found"))
     }
 
-    async fn hold(&self, instance: &InstanceId) -> Result<(), Failure> {
+    async fn put_off(&self, instance: &InstanceId) -> Result<(), Failure> {
         let request = (self.clients.writes.auto_scaling.record_lifecycle_action_heartbeat())
             .auto_scaling_group_name(self.owner.group)
             .lifecycle_hook_name(HOOK)

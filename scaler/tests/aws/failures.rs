@@ -20,7 +20,7 @@ fn every_call(rig: &Rig) -> [Call; 9] {
         Call::Protect(vec![instance.clone()]),
         Call::SetDesired(1),
         Call::Terminate(instance.clone()),
-        Call::Hold(instance.clone()),
+        Call::PutOff(instance.clone()),
         Call::LetGo(instance),
         Call::Ungroup(host.clone()),
         Call::Release(host),

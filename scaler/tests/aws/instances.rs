@@ -44,7 +44,7 @@ async fn an_instance_goes_from_launch_to_termination() {
     assert!(rig.sim.records().instances[0].is_up());
 
     rig.must(Call::Terminate(id.clone())).await;
-    assert_eq!((rig.instance(&id).await.lifecycle, end(&rig)), (Lifecycle::Held, None));
+    assert_eq!((rig.instance(&id).await.lifecycle, end(&rig)), (Lifecycle::Hooked, None));
     rig.go_to(12);
     rig.must(Call::LetGo(id.clone())).await;
     assert_eq!(rig.instance(&id).await.lifecycle, Lifecycle::Terminating);
@@ -173,11 +173,11 @@ async fn the_hook_holds_for_as_long_as_heartbeats_come_and_two_days_at_most() {
         rig.sim.replace_unhealthy(id.as_str());
         for now in (50..=last_heartbeat).step_by(50) {
             rig.go_to(now);
-            rig.must(Call::Hold(id.clone())).await;
+            rig.must(Call::PutOff(id.clone())).await;
         }
         rig.go_to(ends + 5);
         assert_eq!(end(&rig), Some((minute(ends), Cause::Unhealthy, None)));
-        assert_refused(rig.call(Call::Hold(id)).await, "No active Lifecycle Action");
+        assert_refused(rig.call(Call::PutOff(id)).await, "No active Lifecycle Action");
     }
 }
 
@@ -191,6 +191,6 @@ async fn an_event_counts_until_it_is_over_and_otherwise_ends_the_instance() {
     assert!(rig.instance(&ids[0]).await.event > Some(Default::default()));
     assert_eq!(rig.instance(&ids[1]).await.event, None);
     rig.go_to(14 * 24 * 60);
-    assert_eq!(rig.instance(&ids[0]).await.lifecycle, Lifecycle::Held);
+    assert_eq!(rig.instance(&ids[0]).await.lifecycle, Lifecycle::Hooked);
     assert_eq!(rig.instance(&ids[1]).await.lifecycle, Lifecycle::InService);
 }

@@ -18,7 +18,7 @@ async fn a_canary_that_never_joins_halts_it_until_the_template_is_mended() {
     world.set("");
     world.ci.queue("small", 8, hours(1));
     world.pass(hours(16)).await;
-    assert_eq!((world.count(Working), world.held(), world.bought(EAST)), (2, 2, 3));
+    assert_eq!((world.count(Working), world.rented(), world.bought(EAST)), (2, 2, 3));
 
     world.set("min_hosts: 3");
     world.aws.set_ami(EAST, "macs", &GroupSpec::default().ami);

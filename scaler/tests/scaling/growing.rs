@@ -44,7 +44,7 @@ async fn owned_macs_fill_first() {
     world.apply("warm: 0", &[group(EAST, "")], "");
     world.round().await;
     world.ci.queue("small", 2, hours(30));
-    world.until(hours(25), |it| it.held() == 0).await;
+    world.until(hours(25), |it| it.rented() == 0).await;
     assert!(world.ci.running.values().all(|(_, node, _)| node.as_str() == "mini"));
 }
 
@@ -91,7 +91,7 @@ async fn a_runner_goes_to_the_first_group_whose_hosts_would_fit_it() {
     world.apply("selector: {chip: m9}", &groups, "");
     world.ci.queue("small", 1, hours(1));
     world.pass(minutes(10)).await;
-    assert_eq!(world.held(), 2);
+    assert_eq!(world.rented(), 2);
     assert!(world.blockers().contains("no node group's hosts would fit it"));
 }
 
@@ -111,7 +111,7 @@ async fn a_warm_target_that_finds_no_room_buys_and_holds_hosts() {
     world.apply("warm: 3", &[group(EAST, "")], "");
     world.pass(hours(26)).await;
     let warm = world.ci.cluster.pool_views(world.ci.now)[0].warm;
-    assert_eq!((warm, world.bought(EAST), world.held()), (3, 2, 2));
+    assert_eq!((warm, world.bought(EAST), world.rented()), (3, 2, 2));
 }
 
 #[tokio::test]
@@ -120,7 +120,7 @@ async fn a_schedule_has_its_hosts_ready_on_time_and_pays_the_least_that_it_can()
         "{cron: '0 8 * * 1-5', set: {min_hosts: 1}}, {cron: '0 18 * * 1-5', set: {min_hosts: 0}}";
     let mut world = World::new(&format!("schedule: {{time_zone: UTC, rules: [{rules}]}}")).await;
     world.pass(hours(1)).await;
-    assert_eq!(world.held(), 0);
+    assert_eq!(world.rented(), 0);
     for day in 0..5 {
         // Each call begins with a round, so this has one at the time that the order is due.
         world.pass(minutes(30)).await;
@@ -130,8 +130,9 @@ async fn a_schedule_has_its_hosts_ready_on_time_and_pays_the_least_that_it_can()
     }
     // From Monday to Tuesday, and from Wednesday on: a host for Friday alone would cost a whole day.
     let hosts = world.aws.records().hosts;
-    let held = hosts.iter().map(|it| it.released.unwrap().duration_since(it.allocated).as_hours());
-    assert_eq!(held.collect::<Vec<_>>(), [34, 58]);
+    let rented =
+        hosts.iter().map(|it| it.released.unwrap().duration_since(it.allocated).as_hours());
+    assert_eq!(rented.collect::<Vec<_>>(), [34, 58]);
 }
 
 #[tokio::test]

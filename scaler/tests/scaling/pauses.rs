@@ -84,7 +84,7 @@ async fn start_job(world: &mut World) {
 /// With no more demand the job ends in peace, and nothing is left at AWS or in the store.
 async fn assert_winds_down(mut world: World) {
     world.set("");
-    world.until(hours(30), |it| it.held() == 0 && it.hosts().is_empty()).await;
+    world.until(hours(30), |it| it.rented() == 0 && it.hosts().is_empty()).await;
     assert_eq!((world.ci.running.len(), world.ci.queued.len()), (0, 0));
     assert_eq!(world.aws.records().desired(EAST, "macs"), Some(0));
 }
@@ -161,7 +161,7 @@ async fn a_release_takes_no_host_that_is_wanted_by_then() {
         let mut world = World::with_hosts(1, "").await;
         world.set("");
         assert_eq!(pause_before(&mut world, action, start_job).await, [action]);
-        assert_eq!((world.bought(EAST), world.held(), world.count(Working)), (2, 1, 1));
+        assert_eq!((world.bought(EAST), world.rented(), world.count(Working)), (2, 1, 1));
         assert_winds_down(world).await;
     }
 }

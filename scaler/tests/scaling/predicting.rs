@@ -22,12 +22,12 @@ async fn a_seeded_forecast_has_hosts_ready_before_the_first_job() {
     world.round().await;
     seed(&mut world);
     world.pass(minutes(10)).await;
-    assert_eq!(world.held(), 0);
+    assert_eq!(world.rented(), 0);
     let forecast = &world.ci.cluster.scaler_plan().unwrap().forecasts[0];
     assert_eq!(forecast.hours.iter().map(|hour| hour.jobs).max(), Some(36));
 
     world.until(minutes(170), |it| it.count(Working) >= 3).await;
-    assert!(world.held() <= 4 && world.plan().contains("the forecast says"));
+    assert!(world.rented() <= 4 && world.plan().contains("the forecast says"));
 }
 
 #[tokio::test]
@@ -69,7 +69,7 @@ async fn a_queue_spends_a_budget_at_the_months_pace_and_always_keeps_one_host() 
     world.pass(hours(15)).await;
     world.apply("", &[group(EAST, "")], "monthly_budget: 100");
     world.ci.queue("small", 100, hours(1));
-    world.until(hours(15), |it| it.held() == 1).await;
+    world.until(hours(15), |it| it.rented() == 1).await;
     world.pass(hours(2)).await;
     assert_eq!((world.bought(EAST), world.ci.running.len()), (3, 2));
 }

@@ -80,7 +80,7 @@ async fn a_scrub_that_never_ends_is_given_up_on() {
     let mut world = scrubbing(2).await;
     world.aws.set_host_state(world.hosts()[0].title(), "pending");
     world.until(hours(7), |it| it.count(Working) == 2).await;
-    world.until(hours(20), |it| it.held() == 2).await;
+    world.until(hours(20), |it| it.rented() == 2).await;
 }
 
 #[tokio::test]
@@ -170,7 +170,7 @@ async fn a_node_that_an_operator_cordoned_is_left_to_them() {
     assert_eq!(world.terminated(), 0);
     assert!(world.problems().contains("as its node is cordoned"));
     world.set("max_hosts: 0");
-    world.until(hours(1), |it| it.held() == 0).await;
+    world.until(hours(1), |it| it.rented() == 0).await;
 }
 
 #[tokio::test]

@@ -62,7 +62,7 @@ async fn an_adopted_instance_that_never_reports_goes_once_no_job_could_be_left()
     world.ci.now = world.ci.now + hours(115);
     world.pass(minutes(170)).await;
     assert_eq!((world.terminated(), world.ci.finished.len()), (0, 1));
-    world.until(hours(6), |it| it.held() == 0).await;
+    world.until(hours(6), |it| it.rented() == 0).await;
 }
 
 #[tokio::test]

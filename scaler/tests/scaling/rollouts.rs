@@ -32,7 +32,9 @@ async fn hosts_that_will_be_released_anyway_are_not_replaced() {
     assert!(world.plan().contains("more to be released by themselves") || world.round().await);
 
     world.set("min_hosts: 1, replace_after: 26h");
-    world.until(hours(23), |it| it.held() == 1 && it.rollout().rollout.stage == Stage::Done).await;
+    world
+        .until(hours(23), |it| it.rented() == 1 && it.rollout().rollout.stage == Stage::Done)
+        .await;
     assert_eq!(world.aws.records().instances.len(), 5);
 }
 

@@ -17,7 +17,7 @@ async fn a_young_host_works_through_its_paid_day_and_then_goes() {
     world.pass(minutes(45)).await;
     assert_eq!((world.count(Surplus), world.terminated()), (1, 0));
     world.until(minutes(40), |it| it.hosts().is_empty()).await;
-    assert_eq!((world.bought(EAST), world.held(), world.events(EventKind::Released)), (1, 0, 1));
+    assert_eq!((world.bought(EAST), world.rented(), world.events(EventKind::Released)), (1, 0, 1));
     assert_eq!(world.aws.records().calls_of("ReleaseHosts").count(), 1);
     assert_eq!(world.ci.cluster.nodes().count(), 0);
     let cost = world.ci.cluster.host_views(true, world.ci.now)[0].cost.0;
@@ -62,7 +62,7 @@ async fn a_draining_host_stays_until_its_job_has_ended() {
             .set_admission(&world.node(0), Admission::Open, false, world.ci.now)
             .is_err()
     );
-    world.until(hours(4), |it| it.held() == 0).await;
+    world.until(hours(4), |it| it.rented() == 0).await;
     assert_eq!(world.ci.finished.len(), 3);
 }
 
@@ -119,7 +119,7 @@ async fn a_removed_group_is_wound_down_and_a_renamed_one_is_not() {
     world.apply("", &[], "");
     world.ci.queue("small", 1, hours(2));
     world.until(hours(4), |it| it.ci.cluster.groups().count() == 0).await;
-    assert_eq!((world.held(), world.ci.finished.len()), (0, 1));
+    assert_eq!((world.rented(), world.ci.finished.len()), (0, 1));
 }
 
 #[tokio::test]
@@ -128,7 +128,7 @@ async fn a_host_that_the_store_has_forgotten_is_found_and_released() {
     world.round().await;
     world.ci = crate::ci::Ci::new(world.ci.now);
     world.set("");
-    world.until(hours(26), |it| it.held() == 0).await;
+    world.until(hours(26), |it| it.rented() == 0).await;
     assert_eq!((world.bought(EAST), world.events(EventKind::Adopted)), (1, 1));
 }
 
@@ -145,7 +145,7 @@ async fn hosts_that_are_not_provably_ours_are_never_released() {
 
     world.aws.tag_host(&member, "tartfleet:cluster", "01010101");
     world.aws.tag_host(&member, "tartfleet:group", "macs");
-    world.until(hours(2), |it| it.held() == 1).await;
+    world.until(hours(2), |it| it.rented() == 1).await;
     assert_eq!(world.aws.records().held_hosts().next().unwrap().id, stranger);
 }
 
@@ -155,7 +155,7 @@ async fn a_release_that_is_refused_is_tried_until_it_works() {
     world.aws.deny(EAST, &["ReleaseHosts"]);
     world.set("");
     world.pass(hours(26)).await;
-    assert_eq!((world.held(), world.count(Releasing)), (1, 1));
+    assert_eq!((world.rented(), world.count(Releasing)), (1, 1));
     assert!(world.problems().contains("cannot release h-"), "{}", world.problems());
     world.aws.deny(EAST, &[]);
     world.until(minutes(5), |it| it.hosts().is_empty()).await;
@@ -169,7 +169,7 @@ async fn a_group_whose_hosts_aws_allocates_grows_and_shrinks_too() {
     world.until(hours(2), |it| it.ci.finished.len() == 6).await;
     assert_eq!((world.bought(EAST), world.events(EventKind::Bought)), (2, 2));
     world.until(hours(25), |it| it.hosts().is_empty()).await;
-    assert_eq!((world.held(), world.aws.records().calls_of("AllocateHosts").count()), (0, 0));
+    assert_eq!((world.rented(), world.aws.records().calls_of("AllocateHosts").count()), (0, 0));
 }
 
 #[tokio::test]

@@ -189,7 +189,7 @@ impl World {
     }
 
     /// By AWS's account.
-    pub fn held(&self) -> usize {
+    pub fn rented(&self) -> usize {
         self.aws.records().held_hosts().count()
     }
 

@@ -82,7 +82,7 @@ impl Aws {
                 stop_billing(&id);
             }
             // Hosts come in their group and instances protected, and no hook ever holds one.
-            Call::Group(_) | Call::Protect(_) | Call::Hold(_) | Call::LetGo(_) => {}
+            Call::Group(_) | Call::Protect(_) | Call::PutOff(_) | Call::LetGo(_) => {}
         }
         Ok(())
     }

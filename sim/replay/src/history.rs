@@ -18,7 +18,7 @@ pub struct Rental {
     pub id: HostId,
     pub price_per_hour: Money,
     pub allocated: Time,
-    /// `None` if it is still held.
+    /// `None` if it is still rented.
     pub terminated: Option<Time>,
 }
 
@@ -31,7 +31,7 @@ pub struct Run {
 }
 
 impl Rental {
-    /// `None` if it is still held.
+    /// `None` if it is still rented.
     pub fn billed_until(&self) -> Option<Time> {
         self.terminated.map(|at| at.max(self.allocated + MINIMUM_RENTAL))
     }

@@ -61,7 +61,7 @@ impl Aws {
         self.in_region(region, |region| region.stock = hosts.into());
     }
 
-    /// How many hosts can be held at once. `None` is no limit.
+    /// How many hosts can be allocated at once. `None` is no limit.
     pub fn set_quota(&self, region: &str, hosts: impl Into<Option<usize>>) {
         self.in_region(region, |region| region.quota = hosts.into());
     }

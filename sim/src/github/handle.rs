@@ -56,7 +56,7 @@ impl GitHub {
         self.shared.change(|world| world.approve(job))
     }
 
-    /// Ends a running job now. One that has yet to start is no longer held.
+    /// Ends a running job now. One that has yet to start is no longer endless.
     pub fn release(&self, job: JobId) -> Result<()> {
         self.shared.change(|world| world.release(job))
     }

@@ -28,7 +28,7 @@ pub struct JobSpec {
     #[serde(with = "crate::human")]
     pub duration: Duration,
     /// Whether it runs until it is released, whatever its duration.
-    pub held: bool,
+    pub endless: bool,
     pub needs_approval: bool,
     /// How it ends if nothing interferes.
     pub result: Conclusion,
@@ -98,7 +98,7 @@ impl Default for JobSpec {
             in_run_of: None,
             attempt: 1,
             duration: Duration::ZERO,
-            held: false,
+            endless: false,
             needs_approval: false,
             result: Conclusion::Success,
         }
@@ -126,8 +126,8 @@ impl JobSpec {
     }
 
     #[must_use]
-    pub fn held(self) -> Self {
-        Self { held: true, ..self }
+    pub fn endless(self) -> Self {
+        Self { endless: true, ..self }
     }
 
     #[must_use]

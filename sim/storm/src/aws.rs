@@ -31,7 +31,7 @@ impl Aws {
         }
     }
 
-    pub fn held(&self) -> impl Iterator<Item = &SeenHost> {
+    pub fn rented(&self) -> impl Iterator<Item = &SeenHost> {
         self.survey.hosts.iter().filter(|host| !matches!(host.condition, Condition::Released(_)))
     }
 
@@ -90,7 +90,7 @@ impl Aws {
                 return Ok(Some(id));
             }
             // Instances come protected, and there is no health check for the hook to hold up.
-            Call::Protect(_) | Call::Hold(_) | Call::LetGo(_) => {}
+            Call::Protect(_) | Call::PutOff(_) | Call::LetGo(_) => {}
         }
         Ok(None)
     }

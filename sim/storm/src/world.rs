@@ -165,7 +165,7 @@ impl World {
             }
         }
         aws.step(env).map_err(text)?;
-        if aws.held().count() > MAX_HOSTS {
+        if aws.rented().count() > MAX_HOSTS {
             return Err("more hosts were bought than max_hosts allows".into());
         }
         // An instance has its certificate only once its joining is stored, and tries until then.
@@ -333,7 +333,7 @@ impl World {
                     .keys()
                     .map(|it| format!("the registration of {it} is left")),
             )
-            .chain(self.aws.held().map(|host| format!("the host {} is left", host.id)))
+            .chain(self.aws.rented().map(|host| format!("the host {} is left", host.id)))
             .chain(
                 self.store
                     .rows

@@ -124,7 +124,7 @@ impl Listener {
     }
 
     pub fn queue(&self) -> JobId {
-        self.api.github.queue(JobSpec::new(["mac"]).held())
+        self.api.github.queue(JobSpec::new(["mac"]).endless())
     }
 }
 

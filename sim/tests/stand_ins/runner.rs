@@ -48,7 +48,7 @@ impl Rig {
     }
 
     async fn running_job(&self) -> JobId {
-        let job = self.api.github.queue(JobSpec::new(["macos"]).held());
+        let job = self.api.github.queue(JobSpec::new(["macos"]).endless());
         self.api.until(|seen| seen.is(job, JobState::InProgress)).await;
         job
     }

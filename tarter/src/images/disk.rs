@@ -77,8 +77,8 @@ impl Disk {
         self.wanted.subscribe()
     }
 
-    /// No image is deleted while this is held. A clone of one that has gone would pull it again.
-    pub async fn hold(&self, image: &ImageRef) -> RwLockReadGuard<'_, ()> {
+    /// No image is deleted while this lasts. A clone of one that has gone would pull it again.
+    pub async fn reserve(&self, image: &ImageRef) -> RwLockReadGuard<'_, ()> {
         for (name, pulled) in &mut self.ledger.lock().pulled {
             if name == image || pulled.digest.as_ref() == Some(image) {
                 pulled.used = now();

@@ -39,7 +39,7 @@ impl Vm {
         let access = async { Access::grant(spec, &shared.options.share_folders) };
         let access = self.step(&attempt, Step::Folders, access).await?;
         self.step(&attempt, Step::Room, shared.disk.make_room(tart, 0)).await?;
-        let image_held = shared.disk.hold(&spec.image).await;
+        let reservation = shared.disk.reserve(&spec.image).await;
         let admit = attempt.admit(&spec.image, &listing, neighbours);
         let source = self.step(&attempt, Step::Check, admit).await.inspect_err(|_| {
             // The controller was told something that is no longer true.
@@ -48,7 +48,7 @@ impl Vm {
 
         self.power = Power::Unknown;
         self.step(&attempt, Step::Clone, tart.clone_vm(&source, name)).await?;
-        drop(image_held);
+        drop(reservation);
         self.step(&attempt, Step::Size, tart.set(name, spec)).await?;
         let machine = tart.run(name, &access, &self.shared.notes.tart_log(name));
         self.power = Power::Ours(machine.map_err(|error| Step::Boot.failed(error))?);

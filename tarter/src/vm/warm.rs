@@ -107,7 +107,7 @@ impl Keeper<'_> {
                 None => self.reopen().await,
             };
             let error = match opened {
-                Ok(mut ready) => match self.hold(&mut ready).await {
+                Ok(mut ready) => match self.await_taking(&mut ready).await {
                     Ok(()) => return Ok(ready),
                     Err(error) => error,
                 },
@@ -125,7 +125,10 @@ impl Keeper<'_> {
     }
 
     /// Returns once the guest is taken, has the best program to be had, and has answered.
-    async fn hold(&mut self, Ready { session, program }: &mut Ready) -> Result<(), tart::Error> {
+    async fn await_taking(
+        &mut self,
+        Ready { session, program }: &mut Ready,
+    ) -> Result<(), tart::Error> {
         let Self { shared, note, .. } = *self;
         loop {
             tokio::select! {

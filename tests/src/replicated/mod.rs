@@ -158,8 +158,8 @@ impl Replicated {
         self.github.wait_until(PATIENCE, |it| it.is(job, state)).await.unwrap()
     }
 
-    pub async fn start_held_job(&self, source: Source) -> JobId {
-        let job = self.github.queue(Self::job(source).held());
+    pub async fn start_endless_job(&self, source: Source) -> JobId {
+        let job = self.github.queue(Self::job(source).endless());
         self.until_job(job, JobState::InProgress).await;
         job
     }

@@ -30,7 +30,7 @@ async fn until_busy(fleet: &Deployment, runners: usize) {
 async fn an_old_backup_brings_back_the_fleet_and_undoes_nothing_that_is_alive_or_revoked() {
     let mut fleet = Deployment::with_pool("max_runners: 7, idle_timeout: 2s", 1).await;
     let leaver = member(&fleet, Role::Admin, "leaver").await;
-    let old = fleet.start_held_job().await;
+    let old = fleet.start_endless_job().await;
     on_file(&fleet, "backup", "old").await.unwrap();
     assert_eq!(fs::metadata(fleet.path("old")).unwrap().permissions().mode() & 0o777, 0o600);
 
@@ -38,7 +38,7 @@ async fn an_old_backup_brings_back_the_fleet_and_undoes_nothing_that_is_alive_or
     fleet.tartfleet(&["cordon", "mac-1"]).await.unwrap();
     fleet.apply_pool("max_runners: 9, idle_timeout: 2s").await;
     fleet.add_node(Behaviour::default()).await;
-    let new = fleet.start_held_job().await;
+    let new = fleet.start_endless_job().await;
     let file = fleet.path("old").display().to_string();
     let preview = fleet.tartfleet(&["restore", "--dry-run", &file]).await.unwrap();
     assert_eq!(fleet.get("pools").await[0]["max_runners"], 9);
@@ -64,11 +64,11 @@ async fn an_old_backup_brings_back_the_fleet_and_undoes_nothing_that_is_alive_or
 
 async fn a_lost_etcd_is_restored_while_a_node_that_the_backup_lacks_runs_a_job(source: Source) {
     let mut fleet = Deployment::on(source, "idle_timeout: 2s", 1).await;
-    let old = fleet.start_held_job().await;
+    let old = fleet.start_endless_job().await;
     fleet.tartfleet(&["cordon", "mac-1"]).await.unwrap();
     on_file(&fleet, "backup", "old").await.unwrap();
     fleet.add_node(Behaviour::default()).await;
-    let new = fleet.start_held_job().await;
+    let new = fleet.start_endless_job().await;
 
     fleet.controller.stop(Signal::SIGTERM).await.unwrap();
     let everything = json!({"key": "AA==", "range_end": "AA=="});

@@ -9,7 +9,7 @@ use tartfleet_tests::{Deployment, SECRET, Source, eventually, on_every_source};
 
 async fn a_queued_job_and_a_running_one_survive_a_killed_controller(source: Source) {
     let mut fleet = Deployment::on(source, "max_runners: 1, idle_timeout: 2s", 1).await;
-    let running = fleet.start_held_job().await;
+    let running = fleet.start_endless_job().await;
     let queued = fleet.github.queue(JobSpec::new(["macos"]));
     fleet
         .github_sees(|it| it.webhooks.iter().filter(|it| it.answers == [Some(200)]).count() == 3)
@@ -48,7 +48,7 @@ async fn a_standby_passes_webhooks_on_and_takes_over() {
 #[tokio::test]
 async fn a_webhook_is_not_acknowledged_while_etcd_is_down() {
     let mut fleet = Deployment::with_pool("idle_timeout: 2s", 1).await;
-    let running = fleet.start_held_job().await;
+    let running = fleet.start_endless_job().await;
     fleet
         .github_sees(|it| {
             it.webhooks.len() == 2 && it.webhooks.iter().all(|it| !it.answers.is_empty())

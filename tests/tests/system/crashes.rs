@@ -117,7 +117,7 @@ async fn tarter_is_killed_at_every_step_and_each_job_runs_once(version: Version)
     }
 
     // In the middle of a job, and then for long enough to miss its end.
-    let job = fleet.start_held_job().await;
+    let job = fleet.start_endless_job().await;
     kill_and_restart(&mut fleet).await;
     eventually("the job is adopted", async || {
         fleet.get("nodes").await[0]["status"]["vms"][0]["guest_heard"] == true
@@ -137,7 +137,7 @@ async fn a_host_crash_fails_its_job_and_leaves_the_evidence_and_other_peoples_vm
     let mut fleet = one_node(version).await;
     let mac = fleet.nodes[0].mac.with_tart_home(fleet.path("mac-1/tart"));
     mac.create_vm("mine").unwrap();
-    fleet.start_held_job().await;
+    fleet.start_endless_job().await;
     let mut job = String::new();
     eventually("the node has the job's start in its log", async || {
         job = fleet.get("jobs").await.first().and_then(|it| it["id"].as_str()).unwrap_or("").into();

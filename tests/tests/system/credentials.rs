@@ -103,7 +103,7 @@ async fn one_fleet_serves_a_repository_two_organisations_and_an_enterprise(sourc
         fleet.add_node(Default::default()).await;
     }
     let jobs = pools.map(|(name, _, repository, _)| {
-        fleet.github.queue(JobSpec::new([name]).repository(repository).held())
+        fleet.github.queue(JobSpec::new([name]).repository(repository).endless())
     });
     let records = fleet.github_sees(|it| it.count(JobState::InProgress) == 4).await;
     let in_group: Vec<_> = records.registrations.iter().filter(|it| it.group == group).collect();

@@ -61,7 +61,7 @@ fn hostile_job() -> JobSpec {
     JobSpec {
         name: MARKUP.into(),
         branch: format!("fix/{MARKUP}"),
-        ..JobSpec::new(["macos"]).held()
+        ..JobSpec::new(["macos"]).endless()
     }
 }
 

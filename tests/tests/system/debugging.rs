@@ -86,6 +86,8 @@ async fn the_next_failed_job_of_a_repository_is_held_while_others_run(source: So
     };
     let job = url(failed, "acme/app");
     assert!(fleet.tartfleet(&["why", &job]).await.unwrap().contains("tartfleet shell"));
+    let grid = fleet.admin.page("/nodes").await.unwrap();
+    assert!(grid.contains(&format!(r#"<b>held</b><a href="/jobs/{}""#, vm.job.unwrap())), "{grid}");
     let seen = fleet.tartfleet(&["shell", &job, "--", "sh", "-c", "cat run; echo $FLAVOUR"]).await;
     assert_eq!(seen.unwrap(), format!("{}\nmint\n", run_of(failed)));
     let gone = fleet.tartfleet(&["shell", &url(other, "acme/other")]).await.unwrap_err();
@@ -171,7 +173,7 @@ async fn a_shell_is_for_operators_and_ends_with_their_credentials_or_the_hold() 
     let said = String::from_utf8(ended.stderr).unwrap();
     assert!(!ended.status.success() && said.contains("has ended, and its VM is gone"), "{said}");
 
-    let running = fleet.start_held_job().await;
+    let running = fleet.start_endless_job().await;
     let runner = fleet.admin.runners(false).await.unwrap().remove(0).runner.name;
     let refusal = fleet.tartfleet(&["shell", runner.as_str()]).await.unwrap_err();
     assert!(refusal.contains("still running"), "{refusal}");

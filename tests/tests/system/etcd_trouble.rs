@@ -45,7 +45,7 @@ async fn losing_one_member_costs_no_term_and_no_webhook() {
 #[tokio::test(flavor = "multi_thread")]
 async fn with_etcd_down_jobs_finish_and_status_says_so_though_none_leads() {
     let mut fleet = Replicated::start(forgiving()).await;
-    let running = fleet.start_held_job(Source::GITHUB_COM).await;
+    let running = fleet.start_endless_job(Source::GITHUB_COM).await;
     assert!(acknowledges(&fleet, 9001).await);
     (0..3).for_each(|member| fleet.strike(Part::Etcd, member, Fault::Kill));
     for source in [Source::Webhooks, Source::GITHUB_COM] {
@@ -107,7 +107,7 @@ async fn a_standby_takes_over_after_a_compaction_and_a_new_password() {
 async fn a_full_etcd_is_freed_once_the_user_may_even_though_none_leads() {
     let etcd_flags = &["--quota-backend-bytes=4000000"];
     let mut fleet = Replicated::start(Layout { etcd_flags, ..forgiving() }).await;
-    let running = fleet.start_held_job(Source::Webhooks).await;
+    let running = fleet.start_endless_job(Source::Webhooks).await;
     let mut root = fleet.etcd.root(0).await;
     eventually("old revisions fill etcd", async || {
         root.put("another's", vec![0; 200_000], None).await.ok();

@@ -33,7 +33,7 @@ async fn why_follows_a_job_from_its_wait_to_its_end(source: Source) {
     }
     fleet.tartfleet(&["cordon", "mac-1"]).await.unwrap();
     let (name, branch) = ("build \u{1b}[31m".into(), "fix/\u{202e}it".into());
-    let job = fleet.github.queue(JobSpec { name, branch, ..JobSpec::new(["macos"]).held() });
+    let job = fleet.github.queue(JobSpec { name, branch, ..JobSpec::new(["macos"]).endless() });
     let (url, id) = (url(&fleet, job), job.0.to_string());
     let title = "build  [31m in acme/app, on fix/ it";
     why_says(&fleet, &url, &[title, "queued in macos", "1 node: 1 cordoned", "uncordon"]).await;

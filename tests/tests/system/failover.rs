@@ -38,7 +38,7 @@ async fn jobs_run_whatever_befalls_the_active(part: Part) {
         fleet.controllers.iter().all(|it| it.is_active() || it.logs().contains("on standby"))
     })
     .await;
-    let running = fleet.start_held_job(Source::Webhooks).await;
+    let running = fleet.start_endless_job(Source::Webhooks).await;
     for fault in FAULTS {
         let copy = fleet.active(part).await;
         fleet.strike(part, copy, fault);

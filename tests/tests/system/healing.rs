@@ -45,7 +45,7 @@ async fn a_job_whose_queued_never_came_runs_and_one_whose_completed_never_came_s
     drop_events(&fleet, 1.0);
     fleet.github.cancel(cancelled).unwrap();
     counted(0).await;
-    let unheard = fleet.github.queue(JobSpec::new(["macos"]).repository("acme/new").held());
+    let unheard = fleet.github.queue(JobSpec::new(["macos"]).repository("acme/new").endless());
     counted(1).await;
 
     let fleet = fleet.and("idle_timeout: 2s", 1).await;
@@ -80,7 +80,7 @@ async fn a_runner_that_github_has_forgotten_is_replaced(source: Source) {
 async fn a_job_finishes_though_github_calls_its_runner_idle(source: Source) {
     let fleet = swept_often(source, "idle_timeout: 2s", 1).await;
     fleet.github.change_faults(|faults| faults.busy_runners_look_idle = true);
-    let job = fleet.start_held_job().await;
+    let job = fleet.start_endless_job().await;
     fleet.tartfleet(&["drain", "mac-1"]).await.unwrap();
     let listings = |it: &tartfleet_sim::github::Records| {
         it.calls_to(Endpoint::ListRunners).chain(it.calls_to(Endpoint::ListAgents)).count()
@@ -140,7 +140,7 @@ on_every_source!(
 #[tokio::test]
 async fn only_our_dead_registrations_are_swept_and_only_on_a_whole_listing() {
     let fleet = swept_often(Source::Webhooks, "", 1).await;
-    let job = fleet.start_held_job().await;
+    let job = fleet.start_endless_job().await;
     let live = fleet.github.records().registrations.remove(0).name;
     let dead = format!("{}-000000000000", live.rsplit_once('-').unwrap().0);
     fleet.github.inject(RestFault::new(Effect::LaterPagesFail(502)).on(Endpoint::ListRunners));

@@ -126,7 +126,7 @@ async fn a_booted_vm_waits_while_github_refuses_its_token() {
 
 async fn a_job_is_stopped_at_job_timeout(source: Source) {
     let fleet = Deployment::on(source, "job_timeout: 1s", 1).await;
-    fleet.start_held_job().await;
+    fleet.start_endless_job().await;
     assert!(fleet.assert_nothing_left().await.jobs[0].killed);
     let listing = fleet.tartfleet(&["get", "runners", "--all"]).await.unwrap();
     assert!(listing.contains("Finished") && listing.contains("job_timeout"), "{listing}");

@@ -118,7 +118,7 @@ async fn import_gets_past_the_listings_cap_and_a_rate_limit_or_writes_nothing() 
 #[tokio::test]
 async fn what_was_seeded_and_what_has_run_is_exported_once_also_by_a_new_leader() {
     let mut fleet = Deployment::with_pool("", 1).await;
-    let job = fleet.start_held_job().await;
+    let job = fleet.start_endless_job().await;
     eventually("GitHub has named the job", async || {
         fleet.admin.runners(false).await.unwrap().iter().any(|it| it.runner.job.is_some())
     })
@@ -175,7 +175,7 @@ async fn cost_adds_up_to_the_bill_however_it_is_divided() {
     eventually("there is an instance", async || node(&fleet).await.is_some()).await;
     let instance = node(&fleet).await.unwrap();
     fleet.add_instance(instance.as_str(), Default::default()).await;
-    fleet.start_held_job().await;
+    fleet.start_endless_job().await;
 
     let since = days_ago(1).to_string();
     let cost = async |by| {

@@ -30,7 +30,7 @@ async fn filters_narrow_a_listing_and_one_that_could_never_match_is_refused() {
         json_of(&fleet, "cordon mac-2").await,
         json!({"node": "mac-2", "state": "cordoned"})
     );
-    let job = fleet.start_held_job().await;
+    let job = fleet.start_endless_job().await;
     eventually("its job runs", async || fleet.get("jobs").await[0]["state"] == "running").await;
     let unmatched = fleet.github.queue(JobSpec::new(["linux"]));
     eventually("it is heard of", async || fleet.admin.jobs(true).await.unwrap().len() == 2).await;

@@ -14,7 +14,7 @@ async fn a_silent_node_is_lost_and_its_job_still_finishes() {
     .await;
     fleet.apply_pool("idle_timeout: 2s").await;
     fleet.add_node(Behaviour::default()).await;
-    let building = fleet.start_held_job().await;
+    let building = fleet.start_endless_job().await;
     let status = &fleet.get("nodes").await[0]["status"];
     assert!(status["usage"]["memory_total_bytes"].as_u64() > Some(0), "{status}");
     assert!(status["checks"][0]["state"] == "passed" && status["vms"][0].is_object(), "{status}");
@@ -65,7 +65,7 @@ async fn a_cordoned_node_gets_no_work_until_it_is_uncordoned() {
 #[tokio::test]
 async fn a_forced_drain_stops_the_job() {
     let fleet = Deployment::with_pool("idle_timeout: 2s", 1).await;
-    fleet.start_held_job().await;
+    fleet.start_endless_job().await;
     fleet.tartfleet(&["drain", "mac-1", "--force", "--wait"]).await.unwrap();
     assert!(fleet.assert_nothing_left().await.jobs[0].killed);
 
@@ -76,7 +76,7 @@ async fn a_forced_drain_stops_the_job() {
 
 async fn a_drain_waits_for_the_job_and_then_the_node_can_be_removed(source: Source) {
     let fleet = Deployment::on(source, "", 1).await;
-    let job = fleet.start_held_job().await;
+    let job = fleet.start_endless_job().await;
     let refusal = fleet.tartfleet(&["remove", "mac-1"]).await.unwrap_err();
     assert!(refusal.contains("tartfleet drain mac-1 --wait"), "{refusal}");
 

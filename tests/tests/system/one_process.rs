@@ -83,7 +83,7 @@ pools: [{{name: macos, image: registry.example.com/ci/xcode:26, demand: webhook,
     };
 
     let mut first = start().await;
-    let job = github.queue(JobSpec::new(["macos"]).held());
+    let job = github.queue(JobSpec::new(["macos"]).endless());
     github.wait_until(PATIENCE, |it| it.is(job, JobState::InProgress)).await.unwrap();
     assert!(run(&mut up()).await.unwrap_err().contains("another process is using it"));
     eventually("a warm VM is beside it", async || mac.vms().unwrap().len() == 2).await;

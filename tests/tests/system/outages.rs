@@ -14,7 +14,7 @@ async fn an_outage_stops_no_job_and_the_backlog_clears_afterwards(source: Source
         .await
         .and("idle_timeout: 2s", 1)
         .await;
-    let running = fleet.start_held_job().await;
+    let running = fleet.start_endless_job().await;
     fleet.github.change_faults(|faults| {
         faults.rest = vec![RestFault::new(Effect::Status(503))];
         faults.webhooks.drop = 1.0;
@@ -130,7 +130,7 @@ async fn an_outage_of_sqs_stops_no_job_and_its_backlog_clears() {
     fleet.add_node(Default::default()).await;
     fleet.wait_for_sweeps().await;
     queue.forward(fleet.github.capture_webhooks(Hook::signed(SECRET)));
-    let running = fleet.start_held_job().await;
+    let running = fleet.start_endless_job().await;
     assert!(fleet.tartfleet(&["doctor"]).await.unwrap().contains("messages wait"));
 
     relay.send_replace(false);

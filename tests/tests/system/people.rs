@@ -104,7 +104,7 @@ async fn credentials_expire_on_a_connection_that_stays_open() {
 #[tokio::test]
 async fn revoking_ends_open_streams_and_outlasts_the_controller() {
     let mut fleet = Deployment::with_pool("", 1).await;
-    fleet.start_held_job().await;
+    fleet.start_endless_job().await;
     let runner = fleet.admin.runners(false).await.unwrap()[0].runner.name.to_string();
     let (ada, scaler) =
         (member(&fleet, Role::Operator, "ada").await, member(&fleet, Role::Scaler, "s").await);

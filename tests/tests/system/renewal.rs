@@ -22,7 +22,7 @@ async fn a_job_outlasts_every_certificate_and_a_mac_that_was_off_joins_again() {
     let mut fleet = fleet.and("", 1).await;
     let token = fleet.admin.create_token(Role::Node, Duration::from_mins(5), 2).await.unwrap();
     join(&fleet, &token, Role::Node, "off", "off").await.unwrap();
-    let job = fleet.start_held_job().await;
+    let job = fleet.start_endless_job().await;
 
     let held = |folder, role| Credentials::load(&fleet.path(folder), role).unwrap();
     let expiry = |folder, role| held(folder, role).identity().unwrap().expires;

@@ -108,7 +108,7 @@ async fn a_mac_that_fails_every_start_is_set_aside_until_a_test_vm_passes() {
 
     sick.iter().for_each(|node| node.mac.change(|mac| mac.faults.clear()).unwrap());
     eventually("they return", async || quarantined().await == 0).await;
-    let jobs = [(); 6].map(|()| fleet.github.queue(JobSpec::new(["macos"]).held()));
+    let jobs = [(); 6].map(|()| fleet.github.queue(JobSpec::new(["macos"]).endless()));
     fleet.github_sees(|it| it.count(JobState::InProgress) == 6).await;
     jobs.into_iter().for_each(|job| fleet.github.release(job).unwrap());
     fleet.assert_all_ran().await;

@@ -51,7 +51,7 @@ async fn a_set_in_a_named_group_is_adopted_with_its_backlog() {
 #[tokio::test]
 async fn removing_a_pool_drains_it_and_then_removes_its_set() {
     let fleet = Deployment::on(Source::GITHUB_COM, "", 1).await;
-    let job = fleet.start_held_job().await;
+    let job = fleet.start_endless_job().await;
     fleet.apply("pools: []").await.unwrap();
     fleet.github_sees(|it| it.scale_sets[0].capacities.last() == Some(&0)).await;
     fleet.github.release(job).unwrap();
@@ -111,7 +111,7 @@ async fn no_flaw_in_a_message_strands_or_kills_a_job() {
         [EarlyCompletion, ZeroStatistics, NoStatistics, Unparseable, UnknownMessage, EmptyAnswer]
     {
         fleet.github.inject_flaw(flaw.times(1));
-        let job = fleet.start_held_job().await;
+        let job = fleet.start_endless_job().await;
         fleet.github.release(job).unwrap();
         fleet.assert_all_ran().await;
     }
@@ -155,7 +155,7 @@ async fn a_pool_that_moves_under_load_serves_what_its_old_set_was_given() {
     fleet.status_says("No problems.").await;
 
     for group in ["ios", "IOS"] {
-        let (long, short) = (fleet.start_held_job().await, fleet.start_held_job().await);
+        let (long, short) = (fleet.start_endless_job().await, fleet.start_endless_job().await);
         let assigned = fleet.github.queue(JobSpec::new(["macos"]));
         eventually("it waits", async || fleet.get("pools").await[0]["queued"] == 1).await;
         // The first is another set. The second is the same one by another name.

@@ -133,7 +133,7 @@ async fn from_no_host_through_a_new_ami_and_back_with_the_scaler_killed_around_e
     let victim = cloud.victim.clone();
     cloud.aws.on_call(move |call, when| victim.lock().unwrap().meet(call, when));
 
-    let held = [(); 4].map(|()| cloud.it.github.queue(JobSpec::new(["macos"]).held()));
+    let held = [(); 4].map(|()| cloud.it.github.queue(JobSpec::new(["macos"]).endless()));
     cloud.until("four jobs run", async |it| it.jobs(JobState::InProgress) == 4).await;
     assert_eq!(cloud.aws.records().hosts.len(), 2);
 
@@ -175,7 +175,7 @@ async fn from_no_host_through_a_new_ami_and_back_with_the_scaler_killed_around_e
 #[tokio::test(flavor = "multi_thread")]
 async fn commands_show_the_hosts_the_plan_and_why_a_job_waits() {
     let mut cloud = Cloud::new("max_hosts: 1").await;
-    let jobs = [(); 3].map(|()| cloud.it.github.queue(JobSpec::new(["macos"]).held()));
+    let jobs = [(); 3].map(|()| cloud.it.github.queue(JobSpec::new(["macos"]).endless()));
     cloud.it.status_says("no scaler is running").await;
     assert!(cloud.it.tartfleet(&["plan"]).await.unwrap_err().contains("tartfleet-scaler run"));
 

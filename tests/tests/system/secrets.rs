@@ -88,7 +88,7 @@ async fn no_secret_is_in_the_store_a_log_a_metric_or_an_argument_list() {
     join(&fleet, &token, Role::Viewer, "ada", "ada").await.unwrap();
     fleet.admin.revoke_token(&token).await.expect_err("a token is not its id");
     fleet.wait_for_sweeps().await;
-    fleet.start_held_job().await;
+    fleet.start_endless_job().await;
     eventually("the scaler has bought a host", async || !aws.records().hosts.is_empty()).await;
 
     let mut metrics = String::new();
@@ -134,7 +134,7 @@ async fn no_secret_is_in_the_file_store_its_backup_or_the_log_of_up() {
     let mac = Mac::create(up.path("mac"), &launcher, Behaviour::default()).unwrap();
     let daemon = up.start_on(&mac).await;
     let token = up.tartfleet(&["token", "create"]).await.unwrap();
-    let job = github.queue(JobSpec::new(["macos"]).held());
+    let job = github.queue(JobSpec::new(["macos"]).endless());
     github.wait_until(PATIENCE, |it| it.is(job, JobState::InProgress)).await.unwrap();
     up.tartfleet(&["backup", "backup"]).await.unwrap();
     mac.power_off().unwrap();

@@ -41,9 +41,9 @@ async fn each_program_is_replaced_in_turn_with_jobs_in_flight() {
     let mut scaler = fleet.start_scaler(aws.url());
     eventually("an instance is launched", async || !aws.records().instances.is_empty()).await;
     fleet.add_instance(&aws.records().instances[0].id, Behaviour::default()).await;
-    let on_the_instance = fleet.start_held_job().await;
+    let on_the_instance = fleet.start_endless_job().await;
     fleet.add_node(Behaviour::default()).await;
-    let held = [on_the_instance, fleet.start_held_job().await];
+    let held = [on_the_instance, fleet.start_endless_job().await];
     for step in 0..5 {
         let job = fleet.github.queue(JobSpec::new(["macos"]));
         // GitHub does not repeat a webhook that finds no controller.

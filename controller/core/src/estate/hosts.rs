@@ -43,8 +43,8 @@ impl Cluster {
             self.note(EventKind::Bought, host.title(), &format!("{name}, {whose}"), now);
         }
         if host.state == HostState::Released {
-            let (held, cost) = (brief(host.since.since(host.began())), host.cost(now));
-            let detail = format!("after {held}, which cost {cost}");
+            let (rented, cost) = (brief(host.since.since(host.began())), host.cost(now));
+            let detail = format!("after {rented}, which cost {cost}");
             self.note(EventKind::Released, host.title(), &detail, now);
         }
         self.put_host(host, now);

@@ -27,11 +27,11 @@ impl Rented {
             let cost = self.released.values().map(|host| host.charge(month, now).cost).sum();
             self.review = Review { day: Period::day_of(now), month, cost };
         }
-        let held = self.hosts.values().map(|host| host.charge(self.review.month, now).cost);
-        self.spent = held.chain([self.review.cost]).sum();
+        let rented = self.hosts.values().map(|host| host.charge(self.review.month, now).cost);
+        self.spent = rented.chain([self.review.cost]).sum();
     }
 
-    /// No host that was held after this has been forgotten.
+    /// No host that was rented after this has been forgotten.
     pub fn remembered_since(&self, now: Time) -> Time {
         let by_age = Time::from_unix_millis(now.unix_millis() - REMEMBER.as_millis() as i64);
         let oldest = self.released.values().map(|host| host.since).min();

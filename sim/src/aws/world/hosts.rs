@@ -132,8 +132,8 @@ impl Region {
         }
         let counts =
             |it: &&Host| it.released.is_none_or(|at| self.now < at + self.settings.quota_lag);
-        let held = self.hosts.iter().filter(counts).count();
-        if let Some(quota) = self.quota.filter(|quota| held + quantity > *quota) {
+        let allocated = self.hosts.iter().filter(counts).count();
+        if let Some(quota) = self.quota.filter(|quota| allocated + quantity > *quota) {
             let message =
                 format!("The request would exceed your limit of {quota} Dedicated Hosts.");
             return Err(Refusal::new("HostLimitExceeded", message));

@@ -45,7 +45,7 @@ impl World {
 
     pub fn release(&mut self, id: JobId) -> Result<()> {
         let spec = &mut self.job(id)?.spec;
-        spec.held = false;
+        spec.endless = false;
         let result = spec.result;
         if let Some(&runner) = self.assigned.get(&id) {
             self.tell(runner, ToRunner::End(result));
@@ -154,7 +154,7 @@ impl World {
             name: spec.name.clone(),
             repository: spec.repository.clone(),
             run_id: job.run_id(),
-            duration: (!spec.held).then_some(spec.duration),
+            duration: (!spec.endless).then_some(spec.duration),
             conclusion: spec.result,
         };
         self.tell(runner, ToRunner::Run(assignment));
