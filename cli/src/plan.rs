@@ -66,7 +66,7 @@ fn print_forecast(forecast: &Forecast) -> anyhow::Result<()> {
         None => say!("It is too new for its error to be known.")?,
     }
     if *is_held_to_budget {
-        say!("It holds fewer hosts than the wait target needs, to stay within monthly_budget.")?;
+        say!("It rents fewer hosts than the wait target needs, to stay within monthly_budget.")?;
     }
     let rows = hours.chunks(3).filter_map(|hours| {
         let (jobs, hosts) = (hours.iter().map(|it| it.jobs), hours.iter().map(|it| it.hosts));

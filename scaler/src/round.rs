@@ -1,10 +1,12 @@
 //! One round: look at AWS, store what was seen and what is intended, and only then call AWS.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use tartfleet_capacity::{Call, Memory, Reply, Snapshot, Survey, Surveys, calls, decide, notice};
-use tartfleet_model::{Allocation, Estate, Group, Intent, PastJob, Plan, Problem, Sighting, Time};
+use tartfleet_model::{
+    Allocation, Estate, Group, GroupId, Intent, PastJob, Plan, Problem, Sighting, Time,
+};
 use tartfleet_proto::{Error, Mirrored};
 use tracing::{info, warn};
 
@@ -37,11 +39,14 @@ pub struct Scaler {
     cursor: u64,
     /// The calls that failed in the last round.
     failures: Vec<Problem>,
+    /// The groups whose last survey failed.
+    unread: BTreeSet<GroupId>,
 }
 
 impl Scaler {
     pub fn new(aws: Aws, metrics: Metrics) -> Self {
-        Self { aws, metrics, memory: Memory::default(), cursor: 0, failures: Vec::new() }
+        let (memory, cursor, failures, unread) = Default::default();
+        Self { aws, metrics, memory, cursor, failures, unread }
     }
 
     /// For when it has not been watching.
@@ -68,6 +73,7 @@ impl Scaler {
         let surveys = controller.while_active(join_all(surveys)).await?;
         let ids = before.groups.iter().map(|group| group.settings.id());
         let surveys: Surveys = ids.zip(surveys).collect();
+        self.log_unread(&surveys);
         if !is_fresh() {
             return Ok(false);
         }
@@ -105,6 +111,19 @@ impl Scaler {
         let survey = self.aws.survey(&group.settings.ec2).await;
         self.metrics.surveyed(&group.settings.name, survey.is_ok());
         survey
+    }
+
+    /// Once for each outage.
+    fn log_unread(&mut self, surveys: &Surveys) {
+        let was_unread = std::mem::take(&mut self.unread);
+        for (group, survey) in surveys {
+            match (survey, was_unread.contains(group)) {
+                (Err(why), false) => warn!(%group, "AWS cannot be read: {why}"),
+                (Ok(_), true) => info!(%group, "AWS can be read again"),
+                _ => {}
+            }
+            self.unread.extend(survey.is_err().then(|| group.clone()));
+        }
     }
 
     async fn ask<'a>(

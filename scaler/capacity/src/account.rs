@@ -19,12 +19,13 @@ const MAX_LINES: usize = 10;
 pub fn give(group: &Standing, need: &Need, target: Target, plan: &mut Plan) {
     let (name, now) = (&group.settings.name, group.now);
     plan.steps.extend(waits(group, need, &target));
-    let closed = group.closed.iter().filter(|closed| !closed.is_brief);
-    for closed in closed {
+    if let Some(closed) = &group.closed {
         let what = format!("node group {name} buys nothing: {}", closed.why);
         match &closed.cure {
-            Some(_) => plan.problems.push(Problem { what, cure: closed.cure.clone() }),
-            None => plan.steps.push(what),
+            Some(_) if !closed.is_brief => {
+                plan.problems.push(Problem { what, cure: closed.cure.clone() })
+            }
+            _ => plan.steps.push(what),
         }
     }
     let troubles = group.members.iter().filter_map(|member| trouble(member, group));

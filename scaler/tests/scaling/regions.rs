@@ -57,6 +57,7 @@ async fn an_outage_spills_over_but_a_hiccup_does_not() {
     world.idle(minutes(1));
     world.aws.set_outage(EAST, true);
     world.round().await;
+    assert!(world.plan().contains("AWS cannot be read") && world.problems().is_empty());
     world.aws.set_outage(EAST, false);
     world.until(minutes(30), |it| it.ci.running.len() == 2).await;
     assert_eq!((world.bought(EAST), world.bought(WEST)), (1, 0));
