@@ -18,7 +18,13 @@ pub struct Admin {
     #[command(flatten)]
     data_dir: DataDir,
     /// The saved cluster to use [default: the one last joined or chosen, or else `local`]
-    #[arg(long, global = true, env = "TARTFLEET_CONTEXT", value_name = "NAME")]
+    #[arg(
+        long,
+        global = true,
+        env = "TARTFLEET_CONTEXT",
+        value_name = "NAME",
+        display_order = 100
+    )]
     context: Option<NodeName>,
 }
 

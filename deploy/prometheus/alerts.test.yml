@@ -188,7 +188,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="TartfleetAwsUnreadable", node_group="denied"}', value: 1}
 
-  - name: a host that is only ordered is not held
+  - name: a host that is only ordered is not rented
     interval: 1m
     input_series:
       - {series: 'tartfleet_leading', values: 1x120}

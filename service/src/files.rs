@@ -12,7 +12,13 @@ use anyhow::Context;
 #[derive(Clone, Debug, clap::Args)]
 pub struct DataDir {
     /// The folder for credentials and state [default: ~/.tartfleet]
-    #[arg(long, global = true, env = "TARTFLEET_DATA_DIR", value_name = "DIR")]
+    #[arg(
+        long,
+        global = true,
+        env = "TARTFLEET_DATA_DIR",
+        value_name = "DIR",
+        display_order = 100
+    )]
     data_dir: Option<PathBuf>,
 }
 
