@@ -132,7 +132,9 @@ pub fn print(
 ) -> anyhow::Result<()> {
     let (pool, stage) = (&rollout.pool, rollout.stage);
     match rollout.brake {
-        None if stage == Stage::Done => say!("{pool} runs {}.", rollout.new.reference())?,
+        None if stage == Stage::Done => say!("{pool} runs {}.", rollout.new.image)?,
+        // It moves on within a moment.
+        None if stage == Stage::Fetching && *holding > 0 => say!("{pool}: beginning its canary.")?,
         None => say!("{pool}: {stage}. The new image gets {share}% of jobs.")?,
         Some(Brake::Paused) => {
             say!("{pool}: paused at {stage}. The new image gets {share}% of jobs.")?

@@ -32,7 +32,7 @@ pub struct Release {
     pub proven: bool,
     /// The newest macOS that has been found too old to host it.
     pub too_old: Option<Version>,
-    /// Since the rollout began, and until it was done.
+    /// Of the jobs that started while the rollout was under way.
     pub tally: Tally,
 }
 

@@ -12,10 +12,10 @@ use tartfleet_model::{
 
 use crate::Cluster;
 
-/// The jobs that must have started on the new image to leave the canary, and then the half.
+/// The jobs that must have passed on the new image to leave the canary, and then the half.
 const CANARY_JOBS: u32 = 3;
 const HALF_JOBS: u32 = 10;
-/// A quiet pool moves on after this, if the new image has started any job.
+/// A quiet pool moves on after this, if any job has passed on the new image.
 const SOAK: Duration = Duration::from_mins(15);
 const FAILURES_TO_HALT: u32 = 3;
 
@@ -34,6 +34,12 @@ pub enum RolloutError {
 pub struct Spread {
     pub nodes: u32,
     pub holding: u32,
+}
+
+#[derive(Clone, Copy)]
+enum Count {
+    Start,
+    Result,
 }
 
 /// The rollout that makes `image` a pool's, given the one that it has.
@@ -57,16 +63,22 @@ fn aim_at(pool: &PoolName, last: Option<&Rollout>, image: Release, now: Time) ->
 }
 
 fn next_stage(rollout: &Rollout, spread: Spread, now: Time) -> Option<Stage> {
-    let started = rollout.new.tally.jobs_started;
+    let passed = rollout.new.tally.jobs_passed;
     let soaked =
-        started > 0 && rollout.failures_in_a_row == 0 && now.since(rollout.stage_began) >= SOAK;
+        passed > 0 && rollout.failures_in_a_row == 0 && now.since(rollout.stage_began) >= SOAK;
     match rollout.stage {
         Stage::Fetching => (spread.holding > 0).then_some(Stage::Canary),
-        Stage::Canary => (started >= CANARY_JOBS || soaked).then_some(Stage::Half),
-        Stage::Half => (started >= HALF_JOBS || soaked).then_some(Stage::Finishing),
+        Stage::Canary => (passed >= CANARY_JOBS || soaked).then_some(Stage::Half),
+        Stage::Half => (passed >= HALF_JOBS || soaked).then_some(Stage::Finishing),
         Stage::Finishing => (spread.holding == spread.nodes.max(1)).then_some(Stage::Done),
         Stage::Done => None,
     }
+}
+
+/// Whether so many jobs have failed on the new image, with none passing, that someone should look.
+pub(crate) fn is_stuck(rollout: &Rollout) -> bool {
+    let Tally { jobs_passed, jobs_failed, .. } = rollout.new.tally;
+    rollout.on_trial().is_some() && jobs_passed == 0 && jobs_failed >= CANARY_JOBS
 }
 
 impl Cluster {
@@ -206,14 +218,16 @@ impl Cluster {
         if self.rollouts.get(&runner.pool).is_some_and(|rollout| rollout.failures_in_a_row == 0) {
             self.memory(&runner.pool).trial_failed_on.clear();
         }
-        self.tally(runner, |tally| &mut tally.jobs_started);
+        self.tally(runner, Count::Start, |tally| &mut tally.jobs_started);
     }
 
-    /// A job's result halts no image, as the fault may be the job's.
+    /// A job's result halts no image, as the fault may be the job's. It only earns it no more jobs.
     pub(crate) fn count_job_result(&mut self, runner: &Runner, conclusion: Option<&str>) {
         match conclusion {
-            Some("success") => self.tally(runner, |tally| &mut tally.jobs_passed),
-            Some("failure" | "timed_out") => self.tally(runner, |tally| &mut tally.jobs_failed),
+            Some("success") => self.tally(runner, Count::Result, |tally| &mut tally.jobs_passed),
+            Some("failure" | "timed_out") => {
+                self.tally(runner, Count::Result, |tally| &mut tally.jobs_failed)
+            }
             _ => return,
         }
         self.count_job_on_host(runner, conclusion == Some("success"));
@@ -223,7 +237,7 @@ impl Cluster {
     pub(crate) fn count_failed_start(&mut self, runner: &Runner, outcome: &Outcome) -> bool {
         let its_fault = matches!(outcome.blame, None | Some(Blame::Image));
         if its_fault {
-            self.tally(runner, |tally| &mut tally.failed_starts);
+            self.tally(runner, Count::Start, |tally| &mut tally.failed_starts);
         }
         let on_trial = self.rollouts.get(&runner.pool).is_some_and(|it| {
             *it.new.reference() == runner.spec.image && *it.base().reference() != runner.spec.image
@@ -253,13 +267,18 @@ impl Cluster {
     }
 
     /// Only while there is something to compare, so that a settled pool's jobs write nothing here.
-    fn tally(&mut self, runner: &Runner, counter: fn(&mut Tally) -> &mut u32) {
+    /// Jobs that had started by then still get their results.
+    fn tally(&mut self, runner: &Runner, kind: Count, counter: fn(&mut Tally) -> &mut u32) {
         self.edit_rollout(&runner.pool, |rollout| {
             let comparing = rollout.stage != Stage::Done && !rollout.is_called_off();
-            for release in rollout
-                .releases_mut()
-                .filter(|it| comparing && *it.reference() == runner.spec.image)
-            {
+            let counts = |Release { tally, .. }: &Release| match kind {
+                Count::Start => comparing,
+                Count::Result => {
+                    tally.jobs_passed.saturating_add(tally.jobs_failed) < tally.jobs_started
+                }
+            };
+            let is_its = |release: &Release| *release.reference() == runner.spec.image;
+            for release in rollout.releases_mut().filter(|it| is_its(it) && counts(it)) {
                 let count = counter(&mut release.tally);
                 *count = count.saturating_add(1);
             }

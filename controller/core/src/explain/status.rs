@@ -8,7 +8,7 @@ use tartfleet_model::{
 };
 
 use super::blockers::{Blocker, fetch_cure, summary};
-use crate::Cluster;
+use crate::{Cluster, rollouts::is_stuck};
 
 /// What the controller's process knows and the cluster does not.
 #[derive(Clone, Debug, Default)]
@@ -89,6 +89,16 @@ impl Cluster {
     fn rollout_problem(&self, Pool { name, .. }: &Pool) -> Option<Problem> {
         let rollout = self.rollouts.get(name)?;
         let image = &rollout.new.image;
+        if is_stuck(rollout) {
+            let failed = rollout.new.tally.jobs_failed;
+            let what = format!(
+                "pool {name}: {failed} jobs have failed on {image} and none has passed, so its rollout waits"
+            );
+            let cure = format!(
+                "compare with `tartfleet rollout status {name}`, and undo it if the image is at fault"
+            );
+            return Some(problem(what, &cure));
+        }
         match rollout.brake? {
             Brake::Paused => None,
             Brake::Undone => {

@@ -1,10 +1,10 @@
 //! Pinning an image, fetching it in turns, and rolling the next one out.
 
 use tartfleet_model::{
-    Brake, ImageState, JobState, Phase, Reason, Rollout, Stage, Steer, WantedImage,
+    Brake, ImageState, Job, JobState, Phase, Reason, Rollout, Stage, Steer, WantedImage,
 };
 
-use crate::world::{World, fleet, held};
+use crate::world::{World, fleet, held, job};
 
 fn use_image(world: &mut World, image: &str) {
     world
@@ -102,7 +102,7 @@ fn the_new_image_earns_its_share_and_the_old_is_kept_for_an_undo() {
     let done = rollout(&world);
     assert_eq!(
         (done.stage, done.old.unwrap().tally.jobs_passed, done.new.tally.jobs_passed),
-        (Stage::Done, 24, 9)
+        (Stage::Done, 24, 10)
     );
     assert_eq!(world.mac("mac-1").assignment.as_ref().unwrap().images.len(), 2);
 
@@ -139,6 +139,29 @@ fn a_broken_image_is_stopped_at_the_canary_and_each_job_still_runs() {
 
     steer(&mut world, Steer::Resume);
     assert_eq!(run(&mut world, 20..22), "nx");
+}
+
+#[test]
+fn an_image_earns_nothing_by_jobs_that_fail_or_have_yet_to_end() {
+    let mut world = changing(20);
+    (0..7).for_each(|_| fetch(&mut world, "new"));
+    let runners = Vec::from_iter((1..=35).map(|id| (id, world.run_job(id))));
+    let is_new = |(_, name): &(u64, _)| world.runner(name).spec.image.as_str() == "new";
+    let on_new = Vec::from_iter(runners.into_iter().filter(is_new));
+    let end = |world: &mut World, (id, runner): &(u64, _), conclusion: &str| {
+        let job = job(*id, JobState::Completed, &["macos"], Some(runner));
+        world.hear(Job { conclusion: Some(conclusion.into()), ..job });
+        world.end(runner, Reason::JobEnded);
+    };
+    world.wait(3600);
+    on_new[..3].iter().for_each(|it| end(&mut world, it, "failure"));
+    assert_eq!((on_new.len(), rollout(&world).stage), (4, Stage::Canary));
+    let stuck = "pool macos: 3 jobs have failed on new and none has passed, so its rollout waits";
+    assert_eq!(world.problems(), [stuck]);
+
+    steer(&mut world, Steer::Undo);
+    end(&mut world, &on_new[3], "success");
+    assert_eq!(rollout(&world).new.tally.jobs_passed, 1, "its job began before the undo");
 }
 
 #[test]
