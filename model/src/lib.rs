@@ -83,3 +83,8 @@ pub use time::Time;
 pub use views::{
     AmiRolloutView, HostView, NodeView, PoolView, RunnerView, ScheduleEntry, ScheduleView,
 };
+
+/// How many there are, in the type that records have for their numbers.
+pub fn count(items: impl IntoIterator) -> u32 {
+    items.into_iter().count().try_into().unwrap_or(u32::MAX)
+}

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use semver::Version;
 use tartfleet_model::{
-    Assignment, Check, CheckState, LONGEST_JOB, RunnerName, RunnerSpec, printable,
+    Assignment, Check, CheckState, LONGEST_JOB, RunnerName, RunnerSpec, count, printable,
 };
 use tartfleet_service::now;
 use tokio::{sync::watch, time::sleep};
@@ -56,7 +56,7 @@ pub async fn keep_surveying(
             survey.test_vms = listing.iter().filter_map(|(vm, _)| test_vm(vm)).collect();
             let is_foreign = |vm: &str| ours(&shared, vm).is_none() && test_vm(vm).is_none();
             let foreign = running_macos_vms(&shared.tart, &listing, is_foreign);
-            survey.foreign_vms = foreign.await.len().try_into().unwrap_or(u32::MAX);
+            survey.foreign_vms = count(foreign.await);
             for (name, details) in unnoted(&shared, &listing).await {
                 match details.state {
                     State::Running => survey.strays.extend(made_up_note(name, &details)),

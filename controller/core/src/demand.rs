@@ -4,7 +4,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::{Order, Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time};
+use tartfleet_model::{
+    Order, Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time, count,
+};
 
 /// A runner that GitHub gives nothing for this long, while jobs wait, is unknown to it or cut off.
 const PASSED_OVER: Duration = Duration::from_mins(2);
@@ -161,8 +163,4 @@ pub fn spread(
         }
     }
     counts
-}
-
-pub(crate) fn count(items: impl IntoIterator) -> u32 {
-    items.into_iter().count().try_into().unwrap_or(u32::MAX)
 }

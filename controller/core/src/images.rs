@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tartfleet_model::{
     Admission, ImageRef, ImageReport, ImageState, NodeName, Pool, PoolName, Release, Rollout,
-    RolloutView, RunnerSpec, WantedImage,
+    RolloutView, RunnerSpec, WantedImage, count,
 };
 
-use crate::{Cluster, demand::count, nodes::Presence, rollouts::Spread};
+use crate::{Cluster, nodes::Presence, rollouts::Spread};
 
 /// An image is fetched by this many nodes at once, or by a tenth of a larger fleet.
 const FEW: usize = 3;

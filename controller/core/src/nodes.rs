@@ -6,13 +6,12 @@ use serde::{Deserialize, Serialize};
 use tartfleet_model::{
     Admission, AssignedRunner, Assignment, Check, EventKind, Fleet, Health, HostState, ImageRef,
     Node, NodeLabels, NodeName, NodeStatus, Outcome, Pool, Reason, Resources, Rollout, Runner,
-    RunnerName, Tenure, Time,
+    RunnerName, Tenure, Time, count,
 };
 
 use crate::{
     Cluster,
     blame::{Quarantine, Strike},
-    demand::count,
     lockouts::Holders,
 };
 

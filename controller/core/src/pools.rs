@@ -7,7 +7,7 @@ use std::{
 
 use tartfleet_model::{
     Admission, Blame, Health, ImageRef, NodeName, Order, Outcome, Phase, Pool, PoolName, Reason,
-    Runner, RunnerName, Time,
+    Runner, RunnerName, Time, count,
 };
 
 use crate::{
@@ -229,7 +229,7 @@ impl Cluster {
 
         let by_webhook = self.waiting_by_webhook(|pool| {
             let runners = snapshots.get(pool).into_iter().flat_map(|it| &it.runners);
-            demand::count(runners.filter(|runner| runner.took_job()))
+            count(runners.filter(|runner| runner.took_job()))
         });
         for (name, snapshot) in &mut snapshots {
             let sets = self.set_in_use(name).into_iter().chain(self.sets_left_by(name));

@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
     Demand, GitHub, Job, JobEvent, JobState, Label, Phase, PoolName, Runner, ScaleSetId,
-    ScaleSetName, ScaleSetNews, SessionId, Time,
+    ScaleSetName, ScaleSetNews, SessionId, Time, count,
 };
 
-use crate::{Cluster, Source, demand::count, registrations::Via};
+use crate::{Cluster, Source, registrations::Via};
 
 /// GitHub itself deletes a set that nobody has connected to for a week.
 const GIVE_UP: Duration = Duration::from_hours(8 * 24);

@@ -7,11 +7,11 @@ use std::{collections::BTreeMap, mem, time::Duration};
 
 use tartfleet_model::{
     Admission, Check, Health, NodeName, Order, Phase, Pool, PoolName, PoolPolicy, Proposal, Reason,
-    Runner, RunnerName, Time,
+    Runner, RunnerName, Time, count,
     fleet::{FleetSize, Warm},
 };
 
-use crate::{Cluster, demand::count, nodes::NodeRecord};
+use crate::{Cluster, nodes::NodeRecord};
 
 /// How fast a pool's past jobs are forgotten.
 const HALF_LIFE: Duration = Duration::from_hours(1);

@@ -3,10 +3,10 @@
 use std::{fmt, time::Duration};
 
 use tartfleet_model::{
-    Departure, Estate, Group, Host, HostId, HostName, HostState, InstanceId, Time,
+    Departure, Estate, Group, Host, HostId, HostName, HostState, InstanceId, Time, count,
 };
 
-use crate::{Condition, Lifecycle, Membership, SeenInstance, Survey, count, notice::ORDER_LASTS};
+use crate::{Condition, Lifecycle, Membership, SeenInstance, Survey, notice::ORDER_LASTS};
 
 /// After this, a host's release is tried although it is still in its host resource group.
 const UNGROUPING: Duration = Duration::from_mins(5);

@@ -31,7 +31,7 @@ pub use notice::notice;
 pub use survey::{
     Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, Survey, Surveys,
 };
-use tartfleet_model::{Estate, Intent, Node, NodeName, Plan, PoolPolicy, Runner, Time};
+use tartfleet_model::{Estate, Intent, Node, NodeName, Plan, PoolPolicy, Runner, Time, count};
 
 use crate::{need::Needs, standing::Standing};
 
@@ -92,8 +92,4 @@ impl Decision {
         self.intents.push(intent);
         self.plan.steps.push(step);
     }
-}
-
-fn count(items: impl IntoIterator) -> u32 {
-    items.into_iter().count().try_into().unwrap_or(u32::MAX)
 }

@@ -11,11 +11,11 @@ use std::{
 
 use tartfleet_model::{
     Node, Phase, PoolName, PoolPolicy, Problem, Prospect, Resources, Runner, RunnerSpec, Time,
-    time::brief,
+    count, time::brief,
 };
 
 use crate::{
-    Memory, Snapshot, count,
+    Memory, Snapshot,
     packing::{Bin, Packing},
     standing::{Standing, Worth},
     turnover::Turnover,

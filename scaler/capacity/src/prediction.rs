@@ -6,12 +6,13 @@
 use std::collections::BTreeMap;
 
 use tartfleet_forecast::{Advice, Shape, Subject, Supply};
-use tartfleet_model::{Forecast, MINIMUM_RENTAL, Node, Period, Phase, PoolPolicy, Resources, Time};
+use tartfleet_model::{
+    Forecast, MINIMUM_RENTAL, Node, Period, Phase, PoolPolicy, Resources, Time, count,
+};
 
 use crate::{
     Memory, Snapshot,
     budget::FOR_THE_FORECAST,
-    count,
     standing::{Member, Standing, Worth},
 };
 

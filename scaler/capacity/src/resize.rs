@@ -4,10 +4,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Departure, HostName, HostState, Intent, fleet::Scaling, time::brief};
+use tartfleet_model::{Departure, HostName, HostState, Intent, count, fleet::Scaling, time::brief};
 
 use crate::{
-    Condition, Decision, Memory, count,
+    Condition, Decision, Memory,
     need::Need,
     prediction::Share,
     standing::{Member, Standing, Worth},

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use tartfleet_model::{
     Admission, Departure, Group, GroupId, Health, Host, HostState, Node, Resources, RunnerSpec,
-    Stage, Time, fleet::NodeGroup, time::brief,
+    Stage, Time, count, fleet::NodeGroup, time::brief,
 };
 
 use crate::{
     Condition, Memory, Snapshot, Survey,
     budget::{self, Affordable},
     call::desired_capacity,
-    count,
     limits::Bounds,
     notice::ORDER_LASTS,
 };

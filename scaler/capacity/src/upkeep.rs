@@ -5,10 +5,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Departure, Host, HostName, HostState, Intent, Stage};
+use tartfleet_model::{Departure, Host, HostName, HostState, Intent, Stage, count};
 
 use crate::{
-    Condition, Decision, Lifecycle, count,
+    Condition, Decision, Lifecycle,
     standing::{Member, Standing, Worth},
 };
 

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use tartfleet_model::{
-    Assignment, CheckState, ImageRef, NodeStatus, Phase, Reason, RunnerName, Tenure, Time, VmReport,
+    Assignment, CheckState, ImageRef, NodeStatus, Phase, Reason, RunnerName, Tenure, Time,
+    VmReport, count,
 };
 use tartfleet_service::now;
 use tokio::{
@@ -128,7 +129,7 @@ impl Monitor {
     /// A runner's VM that boots proves as much as a test VM. One that does not may show a fault.
     fn learn_from(&mut self, vms: &[VmReport], foreign_vms: u32) {
         self.judged.retain(|name| vms.iter().any(|vm| vm.name == *name));
-        let heard = vms.iter().filter(|vm| vm.guest_heard).count().try_into().unwrap_or(0);
+        let heard = count(vms.iter().filter(|vm| vm.guest_heard));
         for vm in vms {
             let failure = vm.outcome.as_ref().filter(|it| it.reason == Reason::StartFailed);
             if !(vm.guest_heard || failure.is_some()) || !self.judged.insert(vm.name.clone()) {

@@ -117,7 +117,7 @@ impl Tester {
         if !leftovers.is_empty() {
             let turn = self.shared.test_vms.lock().await;
             tracing::info!(?leftovers, "deleting leftover test VMs");
-            publish(&self.slots, leftovers.len().try_into().unwrap_or(u32::MAX));
+            publish(&self.slots, tartfleet_model::count(&leftovers));
             self.clear(Trial::of(&self.shared.tart, leftovers), turn).await;
         }
     }

@@ -13,7 +13,7 @@ use anyhow::Context;
 use nix::sys::statvfs::statvfs;
 use sysinfo::System;
 use tartfleet_model::{
-    Check, CheckState, HOST_RESERVE, HostUsage, Memory, Resources, VMS_PER_NODE,
+    Check, CheckState, HOST_RESERVE, HostUsage, Memory, Resources, VMS_PER_NODE, count,
 };
 
 use crate::Options;
@@ -34,7 +34,7 @@ impl Host {
     }
 
     pub fn capacity(&self, options: &Options) -> Resources {
-        let cores = self.system.cpus().len().try_into().unwrap_or(u32::MAX);
+        let cores = count(self.system.cpus());
         let mib = (self.system.total_memory() >> 20).try_into().unwrap_or(u32::MAX);
         Resources {
             slots: VMS_PER_NODE,

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tartfleet_model::{
     AmiRollout, AmiRolloutView, Brake, Departure, EventKind, Group, GroupId, GroupName, Host,
-    HostState, Runner, Stage, Steer, Time, printable, time::brief,
+    HostState, Runner, Stage, Steer, Time, count, printable, time::brief,
 };
 
-use crate::{Cluster, demand::count};
+use crate::Cluster;
 
 /// The jobs that must pass on new nodes before the rest are replaced.
 const CANARY_JOBS: u32 = 3;

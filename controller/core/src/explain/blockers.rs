@@ -4,12 +4,12 @@ use std::{borrow::Cow, fmt};
 
 use tartfleet_model::{
     Blame, HoldId, ImageRef, ImageState, Node, NodeName, Outcome, Phase, PoolName, Problem,
-    Refusal, Refusals, Runner, RunnerSpec, Time,
+    Refusal, Refusals, Runner, RunnerSpec, Time, count,
 };
 
 use crate::{
     Cluster, Source,
-    demand::{self, Shortfall, Snapshot, count},
+    demand::{self, Shortfall, Snapshot},
 };
 
 pub const DOCTOR: &str = "run `tartfleet doctor`";

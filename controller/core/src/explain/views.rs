@@ -4,15 +4,12 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use tartfleet_model::{
     Health, Job, JobState, Node, NodeName, NodeTally, NodeView, Phase, PoolName, PoolView, Runner,
-    RunnerName, RunnerView, ScheduleEntry, ScheduleView, Time,
+    RunnerName, RunnerView, ScheduleEntry, ScheduleView, Time, count,
     fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule},
 };
 
 use super::blockers::summary;
-use crate::{
-    Cluster,
-    demand::{Snapshot, count},
-};
+use crate::{Cluster, demand::Snapshot};
 
 /// How many finished jobs a listing shows unless all are asked for.
 const RECENT_JOBS: usize = 100;

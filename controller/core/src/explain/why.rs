@@ -4,14 +4,11 @@ use std::cmp::Reverse;
 
 use tartfleet_model::{
     Demand, Explanation, GitHubJobId, Job, JobId, JobState, Label, Phase, Pool, PoolName, Problem,
-    Time, Verdict, nearest, time::brief,
+    Time, Verdict, count, nearest, time::brief,
 };
 
 use super::blockers::Blocker;
-use crate::{
-    Cluster, Source,
-    demand::{count, is_supply},
-};
+use crate::{Cluster, Source, demand::is_supply};
 
 impl Cluster {
     pub fn find_job(&self, id: &JobId) -> Option<&Job> {
