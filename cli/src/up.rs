@@ -2,7 +2,6 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use tartfleet_model::Demand;
 use tartfleet_service::{LogArgs, init_logs, shutdown_signal};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -39,13 +38,8 @@ impl Args {
             self.node.keep_from_guests(&fleet_file::folder_of(&self.config)?)?;
         }
         let mut all = AllInOne::start(self.controller, &data_dir, &self.config, &yaml).await?;
-        for (pool, github) in fleet.pools_with_github() {
-            if pool.demand == Demand::Webhook
-                && all.webhook.is_none()
-                && github.sqs_queue_url.is_none()
-            {
-                warn!(pool = %pool.name, "no webhook can reach it; give --webhook or sqs_queue_url");
-            }
+        for pool in fleet.pools_beyond_webhooks(all.webhook.is_some()) {
+            warn!(pool = %pool.name, "no webhook can reach it; give --webhook or sqs_queue_url");
         }
         let node = if has_node {
             Some(all.add_node(None, data_dir, self.node, all.member_probes()).await?)

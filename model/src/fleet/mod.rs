@@ -178,6 +178,14 @@ impl Fleet {
         pools.map(|(pool, _)| pool).filter(move |pool| pool.demand == demand)
     }
 
+    /// The webhook pools that no webhook can reach, given whether the controller listens for any.
+    pub fn pools_beyond_webhooks(&self, has_listener: bool) -> impl Iterator<Item = &Pool> {
+        self.pools_with_github().filter_map(move |(pool, github)| {
+            let is_reached = has_listener || github.sqs_queue_url.is_some();
+            (pool.demand == Demand::Webhook && !is_reached).then_some(pool)
+        })
+    }
+
     /// Every distinct `github` block.
     pub fn githubs(&self) -> BTreeSet<&GitHub> {
         self.github.iter().chain(self.pools.iter().flat_map(|pool| &pool.github)).collect()
