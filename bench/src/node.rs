@@ -86,7 +86,7 @@ impl Running {
 impl Node {
     pub fn new(swarm: Arc<Swarm>, client: Client) -> anyhow::Result<Arc<Self>> {
         let digest = format!("registry.example.com/ci/xcode@sha256:{:064}", 0);
-        let held = |image: &str| {
+        let ready = |image: &str| {
             let (image, pinned) = (image.parse()?, Some(digest.parse()?));
             anyhow::Ok(ImageReport { image, state: ImageState::Ready, pinned, detail: "".into() })
         };
@@ -98,7 +98,7 @@ impl Node {
             version: env!("CARGO_PKG_VERSION").into(),
             capacity: Resources::of_mac(12, Memory::from_gib(32)),
             labels: labels.collect::<anyhow::Result<_>>()?,
-            images: vec![held(IMAGE)?, held(&digest)?],
+            images: vec![ready(IMAGE)?, ready(&digest)?],
             checks: (0..CHECKS).map(check).collect(),
             ..NodeStatus::default()
         };

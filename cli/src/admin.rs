@@ -92,8 +92,9 @@ impl Admin {
         let folder = self.folder(&context)?;
         if !replace && Credentials::exist(&folder, Role::Admin) {
             let cure = "give another name with --context, or give --replace";
-            let held = Credentials::load(&folder, Role::Admin).and_then(|it| it.identity());
-            let it = held.with_context(|| format!("the context {context} is damaged; {cure}"))?;
+            let identity = Credentials::load(&folder, Role::Admin).and_then(|it| it.identity());
+            let it =
+                identity.with_context(|| format!("the context {context} is damaged; {cure}"))?;
             ensure!(
                 now() >= it.expires,
                 "the context {context} already holds the {} {}; {cure}",

@@ -57,7 +57,7 @@ fn print(plan: &Plan, now: Time) -> anyhow::Result<()> {
 }
 
 fn print_forecast(forecast: &Forecast) -> anyhow::Result<()> {
-    let Forecast { node_group, level, error, is_held_to_budget, hours } = forecast;
+    let Forecast { node_group, level, error, is_limited_by_budget, hours } = forecast;
     say!("\nThe forecast for {node_group}. Demand is at {:.0}% of what is usual.", level * 100.0)?;
     match error {
         Some(error) => {
@@ -65,7 +65,7 @@ fn print_forecast(forecast: &Forecast) -> anyhow::Result<()> {
         }
         None => say!("It is too new for its error to be known.")?,
     }
-    if *is_held_to_budget {
+    if *is_limited_by_budget {
         say!("It rents fewer hosts than the wait target needs, to stay within monthly_budget.")?;
     }
     let rows = hours.chunks(3).filter_map(|hours| {

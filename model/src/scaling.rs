@@ -96,7 +96,7 @@ pub struct Forecast {
     /// How far it was off in the last week, as a share of the jobs; `None` until a week can tell.
     pub error: Option<f32>,
     /// Whether it holds fewer hosts than the wait target needs, to stay within the budget.
-    pub is_held_to_budget: bool,
+    pub is_limited_by_budget: bool,
     /// The next two days.
     pub hours: Vec<ForecastHour>,
 }

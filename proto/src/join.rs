@@ -40,16 +40,16 @@ impl JoinArgs {
     /// Gets a certificate for `role` and keeps it in the data folder. Returns the name in it.
     pub async fn join(&self, data_dir: &Path, role: Role) -> anyhow::Result<NodeName> {
         let token: JoinToken = self.token.parse()?;
-        let held = Credentials::load(data_dir, role).ok();
-        let held = held.filter(|it| it.pin().is_ok_and(|pin| pin == token.pin()));
-        let name = match held.as_ref().filter(|_| role == Role::Node) {
-            Some(held) => self.same_name(held.identity()?.name, data_dir)?,
+        let current = Credentials::load(data_dir, role).ok();
+        let current = current.filter(|it| it.pin().is_ok_and(|pin| pin == token.pin()));
+        let name = match current.as_ref().filter(|_| role == Role::Node) {
+            Some(current) => self.same_name(current.identity()?.name, data_dir)?,
             None => self.name.clone().map_or_else(Self::host_name, Ok)?,
         };
         let is_valid = |it: Identity| (it.issued..it.expires).contains(&now());
-        if let Some(held) = held.filter(|it| it.identity().is_ok_and(is_valid)) {
+        if let Some(current) = current.filter(|it| it.identity().is_ok_and(is_valid)) {
             // A key that is locked out by name is revoked once it is seen, and so is not used again.
-            Client::new(&self.controllers, &held)?
+            Client::new(&self.controllers, &current)?
                 .show_certificate(role)
                 .await
                 .context("cannot join")?;

@@ -34,14 +34,14 @@ impl Presence {
     }
 
     /// Each by its digest, as a tag may mean something else on the next node.
-    pub fn held_images(&self) -> impl Iterator<Item = &ImageRef> {
+    pub fn ready_images(&self) -> impl Iterator<Item = &ImageRef> {
         self.reports()
             .filter(|it| it.state == ImageState::Ready)
             .filter_map(|it| it.pinned.as_ref())
     }
 
     pub fn holds(&self, release: &Release) -> bool {
-        self.held_images().any(|held| Some(held) == release.pinned.as_ref())
+        self.ready_images().any(|image| Some(image) == release.pinned.as_ref())
     }
 
     /// Whether it is still pulling by the tag, as it was when another node pinned the digest.
@@ -108,8 +108,8 @@ impl Cluster {
         for rollout in self.fleet.pools.iter().filter_map(|pool| self.rollouts.get(&pool.name)) {
             // Leaving it out ends its pull.
             let abandoned = |it: &Release| {
-                let held = self.presence.get(node).is_some_and(|presence| presence.holds(it));
-                rollout.is_called_off() && it.image != rollout.base().image && !held
+                let is_there = self.presence.get(node).is_some_and(|presence| presence.holds(it));
+                rollout.is_called_off() && it.image != rollout.base().image && !is_there
             };
             let in_use = self.fleet.pool(&rollout.pool).is_some_and(|it| it.max_runners != Some(0));
             releases.extend(
@@ -166,7 +166,7 @@ impl Cluster {
                     Some(ImageState::Failed) => Rank::Uncounted,
                     Some(ImageState::Fetching) => Rank::UnderWay,
                     // One with no image at all can do nothing else.
-                    _ if presence.held_images().next().is_none() => Rank::Uncounted,
+                    _ if presence.ready_images().next().is_none() => Rank::Uncounted,
                     _ if had_turn => Rank::UnderWay,
                     _ => Rank::Waiting,
                 };

@@ -305,7 +305,7 @@ impl Cluster {
             checks_pass: status.checks.iter().all(Check::allows_work),
             capacity: record.capacity,
             used: specs.map(|spec| spec.resources()).sum::<Resources>() + foreign,
-            images: presence.held_images().cloned().collect(),
+            images: presence.ready_images().cloned().collect(),
             too_old_for: too_old.map(|release| release.reference().clone()).collect(),
             labels: record.labels.clone(),
             tenure: match self.rented.host_of(name) {

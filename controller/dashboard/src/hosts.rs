@@ -124,7 +124,7 @@ fn plan(plan: &Plan, now: Time) -> Markup {
 }
 
 fn forecast(forecast: &Forecast) -> Markup {
-    let Forecast { level, error, is_held_to_budget, hours, .. } = forecast;
+    let Forecast { level, error, is_limited_by_budget, hours, .. } = forecast;
     let end = format!("{}h ahead", hours.len());
     let bars = |title: &str, count: fn(&ForecastHour) -> u32| {
         let peak = hours.iter().map(count).max().unwrap_or_default().to_string();
@@ -136,7 +136,7 @@ fn forecast(forecast: &Forecast) -> Markup {
         p.faint {
             (format!("Demand is at {:.0}% of what is usual.", level * 100.0))
             @if let Some(error) = error { (format!(" Last week's forecast was {:.0}% off.", error * 100.0)) }
-            @if *is_held_to_budget { " It holds fewer hosts than the wait target needs, for the budget's sake." }
+            @if *is_limited_by_budget { " It holds fewer hosts than the wait target needs, for the budget's sake." }
         }
     }
 }

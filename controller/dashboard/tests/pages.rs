@@ -138,7 +138,7 @@ fn the_forecast_is_drawn_beside_its_node_group() {
         node_group: name.clone(),
         level: 1.2,
         error: Some(0.15),
-        is_held_to_budget: false,
+        is_limited_by_budget: false,
         hours: (0..48).map(hour).collect(),
     };
     let why = "the forecast".into();

@@ -32,9 +32,9 @@ pub struct Service {
 }
 
 /// A token that is fetched once for all who want it at the same time.
-pub struct Expiring<T>(tokio::sync::Mutex<Option<Held<T>>>);
+pub struct Expiring<T>(tokio::sync::Mutex<Option<Fetched<T>>>);
 
-struct Held<T> {
+struct Fetched<T> {
     token: T,
     renew: Time,
     expires: Time,
@@ -48,15 +48,15 @@ impl<T> Default for Expiring<T> {
 
 impl<T: Clone + PartialEq> Expiring<T> {
     async fn get(&self, fetch: impl Future<Output = Result<(T, Time), Error>>) -> Result<T, Error> {
-        let mut held = self.0.lock().await;
-        if let Some(held) = held.as_ref().filter(|held| now() < held.renew) {
-            return Ok(held.token.clone());
+        let mut fetched = self.0.lock().await;
+        if let Some(fetched) = fetched.as_ref().filter(|fetched| now() < fetched.renew) {
+            return Ok(fetched.token.clone());
         }
-        match (fetch.await, held.as_mut()) {
+        match (fetch.await, fetched.as_mut()) {
             (Ok((token, expires)), _) => {
                 let life = expires.since(now());
                 let renew = now() + life.saturating_sub(MARGIN).max(life / 2);
-                *held = Some(Held { token: token.clone(), renew, expires });
+                *fetched = Some(Fetched { token: token.clone(), renew, expires });
                 Ok(token)
             }
             // The old one serves while it lasts.
@@ -70,7 +70,7 @@ impl<T: Clone + PartialEq> Expiring<T> {
 
     /// GitHub has refused `token`, so the next caller fetches another.
     pub async fn reject(&self, token: &T) {
-        self.0.lock().await.take_if(|held| held.token == *token);
+        self.0.lock().await.take_if(|fetched| fetched.token == *token);
     }
 }
 

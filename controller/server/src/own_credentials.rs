@@ -33,8 +33,10 @@ pub fn leave_for_admin(
 ) -> anyhow::Result<()> {
     let is_ours = |it: &Credentials| it.cluster().ok() == Some(authority.fingerprint().cluster());
     match Credentials::load(data_dir, Role::Admin).ok().filter(is_ours) {
-        Some(held) if !held.identity()?.is_due_for_renewal(now()) => Ok(()),
-        Some(held) => authority.renew(&held, now() + Credential::USUAL_LIFETIME)?.save(data_dir),
+        Some(current) if !current.identity()?.is_due_for_renewal(now()) => Ok(()),
+        Some(current) => {
+            authority.renew(&current, now() + Credential::USUAL_LIFETIME)?.save(data_dir)
+        }
         None => {
             save_addresses(data_dir, Role::Admin, &[address.to_string()])?;
             authority.issue(Role::Admin, &"admin".parse()?)?.save(data_dir)

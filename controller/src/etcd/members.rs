@@ -115,8 +115,8 @@ impl Members {
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
-        let held = member.client.lock().clone();
-        if let Some(client) = held {
+        let connected = member.client.lock().clone();
+        if let Some(client) = connected {
             match call(client).await.map_err(|error| member.failure(&error)) {
                 Err(Failure::NoAnswer(_)) => *member.client.lock() = None,
                 answer => return answer,

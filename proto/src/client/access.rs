@@ -27,11 +27,11 @@ macro_rules! access {
 
 impl Client {
     /// Renews this client's certificate for as long as it is polled, and saves it in any `data_dir`.
-    pub async fn keep_renewed(self, mut held: Credentials, data_dir: Option<PathBuf>) {
+    pub async fn keep_renewed(self, mut current: Credentials, data_dir: Option<PathBuf>) {
         let mut last_error = String::new();
-        while let Ok(identity) = held.identity() {
+        while let Ok(identity) = current.identity() {
             if identity.is_due_for_renewal(now()) {
-                match self.renew(&mut held, data_dir.as_deref()).await {
+                match self.renew(&mut current, data_dir.as_deref()).await {
                     Ok(()) => info!("renewed the {} certificate", identity.role),
                     Err(error) if format!("{error:#}") != last_error => {
                         last_error = format!("{error:#}");
@@ -46,8 +46,12 @@ impl Client {
         }
     }
 
-    async fn renew(&self, held: &mut Credentials, data_dir: Option<&Path>) -> anyhow::Result<()> {
-        let key = KeyPair::from_pem(&held.key)?;
+    async fn renew(
+        &self,
+        current: &mut Credentials,
+        data_dir: Option<&Path>,
+    ) -> anyhow::Result<()> {
+        let key = KeyPair::from_pem(&current.key)?;
         let certificate_request_pem =
             CertificateParams::default().serialize_request(&key)?.pem()?;
         let request = pb::RenewRequest { certificate_request_pem };
@@ -56,11 +60,11 @@ impl Client {
             async move { AccessClient::new(channel).renew(request).await }
         };
         let certificate = self.call(renew).await.context("cannot renew")?.certificate_pem;
-        let renewed = Credentials { certificate, ..held.clone() };
+        let renewed = Credentials { certificate, ..current.clone() };
         // Used at once, as a full disk is no reason to be locked out. Saving is tried again.
         self.use_credentials(&renewed)?;
         data_dir.map(|data_dir| renewed.save(data_dir)).transpose()?;
-        *held = renewed;
+        *current = renewed;
         Ok(())
     }
 

@@ -102,7 +102,7 @@ messages! {
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
     FleetStatus { problems, nodes, pools, sources, apis }
     Folder { name, path }
-    Forecast { node_group, level, error, is_held_to_budget, hours }
+    Forecast { node_group, level, error, is_limited_by_budget, hours }
     ForecastHour { at, jobs, hosts }
     Group { settings, removed, rollout, setback, failed_nodes, last_failed_node }
     GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }

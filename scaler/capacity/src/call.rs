@@ -66,14 +66,14 @@ pub fn calls(group: &Group, estate: &Estate, survey: Option<&Survey>, now: Time)
         Some(survey) => survey.instance(id).is_some_and(|it| it.lifecycle == Lifecycle::Hooked),
         None => host.departure == Some(Departure::Evicted),
     };
-    let holds =
+    let put_offs =
         hosts.iter().filter(|host| host.state < HostState::Terminating).filter_map(|host| {
             let id = &host.instance.as_ref()?.id;
             is_hooked(host, id).then(|| Call::PutOff(id.clone()))
         });
     let changes =
         survey.filter(|_| !estate.scaling.dry_run).map(|it| changes(group, &hosts, it, now));
-    holds.chain(changes.unwrap_or_default()).collect()
+    put_offs.chain(changes.unwrap_or_default()).collect()
 }
 
 fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Call> {

@@ -56,12 +56,12 @@ pub fn predict(
         for (place, share) in class.groups.iter().zip(share_out(advice, &serving, snapshot.now)) {
             shares.get_mut(*place).into_iter().for_each(|it| *it = share);
         }
-        let Advice { level, error, is_held_to_budget, hours, .. } = advice.clone();
+        let Advice { level, error, is_limited_by_budget, hours, .. } = advice.clone();
         forecasts.push(Forecast {
             node_group: first.settings.name.clone(),
             level,
             error,
-            is_held_to_budget,
+            is_limited_by_budget,
             hours,
         });
     }

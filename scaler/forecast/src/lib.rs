@@ -74,7 +74,7 @@ pub struct Advice {
     pub level: f32,
     /// How far the typical week was off in the last week, as a share of its jobs.
     pub error: Option<f32>,
-    pub is_held_to_budget: bool,
+    pub is_limited_by_budget: bool,
     pub hours: Vec<ForecastHour>,
 }
 
@@ -179,7 +179,7 @@ impl Forecaster {
             lasting: hosts.iter().take(DAY as usize).copied().min().unwrap_or_default(),
             level: level.now,
             error: *error,
-            is_held_to_budget: price.is_held_to_budget,
+            is_limited_by_budget: price.is_limited_by_budget,
             hours: hours
                 .map(|((step, level), &hosts)| {
                     let jobs = level * (week.at(step).jobs + week.at(step + 1).jobs);

@@ -26,7 +26,7 @@ pub struct Price {
     pub per_loss: f32,
     /// The most rungs to hold.
     pub most: usize,
-    pub is_held_to_budget: bool,
+    pub is_limited_by_budget: bool,
 }
 
 pub fn find(week: &Week, past: &Past, subject: &Subject, supply: &Supply, now: Step) -> Price {
@@ -57,14 +57,14 @@ pub fn find(week: &Week, past: &Past, subject: &Subject, supply: &Supply, now: S
         })
     };
     if !is_too_dear(enough, most) {
-        return Price { per_loss: enough / week.rung as f32, most, is_held_to_budget: false };
+        return Price { per_loss: enough / week.rung as f32, most, is_limited_by_budget: false };
     }
     // At a much lower price no host would seem worth having, so past that the peak is cut instead.
     let (price, _) = bisect((enough / 4.0, enough), |price| is_too_dear(price, most));
     let peaks: Vec<_> =
         (given + 1..=plan(price, most).map(|(_, it)| it).max().unwrap_or(0)).collect();
     let most = given + peaks.partition_point(|&most| !is_too_dear(price, most));
-    Price { per_loss: price / week.rung as f32, most, is_held_to_budget: true }
+    Price { per_loss: price / week.rung as f32, most, is_limited_by_budget: true }
 }
 
 /// Narrows a range of prices down to where `holds` begins to.

@@ -140,7 +140,7 @@ fn limits_owned_macs_and_a_budget_bind() {
 
     let allowance = Some((800.0, at(TODAY + 11.0 + 168.0)));
     let advice = with(Supply { allowance, ..free }).advice(TODAY + 11.0).unwrap();
-    assert!(advice.is_held_to_budget && (1..usual * 2 / 3).contains(&advice.have), "{advice:?}");
+    assert!(advice.is_limited_by_budget && (1..usual * 2 / 3).contains(&advice.have), "{advice:?}");
 }
 
 #[test]

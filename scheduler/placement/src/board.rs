@@ -12,7 +12,7 @@ use tartfleet_model::{
     Node, NodeName, Phase, PoolName, PoolPolicy, Proposal, Runner, RunnerName, Time, Watcher,
 };
 
-use crate::{holdings::Holdings, kind::Kind, pass::Pass, site::Site};
+use crate::{kind::Kind, occupancy::Occupancy, pass::Pass, site::Site};
 
 /// Past this, a longer pass costs more than a call to the controller and a fresh pass.
 const BATCH: usize = 32;
@@ -23,7 +23,7 @@ pub struct Board {
     /// Boxed, as up to half of a map's room is empty.
     runners: HashMap<RunnerName, Box<Runner>>,
     pending: BTreeMap<PoolName, BTreeSet<(Time, RunnerName)>>,
-    holdings: Holdings,
+    occupancy: Occupancy,
     places: HashMap<NodeName, Place>,
     kinds: BTreeMap<Arc<Kind>, Alike>,
 }
@@ -52,7 +52,7 @@ impl Board {
             let pending = self.pending.values().flat_map(|line| line.iter().take(steps));
             let pending = pending.filter_map(|(_, name)| self.runners.get(name).map(Box::as_ref));
             let sites = self.first_of_each_kind(steps, now);
-            let mut pass = Pass::new(&self.pools, sites, pending, &self.holdings, steps, now);
+            let mut pass = Pass::new(&self.pools, sites, pending, &self.occupancy, steps, now);
             if pass.run().is_ok() || pass.proposals.len() >= BATCH {
                 return pass.proposals;
             }
@@ -112,7 +112,7 @@ impl Watcher for Board {
 
     fn set_runner(&mut self, name: RunnerName, runner: Option<Runner>) {
         if let Some(old) = self.runners.remove(&name) {
-            self.holdings.remove(&old);
+            self.occupancy.remove(&old);
             if let Some(line) = self.pending.get_mut(&old.pool) {
                 line.remove(&(old.timeline.wanted, name.clone()));
                 if line.is_empty() {
@@ -127,7 +127,7 @@ impl Watcher for Board {
             }
         }
         let Some(runner) = runner else { return };
-        self.holdings.add(&runner);
+        self.occupancy.add(&runner);
         if runner.phase == Phase::Pending {
             let line = self.pending.entry(runner.pool.clone()).or_default();
             line.insert((runner.timeline.wanted, name.clone()));

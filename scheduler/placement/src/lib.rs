@@ -6,8 +6,8 @@
 //! [`plan`] runs that pass over a whole fleet. A [`Board`] runs it over the part that can matter.
 
 mod board;
-mod holdings;
 mod kind;
+mod occupancy;
 mod pass;
 mod queue;
 mod site;
@@ -16,7 +16,7 @@ mod warmth;
 pub use board::Board;
 use tartfleet_model::{Node, Phase, PoolPolicy, Proposal, Runner, Time};
 
-use crate::{holdings::Holdings, pass::Pass, site::Site};
+use crate::{occupancy::Occupancy, pass::Pass, site::Site};
 
 /// A runner that fits nowhere is left out; [`Node::refusal`] says why.
 pub fn plan<'a>(
@@ -28,16 +28,16 @@ pub fn plan<'a>(
     let mut nodes: Vec<_> = nodes.into_iter().filter(|node| node.is_schedulable()).collect();
     nodes.sort_by_key(|node| &node.name);
     let mut sites: Vec<_> = nodes.iter().map(|node| Site::new(node)).collect();
-    let (mut pending, mut holdings) = (Vec::new(), Holdings::default());
+    let (mut pending, mut occupancy) = (Vec::new(), Occupancy::default());
     for runner in runners {
-        holdings.add(runner);
+        occupancy.add(runner);
         pending.extend((runner.phase == Phase::Pending).then_some(runner));
         let place = |name| nodes.binary_search_by_key(&name, |node| &node.name).ok();
         if let Some(site) = runner.node.as_ref().and_then(|name| sites.get_mut(place(name)?)) {
             site.add(runner, now);
         }
     }
-    let mut pass = Pass::new(pools, sites, pending.into_iter(), &holdings, usize::MAX, now);
+    let mut pass = Pass::new(pools, sites, pending.into_iter(), &occupancy, usize::MAX, now);
     pass.run().ok();
     pass.proposals
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_model::{PoolPolicy, Proposal, Runner, Time};
 
-use crate::{holdings::Holdings, queue::Queue, site::Site, warmth::Warmth};
+use crate::{occupancy::Occupancy, queue::Queue, site::Site, warmth::Warmth};
 
 /// The nodes kept for a runner double this often, as any of them may have a job that lasts for days.
 const PATIENCE: Duration = Duration::from_mins(5);
@@ -36,11 +36,12 @@ impl<'a> Pass<'a> {
         pools: &'a [PoolPolicy],
         sites: Vec<Site<'a>>,
         pending: impl Iterator<Item = &'a Runner>,
-        holdings: &Holdings,
+        occupancy: &Occupancy,
         steps: usize,
         now: Time,
     ) -> Self {
-        let (queue, warmth) = (Queue::new(pools, pending, holdings), Warmth::new(pools, holdings));
+        let (queue, warmth) =
+            (Queue::new(pools, pending, occupancy), Warmth::new(pools, occupancy));
         Self { sites, queue, warmth, steps: Steps(steps), now, proposals: Vec::new() }
     }
 

@@ -8,7 +8,7 @@ use std::{
 
 use tartfleet_model::{PoolName, PoolPolicy, Runner, Time};
 
-use crate::holdings::Holdings;
+use crate::occupancy::Occupancy;
 
 /// A pool that has had no VM for this long gets one, whatever is ahead of it.
 const STARVING: Duration = Duration::from_mins(15);
@@ -19,7 +19,7 @@ struct Line<'a> {
     priority: i32,
     weight: u64,
     /// The slots that its jobs hold.
-    held: u64,
+    slots: u64,
     /// Longest wait last.
     pending: Vec<&'a Runner>,
 }
@@ -28,12 +28,12 @@ impl<'a> Queue<'a> {
     pub fn new(
         pools: &'a [PoolPolicy],
         pending: impl Iterator<Item = &'a Runner>,
-        holdings: &Holdings,
+        occupancy: &Occupancy,
     ) -> Self {
         let line = |it: &PoolPolicy| Line {
             priority: it.priority,
             weight: it.weight.into(),
-            held: holdings.of(&it.name).for_jobs.into(),
+            slots: occupancy.of(&it.name).for_jobs.into(),
             pending: vec![],
         };
         let mut lines: BTreeMap<_, _> = pools.iter().map(|pool| (&pool.name, line(pool))).collect();
@@ -55,7 +55,7 @@ impl<'a> Queue<'a> {
     pub fn served(&mut self, runner: &Runner) {
         if let Some(line) = self.0.get_mut(&runner.pool) {
             line.pending.pop();
-            line.held += 1;
+            line.slots += 1;
         }
     }
 
@@ -67,10 +67,10 @@ impl<'a> Queue<'a> {
 
 fn goes_first((a, a_head): (&Line, &Runner), (b, b_head): (&Line, &Runner), now: Time) -> Ordering {
     let urgency = |line: &Line, head: &Runner| {
-        let starving = line.held == 0 && now.since(head.timeline.wanted) >= STARVING;
+        let starving = line.slots == 0 && now.since(head.timeline.wanted) >= STARVING;
         Reverse(if starving { i64::MAX } else { line.priority.into() })
     };
     (urgency(a, a_head).cmp(&urgency(b, b_head)))
-        .then((a.held * b.weight).cmp(&(b.held * a.weight)))
+        .then((a.slots * b.weight).cmp(&(b.slots * a.weight)))
         .then(a_head.timeline.wanted.cmp(&b_head.timeline.wanted))
 }

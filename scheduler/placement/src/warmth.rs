@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 use tartfleet_model::{Phase, PoolName, PoolPolicy, Proposal, Runner, Tenure, Time};
 
 use crate::{
-    holdings::Holdings,
+    occupancy::Occupancy,
     pass::{OutOfSteps, Steps},
     site::Site,
 };
@@ -47,8 +47,8 @@ impl Stock<'_> {
 }
 
 impl<'a> Warmth<'a> {
-    pub fn new(pools: &'a [PoolPolicy], holdings: &Holdings) -> Self {
-        let stock = |pool: &'a PoolPolicy| Stock { pool, warm: holdings.of(&pool.name).warm };
+    pub fn new(pools: &'a [PoolPolicy], occupancy: &Occupancy) -> Self {
+        let stock = |pool: &'a PoolPolicy| Stock { pool, warm: occupancy.of(&pool.name).warm };
         Self(pools.iter().map(|pool| (&pool.name, stock(pool))).collect())
     }
 

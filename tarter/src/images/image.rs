@@ -46,8 +46,9 @@ impl Image {
         if let Some(same) = known.iter().find(|image| image.name == name) {
             return Self { has_turn, ..same.clone() };
         }
-        let held = known.iter().any(|it| matches!(&it.state, State::Ready(pin) if *pin == name));
-        let state = if held { State::Ready(name.clone()) } else { State::Unknown };
+        let is_ready =
+            known.iter().any(|it| matches!(&it.state, State::Ready(pin) if *pin == name));
+        let state = if is_ready { State::Ready(name.clone()) } else { State::Unknown };
         Self { name, state, tries: 0, bytes: 0, has_turn }
     }
 

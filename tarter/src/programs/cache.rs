@@ -32,15 +32,15 @@ impl Cache {
     /// Also returns the archives that it holds. What a crash has left behind is deleted.
     pub fn open(folder: PathBuf) -> io::Result<(Self, Vec<RunnerProgram>)> {
         create_private_dir(&folder)?;
-        let mut held = Vec::new();
+        let mut cached = Vec::new();
         for entry in fs::read_dir(&folder)? {
             let entry = entry?;
             match entry.file_name().to_str().and_then(program_named) {
-                Some(program) => held.push(program),
+                Some(program) => cached.push(program),
                 None => drop(fs::remove_file(entry.path())),
             }
         }
-        Ok((Self { folder }, held))
+        Ok((Self { folder }, cached))
     }
 
     /// Leaves nothing behind if it fails or is cancelled.

@@ -59,7 +59,7 @@ impl Drop for Seated<'_> {
 }
 
 /// Waits for the caller's seat, tells it its term, and keeps the seat until it has gone.
-async fn hold_seat(leader: &Leader, caller: &Identity, events: &Events) {
+async fn keep_seat(leader: &Leader, caller: &Identity, events: &Events) {
     let Seats { scheduler, scaler } = &leader.seats;
     let seat = if caller.role == Role::Scheduler { scheduler } else { scaler };
     let seated = Seated { leader, seat, _place: seat.queue.lock().await };
@@ -134,8 +134,8 @@ impl Planning for Api {
         let (intents, plan) =
             (Vec::<Intent>::from_wire(intents)?, Option::<Plan>::from_wire(plan)?);
         let (refused, estate) = {
-            let held = leader.seats.scaler.term.lock();
-            if *held != Some(term) {
+            let current = leader.seats.scaler.term.lock();
+            if *current != Some(term) {
                 return Err(Status::failed_precondition("this scaler's term has ended"));
             }
             leader.update(|cluster, now| {
@@ -176,7 +176,7 @@ async fn watch(leader: &Leader, caller: &Identity, events: &Events) -> Option<St
     };
     tokio::select! {
         status = follow => status,
-        () = hold_seat(leader, caller, events) => None,
+        () = keep_seat(leader, caller, events) => None,
         () = events.closed() => None,
     }
 }

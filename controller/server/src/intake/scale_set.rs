@@ -25,7 +25,7 @@ pub async fn listen(
     stop: &CancellationToken,
 ) {
     let source = Source::ScaleSet(name.clone());
-    let mut listener = Listener { shared, leader, name, source, held: None, failures: 0 };
+    let mut listener = Listener { shared, leader, name, source, connection: None, failures: 0 };
     while let Some(plan) = listener.plan().filter(|_| !stop.is_cancelled()) {
         if let Err(error) = listener.carry_out(&plan, stop).await {
             leader.source_failed(&listener.source, format!("{error:#}"));
@@ -49,11 +49,11 @@ struct Listener<'a> {
     leader: &'a Leader,
     name: &'a ScaleSetName,
     source: Source,
-    held: Option<Held>,
+    connection: Option<Connection>,
     failures: u32,
 }
 
-struct Held {
+struct Connection {
     session: Session,
     /// What the set was asked to be when the session was opened.
     opened_for: WantedSet,
@@ -102,12 +102,12 @@ impl Listener<'_> {
     async fn connect(&mut self, client: &Arc<Client>, wanted: &WantedSet) -> anyhow::Result<()> {
         let outdated =
             |it: &WantedSet| (&it.github, &it.labels) != (&wanted.github, &wanted.labels);
-        if self.held.as_ref().is_some_and(|held| outdated(&held.opened_for)) {
+        if self.connection.as_ref().is_some_and(|connection| outdated(&connection.opened_for)) {
             self.let_go().await;
         }
-        if let Some(held) = &mut self.held {
-            match held.session.refresh().await {
-                Err(error) if Session::is_gone(&error) => self.held = None,
+        if let Some(connection) = &mut self.connection {
+            match connection.session.refresh().await {
+                Err(error) if Session::is_gone(&error) => self.connection = None,
                 refreshed => return Ok(refreshed?),
             }
         }
@@ -121,7 +121,7 @@ impl Listener<'_> {
         let id = session.id().clone();
         // Until it has its labels it counts as outdated, so a failure here leads back here.
         let opened_for = WantedSet { labels: set.labels(), ..wanted.clone() };
-        let held = self.held.insert(Held { session, opened_for, newest: None });
+        let connection = self.connection.insert(Connection { session, opened_for, newest: None });
         self.leader.commit(|cluster, _| cluster.session_opened(self.name, set.id, id)).await?;
 
         // Not before, as a set whose session we cannot win is someone else's.
@@ -131,7 +131,7 @@ impl Listener<'_> {
         {
             warn!(set = %self.name, "GitHub did not keep all its labels; `tartfleet doctor` says more");
         }
-        held.opened_for = wanted.clone();
+        connection.opened_for = wanted.clone();
         info!(set = %self.name, "listening for jobs");
         Ok(())
     }
@@ -157,15 +157,15 @@ impl Listener<'_> {
     }
 
     async fn let_go(&mut self) {
-        if let Some(held) = self.held.take()
-            && let Err(error) = held.session.close().await
+        if let Some(connection) = self.connection.take()
+            && let Err(error) = connection.session.close().await
         {
             warn!(set = %self.name, %error, "cannot close the session");
         }
     }
 
     async fn follow(&mut self, capacity: u32) -> anyhow::Result<()> {
-        let Some(held) = &mut self.held else { return Ok(()) };
+        let Some(connection) = &mut self.connection else { return Ok(()) };
         let store = async |news| {
             self.leader
                 .commit(|cluster, now| {
@@ -176,17 +176,17 @@ impl Listener<'_> {
         };
         loop {
             // Opening and refreshing give statistics that no lost or stale message can have spoiled.
-            let statistics = held.session.statistics();
+            let statistics = connection.session.statistics();
             store(news(statistics, Vec::new())).await?;
             if capacity > 0 && statistics.is_some_and(|it| it.available() > 0) {
-                let offered = held.session.offered().await?;
-                held.session.acquire(&offered).await?;
+                let offered = connection.session.offered().await?;
+                connection.session.acquire(&offered).await?;
             }
 
             let mut refresh_at = Instant::now() + self.shared.sweep_interval;
             while Instant::now() < refresh_at {
                 let asked = Instant::now();
-                let message = held.session.poll(capacity).await?;
+                let message = connection.session.poll(capacity).await?;
                 self.leader.still_leads()?;
                 self.failures = 0;
                 let Some(Message { id, statistics, offered, jobs }) = message else {
@@ -195,18 +195,18 @@ impl Listener<'_> {
                     continue;
                 };
                 // A session's first message may have been meant for the one before.
-                let maybe_stale = held.newest.is_none_or(|newest| id <= newest);
+                let maybe_stale = connection.newest.is_none_or(|newest| id <= newest);
                 if statistics.is_none() || maybe_stale {
                     refresh_at = asked;
                 }
-                held.newest = held.newest.max(Some(id));
+                connection.newest = connection.newest.max(Some(id));
                 if capacity > 0 {
-                    held.session.acquire(&offered).await?;
+                    connection.session.acquire(&offered).await?;
                 }
                 store(news(statistics, jobs)).await?;
-                held.session.acknowledge(id).await?;
+                connection.session.acknowledge(id).await?;
             }
-            held.session.refresh().await?;
+            connection.session.refresh().await?;
         }
     }
 }
