@@ -196,7 +196,7 @@ impl Cluster {
     }
 
     /// The nodes in service that could run a pool's new image.
-    fn hosts_of<'a>(
+    fn nodes_for<'a>(
         &'a self,
         rollout: &'a Rollout,
     ) -> impl Iterator<Item = (&'a NodeName, &'a Presence)> {
@@ -212,9 +212,9 @@ impl Cluster {
 
     pub(crate) fn spread(&self, pool: &PoolName) -> Spread {
         let Some(rollout) = self.rollouts.get(pool) else { return Spread::default() };
-        let hosts = Vec::from_iter(self.hosts_of(rollout));
-        let holding = hosts.iter().filter(|(_, presence)| presence.holds(&rollout.new));
-        Spread { nodes: count(&hosts), holding: count(holding) }
+        let nodes = Vec::from_iter(self.nodes_for(rollout));
+        let holding = nodes.iter().filter(|(_, presence)| presence.holds(&rollout.new));
+        Spread { nodes: count(&nodes), holding: count(holding) }
     }
 
     pub fn rollout_views(&self) -> Vec<RolloutView> {
@@ -226,7 +226,7 @@ impl Cluster {
         let rollouts = self.fleet.pools.iter().filter_map(|pool| self.rollouts.get(&pool.name));
         let views = rollouts.filter(|it| wanted(it)).map(|rollout| {
             let Spread { nodes, holding } = self.spread(&rollout.pool);
-            let fetching = self.hosts_of(rollout).filter_map(|(name, presence)| {
+            let fetching = self.nodes_for(rollout).filter_map(|(name, presence)| {
                 let report = presence.report_on(&rollout.new)?;
                 let at_it = matches!(report.state, ImageState::Fetching | ImageState::Failed);
                 at_it.then(|| format!("{name}: {}", report.detail))

@@ -69,7 +69,7 @@ pub struct Leader {
     /// Asks for a planning pass.
     pub nudge: Notify,
     /// Changes when some credentials are revoked or expire.
-    lockouts: watch::Sender<()>,
+    revocations: watch::Sender<()>,
     pub seats: Seats,
     pub logs: Callbacks<LogRequest, Upload>,
     pub shells: Callbacks<ShellRequest, NodeEnd>,
@@ -106,7 +106,7 @@ impl Leader {
             events: broadcast::Sender::new(WATCH_BUFFER),
             fleet,
             nudge: Notify::new(),
-            lockouts: watch::Sender::default(),
+            revocations: watch::Sender::default(),
             seats: Seats::default(),
             logs: Callbacks::up_to(MAX_READERS),
             shells: Callbacks::up_to(MAX_SHELLS),
@@ -220,9 +220,9 @@ impl Leader {
 
     /// Returns, with what to tell its holder, once a key is no longer welcome.
     pub async fn shut_out(&self, key: Fingerprint) -> Status {
-        let (mut lockouts, key) = (self.lockouts.subscribe(), key.to_string());
+        let (mut revocations, key) = (self.revocations.subscribe(), key.to_string());
         while self.read(|cluster| cluster.is_in_good_standing(&key)) {
-            lockouts.changed().await.ok();
+            revocations.changed().await.ok();
         }
         let why = "these credentials are revoked or have expired; join again with a new token";
         Status::permission_denied(why)
@@ -316,7 +316,7 @@ impl Leader {
                     info!(%name, %role, id, refusal, "audit: {action}");
                 }
                 Change::Put(Record::Credential(Credential { revoked: Some(_), .. }))
-                | Change::Delete(Key::Credential(_)) => self.lockouts.send_replace(()),
+                | Change::Delete(Key::Credential(_)) => self.revocations.send_replace(()),
                 Change::Put(Record::Fleet(fleet)) => {
                     drop(self.fleet.send_replace(fleet.clone().into()))
                 }

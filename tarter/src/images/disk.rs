@@ -14,7 +14,7 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use super::ledger::{Ledger, Pulled};
+use super::inventory::{Inventory, Pulled};
 use crate::{
     Options, publish,
     tart::{self, Listing, Tart},
@@ -35,9 +35,9 @@ pub struct Shortage {
 
 pub struct Disk {
     file: PathBuf,
-    ledger: Mutex<Ledger>,
+    inventory: Mutex<Inventory>,
     /// What the file holds.
-    saved: Mutex<Ledger>,
+    saved: Mutex<Inventory>,
     wanted: watch::Sender<Vec<WantedImage>>,
     /// Every image in the assignment. `None` if any may be needed: before the first, and while the
     /// controller asks for none, as when its store is lost and yet to be restored.
@@ -49,15 +49,15 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// A damaged ledger counts as empty, which errs on the side of deleting nothing.
+    /// A damaged inventory counts as empty, which errs on the side of deleting nothing.
     pub fn open(state_dir: &Path, options: &Options) -> Self {
         let file = state_dir.join("images.json");
-        let ledger: Ledger =
+        let inventory: Inventory =
             serde_json::from_slice(&fs::read(&file).unwrap_or_default()).unwrap_or_default();
         Self {
             file,
-            saved: Mutex::new(ledger.clone()),
-            ledger: Mutex::new(ledger),
+            saved: Mutex::new(inventory.clone()),
+            inventory: Mutex::new(inventory),
             wanted: watch::Sender::default(),
             needed: Mutex::default(),
             in_use: RwLock::default(),
@@ -79,7 +79,7 @@ impl Disk {
 
     /// No image is deleted while this lasts. A clone of one that has gone would pull it again.
     pub async fn reserve(&self, image: &ImageRef) -> RwLockReadGuard<'_, ()> {
-        for (name, pulled) in &mut self.ledger.lock().pulled {
+        for (name, pulled) in &mut self.inventory.lock().pulled {
             if name == image || pulled.digest.as_ref() == Some(image) {
                 pulled.used = now();
             }
@@ -89,17 +89,17 @@ impl Disk {
 
     /// To be called before the pull, which may outlive this process.
     pub(super) async fn claim(&self, image: &ImageRef) {
-        self.ledger.lock().pulled.insert(image.clone(), Pulled { digest: None, used: now() });
+        self.inventory.lock().pulled.insert(image.clone(), Pulled { digest: None, used: now() });
         self.save().await;
     }
 
     /// For an image that is not here. If it turns up later, it is someone else's.
     pub(super) fn disown(&self, image: &ImageRef) {
-        self.ledger.lock().pulled.remove(image);
+        self.inventory.lock().pulled.remove(image);
     }
 
     pub(super) fn arrived(&self, image: &ImageRef, digest: &ImageRef) {
-        if let Some(pulled) = self.ledger.lock().pulled.get_mut(image) {
+        if let Some(pulled) = self.inventory.lock().pulled.get_mut(image) {
             pulled.digest.get_or_insert_with(|| digest.clone());
         }
     }
@@ -133,7 +133,10 @@ impl Disk {
     }
 
     fn unused(&self) -> Vec<(ImageRef, Pulled)> {
-        self.needed.lock().as_ref().map_or(Vec::new(), |needed| self.ledger.lock().unused(needed))
+        self.needed
+            .lock()
+            .as_ref()
+            .map_or(Vec::new(), |needed| self.inventory.lock().unused(needed))
     }
 
     /// Gets rid of one unused image, unless it is among the latest `keep`. Returns whether it did.
@@ -150,7 +153,7 @@ impl Disk {
         false
     }
 
-    /// Returns whether it has left the ledger.
+    /// Returns whether it has left the inventory.
     async fn delete(
         &self,
         tart: &Tart,
@@ -171,18 +174,18 @@ impl Disk {
             tart.delete_image(name).await?;
             tracing::info!(image = %name, "deleted an unused image");
         }
-        self.ledger.lock().pulled.remove(name);
+        self.inventory.lock().pulled.remove(name);
         Ok(true)
     }
 
     async fn save(&self) {
-        let (file, ledger) = (self.file.clone(), self.ledger.lock().clone());
-        if ledger == *self.saved.lock() {
+        let (file, inventory) = (self.file.clone(), self.inventory.lock().clone());
+        if inventory == *self.saved.lock() {
             return;
         }
-        let text = serde_json::to_vec_pretty(&ledger);
+        let text = serde_json::to_vec_pretty(&inventory);
         match spawn_blocking(move || write_private(&file, text?)).await {
-            Ok(Ok(())) => *self.saved.lock() = ledger,
+            Ok(Ok(())) => *self.saved.lock() = inventory,
             failure => tracing::warn!(?failure, "cannot note which images are ours"),
         }
     }

@@ -5,7 +5,7 @@
 
 mod disk;
 mod image;
-mod ledger;
+mod inventory;
 mod orphan;
 mod pull;
 

@@ -38,7 +38,7 @@ with_each_tart!(
         let a = fetch(node, A, &[]);
         fetch(node, B, &[A]);
         run_job(node, &a);
-        // The ledger is saved before the next report on images.
+        // The inventory is saved before the next report on images.
         fetch(node, IMAGE, &[A, B]);
         node.end(SIGKILL);
         node.run("--min-free-disk-gb 5");

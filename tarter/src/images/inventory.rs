@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tartfleet_model::{ImageRef, Time};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Inventory {
     pub pulled: BTreeMap<ImageRef, Pulled>,
 }
 
@@ -21,7 +21,7 @@ pub struct Pulled {
     pub used: Time,
 }
 
-impl Ledger {
+impl Inventory {
     /// Those that are not `needed` under either of their names, least recently used first.
     pub fn unused(&self, needed: &BTreeSet<ImageRef>) -> Vec<(ImageRef, Pulled)> {
         let unused = self.pulled.clone().into_iter().filter(|(name, pulled)| {
@@ -47,7 +47,7 @@ mod tests {
             (image(tag), Pulled { digest: Some(image(&format!("@sha256{tag}"))), used })
         });
         let unused =
-            Ledger { pulled: pulled.into() }.unused(&[":b", "@sha256:c"].map(image).into());
+            Inventory { pulled: pulled.into() }.unused(&[":b", "@sha256:c"].map(image).into());
         assert_eq!(Vec::from_iter(unused.into_iter().map(|it| it.0)), [":d", ":a"].map(image));
     }
 }
