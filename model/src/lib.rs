@@ -6,6 +6,7 @@ mod access;
 mod assignment;
 mod check;
 mod cost;
+mod event;
 mod explanation;
 pub mod fleet;
 mod github_url;
@@ -43,6 +44,7 @@ pub use access::{AuditEntry, Credential, TokenView, short_id};
 pub use assignment::{AssignedRunner, Assignment, LogRequest, ShellRequest, WantedImage};
 pub use check::{Check, CheckState};
 pub use cost::{Charge, CostLine, Purpose};
+pub use event::{Event, EventKind};
 pub use explanation::{
     Allowance, ApiView, Explanation, FleetStatus, NodeTally, Problem, SourceView, Verdict,
 };
@@ -74,9 +76,7 @@ pub use runner::{
 };
 pub use runner_program::{PoolProgram, RunnerProgram};
 pub use scale_set::{Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId};
-pub use scaling::{
-    Estate, Event, EventKind, Forecast, ForecastHour, GroupPlan, Intent, Plan, Prospect,
-};
+pub use scaling::{Estate, Forecast, ForecastHour, GroupPlan, Intent, Plan, Prospect};
 pub use selector::{NodeLabels, Selector};
 pub use text::{Invalid, nearest, printable};
 pub use time::Time;

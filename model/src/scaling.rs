@@ -1,6 +1,6 @@
 //! What the scaler is told, what it may intend, and what it says of itself.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{
     Departure, Group, GroupId, GroupName, Host, HostName, Money, PoolName, Problem, Sighting, Time,
@@ -124,38 +124,4 @@ pub struct Prospect {
     pub problem: Problem,
     /// When the first host on its way should take jobs; `None` if there is none.
     pub room_at: Option<Time>,
-}
-
-/// Something that was done, for people to look back on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Event {
-    pub number: u64,
-    pub at: Time,
-    pub kind: EventKind,
-    /// A node, a pool, a host, a node group or a hold.
-    pub subject: String,
-    pub detail: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum EventKind {
-    Ordered,
-    Bought,
-    Adopted,
-    Withdrawn,
-    Draining,
-    Kept,
-    Terminating,
-    Released,
-    Rollout,
-    Ready,
-    NotReady,
-    Lost,
-    Quarantined,
-    Cleared,
-    /// A hold got its VM, and ended.
-    Held,
-    Unheld,
 }

@@ -1,0 +1,38 @@
+//! Something that was done, for people to look back on.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub number: u64,
+    pub at: Time,
+    pub kind: EventKind,
+    /// A node, a pool, a host, a node group or a hold.
+    pub subject: String,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum EventKind {
+    Ordered,
+    Bought,
+    Adopted,
+    Withdrawn,
+    Draining,
+    Kept,
+    Terminating,
+    Released,
+    Rollout,
+    Ready,
+    NotReady,
+    Lost,
+    Quarantined,
+    Cleared,
+    /// A hold got its VM, and ended.
+    Held,
+    Unheld,
+}
