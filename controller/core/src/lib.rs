@@ -23,6 +23,8 @@ mod ledger;
 mod lockouts;
 mod nodes;
 mod pools;
+mod programs;
+mod proposals;
 mod record;
 mod registrations;
 mod reports;

@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, mem, time::Duration};
 
 use tartfleet_model::{
-    Admission, Check, Health, NodeName, Order, Phase, Pool, PoolName, PoolPolicy, Proposal, Reason,
-    Runner, RunnerName, Time, count,
+    Admission, Check, Health, NodeName, Order, Phase, Pool, PoolName, PoolPolicy, Reason, Runner,
+    RunnerName, Time, count,
     fleet::{FleetSize, Warm},
 };
 
@@ -24,7 +24,7 @@ pub struct WarmMemory {
     /// What its schedule says, and the times between which it says so.
     scheduled: Option<(Warm, Time, Option<Time>)>,
     /// How many more the scheduler may boot before the next planning pass.
-    room: i64,
+    pub room: i64,
 }
 
 impl WarmMemory {
@@ -37,7 +37,7 @@ impl WarmMemory {
         self.demand.0 * fade(now.since(self.demand.1))
     }
 
-    fn vacate(&mut self) {
+    pub fn vacate(&mut self) {
         self.room += 1;
     }
 
@@ -72,57 +72,6 @@ impl Cluster {
                 memory.job_length.count(runner);
             }
         }
-    }
-
-    /// Carries out one of the scheduler's proposals. False if it no longer holds.
-    pub fn propose(&mut self, proposal: &Proposal, now: Time) -> bool {
-        match proposal {
-            Proposal::Bind { runner, node } => self.bind(runner, node, now),
-            Proposal::Take { runner, warm } => self.take(runner, warm, now),
-            Proposal::Evict { warm } => {
-                let Some(pool) =
-                    self.runners.get(warm).filter(|it| it.is_warm()).map(|it| it.pool.clone())
-                else {
-                    return false;
-                };
-                self.memory(&pool).warm.vacate();
-                self.stop(warm, Reason::Evicted, now);
-                true
-            }
-            Proposal::Warm { pool, node } => {
-                let spec = self.fleet.pool(pool).map(|pool| self.spec_of(pool));
-                let Some(spec) = spec.filter(|_| self.memory(pool).warm.room > 0) else {
-                    return false;
-                };
-                let name = RunnerName::new(&self.id, self.rng.u64(..));
-                let fits = self.node(node).is_some_and(|node| node.refusal(&spec).is_none());
-                if fits {
-                    self.memory(pool).warm.room -= 1;
-                    let runner = Runner::pending(name.clone(), pool.clone(), spec, now);
-                    self.put_runner(Runner { order: Order::Warm, began_warm: true, ..runner });
-                    self.bind(&name, node, now);
-                }
-                fits
-            }
-        }
-    }
-
-    fn take(&mut self, pending: &RunnerName, warm: &RunnerName, now: Time) -> bool {
-        let pending = self.runners.get(pending).filter(|it| it.phase == Phase::Pending);
-        let Some((pending, runner)) = pending.zip(self.runners.get(warm)) else { return false };
-        let node = runner.node.as_ref().and_then(|node| self.node(node));
-        let able =
-            runner.is_warm() && runner.can_stand_in_for(pending) && !self.has_barred_image(runner);
-        if !able || !node.is_some_and(|node| node.is_schedulable()) {
-            return false;
-        }
-        let (name, wanted) = (pending.name.clone(), pending.timeline.wanted);
-        self.runners.remove(&name).into_iter().for_each(|it| self.memory(&it.pool).warm.vacate());
-        self.edit_runner(warm, |runner| {
-            (runner.order, runner.timeline.wanted, runner.timeline.taken) =
-                (Order::Run, wanted, Some(now));
-        });
-        true
     }
 
     pub(crate) fn plan_warmth(&mut self, now: Time) {
