@@ -1,7 +1,9 @@
-//! Renewing, listing and revoking credentials, and reading the audit log.
+//! Credentials and join tokens, from their making to their revocation, and the audit log.
 
-use tartfleet_core::RevokeError;
-use tartfleet_model::{Credential, NodeName, Role};
+use std::time::Duration;
+
+use tartfleet_core::{RevokeError, Token};
+use tartfleet_model::{Credential, NodeName, Role, short_id};
 use tartfleet_proto::{
     pb::{self, access_server::Access},
     wire::Wire,
@@ -87,6 +89,37 @@ impl Access for Api {
         let (_, leader) = self.admit(&request, Role::ADMINS)?;
         let entries = leader.read(|cluster| cluster.audit_log().map(Wire::to_wire).collect());
         Ok(pb::ListAuditResponse { entries }.into())
+    }
+}
+
+impl Api {
+    pub(super) async fn issue_token(
+        &self,
+        request: Request<pb::CreateTokenRequest>,
+    ) -> Answer<pb::CreateTokenResponse> {
+        let mut attempt = self.attempt(&request, Role::ADMINS, "create a token".into())?;
+        let pb::CreateTokenRequest { role, ttl, uses: uses_left, lifetime } = request.into_inner();
+        let (role, ttl) = (Role::from_wire(role)?, Duration::from_wire(ttl)?);
+        let lifetime = Option::<Duration>::from_wire(lifetime)?;
+        let refuse = |why| Err(attempt.refuse(Status::invalid_argument(why)));
+        if role == Role::Controller {
+            return refuse("a controller needs a copy of the CA, not a token");
+        } else if lifetime.is_some() && !role.is_person() {
+            return refuse("--lifetime is for people; nodes and services renew their certificates");
+        } else if lifetime > Some(Credential::LONGEST_LIFETIME) {
+            return refuse("credentials may last 90d at most");
+        } else if ttl > Token::LONGEST_TTL {
+            return refuse("a token may last 30d at most; give a shorter --ttl");
+        }
+        let token = self.0.authority.new_token().map_err(|it| Status::internal(it.to_string()))?;
+        let hash = token.hash().to_string();
+        attempt.action = format!("create token {} for the {role} role", short_id(&hash));
+        let added = attempt.commit(|cluster, now| {
+            cluster.add_token(Token { hash, role, expires: now + ttl, uses_left, lifetime });
+            Ok(())
+        });
+        added.await?;
+        Ok(pb::CreateTokenResponse { token: token.to_string() }.into())
     }
 }
 

@@ -1,13 +1,10 @@
 //! The calls behind the `tartfleet` command.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use tartfleet_core::{NodeError, Token};
+use tartfleet_core::NodeError;
 use tartfleet_dashboard::NoPage;
-use tartfleet_model::{
-    Admission, Check, CheckState, Credential, Fleet, NodeName, Period, Role, Steer, fleet::Mistake,
-    short_id,
-};
+use tartfleet_model::{Admission, Check, CheckState, NodeName, Period, Role, Steer};
 use tartfleet_proto::{
     Identity,
     pb::{self, admin_server::Admin, steer_rollout_request::Target},
@@ -29,41 +26,7 @@ impl Api {
 #[tonic::async_trait]
 impl Admin for Api {
     async fn apply(&self, request: Request<pb::ApplyRequest>) -> Answer<pb::ApplyResponse> {
-        let pb::ApplyRequest { yaml: text, dry_run } = request.get_ref();
-        let mut attempt = self.attempt(&request, Role::OPERATORS, "apply".into())?;
-        let (role, leader) = (attempt.who.role, attempt.leader.clone());
-        let permit = |fleet: &Fleet, before: &Fleet| match fleet.admins_change(before) {
-            Some(what) if role != Role::Admin => {
-                Err(Status::permission_denied(format!("only an admin may change {what}")))
-            }
-            _ => Ok(()),
-        };
-        let invalid = |mistake: Mistake| Status::invalid_argument(mistake.to_string());
-        let fleet = Fleet::parse(text).map_err(invalid)?;
-        let seen = leader.fleet.borrow().clone();
-        attempt.action = format!("apply: {}", fleet.changes(&seen).join("; "));
-        // Before any secret is opened, so that an operator cannot learn which there are.
-        permit(&fleet, &seen).map_err(|refusal| attempt.refuse(refusal))?;
-        self.0.read_fleet(text).map_err(invalid)?;
-
-        let mut warnings = Vec::from_iter(self.0.exposed_secrets(&fleet));
-        let after = yaml(&fleet)?;
-        let applied = leader.commit(|cluster, now| {
-            let before = cluster.fleet().clone();
-            permit(&fleet, &before)?;
-            let unfit = fleet.pools.iter().filter(|pool| !cluster.could_be_held(pool, &fleet));
-            warnings.extend(unfit.map(|pool| {
-                format!("pool {} fits no node, so its jobs will wait; check its cpu, memory and selector", pool.name)
-            }));
-            if !dry_run && fleet != before {
-                let action = format!("apply: {}", fleet.changes(&before).join("; "));
-                cluster.audit(&attempt.who, &action, None, now);
-                cluster.apply(fleet, now);
-            }
-            Ok(before)
-        });
-        let before = applied.await?.map_err(|refusal| attempt.refuse(refusal))?;
-        Ok(pb::ApplyResponse { before: yaml(&before)?, after, warnings }.into())
+        self.apply_fleet(request).await
     }
 
     async fn list_schedules(
@@ -289,29 +252,7 @@ impl Admin for Api {
         &self,
         request: Request<pb::CreateTokenRequest>,
     ) -> Answer<pb::CreateTokenResponse> {
-        let mut attempt = self.attempt(&request, Role::ADMINS, "create a token".into())?;
-        let pb::CreateTokenRequest { role, ttl, uses: uses_left, lifetime } = request.into_inner();
-        let (role, ttl) = (Role::from_wire(role)?, Duration::from_wire(ttl)?);
-        let lifetime = Option::<Duration>::from_wire(lifetime)?;
-        let refuse = |why| Err(attempt.refuse(Status::invalid_argument(why)));
-        if role == Role::Controller {
-            return refuse("a controller needs a copy of the CA, not a token");
-        } else if lifetime.is_some() && !role.is_person() {
-            return refuse("--lifetime is for people; nodes and services renew their certificates");
-        } else if lifetime > Some(Credential::LONGEST_LIFETIME) {
-            return refuse("credentials may last 90d at most");
-        } else if ttl > Token::LONGEST_TTL {
-            return refuse("a token may last 30d at most; give a shorter --ttl");
-        }
-        let token = self.0.authority.new_token().map_err(|it| Status::internal(it.to_string()))?;
-        let hash = token.hash().to_string();
-        attempt.action = format!("create token {} for the {role} role", short_id(&hash));
-        let added = attempt.commit(|cluster, now| {
-            cluster.add_token(Token { hash, role, expires: now + ttl, uses_left, lifetime });
-            Ok(())
-        });
-        added.await?;
-        Ok(pb::CreateTokenResponse { token: token.to_string() }.into())
+        self.issue_token(request).await
     }
 }
 
@@ -324,10 +265,6 @@ fn hide_from_viewer(caller: &Identity, log: &mut String) {
 
 fn on_node(verb: &str, node: &str, force: bool) -> String {
     format!("{verb} {node}{}", if force { " --force" } else { "" })
-}
-
-pub(super) fn yaml(fleet: &Fleet) -> Result<String, Status> {
-    fleet.to_yaml().map_err(|error| Status::internal(error.to_string()))
 }
 
 fn refusal(error: NodeError) -> Status {

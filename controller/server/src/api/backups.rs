@@ -13,7 +13,7 @@ use tartfleet_store::backup::{self, Unreadable};
 use tokio::{sync::oneshot, task::spawn_blocking};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Api, admin::yaml};
+use super::{Answer, Api, apply::yaml};
 use crate::{
     backups::{self, Chore},
     leader::{Leader, Unstored},

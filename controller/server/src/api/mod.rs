@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod apply;
 mod attendance;
 mod backups;
 mod connections;
