@@ -9,7 +9,10 @@ use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
-    get::listings::{EVENTS, HOSTS, Listing, NODES, POOLS, RUNNERS},
+    get::{
+        kinds::{EVENTS, HOSTS, NODES, POOLS, RUNNERS},
+        listing::Listing,
+    },
     output::{self, Output, or_dash, say},
     rollout, why,
 };

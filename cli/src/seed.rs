@@ -10,7 +10,7 @@ use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
-    get::listings::POOLS,
+    get::kinds::POOLS,
     output::{Output, meanwhile, say},
     trace_file::{self, LeftOut},
 };

@@ -3,7 +3,10 @@
 use anyhow::{Context, ensure};
 use tartfleet_proto::Client;
 
-use super::listings::{Facet, Listing, NODES, POOLS};
+use super::{
+    kinds::{NODES, POOLS},
+    listing::{Facet, Listing},
+};
 
 /// An item passes if it has one of the values of each, and every label.
 #[derive(Default, clap::Args)]

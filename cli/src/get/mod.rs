@@ -1,7 +1,8 @@
 //! `get` and `events`: the cluster as tables or JSON.
 
 mod filter;
-pub mod listings;
+pub mod kinds;
+pub mod listing;
 mod watch;
 
 use anyhow::ensure;
@@ -11,10 +12,10 @@ use tartfleet_proto::{Client, ControllerArgs, Error};
 
 use self::{
     filter::Filter,
-    listings::{
-        AUDIT, CREDENTIALS, EVENTS, HOLDS, HOSTS, JOBS, Listing, NODES, POOLS, RUNNERS, TOKENS,
-        schedules,
+    kinds::{
+        AUDIT, CREDENTIALS, EVENTS, HOLDS, HOSTS, JOBS, NODES, POOLS, RUNNERS, TOKENS, schedules,
     },
+    listing::Listing,
 };
 use crate::{
     admin::Admin,

@@ -9,7 +9,7 @@ use tartfleet_proto::Error;
 use tartfleet_service::now;
 use tokio::time::{Instant, sleep};
 
-use super::listings::Listing;
+use super::listing::Listing;
 use crate::output::{Format, lay_out, remark, say};
 
 const INTERVAL: Duration = Duration::from_millis(500);

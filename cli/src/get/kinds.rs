@@ -1,81 +1,14 @@
 //! How each kind of thing is listed: its columns, its names, and what it can be filtered by.
 
-use anyhow::Context;
 use strum::VariantNames;
 use tartfleet_model::{
     Admission, AuditEntry, CheckState, Credential, Event, Health, Hold, HostState, HostView,
     ImageState, Job, JobState, NodeView, Phase, PoolView, RunnerView, ScheduleView, Time,
-    TokenView, nearest, short_id, time::brief,
+    TokenView, short_id, time::brief,
 };
-use tartfleet_service::now;
 
+use super::listing::{Facet, Listing};
 use crate::output::{self, or_dash};
-
-type Values<T> = fn(&T) -> Vec<String>;
-
-pub struct Listing<T: 'static, const N: usize> {
-    /// As `get` takes it.
-    pub kind: &'static str,
-    pub headings: [&'static str; N],
-    pub row: fn(&T, Time) -> [String; N],
-    /// No two have the same.
-    pub id: fn(&T) -> String,
-    /// What else it answers to.
-    alias: fn(&T) -> Option<String>,
-    pub facets: &'static [(Facet, Values<T>)],
-    pub states: &'static [&'static [&'static str]],
-    /// Whether its items drop out with age, which is no news.
-    pub is_log: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-pub enum Facet {
-    Pool,
-    Node,
-    State,
-    Repo,
-    Label,
-}
-
-impl Facet {
-    /// The form in which values are compared, so that `not-ready` finds `NotReady`.
-    pub fn tidy(self, value: &str) -> String {
-        let value = value.trim().to_lowercase();
-        if self == Self::State { value.replace(['-', '_'], "") } else { value }
-    }
-}
-
-impl<T, const N: usize> Listing<T, N> {
-    pub fn is_called(&self, item: &T, name: &str) -> bool {
-        let mut names = [(self.id)(item)].into_iter().chain((self.alias)(item));
-        names.any(|it| it.eq_ignore_ascii_case(name.trim()))
-    }
-
-    pub fn find(&self, name: &str, mut items: Vec<T>) -> anyhow::Result<T> {
-        let found = items.iter().position(|item| self.is_called(item, name));
-        let found = found.with_context(|| self.lacks(name, &items))?;
-        Ok(items.swap_remove(found))
-    }
-
-    /// What to say when none of `items` is called `name`.
-    pub fn lacks(&self, name: &str, items: &[T]) -> String {
-        let names = Vec::from_iter(
-            items.iter().map(|it| (self.alias)(it).unwrap_or_else(|| (self.id)(it))),
-        );
-        let guess = nearest(name, names.iter().map(String::as_str));
-        let guess = guess.map(|it| format!("the nearest is {it}, and ")).unwrap_or_default();
-        format!(
-            "none of the {0} is called {name:?}; {guess}`tartfleet get {0}` lists them",
-            self.kind
-        )
-    }
-
-    pub fn print(&self, items: &[T]) -> anyhow::Result<()> {
-        let now = now();
-        output::table(self.headings, items.iter().map(|item| (self.row)(item, now)))
-    }
-}
 
 fn texts(values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     values.into_iter().map(|value| value.to_string()).collect()
