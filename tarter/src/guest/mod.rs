@@ -10,7 +10,7 @@ use line::{Event, Offline};
 use tartfleet_model::{HandOver, HoldOrder, RunnerName};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use transcript::Transcript;
@@ -27,6 +27,10 @@ const VERSION: &str = include_str!("../../guest/version.sh");
 const INSTALL: &str = include_str!("../../guest/install.sh");
 const NETWORK: &str = include_str!("../../guest/network.sh");
 
+/// Connections to a guest in quick succession can crash `tart run`.
+const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
+/// While `tart run` has yet to take the VM, a try makes no connection and can soon be repeated.
+const POWER_ON_INTERVAL: Duration = Duration::from_millis(100);
 const NETWORK_INTERVAL: Duration = Duration::from_millis(250);
 /// A runner prints a dozen lines in its life. A guest that floods us is read no faster than this.
 const LINES_PER_SECOND: u32 = 2000;
@@ -174,4 +178,17 @@ impl Session {
             }
         }
     }
+}
+
+/// How long to wait for the next try at a guest that is booting.
+pub fn pause_after(error: &tart::Error) -> Duration {
+    if error.is_not_running() { POWER_ON_INTERVAL } else { KNOCK_INTERVAL }
+}
+
+/// Gives up on a session's `work` after `limit`.
+pub async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, tart::Error>>,
+) -> Result<T, tart::Error> {
+    timeout(limit, work).await.map_err(|_| tart::Error::TimedOut { verb: "exec", limit })?
 }

@@ -8,15 +8,11 @@ use tartfleet_model::{ClusterId, ImageRef, time::brief};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    guest::Session,
+    guest::{Session, pause_after, within},
     survey::running_macos_vms,
     tart::{self, Machine, Tart, TestVm},
 };
 
-/// Connections to a guest in quick succession can crash `tart run`.
-const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
-/// While `tart run` has yet to take the VM, a try makes no connection.
-const POWER_ON_INTERVAL: Duration = Duration::from_millis(100);
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
 /// It must be ended with [`Trial::clear`]. If it is not, the next survey finds its VMs.
@@ -80,7 +76,7 @@ async fn boot(
         () = come_online(tart, vm, setback) => Ok(()),
         () = machine.ended() => {
             let words = tart::last_words(log.path());
-            Err(words.unwrap_or_else(|| "`tart run` ended without a word".into()))
+            Err(words.unwrap_or_else(|| tart::WORDLESS.into()))
         }
     }
 }
@@ -90,14 +86,13 @@ async fn come_online(tart: &Tart, vm: &TestVm, setback: &Mutex<String>) {
     let (answer, network) = ("waiting for the guest to answer", "waiting for the guest's network");
     *setback.lock() = format!(", {answer}");
     let attempt = || async {
-        let (mut session, limit) = (Session::start(tart, vm, Duration::ZERO)?, tart.patience());
-        let late = |_| tart::Error::TimedOut { verb: "exec", limit };
-        timeout(limit, session.ready()).await.map_err(late)??;
+        let mut session = Session::start(tart, vm, Duration::ZERO)?;
+        within(tart.patience(), session.ready()).await?;
         *setback.lock() = format!(", {network}");
         session.await_network(|lack| *setback.lock() = format!(", {network}: {lack}")).await
     };
     while let Err(error) = attempt().await {
         *setback.lock() = format!(", {answer}: {error}");
-        sleep(if error.is_not_running() { POWER_ON_INTERVAL } else { KNOCK_INTERVAL }).await;
+        sleep(pause_after(&error)).await;
     }
 }

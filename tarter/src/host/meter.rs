@@ -34,7 +34,7 @@ pub async fn keep_metering(shared: Arc<Shared>, mut guests: watch::Receiver<Gues
         pids.retain(|runner, _| running.contains_key(runner));
         let mut readings = Vec::new();
         for (runner, pool) in &running {
-            let disk = shared.tart.home().join("vms").join(runner.as_str()).join("disk.img");
+            let disk = shared.tart.folder_of(runner).join("disk.img");
             let sample = sample(&shared.tools, pids.remove(runner), &disk).await;
             pids.extend(sample.as_ref().map(|sample| (runner.clone(), sample.pid)));
             let disk_bytes = tokio::fs::metadata(disk).await.ok().map(|it| it.blocks() * 512);

@@ -18,7 +18,7 @@ use tartfleet_model::{
 
 use crate::Options;
 
-const GB: u64 = 1_000_000_000;
+pub const GB: u64 = 1_000_000_000;
 
 pub struct Host {
     system: System,

@@ -16,11 +16,11 @@ use tokio::{
 
 use super::inventory::{Inventory, Pulled};
 use crate::{
-    Options, publish,
+    Options,
+    host::GB,
+    publish,
     tart::{self, Listing, Tart},
 };
-
-pub const GB: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error(

@@ -5,8 +5,10 @@ use std::time::Duration;
 use tartfleet_model::ImageRef;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::disk::GB;
-use crate::tart::{self, Output, Process, Tart};
+use crate::{
+    host::GB,
+    tart::{self, Output, Process, Tart},
+};
 
 /// Each change is a whole status to the controller.
 const SHOW_INTERVAL: Duration = Duration::from_secs(2);

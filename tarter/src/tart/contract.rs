@@ -153,7 +153,7 @@ impl Suite {
     }
 
     async fn the_lock_names_the_process_that_is_the_vm(&self, mut machine: Machine) {
-        let folder = self.tart.home().join("vms").join(self.vm.as_str());
+        let folder = self.tart.folder_of(&self.vm);
         kill(machine::holder(&folder).unwrap(), Signal::SIGKILL).unwrap();
         timeout(PATIENCE, machine.ended()).await.unwrap();
         assert_eq!(machine::holder(&folder), None);

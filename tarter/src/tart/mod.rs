@@ -19,7 +19,7 @@ pub use attached::{Attached, TerminalSize};
 use backon::{ConstantBuilder, Retryable};
 pub use error::Error;
 pub use listing::{Details, Listing, State};
-pub use machine::{Machine, last_words, output};
+pub use machine::{Machine, WORDLESS, last_words, output};
 use nix::sys::signal::{Signal, kill};
 pub use process::{MAX_LINE_BYTES, Output, Process};
 use registry::Registries;
@@ -73,6 +73,11 @@ impl Tart {
     /// The folder that VMs and images fill. It may not exist yet.
     pub fn home(&self) -> PathBuf {
         self.home.clone().unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".tart"))
+    }
+
+    /// Where a VM's own files are.
+    pub fn folder_of(&self, vm: &impl OurVm) -> PathBuf {
+        self.home().join("vms").join(vm.as_str())
     }
 
     /// The room left on the disk of [`Tart::home`]. Asking `df` gives this a deadline, which a
@@ -191,7 +196,7 @@ impl Tart {
     /// Stops the VM, by force if `tart stop` hangs or fails, and waits until its process has gone.
     pub async fn power_off(&self, vm: &impl OurVm) {
         let stopped = self.stop(vm).await;
-        let folder = self.home().join("vms").join(vm.as_str());
+        let folder = self.folder_of(vm);
         let mut killed = None;
         while let Some(run) = machine::holder(&folder) {
             if killed.replace(run) != Some(run) {

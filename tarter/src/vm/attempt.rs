@@ -12,15 +12,11 @@ use tonic::Code;
 use super::persistently;
 use crate::{
     Shared,
-    guest::Session,
+    guest::{Session, pause_after, within},
     survey::running_macos_vms,
     tart::{self, Listing},
 };
 
-/// Connections to a guest in quick succession can crash `tart run`.
-const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
-/// While `tart run` has yet to take the VM, a try makes no connection and can soon be repeated.
-const POWER_ON_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
 pub struct Attempt {
@@ -81,14 +77,12 @@ impl Attempt {
         let Shared { tart, options, .. } = &*self.shared;
         loop {
             let mut session = Session::start(tart, &self.name, options.guest_linger)?;
-            let error = match timeout(options.tart_timeout, session.ready()).await {
-                Ok(Ok(())) => return Ok(session),
-                Ok(Err(error)) => error,
-                Err(_) => tart::Error::TimedOut { verb: "exec", limit: options.tart_timeout },
+            let Err(error) = within(options.tart_timeout, session.ready()).await else {
+                return Ok(session);
             };
             drop(session);
             self.set_back(&error);
-            sleep(if error.is_not_running() { POWER_ON_INTERVAL } else { KNOCK_INTERVAL }).await;
+            sleep(pause_after(&error)).await;
         }
     }
 

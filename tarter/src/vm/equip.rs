@@ -1,10 +1,8 @@
 //! Sees that a guest has a runner program that GitHub will take, before it gets its JIT config.
 
-use tokio::time::timeout;
-
 use crate::{
     Shared,
-    guest::Session,
+    guest::{Session, within},
     notes::Note,
     programs::{Offer, Own},
     tart,
@@ -44,8 +42,7 @@ pub async fn equip(
         Some(own) => own,
         None => {
             let limit = options.tart_timeout;
-            let answer = timeout(limit, session.ask_version(limit / 4)).await;
-            Own::from_answer(&answer.map_err(|_| tart::Error::TimedOut { verb: "exec", limit })??)
+            Own::from_answer(&within(limit, session.ask_version(limit / 4)).await?)
         }
     };
     if let Some(source) = source {

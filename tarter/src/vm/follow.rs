@@ -8,7 +8,7 @@ use tartfleet_model::{
     orders::{Action, Local, decide},
 };
 use tartfleet_service::now;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     Vm,
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Shared,
-    guest::{Session, line::Event},
+    guest::{Session, line::Event, within},
     logs::Log,
     tart::{self, State, Tart},
 };
@@ -153,9 +153,9 @@ impl Ear {
         } else {
             self.shared.options.tart_timeout.max(MISSED_PULSES)
         };
-        let event = timeout(limit, session.next()).await;
-        self.busy |= matches!(event, Ok(Ok(Event::JobStarted)));
-        event.map_err(|_| tart::Error::TimedOut { verb: "exec", limit })?
+        let event = within(limit, session.next()).await?;
+        self.busy |= event == Event::JobStarted;
+        Ok(event)
     }
 }
 

@@ -9,11 +9,11 @@ use tartfleet_model::{
 use tartfleet_service::now;
 use tokio::time::{Instant, timeout};
 
-use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, warm::Ready, watch::WORDLESS};
+use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, warm::Ready};
 use crate::{
     guest::Session,
     notes::Warmth,
-    tart::{Access, State},
+    tart::{Access, State, WORDLESS},
 };
 
 impl Vm {

@@ -8,21 +8,20 @@ use tartfleet_model::{
 };
 use tokio::{
     sync::watch::Receiver,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
     Vm,
     equip::{Equipped, equip, update},
     follow::{REOPEN_INTERVAL, is_off},
-    watch::WORDLESS,
 };
 use crate::{
     Shared,
-    guest::Session,
+    guest::{Session, within},
     logs::Log,
     notes::{Note, Warmth},
-    tart,
+    tart::{self, WORDLESS},
 };
 
 /// A guest can hang without breaking its session.
@@ -160,11 +159,4 @@ impl Keeper<'_> {
         let program = within(options.start_timeout, equipping).await?;
         Ok(Ready { session, program })
     }
-}
-
-async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, tart::Error>>,
-) -> Result<T, tart::Error> {
-    timeout(limit, work).await.map_err(|_| tart::Error::TimedOut { verb: "exec", limit })?
 }

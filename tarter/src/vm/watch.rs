@@ -6,13 +6,15 @@ use semver::Version;
 use tartfleet_model::{Outcome, Reason, Time};
 
 use super::step::Step;
-use crate::guest::line::{Event, OUTDATED, runner_version};
+use crate::{
+    guest::line::{Event, OUTDATED, runner_version},
+    tart::WORDLESS,
+};
 
 /// A broken session is reopened within this, so a shorter silence says nothing about the guest.
 const PASSING_SILENCE: Duration = Duration::from_secs(10);
 /// All that `tart run` says when a guest shuts down. After a crash it goes on to give the error.
 const SHUT_DOWN: &str = "guest has stopped the virtual machine";
-pub const WORDLESS: &str = "`tart run` ended without a word";
 /// What `run.sh` exits with when GitHub refuses its version, from release 2.333.0.
 const OUTDATED_STATUS: u8 = 7;
 
