@@ -13,7 +13,7 @@ use tartfleet_model::{
 use crate::{
     Memory, Snapshot,
     budget::FOR_THE_FORECAST,
-    standing::{Member, Standing, Worth},
+    standing::{Member, Standing},
 };
 
 /// One group's part.
@@ -152,10 +152,7 @@ impl Class<'_> {
 }
 
 fn usable<'a>(group: &'a Standing) -> impl Iterator<Item = &'a Member<'a>> {
-    group
-        .members
-        .iter()
-        .filter(|it| matches!(it.worth, Worth::Serving | Worth::Coming(_) | Worth::Spare))
+    group.members.iter().filter(|it| it.worth.is_usable())
 }
 
 fn releasable_from(member: &Member) -> Time {

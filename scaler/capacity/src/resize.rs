@@ -7,10 +7,10 @@ use std::{collections::BTreeSet, time::Duration};
 use tartfleet_model::{Departure, HostName, HostState, Intent, count, fleet::Scaling, time::brief};
 
 use crate::{
-    Condition, Decision, Memory,
+    Decision, Memory,
     need::Need,
     prediction::Share,
-    standing::{Member, Standing, Worth},
+    standing::{Member, Standing, Worth, staying},
 };
 
 /// A host that is to go is given little work for this long before it can be released.
@@ -63,10 +63,10 @@ pub fn target(
         (hosts, why) = (bounds.max, why_not_more.into());
     }
     // An ailing host is still paid for, and is repaired and not replaced by a purchase.
-    let staying = count(group.members.iter().filter(|it| it.worth != Worth::Spent));
+    let lacking = min.saturating_sub(staying(&group.members));
     let causes = [
         (share.to_buy, "the forecast expects work for it".into()),
-        (min.saturating_sub(staying), format!("it is to have {min} at least")),
+        (lacking, format!("it is to have {min} at least")),
         (need.to_buy, need.cause.clone()),
     ];
     let (to_buy, cause) = causes.into_iter().max_by_key(|(hosts, _)| *hosts).unwrap_or_default();
@@ -102,8 +102,7 @@ pub fn resize<'a>(
 fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName> {
     let Standing { members, bounds, now, .. } = group;
     let is_due = |it: &&Member| it.host.is_releasable(*now + WIND_DOWN);
-    let is_counted =
-        |it: &&Member| matches!(it.worth, Worth::Serving | Worth::Coming(_) | Worth::Spare);
+    let is_counted = |it: &&Member| it.worth.is_usable();
     let (mut counted, mut others): (Vec<_>, Vec<_>) =
         members.iter().filter(is_due).partition(is_counted);
 
@@ -122,9 +121,8 @@ fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName>
     for Member { host, worth, .. } in
         others.into_iter().filter(|it| it.host.state != HostState::Releasing)
     {
-        let seen = group.survey.zip(host.id()).and_then(|(survey, id)| survey.host(id));
         let is_lost_cause = host.departure == Some(Departure::Unneeded)
-            || seen.is_some_and(|it| it.condition == Condition::Faulty);
+            || group.survey.is_some_and(|it| it.shows_faulty(host));
         let is_useless =
             *worth == Worth::Spent || (*worth == Worth::Ailing && host.instance.is_none());
         if is_lost_cause || left > bounds.max || (is_useless && left > bounds.min) {

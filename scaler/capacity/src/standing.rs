@@ -8,7 +8,7 @@ use tartfleet_model::{
 };
 
 use crate::{
-    Condition, Memory, Snapshot, Survey,
+    Memory, Snapshot, Survey,
     budget::{self, Affordable},
     call::desired_capacity,
     limits::Bounds,
@@ -68,6 +68,13 @@ pub enum Worth {
     Spent,
 }
 
+impl Worth {
+    /// Whether its host takes jobs, or can be counted on to.
+    pub fn is_usable(self) -> bool {
+        matches!(self, Self::Serving | Self::Coming(_) | Self::Spare)
+    }
+}
+
 pub struct Closed {
     pub why: String,
     pub cure: Option<String>,
@@ -118,7 +125,7 @@ impl<'a> Standing<'a> {
             bounds.max = bounds.max.min(least);
         }
         let most = survey.map_or(0, |it| it.max_size).min(bounds.max);
-        let staying = count(members.iter().filter(|it| it.worth != Worth::Spent));
+        let staying = staying(&members);
         let room = settings.may_buy(hosts.iter().copied(), now).min(most.saturating_sub(staying));
         let Affordable { in_all, for_a_queue } = Affordable::of(settings, snapshot.estate, now);
         let within = |affordable: u32| room.min(affordable.max(least.saturating_sub(staying)));
@@ -204,8 +211,7 @@ impl<'a> Standing<'a> {
 
     /// Which limit leaves it no room, for when it has bought all that it may.
     pub fn binding_limit(&self) -> String {
-        let staying = count(self.members.iter().filter(|it| it.worth != Worth::Spent));
-        let most = staying + self.room;
+        let most = staying(&self.members) + self.room;
         match (self.survey, self.settings.max_purchases_per_day) {
             _ if self.is_out_of_money => "monthly_budget would not last the month".into(),
             _ if most >= self.bounds.max => format!("max_hosts is {}", self.bounds.max),
@@ -276,6 +282,11 @@ impl<'a> Standing<'a> {
     }
 }
 
+/// How many may serve again, and so count towards the limits.
+pub fn staying(members: &[Member]) -> u32 {
+    count(members.iter().filter(|it| it.worth != Worth::Spent))
+}
+
 fn worth(
     host: &Host,
     node: Option<&Node>,
@@ -285,8 +296,7 @@ fn worth(
 ) -> Worth {
     use HostState::*;
     let NodeGroup { ready_after, ready_timeout, .. } = group.settings;
-    let seen = survey.zip(host.id()).and_then(|(survey, id)| survey.host(id));
-    let is_faulty = seen.is_some_and(|it| it.condition == Condition::Faulty);
+    let is_faulty = survey.is_some_and(|it| it.shows_faulty(host));
     let is_ailing = |node: &Node| match node.health {
         Health::Ready => node.quarantine.is_some() || !node.checks_pass,
         Health::NotReady => host.is_overdue(SILENCE, now),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{AmiId, GroupId, HostId, HostName, InstanceId, Time};
+use tartfleet_model::{AmiId, GroupId, Host, HostId, HostName, InstanceId, Time};
 
 /// Each group's survey, or why there is none.
 pub type Surveys = BTreeMap<GroupId, Result<Survey, String>>;
@@ -99,6 +99,10 @@ pub enum Lifecycle {
 impl Survey {
     pub(crate) fn host(&self, id: &HostId) -> Option<&SeenHost> {
         self.hosts.iter().find(|host| host.id == *id)
+    }
+
+    pub(crate) fn shows_faulty(&self, host: &Host) -> bool {
+        host.id().and_then(|id| self.host(id)).is_some_and(|it| it.condition == Condition::Faulty)
     }
 
     pub(crate) fn instance(&self, id: &InstanceId) -> Option<&SeenInstance> {

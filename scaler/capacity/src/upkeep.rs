@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, time::Duration};
 use tartfleet_model::{Departure, Host, HostName, HostState, Intent, Stage, count};
 
 use crate::{
-    Condition, Decision, Lifecycle,
+    Decision, Lifecycle,
     standing::{Member, Standing, Worth},
 };
 
@@ -93,7 +93,7 @@ fn supersedes(departure: Departure, host: &Host) -> bool {
 fn ailment(member: &Member, group: &Standing, budget: bool) -> Option<Departure> {
     let (host, survey, now) = (member.host, group.survey?, group.now);
     let instance = survey.instance(&host.instance.as_ref()?.id);
-    let is_faulty = survey.host(host.id()?).is_some_and(|it| it.condition == Condition::Faulty);
+    let is_faulty = survey.shows_faulty(host);
     let event = instance.and_then(|it| it.event);
     let is_overdue =
         member.worth == Worth::Ailing && host.is_overdue(group.settings.ready_timeout, now);
