@@ -5,7 +5,10 @@ use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
 
 use tartfleet_core::Change;
 use tartfleet_model::Assignment;
-use tartfleet_store::{Error, MAX_BYTES, MAX_WRITES, Term, Transaction, rewrite::Write};
+use tartfleet_store::{
+    Error, MAX_BYTES, MAX_WRITES, Term, Transaction,
+    rewrite::{Write, size},
+};
 use tokio::{
     sync::{mpsc, watch},
     time::{sleep, timeout},
@@ -93,8 +96,6 @@ pub fn encode(change: &Change) -> Write {
 /// Moves writes from the front of the queue into a transaction, and returns the entries that it
 /// completes. An entry is split only if it would not fit in a transaction of its own.
 fn fill(transaction: &mut Transaction, queue: &mut VecDeque<Entry>) -> Vec<Entry> {
-    let size =
-        |(key, value): &(String, Option<Vec<u8>>)| key.len() + value.as_ref().map_or(0, Vec::len);
     let (mut done, mut writes, mut bytes) = (Vec::new(), 0, 0);
     while let Some(entry) = queue.front_mut() {
         let fitting = entry.writes.iter().take_while(|write| {

@@ -55,7 +55,6 @@ pub struct EtcdOptions {
 
 impl EtcdOptions {
     pub(super) fn check(&self) -> anyhow::Result<()> {
-        ensure!(!self.compact_interval.is_zero(), "--etcd-compact-interval must be more than 0");
         for url in &self.urls {
             ensure!(!url.contains('@'), "--etcd takes no login; use --etcd-password-file");
             match (url.starts_with("https://"), &self.ca) {

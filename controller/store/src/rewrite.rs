@@ -14,6 +14,11 @@ const PART_BYTES: usize = MAX_BYTES / 2;
 /// `None` deletes the key.
 pub type Write = (String, Option<Vec<u8>>);
 
+/// What a write takes of a transaction's [`MAX_BYTES`].
+pub fn size((key, value): &Write) -> usize {
+    key.len() + value.as_ref().map_or(0, Vec::len)
+}
+
 /// The writes that stage a rewrite, to be committed in order. The term must write nothing after them.
 pub fn stage(writes: impl IntoIterator<Item = Write>) -> Vec<Write> {
     // No record is empty, so that can stand for a deletion.
@@ -42,8 +47,8 @@ pub fn finish(rows: &[Row]) -> Result<Vec<Write>, backup::Unreadable> {
 /// Splits writes into as few transactions as keep their order, numbered from `first`.
 pub fn transactions(writes: Vec<Write>, first: u64) -> Vec<Transaction> {
     let (mut all, mut bytes) = (Vec::<Transaction>::new(), 0);
-    for (key, value) in writes {
-        let size = key.len() + value.as_ref().map_or(0, Vec::len);
+    for write in writes {
+        let (size, (key, value)) = (size(&write), write);
         match all.last_mut() {
             Some(last) if last.writes.len() < MAX_WRITES && bytes + size <= MAX_BYTES => {
                 last.writes.insert(key, value);

@@ -1,9 +1,10 @@
 //! A request that failed: how to say so, and whether it is certain to have had no effect.
 
-use std::{error::Error, fmt, iter};
+use std::{error::Error, fmt};
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use tartfleet_capacity::Reply;
+use tartfleet_service::chain;
 
 /// Codes that mean "not now" rather than "no".
 const PASSING: [&str; 8] = [
@@ -40,7 +41,7 @@ where
                     Some(status) => {
                         format!("an answer that cannot be read, with HTTP status {status}")
                     }
-                    None => causes(&error),
+                    None => chain(&error),
                 },
             );
         };
@@ -126,9 +127,4 @@ impl From<Failure> for Reply {
         let reply = if failure.refused { Self::Refused } else { Self::Unknown };
         reply(failure.to_string())
     }
-}
-
-fn causes(error: &(dyn Error + 'static)) -> String {
-    let chain = iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
