@@ -1,4 +1,4 @@
-//! The `join` command, which is the same for a node, a scheduler and a person.
+//! The `join` command, which is the same for a node, a service and a person.
 
 use std::{fs, io, path::Path};
 
