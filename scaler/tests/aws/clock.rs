@@ -23,7 +23,7 @@ async fn one_jump_ends_as_many_steps_do() {
             rig.sim.records();
         }
         let records = rig.sim.records();
-        assert_eq!((records.instances.len(), records.held_hosts().count()), (6, 3));
+        assert_eq!((records.instances.len(), records.rented_hosts().count()), (6, 3));
         outcomes.push((records.hosts, records.instances));
     }
     assert_eq!(outcomes[0], outcomes[1]);

@@ -128,7 +128,7 @@ async fn a_host_is_released_only_once_empty_and_ungrouped_but_need_not_be_scrubb
     rig.go_to(DAY + 17);
     assert_eq!(rig.host(&id).await.condition, Condition::Pending);
     rig.must(Call::Release(id)).await;
-    assert_eq!(rig.sim.records().held_hosts().count(), 0);
+    assert_eq!(rig.sim.records().rented_hosts().count(), 0);
 }
 
 #[tokio::test]

@@ -116,5 +116,5 @@ async fn a_deleted_group_still_shows_its_hosts_and_they_can_be_released() {
     assert_eq!(rig.survey().await, survey);
     rig.go_to(24 * 60);
     rig.must(Call::Release(host)).await;
-    assert_eq!(rig.sim.records().held_hosts().count(), 0);
+    assert_eq!(rig.sim.records().rented_hosts().count(), 0);
 }

@@ -77,7 +77,7 @@ async fn a_group_at_its_limit_spills_over_and_the_later_group_shrinks_first() {
     world.ci.queue("large", 1, hours(1));
     world.until(minutes(30), |it| it.ci.running.len() == 3).await;
     world.until(hours(33), |it| it.rented() == 1).await;
-    assert_eq!(world.aws.records().held_hosts().next().unwrap().region, EAST);
+    assert_eq!(world.aws.records().rented_hosts().next().unwrap().region, EAST);
 }
 
 #[tokio::test]

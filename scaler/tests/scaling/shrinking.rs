@@ -146,7 +146,7 @@ async fn hosts_that_are_not_provably_ours_are_never_released() {
     world.aws.tag_host(&member, "tartfleet:cluster", "01010101");
     world.aws.tag_host(&member, "tartfleet:group", "macs");
     world.until(hours(2), |it| it.rented() == 1).await;
-    assert_eq!(world.aws.records().held_hosts().next().unwrap().id, stranger);
+    assert_eq!(world.aws.records().rented_hosts().next().unwrap().id, stranger);
 }
 
 #[tokio::test]

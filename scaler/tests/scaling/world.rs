@@ -190,7 +190,7 @@ impl World {
 
     /// By AWS's account.
     pub fn rented(&self) -> usize {
-        self.aws.records().held_hosts().count()
+        self.aws.records().rented_hosts().count()
     }
 
     pub fn terminated(&self) -> usize {

@@ -86,7 +86,7 @@ impl Instance {
 
 impl Records {
     /// The hosts that are not released.
-    pub fn held_hosts(&self) -> impl Iterator<Item = &Host> {
+    pub fn rented_hosts(&self) -> impl Iterator<Item = &Host> {
         self.hosts.iter().filter(|host| host.released.is_none())
     }
 

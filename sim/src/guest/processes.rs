@@ -42,12 +42,12 @@ fn find(boot: &Boot, leash: &Path) -> Result<BTreeSet<Pid>> {
     let mark = [Boot::VARIABLE.as_bytes(), b"=", boot.0.as_os_str().as_bytes()].concat();
     let is_guest = |pid: &i32| {
         // By folder, as the kernel adds to the name of a file that has been deleted.
-        let held = fs::read_link(format!("/proc/{pid}/fd/{LEASH_DESCRIPTOR}"));
+        let open = fs::read_link(format!("/proc/{pid}/fd/{LEASH_DESCRIPTOR}"));
         let is_leash = |file: &Path| {
             file.parent() == leash.parent()
                 && file.file_name().is_some_and(|name| name.as_bytes().starts_with(b"leash"))
         };
-        held.is_ok_and(|file| is_leash(&file))
+        open.is_ok_and(|file| is_leash(&file))
             || fs::read(format!("/proc/{pid}/environ"))
                 .is_ok_and(|variables| variables.split(|&b| b == 0).any(|it| it == mark))
     };

@@ -158,7 +158,7 @@ async fn from_no_host_through_a_new_ami_and_back_with_the_scaler_killed_around_e
     cloud.it.assert_all_ran().await;
     let records = cloud.aws.records();
     assert_eq!(
-        (records.hosts.len(), records.held_hosts().count(), records.instances.len()),
+        (records.hosts.len(), records.rented_hosts().count(), records.instances.len()),
         (2, 0, 4)
     );
     assert!(

@@ -163,7 +163,7 @@ impl Region {
 
     pub fn release(&mut self, id: &str) -> Result<(), Refusal> {
         let (now, clock, minimum) = (self.now, self.clock, self.settings.minimum);
-        let host = self.held_host(id)?;
+        let host = self.rented_host(id)?;
         if host.instance.is_some() {
             let message = format!("Dedicated host '{id}' cannot be released as it is occupied");
             return Err(Refusal::new("Client.InvalidHost.Occupied", message));
@@ -183,7 +183,7 @@ impl Region {
 
     pub fn join(&mut self, id: &str, group: &str) -> Result<Progress, Refusal> {
         let change = Some((Change::Joining, self.now + self.settings.grouping_time));
-        let host = self.held_host(id)?;
+        let host = self.rented_host(id)?;
         let membership =
             host.membership.get_or_insert_with(|| Membership { group: group.to_owned(), change });
         match membership.change {
@@ -197,7 +197,7 @@ impl Region {
     pub fn leave(&mut self, id: &str, group: &str) -> Result<Progress, Refusal> {
         let change = (Change::Leaving, self.now + self.settings.grouping_time);
         let Some(membership) =
-            self.held_host(id)?.membership.as_mut().filter(|it| it.group == group)
+            self.rented_host(id)?.membership.as_mut().filter(|it| it.group == group)
         else {
             return Ok(Progress::Succeeded);
         };
@@ -227,7 +227,7 @@ impl Region {
         changed
     }
 
-    fn held_host(&mut self, id: &str) -> Result<&mut Host, Refusal> {
+    fn rented_host(&mut self, id: &str) -> Result<&mut Host, Refusal> {
         let shown = self.hosts.iter().any(|it| it.id == id && self.shows(it.allocated));
         self.host_mut(id).filter(|it| shown && it.released.is_none()).ok_or_else(|| {
             Refusal::new("Client.InvalidHostID.NotFound", format!("Host '{id}' does not exist"))

@@ -24,7 +24,7 @@ pub struct Instance {
 pub enum Phase {
     Pending { until: Moment },
     InService,
-    Held { cause: Cause, since: Moment, until: Moment },
+    Hooked { cause: Cause, since: Moment, until: Moment },
     ShuttingDown { end: End, until: Moment },
     Terminated { end: End },
 }
@@ -48,7 +48,7 @@ impl Instance {
         match self.phase {
             Phase::Pending { .. } => ("pending", "Pending"),
             Phase::InService => ("running", "InService"),
-            Phase::Held { .. } => ("running", "Terminating:Wait"),
+            Phase::Hooked { .. } => ("running", "Terminating:Wait"),
             Phase::ShuttingDown { .. } => ("shutting-down", "Terminating:Proceed"),
             Phase::Terminated { .. } => ("terminated", "Terminated"),
         }
@@ -70,7 +70,7 @@ impl Instance {
     pub(super) fn deadlines(&self) -> impl Iterator<Item = Moment> {
         let phase = match self.phase {
             Phase::Pending { until }
-            | Phase::Held { until, .. }
+            | Phase::Hooked { until, .. }
             | Phase::ShuttingDown { until, .. } => Some(until),
             Phase::InService | Phase::Terminated { .. } => None,
         };
@@ -134,14 +134,14 @@ impl Region {
         let instance = self.instances.iter_mut().find(|it| it.id == id)?;
         let group = self.groups.iter_mut().find(|it| it.name == instance.group);
         match group {
-            None if instance.counts() || matches!(instance.phase, Phase::Held { .. }) => {
+            None if instance.counts() || matches!(instance.phase, Phase::Hooked { .. }) => {
                 instance.phase = Phase::shutting_down(End { began: now, cause, by }, &settings);
             }
             Some(group) if instance.counts() => {
                 group.note(now, format!("Terminating EC2 instance: {id}"), None);
                 instance.phase = match group.spec.hook {
                     true => {
-                        Phase::Held { cause, since: now, until: now + settings.heartbeat_timeout }
+                        Phase::Hooked { cause, since: now, until: now + settings.heartbeat_timeout }
                     }
                     false => Phase::shutting_down(End { began: now, cause, by }, &settings),
                 };
@@ -155,10 +155,10 @@ impl Region {
         let (now, timeout) = (self.now, self.settings.heartbeat_timeout);
         let longest = (timeout * 100).min(Duration::from_hours(48));
         match self.instance_mut(id).filter(|it| it.group == group).map(|it| &mut it.phase) {
-            Some(Phase::Held { since, until, .. }) => {
+            Some(Phase::Hooked { since, until, .. }) => {
                 *until = (now + timeout).min(*since + longest)
             }
-            _ => return Err(not_held(id)),
+            _ => return Err(not_hooked(id)),
         }
         Ok(())
     }
@@ -166,8 +166,8 @@ impl Region {
     pub fn let_go(&mut self, group: &str, id: &str) -> Result<(), Refusal> {
         let (began, settings) = (self.now, self.settings);
         let instance = self.instance_mut(id).filter(|it| it.group == group);
-        let instance = instance.ok_or_else(|| not_held(id))?;
-        let Phase::Held { cause, .. } = instance.phase else { return Err(not_held(id)) };
+        let instance = instance.ok_or_else(|| not_hooked(id))?;
+        let Phase::Hooked { cause, .. } = instance.phase else { return Err(not_hooked(id)) };
         let end = End { began, cause, by: Some("CompleteLifecycleAction") };
         instance.phase = Phase::shutting_down(end, &settings);
         Ok(())
@@ -187,7 +187,7 @@ impl Region {
                 instance.protected = group.is_some_and(|it| it.spec.protect_new);
                 Phase::InService
             }
-            Phase::Held { cause, .. } => {
+            Phase::Hooked { cause, .. } => {
                 Phase::shutting_down(End { began: now, cause, by: None }, &self.settings)
             }
             Phase::ShuttingDown { end, .. } => {
@@ -202,7 +202,7 @@ impl Region {
     }
 }
 
-fn not_held(id: &str) -> Refusal {
+fn not_hooked(id: &str) -> Refusal {
     Refusal::new(
         "ValidationError",
         format!("No active Lifecycle Action found with instance ID {id}"),

@@ -40,6 +40,6 @@ fn permissions(world: &World) -> Value {
         ("administration", "write", runners),
         ("organization_self_hosted_runners", "write", runners),
     ];
-    let held = all.into_iter().filter(|(.., access)| *access == Access::Granted);
-    held.map(|(name, level, _)| (name, level)).collect()
+    let granted = all.into_iter().filter(|(.., access)| *access == Access::Granted);
+    granted.map(|(name, level, _)| (name, level)).collect()
 }

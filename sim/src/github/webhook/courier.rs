@@ -57,8 +57,8 @@ impl Courier {
                 Fate::Dropped => {}
                 Fate::Delayed => self.send_after(sleep(lateness), parcel),
                 Fate::Reordered if earlier.is_none() => {
-                    let (hold, released) = oneshot::channel();
-                    overtaken.insert(parcel.job, hold);
+                    let (release, released) = oneshot::channel();
+                    overtaken.insert(parcel.job, release);
                     self.send_after(timeout(lateness, released), parcel);
                 }
                 Fate::Sent | Fate::Reordered => self.send_in_turn(parcel).await,

@@ -8,7 +8,7 @@ use crate::github::{Flow, ItemKind, JobId, ScaleSetId};
 /// github.com cancels the first two assignments that nobody takes, and lets the third stand.
 const LAST_ASSIGNMENT: u32 = 3;
 
-/// A scale set's hold on a job. No other set or runner can take the job meanwhile.
+/// A scale set's claim on a job. No other set or runner can take the job meanwhile.
 pub struct Claim {
     pub stage: Stage,
     /// The `jobId`, which lasts only as long as the claim.

@@ -17,7 +17,7 @@ pub struct Feed {
     /// Whether a message is owed, even if its items were dropped.
     has_news: bool,
     /// Items that wait to be overtaken by their job's next.
-    held: BTreeMap<JobId, Item>,
+    delayed: BTreeMap<JobId, Item>,
     acknowledged: u64,
     current: Option<Value>,
 }
@@ -92,17 +92,17 @@ impl World {
         }
 
         let Some(feed) = self.feed(set) else { return };
-        let overtaken = feed.held.remove(&job);
+        let overtaken = feed.delayed.remove(&job);
         match fate {
             Fate::Dropped if takes_message => (feed.gathered, feed.has_news) = (Vec::new(), false),
             Fate::Dropped => feed.has_news = true,
             Fate::Delayed => {}
             Fate::Reordered if overtaken.is_none() => {
-                feed.held.insert(job, item);
+                feed.delayed.insert(job, item);
                 return self.after(lateness, move |world| {
                     if let Some(feed) = world.feed(set) {
-                        let held = feed.held.remove(&job);
-                        feed.add(held);
+                        let delayed = feed.delayed.remove(&job);
+                        feed.add(delayed);
                     }
                 });
             }

@@ -62,7 +62,7 @@ pub struct World {
     pub repositories: BTreeMap<String, Repository>,
     sets_made: u64,
     groups: Vec<Group>,
-    /// Queued jobs that no runner or scale set has a hold on.
+    /// Queued jobs that no runner or scale set has taken.
     open: BTreeSet<JobId>,
     /// Where runners connect.
     runners_address: SocketAddr,
