@@ -28,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use call::{Call, Reply, calls};
 pub use memory::Memory;
 pub use notice::notice;
+pub use resize::WIND_DOWN;
 pub use survey::{
     Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, Survey, Surveys,
 };

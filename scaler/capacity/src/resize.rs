@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A host that is to go is given little work for this long before it can be released.
-const WIND_DOWN: Duration = Duration::from_mins(15);
+pub const WIND_DOWN: Duration = Duration::from_mins(15);
 
 pub struct Target {
     /// How many hosts to hold on to, and why.

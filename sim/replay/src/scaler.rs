@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_capacity::{Memory, Snapshot, calls, decide, notice};
+use tartfleet_capacity::{Memory, Snapshot, WIND_DOWN, calls, decide, notice};
 use tartfleet_core::Cluster;
 use tartfleet_model::{
     Estate, Host, HostState, Intent, Invalid, Node, NodeName, Phase, PoolPolicy, Time,
@@ -15,8 +15,6 @@ const INTERVAL: Duration = Duration::from_secs(15);
 const PROMPTLY: Duration = Duration::from_secs(2);
 /// While nothing waits and no job comes or goes, rounds are held only at each of these on the clock.
 const QUIET_INTERVAL: Duration = Duration::from_mins(10);
-/// How long before a host can be released the planner first considers it.
-const WIND_DOWN: Duration = Duration::from_mins(15);
 
 pub struct Scaler {
     pub memory: Memory,

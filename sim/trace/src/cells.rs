@@ -2,9 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet, ops::Range, time::Duration};
 
-use tartfleet_model::{Invalid, Label, Time};
-
-use crate::MAX_LENGTH;
+use tartfleet_model::{Invalid, LONGEST_JOB, Label, Time};
 
 /// What starts a formula, and the apostrophe that disarms one.
 const SIGNS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
@@ -57,7 +55,7 @@ pub fn length(cell: &str, delimiter: u8) -> Result<Duration, Invalid> {
         return Err(refuse("that could be thousands or a fraction; write it whole, as in 1234"));
     }
     let length = Duration::from_millis((seconds * 1000.0).round() as u64);
-    if length > MAX_LENGTH {
+    if length > LONGEST_JOB {
         return Err(refuse("no job runs for over 5 days, which is 432000"));
     }
     Ok(length)

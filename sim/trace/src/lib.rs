@@ -14,8 +14,6 @@ pub use write::{Writer, write};
 
 pub const MAX_JOBS: usize = 2_000_000;
 pub const MAX_BYTES: u64 = 512 << 20;
-/// GitHub's own limit.
-pub const MAX_LENGTH: Duration = Duration::from_hours(24 * 5);
 /// From the first job to the last.
 pub const MAX_SPAN: Duration = Duration::from_hours(24 * 400);
 

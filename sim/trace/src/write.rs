@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use tartfleet_model::{Label, TracedJob, printable};
+use tartfleet_model::{LONGEST_JOB, Label, TracedJob, printable};
 
-use crate::{COLUMNS, MAX_JOBS, MAX_LENGTH, inert};
+use crate::{COLUMNS, MAX_JOBS, inert};
 
 /// Writes a trace a job at a time.
 pub struct Writer<W: Write> {
@@ -19,14 +19,14 @@ impl<W: Write> Writer<W> {
         Ok(Self { csv, jobs: 0 })
     }
 
-    /// A length past [`MAX_LENGTH`] is cut to that, so that the trace can be read.
+    /// A length past [`LONGEST_JOB`] is cut to that, so that the trace can be read.
     pub fn add(&mut self, job: &TracedJob) -> io::Result<()> {
         self.jobs += 1;
         if self.jobs > MAX_JOBS {
             return Err(io::Error::other(crate::too_many()));
         }
         let labels = job.labels.iter().map(Label::as_str).collect::<Vec<_>>().join(",");
-        let seconds = job.length.min(MAX_LENGTH).as_millis() as f64 / 1000.0;
+        let seconds = job.length.min(LONGEST_JOB).as_millis() as f64 / 1000.0;
         let repository = printable(&job.repository, usize::MAX);
         let (queued, seconds) = (job.queued.to_string(), seconds.to_string());
         Ok(self.csv.write_record([&*queued, &seconds, &inert(&labels), &inert(&repository)])?)

@@ -127,7 +127,7 @@ fn a_damaged_trace_is_refused_or_within_the_limits() {
         let Ok(jobs) = tartfleet_trace::read(&*mangle::bytes(rng, good.as_bytes())) else {
             return false;
         };
-        assert!(jobs.iter().all(|job| job.length <= tartfleet_trace::MAX_LENGTH));
+        assert!(jobs.iter().all(|job| job.length <= tartfleet_model::LONGEST_JOB));
         true
     });
 }
