@@ -78,16 +78,19 @@ from_conda_forge() {
     micromamba create --quiet --yes --prefix "$tools/$1" --channel conda-forge "${@:2}"
 }
 
+# program_from_conda_forge PROGRAM VERSION
+program_from_conda_forge() {
+    [ -x "$tools/bin/$1" ] && return
+    echo "Fetching $1" >&2
+    from_conda_forge "$1" "$1=$2"
+    ln -sf "$tools/$1/bin/$1" "$tools/bin/$1"
+}
+
 need_moto() { from_pypi moto 'moto[server]==5.2.7' moto_server; }
 
 need_cfn_lint() { from_pypi cfn-lint cfn-lint==1.64.0 cfn-lint; }
 
-need_packer() {
-    [ -x "$tools/bin/packer" ] && return
-    echo "Fetching Packer" >&2
-    from_conda_forge packer packer=1.15.1
-    ln -sf "$tools/packer/bin/packer" "$tools/bin/packer"
-}
+need_packer() { program_from_conda_forge packer 1.15.1; }
 
 # With promtool. The package is not installed, as it would start a server of its own.
 need_prometheus() {
@@ -105,12 +108,7 @@ need_prometheus() {
     )
 }
 
-need_actionlint() {
-    [ -x "$tools/bin/actionlint" ] && return
-    echo "Fetching actionlint" >&2
-    from_conda_forge actionlint actionlint=1.7.12
-    ln -sf "$tools/actionlint/bin/actionlint" "$tools/bin/actionlint"
-}
+need_actionlint() { program_from_conda_forge actionlint 1.7.12; }
 
 # In $tools/kubernetes/bin, beside the etcd that tartfleet is measured on.
 need_kubernetes() {
@@ -153,9 +151,4 @@ need_darwin() {
 
 need_check_jsonschema() { from_pypi check-jsonschema check-jsonschema==0.40.0 check-jsonschema; }
 
-need_grpcurl() {
-    [ -x "$tools/bin/grpcurl" ] && return
-    echo "Fetching grpcurl" >&2
-    from_conda_forge grpcurl grpcurl=1.9.3
-    ln -sf "$tools/grpcurl/bin/grpcurl" "$tools/bin/grpcurl"
-}
+need_grpcurl() { program_from_conda_forge grpcurl 1.9.3; }
