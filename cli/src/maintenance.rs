@@ -39,7 +39,7 @@ pub struct DrainArgs {
 pub struct RemoveArgs {
     #[command(flatten)]
     target: NodeArgs,
-    /// Remove it even though it has runners. Any job on it is left to finish
+    /// Remove it even though it has VMs. Any job on it is left to finish, and any held VM to expire
     #[arg(long)]
     force: bool,
 }

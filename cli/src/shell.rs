@@ -6,7 +6,7 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use crossterm::terminal;
 use futures::StreamExt;
 use tartfleet_model::time::brief;
@@ -25,6 +25,8 @@ use tokio_util::io::ReaderStream;
 use crate::{admin::Admin, output::remark};
 
 const PART_BYTES: usize = 32 * 1024;
+/// As in `ssh`, for a guest that no longer answers to keys.
+const HANG_UP: [u8; 3] = *b"\r~.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +34,7 @@ pub struct Args {
     #[arg(value_name = "JOB|HOLD")]
     target: String,
     /// A program to run in place of a shell, and its arguments
-    #[arg(last = true)]
+    #[arg(trailing_var_arg = true)]
     command: Vec<String>,
     #[command(flatten)]
     controller: ControllerArgs,
@@ -72,7 +74,7 @@ impl Args {
         let raw_mode = on_terminal.then(RawMode::enter).transpose()?;
         let exit_code = tokio::select! {
             exit_code = print(&mut shell) => exit_code?,
-            Err(error) = send_stdin(&inputs) => return Err(error),
+            Err(error) = send_stdin(&inputs, on_terminal) => return Err(error),
             Err(error) = send_sizes(&inputs, terminal), if on_terminal => return Err(error.into()),
             _ = terminated.recv() => anyhow::bail!("terminated"),
         };
@@ -98,10 +100,18 @@ async fn print(shell: &mut Shell) -> anyhow::Result<u32> {
     }
 }
 
-async fn send_stdin(inputs: &mpsc::Sender<Input>) -> anyhow::Result<Infallible> {
+async fn send_stdin(inputs: &mpsc::Sender<Input>, on_terminal: bool) -> anyhow::Result<Infallible> {
     let mut parts = ReaderStream::with_capacity(tokio::io::stdin(), PART_BYTES);
+    let mut last_keys = *b"\r\r\r";
     while let Some(part) = parts.next().await {
-        inputs.send(Input::Stdin(part.context("cannot read standard input")?.into())).await.ok();
+        let part = part.context("cannot read standard input")?;
+        for &key in part.iter().filter(|_| on_terminal) {
+            let [_, earlier, latest] = last_keys;
+            // Enter comes as a newline if it was typed ahead.
+            last_keys = [earlier, latest, if key == b'\n' { b'\r' } else { key }];
+            ensure!(last_keys != HANG_UP, "hung up; the VM is still held");
+        }
+        inputs.send(Input::Stdin(part.into())).await.ok();
     }
     inputs.send(Input::EndOfStdin(true)).await.ok();
     pending().await

@@ -1,6 +1,6 @@
 //! A hold: an operator's wish to look into the VM of the next job that fails.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,8 +37,8 @@ impl Hold {
     pub const PATIENCE: Duration = Duration::from_hours(24);
 
     /// The jobs that it waits for, in words.
-    pub fn subject(pool: Option<&PoolName>, repository: Option<&Repository>) -> String {
-        let parts = [repository.map(ToString::to_string), pool.map(|it| format!("pool {it}"))];
+    pub fn subject(pool: Option<impl Display>, repository: Option<impl Display>) -> String {
+        let parts = [repository.map(|it| it.to_string()), pool.map(|it| format!("pool {it}"))];
         Vec::from_iter(parts.into_iter().flatten()).join(" in ")
     }
 }

@@ -15,4 +15,4 @@ done
 shell=$(command -v zsh || command -v sh)
 [ $# -gt 0 ] || set -- "$shell"
 # shellcheck disable=SC2016 # It is for the login shell to expand.
-exec "$shell" -lc '[ ! -f "$0" ] || . "$0"; exec "$@"' "$variables" "$@"
+exec "$shell" -lc '[ ! -f "$1" ] || . "$1"; shift; exec "$@"' shell "$variables" "$@"

@@ -93,7 +93,7 @@ pub struct Options {
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     pub pull_timeout: Duration,
 
-    /// How long after its runner exits a guest shuts itself down, if nothing has stopped it
+    /// How long after its runner exits a guest shuts itself down, if nothing has stopped it. After a failed job, which may be held, it is 4h15m more
     #[arg(long, env = "TARTFLEET_GUEST_LINGER", default_value = "1h")]
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     pub guest_linger: Duration,

@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    EventKind, HeldVm, Hold, HoldId, HoldOrder, NodeName, Order, PoolName, Repository, Runner,
-    RunnerName, Time, VmReport, time::brief,
+    EventKind, HeldVm, Hold, HoldId, HoldOrder, Node, NodeName, Order, PoolName, Repository,
+    Runner, RunnerName, Time, VmReport, time::brief,
 };
 
 use crate::{Cluster, pools::EVENT_LAG};
@@ -27,7 +27,7 @@ pub enum HoldError {
     #[error("no job of {0} can run here; check its name against the github block's url")]
     NotServed(String),
     #[error(
-        "this fleet may have {0} at a time, so that jobs keep half of its slots; see `tartfleet get holds`, and end one with `tartfleet unhold`"
+        "this fleet may have {0} at a time, so that jobs keep half of the slots in service; see `tartfleet get holds`, and end one with `tartfleet unhold`"
     )]
     TooMany(String),
 }
@@ -48,7 +48,8 @@ impl Cluster {
         }
         let is_same = |it: &&Hold| (&it.by, &it.pool, &it.repository) == (by, &pool, &repository);
         let renewed = self.waiting_holds().find(is_same).map(|it| it.id.clone());
-        let slots: u32 = self.nodes.values().map(|node| node.capacity.slots).sum();
+        let in_service = self.nodes().filter(Node::is_schedulable);
+        let slots: u32 = in_service.map(|node| node.capacity.slots).sum();
         let most = (slots / 2).clamp(1, MAX_HOLDS);
         if renewed.is_none() && self.holds.len() >= most as usize {
             let holds = if most == 1 { "one hold".into() } else { format!("{most} holds") };
@@ -97,6 +98,15 @@ impl Cluster {
         self.holds().find(|hold| hold.vm.as_ref().is_some_and(|vm| vm.runner == *runner))
     }
 
+    pub fn hold_in_run(&self, repository: &str, run: u64) -> Option<&Hold> {
+        self.holds().find(|hold| {
+            let job = hold.vm.as_ref().and_then(|vm| self.find_job(vm.job.as_ref()?));
+            job.is_some_and(|job| {
+                job.run_id == run && job.repository.eq_ignore_ascii_case(repository)
+            })
+        })
+    }
+
     pub(crate) fn held_on<'a>(
         &'a self,
         node: &'a NodeName,
@@ -116,10 +126,18 @@ impl Cluster {
         wanted.chain(held).map(|(name, until)| HoldOrder { runner: name.clone(), until }).collect()
     }
 
-    /// For a runner that has just ended, and whose node has kept its VM.
-    pub(crate) fn offer_to_holds(&mut self, runner: &RunnerName, now: Time) {
-        self.offered.insert(runner.clone(), now);
-        self.plan_holds(now);
+    /// Offers the VMs that a node has newly `reported` as held. Their runners have ended, perhaps
+    /// long ago, with a node that was lost.
+    pub(crate) fn offer_to_holds(&mut self, node: &NodeName, reported: &[VmReport], now: Time) {
+        for VmReport { name, .. } in reported.iter().filter(|vm| vm.held) {
+            let earlier = self.presence.get(node).and_then(|it| it.status.as_ref());
+            let is_news = earlier.is_none_or(|it| !is_held(&it.vms, name));
+            let is_its = self.runner(name).is_some_and(|it| it.node.as_ref() == Some(node));
+            if is_news && is_its && self.hold_on(name).is_none() {
+                self.offered.insert(name.clone(), now);
+                self.plan_holds(now);
+            }
+        }
     }
 
     /// Ends a node's holds, but for those whose VMs it has `reported` as held.
@@ -130,8 +148,7 @@ impl Cluster {
         why: &str,
         now: Time,
     ) {
-        let is_held = |runner: &RunnerName| reported.iter().any(|vm| vm.name == *runner && vm.held);
-        let gone = self.held_on(node).filter(|(_, vm)| !is_held(&vm.runner));
+        let gone = self.held_on(node).filter(|(_, vm)| !is_held(reported, &vm.runner));
         for (id, expires) in Vec::from_iter(gone.map(|(hold, _)| (hold.id.clone(), hold.expires))) {
             self.unhold(&id, if expires <= now { TIME_IS_UP } else { why }, now);
         }
@@ -142,6 +159,10 @@ impl Cluster {
             if hold.expires <= now {
                 let why = if hold.vm.is_some() { TIME_IS_UP } else { "no job failed in time" };
                 self.unhold(&hold.id, why, now);
+            } else if hold.vm.is_none()
+                && hold.pool.as_ref().is_some_and(|it| self.fleet.pool(it).is_none())
+            {
+                self.unhold(&hold.id, "its pool was removed", now);
             } else if let Some(vm) = hold.vm.as_mut().filter(|vm| vm.job.is_none()) {
                 vm.job = self.runner(&vm.runner).and_then(|runner| runner.job.clone());
                 self.holds.put(hold.id.clone(), hold);
@@ -149,12 +170,17 @@ impl Cluster {
         }
         for (name, since) in std::mem::take(&mut self.offered) {
             let Some(runner) = self.runner(&name).cloned() else { continue };
-            let taker = self.waiting_holds().find(|it| self.wants(it, &runner) == Some(true));
-            if let Some(hold) = taker.cloned() {
-                self.give(hold, &runner, now);
-            } else if self.may_be_wanted(&runner) && now.since(since) < EVENT_LAG {
+            let is_undecided = self.waiting_holds().any(|it| self.wants(it, &runner).is_none());
+            if is_undecided && now.since(since) < EVENT_LAG {
                 self.offered.insert(name, since);
                 continue;
+            }
+            // The narrowest goes first, as the others have more chances, and then the oldest.
+            let takers = self.waiting_holds().filter(|it| self.wants(it, &runner) == Some(true));
+            let taker =
+                takers.min_by_key(|it| (it.repository.is_none(), it.pool.is_none(), it.expires));
+            if let Some(hold) = taker.cloned() {
+                self.give(hold, &runner, now);
             }
             self.touched_nodes.extend(runner.node);
         }
@@ -193,4 +219,8 @@ impl Cluster {
     fn touch_working_nodes(&mut self) {
         self.touched_nodes.extend(self.runners.values().filter_map(|runner| runner.node.clone()));
     }
+}
+
+fn is_held(reported: &[VmReport], runner: &RunnerName) -> bool {
+    reported.iter().any(|vm| vm.name == *runner && vm.held)
 }

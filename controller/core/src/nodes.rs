@@ -79,7 +79,9 @@ pub struct Presence {
 pub enum NodeError {
     #[error("there is no node called {0}; `tartfleet get nodes` lists them")]
     Unknown(NodeName),
-    #[error("{0} still has runners; run `tartfleet drain {0} --wait` first, or give --force")]
+    #[error(
+        "{0} still has runners or a held VM; run `tartfleet drain {0} --wait` first, or give --force"
+    )]
     HasRunners(NodeName),
     #[error("the scaler is draining {0}; `tartfleet plan` says why")]
     Leaving(NodeName),
@@ -176,7 +178,9 @@ impl Cluster {
         force: bool,
         now: Time,
     ) -> Result<(), NodeError> {
-        if !self.runner_names_on(name)?.is_empty() && !force {
+        let is_empty =
+            self.runner_names_on(name)?.is_empty() && self.held_on(name).next().is_none();
+        if !is_empty && !force {
             return Err(NodeError::HasRunners(name.clone()));
         }
         self.forget_node(name, "it was removed, and is left to finish any job", now);

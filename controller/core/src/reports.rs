@@ -52,6 +52,7 @@ impl Cluster {
             }
         }
         self.unhold_on(node, &status.vms, "its VM has gone", now);
+        self.offer_to_holds(node, &status.vms, now);
         let may_have_job = |vm: &&VmReport| vm.handed_over && vm.phase < Phase::Stopping;
         for vm in status.vms.iter().filter(may_have_job).take(VMS_PER_NODE as usize) {
             if self.id.owns(&vm.name) && !self.runners.contains_key(&vm.name) {
@@ -85,11 +86,7 @@ impl Cluster {
             outcome.detail = printable(&outcome.detail, MAX_DETAIL_CHARS);
             let tail = vm.log_tail.chars().take(MAX_TAIL_CHARS).collect();
             self.edit_runner(&vm.name, |runner| runner.log_tail = tail);
-            self.end(&vm.name, outcome, now);
-            if vm.held {
-                self.offer_to_holds(&vm.name, now);
-            }
-            return;
+            return self.end(&vm.name, outcome, now);
         }
         self.edit_runner(&vm.name, |runner| {
             runner.phase = runner.phase.max(vm.phase);

@@ -28,13 +28,12 @@ use tonic::Status;
 use tracing::{info, warn};
 
 use crate::{
-    api::Seats,
+    api::{MAX_SHELLS, NodeEnd, Seats},
     backups::Chore,
     callbacks::Callbacks,
     journal::{Entry, Journal, encode},
     logs::{MAX_READERS, Upload},
     metrics::Metrics,
-    shells::{MAX_SHELLS, NodeEnd},
     sts::Challenges,
 };
 

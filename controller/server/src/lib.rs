@@ -20,7 +20,6 @@ mod metrics;
 mod options;
 mod own_credentials;
 mod registration;
-mod shells;
 mod sts;
 mod sweep;
 mod terms;

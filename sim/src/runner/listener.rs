@@ -133,6 +133,8 @@ impl Listener {
         // Printed first, so that a job which GitHub shows as running is in the guest's log.
         say!("{}: Running job: {}", now(), job.name);
         self.link.send(&FromRunner::Started);
+        let name = job.repository.rsplit('/').next().unwrap_or_default();
+        fs::create_dir_all(self.diagnostics.with_file_name("_work").join(name).join(name))?;
         let mut log = self.log("Worker")?;
         writeln!(log, "[{} INFO Worker] Job: {}", now(), job.name)?;
 

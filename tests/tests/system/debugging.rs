@@ -20,8 +20,8 @@ use tokio::{
 use crate::access::{denied, member};
 
 /// Its jobs leave a file in their workspace.
-const POOL: &str = "env: {FLAVOUR: mint}, before_job: 'w=~/actions-runner/_work/app/app; \
-    mkdir -p $w; echo $GITHUB_RUN_ID >$w/run'";
+const POOL: &str =
+    "env: {FLAVOUR: mint}, before_job: 'cd ~/actions-runner/_work/*/* && echo $GITHUB_RUN_ID >run'";
 
 async fn run_job(fleet: &Deployment, repository: &str, result: Conclusion) -> JobId {
     let job = fleet.github.queue(JobSpec::new(["macos"]).repository(repository).ending_in(result));
@@ -68,9 +68,10 @@ async fn the_next_failed_job_of_a_repository_is_held_while_others_run(source: So
     fleet.tartfleet(&["hold", "--repo", "Acme/App", "--for", "10m"]).await.unwrap();
     let id = fleet.get("holds").await[0]["id"].as_str().unwrap().to_owned();
     assert!(fleet.tartfleet(&["shell", &id]).await.unwrap_err().contains("no job has failed"));
-    run_job(&fleet, "acme/app", Conclusion::Success).await;
+    let passed = run_job(&fleet, "acme/app", Conclusion::Success).await;
     let other = run_job(&fleet, "acme/other", Conclusion::Failure).await;
-    let failed = run_job(&fleet, "acme/app", Conclusion::Failure).await;
+    let failed = JobSpec::new(["macos"]).in_run_of(passed).ending_in(Conclusion::Failure);
+    let failed = fleet.github.queue(JobSpec { name: "test".into(), ..failed });
     let vm = hold_with_vm(&fleet).await.vm.unwrap();
     run_job(&fleet, "acme/app", Conclusion::Failure).await;
     eventually("only the held VM is left", async || {
@@ -88,12 +89,12 @@ async fn the_next_failed_job_of_a_repository_is_held_while_others_run(source: So
     assert!(fleet.tartfleet(&["why", &job]).await.unwrap().contains("tartfleet shell"));
     let grid = fleet.admin.page("/nodes").await.unwrap();
     assert!(grid.contains(&format!(r#"<b>held</b><a href="/jobs/{}""#, vm.job.unwrap())), "{grid}");
-    let seen = fleet.tartfleet(&["shell", &job, "--", "sh", "-c", "cat run; echo $FLAVOUR"]).await;
+    let seen = fleet.tartfleet(&["shell", &job, "sh", "-c", "cat run; echo $FLAVOUR"]).await;
     assert_eq!(seen.unwrap(), format!("{}\nmint\n", run_of(failed)));
     let gone = fleet.tartfleet(&["shell", &url(other, "acme/other")]).await.unwrap_err();
     assert!(gone.contains("its VM is gone") && gone.contains("tartfleet hold"), "{gone}");
 
-    fleet.tartfleet(&["unhold", &job]).await.unwrap();
+    fleet.tartfleet(&["unhold", job.split("/job/").next().unwrap()]).await.unwrap();
     fleet.assert_all_ran().await;
     let audit = fleet.tartfleet(&["get", "audit"]).await.unwrap();
     for action in ["of acme/app for 10m", &format!("shell in {}", vm.runner), "cat run", "unhold"] {
@@ -106,8 +107,8 @@ async fn a_terminal_has_its_size_and_its_keys_and_is_left_as_it_was() {
     let (fleet, hold) = with_held_vm().await;
     let (mut terminal, theirs) = pty_process::open().unwrap();
     terminal.resize(Size::new(31, 101)).unwrap();
-    let script =
-        r#"was=$(stty -g); "$@"; echo "left with $?"; [ "$(stty -g)" = "$was" ] && echo as before"#;
+    let script = r#"was=$(stty -g); for visit in 1 2; do
+        "$@"; echo "left with $?"; [ "$(stty -g)" = "$was" ] && echo as before; done"#;
     let mut session = Command::new("/bin/sh");
     session.env_clear().env("PATH", "/usr/bin:/bin").env("TARTFLEET_DATA_DIR", fleet.path("data"));
     session.args(["-c", script, "sh"]).arg(program("tartfleet").as_std().get_program());
@@ -121,7 +122,9 @@ async fn a_terminal_has_its_size_and_its_keys_and_is_left_as_it_was() {
     answers(&mut terminal, resized, "42th").await;
     answers(&mut terminal, "sh -c 'echo $((7 * 7))th; exec sleep 600'\r", "49th").await;
     answers(&mut terminal, "\x03", "^C").await;
-    answers(&mut terminal, "exit 3\r", "left with 3\r\nas before").await;
+    answers(&mut terminal, "exit 3\r", "left with 3\r\nas before\r\nThis VM").await;
+    answers(&mut terminal, "echo $((8 * 8))th a~.; sleep 600\r", "64th a~.").await;
+    answers(&mut terminal, "~.", "left with 1\r\nas before").await;
     assert!(fleet.admin.holds().await.unwrap()[0].vm.is_some());
 }
 
@@ -161,7 +164,8 @@ async fn a_shell_is_for_operators_and_ends_with_their_credentials_or_the_hold() 
     let opening = ShellOpening { target, command, terminal: None };
     let viewer = member(&fleet, Role::Viewer, "bob").await;
     assert!(denied(viewer.open_shell(opening.clone()).await));
-    assert_eq!(fleet.admin.audit_log().await.unwrap().pop().unwrap().action, "shell");
+    let refused = fleet.admin.audit_log().await.unwrap().pop().unwrap();
+    assert!(refused.action == format!("shell in {} \"cat\"", hold.id) && refused.refusal.is_some());
     let mut open = member(&fleet, Role::Operator, "ada").await.open_shell(opening).await.unwrap();
     fleet.tartfleet(&["revoke", "ada"]).await.unwrap();
     assert!(denied(open.next().await));
@@ -177,6 +181,7 @@ async fn a_shell_is_for_operators_and_ends_with_their_credentials_or_the_hold() 
     let runner = fleet.admin.runners(false).await.unwrap().remove(0).runner.name;
     let refusal = fleet.tartfleet(&["shell", runner.as_str()]).await.unwrap_err();
     assert!(refusal.contains("still running"), "{refusal}");
+    assert!(fleet.tartfleet(&["get", "audit"]).await.unwrap().contains("still running"));
     fleet.github.release(running).unwrap();
     fleet.assert_all_ran().await;
 }

@@ -26,7 +26,12 @@ pub enum Blocker {
     /// The same, where a node group can make up for them.
     NodesSoFar(Refusals),
     /// This node is full, and one of its VMs is held.
-    Held(HoldId, NodeName),
+    Held {
+        hold: HoldId,
+        node: NodeName,
+        /// Whether no job will end, and no host come, to make other room.
+        is_all_room: bool,
+    },
     NoGroupFits,
     NoScaler,
     DryRun,
@@ -59,7 +64,7 @@ impl fmt::Display for Blocker {
                 write!(f, "the room on {node} is kept for a runner that is ahead of it")
             }
             Self::Nodes(refusals) | Self::NodesSoFar(refusals) => refusals.fmt(f),
-            Self::Held(hold, node) => write!(f, "{hold} keeps a failed job's VM on {node}"),
+            Self::Held { hold, node, .. } => write!(f, "{hold} keeps a failed job's VM on {node}"),
             Self::NoGroupFits => f.write_str("no node group's hosts would fit it"),
             Self::NoScaler => f.write_str("no scaler is running, so no host is bought or released"),
             Self::DryRun => f.write_str("scaling is a dry run, so no host is bought or released"),
@@ -85,11 +90,14 @@ impl Blocker {
             Self::Unplaced
             | Self::Behind(_)
             | Self::NodesSoFar(_)
-            | Self::Held(..)
+            | Self::Held { is_all_room: false, .. }
             | Self::MaxRunners(1..) => None,
             Self::NoGroupFits => Some(
                 "change the pool's cpu, memory or selector, or give a node group the labels that it selects",
             ),
+            Self::Held { .. } => {
+                Some("no job can start until a hold ends; end one with `tartfleet unhold`")
+            }
             Self::NoScaler => Some("start `tartfleet-scaler run`"),
             Self::DryRun => Some("see `tartfleet plan`, and then take dry_run out of fleet.yaml"),
             Self::Scaler(problem) => problem.cure.as_deref(),
@@ -216,10 +224,13 @@ impl Cluster {
                 error: failed?.detail.clone(),
             })
         });
-        let full = nodes.iter().filter(|node| node.refusal(spec) == Some(Refusal::Full));
-        let held = full.flat_map(|node| self.held_on(&node.name));
-        let held = held.map(|(hold, vm)| Blocker::Held(hold.id.clone(), vm.node.clone())).next();
         let can_grow = self.fleet.node_groups.iter().any(|group| group.could_hold(spec));
+        let full = || nodes.iter().filter(|node| node.refusal(spec) == Some(Refusal::Full));
+        let held = full().find_map(|node| self.held_on(&node.name).next()).map(|(hold, vm)| {
+            let is_all_room =
+                !can_grow && full().all(|it| self.runners_on(&it.name).next().is_none());
+            Blocker::Held { hold: hold.id.clone(), node: vm.node.clone(), is_all_room }
+        });
         let nodes = match nodes {
             _ if can_grow => Blocker::NodesSoFar(refusals),
             [] if !self.fleet.node_groups.is_empty() => return vec![Blocker::NoGroupFits],

@@ -85,6 +85,8 @@ fn a_held_vm_keeps_its_slot_and_is_no_runner() {
     let blockers = world.cluster.explain(waiting, world.now).blockers;
     assert!(blockers.iter().any(|it| it.what.contains(hold.id.as_str())), "{blockers:?}");
 
+    assert!(world.problems().is_empty(), "the other slot comes free in time");
+
     // Its time is no part of the job's, which the forecast learns from.
     world.wait(3595);
     assert!(world.held_until(&failed).is_some());
@@ -138,6 +140,11 @@ fn holds_are_capped_in_number_and_length_and_give_up_waiting() {
     assert!(refusal(world.hold("", "acne/app", HOUR)).contains("no job of acne/app"));
     assert_eq!(world.hold("", "", HOUR), Err(HoldError::NoSubject));
 
+    world.join("mac-3");
+    world
+        .cluster
+        .set_admission(&"mac-3".parse().unwrap(), Admission::Cordoned, false, world.now)
+        .unwrap();
     let first = world.hold("", "acme/one", HOUR).unwrap();
     world.hold("", "acme/two", HOUR).unwrap();
     assert!(refusal(world.hold("", "acme/three", HOUR)).contains("2 holds"));
@@ -166,13 +173,60 @@ fn a_hold_outlasts_a_leader_whether_or_not_it_has_its_vm() {
 }
 
 #[test]
+fn a_job_that_fails_on_a_lost_node_is_held_when_that_returns() {
+    let mut world = World::new(pool(""), 1);
+    world.hold("macos", "", HOUR).unwrap();
+    let runner = world.run_job(1);
+    world.mac("mac-1").stream = None;
+    world.fail_job(&runner);
+    world.event(1, JobState::Completed, Some(&runner));
+    world.wait(300);
+    assert_eq!(world.live(), 0);
+    world.reconnect("mac-1");
+    assert_eq!(world.held_until(&runner), Some(world.now + HOUR));
+}
+
+#[test]
+fn the_narrowest_hold_gets_a_vm_and_no_other_gets_it_afterwards() {
+    let mut world = World::new(pool(""), 2);
+    world.hold("macos", "", HOUR).unwrap();
+    let narrow = world.hold("", "acme/app", HOUR).unwrap().id;
+    world.queue([1]);
+    let runner = world.start();
+    world.fail_job(&runner);
+    world.event(1, JobState::Completed, Some(&runner));
+    assert_eq!(world.cluster.hold_on(&runner).unwrap().id, narrow);
+    world.cluster.unhold(&narrow, "ada ended it", world.now);
+    world.reconnect("mac-1");
+    assert_eq!((world.hold_order(&runner), world.stored("holds/")), (None, 1));
+
+    world.cluster.apply(fleet("{name: other, image: xcode}"), world.now);
+    world.settle();
+    assert_eq!((world.stored("holds/"), world.last_event()), (0, "its pool was removed"));
+}
+
+#[test]
+fn a_hold_that_leaves_jobs_no_room_is_a_problem() {
+    let mut world = World::new(pool("cpu: 8"), 1);
+    let hold = world.hold("macos", "", HOUR).unwrap().id;
+    let runner = world.run_job(1);
+    world.fail_job(&runner);
+    assert!(world.problems().is_empty());
+    world.queue([2]);
+    assert_eq!(world.problems(), [format!("pool macos: {hold} keeps a failed job's VM on mac-1")]);
+}
+
+#[test]
 fn a_hold_ends_with_its_vm_or_its_node_and_only_a_forced_drain_ends_it() {
     let ways: [fn(&mut World, &NodeName, &RunnerName); 3] = [
         |world, _, runner| world.delete_vm(runner),
         |world, node, _| {
             world.cluster.set_admission(node, Admission::Draining, true, world.now).unwrap()
         },
-        |world, node, _| world.cluster.remove_node(node, false, world.now).unwrap(),
+        |world, node, _| {
+            world.cluster.remove_node(node, false, world.now).unwrap_err();
+            world.cluster.remove_node(node, true, world.now).unwrap()
+        },
     ];
     for end in ways {
         let (mut world, node) = (World::new(pool(""), 1), "mac-1".parse().unwrap());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_core::HoldError;
-use tartfleet_model::{Hold, HoldId, Role, time::brief};
+use tartfleet_model::{Hold, HoldId, JobQuery, Role, time::brief};
 use tartfleet_proto::{
     pb::{self, holds_server::Holds, shell_input::Input},
     wire::{Malformed, Wire},
@@ -11,19 +11,21 @@ use tartfleet_proto::{
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Api, Stream, gate::identify};
-use crate::{leader::Leader, lookup, shells::Shell};
+use super::{Answer, Api, Stream, gate::identify, shell::Shell};
+use crate::{leader::Leader, lookup};
 
 #[tonic::async_trait]
 impl Holds for Api {
     async fn create_hold(&self, request: Request<pb::CreateHoldRequest>) -> Answer<pb::Hold> {
-        let mut attempt = self.attempt(&request, Role::OPERATORS, "hold".into())?;
-        let pb::CreateHoldRequest { pool, repository, length } = request.into_inner();
-        let (pool, repository) = (Option::from_wire(pool)?, Option::from_wire(repository)?);
-        let length = Some(Duration::from_wire(length)?).filter(|it| !it.is_zero());
-        let length = length.ok_or(Malformed::Missing("length"))?;
+        let pb::CreateHoldRequest { pool, repository, length } = request.get_ref().clone();
+        let length = Duration::from_wire(length).unwrap_or_default();
         let subject = Hold::subject(pool.as_ref(), repository.as_ref());
-        attempt.action = format!("hold the next failed job of {subject} for {}", brief(length));
+        let action = format!("hold the next failed job of {subject} for {}", brief(length));
+        let attempt = self.attempt(&request, Role::OPERATORS, action)?;
+        let (pool, repository) = (Option::from_wire(pool)?, Option::from_wire(repository)?);
+        if length.is_zero() {
+            return Err(Malformed::Missing("length").into());
+        }
         let hold = attempt.commit(|cluster, now| {
             let hold = cluster.hold(&attempt.who.name, pool, repository, length, now);
             hold.map_err(|error| match error {
@@ -44,9 +46,10 @@ impl Holds for Api {
     }
 
     async fn delete_hold(&self, request: Request<pb::DeleteHoldRequest>) -> Answer<pb::Hold> {
-        let mut attempt = self.attempt(&request, Role::OPERATORS, "unhold".into())?;
-        let Hold { id, by, .. } =
-            self.find_hold(&attempt.leader, &request.get_ref().target).await?;
+        let target = &request.get_ref().target;
+        let mut attempt = self.attempt(&request, Role::OPERATORS, format!("unhold {target}"))?;
+        let found = self.find_hold(&attempt.leader, target).await;
+        let Hold { id, by, .. } = found.map_err(|refusal| attempt.refuse(refusal))?;
         attempt.action = format!("unhold {id}, which {by} made");
         let why = format!("{} ended it", attempt.who.name);
         let hold = attempt.commit(|it, now| it.unhold(&id, &why, now).ok_or_else(|| unknown(&id)));
@@ -57,23 +60,26 @@ impl Holds for Api {
 
     async fn open_shell(
         &self,
-        request: Request<Streaming<pb::ShellInput>>,
+        mut request: Request<Streaming<pb::ShellInput>>,
     ) -> Answer<Self::OpenShellStream> {
-        let mut attempt = self.attempt(&request, Role::OPERATORS, "shell".into())?;
-        let (person, mut inputs) = (identify(&request)?, request.into_inner());
-        let Some(Input::Open(opening)) = inputs.message().await?.and_then(|it| it.input) else {
-            return Err(Malformed::Missing("opening").into());
+        let opening = match request.get_mut().message().await?.and_then(|it| it.input) {
+            Some(Input::Open(opening)) => opening,
+            _ => pb::ShellOpening::default(),
         };
-        let hold = self.find_hold(&attempt.leader, &opening.target).await?;
-        let vm = hold.vm.clone().ok_or_else(|| {
-            let cure = "`tartfleet get holds --watch` shows when one does";
-            Status::failed_precondition(format!("no job has failed for {} yet; {cure}", hold.id))
-        })?;
         let command = String::from_iter(opening.command.iter().map(|word| format!(" {word:?}")));
+        let action = format!("shell in {}{command}", opening.target);
+        let mut attempt = self.attempt(&request, Role::OPERATORS, action)?;
+        let (person, inputs) = (identify(&request)?, request.into_inner());
+        let found = self.find_hold(&attempt.leader, &opening.target).await;
+        let hold = found.map_err(|refusal| attempt.refuse(refusal))?;
+        let Some(vm) = hold.vm.clone() else {
+            let cure = "`tartfleet get holds --watch` shows when one does";
+            let why = format!("no job has failed for {} yet; {cure}", hold.id);
+            return Err(attempt.refuse(Status::failed_precondition(why)));
+        };
         attempt.action = format!("shell in {} of {}{command}", vm.runner, hold.id);
-        attempt.commit(|_, _| Ok(())).await?;
         let (outputs, stream) = mpsc::channel(4);
-        tokio::spawn(Shell { hold, vm, opening, inputs, outputs }.relay(attempt.leader, person));
+        tokio::spawn(Shell { hold, vm, opening, inputs, outputs }.relay(attempt, person));
         Ok(Stream::new(stream).into())
     }
 }
@@ -85,6 +91,12 @@ impl Api {
             let id = HoldId::from_wire(target.into())?;
             let hold = leader.read(|cluster| cluster.holds().find(|it| it.id == id).cloned());
             return hold.ok_or_else(|| unknown(&id));
+        }
+        // Of a run's jobs, the one that is held is the one that is meant.
+        if let Ok(JobQuery::Url { repository, run: Some(run), job: None, .. }) = target.parse()
+            && let Some(hold) = leader.read(|it| it.hold_in_run(&repository, run).cloned())
+        {
+            return Ok(hold);
         }
         let runner = lookup::runner(&self.0, leader, target).await?;
         leader.read(|cluster| cluster.hold_on(&runner.name).cloned()).ok_or_else(|| {

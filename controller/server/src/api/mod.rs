@@ -12,10 +12,12 @@ mod holds;
 mod nodes;
 mod peers;
 mod planning;
+mod shell;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 pub use planning::Seats;
+pub use shell::{MAX_SHELLS, NodeEnd};
 use tartfleet_proto::CONNECTION_WINDOW;
 use tartfleet_proto::pb::{
     self, access_server::AccessServer, admin_server::AdminServer, backups_server::BackupsServer,

@@ -12,8 +12,8 @@ use tartfleet_proto::{
 use tokio::sync::mpsc;
 use tonic::{Request, Status, Streaming};
 
-use super::{Answer, Api, Stream, attendance::Attendance};
-use crate::{leader::Leader, logs::Upload, registration::register, shells::NodeEnd};
+use super::{Answer, Api, NodeEnd, Stream, attendance::Attendance};
+use crate::{leader::Leader, logs::Upload, registration::register};
 
 /// A node that takes no part of a download for this long loses its turn.
 const STALLED: Duration = Duration::from_secs(30);

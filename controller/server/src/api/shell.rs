@@ -1,6 +1,6 @@
 //! Joins a person's end of a shell to that of the node which has the held VM.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, time::Duration};
 
 use tartfleet_model::{HeldVm, Hold, ShellRequest};
 use tartfleet_proto::{
@@ -12,7 +12,8 @@ use tartfleet_service::now;
 use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
-use crate::{callbacks::Unanswered, leader::Leader};
+use super::gate::Attempt;
+use crate::callbacks::Unanswered;
 
 pub const MAX_SHELLS: usize = 20;
 /// A node ends a hold by its own clock, which may be this far ahead of ours.
@@ -32,25 +33,28 @@ pub struct Shell {
 }
 
 impl Shell {
-    pub async fn relay(mut self, leader: Arc<Leader>, person: Identity) {
-        let outputs = self.outputs.clone();
-        if let Err(status) = leader.while_wanted(&person, &outputs, self.run(&leader)).await {
+    pub async fn relay(mut self, attempt: Attempt, person: Identity) {
+        let (leader, outputs) = (&attempt.leader, self.outputs.clone());
+        if let Err(status) = leader.while_wanted(&person, &outputs, self.run(&attempt)).await {
             outputs.send(Err(status)).await.ok();
         }
     }
 
-    async fn run(&mut self, leader: &Leader) -> Result<(), Status> {
+    async fn run(&mut self, attempt: &Attempt) -> Result<(), Status> {
         let Self { hold, vm: HeldVm { runner, node, .. }, opening, inputs, outputs } = self;
-        let request = |id| ShellRequest { id, runner: runner.clone() };
-        let (_asking, mut end) =
-            leader.shells.ask(leader, node, request).await.map_err(|why| match why {
-                Unanswered::TooMany => Status::resource_exhausted(format!(
-                    "{MAX_SHELLS} shells are open already; close one"
-                )),
-                Unanswered::NodeAway => Status::failed_precondition(format!(
-                    "the VM is on {node}, which is not answering; see `tartfleet describe node {node}`"
-                )),
-            })?;
+        let (leader, request) = (&attempt.leader, |id| ShellRequest { id, runner: runner.clone() });
+        let refusal = |why| match why {
+            Unanswered::TooMany => Status::resource_exhausted(format!(
+                "{MAX_SHELLS} shells are open already; close one"
+            )),
+            Unanswered::NodeAway => Status::failed_precondition(format!(
+                "the VM is on {node}, which is not answering; see `tartfleet describe node {node}`"
+            )),
+        };
+        let asked = leader.shells.ask(leader, node, request).await;
+        let (_asking, mut end) = asked.map_err(|why| attempt.refuse(refusal(why)))?;
+        // The node runs nothing until it has the opening, so no shell misses the audit log.
+        attempt.commit(|_, _| Ok(())).await?;
         let show = async |output| outputs.send(Ok(pb::ShellOutput { output: Some(output) })).await;
         show(Output::Opened(hold.to_wire())).await.ok();
 
