@@ -257,7 +257,7 @@ impl Cluster {
     }
 
     /// False only if there are nodes or groups in `fleet`, and each is too small or not selected.
-    pub fn could_be_held(&self, pool: &Pool, fleet: &Fleet) -> bool {
+    pub fn fits_somewhere(&self, pool: &Pool, fleet: &Fleet) -> bool {
         let mut known = self.nodes.values().filter(|node| node.capacity.slots > 0).peekable();
         let groups = &fleet.node_groups;
         (known.peek().is_none() && groups.is_empty())

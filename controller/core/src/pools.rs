@@ -252,7 +252,7 @@ impl Cluster {
         };
         let room = |name: &PoolName| {
             // Its jobs are better off in a later pool whose VMs fit somewhere.
-            let pool = self.fleet.pool(name).filter(|pool| self.could_be_held(pool, &self.fleet));
+            let pool = self.fleet.pool(name).filter(|pool| self.fits_somewhere(pool, &self.fleet));
             pool.map_or(0, |pool| {
                 let limit = pool.max_runners.unwrap_or(u32::MAX);
                 limit.saturating_sub(busy(name)).saturating_add(unconfirmed(name))

@@ -3,8 +3,8 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use tartfleet_model::{
-    Admission, ApiView, Brake, Check, CheckState, Demand, FleetStatus, Health, ImageState, Node,
-    NodeName, Pool, Problem, Refusal, Time,
+    Admission, ApiView, Brake, Check, CheckState, FleetStatus, Health, ImageState, Node, NodeName,
+    Pool, Problem, Refusal, Time,
 };
 
 use super::blockers::{Blocker, fetch_cure, summary};
@@ -73,15 +73,10 @@ impl Cluster {
             let cure = "wait: calls resume by themselves, and running jobs go on";
             problems.extend(paused.iter().map(|why| problem(format!("{scope}: {why}"), cure)));
         }
-        for (pool, github) in self.fleet.pools_with_github() {
-            let reachable = around.has_webhook_listener || github.sqs_queue_url.is_some();
-            if pool.demand == Demand::Webhook && !reachable {
-                let what = format!(
-                    "pool {}: no webhook can reach it, so its jobs wait for a sweep",
-                    pool.name
-                );
-                problems.push(problem(what, "give --webhook or sqs_queue_url, or use a scale set"));
-            }
+        for Pool { name, .. } in self.fleet.pools_beyond_webhooks(around.has_webhook_listener) {
+            let what =
+                format!("pool {name}: no webhook can reach it, so its jobs wait for a sweep");
+            problems.push(problem(what, "give --webhook or sqs_queue_url, or use a scale set"));
         }
         problems
     }
@@ -130,7 +125,7 @@ impl Cluster {
         nodes: &[Cow<Node>],
     ) -> Vec<Problem> {
         // This needs no waiting job to be a problem.
-        if !self.could_be_held(pool, &self.fleet) {
+        if !self.fits_somewhere(pool, &self.fleet) {
             let unfit = |node: &Cow<Node>| {
                 if pool.selector.selects(&node.labels) {
                     Refusal::TooSmall

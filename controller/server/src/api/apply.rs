@@ -33,7 +33,7 @@ impl Api {
         let applied = leader.commit(|cluster, now| {
             let before = cluster.fleet().clone();
             permit(&fleet, &before)?;
-            let unfit = fleet.pools.iter().filter(|pool| !cluster.could_be_held(pool, &fleet));
+            let unfit = fleet.pools.iter().filter(|pool| !cluster.fits_somewhere(pool, &fleet));
             warnings.extend(unfit.map(|pool| {
                 format!("pool {} fits no node, so its jobs will wait; check its cpu, memory and selector", pool.name)
             }));
