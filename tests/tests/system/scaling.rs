@@ -133,14 +133,14 @@ async fn from_no_host_through_a_new_ami_and_back_with_the_scaler_killed_around_e
     let victim = cloud.victim.clone();
     cloud.aws.on_call(move |call, when| victim.lock().unwrap().meet(call, when));
 
-    let held = [(); 4].map(|()| cloud.it.github.queue(JobSpec::new(["macos"]).endless()));
+    let jobs = [(); 4].map(|()| cloud.it.github.queue(JobSpec::new(["macos"]).endless()));
     cloud.until("four jobs run", async |it| it.jobs(JobState::InProgress) == 4).await;
     assert_eq!(cloud.aws.records().hosts.len(), 2);
 
     cloud.aws.set_ami(REGION, "macs", NEW_AMI);
     cloud.until("the canary drains", async |it| it.has(HostState::Draining).await).await;
     assert!(cloud.aws.records().instances.iter().all(|instance| instance.is_up()));
-    held.into_iter().for_each(|job| cloud.it.github.release(job).unwrap());
+    jobs.into_iter().for_each(|job| cloud.it.github.release(job).unwrap());
     let rolled_out = async |cloud: &Cloud| {
         if cloud.jobs(JobState::Queued) + cloud.jobs(JobState::InProgress) < 3 {
             cloud.it.github.queue(JobSpec::new(["macos"]).lasting(Duration::from_secs(1)));
@@ -204,4 +204,46 @@ async fn commands_show_the_hosts_the_plan_and_why_a_job_waits() {
     let hosts = [&host, "releasable in 23h5", "Cost this month", "targets need that many"];
     site.shows("/hosts", 200, &hosts).await;
     site.shows("/rollouts", 200, &["Node group m2pro", "macs version 1"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_ec2_guide_leads_to_a_first_host_and_back_to_none() {
+    let guide = include_str!("../../../deploy/aws/README.md");
+    let block_after = |words| guide.split_once(words).unwrap().1.split("```").nth(1).unwrap();
+    let groups = block_after("| `ControllerPolicy`").trim_start_matches("yaml");
+    let apply = async |cloud: &Cloud, hosts: &str, more: &str| {
+        let (github, pool) = (cloud.it.github_keys(), cloud.it.pool_keys());
+        let groups = groups.replace("max_hosts: 1", hosts);
+        let fleet = format!("github: {{{github}}}\npools: [{{name: macos, {pool}}}]{groups}{more}");
+        cloud.it.apply(&fleet).await.unwrap();
+    };
+    let plan_says = async |cloud: &Cloud, words| {
+        cloud.it.tartfleet(&["plan"]).await.is_ok_and(|plan| plan.contains(words))
+    };
+    let (mut cloud, one) = (Cloud::new("max_hosts: 0").await, "max_hosts: 1\n    min_hosts: 1");
+    apply(&cloud, one, "scaling: {dry_run: true}").await;
+    cloud.until("it would buy", async |it| plan_says(it, "the scaler would:\n  - buy").await).await;
+    assert!(cloud.aws.records().hosts.is_empty());
+
+    apply(&cloud, one, "").await;
+    cloud.until("the host works", async |it| it.has(HostState::Working).await).await;
+    let commands = block_after("## 4. Buy a first host").lines().skip(1);
+    let expected = ["m2pro", "No problems", "working", "m2pro"];
+    for (line, words) in commands.zip(expected) {
+        let command = line.split_whitespace().skip(1).take_while(|it| *it != "#");
+        let said = cloud.it.tartfleet(&Vec::from_iter(command)).await.unwrap();
+        assert!(said.contains(words), "{line}: {said}");
+    }
+    cloud.it.github.queue(JobSpec::new(["macos"]));
+    cloud.it.assert_all_ran().await;
+
+    apply(&cloud, "max_hosts: 0", "").await;
+    cloud
+        .until("it waits for the day's end", async |it| {
+            plan_says(it, "can be released in 23h").await
+        })
+        .await;
+    cloud.aws.age(Duration::from_hours(24));
+    cloud.until("it is released", async |it| it.it.get("hosts").await.is_empty()).await;
+    assert_eq!(cloud.aws.records().rented_hosts().count(), 0);
 }
