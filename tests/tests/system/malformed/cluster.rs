@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use prost::Message;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tartfleet_core::{Change, Cluster, Record, Settings, StreamId, Surroundings};
 use tartfleet_model::*;
 use tartfleet_proto::{pb, wire::Wire};
@@ -69,11 +69,8 @@ impl Rig {
         cluster.plan(now);
         assert!(cluster.propose(&Proposal::Warm { pool: pool.name, node: node.clone() }, now));
         let Runner { name, pool, spec, .. } = cluster.live_runners().next().unwrap();
-        let vm = json!({
-            "name": name, "pool": pool, "spec": spec, "phase": Phase::Running, "handed_over": true,
-            "guest_heard": true, "listened": true, "job_started": true, "log_tail": "",
-        });
-        status.vms.push(serde_json::from_value(vm).unwrap());
+        status.vms.push(VmReport::creating(name.clone(), pool.clone(), spec.clone()).with_job());
+        cluster.hold(&node, Some(pool.clone()), None, Hold::LONGEST, now).unwrap();
         Self { cluster, now, node, stream, status, store: BTreeMap::new() }
     }
 
