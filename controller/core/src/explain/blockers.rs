@@ -20,6 +20,8 @@ pub enum Blocker {
     NoScheduler,
     /// A node has room, and the scheduler is about to use it.
     Unplaced,
+    /// This node will have room once a warm VM has been taken or stopped.
+    Warm(NodeName),
     /// This node has room, but other pools are waiting too.
     Behind(NodeName),
     Nodes(Refusals),
@@ -60,6 +62,7 @@ impl fmt::Display for Blocker {
             Self::JitRefused(why) => write!(f, "no runner can be registered: {why}"),
             Self::NoScheduler => f.write_str("no scheduler is running"),
             Self::Unplaced => f.write_str("a node has room, and the scheduler has yet to use it"),
+            Self::Warm(node) => write!(f, "a warm VM on {node} has yet to give way"),
             Self::Behind(node) => {
                 write!(f, "the room on {node} is kept for a runner that is ahead of it")
             }
@@ -88,6 +91,7 @@ impl Blocker {
     pub fn cure(&self) -> Option<&str> {
         match self {
             Self::Unplaced
+            | Self::Warm(_)
             | Self::Behind(_)
             | Self::NodesSoFar(_)
             | Self::Held { is_all_room: false, .. }
@@ -201,17 +205,20 @@ impl Cluster {
         spec: &RunnerSpec,
         nodes: &[Cow<Node>],
     ) -> Vec<Blocker> {
-        let refusals = nodes.iter().map(|node| node.refusal(spec).ok_or(node));
+        let refusals = nodes.iter().map(|node| self.lasting_refusal(node, spec).ok_or(node));
         let refusals = match refusals.collect() {
             Ok(refusals) => refusals,
             Err(roomy) => {
-                let is_rival = |it: &Runner| it.spec != *spec && roomy.refusal(&it.spec).is_none();
+                let is_rival = |it: &Runner| {
+                    it.spec != *spec && self.lasting_refusal(roomy, &it.spec).is_none()
+                };
                 let contested =
                     self.runners.values().any(|it| it.phase == Phase::Pending && is_rival(it));
                 return vec![match (self.has_scheduler, contested) {
                     (false, _) => Blocker::NoScheduler,
                     (true, true) => Blocker::Behind(roomy.name.clone()),
-                    (true, false) => Blocker::Unplaced,
+                    (true, false) if roomy.refusal(spec).is_none() => Blocker::Unplaced,
+                    (true, false) => Blocker::Warm(roomy.name.clone()),
                 }];
             }
         };
@@ -228,7 +235,7 @@ impl Cluster {
         let full = || nodes.iter().filter(|node| node.refusal(spec) == Some(Refusal::Full));
         let held = full().find_map(|node| self.held_on(&node.name).next()).map(|(hold, vm)| {
             let is_all_room =
-                !can_grow && full().all(|it| self.runners_on(&it.name).next().is_none());
+                !can_grow && !full().any(|it| self.runners_on(&it.name).any(Runner::is_for_a_job));
             Blocker::Held { hold: hold.id.clone(), node: vm.node.clone(), is_all_room }
         });
         let nodes = match nodes {
@@ -242,6 +249,15 @@ impl Cluster {
             .chain(failed_fetch)
             .chain(self.scaler_blockers(pool))
             .collect()
+    }
+
+    /// As [`Node::refusal`], but VMs that are not for jobs make no node full, as they give way.
+    fn lasting_refusal(&self, node: &Node, spec: &RunnerSpec) -> Option<Refusal> {
+        let would_fit = || {
+            let warm = self.runners_on(&node.name).filter(|it| !it.is_for_a_job());
+            (node.free() + warm.map(|it| it.spec.resources()).sum()).covers(spec.resources())
+        };
+        node.refusal(spec).filter(|it| *it != Refusal::Full || !would_fit())
     }
 
     pub(super) fn source_blocker(&self, source: Source) -> Option<Blocker> {

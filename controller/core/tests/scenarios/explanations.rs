@@ -5,7 +5,10 @@ use std::time::Duration;
 use tartfleet_core::Source;
 use tartfleet_model::{Admission, Explanation, JobId, JobState, Phase, Reason, Verdict};
 
-use crate::world::{World, fleet, job, pool};
+use crate::{
+    warmth::pools,
+    world::{World, fleet, job, pool},
+};
 
 fn why(world: &World, id: u64) -> Explanation {
     world.cluster.explain(world.cluster.find_job(&JobId::new(id)).unwrap().clone(), world.now)
@@ -27,6 +30,16 @@ fn a_waiting_job_is_told_what_each_node_is_doing() {
     assert_eq!((it.verdict, it.queued), (Verdict::Waiting, 3));
     assert_eq!(it.blockers[0].what, "4 nodes: 1 full, 1 fetching the image, 2 drained");
     assert!(world.problems().is_empty(), "a full fleet is no fault");
+}
+
+#[test]
+fn warm_vms_make_no_node_full() {
+    let mut world = World::new(pools(&[("macos", "warm: 0"), ("other", "warm: 2")]), 1);
+    assert_eq!(world.node("mac-1").free().slots, 0);
+    world.queue([1]);
+    assert_eq!(why(&world, 1).blockers[0].what, "a warm VM on mac-1 has yet to give way");
+    world.cluster.set_has_scheduler(false);
+    assert_eq!(why(&world, 1).blockers[0].what, "no scheduler is running");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tartfleet_core::{HoldError, Record, restore};
 use tartfleet_model::*;
 
-use crate::world::*;
+use crate::{warmth::pools, world::*};
 
 const HOUR: Duration = Duration::from_hours(1);
 
@@ -207,12 +207,16 @@ fn the_narrowest_hold_gets_a_vm_and_no_other_gets_it_afterwards() {
 
 #[test]
 fn a_hold_that_leaves_jobs_no_room_is_a_problem() {
-    let mut world = World::new(pool("cpu: 8"), 1);
+    let large = ("macos", "cpu: 8, warm: 0");
+    let mut world = World::new(pools(&[large]), 1);
     let hold = world.hold("macos", "", HOUR).unwrap().id;
     let runner = world.run_job(1);
     world.fail_job(&runner);
+    world.cluster.apply(pools(&[large, ("small", "cpu: 4, warm: 1")]), world.now);
+    world.settle();
     assert!(world.problems().is_empty());
     world.queue([2]);
+    assert_eq!(world.node("mac-1").used.slots, 2, "a warm VM beside it is no job that will end");
     assert_eq!(world.problems(), [format!("pool macos: {hold} keeps a failed job's VM on mac-1")]);
 }
 
