@@ -6,7 +6,7 @@ use prometheus::{
     Histogram, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, exponential_buckets,
     histogram_opts, opts,
 };
-use tartfleet_model::{Health, Outcome, Runner};
+use tartfleet_model::{Health, Outcome, Runner, count};
 use tartfleet_service::{Probes, now};
 
 use crate::{controller::Shared, leader::Leader};
@@ -29,6 +29,7 @@ pub struct Metrics {
     nodes: IntGaugeVec,
     runners: IntGaugeVec,
     queued_jobs: IntGaugeVec,
+    holds: IntGaugeVec,
 }
 
 impl Metrics {
@@ -80,6 +81,7 @@ impl Metrics {
             ))?,
             nodes: gauges("tartfleet_nodes", "Nodes, by health", &["health"])?,
             runners: gauges("tartfleet_runners", "Live runners", &["pool", "state"])?,
+            holds: gauges("tartfleet_holds", "Holds on failed jobs' VMs", &["state"])?,
             queued_jobs: gauges(
                 "tartfleet_queued_jobs",
                 "Jobs that no runner has taken",
@@ -113,16 +115,22 @@ impl Metrics {
 
     async fn follow_fleet(&self, leader: &Leader) {
         loop {
-            let (pools, tally, health) = leader.read(|cluster| {
+            let (pools, tally, health, (held, waiting)) = leader.read(|cluster| {
                 let health =
                     Vec::from_iter(cluster.health().map(|(name, a, b)| (name.clone(), a, b)));
-                (cluster.pool_counts(now()), cluster.node_tally(), health)
+                let holds = |has_vm| count(cluster.holds().filter(|it| it.vm.is_some() == has_vm));
+                (
+                    cluster.pool_counts(now()),
+                    cluster.node_tally(),
+                    health,
+                    (holds(true), holds(false)),
+                )
             });
             self.clear_fleet();
             self.leading.set(1);
             for state in [Health::Ready, Health::NotReady, Health::Lost] {
-                let count = health.iter().filter(|(_, health, _)| *health == state).count();
-                self.nodes.with_label_values(&[state.to_string()]).set(count as i64);
+                let nodes = count(health.iter().filter(|(_, health, _)| *health == state));
+                self.nodes.with_label_values(&[state.to_string()]).set(nodes.into());
             }
             for (name, _, heard) in health {
                 if let Some(heard) = heard {
@@ -132,6 +140,8 @@ impl Metrics {
             }
             self.slots.with_label_values(&["used"]).set(tally.slots_used.into());
             self.slots.with_label_values(&["free"]).set((tally.slots - tally.slots_used).into());
+            self.holds.with_label_values(&["held"]).set(held.into());
+            self.holds.with_label_values(&["waiting"]).set(waiting.into());
             for pool in pools {
                 let name = pool.name.as_str();
                 self.queued_jobs.with_label_values(&[name]).set(pool.queued.into());
@@ -157,8 +167,15 @@ impl Metrics {
     }
 
     fn clear_fleet(&self) {
-        [&self.nodes, &self.runners, &self.queued_jobs, &self.heartbeat_age, &self.slots]
-            .into_iter()
-            .for_each(IntGaugeVec::reset);
+        [
+            &self.nodes,
+            &self.runners,
+            &self.queued_jobs,
+            &self.heartbeat_age,
+            &self.slots,
+            &self.holds,
+        ]
+        .into_iter()
+        .for_each(IntGaugeVec::reset);
     }
 }
