@@ -1,6 +1,8 @@
 //! What befalls the world, from each second to the next. Lost and late messages are elsewhere.
 
-use tartfleet_model::{Admission, Fleet, Steer};
+use std::time::Duration;
+
+use tartfleet_model::{Admission, Fleet, Invalid, Steer};
 
 use crate::{Broken, world::World};
 
@@ -37,7 +39,7 @@ pub fn strike(world: &mut World) -> Result<(), Broken> {
     Ok(())
 }
 
-/// They push, cancel, drain and change things.
+/// They push, cancel, drain, debug and change things.
 fn people(world: &mut World) -> Result<(), Broken> {
     let World { env, github, aws, leaders, fleet, .. } = world;
     if env.fails(35)
@@ -58,6 +60,20 @@ fn people(world: &mut World) -> Result<(), Broken> {
     {
         let admission = if env.rng.u8(..3) == 0 { Admission::Draining } else { Admission::Open };
         leader.cluster.set_admission(node, admission, false, now).ok();
+    }
+    if env.fails(120) {
+        let pool = env.rng.choice(&fleet.pools).filter(|_| env.rng.bool());
+        let (pool, repository) = (pool.map(|it| it.name.clone()), "acme/app".parse().ok());
+        let repository = repository.filter(|_| pool.is_none() || env.rng.bool());
+        let length = Duration::from_secs(env.rng.u64(30..600));
+        let by = "operator".parse().map_err(|it: Invalid| it.to_string())?;
+        leader.cluster.hold(&by, pool, repository, length, now).ok();
+    }
+    if env.fails(400)
+        && let Some(id) =
+            env.rng.choice(Vec::from_iter(leader.cluster.holds().map(|it| it.id.clone())))
+    {
+        leader.cluster.unhold(&id, "an operator ended it", now);
     }
     if env.fails(300) {
         *fleet = Fleet::parse(&crate::world::fleet(github.has_scale_sets, env))

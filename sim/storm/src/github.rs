@@ -32,6 +32,15 @@ pub struct Registration {
     pub is_online: bool,
 }
 
+/// A job's conclusion.
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Ending {
+    Success,
+    Failure,
+    Cancelled,
+}
+
 /// How a call went.
 pub enum Fate {
     Answered,
@@ -75,7 +84,7 @@ impl GitHub {
 
     pub fn cancel_queued(&mut self, env: &mut Env) {
         while let Some(place) = self.jobs.iter().position(|job| job.state == JobState::Queued) {
-            self.end(place, "cancelled", env);
+            self.end(place, Ending::Cancelled, env);
         }
     }
 
@@ -104,11 +113,11 @@ impl GitHub {
     pub fn lose(&mut self, runner: &RunnerName, env: &mut Env) -> bool {
         self.registrations.get_mut(runner).into_iter().for_each(|it| it.is_online = false);
         let job = self.running.remove(runner);
-        job.inspect(|&(place, _)| self.end(place, "failure", env)).is_some()
+        job.inspect(|&(place, _)| self.end(place, Ending::Failure, env)).is_some()
     }
 
     /// Starts and ends jobs, and returns the runners whose jobs have ended.
-    pub fn step(&mut self, env: &mut Env) -> Vec<RunnerName> {
+    pub fn step(&mut self, env: &mut Env) -> BTreeMap<RunnerName, Ending> {
         let is_idle =
             |(name, it): &(_, &Registration)| it.is_online && !self.running.contains_key(*name);
         let idle = self
@@ -130,8 +139,9 @@ impl GitHub {
         let over: Vec<_> = self.running.extract_if(.., |_, (_, end)| *end <= env.now).collect();
         let over = over.into_iter().map(|(runner, (place, _))| {
             self.registrations.remove(&runner);
-            self.end(place, "success", env);
-            runner
+            let ending = if env.fails(4) { Ending::Failure } else { Ending::Success };
+            self.end(place, ending, env);
+            (runner, ending)
         });
         over.collect()
     }
@@ -154,11 +164,11 @@ impl GitHub {
         self.messages.len() > heard || waited >= Duration::from_secs(50)
     }
 
-    fn end(&mut self, place: usize, conclusion: &str, env: &mut Env) {
+    fn end(&mut self, place: usize, ending: Ending, env: &mut Env) {
         let now = Some(env.now);
         self.change(place, env, |job| {
             (job.state, job.conclusion, job.completed_at) =
-                (JobState::Completed, Some(conclusion.into()), now);
+                (JobState::Completed, Some(ending.to_string()), now);
         });
     }
 

@@ -37,6 +37,8 @@ pub enum Sabotage {
     RetireGrace,
     /// A new leader counts a node's silence from before it led.
     LeaderGrace,
+    /// A node leaves a held VM out of its reports.
+    HeldRoom,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,6 +46,8 @@ pub struct Summary {
     pub jobs: usize,
     pub leaders: u64,
     pub hosts: usize,
+    /// VMs that a hold has had.
+    pub held: usize,
     /// Of all that was stored, in order. Two runs that differ at all differ here.
     pub digest: u64,
 }

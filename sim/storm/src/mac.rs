@@ -4,15 +4,16 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_core::StreamId;
 use tartfleet_model::{
-    AssignedRunner, Assignment, ImageRef, ImageReport, ImageState, Memory, NodeStatus, Order,
-    Phase, Reason, Resources, RunnerName, Tenure, Time, VMS_PER_NODE, VmReport,
+    AssignedRunner, Assignment, HoldOrder, ImageRef, ImageReport, ImageState, Memory, NodeStatus,
+    Order, Phase, Reason, Resources, RunnerName, Tenure, Time, VMS_PER_NODE, VmReport,
     orders::{Action, Local, Wish, decide},
 };
 
 use crate::{
     Broken, Sabotage,
     env::{Env, Post},
-    github::GitHub,
+    github::{Ending, GitHub},
+    store::Store,
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -43,6 +44,9 @@ struct Vm {
     /// When its guest shows the job that it has been given, and when it is stopped if that shows none.
     shows_job: Option<Time>,
     retires: Option<Time>,
+    hold_order: Option<HoldOrder>,
+    /// When its job failed, for as long as it is held.
+    held_since: Option<Time>,
 }
 
 impl Mac {
@@ -76,6 +80,7 @@ impl Mac {
         for (name, vm) in self.vms.iter_mut().filter(|(_, vm)| !vm.report.phase.has_ended()) {
             had_job |= github.lose(name, env);
             (vm.report.phase, vm.report.outcome) = (Phase::Failed, Some(Reason::VmLost.into()));
+            vm.set_held(None);
         }
         self.link = None;
         had_job
@@ -105,20 +110,24 @@ impl Mac {
     /// Returns the runners that ask for their configs. `over` are those whose jobs have ended.
     pub fn step(
         &mut self,
-        over: &[RunnerName],
+        over: &BTreeMap<RunnerName, Ending>,
         github: &mut GitHub,
+        store: &Store,
         env: &mut Env,
     ) -> Result<Vec<RunnerName>, Broken> {
         while let Some(assignment) =
             self.link.as_mut().and_then(|it| it.down.next_in_order(env.now))
         {
+            self.check_holds(&assignment, store)?;
             self.obey(assignment, env);
         }
         let mut asking = Vec::new();
         for (name, vm) in &mut self.vms {
-            if over.contains(name) && vm.report.outcome.is_none() {
+            if let Some(ending) = over.get(name).filter(|_| vm.report.outcome.is_none()) {
                 vm.report.job_started = true;
                 vm.stop(Reason::JobEnded, env);
+                let is_held = *ending == Ending::Failure && vm.hold_order.is_some();
+                vm.set_held(is_held.then_some(env.now));
             }
             if vm.step(github, env) {
                 asking.push(name.clone());
@@ -127,11 +136,13 @@ impl Mac {
                 return Err(format!("{name} was stopped under its job"));
             }
         }
-        let staying = self.live().filter(|vm| vm.phase < Phase::Stopping);
+        let staying = self.live().filter(|vm| vm.phase < Phase::Stopping || vm.held);
         if !self.status.capacity.covers(staying.map(|vm| vm.spec.resources()).sum()) {
             return Err("a Mac was given more VMs than it has room for".into());
         }
-        let reports = || self.vms.values().map(|vm| &vm.report);
+        let hides_held = env.sabotage == Some(Sabotage::HeldRoom);
+        let reports =
+            || self.vms.values().map(|vm| &vm.report).filter(|vm| !(hides_held && vm.held));
         if let Some(link) = &mut self.link
             && (env.now >= self.beat || !reports().eq(&self.status.vms))
         {
@@ -139,6 +150,16 @@ impl Mac {
             link.up.send(self.status.clone(), env);
         }
         Ok(asking)
+    }
+
+    /// A VM that has been promised to a hold stays so, for as long as the store has the hold.
+    fn check_holds(&self, assignment: &Assignment, store: &Store) -> Result<(), Broken> {
+        let held = self.vms.values().filter(|vm| vm.report.held);
+        let mut orders =
+            held.filter_map(|vm| vm.hold_order.as_ref()).filter(|it| it.until.is_some());
+        let broken =
+            orders.find(|it| !assignment.hold_orders.contains(it) && store.holds(&it.runner));
+        broken.map_or(Ok(()), |it| Err(format!("{} was let go under its hold", it.runner)))
     }
 
     fn obey(&mut self, assignment: Assignment, env: &mut Env) {
@@ -152,6 +173,7 @@ impl Mac {
             if vm.wish != Wish::Ordered(Order::Stop) {
                 vm.wish = wish;
             }
+            vm.hold_order = assignment.hold_orders.iter().find(|it| it.runner == *name).cloned();
             decide(wish, Local::from(&vm.report)) != Action::Forget
         });
         let echo = (assignment.leaving, assignment.test_since);
@@ -174,7 +196,12 @@ impl Vm {
             Action::Start => report.ended(Reason::StartFailed),
             _ => report.ended(Reason::Unwanted),
         };
-        Self { report, wish, due: env.after(3..=30), shows_job: None, retires: None }
+        let (shows_job, retires, hold_order, held_since) = Default::default();
+        Self { report, wish, due: env.after(3..=30), shows_job, retires, hold_order, held_since }
+    }
+
+    fn set_held(&mut self, since: Option<Time>) {
+        (self.held_since, self.report.held) = (since, since.is_some());
     }
 
     fn stop(&mut self, reason: Reason, env: &mut Env) {
@@ -184,6 +211,12 @@ impl Vm {
 
     /// Returns whether it asks for its config.
     fn step(&mut self, github: &GitHub, env: &mut Env) -> bool {
+        if let Some(since) = self.held_since {
+            if self.hold_order.as_ref().is_none_or(|order| order.ends(since) <= env.now) {
+                self.set_held(None);
+            }
+            return false;
+        }
         let (local, is_due) = (Local::from(&self.report), env.now >= self.due);
         if github.running.contains_key(&self.report.name) {
             self.report.job_started =

@@ -15,7 +15,7 @@ struct Cli {
     /// Run this one seed, and print all that happens
     #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
-    /// Take out a safeguard: fence, withdrawal, retire-grace or leader-grace
+    /// Take out a safeguard: fence, withdrawal, retire-grace, leader-grace or held-room
     #[arg(long, value_name = "SAFEGUARD")]
     without: Option<Sabotage>,
 }
@@ -44,11 +44,12 @@ fn main() -> ExitCode {
                 .collect()
         }),
     };
-    let (mut jobs, mut leaders, mut hosts, mut failed) = (0, 0, 0, 0);
+    let (mut jobs, mut leaders, mut hosts, mut held, mut failed) = (0, 0, 0, 0, 0);
     for (seed, result) in &results {
         match result {
             Ok(it) => {
-                (jobs, leaders, hosts) = (jobs + it.jobs, leaders + it.leaders, hosts + it.hosts)
+                (jobs, leaders) = (jobs + it.jobs, leaders + it.leaders);
+                (hosts, held) = (hosts + it.hosts, held + it.held);
             }
             Err(failure) => {
                 println!("seed {seed}: {failure}");
@@ -57,7 +58,7 @@ fn main() -> ExitCode {
         }
     }
     println!(
-        "{failed} of {} seeds failed. The rest had {jobs} jobs, {leaders} leaders and {hosts} hosts.",
+        "{failed} of {} seeds failed. The rest had {jobs} jobs, {leaders} leaders, {hosts} hosts and {held} held VMs.",
         results.len()
     );
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -5,8 +5,8 @@ use std::{
     hash::{DefaultHasher, Hash},
 };
 
-use tartfleet_core::{Change, Record};
-use tartfleet_model::Time;
+use tartfleet_core::{Change, Key, Record};
+use tartfleet_model::{HoldId, RunnerName, Time};
 
 use crate::{Broken, Sabotage, env::Env};
 
@@ -16,6 +16,8 @@ pub struct Store {
     pub term: u64,
     pub away_until: Time,
     pub digest: DefaultHasher,
+    /// Every VM that a hold has had, and the hold.
+    pub held: BTreeMap<RunnerName, HoldId>,
 }
 
 impl Store {
@@ -30,6 +32,10 @@ impl Store {
                     let bytes = record.encode();
                     env.say(format_args!("term {term} stores {}", String::from_utf8_lossy(&bytes)));
                     bytes.hash(&mut self.digest);
+                    if let Record::Hold(hold) = record {
+                        self.held
+                            .extend(hold.vm.iter().map(|vm| (vm.runner.clone(), hold.id.clone())));
+                    }
                     self.rows.insert(record.key().to_string(), bytes);
                 }
                 Change::Delete(key) => {
@@ -39,6 +45,12 @@ impl Store {
             }
         }
         true
+    }
+
+    /// Whether a hold has this runner's VM now.
+    pub fn holds(&self, runner: &RunnerName) -> bool {
+        let key = self.held.get(runner).map(|hold| Key::Hold(hold.clone()));
+        key.is_some_and(|key| self.rows.contains_key(&key.to_string()))
     }
 
     pub fn records(&self) -> Result<Vec<Record>, Broken> {

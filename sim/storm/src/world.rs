@@ -151,16 +151,17 @@ impl World {
     }
 
     fn step_aws(&mut self) -> Result<(), Broken> {
-        let Self { env, aws, macs, github, .. } = self;
+        let Self { env, aws, macs, github, store, .. } = self;
         while let Some(call) = self.scaler.calls.next(env.now) {
             env.say(format_args!("AWS is asked to {call}"));
             let terminated =
                 if env.now >= aws.away_until { aws.call(call, env).map_err(text)? } else { None };
-            if let Some(instance) = terminated
-                && macs
-                    .remove(&(&instance).into())
-                    .is_some_and(|mut mac| mac.lose_power(github, env))
-            {
+            let Some(instance) = terminated else { continue };
+            let Some(mut mac) = macs.remove(&(&instance).into()) else { continue };
+            if mac.live().any(|vm| store.holds(&vm.name)) {
+                return Err(format!("{instance} was terminated under a hold"));
+            }
+            if mac.lose_power(github, env) {
                 return Err(format!("{instance} was terminated under a job"));
             }
         }
@@ -186,14 +187,14 @@ impl World {
     }
 
     fn step_macs(&mut self) -> Result<(), Broken> {
-        let Self { env, github, leaders, .. } = self;
+        let Self { env, github, leaders, store, .. } = self;
         let over = github.step(env);
         for (name, mac) in &mut self.macs {
             let is_heard = |term| {
                 leaders.iter().any(|it| it.term == term && it.paused_until.since(env.now) < PING)
             };
             mac.link.take_if(|link| !is_heard(link.term));
-            let asking = mac.step(&over, github, env)?;
+            let asking = mac.step(&over, github, store, env)?;
             let term = mac.link.as_ref().map(|link| link.term);
             let awake = leaders
                 .iter_mut()
@@ -324,7 +325,7 @@ impl World {
         let is_left = |key: &&String| match key.split_once('/') {
             Some(("runners", name)) => warm.iter().all(|vm| vm.name.as_str() != name),
             Some(("nodes", name)) => self.macs.keys().all(|it| it.as_str() != name),
-            other => matches!(other, Some(("registrations" | "hosts" | "jobs", _))),
+            other => matches!(other, Some(("registrations" | "hosts" | "jobs" | "holds", _))),
         };
         (vms.map(|vm| format!("the VM {} is left", vm.name)))
             .chain(
@@ -346,6 +347,7 @@ impl World {
 
     pub fn summary(&self) -> Summary {
         let (jobs, hosts) = (self.github.jobs.len(), self.aws.survey.hosts.len());
-        Summary { jobs, leaders: self.store.term, hosts, digest: self.store.digest.finish() }
+        let (leaders, held) = (self.store.term, self.store.held.len());
+        Summary { jobs, leaders, hosts, held, digest: self.store.digest.finish() }
     }
 }

@@ -5,9 +5,9 @@ use tartfleet_storm::{Sabotage, run};
 
 #[test]
 fn the_promises_hold() {
-    for seed in 0..10 {
-        assert!(run(seed, None, None).unwrap().jobs > 0, "{seed}");
-    }
+    let summaries = Vec::from_iter((0..10).map(|seed| run(seed, None, None).unwrap()));
+    assert!(summaries.iter().all(|it| it.jobs > 0), "{summaries:?}");
+    assert!(summaries.iter().any(|it| it.held > 0), "{summaries:?}");
 }
 
 #[test]
@@ -23,6 +23,7 @@ fn each_safeguard_is_missed_when_it_is_taken_out() {
         (Sabotage::Fence, "is left"),
         (Sabotage::Withdrawal, "was stopped under its job"),
         (Sabotage::RetireGrace, "was stopped under its job"),
+        (Sabotage::HeldRoom, "more VMs than it has room for"),
         (Sabotage::LeaderGrace, "no time to report"),
     ] {
         let mut failures = (0..1000).filter_map(|seed| run(seed, Some(sabotage), None).err());
