@@ -56,7 +56,7 @@ async fn githubs_example_payloads_are_understood() {
         eventually(file, async || fleet.get("runners").await.len() == runners).await;
         fed.push(path);
     }
-    assert_eq!(fleet.admin.jobs(true).await.unwrap().len(), 2, "the held job is remembered");
+    assert_eq!(fleet.admin.jobs(true).await.unwrap().len(), 2, "the unapproved job is remembered");
     for path in fs::read_dir(data("webhooks")).unwrap().map(|entry| entry.unwrap().path()) {
         assert!(
             fed.contains(&path) || path.extension().unwrap() != "json",

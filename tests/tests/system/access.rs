@@ -182,8 +182,9 @@ async fn a_node_that_the_store_never_saw_is_taken_in_unless_it_could_have_outliv
     let status = tokio::sync::watch::Sender::new(Default::default());
     for (name, days, is_taken) in [("recent", 30, true), ("ancient", 3650, false)] {
         let expires = tartfleet_service::now() + Duration::from_hours(24 * days);
-        let held = authority.issue_until(Role::Node, &name.parse().unwrap(), expires).unwrap();
-        let client = Client::new(std::slice::from_ref(&fleet.address), &held).unwrap();
+        let credentials =
+            authority.issue_until(Role::Node, &name.parse().unwrap(), expires).unwrap();
+        let client = Client::new(std::slice::from_ref(&fleet.address), &credentials).unwrap();
         assert_eq!(client.attend(&status.subscribe()).await.is_ok(), is_taken, "{name}");
     }
     assert_eq!(fleet.get("nodes").await.len(), 1);

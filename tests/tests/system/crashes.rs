@@ -55,7 +55,7 @@ async fn ended_runner(fleet: &Deployment, reason: Reason) -> Runner {
     found.unwrap()
 }
 
-/// Holds up a command of the node's `tart`, which goes on as an orphan once tarter has been killed.
+/// Stalls a command of the node's `tart`, which goes on as an orphan once tarter has been killed.
 struct Gate(PathBuf);
 
 impl Gate {
@@ -64,8 +64,8 @@ impl Gate {
         let (inner, draft) = (tart.with_extension("inner"), tart.with_extension("draft"));
         fs::hard_link(&tart, &inner).unwrap();
         let (at, inner) = (gate.display(), inner.display());
-        let hold = format!("while [ -e '{at}'/$1 ]; do : >'{at}'/reached; sleep 0.02; done");
-        write_script(&draft, &format!("#!/bin/sh\n{hold}\nexec '{inner}' \"$@\"\n")).unwrap();
+        let stall = format!("while [ -e '{at}'/$1 ]; do : >'{at}'/reached; sleep 0.02; done");
+        write_script(&draft, &format!("#!/bin/sh\n{stall}\nexec '{inner}' \"$@\"\n")).unwrap();
         fs::rename(draft, tart).unwrap();
         fs::create_dir(&gate).unwrap();
         Self(gate)

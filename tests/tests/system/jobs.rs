@@ -95,10 +95,10 @@ async fn with_no_node_a_runner_waits_with_its_reason_and_costs_no_call() {
 }
 
 #[tokio::test]
-async fn a_job_held_for_approval_runs_once_it_is_approved() {
+async fn an_unapproved_job_runs_once_it_is_approved() {
     let fleet = Deployment::with_pool("idle_timeout: 1s", 1).await;
     let job = fleet.github.queue(JobSpec::new(["macos"]).needing_approval());
-    eventually("it is held, and has no runner", async || {
+    eventually("it is unapproved, and has no runner", async || {
         let jobs = fleet.admin.jobs(true).await.unwrap();
         jobs.iter().any(|job| job.state == tartfleet_model::JobState::Unapproved)
             && fleet.get("runners").await.is_empty()

@@ -65,16 +65,16 @@ async fn joining_replaces_a_context_only_when_told_to() {
 async fn a_name_that_the_store_never_saw_is_locked_out_until_it_joins_again() {
     let fleet = Deployment::new().await;
     let authority = Authority::load(&fleet.path("data/ca")).unwrap();
-    let held = authority.issue(Role::Admin, &"ada".parse().unwrap()).unwrap();
-    let issued = held.identity().unwrap().issued;
+    let credentials = authority.issue(Role::Admin, &"ada".parse().unwrap()).unwrap();
+    let issued = credentials.identity().unwrap().issued;
     eventually("its second is over", async || now().whole_seconds() > issued).await;
     assert!(fleet.tartfleet(&["revoke", "ada"]).await.unwrap_err().contains("--unseen"));
     fleet.tartfleet(&["revoke", "ada", "--unseen"]).await.unwrap();
     // She joins from the folder of which someone else has a copy.
-    held.save(&fleet.path("ada")).unwrap();
+    credentials.save(&fleet.path("ada")).unwrap();
     let ada = member(&fleet, Role::Admin, "ada").await;
     assert!(denied(
-        Client::new(std::slice::from_ref(&fleet.address), &held).unwrap().pools().await
+        Client::new(std::slice::from_ref(&fleet.address), &credentials).unwrap().pools().await
     ));
     ada.pools().await.unwrap();
     let by_id = fleet.tartfleet(&["revoke", "3dc763c40636", "--unseen"]).await;

@@ -24,10 +24,10 @@ async fn a_job_outlasts_every_certificate_and_a_mac_that_was_off_joins_again() {
     join(&fleet, &token, Role::Node, "off", "off").await.unwrap();
     let job = fleet.start_endless_job().await;
 
-    let held = |folder, role| Credentials::load(&fleet.path(folder), role).unwrap();
-    let expiry = |folder, role| held(folder, role).identity().unwrap().expires;
+    let saved = |folder, role| Credentials::load(&fleet.path(folder), role).unwrap();
+    let expiry = |folder, role| saved(folder, role).identity().unwrap().expires;
     let (authority, soon) = (Authority::load(&fleet.path("data/ca")).unwrap(), now());
-    let old_admin = authority.renew(&held("data", Role::Admin), soon).unwrap();
+    let old_admin = authority.renew(&saved("data", Role::Admin), soon).unwrap();
     old_admin.save(&fleet.path("data")).unwrap();
     let last = expiry("off", Role::Node) + Duration::from_secs(1);
     eventually("all the first certificates have expired", async || now() > last).await;
@@ -59,16 +59,16 @@ fn date_ahead(fleet: &Deployment, folder: &str, role: Role) -> Credentials {
     let read = |file: &str| fs::read_to_string(fleet.path(file)).unwrap();
     let key = |file: &str| KeyPair::from_pem(&read(file)).unwrap();
     let ca = Issuer::from_ca_cert_pem(&read("data/ca/ca.pem"), key("data/ca/ca-key.pem")).unwrap();
-    let held = || Credentials::load(&fleet.path(folder), role).unwrap();
+    let saved = || Credentials::load(&fleet.path(folder), role).unwrap();
     let (mut params, day) = (CertificateParams::default(), Duration::from_hours(24));
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, held().identity().unwrap().name.as_str());
+    params.distinguished_name.push(DnType::CommonName, saved().identity().unwrap().name.as_str());
     params.distinguished_name.push(DnType::OrganizationalUnitName, role.to_string());
     params.not_before = (SystemTime::now() + 365 * day).into();
     params.not_after = (SystemTime::now() + 395 * day).into();
     let signed = params.signed_by(&key(&format!("{folder}/{role}/key.pem")), &ca).unwrap();
     fs::write(fleet.path(&format!("{folder}/{role}/cert.pem")), signed.pem()).unwrap();
-    held()
+    saved()
 }
 
 #[tokio::test]

@@ -43,7 +43,7 @@ async fn each_program_is_replaced_in_turn_with_jobs_in_flight() {
     fleet.add_instance(&aws.records().instances[0].id, Behaviour::default()).await;
     let on_the_instance = fleet.start_endless_job().await;
     fleet.add_node(Behaviour::default()).await;
-    let held = [on_the_instance, fleet.start_endless_job().await];
+    let running = [on_the_instance, fleet.start_endless_job().await];
     for step in 0..5 {
         let job = fleet.github.queue(JobSpec::new(["macos"]));
         // GitHub does not repeat a webhook that finds no controller.
@@ -72,7 +72,7 @@ async fn each_program_is_replaced_in_turn_with_jobs_in_flight() {
         eventually("the scaler plans again", has_planned).await;
         fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
     }
-    held.into_iter().for_each(|job| fleet.github.release(job).unwrap());
+    running.into_iter().for_each(|job| fleet.github.release(job).unwrap());
     fleet.assert_all_ran().await;
     let records = aws.records();
     assert_eq!((records.hosts.len(), records.instances.len()), (1, 1));

@@ -36,9 +36,9 @@ async fn only_a_true_queued_job_in_scope_makes_demand() {
         ("a mistyped id", "workflow_job", queued(2).replace(":2,", ":\"2\","), 400),
         ("a ping", "ping", r#"{"zen":"Hi"}"#.into(), 200),
         ("a new action", "workflow_job", event(3, "paused", "acme/app", &["macos"]), 200),
-        ("held", "workflow_job", event(4, "waiting", "acme/app", &["macos"]), 200),
+        ("unapproved", "workflow_job", event(4, "waiting", "acme/app", &["macos"]), 200),
         (
-            "queued but held",
+            "queued but unapproved",
             "workflow_job",
             queued(5).replace("s\":\"queued", "s\":\"waiting"),
             200,

@@ -51,9 +51,10 @@ impl Rig {
         let pool = fleet.pools[0].clone();
         cluster.apply(fleet, now);
         let (name, expires) = (node.clone(), now + Credential::USUAL_LIFETIME);
-        let held = Credential { key: "key".into(), name, role: Role::Node, expires, revoked: None };
-        cluster.admit(&held, now, now).unwrap();
-        cluster.audit(&held, "a change", None, now);
+        let credential =
+            Credential { key: "key".into(), name, role: Role::Node, expires, revoked: None };
+        cluster.admit(&credential, now, now).unwrap();
+        cluster.audit(&credential, "a change", None, now);
         cluster.intend(&intents(now)[..2], now);
         let (length, wait) = (Duration::from_mins(5), Some(Duration::from_secs(3)));
         let job = PastJob { pool: pool.name.clone(), queued: now, length, wait };
