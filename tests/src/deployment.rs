@@ -19,7 +19,7 @@ use tartfleet_sim::{
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Etcd, PATIENCE, Source, eventually, free_port, program, run, sign};
+use crate::{Etcd, PATIENCE, Source, eventually, free_port, http_client, program, run, sign};
 
 /// The webhook's secret.
 pub const SECRET: &str = "It's a Secret to Everybody";
@@ -267,8 +267,7 @@ impl Deployment {
     }
 
     pub fn webhook(&self) -> reqwest::RequestBuilder {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        http.post(&self.webhook_url)
+        http_client().post(&self.webhook_url)
     }
 
     /// Queues a job for `macos` that runs until it is released, and waits for it to start.

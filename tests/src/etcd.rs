@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::{eventually, free_port};
+use crate::{eventually, free_port, http_client};
 
 pub struct Etcd {
     pub url: String,
@@ -56,8 +56,8 @@ impl Etcd {
 
     /// A call to etcd's JSON gateway.
     pub async fn call(&self, method: &str, body: Value) -> Option<Value> {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let answer = http.post(format!("{}/v3/{method}", self.url)).json(&body).send().await;
+        let answer =
+            http_client().post(format!("{}/v3/{method}", self.url)).json(&body).send().await;
         answer.ok()?.error_for_status().ok()?.json().await.ok()
     }
 }

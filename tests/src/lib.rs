@@ -21,4 +21,6 @@ pub use quorum::{ETCD_PASSWORD, Quorum};
 pub use relay::{Cable, Relay};
 pub use replicated::{Layout, Part, Replicated, Verdict};
 pub use source::Source;
-pub use support::{AWS_SECRET_KEY, PATIENCE, eventually, free_port, program, run, sign};
+pub use support::{
+    AWS_SECRET_KEY, PATIENCE, eventually, free_port, http_client, program, run, sign,
+};

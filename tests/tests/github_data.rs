@@ -10,7 +10,7 @@ use tartfleet_sim::{
     GitHub, JobSpec,
     github::{App, AppKey, Endpoint, Request, Scope, Settings, TOKEN},
 };
-use tartfleet_tests::{Deployment, eventually, free_port};
+use tartfleet_tests::{Deployment, eventually, free_port, http_client};
 use tokio::process::Command;
 
 fn data(path: &str) -> PathBuf {
@@ -118,7 +118,7 @@ async fn every_rest_request_fits_githubs_description() {
         .args(["mock", "-h", "127.0.0.1", "-p", &port, "--multiprocess=false"])
         .arg(data("github-openapi.json"));
     let _prism = prism.stdout(Stdio::null()).kill_on_drop(true).spawn().expect("prism is missing");
-    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    let http = http_client();
     let replay = async |call: &Request| {
         // The description's text asks for a range in `created`, and its schema allows only one time.
         let query = call.query.split_once("..").map(|(_, rest)| format!("created={rest}"));

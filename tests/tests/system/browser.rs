@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use serde_json::{Value, json};
-use tartfleet_tests::{eventually, free_port};
+use tartfleet_tests::{eventually, free_port, http_client};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -21,7 +21,7 @@ impl Browser {
         let mut driver = Command::new("chromedriver");
         driver.arg(format!("--port={port}")).stdout(Stdio::null()).kill_on_drop(true);
         let driver = driver.spawn().expect("chromedriver is not on PATH");
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let http = http_client();
         let url = format!("http://127.0.0.1:{port}");
         let answers = async || http.get(format!("{url}/status")).send().await.is_ok();
         eventually("chromedriver answers", answers).await;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
-use tartfleet_tests::{Deployment, eventually, program, run};
+use tartfleet_tests::{Deployment, eventually, http_client, program, run};
 
 #[tokio::test]
 async fn check_fills_in_defaults_and_reads_no_secret() {
@@ -54,7 +54,7 @@ async fn every_service_answers_its_probes() {
     let mut fleet = Deployment::with_pool("", 1).await;
     fleet.github.queue(tartfleet_sim::JobSpec::new(["macos"]));
     fleet.assert_all_ran().await;
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let http = http_client();
     for (service, metric) in [
         (&mut fleet.controller, "tartfleet_webhooks_total{result=\"stored\"}"),
         (&mut fleet.scheduler, "tartfleet_scheduler_proposals_total{result=\"accepted\"} 1"),

@@ -6,7 +6,7 @@ use serde_json::json;
 use tartfleet_model::Role;
 use tartfleet_service::Daemon;
 use tartfleet_sim::JobSpec;
-use tartfleet_tests::{Deployment, eventually, program, run};
+use tartfleet_tests::{Deployment, eventually, http_client, program, run};
 
 use crate::{access::member, browser::Browser};
 
@@ -40,8 +40,7 @@ impl Site {
     }
 
     async fn get_as(&self, host: &str, path: &str) -> Response {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        http.get(self.url(path)).header("Host", host).send().await.unwrap()
+        http_client().get(self.url(path)).header("Host", host).send().await.unwrap()
     }
 
     pub async fn shows(&self, path: &str, status: u16, words: &[&str]) -> String {

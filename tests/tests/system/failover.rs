@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use tartfleet_sim::github::{Endpoint, Settings};
-use tartfleet_tests::{Fault, Layout, Part, Replicated, SECRET, Source, eventually, sign};
+use tartfleet_tests::{
+    Fault, Layout, Part, Replicated, SECRET, Source, eventually, http_client, sign,
+};
 
 const FAULTS: [Fault; 4] = [Fault::Stop, Fault::Kill, Fault::Pause, Fault::Partition];
 
@@ -18,8 +20,8 @@ pub fn forgiving() -> Layout {
 /// Tells one controller of a job that has ended, and returns the status.
 pub async fn post_job(url: &str, id: u64, label: &str) -> u16 {
     let body = crate::webhooks::event(id, "completed", "acme/app", &[label]);
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-    let request = http.post(url).header("X-Hub-Signature-256", sign(SECRET, body.as_bytes()));
+    let request =
+        http_client().post(url).header("X-Hub-Signature-256", sign(SECRET, body.as_bytes()));
     let answer = request.header("X-GitHub-Event", "workflow_job").body(body).send().await;
     answer.unwrap().status().as_u16()
 }

@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tartfleet_service::Daemon;
 use tartfleet_sim::aws::{Aws, GroupSpec, Settings};
-use tartfleet_tests::{Etcd, PATIENCE, eventually, free_port, program, run};
+use tartfleet_tests::{Etcd, PATIENCE, eventually, free_port, http_client, program, run};
 use tokio::{
     process::Command,
     time::{Instant, sleep},
@@ -123,7 +123,7 @@ impl Prometheus {
         command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=samples"]);
         command.arg(format!("--web.listen-address={address}")).current_dir(folder);
         let _daemon = Daemon::spawn(&mut command, folder.join("prometheus.log")).unwrap();
-        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        let http = http_client();
         eventually("Prometheus is ready", async || {
             let answer = http.get(format!("http://{address}/-/ready")).send().await;
             answer.is_ok_and(|answer| answer.status().is_success())

@@ -10,7 +10,7 @@ use tartfleet_sim::{
     github::{App, AppKey, JobState, Settings, TOKEN, TokenKind},
 };
 use tartfleet_tests::{
-    AWS_SECRET_KEY, Deployment, PATIENCE, SECRET, Source, eventually, program, run,
+    AWS_SECRET_KEY, Deployment, PATIENCE, SECRET, Source, eventually, http_client, program, run,
 };
 use tokio::process::Command;
 
@@ -65,9 +65,8 @@ fn assert_has_none(secrets: &Secrets, place: &str, text: &str, decoy: &str) {
 }
 
 async fn metrics_of(service: &mut Daemon) -> String {
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let url = format!("http://{}/metrics", service.address("http").await.unwrap());
-    http.get(url).send().await.unwrap().text().await.unwrap()
+    http_client().get(url).send().await.unwrap().text().await.unwrap()
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 use tartfleet_service::Daemon;
-use tartfleet_tests::{Deployment, PATIENCE, program};
+use tartfleet_tests::{Deployment, PATIENCE, http_client, program};
 use tokio::{net::UnixDatagram, time::timeout};
 
 /// Starts a service on the deployment's data folder, and waits until it tells systemd so.
@@ -31,8 +31,7 @@ async fn a_service_has_started_once_it_listens_even_if_it_cannot_work_yet() {
     for (service, flags) in [("controller", &controller[..]), ("scheduler", &[]), ("scaler", &[])] {
         let mut daemon = start(&it, service, flags).await;
         let url = format!("http://{}/readyz", daemon.address("http").await.unwrap());
-        let http = reqwest::Client::builder().no_proxy().build().unwrap();
-        assert_eq!(http.get(url).send().await.unwrap().status(), 503, "{service}");
+        assert_eq!(http_client().get(url).send().await.unwrap().status(), 503, "{service}");
         assert!(daemon.stop(Signal::SIGTERM).await.unwrap().success(), "{service}");
     }
 }
