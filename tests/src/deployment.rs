@@ -270,6 +270,12 @@ impl Deployment {
         http_client().post(&self.webhook_url)
     }
 
+    /// Queues a job for `macos`, and waits for it to end.
+    pub async fn run_job(&self) {
+        let job = self.github.queue(JobSpec::new(["macos"]));
+        self.github_sees(|it| it.is(job, JobState::Completed)).await;
+    }
+
     /// Queues a job for `macos` that runs until it is released, and waits for it to start.
     pub async fn start_endless_job(&self) -> JobId {
         let job = self.github.queue(JobSpec::new(["macos"]).endless());

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tartfleet_model::{Admission, Role};
-use tartfleet_sim::{Behaviour, JobSpec, github::JobState};
+use tartfleet_sim::Behaviour;
 use tartfleet_store::backup::{pack, unpack};
 use tartfleet_tests::{Deployment, Source, eventually, on_every_source};
 
@@ -56,8 +56,7 @@ async fn an_old_backup_brings_back_the_fleet_and_undoes_nothing_that_is_alive_or
         "{audit}"
     );
     until_busy(&fleet, 2).await;
-    let next = fleet.github.queue(JobSpec::new(["macos"]));
-    fleet.github_sees(|it| it.is(next, JobState::Completed)).await;
+    fleet.run_job().await;
     [old, new].into_iter().for_each(|job| fleet.github.release(job).unwrap());
     fleet.assert_all_ran().await;
 }
@@ -84,8 +83,7 @@ async fn a_lost_etcd_is_restored_while_a_node_that_the_backup_lacks_runs_a_job(s
     let audit = fleet.admin.audit_log().await.unwrap();
     assert!(audit.len() > 3 && audit.is_sorted_by_key(|it| it.at), "{audit:?}");
     assert_eq!(audit.last().unwrap().action, "restore: change github; add pool macos");
-    let next = fleet.github.queue(JobSpec::new(["macos"]));
-    fleet.github_sees(|it| it.is(next, JobState::Completed)).await;
+    fleet.run_job().await;
     [old, new].into_iter().for_each(|job| fleet.github.release(job).unwrap());
     fleet.assert_all_ran().await;
 }

@@ -154,8 +154,7 @@ async fn a_host_crash_fails_its_job_and_leaves_the_evidence_and_other_peoples_vm
     for evidence in ["xcode@sha256:", "Running job", "crash or restart of the host"] {
         assert_eq!(log.matches(evidence).count(), 1, "{evidence} in {log}");
     }
-    let next = fleet.github.queue(JobSpec::new(["macos"]));
-    fleet.github_sees(|it| it.is(next, JobState::Completed)).await;
+    fleet.run_job().await;
     fleet.assert_promises().await;
 }
 

@@ -13,11 +13,6 @@ async fn apply(fleet: &Deployment, github: &str) {
     fleet.apply(&format!("github: {{{github}}}\npools: [{{{pool}}}]")).await.unwrap();
 }
 
-async fn run_a_job(fleet: &Deployment) {
-    let job = fleet.github.queue(JobSpec::new(["macos"]));
-    fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
-}
-
 async fn an_app_finds_its_installation_and_outlasts_its_tokens_and_its_key(source: Source) {
     let (first, second) = (AppKey::generate().unwrap(), AppKey::generate().unwrap());
     let life = Duration::from_secs(3);
@@ -33,26 +28,26 @@ async fn an_app_finds_its_installation_and_outlasts_its_tokens_and_its_key(sourc
     let app = "app: {id: 123, key_file: app.pem}";
     apply(&fleet, &fleet.github_keys().replace("token_file: github-token", app)).await;
     fleet.add_node(Default::default()).await;
-    run_a_job(&fleet).await;
+    fleet.run_job().await;
     fleet.github_sees(|it| it.calls_to(Endpoint::InstallationToken).count() >= 3).await;
-    run_a_job(&fleet).await;
+    fleet.run_job().await;
 
     fleet.github.rotate_app_key(second.clone()).unwrap();
     fleet.write_secret("app.pem", &second.pkcs8_pem);
     [TokenKind::Installation, TokenKind::Admin]
         .into_iter()
         .for_each(|it| fleet.github.revoke_tokens(it));
-    run_a_job(&fleet).await;
+    fleet.run_job().await;
     fleet.assert_all_ran().await;
 }
 
 async fn a_rotated_token_needs_no_restart(source: Source) {
     let fleet = Deployment::on(source, "idle_timeout: 2s", 1).await;
-    run_a_job(&fleet).await;
+    fleet.run_job().await;
     fleet.github.rotate_token("the next");
     fleet.github.revoke_tokens(TokenKind::Admin);
     fleet.write_secret("github-token", "the next\n");
-    run_a_job(&fleet).await;
+    fleet.run_job().await;
     fleet.assert_all_ran().await;
 }
 
@@ -70,7 +65,7 @@ async fn a_private_ca_and_a_proxy_carry_every_call(source: Source) {
     apply(&fleet, &format!("{}, ca_file: ca.pem, proxy: '{}'", fleet.github_keys(), proxy.url()))
         .await;
     fleet.add_node(Default::default()).await;
-    run_a_job(&fleet).await;
+    fleet.run_job().await;
     fleet.assert_all_ran().await;
     let hosts: std::collections::BTreeSet<_> = proxy.tunnels().into_iter().collect();
     assert_eq!(

@@ -16,11 +16,6 @@ async fn polled(fleet: &Deployment) -> ScaleSet {
     set(&fleet.github_sees(|it| set(it).is_some()).await).unwrap()
 }
 
-async fn run_a_job(fleet: &Deployment) {
-    let job = fleet.github.queue(JobSpec::new(["macos"]));
-    fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
-}
-
 #[tokio::test]
 async fn a_set_advertises_what_the_pool_could_grow_to_and_outlives_the_controller() {
     let mut fleet = Deployment::on(Source::GITHUB_COM, "labels: [arm64], max_runners: 7", 0).await;
@@ -76,7 +71,7 @@ async fn a_feed_that_goes_quiet_is_noticed_and_reconnected() {
     assert!(source.ends_with("s ago"), "{screen}");
 
     // The statistics of each reconnection are enough to go on with.
-    run_a_job(&fleet).await;
+    fleet.run_job().await;
     fleet.github.change_faults(|faults| faults.feed.hangs = false);
     fleet.status_says("No problems.").await;
     fleet.assert_all_ran().await;
@@ -95,7 +90,7 @@ async fn a_lost_session_token_or_set_is_replaced_unaided() {
     ];
     for mishap in mishaps {
         mishap();
-        run_a_job(&fleet).await;
+        fleet.run_job().await;
     }
     assert_ne!(polled(&fleet).await.id, set);
     fleet.assert_all_ran().await;
@@ -162,7 +157,7 @@ async fn a_pool_that_moves_under_load_serves_what_its_old_set_was_given() {
         fleet.apply_pool(&format!("idle_timeout: 2s, runner_group: {group}")).await;
         fleet.github.release(short).unwrap();
         fleet.github_sees(|it| it.is(assigned, JobState::Completed)).await;
-        run_a_job(&fleet).await;
+        fleet.run_job().await;
         fleet.github.release(long).unwrap();
         fleet.assert_all_ran().await;
         fleet.github_sees(|it| it.scale_sets.len() == 1).await;
