@@ -241,6 +241,10 @@ impl Deployment {
         self.controller = controller(&self.path("data"), &self.flags, &self.sts);
     }
 
+    pub async fn until_controller_leads(&self) {
+        eventually("the controller leads", async || self.admin.pools().await.is_ok()).await;
+    }
+
     pub fn restart_scheduler(&mut self) {
         self.scheduler = daemon("tartfleet-scheduler", &self.path("data"), &[]);
     }

@@ -17,7 +17,7 @@ async fn a_queued_job_and_a_running_one_survive_a_killed_controller(source: Sour
 
     fleet.controller.stop(Signal::SIGKILL).await.unwrap();
     fleet.restart_controller();
-    fleet.admin.wait_for_leader().await;
+    fleet.until_controller_leads().await;
     // The scheduler's mirror has lost its watch, and has to list again to place this one.
     fleet.apply_pool("max_runners: 2, idle_timeout: 2s").await;
     fleet.github_sees(|it| it.is(queued, JobState::Completed)).await;

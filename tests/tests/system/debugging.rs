@@ -155,8 +155,7 @@ async fn pipes_carry_any_bytes_and_a_paused_reader_holds_up_no_job() {
 #[tokio::test]
 async fn a_shell_is_for_operators_and_ends_with_their_credentials_or_the_hold() {
     let (mut fleet, hold) = with_held_vm().await;
-    fleet.controller.signal(Signal::SIGKILL).unwrap();
-    fleet.controller.wait().await.unwrap();
+    fleet.controller.stop(Signal::SIGKILL).await.unwrap();
     fleet.restart_controller();
     fleet.until_nodes_are_tested().await;
 

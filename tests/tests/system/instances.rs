@@ -201,7 +201,7 @@ async fn a_challenge_serves_once_and_ends_with_its_leader() {
 
     fleet.controller.stop(Signal::SIGKILL).await.unwrap();
     fleet.restart_controller();
-    eventually("the controller leads", async || fleet.admin.pools().await.is_ok()).await;
+    fleet.until_controller_leads().await;
     let (join, _) = begin(&fleet, "node").await;
     assert_refused(join.finish(&call, sign(&call, &keys)).await, "not from this leader");
     assert_eq!(fleet.get("nodes").await.len(), 1, "the join was stored");

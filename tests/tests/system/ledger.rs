@@ -141,7 +141,7 @@ async fn what_was_seeded_and_what_has_run_is_exported_once_also_by_a_new_leader(
 
     fleet.controller.stop(Signal::SIGKILL).await.unwrap();
     fleet.restart_controller();
-    fleet.admin.wait_for_leader().await;
+    fleet.until_controller_leads().await;
     fleet.tartfleet(&["export", "--out", path]).await.unwrap();
     let recent = fleet.tartfleet(&["export", "--since", "1day"]).await.unwrap();
     assert!(recent.lines().count() == 2 && recent.ends_with(",macos,acme/app\n"), "{recent}");

@@ -95,7 +95,7 @@ async fn a_watch_prints_only_changes_and_outlasts_the_controller() {
 
     fleet.controller.stop(Signal::SIGTERM).await.unwrap();
     fleet.restart_controller();
-    fleet.admin.wait_for_leader().await;
+    fleet.until_controller_leads().await;
     fleet.apply_pool("cpu: 6").await;
     let changed = next().await;
     assert_eq!((&changed["change"], &changed["item"]["cpu"]), (&json!("changed"), &json!(6)));

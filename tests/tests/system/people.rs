@@ -165,7 +165,7 @@ async fn an_operator_cannot_widen_a_pools_reach_and_all_that_they_try_is_on_reco
 
     fleet.controller.stop(Signal::SIGKILL).await.unwrap();
     fleet.restart_controller();
-    fleet.admin.wait_for_leader().await;
+    fleet.until_controller_leads().await;
     let log = fleet.admin.audit_log().await.unwrap();
     let (done, tried): (Vec<_>, Vec<_>) =
         log.iter().filter(|it| it.name.as_str() == "ada").partition(|it| it.refusal.is_none());

@@ -46,7 +46,7 @@ async fn a_job_outlasts_every_certificate_and_a_mac_that_was_off_joins_again() {
     // The scheduler reconnects with what it holds, and the node with what it has saved.
     fleet.controller.stop(Signal::SIGTERM).await.unwrap();
     fleet.restart_controller();
-    fleet.admin.wait_for_leader().await;
+    fleet.until_controller_leads().await;
     fleet.nodes[0].tarter.stop(Signal::SIGTERM).await.unwrap();
     fleet.nodes[0].restart();
     fleet.github.release(job).unwrap();
@@ -90,6 +90,6 @@ async fn a_certificate_dated_in_the_future_is_renewed_at_once() {
     fleet.controller.stop(Signal::SIGTERM).await.unwrap();
     date_ahead(&fleet, "data", Role::Admin);
     fleet.restart_controller();
-    fleet.admin.wait_for_leader().await;
+    fleet.until_controller_leads().await;
     fleet.tartfleet(&["get", "nodes"]).await.unwrap();
 }

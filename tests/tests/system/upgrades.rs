@@ -52,7 +52,7 @@ async fn each_program_is_replaced_in_turn_with_jobs_in_flight() {
             0 => {
                 fleet.controller.stop(Signal::SIGTERM).await.unwrap();
                 fleet.restart_controller();
-                fleet.admin.wait_for_leader().await;
+                fleet.until_controller_leads().await;
             }
             1 => {
                 fleet.scheduler.stop(Signal::SIGTERM).await.unwrap();

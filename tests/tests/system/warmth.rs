@@ -55,7 +55,7 @@ async fn warm_vms_outlast_restarts_and_one_that_crashes_is_replaced() {
     fleet.controller.stop(Signal::SIGTERM).await.unwrap();
     fleet.restart_controller();
     fleet.nodes[0].restart();
-    fleet.admin.wait_for_leader().await;
+    fleet.until_controller_leads().await;
     fleet.wait_for_images().await;
 
     fleet.nodes[0].mac.crash(&booted[0]).unwrap();
