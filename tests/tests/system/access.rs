@@ -5,12 +5,12 @@ use std::{collections::BTreeSet, time::Duration};
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use tartfleet_model::Role;
-use tartfleet_proto::{Authority, Client, Credentials, Error, JoinArgs, pb};
+use tartfleet_proto::{Authority, Credentials, pb};
 use tartfleet_sim::JobSpec;
 use tartfleet_tests::{Deployment, eventually};
 use tonic::{
     Code,
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
+    transport::{Channel, Endpoint},
 };
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tonic_prost::ProstCodec;
@@ -19,40 +19,7 @@ use tonic_reflection::pb::v1::{
     server_reflection_request::MessageRequest,
 };
 
-pub async fn join(
-    fleet: &Deployment,
-    token: &str,
-    role: Role,
-    name: &str,
-    folder: &str,
-) -> Result<Client, String> {
-    let controllers = vec![fleet.address.clone()];
-    let args = JoinArgs { controllers, token: token.into(), name: Some(name.parse().unwrap()) };
-    args.join(&fleet.path(folder), role).await.map_err(|error| format!("{error:#}"))?;
-    Ok(Client::new(&args.controllers, &Credentials::load(&fleet.path(folder), role).unwrap())
-        .unwrap())
-}
-
-pub async fn member(fleet: &Deployment, role: Role, name: &str) -> Client {
-    let token = fleet.admin.create_token(role, Duration::from_mins(5), 1).await.unwrap();
-    join(fleet, &token, role, name, name).await.unwrap()
-}
-
-pub fn denied<T>(result: Result<T, Error>) -> bool {
-    result.is_err_and(|error| error.code() == Some(Code::PermissionDenied))
-}
-
-pub fn channel(fleet: &Deployment, credentials: Option<&Credentials>) -> Channel {
-    endpoint(fleet, credentials).connect_lazy()
-}
-
-/// Trusts the cluster's CA, and shows `credentials` if there are any.
-pub fn endpoint(fleet: &Deployment, credentials: Option<&Credentials>) -> Endpoint {
-    let ca = Certificate::from_pem(std::fs::read(fleet.path("data/admin/ca.pem")).unwrap());
-    let nobody = ClientTlsConfig::new().domain_name("controller.tartfleet").ca_certificate(ca);
-    let endpoint = Endpoint::from_shared(format!("https://{}", fleet.address)).unwrap();
-    endpoint.tls_config(credentials.map_or(nobody, Credentials::client_tls)).unwrap()
-}
+use crate::members::{channel, client, denied, join, member};
 
 /// Who may make each call. `None` is anyone.
 const CALLS: &[(&str, Option<&[Role]>)] = &[
@@ -184,8 +151,8 @@ async fn a_node_that_the_store_never_saw_is_taken_in_unless_it_could_have_outliv
         let expires = tartfleet_service::now() + Duration::from_hours(24 * days);
         let credentials =
             authority.issue_until(Role::Node, &name.parse().unwrap(), expires).unwrap();
-        let client = Client::new(std::slice::from_ref(&fleet.address), &credentials).unwrap();
-        assert_eq!(client.attend(&status.subscribe()).await.is_ok(), is_taken, "{name}");
+        let node = client(&fleet, &credentials);
+        assert_eq!(node.attend(&status.subscribe()).await.is_ok(), is_taken, "{name}");
     }
     assert_eq!(fleet.get("nodes").await.len(), 1);
 }

@@ -8,7 +8,7 @@ use tartfleet_service::Daemon;
 use tartfleet_sim::JobSpec;
 use tartfleet_tests::{Deployment, eventually, http_client, program, run};
 
-use crate::{access::member, browser::Browser};
+use crate::{browser::Browser, members::member};
 
 const MARKUP: &str = r#"<img src=x onerror="alert(1)">"#;
 const ESCAPED: &str = "&lt;img src=x onerror=&quot;alert(1)&quot;&gt;";

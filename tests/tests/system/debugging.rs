@@ -17,7 +17,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::access::{denied, member};
+use crate::members::{denied, member};
 
 /// Its jobs leave a file in their workspace.
 const POOL: &str =

@@ -12,8 +12,7 @@ use aws_sigv4::{
 use nix::sys::signal::Signal;
 use tartfleet_model::{Allocation, GroupId, HostName, Instance, Intent, Role, Sighting};
 use tartfleet_proto::{
-    Authority, Client, Credentials, Fingerprint, IdentityCall, InstanceJoin, JoinArgs, Mirror,
-    pb::AwsSignature,
+    Authority, Credentials, Fingerprint, IdentityCall, InstanceJoin, Mirror, pb::AwsSignature,
 };
 use tartfleet_service::Daemon;
 use tartfleet_sim::{
@@ -21,6 +20,8 @@ use tartfleet_sim::{
     sts::{Fault, Keys, Sts},
 };
 use tartfleet_tests::{ACCOUNT, Deployment, NODE_ROLE, eventually, program, run};
+
+use crate::members::{client, member};
 
 const INSTANCE: &str = "i-0123456789abcdef0";
 
@@ -39,12 +40,7 @@ async fn with_group() -> Deployment {
 
 /// Plays the scaler, which has seen `INSTANCE` on a host.
 async fn record_host(fleet: &Deployment) {
-    let token = fleet.admin.create_token(Role::Scaler, Duration::from_mins(5), 1).await.unwrap();
-    let (controllers, folder) = (vec![fleet.address.clone()], fleet.path("scaler"));
-    let args = JoinArgs { controllers, token, name: "scaler".parse().ok() };
-    args.join(&folder, Role::Scaler).await.unwrap();
-    let credentials = Credentials::load(&folder, Role::Scaler).unwrap();
-    let scaler = Client::new(&args.controllers, &credentials).unwrap();
+    let scaler = member(fleet, Role::Scaler, "scaler").await;
     let mut mirror: Mirror = Mirror::list(&scaler).await.unwrap();
     while mirror.term().is_none() {
         mirror.changed().await.unwrap();
@@ -218,8 +214,7 @@ async fn an_instance_that_lost_its_credentials_joins_again_and_the_old_ones_are_
     let runner = "tf-00000000-000000000000".parse().unwrap();
     let code = async |folder| {
         let credentials = Credentials::load(&fleet.path(folder), Role::Node).unwrap();
-        let client = Client::new(std::slice::from_ref(&fleet.address), &credentials).unwrap();
-        client.fetch_jit_config(&runner).await.err().unwrap().code()
+        client(&fleet, &credentials).fetch_jit_config(&runner).await.err().unwrap().code()
     };
     assert_eq!(code("lost").await, Some(tonic::Code::PermissionDenied));
     assert_ne!(code(INSTANCE).await, Some(tonic::Code::PermissionDenied));

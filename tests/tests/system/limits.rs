@@ -14,7 +14,7 @@ use tokio::{
 };
 use tonic::Code;
 
-use crate::access::{channel, endpoint, member};
+use crate::members::{channel, endpoint, member};
 
 async fn with_a_beating_node() -> Deployment {
     let flags = ["--heartbeat-interval=2s"];

@@ -22,6 +22,7 @@ mod limits;
 mod listing;
 mod malformed;
 mod manual;
+mod members;
 mod monitoring;
 mod nodes;
 mod one_process;

@@ -10,7 +10,7 @@ use tartfleet_service::now;
 use tartfleet_sim::{JobSpec, mac::FaultKind};
 use tartfleet_tests::{Deployment, eventually, program, run};
 
-use crate::access::{denied, join, member};
+use crate::members::{client, denied, join, member};
 
 async fn laptop(fleet: &Deployment, arguments: &str) -> Result<String, String> {
     run(program("tartfleet").env("HOME", fleet.path("laptop")).args(arguments.split(' '))).await
@@ -73,9 +73,7 @@ async fn a_name_that_the_store_never_saw_is_locked_out_until_it_joins_again() {
     // She joins from the folder of which someone else has a copy.
     credentials.save(&fleet.path("ada")).unwrap();
     let ada = member(&fleet, Role::Admin, "ada").await;
-    assert!(denied(
-        Client::new(std::slice::from_ref(&fleet.address), &credentials).unwrap().pools().await
-    ));
+    assert!(denied(client(&fleet, &credentials).pools().await));
     ada.pools().await.unwrap();
     let by_id = fleet.tartfleet(&["revoke", "3dc763c40636", "--unseen"]).await;
     assert!(by_id.unwrap().contains("nobody is locked out"));

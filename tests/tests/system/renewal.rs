@@ -13,7 +13,7 @@ use tartfleet_service::now;
 use tartfleet_sim::{JobSpec, github::Settings};
 use tartfleet_tests::{Deployment, Source, eventually, program, run};
 
-use crate::access::{join, member};
+use crate::members::{join, member};
 
 #[tokio::test]
 async fn a_job_outlasts_every_certificate_and_a_mac_that_was_off_joins_again() {

@@ -14,7 +14,7 @@ use tartfleet_tests::{
 };
 use tokio::process::Command;
 
-use crate::{access::join, durability::Up};
+use crate::{durability::Up, members::join};
 
 /// What each is, and its text.
 type Secrets = Vec<(String, String)>;

@@ -18,7 +18,7 @@ use tartfleet_sim::{
 };
 use tartfleet_tests::{Deployment, eventually};
 
-use crate::access::member;
+use crate::members::member;
 
 /// A value that no enum has.
 const NEW: i32 = 999;
