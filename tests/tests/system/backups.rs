@@ -10,8 +10,8 @@ use tartfleet_store::backup::{pack, unpack};
 use tartfleet_tests::{Deployment, Source, eventually, on_every_source};
 
 use crate::{
-    durability::Up,
     members::{denied, member},
+    up::Up,
 };
 
 async fn on_file(fleet: &Deployment, command: &str, file: &str) -> Result<String, String> {

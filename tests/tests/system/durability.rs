@@ -1,94 +1,20 @@
 //! The one-file store under `tartfleet up`: killed, out of room, and from a newer release.
 
-use std::{collections::BTreeSet, fs, path::PathBuf, sync::Mutex, time::Duration};
+use std::{collections::BTreeSet, fs, sync::Mutex, time::Duration};
 
 use nix::sys::signal::Signal;
 use tartfleet_model::Role;
-use tartfleet_proto::{Client, Credentials};
-use tartfleet_service::Daemon;
-use tartfleet_sim::{
-    GitHub, Mac,
-    github::{Settings, TOKEN},
-};
+use tartfleet_sim::{GitHub, github::Settings};
 use tartfleet_store::{FileStore, Store, rewrite};
-use tartfleet_tests::{eventually, free_port, program, run};
-use tempfile::TempDir;
-use tokio::process::Command;
+use tartfleet_tests::{eventually, program, run};
+
+use crate::up::Up;
 
 const HOUR: Duration = Duration::from_hours(1);
 
-/// A folder for `tartfleet up --no-node`, with the one pool `at-home`.
-pub struct Up {
-    folder: TempDir,
-    address: String,
-}
-
-impl Up {
-    pub fn new(github: &GitHub) -> Self {
-        let up =
-            Self { folder: TempDir::new().unwrap(), address: format!("127.0.0.1:{}", free_port()) };
-        let files = "token_file: token, webhook_secret_file: webhook-secret";
-        let pool = "name: at-home, image: xcode, demand: webhook, warm: 0";
-        let yaml =
-            format!("github: {{url: '{}/acme', {files}}}\npools: [{{{pool}}}]", github.url());
-        for (file, text) in [("fleet.yaml", &*yaml), ("token", TOKEN), ("webhook-secret", "hush")] {
-            fs::write(up.path(file), text).unwrap();
-        }
-        up
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-
-    pub async fn tartfleet(&self, arguments: &[&str]) -> Result<String, String> {
-        run(self.here(program("tartfleet")).args(arguments)).await
-    }
-
-    pub async fn start(&self) -> Daemon {
-        self.start_as(program("tartfleet")).await
-    }
-
-    /// With `mac` as its node.
-    pub async fn start_on(&self, mac: &Mac) -> Daemon {
-        let mut up = self.up(program("tartfleet"));
-        up.env("TARTFLEET_NO_NODE", "false");
-        up.args(["--cpu=8", "--memory=16GB", "--min-free-disk-gb=0", "--tart-home=tart", "--tart"]);
-        self.spawn(up.arg(mac.tart())).await
-    }
-
-    async fn start_as(&self, tartfleet: Command) -> Daemon {
-        self.spawn(&mut self.up(tartfleet)).await
-    }
-
-    async fn spawn(&self, up: &mut Command) -> Daemon {
-        let daemon = Daemon::spawn(up, self.path("log")).unwrap();
-        eventually("it is up", async || daemon.logs().contains("tartfleet is up")).await;
-        daemon
-    }
-
-    fn here(&self, mut command: Command) -> Command {
-        command.current_dir(self.folder.path()).env("TARTFLEET_DATA_DIR", "data");
-        command
-    }
-
-    fn up(&self, tartfleet: Command) -> Command {
-        let mut up = self.here(tartfleet);
-        up.args(["up", "--config=fleet.yaml", "--listen", &self.address])
-            .env("TARTFLEET_NO_NODE", "true");
-        up.args(["--http=127.0.0.1:0", "--webhook=127.0.0.1:0"]);
-        up
-    }
-
-    fn admin(&self) -> Client {
-        let credentials = Credentials::load(&self.path("data"), Role::Admin).unwrap();
-        Client::new(std::slice::from_ref(&self.address), &credentials).unwrap()
-    }
-
-    /// Tokens serve as writes, each told from the others by its number of uses.
-    async fn stored_tokens(&self) -> BTreeSet<u32> {
-        self.admin().tokens().await.unwrap().iter().map(|token| token.uses_left).collect()
-    }
+/// Tokens serve as writes, each told from the others by its number of uses.
+async fn stored_tokens(up: &Up) -> BTreeSet<u32> {
+    up.admin().tokens().await.unwrap().iter().map(|token| token.uses_left).collect()
 }
 
 #[tokio::test]
@@ -97,7 +23,7 @@ async fn every_acknowledged_write_survives_a_kill() {
     let (up, acknowledged) = (Up::new(&github), Mutex::new(BTreeSet::new()));
     for round in 1..=20 {
         let mut daemon = up.start().await;
-        assert!(up.stored_tokens().await.is_superset(&acknowledged.lock().unwrap()));
+        assert!(stored_tokens(&up).await.is_superset(&acknowledged.lock().unwrap()));
         let (admin, goal) = (up.admin(), acknowledged.lock().unwrap().len() + round as usize);
         // The other writers are in the middle of theirs when one of them kills it.
         let write = async |writer: u32| {
@@ -114,13 +40,15 @@ async fn every_acknowledged_write_survives_a_kill() {
         daemon.wait().await.unwrap();
     }
     let _running = up.start().await;
-    assert!(up.stored_tokens().await.is_superset(&acknowledged.lock().unwrap()));
+    assert!(stored_tokens(&up).await.is_superset(&acknowledged.lock().unwrap()));
 }
 
 /// A limit on the size of files stands in for a full disk, as it needs no privileges.
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_store_that_cannot_be_written_says_so_and_resumes_when_it_can() {
+    use tokio::process::Command;
+
     let github = GitHub::start(Settings::default()).await.unwrap();
     let (up, tartfleet) = (Up::new(&github), program("tartfleet"));
     let mut shell = Command::new("/bin/sh");
@@ -148,7 +76,7 @@ async fn a_store_that_cannot_be_written_says_so_and_resumes_when_it_can() {
     assert!(!up.tartfleet(&["status"]).await.unwrap().contains("store.redb"));
     daemon.stop(Signal::SIGKILL).await.unwrap();
     let _running = up.start().await;
-    assert!(up.stored_tokens().await.is_superset(&[11, 13].into()));
+    assert!(stored_tokens(&up).await.is_superset(&[11, 13].into()));
 }
 
 #[tokio::test]

@@ -36,6 +36,7 @@ mod secrets;
 mod simulating;
 mod stores;
 mod systemd;
+mod up;
 mod upgrades;
 mod warmth;
 mod webhooks;

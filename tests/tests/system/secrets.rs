@@ -14,7 +14,7 @@ use tartfleet_tests::{
 };
 use tokio::process::Command;
 
-use crate::{durability::Up, members::join};
+use crate::{members::join, up::Up};
 
 /// What each is, and its text.
 type Secrets = Vec<(String, String)>;
