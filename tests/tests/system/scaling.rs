@@ -227,9 +227,10 @@ async fn the_ec2_guide_leads_to_a_first_host_and_back_to_none() {
 
     apply(&cloud, one, "").await;
     cloud.until("the host works", async |it| it.has(HostState::Working).await).await;
-    let commands = block_after("## 4. Buy a first host").lines().skip(1);
+    let commands = Vec::from_iter(block_after("## 4. Buy a first host").lines().skip(1));
     let expected = ["m2pro", "No problems", "working", "m2pro"];
-    for (line, words) in commands.zip(expected) {
+    assert_eq!(commands.len(), expected.len(), "{commands:?}");
+    for (line, words) in commands.into_iter().zip(expected) {
         let command = line.split_whitespace().skip(1).take_while(|it| *it != "#");
         let said = cloud.it.tartfleet(&Vec::from_iter(command)).await.unwrap();
         assert!(said.contains(words), "{line}: {said}");
