@@ -220,7 +220,7 @@ impl Deployment {
     }
 
     /// Waits until every scope has been swept once. By default the next time is minutes away.
-    pub async fn wait_for_sweeps(&self) {
+    pub async fn until_scopes_are_swept(&self) {
         eventually("every scope is swept", async || {
             let mut sources = self.admin.status().await.unwrap().sources.into_iter();
             sources.all(|it| !it.name.starts_with("sweep") || it.last_answered.is_some())
@@ -228,7 +228,7 @@ impl Deployment {
         .await;
     }
 
-    pub async fn wait_for_images(&self) {
+    pub async fn until_nodes_have_images(&self) {
         eventually("every node holds its images", async || {
             let nodes = self.admin.nodes().await.unwrap();
             nodes.iter().all(|view| !view.node.images.is_empty())

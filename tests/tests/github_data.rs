@@ -32,7 +32,7 @@ async fn githubs_example_payloads_are_understood() {
     fleet.apply(&format!("pools:\n{pools}")).await.unwrap();
 
     // The stand-in has no such jobs, and a sweep would find that out.
-    fleet.wait_for_sweeps().await;
+    fleet.until_scopes_are_swept().await;
 
     let mut fed = Vec::new();
     for (file, jobs, runners) in [

@@ -27,7 +27,7 @@ pools:
     for version in [TART_2_35, TART_2_41] {
         fleet.add_node(Behaviour { version, ..Behaviour::default() }).await;
     }
-    fleet.wait_for_images().await;
+    fleet.until_nodes_have_images().await;
 
     // Bad messages come first, and must not block the good ones.
     queue.send("not even JSON", &[]).await;
@@ -153,7 +153,7 @@ async fn a_registration_whose_answer_was_lost_is_found_and_deleted(source: Sourc
 
 async fn each_job_gets_a_fresh_vm_for_at_most_three_rest_calls(source: Source) {
     let fleet = Deployment::on(source, "idle_timeout: 2s", 2).await;
-    fleet.wait_for_images().await;
+    fleet.until_nodes_have_images().await;
     for _ in 0..10 {
         fleet.github.queue(JobSpec::new(["macOS"]).lasting(Duration::from_millis(200)));
     }

@@ -128,7 +128,7 @@ async fn an_outage_of_sqs_stops_no_job_and_its_backlog_clears() {
     );
     fleet.apply(&yaml).await.unwrap();
     fleet.add_node(Default::default()).await;
-    fleet.wait_for_sweeps().await;
+    fleet.until_scopes_are_swept().await;
     queue.forward(fleet.github.capture_webhooks(Hook::signed(SECRET)));
     let running = fleet.start_endless_job().await;
     assert!(fleet.tartfleet(&["doctor"]).await.unwrap().contains("messages wait"));

@@ -86,7 +86,7 @@ async fn no_secret_is_in_the_store_a_log_a_metric_or_an_argument_list() {
     let token = fleet.admin.create_token(Role::Viewer, Duration::from_mins(5), 2).await.unwrap();
     join(&fleet, &token, Role::Viewer, "ada", "ada").await.unwrap();
     fleet.admin.revoke_token(&token).await.expect_err("a token is not its id");
-    fleet.wait_for_sweeps().await;
+    fleet.until_scopes_are_swept().await;
     fleet.start_endless_job().await;
     eventually("the scaler has bought a host", async || !aws.records().hosts.is_empty()).await;
 

@@ -56,7 +56,7 @@ async fn warm_vms_outlast_restarts_and_one_that_crashes_is_replaced() {
     fleet.restart_controller();
     fleet.nodes[0].restart();
     fleet.until_controller_leads().await;
-    fleet.wait_for_images().await;
+    fleet.until_nodes_have_images().await;
 
     fleet.nodes[0].mac.crash(&booted[0]).unwrap();
     eventually("it is replaced", async || !warm(&fleet, 2).await.contains(&booted[0])).await;

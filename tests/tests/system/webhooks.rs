@@ -18,7 +18,7 @@ pub fn event(id: u64, status: &str, repository: &str, labels: &[&str]) -> String
 async fn only_a_true_queued_job_in_scope_makes_demand() {
     let fleet = Deployment::with_pool("labels: [self-hosted]", 0).await;
     // These jobs are made up, and a sweep would find that out.
-    fleet.wait_for_sweeps().await;
+    fleet.until_scopes_are_swept().await;
     let queued = |id| event(id, "queued", "acme/app", &["macos"]);
 
     let forged = queued(1);
