@@ -19,6 +19,8 @@ type Hook = Box<dyn Fn(&RunnerName) -> String + Send>;
 
 #[derive(Default)]
 pub struct State {
+    /// How many daemons have been started. Only the statuses of the last are recorded.
+    pub daemons: usize,
     pub statuses: Vec<NodeStatus>,
     /// Every request for a JIT config, granted or not.
     pub fetches: Vec<RunnerName>,
@@ -79,6 +81,20 @@ impl Controller {
         self.assignment.send_modify(|_| {});
     }
 
+    /// Forgets every status so far, and any that an earlier daemon still has on its way.
+    pub fn expect_new_daemon(&self) {
+        let mut state = self.state.lock();
+        state.daemons += 1;
+        state.statuses.clear();
+    }
+
+    fn record(&self, daemon: usize, status: NodeStatus) {
+        let mut state = self.state.lock();
+        if state.daemons == daemon {
+            state.statuses.push(status);
+        }
+    }
+
     fn admit(&self) -> Result<(), Status> {
         let state = self.state.lock();
         let words = state.refusal.unwrap_or("go away");
@@ -95,18 +111,20 @@ impl pb::nodes_server::Nodes for Controller {
         request: Request<Streaming<pb::NodeStatus>>,
     ) -> Result<Response<Self::AttendStream>, Status> {
         self.admit()?;
-        let start = (self.clone(), request.into_inner(), self.assignment.subscribe());
-        let answers = stream::unfold(start, async |(this, mut statuses, mut assignment)| {
-            tokio::select! {
-                status = statuses.message() => {
-                    let status = NodeStatus::from_wire(status.ok()??).unwrap();
-                    this.state.lock().statuses.push(status);
+        let daemon = self.state.lock().daemons;
+        let start = (self.clone(), daemon, request.into_inner(), self.assignment.subscribe());
+        let answers =
+            stream::unfold(start, async |(this, daemon, mut statuses, mut assignment)| {
+                tokio::select! {
+                    status = statuses.message() => {
+                        let status = NodeStatus::from_wire(status.ok()??).unwrap();
+                        this.record(daemon, status);
+                    }
+                    _ = assignment.changed() => {}
                 }
-                _ = assignment.changed() => {}
-            }
-            let answer = this.admit().map(|()| assignment.borrow().to_wire());
-            Some((answer, (this, statuses, assignment)))
-        });
+                let answer = this.admit().map(|()| assignment.borrow().to_wire());
+                Some((answer, (this, daemon, statuses, assignment)))
+            });
         Ok(Response::new(answers.boxed()))
     }
 

@@ -112,7 +112,7 @@ impl Node {
     }
 
     pub fn start(&mut self, mut command: Command) -> NodeStatus {
-        self.controller.state.lock().statuses.clear();
+        self.controller.expect_new_daemon();
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         command.stderr(log).process_group(0);
         self.daemon = Some(command.spawn().unwrap());
