@@ -44,10 +44,10 @@ with_each_tart!(
         node.run("--retire-grace 100ms");
         let runner = node.idle_runner();
         let execs = node.calls("exec");
+        node.before_tart("if [ $1 = exec ]; then exit 1; fi");
         // This breaks the session. The pattern holds the home folder, so it fits no other `tail`.
         node.tell(&runner, r#"kill $(pgrep -f "^tail .* $HOME/")"#);
         node.reported(&runner, |vm| !vm.guest_heard);
-        node.before_tart("if [ $1 = exec ]; then exit 1; fi");
         node.order(&runner, Order::Retire);
         node.heartbeats(10);
         assert_eq!(node.vms(true), [runner.as_str()]);
