@@ -5,16 +5,17 @@ use std::time::Duration;
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use tartfleet_sim::mac::{Host, Keychain, TART_2_41};
 
-use crate::rig::{CheckState::*, *};
+use crate::{
+    images::want,
+    rig::{CheckState::*, *},
+};
 
 const BROKEN: &str = "registry.example.com/ci/broken:1";
 
 impl Node {
     pub fn give_images(&self, images: &[&str]) {
         images.iter().for_each(|image| self.mac.cache_image(image).unwrap());
-        let wanted =
-            images.iter().map(|it| WantedImage { image: it.parse().unwrap(), fetch: true });
-        self.controller.assignment.send_modify(|it| it.images = wanted.collect());
+        want(self, images);
     }
 
     /// Waits until the check is in this state, and returns it as `doctor` would print it.

@@ -23,7 +23,7 @@ const NEW: &str = "registry.example.com/ci/xcode:27";
 pub fn want(node: &Node, images: &[&str]) {
     let images = images
         .iter()
-        .map(|image| tartfleet_model::WantedImage { image: image.parse().unwrap(), fetch: true })
+        .map(|image| WantedImage { image: image.parse().unwrap(), fetch: true })
         .collect();
     node.controller.assignment.send_modify(|assignment| assignment.images = images);
 }

@@ -1,10 +1,8 @@
 //! A guest gets what its pool gives it, and nothing else of the host's.
 
-use std::{fs, os::unix::fs::symlink, sync::Arc};
+use std::{fs, os::unix::fs::symlink};
 
-use tartfleet_sim::github::{GitHub, JobSpec, Scope, Settings};
-
-use crate::rig::*;
+use crate::{github, rig::*};
 
 with_each_tart!(
     fn a_guest_is_confined_as_its_pool_says(node: &mut Node) {
@@ -38,23 +36,22 @@ with_each_tart!(
         let seen = node.path("seen");
         let note = |what: &str| format!("printf '%s|' {what} >>'{}'", seen.display());
         let (images_hook, pools_script) = (note("image"), note(r#"pool "$ODD" "$KEPT" "$EMPTY""#));
-        let github = Arc::new(node.runtime.block_on(GitHub::start(Settings::default())).unwrap());
-        let (registrar, mac) = (github.clone(), node.mac.clone());
+        let (github, mac) = (github::start(node), node.mac.clone());
         let mut state = node.controller.state.lock();
         state.pool.env = [("ODD".into(), value.into()), ("EMPTY".into(), "".into())].into();
         state.pool.before_job = Some(pools_script);
+        let register = state.on_grant.take().unwrap();
         state.on_grant = Some(Box::new(move |runner| {
             let home = guest_home(&mac, runner);
             write_program(&home.join("hook.sh"), &images_hook);
             let hook = format!("ACTIONS_RUNNER_HOOK_JOB_STARTED={}/hook.sh", home.display());
             fs::write(home.join("actions-runner/.env"), format!("ODD=x\nKEPT=y\n{hook}")).unwrap();
-            let scope = Scope::Repository("acme/app".into());
-            registrar.register(scope, runner.as_str(), &["macos"]).unwrap().encoded
+            register(runner)
         }));
         drop(state);
         node.run("");
 
-        github.queue(JobSpec::new(["macos"]).repository("acme/app"));
+        github::queue_job(&github);
         assert_eq!(node.ends(&node.assign(), Reason::JobEnded), "");
         assert_eq!(fs::read_to_string(&seen).unwrap(), format!("image|pool|{value}|y||"));
         let arguments = node.record().calls().concat().concat();

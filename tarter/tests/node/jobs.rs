@@ -2,9 +2,9 @@
 
 use std::{fs, process::Command, time::Duration};
 
-use tartfleet_sim::github::{GitHub, JobSpec, JobState, Scope, Settings, TOKEN};
+use tartfleet_sim::github::{JobState, TOKEN};
 
-use crate::{controller::JIT_CONFIG, rig::*};
+use crate::{controller::JIT_CONFIG, github, rig::*};
 
 with_each_tart!(
     fn a_job_runs_in_a_fresh_vm_and_leaves_nothing(node: &mut Node) {
@@ -13,8 +13,7 @@ with_each_tart!(
         node.tell(&runner, "exit 0");
         node.ends(&runner, Reason::JobEnded);
 
-        let mut phases: Vec<_> = node.reports(&runner).iter().map(|vm| vm.phase).collect();
-        phases.dedup();
+        let phases = node.phases(&runner);
         assert_eq!(phases, [Phase::Creating, Phase::Running, Phase::Stopping, Phase::Finished]);
         let record = node.record();
         assert_eq!(record.booted(), [(runner.as_str(), 3, 6144)]);
@@ -29,16 +28,10 @@ with_each_tart!(
     }
 
     fn the_images_own_runner_program_is_understood(node: &mut Node) {
-        let github = node.runtime.block_on(GitHub::start(Settings::default())).unwrap();
-        let github = std::sync::Arc::new(github);
-        let registrar = github.clone();
-        node.controller.state.lock().on_grant = Some(Box::new(move |runner| {
-            let scope = Scope::Repository("acme/app".into());
-            registrar.register(scope, runner.as_str(), &["macos"]).unwrap().encoded
-        }));
+        let github = github::start(node);
         node.run("");
 
-        let job = github.queue(JobSpec::new(["macos"]).repository("acme/app"));
+        let job = github::queue_job(&github);
         node.ends(&node.assign(), Reason::JobEnded);
         assert!(github.records().is(job, JobState::Completed));
 
@@ -59,7 +52,7 @@ with_each_tart!(
     fn the_jit_config_reaches_the_runner_and_nothing_on_the_host(node: &mut Node) {
         node.run("");
         let runner = node.busy_runner();
-        let configs = fs::read_to_string(guest_home(&node.mac, &runner).join("configs")).unwrap();
+        let configs = node.configs(&runner);
         assert_eq!(configs, format!("{JIT_CONFIG}\n"));
 
         assert!(!node.record().calls().concat().concat().contains(JIT_CONFIG));

@@ -25,6 +25,7 @@ macro_rules! with_each_tart {
 }
 
 mod controller;
+mod github;
 mod rig;
 
 mod daemon;

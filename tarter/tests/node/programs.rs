@@ -1,15 +1,12 @@
 //! A guest runs its image's runner program if that is current, and the node's otherwise.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{fs, path::PathBuf};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
-use tartfleet_sim::{
-    github::{GitHub, JobSpec, JobState, Scope, Settings},
-    mac::TART_2_41,
-};
+use tartfleet_sim::{github::JobState, mac::TART_2_41};
 
-use crate::rig::*;
+use crate::{controller::JIT_CONFIG, github, rig::*};
 
 /// What the stand-in's images have unless they are told otherwise.
 const OWN: &str = "2.336.0";
@@ -92,13 +89,8 @@ fn assert_starts(node: &Node, program: &str, release: &str, count: u32) {
 #[test]
 fn an_outdated_runner_is_explained_and_then_replaced_with_no_new_image() {
     let mut node = Node::new(TART_2_41);
-    let github = Arc::new(node.runtime.block_on(GitHub::start(Settings::default())).unwrap());
+    let github = github::start(&node);
     github.change_faults(|faults| faults.oldest_runner = NEW.parse().ok());
-    let registrar = github.clone();
-    node.controller.state.lock().on_grant = Some(Box::new(move |runner| {
-        let scope = Scope::Repository("acme/app".into());
-        registrar.register(scope, runner.as_str(), &["macos"]).unwrap().encoded
-    }));
     node.run("");
     let detail = node.ends(&node.assign(), Reason::StartFailed);
     assert_says(&detail, "GitHub refuses 2.336.0 as outdated");
@@ -106,7 +98,7 @@ fn an_outdated_runner_is_explained_and_then_replaced_with_no_new_image() {
     assert_starts(&node, "image", "unknown", 1);
 
     release(&node, NEW);
-    let job = github.queue(JobSpec::new(["macos"]).repository("acme/app"));
+    let job = github::queue_job(&github);
     node.ends(&node.assign(), Reason::JobEnded);
     assert!(github.records().is(job, JobState::Completed));
     assert_starts(&node, "node", "current", 1);
@@ -196,8 +188,8 @@ fn an_archive_that_will_not_unpack_leaves_the_images_own() {
     offer(&node, NEW, &junk, junk.clone());
     node.run("");
     let runner = node.busy_runner();
-    let configs = fs::read_to_string(guest_home(&node.mac, &runner).join("configs")).unwrap();
-    assert_eq!(configs.trim(), crate::controller::JIT_CONFIG);
+    let configs = node.configs(&runner);
+    assert_eq!(configs.trim(), JIT_CONFIG);
     assert_eq!(version_of(&node, &runner), OWN);
     assert_says(&node.log(), "cannot unpack");
 }

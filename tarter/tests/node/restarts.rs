@@ -16,7 +16,7 @@ with_each_tart!(
             assert!(first.phase == Phase::Running && first.handed_over && first.job_started);
             node.reported(&runner, |vm| vm.guest_heard);
         }
-        let configs = fs::read_to_string(guest_home(&node.mac, &runner).join("configs")).unwrap();
+        let configs = node.configs(&runner);
         assert_eq!((configs.lines().count(), node.fetches()), (1, 1));
         node.tell(&runner, "exit 0");
         node.ends(&runner, Reason::JobEnded);

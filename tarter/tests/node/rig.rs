@@ -119,15 +119,15 @@ impl Node {
         eventually("a status comes", || self.statuses().first().cloned())
     }
 
-    /// Signals the daemon's whole process group, as a terminal or launchd does.
     pub fn end(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
         let daemon = self.daemon.as_mut().unwrap();
-        killpg(Pid::from_raw(daemon.id().cast_signed()), signal).unwrap();
         let status = eventually("the daemon ends", || daemon.try_wait().unwrap());
         self.daemon = None;
         status
     }
 
+    /// Signals the daemon's whole process group, as a terminal or launchd does.
     pub fn signal(&self, signal: Signal) {
         killpg(Pid::from_raw(self.daemon.as_ref().unwrap().id().cast_signed()), signal).unwrap();
     }
@@ -221,6 +221,13 @@ impl Node {
         self.statuses().into_iter().flat_map(|it| it.vms).filter(|vm| vm.name == *name).collect()
     }
 
+    /// The phases that it has been reported in, in order.
+    pub fn phases(&self, name: &RunnerName) -> Vec<Phase> {
+        let mut phases: Vec<_> = self.reports(name).iter().map(|vm| vm.phase).collect();
+        phases.dedup();
+        phases
+    }
+
     /// Waits until the latest report on the runner satisfies `test`.
     #[track_caller]
     pub fn reported(&self, name: &RunnerName, test: impl Fn(&VmReport) -> bool) -> VmReport {
@@ -235,6 +242,11 @@ impl Node {
         assert_eq!((report.phase, outcome.reason), (reason.phase(), reason), "{outcome}");
         assert!(!self.vms(false).contains(&name.to_string()), "its VM is left");
         outcome.detail
+    }
+
+    /// Each JIT config that its runner program was started with, on a line of its own.
+    pub fn configs(&self, name: &RunnerName) -> String {
+        fs::read_to_string(guest_home(&self.mac, name).join("configs")).unwrap()
     }
 
     /// Has the runner program run a line of shell.

@@ -10,12 +10,6 @@ use nix::{
 
 use crate::rig::*;
 
-fn phases(node: &Node, runner: &RunnerName) -> Vec<Phase> {
-    let mut phases: Vec<_> = node.reports(runner).iter().map(|vm| vm.phase).collect();
-    phases.dedup();
-    phases
-}
-
 /// Has every later `tart exec` leave its process id, and returns a way to signal the latest.
 fn note_sessions(node: &Node) -> impl Fn(Signal) + use<> {
     let file = node.path("session");
@@ -44,7 +38,7 @@ with_each_tart!(
         node.order(&runner, Order::Run);
         assert_eq!(node.reported(&runner, |vm| vm.guest_heard).spec, spec);
         assert_eq!((calls_on_it(node), node.fetches()), (calls, 1));
-        assert!(phases(node, &runner).ends_with(&[Phase::Warm, Phase::Running]));
+        assert!(node.phases(&runner).ends_with(&[Phase::Warm, Phase::Running]));
         let metrics = node.http_get("/metrics");
         assert_says(&metrics, r#"tarter_queue_seconds_bucket{pool="macos",le="8192"} 1"#);
     }
@@ -60,7 +54,7 @@ with_each_tart!(
         node.heartbeats(2);
         std::fs::write(gate, "").unwrap();
         node.reported(&runner, |vm| vm.guest_heard);
-        assert_eq!(phases(node, &runner), [Phase::Creating, Phase::Running]);
+        assert_eq!(node.phases(&runner), [Phase::Creating, Phase::Running]);
     }
 
     fn stop_or_absence_ends_a_warm_vm(node: &mut Node) {
@@ -88,7 +82,7 @@ with_each_tart!(
         assert_eq!(node.fetches(), 0);
         node.order(&kept, Order::Run);
         node.reported(&kept, |vm| vm.guest_heard);
-        assert_eq!(phases(node, &kept), [Phase::Warm, Phase::Running]);
+        assert_eq!(node.phases(&kept), [Phase::Warm, Phase::Running]);
     }
 
     fn a_broken_session_is_reopened(node: &mut Node) {
