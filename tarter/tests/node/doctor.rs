@@ -1,17 +1,70 @@
-//! `tarter doctor` on a healthy Mac whose node still cannot work.
+//! `tarter doctor`, with a daemon and without one.
 
 use std::fs;
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP, SIGTERM};
-use tartfleet_sim::mac::TART_2_41;
+use tartfleet_sim::mac::{Keychain, TART_2_41};
 
 use crate::rig::*;
+
+impl Node {
+    /// Its checks, and whether it succeeded.
+    pub fn doctor(&self, flags: &str) -> (Vec<Check>, bool) {
+        let mut doctor = self.tarter();
+        let output =
+            doctor.args(["doctor", "-o", "json"]).args(flags.split_whitespace()).output().unwrap();
+        (serde_json::from_slice(&output.stdout).unwrap(), output.status.success())
+    }
+
+    /// Waits until `doctor` fails for this check, and returns it as printed.
+    #[track_caller]
+    pub fn doctor_fails(&self, flags: &str, name: &str) -> String {
+        eventually(&format!("doctor fails {name}"), || {
+            let (checks, well) = self.doctor(flags);
+            let check = checks.iter().find(|it| it.name == name && it.state == CheckState::Failed);
+            check.filter(|_| !well).map(ToString::to_string)
+        })
+    }
+}
+
+pub fn names(checks: &[Check], state: CheckState) -> Vec<&str> {
+    checks.iter().filter(|check| check.state == state).map(|check| check.name.as_str()).collect()
+}
 
 fn working_node() -> Node {
     let mut node = Node::new(TART_2_41);
     node.run("");
     until("doctor passes", || node.doctor("").1);
     node
+}
+
+with_each_tart!(
+    fn doctor_boots_a_vm_if_no_daemon_is_running(node: &mut Node) {
+        let (checks, well) = node.doctor("");
+        assert!(well && names(&checks, CheckState::Passed).contains(&"boot"), "{checks:?}");
+        assert_eq!((node.test_vms_cloned(), node.vms(false).len()), (1, 0));
+
+        node.mac.create_vm("base").unwrap();
+        node.mac.inject(Fault::new(FaultKind::KeychainLocked).image("base")).unwrap();
+        let (checks, well) = node.doctor("--image base");
+        assert_eq!((names(&checks, CheckState::Failed), well), (vec!["boot"], false));
+        assert_eq!(node.vms(false), ["base"]);
+    }
+);
+
+#[test]
+fn doctor_and_the_heartbeat_agree() {
+    let mut node = Node::new(TART_2_41);
+    node.mac.change(|mac| mac.host.keychain = Keychain::Locked).unwrap();
+    let alone = node.doctor("").0;
+    let reported = node.run("").checks;
+    assert_eq!(names(&alone, CheckState::Failed), names(&reported, CheckState::Failed));
+    until("it gives the daemon's checks", || {
+        let (checks, well) = node.doctor("");
+        checks.starts_with(&reported) && !well
+    });
+    let text = String::from_utf8(node.tarter().arg("doctor").output().unwrap().stdout).unwrap();
+    assert_says(&text, "FAIL  keychain: the login keychain is locked");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{fs, io::Write, path::PathBuf, process::Stdio};
 use plist::{Dictionary, Value};
 use tartfleet_sim::mac::{Host, TART_2_41};
 
-use crate::{host::names, rig::*};
+use crate::{doctor::names, rig::*};
 
 const AGENT: &str = "/Users/ci/Library/LaunchAgents/dev.tartfleet.tarter.plist";
 const SHARING: &str =
