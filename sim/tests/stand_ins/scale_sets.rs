@@ -49,10 +49,9 @@ async fn the_service_is_reached_only_as_the_protocol_says() {
 }
 
 #[tokio::test]
-async fn tokens_expire_when_they_say_and_can_be_revoked() {
-    let second = Duration::from_secs(2);
-    let settings =
-        Settings { admin_token_lifetime: second, queue_token_lifetime: second, ..brisk() };
+async fn tokens_expire_when_they_say() {
+    let brief = Duration::from_secs(2);
+    let settings = Settings { admin_token_lifetime: brief, queue_token_lifetime: brief, ..brisk() };
     let mut it = Listener::with(settings).await;
     let claims =
         BASE64_URL_SAFE_NO_PAD.decode(it.queue_token().split('.').nth(1).unwrap()).unwrap();
@@ -66,8 +65,15 @@ async fn tokens_expire_when_they_say_and_can_be_revoked() {
     it.exchange().await;
     it.session = it.on_session(Method::PATCH).await.body;
     assert_eq!(it.poll(1).await.status, 202);
+}
+
+#[tokio::test]
+async fn tokens_can_be_revoked() {
+    let it = Listener::with(brisk()).await;
+    assert_eq!(it.poll(1).await.status, 202);
     it.api.github.revoke_tokens(TokenKind::Queue);
     assert_eq!(it.poll(1).await.status, 401);
+    assert_eq!(it.on_session(Method::PATCH).await.status, 200);
     it.api.github.revoke_tokens(TokenKind::Admin);
     assert_eq!(it.on_session(Method::PATCH).await.status, 401);
 }
