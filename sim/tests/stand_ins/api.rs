@@ -1,7 +1,7 @@
 //! A plain HTTP client for the stand-in GitHub.
 
 use reqwest::header::HeaderMap;
-use reqwest::{Client, Method, RequestBuilder};
+use reqwest::{Certificate, Client, Method, RequestBuilder};
 use serde_json::{Value, json};
 use tartfleet_sim::github::{GitHub, Records, Scope, Settings, TOKEN};
 
@@ -66,6 +66,11 @@ pub fn acme() -> Scope {
 
 pub fn client() -> Client {
     Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
+pub fn trusting(ca_pem: &str, proxy: &str) -> Client {
+    let builder = Client::builder().proxy(reqwest::Proxy::all(proxy).unwrap());
+    builder.tls_certs_only([Certificate::from_pem(ca_pem.as_bytes()).unwrap()]).build().unwrap()
 }
 
 pub async fn send(request: RequestBuilder) -> Answer {

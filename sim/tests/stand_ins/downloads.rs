@@ -9,7 +9,7 @@ use tartfleet_sim::github::{Effect, JobSpec, RestFault, Settings, TOKEN};
 use tartfleet_sim::runner_archive;
 
 use crate::api::{Api, RUNNERS, acme, send};
-use crate::host::{Host, finish};
+use crate::host::{Host, ended, finish};
 use crate::listener::text;
 
 async fn release(api: &Api, architecture: &str) -> Value {
@@ -59,6 +59,6 @@ async fn an_archive_runs_a_job_from_any_folder_of_a_guest() {
     api.github.queue(JobSpec::new(["macos"]));
     let config = api.github.register(acme(), "r", &["macos"]).unwrap().encoded;
     let runner = host.start_sh("vm", &format!("cd 'new one' && ./run.sh --jitconfig {config}"));
-    let output = tokio::task::spawn_blocking(|| finish(runner)).await.unwrap().ok();
+    let output = ended(runner).await.ok();
     assert!(output.contains("version: '2.340.1'") && output.contains("Succeeded"), "{output}");
 }

@@ -105,6 +105,11 @@ pub fn finish(child: Child) -> Ran {
     Ran { code: status.code(), out: text(stdout), err: text(stderr) }
 }
 
+/// As [`finish`], but the stand-in GitHub goes on serving meanwhile.
+pub async fn ended(client: Child) -> Ran {
+    tokio::task::spawn_blocking(|| finish(client)).await.unwrap()
+}
+
 pub fn signal(child: &Child, signal: Signal) {
     kill(Pid::from_raw(child.id().cast_signed()), signal).unwrap();
 }

@@ -18,5 +18,6 @@ mod network;
 mod rest;
 mod runner;
 mod scale_sets;
+mod standalone;
 mod tart;
 mod webhooks;

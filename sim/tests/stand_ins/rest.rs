@@ -1,18 +1,13 @@
-//! The stand-in GitHub's REST API and its faults, and the stand-in as a process.
+//! The stand-in GitHub's REST API and its faults.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use reqwest::Method;
 use serde_json::{Value, json};
-use tartfleet_sim::github::{Conclusion, Effect, Endpoint, JobSpec, Records, RestFault, Settings};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tartfleet_sim::github::{Effect, Endpoint, JobSpec, RestFault, Settings};
 
-use crate::api::{Api, RUNNERS, acme, client, send};
-use crate::host::SIM;
+use crate::api::{Api, RUNNERS, acme, send};
 
 fn decode(encoded: &Value) -> Value {
     serde_json::from_slice(&BASE64_STANDARD.decode(encoded.as_str().unwrap()).unwrap()).unwrap()
@@ -157,34 +152,4 @@ async fn a_seed_replays_the_same_failures() {
     assert!(first.contains(&200) && first.contains(&503));
     assert_eq!(statuses(1).await, first);
     assert_ne!(statuses(2).await, first);
-}
-
-#[tokio::test]
-async fn it_runs_by_itself_under_the_control_api() {
-    let mut command = tokio::process::Command::new(SIM);
-    command.args(["github", "--token", "t"]).stdout(Stdio::piped()).kill_on_drop(true);
-    let mut server = command.spawn().unwrap();
-    let mut output = BufReader::new(server.stdout.take().unwrap()).lines();
-    let (url, http) = (output.next_line().await.unwrap().unwrap(), client());
-    let control = |method, path: &str, body: &'static str| {
-        send(http.request(method, format!("{url}/_sim/{path}")).body(body))
-    };
-
-    assert_eq!(control(Method::POST, "jobs", r#"{"lables":[]}"#).await.status, 400);
-    let job = control(Method::POST, "jobs", r#"{"labels":["macos"],"duration":"2s"}"#).await;
-    let cancel = format!("jobs/{}/cancel", job.body["id"]);
-    assert_eq!(control(Method::POST, &cancel, "").await.status, 204);
-    assert_eq!(control(Method::POST, &cancel, "").await.status, 409);
-
-    let faults = r#"{"rest":[{"effect":{"status":502},"endpoint":"list-runners"}]}"#;
-    assert_eq!(control(Method::PUT, "faults", faults).await.status, 204);
-    let list =
-        http.get(format!("{url}/api/v3{RUNNERS}")).bearer_auth("t").header("user-agent", "t");
-    assert_eq!(send(list).await.status, 502);
-
-    let records = control(Method::GET, "records", "").await.body;
-    let records: Records = serde_json::from_value(records).unwrap();
-    assert_eq!(records.jobs[0].conclusion, Some(Conclusion::Cancelled));
-    kill(Pid::from_raw(server.id().unwrap().cast_signed()), Signal::SIGTERM).unwrap();
-    assert!(server.wait().await.unwrap().success());
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use tartfleet_sim::github::{Conclusion, Flaw, Hook, JitConfig, JobId, JobSpec, JobState, Scope};
 
 use crate::api::{Api, RUNNERS, acme, send};
-use crate::host::{Host, Ran, finish, signal};
+use crate::host::{Host, ended, signal};
 use crate::listener::{AGENTS, Listener, assert_exception, assigned, brisk, items, kinds, text};
 
 const RUN: &str = "./run.sh";
@@ -52,10 +52,6 @@ impl Rig {
         self.api.until(|seen| seen.is(job, JobState::InProgress)).await;
         job
     }
-}
-
-async fn ended(client: Child) -> Ran {
-    tokio::task::spawn_blocking(|| finish(client)).await.unwrap()
 }
 
 #[tokio::test]
