@@ -4,6 +4,7 @@
 mod audit;
 mod blame;
 mod demand;
+mod enrolment;
 mod events;
 mod explanations;
 mod fairness;
