@@ -4,7 +4,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use tartfleet_core::{Errand, JobAnswer};
 use tartfleet_model::JobState::{self, *};
 
-use crate::world::{World, job, pool};
+use crate::world::{World, event_for, job, pool};
 
 fn answer_checks(world: &mut World, truth: Option<JobState>) {
     while let Some(Errand::CheckJob(check)) = world.errands.pop() {
@@ -87,12 +87,7 @@ fn jobs_that_match_no_pool_are_bounded() {
     let mut world = World::new(pool(""), 0);
     for id in 0..2100 {
         let job = job(id, Queued, &["ubuntu-latest"], None);
-        let event = tartfleet_model::JobEvent {
-            job,
-            origin: "https://github.com".into(),
-            enterprise: None,
-        };
-        world.cluster.job_event(event, world.now);
+        world.cluster.job_event(event_for(job), world.now);
     }
     world.settle();
     assert_eq!(world.stored("jobs"), 2000);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tartfleet_core::{Change, Record, ShutOut, Withdrawal, restore};
 use tartfleet_model::{Admission, Credential, Fleet, Order, Reason, Role, Time};
 
-use crate::world::{World, pool};
+use crate::world::{World, fleet, pool};
 
 type Rows = BTreeMap<String, Vec<u8>>;
 
@@ -21,10 +21,7 @@ fn bring_back(world: &mut World, backup: &Rows) {
 
 fn load(world: &mut World, backup: &Rows) {
     for change in changes(world, backup) {
-        match change {
-            Change::Put(record) => world.store.insert(record.key().to_string(), record.encode()),
-            Change::Delete(key) => world.store.remove(&key.to_string()),
-        };
+        world.write(change);
     }
     assert_eq!(changes(world, backup), [], "a repeat changes nothing");
     world.fail_over(1);
@@ -89,8 +86,7 @@ fn a_node_that_was_removed_since_stays_removed() {
 
 #[test]
 fn an_idle_runner_of_a_pool_that_the_backup_lacks_is_withdrawn_first_too() {
-    let mut world =
-        World::new(crate::world::fleet("{name: older, image: xcode, demand: webhook}"), 1);
+    let mut world = World::new(fleet("{name: older, image: xcode, demand: webhook}"), 1);
     let backup = world.store.clone();
     world.cluster.apply(pool(""), world.now);
     world.queue([1]);

@@ -4,7 +4,7 @@ use tartfleet_model::{
     Brake, ImageState, Job, JobState, Phase, Reason, Rollout, Stage, Steer, WantedImage,
 };
 
-use crate::world::{World, fleet, held, job};
+use crate::world::{World, fleet, held, job, pool};
 
 fn use_image(world: &mut World, image: &str) {
     world
@@ -52,7 +52,7 @@ fn run(world: &mut World, ids: std::ops::Range<u64>) -> String {
 
 /// A pool that has run a job on `xcode`, and has just been told to use `new`.
 fn changing(macs: usize) -> World {
-    let mut world = World::new(crate::world::pool(""), macs);
+    let mut world = World::new(pool(""), macs);
     run(&mut world, 0..1);
     use_image(&mut world, "new");
     world
@@ -181,7 +181,7 @@ fn a_pause_holds_the_share_and_the_fetching() {
 
 #[test]
 fn an_image_that_never_ran_a_job_is_replaced_at_once() {
-    let mut world = World::new(crate::world::pool(""), 1);
+    let mut world = World::new(pool(""), 1);
     use_image(&mut world, "new");
     assert_eq!((rollout(&world).stage, rollout(&world).old), (Stage::Done, None));
 }

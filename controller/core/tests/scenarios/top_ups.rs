@@ -1,17 +1,15 @@
 //! Runners that are made with a job's news, ahead of any planning pass.
 
-use tartfleet_model::{JobEvent, JobState, Phase, Reason};
+use tartfleet_model::{JobState, Phase, Reason};
 
-use crate::world::{World, job, pool};
+use crate::world::{World, event_for, job, pool};
 
 /// Queues jobs with no planning pass, and returns how many runners that makes.
 fn made_for(world: &mut World, ids: impl IntoIterator<Item = u64>) -> usize {
     let before = world.live();
     for id in ids {
-        let (job, origin) = (job(id, JobState::Queued, &["macos"], None), "https://github.com");
-        world
-            .cluster
-            .job_event(JobEvent { job, origin: origin.into(), enterprise: None }, world.now);
+        let job = job(id, JobState::Queued, &["macos"], None);
+        world.cluster.job_event(event_for(job), world.now);
         world.cluster.top_up(world.now);
     }
     world.live() - before

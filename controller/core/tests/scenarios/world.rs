@@ -63,6 +63,10 @@ pub fn job(id: u64, state: JobState, labels: &[&str], runner: Option<&RunnerName
     }
 }
 
+pub fn event_for(job: Job) -> JobEvent {
+    JobEvent { job, origin: "https://github.com".into(), enterprise: None }
+}
+
 /// A node's report that it holds `image`, which is `pinned`.
 pub fn held(image: &str, pinned: &str) -> ImageReport {
     let (image, pinned) = (image.parse().unwrap(), pinned.parse().ok());
@@ -163,15 +167,17 @@ impl World {
             }
             self.writes += changes.records.len();
             for change in changes.records {
-                match change {
-                    Change::Put(record) => {
-                        self.store.insert(record.key().to_string(), record.encode())
-                    }
-                    Change::Delete(key) => self.store.remove(&key.to_string()),
-                };
+                self.write(change);
             }
         }
         panic!("planning does not settle");
+    }
+
+    pub fn write(&mut self, change: Change) {
+        match change {
+            Change::Put(record) => self.store.insert(record.key().to_string(), record.encode()),
+            Change::Delete(key) => self.store.remove(&key.to_string()),
+        };
     }
 
     /// Lets time pass, with heartbeats from the nodes that are not silent.
@@ -196,8 +202,7 @@ impl World {
     }
 
     pub fn hear(&mut self, job: Job) {
-        let event = JobEvent { job, origin: "https://github.com".into(), enterprise: None };
-        self.cluster.job_event(event, self.now);
+        self.cluster.job_event(event_for(job), self.now);
         self.settle();
     }
 
