@@ -106,7 +106,7 @@ async fn no_host_is_bought_for_an_image_that_no_node_can_fetch() {
 }
 
 #[tokio::test]
-async fn a_warm_target_that_finds_no_room_buys_and_holds_hosts() {
+async fn a_warm_target_that_finds_no_room_buys_and_keeps_hosts() {
     let mut world = World::new("").await;
     world.apply("warm: 3", &[group(EAST, "")], "");
     world.pass(hours(26)).await;

@@ -1,4 +1,4 @@
-//! Holding hosts for jobs that have yet to come, and a budget for them.
+//! Keeping hosts for jobs that have yet to come, and a budget for them.
 
 use tartfleet_model::{HostState::*, LedgerJob, PastJob, Time};
 

@@ -241,7 +241,7 @@ async fn a_group_with_no_hook_is_called_out() {
 }
 
 #[tokio::test]
-async fn the_hook_is_held_while_another_service_cannot_be_read() {
+async fn the_hook_keeps_its_instance_while_another_service_cannot_be_read() {
     let mut world = World::with_hosts(1, "").await;
     world.ci.queue("small", 1, hours(4));
     world.round().await;

@@ -73,7 +73,7 @@ impl World {
         world
     }
 
-    /// So many hosts in service and idle, which `min_hosts` holds.
+    /// So many hosts in service and idle, which `min_hosts` keeps.
     pub async fn with_hosts(hosts: usize, settings: &str) -> Self {
         let mut world = Self::new(&format!("min_hosts: {hosts}, {settings}")).await;
         world.until(minutes(30), |it| it.count(HostState::Working) == hosts).await;

@@ -42,7 +42,7 @@ proptest! {
 }
 
 #[test]
-fn github_is_asked_whether_a_gated_job_is_held() {
+fn github_is_asked_whether_a_job_is_still_unapproved() {
     for (why, events, truth, runners) in [
         ("queued before the gate", &[Queued, Unapproved][..], Some(Unapproved), 0),
         ("the same, crossed", &[Unapproved, Queued], Some(Unapproved), 0),

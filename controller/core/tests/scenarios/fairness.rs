@@ -109,9 +109,9 @@ proptest! {
             for waiting in cluster.live_runners().filter(|it| it.phase == Phase::Pending) {
                 for mut node in cluster.nodes() {
                     let warm = cluster.live_runners().filter(|it| it.is_warm() && it.node.as_ref() == Some(&node.name));
-                    let held: Resources = warm.map(|it| it.spec.resources()).sum();
-                    node.used = node.used.saturating_sub(held);
-                    prop_assert!(held.slots == 0 || node.refusal(&waiting.spec) == Some(Refusal::Full));
+                    let spare: Resources = warm.map(|it| it.spec.resources()).sum();
+                    node.used = node.used.saturating_sub(spare);
+                    prop_assert!(spare.slots == 0 || node.refusal(&waiting.spec) == Some(Refusal::Full));
                 }
             }
         }

@@ -165,7 +165,7 @@ fn an_image_earns_nothing_by_jobs_that_fail_or_have_yet_to_end() {
 }
 
 #[test]
-fn a_pause_holds_the_share_and_the_fetching() {
+fn a_pause_freezes_the_share_and_the_fetching() {
     let mut world = changing(5);
     fetch(&mut world, "new");
     run(&mut world, 1..2);
