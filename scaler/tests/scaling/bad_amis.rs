@@ -64,7 +64,7 @@ async fn an_ami_that_fails_jobs_halts_though_it_was_changed_with_no_host() {
     let mut world = World::new("").await;
     world.round().await;
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
-    world.work(12, minutes(24 * 10)).await;
+    world.work(12, hours(4)).await;
     let it = world.rollout().rollout;
     let seen = (it.stage, world.bought(EAST), world.ci.finished.len(), world.problems());
     assert_eq!(it.brake, Some(Brake::Halted), "{seen:?}");
@@ -75,7 +75,7 @@ async fn an_ami_that_fails_jobs_halts_in_a_group_of_one() {
     let mut world = World::with_hosts(1, "max_hosts: 1").await;
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
     world.pass(hours(3)).await;
-    world.work(2, minutes(12 * 10)).await;
+    world.work(2, hours(2)).await;
     let it = world.rollout().rollout;
     assert_eq!(
         it.brake,
@@ -89,9 +89,9 @@ async fn an_ami_that_fails_jobs_halts_in_a_group_of_one() {
 async fn going_back_stops_the_failures_soon() {
     let mut world = World::new("max_hosts: 4").await;
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
-    world.work(8, minutes(6 * 10)).await;
+    world.work(8, hours(1)).await;
     world.aws.set_ami(EAST, "macs", NEW_AMI);
-    world.work(8, minutes(6 * 12 * 10)).await;
+    world.work(8, hours(12)).await;
     assert_eq!(
         world.rollout().outdated,
         0,

@@ -59,7 +59,7 @@ impl Ci {
 
     /// As when newer jobs have pushed everything out of it.
     pub fn forget_history(&mut self) {
-        self.store.retain(|key, _| !key.to_string().starts_with("history/"));
+        self.store.retain(|key, _| !key.starts_with("history/"));
         self.fail_over();
     }
 

@@ -92,8 +92,7 @@ async fn a_group_that_is_set_up_wrongly_buys_nothing_and_says_why() {
 
 #[tokio::test]
 async fn a_pool_with_no_node_does_not_wait_out_a_scrub_when_the_next_group_could_buy() {
-    let groups = [group(EAST, "min_hosts: 1, max_hosts: 1"), group(WEST, "")];
-    let mut world = World::with_groups(&groups).await;
+    let mut world = two_regions("min_hosts: 1, max_hosts: 1").await;
     world.until(minutes(30), |it| it.count(Working) == 1).await;
     world.aws.replace_unhealthy(world.node(0).as_str());
     world.until(minutes(30), |it| it.count(Scrubbing) == 1).await;
@@ -104,8 +103,7 @@ async fn a_pool_with_no_node_does_not_wait_out_a_scrub_when_the_next_group_could
 
 #[tokio::test]
 async fn a_host_that_never_finishes_terminating_is_not_waited_for() {
-    let groups = [group(EAST, "min_hosts: 1"), group(WEST, "")];
-    let mut world = World::with_groups(&groups).await;
+    let mut world = two_regions("min_hosts: 1").await;
     world.until(minutes(30), |it| it.count(Working) == 1).await;
     world.aws.set_ami(EAST, "macs", NEW_AMI);
     world.until(minutes(30), |it| it.count(Terminating) == 1).await;
@@ -117,7 +115,7 @@ async fn a_host_that_never_finishes_terminating_is_not_waited_for() {
 
 #[tokio::test]
 async fn a_drained_host_that_cannot_be_taken_back_is_not_counted_on() {
-    let mut world = World::with_groups(&[group(EAST, "min_hosts: 1"), group(WEST, "")]).await;
+    let mut world = two_regions("min_hosts: 1").await;
     world.pass(hours(25)).await;
     world.apply("warm: 0", &[group(EAST, ""), group(WEST, "")], "");
     world.until(hours(2), |it| it.count(Draining) + it.count(Drained) == 1).await;
@@ -138,7 +136,7 @@ async fn a_group_that_buys_by_itself_unknown_to_fleet_yaml_is_not_used() {
 
 #[tokio::test]
 async fn an_image_that_no_node_has_buys_nothing_in_the_next_group() {
-    let mut world = World::with_groups(&[group(EAST, "min_hosts: 1"), group(WEST, "")]).await;
+    let mut world = two_regions("min_hosts: 1").await;
     world.until(minutes(30), |it| it.count(Working) == 1).await;
     world.ci.macs.values_mut().for_each(|mac| mac.status.images.clear());
     world.ci.queue("small", 20, hours(1));
