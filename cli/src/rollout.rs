@@ -128,13 +128,13 @@ fn print_ami(view: &AmiRolloutView) -> anyhow::Result<()> {
 }
 
 pub fn print(
-    RolloutView { rollout, share, nodes, holding, fetching }: &RolloutView,
+    RolloutView { rollout, share, nodes, fetched, fetching }: &RolloutView,
 ) -> anyhow::Result<()> {
     let (pool, stage) = (&rollout.pool, rollout.stage);
     match rollout.brake {
         None if stage == Stage::Done => say!("{pool} runs {}.", rollout.new.image)?,
         // It moves on within a moment.
-        None if stage == Stage::Fetching && *holding > 0 => say!("{pool}: beginning its canary.")?,
+        None if stage == Stage::Fetching && *fetched > 0 => say!("{pool}: beginning its canary.")?,
         None => say!("{pool}: {stage}. The new image gets {share}% of jobs.")?,
         Some(Brake::Paused) => {
             say!("{pool}: paused at {stage}. The new image gets {share}% of jobs.")?
@@ -146,7 +146,7 @@ pub fn print(
     if let Some(failure) = &rollout.last_failure {
         say!("Its last failed start: {}", printable(failure, 1000))?;
     }
-    say!("{holding} of {nodes} nodes hold {}.", rollout.new.reference())?;
+    say!("{fetched} of {nodes} nodes have {}.", rollout.new.reference())?;
     fetching.iter().try_for_each(|line| say!("  {}", printable(line, 400)))?;
     let Some(old) = &rollout.old else { return Ok(()) };
     let row = |which: &str, Release { image, tally, .. }: &Release| {

@@ -27,7 +27,7 @@ impl Period {
         Self { since: first(time), until: first(first(time) + DAY * 31) }
     }
 
-    pub fn holds(self, time: Time) -> bool {
+    pub fn contains(self, time: Time) -> bool {
         (self.since..self.until).contains(&time)
     }
 

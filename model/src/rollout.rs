@@ -83,9 +83,9 @@ pub struct RolloutView {
     pub rollout: Rollout,
     /// The percentage of jobs that get the new image.
     pub share: u32,
-    /// Of the nodes that could run it, how many hold it, and what those that are at it have to say.
+    /// Of the nodes that could run it, how many have it, and what those that are at it have to say.
     pub nodes: u32,
-    pub holding: u32,
+    pub fetched: u32,
     pub fetching: Vec<String>,
 }
 

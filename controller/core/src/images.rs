@@ -40,7 +40,7 @@ impl Presence {
             .filter_map(|it| it.pinned.as_ref())
     }
 
-    pub fn holds(&self, release: &Release) -> bool {
+    pub fn has_fetched(&self, release: &Release) -> bool {
         self.ready_images().any(|image| Some(image) == release.pinned.as_ref())
     }
 
@@ -108,7 +108,8 @@ impl Cluster {
         for rollout in self.fleet.pools.iter().filter_map(|pool| self.rollouts.get(&pool.name)) {
             // Leaving it out ends its pull.
             let abandoned = |it: &Release| {
-                let is_there = self.presence.get(node).is_some_and(|presence| presence.holds(it));
+                let is_there =
+                    self.presence.get(node).is_some_and(|presence| presence.has_fetched(it));
                 rollout.is_called_off() && it.image != rollout.base().image && !is_there
             };
             let in_use = self.fleet.pool(&rollout.pool).is_some_and(|it| it.max_runners != Some(0));
@@ -157,7 +158,7 @@ impl Cluster {
             for (release, _) in self
                 .releases_for(name)
                 .into_iter()
-                .filter(|(it, fetch)| *fetch && !presence.holds(it))
+                .filter(|(it, fetch)| *fetch && !presence.has_fetched(it))
             {
                 let had_turn =
                     self.turns.granted.get(release.reference()).is_some_and(|it| it.contains(name));
@@ -213,8 +214,8 @@ impl Cluster {
     pub(crate) fn spread(&self, pool: &PoolName) -> Spread {
         let Some(rollout) = self.rollouts.get(pool) else { return Spread::default() };
         let nodes = Vec::from_iter(self.nodes_for(rollout));
-        let holding = nodes.iter().filter(|(_, presence)| presence.holds(&rollout.new));
-        Spread { nodes: count(&nodes), holding: count(holding) }
+        let fetched = nodes.iter().filter(|(_, presence)| presence.has_fetched(&rollout.new));
+        Spread { nodes: count(&nodes), fetched: count(fetched) }
     }
 
     pub fn rollout_views(&self) -> Vec<RolloutView> {
@@ -225,7 +226,7 @@ impl Cluster {
     pub fn rollout_views_where(&self, wanted: fn(&Rollout) -> bool) -> Vec<RolloutView> {
         let rollouts = self.fleet.pools.iter().filter_map(|pool| self.rollouts.get(&pool.name));
         let views = rollouts.filter(|it| wanted(it)).map(|rollout| {
-            let Spread { nodes, holding } = self.spread(&rollout.pool);
+            let Spread { nodes, fetched } = self.spread(&rollout.pool);
             let fetching = self.nodes_for(rollout).filter_map(|(name, presence)| {
                 let report = presence.report_on(&rollout.new)?;
                 let at_it = matches!(report.state, ImageState::Fetching | ImageState::Failed);
@@ -236,7 +237,7 @@ impl Cluster {
                 rollout: rollout.clone(),
                 share: rollout.share(),
                 nodes,
-                holding,
+                fetched,
                 fetching,
             }
         });

@@ -29,11 +29,11 @@ pub enum RolloutError {
     NotUnderWay(PoolName),
 }
 
-/// How many of the nodes that could run a pool's new image hold it.
+/// How many of the nodes that could run a pool's new image have it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spread {
     pub nodes: u32,
-    pub holding: u32,
+    pub fetched: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -67,10 +67,10 @@ fn next_stage(rollout: &Rollout, spread: Spread, now: Time) -> Option<Stage> {
     let soaked =
         passed > 0 && rollout.failures_in_a_row == 0 && now.since(rollout.stage_began) >= SOAK;
     match rollout.stage {
-        Stage::Fetching => (spread.holding > 0).then_some(Stage::Canary),
+        Stage::Fetching => (spread.fetched > 0).then_some(Stage::Canary),
         Stage::Canary => (passed >= CANARY_JOBS || soaked).then_some(Stage::Half),
         Stage::Half => (passed >= HALF_JOBS || soaked).then_some(Stage::Finishing),
-        Stage::Finishing => (spread.holding == spread.nodes.max(1)).then_some(Stage::Done),
+        Stage::Finishing => (spread.fetched == spread.nodes.max(1)).then_some(Stage::Done),
         Stage::Done => None,
     }
 }
@@ -186,7 +186,7 @@ impl Cluster {
         let presence = runner.node.as_ref().and_then(|node| self.presence.get(node));
         let superseded = rollout.share() == 100
             && presence
-                .is_some_and(|it| it.holds(&rollout.new) && !it.is_too_old_for(&rollout.new));
+                .is_some_and(|it| it.has_fetched(&rollout.new) && !it.is_too_old_for(&rollout.new));
         superseded || image != rollout.base().reference()
     }
 
@@ -202,7 +202,7 @@ impl Cluster {
                     .node
                     .as_ref()
                     .and_then(|it| self.presence.get(it))
-                    .is_some_and(|it| it.holds(new) && !it.is_too_old_for(new))
+                    .is_some_and(|it| it.has_fetched(new) && !it.is_too_old_for(new))
                 && runners.iter().all(|it| it.spec.image != *new.reference())
         })
     }

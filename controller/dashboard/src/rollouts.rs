@@ -50,7 +50,7 @@ fn is_settled(rollout: &Rollout) -> bool {
 }
 
 fn image(view: &RolloutView, now: Time) -> Markup {
-    let RolloutView { rollout, share, nodes, holding, fetching } = view;
+    let RolloutView { rollout, share, nodes, fetched, fetching } = view;
     let (new, old) = if is_settled(rollout) { ("Runs", "Before") } else { ("New", "Old") };
     html! {
         article.card id={ "image-" (rollout.pool) } {
@@ -61,7 +61,7 @@ fn image(view: &RolloutView, now: Time) -> Markup {
                 p.faint { "This stage began " (ago(rollout.stage_began, now)) }
                 (part("Jobs that get the new image", &format!("{share}%"), *share, 100))
             }
-            (part("Nodes that hold the image", &format!("{holding} of {nodes}"), *holding, *nodes))
+            (part("Nodes that have the image", &format!("{fetched} of {nodes}"), *fetched, *nodes))
             (side(new, rollout.new.image.as_str(), rollout.new.tally))
             @if let Some(it) = &rollout.old { (side(old, it.image.as_str(), it.tally)) }
             @for line in fetching.iter().take(MAX_FETCHES_SHOWN) { p.faint { (prose(line)) } }

@@ -164,7 +164,7 @@ impl Leader {
 
     /// A leader that wakes from a pause has a stale memory and, with nothing to store, meets no fence.
     pub fn still_leads(&self) -> Result<(), Unstored> {
-        if !self.term.holds() {
+        if !self.term.is_current() {
             self.end();
         }
         if self.over.is_cancelled() { Err(Unstored::Deposed) } else { Ok(()) }

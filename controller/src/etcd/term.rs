@@ -103,7 +103,7 @@ impl Term for EtcdTerm {
         }
     }
 
-    fn holds(&self) -> bool {
+    fn is_current(&self) -> bool {
         !self.ended.is_cancelled() && Instant::now() < *self.expiry.lock()
     }
 

@@ -104,7 +104,7 @@ struct FileTerm {
 }
 
 impl FileTerm {
-    fn holds(&self, seat: &Seat) -> bool {
+    fn occupies(&self, seat: &Seat) -> bool {
         seat.term == self.term && seat.holder.is_some()
     }
 
@@ -130,9 +130,9 @@ impl Term for FileTerm {
             let mut result = Err(Error::Deposed);
             // The seat is held throughout, so the term cannot end between the check and the write.
             term.store.seat.send_if_modified(|seat| {
-                if term.holds(seat) && transaction.number <= seat.committed {
+                if term.occupies(seat) && transaction.number <= seat.committed {
                     result = Ok(());
-                } else if term.holds(seat) {
+                } else if term.occupies(seat) {
                     result = (term.store.file.with(|database| write(database, &transaction)))
                         .map(|()| seat.committed = transaction.number);
                 }
@@ -144,11 +144,13 @@ impl Term for FileTerm {
     }
 
     async fn ended(&self) {
-        self.store.seat.subscribe().wait_for(|seat| !self.holds(seat)).await.ok();
+        self.store.seat.subscribe().wait_for(|seat| !self.occupies(seat)).await.ok();
     }
 
     async fn resign(&self) {
-        self.store.seat.send_if_modified(|seat| self.holds(seat) && seat.holder.take().is_some());
+        self.store
+            .seat
+            .send_if_modified(|seat| self.occupies(seat) && seat.holder.take().is_some());
     }
 }
 

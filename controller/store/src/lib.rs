@@ -57,7 +57,7 @@ pub trait Term: Send + Sync {
 
     /// False if another may have become the writer. After a pause, this knows before `ended` does.
     /// A store that only one process can open has no such doubt.
-    fn holds(&self) -> bool {
+    fn is_current(&self) -> bool {
         true
     }
 

@@ -150,7 +150,7 @@ messages! {
     Release { image, pinned, proven, too_old, tally }
     Resources { slots, cpu, memory as memory_mib }
     Rollout { pool, new, old, stage, stage_began, brake, failures_in_a_row, last_failure }
-    RolloutView { rollout, share, nodes, holding, fetching }
+    RolloutView { rollout, share, nodes, fetched, fetching }
     Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail, began_warm }
     RunnerProgram { version, sha256 }
     RunnerSpec {

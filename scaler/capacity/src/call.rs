@@ -23,7 +23,7 @@ pub enum Call {
     SetDesired(u32),
     /// With the decrement. One that has gone already is done.
     Terminate(InstanceId),
-    /// Make the terminate hook go on holding an instance.
+    /// Make the terminate hook go on waiting for an instance.
     PutOff(InstanceId),
     /// Let the terminate hook go. One that no longer holds it is done.
     LetGo(InstanceId),

@@ -1,4 +1,4 @@
-//! The cheapest way to hold hosts over the coming steps, when each is rented for a day at least.
+//! The cheapest way to rent hosts over the coming steps, when each is rented for a day at least.
 //!
 //! Hosts are laid on one at a time. Each is rented whenever what it saves in lateness, beside those
 //! below it, is worth more than its rent; a backward pass finds its best purchases and releases.
@@ -33,7 +33,7 @@ impl Terms {
     }
 }
 
-/// How many rungs to hold in each step, given its loss for each size, and the price of that.
+/// How many rungs to rent in each step, given its loss for each size, and the price of that.
 pub fn cheapest(losses: &[impl AsRef<[f32]>], price: f32, terms: &Terms) -> Vec<usize> {
     let mut rented = vec![terms.given; losses.len()];
     for layer in 0..terms.most.saturating_sub(terms.given) {
@@ -63,7 +63,7 @@ struct Best {
     rest: f32,
 }
 
-/// In which steps to hold one more rung. `bound` is `None` if it is not rented now.
+/// In which steps to rent one more rung. `bound` is `None` if it is not rented now.
 fn best_stays(gains: &[f32], bound: Option<usize>, terms: &Terms) -> Vec<bool> {
     let mut from_the_end: Vec<Best> = Vec::with_capacity(gains.len());
     for (step, gain) in gains.iter().enumerate().rev() {

@@ -1,9 +1,9 @@
-//! The forecast: how many hosts to hold, and when, to meet a wait target at the least cost.
+//! The forecast: how many hosts to rent, and when, to meet a wait target at the least cost.
 //!
 //! 1. `shadow` replays past jobs on fleets of every size, to find how many would have been late.
 //! 2. `rhythm` averages that over like days into a typical week, and `level` scales it by how the
 //!    last hours have gone.
-//! 3. `layers` finds the cheapest way to hold hosts under the 24 h rule, given a price on lateness.
+//! 3. `layers` finds the cheapest way to rent hosts under the 24 h rule, given a price on lateness.
 //! 4. `price` sets that price as low as the target allows, and moves it as real waits turn out.
 //!
 //! All of it is worked out from the past jobs, so a new scaler forecasts as the last did.
@@ -37,7 +37,7 @@ const SETTLING: i64 = 6;
 const RELEARN: i64 = 24;
 /// How many steps ahead hosts are planned.
 const HORIZON: i64 = 3 * DAY;
-/// With fewer jobs than this in a week, no host is worth holding on the chance of one.
+/// With fewer jobs than this in a week, no host is worth renting on the chance of one.
 const FEWEST_JOBS: f32 = 10.0;
 
 /// Pools that share one kind of host, and what is asked for them.
@@ -65,7 +65,7 @@ pub struct Supply {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Advice {
-    /// How many hosts to hold on to now, and how many to have by the time that a new one is ready.
+    /// How many hosts to keep now, and how many to have by the time that a new one is ready.
     pub keep: u32,
     pub have: u32,
     /// The fewest at any time in the next day.

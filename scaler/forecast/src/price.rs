@@ -24,7 +24,7 @@ const CORRECTION: (f32, f32) = (0.2, 2.5);
 pub struct Price {
     /// In the rent of one rung for one step.
     pub per_loss: f32,
-    /// The most rungs to hold.
+    /// The most rungs to rent.
     pub most: usize,
     pub is_limited_by_budget: bool,
 }

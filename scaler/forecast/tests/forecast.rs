@@ -68,7 +68,7 @@ impl Office {
         self.advice(TODAY + self.behind + hour).unwrap().have
     }
 
-    fn holding(self, hosts: usize, releasable_from: f64) -> Self {
+    fn renting(self, hosts: usize, releasable_from: f64) -> Self {
         Self { supply: Supply { hosts: vec![at(releasable_from); hosts], ..self.supply }, ..self }
     }
 }
@@ -94,13 +94,13 @@ fn hosts_are_bought_just_before_the_morning_in_any_time_zone() {
 
 #[test]
 fn old_hosts_go_for_the_weekend() {
-    let office = Office::default().holding(20, 0.0);
+    let office = Office::default().renting(20, 0.0);
     assert_eq!(office.advice(TODAY + 2.0 * 24.0 + 20.0).unwrap().keep, 0);
 }
 
 #[test]
 fn no_host_is_released_for_a_night_if_the_next_would_be_bought_for_friday_alone() {
-    let office = Office::default().holding(20, 0.0);
+    let office = Office::default().renting(20, 0.0);
     let keep = |day: f64| office.advice(TODAY + day * 24.0 + 19.5).unwrap().keep;
     assert!(
         keep(-1.0) < 5 && keep(1.0) > 10,
@@ -113,7 +113,7 @@ fn no_host_is_released_for_a_night_if_the_next_would_be_bought_for_friday_alone(
 #[test]
 fn a_holiday_and_a_surge_are_noticed_within_hours() {
     let at_noon = |today| {
-        Office { today, ..Office::default() }.holding(30, 0.0).advice(TODAY + 12.0).unwrap()
+        Office { today, ..Office::default() }.renting(30, 0.0).advice(TODAY + 12.0).unwrap()
     };
     let (holiday, usual, surge) = (at_noon(0.0), at_noon(1.0), at_noon(3.0));
     assert!((0.9..1.1).contains(&usual.level), "{usual:?}");

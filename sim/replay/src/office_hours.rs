@@ -31,7 +31,7 @@ impl OfficeHours {
         let jobs_from = |opening| jobs.iter().filter(|it| is_open(opening, it.queued)).count();
         let opening = (0..WEEK).max_by_key(|&it| (jobs_from(it), Reverse(it))).unwrap_or_default();
         let mut loads = scenario.loads();
-        loads.retain(|load| period.holds(load.at) && is_open(opening, load.at));
+        loads.retain(|load| period.contains(load.at) && is_open(opening, load.at));
 
         let (mut fleet, mut hosts) = (scenario.fleet.clone(), 0);
         fleet.scaling.predict = false;

@@ -158,7 +158,7 @@ impl Mac {
         let mut orders =
             held.filter_map(|vm| vm.hold_order.as_ref()).filter(|it| it.until.is_some());
         let broken =
-            orders.find(|it| !assignment.hold_orders.contains(it) && store.holds(&it.runner));
+            orders.find(|it| !assignment.hold_orders.contains(it) && store.is_held(&it.runner));
         broken.map_or(Ok(()), |it| Err(format!("{} was let go under its hold", it.runner)))
     }
 

@@ -48,7 +48,7 @@ impl Store {
     }
 
     /// Whether a hold has this runner's VM now.
-    pub fn holds(&self, runner: &RunnerName) -> bool {
+    pub fn is_held(&self, runner: &RunnerName) -> bool {
         let key = self.held.get(runner).map(|hold| Key::Hold(hold.clone()));
         key.is_some_and(|key| self.rows.contains_key(&key.to_string()))
     }

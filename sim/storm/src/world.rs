@@ -158,7 +158,7 @@ impl World {
                 if env.now >= aws.away_until { aws.call(call, env).map_err(text)? } else { None };
             let Some(instance) = terminated else { continue };
             let Some(mut mac) = macs.remove(&(&instance).into()) else { continue };
-            if mac.live().any(|vm| store.holds(&vm.name)) {
+            if mac.live().any(|vm| store.is_held(&vm.name)) {
                 return Err(format!("{instance} was terminated under a hold"));
             }
             if mac.lose_power(github, env) {

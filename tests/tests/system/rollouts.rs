@@ -70,7 +70,7 @@ async fn a_new_image_reaches_twenty_nodes_with_no_job_failed_and_a_broken_one_st
     .await;
     let done = rollout(&fleet).await;
     assert!(
-        done["holding"] == 20 && done["old"]["tally"]["jobs_passed"].as_u64() > Some(0),
+        done["fetched"] == 20 && done["old"]["tally"]["jobs_passed"].as_u64() > Some(0),
         "{done}"
     );
 

@@ -21,7 +21,7 @@ pub struct Review {
 impl Rented {
     /// Brings `spent` up to date.
     pub fn reckon(&mut self, now: Time) {
-        if !self.review.day.holds(now) {
+        if !self.review.day.contains(now) {
             self.forget_old_hosts(now);
             let month = Period::month_of(now);
             let cost = self.released.values().map(|host| host.charge(month, now).cost).sum();

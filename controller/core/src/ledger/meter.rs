@@ -93,8 +93,9 @@ impl Meter {
         let mut recent = self.unstored.clone();
         let flows = self.on_nodes.values().flatten().chain(&self.forced);
         flows.for_each(|flow| flow.run_up(now, &mut recent));
-        let recent = recent.iter().filter(|((day, _), _)| period.holds(*day));
-        let stored = self.days.values().filter(|it| period.holds(it.day)).flat_map(|it| &it.lines);
+        let recent = recent.iter().filter(|((day, _), _)| period.contains(*day));
+        let stored =
+            self.days.values().filter(|it| period.contains(it.day)).flat_map(|it| &it.lines);
         let mut sums = BTreeMap::<_, Charge>::new();
         for (account, charge) in
             stored.map(|(it, charge)| (it, charge)).chain(recent.map(|((_, it), sum)| (it, sum)))

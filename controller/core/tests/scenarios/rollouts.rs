@@ -4,7 +4,7 @@ use tartfleet_model::{
     Brake, ImageState, Job, JobState, Phase, Reason, Rollout, Stage, Steer, WantedImage,
 };
 
-use crate::world::{World, fleet, held, job, pool};
+use crate::world::{World, fetched, fleet, job, pool};
 
 fn use_image(world: &mut World, image: &str) {
     world
@@ -34,7 +34,7 @@ fn fetchers(world: &World, image: &str) -> Vec<String> {
 
 fn fetch(world: &mut World, image: &str) {
     for node in fetchers(world, image) {
-        world.mac(&node).status.images.push(held(image, image));
+        world.mac(&node).status.images.push(fetched(image, image));
     }
     world.heartbeat();
 }
@@ -64,7 +64,7 @@ fn a_pool_runs_the_digest_that_the_first_node_found() {
     let (tag, mut world) = ("ci.example.com/xcode:26", World::new(fleet(""), 2));
     use_image(&mut world, tag);
     for (node, digit) in [("mac-2", "a"), ("mac-1", "b")] {
-        world.mac(node).status.images = vec![held(tag, &digest(digit))];
+        world.mac(node).status.images = vec![fetched(tag, &digest(digit))];
         world.heartbeat();
     }
     world.queue(1..=3);
@@ -78,7 +78,7 @@ fn nodes_fetch_a_few_at_a_time_while_jobs_use_the_old_image() {
     let first = fetchers(&world, "new");
     assert_eq!((first.len(), run(&mut world, 1..4)), (3, "xxx".into()));
 
-    let mut failed = held("new", "");
+    let mut failed = fetched("new", "");
     failed.state = ImageState::Failed;
     world.mac(&first[0]).status.images.push(failed);
     world.heartbeat();
@@ -88,7 +88,7 @@ fn nodes_fetch_a_few_at_a_time_while_jobs_use_the_old_image() {
         fetch(&mut world, "new");
         assert!(fetchers(&world, "new").len() <= 3 && fetchers(&world, "new").len() >= left);
     }
-    assert_eq!(world.cluster.rollout_views()[0].holding, 8);
+    assert_eq!(world.cluster.rollout_views()[0].fetched, 8);
 }
 
 #[test]
@@ -191,9 +191,9 @@ fn a_node_that_has_taken_up_the_digest_is_not_sent_back_to_the_tag() {
     let digest = &*format!("ci.example.com/xcode@sha256:{}", "a".repeat(64));
     let (tag, mut world) = ("ci.example.com/xcode:26", World::new(fleet(""), 2));
     use_image(&mut world, tag);
-    world.mac("mac-1").status.images = vec![held(tag, digest)];
+    world.mac("mac-1").status.images = vec![fetched(tag, digest)];
     for (pulling, told) in [(tag, tag), (digest, digest), (tag, digest)] {
-        let mut report = held(pulling, pulling);
+        let mut report = fetched(pulling, pulling);
         (report.state, report.pinned) = (ImageState::Fetching, None);
         world.mac("mac-2").status.images = vec![report];
         world.heartbeat();
@@ -204,7 +204,7 @@ fn a_node_that_has_taken_up_the_digest_is_not_sent_back_to_the_tag() {
 #[test]
 fn a_node_that_holds_only_the_new_image_runs_that() {
     let mut world = changing(1);
-    world.mac("mac-1").status.images = vec![held("new", "new")];
+    world.mac("mac-1").status.images = vec![fetched("new", "new")];
     world.heartbeat();
     assert_eq!((run(&mut world, 1..12), rollout(&world).stage), ("n".repeat(11), Stage::Done));
 }

@@ -4,7 +4,7 @@ use tartfleet_model::{Admission, Check, CheckState, Order, Phase, Reason, Runner
 
 use crate::{
     traffic::Traffic,
-    world::{World, fleet, held},
+    world::{World, fetched, fleet},
 };
 
 /// Each pool is a name and more settings.
@@ -159,7 +159,7 @@ fn warm_vms_follow_a_new_image() {
     let mut next = pools(&[("a", "warm: 2")]);
     next.pools[0].image = "new".parse().unwrap();
     traffic.world.cluster.apply(next, traffic.world.now);
-    traffic.world.mac("mac-1").status.images.push(held("new", "new"));
+    traffic.world.mac("mac-1").status.images.push(fetched("new", "new"));
     traffic.advance(2);
     let on_new = |traffic: &Traffic| {
         traffic.count("a", |it| it.is_warm() && it.spec.image.as_str() == "new")

@@ -67,8 +67,8 @@ pub fn event_for(job: Job) -> JobEvent {
     JobEvent { job, origin: "https://github.com".into(), enterprise: None }
 }
 
-/// A node's report that it holds `image`, which is `pinned`.
-pub fn held(image: &str, pinned: &str) -> ImageReport {
+/// A node's report that it has `image`, which is `pinned`.
+pub fn fetched(image: &str, pinned: &str) -> ImageReport {
     let (image, pinned) = (image.parse().unwrap(), pinned.parse().ok());
     ImageReport { image, state: ImageState::Ready, pinned, detail: String::new() }
 }
@@ -105,7 +105,7 @@ impl World {
             lifetime: None,
         });
         self.cluster.join(&hash, Role::Node, &name, "key", self.now).unwrap();
-        let image = held("xcode", "xcode");
+        let image = fetched("xcode", "xcode");
         let capacity = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };
         let status = NodeStatus { capacity, images: vec![image], ..NodeStatus::default() };
         self.macs.insert(name.clone(), Mac { stream: None, status, assignment: None });
