@@ -29,7 +29,7 @@ async fn hosts_that_will_be_released_anyway_are_not_replaced() {
     world.until(hours(4), |it| it.rollout().up_to_date == 1).await;
     world.ci.queue("small", 8, minutes(5));
     world.until(hours(2), |it| it.rollout().rollout.stage == Stage::Finishing).await;
-    assert!(world.plan().contains("more to be released by themselves") || world.round().await);
+    world.until(minutes(5), |it| it.plan().contains("more to be released by themselves")).await;
 
     world.set("min_hosts: 1, replace_after: 26h");
     world

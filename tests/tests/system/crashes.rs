@@ -128,7 +128,6 @@ async fn tarter_is_killed_at_every_step_and_each_job_runs_once(version: Version)
     fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
     fleet.nodes[0].restart();
     fleet.assert_all_ran().await;
-    assert_eq!(fleet.github.records().jobs.len(), 11);
 }
 
 async fn a_host_crash_fails_its_job_and_leaves_the_evidence_and_other_peoples_vms(

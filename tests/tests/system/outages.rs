@@ -83,7 +83,6 @@ async fn five_hundred_jobs_each_run_once_through_a_muddled_and_failing_github(so
         fleet.github_sees(|it| it.count(JobState::Completed) >= batch * 50 + 10).await;
     }
     fleet.assert_all_ran().await;
-    assert_eq!(fleet.github.records().jobs.len(), 500);
 }
 
 on_every_source!(

@@ -150,7 +150,7 @@ fn a_damaged_record_is_refused_or_can_be_led_with() {
     let mut good = Rig::new();
     good.report(good.status.clone());
     good.save();
-    for kind in ["ledger/", "runners/", "hosts/", "nodes/", "audit/"] {
+    for kind in ["ledger/", "runners/", "hosts/", "nodes/", "audit/", "holds/"] {
         assert!(good.store.keys().any(|key| key.starts_with(kind)), "{kind}");
     }
     for_each_seed(|rng| {
