@@ -22,5 +22,6 @@ pub use relay::{Cable, Relay};
 pub use replicated::{Layout, Part, Replicated, Verdict};
 pub use source::Source;
 pub use support::{
-    AWS_SECRET_KEY, PATIENCE, eventually, free_port, http_client, program, run, sign,
+    AWS_SECRET_KEY, PATIENCE, eventually, free_port, http_client, in_time, metrics_of, program,
+    run, sign,
 };

@@ -8,6 +8,7 @@ use std::{
 };
 
 use aws_lc_rs::hmac;
+use tartfleet_service::Daemon;
 use tokio::{
     process::Command,
     time::{Instant, sleep},
@@ -52,9 +53,13 @@ pub fn program(name: &str) -> Command {
 
 /// Standard output if the command succeeds, and standard error if it fails.
 pub async fn run(command: &mut Command) -> Result<String, String> {
-    let output = tokio::time::timeout(PATIENCE, command.output()).await.unwrap().unwrap();
+    let output = in_time(command.output()).await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+pub async fn in_time<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.expect("gave up waiting")
 }
 
 pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
@@ -68,6 +73,11 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 /// For plain HTTP on loopback, so it takes no proxy and loads no certificates.
 pub fn http_client() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
+pub async fn metrics_of(service: &mut Daemon) -> String {
+    let url = format!("http://{}/metrics", service.address("http").await.unwrap());
+    http_client().get(url).send().await.unwrap().text().await.unwrap()
 }
 
 /// The value of `X-Hub-Signature-256`.

@@ -7,7 +7,7 @@ use prost_types::FileDescriptorSet;
 use tartfleet_model::Role;
 use tartfleet_proto::{Authority, Credentials, pb};
 use tartfleet_sim::JobSpec;
-use tartfleet_tests::{Deployment, eventually};
+use tartfleet_tests::{Deployment, eventually, in_time};
 use tonic::{
     Code,
     transport::{Channel, Endpoint},
@@ -135,7 +135,7 @@ async fn a_removed_node_comes_back_only_with_a_token_and_a_new_key() {
     let status = tokio::sync::watch::Sender::new(Default::default());
     let mut stream = old.attend(&status.subscribe()).await.unwrap();
     fleet.tartfleet(&["remove", "mac"]).await.unwrap();
-    while stream.next().await.is_ok() {}
+    while in_time(stream.next()).await.is_ok() {}
     assert!(denied(old.fetch_jit_config(&runner).await) && fleet.get("nodes").await.is_empty());
 
     assert!(!denied(member(&fleet, Role::Node, "mac").await.fetch_jit_config(&runner).await));

@@ -10,7 +10,9 @@ use tartfleet_sim::{
     JobSpec,
     github::{Conclusion, JobId, JobState},
 };
-use tartfleet_tests::{Deployment, PATIENCE, Source, eventually, on_every_source, program};
+use tartfleet_tests::{
+    Deployment, PATIENCE, Source, eventually, in_time, metrics_of, on_every_source, program,
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::Command,
@@ -64,7 +66,7 @@ async fn answers(terminal: &mut Pty, keys: &str, words: &str) {
 
 on_every_source!(the_next_failed_job_of_a_repository_is_held_while_others_run);
 async fn the_next_failed_job_of_a_repository_is_held_while_others_run(source: Source) {
-    let fleet = Deployment::on(source, POOL, 1).await;
+    let mut fleet = Deployment::on(source, POOL, 1).await;
     fleet.tartfleet(&["hold", "--repo", "Acme/App", "--for", "10m"]).await.unwrap();
     let id = fleet.get("holds").await[0]["id"].as_str().unwrap().to_owned();
     assert!(fleet.tartfleet(&["shell", &id]).await.unwrap_err().contains("no job has failed"));
@@ -77,6 +79,13 @@ async fn the_next_failed_job_of_a_repository_is_held_while_others_run(source: So
     eventually("only the held VM is left", async || {
         let vms = fleet.nodes[0].mac.vms().unwrap();
         matches!(&*vms, [only] if only.name == vm.runner.as_str() && only.running)
+    })
+    .await;
+    eventually("the metric counts it", async || {
+        let metrics = metrics_of(&mut fleet.controller).await;
+        [r#"{state="held"} 1"#, r#"{state="waiting"} 0"#]
+            .iter()
+            .all(|it| metrics.contains(&format!("tartfleet_holds{it}")))
     })
     .await;
 
@@ -145,11 +154,11 @@ async fn pipes_carry_any_bytes_and_a_paused_reader_holds_up_no_job() {
         run_job(&fleet, "acme/app", Conclusion::Success).await;
     }
     assert!(!writing.is_finished());
-    let output = timeout(PATIENCE, cat.wait_with_output()).await.unwrap().unwrap();
+    let output = in_time(cat.wait_with_output()).await.unwrap();
     assert_eq!((output.status.code(), &*output.stderr), (Some(7), b"it's $HOME\n".as_slice()));
     assert!([&[first], &*output.stdout].concat() == bytes);
     drop(flood.stdout.take());
-    assert!(timeout(PATIENCE, flood.wait()).await.unwrap().unwrap().success());
+    assert!(in_time(flood.wait()).await.unwrap().success());
 }
 
 #[tokio::test]
@@ -172,7 +181,7 @@ async fn a_shell_is_for_operators_and_ends_with_their_credentials_or_the_hold() 
     let mut cat = shell(&fleet, &hold, &["sh", "-c", "echo; sleep 600"]).spawn().unwrap();
     cat.stdout.as_mut().unwrap().read_u8().await.unwrap();
     fleet.tartfleet(&["unhold", hold.id.as_str()]).await.unwrap();
-    let ended = timeout(PATIENCE, cat.wait_with_output()).await.unwrap().unwrap();
+    let ended = in_time(cat.wait_with_output()).await.unwrap();
     let said = String::from_utf8(ended.stderr).unwrap();
     assert!(!ended.status.success() && said.contains("has ended, and its VM is gone"), "{said}");
 

@@ -19,7 +19,7 @@ use tartfleet_sim::{
     Behaviour, JobSpec,
     sts::{Fault, Keys, Sts},
 };
-use tartfleet_tests::{ACCOUNT, Deployment, NODE_ROLE, eventually, program, run};
+use tartfleet_tests::{ACCOUNT, Deployment, NODE_ROLE, eventually, in_time, program, run};
 
 use crate::members::{client, member};
 
@@ -43,7 +43,7 @@ async fn record_host(fleet: &Deployment) {
     let scaler = member(fleet, Role::Scaler, "scaler").await;
     let mut mirror: Mirror = Mirror::list(&scaler).await.unwrap();
     while mirror.term().is_none() {
-        mirror.changed().await.unwrap();
+        in_time(mirror.changed()).await.unwrap();
     }
 
     let (id, at) = ("h-0123456789abcdef0".parse().unwrap(), tartfleet_service::now());

@@ -6,11 +6,11 @@ use futures::future::join_all;
 use tartfleet_model::{NodeStatus, Role};
 use tartfleet_proto::{Credentials, backoff, pb};
 use tartfleet_sim::JobSpec;
-use tartfleet_tests::{Deployment, PATIENCE, eventually, sign};
+use tartfleet_tests::{Deployment, eventually, in_time, sign};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    time::{sleep, timeout},
+    time::sleep,
 };
 use tonic::Code;
 
@@ -100,7 +100,7 @@ async fn a_watcher_that_does_not_read_is_cut_off_and_stalls_nothing() {
     assert_work_goes_on(&fleet).await;
     eventually("it is told to list again", async || {
         for _ in 0..100 {
-            if let Err(status) = timeout(PATIENCE, events.message()).await.unwrap() {
+            if let Err(status) = in_time(events.message()).await {
                 return status.code() == Code::Aborted;
             }
         }
@@ -134,7 +134,7 @@ async fn connections_that_stall_are_closed_and_large_messages_refused() {
     let stall = async |(address, start): (&str, &[u8])| {
         let mut stream = TcpStream::connect(address).await.unwrap();
         stream.write_all(start).await.unwrap();
-        timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.unwrap().ok();
+        in_time(stream.read_to_end(&mut Vec::new())).await.ok();
     };
     let starts: [(&str, &[u8]); 3] =
         [(&fleet.address, b""), (&fleet.address, b"\x16\x03"), (webhook, b"POST /webh")];

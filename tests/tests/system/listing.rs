@@ -5,11 +5,10 @@ use std::process::Stdio;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tartfleet_sim::JobSpec;
-use tartfleet_tests::{Deployment, PATIENCE, Source, eventually, program, run};
+use tartfleet_tests::{Deployment, Source, eventually, in_time, program, run};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
-    time::timeout,
 };
 
 fn tartfleet(fleet: &Deployment, line: &str) -> Command {
@@ -88,7 +87,7 @@ async fn a_watch_prints_only_changes_and_outlasts_the_controller() {
         tartfleet(&fleet, "get pools --watch -o json").stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
     let mut next = async || {
-        let line = timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap();
+        let line = in_time(lines.next_line()).await.unwrap().unwrap();
         serde_json::from_str::<Value>(&line).unwrap()
     };
     assert_eq!(next().await["change"], "added");
@@ -106,7 +105,7 @@ async fn a_watch_prints_only_changes_and_outlasts_the_controller() {
     assert_eq!(next().await, json!({"change": "removed", "id": "macos"}));
 
     drop(lines);
-    assert!(timeout(PATIENCE, watch.wait()).await.unwrap().unwrap().success());
+    assert!(in_time(watch.wait()).await.unwrap().success());
 }
 
 #[tokio::test]

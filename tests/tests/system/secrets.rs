@@ -3,14 +3,13 @@
 use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use tartfleet_model::Role;
-use tartfleet_service::Daemon;
 use tartfleet_sim::{
     Behaviour, GitHub, JobSpec, Launcher, Mac,
     aws::{self, Aws, GroupSpec},
     github::{App, AppKey, JobState, Settings, TOKEN, TokenKind},
 };
 use tartfleet_tests::{
-    AWS_SECRET_KEY, Deployment, PATIENCE, SECRET, Source, eventually, http_client, program, run,
+    AWS_SECRET_KEY, Deployment, PATIENCE, SECRET, Source, eventually, metrics_of, program, run,
 };
 use tokio::process::Command;
 
@@ -62,11 +61,6 @@ fn assert_has_none(secrets: &Secrets, place: &str, text: &str, decoy: &str) {
     assert!(text.contains(decoy), "{decoy} is not in {place}");
     let found = secrets.iter().filter(|(_, secret)| text.contains(secret));
     assert_eq!(Vec::from_iter(found.map(|(what, _)| what.as_str())), [""; 0], "in {place}");
-}
-
-async fn metrics_of(service: &mut Daemon) -> String {
-    let url = format!("http://{}/metrics", service.address("http").await.unwrap());
-    http_client().get(url).send().await.unwrap().text().await.unwrap()
 }
 
 #[tokio::test]

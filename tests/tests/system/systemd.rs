@@ -2,8 +2,8 @@
 
 use nix::sys::signal::Signal;
 use tartfleet_service::Daemon;
-use tartfleet_tests::{Deployment, PATIENCE, http_client, program};
-use tokio::{net::UnixDatagram, time::timeout};
+use tartfleet_tests::{Deployment, http_client, in_time, program};
+use tokio::net::UnixDatagram;
 
 /// Starts a service on the deployment's data folder, and waits until it tells systemd so.
 async fn start(it: &Deployment, service: &str, flags: &[&str]) -> Daemon {
@@ -15,7 +15,7 @@ async fn start(it: &Deployment, service: &str, flags: &[&str]) -> Daemon {
     let daemon = Daemon::spawn(&mut command, it.path(&format!("{service}.log"))).unwrap();
 
     let mut message = [0; 64];
-    let length = timeout(PATIENCE, systemd.recv(&mut message)).await.unwrap().unwrap();
+    let length = in_time(systemd.recv(&mut message)).await.unwrap();
     assert_eq!(&message[..length], b"READY=1\n", "{service}");
     daemon
 }

@@ -1,7 +1,7 @@
 //! What `POST /webhook` makes of good and bad deliveries.
 
 use serde_json::json;
-use tartfleet_tests::{Deployment, Queue, SECRET, eventually, sign};
+use tartfleet_tests::{Deployment, Queue, SECRET, eventually, in_time, sign};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -74,7 +74,7 @@ async fn a_delivery_over_the_limit_is_refused_before_it_is_sent() {
     let head = format!("POST /webhook HTTP/1.1\r\nHost: {host}\r\nContent-Length: 1048577\r\n\r\n");
     socket.write_all(head.as_bytes()).await.unwrap();
     let mut status = [0; 12];
-    socket.read_exact(&mut status).await.unwrap();
+    in_time(socket.read_exact(&mut status)).await.unwrap();
     assert_eq!(&status, b"HTTP/1.1 413");
 
     let mut largest = event(1, "queued", "acme/app", &["macos"]).into_bytes();
