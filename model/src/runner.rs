@@ -227,6 +227,8 @@ pub struct Timeline {
     /// When it was ordered to stop.
     pub stopped: Option<Time>,
     pub ended: Option<Time>,
+    /// When a hold got its VM, which no other hold then can.
+    pub held: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

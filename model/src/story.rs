@@ -50,6 +50,7 @@ pub fn timeline(it: &Explanation) -> Vec<Step> {
         (ours.job_started.or(job.started_at), "job started".into()),
         (ended, format!("job ended: {}", or_dash(job.conclusion.as_ref()))),
         (ours.ended, format!("runner gone, as {}", or_dash(outcome))),
+        (ours.held, "VM held".into()),
     ];
     // News of a step can overtake that of the one before, which must have come first.
     let mut latest = Time::default();

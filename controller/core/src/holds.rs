@@ -132,8 +132,9 @@ impl Cluster {
         for VmReport { name, .. } in reported.iter().filter(|vm| vm.held) {
             let earlier = self.presence.get(node).and_then(|it| it.status.as_ref());
             let is_news = earlier.is_none_or(|it| !is_held(&it.vms, name));
-            let is_its = self.runner(name).is_some_and(|it| it.node.as_ref() == Some(node));
-            if is_news && is_its && self.hold_on(name).is_none() {
+            let is_free =
+                |it: &Runner| it.node.as_ref() == Some(node) && it.timeline.held.is_none();
+            if is_news && self.runner(name).is_some_and(is_free) {
                 self.offered.insert(name.clone(), now);
                 self.plan_holds(now);
             }
@@ -192,6 +193,10 @@ impl Cluster {
         self.note(EventKind::Held, &hold.id, &detail, now);
         let vm = Some(HeldVm { runner: runner.name.clone(), node, job: runner.job.clone() });
         self.holds.put(hold.id.clone(), Hold { vm, expires: now + hold.length, ..hold });
+        if let Some(mut past) = self.history.take_runner(&runner.name) {
+            past.timeline.held = Some(now);
+            self.history.push_runner(past);
+        }
         self.touch_working_nodes();
     }
 

@@ -167,7 +167,7 @@ messages! {
     Tally { jobs_started, failed_starts, jobs_passed, jobs_failed }
     Timeline {
         wanted, scheduled, warm, taken, claimed, running, listening, job_started, job_ended,
-        withdrawn, stopped, ended
+        withdrawn, stopped, ended, held
     }
     VmReport {
         name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, held,

@@ -199,6 +199,10 @@ fn the_narrowest_hold_gets_a_vm_and_no_other_gets_it_afterwards() {
     world.cluster.unhold(&narrow, "ada ended it", world.now);
     world.reconnect("mac-1");
     assert_eq!((world.hold_order(&runner), world.stored("holds/")), (None, 1));
+    // The node has yet to let the VM go, which is news to a new leader.
+    world.fail_over(10);
+    world.reconnect("mac-1");
+    assert!(world.cluster.holds().all(|hold| hold.vm.is_none()));
 
     world.cluster.apply(fleet("{name: other, image: xcode}"), world.now);
     world.settle();
