@@ -34,6 +34,7 @@ pub async fn run(shared: &Shared, leader: &Leader, github: &GitHub) {
         github,
         client,
         round: 0,
+        registrations_due: 0,
         quiet: VecDeque::new(),
         listed: BTreeMap::new(),
     };
@@ -84,6 +85,9 @@ struct Sweeper<'a> {
     github: &'a GitHub,
     client: Arc<Client>,
     round: u64,
+    /// The round that next lists registrations. It stays due until that works, so that `status`
+    /// does not take a round that left them out for a recovery.
+    registrations_due: u64,
     /// The repositories that have yet to get their turn.
     quiet: VecDeque<String>,
     /// By repository and id, each active run as it was when its jobs were listed, and the round.
@@ -154,9 +158,12 @@ impl Sweeper<'_> {
         result
     }
 
-    async fn registrations(&self) -> Result<(), Error> {
+    async fn registrations(&mut self) -> Result<(), Error> {
+        if self.round < self.registrations_due {
+            return Ok(());
+        }
         for demand in [Demand::ScaleSet, Demand::Webhook] {
-            if self.round.is_multiple_of(LIST_REGISTRATIONS) && self.has_pools(demand) {
+            if self.has_pools(demand) {
                 let listed = self.client.registrations(demand).await?.into_iter();
                 let offline = listed.filter(|it| !it.shows_life());
                 let offline = offline.filter_map(|it| Some((it.name.parse().ok()?, it.id)));
@@ -165,6 +172,7 @@ impl Sweeper<'_> {
                 });
             }
         }
+        self.registrations_due = self.round + LIST_REGISTRATIONS;
         Ok(())
     }
 

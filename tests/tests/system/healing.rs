@@ -150,6 +150,14 @@ async fn only_our_dead_registrations_are_swept_and_only_on_a_whole_listing() {
     (0..120).for_each(|number| drop(register(&format!("tf-00000000-{number:012}"))));
     register(&dead);
     fleet.status_says("502").await;
+    let listings_of_runs = || fleet.github.records().calls_to(Endpoint::ListRuns).count();
+    let before = listings_of_runs();
+    eventually("more rounds have passed", async || {
+        let screen = fleet.tartfleet(&["status"]).await.unwrap();
+        assert!(screen.contains("502") || screen.contains("keep failing"), "{screen}");
+        listings_of_runs() > before + 6
+    })
+    .await;
 
     let foreign = RestFault::new(Effect::ForeignLink).on(Endpoint::ListRunners);
     fleet.github.change_faults(|faults| faults.rest = vec![foreign]);
