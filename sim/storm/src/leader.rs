@@ -8,7 +8,7 @@ use std::{
 };
 
 use tartfleet_capacity::Surveys;
-use tartfleet_core::{Change, Cluster, Errand, JobAnswer, JobCheck, Settings, Withdrawal};
+use tartfleet_core::{Change, Cluster, Errand, JobAnswer, JobCheck, Record, Settings, Withdrawal};
 use tartfleet_model::{
     Assignment, ClusterId, Demand, Estate, Health, Job, JobState, Node, NodeName, RegistrationId,
     RunnerName, ScaleSetId, SessionId, Time, promises,
@@ -70,7 +70,11 @@ impl Leader {
         let early = if env.sabotage == Some(Sabotage::LeaderGrace) { 60 } else { 0 };
         let (id, seed, since) =
             (ClusterId::new([1; 4]), env.rng.u64(..), env.skewed(skew - early * 1000));
-        let cluster = Cluster::load(id, "ca", Settings::default(), store.records()?, seed, since);
+        let mut records = store.records()?;
+        if env.sabotage == Some(Sabotage::StoredHolds) {
+            records.retain(|record| !matches!(record, Record::Hold(_)));
+        }
+        let cluster = Cluster::load(id, "ca", Settings::default(), records, seed, since);
         let mut cluster = cluster.map_err(|error| error.to_string())?;
         let nodes = cluster.nodes().map(|node| (node.name.clone(), node)).collect();
         let errands = (0..early)

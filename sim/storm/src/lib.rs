@@ -37,8 +37,8 @@ pub enum Sabotage {
     RetireGrace,
     /// A new leader counts a node's silence from before it led.
     LeaderGrace,
-    /// A node leaves a held VM out of its reports.
-    HeldRoom,
+    /// A new leader starts without the holds.
+    StoredHolds,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -140,9 +140,7 @@ impl Mac {
         if !self.status.capacity.covers(staying.map(|vm| vm.spec.resources()).sum()) {
             return Err("a Mac was given more VMs than it has room for".into());
         }
-        let hides_held = env.sabotage == Some(Sabotage::HeldRoom);
-        let reports =
-            || self.vms.values().map(|vm| &vm.report).filter(|vm| !(hides_held && vm.held));
+        let reports = || self.vms.values().map(|vm| &vm.report);
         if let Some(link) = &mut self.link
             && (env.now >= self.beat || !reports().eq(&self.status.vms))
         {

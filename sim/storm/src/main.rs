@@ -15,7 +15,7 @@ struct Cli {
     /// Run this one seed, and print all that happens
     #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
-    /// Take out a safeguard: fence, withdrawal, retire-grace, leader-grace or held-room
+    /// Take out a safeguard: fence, withdrawal, retire-grace, leader-grace or stored-holds
     #[arg(long, value_name = "SAFEGUARD")]
     without: Option<Sabotage>,
 }

@@ -23,8 +23,8 @@ fn each_safeguard_is_missed_when_it_is_taken_out() {
         (Sabotage::Fence, "is left"),
         (Sabotage::Withdrawal, "was stopped under its job"),
         (Sabotage::RetireGrace, "was stopped under its job"),
-        (Sabotage::HeldRoom, "more VMs than it has room for"),
         (Sabotage::LeaderGrace, "no time to report"),
+        (Sabotage::StoredHolds, "was let go under its hold"),
     ] {
         let mut failures = (0..1000).filter_map(|seed| run(seed, Some(sabotage), None).err());
         assert!(failures.any(|failure| failure.what.contains(harm)), "{sabotage:?}");
