@@ -208,7 +208,9 @@ impl Cluster {
         let refusals = nodes.iter().map(|node| self.lasting_refusal(node, spec).ok_or(node));
         let refusals = match refusals.collect() {
             Ok(refusals) => refusals,
-            Err(roomy) => {
+            Err(first) => {
+                let free = nodes.iter().find(|node| node.refusal(spec).is_none());
+                let roomy = free.unwrap_or(first);
                 let is_rival = |it: &Runner| {
                     it.spec != *spec && self.lasting_refusal(roomy, &it.spec).is_none()
                 };
@@ -217,7 +219,7 @@ impl Cluster {
                 return vec![match (self.has_scheduler, contested) {
                     (false, _) => Blocker::NoScheduler,
                     (true, true) => Blocker::Behind(roomy.name.clone()),
-                    (true, false) if roomy.refusal(spec).is_none() => Blocker::Unplaced,
+                    (true, false) if free.is_some() => Blocker::Unplaced,
                     (true, false) => Blocker::Warm(roomy.name.clone()),
                 }];
             }
@@ -235,7 +237,7 @@ impl Cluster {
         let full = || nodes.iter().filter(|node| node.refusal(spec) == Some(Refusal::Full));
         let held = full().find_map(|node| self.held_on(&node.name).next()).map(|(hold, vm)| {
             let is_all_room =
-                !can_grow && !full().any(|it| self.runners_on(&it.name).any(Runner::is_for_a_job));
+                !can_grow && full().all(|it| self.runners_on(&it.name).all(Runner::is_warm));
             Blocker::Held { hold: hold.id.clone(), node: vm.node.clone(), is_all_room }
         });
         let nodes = match nodes {
@@ -251,10 +253,10 @@ impl Cluster {
             .collect()
     }
 
-    /// As [`Node::refusal`], but VMs that are not for jobs make no node full, as they give way.
+    /// As [`Node::refusal`], but warm VMs make no node full, as they give way to any job.
     fn lasting_refusal(&self, node: &Node, spec: &RunnerSpec) -> Option<Refusal> {
         let would_fit = || {
-            let warm = self.runners_on(&node.name).filter(|it| !it.is_for_a_job());
+            let warm = self.runners_on(&node.name).filter(|it| it.is_warm());
             (node.free() + warm.map(|it| it.spec.resources()).sum()).covers(spec.resources())
         };
         node.refusal(spec).filter(|it| *it != Refusal::Full || !would_fit())

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use tartfleet_core::Source;
-use tartfleet_model::{Admission, Explanation, JobId, JobState, Phase, Reason, Verdict};
+use tartfleet_model::{Admission, Explanation, JobEvent, JobId, JobState, Phase, Reason, Verdict};
 
 use crate::{
     warmth::pools,
     world::{World, fleet, job, pool},
 };
 
-fn why(world: &World, id: u64) -> Explanation {
+pub fn why(world: &World, id: u64) -> Explanation {
     world.cluster.explain(world.cluster.find_job(&JobId::new(id)).unwrap().clone(), world.now)
 }
 
@@ -40,6 +40,23 @@ fn warm_vms_make_no_node_full() {
     assert_eq!(why(&world, 1).blockers[0].what, "a warm VM on mac-1 has yet to give way");
     world.cluster.set_has_scheduler(false);
     assert_eq!(why(&world, 1).blockers[0].what, "no scheduler is running");
+
+    // A VM that does not stop is no room to count on.
+    world.cluster.set_has_scheduler(true);
+    world.wait(20);
+    assert_eq!(why(&world, 1).blockers[0].what, "1 node: 1 full");
+}
+
+#[test]
+fn free_room_is_named_before_a_warm_vm() {
+    let mut world = World::new(pools(&[("macos", "warm: 0"), ("other", "warm: 2")]), 1);
+    world.join("mac-2");
+    let job = job(1, JobState::Queued, &["macos"], None);
+    let event = JobEvent { job, origin: "https://github.com".into(), enterprise: None };
+    world.cluster.job_event(event, world.now);
+    world.cluster.top_up(world.now);
+    assert_eq!(world.node("mac-1").free().slots, 0);
+    assert!(why(&world, 1).blockers[0].what.starts_with("a node has room"));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tartfleet_core::{HoldError, Record, restore};
 use tartfleet_model::*;
 
-use crate::{warmth::pools, world::*};
+use crate::{explanations::why, warmth::pools, world::*};
 
 const HOUR: Duration = Duration::from_hours(1);
 
@@ -76,13 +76,13 @@ fn a_held_vm_keeps_its_slot_and_is_no_runner() {
     world.fail_job(&failed);
     world.event(1, JobState::Completed, Some(&failed));
     assert_eq!((world.live(), world.node("mac-1").used.slots), (0, 1));
+    assert_eq!(story::timeline(&why(&world, 1)).pop().unwrap().what, "VM held");
 
     let next = world.run_job(2);
     world.queue([3]);
     assert_ne!(next, failed);
     assert_eq!(world.in_phase(Phase::Pending).len(), 1);
-    let waiting = world.cluster.find_job(&JobId::new(3)).unwrap().clone();
-    let blockers = world.cluster.explain(waiting, world.now).blockers;
+    let blockers = why(&world, 3).blockers;
     assert!(blockers.iter().any(|it| it.what.contains(hold.id.as_str())), "{blockers:?}");
 
     assert!(world.problems().is_empty(), "the other slot comes free in time");
