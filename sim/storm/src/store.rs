@@ -1,12 +1,12 @@
 //! A store that takes one term's writes, and is sometimes away.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash},
 };
 
 use tartfleet_core::{Change, Key, Record};
-use tartfleet_model::{HoldId, RunnerName, Time};
+use tartfleet_model::{Hold, HoldId, RunnerName, Time};
 
 use crate::{Broken, Sabotage, env::Env};
 
@@ -16,8 +16,8 @@ pub struct Store {
     pub term: u64,
     pub away_until: Time,
     pub digest: DefaultHasher,
-    /// Every VM that a hold has had, and the hold.
-    pub held: BTreeMap<RunnerName, HoldId>,
+    /// Every VM that a hold has had, and which holds.
+    pub held: BTreeMap<RunnerName, BTreeSet<HoldId>>,
 }
 
 impl Store {
@@ -32,9 +32,8 @@ impl Store {
                     let bytes = record.encode();
                     env.say(format_args!("term {term} stores {}", String::from_utf8_lossy(&bytes)));
                     bytes.hash(&mut self.digest);
-                    if let Record::Hold(hold) = record {
-                        self.held
-                            .extend(hold.vm.iter().map(|vm| (vm.runner.clone(), hold.id.clone())));
+                    if let Record::Hold(Hold { id, vm: Some(vm), .. }) = record {
+                        self.held.entry(vm.runner.clone()).or_default().insert(id.clone());
                     }
                     self.rows.insert(record.key().to_string(), bytes);
                 }
@@ -49,8 +48,8 @@ impl Store {
 
     /// Whether a hold has this runner's VM now.
     pub fn is_held(&self, runner: &RunnerName) -> bool {
-        let key = self.held.get(runner).map(|hold| Key::Hold(hold.clone()));
-        key.is_some_and(|key| self.rows.contains_key(&key.to_string()))
+        let mut holds = self.held.get(runner).into_iter().flatten();
+        holds.any(|hold| self.rows.contains_key(&Key::Hold(hold.clone()).to_string()))
     }
 
     pub fn records(&self) -> Result<Vec<Record>, Broken> {

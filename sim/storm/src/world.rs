@@ -147,7 +147,8 @@ impl World {
         }
         leaders.retain(|leader| !leader.is_deposed);
         self.leaders = leaders;
-        Ok(())
+        let shared = self.store.held.iter().find(|(_, holds)| holds.len() > 1);
+        shared.map_or(Ok(()), |(vm, _)| Err(format!("{vm} was given to two holds")))
     }
 
     fn step_aws(&mut self) -> Result<(), Broken> {
