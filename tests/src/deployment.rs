@@ -229,7 +229,7 @@ impl Deployment {
     }
 
     pub async fn until_nodes_have_images(&self) {
-        eventually("every node holds its images", async || {
+        eventually("every node has its images", async || {
             let nodes = self.admin.nodes().await.unwrap();
             nodes.iter().all(|view| !view.node.images.is_empty())
         })

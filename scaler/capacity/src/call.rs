@@ -25,7 +25,7 @@ pub enum Call {
     Terminate(InstanceId),
     /// Make the terminate hook go on waiting for an instance.
     PutOff(InstanceId),
-    /// Let the terminate hook go. One that no longer holds it is done.
+    /// Let the terminate hook go. One that no longer waits for it is done.
     LetGo(InstanceId),
     Ungroup(HostId),
     Release(HostId),
