@@ -86,6 +86,26 @@ program_from_conda_forge() {
     ln -sf "$tools/$1/bin/$1" "$tools/bin/$1"
 }
 
+need_nextest() {
+    have cargo-nextest && return
+    if have micromamba; then
+        program_from_conda_forge cargo-nextest 0.9.132
+    elif have brew; then
+        brew install cargo-nextest
+    else
+        echo "Building cargo-nextest" >&2
+        cargo install --quiet --locked --debug --root "$tools" cargo-nextest@0.9.132
+    fi
+}
+
+# The guest scripts are tested under each of these.
+need_shells() {
+    local shell
+    for shell in dash zsh; do
+        have "$shell" || install_package "$shell" "$shell"
+    done
+}
+
 need_moto() { from_pypi moto 'moto[server]==5.2.7' moto_server; }
 
 need_cfn_lint() { from_pypi cfn-lint cfn-lint==1.64.0 cfn-lint; }

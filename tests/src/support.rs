@@ -23,8 +23,11 @@ pub const AWS_SECRET_KEY: &str = "dummy-aws-secret-key";
 /// A port that a restarted server can have again. It is below those that the system hands out.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
+    // Tests that run together are separate processes, and each gets a range of its own.
+    let slot = std::env::var("NEXTEST_TEST_GLOBAL_SLOT").ok().and_then(|slot| slot.parse().ok());
+    let range = slot.unwrap_or_else(std::process::id) % 40 * 500;
     loop {
-        let offset = std::process::id() % 40 * 500 + TAKEN.fetch_add(1, Ordering::Relaxed);
+        let offset = range + TAKEN.fetch_add(1, Ordering::Relaxed);
         let port = 10_000 + (offset % 20_000) as u16;
         if TcpListener::bind(("127.0.0.1", port)).is_ok() {
             return port;
