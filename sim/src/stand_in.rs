@@ -23,9 +23,6 @@ pub enum StandIn {
         #[arg(last = true)]
         argv: Vec<String>,
     },
-    /// Act as the `df` of a simulated Mac
-    #[command(hide = true)]
-    Df { mac: PathBuf },
     /// Act as one of a simulated Mac's host tools, which is named first
     #[command(hide = true)]
     Tool {
@@ -50,7 +47,6 @@ impl StandIn {
             Self::Runner(args) => return args.run(),
             Self::Github(args) => args.run(),
             Self::Mac(args) => args.run(),
-            Self::Df { mac } => tart::df(mac),
             Self::Reap { mac, boot, vm } => tart::reap(mac, boot, vm),
         };
         match outcome {

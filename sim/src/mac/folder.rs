@@ -17,28 +17,28 @@ pub struct Folder(pub PathBuf);
 
 impl Folder {
     pub fn create(dir: &Path, launcher: &Launcher) -> Result<Self> {
-        fs::create_dir_all(dir.join("bin"))?;
+        fs::create_dir_all(dir)?;
         let folder = Self(dir.canonicalize()?);
         fs::create_dir_all(folder.boots())?;
         fs::create_dir_all(folder.stores())?;
         File::options().append(true).create(true).open(folder.record())?;
+        File::create(folder.awake())?;
 
         let launch = format!("#!/bin/sh\nexec {}", launcher.shell_words()?);
         write_script(&folder.launcher(), &format!("{launch} \"$@\"\n"))?;
-        write_script(&folder.tart(), &format!("{launch} tart {} -- \"$@\"\n", quote(&folder.0)))?;
-        write_script(&folder.0.join("bin/df"), &format!("{launch} df {}\n", quote(&folder.0)))?;
         let tool = format!("{launch} tool {} -- \"$0\" \"$@\"\n", quote(&folder.0));
         write_script(&folder.tool(), &tool)?;
-        tools::link(&folder, &folder.bin())?;
+        let tart = tools::link(&folder, &folder.system_path("/"))?;
+        write_script(&tart, &format!("{launch} tart {} -- \"$@\"\n", quote(&folder.0)))?;
         for path in ["/Library/LaunchDaemons", "/var/run"] {
             fs::create_dir_all(folder.system_path(path))?;
         }
         Ok(folder)
     }
 
-    /// Holds `tart` and the host tools.
+    /// Holds the host tools.
     pub fn bin(&self) -> PathBuf {
-        self.0.join("bin")
+        self.system_path(tools::SYSTEM_FOLDER)
     }
 
     /// A script that acts as the host tool by whose name it is called.
@@ -52,7 +52,7 @@ impl Folder {
     }
 
     pub fn tart(&self) -> PathBuf {
-        self.0.join("bin/tart")
+        self.system_path(tools::HOMEBREW_FOLDER).join("tart")
     }
 
     /// A script that starts the stand-in named by its first argument.
@@ -73,6 +73,11 @@ impl Folder {
     /// Holds the programs that all guests share.
     pub fn guest(&self) -> PathBuf {
         self.0.join("guest")
+    }
+
+    /// Each `caffeinate` holds a shared lock on this file.
+    pub fn awake(&self) -> PathBuf {
+        self.0.join("awake")
     }
 
     pub fn record(&self) -> PathBuf {

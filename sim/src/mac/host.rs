@@ -19,6 +19,9 @@ pub struct Host {
     pub keychain: Keychain,
     /// Idle minutes until it sleeps, or 0 for never.
     pub sleep_minutes: u32,
+    /// How long ago it was last started.
+    pub uptime_days: u16,
+    pub memory_pressure: MemoryPressure,
     /// What `defaults` keeps, by domain.
     pub preferences: BTreeMap<String, Dictionary>,
     pub ec2: bool,
@@ -46,6 +49,15 @@ pub enum Keychain {
     Missing,
 }
 
+/// The numbers are the kernel's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MemoryPressure {
+    Normal = 1,
+    Warning = 2,
+    Critical = 4,
+}
+
 impl Host {
     /// As it comes out of the box: it sleeps, and its DHCP leases last a day.
     pub fn unprepared() -> Self {
@@ -55,6 +67,7 @@ impl Host {
     /// Forgets all that does not outlast a restart.
     pub(crate) fn reboot(&mut self) {
         self.reboots = self.reboots.wrapping_add(1);
+        self.uptime_days = 0;
         self.jobs.clear();
         self.pf_anchors.clear();
         self.pf_tokens.clear();
@@ -71,6 +84,8 @@ impl Default for Host {
             uid: 501,
             keychain: Keychain::Unlocked,
             sleep_minutes: 0,
+            uptime_days: 0,
+            memory_pressure: MemoryPressure::Normal,
             preferences: [(SHARING.into(), sharing)].into(),
             ec2: false,
             softnet: true,

@@ -20,7 +20,7 @@ use nix::sys::signal::{Signal, kill};
 
 pub use self::behaviour::{Behaviour, Delays, Fault, FaultKind, Image, TART_2_35, TART_2_41};
 use self::folder::Folder;
-pub use self::host::{Host, Keychain};
+pub use self::host::{Host, Keychain, MemoryPressure};
 pub use self::record::{Entry, Event, Record, StopCause};
 use self::reference::Reference;
 pub use self::standalone::Args;
@@ -73,9 +73,15 @@ impl Mac {
         self.folder.tart()
     }
 
-    /// Puts the host tools in `dir` too, for a `tart` there that wraps this Mac's.
-    pub fn link_tools(&self, dir: &Path) -> Result<()> {
-        Ok(tools::link(&self.folder, dir)?)
+    /// Lays the host tools out below `root` too, and returns the path at which to put a `tart`
+    /// that wraps this Mac's.
+    pub fn link_tools(&self, root: &Path) -> Result<PathBuf> {
+        Ok(tools::link(&self.folder, root)?)
+    }
+
+    /// Whether a `caffeinate` is keeping the Mac from sleeping.
+    pub fn is_kept_awake(&self) -> Result<bool> {
+        Ok(std::fs::File::open(self.folder.awake())?.try_lock().is_err())
     }
 
     /// Where the host tools keep what the Mac has at `path`.

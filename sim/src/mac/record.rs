@@ -15,6 +15,10 @@ pub enum Event {
     Called {
         argv: Vec<String>,
     },
+    /// `taskpolicy -b` started this command, at background priority.
+    InBackground {
+        argv: Vec<String>,
+    },
     /// An image was downloaded in full.
     Pulled {
         image: String,

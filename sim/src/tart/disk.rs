@@ -1,7 +1,5 @@
 //! The use of a simulated Mac's disk, and the `df` that shows it.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 
 use crate::console::say;
@@ -27,10 +25,9 @@ pub fn free_gb(mac: &Folder) -> Result<u32> {
 }
 
 /// Prints what `df -Pk` would, whatever it is asked about.
-pub fn df(mac: PathBuf) -> Result<()> {
-    let mac = Folder(mac);
+pub fn df(mac: &Folder) -> Result<()> {
     let blocks = |gb| (u64::from(gb) * 1_000_000_000).div_ceil(1024);
-    let (total, free) = (blocks(mac.behaviour()?.disk_gb), blocks(free_gb(&mac)?));
+    let (total, free) = (blocks(mac.behaviour()?.disk_gb), blocks(free_gb(mac)?));
     let used = total.saturating_sub(free);
     say!("Filesystem 1024-blocks Used Available Capacity Mounted on");
     say!("/dev/disk3s5 {total} {used} {free} {}% /System/Volumes/Data", used * 100 / total.max(1));

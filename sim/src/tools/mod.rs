@@ -1,10 +1,11 @@
-//! The host tools of a simulated Mac, which lie beside its `tart`.
+//! The host tools of a simulated Mac.
 //!
 //! They change only the Mac's [`Host`] and the files under its folder, and each refuses arguments
 //! that it does not know.
 
 mod files;
 mod launchd;
+mod power;
 mod processes;
 mod settings;
 
@@ -21,10 +22,12 @@ use crate::mac::folder::Folder;
 use crate::mac::{Host, Keychain};
 
 /// Every tool that has a stand-in.
-pub const TOOLS: [&str; 16] = [
+pub const TOOLS: &[&str] = &[
+    "caffeinate",
     "cat",
     "chmod",
     "defaults",
+    "df",
     "id",
     "launchctl",
     "lsof",
@@ -37,17 +40,28 @@ pub const TOOLS: [&str; 16] = [
     "sudo",
     "sw_vers",
     "sysctl",
+    "taskpolicy",
     "tee",
 ];
+/// Where the tools are, below the Mac's root.
+pub(crate) const SYSTEM_FOLDER: &str = "usr/bin";
+/// Where Tart and Softnet are, below the Mac's root.
+pub(crate) const HOMEBREW_FOLDER: &str = "opt/homebrew/bin";
 /// Set for the programs of a launch daemon, which run as the Mac's root.
 const AS_ROOT: &str = "SIMULATED_ROOT";
 
-/// Puts the tools in `dir`, each a link to the script that starts them all.
-pub(crate) fn link(mac: &Folder, dir: &Path) -> io::Result<()> {
-    TOOLS.iter().try_for_each(|name| match symlink(mac.tool(), dir.join(name)) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        linked => linked,
-    })
+/// Puts the tools below `root`, each a link to the script that starts them all. Returns the path
+/// at which `tart` belongs.
+pub(crate) fn link(mac: &Folder, root: &Path) -> io::Result<PathBuf> {
+    for &name in TOOLS {
+        let folder = root.join(if name == "softnet" { HOMEBREW_FOLDER } else { SYSTEM_FOLDER });
+        std::fs::create_dir_all(&folder)?;
+        match symlink(mac.tool(), folder.join(name)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            linked => linked?,
+        }
+    }
+    Ok(root.join(HOMEBREW_FOLDER).join("tart"))
 }
 
 pub fn main(mac: PathBuf, argv: &[String]) -> ExitCode {
@@ -79,6 +93,9 @@ impl Call {
         let name = program.rsplit('/').next().unwrap_or(program);
         ensure!(!self.host.broken_tools.contains(name), "{name}: Input/output error");
         match (name, args) {
+            ("sudo", ["-k", "-n", "-l", program]) if program.ends_with("/softnet") => {
+                self.run(&[program, "--help"])?
+            }
             // It runs nothing but these stand-ins.
             ("sudo", ["-n", command @ ..] | command) => {
                 Self { as_root: true, ..self }.run(command)?
@@ -89,6 +106,13 @@ impl Call {
                 say!("{:08X}-5D1C-4B7E-9A30-6F2E8C41D7B5", self.host.reboots);
             }
             ("sysctl", ["-n", "machdep.cpu.brand_string"]) => say!("{}", self.host.processor),
+            ("sysctl", ["-n", "kern.boottime"]) => self.show_boot_time(),
+            ("sysctl", ["-n", "kern.memorystatus_vm_pressure_level"]) => {
+                say!("{}", self.host.memory_pressure as u8);
+            }
+            ("df", ["-Pk", _]) => crate::tart::df(&self.mac)?,
+            ("caffeinate", ["-i", "-w", pid]) => self.caffeinate(pid.parse()?)?,
+            ("taskpolicy", ["-b", program, args @ ..]) => self.taskpolicy(program, args)?,
             ("security", ["show-keychain-info", "login.keychain"]) => self.show_keychain()?,
             ("softnet", ["--help"]) => ensure!(self.host.softnet, "sudo: a password is required"),
             ("cat" | "chmod" | "rm" | "tee", _) => self.file_tool(name, args)?,

@@ -79,11 +79,12 @@ pub async fn examine(tools: &Tools, tart: &Tart) -> Exam {
     Exam { macos, processor, is_ec2, has_softnet, checks }
 }
 
-/// Softnet must be setuid root, or be allowed by `sudo` with no password.
+/// Softnet must be setuid root, or be allowed by `sudo` with no password. `sudo -l` only asks
+/// whether it is allowed, so a program in Homebrew's folder is not run as root to find out.
 async fn softnet_may_run(tools: &Tools, tart: &Tart) -> bool {
     let Some(softnet) = tart.helper("softnet") else { return false };
     softnet.metadata().is_ok_and(|file| file.uid() == 0 && file.mode() & 0o4000 != 0)
-        || tools.ask(Tool::Sudo, &["-n", &softnet.to_string_lossy(), "--help"]).await.is_ok()
+        || tools.ask(Tool::Sudo, &["-k", "-n", "-l", &softnet.to_string_lossy()]).await.is_ok()
 }
 
 enum Block {

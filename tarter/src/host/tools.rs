@@ -2,27 +2,30 @@
 //! included, goes through here.
 
 use std::{
-    collections::BTreeMap,
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
 
-use strum::IntoEnumIterator;
 use tartfleet_model::{printable, time::brief};
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 use crate::tart::Tart;
 
-const SYSTEM_FOLDERS: [&str; 4] = ["/usr/bin", "/bin", "/usr/sbin", "/sbin"];
+/// Where macOS keeps its own programs, below the root. Only Apple can write to these folders.
+const SYSTEM_FOLDERS: [&str; 4] = ["usr/bin", "bin", "usr/sbin", "sbin"];
+/// Where Homebrew keeps programs, below the root. The user can write to it.
+const HOMEBREW_FOLDER: &str = "opt/homebrew/bin";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
 pub enum Tool {
+    Caffeinate,
     Cat,
     Chmod,
     Defaults,
+    Df,
     Id,
     Launchctl,
     Lsof,
@@ -34,6 +37,7 @@ pub enum Tool {
     Sudo,
     SwVers,
     Sysctl,
+    Taskpolicy,
     Tee,
 }
 
@@ -55,18 +59,29 @@ pub enum As {
     Root,
 }
 
-pub struct Tools(BTreeMap<Tool, PathBuf>);
+#[derive(Clone)]
+pub struct Tools {
+    /// The root folder of the system that the tools belong to.
+    root: PathBuf,
+}
 
 impl Tools {
-    /// Finds each beside `tart`, or else in the system's folders.
+    /// The tools of the system that `tart` is installed on.
     pub fn new(tart: &Tart) -> Self {
-        let tart = tart.program();
-        let beside = tart.as_deref().and_then(Path::parent);
-        let find = |tool: Tool| {
-            let folders = beside.into_iter().chain(SYSTEM_FOLDERS.map(Path::new));
-            Some((tool, folders.map(|it| it.join(tool.to_string())).find(|it| it.is_file())?))
-        };
-        Self(Tool::iter().filter_map(find).collect())
+        tart.tools().clone()
+    }
+
+    /// The system is the one at `/`, unless `tart` lies in `ROOT/opt/homebrew/bin` and `ROOT` has
+    /// a macOS of its own. No file inside Homebrew's folder can change the choice. Tools of two
+    /// systems are never mixed, so `sudo` is only ever given a program of its own system.
+    pub fn of_system_with(tart: &Path) -> Self {
+        let homebrew = tart.parent().filter(|it| it.ends_with(HOMEBREW_FOLDER));
+        let depth = Path::new(HOMEBREW_FOLDER).components().count();
+        homebrew
+            .and_then(|folder| folder.ancestors().nth(depth))
+            .map(|root| Self { root: root.into() })
+            .filter(|tools| tools.path(Tool::SwVers).is_ok())
+            .unwrap_or_else(|| Self { root: "/".into() })
     }
 
     pub async fn ask(&self, tool: Tool, args: &[&str]) -> Answer {
@@ -122,16 +137,34 @@ impl Tools {
         }
     }
 
-    fn path(&self, tool: Tool) -> Result<&PathBuf, Error> {
-        self.0.get(&tool).ok_or_else(|| Error { tool, complaint: "it is not installed".into() })
+    /// Where the tool is, for a caller that runs it for longer than one question takes.
+    pub fn path(&self, tool: Tool) -> Result<PathBuf, Error> {
+        let places = SYSTEM_FOLDERS.map(|folder| self.root.join(folder).join(tool.to_string()));
+        let found = places.into_iter().find(|place| place.is_file());
+        found.ok_or_else(|| Error { tool, complaint: "it is not installed".into() })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use strum::IntoEnumIterator;
+
     use super::*;
 
-    /// Or else the demo would reach the real one.
+    #[test]
+    fn no_file_in_homebrews_folder_makes_it_the_system() {
+        let dir = tempfile::tempdir().unwrap();
+        let homebrew = dir.path().join("opt/homebrew");
+        for folder in SYSTEM_FOLDERS.map(|folder| homebrew.join(folder)) {
+            std::fs::create_dir_all(&folder).unwrap();
+            Tool::iter()
+                .for_each(|tool| std::fs::write(folder.join(tool.to_string()), "").unwrap());
+        }
+        for tart in [homebrew.join("bin/tart"), homebrew.join("tart")] {
+            assert_eq!(Tools::of_system_with(&tart).root, Path::new("/"));
+        }
+    }
+
     #[test]
     fn every_tool_has_a_stand_in() {
         for tool in Tool::iter().map(|tool| tool.to_string()) {

@@ -3,6 +3,7 @@
 
 use std::{
     env,
+    ffi::OsStr,
     path::{Path, PathBuf, absolute},
 };
 
@@ -11,20 +12,21 @@ use super::Tart;
 impl Tart {
     /// `None` if it is not installed.
     pub fn program(&self) -> Option<PathBuf> {
-        match self.program.components().count() {
-            1 => self.on_path(&self.program),
-            _ => absolute(&self.program).ok().filter(|program| program.is_file()),
-        }
+        find(&self.program, &self.path)
     }
 
     /// Beside Tart, or on the `PATH` that it is given.
     pub fn helper(&self, name: &str) -> Option<PathBuf> {
         let beside = self.program()?.with_file_name(name);
-        if beside.is_file() { Some(beside) } else { self.on_path(name.as_ref()) }
+        if beside.is_file() { Some(beside) } else { find(name.as_ref(), &self.path) }
     }
+}
 
-    fn on_path(&self, name: &Path) -> Option<PathBuf> {
-        let mut places = env::split_paths(&self.path).map(|folder| folder.join(name));
-        absolute(places.find(|place| place.is_file())?).ok()
-    }
+/// The full path of `program`. A bare name is looked for in the folders of `path`.
+pub(super) fn find(program: &Path, path: &OsStr) -> Option<PathBuf> {
+    let found = match program.components().count() {
+        1 => env::split_paths(path).map(|folder| folder.join(program)).find(|it| it.is_file())?,
+        _ => program.into(),
+    };
+    absolute(found).ok().filter(|program| program.is_file())
 }

@@ -32,7 +32,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::Options;
+use crate::{
+    Options,
+    host::tools::{Tool, Tools},
+};
 
 /// launchd's `PATH` has neither Tart nor the helpers that Tart calls, such as Docker's.
 const MORE_PATH: &str = ":/opt/homebrew/bin:/usr/local/bin";
@@ -46,6 +49,7 @@ pub struct Tart {
     path: OsString,
     registries: Registries,
     timeout: Duration,
+    tools: Tools,
 }
 
 impl Tart {
@@ -56,13 +60,21 @@ impl Tart {
         path.extend(beside.into_iter().flat_map(|folder| [folder.as_os_str(), ":".as_ref()]));
         path.push(env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()));
         path.push(MORE_PATH);
+        let program = options.tart.clone().unwrap_or_else(|| "tart".into());
+        let found = locate::find(&program, &path);
         Self {
-            program: options.tart.clone().unwrap_or_else(|| "tart".into()),
+            tools: Tools::of_system_with(found.as_deref().unwrap_or(&program)),
+            program,
             home: options.tart_home.clone().or_else(|| env::var_os("TART_HOME").map(Into::into)),
             path,
             registries: Registries::new(&options.insecure_registries),
             timeout: options.tart_timeout,
         }
+    }
+
+    /// macOS's own programs, on the system that this Tart is installed on.
+    pub fn tools(&self) -> &Tools {
+        &self.tools
     }
 
     /// How long one command may take.
@@ -83,11 +95,9 @@ impl Tart {
     /// The room left on the disk of [`Tart::home`]. Asking `df` gives this a deadline, which a
     /// system call on a stalled volume would not have.
     pub async fn free_bytes(&self) -> Option<u64> {
-        let (home, mut df) = (std::path::absolute(self.home()).ok()?, Command::new("df"));
-        df.arg("-Pk").arg(home.ancestors().find(|folder| folder.exists())?);
-        df.env("PATH", &self.path).stdin(Stdio::null()).kill_on_drop(true);
-        let table =
-            String::from_utf8(timeout(self.timeout, df.output()).await.ok()?.ok()?.stdout).ok()?;
+        let home = std::path::absolute(self.home()).ok()?;
+        let folder = home.ancestors().find(|folder| folder.exists())?.to_str()?;
+        let table = self.tools.ask(Tool::Df, &["-Pk", folder]).await.ok()?;
         // The names at either end of the row may hold spaces.
         let columns = table.lines().nth(1)?.split_whitespace();
         columns.take_while(|it| !it.ends_with('%')).last()?.parse::<u64>().ok()?.checked_mul(1024)

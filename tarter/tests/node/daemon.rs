@@ -28,10 +28,11 @@ fn a_node_offers_its_host_unless_told_otherwise() {
 #[test]
 fn a_failing_check_gives_its_cure_and_passes_once_cured() {
     let mut node = Node::new(Version::new(2, 32, 1));
-    let status = node.run("--tart no/such/tart --min-free-disk-gb 999999999");
+    let missing = node.tart().with_file_name("no-tart").display().to_string();
+    let status = node.run(&format!("--tart {missing} --min-free-disk-gb 999999999"));
     assert_says(&failure(&status, "tart").unwrap(), "brew install");
     assert_says(&failure(&status, "disk").unwrap(), "`tart delete`");
-    assert_says(&node.ends(&node.assign(), Reason::StartFailed), "cannot run no/such/tart");
+    assert_says(&node.ends(&node.assign(), Reason::StartFailed), &format!("cannot run {missing}"));
     assert_says(&node.http_get("/readyz"), "503");
 
     node.end(SIGTERM);
@@ -95,7 +96,7 @@ fn the_library_can_be_spawned_and_run_again_in_one_process() {
     let _inside = runtime.enter();
     let open = tartfleet_proto::ControllerArgs::default().open(&node.path("data"), Role::Node, "");
     let (client, credentials) = open.unwrap();
-    let (tart, tart_home) = (Some(node.path("tart")), Some(node.path("tart home")));
+    let (tart, tart_home) = (Some(node.tart()), Some(node.path("tart home")));
     let options = tarter::Options { tart, tart_home, ..Default::default() };
     let probes = tartfleet_service::Probes::default();
     for round in 1..=2 {

@@ -82,3 +82,18 @@ fn a_node_gives_its_labels_and_tenure() {
         node.end(SIGTERM);
     }
 }
+
+#[test]
+fn a_tool_in_homebrews_folder_is_never_run() {
+    let mut node = Node::new(TART_2_41);
+    let trace = node.path("trace");
+    for tool in tartfleet_sim::TOOLS.iter().filter(|&&tool| tool != "softnet") {
+        let script = format!("echo {tool} >>'{}'", trace.display());
+        write_program(&node.tart().with_file_name(tool), &script);
+    }
+    let install = node.tarter().args(["install", "--yes"]).output().unwrap();
+    assert!(install.status.success(), "{install:?}");
+    node.run("");
+    node.busy_runner();
+    assert_eq!(fs::read_to_string(trace).unwrap_or_default(), "");
+}

@@ -128,7 +128,7 @@ fn the_agent_in_deploy_is_the_one_that_an_install_writes() {
         (fs::canonicalize(install.get_program()).unwrap(), "/usr/local/bin/tarter"),
         (node.path("data"), "/Users/ci/.tartfleet"),
         (node.path("tart home"), "/Users/ci/.tart"),
-        (node.path("tart"), "/opt/homebrew/bin/tart"),
+        (node.tart(), "/opt/homebrew/bin/tart"),
     ] {
         written = written.replace(here.to_str().unwrap(), there);
     }

@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{Read, Write},
     net::TcpStream,
-    os::unix::{fs::symlink, process::CommandExt},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus},
     time::{Duration, Instant},
@@ -60,9 +60,7 @@ impl Node {
         mac.cache_image(IMAGE).unwrap();
         let hook = dir.path().join("hook");
         let tart = format!(". '{}'\nexec '{}' \"$@\"", hook.display(), mac.tart().display());
-        write_program(&dir.path().join("tart"), &tart);
-        mac.link_tools(dir.path()).unwrap();
-        symlink(mac.tart().with_file_name("df"), dir.path().join("df")).unwrap();
+        write_program(&mac.link_tools(dir.path()).unwrap(), &tart);
 
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let controller = Controller::start(&runtime, &dir.path().join("ca"));
@@ -89,12 +87,17 @@ impl Node {
         self.dir.path().join(name)
     }
 
+    /// The `tart` that the daemon is given, which runs the code from `before_tart` first.
+    pub fn tart(&self) -> PathBuf {
+        self.path("opt/homebrew/bin/tart")
+    }
+
     pub fn tarter(&self) -> Command {
         let mut command = Command::new(TARTER);
         command.env_clear().env("PATH", "/usr/bin:/bin").envs([
             ("HOME", self.mac.system_path("/Users/ci")),
             ("TARTFLEET_DATA_DIR", self.path("data")),
-            ("TARTFLEET_TART", self.path("tart")),
+            ("TARTFLEET_TART", self.tart()),
             ("TARTFLEET_TART_HOME", self.path("tart home")),
             ("TARTFLEET_HTTP", "127.0.0.1:0".into()),
             ("TARTFLEET_MIN_FREE_DISK_GB", "0".into()),
