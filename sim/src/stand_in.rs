@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::console::complain;
-use crate::{github, mac, runner, tart, tools};
+use crate::{github, guest, mac, runner, tart, tools};
 
 /// A stand-in to run in this process.
 #[derive(Debug, clap::Subcommand)]
@@ -30,6 +30,12 @@ pub enum StandIn {
         #[arg(last = true)]
         argv: Vec<String>,
     },
+    /// Act as one of a guest's tools, which is named first
+    #[command(hide = true)]
+    GuestTool {
+        #[arg(last = true)]
+        argv: Vec<String>,
+    },
     /// End the guest of a `tart run` that was killed
     #[command(hide = true)]
     Reap { mac: PathBuf, boot: PathBuf, vm: String },
@@ -44,6 +50,7 @@ impl StandIn {
         let outcome = match self {
             Self::Tart { mac, argv } => return tart::main(mac, argv),
             Self::Tool { mac, argv } => return tools::main(mac, &argv),
+            Self::GuestTool { argv } => return guest::tools::main(&argv),
             Self::Runner(args) => return args.run(),
             Self::Github(args) => args.run(),
             Self::Mac(args) => args.run(),

@@ -8,11 +8,16 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use nix::unistd::Pid;
 
-use super::processes;
+use super::{network, processes};
 use crate::files::{self, PidLock};
+use crate::mac::FaultKind;
 use crate::mac::folder::Folder;
+
+/// How far behind a guest's clock is after it has booted.
+const CLOCK_LAG_SECONDS: u32 = 180;
 
 #[derive(Debug, Clone)]
 pub struct Boot(pub PathBuf);
@@ -22,6 +27,7 @@ pub struct Boot(pub PathBuf);
 pub enum Request {
     Shutdown,
     Crash,
+    Reboot,
 }
 
 impl Boot {
@@ -31,6 +37,15 @@ impl Boot {
     /// Names a boot that has yet to begin.
     pub fn new(mac: &Folder) -> Self {
         Self(mac.boots().join(files::unique_name()))
+    }
+
+    /// The boot that this process is a guest of, if any.
+    pub fn current() -> Option<Self> {
+        std::env::var_os(Self::VARIABLE).map(|folder| Self(folder.into()))
+    }
+
+    pub fn mac(&self) -> Result<Folder> {
+        Ok(Folder(self.0.ancestors().nth(2).context("the boot is in no Mac")?.into()))
     }
 
     pub fn all(mac: &Folder) -> io::Result<Vec<Self>> {
@@ -64,10 +79,51 @@ impl Boot {
     }
 
     /// Sets what the guest's `ifconfig` and `route` show.
-    pub fn wire(&self, leased: bool, routed: bool) -> io::Result<()> {
+    pub fn wire(&self, leased: bool, routed: bool) -> Result<()> {
         let network = if leased { "192.168.64" } else { "169.254.7" };
-        fs::write(self.0.join("inet"), format!("{network}.{}", fastrand::u8(2..255)))?;
-        if routed { fs::write(self.0.join("gateway"), "192.168.64.1") } else { Ok(()) }
+        let mac = self.mac()?;
+        let _leasing = files::lock_folder(&mac.boots())?;
+        let taken: Vec<_> = Self::all(&mac)?.iter().filter_map(|boot| boot.read("inet")).collect();
+        let mut addresses = (2..250).map(|last| format!("{network}.{last}"));
+        let address = addresses.find(|it| !taken.contains(it)).context("no address is free")?;
+        self.write("inet", &address)?;
+        if routed {
+            self.write("gateway", &network::GATEWAY.to_string())?;
+        }
+        Ok(())
+    }
+
+    /// Starts macOS afresh: the boot gets a new id, and its clock lags.
+    pub fn begin_session(&self) -> io::Result<()> {
+        let _ = fs::remove_file(self.mailbox(Request::Reboot));
+        self.write("clock-offset", &format!("-{CLOCK_LAG_SECONDS}\n"))?;
+        self.write("session", &files::unique_name())
+    }
+
+    /// Differs after each reboot of the guest.
+    pub fn session(&self) -> Option<String> {
+        self.read("session")
+    }
+
+    /// Makes a fault last for the VM's life, where the guest's programs can see it.
+    pub fn afflict(&self, fault: FaultKind) -> io::Result<()> {
+        self.write(&fault_file(fault), "")
+    }
+
+    pub fn suffers(&self, fault: FaultKind) -> bool {
+        self.0.join(fault_file(fault)).exists()
+    }
+
+    /// A piece of the guest's state. `None` if it has never been written.
+    pub(super) fn read(&self, name: &str) -> Option<String> {
+        fs::read_to_string(self.0.join(name)).ok()
+    }
+
+    /// Readers see all of `text` or none of it.
+    pub(super) fn write(&self, name: &str, text: &str) -> io::Result<()> {
+        let draft = self.0.join(files::unique_name());
+        fs::write(&draft, text)?;
+        fs::rename(draft, self.0.join(name))
     }
 
     /// Lets `tart ip` find the guest's address.
@@ -108,6 +164,11 @@ impl Boot {
         self.0.join(match request {
             Request::Shutdown => "shutdown",
             Request::Crash => "crash",
+            Request::Reboot => "reboot",
         })
     }
+}
+
+fn fault_file(fault: FaultKind) -> String {
+    format!("fault-{}", fault.to_possible_value().as_ref().map_or("", |name| name.get_name()))
 }

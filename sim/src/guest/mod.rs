@@ -4,10 +4,14 @@
 //! absolute path, or sets its own `PATH`, reaches that program.
 
 mod boot;
+mod network;
+mod packet_filter;
 mod processes;
 mod programs;
+pub mod tools;
 mod tripwire;
 
 pub use boot::{Boot, Request};
-pub use programs::{RUN_SCRIPT, command, furnish, install, listener_script};
+pub use network::{Softnet, can_resolve_here};
+pub use programs::{RUN_SCRIPT, command, furnish, install, listener_script, use_shell};
 pub use tripwire::Tripwire;

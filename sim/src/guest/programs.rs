@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Boot;
 use super::processes::LEASH_DESCRIPTOR;
@@ -16,14 +16,13 @@ use crate::mac::folder::Folder;
 use crate::mac::vm::Config;
 
 /// The host's tools that a guest may call by name.
-const LENT: &str = "[ awk base64 basename bash cat chmod cmp cp cut date dd df dirname du echo env \
+const LENT: &str = "[ awk base64 basename bash cat chmod cmp cp cut dd df dirname du echo env \
     expr false find grep gzip head id kill ln ls mkdir mkfifo mktemp mv nohup od perl pgrep \
-    printenv printf ps pwd readlink rm rmdir sed seq sh sleep sort stat stty tail tar tee test touch \
+    printenv printf pwd readlink rm rmdir sed seq sh sleep sort stat stty tail tar tee test touch \
     tr true uname uniq wc whoami xargs zsh";
 
 /// Programs that would change the host. In a guest they succeed and do nothing.
-const INERT: &str = "defaults diskutil launchctl networksetup pmset reboot scutil security sntp \
-    softwareupdate sync systemsetup";
+const INERT: &str = "defaults diskutil pmset scutil security sntp softwareupdate sync systemsetup";
 
 pub const RUN_SCRIPT: &str = include_str!("scripts/run.sh");
 const LISTENER_SCRIPT: &str = include_str!("scripts/listener.sh");
@@ -31,7 +30,11 @@ const LISTENER_SCRIPT: &str = include_str!("scripts/listener.sh");
 /// The name by which a runner from an archive, which knows no path on the host, finds the stand-ins.
 const STAND_IN: &str = "stand-in";
 
-const SCRIPTS: [(&str, &str); 6] = [
+const SCRIPTS: [(&str, &str); 10] = [
+    ("bin/date", include_str!("scripts/date.sh")),
+    ("bin/ps", include_str!("scripts/ps.sh")),
+    ("bin/sysctl", include_str!("scripts/sysctl.sh")),
+    ("bin/reboot", include_str!("scripts/shutdown.sh")),
     ("bin/ifconfig", include_str!("scripts/ifconfig.sh")),
     ("bin/route", include_str!("scripts/route.sh")),
     ("bin/sudo", include_str!("scripts/sudo.sh")),
@@ -45,6 +48,8 @@ pub fn install(mac: &Folder) -> Result<()> {
     let (root, bin) = (mac.guest(), bin(mac));
     fs::create_dir_all(&bin)?;
     for (name, text) in SCRIPTS {
+        // In a Mac that an older release made, it may be a link to the machine's own program.
+        let _ = fs::remove_file(root.join(name));
         write_script(&root.join(name), text)?;
     }
     for name in INERT.split_whitespace() {
@@ -61,8 +66,19 @@ pub fn install(mac: &Folder) -> Result<()> {
     }
     let launcher = quote(mac.launcher());
     write_script(&bin.join(STAND_IN), &format!("#!/bin/sh\nexec {launcher} \"$@\"\n"))?;
+    for name in super::tools::NAMES {
+        let script = format!("#!/bin/sh\nexec {launcher} guest-tool -- {name} \"$@\"\n");
+        write_script(&bin.join(name), &script)?;
+    }
     let listener = LISTENER_SCRIPT.replace("STAND_IN", &launcher);
     Ok(write_script(&root.join("Runner.Listener"), &listener)?)
+}
+
+/// Makes the machine's `shell`, such as `zsh`, the `sh` of all of a Mac's guests.
+pub fn use_shell(mac: &Folder, shell: &str) -> Result<()> {
+    let program = host_tool(shell).with_context(|| format!("{shell} is not installed"))?;
+    fs::remove_file(bin(mac).join("sh"))?;
+    Ok(symlink(program, bin(mac).join("sh"))?)
 }
 
 /// A `bin/Runner.Listener` that works in a guest of any Mac.

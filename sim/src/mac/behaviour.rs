@@ -95,6 +95,24 @@ pub enum FaultKind {
     NoLease,
     /// The guest gets an address, but no default route
     NoRoute,
+    /// `run` says that its control socket has failed, so `exec` cannot reach the guest
+    ControlSocketFails,
+    /// The output of an `exec` stops after 200 KB
+    ExecStalls,
+    /// The guest's packets get past the host's packet filter
+    FilterBypassed,
+    /// The guest's packets get past Softnet with a forged address
+    SpoofingWorks,
+    /// The guest resolves no name
+    NoDns,
+    /// The guest's launchd refuses to run a job
+    NoLaunchd,
+    /// The guest's `sudo` wants a password
+    NoSudo,
+    /// A job of the guest's launchd dies with the `exec` that started it
+    RunnerTethered,
+    /// The guest's agent never comes back after a reboot
+    RebootHangs,
     /// The VM crashes as its boot ends
     Crash,
     /// `run` ignores SIGINT, so `stop` has to wait for its timeout

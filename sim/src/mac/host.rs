@@ -1,6 +1,7 @@
 //! The state of a simulated Mac's own macOS, which its host tools show and change.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 
 use plist::{Dictionary, Value};
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,11 @@ pub struct Host {
     pub ec2: bool,
     /// Whether `sudo softnet` works.
     pub softnet: bool,
+    /// Whether the packet filter closes the host and the other VM to guests, as if by an install
+    /// that came before. Any rules that are really loaded take its place.
+    pub isolated: bool,
+    /// The programs that `install` has made setuid root, each with its contents.
+    pub setuid: BTreeMap<String, String>,
     /// Whether the user has a desktop session, which launchd's agents need.
     pub logged_in: bool,
     /// Tools that fail whatever they are asked.
@@ -59,9 +65,17 @@ pub enum MemoryPressure {
 }
 
 impl Host {
-    /// As it comes out of the box: it sleeps, and its DHCP leases last a day.
+    /// The host's own address on its LAN.
+    pub const LAN_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 10);
+
+    /// As it comes out of the box: it sleeps, its DHCP leases last a day, and it isolates nothing.
     pub fn unprepared() -> Self {
-        Self { sleep_minutes: 1, preferences: BTreeMap::new(), ..Self::default() }
+        let (sleep_minutes, preferences) = (1, BTreeMap::new());
+        Self { sleep_minutes, preferences, softnet: false, isolated: false, ..Self::default() }
+    }
+
+    pub(crate) fn boot_id(&self) -> String {
+        format!("{:08X}-5D1C-4B7E-9A30-6F2E8C41D7B5", self.reboots)
     }
 
     /// Forgets all that does not outlast a restart.
@@ -89,6 +103,8 @@ impl Default for Host {
             preferences: [(SHARING.into(), sharing)].into(),
             ec2: false,
             softnet: true,
+            isolated: true,
+            setuid: BTreeMap::new(),
             logged_in: true,
             broken_tools: BTreeSet::new(),
             reboots: 0,

@@ -112,6 +112,11 @@ impl Mac {
         self.change(|behaviour| behaviour.faults.push(fault.into()))
     }
 
+    /// Makes this machine's `shell`, such as `zsh`, the `sh` of the guests.
+    pub fn use_guest_shell(&self, shell: &str) -> Result<()> {
+        guest::use_shell(&self.folder, shell)
+    }
+
     /// Everything that has happened so far.
     pub fn record(&self) -> Result<Record> {
         Record::read(&self.folder.record())

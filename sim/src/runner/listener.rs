@@ -52,16 +52,20 @@ impl Listener {
     pub fn run(mut self) -> Result<Exit> {
         writeln!(self.log("Runner")?, "[{} INFO Listener] Version: {}", now(), self.version)?;
         for attempt in 0..CONNECT_ATTEMPTS {
-            if self.link.connect(self.identity.server).is_ok()
+            // The stand-in GitHub has an address, but the real one has only a name.
+            let resolves = crate::guest::can_resolve_here("github.com");
+            if resolves
+                && self.link.connect(self.identity.server).is_ok()
                 && let Some(exit) = self.session()?
             {
                 return Ok(exit);
             }
             if attempt == 0 {
-                let now = now();
-                complain!(
-                    "{now}: Runner connect error: Connection refused. Retrying until reconnected."
-                );
+                let why = match resolves {
+                    true => "Connection refused",
+                    false => "nodename nor servname provided, or not known",
+                };
+                complain!("{}: Runner connect error: {why}. Retrying until reconnected.", now());
             }
             if let Event::Signal = self.link.next(Some(RETRY_PAUSE)) {
                 return Ok(exiting());

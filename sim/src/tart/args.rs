@@ -4,6 +4,16 @@ use clap::{Args, Parser, ValueEnum};
 
 use super::failure::{Failure, Outcome};
 
+const DISK_OPTIONS: [&str; 7] = [
+    "ro",
+    "sync=none",
+    "sync=fsync",
+    "sync=full",
+    "caching=automatic",
+    "caching=cached",
+    "caching=uncached",
+];
+
 #[derive(Parser)]
 #[command(name = "tart", about = "A stand-in for Tart")]
 pub enum Command {
@@ -104,15 +114,16 @@ pub struct RunArgs {
     #[arg(long)]
     disk: Vec<String>,
     #[arg(long)]
-    root_disk_opts: Option<String>,
+    #[arg(value_delimiter = ',', value_parser = DISK_OPTIONS)]
+    root_disk_opts: Vec<String>,
     #[arg(long)]
     suspendable: bool,
     #[arg(long, group = "network")]
-    net_softnet: bool,
-    #[arg(long)]
-    net_softnet_allow: Option<String>,
-    #[arg(long)]
-    net_softnet_block: Option<String>,
+    pub net_softnet: bool,
+    #[arg(long, value_delimiter = ',')]
+    pub net_softnet_allow: Vec<String>,
+    #[arg(long, value_delimiter = ',')]
+    pub net_softnet_block: Vec<String>,
     #[arg(long, group = "network")]
     net_bridged: Option<String>,
     #[arg(long, group = "network")]

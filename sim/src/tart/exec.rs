@@ -12,6 +12,10 @@ use super::args::ExecArgs;
 use super::failure::{Failure, Outcome};
 use super::{POLL, Tart, terminal};
 use crate::guest::{self, Tripwire};
+use crate::mac::FaultKind;
+
+/// How many bytes a command can print in a guest whose `exec` stalls.
+const STALLS_AFTER: u64 = 200_000;
 
 impl Tart {
     pub(super) fn exec(&self, args: &ExecArgs) -> Outcome<ExitCode> {
@@ -27,6 +31,9 @@ impl Tart {
             return Err(Failure::NoAgent);
         };
 
+        let session = boot.session();
+        let output_limit =
+            if boot.suffers(FaultKind::ExecStalls) { STALLS_AFTER } else { u64::MAX };
         let (program, arguments) = args.command.split_first().context("no command")?;
         let mut command =
             guest::command(&self.mac, &self.behaviour, &boot, &vm.guest_home(), program)
@@ -36,7 +43,7 @@ impl Tart {
             terminal::spawn(command, args.interactive)
                 .map(|(child, screen)| (child, vec![screen]))?
         } else {
-            spawn_on_pipes(command, args.interactive)?
+            spawn_on_pipes(command, args.interactive, output_limit)?
         };
         // There is no group to join if the command has already ended. A terminal hangs up by itself.
         let tripwire = Tripwire::killing_group_of(&child).ok();
@@ -50,6 +57,8 @@ impl Tart {
         let status = loop {
             let outcome = finished.recv_timeout(POLL);
             match outcome {
+                // Tart does not pass a guest's hang-up on, so the client hears nothing more.
+                _ if boot.session() != session && boot.tart_run().is_some() => sleep(POLL),
                 _ if !boot.agent_answers() => return Err(Failure::TransportLost),
                 Ok(status) => break status?,
                 Err(RecvTimeoutError::Timeout) => {}
@@ -67,6 +76,7 @@ impl Tart {
 fn spawn_on_pipes(
     mut command: Command,
     interactive: bool,
+    output_limit: u64,
 ) -> io::Result<(Child, Vec<JoinHandle<io::Result<()>>>)> {
     command.stdin(if interactive { Stdio::piped() } else { Stdio::null() });
     let mut child =
@@ -74,9 +84,22 @@ fn spawn_on_pipes(
     if let Some(stdin) = child.stdin.take() {
         relay(io::stdin(), stdin);
     }
-    let stdout = child.stdout.take().map(|pipe| relay(pipe, io::stdout()));
+    let stdout =
+        child.stdout.take().map(|pipe| relay(Stalling(pipe.take(output_limit)), io::stdout()));
     let stderr = child.stderr.take().map(|pipe| relay(pipe, io::stderr()));
     Ok((child, stdout.into_iter().chain(stderr).collect()))
+}
+
+/// Blocks for ever once its limit has been read.
+struct Stalling<R>(io::Take<R>);
+
+impl<R: Read> Read for Stalling<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.0.limit() == 0 {
+            thread::park();
+        }
+        self.0.read(buffer)
+    }
 }
 
 /// Unlike `io::copy`, passes on an unfinished line at once.

@@ -1,20 +1,20 @@
 //! `run`: the process that is the VM. When it ends, for whatever reason, so does the guest.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver};
 use std::thread::sleep;
 use std::time::Instant;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use nix::sys::signal::Signal::{self, SIGINT, SIGUSR1, SIGUSR2};
 
 use super::args::RunArgs;
 use super::failure::{Failure, Outcome};
 use super::{POLL, Tart};
-use crate::console::say;
+use crate::console::{complain, say};
 use crate::files::{self, PidLock};
-use crate::guest::{self, Boot, Request, Tripwire};
+use crate::guest::{self, Boot, Request, Softnet, Tripwire};
 use crate::mac::folder::Folder;
 use crate::mac::vm::{Config, MIB, Vm};
 use crate::mac::{Event, FaultKind, Keychain, StopCause};
@@ -22,6 +22,17 @@ use crate::signals;
 
 /// macOS runs no more macOS guests than this.
 const SLOTS: usize = 2;
+/// The faults that strike as a VM starts, and then last for its life.
+const LASTING: [FaultKind; 8] = [
+    FaultKind::ControlSocketFails,
+    FaultKind::ExecStalls,
+    FaultKind::FilterBypassed,
+    FaultKind::NoDns,
+    FaultKind::NoLaunchd,
+    FaultKind::NoSudo,
+    FaultKind::RunnerTethered,
+    FaultKind::SpoofingWorks,
+];
 
 /// How the life of a VM ended.
 enum End {
@@ -61,7 +72,15 @@ impl Tart {
         }
         self.fail_on(FaultKind::KeychainLocked, Some(&config), Failure::KeychainLocked)?;
         self.fail_on(FaultKind::HostTooOld, Some(&config), Failure::HostTooOld)?;
+        let softnet = self.start_softnet(args)?;
         let slot = self.take_slot(&vm, &config)?;
+        softnet.iter().try_for_each(|softnet| softnet.attach(&slot.boot))?;
+        for fault in LASTING {
+            if self.struck(fault, Some(&config))? {
+                slot.boot.afflict(fault)?;
+            }
+        }
+        slot.boot.begin_session()?;
         guest::furnish(&self.mac, &vm.guest_home(), &config)?;
         vm.attach(&slot.boot)?;
 
@@ -92,6 +111,24 @@ impl Tart {
         slot.tripwire.disarm();
         drop(running);
         Ok(code)
+    }
+
+    /// Softnet needs root: from `sudo` with no password, or as a setuid program first on `PATH`.
+    fn start_softnet(&self, args: &RunArgs) -> anyhow::Result<Option<Softnet>> {
+        let (allow, block) = (&args.net_softnet_allow, &args.net_softnet_block);
+        if !args.net_softnet && allow.is_empty() && block.is_empty() {
+            return Ok(None);
+        }
+        let (host, path) = (&self.behaviour.host, std::env::var("PATH").unwrap_or_default());
+        let mut programs = path.split(':').map(|folder| format!("{folder}/softnet"));
+        let first = programs.find(|it| host.setuid.contains_key(it) || Path::new(it).exists());
+        if !host.softnet && !first.is_some_and(|program| host.setuid.contains_key(&program)) {
+            complain!(
+                "root privileges are required to run and passwordless sudo was not available"
+            );
+            bail!("RuntimeFailed(why: \"Softnet process terminated prematurely\")");
+        }
+        Softnet::new(allow, block).map(Some)
     }
 
     fn take_slot(&self, vm: &Vm, config: &Config) -> Outcome<Slot> {
@@ -130,7 +167,11 @@ impl Tart {
         let struck = |kind| self.struck(kind, Some(config));
         let deaf = struck(FaultKind::InterruptIgnored)?;
         let mut booting = !struck(FaultKind::BootHangs)?;
-        let began = Instant::now();
+        let mut began = Instant::now();
+        let has_socket = !boot.suffers(FaultKind::ControlSocketFails);
+        if !has_socket {
+            complain!("Failed to run control socket: NIOFcntlFailedError()");
+        }
         loop {
             if !boot.exists() {
                 return Ok(End::MacRemoved);
@@ -142,7 +183,7 @@ impl Tart {
                 }
                 let leased = !struck(FaultKind::NoLease)?;
                 boot.wire(leased, leased && !struck(FaultKind::NoRoute)?)?;
-                if !struck(FaultKind::AgentSilent)? {
+                if has_socket && !struck(FaultKind::AgentSilent)? {
                     self.mac.note(Event::CameUp { vm: vm.into() })?;
                     boot.start_agent()?;
                 }
@@ -156,6 +197,11 @@ impl Tart {
                 Ok(SIGUSR2) => say!("Requesting guest OS to stop..."),
                 _ if boot.requested(Request::Shutdown) => return Ok(End::GuestShutdown),
                 _ if boot.requested(Request::Crash) => return Ok(End::Crashed),
+                _ if boot.requested(Request::Reboot) => {
+                    boot.begin_session()?;
+                    boot.kill_guest()?;
+                    (booting, began) = (!struck(FaultKind::RebootHangs)?, Instant::now());
+                }
                 _ => {}
             }
         }

@@ -1,7 +1,7 @@
 //! `cat`, `tee`, `chmod` and `rm`, to which `/` is a folder inside the simulated Mac's.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, PathBuf};
 
@@ -11,6 +11,8 @@ use super::{Call, unknown};
 
 /// Amazon's images all have it.
 const EC2_INIT: &str = "/Library/LaunchDaemons/com.amazon.ec2.macos-init.plist";
+/// What the launch daemon of an earlier install leaves, at each boot.
+const FILTER_PROOF: &str = "/var/run/tartfleet-block.proof";
 
 impl Call {
     pub(super) fn file_tool(&self, name: &str, args: &[&str]) -> Result<()> {
@@ -21,6 +23,9 @@ impl Call {
         let file = self.inside(path)?;
         let done = match (name, flags) {
             ("cat", []) if *path == EC2_INIT && self.host.ec2 => Ok(()),
+            ("cat", []) if *path == FILTER_PROOF && self.host.isolated && !file.exists() => {
+                writeln!(io::stdout(), "{}\nisolated", self.host.boot_id())
+            }
             ("cat", []) => {
                 File::open(file).and_then(|mut it| io::copy(&mut it, &mut io::stdout()).map(drop))
             }
@@ -28,6 +33,9 @@ impl Call {
             // Preferences are kept in no file here.
             ("chmod", ["644"]) if self.host.preferences.contains_key(*path) => Ok(()),
             ("chmod", ["644"]) => fs::set_permissions(file, Permissions::from_mode(0o644)),
+            ("rm", ["-f"]) if self.host.setuid.contains_key(*path) => {
+                return self.change(|host| drop(host.setuid.remove(*path)));
+            }
             ("rm", ["-f"]) => match fs::remove_file(file) {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
                 removed => removed,

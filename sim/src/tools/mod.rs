@@ -8,6 +8,7 @@ mod launchd;
 mod power;
 mod processes;
 mod settings;
+mod setuid;
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
@@ -26,9 +27,12 @@ pub const TOOLS: &[&str] = &[
     "caffeinate",
     "cat",
     "chmod",
+    "cmp",
     "defaults",
     "df",
     "id",
+    "ifconfig",
+    "install",
     "launchctl",
     "lsof",
     "pfctl",
@@ -37,6 +41,7 @@ pub const TOOLS: &[&str] = &[
     "rm",
     "security",
     "softnet",
+    "stat",
     "sudo",
     "sw_vers",
     "sysctl",
@@ -93,18 +98,13 @@ impl Call {
         let name = program.rsplit('/').next().unwrap_or(program);
         ensure!(!self.host.broken_tools.contains(name), "{name}: Input/output error");
         match (name, args) {
-            ("sudo", ["-k", "-n", "-l", program]) if program.ends_with("/softnet") => {
-                self.run(&[program, "--help"])?
-            }
             // It runs nothing but these stand-ins.
-            ("sudo", ["-n", command @ ..] | command) => {
+            ("sudo", ["-n", "-k", command @ ..] | ["-n", command @ ..] | command) => {
                 Self { as_root: true, ..self }.run(command)?
             }
             ("id", ["-u"]) => say!("{}", self.host.uid),
             ("sw_vers", ["-productVersion"]) => say!("{}", self.host.macos),
-            ("sysctl", ["-n", "kern.bootsessionuuid"]) => {
-                say!("{:08X}-5D1C-4B7E-9A30-6F2E8C41D7B5", self.host.reboots);
-            }
+            ("sysctl", ["-n", "kern.bootsessionuuid"]) => say!("{}", self.host.boot_id()),
             ("sysctl", ["-n", "machdep.cpu.brand_string"]) => say!("{}", self.host.processor),
             ("sysctl", ["-n", "kern.boottime"]) => self.show_boot_time(),
             ("sysctl", ["-n", "kern.memorystatus_vm_pressure_level"]) => {
@@ -116,6 +116,12 @@ impl Call {
             ("security", ["show-keychain-info", "login.keychain"]) => self.show_keychain()?,
             ("softnet", ["--help"]) => ensure!(self.host.softnet, "sudo: a password is required"),
             ("cat" | "chmod" | "rm" | "tee", _) => self.file_tool(name, args)?,
+            ("cmp" | "install" | "stat", _) => self.setuid_tool(name, args)?,
+            ("ifconfig", []) => say!(
+                "lo0: flags=8049<UP,LOOPBACK>\n\tinet 127.0.0.1 netmask 0xff000000\n\
+                 en0: flags=8863<UP,BROADCAST>\n\tinet {} netmask 0xffffff00",
+                Host::LAN_ADDRESS
+            ),
             ("defaults", _) => self.defaults(args)?,
             ("pmset", _) => self.pmset(args)?,
             ("pfctl", _) => self.pfctl(args)?,

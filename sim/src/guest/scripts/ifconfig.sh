@@ -1,6 +1,9 @@
 #!/bin/sh
-# A guest's ifconfig. It only lists, whatever its arguments.
+# A guest's ifconfig. It lists, and takes an alias without a word.
 
+case $* in
+    *alias*) exit ;;
+esac
 printf 'lo0: flags=8049<UP,LOOPBACK,RUNNING,MULTICAST> mtu 16384\n'
 printf '\tinet 127.0.0.1 netmask 0xff000000\n'
 printf 'en0: flags=8863<UP,BROADCAST,SMART,RUNNING,SIMPLEX,MULTICAST> mtu 1500\n'

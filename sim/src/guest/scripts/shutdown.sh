@@ -1,10 +1,11 @@
 #!/bin/sh
-# A guest's shutdown and halt. It ends the simulated VM, by asking that VM's `tart run`.
+# A guest's shutdown, halt and reboot. It asks the simulated VM's `tart run` to do the work.
 
 request=${SIMULATED_BOOT:?not in a simulated guest}/shutdown
+[ "${0##*/}" != reboot ] || request=$SIMULATED_BOOT/reboot
 for argument; do
     case $argument in
-        -r) exit 0 ;; # `tart run` outlasts a restart.
+        -r) request=$SIMULATED_BOOT/reboot ;;
         +[0-9]*)
             (sleep $((${argument#+} * 60)) && : >"$request") </dev/null >/dev/null 2>&1 &
             exit 0

@@ -1,6 +1,11 @@
 #!/bin/sh
 # A guest's sudo. It grants nothing, and runs only the guest's own programs.
 
+if [ -e "${SIMULATED_BOOT-}/fault-no-sudo" ]; then
+    echo "sudo: a password is required" >&2
+    exit 1
+fi
+export SIMULATED_SUDO=1
 action='exec'
 while :; do
     case ${1-} in
