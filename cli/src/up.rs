@@ -19,6 +19,9 @@ pub struct Args {
     /// Run no VMs on this machine, but only on Macs that join
     #[arg(long, env = "TARTFLEET_NO_NODE")]
     no_node: bool,
+    /// Isolate this Mac's VMs from each other and from the Mac, without asking first. It calls sudo
+    #[arg(long, env = "TARTFLEET_ISOLATE", conflicts_with = "no_node")]
+    isolate: bool,
     #[command(flatten)]
     logs: LogArgs,
     #[command(flatten)]
@@ -30,13 +33,15 @@ pub struct Args {
 impl Args {
     pub async fn run(self, data_dir: PathBuf) -> anyhow::Result<()> {
         init_logs(self.logs.log_format, "info");
-        let shutdown = shutdown_signal()?;
         let (yaml, fleet) = fleet_file::read(&self.config)?;
         let has_node = !self.no_node && self.can_run_vms();
         if has_node {
             // The secrets are beside the file.
             self.node.keep_from_guests(&fleet_file::folder_of(&self.config)?)?;
+            tarter::install::offer_isolation(&self.node, &data_dir, self.isolate).await?;
         }
+        // Only now, so that Ctrl-C still ends the question above.
+        let shutdown = shutdown_signal()?;
         let mut all = AllInOne::start(self.controller, &data_dir, &self.config, &yaml).await?;
         for pool in fleet.pools_beyond_webhooks(all.webhook.is_some()) {
             warn!(pool = %pool.name, "no webhook can reach it; give --webhook or sqs_queue_url");

@@ -1,12 +1,12 @@
 //! What a pool lets its guests reach, and what it gives their jobs.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, net::Ipv4Addr};
 
 use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{EnvName, FolderName, HostPath};
+use crate::{DiskSize, DisplaySize, EnvName, FolderName, HostPath};
 
 /// Confines a guest to the public internet, with neither the host nor its network in reach.
 #[derive(
@@ -18,6 +18,43 @@ pub struct Softnet {
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
     pub allow: Vec<Ipv4Net>,
+    /// The guest's DNS servers. Left out, they are the image's own, or else public ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub dns: Vec<Ipv4Addr>,
+}
+
+impl Softnet {
+    /// Whether a guest can send packets to this address.
+    pub fn reaches(&self, address: Ipv4Addr) -> bool {
+        let is_local = address.is_private()
+            || address.is_link_local()
+            || address.is_unspecified()
+            || SHARED_ADDRESSES.contains(&address);
+        !is_local || self.allow.iter().any(|network| network.contains(&address))
+    }
+}
+
+/// The range that carriers' NAT and VPNs such as Tailscale use.
+const SHARED_ADDRESSES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
+
+/// How a pool's VMs differ from their image, apart from cores and memory. [`Pool`](crate::Pool)
+/// describes each field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GuestSettings {
+    pub disk_size: Option<DiskSize>,
+    pub display: Option<DisplaySize>,
+    pub random_serial: bool,
+    pub remote_login: bool,
+    pub screen_sharing: bool,
+    pub privacy_grants: bool,
+}
+
+impl GuestSettings {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// A folder of the host's that a guest may read, at `/Volumes/My Shared Files/NAME`.

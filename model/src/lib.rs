@@ -12,6 +12,7 @@ pub mod fleet;
 mod github_url;
 mod group;
 mod guest;
+mod hardware;
 mod hold;
 mod host;
 mod job;
@@ -51,7 +52,8 @@ pub use explanation::{
 pub use fleet::{Demand, Fleet, GitHub, Pool};
 pub use github_url::{GitHubUrl, Scope};
 pub use group::{AmiRollout, Group, Setback};
-pub use guest::{Folder, HandOver, JitConfig, Softnet};
+pub use guest::{Folder, GuestSettings, HandOver, JitConfig, Softnet};
+pub use hardware::{DiskSize, DisplaySize};
 pub use hold::{HeldVm, Hold, HoldOrder};
 pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL, Sighting};
 pub use job::{GitHubJobId, Job, JobEvent, JobState};

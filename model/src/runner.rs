@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Folder, ImageRef, JobId, Memory, NodeName, PoolName, Resources, RunnerName, Selector, Softnet,
-    Time,
+    Folder, GuestSettings, ImageRef, JobId, Memory, NodeName, PoolName, Resources, RunnerName,
+    Selector, Softnet, Time,
 };
 
 /// GitHub ends every job by then.
@@ -172,6 +172,11 @@ pub struct RunnerSpec {
     pub folders: Vec<Folder>,
     #[serde(default, skip_serializing_if = "Selector::is_empty")]
     pub selector: Selector,
+    #[serde(default, skip_serializing_if = "GuestSettings::is_default")]
+    pub guest: GuestSettings,
+    /// A host name that the guest has to resolve before it gets its JIT config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub must_resolve: Option<String>,
 }
 
 impl RunnerSpec {
@@ -186,6 +191,8 @@ impl RunnerSpec {
             softnet: None,
             folders: Vec::new(),
             selector: Selector::default(),
+            guest: GuestSettings::default(),
+            must_resolve: None,
         }
     }
 
@@ -195,9 +202,20 @@ impl RunnerSpec {
 
     /// Equal but for the image, of which a pool has two during a rollout.
     pub fn is_like(&self, other: &Self) -> bool {
-        let Self { image: _, or_image: _, cpu, memory, job_timeout, softnet, folders, selector } =
-            self;
-        (*cpu, *memory, *job_timeout) == (other.cpu, other.memory, other.job_timeout)
+        let Self {
+            image: _,
+            or_image: _,
+            must_resolve: _,
+            cpu,
+            memory,
+            job_timeout,
+            softnet,
+            folders,
+            selector,
+            guest,
+        } = self;
+        (*cpu, *memory, *job_timeout, *guest)
+            == (other.cpu, other.memory, other.job_timeout, other.guest)
             && (softnet, folders, selector) == (&other.softnet, &other.folders, &other.selector)
     }
 

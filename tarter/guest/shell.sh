@@ -14,5 +14,7 @@ done
 [ ! -t 0 ] || export TERM=xterm-256color
 shell=$(command -v zsh || command -v sh)
 [ $# -gt 0 ] || set -- "$shell"
-# shellcheck disable=SC2016 # It is for the login shell to expand.
-exec "$shell" -lc '[ ! -f "$1" ] || . "$1"; shift; exec "$@"' shell "$variables" "$@"
+# The variables are written for sh, and zsh cannot read them.
+# shellcheck disable=SC2016 # It is for that sh to expand.
+with_variables='[ ! -f "$1" ] || . "$1"; shift; exec "$@"'
+exec "$shell" -lc 'exec "$@"' shell "$(command -v sh)" -c "$with_variables" shell "$variables" "$@"

@@ -3,15 +3,23 @@
 #
 # Arguments: the runner's name, the seconds to linger, and the most for which a VM may be held.
 set -eu
-folder=$HOME/.tartfleet/$1 linger=$2 hold=$3
+folder=${0%/*} linger=$2 hold=$3
 
 # The log also holds the job's name, which its author chose before this mark existed.
 mark=$(od -An -N12 -tx1 /dev/urandom | tr -d ' \n')
-mkdir -p "$folder"
 : >>"$folder/log"
 # A link appears whole, and only once: if follow.sh got there first, no runner starts.
 ln -s "$$:$mark" "$folder/claim"
 exec >>"$folder/log" 2>&1
+
+# launchd passes on nothing of the guest agent's environment, so it comes in a file.
+set +eu
+# shellcheck source=/dev/null
+command . "$folder/environment" 2>/dev/null
+set -eu
+rm -f "$folder/environment"
+cd
+sysctl -n kern.bootsessionuuid >"$folder/boot" 2>/dev/null || true
 
 # A pulse, until a job starts. Coming through the log, it shows the host that no line is held up.
 while sleep 1 && kill -s 0 $$ && ! grep -q ': Running job:' "$folder/log"; do
@@ -19,14 +27,14 @@ while sleep 1 && kill -s 0 $$ && ! grep -q ': Running job:' "$folder/log"; do
 done 2>/dev/null &
 
 export ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE=1
-status=0
+code=0
 if command -v zsh >/dev/null; then
     # Images set up Homebrew, Ruby, the locale and the like in ~/.zprofile, and jobs expect them.
-    zsh -lc 'exec /bin/sh "$@"' zsh "$folder/launch.sh" "$folder" || status=$?
+    zsh -lc 'exec "$@"' zsh "$(command -v sh)" "$folder/launch.sh" "$folder" || code=$?
 else
-    sh "$folder/launch.sh" "$folder" || status=$?
+    sh "$folder/launch.sh" "$folder" || code=$?
 fi
-printf '\n%s exited %s\n' "$mark" "$status" || true
+printf '\n%s exited %s\n' "$mark" "$code" || true
 
 # The host stops the VM as soon as it reads that line. This is for a host that never does.
 unset ACTIONS_RUNNER_INPUT_JITCONFIG

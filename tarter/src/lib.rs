@@ -11,6 +11,7 @@ mod health;
 mod host;
 mod images;
 pub mod install;
+mod isolation;
 mod link;
 mod logs;
 mod metrics;
@@ -23,9 +24,13 @@ mod shells;
 mod survey;
 mod table;
 mod tart;
+pub mod verify;
 mod vm;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 pub use health::doctor;
 pub use options::Options;
@@ -50,6 +55,10 @@ struct Shared {
     pull_note: images::PullNote,
     programs: Programs,
     metrics: Metrics,
+    boots: guest::Boots,
+    isolation: isolation::Tracker,
+    /// Whether the host has been found to be an EC2 instance.
+    is_ec2: AtomicBool,
     /// Asks for a survey ahead of its time.
     look_again: Notify,
     /// The same for the host's checks.
@@ -77,6 +86,9 @@ pub async fn run(
         programs: Programs::open(&state_dir)?,
         tart: Tart::new(&options),
         metrics: Metrics::new(&probes)?,
+        boots: guest::Boots::new(&options),
+        isolation: isolation::Tracker::default(),
+        is_ec2: AtomicBool::new(false),
         look_again: Notify::new(),
         examine_again: Notify::new(),
         test_vms: Mutex::default(),

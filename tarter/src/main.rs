@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::ensure;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, parser::ValueSource};
-use tarter::{Options, install::Plan};
+use tarter::{Options, install::Plan, verify};
 use tartfleet_model::{CheckState, ImageRef, Role};
 use tartfleet_proto::{ControllerArgs, Credentials};
 use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, listen, shutdown_signal};
@@ -40,6 +40,8 @@ enum Command {
     },
     /// Check that this Mac is fit for jobs, and say how to cure what is not
     Doctor(DoctorArgs),
+    /// Boot two VMs, and try each thing that tartfleet assumes of Tart, macOS and the image
+    Verify(VerifyArgs),
     /// Prepare this Mac for VMs, and have launchd keep `tarter run` going with these flags
     Install {
         #[command(flatten)]
@@ -88,6 +90,20 @@ struct DoctorArgs {
 }
 
 #[derive(clap::Args)]
+struct VerifyArgs {
+    /// How to print the result. The JSON holds no secret, and can be attached to a bug report
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    output: String,
+
+    /// The image or local VM to boot from [default: an image that Tart has]
+    #[arg(long)]
+    image: Option<ImageRef>,
+
+    #[command(flatten, next_help_heading = "As for `tarter run`")]
+    options: Options,
+}
+
+#[derive(clap::Args)]
 struct Consent {
     /// Do not ask first
     #[arg(short, long)]
@@ -116,6 +132,7 @@ fn main() -> ExitCode {
                 args.run(&data_dir).await
             }
             Command::Doctor(args) => args.run(&data_dir).await,
+            Command::Verify(args) => args.run(&data_dir).await,
             Command::Install { consent, args } => {
                 let flags = matches.subcommand().map(|(_, given)| run_flags(given));
                 let plan = Plan::install(&args.options, &data_dir, flags.unwrap_or_default());
@@ -160,6 +177,29 @@ impl DoctorArgs {
     }
 }
 
+impl VerifyArgs {
+    async fn run(self, data_dir: &Path) -> anyhow::Result<()> {
+        let is_json = self.output == "json";
+        let show = |step: &verify::Step| {
+            // A reader that has gone must not keep the VMs from being deleted.
+            let _ = if is_json {
+                writeln!(io::stderr(), "{step}")
+            } else {
+                writeln!(io::stdout(), "{step}")
+            };
+        };
+        let report =
+            verify::verify(&self.options, data_dir, self.image, show, shutdown_signal()?).await?;
+        if is_json {
+            writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
+        }
+        let failed = report.steps.iter().filter(|step| step.finding.state == verify::State::Failed);
+        let failed: Vec<_> = failed.map(|step| step.name).collect();
+        ensure!(failed.is_empty(), "these steps failed: {}", failed.join(", "));
+        Ok(())
+    }
+}
+
 impl Consent {
     async fn carry_out(self, plan: Plan, done: &str) -> anyhow::Result<()> {
         let (mut out, idle) = (io::stdout(), plan.is_empty());
@@ -171,10 +211,7 @@ impl Consent {
             return Ok(());
         }
         if !idle && !self.yes {
-            write!(out, "Go on? [y/N] ").and_then(|()| out.flush())?;
-            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-            let agreed = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-            ensure!(agreed, "nothing was changed; answer y, or give --yes");
+            ensure!(tarter::install::confirm()?, "nothing was changed; answer y, or give --yes");
         }
         plan.apply().await?;
         if !idle {

@@ -83,7 +83,7 @@ async fn coordinate(
         };
     let (mut usage, mut last_beat) = (host.usage(), Instant::now());
     let mut first = compose(table, &host, usage, &survey.borrow(), &Vec::new());
-    health.complete(&mut first, table.live().len(), &connection.borrow());
+    health.complete(&mut first, &table.live(), &connection.borrow());
     log_checks(&NodeStatus::default(), &first);
     shared.metrics.host.show(&NodeStatus::default(), &first, None);
     let status = watch::Sender::new(first);
@@ -131,7 +131,7 @@ async fn coordinate(
         }
         let mut latest = compose(table, &host, usage, &survey.borrow(), &images.borrow());
         latest.leaving = leaving;
-        health.complete(&mut latest, table.live().len(), &connection.borrow());
+        health.complete(&mut latest, &table.live(), &connection.borrow());
         publish(&guests, running_guests(&latest));
         shared.metrics.vms.set(table.live().len().try_into().unwrap_or(i64::MAX));
         show_readiness(probes, &connection.borrow(), &latest);

@@ -17,6 +17,8 @@ use tartfleet_model::{
 use tartfleet_service::files::{create_private_dir, write_private};
 use tokio::task::spawn_blocking;
 
+use crate::isolation::Isolation;
+
 const FORMAT: u32 = 1;
 
 /// Whether a VM was made ahead of any job. Being taken for one does not change it.
@@ -38,6 +40,9 @@ pub struct Note {
     pub spec: RunnerSpec,
     #[serde(default)]
     pub warmth: Warmth,
+    /// The Mac's, when the VM was powered on. `None` if that is not known.
+    #[serde(default)]
+    pub isolation: Option<Isolation>,
     /// `None` means that the guest surely has no JIT config.
     pub handed_over: Option<Time>,
     /// When the guest first showed a job.
@@ -63,6 +68,7 @@ impl Note {
             pool,
             spec,
             warmth: Warmth::Cold,
+            isolation: None,
             handed_over: None,
             job_started: None,
             outcome: None,

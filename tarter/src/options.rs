@@ -46,6 +46,15 @@ pub struct Options {
     #[arg(value_delimiter = ':')]
     pub share_folders: Vec<HostPath>,
 
+    /// Run two VMs at a time even if this Mac cannot isolate them, so that a job can attack the other
+    #[arg(long, env = "TARTFLEET_ALLOW_UNISOLATED_VMS")]
+    pub allow_unisolated_vms: bool,
+
+    /// A port of this Mac that isolation leaves open to guests, as for a cache. May be repeated
+    #[arg(long = "allow-host-port", env = "TARTFLEET_ALLOW_HOST_PORT", value_name = "PORT")]
+    #[arg(value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
+    pub allow_host_ports: Vec<u16>,
+
     /// The node takes no new work while Tart's disk has less than this free
     #[arg(long, env = "TARTFLEET_MIN_FREE_DISK_GB", value_name = "GB", default_value = "10")]
     pub min_free_disk_gb: u64,
@@ -72,6 +81,11 @@ pub struct Options {
     #[arg(long, env = "TARTFLEET_START_TIMEOUT", default_value = "10m")]
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     pub start_timeout: Duration,
+
+    /// How long a guest may take to answer after it is powered on. It grows on a Mac that proves slow
+    #[arg(long, env = "TARTFLEET_BOOT_TIMEOUT", default_value = "2m")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub boot_timeout: Duration,
 
     /// How long a VM waits for a newer runner program to download, before it uses an older one
     #[arg(long, env = "TARTFLEET_RUNNER_PROGRAM_WAIT", default_value = "1m")]
@@ -117,12 +131,15 @@ impl Default for Options {
             labels: Vec::new(),
             rented: false,
             share_folders: Vec::new(),
+            allow_unisolated_vms: false,
+            allow_host_ports: Vec::new(),
             min_free_disk_gb: 10,
             keep_unused_images: 2,
             insecure_registries: Vec::new(),
             keep_logs: Duration::from_hours(7 * 24),
             max_logs_mb: 200,
             start_timeout: Duration::from_mins(10),
+            boot_timeout: Duration::from_mins(2),
             runner_program_wait: Duration::from_mins(1),
             retire_grace: Duration::from_secs(10),
             tart_timeout: Duration::from_mins(1),

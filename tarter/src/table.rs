@@ -72,6 +72,7 @@ impl Table {
     /// Takes on a VM that this process did not make. One that it knows is left as it is.
     pub fn adopt(&mut self, note: Note) {
         if !self.entries.contains_key(&note.name) {
+            self.shared.isolation.add(&note.name, note.isolation);
             let report = Some(note.report());
             self.insert(note, report, Vm::adopt);
         }

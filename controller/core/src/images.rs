@@ -70,9 +70,10 @@ impl Presence {
 impl Cluster {
     /// What a pool's next runner is placed by.
     pub(crate) fn spec_of(&self, pool: &Pool) -> RunnerSpec {
-        let Some(rollout) = self.rollouts.get(&pool.name) else { return pool.spec() };
+        let spec = RunnerSpec { must_resolve: self.fleet.name_to_resolve(pool), ..pool.spec() };
+        let Some(rollout) = self.rollouts.get(&pool.name) else { return spec };
         let or_image = rollout.on_trial().map(|release| release.reference().clone());
-        RunnerSpec { image: rollout.base().reference().clone(), or_image, ..pool.spec() }
+        RunnerSpec { image: rollout.base().reference().clone(), or_image, ..spec }
     }
 
     pub(crate) fn images_changed(&mut self) {

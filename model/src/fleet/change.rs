@@ -3,13 +3,15 @@
 use super::{Fleet, GitHub, NodeGroup, Pool};
 use crate::{Folder, RunnerGroup, Softnet};
 
-/// Whose jobs a pool takes, and what they can get at beyond their VM.
+/// Whose jobs a pool takes, what they can get at beyond their VM, and who can get at them.
 #[derive(PartialEq)]
 struct Reach<'a> {
     github: Option<&'a GitHub>,
     runner_group: Option<&'a RunnerGroup>,
     softnet: Option<&'a Softnet>,
     folders: &'a [Folder],
+    remote_login: bool,
+    screen_sharing: bool,
 }
 
 impl<'a> Reach<'a> {
@@ -19,6 +21,8 @@ impl<'a> Reach<'a> {
             runner_group: pool.runner_group.as_ref(),
             softnet: pool.softnet.as_ref(),
             folders: &pool.folders,
+            remote_login: pool.remote_login,
+            screen_sharing: pool.screen_sharing,
         }
     }
 }
@@ -38,7 +42,8 @@ impl Fleet {
             None => before.pools.iter().any(|other| Reach::of(other) == Reach::of(pool)),
         };
         if let Some(Pool { name, .. }) = self.pools.iter().find(|pool| !is_granted(pool)) {
-            return Some(format!("the github, runner_group, softnet or folders of pool {name}"));
+            let keys = "github, runner_group, softnet, folders, remote_login or screen_sharing";
+            return Some(format!("the {keys} of pool {name}"));
         }
         // The block says which instances may join as nodes, and the price how far the budget goes.
         let is_new = |group: &&NodeGroup| {

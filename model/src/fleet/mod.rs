@@ -24,8 +24,8 @@ use serde::{Deserialize, Serialize};
 pub use warm::{FleetSize, Warm};
 
 use crate::{
-    EnvName, Folder, ImageRef, Label, Memory, PoolName, Resources, RunnerGroup, RunnerSpec,
-    SecretFile, Selector, Softnet,
+    DiskSize, DisplaySize, EnvName, Folder, GuestSettings, ImageRef, Label, Memory, PoolName,
+    Resources, RunnerGroup, RunnerSpec, SecretFile, Selector, Softnet,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +65,24 @@ pub struct Pool {
     pub cpu: u32,
     #[serde(default = "default_memory")]
     pub memory: Memory,
+    /// The least size of the VM's disk. Left out, it is the image's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_size: Option<DiskSize>,
+    /// The size of the VM's screen. Left out, it is the image's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display: Option<DisplaySize>,
+    /// Gives each VM a serial number of its own, in place of the image's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub random_serial: bool,
+    /// Leaves the guest's SSH server on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub remote_login: bool,
+    /// Leaves the guest's Screen Sharing on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub screen_sharing: bool,
+    /// Runs jobs under the guest agent. They get its privacy grants, and also its lower priority.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub privacy_grants: bool,
     #[serde(default)]
     pub demand: Demand,
     /// Includes the pool's name.
@@ -96,7 +114,7 @@ pub struct Pool {
     pub weight: u32,
     #[serde(default, skip_serializing_if = "Selector::is_empty")]
     pub selector: Selector,
-    /// Left out, guests have Tart's usual network.
+    /// Left out, guests reach the internet and the LAN.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub softnet: Option<Softnet>,
     #[serde(default, deserialize_with = "may_be_blank", skip_serializing_if = "Vec::is_empty")]
@@ -167,6 +185,15 @@ impl Fleet {
         pool.github.as_ref().or(self.github.as_ref())
     }
 
+    /// The name that a pool's guests must be able to look up, if their DNS servers are not the
+    /// host's. A guest with a proxy leaves the look-up to that.
+    pub fn name_to_resolve(&self, pool: &Pool) -> Option<String> {
+        let has_proxy =
+            pool.env.keys().any(|name| name.as_str().eq_ignore_ascii_case("https_proxy"));
+        let github = self.github_of(pool).filter(|_| pool.softnet.is_some() && !has_proxy)?;
+        url::Url::parse(github.url.origin()).ok()?.domain().map(Into::into)
+    }
+
     /// Each pool, in the file's order, with the `github` block that applies to it.
     pub fn pools_with_github(&self) -> impl Iterator<Item = (&Pool, &GitHub)> {
         self.pools.iter().filter_map(|pool| Some((pool, self.github_of(pool)?)))
@@ -226,6 +253,15 @@ impl Pool {
             softnet: self.softnet.clone(),
             folders: self.folders.clone(),
             selector: self.selector.clone(),
+            guest: GuestSettings {
+                disk_size: self.disk_size,
+                display: self.display,
+                random_serial: self.random_serial,
+                remote_login: self.remote_login,
+                screen_sharing: self.screen_sharing,
+                privacy_grants: self.privacy_grants,
+            },
+            must_resolve: None,
         }
     }
 

@@ -117,8 +117,17 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
             "VMs would do little but boot; write 1m or more",
         ),
         (pool.weight == 0, "weight", "this would starve the pool; write 1 or more"),
-        (pool.cpu == 0, "cpu", "a VM needs cores; write 1 or more, as in 4"),
-        (pool.memory < Memory::from_gib(1), "memory", "this is too little; write 1GiB or more"),
+        (pool.cpu < 2, "cpu", "Tart gives a macOS VM at least 2 cores; write 2 or more, as in 4"),
+        (
+            pool.memory < Memory::from_gib(4),
+            "memory",
+            "Tart gives a macOS VM at least 4GiB; write that or more",
+        ),
+        (
+            pool.softnet.as_ref().is_some_and(|net| !net.dns.iter().all(|dns| net.reaches(*dns))),
+            "softnet.dns",
+            "guests could not reach a private DNS server; add its address to allow, as in 10.0.0.2/32",
+        ),
         (
             pool.labels.len() > MAX_LABELS,
             "labels",

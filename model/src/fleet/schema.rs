@@ -54,6 +54,7 @@ macro_rules! written_as_string {
 }
 
 written_as_string!(crate::ImageRef, crate::Memory, crate::SecretFile, crate::GitHubUrl);
+written_as_string!(crate::DiskSize, crate::DisplaySize);
 written_as_string!(crate::HostPath, crate::Region, crate::RoleName);
 written_as_string!(super::schedule::Zone, super::schedule::Cron, super::schedule::Day);
 

@@ -10,9 +10,9 @@ use std::{
 };
 
 use tartfleet_model::{
-    AmiId, Checksum, FolderName, GitHubJobId, GroupId, GroupName, HoldId, HostId, HostName,
-    HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money, NodeLabels, NodeName,
-    PoolName, Repository, RunnerName, Selector, Time,
+    AmiId, Checksum, DiskSize, DisplaySize, FolderName, GitHubJobId, GroupId, GroupName, HoldId,
+    HostId, HostName, HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money,
+    NodeLabels, NodeName, PoolName, Repository, RunnerName, Selector, Time,
     fleet::{NodeGroup, Scaling},
 };
 
@@ -89,7 +89,7 @@ macro_rules! scalar {
 scalar!(bool, i32, u32, u64, f32, f64, String => Self, Self::clone, Ok);
 scalar!(
     Checksum, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName, RunnerName,
-    AmiId, GroupId, GroupName, HostId, HostName, InstanceId, HoldId, Repository => String,
+    AmiId, GroupId, GroupName, HostId, HostName, InstanceId, HoldId, Repository, DiskSize, DisplaySize => String,
     Self::to_string, |text| Ok(text.parse()?)
 );
 scalar!(
@@ -97,7 +97,7 @@ scalar!(
     Self::to_string, |text| text.parse().map_err(|_| Malformed::Missing("version"))
 );
 scalar!(
-    ipnet::Ipv4Net => String,
+    ipnet::Ipv4Net, std::net::Ipv4Addr => String,
     Self::to_string, |text| text.parse().map_err(|_| Malformed::Missing("network"))
 );
 scalar!(

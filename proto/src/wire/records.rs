@@ -154,7 +154,8 @@ messages! {
     Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail, began_warm }
     RunnerProgram { version, sha256 }
     RunnerSpec {
-        image, or_image, cpu, memory as memory_mib, job_timeout, softnet, folders, selector
+        image, or_image, cpu, memory as memory_mib, job_timeout, softnet, folders, selector, guest,
+        must_resolve
     }
     RunnerView { runner, waiting }
     ScheduleEntry { at, local_time, set, by }
@@ -162,7 +163,7 @@ messages! {
     Setback { why, until }
     ShellRequest { id, runner }
     Sighting { allocation, available, instance, released }
-    Softnet { allow }
+    Softnet { allow, dns }
     SourceView { name, last_answered, error }
     Tally { jobs_started, failed_starts, jobs_passed, jobs_failed }
     Timeline {
@@ -175,4 +176,30 @@ messages! {
     }
     WantedImage { image, fetch }
     TokenView { id, role, expires, uses_left }
+}
+
+/// Most pools set none of these, and a message from an older release has none.
+impl Wire<Option<pb::GuestSettings>> for GuestSettings {
+    fn to_wire(&self) -> Option<pb::GuestSettings> {
+        (!self.is_default()).then(|| pb::GuestSettings {
+            disk_size: self.disk_size.to_wire(),
+            display: self.display.to_wire(),
+            random_serial: self.random_serial,
+            remote_login: self.remote_login,
+            screen_sharing: self.screen_sharing,
+            privacy_grants: self.privacy_grants,
+        })
+    }
+
+    fn from_wire(wire: Option<pb::GuestSettings>) -> Result<Self, Malformed> {
+        let wire = wire.unwrap_or_default();
+        Ok(Self {
+            disk_size: Wire::from_wire(wire.disk_size)?,
+            display: Wire::from_wire(wire.display)?,
+            random_serial: wire.random_serial,
+            remote_login: wire.remote_login,
+            screen_sharing: wire.screen_sharing,
+            privacy_grants: wire.privacy_grants,
+        })
+    }
 }

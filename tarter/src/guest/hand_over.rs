@@ -4,21 +4,28 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-use tartfleet_model::HandOver;
+use tartfleet_model::{GuestSettings, HandOver};
 
 use crate::secrets::Secrets;
 
+const DETACH: &str = include_str!("../../guest/detach.sh");
+const SUPERVISE: &str = include_str!("../../guest/supervise.sh");
 const LAUNCH: &str = include_str!("../../guest/launch.sh");
 const JOB_STARTED: &str = include_str!("../../guest/job-started.sh");
 const HOOK: &str = "ACTIONS_RUNNER_HOOK_JOB_STARTED";
 /// Shorter values among a runner's credentials are words such as `OAuth`.
 const SHORTEST_CREDENTIAL: usize = 16;
 
-pub fn requests(hand_over: &HandOver, secrets: &Secrets) -> String {
+pub fn requests(hand_over: &HandOver, settings: &GuestSettings, secrets: &Secrets) -> String {
     let HandOver { jit_config, env, before_job } = hand_over;
     // The guest keeps these for us. The next tarter needs them, and the host's disk may not have them.
     let secrets = secrets.pieces().map(|piece| format!("tartfleet secret {piece}\n")).collect();
-    let mut files = vec![("launch.sh", LAUNCH.to_owned()), ("secrets", secrets)];
+    let scripts = [("detach.sh", DETACH), ("supervise.sh", SUPERVISE), ("launch.sh", LAUNCH)];
+    let mut files = scripts.map(|(name, text)| (name, text.to_owned())).to_vec();
+    files.push(("secrets", secrets));
+    if settings.privacy_grants {
+        files.push(("under-agent", String::new()));
+    }
     if !env.is_empty() || before_job.is_some() {
         // With `command`, a name that the shell keeps for itself is no fatal error.
         let exports = env.iter().map(|(name, value)| {

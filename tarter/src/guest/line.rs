@@ -17,6 +17,10 @@ pub enum Event {
     Installed(Result<(), String>),
     /// The answer to a request for the state of the network.
     Network(Result<(), Offline>),
+    /// The answer to a request to set the guest up.
+    Prepared,
+    /// Something that our scripts could not do, and went on without.
+    Warning(String),
     /// The log follows, from its first line.
     Following {
         mark: String,
@@ -25,6 +29,10 @@ pub enum Event {
     Absent,
     /// The log has been read up to a moment ago. These come every second until a job starts.
     Pulse,
+    /// The session still works. These come every few seconds, and say nothing of the runner.
+    Keepalive,
+    /// So many of the runner's lines are left out here.
+    Skipped(u64),
     /// The log has ended, and the end of the runner's `_diag` files follows.
     Diagnostics,
     Listening,
@@ -50,6 +58,11 @@ pub enum Offline {
     NoAddress,
     #[error("it has an address but no default route")]
     NoRoute,
+    #[error(
+        "it cannot resolve GitHub's name; give the pool DNS servers that can, as in \
+         softnet: {{allow: [10.0.0.2/32], dns: [10.0.0.2]}}"
+    )]
+    NoDns,
 }
 
 pub const OUTDATED: &str = "is deprecated and cannot receive messages";
@@ -69,6 +82,9 @@ const FATAL: [&str; 6] = [
 pub fn read(line: &str, mark: Option<&str>) -> Option<Event> {
     let Some(mark) = mark else { return greeting(line) };
     if let Some(ours) = line.strip_prefix(mark) {
+        if let Some(lines) = ours.strip_prefix(" skipped ") {
+            return lines.parse().ok().map(Event::Skipped);
+        }
         return Some(match ours {
             " alive" => Event::Pulse,
             " diagnostics" => Event::Diagnostics,
@@ -96,10 +112,15 @@ fn greeting(line: &str) -> Option<Event> {
         "network up" => Some(Event::Network(Ok(()))),
         "network no-address" => Some(Event::Network(Err(Offline::NoAddress))),
         "network no-route" => Some(Event::Network(Err(Offline::NoRoute))),
+        "network no-dns" => Some(Event::Network(Err(Offline::NoDns))),
+        "prepared" => Some(Event::Prepared),
         "installed" => Some(Event::Installed(Ok(()))),
         other => {
             if let Some(answer) = other.strip_prefix("version") {
                 return Some(Event::Version(quote(answer)));
+            }
+            if let Some(warning) = other.strip_prefix("warning ") {
+                return Some(Event::Warning(quote(warning)));
             }
             if let Some(why) = other.strip_prefix("not installed:") {
                 return Some(Event::Installed(Err(quote(why))));

@@ -1,13 +1,17 @@
 //! The one connection to a guest: a `tart exec` of the scripts in `guest/`, heard as events.
 
+mod boot;
 mod hand_over;
 pub mod line;
+mod prepare;
 mod transcript;
 
 use std::{io, time::Duration};
 
+pub use boot::{BootError, Booting, Boots, KNOCK_INTERVAL};
 use line::{Event, Offline};
-use tartfleet_model::{HandOver, HoldOrder, RunnerName};
+use tartfleet_model::{GuestSettings, HandOver, HoldOrder, Softnet, Time};
+use tartfleet_service::now;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     time::{Instant, sleep, sleep_until, timeout},
@@ -21,19 +25,19 @@ use crate::{
 };
 
 const START: &str = include_str!("../../guest/start.sh");
-const SUPERVISE: &str = include_str!("../../guest/supervise.sh");
 const FOLLOW: &str = include_str!("../../guest/follow.sh");
 const VERSION: &str = include_str!("../../guest/version.sh");
 const INSTALL: &str = include_str!("../../guest/install.sh");
 const NETWORK: &str = include_str!("../../guest/network.sh");
+const PREPARE: &str = include_str!("../../guest/prepare.sh");
+const CLOCK: &str = include_str!("../../guest/clock.sh");
 
-/// Connections to a guest in quick succession can crash `tart run`.
-const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
-/// While `tart run` has yet to take the VM, a try makes no connection and can soon be repeated.
-const POWER_ON_INTERVAL: Duration = Duration::from_millis(100);
 const NETWORK_INTERVAL: Duration = Duration::from_millis(250);
 /// A runner prints a dozen lines in its life. A guest that floods us is read no faster than this.
 const LINES_PER_SECOND: u32 = 2000;
+
+/// How many of a session's warnings are kept.
+const MOST_WARNINGS: usize = 10;
 
 pub struct Session {
     process: Process,
@@ -46,17 +50,18 @@ impl Session {
     /// No runner starts until the hand-over, so this can be tried again and again.
     pub fn start(tart: &Tart, vm: &impl OurVm, linger: Duration) -> Result<Self, tart::Error> {
         let [linger, hold] = [linger, HoldOrder::LONGEST].map(|it| it.as_secs().to_string());
-        let arguments = [vm.as_str(), &linger, &hold, SUPERVISE, FOLLOW, VERSION, INSTALL, NETWORK];
+        let arguments =
+            [vm.as_str(), &linger, &hold, FOLLOW, VERSION, INSTALL, NETWORK, PREPARE, CLOCK];
         tart.exec(vm, START, &arguments).map(Self::new)
     }
 
     /// Replays the log of a runner that was started earlier, and goes on with it.
-    pub fn follow(tart: &Tart, vm: &RunnerName) -> Result<Self, tart::Error> {
+    pub fn follow(tart: &Tart, vm: &impl OurVm) -> Result<Self, tart::Error> {
         Self::replay(tart, vm, "follow")
     }
 
     /// Replays the log and then the end of the runner's diagnostics, and ends.
-    pub fn collect(tart: &Tart, vm: &RunnerName) -> Result<Self, tart::Error> {
+    pub fn collect(tart: &Tart, vm: &impl OurVm) -> Result<Self, tart::Error> {
         Self::replay(tart, vm, "collect")
     }
 
@@ -66,7 +71,7 @@ impl Session {
         self
     }
 
-    fn replay(tart: &Tart, vm: &RunnerName, mode: &str) -> Result<Self, tart::Error> {
+    fn replay(tart: &Tart, vm: &impl OurVm, mode: &str) -> Result<Self, tart::Error> {
         let mut process = tart.exec(vm, FOLLOW, &[vm.as_str(), mode])?;
         process.close_input();
         Ok(Self::new(process))
@@ -93,18 +98,55 @@ impl Session {
         self.ready().await
     }
 
-    /// Waits until the guest has an address and a default route, and tells `lacking` what is amiss
-    /// meanwhile. That it answers proves neither, as `tart exec` needs no network.
-    pub async fn await_network(&mut self, lacking: impl Fn(Offline)) -> Result<(), tart::Error> {
-        while let Err(offline) = self.ask_network().await? {
+    /// Turns off the services that the pool has not asked for, and gives a guest that cannot use the
+    /// host's DNS server other ones. Returns what could not be done, which is also logged.
+    pub async fn prepare(
+        &mut self,
+        settings: &GuestSettings,
+        softnet: Option<&Softnet>,
+    ) -> Result<Vec<String>, tart::Error> {
+        self.request(prepare::request(settings, softnet).as_bytes()).await?;
+        self.warnings_until(Event::Prepared).await
+    }
+
+    /// Sets the guest's clock as a hand-over does, but to any time. Returns what went wrong.
+    pub async fn set_clock(&mut self, time: Time) -> Result<Vec<String>, tart::Error> {
+        self.request(format!("{}ping\n", clock_request(time)).as_bytes()).await?;
+        self.warnings_until(Event::Ready).await
+    }
+
+    async fn warnings_until(&mut self, last: Event) -> Result<Vec<String>, tart::Error> {
+        let mut warnings = Vec::new();
+        loop {
+            match self.next().await? {
+                Event::Warning(text) if warnings.len() < MOST_WARNINGS => warnings.push(text),
+                event if event == last => return Ok(warnings),
+                _ => {}
+            }
+        }
+    }
+
+    /// Waits until the guest has an address and a default route and resolves `name`, and tells
+    /// `lacking` what is amiss meanwhile. That it answers proves none of this, as `tart exec` needs
+    /// no network.
+    pub async fn await_network(
+        &mut self,
+        name: Option<&str>,
+        lacking: impl Fn(Offline),
+    ) -> Result<(), tart::Error> {
+        while let Err(offline) = self.ask_network(name).await? {
             lacking(offline);
             sleep(NETWORK_INTERVAL).await;
         }
         Ok(())
     }
 
-    async fn ask_network(&mut self) -> Result<Result<(), Offline>, tart::Error> {
-        self.request(b"network\n".as_slice()).await?;
+    pub async fn ask_network(
+        &mut self,
+        name: Option<&str>,
+    ) -> Result<Result<(), Offline>, tart::Error> {
+        let name = name.and_then(|name| name.split_whitespace().next()).unwrap_or_default();
+        self.request(format!("network {name}\n").as_bytes()).await?;
         loop {
             if let Event::Network(state) = self.next().await? {
                 return Ok(state);
@@ -146,10 +188,16 @@ impl Session {
         }
     }
 
-    /// Starts the runner. The session then goes on as one made by [`Session::follow`].
-    pub async fn hand_over(&mut self, given: &HandOver) -> io::Result<()> {
+    /// Sets the guest's clock and starts the runner. The session then goes on as one made by
+    /// [`Session::follow`].
+    pub async fn hand_over(
+        &mut self,
+        given: &HandOver,
+        settings: &GuestSettings,
+    ) -> io::Result<()> {
         self.transcript.secrets = hand_over::secrets(given);
-        let requests = hand_over::requests(given, &self.transcript.secrets);
+        let requests = hand_over::requests(given, settings, &self.transcript.secrets);
+        let requests = clock_request(now()) + &requests;
         let sent = self.process.send(requests.as_bytes()).await;
         self.process.close_input();
         sent
@@ -171,6 +219,7 @@ impl Session {
             self.lines_left -= 1;
             let event = match output {
                 Output::Line(line) => self.transcript.hear(&line),
+                Output::Complaint(line) if line.is_empty() => Some(Event::Keepalive),
                 Output::Complaint(line) => Some(self.transcript.complaint(&line)),
             };
             if let Some(event) = event {
@@ -180,9 +229,8 @@ impl Session {
     }
 }
 
-/// How long to wait for the next try at a guest that is booting.
-pub fn pause_after(error: &tart::Error) -> Duration {
-    if error.is_not_running() { POWER_ON_INTERVAL } else { KNOCK_INTERVAL }
+fn clock_request(time: Time) -> String {
+    format!("clock {}\n", time.unix_millis() / 1000)
 }
 
 /// Gives up on a session's `work` after `limit`.

@@ -1,6 +1,11 @@
 //! Reads one session's lines: it says what each means, and keeps the runner's own in its log.
 
-use super::line::{self, Event};
+use std::ops::Range;
+
+use super::{
+    MOST_WARNINGS,
+    line::{self, Event},
+};
 use crate::{
     logs::{Log, Source},
     secrets::{LONGEST_PIECE, Secrets},
@@ -15,12 +20,21 @@ pub struct Transcript {
     source: Source,
     /// How many lines of `source` have come. Every session counts them alike.
     count: u64,
+    /// The numbers that warnings take among tarter's own lines, after the first.
+    warnings: Range<u64>,
 }
 
 impl Transcript {
     pub fn new() -> Self {
         let secrets = Secrets::default();
-        Self { log: None, secrets, mark: None, source: Source::Runner, count: 0 }
+        Self {
+            log: None,
+            secrets,
+            mark: None,
+            source: Source::Runner,
+            count: 0,
+            warnings: 2..2 + MOST_WARNINGS as u64,
+        }
     }
 
     pub fn hear(&mut self, line: &str) -> Option<Event> {
@@ -31,13 +45,15 @@ impl Transcript {
         // The meaning is taken from the line as it came, or a pool's value could hide a job.
         let event = line::read(line, Some(mark))?;
         if line.starts_with(mark) {
-            if event == Event::Diagnostics {
-                (self.source, self.count) = (Source::Diag, 0);
+            match event {
+                Event::Diagnostics => (self.source, self.count) = (Source::Diag, 0),
+                Event::Skipped(lines) => self.count = self.count.saturating_add(lines),
+                _ => {}
             }
             return Some(event);
         }
         let text = self.mask(line);
-        self.count += 1;
+        self.count = self.count.saturating_add(1);
         self.log.iter().for_each(|log| log.add(self.source, self.count, &text));
         Some(match event {
             Event::Said(_) => Event::Said(line::quote(&text)),
@@ -57,8 +73,16 @@ impl Transcript {
             return None;
         }
         let event = line::read(line, None)?;
-        if let Event::Following { mark } = &event {
-            self.mark = Some(mark.clone());
+        match (&event, &self.log) {
+            (Event::Following { mark }, _) => self.mark = Some(mark.clone()),
+            (Event::Warning(text), Some(log)) => {
+                if let Some(number) = self.warnings.next() {
+                    let warning = self.secrets.mask(text);
+                    tracing::warn!(warning, "the guest could not be set up in full");
+                    log.add(Source::Tarter, number, &warning);
+                }
+            }
+            _ => {}
         }
         Some(event)
     }

@@ -7,9 +7,16 @@ use tartfleet_model::{Check, CheckState, ClusterId, ImageRef, VMS_PER_NODE};
 use tartfleet_service::now;
 use tokio_util::sync::CancellationToken;
 
-use super::{exam::examine, findings::Findings, memory::Memory, pending, standing, trial::Trial};
+use super::{
+    exam::examine,
+    findings::Findings,
+    memory::Memory,
+    pending, standing,
+    trial::{Conditions, Trial},
+};
 use crate::{
     Options,
+    guest::Boots,
     host::{Host, tools::Tools},
     notes::Notes,
     survey::{check_tart, running_macos_vms},
@@ -36,7 +43,8 @@ pub async fn doctor(
     }
     let tart = Tart::new(options);
     let (tools, mut host) = (Tools::new(&tart), Host::new(tart.home())?);
-    let ((tart_check, listing), exam) = tokio::join!(check_tart(&tart), examine(&tools, &tart));
+    let ((tart_check, listing), exam) =
+        tokio::join!(check_tart(&tart), examine(&tools, &tart, options));
     let usage = host.usage();
     let mut checks = vec![tart_check, host.disk_check(&usage, options.min_free_disk_gb)];
     checks.extend(exam.checks);
@@ -49,8 +57,8 @@ pub async fn doctor(
         (None, _) => untested("this Mac has not joined a cluster"),
         _ if running => untested("tarter is running"),
         (Some(cluster), Some(listing)) => {
-            let full =
-                running_macos_vms(&tart, &listing, |_| true).await.len() >= VMS_PER_NODE as usize;
+            let others = running_macos_vms(&tart, &listing, |_| true).await.len();
+            let full = others >= VMS_PER_NODE as usize;
             match choose_image(&tart, &listing, image).await? {
                 None => {
                     untested("there is no image here; pull one, or name a local VM with --image")
@@ -60,7 +68,14 @@ pub async fn doctor(
                     // Keeps a daemon from starting, and taking the test VM for a leftover.
                     let _lock = Notes::open(state_dir)?;
                     let mut trial = Trial::new(&tart, &cluster, 1);
-                    let boot = trial.boot(&image, options.start_timeout);
+                    let conditions = Conditions {
+                        boots: &Boots::new(options),
+                        isolation: exam.protection.isolation(options),
+                        is_ec2: exam.is_ec2,
+                        is_idle: others == 0,
+                        limit: options.start_timeout,
+                    };
+                    let boot = trial.boot(&image, &conditions);
                     let result = interrupted.run_until_cancelled(boot).await;
                     trial.clear().await.context("cannot delete the test VM")?;
                     let mut findings = Findings::default();
@@ -82,7 +97,7 @@ pub async fn doctor(
 }
 
 /// Only one that is here already, as a clone would otherwise pull it.
-async fn choose_image(
+pub async fn choose_image(
     tart: &Tart,
     listing: &Listing,
     named: Option<ImageRef>,

@@ -1,6 +1,9 @@
 //! What the host's tools say of it, and the checks that follow from that.
 
-use std::{os::unix::fs::MetadataExt, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use semver::Version;
 use tartfleet_model::{Check, CheckState, time::brief};
@@ -8,11 +11,12 @@ use tokio::{sync::watch, time::timeout};
 
 use super::{UNLOCK_KEYCHAIN, failed, passed, pending, warning};
 use crate::{
-    Shared,
+    Options, Shared,
     host::{
-        settings::{BLOCK_PROOF, DHCP_SERVER, SHARING, lease_seconds},
+        settings::{DHCP_SERVER, SHARING, lease_seconds},
         tools::{Answer, As, Error, Tool, Tools},
     },
+    isolation::Protection,
     publish,
     tart::Tart,
 };
@@ -33,35 +37,43 @@ pub struct Exam {
     pub macos: Option<Version>,
     pub processor: Option<String>,
     pub is_ec2: bool,
-    pub has_softnet: bool,
+    pub protection: Protection,
     pub checks: Vec<Check>,
 }
 
 impl Default for Exam {
     fn default() -> Self {
         let checks = vec![pending("host", "macOS has not answered yet")];
-        Self { macos: None, processor: None, is_ec2: false, has_softnet: false, checks }
+        Self {
+            macos: None,
+            processor: None,
+            is_ec2: false,
+            protection: Protection::default(),
+            checks,
+        }
     }
 }
 
 pub async fn keep_examining(shared: Arc<Shared>, exams: watch::Sender<Exam>) {
     loop {
-        let mut exam = examine(&shared.tools, &shared.tart).await;
+        let mut exam = examine(&shared.tools, &shared.tart, &shared.options).await;
         exam.macos = exam.macos.or_else(|| exams.borrow().macos.clone());
         exam.processor = exam.processor.or_else(|| exams.borrow().processor.clone());
         exam.is_ec2 |= exams.borrow().is_ec2;
         let failing = exam.checks.iter().any(|check| check.state == CheckState::Failed);
+        shared.is_ec2.store(exam.is_ec2, Ordering::Relaxed);
+        shared.isolation.set(exam.protection.isolation(&shared.options));
         publish(&exams, exam);
         let interval = if failing { WHILE_FAILING } else { WHILE_WELL };
         timeout(interval, shared.examine_again.notified()).await.ok();
     }
 }
 
-pub async fn examine(tools: &Tools, tart: &Tart) -> Exam {
-    let (macos, processor, has_softnet, uid, keychain_info, dhcp, sleep_minutes, block) = tokio::join!(
+pub async fn examine(tools: &Tools, tart: &Tart, options: &Options) -> Exam {
+    let (macos, processor, protection, uid, keychain_info, dhcp, sleep_minutes, block) = tokio::join!(
         tools.macos(),
         tools.processor(),
-        softnet_may_run(tools, tart),
+        Protection::find(tools, tart),
         tools.uid(),
         tools.ask(Tool::Security, &["show-keychain-info", "login.keychain"]),
         tools.preference(As::User, SHARING, DHCP_SERVER),
@@ -75,16 +87,9 @@ pub async fn examine(tools: &Tools, tart: &Tart) -> Exam {
         leases(dhcp.map(|server| lease_seconds(&server?))),
         sleep(sleep_minutes),
         metadata(block),
+        protection.check(options),
     ];
-    Exam { macos, processor, is_ec2, has_softnet, checks }
-}
-
-/// Softnet must be setuid root, or be allowed by `sudo` with no password. `sudo -l` only asks
-/// whether it is allowed, so a program in Homebrew's folder is not run as root to find out.
-async fn softnet_may_run(tools: &Tools, tart: &Tart) -> bool {
-    let Some(softnet) = tart.helper("softnet") else { return false };
-    softnet.metadata().is_ok_and(|file| file.uid() == 0 && file.mode() & 0o4000 != 0)
-        || tools.ask(Tool::Sudo, &["-k", "-n", "-l", &softnet.to_string_lossy()]).await.is_ok()
+    Exam { macos, processor, is_ec2, protection, checks }
 }
 
 enum Block {
@@ -97,8 +102,7 @@ async fn look_for_block(tools: &Tools) -> Result<Block, Error> {
     if tools.read(As::User, EC2_INIT).await?.is_none() {
         return Ok(Block::NotNeeded);
     }
-    let (proof, boot) = tokio::try_join!(tools.read(As::User, BLOCK_PROOF), tools.boot_id())?;
-    Ok(if proof.is_some_and(|it| it.trim() == boot) { Block::InForce } else { Block::Missing })
+    Ok(if tools.filter_proof().await?.is_some() { Block::InForce } else { Block::Missing })
 }
 
 fn unknown(name: &str, error: &Error) -> Check {

@@ -13,9 +13,11 @@ mod standing;
 mod tester;
 mod trial;
 
-pub use doctor::doctor;
+pub use doctor::{choose_image, doctor};
+pub use exam::{Exam, examine};
 pub use monitor::Monitor;
 use tartfleet_model::{Check, CheckState};
+pub use trial::{Conditions, Trial};
 
 fn passed(name: &str, detail: impl Into<String>) -> Check {
     Check::new(name, CheckState::Passed, detail)

@@ -94,9 +94,17 @@ impl Monitor {
         }
     }
 
-    /// Learns from the rest of a status, and adds the node's health to it. `live` counts the
+    /// Learns from the rest of a status, and adds the node's health to it. `live` has the
     /// runners that hold a slot, some of which may have no report yet.
-    pub fn complete(&mut self, status: &mut NodeStatus, live: usize, connection: &Connection) {
+    pub fn complete(
+        &mut self,
+        status: &mut NodeStatus,
+        live: &BTreeSet<RunnerName>,
+        connection: &Connection,
+    ) {
+        self.shared.isolation.retain(live);
+        status.capacity.slots = self.shared.isolation.slots(&self.shared.options);
+        let live = live.len();
         self.learn_from(&status.vms, status.foreign_vms);
         let (exam, findings) = (self.exam.borrow().clone(), self.findings.0.borrow().clone());
         status.checks.extend(exam.checks);
@@ -116,7 +124,7 @@ impl Monitor {
         let options = &self.shared.options;
         status.labels = labels(exam.processor.as_deref(), exam.macos.as_ref(), &options.labels);
         status.tenure = if exam.is_ec2 || options.rented { Tenure::Rented } else { Tenure::Owned };
-        (status.macos, status.has_softnet) = (exam.macos, exam.has_softnet);
+        (status.macos, status.has_softnet) = (exam.macos, exam.protection.has_softnet());
         status.passed_test = findings.passed_test;
 
         let standing = standing::with_controller(connection, findings.is_quarantined(&situation));

@@ -2,7 +2,10 @@
 //!
 //! Runners come first: a test ends as soon as one is starting, and that one waits for the slot.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use tartfleet_model::ImageRef;
 use tokio::{
@@ -12,7 +15,7 @@ use tokio::{
 
 use super::{
     findings::{Findings, Situation, Trouble},
-    trial::Trial,
+    trial::{Conditions, Trial},
 };
 use crate::{Shared, publish, survey::Survey, tart::TestVm};
 
@@ -93,6 +96,7 @@ impl Tester {
     /// `None` if the test was called off.
     async fn try_image(&mut self, image: &ImageRef) -> Option<Result<u32, String>> {
         let shared = self.shared.clone();
+        let isolation = shared.isolation.other_than(None).await;
         let turn = shared.test_vms.lock().await;
         let wanted = |now: &Situation| match now.images.contains(image) {
             true => self.findings.borrow().test_vms_wanted(now),
@@ -101,10 +105,17 @@ impl Tester {
         let count = Some(wanted(&self.situation.borrow())).filter(|&count| count > 0)?;
         publish(&self.slots, count);
         let mut trial = Trial::new(&shared.tart, &shared.cluster, count);
+        let conditions = Conditions {
+            boots: &shared.boots,
+            isolation,
+            is_ec2: shared.is_ec2.load(Ordering::Relaxed),
+            is_idle: self.situation.borrow().taken == 0,
+            limit: shared.options.start_timeout,
+        };
         let result = tokio::select! {
             biased;
             _ = self.situation.wait_for(|now| wanted(now) < count) => None,
-            result = trial.boot(image, shared.options.start_timeout) => Some(result),
+            result = trial.boot(image, &conditions) => Some(result),
         };
         let label =
             result.as_ref().map_or("called_off", |it| it.as_ref().map_or("failed", |_| "ok"));

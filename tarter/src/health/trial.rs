@@ -5,15 +5,27 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use tartfleet_model::{ClusterId, ImageRef, time::brief};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::{
-    guest::{Session, pause_after, within},
+    guest::{Booting, Boots},
+    isolation::Isolation,
     survey::running_macos_vms,
-    tart::{self, Machine, Tart, TestVm},
+    tart::{self, Access, Machine, Tart, TestVm},
 };
 
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
+
+/// What test VMs need to know of their host.
+pub struct Conditions<'a> {
+    pub boots: &'a Boots,
+    pub isolation: Isolation,
+    pub is_ec2: bool,
+    /// Whether no other VM is running, so that they can have their image's cores.
+    pub is_idle: bool,
+    /// For all of their start.
+    pub limit: Duration,
+}
 
 /// It must be ended with [`Trial::clear`]. If it is not, the next survey finds its VMs.
 pub struct Trial<'a> {
@@ -30,13 +42,23 @@ impl<'a> Trial<'a> {
         Self { tart, vms: vms.into_iter().map(|vm| (vm, None)).collect() }
     }
 
+    pub fn vms(&self) -> impl Iterator<Item = &TestVm> {
+        self.vms.iter().map(|(vm, _)| vm)
+    }
+
     /// Waits until every guest answers and has a network, and returns how many macOS VMs the host
     /// was then running. Safe to cancel.
-    pub async fn boot(&mut self, image: &ImageRef, limit: Duration) -> Result<u32, String> {
-        let (tart, setback) = (self.tart, Mutex::new(String::new()));
+    pub async fn boot(
+        &mut self,
+        image: &ImageRef,
+        conditions: &Conditions<'_>,
+    ) -> Result<u32, String> {
+        let (tart, limit, setback) = (self.tart, conditions.limit, Mutex::new(String::new()));
         let boot = async {
-            let boots =
-                self.vms.iter_mut().map(|(vm, power)| boot(tart, image, vm, power, &setback));
+            let boots = self
+                .vms
+                .iter_mut()
+                .map(|(vm, power)| boot(tart, image, vm, power, conditions, &setback));
             try_join_all(boots).await?;
             let Ok(listing) = tart.list().await else { return Ok(0) };
             Ok(running_macos_vms(tart, &listing, |_| true).await.len().try_into().unwrap_or(0))
@@ -64,16 +86,19 @@ async fn boot(
     image: &ImageRef,
     vm: &TestVm,
     power: &mut Option<Machine>,
+    conditions: &Conditions<'_>,
     setback: &Mutex<String>,
 ) -> Result<(), String> {
     let failed = |doing| move |error| format!("{doing}: {error}");
     tracing::info!(%vm, %image, "booting a test VM");
     tart.clone_vm(image.as_str(), vm).await.map_err(failed("cloning the image"))?;
-    tart.shrink(vm).await.map_err(failed("setting its CPU and memory"))?;
+    tart.shrink(vm, conditions.is_idle).await.map_err(failed("setting its CPU and memory"))?;
     let log = tempfile::NamedTempFile::new().map_err(|error| format!("making its log: {error}"))?;
-    let machine = power.insert(tart.run_test(vm, log.path()).map_err(failed("powering it on"))?);
+    let machine = tart.run(vm, &Access::usual(conditions.isolation), log.path());
+    let machine = power.insert(machine.map_err(failed("powering it on"))?);
+    let booting = Booting { tart, vm, image, tart_log: log.path(), linger: Duration::ZERO };
     tokio::select! {
-        () = come_online(tart, vm, setback) => Ok(()),
+        online = come_online(booting, conditions, setback) => online,
         () = machine.ended() => {
             let words = tart::last_words(log.path());
             Err(words.unwrap_or_else(|| tart::WORDLESS.into()))
@@ -81,18 +106,19 @@ async fn boot(
     }
 }
 
-/// Tries until it works, and keeps in `setback` what to say if time runs out first.
-async fn come_online(tart: &Tart, vm: &TestVm, setback: &Mutex<String>) {
+/// Keeps in `setback` what to say if time runs out first.
+async fn come_online(
+    booting: Booting<'_, TestVm>,
+    conditions: &Conditions<'_>,
+    setback: &Mutex<String>,
+) -> Result<(), String> {
     let (answer, network) = ("waiting for the guest to answer", "waiting for the guest's network");
     *setback.lock() = format!(", {answer}");
-    let attempt = || async {
-        let mut session = Session::start(tart, vm, Duration::ZERO)?;
-        within(tart.patience(), session.ready()).await?;
-        *setback.lock() = format!(", {network}");
-        session.await_network(|lack| *setback.lock() = format!(", {network}: {lack}")).await
-    };
-    while let Err(error) = attempt().await {
-        *setback.lock() = format!(", {answer}: {error}");
-        sleep(pause_after(&error)).await;
-    }
+    let set_back = |error: &tart::Error| *setback.lock() = format!(", {answer}: {error}");
+    let session = conditions.boots.first_answer(booting, conditions.is_ec2, set_back).await;
+    let mut session = session.map_err(|error| format!("{answer}: {error}"))?;
+    *setback.lock() = format!(", {network}");
+    let online =
+        session.await_network(None, |lack| *setback.lock() = format!(", {network}: {lack}"));
+    online.await.map_err(|error| format!("{network}: {error}"))
 }

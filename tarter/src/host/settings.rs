@@ -1,5 +1,7 @@
 //! The settings of macOS that matter to VMs: where each is kept, and how it is read.
 
+use std::collections::BTreeSet;
+
 use plist::{Dictionary, Value};
 
 use super::tools::{As, Error, Tool, Tools};
@@ -9,8 +11,32 @@ pub const SHARING: &str =
     "/Library/Preferences/SystemConfiguration/com.apple.InternetSharing.default.plist";
 pub const DHCP_SERVER: &str = "bootpd";
 pub const LEASE_SECONDS: &str = "DHCPLeaseTimeSecs";
-/// Holds the id of the boot in which the metadata block was last seen to be in force.
+/// Holds the id of the boot in which our rules were last seen to be in force, and their summary.
 pub const BLOCK_PROOF: &str = "/var/run/tartfleet-block.proof";
+/// Where an install puts a setuid copy of Softnet. Tart finds that first on its `PATH`.
+pub const SOFTNET_FOLDER: &str = "/usr/local/libexec/tartfleet";
+pub const SOFTNET_COPY: &str = "/usr/local/libexec/tartfleet/softnet";
+
+/// Says that the packet filter keeps guests from EC2's metadata service.
+pub struct FilterProof {
+    /// The host's ports that it leaves open besides DNS and DHCP. `None` if it does not close the
+    /// host at all, as after an install by an older release.
+    pub open_ports: Option<BTreeSet<u16>>,
+}
+
+impl FilterProof {
+    /// The second line of the proof.
+    pub fn summary(open_ports: &BTreeSet<u16>) -> String {
+        open_ports.iter().fold("isolated".into(), |line, port| format!("{line} {port}"))
+    }
+
+    fn parse(text: &str, boot_id: &str) -> Option<Self> {
+        let mut words = text.split_whitespace();
+        words.next().filter(|boot| *boot == boot_id)?;
+        let is_isolated = words.next() == Some("isolated");
+        Some(Self { open_ports: is_isolated.then(|| words.flat_map(str::parse).collect()) })
+    }
+}
 
 impl Tools {
     pub async fn uid(&self) -> Result<u32, Error> {
@@ -20,6 +46,21 @@ impl Tools {
     /// Differs after every restart of the host.
     pub async fn boot_id(&self) -> Result<String, Error> {
         Ok(self.ask(Tool::Sysctl, &["-n", "kern.bootsessionuuid"]).await?.trim().into())
+    }
+
+    /// `None` unless our rules have been seen to be in force since the host started.
+    pub async fn filter_proof(&self) -> Result<Option<FilterProof>, Error> {
+        let (text, boot) = tokio::try_join!(self.read(As::User, BLOCK_PROOF), self.boot_id())?;
+        Ok(text.and_then(|text| FilterProof::parse(&text, &boot)))
+    }
+
+    /// Whether it is a program that runs as root, whoever starts it.
+    pub async fn is_setuid(&self, path: &str) -> bool {
+        self.ask(Tool::Stat, &["-L", "-f", "%u %Mp", path]).await.is_ok_and(|it| it.trim() == "0 4")
+    }
+
+    pub async fn are_same(&self, file: &str, other: &str) -> bool {
+        self.ask(Tool::Cmp, &["-s", file, other]).await.is_ok()
     }
 
     pub async fn macos(&self) -> Option<semver::Version> {

@@ -1,24 +1,17 @@
-//! The two launchd jobs: the agent that runs tarter, and the daemon that blocks the metadata service.
+//! The two launchd jobs: the agent that runs tarter, and the daemon that loads the packet filter.
 
-use std::{env, fs, io::ErrorKind, time::Duration};
+use std::{collections::BTreeSet, env, fs, io::ErrorKind, time::Duration};
 
 use anyhow::Context;
 use backon::{ConstantBuilder, Retryable};
 use plist::{Dictionary, Value};
 use tartfleet_service::files::write_private;
 
-use super::{setting::State, xml};
-use crate::host::{
-    settings::BLOCK_PROOF,
-    tools::{As, Tool, Tools},
-};
+use super::{filter, setting::State, xml};
+use crate::host::tools::{As, Tool, Tools};
 
 const AGENT: &str = "dev.tartfleet.tarter";
-const BLOCK: &str = "dev.tartfleet.metadata-block";
-/// The stock rules consult the anchors under `com.apple` in order of name, so no file is edited.
-const ANCHOR: &str = "com.apple/000.tartfleet";
-const RUN_FOLDER: &str = "/var/run/";
-const PF_TOKEN: &str = "/var/run/tartfleet-block.token";
+const FILTER: &str = "dev.tartfleet.metadata-block";
 /// With Homebrew's folders, where Tart finds `softnet` and Docker's credential helpers.
 const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin:/opt/homebrew/bin:/usr/local/bin";
 
@@ -45,14 +38,11 @@ pub fn agent_plist(
     )
 }
 
-/// The script is in the job itself, so that root runs no file that a user could change.
-pub fn block_plist() -> anyhow::Result<String> {
-    let [proof, token] = [BLOCK_PROOF, PF_TOKEN].map(|path| path.trim_start_matches(RUN_FOLDER));
-    let command = ["/bin/sh", "-c", include_str!("block.sh"), BLOCK, ANCHOR, proof, token];
+pub fn filter_plist(open_ports: &BTreeSet<u16>) -> anyhow::Result<String> {
     job_plist(
-        BLOCK,
-        &command,
-        [("StartInterval", 60.into()), ("WorkingDirectory", RUN_FOLDER.into())],
+        FILTER,
+        &filter::command(open_ports),
+        [("StartInterval", 60.into()), ("WorkingDirectory", filter::RUN_FOLDER.into())],
     )
 }
 
@@ -80,9 +70,9 @@ impl Job {
         Ok(Self { owner: As::User, domain: format!("gui/{uid}"), label: AGENT, file })
     }
 
-    pub fn block() -> Self {
-        let file = format!("/Library/LaunchDaemons/{BLOCK}.plist");
-        Self { owner: As::Root, domain: "system".into(), label: BLOCK, file }
+    pub fn filter() -> Self {
+        let file = format!("/Library/LaunchDaemons/{FILTER}.plist");
+        Self { owner: As::Root, domain: "system".into(), label: FILTER, file }
     }
 
     pub async fn read(&self, tools: &Tools) -> anyhow::Result<State> {
@@ -103,7 +93,7 @@ impl Job {
         match (self.owner, &state.value) {
             (As::Root, Some(text)) => tools.write_as_root(&self.file, text).await?,
             (As::Root, None) => {
-                lift_block(tools).await?;
+                filter::lift(tools).await?;
                 tools.run(As::Root, Tool::Rm, &["-f", &self.file]).await?;
             }
             (As::User, Some(text)) => write_private(self.file.as_ref(), text)?,
@@ -141,15 +131,4 @@ impl Job {
     fn target(&self) -> String {
         format!("{}/{}", self.domain, self.label)
     }
-}
-
-/// Undoes what `block.sh` did. The packet filter stays on if anyone else wants it.
-async fn lift_block(tools: &Tools) -> anyhow::Result<()> {
-    tools.run(As::Root, Tool::Rm, &["-f", BLOCK_PROOF]).await?;
-    tools.run(As::Root, Tool::Pfctl, &["-a", ANCHOR, "-F", "rules"]).await?;
-    if let Some(token) = tools.read(As::Root, PF_TOKEN).await? {
-        // It is void if the filter has been turned off since.
-        tools.run(As::Root, Tool::Pfctl, &["-X", token.trim()]).await.ok();
-    }
-    Ok(tools.run(As::Root, Tool::Rm, &["-f", PF_TOKEN]).await.map(drop)?)
 }

@@ -4,35 +4,44 @@
 //! repeated and undone.
 
 mod agent;
+mod filter;
 mod launchd;
 mod log;
+mod offer;
 mod setting;
 
 use std::{
     collections::BTreeMap,
     fmt, fs,
-    io::ErrorKind,
+    io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
 use agent::Agent;
 use anyhow::{Context, bail, ensure};
 pub use log::keep_trimming;
-use setting::{Setting, State};
+pub use offer::offer_isolation;
+use setting::{Setting, State, Target};
 use strum::IntoEnumIterator;
 use tartfleet_service::files::write_private;
 
 use crate::{Options, host::tools::Tools, tart::Tart};
 
 pub struct Plan {
-    tools: Tools,
-    uid: u32,
+    target: Target,
     record_file: PathBuf,
     /// What each setting was before the first install that changed it.
     record: BTreeMap<Setting, State>,
     changes: Vec<Change>,
-    /// What the agent is to run. `None` for an uninstall.
-    command: Option<Vec<String>>,
+    purpose: Purpose,
+}
+
+#[derive(PartialEq)]
+enum Purpose {
+    /// With what the agent is to run.
+    Install(Vec<String>),
+    Isolate,
+    Uninstall,
 }
 
 struct Change {
@@ -64,22 +73,28 @@ impl Plan {
         }
         command.extend(flags);
 
-        let mut plan = Self::open(&tart, data_dir, Some(command.clone())).await?;
+        let mut plan = Self::open(&tart, data_dir, Purpose::Install(command.clone())).await?;
         let installed = plan.installed_agent().await?.unwrap_or_default();
         let login = installed.next_login(|name| std::env::var(name).ok());
         let agent = launchd::agent_plist(&command, &text(&log)?, login)?;
-        for setting in Setting::iter() {
-            plan.consider(setting, |now| setting.wanted(now, &agent)).await?;
-        }
+        plan.want(Setting::iter(), &agent, options).await?;
+        Ok(plan)
+    }
+
+    /// Only the part of an install that isolates guests.
+    async fn isolate(options: &Options, data_dir: &Path) -> anyhow::Result<Self> {
+        let mut plan = Self::open(&Tart::new(options), data_dir, Purpose::Isolate).await?;
+        ensure!(plan.target.softnet.is_some(), "first run `brew install openai/tools/softnet`");
+        plan.want([Setting::Softnet, Setting::PacketFilter], "", options).await?;
         Ok(plan)
     }
 
     pub async fn uninstall(options: &Options, data_dir: &Path) -> anyhow::Result<Self> {
-        let mut plan = Self::open(&Tart::new(options), data_dir, None).await?;
+        let mut plan = Self::open(&Tart::new(options), data_dir, Purpose::Uninstall).await?;
         if plan.record.is_empty()
             && let Some(agent) = plan.installed_agent().await?
         {
-            let (file, here) = (launchd::Job::agent(plan.uid)?.file, text(data_dir)?);
+            let (file, here) = (launchd::Job::agent(plan.target.uid)?.file, text(data_dir)?);
             match agent.data_dir().filter(|there| Path::new(there) != Path::new(&here)) {
                 Some(there) => bail!(
                     "the agent {file} is installed with another data folder; run \
@@ -106,19 +121,15 @@ impl Plan {
             self.record.entry(setting).or_insert(from);
             write_private(&self.record_file, serde_json::to_vec_pretty(&self.record)?)
                 .with_context(|| format!("cannot write {}", self.record_file.display()))?;
-            setting.write(&self.tools, self.uid, &to).await.context(setting.subject())?;
+            setting.write(&self.target, &to).await.context(setting.subject())?;
         }
-        if self.command.is_none() && !self.record.is_empty() {
+        if self.purpose == Purpose::Uninstall && !self.record.is_empty() {
             fs::remove_file(&self.record_file)?;
         }
         Ok(())
     }
 
-    async fn open(
-        tart: &Tart,
-        data_dir: &Path,
-        command: Option<Vec<String>>,
-    ) -> anyhow::Result<Self> {
+    async fn open(tart: &Tart, data_dir: &Path, purpose: Purpose) -> anyhow::Result<Self> {
         let (tools, record_file) = (Tools::new(tart), data_dir.join("before-install.json"));
         ensure!(tools.macos().await.is_some(), "this is not a Mac");
         let uid = tools.uid().await?;
@@ -131,11 +142,29 @@ impl Plan {
             Err(error) if error.kind() == ErrorKind::NotFound => BTreeMap::new(),
             text => serde_json::from_slice(&text.with_context(cannot)?).with_context(cannot)?,
         };
-        Ok(Self { tools, uid, record_file, record, changes: Vec::new(), command })
+        let softnet = tart.helper("softnet").as_deref().map(text).transpose()?;
+        let target = Target { tools, uid, softnet };
+        Ok(Self { target, record_file, record, changes: Vec::new(), purpose })
+    }
+
+    async fn want(
+        &mut self,
+        settings: impl IntoIterator<Item = Setting>,
+        agent_plist: &str,
+        options: &Options,
+    ) -> anyhow::Result<()> {
+        let open_ports = options.allow_host_ports.iter().copied().collect();
+        for setting in settings {
+            // Without Softnet the rest still works, and the `isolation` check names what is missing.
+            if setting != Setting::Softnet || self.target.softnet.is_some() {
+                self.consider(setting, |now| setting.wanted(now, agent_plist, &open_ports)).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn installed_agent(&self) -> anyhow::Result<Option<Agent>> {
-        let state = Setting::Agent.read(&self.tools, self.uid).await?;
+        let state = Setting::Agent.read(&self.target).await?;
         Ok(state.value.as_deref().map(Agent::parse))
     }
 
@@ -144,7 +173,7 @@ impl Plan {
         setting: Setting,
         wanted: impl FnOnce(&State) -> anyhow::Result<State>,
     ) -> anyhow::Result<()> {
-        let from = setting.read(&self.tools, self.uid).await.context(setting.subject())?;
+        let from = setting.read(&self.target).await.context(setting.subject())?;
         let to = wanted(&from)?;
         self.changes.extend((from != to).then_some(Change { setting, from, to }));
         Ok(())
@@ -155,19 +184,26 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for &Change { setting, .. } in &self.changes {
-            let aim = match (&self.command, setting) {
-                (Some(_), _) => setting.aim(),
-                (None, Setting::Agent) => "as before the install; running VMs are left alone",
-                (None, Setting::MetadataBlock) => "as before the install, for running guests too",
-                (None, _) => "as before the install",
+            let aim = match (&self.purpose, setting) {
+                (Purpose::Install(_) | Purpose::Isolate, _) => setting.aim(),
+                (_, Setting::Agent) => "as before the install; running VMs are left alone",
+                (_, Setting::PacketFilter) => "as before the install, for running guests too",
+                _ => "as before the install",
             };
             writeln!(f, "  {}: {aim}", setting.subject())?;
-            if let (Some(command), Setting::Agent) = (&self.command, setting) {
+            if let (Purpose::Install(command), Setting::Agent) = (&self.purpose, setting) {
                 writeln!(f, "    {}", command.join(" "))?;
             }
         }
         Ok(())
     }
+}
+
+/// Asks the user whether to go on.
+pub fn confirm() -> io::Result<bool> {
+    write!(io::stdout(), "Go on? [y/N] ").and_then(|()| io::stdout().flush())?;
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 /// An absolute path, as launchd needs.

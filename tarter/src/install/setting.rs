@@ -1,18 +1,24 @@
 //! The things that `install` changes. Each can be read and written whole, which gives the undo.
 
+use std::collections::BTreeSet;
+
+use anyhow::Context;
 use plist::Value;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    launchd::{Job, block_plist},
+    launchd::{Job, filter_plist},
     xml,
 };
 use crate::host::{
-    settings::{DHCP_SERVER, LEASE_SECONDS, SHARING, lease_seconds},
+    settings::{DHCP_SERVER, LEASE_SECONDS, SHARING, SOFTNET_COPY, SOFTNET_FOLDER, lease_seconds},
     tools::{As, Tool, Tools},
 };
 
 const LEASE: u64 = 600;
+/// The two values of the copy of Softnet.
+const CURRENT: &str = "current";
+const OUTDATED: &str = "outdated";
 const LOCAL_NETWORK: &str = "com.apple.network.local-network";
 const PRIVATE_NETWORKS: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
 
@@ -26,13 +32,24 @@ pub enum Setting {
     Sleep,
     LocalEthernet,
     LocalWifi,
-    MetadataBlock,
+    Softnet,
+    #[serde(rename = "metadata_block")]
+    PacketFilter,
     Agent,
+}
+
+/// The Mac that is being changed.
+pub struct Target {
+    pub tools: Tools,
+    pub uid: u32,
+    /// The Softnet that the user has installed, if any.
+    pub softnet: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
-    /// A preference or a job as XML, or the minutes until sleep. `None` means not set.
+    /// A preference or a job as XML, the minutes until sleep, or whether the copy of Softnet is
+    /// current. `None` means not set.
     pub value: Option<String>,
     /// Whether launchd has it, if it is a job.
     pub loaded: bool,
@@ -41,6 +58,7 @@ pub struct State {
 enum Place {
     Preference { domain: &'static str, key: &'static str },
     Pmset,
+    SoftnetCopy,
     Launchd(Job),
 }
 
@@ -51,7 +69,8 @@ impl Setting {
             Self::Sleep => "Sleep",
             Self::LocalEthernet => "Local Network access by Ethernet",
             Self::LocalWifi => "Local Network access by Wi-Fi",
-            Self::MetadataBlock => "EC2's metadata service",
+            Self::Softnet => "Softnet",
+            Self::PacketFilter => "The packet filter",
             Self::Agent => "tarter's launchd agent",
         }
     }
@@ -63,13 +82,24 @@ impl Setting {
             Self::LocalEthernet | Self::LocalWifi => {
                 "every program may reach private addresses unasked, from the next reboot"
             }
-            Self::MetadataBlock => "closed to guests by the packet filter, now and at every boot",
+            Self::Softnet => {
+                "a setuid copy in /usr/local/libexec/tartfleet stops guests forging addresses"
+            }
+            Self::PacketFilter => {
+                "keeps every VM on this Mac, other programs' too, from other VMs, from the Mac's \
+                 ports but for DNS and DHCP, and from EC2's metadata service"
+            }
             Self::Agent => "starts now and at every login; running VMs are left alone",
         }
     }
 
     /// What `install` makes of `now`. It keeps whatever else a preference holds.
-    pub fn wanted(self, now: &State, agent_plist: &str) -> anyhow::Result<State> {
+    pub fn wanted(
+        self,
+        now: &State,
+        agent_plist: &str,
+        open_ports: &BTreeSet<u16>,
+    ) -> anyhow::Result<State> {
         let preference =
             || now.value.as_ref().and_then(|it| Value::from_reader_xml(it.as_bytes()).ok());
         let value = match self {
@@ -91,26 +121,36 @@ impl Setting {
                 }
                 fragment(&allowed.into())?
             }
-            Self::MetadataBlock => block_plist()?,
+            Self::Softnet => CURRENT.into(),
+            Self::PacketFilter => filter_plist(open_ports)?,
             Self::Agent => agent_plist.into(),
         };
-        Ok(State { value: Some(value), loaded: matches!(self, Self::MetadataBlock | Self::Agent) })
+        Ok(State { value: Some(value), loaded: matches!(self, Self::PacketFilter | Self::Agent) })
     }
 
-    pub async fn read(self, tools: &Tools, uid: u32) -> anyhow::Result<State> {
-        let value = match self.place(uid)? {
+    pub async fn read(self, Target { tools, uid, softnet }: &Target) -> anyhow::Result<State> {
+        let value = match self.place(*uid)? {
             Place::Preference { domain, key } => {
                 tools.preference(As::Root, domain, key).await?.as_ref().map(fragment).transpose()?
             }
             Place::Pmset => Some(tools.sleep_minutes().await?.to_string()),
+            Place::SoftnetCopy => match softnet {
+                _ if !tools.is_setuid(SOFTNET_COPY).await => None,
+                Some(path) if !tools.are_same(path, SOFTNET_COPY).await => Some(OUTDATED.into()),
+                _ => Some(CURRENT.into()),
+            },
             Place::Launchd(job) => return job.read(tools).await,
         };
         Ok(State { value, loaded: false })
     }
 
-    pub async fn write(self, tools: &Tools, uid: u32, state: &State) -> anyhow::Result<()> {
+    pub async fn write(
+        self,
+        Target { tools, uid, softnet }: &Target,
+        state: &State,
+    ) -> anyhow::Result<()> {
         let sudo = async |tool, args: &[&str]| tools.run(As::Root, tool, args).await.map(drop);
-        match (self.place(uid)?, state.value.as_deref()) {
+        match (self.place(*uid)?, state.value.as_deref()) {
             (Place::Preference { domain, key }, Some(value)) => {
                 sudo(Tool::Defaults, &["write", domain, key, value]).await?;
                 if domain == SHARING {
@@ -124,6 +164,14 @@ impl Setting {
             (Place::Pmset, minutes) => {
                 sudo(Tool::Pmset, &["-c", "sleep", minutes.unwrap_or("0")]).await?
             }
+            // A copy, because an upgrade by Homebrew would lose the bit, and root's own folder,
+            // so that no user can swap the program.
+            (Place::SoftnetCopy, Some(_)) => {
+                let softnet = softnet.as_deref().context("it is not installed")?;
+                sudo(Tool::Install, &["-d", "-m", "755", SOFTNET_FOLDER]).await?;
+                sudo(Tool::Install, &["-o", "root", "-m", "4755", softnet, SOFTNET_COPY]).await?;
+            }
+            (Place::SoftnetCopy, None) => sudo(Tool::Rm, &["-f", SOFTNET_COPY]).await?,
             (Place::Launchd(job), _) => job.write(tools, state).await?,
         }
         Ok(())
@@ -136,7 +184,8 @@ impl Setting {
             Self::Sleep => Place::Pmset,
             Self::LocalEthernet => local("AllowedEthernetLocalNetworkAddresses"),
             Self::LocalWifi => local("AllowedWiFiLocalNetworkAddresses"),
-            Self::MetadataBlock => Place::Launchd(Job::block()),
+            Self::Softnet => Place::SoftnetCopy,
+            Self::PacketFilter => Place::Launchd(Job::filter()),
             Self::Agent => Place::Launchd(Job::agent(uid)?),
         })
     }

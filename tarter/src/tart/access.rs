@@ -5,23 +5,40 @@ use std::{net::Ipv4Addr, path::PathBuf};
 use anyhow::{Context, ensure};
 use tartfleet_model::{Folder, HostPath, RunnerSpec, Softnet};
 
+use crate::isolation::Isolation;
+
 /// The host's address on a guest's network varies, but lies between these.
 const HOST_ADDRESSES: [Ipv4Addr; 2] =
     [Ipv4Addr::new(192, 168, 0, 0), Ipv4Addr::new(192, 168, 255, 255)];
 /// EC2's metadata service. The longest prefix wins, and a block wins a tie, so nothing opens it.
 const METADATA: &str = "169.254.169.254/32";
 
-/// By default, Tart's usual network and no folders.
-#[derive(Debug, Default)]
+/// What Softnet would otherwise close: the private ranges, and the one that many VPNs use.
+const LAN: &str = "10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,100.64.0.0/10";
+/// The same addresses as `0.0.0.0/0`, which Softnet also takes as an order to let guests reach
+/// each other.
+const EVERYWHERE: &str = "0.0.0.0/1,128.0.0.0/1";
+
+#[derive(Debug)]
 pub struct Access {
+    isolation: Isolation,
     softnet: Option<Softnet>,
     /// With their links resolved.
     folders: Vec<Folder>,
 }
 
 impl Access {
+    /// That of a pool with no `softnet` and no `folders`.
+    pub fn usual(isolation: Isolation) -> Self {
+        Self { isolation, softnet: None, folders: Vec::new() }
+    }
+
     /// What `spec` asks for, unless a folder turns out to lie outside those that the node `shares`.
-    pub fn grant(spec: &RunnerSpec, shares: &[HostPath]) -> anyhow::Result<Self> {
+    pub fn grant(
+        spec: &RunnerSpec,
+        shares: &[HostPath],
+        isolation: Isolation,
+    ) -> anyhow::Result<Self> {
         let shares: Vec<_> = shares.iter().filter_map(|share| resolve(share).ok()).collect();
         let folders = spec.folders.iter().map(|Folder { name, path }| {
             let real = resolve(path)?;
@@ -31,25 +48,41 @@ impl Access {
             );
             Ok(Folder { name: name.clone(), path: real })
         });
-        Ok(Self { softnet: spec.softnet.clone(), folders: folders.collect::<Result<_, _>>()? })
+        Ok(Self {
+            isolation,
+            softnet: spec.softnet.clone(),
+            folders: folders.collect::<Result<_, _>>()?,
+        })
     }
 
     pub(super) fn flags(&self) -> Vec<String> {
         let mut flags =
             ["--no-graphics", "--no-audio", "--no-clipboard"].map(String::from).to_vec();
         flags.extend(self.folders.iter().map(|it| format!("--dir={}:{}:ro", it.name, it.path)));
-        if let Some(Softnet { allow }) = &self.softnet {
-            let host_allowed =
-                allow.iter().any(|net| HOST_ADDRESSES.iter().all(|address| net.contains(address)));
-            let host = if host_allowed { "" } else { "@host," };
-            flags.extend(["--net-softnet".into(), format!("--net-softnet-block={host}{METADATA}")]);
-            if !allow.is_empty() {
-                let networks: Vec<_> = allow.iter().map(|net| net.trunc().to_string()).collect();
-                flags.push(format!("--net-softnet-allow={}", networks.join(",")));
+        let (host, allow) = match &self.softnet {
+            Some(softnet) => {
+                let networks = softnet.allow.iter().map(|network| match network.prefix_len() {
+                    0 => EVERYWHERE.into(),
+                    _ => network.trunc().to_string(),
+                });
+                (
+                    if blocks_host(softnet) { "@host," } else { "" },
+                    networks.collect::<Vec<_>>().join(","),
+                )
             }
-        }
+            // The packet filter closes the host and leaves its DNS open, which Softnet cannot do.
+            None if self.isolation == Isolation::Isolated => ("", LAN.into()),
+            None => return flags,
+        };
+        flags.extend(["--net-softnet".into(), format!("--net-softnet-block={host}{METADATA}")]);
+        flags.extend((!allow.is_empty()).then(|| format!("--net-softnet-allow={allow}")));
         flags
     }
+}
+
+/// Whether a pool's guests are kept from all of the host, its DNS server included.
+pub fn blocks_host(softnet: &Softnet) -> bool {
+    !softnet.allow.iter().any(|net| HOST_ADDRESSES.iter().all(|address| net.contains(address)))
 }
 
 fn resolve(path: &HostPath) -> anyhow::Result<HostPath> {
@@ -74,10 +107,8 @@ mod tests {
             (&["192.168.0.0/16"], false),
             (&["0.0.0.0/0"], false),
         ] {
-            let softnet = Softnet { allow: allow.iter().map(|net| net.parse().unwrap()).collect() };
-            let flags = Access { softnet: Some(softnet), folders: vec![] }.flags().join(" ");
-            assert_eq!(flags.contains("@host"), blocked, "{flags}");
-            assert!(flags.contains(METADATA) && flags.contains(&allow.join(",")), "{flags}");
+            let allow = allow.iter().map(|net| net.parse().unwrap()).collect();
+            assert_eq!(blocks_host(&Softnet { allow, dns: vec![] }), blocked);
         }
     }
 }

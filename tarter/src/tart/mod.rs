@@ -2,8 +2,6 @@
 
 mod access;
 mod attached;
-#[cfg(test)]
-mod contract;
 mod error;
 mod listing;
 mod locate;
@@ -14,7 +12,7 @@ mod test_vm;
 
 use std::{env, ffi::OsString, io, path::Path, path::PathBuf, process::Stdio, time::Duration};
 
-pub use access::Access;
+pub use access::{Access, blocks_host};
 pub use attached::{Attached, TerminalSize};
 use backon::{ConstantBuilder, Retryable};
 pub use error::Error;
@@ -34,13 +32,20 @@ use tokio::{
 
 use crate::{
     Options,
-    host::tools::{Tool, Tools},
+    host::{
+        settings::SOFTNET_FOLDER,
+        tools::{Tool, Tools},
+    },
 };
 
 /// launchd's `PATH` has neither Tart nor the helpers that Tart calls, such as Docker's.
 const MORE_PATH: &str = ":/opt/homebrew/bin:/usr/local/bin";
 /// How long `tart stop` waits before it kills `tart run`. Stopping is a power-off, so it is quick.
 const STOP_SECONDS: &str = "5";
+
+/// A clone is deleted after one job, so its writes need not survive a power cut. Tart's own Xcode
+/// benchmark takes 19% less time with these.
+const ROOT_DISK: &str = "--root-disk-opts=sync=none,caching=cached";
 
 pub struct Tart {
     program: PathBuf,
@@ -85,6 +90,11 @@ impl Tart {
     /// The folder that VMs and images fill. It may not exist yet.
     pub fn home(&self) -> PathBuf {
         self.home.clone().unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".tart"))
+    }
+
+    /// Whether a `tart run` holds the VM's lock. That is how a VM that will not stop is found.
+    pub fn is_locked(&self, vm: &impl OurVm) -> bool {
+        machine::holder(&self.folder_of(vm)).is_some()
     }
 
     /// Where a VM's own files are.
@@ -162,16 +172,28 @@ impl Tart {
     }
 
     /// Also gives it a new MAC address, as two clones of one image can share theirs.
-    pub async fn set(&self, vm: &RunnerName, spec: &RunnerSpec) -> Result<(), Error> {
+    pub async fn set(&self, vm: &impl OurVm, spec: &RunnerSpec) -> Result<(), Error> {
         let (cpu, memory) = (spec.cpu.to_string(), spec.memory.mib().to_string());
-        let args = [vm.as_str(), "--cpu", &cpu, "--memory", &memory, "--random-mac"];
-        self.call("set", &args).await.map(drop)
+        let display = spec.guest.display.map(|size| size.to_string());
+        let mut args = vec![vm.as_str(), "--cpu", &cpu, "--memory", &memory, "--random-mac"];
+        args.extend(display.iter().flat_map(|size| ["--display", size]));
+        args.extend(spec.guest.random_serial.then_some("--random-serial"));
+        self.call("set", &args).await?;
+
+        let Some(size) = spec.guest.disk_size else { return Ok(()) };
+        match self.call("set", &[vm.as_str(), "--disk-size", &size.gb().to_string()]).await {
+            // A disk cannot shrink, and a pool must not stop because its next image is larger.
+            Err(error) if error.says("should be larger than the current disk size") => Ok(()),
+            grown => grown.map(drop),
+        }
     }
 
     /// Powers the VM on, with Tart's output in the file `log`.
-    pub fn run(&self, vm: &RunnerName, access: &Access, log: &Path) -> Result<Machine, Error> {
-        let mut command = self.command("run", &[vm.as_str()]);
-        command.args(access.flags());
+    pub fn run(&self, vm: &impl OurVm, access: &Access, log: &Path) -> Result<Machine, Error> {
+        let mut command = self.command("run", &[vm.as_str(), ROOT_DISK]);
+        let mut path = OsString::from(format!("{SOFTNET_FOLDER}:"));
+        path.push(&self.path);
+        command.args(access.flags()).env("PATH", path);
         Machine::spawn(command, log).map_err(|cause| self.cannot_run(cause))
     }
 

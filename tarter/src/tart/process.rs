@@ -67,6 +67,7 @@ impl Process {
     pub async fn next(&mut self) -> Option<Output> {
         let output = self.output.next().await?;
         if let Output::Complaint(line) = &output
+            && !line.is_empty()
             && self.stderr.len() < MAX_LINE_BYTES
         {
             self.stderr.extend([line, "\n"]);

@@ -1,10 +1,10 @@
 //! The commands for a test VM, which has no runner and belongs to no pool.
 
-use std::{fmt, path::Path};
+use std::fmt;
 
 use tartfleet_model::{ClusterId, RunnerName};
 
-use super::{Error, Machine, Tart};
+use super::{Error, Tart};
 
 /// The name of a VM that is provably this cluster's, and so may be stopped and deleted.
 pub trait OurVm: Sync {
@@ -50,19 +50,17 @@ impl fmt::Display for TestVm {
 }
 
 impl Tart {
-    /// Makes it as small as macOS allows, so that it fits beside a job, and gives it a new MAC.
-    pub async fn shrink(&self, vm: &TestVm) -> Result<(), Error> {
-        match self.call("set", &[&vm.0, "--cpu", "2", "--memory", "4096", "--random-mac"]).await {
+    /// Gives it a new MAC address and the least memory that macOS allows. Beside a job it also gets
+    /// the fewest cores, but guests have been seen to freeze on those, so an idle host leaves them.
+    pub async fn shrink(&self, vm: &TestVm, keep_cores: bool) -> Result<(), Error> {
+        let cores = if keep_cores { &[][..] } else { &["--cpu", "2"] };
+        let args = [&[&vm.0, "--memory", "4096", "--random-mac"], cores].concat();
+        match self.call("set", &args).await {
             Err(error) if error.says("at minimum") => {
                 self.call("set", &[&vm.0, "--random-mac"]).await
             }
             set => set,
         }
         .map(drop)
-    }
-
-    pub fn run_test(&self, vm: &TestVm, log: &Path) -> Result<Machine, Error> {
-        let command = self.command("run", &[&vm.0, "--no-graphics"]);
-        Machine::spawn(command, log).map_err(|cause| self.cannot_run(cause))
     }
 }

@@ -1,18 +1,24 @@
 //! The parts of a start that wait and retry. They have no deadline of their own: all share one.
 
-use std::{collections::BTreeSet, fmt::Display, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fmt::Display,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use backon::Retryable;
 use parking_lot::Mutex;
 use tartfleet_model::{HandOver, ImageRef, RunnerName, VMS_PER_NODE, time::brief};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tonic::Code;
 
 use super::persistently;
 use crate::{
     Shared,
-    guest::{Session, pause_after, within},
+    guest::{BootError, Booting, Session},
+    isolation::Isolation,
     survey::running_macos_vms,
     tart::{self, Listing},
 };
@@ -73,21 +79,33 @@ impl Attempt {
     }
 
     /// Returns a session in which the guest waits for its JIT config.
-    pub async fn reach_guest(&self) -> Result<Session, tart::Error> {
-        let Shared { tart, options, .. } = &*self.shared;
-        loop {
-            let mut session = Session::start(tart, &self.name, options.guest_linger)?;
-            let Err(error) = within(options.tart_timeout, session.ready()).await else {
-                return Ok(session);
-            };
-            drop(session);
-            self.set_back(&error);
-            sleep(pause_after(&error)).await;
-        }
+    pub async fn reach_guest(&self, image: &ImageRef) -> Result<Session, BootError> {
+        let Shared { tart, options, boots, notes, is_ec2, .. } = &*self.shared;
+        let (vm, linger) = (&self.name, options.guest_linger);
+        let booting = Booting { tart, vm, image, tart_log: &notes.tart_log(vm), linger };
+        let is_ec2 = is_ec2.load(Ordering::Relaxed);
+        boots.first_answer(booting, is_ec2, |error| self.set_back(error)).await
     }
 
-    pub async fn await_network(&self, session: &mut Session) -> Result<(), tart::Error> {
-        session.await_network(|offline| self.set_back(&offline)).await
+    pub async fn await_network(
+        &self,
+        session: &mut Session,
+        name: Option<&str>,
+    ) -> Result<(), tart::Error> {
+        session.await_network(name, |offline| self.set_back(&offline)).await
+    }
+
+    /// Finds how the VM will be isolated, and refuses a neighbour that it could attack or that
+    /// could attack it.
+    pub async fn isolation(&self, neighbours: &BTreeSet<RunnerName>) -> anyhow::Result<Isolation> {
+        let Shared { isolation: tracker, options, .. } = &*self.shared;
+        let isolation = tracker.other_than(None).await;
+        ensure!(
+            neighbours.is_empty() || tracker.slots(options) > 1,
+            "this Mac runs one VM at a time until its VMs are isolated"
+        );
+        tracker.add(&self.name, Some(isolation));
+        Ok(isolation)
     }
 
     pub async fn fetch_jit_config(&self) -> Result<HandOver, tartfleet_proto::Error> {

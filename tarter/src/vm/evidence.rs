@@ -16,6 +16,8 @@ use crate::{
 /// A slot is not held longer than this for the sake of a log.
 const COLLECTION_LIMIT: Duration = Duration::from_secs(10);
 const TART_LINES: usize = 200;
+/// The number of tarter's line on how the runner ended, which follows any warnings.
+const LAST_LINE: u64 = 100;
 
 impl Vm {
     pub(super) fn log_start(&self) {
@@ -47,7 +49,7 @@ impl Vm {
     /// Ends the log, and returns its tail if there is anything to explain.
     pub(super) fn log_end(&self, outcome: &Outcome) -> String {
         self.log_tart_output();
-        self.log.add(Source::Tarter, 2, &outcome.to_string());
+        self.log.add(Source::Tarter, LAST_LINE, &outcome.to_string());
         if self.ended_badly(outcome) { self.log.tail() } else { String::new() }
     }
 

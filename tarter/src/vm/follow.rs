@@ -24,6 +24,8 @@ use crate::{
 /// Connections in quick succession can crash `tart run`, and by now that would end a job.
 pub const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
 const MISSED_PULSES: Duration = Duration::from_secs(5);
+/// A guest sends one every 5 s.
+const MISSED_KEEPALIVES: Duration = Duration::from_secs(20);
 /// Deadlines go by the wall clock, which goes on while a Mac sleeps. Timers do not.
 pub const LONGEST_NAP: Duration = Duration::from_mins(1);
 
@@ -147,13 +149,19 @@ impl Ear {
                 none.insert(Session::follow(&self.shared.tart, &self.vm)?.logging_to(&self.log))
             }
         };
-        // A job's log may be quiet for days, but before that there is a pulse.
-        let limit = if self.busy {
-            Duration::MAX
-        } else {
-            self.shared.options.tart_timeout.max(MISSED_PULSES)
+        // Before a job, only a pulse shows that the log is flowing. A job's log may be quiet for
+        // days, so then a keepalive will do. When those stop, the guest may have rebooted.
+        let busy = self.busy;
+        let least = if busy { MISSED_KEEPALIVES } else { MISSED_PULSES };
+        let sign_of_life = async {
+            loop {
+                let event = session.next().await?;
+                if busy || event != Event::Keepalive {
+                    return Ok(event);
+                }
+            }
         };
-        let event = within(limit, session.next()).await?;
+        let event = within(self.shared.options.tart_timeout.max(least), sign_of_life).await?;
         self.busy |= event == Event::JobStarted;
         Ok(event)
     }

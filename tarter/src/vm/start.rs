@@ -36,7 +36,8 @@ impl Vm {
             self.record().await;
             return Ok(None);
         }
-        let access = async { Access::grant(spec, &shared.options.share_folders) };
+        let isolation = self.step(&attempt, Step::Isolate, attempt.isolation(neighbours)).await?;
+        let access = async { Access::grant(spec, &shared.options.share_folders, isolation) };
         let access = self.step(&attempt, Step::Folders, access).await?;
         self.step(&attempt, Step::Room, shared.disk.make_room(tart, 0)).await?;
         let reservation = shared.disk.reserve(&spec.image).await;
@@ -50,6 +51,8 @@ impl Vm {
         self.step(&attempt, Step::Clone, tart.clone_vm(&source, name)).await?;
         drop(reservation);
         self.step(&attempt, Step::Size, tart.set(name, spec)).await?;
+        self.note.isolation = Some(isolation);
+        self.record().await;
         let machine = tart.run(name, &access, &self.shared.notes.tart_log(name));
         self.power = Power::Ours(machine.map_err(|error| Step::Boot.failed(error))?);
         self.launch(&attempt, Some(&source)).await.map(Some)
@@ -79,25 +82,31 @@ impl Vm {
         attempt: &Attempt,
         source: Option<&str>,
     ) -> Result<Session, Outcome> {
-        let session = self.step(attempt, Step::Boot, attempt.reach_guest()).await?;
+        let (shared, note) = (self.shared.clone(), self.note.clone());
+        let spec = &note.spec;
+        let session = self.step(attempt, Step::Boot, attempt.reach_guest(&spec.image)).await?;
         let mut session = session.logging_to(&self.log);
         self.log_tart_output();
-        let (shared, note) = (self.shared.clone(), self.note.clone());
+        self.step(attempt, Step::Prepare, session.prepare(&spec.guest, spec.softnet.as_ref()))
+            .await?;
         let program =
             self.step(attempt, Step::Equip, equip(&shared, &note, source, &mut session)).await?;
-        let mut ready = Ready { session, program };
+        let online = attempt.await_network(&mut session, spec.must_resolve.as_deref());
+        self.step(attempt, Step::Network, online).await?;
+        let ready = Ready { session, program };
         if self.note.warmth == Warmth::Cold {
             return self.hand_over(attempt, ready).await;
         }
-        self.step(attempt, Step::Network, attempt.await_network(&mut ready.session)).await?;
         let ready = self.stand_by(Some(ready)).await?;
         self.hand_over(&self.attempt(), ready).await
     }
 
     async fn hand_over(&mut self, attempt: &Attempt, ready: Ready) -> Result<Session, Outcome> {
         let Ready { mut session, program } = ready;
-        // A warm guest is asked again, as it may have lost its lease since.
-        self.step(attempt, Step::Network, attempt.await_network(&mut session)).await?;
+        if self.note.warmth != Warmth::Cold {
+            // It may have lost its lease while it waited.
+            self.step(attempt, Step::Network, attempt.await_network(&mut session, None)).await?;
+        }
         let given = self.step(attempt, Step::Fetch, attempt.fetch_jit_config()).await?;
 
         self.note.handed_over = Some(now());
@@ -109,7 +118,11 @@ impl Vm {
         self.launching = true;
         self.report();
         // A write that failed may still have arrived. Only the guest can say, and it will be asked.
-        let sent = timeout(self.shared.options.tart_timeout, session.hand_over(&given)).await;
+        let sent = timeout(
+            self.shared.options.tart_timeout,
+            session.hand_over(&given, &self.note.spec.guest),
+        )
+        .await;
         if !matches!(sent, Ok(Ok(()))) {
             tracing::warn!("the JIT config may not have reached the guest");
         }

@@ -11,11 +11,13 @@ pub enum Step {
     Note,
     List,
     Check,
+    Isolate,
     Folders,
     Room,
     Clone,
     Size,
     Boot,
+    Prepare,
     Equip,
     Network,
     Fetch,
@@ -63,11 +65,13 @@ impl Step {
             Self::Note => ("note", "saving its note"),
             Self::List => ("list", "listing the host's VMs"),
             Self::Check => ("check", "checking the host"),
+            Self::Isolate => ("isolate", "isolating it"),
             Self::Folders => ("folders", "sharing the pool's folders"),
             Self::Room => ("room", "making room on the disk"),
             Self::Clone => ("clone", "cloning the image"),
             Self::Size => ("size", "setting its CPU and memory"),
             Self::Boot => ("boot", "waiting for the guest to boot"),
+            Self::Prepare => ("prepare", "setting up the guest"),
             Self::Equip => ("program", "supplying the runner program"),
             Self::Network => ("network", "waiting for the guest's network"),
             Self::Fetch => ("fetch", "fetching its JIT config"),
@@ -105,6 +109,8 @@ impl Step {
             | Self::Clone
             | Self::Size
             | Self::Boot
+            | Self::Isolate
+            | Self::Prepare
             | Self::Equip
             | Self::Network => by(&TART_SAYS),
         }

@@ -61,6 +61,10 @@ impl Vm {
             true = ordered(&mut self.wish, Action::Stop) => {
                 return Err(Reason::Unwanted.into());
             }
+            _ = self.shared.isolation.other_than(self.note.isolation) => {
+                let detail = "this Mac's isolation has changed since it booted";
+                return Err(Outcome::new(Reason::Recycled, detail));
+            }
             () = self.power.lost() => Err(Loss::Off),
             kept = keeper.keep(ready) => kept,
         };

@@ -125,6 +125,10 @@ impl Watch {
             | Event::Version(_)
             | Event::Installed(_)
             | Event::Network(_)
+            | Event::Prepared
+            | Event::Warning(_)
+            | Event::Keepalive
+            | Event::Skipped(_)
             | Event::Diagnostics => {}
         }
     }

@@ -59,7 +59,7 @@ fn nothing_changes_without_consent() {
 #[test]
 fn an_install_cures_the_host_across_reboots_and_can_be_repeated() {
     let node = new_ec2_mac();
-    assert_eq!(ailments(&node), ["metadata", "dhcp", "sleep"]);
+    assert_eq!(ailments(&node), ["metadata", "dhcp", "sleep", "isolation"]);
     tarter(&node, &["install"], "y\n").unwrap();
     assert_eq!(ailments(&node), [""; 0]);
     let installed = everything(&node);
@@ -79,7 +79,7 @@ fn a_block_that_did_not_return_after_a_reboot_is_noticed() {
     tarter(&node, &["install", "--yes"], "").unwrap();
     fs::remove_dir_all(node.mac.system_path("/Library/LaunchDaemons")).unwrap();
     node.mac.reboot().unwrap();
-    assert_eq!(ailments(&node), ["metadata"]);
+    assert_eq!(ailments(&node), ["metadata", "isolation"]);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_block_that_cannot_be_loaded_is_not_claimed() {
     let node = new_ec2_mac();
     node.mac.change(|mac| mac.host.broken_tools.extend(["pfctl".into()])).unwrap();
     tarter(&node, &["install", "--yes"], "").unwrap();
-    assert_eq!(ailments(&node), ["metadata"]);
+    assert_eq!(ailments(&node), ["metadata", "isolation"]);
 }
 
 #[test]

@@ -19,6 +19,12 @@ fn answer(node: &Node, request: u64) -> String {
     so_far(node, request)
 }
 
+impl Node {
+    pub fn runner_log(&self, runner: &RunnerName) -> String {
+        answer(self, ask(self, runner, false))
+    }
+}
+
 with_each_tart!(
     fn the_evidence_outlives_the_vm_and_a_restart_and_has_no_secret(node: &mut Node) {
         node.controller.state.lock().pool.env = [("KEY".into(), "open\nsesame".into())].into();
@@ -36,7 +42,7 @@ with_each_tart!(
         node.unassign(&runner);
         until("it is forgotten", || node.status().vms.is_empty());
 
-        let log = answer(node, ask(node, &runner, false));
+        let log = node.runner_log(&runner);
         let want = [
             &format!("[tarter] creating a VM from {IMAGE}"),
             "2026-09-16 15:14:46Z: Listening for Jobs",

@@ -26,12 +26,15 @@ macro_rules! with_each_tart {
 
 mod controller;
 mod github;
+mod inside;
 mod rig;
 
 mod daemon;
 mod disk;
 mod doctor;
 mod faults;
+mod guest_scripts;
+mod guests;
 mod health;
 mod holds;
 mod host;
@@ -44,4 +47,5 @@ mod network;
 mod orders;
 mod programs;
 mod restarts;
+mod verify;
 mod warm;

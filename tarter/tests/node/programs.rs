@@ -27,7 +27,7 @@ fn offer(node: &Node, version: &str, promised: &[u8], served: Vec<u8>) {
     node.controller.assignment.send_modify(|assignment| assignment.programs = programs);
 }
 
-fn release(node: &Node, version: &str) {
+pub fn release(node: &Node, version: &str) {
     let archive = archive(version);
     offer(node, version, &archive, archive.clone());
 }
@@ -120,14 +120,15 @@ fn a_current_image_is_asked_once_and_downloads_nothing_until_a_release() {
 }
 
 #[test]
-fn guests_share_one_download_and_keep_only_their_settings() {
+fn guests_share_one_download_and_keep_nothing_of_the_old_release() {
     let mut node = Node::new(TART_2_41);
     release(&node, NEW);
     node.run("");
-    let (first, second) = (tampered_runner(&node, "touch stale; echo A=b >.env"), node.assign());
+    let (first, second) =
+        (tampered_runner(&node, "touch bin/stale; echo A=b >.env"), node.assign());
     node.reported(&first, |vm| vm.guest_heard);
     let folder = guest_home(&node.mac, &first).join("actions-runner");
-    assert!(!folder.join("stale").exists());
+    assert!(!folder.join("bin/stale").exists());
     assert_eq!(fs::read_to_string(folder.join(".env")).unwrap(), "A=b\n");
     assert_eq!([first, second].map(|runner| version_of(&node, &runner)), [NEW, NEW]);
     assert_eq!(downloads(&node), 1);

@@ -26,6 +26,7 @@ use tokio::runtime::{Builder, Runtime};
 pub use tonic::Code;
 
 use crate::controller::{Controller, JIT_CONFIG};
+pub use crate::inside::Reach;
 
 pub const IMAGE: &str = "registry.example.com/ci/xcode:26";
 pub const LISTEN: &str = "echo '2026-09-16 15:14:46Z: Listening for Jobs'";

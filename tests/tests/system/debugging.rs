@@ -55,7 +55,7 @@ fn shell(fleet: &Deployment, hold: &Hold, command: &[&str]) -> Command {
 }
 
 /// Types `keys`, and reads on until the screen shows `words`.
-async fn answers(terminal: &mut Pty, keys: &str, words: &str) {
+pub async fn answers(terminal: &mut Pty, keys: &str, words: &str) {
     terminal.write_all(keys.as_bytes()).await.unwrap();
     let mut screen = Vec::new();
     while !String::from_utf8_lossy(&screen).contains(words) {

@@ -16,6 +16,7 @@ mod explaining;
 mod failover;
 mod healing;
 mod instances;
+mod isolation;
 mod jobs;
 mod ledger;
 mod limits;

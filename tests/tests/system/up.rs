@@ -44,17 +44,22 @@ impl Up {
 
     /// With `mac` as its node.
     pub async fn start_on(&self, mac: &Mac) -> Daemon {
+        self.spawn(&mut self.up_on(mac)).await
+    }
+
+    pub fn up_on(&self, mac: &Mac) -> Command {
         let mut up = self.up(program("tartfleet"));
         up.env("TARTFLEET_NO_NODE", "false");
         up.args(["--cpu=8", "--memory=16GB", "--min-free-disk-gb=0", "--tart-home=tart", "--tart"]);
-        self.spawn(up.arg(mac.tart())).await
+        up.arg(mac.tart());
+        up
     }
 
     pub async fn start_as(&self, tartfleet: Command) -> Daemon {
         self.spawn(&mut self.up(tartfleet)).await
     }
 
-    async fn spawn(&self, up: &mut Command) -> Daemon {
+    pub async fn spawn(&self, up: &mut Command) -> Daemon {
         let daemon = Daemon::spawn(up, self.path("log")).unwrap();
         eventually("it is up", async || daemon.logs().contains("tartfleet is up")).await;
         daemon

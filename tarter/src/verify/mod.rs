@@ -1,0 +1,190 @@
+//! `tarter verify`: tries, on two real VMs, each thing that tartfleet assumes of Tart and macOS.
+//!
+//! The steps use the same code and guest scripts as a job does. To add one, write a function that
+//! returns a [`Finding`], call it from [`try_guests`], and give the stand-in a fault that fails it.
+
+mod guest;
+mod network;
+mod report;
+mod runner;
+mod tart;
+
+use std::{fs::File, path::Path, time::Duration};
+
+use anyhow::{Context, anyhow, ensure};
+use report::{Finding, Recorder};
+pub use report::{Report, State, Step};
+use tartfleet_model::{Check, CheckState, ClusterId, ImageRef};
+use tartfleet_service::files::create_private_dir;
+use tokio_util::sync::CancellationToken;
+
+use self::guest::Guest;
+use crate::{
+    Options,
+    guest::Boots,
+    health::{Conditions, Exam, Trial, choose_image, examine},
+    host::tools::Tools,
+    survey::{check_tart, running_macos_vms},
+    tart::{Listing, Tart, TestVm},
+};
+
+/// With the clean-up, that keeps a run within five minutes.
+const TIME_FOR_STEPS: Duration = Duration::from_secs(270);
+const TIME_TO_BOOT: Duration = Duration::from_secs(150);
+/// Its VMs belong to no cluster. A daemon therefore counts their slots and leaves them alone.
+const NO_CLUSTER: [u8; 4] = [0; 4];
+
+/// Gives each step to `show` as it ends. Only `image`, or an image that Tart has, is used.
+pub async fn verify(
+    options: &Options,
+    data_dir: &Path,
+    image: Option<ImageRef>,
+    show: impl Fn(&Step),
+    interrupted: CancellationToken,
+) -> anyhow::Result<Report> {
+    let _lock = lock(data_dir)?;
+    let (tart, cluster) = (Tart::new(options), ClusterId::new(NO_CLUSTER));
+    let tools = Tools::new(&tart);
+    let mut steps = Recorder::new(TIME_FOR_STEPS, &show);
+    let ((tart_check, listing), exam) =
+        tokio::join!(check_tart(&tart), examine(&tools, &tart, options));
+    let mut report = Report::new(tart.version().await.ok(), &exam);
+
+    let checks: Vec<_> = [tart_check].into_iter().chain(exam.checks.clone()).collect();
+    steps.record("host", judge_host(&checks));
+    if let Some(listing) = listing.filter(|_| !steps.has_failed()) {
+        let mut trial = Trial::new(&tart, &cluster, 2);
+        let work = async {
+            let boot = async {
+                let image = choose(&tart, &cluster, &listing, image).await?;
+                report.image = Some(image.to_string());
+                boot(&mut trial, &image, options, &exam).await
+            };
+            let cure =
+                "see the step's own words, and \"Setup Assistant\" in docs/troubleshooting.md";
+            if steps.run("boot", cure, boot).await
+                && let [first, second] = trial.vms().collect::<Vec<_>>()[..]
+            {
+                let [first, second] = [first, second].map(|vm| Guest::new(&tart, vm));
+                try_guests(&mut steps, first, second, &tools, &exam).await;
+            }
+        };
+        let finished = interrupted.run_until_cancelled(work).await;
+        steps.restart_clock();
+        let deleted = trial.clear().await.map(|()| "its VMs were stopped and deleted".into());
+        let cure = "stop and delete the VMs named tf-00000000-test-* with `tart`, and upgrade Tart";
+        steps.record("clean-up", Finding::of(deleted.map_err(Into::into), cure));
+        finished.context("interrupted")?;
+    }
+    report.finish(steps);
+    Ok(report)
+}
+
+/// The second guest is left as its image has it, with SSH on, as a target for the first.
+async fn try_guests(
+    steps: &mut Recorder<'_>,
+    mut first: Guest<'_>,
+    mut second: Guest<'_>,
+    tools: &Tools,
+    exam: &Exam,
+) {
+    const UPGRADE_TART: &str =
+        "upgrade Tart, and if that does not help, report a bug with `-o json`";
+    const ALLOW_SUDO: &str =
+        "let the image's user run sudo with no password, as the public images do";
+    const ISOLATE: &str = "run `tarter install`, or start `tartfleet up` with --isolate; if the \
+        `isolation` check passes already, report a bug with `-o json`";
+
+    steps.run("contract", UPGRADE_TART, tart::contract(&mut second)).await;
+    let cure = "use an image with macOS 26 or later; in this one, long output of `tartfleet shell` is lost";
+    steps.run("transfer", cure, tart::transfer(&mut second)).await;
+    steps.run("services", ALLOW_SUDO, network::services(&mut first)).await;
+    steps.run("clock", ALLOW_SUDO, runner::clock(&mut first)).await;
+
+    let cure =
+        "check that this Mac resolves the name, and that no VPN or firewall blocks guests' DNS";
+    steps.run("dns", cure, network::dns(&mut first)).await;
+    let cure = "it matters only to pools with `softnet`; give those DNS servers with `softnet.dns`";
+    steps.run_as_warning("softnet-dns", cure, network::public_dns(&mut second)).await;
+    steps.run("other-vm", ISOLATE, network::other_vm(&mut first, &mut second)).await;
+    steps.run("spoofing", ISOLATE, network::spoofing(&mut first)).await;
+    let open_ports = exam.protection.open_ports.clone().unwrap_or_default();
+    steps.run("host-ports", ISOLATE, network::host_ports(&mut first, tools, &open_ports)).await;
+    steps.run("metadata", ISOLATE, network::metadata(&mut first, exam.is_ec2)).await;
+
+    let mut job = runner::Job::default();
+    let cure = "use an image with a current Tart guest agent, and report a bug with `-o json`";
+    let is_running = steps.run("runner", cure, job.outlives_its_connection(&mut first)).await;
+    let cure = "have the image log its user in automatically, or give its guest agent's launchd job \
+        the ProcessType Interactive";
+    steps.run("priority", cure, async { job.priority() }).await;
+    if is_running {
+        let cure = "the image must allow sudo, log in and start the guest agent at every boot";
+        steps.run("reboot", cure, job.is_seen_to_end_with_a_reboot(&mut first)).await;
+    } else {
+        steps.skip("reboot", "no runner is there to end");
+    }
+}
+
+/// A second run would take the first one's VMs for leftovers.
+fn lock(data_dir: &Path) -> anyhow::Result<File> {
+    let path = data_dir.join("verify.lock");
+    let file = create_private_dir(data_dir).and_then(|()| File::create(&path));
+    let file = file.with_context(|| format!("cannot create {}", path.display()))?;
+    file.try_lock().map_err(|_| anyhow!("another `tarter verify` is running"))?;
+    Ok(file)
+}
+
+fn judge_host(checks: &[Check]) -> Finding {
+    let worst = [CheckState::Failed, CheckState::Warning]
+        .into_iter()
+        .find(|state| checks.iter().any(|check| check.state == *state));
+    let ailing = || checks.iter().filter(|check| Some(check.state) == worst);
+    let details: Vec<_> = ailing().map(|it| format!("{}: {}", it.name, it.detail)).collect();
+    let mut cures: Vec<_> = ailing().filter_map(|check| check.cure.clone()).collect();
+    cures.dedup();
+    let (state, detail) = match worst {
+        None => (State::Passed, "Tart and macOS pass a node's checks".into()),
+        Some(CheckState::Failed) => (State::Failed, details.join("; ")),
+        Some(_) => (State::Warning, details.join("; ")),
+    };
+    Finding { state, detail, cure: worst.map(|_| cures.join("; ")) }
+}
+
+/// Clears away the VMs of a run that was killed, checks that both slots are free, and picks the image.
+async fn choose(
+    tart: &Tart,
+    cluster: &ClusterId,
+    listing: &Listing,
+    image: Option<ImageRef>,
+) -> anyhow::Result<ImageRef> {
+    let leftover = |vm: &str| TestVm::recognise(cluster, vm);
+    Trial::of(tart, listing.iter().filter_map(|(vm, _)| leftover(vm))).clear().await?;
+    let others = running_macos_vms(tart, listing, |vm| leftover(vm).is_none()).await;
+    ensure!(
+        others.is_empty(),
+        "both of this Mac's VM slots are needed, and it is running {}; stop `tartfleet up`, or run \
+         `tartfleet drain NODE --wait`, and try again",
+        others.join(" and ")
+    );
+    let no_image =
+        "Tart has no image here; `tart pull` your pool's, or name a local VM with --image";
+    choose_image(tart, listing, image).await?.context(no_image)
+}
+
+async fn boot(
+    trial: &mut Trial<'_>,
+    image: &ImageRef,
+    options: &Options,
+    exam: &Exam,
+) -> anyhow::Result<String> {
+    let conditions = Conditions {
+        boots: &Boots::new(options),
+        isolation: exam.protection.isolation(options),
+        is_ec2: exam.is_ec2,
+        is_idle: true,
+        limit: options.start_timeout.min(TIME_TO_BOOT),
+    };
+    trial.boot(image, &conditions).await.map_err(anyhow::Error::msg)?;
+    Ok("two VMs booted together, and each has an address".into())
+}

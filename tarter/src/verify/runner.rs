@@ -1,0 +1,152 @@
+//! The steps that hand a guest over as for a job, with a small script in the runner's place.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use tartfleet_model::{GuestSettings, HandOver, JitConfig, Time};
+use tartfleet_service::now;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::guest::Guest;
+use crate::{
+    guest::{Session, line::Event},
+    tart,
+};
+
+const RUN_SCRIPT: &str = r#"#!/bin/sh
+echo "priority $(ps -o pri= -p $$)"
+echo "verify: Running job: verify"
+count=0
+while sleep 1; do echo "tick $((count += 1))"; done
+"#;
+const INSTALL: &str = "mkdir -p ~/actions-runner && cd ~/actions-runner && rm -f run.sh && cat >run.sh && chmod +x run.sh";
+/// What `ps` shows for a program that launchd does not throttle. A throttled one has 20.
+const FULL_PRIORITY: u32 = 31;
+/// The runner must still be counting this many seconds after its connection has gone.
+const OUTLIVE_SECONDS: u32 = 3;
+/// The script prints a line every second, so this much silence means that it has stopped.
+const SILENCE: Duration = Duration::from_secs(4);
+/// The hand-over's own margin of 2 s, and the time that it takes to ask.
+const CLOCK_MARGIN: Duration = Duration::from_secs(5);
+
+/// Sets the clock wrong first, so that the step cannot pass by its being right already.
+pub async fn clock(guest: &mut Guest<'_>) -> anyhow::Result<String> {
+    let mut session = guest.session().await?;
+    let at_boot = clock_error(guest, Duration::ZERO).await?;
+    for ahead in [Duration::from_hours(1), Duration::ZERO] {
+        let warnings = guest.in_time(session.set_clock(now() + ahead)).await?;
+        ensure!(warnings.is_empty(), "{}", warnings.join("; "));
+        let error = clock_error(guest, ahead).await?;
+        ensure!(
+            error <= CLOCK_MARGIN,
+            "the guest's clock is {} s out after being set",
+            error.as_secs()
+        );
+    }
+    Ok(format!("the guest's clock can be set; it was {} s out after the boot", at_boot.as_secs()))
+}
+
+async fn clock_error(guest: &mut Guest<'_>, ahead: Duration) -> anyhow::Result<Duration> {
+    let seconds: i64 = guest.run("date +%s").await?.parse().context("the guest's `date` is odd")?;
+    let (found, wanted) = (Time::from_unix_millis(seconds.saturating_mul(1000)), now() + ahead);
+    Ok(found.since(wanted).max(wanted.since(found)))
+}
+
+#[derive(Default)]
+pub struct Job {
+    session: Option<Session>,
+    priority: Option<u32>,
+}
+
+impl Job {
+    pub async fn outlives_its_connection(
+        &mut self,
+        guest: &mut Guest<'_>,
+    ) -> anyhow::Result<String> {
+        guest.exec(INSTALL, &[], RUN_SCRIPT.as_bytes()).await?;
+        let mut session = guest.session().await?;
+        let jit_config = JitConfig::new("not-a-real-config".into());
+        let given = HandOver { jit_config, env: BTreeMap::new(), before_job: None };
+        session.hand_over(&given, &GuestSettings::default()).await?;
+        let seen = guest.in_time(self.count_to(1, &mut session)).await?;
+        let seen = seen.context("the runner ended as soon as it was started")?;
+
+        drop(session);
+        guest.pace().await;
+        let mut session = Session::follow(guest.tart, guest.vm)?;
+        let later = guest.in_time(self.count_to(seen + OUTLIVE_SECONDS, &mut session)).await?;
+        later.context("the runner ended with the connection that started it")?;
+        self.session = Some(session);
+        Ok("a runner outlives its connection, and its log can be taken up again".into())
+    }
+
+    pub fn priority(&self) -> anyhow::Result<String> {
+        match self.priority.context("the runner did not say what its priority is")? {
+            priority @ FULL_PRIORITY.. => {
+                Ok(format!("the runner has priority {priority}, so it is not throttled"))
+            }
+            priority => bail!(
+                "the runner has priority {priority} and not {FULL_PRIORITY}, so jobs are throttled"
+            ),
+        }
+    }
+
+    /// A node notices a reboot in two steps: the keepalives stop, and a new session finds no runner.
+    pub async fn is_seen_to_end_with_a_reboot(
+        &mut self,
+        guest: &mut Guest<'_>,
+    ) -> anyhow::Result<String> {
+        let mut session = self.session.take().context("no runner is there")?;
+        let keepalive = async {
+            while session.next().await? != Event::Keepalive {}
+            Ok(())
+        };
+        guest.in_time(keepalive).await.context("the guest sends no keepalive")?;
+        guest.run("sudo -n true").await?;
+        guest.run("(sleep 1; sudo -n shutdown -r now) >/dev/null 2>&1 &").await?;
+        let goes_quiet = async {
+            while let Ok(Ok(_)) = timeout(SILENCE, session.next()).await {}
+            Ok(())
+        };
+        guest.in_time(goes_quiet).await.context("the guest did not reboot")?;
+        drop(session);
+
+        let deadline = Instant::now() + guest.tart.patience().saturating_mul(2);
+        loop {
+            guest.pace().await;
+            let mut session = Session::follow(guest.tart, guest.vm)?;
+            match guest.in_time(self.count_to(u32::MAX, &mut session)).await {
+                Ok(_) => {
+                    return Ok(
+                        "after a reboot of the guest, its runner is found to have gone".into()
+                    );
+                }
+                Err(error) if Instant::now() > deadline => {
+                    return Err(error)
+                        .context("the guest did not report the runner's end after its reboot");
+                }
+                Err(_) => sleep(SILENCE).await,
+            }
+        }
+    }
+
+    /// Reads the log until the script has counted this far. `None` if the runner ends first.
+    async fn count_to(
+        &mut self,
+        goal: u32,
+        session: &mut Session,
+    ) -> Result<Option<u32>, tart::Error> {
+        loop {
+            let line = match session.next().await? {
+                Event::Said(line) => line,
+                Event::Exited(_) | Event::Absent => return Ok(None),
+                _ => continue,
+            };
+            let number = |prefix| line.strip_prefix(prefix)?.parse::<u32>().ok();
+            self.priority = number("priority ").or(self.priority);
+            if let Some(count) = number("tick ").filter(|count| *count >= goal) {
+                return Ok(Some(count.min(goal)));
+            }
+        }
+    }
+}

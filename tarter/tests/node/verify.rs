@@ -1,0 +1,185 @@
+//! `tarter verify`: every step passes on a sound Mac, and each has a fault that fails it.
+
+use std::{collections::BTreeMap, process::Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use serde_json::Value;
+use tartfleet_sim::mac::{Host, Keychain, TART_2_41};
+
+use crate::rig::*;
+
+/// The report, after checking that it agrees with the exit code.
+fn verify(node: &Node, flags: &str) -> Value {
+    let mut verify = node.tarter();
+    let output =
+        verify.args(["verify", "-o", "json"]).args(flags.split_whitespace()).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["passed"], output.status.success());
+    report
+}
+
+/// The steps that did not pass, each with its detail. All have a cure, unless they were skipped.
+fn troubles(report: &Value) -> BTreeMap<String, String> {
+    let steps = report["steps"].as_array().unwrap().iter().filter(|step| step["state"] != "passed");
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let troubles =
+        steps.inspect(|step| assert_eq!(step["cure"].is_null(), step["state"] == "skipped"));
+    troubles.map(|step| (text(&step["name"]), text(&step["detail"]))).collect()
+}
+
+#[track_caller]
+fn assert_finds(node: &Node, flags: &str, wanted: &[(&str, &str)]) {
+    let report = verify(node, flags);
+    let found = troubles(&report);
+    assert_eq!((found.len(), &report["passed"]), (wanted.len(), &false.into()), "{found:#?}");
+    wanted.iter().for_each(|(step, words)| assert_says(&found[*step], words));
+}
+
+#[track_caller]
+fn assert_fault_fails(fault: FaultKind, flags: &str, wanted: &[(&str, &str)]) {
+    let node = Node::new(TART_2_41);
+    node.mac.inject(fault).unwrap();
+    assert_finds(&node, flags, wanted);
+    assert_eq!(node.vms(true), [""; 0]);
+}
+
+with_each_tart!(
+    fn a_sound_mac_passes_every_step_and_keeps_nothing(node: &mut Node) {
+        node.mac.change(|mac| mac.host.ec2 = true).unwrap();
+        node.env = vec![("TART_REGISTRY_PASSWORD", "hunter2")];
+        let report = verify(node, "");
+        let steps = report["steps"].as_array().unwrap();
+        let names: Vec<_> = steps.iter().map(|step| step["name"].as_str().unwrap()).collect();
+        assert_eq!(
+            names.join(" "),
+            "host boot contract transfer services clock dns softnet-dns other-vm spoofing \
+             host-ports metadata runner priority reboot clean-up"
+        );
+        assert!(
+            steps.iter().all(|it| it["state"] == "passed" && it["seconds"].is_f64()),
+            "{report:#}"
+        );
+        assert!(!report.to_string().contains("hunter2"));
+        assert_eq!((node.test_vms_cloned(), node.vms(false).len()), (2, 0));
+    }
+);
+
+#[test]
+fn a_new_mac_is_open_until_it_is_installed() {
+    let node = Node::new(TART_2_41);
+    node.mac.change(|mac| mac.host = Host { ec2: true, ..Host::unprepared() }).unwrap();
+    assert_finds(&node, "", &[("host", "metadata")]);
+    assert!(node.tarter().args(["install", "-y"]).output().unwrap().status.success());
+    assert_eq!(troubles(&verify(&node, "")), BTreeMap::new());
+}
+
+#[test]
+fn a_mac_that_only_seems_isolated_is_found_out() {
+    let node = Node::new(TART_2_41);
+    node.mac.change(|mac| (mac.host.ec2, mac.host.softnet) = (true, false)).unwrap();
+    node.mac.inject(FaultKind::FilterBypassed).unwrap();
+    let wanted = [
+        ("host", "not isolated"),
+        ("other-vm", "by way of this Mac"),
+        ("spoofing", "not its own"),
+        ("host-ports", "reaches this Mac's ports"),
+        ("metadata", "reaches EC2's"),
+    ];
+    assert_finds(&node, "", &wanted);
+}
+
+#[test]
+fn a_softnet_that_lets_forgeries_through_is_found() {
+    assert_fault_fails(FaultKind::SpoofingWorks, "", &[("spoofing", "not its own")]);
+}
+
+#[test]
+fn a_locked_keychain_fails_the_host_before_any_boot() {
+    let node = Node::new(TART_2_41);
+    node.mac.change(|mac| mac.host.keychain = Keychain::Locked).unwrap();
+    assert_finds(&node, "", &[("host", "keychain")]);
+    assert_eq!(node.test_vms_cloned(), 0);
+}
+
+#[test]
+fn a_boot_that_hangs_is_found() {
+    assert_fault_fails(FaultKind::BootHangs, "--boot-timeout 2s", &[("boot", "Setup Assistant")]);
+}
+
+#[test]
+fn a_tart_that_loses_a_commands_status_is_found() {
+    let node = Node::new(TART_2_41);
+    node.before_tart(r#"case $* in *oops*) exit 0 ;; esac"#);
+    assert_finds(&node, "", &[("contract", "lost a command's failure")]);
+}
+
+#[test]
+fn output_that_stalls_is_found() {
+    assert_fault_fails(
+        FaultKind::ExecStalls,
+        "--tart-timeout 20s",
+        &[("transfer", "reading 2 MB")],
+    );
+}
+
+#[test]
+fn an_image_without_sudo_is_found() {
+    let steps = ["services", "clock", "softnet-dns", "other-vm", "spoofing", "reboot"];
+    assert_fault_fails(FaultKind::NoSudo, "", &steps.map(|step| (step, "password is required")));
+}
+
+#[test]
+fn a_guest_without_dns_is_found() {
+    let wanted = [("dns", "cannot resolve"), ("softnet-dns", "cannot resolve")];
+    assert_fault_fails(FaultKind::NoDns, "", &wanted);
+}
+
+#[test]
+fn a_runner_that_dies_with_its_connection_is_found() {
+    let node = Node::new(TART_2_41);
+    node.mac.inject(FaultKind::RunnerTethered).unwrap();
+    let found = troubles(&verify(&node, ""));
+    assert_says(&found["runner"], "the runner ended");
+    assert_says(&found["reboot"], "no runner is there");
+}
+
+#[test]
+fn a_throttled_runner_is_found() {
+    assert_fault_fails(FaultKind::NoLaunchd, "", &[("priority", "priority 20")]);
+}
+
+#[test]
+fn a_reboot_that_goes_unnoticed_is_found() {
+    assert_fault_fails(
+        FaultKind::RebootHangs,
+        "--tart-timeout 15s",
+        &[("reboot", "after its reboot")],
+    );
+}
+
+#[test]
+fn a_vm_that_cannot_be_deleted_is_found() {
+    assert_fault_fails(FaultKind::DeleteFails, "", &[("clean-up", "tart delete")]);
+}
+
+#[test]
+fn it_leaves_a_working_node_alone() {
+    let mut node = Node::new(TART_2_41);
+    node.run("");
+    let runner = node.busy_runner();
+    assert_finds(&node, "", &[("boot", "tartfleet drain")]);
+    assert_eq!(node.vms(false), [runner.as_str()]);
+}
+
+#[test]
+fn the_vms_of_a_run_that_was_interrupted_or_killed_are_deleted() {
+    let node = Node::new(TART_2_41);
+    for (signal, left) in [(Signal::SIGINT, 0), (Signal::SIGKILL, 2)] {
+        let mut run = node.tarter().arg("verify").stdout(Stdio::null()).spawn().unwrap();
+        until("two VMs run", || node.vms(true).len() == 2);
+        kill(nix::unistd::Pid::from_raw(run.id().cast_signed()), signal).unwrap();
+        assert!(!run.wait().unwrap().success());
+        assert_eq!(node.vms(false).len(), left);
+    }
+    assert_eq!((&verify(&node, "")["passed"], node.vms(false).len()), (&true.into(), 0));
+}
