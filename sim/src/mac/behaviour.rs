@@ -1,6 +1,7 @@
 //! How a simulated Mac behaves: its Tart release, speed, registry and faults.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -12,8 +13,12 @@ use super::reference::{Reference, Selector};
 use super::vm::Config;
 use crate::human;
 
+/// The last release that launches on macOS 15.
+pub const TART_2_34: Version = Version::new(2, 34, 0);
 /// `clone` silently replaces a VM, and `delete` says that a running VM does not exist.
 pub const TART_2_35: Version = Version::new(2, 35, 0);
+/// `list` fails while a VM with an ASIF disk runs, or an image is too new for the host.
+pub const TART_2_37: Version = Version::new(2, 37, 0);
 /// `clone` needs `--overwrite` to replace a VM, and `delete` tells the truth.
 pub const TART_2_41: Version = Version::new(2, 41, 1);
 
@@ -21,7 +26,7 @@ pub const TART_2_41: Version = Version::new(2, 41, 1);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Behaviour {
-    /// Anything after [`TART_2_35`] acts like [`TART_2_41`].
+    /// The Tart release to act as, with the faults that it is known to have.
     pub version: Version,
     pub host: Host,
     pub delays: Delays,
@@ -70,6 +75,18 @@ pub struct Image {
     pub disk_gb: u32,
     /// `None` for an image with no Actions runner in it.
     pub runner_version: Option<Version>,
+    pub disk_format: DiskFormat,
+    /// The oldest major version of macOS that can be its host.
+    pub oldest_host: u32,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DiskFormat {
+    #[default]
+    Raw,
+    /// Apple's sparse format, which needs macOS 26 on the host.
+    Asif,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -81,6 +98,8 @@ pub enum FaultKind {
     PullDenied,
     /// A download breaks off half-way
     PullBreaks,
+    /// A download stands still half-way
+    PullStalls,
     /// `clone` and `pull` find no space
     DiskFull,
     /// `run` fails with the error of a locked keychain
@@ -121,8 +140,12 @@ pub enum FaultKind {
     StopHangs,
     /// `delete` fails and leaves the VM
     DeleteFails,
-    /// `list` fails
+    /// `list` fails. With an image, it fails only while that image or a clone of it is there
     ListFails,
+    /// `get` fails for a VM that exists
+    GetFails,
+    /// Before Tart 2.39, any `exec` after a VM's first crashes its `tart run`
+    SecondExecCrashes,
 }
 
 /// A fault, and the calls that it strikes.
@@ -161,7 +184,7 @@ impl From<FaultKind> for Fault {
 impl Default for Behaviour {
     fn default() -> Self {
         Self {
-            version: TART_2_35,
+            version: TART_2_41,
             host: Host::default(),
             delays: Delays::default(),
             faults: Vec::new(),
@@ -176,13 +199,25 @@ impl Default for Behaviour {
 impl Default for Image {
     fn default() -> Self {
         let runner_version = Some(Version::new(2, 336, 0));
-        Self { revision: 0, pull_time: Duration::ZERO, disk_gb: 50, runner_version }
+        Self {
+            revision: 0,
+            pull_time: Duration::ZERO,
+            disk_gb: 50,
+            runner_version,
+            disk_format: DiskFormat::Raw,
+            oldest_host: 0,
+        }
     }
 }
 
 impl Behaviour {
     pub(crate) fn has_old_quirks(&self) -> bool {
         self.version <= TART_2_35
+    }
+
+    /// Whether the release is 2.x, for an x in `minors`.
+    pub(crate) fn is_release(&self, minors: RangeInclusive<u64>) -> bool {
+        self.version.major == 2 && minors.contains(&self.version.minor)
     }
 
     /// The image behind a base VM's name or a reference, be that by tag or by digest.
@@ -218,9 +253,13 @@ impl Behaviour {
         if let Selector::Digest(digest) = reference.selector {
             return Some(digest);
         }
-        let listed = self.images.iter().find(|(key, _)| key.parse().is_ok_and(|k| reference == k));
-        let revision = listed.map_or(0, |(_, image)| image.revision);
-        let hash = digest(&SHA256, format!("{reference} {revision}").as_bytes());
+        let hash = digest(&SHA256, self.manifest(&reference).as_bytes());
         Some(format!("sha256:{}", hex::encode(hash)))
+    }
+
+    /// The manifest that the registry now serves for a tag. Its hash is the image's digest.
+    pub(crate) fn manifest(&self, tag: &Reference) -> String {
+        let listed = self.images.iter().find(|(key, _)| key.parse().is_ok_and(|k| *tag == k));
+        format!("{tag} {}", listed.map_or(0, |(_, image)| image.revision))
     }
 }

@@ -78,6 +78,10 @@ impl Host {
         format!("{:08X}-5D1C-4B7E-9A30-6F2E8C41D7B5", self.reboots)
     }
 
+    pub(crate) fn macos_major(&self) -> u32 {
+        self.macos.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(u32::MAX)
+    }
+
     /// Forgets all that does not outlast a restart.
     pub(crate) fn reboot(&mut self) {
         self.reboots = self.reboots.wrapping_add(1);

@@ -18,7 +18,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 
-pub use self::behaviour::{Behaviour, Delays, Fault, FaultKind, Image, TART_2_35, TART_2_41};
+pub use self::behaviour::{
+    Behaviour, Delays, DiskFormat, Fault, FaultKind, Image, TART_2_34, TART_2_35, TART_2_37,
+    TART_2_41,
+};
 use self::folder::Folder;
 pub use self::host::{Host, Keychain, MemoryPressure};
 pub use self::record::{Entry, Event, Record, StopCause};

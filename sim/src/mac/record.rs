@@ -19,6 +19,10 @@ pub enum Event {
     InBackground {
         argv: Vec<String>,
     },
+    /// A pull found this much of its image left by an earlier one, and went on from there.
+    Resumed {
+        percent: u32,
+    },
     /// An image was downloaded in full.
     Pulled {
         image: String,
@@ -139,6 +143,11 @@ impl Record {
 
     pub fn pulled(&self) -> Vec<&str> {
         each!(self, Event::Pulled { image, .. } => image.as_str())
+    }
+
+    /// How many percent each resumed pull did not have to download.
+    pub fn resumed(&self) -> Vec<u32> {
+        each!(self, Event::Resumed { percent } => *percent)
     }
 
     pub fn cloned(&self) -> Vec<&str> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use semver::Version;
 
-use super::{Behaviour, Delays, Fault, FaultKind, Mac, TART_2_35};
+use super::{Behaviour, Delays, Fault, FaultKind, Mac, TART_2_41};
 use crate::Launcher;
 use crate::console::say;
 
@@ -15,7 +15,7 @@ pub struct Args {
     /// The folder for the Mac. Edit behaviour.json in it to change the Mac later
     dir: PathBuf,
     /// The Tart release to act as
-    #[arg(long, default_value_t = TART_2_35)]
+    #[arg(long, default_value_t = TART_2_41)]
     tart_version: Version,
     /// How long a guest takes to boot
     #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]

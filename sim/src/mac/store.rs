@@ -49,7 +49,7 @@ impl Store {
 
     /// The folder whose lock serialises downloads from one registry.
     pub fn registry(&self, host: &str) -> PathBuf {
-        self.0.join("cache/OCIs").join(host)
+        self.0.join("cache/OCIs").join(host.replace(':', "%3A"))
     }
 
     pub fn vm(&self, name: &str) -> Result<Vm> {
@@ -74,7 +74,7 @@ impl Store {
         let cache = self.0.join("cache/OCIs");
         let (mut images, mut unvisited) = (Vec::new(), entries(&cache)?);
         while let Some(dir) = unvisited.pop() {
-            let relative = dir.strip_prefix(&cache)?.to_string_lossy();
+            let relative = dir.strip_prefix(&cache)?.to_string_lossy().replace("%3A", ":");
             let (repository, last) = relative.rsplit_once('/').unwrap_or_default();
             let separator = if dir.is_symlink() { ':' } else { '@' };
             let image = Vm { name: format!("{repository}{separator}{last}"), dir };
@@ -137,11 +137,22 @@ impl Store {
         Ok(())
     }
 
-    /// Removes what calls that have since ended left in `tmp/`.
+    /// Where a pull of `reference` downloads to, and finds what an earlier one left.
+    pub fn download_folder(&self, reference: &Reference) -> PathBuf {
+        self.0.join("tmp").join(format!("{:x}", md5::compute(reference.to_string())))
+    }
+
+    /// Removes what calls that have since ended left in `tmp/`, partial downloads included.
     pub fn collect_garbage(&self) -> io::Result<()> {
         for path in entries(&self.0.join("tmp"))? {
-            let maker = path.file_name().and_then(|n| n.to_str()?.split('-').next()?.parse().ok());
-            if maker.is_some_and(|pid| kill(Pid::from_raw(pid), None).is_err()) {
+            let name = path.file_name().and_then(|name| name.to_str());
+            let maker = name.and_then(|name| name.split_once('-')?.0.parse().ok());
+            if maker.is_some_and(|pid| kill(Pid::from_raw(pid), None).is_ok()) {
+                continue;
+            }
+            if let Ok(entry) = File::open(&path)
+                && entry.try_lock().is_ok()
+            {
                 let _ = fs::remove_dir_all(path);
             }
         }

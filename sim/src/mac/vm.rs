@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::Image;
+use super::{DiskFormat, Image};
 use crate::files::{self, PidLock};
 use crate::guest::Boot;
 
@@ -30,6 +30,10 @@ pub struct Config {
     /// `None` if it descends from no registry's image.
     pub digest: Option<String>,
     pub runner_version: Option<Version>,
+    #[serde(default)]
+    pub disk_format: DiskFormat,
+    #[serde(default)]
+    pub oldest_host: u32,
 }
 
 impl Config {
@@ -42,6 +46,8 @@ impl Config {
             origin: origin.to_owned(),
             digest,
             runner_version: image.runner_version.clone(),
+            disk_format: image.disk_format,
+            oldest_host: image.oldest_host,
         }
     }
 }

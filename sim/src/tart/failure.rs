@@ -65,6 +65,16 @@ pub enum Failure {
     KeychainLocked,
     #[error("Error: host macOS version is outdated to run this virtual machine")]
     HostTooOld,
+    #[error(
+        "dyld[4242]: Library not loaded: @rpath/libswiftCompatibilitySpan.dylib\n  Referenced \
+         from: tart.app/Contents/MacOS/tart"
+    )]
+    LibraryMissing,
+    #[error(
+        "\"image info --plist {}\" failed with exit code 1: Resource temporarily unavailable",
+        .0.display()
+    )]
+    DiskInUse(std::path::PathBuf),
     #[error("Error: {0:#}")]
     Other(#[from] anyhow::Error),
 }

@@ -5,11 +5,11 @@ use std::thread::sleep;
 
 use super::Tart;
 use super::args::CloneArgs;
-use super::disk::{CLONE_GB, allocated_gb};
+use super::disk::CLONE_GB;
 use super::failure::{Failure, Outcome};
 use crate::console::say;
 use crate::mac::reference::{Reference, Selector};
-use crate::mac::vm::{Config, Vm};
+use crate::mac::vm::Vm;
 use crate::mac::{Event, FaultKind};
 
 impl Tart {
@@ -23,6 +23,7 @@ impl Tart {
             target.map_err(|_| Failure::Usage("<new-name> should be a local name".into()))?;
         let original = self.clone_source(source)?;
         let config = original.config()?;
+        self.check_hardware_model(&config)?;
 
         let _lock = self.store.lock()?;
         if target.dir.exists() && !overwrite && !self.behaviour.has_old_quirks() {
@@ -81,7 +82,9 @@ impl Tart {
         self.fail_on(FaultKind::ImageMissing, Some(&config), Failure::NoManifest)?;
         let digest = config.digest.clone().unwrap_or_default();
         let pinned = reference.with_digest(&digest);
-        if self.store.image(reference).config().is_ok_and(|cached| cached.digest == config.digest) {
+        // A digest is no link, so its pull always goes on to mark it.
+        let cached = self.store.image(reference);
+        if cached.dir.is_symlink() && cached.config().is_ok_and(|it| it.digest == config.digest) {
             say!("{pinned} image is already cached and linked!");
             return Ok(());
         }
@@ -90,7 +93,7 @@ impl Tart {
         if self.store.image(&pinned).is_whole() {
             say!("{pinned} image is already cached! creating a symlink...");
         } else {
-            self.download(&config)?;
+            self.download(reference, &config)?;
             self.mac.note(Event::Pulled { image: reference.to_string(), digest })?;
         }
         let _no_pruning = self.store.lock()?;
@@ -106,25 +109,5 @@ impl Tart {
             lock.lock()?;
         }
         Ok(lock)
-    }
-
-    fn download(&self, config: &Config) -> Outcome {
-        const STEPS: u32 = 10;
-        say!("pulling disk ({:.1} GB compressed)...", f64::from(config.disk_gb) * 0.48);
-        let extra = self.behaviour.image(&config.origin).pull_time;
-        let time = self.behaviour.delays.pull.saturating_add(extra);
-        // Each figure overwrites the one before, even on a pipe.
-        let erase = if std::env::var_os("CI").is_some() { "" } else { "\x1b[1A\x1b[J" };
-        say!("0%");
-        for step in 1..=STEPS {
-            sleep(time / STEPS);
-            say!("{erase}{}%", step * 100 / STEPS);
-            if step == STEPS / 2 {
-                self.fail_on(FaultKind::PullBreaks, Some(config), Failure::ConnectionLost)?;
-            }
-        }
-        self.needs_gb(allocated_gb(config), config)?;
-        say!("pulling NVRAM...");
-        Ok(())
     }
 }

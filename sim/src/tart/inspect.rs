@@ -25,6 +25,10 @@ impl Tart {
             (Source::Oci, "OCI", self.store.images()?),
         ] {
             for vm in vms.iter().filter(|_| only.is_none_or(|only| only == source)) {
+                if let Ok(config) = vm.config() {
+                    self.fail_on(FaultKind::ListFails, Some(&config), Failure::DiskError)?;
+                    self.check_disk_size(vm, &config)?;
+                }
                 if quiet {
                     say!("{}", vm.name);
                 } else {
@@ -47,12 +51,15 @@ impl Tart {
     pub(super) fn get(&self, name: &str, format: Format) -> Outcome {
         let vm = self.local(name)?;
         let config = vm.config()?;
+        self.fail_on(FaultKind::GetFails, Some(&config), Failure::DiskError)?;
+        self.check_hardware_model(&config)?;
+        self.check_disk_size(&vm, &config)?;
         let mut row: Row = vec![
             ("OS", "darwin".into()),
             ("CPU", config.cpu_count.into()),
             ("Memory", (config.memory_size / MIB).into()),
             ("Disk", config.disk_gb.into()),
-            ("DiskFormat", "raw".into()),
+            ("DiskFormat", serde_json::json!(config.disk_format)),
             // A string here, and a number in `list`.
             ("Size", format!("{}.412", allocated_gb(&config)).into()),
             ("Display", config.display.into()),

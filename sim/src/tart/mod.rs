@@ -2,11 +2,13 @@
 
 mod args;
 mod disk;
+mod download;
 mod exec;
 mod failure;
 mod images;
 mod inspect;
 mod manage;
+mod releases;
 mod run;
 mod terminal;
 
@@ -43,8 +45,12 @@ fn call(mac: Folder, argv: Vec<String>) -> Outcome<ExitCode> {
     let Some(command) = args::parse(argv)? else { return Ok(ExitCode::SUCCESS) };
     let home = std::env::var_os("TART_HOME").map(PathBuf::from);
     let tart = Tart { store: Store::open(&mac, home.as_deref())?, mac, behaviour };
+    tart.check_launch()?;
     if !matches!(command, Command::Pull { .. } | Command::Clone(_)) {
         tart.store.collect_garbage()?;
+    }
+    if let Command::Exec(args) = &command {
+        tart.crash_on_second_exec(&args.name)?;
     }
     match command {
         Command::Exec(args) => return tart.exec(&args),

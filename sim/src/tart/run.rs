@@ -60,6 +60,8 @@ impl Tart {
         // Tart finds a missing VM while it checks its arguments, which changes prefix and code.
         let vm = self.local(&args.name).map_err(|failure| anyhow!("{failure}"))?;
         let config = vm.config()?;
+        self.check_hardware_model(&config)?;
+        self.check_disk_format(&config)?;
         let running = vm.lock()?.ok_or_else(|| Failure::AlreadyRunning(vm.name.clone()))?;
         drop(start_up);
 

@@ -15,6 +15,7 @@ mod host;
 mod listener;
 mod listings;
 mod network;
+mod releases;
 mod rest;
 mod runner;
 mod scale_sets;

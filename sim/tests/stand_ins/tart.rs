@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tartfleet_sim::mac::{Behaviour, Fault, FaultKind, Image, StopCause, TART_2_41};
+use tartfleet_sim::mac::{Behaviour, Fault, FaultKind, Image, StopCause, TART_2_35, TART_2_41};
 
 use crate::host::{Host, IMAGE, SIM, eventually, finish, signal, spawn};
 
 #[test]
 fn a_vm_lives_and_goes_and_all_of_it_is_recorded() {
     let host = Host::new();
-    assert_eq!(host.tart("--version").ok(), "2.35.0");
+    assert_eq!(host.tart("--version").ok(), "2.41.1");
     assert_eq!(host.tart("list --format json").out, "[\n\n]\n");
     host.tart(&format!("clone {IMAGE} vm")).ok();
     host.tart("set --cpu=6 vm --memory 12288 --random-mac").ok();
@@ -82,7 +82,7 @@ fn a_third_vm_is_refused_as_is_one_whose_slot_has_leaked() {
 
 #[test]
 fn tart_2_35_replaces_a_live_vm_and_misreports_deleting_one() {
-    let host = Host::new();
+    let host = Host::with(Behaviour { version: TART_2_35, ..Behaviour::default() });
     let _runs = [host.boot("a"), host.boot("b")];
     host.tart("delete a").fails(2, "the specified VM \"a\" does not exist");
     host.tart(&format!("clone {IMAGE} a --overwrite")).fails(64, "--overwrite");
@@ -213,9 +213,9 @@ fn tart_home_is_used_unless_it_is_a_real_tarts() {
 #[test]
 fn a_mac_made_from_the_shell_needs_no_environment() {
     let dir = tempfile::tempdir().unwrap();
-    let flags = "mac m --tart-version 2.41.1 --vm base --fault keychain-locked".split(' ');
+    let flags = "mac m --tart-version 2.34.0 --vm base --fault keychain-locked".split(' ');
     let tart = finish(spawn(Command::new(SIM).args(flags).current_dir(dir.path()))).ok();
     let call = |line: &str| finish(spawn(Command::new(&tart).env_clear().args(line.split(' '))));
-    assert_eq!(call("--version").ok(), "2.41.1");
+    assert_eq!(call("--version").ok(), "2.34.0");
     call("run base").fails(1, "security error");
 }
