@@ -56,6 +56,15 @@ fn word(text: &str, limit: usize, also: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
 }
 
+/// Other container tools take `name:tag@digest` and go by the digest. Tart takes only one of the two.
+fn without_needless_tag(image: &str) -> String {
+    let parts = image.split_once('@').and_then(|(name, digest)| {
+        let (path, last) = name.rsplit_once('/')?;
+        Some((path, last.split_once(':')?.0, digest))
+    });
+    parts.map_or_else(|| image.into(), |(path, last, digest)| format!("{path}/{last}@{digest}"))
+}
+
 fn hex(text: &str, digits: usize) -> bool {
     text.len() == digits && text.chars().all(|c| c.is_ascii_hexdigit())
 }
@@ -113,7 +122,7 @@ name! {
 
 name! {
     /// An image in a registry, or the name of a VM that is already on the nodes.
-    ImageRef, str::to_owned, |text| word(text, 512, "-_.:/@") && !text.contains("//"),
+    ImageRef, without_needless_tag, |text| word(text, 512, "-_.:/@") && !text.contains("//"),
     "an image", "write it as registry.example.com/ci/xcode:26, without https://"
 }
 
@@ -293,5 +302,22 @@ impl ImageRef {
 impl From<&PoolName> for Label {
     fn from(pool: &PoolName) -> Self {
         Self(pool.as_str().into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_before_a_digest_is_dropped_also_from_a_stored_name() {
+        for (written, want) in [
+            ("example.com:5000/ci/xcode:26@sha256:ab", "example.com:5000/ci/xcode@sha256:ab"),
+            ("example.com:5000/xcode@sha256:ab", "example.com:5000/xcode@sha256:ab"),
+            ("example.com:5000/xcode:26", "example.com:5000/xcode:26"),
+        ] {
+            let stored: ImageRef = serde_json::from_value(written.into()).unwrap();
+            assert_eq!((stored.as_str(), written.parse().ok().as_ref()), (want, Some(&stored)));
+        }
     }
 }
