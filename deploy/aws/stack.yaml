@@ -137,7 +137,16 @@ Resources:
             if [ -d .tart/cache ]; then find .tart/cache -type f -exec cat {} + >/dev/null; fi
 
             echo "Waiting for the automatic login"
-            until launchctl print "gui/$(id -u ec2-user)" >/dev/null 2>&1; do sleep 5; done
+            waited=0
+            until launchctl print "gui/$(id -u ec2-user)" >/dev/null 2>&1; do
+              if ((waited >= 900)); then
+                echo "ec2-user has not logged in after 15 minutes, so this Mac cannot run VMs."
+                echo "Look at its screen: Setup Assistant may be waiting, or the AMI's password may have changed."
+                exit 1
+              fi
+              sleep 5
+              waited=$((waited + 5))
+            done
             tarter install --yes
 
   # With no DesiredCapacity and no UpdatePolicy, an update leaves the instances to the scaler.

@@ -3,7 +3,8 @@
 set -euo pipefail
 export PATH=/opt/homebrew/bin:/usr/local/bin:$PATH
 
-brew install openai/tools/tart
+# Homebrew trusts only the formulas that are named, and Tart needs Softnet.
+brew install openai/tools/softnet openai/tools/tart
 tart --version
 
 sudo mkdir -p /usr/local/bin
@@ -13,4 +14,6 @@ tarter --version
 for image in ${IMAGES:-}; do
     # Or else Tart would make room for one image by deleting another.
     TART_NO_AUTO_PRUNE=1 tart pull "$image"
+    # This downloads nothing. It makes Tart keep the image even if its tag is pulled after a move.
+    TART_NO_AUTO_PRUNE=1 tart pull "$(tart fqn "$image")"
 done
