@@ -63,6 +63,8 @@ struct Shared {
     look_again: Notify,
     /// The same for the host's checks.
     examine_again: Notify,
+    /// Why the latest try at keeping the Mac awake failed, if it did.
+    awake_error: parking_lot::Mutex<Option<host::tools::Error>>,
     /// Held while there are test VMs. They make way for a runner, which waits here until they have.
     test_vms: Mutex<()>,
 }
@@ -91,6 +93,7 @@ pub async fn run(
         is_ec2: AtomicBool::new(false),
         look_again: Notify::new(),
         examine_again: Notify::new(),
+        awake_error: parking_lot::Mutex::default(),
         test_vms: Mutex::default(),
         tools: Tools::new(&Tart::new(&options)),
         options,

@@ -5,7 +5,7 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::bail;
-use tartfleet_model::{Check, CheckState, NodeStatus, Phase};
+use tartfleet_model::{Check, CheckState, HostUsage, NodeStatus, Phase, Resources, count};
 use tartfleet_service::Probes;
 use tokio::{
     sync::watch,
@@ -19,9 +19,11 @@ use crate::{
     health::Monitor,
     host::{
         Host,
+        awake::{has_work, keep_awake},
         meter::{Guests, keep_metering},
+        room::Space,
     },
-    images::Images,
+    images::{Images, keep_measuring},
     link::{Connection, Link, Outage, heartbeat_interval},
     programs, publish,
     survey::{Survey, keep_surveying},
@@ -60,32 +62,42 @@ async fn coordinate(
     // The controller fails any runner that a status lacks, so all are found before the first.
     shared.notes.load(&shared.cluster)?.into_iter().for_each(|note| table.adopt(note));
     helpers.spawn(keep_surveying(shared.clone(), assignment.clone(), surveys));
+    let mut space = shared.disk.space();
+    helpers.spawn(keep_measuring(shared.clone(), assignment.clone()));
     let health = Monitor::start(shared, state_dir, survey.clone(), helpers, FIRST_SURVEY);
-    let (mut health, _) = tokio::join!(health, timeout(FIRST_SURVEY, survey.changed()));
+    let (mut health, ..) = tokio::join!(
+        health,
+        timeout(FIRST_SURVEY, survey.changed()),
+        timeout(FIRST_SURVEY, space.changed())
+    );
     adopt_strays(table, &survey.borrow());
 
-    let mut host = Host::new(shared.tart.home())?;
-    let capacity = host.capacity(&shared.options);
-    let compose =
-        |table: &Table, host: &Host, usage, survey: &Survey, images: &Vec<_>| NodeStatus {
+    let mut host = Host::new()?;
+    let (capacity, reserve) = (host.capacity(&shared.options), shared.disk.reserved());
+    let tart_home = std::path::absolute(shared.tart.home())?;
+    let compose = |table: &Table, usage, space: Option<Space>, survey: &Survey, images: &Vec<_>| {
+        let (live, disk) = (count(table.live()), space.unwrap_or_default());
+        shared.disk.count_vms(live);
+        NodeStatus {
             version: env!("CARGO_PKG_VERSION").into(),
-            capacity,
+            capacity: Resources { slots: reserve.slots(space, live), ..capacity },
             shared_folders: shared.options.share_folders.clone(),
-            usage,
+            usage: HostUsage { disk_free_bytes: disk.free, disk_total_bytes: disk.total, ..usage },
             vms: table.reports(),
             foreign_vms: survey.foreign_vms,
             images: images.clone(),
-            checks: vec![
-                survey.check.clone(),
-                host.disk_check(&usage, shared.options.min_free_disk_gb),
-            ],
+            checks: vec![survey.check.clone(), reserve.check(space, live, &tart_home)],
             ..NodeStatus::default()
-        };
-    let (mut usage, mut last_beat) = (host.usage(), Instant::now());
-    let mut first = compose(table, &host, usage, &survey.borrow(), &Vec::new());
+        }
+    };
+    let (mut usage, mut shown_space, mut last_beat) =
+        (host.usage(), *space.borrow(), Instant::now());
+    let mut first = compose(table, usage, shown_space, &survey.borrow(), &Vec::new());
     health.complete(&mut first, &table.live(), &connection.borrow());
     log_checks(&NodeStatus::default(), &first);
     shared.metrics.host.show(&NodeStatus::default(), &first, None);
+    let busy = watch::Sender::new(has_work(&first));
+    helpers.spawn(keep_awake(shared.clone(), busy.subscribe()));
     let status = watch::Sender::new(first);
 
     let guests = watch::Sender::default();
@@ -125,13 +137,22 @@ async fn coordinate(
             changed = table.changed() => changed?,
             Ok(()) = survey.changed() => adopt_strays(table, &survey.borrow_and_update()),
             Ok(()) = images.changed() => {}
+            Ok(()) = space.changed() => {}
             () = health.changed() => {}
             Ok(()) = connection.changed() => {}
             Some(ended) = helpers.join_next() => bail!("a part of tarter has stopped: {ended:?}"),
         }
-        let mut latest = compose(table, &host, usage, &survey.borrow(), &images.borrow());
+        // The free space changes all the time, so between heartbeats only a new verdict is news.
+        let measured = *space.borrow();
+        let verdict = |space: Option<Space>| space.map(|space| reserve.vms_that_fit(space));
+        if beat || verdict(measured) != verdict(shown_space) {
+            shown_space = measured;
+        }
+        let mut latest = compose(table, usage, shown_space, &survey.borrow(), &images.borrow());
         latest.leaving = leaving;
         health.complete(&mut latest, &table.live(), &connection.borrow());
+        let is_testing = shared.test_vms.try_lock().is_err();
+        publish(&busy, is_testing || has_work(&latest));
         publish(&guests, running_guests(&latest));
         shared.metrics.vms.set(table.live().len().try_into().unwrap_or(i64::MAX));
         show_readiness(probes, &connection.borrow(), &latest);

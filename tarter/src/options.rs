@@ -59,6 +59,10 @@ pub struct Options {
     #[arg(long, env = "TARTFLEET_MIN_FREE_DISK_GB", value_name = "GB", default_value = "10")]
     pub min_free_disk_gb: u64,
 
+    /// The room on Tart's disk that is reserved for what each VM writes, on top of that minimum
+    #[arg(long, env = "TARTFLEET_DISK_PER_VM_GB", value_name = "GB", default_value = "25")]
+    pub disk_per_vm_gb: u64,
+
     /// How many images that tarter pulled, and no pool needs any more, are kept while there is room
     #[arg(long, env = "TARTFLEET_KEEP_UNUSED_IMAGES", value_name = "COUNT", default_value = "2")]
     pub keep_unused_images: usize,
@@ -102,8 +106,8 @@ pub struct Options {
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     pub tart_timeout: Duration,
 
-    /// How long one pull of an image may take
-    #[arg(long, env = "TARTFLEET_PULL_TIMEOUT", default_value = "6h")]
+    /// How long the pull of an image may go without progress, before it is stopped and resumed
+    #[arg(long, env = "TARTFLEET_PULL_TIMEOUT", default_value = "30m")]
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     pub pull_timeout: Duration,
 
@@ -134,6 +138,7 @@ impl Default for Options {
             allow_unisolated_vms: false,
             allow_host_ports: Vec::new(),
             min_free_disk_gb: 10,
+            disk_per_vm_gb: 25,
             keep_unused_images: 2,
             insecure_registries: Vec::new(),
             keep_logs: Duration::from_hours(7 * 24),
@@ -143,7 +148,7 @@ impl Default for Options {
             runner_program_wait: Duration::from_mins(1),
             retire_grace: Duration::from_secs(10),
             tart_timeout: Duration::from_mins(1),
-            pull_timeout: Duration::from_hours(6),
+            pull_timeout: Duration::from_mins(30),
             guest_linger: Duration::from_hours(1),
         }
     }

@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use semver::Version;
-use tartfleet_model::{
-    Assignment, Check, CheckState, LONGEST_JOB, RunnerName, RunnerSpec, count, printable,
-};
+use tartfleet_model::{Assignment, Check, CheckState, LONGEST_JOB, RunnerName, RunnerSpec, count};
 use tartfleet_service::now;
 use tokio::{sync::watch, time::sleep};
 
@@ -13,16 +10,16 @@ use crate::{
     Shared,
     link::heartbeat_interval,
     notes::Note,
-    tart::{self, Details, Listing, State, Tart, TestVm},
+    tart::{self, Details, Listing, State, Tart, TestVm, releases},
 };
 
-/// The first under a licence with no limit on cores, and whose `exec -i` does not spin.
-const OLDEST_TART: Version = Version::new(2, 33, 0);
+/// After this many surveys in a row, a failure of `tart list` counts as lasting.
+const LASTING: u32 = 3;
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 /// Stands for the pool and the image of a VM whose note is lost.
 const UNKNOWN: &str = "unknown";
 
-/// After a failed listing, all but `check` is as it was last seen.
+/// If the VMs can be neither listed nor read from Tart's folder, `foreign_vms` is as last seen.
 #[derive(Clone)]
 pub struct Survey {
     pub check: Check,
@@ -31,12 +28,20 @@ pub struct Survey {
     pub test_vms: Vec<TestVm>,
     /// Notes made up for this cluster's running VMs that had none.
     pub strays: Vec<Note>,
+    /// In how many surveys in a row `tart list` has failed.
+    failed_lists: u32,
+}
+
+impl Survey {
+    pub fn list_keeps_failing(&self) -> bool {
+        self.failed_lists >= LASTING
+    }
 }
 
 impl Default for Survey {
     fn default() -> Self {
         let check = Check::new("tart", CheckState::Pending, "Tart has not answered yet");
-        Self { check, foreign_vms: 0, test_vms: Vec::new(), strays: Vec::new() }
+        Self { check, foreign_vms: 0, test_vms: Vec::new(), strays: Vec::new(), failed_lists: 0 }
     }
 }
 
@@ -47,9 +52,12 @@ pub async fn keep_surveying(
     surveys: watch::Sender<Survey>,
 ) {
     loop {
-        let foreign_vms = surveys.borrow().foreign_vms;
-        let (check, listing) = check_tart(&shared.tart).await;
-        let mut survey = Survey { check, foreign_vms, ..Survey::default() };
+        let Survey { foreign_vms, failed_lists, .. } = *surveys.borrow();
+        let failed_lists = failed_lists.saturating_add(1);
+        let (check, listing) = look_at(&shared.tart, failed_lists >= LASTING).await;
+        let has_listed = listing.as_ref().is_some_and(|listing| listing.tart_error.is_none());
+        let failed_lists = if has_listed { 0 } else { failed_lists };
+        let mut survey = Survey { check, foreign_vms, failed_lists, ..Survey::default() };
         let mut leftovers = Vec::new();
         if let Some(listing) = listing {
             let test_vm = |vm: &str| TestVm::recognise(&shared.cluster, vm);
@@ -126,52 +134,41 @@ fn made_up_note(name: RunnerName, details: &Details) -> Option<Note> {
     Some(note)
 }
 
-/// Whether Tart works, and its listing if it gave one.
+/// Whether Tart works, and its VMs and images if they can be found out.
 pub async fn check_tart(tart: &Tart) -> (Check, Option<Listing>) {
+    look_at(tart, true).await
+}
+
+/// `is_last_try` says whether the check fails if the VMs cannot be found out, or only warns.
+async fn look_at(tart: &Tart, is_last_try: bool) -> (Check, Option<Listing>) {
     let (version, listing) = tokio::join!(tart.version(), tart.list());
-    (judge(version, listing.as_ref().err()), listing.ok())
+    let mut release = releases::judge(&version, None);
+    if release.state != CheckState::Passed {
+        // The remedy depends on the host's macOS.
+        release = releases::judge(&version, tart.tools().macos().await.as_ref());
+    }
+    (judge(release, &listing, is_last_try), listing.ok())
 }
 
-fn judge(version: Result<String, tart::Error>, listing_error: Option<&tart::Error>) -> Check {
-    let failed =
-        |detail: String, cure| Check::new("tart", CheckState::Failed, detail).with_cure(cure);
-    let version = match version {
-        Ok(version) => printable(&version, 40),
-        Err(error) => {
-            return failed(
-                error.to_string(),
-                "run `brew install openai/tools/tart`, or give --tart",
-            );
-        }
+/// Adds what the listing shows to the verdict on Tart's release.
+fn judge(release: Check, listing: &Result<Listing, tart::Error>, is_last_try: bool) -> Check {
+    let (state, detail, cure) = match listing.as_ref().map(|listing| &listing.tart_error) {
+        _ if release.state == CheckState::Failed => return release,
+        Ok(None) => return release,
+        Ok(Some(error)) => (
+            CheckState::Warning,
+            format!("jobs still run, as tarter reads Tart's folder itself, but {error}"),
+            "if this lasts, run `tart list`, and delete the VM or image that it fails on",
+        ),
+        Err(error) => (
+            if is_last_try { CheckState::Failed } else { CheckState::Warning },
+            format!("no new VM can start, as Tart's folder cannot be read and {error}"),
+            "make `tart list` work for the user that runs tarter",
+        ),
     };
-    let built_from_source = version == "SNAPSHOT";
-    if !built_from_source && !Version::parse(&version).is_ok_and(|found| found >= OLDEST_TART) {
-        let detail = format!("Tart {version} is not {OLDEST_TART} or later");
-        return failed(detail, "run `brew upgrade openai/tools/tart`");
-    }
-    match listing_error {
-        Some(error) => {
-            failed(error.to_string(), "make `tart list` work for the user that runs tarter")
-        }
-        None => Check::new("tart", CheckState::Passed, format!("Tart {version}")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tart_must_be_recent() {
-        for (version, passes) in [
-            ("2.32.1", false),
-            ("2.4.0", false),
-            ("2.33.0", true),
-            ("3.0.0", true),
-            ("SNAPSHOT", true),
-            ("a cake", false),
-        ] {
-            assert_eq!(judge(Ok(version.into()), None).allows_work(), passes, "{version}");
-        }
+    match release.cure {
+        Some(upgrade) => Check::new("tart", state, format!("{}; {detail}", release.detail))
+            .with_cure(format!("{upgrade}; {cure}")),
+        None => Check::new("tart", state, detail).with_cure(cure),
     }
 }

@@ -364,7 +364,7 @@ impl Node {
     }
 
     fn spawn(mac: &Mac, data_dir: &Path, more: &[&str]) -> Daemon {
-        let sizes = ["--cpu=12", "--memory=28GiB", "--min-free-disk-gb=0", "--retire-grace=200ms"];
+        let sizes = ["--cpu=12", "--memory=28GiB", "--retire-grace=200ms"];
         let mut flags = Vec::from_iter(sizes.iter().chain(more).map(ToString::to_string));
         flags.push(format!("--tart={}", mac.tart().display()));
         flags.push(format!("--tart-home={}", data_dir.join("tart").display()));

@@ -121,7 +121,6 @@ fn flags(options: &tarter::Options) -> impl Iterator<Item = String> {
         options.tart_home.as_ref().map(|path| format!("--tart-home={}", path.display())),
         options.cpu.map(|cpu| format!("--cpu={cpu}")),
         options.memory.map(|memory| format!("--memory={memory}")),
-        Some(format!("--min-free-disk-gb={}", options.min_free_disk_gb)),
         Some(format!("--retire-grace={}ms", options.retire_grace.as_millis())),
     ]
     .into_iter()

@@ -97,7 +97,6 @@ impl Stage {
                 tart_home: Some(data_dir.join("tart")),
                 cpu: Some(12),
                 memory: Some(Memory::from_gib(28)),
-                min_free_disk_gb: 0,
                 retire_grace: Duration::from_secs(1),
                 ..tarter::Options::default()
             };

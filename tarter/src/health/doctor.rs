@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Options,
     guest::Boots,
-    host::{Host, tools::Tools},
+    host::room::Reserve,
     notes::Notes,
     survey::{check_tart, running_macos_vms},
     tart::{Listing, Tart},
@@ -42,11 +42,9 @@ pub async fn doctor(
         return Ok([memory.checks, memory.standing, vec![daemon]].concat());
     }
     let tart = Tart::new(options);
-    let (tools, mut host) = (Tools::new(&tart), Host::new(tart.home())?);
-    let ((tart_check, listing), exam) =
-        tokio::join!(check_tart(&tart), examine(&tools, &tart, options));
-    let usage = host.usage();
-    let mut checks = vec![tart_check, host.disk_check(&usage, options.min_free_disk_gb)];
+    let ((tart_check, listing), exam, space) =
+        tokio::join!(check_tart(&tart), examine(tart.tools(), &tart, options), tart.space());
+    let mut checks = vec![tart_check, Reserve::new(options).check(space, 0, &tart.home())];
     checks.extend(exam.checks);
     checks.push(pending("clock", "it is compared with the controller's while tarter runs"));
 

@@ -9,7 +9,7 @@ use semver::Version;
 use tartfleet_model::{Check, CheckState, time::brief};
 use tokio::{sync::watch, time::timeout};
 
-use super::{UNLOCK_KEYCHAIN, failed, passed, pending, warning};
+use super::{UNLOCK_KEYCHAIN, failed, passed, pending, upkeep::Upkeep, warning};
 use crate::{
     Options, Shared,
     host::{
@@ -60,6 +60,9 @@ pub async fn keep_examining(shared: Arc<Shared>, exams: watch::Sender<Exam>) {
         exam.macos = exam.macos.or_else(|| exams.borrow().macos.clone());
         exam.processor = exam.processor.or_else(|| exams.borrow().processor.clone());
         exam.is_ec2 |= exams.borrow().is_ec2;
+        if let Some(error) = shared.awake_error.lock().as_ref() {
+            exam.checks.iter_mut().for_each(|check| admit_sleep(check, error));
+        }
         let failing = exam.checks.iter().any(|check| check.state == CheckState::Failed);
         shared.is_ec2.store(exam.is_ec2, Ordering::Relaxed);
         shared.isolation.set(exam.protection.isolation(&shared.options));
@@ -80,8 +83,9 @@ pub async fn examine(tools: &Tools, tart: &Tart, options: &Options) -> Exam {
         tools.sleep_minutes(),
         look_for_block(tools),
     );
+    let upkeep = Upkeep::read(tools).await.checks(macos.as_ref());
     let is_ec2 = matches!(block, Ok(Block::InForce | Block::Missing));
-    let checks = vec![
+    let mut checks = vec![
         user(uid),
         keychain(keychain_info, macos.as_ref()),
         leases(dhcp.map(|server| lease_seconds(&server?))),
@@ -89,6 +93,7 @@ pub async fn examine(tools: &Tools, tart: &Tart, options: &Options) -> Exam {
         metadata(block),
         protection.check(options),
     ];
+    checks.extend(upkeep);
     Exam { macos, processor, is_ec2, protection, checks }
 }
 
@@ -105,7 +110,7 @@ async fn look_for_block(tools: &Tools) -> Result<Block, Error> {
     Ok(if tools.filter_proof().await?.is_some() { Block::InForce } else { Block::Missing })
 }
 
-fn unknown(name: &str, error: &Error) -> Check {
+pub(super) fn unknown(name: &str, error: &Error) -> Check {
     let cure = format!("make `{}` work for the user that runs tarter", error.tool);
     warning(name, format!("not known, as {error}"), &cure)
 }
@@ -155,9 +160,20 @@ fn sleep(minutes: Result<u32, Error>) -> Check {
     match minutes {
         Ok(0) => passed("sleep", "the Mac never sleeps"),
         Ok(minutes) => {
-            warning("sleep", format!("the Mac sleeps after {minutes} min idle"), INSTALL)
+            let detail = format!(
+                "the Mac sleeps after {minutes} min idle, and takes no jobs while it sleeps; tarter \
+                 keeps it awake while it has work, unless its lid is closed"
+            );
+            warning("sleep", detail, "run `sudo pmset -c sleep 0`, or `tarter install`")
         }
         Err(error) => unknown("sleep", &error),
+    }
+}
+
+/// Corrects the `sleep` check of a Mac that sleeps, and that tarter has failed to keep awake.
+fn admit_sleep(check: &mut Check, error: &Error) {
+    if check.name == "sleep" && check.state == CheckState::Warning {
+        check.detail = format!("the Mac may sleep when idle, even during a job, as {error}");
     }
 }
 

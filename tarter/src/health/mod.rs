@@ -12,6 +12,7 @@ mod monitor;
 mod standing;
 mod tester;
 mod trial;
+mod upkeep;
 
 pub use doctor::{choose_image, doctor};
 pub use exam::{Exam, examine};

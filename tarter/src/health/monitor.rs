@@ -103,7 +103,8 @@ impl Monitor {
         connection: &Connection,
     ) {
         self.shared.isolation.retain(live);
-        status.capacity.slots = self.shared.isolation.slots(&self.shared.options);
+        status.capacity.slots =
+            status.capacity.slots.min(self.shared.isolation.slots(&self.shared.options));
         let live = live.len();
         self.learn_from(&status.vms, status.foreign_vms);
         let (exam, findings) = (self.exam.borrow().clone(), self.findings.0.borrow().clone());

@@ -29,8 +29,11 @@ pub struct Sample {
 pub async fn keep_metering(shared: Arc<Shared>, mut guests: watch::Receiver<Guests>) {
     // `lsof` looks at every process, so it is asked once for each VM.
     let mut pids = BTreeMap::<RunnerName, u32>::new();
+    // Series are labelled by slot, so that a new job does not make new ones.
+    let mut slots = BTreeMap::<RunnerName, usize>::new();
     loop {
         let running = guests.borrow_and_update().clone();
+        slots.retain(|runner, _| running.contains_key(runner));
         pids.retain(|runner, _| running.contains_key(runner));
         let mut readings = Vec::new();
         for (runner, pool) in &running {
@@ -38,7 +41,9 @@ pub async fn keep_metering(shared: Arc<Shared>, mut guests: watch::Receiver<Gues
             let sample = sample(&shared.tools, pids.remove(runner), &disk).await;
             pids.extend(sample.as_ref().map(|sample| (runner.clone(), sample.pid)));
             let disk_bytes = tokio::fs::metadata(disk).await.ok().map(|it| it.blocks() * 512);
-            readings.push(([runner.as_str(), pool.as_str()], sample, disk_bytes));
+            let free = (1..=running.len()).find(|slot| slots.values().all(|taken| taken != slot));
+            let slot = slots.entry(runner.clone()).or_insert(free.unwrap_or_default());
+            readings.push(([slot.to_string(), pool.to_string()], sample, disk_bytes));
         }
         shared.metrics.host.show_vms(readings);
         if let Ok(Err(_)) = timeout(INTERVAL, guests.changed()).await {

@@ -34,7 +34,7 @@ pub struct HostMetrics {
 impl HostMetrics {
     pub fn new(probes: &Probes) -> prometheus::Result<Self> {
         let gauge = |name, help| export(probes, Gauge::new(name, help)?);
-        let per_vm = |opts| export(probes, GaugeVec::new(opts, &["runner", "pool"])?);
+        let per_vm = |opts| export(probes, GaugeVec::new(opts, &["slot", "pool"])?);
         let checks = opts!("tarter_check", "1 for the state that a health check is in");
         let buckets = exponential_buckets(1.0, 2.0, 14)?;
         let queue = histogram_opts!("tarter_queue_seconds", "From wanted to started", buckets);
@@ -48,7 +48,7 @@ impl HostMetrics {
             disk_total: gauge("tarter_host_disk_bytes", "The size of Tart's disk")?,
             checks: export(probes, IntGaugeVec::new(checks, &["check", "state"])?)?,
             queue_seconds: export(probes, HistogramVec::new(queue, &["pool"])?)?,
-            vm_cpu: export(probes, CounterVec::new(vm_cpu, &["runner", "pool"])?)?,
+            vm_cpu: export(probes, CounterVec::new(vm_cpu, &["slot", "pool"])?)?,
             vm_memory: per_vm(opts!("tarter_vm_memory_bytes", "A VM's resident memory"))?,
             vm_disk: per_vm(opts!("tarter_vm_disk_bytes", "A VM's disk, with shared blocks"))?,
             tests: export(probes, IntCounterVec::new(tests, &["result"])?)?,
@@ -85,7 +85,7 @@ impl HostMetrics {
     }
 
     /// Replaces all that is shown of VMs: for each its labels, its process and its disk's bytes.
-    pub fn show_vms(&self, readings: Vec<([&str; 2], Option<Sample>, Option<u64>)>) {
+    pub fn show_vms(&self, readings: Vec<([String; 2], Option<Sample>, Option<u64>)>) {
         self.vm_cpu.reset();
         self.vm_memory.reset();
         self.vm_disk.reset();

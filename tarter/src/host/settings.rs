@@ -1,6 +1,9 @@
 //! The settings of macOS that matter to VMs: where each is kept, and how it is read.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, SystemTime},
+};
 
 use plist::{Dictionary, Value};
 
@@ -38,6 +41,14 @@ impl FilterProof {
     }
 }
 
+/// How short of memory the kernel finds itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryPressure {
+    Normal,
+    Warning,
+    Critical,
+}
+
 impl Tools {
     pub async fn uid(&self) -> Result<u32, Error> {
         self.ask(Tool::Id, &["-u"]).await?.trim().parse().map_err(|_| unreadable(Tool::Id))
@@ -61,6 +72,24 @@ impl Tools {
 
     pub async fn are_same(&self, file: &str, other: &str) -> bool {
         self.ask(Tool::Cmp, &["-s", file, other]).await.is_ok()
+    }
+
+    /// How long ago the Mac started.
+    pub async fn uptime(&self) -> Result<Duration, Error> {
+        // As in `{ sec = 1790000000, usec = 271828 } Mon Sep 21 14:13:20 2026`.
+        let text = self.ask(Tool::Sysctl, &["-n", "kern.boottime"]).await?;
+        let seconds = text.split(['=', ',']).nth(1).and_then(|it| it.trim().parse().ok());
+        let booted = Duration::from_secs(seconds.ok_or_else(|| unreadable(Tool::Sysctl))?);
+        Ok(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(booted))
+    }
+
+    pub async fn memory_pressure(&self) -> Result<MemoryPressure, Error> {
+        match self.ask(Tool::Sysctl, &["-n", "kern.memorystatus_vm_pressure_level"]).await?.trim() {
+            "1" => Ok(MemoryPressure::Normal),
+            "2" => Ok(MemoryPressure::Warning),
+            "4" => Ok(MemoryPressure::Critical),
+            _ => Err(unreadable(Tool::Sysctl)),
+        }
     }
 
     pub async fn macos(&self) -> Option<semver::Version> {

@@ -4,28 +4,40 @@ use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use tartfleet_model::{Assignment, ImageRef, WantedImage};
+use tartfleet_model::{Assignment, ImageRef, Time, VMS_PER_NODE, WantedImage};
 use tartfleet_service::{files::write_private, now};
 use tokio::{
     sync::{RwLock, RwLockReadGuard, watch},
     task::spawn_blocking,
+    time::sleep,
 };
 
 use super::inventory::{Inventory, Pulled};
 use crate::{
-    Options,
-    host::GB,
+    Options, Shared,
+    host::{
+        GB,
+        room::{Reserve, Space},
+    },
+    link::heartbeat_interval,
     publish,
     tart::{self, Listing, Tart},
 };
 
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error(
     "the disk has {} GB free and needs {} GB, and tarter has no unused image of its own to delete; \
-     free some space, or lower --min-free-disk-gb",
+     free some space, or lower --disk-per-vm-gb or --min-free-disk-gb",
     free / GB, needed.div_ceil(GB)
 )]
 pub struct Shortage {
@@ -44,7 +56,12 @@ pub struct Disk {
     needed: Mutex<Option<BTreeSet<ImageRef>>>,
     /// Read by each clone, and written by each deletion.
     in_use: RwLock<()>,
-    min_free: u64,
+    /// The latest reading. `None` if `df` gave none.
+    space: watch::Sender<Option<Space>>,
+    last_full: Mutex<Option<Time>>,
+    /// This cluster's VMs that hold a slot.
+    live_vms: AtomicU32,
+    reserve: Reserve,
     keep_unused: usize,
 }
 
@@ -61,7 +78,10 @@ impl Disk {
             wanted: watch::Sender::default(),
             needed: Mutex::default(),
             in_use: RwLock::default(),
-            min_free: options.min_free_disk_gb.saturating_mul(GB),
+            space: watch::Sender::default(),
+            last_full: Mutex::default(),
+            live_vms: AtomicU32::default(),
+            reserve: Reserve::new(options),
             keep_unused: options.keep_unused_images,
         }
     }
@@ -77,6 +97,32 @@ impl Disk {
         self.wanted.subscribe()
     }
 
+    pub fn space(&self) -> watch::Receiver<Option<Space>> {
+        self.space.subscribe()
+    }
+
+    /// Takes a new reading, which [`Disk::space`] passes on.
+    pub async fn measure(&self, tart: &Tart) -> Option<Space> {
+        let space = tart.space().await;
+        if space.is_some_and(Space::is_full) {
+            *self.last_full.lock() = Some(now());
+        }
+        self.space.send_replace(space);
+        space
+    }
+
+    pub fn was_full_since(&self, time: Time) -> bool {
+        *self.last_full.lock() >= Some(time)
+    }
+
+    pub fn reserved(&self) -> Reserve {
+        self.reserve
+    }
+
+    pub fn count_vms(&self, live: u32) {
+        self.live_vms.store(live, Ordering::Relaxed);
+    }
+
     /// No image is deleted while this lasts. A clone of one that has gone would pull it again.
     pub async fn reserve(&self, image: &ImageRef) -> RwLockReadGuard<'_, ()> {
         for (name, pulled) in &mut self.inventory.lock().pulled {
@@ -89,13 +135,29 @@ impl Disk {
 
     /// To be called before the pull, which may outlive this process.
     pub(super) async fn claim(&self, image: &ImageRef) {
-        self.inventory.lock().pulled.insert(image.clone(), Pulled { digest: None, used: now() });
+        self.disown(image);
+        let pulled = Pulled { digest: None, used: now(), marked: false };
+        self.inventory.lock().pulled.insert(image.clone(), pulled);
         self.save().await;
+    }
+
+    /// Whether `digest` came by a tag that we pulled, and has yet to be pulled by its own name.
+    /// If so, that pull is claimed as ours, and the caller is to make it.
+    pub(super) async fn claim_mark(&self, tart: &Tart, digest: &ImageRef) -> bool {
+        let is_ours = self.inventory.lock().tag_of(digest).is_some();
+        if !is_ours || !tart.is_unmarked(digest).await {
+            return false;
+        }
+        if let Some(pulled) = self.inventory.lock().tag_of(digest) {
+            pulled.marked = true;
+        }
+        self.save().await;
+        true
     }
 
     /// For an image that is not here. If it turns up later, it is someone else's.
     pub(super) fn disown(&self, image: &ImageRef) {
-        self.inventory.lock().pulled.remove(image);
+        self.inventory.lock().forget(image);
     }
 
     pub(super) fn arrived(&self, image: &ImageRef, digest: &ImageRef) {
@@ -105,7 +167,7 @@ impl Disk {
     }
 
     /// Deletes the unused images beyond those that may be kept. Those go too when the disk is down
-    /// to twice its minimum, which is before its check has to fail.
+    /// to twice its minimum, or has no room for a VM in every slot.
     pub(super) async fn tidy(&self, tart: &Tart) {
         // A pull that was dropped leaves its claim, and most likely nothing else.
         for (name, pulled) in self.unused().iter().filter(|(_, it)| it.digest.is_none()) {
@@ -113,17 +175,37 @@ impl Disk {
         }
         while self.evict(tart, self.keep_unused).await {}
         if !self.unused().is_empty() {
-            self.make_room(tart, self.min_free).await.ok();
+            let for_all = self.reserve.for_vms(VMS_PER_NODE);
+            self.make_room(tart, for_all.max(self.reserve.minimum.saturating_mul(2))).await.ok();
         }
         self.save().await;
     }
 
-    /// Sees that `bytes` can be written with the minimum still free. If the free space cannot be
-    /// found out, the work goes ahead and finds out for itself.
-    pub async fn make_room(&self, tart: &Tart, bytes: u64) -> Result<(), Shortage> {
-        let needed = self.min_free.saturating_add(bytes);
-        while needed > 0
-            && let Some(free) = tart.free_bytes().await.filter(|&free| free < needed)
+    /// Deletes unused images for as long as some cached image makes `tart list` fail. Tart does not
+    /// say which one it is.
+    pub(super) async fn mend_listing(&self, tart: &Tart) {
+        while !self.unused().is_empty()
+            && tart.is_list_broken_by_an_image().await
+            && self.evict(tart, 0).await
+        {}
+    }
+
+    /// Sees that a pull can write `bytes`, and still leave the running VMs, or one, their room.
+    pub(super) async fn make_room_for_pull(&self, tart: &Tart, bytes: u64) -> Result<(), Shortage> {
+        let vms = self.live_vms.load(Ordering::Relaxed).max(1);
+        self.make_room(tart, self.reserve.for_vms(vms).saturating_add(bytes)).await
+    }
+
+    /// Sees that the disk has the room without which the node takes no work.
+    pub(super) async fn make_room_for_work(&self, tart: &Tart) -> Result<(), Shortage> {
+        self.make_room(tart, self.reserve.least(self.live_vms.load(Ordering::Relaxed))).await
+    }
+
+    /// Sees that `needed` bytes are free. If the free space cannot be found out, the work goes
+    /// ahead and finds out for itself.
+    pub async fn make_room(&self, tart: &Tart, needed: u64) -> Result<(), Shortage> {
+        while let Some(Space { free, .. }) = self.measure(tart).await
+            && free < needed
         {
             if !self.evict(tart, 0).await {
                 return Err(Shortage { free, needed });
@@ -174,7 +256,7 @@ impl Disk {
             tart.delete_image(name).await?;
             tracing::info!(image = %name, "deleted an unused image");
         }
-        self.inventory.lock().pulled.remove(name);
+        self.disown(name);
         Ok(true)
     }
 
@@ -187,6 +269,21 @@ impl Disk {
         match spawn_blocking(move || write_private(&file, text?)).await {
             Ok(Ok(())) => *self.saved.lock() = inventory,
             failure => tracing::warn!(?failure, "cannot note which images are ours"),
+        }
+    }
+}
+
+/// Reads the free space about as often as the node sends a heartbeat.
+pub async fn keep_measuring(
+    shared: Arc<Shared>,
+    mut assignment: watch::Receiver<Option<Assignment>>,
+) {
+    loop {
+        shared.disk.measure(&shared.tart).await;
+        let interval = heartbeat_interval(assignment.borrow().as_ref());
+        tokio::select! {
+            () = sleep(interval.max(SHORTEST_INTERVAL)) => {}
+            Ok(_) = assignment.wait_for(|new| heartbeat_interval(new.as_ref()) != interval) => {}
         }
     }
 }

@@ -1,39 +1,61 @@
 //! Fetches the assigned images ahead of use, one at a time, and reports on each.
 //!
-//! Only Tart's own listing makes an image ready, and it is read again after every survey. So an
-//! image that is already here needs no registry, and one that vanishes is fetched again.
+//! Only a listing of Tart's images makes an image ready, and it is read again after every survey.
+//! So an image that is already here needs no registry, and one that vanishes is fetched again.
 
 mod disk;
 mod image;
 mod inventory;
 mod orphan;
+mod partial;
 mod pull;
+mod tend;
 
-use std::{future::pending, sync::Arc};
+use std::{future::pending, sync::Arc, time::Duration};
 
-pub use disk::Disk;
+pub use disk::{Disk, keep_measuring};
 use image::{Image, State};
 pub use orphan::PullNote;
+use partial::{Partial, Partials};
 use pull::{Progress, Pull};
-use tartfleet_model::{ImageReport, WantedImage};
+use tartfleet_model::{ImageRef, ImageReport, WantedImage};
+use tend::with;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until},
+    task::spawn_blocking,
+    time::{Instant, sleep_until, timeout},
 };
 
-use crate::{Shared, publish, survey::Survey};
+use crate::{
+    Shared, publish,
+    survey::Survey,
+    tart::{self, Tart},
+};
+
+/// How long after a failure to mark a digest it is tried again.
+const MARK_AGAIN: Duration = Duration::from_mins(5);
 
 pub struct Images {
     shared: Arc<Shared>,
     /// Those that are wanted, most urgent first.
     images: Vec<Image>,
     pull: Option<Pull>,
+    partials: Partials,
+    next_marking: Instant,
     reports: watch::Sender<Vec<ImageReport>>,
 }
 
 impl Images {
     pub fn new(shared: Arc<Shared>, reports: watch::Sender<Vec<ImageReport>>) -> Self {
-        Self { shared, images: Vec::new(), pull: None, reports }
+        let partials = Partials::new(&shared.tart.home(), &shared.cluster);
+        Self {
+            shared,
+            images: Vec::new(),
+            pull: None,
+            partials,
+            next_marking: Instant::now(),
+            reports,
+        }
     }
 
     pub async fn keep(mut self, mut survey: watch::Receiver<Survey>) {
@@ -41,10 +63,14 @@ impl Images {
         loop {
             self.want(&wanted.borrow_and_update());
             self.look().await;
+            if survey.borrow().list_keeps_failing() {
+                self.shared.disk.mend_listing(&self.shared.tart).await;
+            }
             self.mind_the_disk().await;
+            self.mark_digests().await;
             loop {
                 self.pull_next().await;
-                publish(&self.reports, self.images.iter().filter_map(Image::report).collect());
+                self.report();
                 tokio::select! {
                     Ok(()) = wanted.changed() => break,
                     Ok(()) = survey.changed() => break,
@@ -52,6 +78,10 @@ impl Images {
                 }
             }
         }
+    }
+
+    fn report(&self) {
+        publish(&self.reports, self.images.iter().filter_map(Image::report).collect());
     }
 
     fn want(&mut self, wanted: &[WantedImage]) {
@@ -82,17 +112,53 @@ impl Images {
         }
     }
 
-    /// Running jobs need the disk more than a pull does.
+    /// Jobs need the disk more than a download does.
     async fn mind_the_disk(&mut self) {
-        let Shared { tart, disk, .. } = &*self.shared;
+        let shared = self.shared.clone();
+        let Shared { tart, disk, .. } = &*shared;
         disk.tidy(tart).await;
-        if self.pull.is_some()
-            && let Err(shortage) = disk.make_room(tart, 0).await
-            && let Some(image) = self.end_pull("failed")
+        let unfinished = self.images.iter().filter(|it| !matches!(it.state, State::Ready(_)));
+        let unfinished = unfinished.map(|image| image.name.clone()).collect();
+        // A controller that asks for no image may only be waiting for its store.
+        let has_partials = self.sweep((!self.images.is_empty()).then_some(unfinished)).await;
+        if (has_partials || self.pull.is_some())
+            && let Err(shortage) = disk.make_room_for_work(tart).await
         {
-            // It is larger than it seemed, and would only be stopped again.
-            image.bytes = image.bytes.saturating_add(image.bytes / 2);
-            image.state = State::Cramped(shortage);
+            if let Some(image) = self.end_pull("failed") {
+                // It is larger than it seemed, and would only be stopped again.
+                image.bytes = image.bytes.saturating_add(image.bytes / 2);
+                image.state = State::Cramped(shortage);
+            }
+            self.sweep(Some(Vec::new())).await;
+        }
+    }
+
+    async fn sweep(&mut self, wanted: Option<Vec<ImageRef>>) -> bool {
+        let partials = self.partials.clone();
+        spawn_blocking(move || partials.sweep(wanted.as_deref())).await.unwrap_or_default()
+    }
+
+    /// Pulls each image that came by a tag once more, by its digest. Otherwise Tart would delete
+    /// it as soon as anyone pulled that tag after it had moved.
+    async fn mark_digests(&mut self) {
+        // A pull under way has the registry's lock.
+        if self.pull.is_some() || Instant::now() < self.next_marking {
+            return;
+        }
+        let Shared { tart, disk, .. } = &*self.shared;
+        for image in &self.images {
+            if let State::Ready(digest) = &image.state
+                && disk.claim_mark(tart, digest).await
+            {
+                self.report();
+                let pulled = pull_again(tart, digest).await;
+                if tart.is_unmarked(digest).await {
+                    let error = pulled.err().map(|error| tart.explain_pull(digest, &error));
+                    tracing::warn!(%digest, error, "cannot make Tart keep the image if its tag moves");
+                    self.next_marking = Instant::now() + MARK_AGAIN;
+                    return;
+                }
+            }
         }
     }
 
@@ -106,14 +172,16 @@ impl Images {
             if self.pull.is_some() {
                 return;
             }
-            if let Err(shortage) = disk.make_room(tart, image.bytes).await {
+            let partial = self.partials.of(&image.name);
+            let missing = image.bytes.saturating_sub(with(&partial, Partial::bytes).await);
+            if let Err(shortage) = disk.make_room_for_pull(tart, missing).await {
                 image.state = State::Cramped(shortage);
                 continue;
             }
             tracing::info!(image = %image.name, "pulling");
             image.tries = image.tries.saturating_add(1);
             disk.claim(&image.name).await;
-            match Pull::begin(tart, &image.name, options.pull_timeout) {
+            match Pull::begin(tart, &image.name, partial, options.pull_timeout).await {
                 Ok(pull) => {
                     pull_note.write(pull.pid()).await;
                     (self.pull, image.state) = (Some(pull), State::Pulling("starting".into()))
@@ -135,18 +203,25 @@ impl Images {
 
     /// Returns whether the pull is over. Even one that was stopped may just have brought its image.
     async fn note(&mut self, progress: Option<Progress>) -> bool {
-        let shared = self.shared.clone();
+        let (shared, partials) = (self.shared.clone(), self.partials.clone());
         let (Some(progress), Some(image)) = (progress, self.pulling()) else { return false };
+        let partial = partials.of(&image.name);
         match progress {
             Progress::Shown(words) => image.state = State::Pulling(words),
             // An earlier try told its size, and room was made before this one.
             Progress::Needs(bytes) if bytes <= image.bytes => {}
             Progress::Needs(bytes) => {
                 image.bytes = bytes;
-                if let Err(shortage) = shared.disk.make_room(&shared.tart, bytes).await {
+                let missing = bytes.saturating_sub(with(&partial, Partial::bytes).await);
+                if let Err(shortage) = shared.disk.make_room_for_pull(&shared.tart, missing).await {
                     image.state = State::Cramped(shortage);
                     self.end_pull("failed");
                 }
+            }
+            Progress::WrongImage => {
+                image.fail("the image has changed since its download began, so it starts again");
+                self.end_pull("failed");
+                with(&partial, Partial::discard).await;
             }
             Progress::Failed(error) => {
                 image.fail(shared.tart.explain_pull(&image.name, &error));
@@ -170,4 +245,14 @@ impl Images {
         self.shared.metrics.pulls.with_label_values(&[result]).inc();
         self.images.iter_mut().find(|image| image.name == pull.image)
     }
+}
+
+/// Pulls an image that is cached, which asks the registry only for its manifest.
+async fn pull_again(tart: &Tart, digest: &ImageRef) -> Result<(), tart::Error> {
+    let (mut pull, limit) = (tart.pull(digest)?, tart.patience());
+    let ended = async {
+        while pull.next().await.is_some() {}
+        pull.finish().await
+    };
+    timeout(limit, ended).await.unwrap_or(Err(tart::Error::TimedOut { verb: "pull", limit }))
 }

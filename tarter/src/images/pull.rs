@@ -1,10 +1,18 @@
-//! One `tart pull`, with its deadline and its progress.
+//! One `tart pull`, which may take any time as long as it makes progress.
 
 use std::time::Duration;
 
 use tartfleet_model::ImageRef;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
 
+use super::{
+    partial::Partial,
+    tend::{News, tend, with},
+};
 use crate::{
     host::GB,
     tart::{self, Output, Process, Tart},
@@ -19,6 +27,8 @@ pub enum Progress {
     Shown(String),
     /// About how many bytes the image will take.
     Needs(u64),
+    /// What it resumed from is a part of another image, as the tag has moved since.
+    WrongImage,
     Done,
     Failed(tart::Error),
 }
@@ -26,7 +36,12 @@ pub enum Progress {
 pub struct Pull {
     pub image: ImageRef,
     process: Process,
-    began: Instant,
+    /// The task that looks after the partial disk, which ends when this is dropped.
+    _tending: JoinSet<()>,
+    downloading: Option<oneshot::Sender<()>>,
+    news: mpsc::Receiver<News>,
+    last_progress: Instant,
+    /// How long it may go without progress.
     limit: Duration,
     download_gb: f64,
     /// The latest progress, until it has been shown.
@@ -35,12 +50,24 @@ pub struct Pull {
 }
 
 impl Pull {
-    pub fn begin(tart: &Tart, image: &ImageRef, limit: Duration) -> Result<Self, tart::Error> {
+    pub async fn begin(
+        tart: &Tart,
+        image: &ImageRef,
+        partial: Partial,
+        limit: Duration,
+    ) -> Result<Self, tart::Error> {
+        let lock = with(&partial, Partial::restore).await;
         let (process, image, began) = (tart.pull(image)?, image.clone(), Instant::now());
+        let ((downloading, has_begun), (sender, news)) = (oneshot::channel(), mpsc::channel(1));
+        let mut tending = JoinSet::new();
+        tending.spawn(tend(partial, lock, has_begun, sender));
         Ok(Self {
             image,
             process,
-            began,
+            _tending: tending,
+            downloading: Some(downloading),
+            news,
+            last_progress: began,
             limit,
             download_gb: 0.0,
             unshown: None,
@@ -63,6 +90,12 @@ impl Pull {
                 }
             };
             tokio::select! {
+                // The deadline comes last, so that progress which is waiting to be read counts.
+                biased;
+                Some(news) = self.news.recv() => match news {
+                    News::Grew => self.last_progress = Instant::now(),
+                    News::WrongImage => return Progress::WrongImage,
+                },
                 output = output => match output {
                     Ok(Output::Line(line)) => if let Some(needs) = self.read(&line) { return needs },
                     Ok(Output::Complaint(_)) => {}
@@ -72,8 +105,8 @@ impl Pull {
                     self.next_showing = Instant::now() + SHOW_INTERVAL;
                     return Progress::Shown(self.unshown.take().unwrap_or_default());
                 }
-                () = sleep(self.limit.saturating_sub(self.began.elapsed())) => {
-                    return Progress::Failed(tart::Error::TimedOut { verb: "pull", limit: self.limit });
+                () = sleep(self.limit.saturating_sub(self.last_progress.elapsed())) => {
+                    return Progress::Failed(tart::Error::Stalled { verb: "pull", limit: self.limit });
                 }
             }
         }
@@ -82,6 +115,10 @@ impl Pull {
     /// Only figures are taken from Tart's words, so nothing that a registry says is passed on.
     fn read(&mut self, line: &str) -> Option<Progress> {
         if let Some(size) = line.strip_prefix("pulling disk (") {
+            self.last_progress = Instant::now();
+            if let Some(downloading) = self.downloading.take() {
+                downloading.send(()).ok();
+            }
             self.download_gb = size.split_once(" GB")?.0.parse().ok()?;
             return Some(Progress::Needs((self.download_gb * EXPANSION * GB as f64) as u64));
         }
@@ -89,6 +126,7 @@ impl Pull {
             "waiting for another pull from the same registry".into()
         } else {
             let percent: u8 = line.strip_suffix('%')?.parse().ok()?;
+            self.last_progress = Instant::now();
             format!("{percent}% of {:.1} GB", self.download_gb)
         });
         None

@@ -60,7 +60,8 @@ impl Plan {
     ) -> anyhow::Result<Self> {
         options.keep_from_guests(data_dir)?;
         let tart = Tart::new(options);
-        let no_tart = "cannot find Tart; run `brew install openai/tools/tart`, or give --tart";
+        let formulas = crate::tart::releases::FORMULAS;
+        let no_tart = format!("cannot find Tart; run `brew install {formulas}`, or give --tart");
         let log = data_dir.join("tarter.log");
         let mut command = vec![text(&std::env::current_exe()?)?, "run".into()];
         for (flag, path) in [

@@ -10,6 +10,8 @@ pub enum Error {
     CannotRun { program: PathBuf, cause: io::Error },
     #[error("`tart {verb}` took longer than {}", brief(*limit))]
     TimedOut { verb: &'static str, limit: Duration },
+    #[error("`tart {verb}` made no progress for {}", brief(*limit))]
+    Stalled { verb: &'static str, limit: Duration },
     #[error("`tart {verb}` failed: {complaint}")]
     Failed { verb: &'static str, complaint: String },
     #[error("the output of `tart {verb}` cannot be read: {cause}")]

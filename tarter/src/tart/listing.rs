@@ -15,23 +15,29 @@ pub enum State {
 
 /// Every VM and cached image on the host, at one moment.
 #[derive(Debug, Deserialize)]
-pub struct Listing(Vec<Row>);
+#[serde(transparent)]
+pub struct Listing {
+    pub(super) rows: Vec<Row>,
+    /// Why `tart list` gave no answer, if this was read from Tart's home folder instead.
+    #[serde(skip)]
+    pub tart_error: Option<String>,
+}
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Row {
-    name: String,
-    state: State,
+pub(super) struct Row {
+    pub name: String,
+    pub state: State,
 }
 
 impl Listing {
     pub fn iter(&self) -> impl Iterator<Item = (&str, State)> {
-        self.0.iter().map(|row| (row.name.as_str(), row.state))
+        self.rows.iter().map(|row| (row.name.as_str(), row.state))
     }
 
     /// `None` if nothing has that name.
     pub fn state(&self, name: &str) -> Option<State> {
-        self.0.iter().find(|row| row.name == name).map(|row| row.state)
+        self.rows.iter().find(|row| row.name == name).map(|row| row.state)
     }
 }
 
@@ -40,11 +46,11 @@ impl Listing {
 pub struct Details {
     pub state: State,
     #[serde(rename = "OS")]
-    os: String,
+    pub(super) os: String,
     #[serde(rename = "CPU")]
     pub cpu: u32,
     #[serde(rename = "Memory")]
-    memory_mib: u32,
+    pub(super) memory_mib: u32,
 }
 
 impl Details {

@@ -38,13 +38,24 @@ impl Machine {
 
 /// The `tart run` of the VM in `folder`, whoever started it, found by its lock on `config.json`.
 pub(super) fn holder(folder: &Path) -> Option<Pid> {
-    let config = File::open(folder.join("config.json")).ok()?;
+    let lock = lock_on(folder).ok()?;
+    // To `kill`, anything less means a whole group of processes.
+    (lock.l_pid > 1).then(|| Pid::from_raw(lock.l_pid))
+}
+
+/// Whether the VM in `folder` is running, by the same test as Tart's own.
+pub(super) fn is_locked(folder: &Path) -> io::Result<bool> {
+    let unlocked: libc::c_short = libc::F_UNLCK as _;
+    Ok(lock_on(folder)?.l_type != unlocked)
+}
+
+fn lock_on(folder: &Path) -> io::Result<libc::flock> {
+    let config = File::open(folder.join("config.json"))?;
     // The lock that we would like. The call puts the one that is in its way in its place.
     let (l_type, l_whence) = (libc::F_RDLCK as _, libc::SEEK_SET as _);
     let mut lock = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
-    fcntl(config, FcntlArg::F_GETLK(&mut lock)).ok()?;
-    // To `kill`, anything less means a whole group of processes.
-    (lock.l_pid > 1).then(|| Pid::from_raw(lock.l_pid))
+    fcntl(config, FcntlArg::F_GETLK(&mut lock))?;
+    Ok(lock)
 }
 
 /// What `tart run` has written to `log`.
@@ -54,5 +65,8 @@ pub fn output(log: &Path) -> String {
 
 /// The last line that `tart run` wrote to `log`, which says why the VM is off.
 pub fn last_words(log: &Path) -> Option<String> {
-    output(log).lines().rfind(|line| !line.trim().is_empty()).map(|line| printable(line, 500))
+    let output = output(log);
+    // Tart follows some refusals, such as that of a disk format, with a text on its usage.
+    let before_usage = output.lines().take_while(|line| !line.starts_with("Usage: "));
+    before_usage.filter(|line| !line.trim().is_empty()).last().map(|line| printable(line, 500))
 }

@@ -3,11 +3,13 @@
 mod access;
 mod attached;
 mod error;
+mod home;
 mod listing;
 mod locate;
 mod machine;
 mod process;
 mod registry;
+pub mod releases;
 mod test_vm;
 
 use std::{env, ffi::OsString, io, path::Path, path::PathBuf, process::Stdio, time::Duration};
@@ -27,12 +29,14 @@ use tartfleet_model::{ImageRef, RunnerName, RunnerSpec};
 pub use test_vm::{OurVm, TestVm};
 use tokio::{
     process::Command,
+    task::spawn_blocking,
     time::{sleep, timeout},
 };
 
 use crate::{
     Options,
     host::{
+        room::Space,
         settings::SOFTNET_FOLDER,
         tools::{Tool, Tools},
     },
@@ -42,6 +46,8 @@ use crate::{
 const MORE_PATH: &str = ":/opt/homebrew/bin:/usr/local/bin";
 /// How long `tart stop` waits before it kills `tart run`. Stopping is a power-off, so it is quick.
 const STOP_SECONDS: &str = "5";
+/// How many layers a pull fetches at once. Tart's usual four take too much from running jobs.
+const PULL_CONCURRENCY: &str = "2";
 
 /// A clone is deleted after one job, so its writes need not survive a power cut. Tart's own Xcode
 /// benchmark takes 19% less time with these.
@@ -104,33 +110,58 @@ impl Tart {
 
     /// The room left on the disk of [`Tart::home`]. Asking `df` gives this a deadline, which a
     /// system call on a stalled volume would not have.
-    pub async fn free_bytes(&self) -> Option<u64> {
+    pub async fn space(&self) -> Option<Space> {
         let home = std::path::absolute(self.home()).ok()?;
         let folder = home.ancestors().find(|folder| folder.exists())?.to_str()?;
-        let table = self.tools.ask(Tool::Df, &["-Pk", folder]).await.ok()?;
-        // The names at either end of the row may hold spaces.
-        let columns = table.lines().nth(1)?.split_whitespace();
-        columns.take_while(|it| !it.ends_with('%')).last()?.parse::<u64>().ok()?.checked_mul(1024)
+        Space::from_df(&self.tools.ask(Tool::Df, &["-Pk", folder]).await.ok()?)
     }
 
     pub async fn version(&self) -> Result<String, Error> {
         self.call("--version", &[]).await
     }
 
-    /// A listing that races a deletion can fail, so it gets three tries.
+    /// A listing that races a deletion can fail, so it gets three tries. After that it is read
+    /// from Tart's home folder, and it fails only if that cannot be read either.
     pub async fn list(&self) -> Result<Listing, Error> {
-        (|| self.json("list", &["--format", "json"]))
+        let listed = (|| self.json("list", &["--format", "json"]))
             .retry(ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(2))
             .when(|error| matches!(error, Error::Failed { .. }))
-            .await
+            .await;
+        match listed {
+            Ok(listing) => Ok(listing),
+            Err(error @ Error::CannotRun { .. }) => Err(error),
+            Err(error) => match self.read_home(home::list).await {
+                Some(rows) => Ok(Listing { rows, tart_error: Some(error.to_string()) }),
+                None => Err(error),
+            },
+        }
+    }
+
+    /// Whether Tart can list its VMs, but not its cached images.
+    pub async fn is_list_broken_by_an_image(&self) -> bool {
+        matches!(self.call("list", &["--source", "oci"]).await, Err(Error::Failed { .. }))
+            && self.call("list", &["--source", "local"]).await.is_ok()
     }
 
     /// `None` if there is no such VM, or too little of it left for Tart to list, run or delete.
+    /// If `tart get` fails, the answer is read from the VM's folder.
     pub async fn get(&self, vm: &str) -> Result<Option<Details>, Error> {
         match self.json("get", &[vm, "--format", "json"]).await {
+            Ok(details) => Ok(Some(details)),
             Err(error) if error.says("does not exist") || error.says("VM is missing") => Ok(None),
-            details => details.map(Some),
+            Err(error @ Error::CannotRun { .. }) => Err(error),
+            Err(error) => {
+                let vm = vm.to_owned();
+                self.read_home(move |home| home::get(home, &vm)).await.ok_or(error)
+            }
         }
+    }
+
+    /// Whether Tart will delete this cached image once its tags have moved. A pull of the digest
+    /// itself downloads nothing, and marks the image so that it stays.
+    pub async fn is_unmarked(&self, digest: &ImageRef) -> bool {
+        let digest = digest.clone();
+        self.read_home(move |home| home::is_unmarked(home, &digest)).await == Some(true)
     }
 
     /// The name to clone `image` from with no pull: its digest, or a local VM's own name.
@@ -147,9 +178,19 @@ impl Tart {
         }
     }
 
-    /// Its lines of output tell the progress. The caller sets the deadline.
+    /// Runs at background priority, so that jobs come first. Its lines of output tell the
+    /// progress. The caller sets the deadline.
     pub fn pull(&self, image: &ImageRef) -> Result<Process, Error> {
-        let mut command = self.tethered("pull", &[image.as_str()]);
+        let mut command = match self.tools.path(Tool::Taskpolicy) {
+            Ok(taskpolicy) => {
+                let mut command = self.prepared(&taskpolicy);
+                command.arg("-b").arg(&self.program);
+                command
+            }
+            Err(_) => self.prepared(&self.program),
+        };
+        command.args(["pull", image.as_str(), "--concurrency", PULL_CONCURRENCY]);
+        command.process_group(0).kill_on_drop(true);
         command.args(self.registries.is_insecure(image).then_some("--insecure"));
         command.envs(self.registries.login(image));
         let mut pull = Process::spawn("pull", command).map_err(|cause| self.cannot_run(cause))?;
@@ -251,6 +292,16 @@ impl Tart {
         Err(Error::Failed { verb: "delete", complaint: complaint.into() })
     }
 
+    /// `None` if the folder cannot be read in the time that one command may take.
+    async fn read_home<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Option<T> {
+        let home = self.home();
+        let read = timeout(self.timeout, spawn_blocking(move || read(&home))).await.ok()?.ok()?;
+        read.inspect_err(|error| tracing::debug!(%error, "cannot read Tart's home folder")).ok()
+    }
+
     async fn json<T>(&self, verb: &'static str, args: &[&str]) -> Result<T, Error>
     where
         T: DeserializeOwned,
@@ -281,8 +332,15 @@ impl Tart {
     }
 
     fn command(&self, verb: &str, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
-        command.arg(verb).args(args).stdin(Stdio::null());
+        let mut command = self.prepared(&self.program);
+        command.arg(verb).args(args);
+        command
+    }
+
+    /// A command with the environment that Tart needs.
+    fn prepared(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.stdin(Stdio::null());
         // Auto-pruning could evict another pool's image. `CI` makes progress come in plain lines.
         command.env("TART_NO_AUTO_PRUNE", "1").env("CI", "1").env("PATH", &self.path);
         for variable in registry::VARIABLES {

@@ -8,6 +8,7 @@ mod attempt;
 mod equip;
 mod evidence;
 mod follow;
+mod full_disk;
 mod hold;
 mod start;
 mod step;
@@ -119,6 +120,7 @@ impl Vm {
     }
 
     async fn end(mut self, outcome: Outcome) {
+        let outcome = self.name_full_disk(outcome).await;
         match outcome.reason.phase() {
             Phase::Failed => tracing::warn!(%outcome, "stopping"),
             _ => tracing::info!(%outcome, "stopping"),
@@ -157,6 +159,8 @@ impl Vm {
         let complain = |error: &tart::Error, _| tracing::warn!(%error, "cannot delete it yet");
         delete.retry(persistently(Duration::from_secs(30))).notify(complain).await.ok();
         self.timed("destroy", began);
+        // The report that frees the slot must also show the room that came free with it.
+        self.shared.disk.measure(tart).await;
     }
 
     /// Saves the note and reports it. A full disk must neither end a job nor keep a VM, so this

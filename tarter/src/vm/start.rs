@@ -39,7 +39,9 @@ impl Vm {
         let isolation = self.step(&attempt, Step::Isolate, attempt.isolation(neighbours)).await?;
         let access = async { Access::grant(spec, &shared.options.share_folders, isolation) };
         let access = self.step(&attempt, Step::Folders, access).await?;
-        self.step(&attempt, Step::Room, shared.disk.make_room(tart, 0)).await?;
+        let vms = tartfleet_model::count(neighbours).saturating_add(1);
+        let room = shared.disk.make_room(tart, shared.disk.reserved().for_vms(vms));
+        self.step(&attempt, Step::Room, room).await?;
         let reservation = shared.disk.reserve(&spec.image).await;
         let admit = attempt.admit(&spec.image, &listing, neighbours);
         let source = self.step(&attempt, Step::Check, admit).await.inspect_err(|_| {

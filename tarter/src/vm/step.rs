@@ -25,8 +25,9 @@ pub enum Step {
 }
 
 /// What Tart and Apple say, at whichever step. The first that fits decides.
-const TART_SAYS: [(&str, Blame); 15] = [
+const TART_SAYS: &[(&str, Blame)] = &[
     ("host macOS version is outdated", Blame::HostTooOld),
+    ("' is not supported on this system", Blame::HostTooOld),
     ("cannot run ", Blame::Node),
     ("No space left on device", Blame::Node),
     ("enough space", Blame::Node),
@@ -112,7 +113,7 @@ impl Step {
             | Self::Isolate
             | Self::Prepare
             | Self::Equip
-            | Self::Network => by(&TART_SAYS),
+            | Self::Network => by(TART_SAYS),
         }
     }
 }

@@ -30,13 +30,19 @@ fn a_failing_check_gives_its_cure_and_passes_once_cured() {
     let mut node = Node::new(Version::new(2, 32, 1));
     let missing = node.tart().with_file_name("no-tart").display().to_string();
     let status = node.run(&format!("--tart {missing} --min-free-disk-gb 999999999"));
-    assert_says(&failure(&status, "tart").unwrap(), "brew install");
+    assert_says(
+        &failure(&status, "tart").unwrap(),
+        "brew install openai/tools/softnet openai/tools/tart",
+    );
     assert_says(&failure(&status, "disk").unwrap(), "`tart delete`");
     assert_says(&node.ends(&node.assign(), Reason::StartFailed), &format!("cannot run {missing}"));
     assert_says(&node.http_get("/readyz"), "503");
 
     node.end(SIGTERM);
-    assert_says(&failure(&node.run(""), "tart").unwrap(), "brew upgrade");
+    assert_says(
+        &failure(&node.run(""), "tart").unwrap(),
+        "brew upgrade openai/tools/softnet openai/tools/tart",
+    );
     node.mac.change(|mac| mac.version = TART_2_41).unwrap();
     node.quicken_heartbeat();
     until("the check passes", || failure(&node.status(), "tart").is_none());

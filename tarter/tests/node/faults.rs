@@ -90,7 +90,7 @@ with_each_tart!(
         node.mac.inject(FaultKind::ListFails).unwrap();
         node.quicken_heartbeat();
         until("the failure shows", || {
-            node.status().checks.iter().any(|check| check.state == CheckState::Failed)
+            node.status().checks.iter().any(|check| check.detail.contains("`tart list` failed"))
         });
         assert_eq!(node.status().foreign_vms, 2);
         assert_eq!((node.vms(true).len(), node.vms(false).len()), (2, 3));

@@ -29,7 +29,9 @@ impl Node {
 
     #[track_caller]
     fn becomes_ready(&self) {
-        until("every check passes", || self.status().checks.iter().all(|it| it.state == Passed));
+        // An old release of Tart works, with a warning.
+        let is_well = |it: &Check| it.state == Passed || it.name == "tart" && it.state == Warning;
+        until("every check passes", || self.status().checks.iter().all(is_well));
     }
 
     pub fn test_vms_cloned(&self) -> usize {

@@ -40,7 +40,7 @@ fn metrics_show_the_host_its_checks_and_each_vm_while_it_runs() {
     let mut node = Node::new(TART_2_41);
     node.run("");
     let runner = node.busy_runner();
-    let vm = format!(r#"{{pool="macos",runner="{runner}"}}"#);
+    let vm = r#"{pool="macos",slot="1"}"#;
     for line in [
         format!("tarter_vm_cpu_seconds_total{vm} 62.5"),
         format!("tarter_vm_memory_bytes{vm} {}", 3u64 << 30),
@@ -52,8 +52,16 @@ fn metrics_show_the_host_its_checks_and_each_vm_while_it_runs() {
     ] {
         until(&line, || node.http_get("/metrics").contains(&line));
     }
+    let shows = |labels: &str| node.http_get("/metrics").contains(labels);
+    let other = r#"{pool="macos",slot="2"}"#;
+    node.busy_runner();
+    until("the second VM shows", || shows(other));
     node.tell(&runner, "exit 0");
-    until("the VM leaves the metrics", || !node.http_get("/metrics").contains(&vm));
+    until("only the second VM is left, in its own slot", || !shows(vm) && shows(other));
+    node.ends(&runner, Reason::JobEnded);
+    node.busy_runner();
+    until("the third VM takes the first one's series", || shows(vm));
+    assert!(!shows("runner="));
 }
 
 #[test]

@@ -47,7 +47,7 @@ with_each_tart!(
         }
         becomes(node, "baked", ImageState::Ready);
         assert_says(&becomes(node, "unbaked", ImageState::Failed), "no local VM named unbaked");
-        assert_eq!(node.calls("pull"), 2);
+        assert_eq!(node.record().pulled(), [NEW, &format!("{untagged}:latest")]);
     }
 
     fn a_long_pull_holds_up_only_other_pulls(node: &mut Node) {
@@ -94,7 +94,8 @@ with_each_tart!(
         node.controller.assignment.send_modify(turns(false));
         becomes(node, first, ImageState::Ready);
         becomes(node, later, ImageState::Absent);
-        assert_eq!(node.calls("pull"), 1);
+        assert!(!node.record().calls().iter().any(|call| call[0] == "pull" && call[1] == later));
+        assert_eq!(node.record().pulled(), [first]);
         let reports = node.statuses().into_iter().flat_map(|status| status.images);
         let mut figures: Vec<_> =
             reports.map(|it| it.detail).filter(|it| it.contains('%')).collect();
@@ -135,16 +136,41 @@ with_each_tart!(
         becomes(node, plain, ImageState::Ready);
         let record = node.record();
         let pulls = record.calls().into_iter().filter(|call| call[0] == "pull");
-        let pulls: Vec<_> = pulls.map(|call| call[1..].join(" ")).collect();
-        assert_eq!(pulls, [public, &format!("{plain} --insecure")]);
+        let by_tag = pulls.filter(|call| !call[1].contains('@'));
+        let pulls: Vec<_> =
+            by_tag.map(|call| (&*call[1], call.contains(&"--insecure".into()))).collect();
+        assert_eq!(pulls, [(public, false), (plain, true)]);
         assert!(!node.log().contains("hunter2"));
     }
 
-    fn a_pull_has_a_deadline(node: &mut Node) {
-        node.mac.change(|mac| mac.delays.pull = Duration::from_hours(1)).unwrap();
+    fn an_image_outlives_the_move_of_the_tag_that_it_came_by(node: &mut Node) {
         want(node, &[NEW]);
-        node.run("--pull-timeout 200ms");
-        assert_says(&becomes(node, NEW, ImageState::Failed), "took longer than 0.2s");
+        node.run("--keep-unused-images 0");
+        let digest = becomes(node, NEW, ImageState::Ready);
+        want(node, &[&digest]);
+        let (repository, hash) = digest.split_once('@').unwrap();
+        let folder = node.path("tart home/cache/OCIs").join(repository).join(hash);
+        until("Tart marks it", || folder.join(".explicitly-pulled").exists());
+
+        node.mac.change(|mac| mac.images.entry(NEW.into()).or_default().revision = 1).unwrap();
+        assert!(node.mac.command().args(["pull", NEW]).output().unwrap().status.success());
+        assert!(folder.exists());
+
+        // Once it is unused it goes, and the tag stays with whoever moved it.
+        want(node, &[IMAGE]);
+        until("it is deleted", || node.record().deleted().contains(&digest.as_str()));
+        assert!(!node.record().deleted().contains(&NEW));
+    }
+
+    fn a_name_with_both_a_tag_and_a_digest_is_pulled_by_its_digest(node: &mut Node) {
+        let digest = format!("@sha256:{}", "5".repeat(64));
+        let both = format!("{NEW}{digest}");
+        want(node, &[&both]);
+        node.run("");
+        let pinned = format!("registry.example.com/ci/xcode{digest}");
+        assert_eq!(becomes(node, &pinned, ImageState::Ready), pinned);
+        node.spec.image = both.parse().unwrap();
+        node.busy_runner();
     }
 
     fn a_vanished_image_is_fetched_again_but_not_by_a_clone(node: &mut Node) {

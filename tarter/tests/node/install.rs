@@ -118,7 +118,7 @@ fn the_agent_runs_tarter_with_the_flags_given_and_no_help_from_the_environment()
 fn the_agent_in_deploy_is_the_one_that_an_install_writes() {
     let node = new_ec2_mac();
     let mut install = node.tarter();
-    for variable in ["TARTFLEET_HTTP", "TARTFLEET_MIN_FREE_DISK_GB", "TARTFLEET_LOG"] {
+    for variable in ["TARTFLEET_HTTP", "TARTFLEET_LOG"] {
         install.env_remove(variable);
     }
     assert!(install.args(["install", "-y"]).output().unwrap().status.success());

@@ -70,8 +70,7 @@ with_each_tart!(
 
     fn a_hand_over_that_was_lost_is_not_repeated(node: &mut Node) {
         // This `exec` greets as the guest would, and drops the config.
-        let guest =
-            "printf 'tartfleet %s\\n' ready prepared 'version none' 'network up'; cat >/dev/null; exit 1";
+        let guest = "printf 'tartfleet %s\\n' ready prepared 'version none' 'network up'; cat >/dev/null; exit 1";
         node.before_tart(&format!("if [ $1 = exec ]; then {guest}; fi"));
         node.controller.state.lock().on_grant = None;
         node.run("");

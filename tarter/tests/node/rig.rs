@@ -101,7 +101,6 @@ impl Node {
             ("TARTFLEET_TART", self.tart()),
             ("TARTFLEET_TART_HOME", self.path("tart home")),
             ("TARTFLEET_HTTP", "127.0.0.1:0".into()),
-            ("TARTFLEET_MIN_FREE_DISK_GB", "0".into()),
             ("TARTFLEET_LOG", "tarter=debug,tartfleet_service=info".into()),
         ]);
         command.envs(self.env.clone());

@@ -242,7 +242,7 @@ node_groups:
         } else if part == Part::Node {
             let launcher = Launcher::new(program("tartfleet-sim").as_std().get_program());
             let mac = Mac::create(data_dir.join("mac"), &launcher, Behaviour::default()).unwrap();
-            command.args(["--cpu=12", "--memory=28GiB", "--min-free-disk-gb=0"]);
+            command.args(["--cpu=12", "--memory=28GiB"]);
             command.arg("--tart").arg(mac.tart()).arg("--tart-home").arg(data_dir.join("tart"));
             self.macs.push(mac);
         }

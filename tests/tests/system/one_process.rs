@@ -72,7 +72,7 @@ pools: [{{name: macos, image: registry.example.com/ci/xcode:26, demand: webhook,
     let up = || {
         let mut up = tartfleet();
         up.args(["up", "--config", "fleet.yaml", "--listen=127.0.0.1:0", "--http=127.0.0.1:0"]);
-        up.args(["--webhook", &webhook, "--cpu=8", "--memory=16GB", "--min-free-disk-gb=0"]);
+        up.args(["--webhook", &webhook, "--cpu=8", "--memory=16GB"]);
         up.args(["--retire-grace=200ms", "--tart-home=tart", "--tart"]).arg(mac.tart());
         up
     };

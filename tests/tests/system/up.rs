@@ -50,7 +50,7 @@ impl Up {
     pub fn up_on(&self, mac: &Mac) -> Command {
         let mut up = self.up(program("tartfleet"));
         up.env("TARTFLEET_NO_NODE", "false");
-        up.args(["--cpu=8", "--memory=16GB", "--min-free-disk-gb=0", "--tart-home=tart", "--tart"]);
+        up.args(["--cpu=8", "--memory=16GB", "--tart-home=tart", "--tart"]);
         up.arg(mac.tart());
         up
     }

@@ -1,0 +1,77 @@
+//! Keeps the Mac from idle sleep while the node has work. That needs no privilege, and changes no
+//! setting.
+
+use std::{process::Stdio, sync::Arc, time::Duration};
+
+use tartfleet_model::{ImageState, NodeStatus, Phase, printable};
+use tokio::{
+    process::Command,
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::tools::{Error, Tool};
+use crate::Shared;
+
+/// An idle Mac goes to sleep at once, so the gap between one piece of work and the next is bridged.
+const LINGER: Duration = Duration::from_secs(3);
+/// A `caffeinate` that has run this long is taken to work.
+const PROOF: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(5);
+
+/// A warm VM is no work: it waits for as long as it has to, and loses nothing by a sleep.
+pub fn has_work(status: &NodeStatus) -> bool {
+    status.vms.iter().any(|vm| vm.phase != Phase::Warm && !vm.phase.has_ended())
+        || status.images.iter().any(|image| image.state == ImageState::Fetching)
+}
+
+pub async fn keep_awake(shared: Arc<Shared>, mut busy: watch::Receiver<bool>) {
+    while busy.wait_for(|&busy| busy).await.is_ok() {
+        tokio::select! {
+            () = become_idle(&mut busy) => {}
+            complaint = caffeinate(&shared) => {
+                note(&shared, Some(Error { tool: Tool::Caffeinate, complaint }));
+                sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+async fn become_idle(busy: &mut watch::Receiver<bool>) {
+    while busy.wait_for(|&busy| !busy).await.is_ok()
+        && timeout(LINGER, busy.wait_for(|&busy| busy)).await.is_ok()
+    {}
+}
+
+/// Holds off sleep until it is dropped. If it returns, it says why it could not.
+async fn caffeinate(shared: &Shared) -> String {
+    let mut command = match shared.tools.path(Tool::Caffeinate) {
+        Ok(program) => Command::new(program),
+        Err(error) => return error.complaint,
+    };
+    // With `-w` it ends with this process, even if that is killed.
+    command.args(["-i", "-w", &std::process::id().to_string()]);
+    command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
+    let mut ended = std::pin::pin!(command.output());
+    let output = match timeout(PROOF, &mut ended).await {
+        Ok(output) => output,
+        Err(_) => {
+            note(shared, None);
+            ended.await
+        }
+    };
+    match output {
+        Ok(output) if output.stderr.is_empty() => output.status.to_string(),
+        Ok(output) => printable(String::from_utf8_lossy(&output.stderr).trim(), 300),
+        Err(error) => error.to_string(),
+    }
+}
+
+/// Lets the `sleep` check know whether the Mac can be kept awake.
+fn note(shared: &Shared, error: Option<Error>) {
+    let mut noted = shared.awake_error.lock();
+    if *noted != error {
+        *noted = error;
+        shared.examine_again.notify_one();
+    }
+}

@@ -1,0 +1,71 @@
+//! Looks after the partial disk of a pull that is under way.
+
+use std::{fs::File, time::Duration};
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+
+use super::partial::Partial;
+
+/// How long we hold the lock on Tart's folder at a time, and how long we then let go of it.
+const HOLD: Duration = Duration::from_millis(250);
+const RELEASE: Duration = Duration::from_millis(5);
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub enum News {
+    /// Tart has written to the disk.
+    Grew,
+    /// Tart is resuming on a part of another image, and must be stopped.
+    WrongImage,
+}
+
+/// Runs one of the blocking calls of a [`Partial`].
+pub async fn with<T: Default + Send + 'static>(
+    partial: &Partial,
+    call: impl FnOnce(&Partial) -> T + Send + 'static,
+) -> T {
+    let partial = partial.clone();
+    spawn_blocking(move || call(&partial)).await.unwrap_or_default()
+}
+
+/// Goes on until it is dropped. `lock` is from [`Partial::restore`], and `downloading` fires once
+/// the pull says that it has begun on the disk.
+pub async fn tend(
+    partial: Partial,
+    mut lock: Option<File>,
+    mut downloading: oneshot::Receiver<()>,
+    news: mpsc::Sender<News>,
+) {
+    // The pull waits for the folder's lock, but does not say when. Other commands only try it, and
+    // delete the folder if they get it. So we let go often but briefly, and repair any loss.
+    while timeout(HOLD, &mut downloading).await.is_err() {
+        drop(lock);
+        sleep(RELEASE).await;
+        lock = with(&partial, Partial::restore).await;
+    }
+    drop(lock);
+
+    let digest = with(&partial, Partial::digest).await;
+    let expected = digest.clone();
+    if with(&partial, move |it| it.is_of_another_image(expected.as_deref())).await {
+        news.send(News::WrongImage).await.ok();
+        return;
+    }
+    let (mut digest, mut last_stamp) = (digest, None);
+    loop {
+        if let Some(known) = digest.clone()
+            && let Some(error) = with(&partial, move |it| it.keep(&known).err()).await
+        {
+            tracing::warn!(%error, "cannot keep the partial download for another try");
+            digest = None;
+        }
+        let stamp = with(&partial, Partial::stamp).await;
+        if std::mem::replace(&mut last_stamp, stamp) != stamp {
+            news.try_send(News::Grew).ok();
+        }
+        sleep(LOOK_INTERVAL).await;
+    }
+}
