@@ -1,5 +1,7 @@
 //! A GitHub App: its key, where it is installed, and the check of the JWTs that it signs.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{KeyPair, KeySize};
@@ -17,6 +19,11 @@ const PKCS1: &str = "RSA PRIVATE KEY";
 pub struct App {
     pub id: u64,
     pub key: AppKey,
+    pub name: String,
+    /// The account that it belongs to.
+    pub registered_by: String,
+    /// `read` or `write`, by the names that a manifest uses.
+    pub permissions: BTreeMap<String, String>,
     /// The accounts that it is installed on, each for all its repositories.
     pub owners: Vec<String>,
 }
@@ -32,9 +39,28 @@ pub struct AppKey {
 }
 
 impl App {
-    /// An App that is installed on `acme`.
+    /// An App of `acme` that is installed there, and may manage any runner and read jobs.
     pub fn new(id: u64, key: AppKey) -> Self {
-        Self { id, key, owners: vec!["acme".to_owned()] }
+        let permissions = [
+            ("metadata", "read"),
+            ("actions", "read"),
+            ("administration", "write"),
+            ("organization_self_hosted_runners", "write"),
+        ];
+        Self {
+            id,
+            key,
+            name: "Runners".to_owned(),
+            registered_by: "acme".to_owned(),
+            permissions: permissions.map(|(name, level)| (name.into(), level.into())).into(),
+            owners: vec!["acme".to_owned()],
+        }
+    }
+
+    /// Its name as it appears in URLs.
+    pub fn slug(&self) -> String {
+        let words = self.name.split(|c: char| !c.is_ascii_alphanumeric());
+        Vec::from_iter(words.filter(|word| !word.is_empty())).join("-").to_lowercase()
     }
 
     /// A JWT's `iss` may be this in place of the id.

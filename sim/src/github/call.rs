@@ -71,6 +71,14 @@ impl Call {
         given.eq_ignore_ascii_case(scheme).then_some(credential)
     }
 
+    /// Applies [`Faults::needs_content_length`](super::Faults::needs_content_length).
+    pub fn check_length(&self) -> Result<(), Reply> {
+        let is_refused = self.shared.world.borrow().faults.needs_content_length
+            && matches!(self.request.method.as_str(), "POST" | "PATCH")
+            && self.header("content-length").is_none();
+        if is_refused { Err(Reply::empty(StatusCode::LENGTH_REQUIRED)) } else { Ok(()) }
+    }
+
     pub fn strike(&self) -> Option<Effect> {
         self.shared.change(|world| world.faults.strike(&self.request, &mut world.rng))
     }

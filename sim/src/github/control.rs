@@ -22,7 +22,9 @@ pub fn routes() -> Router<Shared> {
         .route("/_sim/jobs", post(queue))
         .route("/_sim/jobs/{id}/{verb}", post(steer))
         .route("/_sim/repositories/{owner}/{name}", put(add_repository))
+        .route("/_sim/repositories/{owner}/{name}/publish", post(publish_repository))
         .route("/_sim/runner-groups", post(add_group))
+        .route("/_sim/runner-groups/{id}", put(set_group_access))
         .route("/_sim/scale-sets", post(create_set))
         .route("/_sim/scale-sets/{id}/{verb}", post(upset))
         .route("/_sim/tokens/{kind}/revoke", post(revoke))
@@ -59,6 +61,24 @@ async fn add_repository(
 ) -> StatusCode {
     shared.change(|world| _ = world.add_repository(&format!("{owner}/{name}")));
     StatusCode::NO_CONTENT
+}
+
+async fn publish_repository(
+    State(shared): State<Shared>,
+    Path((owner, name)): Path<(String, String)>,
+) -> StatusCode {
+    shared.change(|world| world.add_repository(&format!("{owner}/{name}")).is_public = true);
+    StatusCode::NO_CONTENT
+}
+
+async fn set_group_access(
+    State(shared): State<Shared>,
+    Path(id): Path<GroupId>,
+    body: Bytes,
+) -> Answer<StatusCode> {
+    let access = parse(&body)?;
+    shared.change(|world| world.set_group_access(id, access)).map_err(conflict)?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn add_group(State(shared): State<Shared>, body: Bytes) -> Answer<Created> {
@@ -117,7 +137,7 @@ async fn revoke(State(shared): State<Shared>, Path(kind): Path<TokenKind>) -> St
 }
 
 async fn rotate_token(State(shared): State<Shared>, token: String) -> StatusCode {
-    shared.change(|world| world.settings.token = token.trim().to_owned());
+    shared.change(|world| world.settings.rotate_token(token.trim().to_owned()));
     StatusCode::NO_CONTENT
 }
 

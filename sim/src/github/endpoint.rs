@@ -24,6 +24,7 @@ pub enum Endpoint {
     DeleteRunner,
     GetJob,
     ListRunnerGroups,
+    ListGroupRepositories,
     ListDownloads,
     ListRepositories,
     ListInstallationRepositories,
@@ -31,6 +32,10 @@ pub enum Endpoint {
     GetRun,
     ListRunJobs,
     GetRateLimit,
+    GetAccount,
+    /// Trades the code of an App that was created from a manifest for its key.
+    ConvertManifest,
+    GetApp,
     GetInstallation,
     InstallationToken,
     RegistrationToken,
@@ -68,6 +73,7 @@ impl Endpoint {
             self,
             ListRunners
                 | ListRunnerGroups
+                | ListGroupRepositories
                 | ListRepositories
                 | ListInstallationRepositories
                 | ListRuns

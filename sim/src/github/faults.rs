@@ -20,6 +20,10 @@ pub struct Faults {
     pub runners_permission: Access,
     /// Covers reading runs and jobs.
     pub actions_permission: Access,
+    /// Refuses every REST call with credentials, as an organisation's IP allow list does.
+    pub outside_ip_allow_list: bool,
+    /// Answers 411 to a `POST` or `PATCH` with no `Content-Length`, as some proxies do.
+    pub needs_content_length: bool,
     /// Lists a runner that has a job as not busy, and lets it be deleted. The job goes on.
     pub busy_runners_look_idle: bool,
     /// Runners older than this are refused as outdated.

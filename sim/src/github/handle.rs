@@ -10,8 +10,8 @@ use tokio::sync::mpsc;
 use super::webhook::Target;
 use super::world::SetSpec;
 use super::{
-    AppKey, Delivery, Faults, FeedFault, GitHub, GroupId, Hook, JitConfig, JobId, JobSpec, Records,
-    RestFault, RunnerId, ScaleSetId, Scope, TokenKind,
+    App, AppKey, Delivery, Faults, FeedFault, GitHub, GroupAccess, GroupId, Hook, JitConfig, JobId,
+    JobSpec, Records, RestFault, RunnerId, ScaleSetId, Scope, TokenKind,
 };
 
 impl GitHub {
@@ -83,6 +83,15 @@ impl GitHub {
         self.shared.change(|world| _ = world.add_repository(name));
     }
 
+    /// Makes a repository public, which shuts it out of runner groups that do not allow that.
+    pub fn publish_repository(&self, name: &str) {
+        self.shared.change(|world| world.add_repository(name).is_public = true);
+    }
+
+    pub fn set_group_access(&self, group: GroupId, access: GroupAccess) -> Result<()> {
+        self.shared.change(|world| world.set_group_access(group, access))
+    }
+
     /// Adds a runner group that admits `repositories`, such as `acme/app`. `None` means all.
     pub fn add_runner_group(
         &self,
@@ -123,7 +132,12 @@ impl GitHub {
 
     /// Accepts this personal token in place of the last.
     pub fn rotate_token(&self, token: impl Into<String>) {
-        self.shared.change(|world| world.settings.token = token.into());
+        self.shared.change(|world| world.settings.rotate_token(token.into()));
+    }
+
+    /// The App of the settings, or the last that was created from a manifest.
+    pub fn app(&self) -> Option<App> {
+        self.shared.world.borrow().settings.app.clone()
     }
 
     /// Accepts this key in place of the App's last. Installation tokens stay in force.

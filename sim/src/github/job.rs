@@ -165,6 +165,11 @@ impl Job {
         self.spec.in_run_of.unwrap_or(self.id).0.saturating_sub(20_000_000_000)
     }
 
+    pub(super) fn workflow(&self) -> String {
+        let JobSpec { repository, branch, .. } = &self.spec;
+        format!("{repository}/.github/workflows/ci.yml@refs/heads/{branch}")
+    }
+
     /// The job as the REST API and webhooks of the host at `url` show it.
     pub(super) fn to_wire(&self, url: &str) -> Value {
         let (id, run, repository) = (self.id, self.run_id(), &self.spec.repository);

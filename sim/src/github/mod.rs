@@ -1,8 +1,8 @@
 //! A stand-in for GitHub, laid out as GitHub Enterprise Server is: the API is under `/api/v3`.
 //!
 //! `world` holds the jobs, runners and scale sets and every rule about them. The REST API, the
-//! scale set service, the runners' sessions, the control API and the [`GitHub`] handle are thin
-//! ways into it, and `webhook` is the way out.
+//! scale set service, the web pages, the runners' sessions, the control API and the [`GitHub`]
+//! handle are thin ways into it, and `webhook` is the way out.
 
 mod app;
 mod call;
@@ -23,6 +23,7 @@ mod sessions;
 mod settings;
 mod standalone;
 mod tls;
+mod web;
 mod webhook;
 mod world;
 
@@ -41,9 +42,9 @@ pub use self::faults::{Access, Effect, Faults, RestFault, WebhookFaults};
 pub use self::feed_faults::{FeedFault, FeedFaults, Flaw};
 pub use self::job::{Conclusion, Job, JobId, JobSpec, JobState};
 pub use self::records::{Fate, JitConfig, Records, Registration, Request, RunnerId, Webhook};
-pub use self::scale_set::{GroupId, ItemKind, JobItem, ScaleSet, ScaleSetId};
+pub use self::scale_set::{GroupAccess, GroupId, ItemKind, JobItem, ScaleSet, ScaleSetId};
 pub use self::scope::Scope;
-pub use self::settings::{Flow, Settings, TOKEN};
+pub use self::settings::{Flow, PERSON, Settings, TOKEN};
 pub use self::standalone::Args;
 use self::tls::Tls;
 pub use self::webhook::{Delivery, Encoding, Hook};
@@ -83,7 +84,7 @@ impl GitHub {
         let shared = Shared { world, stopping: CancellationToken::new() };
 
         for (listener, routes) in [
-            (web, rest::routes().merge(control::routes())),
+            (web, rest::routes().merge(web::routes()).merge(control::routes())),
             (service, service::routes().merge(downloads::routes())),
         ] {
             match &tls {

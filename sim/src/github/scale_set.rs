@@ -27,6 +27,17 @@ pub struct ScaleSet {
     pub capacities: Vec<u32>,
 }
 
+/// Whose jobs a runner group takes. By default, those of every private repository.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GroupAccess {
+    /// As `acme/app`. `None` means all.
+    pub repositories: Option<Vec<String>>,
+    pub allows_public: bool,
+    /// As `acme/app/.github/workflows/ci.yml@refs/heads/main`. `None` means all.
+    pub workflows: Option<Vec<String>>,
+}
+
 /// News of a job for a scale set's queue.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobItem {
@@ -45,7 +56,7 @@ pub enum ItemKind {
 }
 
 impl GroupId {
-    /// Every scope has it, and it admits every repository.
+    /// Every scope has it.
     pub const DEFAULT: Self = Self(1);
 }
 

@@ -4,12 +4,17 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use semver::Version;
 
 use super::{App, AppKey};
 
 /// The token that [`Settings::default`] accepts.
 pub const TOKEN: &str = "stand-in-token";
+
+/// The one personal account, and the person who is signed in on the web. Any other owner is an
+/// organisation.
+pub const PERSON: &str = "octocat";
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -19,6 +24,9 @@ pub struct Settings {
     pub tls: bool,
     /// The one personal token that the REST API accepts.
     pub token: String,
+    /// When that token stops working. `None` means never.
+    pub token_expires: Option<Timestamp>,
+    /// An App that is created from a manifest replaces this one.
     pub app: Option<App>,
     /// Seeds every choice: which runner gets which job, and which calls and events faults strike.
     pub seed: u64,
@@ -28,6 +36,8 @@ pub struct Settings {
     pub flow: Flow,
     /// Gives a scale set only its name as a label, whatever was asked for, as older servers do.
     pub drops_extra_labels: bool,
+    /// Obeys the labels in an update of a scale set, which GitHub is not known to do.
+    pub updates_labels: bool,
     /// Rounded up to end on a whole second, as are the other tokens' lifetimes.
     pub installation_token_lifetime: Duration,
     pub admin_token_lifetime: Duration,
@@ -59,6 +69,11 @@ pub enum Flow {
 }
 
 impl Settings {
+    /// The new token never expires.
+    pub(super) fn rotate_token(&mut self, token: String) {
+        (self.token, self.token_expires) = (token, None);
+    }
+
     pub(super) fn rotate_app_key(&mut self, key: AppKey) -> Result<()> {
         self.app.as_mut().context("there is no App")?.key = key;
         Ok(())
@@ -70,12 +85,14 @@ impl Default for Settings {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             token: TOKEN.to_owned(),
+            token_expires: None,
             tls: false,
             app: None,
             seed: 0,
             calls_per_hour: 5000,
             flow: Flow::default(),
             drops_extra_labels: false,
+            updates_labels: false,
             installation_token_lifetime: Duration::from_hours(1),
             admin_token_lifetime: Duration::from_hours(1),
             queue_token_lifetime: Duration::from_mins(50),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use humantime::Duration;
+use jiff::Timestamp;
 use reqwest::Url;
 use semver::Version;
 use tokio::signal::unix::{SignalKind, signal};
@@ -36,6 +37,9 @@ struct Flags {
     /// The personal token to accept
     #[arg(long, default_value = TOKEN)]
     token: String,
+    /// When that token stops working, as in 2030-01-31T12:00:00Z
+    #[arg(long, value_name = "TIME")]
+    token_expires: Option<Timestamp>,
     /// The id of an App to accept
     #[arg(long, requires = "app_key")]
     app_id: Option<u64>,
@@ -66,6 +70,9 @@ struct Flags {
     /// Give a scale set only its name as a label
     #[arg(long)]
     drops_extra_labels: bool,
+    /// Obey the labels in an update of a scale set
+    #[arg(long)]
+    updates_labels: bool,
     /// How long an App installation's token lasts
     #[arg(long, default_value_t = Settings::default().installation_token_lifetime.into())]
     installation_token_lifetime: Duration,
@@ -130,11 +137,13 @@ impl Flags {
             listen: self.listen,
             tls: self.tls_ca.is_some(),
             token: self.token.clone(),
+            token_expires: self.token_expires,
             app: self.app()?,
             seed: self.seed,
             calls_per_hour: self.calls_per_hour,
             flow: self.flow,
             drops_extra_labels: self.drops_extra_labels,
+            updates_labels: self.updates_labels,
             installation_token_lifetime: *self.installation_token_lifetime,
             admin_token_lifetime: *self.admin_token_lifetime,
             queue_token_lifetime: *self.queue_token_lifetime,
@@ -151,6 +160,6 @@ impl Flags {
         let Some((id, path)) = self.app_id.zip(self.app_key.as_ref()) else { return Ok(None) };
         let read = || AppKey::from_pem(fs::read(path)?);
         let key = read().with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Some(App { id, key, owners: self.app_owners.clone() }))
+        Ok(Some(App { owners: self.app_owners.clone(), ..App::new(id, key) }))
     }
 }

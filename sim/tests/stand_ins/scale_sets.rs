@@ -95,6 +95,7 @@ async fn a_set_is_found_by_group_and_name_then_changed_and_deleted() {
     let patch = async |body| send(it.admin(Method::PATCH, &it.path("")).json(&body)).await;
     assert_exception(&patch(json!({"runnerGroupId": group})).await, 400, "Exists");
     assert_eq!(patch(json!({"RunnerSetting": {"disableUpdate": true}})).await.status, 200);
+    assert_eq!(patch(json!({"labels": [{"name": "ignored"}]})).await.status, 200);
     let set = it.api.github.records().scale_sets.remove(0);
     assert!(set.disable_update && set.group == GroupId::DEFAULT && set.labels == ["mac", "xcode"]);
 

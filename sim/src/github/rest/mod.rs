@@ -2,8 +2,10 @@
 //! only then reaches its endpoint.
 
 mod access;
+mod accounts;
 mod allowance;
-mod installations;
+mod apps;
+mod groups;
 mod listing;
 mod registration;
 mod route;
@@ -27,7 +29,9 @@ use self::route::Route;
 use super::call::Call;
 use super::reply::{Outcome, Reply};
 use super::world::World;
-use super::{Effect, Endpoint, JobId, Request, RunnerId, Scope, Shared, Surface, downloads};
+use super::{
+    Effect, Endpoint, GroupId, JobId, Request, RunnerId, Scope, Shared, Surface, downloads,
+};
 
 pub const PREFIX: &str = "/api/v3";
 
@@ -45,6 +49,7 @@ async fn handle(State(shared): State<Shared>, head: Parts, body: Bytes) -> Reply
 
 async fn answer(call: &Call, route: Option<Route>) -> Outcome {
     let shared = &call.shared;
+    call.check_length()?;
     let caller = access::authenticate(&shared.world.borrow(), call)?;
     let route = route.ok_or_else(Reply::not_found)?;
     let Caller::Account(account) = &caller else {
@@ -65,6 +70,12 @@ async fn answer(call: &Call, route: Option<Route>) -> Outcome {
         allowance = shared.change(|world| world.allowances.refund(account, endpoint));
         call.amend(|request| request.counted = false);
     }
+    let expires = shared.world.borrow().settings.token_expires;
+    let reply = match expires.filter(|_| *account == Account::Person) {
+        Some(at) => reply
+            .header("github-authentication-token-expiration", at.strftime("%Y-%m-%d %H:%M:%S UTC")),
+        None => reply,
+    };
     Ok(allowance.stamp(reply))
 }
 
@@ -91,6 +102,7 @@ async fn perform(call: &Call, caller: &Caller, route: &Route, effect: Option<Eff
 fn act(world: &mut World, caller: &Caller, route: &Route, request: &Request) -> Outcome {
     use Endpoint::*;
 
+    access::check_owner(world, caller, route)?;
     if let Caller::Account(account) = caller {
         access::authorise(world, account, route)?;
     }
@@ -100,14 +112,20 @@ fn act(world: &mut World, caller: &Caller, route: &Route, request: &Request) -> 
         (ListRunners, Some(scope), _) => Ok(runners::list(world, scope, request)),
         (GetRunner, Some(scope), _) => runners::get(world, scope, RunnerId(id)),
         (DeleteRunner, Some(scope), _) => runners::delete(world, scope, RunnerId(id)),
-        (ListRunnerGroups, Some(scope), _) => Ok(runners::groups(world, scope, request)),
+        (ListRunnerGroups, Some(scope), _) => Ok(groups::list(world, scope, request)),
+        (ListGroupRepositories, Some(scope), _) => {
+            groups::repositories(world, scope, GroupId(id), request)
+        }
         (ListDownloads, ..) => downloads::list(world),
         (RegistrationToken, Some(scope), _) => Ok(registration::token(world, scope)),
         (ExchangeToken, _, Caller::Registrant(scope)) => {
             registration::exchange(world, scope, request)
         }
-        (GetInstallation, Some(scope), _) => installations::find(world, scope),
-        (InstallationToken, ..) => installations::token(world, id),
+        (GetAccount, ..) => Ok(Reply::ok(accounts::describe(&route.name))),
+        (ConvertManifest, ..) => apps::convert(world, &route.name),
+        (GetApp, ..) => apps::get(world),
+        (GetInstallation, Some(scope), _) => apps::installation(world, scope),
+        (InstallationToken, ..) => apps::token(world, id),
         (ListRepositories, Some(scope), _) => Ok(runs::repositories(world, scope, None, request)),
         (ListInstallationRepositories, _, Caller::Account(Account::Installation(owner))) => {
             let owner = Scope::Organisation(owner.clone());

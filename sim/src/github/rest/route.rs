@@ -7,8 +7,10 @@ pub struct Route {
     pub endpoint: Endpoint,
     /// `None` if the path is not under a repository, organisation or enterprise.
     pub scope: Option<Scope>,
-    /// The runner, job, run or installation that the path names. 0, which none has, if it names none.
+    /// The runner, group, job, run or installation that the path names. 0 if it names none.
     pub id: u64,
+    /// The account or the manifest's code that the path names. Empty if it names neither.
+    pub name: String,
 }
 
 impl Route {
@@ -25,6 +27,7 @@ impl Route {
             ["enterprises", name, rest @ ..] => (Some(Enterprise((*name).to_owned())), rest),
             all => (None, all),
         };
+        let named = |endpoint, name: &str| Self { endpoint, scope: None, id: 0, name: name.into() };
         let (endpoint, id) = match (method, &scope, rest) {
             (_, Some(_), ["actions", "runners", rest @ ..]) => match (method, rest) {
                 ("POST", ["generate-jitconfig"]) => (GenerateJitConfig, "0"),
@@ -43,11 +46,19 @@ impl Route {
                 _ => return None,
             },
             ("GET", Some(_), ["actions", "runner-groups"]) => (ListRunnerGroups, "0"),
+            ("GET", Some(Organisation(_)), ["actions", "runner-groups", id, "repositories"]) => {
+                (ListGroupRepositories, *id)
+            }
             ("GET", Some(Organisation(_)), ["repos"]) => (ListRepositories, "0"),
             ("GET", Some(Organisation(_) | Repository(_)), ["installation"]) => {
                 (GetInstallation, "0")
             }
             ("GET", None, ["installation", "repositories"]) => (ListInstallationRepositories, "0"),
+            ("GET", None, ["users", name]) => return Some(named(GetAccount, name)),
+            ("POST", None, ["app-manifests", code, "conversions"]) => {
+                return Some(named(ConvertManifest, code));
+            }
+            ("GET", None, ["app"]) => (GetApp, "0"),
             ("GET", None, ["rate_limit"]) => (GetRateLimit, "0"),
             ("POST", None, ["app", "installations", id, "access_tokens"]) => {
                 (InstallationToken, *id)
@@ -55,6 +66,6 @@ impl Route {
             ("POST", None, ["actions", "runner-registration"]) => (ExchangeToken, "0"),
             _ => return None,
         };
-        Some(Self { endpoint, scope, id: id.parse().ok()? })
+        Some(Self { endpoint, scope, id: id.parse().ok()?, name: String::new() })
     }
 }

@@ -1,4 +1,4 @@
-//! The endpoints for runners and their groups.
+//! The endpoints for runners.
 
 use axum::http::StatusCode;
 use serde::Deserialize;
@@ -43,19 +43,6 @@ pub fn list(world: &World, scope: &Scope, request: &Request) -> Reply {
     };
     let all: Vec<_> = world.records.registrations.iter().filter(is_wanted).collect();
     page(world, request, Some("runners"), &all, |runner| describe(world, runner))
-}
-
-pub fn groups(world: &World, scope: &Scope, request: &Request) -> Reply {
-    page(world, request, Some("runner_groups"), &Vec::from_iter(world.groups(scope)), |group| {
-        json!({
-            "id": group.id,
-            "name": group.name,
-            "default": group.id == GroupId::DEFAULT,
-            "visibility": if group.repositories.is_some() { "selected" } else { "all" },
-            "inherited": false,
-            "allows_public_repositories": false,
-        })
-    })
 }
 
 pub fn get(world: &World, scope: &Scope, id: RunnerId) -> Outcome {

@@ -13,13 +13,16 @@ const MOST_FILTERED_RUNS: usize = 1000;
 
 /// `key` is as for [`page`].
 pub fn repositories(world: &World, owner: &Scope, key: Option<&str>, request: &Request) -> Reply {
-    let all: Vec<_> = world.repositories.values().filter(|it| owner.admits(&it.name)).collect();
+    let only_public = request.parameter("type").is_some_and(|it| it == "public");
+    let owned = world.repositories.values().filter(|it| owner.admits(&it.name));
+    let all: Vec<_> = owned.filter(|it| it.is_public || !only_public).collect();
     page(world, request, key, &all, |repository| {
         let pushed =
             repository.runs.values().next_back().map_or(repository.added, |run| run.created);
         let mut json = describe_repository(&repository.name, &world.url);
         if let Some(fields) = json.as_object_mut() {
             fields.insert("pushed_at".to_owned(), time(pushed));
+            fields.insert("private".to_owned(), json!(!repository.is_public));
         }
         json
     })

@@ -46,6 +46,7 @@ async fn handle(State(shared): State<Shared>, head: Parts, body: Bytes) -> Reply
 }
 
 async fn answer(call: &Call, route: Option<Route>) -> Outcome {
+    call.check_length()?;
     let route = route.ok_or_else(|| plain(StatusCode::NOT_FOUND))?;
     let grant = authenticate(call, &route)?;
     check_form(call, &route)?;

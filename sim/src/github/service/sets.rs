@@ -48,12 +48,14 @@ pub fn list(world: &World, scope: &Scope, request: &Request) -> Reply {
     collection(sets.map(|set| describe(world, set)))
 }
 
-/// Creates a set, or changes those fields of an `old` one that the request gives.
+/// Creates a set, or changes those fields of an `old` one that the request gives. As on GitHub,
+/// labels in an update are ignored without an error.
 pub fn put(old: Option<ScaleSet>, world: &mut World, scope: &Scope, request: &Request) -> Outcome {
     let (fields, old): (Fields, _) = (parse(request)?, old.as_ref());
     let name = fields.name.filter(|name| !name.is_empty()).or(old.map(|set| set.name.clone()));
     let group = fields.runner_group_id.or(old.map(|set| set.group));
-    let labels = fields.labels.map(|labels| labels.into_iter().map(|it| it.name).collect());
+    let labels = fields.labels.filter(|_| old.is_none() || world.settings.updates_labels);
+    let labels = labels.map(|labels| labels.into_iter().map(|it| it.name).collect());
     let disable_update = fields.runner_setting.and_then(|setting| setting.disable_update);
     let spec = SetSpec {
         name: name.ok_or_else(|| bad_request("The name is required."))?,

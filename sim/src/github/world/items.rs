@@ -24,12 +24,13 @@ impl World {
             "jobId": claim.guid,
             "ownerName": owner,
             "repositoryName": repository,
-            "jobWorkflowRef": format!("{owner}/{repository}/.github/workflows/ci.yml@refs/heads/{}", job.spec.branch),
+            "jobWorkflowRef": job.workflow(),
             "jobDisplayName": job.spec.name,
             "eventName": "push",
             "workflowRunId": job.run_id(),
             "requestLabels": job.spec.labels,
-            "queueTime": time(Some(job.queued_at)),
+            // github.com never fills this in.
+            "queueTime": time((self.settings.flow == Flow::Ghes).then_some(job.queued_at)),
             "scaleSetAssignTime": time(claim.assigned_at),
             "runnerAssignTime": time(job.started_at),
         });

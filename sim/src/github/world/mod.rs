@@ -32,7 +32,7 @@ use super::downloads::Published;
 use super::rest::Allowances;
 use super::webhook::{Hook, Parcel, Target};
 use super::{
-    Faults, JobId, JobState, Records, Registration, RunnerId, ScaleSetId, Settings, Webhook,
+    App, Faults, JobId, JobState, Records, Registration, RunnerId, ScaleSetId, Settings, Webhook,
 };
 use crate::runner::protocol::ToRunner;
 
@@ -60,6 +60,8 @@ pub struct World {
     pub sets: BTreeMap<ScaleSetId, SetState>,
     /// By name, in lower case.
     pub repositories: BTreeMap<String, Repository>,
+    /// Apps that were created from a manifest, by the code that will fetch their key.
+    pub unconverted_apps: BTreeMap<String, App>,
     sets_made: u64,
     groups: Vec<Group>,
     /// Queued jobs that no runner or scale set has taken.
@@ -101,6 +103,7 @@ impl World {
             sets: BTreeMap::new(),
             published: Published::new(),
             repositories: BTreeMap::new(),
+            unconverted_apps: BTreeMap::new(),
             sets_made: 0,
             groups: vec![Group::standard()],
             open: BTreeSet::new(),

@@ -10,6 +10,7 @@ use crate::github::{Conclusion, JobId, JobState};
 pub struct Repository {
     /// `owner/name`, as it was first spelt.
     pub name: String,
+    pub is_public: bool,
     pub added: Timestamp,
     pub runs: BTreeMap<u64, Run>,
 }
@@ -26,6 +27,7 @@ impl World {
     pub fn add_repository(&mut self, name: &str) -> &mut Repository {
         self.repositories.entry(name.to_ascii_lowercase()).or_insert_with(|| Repository {
             name: name.to_owned(),
+            is_public: false,
             added: Timestamp::now(),
             runs: BTreeMap::new(),
         })
