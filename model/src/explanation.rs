@@ -77,6 +77,8 @@ pub struct ApiView {
     pub allowance: Option<Allowance>,
     /// Why no call is being made just now; `None` if calls go through.
     pub paused: Option<String>,
+    /// `None` for an App, for a token that never expires, and until GitHub has said.
+    pub token_expires: Option<Time>,
 }
 
 /// GitHub's hourly limit on calls.

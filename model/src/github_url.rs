@@ -28,7 +28,8 @@ impl Scope {
         match self {
             Self::Repository { .. } => "Administration: write (or repo, for a classic token)",
             Self::Organisation(_) => {
-                "Self-hosted runners: write (or admin:org, for a classic token)"
+                "Self-hosted runners: write, and to a fine-grained token also Administration: read \
+                 (or admin:org, for a classic token)"
             }
             Self::Enterprise(_) => "manage_runners:enterprise, in a classic token",
         }
@@ -49,6 +50,11 @@ impl GitHubUrl {
 
     pub fn scope(&self) -> &Scope {
         &self.scope
+    }
+
+    /// Whether the host is a GitHub Enterprise Server, rather than one that GitHub runs.
+    pub fn is_enterprise_server(&self) -> bool {
+        self.origin != "https://github.com" && !self.origin.ends_with(".ghe.com")
     }
 
     /// Whether runners registered here can take jobs of `repository`, written `owner/name`.

@@ -77,7 +77,9 @@ pub use runner::{
     Blame, LONGEST_JOB, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
 };
 pub use runner_program::{PoolProgram, RunnerProgram};
-pub use scale_set::{Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId};
+pub use scale_set::{
+    Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId, label_difference,
+};
 pub use scaling::{Estate, Forecast, ForecastHour, GroupPlan, Intent, Plan, Prospect};
 pub use selector::{NodeLabels, Selector};
 pub use text::{Invalid, nearest, printable};

@@ -34,6 +34,20 @@ pub struct ScaleSetId(pub u64);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SessionId(pub String);
 
+/// How a scale set's labels differ from its pool's, as in "lacks the label arm64". `None` if they
+/// are the same.
+pub fn label_difference(pool: &BTreeSet<Label>, set: &BTreeSet<Label>) -> Option<String> {
+    let parts = [("lacks", pool.difference(set)), ("still has", set.difference(pool))];
+    let parts = parts.into_iter().filter_map(|(verb, labels)| {
+        match Vec::from_iter(labels.map(Label::as_str)).as_slice() {
+            [] => None,
+            [label] => Some(format!("{verb} the label {label}")),
+            labels => Some(format!("{verb} the labels {}", labels.join(", "))),
+        }
+    });
+    parts.reduce(|first, second| format!("{first}, and {second}"))
+}
+
 /// What a scale set said in one message, or when its session was opened or refreshed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ScaleSetNews {

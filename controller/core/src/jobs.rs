@@ -69,7 +69,10 @@ impl JobRecord {
         })
     }
 
-    fn merge(&mut self, said: Job, now: Time) {
+    fn merge(&mut self, mut said: Job, now: Time) {
+        // A scale set's messages may each give another time, and the wait began with the first.
+        said.queued_at = said.queued_at.min(self.job.queued_at);
+        self.job.queued_at = said.queued_at;
         let state = said.state;
         if self.job.state >= JobState::Running || state >= JobState::Running {
             if state > self.job.state {

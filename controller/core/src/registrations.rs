@@ -15,7 +15,7 @@ use tartfleet_model::{
     RegistrationId, Runner, RunnerGroup, RunnerName, ScaleSetName, Time,
 };
 
-use crate::{Cluster, pools::EVENT_LAG};
+use crate::{Cluster, ScaleSet, pools::EVENT_LAG};
 
 /// A request that was sent longer ago than this can no longer take effect.
 const IN_FLIGHT: Duration = Duration::from_mins(1);
@@ -122,7 +122,11 @@ impl Cluster {
         let registrar = match via.clone() {
             Via::Rest { labels, group } => Registrar::Rest { labels, group },
             Via::ScaleSet(set) => {
-                let id = self.scale_sets.get(&set).and_then(|set| set.id);
+                let id = self
+                    .scale_sets
+                    .get(&set)
+                    .filter(|set| !set.is_closing())
+                    .and_then(|set| set.id);
                 Registrar::ScaleSet(id.ok_or(ClaimRefused::NoScaleSet)?)
             }
         };
@@ -193,9 +197,15 @@ impl Cluster {
         due
     }
 
-    /// Whether a runner was registered as something that its pool no longer is.
+    /// Whether a runner was registered as something that its pool no longer is, or in a scale set
+    /// that is about to be recreated.
     pub(crate) fn is_misregistered(&self, runner: &Runner) -> bool {
         let Some(registration) = self.registrations.get(&runner.name) else { return false };
+        if let Via::ScaleSet(name) = &registration.via
+            && self.scale_sets.get(name).is_some_and(ScaleSet::is_closing)
+        {
+            return true;
+        }
         if self
             .sets_left_by(&runner.pool)
             .any(|it| registration.via == Via::ScaleSet(it.wanted.name.clone()))

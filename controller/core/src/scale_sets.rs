@@ -8,7 +8,7 @@ use tartfleet_model::{
     ScaleSetName, ScaleSetNews, SessionId, Time, count,
 };
 
-use crate::{Cluster, Source, registrations::Via};
+use crate::{Cluster, Source, recreation::Recreation, registrations::Via};
 
 /// GitHub itself deletes a set that nobody has connected to for a week.
 const GIVE_UP: Duration = Duration::from_hours(8 * 24);
@@ -23,9 +23,15 @@ pub struct ScaleSet {
     pub id: Option<ScaleSetId>,
     /// Kept so that the next leader can close it, rather than wait for GitHub to.
     pub session: Option<SessionId>,
-    assigned: u32,
+    pub(crate) assigned: u32,
     /// The running part of `assigned`, and when that last changed.
     running: Option<(u32, Time)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) recreation: Recreation,
+}
+
+fn is_default(recreation: &Recreation) -> bool {
+    *recreation == Recreation::default()
 }
 
 /// What the fleet asks of a set.
@@ -71,7 +77,14 @@ impl Cluster {
             };
             let set = match self.scale_sets.get(&name).cloned() {
                 Some(set) => ScaleSet { wanted, ..set },
-                None => ScaleSet { wanted, id: None, session: None, assigned: 0, running: None },
+                None => ScaleSet {
+                    wanted,
+                    id: None,
+                    session: None,
+                    assigned: 0,
+                    running: None,
+                    recreation: Recreation::default(),
+                },
             };
             self.scale_sets.put(name, set);
         }
@@ -86,20 +99,26 @@ impl Cluster {
                 self.scale_set_deleted(&name, now);
             }
         }
+        self.plan_drains(now);
     }
 
     /// Whether a set is unwanted and has no runner left, and so can be deleted.
     pub fn is_drained(&self, name: &ScaleSetName) -> bool {
         let via = Via::ScaleSet(name.clone());
-        let in_set =
-            |runner: &Runner| self.registrations.get(&runner.name).is_none_or(|it| it.via == via);
         self.scale_sets.get(name).is_some_and(|set| set.wanted.unwanted_since.is_some())
             && !self.sets_left_by(&name.pool).any(|set| set.wanted.name == *name)
             && !self.registrations.values().any(|registration| registration.via == via)
-            && !self
-                .runners
-                .values()
-                .any(|it| it.pool == name.pool && it.is_claimed() && in_set(it))
+            && self.runners_in_set(name).next().is_none()
+    }
+
+    /// The live runners that are registered in a set, or may be.
+    pub(crate) fn runners_in_set(&self, name: &ScaleSetName) -> impl Iterator<Item = &Runner> {
+        let via = Via::ScaleSet(name.clone());
+        self.runners.values().filter(move |runner| {
+            runner.pool == name.pool
+                && runner.is_claimed()
+                && self.registrations.get(&runner.name).is_none_or(|it| it.via == via)
+        })
     }
 
     pub fn scale_set_deleted(&mut self, name: &ScaleSetName, now: Time) {
@@ -112,25 +131,30 @@ impl Cluster {
         }
     }
 
-    /// GitHub has a set of that name, which we may have just `made`. If we knew it by another, as
-    /// when its group has been renamed, it carries on under the new one.
-    pub fn set_found(&mut self, name: &ScaleSetName, id: ScaleSetId, made: bool) {
+    /// This cluster has just created a set, for a pool that had `labels`.
+    pub fn set_created(&mut self, name: &ScaleSetName, id: ScaleSetId, labels: BTreeSet<Label>) {
+        let recreation = Recreation { created_for: Some(labels), ..Recreation::default() };
+        self.scale_sets.edit(name, |set| (set.id, set.recreation) = (Some(id), recreation));
+    }
+
+    /// GitHub has a set of that name. If we knew it by another, as when its group has been renamed,
+    /// it carries on under the new one.
+    pub fn set_found(&mut self, name: &ScaleSetName, id: ScaleSetId) {
         let same = |it: &ScaleSet| {
             it.id == Some(id)
                 && it.wanted.name.url == name.url
                 && it.wanted.unwanted_since.is_some()
         };
         for former in self.scale_sets.keys_where(|it| same(it) && it.wanted.name != *name) {
-            let session = self.scale_sets.remove(&former).and_then(|set| set.session);
-            self.scale_sets.edit(name, |set| (set.id, set.session) = (Some(id), session));
+            let Some(old) = self.scale_sets.remove(&former) else { continue };
+            self.scale_sets.edit(name, |set| {
+                (set.id, set.session, set.recreation) = (Some(id), old.session, old.recreation);
+            });
             for runner in
                 self.registrations.keys_where(|it| it.via == Via::ScaleSet(former.clone()))
             {
                 self.registrations.edit(&runner, |it| it.via = Via::ScaleSet(name.clone()));
             }
-        }
-        if made {
-            self.scale_sets.edit(name, |set| set.id = Some(id));
         }
     }
 
@@ -161,7 +185,13 @@ impl Cluster {
     }
 
     pub fn session_opened(&mut self, name: &ScaleSetName, id: ScaleSetId, session: SessionId) {
-        self.scale_sets.edit(name, |set| (set.id, set.session) = (Some(id), Some(session)));
+        self.scale_sets.edit(name, |set| {
+            // Someone else has replaced the set that we knew, so this one is adopted.
+            if set.id != Some(id) {
+                set.recreation = Recreation::default();
+            }
+            (set.id, set.session) = (Some(id), Some(session));
+        });
     }
 
     pub fn scale_set_news(&mut self, name: &ScaleSetName, news: ScaleSetNews, now: Time) {
@@ -192,6 +222,7 @@ impl Cluster {
             sets.map(|set| set.assigned).fold(0, u32::saturating_add),
             now,
         );
+        self.plan_drains(now);
         // So that its runners are stored with the news.
         if self.scale_sets.has_changed() {
             self.plan_pools(now);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use reqwest::{Method, header::AUTHORIZATION};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 use tartfleet_model::{Scope, Time, fleet::App};
 use tartfleet_service::now;
@@ -22,7 +22,7 @@ const MARGIN: Duration = Duration::from_mins(5);
 /// For an admin token that does not say.
 const ASSUMED_LIFE: Duration = Duration::from_mins(20);
 /// Whoever needs a token first gets it for all, so it goes as a start does.
-const UNMETERED: Terms = Terms::new(Priority::Start, Bucket::Unmetered);
+pub const UNMETERED: Terms = Terms::new(Priority::Start, Bucket::Unmetered);
 
 /// Where the scale set service is, and the admin token for it.
 #[derive(Clone, PartialEq)]
@@ -91,32 +91,40 @@ impl Client {
     }
 
     async fn log_in(&self, app: &App) -> Result<(String, Time), Error> {
+        // Looked up each time, as an App that is installed again gets a new id.
+        let Some(id) = self.installation(app).await? else {
+            let (id, url) = (&app.id, &self.github.url);
+            return Err(Error::Setup(format!("App {id} is not installed on {url}; install it")));
+        };
+        let path = format!("/app/installations/{id}/access_tokens");
+        let granted = self.call_as_app(app, Method::POST, &path).await;
+        let granted: Granted = granted.map_err(Error::before("log in as the App"))?;
+        Ok((granted.token, granted.expires_at))
+    }
+
+    /// The id of the App's installation in this scope. `None` if it is not installed there.
+    pub async fn installation(&self, app: &App) -> Result<Option<u64>, Error> {
         #[derive(Deserialize)]
         struct Installation {
             id: u64,
         }
+        let path = format!("{}/installation", self.scope_path());
+        match self.call_as_app(app, Method::GET, &path).await {
+            Ok(Installation { id }) => Ok(Some(id)),
+            Err(error) if error.status() == Some(404) => Ok(None),
+            Err(error) => Err(Error::before("log in as the App")(error)),
+        }
+    }
+
+    pub(crate) async fn call_as_app<T: DeserializeOwned>(
+        &self,
+        app: &App,
+        method: Method,
+        path: &str,
+    ) -> Result<T, Error> {
         let jwt = sign(app, &self.secrets.read(&app.key_file)?)?;
-        let call = async |method, path: String| {
-            let request = self.rest_request(method, &self.api_url(&path))?.bearer_auth(&jwt);
-            self.rest.send(UNMETERED, request).await
-        };
-        // Looked up each time, as an App that is installed again gets a new id.
-        let found = match call(Method::GET, format!("{}/installation", self.scope_path())).await {
-            Err(error) if error.status() == Some(404) => {
-                let url = &self.github.url;
-                return Err(Error::Setup(format!(
-                    "App {} is not installed on {url}; install it",
-                    app.id
-                )));
-            }
-            found => found,
-        };
-        let grant = async {
-            let Installation { id } = json(found?).await?;
-            json(call(Method::POST, format!("/app/installations/{id}/access_tokens")).await?).await
-        };
-        let granted: Granted = grant.await.map_err(Error::before("log in as the App"))?;
-        Ok((granted.token, granted.expires_at))
+        let request = self.rest_request(method, &self.api_url(path))?.bearer_auth(jwt);
+        json(self.rest.send(UNMETERED, request).await?).await
     }
 
     /// Needs leave to manage the scope's runners, and changes nothing, so it also serves as a test.

@@ -11,7 +11,7 @@ use crate::{
     Error, Priority, Secrets,
     auth::{Expiring, Service},
     gate::Gate,
-    rest::Pages,
+    rest::{Pages, TokenExpiry},
 };
 
 /// GitHub allows 100 for a user or an App, which several scopes may share.
@@ -20,14 +20,15 @@ const CONCURRENT_CALLS: usize = 20;
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
     pub call: Duration,
-    /// For a long poll, which GitHub answers within about 50 s even if it has no news.
+    /// For a long poll, which GitHub usually answers within 50 s even if it has no news, but has
+    /// been seen to hold for 88 s.
     pub poll: Duration,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
         // GitHub itself gives up on a call after 10 s.
-        Self { call: Duration::from_secs(15), poll: Duration::from_secs(75) }
+        Self { call: Duration::from_secs(15), poll: Duration::from_secs(120) }
     }
 }
 
@@ -52,6 +53,7 @@ pub struct Client {
 
     pub(crate) installation_token: Expiring<String>,
     pub(crate) admin: Expiring<Service>,
+    pub(crate) token_expiry: TokenExpiry,
     pub(crate) pages: Pages,
     pub(crate) group_ids: Mutex<BTreeMap<tartfleet_model::RunnerGroup, u64>>,
 }
@@ -77,6 +79,7 @@ impl Clients {
                 downloads: Gate::new(CONCURRENT_CALLS),
                 installation_token: Expiring::default(),
                 admin: Expiring::default(),
+                token_expiry: TokenExpiry::default(),
                 pages: Pages::default(),
                 group_ids: Mutex::default(),
             })
@@ -101,6 +104,7 @@ impl Clients {
                 .pause(Priority::Start)
                 .or(client.service.pause(Priority::Start))
                 .map(|pause| pause.to_string()),
+            token_expires: client.token_expires(),
         };
         self.by_block.lock().values().map(view).collect()
     }

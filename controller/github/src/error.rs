@@ -64,6 +64,11 @@ impl Error {
         }
     }
 
+    /// Whether an organisation or enterprise refused the address that the call came from.
+    pub fn is_outside_ip_allow_list(&self) -> bool {
+        matches!(self.cause(), Self::Status { message, .. } if message.contains("IP allow list"))
+    }
+
     pub(crate) fn is(&self, exception: &str) -> bool {
         matches!(self, Self::Status { kind, .. } if kind.contains(exception))
     }

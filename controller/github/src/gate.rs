@@ -4,7 +4,10 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use reqwest::{RequestBuilder, Response, StatusCode, header::HeaderMap};
+use reqwest::{
+    Method, RequestBuilder, Response, StatusCode,
+    header::{CONTENT_LENGTH, HeaderMap},
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use tartfleet_model::{Allowance, Time, printable};
 use tartfleet_service::now;
@@ -76,6 +79,7 @@ impl Gate {
         request: RequestBuilder,
         statuses: &[u16],
     ) -> Result<Response, Error> {
+        let request = with_length(request)?;
         let mut tries = 0;
         loop {
             let attempt = request.try_clone().ok_or_else(unbuildable)?;
@@ -161,6 +165,16 @@ impl Gate {
         let pause = |bucket| limits.pause(priority, bucket, now());
         failing.or(pause(Bucket::Registration)).or(pause(Bucket::Core))
     }
+}
+
+/// States the length of an empty body too, as GitHub's own client does. Some proxies insist on it.
+fn with_length(request: RequestBuilder) -> Result<RequestBuilder, Error> {
+    let (client, request) = request.build_split();
+    let mut request = request.map_err(|_| unbuildable())?;
+    if request.body().is_none() && [Method::POST, Method::PATCH].contains(request.method()) {
+        request.headers_mut().insert(CONTENT_LENGTH, 0.into());
+    }
+    Ok(RequestBuilder::from_parts(client, request))
 }
 
 fn unbuildable() -> Error {

@@ -18,7 +18,9 @@ pub use error::Error;
 pub use job::job_id;
 pub use policy::Priority;
 pub use registrations::{Deletion, Listed, Registered};
-pub use rest::{Archive, Download, Progress, Run};
+pub use rest::{
+    AccountKind, Archive, CreatedApp, Download, Group, Progress, RegisteredApp, Run, Visibility,
+};
 pub use scale_set::{FoundSet, Message, Session, Statistics};
 pub use secrets::{SecretError, Secrets};
 pub use webhook::{Delivery, MAX_DELIVERY_BYTES, Rejected};

@@ -52,7 +52,7 @@ pub struct Timing {
     #[arg(long, env = "TARTFLEET_GITHUB_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
     github_timeout: Option<Duration>,
 
-    /// How long a scale set may be silent before it is connected to again [default: 75s]
+    /// How long a scale set may be silent before it is connected to again [default: 2m]
     #[arg(long, env = "TARTFLEET_POLL_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
     poll_timeout: Option<Duration>,
 

@@ -53,6 +53,13 @@ fn number_or_text<'de, D: serde::Deserializer<'de>>(input: D) -> Result<String, 
 }
 
 impl GitHub {
+    /// A block with only its `url`, and so no credentials yet.
+    pub fn at(url: GitHubUrl) -> Self {
+        let (token_file, app, ca_file, proxy, webhook_secret_file, sqs_queue_url) =
+            Default::default();
+        Self { url, token_file, app, ca_file, proxy, webhook_secret_file, sqs_queue_url }
+    }
+
     /// Each file that the block names, after its key.
     pub fn secret_files(&self) -> impl Iterator<Item = (&str, &SecretFile)> {
         let files = [

@@ -145,6 +145,11 @@ impl Client {
         Ok(Wire::from_wire(admin!(self.get_cost(request)).await?.lines)?)
     }
 
+    pub async fn recreate_scale_set(&self, pool: &PoolName) -> Result<(), Error> {
+        let request = || pb::RecreateScaleSetRequest { pool: pool.to_wire() };
+        admin!(self.recreate_scale_set(request())).await.map(drop)
+    }
+
     pub async fn set_admission(
         &self,
         node: &NodeName,

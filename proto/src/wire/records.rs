@@ -87,7 +87,7 @@ messages! {
     Allowance { remaining, limit, resets }
     AmiRollout { template, stage, began, brake, failure, new, old, failures_in_a_row }
     AmiRolloutView { node_group, rollout, hosts, outdated, up_to_date }
-    ApiView { scope, allowance, paused }
+    ApiView { scope, allowance, paused, token_expires }
     AssignedRunner { name, pool, spec, order, wanted }
     Assignment {
         runners, images, programs, test_since, leaving, log_requests, shell_requests, hold_orders,

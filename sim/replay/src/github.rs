@@ -48,7 +48,7 @@ impl<'a> GitHub<'a> {
         let mut sets = BTreeMap::new();
         for (id, (pool, github)) in (1..).zip(pools.filter(|it| it.0.demand == Demand::ScaleSet)) {
             let name = ScaleSetName::of(pool, github);
-            cluster.set_found(&name, ScaleSetId(id), true);
+            cluster.set_created(&name, ScaleSetId(id), pool.labels.clone());
             sets.insert(pool.name.clone(), (name, 0));
         }
         let queued = vec![VecDeque::new(); scenario.routes.len()];

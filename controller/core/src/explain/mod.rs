@@ -2,9 +2,11 @@
 
 mod blockers;
 mod estimate;
+mod github;
 mod scaler;
 mod status;
 mod views;
 mod why;
 
+pub use github::token_expiry_problem;
 pub use status::Surroundings;

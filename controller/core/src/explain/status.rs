@@ -7,7 +7,10 @@ use tartfleet_model::{
     Pool, Problem, Refusal, Time,
 };
 
-use super::blockers::{Blocker, fetch_cure, summary};
+use super::{
+    blockers::{Blocker, fetch_cure, summary},
+    token_expiry_problem,
+};
 use crate::{Cluster, rollouts::is_stuck};
 
 /// What the controller's process knows and the cluster does not.
@@ -27,12 +30,13 @@ impl Cluster {
         let pools = self.pools_with(&snapshots, |pool| summary(blockers.get(pool)?));
 
         let sources = self.sources_in_use();
-        let mut problems = self.own_problems(&around);
+        let mut problems = self.own_problems(&around, now);
         let failing = sources.iter().filter_map(|source| self.source_blocker(source.clone()));
         problems.extend(failing.map(|blocker| blocker.problem()));
         problems.extend(self.scaler_problems(now));
         for (name, blockers) in blockers {
             let Some(pool) = self.fleet.pool(name) else { continue };
+            problems.extend(self.scale_set_problem(name, now));
             problems.extend(self.rollout_problem(pool));
             problems.extend(self.pool_problems(pool, blockers, &nodes));
         }
@@ -47,7 +51,7 @@ impl Cluster {
         }
     }
 
-    fn own_problems(&self, around: &Surroundings) -> Vec<Problem> {
+    fn own_problems(&self, around: &Surroundings, now: Time) -> Vec<Problem> {
         let mut problems = Vec::new();
         if let Some(fault) = &around.store_fault {
             problems.push(problem(fault, "bring the store back; running jobs go on meanwhile"));
@@ -69,9 +73,12 @@ impl Cluster {
                 format!("{silent} nodes are silent together, so none is written off for an hour");
             problems.push(problem(what, "check the network between them and the controllers"));
         }
-        for ApiView { scope, paused, .. } in &around.apis {
+        for ApiView { scope, paused, token_expires, .. } in &around.apis {
             let cure = "wait: calls resume by themselves, and running jobs go on";
             problems.extend(paused.iter().map(|why| problem(format!("{scope}: {why}"), cure)));
+            let expiry = token_expires.and_then(|at| token_expiry_problem(at, now));
+            problems
+                .extend(expiry.map(|it| Problem { what: format!("{scope}: {}", it.what), ..it }));
         }
         for Pool { name, .. } in self.fleet.pools_beyond_webhooks(around.has_webhook_listener) {
             let what =

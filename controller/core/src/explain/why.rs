@@ -157,11 +157,17 @@ impl Cluster {
         let failing = Source::of(pool, github).into_iter().filter_map(|it| self.source_blocker(it));
         it.queued = waiting;
         it.blockers = failing.chain(full.map(Blocker::MaxRunners)).map(|it| it.problem()).collect();
+        let is_shut_out = self.set_in_use(&pool.name).is_some_and(|set| {
+            set.recreation.drain.is_some()
+                || set.wrong_labels().is_some_and(|labels| !it.job.labels.is_subset(labels))
+        });
+        it.blockers.extend(self.scale_set_problem(&pool.name, now).filter(|_| is_shut_out));
         if it.blockers.is_empty() {
             let (what, cure) = match pool.demand {
                 Demand::ScaleSet => (
                     "its scale set is listening",
-                    "check that the runner group admits the repository",
+                    "check that the runner group admits the repository, which by default it does \
+                     not if that is public; `tartfleet doctor` says whom the group admits",
                 ),
                 Demand::Webhook => (
                     "its webhook has not come, and the next sweep will find it",

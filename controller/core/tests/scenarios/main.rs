@@ -11,6 +11,7 @@ mod fairness;
 mod holds;
 mod ledger;
 mod nodes;
+mod recreation;
 mod restores;
 mod retirement;
 mod rollouts;

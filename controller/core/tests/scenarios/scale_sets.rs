@@ -8,11 +8,11 @@ use tartfleet_model::{
 
 use crate::world::{World, fleet, job};
 
-fn set(world: &World) -> ScaleSetName {
+pub fn set(world: &World) -> ScaleSetName {
     world.cluster.wanted_sets().next().unwrap().name.clone()
 }
 
-fn listening(macs: usize) -> World {
+pub fn listening(macs: usize) -> World {
     let mut world = World::new(fleet("{name: macos, image: xcode}"), macs);
     world.cluster.session_opened(&set(&world), ScaleSetId(7), SessionId("session".into()));
     world
@@ -22,7 +22,7 @@ fn item(id: u64, state: JobState, runner: Option<&RunnerName>) -> Job {
     Job { github_id: None, ..job(id, state, &["macos"], runner) }
 }
 
-fn tell(world: &mut World, assigned: u32, running: u32, jobs: Vec<Job>) {
+pub fn tell(world: &mut World, assigned: u32, running: u32, jobs: Vec<Job>) {
     let news = ScaleSetNews { assigned: Some(assigned), running: Some(running), jobs };
     world.cluster.scale_set_news(&set(world), news, world.now);
     world.settle();
@@ -89,6 +89,18 @@ fn a_reassigned_job_is_one_job_with_one_wait() {
         world.cluster.job_views(true).iter().map(|it| (it.state, it.queued_at)).collect();
     assert_eq!(jobs, [(JobState::Queued, began)]);
     assert_eq!(world.cluster.live_runners().next().unwrap().timeline.wanted, began);
+}
+
+#[test]
+fn a_wait_begins_with_the_earliest_time_that_any_message_gives() {
+    let mut world = listening(0);
+    let began = world.now;
+    for state in [JobState::Queued, JobState::Running, JobState::Completed] {
+        let job = Job { queued_at: world.now, ..item(1, state, None) };
+        tell(&mut world, 1, 0, vec![job]);
+        assert_eq!(world.cluster.job_views(true)[0].queued_at, began, "{state}");
+        world.wait(5);
+    }
 }
 
 #[test]

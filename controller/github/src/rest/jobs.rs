@@ -15,25 +15,27 @@ pub struct Run {
 }
 
 #[derive(Clone, Deserialize)]
-struct Repository {
-    full_name: String,
+pub struct Repository {
+    pub full_name: String,
     #[serde(default)]
     archived: bool,
+}
+
+/// A page of repositories.
+#[derive(Clone, Deserialize)]
+pub struct Repositories {
+    pub repositories: Vec<Repository>,
 }
 
 impl Client {
     /// As `owner/name`, in lower case. None for an enterprise, whose repositories nothing lists.
     pub async fn repositories(&self, priority: Priority) -> Result<Vec<String>, Error> {
-        #[derive(Clone, Deserialize)]
-        struct Installed {
-            repositories: Vec<Repository>,
-        }
         let all = match self.github.url.scope() {
             Scope::Repository { owner, name } => return Ok(vec![format!("{owner}/{name}")]),
             Scope::Enterprise(_) => Vec::new(),
             Scope::Organisation(_) if self.github.app.is_some() => {
                 let path = "/installation/repositories";
-                self.list(priority, path, |page: Installed| page.repositories).await?
+                self.list(priority, path, |page: Repositories| page.repositories).await?
             }
             Scope::Organisation(name) => {
                 self.list(priority, &format!("/orgs/{name}/repos"), |page: Vec<_>| page).await?

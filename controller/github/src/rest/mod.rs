@@ -1,13 +1,21 @@
 //! The REST API: its address, its headers and its pages.
 
+mod accounts;
+mod apps;
 mod downloads;
+mod expiry;
+mod groups;
 mod jobs;
 mod past;
 mod runners;
 
 use std::{any::Any, collections::HashMap, sync::Arc};
 
+pub use accounts::AccountKind;
+pub use apps::{CreatedApp, RegisteredApp};
 pub use downloads::Download;
+pub use expiry::TokenExpiry;
+pub use groups::{Group, Visibility};
 pub use jobs::Run;
 use parking_lot::Mutex;
 pub use past::{Archive, Progress};
@@ -16,6 +24,7 @@ use reqwest::{
     header::{ACCEPT, ETAG, HeaderValue, IF_NONE_MATCH, LINK},
 };
 use serde::de::DeserializeOwned;
+use tartfleet_model::GitHubUrl;
 use url::Url;
 
 use crate::{
@@ -46,7 +55,7 @@ struct Cached {
 
 impl Client {
     pub(crate) fn api_url(&self, path: &str) -> String {
-        format!("{}{path}", api_base(self.github.url.origin()))
+        format!("{}{path}", api_base(&self.github.url))
     }
 
     pub(crate) fn rest_request(&self, method: Method, url: &str) -> Result<RequestBuilder, Error> {
@@ -71,6 +80,10 @@ impl Client {
                 Err(error) if error.status() == Some(401) && may_renew => {
                     self.installation_token.reject(&token).await;
                     may_renew = false;
+                }
+                Ok(response) if self.github.app.is_none() => {
+                    self.token_expiry.note(token, response.headers());
+                    return Ok(response);
                 }
                 result => return result,
             }
@@ -143,12 +156,11 @@ fn next_link(response: &Response) -> Option<String> {
     Some(next.split_once('>')?.0.into())
 }
 
-fn api_base(origin: &str) -> String {
-    match origin.strip_prefix("https://") {
-        Some(host) if host == "github.com" || host.ends_with(".ghe.com") => {
-            format!("https://api.{host}")
-        }
-        _ => format!("{origin}/api/v3"),
+fn api_base(url: &GitHubUrl) -> String {
+    if url.is_enterprise_server() {
+        format!("{}/api/v3", url.origin())
+    } else {
+        url.origin().replacen("https://", "https://api.", 1)
     }
 }
 
@@ -162,7 +174,7 @@ mod tests {
             ("https://git.example.com:8443/enterprises/a", "https://git.example.com:8443/api/v3"),
         ] {
             let url: tartfleet_model::GitHubUrl = web.parse().unwrap();
-            assert_eq!(super::api_base(url.origin()), api);
+            assert_eq!(super::api_base(&url), api);
         }
     }
 }

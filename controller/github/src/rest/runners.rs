@@ -1,4 +1,4 @@
-//! Runners and runner groups over REST, as pools with `demand: webhook` use them.
+//! Runners over REST, as pools with `demand: webhook` use them.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,6 @@ use crate::{
     Client, Deletion, Error, Listed, Priority, Registered,
     gate::{Terms, json},
     policy::Bucket,
-    registrations::{DEFAULT_GROUP, no_such_group},
 };
 
 impl Client {
@@ -64,29 +63,6 @@ impl Client {
             }
             Err(error) => Err(error),
         }
-    }
-
-    /// Costs a call only the first time.
-    pub async fn group_id(&self, group: Option<&RunnerGroup>) -> Result<u64, Error> {
-        #[derive(Clone, Deserialize)]
-        struct Page {
-            runner_groups: Vec<Group>,
-        }
-        #[derive(Clone, Deserialize)]
-        struct Group {
-            id: u64,
-            name: String,
-        }
-        let Some(group) = group else { return Ok(DEFAULT_GROUP) };
-        if let Some(&id) = self.group_ids.lock().get(group) {
-            return Ok(id);
-        }
-        let path = format!("{}/actions/runner-groups", self.scope_path());
-        let groups = self.list(Priority::Start, &path, |page: Page| page.runner_groups).await?;
-        let found = groups.iter().find(|it| it.name.eq_ignore_ascii_case(group.as_str()));
-        let id = found.ok_or_else(|| no_such_group(group))?.id;
-        self.group_ids.lock().insert(group.clone(), id);
-        Ok(id)
     }
 
     pub(super) fn runners_path(&self, rest: &str) -> String {

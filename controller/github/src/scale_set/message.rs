@@ -66,6 +66,7 @@ pub struct Item {
     runner_name: Option<String>,
     result: Option<String>,
     queue_time: Option<String>,
+    scale_set_assign_time: Option<String>,
     runner_assign_time: Option<String>,
     finish_time: Option<String>,
 }
@@ -125,7 +126,8 @@ impl Item {
             started_at: runner.as_ref().map(|_| time(self.runner_assign_time).unwrap_or(now)),
             runner: runner.and_then(|name| name.parse().ok()),
             conclusion: conclusion.filter(|_| state == JobState::Completed),
-            queued_at: time(self.queue_time).unwrap_or(now),
+            // github.com never sets the first of these.
+            queued_at: time(self.queue_time).or(time(self.scale_set_assign_time)).unwrap_or(now),
             completed_at: (state == JobState::Completed)
                 .then(|| time(self.finish_time).unwrap_or(now)),
         })
@@ -177,6 +179,7 @@ mod tests {
         "runnerName",
         "result",
         "queueTime",
+        "scaleSetAssignTime",
         "finishTime",
     ];
 

@@ -48,22 +48,17 @@ impl FoundSet {
 }
 
 impl Client {
-    /// The set of that name, which is made if there is none, and whether it was made just now.
-    pub async fn ensure_set(
+    /// An older GHES keeps only the name as a label, and does not say so.
+    pub async fn create_set(
         &self,
         name: &ScaleSetName,
         labels: &BTreeSet<Label>,
-    ) -> Result<(FoundSet, bool), Error> {
-        let group = self.service_group_id(name.group.as_ref()).await?;
-        if let Some(set) = self.find_in_group(name, group).await? {
-            return Ok((set, false));
-        }
-        let body = describe(name, group, labels);
-        let made = self.admin_call(START.once(), Method::POST, SETS, |it| it.json(&body)).await?;
-        Ok((json(made).await?, true))
+    ) -> Result<FoundSet, Error> {
+        let body = describe(name, self.service_group_id(name.group.as_ref()).await?, labels);
+        json(self.admin_call(START.once(), Method::POST, SETS, |it| it.json(&body)).await?).await
     }
 
-    /// An older GHES keeps only the name as a label, and does not say so.
+    /// GitHub is reported to ignore this without an error, so check the labels in its answer.
     pub async fn relabel_set(
         &self,
         id: ScaleSetId,
@@ -76,22 +71,7 @@ impl Client {
     }
 
     pub async fn find_set(&self, name: &ScaleSetName) -> Result<Option<FoundSet>, Error> {
-        self.find_in_group(name, self.service_group_id(name.group.as_ref()).await?).await
-    }
-
-    /// Jobs that it has yet to start go back to GitHub's queue.
-    pub async fn delete_set(&self, id: ScaleSetId) -> Result<(), Error> {
-        match self.admin_call(UPKEEP, Method::DELETE, &format!("{SETS}/{}", id.0), |it| it).await {
-            Err(error) if error.status() != Some(404) => Err(error),
-            _ => Ok(()),
-        }
-    }
-
-    async fn find_in_group(
-        &self,
-        name: &ScaleSetName,
-        group: u64,
-    ) -> Result<Option<FoundSet>, Error> {
+        let group = self.service_group_id(name.group.as_ref()).await?;
         let query = [("runnerGroupId", group.to_string()), ("name", name.pool.to_string())];
         let mut sets = self.admin_list(START, SETS, &query).await?;
         match sets.len() {
@@ -99,6 +79,14 @@ impl Client {
             _ => Err(Error::Setup(format!(
                 "there are several scale sets {name}; delete all but one"
             ))),
+        }
+    }
+
+    /// Jobs that it has yet to start go back to GitHub's queue.
+    pub async fn delete_set(&self, id: ScaleSetId) -> Result<(), Error> {
+        match self.admin_call(UPKEEP, Method::DELETE, &format!("{SETS}/{}", id.0), |it| it).await {
+            Err(error) if error.status() != Some(404) => Err(error),
+            _ => Ok(()),
         }
     }
 

@@ -74,9 +74,19 @@ impl Session {
         &self.granted.session_id
     }
 
-    /// As of the opening or the last refresh.
-    pub fn statistics(&self) -> Option<Statistics> {
-        self.granted.statistics
+    /// Those of the opening or the last refresh. They are given once, as they soon go stale.
+    pub fn take_statistics(&mut self) -> Option<Statistics> {
+        self.granted.statistics.take()
+    }
+
+    /// The queue's URL and its token. `None` if only a refresh can supply them.
+    fn queue(&self) -> Option<(Url, &str)> {
+        let url = self.granted.message_queue_url.as_deref()?.parse().ok()?;
+        Some((url, self.granted.message_queue_access_token.as_deref()?))
+    }
+
+    pub fn can_poll(&self) -> bool {
+        self.queue().is_some()
     }
 
     /// Gets a new queue token, and with it fresh statistics.
@@ -155,12 +165,11 @@ impl Session {
     ) -> Result<Response, Error> {
         let mut may_refresh = true;
         loop {
-            let Granted { message_queue_url: url, message_queue_access_token: token, .. } =
-                &self.granted;
-            let queue = url.as_deref().and_then(|url| url.parse().ok()).zip(token.as_ref());
-            let (queue, token) = queue.ok_or(Error::NoAnswer("the session has no queue".into()))?;
+            let (queue, token) =
+                self.queue().ok_or(Error::NoAnswer("the session has no queue".into()))?;
             match gate.send(terms, request(queue)?.bearer_auth(token)).await {
                 Err(error) if error.status() == Some(401) && may_refresh => {
+                    self.granted.message_queue_access_token = None;
                     self.refresh().await.map_err(Error::before("refresh the session"))?;
                     may_refresh = false;
                 }

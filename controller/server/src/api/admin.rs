@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tartfleet_core::NodeError;
+use tartfleet_core::{NodeError, RecreateError};
 use tartfleet_dashboard::NoPage;
-use tartfleet_model::{Admission, Check, CheckState, NodeName, Period, Role, Steer};
+use tartfleet_model::{Admission, Check, CheckState, NodeName, Period, PoolName, Role, Steer};
 use tartfleet_proto::{
     Identity,
     pb::{self, admin_server::Admin, steer_rollout_request::Target},
@@ -163,7 +163,8 @@ impl Admin for Api {
     async fn examine(&self, request: Request<pb::ExamineRequest>) -> Answer<pb::ExamineResponse> {
         let (_, leader) = self.admit(&request, Role::OPERATORS)?;
         let fleet = leader.fleet.borrow().clone();
-        let mut checks = doctor::examine(&fleet, &self.0.github, &self.0.secrets).await;
+        let known = leader.read(|cluster| doctor::scale_set_faults(cluster, now()));
+        let mut checks = doctor::examine(&fleet, &self.0.github, &self.0.secrets, &known).await;
         // Some faults, such as a session that another holds, show only in use.
         let sources = leader.read(|cluster| cluster.source_views()).into_iter();
         checks.extend(
@@ -217,6 +218,18 @@ impl Admin for Api {
         });
         steered.await?;
         Ok(pb::SteerRolloutResponse {}.into())
+    }
+
+    async fn recreate_scale_set(
+        &self,
+        request: Request<pb::RecreateScaleSetRequest>,
+    ) -> Answer<pb::RecreateScaleSetResponse> {
+        let pool = request.get_ref().pool.clone();
+        let attempt = self.attempt(&request, Role::OPERATORS, format!("recreate {pool}"))?;
+        let pool = PoolName::from_wire(pool)?;
+        let refusal = |error: RecreateError| Status::failed_precondition(error.to_string());
+        attempt.commit(|cluster, now| cluster.recreate_set(&pool, now).map_err(refusal)).await?;
+        Ok(pb::RecreateScaleSetResponse {}.into())
     }
 
     async fn set_admission(

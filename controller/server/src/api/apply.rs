@@ -37,6 +37,7 @@ impl Api {
             warnings.extend(unfit.map(|pool| {
                 format!("pool {} fits no node, so its jobs will wait; check its cpu, memory and selector", pool.name)
             }));
+            warnings.extend(cluster.label_warnings(&fleet));
             if !dry_run && fleet != before {
                 let action = format!("apply: {}", fleet.changes(&before).join("; "));
                 cluster.audit(&attempt.who, &action, None, now);

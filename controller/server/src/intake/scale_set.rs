@@ -1,10 +1,11 @@
 //! One scale set, from its making to its deletion: hold its session, store its news, acknowledge.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use anyhow::Context;
 use tartfleet_core::{Source, WantedSet, backoff};
-use tartfleet_github::{Client, Message, Session, Statistics};
-use tartfleet_model::{Job, JobState, ScaleSetId, ScaleSetName, ScaleSetNews};
+use tartfleet_github::{Client, FoundSet, Message, Session, Statistics};
+use tartfleet_model::{Job, JobState, Label, ScaleSetId, ScaleSetName, ScaleSetNews};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -41,7 +42,17 @@ pub async fn listen(
 #[derive(PartialEq)]
 struct Plan {
     wanted: WantedSet,
-    delete: bool,
+    step: Step,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Poll {
+        capacity: u32,
+    },
+    /// Delete the set, and create it again with the pool's labels.
+    Recreate,
+    Delete,
 }
 
 struct Listener<'a> {
@@ -71,7 +82,7 @@ impl Listener<'_> {
         // The wish for a set, or to be rid of it, is durable before GitHub hears of it.
         self.leader.stored().await?;
         let client = self.shared.github.get(&plan.wanted.github);
-        if plan.delete {
+        if plan.step == Step::Delete {
             self.let_go().await;
             // Only a set that we made or have held is ours to delete.
             if let Some(id) = self.leader.read(|cluster| cluster.scale_set(self.name)?.id) {
@@ -86,6 +97,13 @@ impl Listener<'_> {
 
         // Never cancelled, as a session whose id we did not get would block the set for a while.
         self.connect(&client, &plan.wanted).await?;
+        let Step::Poll { capacity } = plan.step else {
+            return self.recreate(&client, plan).await;
+        };
+        // The labels that connecting found may have begun a drain.
+        if self.plan().as_ref() != Some(plan) {
+            return Ok(());
+        }
         let (leader, name) = (self.leader, self.name);
         let replanned = async {
             while plan_for(leader, name).as_ref() == Some(plan) {
@@ -93,47 +111,94 @@ impl Listener<'_> {
             }
         };
         tokio::select! {
-            result = self.follow(plan.wanted.capacity) => result,
+            result = self.follow(capacity) => result,
             _ = stop.run_until_cancelled(replanned) => Ok(()),
         }
     }
 
-    /// Ends with a session whose statistics are fresh.
+    /// Ends with a session that can be polled. Its statistics are fresh, if GitHub gave any.
     async fn connect(&mut self, client: &Arc<Client>, wanted: &WantedSet) -> anyhow::Result<()> {
-        let outdated =
-            |it: &WantedSet| (&it.github, &it.labels) != (&wanted.github, &wanted.labels);
-        if self.connection.as_ref().is_some_and(|connection| outdated(&connection.opened_for)) {
-            self.let_go().await;
+        if let Some(Connection { session, opened_for, .. }) = &mut self.connection
+            && (&opened_for.github, &opened_for.labels) == (&wanted.github, &wanted.labels)
+            && refresh(session, self.name).await.is_ok()
+        {
+            return Ok(());
         }
-        if let Some(connection) = &mut self.connection {
-            match connection.session.refresh().await {
-                Err(error) if Session::is_gone(&error) => self.connection = None,
-                refreshed => return Ok(refreshed?),
-            }
-        }
+        self.let_go().await;
 
         // The session may be gone because another leader has closed it.
         self.leader.still_leads()?;
         // By name each time, as GitHub can lose a set, and its successor has another id.
-        let (set, made) = client.ensure_set(self.name, &wanted.labels).await?;
-        self.leader.commit(|cluster, _| cluster.set_found(self.name, set.id, made)).await?;
+        let set = match client.find_set(self.name).await? {
+            Some(set) => {
+                self.leader.commit(|cluster, _| cluster.set_found(self.name, set.id)).await?;
+                set
+            }
+            None => self.create(client, &wanted.labels).await?,
+        };
         let session = self.open(client, set.id).await?;
         let id = session.id().clone();
-        // Until it has its labels it counts as outdated, so a failure here leads back here.
-        let opened_for = WantedSet { labels: set.labels(), ..wanted.clone() };
+        // Until its labels are stored it counts as outdated, so a failure here leads back here.
+        let opened_for = WantedSet { labels: BTreeSet::new(), ..wanted.clone() };
         let connection = self.connection.insert(Connection { session, opened_for, newest: None });
         self.leader.commit(|cluster, _| cluster.session_opened(self.name, set.id, id)).await?;
 
         // Not before, as a set whose session we cannot win is someone else's.
-        if set.labels() != wanted.labels
-            && client.relabel_set(set.id, self.name, &wanted.labels).await?.labels()
-                != wanted.labels
-        {
-            warn!(set = %self.name, "GitHub did not keep all its labels; `tartfleet doctor` says more");
+        let (asked, mut actual) = (wanted.labels.clone(), set.labels());
+        if actual != asked {
+            match client.relabel_set(set.id, self.name, &asked).await {
+                Ok(updated) => actual = updated.labels(),
+                Err(error) => warn!(set = %self.name, %error, "cannot update the labels"),
+            }
         }
+        (self.leader.commit(|cluster, now| cluster.set_labels_seen(self.name, asked, actual, now)))
+            .await?;
         connection.opened_for = wanted.clone();
         info!(set = %self.name, "listening for jobs");
         Ok(())
+    }
+
+    /// If GitHub refuses `labels`, the set gets those that it had before, so that the pool works on.
+    async fn create(&self, client: &Client, labels: &BTreeSet<Label>) -> anyhow::Result<FoundSet> {
+        let earlier = self.leader.read(|it| it.scale_set(self.name)?.actual_labels().cloned());
+        let set = match (client.create_set(self.name, labels).await, earlier) {
+            (Err(error), Some(earlier))
+                if matches!(error.status(), Some(400 | 422)) && earlier != *labels =>
+            {
+                warn!(set = %self.name, %error, "GitHub refused the pool's labels");
+                client.create_set(self.name, &earlier).await?
+            }
+            (created, _) => created?,
+        };
+        // Not `commit`, which drops the change while the store is behind. This is known only now.
+        self.leader.update(|cluster, _| cluster.set_created(self.name, set.id, labels.clone()));
+        self.leader.stored_in_time().await?;
+        info!(set = %self.name, "created the scale set");
+        Ok(set)
+    }
+
+    /// Needs the set's session, which shows that no other cluster has taken the set over.
+    async fn recreate(&mut self, client: &Arc<Client>, plan: &Plan) -> anyhow::Result<()> {
+        // The latest statistics may show a job that has to run first.
+        let statistics = self.connection.as_mut().and_then(|it| it.session.take_statistics());
+        store(self.leader, self.name, news(statistics, Vec::new())).await?;
+        let id = self.leader.read(|cluster| cluster.scale_set(self.name)?.id);
+        let Some(id) = id.filter(|_| self.plan().as_ref() == Some(plan)) else { return Ok(()) };
+
+        let error = match client.delete_set(id).await {
+            Ok(()) => {
+                info!(set = %self.name, "deleted the scale set, to create it again");
+                self.connection = None;
+                self.connect(client, &plan.wanted).await?;
+                if self.plan().is_none_or(|plan| plan.step != Step::Recreate) {
+                    return Ok(());
+                }
+                "GitHub still lists it".into()
+            }
+            Err(error) => error.to_string(),
+        };
+        warn!(set = %self.name, error, "cannot delete the scale set to create it again");
+        Ok(self.leader.commit(|it, now| it.set_deletion_failed(self.name, error, now)).await?)
     }
 
     async fn open(&self, client: &Arc<Client>, set: ScaleSetId) -> anyhow::Result<Session> {
@@ -142,7 +207,10 @@ impl Listener<'_> {
         let earlier = self.leader.read(|cluster| cluster.scale_set(self.name)?.session.clone());
         let opened = match (open().await, earlier) {
             (Err(error), Some(earlier)) if conflict(&error) => {
-                client.close_session(set, &earlier).await?;
+                client.close_session(set, &earlier).await.context(
+                    "an earlier session of this cluster seems to hold it, and should end by itself \
+                     in about 90 s; closing it failed",
+                )?;
                 open().await
             }
             (opened, _) => opened,
@@ -166,18 +234,13 @@ impl Listener<'_> {
 
     async fn follow(&mut self, capacity: u32) -> anyhow::Result<()> {
         let Some(connection) = &mut self.connection else { return Ok(()) };
-        let store = async |news| {
-            self.leader
-                .commit(|cluster, now| {
-                    cluster.scale_set_news(self.name, news, now);
-                    cluster.source_answered(&self.source, now);
-                })
-                .await
-        };
+        let store = |news| store(self.leader, self.name, news);
         loop {
             // Opening and refreshing give statistics that no lost or stale message can have spoiled.
-            let statistics = connection.session.statistics();
-            store(news(statistics, Vec::new())).await?;
+            let statistics = connection.session.take_statistics();
+            if statistics.is_some() {
+                store(news(statistics, Vec::new())).await?;
+            }
             if capacity > 0 && statistics.is_some_and(|it| it.available() > 0) {
                 let offered = connection.session.offered().await?;
                 connection.session.acquire(&offered).await?;
@@ -206,17 +269,41 @@ impl Listener<'_> {
                 store(news(statistics, jobs)).await?;
                 connection.session.acknowledge(id).await?;
             }
-            connection.session.refresh().await?;
+            refresh(&mut connection.session, self.name).await?;
         }
     }
 }
 
+/// Fails only if the session cannot be polled any more. Its old token is otherwise still good.
+async fn refresh(session: &mut Session, name: &ScaleSetName) -> anyhow::Result<()> {
+    match session.refresh().await {
+        Err(error) if session.can_poll() && !Session::is_gone(&error) => {
+            warn!(set = %name, %error, "cannot refresh the session; polling goes on");
+            Ok(())
+        }
+        refreshed => Ok(refreshed?),
+    }
+}
+
+async fn store(leader: &Leader, name: &ScaleSetName, news: ScaleSetNews) -> anyhow::Result<()> {
+    let stored = leader.commit(|cluster, now| {
+        cluster.scale_set_news(name, news, now);
+        cluster.source_answered(&Source::ScaleSet(name.clone()), now);
+    });
+    Ok(stored.await?)
+}
+
 fn plan_for(leader: &Leader, name: &ScaleSetName) -> Option<Plan> {
     leader.read(|cluster| {
-        Some(Plan {
-            wanted: cluster.scale_set(name)?.wanted.clone(),
-            delete: cluster.is_drained(name),
-        })
+        let set = cluster.scale_set(name)?;
+        let step = if cluster.is_drained(name) {
+            Step::Delete
+        } else if cluster.is_ready_to_recreate(name) {
+            Step::Recreate
+        } else {
+            Step::Poll { capacity: set.capacity() }
+        };
+        Some(Plan { wanted: set.wanted.clone(), step })
     })
 }
 

@@ -1,10 +1,21 @@
 //! Tries what a fleet needs of GitHub and AWS, changing nothing, and says what to put right.
 
-use std::{path::Path, time::Duration};
+mod groups;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    time::Duration,
+};
 
 use futures::future::join_all;
-use tartfleet_github::{Client, Clients, Error, Priority::Upkeep, Secrets, Timeouts};
-use tartfleet_model::{Check, CheckState, Demand, Fleet, GitHub, Pool, ScaleSetName};
+use tartfleet_core::{Cluster, token_expiry_problem};
+use tartfleet_github::{AccountKind, Client, Clients, Error, Priority::Upkeep, Secrets, Timeouts};
+use tartfleet_model::{
+    Check, CheckState, Demand, Fleet, GitHub, Pool, PoolName, Problem, ScaleSetName, Scope, Time,
+    label_difference,
+};
+use tartfleet_service::now;
 use tokio::time::timeout;
 
 use crate::intake::sqs;
@@ -15,12 +26,28 @@ const PATIENCE: Duration = Duration::from_secs(35);
 /// For a fleet that no controller is running yet.
 pub async fn examine_here(fleet: &Fleet, secrets_dir: &Path) -> Vec<Check> {
     let secrets = Secrets::new(secrets_dir);
-    examine(fleet, &Clients::new(secrets.clone(), Timeouts::default()), &secrets).await
+    examine(fleet, &Clients::new(secrets.clone(), Timeouts::default()), &secrets, &BTreeMap::new())
+        .await
 }
 
-pub async fn examine(fleet: &Fleet, clients: &Clients, secrets: &Secrets) -> Vec<Check> {
+/// What a running controller knows of scale sets that have the wrong labels or are being recreated.
+pub fn scale_set_faults(cluster: &Cluster, now: Time) -> BTreeMap<PoolName, Fault> {
+    let faults = cluster.fleet().pools.iter().filter_map(|Pool { name, .. }| {
+        let fault = Fault::from(cluster.scale_set_problem(name, now)?);
+        Some((name.clone(), if cluster.is_recreating_set(name) { warning(fault) } else { fault }))
+    });
+    faults.collect()
+}
+
+pub async fn examine(
+    fleet: &Fleet,
+    clients: &Clients,
+    secrets: &Secrets,
+    set_faults: &BTreeMap<PoolName, Fault>,
+) -> Vec<Check> {
     let scopes = fleet.githubs().into_iter().map(async |github| {
-        let mut exam = Exam { github, client: &clients.get(github), checks: Vec::new() };
+        let mut exam =
+            Exam { github, client: &clients.get(github), set_faults, checks: Vec::new() };
         if timeout(PATIENCE, exam.run(fleet, secrets)).await.is_err() {
             exam.note(
                 "the rest",
@@ -35,6 +62,7 @@ pub async fn examine(fleet: &Fleet, clients: &Clients, secrets: &Secrets) -> Vec
 struct Exam<'a> {
     github: &'a GitHub,
     client: &'a Client,
+    set_faults: &'a BTreeMap<PoolName, Fault>,
     checks: Vec<Check>,
 }
 
@@ -51,15 +79,36 @@ impl Exam<'_> {
         let may_manage = self.client.registration_token().await;
         let is_told = !has_secrets
             && may_manage.as_ref().is_err_and(|it| matches!(it.cause(), Error::Secret(_)));
-        let may_manage =
-            may_manage.map_err(|error| self.advise(&error, self.github.url.scope().permission()));
+        let may_manage = match may_manage {
+            Ok(_) => Ok("may manage runners".into()),
+            Err(error) => Err(self.advise_on_credentials(&error).await),
+        };
         // Without this, every later call to GitHub would fail in the same way.
-        if !is_told && self.note("credentials", may_manage.map(|_| "may manage runners".into())) {
+        if !is_told && self.note("credentials", may_manage) {
+            let expiry = self.client.token_expires().and_then(|at| token_expiry_problem(at, now()));
+            if let Some(problem) = expiry {
+                self.note("token", Err(warning(problem.into())));
+            }
+            let mut groups = BTreeSet::new();
             for demand in [Demand::ScaleSet, Demand::Webhook] {
                 for pool in fleet.pools_of(self.github, demand) {
                     let found = self.pool(pool).await;
-                    self.note(&format!("pool {}", pool.name), found);
+                    // A pool whose group does not exist has just been reported.
+                    if self.note(&format!("pool {}", pool.name), found)
+                        || self.set_faults.contains_key(&pool.name)
+                    {
+                        groups.insert(pool.runner_group.as_ref());
+                    }
                 }
+            }
+            // A repository's own runners are in no group.
+            let has_groups = !matches!(self.github.url.scope(), Scope::Repository { .. });
+            for group in groups.into_iter().filter(|_| has_groups) {
+                let found = self.runner_group(group).await;
+                self.note(
+                    &format!("runner group {}", group.map_or("Default", |it| it.as_str())),
+                    found,
+                );
             }
             let needed = fleet.pools_of(self.github, Demand::Webhook).next().is_some();
             // A scale set needs them only for `why`.
@@ -86,14 +135,19 @@ impl Exam<'_> {
                 group.map_or("Default", |it| it.as_str())
             ));
         }
+        if let Some(known) = self.set_faults.get(&pool.name) {
+            return Err(known.clone());
+        }
         let name = ScaleSetName::of(pool, self.github);
-        match self.client.find_set(&name).await.map_err(advise)? {
-            None => Ok("its scale set will be made".into()),
-            Some(set) if set.labels().len() == 1 && pool.labels.len() > 1 => Err(fault(
-                "its scale set has only its name as a label",
-                "if that lasts after `apply`, turn on DistributedTask.AllowRunnerScaleSetCustomLabels in GHES",
-            )),
-            Some(_) => Ok("its scale set exists".into()),
+        let Some(set) = self.client.find_set(&name).await.map_err(advise)? else {
+            return Ok("its scale set will be made".into());
+        };
+        match label_difference(&pool.labels, &set.labels()) {
+            None => Ok("its scale set exists".into()),
+            Some(difference) => Err(warning(fault(
+                format!("its scale set {difference}"),
+                "apply this file; `tartfleet status` then shows the set being recreated, or why it is not",
+            ))),
         }
     }
 
@@ -117,8 +171,34 @@ impl Exam<'_> {
         }
     }
 
+    async fn advise_on_credentials(&self, error: &Error) -> Fault {
+        let scope = self.github.url.scope();
+        // An App that is not installed gives `Setup`, where a token gives 404.
+        let is_not_found = error.cause().status() == Some(404) || matches!(error, Error::Setup(_));
+        if is_not_found
+            && matches!(scope, Scope::Organisation(_))
+            && self.client.owner_kind().await.is_ok_and(|kind| kind == AccountKind::Person)
+        {
+            let detail = format!("{} is a personal account, not an organisation", scope.owner());
+            return fault(detail, AccountKind::PERSON_CURE);
+        }
+        let (permission, owner) = (scope.permission(), scope.owner());
+        if self.github.app.is_some() || matches!(scope, Scope::Enterprise(_)) {
+            return self.advise(error, permission);
+        }
+        self.advise(
+            error,
+            &format!("{permission}; a fine-grained token's resource owner must be {owner}"),
+        )
+    }
+
     fn advise(&self, error: &Error, permission: &str) -> Fault {
         let cure = match (error.cause(), error.cause().status()) {
+            _ if error.is_outside_ip_allow_list() => {
+                "add the public addresses of the controllers and of the Macs to the IP allow list, \
+                 or set proxy to one whose address is on it"
+                    .into()
+            }
             (_, Some(401)) if self.github.app.is_some() => {
                 "check the App's id and key_file, and this machine's clock".into()
             }
@@ -145,10 +225,17 @@ impl Exam<'_> {
 }
 
 /// A check that did not pass, before it has its name.
-struct Fault {
+#[derive(Clone)]
+pub struct Fault {
     state: CheckState,
     detail: String,
     cure: Option<String>,
+}
+
+impl From<Problem> for Fault {
+    fn from(Problem { what, cure }: Problem) -> Self {
+        Self { state: CheckState::Failed, detail: what, cure }
+    }
 }
 
 fn fault(detail: impl ToString, cure: &str) -> Fault {
