@@ -91,9 +91,7 @@ impl Args {
         let (url, path) =
             self.url.clone().zip(self.token_file.as_ref()).context("give -f or --url")?;
         let token_file = Some(path.file_name().unwrap_or_default().to_string_lossy().parse()?);
-        let (app, ca_file, proxy, webhook_secret_file, sqs_queue_url) = Default::default();
-        let github =
-            GitHub { url, token_file, app, ca_file, proxy, webhook_secret_file, sqs_queue_url };
+        let github = GitHub { token_file, ..GitHub::at(url) };
         Ok(Access {
             githubs: vec![github],
             secrets_dir: fleet_file::folder_of(path)?,

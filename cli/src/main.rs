@@ -20,6 +20,7 @@ mod logs;
 mod maintenance;
 mod output;
 mod plan;
+mod recreate;
 mod revoke;
 mod rollout;
 mod seed;
@@ -61,7 +62,7 @@ enum Program {
 enum Command {
     /// Watch jobs flow through the real services, on simulated Macs and a simulated GitHub
     Demo(demo::Args),
-    /// Write a commented fleet.yaml to start from
+    /// Write a commented fleet.yaml to start from, and with --app set up a GitHub App for it
     Init(init::Args),
     /// Try the credentials, permissions, runner groups and queues, and say what to change
     Doctor(doctor::Args),
@@ -108,6 +109,8 @@ enum Command {
     /// Watch and steer a pool's move to a new image, or a node group's to a new AMI
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Drain a pool's scale set, delete it, and create it again with the pool's labels
+    Recreate(recreate::Args),
     /// Give a node no new runners
     Cordon(maintenance::NodeArgs),
     /// Let a cordoned, drained or quarantined node take runners again
@@ -145,7 +148,7 @@ fn main() -> ExitCode {
         let admin = cli.admin;
         match command {
             Command::Demo(args) => args.run().await,
-            Command::Init(args) => args.run(),
+            Command::Init(args) => args.run().await,
             Command::Doctor(args) => args.run(&admin).await,
             Command::Up(args) => args.run(admin.data_dir()?).await,
             Command::Check(args) => args.run(),
@@ -168,6 +171,7 @@ fn main() -> ExitCode {
             Command::Shell(args) => args.run(&admin).await,
             Command::Unhold(args) => args.run(&admin).await,
             Command::Rollout(command) => command.run(&admin).await,
+            Command::Recreate(args) => args.run(&admin).await,
             Command::Cordon(args) => args.set(Admission::Cordoned, &admin).await,
             Command::Uncordon(args) => args.set(Admission::Open, &admin).await,
             Command::Drain(args) => args.run(&admin).await,

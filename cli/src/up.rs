@@ -34,7 +34,7 @@ impl Args {
     pub async fn run(self, data_dir: PathBuf) -> anyhow::Result<()> {
         init_logs(self.logs.log_format, "info");
         let (yaml, fleet) = fleet_file::read(&self.config)?;
-        let has_node = !self.no_node && self.can_run_vms();
+        let has_node = !self.no_node && (self.node.tart.is_some() || is_tart_host());
         if has_node {
             // The secrets are beside the file.
             self.node.keep_from_guests(&fleet_file::folder_of(&self.config)?)?;
@@ -64,11 +64,11 @@ impl Args {
         }
         all.stop().await
     }
+}
 
-    fn can_run_vms(&self) -> bool {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        cfg!(target_os = "macos")
-            || self.node.tart.is_some()
-            || std::env::split_paths(&path).any(|folder| folder.join("tart").is_file())
-    }
+/// Whether this machine is one that runs VMs, when no flag says where Tart is.
+pub fn is_tart_host() -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    cfg!(target_os = "macos")
+        || std::env::split_paths(&path).any(|folder| folder.join("tart").is_file())
 }

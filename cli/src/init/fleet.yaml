@@ -2,20 +2,19 @@
 
 github:
   url: {url}
-  # The credentials need {permission}.
   # Each *_file is a file in this folder for `tartfleet up`, or in a controller's --secrets-dir.
-  token_file: github-token
-  # app: {id: 123, key_file: app.pem}      # a GitHub App, in place of token_file
-  # ca_file: ca.pem                        # if your GitHub server has a private CA
+{credentials}
   # proxy: http://proxy.example.com:3128
 
 pools:
-  # Workflows ask for this pool with `runs-on: macos`. It needs no webhook and no open port.
-  - name: macos
+  # Workflows ask for this pool with `runs-on: tart-macos`. It needs no webhook and no open port.
+  # Avoid the name macos: every ordinary self-hosted Mac has that label, and could take the jobs.
+  - name: tart-macos
     # Change this to an image with the Tart guest agent, such as the public macos-*-xcode ones.
     image: registry.example.com/ci/xcode:26
     cpu: 4
-    memory: 8GiB
+    # Xcode builds have been seen to peak at 10.2 GiB. {room}
+    memory: {memory}
     # labels: [self-hosted, arm64]         # more words for runs-on
     # runner_group: iOS                    # which repositories may use it
     # warm: 2                              # booted VMs to keep; by default, a share of the free slots

@@ -1,11 +1,17 @@
-//! `init`: a first `fleet.yaml`.
+//! `init`: a first `fleet.yaml`, and if asked a GitHub App to go with it.
 
-use std::{fs::File, io::Write, path::PathBuf};
+mod app;
+mod files;
+mod manifest;
+mod pages;
+mod registration;
+mod template;
 
-use anyhow::Context;
-use tartfleet_model::{GitHubUrl, Scope};
+use std::{net::SocketAddr, path::PathBuf};
 
-use crate::output::say;
+use tartfleet_model::{GitHub, GitHubUrl, Memory, SecretFile};
+
+use crate::{output::say, up};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,32 +20,43 @@ pub struct Args {
     /// The file to write, or - for standard output
     #[arg(short, long, default_value = "fleet.yaml")]
     file: PathBuf,
+    /// Create and install a GitHub App in your browser, and save its key beside the file
+    #[arg(long)]
+    app: bool,
+    /// Where to serve the page that --app starts from, which must be on loopback
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7470", requires = "app")]
+    http: SocketAddr,
+    /// A file beside fleet.yaml with the certificate of your GitHub server's private CA
+    #[arg(long, value_name = "NAME")]
+    ca_file: Option<SecretFile>,
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<()> {
-        let yaml = include_str!("fleet.yaml")
-            .replace("{permission}", self.url.scope().permission())
-            .replace("{url}", &self.url.to_string());
-        // Leaves out the options that GitHub does not have in such a scope.
-        let absent = match self.url.scope() {
-            Scope::Repository { .. } => Some("runner_group:"),
-            Scope::Enterprise(_) => Some("app:"),
-            Scope::Organisation(_) => None,
-        };
-        let lines = yaml.lines().filter(|line| absent.is_none_or(|key| !line.contains(key)));
-        let yaml = lines.collect::<Vec<_>>().join("\n");
-        if self.file == *"-" {
-            return say!("{yaml}");
-        }
-
+    pub async fn run(self) -> anyhow::Result<()> {
+        let github = GitHub { ca_file: self.ca_file, ..GitHub::at(self.url) };
         let file = self.file.display();
-        anyhow::ensure!(!self.file.exists(), "{file} exists already; give another with --file");
-        (File::create_new(&self.file).and_then(|mut file| writeln!(file, "{yaml}")))
-            .with_context(|| format!("cannot write {file}"))?;
-        say!(
-            "Wrote {file}. Name your image in it, and put a token beside it in github-token. Then:"
-        )?;
+        if self.app {
+            app::set_up(github, &self.file, self.http).await?;
+            say!("The App is installed. Name your image in {file}. Then:")?;
+        } else if self.file == *"-" {
+            return say!("{}", first_fleet(&github));
+        } else {
+            files::write_fleet(&self.file, &first_fleet(&github))?;
+            say!(
+                "Wrote {file}. Name your image in it, and put a token beside it in github-token. Then:"
+            )?;
+        }
         say!("  tartfleet doctor -f {file}\n  tartfleet up --config {file}")
     }
+}
+
+fn first_fleet(github: &GitHub) -> String {
+    template::render(github, memory_of_this_mac())
+}
+
+/// `None` on a machine that runs no VMs, whose own size says nothing of the Macs'.
+fn memory_of_this_mac() -> Option<Memory> {
+    let mut system = up::is_tart_host().then(sysinfo::System::new)?.ok()?;
+    system.refresh_memory();
+    Some(Memory::from_mib((system.total_memory() >> 20).try_into().ok()?))
 }

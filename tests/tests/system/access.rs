@@ -34,6 +34,7 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Admin/Apply", Some(Role::OPERATORS)),
     ("Admin/Examine", Some(Role::OPERATORS)),
     ("Admin/GetLog", Some(Role::OPERATORS)),
+    ("Admin/RecreateScaleSet", Some(Role::OPERATORS)),
     ("Admin/SeedLedger", Some(Role::OPERATORS)),
     ("Admin/SetAdmission", Some(Role::OPERATORS)),
     ("Admin/SteerRollout", Some(Role::OPERATORS)),

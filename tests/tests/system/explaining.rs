@@ -1,20 +1,18 @@
-//! `why`, `init` and `doctor`.
-
-use std::fs;
+//! `why`.
 
 use serde_json::Value;
 use tartfleet_sim::{
-    GitHub, JobSpec,
-    github::{Access, Hook, JobId, JobState, Settings, TOKEN},
+    JobSpec,
+    github::{Hook, JobId, JobState},
 };
-use tartfleet_tests::{Deployment, Source, eventually, on_every_source, program, run};
+use tartfleet_tests::{Deployment, Source, eventually, on_every_source};
 
-fn url(fleet: &Deployment, job: JobId) -> String {
+pub fn url(fleet: &Deployment, job: JobId) -> String {
     let run = fleet.github.records().job(job).unwrap().run_id();
     format!("{}/acme/app/actions/runs/{run}/job/{}?pr=7", fleet.github.url(), job.0)
 }
 
-async fn why_says(fleet: &Deployment, job: &str, words: &[&str]) {
+pub async fn why_says(fleet: &Deployment, job: &str, words: &[&str]) {
     let mut said = String::new();
     eventually(&format!("why says {words:?}"), async || {
         let now = fleet.tartfleet(&["why", job]).await.unwrap_or_else(|error| error);
@@ -75,52 +73,4 @@ async fn why_tells_of_a_job_that_github_has_not_offered() {
     eventually("it is assigned", async || fleet.get("jobs").await.len() == 1).await;
     let beyond = fleet.github.queue(JobSpec::new(["macos"]));
     why_says(&fleet, &url(&fleet, beyond), &["has not offered it", "max_runners is 1"]).await;
-}
-
-#[tokio::test]
-async fn init_writes_a_file_that_doctor_guides_to_health() {
-    let (folder, github) =
-        (tempfile::tempdir().unwrap(), GitHub::start(Settings::default()).await.unwrap());
-    let tartfleet = |arguments: &[&str]| {
-        let mut command = program("tartfleet");
-        command.current_dir(folder.path()).args(arguments);
-        command
-    };
-    let doctor = async |healthy: bool, words: &str| {
-        let output = tartfleet(&["doctor", "-f", "fleet.yaml"]).output().await.unwrap();
-        let said = String::from_utf8(output.stdout).unwrap();
-        assert!(output.status.success() == healthy && said.contains(words), "{words:?}: {said}");
-        said
-    };
-    let url = format!("{}/acme/", github.url());
-    run(&mut tartfleet(&["init", &url])).await.unwrap();
-    assert!(run(&mut tartfleet(&["init", &url])).await.unwrap_err().contains("exists already"));
-
-    let (token, file) = (folder.path().join("github-token"), folder.path().join("fleet.yaml"));
-    let said = doctor(false, "there is no such file; create it").await;
-    assert_eq!(said.matches("github-token").count(), 1, "{said}");
-    fs::write(&token, "wrong").unwrap();
-    doctor(false, "put a valid token in token_file").await;
-    fs::write(&token, TOKEN).unwrap();
-    for access in [Access::Forbidden, Access::Hidden] {
-        github.change_faults(|faults| faults.runners_permission = access);
-        doctor(false, "grant Self-hosted runners: write").await;
-    }
-    github.change_faults(|faults| faults.runners_permission = Access::Granted);
-    doctor(true, "its scale set will be made").await;
-    assert!(github.records().scale_sets.is_empty(), "it changes nothing");
-
-    let yaml = fs::read_to_string(&file).unwrap();
-    fs::write(&file, yaml.replace("# runner_group", "runner_group")).unwrap();
-    doctor(false, "there is no runner group \"iOS\"").await;
-
-    let hooked = yaml.replace("    cpu:", "    demand: webhook\n    cpu:");
-    fs::write(
-        &file,
-        hooked.replace("  token_file", "  webhook_secret_file: github-token\n  token_file"),
-    )
-    .unwrap();
-    github.add_repository("acme/app");
-    github.change_faults(|faults| faults.actions_permission = Access::Forbidden);
-    doctor(false, "grant Actions: read").await;
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 
 mod access;
+mod app_setup;
 mod backups;
 mod browser;
 mod commands;
@@ -10,6 +11,7 @@ mod crashes;
 mod credentials;
 mod dashboard;
 mod debugging;
+mod doctor;
 mod durability;
 mod etcd_trouble;
 mod explaining;
@@ -18,6 +20,7 @@ mod healing;
 mod instances;
 mod isolation;
 mod jobs;
+mod labels;
 mod ledger;
 mod limits;
 mod listing;

@@ -5,12 +5,15 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use tartfleet_sim::{
     JobSpec,
-    github::{Endpoint, Flaw, Flow, JobState, Records, ScaleSet, Scope, Settings, TokenKind},
+    github::{
+        Effect, Endpoint, Flaw, Flow, JobState, Records, RestFault, ScaleSet, Scope, Settings,
+        TokenKind,
+    },
 };
 use tartfleet_tests::{Deployment, Source, eventually};
 
 /// The set of the pool `macos`, once it is being polled.
-async fn polled(fleet: &Deployment) -> ScaleSet {
+pub async fn polled(fleet: &Deployment) -> ScaleSet {
     let set =
         |it: &Records| it.scale_set_named("macos").filter(|it| !it.capacities.is_empty()).cloned();
     set(&fleet.github_sees(|it| set(it).is_some()).await).unwrap()
@@ -37,8 +40,8 @@ async fn a_set_in_a_named_group_is_adopted_with_its_backlog() {
     let group = fleet.github.add_runner_group(acme(), "iOS & tvOS", Some(&["acme/app"]));
     let set = fleet.github.create_scale_set(acme(), group, "macos", &["macos", "old"]).unwrap();
     fleet.github.queue(JobSpec::new(["macos"]));
-    let fleet = fleet.and("runner_group: iOS & tvOS, labels: [new]", 1).await;
-    fleet.github.queue(JobSpec::new(["new"]));
+    let fleet = fleet.and("runner_group: iOS & tvOS, labels: [old]", 1).await;
+    fleet.github.queue(JobSpec::new(["old"]));
     fleet.assert_all_ran().await;
     assert!(matches!(&fleet.github.records().scale_sets[..], [only] if only.id == set));
 }
@@ -163,4 +166,71 @@ async fn a_pool_that_moves_under_load_serves_what_its_old_set_was_given() {
         fleet.github_sees(|it| it.scale_sets.len() == 1).await;
     }
     assert_eq!(fleet.github.records().calls_to(Endpoint::DeleteScaleSet).count(), 1);
+}
+
+#[tokio::test]
+async fn a_job_shows_how_long_it_waited_though_github_com_gives_no_queue_time() {
+    let fleet = Deployment::on(Source::GITHUB_COM, "", 0).await;
+    polled(&fleet).await;
+    // The webhook has the time, and must not be what supplies it.
+    drop(fleet.github.capture_webhooks(Default::default()));
+    fleet.github.queue(JobSpec::new(["macos"]));
+    let fleet = fleet.and("", 1).await;
+    fleet.assert_all_ran().await;
+
+    let queued = fleet.github.records().jobs[0].queued_at.as_millisecond();
+    let shown = fleet.admin.jobs(false).await.unwrap().remove(0);
+    assert!(shown.queued_at.unix_millis().abs_diff(queued) < 100, "{shown:?}");
+    assert!(shown.started_at > Some(shown.queued_at), "{shown:?}");
+}
+
+#[tokio::test]
+async fn polling_goes_on_while_the_session_cannot_be_refreshed() {
+    let fleet = Deployment::start(Source::GITHUB_COM, Settings::default(), &[]).await;
+    fleet.github.inject(RestFault::new(Effect::Status(403)).on(Endpoint::RefreshSession));
+    let fleet = fleet.and("", 1).await;
+    // A stale count would get a job its runner too, so it takes the job's record to show polling.
+    let run_and_hear_of = async |jobs| {
+        fleet.run_job().await;
+        eventually("its end is heard of", async || {
+            let heard = fleet.get("jobs").await;
+            heard.iter().filter(|job| job["conclusion"] == "success").count() == jobs
+        })
+        .await;
+    };
+    run_and_hear_of(1).await;
+    run_and_hear_of(2).await;
+    assert_eq!(polled(&fleet).await.sessions_opened, 1);
+
+    // Once the queue's token has expired, only a new session can replace it.
+    fleet.github.revoke_tokens(TokenKind::Queue);
+    run_and_hear_of(3).await;
+    fleet.assert_all_ran().await;
+}
+
+#[tokio::test]
+async fn every_call_gets_past_a_proxy_that_needs_a_content_length() {
+    let fleet = Deployment::start(Source::GITHUB_COM, Settings::default(), &[]).await;
+    fleet.github.change_faults(|faults| faults.needs_content_length = true);
+    fleet.apply_pool("").await;
+    fleet.github.queue(JobSpec::new(["macos"]));
+    let is_refused = |it: &Records| it.requests.iter().any(|call| call.status == Some(411));
+    let has_refreshed =
+        |it: &Records| it.calls_to(Endpoint::RefreshSession).any(|call| call.status == Some(200));
+    assert!(!is_refused(&fleet.github_sees(|it| is_refused(it) || has_refreshed(it)).await));
+}
+
+#[tokio::test]
+async fn status_names_a_predecessors_session_that_cannot_be_closed() {
+    let mut fleet = Deployment::on(Source::GITHUB_COM, "", 0).await;
+    let set = polled(&fleet).await.id;
+    fleet.github.inject(RestFault::new(Effect::Status(403)).on(Endpoint::CloseSession));
+    fleet.controller.stop(Signal::SIGTERM).await.unwrap();
+    fleet.restart_controller();
+    fleet.until_controller_leads().await;
+    let screen = fleet.status_says("403").await;
+    assert!(screen.contains("an earlier session") && screen.contains("about 90 s"), "{screen}");
+
+    fleet.github.expire_session(set);
+    fleet.github_sees(|it| it.scale_sets[0].sessions_opened == 2).await;
 }
