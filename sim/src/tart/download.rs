@@ -40,6 +40,8 @@ impl Tart {
         for layer in 1..=LAYERS {
             if layer > present {
                 sleep(time / LAYERS);
+                // A slow pull must not go on for hours after its Mac has been removed.
+                fs::metadata(&folder)?;
                 disk.write_all(b".")?;
             }
             // The figures are coarser than the writes, as Tart's are.
