@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use semver::Version;
 
-use super::{Behaviour, Delays, Fault, FaultKind, Mac, TART_2_41};
+use super::{Behaviour, Delays, Fault, FaultKind, Host, Mac, TART_2_41};
 use crate::Launcher;
 use crate::console::say;
 
@@ -23,6 +23,9 @@ pub struct Args {
     /// How long an image takes to download
     #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
     pull_time: Duration,
+    /// Leave it as it comes out of the box, so that it sleeps and isolates nothing
+    #[arg(long)]
+    unprepared: bool,
     /// A lasting fault; may be repeated
     #[arg(long = "fault")]
     faults: Vec<FaultKind>,
@@ -35,6 +38,7 @@ impl Args {
     pub(crate) fn run(self) -> Result<()> {
         let behaviour = Behaviour {
             version: self.tart_version,
+            host: if self.unprepared { Host::unprepared() } else { Host::default() },
             delays: Delays { boot: self.boot_time, pull: self.pull_time, ..Delays::default() },
             faults: self.faults.into_iter().map(Fault::from).collect(),
             ..Behaviour::default()

@@ -28,9 +28,18 @@ pub struct Store(PathBuf);
 impl Store {
     /// Opens `tart_home`, or else the Mac's own store.
     pub fn open(mac: &Folder, tart_home: Option<&Path>) -> Result<Self> {
+        let own = mac.stores().join("own");
+        // On the simulated Mac's own disk, the user's `~/.tart` is this store.
+        let user = std::env::home_dir().unwrap_or_default();
+        let usual = mac.system_path(&user.to_string_lossy()).join(".tart");
         let store = match tart_home {
-            Some(home) if claim(mac, home)? => Self(home.canonicalize()?),
-            _ => Self(mac.stores().join("own")),
+            Some(home) if home != usual && claim(mac, home)? => Self(home.canonicalize()?),
+            _ => {
+                // It is there already after the first call.
+                let _ = usual.parent().map(fs::create_dir_all);
+                let _ = symlink(&own, &usual);
+                Self(own)
+            }
         };
         for part in ["vms", "cache/OCIs", "tmp"] {
             fs::create_dir_all(store.0.join(part))?;

@@ -1,5 +1,6 @@
 //! `defaults`, `pmset` and `pfctl`.
 
+use std::fs::File;
 use std::io;
 
 use anyhow::{Context, Result, ensure};
@@ -42,6 +43,13 @@ impl Call {
             ["-g", "custom"] => {
                 say!("AC Power:\n Sleep On Power Button 1\n displaysleep         10");
                 say!(" sleep                {}\n disksleep            10", self.host.sleep_minutes);
+                Ok(())
+            }
+            ["-g", "assertions"] => {
+                say!("Listed by owning process:");
+                if File::open(self.mac.awake())?.try_lock().is_err() {
+                    say!("   pid 42(caffeinate): PreventUserIdleSystemSleep named: \"caffeinate\"");
+                }
                 Ok(())
             }
             ["-c", "sleep", minutes] => {

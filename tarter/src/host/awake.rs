@@ -10,7 +10,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::tools::{Error, Tool};
+use super::tools::{Error, Tool, Tools};
 use crate::Shared;
 
 /// An idle Mac goes to sleep at once, so the gap between one piece of work and the next is bridged.
@@ -29,7 +29,7 @@ pub async fn keep_awake(shared: Arc<Shared>, mut busy: watch::Receiver<bool>) {
     while busy.wait_for(|&busy| busy).await.is_ok() {
         tokio::select! {
             () = become_idle(&mut busy) => {}
-            complaint = caffeinate(&shared) => {
+            complaint = caffeinate(&shared.tools, || note(&shared, None)) => {
                 note(&shared, Some(Error { tool: Tool::Caffeinate, complaint }));
                 sleep(RETRY).await;
             }
@@ -43,9 +43,10 @@ async fn become_idle(busy: &mut watch::Receiver<bool>) {
     {}
 }
 
-/// Holds off sleep until it is dropped. If it returns, it says why it could not.
-async fn caffeinate(shared: &Shared) -> String {
-    let mut command = match shared.tools.path(Tool::Caffeinate) {
+/// Holds off sleep until it is dropped, and calls `working` once that is seen to work. If it
+/// returns, it says why it could not.
+pub async fn caffeinate(tools: &Tools, working: impl FnOnce()) -> String {
+    let mut command = match tools.path(Tool::Caffeinate) {
         Ok(program) => Command::new(program),
         Err(error) => return error.complaint,
     };
@@ -56,7 +57,7 @@ async fn caffeinate(shared: &Shared) -> String {
     let output = match timeout(PROOF, &mut ended).await {
         Ok(output) => output,
         Err(_) => {
-            note(shared, None);
+            working();
             ended.await
         }
     };

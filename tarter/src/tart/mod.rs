@@ -95,7 +95,8 @@ impl Tart {
 
     /// The folder that VMs and images fill. It may not exist yet.
     pub fn home(&self) -> PathBuf {
-        self.home.clone().unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".tart"))
+        let usual = || self.tools.locate(&env::home_dir().unwrap_or_default().join(".tart"));
+        self.home.clone().unwrap_or_else(usual)
     }
 
     /// Whether a `tart run` holds the VM's lock. That is how a VM that will not stop is found.
@@ -130,11 +131,16 @@ impl Tart {
         match listed {
             Ok(listing) => Ok(listing),
             Err(error @ Error::CannotRun { .. }) => Err(error),
-            Err(error) => match self.read_home(home::list).await {
-                Some(rows) => Ok(Listing { rows, tart_error: Some(error.to_string()) }),
+            Err(error) => match self.list_home().await {
+                Some(listing) => Ok(Listing { tart_error: Some(error.to_string()), ..listing }),
                 None => Err(error),
             },
         }
+    }
+
+    /// What Tart's home folder shows, without asking Tart. `None` if it cannot be read.
+    pub async fn list_home(&self) -> Option<Listing> {
+        Some(Listing { rows: self.read_home(home::list).await?, tart_error: None })
     }
 
     /// Whether Tart can list its VMs, but not its cached images.

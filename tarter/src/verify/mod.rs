@@ -4,6 +4,7 @@
 //! returns a [`Finding`], call it from [`try_guests`], and give the stand-in a fault that fails it.
 
 mod guest;
+mod host;
 mod network;
 mod report;
 mod runner;
@@ -14,7 +15,7 @@ use std::{fs::File, path::Path, time::Duration};
 use anyhow::{Context, anyhow, ensure};
 use report::{Finding, Recorder};
 pub use report::{Report, State, Step};
-use tartfleet_model::{Check, CheckState, ClusterId, ImageRef};
+use tartfleet_model::{ClusterId, ImageRef};
 use tartfleet_service::files::create_private_dir;
 use tokio_util::sync::CancellationToken;
 
@@ -51,7 +52,7 @@ pub async fn verify(
     let mut report = Report::new(tart.version().await.ok(), &exam);
 
     let checks: Vec<_> = [tart_check].into_iter().chain(exam.checks.clone()).collect();
-    steps.record("host", judge_host(&checks));
+    steps.record("host", host::judge(&checks));
     if let Some(listing) = listing.filter(|_| !steps.has_failed()) {
         let mut trial = Trial::new(&tart, &cluster, 2);
         let work = async {
@@ -60,8 +61,15 @@ pub async fn verify(
                 report.image = Some(image.to_string());
                 boot(&mut trial, &image, options, &exam).await
             };
+            steps
+                .run(
+                    "awake",
+                    "turn idle sleep off with `sudo pmset -c sleep 0`",
+                    host::awake(&tools),
+                )
+                .await;
             let cure =
-                "see the step's own words, and \"Setup Assistant\" in docs/troubleshooting.md";
+                "do as it says, or run a clone of the image on a screen to see where it stops";
             if steps.run("boot", cure, boot).await
                 && let [first, second] = trial.vms().collect::<Vec<_>>()[..]
             {
@@ -133,22 +141,6 @@ fn lock(data_dir: &Path) -> anyhow::Result<File> {
     let file = file.with_context(|| format!("cannot create {}", path.display()))?;
     file.try_lock().map_err(|_| anyhow!("another `tarter verify` is running"))?;
     Ok(file)
-}
-
-fn judge_host(checks: &[Check]) -> Finding {
-    let worst = [CheckState::Failed, CheckState::Warning]
-        .into_iter()
-        .find(|state| checks.iter().any(|check| check.state == *state));
-    let ailing = || checks.iter().filter(|check| Some(check.state) == worst);
-    let details: Vec<_> = ailing().map(|it| format!("{}: {}", it.name, it.detail)).collect();
-    let mut cures: Vec<_> = ailing().filter_map(|check| check.cure.clone()).collect();
-    cures.dedup();
-    let (state, detail) = match worst {
-        None => (State::Passed, "Tart and macOS pass a node's checks".into()),
-        Some(CheckState::Failed) => (State::Failed, details.join("; ")),
-        Some(_) => (State::Warning, details.join("; ")),
-    };
-    Finding { state, detail, cure: worst.map(|_| cures.join("; ")) }
 }
 
 /// Clears away the VMs of a run that was killed, checks that both slots are free, and picks the image.

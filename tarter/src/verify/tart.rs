@@ -1,6 +1,6 @@
 //! The steps that try Tart's own commands.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 
 use super::guest::Guest;
@@ -15,8 +15,16 @@ const LINE_BYTES: usize = 1000;
 /// What the driver relies on `list`, `get`, `exec` and `delete` to do with a running VM.
 pub async fn contract(guest: &mut Guest<'_>) -> anyhow::Result<String> {
     let (tart, vm) = (guest.tart, guest.vm);
-    let listed = tart.list().await?.state(vm.as_str());
+    let listing = tart.list().await?;
+    ensure!(listing.tart_error.is_none(), "{}", listing.tart_error.unwrap_or_default());
+    let listed = listing.state(vm.as_str());
     ensure!(listed == Some(State::Running), "`tart list` does not show the VM as running");
+    // A node goes by the folder whenever `tart list` fails.
+    let folder = tart.list_home().await.context("Tart's home folder cannot be read")?;
+    if let Some((name, _)) = listing.iter().find(|(name, state)| folder.state(name) != Some(*state))
+    {
+        bail!("Tart's home folder does not show {name} as `tart list` does");
+    }
     let details = tart.get(vm.as_str()).await?.context("`tart get` does not know the VM")?;
     ensure!(details.is_macos(), "`tart get` does not show a macOS VM");
     ensure!(details.state == State::Running, "`tart get` does not show the VM as running");

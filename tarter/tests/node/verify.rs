@@ -1,6 +1,9 @@
 //! `tarter verify`: every step passes on a sound Mac, and each has a fault that fails it.
 
-use std::{collections::BTreeMap, process::Stdio};
+use std::{
+    collections::BTreeMap,
+    process::{Command, Stdio},
+};
 
 use nix::sys::signal::{Signal, kill};
 use serde_json::Value;
@@ -52,7 +55,7 @@ with_each_tart!(
         let names: Vec<_> = steps.iter().map(|step| step["name"].as_str().unwrap()).collect();
         assert_eq!(
             names.join(" "),
-            "host boot contract transfer services clock dns softnet-dns other-vm spoofing \
+            "host awake boot contract transfer services clock dns softnet-dns other-vm spoofing \
              host-ports metadata runner priority reboot clean-up"
         );
         assert!(
@@ -99,6 +102,26 @@ fn a_locked_keychain_fails_the_host_before_any_boot() {
     node.mac.change(|mac| mac.host.keychain = Keychain::Locked).unwrap();
     assert_finds(&node, "", &[("host", "keychain")]);
     assert_eq!(node.test_vms_cloned(), 0);
+}
+
+#[test]
+fn a_mac_that_cannot_be_kept_awake_is_found() {
+    let node = Node::new(TART_2_41);
+    node.mac.change(|mac| mac.host.broken_tools.extend(["caffeinate".into()])).unwrap();
+    assert_finds(&node, "", &[("awake", "`caffeinate` failed")]);
+}
+
+#[test]
+fn it_needs_no_setting_but_tart_and_no_cluster() {
+    let node = Node::new(TART_2_41);
+    let mut pull = Command::new(node.mac.tart());
+    assert!(pull.env_remove("TART_HOME").args(["pull", IMAGE]).output().unwrap().status.success());
+    let mut verify = Command::new(node.tarter().get_program());
+    verify.env_clear().env("HOME", node.path("home")).arg("verify").arg("--tart");
+    let output = verify.arg(node.mac.tart()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_says(&String::from_utf8(output.stdout).unwrap(), "s  reboot: after a reboot");
+    assert!(!node.path("home/.tart").exists());
 }
 
 #[test]
