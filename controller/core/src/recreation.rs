@@ -27,6 +27,8 @@ pub struct Recreation {
     /// The labels that this cluster created the set for. `None` means that the set was adopted, or
     /// was stored by a release that did not record this.
     pub created_for: Option<BTreeSet<Label>>,
+    /// The labels of a call to create the set that may have worked, though no answer has said so.
+    pub creating_for: Option<BTreeSet<Label>>,
     /// `None` until this cluster has held the set's session.
     pub labels: Option<SeenLabels>,
     /// Whether a person has asked for the set to be recreated.

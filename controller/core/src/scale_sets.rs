@@ -131,6 +131,25 @@ impl Cluster {
         }
     }
 
+    /// Stores that a set is about to be created with `labels`, or with `None`, that GitHub refused.
+    pub fn set_creating(&mut self, name: &ScaleSetName, labels: Option<BTreeSet<Label>>) {
+        self.scale_sets.edit(name, |set| set.recreation.creating_for = labels);
+    }
+
+    /// A set has appeared since we asked for one. It is ours if it has the labels that we asked for.
+    pub fn settle_creation(
+        &mut self,
+        name: &ScaleSetName,
+        id: ScaleSetId,
+        labels: BTreeSet<Label>,
+    ) {
+        match self.scale_sets.get(name).and_then(|set| set.recreation.creating_for.as_ref()) {
+            Some(asked) if *asked == labels => self.set_created(name, id, labels),
+            Some(_) => self.set_creating(name, None),
+            None => {}
+        }
+    }
+
     /// This cluster has just created a set, for a pool that had `labels`.
     pub fn set_created(&mut self, name: &ScaleSetName, id: ScaleSetId, labels: BTreeSet<Label>) {
         let recreation = Recreation { created_for: Some(labels), ..Recreation::default() };

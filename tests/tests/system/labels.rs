@@ -162,6 +162,19 @@ async fn a_deletion_whose_answer_is_lost_still_leads_to_one_new_set() {
 }
 
 #[tokio::test]
+async fn a_set_whose_creation_was_not_answered_is_still_ours() {
+    let fleet = Deployment::on(Source::GITHUB_COM, "", 0).await;
+    polled(&fleet).await;
+    let lost = RestFault::new(Effect::ActThenStatus(500)).on(Endpoint::CreateScaleSet);
+    fleet.github.inject(lost.times(1));
+    for label in ["new", "newer"] {
+        fleet.apply_pool(&format!("labels: [{label}]")).await;
+        let is_polled = |it: &Records| it.scale_sets.iter().any(|set| set.capacity() > 0);
+        fleet.github_sees(|it| has_labels(it, &["macos", label]) && is_polled(it)).await;
+    }
+}
+
+#[tokio::test]
 async fn labels_that_github_refuses_leave_the_pool_with_its_old_ones() {
     let fleet = Deployment::on(Source::GITHUB_COM, "labels: [old]", 1).await;
     polled(&fleet).await;

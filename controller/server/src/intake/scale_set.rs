@@ -131,7 +131,11 @@ impl Listener<'_> {
         // By name each time, as GitHub can lose a set, and its successor has another id.
         let set = match client.find_set(self.name).await? {
             Some(set) => {
-                self.leader.commit(|cluster, _| cluster.set_found(self.name, set.id)).await?;
+                let found = self.leader.commit(|cluster, _| {
+                    cluster.set_found(self.name, set.id);
+                    cluster.settle_creation(self.name, set.id, set.labels());
+                });
+                found.await?;
                 set
             }
             None => self.create(client, &wanted.labels).await?,
@@ -161,7 +165,15 @@ impl Listener<'_> {
     /// If GitHub refuses `labels`, the set gets those that it had before, so that the pool works on.
     async fn create(&self, client: &Client, labels: &BTreeSet<Label>) -> anyhow::Result<FoundSet> {
         let earlier = self.leader.read(|it| it.scale_set(self.name)?.actual_labels().cloned());
-        let set = match (client.create_set(self.name, labels).await, earlier) {
+        // The answer may be lost, and the set must not then pass for someone else's.
+        self.leader
+            .commit(|cluster, _| cluster.set_creating(self.name, Some(labels.clone())))
+            .await?;
+        let created = client.create_set(self.name, labels).await;
+        if created.as_ref().is_err_and(|error| matches!(error.status(), Some(400..500))) {
+            self.leader.commit(|cluster, _| cluster.set_creating(self.name, None)).await?;
+        }
+        let set = match (created, earlier) {
             (Err(error), Some(earlier))
                 if matches!(error.status(), Some(400 | 422)) && earlier != *labels =>
             {
