@@ -47,15 +47,16 @@ struct Cli {
     #[command(flatten)]
     admin: Admin,
     #[command(subcommand)]
-    command: Program,
+    command: Command,
 }
 
-#[derive(clap::Subcommand)]
-enum Program {
-    #[command(flatten)]
-    Tartfleet(Box<Command>),
-    #[command(subcommand, hide = true)]
-    StandIn(StandIn),
+/// `tartfleet stand-in …`, through which the demo's Macs start their programs. They do so dozens
+/// of times a job, so it is parsed without the cost of building every other command.
+#[derive(Parser)]
+#[command(name = "tartfleet stand-in")]
+struct StandInCli {
+    #[command(subcommand)]
+    stand_in: StandIn,
 }
 
 #[derive(clap::Subcommand)]
@@ -138,15 +139,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    let arguments = || std::env::args_os().skip(1);
+    if arguments().next().is_some_and(|first| first == "stand-in") {
+        return StandInCli::parse_from(arguments()).stand_in.run();
+    }
     let matches = Cli::command().mut_subcommands(help::with_examples).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let command = match cli.command {
-        Program::Tartfleet(command) => *command,
-        Program::StandIn(stand_in) => return stand_in.run(),
-    };
     tartfleet_service::main(async {
         let admin = cli.admin;
-        match command {
+        match cli.command {
             Command::Demo(args) => args.run().await,
             Command::Init(args) => args.run().await,
             Command::Doctor(args) => args.run(&admin).await,

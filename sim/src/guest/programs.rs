@@ -30,7 +30,8 @@ const LISTENER_SCRIPT: &str = include_str!("scripts/listener.sh");
 /// The name by which a runner from an archive, which knows no path on the host, finds the stand-ins.
 const STAND_IN: &str = "stand-in";
 
-const SCRIPTS: [(&str, &str); 10] = [
+const SCRIPTS: [(&str, &str); 11] = [
+    ("bin/launchctl", include_str!("scripts/launchctl.sh")),
     ("bin/date", include_str!("scripts/date.sh")),
     ("bin/ps", include_str!("scripts/ps.sh")),
     ("bin/sysctl", include_str!("scripts/sysctl.sh")),

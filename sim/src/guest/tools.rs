@@ -1,4 +1,4 @@
-//! A guest's `launchctl`, `networksetup`, `dscacheutil` and `nc`. Their state is in the boot's folder.
+//! A guest's `launchctl bootstrap`, `networksetup`, `dscacheutil` and `nc`. Their state is in the boot's folder.
 
 use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;
@@ -13,7 +13,7 @@ use super::network::{self, Answer};
 use crate::console::{complain, say};
 use crate::mac::FaultKind;
 
-pub const NAMES: [&str; 4] = ["dscacheutil", "launchctl", "nc", "networksetup"];
+pub const NAMES: [&str; 3] = ["dscacheutil", "nc", "networksetup"];
 
 /// What the public images leave on, with the password `admin`.
 const SERVICES: [(&str, u16); 2] = [("com.openssh.sshd", 22), ("com.apple.screensharing", 5900)];
@@ -40,7 +40,7 @@ pub fn main(argv: &[String]) -> ExitCode {
 }
 
 pub(super) fn listens_on(boot: &Boot, port: u16) -> bool {
-    SERVICES.iter().any(|&(label, its)| its == port && is_loaded(boot, label))
+    SERVICES.iter().any(|&(label, its)| its == port && boot.read(&format!("off-{label}")).is_none())
 }
 
 /// Empty if the guest uses the one that DHCP gave it.
@@ -57,16 +57,6 @@ fn run(boot: &Boot, argv: &[&str]) -> Result<()> {
         ["launchctl", "bootstrap", domain, file] if domain.starts_with("gui/") => {
             bootstrap(boot, file)?;
         }
-        ["launchctl", verb @ ("print" | "bootout"), target] => {
-            let label = target.strip_prefix("system/").filter(|label| is_loaded(boot, label));
-            let label = label.with_context(|| format!("Could not find service \"{target}\""))?;
-            if verb == "bootout" {
-                as_root()?;
-                boot.write(&format!("off-{label}"), "")?;
-            }
-        }
-        // That keeps a service from starting again, and does not stop it.
-        ["launchctl", "disable", _] => as_root()?,
         ["networksetup", "-listallnetworkservices"] => {
             say!("An asterisk (*) denotes that a network service is disabled.\n{NETWORK_SERVICE}");
         }
@@ -100,11 +90,6 @@ fn run(boot: &Boot, argv: &[&str]) -> Result<()> {
         _ => bail!("the stand-in does not know `{}`", argv.join(" ")),
     }
     Ok(())
-}
-
-fn is_loaded(boot: &Boot, label: &str) -> bool {
-    SERVICES.iter().any(|(known, _)| *known == label)
-        && boot.read(&format!("off-{label}")).is_none()
 }
 
 /// Starts a job as launchd does: apart from its caller, and with none of its environment.

@@ -100,6 +100,7 @@ fn a_guest_dies_with_its_vm_and_its_neighbour_does_not() {
         finish(run);
         finish(attached).fails(1, "Transport became inactive");
         eventually("the detached process dies", || !is_alive(&detached));
+        host.tart("delete vm").ok();
     }
     assert!(is_alive(&bystander));
     host.mac.power_off().unwrap();
