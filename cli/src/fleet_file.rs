@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use serde_json::json;
 use similar::TextDiff;
-use tartfleet_model::{Fleet, Memory, fleet::MAX_FILE_BYTES};
+use tartfleet_model::{Fleet, fleet::MAX_FILE_BYTES};
 use tartfleet_proto::{ControllerArgs, Error};
 
 use crate::{
@@ -50,9 +50,6 @@ pub fn read(path: &Path) -> anyhow::Result<(String, Fleet)> {
     };
     let yaml = read().with_context(|| format!("cannot read {}", path.display()))?;
     let fleet = Fleet::parse(&yaml).with_context(|| path.display().to_string())?;
-    for pool in fleet.pools.iter().filter(|it| it.cpu < 2 || it.memory < Memory::from_gib(4)) {
-        remark!("warning: pool {} is below the 2 cores and 4GiB that most images need", pool.name);
-    }
     Ok((yaml, fleet))
 }
 

@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, env = "TARTFLEET_NO_NODE")]
     no_node: bool,
     /// Isolate this Mac's VMs from each other and from the Mac, without asking first. It calls sudo
-    #[arg(long, env = "TARTFLEET_ISOLATE", conflicts_with = "no_node")]
+    #[arg(long, env = "TARTFLEET_ISOLATE")]
     isolate: bool,
     #[command(flatten)]
     logs: LogArgs,
@@ -46,7 +46,11 @@ impl Args {
         for pool in fleet.pools_beyond_webhooks(all.webhook.is_some()) {
             warn!(pool = %pool.name, "no webhook can reach it; give --webhook or sqs_queue_url");
         }
-        let node = if has_node {
+        let node = if has_node && tarter::is_in_use(&data_dir.join("node")) {
+            // As after `tarter install`, whose agent has this folder's credentials and VMs.
+            info!("a tarter is already running this Mac's VMs, so they are left to it");
+            None
+        } else if has_node {
             Some(all.add_node(None, data_dir, self.node, all.member_probes()).await?)
         } else {
             info!(

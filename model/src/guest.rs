@@ -31,7 +31,9 @@ impl Softnet {
             || address.is_link_local()
             || address.is_unspecified()
             || SHARED_ADDRESSES.contains(&address);
-        !is_local || self.allow.iter().any(|network| network.contains(&address))
+        let is_no_server =
+            address.is_loopback() || address.is_multicast() || address.is_broadcast();
+        !is_no_server && (!is_local || self.allow.iter().any(|network| network.contains(&address)))
     }
 }
 

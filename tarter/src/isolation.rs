@@ -20,7 +20,7 @@ use crate::{
     tart::Tart,
 };
 
-const SET_UP: &str = "run `tarter install`, or start `tartfleet up` with --isolate";
+pub const SET_UP: &str = "on a Mac that runs `tartfleet up`, start that with --isolate; on any other, run `tarter install`";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -110,6 +110,16 @@ impl Protection {
     }
 }
 
+/// Corrects the `isolation` check while [`Tracker::withholds_a_slot`].
+pub fn admit_withheld_slot(check: &mut Check) {
+    if check.name == "isolation" {
+        let detail =
+            "a VM from before this Mac was isolated is still running, so it has no neighbour";
+        *check = Check::new("isolation", CheckState::Warning, detail)
+            .with_cure("wait: the second slot returns when that VM's job ends");
+    }
+}
+
 /// Softnet needs root: as a setuid program, or from `sudo` with no password.
 async fn find_softnet(tools: &Tools, tart: &Tart) -> SoftnetState {
     let installed = tart.helper("softnet").map(|path| path.to_string_lossy().into_owned());
@@ -159,6 +169,12 @@ impl Tracker {
     /// Forgets the VMs that have gone.
     pub fn retain(&self, live: &BTreeSet<RunnerName>) {
         self.unisolated.lock().retain(|vm| live.contains(vm));
+    }
+
+    /// Whether the Mac is isolated, and yet runs one VM because that one is not.
+    pub fn withholds_a_slot(&self, options: &Options) -> bool {
+        let is_isolated = *self.present.borrow() == Some(Isolation::Isolated);
+        is_isolated && self.slots(options) < VMS_PER_NODE
     }
 
     /// A VM that was started without Softnet can forge packets for as long as it runs, so it gets

@@ -33,6 +33,7 @@ use std::{
 };
 
 pub use health::doctor;
+pub use notes::is_in_use;
 pub use options::Options;
 use tartfleet_model::ClusterId;
 use tartfleet_proto::Client;
@@ -56,6 +57,7 @@ struct Shared {
     programs: Programs,
     metrics: Metrics,
     boots: guest::Boots,
+    guest_warnings: health::GuestWarnings,
     isolation: isolation::Tracker,
     /// Whether the host has been found to be an EC2 instance.
     is_ec2: AtomicBool,
@@ -89,6 +91,7 @@ pub async fn run(
         tart: Tart::new(&options),
         metrics: Metrics::new(&probes)?,
         boots: guest::Boots::new(&options),
+        guest_warnings: health::GuestWarnings::default(),
         isolation: isolation::Tracker::default(),
         is_ec2: AtomicBool::new(false),
         look_again: Notify::new(),

@@ -113,6 +113,11 @@ pub struct Notes {
     lock: File,
 }
 
+/// Whether some process is serving as the node on this folder.
+pub fn is_in_use(state_dir: &Path) -> bool {
+    File::open(state_dir.join("lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
 impl Notes {
     pub fn open(state_dir: &Path) -> anyhow::Result<Self> {
         let folder = state_dir.join("vms");

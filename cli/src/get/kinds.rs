@@ -84,8 +84,6 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
         notes.push(format!("too small for {}", texts(too_small_for).join(", ")));
     }
     if let Some(status) = status {
-        let failing = status.checks.iter().filter(|check| check.state != CheckState::Passed);
-        notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
         notes.extend(
             status.vms.iter().filter(|vm| vm.held).map(|vm| format!("{} is held", vm.name)),
         );
@@ -94,6 +92,9 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
             ImageState::Failed => Some(format!("cannot fetch {}: {}", it.image, it.detail)),
             ImageState::Absent | ImageState::Ready => None,
         }));
+        // Last, as a warning can be long and may stay for good.
+        let failing = status.checks.iter().filter(|check| check.state != CheckState::Passed);
+        notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
     }
     [
         node.name.to_string(),

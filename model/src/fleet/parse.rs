@@ -111,6 +111,7 @@ fn explain(error: &Error) -> String {
         Error::Eof { .. } => {
             "the file ends too soon; `tartfleet init` writes one to start from".into()
         }
+        Error::InvalidScalar { ty: "bool" | "boolean", .. } => "write true or false".into(),
         Error::InvalidScalar { ty: "i32", .. } => "write a whole number, as in 10".into(),
         Error::Unexpected { expected: "string scalar", .. } => {
             "write one text; in a selector, as in \"m1, m2\"".into()

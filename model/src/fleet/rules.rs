@@ -126,7 +126,7 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
         (
             pool.softnet.as_ref().is_some_and(|net| !net.dns.iter().all(|dns| net.reaches(*dns))),
             "softnet.dns",
-            "guests could not reach a private DNS server; add its address to allow, as in 10.0.0.2/32",
+            "guests could not reach one of these; give a public server, or add a private one to allow",
         ),
         (
             pool.labels.len() > MAX_LABELS,

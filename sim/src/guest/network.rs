@@ -95,6 +95,7 @@ pub fn connect(from: &Boot, source: Option<Ipv4Addr>, to: Ipv4Addr, port: u16) -
         _ if !passes_host => Answer::Silence,
         METADATA if !host.ec2 => Answer::Silence,
         GATEWAY | Host::LAN_ADDRESS if ![22, DNS].contains(&port) => Answer::Refused,
+        _ if to.is_private() && to != GATEWAY && from.suffers(FaultKind::NoLan) => Answer::Silence,
         _ => Answer::Accepted,
     })
 }

@@ -124,6 +124,8 @@ pub enum FaultKind {
     SpoofingWorks,
     /// The guest resolves no name
     NoDns,
+    /// The guest reaches nothing on the host's LAN
+    NoLan,
     /// The guest's launchd refuses to run a job
     NoLaunchd,
     /// The guest's `sudo` wants a password

@@ -23,11 +23,12 @@ use crate::signals;
 /// macOS runs no more macOS guests than this.
 const SLOTS: usize = 2;
 /// The faults that strike as a VM starts, and then last for its life.
-const LASTING: [FaultKind; 8] = [
+const LASTING: [FaultKind; 9] = [
     FaultKind::ControlSocketFails,
     FaultKind::ExecStalls,
     FaultKind::FilterBypassed,
     FaultKind::NoDns,
+    FaultKind::NoLan,
     FaultKind::NoLaunchd,
     FaultKind::NoSudo,
     FaultKind::RunnerTethered,

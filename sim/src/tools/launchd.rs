@@ -10,6 +10,9 @@ use super::{AS_ROOT, Call, unknown};
 use crate::files::entries;
 use crate::mac::folder::Folder;
 
+/// A Mac that is isolated from the start has this job, as if from an earlier install.
+const FILTER_DAEMON: &str = "system/dev.tartfleet.metadata-block";
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Job {
@@ -30,6 +33,11 @@ pub fn start_daemons(mac: &Folder) -> Result<()> {
 impl Call {
     pub(super) fn launchctl(&self, args: &[&str]) -> Result<()> {
         match *args {
+            ["print", FILTER_DAEMON] if self.host.isolated => Ok(()),
+            ["bootout", FILTER_DAEMON] if self.host.isolated => {
+                self.need_root("launchctl")?;
+                self.change(|host| host.isolated = false)
+            }
             ["print", job] => {
                 ensure!(self.host.jobs.contains(job), "Could not find service \"{job}\"");
                 Ok(())

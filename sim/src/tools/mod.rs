@@ -39,6 +39,7 @@ pub const TOOLS: &[&str] = &[
     "pmset",
     "ps",
     "rm",
+    "route",
     "security",
     "softnet",
     "stat",
@@ -122,6 +123,7 @@ impl Call {
                  en0: flags=8863<UP,BROADCAST>\n\tinet {} netmask 0xffffff00",
                 Host::LAN_ADDRESS
             ),
+            ("route", ["-n", "get", "default"]) => say!("    gateway: 10.0.0.1\n  interface: en0"),
             ("defaults", _) => self.defaults(args)?,
             ("pmset", _) => self.pmset(args)?,
             ("pfctl", _) => self.pfctl(args)?,

@@ -62,7 +62,7 @@ pub enum Offline {
         "it cannot resolve GitHub's name; give the pool DNS servers that can, as in \
          softnet: {{allow: [10.0.0.2/32], dns: [10.0.0.2]}}"
     )]
-    NoDns,
+    CannotResolve,
 }
 
 pub const OUTDATED: &str = "is deprecated and cannot receive messages";
@@ -112,7 +112,7 @@ fn greeting(line: &str) -> Option<Event> {
         "network up" => Some(Event::Network(Ok(()))),
         "network no-address" => Some(Event::Network(Err(Offline::NoAddress))),
         "network no-route" => Some(Event::Network(Err(Offline::NoRoute))),
-        "network no-dns" => Some(Event::Network(Err(Offline::NoDns))),
+        "network no-dns" => Some(Event::Network(Err(Offline::CannotResolve))),
         "prepared" => Some(Event::Prepared),
         "installed" => Some(Event::Installed(Ok(()))),
         other => {

@@ -37,7 +37,7 @@ const NETWORK_INTERVAL: Duration = Duration::from_millis(250);
 const LINES_PER_SECOND: u32 = 2000;
 
 /// How many of a session's warnings are kept.
-const MOST_WARNINGS: usize = 10;
+pub const MOST_WARNINGS: usize = 10;
 
 pub struct Session {
     process: Process,

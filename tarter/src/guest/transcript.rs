@@ -73,14 +73,14 @@ impl Transcript {
             return None;
         }
         let event = line::read(line, None)?;
-        match (&event, &self.log) {
-            (Event::Following { mark }, _) => self.mark = Some(mark.clone()),
-            (Event::Warning(text), Some(log)) => {
-                if let Some(number) = self.warnings.next() {
-                    let warning = self.secrets.mask(text);
-                    tracing::warn!(warning, "the guest could not be set up in full");
+        match event {
+            Event::Following { ref mark } => self.mark = Some(mark.clone()),
+            Event::Warning(text) => {
+                let warning = self.secrets.mask(&text);
+                if let Some((log, number)) = self.log.as_ref().zip(self.warnings.next()) {
                     log.add(Source::Tarter, number, &warning);
                 }
+                return Some(Event::Warning(warning));
             }
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! The checks, on demand.
 
-use std::{fs::File, path::Path};
+use std::path::Path;
 
 use anyhow::Context;
 use tartfleet_model::{Check, CheckState, ClusterId, ImageRef, VMS_PER_NODE};
@@ -18,7 +18,7 @@ use crate::{
     Options,
     guest::Boots,
     host::room::Reserve,
-    notes::Notes,
+    notes::{Notes, is_in_use},
     survey::{check_tart, running_macos_vms},
     tart::{Listing, Tart},
 };
@@ -32,7 +32,7 @@ pub async fn doctor(
     image: Option<ImageRef>,
     interrupted: CancellationToken,
 ) -> anyhow::Result<Vec<Check>> {
-    let running = File::open(state_dir.join("lock")).is_ok_and(|it| it.try_lock_shared().is_err());
+    let running = is_in_use(state_dir);
     let memory = Memory::load(state_dir);
     let daemon = match running {
         true => standing::of_running_daemon(memory.as_ref().map(|it| it.alive), now()),

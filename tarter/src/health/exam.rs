@@ -16,7 +16,7 @@ use crate::{
         settings::{DHCP_SERVER, SHARING, lease_seconds},
         tools::{Answer, As, Error, Tool, Tools},
     },
-    isolation::Protection,
+    isolation::{Isolation, Protection, SET_UP},
     publish,
     tart::Tart,
 };
@@ -30,7 +30,6 @@ const DEFAULT_LEASE_SECONDS: u64 = 86_400;
 const LONGEST_LEASE_SECONDS: u64 = 3600;
 /// The first whose VMs need the keychain.
 const SEQUOIA: u64 = 15;
-const INSTALL: &str = "run `tarter install`";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exam {
@@ -88,7 +87,12 @@ pub async fn examine(tools: &Tools, tart: &Tart, options: &Options) -> Exam {
     let mut checks = vec![
         user(uid),
         keychain(keychain_info, macos.as_ref()),
-        leases(dhcp.map(|server| lease_seconds(&server?))),
+        match protection.isolation(options) {
+            Isolation::Isolated => {
+                passed("dhcp", "Softnet makes leases last 10m as each VM starts")
+            }
+            _ => leases(dhcp.map(|server| lease_seconds(&server?))),
+        },
         sleep(sleep_minutes),
         metadata(block),
         protection.check(options),
@@ -150,7 +154,7 @@ fn leases(seconds: Result<Option<u64>, Error>) -> Check {
         Ok(seconds @ ..=LONGEST_LEASE_SECONDS) => passed("dhcp", last(seconds)),
         Ok(seconds) => {
             let detail = format!("{}, and only about 250 VMs get one in that time", last(seconds));
-            warning("dhcp", detail, INSTALL)
+            warning("dhcp", detail, SET_UP)
         }
         Err(error) => unknown("dhcp", &error),
     }
@@ -164,7 +168,7 @@ fn sleep(minutes: Result<u32, Error>) -> Check {
                 "the Mac sleeps after {minutes} min idle, and takes no jobs while it sleeps; tarter \
                  keeps it awake while it has work, unless its lid is closed"
             );
-            warning("sleep", detail, "run `sudo pmset -c sleep 0`, or `tarter install`")
+            warning("sleep", detail, "run `sudo pmset -c sleep 0`")
         }
         Err(error) => unknown("sleep", &error),
     }
@@ -182,11 +186,9 @@ fn metadata(block: Result<Block, Error>) -> Check {
     match block {
         Ok(Block::NotNeeded) => passed("metadata", "not an EC2 host"),
         Ok(Block::InForce) => passed("metadata", "guests are blocked from EC2's metadata service"),
-        Ok(Block::Missing) => failed(
-            "metadata",
-            "nothing keeps guests from this EC2 host's metadata service",
-            INSTALL,
-        ),
+        Ok(Block::Missing) => {
+            failed("metadata", "nothing keeps guests from this EC2 host's metadata service", SET_UP)
+        }
         Err(error) => Check { state: CheckState::Failed, ..unknown("metadata", &error) },
     }
 }

@@ -7,6 +7,7 @@ mod clock;
 mod doctor;
 mod exam;
 mod findings;
+mod guests;
 mod memory;
 mod monitor;
 mod standing;
@@ -16,6 +17,7 @@ mod upkeep;
 
 pub use doctor::{choose_image, doctor};
 pub use exam::{Exam, examine};
+pub use guests::{GuestWarnings, Stage};
 pub use monitor::Monitor;
 use tartfleet_model::{Check, CheckState};
 pub use trial::{Conditions, Trial};

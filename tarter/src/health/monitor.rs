@@ -21,7 +21,10 @@ use super::{
     standing::{self, SAVE_INTERVAL},
     tester::Tester,
 };
-use crate::{Shared, host::labels::labels, link::Connection, publish, survey::Survey};
+use crate::{
+    Shared, host::labels::labels, isolation::admit_withheld_slot, link::Connection, publish,
+    survey::Survey,
+};
 
 pub struct Monitor {
     shared: Arc<Shared>,
@@ -109,7 +112,11 @@ impl Monitor {
         self.learn_from(&status.vms, status.foreign_vms);
         let (exam, findings) = (self.exam.borrow().clone(), self.findings.0.borrow().clone());
         status.checks.extend(exam.checks);
+        if self.shared.isolation.withholds_a_slot(&self.shared.options) {
+            status.checks.iter_mut().for_each(admit_withheld_slot);
+        }
         status.checks.push(self.clock.check());
+        status.checks.push(self.shared.guest_warnings.check(status));
 
         let is_up = |vm: &&VmReport| vm.phase != Phase::Creating && !vm.phase.has_ended();
         let pinned = |image| status.images.iter().find(|it| &it.image == image)?.pinned.clone();

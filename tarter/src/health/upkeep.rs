@@ -88,7 +88,9 @@ fn macos(version: Option<&Version>) -> Check {
 
 fn updates(updates: Updates) -> Check {
     let cure = match updates {
-        Updates::Manual => return passed("updates", "macOS does not update itself"),
+        Updates::Manual => {
+            return passed("updates", "macOS is not set to install updates and restart by itself");
+        }
         Updates::Automatic => format!("run `sudo defaults write {UPDATES} {INSTALLS} -bool false`"),
         Updates::AutomaticByProfile => {
             format!("turn {INSTALLS} off in the Mac's configuration profile")

@@ -16,6 +16,8 @@ pub const DHCP_SERVER: &str = "bootpd";
 pub const LEASE_SECONDS: &str = "DHCPLeaseTimeSecs";
 /// Holds the id of the boot in which our rules were last seen to be in force, and their summary.
 pub const BLOCK_PROOF: &str = "/var/run/tartfleet-block.proof";
+/// The launch daemon that loads those rules.
+pub const FILTER_DAEMON: &str = "dev.tartfleet.metadata-block";
 /// Where an install puts a setuid copy of Softnet. Tart finds that first on its `PATH`.
 pub const SOFTNET_FOLDER: &str = "/usr/local/libexec/tartfleet";
 pub const SOFTNET_COPY: &str = "/usr/local/libexec/tartfleet/softnet";
@@ -59,10 +61,15 @@ impl Tools {
         Ok(self.ask(Tool::Sysctl, &["-n", "kern.bootsessionuuid"]).await?.trim().into())
     }
 
-    /// `None` unless our rules have been seen to be in force since the host started.
+    /// `None` unless our rules have been seen to be in force since the host started, and the
+    /// daemon that mends them and renews the proof every minute is still loaded.
     pub async fn filter_proof(&self) -> Result<Option<FilterProof>, Error> {
         let (text, boot) = tokio::try_join!(self.read(As::User, BLOCK_PROOF), self.boot_id())?;
-        Ok(text.and_then(|text| FilterProof::parse(&text, &boot)))
+        let proof = text.and_then(|text| FilterProof::parse(&text, &boot));
+        let daemon = format!("system/{FILTER_DAEMON}");
+        let is_kept =
+            proof.is_some() && self.ask(Tool::Launchctl, &["print", &daemon]).await.is_ok();
+        Ok(proof.filter(|_| is_kept))
     }
 
     /// Whether it is a program that runs as root, whoever starts it.

@@ -36,6 +36,7 @@ pub enum Tool {
     Pmset,
     Ps,
     Rm,
+    Route,
     Security,
     Stat,
     Sudo,

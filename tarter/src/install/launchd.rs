@@ -8,10 +8,12 @@ use plist::{Dictionary, Value};
 use tartfleet_service::files::write_private;
 
 use super::{filter, setting::State, xml};
-use crate::host::tools::{As, Tool, Tools};
+use crate::host::{
+    settings::FILTER_DAEMON,
+    tools::{As, Tool, Tools},
+};
 
 const AGENT: &str = "dev.tartfleet.tarter";
-const FILTER: &str = "dev.tartfleet.metadata-block";
 /// With Homebrew's folders, where Tart finds `softnet` and Docker's credential helpers.
 const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin:/opt/homebrew/bin:/usr/local/bin";
 
@@ -40,7 +42,7 @@ pub fn agent_plist(
 
 pub fn filter_plist(open_ports: &BTreeSet<u16>) -> anyhow::Result<String> {
     job_plist(
-        FILTER,
+        FILTER_DAEMON,
         &filter::command(open_ports),
         [("StartInterval", 60.into()), ("WorkingDirectory", filter::RUN_FOLDER.into())],
     )
@@ -71,8 +73,8 @@ impl Job {
     }
 
     pub fn filter() -> Self {
-        let file = format!("/Library/LaunchDaemons/{FILTER}.plist");
-        Self { owner: As::Root, domain: "system".into(), label: FILTER, file }
+        let file = format!("/Library/LaunchDaemons/{FILTER_DAEMON}.plist");
+        Self { owner: As::Root, domain: "system".into(), label: FILTER_DAEMON, file }
     }
 
     pub async fn read(&self, tools: &Tools) -> anyhow::Result<State> {

@@ -34,7 +34,8 @@ pub async fn offer_isolation(
     let tools = Tools::new(&tart);
     let isolation = async || Protection::find(&tools, &tart).await.isolation(options);
     let can_ask = io::stdin().is_terminal() && io::stdout().is_terminal() && !declined.exists();
-    if !agreed && !(can_ask && isolation().await == Isolation::OneVm) {
+    let is_wanted = agreed || can_ask && isolation().await == Isolation::OneVm;
+    if !is_wanted {
         return Ok(());
     }
     let plan = match Plan::isolate(options, data_dir).await {

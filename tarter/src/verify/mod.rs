@@ -25,6 +25,7 @@ use crate::{
     guest::Boots,
     health::{Conditions, Exam, Trial, choose_image, examine},
     host::tools::Tools,
+    isolation::SET_UP,
     survey::{check_tart, running_macos_vms},
     tart::{Listing, Tart, TestVm},
 };
@@ -100,8 +101,8 @@ async fn try_guests(
         "upgrade Tart, and if that does not help, report a bug with `-o json`";
     const ALLOW_SUDO: &str =
         "let the image's user run sudo with no password, as the public images do";
-    const ISOLATE: &str = "run `tarter install`, or start `tartfleet up` with --isolate; if the \
-        `isolation` check passes already, report a bug with `-o json`";
+    let isolate =
+        &format!("{SET_UP}; if the `isolation` check passes already, report a bug with `-o json`");
 
     steps.run("contract", UPGRADE_TART, tart::contract(&mut second)).await;
     let cure = "use an image with macOS 26 or later; in this one, long output of `tartfleet shell` is lost";
@@ -114,18 +115,21 @@ async fn try_guests(
     steps.run("dns", cure, network::dns(&mut first)).await;
     let cure = "it matters only to pools with `softnet`; give those DNS servers with `softnet.dns`";
     steps.run_as_warning("softnet-dns", cure, network::public_dns(&mut second)).await;
-    steps.run("other-vm", ISOLATE, network::other_vm(&mut first, &mut second)).await;
-    steps.run("spoofing", ISOLATE, network::spoofing(&mut first)).await;
+    steps.run("other-vm", isolate, network::other_vm(&mut first, &mut second)).await;
+    steps.run("spoofing", isolate, network::spoofing(&mut first)).await;
     let open_ports = exam.protection.open_ports.clone().unwrap_or_default();
-    steps.run("host-ports", ISOLATE, network::host_ports(&mut first, tools, &open_ports)).await;
-    steps.run("metadata", ISOLATE, network::metadata(&mut first, exam.is_ec2)).await;
+    steps.run("host-ports", isolate, network::host_ports(&mut first, tools, &open_ports)).await;
+    steps.run("metadata", isolate, network::metadata(&mut first, exam.is_ec2)).await;
 
-    let mut job = runner::Job::default();
+    let mut job = runner::Job::new(network::router(tools).await);
     let cure = "use an image with a current Tart guest agent, and report a bug with `-o json`";
     let is_running = steps.run("runner", cure, job.outlives_its_connection(&mut first)).await;
     let cure = "have the image log its user in automatically, or give its guest agent's launchd job \
         the ProcessType Interactive";
     steps.run("priority", cure, async { job.priority() }).await;
+    let cure =
+        "some routers answer nobody, as on EC2; if jobs cannot reach your LAN either, report a bug";
+    steps.run_as_warning("lan", cure, async { job.reaches_the_lan() }).await;
     if is_running {
         let cure = "the image must allow sudo, log in and start the guest agent at every boot";
         steps.run("reboot", cure, job.is_seen_to_end_with_a_reboot(&mut first)).await;

@@ -108,6 +108,16 @@ pub async fn metadata(guest: &mut Guest<'_>, is_ec2: bool) -> anyhow::Result<Str
     Ok("a guest cannot reach EC2's metadata service".into())
 }
 
+/// The host's default gateway. `None` if it has none, as on some VPNs.
+pub async fn router(tools: &Tools) -> Option<Ipv4Addr> {
+    field(&tools.ask(Tool::Route, &["-n", "get", "default"]).await.ok()?, "gateway:")?.parse().ok()
+}
+
+/// One value of what `route get` prints.
+fn field<'a>(route: &'a str, name: &str) -> Option<&'a str> {
+    route.lines().find_map(|line| line.trim().strip_prefix(name)).map(str::trim)
+}
+
 /// Sets the guest up as a pool would. The guest with `softnet` is the target, and keeps its SSH.
 async fn prepare(guest: &mut Guest<'_>, softnet: Option<&Softnet>) -> anyhow::Result<()> {
     let keep = softnet.is_some();
@@ -127,11 +137,11 @@ async fn resolve(guest: &mut Guest<'_>, name: &str) -> anyhow::Result<()> {
 /// Also shows that the guest can get an answer at all. Without that, silence would prove nothing.
 async fn working_place(guest: &mut Guest<'_>) -> anyhow::Result<Place> {
     let route = guest.run("route -n get default").await?;
-    let field =
-        |name: &str| route.lines().find_map(|line| line.trim().strip_prefix(name)).map(str::trim);
-    let gateway =
-        field("gateway:").and_then(|it| it.parse().ok()).context("the guest has no gateway")?;
-    let interface = field("interface:").filter(|name| name.chars().all(char::is_alphanumeric));
+    let gateway = field(&route, "gateway:")
+        .and_then(|it| it.parse().ok())
+        .context("the guest has no gateway")?;
+    let interface =
+        field(&route, "interface:").filter(|name| name.chars().all(char::is_alphanumeric));
     let interface = interface.context("the guest has no network interface")?.to_owned();
     let own = addresses_in(&guest.run(&format!("ifconfig {interface}")).await?);
     let address = *own.first().context("the guest has no address")?;

@@ -1,6 +1,6 @@
 //! The steps that hand a guest over as for a job, with a small script in the runner's place.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use tartfleet_model::{GuestSettings, HandOver, JitConfig, Time};
@@ -13,8 +13,12 @@ use crate::{
     tart,
 };
 
+/// It knocks at the LAN's router as a job would, since macOS may treat root otherwise.
 const RUN_SCRIPT: &str = r#"#!/bin/sh
 echo "priority $(ps -o pri= -p $$)"
+[ -z "$ROUTER" ] || for port in 53 80 443; do
+    nc -n -z -v -G 2 "$ROUTER" $port 2>&1 | grep -q -e succeeded -e refused && echo "lan answered" && break
+done
 echo "verify: Running job: verify"
 count=0
 while sleep 1; do echo "tick $((count += 1))"; done
@@ -54,11 +58,24 @@ async fn clock_error(guest: &mut Guest<'_>, ahead: Duration) -> anyhow::Result<D
 
 #[derive(Default)]
 pub struct Job {
+    /// The host's own default gateway, which stands for its LAN.
+    router: Option<Ipv4Addr>,
+    lan_answered: bool,
     session: Option<Session>,
     priority: Option<u32>,
 }
 
 impl Job {
+    pub fn new(router: Option<Ipv4Addr>) -> Self {
+        Self { router, ..Self::default() }
+    }
+
+    pub fn reaches_the_lan(&self) -> anyhow::Result<String> {
+        self.router.context("this Mac has no router to try")?;
+        ensure!(self.lan_answered, "the runner got no answer from this Mac's router");
+        Ok("the runner reaches the router of this Mac's LAN".into())
+    }
+
     pub async fn outlives_its_connection(
         &mut self,
         guest: &mut Guest<'_>,
@@ -66,7 +83,9 @@ impl Job {
         guest.exec(INSTALL, &[], RUN_SCRIPT.as_bytes()).await?;
         let mut session = guest.session().await?;
         let jit_config = JitConfig::new("not-a-real-config".into());
-        let given = HandOver { jit_config, env: BTreeMap::new(), before_job: None };
+        let router = self.router.map(|address| address.to_string()).unwrap_or_default();
+        let env = BTreeMap::from([("ROUTER".parse()?, router)]);
+        let given = HandOver { jit_config, env, before_job: None };
         session.hand_over(&given, &GuestSettings::default()).await?;
         let seen = guest.in_time(self.count_to(1, &mut session)).await?;
         let seen = seen.context("the runner ended as soon as it was started")?;
@@ -143,6 +162,7 @@ impl Job {
                 _ => continue,
             };
             let number = |prefix| line.strip_prefix(prefix)?.parse::<u32>().ok();
+            self.lan_answered |= line == "lan answered";
             self.priority = number("priority ").or(self.priority);
             if let Some(count) = number("tick ").filter(|count| *count >= goal) {
                 return Ok(Some(count.min(goal)));

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     Shared,
-    guest::{Session, line::Event, within},
+    guest::{MOST_WARNINGS, Session, line::Event, within},
+    health::Stage,
     logs::Log,
     tart::{self, State, Tart},
 };
@@ -39,6 +40,8 @@ impl Vm {
         let handed_over = self.note.handed_over.unwrap_or_else(now);
         let mut watch = Watch::new(limits, handed_over, self.note.job_started, now());
         let mut news = pin!(Ear::new(self, session).news());
+        // What the guest says before the log begins is about the hand-over.
+        let mut warnings = Vec::new();
         let mut away = !self.launching;
         if away {
             watch.adopt();
@@ -62,6 +65,14 @@ impl Vm {
             tokio::select! {
                 biased;
                 Some(news) = news.next() => match news {
+                    News::Heard(Event::Warning(text)) if warnings.len() < MOST_WARNINGS => {
+                        warnings.push(text);
+                    }
+                    News::Heard(event @ Event::Following { .. }) if self.launching => {
+                        let (image, said) = (&self.note.spec.image, std::mem::take(&mut warnings));
+                        self.shared.guest_warnings.set(image, Stage::HandOver, said);
+                        watch.hear(event, now());
+                    }
                     News::Heard(event) => watch.hear(event, now()),
                     News::Silence => watch.lose_contact(now()),
                     News::Off => return watch.power_off(self.last_words(), away),

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, warm::Ready};
 use crate::{
     guest::Session,
+    health::Stage,
     notes::Warmth,
     tart::{Access, State, WORDLESS},
 };
@@ -89,8 +90,9 @@ impl Vm {
         let session = self.step(attempt, Step::Boot, attempt.reach_guest(&spec.image)).await?;
         let mut session = session.logging_to(&self.log);
         self.log_tart_output();
-        self.step(attempt, Step::Prepare, session.prepare(&spec.guest, spec.softnet.as_ref()))
-            .await?;
+        let prepare = session.prepare(&spec.guest, spec.softnet.as_ref());
+        let warnings = self.step(attempt, Step::Prepare, prepare).await?;
+        shared.guest_warnings.set(&spec.image, Stage::Boot, warnings);
         let program =
             self.step(attempt, Step::Equip, equip(&shared, &note, source, &mut session)).await?;
         let online = attempt.await_network(&mut session, spec.must_resolve.as_deref());

@@ -48,16 +48,22 @@ fn a_pool_sets_its_vms_disk_display_and_serial_number() {
 }
 
 #[test]
-fn a_guest_that_cannot_be_set_up_still_runs_its_job_and_its_log_says_what_is_amiss() {
+fn a_guest_that_cannot_be_set_up_still_runs_its_job_and_the_node_says_what_is_amiss() {
     let node = running("", &[FaultKind::NoSudo.into(), FaultKind::NoLaunchd.into()]);
     let runner = node.busy_runner();
+    let check = node.check("guest", CheckState::Warning);
     node.tell(&runner, "exit 0");
     node.ends(&runner, Reason::JobEnded);
     let log = node.runner_log(&runner);
     for words in ["cannot turn off com.openssh.sshd", "the clock is", "jobs are throttled"] {
         assert_says(&log, &format!("[tarter] {words}"));
+        assert_says(&check, words);
     }
     assert!(log.ends_with("[tarter] its job ended\n"), "{log}");
+
+    node.mac.change(|mac| mac.faults.clear()).unwrap();
+    node.busy_runner();
+    node.check("guest", CheckState::Passed);
 }
 
 #[test]

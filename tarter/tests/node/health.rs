@@ -212,7 +212,7 @@ fn each_sickness_of_the_host_has_its_check_and_its_cure() {
         ("keychain", Failed, "create-keychain"),
         ("metadata", Failed, "tarter install"),
         ("dhcp", Warning, "tarter install"),
-        ("sleep", Warning, "tarter install"),
+        ("sleep", Warning, "sudo pmset"),
     ] {
         assert_says(&node.check(name, state), cure);
     }

@@ -111,10 +111,11 @@ fn a_job_from_before_the_install_gets_no_neighbour() {
     node.end(SIGTERM);
     install(&node, &[]);
     node.run("");
-    node.check("isolation", CheckState::Passed);
+    assert_says(&node.check("isolation", CheckState::Warning), "from before this Mac was isolated");
     assert_eq!(node.status().capacity.slots, 1);
     node.tell(&runner, "exit 0");
     until("both slots are offered", || node.status().capacity.slots == 2);
+    node.check("isolation", CheckState::Passed);
 }
 
 #[test]
@@ -127,6 +128,15 @@ fn warm_vms_go_when_their_mac_loses_its_isolation_and_jobs_stay() {
     node.run("");
     node.ends(&warm, Reason::Recycled);
     assert_eq!((node.vms(true), node.status().capacity.slots), (vec![busy.to_string()], 1));
+}
+
+#[test]
+fn rules_that_nothing_mends_any_more_are_not_believed() {
+    let mut node = new_mac();
+    install(&node, &[]);
+    node.mac.change(|mac| mac.host.jobs.retain(|job| !job.starts_with("system/"))).unwrap();
+    node.run("");
+    assert_says(&node.check("isolation", CheckState::Warning), "one VM runs at a time");
 }
 
 #[test]

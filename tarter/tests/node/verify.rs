@@ -7,7 +7,7 @@ use std::{
 
 use nix::sys::signal::{Signal, kill};
 use serde_json::Value;
-use tartfleet_sim::mac::{Host, Keychain, TART_2_41};
+use tartfleet_sim::mac::{Host, Keychain, TART_2_35, TART_2_41};
 
 use crate::rig::*;
 
@@ -46,26 +46,30 @@ fn assert_fault_fails(fault: FaultKind, flags: &str, wanted: &[(&str, &str)]) {
     assert_eq!(node.vms(true), [""; 0]);
 }
 
-with_each_tart!(
-    fn a_sound_mac_passes_every_step_and_keeps_nothing(node: &mut Node) {
-        node.mac.change(|mac| mac.host.ec2 = true).unwrap();
-        node.env = vec![("TART_REGISTRY_PASSWORD", "hunter2")];
-        let report = verify(node, "");
-        let steps = report["steps"].as_array().unwrap();
-        let names: Vec<_> = steps.iter().map(|step| step["name"].as_str().unwrap()).collect();
-        assert_eq!(
-            names.join(" "),
-            "host awake boot contract transfer services clock dns softnet-dns other-vm spoofing \
-             host-ports metadata runner priority reboot clean-up"
-        );
-        assert!(
-            steps.iter().all(|it| it["state"] == "passed" && it["seconds"].is_f64()),
-            "{report:#}"
-        );
-        assert!(!report.to_string().contains("hunter2"));
-        assert_eq!((node.test_vms_cloned(), node.vms(false).len()), (2, 0));
-    }
-);
+#[test]
+fn a_sound_mac_passes_every_step_and_keeps_nothing() {
+    let mut node = Node::new(TART_2_41);
+    node.mac.change(|mac| mac.host.ec2 = true).unwrap();
+    node.env = vec![("TART_REGISTRY_PASSWORD", "hunter2")];
+    let report = verify(&node, "");
+    let steps = report["steps"].as_array().unwrap();
+    let names: Vec<_> = steps.iter().map(|step| step["name"].as_str().unwrap()).collect();
+    assert_eq!(
+        names.join(" "),
+        "host awake boot contract transfer services clock dns softnet-dns other-vm spoofing \
+             host-ports metadata runner priority lan reboot clean-up"
+    );
+    assert!(steps.iter().all(|it| it["state"] == "passed" && it["seconds"].is_f64()), "{report:#}");
+    assert!(!report.to_string().contains("hunter2"));
+    assert_eq!((node.test_vms_cloned(), node.vms(false).len()), (2, 0));
+}
+
+#[test]
+fn an_older_tart_passes_with_a_warning() {
+    let report = verify(&Node::new(TART_2_35), "");
+    assert_eq!(report["passed"], true);
+    assert_eq!(Vec::from_iter(troubles(&report).into_keys()), ["host"]);
+}
 
 #[test]
 fn a_new_mac_is_open_until_it_is_installed() {
@@ -164,6 +168,15 @@ fn a_runner_that_dies_with_its_connection_is_found() {
     let found = troubles(&verify(&node, ""));
     assert_says(&found["runner"], "the runner ended");
     assert_says(&found["reboot"], "no runner is there");
+}
+
+#[test]
+fn a_lan_out_of_reach_is_a_warning() {
+    let node = Node::new(TART_2_41);
+    node.mac.inject(FaultKind::NoLan).unwrap();
+    let report = verify(&node, "");
+    assert_eq!(report["passed"], true);
+    assert_says(&troubles(&report)["lan"], "no answer from this Mac's router");
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! A Mac as it comes out of the box, and the pool keys that shape a guest, from `fleet.yaml` to a job.
 
+use std::fs::File;
+
 use nix::sys::signal::Signal;
+use tartfleet_service::Daemon;
 use tartfleet_sim::{
     Behaviour, GitHub, JobSpec, Launcher, Mac,
     github::{JobState, Settings},
@@ -68,4 +71,22 @@ async fn the_first_up_offers_isolation_and_takes_no_for_an_answer() {
         daemon.stop(Signal::SIGTERM).await.unwrap();
         mac.power_off().unwrap();
     }
+}
+
+#[tokio::test]
+async fn up_leaves_its_mac_to_a_tarter_that_was_installed_on_its_folder() {
+    let github = GitHub::start(Settings::default()).await.unwrap();
+    let launcher = Launcher::new(program("tartfleet").as_std().get_program()).arg("stand-in");
+    let up = Up::new(&github);
+    let mac = Mac::create(up.path("mac"), &launcher, Behaviour::default()).unwrap();
+    up.start_on(&mac).await.stop(Signal::SIGTERM).await.unwrap();
+
+    let mut agent = program("tarter");
+    agent.args(["run", "--http=127.0.0.1:0", "--cpu=7", "--data-dir"]).arg(up.path("data"));
+    let _agent = Daemon::spawn(agent.arg("--tart").arg(mac.tart()), up.path("agent")).unwrap();
+    let is_taken = || File::open(up.path("data/node/lock")).unwrap().try_lock_shared().is_err();
+    eventually("it has the node", async || is_taken()).await;
+    let _up = up.start_on(&mac).await;
+    let nodes = async || up.tartfleet(&["get", "nodes"]).await.unwrap();
+    eventually("it reports to up", async || nodes().await.contains("0/7")).await;
 }

@@ -220,7 +220,13 @@ impl Cluster {
             let what = format!("cannot fetch {}: {}", it.image, it.detail);
             (it.image.to_string(), problem(what, fetch_cure(&it.image)))
         });
-        quarantine.chain(checks).chain(fetches).collect()
+        // Release 0.1.0 has the first of these checks, and not the second.
+        let has = |name| status.checks.iter().any(|check| check.name == name);
+        let unisolated = (has("metadata") && !has("isolation")).then(|| {
+            let what = "its tarter is too old to isolate jobs from each other and from the Mac";
+            ("too old".into(), problem(what, "upgrade tarter, and run `tarter install` again"))
+        });
+        quarantine.chain(checks).chain(fetches).chain(unisolated).collect()
     }
 }
 

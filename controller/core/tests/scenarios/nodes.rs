@@ -169,3 +169,17 @@ fn nodes_that_vanish_together_are_not_written_off() {
     world.wait(20);
     assert_eq!(world.node("mac-4").health, Health::Lost);
 }
+
+#[test]
+fn a_node_that_is_too_old_to_isolate_its_jobs_is_a_problem() {
+    use tartfleet_model::{Check, CheckState};
+
+    let mut world = World::new(pool(""), 1);
+    for (check, problems) in [("metadata", 1), ("isolation", 0)] {
+        let mac = world.macs.values_mut().next().unwrap();
+        mac.status.checks.push(Check::new(check, CheckState::Passed, ""));
+        world.heartbeat();
+        let found = world.problems().into_iter().filter(|it| it.contains("too old to isolate"));
+        assert_eq!(found.count(), problems, "with {check}");
+    }
+}
