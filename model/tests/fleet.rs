@@ -184,3 +184,18 @@ fn no_series_of_an_operators_changes_does_what_takes_an_admin() {
     let emptied = Fleet { pools: Vec::new(), ..before.clone() };
     assert!(before.admins_change(&emptied).is_some());
 }
+
+#[test]
+fn only_a_guest_with_softnet_and_no_proxy_has_to_resolve_its_github() {
+    let confined = with("cpu: 4", "softnet: {}");
+    for (yaml, want) in [
+        (CLEAN.to_owned(), None),
+        (confined.clone(), Some("github.com")),
+        (confined.replace("github.com", "git.corp.example:8443"), Some("git.corp.example")),
+        (confined.replace("github.com", "10.0.0.5"), None),
+        (format!("{confined}    env: {{https_proxy: 'http://10.0.0.9:3128'}}\n"), None),
+    ] {
+        let fleet = Fleet::parse(&yaml).unwrap();
+        assert_eq!(fleet.name_to_resolve(&fleet.pools[0]).as_deref(), want, "{yaml}");
+    }
+}
