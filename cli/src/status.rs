@@ -41,11 +41,10 @@ fn print(status: &FleetStatus, now: Time) -> anyhow::Result<()> {
 
     say!("")?;
     let pools = status.pools.iter().map(|pool| {
-        let [queued, starting, idle, busy] =
-            [pool.queued, pool.starting, pool.idle, pool.busy].map(|it| it.to_string());
+        let [starting, idle, busy] = [pool.starting, pool.idle, pool.busy].map(|it| it.to_string());
         [
             pool.name.to_string(),
-            queued,
+            pool.queued_text(),
             starting,
             idle,
             busy,

@@ -32,6 +32,14 @@ pub enum EventKind {
     Lost,
     Quarantined,
     Cleared,
+    /// Two Macs report as one node.
+    Duplicate,
+    /// Jobs were left out of a pool's queue, as its runners were never given them.
+    Unservable,
+    /// GitHub has a job queued, and no longer assigns it.
+    Stranded,
+    /// A scale set gives back jobs that its pool cannot serve.
+    Returned,
     /// A hold got its VM, and ended.
     Held,
     Unheld,

@@ -15,6 +15,8 @@ pub enum Verdict {
     NotOffered,
     Running,
     Ended,
+    /// We lost sight of it.
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

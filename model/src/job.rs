@@ -37,6 +37,8 @@ pub enum JobState {
     Queued,
     Running,
     Completed,
+    /// We lost sight of it, and GitHub has not said that it ended. Later news reopens it.
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -86,6 +86,7 @@ pub use text::{Invalid, nearest, printable};
 pub use time::Time;
 pub use views::{
     AmiRolloutView, HostView, NodeView, PoolView, RunnerView, ScheduleEntry, ScheduleView,
+    queue_text,
 };
 
 /// How many there are, in the type that records have for their numbers.

@@ -47,8 +47,10 @@ pub struct Node {
     pub name: NodeName,
     pub health: Health,
     pub admission: Admission,
-    /// The evidence, if it was set aside for failing starts.
+    /// The evidence, if it was set aside for failing starts or jobs.
     pub quarantine: Option<String>,
+    /// Whether it gets no new job just now, as its last ones failed and others have yet to be compared.
+    pub throttled: bool,
     /// Whether the present leader has a stream from it, and so can give it work.
     pub connected: bool,
     /// Whether its own health checks pass.
@@ -64,7 +66,7 @@ pub struct Node {
     pub tenure: Tenure,
     pub has_softnet: bool,
     pub shared_folders: Vec<HostPath>,
-    /// Starts that have failed on it since the last good one.
+    /// Starts that have lately failed on it, since the last good one.
     pub failed_starts: u32,
 }
 
@@ -76,6 +78,7 @@ impl Node {
             health: Health::Ready,
             admission: Admission::Open,
             quarantine: None,
+            throttled: false,
             connected: true,
             checks_pass: true,
             capacity,
@@ -149,6 +152,7 @@ impl Node {
             (!spec.folders.iter().all(|it| self.shares(&it.path)), Refusal::FolderNotShared),
             (!self.checks_pass, Refusal::FailingChecks),
             (!self.has_image_for(spec), Refusal::MissingImage),
+            (self.throttled, Refusal::Throttled),
             (!self.free().covers(need), Refusal::Full),
         ]
         .into_iter()

@@ -11,6 +11,9 @@ use crate::{
 pub struct NodeStatus {
     /// The version of `tarter`.
     pub version: String,
+    /// A random number that `tarter` picks as it starts. It tells two Macs with one identity apart.
+    /// Release 0.1.0 sends none.
+    pub process_id: Option<u64>,
     /// The host's. `None` if it cannot be found out.
     pub macos: Option<semver::Version>,
     /// What VMs may take, which leaves some memory for the host.
@@ -61,6 +64,8 @@ pub struct VmReport {
     pub listened: bool,
     /// Whether the guest has ever shown a job.
     pub job_started: bool,
+    /// Whether the guest has shown a job, is heard, and shows no live job any more.
+    pub job_gone: bool,
     /// `None` until the VM is stopping. A VM stopped by order gives `Unwanted`.
     pub outcome: Option<Outcome>,
     /// Whether its job has failed, and a hold order keeps it from stopping yet.
@@ -81,6 +86,7 @@ impl VmReport {
             guest_heard: false,
             listened: false,
             job_started: false,
+            job_gone: false,
             outcome: None,
             held: false,
             log_tail: String::new(),

@@ -20,6 +20,8 @@ pub enum Refusal {
     Cordoned,
     #[strum(to_string = "quarantined")]
     Quarantined,
+    #[strum(to_string = "throttled after failed jobs")]
+    Throttled,
     #[strum(to_string = "on too old a macOS")]
     HostTooOld,
     #[strum(to_string = "without Softnet")]

@@ -56,7 +56,8 @@ pub enum Order {
     /// Boot it, and fetch no JIT config.
     Warm,
     Run,
-    /// Its registration is gone. Stop it if its guest still shows no job after a grace period.
+    /// Its registration is gone, which is GitHub's word that it has no job. Stop it once its guest
+    /// shows no live job, or cannot be heard for several minutes.
     Retire,
     /// Stop it now.
     Stop,
@@ -76,6 +77,8 @@ pub enum Reason {
     IdleTimeout,
     #[strum(to_string = "GitHub gave it none of the waiting jobs")]
     PassedOver,
+    #[strum(to_string = "GitHub started a job on it that never reached it")]
+    JobNeverCame,
     #[strum(to_string = "it was no longer wanted")]
     Unwanted,
     #[strum(to_string = "its room was needed")]
@@ -101,7 +104,7 @@ impl Reason {
         match self {
             JobEnded | JobTimeout | ExitedIdle | IdleTimeout | Unwanted | Evicted | Recycled
             | Drained | Forced => Phase::Finished,
-            StartFailed | PassedOver | VmLost | NodeLost => Phase::Failed,
+            StartFailed | PassedOver | JobNeverCame | VmLost | NodeLost => Phase::Failed,
         }
     }
 }
@@ -236,6 +239,8 @@ pub struct Timeline {
     pub claimed: Option<Time>,
     pub running: Option<Time>,
     pub listening: Option<Time>,
+    /// When the job that it took joined GitHub's queue, if GitHub has said.
+    pub job_queued: Option<Time>,
     /// When the guest or GitHub first said that it has a job.
     pub job_started: Option<Time>,
     /// When GitHub said that its job was over.
@@ -249,6 +254,14 @@ pub struct Timeline {
     pub held: Option<Time>,
 }
 
+impl Timeline {
+    /// When its job joined the queue and how long it waited there. `None` if it took no job.
+    pub fn wait(&self) -> Option<(Time, Duration)> {
+        let queued = self.job_queued.unwrap_or(self.wanted);
+        Some((queued, self.job_started?.since(queued)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Runner {
     pub name: RunnerName,
@@ -260,6 +273,9 @@ pub struct Runner {
     pub order: Order,
     /// Whether it was booted ahead of any job.
     pub began_warm: bool,
+    /// Whether it only tests demand that earlier runners were never given.
+    #[serde(default)]
+    pub is_probe: bool,
     /// Why we want it gone; `None` if we do not.
     pub retiring: Option<Reason>,
     /// The job that GitHub says it took, which need not be the one that caused it.
@@ -281,6 +297,7 @@ impl Runner {
             node: None,
             order: Order::Run,
             began_warm: false,
+            is_probe: false,
             retiring: None,
             job: None,
             outcome: None,
@@ -297,6 +314,11 @@ impl Runner {
     /// Whether it has a VM that is, or was, meant for a job. One that is stopped unclaimed is not.
     pub fn is_for_a_job(&self) -> bool {
         self.phase != Phase::Pending && (self.is_claimed() || self.order == Order::Run)
+    }
+
+    /// Whether it is a probe that has no job. Such a runner buys and keeps no host.
+    pub fn is_idle_probe(&self) -> bool {
+        self.is_probe && !self.took_job()
     }
 
     pub fn can_stand_in_for(&self, pending: &Self) -> bool {

@@ -19,8 +19,16 @@ pub struct PoolView {
     pub memory: Memory,
     pub demand: Demand,
     pub max_runners: Option<u32>,
-    /// Jobs that have no runner yet.
-    pub queued: u32,
+    /// Jobs that have no runner yet. `None` if we know of none, and GitHub may be hiding some.
+    pub queued: Option<u32>,
+    /// Whether more may wait than `queued`. GitHub shows a scale set no job beyond its capacity.
+    pub queue_hidden: bool,
+    /// Jobs that are left out of `queued`, as GitHub counts them and gives them to no idle runner.
+    pub unservable: u32,
+    /// The part of `queued` that GitHub no longer assigns to the pool's scale set.
+    pub stranded: u32,
+    /// Runners that hold a slot and show no progress.
+    pub stuck: u32,
     /// Its booted warm VMs, and how many it should have; `None` for `warm: auto`.
     pub warm: u32,
     pub warm_target: Option<u32>,
@@ -32,6 +40,22 @@ pub struct PoolView {
     pub waiting: Option<String>,
 }
 
+impl PoolView {
+    /// The length of its queue as people read it: `3`, `3+` or `unknown`.
+    pub fn queued_text(&self) -> String {
+        queue_text(self.queued.unwrap_or_default(), self.queue_hidden)
+    }
+}
+
+/// `known` jobs wait, and more may if some are `hidden`.
+pub fn queue_text(known: u32, hidden: bool) -> String {
+    match (known, hidden) {
+        (0, true) => "unknown".into(),
+        (_, true) => format!("{known}+"),
+        (_, false) => known.to_string(),
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeView {
     #[serde(flatten)]
@@ -39,6 +63,8 @@ pub struct NodeView {
     /// `None` until this leader has heard from it.
     pub last_heartbeat: Option<Time>,
     pub status: Option<NodeStatus>,
+    /// Whether another Mac is trying to report under its name.
+    pub duplicated: bool,
     /// Whether a drain has emptied it.
     pub drained: bool,
     /// Pools that select it, and whose VMs need more than it has. It fetches no image for them.

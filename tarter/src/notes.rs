@@ -98,6 +98,7 @@ impl Note {
             phase,
             handed_over: self.handed_over.is_some(),
             guest_heard: false,
+            job_gone: false,
             listened: false,
             log_tail: self.log_tail.clone(),
             job_started: self.job_started.is_some(),

@@ -33,7 +33,7 @@ fn pool(pool: &PoolView, _: Time) -> [String; 12] {
         pool.name.to_string(),
         pool.demand.to_string(),
         format!("{} cpu, {}", pool.cpu, pool.memory),
-        pool.queued.to_string(),
+        pool.queued_text(),
         pool.pending.to_string(),
         pool.starting.to_string(),
         pool.idle.to_string(),

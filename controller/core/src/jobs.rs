@@ -103,7 +103,7 @@ impl JobRecord {
     /// GitHub ends every job by these limits, so past them its last event must have been lost.
     fn has_expired(&self, now: Time) -> bool {
         let days = match self.job.state {
-            JobState::Queued | JobState::Completed => 1,
+            JobState::Queued | JobState::Completed | JobState::Unknown => 1,
             JobState::Running => 5,
             JobState::Unapproved => 30,
         };

@@ -305,6 +305,7 @@ impl Cluster {
             health: record.health,
             admission: record.admission(),
             quarantine: record.quarantine.as_ref().map(|it| it.evidence.clone()),
+            throttled: false,
             connected: presence.attending,
             checks_pass: status.checks.iter().all(Check::allows_work),
             capacity: record.capacity,

@@ -37,7 +37,9 @@ impl Jobs {
             JobState::Queued => (0, job.queued_at.unix_millis()),
             JobState::Running => (1, -job.queued_at.unix_millis()),
             JobState::Unapproved => (2, job.queued_at.unix_millis()),
-            JobState::Completed => (3, -job.completed_at.unwrap_or(job.queued_at).unix_millis()),
+            JobState::Completed | JobState::Unknown => {
+                (3, -job.completed_at.unwrap_or(job.queued_at).unix_millis())
+            }
         });
         Self(query.page_of(found, Job::clone))
     }
@@ -93,6 +95,7 @@ pub fn standing(job: &Job) -> (Tone, &str) {
         (JobState::Running, _) => (Tone::Active, "running"),
         (JobState::Completed, Some(word @ "success")) => (Tone::Good, word),
         (JobState::Completed, Some(word @ ("failure" | "timed_out"))) => (Tone::Bad, word),
+        (JobState::Unknown, _) => (Tone::Plain, "unknown"),
         (JobState::Completed, word) => (Tone::Plain, word.unwrap_or("completed")),
     }
 }

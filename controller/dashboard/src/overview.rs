@@ -49,7 +49,7 @@ impl Overview {
                 (parts::problems(problems))
             }
             dl.figures.cards {
-                (figure("Jobs queued", sum(|it| it.queued), ""))
+                (figure("Jobs queued", sum(|it| it.queued.unwrap_or_default()), ""))
                 (figure("Jobs running", sum(|it| it.busy), ""))
                 (figure("Slots in use", slots_used, &format!("of {slots}")))
                 (figure("Nodes open to work", schedulable, &format!("of {total}")))

@@ -72,7 +72,7 @@ impl Waits {
                 div.title { h3 { (pool.name) } span.faint { (pool.cpu) " cores · " (pool.memory) } }
                 p.faint { (pool.image) }
                 dl.figures {
-                    (figure("Queued", pool.queued, ""))
+                    (figure("Queued", pool.queued_text(), ""))
                     (figure("Starting", pool.starting, ""))
                     (figure("Idle", pool.idle, ""))
                     (figure("Busy", pool.busy, ""))

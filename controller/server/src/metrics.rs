@@ -144,7 +144,9 @@ impl Metrics {
             self.holds.with_label_values(&["waiting"]).set(waiting.into());
             for pool in pools {
                 let name = pool.name.as_str();
-                self.queued_jobs.with_label_values(&[name]).set(pool.queued.into());
+                self.queued_jobs
+                    .with_label_values(&[name])
+                    .set(pool.queued.unwrap_or_default().into());
                 for (state, count) in [
                     ("pending", pool.pending),
                     ("warm", pool.warm),

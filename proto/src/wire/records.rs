@@ -58,7 +58,8 @@ enums! {
     Demand { ScaleSet, Webhook }
     Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted }
     EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout,
-        Ready, NotReady, Lost, Quarantined, Cleared, Held, Unheld }
+        Ready, NotReady, Lost, Quarantined, Cleared, Held, Unheld, Duplicate, Unservable, Stranded,
+        Returned }
     Health { Ready, NotReady, Lost }
     Brake { Paused, Halted, Undone }
     HostState {
@@ -66,19 +67,19 @@ enums! {
         Releasing, Released
     }
     ImageState { Absent, Fetching, Ready, Failed }
-    JobState { Unapproved, Queued, Running, Completed }
+    JobState { Unapproved, Queued, Running, Completed, Unknown }
     Order { Warm, Run, Retire, Stop }
     Phase { Pending, Scheduled, Creating, Warm, Running, Stopping, Finished, Failed }
     Purpose { Busy, Warm, Forced, Idle }
     Reason {
         JobEnded, JobTimeout, ExitedIdle, IdleTimeout, Unwanted, Drained, Forced, StartFailed,
-        VmLost, NodeLost, PassedOver, Evicted, Recycled
+        VmLost, NodeLost, PassedOver, Evicted, Recycled, JobNeverCame
     }
     Role { Viewer, Operator, Admin, Node, Scheduler, Scaler, Controller }
     Stage { Fetching, Canary, Half, Finishing, Done }
     Steer { Pause, Resume, Undo }
     Tenure { Owned, Rented, Surplus }
-    Verdict { Waiting, Unapproved, NoPool, NotOffered, Running, Ended }
+    Verdict { Waiting, Unapproved, NoPool, NotOffered, Running, Ended, Unknown }
 }
 
 messages! {
@@ -127,14 +128,14 @@ messages! {
     LogRequest { id, runner, follow }
     Node {
         name, health, admission, quarantine, connected, checks_pass, capacity, used, images,
-        too_old_for, has_softnet, shared_folders, failed_starts, labels, tenure
+        too_old_for, has_softnet, shared_folders, failed_starts, labels, tenure, throttled
     }
     NodeStatus {
         version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
-        shared_folders, passed_test, labels, tenure, leaving
+        shared_folders, passed_test, labels, tenure, leaving, process_id
     }
     NodeTally { total, schedulable, slots, slots_used }
-    NodeView { node, last_heartbeat, status, drained, too_small_for }
+    NodeView { node, last_heartbeat, status, drained, too_small_for, duplicated }
     Outcome { reason, detail, blame }
     PastJob { pool, queued, length, wait }
     Period { since, until }
@@ -143,7 +144,7 @@ messages! {
     PoolProgram { pool, image, program }
     PoolView {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,
-        idle, busy, waiting, warm, warm_target, labels
+        idle, busy, waiting, warm, warm_target, labels, queue_hidden, unservable, stranded, stuck
     }
     Problem { what, cure }
     Prospect { pool, problem, room_at }
@@ -151,7 +152,10 @@ messages! {
     Resources { slots, cpu, memory as memory_mib }
     Rollout { pool, new, old, stage, stage_began, brake, failures_in_a_row, last_failure }
     RolloutView { rollout, share, nodes, fetched, fetching }
-    Runner { name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail, began_warm }
+    Runner {
+        name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail,
+        began_warm, is_probe
+    }
     RunnerProgram { version, sha256 }
     RunnerSpec {
         image, or_image, cpu, memory as memory_mib, job_timeout, softnet, folders, selector, guest,
@@ -168,11 +172,11 @@ messages! {
     Tally { jobs_started, failed_starts, jobs_passed, jobs_failed }
     Timeline {
         wanted, scheduled, warm, taken, claimed, running, listening, job_started, job_ended,
-        withdrawn, stopped, ended, held
+        withdrawn, stopped, ended, held, job_queued
     }
     VmReport {
         name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, held,
-        log_tail
+        log_tail, job_gone
     }
     WantedImage { image, fetch }
     TokenView { id, role, expires, uses_left }

@@ -13,6 +13,7 @@ pub struct Kind {
     vms: Vec<Vm>,
     capacity: Resources,
     failed_starts: u32,
+    throttled: bool,
     tenure: Tenure,
     has_softnet: bool,
     images: BTreeSet<ImageRef>,
@@ -59,12 +60,14 @@ impl Kind {
             has_softnet,
             shared_folders,
             failed_starts,
+            throttled,
         } = node.clone();
         let kind = Self {
             used,
             vms,
             capacity,
             failed_starts,
+            throttled,
             tenure,
             has_softnet,
             images,

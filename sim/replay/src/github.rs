@@ -153,7 +153,7 @@ impl<'a> GitHub<'a> {
         // Planning goes by a set's count, and needs no message but the one that ends a job.
         match state {
             JobState::Queued => *count += 1,
-            JobState::Completed => *count -= 1,
+            JobState::Completed | JobState::Unknown => *count -= 1,
             JobState::Unapproved | JobState::Running => return,
         }
         let jobs = is_over.then(record).into_iter().collect();

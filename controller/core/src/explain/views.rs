@@ -62,6 +62,7 @@ impl Cluster {
             NodeView {
                 last_heartbeat: presence.and_then(|it| it.heard),
                 status: presence.and_then(|it| it.status.clone()),
+                duplicated: false,
                 drained: node.is_drained(),
                 too_small_for: self.pools_too_large_for(&node),
                 node,
@@ -165,7 +166,11 @@ impl Cluster {
                     memory: pool.memory,
                     demand: pool.demand,
                     max_runners: pool.max_runners,
-                    queued: snapshot.waiting,
+                    queued: Some(snapshot.waiting),
+                    queue_hidden: false,
+                    unservable: 0,
+                    stranded: 0,
+                    stuck: 0,
                     warm: count(self.runners.values().filter(|it| {
                         it.pool == pool.name && it.phase == Phase::Warm && it.is_warm()
                     })),

@@ -49,6 +49,9 @@ impl Cluster {
             (JobState::Unapproved, _) => {
                 (Verdict::Unapproved, "GitHub keeps it waiting, as for an approval.".into())
             }
+            (JobState::Unknown, _) => {
+                (Verdict::Unknown, "GitHub has not said what became of it.".into())
+            }
             (JobState::Running, _) => (Verdict::Running, format!("It is running {place}.")),
             (JobState::Completed, _) if it.job.started_at.is_none() => {
                 (Verdict::Ended, format!("It ended with {result} before any runner took it."))

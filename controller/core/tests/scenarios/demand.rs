@@ -11,7 +11,7 @@ use tartfleet_model::{
 use crate::world::{World, fleet, job, pool};
 
 fn queued_by_pool(world: &World) -> Vec<u32> {
-    world.cluster.pool_views(world.now).iter().map(|pool| pool.queued).collect()
+    world.cluster.pool_views(world.now).iter().map(|pool| pool.queued.unwrap()).collect()
 }
 
 #[test]
