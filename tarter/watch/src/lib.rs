@@ -1,0 +1,288 @@
+//! When a VM that may have a job is stopped, and why: a pure function of what was heard, and when.
+//!
+//! A guest that shows a live job is stopped only by `job_timeout`. Any other is stopped when its
+//! runner has certainly ended, or when GitHub has said that it has no job and the guest agrees or
+//! cannot be heard.
+
+mod sign;
+mod story;
+
+use std::time::Duration;
+
+pub use sign::{Presence, Processes, Sign};
+pub use story::OUTDATED;
+use story::Story;
+use tartfleet_model::{Outcome, Reason, Time, VmReport, time::brief};
+
+/// A guest sends a pulse at least every 3 s. After this long without one, it is not heard.
+pub const MISSED_PULSES: Duration = Duration::from_secs(20);
+/// How long a retired guest that cannot be heard is given to show a job.
+pub const LONGEST_SILENCE: Duration = Duration::from_mins(7);
+/// Stands for the last words of a `tart run` that had none.
+pub const WORDLESS: &str = "`tart run` ended without a word";
+/// One process follows another with a gap, so an absence must last this long to mean anything.
+const SETTLING: Duration = Duration::from_secs(3);
+/// A broken session is reopened within this, so a shorter silence says nothing about the guest.
+const PASSING_SILENCE: Duration = Duration::from_secs(10);
+/// All that `tart run` says when a guest shuts down. After a crash it goes on to give the error.
+const SHUT_DOWN: &str = "guest has stopped the virtual machine";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub job: Duration,
+    pub retire_grace: Duration,
+}
+
+/// What a node keeps across a restart, as a job can delete the guest's own record of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Noted {
+    pub handed_over: Time,
+    pub listened: bool,
+    pub job_started: Option<Time>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Stop(Outcome),
+    /// Ask again then, or as soon as there is news.
+    WaitUntil(Time),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Contact {
+    /// With the time of the latest pulse that showed the processes.
+    Heard(Time),
+    SilentSince(Time),
+}
+
+/// The first and the latest of the pulses in a row that showed one thing.
+#[derive(Clone, Copy, Debug)]
+struct Spell {
+    first: Time,
+    latest: Time,
+}
+
+impl Spell {
+    fn extended(spell: Option<Self>, now: Time) -> Self {
+        Self { first: spell.map_or(now, |it| it.first), latest: now }
+    }
+
+    fn has_settled(self) -> bool {
+        self.latest.since(self.first) >= SETTLING
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Watch {
+    limits: Limits,
+    noted: Noted,
+    retired: Option<Time>,
+    contact: Contact,
+    /// Whether an earlier tarter made the hand-over, or died making it.
+    adopted: bool,
+    has_pulsed: bool,
+    jobless: Option<Spell>,
+    /// Neither the runner nor a job is there, not even stopped.
+    empty: Option<Spell>,
+    has_ended: bool,
+    story: Story,
+}
+
+impl Watch {
+    /// For a VM that is being handed over.
+    pub fn new(limits: Limits, now: Time) -> Self {
+        let noted = Noted { handed_over: now, listened: false, job_started: None };
+        Self { adopted: false, ..Self::adopt(limits, noted, now) }
+    }
+
+    /// For a VM that an earlier tarter handed over.
+    pub fn adopt(limits: Limits, noted: Noted, now: Time) -> Self {
+        Self {
+            limits,
+            noted,
+            retired: None,
+            contact: Contact::SilentSince(now),
+            adopted: true,
+            has_pulsed: false,
+            jobless: None,
+            empty: None,
+            has_ended: false,
+            story: Story::default(),
+        }
+    }
+
+    pub fn noted(&self) -> Noted {
+        self.noted
+    }
+
+    pub fn is_heard(&self) -> bool {
+        matches!(self.contact, Contact::Heard(_))
+    }
+
+    pub fn is_job_gone(&self) -> bool {
+        let is_jobless = self.jobless.is_some_and(Spell::has_settled);
+        self.noted.job_started.is_some() && self.is_heard() && is_jobless
+    }
+
+    /// Puts what the guest has shown into its report.
+    pub fn fill(&self, report: &mut VmReport) {
+        (report.guest_heard, report.job_gone) = (self.is_heard(), self.is_job_gone());
+        report.listened = self.noted.listened;
+        report.job_started = self.noted.job_started.is_some();
+    }
+
+    /// Whether its job has failed and its runner has ended, so that it can take no other.
+    pub fn has_failed(&self) -> bool {
+        self.noted.job_started.is_some() && self.story.job_failed == Some(true) && self.has_ended
+    }
+
+    /// Every session replays the log, so hearing a line again changes nothing.
+    pub fn hear(&mut self, sign: Sign, now: Time) {
+        match sign {
+            Sign::Pulse(processes) => self.feel(processes, now),
+            Sign::Listening => self.noted.listened = true,
+            Sign::JobStarted => self.note_job(now),
+            _ => self.story.add(sign),
+        }
+    }
+
+    /// The session has broken.
+    pub fn lose_contact(&mut self, now: Time) {
+        if self.is_heard() {
+            self.contact = Contact::SilentSince(now);
+        }
+    }
+
+    /// Its registration is gone, which is GitHub's word that it has no job.
+    pub fn retire(&mut self, now: Time) {
+        self.retired.get_or_insert(now);
+    }
+
+    /// Notices missed pulses, and says what to do. A silence counts from when it is noticed, as a
+    /// Mac that has slept has missed none.
+    pub fn judge(&mut self, now: Time) -> Verdict {
+        if matches!(self.contact, Contact::Heard(pulse) if pulse + MISSED_PULSES <= now) {
+            self.lose_contact(now);
+        }
+        if self.has_ended {
+            return Verdict::Stop(self.outcome_of_end());
+        }
+        let Limits { job, retire_grace } = self.limits;
+        let overdue = self.noted.job_started.map(|started| started + job);
+        if overdue.is_some_and(|due| due <= now) {
+            return Verdict::Stop(Reason::JobTimeout.into());
+        }
+        let next = match self.contact {
+            Contact::Heard(pulse) => {
+                // Only a pulse ends the grace, since a stream that has stalled shows no job either.
+                if let Some((retired, jobless)) = self.retired.zip(self.jobless)
+                    && jobless.latest >= retired.max(jobless.first) + retire_grace
+                {
+                    return Verdict::Stop(self.outcome_of_retirement());
+                }
+                pulse + MISSED_PULSES
+            }
+            Contact::SilentSince(silent) => {
+                let given_up =
+                    self.retired.map(|at| (silent + LONGEST_SILENCE).max(at + retire_grace));
+                // It counts as busy, with a job that may have begun at once.
+                let presumed = (self.noted.handed_over + job).max(silent + PASSING_SILENCE);
+                let timed_out = overdue.unwrap_or(presumed);
+                let unheard =
+                    || format!("its guest could not be heard for {}", brief(now.since(silent)));
+                match given_up {
+                    Some(due) if due <= now => return Verdict::Stop(self.given_up(unheard())),
+                    _ if timed_out <= now => {
+                        return Verdict::Stop(Outcome::new(Reason::JobTimeout, unheard()));
+                    }
+                    _ => given_up.map_or(timed_out, |due| due.min(timed_out)),
+                }
+            }
+        };
+        Verdict::WaitUntil(overdue.map_or(next, |due| due.min(next)))
+    }
+
+    /// The outcome of a VM that went off by itself. One that shut down while tarter was away did
+    /// as `supervise.sh` does, long after its runner had exited. One that went without a word then
+    /// most likely went with the host.
+    pub fn power_off(&self, last_words: Option<&str>) -> Outcome {
+        let away = self.adopted && !self.has_pulsed;
+        match (last_words, self.noted.job_started) {
+            (Some(SHUT_DOWN), Some(_)) if away => Reason::JobEnded.into(),
+            (Some(SHUT_DOWN), None) if away => Reason::ExitedIdle.into(),
+            (None, _) if away => Outcome::new(
+                Reason::NodeLost,
+                "tarter came back to find the VM off, as after a crash or restart of the host",
+            ),
+            (words, _) => {
+                let step = if self.got_going() { "" } else { "starting the runner: " };
+                Outcome::new(Reason::VmLost, format!("{step}{}", words.unwrap_or(WORDLESS)))
+            }
+        }
+    }
+
+    /// Whether its runner has listened or taken a job.
+    pub fn got_going(&self) -> bool {
+        self.noted.listened || self.noted.job_started.is_some()
+    }
+
+    fn feel(&mut self, processes: Option<Processes>, now: Time) {
+        self.has_pulsed = true;
+        let has_exited = self.story.exit.is_some();
+        let Some(processes) = processes else {
+            // The log is the only witness left, and it must account for any job that it has shown.
+            let is_accounted = self.noted.job_started.is_none() || self.story.job_failed.is_some();
+            self.has_ended |= has_exited && is_accounted;
+            return;
+        };
+        self.contact = Contact::Heard(now);
+        if processes.job != Presence::Gone {
+            self.note_job(now);
+        }
+        let is_jobless = processes.job != Presence::Live;
+        self.jobless = is_jobless.then(|| Spell::extended(self.jobless, now));
+        self.empty = (processes == Processes::NONE).then(|| Spell::extended(self.empty, now));
+        self.has_ended = self.empty.is_some_and(|spell| has_exited || spell.has_settled());
+    }
+
+    fn note_job(&mut self, now: Time) {
+        if self.noted.job_started.is_none() {
+            // The line comes a moment before the process.
+            (self.noted.job_started, self.jobless) = (Some(now), None);
+        }
+    }
+
+    fn outcome_of_end(&self) -> Outcome {
+        let Noted { listened, job_started, .. } = self.noted;
+        match self.story.absent {
+            _ if job_started.is_some() => Outcome::new(Reason::JobEnded, self.story.mishap()),
+            _ if self.story.ended_well(listened) => Reason::ExitedIdle.into(),
+            // With its registration deleted it was bound to fail, through no fault of the node's.
+            _ if self.retired.is_some() => self.outcome_of_retirement(),
+            // Only a job deletes those files, so one has come and gone unseen.
+            true if listened => Outcome::new(Reason::JobEnded, "the runner vanished with its log"),
+            true if self.adopted => {
+                Outcome::new(Reason::NodeLost, "tarter restarted during the hand-over")
+            }
+            _ => self.story.failure(),
+        }
+    }
+
+    fn outcome_of_retirement(&self) -> Outcome {
+        match self.noted {
+            Noted { job_started: Some(_), .. } => {
+                Outcome::new(Reason::JobEnded, "the runner hung or was stopped, and did not exit")
+            }
+            Noted { listened: true, .. } => Reason::Unwanted.into(),
+            Noted { .. } => self.story.with_last_words(Reason::Unwanted, "it never listened"),
+        }
+    }
+
+    fn given_up(&self, unheard: String) -> Outcome {
+        match self.noted {
+            Noted { job_started: Some(_), .. } => Outcome::new(Reason::VmLost, unheard),
+            Noted { listened: true, .. } => Outcome::new(Reason::Unwanted, unheard),
+            Noted { .. } => self.story.with_last_words(Reason::Unwanted, &unheard),
+        }
+    }
+}
