@@ -117,12 +117,13 @@ async fn upset(
 ) -> Answer<StatusCode> {
     let act: fn(&mut World, ScaleSetId) = match verb.as_str() {
         "forget" => World::remove_set,
+        "add-phantom-job" => World::add_phantom_job,
         "expire-session" => World::close_session,
         "lose-session" => |world, id| _ = world.lose_session(id),
         _ => {
             return Err((
                 StatusCode::NOT_FOUND,
-                "use forget, expire-session or lose-session\n".to_owned(),
+                "use forget, add-phantom-job, expire-session or lose-session\n".to_owned(),
             ));
         }
     };

@@ -37,6 +37,10 @@ pub enum Flaw {
     EarlyCompletion,
     /// A session is opened, but its `messageQueueUrl` is empty.
     NoQueueUrl,
+    /// A job's second assignment is cancelled and no third comes. It stays queued for good.
+    NoThirdAssignment,
+    /// The same, until a runner that suits the job connects.
+    ThirdAssignmentNeedsRunner,
 }
 
 /// A flaw, and how often it shows.

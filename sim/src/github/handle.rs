@@ -120,6 +120,11 @@ impl GitHub {
         self.shared.change(|world| world.remove_set(set));
     }
 
+    /// Makes a set's count of assigned jobs one too high, until the set is deleted.
+    pub fn add_phantom_job(&self, set: ScaleSetId) {
+        self.shared.change(|world| world.add_phantom_job(set));
+    }
+
     /// Makes the server forget a set's session: polls get 401, and a refresh gets 404.
     pub fn lose_session(&self, set: ScaleSetId) {
         self.shared.change(|world| world.lose_session(set));

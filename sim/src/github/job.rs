@@ -32,6 +32,30 @@ pub struct JobSpec {
     pub needs_approval: bool,
     /// How it ends if nothing interferes.
     pub result: Conclusion,
+    /// Has it said to start on a runner that it never reaches.
+    pub false_start: Option<FalseStart>,
+}
+
+/// The runner prints nothing and goes on listening.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FalseStart {
+    pub end: FalseEnd,
+    /// Whether the runner's registration outlasts the job, so that it may take another.
+    pub keeps_registration: bool,
+}
+
+/// How a job that never reached its runner ends.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FalseEnd {
+    /// It is cancelled at once, which comes in the same message as its start.
+    #[default]
+    Cancelled,
+    /// It is cancelled at once, and the item and the webhook that say so are lost.
+    Untold,
+    /// It keeps its runner busy for `lost_runner_timeout`, and then fails.
+    Late,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +125,7 @@ impl Default for JobSpec {
             endless: false,
             needs_approval: false,
             result: Conclusion::Success,
+            false_start: None,
         }
     }
 }
@@ -139,6 +164,11 @@ impl JobSpec {
     pub fn ending_in(self, result: Conclusion) -> Self {
         Self { result, ..self }
     }
+
+    #[must_use]
+    pub fn starting_falsely(self, end: FalseEnd, keeps_registration: bool) -> Self {
+        Self { false_start: Some(FalseStart { end, keeps_registration }), ..self }
+    }
 }
 
 impl Job {
@@ -163,6 +193,12 @@ impl Job {
 
     pub fn run_id(&self) -> u64 {
         self.spec.in_run_of.unwrap_or(self.id).0.saturating_sub(20_000_000_000)
+    }
+
+    /// Whether it has ended, and nobody is to hear of that.
+    pub(super) fn has_ended_untold(&self) -> bool {
+        self.state == JobState::Completed
+            && self.spec.false_start.is_some_and(|it| it.end == FalseEnd::Untold)
     }
 
     pub(super) fn workflow(&self) -> String {

@@ -9,6 +9,7 @@
 mod api;
 mod credentials;
 mod downloads;
+mod false_news;
 mod feed;
 mod guest;
 mod host;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{World, guid};
-use crate::github::{Flow, ItemKind, JobId, ScaleSetId};
+use crate::github::{Flaw, Flow, ItemKind, JobId, RunnerId, ScaleSetId};
 
 /// github.com cancels the first two assignments that nobody takes, and lets the third stand.
 const LAST_ASSIGNMENT: u32 = 3;
@@ -117,11 +117,26 @@ impl World {
         if self.claim_mut(set, id).is_none() || self.assigned.contains_key(&id) {
             return;
         }
-        if let Some(job) = self.records.job_mut(id) {
-            job.scale_set = None;
-        }
+        let Some(job) = self.records.job_mut(id) else { return };
+        job.scale_set = None;
+        let is_last = job.times_assigned + 1 == LAST_ASSIGNMENT;
         self.end_claim(set, id);
-        self.after(self.settings.reassign_pause, move |world| world.route(id));
+        if is_last && self.shows(Flaw::ThirdAssignmentNeedsRunner) {
+            self.dormant.insert(id);
+        } else if !(is_last && self.shows(Flaw::NoThirdAssignment)) {
+            self.after(self.settings.reassign_pause, move |world| world.route(id));
+        }
+    }
+
+    /// Assigns the dormant jobs that suit a runner which has just connected.
+    pub(super) fn wake_jobs_for(&mut self, runner: RunnerId) {
+        let Some(it) = self.records.registration(runner) else { return };
+        let dormant = self.dormant.iter().filter_map(|job| self.records.job(*job));
+        let suited = dormant.filter(|job| self.suits(&it.scope, it.group, &it.labels, job));
+        for job in suited.map(|job| job.id).collect::<Vec<_>>() {
+            self.dormant.remove(&job);
+            self.route(job);
+        }
     }
 
     fn claim_mut(&mut self, set: ScaleSetId, job: JobId) -> Option<&mut Claim> {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::World;
-use crate::github::{Fate, Flaw, ItemKind, JobId, JobItem, ScaleSetId};
+use crate::github::{Fate, Flaw, ItemKind, Job, JobId, JobItem, ScaleSetId};
 
 const FIRST_MESSAGE: u64 = 100_000_001;
 const MOST_ITEMS: usize = 50;
@@ -79,11 +79,21 @@ impl World {
         }
     }
 
+    /// Counts a job that does not exist as assigned, for as long as the set lasts.
+    pub fn add_phantom_job(&mut self, set: ScaleSetId) {
+        if let Some(state) = self.sets.get_mut(&set) {
+            state.phantom_jobs += 1;
+            state.feed.has_news = true;
+        }
+    }
+
     /// Sends an item towards the set's queue, to meet whatever fate the faults choose.
     pub(super) fn announce(&mut self, set: ScaleSetId, job: JobId, kind: ItemKind) {
         let Some(item) = self.item(set, job, kind).map(|json| Item { kind, json }) else { return };
         let faults = &self.faults.feed;
         let (fate, lateness) = (faults.items.fate(&mut self.rng), faults.items.lateness);
+        let is_untold = self.records.job(job).is_some_and(Job::has_ended_untold);
+        let fate = if is_untold { Fate::Dropped } else { fate };
         let takes_message = fate == Fate::Dropped && self.rng.f64() < faults.drop_takes_message;
         self.records.job_items.push(JobItem { scale_set: set, job, kind, fate });
         if matches!(fate, Fate::Delayed | Fate::Repeated) {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::{Stage, World};
 use crate::github::{
-    Conclusion, Flaw, ItemKind, Job, JobId, JobSpec, JobState, Registration, RunnerId,
+    Conclusion, FalseStart, Flaw, ItemKind, Job, JobId, JobSpec, JobState, Registration, RunnerId,
 };
 use crate::runner::protocol::{Assignment, ToRunner};
 
@@ -56,6 +56,11 @@ impl World {
     pub fn cancel(&mut self, id: JobId) -> Result<()> {
         ensure!(self.job(id)?.state != JobState::Completed, "job {id} has already ended");
         match self.assigned.get(&id) {
+            Some(&runner)
+                if self.records.job(id).is_some_and(|it| it.spec.false_start.is_some()) =>
+            {
+                self.end_false_start(id, runner, Conclusion::Cancelled);
+            }
             Some(&runner) => self.tell(runner, ToRunner::End(Conclusion::Cancelled)),
             None => self.complete(id, Conclusion::Cancelled),
         }
@@ -71,7 +76,7 @@ impl World {
         };
         let group = self.group(scope, *group).map(|group| (group.id, group.name.clone()));
         let Some(job) = self.records.job_mut(id) else { return };
-        job.times_run += 1;
+        job.times_run += u32::from(job.spec.false_start.is_none());
         job.started_at = Some(Timestamp::now());
         (job.runner_id, job.runner_name, job.runner_group) =
             (Some(runner), Some(name.clone()), group);
@@ -95,7 +100,7 @@ impl World {
 
     pub fn killed(&mut self, runner: RunnerId) {
         if let Some(job) = self.job_of(runner).and_then(|id| self.records.job_mut(id)) {
-            job.killed = true;
+            job.killed = job.spec.false_start.is_none();
         }
         self.finished(runner, Conclusion::Failure);
     }
@@ -157,7 +162,10 @@ impl World {
             duration: (!spec.endless).then_some(spec.duration),
             conclusion: spec.result,
         };
-        self.tell(runner, ToRunner::Run(assignment));
+        match spec.false_start {
+            Some(FalseStart { end, .. }) => self.start_falsely(id, runner, end),
+            None => self.tell(runner, ToRunner::Run(assignment)),
+        }
         self.open.remove(&id);
         self.assigned.insert(id, runner);
         if let Some(registration) = self.records.registration_mut(runner) {
@@ -165,7 +173,7 @@ impl World {
         }
     }
 
-    fn complete(&mut self, id: JobId, conclusion: Conclusion) {
+    pub(super) fn complete(&mut self, id: JobId, conclusion: Conclusion) {
         let Some(job) = self.records.job_mut(id) else { return };
         job.conclusion = Some(conclusion);
         job.ended_at = Some(Timestamp::now());

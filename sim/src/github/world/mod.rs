@@ -3,6 +3,7 @@
 //! After each, no idle runner suits a job that is open to it.
 
 mod claims;
+mod false_starts;
 mod feed;
 mod groups;
 mod items;
@@ -32,7 +33,8 @@ use super::downloads::Published;
 use super::rest::Allowances;
 use super::webhook::{Hook, Parcel, Target};
 use super::{
-    App, Faults, JobId, JobState, Records, Registration, RunnerId, ScaleSetId, Settings, Webhook,
+    App, Fate, Faults, JobId, JobState, Records, Registration, RunnerId, ScaleSetId, Settings,
+    Webhook,
 };
 use crate::runner::protocol::ToRunner;
 
@@ -66,6 +68,8 @@ pub struct World {
     groups: Vec<Group>,
     /// Queued jobs that no runner or scale set has taken.
     open: BTreeSet<JobId>,
+    /// Queued jobs that are not assigned again until a runner that suits them connects.
+    dormant: BTreeSet<JobId>,
     /// Where runners connect.
     runners_address: SocketAddr,
     /// The secrets of the JIT configs that have not been used.
@@ -107,6 +111,7 @@ impl World {
             sets_made: 0,
             groups: vec![Group::standard()],
             open: BTreeSet::new(),
+            dormant: BTreeSet::new(),
             runners_address: addresses.runners,
             unused: BTreeMap::new(),
             sessions: BTreeMap::new(),
@@ -124,6 +129,7 @@ impl World {
         self.update_run(id);
         let (Some(job), Some((hook, target))) = (self.records.job(id), &self.hook) else { return };
         let (guid, fate) = (guid(), self.faults.webhooks.fate(&mut self.rng));
+        let fate = if job.has_ended_untold() { Fate::Dropped } else { fate };
         let _ = self.outbox.send(Parcel {
             delivery: hook.deliver(job, &guid, &self.url),
             target: target.clone(),

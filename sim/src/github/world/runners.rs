@@ -84,6 +84,7 @@ impl World {
         self.sessions.insert(id, Session { runner: runner.clone(), outbox });
         self.tell(id, ToRunner::Welcome);
         self.find_job(id);
+        self.wake_jobs_for(id);
         Ok(())
     }
 

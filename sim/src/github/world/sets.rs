@@ -19,6 +19,8 @@ pub struct SetState {
     pub ended: Vec<String>,
     pub claims: BTreeMap<JobId, Claim>,
     pub feed: Feed,
+    /// By how much `totalAssignedJobs` is too high.
+    pub phantom_jobs: usize,
 }
 
 /// What a scale set's owner chooses.
