@@ -73,6 +73,13 @@ const NIGHT: &str = "schedule:
         - {cron: 30 1 * * *, set: {warm: 1}}
         - {cron: 30 2 * * *, set: {warm: 2}}";
 
+const WINDOWS: &str = "schedule: {time_zone: Europe/London, rules: [\
+    {cron: '* * * * 1-5', set: {warm: 2}}, {cron: '* * * * 6-7', set: {warm: 0}}]}";
+
+/// The first rule fires all the time, and counts only while the second does not.
+const OVERLAID: &str = "schedule: {time_zone: America/New_York, rules: [\
+    {cron: '* * * * *', set: {warm: 0}}, {cron: '* * * 12 *', set: {warm: 2}}]}";
+
 #[test]
 fn the_rule_that_fired_last_is_in_force() {
     for (why, schedule, time, want) in [
@@ -106,12 +113,34 @@ fn the_next_changes_skip_the_weekend_and_what_changes_nothing() {
         (OFFICE, "2026-10-30T12:00:00Z", ["Fri 2026-10-30 18:00 EDT", "Mon 2026-11-02 07:00 EST"]),
         (OFFICE, "2026-12-23T23:30:00Z", ["Thu 2026-12-24 00:00 EST", "Sat 2026-12-26 00:00 EST"]),
         (NIGHT, "2026-03-08T05:30:00Z", ["Sun 2026-03-08 01:30 EST", "Sun 2026-03-08 03:00 EDT"]),
+        (WINDOWS, "2027-01-01T06:16:00Z", ["Sat 2027-01-02 00:00 GMT", "Mon 2027-01-04 00:00 GMT"]),
+        (
+            OVERLAID,
+            "2026-04-01T00:00:00Z",
+            ["Tue 2026-12-01 00:00 EST", "Fri 2027-01-01 00:00 EST"],
+        ),
     ] {
         let (schedule, from) =
             (parse(schedule).unwrap().schedule.unwrap(), from.parse::<Time>().unwrap());
         let changes: Vec<_> =
             schedule.changes(from).take(2).map(|(at, _)| schedule.time_zone.show(at)).collect();
         assert_eq!(changes, want);
+    }
+}
+
+#[test]
+fn the_next_changes_are_those_that_a_look_at_every_event_finds() {
+    let starts = ["2026-03-06T17:20:30Z", "2026-10-30T17:20:30Z", "2026-12-23T17:20:30Z"];
+    for keys in [OFFICE, NIGHT, WINDOWS] {
+        let schedule = parse(keys).unwrap().schedule.unwrap();
+        for from in starts.map(|it| it.parse::<Time>().unwrap()) {
+            let is_soon = |at: &Time| at.since(from).as_secs() < 4 * 86_400;
+            let events = std::iter::successors(Some(from), |&at| schedule.next_event(at));
+            let mut want = Vec::from_iter(events.take_while(is_soon));
+            want.dedup_by_key(|at| schedule.at(*at).map(|it| it.set));
+            let found = Vec::from_iter(schedule.changes(from).map(|it| it.0).take_while(is_soon));
+            assert!(!found.is_empty() && found == want[1..], "{keys}: {found:?}, not {want:?}");
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! What is in force is worked out from the time alone: nothing fires, so nothing can be missed.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, iter::successors, str::FromStr, time::Duration};
 
 use jiff::{
     civil::Date,
@@ -12,6 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, Time, text::serde_as_text};
+
+/// How far ahead changes are looked for. It is over a year, so that a yearly rule is found.
+const DAYS_AHEAD: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -69,28 +72,57 @@ impl<S: PartialEq> Schedule<S> {
 
     /// The next time at which a rule fires, or an exception begins or ends.
     pub fn next_event(&self, now: Time) -> Option<Time> {
-        let (zone, local) = (&self.time_zone.0, now.in_zone(&self.time_zone.0));
+        let local = now.in_zone(&self.time_zone.0);
         let firings = self
             .rules
             .iter()
             .filter_map(|it| it.cron.parsed.find_next_occurrence(&local, false).ok());
         let edges =
             self.exceptions.iter().flat_map(|it| [Some(it.from.0), it.last().0.tomorrow().ok()]);
-        let midnights = edges.filter_map(|day| day?.to_zoned_datetime(zone.clone()).ok());
-        let events = firings
-            .chain(midnights)
-            .map(|at| Time::from_unix_millis(at.timestamp().as_millisecond()));
-        events.filter(|&at| at > now).min()
+        let midnights = edges.filter_map(|day| self.time_zone.start_of(day?));
+        let firings = firings.map(|at| Time::from_unix_millis(at.timestamp().as_millisecond()));
+        firings.chain(midnights).filter(|&at| at > now).min()
     }
 
-    /// The times at which the settings change, as far as a thousand events go.
+    /// The times at which the settings change in the next 400 days.
     pub fn changes(&self, now: Time) -> impl Iterator<Item = (Time, Option<InForce<'_, S>>)> {
         let mut last = self.at(now).map(|it| it.set);
-        let events = std::iter::successors(self.next_event(now), |&at| self.next_event(at));
-        events.take(1000).map(|at| (at, self.at(at))).filter(move |(_, next)| {
+        let today = now.in_zone(&self.time_zone.0).date();
+        let days = successors(Some(today), |day| day.tomorrow().ok()).take(DAYS_AHEAD);
+        let mut last_fired = None;
+        let turns = days.filter_map(move |day| self.turns_on(day, &mut last_fired)).flatten();
+        turns.filter(move |&at| at > now).map(|at| (at, self.at(at))).filter(move |(_, next)| {
             let next = next.as_ref().map(|it| it.set);
             std::mem::replace(&mut last, next) != next
         })
+    }
+
+    /// The times of one day at which the settings may change. A rule can fire every minute, so
+    /// firings that repeat what was `last_fired` are left out without a search for each.
+    fn turns_on<'a>(&'a self, day: Date, last_fired: &mut Option<&'a S>) -> Option<Vec<Time>> {
+        let (start, end) =
+            (self.time_zone.start_of(day)?, self.time_zone.start_of(day.tomorrow().ok()?)?);
+        if end.since(start) != Duration::from_hours(24) {
+            // The clocks change, and only a search knows when a rule then fires.
+            *last_fired = None;
+            let events = successors(Some(start), |&at| self.next_event(at));
+            return Some(events.take_while(|&at| at < end).collect());
+        }
+        let is_edge =
+            |it: &Exception<S>| it.from.0 == day || it.last().0.tomorrow().ok() == Some(day);
+        let mut turns = Vec::from_iter(self.exceptions.iter().any(is_edge).then_some(start));
+        let rules = Vec::from_iter(self.rules.iter().filter(|it| it.cron.fires_on(day)));
+        for hour in 0..24 {
+            let rules = Vec::from_iter(rules.iter().filter(|it| it.cron.fires_in_hour(hour)));
+            for minute in (0..60).take_while(|_| !rules.is_empty()) {
+                if let Some(rule) = rules.iter().rfind(|it| it.cron.fires_in_minute(minute))
+                    && last_fired.replace(&rule.set) != Some(&rule.set)
+                {
+                    turns.push(start + Duration::from_mins((hour * 60 + minute).into()));
+                }
+            }
+        }
+        Some(turns)
     }
 
     /// The key at fault, and what is wrong with its cure. `check` judges each of the settings.
@@ -133,6 +165,11 @@ impl Zone {
     pub fn show(&self, time: Time) -> String {
         time.in_zone(&self.0).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
     }
+
+    fn start_of(&self, day: Date) -> Option<Time> {
+        let midnight = day.to_zoned_datetime(self.0.clone()).ok()?;
+        Some(Time::from_unix_millis(midnight.timestamp().as_millisecond()))
+    }
 }
 
 impl FromStr for Zone {
@@ -157,6 +194,25 @@ impl fmt::Display for Zone {
 pub struct Cron {
     text: String,
     parsed: croner::Cron,
+}
+
+impl Cron {
+    fn fires_on(&self, date: Date) -> bool {
+        let [month, day] = [date.month(), date.day()].map(|it| it.unsigned_abs().into());
+        let since_sunday = date.weekday().to_sunday_zero_offset().unsigned_abs();
+        let weekday = croner::Weekday::from_days_from_sunday(since_sunday.into());
+        let pattern = &self.parsed.pattern;
+        pattern.month_match(month).unwrap_or(false)
+            && pattern.day_match(date.year().into(), month, day, weekday).unwrap_or(false)
+    }
+
+    fn fires_in_hour(&self, hour: u32) -> bool {
+        self.parsed.pattern.hour_match(hour).unwrap_or(false)
+    }
+
+    fn fires_in_minute(&self, minute: u32) -> bool {
+        self.parsed.pattern.minute_match(minute).unwrap_or(false)
+    }
 }
 
 impl FromStr for Cron {
