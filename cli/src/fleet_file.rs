@@ -61,6 +61,7 @@ pub fn folder_of(path: &Path) -> std::io::Result<PathBuf> {
 impl CheckArgs {
     pub fn run(self) -> anyhow::Result<()> {
         let (_, fleet) = read(&self.file)?;
+        fleet.overlaps().iter().for_each(|overlap| remark!("warning: {}", overlap.warning()));
         self.output.show(&fleet, || say!("{}", fleet.to_yaml()?.trim_end()))
     }
 }

@@ -46,6 +46,7 @@ impl Args {
         for pool in fleet.pools_beyond_webhooks(all.webhook.is_some()) {
             warn!(pool = %pool.name, "no webhook can reach it; give --webhook or sqs_queue_url");
         }
+        fleet.overlaps().iter().for_each(|overlap| warn!("{}", overlap.warning()));
         let node = if has_node && tarter::is_in_use(&data_dir.join("node")) {
             // As after `tarter install`, whose agent has this folder's credentials and VMs.
             info!("a tarter is already running this Mac's VMs, so they are left to it");

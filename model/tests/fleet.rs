@@ -199,3 +199,50 @@ fn only_a_guest_with_softnet_and_no_proxy_has_to_resolve_its_github() {
         assert_eq!(fleet.name_to_resolve(&fleet.pools[0]).as_deref(), want, "{yaml}");
     }
 }
+
+/// Each pool is its name, its image, its other labels and the path of its `url`.
+fn overlap_warnings(pools: &[(&str, &str, &str, &str)]) -> Vec<String> {
+    let pools = pools.iter().map(|(name, image, labels, scope)| {
+        let github = format!("{{url: 'https://github.com/{scope}', token_file: t}}");
+        format!("- {{name: {name}, image: {image}, labels: [{labels}], github: {github}}}\n")
+    });
+    let fleet = Fleet::parse(&format!("pools:\n{}", String::from_iter(pools))).unwrap();
+    fleet.overlaps().iter().map(|it| it.problem().what).collect()
+}
+
+#[test]
+fn a_name_that_is_another_pools_label_is_found_where_both_serve_a_repository() {
+    for (one, other, is_found) in [
+        ("acme", "acme", true),
+        ("acme", "acme/app", true),
+        ("enterprises/big", "acme/app", true),
+        ("acme/app", "acme/docs", false),
+        ("acme", "beta", false),
+        ("enterprises/big", "enterprises/small", false),
+    ] {
+        let found = overlap_warnings(&[("macos", "a", "", one), ("old", "b", "macOS", other)]);
+        let want = "the name of pool macos is also a label of pool old, \
+                    so `runs-on: macos` may run there";
+        assert_eq!(found, Vec::from_iter(is_found.then_some(want)), "{one} and {other}");
+    }
+}
+
+#[test]
+fn shared_labels_are_told_of_once_and_only_if_the_images_differ() {
+    let names = Vec::from_iter((0..500).map(|number| format!("p{number}")));
+    let warnings = |image: fn(&str) -> &str| {
+        let pools = names.iter().map(|it| (it.as_str(), image(it), "self-hosted, arm64", "acme"));
+        overlap_warnings(&Vec::from_iter(pools))
+    };
+    assert_eq!(warnings(|_| "base"), [""; 0]);
+    let want = "pools p0, p1, p2 and 497 more have different images, \
+                and `runs-on: [arm64, self-hosted]` may run in any of them";
+    assert_eq!(warnings(|name| name), [want]);
+}
+
+#[test]
+fn a_paused_pool_overlaps_with_none() {
+    let fleet = |keys| format!("{CLEAN}  - {{name: old, image: old, labels: [macos], {keys}}}");
+    let overlaps = |keys| Fleet::parse(&fleet(keys)).unwrap().name_overlaps().len();
+    assert_eq!(["max_runners: 1", "max_runners: 0"].map(overlaps), [1, 0]);
+}

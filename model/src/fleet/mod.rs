@@ -4,6 +4,7 @@ mod change;
 mod github;
 mod locate;
 mod node_group;
+mod overlap;
 mod parse;
 mod rules;
 mod schedule;
@@ -17,6 +18,7 @@ use std::{
 
 pub use github::{App, GitHub};
 pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling, WaitTarget};
+pub use overlap::Overlap;
 pub use parse::{MAX_FILE_BYTES, Mistake};
 pub use schedule::{InForce, Schedule, Switch};
 use schemars::JsonSchema;

@@ -1,6 +1,9 @@
 //! Applying a `fleet.yaml`, as far as the caller's role allows.
 
-use tartfleet_model::{Fleet, Role, fleet::Mistake};
+use tartfleet_model::{
+    Fleet, Role,
+    fleet::{Mistake, Overlap},
+};
 use tartfleet_proto::pb;
 use tonic::{Request, Status};
 
@@ -29,6 +32,7 @@ impl Api {
         self.0.read_fleet(text).map_err(invalid)?;
 
         let mut warnings = Vec::from_iter(self.0.exposed_secrets(&fleet));
+        warnings.extend(fleet.overlaps().iter().map(Overlap::warning));
         let after = yaml(&fleet)?;
         let applied = leader.commit(|cluster, now| {
             let before = cluster.fleet().clone();

@@ -56,7 +56,11 @@ pub async fn examine(
         }
         exam.checks
     });
-    join_all(scopes).await.concat()
+    let overlaps = fleet.overlaps().into_iter().map(|overlap| {
+        let Problem { what, cure } = overlap.problem();
+        Check { name: "labels".into(), state: CheckState::Warning, detail: what, cure }
+    });
+    join_all(scopes).await.into_iter().flatten().chain(overlaps).collect()
 }
 
 struct Exam<'a> {

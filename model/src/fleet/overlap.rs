@@ -1,0 +1,123 @@
+//! Pools that one `runs-on` can reach. GitHub then gives the job to any of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Fleet, Pool};
+use crate::{GitHubUrl, Label, PoolName, Problem, Scope};
+
+/// How many pools a message names before it counts the rest.
+const NAMED: usize = 3;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Overlap {
+    /// A job that asks for `pool` by its name may run in one of the `others`.
+    Name { pool: PoolName, others: Vec<PoolName> },
+    /// A job that asks only for some of these labels may get any of several images.
+    Images { labels: Vec<Label>, pools: Vec<PoolName> },
+}
+
+/// The pools that have a label, in the file's order, each with where it registers.
+type Holders<'a> = Vec<(&'a Pool, &'a GitHubUrl)>;
+
+impl Fleet {
+    /// At most one for each name and for each set of labels, however many pools share them.
+    pub fn overlaps(&self) -> Vec<Overlap> {
+        let holders = self.holders();
+        let mut overlaps = name_overlaps(&holders);
+        let mut by_pools = BTreeMap::<_, Vec<_>>::new();
+        for (label, holders) in holders {
+            if name_overlap(label, &holders).is_none() {
+                by_pools.entry(with_rival_images(&holders)).or_default().push(label.clone());
+            }
+        }
+        let shared = by_pools.into_iter().filter(|(pools, _)| !pools.is_empty());
+        overlaps.extend(shared.map(|(pools, labels)| Overlap::Images { labels, pools }));
+        overlaps
+    }
+
+    /// Only each [`Overlap::Name`], which is cheaper to find.
+    pub fn name_overlaps(&self) -> Vec<Overlap> {
+        name_overlaps(&self.holders())
+    }
+
+    /// A paused pool runs no job, so it holds no label.
+    fn holders(&self) -> BTreeMap<&Label, Holders<'_>> {
+        let mut holders = BTreeMap::<_, Holders>::new();
+        for (pool, github) in self.pools_with_github().filter(|(it, _)| it.max_runners != Some(0)) {
+            for label in &pool.labels {
+                holders.entry(label).or_default().push((pool, &github.url));
+            }
+        }
+        holders
+    }
+}
+
+fn name_overlaps(holders: &BTreeMap<&Label, Holders>) -> Vec<Overlap> {
+    holders.iter().filter_map(|(label, holders)| name_overlap(label, holders)).collect()
+}
+
+fn name_overlap(label: &Label, holders: &Holders) -> Option<Overlap> {
+    let (pool, url) = holders.iter().find(|(pool, _)| pool.name.as_str() == label.as_str())?;
+    let others = holders.iter().filter(|(it, its)| it.name != pool.name && share_jobs(url, its));
+    let others = Vec::from_iter(others.map(|(it, _)| it.name.clone()));
+    (!others.is_empty()).then(|| Overlap::Name { pool: pool.name.clone(), others })
+}
+
+/// Those whose jobs may go to another of them that has a different image.
+fn with_rival_images(holders: &Holders) -> Vec<PoolName> {
+    let kinds = BTreeSet::from_iter(holders.iter().map(|(pool, url)| (&pool.image, *url)));
+    let rivalled = holders.iter().filter(|(pool, url)| {
+        kinds.iter().any(|(image, its)| **image != pool.image && share_jobs(url, its))
+    });
+    rivalled.map(|(pool, _)| pool.name.clone()).collect()
+}
+
+/// Whether some repository's jobs may be served from both.
+fn share_jobs(one: &GitHubUrl, other: &GitHubUrl) -> bool {
+    use Scope::{Enterprise, Repository};
+    one.origin() == other.origin()
+        && match (one.scope(), other.scope()) {
+            (Repository { .. }, Repository { .. }) | (Enterprise(_), Enterprise(_)) => one == other,
+            // Nothing in the file says which organisations an enterprise has.
+            (Enterprise(_), _) | (_, Enterprise(_)) => true,
+            (one, other) => one.owner() == other.owner(),
+        }
+}
+
+impl Overlap {
+    pub fn problem(&self) -> Problem {
+        let (what, cure) = match self {
+            Self::Name { pool, others } => (
+                format!(
+                    "the name of pool {pool} is also a label of {}, so `runs-on: {pool}` may run there",
+                    some_of(others)
+                ),
+                format!("remove the label {pool} from the other pools, or rename pool {pool}"),
+            ),
+            Self::Images { labels, pools } => (
+                format!(
+                    "{} have different images, and `runs-on: [{}]` may run in any of them",
+                    some_of(pools),
+                    Vec::from_iter(labels.iter().map(Label::as_str)).join(", ")
+                ),
+                "put a pool's name in each runs-on where the image matters".into(),
+            ),
+        };
+        Problem { what, cure: Some(cure) }
+    }
+
+    /// The problem and its cure, in one line.
+    pub fn warning(&self) -> String {
+        let Problem { what, cure } = self.problem();
+        format!("{what}; {}", cure.unwrap_or_default())
+    }
+}
+
+fn some_of(pools: &[PoolName]) -> String {
+    let named = Vec::from_iter(pools.iter().take(NAMED).map(PoolName::as_str)).join(", ");
+    match pools.len() {
+        1 => format!("pool {named}"),
+        ..=NAMED => format!("pools {named}"),
+        all => format!("pools {named} and {} more", all - NAMED),
+    }
+}
