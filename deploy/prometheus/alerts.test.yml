@@ -23,6 +23,15 @@ tests:
       - {series: 'tartfleet_webhooks_total{result="stored"}', values: 0+9x120}
       - {series: 'tartfleet_webhooks_total{result="forged"}', values: 0+1x120}
       - {series: 'tartfleet_node_heartbeat_age_seconds{node="mac-1"}', values: 14x120}
+      - {series: 'tartfleet_stuck_runners{pool="macos"}', values: 0x120}
+      - {series: 'tartfleet_unservable_jobs{pool="macos"}', values: 0x120}
+      - {series: 'tartfleet_stranded_jobs{pool="macos"}', values: 0x120}
+      - {series: 'tartfleet_queue_hidden{pool="macos"}', values: 0x120}
+      - {series: 'tartfleet_troubled_nodes{trouble="quarantined"}', values: 0x120}
+      - {series: 'tartfleet_troubled_nodes{trouble="throttled"}', values: 0x120}
+      - {series: 'tartfleet_troubled_nodes{trouble="duplicated"}', values: 0x120}
+      - {series: 'tartfleet_label_overlaps{kind="name"}', values: 0x120}
+      - {series: 'tartfleet_label_overlaps{kind="images"}', values: 1x120}
       - {series: 'tarter_check{check="disk", state="failed"}', values: 0x120}
       - {series: 'tarter_check{check="disk", state="passed"}', values: 1x120}
     promql_expr_test:
@@ -146,6 +155,37 @@ tests:
         exp_samples:
           - {labels: '{alertname="TartfleetRunnersFailing", pool="broken"}', value: 1}
 
+  - name: slots and queues show no progress, and a short spell at the limit is no news
+    interval: 1m
+    input_series:
+      - {series: 'tartfleet_leading', values: 1x120}
+      - {series: 'tartfleet_scheduler_active', values: 1x120}
+      - {series: 'tartfleet_stuck_runners{pool="a"}', values: 1x120}
+      - {series: 'tartfleet_unservable_jobs{pool="b"}', values: 1x120}
+      - {series: 'tartfleet_stranded_jobs{pool="c"}', values: 1x120}
+      - {series: 'tartfleet_queue_hidden{pool="d"}', values: 1x120}
+      - {series: 'tartfleet_queue_hidden{pool="e"}', values: 0x90 1x29}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="TartfleetRunnersStuck", pool="a"}', value: 1}
+          - {labels: '{alertname="TartfleetJobsUnservable", pool="b"}', value: 1}
+          - {labels: '{alertname="TartfleetJobsStranded", pool="c"}', value: 1}
+          - {labels: '{alertname="TartfleetQueueHidden", pool="d"}', value: 1}
+
+  - name: a pool's name is another's label
+    interval: 1m
+    input_series:
+      - {series: 'tartfleet_leading', values: 1x120}
+      - {series: 'tartfleet_scheduler_active', values: 1x120}
+      - {series: 'tartfleet_label_overlaps{kind="name"}', values: 1x120}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="TartfleetLabelsAmbiguous"}', value: 1}
+
   - name: the webhook's secret is wrong
     interval: 1m
     input_series:
@@ -173,6 +213,22 @@ tests:
           - {labels: '{alertname="TartfleetNodeSilent", node="mac-1"}', value: 1}
           - {labels: '{alertname="TartfleetNodeCheckFailing", instance="mac-2"}', value: 1}
           - {labels: '{alertname="TartfleetProblems"}', value: 1}
+
+  - name: nodes are set aside, slowed or doubled
+    interval: 1m
+    input_series:
+      - {series: 'tartfleet_leading', values: 1x120}
+      - {series: 'tartfleet_scheduler_active', values: 1x120}
+      - {series: 'tartfleet_troubled_nodes{trouble="quarantined"}', values: 1x120}
+      - {series: 'tartfleet_troubled_nodes{trouble="throttled"}', values: 1x120}
+      - {series: 'tartfleet_troubled_nodes{trouble="duplicated"}', values: 1x120}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="TartfleetNodesQuarantined"}', value: 1}
+          - {labels: '{alertname="TartfleetNodesThrottled"}', value: 1}
+          - {labels: '{alertname="TartfleetNodesDuplicated"}', value: 1}
 
   - name: AWS is unreadable only if no survey works
     interval: 1m

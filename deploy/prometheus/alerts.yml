@@ -71,14 +71,54 @@ groups:
 
       - alert: TartfleetRunnersFailing
         expr: |
-          sum by (pool) (increase(tartfleet_runners_ended_total{reason=~"StartFailed|VmLost|NodeLost"}[30m])) >= 3
-          and sum by (pool) (rate(tartfleet_runners_ended_total{reason=~"StartFailed|VmLost|NodeLost"}[30m]))
+          sum by (pool) (increase(tartfleet_runners_ended_total{reason=~"StartFailed|JobNeverCame|VmLost|NodeLost"}[30m])) >= 3
+          and sum by (pool) (rate(tartfleet_runners_ended_total{reason=~"StartFailed|JobNeverCame|VmLost|NodeLost"}[30m]))
             / sum by (pool) (rate(tartfleet_runners_ended_total[30m])) > 0.1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Over a tenth of pool {{ $labels.pool }}'s runners fail."
           runbook: docs/troubleshooting.md#tartfleetrunnersfailing
+
+      - alert: TartfleetRunnersStuck
+        expr: sum by (pool) (tartfleet_stuck_runners) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has runners that hold a slot and show no progress."
+          runbook: docs/troubleshooting.md#tartfleetrunnersstuck
+
+      - alert: TartfleetJobsUnservable
+        expr: sum by (pool) (tartfleet_unservable_jobs) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "GitHub counts jobs for pool {{ $labels.pool }}, and gives them to none of its runners."
+          runbook: docs/troubleshooting.md#tartfleetjobsunservable
+
+      - alert: TartfleetJobsStranded
+        expr: sum by (pool) (tartfleet_stranded_jobs) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "GitHub has stopped assigning queued jobs to pool {{ $labels.pool }}."
+          runbook: docs/troubleshooting.md#tartfleetjobsstranded
+
+      - alert: TartfleetQueueHidden
+        expr: max by (pool) (tartfleet_queue_hidden) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has been at its limit for an hour, so its queue cannot be counted."
+          runbook: docs/troubleshooting.md#tartfleetqueuehidden
+
+      - alert: TartfleetLabelsAmbiguous
+        expr: max(tartfleet_label_overlaps{kind="name"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A pool's name is another pool's label, so its jobs may run in either."
+          runbook: docs/troubleshooting.md#tartfleetlabelsambiguous
 
       - alert: TartfleetWebhooksRefused
         expr: |
@@ -105,6 +145,30 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} fails its {{ $labels.check }} check, and gets no work."
           runbook: docs/troubleshooting.md#tartfleetnodecheckfailing
+
+      - alert: TartfleetNodesQuarantined
+        expr: sum(tartfleet_troubled_nodes{trouble="quarantined"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A node is quarantined, as its starts or its jobs fail."
+          runbook: docs/troubleshooting.md#tartfleetnodesquarantined
+
+      - alert: TartfleetNodesThrottled
+        expr: sum(tartfleet_troubled_nodes{trouble="throttled"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A node gets fewer jobs, as its last ones failed."
+          runbook: docs/troubleshooting.md#tartfleetnodesthrottled
+
+      - alert: TartfleetNodesDuplicated
+        expr: sum(tartfleet_troubled_nodes{trouble="duplicated"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Two Macs report as one node."
+          runbook: docs/troubleshooting.md#tartfleetnodesduplicated
 
       - alert: TartfleetAwsUnreadable
         expr: |
