@@ -27,7 +27,9 @@ impl Jobs {
         });
         let mut ended = 0;
         let mut found = Vec::from_iter(found.take_while(|job| {
-            ended += usize::from(job.state == JobState::Completed && job.pool.is_some());
+            ended += usize::from(
+                matches!(job.state, JobState::Completed | JobState::Unknown) && job.pool.is_some(),
+            );
             ended <= MAX_ENDED
         }));
         if query.is_search() {
@@ -59,12 +61,12 @@ impl Jobs {
         let rows = html! {
             @for job in &self.0.shown {
                 @let (tone, words) = standing(job);
-                @let end = job.completed_at.unwrap_or(now);
+                @let end = (job.state != JobState::Unknown).then(|| job.completed_at.unwrap_or(now));
                 tr id=(job.id) {
                     th scope="row" { a href={ "/jobs/" (job.id) } { (title(job)) } }
                     td { (badge(tone, words)) }
-                    td { (brief(job.started_at.unwrap_or(end).since(job.queued_at))) }
-                    td { @if let Some(started) = job.started_at { (brief(end.since(started))) } }
+                    td { @if let Some(left) = job.started_at.or(end) { (brief(left.since(job.queued_at))) } }
+                    td { @if let Some((started, end)) = job.started_at.zip(end) { (brief(end.since(started))) } }
                     td { (text(&job.repository)) }
                     td { @if let Some(pool) = &job.pool { (pool) } }
                     td.faint { (ago(job.queued_at, now)) }

@@ -58,7 +58,7 @@ impl Page {
         let query = Query::parse(query);
         let content = match Vec::from_iter(path.split('/').filter(|it| !it.is_empty()))[..] {
             [] => Content::Overview(overview::Overview::read(cluster, around, now).into()),
-            ["nodes"] => Content::Nodes(nodes::Nodes::read(cluster, query)),
+            ["nodes"] => Content::Nodes(nodes::Nodes::read(cluster, query, now)),
             ["jobs"] => Content::Jobs(jobs::Jobs::read(cluster, query)),
             ["jobs", id] => {
                 let job = id.parse().ok().and_then(|id| cluster.find_job(&id));

@@ -1,25 +1,34 @@
 //! The fleet as a grid of Macs, each with its slots.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
 use tartfleet_model::{
-    Admission, Health, JobId, Node, NodeName, Phase, PoolName, Runner, Tenure, VMS_PER_NODE,
+    Admission, CheckState, Health, ImageState, JobId, Node, NodeName, NodeStatus, Phase, PoolName,
+    Runner, Tenure, Time, VMS_PER_NODE, printable, time::brief,
 };
 
 use crate::{
     jobs::title,
     listing::{Listing, Query},
-    parts::{Tone, badge, empty, text},
+    parts::{Tone, badge, empty, prose},
 };
+
+/// They keep a page small, whatever its nodes say.
+const MAX_AILMENTS: usize = 6;
+const MAX_AILMENT_CHARS: usize = 200;
 
 pub struct Nodes {
     listing: Listing<Node>,
     is_fleet_empty: bool,
     /// Of the nodes that are shown.
     vms: BTreeMap<NodeName, Vec<Vm>>,
-    too_small_for: BTreeMap<NodeName, Vec<PoolName>>,
+    notes: BTreeMap<NodeName, Vec<String>>,
+    duplicated: BTreeSet<NodeName>,
 }
 
 struct Vm {
@@ -30,13 +39,19 @@ struct Vm {
 }
 
 impl Nodes {
-    pub fn read(cluster: &Cluster, query: Query) -> Self {
+    pub fn read(cluster: &Cluster, query: Query, now: Time) -> Self {
+        let views = cluster.node_views();
+        let duplicated = BTreeSet::from_iter(
+            views.iter().filter(|it| it.duplicated).map(|it| it.node.name.clone()),
+        );
         let nodes = cluster.lend_nodes();
         let found = nodes.iter().map(Cow::as_ref).filter(|node| {
             let labels = node.labels.values().map(|it| it.as_str());
-            query.finds(labels.chain([node.name.as_str(), standing(node).1]))
+            query.finds(labels.chain([node.name.as_str(), standing(node, &duplicated).1]))
         });
-        let (open, closed): (Vec<_>, _) = found.partition(|node| node.is_schedulable());
+        let (open, closed): (Vec<_>, _) = found.partition(|node| {
+            node.is_schedulable() && !node.throttled && !duplicated.contains(&node.name)
+        });
         let listing = query.page_of([closed, open].concat(), Node::clone);
 
         let mut vms = BTreeMap::from_iter(listing.shown.iter().map(|it| (it.name.clone(), vec![])));
@@ -49,12 +64,24 @@ impl Nodes {
                 there.push(Vm { state, pool: runner.pool.clone(), job });
             }
         }
-        let too_small_for = listing
-            .shown
-            .iter()
-            .map(|it| (it.name.clone(), cluster.pools_too_large_for(it)))
-            .collect();
-        Self { listing, is_fleet_empty: nodes.is_empty(), vms, too_small_for }
+        let heard = cluster.health().filter(|(name, ..)| vms.contains_key(name));
+        let heard = BTreeMap::from_iter(heard.filter_map(|(name, _, at)| Some((name, at?))));
+        let notes = listing.shown.iter().map(|node| {
+            let status =
+                views.iter().find(|it| it.node.name == node.name).and_then(|it| it.status.as_ref());
+            let mut notes = match heard.get(&node.name) {
+                // What a silent node last said of itself may no longer be so.
+                _ if node.health == Health::Ready && node.connected => {
+                    status.map(ailments).unwrap_or_default()
+                }
+                Some(&at) => vec![format!("Silent for {}", brief(now.since(at)))],
+                None => vec!["Silent since before this controller took the lead".into()],
+            };
+            notes.extend(restrictions(node, &cluster.pools_too_large_for(node)));
+            (node.name.clone(), notes)
+        });
+        let notes = notes.collect();
+        Self { listing, is_fleet_empty: nodes.is_empty(), vms, notes, duplicated }
     }
 
     pub fn render(&self) -> Markup {
@@ -75,11 +102,9 @@ impl Nodes {
     }
 
     fn tile(&self, node: &Node) -> Markup {
-        let (tone, standing) = standing(node);
+        let (tone, standing) = standing(node, &self.duplicated);
         let vms = self.vms.get(&node.name).map(Vec::as_slice).unwrap_or_default();
         let rest = vms.len() as u32..node.capacity.slots.min(VMS_PER_NODE);
-        let too_small_for = self.too_small_for.get(&node.name).into_iter().flatten();
-        let too_small_for = Vec::from_iter(too_small_for.map(PoolName::as_str)).join(", ");
         html! {
             li.card.mac id={ "node-" (node.name) } {
                 div.title { h3 title=(node.name) { (node.name) } (badge(tone, standing)) }
@@ -109,15 +134,36 @@ impl Nodes {
                         }
                     }
                 }
-                @if !too_small_for.is_empty() { p.note { "Too small for " (too_small_for) } }
-                @if let Some(evidence) = &node.quarantine { p.note { "Quarantined, as " (text(evidence)) } }
+                @if self.duplicated.contains(&node.name) { p.note { "Another Mac reports under its name" } }
+                @for note in self.notes.get(&node.name).into_iter().flatten() { p.note { (prose(note)) } }
             }
         }
     }
 }
 
-fn standing(node: &Node) -> (Tone, &'static str) {
+/// What a node says is wrong with it, in its own words.
+fn ailments(status: &NodeStatus) -> Vec<String> {
+    let checks = status.checks.iter().filter(|it| it.state != CheckState::Passed);
+    let checks = checks.map(|it| format!("{}: {}", it.name, it.detail));
+    let fetches = status.images.iter().filter(|it| it.state == ImageState::Failed);
+    let fetches = fetches.map(|it| format!("Cannot fetch {}: {}", it.image, it.detail));
+    checks.chain(fetches).take(MAX_AILMENTS).map(|it| printable(&it, MAX_AILMENT_CHARS)).collect()
+}
+
+/// Why the controller keeps work from a node.
+fn restrictions(node: &Node, too_small_for: &[PoolName]) -> impl Iterator<Item = String> + use<> {
+    let pools = Vec::from_iter(too_small_for.iter().map(PoolName::as_str)).join(", ");
+    let notes = [
+        (!pools.is_empty()).then(|| format!("Too small for {pools}")),
+        node.quarantine.as_ref().map(|evidence| format!("Quarantined, as {evidence}")),
+        node.throttled.then(|| "Throttled, as its last jobs failed".into()),
+    ];
+    notes.into_iter().flatten()
+}
+
+fn standing(node: &Node, duplicated: &BTreeSet<NodeName>) -> (Tone, &'static str) {
     match (node.health, node.admission) {
+        _ if duplicated.contains(&node.name) => (Tone::Bad, "duplicated"),
         (Health::Lost, _) => (Tone::Bad, "lost"),
         (Health::NotReady, _) => (Tone::Bad, "not ready"),
         _ if !node.connected => (Tone::Bad, "not ready"),
@@ -126,6 +172,7 @@ fn standing(node: &Node) -> (Tone, &'static str) {
         (_, Admission::Draining) => (Tone::Waiting, "draining"),
         (_, Admission::Cordoned) => (Tone::Waiting, "cordoned"),
         _ if !node.checks_pass => (Tone::Waiting, "checks not passed"),
+        _ if node.throttled => (Tone::Waiting, "throttled"),
         (Health::Ready, Admission::Open) => (Tone::Good, "ready"),
     }
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use tartfleet_core::{Cluster, Surroundings};
-use tartfleet_model::{FleetStatus, NodeTally, PoolView, Time};
+use tartfleet_model::{FleetStatus, NodeTally, PoolView, Time, queue_text};
 
 use crate::{
     jobs::Jobs,
@@ -28,7 +28,7 @@ impl Overview {
     pub fn read(cluster: &Cluster, around: Surroundings, now: Time) -> Self {
         Self {
             status: cluster.status(around, now),
-            nodes: Nodes::read(cluster, Query::first(NODES)),
+            nodes: Nodes::read(cluster, Query::first(NODES), now),
             waits: Waits::read(cluster, now),
             rollouts: Rollouts::unfinished(cluster),
             jobs: Jobs::read(cluster, Query::first(JOBS)),
@@ -39,6 +39,8 @@ impl Overview {
         let FleetStatus { problems, nodes, pools, .. } = &self.status;
         let NodeTally { total, schedulable, slots, slots_used } = nodes;
         let sum = |count: fn(&PoolView) -> u32| pools.iter().map(count).sum::<u32>();
+        let is_hidden = pools.iter().any(|it| it.queue_hidden);
+        let queued = queue_text(sum(|it| it.queued.unwrap_or_default()), is_hidden);
         html! {
             section id="problems" class=(if problems.is_empty() { "verdict good" } else { "verdict bad" }) {
                 h1 { @match problems.len() {
@@ -49,7 +51,7 @@ impl Overview {
                 (parts::problems(problems))
             }
             dl.figures.cards {
-                (figure("Jobs queued", sum(|it| it.queued.unwrap_or_default()), ""))
+                (figure("Jobs queued", queued, ""))
                 (figure("Jobs running", sum(|it| it.busy), ""))
                 (figure("Slots in use", slots_used, &format!("of {slots}")))
                 (figure("Nodes open to work", schedulable, &format!("of {total}")))

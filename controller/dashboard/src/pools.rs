@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
-use tartfleet_model::{JobState, PoolName, PoolView, Time, time::brief};
+use tartfleet_model::{JobState, PoolName, PoolView, Time, queue_text, time::brief};
 
 use crate::{
     chart::Bars,
@@ -57,7 +57,7 @@ impl Waits {
         let from = format!("{} ago", brief(self.span));
         let queue = Bars {
             title: "Queue",
-            peak: queued.iter().max().copied().unwrap_or_default().to_string(),
+            peak: queue_text(queued.iter().max().copied().unwrap_or_default(), pool.queue_hidden),
             values: queued.into_iter().map(f64::from).collect(),
             ends: [&from, "now"],
         };
@@ -67,6 +67,11 @@ impl Waits {
             values: longest.iter().map(Duration::as_secs_f64).collect(),
             ends: [&from, "now"],
         };
+        let amiss = [
+            ("Stuck runners", pool.stuck),
+            ("Unservable jobs", pool.unservable),
+            ("Stranded jobs", pool.stranded),
+        ];
         html! {
             article.card id={ "pool-" (pool.name) } {
                 div.title { h3 { (pool.name) } span.faint { (pool.cpu) " cores · " (pool.memory) } }
@@ -80,6 +85,10 @@ impl Waits {
                 }
                 div.charts { (queue.render()) (wait.render()) }
                 @if let Some(why) = &pool.waiting { p.note { "Waiting: " (prose(why)) } }
+                @if pool.queue_hidden { p.note { "More may wait: GitHub shows it no job beyond its capacity" } }
+                @for (name, count) in amiss.into_iter().filter(|(_, count)| *count > 0) {
+                    p.note { (name) ": " (count) }
+                }
             }
         }
     }

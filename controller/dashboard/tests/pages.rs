@@ -6,8 +6,8 @@ use std::time::Duration;
 use tartfleet_core::{Cluster, Settings, Surroundings, Token};
 use tartfleet_dashboard::Page;
 use tartfleet_model::{
-    Admission, ClusterId, Fleet, Forecast, ForecastHour, GitHubJobId, GroupName, GroupPlan, Job,
-    JobEvent, JobId, JobState, Memory, NodeStatus, Plan, Resources, Role, Time,
+    Admission, Check, CheckState, ClusterId, Fleet, Forecast, ForecastHour, GitHubJobId, GroupName,
+    GroupPlan, Job, JobEvent, JobId, JobState, Memory, NodeStatus, Plan, Resources, Role, Time,
 };
 
 const FLEET: &str = "
@@ -108,6 +108,36 @@ fn a_node_says_that_it_is_drained_and_what_it_is_too_small_for() {
     cluster.set_admission(&"mac-0000".parse().unwrap(), Admission::Draining, false, now()).unwrap();
     let page = page(&cluster, "/nodes");
     assert!(page.contains("drained") && page.contains("Too small for macos"), "{page}");
+}
+
+#[test]
+fn each_node_gives_its_own_reason_and_a_silent_one_says_for_how_long() {
+    let mut cluster = cluster();
+    add_nodes(&mut cluster, 2);
+    let reasons = [("mac-0000", "it is locked"), ("mac-0001", "there is none")];
+    for (name, detail) in reasons {
+        let (name, check) =
+            (name.parse().unwrap(), Check::new("keychain", CheckState::Failed, detail));
+        let stream = cluster.connect(&name);
+        cluster.report(
+            &name,
+            stream,
+            NodeStatus { checks: vec![check], ..NodeStatus::default() },
+            now(),
+        );
+    }
+    for (name, detail) in reasons {
+        let page = page(&cluster, &format!("/nodes?find={name}"));
+        assert!(
+            page.contains(&format!("keychain: {detail}")) && !page.contains("Silent"),
+            "{page}"
+        );
+    }
+
+    let after = |seconds| now() + Duration::from_secs(seconds);
+    (1..=70).for_each(|second| drop(cluster.plan(after(second))));
+    let page = Page::read("/nodes", &cluster, Surroundings::default(), after(70)).unwrap().render();
+    assert!(page.contains("Silent for 1m10s") && !page.contains("keychain"), "{page}");
 }
 
 #[test]
