@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tartfleet_model::{Admission, NodeName};
+use tartfleet_model::{Admission, JobId, NodeName, RunnerName, Time, printable, time::brief};
 use tartfleet_proto::{Client, ControllerArgs, Error};
+use tartfleet_service::now;
 
 use crate::{
     admin::Admin,
@@ -66,28 +67,72 @@ impl DrainArgs {
         if !self.wait {
             return self.target.report("draining", "is draining");
         }
-        let mut shown = String::new();
+        let mut shown = Vec::new();
         loop {
-            let progress = match holding_up(&client, node).await {
+            let awaited = match holding_up(&client, node).await {
                 Ok(None) => return self.target.report("drained", "is drained"),
-                Ok(Some(what)) => format!("{node}: waiting for {what}"),
+                Ok(Some(awaited)) => awaited,
                 // A drain can take hours, and outlasts a failover.
                 Err(error) if matches!(error.downcast_ref(), Some(Error::Unreachable(_))) => {
-                    format!("{node}: waiting for a controller")
+                    vec![Awaited::Controller]
                 }
                 Err(error) => return Err(error),
             };
-            if progress != shown {
-                remark!("{progress}");
-                shown = progress;
+            if awaited != shown {
+                for it in &awaited {
+                    remark!("{node}: waiting for {}", it.describe(&client).await);
+                }
+                shown = awaited;
             }
             tokio::time::sleep(POLL).await;
         }
     }
 }
 
+/// What a drain waits for.
+#[derive(PartialEq)]
+enum Awaited {
+    Controller,
+    HeldVm,
+    /// `id` is `None` until GitHub has said which job the runner took.
+    Job {
+        runner: RunnerName,
+        id: Option<JobId>,
+        started: Time,
+    },
+    Runner(RunnerName),
+    /// One that the node reports, and that is no live runner's.
+    Vm,
+}
+
+impl Awaited {
+    async fn describe(&self, client: &Client) -> String {
+        match self {
+            Self::Controller => "a controller".into(),
+            Self::HeldVm => "a held VM; see `tartfleet get holds`".into(),
+            Self::Runner(name) => format!("runner {name}, which has no job, to stop"),
+            Self::Vm => "a VM to stop".into(),
+            Self::Job { runner, id, started } => {
+                let job = match id {
+                    Some(id) => client.explain(id.as_str()).await.ok().map(|it| it.job),
+                    None => None,
+                };
+                let title = match job {
+                    Some(job) => format!("{} in {} ({})", job.name, job.repository, job.id),
+                    None => format!("the job of runner {runner}"),
+                };
+                format!(
+                    "{}, which started {} ago",
+                    printable(&title, 400),
+                    brief(now().since(*started))
+                )
+            }
+        }
+    }
+}
+
 /// What is still on a draining node; `None` if nothing is.
-async fn holding_up(client: &Client, name: &NodeName) -> anyhow::Result<Option<String>> {
+async fn holding_up(client: &Client, name: &NodeName) -> anyhow::Result<Option<Vec<Awaited>>> {
     let view = client.nodes().await?.into_iter().find(|view| view.node.name == *name);
     let Some(view) = view else { anyhow::bail!("{name} has been removed") };
     anyhow::ensure!(
@@ -95,13 +140,19 @@ async fn holding_up(client: &Client, name: &NodeName) -> anyhow::Result<Option<S
         "the drain of {name} was called off"
     );
     let status = view.status.unwrap_or_default();
-    let held = status.vms.iter().any(|vm| vm.held);
-    Ok(match view.node.used.slots.saturating_sub(status.foreign_vms) {
-        0 => None,
-        _ if held => Some("a held VM; see `tartfleet get holds`".into()),
-        1 => Some("1 runner".into()),
-        runners => Some(format!("{runners} runners")),
-    })
+    if view.node.used.slots <= status.foreign_vms {
+        return Ok(None);
+    }
+    let runners = client.runners(false).await?.into_iter().map(|it| it.runner);
+    let runners = runners.filter(|it| it.node.as_ref() == Some(name)).map(|it| {
+        match it.timeline.job_started {
+            Some(started) => Awaited::Job { runner: it.name, id: it.job, started },
+            None => Awaited::Runner(it.name),
+        }
+    });
+    let held = status.vms.iter().any(|vm| vm.held).then_some(Awaited::HeldVm);
+    let awaited = Vec::from_iter(runners.chain(held));
+    Ok(Some(if awaited.is_empty() { vec![Awaited::Vm] } else { awaited }))
 }
 
 impl RemoveArgs {

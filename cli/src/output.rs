@@ -130,6 +130,15 @@ pub fn warm(pool: &PoolView) -> String {
     format!("{}/{}", pool.warm, pool.warm_target.map_or("auto".into(), |target| target.to_string()))
 }
 
+/// What is amiss in a pool, and why its jobs wait.
+pub fn note(pool: &PoolView) -> String {
+    let amiss =
+        [(pool.stuck, "stuck"), (pool.unservable, "unservable"), (pool.stranded, "stranded")];
+    let amiss =
+        amiss.iter().filter(|(count, _)| *count > 0).map(|(count, it)| format!("{count} {it}"));
+    Vec::from_iter(amiss.chain(pool.waiting.clone())).join("; ")
+}
+
 /// A cell for a value that may be absent.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())

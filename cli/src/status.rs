@@ -11,6 +11,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Exit with 1 if there is any problem
+    #[arg(long)]
+    check: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -20,7 +23,10 @@ pub struct Args {
 impl Args {
     pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
         let status = admin.client(&self.controller)?.status().await?;
-        self.output.show(&status, || print(&status, now()))
+        let shown = self.output.show(&status, || print(&status, now()));
+        // This comes first, as a reader that closes the pipe counts as a success.
+        anyhow::ensure!(!self.check || status.problems.is_empty(), "the fleet has problems");
+        shown
     }
 }
 
@@ -49,7 +55,7 @@ fn print(status: &FleetStatus, now: Time) -> anyhow::Result<()> {
             idle,
             busy,
             output::warm(pool),
-            pool.waiting.clone().unwrap_or_default(),
+            output::note(pool),
         ]
     });
     output::table(["POOL", "QUEUED", "STARTING", "IDLE", "BUSY", "WARM", "NOTE"], pools)?;

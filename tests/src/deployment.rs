@@ -8,7 +8,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use tartfleet_model::{Role, promises};
+use tartfleet_model::{PoolView, Role, promises};
 use tartfleet_proto::{Client, Credentials};
 use tartfleet_service::{Daemon, files::write_private};
 use tartfleet_sim::{
@@ -162,6 +162,46 @@ impl Deployment {
         let pool = format!("name: macos, {keys}");
         let yaml = format!("github: {{{}}}\npools: [{{{pool}, {settings}}}]", self.github_keys());
         self.apply(&yaml).await.unwrap();
+    }
+
+    /// Applies a pool for each name, with its settings added.
+    pub async fn apply_pools(&self, pools: &[(&str, &str)]) {
+        let keys = self.pool_keys();
+        let pools =
+            pools.iter().map(|(name, more)| format!("- {{name: {name}, {keys}, {more}}}\n"));
+        let yaml =
+            format!("github: {{{}}}\npools:\n{}", self.github_keys(), String::from_iter(pools));
+        self.apply(&yaml).await.unwrap();
+    }
+
+    /// Waits until the pool `name` meets `condition`, and returns it.
+    pub async fn pool_shows(&self, name: &str, condition: impl Fn(&PoolView) -> bool) -> PoolView {
+        let mut last = None;
+        eventually(&format!("pool {name} is as expected"), async || {
+            let pool =
+                self.admin.pools().await.unwrap().into_iter().find(|it| it.name.as_str() == name);
+            if pool != last {
+                println!("{pool:?}");
+            }
+            last = pool;
+            last.as_ref().is_some_and(&condition)
+        })
+        .await;
+        last.unwrap()
+    }
+
+    /// Waits until `status` lists a problem with `words` in it, which `--check` must fail for.
+    pub async fn has_problem(&self, words: &str) {
+        eventually(&format!("a problem says {words:?}"), async || {
+            self.admin.status().await.unwrap().problems.iter().any(|it| it.what.contains(words))
+        })
+        .await;
+        self.tartfleet(&["status", "--check"]).await.unwrap_err();
+    }
+
+    /// As when no webhook is set up, which a scale set does not need.
+    pub fn stop_webhooks(&self) {
+        drop(self.github.capture_webhooks(Hook::default()));
     }
 
     pub async fn tartfleet(&self, arguments: &[&str]) -> Result<String, String> {

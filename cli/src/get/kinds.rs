@@ -41,7 +41,7 @@ fn pool(pool: &PoolView, _: Time) -> [String; 12] {
         output::warm(pool),
         or_dash(pool.max_runners),
         pool.image.to_string(),
-        pool.waiting.clone().unwrap_or_default(),
+        output::note(pool),
     ]
 }
 
@@ -52,16 +52,17 @@ pub const NODES: Listing<NodeView, 9> = Listing {
     id: |it| it.node.name.to_string(),
     alias: |_| None,
     facets: &[(Facet::State, node_states), (Facet::Label, node_labels)],
-    states: &[Health::VARIANTS, Admission::VARIANTS, &[DRAINED, QUARANTINED]],
+    states: &[Health::VARIANTS, Admission::VARIANTS, &[DRAINED], &TROUBLES],
     is_log: false,
 };
 
 const DRAINED: &str = "Drained";
-const QUARANTINED: &str = "Quarantined";
+const TROUBLES: [&str; 3] = ["Quarantined", "Throttled", "Duplicated"];
 
 fn node_states(view: &NodeView) -> Vec<String> {
-    let quarantined = view.node.quarantine.as_ref().map(|_| QUARANTINED);
-    [texts([view.node.health]), vec![admission(view)], texts(quarantined)].concat()
+    let has = [view.node.quarantine.is_some(), view.node.throttled, view.duplicated];
+    let troubles = TROUBLES.into_iter().zip(has).filter_map(|(it, has)| has.then_some(it));
+    [texts([view.node.health]), vec![admission(view)], texts(troubles)].concat()
 }
 
 fn admission(view: &NodeView) -> String {
@@ -79,7 +80,13 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
     if node.health == Health::Ready && !node.connected {
         notes.push("not connected".into());
     }
+    if view.duplicated {
+        notes.push("another Mac reports under its name".into());
+    }
     notes.extend(node.quarantine.clone());
+    if node.throttled {
+        notes.push("its last jobs failed".into());
+    }
     if !too_small_for.is_empty() {
         notes.push(format!("too small for {}", texts(too_small_for).join(", ")));
     }
@@ -96,15 +103,11 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
         let failing = status.checks.iter().filter(|check| check.state != CheckState::Passed);
         notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
     }
+    let mut states = node_states(view);
+    states.retain(|it| *it != Admission::Open.to_string());
     [
         node.name.to_string(),
-        match node.admission {
-            Admission::Open if node.quarantine.is_some() => {
-                format!("{},{QUARANTINED}", node.health)
-            }
-            Admission::Open => node.health.to_string(),
-            _ => format!("{},{}", node.health, admission(view)),
-        },
+        states.join(","),
         format!("{}/{}", used.slots, capacity.slots),
         format!("{}/{}", used.cpu, capacity.cpu),
         format!("{}/{}GiB", used.memory.mib() / 1024, capacity.memory.mib() / 1024),
@@ -140,6 +143,7 @@ fn runner(RunnerView { runner, waiting }: &RunnerView, now: Time) -> [String; 7]
     };
     let ending = runner.outcome.as_ref().map(ToString::to_string);
     let retiring = runner.retiring.map(|reason| format!("retiring, as {reason}"));
+    let probe = runner.is_idle_probe().then(|| "a probe for unservable jobs".into());
     [
         runner.name.to_string(),
         runner.pool.to_string(),
@@ -147,7 +151,7 @@ fn runner(RunnerView { runner, waiting }: &RunnerView, now: Time) -> [String; 7]
         runner.phase.to_string(),
         or_dash(runner.job.as_ref().map(|job| job.as_str()).or(activity)),
         brief(now.since(runner.timeline.wanted)),
-        waiting.clone().or(ending).or(retiring).unwrap_or_default(),
+        waiting.clone().or(ending).or(retiring).or(probe).unwrap_or_default(),
     ]
 }
 
@@ -168,7 +172,7 @@ pub const JOBS: Listing<Job, 9> = Listing {
 };
 
 fn job(job: &Job, now: Time) -> [String; 9] {
-    let end = job.completed_at.unwrap_or(now);
+    let end = (job.state != JobState::Unknown).then(|| job.completed_at.unwrap_or(now));
     [
         job.id.to_string(),
         or_dash(job.github_id),
@@ -177,8 +181,8 @@ fn job(job: &Job, now: Time) -> [String; 9] {
             Some(conclusion) => format!("{} ({conclusion})", job.state),
             None => job.state.to_string(),
         },
-        brief(job.started_at.unwrap_or(end).since(job.queued_at)),
-        or_dash(job.started_at.map(|started| brief(end.since(started)))),
+        or_dash(job.started_at.or(end).map(|left| brief(left.since(job.queued_at)))),
+        or_dash(job.started_at.zip(end).map(|(started, end)| brief(end.since(started)))),
         or_dash(job.runner.as_ref()),
         job.repository.clone(),
         job.name.clone(),

@@ -31,6 +31,7 @@ mod monitoring;
 mod nodes;
 mod one_process;
 mod outages;
+mod overlaps;
 mod people;
 mod renewal;
 mod rollouts;

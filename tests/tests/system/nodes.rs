@@ -1,8 +1,10 @@
 //! Nodes that go silent, come back, or are taken out of service.
 
 use nix::sys::signal::Signal;
+use regex_lite::Regex;
+use tartfleet_service::Daemon;
 use tartfleet_sim::{Behaviour, JobSpec, github::JobState};
-use tartfleet_tests::{Deployment, Source, eventually, on_every_source};
+use tartfleet_tests::{Deployment, Source, eventually, on_every_source, program};
 
 #[tokio::test]
 async fn a_silent_node_is_lost_and_its_job_still_finishes() {
@@ -60,6 +62,21 @@ async fn a_cordoned_node_gets_no_work_until_it_is_uncordoned() {
     .await;
     fleet.tartfleet(&["uncordon", "mac-1"]).await.unwrap();
     fleet.assert_all_ran().await;
+}
+
+#[tokio::test]
+async fn a_drain_names_the_job_that_it_waits_for() {
+    let fleet = Deployment::with_pool("", 1).await;
+    let job = fleet.start_endless_job().await;
+    let mut drain = program("tartfleet");
+    drain.args(["drain", "mac-1", "--wait", "--data-dir"]).arg(fleet.path("data"));
+    let drain = Daemon::spawn(&mut drain, fleet.path("drain.log")).unwrap();
+    let named =
+        Regex::new(r"mac-1: waiting for build in acme/app \(j-\w+\), which started \S+s ago");
+    let named = named.unwrap();
+    eventually("it names the job", async || named.is_match(&drain.logs())).await;
+    fleet.github.release(job).unwrap();
+    eventually("it returns", async || drain.logs().contains("mac-1 is drained.")).await;
 }
 
 #[tokio::test]
