@@ -80,6 +80,9 @@ const WINDOWS: &str = "schedule: {time_zone: Europe/London, rules: [\
 const OVERLAID: &str = "schedule: {time_zone: America/New_York, rules: [\
     {cron: '* * * * *', set: {warm: 0}}, {cron: '* * * 12 *', set: {warm: 2}}]}";
 
+const LEAP_DAY: &str = "schedule: {time_zone: UTC, rules: [\
+    {cron: '0 0 29 2 *', set: {warm: 2}}, {cron: '0 0 1 3 *', set: {warm: 0}}]}";
+
 #[test]
 fn the_rule_that_fired_last_is_in_force() {
     for (why, schedule, time, want) in [
@@ -113,6 +116,11 @@ fn the_next_changes_skip_the_weekend_and_what_changes_nothing() {
         (OFFICE, "2026-10-30T12:00:00Z", ["Fri 2026-10-30 18:00 EDT", "Mon 2026-11-02 07:00 EST"]),
         (OFFICE, "2026-12-23T23:30:00Z", ["Thu 2026-12-24 00:00 EST", "Sat 2026-12-26 00:00 EST"]),
         (NIGHT, "2026-03-08T05:30:00Z", ["Sun 2026-03-08 01:30 EST", "Sun 2026-03-08 03:00 EDT"]),
+        (
+            LEAP_DAY,
+            "2028-04-01T00:00:00Z",
+            ["Sun 2032-02-29 00:00 UTC", "Mon 2032-03-01 00:00 UTC"],
+        ),
         (WINDOWS, "2027-01-01T06:16:00Z", ["Sat 2027-01-02 00:00 GMT", "Mon 2027-01-04 00:00 GMT"]),
         (
             OVERLAID,

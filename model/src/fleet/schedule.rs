@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, Time, text::serde_as_text};
 
-/// How far ahead changes are looked for. It is over a year, so that a yearly rule is found.
-const DAYS_AHEAD: usize = 400;
+/// Even a rule for a leap day fires in this time. Rules that have changed nothing in it are given up on.
+const LONGEST_CYCLE: Duration = Duration::from_hours(4 * 366 * 24);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -76,24 +76,46 @@ impl<S: PartialEq> Schedule<S> {
         let firings = self
             .rules
             .iter()
-            .filter_map(|it| it.cron.parsed.find_next_occurrence(&local, false).ok());
-        let edges =
-            self.exceptions.iter().flat_map(|it| [Some(it.from.0), it.last().0.tomorrow().ok()]);
-        let midnights = edges.filter_map(|day| self.time_zone.start_of(day?));
-        let firings = firings.map(|at| Time::from_unix_millis(at.timestamp().as_millisecond()));
-        firings.chain(midnights).filter(|&at| at > now).min()
+            .filter_map(|it| it.cron.parsed.find_next_occurrence(&local, false).ok())
+            .map(|at| Time::from_unix_millis(at.timestamp().as_millisecond()));
+        firings.filter(|&at| at > now).chain(self.next_edge(now)).min()
     }
 
-    /// The times at which the settings change in the next 400 days.
+    fn next_edge(&self, now: Time) -> Option<Time> {
+        self.edges().filter_map(|day| self.time_zone.start_of(day)).filter(|&at| at > now).min()
+    }
+
+    /// The days at whose start an exception begins or ends.
+    fn edges(&self) -> impl Iterator<Item = Date> {
+        let edges = |it: &Exception<S>| [Some(it.from.0), it.last().0.tomorrow().ok()];
+        self.exceptions.iter().flat_map(edges).flatten()
+    }
+
+    /// The times at which the settings change. There may be no end to them.
     pub fn changes(&self, now: Time) -> impl Iterator<Item = (Time, Option<InForce<'_, S>>)> {
-        let mut last = self.at(now).map(|it| it.set);
-        let today = now.in_zone(&self.time_zone.0).date();
-        let days = successors(Some(today), |day| day.tomorrow().ok()).take(DAYS_AHEAD);
-        let mut last_fired = None;
-        let turns = days.filter_map(move |day| self.turns_on(day, &mut last_fired)).flatten();
-        turns.filter(move |&at| at > now).map(|at| (at, self.at(at))).filter(move |(_, next)| {
-            let next = next.as_ref().map(|it| it.set);
-            std::mem::replace(&mut last, next) != next
+        let day_of = |at: Time| at.in_zone(&self.time_zone.0).date();
+        let (mut day, mut last_fired) = (day_of(now), None);
+        let mut turns = self.turns_on(day, &mut last_fired).unwrap_or_default().into_iter();
+        let (mut set, mut since) = (self.at(now).map(|it| it.set), now);
+        std::iter::from_fn(move || {
+            loop {
+                for at in turns.by_ref().filter(|&at| at > now) {
+                    let next = self.at(at);
+                    if next.as_ref().map(|it| it.set) != set {
+                        (set, since) = (next.as_ref().map(|it| it.set), at);
+                        return Some((at, next));
+                    }
+                }
+                let midnight = self.time_zone.start_of(day.tomorrow().ok()?)?;
+                let end = Time::from_unix_millis(midnight.unix_millis() - 1);
+                day = day_of(if end.since(since) < LONGEST_CYCLE {
+                    self.next_event(end)?
+                } else {
+                    last_fired = None;
+                    self.next_edge(end)?
+                });
+                turns = self.turns_on(day, &mut last_fired)?.into_iter();
+            }
         })
     }
 
@@ -108,10 +130,11 @@ impl<S: PartialEq> Schedule<S> {
             let events = successors(Some(start), |&at| self.next_event(at));
             return Some(events.take_while(|&at| at < end).collect());
         }
-        let is_edge =
-            |it: &Exception<S>| it.from.0 == day || it.last().0.tomorrow().ok() == Some(day);
-        let mut turns = Vec::from_iter(self.exceptions.iter().any(is_edge).then_some(start));
+        let mut turns = Vec::from_iter(self.edges().any(|it| it == day).then_some(start));
         let rules = Vec::from_iter(self.rules.iter().filter(|it| it.cron.fires_on(day)));
+        if rules.iter().all(|it| *last_fired == Some(&it.set)) {
+            return Some(turns);
+        }
         for hour in 0..24 {
             let rules = Vec::from_iter(rules.iter().filter(|it| it.cron.fires_in_hour(hour)));
             for minute in (0..60).take_while(|_| !rules.is_empty()) {
