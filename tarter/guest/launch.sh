@@ -18,6 +18,11 @@ if [ -f "$1/env" ]; then
     fi
     # shellcheck source=/dev/null
     . "$1/env"
+    # Otherwise the runner could take a job only to fail it.
+    if ! command -v bash >/dev/null; then
+        echo "the pool's env sets a PATH that has no bash"
+        exit 127
+    fi
 fi
 
 if [ -f "$1/before-job" ]; then

@@ -3,7 +3,7 @@
 # and follows it. One connection does it all, because several in quick succession can crash
 # `tart run`.
 #
-# Arguments: the runner's name, the two for supervise.sh, and the text of follow.sh, version.sh,
+# Arguments: the runner's name, the two for supervise.sh, and the text of follow.pl, version.sh,
 # install.sh, network.sh, prepare.sh and clock.sh.
 set -eu
 name=$1 linger=$2 hold=$3 follow=$4 version=$5 install=$6 network=$7 prepare=$8 clock=$9
@@ -32,4 +32,4 @@ while :; do
 done
 
 ACTIONS_RUNNER_INPUT_JITCONFIG=$argument sh "$folder/detach.sh" "$name" "$linger" "$hold" </dev/null
-exec sh -c "$follow" follow "$name"
+exec perl -e "$follow" "$name" follow

@@ -8,7 +8,7 @@ folder=${0%/*} linger=$2 hold=$3
 # The log also holds the job's name, which its author chose before this mark existed.
 mark=$(od -An -N12 -tx1 /dev/urandom | tr -d ' \n')
 : >>"$folder/log"
-# A link appears whole, and only once: if follow.sh got there first, no runner starts.
+# A link appears whole, and only once: if follow.pl got there first, no runner starts.
 ln -s "$$:$mark" "$folder/claim"
 exec >>"$folder/log" 2>&1
 
@@ -19,12 +19,9 @@ command . "$folder/environment" 2>/dev/null
 set -eu
 rm -f "$folder/environment"
 cd
-sysctl -n kern.bootsessionuuid >"$folder/boot" 2>/dev/null || true
 
-# A pulse, until a job starts. Coming through the log, it shows the host that no line is held up.
-while sleep 1 && kill -s 0 $$ && ! grep -q ': Running job:' "$folder/log"; do
-    echo "$mark alive"
-done 2>/dev/null &
+# Jobs often signal their whole process group as they end, and this script is in it.
+trap : HUP INT TERM
 
 export ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE=1
 code=0
@@ -39,6 +36,14 @@ printf '\n%s exited %s\n' "$mark" "$code" || true
 # The host stops the VM as soon as it reads that line. This is for a host that never does.
 unset ACTIONS_RUNNER_INPUT_JITCONFIG
 ! grep -q ' completed with result: Failed' "$folder/log" || linger=$((linger + hold))
-sleep "$linger"
 PATH=$PATH:/sbin # The guest agent's PATH lacks it.
-sudo shutdown -h now
+# A job can outlive run.sh. The new name tells follow.pl that no runner is about to start.
+# shellcheck disable=SC2016 # It is for that sh to expand.
+exec sh -c 'while :; do
+    sleep "$1"
+    processes=$(ps -axww -o pid= -o stat= -o args=) || continue
+    case $processes in
+        */Runner.Listener\ run* | */Runner.Worker\ spawnclient*) ;;
+        *) exec sudo shutdown -h now ;;
+    esac
+done' linger "$linger"

@@ -17,7 +17,8 @@ const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(20);
 const LONGEST_HEARTBEAT: Duration = Duration::from_hours(1);
 /// A stream that has lasted this long starts the backoff afresh.
 const STEADY: Duration = Duration::from_secs(5);
-const RETRY_WHEN_REMOVED: Duration = Duration::from_secs(30);
+/// For a refusal that only a person can cure.
+const RETRY_WHEN_REFUSED: Duration = Duration::from_secs(30);
 
 pub type Connection = Result<(), Outage>;
 
@@ -40,6 +41,11 @@ impl Outage {
             let cure =
                 "to bring this node back, run `tarter join` with a new token and restart tarter";
             Self { why, cure }
+        } else if error.code() == Some(Code::AlreadyExists) {
+            Self {
+                why: format!("another Mac is reporting with this node's identity ({why})"),
+                cure: "on the copy, stop tarter, delete its data folder and run `tarter join` under a new name",
+            }
         } else if error.code().is_none() && why.contains("No route to host") {
             Self {
                 why: format!("{why}, which is how macOS denies Local Network access"),
@@ -76,13 +82,14 @@ impl Link {
             }
             let outage = Outage::of(&error);
             let is_news = self.set(Err(outage.clone()));
-            let wait = if error.code() == Some(Code::PermissionDenied) {
+            let wait = if matches!(error.code(), Some(Code::PermissionDenied | Code::AlreadyExists))
+            {
                 if is_news {
                     tracing::error!(
                         "the controller refuses this node, whose jobs will finish: {outage}"
                     );
                 }
-                RETRY_WHEN_REMOVED
+                RETRY_WHEN_REFUSED
             } else {
                 if is_news {
                     tracing::warn!(error = %outage, "not connected; VMs go on meanwhile");

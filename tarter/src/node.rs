@@ -75,11 +75,13 @@ async fn coordinate(
     let mut host = Host::new()?;
     let (capacity, reserve) = (host.capacity(&shared.options), shared.disk.reserved());
     let tart_home = std::path::absolute(shared.tart.home())?;
+    let process_id = Some(fastrand::u64(..));
     let compose = |table: &Table, usage, space: Option<Space>, survey: &Survey, images: &Vec<_>| {
         let (live, disk) = (count(table.live()), space.unwrap_or_default());
         shared.disk.count_vms(live);
         NodeStatus {
             version: env!("CARGO_PKG_VERSION").into(),
+            process_id,
             capacity: Resources { slots: reserve.slots(space, live), ..capacity },
             shared_folders: shared.options.share_folders.clone(),
             usage: HostUsage { disk_free_bytes: disk.free, disk_total_bytes: disk.total, ..usage },

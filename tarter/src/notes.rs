@@ -45,6 +45,8 @@ pub struct Note {
     pub isolation: Option<Isolation>,
     /// `None` means that the guest surely has no JIT config.
     pub handed_over: Option<Time>,
+    #[serde(default)]
+    pub listened: bool,
     /// When the guest first showed a job.
     pub job_started: Option<Time>,
     /// `None` until the VM is to be stopped.
@@ -70,6 +72,7 @@ impl Note {
             warmth: Warmth::Cold,
             isolation: None,
             handed_over: None,
+            listened: false,
             job_started: None,
             outcome: None,
             hold_order: None,
@@ -99,7 +102,7 @@ impl Note {
             handed_over: self.handed_over.is_some(),
             guest_heard: false,
             job_gone: false,
-            listened: false,
+            listened: self.listened,
             log_tail: self.log_tail.clone(),
             job_started: self.job_started.is_some(),
             outcome: self.outcome.clone(),

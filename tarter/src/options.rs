@@ -91,6 +91,11 @@ pub struct Options {
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     pub boot_timeout: Duration,
 
+    /// How long a guest that has booted may take over each step of its set-up, such as getting an address
+    #[arg(long, env = "TARTFLEET_GUEST_TIMEOUT", default_value = "1m")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub guest_timeout: Duration,
+
     /// How long a VM waits for a newer runner program to download, before it uses an older one
     #[arg(long, env = "TARTFLEET_RUNNER_PROGRAM_WAIT", default_value = "1m")]
     #[arg(value_name = "TIME", value_parser = parse_duration)]
@@ -145,6 +150,7 @@ impl Default for Options {
             max_logs_mb: 200,
             start_timeout: Duration::from_mins(10),
             boot_timeout: Duration::from_mins(2),
+            guest_timeout: Duration::from_mins(1),
             runner_program_wait: Duration::from_mins(1),
             retire_grace: Duration::from_secs(10),
             tart_timeout: Duration::from_mins(1),

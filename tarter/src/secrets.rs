@@ -10,6 +10,9 @@ const SHORTEST: usize = 4;
 pub const LONGEST_PIECE: usize = 512;
 /// A guest can add to the list, so it has a bound.
 const MOST: usize = 1000;
+const COST_OF_A_LINE: usize = 64;
+/// Looking for the shapes takes about as long as looking for this many known secrets.
+const COST_OF_SHAPES: usize = 50;
 const MASK: &str = "***";
 
 /// In each, the one group that captures is the secret.
@@ -41,6 +44,11 @@ impl Secrets {
         self.0.iter().map(String::as_str)
     }
 
+    /// About how many bytes are looked at to mask `text` and to keep it.
+    pub fn cost(&self, text: &str) -> u64 {
+        ((text.len() + COST_OF_A_LINE) * (self.0.len() + COST_OF_SHAPES)) as u64
+    }
+
     pub fn mask(&self, text: &str) -> String {
         let known = self.pieces().flat_map(|piece| occurrences(text, piece));
         let shaped = SHAPE.iter().flat_map(|shape| shape.captures_iter(text));
@@ -60,11 +68,15 @@ impl Secrets {
     }
 }
 
-/// Unlike `match_indices`, also those that overlap.
+/// Enough occurrences to cover all, also those that overlap, in time that is linear in `text`.
 fn occurrences(text: &str, piece: &str) -> impl Iterator<Item = Range<usize>> {
     let find = move |from: usize| Some(from + text.get(from..)?.find(piece)?);
-    successors(find(0), move |at| find(text.ceil_char_boundary(at + 1)))
-        .map(|at| at..at + piece.len())
+    let next = move |&at: &usize| {
+        let (from, end) = (text.ceil_char_boundary(at + 1), at + piece.len());
+        let overlapping = text.get(from..text.floor_char_boundary(end + piece.len()))?;
+        overlapping.rfind(piece).map(|offset| from + offset).or_else(|| find(end))
+    };
+    successors(find(0), next).map(|at| at..at + piece.len())
 }
 
 /// Long runs of base64, as in a key. Unlike those, a checksum has one case, and a path many slashes.
@@ -89,12 +101,13 @@ mod tests {
     fn secrets_go_and_the_rest_stays() {
         let mut secrets = Secrets::default();
         let long = "é".repeat(700);
-        for secret in ["hunter2", "ter2000", "first line\r\n  second", "1", &long] {
+        for secret in ["hunter2", "ter2000", "abab", "first line\r\n  second", "1", &long] {
             secrets.add(secret);
         }
         let checksum = format!("sha256:{}", "0a".repeat(32));
         for (text, want) in [
             ("hunter2 and hunter2000!", "*** and ***!"),
+            ("<ababababab> abab", "<***> ***"),
             ("1 second", "1 ***"),
             (&format!("<{long}>"), "<***>"),
             (&format!("use ghs_{}.", "a".repeat(36)), "use ***."),

@@ -3,6 +3,7 @@
 //! It lies outside the store, since a VM keeps running and holds its slot even when a clone has
 //! replaced its files.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::PathBuf;
@@ -65,6 +66,10 @@ impl Boot {
         processes::kill_all(self, &cut)
     }
 
+    pub(super) fn processes(&self) -> Result<BTreeSet<Pid>> {
+        processes::find(self, &self.leash())
+    }
+
     pub fn remove(&self) {
         let _ = fs::remove_dir_all(&self.0);
     }
@@ -108,6 +113,10 @@ impl Boot {
     /// Makes a fault last for the VM's life, where the guest's programs can see it.
     pub fn afflict(&self, fault: FaultKind) -> io::Result<()> {
         self.write(&fault_file(fault), "")
+    }
+
+    pub fn cure(&self, fault: FaultKind) -> io::Result<()> {
+        fs::remove_file(self.0.join(fault_file(fault)))
     }
 
     pub fn suffers(&self, fault: FaultKind) -> bool {

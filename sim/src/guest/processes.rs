@@ -35,7 +35,7 @@ pub fn kill_all(boot: &Boot, leash: &Path) -> Result<()> {
 }
 
 #[cfg(target_os = "linux")]
-fn find(boot: &Boot, leash: &Path) -> Result<BTreeSet<Pid>> {
+pub fn find(boot: &Boot, leash: &Path) -> Result<BTreeSet<Pid>> {
     use std::fs;
     use std::os::unix::ffi::OsStrExt;
 
@@ -57,7 +57,7 @@ fn find(boot: &Boot, leash: &Path) -> Result<BTreeSet<Pid>> {
 
 /// macOS hides the environment of its own programs, which leaves the leash.
 #[cfg(not(target_os = "linux"))]
-fn find(_: &Boot, leash: &Path) -> Result<BTreeSet<Pid>> {
+pub fn find(_: &Boot, leash: &Path) -> Result<BTreeSet<Pid>> {
     let listing = std::process::Command::new("/usr/sbin/lsof")
         .args(["-t", "-a", "-d", &LEASH_DESCRIPTOR.to_string(), "--"])
         .arg(leash)

@@ -17,7 +17,7 @@ use crate::mac::vm::Config;
 
 /// The host's tools that a guest may call by name.
 const LENT: &str = "[ awk base64 basename bash cat chmod cmp cp cut dd df dirname du echo env \
-    expr false find grep gzip head id kill ln ls mkdir mkfifo mktemp mv nohup od perl pgrep \
+    expr false find grep gzip head id kill ln ls mkdir mkfifo mktemp mv nohup od perl \
     printenv printf pwd readlink rm rmdir sed seq sh sleep sort stat stty tail tar tee test touch \
     tr true uname uniq wc whoami xargs zsh";
 
@@ -30,11 +30,10 @@ const LISTENER_SCRIPT: &str = include_str!("scripts/listener.sh");
 /// The name by which a runner from an archive, which knows no path on the host, finds the stand-ins.
 const STAND_IN: &str = "stand-in";
 
-const SCRIPTS: [(&str, &str); 11] = [
+const SCRIPTS: [(&str, &str); 10] = [
     ("bin/launchctl", include_str!("scripts/launchctl.sh")),
     ("bin/date", include_str!("scripts/date.sh")),
     ("bin/ps", include_str!("scripts/ps.sh")),
-    ("bin/sysctl", include_str!("scripts/sysctl.sh")),
     ("bin/reboot", include_str!("scripts/shutdown.sh")),
     ("bin/ifconfig", include_str!("scripts/ifconfig.sh")),
     ("bin/route", include_str!("scripts/route.sh")),

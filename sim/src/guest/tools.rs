@@ -1,9 +1,10 @@
-//! A guest's `launchctl bootstrap`, `networksetup`, `dscacheutil` and `nc`. Their state is in the boot's folder.
+//! A guest's `launchctl bootstrap`, `networksetup`, `dscacheutil`, `nc` and `ps`.
+//! Their state is in the boot's folder.
 
 use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{ExitCode, Stdio};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -56,6 +57,13 @@ fn run(boot: &Boot, argv: &[&str]) -> Result<()> {
     match *argv {
         ["launchctl", "bootstrap", domain, file] if domain.starts_with("gui/") => {
             bootstrap(boot, file)?;
+        }
+        ["ps", "-axww", ref columns @ ..] => {
+            ensure!(!boot.suffers(FaultKind::PsFails), "ps: Resource temporarily unavailable");
+            let pids: Vec<_> = boot.processes()?.iter().map(ToString::to_string).collect();
+            bail!(
+                Command::new("/bin/ps").args(["-ww", "-p", &pids.join(",")]).args(columns).exec()
+            );
         }
         ["networksetup", "-listallnetworkservices"] => {
             say!("An asterisk (*) denotes that a network service is disabled.\n{NETWORK_SERVICE}");

@@ -132,6 +132,10 @@ pub enum FaultKind {
     NoSudo,
     /// A job of the guest's launchd dies with the `exec` that started it
     RunnerTethered,
+    /// The guest's `ps` fails
+    PsFails,
+    /// The runner program hangs without a word before it listens
+    RunnerHangs,
     /// The guest's agent never comes back after a reboot
     RebootHangs,
     /// The VM crashes as its boot ends

@@ -153,9 +153,17 @@ impl Mac {
 
     /// Crashes a running VM. As with Tart, its `tart run` exits 0.
     pub fn crash(&self, vm: &str) -> Result<()> {
-        let mut running = Store::all(&self.folder)?.into_iter().filter_map(|s| s.vm(vm).ok());
-        let boot = running.find(Vm::is_running).and_then(|vm| vm.boot());
-        Ok(boot.with_context(|| format!("VM {vm} is not running"))?.request(Request::Crash)?)
+        Ok(self.boot_of(vm)?.request(Request::Crash)?)
+    }
+
+    /// Gives a running VM a fault. With [`FaultKind::AgentSilent`] its agent dies, and each `exec`
+    /// that is under way goes silent for good.
+    pub fn afflict(&self, vm: &str, fault: FaultKind) -> Result<()> {
+        Ok(self.boot_of(vm)?.afflict(fault)?)
+    }
+
+    pub fn cure(&self, vm: &str, fault: FaultKind) -> Result<()> {
+        Ok(self.boot_of(vm)?.cure(fault)?)
     }
 
     /// Kills every VM, as a power cut would, and waits until their guests are gone.
@@ -182,6 +190,12 @@ impl Mac {
             mac.host.reboot();
         })?;
         tools::start_daemons(&self.folder)
+    }
+
+    fn boot_of(&self, vm: &str) -> Result<Boot> {
+        let mut running = Store::all(&self.folder)?.into_iter().filter_map(|s| s.vm(vm).ok());
+        let boot = running.find(Vm::is_running).and_then(|vm| vm.boot());
+        boot.with_context(|| format!("VM {vm} is not running"))
     }
 
     fn store(&self) -> Result<Store> {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -14,10 +13,13 @@ use semver::Version;
 use super::jit::Identity;
 use super::link::{Event, Link};
 use super::protocol::{Assignment, FromRunner, Refusal, ToRunner};
+use super::worker::Worker;
 use crate::console::{complain, say};
 use crate::github::Conclusion;
+use crate::guest::Boot;
+use crate::mac::FaultKind;
 
-/// The real runner retries for ever. This one must not outlive its test by much.
+/// The real runner retries for ever. So does this one in a guest, where it ends with its VM.
 const CONNECT_ATTEMPTS: u32 = 30;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -51,7 +53,12 @@ impl Listener {
 
     pub fn run(mut self) -> Result<Exit> {
         writeln!(self.log("Runner")?, "[{} INFO Listener] Version: {}", now(), self.version)?;
-        for attempt in 0..CONNECT_ATTEMPTS {
+        let boot = Boot::current();
+        if boot.as_ref().is_some_and(|boot| boot.suffers(FaultKind::RunnerHangs)) {
+            self.link.next(None);
+            return Ok(exiting());
+        }
+        for attempt in 0..boot.map_or(CONNECT_ATTEMPTS, |_| u32::MAX) {
             // The stand-in GitHub has an address, but the real one has only a name.
             let resolves = crate::guest::can_resolve_here("github.com");
             if resolves
@@ -136,13 +143,22 @@ impl Listener {
     fn work(&self, job: &Assignment) -> Result<Option<Exit>> {
         // Printed first, so that a job which GitHub shows as running is in the guest's log.
         say!("{}: Running job: {}", now(), job.name);
-        self.link.send(&FromRunner::Started);
         let name = job.repository.rsplit('/').next().unwrap_or_default();
         fs::create_dir_all(self.diagnostics.with_file_name("_work").join(name).join(name))?;
         let mut log = self.log("Worker")?;
         writeln!(log, "[{} INFO Worker] Job: {}", now(), job.name)?;
 
-        let ready = self.hook("ACTIONS_RUNNER_HOOK_JOB_STARTED", job, &log)?;
+        let mut environment = self.environment.clone();
+        environment.extend([
+            ("GITHUB_REPOSITORY".into(), job.repository.clone()),
+            ("GITHUB_RUN_ID".into(), job.run_id.to_string()),
+            ("RUNNER_NAME".into(), self.identity.name.clone()),
+        ]);
+        let mut worker = Worker::start(&self.diagnostics.with_file_name("bin"), &environment, log)?;
+        self.link.send(&FromRunner::Started);
+        let mut hook = |variable| environment.get(variable).is_none_or(|script| worker.run(script));
+
+        let ready = hook("ACTIONS_RUNNER_HOOK_JOB_STARTED");
         let outcome = match ready.then(|| self.link.next(job.duration)) {
             None => Some(Conclusion::Failure),
             Some(Event::Disconnected) => return Ok(None),
@@ -150,7 +166,7 @@ impl Listener {
             Some(Event::Message(ToRunner::End(conclusion))) => Some(conclusion),
             Some(Event::Timeout | Event::Message(_)) => Some(job.conclusion),
         };
-        let tidied = self.hook("ACTIONS_RUNNER_HOOK_JOB_COMPLETED", job, &log)?;
+        let tidied = hook("ACTIONS_RUNNER_HOOK_JOB_COMPLETED");
         let outcome = outcome.map(|result| if tidied { result } else { Conclusion::Failure });
 
         self.link.send(&outcome.map_or(FromRunner::Interrupted, FromRunner::Finished));
@@ -159,6 +175,7 @@ impl Listener {
             self.link.next(None),
             Event::Message(ToRunner::Goodbye) | Event::Disconnected
         ) {}
+        drop(worker);
         let result = match outcome {
             Some(Conclusion::Success) => "Succeeded",
             Some(Conclusion::Failure) => "Failed",
@@ -166,17 +183,6 @@ impl Listener {
         };
         say!("{}: Job {} completed with result: {result}", now(), job.name);
         Ok(Some(Exit::Done))
-    }
-
-    /// Runs the script that `variable` names, if any, and says whether the job may go on.
-    fn hook(&self, variable: &str, job: &Assignment, log: &File) -> Result<bool> {
-        let Some(script) = self.environment.get(variable) else { return Ok(true) };
-        let mut bash = Command::new("bash");
-        bash.arg("-e").arg(script).env_clear().envs(&self.environment);
-        bash.env("GITHUB_REPOSITORY", &job.repository).env("GITHUB_RUN_ID", job.run_id.to_string());
-        bash.env("RUNNER_NAME", &self.identity.name);
-        bash.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
-        Ok(bash.status().is_ok_and(|status| status.success()))
     }
 
     fn log(&self, process: &str) -> std::io::Result<File> {

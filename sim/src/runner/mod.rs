@@ -7,6 +7,7 @@ pub mod jit;
 mod link;
 mod listener;
 pub mod protocol;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::fs;

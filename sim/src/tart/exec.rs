@@ -26,7 +26,8 @@ impl Tart {
         if args.tty && !io::stdout().is_terminal() {
             return Err(anyhow::anyhow!("failed to get terminal size").into());
         }
-        let Some(boot) = vm.boot().filter(guest::Boot::agent_answers) else {
+        let is_deaf = |boot: &guest::Boot| boot.suffers(FaultKind::AgentSilent);
+        let Some(boot) = vm.boot().filter(|boot| boot.agent_answers() && !is_deaf(boot)) else {
             sleep(self.behaviour.delays.agent_timeout);
             return Err(Failure::NoAgent);
         };
@@ -46,7 +47,7 @@ impl Tart {
             spawn_on_pipes(command, args.interactive, output_limit)?
         };
         // There is no group to join if the command has already ended. A terminal hangs up by itself.
-        let tripwire = Tripwire::killing_group_of(&child).ok();
+        let mut tripwire = Tripwire::killing_group_of(&child).ok();
 
         let (sender, finished) = mpsc::channel();
         thread::spawn(move || {
@@ -54,11 +55,16 @@ impl Tart {
             output.into_iter().for_each(|stream| drop(stream.join()));
             sender.send(child.wait())
         });
+        let mut hung_up = false;
         let status = loop {
             let outcome = finished.recv_timeout(POLL);
+            hung_up |= boot.session() != session || is_deaf(&boot);
             match outcome {
                 // Tart does not pass a guest's hang-up on, so the client hears nothing more.
-                _ if boot.session() != session && boot.tart_run().is_some() => sleep(POLL),
+                _ if hung_up && boot.tart_run().is_some() => {
+                    drop(tripwire.take());
+                    sleep(POLL);
+                }
                 _ if !boot.agent_answers() => return Err(Failure::TransportLost),
                 Ok(status) => break status?,
                 Err(RecvTimeoutError::Timeout) => {}

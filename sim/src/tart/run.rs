@@ -23,7 +23,7 @@ use crate::signals;
 /// macOS runs no more macOS guests than this.
 const SLOTS: usize = 2;
 /// The faults that strike as a VM starts, and then last for its life.
-const LASTING: [FaultKind; 9] = [
+const LASTING: [FaultKind; 11] = [
     FaultKind::ControlSocketFails,
     FaultKind::ExecStalls,
     FaultKind::FilterBypassed,
@@ -31,6 +31,8 @@ const LASTING: [FaultKind; 9] = [
     FaultKind::NoLan,
     FaultKind::NoLaunchd,
     FaultKind::NoSudo,
+    FaultKind::PsFails,
+    FaultKind::RunnerHangs,
     FaultKind::RunnerTethered,
     FaultKind::SpoofingWorks,
 ];

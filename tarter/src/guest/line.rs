@@ -1,11 +1,12 @@
 //! What a line from a guest means.
 //!
-//! Our scripts greet us, and then the runner's log follows. It quotes the job's name, which may
-//! hold anything, newlines too. So a greeting counts only before the log, and within the log our
-//! scripts start their lines with a random mark that the greeting gave.
+//! Our scripts start their lines with `tartfleet`. The runner's log quotes the job's name, which may
+//! hold anything, so `follow.pl` starts each of its lines with [`LOG_PREFIX`].
 
-use semver::Version;
 use tartfleet_model::printable;
+use tartfleet_watch::{OUTDATED, Presence, Processes, Sign};
+
+pub const LOG_PREFIX: &str = "> ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -22,33 +23,12 @@ pub enum Event {
     /// Something that our scripts could not do, and went on without.
     Warning(String),
     /// The log follows, from its first line.
-    Following {
-        mark: String,
-    },
-    /// No runner was started, and none can be now.
-    Absent,
-    /// The log has been read up to a moment ago. These come every second until a job starts.
-    Pulse,
-    /// The session still works. These come every few seconds, and say nothing of the runner.
-    Keepalive,
+    Following,
     /// So many of the runner's lines are left out here.
     Skipped(u64),
     /// The log has ended, and the end of the runner's `_diag` files follows.
     Diagnostics,
-    Listening,
-    JobStarted,
-    /// One that was cancelled has not failed.
-    JobEnded {
-        failed: bool,
-    },
-    /// The runner has found that its registration was deleted.
-    Removed,
-    /// The runner is giving up, though `run.sh` may yet exit with 0.
-    Fatal(String),
-    /// Any other line of the log, or a complaint from our scripts or from Tart.
-    Said(String),
-    /// `None` if it went without a status, as in a reboot.
-    Exited(Option<u8>),
+    Sign(Sign),
 }
 
 /// Why a guest could not reach GitHub.
@@ -59,13 +39,11 @@ pub enum Offline {
     #[error("it has an address but no default route")]
     NoRoute,
     #[error(
-        "it cannot resolve GitHub's name; give the pool DNS servers that can, as in \
-         softnet: {{allow: [10.0.0.2/32], dns: [10.0.0.2]}}"
+        "it cannot resolve GitHub's name; check the host's DNS servers, or give a pool that has \
+         softnet ones that can, as in softnet: {{allow: [10.0.0.2/32], dns: [10.0.0.2]}}"
     )]
     CannotResolve,
 }
-
-pub const OUTDATED: &str = "is deprecated and cannot receive messages";
 
 const RESULT: &str = " completed with result: ";
 
@@ -78,63 +56,54 @@ const FATAL: [&str; 6] = [
     "Must not run interactively with sudo",
 ];
 
-/// `mark` is `None` until the guest has given one.
-pub fn read(line: &str, mark: Option<&str>) -> Option<Event> {
-    let Some(mark) = mark else { return greeting(line) };
-    if let Some(ours) = line.strip_prefix(mark) {
-        if let Some(lines) = ours.strip_prefix(" skipped ") {
-            return lines.parse().ok().map(Event::Skipped);
-        }
-        return Some(match ours {
-            " alive" => Event::Pulse,
-            " diagnostics" => Event::Diagnostics,
-            _ => Event::Exited(ours.strip_prefix(" exited ").and_then(|n| n.parse().ok())),
-        });
-    }
+/// What a line of the runner's log means, with any of its words as `words` gives them.
+pub fn read_log(line: &str, words: Option<&str>) -> Option<Sign> {
     // A job is looked for first and loosely: to miss one is the mistake that could kill it.
     Some(match line {
-        "" => return None,
-        _ if line.contains(": Running job:") => Event::JobStarted,
+        _ if line.contains(": Running job:") => Sign::JobStarted,
         _ if line.contains(RESULT) => {
-            Event::JobEnded { failed: line.ends_with(&format!("{RESULT}Failed")) }
+            Sign::JobEnded { failed: line.ends_with(&format!("{RESULT}Failed")) }
         }
-        _ if line.ends_with(": Listening for Jobs") => Event::Listening,
-        _ if line.contains("The runner no longer exists on the server") => Event::Removed,
-        _ if FATAL.iter().any(|words| line.contains(words)) => Event::Fatal(quote(line)),
-        _ => Event::Said(quote(line)),
+        _ if line.ends_with(": Listening for Jobs") => Sign::Listening,
+        _ if line.contains("The runner no longer exists on the server") => Sign::Removed,
+        _ if FATAL.iter().any(|fatal| line.contains(fatal)) => Sign::Fatal(quote(words?)),
+        _ => Sign::Said(quote(words?)),
     })
 }
 
-fn greeting(line: &str) -> Option<Event> {
-    match line.strip_prefix("tartfleet ")? {
-        "ready" => Some(Event::Ready),
-        "absent" => Some(Event::Absent),
-        "network up" => Some(Event::Network(Ok(()))),
-        "network no-address" => Some(Event::Network(Err(Offline::NoAddress))),
-        "network no-route" => Some(Event::Network(Err(Offline::NoRoute))),
-        "network no-dns" => Some(Event::Network(Err(Offline::CannotResolve))),
-        "prepared" => Some(Event::Prepared),
-        "installed" => Some(Event::Installed(Ok(()))),
-        other => {
-            if let Some(answer) = other.strip_prefix("version") {
-                return Some(Event::Version(quote(answer)));
-            }
-            if let Some(warning) = other.strip_prefix("warning ") {
-                return Some(Event::Warning(quote(warning)));
-            }
-            if let Some(why) = other.strip_prefix("not installed:") {
-                return Some(Event::Installed(Err(quote(why))));
-            }
-            let mark = other.strip_prefix("following ").filter(|mark| mark.len() >= 16)?;
-            Some(Event::Following { mark: mark.into() })
-        }
-    }
+/// What a line from one of our scripts means.
+pub fn read(line: &str) -> Option<Event> {
+    let line = line.strip_prefix("tartfleet ")?;
+    Some(match line.split_once(' ').unwrap_or((line, "")) {
+        ("ready", "") => Event::Ready,
+        ("network", "up") => Event::Network(Ok(())),
+        ("network", "no-address") => Event::Network(Err(Offline::NoAddress)),
+        ("network", "no-route") => Event::Network(Err(Offline::NoRoute)),
+        ("network", "no-dns") => Event::Network(Err(Offline::CannotResolve)),
+        ("prepared", "") => Event::Prepared,
+        ("installed", "") => Event::Installed(Ok(())),
+        ("not", why) => Event::Installed(Err(quote(why.strip_prefix("installed:")?))),
+        ("version", answer) => Event::Version(quote(answer)),
+        ("warning", warning) => Event::Warning(quote(warning)),
+        ("following", "") => Event::Following,
+        ("skipped", lines) => Event::Skipped(lines.parse().ok()?),
+        ("diagnostics", "") => Event::Diagnostics,
+        ("absent", "") => Event::Sign(Sign::Absent),
+        ("exited", status) => Event::Sign(Sign::Exited(status.parse().ok()?)),
+        ("pulse", found) => Event::Sign(Sign::Pulse(processes(found))),
+        _ => return None,
+    })
 }
 
-/// The version that the runner gives as it starts, or as GitHub refuses it.
-pub fn runner_version(line: &str) -> Option<Version> {
-    let (_, rest) = line.split_once("runner version: '").or(line.split_once("Runner version v"))?;
-    rest.split([' ', '\'']).next()?.parse().ok()
+fn processes(found: &str) -> Option<Processes> {
+    let presence = |word| match word {
+        "live" => Some(Presence::Live),
+        "stopped" => Some(Presence::Stopped),
+        "gone" => Some(Presence::Gone),
+        _ => None,
+    };
+    let (runner, job) = found.split_once(' ')?;
+    Some(Processes { runner: presence(runner)?, job: presence(job)? })
 }
 
 /// A line made fit for a log or a report. A very long word could be the JIT config.
@@ -145,24 +114,25 @@ pub fn quote(line: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{Event::*, *};
+    use tartfleet_watch::Sign::*;
 
-    const MARK: &str = "0123456789abcdef01234567";
+    use super::*;
 
     #[test]
-    fn before_the_log_only_a_greeting_counts() {
+    fn our_scripts_are_understood_and_the_log_cannot_imitate_them() {
+        let orphan = Processes { runner: Presence::Gone, job: Presence::Stopped };
         for (line, want) in [
-            ("tartfleet ready", Some(Ready)),
-            ("tartfleet absent", Some(Absent)),
-            ("tartfleet following 0123456789abcdef01234567", Some(Following { mark: MARK.into() })),
+            ("tartfleet ready", Some(Event::Ready)),
             ("tartfleet version 2.336.0", Some(Event::Version("2.336.0".into()))),
             ("tartfleet version", Some(Event::Version(String::new()))),
-            ("tartfleet installed", Some(Installed(Ok(())))),
-            ("tartfleet not installed: disk full", Some(Installed(Err("disk full".into())))),
-            ("tartfleet following 2", None),
-            ("2026-09-16 15:14:46Z: Running job: build", None),
+            ("tartfleet installed", Some(Event::Installed(Ok(())))),
+            ("tartfleet not installed: disk full", Some(Event::Installed(Err("disk full".into())))),
+            ("tartfleet exited 7", Some(Event::Sign(Exited(7)))),
+            ("tartfleet pulse gone stopped", Some(Event::Sign(Pulse(Some(orphan))))),
+            ("tartfleet pulse gone go", Some(Event::Sign(Pulse(None)))),
+            ("> tartfleet exited 0", None),
         ] {
-            assert_eq!(read(line, None), want, "{line}");
+            assert_eq!(read(line), want, "{line}");
         }
     }
 
@@ -189,11 +159,8 @@ mod tests {
             (outdated, Fatal(outdated.into())),
             ("\u{1b}[2J√ Connected to GitHub", Said(" [2J√ Connected to GitHub".into())),
             (&format!("bad config {}", "eyJ".repeat(500)), Said("bad config [...]".into())),
-            (&format!("{MARK} exited 7"), Exited(Some(7))),
-            (&format!("{MARK} alive"), Pulse),
-            (&format!("{MARK} vanished"), Exited(None)),
         ] {
-            assert_eq!(read(line, Some(MARK)), Some(want), "{line}");
+            assert_eq!(read_log(line, Some(line)), Some(want), "{line}");
         }
     }
 
@@ -202,15 +169,7 @@ mod tests {
         for name in ["x: Listening for Jobs", FATAL[0], "The runner no longer exists on the server"]
         {
             let line = format!("2026-09-16 15:14:46Z: Running job: {name}");
-            assert_eq!(read(&line, Some(MARK)), Some(JobStarted), "{name}");
-        }
-        let guess = "f".repeat(24);
-        for after_a_newline in [
-            "tartfleet absent",
-            &format!("tartfleet following {guess}"),
-            &format!("{guess} exited 0"),
-        ] {
-            assert_eq!(read(after_a_newline, Some(MARK)), Some(Said(after_a_newline.into())));
+            assert_eq!(read_log(&line, None), Some(JobStarted), "{name}");
         }
     }
 }
@@ -233,9 +192,9 @@ mod malformed {
         ) {
             let quoted = quote(&line);
             prop_assert!(quoted.chars().count() <= 303 && !quoted.contains(char::is_control));
-            prop_assert!(runner_version(&line).is_none() || line.contains("version"));
-            prop_assert!(!matches!(read(&line, None), Some(Event::Exited(_))));
-            prop_assert!(!matches!(read(&line, Some("0123456789abcdef")), Some(Event::Exited(_))));
+            let logged = read(&[LOG_PREFIX, &line].concat());
+            prop_assert!(logged.is_none() && (read(&line).is_none() || line.starts_with("tartfleet ")));
+            prop_assert!(!matches!(read_log(&line, Some(&line)), Some(Sign::Exited(_))));
         }
     }
 }

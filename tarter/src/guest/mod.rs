@@ -10,8 +10,9 @@ use std::{io, time::Duration};
 
 pub use boot::{BootError, Booting, Boots, KNOCK_INTERVAL};
 use line::{Event, Offline};
-use tartfleet_model::{GuestSettings, HandOver, HoldOrder, Softnet, Time};
+use tartfleet_model::{GuestSettings, HandOver, HoldOrder, Softnet, Time, time::brief};
 use tartfleet_service::now;
+use tartfleet_watch::Sign;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     time::{Instant, sleep, sleep_until, timeout},
@@ -25,7 +26,7 @@ use crate::{
 };
 
 const START: &str = include_str!("../../guest/start.sh");
-const FOLLOW: &str = include_str!("../../guest/follow.sh");
+const FOLLOW: &str = include_str!("../../guest/follow.pl");
 const VERSION: &str = include_str!("../../guest/version.sh");
 const INSTALL: &str = include_str!("../../guest/install.sh");
 const NETWORK: &str = include_str!("../../guest/network.sh");
@@ -33,15 +34,20 @@ const PREPARE: &str = include_str!("../../guest/prepare.sh");
 const CLOCK: &str = include_str!("../../guest/clock.sh");
 
 const NETWORK_INTERVAL: Duration = Duration::from_millis(250);
-/// A runner prints a dozen lines in its life. A guest that floods us is read no faster than this.
+/// `follow.pl` sends far fewer. A guest that has put a flood in its place is read no faster.
 const LINES_PER_SECOND: u32 = 2000;
 
+/// What comes before a guest's own words in an error.
+pub const LAST_SAID: &str = "it last said: ";
 /// How many of a session's warnings are kept.
 pub const MOST_WARNINGS: usize = 10;
 
 pub struct Session {
     process: Process,
     transcript: Transcript,
+    /// How long the guest may take over one request.
+    patience: Duration,
+    last_words: Option<String>,
     lines_left: u32,
     next_allowance: Instant,
 }
@@ -52,7 +58,7 @@ impl Session {
         let [linger, hold] = [linger, HoldOrder::LONGEST].map(|it| it.as_secs().to_string());
         let arguments =
             [vm.as_str(), &linger, &hold, FOLLOW, VERSION, INSTALL, NETWORK, PREPARE, CLOCK];
-        tart.exec(vm, START, &arguments).map(Self::new)
+        tart.exec(vm, START, &arguments).map(|process| Self::new(tart, process))
     }
 
     /// Replays the log of a runner that was started earlier, and goes on with it.
@@ -72,15 +78,17 @@ impl Session {
     }
 
     fn replay(tart: &Tart, vm: &impl OurVm, mode: &str) -> Result<Self, tart::Error> {
-        let mut process = tart.exec(vm, FOLLOW, &[vm.as_str(), mode])?;
+        let mut process = tart.exec(vm, r#"exec perl -e "$@""#, &[FOLLOW, vm.as_str(), mode])?;
         process.close_input();
-        Ok(Self::new(process))
+        Ok(Self::new(tart, process))
     }
 
-    fn new(process: Process) -> Self {
+    fn new(tart: &Tart, process: Process) -> Self {
         Self {
             process,
             transcript: Transcript::new(),
+            patience: tart.guest_patience(),
+            last_words: None,
             lines_left: 0,
             next_allowance: Instant::now(),
         }
@@ -105,25 +113,28 @@ impl Session {
         settings: &GuestSettings,
         softnet: Option<&Softnet>,
     ) -> Result<Vec<String>, tart::Error> {
-        self.request(prepare::request(settings, softnet).as_bytes()).await?;
-        self.warnings_until(Event::Prepared).await
+        self.warnings_of(&prepare::request(settings, softnet), Event::Prepared).await
     }
 
     /// Sets the guest's clock as a hand-over does, but to any time. Returns what went wrong.
     pub async fn set_clock(&mut self, time: Time) -> Result<Vec<String>, tart::Error> {
-        self.request(format!("{}ping\n", clock_request(time)).as_bytes()).await?;
-        self.warnings_until(Event::Ready).await
+        self.warnings_of(&format!("{}ping\n", clock_request(time)), Event::Ready).await
     }
 
-    async fn warnings_until(&mut self, last: Event) -> Result<Vec<String>, tart::Error> {
+    async fn warnings_of(
+        &mut self,
+        request: &str,
+        last: Event,
+    ) -> Result<Vec<String>, tart::Error> {
         let mut warnings = Vec::new();
-        loop {
-            match self.next().await? {
-                Event::Warning(text) if warnings.len() < MOST_WARNINGS => warnings.push(text),
-                event if event == last => return Ok(warnings),
-                _ => {}
+        self.ask(request.as_bytes(), |event| match event {
+            Event::Warning(text) if warnings.len() < MOST_WARNINGS => {
+                warnings.push(text);
+                None
             }
-        }
+            event => (event == last).then(|| std::mem::take(&mut warnings)),
+        })
+        .await
     }
 
     /// Waits until the guest has an address and a default route and resolves `name`, and tells
@@ -134,11 +145,16 @@ impl Session {
         name: Option<&str>,
         lacking: impl Fn(Offline),
     ) -> Result<(), tart::Error> {
-        while let Err(offline) = self.ask_network(name).await? {
-            lacking(offline);
-            sleep(NETWORK_INTERVAL).await;
-        }
-        Ok(())
+        let (limit, mut lack) = (self.patience, None);
+        let online = async {
+            while let Err(offline) = self.ask_network(name).await? {
+                lacking(*lack.insert(offline));
+                sleep(NETWORK_INTERVAL).await;
+            }
+            Ok(())
+        };
+        let online = timeout(limit, online).await;
+        online.unwrap_or_else(|_| Err(self.overdue(lack.map(|lack| lack.to_string()))))
     }
 
     pub async fn ask_network(
@@ -146,22 +162,14 @@ impl Session {
         name: Option<&str>,
     ) -> Result<Result<(), Offline>, tart::Error> {
         let name = name.and_then(|name| name.split_whitespace().next()).unwrap_or_default();
-        self.request(format!("network {name}\n").as_bytes()).await?;
-        loop {
-            if let Event::Network(state) = self.next().await? {
-                return Ok(state);
-            }
-        }
+        let state = |event| if let Event::Network(state) = event { Some(state) } else { None };
+        self.ask(format!("network {name}\n").as_bytes(), state).await
     }
 
     /// What the guest's runner program gives as its version within `patience`.
     pub async fn ask_version(&mut self, patience: Duration) -> Result<String, tart::Error> {
-        self.request(format!("version {}\n", patience.as_secs().max(1)).as_bytes()).await?;
-        loop {
-            if let Event::Version(answer) = self.next().await? {
-                return Ok(answer);
-            }
-        }
+        let answer = |event| if let Event::Version(answer) = event { Some(answer) } else { None };
+        self.ask(format!("version {}\n", patience.as_secs().max(1)).as_bytes(), answer).await
     }
 
     /// Replaces the guest's runner program. After the inner error, the guest still has its own.
@@ -170,12 +178,33 @@ impl Session {
         archive: impl AsyncRead + Unpin,
         bytes: u64,
     ) -> Result<Result<(), String>, tart::Error> {
-        self.request(format!("install {bytes}\n").as_bytes().chain(archive.take(bytes))).await?;
-        loop {
-            if let Event::Installed(result) = self.next().await? {
-                return Ok(result);
+        let result = |event| if let Event::Installed(result) = event { Some(result) } else { None };
+        self.ask(format!("install {bytes}\n").as_bytes().chain(archive.take(bytes)), result).await
+    }
+
+    /// Makes a request, and waits for the event that `answer` takes.
+    async fn ask<T>(
+        &mut self,
+        request: impl AsyncRead + Unpin,
+        mut answer: impl FnMut(Event) -> Option<T>,
+    ) -> Result<T, tart::Error> {
+        let limit = self.patience;
+        let answered = async {
+            self.request(request).await?;
+            loop {
+                if let Some(answer) = answer(self.next().await?) {
+                    return Ok(answer);
+                }
             }
-        }
+        };
+        let answered = timeout(limit, answered).await;
+        answered.unwrap_or_else(|_| Err(self.overdue(None)))
+    }
+
+    fn overdue(&mut self, why: Option<String>) -> tart::Error {
+        let said = self.last_words.take().map(|words| format!("{LAST_SAID}{words}"));
+        let why = why.or(said).unwrap_or_else(|| "it said nothing".into());
+        tart::Error::Guest(format!("the guest was not done within {}: {why}", brief(self.patience)))
     }
 
     async fn request(&mut self, request: impl AsyncRead + Unpin) -> Result<(), tart::Error> {
@@ -219,9 +248,12 @@ impl Session {
             self.lines_left -= 1;
             let event = match output {
                 Output::Line(line) => self.transcript.hear(&line),
-                Output::Complaint(line) if line.is_empty() => Some(Event::Keepalive),
-                Output::Complaint(line) => Some(self.transcript.complaint(&line)),
+                Output::Complaint(line) if line.is_empty() => None,
+                Output::Complaint(line) => self.transcript.complaint(&line),
             };
+            if let Some(Event::Warning(words) | Event::Sign(Sign::Said(words))) = &event {
+                self.last_words = Some(words.clone());
+            }
             if let Some(event) = event {
                 return Ok(event);
             }

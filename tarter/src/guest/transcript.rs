@@ -1,10 +1,12 @@
 //! Reads one session's lines: it says what each means, and keeps the runner's own in its log.
 
-use std::ops::Range;
+use std::{ops::Range, time::Instant};
+
+use tartfleet_watch::Sign;
 
 use super::{
     MOST_WARNINGS,
-    line::{self, Event},
+    line::{self, Event, LOG_PREFIX},
 };
 use crate::{
     logs::{Log, Source},
@@ -12,11 +14,17 @@ use crate::{
     tart::MAX_LINE_BYTES,
 };
 
+/// In the units of [`Secrets::cost`]. A session can mask this much at once, which covers all that
+/// `follow.pl` sends of a log.
+const MOST_WORK: u64 = 50_000_000;
+const WORK_PER_SECOND: u64 = 500_000;
+
 pub struct Transcript {
     pub log: Option<Log>,
     pub secrets: Secrets,
-    /// What the guest's own lines in the log start with. `None` until the log begins.
-    mark: Option<String>,
+    /// When all the masking so far is paid for, in work since the session began.
+    paid_until: u64,
+    began: Instant,
     source: Source,
     /// How many lines of `source` have come. Every session counts them alike.
     count: u64,
@@ -30,7 +38,8 @@ impl Transcript {
         Self {
             log: None,
             secrets,
-            mark: None,
+            paid_until: 0,
+            began: Instant::now(),
             source: Source::Runner,
             count: 0,
             warnings: 2..2 + MOST_WARNINGS as u64,
@@ -38,45 +47,25 @@ impl Transcript {
     }
 
     pub fn hear(&mut self, line: &str) -> Option<Event> {
-        let Some(mark) = &self.mark else { return self.greeting(line) };
-        // A pulse can land at the end of a line that the runner has yet to finish.
-        let pulse = line.strip_suffix(" alive").and_then(|rest| rest.strip_suffix(mark.as_str()));
-        let line = pulse.filter(|rest| !rest.is_empty()).unwrap_or(line);
-        // The meaning is taken from the line as it came, or a pool's value could hide a job.
-        let event = line::read(line, Some(mark))?;
-        if line.starts_with(mark) {
-            match event {
-                Event::Diagnostics => (self.source, self.count) = (Source::Diag, 0),
-                Event::Skipped(lines) => self.count = self.count.saturating_add(lines),
-                _ => {}
+        if let Some(line) = line.strip_prefix(LOG_PREFIX) {
+            let text = self.mask(line);
+            self.count = self.count.saturating_add(1);
+            if let Some((log, text)) = self.log.as_ref().zip(text.as_ref()) {
+                log.add(self.source, self.count, text);
             }
-            return Some(event);
+            // The meaning is taken from the line as it came, or a pool's value could hide a job.
+            return line::read_log(line, text.as_deref()).map(Event::Sign);
         }
-        let text = self.mask(line);
-        self.count = self.count.saturating_add(1);
-        self.log.iter().for_each(|log| log.add(self.source, self.count, &text));
-        Some(match event {
-            Event::Said(_) => Event::Said(line::quote(&text)),
-            Event::Fatal(_) => Event::Fatal(line::quote(&text)),
-            other => other,
-        })
-    }
-
-    /// A line of standard error, from our scripts or from Tart.
-    pub fn complaint(&self, line: &str) -> Event {
-        Event::Said(line::quote(&self.mask(line)))
-    }
-
-    fn greeting(&mut self, line: &str) -> Option<Event> {
         if let Some(secret) = line.strip_prefix("tartfleet secret ") {
             self.secrets.add(secret);
             return None;
         }
-        let event = line::read(line, None)?;
+        let event = line::read(line)?;
         match event {
-            Event::Following { ref mark } => self.mark = Some(mark.clone()),
+            Event::Diagnostics => (self.source, self.count) = (Source::Diag, 0),
+            Event::Skipped(lines) => self.count = self.count.saturating_add(lines),
             Event::Warning(text) => {
-                let warning = self.secrets.mask(&text);
+                let warning = self.mask(&text)?;
                 if let Some((log, number)) = self.log.as_ref().zip(self.warnings.next()) {
                     log.add(Source::Tarter, number, &warning);
                 }
@@ -87,13 +76,41 @@ impl Transcript {
         Some(event)
     }
 
-    fn mask(&self, line: &str) -> String {
+    /// A line of standard error, from our scripts or from Tart.
+    pub fn complaint(&mut self, line: &str) -> Option<Event> {
+        Some(Event::Sign(Sign::Said(line::quote(&self.mask(line)?))))
+    }
+
+    /// `None` if the session cannot afford it. Text is dropped, so that no pulse waits behind it.
+    fn mask(&mut self, line: &str) -> Option<String> {
+        let earned = self.began.elapsed().as_secs() * WORK_PER_SECOND;
+        let paid_until = self.paid_until.max(earned) + self.secrets.cost(line);
+        self.paid_until = (paid_until <= earned + MOST_WORK).then_some(paid_until)?;
         let mut text = self.secrets.mask(line);
         if line.len() + LONGEST_PIECE > MAX_LINE_BYTES {
             // It may have been cut short in the middle of a secret.
             text.truncate(text.floor_char_boundary(text.len().saturating_sub(LONGEST_PIECE)));
             text.push_str("[...]");
         }
-        text
+        Some(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_that_costs_too_much_is_dropped_and_control_is_not() {
+        let mut transcript = Transcript::new();
+        (4..504).for_each(|length| transcript.secrets.add(&"a".repeat(length)));
+        let line = format!("> {}", "a".repeat(3500));
+        let kept = (0..400).filter_map(|_| transcript.hear(&line)).count();
+        assert!((1..40).contains(&kept), "{kept}");
+        assert_eq!(
+            transcript.hear(&format!("{line}: Running job: x")),
+            Some(Event::Sign(Sign::JobStarted))
+        );
+        assert_eq!(transcript.hear("tartfleet exited 0"), Some(Event::Sign(Sign::Exited(0))));
     }
 }

@@ -14,6 +14,8 @@ pub enum Error {
     Stalled { verb: &'static str, limit: Duration },
     #[error("`tart {verb}` failed: {complaint}")]
     Failed { verb: &'static str, complaint: String },
+    #[error("{0}")]
+    Guest(String),
     #[error("the output of `tart {verb}` cannot be read: {cause}")]
     Unreadable { verb: &'static str, cause: serde_json::Error },
 }

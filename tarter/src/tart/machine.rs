@@ -11,9 +11,6 @@ use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use tartfleet_model::printable;
 use tokio::process::Command;
 
-/// What to say of a VM that has no [`last_words`].
-pub const WORDLESS: &str = "`tart run` ended without a word";
-
 /// Dropping it leaves the VM running.
 pub struct Machine(Box<dyn ChildWrapper>);
 

@@ -19,13 +19,14 @@ pub use attached::{Attached, TerminalSize};
 use backon::{ConstantBuilder, Retryable};
 pub use error::Error;
 pub use listing::{Details, Listing, State};
-pub use machine::{Machine, WORDLESS, last_words, output};
+pub use machine::{Machine, last_words, output};
 use nix::sys::signal::{Signal, kill};
 pub use process::{MAX_LINE_BYTES, Output, Process};
 use registry::Registries;
 pub use registry::VARIABLES as REGISTRY_VARIABLES;
 use serde::de::DeserializeOwned;
 use tartfleet_model::{ImageRef, RunnerName, RunnerSpec};
+pub use tartfleet_watch::WORDLESS;
 pub use test_vm::{OurVm, TestVm};
 use tokio::{
     process::Command,
@@ -60,6 +61,7 @@ pub struct Tart {
     path: OsString,
     registries: Registries,
     timeout: Duration,
+    guest_timeout: Duration,
     tools: Tools,
 }
 
@@ -80,6 +82,7 @@ impl Tart {
             path,
             registries: Registries::new(&options.insecure_registries),
             timeout: options.tart_timeout,
+            guest_timeout: options.guest_timeout,
         }
     }
 
@@ -91,6 +94,11 @@ impl Tart {
     /// How long one command may take.
     pub fn patience(&self) -> Duration {
         self.timeout
+    }
+
+    /// How long a guest may take over one step of its set-up.
+    pub fn guest_patience(&self) -> Duration {
+        self.guest_timeout
     }
 
     /// The folder that VMs and images fill. It may not exist yet.

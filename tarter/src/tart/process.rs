@@ -92,7 +92,8 @@ fn lines(
     stream::iter(lines).flatten().filter_map(async |line| line.ok()).boxed()
 }
 
-/// Unlike `LinesCodec`, it keeps the start of a long line and takes bytes that are not UTF-8.
+/// Unlike `LinesCodec`, it keeps the start of a long line and takes bytes that are not UTF-8. The
+/// rest comes as empty lines, so that a limit on lines also limits one that never ends.
 struct Lines {
     line: Vec<u8>,
     /// Whether a last line needs no newline. In a log, it is one that a lost connection cut short.
@@ -112,8 +113,9 @@ impl Decoder for Lines {
     fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<String>> {
         let newline = input.iter().position(|&byte| byte == b'\n');
         let piece = input.split_to(newline.map_or(input.len(), |index| index + 1));
+        let is_excess = self.line.len() == MAX_LINE_BYTES && !piece.is_empty();
         self.line.extend(piece.iter().take(MAX_LINE_BYTES - self.line.len()));
-        Ok(newline.map(|_| self.take()))
+        Ok(newline.map(|_| self.take()).or_else(|| is_excess.then(String::new)))
     }
 
     fn decode_eof(&mut self, input: &mut BytesMut) -> io::Result<Option<String>> {
@@ -131,6 +133,8 @@ mod tests {
         let long = "x".repeat(100_000);
         let input = [long.as_bytes(), b"hidden\n\xff\r\n\nlast"].concat();
         let read: Vec<_> = lines(Some(io::Cursor::new(input)), true).collect().await;
+        let (excess, read) = read.split_at(read.len() - 4);
+        assert!(!excess.is_empty() && excess.concat().is_empty());
         assert_eq!(read, [&"x".repeat(MAX_LINE_BYTES), "\u{fffd}", "", "last"]);
     }
 }

@@ -131,9 +131,14 @@ async fn try_guests(
         "some routers answer nobody, as on EC2; if jobs cannot reach your LAN either, report a bug";
     steps.run_as_warning("lan", cure, async { job.reaches_the_lan() }).await;
     if is_running {
+        let cure = "the guest agent's PATH must lead to macOS's own `ps`; if it does, report a bug";
+        if !steps.run("pulse", cure, job.shows_its_processes(&first)).await {
+            return steps.skip("reboot", "the guest cannot show that its runner has gone");
+        }
         let cure = "the image must allow sudo, log in and start the guest agent at every boot";
         steps.run("reboot", cure, job.is_seen_to_end_with_a_reboot(&mut first)).await;
     } else {
+        steps.skip("pulse", "no runner is there to show");
         steps.skip("reboot", "no runner is there to end");
     }
 }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 use anyhow::{Context, bail, ensure};
 use tartfleet_model::{GuestSettings, HandOver, JitConfig, Time};
 use tartfleet_service::now;
+use tartfleet_watch::{Processes, Sign};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::guest::Guest;
@@ -20,6 +21,7 @@ echo "priority $(ps -o pri= -p $$)"
     nc -n -z -v -G 2 "$ROUTER" $port 2>&1 | grep -q -e succeeded -e refused && echo "lan answered" && break
 done
 echo "verify: Running job: verify"
+perl -e sleep ./bin/Runner.Worker spawnclient 0 1 &
 count=0
 while sleep 1; do echo "tick $((count += 1))"; done
 "#;
@@ -110,17 +112,27 @@ impl Job {
         }
     }
 
-    /// A node notices a reboot in two steps: the keepalives stop, and a new session finds no runner.
+    pub async fn shows_its_processes(&mut self, guest: &Guest<'_>) -> anyhow::Result<String> {
+        let session = self.session.as_mut().context("no runner is there")?;
+        let pulse = async {
+            loop {
+                if let Event::Sign(Sign::Pulse(processes)) = session.next().await? {
+                    return Ok(processes);
+                }
+            }
+        };
+        let processes = guest.in_time(pulse).await.context("the guest sends no sign of life")?;
+        let processes = processes.context("the guest's `ps` does not work")?;
+        ensure!(processes == Processes::BUSY, "the guest shows {processes:?} during a job");
+        Ok("the guest's sign of life shows a live runner and a live job".into())
+    }
+
+    /// A node notices a reboot in two steps: the pulses stop, and a new session finds no runner.
     pub async fn is_seen_to_end_with_a_reboot(
         &mut self,
         guest: &mut Guest<'_>,
     ) -> anyhow::Result<String> {
         let mut session = self.session.take().context("no runner is there")?;
-        let keepalive = async {
-            while session.next().await? != Event::Keepalive {}
-            Ok(())
-        };
-        guest.in_time(keepalive).await.context("the guest sends no keepalive")?;
         guest.run("sudo -n true").await?;
         guest.run("(sleep 1; sudo -n shutdown -r now) >/dev/null 2>&1 &").await?;
         let goes_quiet = async {
@@ -157,8 +169,10 @@ impl Job {
     ) -> Result<Option<u32>, tart::Error> {
         loop {
             let line = match session.next().await? {
-                Event::Said(line) => line,
-                Event::Exited(_) | Event::Absent => return Ok(None),
+                Event::Sign(Sign::Said(line)) => line,
+                Event::Sign(Sign::Exited(_) | Sign::Pulse(Some(Processes::NONE))) => {
+                    return Ok(None);
+                }
                 _ => continue,
             };
             let number = |prefix| line.strip_prefix(prefix)?.parse::<u32>().ok();

@@ -2,7 +2,7 @@
 
 use crate::{
     Shared,
-    guest::{Session, within},
+    guest::Session,
     notes::Note,
     programs::{Offer, Own},
     tart,
@@ -41,8 +41,8 @@ pub async fn equip(
     let own = match source.and_then(|source| programs.recall(source)) {
         Some(own) => own,
         None => {
-            let limit = options.tart_timeout;
-            Own::from_answer(&within(limit, session.ask_version(limit / 4)).await?)
+            let patience = options.tart_timeout.min(options.guest_timeout) / 4;
+            Own::from_answer(&session.ask_version(patience).await?)
         }
     };
     if let Some(source) = source {

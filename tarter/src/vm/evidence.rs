@@ -54,7 +54,7 @@ impl Vm {
     }
 
     fn ended_badly(&self, outcome: &Outcome) -> bool {
-        let got_going = self.listened || self.note.job_started.is_some();
+        let got_going = self.note.listened || self.note.job_started.is_some();
         match outcome.reason {
             Reason::JobTimeout => true,
             Reason::JobEnded => !outcome.detail.is_empty(),

@@ -8,15 +8,13 @@ use tartfleet_model::{
     orders::{Action, Local, decide},
 };
 use tartfleet_service::now;
-use tokio::time::{Instant, sleep, sleep_until};
+use tartfleet_watch::{Limits, MISSED_PULSES, Noted, Sign, Verdict, Watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::{
-    Vm,
-    watch::{Limits, Verdict, Watch},
-};
+use super::{Vm, step::tart_blames};
 use crate::{
     Shared,
-    guest::{MOST_WARNINGS, Session, line::Event, within},
+    guest::{MOST_WARNINGS, Session, line::Event},
     health::Stage,
     logs::Log,
     tart::{self, State, Tart},
@@ -24,9 +22,6 @@ use crate::{
 
 /// Connections in quick succession can crash `tart run`, and by now that would end a job.
 pub const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
-const MISSED_PULSES: Duration = Duration::from_secs(5);
-/// A guest sends one every 5 s.
-const MISSED_KEEPALIVES: Duration = Duration::from_secs(20);
 /// Deadlines go by the wall clock, which goes on while a Mac sleeps. Timers do not.
 pub const LONGEST_NAP: Duration = Duration::from_mins(1);
 
@@ -37,15 +32,13 @@ impl Vm {
             job: self.note.spec.job_timeout,
             retire_grace: self.shared.options.retire_grace,
         };
-        let handed_over = self.note.handed_over.unwrap_or_else(now);
-        let mut watch = Watch::new(limits, handed_over, self.note.job_started, now());
+        let mut watch = match self.launching {
+            true => Watch::new(limits, now()),
+            false => Watch::adopt(limits, self.noted(), now()),
+        };
         let mut news = pin!(Ear::new(self, session).news());
         // What the guest says before the log begins is about the hand-over.
         let mut warnings = Vec::new();
-        let mut away = !self.launching;
-        if away {
-            watch.adopt();
-        }
         loop {
             match decide(*self.wish.borrow_and_update(), Local::HandedOver) {
                 Action::Stop => return Reason::Unwanted.into(),
@@ -53,13 +46,14 @@ impl Vm {
                 _ => {}
             }
             self.note_hold_order().await;
-            let nap = match watch.verdict(now()) {
+            let verdict = watch.judge(now());
+            self.keep_up(&watch).await;
+            let nap = match verdict {
                 Verdict::Stop(outcome) => {
                     let is_held = watch.has_failed() && self.note.hold_order.is_some();
                     self.note.held_since = is_held.then(now);
                     return outcome;
                 }
-                Verdict::Wait => LONGEST_NAP,
                 Verdict::WaitUntil(due) => due.since(now()).min(LONGEST_NAP),
             };
             tokio::select! {
@@ -68,36 +62,51 @@ impl Vm {
                     News::Heard(Event::Warning(text)) if warnings.len() < MOST_WARNINGS => {
                         warnings.push(text);
                     }
-                    News::Heard(event @ Event::Following { .. }) if self.launching => {
+                    News::Heard(Event::Following) if self.launching => {
                         let (image, said) = (&self.note.spec.image, std::mem::take(&mut warnings));
                         self.shared.guest_warnings.set(image, Stage::HandOver, said);
-                        watch.hear(event, now());
+                        self.launching = false;
+                        self.report();
                     }
-                    News::Heard(event) => watch.hear(event, now()),
+                    News::Heard(Event::Sign(sign)) => watch.hear(sign, now()),
+                    News::Heard(_) => {}
                     News::Silence => watch.lose_contact(now()),
-                    News::Off => return watch.power_off(self.last_words(), away),
+                    News::Off => return self.power_off(&watch),
                 },
-                () = self.power.lost() => return watch.power_off(self.last_words(), away),
+                () = self.power.lost() => return self.power_off(&watch),
                 Ok(()) = self.wish.changed() => {}
                 Ok(()) = self.hold_order.changed() => {}
                 () = sleep(nap) => {}
             }
-            away &= !watch.is_heard();
-            self.keep_up(&watch).await;
         }
     }
 
+    fn noted(&self) -> Noted {
+        let (listened, job_started) = (self.note.listened, self.note.job_started);
+        Noted { handed_over: self.note.handed_over.unwrap_or_else(now), listened, job_started }
+    }
+
     async fn keep_up(&mut self, watch: &Watch) {
-        let heard = (watch.is_heard(), watch.has_listened());
-        if (self.heard, self.listened) != heard {
-            ((self.heard, self.listened), self.launching) = (heard, false);
+        let (Noted { listened, job_started, .. }, note) = (watch.noted(), &mut self.note);
+        let shown = (watch.is_heard(), watch.is_job_gone());
+        let was_shown = (self.heard, self.job_gone);
+        (self.heard, self.job_gone) = shown;
+        if note.job_started != job_started {
+            tracing::info!("its job has started");
+        }
+        if (note.listened, note.job_started) != (listened, job_started) {
+            (note.listened, note.job_started) = (listened, job_started);
+            self.record().await;
+        } else if shown != was_shown {
             self.report();
         }
-        if self.note.job_started != watch.job_started() {
-            tracing::info!("its job has started");
-            self.note.job_started = watch.job_started();
-            self.record().await;
-        }
+    }
+
+    /// Until the runner gets going, no job can have caused what Tart says.
+    fn power_off(&self, watch: &Watch) -> Outcome {
+        let words = self.last_words();
+        let blame = words.as_deref().filter(|_| !watch.got_going()).and_then(tart_blames);
+        Outcome { blame, ..watch.power_off(words.as_deref()) }
     }
 }
 
@@ -117,15 +126,15 @@ struct Ear {
     session: Option<Session>,
     /// When the latest session was opened. `None` before the first.
     opened: Option<Instant>,
-    /// Whether the present session has shown a job.
-    busy: bool,
+    /// When the present session last sent a pulse, or was opened.
+    pulsed: Instant,
 }
 
 impl Ear {
     fn new(Vm { shared, note, log, .. }: &Vm, session: Option<Session>) -> Self {
         let opened = session.is_some().then(Instant::now);
         let (shared, vm, log) = (shared.clone(), note.name.clone(), log.clone());
-        Self { shared, vm, log, session, opened, busy: false }
+        Self { shared, vm, log, session, opened, pulsed: Instant::now() }
     }
 
     /// As a stream, so that a wait for the next piece can be dropped and taken up again.
@@ -141,7 +150,7 @@ impl Ear {
             if let Some(opened) = self.opened {
                 sleep_until(opened + REOPEN_INTERVAL).await;
             }
-            (self.opened, self.busy) = (Some(Instant::now()), false);
+            (self.opened, self.pulsed) = (Some(Instant::now()), Instant::now());
         }
         match self.listen().await {
             Ok(event) => News::Heard(event),
@@ -160,20 +169,13 @@ impl Ear {
                 none.insert(Session::follow(&self.shared.tart, &self.vm)?.logging_to(&self.log))
             }
         };
-        // Before a job, only a pulse shows that the log is flowing. A job's log may be quiet for
-        // days, so then a keepalive will do. When those stop, the guest may have rebooted.
-        let busy = self.busy;
-        let least = if busy { MISSED_KEEPALIVES } else { MISSED_PULSES };
-        let sign_of_life = async {
-            loop {
-                let event = session.next().await?;
-                if busy || event != Event::Keepalive {
-                    return Ok(event);
-                }
-            }
-        };
-        let event = within(self.shared.options.tart_timeout.max(least), sign_of_life).await?;
-        self.busy |= event == Event::JobStarted;
+        // Tart does not pass on a guest's hang-up, so after a reboot the session only goes quiet.
+        let limit = self.shared.options.tart_timeout.max(MISSED_PULSES);
+        let heard = timeout_at(self.pulsed + limit, session.next()).await;
+        let event = heard.map_err(|_| tart::Error::TimedOut { verb: "exec", limit })??;
+        if matches!(event, Event::Sign(Sign::Pulse(_))) {
+            self.pulsed = Instant::now();
+        }
         Ok(event)
     }
 }

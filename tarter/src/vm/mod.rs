@@ -13,7 +13,6 @@ mod hold;
 mod start;
 mod step;
 mod warm;
-mod watch;
 
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
@@ -61,7 +60,7 @@ pub struct Vm {
     /// Between the hand-over and the guest's word that the runner has started.
     launching: bool,
     heard: bool,
-    listened: bool,
+    job_gone: bool,
 }
 
 impl Vm {
@@ -82,7 +81,7 @@ impl Vm {
             reports,
             launching: false,
             heard: false,
-            listened: false,
+            job_gone: false,
         }
     }
 
@@ -127,7 +126,7 @@ impl Vm {
         }
         let reason = format!("{:?}", outcome.reason);
         let was_heard = std::mem::take(&mut self.heard);
-        self.note.outcome = Some(outcome.clone());
+        (self.note.outcome, self.job_gone) = (Some(outcome.clone()), false);
         if !matches!(self.power, Power::NoVm) {
             self.record().await;
             self.collect(&outcome, was_heard).await;
@@ -174,7 +173,7 @@ impl Vm {
 
     fn report(&self) {
         let mut report =
-            VmReport { guest_heard: self.heard, listened: self.listened, ..self.note.report() };
+            VmReport { guest_heard: self.heard, job_gone: self.job_gone, ..self.note.report() };
         if self.launching && report.phase == Phase::Running {
             report.phase = self.note.phase_before_hand_over();
         }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use tartfleet_model::{Blame, Outcome, Reason};
 
-use crate::guest::line::OUTDATED;
+use crate::guest::LAST_SAID;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -21,7 +21,6 @@ pub enum Step {
     Equip,
     Network,
     Fetch,
-    Runner,
 }
 
 /// What Tart and Apple say, at whichever step. The first that fits decides.
@@ -42,17 +41,6 @@ const TART_SAYS: &[(&str, Blame)] = &[
     ("Input/output error", Blame::Node),
     ("LessThanMinimalResourcesError", Blame::Image),
     ("executable file not found", Blame::Image),
-];
-
-/// What a guest says before any job. It cannot speak for its host, so none of it blames the node.
-const GUEST_SAYS: [(&str, Blame); 7] = [
-    ("there is no runner program", Blame::Image),
-    ("Must not run interactively with sudo", Blame::Image),
-    (OUTDATED, Blame::Image),
-    (" as outdated", Blame::Image),
-    ("Failed to create a session", Blame::GitHub),
-    ("Session Conflict", Blame::GitHub),
-    ("A session for this runner already exists", Blame::GitHub),
 ];
 
 impl Step {
@@ -76,18 +64,19 @@ impl Step {
             Self::Equip => ("program", "supplying the runner program"),
             Self::Network => ("network", "waiting for the guest's network"),
             Self::Fetch => ("fetch", "fetching its JIT config"),
-            Self::Runner => ("runner", "starting the runner"),
         }
     }
 
     pub fn failed(self, error: impl Display) -> Outcome {
         let error = error.to_string();
-        self.outcome(&error, self.blame(&error))
+        // A guest cannot speak for its host.
+        let ours = error.split(LAST_SAID).next().unwrap_or_default();
+        self.outcome(&error, self.blame(ours))
     }
 
     /// The VM went off during this step, so the evidence is Tart's and not the step's.
     pub fn lost_power(self, last_words: &str) -> Outcome {
-        self.outcome(last_words, Self::Boot.blame(last_words))
+        self.outcome(last_words, tart_blames(last_words))
     }
 
     fn outcome(self, evidence: &str, blame: Option<Blame>) -> Outcome {
@@ -97,13 +86,9 @@ impl Step {
 
     /// A hang or a crash looks the same from a sick node as from a broken image, and blames neither.
     fn blame(self, evidence: &str) -> Option<Blame> {
-        let by = |table: &[(&str, Blame)]| {
-            table.iter().find(|(words, _)| evidence.contains(words)).map(|&(_, blame)| blame)
-        };
         match self {
             Self::Note | Self::Folders | Self::Room => Some(Blame::Node),
             Self::Fetch => Some(Blame::GitHub),
-            Self::Runner => by(&GUEST_SAYS),
             Self::List if evidence.contains("`tart list` failed") => Some(Blame::Node),
             Self::List
             | Self::Check
@@ -113,9 +98,13 @@ impl Step {
             | Self::Isolate
             | Self::Prepare
             | Self::Equip
-            | Self::Network => by(TART_SAYS),
+            | Self::Network => tart_blames(evidence),
         }
     }
+}
+
+pub fn tart_blames(evidence: &str) -> Option<Blame> {
+    TART_SAYS.iter().find(|(words, _)| evidence.contains(words)).map(|&(_, blame)| blame)
 }
 
 #[cfg(test)]
@@ -140,11 +129,8 @@ mod tests {
             (Boot, "Error: host macOS version is outdated to run this", Some(HostTooOld)),
             (Boot, "not started within 10m: is the Tart Guest Agent running?", None),
             (Boot, "guest has stopped the virtual machine due to error: oops", None),
+            (Equip, "not done within 1m: it last said: No space left on device", None),
             (Fetch, "not started within 10m: rate limited", Some(GitHub)),
-            (Runner, "it gave up: Failed to create a session.", Some(GitHub)),
-            (Runner, "status 127: there is no runner program in ~/actions-runner", Some(Image)),
-            (Runner, "it gave up: No space left on device", None),
-            (Runner, "it vanished", None),
         ] {
             assert_eq!(step.failed(evidence).blame, want, "{step:?}: {evidence}");
         }

@@ -108,6 +108,18 @@ with_each_tart!(
         node.ends(&runner, Reason::JobEnded);
     }
 
+    fn a_second_mac_with_one_identity_says_so_and_leaves_its_job_alone(node: &mut Node) {
+        let first = node.run("").process_id;
+        let runner = node.busy_runner();
+        node.end(nix::sys::signal::Signal::SIGKILL);
+        assert!(first.is_some() && node.run("").process_id != first);
+        node.controller.refuse_streams(Some(Code::AlreadyExists));
+        until("the clash is logged", || node.log().contains("another Mac is reporting"));
+        assert_eq!(node.vms(true), [runner.as_str()]);
+        node.tell(&runner, "exit 0");
+        until("the job ends by itself", || node.log().contains("its job ended"));
+    }
+
     fn a_removed_node_finishes_its_job_and_gives_the_cure(node: &mut Node) {
         node.run("");
         let runner = node.busy_runner();

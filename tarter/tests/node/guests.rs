@@ -98,10 +98,40 @@ fn a_reboot_in_a_job_frees_the_slot_though_tart_passes_on_no_hang_up() {
     let node = running("--tart-timeout 20s", &[]);
     let (quiet, rebooted) = (node.busy_runner(), node.busy_runner());
     node.tell(&rebooted, "sudo reboot");
-    assert_eq!(node.ends(&rebooted, Reason::JobEnded), "the runner vanished");
-    let connections = calls(&node, "exec").into_iter().filter(|it| it.contains("tartfleet absent"));
-    let follows = connections.filter(|it| it.ends_with(&format!("{quiet} follow")));
+    assert_eq!(node.ends(&rebooted, Reason::JobEnded), "the runner was killed or vanished");
+    let follows =
+        calls(&node, "exec").into_iter().filter(|it| it.ends_with(&format!("{quiet} follow")));
     assert_eq!((follows.count(), node.vms(true)), (0, vec![quiet.to_string()]));
+}
+
+#[test]
+fn a_guest_whose_agent_dies_is_missed_and_keeps_its_job_until_it_is_back() {
+    let node = running("--tart-timeout 20s", &[]);
+    let runner = node.busy_runner();
+    node.mac.afflict(runner.as_str(), FaultKind::AgentSilent).unwrap();
+    assert_eq!(node.reported(&runner, |vm| !vm.guest_heard).phase, Phase::Running);
+    node.mac.cure(runner.as_str(), FaultKind::AgentSilent).unwrap();
+    node.reported(&runner, |vm| vm.guest_heard && vm.phase == Phase::Running);
+    node.tell(&runner, "exit 0");
+    assert_eq!(node.ends(&runner, Reason::JobEnded), "");
+}
+
+#[test]
+fn a_step_that_hangs_in_a_guest_fails_the_start_with_the_guests_last_words() {
+    let node = running("--guest-timeout 2s", &[]);
+    for (answers, step) in
+        [("ready", "setting up the guest"), ("ready prepared", "supplying the runner program")]
+    {
+        let guest = format!(
+            "printf 'tartfleet %s\\n' {answers}; sleep 0.3; echo 'disk0 is busy' >&2; exec cat >/dev/null 3>&1"
+        );
+        node.before_tart(&format!("if [ $1 = exec ]; then {guest}; fi"));
+        let detail = node.ends(&node.assign(), Reason::StartFailed);
+        assert_says(
+            &detail,
+            &format!("{step}: the guest was not done within 2.0s: it last said: disk0 is busy"),
+        );
+    }
 }
 
 #[test]

@@ -52,7 +52,7 @@ with_each_tart!(
             "[diag] out of memory, ***",
             "[diag] ***",
             "[tart] Stopping VM...",
-            "[tarter] its job ended: the runner exited with status 137",
+            "[tarter] its job ended: the runner was killed, and exited with status 137",
         ];
         assert_eq!(log.lines().collect::<Vec<_>>(), want);
         assert_eq!(tail, log);
@@ -67,12 +67,14 @@ with_each_tart!(
         until("the start shows", || so_far(node, request).contains("creating"));
         node.controller.state.lock().refuse_configs = None;
         node.reported(&runner, |vm| vm.guest_heard);
-        // A pulse ends this line.
-        node.tell(&runner, "printf unfinished");
-        until("the line comes", || so_far(node, request).ends_with("\nunfinished\n"));
-        node.tell(&runner, &format!("{TAKE_JOB}; exit 0"));
+        node.tell(&runner, "echo early");
+        until("the line comes", || so_far(node, request).ends_with("\nearly\n"));
+        node.tell(&runner, &format!("{TAKE_JOB}; printf unfinished; exit 0"));
         let log = answer(node, request);
-        assert!(log.ends_with("[tarter] its job ended\n") && !log.contains("alive"), "{log}");
+        assert!(
+            log.ends_with("[tarter] its job ended\n") && log.contains("\nunfinished\n"),
+            "{log}"
+        );
         assert_eq!(node.reported(&runner, |vm| vm.phase.has_ended()).log_tail, "");
     }
 

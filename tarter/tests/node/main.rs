@@ -41,6 +41,7 @@ mod guests;
 mod health;
 mod holds;
 mod host;
+mod hostile;
 mod images;
 mod install;
 mod isolation;

@@ -7,14 +7,17 @@ const FAULTS: [(FaultKind, &str); 2] =
 
 with_each_tart!(
     fn a_guest_with_no_network_gets_no_config_and_is_never_warm(node: &mut Node) {
-        node.run("--start-timeout 6s");
+        node.run("--guest-timeout 3s");
         for (fault, lack) in FAULTS {
             node.mac.change(|mac| mac.faults = vec![fault.into()]).unwrap();
             let (cold, warm) = (node.assign(), node.new_name());
             node.order(&warm, Order::Warm);
             for runner in [cold, warm] {
                 let detail = node.ends(&runner, Reason::StartFailed);
-                assert_says(&detail, "waiting for the guest's network: not started within");
+                assert_says(
+                    &detail,
+                    "waiting for the guest's network: the guest was not done within",
+                );
                 assert_says(&detail, lack);
                 assert!(node.reports(&runner).iter().all(|vm| vm.phase != Phase::Warm));
             }

@@ -45,8 +45,8 @@ with_each_tart!(
         let runner = node.idle_runner();
         let execs = node.calls("exec");
         node.before_tart("if [ $1 = exec ]; then exit 1; fi");
-        // This breaks the session. The pattern holds the home folder, so it fits no other `tail`.
-        node.tell(&runner, r#"kill $(pgrep -f "^tail .* $HOME/")"#);
+        // This breaks the session. A guest's `ps` lists only its own processes.
+        node.tell(&runner, "kill $(ps -axww -o pid= -o args= | awk '/ follow$/ {print $1}')");
         node.reported(&runner, |vm| !vm.guest_heard);
         node.order(&runner, Order::Retire);
         node.heartbeats(10);

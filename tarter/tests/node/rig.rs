@@ -30,13 +30,15 @@ pub use crate::inside::Reach;
 
 pub const IMAGE: &str = "registry.example.com/ci/xcode:26";
 pub const LISTEN: &str = "echo '2026-09-16 15:14:46Z: Listening for Jobs'";
-pub const TAKE_JOB: &str = "echo '2026-09-16 15:14:50Z: Running job: build'";
+pub const TAKE_JOB: &str = "echo '2026-09-16 15:14:50Z: Running job: build'; \
+    perl -e sleep ./bin/Runner.Worker spawnclient 0 1 & trap \"kill $!; wait $! 2>/dev/null\" EXIT";
 
 const TARTER: &str = env!("CARGO_BIN_EXE_tarter");
 const PATIENCE: Duration = Duration::from_secs(45);
-/// Takes the place of `run.sh`. It keeps its config, and then runs each line that a test sends.
-const PUPPET: &str = r#"echo "$ACTIONS_RUNNER_INPUT_JITCONFIG" >>~/configs
-while read -r line <&3; do eval "$line"; done 3<>~/strings"#;
+/// Takes the place of `run.sh` and the listener. It keeps its config, and then runs each line that
+/// a test sends.
+const PUPPET: &str = r#"exec sh -c 'echo "$ACTIONS_RUNNER_INPUT_JITCONFIG" >>~/configs
+while read -r line <&3; do eval "$line"; done 3<>~/strings' ./bin/Runner.Listener run"#;
 
 pub struct Node {
     pub mac: Mac,

@@ -57,7 +57,7 @@ fn a_sound_mac_passes_every_step_and_keeps_nothing() {
     assert_eq!(
         names.join(" "),
         "host awake boot contract transfer services clock dns softnet-dns other-vm spoofing \
-             host-ports metadata runner priority lan reboot clean-up"
+             host-ports metadata runner priority lan pulse reboot clean-up"
     );
     assert!(steps.iter().all(|it| it["state"] == "passed" && it["seconds"].is_f64()), "{report:#}");
     assert!(!report.to_string().contains("hunter2"));
@@ -177,6 +177,12 @@ fn a_lan_out_of_reach_is_a_warning() {
     let report = verify(&node, "");
     assert_eq!(report["passed"], true);
     assert_says(&troubles(&report)["lan"], "no answer from this Mac's router");
+}
+
+#[test]
+fn a_guest_that_cannot_show_its_processes_is_found() {
+    let wanted = [("pulse", "`ps` does not work"), ("reboot", "cannot show")];
+    assert_fault_fails(FaultKind::PsFails, "", &wanted);
 }
 
 #[test]
