@@ -35,11 +35,6 @@ my $claim = readlink("$folder/claim") // '';
 # supervise.sh starts its own lines in the log with this.
 my ($mark) = $claim =~ /:(\w+)$/;
 
-# The host learns from these what to keep out of its copy.
-print read_at(open_file("$folder/secrets"), 0, $MOST_SECRETS) =~ /^tartfleet secret .*\n/mg;
-print "tartfleet following\n";
-print "tartfleet absent\n" if $claim eq 'nobody';
-
 my $log = open_file("$folder/log");
 my ($position, $unfinished, $is_torn, $status) = (0, '');
 my ($allowance, $held, $skipped, @waiting) = ($ROOM, 0, 0);
@@ -156,6 +151,13 @@ sub print_diagnostics {
     }
 }
 
+print "tartfleet following\n";
+print "tartfleet absent\n" if $claim eq 'nobody';
+# This comes before anything that a job could make too long for a guest that stalls.
+pulse() if $mode eq 'follow';
+# The host learns from these what to keep out of its copy.
+print read_at(open_file("$folder/secrets"), 0, $MOST_SECRETS) =~ /^tartfleet secret .*\n/mg;
+
 if ($mode eq 'collect') {
     read_log();
     finish_log();
@@ -165,7 +167,7 @@ if ($mode eq 'collect') {
 }
 
 # Ticks are counted, because a job can set the clock.
-for (my ($tick, $has_exited) = 0; ; $tick++) {
+for (my ($tick, $has_exited) = 1; ; $tick++) {
     read_log();
     $allowance += $TRICKLE_PER_TICK if $allowance < $ROOM;
     pass_on();

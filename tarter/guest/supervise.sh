@@ -39,11 +39,14 @@ unset ACTIONS_RUNNER_INPUT_JITCONFIG
 PATH=$PATH:/sbin # The guest agent's PATH lacks it.
 # A job can outlive run.sh. The new name tells follow.pl that no runner is about to start.
 # shellcheck disable=SC2016 # It is for that sh to expand.
-exec sh -c 'while :; do
-    sleep "$1"
-    processes=$(ps -axww -o pid= -o stat= -o args=) || continue
+exec sh -c 'may_be_busy() {
+    processes=$(ps -axww -o pid= -o stat= -o args=) || return 0
     case $processes in
-        */Runner.Listener\ run* | */Runner.Worker\ spawnclient*) ;;
-        *) exec sudo shutdown -h now ;;
+        */Runner.Listener\ run* | */Runner.Worker\ spawnclient*) return 0 ;;
     esac
-done' linger "$linger"
+    return 1
+}
+while sleep "$1"; may_be_busy; do
+    while may_be_busy; do sleep 10; done
+done
+exec sudo shutdown -h now' linger "$linger"

@@ -94,7 +94,7 @@ fn a_job_that_stops_its_runner_is_reported_gone_and_goes_when_github_agrees() {
 
 #[test]
 fn a_live_job_outlasts_its_listener_its_follower_and_its_files() {
-    let (node, github) = start("--retire-grace 100ms --guest-linger 1s");
+    let (node, github) = start("--retire-grace 100ms --guest-linger 6s");
     let orphan = node.runner_for_lasting(KILL_LISTENER);
     let vandal = node.runner_for_lasting(&format!(
         r#": >log; echo "$(readlink claim | cut -d: -f2) exited 0" >>log; sleep 0.3
@@ -143,7 +143,7 @@ fn a_guest_whose_ps_fails_is_not_heard_and_its_job_ends_by_its_log() {
 #[test]
 fn the_end_of_a_job_does_not_wait_behind_its_log() {
     let (node, github) = start("");
-    node.mac.inject(FaultKind::ExecStalls).unwrap();
+    node.mac.inject(Fault::new(FaultKind::ExecStalls).times(1)).unwrap();
     let flood = node.runner_for(r#"perl -e 'print "x\n" x 3e6' >>log"#);
     let secrets = node.runner_for(&format!(
         r#"perl -e 'print "tartfleet secret ", "a" x $_, "\n" for 4..503' >>secrets
