@@ -19,7 +19,7 @@ pub use process::{Fault, Process};
 pub use queue::Queue;
 pub use quorum::{ETCD_PASSWORD, Quorum};
 pub use relay::{Cable, Relay};
-pub use replicated::{Layout, Part, Replicated, Verdict};
+pub use replicated::{Layout, Part, Replicated, SELF_DESTRUCTIVE, Verdict};
 pub use source::Source;
 pub use support::{
     AWS_SECRET_KEY, PATIENCE, eventually, free_port, http_client, in_time, metrics_of, program,

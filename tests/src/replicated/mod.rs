@@ -13,7 +13,7 @@ use tartfleet_sim::{
     github::{Hook, JobId, JobState, Records, Settings, TOKEN},
 };
 use tempfile::TempDir;
-pub use verdict::Verdict;
+pub use verdict::{SELF_DESTRUCTIVE, Verdict};
 
 use crate::{
     Cable, Fault, PATIENCE, Process, Quorum, Relay, SECRET, Source,
@@ -36,6 +36,8 @@ pub struct Layout {
     pub nodes: usize,
     /// The most that the scaler may buy. Their instances never join.
     pub max_hosts: usize,
+    /// The list in `fleet.yaml`. By default there is a pool for each source.
+    pub pools: String,
     pub github: Settings,
     pub controller_flags: &'static [&'static str],
     pub etcd_flags: &'static [&'static str],
@@ -44,7 +46,11 @@ pub struct Layout {
 impl Default for Layout {
     fn default() -> Self {
         let github = Settings { calls_per_hour: 1_000_000, ..Settings::default() };
-        Self { nodes: 1, max_hosts: 0, github, controller_flags: &[], etcd_flags: &[] }
+        let pool = "image: registry.example.com/ci/xcode:26, warm: 0, idle_timeout: 5s";
+        let pools = format!(
+            "[{{name: by-webhook, demand: webhook, {pool}}}, {{name: by-scale-set, {pool}}}]"
+        );
+        Self { nodes: 1, max_hosts: 0, pools, github, controller_flags: &[], etcd_flags: &[] }
     }
 }
 
@@ -67,7 +73,7 @@ pub struct Replicated {
 }
 
 impl Replicated {
-    /// Three controllers, two schedulers and two scalers, with a pool for each source.
+    /// Three controllers, two schedulers and two scalers.
     pub async fn start(layout: Layout) -> Self {
         let folder = TempDir::new().unwrap();
         let mut it = Self {
@@ -95,7 +101,8 @@ impl Replicated {
         it.active(Part::Controller).await;
         eventually("there is an admin", async || it.tartfleet(&["status"]).await.is_ok()).await;
         it.route_webhooks();
-        it.apply_fleet().await;
+        it.aws.add_group(REGION, "macs", GroupSpec::default());
+        it.apply_pools(&layout.pools).await.unwrap();
         for _ in 0..2 {
             it.add(Part::Scheduler).await;
             it.add(Part::Scaler).await;
@@ -186,13 +193,11 @@ impl Replicated {
         Client::new(&self.addresses, &credentials).unwrap()
     }
 
-    async fn apply_fleet(&self) {
-        self.aws.add_group(REGION, "macs", GroupSpec::default());
+    pub async fn apply_pools(&self, pools: &str) -> Result<String, String> {
         let (url, max_hosts) = (self.github.url(), self.max_hosts);
-        let pool = "image: registry.example.com/ci/xcode:26, warm: 0, idle_timeout: 5s";
         let yaml = format!(
             "github: {{url: '{url}/acme', token_file: token, webhook_secret_file: webhook}}
-pools: [{{name: by-webhook, demand: webhook, {pool}}}, {{name: by-scale-set, {pool}}}]
+pools: {pools}
 scaling: {{grow_after: 100ms}}
 node_groups:
   - {{name: rented, cpu: 12, memory: 32GiB, price_per_hour: 1.56, max_hosts: {max_hosts},
@@ -200,7 +205,7 @@ node_groups:
         );
         let file = self.path("fleet.yaml");
         fs::write(&file, yaml).unwrap();
-        self.tartfleet(&["apply", "-f", file.to_str().unwrap()]).await.unwrap();
+        self.tartfleet(&["apply", "-f", file.to_str().unwrap()]).await
     }
 
     async fn add_controller(&mut self, flags: &[&str]) {

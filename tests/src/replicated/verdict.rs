@@ -8,6 +8,9 @@ use tokio::time::{Instant, sleep};
 use super::Replicated;
 use crate::PATIENCE;
 
+/// The name of a job that kills its own runner, which is then no fault of ours.
+pub const SELF_DESTRUCTIVE: &str = "self-destruct";
+
 /// All is well if it equals the default.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
@@ -50,9 +53,12 @@ impl Replicated {
         let jobs = |is: fn(&Job) -> bool| github.jobs.iter().filter(|job| is(job)).count();
         let macs = || self.macs.iter();
         Verdict {
-            jobs_lost: jobs(|job| job.state != JobState::Completed || job.times_run == 0),
+            jobs_lost: jobs(|job| {
+                job.state != JobState::Completed
+                    || job.times_run == 0 && job.spec.false_start.is_none()
+            }),
             jobs_run_twice: jobs(|job| job.times_run > 1),
-            jobs_killed: jobs(|job| job.killed),
+            jobs_killed: jobs(|job| job.killed && job.spec.name != SELF_DESTRUCTIVE),
             vms_left: macs().map(|mac| mac.vms().unwrap().len()).sum(),
             registrations_left: github.registrations.len(),
             vms_over_the_limit: macs().map(|mac| mac.record().unwrap().over_limit().len()).sum(),
