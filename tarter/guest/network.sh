@@ -6,9 +6,6 @@ set -u
 # The guest agent's PATH may lack it.
 PATH=$PATH:/sbin
 
-# A runner that has a proxy leaves the look-up to that.
-! grep -q -i -s 'https_proxy=' "$HOME/actions-runner/.env" "$HOME/.zprofile" || set -- ''
-
 # macOS gives itself an address in 169.254/16 when it gets no lease.
 if ! ifconfig | grep -E '^[[:space:]]*inet ' | grep -q -v -E 'inet (127|169\.254)\.'; then
     echo "tartfleet network no-address"

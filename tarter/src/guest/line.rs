@@ -39,8 +39,8 @@ pub enum Offline {
     #[error("it has an address but no default route")]
     NoRoute,
     #[error(
-        "it cannot resolve GitHub's name; check the host's DNS servers, or give a pool that has \
-         softnet ones that can, as in softnet: {{allow: [10.0.0.2/32], dns: [10.0.0.2]}}"
+        "it cannot resolve GitHub's name; give the pool DNS servers that can, as in \
+         softnet: {{allow: [10.0.0.2/32], dns: [10.0.0.2]}}"
     )]
     CannotResolve,
 }

@@ -39,6 +39,7 @@ impl Vm {
         let mut news = pin!(Ear::new(self, session).news());
         // What the guest says before the log begins is about the hand-over.
         let mut warnings = Vec::new();
+        let launched = Instant::now() + MISSED_PULSES;
         loop {
             match decide(*self.wish.borrow_and_update(), Local::HandedOver) {
                 Action::Stop => return Reason::Unwanted.into(),
@@ -65,8 +66,7 @@ impl Vm {
                     News::Heard(Event::Following) if self.launching => {
                         let (image, said) = (&self.note.spec.image, std::mem::take(&mut warnings));
                         self.shared.guest_warnings.set(image, Stage::HandOver, said);
-                        self.launching = false;
-                        self.report();
+                        self.finish_launching();
                     }
                     News::Heard(Event::Sign(sign)) => watch.hear(sign, now()),
                     News::Heard(_) => {}
@@ -76,9 +76,16 @@ impl Vm {
                 () = self.power.lost() => return self.power_off(&watch),
                 Ok(()) = self.wish.changed() => {}
                 Ok(()) = self.hold_order.changed() => {}
+                // The controller waits only so long for a runner that has started to listen.
+                () = sleep_until(launched), if self.launching => self.finish_launching(),
                 () = sleep(nap) => {}
             }
         }
+    }
+
+    fn finish_launching(&mut self) {
+        self.launching = false;
+        self.report();
     }
 
     fn noted(&self) -> Noted {

@@ -57,7 +57,7 @@ pub struct Vm {
     wish: Receiver<Wish>,
     hold_order: Receiver<Option<HoldOrder>>,
     reports: mpsc::UnboundedSender<VmReport>,
-    /// Between the hand-over and the guest's word that the runner has started.
+    /// Between the hand-over and the guest's word that the runner has started, if that comes soon.
     launching: bool,
     heard: bool,
     job_gone: bool,

@@ -117,6 +117,17 @@ fn a_guest_whose_agent_dies_is_missed_and_keeps_its_job_until_it_is_back() {
 }
 
 #[test]
+fn a_guest_that_freezes_in_the_hand_over_counts_as_started_and_unheard() {
+    let node = running("", &[]);
+    let guest = "printf 'tartfleet %s\\n' ready prepared 'version none' 'network up'; cat >/dev/null; exec sleep 60";
+    node.before_tart(&format!("if [ $1 = exec ]; then {guest}; fi"));
+    node.controller.state.lock().on_grant = None;
+    let runner = node.assign();
+    let report = node.reported(&runner, |vm| vm.phase == Phase::Running);
+    assert!(!report.guest_heard && !report.listened);
+}
+
+#[test]
 fn a_step_that_hangs_in_a_guest_fails_the_start_with_the_guests_last_words() {
     let node = running("--guest-timeout 2s", &[]);
     for (answers, step) in
