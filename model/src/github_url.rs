@@ -57,6 +57,20 @@ impl GitHubUrl {
         self.origin != "https://github.com" && !self.origin.ends_with(".ghe.com")
     }
 
+    /// Whether some repository's jobs may be served from both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        use Scope::{Enterprise, Repository};
+        self.origin == other.origin
+            && match (&self.scope, &other.scope) {
+                (Repository { .. }, Repository { .. }) | (Enterprise(_), Enterprise(_)) => {
+                    self == other
+                }
+                // Nothing in a URL says which organisations an enterprise has.
+                (Enterprise(_), _) | (_, Enterprise(_)) => true,
+                (one, other) => one.owner() == other.owner(),
+            }
+    }
+
     /// Whether runners registered here can take jobs of `repository`, written `owner/name`.
     pub fn covers(&self, repository: &str, enterprise: Option<&str>) -> bool {
         let (its_owner, its_name) = repository.split_once('/').unwrap_or_default();

@@ -5,6 +5,7 @@
 mod access;
 mod assignment;
 mod check;
+pub mod comparison;
 mod cost;
 mod event;
 mod explanation;

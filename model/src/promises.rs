@@ -29,8 +29,7 @@ pub fn check(nodes: &[Node], runners: &[Runner], jobs: &[Job]) -> Vec<Broken> {
         if !seen.insert(&runner.name) {
             broken.push(Broken::BoundTwice(runner.name.clone()));
         }
-        let excused = matches!(runner.retiring, Some(Reason::Forced | Reason::JobTimeout))
-            || runner.timeline.job_ended.is_some();
+        let excused = matches!(runner.retiring, Some(Reason::Forced | Reason::JobTimeout));
         if runner.order == Order::Stop && runner.took_job() && !excused {
             broken.push(Broken::JobStopped(runner.name.clone()));
         }

@@ -316,9 +316,9 @@ impl Runner {
         self.phase != Phase::Pending && (self.is_claimed() || self.order == Order::Run)
     }
 
-    /// Whether it is a probe that has no job. Such a runner buys and keeps no host.
-    pub fn is_idle_probe(&self) -> bool {
-        self.is_probe && !self.took_job()
+    /// Whether a job needs room for it, now or once it is placed. A probe's room buys and keeps no host.
+    pub fn is_demand(&self) -> bool {
+        (self.phase == Phase::Pending || self.is_for_a_job()) && (!self.is_probe || self.took_job())
     }
 
     pub fn can_stand_in_for(&self, pending: &Self) -> bool {
@@ -329,7 +329,7 @@ impl Runner {
         self.timeline.claimed.is_some()
     }
 
-    /// A runner takes one job, so this never turns false again.
+    /// Whether its guest or GitHub has said so. While it lives, this never turns false again.
     pub fn took_job(&self) -> bool {
         self.timeline.job_started.is_some()
     }

@@ -30,7 +30,7 @@ pub fn detail(it: &Explanation, now: Time) -> Option<String> {
 
 /// Empty until the job has started or ended.
 pub fn timeline(it: &Explanation) -> Vec<Step> {
-    if !matches!(it.verdict, Verdict::Running | Verdict::Ended) {
+    if !matches!(it.verdict, Verdict::Running | Verdict::Ended | Verdict::Unknown) {
         return Vec::new();
     }
     let (job, runner) = (&it.job, it.runner.as_ref());

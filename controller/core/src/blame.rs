@@ -1,39 +1,58 @@
 //! Whose fault failed starts are, and setting aside a node that keeps failing them.
 //!
 //! A hung boot looks the same from a sick node as from a broken image. So such a failure counts
-//! against its node only once the same image has gone on to start a job elsewhere.
+//! against its node only once the same image has gone on to start a job elsewhere. Likewise, a
+//! runner that is given no job counts only once a job that it idled beside has started elsewhere.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Blame, EventKind, ImageRef, NodeName, Outcome, Reason, Rollout, Runner, Time,
+    Blame, EventKind, ImageRef, NodeName, Outcome, PoolName, Reason, Rollout, Runner, Time, count,
 };
 
-use crate::{Cluster, errands::backoff};
+use crate::{Cluster, errands::doubling};
 
 const STRIKES_TO_QUARANTINE: usize = 3;
 const MAX_STRIKES: usize = 10;
 const STRIKE_LASTS: Duration = Duration::from_hours(1);
+/// For this long a strike sends work to other nodes, whatever is warm where.
+const STRIKE_REPELS: Duration = Duration::from_mins(10);
+/// A job that starts elsewhere later than this may only show that GitHub has recovered.
+const SERVED_SOON: Duration = Duration::from_mins(3);
 
 /// A failed start that may be its node's fault.
 #[derive(Debug)]
 pub struct Strike {
     at: Time,
-    /// `None` if the node is to blame whatever the image.
-    image: Option<ImageRef>,
+    proof: Proof,
     evidence: String,
+}
+
+/// What it takes for a strike to count.
+#[derive(Debug, PartialEq, Eq)]
+enum Proof {
+    Given,
+    ImageWorks(ImageRef),
+    JobsStart(PoolName),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quarantine {
     pub evidence: String,
     /// When the node is to begin booting test VMs, and whether it has been told to.
-    test_from: Time,
-    testing: bool,
+    pub test_from: Time,
+    pub testing: bool,
+    /// Whether it is for failed jobs, and not for failed starts.
+    #[serde(default)]
+    pub for_jobs: bool,
 }
 
 impl Quarantine {
+    pub fn new(evidence: String, test_from: Time) -> Self {
+        Self { evidence, test_from, testing: false, for_jobs: false }
+    }
+
     pub fn test_since(&self) -> Option<Time> {
         self.testing.then_some(self.test_from)
     }
@@ -52,10 +71,9 @@ impl Cluster {
         match outcome.blame {
             Some(Blame::Image | Blame::GitHub) => {}
             None | Some(Blame::Node) => {
-                let image = outcome.blame.is_none().then(|| image.clone());
-                presence.strikes.push(Strike { at: now, image, evidence: outcome.detail.clone() });
-                presence.strikes.drain(..presence.strikes.len().saturating_sub(MAX_STRIKES));
-                self.suspects.insert(node.clone());
+                let proof =
+                    outcome.blame.map_or(Proof::ImageWorks(image.clone()), |_| Proof::Given);
+                self.strike(node, Strike { at: now, proof, evidence: outcome.detail.clone() });
             }
             Some(Blame::HostTooOld) => {
                 presence.could_not_host.insert(image.clone());
@@ -71,11 +89,39 @@ impl Cluster {
         }
     }
 
+    /// A runner has ended without a job, though it may have had one to take.
+    pub(crate) fn suspect_of_idling(&mut self, runner: &Runner, outcome: &Outcome, now: Time) {
+        if let Some(node) = &runner.node {
+            let (proof, evidence) = (Proof::JobsStart(runner.pool.clone()), outcome.to_string());
+            self.strike(node, Strike { at: now, proof, evidence });
+        }
+    }
+
+    fn strike(&mut self, node: &NodeName, strike: Strike) {
+        let Some(presence) = self.presence.get_mut(node) else { return };
+        presence.strikes.push(strike);
+        presence.strikes.drain(..presence.strikes.len().saturating_sub(MAX_STRIKES));
+        presence.recent_strikes += 1;
+        self.suspects.insert(node.clone());
+    }
+
+    /// `runner` has taken a job that was `queued` then, which other nodes' runners may have missed.
+    pub(crate) fn prove_strikes(&mut self, runner: &Runner, queued: Time, now: Time) {
+        for node in self.suspects.iter().filter(|node| runner.node.as_ref() != Some(node)) {
+            let strikes = self.presence.get_mut(node).into_iter().flat_map(|it| &mut it.strikes);
+            for strike in strikes.filter(|it| queued < it.at && now.since(it.at) < SERVED_SOON) {
+                if matches!(&strike.proof, Proof::JobsStart(pool) if *pool == runner.pool) {
+                    strike.proof = Proof::Given;
+                }
+            }
+        }
+    }
+
     /// A job has started, which shows that both its node and its image work.
     pub(crate) fn acquit(&mut self, runner: &Runner, now: Time) {
         if let Some(presence) = runner.node.as_ref().and_then(|node| self.presence.get_mut(node)) {
             presence.strikes.clear();
-            presence.quarantines = 0;
+            (presence.recent_strikes, presence.quarantines) = (0, 0);
         }
         if self.image_worked.insert(runner.spec.image.clone(), now).is_none() {
             let releases: Vec<_> = self.rollouts.values().flat_map(Rollout::releases).collect();
@@ -86,15 +132,18 @@ impl Cluster {
     pub(crate) fn judge_suspects(&mut self, now: Time) {
         for name in std::mem::take(&mut self.suspects) {
             let Some(presence) = self.presence.get_mut(&name) else { continue };
-            let before = presence.strikes.len();
             presence.strikes.retain(|strike| now.since(strike.at) < STRIKE_LASTS);
-            if presence.strikes.len() != before {
+            let recent =
+                count(presence.strikes.iter().filter(|it| now.since(it.at) < STRIKE_REPELS));
+            if std::mem::replace(&mut presence.recent_strikes, recent) != recent {
                 self.touched_nodes.insert(name.clone());
             }
-            let proven = presence.strikes.iter().filter(|strike| {
-                let worked =
-                    |image| self.image_worked.get(image).is_some_and(|&at| at >= strike.at);
-                strike.image.as_ref().is_none_or(worked)
+            let proven = presence.strikes.iter().filter(|strike| match &strike.proof {
+                Proof::Given => true,
+                Proof::ImageWorks(image) => {
+                    self.image_worked.get(image).is_some_and(|&at| at >= strike.at)
+                }
+                Proof::JobsStart(_) => false,
             });
             let proven: Vec<_> = proven.map(|strike| &strike.evidence).collect();
             match proven.last() {
@@ -104,12 +153,14 @@ impl Cluster {
                     // A test VM cannot show every fault, so one that keeps returning waits longer.
                     let wait = match presence.quarantines {
                         0 => Duration::ZERO,
-                        times => backoff(times, Duration::from_secs(60)) * 60,
+                        times => doubling(Duration::from_mins(1), times, Duration::from_hours(1)),
                     };
                     presence.quarantines = presence.quarantines.saturating_add(1);
                     presence.strikes.clear();
+                    presence.recent_strikes = 0;
+                    self.touched_nodes.insert(name.clone());
                     self.note(EventKind::Quarantined, &name, &evidence, now);
-                    let quarantine = Quarantine { evidence, test_from: now + wait, testing: false };
+                    let quarantine = Quarantine::new(evidence, now + wait);
                     self.edit_node(&name, |node| {
                         node.quarantine = node.quarantine.take().or(Some(quarantine))
                     });

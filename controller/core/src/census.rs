@@ -3,14 +3,15 @@
 //! It looks at no job, and at no runner but those on silent nodes. It makes no runner that a
 //! planning pass would not, and leaves all else to that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use tartfleet_model::{Demand, Health, JobState, Order, PoolName, Runner, Time};
+use tartfleet_model::{Demand, Health, JobId, JobState, Order, PoolName, Runner, Time};
 
 use crate::{
     Cluster,
     demand::{self, Census},
-    jobs::JobRecord,
+    job_record::JobRecord,
+    set_jobs::Unassigned,
     table::Index,
 };
 
@@ -18,9 +19,28 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct ByPool(BTreeMap<PoolName, Census>);
 
-/// How many jobs are queued, by the list of pools that could run them.
+/// What is known of the live jobs without a look at each.
 #[derive(Debug, Default)]
-pub struct Queued(pub BTreeMap<Vec<PoolName>, u32>);
+pub struct Queued {
+    /// How many webhook jobs are queued, by the pools to try for them.
+    pub by_route: BTreeMap<Vec<PoolName>, u32>,
+    pub by_pool: BTreeMap<PoolName, Tally>,
+    /// How many jobs have been passed over anywhere.
+    pub passed_over: u32,
+    /// The job that each later assignment belongs to.
+    pub aliases: HashMap<JobId, JobId>,
+}
+
+/// A pool's queued jobs that are in no route. Each is in one of these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// In its scale sets.
+    pub assigned: u32,
+    pub unservable: u32,
+    pub unservable_by_webhook: u32,
+    pub unassigned: u32,
+    pub stranded: u32,
+}
 
 impl ByPool {
     pub fn live_in(&self, pool: &PoolName) -> u32 {
@@ -47,21 +67,47 @@ impl Index<Runner> for ByPool {
     }
 }
 
+impl Queued {
+    fn count(&mut self, record: &JobRecord, change: i32) {
+        let add = |count: &mut u32| *count = count.saturating_add_signed(change);
+        if !record.passed_over.is_empty() {
+            add(&mut self.passed_over);
+        }
+        if record.job.state != JobState::Queued {
+            return;
+        }
+        if record.demand == Demand::Webhook && !record.is_unservable() {
+            let route = record.route();
+            add(self.by_route.entry(route.clone()).or_default());
+            if self.by_route.get(&route) == Some(&0) {
+                self.by_route.remove(&route);
+            }
+        } else if let Some(pool) = record.set_pool().or(record.job.pool.as_ref()) {
+            let tally = self.by_pool.entry(pool.clone()).or_default();
+            add(match (record.demand, record.unassigned) {
+                (Demand::Webhook, _) => &mut tally.unservable_by_webhook,
+                (_, Some(Unassigned::Waiting)) => &mut tally.unassigned,
+                (_, Some(Unassigned::Stranded)) => &mut tally.stranded,
+                (_, None) if record.is_unservable() => &mut tally.unservable,
+                (_, None) => &mut tally.assigned,
+            });
+            if *tally == Tally::default() {
+                self.by_pool.remove(pool);
+            }
+        }
+    }
+}
+
 impl Index<JobRecord> for Queued {
     fn add(&mut self, record: &JobRecord) {
-        if record.job.state == JobState::Queued {
-            *self.0.entry(record.pools.clone()).or_default() += 1;
-        }
+        self.count(record, 1);
+        self.aliases.extend(record.aliases.iter().map(|it| (it.clone(), record.job.id.clone())));
     }
 
     fn remove(&mut self, record: &JobRecord) {
-        if record.job.state == JobState::Queued
-            && let Some(count) = self.0.get_mut(&record.pools)
-        {
-            *count -= 1;
-            if *count == 0 {
-                self.0.remove(&record.pools);
-            }
+        self.count(record, -1);
+        for alias in &record.aliases {
+            self.aliases.remove(alias);
         }
     }
 }
@@ -70,7 +116,7 @@ impl Cluster {
     /// Call it before taking any changes.
     pub fn top_up(&mut self, now: Time) {
         let has_news = self.jobs.has_changed() || self.runners.has_changed();
-        if !has_news || self.jobs.index().0.keys().all(Vec::is_empty) {
+        if !has_news || self.jobs.index().by_route.keys().all(Vec::is_empty) {
             return;
         }
         let censuses = self.censuses();
@@ -79,7 +125,7 @@ impl Cluster {
         let pools = self.fleet.pools.iter().filter(|pool| pool.demand == Demand::Webhook);
         let lacks = pools.filter_map(|pool| {
             let (waiting, census) = (*waiting.get(&pool.name)?, census(&pool.name));
-            let (create, _) = demand::lack(pool, waiting, census, self.is_backing_off(pool, now));
+            let (create, _) = demand::lack(pool, waiting, census, self.pace_of(pool, now));
             (create > 0).then(|| (pool.name.clone(), create))
         });
         for (pool, create) in lacks.collect::<Vec<_>>() {

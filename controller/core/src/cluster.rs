@@ -14,17 +14,20 @@ use tartfleet_model::{
 };
 
 use crate::{
-    Change, Errand, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
+    Change, Errand, JobResult, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
     census::{ByPool, Queued},
     errands::Retries,
     estate::Rented,
     history::History,
     images::Turns,
-    jobs::JobRecord,
+    job_record::JobRecord,
     ledger::{Book, Meter},
     lockouts::{Holders, Lockout},
     nodes::{NodeRecord, Presence},
     pools::PoolMemory,
+    results::Results,
+    serving::Serving,
+    set_jobs::Doubts,
     sources::Answering,
     table::{Index, Table},
 };
@@ -67,6 +70,7 @@ pub struct Changes {
     pub nodes: Vec<Node>,
     /// Every pool's, if any has changed.
     pub policies: Option<Vec<PoolPolicy>>,
+    pub job_results: Vec<JobResult>,
 }
 
 /// One leader's view of the cluster.
@@ -104,6 +108,11 @@ pub struct Cluster {
     pub(crate) policies: Vec<PoolPolicy>,
     pub(crate) policies_changed: bool,
     pub(crate) turns: Turns,
+    pub(crate) serving: Serving,
+    pub(crate) results: Results,
+    pub(crate) doubts: Doubts,
+    /// By repository, the webhook pools that passed over a job of it which another pool then ran.
+    pub(crate) shunned: BTreeMap<String, BTreeSet<PoolName>>,
     /// When each image last started a job.
     pub(crate) image_worked: BTreeMap<ImageRef, Time>,
     /// The nodes that have strikes against them.
@@ -162,6 +171,10 @@ impl Cluster {
             policies: Vec::new(),
             policies_changed: false,
             turns: Turns::default(),
+            serving: Serving::default(),
+            results: Results::default(),
+            doubts: Doubts::default(),
+            shunned: BTreeMap::new(),
             image_worked: BTreeMap::new(),
             suspects: BTreeSet::new(),
             silent: Vec::new(),
@@ -217,6 +230,7 @@ impl Cluster {
         cluster.aim_rollouts(now);
         cluster.follow_groups(now);
         cluster.recall_demand();
+        cluster.recall_doubts(now);
         cluster.book.mend();
         cluster.rented.reckon(now);
         for node in cluster.nodes.keys_where(|_| true) {
@@ -245,8 +259,11 @@ impl Cluster {
             // The change may be the cure for whatever was holding a pool back.
             for memory in self.pools.values_mut() {
                 memory.forgive();
+                memory.rounds = Default::default();
                 memory.warm.forget_schedule();
             }
+            self.shunned.clear();
+            self.results.retain_pools(|pool| self.fleet.pool(pool).is_some());
             self.aim_rollouts(now);
             self.follow_groups(now);
             self.images_changed();
@@ -263,10 +280,12 @@ impl Cluster {
         if now.since(self.last_planned).max(self.last_planned.since(now)) > STALL {
             self.listening_since = now;
         }
+        let passed = now.since(self.last_planned.max(self.listening_since));
         self.last_planned = now;
 
         self.judge_nodes(now);
         self.judge_suspects(now);
+        self.judge_results(now);
         self.advance_rollouts(now);
         self.grant_turns();
         self.enforce_deadlines(now);
@@ -276,13 +295,16 @@ impl Cluster {
         self.expire_credentials(now);
         self.expire_lockouts(now);
         self.plan_scale_sets(now);
+        self.judge_demand(passed, now);
         self.plan_pools(now);
         self.plan_warmth(now);
         self.read_meters(now);
         self.history.trim(self.settings.history_bytes);
 
         let withdrawals = self.due_withdrawals(now).into_iter().map(Errand::Withdraw);
-        withdrawals.chain(self.due_job_checks(now).into_iter().map(Errand::CheckJob)).collect()
+        let jobs = self.due_job_checks(now).into_iter().map(Errand::CheckJob);
+        let runs = self.due_run_checks(now).into_iter().map(Errand::ListRun);
+        withdrawals.chain(jobs).chain(runs).collect()
     }
 
     /// Whether something has happened that calls for planning, though it changed no record.
@@ -317,7 +339,8 @@ impl Cluster {
         records.extend(changes(&mut self.meter.days, Key::Usage, Record::Usage));
 
         let policies = mem::take(&mut self.policies_changed).then(|| self.policies.clone());
-        let mut changes = Changes { records, policies, ..Changes::default() };
+        let job_results = mem::take(&mut self.results.unpublished);
+        let mut changes = Changes { records, policies, job_results, ..Changes::default() };
         for name in mem::take(&mut self.touched_nodes) {
             let (node, assignment) = (self.node(&name), self.assignment(&name));
             let Some(presence) = self.presence.get_mut(&name) else { continue };

@@ -2,17 +2,32 @@
 //!
 //! It never sees a job. GitHub gives a job to any runner that matches, so only the counts matter.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use tartfleet_model::{
     Order, Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time, count,
 };
 
+use crate::queue::Queue;
+
 /// A runner that GitHub gives nothing for this long, while jobs wait, is unknown to it or cut off.
 const PASSED_OVER: Duration = Duration::from_mins(2);
+/// The same once runners have been passed over before, if another runner is waiting for room.
+const PASSED_OVER_AGAIN: Duration = Duration::from_secs(20);
 
 /// How long a started runner may take to listen. Only its guest says so, so it may yet have a job.
-const MUTE: Duration = Duration::from_mins(5);
+const MUTE: Duration = Duration::from_mins(1);
+/// The same from its claim, for a guest that never says that the runner has started.
+const MUTE_FROM_CLAIM: Duration = Duration::from_mins(3);
+
+/// How long a pool's runner may idle beside waiting jobs. `should_yield` is for a pool whose runners
+/// have been passed over, while others lack room.
+pub fn patience(pool: &Pool, should_yield: bool) -> Duration {
+    pool.idle_timeout.min(if should_yield { PASSED_OVER_AGAIN } else { PASSED_OVER })
+}
 
 /// One pool at one moment.
 #[derive(Clone, Debug, Default)]
@@ -21,16 +36,29 @@ pub struct Snapshot<'a> {
     pub pool: Option<&'a Pool>,
     /// What its next runner would be.
     pub spec: Option<RunnerSpec>,
-    /// Its jobs that no runner has taken.
+    pub queue: Queue,
+    /// How many runners without a job it should have: one for each waiting job, and any probe.
     pub waiting: u32,
+    pub patience: Duration,
     /// Since when it has had some; `None` if it has none.
     pub waiting_since: Option<Time>,
     /// Its live runners, but for those on silent nodes.
     pub runners: Vec<&'a Runner>,
     /// Those on nodes that are silent and not yet lost. They count only towards `max_runners`.
     pub silent: u32,
-    /// Whether starts have been failing, and it is too soon to try again.
-    pub backing_off: bool,
+    /// The jobs that its runners have on silent nodes, lost or not.
+    pub unheard_jobs: u32,
+    pub pace: Pace,
+}
+
+/// How fast a pool may start runners, given how its last starts went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pace {
+    #[default]
+    Free,
+    /// It is too soon to try again.
+    Paused,
+    OneAtATime,
 }
 
 /// A pool's runners in numbers.
@@ -91,6 +119,9 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
 
     // Those furthest along and longest awaited are kept first.
     supply.sort_by_key(|runner| (std::cmp::Reverse(runner.phase), runner.timeline.wanted));
+    let passed = |start: Option<Time>, limit| start.is_some_and(|at| now.since(at) >= limit);
+    let wanted =
+        if snapshot.pace == Pace::OneAtATime { snapshot.waiting.min(1) } else { snapshot.waiting };
     let (mut kept, mut dropped) = (0, 0);
     for runner in supply {
         let pending = runner.phase == Phase::Pending;
@@ -98,17 +129,21 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         let ignored =
             idle.zip(snapshot.waiting_since).map(|(idle, since)| idle.min(now.since(since)));
         // A surplus VM is left for the next job. A surplus pending runner never gets one.
-        let surplus =
-            pending && (kept >= snapshot.waiting || Some(&runner.spec) != snapshot.spec.as_ref());
-        let mute =
-            idle.is_none() && runner.timeline.running.is_some_and(|at| now.since(at) >= MUTE);
+        let surplus = pending && (kept >= wanted || Some(&runner.spec) != snapshot.spec.as_ref());
+        let mute = idle.is_none()
+            && (passed(runner.timeline.running, MUTE)
+                || passed(runner.timeline.claimed, MUTE_FROM_CLAIM));
+        // It would only idle beside jobs that are known not to come.
+        let futile = kept >= snapshot.waiting
+            && !pending
+            && snapshot.queue.unservable.max(snapshot.queue.stranded) > 0;
         if mute {
             plan.retire.push((runner.name.clone(), Reason::StartFailed));
-        } else if ignored >= Some(PASSED_OVER.min(pool.idle_timeout)) {
+        } else if ignored >= Some(snapshot.patience) || (futile && idle.is_some()) {
             plan.retire.push((runner.name.clone(), Reason::PassedOver));
         } else if idle >= Some(pool.idle_timeout) {
             plan.retire.push((runner.name.clone(), Reason::IdleTimeout));
-        } else if surplus || busy + kept >= limit {
+        } else if surplus || futile || busy + kept >= limit {
             plan.retire.push((runner.name.clone(), Reason::Unwanted));
             dropped += u32::from(pending);
         } else {
@@ -119,31 +154,31 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     // A VM counts towards the limit until it is gone.
     let live = count(&snapshot.runners) - dropped + snapshot.silent;
     let census = Census { live, supply: kept, busy };
-    (plan.create, plan.shortfall) = lack(pool, snapshot.waiting, census, snapshot.backing_off);
+    (plan.create, plan.shortfall) = lack(pool, snapshot.waiting, census, snapshot.pace);
     plan
 }
 
 /// How many runners to make for `waiting` jobs, and why that is not enough if it is not.
-pub fn lack(
-    pool: &Pool,
-    waiting: u32,
-    census: Census,
-    backing_off: bool,
-) -> (u32, Option<Shortfall>) {
+pub fn lack(pool: &Pool, waiting: u32, census: Census, pace: Pace) -> (u32, Option<Shortfall>) {
     let limit = pool.max_runners.unwrap_or(u32::MAX);
     let room = limit.saturating_sub(census.live);
     match waiting.saturating_sub(census.supply) {
         0 => (0, None),
-        _ if backing_off => (0, Some(Shortfall::BackingOff)),
+        _ if pace == Pace::Paused => (0, Some(Shortfall::BackingOff)),
+        _ if pace == Pace::OneAtATime && room > 0 => {
+            (u32::from(census.supply == 0), Some(Shortfall::BackingOff))
+        }
         lacking if lacking > room => (room, Some(Shortfall::MaxRunners(limit))),
         lacking => (lacking, None),
     }
 }
 
 /// Shares out webhook jobs, given how many are `queued` for each list of matching pools. A job
-/// counts for the first of its pools that has `room`, or for the very first if none has.
+/// counts for the first of its pools that has `room`, or for the very first if none has. Pools that
+/// are `unable` to serve are left out, unless all of the job's pools are.
 pub fn spread(
     queued: &BTreeMap<Vec<PoolName>, u32>,
+    unable: &BTreeSet<PoolName>,
     room: impl Fn(&PoolName) -> u32,
 ) -> BTreeMap<PoolName, u32> {
     // Jobs with few pools go first, or those with a choice would take their only room.
@@ -151,14 +186,15 @@ pub fn spread(
     queued.sort_by_key(|(pools, _)| pools.len());
     let mut counts = BTreeMap::<PoolName, u32>::new();
     for (pools, &jobs) in queued {
-        let mut left = jobs;
-        for pool in pools {
+        let (mut left, has_able) = (jobs, pools.iter().any(|pool| !unable.contains(pool)));
+        let mut pools = pools.iter().filter(|pool| !has_able || !unable.contains(*pool));
+        for pool in pools.clone() {
             let counted = counts.entry(pool.clone()).or_default();
             let taken = left.min(room(pool).saturating_sub(*counted));
             *counted += taken;
             left -= taken;
         }
-        if let Some(first) = pools.first() {
+        if let Some(first) = pools.next() {
             *counts.entry(first.clone()).or_default() += left;
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::Time;
 
-use crate::{JobCheck, Registration};
+use crate::{JobCheck, Registration, RunCheck};
 
 /// Each is asked for once, and not again until its result has been given to the cluster.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,11 +13,18 @@ pub enum Errand {
     Withdraw(Registration),
     /// Get the job, then call [`Cluster::job_checked`](crate::Cluster::job_checked).
     CheckJob(JobCheck),
+    /// List the run's jobs, then call [`Cluster::run_listed`](crate::Cluster::run_listed).
+    ListRun(RunCheck),
 }
 
 /// 1 s after the first failure, doubling up to `limit`.
 pub fn backoff(failures: u32, limit: Duration) -> Duration {
-    Duration::from_secs(2_u64.saturating_pow(failures.saturating_sub(1))).min(limit)
+    doubling(Duration::from_secs(1), failures, limit)
+}
+
+/// `first` for the first time, doubling up to `limit`.
+pub fn doubling(first: Duration, times: u32, limit: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times.saturating_sub(1))).min(limit)
 }
 
 #[derive(Debug)]
@@ -45,12 +52,16 @@ impl<K: Ord + Clone> Retries<K> {
         due
     }
 
-    pub fn failed(&mut self, key: &K, now: Time) {
+    pub fn failed(&mut self, key: &K, longest_wait: Duration, now: Time) {
         if let Some(retry) = self.0.get_mut(key) {
             retry.failures += 1;
             retry.in_flight = false;
-            retry.not_before = now + backoff(retry.failures, Duration::from_mins(2));
+            retry.not_before = now + backoff(retry.failures, longest_wait);
         }
+    }
+
+    pub fn failures(&self, key: &K) -> u32 {
+        self.0.get(key).map_or(0, |retry| retry.failures)
     }
 
     /// Lets the next try start at once, as things have changed.

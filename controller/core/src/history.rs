@@ -2,10 +2,10 @@
 //!
 //! It is also how a late or repeated event for a finished job is recognised.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Job, JobId, Runner, RunnerName};
+use tartfleet_model::{Job, JobId, PoolName, Runner, RunnerName};
 
 use crate::{Key, Record, table::Table};
 
@@ -18,15 +18,32 @@ pub struct Past {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Ended {
-    Job(Box<Job>),
+    Job(Box<EndedJob>),
     Runner(Box<Runner>),
+}
+
+/// A job, with what its live record needs in case it is reopened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EndedJob {
+    #[serde(flatten)]
+    pub job: Job,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<JobId>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub passed_over: BTreeMap<PoolName, u32>,
+}
+
+impl EndedJob {
+    fn ids(&self) -> impl Iterator<Item = &JobId> {
+        self.aliases.iter().chain([&self.job.id])
+    }
 }
 
 impl Past {
     /// The key that it had while it was live.
     pub(crate) fn subject(&self) -> Key {
         match &self.ended {
-            Ended::Job(job) => Key::Job(job.id.clone()),
+            Ended::Job(ended) => Key::Job(ended.job.id.clone()),
             Ended::Runner(runner) => Key::Runner(runner.name.clone()),
         }
     }
@@ -35,7 +52,7 @@ impl Past {
         Record::Past(self.clone()).encode().len()
     }
 
-    fn job(&self) -> Option<&Job> {
+    fn job(&self) -> Option<&EndedJob> {
         match &self.ended {
             Ended::Job(job) => Some(job),
             Ended::Runner(_) => None,
@@ -67,7 +84,7 @@ impl History {
         self.table.load(past.number, past);
     }
 
-    pub fn push_job(&mut self, job: Job) {
+    pub fn push_job(&mut self, job: EndedJob) {
         self.push(Ended::Job(job.into()));
     }
 
@@ -86,10 +103,9 @@ impl History {
         self.remove(*self.runners.get(name)?)?.runner().cloned()
     }
 
-    pub fn forget_job(&mut self, id: &JobId) {
-        if let Some(&number) = self.jobs.get(id) {
-            self.remove(number);
-        }
+    /// Takes a job back out, to correct it or because it turns out not to have ended.
+    pub fn take_job(&mut self, id: &JobId) -> Option<EndedJob> {
+        self.remove(*self.jobs.get(id)?)?.job().cloned()
     }
 
     pub fn trim(&mut self, cap: usize) {
@@ -100,7 +116,12 @@ impl History {
         }
     }
 
+    /// By its own id, or by that of any of its assignments.
     pub fn job(&self, id: &JobId) -> Option<&Job> {
+        self.ended_job(id).map(|ended| &ended.job)
+    }
+
+    pub fn ended_job(&self, id: &JobId) -> Option<&EndedJob> {
         self.table.get(self.jobs.get(id)?)?.job()
     }
 
@@ -109,7 +130,7 @@ impl History {
     }
 
     pub fn jobs(&self) -> impl DoubleEndedIterator<Item = &Job> {
-        self.table.values().filter_map(Past::job)
+        self.table.values().filter_map(Past::job).map(|ended| &ended.job)
     }
 
     pub fn runners(&self) -> impl DoubleEndedIterator<Item = &Runner> {
@@ -124,18 +145,24 @@ impl History {
         self.bytes += *self.sizes.entry(past.number).or_insert(past.bytes());
         self.next = self.next.max(past.number.saturating_add(1));
         match &past.ended {
-            Ended::Job(job) => self.jobs.insert(job.id.clone(), past.number),
-            Ended::Runner(runner) => self.runners.insert(runner.name.clone(), past.number),
-        };
+            Ended::Job(job) => self.jobs.extend(job.ids().map(|id| (id.clone(), past.number))),
+            Ended::Runner(runner) => self.runners.extend([(runner.name.clone(), past.number)]),
+        }
     }
 
     fn remove(&mut self, number: u64) -> Option<Past> {
         let past = self.table.remove(&number)?;
         self.bytes -= self.sizes.remove(&number).unwrap_or_default();
         match &past.ended {
-            Ended::Job(job) => self.jobs.remove(&job.id),
-            Ended::Runner(runner) => self.runners.remove(&runner.name),
-        };
+            Ended::Job(job) => {
+                for id in job.ids() {
+                    self.jobs.remove(id);
+                }
+            }
+            Ended::Runner(runner) => {
+                self.runners.remove(&runner.name);
+            }
+        }
         Some(past)
     }
 }

@@ -1,115 +1,14 @@
-//! Jobs: one record each, which ends up the same whatever the order of its events.
+//! The table of jobs: taking in news of each, matching it to pools, and ending it.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tartfleet_model::{
-    Demand, Fleet, GitHub, GitHubJobId, Job, JobEvent, JobId, JobState, PoolName, Runner, Time,
-};
+use tartfleet_model::{Demand, Job, JobEvent, JobId, JobState, PoolName, Time};
 
-use crate::Cluster;
+use crate::{Cluster, JobAnswer, JobCheck, history::EndedJob, job_record::JobRecord};
 
 /// Jobs that match no pool are kept, in case one is added, but an organisation has many.
 const MAX_UNMATCHED: usize = 2000;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JobRecord {
-    pub(crate) job: Job,
-    /// Where it was heard of. Only webhook records are counted as demand.
-    pub(crate) demand: Demand,
-    origin: String,
-    enterprise: Option<String>,
-    /// The webhook pools that can run it, in the order of the fleet.
-    pub(crate) pools: Vec<PoolName>,
-    /// When it was last seen to change.
-    pub(crate) heard: Time,
-    /// `None` unless its events contradict each other.
-    doubt: Option<Doubt>,
-}
-
-/// A job behind an approval sends `queued` both before and after `waiting`, in any order, so only
-/// GitHub can say which is true. The job counts as unapproved until it has been asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Doubt {
-    /// What the newest event said, which stands while GitHub cannot be asked.
-    last_said: JobState,
-    /// Tells whether an event came while GitHub was being asked.
-    events: u32,
-}
-
-/// A question for GitHub: what state is this job in?
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct JobCheck {
-    pub github: GitHub,
-    pub repository: String,
-    pub github_id: GitHubJobId,
-    id: JobId,
-    /// The record as it was, so that an answer which an event has overtaken can be told.
-    asked_at: (JobState, Option<Doubt>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "it is passed once, and never kept")]
-pub enum JobAnswer {
-    Is(Job),
-    /// Its run has been deleted.
-    Gone,
-    Unknown,
-}
-
-impl JobRecord {
-    /// `None` for a job that no webhook pool is counting.
-    pub(crate) fn check(&self, fleet: &Fleet) -> Option<JobCheck> {
-        Some(JobCheck {
-            github: fleet.github_of(fleet.pool(self.pools.first()?)?)?.clone(),
-            repository: self.job.repository.clone(),
-            github_id: self.job.github_id?,
-            id: self.job.id.clone(),
-            asked_at: (self.job.state, self.doubt),
-        })
-    }
-
-    fn merge(&mut self, mut said: Job, now: Time) {
-        // A scale set's messages may each give another time, and the wait began with the first.
-        said.queued_at = said.queued_at.min(self.job.queued_at);
-        self.job.queued_at = said.queued_at;
-        let state = said.state;
-        if self.job.state >= JobState::Running || state >= JobState::Running {
-            if state > self.job.state {
-                (self.job, self.heard, self.doubt) = (said, now, None);
-            }
-        } else if state != self.job.state || self.doubt.is_some() {
-            let events = self.doubt.map_or(0, |doubt| doubt.events.wrapping_add(1));
-            (self.job.state, self.heard) = (JobState::Unapproved, now);
-            self.doubt = Some(Doubt { last_said: state, events });
-        }
-    }
-
-    fn matching(&self, fleet: &Fleet) -> Vec<PoolName> {
-        let matching: Vec<_> = (fleet.pools_with_github())
-            .filter(|(pool, GitHub { url, .. })| {
-                pool.matches(&self.job.labels)
-                    && url.origin() == self.origin
-                    && url.covers(&self.job.repository, self.enterprise.as_deref())
-            })
-            .collect();
-        // A scale set hears of the job by itself, and it must not be counted twice.
-        if matching.iter().any(|(pool, _)| pool.demand == Demand::ScaleSet) {
-            return Vec::new();
-        }
-        matching.into_iter().map(|(pool, _)| pool.name.clone()).collect()
-    }
-
-    /// GitHub ends every job by these limits, so past them its last event must have been lost.
-    fn has_expired(&self, now: Time) -> bool {
-        let days = match self.job.state {
-            JobState::Queued | JobState::Completed | JobState::Unknown => 1,
-            JobState::Running => 5,
-            JobState::Unapproved => 30,
-        };
-        now.since(self.heard) > Duration::from_hours(24 * days + 1)
-    }
-}
+const LONGEST_RETRY: Duration = Duration::from_mins(2);
 
 impl Cluster {
     /// A webhook.
@@ -117,90 +16,90 @@ impl Cluster {
         self.record_job(event, Demand::Webhook, now);
     }
 
-    pub(crate) fn record_job(&mut self, event: JobEvent, demand: Demand, now: Time) {
-        let JobEvent { mut job, origin, enterprise } = event;
-        if self.history.job(&job.id).is_some() {
+    pub(crate) fn record_job(&mut self, mut event: JobEvent, demand: Demand, now: Time) {
+        event.job.runner.take_if(|runner| !self.id.owns(runner));
+        let said = event.job.clone();
+        // An end that GitHub reported is final. One that we inferred gives way to any later news.
+        let is_stale = |past: &Job| {
+            past.state == JobState::Completed
+                || (past.started_at.is_some() && said.state < JobState::Running)
+        };
+        if self.history.job(&said.id).is_some_and(is_stale) {
             return;
         }
-        job.runner.take_if(|runner| !self.id.owns(runner));
-        let record = match self.jobs.get(&job.id).cloned() {
-            None => JobRecord {
-                job,
-                demand,
-                origin,
-                enterprise,
-                pools: vec![],
-                heard: now,
-                doubt: None,
-            },
-            Some(mut record) => {
-                record.enterprise = record.enterprise.or(enterprise);
-                record.merge(job, now);
+        let mut record = match (self.jobs.get(&said.id).cloned(), self.history.take_job(&said.id)) {
+            (Some(mut record), _) => {
+                record.enterprise = record.enterprise.or(event.enterprise);
+                record.merge(said, now);
                 record
             }
+            (None, Some(EndedJob { job, aliases, passed_over })) => {
+                event.job.queued_at = said.queued_at.min(job.queued_at);
+                JobRecord { aliases, passed_over, ..JobRecord::new(event, demand, now) }
+            }
+            (None, None) => JobRecord::new(event, demand, now),
         };
-        self.credit_runner(&record, now);
+        self.credit_runner(&mut record, now);
         self.file_job(record);
     }
 
-    /// Notes on a runner the job that it really took.
-    fn credit_runner(&mut self, JobRecord { job, demand, .. }: &JobRecord, now: Time) {
-        let Some(name) = &job.runner else { return };
-        // A scale set's jobs raise webhooks too, which are out of step with its count.
-        let pool = self.runner(name).and_then(|runner| self.fleet.pool(&runner.pool));
-        if *demand == Demand::Webhook && pool.is_some_and(|pool| pool.demand == Demand::ScaleSet) {
-            return;
-        }
-        let completed = job.state == JobState::Completed;
-        let credit = |runner: &mut Runner| {
-            runner.job = Some(job.id.clone());
-            if completed {
-                runner.timeline.job_ended.get_or_insert(now);
-            }
-        };
-        self.mark_busy(name, now);
-        if let Some(runner) =
-            self.runner(name).filter(|it| completed && it.timeline.job_ended.is_none())
-        {
-            self.count_job_result(&runner.clone(), job.conclusion.as_deref());
-        }
-        self.edit_runner(name, credit);
-        if let Some(past) = self.history.runner(name) {
-            let mut credited = past.clone();
-            credit(&mut credited);
-            if credited != *past {
-                self.history.take_runner(name);
-                self.history.push_runner(credited);
-            }
-        }
-        for memory in self.pools.values_mut() {
-            memory.unconfirmed.remove(name);
-            if completed {
-                memory.leaving.remove(name);
-            }
-        }
-    }
-
     /// Matches a job to its pools, and puts it with the live jobs or in the history.
-    fn file_job(&mut self, mut record: JobRecord) {
+    pub(crate) fn file_job(&mut self, mut record: JobRecord) {
         if record.demand == Demand::Webhook {
-            record.pools = record.matching(&self.fleet);
+            record.pools = self.webhook_pools_for(&record);
             let runner = record.job.runner.as_ref().and_then(|name| self.runner(name));
-            let ran_in = runner.map(|runner| &runner.pool);
-            record.job.pool = record.pools.first().map(|first| ran_in.unwrap_or(first).clone());
+            let ran_in = runner.map(|runner| runner.pool.clone());
+            record.job.pool =
+                record.route().into_iter().next().map(|first| ran_in.unwrap_or(first));
         }
         let id = record.job.id.clone();
-        if record.job.state == JobState::Completed && record.job.pool.is_some() {
+        if record.job.state >= JobState::Completed && record.job.pool.is_some() {
             self.drop_job(&id);
-            self.history.push_job(record.job);
+            self.history.push_job(record.ended());
         } else {
             self.jobs.put(id, record);
         }
     }
 
-    fn drop_job(&mut self, id: &JobId) -> Option<JobRecord> {
+    fn webhook_pools_for(&self, record: &JobRecord) -> Vec<PoolName> {
+        let (sets, mut pools): (Vec<_>, Vec<_>) =
+            record.candidates(&self.fleet).partition(|pool| pool.demand == Demand::ScaleSet);
+        // A scale set hears of the job by itself, and it must not be counted twice.
+        if sets.iter().any(|it| self.set_in_use(&it.name).is_none_or(|set| !set.is_yielding)) {
+            return Vec::new();
+        }
+        if pools.len() > 1
+            && let Some(shunned) = self.shunned.get(&record.job.repository.to_lowercase())
+        {
+            pools.sort_by_key(|pool| shunned.contains(&pool.name));
+        }
+        pools.into_iter().map(|pool| pool.name.clone()).collect()
+    }
+
+    /// Stops counting a job that GitHub has not said to have ended.
+    pub(crate) fn lose_sight_of(&mut self, id: &JobId, now: Time) {
+        let Some(mut record) = self.drop_job(id).filter(|it| it.job.pool.is_some()) else { return };
+        record.job.state = JobState::Unknown;
+        if record.demand == Demand::ScaleSet && record.unassigned.is_none() {
+            self.doubt_job(&record.job, now);
+        }
+        self.history.push_job(record.ended());
+    }
+
+    pub(crate) fn drop_job(&mut self, id: &JobId) -> Option<JobRecord> {
         self.job_checks.forget(id);
         self.jobs.remove(id)
+    }
+
+    /// By its own id, or by that of any of its assignments.
+    pub fn find_job(&self, id: &JobId) -> Option<&Job> {
+        let id = self.jobs.index().aliases.get(id).unwrap_or(id);
+        self.jobs.get(id).map(|record| &record.job).or_else(|| self.history.job(id))
+    }
+
+    pub(crate) fn aliases_of(&self, id: &JobId) -> &[JobId] {
+        let live = self.jobs.get(id).map(|record| &record.aliases);
+        live.or_else(|| Some(&self.history.ended_job(id)?.aliases)).map_or(&[], Vec::as_slice)
     }
 
     /// Matches every live job again, for a changed fleet.
@@ -212,11 +111,7 @@ impl Cluster {
 
     pub(crate) fn expire_jobs(&mut self, now: Time) {
         for id in self.jobs.keys_where(|record| record.has_expired(now)) {
-            if let Some(JobRecord { job, .. }) = self.drop_job(&id)
-                && job.pool.is_some()
-            {
-                self.history.push_job(Job { state: JobState::Completed, ..job });
-            }
+            self.lose_sight_of(&id, now);
         }
 
         let unmatched = self.jobs.values().filter(|record| record.job.pool.is_none());
@@ -240,23 +135,29 @@ impl Cluster {
 
     pub fn job_checked(&mut self, check: &JobCheck, answer: JobAnswer, now: Time) {
         match answer {
-            JobAnswer::Unknown => self.job_checks.failed(&check.id, now),
+            JobAnswer::Unknown => self.job_checks.failed(&check.id, LONGEST_RETRY, now),
             JobAnswer::Is(_) | JobAnswer::Gone => self.job_checks.forget(&check.id),
         }
         let Some(mut record) = self.jobs.get(&check.id).cloned() else { return };
         match answer {
             JobAnswer::Is(job) if job.state >= JobState::Running => record.merge(job, now),
-            JobAnswer::Gone => {
-                record.merge(Job { state: JobState::Completed, ..record.job.clone() }, now)
+            JobAnswer::Gone if (record.job.state, record.doubt) == check.asked_at => {
+                return self.lose_sight_of(&check.id, now);
             }
+            JobAnswer::Gone => {}
             _ if record.job.state >= JobState::Running => {}
             _ if (record.job.state, record.doubt) != check.asked_at => {}
-            JobAnswer::Is(job) => (record.job.state, record.doubt) = (job.state, None),
+            JobAnswer::Is(job) => {
+                if record.job.state != job.state && record.doubt.is_none() {
+                    record.approved = Some(now);
+                }
+                (record.job.state, record.doubt) = (job.state, None);
+            }
             JobAnswer::Unknown => {
                 record.job.state = record.doubt.map_or(record.job.state, |it| it.last_said)
             }
         }
-        self.credit_runner(&record, now);
+        self.credit_runner(&mut record, now);
         self.file_job(record);
     }
 }

@@ -6,13 +6,16 @@ use serde::{Deserialize, Serialize};
 use tartfleet_model::{
     Admission, AssignedRunner, Assignment, Check, EventKind, Fleet, Health, HostState, ImageRef,
     Node, NodeLabels, NodeName, NodeStatus, Outcome, Pool, Reason, Resources, Rollout, Runner,
-    RunnerName, Tenure, Time, count,
+    RunnerName, Tenure, Time,
 };
 
 use crate::{
     Cluster,
     blame::{Quarantine, Strike},
+    duplicates::Processes,
     lockouts::Holders,
+    sickness::Probation,
+    witnesses::Signs,
 };
 
 /// Nodes that fell silent together are lost only after this.
@@ -34,6 +37,8 @@ pub struct NodeRecord {
     #[serde(default)]
     pub(crate) leaving: Option<Time>,
     pub(crate) quarantine: Option<Quarantine>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) probation: Option<Probation>,
     pub(crate) capacity: Resources,
     pub(crate) labels: NodeLabels,
 }
@@ -61,8 +66,12 @@ pub struct Presence {
     pub attending: bool,
     pub heard: Option<Time>,
     pub status: Option<NodeStatus>,
+    pub signs: Signs,
+    pub processes: Processes,
     /// Since its last job began.
     pub strikes: Vec<Strike>,
+    /// How many of those are recent enough to send work elsewhere.
+    pub recent_strikes: u32,
     pub quarantines: u32,
     /// Images that need a newer macOS, for a node that does not say which it has.
     pub could_not_host: BTreeSet<ImageRef>,
@@ -102,6 +111,7 @@ impl Cluster {
             admission: Admission::Open,
             leaving: None,
             quarantine: None,
+            probation: None,
             labels: NodeLabels::new(),
             capacity: Resources::default(),
         };
@@ -196,6 +206,7 @@ impl Cluster {
         self.revoke_node(name, now);
         self.nodes.remove(name);
         self.presence.remove(name);
+        self.results.forget_node(name);
     }
 
     pub(crate) fn judge_nodes(&mut self, now: Time) {
@@ -305,7 +316,7 @@ impl Cluster {
             health: record.health,
             admission: record.admission(),
             quarantine: record.quarantine.as_ref().map(|it| it.evidence.clone()),
-            throttled: false,
+            throttled: self.results.throttled.contains(name),
             connected: presence.attending,
             checks_pass: status.checks.iter().all(Check::allows_work),
             capacity: record.capacity,
@@ -320,7 +331,7 @@ impl Cluster {
             },
             has_softnet: status.has_softnet,
             shared_folders: status.shared_folders.clone(),
-            failed_starts: count(&presence.strikes),
+            failed_starts: presence.recent_strikes,
         })
     }
 

@@ -7,13 +7,14 @@ use std::{
 
 use tartfleet_model::{
     Admission, Blame, Health, ImageRef, NodeName, Order, Outcome, Phase, Pool, PoolName, Reason,
-    Runner, RunnerName, Time, count,
+    Runner, RunnerName, Time,
 };
 
 use crate::{
     Cluster,
-    demand::{self, Snapshot},
-    errands::backoff,
+    demand::{self, Pace, Snapshot},
+    errands::{backoff, doubling},
+    unservable::Rounds,
     warm::WarmMemory,
 };
 
@@ -24,6 +25,11 @@ const COUNT_LAG: Duration = Duration::from_secs(5);
 /// How long a place in the queue is kept for a runner's successor.
 const KEEP_PLACE: Duration = Duration::from_mins(1);
 const MAX_START_BACKOFF: Duration = Duration::from_secs(30);
+/// After so many rounds of failed starts that are no one node's fault, one runner starts at a time.
+const ROUNDS_TO_PROBE: u32 = 3;
+/// A pool that has failed for this long is tried less often.
+const ROUNDS_TO_SLOW: u32 = 12;
+const SLOW_START_BACKOFF: Duration = Duration::from_mins(2);
 
 /// What this leader remembers of a pool's recent past.
 #[derive(Debug, Default)]
@@ -35,6 +41,10 @@ pub struct PoolMemory {
     pub leaving: BTreeMap<RunnerName, Time>,
     /// Whether a runner has been passed over since the last job began.
     pub passed_over: bool,
+    pub rounds: Rounds,
+    /// Since when its scale set has had no room, and when it last had none.
+    pub full_since: Option<Time>,
+    pub last_full: Time,
     /// Towards the next runner of a new image, which takes 100.
     pub credit: u32,
     /// Where that image has failed since it last worked, as far as it takes to tell one from several.
@@ -53,8 +63,8 @@ pub struct PoolMemory {
 /// Starts that have failed since the last job began.
 #[derive(Debug)]
 pub struct Failing {
-    rounds: u32,
-    at: Time,
+    pub rounds: u32,
+    pub at: Time,
     pub outcome: Outcome,
     pub image: ImageRef,
     /// Where it has failed, as far as it takes to tell one node from several.
@@ -71,8 +81,23 @@ impl Failing {
     fn retry_at(&self) -> Time {
         match self.rounds {
             ..=1 => self.at,
+            ROUNDS_TO_SLOW.. if self.is_general() => self.at + SLOW_START_BACKOFF,
             rounds => self.at + backoff(rounds - 1, MAX_START_BACKOFF),
         }
+    }
+
+    /// Whether the pool's starts keep failing, and not on one node alone.
+    fn is_general(&self) -> bool {
+        self.rounds >= ROUNDS_TO_PROBE
+            && (self.nodes.len() > 1
+                || matches!(self.outcome.blame, Some(Blame::Image | Blame::GitHub)))
+    }
+
+    /// Whether its jobs are better off in another pool for now. It then gets them again, as a test.
+    pub fn is_resting(&self, now: Time) -> bool {
+        let times = self.rounds.checked_sub(ROUNDS_TO_PROBE - 1).filter(|times| *times > 0);
+        let rest = |times| doubling(Duration::from_mins(1), times, Duration::from_mins(15));
+        times.is_some_and(|times| now < self.at + rest(times))
     }
 }
 
@@ -166,8 +191,10 @@ impl Cluster {
         let unfit = supply.filter_map(|it| {
             let is_draining =
                 self.node_of(it).is_some_and(|it| it.admission() == Admission::Draining);
-            let is_outdated =
-                || (it.is_claimed() && self.is_misregistered(it)) || self.has_barred_image(it);
+            let is_outdated = || {
+                (it.is_claimed() && (self.is_misregistered(it) || self.keeps_a_set_waiting(it)))
+                    || self.has_barred_image(it)
+            };
             let reason = if is_draining {
                 Some(Reason::Drained)
             } else {
@@ -179,15 +206,30 @@ impl Cluster {
             self.retire(&name, reason, now);
         }
 
-        let snapshots = self.snapshots(now).into_iter();
-        let plans =
-            snapshots.map(|(name, it)| (name.clone(), it.waiting_since, demand::plan(&it, now)));
-        for (pool, waiting_since, plan) in plans.collect::<Vec<_>>() {
+        let plans = self.snapshots(now).into_iter().map(|(name, it)| {
+            (name.clone(), it.waiting_since, it.queue.waiting, demand::plan(&it, now))
+        });
+        for (pool, waiting_since, jobs, plan) in plans.collect::<Vec<_>>() {
             self.memory(&pool).waiting_since = waiting_since;
             for (name, reason) in plan.retire {
                 self.retire(&name, reason, now);
             }
             self.create_runners(&pool, plan.create, now);
+            self.mark_probe(&pool, jobs);
+        }
+    }
+
+    /// While a pool is probing, its runners beyond one for each of its waiting `jobs` are probes.
+    fn mark_probe(&mut self, pool: &PoolName, jobs: u32) {
+        if !self.pools.get(pool).is_some_and(|memory| memory.rounds.is_probing) {
+            return;
+        }
+        let supply = self.runners.values().filter(|it| it.pool == *pool && demand::is_supply(it));
+        let mut supply: Vec<_> =
+            supply.map(|it| (it.is_probe, it.timeline.wanted, it.name.clone())).collect();
+        supply.sort();
+        for (place, (.., name)) in (0..).zip(supply) {
+            self.edit_runner(&name, |runner| runner.is_probe = place >= jobs);
         }
     }
 
@@ -200,66 +242,60 @@ impl Cluster {
         self.curb_warmth(pool);
     }
 
-    pub(crate) fn is_backing_off(&self, pool: &Pool, now: Time) -> bool {
-        let failing = self.pools.get(&pool.name).and_then(|memory| memory.failing.as_ref());
-        failing.is_some_and(|failing| now < failing.retry_at())
+    pub(crate) fn pace_of(&self, pool: &Pool, now: Time) -> Pace {
+        match self.pools.get(&pool.name).and_then(|memory| memory.failing.as_ref()) {
+            Some(failing) if now < failing.retry_at() => Pace::Paused,
+            Some(failing) if failing.is_general() => Pace::OneAtATime,
+            _ => Pace::Free,
+        }
     }
 
-    /// Every pool in the fleet, and every removed one that still has runners.
-    pub(crate) fn snapshots(&self, now: Time) -> BTreeMap<&PoolName, Snapshot<'_>> {
+    /// Every pool in the fleet, and every removed one that still has runners or jobs.
+    pub(crate) fn snapshots(&self, now: Time) -> BTreeMap<PoolName, Snapshot<'_>> {
         let mut snapshots = BTreeMap::<_, Snapshot>::new();
         for pool in &self.fleet.pools {
             let snapshot = Snapshot {
                 pool: Some(pool),
                 spec: Some(self.spec_of(pool)),
-                backing_off: self.is_backing_off(pool, now),
+                pace: self.pace_of(pool, now),
                 ..Snapshot::default()
             };
-            snapshots.insert(&pool.name, snapshot);
+            snapshots.insert(pool.name.clone(), snapshot);
         }
+        let mut lacking_room = BTreeSet::new();
         // A warm runner is no supply, and makes way under `max_runners`.
         for runner in self.runners.values().filter(|it| it.order != Order::Warm) {
-            let snapshot = snapshots.entry(&runner.pool).or_default();
+            if !snapshots.contains_key(&runner.pool) {
+                snapshots.insert(runner.pool.clone(), Snapshot::default());
+            }
+            let Some(snapshot) = snapshots.get_mut(&runner.pool) else { continue };
             match self.node_of(runner).map(|node| node.health) {
                 None | Some(Health::Ready) => snapshot.runners.push(runner),
-                Some(Health::NotReady) => snapshot.silent += 1,
-                Some(Health::Lost) => {}
+                Some(health) => {
+                    snapshot.silent += u32::from(health == Health::NotReady);
+                    let has_job = runner.took_job() && runner.timeline.job_ended.is_none();
+                    snapshot.unheard_jobs += u32::from(has_job);
+                }
+            }
+            if runner.phase == Phase::Pending && lacking_room.len() < 2 {
+                lacking_room.insert(&runner.pool);
             }
         }
-
-        let by_webhook = self.waiting_by_webhook(|pool| {
-            let runners = snapshots.get(pool).into_iter().flat_map(|it| &it.runners);
-            count(runners.filter(|runner| runner.took_job()))
-        });
+        for (name, queue) in self.queues() {
+            snapshots.entry(name).or_default().queue = queue;
+        }
         for (name, snapshot) in &mut snapshots {
-            let sets = self.set_in_use(name).into_iter().chain(self.sets_left_by(name));
-            let in_sets = sets.map(|set| self.waiting_in_set(set, &snapshot.runners));
-            let by_webhook = by_webhook.get(*name).copied().unwrap_or_default();
-            snapshot.waiting = in_sets.fold(by_webhook, u32::saturating_add);
-            let since = self.pools.get(*name).and_then(|memory| memory.waiting_since);
+            let (memory, queue) = (self.pools.get(name), snapshot.queue);
+            let is_probing = memory.is_some_and(|it| it.rounds.is_probing)
+                && queue.unservable.max(queue.stranded) > 0;
+            snapshot.waiting = queue.waiting.saturating_add(is_probing.into());
+            let since = memory.and_then(|memory| memory.waiting_since);
             snapshot.waiting_since = (snapshot.waiting > 0).then(|| since.unwrap_or(now));
+            let should_yield = (is_probing || memory.is_some_and(|it| it.rounds.has_begun()))
+                && lacking_room.iter().any(|pool| *pool != name);
+            snapshot.patience =
+                snapshot.pool.map(|it| demand::patience(it, should_yield)).unwrap_or_default();
         }
         snapshots
-    }
-
-    /// Each pool's share of the queued webhook jobs, given how many of its runners are `busy`.
-    pub(crate) fn waiting_by_webhook(
-        &self,
-        busy: impl Fn(&PoolName) -> u32,
-    ) -> BTreeMap<PoolName, u32> {
-        let unconfirmed = |pool: &PoolName| {
-            self.pools.get(pool).map_or(0, |memory| memory.unconfirmed.len() as u32)
-        };
-        let room = |name: &PoolName| {
-            // Its jobs are better off in a later pool whose VMs fit somewhere.
-            let pool = self.fleet.pool(name).filter(|pool| self.fits_somewhere(pool, &self.fleet));
-            pool.map_or(0, |pool| {
-                let limit = pool.max_runners.unwrap_or(u32::MAX);
-                limit.saturating_sub(busy(name)).saturating_add(unconfirmed(name))
-            })
-        };
-        let mut waiting = demand::spread(&self.jobs.index().0, room);
-        waiting.iter_mut().for_each(|(pool, jobs)| *jobs = jobs.saturating_sub(unconfirmed(pool)));
-        waiting
     }
 }

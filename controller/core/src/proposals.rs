@@ -44,14 +44,19 @@ impl Cluster {
         let node = runner.node.as_ref().and_then(|node| self.node(node));
         let able =
             runner.is_warm() && runner.can_stand_in_for(pending) && !self.has_barred_image(runner);
-        if !able || !node.is_some_and(|node| node.is_schedulable()) {
+        if !able || !node.is_some_and(|node| node.is_schedulable() && !node.throttled) {
             return false;
         }
-        let (name, wanted) = (pending.name.clone(), pending.timeline.wanted);
+        let (name, wanted, is_probe) =
+            (pending.name.clone(), pending.timeline.wanted, pending.is_probe);
+        if let Some(node) = runner.node.clone() {
+            self.work_given(&runner.pool.clone(), &node, now);
+        }
         self.runners.remove(&name).into_iter().for_each(|it| self.memory(&it.pool).warm.vacate());
         self.edit_runner(warm, |runner| {
             (runner.order, runner.timeline.wanted, runner.timeline.taken) =
                 (Order::Run, wanted, Some(now));
+            runner.is_probe = is_probe;
         });
         true
     }

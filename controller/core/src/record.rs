@@ -11,7 +11,7 @@ use tartfleet_model::{
 use crate::{
     Registration, ScaleSet, Token,
     history::Past,
-    jobs::JobRecord,
+    job_record::JobRecord,
     ledger::{Page, Usage},
     lockouts::{Holders, Lockout},
     nodes::NodeRecord,

@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{Label, PoolName, Runner, ScaleSetName, Time};
 
-use crate::{Cluster, ScaleSet};
+use crate::{Cluster, ScaleSet, errands::doubling};
 
 /// How long a drained set must stay empty, so that a job which GitHub was just assigning is seen.
 const QUIET: Duration = Duration::from_secs(2);
@@ -33,6 +33,8 @@ pub struct Recreation {
     pub labels: Option<SeenLabels>,
     /// Whether a person has asked for the set to be recreated.
     pub is_requested: bool,
+    /// Whether it is to be recreated for its jobs to go to a pool that can serve them.
+    pub gives_back: bool,
     /// `None` while the set takes new jobs.
     pub drain: Option<Drain>,
     pub failure: Option<FailedDeletion>,
@@ -76,7 +78,12 @@ pub enum RecreateError {
 impl ScaleSet {
     /// What its polls advertise.
     pub fn capacity(&self) -> u32 {
-        if self.recreation.drain.is_some() { 0 } else { self.wanted.capacity }
+        if self.recreation.drain.is_some() || self.is_yielding { 0 } else { self.wanted.capacity }
+    }
+
+    /// Whether GitHub assigns it no more jobs, and so hides any that wait.
+    pub(crate) fn is_full(&self) -> bool {
+        self.assigned >= self.capacity()
     }
 
     /// The labels that it had at GitHub when it was last looked at.
@@ -92,10 +99,12 @@ impl ScaleSet {
 
     /// A set that was created for these very labels is left alone, as a new one would be no better.
     pub(crate) fn needs_recreating(&self) -> bool {
-        let Recreation { created_for, is_requested, .. } = &self.recreation;
+        let Recreation { created_for, is_requested, gives_back, .. } = &self.recreation;
         let is_ours_and_outdated = created_for.as_ref().is_some_and(|it| *it != self.wanted.labels);
         self.wanted.unwanted_since.is_none()
-            && (*is_requested || (is_ours_and_outdated && self.wrong_labels().is_some()))
+            && (*is_requested
+                || *gives_back
+                || (is_ours_and_outdated && self.wrong_labels().is_some()))
     }
 
     pub(crate) fn is_closing(&self) -> bool {
@@ -144,8 +153,7 @@ impl Cluster {
     pub fn set_deletion_failed(&mut self, name: &ScaleSetName, error: String, now: Time) {
         self.scale_sets.edit(name, |ScaleSet { recreation, .. }| {
             let count = recreation.failure.as_ref().map_or(1, |it| it.count.saturating_add(1));
-            let wait = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(count - 1));
-            let retry_at = now + wait.min(LONGEST_RETRY);
+            let retry_at = now + doubling(FIRST_RETRY, count, LONGEST_RETRY);
             recreation.failure = Some(FailedDeletion { error, retry_at, count });
             recreation.drain = None;
         });
@@ -181,6 +189,7 @@ fn next_drain(set: &ScaleSet, is_busy: bool, leading_since: Time, now: Time) -> 
         Some(Drain::Idle(since) | Drain::Closing(since)) => since.max(leading_since),
         Some(Drain::Busy) | None => now,
     };
-    let patience = if set.assigned == 0 { QUIET } else { STALLED };
+    let has_none_to_run = set.assigned <= set.stale_count || set.recreation.gives_back;
+    let patience = if has_none_to_run { QUIET } else { STALLED };
     Some(if now.since(since) >= patience { Drain::Closing(since) } else { Drain::Idle(since) })
 }

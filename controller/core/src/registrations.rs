@@ -174,7 +174,7 @@ impl Cluster {
             let is_unwanted = match self.runners.get(&registration.runner) {
                 Some(runner) => {
                     (runner.retiring.is_some() && !runner.took_job())
-                        || self.has_lingered(runner, now)
+                        || self.seems_jobless(runner, now)
                 }
                 None => match ran_its_job(registration) {
                     Some(past) if past.job_ended.is_some() => {
@@ -207,7 +207,7 @@ impl Cluster {
             return true;
         }
         if self
-            .sets_left_by(&runner.pool)
+            .other_sets_of(&runner.pool)
             .any(|it| registration.via == Via::ScaleSet(it.wanted.name.clone()))
         {
             return false;
@@ -233,7 +233,9 @@ impl Cluster {
             }
         };
         if !gone {
-            return self.withdrawals.failed(name, now);
+            let holds_a_slot = self.runners.contains_key(name);
+            let longest_wait = Duration::from_mins(if holds_a_slot { 1 } else { 2 });
+            return self.withdrawals.failed(name, longest_wait, now);
         }
         self.forget_registration(name);
         self.edit_runner(name, |runner| {

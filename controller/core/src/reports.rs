@@ -1,8 +1,8 @@
 //! Taking in a node's status. Reports repeat and skip steps, so they only move a runner forward.
 
 use tartfleet_model::{
-    EventKind, Health, NodeName, NodeStatus, Outcome, Phase, Reason, Runner, Time, VMS_PER_NODE,
-    VmReport, printable,
+    EventKind, Health, NodeName, NodeStatus, Order, Outcome, Phase, Reason, Runner, Time,
+    VMS_PER_NODE, VmReport, printable,
 };
 
 use crate::{Cluster, StreamId, nodes::NodeRecord};
@@ -21,6 +21,9 @@ impl Cluster {
     ) -> bool {
         if self.presence.get(node).is_none_or(|presence| presence.stream != Some(stream)) {
             return false;
+        }
+        if let Some(id) = status.process_id {
+            self.note_process(node, id, now);
         }
         let has_run = |it: &&NodeRecord| it.capacity.slots > 0;
         if self.nodes.get(node).filter(has_run).is_some_and(|it| it.health != Health::Ready) {
@@ -63,6 +66,7 @@ impl Cluster {
             let states = |it: &NodeStatus| it.images.iter().map(|it| it.state).collect::<Vec<_>>();
             let images = presence.status.as_ref().filter(|_| presence.attending).map(states);
             self.turns.stale |= images != Some(states(&status));
+            presence.signs.update(&status, now);
             (presence.attending, presence.heard, presence.status) = (true, Some(now), Some(status));
         }
         self.touched_nodes.insert(node.clone());
@@ -85,7 +89,15 @@ impl Cluster {
             let mut outcome = vm.outcome.clone().unwrap_or(Reason::VmLost.into());
             outcome.detail = printable(&outcome.detail, MAX_DETAIL_CHARS);
             let tail = vm.log_tail.chars().take(MAX_TAIL_CHARS).collect();
-            self.edit_runner(&vm.name, |runner| runner.log_tail = tail);
+            let never_came =
+                self.runners.get(&vm.name).is_some_and(|it| self.job_never_came(it, vm));
+            self.edit_runner(&vm.name, |runner| {
+                runner.log_tail = tail;
+                if never_came {
+                    runner.timeline.job_started = None;
+                    runner.outcome = Some(Reason::JobNeverCame.into());
+                }
+            });
             return self.end(&vm.name, outcome, now);
         }
         self.edit_runner(&vm.name, |runner| {
@@ -100,6 +112,19 @@ impl Cluster {
                 runner.timeline.listening.get_or_insert(now);
             }
         });
+    }
+
+    /// Whether a VM has ended with no sign of the job that GitHub said had started in it.
+    fn job_never_came(&self, runner: &Runner, vm: &VmReport) -> bool {
+        let job = runner.job.as_ref().and_then(|id| self.find_job(id));
+        let was_cancelled = job.is_some_and(|job| job.conclusion.as_deref() == Some("cancelled"));
+        runner.took_job()
+            && !vm.job_started
+            && match vm.outcome.as_ref().map(|outcome| outcome.reason) {
+                Some(Reason::Unwanted) => runner.order == Order::Retire,
+                Some(Reason::ExitedIdle) => was_cancelled || runner.order == Order::Retire,
+                _ => false,
+            }
     }
 
     /// Takes on a VM that we had written off or forgotten. It may be running a job.

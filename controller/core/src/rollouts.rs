@@ -222,15 +222,15 @@ impl Cluster {
     }
 
     /// A job's result halts no image, as the fault may be the job's. It only earns it no more jobs.
-    pub(crate) fn count_job_result(&mut self, runner: &Runner, conclusion: Option<&str>) {
+    pub(crate) fn count_job_result(&mut self, runner: &Runner, conclusion: &str) {
         match conclusion {
-            Some("success") => self.tally(runner, Count::Result, |tally| &mut tally.jobs_passed),
-            Some("failure" | "timed_out") => {
+            "success" => self.tally(runner, Count::Result, |tally| &mut tally.jobs_passed),
+            "failure" | "timed_out" => {
                 self.tally(runner, Count::Result, |tally| &mut tally.jobs_failed)
             }
             _ => return,
         }
-        self.count_job_on_host(runner, conclusion == Some("success"));
+        self.count_job_on_host(runner, conclusion == "success");
     }
 
     /// Returns whether it was a try of the new image, which says nothing of the pool's usual one.

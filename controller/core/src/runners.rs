@@ -1,19 +1,8 @@
 //! A runner's life, from its binding to its end. Every way of stopping one is in this file.
 
-use std::time::Duration;
+use tartfleet_model::{Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time};
 
-use tartfleet_model::{
-    Demand, Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time, VmReport,
-};
-
-use crate::{Cluster, blame::failed_to_start};
-
-/// How long a VM may outlive the job that GitHub says has ended.
-const LINGER: Duration = Duration::from_mins(10);
-/// A scale set has been known to say so of a job that runs on. This is a job's default time limit.
-const LINGER_IN_SET: Duration = Duration::from_hours(6);
-/// How long GitHub must show no job on a runner before its silent guest stops counting as busy.
-const UNHEARD: Duration = Duration::from_hours(1);
+use crate::{Cluster, blame::failed_to_start, witnesses::Sign};
 
 impl Cluster {
     /// Binds a pending runner, which reserves its room. False if the proposal no longer holds.
@@ -23,7 +12,11 @@ impl Cluster {
         if node.refusal(&runner.spec).is_some() {
             return false;
         }
-        let newer = self.image_to_try(&runner.pool.clone(), &node);
+        let (pool, is_for_a_job) = (runner.pool.clone(), runner.order == Order::Run);
+        if is_for_a_job {
+            self.work_given(&pool, &node.name, now);
+        }
+        let newer = self.image_to_try(&pool, &node);
         self.edit_runner(name, |runner| {
             runner.phase = Phase::Scheduled;
             runner.node = Some(node.name);
@@ -84,6 +77,8 @@ impl Cluster {
         if failed_to_start(&runner, &outcome) {
             self.blame(&runner, &outcome, now);
             on_trial = self.count_failed_start(&runner, &outcome);
+        } else if matches!(outcome.reason, Reason::PassedOver | Reason::ExitedIdle) {
+            self.suspect_of_idling(&runner, &outcome, now);
         }
         runner.phase = outcome.reason.phase();
         runner.outcome = Some(outcome);
@@ -119,34 +114,46 @@ impl Cluster {
     }
 
     pub(crate) fn enforce_deadlines(&mut self, now: Time) {
-        let due = self.runners.values().filter_map(|runner| {
-            let health = self.node_of(runner)?.health;
-            // That GitHub let the registration go is what confirms that the job is over.
-            let spent =
-                self.has_lingered(runner, now) && !self.registrations.contains_key(&runner.name);
-            let is_unheard = || self.vm_of(runner).is_some_and(|vm| !vm.guest_heard);
-            overdue(runner, health, is_unheard, spent, now).map(|it| (runner.name.clone(), it))
-        });
+        let due =
+            self.runners.values().filter_map(|it| Some((it.name.clone(), self.overdue(it, now)?)));
         for (name, action) in due.collect::<Vec<_>>() {
             match action {
-                Overdue::Stop(reason) => self.stop(&name, reason, now),
+                Overdue::Retire => self.edit_runner(&name, |runner| {
+                    runner.order = Order::Retire;
+                    runner.retiring.get_or_insert(Reason::JobEnded);
+                }),
+                Overdue::TimeOut => self.stop(&name, Reason::JobTimeout, now),
                 Overdue::WriteOff => self.end(&name, Reason::NodeLost.into(), now),
             }
         }
     }
 
-    /// Whether a runner has outlived the job that GitHub says has ended.
-    pub(crate) fn has_lingered(&self, runner: &Runner, now: Time) -> bool {
-        let by_webhook =
-            || self.fleet.pool(&runner.pool).is_some_and(|it| it.demand == Demand::Webhook);
-        let lingered = runner.timeline.job_ended.map(|ended| now.since(ended));
-        lingered.is_some_and(|it| it >= LINGER_IN_SET || (it >= LINGER && by_webhook()))
-    }
-
-    /// What its node last said of a runner.
-    fn vm_of(&self, runner: &Runner) -> Option<&VmReport> {
-        let status = self.presence.get(runner.node.as_ref()?)?.status.as_ref()?;
-        status.vms.iter().find(|vm| vm.name == runner.name)
+    fn overdue(&self, runner: &Runner, now: Time) -> Option<Overdue> {
+        let timeline = &runner.timeline;
+        let has_timed_out =
+            |start: Option<Time>| start.is_some_and(|at| now.since(at) >= runner.spec.job_timeout);
+        match self.node_of(runner)?.health {
+            // With no claim it can never get a job, so its replacement need not wait.
+            Health::NotReady if !runner.is_claimed() => Some(Overdue::WriteOff),
+            Health::Lost => {
+                let is_uncounted = || {
+                    self.set_of(runner)
+                        .is_some_and(|set| self.load_of(set).excludes_the_silent(set))
+                };
+                let may_be_building = runner.took_job()
+                    && runner.order != Order::Stop
+                    && timeline.job_ended.is_none()
+                    && !has_timed_out(timeline.job_started)
+                    && !is_uncounted();
+                (!may_be_building).then_some(Overdue::WriteOff)
+            }
+            _ if runner.order == Order::Stop => None,
+            _ if runner.order == Order::Run && self.is_spent(runner, now) => Some(Overdue::Retire),
+            // The node times only a job that its guest has shown.
+            _ => (has_timed_out(timeline.job_started)
+                && self.sign_of(runner).is_some_and(|(sign, _)| sign == Sign::Idle))
+            .then_some(Overdue::TimeOut),
+        }
     }
 
     pub(crate) fn put_runner(&mut self, runner: Runner) {
@@ -183,7 +190,9 @@ fn final_outcome(runner: &Runner, reported: Outcome) -> Outcome {
             Outcome { reason: JobEnded, ..reported }
         }
         (Unwanted | ExitedIdle, Some(StartFailed)) => {
-            Outcome::new(StartFailed, "the runner never listened for jobs")
+            let words = Some(reported.detail).filter(|words| !words.is_empty());
+            let words = words.map(|words| format!(": {words}")).unwrap_or_default();
+            Outcome::new(StartFailed, format!("the runner never listened for jobs{words}"))
         }
         (Unwanted | ExitedIdle | StartFailed, Some(ours)) => ours.into(),
         _ => reported,
@@ -191,36 +200,8 @@ fn final_outcome(runner: &Runner, reported: Outcome) -> Outcome {
 }
 
 enum Overdue {
-    Stop(Reason),
+    Retire,
+    TimeOut,
     /// End it without waiting for its node. If the node returns with it, it is adopted.
     WriteOff,
-}
-
-fn overdue(
-    runner: &Runner,
-    node: Health,
-    is_unheard: impl Fn() -> bool,
-    spent: bool,
-    now: Time,
-) -> Option<Overdue> {
-    let passed = |start: Option<Time>, limit| start.is_some_and(|start| now.since(start) >= limit);
-    let timeline = &runner.timeline;
-    match node {
-        // With no claim it can never get a job, so its replacement need not wait.
-        Health::NotReady if !runner.is_claimed() => Some(Overdue::WriteOff),
-        Health::Lost => {
-            let may_be_building = runner.took_job()
-                && runner.order != Order::Stop
-                && timeline.job_ended.is_none()
-                && !passed(timeline.job_started, runner.spec.job_timeout);
-            (!may_be_building).then_some(Overdue::WriteOff)
-        }
-        _ if runner.order == Order::Stop => None,
-        _ if spent => Some(Overdue::Stop(Reason::JobEnded)),
-        Health::Ready | Health::NotReady => {
-            let abandoned =
-                !runner.took_job() && passed(timeline.withdrawn, UNHEARD) && is_unheard();
-            runner.retiring.filter(|_| abandoned).map(Overdue::Stop)
-        }
-    }
 }

@@ -4,16 +4,14 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Demand, GitHub, Job, JobEvent, JobState, Label, Phase, PoolName, Runner, ScaleSetId,
-    ScaleSetName, ScaleSetNews, SessionId, Time, count,
+    Demand, GitHub, Label, PoolName, Runner, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId,
+    Time, count,
 };
 
-use crate::{Cluster, Source, recreation::Recreation, registrations::Via};
+use crate::{Cluster, Source, queue::SETTLED, recreation::Recreation, registrations::Via};
 
 /// GitHub itself deletes a set that nobody has connected to for a week.
 const GIVE_UP: Duration = Duration::from_hours(8 * 24);
-/// Statistics and job messages agree with what guests show within this.
-const SETTLED: Duration = Duration::from_mins(1);
 
 /// Stored before the set is made, and kept until it has been deleted, so that none is forgotten.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,14 +22,23 @@ pub struct ScaleSet {
     /// Kept so that the next leader can close it, rather than wait for GitHub to.
     pub session: Option<SessionId>,
     pub(crate) assigned: u32,
-    /// The running part of `assigned`, and when that last changed.
-    running: Option<(u32, Time)>,
+    /// The running part of `assigned`, and when GitHub last said so.
+    pub(crate) running: Option<(u32, Time)>,
+    /// The part of `assigned` that is no job we know of, and that no idle runner was ever given.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) stale_count: u32,
+    /// Whether it takes no jobs, as its pool cannot serve them and another pool could.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_yielding: bool,
+    /// When it last began to give its jobs back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) gave_back: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) recreation: Recreation,
 }
 
-fn is_default(recreation: &Recreation) -> bool {
-    *recreation == Recreation::default()
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// What the fleet asks of a set.
@@ -83,6 +90,9 @@ impl Cluster {
                     session: None,
                     assigned: 0,
                     running: None,
+                    stale_count: 0,
+                    is_yielding: false,
+                    gave_back: None,
                     recreation: Recreation::default(),
                 },
             };
@@ -99,26 +109,37 @@ impl Cluster {
                 self.scale_set_deleted(&name, now);
             }
         }
+        self.plan_serving(now);
         self.plan_drains(now);
+        for name in in_use {
+            self.note_room(&name, now);
+        }
+    }
+
+    /// Returns whether the set has lately been full, so that GitHub may have hidden jobs from it.
+    fn note_room(&mut self, name: &ScaleSetName, now: Time) -> bool {
+        let Some(set) = self.scale_sets.get(name).filter(|it| it.wanted.unwanted_since.is_none())
+        else {
+            return false;
+        };
+        let is_full = set.is_full();
+        let memory = self.memory(&name.pool);
+        if is_full {
+            memory.last_full = now;
+            memory.full_since.get_or_insert(now);
+        }
+        // A set has room for a moment whenever one of its jobs ends.
+        memory.full_since.take_if(|_| now.since(memory.last_full) >= SETTLED);
+        memory.full_since.is_some()
     }
 
     /// Whether a set is unwanted and has no runner left, and so can be deleted.
     pub fn is_drained(&self, name: &ScaleSetName) -> bool {
         let via = Via::ScaleSet(name.clone());
         self.scale_sets.get(name).is_some_and(|set| set.wanted.unwanted_since.is_some())
-            && !self.sets_left_by(&name.pool).any(|set| set.wanted.name == *name)
+            && !self.other_sets_of(self.server_of(name)).any(|set| set.wanted.name == *name)
             && !self.registrations.values().any(|registration| registration.via == via)
             && self.runners_in_set(name).next().is_none()
-    }
-
-    /// The live runners that are registered in a set, or may be.
-    pub(crate) fn runners_in_set(&self, name: &ScaleSetName) -> impl Iterator<Item = &Runner> {
-        let via = Via::ScaleSet(name.clone());
-        self.runners.values().filter(move |runner| {
-            runner.pool == name.pool
-                && runner.is_claimed()
-                && self.registrations.get(&runner.name).is_none_or(|it| it.via == via)
-        })
     }
 
     pub fn scale_set_deleted(&mut self, name: &ScaleSetName, now: Time) {
@@ -126,7 +147,7 @@ impl Cluster {
         if self.scale_sets.get(name).is_some_and(|set| set.wanted.unwanted_since.is_some()) {
             self.scale_sets.remove(name);
             if self.set_in_use(&name.pool).is_none() {
-                self.close_job_records(&name.pool, 0, now);
+                self.return_jobs(&name.pool, now);
             }
         }
     }
@@ -153,7 +174,14 @@ impl Cluster {
     /// This cluster has just created a set, for a pool that had `labels`.
     pub fn set_created(&mut self, name: &ScaleSetName, id: ScaleSetId, labels: BTreeSet<Label>) {
         let recreation = Recreation { created_for: Some(labels), ..Recreation::default() };
-        self.scale_sets.edit(name, |set| (set.id, set.recreation) = (Some(id), recreation));
+        let is_successor = self.scale_sets.get(name).is_some_and(|set| set.id.is_some());
+        self.scale_sets.edit(name, |set| {
+            (set.id, set.recreation) = (Some(id), recreation);
+            (set.assigned, set.running, set.stale_count) = (0, None, 0);
+        });
+        if is_successor {
+            self.return_jobs(&name.pool, self.last_planned);
+        }
     }
 
     /// GitHub has a set of that name. If we knew it by another, as when its group has been renamed,
@@ -177,30 +205,39 @@ impl Cluster {
         }
     }
 
-    /// The sets that a pool has moved out of, and that still have jobs. No call gives those back,
-    /// so the pool goes on serving them for as long as it can.
-    pub(crate) fn sets_left_by(&self, pool: &PoolName) -> impl Iterator<Item = &ScaleSet> {
+    /// The sets besides its own whose jobs a pool serves: those that it has moved out of, and those
+    /// whose own pools cannot serve.
+    pub(crate) fn other_sets_of(&self, pool: &PoolName) -> impl Iterator<Item = &ScaleSet> {
         let serving = self.fleet.pool(pool).is_some_and(|pool| pool.max_runners != Some(0));
         self.scale_sets.values().filter(move |ScaleSet { wanted, assigned, .. }| {
             let source = || self.sources.get(&Source::ScaleSet(wanted.name.clone()));
             serving
-                && (&wanted.name.pool, wanted.unwanted_since.is_some(), *assigned > 0)
-                    == (pool, true, true)
+                && *assigned > 0
+                && (wanted.unwanted_since.is_some() || wanted.name.pool != *pool)
+                && self.server_of(&wanted.name) == pool
                 && source().is_none_or(|source| source.error.is_none())
         })
     }
 
-    /// A set that the pool has left, and that has more jobs than runners.
+    /// One of those that has more jobs than runners.
     pub(crate) fn set_owed_a_runner(&self, pool: &PoolName) -> Option<&ScaleSet> {
-        self.sets_left_by(pool).find(|set| {
-            let via = Via::ScaleSet(set.wanted.name.clone());
-            let its = self.registrations.values().filter(|it| it.via == via);
-            count(
-                its.filter(|it| {
-                    self.runners.get(&it.runner).is_some_and(|it| it.retiring.is_none())
-                }),
-            ) < set.assigned
+        self.other_sets_of(pool).find(|set| {
+            let is_free = |it: &&Runner| !it.took_job() && it.retiring.is_none();
+            let queue = self.queue_in(set, self.load_of(set));
+            count(self.runners_in_set(&set.wanted.name).filter(is_free))
+                < queue.waiting.max(queue.unservable.min(1))
         })
+    }
+
+    /// Whether a runner idles in its pool's own set, and counts for a job that another set has.
+    pub(crate) fn keeps_a_set_waiting(&self, runner: &Runner) -> bool {
+        let is_in_own_set = || {
+            let own = self.set_in_use(&runner.pool).filter(|it| self.set_of(runner) == Some(it));
+            own.is_some_and(|set| self.queue_in(set, self.load_of(set)).waiting == 0)
+        };
+        runner.timeline.listening.is_some()
+            && self.set_owed_a_runner(&runner.pool).is_some()
+            && is_in_own_set()
     }
 
     pub fn session_opened(&mut self, name: &ScaleSetName, id: ScaleSetId, session: SessionId) {
@@ -214,27 +251,19 @@ impl Cluster {
     }
 
     pub fn scale_set_news(&mut self, name: &ScaleSetName, news: ScaleSetNews, now: Time) {
-        for mut job in news.jobs {
-            job.pool = Some(name.pool.clone());
-            // A runner that an assignment was taken back from is still free.
-            let taken_back = job.conclusion.as_deref() == Some("cancelled");
-            if job
-                .runner
-                .take_if(|it| taken_back && self.runner(it).is_some_and(|it| !it.took_job()))
-                .is_some()
-            {
-                job.started_at = None;
-            }
-            if job.state == JobState::Queued && self.find_job(&job.id).is_none() {
-                self.carry_over_wait(&mut job, now);
-            }
-            let event = JobEvent { job, origin: name.url.origin().into(), enterprise: None };
-            self.record_job(event, Demand::ScaleSet, now);
+        let was_full = self.note_room(name, now);
+        for job in news.jobs {
+            self.set_job_news(name, job, was_full, now);
         }
         let Some(assigned) = news.assigned else { return };
         self.scale_sets.edit(name, |set| {
-            (set.assigned, set.running) = (assigned, news.running.map(|n| (n, now)))
+            (set.assigned, set.running) = (assigned, news.running.map(|n| (n, now)));
+            // A count that has fallen is not stuck.
+            if assigned.saturating_sub(news.running.unwrap_or(0)) < set.stale_count {
+                set.stale_count = 0;
+            }
         });
+        self.note_room(name, now);
         let sets = self.scale_sets.values().filter(|set| set.wanted.name.pool == name.pool);
         self.close_job_records(
             &name.pool,
@@ -248,62 +277,8 @@ impl Cluster {
         }
     }
 
-    /// GitHub cancels an assignment that has waited five minutes and makes it again under a new id.
-    /// To people it is one job, with one wait.
-    fn carry_over_wait(&mut self, job: &mut Job, now: Time) {
-        let recent = self.history.jobs().rev().take(200);
-        let earlier =
-            recent.filter(|it| it.github_id.is_none() && it.started_at.is_none()).find(|it| {
-                it.is_named_like(job) && it.completed_at.is_some_and(|at| now.since(at) < SETTLED)
-            });
-        if let Some((id, queued_at)) = earlier.map(|it| (it.id.clone(), it.queued_at)) {
-            job.queued_at = job.queued_at.min(queued_at);
-            self.history.forget_job(&id);
-        }
-    }
-
-    /// Ends the records that the count shows to have missed their last message.
-    fn close_job_records(&mut self, pool: &PoolName, assigned: u32, now: Time) {
-        let records = self.jobs.values().filter(|it| it.demand == Demand::ScaleSet);
-        let records: Vec<_> = records.filter(|it| it.job.pool.as_ref() == Some(pool)).collect();
-        let excess = records.len().saturating_sub(assigned as usize);
-        let mut over: Vec<_> = (records.into_iter())
-            .filter(|it| {
-                now.since(it.heard) > SETTLED || self.scale_sets.keys().all(|set| set.pool != *pool)
-            })
-            .filter(|it| it.job.runner.as_ref().is_none_or(|name| !self.runners.contains_key(name)))
-            .map(|it| (it.job.state == JobState::Queued, it.heard, it.job.id.clone()))
-            .collect();
-        over.sort();
-        for (.., id) in over.into_iter().take(excess) {
-            if let Some(record) = self.jobs.remove(&id) {
-                let job = Job { state: JobState::Completed, completed_at: Some(now), ..record.job };
-                self.history.push_job(job);
-            }
-        }
-    }
-
     pub(crate) fn set_in_use(&self, pool: &PoolName) -> Option<&ScaleSet> {
         let pool = self.fleet.pool(pool).filter(|pool| pool.demand == Demand::ScaleSet)?;
         self.scale_sets.get(&ScaleSetName::of(pool, self.fleet.github_of(pool)?))
-    }
-
-    /// The set's count covers running jobs too, so those that `runners` hold are taken off.
-    pub(crate) fn waiting_in_set(&self, set: &ScaleSet, runners: &[&Runner]) -> u32 {
-        let pool = &set.wanted.name.pool;
-        let holders = runners.iter().filter(|runner| {
-            let ours = |via: &Via| matches!(via, Via::ScaleSet(name) if *name == set.wanted.name);
-            runner.phase < Phase::Stopping
-                && runner.timeline.job_ended.is_none()
-                && self.registrations.get(&runner.name).is_none_or(|it| ours(&it.via))
-        });
-        let started: Vec<_> = holders.filter_map(|runner| runner.timeline.job_started).collect();
-        // A guest that hangs after a job whose end we never heard of must not hide a waiting one.
-        let hung = set.running.map_or(0, |(running, at)| {
-            count(started.iter().filter(|&&start| at.since(start) > SETTLED))
-                .saturating_sub(running)
-        });
-        let leaving = self.pools.get(pool).map_or(0, |memory| count(memory.leaving.keys()));
-        set.assigned.saturating_sub(count(&started) - hung + leaving)
     }
 }

@@ -45,10 +45,11 @@ impl<K: Ord + Clone, V: PartialEq + Clone, I: Index<V>> Table<K, V, I> {
 
     /// Adds a row that is already stored.
     pub fn load(&mut self, key: K, row: V) {
-        self.index.add(&row);
-        if let Some(old) = self.rows.insert(key, row) {
-            self.index.remove(&old);
+        if let Some(old) = self.rows.get(&key) {
+            self.index.remove(old);
         }
+        self.index.add(&row);
+        self.rows.insert(key, row);
     }
 
     /// Returns whether the row differs from what was there. Only then is it written.

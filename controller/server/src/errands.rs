@@ -71,6 +71,13 @@ async fn run(errand: Errand, clients: &Clients, leader: &Leader) {
             leader
                 .update(|cluster, now| cluster.job_checked(&check, job_answer(answer, false), now));
         }
+        Errand::ListRun(check) => {
+            let priority = if check.is_urgent { Priority::Upkeep } else { Priority::Sweep };
+            let client = clients.get(&check.github);
+            let listed = client.jobs_of_run(priority, &check.repository, check.run_id).await;
+            let listed = listed.inspect_err(|error| warn!(%error, "cannot look up a run")).ok();
+            leader.update(|cluster, now| cluster.run_listed(&check, listed, now));
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tartfleet_core::{Change, Changes, Cluster, Key, Record, Source, StreamId};
+use tartfleet_core::{Change, Changes, Cluster, JobResult, Key, Record, Source, StreamId};
 use tartfleet_model::{
     Assignment, AuditEntry, Credential, Event, Fleet, LogRequest, NodeName, ShellRequest, Time,
 };
@@ -55,6 +55,14 @@ pub enum Unstored {
     Backlog,
     #[error("this controller is no longer leading")]
     Deposed,
+}
+
+/// Why a node gets no stream.
+pub enum NoStream {
+    /// It is not known by its key.
+    Removed,
+    /// Another Mac with its identity has one.
+    Duplicate,
 }
 
 pub struct Leader {
@@ -235,13 +243,24 @@ impl Leader {
         state.journaled.saturating_sub(*self.stored.borrow()) >= MAX_BACKLOG
     }
 
-    /// Makes a new stream the node's only one. `None` if the node is not known by that key.
-    pub fn connect(&self, node: &NodeName, key: &str, outbox: Outbox) -> Option<StreamId> {
+    /// Makes a new stream the node's only one.
+    pub fn connect(
+        &self,
+        node: &NodeName,
+        key: &str,
+        outbox: Outbox,
+    ) -> Result<StreamId, NoStream> {
         let mut state = self.state.lock();
-        let stream = state.cluster.knows_node(node, key).then(|| state.cluster.connect(node))?;
+        if !state.cluster.knows_node(node, key) {
+            return Err(NoStream::Removed);
+        }
+        if !state.cluster.admits_stream(node, now()) {
+            return Err(NoStream::Duplicate);
+        }
+        let stream = state.cluster.connect(node);
         state.outboxes.insert(node.clone(), outbox);
         self.publish(&mut state);
-        Some(stream)
+        Ok(stream)
     }
 
     pub fn disconnect(&self, node: &NodeName, stream: StreamId) {
@@ -286,7 +305,11 @@ impl Leader {
         if is_behind {
             return;
         }
-        let Changes { records, assignments, nodes, policies } = state.cluster.take_changes();
+        let Changes { records, assignments, nodes, policies, job_results } =
+            state.cluster.take_changes();
+        for JobResult { pool, node, conclusion } in job_results {
+            self.metrics.job_ended(&pool, &node, &conclusion);
+        }
         let pools = policies.map(|it| pb::PoolPolicies { pools: it.to_wire() });
         let mut event =
             pb::WatchEvent { pools, nodes: nodes.to_wire(), ..pb::WatchEvent::default() };

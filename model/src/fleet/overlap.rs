@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Fleet, Pool};
-use crate::{GitHubUrl, Label, PoolName, Problem, Scope};
+use crate::{GitHubUrl, Label, PoolName, Problem};
 
 /// How many pools a message names before it counts the rest.
 const NAMED: usize = 3;
@@ -58,7 +58,7 @@ fn name_overlaps(holders: &BTreeMap<&Label, Holders>) -> Vec<Overlap> {
 
 fn name_overlap(label: &Label, holders: &Holders) -> Option<Overlap> {
     let (pool, url) = holders.iter().find(|(pool, _)| pool.name.as_str() == label.as_str())?;
-    let others = holders.iter().filter(|(it, its)| it.name != pool.name && share_jobs(url, its));
+    let others = holders.iter().filter(|(it, its)| it.name != pool.name && url.overlaps(its));
     let others = Vec::from_iter(others.map(|(it, _)| it.name.clone()));
     (!others.is_empty()).then(|| Overlap::Name { pool: pool.name.clone(), others })
 }
@@ -67,21 +67,9 @@ fn name_overlap(label: &Label, holders: &Holders) -> Option<Overlap> {
 fn with_rival_images(holders: &Holders) -> Vec<PoolName> {
     let kinds = BTreeSet::from_iter(holders.iter().map(|(pool, url)| (&pool.image, *url)));
     let rivalled = holders.iter().filter(|(pool, url)| {
-        kinds.iter().any(|(image, its)| **image != pool.image && share_jobs(url, its))
+        kinds.iter().any(|(image, its)| **image != pool.image && url.overlaps(its))
     });
     rivalled.map(|(pool, _)| pool.name.clone()).collect()
-}
-
-/// Whether some repository's jobs may be served from both.
-fn share_jobs(one: &GitHubUrl, other: &GitHubUrl) -> bool {
-    use Scope::{Enterprise, Repository};
-    one.origin() == other.origin()
-        && match (one.scope(), other.scope()) {
-            (Repository { .. }, Repository { .. }) | (Enterprise(_), Enterprise(_)) => one == other,
-            // Nothing in the file says which organisations an enterprise has.
-            (Enterprise(_), _) | (_, Enterprise(_)) => true,
-            (one, other) => one.owner() == other.owner(),
-        }
 }
 
 impl Overlap {

@@ -85,8 +85,12 @@ impl Needs {
 
         let packing = as_placed(Packing::new(groups, ungrouped), &snapshot.runners);
         let needs = vec![Need::default(); groups.len()];
-        let mut pending: Vec<_> =
-            snapshot.runners.iter().copied().filter(|it| it.phase == Phase::Pending).collect();
+        let mut pending: Vec<_> = snapshot
+            .runners
+            .iter()
+            .copied()
+            .filter(|it| it.phase == Phase::Pending && it.is_demand())
+            .collect();
         pending.sort_by_key(|runner| runner.timeline.wanted);
         let lead = groups.iter().map(|group| group.settings.ready_after).min().unwrap_or_default();
         let turnover = Turnover::of(snapshot, &pending, lead, expected);
@@ -132,7 +136,7 @@ fn warm_target(pool: &PoolPolicy) -> u32 {
 /// With each job's VM where it is, and the room that is ready soonest first.
 fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
     let mut yielding = BTreeMap::<_, Resources>::new();
-    for runner in runners.iter().filter(|runner| !runner.is_for_a_job()) {
+    for runner in runners.iter().filter(|runner| !runner.is_demand()) {
         let room = yielding.entry(runner.node.as_ref()).or_default();
         *room = *room + runner.spec.resources();
     }
@@ -150,8 +154,7 @@ fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
 
 /// Largest first, which leaves the least room between them.
 fn packed_afresh<'a>(mut packing: Packing<'a>, snapshot: &Snapshot<'a>) -> Packing<'a> {
-    let runners =
-        snapshot.runners.iter().filter(|it| it.phase == Phase::Pending || it.is_for_a_job());
+    let runners = snapshot.runners.iter().filter(|it| it.is_demand());
     let targets = snapshot.pools.iter().map(|pool| (&pool.spec, warm_target(pool)));
     let mut vms: Vec<_> = runners.map(|runner| (&runner.spec, 1)).chain(targets).collect();
     vms.sort_by_key(|(spec, _)| Reverse(spec.resources()));

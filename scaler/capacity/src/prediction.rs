@@ -6,9 +6,7 @@
 use std::collections::BTreeMap;
 
 use tartfleet_forecast::{Advice, Shape, Subject, Supply};
-use tartfleet_model::{
-    Forecast, MINIMUM_RENTAL, Node, Period, Phase, PoolPolicy, Resources, Time, count,
-};
+use tartfleet_model::{Forecast, MINIMUM_RENTAL, Node, Period, PoolPolicy, Resources, Time, count};
 
 use crate::{
     Memory, Snapshot,
@@ -121,8 +119,7 @@ impl Class<'_> {
     fn supply(&self, serving: &[&Standing], all: &[Standing], snapshot: &Snapshot) -> Supply {
         let Snapshot { estate, runners, now, .. } = snapshot;
         let hosts = serving.iter().flat_map(|group| usable(group));
-        let unfinished =
-            runners.iter().filter(|it| it.phase == Phase::Pending || it.is_for_a_job());
+        let unfinished = runners.iter().filter(|it| it.is_demand());
         let unfinished =
             unfinished.filter(|runner| self.pools.iter().any(|it| it.name == runner.pool));
 

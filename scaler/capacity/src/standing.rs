@@ -95,7 +95,7 @@ impl<'a> Standing<'a> {
         };
         let stalled = memory.stalled(&id, survey.is_none_or(withdrawing), now);
         let is_beyond_reach = survey.is_none() && stalled >= Some(OUTAGE);
-        let jobs = snapshot.runners.iter().filter(|runner| runner.is_for_a_job());
+        let jobs = snapshot.runners.iter().filter(|runner| runner.is_demand());
         let busy: Vec<_> = jobs.filter_map(|runner| runner.node.as_ref()).collect();
         let members = hosts.iter().map(|&host| {
             let node = host.node().and_then(|name| snapshot.nodes.get(&name));

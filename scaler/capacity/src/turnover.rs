@@ -30,8 +30,10 @@ impl<'a> Turnover<'a> {
     ) -> Self {
         let mut it = Self { snapshot, in_time: 0.0, before_long: 0.0 };
         let specs: BTreeSet<_> = pending.iter().map(|runner| &runner.spec).collect();
-        let jobs =
-            snapshot.runners.iter().filter(|runner| !specs.is_empty() && runner.is_for_a_job());
+        let jobs = snapshot
+            .runners
+            .iter()
+            .filter(|runner| !specs.is_empty() && runner.is_for_a_job() && runner.is_demand());
         let ends = jobs.filter_map(|runner| {
             let node = snapshot.nodes.get(runner.node.as_ref()?)?;
             // One that has run long is taken to run as long again.

@@ -27,9 +27,9 @@ pub struct Site<'a> {
 /// How well a node suits a runner. Less is better, and earlier fields count for more.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Offer {
-    start: Start,
-    /// A node that fails at once is always the emptiest, and must not draw every retry.
+    /// A node that fails always has room, and so warm VMs. It must not draw every retry.
     failed_starts: u32,
+    start: Start,
     tenure: Tenure,
     /// The most useful warm VM that would have to go; `None` if none would.
     evicts: Option<Worth>,

@@ -150,6 +150,7 @@ impl<'a> Replay<'a> {
                         self.cluster.withdrawn(&it.runner, self.github.withdraw(&it.runner), now)
                     }
                     Errand::CheckJob(it) => self.cluster.job_checked(&it, JobAnswer::Unknown, now),
+                    Errand::ListRun(it) => self.cluster.run_listed(&it, None, now),
                 }
             }
             self.publish();

@@ -190,6 +190,9 @@ impl Leader {
                     if matches!(fate, Fate::Answered) { result } else { Withdrawal::Failed },
                 )
             }
+            (Errand::ListRun(check), _) => {
+                return self.cluster.run_listed(&check, None, self.now(env));
+            }
             (Errand::CheckJob(check), fate) => {
                 let answer = look_up(&check, github).filter(|_| matches!(fate, Fate::Answered));
                 Answer::Checked(check, answer.map_or(JobAnswer::Unknown, JobAnswer::Is))

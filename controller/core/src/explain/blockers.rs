@@ -1,18 +1,21 @@
 //! What stands between a pool's waiting jobs and their runners.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, time::Duration};
 
 use tartfleet_model::{
     Blame, HoldId, ImageRef, ImageState, Node, NodeName, Outcome, Phase, PoolName, Problem,
-    Refusal, Refusals, Runner, RunnerSpec, Time, count,
+    Refusal, Refusals, Runner, RunnerSpec, Time,
 };
 
 use crate::{
     Cluster, Source,
     demand::{self, Shortfall, Snapshot},
+    pools::Failing,
 };
 
 pub const DOCTOR: &str = "run `tartfleet doctor`";
+/// Longer than the longest pause between warm VMs that fail.
+const FAILING_LASTS: Duration = Duration::from_mins(20);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blocker {
@@ -44,12 +47,22 @@ pub enum Blocker {
         error: String,
     },
     MaxRunners(u32),
+    /// Its `max_runners` is 0, and no job is known to wait.
+    Paused,
     StartsFailing(Outcome),
     ImageFailing {
         image: ImageRef,
         outcome: Outcome,
     },
     PassedOver,
+    Unservable {
+        jobs: u32,
+        /// Whether some of them are only a scale set's count.
+        is_stale_count: bool,
+    },
+    Stranded(u32),
+    /// Its scale set takes no jobs, as another pool can serve them.
+    Yielding,
     SourceFailing {
         source: Source,
         error: String,
@@ -76,11 +89,25 @@ impl fmt::Display for Blocker {
                 write!(f, "{node} cannot fetch the image: {error}")
             }
             Self::MaxRunners(limit) => write!(f, "max_runners is {limit}"),
+            Self::Paused => f.write_str("max_runners is 0"),
             Self::StartsFailing(outcome) => write!(f, "the last runner ended as {outcome}"),
             Self::ImageFailing { image, outcome } => {
                 write!(f, "the image {image} does not start: {}", outcome.detail)
             }
             Self::PassedOver => f.write_str("GitHub gave the last runner none of the waiting jobs"),
+            Self::Unservable { jobs, .. } => write!(
+                f,
+                "GitHub counts {} and gives none to idle runners, so only one runner at a time tries",
+                plural(*jobs, "waiting job", "waiting jobs")
+            ),
+            Self::Stranded(jobs) => write!(
+                f,
+                "GitHub has {} and no longer assigns any to the scale set",
+                plural(*jobs, "queued job", "queued jobs")
+            ),
+            Self::Yielding => {
+                f.write_str("it cannot serve jobs just now, so it leaves them to other pools")
+            }
             Self::SourceFailing { source, error } => write!(f, "{source}: {error}"),
         }
     }
@@ -94,6 +121,8 @@ impl Blocker {
             | Self::Warm(_)
             | Self::Behind(_)
             | Self::NodesSoFar(_)
+            | Self::Yielding
+            | Self::Paused
             | Self::Held { is_all_room: false, .. }
             | Self::MaxRunners(1..) => None,
             Self::NoGroupFits => Some(
@@ -117,7 +146,13 @@ impl Blocker {
             Self::ImageFailing { .. } => {
                 Some("mend the image, or go back with `tartfleet rollout undo POOL`")
             }
-            Self::PassedOver => Some(
+            Self::Unservable { is_stale_count: true, .. } => Some(
+                "if GitHub shows no such job queued, its count is stale: run `tartfleet recreate POOL`",
+            ),
+            Self::Stranded(_) => Some(
+                "find it with `tartfleet get jobs`, cancel its run at GitHub, and re-run the failed jobs",
+            ),
+            Self::PassedOver | Self::Unservable { .. } => Some(
                 "check that the runner group admits the repository, and that VMs can reach GitHub",
             ),
             Self::SourceFailing { source: Source::Webhooks, .. } => {
@@ -147,7 +182,7 @@ fn cure_for_nodes(refusals: &Refusals) -> Option<&'static str> {
     let any = |refusal| refusals.count(refusal) > 0;
     if refusals.nodes() == 0 {
         Some("add a Mac with `tartfleet token create` and `tarter join`")
-    } else if any(Refusal::Full) || any(Refusal::MissingImage) {
+    } else if any(Refusal::Full) || any(Refusal::MissingImage) || any(Refusal::Throttled) {
         None
     } else if refusals.count(Refusal::TooSmall) + refusals.count(Refusal::NotSelected)
         == refusals.nodes()
@@ -176,17 +211,28 @@ impl Cluster {
         nodes: &[Cow<Node>],
         now: Time,
     ) -> Vec<Blocker> {
-        let Some(pool) = snapshot.pool.filter(|_| snapshot.waiting > 0) else { return Vec::new() };
-        let memory = self.pools.get(&pool.name);
-        let mut blockers =
-            Vec::from_iter(memory.and_then(|it| it.refusal.clone()).map(Blocker::JitRefused));
-        if count(snapshot.runners.iter().filter(|runner| runner.phase == Phase::Pending)) > 0 {
+        let Some(pool) = snapshot.pool else { return Vec::new() };
+        let (memory, queue) = (self.pools.get(&pool.name), snapshot.queue);
+        let has_jobs = queue.waiting > 0;
+        let refusal = memory.filter(|_| has_jobs).and_then(|it| it.refusal.clone());
+        let mut blockers = Vec::from_iter(refusal.map(Blocker::JitRefused));
+        let is_unplaced =
+            snapshot.runners.iter().any(|it| it.phase == Phase::Pending && !it.is_probe);
+        let is_yielding = self.set_in_use(&pool.name).is_some_and(|set| set.is_yielding);
+        if (has_jobs && is_unplaced) || (queue.unassigned > 0 && is_yielding) {
             blockers.extend(self.why_pending(&pool.name, &self.spec_of(pool), nodes));
         }
-        if let Some(Shortfall::MaxRunners(limit)) = demand::plan(snapshot, now).shortfall {
-            blockers.push(Blocker::MaxRunners(limit));
+        let shortfall = has_jobs.then(|| demand::plan(snapshot, now).shortfall).flatten();
+        let is_at_limit =
+            self.set_in_use(&pool.name).is_some_and(|set| set.assigned >= set.wanted.capacity);
+        match (shortfall, pool.max_runners) {
+            (Some(Shortfall::MaxRunners(limit)), _) => blockers.push(Blocker::MaxRunners(limit)),
+            (_, Some(0)) if queue.length() == 0 => blockers.push(Blocker::Paused),
+            (_, Some(limit)) if is_at_limit => blockers.push(Blocker::MaxRunners(limit)),
+            _ => blockers.extend(is_yielding.then_some(Blocker::Yielding)),
         }
         let failing = memory.and_then(|memory| memory.failing.as_ref());
+        let failing = failing.filter(|it| has_jobs || self.keeps_failing(&pool.name, it, now));
         blockers.extend(failing.map(|it| {
             let (image, outcome) = (it.image.clone(), it.outcome.clone());
             match outcome.blame {
@@ -195,8 +241,23 @@ impl Cluster {
                 _ => Blocker::StartsFailing(outcome),
             }
         }));
-        blockers.extend(memory.is_some_and(|it| it.passed_over).then_some(Blocker::PassedOver));
+        match queue.unservable {
+            0 if has_jobs && memory.is_some_and(|it| it.passed_over) => {
+                blockers.push(Blocker::PassedOver)
+            }
+            0 => {}
+            jobs => blockers.push(Blocker::Unservable { jobs, is_stale_count: queue.unnamed > 0 }),
+        }
+        blockers.extend((queue.stranded > 0).then_some(Blocker::Stranded(queue.stranded)));
         blockers
+    }
+
+    /// Whether a pool's starts have failed again and again, and no VM of it has booted since.
+    fn keeps_failing(&self, pool: &PoolName, failing: &Failing, now: Time) -> bool {
+        let has_booted = |it: &Runner| it.pool == *pool && it.timeline.warm > Some(failing.at);
+        failing.rounds > 1
+            && now.since(failing.at) < FAILING_LASTS
+            && !self.runners.values().any(has_booted)
     }
 
     pub(super) fn why_pending(
@@ -254,7 +315,7 @@ impl Cluster {
     }
 
     /// As [`Node::refusal`], but warm VMs make no node full, as they give way to any job.
-    fn lasting_refusal(&self, node: &Node, spec: &RunnerSpec) -> Option<Refusal> {
+    pub(crate) fn lasting_refusal(&self, node: &Node, spec: &RunnerSpec) -> Option<Refusal> {
         let would_fit = || {
             let warm = self.runners_on(&node.name).filter(|it| it.is_warm());
             (node.free() + warm.map(|it| it.spec.resources()).sum()).covers(spec.resources())
@@ -272,4 +333,8 @@ impl Cluster {
 pub fn summary(blockers: &[Blocker]) -> Option<String> {
     let parts: Vec<_> = blockers.iter().map(ToString::to_string).collect();
     (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+pub fn plural(count: u32, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
 }

@@ -26,6 +26,9 @@ impl Cluster {
     /// `None` unless a pool's scale set has other labels than the pool, or is being recreated.
     pub fn scale_set_problem(&self, pool: &PoolName, now: Time) -> Option<Problem> {
         let set = self.set_in_use(pool)?;
+        if set.recreation.gives_back {
+            return None;
+        }
         let difference = set.wrong_labels().and_then(|it| label_difference(&set.wanted.labels, it));
         let difference =
             difference.or_else(|| set.needs_recreating().then(|| "is to be recreated".into()))?;

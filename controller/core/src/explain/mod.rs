@@ -3,6 +3,7 @@
 mod blockers;
 mod estimate;
 mod github;
+mod nodes;
 mod scaler;
 mod status;
 mod views;

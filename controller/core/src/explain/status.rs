@@ -3,15 +3,18 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use tartfleet_model::{
-    Admission, ApiView, Brake, Check, CheckState, FleetStatus, Health, ImageState, Node, NodeName,
-    Pool, Problem, Refusal, Time,
+    ApiView, Brake, FleetStatus, Node, Pool, PoolName, Problem, Refusal, Runner, Time,
+    fleet::Overlap,
 };
 
 use super::{
-    blockers::{Blocker, fetch_cure, summary},
+    blockers::{Blocker, plural, summary},
     token_expiry_problem,
 };
-use crate::{Cluster, rollouts::is_stuck};
+use crate::{Cluster, queue::Queue, rollouts::is_stuck};
+
+/// How many stuck runners get a line each.
+const MOST_STUCK: usize = 10;
 
 /// What the controller's process knows and the cluster does not.
 #[derive(Clone, Debug, Default)]
@@ -25,9 +28,9 @@ pub struct Surroundings {
 impl Cluster {
     pub fn status(&self, around: Surroundings, now: Time) -> FleetStatus {
         let (nodes, snapshots) = (self.lend_nodes(), self.snapshots(now));
-        let blockers = snapshots.iter().map(|(&pool, it)| (pool, self.blockers(it, &nodes, now)));
+        let blockers = snapshots.iter().map(|(pool, it)| (pool, self.blockers(it, &nodes, now)));
         let blockers = BTreeMap::from_iter(blockers);
-        let pools = self.pools_with(&snapshots, |pool| summary(blockers.get(pool)?));
+        let pools = self.pools_with(&snapshots, now, |pool| summary(blockers.get(pool)?));
 
         let sources = self.sources_in_use();
         let mut problems = self.own_problems(&around, now);
@@ -35,12 +38,19 @@ impl Cluster {
         problems.extend(failing.map(|blocker| blocker.problem()));
         problems.extend(self.scaler_problems(now));
         for (name, blockers) in blockers {
-            let Some(pool) = self.fleet.pool(name) else { continue };
+            let Some(pool) = self.fleet.pool(name) else {
+                problems.extend(
+                    snapshots.get(name).and_then(|it| removed_pool_problem(name, it.queue)),
+                );
+                continue;
+            };
             problems.extend(self.scale_set_problem(name, now));
             problems.extend(self.rollout_problem(pool));
             problems.extend(self.pool_problems(pool, blockers, &nodes));
         }
-        problems.extend(self.node_problems(&nodes));
+        problems.extend(self.fleet.name_overlaps().iter().map(Overlap::problem));
+        problems.extend(self.stuck_problems(now));
+        problems.extend(self.node_problems(&nodes, now));
 
         FleetStatus {
             problems,
@@ -155,81 +165,46 @@ impl Cluster {
             Blocker::Nodes(refusals) => refusals.nodes() > 0,
             _ => true,
         });
-        let fault = |it: &Blocker| Some(problem(format!("pool {}: {it}", pool.name), it.cure()?));
+        let fault = |it: &Blocker| {
+            Some(problem(
+                format!("pool {}: {it}", pool.name),
+                &it.cure()?.replace("POOL", pool.name.as_str()),
+            ))
+        };
         blockers.iter().filter_map(fault).collect()
     }
 
-    /// Nodes with the same trouble share a line.
-    fn node_problems(&self, nodes: &[Cow<Node>]) -> Vec<Problem> {
-        let mut troubles: Vec<(String, Problem, Vec<&NodeName>)> = Vec::new();
-        for node in nodes {
-            for (kind, found) in self.troubles_of(node) {
-                match troubles.iter_mut().find(|trouble| trouble.0 == kind) {
-                    Some((.., names)) => names.push(&node.name),
-                    None => troubles.push((kind, found, vec![&node.name])),
-                }
-            }
-        }
-        let lines = troubles.into_iter().map(|(_, Problem { what, cure }, names)| {
-            let shown: Vec<_> = names.iter().take(3).map(|name| name.as_str()).collect();
-            let more = (names.len() > 3).then(|| format!(" and {} more", names.len() - 3));
-            Problem {
-                what: format!("{}{}: {what}", shown.join(", "), more.unwrap_or_default()),
-                cure,
-            }
+    fn stuck_problems(&self, now: Time) -> Vec<Problem> {
+        let stuck = self
+            .runners
+            .values()
+            .filter_map(|it| Some((it, it.node.as_ref()?, self.stuck(it, now)?)));
+        let stuck: Vec<_> = stuck.collect();
+        let named = stuck.iter().take(MOST_STUCK).map(|(Runner { name, pool, .. }, node, why)| {
+            let cure = why.cure().replace("RUNNER", name.as_str()).replace("NODE", node.as_str());
+            problem(format!("runner {name} of {pool}, on {node}: {why}"), &cure)
         });
-        lines.collect()
-    }
-
-    /// Each after a word for its kind.
-    fn troubles_of(&self, node: &Node) -> Vec<(String, Problem)> {
-        // A node that was taken out of service may well be switched off.
-        if node.admission != Admission::Open {
-            return Vec::new();
-        }
-        let silence = match node.health {
-            Health::Lost => Some("lost"),
-            Health::NotReady => Some("not reporting"),
-            Health::Ready => None,
-        };
-        if let Some(what) = silence {
-            let cure = "start `tarter run` on the Mac, or forget it with `tartfleet remove NODE`";
-            return vec![(what.into(), problem(what, cure))];
-        }
-        let Some(status) = self.presence.get(&node.name).and_then(|it| it.status.as_ref()) else {
-            return Vec::new();
-        };
-        let ailing =
-            |check: &&Check| matches!(check.state, CheckState::Failed | CheckState::Warning);
-        let checks =
-            status.checks.iter().filter(ailing).map(|Check { name, state, detail, cure }| {
-                let what = format!(
-                    "{name}{}: {detail}",
-                    if *state == CheckState::Failed { "" } else { " (a warning)" }
-                );
-                (
-                    format!("{name} {state:?}"),
-                    problem(what, cure.as_deref().unwrap_or("run `tarter doctor` on the Mac")),
-                )
-            });
-        let cure = "run `tarter doctor` on the Mac; it returns by itself once a test VM passes";
-        let quarantine = node.quarantine.iter().map(|evidence| {
-            ("quarantine".into(), problem(format!("quarantined, as {evidence}"), cure))
+        let more = stuck.len().checked_sub(MOST_STUCK).filter(|more| *more > 0);
+        let more = more.map(|more| {
+            problem(format!("{more} more runners are stuck"), "see `tartfleet get pools`")
         });
-        let fetches = status.images.iter().filter(|it| it.state == ImageState::Failed).map(|it| {
-            let what = format!("cannot fetch {}: {}", it.image, it.detail);
-            (it.image.to_string(), problem(what, fetch_cure(&it.image)))
-        });
-        // Release 0.1.0 has the first of these checks, and not the second.
-        let has = |name| status.checks.iter().any(|check| check.name == name);
-        let unisolated = (has("metadata") && !has("isolation")).then(|| {
-            let what = "its tarter is too old to isolate jobs from each other and from the Mac";
-            ("too old".into(), problem(what, "upgrade tarter, and run `tarter install` again"))
-        });
-        quarantine.chain(checks).chain(fetches).chain(unisolated).collect()
+        named.chain(more).collect()
     }
 }
 
-fn problem(what: impl Into<String>, cure: &str) -> Problem {
+/// `None` unless a pool that has been removed has left jobs waiting.
+fn removed_pool_problem(pool: &PoolName, queue: Queue) -> Option<Problem> {
+    let jobs = Some(queue.length().saturating_add(queue.unservable)).filter(|jobs| *jobs > 0)?;
+    let what = format!(
+        "pool {pool} has been removed, and {} for it",
+        plural(jobs, "job still waits", "jobs still wait")
+    );
+    Some(problem(
+        what,
+        "put the pool back, give another pool its labels, or cancel the jobs at GitHub",
+    ))
+}
+
+pub(super) fn problem(what: impl Into<String>, cure: &str) -> Problem {
     Problem { what: what.into(), cure: Some(cure.into()) }
 }

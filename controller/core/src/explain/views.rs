@@ -3,8 +3,8 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use tartfleet_model::{
-    Health, Job, JobState, Node, NodeName, NodeTally, NodeView, Phase, PoolName, PoolView, Runner,
-    RunnerName, RunnerView, ScheduleEntry, ScheduleView, Time, count,
+    Health, Job, JobState, Node, NodeName, NodeStatus, NodeTally, NodeView, Phase, PoolName,
+    PoolView, Runner, RunnerName, RunnerView, ScheduleEntry, ScheduleView, Time, count,
     fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule},
 };
 
@@ -27,11 +27,19 @@ impl Cluster {
 
     /// As [`Self::nodes`], but each is built only if it has changed since watchers were last told.
     pub fn lend_nodes(&self) -> Vec<Cow<'_, Node>> {
-        let nodes = self.presence.iter().filter_map(|(name, presence)| match &presence.published {
+        self.each_node().collect()
+    }
+
+    pub(crate) fn each_node(&self) -> impl Iterator<Item = Cow<'_, Node>> {
+        self.presence.iter().filter_map(|(name, presence)| match &presence.published {
             Some(node) if !self.touched_nodes.contains(name) => Some(Cow::Borrowed(node)),
             _ => self.node(name).map(Cow::Owned),
-        });
-        nodes.collect()
+        })
+    }
+
+    /// What a node last said of itself to this leader.
+    pub fn node_status(&self, name: &NodeName) -> Option<&NodeStatus> {
+        self.presence.get(name)?.status.as_ref()
     }
 
     /// Oldest first. `all` adds those that have ended.
@@ -62,7 +70,7 @@ impl Cluster {
             NodeView {
                 last_heartbeat: presence.and_then(|it| it.heard),
                 status: presence.and_then(|it| it.status.clone()),
-                duplicated: false,
+                duplicated: presence.is_some_and(|it| it.processes.are_clashing(self.last_planned)),
                 drained: node.is_drained(),
                 too_small_for: self.pools_too_large_for(&node),
                 node,
@@ -132,56 +140,69 @@ impl Cluster {
     pub fn pool_views(&self, now: Time) -> Vec<PoolView> {
         let nodes = self.lend_nodes();
         let snapshots = self.snapshots(now);
-        self.pools_with(&snapshots, |pool| {
+        self.pools_with(&snapshots, now, |pool| {
             summary(&self.blockers(snapshots.get(pool)?, &nodes, now))
         })
     }
 
     /// As [`Self::pool_views`], without the reasons, which take a look at every node.
     pub fn pool_counts(&self, now: Time) -> Vec<PoolView> {
-        self.pools_with(&self.snapshots(now), |_| None)
+        self.pools_with(&self.snapshots(now), now, |_| None)
     }
 
     pub(super) fn pools_with(
         &self,
-        snapshots: &BTreeMap<&PoolName, Snapshot>,
+        snapshots: &BTreeMap<PoolName, Snapshot>,
+        now: Time,
         why: impl Fn(&PoolName) -> Option<String>,
     ) -> Vec<PoolView> {
-        let views =
-            self.fleet.pools.iter().filter_map(|pool| {
-                let snapshot = snapshots.get(&pool.name)?;
-                let jobless = |phases: &[Phase]| {
-                    let runners = snapshot.runners.iter().filter(|runner| !runner.took_job());
-                    count(runners.filter(|runner| phases.contains(&runner.phase)))
-                };
-                Some(PoolView {
-                    name: pool.name.clone(),
-                    labels: pool.labels.clone(),
-                    image: self
-                        .rollouts
-                        .get(&pool.name)
-                        .map_or(&pool.image, |it| &it.base().image)
-                        .clone(),
-                    cpu: pool.cpu,
-                    memory: pool.memory,
-                    demand: pool.demand,
-                    max_runners: pool.max_runners,
-                    queued: Some(snapshot.waiting),
-                    queue_hidden: false,
-                    unservable: 0,
-                    stranded: 0,
-                    stuck: 0,
-                    warm: count(self.runners.values().filter(|it| {
-                        it.pool == pool.name && it.phase == Phase::Warm && it.is_warm()
-                    })),
-                    warm_target: self.pools.get(&pool.name).and_then(|memory| memory.warm_target),
-                    pending: jobless(&[Phase::Pending]),
-                    starting: jobless(&[Phase::Scheduled, Phase::Creating, Phase::Warm]),
-                    idle: jobless(&[Phase::Running]),
-                    busy: count(snapshot.runners.iter().filter(|runner| runner.took_job())),
-                    waiting: why(&pool.name),
-                })
-            });
+        let hiding =
+            Vec::from_iter(snapshots.iter().filter(|it| it.1.queue.is_hidden).map(|it| it.0));
+        let hidden = self.hidden_jobs(&hiding, now);
+        let (mut warm, mut stuck) = (BTreeMap::<_, u32>::new(), BTreeMap::<_, u32>::new());
+        for runner in self.runners.values() {
+            *warm.entry(&runner.pool).or_default() +=
+                u32::from(runner.phase == Phase::Warm && runner.is_warm());
+            *stuck.entry(&runner.pool).or_default() += u32::from(self.stuck(runner, now).is_some());
+        }
+        let views = self.fleet.pools.iter().filter_map(|pool| {
+            let snapshot = snapshots.get(&pool.name)?;
+            let of_pool =
+                |counts: &BTreeMap<&PoolName, u32>| counts.get(&pool.name).copied().unwrap_or(0);
+            let queue = snapshot.queue;
+            let queued =
+                queue.length().saturating_add(hidden.get(&pool.name).copied().unwrap_or(0));
+            let jobless = |phases: &[Phase]| {
+                let runners = snapshot.runners.iter().filter(|runner| !runner.took_job());
+                count(runners.filter(|runner| phases.contains(&runner.phase)))
+            };
+            Some(PoolView {
+                name: pool.name.clone(),
+                labels: pool.labels.clone(),
+                image: self
+                    .rollouts
+                    .get(&pool.name)
+                    .map_or(&pool.image, |it| &it.base().image)
+                    .clone(),
+                cpu: pool.cpu,
+                memory: pool.memory,
+                demand: pool.demand,
+                max_runners: pool.max_runners,
+                queued: Some(queued).filter(|jobs| *jobs > 0 || !queue.is_hidden),
+                queue_hidden: queue.is_hidden,
+                unservable: queue.unservable,
+                stranded: queue.stranded,
+                stuck: of_pool(&stuck),
+                warm: of_pool(&warm),
+                warm_target: self.pools.get(&pool.name).and_then(|memory| memory.warm_target),
+                pending: jobless(&[Phase::Pending]),
+                starting: jobless(&[Phase::Scheduled, Phase::Creating, Phase::Warm]),
+                idle: jobless(&[Phase::Running]),
+                busy: count(snapshot.runners.iter().filter(|runner| runner.took_job()))
+                    + snapshot.unheard_jobs,
+                waiting: why(&pool.name),
+            })
+        });
         views.collect()
     }
 }

@@ -25,15 +25,17 @@ impl Cluster {
     /// For a runner that has just ended.
     pub(crate) fn enter_job(&mut self, runner: &Runner, now: Time) {
         let timeline = &runner.timeline;
-        let Some(started) = timeline.job_started else { return };
+        let Some((started, (queued, wait))) = timeline.job_started.zip(timeline.wait()) else {
+            return;
+        };
         let is_lost = runner.phase == Phase::Failed;
         // A scale set may announce the end too early, so GitHub's word counts only if the VM gave none.
         let ended = timeline.job_ended.filter(|_| is_lost || timeline.stopped.is_some());
         let job = PastJob {
             pool: runner.pool.clone(),
-            queued: timeline.wanted,
+            queued,
             length: ended.unwrap_or(now).since(started),
-            wait: Some(started.since(timeline.wanted)),
+            wait: Some(wait),
         };
         let job = LedgerJob { job, repository: self.repository_of(runner).unwrap_or("").into() };
         if !self.book.has_lost(&runner.name) {

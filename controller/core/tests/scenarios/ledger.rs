@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tartfleet_core::{Change, Settings};
-use tartfleet_model::{JobState, LedgerJob, PastJob, Reason, Time};
+use tartfleet_model::{Job, JobState, LedgerJob, PastJob, Reason, Time};
 
-use crate::world::{World, pool};
+use crate::world::{World, job, pool};
 
 fn all(world: &World) -> Vec<LedgerJob> {
     let (mut jobs, mut cursor) = (Vec::new(), 0);
@@ -35,7 +35,8 @@ fn a_job_is_entered_with_its_wait_and_length_and_outlives_the_leader() {
     world.queue([1]);
     world.wait(20);
     let runner = world.start();
-    world.event(1, JobState::Running, Some(&runner));
+    let started = job(1, JobState::Running, &["macos"], Some(&runner));
+    world.hear(Job { started_at: Some(started.queued_at + Duration::from_secs(20)), ..started });
     world.wait(300);
     world.end(&runner, Reason::JobEnded);
     world.queue([2]);

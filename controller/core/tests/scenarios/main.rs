@@ -3,6 +3,7 @@
 
 mod audit;
 mod blame;
+mod dead_jobs;
 mod demand;
 mod enrolment;
 mod events;
@@ -11,13 +12,17 @@ mod fairness;
 mod holds;
 mod ledger;
 mod nodes;
+mod queues;
 mod recreation;
 mod restores;
 mod retirement;
 mod rollouts;
 mod scale_sets;
+mod serving;
+mod sickness;
 mod storage;
 mod top_ups;
 mod traffic;
+mod unservable;
 mod warmth;
 mod world;

@@ -1,7 +1,7 @@
 //! Getting rid of runners without costing a job or leaking a registration.
 
 use tartfleet_core::Withdrawal;
-use tartfleet_model::{Admission, JobState, Order, Phase, Reason, RunnerName};
+use tartfleet_model::{Admission, Order, Phase, Reason, RunnerName};
 
 use crate::world::{World, fleet, pool};
 
@@ -61,32 +61,6 @@ fn a_guest_with_a_job_is_not_stopped_though_github_let_it_be_deleted() {
 }
 
 #[test]
-fn an_unheard_guest_counts_as_busy_until_github_has_shown_no_job_for_an_hour() {
-    let (mut world, runner) = retiring();
-    world.report(&runner, |vm| vm.guest_heard = false);
-    world.withdraw(Withdrawal::Gone);
-    world.wait(3595);
-    assert_eq!(order(&mut world), Order::Retire);
-    world.wait(5);
-    assert_eq!(order(&mut world), Order::Stop);
-}
-
-#[test]
-fn a_vm_that_outlives_its_job_is_stopped_after_ten_minutes() {
-    let mut world = World::new(pool(""), 1);
-    let runner = world.run_job(1);
-    world.event(1, JobState::Completed, Some(&runner));
-    world.wait(595);
-    assert!(world.errands.is_empty());
-    world.wait(5);
-    assert_eq!(world.withdraw(Withdrawal::Busy).len(), 1);
-    assert_eq!(order(&mut world), Order::Run, "the job was not over after all");
-    world.wait(5);
-    world.withdraw(Withdrawal::Gone);
-    assert_eq!(order(&mut world), Order::Stop);
-}
-
-#[test]
 fn a_removed_pool_finishes_its_job_and_withdraws_the_rest() {
     let mut world = World::new(pool(""), 1);
     let busy = world.run_job(1);
@@ -132,7 +106,7 @@ fn a_runner_that_never_listens_is_withdrawn_before_it_is_stopped() {
     world.report(&runner, |vm| {
         (vm.phase, vm.handed_over, vm.guest_heard) = (Phase::Running, true, true)
     });
-    world.wait(295);
+    world.wait(55);
     assert!(world.errands.is_empty(), "a slow start is not idleness");
     world.wait(5);
     assert_eq!(order(&mut world), Order::Run);

@@ -18,7 +18,7 @@ pub fn listening(macs: usize) -> World {
     world
 }
 
-fn item(id: u64, state: JobState, runner: Option<&RunnerName>) -> Job {
+pub fn item(id: u64, state: JobState, runner: Option<&RunnerName>) -> Job {
     Job { github_id: None, ..job(id, state, &["macos"], runner) }
 }
 
@@ -28,7 +28,7 @@ pub fn tell(world: &mut World, assigned: u32, running: u32, jobs: Vec<Job>) {
     world.settle();
 }
 
-fn with_a_running_job() -> (World, RunnerName) {
+pub fn with_a_running_job() -> (World, RunnerName) {
     let mut world = listening(1);
     tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);
     let runner = world.start();

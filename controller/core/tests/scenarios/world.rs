@@ -150,7 +150,9 @@ impl World {
             let nodes: Vec<_> = self.cluster.nodes().collect();
             let (pools, runners) = (self.cluster.policies(), self.cluster.live_runners());
             for proposal in tartfleet_placement::plan(pools, &nodes, runners, self.now) {
-                assert!(self.cluster.propose(&proposal, self.now), "{proposal:?}");
+                // A node's first runner of a pass may throttle it.
+                let is_taken = self.cluster.propose(&proposal, self.now);
+                assert!(is_taken || self.cluster.nodes().any(|it| it.throttled), "{proposal:?}");
             }
             let changes = self.cluster.take_changes();
             for (node, assignment) in changes.assignments {
@@ -300,6 +302,41 @@ impl World {
         asked.iter().for_each(|name| self.cluster.withdrawn(name, answer, self.now));
         self.settle();
         asked
+    }
+
+    /// Gives this answer to every look-up of a run that has been asked for, and returns how many.
+    pub fn list_runs(&mut self, jobs: Option<Vec<Job>>) -> usize {
+        let asked = self.errands.extract_if(.., |it| matches!(it, Errand::ListRun(_)));
+        let asked: Vec<_> = asked.collect();
+        for errand in &asked {
+            if let Errand::ListRun(check) = errand {
+                self.cluster.run_listed(check, jobs.clone(), self.now);
+            }
+        }
+        self.settle();
+        asked.len()
+    }
+
+    /// Has every runner that is being retired go, as GitHub and its node would.
+    pub fn let_retire(&mut self) {
+        self.withdraw(Withdrawal::Gone);
+        let going = self.cluster.live_runners().filter(|it| it.order >= Order::Retire);
+        for name in Vec::from_iter(going.map(|it| it.name.clone())) {
+            self.end(&name, Reason::Unwanted);
+        }
+    }
+
+    pub fn view(&self, pool: &str) -> PoolView {
+        self.cluster.pool_views(self.now).into_iter().find(|it| it.name.as_str() == pool).unwrap()
+    }
+
+    pub fn has_problem(&self, words: &str) -> bool {
+        self.problems().iter().any(|problem| problem.contains(words))
+    }
+
+    pub fn why(&self, id: u64) -> String {
+        let job = self.cluster.find_job(&JobId::new(id)).unwrap().clone();
+        self.cluster.explain(job, self.now).summary
     }
 
     pub fn stored(&self, prefix: &str) -> usize {

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tonic::{Status, Streaming};
 use tracing::info;
 
-use crate::leader::{Leader, Outbox, Unstored};
+use crate::leader::{Leader, NoStream, Outbox, Unstored};
 
 /// Dropping it disconnects the node.
 pub struct Attendance {
@@ -30,16 +30,15 @@ pub struct Attendance {
 }
 
 impl Attendance {
-    /// `None` if the node is not known by the caller's key.
     pub fn begin(
         leader: Arc<Leader>,
         caller: Identity,
         statuses: Streaming<pb::NodeStatus>,
-    ) -> Option<Box<Self>> {
+    ) -> Result<Box<Self>, NoStream> {
         let (outbox, assignment) = watch::channel(None);
         let id = leader.connect(&caller.name, &caller.key.to_string(), outbox.clone())?;
         info!(node = %caller.name, "node connected");
-        Some(Self { leader, caller, id, statuses, outbox, assignment }.into())
+        Ok(Self { leader, caller, id, statuses, outbox, assignment }.into())
     }
 
     pub fn assignments(self: Box<Self>) -> BoxStream<'static, Result<pb::Assignment, Status>> {

@@ -17,6 +17,7 @@ use crate::{leader::Leader, logs::Upload, registration::register};
 
 /// A node that takes no part of a download for this long loses its turn.
 const STALLED: Duration = Duration::from_secs(30);
+use crate::leader::NoStream;
 
 #[tonic::async_trait]
 impl Nodes for Api {
@@ -27,8 +28,13 @@ impl Nodes for Api {
         request: Request<Streaming<pb::NodeStatus>>,
     ) -> Answer<Self::AttendStream> {
         let (caller, leader) = self.admit(&request, &[Role::Node])?;
-        let attendance = Attendance::begin(leader, caller, request.into_inner());
-        Ok(attendance.ok_or_else(removed)?.assignments().into())
+        match Attendance::begin(leader, caller, request.into_inner()) {
+            Ok(attendance) => Ok(attendance.assignments().into()),
+            Err(NoStream::Removed) => Err(removed()),
+            Err(NoStream::Duplicate) => {
+                Err(Status::already_exists("another Mac is reporting with this node's identity"))
+            }
+        }
     }
 
     type FetchRunnerProgramStream = Stream<pb::FetchRunnerProgramResponse>;

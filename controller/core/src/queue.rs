@@ -1,0 +1,209 @@
+//! How many jobs wait in each pool. The planners, `status`, `why` and the metrics all ask here.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tartfleet_model::{
+    Demand, Health, JobState, Order, Phase, PoolName, Runner, ScaleSetName, Time, count,
+};
+
+use crate::{Cluster, ScaleSet, demand, registrations::Via};
+
+/// Statistics and job messages agree with what guests show within this.
+pub const SETTLED: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Queue {
+    /// Jobs that a runner would be given.
+    pub waiting: u32,
+    /// Jobs that GitHub counts, and has given to none of the runners that idled beside them.
+    pub unservable: u32,
+    /// The part of the other two that is only a scale set's count, with no job that we know of.
+    pub unnamed: u32,
+    /// Jobs that GitHub has queued and assigns to no scale set, although this pool's has room.
+    pub stranded: u32,
+    /// Jobs that are known to be queued outside the pool's scale set, as it has no room for them.
+    pub unassigned: u32,
+    /// Whether the pool's scale set has no room, so that GitHub tells it of no further job.
+    pub is_hidden: bool,
+}
+
+impl Queue {
+    /// The jobs that are known to wait for a runner, as people are shown them.
+    pub fn length(self) -> u32 {
+        self.waiting.saturating_add(self.stranded).saturating_add(self.unassigned)
+    }
+}
+
+/// The jobs that our runners hold in one scale set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    held: u32,
+    /// Those that began well before the set's last count, which should therefore have them.
+    settled: u32,
+    /// Those of `settled` that are on nodes which are not heard.
+    silent: u32,
+}
+
+impl Load {
+    fn add(&mut self, runner: &Runner, is_silent: bool, set: &ScaleSet) {
+        let Some(started) = runner.timeline.job_started else { return };
+        if runner.phase < Phase::Stopping && runner.timeline.job_ended.is_none() {
+            let is_settled = set.running.is_some_and(|(_, at)| at.since(started) > SETTLED);
+            self.held += 1;
+            self.settled += u32::from(is_settled);
+            self.silent += u32::from(is_settled && is_silent);
+        }
+    }
+
+    /// How many of these jobs the set does not count as running, as when their end was never told.
+    pub fn unconfirmed_by(self, set: &ScaleSet) -> u32 {
+        set.running.map_or(0, |(running, _)| self.settled.saturating_sub(running))
+    }
+
+    /// Whether the set's count leaves no job for any runner on a silent node.
+    pub fn excludes_the_silent(self, set: &ScaleSet) -> bool {
+        self.silent > 0 && self.unconfirmed_by(set) >= self.silent
+    }
+}
+
+/// How many of a set's jobs have no runner. Its count covers running jobs too, so those are taken
+/// off: as many as our runners hold, or as the set says are running if that is more. `leaving`
+/// jobs have just ended in their guests, and `named` ones are known by their messages to wait.
+fn waiting_in(set: &ScaleSet, load: Load, leaving: u32, named: u32) -> u32 {
+    let by_us = set.assigned.saturating_sub(load.held - load.unconfirmed_by(set) + leaving);
+    let by_github = set.assigned.saturating_sub(set.running.map_or(0, |(running, _)| running));
+    by_us.min(by_github.max(named))
+}
+
+impl Cluster {
+    /// For each pool that has jobs or a scale set, whether or not it is still in the fleet.
+    pub(crate) fn queues(&self) -> BTreeMap<PoolName, Queue> {
+        let (mut loads, mut busy) = (BTreeMap::<_, Load>::new(), BTreeMap::<_, u32>::new());
+        for runner in self.runners.values().filter(|it| it.took_job() && it.order != Order::Warm) {
+            let is_silent = self.is_on_silent_node(runner);
+            *busy.entry(&runner.pool).or_default() += u32::from(!is_silent);
+            if let Some(set) = self.set_of(runner) {
+                loads.entry(&set.wanted.name).or_default().add(runner, is_silent, set);
+            }
+        }
+        let mut queues = BTreeMap::<_, Queue>::new();
+        for (pool, waiting) in self.waiting_by_webhook(|pool| busy.get(pool).copied().unwrap_or(0))
+        {
+            queues.entry(pool).or_default().waiting = waiting;
+        }
+        for (pool, tally) in &self.jobs.index().by_pool {
+            let queue = queues.entry(pool.clone()).or_default();
+            (queue.stranded, queue.unassigned) = (tally.stranded, tally.unassigned);
+            queue.unservable = tally.unservable_by_webhook;
+        }
+        for (name, set) in self.scale_sets.iter() {
+            let of_set = self.queue_in(set, loads.get(name).copied().unwrap_or_default());
+            let queue = queues.entry(self.server_of(name).clone()).or_default();
+            queue.waiting = queue.waiting.saturating_add(of_set.waiting);
+            queue.unservable = queue.unservable.saturating_add(of_set.unservable);
+            queue.unnamed = queue.unnamed.saturating_add(of_set.unnamed);
+            if set.wanted.unwanted_since.is_none() {
+                queues.entry(name.pool.clone()).or_default().is_hidden = set.is_full();
+            }
+        }
+        queues
+    }
+
+    /// The jobs that are assigned to one set, and have no runner.
+    pub(crate) fn queue_in(&self, set: &ScaleSet, load: Load) -> Queue {
+        let name = &set.wanted.name;
+        let tally = self.jobs.index().by_pool.get(&name.pool).copied().unwrap_or_default();
+        let memory = self.pools.get(self.server_of(name));
+        let leaving = memory.map_or(0, |it| count(it.leaving.keys()));
+        let named =
+            tally.assigned.saturating_sub(memory.map_or(0, |it| count(it.unconfirmed.keys())));
+        let all = waiting_in(set, load, leaving, named);
+        // A job that has only just come is never mistaken for one of those that were passed over.
+        let unservable =
+            set.stale_count.saturating_add(tally.unservable).min(all.saturating_sub(named));
+        let unnamed = all.saturating_sub(named.saturating_add(tally.unservable));
+        Queue { waiting: all - unservable, unservable, unnamed, ..Queue::default() }
+    }
+
+    pub(crate) fn load_of(&self, set: &ScaleSet) -> Load {
+        let mut load = Load::default();
+        for runner in self.runners_in_set(&set.wanted.name) {
+            load.add(runner, self.is_on_silent_node(runner), set);
+        }
+        load
+    }
+
+    /// The scale set that a runner is registered in or, if that is no longer known, its pool's.
+    pub(crate) fn set_of(&self, runner: &Runner) -> Option<&ScaleSet> {
+        match self.registrations.get(&runner.name).map(|it| &it.via) {
+            Some(Via::ScaleSet(name)) => self.scale_sets.get(name),
+            Some(Via::Rest { .. }) => None,
+            None => self.set_in_use(&runner.pool).or_else(|| {
+                self.scale_sets.values().find(|set| set.wanted.name.pool == runner.pool)
+            }),
+        }
+    }
+
+    /// The live runners that are registered in a set, or may be.
+    pub(crate) fn runners_in_set(&self, name: &ScaleSetName) -> impl Iterator<Item = &Runner> {
+        self.runners.values().filter(move |runner| {
+            runner.is_claimed()
+                && match self.registrations.get(&runner.name).map(|it| &it.via) {
+                    Some(via) => matches!(via, Via::ScaleSet(its) if its == name),
+                    None => runner.pool == name.pool,
+                }
+        })
+    }
+
+    pub(crate) fn is_on_silent_node(&self, runner: &Runner) -> bool {
+        self.node_of(runner).is_some_and(|node| node.health != Health::Ready)
+    }
+
+    /// Each pool's share of the queued webhook jobs, given how many of its runners are `busy`.
+    pub(crate) fn waiting_by_webhook(
+        &self,
+        busy: impl Fn(&PoolName) -> u32,
+    ) -> BTreeMap<PoolName, u32> {
+        let unconfirmed =
+            |pool: &PoolName| self.pools.get(pool).map_or(0, |it| count(it.unconfirmed.keys()));
+        let room = |name: &PoolName| {
+            let limit = self.fleet.pool(name).and_then(|pool| pool.max_runners).unwrap_or(u32::MAX);
+            limit.saturating_sub(busy(name)).saturating_add(unconfirmed(name))
+        };
+        let mut waiting = demand::spread(&self.jobs.index().by_route, &self.serving.unable, room);
+        waiting.iter_mut().for_each(|(pool, jobs)| *jobs = jobs.saturating_sub(unconfirmed(pool)));
+        waiting
+    }
+
+    /// How many jobs each pool's full scale set hides, as far as their webhooks have told us.
+    pub(crate) fn hidden_jobs(&self, hiding: &[&PoolName], now: Time) -> BTreeMap<PoolName, u32> {
+        let mut hidden = BTreeMap::new();
+        if hiding.is_empty() {
+            return hidden;
+        }
+        let (in_sets, by_webhook): (Vec<_>, Vec<_>) =
+            self.jobs.values().partition(|it| it.demand == Demand::ScaleSet);
+        let mut shown = BTreeMap::<_, u32>::new();
+        in_sets.iter().for_each(|it| *shown.entry((it.job.run_id, &it.job.name)).or_default() += 1);
+        for record in by_webhook {
+            let job = &record.job;
+            if job.state != JobState::Queued || !record.pools.is_empty() {
+                continue;
+            }
+            if let Some(left @ 1..) = shown.get_mut(&(job.run_id, &job.name)) {
+                *left -= 1;
+                continue;
+            }
+            // A job that was queued while the set had room was assigned, and its later events were lost.
+            let hides = |pool: &&PoolName| {
+                let full_since = self.pools.get(*pool).and_then(|it| it.full_since).unwrap_or(now);
+                full_since.since(record.heard) < SETTLED
+            };
+            let pools = record.candidates(&self.fleet).map(|pool| &pool.name);
+            if let Some(pool) = pools.filter(|it| hiding.contains(it)).find(hides) {
+                *hidden.entry(pool.clone()).or_default() += 1;
+            }
+        }
+        hidden
+    }
+}

@@ -1,0 +1,217 @@
+//! The budget for demand that runners cannot satisfy.
+//!
+//! GitHub may count a job and give it to no runner: the count is stale, or the runner group does not
+//! admit the repository. Each time that listening runners have idled beside the same jobs is a
+//! round. A webhook job moves to its next pool after a round. After two rounds in each of its pools
+//! a job is unservable. It is then no demand, and only one probe at a time tries it, ever less often.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tartfleet_model::{Demand, EventKind, JobState, NodeName, Phase, PoolName, Time};
+
+use crate::{
+    Cluster, ScaleSet,
+    demand::{Snapshot, is_supply},
+    errands::doubling,
+    job_record::JobRecord,
+};
+
+pub const ROUNDS: u32 = 2;
+const LONGEST_PAUSE: Duration = Duration::from_mins(15);
+/// Demand that comes back within this carries on with the pauses that it had reached.
+const MEMORY: Duration = Duration::from_hours(1);
+const MAX_REPOSITORIES: usize = 1000;
+
+/// What one pool's runners have lately been passed over for.
+#[derive(Clone, Debug, Default)]
+pub struct Rounds {
+    current: Option<Round>,
+    /// When the last one ended, and how many of its jobs were only a count.
+    last: Option<(Time, u32)>,
+    /// How many have ended while the pool had unservable jobs.
+    probes: u32,
+    /// Where runners idled, as far as it takes to tell one node from several.
+    nodes: BTreeSet<NodeName>,
+    /// Whether the pool is to have a probe just now.
+    pub is_probing: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Round {
+    since: Time,
+    idled: Duration,
+    /// The fewest jobs that were only a count at any time.
+    unnamed: u32,
+}
+
+impl Rounds {
+    /// Whether runners have been passed over for the demand that the pool has now.
+    pub fn has_begun(&self) -> bool {
+        self.last.is_some() && !self.nodes.is_empty()
+    }
+
+    /// Counts the time that has `passed`. Returns a round that has now ended.
+    fn advance(&mut self, snapshot: &Snapshot, passed: Duration, now: Time) -> Option<Round> {
+        let (queue, patience) = (snapshot.queue, snapshot.patience);
+        if queue.waiting == 0 && queue.unservable == 0 && queue.stranded == 0 {
+            (self.current, self.nodes) = Default::default();
+            self.last = self.last.filter(|(at, _)| now.since(*at) < MEMORY).map(|(at, _)| (at, 0));
+            self.probes *= u32::from(self.last.is_some());
+            return None;
+        }
+        // Every runner idles for a moment, which in a busy pool would add up.
+        let idle = snapshot.runners.iter().filter(|runner| {
+            is_supply(runner)
+                && runner.timeline.listening.is_some_and(|at| now.since(at) >= patience / 8)
+        });
+        let nodes: Vec<_> = idle.filter_map(|runner| runner.node.as_ref()).take(2).collect();
+        if let Some(round) = &mut self.current {
+            round.unnamed = round.unnamed.min(queue.unnamed);
+        }
+        if nodes.is_empty() {
+            return None;
+        }
+        let Some(round) = &mut self.current else {
+            self.current =
+                Some(Round { since: now, idled: Duration::ZERO, unnamed: queue.unnamed });
+            return None;
+        };
+        round.idled += passed;
+        // It ends a little before its runners are retired, at the end of their patience.
+        let round = self.current.take_if(|round| round.idled >= patience * 3 / 4)?;
+        let untold = 2_usize.saturating_sub(self.nodes.len());
+        self.nodes.extend(nodes.into_iter().take(untold).cloned());
+        Some(round)
+    }
+
+    fn next_probe(&self, patience: Duration) -> Time {
+        let pause = doubling(patience, self.probes.saturating_add(1), LONGEST_PAUSE);
+        self.last.map_or(Time::default(), |(at, _)| at + pause)
+    }
+}
+
+impl Cluster {
+    pub(crate) fn judge_demand(&mut self, passed: Duration, now: Time) {
+        // Each pool's rounds are changed on a copy, as the snapshots borrow the cluster.
+        let mut all: Vec<_> =
+            self.pools.iter().map(|(name, it)| (name.clone(), it.rounds.clone())).collect();
+        let snapshots = self.snapshots(now);
+        let is_room_wanted =
+            self.runners.values().any(|it| it.phase == Phase::Pending && !it.is_probe);
+        let mut ended = Vec::new();
+        for (pool, rounds) in &mut all {
+            let Some(snapshot) = snapshots.get(pool) else { continue };
+            let queue = snapshot.queue;
+            if let Some(round) = rounds.advance(snapshot, passed, now) {
+                let stale = rounds.last.map_or(0, |(_, before)| before.min(round.unnamed));
+                rounds.last = Some((now, round.unnamed));
+                rounds.probes = rounds.probes.saturating_add(u32::from(rounds.is_probing));
+                ended.push((pool.clone(), round.since, stale));
+            }
+            let has_vm = snapshot
+                .runners
+                .iter()
+                .any(|it| it.is_probe && is_supply(it) && it.phase > Phase::Pending);
+            let is_due = now >= rounds.next_probe(snapshot.patience);
+            // If runners idled on one node alone, that node may be at fault, so another is tried at once.
+            let may_try = |node: &NodeName| {
+                is_due || (rounds.nodes.len() == 1 && !rounds.nodes.contains(node))
+            };
+            let goes_on =
+                has_vm && rounds.is_probing && ended.last().is_none_or(|it| it.0 != *pool);
+            let may_begin = || {
+                !is_room_wanted
+                    && (is_due || (rounds.nodes.len() == 1 && rounds.probes == 0))
+                    && self.has_room_for(snapshot, may_try)
+            };
+            rounds.is_probing =
+                queue.unservable.max(queue.stranded) > 0 && (goes_on || may_begin());
+        }
+        for (pool, rounds) in all {
+            self.memory(&pool).rounds = rounds;
+        }
+        for (pool, since, stale) in ended {
+            self.pass_over(&pool, since, stale, now);
+        }
+    }
+
+    fn has_room_for(&self, snapshot: &Snapshot, may_try: impl Fn(&NodeName) -> bool) -> bool {
+        let Some(spec) = &snapshot.spec else { return false };
+        self.each_node()
+            .filter(|node| may_try(&node.name))
+            .any(|node| self.lasting_refusal(&node, spec).is_none())
+    }
+
+    /// Notes a round against each job that has waited for the pool `since` it began.
+    fn pass_over(&mut self, pool: &PoolName, since: Time, stale: u32, now: Time) {
+        let unservable = |it: &Self| it.queues().get(pool).map_or(0, |queue| queue.unservable);
+        let before = unservable(self);
+        let sets = self.scale_sets.keys_where(|set| self.server_of(&set.wanted.name) == pool);
+        let waited = |record: &JobRecord| {
+            let is_its = match record.demand {
+                Demand::Webhook => record.pools.contains(pool),
+                Demand::ScaleSet => sets.iter().any(|set| Some(&set.pool) == record.set_pool()),
+            };
+            is_its && record.job.state == JobState::Queued && record.heard <= since
+        };
+        for id in self.jobs.keys_where(waited) {
+            if let Some(mut record) = self.jobs.get(&id).cloned() {
+                let rounds = record.passed_over.entry(pool.clone()).or_default();
+                *rounds = rounds.saturating_add(1);
+                self.file_job(record);
+            }
+        }
+        let mut left = stale;
+        for name in sets {
+            let Some(set) = self.scale_sets.get(&name) else { continue };
+            let its = self.queue_in(set, self.load_of(set)).unnamed.min(left);
+            left -= its;
+            self.scale_sets.edit(&name, |set| set.stale_count = set.stale_count.max(its));
+        }
+        if let jobs @ 1.. = unservable(self).saturating_sub(before) {
+            let detail =
+                format!("GitHub counts {jobs} waiting, and gave idle runners none of them");
+            self.note(EventKind::Unservable, pool, &detail, now);
+        }
+    }
+
+    /// A job has started in `pool`. `waited` is its record until now, if it had one.
+    pub(crate) fn learn_from_start(
+        &mut self,
+        pool: &PoolName,
+        waited: Option<&JobRecord>,
+        repository: &str,
+    ) {
+        let repository = repository.to_lowercase();
+        let passed_in = || waited.into_iter().flat_map(|it| it.passed_over.keys());
+        if passed_in().any(|it| it != pool) && self.shunned.len() < MAX_REPOSITORIES {
+            self.shunned.entry(repository.clone()).or_default().extend(passed_in().cloned());
+        }
+        if let Some(shunned) = self.shunned.get_mut(&repository) {
+            shunned.remove(pool);
+        }
+
+        // It was among those that were passed over, so the others may well be served now too.
+        let is_set = || self.scale_sets.keys().any(|set| self.server_of(set) == pool);
+        if passed_in().any(|it| it == pool) || (waited.is_none() && is_set()) {
+            self.forgive_demand(pool);
+        }
+    }
+
+    fn forgive_demand(&mut self, pool: &PoolName) {
+        self.memory(pool).rounds = Rounds::default();
+        let marked = self.jobs.index().passed_over > 0;
+        let marked = marked.then(|| self.jobs.keys_where(|it| it.passed_over.contains_key(pool)));
+        for id in marked.into_iter().flatten() {
+            if let Some(mut record) = self.jobs.get(&id).cloned() {
+                record.passed_over.remove(pool);
+                self.file_job(record);
+            }
+        }
+        let is_stale =
+            |it: &ScaleSet| it.stale_count > 0 && self.server_of(&it.wanted.name) == pool;
+        for name in self.scale_sets.keys_where(is_stale) {
+            self.scale_sets.edit(&name, |set| set.stale_count = 0);
+        }
+    }
+}

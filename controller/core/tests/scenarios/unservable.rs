@@ -1,0 +1,153 @@
+//! Demand that runners cannot satisfy has a budget.
+
+use tartfleet_model::{JobState, Phase, Reason, RunnerName};
+
+use crate::{
+    scale_sets::{item, listening, set, tell},
+    world::{World, fleet, job, pool},
+};
+
+/// Every runner starts, listens, and is given nothing. Returns how many did.
+fn idle_for(world: &mut World, seconds: u64) -> usize {
+    let mut started = 0;
+    for _ in 0..seconds / 5 {
+        world.let_retire();
+        while !world.in_phase(Phase::Scheduled).is_empty() {
+            world.start();
+            started += 1;
+        }
+        world.wait(5);
+    }
+    started
+}
+
+fn demand(world: &World) -> Vec<RunnerName> {
+    let runners = world.cluster.live_runners().filter(|it| it.is_demand() && it.retiring.is_none());
+    runners.map(|it| it.name.clone()).collect()
+}
+
+#[test]
+fn a_stale_count_leaves_the_queue_and_is_probed_ever_less_often() {
+    let mut world = listening(2);
+    tell(&mut world, 30, 0, vec![]);
+    assert!(idle_for(&mut world, 300) <= 12);
+    let view = world.view("macos");
+    assert_eq!((view.queued, view.unservable), (Some(0), 30));
+    assert!(world.has_problem("GitHub counts 30 waiting jobs"), "{:?}", world.problems());
+    idle_for(&mut world, 3600);
+    world.fail_over(1);
+    ["mac-1", "mac-2"].into_iter().for_each(|mac| world.reconnect(mac));
+    idle_for(&mut world, 3600);
+    let probes = (0..60).map(|_| {
+        assert_eq!(demand(&world), [], "nothing buys or keeps a host");
+        idle_for(&mut world, 60)
+    });
+    assert!((3..=4).contains(&probes.sum::<usize>()));
+
+    world.cluster.recreate_set(&"macos".parse().unwrap(), world.now).unwrap();
+    idle_for(&mut world, 20);
+    assert!(world.cluster.is_ready_to_recreate(&set(&world)), "it waits for none of those jobs");
+}
+
+#[test]
+fn a_real_job_beside_a_stale_count_starts_at_once_and_resets_nothing() {
+    let mut world = listening(1);
+    tell(&mut world, 3, 0, vec![]);
+    idle_for(&mut world, 1500);
+    while world.live() > 0 {
+        idle_for(&mut world, 5);
+    }
+    tell(&mut world, 4, 0, vec![item(1, JobState::Queued, None)]);
+    assert_eq!((demand(&world).len(), world.view("macos").queued), (1, Some(1)));
+    let runner = world.start();
+    world.report(&runner, |vm| vm.job_started = true);
+    tell(&mut world, 4, 1, vec![item(1, JobState::Running, Some(&runner))]);
+    assert_eq!((world.live(), world.view("macos").unservable), (1, 3));
+}
+
+#[test]
+fn the_backlog_is_demand_again_once_a_probe_gets_one_of_its_jobs() {
+    let mut world = World::new(pool(""), 2);
+    world.queue(1..=9);
+    idle_for(&mut world, 600);
+    assert_eq!(world.view("macos").unservable, 9);
+    while world
+        .cluster
+        .live_runners()
+        .all(|it| !it.is_probe || it.retiring.is_some() || it.phase != Phase::Running)
+    {
+        idle_for(&mut world, 5);
+    }
+    let probe = world.in_phase(Phase::Running).remove(0);
+    world.event(1, JobState::Running, Some(&probe));
+    let view = world.view("macos");
+    assert_eq!((view.queued, view.unservable, world.live()), (Some(8), 0, 9));
+}
+
+#[test]
+fn it_blocks_no_other_pool() {
+    let pools = "{name: macos, image: xcode, demand: webhook, priority: 9, idle_timeout: 8h},
+                 {name: lint, image: xcode, demand: webhook}";
+    let mut world = World::new(fleet(pools), 1);
+    world.queue(1..=9);
+    idle_for(&mut world, 130);
+    world.hear(job(10, JobState::Queued, &["lint"], None));
+    idle_for(&mut world, 45);
+    assert_eq!(world.view("lint").idle, 1);
+}
+
+#[test]
+fn a_job_moves_to_the_next_pool_and_its_repositorys_later_jobs_go_there_first() {
+    let pools = "{name: a, image: xcode, demand: webhook, labels: [macos]},
+                 {name: b, image: xcode, demand: webhook, labels: [macos]}";
+    let mut world = World::new(fleet(pools), 1);
+    world.queue([1]);
+    assert_eq!(idle_for(&mut world, 130), 2);
+    let runner = world.in_phase(Phase::Running).remove(0);
+    assert_eq!(world.runner(&runner).pool.as_str(), "b");
+    world.event(1, JobState::Running, Some(&runner));
+    world.queue([2]);
+    assert_eq!([world.view("a").queued, world.view("b").queued], [Some(0), Some(1)]);
+}
+
+#[test]
+fn one_mac_whose_runners_get_nothing_does_not_make_real_jobs_wait() {
+    let mut world = World::new(pool(""), 2);
+    let busy = [world.run_job(1), world.run_job(2)];
+    world.queue(3..=8);
+    idle_for(&mut world, 1200);
+    world.end(&busy[0], Reason::JobEnded);
+    idle_for(&mut world, 150);
+    let node = &world.runner(&busy[0]).node;
+    let tried = world.cluster.runner_views(true).into_iter().filter(|it| it.runner.node == *node);
+    assert!(tried.count() > 2, "the sound Mac is tried as soon as it has room");
+}
+
+#[test]
+fn a_pool_that_cannot_start_anywhere_tries_one_runner_at_a_time_and_yields_its_jobs() {
+    let fail_for = |world: &mut World, seconds: u64| {
+        for _ in 0..seconds / 5 {
+            let starting = world.in_phase(Phase::Scheduled).into_iter();
+            for name in
+                Vec::from_iter(starting.filter(|it| world.runner(it).pool.as_str() == "macos"))
+            {
+                world.fail(&name, None);
+            }
+            world.wait(5);
+        }
+    };
+    let mut world = World::new(pool(""), 3);
+    world.queue(1..=20);
+    fail_for(&mut world, 60);
+    for _ in 0..100 {
+        fail_for(&mut world, 5);
+        assert!(world.live() <= 1);
+    }
+
+    let pools = "{name: macos, image: xcode, demand: webhook},
+                 {name: b, image: xcode, demand: webhook, labels: [macos]}";
+    let mut world = World::new(fleet(pools), 3);
+    world.queue([1]);
+    fail_for(&mut world, 30);
+    assert_eq!(world.view("b").starting, 1);
+}
