@@ -143,7 +143,8 @@ fn runner(RunnerView { runner, waiting }: &RunnerView, now: Time) -> [String; 7]
     };
     let ending = runner.outcome.as_ref().map(ToString::to_string);
     let retiring = runner.retiring.map(|reason| format!("retiring, as {reason}"));
-    let probe = runner.is_probe && !runner.took_job().then(|| "a probe for unservable jobs".into());
+    let probe =
+        (runner.is_probe && !runner.took_job()).then(|| "a probe for unservable jobs".into());
     [
         runner.name.to_string(),
         runner.pool.to_string(),
