@@ -40,10 +40,7 @@ struct Vm {
 
 impl Nodes {
     pub fn read(cluster: &Cluster, query: Query, now: Time) -> Self {
-        let views = cluster.node_views();
-        let duplicated = BTreeSet::from_iter(
-            views.iter().filter(|it| it.duplicated).map(|it| it.node.name.clone()),
-        );
+        let duplicated = BTreeSet::from_iter(cluster.duplicated_nodes(now).cloned());
         let nodes = cluster.lend_nodes();
         let found = nodes.iter().map(Cow::as_ref).filter(|node| {
             let labels = node.labels.values().map(|it| it.as_str());
@@ -67,8 +64,7 @@ impl Nodes {
         let heard = cluster.health().filter(|(name, ..)| vms.contains_key(name));
         let heard = BTreeMap::from_iter(heard.filter_map(|(name, _, at)| Some((name, at?))));
         let notes = listing.shown.iter().map(|node| {
-            let status =
-                views.iter().find(|it| it.node.name == node.name).and_then(|it| it.status.as_ref());
+            let status = cluster.node_status(&node.name);
             let mut notes = match heard.get(&node.name) {
                 // What a silent node last said of itself may no longer be so.
                 _ if node.health == Health::Ready && node.connected => {

@@ -189,7 +189,7 @@ impl Metrics {
                 let troubles = [
                     ("quarantined", count(nodes.iter().filter(|it| it.quarantine.is_some()))),
                     ("throttled", count(nodes.iter().filter(|it| it.throttled))),
-                    ("duplicated", count(cluster.node_views().iter().filter(|it| it.duplicated))),
+                    ("duplicated", count(cluster.duplicated_nodes(now()))),
                 ];
                 (
                     cluster.pool_counts(now()),
