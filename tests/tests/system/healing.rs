@@ -11,7 +11,7 @@ use tartfleet_sim::{
 };
 use tartfleet_tests::{Deployment, Source, eventually, on_every_source};
 
-async fn swept_often(source: Source, pool: &str, nodes: usize) -> Deployment {
+pub async fn swept_often(source: Source, pool: &str, nodes: usize) -> Deployment {
     let settings = Settings { calls_per_hour: 1_000_000, ..Settings::default() };
     Deployment::start(source, settings, &["--sweep-interval=500ms"]).await.and(pool, nodes).await
 }
