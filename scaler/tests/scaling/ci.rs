@@ -154,6 +154,12 @@ impl Ci {
         }
     }
 
+    /// From now on, GitHub counts the jobs that are queued and gives them to no runner.
+    pub fn withhold_jobs(&mut self) {
+        self.is_withholding = true;
+        self.queued.clear();
+    }
+
     /// Ends the jobs that are due, and lets every node report and obey.
     pub fn tick(&mut self) {
         let over: Vec<_> = self.running.extract_if(.., |_, (.., end)| *end <= self.now).collect();
@@ -223,7 +229,8 @@ impl Ci {
             vm.phase == Phase::Running || assignment.runners.iter().any(|it| it.name == vm.name)
         });
         for AssignedRunner { name, pool, spec, order, .. } in assignment.runners {
-            if vms.iter().any(|vm| vm.name == name && vm.phase >= Phase::Running) {
+            let stays = |vm: &VmReport| vm.job_started || order == Order::Run || vm.phase.has_ended();
+            if vms.iter().any(|vm| vm.name == name && vm.phase >= Phase::Running && stays(vm)) {
                 continue;
             }
             vms.retain(|vm| vm.name != name);
@@ -234,6 +241,11 @@ impl Ci {
                 (Order::Run, Some(next)) => {
                     self.run(next, &vm.name, node);
                     vm.with_job()
+                }
+                (Order::Run, None) if self.is_withholding => {
+                    self.cluster.claim(node, &vm.name, self.now).unwrap();
+                    self.cluster.registered(&vm.name, RegistrationId(1));
+                    VmReport { job_started: false, ..vm.with_job() }
                 }
                 _ => vm.ended(Reason::Unwanted),
             });
