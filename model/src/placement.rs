@@ -25,6 +25,8 @@ pub struct PoolPolicy {
     pub warm_demand: Option<u32>,
     /// About how long its jobs have lately taken; `None` until one has ended.
     pub job_length: Option<Duration>,
+    /// Whether its runners are idling beside its waiting jobs, so that more room would not help.
+    pub is_passed_over: bool,
 }
 
 /// The controller checks each again, and one that no longer holds fails alone.

@@ -138,7 +138,8 @@ impl PoolMemory {
         use Reason::*;
         self.job_length.count(runner);
         let Some(outcome) = runner.outcome.clone().filter(|_| !runner.took_job()) else { return };
-        let was_awaited = runner.timeline.taken.is_some() || !runner.began_warm;
+        let was_awaited =
+            !runner.is_probe && (runner.timeline.taken.is_some() || !runner.began_warm);
         if was_awaited && (runner.phase == Phase::Failed || outcome.reason == Drained) {
             self.keep_place(runner, now);
         }
@@ -207,7 +208,14 @@ impl Cluster {
         }
 
         let plans = self.snapshots(now).into_iter().map(|(name, it)| {
-            (name.clone(), it.waiting_since, it.queue.waiting, demand::plan(&it, now))
+            let has_probe = it.waiting > it.queue.waiting
+                || it.runners.iter().any(|it| it.is_probe && demand::is_supply(it));
+            (
+                name.clone(),
+                it.waiting_since,
+                has_probe.then_some(it.queue.waiting),
+                demand::plan(&it, now),
+            )
         });
         for (pool, waiting_since, jobs, plan) in plans.collect::<Vec<_>>() {
             self.memory(&pool).waiting_since = waiting_since;
@@ -215,15 +223,12 @@ impl Cluster {
                 self.retire(&name, reason, now);
             }
             self.create_runners(&pool, plan.create, now);
-            self.mark_probe(&pool, jobs);
+            jobs.into_iter().for_each(|jobs| self.mark_probe(&pool, jobs));
         }
     }
 
-    /// While a pool is probing, its runners beyond one for each of its waiting `jobs` are probes.
+    /// A probing pool's runners beyond one for each of its waiting `jobs` are probes.
     fn mark_probe(&mut self, pool: &PoolName, jobs: u32) {
-        if !self.pools.get(pool).is_some_and(|memory| memory.rounds.is_probing) {
-            return;
-        }
         let supply = self.runners.values().filter(|it| it.pool == *pool && demand::is_supply(it));
         let mut supply: Vec<_> =
             supply.map(|it| (it.is_probe, it.timeline.wanted, it.name.clone())).collect();

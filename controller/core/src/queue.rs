@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{
-    Demand, Health, JobState, Order, Phase, PoolName, Runner, ScaleSetName, Time, count,
+    Demand, Health, JobState, Phase, PoolName, Runner, ScaleSetName, Time, count,
 };
 
 use crate::{Cluster, ScaleSet, demand, registrations::Via};
@@ -44,6 +44,15 @@ pub struct Load {
     silent: u32,
 }
 
+/// Of every set. It takes a look at every runner, so a pass works it out once.
+pub struct Loads<'a>(BTreeMap<&'a ScaleSetName, Load>);
+
+impl Loads<'_> {
+    pub fn of(&self, set: &ScaleSet) -> Load {
+        self.0.get(&set.wanted.name).copied().unwrap_or_default()
+    }
+}
+
 impl Load {
     fn add(&mut self, runner: &Runner, is_silent: bool, set: &ScaleSet) {
         let Some(started) = runner.timeline.job_started else { return };
@@ -78,13 +87,11 @@ fn waiting_in(set: &ScaleSet, load: Load, leaving: u32, named: u32) -> u32 {
 impl Cluster {
     /// For each pool that has jobs or a scale set, whether or not it is still in the fleet.
     pub(crate) fn queues(&self) -> BTreeMap<PoolName, Queue> {
-        let (mut loads, mut busy) = (BTreeMap::<_, Load>::new(), BTreeMap::<_, u32>::new());
-        for runner in self.runners.values().filter(|it| it.took_job() && it.order != Order::Warm) {
-            let is_silent = self.is_on_silent_node(runner);
-            *busy.entry(&runner.pool).or_default() += u32::from(!is_silent);
-            if let Some(set) = self.set_of(runner) {
-                loads.entry(&set.wanted.name).or_default().add(runner, is_silent, set);
-            }
+        let (loads, mut busy) = (self.loads(), BTreeMap::<_, u32>::new());
+        for runner in
+            self.runners.values().filter(|it| it.took_job() && !self.is_on_silent_node(it))
+        {
+            *busy.entry(&runner.pool).or_default() += 1;
         }
         let mut queues = BTreeMap::<_, Queue>::new();
         for (pool, waiting) in self.waiting_by_webhook(|pool| busy.get(pool).copied().unwrap_or(0))
@@ -97,7 +104,7 @@ impl Cluster {
             queue.unservable = tally.unservable_by_webhook;
         }
         for (name, set) in self.scale_sets.iter() {
-            let of_set = self.queue_in(set, loads.get(name).copied().unwrap_or_default());
+            let of_set = self.queue_in(set, loads.of(set));
             let queue = queues.entry(self.server_of(name).clone()).or_default();
             queue.waiting = queue.waiting.saturating_add(of_set.waiting);
             queue.unservable = queue.unservable.saturating_add(of_set.unservable);
@@ -125,12 +132,22 @@ impl Cluster {
         Queue { waiting: all - unservable, unservable, unnamed, ..Queue::default() }
     }
 
-    pub(crate) fn load_of(&self, set: &ScaleSet) -> Load {
-        let mut load = Load::default();
-        for runner in self.runners_in_set(&set.wanted.name) {
-            load.add(runner, self.is_on_silent_node(runner), set);
+    pub(crate) fn loads(&self) -> Loads<'_> {
+        let mut loads = BTreeMap::<_, Load>::new();
+        for runner in self.runners.values().filter(|runner| runner.took_job()) {
+            if let Some(set) = self.set_of(runner) {
+                loads.entry(&set.wanted.name).or_default().add(
+                    runner,
+                    self.is_on_silent_node(runner),
+                    set,
+                );
+            }
         }
-        load
+        Loads(loads)
+    }
+
+    pub(crate) fn load_of(&self, set: &ScaleSet) -> Load {
+        self.loads().of(set)
     }
 
     /// The scale set that a runner is registered in or, if that is no longer known, its pool's.

@@ -169,12 +169,13 @@ impl Cluster {
             (past.outcome.as_ref()?.reason == Reason::JobEnded).then_some(&past.timeline)
         };
         let may_sweep = LazyCell::new(|| self.has_heard_every_ready_node());
+        let loads = self.loads();
         let (mut spent, mut unwanted) = (Vec::new(), Vec::new());
         for registration in self.registrations.values() {
             let is_unwanted = match self.runners.get(&registration.runner) {
                 Some(runner) => {
                     (runner.retiring.is_some() && !runner.took_job())
-                        || self.seems_jobless(runner, now)
+                        || self.seems_jobless(runner, &loads, now)
                 }
                 None => match ran_its_job(registration) {
                     Some(past) if past.job_ended.is_some() => {

@@ -2,7 +2,7 @@
 
 use tartfleet_model::{Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time};
 
-use crate::{Cluster, blame::failed_to_start, witnesses::Sign};
+use crate::{Cluster, blame::failed_to_start, queue::Loads, witnesses::Sign};
 
 impl Cluster {
     /// Binds a pending runner, which reserves its room. False if the proposal no longer holds.
@@ -114,9 +114,12 @@ impl Cluster {
     }
 
     pub(crate) fn enforce_deadlines(&mut self, now: Time) {
-        let due =
-            self.runners.values().filter_map(|it| Some((it.name.clone(), self.overdue(it, now)?)));
-        for (name, action) in due.collect::<Vec<_>>() {
+        let loads = self.loads();
+        let due = self
+            .runners
+            .values()
+            .filter_map(|it| Some((self.overdue(it, &loads, now)?, it.name.clone())));
+        for (action, name) in due.collect::<Vec<_>>() {
             match action {
                 Overdue::Retire => self.edit_runner(&name, |runner| {
                     runner.order = Order::Retire;
@@ -128,7 +131,7 @@ impl Cluster {
         }
     }
 
-    fn overdue(&self, runner: &Runner, now: Time) -> Option<Overdue> {
+    fn overdue(&self, runner: &Runner, loads: &Loads, now: Time) -> Option<Overdue> {
         let timeline = &runner.timeline;
         let has_timed_out =
             |start: Option<Time>| start.is_some_and(|at| now.since(at) >= runner.spec.job_timeout);
@@ -137,8 +140,7 @@ impl Cluster {
             Health::NotReady if !runner.is_claimed() => Some(Overdue::WriteOff),
             Health::Lost => {
                 let is_uncounted = || {
-                    self.set_of(runner)
-                        .is_some_and(|set| self.load_of(set).excludes_the_silent(set))
+                    self.set_of(runner).is_some_and(|set| loads.of(set).excludes_the_silent(set))
                 };
                 let may_be_building = runner.took_job()
                     && runner.order != Order::Stop

@@ -21,7 +21,7 @@ const GIVE_BACK_EVERY: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Default)]
 pub struct Serving {
-    /// The pools that could not start a job just now, however long it waited for a slot.
+    /// The pools that have rivals, and could not start a job however long it waited for a slot.
     pub unable: BTreeSet<PoolName>,
     /// The sets whose jobs another pool's runners take, and that pool.
     lent: BTreeMap<ScaleSetName, PoolName>,
@@ -44,7 +44,7 @@ impl Cluster {
         // Until then, a pool's nodes may only be unheard.
         let is_known = self.has_heard_every_ready_node();
         let (able, unable): (Vec<_>, Vec<_>) =
-            self.fleet.pools.iter().partition(|pool| self.can_serve(pool, is_known, now));
+            self.pools_with_rivals().partition(|pool| self.can_serve(pool, is_known, now));
         let unable: BTreeSet<_> = unable.into_iter().map(|pool| pool.name.clone()).collect();
 
         let plans = self.scale_sets.values().filter_map(|set| {
@@ -84,6 +84,16 @@ impl Cluster {
         if has_changed {
             self.match_jobs();
         }
+    }
+
+    /// Those that share a label with another pool, or with the set of one that has been removed.
+    fn pools_with_rivals(&self) -> impl Iterator<Item = &Pool> {
+        let left = self.scale_sets.values().filter(|set| set.wanted.unwanted_since.is_some());
+        let all =
+            self.fleet.pools.iter().map(|it| &it.labels).chain(left.map(|it| &it.wanted.labels));
+        let mut seen = BTreeSet::new();
+        let shared: BTreeSet<_> = all.flatten().filter(|label| !seen.insert(*label)).collect();
+        self.fleet.pools.iter().filter(move |pool| pool.labels.iter().any(|it| shared.contains(it)))
     }
 
     fn can_serve(&self, pool: &Pool, are_nodes_known: bool, now: Time) -> bool {

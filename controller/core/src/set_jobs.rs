@@ -312,8 +312,14 @@ impl Cluster {
     fn settle_doubt(&mut self, ours: Job, theirs: Job, check: &RunCheck, now: Time) -> bool {
         let (id, github_id) = (ours.id.clone(), theirs.github_id);
         if !self.is_loose(&id) && !was_taken_back(&ours) {
+            // REST's time includes any wait for approval. The set hid nothing before it was full.
+            let full_since = ours.pool.as_ref().and_then(|pool| self.pools.get(pool)?.full_since);
+            let earliest = full_since.filter(|at| {
+                at.since(self.listening_since) > SETTLED && at.since(theirs.queued_at) > SETTLED
+            });
+            let queued_at = earliest.unwrap_or(theirs.queued_at);
             self.correct_job(&id, |job| {
-                (job.github_id, job.queued_at) = (github_id, job.queued_at.min(theirs.queued_at));
+                (job.github_id, job.queued_at) = (github_id, job.queued_at.min(queued_at));
             });
             return false;
         }

@@ -5,9 +5,11 @@
 //! round. A webhook job moves to its next pool after a round. After two rounds in each of its pools
 //! a job is unservable. It is then no demand, and only one probe at a time tries it, ever less often.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{cell::LazyCell, collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Demand, EventKind, JobState, NodeName, Phase, PoolName, Time};
+use tartfleet_model::{
+    Demand, EventKind, JobState, Node, NodeName, Phase, PoolName, Refusal, Runner, RunnerSpec, Time,
+};
 
 use crate::{
     Cluster, ScaleSet,
@@ -20,6 +22,10 @@ pub const ROUNDS: u32 = 2;
 const LONGEST_PAUSE: Duration = Duration::from_mins(15);
 /// Demand that comes back within this carries on with the pauses that it had reached.
 const MEMORY: Duration = Duration::from_hours(1);
+/// The runners for a second round are listening within this.
+const BETWEEN_ROUNDS: Duration = Duration::from_mins(5);
+/// A probe gets the room that was found for it within this, even if a warm VM has to go first.
+const PLACING: Duration = Duration::from_mins(1);
 const MAX_REPOSITORIES: usize = 1000;
 
 /// What one pool's runners have lately been passed over for.
@@ -34,6 +40,8 @@ pub struct Rounds {
     nodes: BTreeSet<NodeName>,
     /// Whether the pool is to have a probe just now.
     pub is_probing: bool,
+    /// Whether the jobs that still count may be about to turn out unservable.
+    pub is_in_doubt: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +61,8 @@ impl Rounds {
     /// Counts the time that has `passed`. Returns a round that has now ended.
     fn advance(&mut self, snapshot: &Snapshot, passed: Duration, now: Time) -> Option<Round> {
         let (queue, patience) = (snapshot.queue, snapshot.patience);
+        let is_between_rounds = self.last.is_some_and(|(at, _)| now.since(at) < BETWEEN_ROUNDS);
+        self.is_in_doubt = is_between_rounds && self.has_begun() && queue.unservable == 0;
         if queue.waiting == 0 && queue.unservable == 0 && queue.stranded == 0 {
             (self.current, self.nodes) = Default::default();
             self.last = self.last.filter(|(at, _)| now.since(*at) < MEMORY).map(|(at, _)| (at, 0));
@@ -71,6 +81,7 @@ impl Rounds {
         if nodes.is_empty() {
             return None;
         }
+        self.is_in_doubt = true;
         let Some(round) = &mut self.current else {
             self.current =
                 Some(Round { since: now, idled: Duration::ZERO, unnamed: queue.unnamed });
@@ -96,8 +107,11 @@ impl Cluster {
         let mut all: Vec<_> =
             self.pools.iter().map(|(name, it)| (name.clone(), it.rounds.clone())).collect();
         let snapshots = self.snapshots(now);
-        let is_room_wanted =
-            self.runners.values().any(|it| it.phase == Phase::Pending && !it.is_probe);
+        let wanting_room = LazyCell::new(|| {
+            let pending =
+                self.runners.values().filter(|it| it.phase == Phase::Pending && !it.is_probe);
+            pending.map(|runner| &runner.spec).collect::<BTreeSet<_>>()
+        });
         let mut ended = Vec::new();
         for (pool, rounds) in &mut all {
             let Some(snapshot) = snapshots.get(pool) else { continue };
@@ -108,25 +122,17 @@ impl Cluster {
                 rounds.probes = rounds.probes.saturating_add(u32::from(rounds.is_probing));
                 ended.push((pool.clone(), round.since, stale));
             }
-            let has_vm = snapshot
-                .runners
-                .iter()
-                .any(|it| it.is_probe && is_supply(it) && it.phase > Phase::Pending);
-            let is_due = now >= rounds.next_probe(snapshot.patience);
-            // If runners idled on one node alone, that node may be at fault, so another is tried at once.
-            let may_try = |node: &NodeName| {
-                is_due || (rounds.nodes.len() == 1 && !rounds.nodes.contains(node))
+            let is_under_way = |it: &&Runner| {
+                it.is_probe
+                    && is_supply(it)
+                    && (it.phase > Phase::Pending || now.since(it.timeline.wanted) < PLACING)
             };
-            let goes_on =
-                has_vm && rounds.is_probing && ended.last().is_none_or(|it| it.0 != *pool);
-            let may_begin = || {
-                !is_room_wanted
-                    && (is_due || (rounds.nodes.len() == 1 && rounds.probes == 0))
-                    && self.has_room_for(snapshot, may_try)
-            };
-            rounds.is_probing =
-                queue.unservable.max(queue.stranded) > 0 && (goes_on || may_begin());
+            let has_ended = ended.last().is_some_and(|it| it.0 == *pool);
+            rounds.is_probing = queue.unservable.max(queue.stranded) > 0
+                && ((rounds.is_probing && !has_ended && snapshot.runners.iter().any(is_under_way))
+                    || self.may_probe(snapshot, rounds, &wanting_room, now));
         }
+        drop(wanting_room);
         for (pool, rounds) in all {
             self.memory(&pool).rounds = rounds;
         }
@@ -135,11 +141,30 @@ impl Cluster {
         }
     }
 
-    fn has_room_for(&self, snapshot: &Snapshot, may_try: impl Fn(&NodeName) -> bool) -> bool {
-        let Some(spec) = &snapshot.spec else { return false };
-        self.each_node()
-            .filter(|node| may_try(&node.name))
-            .any(|node| self.lasting_refusal(&node, spec).is_none())
+    /// `wanting_room` is what the runners for real jobs that have no node yet need.
+    fn may_probe(
+        &self,
+        snapshot: &Snapshot,
+        rounds: &Rounds,
+        wanting_room: &BTreeSet<&RunnerSpec>,
+        now: Time,
+    ) -> bool {
+        let (Some(spec), due) = (&snapshot.spec, rounds.next_probe(snapshot.patience)) else {
+            return false;
+        };
+        // If runners idled on one node alone, that node may be at fault, so another is tried at once.
+        let may_try = |node: &Node| {
+            now >= due || (rounds.nodes.len() == 1 && !rounds.nodes.contains(&node.name))
+        };
+        let fits = |node: &Node, spec| self.lasting_refusal(node, spec).is_none();
+        let is_spare =
+            |node: &Node| fits(node, spec) && !wanting_room.iter().any(|it| fits(node, it));
+        // In a fleet that is never idle, it takes its turn like any runner, as the jobs may be real.
+        let queues_for = |node: &Node| {
+            now.since(due) >= LONGEST_PAUSE && node.refusal(spec) == Some(Refusal::Full)
+        };
+        (now >= due || rounds.nodes.len() == 1)
+            && self.each_node().any(|node| may_try(&node) && (is_spare(&node) || queues_for(&node)))
     }
 
     /// Notes a round against each job that has waited for the pool `since` it began.

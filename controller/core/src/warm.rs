@@ -104,6 +104,7 @@ impl Cluster {
             // In tenths of a job, and never nothing, so that a pool's first job finds a VM too.
             let demand = (memory.warm.demand_at(now) * 10.0) as u32 + 1;
             let job_length = memory.job_length.roughly;
+            let is_passed_over = memory.rounds.is_in_doubt;
             let backing_off = memory.failing.as_ref().is_some_and(|it| now < it.warm_retry_at());
 
             let runners = by_pool.remove(&pool.name).unwrap_or_default();
@@ -118,6 +119,7 @@ impl Cluster {
                 warm_limit: limit,
                 warm_demand: target.is_none().then_some(demand),
                 job_length,
+                is_passed_over,
             });
         }
         let homeless = by_pool.into_values().flatten().filter(|it| it.is_warm());

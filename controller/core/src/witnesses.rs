@@ -10,7 +10,7 @@ use tartfleet_model::{
     Health, NodeStatus, Order, Phase, Runner, RunnerName, Time, VmReport, time::brief,
 };
 
-use crate::Cluster;
+use crate::{Cluster, queue::Loads};
 
 /// A job that GitHub has started shows in its guest within this, and one that has ended is gone.
 const GUEST_LAG: Duration = Duration::from_secs(45);
@@ -133,7 +133,7 @@ impl Cluster {
     }
 
     /// Whether a runner took a job and seems to have none any more, so that GitHub is to be asked.
-    pub(crate) fn seems_jobless(&self, runner: &Runner, now: Time) -> bool {
+    pub(crate) fn seems_jobless(&self, runner: &Runner, loads: &Loads, now: Time) -> bool {
         let Some((started, (sign, since))) = runner.timeline.job_started.zip(self.sign_of(runner))
         else {
             return false;
@@ -142,7 +142,7 @@ impl Cluster {
         match sign {
             Sign::Idle | Sign::JobGone => lasted >= GUEST_LAG,
             // GitHub has been known to delete a busy runner, so silence alone is no reason to ask.
-            Sign::Unheard => lasted >= RECONNECT && self.github_doubts_job(runner),
+            Sign::Unheard => lasted >= RECONNECT && self.github_doubts_job(runner, loads),
             Sign::Starting | Sign::Busy | Sign::Stopping => false,
         }
     }
@@ -156,11 +156,11 @@ impl Cluster {
     }
 
     /// Whether anything that GitHub has said suggests that a runner's job is over.
-    fn github_doubts_job(&self, runner: &Runner) -> bool {
+    fn github_doubts_job(&self, runner: &Runner, loads: &Loads) -> bool {
         let is_running = runner.job.as_ref().is_some_and(|job| self.jobs.contains_key(job));
         runner.timeline.job_ended.is_some()
             || match self.set_of(runner) {
-                Some(set) => self.load_of(set).unconfirmed_by(set) > 0,
+                Some(set) => loads.of(set).unconfirmed_by(set) > 0,
                 None => !is_running,
             }
     }

@@ -140,7 +140,7 @@ messages! {
     PastJob { pool, queued, length, wait }
     Period { since, until }
     Plan { at, dry_run, groups, steps, problems, prospects, forecasts }
-    PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand, job_length }
+    PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand, job_length, is_passed_over }
     PoolProgram { pool, image, program }
     PoolView {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,

@@ -32,7 +32,9 @@ pub use resize::WIND_DOWN;
 pub use survey::{
     Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, Survey, Surveys,
 };
-use tartfleet_model::{Estate, Intent, Node, NodeName, Plan, PoolPolicy, Runner, Time, count};
+use tartfleet_model::{
+    Estate, Intent, Node, NodeName, Phase, Plan, PoolPolicy, Runner, Time, count,
+};
 
 use crate::{need::Needs, standing::Standing};
 
@@ -60,6 +62,7 @@ pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
         decision.plan.steps.push("wait: the controller has yet to hear from every node".into());
         return decision;
     }
+    let snapshot = &without_passed_over(snapshot);
     memory.begin_round(snapshot);
     let groups = estate.groups.iter().map(|group| Standing::of(group, snapshot, memory));
     let groups: Vec<_> = groups.collect();
@@ -86,6 +89,14 @@ pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
         decision.intents.clear();
     }
     decision
+}
+
+/// No host is bought for jobs that GitHub is not giving to the runners that a pool has.
+fn without_passed_over<'a>(snapshot: &Snapshot<'a>) -> Snapshot<'a> {
+    let pools = snapshot.pools.iter().filter(|pool| pool.is_passed_over);
+    let pools: BTreeSet<_> = pools.map(|pool| &pool.name).collect();
+    let counts = |runner: &&Runner| runner.phase != Phase::Pending || !pools.contains(&runner.pool);
+    Snapshot { runners: snapshot.runners.iter().copied().filter(counts).collect(), ..*snapshot }
 }
 
 impl Decision {

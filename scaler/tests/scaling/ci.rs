@@ -20,6 +20,7 @@ pub struct Ci {
     pub finished: Vec<(Job, NodeName)>,
     /// Jobs fail on these.
     pub broken: BTreeSet<NodeName>,
+    is_withholding: bool,
     store: BTreeMap<String, Vec<u8>>,
     mirrored: Mirrored,
     jobs: u64,
@@ -51,6 +52,7 @@ impl Ci {
             running,
             finished,
             broken,
+            is_withholding: false,
             store,
             mirrored,
             jobs,
@@ -229,7 +231,8 @@ impl Ci {
             vm.phase == Phase::Running || assignment.runners.iter().any(|it| it.name == vm.name)
         });
         for AssignedRunner { name, pool, spec, order, .. } in assignment.runners {
-            let stays = |vm: &VmReport| vm.job_started || order == Order::Run || vm.phase.has_ended();
+            let stays =
+                |vm: &VmReport| vm.job_started || order == Order::Run || vm.phase.has_ended();
             if vms.iter().any(|vm| vm.name == name && vm.phase >= Phase::Running && stays(vm)) {
                 continue;
             }

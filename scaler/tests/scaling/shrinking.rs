@@ -28,10 +28,10 @@ async fn a_young_host_works_through_its_paid_day_and_then_goes() {
 async fn jobs_that_no_runner_is_given_neither_buy_nor_keep_a_host() {
     let mut world = World::with_hosts(1, "").await;
     world.set("");
-    world.ci.queue("small", 2, minutes(10));
+    world.ci.queue("small", 30, minutes(10));
     world.ci.withhold_jobs();
     world.pass(minutes(10)).await;
-    assert_eq!(world.ci.cluster.pool_views(world.ci.now)[0].unservable, 2);
+    assert_eq!(world.ci.cluster.pool_views(world.ci.now)[0].unservable, 30);
     world.until(hours(26), |it| it.hosts().is_empty()).await;
     world.pass(hours(1)).await;
     assert_eq!((world.bought(EAST), world.rented()), (1, 0));

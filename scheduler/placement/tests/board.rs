@@ -35,6 +35,7 @@ impl Fleet {
             warm_limit: [0, 3, u32::MAX][rng.usize(..3)],
             warm_demand: Some(rng.u32(1..9)),
             job_length: None,
+            is_passed_over: false,
         };
         let pools = [("small", 4), ("other", 4), ("large", 10)].map(pool).to_vec();
         let (nodes, runners, mut board): (_, _, Board) = Default::default();

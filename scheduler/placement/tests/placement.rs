@@ -34,6 +34,7 @@ fn pool() -> PoolPolicy {
         warm_limit: 0,
         warm_demand: None,
         job_length: None,
+        is_passed_over: false,
     }
 }
 

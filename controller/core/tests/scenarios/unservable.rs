@@ -97,6 +97,16 @@ fn it_blocks_no_other_pool() {
 }
 
 #[test]
+fn a_pool_that_fits_nowhere_holds_up_no_probe() {
+    let pools = "{name: macos, image: xcode, demand: webhook}, {name: huge, image: xcode, demand: webhook, cpu: 64}";
+    let mut world = World::new(fleet(pools), 1);
+    world.hear(job(9, JobState::Queued, &["huge"], None));
+    world.queue([1]);
+    idle_for(&mut world, 300);
+    assert!(world.view("macos").unservable == 1 && idle_for(&mut world, 900) > 0);
+}
+
+#[test]
 fn a_job_moves_to_the_next_pool_and_its_repositorys_later_jobs_go_there_first() {
     let pools = "{name: a, image: xcode, demand: webhook, labels: [macos]},
                  {name: b, image: xcode, demand: webhook, labels: [macos]}";
