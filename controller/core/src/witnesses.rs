@@ -116,7 +116,7 @@ impl Stuck {
                 "a job in it goes on; the VM is stopped within 10 min once GitHub has no job there"
             }
             Self::Outliving(_) => {
-                "look with `tartfleet shell RUNNER`; it is stopped at job_timeout, or by `tartfleet drain NODE --force`"
+                "read `tartfleet logs RUNNER`; it is stopped at job_timeout, or by `tartfleet drain NODE --force`"
             }
             Self::Undeletable => {
                 "cancel its job at GitHub if one is shown there, and run `tartfleet doctor`"

@@ -205,7 +205,9 @@ impl Ci {
             for proposal in
                 tartfleet_placement::plan(self.cluster.policies(), &nodes, &runners, self.now)
             {
-                assert!(self.cluster.propose(&proposal, self.now), "{proposal:?}");
+                // A node's first runner of a pass may throttle it.
+                let is_taken = self.cluster.propose(&proposal, self.now);
+                assert!(is_taken || self.cluster.nodes().any(|it| it.throttled), "{proposal:?}");
             }
             let changes = self.cluster.take_changes();
             if changes.records.is_empty() && changes.assignments.is_empty() {
