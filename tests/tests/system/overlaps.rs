@@ -4,7 +4,7 @@ use serde_json::Value;
 use tartfleet_tests::{Deployment, Source, eventually, metrics_of, program};
 
 #[tokio::test]
-async fn check_apply_doctor_and_the_metrics_tell_of_a_name_that_is_another_pools_label() {
+async fn check_apply_doctor_status_and_the_metrics_tell_of_a_name_that_is_another_pools_label() {
     let mut fleet = Deployment::start(Source::GITHUB_COM, Default::default(), &[]).await;
     let pools = "[{name: macos, image: new}, {name: xcode-16, image: old, labels: [macos]}]";
     fleet.apply(&format!("github: {{{}}}\npools: {pools}", fleet.github_keys())).await.unwrap();
@@ -18,6 +18,7 @@ async fn check_apply_doctor_and_the_metrics_tell_of_a_name_that_is_another_pools
     let applied: Value = serde_json::from_str(&applied.unwrap()).unwrap();
     assert!(applied["warnings"].to_string().contains(warning), "{applied}");
     assert!(fleet.tartfleet(&["doctor"]).await.unwrap().contains(warning));
+    fleet.has_problem(warning).await;
     eventually("it is counted", async || {
         metrics_of(&mut fleet.controller)
             .await
