@@ -65,6 +65,8 @@ async fn a_queue_behind_max_runners_is_never_zero_and_its_waits_are_true() {
     let mut fleet = Deployment::on(Source::GITHUB_COM, "max_runners: 1", 1).await;
     fleet.stop_webhooks();
     let site = Site::of(&mut fleet.controller).await;
+    // A job that comes before the first poll is assigned late, and only that time is told.
+    polled(&fleet).await;
     let first = fleet.start_endless_job().await;
     for _ in 0..2 {
         fleet.github.queue(JobSpec::new(["macos"]).lasting(Duration::from_secs(3)));
@@ -97,7 +99,7 @@ async fn a_queue_behind_max_runners_is_never_zero_and_its_waits_are_true() {
         .lines()
         .find_map(|it| it.strip_prefix(r#"tartfleet_wait_seconds_sum{pool="macos"} "#));
     let sum: f64 = sum.unwrap().parse().unwrap();
-    assert!(sum > truth - 1.0, "the jobs waited {truth} s, and not {sum} s");
+    assert!(sum > truth - 1.0, "the jobs waited {truth} s, and not {sum} s: {trace}{jobs:?}");
 }
 
 #[tokio::test]
