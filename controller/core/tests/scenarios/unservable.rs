@@ -161,3 +161,15 @@ fn a_pool_that_cannot_start_anywhere_tries_one_runner_at_a_time_and_yields_its_j
     fail_for(&mut world, 30);
     assert_eq!(world.view("b").starting, 1);
 }
+
+#[test]
+fn a_runner_that_fits_on_no_node_keeps_no_probe_from_its_room() {
+    let pools = "{name: macos, image: xcode, demand: webhook}, \
+                 {name: m9, image: xcode, demand: webhook, selector: {chip: m9}}";
+    let mut world = World::new(fleet(pools), 1);
+    world.queue([1]);
+    world.hear(job(2, JobState::Queued, &["m9"], None));
+    idle_for(&mut world, 600);
+    assert_eq!(world.view("macos").unservable, 1);
+    assert!(idle_for(&mut world, 1800) > 0);
+}
