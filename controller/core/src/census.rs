@@ -3,7 +3,7 @@
 //! It looks at no job, and at no runner but those on silent nodes. It makes no runner that a
 //! planning pass would not, and leaves all else to that.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tartfleet_model::{Demand, Health, JobId, JobState, Order, PoolName, Runner, Time};
 
@@ -29,6 +29,8 @@ pub struct Queued {
     pub passed_over: u32,
     /// The job that each later assignment belongs to.
     pub aliases: HashMap<JobId, JobId>,
+    /// The jobs of each run.
+    pub by_run: HashMap<u64, BTreeSet<JobId>>,
 }
 
 /// A pool's queued jobs that are in no route. Each is in one of these.
@@ -101,11 +103,18 @@ impl Queued {
 impl Index<JobRecord> for Queued {
     fn add(&mut self, record: &JobRecord) {
         self.count(record, 1);
+        self.by_run.entry(record.job.run_id).or_default().insert(record.job.id.clone());
         self.aliases.extend(record.aliases.iter().map(|it| (it.clone(), record.job.id.clone())));
     }
 
     fn remove(&mut self, record: &JobRecord) {
         self.count(record, -1);
+        if let Some(jobs) = self.by_run.get_mut(&record.job.run_id) {
+            jobs.remove(&record.job.id);
+            if jobs.is_empty() {
+                self.by_run.remove(&record.job.run_id);
+            }
+        }
         for alias in &record.aliases {
             self.aliases.remove(alias);
         }

@@ -36,6 +36,9 @@ pub struct JobRecord {
     /// The pool whose scale set has it, if another pool's runner took it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lent_by: Option<PoolName>,
+    /// For a webhook's record, whether a scale set has told of the same job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_assigned: bool,
 }
 
 /// A job behind an approval sends `queued` both before and after `waiting`, in any order, so only
@@ -86,6 +89,7 @@ impl JobRecord {
             aliases,
             unassigned,
             lent_by,
+            was_assigned: false,
         }
     }
 

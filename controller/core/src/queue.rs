@@ -23,6 +23,9 @@ pub struct Queue {
     pub stranded: u32,
     /// Jobs that are known to be queued outside the pool's scale set, as it has no room for them.
     pub unassigned: u32,
+    /// Jobs that its scale set counts as running, and that no runner is known to have. Their Macs
+    /// may be silent, and the items that named their runners lost.
+    pub untracked: u32,
     /// Whether the pool's scale set has no room, so that GitHub tells it of no further job.
     pub is_hidden: bool,
 }
@@ -42,6 +45,8 @@ pub struct Load {
     settled: u32,
     /// Those of `settled` that are on nodes which are not heard.
     silent: u32,
+    /// Those that are said to have ended, and whose VMs still run. They are no part of `held`.
+    outliving: u32,
 }
 
 /// Of every set. It takes a look at every runner, so a pass works it out once.
@@ -56,7 +61,9 @@ impl Loads<'_> {
 impl Load {
     fn add(&mut self, runner: &Runner, is_silent: bool, set: &ScaleSet) {
         let Some(started) = runner.timeline.job_started else { return };
-        if runner.phase < Phase::Stopping && runner.timeline.job_ended.is_none() {
+        if runner.phase < Phase::Stopping && runner.timeline.job_ended.is_some() {
+            self.outliving += 1;
+        } else if runner.phase < Phase::Stopping {
             let is_settled = set.running.is_some_and(|(_, at)| at.since(started) > SETTLED);
             self.held += 1;
             self.settled += u32::from(is_settled);
@@ -79,8 +86,11 @@ impl Load {
 /// off: as many as our runners hold, or as the set says are running if that is more. `leaving`
 /// jobs have just ended in their guests, and `named` ones are known by their messages to wait.
 fn waiting_in(set: &ScaleSet, load: Load, leaving: u32, named: u32) -> u32 {
-    let by_us = set.assigned.saturating_sub(load.held - load.unconfirmed_by(set) + leaving);
-    let by_github = set.assigned.saturating_sub(set.running.map_or(0, |(running, _)| running));
+    let running = set.running.map_or(0, |(running, _)| running);
+    // A set may say that a job has ended, and go on counting it until it has.
+    let held = (load.held - load.unconfirmed_by(set)).max(running.min(load.held + load.outliving));
+    let by_us = set.assigned.saturating_sub(held + leaving);
+    let by_github = set.assigned.saturating_sub(running);
     by_us.min(by_github.max(named))
 }
 
@@ -105,15 +115,42 @@ impl Cluster {
         }
         for (name, set) in self.scale_sets.iter() {
             let of_set = self.queue_in(set, loads.of(set));
+            self.discount_reassigned(set, of_set.unnamed, &mut queues);
             let queue = queues.entry(self.server_of(name).clone()).or_default();
             queue.waiting = queue.waiting.saturating_add(of_set.waiting);
             queue.unservable = queue.unservable.saturating_add(of_set.unservable);
+            queue.untracked = queue.untracked.saturating_add(of_set.untracked);
             queue.unnamed = queue.unnamed.saturating_add(of_set.unnamed);
             if set.wanted.unwanted_since.is_none() {
                 queues.entry(name.pool.clone()).or_default().is_hidden = set.is_full();
             }
         }
         queues
+    }
+
+    /// A job that a set counts and has not named may be one that we take to be in no set, as the
+    /// item that assigned it again was lost. It must not be counted twice.
+    fn discount_reassigned(
+        &self,
+        set: &ScaleSet,
+        unnamed: u32,
+        queues: &mut BTreeMap<PoolName, Queue>,
+    ) {
+        let mut left = unnamed.saturating_sub(set.stale_count);
+        if left == 0 {
+            return;
+        }
+        for (name, Queue { stranded, unassigned, .. }) in queues {
+            let could_be_its = || {
+                self.fleet
+                    .pool(name)
+                    .is_none_or(|pool| !pool.labels.is_disjoint(&set.wanted.labels))
+            };
+            for jobs in [stranded, unassigned].into_iter().filter(|it| **it > 0 && could_be_its()) {
+                let same = left.min(*jobs);
+                (*jobs, left) = (*jobs - same, left - same);
+            }
+        }
     }
 
     /// The jobs that are assigned to one set, and have no runner.
@@ -129,7 +166,9 @@ impl Cluster {
         let unservable =
             set.stale_count.saturating_add(tally.unservable).min(all.saturating_sub(named));
         let unnamed = all.saturating_sub(named.saturating_add(tally.unservable));
-        Queue { waiting: all - unservable, unservable, unnamed, ..Queue::default() }
+        let running = set.running.map_or(0, |(running, _)| running);
+        let untracked = running.saturating_sub(load.held + load.outliving + leaving);
+        Queue { waiting: all - unservable, unservable, unnamed, untracked, ..Queue::default() }
     }
 
     pub(crate) fn loads(&self) -> Loads<'_> {
@@ -204,7 +243,7 @@ impl Cluster {
         in_sets.iter().for_each(|it| *shown.entry((it.job.run_id, &it.job.name)).or_default() += 1);
         for record in by_webhook {
             let job = &record.job;
-            if job.state != JobState::Queued || !record.pools.is_empty() {
+            if job.state != JobState::Queued || !record.pools.is_empty() || record.was_assigned {
                 continue;
             }
             if let Some(left @ 1..) = shown.get_mut(&(job.run_id, &job.name)) {

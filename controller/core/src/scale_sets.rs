@@ -264,12 +264,7 @@ impl Cluster {
             }
         });
         self.note_room(name, now);
-        let sets = self.scale_sets.values().filter(|set| set.wanted.name.pool == name.pool);
-        self.close_job_records(
-            &name.pool,
-            sets.map(|set| set.assigned).fold(0, u32::saturating_add),
-            now,
-        );
+        self.close_job_records(&name.pool, now);
         self.plan_drains(now);
         // So that its runners are stored with the news.
         if self.scale_sets.has_changed() {

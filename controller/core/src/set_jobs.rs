@@ -25,6 +25,7 @@ const BELIEVED_AFTER: Duration = Duration::from_mins(5);
 /// Of each kind: those that a job's start may be waiting on, and the others.
 const IN_FLIGHT: usize = 2;
 const MAX_RUNS: usize = 20_000;
+const MOST_TO_ASK_ABOUT: usize = 100;
 const MAX_ALIASES: usize = 20;
 
 /// A question for GitHub: which jobs does this run have?
@@ -85,6 +86,15 @@ impl Doubts {
         }
     }
 
+    /// For a doubt that comes up again with each message, and must not put off its own look-up.
+    fn add_once(&mut self, job: &Job, now: Time) {
+        match self.0.get_mut(&run_of(job)) {
+            Some(run) if run.jobs.contains(&job.id) => {}
+            Some(run) => run.jobs.push(job.id.clone()),
+            None => self.add(job, false, now),
+        }
+    }
+
     fn remove(&mut self, job: &Job) {
         self.0
             .get_mut(&run_of(job))
@@ -109,6 +119,10 @@ impl Cluster {
         let is_free = |it: &mut _| is_cancelled && self.runner(it).is_some_and(|it| !it.took_job());
         if job.runner.take_if(is_free).is_some() {
             job.started_at = None;
+        }
+        let twin = self.namesakes(&job).find(|it| it.demand == Demand::Webhook && !it.was_assigned);
+        if let Some(id) = twin.map(|it| it.job.id.clone()) {
+            self.jobs.edit(&id, |record| record.was_assigned = true);
         }
         let event = |job| JobEvent { job, origin: set.url.origin().into(), enterprise: None };
         let mut is_new = false;
@@ -147,15 +161,31 @@ impl Cluster {
     }
 
     fn earlier_assignment(&self, job: &Job, now: Time) -> Option<Job> {
-        let ids = self.doubts.0.get(&run_of(job))?.jobs.iter();
+        let ids = self.doubts.0.get(&run_of(job)).into_iter().flat_map(|run| &run.jobs);
         let mut namesakes = ids.filter_map(|id| self.find_job(id)).filter(|it| it.name == job.name);
         // A namesake of a job that was cancelled a while ago is a person's re-run.
         let was_just_cancelled = |it: &Job| {
-            was_taken_back(it) && it.completed_at.is_some_and(|at| now.since(at) < SETTLED)
+            // Both items may have waited for a leader, so the time of the assignment is what counts.
+            let assigned =
+                |cancelled| if job.queued_at >= cancelled { job.queued_at.min(now) } else { now };
+            was_taken_back(it) && it.completed_at.is_some_and(|at| assigned(at).since(at) < SETTLED)
+        };
+        // The item that cancelled the earlier assignment may have been lost.
+        let has_timed_out = |it: &&JobRecord| {
+            (it.demand, it.job.state) == (Demand::ScaleSet, JobState::Queued)
+                && now.since(it.heard).max(job.queued_at.since(it.job.queued_at))
+                    >= *TIMED_OUT.start()
         };
         namesakes
             .find(|it| it.started_at.is_none() && (self.is_loose(&it.id) || was_just_cancelled(it)))
+            .or_else(|| self.namesakes(job).find(has_timed_out).map(|it| &it.job))
             .cloned()
+    }
+
+    /// The live records that may be of the same job.
+    fn namesakes(&self, job: &Job) -> impl Iterator<Item = &JobRecord> {
+        let ids = self.jobs.index().by_run.get(&job.run_id).into_iter().flatten();
+        ids.filter_map(|id| self.jobs.get(id)).filter(|it| it.job.is_named_like(job))
     }
 
     /// Makes a job live again under a new assignment. It keeps its id and the start of its wait.
@@ -189,25 +219,42 @@ impl Cluster {
         let live = self.jobs.values().filter(|it| it.unassigned.is_some()).map(|it| &it.job);
         let past = self.history.jobs().rev().take(2000).filter(|job| {
             let is_recent = job.completed_at.is_some_and(|at| now.since(at) < BELIEVED_AFTER);
-            job.github_id.is_none()
+            // A set's job has no id of GitHub's until its run has been looked up.
+            (job.github_id.is_none()
+                || self.history.ended_job(&job.id).is_some_and(|it| !it.aliases.is_empty())
+                || self.scale_sets.keys().any(|set| job.pool.as_ref() == Some(&set.pool)))
                 && (job.state == JobState::Unknown || (was_taken_back(job) && is_recent))
         });
         live.chain(past).for_each(|job| self.doubts.add(job, false, now));
     }
 
-    /// A pool's sets count `assigned` jobs, so any more records than that have missed a message.
-    pub(crate) fn close_job_records(&mut self, pool: &PoolName, assigned: u32, now: Time) {
-        let records: Vec<_> = self.jobs_in_sets_of(pool).collect();
-        let excess = records.len().saturating_sub(assigned as usize);
-        let mut over: Vec<_> = (records.into_iter())
-            .filter(|it| now.since(it.heard) > SETTLED)
-            .filter(|it| it.job.runner.as_ref().is_none_or(|name| !self.runners.contains_key(name)))
-            .map(|it| (it.job.state == JobState::Queued, it.heard, it.job.id.clone()))
-            .collect();
-        over.sort();
-        for (.., id) in over.into_iter().take(excess) {
-            self.lose_sight_of(&id, now);
+    /// Any more records than a pool's sets count, as running or as waiting, have missed an item.
+    pub(crate) fn close_job_records(&mut self, pool: &PoolName, now: Time) {
+        let (mut assigned, mut running) = (0, Some(0));
+        for set in self.scale_sets.values().filter(|set| set.wanted.name.pool == *pool) {
+            assigned += set.assigned as usize;
+            running = running.zip(set.running).map(|(sum, (its, _))| sum + its as usize);
         }
+        let (queued, started): (Vec<_>, Vec<_>) =
+            self.jobs_in_sets_of(pool).partition(|it| it.job.state == JobState::Queued);
+        let waiting = assigned.saturating_sub(running.unwrap_or(0));
+        let (mut over, mut doubted) = (Vec::new(), Vec::new());
+        for (mut records, counted) in [(started, running.unwrap_or(assigned)), (queued, waiting)] {
+            let Some(excess @ 1..) = records.len().checked_sub(counted) else { continue };
+            records.retain(|it| now.since(it.heard) > SETTLED);
+            records.sort_by_key(|it| it.heard);
+            // The count does not say which have gone, so GitHub is asked if that takes few calls.
+            let may_ask = records.len() <= MOST_TO_ASK_ABOUT;
+            let is_over = |job: &&Job| match &job.runner {
+                Some(name) => !self.runners.contains_key(name),
+                None => counted == 0 || !may_ask || job.state != JobState::Queued,
+            };
+            let jobs = records.iter().map(|it| &it.job);
+            over.extend(jobs.clone().filter(is_over).take(excess).map(|job| job.id.clone()));
+            doubted.extend(jobs.filter(|_| may_ask).cloned());
+        }
+        over.iter().for_each(|id| self.lose_sight_of(id, now));
+        doubted.iter().for_each(|job| self.doubts.add_once(job, now));
     }
 
     /// A pool's set has been deleted, which puts its waiting jobs back in GitHub's queue.
@@ -311,7 +358,8 @@ impl Cluster {
     /// Brings our record in line with what REST says. Returns whether to look again later.
     fn settle_doubt(&mut self, ours: Job, theirs: Job, check: &RunCheck, now: Time) -> bool {
         let (id, github_id) = (ours.id.clone(), theirs.github_id);
-        if !self.is_loose(&id) && !was_taken_back(&ours) {
+        let has_missed_news = !check.is_urgent && theirs.state > ours.state;
+        if !self.is_loose(&id) && !was_taken_back(&ours) && !has_missed_news {
             // REST's time includes any wait for approval. The set hid nothing before it was full.
             let full_since = ours.pool.as_ref().and_then(|pool| self.pools.get(pool)?.full_since);
             let earliest = full_since.filter(|at| {

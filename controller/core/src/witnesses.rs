@@ -7,7 +7,7 @@
 use std::{fmt, time::Duration};
 
 use tartfleet_model::{
-    Health, NodeStatus, Order, Phase, Runner, RunnerName, Time, VmReport, time::brief,
+    Health, NodeName, NodeStatus, Order, Phase, Runner, RunnerName, Time, VmReport, time::brief,
 };
 
 use crate::{Cluster, queue::Loads};
@@ -57,7 +57,7 @@ pub struct Signs(Vec<(RunnerName, Sign, Time)>);
 
 impl Signs {
     pub fn update(&mut self, status: &NodeStatus, now: Time) {
-        let live = status.vms.iter().filter(|vm| !vm.phase.has_ended());
+        let live = status.vms.iter().filter(|vm| !vm.phase.has_ended() && !vm.held);
         let signs = live.map(|vm| {
             let sign = Sign::of(vm);
             let same = self.get(&vm.name).filter(|(before, _)| *before == sign);
@@ -79,6 +79,8 @@ pub enum Stuck {
     Unheard(Duration),
     /// GitHub says that its job ended, and its guest still shows the job.
     Outliving(Duration),
+    /// Its guest shows a job that GitHub has never named, and does not count.
+    Unconfirmed(Duration),
     /// Its guest shows no job, and its registration cannot be deleted.
     Undeletable,
     /// Both say that it has no job, and its node leaves it running.
@@ -96,6 +98,13 @@ impl fmt::Display for Stuck {
                 "GitHub said {} ago that its job had ended, but its guest still runs the job",
                 brief(time)
             ),
+            Self::Unconfirmed(time) => {
+                write!(
+                    f,
+                    "its guest has shown a job for {}, but GitHub has none there",
+                    brief(time)
+                )
+            }
             Self::Undeletable => {
                 f.write_str("its guest shows no job, but GitHub has not deleted its registration")
             }
@@ -115,7 +124,7 @@ impl Stuck {
             Self::Unheard(_) => {
                 "a job in it goes on; the VM is stopped within 10 min once GitHub has no job there"
             }
-            Self::Outliving(_) => {
+            Self::Outliving(_) | Self::Unconfirmed(_) => {
                 "read `tartfleet logs RUNNER`; it is stopped at job_timeout, or by `tartfleet drain NODE --force`"
             }
             Self::Undeletable => {
@@ -165,6 +174,21 @@ impl Cluster {
             }
     }
 
+    /// The VMs that we have written off, and that still hold their slots as they will not stop.
+    pub(crate) fn stuck_strays(
+        &self,
+        now: Time,
+    ) -> impl Iterator<Item = (&NodeName, &VmReport, Stuck)> {
+        self.presence.iter().filter(|(_, it)| it.attending).flat_map(move |(node, presence)| {
+            let vms = presence.status.iter().flat_map(|status| &status.vms);
+            vms.filter(|vm| vm.phase == Phase::Stopping).filter_map(move |vm| {
+                let lasted = now.since(presence.signs.get(&vm.name)?.1);
+                let is_stuck = lasted >= STUCK && !presence.bound.contains(&vm.name);
+                is_stuck.then_some((node, vm, Stuck::Stopping(lasted)))
+            })
+        })
+    }
+
     /// `None` for a runner that is making progress, and for one on a silent node.
     pub(crate) fn stuck(&self, runner: &Runner, now: Time) -> Option<Stuck> {
         let over = |start: Time, limit| Some(now.since(start)).filter(|lasted| *lasted >= limit);
@@ -184,6 +208,9 @@ impl Cluster {
                 .map(Stuck::Starting),
             Sign::Stopping => over(since, STUCK).map(Stuck::Stopping),
             Sign::Unheard => over(since, STUCK_UNHEARD).map(Stuck::Unheard),
+            Sign::Busy if runner.job.is_none() => over(since, STUCK)
+                .filter(|_| self.github_doubts_job(runner, &self.loads()))
+                .map(Stuck::Unconfirmed),
             Sign::Busy => over(timeline.job_ended?, STUCK).map(Stuck::Outliving),
             Sign::Idle | Sign::JobGone if runner.order == Order::Retire => {
                 over(since.max(timeline.withdrawn.unwrap_or(since)), STUCK).map(Stuck::Unretired)

@@ -3,8 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use tartfleet_model::{
-    ApiView, Brake, FleetStatus, Node, Pool, PoolName, Problem, Refusal, Runner, Time,
-    fleet::Overlap,
+    ApiView, Brake, FleetStatus, Node, Pool, PoolName, Problem, Refusal, Time, fleet::Overlap,
 };
 
 use super::{
@@ -37,13 +36,19 @@ impl Cluster {
         let failing = sources.iter().filter_map(|source| self.source_blocker(source.clone()));
         problems.extend(failing.map(|blocker| blocker.problem()));
         problems.extend(self.scaler_problems(now));
-        for (name, blockers) in blockers {
+        for (name, mut blockers) in blockers {
             let Some(pool) = self.fleet.pool(name) else {
                 problems.extend(
                     snapshots.get(name).and_then(|it| removed_pool_problem(name, it.queue)),
                 );
                 continue;
             };
+            // A paused scale set hears of no job, but webhooks may have told of some.
+            if let Some(paused) = blockers.iter_mut().find(|it| **it == Blocker::Paused)
+                && pools.iter().any(|it| it.name == *name && it.queued > Some(0))
+            {
+                *paused = Blocker::MaxRunners(0);
+            }
             problems.extend(self.scale_set_problem(name, now));
             problems.extend(self.rollout_problem(pool));
             problems.extend(self.pool_problems(pool, blockers, &nodes));
@@ -178,9 +183,10 @@ impl Cluster {
         let stuck = self
             .runners
             .values()
-            .filter_map(|it| Some((it, it.node.as_ref()?, self.stuck(it, now)?)));
-        let stuck: Vec<_> = stuck.collect();
-        let named = stuck.iter().take(MOST_STUCK).map(|(Runner { name, pool, .. }, node, why)| {
+            .filter_map(|it| Some((&it.name, &it.pool, it.node.as_ref()?, self.stuck(it, now)?)));
+        let strays = self.stuck_strays(now).map(|(node, vm, why)| (&vm.name, &vm.pool, node, why));
+        let stuck: Vec<_> = stuck.chain(strays).collect();
+        let named = stuck.iter().take(MOST_STUCK).map(|(name, pool, node, why)| {
             let cure = why.cure().replace("RUNNER", name.as_str()).replace("NODE", node.as_str());
             problem(format!("runner {name} of {pool}, on {node}: {why}"), &cure)
         });

@@ -165,13 +165,17 @@ impl Cluster {
                 u32::from(runner.phase == Phase::Warm && runner.is_warm());
             *stuck.entry(&runner.pool).or_default() += u32::from(self.stuck(runner, now).is_some());
         }
+        for (_, vm, _) in self.stuck_strays(now) {
+            *stuck.entry(&vm.pool).or_default() += 1;
+        }
         let views = self.fleet.pools.iter().filter_map(|pool| {
             let snapshot = snapshots.get(&pool.name)?;
             let of_pool =
                 |counts: &BTreeMap<&PoolName, u32>| counts.get(&pool.name).copied().unwrap_or(0);
             let queue = snapshot.queue;
-            let queued =
-                queue.length().saturating_add(hidden.get(&pool.name).copied().unwrap_or(0));
+            // A job that the set counts and has not named is likely among those of the webhooks.
+            let hidden = hidden.get(&pool.name).map_or(0, |it| it.saturating_sub(queue.unnamed));
+            let queued = queue.length().saturating_add(hidden);
             let jobless = |phases: &[Phase]| {
                 let runners = snapshot.runners.iter().filter(|runner| !runner.took_job());
                 count(runners.filter(|runner| phases.contains(&runner.phase)))
@@ -199,7 +203,8 @@ impl Cluster {
                 starting: jobless(&[Phase::Scheduled, Phase::Creating, Phase::Warm]),
                 idle: jobless(&[Phase::Running]),
                 busy: count(snapshot.runners.iter().filter(|runner| runner.took_job()))
-                    + snapshot.unheard_jobs,
+                    + snapshot.unheard_jobs
+                    + queue.untracked,
                 waiting: why(&pool.name),
             })
         });

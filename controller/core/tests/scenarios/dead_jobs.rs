@@ -133,3 +133,17 @@ fn why_opens_with_the_cause_when_it_was_not_the_jobs() {
         assert!(world.why(1).starts_with(opening), "{}", world.why(1));
     }
 }
+
+#[test]
+fn a_vm_that_was_written_off_and_does_not_stop_is_stuck() {
+    let mut world = World::new(pool(""), 1);
+    world.queue([1]);
+    let runner = world.in_phase(Phase::Scheduled).remove(0);
+    world.report(&runner, |vm| vm.phase = Phase::Stopping);
+    world.mac("mac-1").stream = None;
+    world.wait(60);
+    assert!(world.runner(&runner).phase.has_ended());
+    world.reconnect("mac-1");
+    world.wait(300);
+    assert!(world.has_problem(&format!("{runner} of macos, on mac-1: its VM has been stopping")));
+}

@@ -11,6 +11,7 @@ mod explanations;
 mod fairness;
 mod holds;
 mod ledger;
+mod lost_items;
 mod nodes;
 mod queues;
 mod recreation;

@@ -10,17 +10,17 @@ use crate::{
     world::{World, fleet, job, pool},
 };
 
-fn state(world: &World, id: u64) -> JobState {
+pub fn state(world: &World, id: u64) -> JobState {
     world.cluster.find_job(&JobId::new(id)).unwrap().state
 }
 
-fn taken_back(world: &World, id: u64) -> Job {
+pub fn taken_back(world: &World, id: u64) -> Job {
     let (conclusion, completed_at) = (Some("cancelled".into()), Some(world.now));
     Job { conclusion, completed_at, run_id: 1, ..item(id, JobState::Completed, None) }
 }
 
 /// What REST says of run 1.
-fn listed(state: JobState) -> Option<Vec<Job>> {
+pub fn listed(state: JobState) -> Option<Vec<Job>> {
     Some(vec![Job { run_id: 1, ..job(900, state, &["macos"], None) }])
 }
 

@@ -1,0 +1,165 @@
+//! A scale set's figures and records stay true when some of its items are lost or wrong.
+
+use tartfleet_model::{Job, JobState, Phase, Reason, ScaleSetId, SessionId};
+
+use crate::{
+    queues::{listed, state, taken_back},
+    scale_sets::{item, listening, set, tell, with_a_running_job},
+    world::{World, fleet, job},
+};
+
+fn limited_to(max_runners: u32) -> World {
+    let pool = format!("{{name: macos, image: xcode, max_runners: {max_runners}}}");
+    let mut world = World::new(fleet(&pool), 0);
+    world.cluster.session_opened(&set(&world), ScaleSetId(7), SessionId("session".into()));
+    world
+}
+
+/// Job 1 has waited for five minutes, and its assignment has just been cancelled.
+fn with_a_job_taken_back() -> World {
+    let mut world = listening(0);
+    tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);
+    world.wait(300);
+    let cancelled = taken_back(&world, 1);
+    tell(&mut world, 0, 0, vec![cancelled]);
+    world
+}
+
+#[test]
+fn a_job_keeps_its_id_when_the_cancellation_of_its_assignment_is_lost() {
+    let mut world = listening(0);
+    tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);
+    world.wait(302);
+    tell(&mut world, 1, 0, vec![Job { run_id: 1, ..item(2, JobState::Queued, None) }]);
+    assert_eq!(world.cluster.job_views(true).len(), 1);
+    assert_eq!((state(&world, 1), state(&world, 2)), (JobState::Queued, JobState::Queued));
+}
+
+#[test]
+fn a_job_keeps_its_id_when_the_news_of_its_renewal_comes_late() {
+    let mut world = listening(0);
+    tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);
+    world.wait(300);
+    let again = Job { run_id: 1, queued_at: world.now, ..item(2, JobState::Queued, None) };
+    let items = vec![taken_back(&world, 1), again];
+    world.wait(200);
+    tell(&mut world, 1, 0, items);
+    assert_eq!(world.cluster.job_views(true).len(), 1);
+}
+
+#[test]
+fn a_job_is_counted_once_when_the_item_that_assigns_it_again_is_lost() {
+    let mut world = with_a_job_taken_back();
+    tell(&mut world, 1, 0, vec![]);
+    world.wait(20);
+    assert_eq!(world.list_runs(listed(JobState::Queued)), 1);
+    let view = world.view("macos");
+    assert_eq!((view.queued, view.stranded), (Some(1), 0));
+}
+
+#[test]
+fn a_new_leader_looks_up_a_job_that_has_been_looked_up_before() {
+    let mut world = with_a_job_taken_back();
+    world.wait(20);
+    world.list_runs(listed(JobState::Queued));
+    tell(&mut world, 1, 0, vec![Job { run_id: 1, ..item(2, JobState::Queued, None) }]);
+    world.wait(300);
+    let cancelled = taken_back(&world, 2);
+    tell(&mut world, 0, 0, vec![cancelled]);
+    world.fail_over(1);
+    world.wait(20);
+    world.list_runs(listed(JobState::Queued));
+    assert_eq!(world.view("macos").stranded, 1);
+}
+
+#[test]
+fn github_is_asked_which_of_the_waiting_jobs_has_gone() {
+    let mut world = listening(0);
+    let jobs = [1, 2].map(|id| Job {
+        run_id: 1,
+        name: id.to_string(),
+        ..item(id, JobState::Queued, None)
+    });
+    tell(&mut world, 2, 0, jobs.to_vec());
+    world.wait(90);
+    tell(&mut world, 1, 0, vec![]);
+    world.wait(20);
+    let [first, second] = jobs;
+    world.list_runs(Some(vec![first, Job { state: JobState::Completed, ..second }]));
+    assert_eq!((state(&world, 1), state(&world, 2)), (JobState::Queued, JobState::Completed));
+    assert_eq!(world.view("macos").stranded, 0);
+}
+
+#[test]
+fn a_stale_count_keeps_no_ended_job_running() {
+    let (mut world, runner) = with_a_running_job();
+    world.end(&runner, Reason::JobEnded);
+    world.wait(90);
+    tell(&mut world, 1, 0, vec![]);
+    assert_eq!(state(&world, 1), JobState::Unknown);
+}
+
+#[test]
+fn a_job_that_is_said_to_have_ended_and_runs_on_is_not_queued() {
+    let (mut world, runner) = with_a_running_job();
+    // The end of job 2 is never told, so its record still says that it waits.
+    tell(&mut world, 2, 1, vec![item(2, JobState::Queued, None)]);
+    tell(&mut world, 1, 1, vec![item(1, JobState::Completed, Some(&runner))]);
+    assert_eq!(world.view("macos").queued, Some(0));
+}
+
+#[test]
+fn a_job_that_began_on_a_silent_mac_counts_as_running_though_its_start_was_lost() {
+    let mut world = listening(1);
+    tell(&mut world, 1, 0, vec![]);
+    world.start();
+    world.mac("mac-1").stream = None;
+    tell(&mut world, 1, 1, vec![]);
+    world.wait(60);
+    let view = world.view("macos");
+    assert_eq!((view.queued, view.busy), (Some(0), 1));
+}
+
+#[test]
+fn a_webhooks_job_is_not_hidden_once_the_set_has_had_it() {
+    let mut world = limited_to(1);
+    tell(&mut world, 1, 0, vec![]);
+    world.queue([11, 12]);
+    assert_eq!(world.view("macos").queued, Some(2), "one of them is the job that the set counts");
+    let of_run = |run_id, state| Job { run_id, ..item(run_id + 100, state, None) };
+    tell(&mut world, 1, 0, vec![of_run(11, JobState::Completed), of_run(12, JobState::Queued)]);
+    assert_eq!(world.view("macos").queued, Some(1));
+}
+
+#[test]
+fn a_paused_pool_is_a_problem_once_a_webhook_shows_a_job_for_it() {
+    let mut world = limited_to(0);
+    assert!(!world.has_problem("max_runners is 0"));
+    world.queue([1]);
+    assert!(world.has_problem("pool macos: max_runners is 0"), "{:?}", world.problems());
+}
+
+#[test]
+fn a_guest_that_shows_a_job_past_an_end_that_was_lost_is_stuck() {
+    let (mut world, runner) = with_a_running_job();
+    world.wait(90);
+    tell(&mut world, 0, 0, vec![]);
+    world.wait(20);
+    world.list_runs(Some(vec![job(1, JobState::Completed, &["macos"], Some(&runner))]));
+    world.wait(300);
+    assert!(world.has_problem("its guest still runs the job"), "{:?}", world.problems());
+}
+
+#[test]
+fn a_guest_that_shows_a_job_of_which_github_knows_nothing_is_stuck() {
+    for (running, stuck) in [(0, 1), (1, 0)] {
+        let mut world = listening(1);
+        tell(&mut world, 1, 0, vec![]);
+        let runner = world.start();
+        world.report(&runner, |vm| vm.job_started = true);
+        world.wait(310);
+        tell(&mut world, running, running, vec![]);
+        assert_eq!(world.view("macos").stuck, stuck);
+        assert_eq!(world.runner(&runner).phase, Phase::Running);
+    }
+}
