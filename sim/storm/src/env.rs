@@ -1,10 +1,25 @@
 //! The clock and the luck that every part shares.
 
-use std::{collections::VecDeque, fmt, ops::RangeInclusive, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    fmt,
+    ops::RangeInclusive,
+    time::Duration,
+};
 
-use tartfleet_model::Time;
+use strum::VariantArray;
+use tartfleet_model::{NodeName, RunnerName, Time};
 
-use crate::Sabotage;
+use crate::{Fault, Sabotage, Tally};
+
+/// The longest that a message is held up.
+pub const LATEST: Duration = Duration::from_secs(25);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Witness {
+    Guest,
+    GitHub,
+}
 
 pub struct Env {
     pub now: Time,
@@ -12,13 +27,72 @@ pub struct Env {
     /// Whether faults still happen.
     pub is_stormy: bool,
     pub sabotage: Option<Sabotage>,
-    pub log: Option<fn(Time, fmt::Arguments)>,
+    pub tally: Tally,
+    /// A node that two Macs have reported as. Each was given room that the other had filled.
+    pub cloned: Option<NodeName>,
+    log: Option<fn(Time, fmt::Arguments)>,
+    /// The kinds that this seed has. With all of them in every seed, the common ones would excuse
+    /// every delay, and hide what the rare ones do.
+    faults: BTreeSet<Fault>,
+    /// Which witness has denied each runner's job.
+    deniers: BTreeMap<RunnerName, Witness>,
 }
 
 impl Env {
-    /// Whether a fault that strikes once in so many tries does so now.
-    pub fn fails(&mut self, one_in: u32) -> bool {
+    pub fn new(
+        seed: u64,
+        now: Time,
+        sabotage: Option<Sabotage>,
+        log: Option<fn(Time, fmt::Arguments)>,
+    ) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let tenths = rng.u8(2..=10);
+        let some = Fault::VARIANTS.iter().copied().filter(|_| rng.u8(..10) < tenths).collect();
+        let faults = sabotage.and_then(Sabotage::fault).map_or(some, |fault| [fault].into());
+        let (tally, cloned, deniers) = Default::default();
+        Self { now, rng, is_stormy: false, sabotage, tally, cloned, log, faults, deniers }
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    pub fn is_without(&self, safeguard: Sabotage) -> bool {
+        self.sabotage == Some(safeguard)
+    }
+
+    /// Whether something that happens once in so many tries of the storm does so now.
+    pub fn happens(&mut self, one_in: u32) -> bool {
         self.is_stormy && self.rng.u32(..one_in) == 0
+    }
+
+    /// The same for a fault, which is counted.
+    pub fn strikes(&mut self, fault: Fault, one_in: u32) -> bool {
+        let is_sought = self.sabotage.and_then(Sabotage::fault).is_some();
+        let one_in = if is_sought { one_in.div_ceil(3) } else { one_in };
+        let strikes = self.happens(one_in) && self.has(fault);
+        if strikes {
+            *self.tally.faults.entry(fault).or_default() += 1;
+            self.say(format_args!("fault: {fault}"));
+        }
+        strikes
+    }
+
+    /// The same for a fault by which `witness` denies that a runner has a job. No rule can save a
+    /// job that both witnesses deny, so only one of them ever does.
+    pub fn denies(
+        &mut self,
+        witness: Witness,
+        runner: &RunnerName,
+        fault: Fault,
+        one_in: u32,
+    ) -> bool {
+        let denies =
+            self.deniers.get(runner).is_none_or(|it| *it == witness) && self.strikes(fault, one_in);
+        if denies {
+            self.deniers.insert(runner.clone(), witness);
+        }
+        denies
     }
 
     pub fn after(&mut self, seconds: RangeInclusive<u64>) -> Time {
@@ -27,16 +101,29 @@ impl Env {
 
     /// When a message that is sent now arrives.
     pub fn arrival(&mut self) -> Time {
-        if self.fails(12) { self.after(1..=25) } else { self.now }
+        let is_late = self.strikes(Fault::LateMessage, 12);
+        if is_late { self.after(1..=LATEST.as_secs()) } else { self.now }
+    }
+
+    /// How many times a message arrives, if one in so many is lost and as many are repeated.
+    pub fn copies(&mut self, one_in: u32) -> u8 {
+        if self.strikes(Fault::LostMessage, one_in) {
+            return 0;
+        }
+        1 + u8::from(self.strikes(Fault::RepeatedMessage, one_in))
     }
 
     /// How far some machine's clock is off, in milliseconds.
     pub fn skew(&mut self) -> i64 {
-        if self.fails(2) { self.rng.i64(-90_000..=90_000) } else { 0 }
+        if self.strikes(Fault::WrongClock, 2) { self.rng.i64(-90_000..=90_000) } else { 0 }
     }
 
     pub fn skewed(&self, skew: i64) -> Time {
         Time::from_unix_millis(self.now.unix_millis() + skew)
+    }
+
+    pub fn is_logged(&self) -> bool {
+        self.log.is_some()
     }
 
     pub fn say(&self, what: fmt::Arguments) {
@@ -67,6 +154,10 @@ impl<T> Post<T> {
     pub fn next(&mut self, now: Time) -> Option<T> {
         let place = self.0.iter().position(|(due, _)| *due <= now)?;
         self.0.remove(place).map(|(_, message)| message)
+    }
+
+    pub fn has_late(&self, now: Time) -> bool {
+        self.0.iter().any(|(due, _)| *due > now)
     }
 
     pub fn is_empty(&self) -> bool {

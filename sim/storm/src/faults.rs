@@ -1,84 +1,198 @@
-//! What befalls the world, from each second to the next. Lost and late messages are elsewhere.
+//! What befalls the world, from each second to the next. What befalls one message, job or guest is
+//! with its model.
 
 use std::time::Duration;
 
-use tartfleet_model::{Admission, Fleet, Invalid, Steer};
+use tartfleet_model::{Admission, Invalid, Steer, Tenure};
 
-use crate::{Broken, world::World};
+use crate::{
+    Broken,
+    mac::{Mac, PING, Sickness},
+    world::World,
+};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Fault {
+    // The network.
+    LateMessage,
+    LostMessage,
+    RepeatedMessage,
+    RefusedCall,
+    UnansweredCall,
+    StreamBreaks,
+    Outage,
+    // The control plane.
+    LeaderKilled,
+    LeaderPaused,
+    LeaderCutFromStore,
+    SlowWrite,
+    WrongClock,
+    ClockJumps,
+    ScalerRestarts,
+    // The fleet.
+    PoolPaused,
+    PoolRenamed,
+    PoolSelectsNoMac,
+    ImageBroken,
+    // A node.
+    MacCutOff,
+    AllMacsCutOff,
+    MacLosesPower,
+    MacCloned,
+    TarterRestarts,
+    BootFails,
+    StopHangs,
+    BootsHang,
+    RunnersNeverListen,
+    RunnersGetNoJobs,
+    JobsFail,
+    // A guest.
+    JobKillsRunner,
+    JobKillsListener,
+    JobKillsWorker,
+    JobSuspendsRunner,
+    JobTidiesFiles,
+    RunnerLingers,
+    GuestFreezes,
+    GuestReboots,
+    AgentRestarts,
+    AgentDies,
+    GuestLags,
+    GuestCannotList,
+    GuestHidesJob,
+    GuestFeignsJob,
+    // GitHub.
+    BusyRunnerLetGo,
+    JobNeverArrives,
+    JobCancelledOnItsWay,
+    EarlyJobCompleted,
+    LostJobCompleted,
+    StaleCount,
+    AssignmentWithheld,
+    SpuriousNotFound,
+    BarredRepository,
+    MainBroken,
+}
+
+const SICKNESSES: [(Fault, Sickness); 4] = [
+    (Fault::BootsHang, Sickness::BootsHang),
+    (Fault::RunnersNeverListen, Sickness::RunnersNeverListen),
+    (Fault::RunnersGetNoJobs, Sickness::RunnersGetNoJobs),
+    (Fault::JobsFail, Sickness::JobsFail),
+];
 
 pub fn strike(world: &mut World) -> Result<(), Broken> {
     people(world)?;
     controllers(world);
-    let World { env, macs, github, aws, store, scheduler, scaler, .. } = world;
-    let everyone = env.fails(900).then(|| env.after(30..=400));
-    for (name, mac) in macs {
-        let away = env.fails(500).then(|| env.after(0..=300)).or(everyone);
-        if let Some(until) = away {
-            env.say(format_args!("{name} is cut off until {until}"));
-            (mac.link, mac.away_until) = (None, until);
-        } else if env.fails(2000) {
-            env.say(format_args!("{name} loses power"));
-            mac.lose_power(github, env);
-            mac.away_until = env.after(30..=400);
-        }
-    }
+    macs(world);
+    let World { env, github, aws, store, scheduler, scaler, image_broken_until, .. } = world;
     for away_until in [
         &mut github.away_until,
         &mut aws.away_until,
         &mut store.away_until,
         &mut scheduler.away_until,
     ] {
-        if env.fails(600) {
+        if env.strikes(Fault::Outage, 600) {
             *away_until = env.after(5..=120);
         }
     }
-    if env.fails(300) {
+    if env.strikes(Fault::ScalerRestarts, 300) {
         (scaler.memory, scaler.skew, scaler.next_round) =
             (Default::default(), env.skew(), env.after(0..=120));
+    }
+    if env.strikes(Fault::MainBroken, 2000) {
+        github.main_broken_until = env.after(120..=900);
+    }
+    if env.strikes(Fault::ImageBroken, 8000) {
+        *image_broken_until = env.after(300..=1500);
+    }
+    for set in github.sets.values_mut() {
+        if env.strikes(Fault::StaleCount, 4000) {
+            set.add_phantoms(env.rng.u32(1..=4));
+        }
     }
     Ok(())
 }
 
+fn macs(World { env, macs, github, image, .. }: &mut World) {
+    let everyone = env.strikes(Fault::AllMacsCutOff, 900).then(|| env.after(30..=400));
+    for mac in macs.iter_mut() {
+        let name = mac.name.clone();
+        let away = env.strikes(Fault::MacCutOff, 500).then(|| env.after(0..=300)).or(everyone);
+        if let Some(until) = away {
+            env.say(format_args!("{name} is cut off until {until}"));
+            mac.disconnect(env.now + PING);
+            mac.away_until = until;
+        } else if env.strikes(Fault::MacLosesPower, 2000) {
+            env.say(format_args!("{name} loses power"));
+            mac.lose_power(github, env);
+            mac.down_until = Some(env.after(30..=400));
+        } else if env.strikes(Fault::TarterRestarts, 600) {
+            env.say(format_args!("the tarter of {name} stops"));
+            mac.disconnect(env.now);
+            let longest = if env.rng.bool() { 5 } else { 300 };
+            mac.down_until = mac.down_until.max(Some(env.after(1..=longest)));
+        }
+        for (fault, sickness) in SICKNESSES {
+            if mac.illness.is_none() && env.strikes(fault, 6000) {
+                let until = env.after(300..=1500);
+                env.say(format_args!("{name} is sick until {until}: {sickness:?}"));
+                mac.illness = Some((sickness, until));
+            }
+        }
+    }
+    if let Some(original) = macs.first().map(|it| it.name.clone())
+        && macs.iter().all(|it| it.clone_until.is_none())
+        && env.strikes(Fault::MacCloned, 3000)
+    {
+        env.cloned = Some(original.clone());
+        let mut clone = Mac::new(original, image, Tenure::Owned, env);
+        clone.clone_until = Some(env.after(60..=600));
+        macs.push(clone);
+    }
+}
+
 /// They push, cancel, drain, debug and change things.
 fn people(world: &mut World) -> Result<(), Broken> {
-    let World { env, github, aws, leaders, fleet, .. } = world;
-    if env.fails(35)
-        && let Some(pool) = env.rng.choice(&fleet.pools)
+    let World { env, github, aws, leaders, .. } = world;
+    if env.happens(35)
+        && let Some(label) = env.rng.choice(Vec::from_iter(github.layout.labels()))
     {
-        (0..env.rng.u8(1..=4)).for_each(|_| github.queue(&pool.name, env));
+        github.push(&label.parse().map_err(|it: Invalid| it.to_string())?, env);
     }
-    if env.fails(100) {
+    if env.happens(github.layout.cancels_every) {
         github.cancel_queued(env);
     }
-    if env.fails(1000) {
+    if env.happens(1000) {
         aws.change_ami();
     }
     let Some(leader) = leaders.last_mut().filter(|it| it.is_awake(env)) else { return Ok(()) };
     let now = leader.now(env);
-    if env.fails(80)
+    if env.happens(80)
         && let Some(node) = env.rng.choice(leader.nodes.keys())
     {
         let admission = if env.rng.u8(..3) == 0 { Admission::Draining } else { Admission::Open };
         leader.cluster.set_admission(node, admission, false, now).ok();
     }
-    if env.fails(120) {
-        let pool = env.rng.choice(&fleet.pools).filter(|_| env.rng.bool());
+    if env.happens(120) {
+        let pool = env.rng.choice(&leader.cluster.fleet().pools).filter(|_| env.rng.bool());
         let (pool, repository) = (pool.map(|it| it.name.clone()), "acme/app".parse().ok());
         let repository = repository.filter(|_| pool.is_none() || env.rng.bool());
         let length = Duration::from_secs(env.rng.u64(30..600));
         let by = "operator".parse().map_err(|it: Invalid| it.to_string())?;
         leader.cluster.hold(&by, pool, repository, length, now).ok();
     }
-    if env.fails(400)
+    if env.happens(400)
         && let Some(id) =
             env.rng.choice(Vec::from_iter(leader.cluster.holds().map(|it| it.id.clone())))
     {
         leader.cluster.unhold(&id, "an operator ended it", now);
     }
-    if env.fails(300) {
-        *fleet = Fleet::parse(&crate::world::fleet(github.has_scale_sets, env))
-            .map_err(|it| it.to_string())?;
-        leader.cluster.apply(fleet.clone(), now);
+    if env.happens(400) {
+        leader.cluster.apply(github.layout.fleet(env)?, now);
     }
     Ok(())
 }
@@ -86,7 +200,7 @@ fn people(world: &mut World) -> Result<(), Broken> {
 fn controllers(world: &mut World) {
     let World { env, leaders, store, takeover, .. } = world;
     let Some(leader) = leaders.last_mut().filter(|_| takeover.is_none()) else { return };
-    if env.fails(400) {
+    if env.strikes(Fault::LeaderKilled, 400) {
         env.say(format_args!("term {} is killed", leader.term));
         // A large change takes several transactions, so any first part may be all that is stored.
         if let Some((records, _)) = leader.journal.front().filter(|_| env.now >= store.away_until) {
@@ -97,22 +211,22 @@ fn controllers(world: &mut World) {
             );
         }
         leader.is_deposed = true;
-    } else if env.fails(500) {
+    } else if env.strikes(Fault::LeaderPaused, 500) {
         leader.paused_until = env.after(10..=200);
         env.say(format_args!("term {} is paused until {}", leader.term, leader.paused_until));
-    } else if env.fails(500) {
+    } else if env.strikes(Fault::LeaderCutFromStore, 500) {
         leader.cut_from_store_until = env.after(10..=100);
         env.say(format_args!(
             "term {} is cut from the store until {}",
             leader.term, leader.cut_from_store_until
         ));
     } else {
-        if env.fails(1000) {
+        if env.strikes(Fault::ClockJumps, 1000) {
             leader.skew = env.skew();
         }
         return;
     }
-    *takeover = Some(if env.fails(5) { env.after(60..=300) } else { env.after(1..=10) });
+    *takeover = Some(if env.happens(5) { env.after(60..=300) } else { env.after(1..=10) });
 }
 
 pub fn end(world: &mut World) {

@@ -3,28 +3,30 @@
 //! As in the real one, a change takes effect in memory at once, and is acted on once it is stored.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
 use tartfleet_capacity::Surveys;
-use tartfleet_core::{Change, Cluster, Errand, JobAnswer, JobCheck, Record, Settings, Withdrawal};
+use tartfleet_core::{
+    Change, Cluster, Errand, JobAnswer, JobCheck, Record, RunCheck, Settings, Withdrawal,
+};
 use tartfleet_model::{
-    Assignment, ClusterId, Demand, Estate, Health, Job, JobState, Node, NodeName, RegistrationId,
-    RunnerName, ScaleSetId, SessionId, Time, promises,
+    Assignment, ClusterId, Estate, Health, Job, Node, NodeName, Registrar, RegistrationId,
+    RunnerName, ScaleSetId, Time, promises,
 };
 
 use crate::{
-    Broken, Sabotage,
+    Broken, Fault, Sabotage,
     env::{Env, Post},
     github::{Fate, GitHub},
+    intake::{Desk, Intake},
     store::Store,
 };
 
 /// A node is given three heartbeats, less a jump of the clock that is too small to be noticed.
 const GRACE: Duration = Duration::from_secs(35);
 const TICK: Duration = Duration::from_secs(5);
-const SWEEP: Duration = Duration::from_mins(2);
 
 pub struct Leader {
     pub term: u64,
@@ -37,11 +39,11 @@ pub struct Leader {
     pub is_deposed: bool,
     pub answers: Post<Answer>,
     pub journal: VecDeque<(Vec<Change>, Vec<Effect>)>,
-    began: Time,
+    pub intake: Intake,
+    /// When the deletion of each registration last failed.
+    pub failed_withdrawals: BTreeMap<RunnerName, Time>,
+    pub began: Time,
     planned: Time,
-    swept: Time,
-    /// How many of the scale sets' messages it has had, and when it last had any news.
-    polled: (usize, Time),
 }
 
 /// What waits for the changes before it to be stored.
@@ -49,9 +51,15 @@ pub struct Leader {
 pub enum Effect {
     Assign(NodeName, Assignment),
     Errand(Errand),
-    Register(NodeName, RunnerName),
-    Acknowledge(usize),
+    Register(Asker, Registrar),
+    Acknowledge(ScaleSetId, usize),
     TellScaler(Estate, Surveys),
+}
+
+/// A VM that awaits its config, and the `tarter` that asked for it.
+pub struct Asker {
+    pub runner: RunnerName,
+    pub process: u64,
 }
 
 /// From GitHub.
@@ -59,7 +67,8 @@ pub enum Effect {
 pub enum Answer {
     Withdrawn(RunnerName, Withdrawal),
     Checked(JobCheck, JobAnswer),
-    Registered(NodeName, RunnerName, Fate, RegistrationId),
+    Listed(RunCheck, Option<Vec<Job>>),
+    Registered(Asker, Fate, Option<RegistrationId>),
 }
 
 impl Leader {
@@ -67,11 +76,11 @@ impl Leader {
         store.term += 1;
         let skew = env.skew();
         env.say(format_args!("term {} begins, with its clock {skew} ms off", store.term));
-        let early = if env.sabotage == Some(Sabotage::LeaderGrace) { 60 } else { 0 };
+        let early = if env.is_without(Sabotage::LeaderGrace) { 60 } else { 0 };
         let (id, seed, since) =
             (ClusterId::new([1; 4]), env.rng.u64(..), env.skewed(skew - early * 1000));
         let mut records = store.records()?;
-        if env.sabotage == Some(Sabotage::StoredHolds) {
+        if env.is_without(Sabotage::StoredHolds) {
             records.retain(|record| !matches!(record, Record::Hold(_)));
         }
         let cluster = Cluster::load(id, "ca", Settings::default(), records, seed, since);
@@ -83,7 +92,7 @@ impl Leader {
         cluster.set_has_scheduler(true);
         cluster.set_has_scaler(true);
         let (term, began) = (store.term, env.now);
-        let (paused_until, cut_from_store_until, is_deposed, answers, planned, swept, polled) =
+        let (paused_until, cut_from_store_until, is_deposed, answers, planned, intake) =
             Default::default();
         Ok(Self {
             term,
@@ -95,10 +104,10 @@ impl Leader {
             is_deposed,
             answers,
             journal,
+            intake,
+            failed_withdrawals: BTreeMap::new(),
             began,
             planned,
-            swept,
-            polled,
         })
     }
 
@@ -145,12 +154,21 @@ impl Leader {
             return Ok(false);
         }
         self.planned = env.now;
+        if env.is_without(Sabotage::PoolMemory) && env.now.unix_millis() % 60_000 < 5000 {
+            // A changed fleet earns every pool a new try.
+            let (fleet, now) = (self.cluster.fleet().clone(), self.now(env));
+            let mut other = fleet.clone();
+            other.pools.iter_mut().for_each(|pool| pool.weight += 1);
+            [other, fleet].into_iter().for_each(|it| self.cluster.apply(it, now));
+        }
         let errands = self.cluster.plan(self.now(env));
         if (self.publish(None, env)? || is_nudged) && self.term == store.term {
             let nodes: Vec<_> = self.nodes.values().cloned().collect();
             let runners: Vec<_> = self.cluster.live_runners().cloned().collect();
-            promises::check(&nodes, &runners, &[])
-                .first()
+            let excused = env.cloned.clone().map(promises::Broken::Overbooked);
+            let mut broken = promises::check(&nodes, &runners, &[]).into_iter();
+            broken
+                .find(|it| Some(it) != excused.as_ref())
                 .map_or(Ok(()), |it| Err(it.to_string()))?;
         }
         if !errands.is_empty() {
@@ -164,7 +182,7 @@ impl Leader {
         let mut effects = Vec::new();
         while env.now >= store.away_until.max(self.cut_from_store_until)
             && !self.is_deposed
-            && !env.fails(30)
+            && !env.strikes(Fault::SlowWrite, 30)
             && let Some((records, waiting)) = self.journal.pop_front()
         {
             // What changes nothing needs no transaction, and so meets no fence.
@@ -176,7 +194,7 @@ impl Leader {
 
     pub fn run(&mut self, errand: Errand, github: &mut GitHub, env: &mut Env) {
         let answer = match (errand, github.fate(env)) {
-            (Errand::Withdraw(it), _) if env.sabotage == Some(Sabotage::Withdrawal) => {
+            (Errand::Withdraw(it), _) if env.is_without(Sabotage::Withdrawal) => {
                 Answer::Withdrawn(it.runner, Withdrawal::Gone)
             }
             (Errand::Withdraw(it), Fate::Refused) => {
@@ -187,66 +205,34 @@ impl Leader {
                 env.say(format_args!("GitHub: the withdrawal of {} is {result:?}", it.runner));
                 Answer::Withdrawn(
                     it.runner,
-                    if matches!(fate, Fate::Answered) { result } else { Withdrawal::Failed },
+                    if fate == Fate::Answered { result } else { Withdrawal::Failed },
                 )
             }
-            (Errand::ListRun(check), _) => {
-                return self.cluster.run_listed(&check, None, self.now(env));
+            (Errand::ListRun(check), fate) => {
+                let works = fate == Fate::Answered && !env.is_without(Sabotage::RunListing);
+                let jobs = works.then(|| github.jobs_of_run(check.run_id).cloned().collect());
+                Answer::Listed(check, jobs)
             }
             (Errand::CheckJob(check), fate) => {
-                let answer = look_up(&check, github).filter(|_| matches!(fate, Fate::Answered));
+                let answer = github.look_up(check.github_id).filter(|_| fate == Fate::Answered);
                 Answer::Checked(check, answer.map_or(JobAnswer::Unknown, JobAnswer::Is))
             }
         };
+        if let Answer::Withdrawn(runner, Withdrawal::Failed) = &answer {
+            self.failed_withdrawals.insert(runner.clone(), env.now);
+        }
         self.answers.send(answer, env);
     }
 
-    /// Polls the scale sets, and sweeps for what events have failed to tell.
-    pub fn listen(&mut self, github: &GitHub, env: &mut Env) -> Result<(), Broken> {
-        let polls =
-            github.has_scale_sets && github.has_news(self.polled.0, env.now.since(self.polled.1));
-        if polls && matches!(github.fate(env), Fate::Answered) {
-            for set in Vec::from_iter(self.cluster.wanted_sets().map(|it| it.name.clone())) {
-                let (news, messages) = github.news(&set.pool);
-                self.cluster.session_opened(&set, ScaleSetId(1), SessionId(self.term.to_string()));
-                self.cluster.scale_set_news(&set, news, self.now(env));
-                self.polled = (messages, env.now);
-            }
-            self.publish(Some(Effect::Acknowledge(self.polled.0)), env)?;
-        }
-        if env.now.since(self.swept) >= SWEEP {
-            self.swept = env.now;
-            if matches!(github.fate(env), Fate::Answered) {
-                self.sweep(github, env);
+    /// What it asks of GitHub has to be stored first, so it listens only while its journal is empty.
+    pub fn listen(&mut self, github: &mut GitHub, env: &mut Env) -> Result<(), Broken> {
+        if self.journal.is_empty() && !self.is_deposed {
+            let (term, now) = (self.term, self.now(env));
+            let desk = &mut Desk { cluster: &mut self.cluster, term, now };
+            for acknowledgement in self.intake.listen(desk, github, env) {
+                self.publish(Some(acknowledgement), env)?;
             }
         }
         Ok(())
     }
-
-    fn sweep(&mut self, github: &GitHub, env: &mut Env) {
-        let (Some(scope), now) = (self.cluster.fleet().github.clone(), self.now(env)) else {
-            return;
-        };
-        let demand = if github.has_scale_sets { Demand::ScaleSet } else { Demand::Webhook };
-        let offline = github.registrations.iter().filter(|(_, it)| !it.is_online);
-        self.cluster.offline_listed(
-            &scope,
-            demand,
-            offline.map(|(name, it)| (name.clone(), it.id)),
-            now,
-        );
-        if demand == Demand::Webhook {
-            let active = || github.jobs.iter().filter(|job| job.state != JobState::Completed);
-            active().for_each(|job| self.cluster.job_listed(&scope, job.clone(), now));
-            let runs: BTreeSet<_> = active().map(|job| job.run_id).collect();
-            for check in self.cluster.suspect_jobs(&scope, "acme/app", &runs, now) {
-                let answer = look_up(&check, github).map_or(JobAnswer::Gone, JobAnswer::Is);
-                self.answers.send(Answer::Checked(check, answer), env);
-            }
-        }
-    }
-}
-
-fn look_up(check: &JobCheck, github: &GitHub) -> Option<Job> {
-    github.jobs.iter().find(|job| job.github_id == Some(check.github_id)).cloned()
 }

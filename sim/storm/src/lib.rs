@@ -1,18 +1,23 @@
 //! A seeded simulation of everything going wrong at once.
 //!
-//! The controller's logic, both planners and a node's table of orders are the real ones. The
-//! network, the store, the Macs, GitHub and AWS are models, which misbehave by one seeded generator
-//! on one virtual clock, so a seed replays exactly. The promises are checked at every step. Then
-//! the faults end, and every job has to run and nothing may be left.
+//! The controller's logic, both planners, and a node's table of orders and its rules for watching a
+//! VM are the real ones. The network, the store, the Macs, their guests, GitHub and AWS are models,
+//! which misbehave by one seeded generator on one virtual clock, so a seed replays exactly. The
+//! promises are checked at every step. Then the faults end, and every job that some pool can serve
+//! has to run, and nothing may be left.
 
 mod aws;
+mod checks;
 mod env;
 mod faults;
+mod fleet;
 mod github;
+mod intake;
 mod leader;
 mod mac;
 mod planners;
 mod store;
+mod tally;
 mod world;
 
 use std::{fmt, time::Duration};
@@ -20,13 +25,14 @@ use std::{fmt, time::Duration};
 use tartfleet_model::Time;
 
 use crate::world::World;
+pub use crate::{checks::Check, faults::Fault, tally::Tally};
 
 const STORM: Duration = Duration::from_mins(15);
 /// What the work is given to be done in once the faults end, and the hosts to go once they can.
 const CALM: Duration = Duration::from_mins(90);
 
 /// A safeguard to take out, to show that the simulation would miss it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Sabotage {
     /// The store takes a deposed leader's writes.
@@ -39,15 +45,46 @@ pub enum Sabotage {
     LeaderGrace,
     /// A new leader starts without the holds.
     StoredHolds,
+    /// A node does not hear that a job has killed its runner.
+    SignOfLife,
+    /// A node does not retire a VM that has had a job.
+    Retirement,
+    /// A leader forgets every minute what its pools' runners have come to.
+    PoolMemory,
+    /// The scaler counts the jobs that no runner is given.
+    Unservable,
+    /// A leader is not told how jobs ended.
+    JobResults,
+    /// A scale set does not say which of its jobs are running.
+    RunningCount,
+    /// Lost webhooks are not made up for.
+    Sweeps,
+    /// The jobs of a run cannot be listed.
+    RunListing,
+    /// A node does not say which `tarter` it is.
+    ProcessId,
+}
+
+impl Sabotage {
+    /// The fault that it guards against, where that is rare. A seed then has it alone, and often.
+    fn fault(self) -> Option<Fault> {
+        match self {
+            Self::Withdrawal => Some(Fault::GuestHidesJob),
+            Self::RetireGrace => Some(Fault::BusyRunnerLetGo),
+            Self::Retirement => Some(Fault::RunnerLingers),
+            Self::PoolMemory | Self::Unservable => Some(Fault::StaleCount),
+            Self::JobResults => Some(Fault::JobsFail),
+            Self::Sweeps => Some(Fault::LostMessage),
+            Self::RunListing => Some(Fault::AssignmentWithheld),
+            Self::ProcessId => Some(Fault::MacCloned),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
-    pub jobs: usize,
-    pub leaders: u64,
-    pub hosts: usize,
-    /// VMs that a hold has had.
-    pub held: usize,
+    pub tally: Tally,
     /// Of all that was stored, in order. Two runs that differ at all differ here.
     pub digest: u64,
 }
@@ -85,30 +122,32 @@ fn weather(world: &mut World) -> Result<(), Broken> {
         world.step()?;
     }
     faults::end(world);
-    settle(world, World::unfinished_work)?;
+    // The operator mends no pool and no scale set, so what is wrong with them has time to show.
+    settle(world, |world| world.checks.is_pending() || world.unfinished_work().is_some())?;
     world.unfinished_work().map_or(Ok(()), Err)?;
-    let hosts = world.summary().hosts;
+    let hosts = world.aws.survey.hosts.len();
     pass_a_day(world)?;
     // News of a job that was held up for all that time can buy a host, which has its own day.
-    if world.summary().hosts > hosts {
+    if world.aws.survey.hosts.len() > hosts {
         pass_a_day(world)?;
     }
     world.leftovers().map_or(Ok(()), Err)
 }
 
-/// By then every host can be released.
+/// By then every host can be released, and GitHub has cancelled the jobs that nothing could run.
 fn pass_a_day(world: &mut World) -> Result<(), Broken> {
     world.env.now = world.env.now + Duration::from_hours(25);
-    settle(world, World::leftovers)
+    world.checks.restart();
+    settle(world, |world| world.leftovers().is_some())
 }
 
 /// Runs until nothing is outstanding, or the time for that is up.
-fn settle(world: &mut World, outstanding: fn(&World) -> Option<Broken>) -> Result<(), Broken> {
+fn settle(world: &mut World, is_outstanding: fn(&World) -> bool) -> Result<(), Broken> {
     for second in 0..CALM.as_secs() {
         world.step()?;
         if second % 30 == 29 {
             faults::mend(world);
-            if outstanding(world).is_none() {
+            if !is_outstanding(world) {
                 break;
             }
         }

@@ -1,7 +1,14 @@
 use std::{io::Write, process::ExitCode, thread};
 
-use clap::Parser;
-use tartfleet_storm::{Sabotage, run};
+use clap::{
+    Parser,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use strum::VariantNames;
+use tartfleet_storm::{Sabotage, Tally, run};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs the planners and lifecycles under seeded faults, and checks the promises
 #[derive(Parser)]
@@ -15,8 +22,9 @@ struct Cli {
     /// Run this one seed, and print all that happens
     #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
-    /// Take out a safeguard: fence, withdrawal, retire-grace, leader-grace or stored-holds
+    /// Take out a safeguard
     #[arg(long, value_name = "SAFEGUARD")]
+    #[arg(value_parser = PossibleValuesParser::new(Sabotage::VARIANTS).try_map(|it| it.parse::<Sabotage>()))]
     without: Option<Sabotage>,
 }
 
@@ -44,21 +52,19 @@ fn main() -> ExitCode {
                 .collect()
         }),
     };
-    let (mut jobs, mut leaders, mut hosts, mut held, mut failed) = (0, 0, 0, 0, 0);
+    let (mut tally, mut failed) = (Tally::default(), 0);
     for (seed, result) in &results {
         match result {
-            Ok(it) => {
-                (jobs, leaders) = (jobs + it.jobs, leaders + it.leaders);
-                (hosts, held) = (hosts + it.hosts, held + it.held);
-            }
+            Ok(summary) => tally += &summary.tally,
             Err(failure) => {
                 println!("seed {seed}: {failure}");
                 failed += 1;
             }
         }
     }
+    let Tally { jobs, leaders, hosts, held, false_quarantines, .. } = tally;
     println!(
-        "{failed} of {} seeds failed. The rest had {jobs} jobs, {leaders} leaders, {hosts} hosts and {held} held VMs.",
+        "{tally}\n{failed} of {} seeds failed. The rest had {jobs} jobs, {leaders} leaders, {hosts} hosts, {held} held VMs and {false_quarantines} false quarantines.",
         results.len()
     );
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

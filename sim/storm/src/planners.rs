@@ -1,14 +1,18 @@
 //! The scheduler and the scaler. What each sees is old by the time that it is acted on.
 
+use std::time::Duration;
+
 use tartfleet_capacity::{Call, Memory, Snapshot, Surveys, calls, decide, notice};
-use tartfleet_model::{Estate, Intent, Proposal, Time};
+use tartfleet_model::{Estate, Intent, Proposal, Runner, RunnerName, Time};
 
 use crate::{
-    Broken,
+    Broken, Fault, Sabotage,
     aws::Aws,
     env::{Env, Post},
     leader::{Effect, Leader},
 };
+
+const LONGEST_ROUND: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -18,11 +22,17 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
+    pub fn is_prompt(&self, now: Time) -> bool {
+        now >= self.away_until && !self.proposals.has_late(now)
+    }
+
     pub fn plan(&mut self, leader: &Leader, env: &mut Env) {
-        if env.now >= self.away_until && (self.proposals.is_empty() || env.fails(4)) {
+        if env.now >= self.away_until && (self.proposals.is_empty() || env.happens(4)) {
             let (pools, runners) = (leader.cluster.policies(), leader.cluster.live_runners());
             let plan = tartfleet_placement::plan(pools, leader.nodes.values(), runners, env.now);
-            for _ in 0..u8::from(!plan.is_empty()) << u8::from(env.fails(10)) {
+            for _ in
+                0..u8::from(!plan.is_empty()) << u8::from(env.strikes(Fault::RepeatedMessage, 10))
+            {
                 self.proposals.send((leader.term, plan.clone()), env);
             }
         }
@@ -50,12 +60,16 @@ pub struct Scaler {
 }
 
 impl Scaler {
+    pub fn is_running(&self, now: Time) -> bool {
+        self.next_round.since(now) <= LONGEST_ROUND
+    }
+
     pub fn round(&mut self, leader: &mut Leader, aws: &Aws, env: &mut Env) -> Result<(), Broken> {
         if env.now < self.next_round || !self.intents.is_empty() {
             return Ok(());
         }
-        self.next_round = env.after(5..=15);
-        let is_away = env.now < aws.away_until || env.fails(10);
+        self.next_round = env.after(5..=LONGEST_ROUND.as_secs());
+        let is_away = env.now < aws.away_until || env.strikes(Fault::RefusedCall, 10);
         let survey = if is_away { Err("AWS is away".into()) } else { Ok(aws.survey.clone()) };
         let (estate, now) = (leader.cluster.estate(), env.skewed(self.skew));
         let surveys: Surveys =
@@ -64,7 +78,9 @@ impl Scaler {
         leader.publish(None, env)?;
 
         let (estate, pools) = (&leader.cluster.estate(), leader.cluster.policies());
-        let runners = leader.cluster.live_runners().collect();
+        let is_gullible = env.is_without(Sabotage::Unservable);
+        let in_vain = if is_gullible { runners_in_vain(leader, env) } else { Vec::new() };
+        let runners = leader.cluster.live_runners().chain(&in_vain).collect();
         let snapshot =
             Snapshot { estate, surveys: &surveys, pools, nodes: &leader.nodes, runners, now };
         let decision = decide(&snapshot, &mut self.memory);
@@ -89,10 +105,23 @@ impl Scaler {
         for group in &estate.groups {
             let survey = surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());
             for call in calls(group, estate, survey, env.skewed(self.skew)) {
-                for _ in 0..u8::from(!env.fails(6)) << u8::from(env.fails(6)) {
+                for _ in 0..env.copies(6) {
                     self.calls.send(call.clone(), env);
                 }
             }
         }
     }
+}
+
+/// More runners than any fleet here has room for, for each pool that has unservable jobs.
+fn runners_in_vain(leader: &Leader, env: &Env) -> Vec<Runner> {
+    let cluster = &leader.cluster;
+    let pools = cluster.fleet().pools.iter().zip(cluster.pool_counts(leader.now(env)));
+    let pools = pools.filter(|(_, view)| view.unservable > 0);
+    let runners = pools.flat_map(|(pool, _)| {
+        let name = |number| RunnerName::new(cluster.id(), number);
+        (0..20)
+            .map(move |it| Runner::pending(name(it), pool.name.clone(), pool.spec(), leader.began))
+    });
+    runners.collect()
 }

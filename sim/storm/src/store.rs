@@ -23,14 +23,17 @@ pub struct Store {
 impl Store {
     /// Returns false, and changes nothing, if `term` is over.
     pub fn commit(&mut self, term: u64, changes: &[Change], env: &Env) -> bool {
-        if term != self.term && env.sabotage != Some(Sabotage::Fence) {
+        if term != self.term && !env.is_without(Sabotage::Fence) {
             return false;
         }
         for change in changes {
             match change {
                 Change::Put(record) => {
                     let bytes = record.encode();
-                    env.say(format_args!("term {term} stores {}", String::from_utf8_lossy(&bytes)));
+                    if env.is_logged() {
+                        let text = String::from_utf8_lossy(&bytes);
+                        env.say(format_args!("term {term} stores {text}"));
+                    }
                     bytes.hash(&mut self.digest);
                     if let Record::Hold(Hold { id, vm: Some(vm), .. }) = record {
                         self.held.entry(vm.runner.clone()).or_default().insert(id.clone());

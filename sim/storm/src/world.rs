@@ -1,31 +1,27 @@
 //! All the parts, and one second of their life together.
 
-use std::{collections::BTreeMap, fmt, hash::Hasher, time::Duration};
+use std::{fmt, hash::Hasher, mem::take, time::Duration};
 
 use tartfleet_core::{ClaimRefused, Token};
 use tartfleet_model::{
-    Fleet, HostName, ImageRef, Invalid, JobEvent, JobState, NodeName, RegistrationId, Role,
-    RunnerName, Tenure, Time,
+    HostName, ImageRef, Invalid, RegistrationId, Role, RunnerName, Tenure, Time,
 };
 
 use crate::{
-    Broken, Sabotage, Summary,
+    Broken, Fault, Sabotage, Summary, Tally,
     aws::Aws,
+    checks::Checks,
     env::Env,
+    fleet::{Layout, MAX_HOSTS, is_usable},
     github::{Fate, GitHub},
-    leader::{Answer, Effect, Leader},
-    mac::Mac,
+    leader::{Answer, Asker, Effect, Leader},
+    mac::{Mac, PING},
     planners::{Scaler, Scheduler},
     store::Store,
 };
 
-const MAX_HOSTS: usize = 3;
-/// A stream to a leader that has gone silent is given up after this.
-const PING: Duration = Duration::from_secs(10);
-
 pub struct World {
     pub env: Env,
-    pub fleet: Fleet,
     pub store: Store,
     /// Oldest first. All but the last have been replaced, and may not know it.
     pub leaders: Vec<Leader>,
@@ -33,32 +29,14 @@ pub struct World {
     pub takeover: Option<Time>,
     pub scheduler: Scheduler,
     pub scaler: Scaler,
-    pub macs: BTreeMap<NodeName, Mac>,
+    /// A clone has the name of its original.
+    pub macs: Vec<Mac>,
     pub github: GitHub,
     pub aws: Aws,
-    image: ImageRef,
-}
-
-/// A `fleet.yaml` whose timers are short, so that much happens in a few minutes.
-pub fn fleet(has_scale_sets: bool, env: &mut Env) -> String {
-    let demand = if has_scale_sets { "scale-set" } else { "webhook" };
-    let mut pool = |name, cpu| {
-        let warm = if env.rng.bool() { "auto" } else { "0" };
-        let (idle, max) = (env.rng.u8(10..60), env.rng.u8(2..12));
-        format!(
-            "{{name: {name}, image: xcode, cpu: {cpu}, demand: {demand}, warm: {warm}, idle_timeout: {idle}s, max_runners: {max}}}"
-        )
-    };
-    format!(
-        "github: {{url: 'https://github.com/acme', token_file: t, webhook_secret_file: s}}
-pools: [{}, {}]
-scaling: {{predict: false, grow_after: 20s, shrink_after: 30s}}
-node_groups:
-  - {{name: macs, cpu: 12, memory: 32GiB, max_hosts: {MAX_HOSTS}, price_per_hour: 1, ready_after: 2m,
-      ready_timeout: 5m, replace_after: 1m, ec2: {{region: us-east-1, auto_scaling_group: macs}}}}",
-        pool("small", 4),
-        pool("large", 8)
-    )
+    pub checks: Checks,
+    pub image: ImageRef,
+    /// It boots on no Mac until then.
+    pub image_broken_until: Time,
 }
 
 fn text(invalid: Invalid) -> Broken {
@@ -72,17 +50,15 @@ impl World {
         log: Option<fn(Time, fmt::Arguments)>,
     ) -> Result<Self, Broken> {
         let now: Time = "2026-08-18T09:00:00Z".parse().map_err(text)?;
-        let mut env =
-            Env { now, rng: fastrand::Rng::with_seed(seed), is_stormy: false, sabotage, log };
-        let (mut store, mut github, mut aws) = (Store::default(), GitHub::default(), Aws::new());
-        github.has_scale_sets = env.rng.bool();
-        let fleet =
-            Fleet::parse(&fleet(github.has_scale_sets, &mut env)).map_err(|it| it.to_string())?;
+        let mut env = Env::new(seed, now, sabotage, log);
+        let layout = Layout::pick(&mut env);
+        env.say(format_args!("{layout:?}"));
+        let (mut store, github, mut aws) = (Store::default(), GitHub::new(layout), Aws::new());
         let mut leader = Leader::take_over(&mut store, &mut env)?;
-        leader.cluster.apply(fleet.clone(), now);
+        leader.cluster.apply(layout.fleet(&mut env)?, now);
 
         let (image, mut macs, hash) =
-            ("xcode".parse().map_err(text)?, BTreeMap::new(), String::from("token"));
+            ("xcode".parse().map_err(text)?, Vec::new(), String::from("token"));
         let expires = now + Duration::from_secs(1);
         leader.cluster.add_token(Token {
             hash: hash.clone(),
@@ -97,7 +73,7 @@ impl World {
                 .cluster
                 .join(&hash, Role::Node, &name, "key", now)
                 .map_err(|it| it.to_string())?;
-            macs.insert(name, Mac::new(&image, Tenure::Owned));
+            macs.push(Mac::new(name, &image, Tenure::Owned, &env));
         }
         // These can be released from some time in the storm on.
         for _ in 0..env.rng.usize(..MAX_HOSTS) {
@@ -109,7 +85,6 @@ impl World {
             (vec![leader], None, Scheduler::default(), Scaler::default());
         let mut world = Self {
             env,
-            fleet,
             store,
             leaders,
             takeover,
@@ -118,7 +93,9 @@ impl World {
             macs,
             github,
             aws,
+            checks: Checks::default(),
             image,
+            image_broken_until: Time::default(),
         };
         world.step()?;
         world.env.is_stormy = true;
@@ -135,7 +112,7 @@ impl World {
         self.step_macs()?;
         self.scheduler.deliver(&mut self.leaders, &self.env);
         self.scaler.deliver(&mut self.leaders, &self.env)?;
-        let mut leaders = std::mem::take(&mut self.leaders);
+        let mut leaders = take(&mut self.leaders);
         for leader in &mut leaders {
             if leader.is_awake(&self.env) {
                 self.step_leader(leader)?;
@@ -147,8 +124,13 @@ impl World {
         }
         leaders.retain(|leader| !leader.is_deposed);
         self.leaders = leaders;
-        let shared = self.store.held.iter().find(|(_, holds)| holds.len() > 1);
-        shared.map_or(Ok(()), |(vm, _)| Err(format!("{vm} was given to two holds")))
+        if let Some((vm, _)) = self.store.held.iter().find(|(_, holds)| holds.len() > 1) {
+            return Err(format!("{vm} was given to two holds"));
+        }
+        let (mut checks, mut tally) = (take(&mut self.checks), take(&mut self.env.tally));
+        let judged = checks.judge(self, &mut tally);
+        (self.checks, self.env.tally) = (checks, tally);
+        judged
     }
 
     fn step_aws(&mut self) -> Result<(), Broken> {
@@ -158,7 +140,8 @@ impl World {
             let terminated =
                 if env.now >= aws.away_until { aws.call(call, env).map_err(text)? } else { None };
             let Some(instance) = terminated else { continue };
-            let Some(mut mac) = macs.remove(&(&instance).into()) else { continue };
+            let name = (&instance).into();
+            let Some(mut mac) = macs.extract_if(.., |it| it.name == name).next() else { continue };
             if mac.live().any(|vm| store.is_held(&vm.name)) {
                 return Err(format!("{instance} was terminated under a hold"));
             }
@@ -181,52 +164,38 @@ impl World {
                 && self.store.rows.contains_key(&format!("nodes/{name}"))
             {
                 aws.booting.remove(&instance);
-                macs.insert(name, Mac::new(&self.image, Tenure::Rented));
+                macs.push(Mac::new(name, &self.image, Tenure::Rented, env));
             }
         }
         Ok(())
     }
 
     fn step_macs(&mut self) -> Result<(), Broken> {
-        let Self { env, github, leaders, store, .. } = self;
-        let over = github.step(env);
-        for (name, mac) in &mut self.macs {
+        let Self { env, github, leaders, store, macs, .. } = self;
+        github.step(env);
+        macs.retain(|mac| mac.clone_until.is_none_or(|until| env.now <= until + PING));
+        for mac in macs {
+            if mac.clone_until.is_some_and(|until| until <= env.now) {
+                mac.lose_power(github, env);
+                mac.down_until = Some(Time::MAX);
+            }
             let is_heard = |term| {
                 leaders.iter().any(|it| it.term == term && it.paused_until.since(env.now) < PING)
             };
-            mac.link.take_if(|link| !is_heard(link.term));
-            let asking = mac.step(&over, github, store, env)?;
+            if mac.link.as_ref().is_some_and(|link| !is_heard(link.term)) {
+                mac.disconnect(env.now);
+            }
+            for (term, stream, _) in mac.lost_streams.extract_if(.., |it| it.2 <= env.now) {
+                let leader = leaders.iter_mut().find(|it| it.term == term);
+                leader.into_iter().for_each(|it| _ = it.cluster.disconnect(&mac.name, stream));
+            }
+            let asking = mac.step(env.now < self.image_broken_until, github, store, env)?;
             let term = mac.link.as_ref().map(|link| link.term);
-            let awake = leaders
+            let mut awake = leaders
                 .iter_mut()
                 .filter(|it| it.is_awake(env) && term.is_none_or(|term| it.term == term));
-            let Some(leader) = awake.into_iter().next().filter(|_| env.now >= mac.away_until)
-            else {
-                continue;
-            };
-            let (cluster, now) = (&mut leader.cluster, env.skewed(leader.skew));
-            let Some(link) = &mut mac.link else {
-                if cluster.knows_node(name, "key") && env.rng.bool() {
-                    mac.connect(leader.term, cluster.connect(name));
-                }
-                continue;
-            };
-            let mut is_newest = true;
-            while let Some(status) = link.up.next_in_order(env.now) {
-                is_newest &= cluster.report(name, link.stream, status, now);
-            }
-            if !is_newest || env.fails(200) {
-                cluster.disconnect(name, link.stream);
-                mac.link = None;
-            }
-            for runner in asking {
-                match leader.cluster.claim(name, &runner, now) {
-                    Ok(_) => {
-                        leader.publish(Some(Effect::Register(name.clone(), runner)), env)?;
-                    }
-                    Err(ClaimRefused::NoScaleSet) => {}
-                    Err(_) => mac.configure(&runner, false, github, env),
-                }
+            if let Some(leader) = awake.next().filter(|_| mac.can_talk(env.now)) {
+                attend(mac, asking, leader, env)?;
             }
         }
         Ok(())
@@ -234,23 +203,15 @@ impl World {
 
     fn step_leader(&mut self, leader: &mut Leader) -> Result<(), Broken> {
         let now = leader.now(&self.env);
-        while let Some(job) = self.github.webhooks.next(self.env.now) {
-            leader.cluster.job_event(
-                JobEvent { job, origin: "https://github.com".into(), enterprise: None },
-                now,
-            );
-        }
         while let Some(answer) = leader.answers.next(self.env.now) {
             match answer {
                 Answer::Withdrawn(runner, result) => leader.cluster.withdrawn(&runner, result, now),
                 Answer::Checked(check, answer) => leader.cluster.job_checked(&check, answer, now),
-                Answer::Registered(node, runner, fate, id) => {
-                    self.hand_over(leader, &node, &runner, fate, id)
-                }
+                Answer::Listed(check, jobs) => leader.cluster.run_listed(&check, jobs, now),
+                Answer::Registered(asker, fate, id) => self.hand_over(leader, &asker, fate, id),
             }
         }
         let Self { env, github, store, .. } = self;
-        leader.listen(github, env)?;
         if leader.plan(store, env)? {
             self.scheduler.plan(leader, env);
         }
@@ -258,59 +219,64 @@ impl World {
         for effect in leader.commit(store, env) {
             match effect {
                 Effect::Assign(node, assignment) => {
-                    let link = self.macs.get_mut(&node).and_then(|mac| mac.link.as_mut());
-                    link.filter(|it| it.term == leader.term)
-                        .into_iter()
-                        .for_each(|it| it.down.send(assignment.clone(), env));
+                    let macs = self.macs.iter_mut().filter(|mac| mac.name == node);
+                    let links = macs.filter_map(|mac| mac.link.as_mut());
+                    for link in links.filter(|it| it.term == leader.term) {
+                        link.down.send(assignment.clone(), env);
+                    }
                 }
                 Effect::Errand(errand) => leader.run(errand, github, env),
-                Effect::Register(node, runner) => {
-                    let (fate, pool) = (
-                        github.fate(env),
-                        leader.cluster.runner(&runner).map(|it| it.pool.clone()),
-                    );
-                    let id = pool
-                        .filter(|_| !matches!(fate, Fate::Refused))
-                        .map(|pool| github.register(runner.clone(), pool));
-                    leader.answers.send(
-                        Answer::Registered(node, runner, fate, id.unwrap_or(RegistrationId(0))),
-                        env,
-                    );
+                Effect::Register(asker, registrar) => {
+                    let fate = github.fate(env);
+                    let register = || github.register(asker.runner.clone(), registrar);
+                    let id = (fate != Fate::Refused).then(register).flatten();
+                    leader.answers.send(Answer::Registered(asker, fate, id), env);
                 }
-                Effect::Acknowledge(messages) => {
-                    github.acknowledged = github.acknowledged.max(messages)
+                Effect::Acknowledge(set, messages) => {
+                    github.sets.get_mut(&set.0).into_iter().for_each(|it| it.acknowledge(messages))
                 }
                 Effect::TellScaler(estate, surveys) => self.scaler.hear(&estate, &surveys, env),
             }
         }
-        Ok(())
+        leader.listen(github, env)
     }
 
     fn hand_over(
         &mut self,
         leader: &mut Leader,
-        node: &NodeName,
-        runner: &RunnerName,
+        Asker { runner, process }: &Asker,
         fate: Fate,
-        id: RegistrationId,
+        id: Option<RegistrationId>,
     ) {
-        let Self { env, github, .. } = self;
-        let now = leader.now(env);
-        match fate {
-            Fate::Answered => leader.cluster.registered(runner, id),
-            Fate::Unanswered => leader.cluster.registration_lost(runner, "no answer".into(), now),
-            Fate::Refused => {
-                return leader.cluster.registration_refused(runner, "refused".into(), now);
+        let (now, env) = (leader.now(&self.env), &mut self.env);
+        match (fate, id) {
+            (Fate::Unanswered, _) => {
+                leader.cluster.registration_lost(runner, "no answer".into(), now)
             }
+            (_, Some(id)) => leader.cluster.registered(runner, id),
+            (_, None) => return leader.cluster.registration_refused(runner, "refused".into(), now),
         }
-        if let Some(mac) = self.macs.get_mut(node).filter(|mac| env.now >= mac.away_until) {
-            mac.configure(runner, matches!(fate, Fate::Answered), github, env);
+        if let Some(mac) =
+            self.macs.iter_mut().find(|it| it.process == *process && it.can_talk(env.now))
+        {
+            mac.configure(runner, fate == Fate::Answered, env);
         }
     }
 
+    /// The controller whose term it is, unless that has died.
+    pub fn leader(&self) -> Option<&Leader> {
+        self.leaders.last().filter(|it| it.term == self.store.term)
+    }
+
+    /// A job that some pool could run, and that has not ended.
     pub fn unfinished_work(&self) -> Option<Broken> {
-        let job = self.github.jobs.iter().find(|job| job.state != JobState::Completed);
-        job.map(|job| format!("{} is still {}", job.id, job.state))
+        let Some(leader) = self.leader() else { return Some("nobody leads".into()) };
+        let pools = || leader.cluster.fleet().pools.iter().filter(|it| is_usable(it));
+        let mut queued = self.github.queued();
+        let queued =
+            queued.find(|(_, it)| !it.is_lost() && pools().any(|pool| it.suits_pool(pool)));
+        let running = self.github.running.values().map(|run| run.number).next();
+        queued.map(|it| it.0).or(running).map(|number| format!("job {number} has not ended"))
     }
 
     /// By the accounts of the Macs, GitHub, AWS and the store.
@@ -318,15 +284,27 @@ impl World {
         let known = |name| self.store.rows.contains_key(&format!("runners/{name}"));
         let warm: Vec<_> = self
             .macs
-            .values()
+            .iter()
             .flat_map(Mac::live)
             .filter(|vm| !vm.handed_over && known(&vm.name))
             .collect();
-        let vms = self.macs.values().flat_map(Mac::live).filter(|vm| !warm.contains(vm));
+        let vms = self.macs.iter().flat_map(Mac::live).filter(|vm| !warm.contains(vm));
+        // A stale count is still believed in a pool that has no Mac to try it on.
+        let waits_in_vain = |name: &str| {
+            let mut runners = self.leader().into_iter().flat_map(|it| it.cluster.live_runners());
+            self.github.sets.values().any(|set| set.phantoms > 0)
+                && runners.any(|it| it.name.as_str() == name && !it.spec.selector.is_empty())
+        };
         let is_left = |key: &&String| match key.split_once('/') {
-            Some(("runners", name)) => warm.iter().all(|vm| vm.name.as_str() != name),
-            Some(("nodes", name)) => self.macs.keys().all(|it| it.as_str() != name),
-            other => matches!(other, Some(("registrations" | "hosts" | "jobs" | "holds", _))),
+            Some(("runners", name)) => {
+                warm.iter().all(|vm| vm.name.as_str() != name) && !waits_in_vain(name)
+            }
+            Some(("nodes", name)) => self.macs.iter().all(|it| it.name.as_str() != name),
+            // The webhooks of a scale set's jobs are kept apart, and for up to five days.
+            Some(("jobs", id)) => id.parse().ok().zip(self.leader()).is_none_or(|(id, leader)| {
+                leader.cluster.find_job(&id).is_none_or(|job| job.pool.is_some())
+            }),
+            other => matches!(other, Some(("registrations" | "hosts" | "holds", _))),
         };
         (vms.map(|vm| format!("the VM {} is left", vm.name)))
             .chain(
@@ -349,6 +327,44 @@ impl World {
     pub fn summary(&self) -> Summary {
         let (jobs, hosts) = (self.github.jobs.len(), self.aws.survey.hosts.len());
         let (leaders, held) = (self.store.term, self.store.held.len());
-        Summary { jobs, leaders, hosts, held, digest: self.store.digest.finish() }
+        let tally = Tally { jobs, leaders, hosts, held, ..self.env.tally.clone() };
+        Summary { tally, digest: self.store.digest.finish() }
     }
+}
+
+/// A Mac opens its stream or reports on it, and asks for configs.
+fn attend(
+    mac: &mut Mac,
+    asking: Vec<RunnerName>,
+    leader: &mut Leader,
+    env: &mut Env,
+) -> Result<(), Broken> {
+    let (now, cluster) = (leader.now(env), &mut leader.cluster);
+    let Some(link) = &mut mac.link else {
+        if cluster.knows_node(&mac.name, "key")
+            && env.rng.bool()
+            && cluster.admits_stream(&mac.name, now)
+        {
+            mac.connect(leader.term, cluster.connect(&mac.name));
+        }
+        return Ok(());
+    };
+    let mut is_newest = true;
+    while let Some(status) = link.up.next_in_order(env.now) {
+        is_newest &= cluster.report(&mac.name, link.stream, status, now);
+    }
+    if !is_newest || env.strikes(Fault::StreamBreaks, 200) {
+        mac.disconnect(env.now);
+    }
+    for runner in asking {
+        match leader.cluster.claim(&mac.name, &runner, now) {
+            Ok(claim) => {
+                let asker = Asker { runner, process: mac.process };
+                leader.publish(Some(Effect::Register(asker, claim.registrar)), env)?;
+            }
+            Err(ClaimRefused::NoScaleSet) => {}
+            Err(_) => mac.configure(&runner, false, env),
+        }
+    }
+    Ok(())
 }

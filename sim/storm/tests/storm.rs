@@ -5,9 +5,9 @@ use tartfleet_storm::{Sabotage, run};
 
 #[test]
 fn the_promises_hold() {
-    let summaries = Vec::from_iter((0..10).map(|seed| run(seed, None, None).unwrap()));
-    assert!(summaries.iter().all(|it| it.jobs > 0), "{summaries:?}");
-    assert!(summaries.iter().any(|it| it.held > 0), "{summaries:?}");
+    let tallies = Vec::from_iter((0..10).map(|seed| run(seed, None, None).unwrap().tally));
+    assert!(tallies.iter().all(|it| it.jobs > 0), "{tallies:?}");
+    assert!(tallies.iter().any(|it| it.held > 0), "{tallies:?}");
 }
 
 #[test]
@@ -25,6 +25,15 @@ fn each_safeguard_is_missed_when_it_is_taken_out() {
         (Sabotage::RetireGrace, "was stopped under its job"),
         (Sabotage::LeaderGrace, "no time to report"),
         (Sabotage::StoredHolds, "was let go under its hold"),
+        (Sabotage::SignOfLife, "ended-runner: "),
+        (Sabotage::Retirement, "dead-job: "),
+        (Sabotage::PoolMemory, "futile-boots: "),
+        (Sabotage::Unservable, "the host h-"),
+        (Sabotage::JobResults, "sick-mac: "),
+        (Sabotage::RunningCount, "queue-ceiling: "),
+        (Sabotage::Sweeps, "queue-floor: "),
+        (Sabotage::RunListing, "stranded: "),
+        (Sabotage::ProcessId, "cloned-mac: "),
     ] {
         let mut failures = (0..1000).filter_map(|seed| run(seed, Some(sabotage), None).err());
         assert!(failures.any(|failure| failure.what.contains(harm)), "{sabotage:?}");

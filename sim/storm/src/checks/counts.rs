@@ -1,0 +1,124 @@
+//! The figures in `status` lie between what is certainly so and what has lately been so.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tartfleet_model::{Pool, PoolView, count};
+
+use super::{Cases, Check, Scene, Standing, Subject};
+use crate::{fleet::LONGEST_IDLE, github::Work};
+
+/// What a scale set has not told is looked up over REST, which may take two minutes and a retry.
+const LOOK_UP_LAG: Duration = Duration::from_mins(3);
+
+/// How long a count may trail the start of a job in its guest.
+const START_LAG: Duration = Duration::from_mins(1);
+
+pub fn judge(scene: &Scene, cases: &mut Cases) {
+    let pools = Vec::from_iter(scene.pools());
+    for one @ (pool, view) in &pools {
+        let subject = || Subject::Pool(pool.name.clone());
+        queue(std::slice::from_ref(one), subject, scene, cases);
+        busy(pool, view, scene, cases);
+    }
+    // A job that several pools could run is counted once, by any of them.
+    if scene.github.layout.shares_label {
+        queue(&pools, || Subject::Fleet, scene, cases);
+    }
+}
+
+fn queue(
+    pools: &[(&Pool, &PoolView)],
+    subject: impl Fn() -> Subject,
+    scene: &Scene,
+    cases: &mut Cases,
+) {
+    let sum = |figure: fn(&PoolView) -> u32| pools.iter().map(|(_, it)| figure(it)).sum::<u32>();
+    let shown = sum(|it| it.queued.unwrap_or_default() + it.unservable);
+    let matching = |work: &Work| count(pools.iter().filter(|it| work.is_for(&it.0.labels)));
+
+    let certain = scene.github.queued().filter(|(_, work)| {
+        work.seen_queued.0 < scene.horizon
+            && matching(work) == count(scene.pools().filter(|it| work.is_for(&it.0.labels)))
+            && (!scene.github.layout.has_scale_sets || is_known_through_sets(work, pools, scene))
+    });
+    if let floor @ 1.. = count(certain) {
+        let is_hidden = pools.iter().any(|(_, it)| it.queue_hidden);
+        let is_met = is_hidden || shown >= floor || shown + false_starts(scene) >= floor;
+        cases.add(Check::QueueFloor, subject(), Standing::of(is_met, true));
+    }
+
+    if shown > 0 && scene.horizon > scene.leader.began {
+        let lately = scene.github.jobs.iter();
+        let lately = lately.filter(|it| may_seem_queued(it, scene));
+        let sets = scene.github.sets.values().filter(|set| set.phantoms > 0);
+        let sets = sets.filter(|set| pools.iter().any(|it| !it.0.labels.is_disjoint(&set.labels)));
+        let phantoms = sets.map(|set| set.phantoms).sum::<u32>();
+        // A job that was assigned again without a word, and then passed over, seems to be both
+        // stranded and a stale count.
+        let unnamed = scene.github.queued().filter(|(_, work)| {
+            work.needs_look_up && work.assignment.as_ref().is_some_and(|it| !it.was_told)
+        });
+        let doubled = count(unnamed).min(sum(|it| it.unservable));
+        let ceiling = count(lately.filter(|it| matching(it) > 0)) + phantoms + doubled;
+        cases.add(Check::QueueCeiling, subject(), Standing::of(shown <= ceiling, scene.is_fair));
+    }
+}
+
+/// A runner that seems to have begun a job is taken to have one of those that GitHub still counts
+/// as waiting, until a later count shows otherwise.
+fn false_starts(scene: &Scene) -> u32 {
+    count(scene.world.macs.iter().flat_map(|mac| &mac.vms).filter(|(name, vm)| {
+        (vm.had_job || scene.github.named.contains(name))
+            && !scene.github.running.contains_key(name)
+            && vm.handed_over + LONGEST_IDLE + START_LAG >= scene.horizon
+    }))
+}
+
+fn may_seem_queued(work: &Work, scene: &Scene) -> bool {
+    let lag = if work.needs_look_up { LOOK_UP_LAG } else { Duration::ZERO };
+    // A pool on scale sets has no sweep, so nothing makes up for such a job's last webhook.
+    work.seen_queued.1 + lag >= scene.horizon || work.is_only_by_webhook
+}
+
+/// Whether the sets of these pools have told of a job, or have shown that they may be hiding it.
+fn is_known_through_sets(work: &Work, pools: &[(&Pool, &PoolView)], scene: &Scene) -> bool {
+    let Some(assignment) = &work.assignment else {
+        let mut sets = scene.github.sets.values().filter(|set| set.suits(work));
+        // A job that is stranded has a check of its own.
+        return scene.is_fair
+            && work.withheld.is_none()
+            && pools.iter().any(|it| work.suits_pool(it.0))
+            && sets.all(|set| set.had_room < scene.horizon);
+    };
+    // The jobs of a pool that has been removed are in no pool's figure, but in a problem.
+    scene.is_in_use(assignment.set) || !scene.reports(&["has been removed"])
+}
+
+/// A job counts as running whether or not its Mac reports.
+fn busy(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
+    let certain = scene.vms().filter(|(mac, vm)| {
+        let work = scene.github.job_of(&vm.report.name).filter(|it| !it.was_denied);
+        vm.report.pool == pool.name
+            && !scene.has_clone(mac)
+            && work.is_some_and(|it| it.job.started_at < Some(scene.horizon))
+    });
+    let subject = || Subject::Pool(pool.name.clone());
+    if let floor @ 1.. = count(certain) {
+        cases.add(Check::BusyFloor, subject(), Standing::of(view.busy >= floor, true));
+    }
+
+    // A VM may count as busy until its node has been heard to say that it is gone.
+    if view.busy > 0 && scene.horizon > scene.leader.began {
+        let known = scene.world.macs.iter().flat_map(|mac| mac.vms.values());
+        let known = known.filter(|vm| {
+            vm.report.pool == pool.name
+                && (vm.had_job || scene.github.named.contains(&vm.report.name))
+        });
+        let lately = scene.github.jobs.iter().filter(|it| {
+            it.is_for(&pool.labels) && it.job.completed_at.is_none_or(|at| at >= scene.horizon)
+        });
+        let runners = lately.filter_map(|it| it.job.runner.as_ref());
+        let ceiling = count(BTreeSet::from_iter(known.map(|vm| &vm.report.name).chain(runners)));
+        cases.add(Check::BusyCeiling, subject(), Standing::of(view.busy <= ceiling, true));
+    }
+}

@@ -1,0 +1,139 @@
+//! `status` names whatever is lastingly wrong, and nothing once all is well.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tartfleet_model::{Admission, JobState, Pool, PoolView, Time, count};
+
+use super::{Cases, Check, Scene, Standing, Subject};
+use crate::{
+    fleet::is_usable,
+    mac::{Mac, Vm},
+};
+
+/// Listing the jobs copies them all, so it is done only this often.
+const LIST_JOBS: Duration = Duration::from_secs(30);
+
+pub fn judge(scene: &Scene, cases: &mut Cases) {
+    scene.world.macs.iter().for_each(|mac| judge_mac(mac, scene, cases));
+    scene.pools().for_each(|(pool, view)| judge_pool(pool, view, scene, cases));
+    for (number, work) in scene.github.queued() {
+        let mut pools = scene.pools().filter(|(pool, _)| work.suits_pool(pool));
+        let mut matching = scene.pools().filter(|(pool, _)| work.is_for(&pool.labels));
+        if work.withheld.is_some_and(|it| it.was_told) {
+            let is_met = matching.any(|(pool, it)| it.stranded > 0 && scene.reports_pool(pool));
+            // It cannot be told from a job that waits for room in a full set, or from one that a
+            // set counts and has not named.
+            let mut assignments = scene.github.queued().filter_map(|it| it.1.assignment.as_ref());
+            let is_fair = scene.is_fair
+                && pools.all(|(_, it)| !it.queue_hidden)
+                && assignments.all(|it| it.was_told)
+                && scene.pools().all(|(pool, it)| scene.phantoms(pool) <= it.unservable);
+            cases.add(Check::Stranded, Subject::Job(number), Standing::of(is_met, is_fair));
+        }
+    }
+    if is_well(scene) {
+        cases.add(
+            Check::FalseAlarm,
+            Subject::Fleet,
+            Standing::of(scene.status.problems.is_empty(), true),
+        );
+    }
+}
+
+fn judge_mac(mac: &Mac, scene: &Scene, cases: &mut Cases) {
+    // A node that was taken out of service may well be switched off.
+    let Some(node) = scene.node(mac).filter(|it| it.admission == Admission::Open) else { return };
+    let mut add = |check, is_met, is_fair| {
+        cases.add(check, Subject::Mac(mac.name.clone()), Standing::of(is_met, is_fair));
+    };
+    // Nodes with one trouble share a line, which names only the first few.
+    let reports = |trouble| {
+        scene.reports(&[mac.name.as_str(), trouble]) || scene.reports(&[" more: ", trouble])
+    };
+    if mac.clone_until.is_some() {
+        let is_here = |it: &Mac| it.link.as_ref().is_none_or(|it| it.term == scene.leader.term);
+        let mut both = scene.world.macs.iter().filter(|it| it.name == mac.name);
+        if both.all(|it| it.can_talk(scene.now) && is_here(it)) {
+            add(Check::ClonedMac, reports("two Macs"), true);
+        }
+    } else if mac.link.is_none() && node.capacity.slots > 0 && !scene.has_clone(mac) {
+        add(Check::SilentMac, reports("not reporting") || reports("lost"), true);
+    } else if node.quarantine.is_some() {
+        add(Check::Quarantine, reports("quarantined"), scene.is_in_touch(mac));
+    }
+}
+
+fn judge_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
+    let subject = || Subject::Pool(pool.name.clone());
+    if !is_usable(pool) {
+        let is_wanted = view.queued > Some(0) || !pool.selector.is_empty();
+        if is_wanted {
+            cases.add(Check::UnusablePool, subject(), Standing::of(scene.reports_pool(pool), true));
+        }
+    } else if scene.is_all_false(pool) {
+        let ghosts = count(scene.github.jobs.iter().filter(|it| it.is_only_by_webhook));
+        let is_met = view.queued <= Some(view.stranded + ghosts)
+            && (view.unservable == 0 || scene.reports_pool(pool));
+        let has_sick_mac = scene.world.macs.iter().any(|it| it.sickness(scene.now).is_some());
+        let can_try =
+            scene.is_fair && scene.has_idle_mac() && scene.has_headroom(pool) && !has_sick_mac;
+        cases.add(Check::FalseDemand, subject(), Standing::of(is_met, can_try));
+    }
+    for (mac, vm) in
+        scene.vms().filter(|(_, vm)| vm.report.pool == pool.name && is_stuck(vm, scene))
+    {
+        let is_met = vm.changed == scene.now || (view.stuck > 0 && scene.reports(&["runner "]));
+        let standing = Standing::of(is_met, scene.is_fair && scene.is_in_touch(mac));
+        cases.add(Check::Stuck, Subject::Vm(vm.report.name.clone()), standing);
+    }
+}
+
+/// It does no work, and one witness keeps us from stopping it, or it will not stop.
+fn is_stuck(vm: &Vm, scene: &Scene) -> bool {
+    let run = scene.github.running.get(&vm.report.name);
+    let is_disputed = vm.guest().is_some_and(|guest| match run {
+        Some(run) => run.abandoned.is_some(),
+        None => guest.shows_false_job(),
+    });
+    is_disputed || vm.is_overdue(scene.now)
+}
+
+fn is_well(scene: &Scene) -> bool {
+    let Scene { world, github, .. } = scene;
+    !world.env.is_stormy
+        && scene.is_fair
+        && github.queue.is_empty()
+        && github.running.is_empty()
+        && github.sets.values().all(|set| set.phantoms == 0)
+        && scene.pools().all(|(pool, _)| is_usable(pool))
+        && world.macs.iter().all(|mac| scene.is_fit(mac))
+        && scene.vms().all(|(_, vm)| !vm.report.handed_over && !vm.is_overdue(scene.now))
+}
+
+/// A job that is queued or running has one record at most, and that does not say "completed".
+#[derive(Default)]
+pub struct Records {
+    listed: Time,
+    jobs: Vec<(usize, bool)>,
+}
+
+impl Records {
+    pub fn judge(&mut self, scene: &Scene, cases: &mut Cases) {
+        let Scene { github, leader, .. } = scene;
+        if scene.now.since(self.listed) >= LIST_JOBS {
+            let running = github.running.values().map(|run| run.number);
+            let open = BTreeSet::from_iter(github.queue.iter().copied().chain(running));
+            let shown = if open.is_empty() { Vec::new() } else { leader.cluster.job_views(false) };
+            let is_true = |number: usize| {
+                let work = github.jobs.get(number).filter(|it| !it.was_denied)?;
+                let mut records = shown.iter().filter(|it| it.is_named_like(&work.job));
+                let is_open = records.next()?.state != JobState::Completed;
+                Some((number, is_open && records.next().is_none()))
+            };
+            (self.listed, self.jobs) = (scene.now, open.into_iter().filter_map(is_true).collect());
+        }
+        for &(number, is_true) in &self.jobs {
+            cases.add(Check::JobRecord, Subject::Job(number), Standing::of(is_true, scene.is_fair));
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! How a leader hears of jobs: it listens to each scale set, and sweeps for what events missed.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tartfleet_core::{Cluster, JobAnswer, Source};
+use tartfleet_model::{Demand, JobEvent, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId, Time};
+
+use crate::{
+    Fault, Sabotage,
+    env::Env,
+    github::{Fate, GitHub, REPOSITORIES},
+    leader::Effect,
+};
+
+/// How often a sweep is made, and a session is refreshed for its statistics.
+pub const SWEEP: Duration = Duration::from_mins(2);
+/// A poll with no news is answered after this.
+const LONG_POLL: Duration = Duration::from_secs(50);
+
+#[derive(Default)]
+pub struct Intake {
+    listeners: BTreeMap<ScaleSetName, Listener>,
+    /// When a sweep was last tried, and when one last worked.
+    sweep: (Time, Time),
+}
+
+#[derive(Default)]
+struct Listener {
+    session: Option<Session>,
+    not_before: Time,
+}
+
+struct Session {
+    set: ScaleSetId,
+    /// How many messages it has had.
+    heard: usize,
+    /// When a poll was last answered, and as of when its last statistics were true.
+    polled: Time,
+    counted: Time,
+    /// An answer on its way: when it arrives, and when it was sent.
+    coming: Option<(Time, Time, ScaleSetNews)>,
+}
+
+/// What a listener needs of its leader.
+pub struct Desk<'a> {
+    pub cluster: &'a mut Cluster,
+    pub term: u64,
+    /// By the leader's clock.
+    pub now: Time,
+}
+
+impl Intake {
+    /// GitHub has told this leader how things stood at this time, or later.
+    pub fn told(&self, github: &GitHub) -> Time {
+        if !github.layout.has_scale_sets {
+            return self.sweep.1;
+        }
+        let sessions = self.listeners.values().map(|it| it.session.as_ref());
+        sessions.map(|it| it.map(|it| it.counted)).min().flatten().unwrap_or_default()
+    }
+
+    pub fn has_late(&self) -> bool {
+        self.listeners.values().any(|it| it.session.as_ref().is_some_and(|it| it.coming.is_some()))
+    }
+
+    /// For a leader that has stored all that it has decided. Returns the acknowledgements to send
+    /// once the news is stored too.
+    pub fn listen(&mut self, desk: &mut Desk, github: &mut GitHub, env: &mut Env) -> Vec<Effect> {
+        while let Some(job) = github.webhook(env.now) {
+            let event = JobEvent { job, origin: "https://github.com".into(), enterprise: None };
+            desk.cluster.job_event(event, desk.now);
+        }
+        if env.now.since(self.sweep.0) >= SWEEP {
+            self.sweep.0 = env.now;
+            if github.fate(env) == Fate::Answered {
+                self.sweep.1 = env.now;
+                if !env.is_without(Sabotage::Sweeps) {
+                    sweep(desk, github, env);
+                }
+            }
+        }
+        if !desk.cluster.wanted_sets().map(|it| &it.name).eq(self.listeners.keys()) {
+            let mut before = std::mem::take(&mut self.listeners);
+            let names = desk.cluster.wanted_sets().map(|it| it.name.clone());
+            self.listeners =
+                names.map(|it| (it.clone(), before.remove(&it).unwrap_or_default())).collect();
+        }
+        let listeners = self.listeners.iter_mut();
+        listeners.filter_map(|(name, it)| it.step(name, desk, github, env)).collect()
+    }
+}
+
+impl Listener {
+    fn step(
+        &mut self,
+        name: &ScaleSetName,
+        desk: &mut Desk,
+        github: &mut GitHub,
+        env: &mut Env,
+    ) -> Option<Effect> {
+        if env.now < self.not_before {
+            return None;
+        }
+        match self.try_step(name, desk, github, env) {
+            Ok(effect) => effect,
+            Err(error) => {
+                desk.cluster.source_failed(&Source::ScaleSet(name.clone()), error.into());
+                self.not_before = env.after(1..=10);
+                None
+            }
+        }
+    }
+
+    fn try_step(
+        &mut self,
+        name: &ScaleSetName,
+        desk: &mut Desk,
+        github: &mut GitHub,
+        env: &mut Env,
+    ) -> Result<Option<Effect>, &'static str> {
+        let Some(ours) = desk.cluster.scale_set(name) else { return Ok(None) };
+        let (id, capacity) = (ours.id, ours.capacity());
+        if desk.cluster.is_drained(name) {
+            self.session = None;
+            id.map_or(Ok(()), |id| delete(id, github, env))?;
+            desk.cluster.scale_set_deleted(name, desk.now);
+            return Ok(None);
+        }
+        let Some(session) = &mut self.session else {
+            self.session = connect(name, desk, github, env)?;
+            return Ok(None);
+        };
+        let Some(set) = github.sets.get_mut(&session.set.0).filter(|it| it.session == desk.term)
+        else {
+            self.session = None;
+            return Err("its session is gone");
+        };
+        if desk.cluster.is_ready_to_recreate(name) {
+            match delete(session.set, github, env) {
+                Ok(()) => self.session = None,
+                Err(error) => desk.cluster.set_deletion_failed(name, error.into(), desk.now),
+            }
+            return Ok(None);
+        }
+        if env.now >= github.away_until {
+            set.capacity = capacity;
+        }
+        session.poll(name, desk, github, env)
+    }
+}
+
+impl Session {
+    fn poll(
+        &mut self,
+        name: &ScaleSetName,
+        desk: &mut Desk,
+        github: &GitHub,
+        env: &mut Env,
+    ) -> Result<Option<Effect>, &'static str> {
+        let Some(set) = github.sets.get(&self.set.0) else { return Ok(None) };
+        let has_news = set.sent() > self.heard || env.now.since(self.counted) >= SWEEP;
+        if self.coming.is_none() && (has_news || env.now.since(self.polled) >= LONG_POLL) {
+            answered(github.fate(env))?;
+            self.polled = env.now;
+            desk.cluster.source_answered(&Source::ScaleSet(name.clone()), desk.now);
+            if has_news {
+                self.coming = Some((env.arrival(), env.now, github.news(set, self.heard)));
+                self.heard = set.sent();
+            }
+        }
+        let Some((_, sent, mut news)) = self.coming.take_if(|it| it.0 <= env.now) else {
+            return Ok(None);
+        };
+        if env.is_without(Sabotage::JobResults) {
+            news.jobs.iter_mut().for_each(|job| _ = job.conclusion.take_if(|it| it == "failure"));
+        }
+        if env.is_without(Sabotage::RunningCount) {
+            news.running = Some(0);
+            news.jobs.retain(|job| job.runner.is_none());
+        }
+        env.say(format_args!(
+            "{} counts {:?}, {:?} running",
+            name.pool, news.assigned, news.running
+        ));
+        self.counted = sent;
+        desk.cluster.scale_set_news(name, news, desk.now);
+        Ok(Some(Effect::Acknowledge(self.set, self.heard)))
+    }
+}
+
+fn answered(fate: Fate) -> Result<(), &'static str> {
+    if fate == Fate::Answered { Ok(()) } else { Err("GitHub did not answer") }
+}
+
+fn delete(id: ScaleSetId, github: &mut GitHub, env: &mut Env) -> Result<(), &'static str> {
+    let fate = github.fate(env);
+    if fate != Fate::Refused && !github.delete_set(id, env) {
+        return Err("a job is running in it");
+    }
+    answered(fate)
+}
+
+/// Finds or makes the set, and opens its session. `None` means that a step has to be stored first.
+fn connect(
+    name: &ScaleSetName,
+    Desk { cluster, term, now }: &mut Desk,
+    github: &mut GitHub,
+    env: &mut Env,
+) -> Result<Option<Session>, &'static str> {
+    let Some(asked) = cluster.scale_set(name).map(|it| it.wanted.labels.clone()) else {
+        return Ok(None);
+    };
+    answered(github.fate(env))?;
+    let Some(id) = github.find_set(name) else {
+        cluster.set_creating(name, Some(asked.clone()));
+        let fate = github.fate(env);
+        if fate != Fate::Refused {
+            let id = github.create_set(name.clone(), asked.clone());
+            answered(fate)?;
+            cluster.set_created(name, id, asked);
+        }
+        return answered(fate).map(|()| None);
+    };
+    let set = github.sets.get_mut(&id.0).filter(|it| it.session <= *term);
+    let set = set.ok_or("another session holds it")?;
+    set.session = *term;
+    cluster.set_found(name, id);
+    cluster.settle_creation(name, id, set.labels.clone());
+    cluster.session_opened(name, id, SessionId(term.to_string()));
+    cluster.set_labels_seen(name, asked, set.labels.clone(), *now);
+    let (polled, counted) = Default::default();
+    Ok(Some(Session { set: id, heard: 0, polled, counted, coming: None }))
+}
+
+fn sweep(Desk { cluster, now, .. }: &mut Desk, github: &mut GitHub, env: &mut Env) {
+    let Some(scope) = cluster.fleet().github.clone() else { return };
+    let demand = if github.layout.has_scale_sets { Demand::ScaleSet } else { Demand::Webhook };
+    let offline = github.registrations.iter().filter(|(_, it)| !it.is_online);
+    cluster.offline_listed(&scope, demand, offline.map(|(name, it)| (name.clone(), it.id)), *now);
+    for repository in REPOSITORIES.into_iter().filter(|_| demand == Demand::Webhook) {
+        let mut runs = github.active_runs(repository);
+        let mislaid =
+            Vec::from_iter(runs.extract_if(.., |_| env.strikes(Fault::SpuriousNotFound, 8)));
+        mislaid.iter().for_each(|&run| github.mislay(run, env.now));
+        for job in runs.iter().flat_map(|&run| github.jobs_of_run(run)) {
+            cluster.job_listed(&scope, job.clone(), *now);
+        }
+        for check in cluster.suspect_jobs(&scope, repository, &runs, *now) {
+            let job = github.look_up(check.github_id).filter(|it| !mislaid.contains(&it.run_id));
+            cluster.job_checked(&check, job.map_or(JobAnswer::Gone, JobAnswer::Is), *now);
+        }
+    }
+}

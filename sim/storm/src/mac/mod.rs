@@ -1,0 +1,206 @@
+//! A Mac and its `tarter`.
+
+mod guest;
+mod vm;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub use guest::{Guest, Stage};
+use tartfleet_core::StreamId;
+use tartfleet_model::{
+    Assignment, ImageRef, ImageReport, ImageState, Memory, NodeName, NodeStatus, Order, Phase,
+    Resources, RunnerName, Tenure, Time, VMS_PER_NODE, VmReport,
+    orders::{Action, Local, Wish, decide},
+};
+pub use vm::{START_TIMEOUT, Vm};
+
+use crate::{
+    Broken, Sabotage,
+    env::{Env, Post},
+    github::GitHub,
+    store::Store,
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(15);
+/// Either end gives up a stream whose other end has been silent for this long.
+pub const PING: Duration = Duration::from_secs(10);
+
+pub struct Mac {
+    pub name: NodeName,
+    /// Tells one run of `tarter` from every other.
+    pub process: u64,
+    /// When that began.
+    pub started: Time,
+    pub link: Option<Link>,
+    /// Streams that it has lost, with each one's term and when its leader finds out.
+    pub lost_streams: Vec<(u64, StreamId, Time)>,
+    /// It cannot reach a controller until then.
+    pub away_until: Time,
+    /// `tarter` starts again then; `None` while it runs.
+    pub down_until: Option<Time>,
+    /// Its latest sickness, and when that ends or ended.
+    pub illness: Option<(Sickness, Time)>,
+    /// For a clone of another Mac's disk, when it is switched off.
+    pub clone_until: Option<Time>,
+    pub vms: BTreeMap<RunnerName, Vm>,
+    pub status: NodeStatus,
+    /// When the status is next sent, even if it has not changed.
+    beat: Time,
+    /// Set while it is to boot test VMs. Those show only whether VMs boot.
+    test_since: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sickness {
+    BootsHang,
+    RunnersNeverListen,
+    RunnersGetNoJobs,
+    JobsFail,
+}
+
+pub struct Link {
+    pub term: u64,
+    pub stream: StreamId,
+    pub up: Post<NodeStatus>,
+    pub down: Post<Assignment>,
+}
+
+impl Mac {
+    pub fn new(name: NodeName, image: &ImageRef, tenure: Tenure, env: &Env) -> Self {
+        let (image, pinned) = (image.clone(), Some(image.clone()));
+        let images =
+            vec![ImageReport { image, state: ImageState::Ready, pinned, detail: String::new() }];
+        let capacity = Resources::of_mac(12, Memory::from_gib(32));
+        let status = NodeStatus { capacity, images, tenure, ..NodeStatus::default() };
+        let (link, lost_streams, away_until, illness, clone_until, vms, beat) = Default::default();
+        let down_until = Some(env.now);
+        Self {
+            name,
+            process: 0,
+            started: env.now,
+            link,
+            lost_streams,
+            away_until,
+            down_until,
+            illness,
+            clone_until,
+            vms,
+            status,
+            beat,
+            test_since: None,
+        }
+    }
+
+    pub fn connect(&mut self, term: u64, stream: StreamId) {
+        self.link = Some(Link { term, stream, up: Post::default(), down: Post::default() });
+        self.beat = Time::default();
+    }
+
+    /// The leader finds out at `noticed`.
+    pub fn disconnect(&mut self, noticed: Time) {
+        self.lost_streams.extend(self.link.take().map(|it| (it.term, it.stream, noticed)));
+    }
+
+    pub fn can_talk(&self, now: Time) -> bool {
+        now >= self.away_until && self.down_until.is_none()
+    }
+
+    pub fn sickness(&self, now: Time) -> Option<Sickness> {
+        self.illness.filter(|(_, until)| now < *until).map(|(sickness, _)| sickness)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &VmReport> {
+        self.vms.values().filter(|vm| vm.is_live()).map(|vm| &vm.report)
+    }
+
+    /// Returns whether a job died with it.
+    pub fn lose_power(&mut self, github: &mut GitHub, env: &Env) -> bool {
+        self.disconnect(env.now + PING);
+        let live = self.vms.values_mut().filter(|vm| vm.is_live());
+        live.fold(false, |had_job, vm| vm.lose_power(github, env) | had_job)
+    }
+
+    pub fn configure(&mut self, name: &RunnerName, has_config: bool, env: &mut Env) {
+        let sickness = self.sickness(env.now);
+        self.vms.get_mut(name).into_iter().for_each(|vm| vm.configure(has_config, sickness, env));
+    }
+
+    /// Returns the runners that ask for their configs.
+    pub fn step(
+        &mut self,
+        is_image_broken: bool,
+        github: &mut GitHub,
+        store: &Store,
+        env: &mut Env,
+    ) -> Result<Vec<RunnerName>, Broken> {
+        let (sickness, mut asking) = (self.sickness(env.now), Vec::new());
+        self.vms.values_mut().for_each(|vm| vm.step_guest(sickness, github, env));
+        if self.down_until.take_if(|until| *until <= env.now).is_some() {
+            (self.process, self.started) = (env.rng.u64(..), env.now);
+            self.status.process_id = (!env.is_without(Sabotage::ProcessId)).then_some(self.process);
+            self.vms.values_mut().for_each(|vm| vm.adopt(env));
+        } else if self.down_until.is_some() {
+            return Ok(asking);
+        }
+        let boots_hang = is_image_broken || sickness == Some(Sickness::BootsHang);
+        while let Some(assignment) =
+            self.link.as_mut().and_then(|it| it.down.next_in_order(env.now))
+        {
+            self.check_holds(&assignment, store)?;
+            self.obey(&assignment, boots_hang, env);
+        }
+        if !boots_hang && self.status.passed_test != self.test_since {
+            (self.status.passed_test, self.beat) = (self.test_since, env.now);
+        }
+        for (name, vm) in &mut self.vms {
+            if vm.step(github, env)? {
+                asking.push(name.clone());
+            }
+        }
+        let staying = self.live().filter(|vm| vm.phase < Phase::Stopping || vm.held);
+        if !self.status.capacity.covers(staying.map(|vm| vm.spec.resources()).sum())
+            && env.cloned.as_ref() != Some(&self.name)
+        {
+            return Err("a Mac was given more VMs than it has room for".into());
+        }
+        let reports = || self.vms.values().map(|vm| &vm.report);
+        if let Some(link) = &mut self.link
+            && (env.now >= self.beat || !reports().eq(&self.status.vms))
+        {
+            (self.status.vms, self.beat) = (reports().cloned().collect(), env.now + HEARTBEAT);
+            link.up.send(self.status.clone(), env);
+        }
+        Ok(asking)
+    }
+
+    /// A VM that has been promised to a hold stays so, for as long as the store has the hold.
+    fn check_holds(&self, assignment: &Assignment, store: &Store) -> Result<(), Broken> {
+        let held = self.vms.values().filter(|vm| vm.report.held);
+        let mut orders =
+            held.filter_map(|vm| vm.hold_order.as_ref()).filter(|it| it.until.is_some());
+        let broken =
+            orders.find(|it| !assignment.hold_orders.contains(it) && store.is_held(&it.runner));
+        broken.map_or(Ok(()), |it| Err(format!("{} was let go under its hold", it.runner)))
+    }
+
+    fn obey(&mut self, assignment: &Assignment, boots_hang: bool, env: &mut Env) {
+        for runner in &assignment.runners {
+            let has_slot = self.live().count() < VMS_PER_NODE as usize;
+            let vm = self.vms.entry(runner.name.clone());
+            vm.or_insert_with(|| Vm::new(runner, has_slot, boots_hang, env));
+        }
+        self.vms.retain(|name, vm| {
+            let assigned = assignment.runners.iter().find(|runner| runner.name == *name);
+            let wish = assigned.map_or(Wish::Absent, |runner| Wish::Ordered(runner.order));
+            if vm.wish != Wish::Ordered(Order::Stop) {
+                vm.wish = wish;
+            }
+            vm.hold_order = assignment.hold_orders.iter().find(|it| it.runner == *name).cloned();
+            decide(wish, Local::from(&vm.report)) != Action::Forget
+        });
+        self.test_since = assignment.test_since;
+        if self.status.leaving != assignment.leaving {
+            (self.status.leaving, self.beat) = (assignment.leaving, env.now);
+        }
+    }
+}
