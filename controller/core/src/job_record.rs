@@ -102,6 +102,10 @@ impl JobRecord {
     pub(crate) fn route(&self) -> Vec<PoolName> {
         let mut route = self.pools.clone();
         route.sort_by_key(|pool| self.passed_over.get(pool));
+        // A pool that has had its rounds gets no more of them when the others are merely full.
+        if !self.is_unservable() {
+            route.retain(|pool| self.passed_over.get(pool).is_none_or(|rounds| *rounds < ROUNDS));
+        }
         route
     }
 

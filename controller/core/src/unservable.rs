@@ -19,6 +19,8 @@ use crate::{
 };
 
 pub const ROUNDS: u32 = 2;
+/// Stands for the rounds of a pool that cannot start a runner to try a job with.
+const SKIPPED: u32 = u32::MAX;
 const LONGEST_PAUSE: Duration = Duration::from_mins(15);
 /// Demand that comes back within this carries on with the pauses that it had reached.
 const MEMORY: Duration = Duration::from_hours(1);
@@ -103,6 +105,7 @@ impl Rounds {
 
 impl Cluster {
     pub(crate) fn judge_demand(&mut self, passed: Duration, now: Time) {
+        self.skip_unable_pools();
         // Each pool's rounds are changed on a copy, as the snapshots borrow the cluster.
         let mut all: Vec<_> =
             self.pools.iter().map(|(name, it)| (name.clone(), it.rounds.clone())).collect();
@@ -138,6 +141,29 @@ impl Cluster {
         }
         for (pool, since, stale) in ended {
             self.pass_over(&pool, since, stale, now);
+        }
+    }
+
+    /// A webhook job that one pool has tried in vain does not wait for its turn in a pool that
+    /// cannot serve. It is unservable, and so is probed, until that pool can.
+    fn skip_unable_pools(&mut self) {
+        if self.jobs.index().passed_over == 0 {
+            return;
+        }
+        let changed = self.jobs.values().filter(|it| !it.passed_over.is_empty()).filter_map(|it| {
+            let mut rounds = it.passed_over.clone();
+            rounds.retain(|_, rounds| *rounds != SKIPPED);
+            let has_tried =
+                |pool: &PoolName| rounds.get(pool).is_some_and(|rounds| *rounds >= ROUNDS);
+            if it.pools.iter().any(has_tried) {
+                let unable = it.pools.iter().filter(|pool| self.serving.unable.contains(*pool));
+                let skipped = Vec::from_iter(unable.filter(|pool| !has_tried(pool)).cloned());
+                rounds.extend(skipped.into_iter().map(|pool| (pool, SKIPPED)));
+            }
+            (rounds != it.passed_over).then(|| JobRecord { passed_over: rounds, ..it.clone() })
+        });
+        for record in Vec::from_iter(changed) {
+            self.file_job(record);
         }
     }
 

@@ -176,6 +176,9 @@ impl Cluster {
             // A job that the set counts and has not named is likely among those of the webhooks.
             let hidden = hidden.get(&pool.name).map_or(0, |it| it.saturating_sub(queue.unnamed));
             let queued = queue.length().saturating_add(hidden);
+            // These are counted as busy already, and GitHub may not know yet that their jobs died.
+            let stopping =
+                snapshot.runners.iter().filter(|it| it.took_job() && it.phase == Phase::Stopping);
             let jobless = |phases: &[Phase]| {
                 let runners = snapshot.runners.iter().filter(|runner| !runner.took_job());
                 count(runners.filter(|runner| phases.contains(&runner.phase)))
@@ -204,7 +207,7 @@ impl Cluster {
                 idle: jobless(&[Phase::Running]),
                 busy: count(snapshot.runners.iter().filter(|runner| runner.took_job()))
                     + snapshot.unheard_jobs
-                    + queue.untracked,
+                    + queue.untracked.saturating_sub(count(stopping)),
                 waiting: why(&pool.name),
             })
         });

@@ -173,3 +173,18 @@ fn a_runner_that_fits_on_no_node_keeps_no_probe_from_its_room() {
     assert_eq!(world.view("macos").unservable, 1);
     assert!(idle_for(&mut world, 1800) > 0);
 }
+
+#[test]
+fn a_job_whose_other_pool_is_paused_has_a_budget_until_that_pool_is_resumed() {
+    let pools = |most| {
+        let pool = "image: xcode, demand: webhook, labels: [shared]";
+        fleet(&format!("{{name: macos, {pool}}}, {{name: other, {pool}, max_runners: {most}}}"))
+    };
+    let mut world = World::new(pools(0), 1);
+    world.hear(job(1, JobState::Queued, &["shared"], None));
+    idle_for(&mut world, 600);
+    assert_eq!(world.view("macos").unservable, 1);
+    world.cluster.apply(pools(1), world.now);
+    world.wait(10);
+    assert_eq!(world.view("other").queued, Some(1));
+}
