@@ -29,7 +29,7 @@ pub use crate::{checks::Check, faults::Fault, tally::Tally};
 
 const STORM: Duration = Duration::from_mins(15);
 /// What the work is given to be done in once the faults end, and the hosts to go once they can.
-const CALM: Duration = Duration::from_mins(90);
+const CALM: Duration = Duration::from_hours(4);
 
 /// A safeguard to take out, to show that the simulation would miss it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]

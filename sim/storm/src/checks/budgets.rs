@@ -10,7 +10,7 @@ use tartfleet_model::{
     orders::{Local, Wish},
 };
 
-use super::{Cases, Check, SECOND, Scene, Standing, Subject};
+use super::{Cases, Check, SECOND, SLOWEST_RETRY, Scene, Standing, Subject};
 use crate::{
     Tally,
     fleet::is_usable,
@@ -21,9 +21,8 @@ use crate::{
 /// Each job may be tried in full so often. The last is for runners that were already on their way.
 const FUTILE_ROUNDS: u32 = 3;
 const FAILING_ROUNDS: u32 = 4;
-/// So many probes may come before they have slowed to one in `SLOWEST_PROBE`.
+/// So many probes may come before they have slowed to one in `SLOWEST_RETRY`.
 const EARLY_PROBES: u32 = 6;
-const SLOWEST_PROBE: Duration = Duration::from_mins(15);
 /// Demand that cannot be satisfied is watched for this long, which is enough to overrun its budget.
 const VIGIL: Duration = Duration::from_mins(20);
 /// From the last sight of a waiting job, through the scaler's round, to its call's arrival at AWS.
@@ -117,7 +116,7 @@ impl Budgets {
         let idle = vms().filter(|vm| vm.guest().is_some_and(|it| it.stage == Stage::Listening));
         spent.vms.extend(idle.map(|vm| vm.report.name.clone()));
         spent.length = scene.now.since(spent.since);
-        let budget = FUTILE_ROUNDS * demand + EARLY_PROBES + spent.once_in(SLOWEST_PROBE);
+        let budget = FUTILE_ROUNDS * demand + EARLY_PROBES + spent.once_in(SLOWEST_RETRY);
         Some(count(&spent.vms) <= budget)
     }
 

@@ -53,12 +53,11 @@ fn queue(
         let sets = scene.github.sets.values().filter(|set| set.phantoms > 0);
         let sets = sets.filter(|set| pools.iter().any(|it| !it.0.labels.is_disjoint(&set.labels)));
         let phantoms = sets.map(|set| set.phantoms).sum::<u32>();
-        // A job that was assigned again without a word, and then passed over, seems to be both
-        // stranded and a stale count.
+        // A job that was assigned again without a word may seem both stranded and in the count.
         let unnamed = scene.github.queued().filter(|(_, work)| {
             work.needs_look_up && work.assignment.as_ref().is_some_and(|it| !it.was_told)
         });
-        let doubled = count(unnamed).min(sum(|it| it.unservable));
+        let doubled = count(unnamed).min(sum(|it| it.unservable + it.stranded));
         let ceiling = count(lately.filter(|it| matching(it) > 0)) + phantoms + doubled;
         cases.add(Check::QueueCeiling, subject(), Standing::of(shown <= ceiling, scene.is_fair));
     }

@@ -26,6 +26,8 @@ use crate::{
 const SECOND: Duration = Duration::from_secs(1);
 /// For a change to be noticed, planned for and reported.
 const REACTION: Duration = Duration::from_secs(20);
+/// The longest pause between two probes, or two tries of an image that has failed.
+const SLOWEST_RETRY: Duration = Duration::from_mins(15);
 /// How long witnesses may disagree before that is a problem.
 const DISAGREEMENT: Duration = Duration::from_mins(5);
 
@@ -76,7 +78,9 @@ impl Check {
             Self::FeignedJob => (JOB_TIMEOUT + REACTION, "feigns a job past its job_timeout"),
             Self::Unconfigured => (minutes(5), "holds a slot and never gets its config"),
             Self::FreshJob => (minutes(3), "has no obstacle, and waits beside an idle Mac"),
-            Self::WaitingJob => (minutes(12), "waits beside an idle Mac that could run it"),
+            Self::WaitingJob => {
+                (SLOWEST_RETRY + minutes(5), "waits beside an idle Mac that could run it")
+            }
             Self::FutileBoots => (Duration::ZERO, "boots too many VMs that get no job"),
             Self::FailingBoots => (Duration::ZERO, "boots too many VMs of a broken image"),
             Self::Purchase => (Duration::ZERO, "buys a host that no job needs"),

@@ -100,7 +100,9 @@ impl Guest {
         github: &mut GitHub,
         env: &mut Env,
     ) {
-        self.pretence.take_if(|(_, until)| *until <= env.now);
+        if self.pretence.take_if(|(_, until)| *until <= env.now).is_some() && self.is_working() {
+            self.write(Sign::JobStarted);
+        }
         match self.stage {
             Stage::Launching(at) if at <= env.now => {
                 self.stage = Stage::Listening;
@@ -179,8 +181,7 @@ impl Guest {
             if env.denies(Witness::Guest, name, Fault::GuestHidesJob, 60) {
                 self.pretence = Some((Presence::Gone, until));
             } else {
-                self.write(Sign::JobStarted);
-                // Its worker takes a moment to appear.
+                // A job takes a moment to show.
                 self.pretence = Some((Presence::Gone, env.after(0..=6).min(until)));
             }
         } else if !github.registrations.contains_key(name) && env.rng.u8(..200) == 0 {
