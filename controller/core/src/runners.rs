@@ -193,8 +193,7 @@ fn final_outcome(runner: &Runner, reported: Outcome) -> Outcome {
         }
         (Unwanted | ExitedIdle, Some(StartFailed)) => {
             let words = Some(reported.detail).filter(|words| !words.is_empty());
-            let words = words.map(|words| format!(": {words}")).unwrap_or_default();
-            Outcome::new(StartFailed, format!("the runner never listened for jobs{words}"))
+            Outcome::new(StartFailed, words.unwrap_or("the runner never listened for jobs".into()))
         }
         (Unwanted | ExitedIdle | StartFailed, Some(ours)) => ours.into(),
         _ => reported,
