@@ -103,7 +103,11 @@ async fn a_mac_that_fails_every_start_is_set_aside_until_a_test_vm_passes() {
     let quarantined =
         async || fleet.get("nodes").await.iter().filter(|it| it["quarantine"].is_string()).count();
     under_load(&fleet, 6, async || quarantined().await == 2).await;
-    fleet.status_says("mac-1, mac-2: quarantined, as").await;
+    // The two share a line only if they have failed equally often.
+    let screen = fleet.status_says(": quarantined, as").await;
+    let lines = screen.lines().filter_map(|line| line.split_once(": quarantined, as"));
+    let named: String = lines.map(|(names, _)| names).collect();
+    assert_eq!(["mac-1", "mac-2", "mac-3"].map(|it| named.contains(it)), [true, true, false]);
     fleet.assert_all_ran().await;
 
     sick.iter().for_each(|node| node.mac.change(|mac| mac.faults.clear()).unwrap());
