@@ -37,7 +37,8 @@ impl Cluster {
         }
         if is_new {
             let waited = self.jobs.get(&record.job.id).cloned();
-            self.learn_from_start(&runner.pool, waited.as_ref(), &record.job.repository);
+            let began = began_by(&record.job, &runner, now);
+            self.learn_from_start(&runner.pool, waited.as_ref(), &record.job.repository, began);
             self.prove_strikes(&runner, record.job.queued_at, now);
             record.passed_over.clear();
         }
@@ -98,6 +99,14 @@ impl Cluster {
             });
         }
     }
+}
+
+/// The latest that a runner's job can have begun, by our clock. We may first hear of it at its end.
+fn began_by(job: &Job, runner: &Runner, now: Time) -> Time {
+    let ran = job.completed_at.zip(job.started_at).map(|(ended, began)| ended.since(began));
+    let ran = ran.and_then(|it| it.as_millis().try_into().ok()).unwrap_or(0);
+    let by_github = Time::from_unix_millis(now.unix_millis().saturating_sub(ran));
+    runner.timeline.job_started.map_or(by_github, |seen| seen.min(by_github))
 }
 
 /// When a runner's job joined the queue. The wait is GitHub's, so the two clocks need not agree.

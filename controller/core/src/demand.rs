@@ -134,9 +134,7 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
             && (passed(runner.timeline.running, MUTE)
                 || passed(runner.timeline.claimed, MUTE_FROM_CLAIM));
         // It would only idle beside jobs that are known not to come.
-        let futile = kept >= snapshot.waiting
-            && !pending
-            && snapshot.queue.unservable.max(snapshot.queue.stranded) > 0;
+        let futile = kept >= snapshot.waiting && !pending && snapshot.queue.needs_probes();
         if mute {
             plan.retire.push((runner.name.clone(), Reason::StartFailed));
         } else if ignored >= Some(snapshot.patience) || (futile && idle.is_some()) {

@@ -203,6 +203,8 @@ impl Cluster {
             };
             reason.map(|reason| (it.name.clone(), reason))
         });
+        let revived = self.runners.values().filter(|it| self.has_revived(it));
+        let unfit = unfit.chain(revived.map(|it| (it.name.clone(), Reason::Unwanted)));
         for (name, reason) in unfit.collect::<Vec<_>>() {
             self.retire(&name, reason, now);
         }
@@ -291,8 +293,7 @@ impl Cluster {
         }
         for (name, snapshot) in &mut snapshots {
             let (memory, queue) = (self.pools.get(name), snapshot.queue);
-            let is_probing = memory.is_some_and(|it| it.rounds.is_probing)
-                && queue.unservable.max(queue.stranded) > 0;
+            let is_probing = memory.is_some_and(|it| it.rounds.is_probing) && queue.needs_probes();
             snapshot.waiting = queue.waiting.saturating_add(is_probing.into());
             let since = memory.and_then(|memory| memory.waiting_since);
             snapshot.waiting_since = (snapshot.waiting > 0).then(|| since.unwrap_or(now));

@@ -21,6 +21,8 @@ pub struct Queue {
     pub unnamed: u32,
     /// Jobs that GitHub has queued and assigns to no scale set, although this pool's has room.
     pub stranded: u32,
+    /// The same, with those that a set may be counting unnamed. That is a guess, so all get probes.
+    pub maybe_stranded: u32,
     /// Jobs that are known to be queued outside the pool's scale set, as it has no room for them.
     pub unassigned: u32,
     /// Jobs that its scale set counts as running, and that no runner is known to have. Their Macs
@@ -35,6 +37,11 @@ impl Queue {
     pub fn length(self) -> u32 {
         self.waiting.saturating_add(self.stranded).saturating_add(self.unassigned)
     }
+
+    /// Whether it has jobs that only a probe tries.
+    pub fn needs_probes(self) -> bool {
+        self.unservable > 0 || self.maybe_stranded > 0
+    }
 }
 
 /// The jobs that our runners hold in one scale set.
@@ -45,8 +52,14 @@ pub struct Load {
     settled: u32,
     /// Those of `settled` that are on nodes which are not heard.
     silent: u32,
+    /// Those of `settled` that only we vouch for: their nodes are silent, or GitHub never named them.
+    doubtful: u32,
+    /// Those that began too lately to be settled, and that GitHub had named by its last count.
+    fresh: u32,
     /// Those that are said to have ended, and whose VMs still run. They are no part of `held`.
     outliving: u32,
+    /// The runners that are shown as busy, which those that are stopping still are.
+    shown: u32,
 }
 
 /// Of every set. It takes a look at every runner, so a pass works it out once.
@@ -61,6 +74,7 @@ impl Loads<'_> {
 impl Load {
     fn add(&mut self, runner: &Runner, is_silent: bool, set: &ScaleSet) {
         let Some(started) = runner.timeline.job_started else { return };
+        self.shown += u32::from(!is_silent || runner.timeline.job_ended.is_none());
         if runner.phase < Phase::Stopping && runner.timeline.job_ended.is_some() {
             self.outliving += 1;
         } else if runner.phase < Phase::Stopping {
@@ -68,12 +82,20 @@ impl Load {
             self.held += 1;
             self.settled += u32::from(is_settled);
             self.silent += u32::from(is_settled && is_silent);
+            self.doubtful += u32::from(is_settled && (is_silent || runner.job.is_none()));
+            let is_counted = set.running.is_some_and(|(_, at)| at >= started);
+            self.fresh += u32::from(!is_settled && is_counted && runner.job.is_some());
         }
     }
 
     /// How many of these jobs the set does not count as running, as when their end was never told.
     pub fn unconfirmed_by(self, set: &ScaleSet) -> u32 {
         set.running.map_or(0, |(running, _)| self.settled.saturating_sub(running))
+    }
+
+    /// Whether the set's count is too low to have both these jobs and so many `others`.
+    pub fn overfills(self, set: &ScaleSet, others: u32) -> bool {
+        set.running.is_some_and(|(running, _)| self.settled.saturating_add(others) > running)
     }
 
     /// Whether the set's count leaves no job for any runner on a silent node.
@@ -87,8 +109,11 @@ impl Load {
 /// jobs have just ended in their guests, and `named` ones are known by their messages to wait.
 fn waiting_in(set: &ScaleSet, load: Load, leaving: u32, named: u32) -> u32 {
     let running = set.running.map_or(0, |(running, _)| running);
+    // A job that has just begun must not pass for an older one that the set no longer counts.
+    let displaced = (load.settled + load.fresh).saturating_sub(running).min(load.doubtful);
+    let uncounted = load.unconfirmed_by(set).max(displaced);
     // A set may say that a job has ended, and go on counting it until it has.
-    let held = (load.held - load.unconfirmed_by(set)).max(running.min(load.held + load.outliving));
+    let held = (load.held - uncounted).max(running.min(load.held + load.outliving));
     let by_us = set.assigned.saturating_sub(held + leaving);
     let by_github = set.assigned.saturating_sub(running);
     by_us.min(by_github.max(named))
@@ -111,7 +136,8 @@ impl Cluster {
         for (pool, tally) in &self.jobs.index().by_pool {
             let queue = queues.entry(pool.clone()).or_default();
             (queue.stranded, queue.unassigned) = (tally.stranded, tally.unassigned);
-            queue.unservable = tally.unservable_by_webhook;
+            (queue.unservable, queue.maybe_stranded) =
+                (tally.unservable_by_webhook, tally.stranded);
         }
         for (name, set) in self.scale_sets.iter() {
             let of_set = self.queue_in(set, loads.of(set));
@@ -119,11 +145,10 @@ impl Cluster {
             let queue = queues.entry(self.server_of(name).clone()).or_default();
             queue.waiting = queue.waiting.saturating_add(of_set.waiting);
             queue.unservable = queue.unservable.saturating_add(of_set.unservable);
-            queue.untracked = queue.untracked.saturating_add(of_set.untracked);
             queue.unnamed = queue.unnamed.saturating_add(of_set.unnamed);
-            if set.wanted.unwanted_since.is_none() {
-                queues.entry(name.pool.clone()).or_default().is_hidden = set.is_full();
-            }
+            let own = queues.entry(name.pool.clone()).or_default();
+            own.untracked = own.untracked.saturating_add(of_set.untracked);
+            own.is_hidden |= set.wanted.unwanted_since.is_none() && set.is_full();
         }
         queues
     }
@@ -146,7 +171,9 @@ impl Cluster {
                     .pool(name)
                     .is_none_or(|pool| !pool.labels.is_disjoint(&set.wanted.labels))
             };
-            for jobs in [stranded, unassigned].into_iter().filter(|it| **it > 0 && could_be_its()) {
+            // A set that takes no jobs is not where one that GitHub stopped assigning has gone.
+            let kinds = (set.capacity() > 0).then_some(stranded).into_iter().chain([unassigned]);
+            for jobs in kinds.filter(|it| **it > 0 && could_be_its()) {
                 let same = left.min(*jobs);
                 (*jobs, left) = (*jobs - same, left - same);
             }
@@ -167,7 +194,7 @@ impl Cluster {
             set.stale_count.saturating_add(tally.unservable).min(all.saturating_sub(named));
         let unnamed = all.saturating_sub(named.saturating_add(tally.unservable));
         let running = set.running.map_or(0, |(running, _)| running);
-        let untracked = running.saturating_sub(load.held + load.outliving + leaving);
+        let untracked = running.saturating_sub(load.shown + leaving);
         Queue { waiting: all - unservable, unservable, unnamed, untracked, ..Queue::default() }
     }
 
@@ -232,8 +259,13 @@ impl Cluster {
     }
 
     /// How many jobs each pool's full scale set hides, as far as their webhooks have told us.
-    pub(crate) fn hidden_jobs(&self, hiding: &[&PoolName], now: Time) -> BTreeMap<PoolName, u32> {
+    pub(crate) fn hidden_jobs<'a>(
+        &self,
+        queues: impl Iterator<Item = (&'a PoolName, Queue)> + Clone,
+        now: Time,
+    ) -> BTreeMap<PoolName, u32> {
         let mut hidden = BTreeMap::new();
+        let hiding = Vec::from_iter(queues.clone().filter(|it| it.1.is_hidden).map(|it| it.0));
         if hiding.is_empty() {
             return hidden;
         }
@@ -241,6 +273,7 @@ impl Cluster {
             self.jobs.values().partition(|it| it.demand == Demand::ScaleSet);
         let mut shown = BTreeMap::<_, u32>::new();
         in_sets.iter().for_each(|it| *shown.entry((it.job.run_id, &it.job.name)).or_default() += 1);
+        let mut jobs = Vec::new();
         for record in by_webhook {
             let job = &record.job;
             if job.state != JobState::Queued || !record.pools.is_empty() || record.was_assigned {
@@ -255,9 +288,18 @@ impl Cluster {
                 let full_since = self.pools.get(*pool).and_then(|it| it.full_since).unwrap_or(now);
                 full_since.since(record.heard) < SETTLED
             };
-            let pools = record.candidates(&self.fleet).map(|pool| &pool.name);
-            if let Some(pool) = pools.filter(|it| hiding.contains(it)).find(hides) {
-                *hidden.entry(pool.clone()).or_default() += 1;
+            let pools = Vec::from_iter(record.candidates(&self.fleet).map(|pool| &pool.name));
+            if let Some(pool) = pools.iter().copied().filter(|it| hiding.contains(it)).find(hides) {
+                jobs.push((pool, pools));
+            }
+        }
+        // A job that any of its pools' sets counts and has not named is likely among these.
+        let mut unnamed = BTreeMap::from_iter(queues.map(|(pool, queue)| (pool, queue.unnamed)));
+        jobs.sort_by_key(|(_, pools)| pools.len());
+        for (pool, pools) in jobs {
+            match unnamed.iter_mut().find(|(it, left)| **left > 0 && pools.contains(it)) {
+                Some((_, left)) => *left -= 1,
+                None => *hidden.entry(pool.clone()).or_default() += 1,
             }
         }
         hidden

@@ -14,7 +14,7 @@ use tartfleet_model::{
     ScaleSetName, Time,
 };
 
-use crate::{Cluster, ScaleSet};
+use crate::{Cluster, ScaleSet, job_record::JobRecord, set_jobs::Unassigned};
 
 /// A set gives its jobs back no more often than this, in case GitHub assigns it more all the same.
 const GIVE_BACK_EVERY: Duration = Duration::from_mins(5);
@@ -140,7 +140,14 @@ impl Cluster {
         });
         let jobs: Vec<&Job> =
             records.map(|it| &it.job).filter(|job| job.state == JobState::Queued).collect();
+        // Lost items can leave the count right and the names wrong, so a stranded job may be here.
+        let may_be_here = |it: &JobRecord| {
+            it.unassigned == Some(Unassigned::Stranded)
+                && it.job.labels.iter().all(|label| set.wanted.labels.contains(label))
+                && rivals.iter().any(|pool| pool.matches(&it.job.labels))
+        };
         let is_wanted_elsewhere = queue.unnamed > 0
+            || self.jobs.values().any(may_be_here)
             || jobs.iter().any(|job| rivals.iter().any(|pool| pool.matches(&job.labels)));
         if queue.waiting.max(queue.unservable) == 0 || !is_wanted_elsewhere {
             return Relief::None;

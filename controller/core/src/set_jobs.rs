@@ -4,7 +4,11 @@
 //! words of a person's cancellation, and usually makes it again under a new id. To people that is
 //! one job. Where a set's messages leave a job in doubt, its run is looked up over REST.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
@@ -140,7 +144,16 @@ impl Cluster {
         let assigned = self.jobs.get(&job.id).filter(|it| it.job.state == JobState::Queued);
         let age = assigned.map(|record| now.since(record.heard));
         let id = job.id.clone();
-        if was_taken_back(&job) && age.is_some_and(|age| TIMED_OUT.contains(&age)) {
+        // Either item may have come late or never, so GitHub's own times count as well as ours.
+        let ages = [age, job.completed_at.map(|at| at.since(job.queued_at))];
+        let has_timed_out = was_taken_back(&job)
+            && (is_new || age.is_some())
+            && ages.iter().flatten().any(|age| TIMED_OUT.contains(age));
+        if has_timed_out && !self.is_loose(&id) {
+            if is_new {
+                let record = self.reopen(event(job), now);
+                self.file_job(record);
+            }
             self.lose_sight_of(&id, now);
         } else if !(was_taken_back(&job) && self.is_loose(&id)) {
             self.record_job(event(job), Demand::ScaleSet, now);
@@ -239,8 +252,18 @@ impl Cluster {
             self.jobs_in_sets_of(pool).partition(|it| it.job.state == JobState::Queued);
         let waiting = assigned.saturating_sub(running.unwrap_or(0));
         let (mut over, mut doubted) = (Vec::new(), Vec::new());
-        for (mut records, counted) in [(started, running.unwrap_or(assigned)), (queued, waiting)] {
-            let Some(excess @ 1..) = records.len().checked_sub(counted) else { continue };
+        // The count has the jobs that only REST has shown to be running, too.
+        let found = self.jobs.values().filter(|it| {
+            it.unassigned.is_some()
+                && it.job.state == JobState::Running
+                && it.job.pool.as_ref() == Some(pool)
+        });
+        let kinds = [(started, found.count(), running.unwrap_or(assigned)), (queued, 0, waiting)];
+        for (mut records, found, counted) in kinds {
+            if records.len() + found <= counted {
+                continue;
+            }
+            let excess = records.len().saturating_sub(counted);
             records.retain(|it| now.since(it.heard) > SETTLED);
             records.sort_by_key(|it| it.heard);
             // The count does not say which have gone, so GitHub is asked if that takes few calls.
@@ -312,10 +335,12 @@ impl Cluster {
         let key = (check.repository.to_lowercase(), check.run_id);
         let Some(mut run) = self.doubts.0.remove(&key) else { return };
         let mut listed = listed.unwrap_or_default();
+        let mut names = BTreeMap::<_, u32>::new();
+        listed.iter().for_each(|job| *names.entry(job.name.clone()).or_default() += 1);
         let mut is_answered = true;
         // A job that came into doubt during the call is left for the next.
         let is_overtaken = !check.is_urgent && now < run.due;
-        run.jobs.retain(|id| {
+        run.jobs.retain_mut(|id| {
             let Some(ours) = self.find_job(id).cloned() else { return false };
             if is_overtaken {
                 return true;
@@ -324,8 +349,16 @@ impl Cluster {
                 is_answered = false;
                 return true;
             };
-            self.settle_doubt(ours, theirs, check, now)
+            // A run's only job of a name is the one behind all our records of that name.
+            let is_only = names.get(&ours.name) == Some(&1);
+            listed.extend(is_only.then(|| theirs.clone()));
+            let is_open = self.settle_doubt(ours, theirs, is_only, check, now);
+            // It may have been joined to another record.
+            *id = self.find_job(id).map_or(&*id, |job| &job.id).clone();
+            is_open
         });
+        let mut seen = BTreeSet::new();
+        run.jobs.retain(|id| seen.insert(id.clone()));
         run.failures = if is_answered { 0 } else { run.failures + 1 };
         if run.failures >= TRIES {
             run.jobs.retain(|id| self.jobs.get(id).is_some_and(|it| it.unassigned.is_some()));
@@ -356,7 +389,14 @@ impl Cluster {
     }
 
     /// Brings our record in line with what REST says. Returns whether to look again later.
-    fn settle_doubt(&mut self, ours: Job, theirs: Job, check: &RunCheck, now: Time) -> bool {
+    fn settle_doubt(
+        &mut self,
+        ours: Job,
+        theirs: Job,
+        is_only: bool,
+        check: &RunCheck,
+        now: Time,
+    ) -> bool {
         let (id, github_id) = (ours.id.clone(), theirs.github_id);
         let has_missed_news = !check.is_urgent && theirs.state > ours.state;
         if !self.is_loose(&id) && !was_taken_back(&ours) && !has_missed_news {
@@ -376,8 +416,8 @@ impl Cluster {
             return true;
         }
         let queued_at = ours.queued_at.min(theirs.queued_at);
-        if self.join_successor(&ours, &theirs) {
-            return false;
+        if let Some(joined) = self.join_successor(&ours, &theirs, is_only) {
+            return self.settle_doubt(joined, theirs, is_only, check, now);
         }
         let origin = check.github.url.origin().into();
         let job = Job { github_id, queued_at, ..ours };
@@ -403,8 +443,9 @@ impl Cluster {
         is_live
     }
 
-    /// If a job has another record, as when its cancellation was lost, that one takes over its ids.
-    fn join_successor(&mut self, ours: &Job, theirs: &Job) -> bool {
+    /// If a job has another record, as when its cancellation was lost, that one takes over its ids
+    /// and is returned. `is_only` says that its run has no other job of its name.
+    fn join_successor(&mut self, ours: &Job, theirs: &Job, is_only: bool) -> Option<Job> {
         let is_it = |it: &&Job| match &theirs.runner {
             Some(_) => it.runner == theirs.runner,
             None => {
@@ -416,23 +457,29 @@ impl Cluster {
         let others = by_runner.and_then(|id| self.find_job(id)).into_iter().chain(live);
         let mut namesakes =
             others.filter(|it| it.id != ours.id && it.pool.is_some() && it.is_named_like(ours));
-        let Some(successor) = namesakes.find(is_it).map(|it| it.id.clone()) else { return false };
+        let only_other = || {
+            let others = self.namesakes(ours).filter(|it| it.demand == Demand::ScaleSet);
+            let other = others.map(|it| &it.job).find(|it| it.id != ours.id);
+            other.filter(|_| is_only && ours.runner.is_none())
+        };
+        let successor = namesakes.find(is_it).or_else(only_other)?.id.clone();
         let mut ids = vec![ours.id.clone()];
         ids.extend_from_slice(self.aliases_of(&ours.id));
         self.history.take_job(&ours.id);
         self.drop_job(&ours.id);
-        // The last alias is the present assignment, so these go before it.
         let mut aliases = self.aliases_of(&successor).to_vec();
         if aliases.is_empty() {
             aliases.push(successor.clone());
         }
-        ids.extend(aliases);
+        // The last alias is the present assignment, which a record that is in no set does not have.
+        let place = if self.is_loose(&successor) { 0 } else { ids.len() };
+        ids.splice(place..place, aliases);
         self.jobs.edit(&successor, |record| record.aliases.clone_from(&ids));
         if let Some(past) = self.history.take_job(&successor) {
             self.history.push_job(EndedJob { aliases: ids, ..past });
         }
         self.correct_job(&successor, |job| job.queued_at = job.queued_at.min(ours.queued_at));
-        true
+        self.find_job(&successor).cloned()
     }
 
     /// A pool whose set GitHub could assign the job to, unless it may be waiting for a full one.
@@ -441,9 +488,17 @@ impl Cluster {
         let by_webhook = count(pools.iter().filter(|pool| pool.demand == Demand::Webhook));
         let has_room = |pool: &PoolName| {
             let was_full = self.pools.get(pool).is_some_and(|it| now.since(it.last_full) < RENEWAL);
-            self.set_in_use(pool).is_some_and(|set| !set.is_full()) && !was_full
+            self.set_in_use(pool).is_some_and(|set| match set.stale_count {
+                0 => !set.is_full() && !was_full,
+                // No job will ever leave a set that only a stale count fills.
+                stale => set.assigned.saturating_sub(stale) < set.capacity(),
+            })
         };
-        let pool = pools.iter().find(|pool| has_room(&pool.name)).filter(|_| by_webhook == 0);
-        pool.map(|pool| pool.name.clone())
+        // A runner group may shut the job out of some of them, so each gets its turn to probe.
+        let pools =
+            pools.iter().map(|pool| &pool.name).filter(|it| by_webhook == 0 && has_room(it));
+        let turn =
+            |it: &&PoolName| (record.passed_over.get(*it), record.job.pool.as_ref() != Some(it));
+        pools.min_by_key(turn).cloned()
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     demand::{Snapshot, is_supply},
     errands::doubling,
     job_record::JobRecord,
+    queue::SETTLED,
 };
 
 pub const ROUNDS: u32 = 2;
@@ -65,7 +66,7 @@ impl Rounds {
         let (queue, patience) = (snapshot.queue, snapshot.patience);
         let is_between_rounds = self.last.is_some_and(|(at, _)| now.since(at) < BETWEEN_ROUNDS);
         self.is_in_doubt = is_between_rounds && self.has_begun() && queue.unservable == 0;
-        if queue.waiting == 0 && queue.unservable == 0 && queue.stranded == 0 {
+        if queue.waiting == 0 && !queue.needs_probes() {
             (self.current, self.nodes) = Default::default();
             self.last = self.last.filter(|(at, _)| now.since(*at) < MEMORY).map(|(at, _)| (at, 0));
             self.probes *= u32::from(self.last.is_some());
@@ -84,14 +85,16 @@ impl Rounds {
             return None;
         }
         self.is_in_doubt = true;
-        let Some(round) = &mut self.current else {
-            self.current =
-                Some(Round { since: now, idled: Duration::ZERO, unnamed: queue.unnamed });
-            return None;
-        };
-        round.idled += passed;
-        // It ends a little before its runners are retired, at the end of their patience.
-        let round = self.current.take_if(|round| round.idled >= patience * 3 / 4)?;
+        self.current.iter_mut().for_each(|round| round.idled += passed);
+        let fresh = Round { since: now, idled: Duration::ZERO, unnamed: queue.unnamed };
+        self.current.get_or_insert(fresh);
+        // It ends a little before its runners are retired, at the end of their patience. A probe is
+        // timed by itself, or with a short patience it would be gone first, and another be needed.
+        let length = patience * 3 / 4;
+        let probes = snapshot.runners.iter().filter(|it| it.is_probe && is_supply(it));
+        let has_probed = (probes.filter_map(|it| it.timeline.listening))
+            .any(|at| now.since(at) >= length && self.last.is_none_or(|(ended, _)| at >= ended));
+        let round = self.current.take_if(|round| has_probed || round.idled >= length)?;
         let untold = 2_usize.saturating_sub(self.nodes.len());
         self.nodes.extend(nodes.into_iter().take(untold).cloned());
         Some(round)
@@ -131,7 +134,7 @@ impl Cluster {
                     && (it.phase > Phase::Pending || now.since(it.timeline.wanted) < PLACING)
             };
             let has_ended = ended.last().is_some_and(|it| it.0 == *pool);
-            rounds.is_probing = queue.unservable.max(queue.stranded) > 0
+            rounds.is_probing = queue.needs_probes()
                 && ((rounds.is_probing && !has_ended && snapshot.runners.iter().any(is_under_way))
                     || self.may_probe(snapshot, rounds, &wanting_room, now));
         }
@@ -226,12 +229,13 @@ impl Cluster {
         }
     }
 
-    /// A job has started in `pool`. `waited` is its record until now, if it had one.
+    /// A job `began` in `pool`. `waited` is its record until now, if it had one.
     pub(crate) fn learn_from_start(
         &mut self,
         pool: &PoolName,
         waited: Option<&JobRecord>,
         repository: &str,
+        began: Time,
     ) {
         let repository = repository.to_lowercase();
         let passed_in = || waited.into_iter().flat_map(|it| it.passed_over.keys());
@@ -244,7 +248,10 @@ impl Cluster {
 
         // It was among those that were passed over, so the others may well be served now too.
         let is_set = || self.scale_sets.keys().any(|set| self.server_of(set) == pool);
-        if passed_in().any(|it| it == pool) || (waited.is_none() && is_set()) {
+        // Late news of a start says nothing against the rounds that have passed since.
+        let last = self.pools.get(pool).and_then(|it| it.rounds.last);
+        let is_news = last.is_none_or(|(ended, _)| ended.since(began) < SETTLED);
+        if is_news && (passed_in().any(|it| it == pool) || (waited.is_none() && is_set())) {
             self.forgive_demand(pool);
         }
     }

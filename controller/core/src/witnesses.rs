@@ -7,10 +7,11 @@
 use std::{fmt, time::Duration};
 
 use tartfleet_model::{
-    Health, NodeName, NodeStatus, Order, Phase, Runner, RunnerName, Time, VmReport, time::brief,
+    Health, NodeName, NodeStatus, Order, Phase, Runner, RunnerName, Time, VmReport, count,
+    time::brief,
 };
 
-use crate::{Cluster, queue::Loads};
+use crate::{Cluster, ScaleSet, queue::Loads};
 
 /// A job that GitHub has started shows in its guest within this, and one that has ended is gone.
 const GUEST_LAG: Duration = Duration::from_secs(45);
@@ -53,21 +54,37 @@ impl Sign {
 
 /// The latest sign of each VM of one node, and since when it has been the same.
 #[derive(Debug, Default)]
-pub struct Signs(Vec<(RunnerName, Sign, Time)>);
+pub struct Signs(Vec<Seen>);
+
+#[derive(Debug)]
+struct Seen {
+    runner: RunnerName,
+    sign: Sign,
+    since: Time,
+    /// When its job was first gone. A new `tarter` has to find that out again, which is no progress.
+    job_gone: Option<Time>,
+}
 
 impl Signs {
     pub fn update(&mut self, status: &NodeStatus, now: Time) {
         let live = status.vms.iter().filter(|vm| !vm.phase.has_ended() && !vm.held);
         let signs = live.map(|vm| {
             let sign = Sign::of(vm);
-            let same = self.get(&vm.name).filter(|(before, _)| *before == sign);
-            (vm.name.clone(), sign, same.map_or(now, |(_, since)| since))
+            let before = self.0.iter().find(|it| it.runner == vm.name);
+            let mut since = before.filter(|it| it.sign == sign).map_or(now, |it| it.since);
+            // A job that has shown again for this long is really there.
+            let is_back = |it: &Seen| it.sign == Sign::Busy && now.since(it.since) >= GUEST_LAG;
+            let mut job_gone = before.filter(|it| !is_back(it)).and_then(|it| it.job_gone);
+            if sign == Sign::JobGone {
+                since = *job_gone.get_or_insert(now);
+            }
+            Seen { runner: vm.name.clone(), sign, since, job_gone }
         });
         self.0 = signs.collect();
     }
 
     fn get(&self, runner: &RunnerName) -> Option<(Sign, Time)> {
-        self.0.iter().find(|it| it.0 == *runner).map(|&(_, sign, since)| (sign, since))
+        self.0.iter().find(|it| it.runner == *runner).map(|it| (it.sign, it.since))
     }
 }
 
@@ -156,6 +173,15 @@ impl Cluster {
         }
     }
 
+    /// Whether a VM with no job lives on although it was said to be stopping, as by a Mac's clone.
+    /// It is then no supply, so no other rule would retire it.
+    pub(crate) fn has_revived(&self, runner: &Runner) -> bool {
+        runner.phase == Phase::Stopping
+            && !runner.took_job()
+            && runner.retiring.is_none()
+            && matches!(self.sign_of(runner), Some((Sign::Idle | Sign::Unheard, _)))
+    }
+
     /// Whether both witnesses have seen a runner's job end. It can take no other, so it is retired
     /// even while its registration cannot be deleted.
     pub(crate) fn is_spent(&self, runner: &Runner, now: Time) -> bool {
@@ -169,9 +195,17 @@ impl Cluster {
         let is_running = runner.job.as_ref().is_some_and(|job| self.jobs.contains_key(job));
         runner.timeline.job_ended.is_some()
             || match self.set_of(runner) {
-                Some(set) => loads.of(set).unconfirmed_by(set) > 0,
+                Some(set) if is_running => loads.of(set).unconfirmed_by(set) > 0,
+                Some(set) => loads.of(set).overfills(set, self.orphans_in(set)),
                 None => !is_running,
             }
+    }
+
+    /// The jobs that a set goes on counting as running after their VMs have gone.
+    fn orphans_in(&self, set: &ScaleSet) -> u32 {
+        let records = self.jobs.values().filter(|it| it.set_pool() == Some(&set.wanted.name.pool));
+        let is_gone = |name| self.runners.get(name).is_none_or(|it| it.phase >= Phase::Stopping);
+        count(records.filter(|it| it.job.runner.as_ref().is_some_and(is_gone)))
     }
 
     /// The VMs that we have written off, and that still hold their slots as they will not stop.

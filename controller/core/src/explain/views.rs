@@ -156,9 +156,7 @@ impl Cluster {
         now: Time,
         why: impl Fn(&PoolName) -> Option<String>,
     ) -> Vec<PoolView> {
-        let hiding =
-            Vec::from_iter(snapshots.iter().filter(|it| it.1.queue.is_hidden).map(|it| it.0));
-        let hidden = self.hidden_jobs(&hiding, now);
+        let hidden = self.hidden_jobs(snapshots.iter().map(|(pool, it)| (pool, it.queue)), now);
         let (mut warm, mut stuck) = (BTreeMap::<_, u32>::new(), BTreeMap::<_, u32>::new());
         for runner in self.runners.values() {
             *warm.entry(&runner.pool).or_default() +=
@@ -173,12 +171,8 @@ impl Cluster {
             let of_pool =
                 |counts: &BTreeMap<&PoolName, u32>| counts.get(&pool.name).copied().unwrap_or(0);
             let queue = snapshot.queue;
-            // A job that the set counts and has not named is likely among those of the webhooks.
-            let hidden = hidden.get(&pool.name).map_or(0, |it| it.saturating_sub(queue.unnamed));
+            let hidden = hidden.get(&pool.name).copied().unwrap_or(0);
             let queued = queue.length().saturating_add(hidden);
-            // These are counted as busy already, and GitHub may not know yet that their jobs died.
-            let stopping =
-                snapshot.runners.iter().filter(|it| it.took_job() && it.phase == Phase::Stopping);
             let jobless = |phases: &[Phase]| {
                 let runners = snapshot.runners.iter().filter(|runner| !runner.took_job());
                 count(runners.filter(|runner| phases.contains(&runner.phase)))
@@ -207,7 +201,7 @@ impl Cluster {
                 idle: jobless(&[Phase::Running]),
                 busy: count(snapshot.runners.iter().filter(|runner| runner.took_job()))
                     + snapshot.unheard_jobs
-                    + queue.untracked.saturating_sub(count(stopping)),
+                    + queue.untracked,
                 waiting: why(&pool.name),
             })
         });

@@ -147,3 +147,42 @@ fn a_vm_that_was_written_off_and_does_not_stop_is_stuck() {
     world.wait(300);
     assert!(world.has_problem(&format!("{runner} of macos, on mac-1: its VM has been stopping")));
 }
+
+#[test]
+fn a_new_tarter_does_not_put_off_the_end_of_a_runner_whose_job_is_gone() {
+    let (mut world, runner) = with_a_running_job();
+    world.report(&runner, |vm| vm.job_gone = true);
+    tell(&mut world, 0, 0, vec![item(1, JobState::Completed, Some(&runner))]);
+    world.wait(30);
+    for (heard, gone) in [(false, false), (true, false), (true, true)] {
+        world.report(&runner, |vm| (vm.guest_heard, vm.job_gone) = (heard, gone));
+        world.wait(6);
+    }
+    assert_eq!(world.runner(&runner).order, Order::Retire);
+}
+
+#[test]
+fn a_runner_that_was_said_to_be_stopping_and_lives_on_is_retired() {
+    let mut world = listening(1);
+    tell(&mut world, 1, 0, vec![]);
+    let runner = world.start();
+    for phase in [Phase::Stopping, Phase::Running] {
+        world.report(&runner, |vm| vm.phase = phase);
+    }
+    world.wait(5);
+    world.withdraw(Withdrawal::Gone);
+    assert_eq!(world.runner(&runner).order, Order::Retire);
+}
+
+#[test]
+fn a_job_whose_vm_has_gone_does_not_vouch_for_an_unheard_guest() {
+    let (mut world, lost) = with_a_running_job();
+    tell(&mut world, 2, 1, vec![]);
+    let runner = world.start();
+    world.report(&runner, |vm| (vm.job_started, vm.guest_heard) = (true, false));
+    world.end(&lost, Reason::VmLost);
+    world.wait(90);
+    tell(&mut world, 1, 1, vec![]);
+    world.wait(5);
+    assert!(world.withdraw(Withdrawal::Gone).contains(&runner));
+}

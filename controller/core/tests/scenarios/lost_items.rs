@@ -5,6 +5,7 @@ use tartfleet_model::{Job, JobState, Phase, Reason, ScaleSetId, SessionId};
 use crate::{
     queues::{listed, state, taken_back},
     scale_sets::{item, listening, set, tell, with_a_running_job},
+    unservable::idle_for,
     world::{World, fleet, job},
 };
 
@@ -162,4 +163,104 @@ fn a_guest_that_shows_a_job_of_which_github_knows_nothing_is_stuck() {
         assert_eq!(world.view("macos").stuck, stuck);
         assert_eq!(world.runner(&runner).phase, Phase::Running);
     }
+}
+
+#[test]
+fn an_assignment_that_timed_out_is_not_completed_however_late_we_hear_of_it() {
+    for was_told in [true, false] {
+        let mut world = listening(0);
+        let assigned = Job { queued_at: world.now, ..item(1, JobState::Queued, None) };
+        tell(&mut world, 1, 0, Vec::from_iter(was_told.then(|| assigned.clone())));
+        world.wait(300);
+        let cancelled = Job { queued_at: assigned.queued_at, ..taken_back(&world, 1) };
+        world.wait(200);
+        tell(&mut world, 0, 0, vec![cancelled]);
+        assert_eq!(state(&world, 1), JobState::Unknown);
+    }
+}
+
+#[test]
+fn the_records_of_a_runs_only_job_of_a_name_become_one() {
+    let mut world = listening(0);
+    let of_run = |id| Job { run_id: 1, ..item(id, JobState::Queued, None) };
+    tell(&mut world, 2, 0, vec![of_run(1), of_run(2)]);
+    world.wait(90);
+    tell(&mut world, 1, 1, vec![]);
+    world.wait(20);
+    world.list_runs(listed(JobState::Running));
+    assert_eq!(world.cluster.job_views(true).len(), 1);
+    assert_eq!((state(&world, 1), state(&world, 2)), (JobState::Running, JobState::Running));
+}
+
+#[test]
+fn a_job_that_only_rest_shows_running_hides_no_other_jobs_end() {
+    let (mut world, runner) = with_a_running_job();
+    tell(&mut world, 2, 1, vec![item(2, JobState::Queued, None)]);
+    world.wait(90);
+    tell(&mut world, 2, 2, vec![]);
+    world.wait(20);
+    world.list_runs(Some(vec![job(2, JobState::Running, &["macos"], None)]));
+    tell(&mut world, 1, 1, vec![]);
+    world.wait(20);
+    world.list_runs(Some(vec![job(1, JobState::Completed, &["macos"], Some(&runner))]));
+    assert_eq!(state(&world, 1), JobState::Completed);
+}
+
+#[test]
+fn a_job_whose_vm_is_stopping_on_a_silent_mac_counts_once() {
+    let (mut world, runner) = with_a_running_job();
+    world.report(&runner, |vm| vm.phase = Phase::Stopping);
+    world.mac("mac-1").stream = None;
+    world.wait(60);
+    assert_eq!(world.view("macos").busy, 1);
+}
+
+#[test]
+fn a_job_that_has_just_begun_does_not_vouch_for_a_feigned_one() {
+    let mut world = listening(1);
+    tell(&mut world, 2, 0, vec![]);
+    let feigning = world.start();
+    world.report(&feigning, |vm| vm.job_started = true);
+    world.wait(90);
+    tell(&mut world, 2, 0, vec![]);
+    let runner = world.start();
+    tell(&mut world, 2, 1, vec![item(1, JobState::Running, Some(&runner))]);
+    assert_eq!(world.view("macos").queued, Some(1));
+}
+
+#[test]
+fn a_job_that_one_set_counts_unnamed_is_not_hidden_by_another() {
+    let pool = "image: xcode, labels: [macos]";
+    let pools = format!("{{name: a, {pool}}}, {{name: b, {pool}, max_runners: 0}}");
+    let mut world = World::new(fleet(&pools), 1);
+    world.queue([1]);
+    tell(&mut world, 1, 0, vec![]);
+    assert_eq!([world.view("a").queued, world.view("b").queued], [Some(1), None]);
+}
+
+#[test]
+fn a_stranded_job_is_probed_although_a_set_may_be_counting_it() {
+    let mut world = with_a_job_taken_back();
+    world.join("mac-1");
+    tell(&mut world, 1, 0, vec![]);
+    world.wait(20);
+    world.list_runs(listed(JobState::Queued));
+    world.wait(5);
+    assert!(world.cluster.live_runners().any(|it| it.is_probe));
+}
+
+#[test]
+fn a_job_is_stranded_beside_a_set_that_only_a_stale_count_fills() {
+    let mut world = limited_to(1);
+    world.join("mac-1");
+    tell(&mut world, 1, 0, vec![]);
+    idle_for(&mut world, 400);
+    tell(&mut world, 2, 0, vec![item(1, JobState::Queued, None)]);
+    world.wait(1);
+    world.list_runs(listed(JobState::Queued));
+    let cancelled = taken_back(&world, 1);
+    tell(&mut world, 1, 0, vec![cancelled]);
+    world.wait(20);
+    world.list_runs(listed(JobState::Queued));
+    assert_eq!(world.view("macos").stranded, 1);
 }

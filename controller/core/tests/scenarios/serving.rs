@@ -5,6 +5,7 @@ use tartfleet_model::{
 };
 
 use crate::{
+    queues::{listed, taken_back},
     scale_sets::item,
     world::{World, fleet},
 };
@@ -98,5 +99,25 @@ fn the_backlog_of_a_paused_or_renamed_pool_does_not_wait_for_its_last_job() {
         tell(&mut world, "old", 2, 2, vec![item(2, JobState::Running, Some(&runner))]);
         let job = world.cluster.find_job(&JobId::new(2)).unwrap();
         assert_eq!((job.pool.as_ref().unwrap().as_str(), world.live()), ("new", 2));
+    }
+}
+
+#[test]
+fn a_set_that_takes_no_jobs_neither_hides_nor_keeps_a_stranded_one() {
+    let its_own =
+        Job { labels: ["old".parse().unwrap()].into(), ..item(2, JobState::Queued, None) };
+    for items in [vec![], vec![its_own]] {
+        let mut world = World::new(pools("selector: {chip: m4}"), 1);
+        create(&mut world, "old", 1);
+        create(&mut world, "new", 2);
+        tell(&mut world, "new", 1, 0, vec![item(1, JobState::Queued, None)]);
+        let cancelled = taken_back(&world, 1);
+        tell(&mut world, "new", 0, 0, vec![cancelled]);
+        world.wait(20);
+        world.list_runs(listed(JobState::Queued));
+        tell(&mut world, "old", 1, 0, items);
+        world.wait(10);
+        assert_eq!(world.view("new").stranded, 1);
+        assert!(world.cluster.is_ready_to_recreate(&set_of(&world, "old")));
     }
 }

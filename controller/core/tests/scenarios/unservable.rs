@@ -1,6 +1,6 @@
 //! Demand that runners cannot satisfy has a budget.
 
-use tartfleet_model::{JobState, Phase, Reason, RunnerName};
+use tartfleet_model::{Job, JobState, Phase, Reason, RunnerName};
 
 use crate::{
     scale_sets::{item, listening, set, tell},
@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Every runner starts, listens, and is given nothing. Returns how many did.
-fn idle_for(world: &mut World, seconds: u64) -> usize {
+pub fn idle_for(world: &mut World, seconds: u64) -> usize {
     let mut started = 0;
     for _ in 0..seconds / 5 {
         world.let_retire();
@@ -44,6 +44,9 @@ fn a_stale_count_leaves_the_queue_and_is_probed_ever_less_often() {
     });
     assert!((3..=4).contains(&probes.sum::<usize>()));
 
+    // The next probe is a long way off once one has ended.
+    while idle_for(&mut world, 5) == 0 {}
+    idle_for(&mut world, 180);
     world.cluster.recreate_set(&"macos".parse().unwrap(), world.now).unwrap();
     idle_for(&mut world, 20);
     assert!(world.cluster.is_ready_to_recreate(&set(&world)), "it waits for none of those jobs");
@@ -187,4 +190,27 @@ fn a_job_whose_other_pool_is_paused_has_a_budget_until_that_pool_is_resumed() {
     world.cluster.apply(pools(1), world.now);
     world.wait(10);
     assert_eq!(world.view("other").queued, Some(1));
+}
+
+#[test]
+fn a_short_idle_timeout_takes_one_probe_for_each_round() {
+    let mut world = World::new(pool("idle_timeout: 10s"), 2);
+    world.queue([1]);
+    idle_for(&mut world, 3600);
+    assert!((3..=4).contains(&idle_for(&mut world, 3600)));
+}
+
+#[test]
+fn late_news_of_a_start_does_not_make_a_stale_count_demand_again() {
+    let mut world = listening(2);
+    tell(&mut world, 2, 0, vec![]);
+    let runner = world.start();
+    world.report(&runner, |vm| vm.job_started = true);
+    tell(&mut world, 2, 1, vec![]);
+    idle_for(&mut world, 600);
+    let started_at = world.runner(&runner).timeline.job_started;
+    let ended = item(1, JobState::Completed, Some(&runner));
+    let ended = Job { started_at, completed_at: Some(world.now), ..ended };
+    tell(&mut world, 1, 0, vec![ended]);
+    assert_eq!(world.view("macos").unservable, 1);
 }
