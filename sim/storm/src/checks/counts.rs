@@ -58,7 +58,9 @@ fn queue(
             work.needs_look_up && work.assignment.as_ref().is_some_and(|it| !it.was_told)
         });
         let doubled = count(unnamed).min(sum(|it| it.unservable + it.stranded));
-        let ceiling = count(lately.filter(|it| matching(it) > 0)) + phantoms + doubled;
+        let lately = lately.filter(|it| matching(it) > 0);
+        let moved = count(lately.clone().filter(|it| may_be_in_two_counts(it, scene)));
+        let ceiling = count(lately) + phantoms + doubled + moved;
         cases.add(Check::QueueCeiling, subject(), Standing::of(shown <= ceiling, scene.is_fair));
     }
 }
@@ -79,6 +81,12 @@ fn may_seem_queued(work: &Work, scene: &Scene) -> bool {
     work.seen_queued.1 + lag >= scene.horizon || work.is_only_by_webhook
 }
 
+/// A set that is not told of losing a job to another counts it until its next statistics.
+fn may_be_in_two_counts(work: &Work, scene: &Scene) -> bool {
+    let both = work.slipped_from.zip(work.assignment.as_ref());
+    both.is_some_and(|((former, left), present)| former != present.set && left >= scene.horizon)
+}
+
 /// Whether the sets of these pools have told of a job, or have shown that they may be hiding it.
 fn is_known_through_sets(work: &Work, pools: &[(&Pool, &PoolView)], scene: &Scene) -> bool {
     let Some(assignment) = &work.assignment else {
@@ -97,9 +105,13 @@ fn is_known_through_sets(work: &Work, pools: &[(&Pool, &PoolView)], scene: &Scen
 fn busy(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
     let certain = scene.vms().filter(|(mac, vm)| {
         let work = scene.github.job_of(&vm.report.name).filter(|it| !it.was_denied);
-        vm.report.pool == pool.name
-            && !scene.has_clone(mac)
-            && work.is_some_and(|it| it.job.started_at < Some(scene.horizon))
+        // A clone's reports deny the jobs of its original, until that is heard again.
+        let may_be_denied = scene.has_clone(mac)
+            || (scene.world.env.cloned.as_ref() == Some(&mac.name) && !scene.is_in_touch(mac));
+        // A sweep that was told that there is no such run has not shown its jobs.
+        let is_known =
+            |it: &Work| it.job.started_at < Some(scene.horizon) && it.seen_queued.0 < scene.horizon;
+        vm.report.pool == pool.name && !may_be_denied && work.is_some_and(is_known)
     });
     let subject = || Subject::Pool(pool.name.clone());
     if let floor @ 1.. = count(certain) {

@@ -53,8 +53,10 @@ fn judge_mac(mac: &Mac, scene: &Scene, cases: &mut Cases) {
     if mac.clone_until.is_some() {
         let is_here = |it: &Mac| it.link.as_ref().is_none_or(|it| it.term == scene.leader.term);
         let mut both = scene.world.macs.iter().filter(|it| it.name == mac.name);
-        if both.all(|it| it.can_talk(scene.now) && is_here(it)) {
-            add(Check::ClonedMac, reports("two Macs"), true);
+        if both.clone().all(|it| it.can_talk(scene.now) && is_here(it)) {
+            // The clash shows only once each has reported, and the first has again.
+            let is_late = |it: &Mac| it.link.as_ref().is_some_and(|it| it.up.has_late(scene.now));
+            add(Check::ClonedMac, reports("two Macs"), !both.any(is_late));
         }
     } else if mac.link.is_none() && node.capacity.slots > 0 && !scene.has_clone(mac) {
         add(Check::SilentMac, reports("not reporting") || reports("lost"), true);
@@ -82,7 +84,11 @@ fn judge_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
     for (mac, vm) in
         scene.vms().filter(|(_, vm)| vm.report.pool == pool.name && is_stuck(vm, scene))
     {
-        let is_met = vm.changed == scene.now || (view.stuck > 0 && scene.reports(&["runner "]));
+        // What a clone reports in its Mac's place is a change too.
+        let is_rival =
+            |it: &Mac| it.name == mac.name && it.process != mac.process && it.link.is_some();
+        let has_changed = vm.changed == scene.now || scene.world.macs.iter().any(is_rival);
+        let is_met = has_changed || (view.stuck > 0 && scene.reports(&["runner "]));
         let standing = Standing::of(is_met, scene.is_fair && scene.is_in_touch(mac));
         cases.add(Check::Stuck, Subject::Vm(vm.report.name.clone()), standing);
     }

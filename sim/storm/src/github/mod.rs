@@ -63,6 +63,8 @@ pub struct Work {
     pub is_only_by_webhook: bool,
     /// Whether a scale set has ever lost it, or has missed the news that it left the queue.
     pub needs_look_up: bool,
+    /// The last set that it was taken from without a word, and when.
+    pub slipped_from: Option<(ScaleSetId, Time)>,
 }
 
 /// A job's conclusion.
@@ -173,6 +175,7 @@ impl GitHub {
                 was_denied: false,
                 is_only_by_webhook: false,
                 needs_look_up: false,
+                slipped_from: None,
             });
             self.queue.insert(number);
             self.change(number, env, |_| ());

@@ -184,6 +184,8 @@ impl GitHub {
         let Some(work) = self.jobs.get_mut(number) else { return };
         (work.assignable, work.needs_look_up) = (env.after(1..=2), true);
         work.seen_queued.0 = env.now;
+        work.slipped_from =
+            work.assignment.as_ref().filter(|_| !was_told).map(|it| (it.set, env.now));
         if work.rounds + 1 == ROUNDS && env.strikes(Fault::AssignmentWithheld, 2) {
             work.withheld = Some(Withheld { was_told, is_for_good: env.rng.bool() });
         }
