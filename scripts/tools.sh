@@ -171,4 +171,8 @@ need_darwin() {
 
 need_check_jsonschema() { from_pypi check-jsonschema check-jsonschema==0.40.0 check-jsonschema; }
 
+need_faketime() {
+    compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' >/dev/null || install_package libfaketime libfaketime
+}
+
 need_grpcurl() { program_from_conda_forge grpcurl 1.9.3; }

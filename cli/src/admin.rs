@@ -74,7 +74,12 @@ impl Admin {
         Ok(self.open(&ControllerArgs::default())?.1)
     }
 
-    fn open(&self, controller: &ControllerArgs) -> anyhow::Result<(Client, Credentials)> {
+    /// Where the credentials in use are kept.
+    pub fn context_dir(&self) -> anyhow::Result<PathBuf> {
+        self.folder(&self.current()?)
+    }
+
+    pub fn open(&self, controller: &ControllerArgs) -> anyhow::Result<(Client, Credentials)> {
         let context = self.current()?;
         let cure = if context.as_str() == LOCAL {
             "give the --data-dir of `tartfleet up` or a controller, or run `tartfleet join`".into()
@@ -144,7 +149,7 @@ impl Admin {
     fn saved(&self, context: &NodeName) -> anyhow::Result<Saved> {
         let credentials = Credentials::load(&self.folder(context)?, Role::Admin)?;
         let Identity { name, role, expires, .. } = credentials.identity()?;
-        let (in_use, cluster) = (self.current()? == *context, credentials.cluster()?);
+        let (in_use, cluster) = (self.current()? == *context, credentials.cluster());
         Ok(Saved { context: context.clone(), in_use, cluster, name, role, expires })
     }
 

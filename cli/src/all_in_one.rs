@@ -11,11 +11,14 @@ use std::{
 use anyhow::Context;
 use tartfleet_model::{NodeName, Proposal, Role};
 use tartfleet_proto::{Authority, Client, Credentials, JoinArgs, Mirror};
-use tartfleet_server::{Controller, Options, Setup};
+use tartfleet_server::{ConfigFile, Controller, Options, Setup, keep_newest_backup};
 use tartfleet_service::{Probes, files::create_private_dir};
 use tartfleet_store::FileStore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+
+pub const STORE: &str = "store.redb";
+pub const BACKUPS: &str = "backups";
 
 pub struct AllInOne {
     pub admin: Client,
@@ -33,17 +36,27 @@ pub struct AllInOne {
 }
 
 impl AllInOne {
-    /// Starts a controller, with `yaml` from the file `config` applied, and a scheduler.
+    /// Starts a controller and a scheduler. `yaml` is from the file `config`, and is applied if it
+    /// has changed, or to `overwrite` a later `apply`.
     pub async fn start(
         options: Options,
         data_dir: &Path,
         config: &Path,
         yaml: &str,
+        overwrite: bool,
     ) -> anyhow::Result<Self> {
         create_private_dir(data_dir)
             .with_context(|| format!("cannot create {}", data_dir.display()))?;
+        if !data_dir.join(STORE).exists()
+            && let Some(backup) = keep_newest_backup(&data_dir.join(BACKUPS))
+        {
+            let backup = backup.display();
+            tracing::warn!(
+                "the store is new and empty; `tartfleet restore {backup}` brings back the last one"
+            );
+        }
         // First, as its lock is what keeps a second process out of the folder.
-        let store = Arc::new(FileStore::open(&data_dir.join("store.redb"))?);
+        let store = Arc::new(FileStore::open(&data_dir.join(STORE))?);
         let ca_dir = data_dir.join("ca");
         if !Authority::exists(&ca_dir) {
             Authority::create(&ca_dir)?;
@@ -61,6 +74,7 @@ impl AllInOne {
             store,
             probes: probes.clone(),
             inner_keys: keys.iter().map(ToString::to_string).collect(),
+            backups_dir: Some(data_dir.join(BACKUPS)),
         };
         let controller = Controller::bind(options, setup).await?;
         let fleet = controller.read_fleet(yaml).with_context(|| config.display().to_string())?;
@@ -84,7 +98,8 @@ impl AllInOne {
             stop_controller: CancellationToken::new(),
             members: 1,
         };
-        all.services.spawn(controller.run(Some(fleet), all.stop_controller.clone()));
+        let config = ConfigFile { fleet, by: for_admin.identity()?.credential(), overwrite };
+        all.services.spawn(controller.run(Some(config), all.stop_controller.clone()));
         let admin = all.admin.clone();
         all.run_until(admin.wait_for_leader()).await?;
         let (probes, stop) = (all.probes.for_member(), all.stop_scheduler.clone());
@@ -109,7 +124,7 @@ impl AllInOne {
         let name = join.join(&data_dir, Role::Node).await?;
         let credentials = Credentials::load(&data_dir, Role::Node)?;
         let (client, cluster) =
-            (Client::new(&join.controllers, &credentials)?, credentials.cluster()?);
+            (Client::new(&join.controllers, &credentials)?, credentials.cluster());
         let (state_dir, stop) = (data_dir.join("node"), self.stop_members.clone());
         tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir)));
         self.services.spawn(tarter::run(options, state_dir, client, cluster, probes, stop));

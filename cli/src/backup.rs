@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::{
     admin::Admin,
-    fleet_file::difference,
+    fleet_file::{difference, summary},
     output::{Output, meanwhile, say},
 };
 
@@ -29,7 +29,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct RestoreArgs {
     file: PathBuf,
-    /// Show how the fleet would change, and change nothing
+    /// Show what it would change, and change nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -55,7 +55,10 @@ impl Args {
         let records = unpack(&backup).context("the controller's backup cannot be read")?.len();
         write_private(&path, backup).with_context(|| format!("cannot write {name}"))?;
         self.output.show(&json!({"file": name.to_string(), "records": records}), || {
-            say!("Wrote {records} records to {name}. The CA and the secrets are not in it.")
+            say!(
+                "Wrote {records} records to {name}. It has the fleet with each pool's env, but \
+                 neither the CA nor the secrets folder."
+            )
         })
     }
 }
@@ -70,12 +73,14 @@ impl RestoreArgs {
         let client = admin.client(&self.controller)?;
         let outcome = meanwhile("Restoring", client.restore(backup.into(), self.dry_run)).await?;
         let (lines, kept) = (difference(&outcome.before, &outcome.after), &outcome.kept_groups);
-        let report =
-            json!({"dry_run": self.dry_run, "difference": lines, "kept_node_groups": kept});
+        let (dry_run, changes) = (self.dry_run, &outcome.changes);
+        let report = json!({
+            "dry_run": dry_run, "difference": lines, "changes": changes, "kept_node_groups": kept,
+        });
         self.output.show(&report, || {
-            match lines.trim_end() {
+            match format!("{lines}{}", summary(changes)).trim_end() {
                 "" => say!("No changes to the fleet.")?,
-                lines => say!("{lines}")?,
+                text => say!("{text}")?,
             }
             kept.iter().try_for_each(|group| {
                 say!("Node group {group} is not in the backup, and stays with its hosts.")

@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow};
 use serde_json::json;
 use similar::TextDiff;
 use tartfleet_model::{Fleet, fleet::MAX_FILE_BYTES};
-use tartfleet_proto::{ControllerArgs, Error};
+use tartfleet_proto::{Applied, ControllerArgs, Error};
 
 use crate::{
     admin::Admin,
@@ -61,7 +61,7 @@ pub fn folder_of(path: &Path) -> std::io::Result<PathBuf> {
 impl CheckArgs {
     pub fn run(self) -> anyhow::Result<()> {
         let (_, fleet) = read(&self.file)?;
-        fleet.overlaps().iter().for_each(|overlap| remark!("warning: {}", overlap.warning()));
+        fleet.warnings().iter().for_each(|warning| remark!("warning: {warning}"));
         self.output.show(&fleet, || say!("{}", fleet.to_yaml()?.trim_end()))
     }
 }
@@ -78,14 +78,22 @@ impl ApplyArgs {
         })?;
         applied.warnings.iter().for_each(|warning| remark!("warning: {warning}"));
         let lines = difference(&applied.before, &applied.after);
-        let outcome =
-            json!({"dry_run": self.dry_run, "difference": lines, "warnings": applied.warnings});
+        let Applied { warnings, changes, .. } = &applied;
+        let outcome = json!({
+            "dry_run": self.dry_run, "difference": lines, "changes": changes, "warnings": warnings,
+        });
         self.output.show(&outcome, || match (lines.is_empty(), self.dry_run) {
             (true, _) => say!("No changes."),
-            (false, true) => say!("{lines}Not applied, as this is a dry run."),
-            (false, false) => say!("{lines}Applied."),
+            (false, true) => say!("{lines}{}Not applied, as this is a dry run.", summary(changes)),
+            (false, false) => say!("{lines}{}Applied.", summary(changes)),
         })
     }
+}
+
+/// Empty if there are no changes.
+pub fn summary(changes: &[String]) -> String {
+    let lines = changes.iter().map(|change| format!("  {change}\n"));
+    changes.first().map(|_| String::from("Changes:\n")).into_iter().chain(lines).collect()
 }
 
 /// Empty if there is none.

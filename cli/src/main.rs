@@ -3,6 +3,7 @@
 mod admin;
 mod all_in_one;
 mod backup;
+mod ca;
 mod cost;
 mod dashboard;
 mod dates;
@@ -130,6 +131,9 @@ enum Command {
     Context(admin::ContextCommand),
     /// Lock out a person, a scheduler or a scaler at once
     Revoke(revoke::Args),
+    /// Replace the cluster's CA, stopping no job
+    #[command(subcommand)]
+    Ca(ca::Command),
     /// Write the cluster's state to a file, while it runs
     Backup(backup::Args),
     /// Bring back a backup's fleet and records, stopping no job
@@ -181,6 +185,7 @@ fn main() -> ExitCode {
             Command::Join(args) => admin.join(&args).await,
             Command::Context(command) => admin.run(command),
             Command::Revoke(args) => args.run(&admin).await,
+            Command::Ca(command) => command.run(&admin).await,
             Command::Backup(args) => args.back_up(&admin).await,
             Command::Restore(args) => args.restore(&admin).await,
             Command::Completions(args) => args.run(),

@@ -62,18 +62,23 @@ impl Args {
             format!("say which pool they mean with --map LABEL=POOL:{}", unmatched.commonest());
         ensure!(!jobs.is_empty(), "no job matches a pool; {cure}");
 
-        let (mut entered, mut rest) = (0, jobs.as_slice());
+        let (mut entered, mut dropped, mut rest) = (0, 0, jobs.as_slice());
         while let Some(last) = rest.get(BATCH).or(rest.last()) {
             let batch;
             (batch, rest) =
                 rest.split_at(rest.partition_point(|it| it.job.queued <= last.job.queued));
             let seeded = meanwhile("Entering jobs", client.seed(batch)).await;
-            entered += seeded.context("the trace is not all in; it is safe to seed it again")?;
+            let seeded = seeded.context("the trace is not all in; it is safe to seed it again")?;
+            (entered, dropped) = (entered + seeded.entered, dropped + seeded.dropped);
         }
         let (known, unmatched) = ((jobs.len() as u64).saturating_sub(entered), unmatched.count());
-        let counts = json!({"entered": entered, "known": known, "unmatched": unmatched});
+        let counts =
+            json!({"entered": entered, "known": known, "unmatched": unmatched, "dropped": dropped});
         self.output.show(&counts, || {
             say!("Jobs entered: {entered}\nIn the ledger already: {known}")?;
+            if dropped > 0 {
+                say!("Dropped again, as the ledger is full: the oldest {dropped} imported jobs")?;
+            }
             if unmatched == 0 { Ok(()) } else { say!("Matching no pool: {unmatched}; {cure}") }
         })
     }

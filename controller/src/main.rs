@@ -67,6 +67,7 @@ fn main() -> ExitCode {
             store: Arc::new(EtcdStore::connect(run.etcd).await?),
             probes: Probes::default(),
             inner_keys: BTreeSet::new(),
+            backups_dir: None,
             data_dir,
             ca_dir,
         };

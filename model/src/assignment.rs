@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{HoldOrder, ImageRef, Order, PoolName, PoolProgram, RunnerName, RunnerSpec, Time};
+use crate::{
+    HoldOrder, ImageRef, Order, PoolName, PoolProgram, Reason, RunnerName, RunnerSpec, Time,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assignment {
@@ -33,6 +35,8 @@ pub struct AssignedRunner {
     pub pool: PoolName,
     pub spec: RunnerSpec,
     pub order: Order,
+    /// Why it is to stop. Release 0.1.0 gives none.
+    pub stop_reason: Option<Reason>,
     /// When its wait began.
     pub wanted: Time,
 }

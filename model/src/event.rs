@@ -20,6 +20,7 @@ pub struct Event {
 pub enum EventKind {
     Ordered,
     Bought,
+    /// A host or a scale set that this cluster did not make.
     Adopted,
     Withdrawn,
     Draining,

@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{DiskSize, DisplaySize, EnvName, FolderName, HostPath};
+use crate::{DiskSize, DisplaySize, EnvName, FolderName, HostPath, SecretFile};
 
 /// Confines a guest to the public internet, with neither the host nor its network in reach.
 #[derive(
@@ -67,6 +67,43 @@ pub struct Folder {
     pub path: HostPath,
 }
 
+/// What a pool's jobs get from the controller's secrets folder. Each entry names a variable and a file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PoolSecrets {
+    /// Each variable holds the text of its file.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub env: BTreeMap<EnvName, SecretFile>,
+    /// Each variable holds the path of a copy of its file in the guest.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub files: BTreeMap<EnvName, SecretFile>,
+}
+
+impl PoolSecrets {
+    pub fn is_empty(&self) -> bool {
+        self.env.is_empty() && self.files.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&EnvName, &SecretFile)> {
+        self.env.iter().chain(&self.files)
+    }
+}
+
+/// The contents of [`PoolSecrets`]. They can be neither printed nor serialised.
+#[derive(Clone, Default)]
+pub struct SecretValues {
+    pub env: BTreeMap<EnvName, String>,
+    pub files: BTreeMap<EnvName, Vec<u8>>,
+}
+
+impl fmt::Debug for SecretValues {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SecretValues(..)")
+    }
+}
+
 /// All that a guest is given when its runner is wanted. It goes in on standard input.
 #[derive(Clone, Debug)]
 pub struct HandOver {
@@ -75,6 +112,15 @@ pub struct HandOver {
     pub env: BTreeMap<EnvName, String>,
     /// A script to run as the job's first step. If it fails, so does the job.
     pub before_job: Option<String>,
+    pub secrets: SecretValues,
+}
+
+impl HandOver {
+    /// For a pool that gives its jobs nothing else.
+    pub fn of(jit_config: JitConfig) -> Self {
+        let (env, before_job, secrets) = Default::default();
+        Self { jit_config, env, before_job, secrets }
+    }
 }
 
 /// A runner's credentials. It can be neither printed nor serialised, so it reaches no log or store.

@@ -5,6 +5,7 @@
 mod access;
 mod assignment;
 mod check;
+pub mod clock;
 pub mod comparison;
 mod cost;
 mod event;
@@ -23,6 +24,7 @@ mod names;
 mod node;
 mod node_status;
 pub mod orders;
+pub mod packing;
 mod past_job;
 mod period;
 mod placement;
@@ -53,7 +55,7 @@ pub use explanation::{
 pub use fleet::{Demand, Fleet, GitHub, Pool};
 pub use github_url::{GitHubUrl, Scope};
 pub use group::{AmiRollout, Group, Setback};
-pub use guest::{Folder, GuestSettings, HandOver, JitConfig, Softnet};
+pub use guest::{Folder, GuestSettings, HandOver, JitConfig, PoolSecrets, SecretValues, Softnet};
 pub use hardware::{DiskSize, DisplaySize};
 pub use hold::{HeldVm, Hold, HoldOrder};
 pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL, Sighting};

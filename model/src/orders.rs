@@ -1,6 +1,6 @@
 //! What a node does about one runner, given what the controller wants and what it has.
 
-use crate::{Order, Phase, VmReport};
+use crate::{AssignedRunner, Order, Phase, VmReport};
 
 /// What the latest assignment says of a runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,6 +9,17 @@ pub enum Wish {
     Unknown,
     Absent,
     Ordered(Order),
+    /// It is to stop, on the premise that it has no JIT config.
+    Evicted,
+}
+
+impl From<&AssignedRunner> for Wish {
+    fn from(runner: &AssignedRunner) -> Self {
+        match (runner.order, runner.stop_reason) {
+            (Order::Stop, Some(reason)) if !reason.stops_jobs() => Self::Evicted,
+            (order, _) => Self::Ordered(order),
+        }
+    }
 }
 
 /// How far the runner has come on this node.
@@ -58,20 +69,20 @@ pub fn decide(wish: Wish, local: Local) -> Action {
         (Unknown, _) | (_, Stopping) => Action::Leave,
 
         (Ordered(Order::Warm | Order::Run), Unseen) => Action::Start,
-        (Ordered(Order::Retire | Order::Stop), Unseen) => Action::Decline,
+        (Ordered(Order::Retire | Order::Stop) | Evicted, Unseen) => Action::Decline,
         (Absent, Unseen) => Action::Leave,
 
         (Ordered(Order::Warm | Order::Run), Starting) | (Ordered(Order::Warm), Warm) => {
             Action::Leave
         }
         (Ordered(Order::Run), Warm) => Action::HandOver,
-        (Ordered(Order::Retire | Order::Stop) | Absent, Starting | Warm) => Action::Stop,
+        (Ordered(Order::Retire | Order::Stop) | Absent | Evicted, Starting | Warm) => Action::Stop,
 
-        (Ordered(Order::Warm | Order::Run) | Absent, HandedOver) => Action::Leave,
+        (Ordered(Order::Warm | Order::Run) | Absent | Evicted, HandedOver) => Action::Leave,
         (Ordered(Order::Retire), HandedOver) => Action::Retire,
         (Ordered(Order::Stop), HandedOver) => Action::Stop,
 
-        (Ordered(_), Ended) => Action::Leave,
+        (Ordered(_) | Evicted, Ended) => Action::Leave,
         (Absent, Ended) => Action::Forget,
     }
 }
@@ -104,6 +115,8 @@ mod tests {
             ("a forgotten job goes on", Absent, HandedOver, Action::Leave),
             ("a job may have slipped in", retire, HandedOver, Action::Retire),
             ("only an order stops a job", stop, HandedOver, Action::Stop),
+            ("a warm VM gives up its room", Evicted, Warm, Action::Stop),
+            ("but not one that only seemed warm", Evicted, HandedOver, Action::Leave),
             ("a VM holds its slot until it is gone", Absent, Stopping, Action::Leave),
             ("a name serves one attempt", run, Ended, Action::Leave),
             ("an outcome is kept until it is heard", Unknown, Ended, Action::Leave),

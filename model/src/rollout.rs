@@ -131,6 +131,26 @@ impl Rollout {
         (self.stage != Stage::Done && self.share() > 0).then_some(&self.new)
     }
 
+    /// Says how `after` differs in what it runs, if it does.
+    pub fn change_to(&self, after: &Self) -> Option<String> {
+        let names: [fn(&Release) -> &ImageRef; 2] = [|it| &it.image, Release::reference];
+        // A tag that merely comes to be pinned, or stops being so, means no other image.
+        let is_pinned = self.releases().chain(after.releases()).all(|it| it.pinned.is_some());
+        names.into_iter().take(1 + usize::from(is_pinned)).find_map(|name| {
+            let (from, to) = (self.state(name), after.state(name));
+            (from != to).then(|| format!("move pool {} from {from} to {to}", self.pool))
+        })
+    }
+
+    fn state(&self, name: fn(&Release) -> &ImageRef) -> String {
+        let (base, new) = (name(self.base()), name(&self.new));
+        match self.brake {
+            Some(brake) => format!("{base} with the rollout of {new} {brake}"),
+            None if self.stage == Stage::Done => new.to_string(),
+            None => format!("{base} with {new} rolling out, at {}% of jobs", self.share()),
+        }
+    }
+
     pub fn releases(&self) -> impl Iterator<Item = &Release> {
         self.old.iter().chain([&self.new])
     }

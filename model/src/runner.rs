@@ -59,7 +59,8 @@ pub enum Order {
     /// Its registration is gone, which is GitHub's word that it has no job. Stop it once its guest
     /// shows no live job, or cannot be heard for several minutes.
     Retire,
-    /// Stop it now.
+    /// Stop it now. Unless the reason [stops jobs](Reason::stops_jobs), this presumes that it has no
+    /// JIT config. Its node refuses if it has one, and the order then goes back to `Run`.
     Stop,
 }
 
@@ -98,6 +99,11 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Whether it is cause enough to stop a VM that may have a job.
+    pub fn stops_jobs(self) -> bool {
+        matches!(self, Self::Forced | Self::JobTimeout)
+    }
+
     /// The phase in which a runner ends for this reason.
     pub fn phase(self) -> Phase {
         use Reason::*;
@@ -276,6 +282,12 @@ pub struct Runner {
     /// Whether it only tests demand that earlier runners were never given.
     #[serde(default)]
     pub is_probe: bool,
+    /// Whether it has ended, and its job waits for GitHub's times before it enters the ledger.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_times: bool,
+    /// Since when its guest has not shown the job that it took, once that has lasted some seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jobless_since: Option<Time>,
     /// Why we want it gone; `None` if we do not.
     pub retiring: Option<Reason>,
     /// The job that GitHub says it took, which need not be the one that caused it.
@@ -298,6 +310,8 @@ impl Runner {
             order: Order::Run,
             began_warm: false,
             is_probe: false,
+            awaits_times: false,
+            jobless_since: None,
             retiring: None,
             job: None,
             outcome: None,

@@ -35,6 +35,16 @@ impl Time {
     pub fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
+
+    /// How far apart two moments are, whichever is the earlier.
+    pub fn distance(self, other: Self) -> Duration {
+        self.since(other).max(other.since(self))
+    }
+
+    /// This moment by another clock, which read `to` when this one read `from`.
+    pub fn shifted(self, from: Self, to: Self) -> Self {
+        Self::from_unix_millis(self.unix_millis() - from.unix_millis() + to.unix_millis())
+    }
 }
 
 impl Add<Duration> for Time {

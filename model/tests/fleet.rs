@@ -175,14 +175,15 @@ fn no_series_of_an_operators_changes_does_what_takes_an_admin() {
                  ec2: {region: us-east-1, auto_scaling_group: macs}}]";
     let yaml = format!("{CLEAN}{group}");
     let before = Fleet::parse(&yaml).unwrap();
-    let change = |from, to| Fleet::parse(&yaml.replace(from, to)).unwrap().admins_change(&before);
+    let change =
+        |from, to| Fleet::parse(&yaml.replace(from, to)).unwrap().admins_change(&before, &[]);
     assert_eq!(change("max_hosts: 4", "max_hosts: 8"), None);
     assert!(change("1.56", "0.01").is_some() && change("macs}", "others}").is_some());
     assert!(change("node_groups", "scaling: {monthly_budget: 1}\nnode_groups").is_some());
 
     // Otherwise a pool could be removed, and brought back without its runner group.
     let emptied = Fleet { pools: Vec::new(), ..before.clone() };
-    assert!(before.admins_change(&emptied).is_some());
+    assert!(before.admins_change(&emptied, &[]).is_some());
 }
 
 #[test]
@@ -245,4 +246,42 @@ fn a_paused_pool_overlaps_with_none() {
     let fleet = |keys| format!("{CLEAN}  - {{name: old, image: old, labels: [macos], {keys}}}");
     let overlaps = |keys| Fleet::parse(&fleet(keys)).unwrap().name_overlaps().len();
     assert_eq!(["max_runners: 1", "max_runners: 0"].map(overlaps), [1, 0]);
+}
+
+#[test]
+fn an_empty_value_loosens_nothing() {
+    for blank in ["softnet:", "softnet: ~", "softnet:\n      # allow: [10.1.0.0/16]"] {
+        assert_eq!(
+            Fleet::parse(&with("cpu: 4", blank)),
+            Fleet::parse(&with("cpu: 4", "softnet: {}"))
+        );
+    }
+    for key in
+        ["runner_group", "selector", "max_runners", "before_job", "github", "schedule", "secrets"]
+    {
+        let mistake = Fleet::parse(&format!("{CLEAN}  - name: other\n    image: x\n    {key}:\n"))
+            .unwrap_err();
+        assert_eq!(
+            (mistake.key, mistake.line),
+            (format!("pools[1].{key}"), Some(CLEAN.lines().count() as u64 + 3))
+        );
+    }
+    let limit = |value| {
+        Fleet::parse(&format!("{CLEAN}  - name: other\n    image: x\n    max_runners: {value}\n"))
+    };
+    assert!(limit("null").is_ok() && limit("# 5, or null").is_err());
+    let mistake = Fleet::parse(&format!("{CLEAN}scaling:\n  monthly_budget:\n")).unwrap_err();
+    assert!(mistake.to_string().contains("scaling.monthly_budget: it has no value"), "{mistake}");
+}
+
+#[test]
+fn a_job_cannot_be_given_the_credentials_for_github() {
+    let file = Fleet::parse(CLEAN).unwrap().github.unwrap().token_file.unwrap();
+    let mistake =
+        Fleet::parse(&with("cpu: 4", &format!("secrets: {{env: {{A: {file}}}}}"))).unwrap_err();
+    assert!(mistake.message.contains("must not reach a job"), "{mistake}");
+    let plain = Fleet::parse(&with("cpu: 4", "env: {NPM_TOKEN: a, SWIFT_VERSION: b}")).unwrap();
+    assert!(
+        matches!(&plain.warnings()[..], [it] if it.starts_with("NPM_TOKEN looks like a secret"))
+    );
 }

@@ -1,8 +1,12 @@
-//! The cluster's own certificate authority.
+//! The cluster's own certificate authority, and its rotation.
+//!
+//! The folder has `ca.pem` and `ca-key.pem`. During a rotation it also has `next.pem`, which is the
+//! new CA with its key. Both are then trusted. The old one signs for controllers, as every member
+//! knows it, and the new one for everyone else.
 
-use std::{fs, path::Path, time::Duration, time::SystemTime};
+use std::{fs, io, path::Path, time::Duration, time::SystemTime};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
@@ -10,21 +14,71 @@ use rcgen::{
 };
 use tartfleet_model::{Credential, NodeName, Role, Time};
 use tartfleet_service::{files::write_private, now};
+use x509_parser::{parse_x509_certificate, x509::X509Name};
 
 use crate::{
     CaPin, Credentials, Fingerprint, JoinToken,
-    credentials::{CONTROLLER_NAME, der, read_key},
+    credentials::{CONTROLLER_NAME, der},
 };
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
 /// Certificates start in the past, for machines whose clocks are behind.
 pub(crate) const CLOCK_SLACK: Duration = Duration::from_hours(24);
+/// Each CA after the first has its generation after this.
+const NAME: &str = "tartfleet CA";
+const CERTIFICATE_END: &str = "-----END CERTIFICATE-----\n";
+/// Holds the first CA's fingerprint, from the first rotation on.
+const FIRST: &str = "cluster";
+const NEXT: &str = "next.pem";
 
 pub struct Authority {
-    pem: String,
-    fingerprint: Fingerprint,
+    first: Fingerprint,
+    current: Ca,
+    next: Option<Ca>,
+    bundle: String,
     pin: CaPin,
+}
+
+struct Ca {
+    pem: String,
+    key_pem: String,
+    generation: u32,
     issuer: Issuer<'static, KeyPair>,
+}
+
+/// Which of a cluster's CAs has this name, counting from 1.
+pub(crate) fn generation(name: &X509Name) -> u32 {
+    let name = name.iter_common_name().next().and_then(|it| it.as_str().ok());
+    name.and_then(|it| it.strip_prefix(NAME)?.trim().parse().ok()).unwrap_or(1)
+}
+
+impl Ca {
+    fn generate(name: &str) -> anyhow::Result<Self> {
+        let (key, mut params) = (KeyPair::generate()?, params(name, now() + 20 * YEAR));
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        Self::of(&params.self_signed(&key)?.pem(), &key.serialize_pem())
+    }
+
+    fn of(pem: &str, key_pem: &str) -> anyhow::Result<Self> {
+        let (der, key) = (der(pem)?, KeyPair::from_pem(key_pem)?);
+        let (_, certificate) = parse_x509_certificate(&der)?;
+        let is_pair = certificate.public_key().raw == key.subject_public_key_info();
+        ensure!(is_pair, "its key does not go with its certificate; copy the whole folder again");
+        let (generation, issuer) =
+            (generation(certificate.subject()), Issuer::from_ca_cert_pem(pem, key)?);
+        Ok(Self {
+            pem: format!("{}\n", pem.trim_end()),
+            key_pem: key_pem.into(),
+            generation,
+            issuer,
+        })
+    }
+
+    fn save(&self, folder: &Path) -> io::Result<()> {
+        write_private(&folder.join("ca-key.pem"), &self.key_pem)?;
+        write_private(&folder.join("ca.pem"), &self.pem)
+    }
 }
 
 impl Authority {
@@ -37,38 +91,76 @@ impl Authority {
         if Self::exists(folder) {
             bail!("{} already holds a CA, which is left as it is", folder.display());
         }
-        let key = KeyPair::generate()?;
-        let mut params = params("tartfleet CA", now() + 20 * YEAR);
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let pem = params.self_signed(&key)?.pem();
-        write_private(&folder.join("ca-key.pem"), key.serialize_pem())
-            .and_then(|()| write_private(&folder.join("ca.pem"), pem))
-            .with_context(|| format!("cannot write the CA to {}", folder.display()))?;
+        let cannot = || format!("cannot write the CA to {}", folder.display());
+        Ca::generate(NAME)?.save(folder).with_context(cannot)?;
         Self::load(folder)
     }
 
     pub fn load(folder: &Path) -> anyhow::Result<Self> {
+        let read = |file| fs::read_to_string(folder.join(file));
+        let read_any = |file| folder.join(file).exists().then(|| read(file)).transpose();
         let load = || {
-            let pem = fs::read_to_string(folder.join("ca.pem"))?;
-            let key = KeyPair::from_pem(&read_key(&folder.join("ca-key.pem"))?)?;
-            let issuer = Issuer::from_ca_cert_pem(&pem, key)?;
-            let (fingerprint, pin) = (Fingerprint::of(&der(&pem)?), CaPin::of(&pem)?);
-            anyhow::Ok(Self { fingerprint, pin, pem, issuer })
+            let (key, next) = (read("ca-key.pem")?, read_any(NEXT)?);
+            let next = next.map(|both| {
+                let (pem, key) = both.split_once(CERTIFICATE_END).context("next.pem is damaged")?;
+                Ca::of(&format!("{pem}{CERTIFICATE_END}"), key)
+            });
+            // `next.pem` stays behind if the end of a rotation is cut short, or is copied with `cp`.
+            let (current, next) = match next.transpose()? {
+                Some(next) if next.key_pem == key => (next, None),
+                next => (Ca::of(&read("ca.pem")?, &key)?, next),
+            };
+            let next = next.filter(|next| next.generation > current.generation);
+            let first = match read_any(FIRST)? {
+                Some(text) => text.trim().parse().context("the file `cluster` is damaged")?,
+                None if current.generation == 1 => Fingerprint::of(&der(&current.pem)?),
+                None => bail!("the file `cluster` is missing; copy the whole folder"),
+            };
+            let bundle = current.pem.clone() + next.as_ref().map_or("", |it| &it.pem);
+            Ok(Self { first, current, next, pin: CaPin::of(&bundle)?, bundle })
         };
         load().with_context(|| format!("cannot read the CA in {}", folder.display()))
     }
 
+    /// Adds the next CA to a folder. Controllers take it up by themselves.
+    pub fn begin_rotation(folder: &Path) -> anyhow::Result<Self> {
+        let old = Self::load(folder)?;
+        ensure!(!old.is_rotating(), "a rotation is under way; see `tartfleet ca status`");
+        let next = Ca::generate(&format!("{NAME} {}", old.current.generation + 1))?;
+        old.current.save(folder)?;
+        write_private(&folder.join(FIRST), format!("{}\n", old.first))?;
+        write_private(&folder.join(NEXT), next.pem + &next.key_pem)?;
+        Self::load(folder)
+    }
+
+    /// Puts the next CA in the place of the old one, whose key is then gone.
+    pub fn finish_rotation(&self, folder: &Path) -> anyhow::Result<Self> {
+        self.next.as_ref().context("no rotation is under way")?.save(folder)?;
+        fs::remove_file(folder.join(NEXT))?;
+        Self::load(folder)
+    }
+
+    pub fn is_rotating(&self) -> bool {
+        self.next.is_some()
+    }
+
+    /// Of the cluster's first CA, which names the cluster for good.
     pub fn fingerprint(&self) -> Fingerprint {
-        self.fingerprint
+        self.first
+    }
+
+    /// The generations of the CAs that are trusted.
+    pub fn generations(&self) -> std::ops::RangeInclusive<u32> {
+        self.current.generation..=self.next.as_ref().unwrap_or(&self.current).generation
     }
 
     pub fn pin(&self) -> &CaPin {
         &self.pin
     }
 
+    /// The certificates of the CAs that are trusted.
     pub fn pem(&self) -> &str {
-        &self.pem
+        &self.bundle
     }
 
     /// Credentials for a process that runs beside the CA, and so needs no token.
@@ -84,14 +176,15 @@ impl Authority {
     ) -> anyhow::Result<Credentials> {
         let key = KeyPair::generate()?;
         let certificate = self.certify(role, name, &key, expires)?;
-        Ok(Credentials { ca: self.pem.clone(), certificate, key: key.serialize_pem() })
+        let (cluster, ca) = (self.first.cluster(), self.bundle.clone());
+        Ok(Credentials { cluster, ca, certificate, key: key.serialize_pem() })
     }
 
     /// The same key and holder, in a new certificate.
     pub fn renew(&self, old: &Credentials, expires: Time) -> anyhow::Result<Credentials> {
         let (holder, key) = (old.identity()?, KeyPair::from_pem(&old.key)?);
         let certificate = self.certify(holder.role, &holder.name, &key, expires)?;
-        Ok(Credentials { certificate, ..old.clone() })
+        Ok(Credentials { certificate, ca: self.bundle.clone(), ..old.clone() })
     }
 
     /// The fingerprint of the key in a certificate request.
@@ -132,7 +225,8 @@ impl Authority {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
             params.subject_alt_names = vec![SanType::DnsName(CONTROLLER_NAME.try_into()?)];
         }
-        Ok(params.signed_by(key, &self.issuer)?.pem())
+        let ca = self.next.as_ref().filter(|_| role != Role::Controller).unwrap_or(&self.current);
+        Ok(params.signed_by(key, &ca.issuer)?.pem())
     }
 }
 
@@ -140,7 +234,8 @@ fn params(common_name: &str, expires: Time) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
-    params.not_before = (SystemTime::now() - CLOCK_SLACK).into();
-    params.not_after = (SystemTime::UNIX_EPOCH + expires.since(Time::default())).into();
+    let system = |time: Time| SystemTime::UNIX_EPOCH + time.since(Time::default());
+    (params.not_before, params.not_after) =
+        ((system(now()) - CLOCK_SLACK).into(), system(expires).into());
     params
 }

@@ -1,7 +1,7 @@
 //! What a member of the cluster holds, and who a certificate says it is.
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -9,20 +9,23 @@ use std::{
 
 use anyhow::Context;
 use aws_lc_rs::digest::{SHA256, digest};
-use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject};
 use tartfleet_model::{ClusterId, Credential, NodeName, Role, Time};
-use tartfleet_service::files::{exposure, write_private};
+use tartfleet_service::{files::write_private, now};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         RootCertStore, ServerConfig, crypto::aws_lc_rs::default_provider,
-        server::WebPkiClientVerifier,
+        server::WebPkiClientVerifier, time_provider::TimeProvider,
     },
 };
 use tonic::transport::{self, Certificate, ClientTlsConfig, ServerTlsConfig};
 use x509_parser::{parse_x509_certificate, time::ASN1Time, x509::AttributeTypeAndValue};
 
-use crate::{CaPin, authority::CLOCK_SLACK};
+use crate::{
+    CaPin,
+    authority::{CLOCK_SLACK, generation},
+};
 
 /// Only certificates of the controller role bear this name, so checking it checks the role. A
 /// controller can then be reached at any address.
@@ -39,10 +42,18 @@ impl Fingerprint {
         Self(hash)
     }
 
-    /// A cluster is named after its CA.
+    /// A cluster is named after its first CA.
     pub fn cluster(self) -> ClusterId {
         let [a, b, c, d, ..] = self.0;
         ClusterId::new([a, b, c, d])
+    }
+}
+
+impl std::str::FromStr for Fingerprint {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
     }
 }
 
@@ -62,6 +73,8 @@ pub struct Identity {
     pub key: Fingerprint,
     pub issued: Time,
     pub expires: Time,
+    /// Which of the cluster's CAs signed it, counting from 1.
+    pub ca_generation: u32,
 }
 
 impl Identity {
@@ -77,6 +90,7 @@ impl Identity {
             key: Fingerprint::of(certificate.public_key().raw),
             issued: time(certificate.validity().not_before) + CLOCK_SLACK,
             expires: time(certificate.validity().not_after),
+            ca_generation: generation(certificate.issuer()),
         })
     }
 
@@ -102,9 +116,10 @@ impl Identity {
     }
 }
 
-/// A certificate with its key, and the CA that it trusts. Each is PEM.
+/// A certificate with its key, and the CAs that it trusts. Each is PEM.
 #[derive(Clone)]
 pub struct Credentials {
+    pub(crate) cluster: ClusterId,
     pub(crate) ca: String,
     pub(crate) certificate: String,
     pub(crate) key: String,
@@ -123,7 +138,23 @@ impl Credentials {
             fs::read_to_string(folder.join(file))
                 .with_context(|| format!("cannot read {}", folder.join(file).display()))
         };
-        Ok(Self { ca: read("ca.pem")?, certificate: read("cert.pem")?, key: read("key.pem")? })
+        let cluster =
+            if folder.join("cluster").exists() { read("cluster")? } else { String::new() };
+        Self::new(cluster.trim(), read("ca.pem")?, read("cert.pem")?, read("key.pem")?)
+    }
+
+    /// Release 0.1.0 gave no `cluster`, and had only its first CA.
+    pub(crate) fn new(
+        cluster: &str,
+        ca: String,
+        certificate: String,
+        key: String,
+    ) -> anyhow::Result<Self> {
+        let cluster = match cluster {
+            "" => Fingerprint::of(&der(&ca)?).cluster(),
+            id => id.parse()?,
+        };
+        Ok(Self { cluster, ca, certificate, key })
     }
 
     pub fn exist(data_dir: &Path, role: Role) -> bool {
@@ -133,18 +164,29 @@ impl Credentials {
     pub fn save(&self, data_dir: &Path) -> anyhow::Result<()> {
         let folder = Self::folder(data_dir, self.identity()?.role);
         // The certificate goes last: where it is, the rest is too.
-        [("ca.pem", &self.ca), ("key.pem", &self.key), ("cert.pem", &self.certificate)]
-            .into_iter()
-            .try_for_each(|(file, pem)| write_private(&folder.join(file), pem))
-            .with_context(|| format!("cannot write credentials to {}", folder.display()))
+        let cluster = format!("{}\n", self.cluster);
+        [
+            ("cluster", &cluster),
+            ("ca.pem", &self.ca),
+            ("key.pem", &self.key),
+            ("cert.pem", &self.certificate),
+        ]
+        .into_iter()
+        .try_for_each(|(file, pem)| write_private(&folder.join(file), pem))
+        .with_context(|| format!("cannot write credentials to {}", folder.display()))
     }
 
     pub fn identity(&self) -> anyhow::Result<Identity> {
         Identity::of(&der(&self.certificate)?).context("the certificate has no tartfleet role")
     }
 
-    pub fn cluster(&self) -> anyhow::Result<ClusterId> {
-        Ok(Fingerprint::of(&der(&self.ca)?).cluster())
+    pub fn cluster(&self) -> ClusterId {
+        self.cluster.clone()
+    }
+
+    /// The certificates of the CAs that it trusts.
+    pub fn ca_pem(&self) -> &str {
+        &self.ca
     }
 
     pub fn pin(&self) -> anyhow::Result<CaPin> {
@@ -161,10 +203,10 @@ impl Credentials {
     /// Lets in a client with no certificate, so that it can join. Every other call must check.
     pub fn acceptor(&self) -> anyhow::Result<TlsAcceptor> {
         let (provider, mut roots) = (Arc::new(default_provider()), RootCertStore::empty());
-        roots.add(der(&self.ca)?)?;
+        ders(&self.ca)?.into_iter().try_for_each(|ca| roots.add(ca))?;
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())?;
-        let mut config = ServerConfig::builder_with_provider(provider)
+        let mut config = ServerConfig::builder_with_details(provider, Arc::new(OwnClock))
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients.allow_unauthenticated().build()?)
             .with_single_cert(vec![der(&self.certificate)?], key)?;
@@ -190,7 +232,17 @@ pub(crate) fn der(pem: &str) -> anyhow::Result<CertificateDer<'static>> {
     CertificateDer::from_pem_slice(pem.as_bytes()).context("the certificate is not valid PEM")
 }
 
-pub(crate) fn read_key(path: &Path) -> io::Result<String> {
-    exposure(path).inspect(|exposure| tracing::warn!("{exposure}"));
-    fs::read_to_string(path)
+pub(crate) fn ders(bundle: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let all = CertificateDer::pem_slice_iter(bundle.as_bytes());
+    all.collect::<Result<_, _>>().context("a CA's certificate is not valid PEM")
+}
+
+/// With this, a jump of the system's time locks no member out.
+#[derive(Debug)]
+struct OwnClock;
+
+impl TimeProvider for OwnClock {
+    fn current_time(&self) -> Option<UnixTime> {
+        Some(UnixTime::since_unix_epoch(now().since(Time::default())))
+    }
 }

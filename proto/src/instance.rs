@@ -78,6 +78,7 @@ impl InstanceJoin {
             region: call.region.to_string(),
             challenge: call.challenge.clone(),
             signature: Some(signature),
+            ca_key: self.cluster.to_string(),
             certificate_request_pem: self.applicant.request_pem.clone(),
         };
         let call =

@@ -9,7 +9,7 @@ use tartfleet_service::{files::write_private, now};
 use tonic::Code;
 
 use crate::{
-    Client, Credentials, Error, Identity, JoinToken,
+    CaPin, Client, Credentials, Error, Identity, JoinToken,
     client::save_addresses,
     pb::{self, enrolment_client::EnrolmentClient},
     wire::Wire,
@@ -41,7 +41,8 @@ impl JoinArgs {
     pub async fn join(&self, data_dir: &Path, role: Role) -> anyhow::Result<NodeName> {
         let token: JoinToken = self.token.parse()?;
         let current = Credentials::load(data_dir, role).ok();
-        let current = current.filter(|it| it.pin().is_ok_and(|pin| pin == token.pin()));
+        let is_known = |pin: CaPin| pin.keys().any(|key| token.pin().keys().any(|it| it == key));
+        let current = current.filter(|it| it.pin().is_ok_and(is_known));
         let name = match current.as_ref().filter(|_| role == Role::Node) {
             Some(current) => self.same_name(current.identity()?.name, data_dir)?,
             None => self.name.clone().map_or_else(Self::host_name, Ok)?,
@@ -117,8 +118,9 @@ impl Applicant {
         controllers: &[String],
         data_dir: &Path,
     ) -> anyhow::Result<NodeName> {
-        let (ca, certificate) = (answer.ca_pem, answer.certificate_pem);
-        let credentials = Credentials { ca, certificate, key: self.key.serialize_pem() };
+        let pb::JoinResponse { certificate_pem, ca_pem, cluster_id } = answer;
+        let credentials =
+            Credentials::new(&cluster_id, ca_pem, certificate_pem, self.key.serialize_pem())?;
         save_addresses(data_dir, self.role, controllers)?;
         credentials.save(data_dir)?;
         Ok(credentials.identity()?.name)

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use anyhow::Context;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use prost::Message;
 use rustls_pki_types::TrustAnchor;
@@ -9,7 +10,7 @@ use tonic::transport::ClientTlsConfig;
 
 use crate::{
     Fingerprint,
-    credentials::{CONTROLLER_NAME, der},
+    credentials::{CONTROLLER_NAME, ders},
     pb,
 };
 
@@ -23,25 +24,43 @@ pub struct CaPin(pub(crate) pb::CaPin);
 pub struct NotAPin;
 
 impl CaPin {
-    pub(crate) fn of(ca_pem: &str) -> anyhow::Result<Self> {
-        let ca = der(ca_pem)?;
-        let anchor = webpki::anchor_from_trusted_cert(&ca)?;
-        let public_key = anchor.subject_public_key_info.to_vec();
-        Ok(Self(pb::CaPin { subject: anchor.subject.to_vec(), public_key }))
+    /// `bundle` has one CA or, during a rotation, the old one and the new.
+    pub(crate) fn of(bundle: &str) -> anyhow::Result<Self> {
+        let mut pin = None;
+        for ca in ders(bundle)?.iter().rev() {
+            let anchor = webpki::anchor_from_trusted_cert(ca)?;
+            let public_key = anchor.subject_public_key_info.to_vec();
+            pin = Some(pb::CaPin {
+                subject: anchor.subject.to_vec(),
+                public_key,
+                next: pin.map(Box::new),
+            });
+        }
+        pin.map(Self).context("there is no CA's certificate")
     }
 
-    /// Of the CA's key.
+    fn cas(&self) -> impl Iterator<Item = &pb::CaPin> {
+        std::iter::successors(Some(&self.0), |ca| ca.next.as_deref())
+    }
+
+    /// Of the CAs' keys, oldest first.
+    pub fn keys(&self) -> impl Iterator<Item = Fingerprint> {
+        self.cas().map(|ca| Fingerprint::of(&ca.public_key))
+    }
+
+    /// Of the newest CA's key.
     pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprint::of(&self.0.public_key)
+        Fingerprint::of(&self.cas().last().unwrap_or(&self.0).public_key)
     }
 
-    /// Trusts only a controller of this CA's cluster.
+    /// Trusts only a controller of this cluster.
     pub(crate) fn client_tls(&self) -> ClientTlsConfig {
-        ClientTlsConfig::new().domain_name(CONTROLLER_NAME).trust_anchor(TrustAnchor {
-            subject: self.0.subject.clone().into(),
-            subject_public_key_info: self.0.public_key.clone().into(),
+        let anchors = self.cas().map(|ca| TrustAnchor {
+            subject: ca.subject.clone().into(),
+            subject_public_key_info: ca.public_key.clone().into(),
             name_constraints: None,
-        })
+        });
+        ClientTlsConfig::new().domain_name(CONTROLLER_NAME).trust_anchors(anchors)
     }
 }
 

@@ -21,7 +21,9 @@ impl JoinToken {
     pub(crate) fn generate(CaPin(ca): CaPin) -> anyhow::Result<Self> {
         let mut secret = vec![0; SECRET_BYTES];
         aws_lc_rs::rand::fill(&mut secret)?;
-        Ok(Self(pb::JoinToken { ca_subject: ca.subject, ca_public_key: ca.public_key, secret }))
+        let (ca_subject, ca_public_key, next_ca) =
+            (ca.subject, ca.public_key, ca.next.map(|it| *it));
+        Ok(Self(pb::JoinToken { ca_subject, ca_public_key, secret, next_ca }))
     }
 
     /// What the controller stores in place of the secret.
@@ -35,7 +37,7 @@ impl JoinToken {
 
     pub(crate) fn pin(&self) -> CaPin {
         let (subject, public_key) = (self.0.ca_subject.clone(), self.0.ca_public_key.clone());
-        CaPin(pb::CaPin { subject, public_key })
+        CaPin(pb::CaPin { subject, public_key, next: self.0.next_ca.clone().map(Box::new) })
     }
 }
 

@@ -10,7 +10,7 @@ pub use metrics::Metrics;
 pub use round::{Controller, Scaler};
 use tartfleet_model::{Estate, Intent, PastJob, Plan};
 use tartfleet_proto::{Client, Error, Mirror, Mirrored, Term};
-use tartfleet_service::{Probes, now};
+use tartfleet_service::{Probes, clock, now};
 use tokio::time::sleep;
 
 use crate::aws::Aws;
@@ -45,7 +45,12 @@ async fn scale(
     interval: Duration,
 ) -> Result<Infallible, Error> {
     loop {
+        let steps = clock::steps();
         let changed = scaler.round(&mut seat, now).await?;
+        // How long it has seen each thing last is no guide once its clock has been corrected.
+        if clock::steps() != steps {
+            scaler.forget();
+        }
         seat.while_active(sleep(if changed { interval.min(PROMPTLY) } else { interval })).await?;
     }
 }
@@ -60,6 +65,7 @@ impl Controller for Seat<'_> {
     async fn intend(&mut self, intents: &[Intent], plan: Option<&Plan>) -> Result<Estate, Error> {
         let (client, term) = (self.client, self.term);
         let answer = self.while_active(client.intend(term, intents, plan)).await??;
+        answer.sent.into_iter().for_each(clock::witness);
         self.mirror.catch_up(answer.revision).await?;
         Ok(answer.estate)
     }

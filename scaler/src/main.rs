@@ -61,7 +61,7 @@ fn main() -> ExitCode {
         tokio::spawn(probes.clone().serve(listen(http, "http").await?, shutdown.clone()));
         notify_started();
         let config = aws_config::defaults(BehaviorVersion::latest()).load().await;
-        let aws = Aws::new(config, credentials.cluster()?);
+        let aws = Aws::new(config, credentials.cluster());
         tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir)));
         let scaling = tartfleet_scaler::run(client, aws, interval, probes);
         shutdown.run_until_cancelled(scaling).await.unwrap_or(Ok(()))

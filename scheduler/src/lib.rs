@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use prometheus::{IntCounterVec, IntGauge, Opts};
 use tartfleet_placement::Board;
 use tartfleet_proto::{Client, Error, Mirror, Standby, Term};
-use tartfleet_service::{Probes, now};
+use tartfleet_service::{Probes, clock::system_time};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -55,7 +55,7 @@ impl Scheduler {
 
     async fn place(&self, mut mirror: Mirror<Board>, term: Term) -> Result<Infallible, Error> {
         loop {
-            let mut plan = mirror.state().plan(now());
+            let mut plan = mirror.state().plan(system_time());
             if plan.is_empty() {
                 timeout(TICK, mirror.changed()).await.unwrap_or(Ok(()))?;
                 continue;

@@ -3,7 +3,7 @@
 use std::{
     error::Error,
     io::{self, IsTerminal, Write},
-    process::ExitCode,
+    process::{Command, ExitCode},
     thread::available_parallelism,
     time::Duration,
 };
@@ -85,14 +85,25 @@ pub fn notify_started() {
 /// Cancelled by Ctrl-C or SIGTERM.
 pub fn shutdown_signal() -> io::Result<CancellationToken> {
     let shutdown = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            shutdown.cancel();
-        });
-    }
+    cancel_on(SignalKind::interrupt(), &shutdown)?;
+    cancel_on(SignalKind::terminate(), &shutdown)?;
     Ok(shutdown)
+}
+
+/// Also cancels `shutdown` when the terminal is closed, unless this runs under `nohup`.
+pub fn shut_down_on_hangup(shutdown: &CancellationToken) -> io::Result<()> {
+    // A child inherits an ignored signal, and asking the system directly would take unsafe code.
+    let is_ignored = Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).status()?.success();
+    if is_ignored { Ok(()) } else { cancel_on(SignalKind::hangup(), shutdown) }
+}
+
+fn cancel_on(kind: SignalKind, shutdown: &CancellationToken) -> io::Result<()> {
+    let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
+    tokio::spawn(async move {
+        signals.recv().await;
+        shutdown.cancel();
+    });
+    Ok(())
 }
 
 /// An error with its causes, on one line.

@@ -1,6 +1,9 @@
 #!/bin/sh
-# The runner's job-started hook: first the one that the image has, if any, then the pool's script.
+# The runner's job-started hook. It has the pool's secrets masked, runs the hook that the image has,
+# if any, and then runs the pool's script.
 set -e
+
+cat "${0%/*}/masks"
 
 read -r tartfleet_hook <"${0%/*}/earlier-hook"
 case $tartfleet_hook in

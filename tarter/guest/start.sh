@@ -26,6 +26,11 @@ while :; do
             (umask 077 && printf '%b' "$rest" >"$folder/$argument")
             chmod u+x "$folder/$argument"
             ;;
+        bytes)
+            # A shell cannot hold every byte, so these come in hexadecimal.
+            mkdir -p "$folder"
+            (umask 077 && printf '%s' "$rest" | perl -0777 -ne 'print pack "H*", $_' >"$folder/$argument")
+            ;;
         start) break ;;
         *) exit 1 ;;
     esac

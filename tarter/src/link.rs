@@ -28,33 +28,34 @@ pub type Connection = Result<(), Outage>;
 pub struct Outage {
     pub why: String,
     pub cure: &'static str,
+    /// Whether a controller has answered, and has locked this node out.
+    pub is_lockout: bool,
 }
 
 impl Outage {
     pub fn at_first() -> Self {
-        Self { why: "connecting".into(), cure: "wait a moment" }
+        Self { why: "connecting".into(), cure: "wait a moment", is_lockout: false }
     }
 
     fn of(error: &Error) -> Self {
-        let why = error.to_string();
-        if error.code() == Some(Code::PermissionDenied) {
-            let cure =
-                "to bring this node back, run `tarter join` with a new token and restart tarter";
-            Self { why, cure }
+        let (why, is_lockout) = (error.to_string(), error.code() == Some(Code::PermissionDenied));
+        let (why, cure) = if is_lockout {
+            (why, "to bring this node back, run `tarter join` with a new token and restart tarter")
         } else if error.code() == Some(Code::AlreadyExists) {
-            Self {
-                why: format!("another Mac is reporting with this node's identity ({why})"),
-                cure: "on the copy, stop tarter, delete its data folder and run `tarter join` under a new name",
-            }
+            (
+                format!("another Mac is reporting with this node's identity ({why})"),
+                "on the copy, stop tarter, delete its data folder and run `tarter join` under a new name",
+            )
         } else if error.code().is_none() && why.contains("No route to host") {
-            Self {
-                why: format!("{why}, which is how macOS denies Local Network access"),
-                cure: "run `tarter install` and reboot, or allow tarter in System Settings > Privacy \
+            (
+                format!("{why}, which is how macOS denies Local Network access"),
+                "run `tarter install` and reboot, or allow tarter in System Settings > Privacy \
                     & Security > Local Network; if it is allowed, see that the controller's host is up",
-            }
+            )
         } else {
-            Self { why, cure: "see that a controller is running, and that this Mac can reach it" }
-        }
+            (why, "see that a controller is running, and that this Mac can reach it")
+        };
+        Self { why, cure, is_lockout }
     }
 }
 

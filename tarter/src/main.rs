@@ -155,7 +155,7 @@ impl RunArgs {
         let probes = Probes::default();
         let listener = listen(self.http, "http").await?;
         tokio::spawn(probes.clone().serve(listener, shutdown.clone()));
-        let (state_dir, cluster) = (data_dir.join("node"), credentials.cluster()?);
+        let (state_dir, cluster) = (data_dir.join("node"), credentials.cluster());
         tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir.into())));
         tarter::run(self.options, state_dir, client, cluster, probes, shutdown).await
     }
@@ -163,7 +163,7 @@ impl RunArgs {
 
 impl DoctorArgs {
     async fn run(self, data_dir: &Path) -> anyhow::Result<()> {
-        let cluster = Credentials::load(data_dir, Role::Node).and_then(|it| it.cluster()).ok();
+        let cluster = Credentials::load(data_dir, Role::Node).map(|it| it.cluster()).ok();
         let (state_dir, interrupted) = (data_dir.join("node"), shutdown_signal()?);
         let checks =
             tarter::doctor(&self.options, &state_dir, cluster, self.image, interrupted).await?;

@@ -117,7 +117,7 @@ async fn coordinate(
     };
     helpers.spawn(link.keep_open());
 
-    let mut leaving = None;
+    let (mut leaving, mut last_connected) = (None, Instant::now());
     loop {
         let next_beat = last_beat + heartbeat_interval(assignment.borrow().as_ref());
         let mut beat = false;
@@ -143,6 +143,13 @@ async fn coordinate(
             () = health.changed() => {}
             Ok(()) = connection.changed() => {}
             Some(ended) = helpers.join_next() => bail!("a part of tarter has stopped: {ended:?}"),
+        }
+        // A warm VM that nobody can put to use would hold its slot and its memory for ever.
+        let is_overdue = last_connected.elapsed() >= shared.options.disconnect_timeout;
+        match &*connection.borrow() {
+            Ok(()) => last_connected = Instant::now(),
+            Err(outage) if outage.is_lockout || is_overdue => table.evict_all(),
+            Err(_) => {}
         }
         // The free space changes all the time, so between heartbeats only a new verdict is news.
         let measured = *space.borrow();

@@ -14,7 +14,10 @@ use serde::{Deserialize, Serialize};
 use tartfleet_model::{
     ClusterId, HoldOrder, Outcome, Phase, PoolName, RunnerName, RunnerSpec, Time, VmReport,
 };
-use tartfleet_service::files::{create_private_dir, write_private};
+use tartfleet_service::{
+    clock,
+    files::{create_private_dir, write_private},
+};
 use tokio::task::spawn_blocking;
 
 use crate::isolation::Isolation;
@@ -43,6 +46,9 @@ pub struct Note {
     /// The Mac's, when the VM was powered on. `None` if that is not known.
     #[serde(default)]
     pub isolation: Option<Isolation>,
+    /// When the Mac booted, by the clock of the other times here. Release 0.1.0 noted none.
+    #[serde(default)]
+    boot: Option<Time>,
     /// `None` means that the guest surely has no JIT config.
     pub handed_over: Option<Time>,
     #[serde(default)]
@@ -71,6 +77,7 @@ impl Note {
             spec,
             warmth: Warmth::Cold,
             isolation: None,
+            boot: Some(clock::boot()),
             handed_over: None,
             listened: false,
             job_started: None,
@@ -80,6 +87,18 @@ impl Note {
             gone: false,
             log_tail: String::new(),
         }
+    }
+
+    /// Puts its times on this process's clock, as the system's time may have been changed since
+    /// they were taken. No VM outlives a reboot, so the uptime tells how long ago that was.
+    fn retimed(mut self) -> Self {
+        let then = self.boot.replace(clock::boot()).unwrap_or_else(clock::boot);
+        let until = self.hold_order.iter_mut().map(|order| &mut order.until);
+        let times = [&mut self.handed_over, &mut self.job_started, &mut self.held_since];
+        for time in times.into_iter().chain(until).flatten() {
+            *time = time.shifted(then, clock::boot());
+        }
+        self
     }
 
     pub fn phase_before_hand_over(&self) -> Phase {
@@ -151,7 +170,7 @@ impl Notes {
                 text => text.with_context(|| cannot(&path))?,
             };
             match serde_json::from_slice::<Note>(&text).ok().filter(|note| note.name == name) {
-                Some(note) => notes.push(note),
+                Some(note) => notes.push(note.retimed()),
                 None => {
                     tracing::warn!(runner = %name, "dropping a damaged note");
                     self.remove(&name);

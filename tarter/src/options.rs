@@ -116,6 +116,11 @@ pub struct Options {
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     pub pull_timeout: Duration,
 
+    /// How long warm VMs are kept while no controller answers. Running jobs always go on
+    #[arg(long, env = "TARTFLEET_DISCONNECT_TIMEOUT", default_value = "15m")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    pub disconnect_timeout: Duration,
+
     /// How long after its runner exits a guest shuts itself down, if nothing has stopped it. After a failed job, which may be held, it is 4h15m more
     #[arg(long, env = "TARTFLEET_GUEST_LINGER", default_value = "1h")]
     #[arg(value_name = "TIME", value_parser = parse_duration)]
@@ -155,6 +160,7 @@ impl Default for Options {
             retire_grace: Duration::from_secs(10),
             tart_timeout: Duration::from_mins(1),
             pull_timeout: Duration::from_mins(30),
+            disconnect_timeout: Duration::from_mins(15),
             guest_linger: Duration::from_hours(1),
         }
     }

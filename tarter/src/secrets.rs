@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, iter::successors, ops::Range, sync::LazyLock};
 use regex_lite::Regex;
 
 /// To mask shorter text would garble a log, and give the value away by where it is masked.
-const SHORTEST: usize = 4;
+pub const SHORTEST: usize = 4;
 /// A longer secret is known by its pieces, each of which fits in a line from a guest.
 pub const LONGEST_PIECE: usize = 512;
 /// A guest can add to the list, so it has a bound.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tartfleet_model::{Assignment, Check, CheckState, LONGEST_JOB, RunnerName, RunnerSpec, count};
-use tartfleet_service::now;
+use tartfleet_service::clock::steady;
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
@@ -130,7 +130,7 @@ fn made_up_note(name: RunnerName, details: &Details) -> Option<Note> {
     let (image, cpu, memory) = (UNKNOWN.parse().ok()?, details.cpu, details.memory());
     let spec = RunnerSpec::new(image, cpu, memory, LONGEST_JOB);
     let mut note = Note::new(name, UNKNOWN.parse().ok()?, spec);
-    note.handed_over = Some(now());
+    note.handed_over = Some(steady());
     Some(note)
 }
 

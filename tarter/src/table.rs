@@ -7,9 +7,10 @@ use std::{
 
 use anyhow::Context;
 use tartfleet_model::{
-    AssignedRunner, Assignment, HoldOrder, Order, RunnerName, VmReport,
+    AssignedRunner, Assignment, HoldOrder, Order, RunnerName, Time, VmReport,
     orders::{Action, Local, Wish, decide},
 };
+use tartfleet_service::clock::steady;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -30,7 +31,9 @@ struct Entry {
     /// `None` until its note is on disk.
     report: Option<VmReport>,
     wish: watch::Sender<Wish>,
+    /// With its time by our clock, and as the controller last gave it.
     hold_order: watch::Sender<Option<HoldOrder>>,
+    given_hold_order: Option<HoldOrder>,
 }
 
 impl Entry {
@@ -79,7 +82,7 @@ impl Table {
     }
 
     /// Acts on an assignment that has just arrived.
-    pub fn obey(&mut self, Assignment { runners: assigned, hold_orders, .. }: &Assignment) {
+    pub fn obey(&mut self, Assignment { runners: assigned, hold_orders, sent, .. }: &Assignment) {
         for AssignedRunner { name, pool, spec, order, .. } in assigned {
             if !self.shared.cluster.owns(name)
                 || self.entries.contains_key(name)
@@ -102,12 +105,20 @@ impl Table {
 
         let done = self.entries.extract_if(.., |name, entry| {
             let assigned = assigned.iter().find(|runner| runner.name == *name);
-            let wish = assigned.map_or(Wish::Absent, |runner| Wish::Ordered(runner.order));
+            let wish = assigned.map_or(Wish::Absent, Wish::from);
             entry.wish.send_if_modified(|told| {
                 // An order to stop stands, even if the task has yet to see it.
                 *told != Wish::Ordered(Order::Stop) && std::mem::replace(told, wish) != wish
             });
-            publish(&entry.hold_order, hold_orders.iter().find(|it| it.runner == *name).cloned());
+            let mut order = hold_orders.iter().find(|it| it.runner == *name).cloned();
+            if order.is_none() || order != entry.given_hold_order {
+                entry.given_hold_order.clone_from(&order);
+                let until = order.iter_mut().flat_map(|order| &mut order.until);
+                until
+                    .filter(|_| *sent != Time::default())
+                    .for_each(|it| *it = it.shifted(*sent, steady()));
+                publish(&entry.hold_order, order);
+            }
             decide(wish, entry.local()) == Action::Forget
         });
         for (name, entry) in done {
@@ -115,6 +126,14 @@ impl Table {
             self.forgotten.push_front((name, entry));
         }
         self.forgotten.truncate(RECENTLY_FORGOTTEN);
+    }
+
+    /// Stops the VMs that have no JIT config, as no controller is going to give them one.
+    pub fn evict_all(&mut self) {
+        let unconfigured = |it: &&Entry| matches!(it.local(), Local::Starting | Local::Warm);
+        for entry in self.entries.values().filter(unconfigured) {
+            publish(&entry.wish, Wish::Evicted);
+        }
     }
 
     /// Waits until a report has changed. Safe to cancel.
@@ -151,7 +170,8 @@ impl Table {
         let (wish, wishes) = watch::channel(Wish::Unknown);
         let (hold_order, hold_orders) = watch::channel(note.hold_order.clone());
         let span = tracing::info_span!("vm", runner = %note.name);
-        self.entries.insert(note.name.clone(), Entry { report, wish, hold_order });
+        self.entries
+            .insert(note.name.clone(), Entry { report, wish, hold_order, given_hold_order: None });
         let vm = Vm::new(self.shared.clone(), note, wishes, hold_orders, self.reports.0.clone());
         self.tasks.spawn(life(vm).instrument(span));
     }

@@ -1,6 +1,6 @@
 //! A real etcd of one member.
 
-use std::process::Stdio;
+use std::{path::PathBuf, process::Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -24,9 +24,17 @@ impl Etcd {
         etcd
     }
 
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
     pub async fn start(&mut self) {
+        self.start_with(&[]).await;
+    }
+
+    pub async fn start_with(&mut self, flags: &[&str]) {
         let mut command = Command::new("etcd");
-        command.arg("--data-dir").arg(self.folder.path().join("data"));
+        command.arg("--data-dir").arg(self.data_dir()).args(flags);
         command.args(["--listen-client-urls", &self.url, "--advertise-client-urls", &self.url]);
         command.args(["--listen-peer-urls", &self.peer_url]);
         command.args(["--heartbeat-interval", "20", "--election-timeout", "100"]);

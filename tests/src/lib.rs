@@ -23,5 +23,5 @@ pub use replicated::{Layout, Part, Replicated, SELF_DESTRUCTIVE, Verdict};
 pub use source::Source;
 pub use support::{
     AWS_SECRET_KEY, PATIENCE, eventually, free_port, http_client, in_time, metrics_of, program,
-    run, sign,
+    program_at, run, sign,
 };

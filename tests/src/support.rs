@@ -2,6 +2,7 @@
 
 use std::{
     net::TcpListener,
+    path::Path,
     process::Stdio,
     sync::atomic::{AtomicU32, Ordering},
     time::Duration,
@@ -41,7 +42,12 @@ pub fn program(name: &str) -> Command {
     let own = std::env::current_exe().unwrap();
     let path = own.ancestors().take(2).map(|it| it.with_file_name(name)).find(|it| it.is_file());
     let missing = || panic!("{name} is not built; run the tests with scripts/test");
-    let mut command = Command::new(path.unwrap_or_else(missing));
+    program_at(&path.unwrap_or_else(missing))
+}
+
+/// The same for a program in any other place.
+pub fn program_at(path: &Path) -> Command {
+    let mut command = Command::new(path);
     command.env_clear().env("PATH", "/usr/bin:/bin").stdin(Stdio::null()).kill_on_drop(true);
     command.envs([
         ("AWS_ACCESS_KEY_ID", "testing"),

@@ -96,7 +96,8 @@ impl Args {
     ) -> anyhow::Result<Summary> {
         let (yaml, _) = fleet_file::read(&stage.config())?;
         let options = Options::on_loopback();
-        let mut all = AllInOne::start(options, &stage.data_dir(), &stage.config(), &yaml).await?;
+        let mut all =
+            AllInOne::start(options, &stage.data_dir(), &stage.config(), &yaml, false).await?;
         stage.send_webhooks(all.webhook.context("the webhook listener is not open")?);
         for node in &stage.nodes {
             let (name, data_dir) = (Some(node.name.clone()), node.data_dir.clone());

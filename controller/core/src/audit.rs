@@ -11,6 +11,8 @@ const MAX_CHANGES: usize = 10_000;
 const MAX_REFUSALS: usize = 1000;
 const REFUSALS_PER_MINUTE: usize = 20;
 const MAX_CHARS: usize = 500;
+/// `get audit` shows no more of one entry.
+const SHOWN_CHARS: usize = 400;
 
 impl Cluster {
     /// Call it in the same update as the change, so that they are stored together.
@@ -42,8 +44,23 @@ impl Cluster {
         }
     }
 
+    /// Records `verb` with every one of its `changes`, in as many entries as that takes.
+    pub fn audit_changes(&mut self, who: &Credential, verb: &str, changes: &[String], at: Time) {
+        let mut actions = Vec::<String>::new();
+        for change in changes {
+            match actions.last_mut() {
+                Some(last) if last.len() + change.len() < SHOWN_CHARS - 2 => {
+                    last.extend(["; ", change])
+                }
+                _ => actions.push(format!("{verb}: {change}")),
+            }
+        }
+        actions.extend(changes.is_empty().then(|| format!("{verb}, with no change to the fleet")));
+        actions.iter().for_each(|action| self.audit(who, action, None, at));
+    }
+
     /// Oldest first.
-    pub fn audit_log(&self) -> impl Iterator<Item = &AuditEntry> {
+    pub fn audit_log(&self) -> impl DoubleEndedIterator<Item = &AuditEntry> {
         self.audit.values()
     }
 }

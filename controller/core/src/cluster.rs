@@ -10,11 +10,12 @@ use std::{
 use tartfleet_model::{
     Assignment, AuditEntry, ClusterId, Credential, Event, Fleet, GitHubUrl, Hold, HoldId, ImageRef,
     JobId, Node, NodeName, PoolName, PoolPolicy, Rollout, Runner, RunnerName, RunnerProgram,
-    ScaleSetName, Time,
+    ScaleSetName, Time, clock::Standing,
 };
 
 use crate::{
-    Change, Errand, JobResult, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
+    Ca, Change, Errand, JobResult, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
+    apply::FormerPool,
     census::{ByPool, Queued},
     errands::Retries,
     estate::Rented,
@@ -33,7 +34,7 @@ use crate::{
 };
 
 /// Planning runs every few seconds at least. After a longer gap than this, it was we who were away.
-const STALL: Duration = Duration::from_secs(10);
+pub(crate) const STALL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -45,6 +46,10 @@ pub struct Settings {
     /// The keys of members inside the controller's own process. They end with it, so they are not
     /// stored, and as they are beside the CA, there is no locking them out.
     pub inner_keys: BTreeSet<String>,
+    /// `None` while the cluster has only its first CA.
+    pub ca: Option<Ca>,
+    /// As the term begins. [`Cluster::set_clock`] keeps it up to date.
+    pub clock: Standing,
 }
 
 impl Default for Settings {
@@ -55,6 +60,8 @@ impl Default for Settings {
             history_bytes: 32 << 20,
             ledger_bytes: 48 << 20,
             inner_keys: BTreeSet::new(),
+            ca: None,
+            clock: Standing::Confirmed,
         }
     }
 }
@@ -82,6 +89,8 @@ pub struct Cluster {
 
     // Stored.
     pub(crate) fleet: Fleet,
+    pub(crate) config_file: Option<Fleet>,
+    pub(crate) former_pools: Table<u64, FormerPool>,
     pub(crate) nodes: Table<NodeName, NodeRecord>,
     /// Live ones only.
     pub(crate) runners: Table<RunnerName, Runner, ByPool>,
@@ -127,6 +136,11 @@ pub struct Cluster {
     pub(crate) withdrawals: Retries<RunnerName>,
     pub(crate) job_checks: Retries<JobId>,
     pub(crate) touched_nodes: BTreeSet<NodeName>,
+    /// Ended runners whose jobs have yet to enter the ledger, in case the history drops them.
+    pub(crate) unentered: BTreeMap<RunnerName, Runner>,
+    pub(crate) led_since: Time,
+    /// How far the scaler's clock was from ours when it last called.
+    pub(crate) scaler_skew: Duration,
     /// No node's silence counts from before this.
     pub(crate) listening_since: Time,
     pub(crate) last_planned: Time,
@@ -149,6 +163,8 @@ impl Cluster {
             settings,
             rng: fastrand::Rng::with_seed(seed),
             fleet: Fleet::default(),
+            config_file: None,
+            former_pools: Table::default(),
             nodes: Table::default(),
             runners: Table::default(),
             registrations: Table::default(),
@@ -185,15 +201,22 @@ impl Cluster {
             withdrawals: Retries::default(),
             job_checks: Retries::default(),
             touched_nodes: BTreeSet::new(),
+            unentered: BTreeMap::new(),
+            led_since: now,
+            scaler_skew: Duration::ZERO,
             listening_since: now,
             network_suspected: Time::default(),
             last_planned: now,
         };
+        let mut stored_ca = None;
         for record in records {
             match record {
                 Record::Authority(stored) if stored == authority => cluster.unstored.clear(),
                 Record::Authority(_) => return Err(LoadError::OtherCluster),
+                Record::Ca(ca) => stored_ca = Some(ca),
                 Record::Fleet(fleet) => cluster.fleet = fleet,
+                Record::ConfigFile(fleet) => cluster.config_file = Some(fleet),
+                Record::FormerPool(it) => cluster.former_pools.load(it.id, it),
                 Record::Node(node) => {
                     cluster.presence.entry(node.name.clone()).or_default();
                     cluster.nodes.load(node.name.clone(), node);
@@ -220,6 +243,14 @@ impl Cluster {
                 Record::Usage(usage) => cluster.meter.days.load(usage.day, usage),
             }
         }
+        // A controller that lacks the newest CA would lock every member out.
+        let generation = |ca: &Option<Ca>| ca.as_ref().map(|it| it.generation);
+        if generation(&cluster.settings.ca) > generation(&stored_ca) {
+            cluster.unstored.extend(cluster.settings.ca.clone().map(Record::Ca));
+        } else if cluster.settings.ca != stored_ca {
+            return Err(LoadError::OtherCa);
+        }
+        cluster.mend_times(now);
         // The last leader may have stopped half way through a change too large for one transaction.
         for id in cluster.jobs.keys_where(|live| cluster.history.job(&live.job.id).is_some()) {
             cluster.jobs.remove(&id);
@@ -232,7 +263,8 @@ impl Cluster {
         cluster.recall_demand();
         cluster.recall_doubts(now);
         cluster.book.mend();
-        cluster.rented.reckon(now);
+        cluster.recall_unentered();
+        cluster.reckon_bill(now);
         for node in cluster.nodes.keys_where(|_| true) {
             cluster.meter_node(&node);
         }
@@ -251,33 +283,9 @@ impl Cluster {
         self.has_scheduler = has_scheduler;
     }
 
-    pub fn apply(&mut self, fleet: Fleet, now: Time) {
-        if fleet != self.fleet {
-            self.unstored.retain(|record| record.key() != Key::Fleet);
-            self.unstored.push(Record::Fleet(fleet.clone()));
-            self.fleet = fleet;
-            // The change may be the cure for whatever was holding a pool back.
-            for memory in self.pools.values_mut() {
-                memory.forgive();
-                memory.rounds = Default::default();
-                memory.warm.forget_schedule();
-            }
-            self.shunned.clear();
-            self.results.retain_pools(|pool| self.fleet.pool(pool).is_some());
-            self.aim_rollouts(now);
-            self.follow_groups(now);
-            self.images_changed();
-            self.recall_registrations();
-            self.match_jobs();
-            self.plan_scale_sets(now);
-            let in_use = self.sources_in_use();
-            self.sources.retain(|source, _| in_use.contains(source));
-        }
-    }
-
     /// Does all that is due. Call it soon after any change, and every second or few.
     pub fn plan(&mut self, now: Time) -> Vec<Errand> {
-        if now.since(self.last_planned).max(self.last_planned.since(now)) > STALL {
+        if now.distance(self.last_planned) > STALL {
             self.listening_since = now;
         }
         let passed = now.since(self.last_planned.max(self.listening_since));
@@ -299,6 +307,7 @@ impl Cluster {
         self.plan_pools(now);
         self.plan_warmth(now);
         self.read_meters(now);
+        self.enter_timed_jobs(now);
         self.history.trim(self.settings.history_bytes);
 
         let withdrawals = self.due_withdrawals(now).into_iter().map(Errand::Withdraw);
@@ -319,6 +328,7 @@ impl Cluster {
         let mut records: Vec<_> = changes(&mut self.audit, Key::Audit, Record::Audit).collect();
         records.extend(changes(&mut self.credentials, Key::Credential, Record::Credential));
         records.extend(changes(&mut self.lockouts, Key::Lockout, Record::Lockout));
+        records.extend(changes(&mut self.former_pools, Key::FormerPool, Record::FormerPool));
         records.extend(self.unstored.drain(..).map(Change::Put));
         records.extend(changes(&mut self.holds, Key::Hold, Record::Hold));
         records.extend(changes(self.history.table(), Key::Past, Record::Past));

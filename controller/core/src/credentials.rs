@@ -34,11 +34,11 @@ impl Cluster {
     /// Lets in the holder of a certificate that TLS has verified, and notes it if it is new.
     pub fn admit(&mut self, shown: &Credential, issued: Time, now: Time) -> Result<(), ShutOut> {
         let Credential { key, role, expires, .. } = shown;
-        if now >= *expires {
-            return Err(ShutOut::Expired(*expires));
-        }
         if self.settings.inner_keys.contains(key) {
             return Ok(());
+        }
+        if now >= *expires {
+            return Err(ShutOut::Expired(*expires));
         }
         if !self.is_revoked(key) && self.is_locked_out(shown, issued) {
             self.note_issued(Credential { revoked: Some(now), ..shown.clone() });
@@ -156,9 +156,11 @@ impl Cluster {
     /// A revocation is kept until any certificate must have expired, even one that this store
     /// never saw.
     pub(crate) fn expire_credentials(&mut self, now: Time) {
-        let is_over = |it: &Credential| {
-            now >= it.expires
-                && it.revoked.is_none_or(|at| now >= at + Credential::LONGEST_LIFETIME)
+        let is_over = |it: &Credential| match it.revoked {
+            Some(at) => {
+                self.is_sure_of_time() && now >= it.expires.max(at + Credential::LONGEST_LIFETIME)
+            }
+            None => self.has_passed(it.expires, now),
         };
         for key in self.credentials.keys_where(is_over) {
             self.credentials.remove(&key);

@@ -20,6 +20,11 @@ impl Cluster {
         let is_in_set =
             self.fleet.pool(&runner.pool).is_some_and(|it| it.demand == Demand::ScaleSet);
         if record.demand == Demand::Webhook && is_in_set {
+            // The set's own word of the end may have been lost.
+            let in_set = runner.job.as_ref().and_then(|id| self.jobs.get(id));
+            if let Some(job) = in_set.filter(|_| record.job.state == JobState::Completed) {
+                self.doubt_job(&job.job.clone(), now);
+            }
             return;
         }
         let (name, completed) = (&runner.name, record.job.state == JobState::Completed);

@@ -139,7 +139,7 @@ impl Cluster {
     }
 
     pub(crate) fn expire_tokens(&mut self, now: Time) {
-        for hash in self.tokens.keys_where(|token| now >= token.expires) {
+        for hash in self.tokens.keys_where(|token| self.has_passed(token.expires, now)) {
             self.tokens.remove(&hash);
         }
     }

@@ -157,7 +157,7 @@ impl Cluster {
 
     pub(crate) fn plan_holds(&mut self, now: Time) {
         for mut hold in Vec::from_iter(self.holds().cloned()) {
-            if hold.expires <= now {
+            if self.has_passed(hold.expires, now) {
                 let why = if hold.vm.is_some() { TIME_IS_UP } else { "no job failed in time" };
                 self.unhold(&hold.id, why, now);
             } else if hold.vm.is_none()

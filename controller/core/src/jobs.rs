@@ -110,7 +110,7 @@ impl Cluster {
     }
 
     pub(crate) fn expire_jobs(&mut self, now: Time) {
-        for id in self.jobs.keys_where(|record| record.has_expired(now)) {
+        for id in self.jobs.keys_where(|record| self.is_sure_of_time() && record.has_expired(now)) {
             self.lose_sight_of(&id, now);
         }
 

@@ -4,9 +4,11 @@
 //! and with [`Errand`]s to run at GitHub. The caller must make the changes durable before it acts on
 //! anything that came with them.
 
+mod apply;
 mod audit;
 mod blame;
 mod census;
+mod clock;
 mod cluster;
 mod credentials;
 mod credit;
@@ -48,6 +50,7 @@ mod unservable;
 mod warm;
 mod witnesses;
 
+pub use apply::Conflict;
 pub use cluster::{Changes, Cluster, Settings};
 pub use credentials::{RevokeError, ShutOut};
 pub use enrolment::{JoinRefused, Token};
@@ -56,12 +59,12 @@ pub use estate::AmiRolloutError;
 pub use explain::{Surroundings, token_expiry_problem};
 pub use holds::HoldError;
 pub use job_record::{JobAnswer, JobCheck};
-pub use ledger::Forgotten;
+pub use ledger::{Forgotten, Seeded};
 pub use nodes::{NodeError, StreamId};
-pub use record::{Change, Key, LoadError, Record};
+pub use record::{Ca, Change, Key, LoadError, Record};
 pub use recreation::RecreateError;
 pub use registrations::{Claim, ClaimRefused, Registration, Withdrawal};
-pub use restore::{restore, restored_fleet};
+pub use restore::{restore, restore_summary, restored_fleet};
 pub use results::JobResult;
 pub use rollouts::RolloutError;
 pub use scale_sets::{ScaleSet, WantedSet};

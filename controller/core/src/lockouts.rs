@@ -43,7 +43,8 @@ impl Cluster {
     }
 
     pub(crate) fn expire_lockouts(&mut self, now: Time) {
-        for id in self.lockouts.keys_where(|it| now >= it.before + Credential::LONGEST_LIFETIME) {
+        let is_over = |it: &Lockout| now >= it.before + Credential::LONGEST_LIFETIME;
+        for id in self.lockouts.keys_where(|it| self.is_sure_of_time() && is_over(it)) {
             self.lockouts.remove(&id);
         }
     }

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
     Admission, AssignedRunner, Assignment, Check, EventKind, Fleet, Health, HostState, ImageRef,
-    Node, NodeLabels, NodeName, NodeStatus, Outcome, Pool, Reason, Resources, Rollout, Runner,
-    RunnerName, Tenure, Time,
+    Node, NodeLabels, NodeName, NodeStatus, Order, Outcome, Pool, Reason, Resources, Rollout,
+    Runner, RunnerName, Tenure, Time,
 };
 
 use crate::{
@@ -64,6 +64,7 @@ pub struct Presence {
     pub stream: Option<StreamId>,
     /// Whether `status` came on the present stream.
     pub attending: bool,
+    pub attending_since: Time,
     pub heard: Option<Time>,
     pub status: Option<NodeStatus>,
     pub signs: Signs,
@@ -89,7 +90,7 @@ pub enum NodeError {
     #[error("there is no node called {0}; `tartfleet get nodes` lists them")]
     Unknown(NodeName),
     #[error(
-        "{0} still has runners or a held VM; run `tartfleet drain {0} --wait` first, or give --force"
+        "{0} still has runners that may have jobs, or a held VM; run `tartfleet drain {0} --wait` first, or give --force"
     )]
     HasRunners(NodeName),
     #[error("the scaler is draining {0}; `tartfleet plan` says why")]
@@ -188,10 +189,17 @@ impl Cluster {
         force: bool,
         now: Time,
     ) -> Result<(), NodeError> {
-        let is_empty =
-            self.runner_names_on(name)?.is_empty() && self.held_on(name).next().is_none();
-        if !is_empty && !force {
+        let runners = self.runner_names_on(name)?;
+        let is_idle =
+            !self.runners_on(name).any(Runner::is_claimed) && self.held_on(name).next().is_none();
+        if !is_idle && !force {
             return Err(NodeError::HasRunners(name.clone()));
+        }
+        // The node stops these by itself, once it finds that it is locked out.
+        for runner in runners {
+            if self.runners.get(&runner).is_some_and(|it| !it.is_claimed()) {
+                self.end(&runner, Reason::Drained.into(), now);
+            }
         }
         self.forget_node(name, "it was removed, and is left to finish any job", now);
         self.lock_out(Holders::Nodes, name, now);
@@ -345,6 +353,7 @@ impl Cluster {
             pool: runner.pool.clone(),
             spec: runner.spec.clone(),
             order: runner.order,
+            stop_reason: runner.retiring.filter(|_| runner.order == Order::Stop),
             wanted: runner.timeline.wanted,
         });
         let Some(node) = self.nodes.get(name) else { return Assignment::default() };

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use tartfleet_model::{
     AuditEntry, Credential, Event, Fleet, Group, GroupId, Hold, HoldId, Host, HostName, JobId,
     NodeName, PoolName, Rollout, Runner, RunnerName, ScaleSetName, Time,
+    packing::{pack, unpack},
 };
 
 use crate::{
     Registration, ScaleSet, Token,
+    apply::FormerPool,
     history::Past,
     job_record::JobRecord,
     ledger::{Page, Usage},
@@ -17,8 +19,10 @@ use crate::{
     nodes::NodeRecord,
 };
 
-/// Raised whenever an older release would misread a record.
-const FORMAT: u32 = 1;
+/// Raised whenever an older release would misread a record. Format 2 is format 1, packed.
+const FORMAT: u32 = 2;
+/// A record up to this size is written plainly, in format 1.
+const MAX_PLAIN_BYTES: usize = 256 << 10;
 
 #[derive(
     Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames,
@@ -26,9 +30,13 @@ const FORMAT: u32 = 1;
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Record {
-    /// The fingerprint of the CA of the cluster that the store belongs to.
+    /// The fingerprint of the first CA of the cluster that the store belongs to.
     Authority(String),
+    Ca(Ca),
     Fleet(Fleet),
+    /// What `tartfleet up` last found in its file, which a later `apply` may have replaced.
+    ConfigFile(Fleet),
+    FormerPool(FormerPool),
     Node(NodeRecord),
     Runner(Runner),
     Registration(Registration),
@@ -49,10 +57,20 @@ pub enum Record {
     Hold(Hold),
 }
 
+/// The newest CA of a cluster whose first has been rotated.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ca {
+    pub generation: u32,
+    pub fingerprint: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Authority,
+    Ca,
     Fleet,
+    ConfigFile,
+    FormerPool(u64),
     Node(NodeName),
     Runner(RunnerName),
     Registration(RunnerName),
@@ -90,6 +108,10 @@ pub enum LoadError {
     Damaged(#[from] serde_json::Error),
     #[error("it belongs to a cluster with another CA; use that cluster's CA folder")]
     OtherCluster,
+    #[error(
+        "its CA has been rotated, and this CA folder lacks the new one; copy the folder from the controller that has it"
+    )]
+    OtherCa,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,7 +130,10 @@ impl Record {
     pub fn key(&self) -> Key {
         match self {
             Self::Authority(_) => Key::Authority,
+            Self::Ca(_) => Key::Ca,
             Self::Fleet(_) => Key::Fleet,
+            Self::ConfigFile(_) => Key::ConfigFile,
+            Self::FormerPool(it) => Key::FormerPool(it.id),
             Self::Node(node) => Key::Node(node.name.clone()),
             Self::Runner(runner) => Key::Runner(runner.name.clone()),
             Self::Registration(registration) => Key::Registration(registration.runner.clone()),
@@ -132,13 +157,22 @@ impl Record {
 
     #[expect(clippy::expect_used, reason = "only a map whose keys are not text can fail")]
     pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(&Envelope { format: FORMAT, record: self }).expect("records are JSON")
+        let plain = serde_json::to_vec(&Envelope { format: 1, record: self });
+        let encoded = match plain {
+            Ok(plain) if plain.len() > MAX_PLAIN_BYTES => serde_json::to_value(self)
+                .and_then(|it| serde_json::to_vec(&Envelope { format: 2, record: pack(it) })),
+            plain => plain,
+        };
+        encoded.expect("records are JSON")
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, LoadError> {
         let format = serde_json::from_slice::<Envelope<IgnoredAny>>(bytes)?.format;
         if format > FORMAT {
             return Err(LoadError::Newer(format));
+        } else if format == 2 {
+            let packed: Envelope<Vec<_>> = serde_json::from_slice(bytes)?;
+            return Ok(serde_json::from_value(unpack(&packed.record).unwrap_or_default())?);
         }
         serde_json::from_slice::<Envelope<Self>>(bytes).map(|it| it.record).or_else(|error| {
             let outline: Envelope<BTreeMap<String, IgnoredAny>> = serde_json::from_slice(bytes)?;
@@ -152,7 +186,10 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Authority => f.write_str("authority"),
+            Self::Ca => f.write_str("ca"),
             Self::Fleet => f.write_str("fleet"),
+            Self::ConfigFile => f.write_str("config-file"),
+            Self::FormerPool(id) => write!(f, "former-pools/{id:016x}"),
             Self::Node(name) => write!(f, "nodes/{name}"),
             Self::Runner(name) => write!(f, "runners/{name}"),
             Self::Registration(name) => write!(f, "registrations/{name}"),

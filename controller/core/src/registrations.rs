@@ -11,8 +11,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Blame, Demand, EnvName, GitHub, Label, NodeName, Order, Outcome, Pool, Reason, Registrar,
-    RegistrationId, Runner, RunnerGroup, RunnerName, ScaleSetName, Time,
+    Blame, Demand, EnvName, GitHub, Label, NodeName, Order, Outcome, Pool, PoolSecrets, Reason,
+    Registrar, RegistrationId, Runner, RunnerGroup, RunnerName, ScaleSetName, Time,
 };
 
 use crate::{Cluster, ScaleSet, pools::EVENT_LAG};
@@ -20,7 +20,7 @@ use crate::{Cluster, ScaleSet, pools::EVENT_LAG};
 /// A request that was sent longer ago than this can no longer take effect.
 const IN_FLIGHT: Duration = Duration::from_mins(1);
 /// GitHub itself removes an ephemeral runner that has been offline for a day.
-const GIVE_UP: Duration = Duration::from_hours(25);
+pub const GIVE_UP: Duration = Duration::from_hours(25);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
@@ -30,7 +30,7 @@ pub struct Registration {
     /// `None` if GitHub's answer has not come, in which case it may exist all the same.
     pub id: Option<RegistrationId>,
     pub(crate) via: Via,
-    requested: Time,
+    pub(crate) requested: Time,
     /// Whether a listing has shown it since its runner ended.
     pub(crate) seen_offline: bool,
 }
@@ -71,6 +71,7 @@ pub struct Claim {
     /// The pool's, as they are now.
     pub env: BTreeMap<EnvName, String>,
     pub before_job: Option<String>,
+    pub secrets: PoolSecrets,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -130,8 +131,8 @@ impl Cluster {
                 Registrar::ScaleSet(id.ok_or(ClaimRefused::NoScaleSet)?)
             }
         };
-        let (env, before_job) = (pool.env.clone(), pool.before_job.clone());
-        let claim = Claim { github: github.clone(), registrar, env, before_job };
+        let Pool { env, before_job, secrets, .. } = pool.clone();
+        let claim = Claim { github: github.clone(), registrar, env, before_job, secrets };
         self.note_registration(name, claim.github.clone(), via, now);
         self.edit_runner(name, |runner| runner.timeline.claimed = Some(now));
         Ok(claim)
@@ -229,8 +230,8 @@ impl Cluster {
             }
             Withdrawal::Busy | Withdrawal::Failed => {
                 let ended = self.history.runner(name).and_then(|runner| runner.timeline.ended);
-                let offline = now.since(ended.unwrap_or(registration.requested));
-                !self.runners.contains_key(name) && offline > GIVE_UP
+                let offline = now.since(ended.unwrap_or_default().max(registration.requested));
+                !self.runners.contains_key(name) && self.is_sure_of_time() && offline > GIVE_UP
             }
         };
         if !gone {
@@ -269,7 +270,9 @@ impl Cluster {
             pool.filter(|_| !self.registrations.contains_key(&runner.name))
         {
             let requested = runner.timeline.claimed.unwrap_or_default();
-            self.note_registration(&runner.name, github.clone(), Via::of(pool, github), requested);
+            // It must not count in that other pool's set, as its own may come back with a restore.
+            let via = Via::of(&Pool { name: runner.pool.clone(), ..pool.clone() }, github);
+            self.note_registration(&runner.name, github.clone(), via, requested);
         }
     }
 

@@ -43,6 +43,10 @@ impl Cluster {
         if let Some(since) = status.passed_test {
             self.test_passed(node, since, now);
         }
+        let may_have_job = |vm: &&VmReport| vm.handed_over && vm.phase < Phase::Stopping;
+        for vm in status.vms.iter().filter(may_have_job).take(VMS_PER_NODE as usize) {
+            self.believe(node, vm, now);
+        }
         for name in self.runner_names_on(node).unwrap_or_default() {
             let was_seen = self.runners.get(&name).is_some_and(|it| it.phase > Phase::Scheduled);
             match status.vms.iter().find(|vm| vm.name == name) {
@@ -56,17 +60,14 @@ impl Cluster {
         }
         self.unhold_on(node, &status.vms, "its VM has gone", now);
         self.offer_to_holds(node, &status.vms, now);
-        let may_have_job = |vm: &&VmReport| vm.handed_over && vm.phase < Phase::Stopping;
-        for vm in status.vms.iter().filter(may_have_job).take(VMS_PER_NODE as usize) {
-            if self.id.owns(&vm.name) && !self.runners.contains_key(&vm.name) {
-                self.adopt(node, vm, now);
-            }
-        }
         if let Some(presence) = self.presence.get_mut(node) {
             let states = |it: &NodeStatus| it.images.iter().map(|it| it.state).collect::<Vec<_>>();
             let images = presence.status.as_ref().filter(|_| presence.attending).map(states);
             self.turns.stale |= images != Some(states(&status));
             presence.signs.update(&status, now);
+            if !presence.attending {
+                presence.attending_since = now;
+            }
             (presence.attending, presence.heard, presence.status) = (true, Some(now), Some(status));
         }
         self.touched_nodes.insert(node.clone());
@@ -127,10 +128,27 @@ impl Cluster {
             }
     }
 
-    /// Takes on a VM that we had written off or forgotten. It may be running a job.
-    fn adopt(&mut self, node: &NodeName, vm: &VmReport, now: Time) {
+    /// The node says that a VM has its config, and so may be running a job. We may have written it
+    /// off or forgotten it, or the store may have gone back to a time before it was claimed.
+    fn believe(&mut self, node: &NodeName, vm: &VmReport, now: Time) {
+        let known = self.runners.get(&vm.name);
+        let is_evicted =
+            |it: &Runner| it.order == Order::Stop && !it.retiring.is_some_and(Reason::stops_jobs);
+        let agrees =
+            |it: &Runner| it.is_claimed() && (it.node.as_ref() != Some(node) || !is_evicted(it));
+        if !self.id.owns(&vm.name) || known.is_some_and(agrees) {
+            return;
+        }
         let mut runner = Runner::pending(vm.name.clone(), vm.pool.clone(), vm.spec.clone(), now);
-        if let Some(past) = self.history.take_runner(&vm.name) {
+        if let Some(known) = known.cloned() {
+            if known.order == Order::Stop && !is_evicted(&known) {
+                (runner.order, runner.retiring) = (known.order, known.retiring);
+            }
+            if let Some(presence) = known.node.as_ref().and_then(|it| self.presence.get_mut(it)) {
+                presence.bound.remove(&vm.name);
+            }
+            self.touched_nodes.extend(known.node);
+        } else if let Some(past) = self.history.take_runner(&vm.name) {
             (runner.job, runner.timeline) = (past.job, past.timeline);
         }
         (runner.phase, runner.node) = (Phase::Scheduled, Some(node.clone()));
@@ -138,6 +156,5 @@ impl Cluster {
         runner.timeline.claimed.get_or_insert(now);
         self.assume_registered(&runner);
         self.put_runner(runner);
-        self.advance(vm, now);
     }
 }

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Blame, Brake, EventKind, ImageRef, Node, Outcome, PoolName, Release, Rollout, Runner, Stage,
-    Steer, Tally, Time,
+    Blame, Brake, EventKind, ImageRef, Node, Outcome, Pool, PoolName, Release, Rollout, Runner,
+    Stage, Steer, Tally, Time,
 };
 
 use crate::Cluster;
@@ -85,22 +85,25 @@ impl Cluster {
     /// Gives each pool a rollout whose new image is the fleet's.
     pub(crate) fn aim_rollouts(&mut self, now: Time) {
         for pool in &self.fleet.pools {
-            let last = self.rollouts.get(&pool.name);
-            if last.is_some_and(|last| last.new.image == pool.image) {
-                continue;
-            }
-            // A tag that is in use, or kept for an undo, goes on meaning what it did.
-            let rollouts = last.into_iter().chain(self.rollouts.values());
-            let known =
-                rollouts.flat_map(Rollout::releases).find(|it| it.image == pool.image).cloned();
-            let rollout =
-                aim_at(&pool.name, last, known.unwrap_or(Release::new(pool.image.clone())), now);
+            let Some(rollout) = self.next_rollout(pool, now) else { continue };
             self.rollouts.put(pool.name.clone(), rollout);
             self.pools.entry(pool.name.clone()).or_default().credit = 100;
         }
         for name in self.rollouts.keys_where(|rollout| self.fleet.pool(&rollout.pool).is_none()) {
             self.rollouts.remove(&name);
         }
+    }
+
+    /// `None` if the pool's rollout is aimed at its image already.
+    pub(crate) fn next_rollout(&self, pool: &Pool, now: Time) -> Option<Rollout> {
+        let last = self.rollouts.get(&pool.name);
+        if last.is_some_and(|last| last.new.image == pool.image) {
+            return None;
+        }
+        // A tag that is in use, or kept for an undo, goes on meaning what it did.
+        let rollouts = last.into_iter().chain(self.rollouts.values());
+        let known = rollouts.flat_map(Rollout::releases).find(|it| it.image == pool.image).cloned();
+        Some(aim_at(&pool.name, last, known.unwrap_or(Release::new(pool.image.clone())), now))
     }
 
     pub(crate) fn advance_rollouts(&mut self, now: Time) {

@@ -2,7 +2,12 @@
 
 use tartfleet_model::{Health, NodeName, Order, Outcome, Phase, Reason, Runner, RunnerName, Time};
 
-use crate::{Cluster, blame::failed_to_start, queue::Loads, witnesses::Sign};
+use crate::{
+    Cluster,
+    blame::failed_to_start,
+    queue::{Loads, SETTLED},
+    witnesses::Sign,
+};
 
 impl Cluster {
     /// Binds a pending runner, which reserves its room. False if the proposal no longer holds.
@@ -47,7 +52,7 @@ impl Cluster {
         });
     }
 
-    /// Stops a runner whatever it is doing.
+    /// Unless `reason` stops jobs, this is for a runner that has no config. Its node checks that.
     pub(crate) fn stop(&mut self, name: &RunnerName, reason: Reason, now: Time) {
         if self.runners.get(name).is_some_and(|runner| runner.phase == Phase::Pending) {
             // It never had a VM, so there is nothing to remember but its place in the queue.
@@ -85,7 +90,7 @@ impl Cluster {
         runner.timeline.ended = Some(now);
         self.memory(&runner.pool).runner_ended(&runner, on_trial, now);
         self.withdrawals.hurry(name);
-        self.enter_job(&runner, now);
+        self.enter_job(&mut runner, now);
         self.history.push_runner(runner);
     }
 
@@ -114,6 +119,7 @@ impl Cluster {
     }
 
     pub(crate) fn enforce_deadlines(&mut self, now: Time) {
+        self.note_jobless_guests(now);
         let loads = self.loads();
         let due = self
             .runners
@@ -152,9 +158,16 @@ impl Cluster {
             _ if runner.order == Order::Stop => None,
             _ if runner.order == Order::Run && self.is_spent(runner, now) => Some(Overdue::Retire),
             // The node times only a job that its guest has shown.
-            _ => (has_timed_out(timeline.job_started)
-                && self.sign_of(runner).is_some_and(|(sign, _)| sign == Sign::Idle))
-            .then_some(Overdue::TimeOut),
+            _ if !has_timed_out(timeline.job_started) => None,
+            _ => {
+                let (_, since) = self.sign_of(runner).filter(|(sign, _)| *sign == Sign::Idle)?;
+                // Our stored time may be by a wrong clock, so this term's or GitHub's has to agree.
+                let job = runner.job.as_ref().and_then(|id| self.find_job(id));
+                let github_agrees = self.is_sure_of_time()
+                    && has_timed_out(job.and_then(|it| it.started_at))
+                    && now.since(since) >= SETTLED;
+                (has_timed_out(Some(since)) || github_agrees).then_some(Overdue::TimeOut)
+            }
         }
     }
 

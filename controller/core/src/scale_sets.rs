@@ -4,14 +4,14 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Demand, GitHub, Label, PoolName, Runner, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId,
-    Time, count,
+    Demand, EventKind, Fleet, GitHub, Label, PoolName, Runner, ScaleSetId, ScaleSetName,
+    ScaleSetNews, SessionId, Time, count,
 };
 
 use crate::{Cluster, Source, queue::SETTLED, recreation::Recreation, registrations::Via};
 
 /// GitHub itself deletes a set that nobody has connected to for a week.
-const GIVE_UP: Duration = Duration::from_hours(8 * 24);
+pub const GIVE_UP: Duration = Duration::from_hours(8 * 24);
 
 /// Stored before the set is made, and kept until it has been deleted, so that none is forgotten.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,28 @@ pub struct WantedSet {
     pub capacity: u32,
     /// When its pool was removed or moved; `None` while it is in use.
     pub unwanted_since: Option<Time>,
+}
+
+impl ScaleSet {
+    /// Whether this cluster may relabel or delete it unasked. One that it only adopted, it may not.
+    pub fn is_ours(&self) -> bool {
+        self.recreation.created_for.is_some()
+    }
+}
+
+/// Says what becomes of each of the `sets` that is in use now, and that `fleet` has no pool for.
+pub(crate) fn farewells<'a>(
+    sets: impl Iterator<Item = &'a ScaleSet>,
+    fleet: &Fleet,
+) -> Vec<String> {
+    let pools = fleet.pools_with_github().filter(|(it, _)| it.demand == Demand::ScaleSet);
+    let kept = BTreeSet::from_iter(pools.map(|(pool, github)| ScaleSetName::of(pool, github)));
+    let in_use = sets.filter(|set| set.id.is_some() && set.wanted.unwanted_since.is_none());
+    let farewell = |set: &ScaleSet| match set.is_ours() {
+        true => format!("delete the scale set {} once its jobs have ended", set.wanted.name),
+        false => format!("leave the adopted scale set {} in place", set.wanted.name),
+    };
+    in_use.filter(|set| !kept.contains(&set.wanted.name)).map(farewell).collect()
 }
 
 impl Cluster {
@@ -105,7 +127,7 @@ impl Cluster {
                 wanted.capacity = 0;
                 wanted.github = self.fleet.successor_of(&wanted.github).clone();
             });
-            if now.since(since) > GIVE_UP {
+            if self.is_sure_of_time() && now.since(since) > GIVE_UP {
                 self.scale_set_deleted(&name, now);
             }
         }
@@ -241,9 +263,18 @@ impl Cluster {
     }
 
     pub fn session_opened(&mut self, name: &ScaleSetName, id: ScaleSetId, session: SessionId) {
+        // It is new to us, or someone else has replaced the set that we knew.
+        let is_adopted = self.scale_sets.get(name).is_some_and(|set| set.id != Some(id));
+        if is_adopted {
+            let detail = format!(
+                "the scale set {name} was there already; it is used as it is, and is never \
+                 relabelled or deleted without `tartfleet recreate {}`",
+                name.pool
+            );
+            self.note(EventKind::Adopted, &name.pool, &detail, self.last_planned);
+        }
         self.scale_sets.edit(name, |set| {
-            // Someone else has replaced the set that we knew, so this one is adopted.
-            if set.id != Some(id) {
+            if is_adopted {
                 set.recreation = Recreation::default();
             }
             (set.id, set.session) = (Some(id), Some(session));

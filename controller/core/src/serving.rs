@@ -158,7 +158,7 @@ impl Cluster {
             // It is deleted as any unwanted set is.
             return Relief::None;
         }
-        let may_recreate = set.recreation.created_for.is_some()
+        let may_recreate = set.is_ours()
             && set.recreation.failure.as_ref().is_none_or(|it| now >= it.retry_at)
             && (set.recreation.gives_back
                 || set.gave_back.is_none_or(|at| now.since(at) >= GIVE_BACK_EVERY));

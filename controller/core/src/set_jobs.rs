@@ -99,6 +99,10 @@ impl Doubts {
         }
     }
 
+    fn is_urgent(&self, job: &Job) -> bool {
+        self.0.get(&run_of(job)).is_some_and(|run| run.is_urgent)
+    }
+
     fn remove(&mut self, job: &Job) {
         self.0
             .get_mut(&run_of(job))
@@ -164,6 +168,11 @@ impl Cluster {
         } else if is_new && was_full && job.state < JobState::Completed {
             // github.com tells a set only when it was assigned, so the wait before that is asked for.
             self.doubts.add(&job, true, now);
+        } else if job.state == JobState::Completed
+            && job.runner.is_some()
+            && !self.doubts.is_urgent(&job)
+        {
+            self.doubts.remove(&job);
         }
     }
 

@@ -68,6 +68,12 @@ impl<K: Ord + Clone, V: PartialEq + Clone, I: Index<V>> Table<K, V, I> {
         self.put(key.clone(), row)
     }
 
+    pub fn edit_all(&mut self, edit: impl Fn(&mut V)) {
+        for key in self.keys_where(|_| true) {
+            self.edit(&key, &edit);
+        }
+    }
+
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let row = self.rows.remove(key)?;
         self.index.remove(&row);

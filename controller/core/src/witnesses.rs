@@ -15,6 +15,8 @@ use crate::{Cluster, ScaleSet, queue::Loads};
 
 /// A job that GitHub has started shows in its guest within this, and one that has ended is gone.
 const GUEST_LAG: Duration = Duration::from_secs(45);
+/// A guest is without its job for a moment at each start and end, which is not worth a write.
+const PASSING: Duration = Duration::from_secs(5);
 /// A broken connection to a guest is reopened well within this.
 const RECONNECT: Duration = Duration::from_mins(1);
 /// How long a runner may show no progress before `status` names it.
@@ -151,11 +153,36 @@ impl Stuck {
     }
 }
 
+/// `seen` is since when this leader has had the runner's present sign.
+fn jobless_since(runner: &Runner, seen: Time) -> Time {
+    runner.jobless_since.map_or(seen, |noted| noted.min(seen))
+}
+
 impl Cluster {
     /// `None` unless its node is heard, and reports it.
     pub(crate) fn sign_of(&self, runner: &Runner) -> Option<(Sign, Time)> {
         let node = self.node_of(runner).filter(|node| node.health == Health::Ready)?;
         self.presence.get(&node.name)?.signs.get(&runner.name)
+    }
+
+    /// Stores since when each guest has been without its job. Otherwise every failover would start
+    /// that wait again, and leaders that come and go would never free the slot.
+    pub(crate) fn note_jobless_guests(&mut self, now: Time) {
+        let changed = self.runners.values().filter(|it| it.took_job()).filter_map(|runner| {
+            let noted = match self.sign_of(runner)? {
+                (Sign::Busy, _) => None,
+                (Sign::Idle | Sign::JobGone | Sign::Unheard, since)
+                    if now.since(since) >= PASSING =>
+                {
+                    runner.jobless_since.or(Some(since))
+                }
+                _ => return None,
+            };
+            (noted != runner.jobless_since).then(|| (runner.name.clone(), noted))
+        });
+        for (name, noted) in Vec::from_iter(changed) {
+            self.runners.edit(&name, |runner| runner.jobless_since = noted);
+        }
     }
 
     /// Whether a runner took a job and seems to have none any more, so that GitHub is to be asked.
@@ -164,7 +191,7 @@ impl Cluster {
         else {
             return false;
         };
-        let lasted = now.since(since.max(started));
+        let lasted = now.since(jobless_since(runner, since).max(started));
         match sign {
             Sign::Idle | Sign::JobGone => lasted >= GUEST_LAG,
             // GitHub has been known to delete a busy runner, so silence alone is no reason to ask.
@@ -186,8 +213,9 @@ impl Cluster {
     /// even while its registration cannot be deleted.
     pub(crate) fn is_spent(&self, runner: &Runner, now: Time) -> bool {
         runner.timeline.job_ended.is_some()
-            && (self.sign_of(runner))
-                .is_some_and(|(sign, since)| sign == Sign::JobGone && now.since(since) >= GUEST_LAG)
+            && (self.sign_of(runner)).is_some_and(|(sign, since)| {
+                sign == Sign::JobGone && now.since(jobless_since(runner, since)) >= GUEST_LAG
+            })
     }
 
     /// Whether anything that GitHub has said suggests that a runner's job is over.
@@ -250,6 +278,7 @@ impl Cluster {
                 over(since.max(timeline.withdrawn.unwrap_or(since)), STUCK).map(Stuck::Unretired)
             }
             Sign::Idle | Sign::JobGone => {
+                let since = jobless_since(runner, since);
                 let is_late =
                     timeline.job_started.and_then(|at| over(since.max(at), STUCK)).is_some();
                 (is_late || self.withdrawals.failures(&runner.name) >= STUCK_WITHDRAWALS)

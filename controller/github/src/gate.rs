@@ -1,8 +1,12 @@
 //! The one way out to GitHub. Every call waits on the policy, is retried if that is safe, and
 //! teaches the policy what it saw.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use httpdate::HttpDate;
 use parking_lot::Mutex;
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode,
@@ -10,7 +14,7 @@ use reqwest::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use tartfleet_model::{Allowance, Time, printable};
-use tartfleet_service::now;
+use tartfleet_service::{clock, now};
 use tokio::{sync::Semaphore, time::sleep};
 use tracing::debug;
 
@@ -127,6 +131,8 @@ impl Gate {
 
         let (seen, allowance, result) = match request.send().await {
             Ok(response) => {
+                let date = header::<HttpDate>(response.headers(), "date");
+                date.into_iter().for_each(|date| clock::witness(SystemTime::from(date).into()));
                 let allowance = allowance(response.headers());
                 let (seen, result) = judge(response, allowance).await;
                 (seen, allowance, result)

@@ -44,7 +44,10 @@ pub fn job_id(origin: &str, theirs: impl std::fmt::Display) -> JobId {
 /// No pool has a label that cannot be read. Leaving out only that one would match too many, so all
 /// are left out, which matches none.
 pub fn labels(written: &[String]) -> BTreeSet<Label> {
-    let labels = written.iter().map(|label| label.parse().ok()).collect::<Option<_>>();
+    let labels = written
+        .iter()
+        .map(|label| printable(label, usize::MAX).parse().ok())
+        .collect::<Option<_>>();
     labels.filter(|_| written.len() <= MAX_LABELS).unwrap_or_default()
 }
 

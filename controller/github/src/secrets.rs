@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tartfleet_model::SecretFile;
+use tartfleet_model::{PoolSecrets, SecretFile, SecretValues};
+
+/// Of one pool together. They reach a guest through its shell, a byte at a time.
+const MAX_POOL_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Secrets(PathBuf);
@@ -24,17 +27,46 @@ impl Secrets {
 
     /// Without the line ending and byte order mark that editors add.
     pub fn read(&self, file: &SecretFile) -> Result<String, SecretError> {
-        let path = self.0.join(file.as_str());
-        let why = match fs::read_to_string(&path) {
-            Ok(text) => match text.trim_start_matches('\u{feff}').trim() {
-                "" => "the file is empty".into(),
-                secret => return Ok(secret.into()),
-            },
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                "there is no such file; create it".into()
-            }
-            Err(error) => error.to_string(),
+        let text = String::from_utf8(self.bytes(file)?).ok().filter(|text| !text.contains('\0'));
+        let text = text.ok_or_else(|| self.error(file, "it is not text; save it as UTF-8"))?;
+        match text.trim_start_matches('\u{feff}').trim() {
+            "" => Err(self.error(file, "the file is empty")),
+            secret => Ok(secret.into()),
+        }
+    }
+
+    pub fn of_pool(&self, secrets: &PoolSecrets) -> Result<SecretValues, SecretError> {
+        let (mut values, mut room) = (SecretValues::default(), MAX_POOL_BYTES);
+        let mut take_room = |file, bytes| {
+            let why =
+                || format!("a pool's secrets may come to {} KiB in all", MAX_POOL_BYTES >> 10);
+            room.checked_sub(bytes).map(|left| room = left).ok_or_else(|| self.error(file, why()))
         };
-        Err(SecretError { path, why })
+        for (name, file) in &secrets.env {
+            let text = self.read(file)?;
+            take_room(file, text.len())?;
+            values.env.insert(name.clone(), text);
+        }
+        for (name, file) in &secrets.files {
+            let bytes = self.bytes(file)?;
+            take_room(file, bytes.len())?;
+            values.files.insert(name.clone(), bytes);
+        }
+        Ok(values)
+    }
+
+    fn bytes(&self, file: &SecretFile) -> Result<Vec<u8>, SecretError> {
+        match fs::read(self.0.join(file.as_str())) {
+            Ok(bytes) if bytes.is_empty() => Err(self.error(file, "the file is empty")),
+            Ok(bytes) => Ok(bytes),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(self.error(file, "there is no such file; create it"))
+            }
+            Err(error) => Err(self.error(file, error)),
+        }
+    }
+
+    fn error(&self, file: &SecretFile, why: impl ToString) -> SecretError {
+        SecretError { path: self.0.join(file.as_str()), why: why.to_string() }
     }
 }

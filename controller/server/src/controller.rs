@@ -1,7 +1,7 @@
 //! One controller process: its listeners stay open while terms as leader come and go.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
     sync::Arc,
@@ -12,9 +12,9 @@ use anyhow::ensure;
 use parking_lot::Mutex;
 use tartfleet_core::{Settings, Surroundings};
 use tartfleet_github::{Clients, Secrets};
-use tartfleet_model::{Fleet, Role, fleet::Mistake};
+use tartfleet_model::{Credential, Fleet, Problem, Role, fleet::Mistake};
 use tartfleet_proto::{Authority, Client, save_addresses};
-use tartfleet_service::{Probes, allow_many_connections, files::exposure, listen};
+use tartfleet_service::{Probes, allow_many_connections, clock, files::exposure, listen};
 use tartfleet_store::Store;
 use tokio::{
     net::TcpListener,
@@ -32,6 +32,7 @@ use crate::{
 };
 
 const CONCURRENT_DOWNLOADS: usize = 8;
+const MAX_PROBLEMS: usize = 100;
 
 /// What differs between a controller on etcd and one inside `tartfleet up`.
 pub struct Setup {
@@ -42,6 +43,16 @@ pub struct Setup {
     pub probes: Probes,
     /// See [`Settings::inner_keys`].
     pub inner_keys: BTreeSet<String>,
+    /// Where to keep a few recent backups, if anywhere.
+    pub backups_dir: Option<PathBuf>,
+}
+
+/// The file of `tartfleet up`. [`Cluster::apply_config_file`](tartfleet_core::Cluster) has its rules.
+pub struct ConfigFile {
+    pub fleet: Fleet,
+    /// Whom the audit log names.
+    pub by: Credential,
+    pub overwrite: bool,
 }
 
 pub struct Controller {
@@ -54,7 +65,8 @@ pub struct Controller {
 
 /// What every listener and loop of the process can reach.
 pub struct Shared {
-    pub authority: Authority,
+    pub ca_dir: PathBuf,
+    pub backups_dir: Option<PathBuf>,
     pub own: Mutex<Own>,
     /// Of a node's, a service's and this controller's.
     pub certificate_lifetime: Duration,
@@ -71,6 +83,8 @@ pub struct Shared {
     pub downloads: Arc<Semaphore>,
     /// Why changes are not being stored; `None` while they are.
     pub store_fault: Mutex<Option<String>>,
+    /// For `status`, by what each is about, such as a key that the store has refused.
+    pub problems: Mutex<BTreeMap<String, Problem>>,
     pub probes: Probes,
     pub metrics: Metrics,
     pub dashboard: dashboard::Pace,
@@ -83,13 +97,14 @@ pub struct Shared {
 impl Controller {
     /// Opens the listeners, and leaves admin credentials in the data folder.
     pub async fn bind(options: Options, setup: Setup) -> anyhow::Result<Self> {
-        let Setup { data_dir, ca_dir, secrets_dir, store, probes, inner_keys } = setup;
+        let Setup { data_dir, ca_dir, secrets_dir, store, probes, inner_keys, backups_dir } = setup;
         ensure!(
             secrets_dir.canonicalize().ok() != Some(ca_dir.canonicalize()?),
             "the secrets folder must not be the CA's, or fleet.yaml could name the CA's key"
         );
         allow_many_connections();
-        let authority = Authority::load(&ca_dir)?;
+        let authority = Arc::new(Authority::load(&ca_dir)?);
+        exposure(&ca_dir.join("ca-key.pem")).inspect(|exposure| tracing::warn!("{exposure}"));
         let grpc = listen(options.listen, "listen").await?;
         let http = listen(options.http, "http").await?;
         let webhook = match options.webhook {
@@ -102,9 +117,10 @@ impl Controller {
 
         let secrets = Secrets::new(&secrets_dir);
         let shared = Shared {
-            own: Own::issue(&authority, options.certificate_lifetime())?.into(),
+            own: Own::issue(authority, options.certificate_lifetime())?.into(),
             certificate_lifetime: options.certificate_lifetime(),
-            authority,
+            ca_dir,
+            backups_dir,
             settings: Settings { inner_keys, ..options.settings() },
             github: Clients::new(secrets.clone(), options.timeouts()),
             sts: Sts::default(),
@@ -112,6 +128,7 @@ impl Controller {
             has_webhook_listener: webhook.is_some(),
             downloads: Arc::new(Semaphore::new(CONCURRENT_DOWNLOADS)),
             store_fault: Mutex::default(),
+            problems: Mutex::default(),
             advertised: options.advertise.unwrap_or_else(|| from_elsewhere(address)),
             store,
             secrets,
@@ -139,15 +156,24 @@ impl Controller {
         self.webhook.as_ref()?.local_addr().ok()
     }
 
-    /// Reads a `fleet.yaml` as `apply` does.
+    /// Reads the `fleet.yaml` of a start. A pool's missing secret stops only that pool.
     pub fn read_fleet(&self, yaml: &str) -> Result<Fleet, Mistake> {
-        self.shared.read_fleet(yaml)
+        let fleet = Fleet::parse(yaml)?;
+        match self
+            .shared
+            .check_secrets(&fleet)
+            .map_err(|(key, error)| Mistake::at(yaml, key, error))
+        {
+            Err(mistake) if mistake.key.ends_with(".secrets") => tracing::warn!("{mistake}"),
+            checked => checked?,
+        }
+        Ok(fleet)
     }
 
-    /// Serves until `shutdown`. `fleet`, if given, is applied before anything else is done.
+    /// Serves until `shutdown`. `config`, if given, is seen to before anything else is done.
     pub async fn run(
         self,
-        fleet: Option<Fleet>,
+        config: Option<ConfigFile>,
         shutdown: CancellationToken,
     ) -> anyhow::Result<()> {
         let (address, http_address) = (self.address()?, self.http_address()?);
@@ -168,7 +194,7 @@ impl Controller {
             tokio::spawn(intake::http::serve(shared.clone(), webhook, closing.clone()));
         }
         tokio::select! {
-            result = terms::run(&shared, fleet, &shutdown) => result,
+            result = terms::run(&shared, config, &shutdown) => result,
             result = api::serve(shared.clone(), grpc) => result,
             result = own_credentials::keep_renewed(&shared, &data_dir, address) => result,
         }
@@ -176,20 +202,41 @@ impl Controller {
 }
 
 impl Shared {
-    /// Parses a `fleet.yaml`, and checks that the secrets it names can be read here.
-    pub fn read_fleet(&self, yaml: &str) -> Result<Fleet, Mistake> {
-        let fleet = Fleet::parse(yaml)?;
+    pub fn authority(&self) -> Arc<Authority> {
+        self.own.lock().authority.clone()
+    }
+
+    /// Checks that the secrets which a fleet names can be read here. Fails with a key and a reason.
+    pub fn check_secrets(&self, fleet: &Fleet) -> Result<(), (String, String)> {
         for (key, file) in fleet.secret_files() {
-            self.secrets.read(file).map_err(|error| Mistake::at(yaml, key, error.to_string()))?;
+            self.secrets.read(file).map_err(|error| (key, error.to_string()))?;
         }
-        self.exposed_secrets(&fleet).iter().for_each(|exposure| tracing::warn!("{exposure}"));
-        Ok(fleet)
+        for (index, pool) in fleet.pools.iter().enumerate() {
+            let key = || format!("pools[{index}].secrets");
+            self.secrets.of_pool(&pool.secrets).map_err(|error| (key(), error.to_string()))?;
+        }
+        self.exposed_secrets(fleet).iter().for_each(|exposure| tracing::warn!("{exposure}"));
+        Ok(())
+    }
+
+    /// Has `status` show `what` is wrong with a `subject`, until this is called with `None`.
+    pub fn set_problem(&self, subject: &str, what: Option<String>, cure: &str) {
+        let mut problems = self.problems.lock();
+        let Some(what) = what else { return drop(problems.remove(subject)) };
+        if problems.get(subject).is_none_or(|known| known.what != what) {
+            tracing::error!("{what}");
+            if problems.len() < MAX_PROBLEMS {
+                problems.insert(subject.into(), Problem { what, cure: Some(cure.into()) });
+            }
+        }
     }
 
     /// What the fleet's status needs to know of this process.
     pub fn surroundings(&self) -> Surroundings {
         Surroundings {
             store_fault: self.store_fault.lock().clone(),
+            problems: self.problems.lock().values().cloned().collect(),
+            system_time_error: clock::system_time().distance(clock::now()),
             has_webhook_listener: self.has_webhook_listener,
             apis: self.github.views(),
         }
@@ -198,7 +245,13 @@ impl Shared {
     /// A warning for each of the fleet's secrets that other users can get at.
     pub fn exposed_secrets(&self, fleet: &Fleet) -> BTreeSet<String> {
         let files = fleet.secret_files().into_iter().filter(|(key, _)| !key.ends_with("ca_file"));
-        files.filter_map(|(_, file)| exposure(&self.secrets_dir.join(file.as_str()))).collect()
+        let of_pools =
+            fleet.pools.iter().flat_map(|pool| pool.secrets.iter().map(|(_, file)| file));
+        let files = BTreeSet::from_iter(files.map(|(_, file)| file).chain(of_pools));
+        files
+            .into_iter()
+            .filter_map(|file| exposure(&self.secrets_dir.join(file.as_str())))
+            .collect()
     }
 }
 

@@ -7,7 +7,7 @@ use tartfleet_core::Change;
 use tartfleet_model::Assignment;
 use tartfleet_store::{
     Error, MAX_BYTES, MAX_WRITES, Term, Transaction,
-    rewrite::{Write, size},
+    writes::{Refusal, Write, commit_all, size},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -57,13 +57,14 @@ impl Journal {
                 queue.push_back(entry);
             }
 
-            let mut transaction = Transaction { number: number + 1, ..Transaction::default() };
-            let done = fill(&mut transaction, &mut queue);
-            if !transaction.writes.is_empty() {
-                if settle(term, &transaction, shared).await.is_err() {
-                    return;
-                }
-                number += 1;
+            let mut writes = Vec::new();
+            let done = fill(&mut writes, &mut queue);
+            if !shared.problems.lock().is_empty() {
+                writes.iter().for_each(|(key, _)| shared.set_problem(&subject(key), None, ""));
+            }
+            match commit_all(writes, &mut number, |it| settle(term, it, shared)).await {
+                Ok(refusals) => report(refusals, shared),
+                Err(_) => return,
             }
             let (mut last, mut chores) = (None, Vec::new());
             for entry in done {
@@ -93,9 +94,26 @@ pub fn encode(change: &Change) -> Write {
     }
 }
 
-/// Moves writes from the front of the queue into a transaction, and returns the entries that it
+/// The writes that the store will never take are left out, so that all others go on.
+pub fn report(refusals: Vec<Refusal>, shared: &Shared) {
+    for (key, error) in refusals {
+        let what =
+            format!("the record `{key}` is not stored, and would not outlast this leader: {error}");
+        shared.set_problem(
+            &subject(&key),
+            Some(what),
+            "give etcd its default limits, or higher ones",
+        );
+    }
+}
+
+fn subject(key: &str) -> String {
+    format!("record {key}")
+}
+
+/// Moves a transaction's worth of writes from the front of the queue, and returns the entries that it
 /// completes. An entry is split only if it would not fit in a transaction of its own.
-fn fill(transaction: &mut Transaction, queue: &mut VecDeque<Entry>) -> Vec<Entry> {
+fn fill(transaction: &mut Vec<Write>, queue: &mut VecDeque<Entry>) -> Vec<Entry> {
     let (mut done, mut writes, mut bytes) = (Vec::new(), 0, 0);
     while let Some(entry) = queue.front_mut() {
         let fitting = entry.writes.iter().take_while(|write| {
@@ -104,12 +122,12 @@ fn fill(transaction: &mut Transaction, queue: &mut VecDeque<Entry>) -> Vec<Entry
         });
         let fitting = fitting.count();
         if fitting < entry.writes.len() {
-            if transaction.writes.is_empty() {
-                transaction.writes.extend(entry.writes.drain(..fitting));
+            if transaction.is_empty() {
+                transaction.extend(entry.writes.drain(..fitting));
             }
             break;
         }
-        transaction.writes.extend(entry.writes.drain(..));
+        transaction.extend(entry.writes.drain(..));
         let has_chore = entry.chore.is_some();
         done.extend(queue.pop_front());
         if has_chore {
@@ -122,13 +140,13 @@ fn fill(transaction: &mut Transaction, queue: &mut VecDeque<Entry>) -> Vec<Entry
 /// Repeats a transaction until its outcome is known. Nothing else is written meanwhile.
 pub async fn settle(
     term: &dyn Term,
-    transaction: &Transaction,
+    transaction: Transaction,
     shared: &Shared,
 ) -> Result<(), Error> {
     let _timer = shared.metrics.commit_seconds.start_timer();
     let mut failing = false;
     loop {
-        let mut commit = pin!(term.commit(transaction));
+        let mut commit = pin!(term.commit(&transaction));
         let result = match timeout(SLOW, &mut commit).await {
             Ok(result) => result,
             Err(_) => {

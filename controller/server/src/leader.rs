@@ -5,7 +5,7 @@
 //! is lost with the rest of this memory, and nobody has acted on it.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     mem,
     sync::Arc,
     time::Duration,
@@ -17,8 +17,8 @@ use tartfleet_model::{
     Assignment, AuditEntry, Credential, Event, Fleet, LogRequest, NodeName, ShellRequest, Time,
 };
 use tartfleet_proto::{Fingerprint, Identity, pb, wire::Wire};
-use tartfleet_service::now;
-use tartfleet_store::Term;
+use tartfleet_service::{clock, now};
+use tartfleet_store::{Error, Term, Transaction, writes::size};
 use tokio::{
     sync::{Notify, broadcast, mpsc, watch},
     time::timeout,
@@ -39,6 +39,8 @@ use crate::{
 
 /// With this many changes unstored, new work is refused, and the journal takes no more.
 pub const MAX_BACKLOG: u64 = 20_000;
+/// No store is set up to refuse a record below this size.
+const SURELY_FITS: usize = 16 << 10;
 /// A watcher further behind than this has to list again.
 const WATCH_BUFFER: usize = 4096;
 /// Less than the 10 s that GitHub waits for a webhook's answer.
@@ -81,6 +83,8 @@ pub struct Leader {
     pub logs: Callbacks<LogRequest, Upload>,
     pub shells: Callbacks<ShellRequest, NodeEnd>,
     pub challenges: Challenges,
+    /// The keys that have shown a certificate of the new CA, during a rotation.
+    pub rotated: Mutex<HashSet<String>>,
     metrics: Metrics,
     pub over: CancellationToken,
 }
@@ -118,6 +122,7 @@ impl Leader {
             logs: Callbacks::up_to(MAX_READERS),
             shells: Callbacks::up_to(MAX_SHELLS),
             challenges: Challenges::default(),
+            rotated: Mutex::default(),
             metrics,
             over: CancellationToken::new(),
         };
@@ -132,6 +137,7 @@ impl Leader {
     pub fn update<T>(&self, change: impl FnOnce(&mut Cluster, Time) -> T) -> T {
         let mut state = self.state.lock();
         let now = now();
+        state.cluster.set_clock(clock::standing(), now);
         let result = change(&mut state.cluster, now);
         if !self.is_behind(&state) {
             state.cluster.top_up(now);
@@ -176,6 +182,18 @@ impl Leader {
             self.end();
         }
         if self.over.is_cancelled() { Err(Unstored::Deposed) } else { Ok(()) }
+    }
+
+    /// Fails if the store would never take this record. It may take a moment to find out.
+    pub async fn check_size(&self, record: Record) -> Result<(), Error> {
+        let write = encode(&Change::Put(record));
+        if size(&write) < SURELY_FITS {
+            return Ok(());
+        }
+        match self.term.dry_run(&Transaction { number: 0, writes: [write].into() }).await {
+            refused @ Err(Error::TooLarge(_)) => refused,
+            _ => Ok(()),
+        }
     }
 
     pub fn ask_journal(&self, chore: Chore) {

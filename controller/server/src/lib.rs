@@ -20,10 +20,12 @@ mod metrics;
 mod options;
 mod own_credentials;
 mod registration;
+mod rolling_backups;
 mod sts;
 mod sweep;
 mod terms;
 
-pub use controller::{Controller, Setup};
+pub use controller::{ConfigFile, Controller, Setup};
 pub use doctor::examine_here;
 pub use options::Options;
+pub use rolling_backups::keep_newest_backup;

@@ -1,27 +1,31 @@
 //! The credentials that a controller makes for itself, and for whoever can read its data folder.
 
-use std::{net::SocketAddr, path::Path, time::Duration};
+use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
+use anyhow::ensure;
 use tartfleet_model::{Credential, Role};
 use tartfleet_proto::{Authority, Credentials, save_addresses};
 use tartfleet_service::now;
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
-use tracing::warn;
+use tracing::info;
 
 use crate::controller::Shared;
 
+const LOOK_AT_CA: Duration = Duration::from_secs(2);
+
 #[derive(Clone)]
 pub struct Own {
+    pub authority: Arc<Authority>,
     pub credentials: Credentials,
     pub acceptor: TlsAcceptor,
 }
 
 impl Own {
-    pub fn issue(authority: &Authority, lifetime: Duration) -> anyhow::Result<Self> {
+    pub fn issue(authority: Arc<Authority>, lifetime: Duration) -> anyhow::Result<Self> {
         let name = "controller".parse()?;
         let credentials = authority.issue_until(Role::Controller, &name, now() + lifetime)?;
-        Ok(Self { acceptor: credentials.acceptor()?, credentials })
+        Ok(Self { acceptor: credentials.acceptor()?, credentials, authority })
     }
 }
 
@@ -31,9 +35,12 @@ pub fn leave_for_admin(
     data_dir: &Path,
     address: SocketAddr,
 ) -> anyhow::Result<()> {
-    let is_ours = |it: &Credentials| it.cluster().ok() == Some(authority.fingerprint().cluster());
+    let is_ours = |it: &Credentials| it.cluster() == authority.fingerprint().cluster();
+    let is_due = |it: &Credentials| {
+        anyhow::Ok(it.ca_pem() != authority.pem() || it.identity()?.is_due_for_renewal(now()))
+    };
     match Credentials::load(data_dir, Role::Admin).ok().filter(is_ours) {
-        Some(current) if !current.identity()?.is_due_for_renewal(now()) => Ok(()),
+        Some(current) if !is_due(&current)? => Ok(()),
         Some(current) => {
             authority.renew(&current, now() + Credential::USUAL_LIFETIME)?.save(data_dir)
         }
@@ -44,7 +51,7 @@ pub fn leave_for_admin(
     }
 }
 
-/// Connections that are open go on as they are.
+/// Also takes up a rotation of the CA. Connections that are open go on as they are.
 pub async fn keep_renewed(
     shared: &Shared,
     data_dir: &Path,
@@ -52,15 +59,38 @@ pub async fn keep_renewed(
 ) -> anyhow::Result<()> {
     loop {
         let identity = shared.own.lock().credentials.identity()?;
-        sleep(identity.check_interval()).await;
-        if identity.is_due_for_renewal(now()) {
-            *shared.own.lock() = Own::issue(&shared.authority, shared.certificate_lifetime)?;
+        sleep(identity.check_interval().min(LOOK_AT_CA)).await;
+        let authority = load_again(shared);
+        let is_rotated = authority.pem() != shared.authority().pem();
+        if is_rotated || identity.is_due_for_renewal(now()) {
+            *shared.own.lock() = Own::issue(authority.clone(), shared.certificate_lifetime)?;
             *shared.peer.lock() = None;
         }
-        if let Err(error) = leave_for_admin(&shared.authority, data_dir, address) {
-            warn!("cannot renew the admin's credentials: {error:#}");
+        if is_rotated {
+            info!(is_rotating = authority.is_rotating(), "the CA has changed");
+            // The next term stores that, and has no stream that a retired CA let in.
+            shared.leading.borrow().iter().for_each(|leader| leader.end());
         }
+        let failure = leave_for_admin(&authority, data_dir, address).err();
+        let failure =
+            failure.map(|error| format!("cannot renew the admin's credentials: {error:#}"));
+        shared.set_problem("admin", failure, "see to the controller's data folder");
     }
+}
+
+/// A folder that cannot be read leaves the controller with the CA that it has.
+fn load_again(shared: &Shared) -> Arc<Authority> {
+    let old = shared.authority();
+    let loaded = Authority::load(&shared.ca_dir).and_then(|new| {
+        ensure!(
+            new.fingerprint() == old.fingerprint(),
+            "the CA folder now holds another cluster's CA"
+        );
+        Ok(Arc::new(new))
+    });
+    let failure = loaded.as_ref().err().map(|error| format!("{error:#}"));
+    shared.set_problem("ca", failure, "put the cluster's CA folder back before the next restart");
+    loaded.unwrap_or(old)
 }
 
 #[cfg(test)]

@@ -28,6 +28,10 @@ pub async fn register(
     })?;
     let unclaim =
         |why| leader.update(|cluster, now| cluster.registration_refused(&runner, why, now));
+    let secrets = shared.secrets.of_pool(&claim.secrets).map_err(|error| {
+        unclaim(error.to_string());
+        Status::resource_exhausted(error.to_string())
+    })?;
     if let Err(unstored) = leader.commit(|_, _| ()).await {
         unclaim(unstored.to_string());
         return Err(unstored.into());
@@ -40,7 +44,12 @@ pub async fn register(
             let (id, jit_config) = registered.into_parts();
             // No need to wait for the store: without its id, a registration is found by name.
             leader.update(|cluster, _| cluster.registered(&runner, id));
-            return Ok(HandOver { jit_config, env: claim.env, before_job: claim.before_job });
+            return Ok(HandOver {
+                jit_config,
+                env: claim.env,
+                before_job: claim.before_job,
+                secrets,
+            });
         }
         Err(error) => error,
     };

@@ -3,10 +3,9 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use tartfleet_core::Cluster;
-use tartfleet_model::Fleet;
-use tartfleet_service::now;
-use tartfleet_store::{Error, Row, Term, rewrite};
+use tartfleet_core::{Ca, Cluster, Record, Settings};
+use tartfleet_service::{clock, now};
+use tartfleet_store::{Error, MAX_BYTES, Row, Term, rewrite, writes::Write};
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
@@ -14,29 +13,35 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use crate::{backups, controller::Shared, duties::Duties, errands, leader::Leader};
+use crate::{
+    backups,
+    controller::{ConfigFile, Shared},
+    duties::Duties,
+    errands, journal,
+    leader::Leader,
+    rolling_backups,
+};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a clean stop waits for changes that are not yet stored.
 const FLUSH: Duration = Duration::from_secs(3);
 
-/// Fails only if the store holds what this controller must not touch.
+/// Fails only if the store is damaged, or holds what this controller must not touch.
 pub async fn run(
     shared: &Arc<Shared>,
-    mut fleet: Option<Fleet>,
+    mut config: Option<ConfigFile>,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
-    while let Some((term, rows)) = shutdown.run_until_cancelled(take_lead(shared)).await {
+    while let Some(won) = shutdown.run_until_cancelled(take_lead(shared)).await {
+        let (term, rows) = won?;
         let unfinished = rewrite::finish(&rows).context("cannot finish the restore in the store");
         if unfinished.as_ref().is_ok_and(|writes| !writes.is_empty()) {
             finish_restore(shared, &*term, unfinished?).await;
             continue;
         }
-        match unfinished.and_then(|_| load(shared, rows)) {
-            Ok(mut cluster) => {
-                fleet.take().into_iter().for_each(|fleet| cluster.apply(fleet, now()));
-                lead(shared, &term, cluster, shutdown).await;
-            }
+        let steps = clock::steps();
+        match unfinished.and_then(|_| load(shared, rows, config.take())) {
+            Ok(cluster) => lead(shared, &term, cluster, steps, shutdown).await,
             Err(error) => {
                 term.resign().await;
                 return Err(error);
@@ -47,17 +52,26 @@ pub async fn run(
 }
 
 /// Takes a term of its own, so that nobody ever leads on a store that is half restored.
-async fn finish_restore(shared: &Shared, term: &dyn Term, writes: Vec<rewrite::Write>) {
+async fn finish_restore(shared: &Shared, term: &dyn Term, mut writes: Vec<Write>) {
     stand_by(shared, "it is finishing a restore".into());
+    // Release 0.1.0 did not pack a large fleet, and sealed restores that no etcd would take.
+    for value in
+        writes.iter_mut().flat_map(|(_, value)| value).filter(|it| it.len() > MAX_BYTES / 2)
+    {
+        Record::decode(value).into_iter().for_each(|record| *value = record.encode());
+    }
     let finished = rewrite::commit(term, writes).await;
     term.resign().await;
-    if let Err(error) = finished {
-        stand_by(shared, format!("it cannot finish a restore yet, as {error}"));
-        sleep(RETRY).await;
+    match finished {
+        Ok(refusals) => journal::report(refusals, shared),
+        Err(error) => {
+            stand_by(shared, format!("it cannot finish a restore yet, as {error}"));
+            sleep(RETRY).await;
+        }
     }
 }
 
-async fn take_lead(shared: &Shared) -> (Arc<dyn Term>, Vec<Row>) {
+async fn take_lead(shared: &Shared) -> Result<(Arc<dyn Term>, Vec<Row>), Error> {
     let attempt = async || {
         let term = tokio::select! {
             term = shared.store.lead(&shared.advertised) => term?,
@@ -73,7 +87,7 @@ async fn take_lead(shared: &Shared) -> (Arc<dyn Term>, Vec<Row>) {
     };
     loop {
         match attempt().await {
-            Ok(won) => return won,
+            ended @ (Ok(_) | Err(Error::Damaged(_))) => return ended,
             Err(error) => {
                 stand_by(shared, error.to_string());
                 sleep(RETRY).await;
@@ -105,17 +119,32 @@ fn note_not_leading(shared: &Shared, why: String) {
     }
 }
 
-fn load(shared: &Shared, rows: Vec<Row>) -> anyhow::Result<Cluster> {
-    let records = backups::decode(rows, "store")?;
-    let (ca, settings) = (shared.authority.fingerprint(), shared.settings.clone());
-    Cluster::load(ca.cluster(), &ca.to_string(), settings, records, fastrand::u64(..), now())
-        .context("cannot use the store")
+fn load(shared: &Shared, rows: Vec<Row>, config: Option<ConfigFile>) -> anyhow::Result<Cluster> {
+    let (records, authority) = (backups::decode(rows, "store")?, shared.authority());
+    let (first, generation) = (authority.fingerprint(), *authority.generations().end());
+    let fingerprint = authority.pin().fingerprint().to_string();
+    let ca = (generation > 1).then_some(Ca { generation, fingerprint });
+    let settings = Settings { ca, clock: clock::standing(), ..shared.settings.clone() };
+    let seed = fastrand::u64(..);
+    let mut cluster =
+        Cluster::load(first.cluster(), &first.to_string(), settings, records, seed, now())
+            .context("cannot use the store")?;
+    if let Some(ConfigFile { fleet, by, overwrite }) = config {
+        cluster.apply_config_file(&by, fleet.clone(), overwrite, now())?;
+        if let changes @ [_, ..] = cluster.fleet().changes(&fleet).as_slice() {
+            let changes = changes.join("; ");
+            warn!("the file is not applied again, as that would undo these changes: {changes}");
+        }
+    }
+    Ok(cluster)
 }
 
+/// `steps` is how often the clock had been corrected when the cluster was loaded.
 async fn lead(
     shared: &Arc<Shared>,
     term: &Arc<dyn Term>,
     cluster: Cluster,
+    steps: u32,
     shutdown: &CancellationToken,
 ) {
     info!(cluster = %cluster.id(), "leading");
@@ -140,6 +169,8 @@ async fn lead(
             Some(Err(error)) => error!(%error, "the journal has failed, which ends this term"),
             _ => info!("this term is over"),
         },
+        () = clock::stepped(steps) => warn!("the clock has been corrected, so a new term begins"),
+        () = rolling_backups::keep(shared, &leader) => {}
         () = errands::plan_and_run(shared, &leader) => {}
         () = duties.follow(shared, &leader) => {}
         () = shared.metrics.follow(shared, &leader) => {}

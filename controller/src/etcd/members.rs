@@ -22,6 +22,8 @@ use super::EtcdOptions;
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A call that is lost while etcd elects a leader gets no error, so even one member is asked again.
 const ASK_NEXT_AFTER: Duration = Duration::from_millis(500);
+/// What etcd says past its `--max-request-bytes` and `--max-txn-ops`.
+const TOO_LARGE: [&str; 3] = ["request is too large", "larger than max", "too many operations"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -30,6 +32,8 @@ pub enum Failure {
     /// Any member would say the same.
     #[error("etcd refuses: {0}")]
     Refused(String),
+    #[error("{0}")]
+    TooLarge(String),
     #[error("{0}")]
     NoAnswer(String),
 }
@@ -143,6 +147,9 @@ impl Member {
                 no_answer(&root.to_string())
             }
             _ if status.message().ends_with("database space exceeded") => Failure::Full,
+            _ if TOO_LARGE.iter().any(|words| status.message().contains(words)) => {
+                Failure::TooLarge(status.message().into())
+            }
             // etcd gives this no code of its own when it refuses to defragment.
             _ if status.message().ends_with("permission denied") => {
                 Failure::Refused(status.message().into())
@@ -155,6 +162,11 @@ impl Member {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self::Unavailable(anyhow!(failure))
+        match failure {
+            Failure::TooLarge(why) => {
+                Self::TooLarge(format!("{why}; raise etcd's --max-request-bytes"))
+            }
+            failure => Self::Unavailable(anyhow!(failure)),
+        }
     }
 }

@@ -40,6 +40,17 @@ impl EtcdTerm {
         tokio::spawn(ended.clone().run_until_cancelled_owned(compacting));
         Self { store, lease, expiry, fence, ended }
     }
+
+    fn operations(&self, transaction: &Transaction) -> Result<Vec<TxnOp>, Error> {
+        transaction.check_limits()?;
+        let Keys { committed, records, .. } = &self.store.keys;
+        let count = TxnOp::put(committed.as_str(), transaction.number.to_string(), None);
+        let writes = transaction.writes.iter().map(|(key, value)| match value {
+            Some(value) => TxnOp::put(format!("{records}{key}"), value.as_slice(), None),
+            None => TxnOp::delete(format!("{records}{key}"), None),
+        });
+        Ok([count].into_iter().chain(writes).collect())
+    }
 }
 
 impl Drop for EtcdTerm {
@@ -76,19 +87,14 @@ impl Term for EtcdTerm {
     }
 
     async fn commit(&self, transaction: &Transaction) -> Result<(), Error> {
-        let Keys { leader, committed, records } = &self.store.keys;
-        let mut writes = vec![TxnOp::put(committed.as_str(), transaction.number.to_string(), None)];
-        writes.extend(transaction.writes.iter().map(|(key, value)| match value {
-            Some(value) => TxnOp::put(format!("{records}{key}"), value.as_slice(), None),
-            None => TxnOp::delete(format!("{records}{key}"), None),
-        }));
+        let Keys { leader, committed, .. } = &self.store.keys;
         let previous = transaction.number.saturating_sub(1).to_string();
         let fenced = Txn::new()
             .when([
                 Compare::create_revision(leader.as_str(), CompareOp::Equal, self.fence),
                 Compare::value(committed.as_str(), CompareOp::Equal, previous),
             ])
-            .and_then(writes)
+            .and_then(self.operations(transaction)?)
             .or_else([TxnOp::get(leader.as_str(), None)]);
         let answer = self.store.write(&fenced).await?;
 
@@ -101,6 +107,17 @@ impl Term for EtcdTerm {
             self.ended.cancel();
             Err(Error::Deposed)
         }
+    }
+
+    async fn dry_run(&self, transaction: &Transaction) -> Result<(), Error> {
+        // etcd weighs a request before it looks at the condition, which never holds.
+        let Keys { leader, committed, .. } = &self.store.keys;
+        let never = |key: &str| Compare::create_revision(key, CompareOp::Equal, -1);
+        let void = Txn::new()
+            .when([never(leader), never(committed)])
+            .and_then(self.operations(transaction)?)
+            .or_else([TxnOp::get(leader.as_str(), None)]);
+        self.store.write(&void).await.map(drop)
     }
 
     fn is_current(&self) -> bool {

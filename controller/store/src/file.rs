@@ -1,19 +1,22 @@
 //! The store for one machine: a redb file, which one process at a time can have open.
 
 use std::{
+    cell::Cell,
     fs::{self, File, TryLockError},
+    io::ErrorKind,
     os::unix::fs::OpenOptionsExt,
+    panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Once},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use tokio::sync::watch;
 
-use crate::{Error, Row, Store, Term, Transaction};
+use crate::{Damaged, Error, Row, Store, Term, Transaction};
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 /// The file is read once, so a large cache would buy nothing.
@@ -45,8 +48,8 @@ impl FileStore {
             if !path.try_exists()? {
                 create(path)?;
             }
-            let database = Mutex::new(Some(open(path)?));
-            let file = StoreFile { database, path: path.into(), _lock: lock };
+            let file = StoreFile { database: Mutex::default(), path: path.into(), _lock: lock };
+            file.with(|_| Ok(()))?;
             Ok(Self { file: Arc::new(file), seat: Arc::default() })
         };
         open().with_context(|| format!("cannot open the store {}", path.display()))
@@ -62,16 +65,55 @@ struct StoreFile {
 }
 
 impl StoreFile {
-    fn with<T>(&self, work: impl FnOnce(&Database) -> anyhow::Result<T>) -> Result<T, Error> {
+    fn with<T>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T, redb::Error>,
+    ) -> Result<T, Error> {
         let mut kept = self.database.lock();
         let attempt = || {
-            let database = kept.take().map_or_else(|| open(&self.path), Ok)?;
-            let result = work(&database)?;
+            let mut database = kept.take().map_or_else(|| open(&self.path), Ok)?;
+            let result = work(&mut database)?;
             *kept = Some(database);
-            anyhow::Ok(result)
+            Ok(result)
         };
-        attempt().with_context(|| self.path.display().to_string()).map_err(Error::Unavailable)
+        let damaged = |why| Error::Damaged(Damaged { path: self.path.clone(), why });
+        match catch_quietly(attempt).ok_or_else(|| damaged("its pages make no sense".into()))? {
+            Ok(result) => Ok(result),
+            Err(error) if is_outage(&error) => {
+                Err(Error::Unavailable(anyhow!(error).context(self.path.display().to_string())))
+            }
+            Err(error) => Err(damaged(error.to_string())),
+        }
     }
+}
+
+/// Whether the trouble is with the disk or the system, and not with what the file holds.
+fn is_outage(error: &redb::Error) -> bool {
+    match error {
+        redb::Error::Io(error) => {
+            !matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof)
+        }
+        redb::Error::PreviousIo | redb::Error::DatabaseAlreadyOpen => true,
+        _ => false,
+    }
+}
+
+/// redb panics at some kinds of damage. This gives `None` for that, and prints nothing.
+fn catch_quietly<T>(work: impl FnOnce() -> T) -> Option<T> {
+    thread_local!(static IS_CAUGHT: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_CAUGHT.get() {
+                usual(panic);
+            }
+        }));
+    });
+    IS_CAUGHT.set(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_CAUGHT.set(false);
+    result.ok()
 }
 
 #[async_trait]
@@ -125,6 +167,7 @@ impl Term for FileTerm {
     }
 
     async fn commit(&self, transaction: &Transaction) -> Result<(), Error> {
+        transaction.check_limits()?;
         let transaction = transaction.clone();
         self.blocking(move |term| {
             let mut result = Err(Error::Deposed);
@@ -163,11 +206,15 @@ fn create(path: &Path) -> anyhow::Result<()> {
     Ok(File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()?)
 }
 
-fn open(path: &Path) -> anyhow::Result<Database> {
-    Ok(Database::builder().set_cache_size(CACHE_BYTES).open(path)?)
+fn open(path: &Path) -> Result<Database, redb::Error> {
+    let mut database = Database::builder().set_cache_size(CACHE_BYTES).open(path)?;
+    database.check_integrity()?;
+    Ok(database)
 }
 
-fn read(database: &Database) -> anyhow::Result<Vec<Row>> {
+fn read(database: &mut Database) -> Result<Vec<Row>, redb::Error> {
+    // redb looks at no checksum as it reads, and the file may have been open for months.
+    database.check_integrity()?;
     let table = database.begin_read()?.open_table(RECORDS)?;
     let rows = table.iter()?.map(|row| {
         let (key, value) = row?;
@@ -176,8 +223,10 @@ fn read(database: &Database) -> anyhow::Result<Vec<Row>> {
     rows.collect()
 }
 
-fn write(database: &Database, transaction: &Transaction) -> anyhow::Result<()> {
-    let writing = database.begin_write()?;
+fn write(database: &Database, transaction: &Transaction) -> Result<(), redb::Error> {
+    let mut writing = database.begin_write()?;
+    // Otherwise redb takes damage to the last transaction for a crash, and silently drops it.
+    writing.set_two_phase_commit(true);
     let mut table = writing.open_table(RECORDS)?;
     for (key, value) in &transaction.writes {
         match value {

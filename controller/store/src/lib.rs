@@ -5,8 +5,9 @@
 pub mod backup;
 mod file;
 pub mod rewrite;
+pub mod writes;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 pub use file::FileStore;
@@ -25,6 +26,18 @@ pub enum Error {
     /// The call may or may not have worked.
     #[error("the store is unavailable: {0:#}")]
     Unavailable(anyhow::Error),
+    /// The call did not work, and never will.
+    #[error("the store refuses a write of this size: {0}")]
+    TooLarge(String),
+    #[error(transparent)]
+    Damaged(Damaged),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} is damaged ({why})", path.display())]
+pub struct Damaged {
+    path: PathBuf,
+    why: String,
 }
 
 /// Writes that are stored together or not at all, within [`MAX_WRITES`] and [`MAX_BYTES`].
@@ -34,6 +47,20 @@ pub struct Transaction {
     pub number: u64,
     /// `None` deletes the key.
     pub writes: BTreeMap<String, Option<Vec<u8>>>,
+}
+
+impl Transaction {
+    /// Every store keeps to these limits, so that what one has taken another can take too.
+    pub fn check_limits(&self) -> Result<(), Error> {
+        let sizes =
+            self.writes.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len));
+        match (self.writes.len(), sizes.sum::<usize>()) {
+            (..=MAX_WRITES, ..=MAX_BYTES) => Ok(()),
+            (_, bytes) => {
+                Err(Error::TooLarge(format!("{bytes} bytes, and the limit is {MAX_BYTES}")))
+            }
+        }
+    }
 }
 
 #[async_trait]
@@ -54,6 +81,12 @@ pub trait Term: Send + Sync {
     /// Makes a transaction durable, unless the term has ended. After `Unavailable`, repeat it until
     /// the outcome is known: a repeat, however late it arrives, changes nothing.
     async fn commit(&self, transaction: &Transaction) -> Result<(), Error>;
+
+    /// Fails with `TooLarge` if `commit` would, and changes nothing. An etcd may have lower limits
+    /// than ours.
+    async fn dry_run(&self, transaction: &Transaction) -> Result<(), Error> {
+        transaction.check_limits()
+    }
 
     /// False if another may have become the writer. After a pause, this knows before `ended` does.
     /// A store that only one process can open has no such doubt.

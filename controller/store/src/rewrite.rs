@@ -5,19 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Error, MAX_BYTES, MAX_WRITES, Row, Term, Transaction, backup};
+use crate::{
+    Error, MAX_BYTES, Row, Term, backup,
+    writes::{Refusal, Write, commit_all},
+};
 
 const PARTS: &str = "rewrite/parts/";
 const SEAL: &str = "rewrite/seal";
-const PART_BYTES: usize = MAX_BYTES / 2;
-
-/// `None` deletes the key.
-pub type Write = (String, Option<Vec<u8>>);
-
-/// What a write takes of a transaction's [`MAX_BYTES`].
-pub fn size((key, value): &Write) -> usize {
-    key.len() + value.as_ref().map_or(0, Vec::len)
-}
+const PART_BYTES: usize = MAX_BYTES / 16;
 
 /// The writes that stage a rewrite, to be committed in order. The term must write nothing after them.
 pub fn stage(writes: impl IntoIterator<Item = Write>) -> Vec<Write> {
@@ -44,30 +39,7 @@ pub fn finish(rows: &[Row]) -> Result<Vec<Write>, backup::Unreadable> {
     Ok(writes)
 }
 
-/// Splits writes into as few transactions as keep their order, numbered from `first`.
-pub fn transactions(writes: Vec<Write>, first: u64) -> Vec<Transaction> {
-    let (mut all, mut bytes) = (Vec::<Transaction>::new(), 0);
-    for write in writes {
-        let (size, (key, value)) = (size(&write), write);
-        match all.last_mut() {
-            Some(last) if last.writes.len() < MAX_WRITES && bytes + size <= MAX_BYTES => {
-                last.writes.insert(key, value);
-                bytes += size;
-            }
-            _ => {
-                let number = first + all.len() as u64;
-                all.push(Transaction { number, writes: [(key, value)].into() });
-                bytes = size;
-            }
-        }
-    }
-    all
-}
-
 /// Commits writes in a term that has committed nothing yet.
-pub async fn commit(term: &dyn Term, writes: Vec<Write>) -> Result<(), Error> {
-    for transaction in transactions(writes, 1) {
-        term.commit(&transaction).await?;
-    }
-    Ok(())
+pub async fn commit(term: &dyn Term, writes: Vec<Write>) -> Result<Vec<Refusal>, Error> {
+    commit_all(writes, &mut 0, |transaction| async move { term.commit(&transaction).await }).await
 }

@@ -1,80 +1,64 @@
-//! What a new fleet changes, and whether that takes an admin.
+//! What a new fleet changes, in words.
 
-use super::{Fleet, GitHub, NodeGroup, Pool};
-use crate::{Folder, RunnerGroup, Softnet};
+use std::collections::BTreeSet;
 
-/// Whose jobs a pool takes, what they can get at beyond their VM, and who can get at them.
-#[derive(PartialEq)]
-struct Reach<'a> {
-    github: Option<&'a GitHub>,
-    runner_group: Option<&'a RunnerGroup>,
-    softnet: Option<&'a Softnet>,
-    folders: &'a [Folder],
-    remote_login: bool,
-    screen_sharing: bool,
-}
+use serde::Serialize;
 
-impl<'a> Reach<'a> {
-    fn of(pool: &'a Pool) -> Self {
-        Self {
-            github: pool.github.as_ref(),
-            runner_group: pool.runner_group.as_ref(),
-            softnet: pool.softnet.as_ref(),
-            folders: &pool.folders,
-            remote_login: pool.remote_login,
-            screen_sharing: pool.screen_sharing,
-        }
-    }
-}
+use super::Fleet;
 
 impl Fleet {
-    /// The first change from `before` that only an admin may make.
-    pub fn admins_change(&self, before: &Self) -> Option<String> {
-        if self.github != before.github || self.githubs() != before.githubs() {
-            return Some("a github block".into());
-        }
-        if self.scaling.monthly_budget != before.scaling.monthly_budget {
-            return Some("scaling.monthly_budget".into());
-        }
-        // A new pool may have the reach that an admin has given another.
-        let is_granted = |pool: &Pool| match before.pool(&pool.name) {
-            Some(old) => Reach::of(old) == Reach::of(pool),
-            None => before.pools.iter().any(|other| Reach::of(other) == Reach::of(pool)),
-        };
-        if let Some(Pool { name, .. }) = self.pools.iter().find(|pool| !is_granted(pool)) {
-            let keys = "github, runner_group, softnet, folders, remote_login or screen_sharing";
-            return Some(format!("the {keys} of pool {name}"));
-        }
-        // The block says which instances may join as nodes, and the price how far the budget goes.
-        let is_new = |group: &&NodeGroup| {
-            let terms = (&group.ec2, group.price_per_hour);
-            before.node_groups.iter().all(|old| (&old.ec2, old.price_per_hour) != terms)
-        };
-        let new = self.node_groups.iter().find(is_new);
-        new.map(|group| format!("the ec2 block or price_per_hour of node group {}", group.name))
-    }
-
-    /// Names what differs from `before`. It gives no values, as those of `env` may be private.
+    /// Names all that differs from `before`. It gives no value but that of a new image.
     pub fn changes(&self, before: &Self) -> Vec<String> {
-        let parts = [
-            ("github", self.github != before.github),
-            ("node_groups", self.node_groups != before.node_groups),
-            ("scaling", self.scaling != before.scaling),
-        ];
-        let parts = parts.into_iter().filter(|(_, differs)| *differs);
-        let mut changes: Vec<_> = parts.map(|(key, _)| format!("change {key}")).collect();
-        for pool in &self.pools {
-            match before.pool(&pool.name) {
-                None => changes.push(format!("add pool {}", pool.name)),
-                Some(old) if old.image != pool.image => {
-                    changes.push(format!("change pool {}, to image {}", pool.name, pool.image));
-                }
-                Some(old) if old != pool => changes.push(format!("change pool {}", pool.name)),
-                Some(_) => {}
-            }
+        let mut changes = Vec::new();
+        if self.github != before.github {
+            changes.push("change github".into());
         }
-        let removed = before.pools.iter().filter(|old| self.pool(&old.name).is_none());
-        changes.extend(removed.map(|old| format!("remove pool {}", old.name)));
+        if self.scaling != before.scaling {
+            changes.push(format!("change scaling ({})", keys(&before.scaling, &self.scaling)));
+        }
+        let pools = compare(
+            "pool",
+            &before.pools,
+            &self.pools,
+            |it| it.name.as_str(),
+            |old, new| (old.image != new.image).then(|| format!(", to image {}", new.image)),
+        );
+        changes.extend(pools);
+        let (old, new) = (&before.node_groups, &self.node_groups);
+        changes.extend(compare("node group", old, new, |it| it.name.as_str(), |_, _| None));
         changes
     }
+}
+
+/// `detail` adds to the line of one that has changed.
+fn compare<T: PartialEq + Serialize>(
+    kind: &str,
+    before: &[T],
+    after: &[T],
+    name: fn(&T) -> &str,
+    detail: fn(&T, &T) -> Option<String>,
+) -> Vec<String> {
+    let place = |list: &[T], item: &T| list.iter().position(|it| name(it) == name(item));
+    let changed =
+        after.iter().filter_map(|new| match place(before, new).and_then(|it| before.get(it)) {
+            None => Some(format!("add {kind} {}", name(new))),
+            Some(old) => (old != new).then(|| {
+                let detail = detail(old, new).unwrap_or_default();
+                format!("change {kind} {}{detail} ({})", name(new), keys(old, new))
+            }),
+        });
+    let removed = before.iter().filter(|old| place(after, old).is_none());
+    let is_in_order = after.iter().filter_map(|new| place(before, new)).is_sorted();
+    (changed.chain(removed.map(|old| format!("remove {kind} {}", name(old)))))
+        .chain((!is_in_order).then(|| format!("change the order of the {kind}s")))
+        .collect()
+}
+
+/// The keys whose values differ.
+fn keys(old: &impl Serialize, new: &impl Serialize) -> String {
+    let [old, new] =
+        [serde_json::to_value(old), serde_json::to_value(new)].map(Result::unwrap_or_default);
+    let all = [&old, &new].into_iter().filter_map(|it| it.as_object()).flat_map(|it| it.keys());
+    let differing = all.filter(|key| old.get(key) != new.get(key)).map(String::as_str);
+    Vec::from_iter(BTreeSet::from_iter(differing)).join(", ")
 }

@@ -3,14 +3,16 @@
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::Spanned;
+use serde_saphyr::{Spanned, with_deserializer_from_str_with_options};
+
+use super::parse::options;
 
 /// The line of `key`, written like `pools[0].memory`, or of its nearest parent that is there.
 pub fn line_of(yaml: &str, key: &str) -> Option<u64> {
     let steps: Vec<_> = key.split(['.', '[', ']']).filter(|step| !step.is_empty()).collect();
     (1..=steps.len()).rev().find_map(|depth| {
         let path = Follow(steps.get(..depth)?);
-        serde_saphyr::with_deserializer_from_str(yaml, |input| path.deserialize(input)).ok()?
+        with_deserializer_from_str_with_options(yaml, options(), |it| path.deserialize(it)).ok()?
     })
 }
 

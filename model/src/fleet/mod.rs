@@ -1,14 +1,17 @@
 //! `fleet.yaml`: the desired state.
 
+mod blanks;
 mod change;
 mod github;
 mod locate;
 mod node_group;
 mod overlap;
 mod parse;
+mod reach;
 mod rules;
 mod schedule;
 mod schema;
+mod size;
 mod warm;
 
 use std::{
@@ -20,6 +23,7 @@ pub use github::{App, GitHub};
 pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling, WaitTarget};
 pub use overlap::Overlap;
 pub use parse::{MAX_FILE_BYTES, Mistake};
+pub use reach::Grant;
 pub use schedule::{InForce, Schedule, Switch};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,7 +31,7 @@ pub use warm::{FleetSize, Warm};
 
 use crate::{
     DiskSize, DisplaySize, EnvName, Folder, GuestSettings, ImageRef, Label, Memory, PoolName,
-    Resources, RunnerGroup, RunnerSpec, SecretFile, Selector, Softnet,
+    PoolSecrets, Resources, RunnerGroup, RunnerSpec, SecretFile, Selector, Softnet,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -117,7 +121,7 @@ pub struct Pool {
     #[serde(default, skip_serializing_if = "Selector::is_empty")]
     pub selector: Selector,
     /// Left out, guests reach the internet and the LAN.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "is_on_if_named", skip_serializing_if = "Option::is_none")]
     pub softnet: Option<Softnet>,
     #[serde(default, deserialize_with = "may_be_blank", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Option<Vec<Folder>>")]
@@ -131,6 +135,8 @@ pub struct Pool {
     pub env: BTreeMap<EnvName, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before_job: Option<String>,
+    #[serde(default, skip_serializing_if = "PoolSecrets::is_empty")]
+    pub secrets: PoolSecrets,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github: Option<GitHub>,
 }
@@ -157,6 +163,11 @@ where
     T: Deserialize<'de> + Default,
 {
     Option::deserialize(input).map(Option::unwrap_or_default)
+}
+
+/// Naming the key asks for the protection, even if all that is under it has been commented out.
+fn is_on_if_named<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Softnet>, D::Error> {
+    may_be_blank(input).map(Some)
 }
 
 /// The size that the public images come with.
@@ -226,7 +237,7 @@ impl Fleet {
         same_url.max_by_key(|github| *github == stored).unwrap_or(stored)
     }
 
-    /// Every secret that the fleet names, after its key, as in `github.token_file`.
+    /// Every secret that a `github` block names, after its key, as in `github.token_file`.
     pub fn secret_files(&self) -> Vec<(String, &SecretFile)> {
         let in_pools = self.pools.iter().enumerate();
         let in_pools =
@@ -237,6 +248,24 @@ impl Fleet {
             files.extend(named.map(|(key, file)| (format!("{block}.{key}"), file)));
         }
         files
+    }
+
+    /// What is legal in the file, and most likely not what its author wants.
+    pub fn warnings(&self) -> Vec<String> {
+        let looks_secret = |name: &&EnvName| {
+            let name = name.as_str().to_uppercase();
+            ["PASSWORD", "PASSPHRASE", "SECRET", "TOKEN", "_KEY"]
+                .iter()
+                .any(|it| name.ends_with(it))
+        };
+        let names = self.pools.iter().flat_map(|pool| pool.env.keys()).filter(looks_secret);
+        let exposed = BTreeSet::from_iter(names).into_iter().map(|name| {
+            format!(
+                "{name} looks like a secret, but `env` is stored, backed up and shown by `apply`; \
+                 move it to the pool's `secrets`"
+            )
+        });
+        self.overlaps().iter().map(Overlap::warning).chain(exposed).collect()
     }
 
     pub fn to_yaml(&self) -> Result<String, serde_saphyr::SerializeError> {

@@ -5,10 +5,9 @@ use std::fmt;
 use serde::Deserialize;
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
-use super::{Fleet, locate, rules};
+use super::{Fleet, blanks, locate, rules, size};
 use crate::nearest;
 
-/// The fleet is stored as one record, which has to fit in one etcd request.
 pub const MAX_FILE_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,9 +47,8 @@ impl Fleet {
             return Err(Mistake { line: None, key: String::new(), message });
         }
         let mut track = serde_path_to_error::Track::new();
-        let options = serde_saphyr::options! { coerce_quoted_scalars: true };
         let parsed =
-            serde_saphyr::with_deserializer_from_str_with_options(yaml, options, |input| {
+            serde_saphyr::with_deserializer_from_str_with_options(yaml, options(), |input| {
                 Self::deserialize(serde_path_to_error::Deserializer::new(input, &mut track))
             });
         let mut fleet = parsed.map_err(|error| {
@@ -62,15 +60,23 @@ impl Fleet {
                 None => not_yaml(yaml, &error, message),
             }
         })?;
+        blanks::first_blank(yaml).map_or(Ok(()), Err)?;
         for pool in &mut fleet.pools {
             pool.labels.insert((&pool.name).into());
             pool.runner_group.take_if(|group| group.as_str().eq_ignore_ascii_case("default"));
         }
-        match rules::first_broken(&fleet) {
+        match size::first_too_large(&fleet).or_else(|| rules::first_broken(&fleet)) {
             None => Ok(fleet),
             Some((key, message)) => Err(Mistake::at(yaml, key, message)),
         }
     }
+}
+
+pub(super) fn options() -> serde_saphyr::Options {
+    let mut options = serde_saphyr::options! { coerce_quoted_scalars: true };
+    // Hundreds of pools may well share one anchor. The limits on what aliases expand to still hold.
+    options.budget.iter_mut().for_each(|budget| budget.enforce_alias_anchor_ratio = false);
+    options
 }
 
 fn not_yaml(yaml: &str, error: &Error, message: String) -> Mistake {

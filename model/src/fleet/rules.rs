@@ -3,13 +3,13 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{Demand, Fleet, GitHub, GroupSettings, NodeGroup, Pool, Scaling};
-use crate::{HOST_RESERVE, Memory, Scope};
+use crate::{HOST_RESERVE, Memory, Scope, SecretFile};
 
 /// GitHub takes no more in one registration.
 const MAX_LABELS: usize = 100;
 
 /// The key at fault, and what is wrong with its cure.
-type Fault = (String, String);
+pub type Fault = (String, String);
 
 pub fn first_broken(fleet: &Fleet) -> Option<Fault> {
     let in_pools = fleet.pools.iter().enumerate().find_map(|(index, pool)| {
@@ -79,6 +79,12 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
     let unsigned = github.is_some_and(|github| github.webhook_secret_file.is_none());
     let in_repository = github.is_some_and(|it| matches!(it.url.scope(), Scope::Repository { .. }));
     let schedule = pool.schedule.as_ref().and_then(|it| it.fault(|set| set.warm.fault()));
+    let names = Vec::from_iter(pool.env.keys().chain(pool.secrets.iter().map(|(name, _)| name)));
+    let is_for_github = |file| {
+        fleet.secret_files().iter().any(|(key, its)| {
+            !key.ends_with("ca_file") && its.as_str().eq_ignore_ascii_case(SecretFile::as_str(file))
+        })
+    };
     within("github", pool.github.as_ref().and_then(check_github)).or(within("schedule", schedule)).or(first([
         (
             fleet.pools.iter().take(index).any(|earlier| earlier.name == pool.name),
@@ -101,9 +107,19 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
             "two have the same name; rename one of them",
         ),
         (
-            pool.env.keys().any(|name| name.as_str().starts_with("ACTIONS_RUNNER_INPUT_")),
+            names.iter().any(|name| name.as_str().starts_with("ACTIONS_RUNNER_INPUT_")),
             "env",
             "ACTIONS_RUNNER_INPUT_* would change how the runner registers; remove it",
+        ),
+        (
+            BTreeSet::from_iter(&names).len() < names.len(),
+            "secrets",
+            "a variable is set twice, here or in env; keep one of them",
+        ),
+        (
+            pool.secrets.iter().any(|(_, file)| is_for_github(file)),
+            "secrets",
+            "a github block names one of these files, and its credentials must not reach a job",
         ),
         (
             pool.env.values().chain(&pool.before_job).any(|text| text.contains('\0')),

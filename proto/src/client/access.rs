@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use rcgen::{CertificateParams, KeyPair};
 use tartfleet_model::{AuditEntry, Credential, Role, TokenView};
-use tartfleet_service::now;
+use tartfleet_service::clock::system_time;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -26,11 +26,13 @@ macro_rules! access {
 }
 
 impl Client {
-    /// Renews this client's certificate for as long as it is polled, and saves it in any `data_dir`.
+    /// Renews this client's certificate for as long as it is polled, when it is due or the CA is
+    /// rotated, and saves it in any `data_dir`.
     pub async fn keep_renewed(self, mut current: Credentials, data_dir: Option<PathBuf>) {
         let mut last_error = String::new();
         while let Ok(identity) = current.identity() {
-            if identity.is_due_for_renewal(now()) {
+            let has_new_ca = self.trust_bundle().await.is_ok_and(|it| it.ca_pem != current.ca);
+            if has_new_ca || identity.is_due_for_renewal(system_time()) {
                 match self.renew(&mut current, data_dir.as_deref()).await {
                     Ok(()) => info!("renewed the {} certificate", identity.role),
                     Err(error) if format!("{error:#}") != last_error => {
@@ -46,7 +48,11 @@ impl Client {
         }
     }
 
-    async fn renew(
+    pub async fn trust_bundle(&self) -> Result<pb::TrustBundle, Error> {
+        access!(self.get_trust_bundle(pb::GetTrustBundleRequest {})).await
+    }
+
+    pub async fn renew(
         &self,
         current: &mut Credentials,
         data_dir: Option<&Path>,
@@ -59,12 +65,18 @@ impl Client {
             let request = request.clone();
             async move { AccessClient::new(channel).renew(request).await }
         };
-        let certificate = self.call(renew).await.context("cannot renew")?.certificate_pem;
-        let renewed = Credentials { certificate, ..current.clone() };
+        let pb::RenewResponse { certificate_pem: certificate, ca_pem } =
+            self.call(renew).await.context("cannot renew")?;
+        // Release 0.1.0 gives no CA.
+        let ca = if ca_pem.is_empty() { current.ca.clone() } else { ca_pem };
+        let renewed = Credentials { certificate, ca, ..current.clone() };
         // Used at once, as a full disk is no reason to be locked out. Saving is tried again.
         self.use_credentials(&renewed)?;
         data_dir.map(|data_dir| renewed.save(data_dir)).transpose()?;
-        *current = renewed;
+        if std::mem::replace(current, renewed).ca != current.ca {
+            // This shows the controller that the old CA is no longer needed here.
+            self.trust_bundle().await.ok();
+        }
         Ok(())
     }
 

@@ -134,10 +134,10 @@ impl Client {
         Ok((Wire::from_wire(answer.jobs)?, answer.cursor))
     }
 
-    /// Returns how many were new. Jobs that were queued in the same second have to come together.
-    pub async fn seed(&self, jobs: &[LedgerJob]) -> Result<u64, Error> {
+    /// Jobs that were queued in the same second have to come together.
+    pub async fn seed(&self, jobs: &[LedgerJob]) -> Result<pb::SeedLedgerResponse, Error> {
         let request = || pb::SeedLedgerRequest { jobs: jobs.iter().map(Wire::to_wire).collect() };
-        Ok(admin!(self.seed_ledger(request())).await?.entered)
+        admin!(self.seed_ledger(request())).await
     }
 
     pub async fn cost(&self, period: Period) -> Result<Vec<CostLine>, Error> {

@@ -2,7 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use tartfleet_model::{Assignment, Checksum, HandOver, JitConfig, NodeStatus, RunnerName};
+use std::collections::{BTreeMap, HashMap};
+
+use tartfleet_model::{
+    Assignment, Checksum, EnvName, HandOver, JitConfig, NodeStatus, RunnerName, SecretValues,
+};
 use tokio::sync::watch;
 use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 use tonic::Streaming;
@@ -50,10 +54,14 @@ impl Client {
             let request = pb::FetchJitConfigRequest { runner: runner.to_wire() };
             NodesClient::new(channel).fetch_jit_config(request).await
         };
-        let pb::FetchJitConfigResponse { jit_config, env, before_job } = self.call(call).await?;
-        let env = env.into_iter().map(|(name, value)| Ok((name.parse()?, value)));
-        let env = env.collect::<Result<_, Malformed>>()?;
-        Ok(HandOver { jit_config: JitConfig::new(jit_config), env, before_job })
+        let given = self.call(call).await?;
+        let (env, files) = (by_variable(given.secret_env)?, by_variable(given.secret_files)?);
+        Ok(HandOver {
+            jit_config: JitConfig::new(given.jit_config),
+            env: by_variable(given.env)?,
+            before_job: given.before_job,
+            secrets: SecretValues { env, files },
+        })
     }
 
     /// Answers a log request with `parts` of whole lines, each up to 64 KiB. It goes to the
@@ -80,4 +88,8 @@ impl Client {
         };
         Ok(self.call(call).await?.map(|answer| Ok(answer?.part)))
     }
+}
+
+fn by_variable<T>(wire: HashMap<String, T>) -> Result<BTreeMap<EnvName, T>, Malformed> {
+    wire.into_iter().map(|(name, value)| Ok((name.parse()?, value))).collect()
 }

@@ -1,6 +1,7 @@
 //! The calls of the scheduler and scaler roles.
 
-use tartfleet_model::{Estate, Intent, PastJob, Plan, Proposal};
+use tartfleet_model::{Estate, Intent, PastJob, Plan, Proposal, Time};
+use tartfleet_service::now;
 use tonic::Streaming;
 
 use super::{Client, Error};
@@ -25,6 +26,8 @@ pub struct Intended {
     pub refused: u32,
     /// As it is stored, with the intents that held.
     pub estate: Estate,
+    /// By the controller's clock. Release 0.1.0 gives none.
+    pub sent: Option<Time>,
 }
 
 impl Client {
@@ -70,10 +73,15 @@ impl Client {
                 (intents.iter().map(Wire::to_wire).collect(), plan.map(Wire::to_wire));
             PlanningClient::new(channel)
                 .max_decoding_message_size(super::MAX_ANSWER_BYTES)
-                .intend(pb::IntendRequest { term: term.0, intents, plan })
+                .intend(pb::IntendRequest { term: term.0, intents, plan, sent: now().to_wire() })
                 .await
         };
-        let pb::IntendResponse { revision, refused, estate } = self.call(call).await?;
-        Ok(Intended { revision, refused, estate: Wire::from_wire(estate)? })
+        let pb::IntendResponse { revision, refused, estate, sent } = self.call(call).await?;
+        Ok(Intended {
+            revision,
+            refused,
+            estate: Wire::from_wire(estate)?,
+            sent: Wire::from_wire(sent)?,
+        })
     }
 }

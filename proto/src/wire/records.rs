@@ -89,7 +89,7 @@ messages! {
     AmiRollout { template, stage, began, brake, failure, new, old, failures_in_a_row }
     AmiRolloutView { node_group, rollout, hosts, outdated, up_to_date }
     ApiView { scope, allowance, paused, token_expires }
-    AssignedRunner { name, pool, spec, order, wanted }
+    AssignedRunner { name, pool, spec, order, stop_reason, wanted }
     Assignment {
         runners, images, programs, test_since, leaving, log_requests, shell_requests, hold_orders,
         heartbeat_interval, sent
@@ -154,7 +154,7 @@ messages! {
     RolloutView { rollout, share, nodes, fetched, fetching }
     Runner {
         name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail,
-        began_warm, is_probe
+        began_warm, is_probe, awaits_times, jobless_since
     }
     RunnerProgram { version, sha256 }
     RunnerSpec {

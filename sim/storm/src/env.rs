@@ -113,11 +113,6 @@ impl Env {
         1 + u8::from(self.strikes(Fault::RepeatedMessage, one_in))
     }
 
-    /// How far some machine's clock is off, in milliseconds.
-    pub fn skew(&mut self) -> i64 {
-        if self.strikes(Fault::WrongClock, 2) { self.rng.i64(-90_000..=90_000) } else { 0 }
-    }
-
     pub fn skewed(&self, skew: i64) -> Time {
         Time::from_unix_millis(self.now.unix_millis() + skew)
     }

@@ -7,6 +7,7 @@ use tartfleet_model::{Admission, Invalid, Steer, Tenure};
 
 use crate::{
     Broken,
+    clock::MachineClock,
     mac::{Mac, PING, Sickness},
     world::World,
 };
@@ -30,6 +31,7 @@ pub enum Fault {
     LeaderCutFromStore,
     SlowWrite,
     WrongClock,
+    ClockFarOff,
     ClockJumps,
     ScalerRestarts,
     // The fleet.
@@ -100,8 +102,10 @@ pub fn strike(world: &mut World) -> Result<(), Broken> {
         }
     }
     if env.strikes(Fault::ScalerRestarts, 300) {
-        (scaler.memory, scaler.skew, scaler.next_round) =
-            (Default::default(), env.skew(), env.after(0..=120));
+        (scaler.memory, scaler.clock, scaler.next_round) =
+            (Default::default(), MachineClock::start(env), env.after(0..=120));
+    } else if env.strikes(Fault::ClockJumps, 1000) {
+        scaler.clock.change_system_time(env);
     }
     if env.strikes(Fault::MainBroken, 2000) {
         github.main_broken_until = env.after(120..=900);
@@ -222,7 +226,7 @@ fn controllers(world: &mut World) {
         ));
     } else {
         if env.strikes(Fault::ClockJumps, 1000) {
-            leader.skew = env.skew();
+            leader.clock.change_system_time(env);
         }
         return;
     }

@@ -18,6 +18,7 @@ use tartfleet_model::{
 
 use crate::{
     Broken, Fault, Sabotage,
+    clock::MachineClock,
     env::{Env, Post},
     github::{Fate, GitHub},
     intake::{Desk, Intake},
@@ -33,7 +34,7 @@ pub struct Leader {
     pub cluster: Cluster,
     /// As its watchers have them.
     pub nodes: BTreeMap<NodeName, Node>,
-    pub skew: i64,
+    pub clock: MachineClock,
     pub paused_until: Time,
     pub cut_from_store_until: Time,
     pub is_deposed: bool,
@@ -72,9 +73,13 @@ pub enum Answer {
 }
 
 impl Leader {
-    pub fn take_over(store: &mut Store, env: &mut Env) -> Result<Self, Broken> {
+    pub fn take_over(
+        clock: MachineClock,
+        store: &mut Store,
+        env: &mut Env,
+    ) -> Result<Self, Broken> {
         store.term += 1;
-        let skew = env.skew();
+        let skew = clock.skew(env);
         env.say(format_args!("term {} begins, with its clock {skew} ms off", store.term));
         let early = if env.is_without(Sabotage::LeaderGrace) { 60 } else { 0 };
         let (id, seed, since) =
@@ -83,7 +88,8 @@ impl Leader {
         if env.is_without(Sabotage::StoredHolds) {
             records.retain(|record| !matches!(record, Record::Hold(_)));
         }
-        let cluster = Cluster::load(id, "ca", Settings::default(), records, seed, since);
+        let settings = Settings { clock: clock.standing(env), ..Settings::default() };
+        let cluster = Cluster::load(id, "ca", settings, records, seed, since);
         let mut cluster = cluster.map_err(|error| error.to_string())?;
         let nodes = cluster.nodes().map(|node| (node.name.clone(), node)).collect();
         let errands = (0..early)
@@ -98,7 +104,7 @@ impl Leader {
             term,
             cluster,
             nodes,
-            skew,
+            clock,
             paused_until,
             cut_from_store_until,
             is_deposed,
@@ -112,7 +118,14 @@ impl Leader {
     }
 
     pub fn now(&self, env: &Env) -> Time {
-        env.skewed(self.skew)
+        self.clock.now(env)
+    }
+
+    /// Returns whether GitHub's time has corrected its clock so much that the term has to end.
+    pub fn check_clock(&mut self, github: &GitHub, env: &Env) -> bool {
+        let has_stepped = env.now >= github.away_until && self.clock.witness(env.now, env);
+        self.cluster.set_clock(self.clock.standing(env), self.now(env));
+        has_stepped
     }
 
     pub fn is_awake(&self, env: &Env) -> bool {

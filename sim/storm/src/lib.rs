@@ -8,6 +8,7 @@
 
 mod aws;
 mod checks;
+mod clock;
 mod env;
 mod faults;
 mod fleet;
@@ -63,6 +64,8 @@ pub enum Sabotage {
     RunListing,
     /// A node does not say which `tarter` it is.
     ProcessId,
+    /// A leader checks its clock against neither GitHub's nor the scaler's.
+    ClockWitness,
 }
 
 impl Sabotage {

@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use tartfleet_capacity::{Call, Memory, Snapshot, Surveys, calls, decide, notice};
-use tartfleet_model::{Estate, Intent, Proposal, Runner, RunnerName, Time};
+use tartfleet_model::{
+    Estate, Intent, Proposal, Runner, RunnerName, Time,
+    clock::{Standing, TOLERANCE},
+};
 
 use crate::{
     Broken, Fault, Sabotage,
     aws::Aws,
+    clock::MachineClock,
     env::{Env, Post},
     leader::{Effect, Leader},
 };
@@ -49,10 +53,9 @@ impl Scheduler {
     }
 }
 
-#[derive(Default)]
 pub struct Scaler {
     pub memory: Memory,
-    pub skew: i64,
+    pub clock: MachineClock,
     pub next_round: Time,
     intents: Post<(u64, Vec<Intent>, Surveys)>,
     /// These reach AWS whoever leads by then.
@@ -60,6 +63,11 @@ pub struct Scaler {
 }
 
 impl Scaler {
+    pub fn new(env: &mut Env) -> Self {
+        let (memory, next_round, intents, calls) = Default::default();
+        Self { memory, clock: MachineClock::start(env), next_round, intents, calls }
+    }
+
     pub fn is_running(&self, now: Time) -> bool {
         self.next_round.since(now) <= LONGEST_ROUND
     }
@@ -71,11 +79,15 @@ impl Scaler {
         self.next_round = env.after(5..=LONGEST_ROUND.as_secs());
         let is_away = env.now < aws.away_until || env.strikes(Fault::RefusedCall, 10);
         let survey = if is_away { Err("AWS is away".into()) } else { Ok(aws.survey.clone()) };
-        let (estate, now) = (leader.cluster.estate(), env.skewed(self.skew));
+        let (estate, now) = (leader.cluster.estate(), self.clock.now(env));
         let surveys: Surveys =
             estate.groups.iter().map(|it| (it.settings.id(), survey.clone())).collect();
-        leader.cluster.intend(&notice(&estate, &surveys, now), leader.now(env));
+        self.intend(&notice(&estate, &surveys, now), leader, env)?;
         leader.publish(None, env)?;
+        if self.clock.witness(leader.now(env), env) {
+            self.memory = Memory::default();
+            return Ok(());
+        }
 
         let (estate, pools) = (&leader.cluster.estate(), leader.cluster.policies());
         let is_gullible = env.is_without(Sabotage::Unservable);
@@ -93,18 +105,35 @@ impl Scaler {
         while let Some((term, intents, surveys)) = self.intents.next(env.now) {
             if let Some(leader) = leaders.iter_mut().find(|it| it.term == term && it.is_awake(env))
             {
-                leader.cluster.intend(&intents, leader.now(env));
+                self.intend(&intents, leader, env)?;
                 leader.publish(Some(Effect::TellScaler(leader.cluster.estate(), surveys)), env)?;
             }
         }
         Ok(())
     }
 
+    fn intend(&self, intents: &[Intent], leader: &mut Leader, env: &Env) -> Result<(), Broken> {
+        let now = leader.now(env);
+        if !env.is_without(Sabotage::ClockWitness) {
+            leader.cluster.hear_scaler_clock(self.clock.now(env), now);
+        }
+        // Two clocks that are wrong alike fool a leader that cannot reach GitHub.
+        let is_fooled = self.clock.now(env).distance(now) <= TOLERANCE
+            && leader.clock.standing(env) != Standing::Disputed;
+        let is_far_off = (self.clock.is_far_off(env) || leader.clock.is_far_off(env)) && !is_fooled;
+        let hosts = is_far_off.then(|| leader.cluster.estate().hosts);
+        leader.cluster.intend(intents, now);
+        match hosts.is_some_and(|hosts| hosts != leader.cluster.estate().hosts) {
+            true => Err("a host was bought or changed by a clock that is far off".into()),
+            false => Ok(()),
+        }
+    }
+
     /// Each call may be lost, or made twice.
     pub fn hear(&mut self, estate: &Estate, surveys: &Surveys, env: &mut Env) {
         for group in &estate.groups {
             let survey = surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());
-            for call in calls(group, estate, survey, env.skewed(self.skew)) {
+            for call in calls(group, estate, survey, self.clock.now(env)) {
                 for _ in 0..env.copies(6) {
                     self.calls.send(call.clone(), env);
                 }

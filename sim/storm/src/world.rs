@@ -4,13 +4,14 @@ use std::{fmt, hash::Hasher, mem::take, time::Duration};
 
 use tartfleet_core::{ClaimRefused, Token};
 use tartfleet_model::{
-    HostName, ImageRef, Invalid, RegistrationId, Role, RunnerName, Tenure, Time,
+    Assignment, HostName, ImageRef, Invalid, RegistrationId, Role, RunnerName, Tenure, Time,
 };
 
 use crate::{
     Broken, Fault, Sabotage, Summary, Tally,
     aws::Aws,
     checks::Checks,
+    clock::MachineClock,
     env::Env,
     fleet::{Layout, MAX_HOSTS, is_usable},
     github::{Fate, GitHub},
@@ -27,6 +28,8 @@ pub struct World {
     pub leaders: Vec<Leader>,
     /// When a standby takes the lead.
     pub takeover: Option<Time>,
+    /// The clock of a controller that has ended its own term, and takes the next.
+    corrected_clock: Option<MachineClock>,
     pub scheduler: Scheduler,
     pub scaler: Scaler,
     /// A clone has the name of its original.
@@ -54,7 +57,7 @@ impl World {
         let layout = Layout::pick(&mut env);
         env.say(format_args!("{layout:?}"));
         let (mut store, github, mut aws) = (Store::default(), GitHub::new(layout), Aws::new());
-        let mut leader = Leader::take_over(&mut store, &mut env)?;
+        let mut leader = Leader::take_over(MachineClock::start(&mut env), &mut store, &mut env)?;
         leader.cluster.apply(layout.fleet(&mut env)?, now);
 
         let (image, mut macs, hash) =
@@ -82,12 +85,13 @@ impl World {
                 .map_err(text)?;
         }
         let (leaders, takeover, scheduler, scaler) =
-            (vec![leader], None, Scheduler::default(), Scaler::default());
+            (vec![leader], None, Scheduler::default(), Scaler::new(&mut env));
         let mut world = Self {
             env,
             store,
             leaders,
             takeover,
+            corrected_clock: None,
             scheduler,
             scaler,
             macs,
@@ -106,7 +110,9 @@ impl World {
         let now = self.env.now + Duration::from_secs(1);
         self.env.now = now;
         if self.takeover.take_if(|at| now >= self.store.away_until.max(*at)).is_some() {
-            self.leaders.push(Leader::take_over(&mut self.store, &mut self.env)?);
+            let clock =
+                self.corrected_clock.take().unwrap_or_else(|| MachineClock::start(&mut self.env));
+            self.leaders.push(Leader::take_over(clock, &mut self.store, &mut self.env)?);
         }
         self.step_aws()?;
         self.step_macs()?;
@@ -202,6 +208,13 @@ impl World {
     }
 
     fn step_leader(&mut self, leader: &mut Leader) -> Result<(), Broken> {
+        if leader.check_clock(&self.github, &self.env) {
+            leader.is_deposed = true;
+            if leader.term == self.store.term && self.takeover.is_none() {
+                (self.takeover, self.corrected_clock) = (Some(self.env.now), Some(leader.clock));
+            }
+            return Ok(());
+        }
         let now = leader.now(&self.env);
         while let Some(answer) = leader.answers.next(self.env.now) {
             match answer {
@@ -222,7 +235,8 @@ impl World {
                     let macs = self.macs.iter_mut().filter(|mac| mac.name == node);
                     let links = macs.filter_map(|mac| mac.link.as_mut());
                     for link in links.filter(|it| it.term == leader.term) {
-                        link.down.send(assignment.clone(), env);
+                        link.down
+                            .send(Assignment { sent: leader.now(env), ..assignment.clone() }, env);
                     }
                 }
                 Effect::Errand(errand) => leader.run(errand, github, env),

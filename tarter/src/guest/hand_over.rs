@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-use tartfleet_model::{GuestSettings, HandOver};
+use tartfleet_model::{GuestSettings, HandOver, SecretValues};
 
-use crate::secrets::Secrets;
+use crate::secrets::{SHORTEST, Secrets};
 
 const DETACH: &str = include_str!("../../guest/detach.sh");
 const SUPERVISE: &str = include_str!("../../guest/supervise.sh");
@@ -17,7 +17,7 @@ const HOOK: &str = "ACTIONS_RUNNER_HOOK_JOB_STARTED";
 const SHORTEST_CREDENTIAL: usize = 16;
 
 pub fn requests(hand_over: &HandOver, settings: &GuestSettings, secrets: &Secrets) -> String {
-    let HandOver { jit_config, env, before_job } = hand_over;
+    let HandOver { jit_config, env, before_job, secrets: given } = hand_over;
     // The guest keeps these for us. The next tarter needs them, and the host's disk may not have them.
     let secrets = secrets.pieces().map(|piece| format!("tartfleet secret {piece}\n")).collect();
     let scripts = [("detach.sh", DETACH), ("supervise.sh", SUPERVISE), ("launch.sh", LAUNCH)];
@@ -26,20 +26,44 @@ pub fn requests(hand_over: &HandOver, settings: &GuestSettings, secrets: &Secret
     if settings.privacy_grants {
         files.push(("under-agent", String::new()));
     }
-    if !env.is_empty() || before_job.is_some() {
+    let names = Vec::from_iter(env.keys().chain(given.env.keys()).chain(given.files.keys()));
+    if !names.is_empty() || before_job.is_some() {
         // With `command`, a name that the shell keeps for itself is no fatal error.
-        let exports = env.iter().map(|(name, value)| {
+        let values = env.iter().chain(&given.env).map(|(name, value)| {
             format!("command export {name}='{}'\n", value.replace('\'', r"'\''"))
         });
-        let names = env.keys().map(|name| name.as_str()).chain([HOOK]);
-        let patterns = names.map(|name| format!("^{name}=\n"));
-        files.extend([("env", exports.collect()), ("names", patterns.collect())]);
+        // Whoever reads this file has it, or its folder, as the first argument.
+        let paths = (given.files.keys())
+            .map(|name| format!("command export {name}=\"${{1%/env}}/secret.{name}\"\n"));
+        let patterns =
+            names.iter().map(|name| name.as_str()).chain([HOOK]).map(|name| format!("^{name}=\n"));
+        files.extend([("env", values.chain(paths).collect()), ("names", patterns.collect())]);
     }
-    if let Some(script) = before_job {
-        files.extend([("before-job", script.clone()), ("job-started.sh", JOB_STARTED.into())]);
+    // The runner reads these from the hook's output, and then keeps the values out of GitHub's log.
+    let lines =
+        texts(given).flat_map(str::lines).map(str::trim).filter(|line| line.len() >= SHORTEST);
+    let masks =
+        String::from_iter(lines.map(|line| format!("::add-mask::{}\n", line.replace('%', "%25"))));
+    if before_job.is_some() || !masks.is_empty() {
+        let script = before_job.clone().unwrap_or_default();
+        files.extend([
+            ("before-job", script),
+            ("masks", masks),
+            ("job-started.sh", JOB_STARTED.into()),
+        ]);
     }
     let files = files.iter().map(|(name, text)| format!("file {name} {}\n", escape(text)));
-    files.chain([format!("start {}\n", jit_config.expose().trim())]).collect()
+    let secret_files = given
+        .files
+        .iter()
+        .map(|(name, bytes)| format!("bytes secret.{name} {}\n", hex::encode(bytes)));
+    files.chain(secret_files).chain([format!("start {}\n", jit_config.expose().trim())]).collect()
+}
+
+/// The secret variables, and the secret files that are text.
+fn texts(SecretValues { env, files }: &SecretValues) -> impl Iterator<Item = &str> {
+    let files = files.values().filter_map(|bytes| str::from_utf8(bytes).ok());
+    env.values().map(String::as_str).chain(files.filter(|text| !text.contains('\0')))
 }
 
 /// One word, which `printf %b` turns back into `text`.
@@ -52,7 +76,7 @@ fn escape(text: &str) -> String {
 }
 
 /// The pool's values, and the JIT config: whole, file by file, and the credentials in those.
-pub fn secrets(HandOver { jit_config, env, .. }: &HandOver) -> Secrets {
+pub fn secrets(HandOver { jit_config, env, secrets: given, .. }: &HandOver) -> Secrets {
     let mut secrets = Secrets::default();
     secrets.add(jit_config.expose());
     let files: BTreeMap<String, String> = unpack(jit_config.expose()).unwrap_or_default();
@@ -67,7 +91,8 @@ pub fn secrets(HandOver { jit_config, env, .. }: &HandOver) -> Secrets {
             }
         }
     }
-    env.values().for_each(|value| secrets.add(value));
+    // Release 0.1.0 had no other place for a secret than `env`, so its values are masked too.
+    env.values().map(String::as_str).chain(texts(given)).for_each(|value| secrets.add(value));
     secrets
 }
 
@@ -91,7 +116,7 @@ mod tests {
             ".credentials": pack(json!({"Scheme": "OAuth", "Data": {"ClientId": "0123-4567-89ab-cdef"}})),
         }));
         let jit_config = JitConfig::new(config);
-        let secrets = secrets(&HandOver { jit_config, env: BTreeMap::new(), before_job: None });
+        let secrets = secrets(&HandOver::of(jit_config));
         let masked = secrets.mask("tf-0123456789abcdef by OAuth as 0123-4567-89ab-cdef");
         assert_eq!(masked, "tf-0123456789abcdef by OAuth as ***");
     }

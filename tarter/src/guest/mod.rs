@@ -11,7 +11,7 @@ use std::{io, time::Duration};
 pub use boot::{BootError, Booting, Boots, KNOCK_INTERVAL};
 use line::{Event, Offline};
 use tartfleet_model::{GuestSettings, HandOver, HoldOrder, Softnet, Time, time::brief};
-use tartfleet_service::now;
+use tartfleet_service::clock::system_time;
 use tartfleet_watch::Sign;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
@@ -226,7 +226,7 @@ impl Session {
     ) -> io::Result<()> {
         self.transcript.secrets = hand_over::secrets(given);
         let requests = hand_over::requests(given, settings, &self.transcript.secrets);
-        let requests = clock_request(now()) + &requests;
+        let requests = clock_request(system_time()) + &requests;
         let sent = self.process.send(requests.as_bytes()).await;
         self.process.close_input();
         sent

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use tartfleet_model::{Check, CheckState, ClusterId, ImageRef, VMS_PER_NODE};
-use tartfleet_service::now;
+use tartfleet_service::clock::system_time;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -35,7 +35,7 @@ pub async fn doctor(
     let running = is_in_use(state_dir);
     let memory = Memory::load(state_dir);
     let daemon = match running {
-        true => standing::of_running_daemon(memory.as_ref().map(|it| it.alive), now()),
+        true => standing::of_running_daemon(memory.as_ref().map(|it| it.alive), system_time()),
         false => standing::of_absent_daemon(memory.is_some()),
     };
     if let Some(memory) = memory.filter(|_| running) {

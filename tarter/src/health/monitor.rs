@@ -6,7 +6,7 @@ use tartfleet_model::{
     Assignment, CheckState, ImageRef, NodeStatus, Phase, Reason, RunnerName, Tenure, Time,
     VmReport, count,
 };
-use tartfleet_service::now;
+use tartfleet_service::clock::system_time;
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -70,7 +70,7 @@ impl Monitor {
             test_slots,
             situation: watch::Sender::default(),
             memory: watch::Sender::new(memory),
-            alive: (now(), Instant::now() + SAVE_INTERVAL),
+            alive: (system_time(), Instant::now() + SAVE_INTERVAL),
             judged: BTreeSet::new(),
         };
         let (situation, findings) = (this.situation.subscribe(), this.findings.0.clone());
@@ -82,7 +82,7 @@ impl Monitor {
 
     /// Takes in an assignment that has just arrived.
     pub fn hear(&mut self, assignment: &Assignment) {
-        self.clock.compare(assignment.sent, now());
+        self.clock.compare(assignment.sent, system_time());
         self.test_since = assignment.test_since;
         self.wanted_images = assignment.images.iter().map(|it| it.image.clone()).collect();
     }
@@ -93,7 +93,7 @@ impl Monitor {
             Ok(()) = self.exam.changed() => {}
             Ok(()) = self.findings.1.changed() => {}
             Ok(()) = self.test_slots.changed() => {}
-            () = sleep_until(self.alive.1) => self.alive = (now(), Instant::now() + SAVE_INTERVAL),
+            () = sleep_until(self.alive.1) => self.alive = (system_time(), Instant::now() + SAVE_INTERVAL),
         }
     }
 

@@ -5,7 +5,7 @@ use prometheus::{
     histogram_opts, opts,
 };
 use tartfleet_model::{Assignment, CheckState, NodeStatus, VmReport};
-use tartfleet_service::{Probes, now};
+use tartfleet_service::{Probes, clock::system_time};
 
 use super::meter::Sample;
 use crate::metrics::export;
@@ -78,7 +78,7 @@ impl HostMetrics {
             let started =
                 |vms: &[VmReport]| vms.iter().any(|vm| vm.name == runner.name && vm.handed_over);
             if started(&latest.vms) && !started(&before.vms) {
-                let waited = now().since(runner.wanted).as_secs_f64();
+                let waited = system_time().since(runner.wanted).as_secs_f64();
                 self.queue_seconds.with_label_values(&[runner.pool.as_str()]).observe(waited);
             }
         }

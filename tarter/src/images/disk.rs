@@ -13,7 +13,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tartfleet_model::{Assignment, ImageRef, Time, VMS_PER_NODE, WantedImage};
-use tartfleet_service::{files::write_private, now};
+use tartfleet_service::{clock::steady, files::write_private};
 use tokio::{
     sync::{RwLock, RwLockReadGuard, watch},
     task::spawn_blocking,
@@ -32,6 +32,7 @@ use crate::{
     tart::{self, Listing, Tart},
 };
 
+const FILE: &str = "images.json";
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -68,7 +69,9 @@ pub struct Disk {
 impl Disk {
     /// A damaged inventory counts as empty, which errs on the side of deleting nothing.
     pub fn open(state_dir: &Path, options: &Options) -> Self {
-        let file = state_dir.join("images.json");
+        // It is outside the state folder, which is deleted when the Mac is renamed.
+        let (file, of_first_release) = (state_dir.with_file_name(FILE), state_dir.join(FILE));
+        fs::rename(of_first_release, &file).ok();
         let inventory: Inventory =
             serde_json::from_slice(&fs::read(&file).unwrap_or_default()).unwrap_or_default();
         Self {
@@ -105,7 +108,7 @@ impl Disk {
     pub async fn measure(&self, tart: &Tart) -> Option<Space> {
         let space = tart.space().await;
         if space.is_some_and(Space::is_full) {
-            *self.last_full.lock() = Some(now());
+            *self.last_full.lock() = Some(steady());
         }
         self.space.send_replace(space);
         space
@@ -127,7 +130,7 @@ impl Disk {
     pub async fn reserve(&self, image: &ImageRef) -> RwLockReadGuard<'_, ()> {
         for (name, pulled) in &mut self.inventory.lock().pulled {
             if name == image || pulled.digest.as_ref() == Some(image) {
-                pulled.used = now();
+                pulled.used = steady();
             }
         }
         self.in_use.read().await
@@ -136,7 +139,7 @@ impl Disk {
     /// To be called before the pull, which may outlive this process.
     pub(super) async fn claim(&self, image: &ImageRef) {
         self.disown(image);
-        let pulled = Pulled { digest: None, used: now(), marked: false };
+        let pulled = Pulled { digest: None, used: steady(), marked: false };
         self.inventory.lock().pulled.insert(image.clone(), pulled);
         self.save().await;
     }

@@ -87,7 +87,7 @@ impl Job {
         let jit_config = JitConfig::new("not-a-real-config".into());
         let router = self.router.map(|address| address.to_string()).unwrap_or_default();
         let env = BTreeMap::from([("ROUTER".parse()?, router)]);
-        let given = HandOver { jit_config, env, before_job: None };
+        let given = HandOver { env, ..HandOver::of(jit_config) };
         session.hand_over(&given, &GuestSettings::default()).await?;
         let seen = guest.in_time(self.count_to(1, &mut session)).await?;
         let seen = seen.context("the runner ended as soon as it was started")?;

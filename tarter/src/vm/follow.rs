@@ -7,7 +7,7 @@ use tartfleet_model::{
     Outcome, Reason, RunnerName,
     orders::{Action, Local, decide},
 };
-use tartfleet_service::now;
+use tartfleet_service::clock::steady;
 use tartfleet_watch::{Limits, MISSED_PULSES, Noted, Sign, Verdict, Watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -22,7 +22,7 @@ use crate::{
 
 /// Connections in quick succession can crash `tart run`, and by now that would end a job.
 pub const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
-/// Deadlines go by the wall clock, which goes on while a Mac sleeps. Timers do not.
+/// Deadlines count the time that a Mac sleeps. Timers do not.
 pub const LONGEST_NAP: Duration = Duration::from_mins(1);
 
 impl Vm {
@@ -33,8 +33,8 @@ impl Vm {
             retire_grace: self.shared.options.retire_grace,
         };
         let mut watch = match self.launching {
-            true => Watch::new(limits, now()),
-            false => Watch::adopt(limits, self.noted(), now()),
+            true => Watch::new(limits, steady()),
+            false => Watch::adopt(limits, self.noted(), steady()),
         };
         let mut news = pin!(Ear::new(self, session).news());
         // What the guest says before the log begins is about the hand-over.
@@ -43,19 +43,19 @@ impl Vm {
         loop {
             match decide(*self.wish.borrow_and_update(), Local::HandedOver) {
                 Action::Stop => return Reason::Unwanted.into(),
-                Action::Retire => watch.retire(now()),
+                Action::Retire => watch.retire(steady()),
                 _ => {}
             }
             self.note_hold_order().await;
-            let verdict = watch.judge(now());
+            let verdict = watch.judge(steady());
             self.keep_up(&watch).await;
             let nap = match verdict {
                 Verdict::Stop(outcome) => {
                     let is_held = watch.has_failed() && self.note.hold_order.is_some();
-                    self.note.held_since = is_held.then(now);
+                    self.note.held_since = is_held.then(steady);
                     return outcome;
                 }
-                Verdict::WaitUntil(due) => due.since(now()).min(LONGEST_NAP),
+                Verdict::WaitUntil(due) => due.since(steady()).min(LONGEST_NAP),
             };
             tokio::select! {
                 biased;
@@ -68,9 +68,9 @@ impl Vm {
                         self.shared.guest_warnings.set(image, Stage::HandOver, said);
                         self.finish_launching();
                     }
-                    News::Heard(Event::Sign(sign)) => watch.hear(sign, now()),
+                    News::Heard(Event::Sign(sign)) => watch.hear(sign, steady()),
                     News::Heard(_) => {}
-                    News::Silence => watch.lose_contact(now()),
+                    News::Silence => watch.lose_contact(steady()),
                     News::Off => return self.power_off(&watch),
                 },
                 () = self.power.lost() => return self.power_off(&watch),
@@ -90,7 +90,7 @@ impl Vm {
 
     fn noted(&self) -> Noted {
         let (listened, job_started) = (self.note.listened, self.note.job_started);
-        Noted { handed_over: self.note.handed_over.unwrap_or_else(now), listened, job_started }
+        Noted { handed_over: self.note.handed_over.unwrap_or_else(steady), listened, job_started }
     }
 
     async fn keep_up(&mut self, watch: &Watch) {

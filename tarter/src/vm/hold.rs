@@ -1,6 +1,6 @@
 //! A VM whose job has failed, while an operator may want to look into it.
 
-use tartfleet_service::now;
+use tartfleet_service::clock::steady;
 use tokio::time::sleep;
 
 use super::{
@@ -25,7 +25,7 @@ impl Vm {
         loop {
             self.note_hold_order().await;
             let order = self.note.hold_order.as_ref();
-            let left = order.map(|order| order.ends(since).since(now())).unwrap_or_default();
+            let left = order.map(|order| order.ends(since).since(steady())).unwrap_or_default();
             if left.is_zero() || is_off(&self.shared.tart, &self.note.name).await {
                 break;
             }

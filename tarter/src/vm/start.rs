@@ -6,7 +6,7 @@ use tartfleet_model::{
     Outcome, Reason, RunnerName,
     orders::{Action, Local, decide},
 };
-use tartfleet_service::now;
+use tartfleet_service::clock::steady;
 use tokio::time::{Instant, timeout};
 
 use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, warm::Ready};
@@ -33,7 +33,7 @@ impl Vm {
         let listing = self.step(&attempt, Step::List, attempt.list()).await?;
         if listing.state(name.as_str()).is_some() {
             // Its note was lost, so it may have a job. A clone would replace it.
-            (self.power, self.note.handed_over) = (Power::Unknown, Some(now()));
+            (self.power, self.note.handed_over) = (Power::Unknown, Some(steady()));
             self.record().await;
             return Ok(None);
         }
@@ -113,7 +113,7 @@ impl Vm {
         }
         let given = self.step(attempt, Step::Fetch, attempt.fetch_jit_config()).await?;
 
-        self.note.handed_over = Some(now());
+        self.note.handed_over = Some(steady());
         if let Err(error) = self.shared.notes.save(&self.note).await {
             self.note.handed_over = None;
             return Err(Step::Note.failed(error));

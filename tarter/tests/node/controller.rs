@@ -209,7 +209,11 @@ impl pb::enrolment_server::Enrolment for Controller {
             (request.certificate_request_pem, tartfleet_service::now() + Duration::from_hours(24));
         let signed = self.authority.sign(role, &name, &pem, expires).unwrap();
         let ca_pem = self.authority.pem().into();
-        Ok(Response::new(pb::JoinResponse { certificate_pem: signed, ca_pem }))
+        Ok(Response::new(pb::JoinResponse {
+            certificate_pem: signed,
+            ca_pem,
+            ..Default::default()
+        }))
     }
 
     async fn challenge(

@@ -111,7 +111,7 @@ fn the_library_can_be_spawned_and_run_again_in_one_process() {
             options.clone(),
             node.path("data/node"),
             client.clone(),
-            credentials.cluster().unwrap(),
+            credentials.cluster(),
             probes.clone(),
             shutdown.clone(),
         ));

@@ -66,6 +66,19 @@ with_each_tart!(
         assert!(!String::from_utf8(left).unwrap().contains("ci/a@"), "its data is left");
     }
 
+    fn a_mac_that_is_renamed_still_knows_which_images_it_pulled(node: &mut Node) {
+        node.run("--keep-unused-images 0");
+        fetch(node, A, &[]);
+        node.end(nix::sys::signal::Signal::SIGTERM);
+        std::fs::remove_dir_all(node.path("data/node")).unwrap();
+        let token = node.controller.authority.new_token().unwrap().to_string();
+        let join = ["join", "--controller", &node.controller.address, "--name", "new", "--token"];
+        assert!(node.tarter().args(join).arg(token).output().unwrap().status.success());
+        node.run("--keep-unused-images 0");
+        fetch(node, B, &[]);
+        until("the first goes", || deleted_images(node) == [A]);
+    }
+
     fn a_controller_that_asks_for_no_image_costs_none(node: &mut Node) {
         node.run("--keep-unused-images 0");
         let digest = fetch(node, A, &[]);

@@ -10,6 +10,17 @@ with_each_tart!(
         node.ends(&runner, Reason::Unwanted);
     }
 
+    fn a_stop_that_presumes_no_config_is_refused_by_a_vm_that_has_one(node: &mut Node) {
+        node.run("");
+        let (busy, warm) = (node.busy_runner(), node.warm_runner());
+        node.order_for(&busy, Order::Stop, Some(Reason::Evicted));
+        node.order_for(&warm, Order::Stop, Some(Reason::Evicted));
+        node.ends(&warm, Reason::Unwanted);
+        assert_eq!(node.vms(true), [busy.as_str()]);
+        node.order_for(&busy, Order::Stop, Some(Reason::Forced));
+        node.ends(&busy, Reason::Unwanted);
+    }
+
     fn stop_cuts_short_any_step_of_a_start(node: &mut Node) {
         node.run("");
         for verb in ["fqn", "clone", "set", "run", "exec"] {
@@ -43,6 +54,8 @@ with_each_tart!(
     fn a_retired_guest_counts_as_busy_until_it_is_heard_again(node: &mut Node) {
         node.run("--retire-grace 100ms");
         let runner = node.idle_runner();
+        // Otherwise it may end as one that never listened, whose diagnostics take another call.
+        node.reported(&runner, |vm| vm.listened);
         let execs = node.calls("exec");
         node.before_tart("if [ $1 = exec ]; then exit 1; fi");
         // This breaks the session. A guest's `ps` lists only its own processes.

@@ -180,6 +180,10 @@ impl Node {
     }
 
     pub fn order(&self, name: &RunnerName, order: Order) {
+        self.order_for(name, order, None);
+    }
+
+    pub fn order_for(&self, name: &RunnerName, order: Order, stop_reason: Option<Reason>) {
         let (pool, spec) = ("macos".parse().unwrap(), self.spec.clone());
         self.controller.assignment.send_modify(|assignment| {
             assignment.runners.retain(|runner| runner.name != *name);
@@ -188,6 +192,7 @@ impl Node {
                 pool,
                 spec,
                 order,
+                stop_reason,
                 wanted: tartfleet_service::now(),
             });
         });

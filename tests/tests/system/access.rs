@@ -21,9 +21,13 @@ use tonic_reflection::pb::v1::{
 
 use crate::members::{channel, client, denied, join, member};
 
+const MEMBERS: &[Role] =
+    &[Role::Viewer, Role::Operator, Role::Admin, Role::Node, Role::Scheduler, Role::Scaler];
+
 /// Who may make each call. `None` is anyone.
 const CALLS: &[(&str, Option<&[Role]>)] = &[
-    ("Access/Renew", Some(&[Role::Node, Role::Scheduler, Role::Scaler])),
+    ("Access/Renew", Some(MEMBERS)),
+    ("Access/GetTrustBundle", Some(MEMBERS)),
     ("Access/ListAudit", Some(Role::ADMINS)),
     ("Access/ListCredentials", Some(Role::ADMINS)),
     ("Access/ListTokens", Some(Role::ADMINS)),

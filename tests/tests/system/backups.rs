@@ -82,7 +82,8 @@ async fn a_lost_etcd_is_restored_while_a_node_that_the_backup_lacks_runs_a_job(s
     assert_eq!(admissions, [Admission::Cordoned, Admission::Open]);
     let audit = fleet.admin.audit_log().await.unwrap();
     assert!(audit.len() > 3 && audit.is_sorted_by_key(|it| it.at), "{audit:?}");
-    assert_eq!(audit.last().unwrap().action, "restore: change github; add pool macos");
+    let restore = "restore: change github; add pool macos; take node mac-1 out of service again";
+    assert_eq!(audit.last().unwrap().action, restore);
     fleet.run_job().await;
     [old, new].into_iter().for_each(|job| fleet.github.release(job).unwrap());
     fleet.assert_all_ran().await;
@@ -134,7 +135,7 @@ async fn a_damaged_or_newer_backup_is_refused_and_changes_nothing() {
         (good[..last_line].into(), "cut short"),
         (text.replace(r#""max_runners":7"#, r#""max_runners":8"#).into(), "damaged"),
         (text.replacen("backup 1", "backup 2", 1).into(), "has format 2"),
-        (with_row(r#"{"format":2,"record":{}}"#), "cannot read x in the backup: it has format 2"),
+        (with_row(r#"{"format":3,"record":{}}"#), "cannot read x in the backup: it has format 3"),
         (with_row(r#"{"format":1,"record":{"quota":1}}"#), r#"a "quota" record"#),
     ] {
         fs::write(fleet.path("bad"), &file).unwrap();

@@ -41,7 +41,8 @@ async fn apply_shows_the_difference_and_a_mistake_changes_nothing() {
     fs::write(&file, yaml(8)).unwrap();
     let shown =
         fleet.tartfleet(&["apply", "--dry-run", "-f", file.to_str().unwrap()]).await.unwrap();
-    let changed: Vec<_> = shown.lines().filter(|line| line.contains("cpu")).collect();
+    let changed: Vec<_> = shown.lines().filter(|line| line.contains("cpu:")).collect();
+    assert!(shown.contains("Changes:\n  change pool a (cpu)\n"), "{shown}");
     assert!(
         matches!(changed[..], [old, new] if old.starts_with('-') && new.starts_with('+')),
         "{shown}"

@@ -83,7 +83,7 @@ async fn a_store_that_cannot_be_written_says_so_and_resumes_when_it_can() {
 async fn a_store_from_a_newer_release_is_refused() {
     let github = GitHub::start(Settings::default()).await.unwrap();
     for (record, cause) in [
-        (r#"{"format":2,"record":{}}"#, "it has format 2, and this release reads up to 1; upgrade"),
+        (r#"{"format":3,"record":{}}"#, "it has format 3, and this release reads up to 2; upgrade"),
         (r#"{"format":1,"record":{"quota":1}}"#, "only a newer release knows; upgrade"),
     ] {
         let up = Up::new(&github);

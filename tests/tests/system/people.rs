@@ -169,7 +169,7 @@ async fn an_operator_cannot_widen_a_pools_reach_and_all_that_they_try_is_on_reco
         log.iter().filter(|it| it.name.as_str() == "ada").partition(|it| it.refusal.is_none());
     let done = Vec::from_iter(done.iter().map(|it| it.action.as_str()));
     assert!(done[0].starts_with("join with token"));
-    assert_eq!(done[1..], ["drain mac --force", "apply: change pool macos; add pool new"]);
+    assert_eq!(done[1..], ["drain mac --force", "apply: change pool macos (env); add pool new"]);
     assert_eq!(tried.len(), refused.len() + 1);
     assert!(fleet.tartfleet(&["get", "audit"]).await.unwrap().contains("only an admin may"));
 }

@@ -10,6 +10,7 @@ use tartfleet_core::{Cluster, Record, Settings};
 use tartfleet_model::ClusterId;
 use tartfleet_store::{
     Error, FileStore, MAX_BYTES, MAX_WRITES, Store, Term, Transaction, backup, rewrite,
+    writes::{Write, batches},
 };
 use tartfleet_tests::Etcd;
 
@@ -42,7 +43,7 @@ on_both_stores!(
     the_fixture_of_format_1_is_opened
 );
 
-async fn connect(etcd: &Etcd, prefix: &str) -> EtcdStore {
+pub async fn connect(etcd: &Etcd, prefix: &str) -> EtcdStore {
     #[derive(Parser)]
     struct Flags {
         #[command(flatten)]
@@ -134,14 +135,16 @@ async fn a_rewrite_that_is_cut_short_anywhere_is_whole_or_absent(store: &dyn Sto
     let put = |(key, value): &(String, Vec<u8>)| (key.clone(), Some(value.clone()));
     let gone = old[..50].iter().map(|(key, _)| (key.clone(), None));
     let staged = rewrite::stage(gone.chain(new.iter().map(put)));
-    let steps = rewrite::transactions(staged.clone(), 1).len();
+    let steps = batches(staged.clone()).len();
     assert!(steps > 1);
     // One term, which dies after so many transactions. Returns what it found.
-    let term = async |writes: &dyn Fn(&[_]) -> Vec<rewrite::Write>, lasts| {
+    let term = async |writes: &dyn Fn(&[_]) -> Vec<Write>, lasts| {
         let term = store.lead("a").await.unwrap();
         let found = term.list().await.unwrap();
-        for transaction in rewrite::transactions(writes(&found), 1).iter().take(lasts) {
-            term.commit(transaction).await.unwrap();
+        for (number, batch) in (1..).zip(batches(writes(&found))).take(lasts) {
+            term.commit(&Transaction { number, writes: batch.into_iter().collect() })
+                .await
+                .unwrap();
         }
         term.resign().await;
         found
@@ -188,7 +191,9 @@ async fn the_fixture_of_format_1_is_opened(store: &dyn Store) {
     let kinds: BTreeSet<_> = records.iter().map(Record::kind).collect();
     assert_eq!(kinds, Record::KINDS.iter().copied().collect(), "see tests/fixtures/README.md");
     let (id, now) = (ClusterId::new([1; 4]), "2026-08-19T00:00:00Z".parse().unwrap());
-    let cluster = Cluster::load(id, "ca", Settings::default(), records, 0, now).unwrap();
+    let ca = Some(tartfleet_core::Ca { generation: 2, fingerprint: "next".into() });
+    let cluster =
+        Cluster::load(id, "ca", Settings { ca, ..Settings::default() }, records, 0, now).unwrap();
     assert!(cluster.live_runners().any(|runner| runner.took_job()));
 }
 

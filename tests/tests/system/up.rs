@@ -1,14 +1,40 @@
 //! A folder in which to run `tartfleet up`.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, time::Duration};
 
 use tartfleet_model::Role;
-use tartfleet_proto::{Client, Credentials};
+use tartfleet_proto::{Client, Credentials, JoinArgs};
 use tartfleet_service::Daemon;
-use tartfleet_sim::{GitHub, Mac, github::TOKEN};
-use tartfleet_tests::{eventually, free_port, program, run};
+use tartfleet_sim::{
+    Behaviour, GitHub, JobSpec, Launcher, Mac,
+    github::{JobId, JobState, Settings, TOKEN},
+};
+use tartfleet_tests::{PATIENCE, eventually, free_port, program, run};
 use tempfile::TempDir;
 use tokio::process::Command;
+
+pub const IMAGE: &str = "registry.example.com/ci/xcode:26";
+
+/// One whose polls are answered soon.
+pub async fn github() -> GitHub {
+    GitHub::start(Settings { long_poll: Duration::from_millis(500), ..Settings::default() })
+        .await
+        .unwrap()
+}
+
+pub async fn start_endless_job(github: &GitHub) -> JobId {
+    let job = github.queue(JobSpec::new(["macos"]).endless());
+    github.wait_until(PATIENCE, |it| it.is(job, JobState::InProgress)).await.unwrap();
+    job
+}
+
+/// Waits for every job to end, and checks that each ran once and to its end.
+pub async fn assert_all_ran(github: &GitHub) {
+    let ended = github.wait_until(PATIENCE, |it| it.count(JobState::Completed) == it.jobs.len());
+    for job in ended.await.unwrap().jobs {
+        assert_eq!((job.times_run, job.killed), (1, false), "{job:?}");
+    }
+}
 
 /// A folder for `tartfleet up --no-node`, with the one pool `at-home`.
 pub struct Up {
@@ -28,6 +54,35 @@ impl Up {
             fs::write(up.path(file), text).unwrap();
         }
         up
+    }
+
+    /// The same with the pool `macos` on a scale set, with `settings` added to it, and a Mac for it.
+    pub fn with_mac(github: &GitHub, settings: &str) -> (Self, Mac) {
+        let up = Self::new(github);
+        up.write_pools(github, &format!("{{name: macos, image: {IMAGE}, {settings}}}"));
+        let launcher = Launcher::new(program("tartfleet-sim").as_std().get_program());
+        let mac = Mac::create(up.path("mac"), &launcher, Behaviour::default()).unwrap();
+        (up, mac)
+    }
+
+    /// Replaces the file, and returns its text.
+    pub fn write_pools(&self, github: &GitHub, pools: &str) -> String {
+        let yaml = format!(
+            "github: {{url: '{}/acme', token_file: token}}\npools: [{pools}]",
+            github.url()
+        );
+        fs::write(self.path("fleet.yaml"), &yaml).unwrap();
+        yaml
+    }
+
+    /// Joins someone, and returns their client.
+    pub async fn join_admin(&self, name: &str) -> Client {
+        let token =
+            self.admin().create_token(Role::Admin, Duration::from_mins(5), 1).await.unwrap();
+        let (controllers, folder) = (vec![self.address.clone()], self.path(name));
+        let args = JoinArgs { controllers, token, name: name.parse().ok() };
+        args.join(&folder, Role::Admin).await.unwrap();
+        Client::new(&args.controllers, &Credentials::load(&folder, Role::Admin).unwrap()).unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

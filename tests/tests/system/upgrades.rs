@@ -145,6 +145,7 @@ fn an_order_or_a_field_that_is_new_spoils_nothing_else_in_an_assignment() {
         pool,
         spec,
         order: Order::Run,
+        stop_reason: None,
         wanted: Time::default(),
     };
     let known = Assignment { runners: vec![assigned(runner(1))], ..Assignment::default() };

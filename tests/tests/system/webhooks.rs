@@ -1,6 +1,7 @@
 //! What `POST /webhook` makes of good and bad deliveries.
 
 use serde_json::json;
+use tartfleet_sim::github::JobSpec;
 use tartfleet_tests::{Deployment, Queue, SECRET, eventually, in_time, sign};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -112,4 +113,15 @@ async fn messages_that_cannot_be_checked_hold_up_no_other() {
     queue.send(&good, &[("signature", &sign(SECRET, good.as_bytes()))]).await;
     eventually("the good one is stored", async || fleet.get("jobs").await.len() == 1).await;
     assert!(!queue.is_empty().await, "the others may yet be good");
+}
+
+#[tokio::test]
+async fn a_label_cannot_drive_a_terminal() {
+    let fleet = Deployment::with_pool("", 0).await;
+    fleet.github.queue(JobSpec::new(["evil\u{202e}label"]));
+    eventually("the job is heard of", async || !fleet.admin.jobs(true).await.unwrap().is_empty())
+        .await;
+    let job = fleet.admin.jobs(true).await.unwrap().remove(0).id;
+    let refusal = fleet.tartfleet(&["logs", job.as_str()]).await.unwrap_err();
+    assert!(refusal.contains("evil label"), "{refusal:?}");
 }

@@ -15,7 +15,7 @@ pub use ami::AmiRolloutError;
 pub use released::REMEMBER;
 use released::Review;
 use tartfleet_model::{
-    Estate, Group, GroupId, Host, HostName, Intent, Money, NodeName, Plan, Time,
+    Estate, Group, GroupId, Host, HostName, Intent, Money, NodeName, Plan, Time, count,
 };
 
 use crate::{Cluster, table::Table};
@@ -55,6 +55,9 @@ impl Rented {
 impl Cluster {
     /// Carries out those of the scaler's intents that still hold, and returns how many did not.
     pub fn intend(&mut self, intents: &[Intent], now: Time) -> u32 {
+        if !self.may_scale(now) {
+            return count(intents);
+        }
         let (facts, choices): (Vec<_>, Vec<_>) = intents.iter().partition(|it| it.is_fact());
         let mut refused = 0;
         for batch in [facts, choices] {
@@ -65,7 +68,7 @@ impl Cluster {
         }
         self.advance_ami_rollouts(now);
         self.follow_groups(now);
-        self.rented.reckon(now);
+        self.reckon_bill(now);
         refused
     }
 

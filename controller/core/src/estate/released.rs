@@ -5,6 +5,7 @@ use std::time::Duration;
 use tartfleet_model::{Money, Period, Time};
 
 use super::Rented;
+use crate::Cluster;
 
 /// Released hosts are remembered for a quarter's bill, up to a number.
 pub const REMEMBER: Duration = Duration::from_hours(24 * 100);
@@ -18,11 +19,19 @@ pub struct Review {
     cost: Money,
 }
 
+impl Cluster {
+    /// Brings what has been spent this month up to date.
+    pub(crate) fn reckon_bill(&mut self, now: Time) {
+        self.rented.reckon(self.is_sure_of_time(), now);
+    }
+}
+
 impl Rented {
-    /// Brings `spent` up to date.
-    pub fn reckon(&mut self, now: Time) {
+    fn reckon(&mut self, may_forget: bool, now: Time) {
         if !self.review.day.contains(now) {
-            self.forget_old_hosts(now);
+            if may_forget {
+                self.forget_old_hosts(now);
+            }
             let month = Period::month_of(now);
             let cost = self.released.values().map(|host| host.charge(month, now).cost).sum();
             self.review = Review { day: Period::day_of(now), month, cost };

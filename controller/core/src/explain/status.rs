@@ -1,6 +1,6 @@
 //! The fleet at a glance, problems first.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{
     ApiView, Brake, FleetStatus, Node, Pool, PoolName, Problem, Refusal, Time, fleet::Overlap,
@@ -20,6 +20,10 @@ const MOST_STUCK: usize = 10;
 pub struct Surroundings {
     /// `None` while the store works.
     pub store_fault: Option<String>,
+    /// Whatever else is wrong with the process, such as a write that the store refused.
+    pub problems: Vec<Problem>,
+    /// How far the machine's clock has moved from the one that the process keeps.
+    pub system_time_error: Duration,
     pub has_webhook_listener: bool,
     pub apis: Vec<ApiView>,
 }
@@ -71,6 +75,8 @@ impl Cluster {
         if let Some(fault) = &around.store_fault {
             problems.push(problem(fault, "bring the store back; running jobs go on meanwhile"));
         }
+        problems.extend(around.problems.iter().cloned());
+        problems.extend(self.clock_problems(around.system_time_error));
         if !self.has_scheduler {
             problems.push(Blocker::NoScheduler.problem());
         }

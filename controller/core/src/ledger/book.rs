@@ -1,7 +1,7 @@
 //! The ledger's pages. A job rewrites only the last, which is small, and small ones are merged once.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     mem,
 };
 
@@ -20,6 +20,8 @@ pub struct Book {
     /// By their first jobs' numbers, and with their sizes. The open one counts for nothing yet.
     pages: BTreeMap<u64, (Page, usize)>,
     bytes: usize,
+    /// The same pages, in the order in which to drop them.
+    by_worth: BTreeSet<((bool, i64), u64)>,
     lost: BTreeSet<RunnerName>,
     changed: BTreeSet<u64>,
 }
@@ -29,6 +31,7 @@ impl Book {
         let bytes = if page.is_open() { 0 } else { Record::Ledger(page.clone()).encode().len() };
         self.bytes += bytes;
         self.lost.extend(page.lost.iter().cloned());
+        self.by_worth.insert((page.worth(), page.first));
         self.pages.insert(page.first, (page, bytes));
     }
 
@@ -47,6 +50,11 @@ impl Book {
     }
 
     pub fn append(&mut self, job: LedgerJob, lost: Option<RunnerName>) {
+        // Imported jobs and the fleet's own share no page, so that the former can be dropped alone.
+        let is_other_kind = |(page, _): &(Page, _)| page.has_own_jobs() != job.job.wait.is_some();
+        if self.pages.values().next_back().is_some_and(is_other_kind) {
+            self.merge(1);
+        }
         let last = self.pages.values().next_back();
         let first = last.map_or(0, |(it, _)| if it.is_open() { it.first } else { it.end() });
         let mut page = self.remove(first).unwrap_or_else(|| Page::starting_at(first));
@@ -55,38 +63,59 @@ impl Book {
         let is_full = !page.is_open();
         self.load(page);
         if is_full {
-            self.merge();
+            self.merge(MERGE_PAGES);
         }
     }
 
-    fn merge(&mut self) {
+    /// Merges the small pages at the end, if there are so many or they are large enough together.
+    fn merge(&mut self, pages: usize) {
         let small = self.pages.values().rev().take_while(|(page, _)| !page.merged);
         let (firsts, sizes): (Vec<_>, Vec<usize>) =
             small.map(|(it, size)| (it.first, size)).unzip();
         if let Some(&first) = firsts.last()
-            && (firsts.len() >= MERGE_PAGES || sizes.iter().sum::<usize>() >= MERGE_BYTES)
+            && (firsts.len() >= pages || sizes.iter().sum::<usize>() >= MERGE_BYTES)
         {
             let pages: Vec<_> = firsts.iter().rev().filter_map(|it| self.remove(*it)).collect();
             self.load(Page::merge(first, pages.iter()));
         }
     }
 
-    /// The last page stays, as the next number follows from it.
-    pub fn trim(&mut self, cap: usize) {
+    /// Returns how many jobs it dropped. The last page stays, as the next number follows from it.
+    pub fn trim(&mut self, cap: usize) -> usize {
+        let (last, mut dropped) = (self.pages.keys().next_back().copied(), 0);
+        // The fleet's own jobs never make way for imported ones, not even for that page.
+        let imported = last.and_then(|it| self.pages.get(&it)).filter(|it| !it.0.has_own_jobs());
+        let cap = cap + imported.map_or(0, |(_, bytes)| *bytes);
         while self.bytes > cap
-            && self.pages.len() > 1
-            && let Some(&oldest) = self.pages.keys().next()
+            && let Some(&(_, first)) = self.by_worth.iter().find(|(_, it)| Some(*it) != last)
+            && let Some(page) = self.remove(first)
         {
-            for runner in self.remove(oldest).into_iter().flat_map(|page| page.lost) {
-                self.lost.remove(&runner);
+            dropped += page.entries().count();
+            self.lost.retain(|runner| !page.lost.contains(runner));
+        }
+        dropped
+    }
+
+    /// Adds the jobs that only `other` has.
+    pub fn absorb(&mut self, other: &Self) {
+        let mut ours = HashMap::<_, usize>::new();
+        self.from(0).for_each(|(_, entry)| *ours.entry(entry).or_default() += 1);
+        let mut missing = Vec::new();
+        for (_, entry) in other.from(0) {
+            let job = LedgerJob { job: entry.job(), repository: entry.repository.into() };
+            match ours.entry(entry).or_default() {
+                0 => missing.push(job),
+                count => *count -= 1,
             }
         }
+        missing.into_iter().for_each(|job| self.append(job, None));
     }
 
     fn remove(&mut self, first: u64) -> Option<Page> {
         self.changed.insert(first);
         let (page, bytes) = self.pages.remove(&first)?;
         self.bytes -= bytes;
+        self.by_worth.remove(&(page.worth(), first));
         Some(page)
     }
 

@@ -118,6 +118,9 @@ impl Meter {
         for (day, usage) in days {
             self.days.put(day, usage);
         }
+    }
+
+    fn forget_old_days(&mut self, now: Time) {
         while let Some(&day) = self.days.keys().next().filter(|it| now.since(**it) > REMEMBER) {
             self.days.remove(&day);
         }
@@ -152,6 +155,9 @@ impl Cluster {
         if is_due(self.meter.stored, STORE_EVERY) {
             self.meter.store(now);
             self.meter.stored = now;
+            if self.is_sure_of_time() {
+                self.meter.forget_old_days(now);
+            }
         }
     }
 

@@ -28,6 +28,7 @@ pub struct Page {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Row(u16, i64, u32, Option<u32>);
 
+#[derive(PartialEq, Eq, Hash)]
 pub struct Entry<'a> {
     pub pool: &'a PoolName,
     pub repository: &'a str,
@@ -101,6 +102,17 @@ impl Page {
             let queued_s = self.epoch.saturating_add(offset);
             Some(Entry { pool, repository, queued_s, length_s, wait_ms })
         })
+    }
+
+    /// The order in which pages are dropped: imported jobs before the fleet's own, and then by age.
+    pub(super) fn worth(&self) -> (bool, i64) {
+        let newest = self.rows.iter().map(|row| row.1).max().unwrap_or_default();
+        (self.has_own_jobs(), self.epoch.saturating_add(newest))
+    }
+
+    /// Only a job that ran here has a wait.
+    pub(super) fn has_own_jobs(&self) -> bool {
+        self.rows.iter().any(|row| row.3.is_some())
     }
 
     /// The number after that of its last job.

@@ -37,6 +37,19 @@ fn a_job_that_never_reaches_its_runner_frees_the_slot_whether_or_not_its_end_is_
 }
 
 #[test]
+fn the_slot_comes_back_even_if_no_leader_lasts_long() {
+    let (mut world, runner) = with_a_false_start();
+    tell(&mut world, 0, 0, vec![cancelled(1, &runner)]);
+    for _ in 0..3 {
+        world.wait(20);
+        world.fail_over(1);
+        world.reconnect("mac-1");
+    }
+    world.let_retire();
+    assert_eq!(world.runner(&runner).outcome, Some(Reason::JobNeverCame.into()));
+}
+
+#[test]
 fn a_runner_that_a_job_never_reached_may_take_another() {
     let (mut world, runner) = with_a_false_start();
     tell(&mut world, 0, 0, vec![cancelled(1, &runner)]);

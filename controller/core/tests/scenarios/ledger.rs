@@ -115,6 +115,40 @@ fn seeding_counts_nothing_twice() {
         ("it may have", vec![imported(now, "")], 0),
         ("that repository builds elsewhere", vec![imported(now, "acme/other")], 1),
     ] {
-        assert_eq!(world.cluster.seed(jobs), entered, "{why}");
+        assert_eq!(world.cluster.seed(jobs).entered, entered, "{why}");
     }
+}
+
+#[test]
+fn a_job_that_ends_while_nobody_leads_is_entered_with_the_times_that_github_gives() {
+    let mut world = World::new(pool(""), 1);
+    let (began, runner) = (world.now, world.run_job(1));
+    world.fail_over(8 * 3600);
+    world.reconnect("mac-1");
+    world.end(&runner, Reason::JobEnded);
+    world.fail_over(1);
+    assert_eq!(all(&world), []);
+    let (started_at, completed_at) = (Some(began), Some(began + Duration::from_secs(3)));
+    let ended = job(1, JobState::Completed, &["macos"], Some(&runner));
+    world.hear(Job { queued_at: began, started_at, completed_at, ..ended });
+    world.fail_over(1);
+    let entered = Vec::from_iter(all(&world).into_iter().map(|it| it.job.length.as_secs()));
+    assert_eq!(entered, [3]);
+}
+
+#[test]
+fn imported_jobs_never_push_out_the_fleets_own() {
+    let settings = Settings { ledger_bytes: 100_000, ..Settings::default() };
+    let mut world = World::with_settings(pool(""), 1, settings);
+    let jobs = one_a_minute(12_000);
+    // The newer half comes first.
+    for (id, part) in (1..).zip(jobs.rchunks(6000)) {
+        let runner = world.run_job(id);
+        world.end(&runner, Reason::JobEnded);
+        assert!(world.cluster.seed(part.into()).dropped > 0 || id == 1);
+    }
+    let (own, imported): (Vec<_>, Vec<_>) =
+        all(&world).into_iter().partition(|it| it.job.wait.is_some());
+    assert_eq!(own.len(), 2);
+    assert!(imported.contains(&jobs[11_999]) && !imported.contains(&jobs[0]));
 }

@@ -37,6 +37,20 @@ fn a_job_keeps_its_id_when_the_cancellation_of_its_assignment_is_lost() {
 }
 
 #[test]
+fn a_webhook_of_a_jobs_end_has_it_looked_up_unless_its_set_tells_of_that_too() {
+    for (is_told, look_ups) in [(false, 1), (true, 0)] {
+        let (mut world, runner) = with_a_running_job();
+        world.hear(job(900, JobState::Completed, &["macos"], Some(&runner)));
+        if is_told {
+            tell(&mut world, 0, 0, vec![item(1, JobState::Completed, Some(&runner))]);
+        }
+        world.wait(20);
+        assert_eq!(world.list_runs(listed(JobState::Completed)), look_ups);
+        assert_eq!(state(&world, 1), JobState::Completed);
+    }
+}
+
+#[test]
 fn a_job_keeps_its_id_when_the_news_of_its_renewal_comes_late() {
     let mut world = listening(0);
     tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);

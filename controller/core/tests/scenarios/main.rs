@@ -3,6 +3,7 @@
 
 mod audit;
 mod blame;
+mod clocks;
 mod dead_jobs;
 mod demand;
 mod enrolment;
@@ -14,6 +15,7 @@ mod ledger;
 mod lost_items;
 mod nodes;
 mod queues;
+mod reach;
 mod recreation;
 mod restores;
 mod retirement;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tartfleet_core::{Change, Record, ShutOut, Withdrawal, restore};
-use tartfleet_model::{Admission, Credential, Fleet, Order, Reason, Role, Time};
+use tartfleet_model::{Admission, Credential, Fleet, JobId, Order, Phase, Reason, Role, Time};
 
 use crate::world::{World, fleet, pool};
 
@@ -213,4 +213,80 @@ fn node_groups_that_are_newer_than_the_backup_stay() {
         *world.cluster.fleet(),
         with(&[("edited", "a", 1), ("moved", "c", 2), ("new", "d", 2)])
     );
+}
+
+#[test]
+fn the_ledgers_are_merged_and_a_job_that_was_running_is_known_again() {
+    let mut world = World::new(pool(""), 1);
+    let run = |world: &mut World, ids: std::ops::Range<u64>| {
+        for id in ids {
+            let runner = world.run_job(id);
+            world.wait(id);
+            world.end(&runner, Reason::JobEnded);
+        }
+    };
+    run(&mut world, 1..6);
+    let (running, began) = (world.run_job(6), world.now);
+    let backup = world.store.clone();
+    lose_store(&mut world);
+    world.cluster.apply(pool(""), world.now);
+    run(&mut world, 7..10);
+    bring_back(&mut world, &backup);
+    assert_eq!(world.cluster.ledger(0, 99).0.len(), 8);
+    assert_eq!(world.cluster.find_job(&JobId::new(6)).unwrap().runner, Some(running.clone()));
+    assert_eq!(world.runner(&running).timeline.job_started, Some(began));
+}
+
+#[test]
+fn a_store_that_has_gone_back_believes_the_node() {
+    for was_pending in [false, true] {
+        let mut world = World::new(pool(""), 2);
+        let cordon = |world: &mut World, mac: &str, admission| {
+            world
+                .cluster
+                .set_admission(&mac.parse().unwrap(), admission, false, world.now)
+                .unwrap();
+        };
+        cordon(&mut world, "mac-2", Admission::Cordoned);
+        cordon(
+            &mut world,
+            "mac-1",
+            if was_pending { Admission::Cordoned } else { Admission::Open },
+        );
+        world.queue([1]);
+        let earlier = world.store.clone();
+        cordon(&mut world, "mac-1", Admission::Open);
+        world.settle();
+        let runner = world.start();
+
+        world.store = earlier;
+        world.fail_over(1);
+        cordon(&mut world, "mac-2", Admission::Open);
+        cordon(&mut world, "mac-1", Admission::Draining);
+        world.reconnect("mac-2");
+        world.reconnect("mac-1");
+        let believed = world.runner(&runner);
+        assert!(believed.is_claimed() && believed.order == Order::Run, "{believed:?}");
+        assert_eq!((believed.phase, believed.node.clone()), (Phase::Running, "mac-1".parse().ok()));
+    }
+}
+
+#[test]
+fn a_job_that_was_adopted_without_its_pool_counts_once_when_the_pool_is_back() {
+    use crate::scale_sets::{set, tell, with_a_running_job};
+
+    let (mut world, _) = with_a_running_job();
+    let whole = world.cluster.fleet().clone();
+    let mut other = whole.clone();
+    other.pools[0].name = "other".parse().unwrap();
+    world.store.retain(|key, _| key.starts_with("nodes/"));
+    world.fail_over(1);
+    world.cluster.apply(other, world.now);
+    world.reconnect("mac-1");
+    world.cluster.apply(whole, world.now);
+    let session = tartfleet_model::SessionId("again".into());
+    world.cluster.session_opened(&set(&world), tartfleet_model::ScaleSetId(7), session);
+    tell(&mut world, 1, 1, vec![]);
+    world.wait(120);
+    assert_eq!(world.view("macos").busy, 1);
 }

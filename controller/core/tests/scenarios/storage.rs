@@ -40,8 +40,8 @@ fn a_store_of_another_cluster_or_a_newer_format_is_refused() {
     let other = Cluster::load(id, "another CA", Settings::default(), records, 0, world.now);
     assert!(matches!(other, Err(LoadError::OtherCluster)));
     assert!(matches!(
-        Record::decode(br#"{"format":2,"record":{"new":1}}"#),
-        Err(LoadError::Newer(2))
+        Record::decode(br#"{"format":3,"record":{"new":1}}"#),
+        Err(LoadError::Newer(3))
     ));
 }
 

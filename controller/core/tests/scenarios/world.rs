@@ -18,7 +18,7 @@ pub struct World {
     /// Asked for, and not yet answered.
     pub errands: Vec<Errand>,
     pub macs: BTreeMap<NodeName, Mac>,
-    settings: Settings,
+    pub settings: Settings,
 }
 
 pub struct Mac {

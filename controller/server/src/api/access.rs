@@ -12,21 +12,43 @@ use tonic::{Request, Status};
 
 use super::{Answer, Api, enrolment::key_in};
 
+const MEMBERS: &[Role] =
+    &[Role::Viewer, Role::Operator, Role::Admin, Role::Node, Role::Scheduler, Role::Scaler];
+
 #[tonic::async_trait]
 impl Access for Api {
     async fn renew(&self, request: Request<pb::RenewRequest>) -> Answer<pb::RenewResponse> {
-        let (caller, leader) =
-            self.admit(&request, &[Role::Node, Role::Scheduler, Role::Scaler])?;
+        let (caller, leader) = self.admit(&request, MEMBERS)?;
         let request_pem = request.into_inner().certificate_request_pem;
         // A new key would escape the revocation of this one.
         if key_in(&request_pem)? != caller.key {
             return Err(Status::invalid_argument("a renewal has to be for the same key"));
         }
-        let renewed = Credential { expires: self.next_expiry(), ..caller.credential() };
+        // A person renews only to move to a new CA.
+        let expires = if caller.role.is_person() { caller.expires } else { self.next_expiry() };
+        let renewed = Credential { expires, ..caller.credential() };
         // Not waited for, so that an outage of the store does not let certificates run out.
         (leader.update(|cluster, now| cluster.admit(&renewed, caller.issued, now)))
             .map_err(|shut_out| Status::permission_denied(shut_out.to_string()))?;
-        Ok(pb::RenewResponse { certificate_pem: self.certify(&renewed, &request_pem)? }.into())
+        let (certificate_pem, ca_pem) = self.certify(&renewed, &request_pem)?;
+        Ok(pb::RenewResponse { certificate_pem, ca_pem }.into())
+    }
+
+    async fn get_trust_bundle(
+        &self,
+        request: Request<pb::GetTrustBundleRequest>,
+    ) -> Answer<pb::TrustBundle> {
+        let ((caller, leader), authority) = (self.admit(&request, MEMBERS)?, self.0.authority());
+        let (is_rotating, mut rotated) = (authority.is_rotating(), leader.rotated.lock());
+        if is_rotating && caller.ca_generation == *authority.generations().end() {
+            rotated.insert(caller.key.to_string());
+        }
+        let behind = (is_rotating && caller.role == Role::Admin).then(|| {
+            let is_behind = |it: &&Credential| it.revoked.is_none() && !rotated.contains(&it.key);
+            leader.read(|it| it.credentials().filter(is_behind).map(Wire::to_wire).collect())
+        });
+        let (ca_pem, behind) = (authority.pem().into(), behind.unwrap_or_default());
+        Ok(pb::TrustBundle { ca_pem, is_rotating, behind }.into())
     }
 
     async fn list_credentials(
@@ -111,7 +133,8 @@ impl Api {
         } else if ttl > Token::LONGEST_TTL {
             return refuse("a token may last 30d at most; give a shorter --ttl");
         }
-        let token = self.0.authority.new_token().map_err(|it| Status::internal(it.to_string()))?;
+        let token =
+            self.0.authority().new_token().map_err(|it| Status::internal(it.to_string()))?;
         let hash = token.hash().to_string();
         attempt.action = format!("create token {} for the {role} role", short_id(&hash));
         let added = attempt.commit(|cluster, now| {

@@ -123,8 +123,12 @@ impl Admin for Api {
         let action = format!("seed {} jobs", request.get_ref().jobs.len());
         let attempt = self.attempt(&request, Role::OPERATORS, action)?;
         let jobs = Wire::from_wire(request.into_inner().jobs)?;
-        let entered = attempt.commit(|cluster, _| Ok(cluster.seed(jobs))).await? as u64;
-        Ok(pb::SeedLedgerResponse { entered }.into())
+        let seeded = attempt.commit(|cluster, _| Ok(cluster.seed(jobs))).await?;
+        Ok(pb::SeedLedgerResponse {
+            entered: seeded.entered as u64,
+            dropped: seeded.dropped as u64,
+        }
+        .into())
     }
 
     async fn get_cost(&self, request: Request<pb::Period>) -> Answer<pb::GetCostResponse> {
@@ -163,7 +167,7 @@ impl Admin for Api {
     async fn examine(&self, request: Request<pb::ExamineRequest>) -> Answer<pb::ExamineResponse> {
         let (_, leader) = self.admit(&request, Role::OPERATORS)?;
         let fleet = leader.fleet.borrow().clone();
-        let known = leader.read(|cluster| doctor::scale_set_faults(cluster, now()));
+        let known = leader.read(|cluster| doctor::KnownSets::of(cluster, now()));
         let mut checks = doctor::examine(&fleet, &self.0.github, &self.0.secrets, &known).await;
         // Some faults, such as a session that another holds, show only in use.
         let sources = leader.read(|cluster| cluster.source_views()).into_iter();

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use futures::{StreamExt, stream::BoxStream};
-use tartfleet_core::{Record, restored_fleet};
+use tartfleet_core::{Cluster, Record, restore, restore_summary, restored_fleet};
 use tartfleet_model::{Fleet, Role};
 use tartfleet_proto::{
     backup_parts,
@@ -26,11 +27,7 @@ impl Backups for Api {
     async fn backup(&self, request: Request<pb::BackupRequest>) -> Answer<Self::BackupStream> {
         let attempt = self.attempt(&request, Role::ADMINS, "backup".into())?;
         attempt.commit(|_, _| Ok(())).await?;
-        let (answer, rows) = oneshot::channel();
-        attempt.leader.ask_journal(Chore::Backup(answer));
-        let rows = rows.await.map_err(|_| Unstored::Deposed)?;
-        let rows = rows.map_err(|error| Status::unavailable(error.to_string()))?;
-        let file = spawn_blocking(|| backup::pack(rows)).await.map_err(internal)?;
+        let file = backups::make(&attempt.leader).await.map_err(unavailable)?;
         Ok(Response::new(backup_parts(file.into()).map(Ok).boxed()))
     }
 
@@ -40,21 +37,20 @@ impl Backups for Api {
     ) -> Answer<pb::RestoreResponse> {
         let (_, leader) = self.admit(&request, Role::ADMINS)?;
         let records = self.receive(request.into_inner()).await?;
-        Ok(outcome(&leader, &records)?.0.into())
+        Ok(outcome(&leader, &records).await?.into())
     }
 
     async fn restore(
         &self,
         request: Request<Streaming<pb::BackupPart>>,
     ) -> Answer<pb::RestoreResponse> {
-        let mut attempt = self.attempt(&request, Role::ADMINS, "restore".into())?;
+        let attempt = self.attempt(&request, Role::ADMINS, "restore".into())?;
         let records = self.receive(request.into_inner()).await.map_err(|it| attempt.refuse(it))?;
-        let (response, changes) = outcome(&attempt.leader, &records)?;
-        if !changes.is_empty() {
-            attempt.action = format!("restore: {}", changes.join("; "));
-        }
-
-        attempt.commit(|_, _| Ok(())).await?;
+        let response = outcome(&attempt.leader, &records).await.map_err(|it| attempt.refuse(it))?;
+        let audit = |cluster: &mut Cluster, now| {
+            cluster.audit_changes(&attempt.who, "restore", &response.changes, now);
+        };
+        attempt.leader.commit(audit).await?;
         let (answer, staged) = oneshot::channel();
         attempt.leader.ask_journal(Chore::Restore(records, answer));
         staged.await.map_err(|_| Unstored::Deposed)?.map_err(|it| attempt.refuse(unfit(it)))?;
@@ -81,19 +77,27 @@ impl Api {
     }
 }
 
-/// What a restore does to the fleet: for the caller, and for the audit log.
-fn outcome(
-    leader: &Leader,
-    backup: &[Record],
-) -> Result<(pb::RestoreResponse, Vec<String>), Status> {
+/// What a restore would do. It fails if the store would not take the fleet.
+async fn outcome(leader: &Leader, backup: &[Record]) -> Result<pb::RestoreResponse, Status> {
     let before = leader.fleet.borrow().clone();
     let (after, then) =
         (restored_fleet(&before, backup), restored_fleet(&Fleet::default(), backup));
+    let fits = leader.check_size(Record::Fleet(after.clone())).await;
+    fits.context("its fleet is too large").map_err(unfit)?;
     let kept = after.node_groups.iter().filter(|it| !then.node_groups.contains(it));
     let kept_groups = kept.map(|it| it.name.to_string()).collect();
-    let response =
-        pb::RestoreResponse { before: yaml(&before)?, after: yaml(&after)?, kept_groups };
-    Ok((response, after.changes(&before)))
+
+    let (rows, backup) = (backups::rows(leader).await.map_err(unavailable)?, backup.to_vec());
+    let changes = spawn_blocking(move || {
+        let present = backups::decode(rows, "store")?;
+        anyhow::Ok(restore_summary(&present, &restore(present.clone(), backup)?))
+    });
+    let changes = changes.await.map_err(internal)?.map_err(unfit)?;
+    Ok(pb::RestoreResponse { before: yaml(&before)?, after: yaml(&after)?, kept_groups, changes })
+}
+
+fn unavailable(error: anyhow::Error) -> Status {
+    Status::unavailable(error.to_string())
 }
 
 fn unfit(error: anyhow::Error) -> Status {

@@ -52,10 +52,12 @@ impl Enrolment for Api {
         let (leader, request) = (self.leader()?, request.into_inner());
         leader.challenges.check(&request.challenge, now())?;
         let region = known_region(&leader, request.region)?;
+        let pin = self.0.authority().pin().clone();
+        let named = pin.keys().find(|key| key.to_string() == request.ca_key);
         let call = IdentityCall {
             url: sts::url(&region),
             region,
-            cluster: self.0.authority.pin().fingerprint(),
+            cluster: named.or(pin.keys().next()).unwrap_or(pin.fingerprint()),
             challenge: request.challenge,
             key: key_in(&request.certificate_request_pem)?,
         };
@@ -79,14 +81,22 @@ impl Enrolment for Api {
 
 impl Api {
     fn welcome(&self, joined: &Credential, request_pem: &str) -> Answer<pb::JoinResponse> {
-        let certificate_pem = self.certify(joined, request_pem)?;
+        let (certificate_pem, ca_pem) = self.certify(joined, request_pem)?;
         info!(name = %joined.name, role = %joined.role, "joined");
-        Ok(pb::JoinResponse { certificate_pem, ca_pem: self.0.authority.pem().into() }.into())
+        let cluster_id = self.0.authority().fingerprint().cluster().to_string();
+        Ok(pb::JoinResponse { certificate_pem, ca_pem, cluster_id }.into())
     }
 
-    pub(super) fn certify(&self, it: &Credential, request_pem: &str) -> Result<String, Status> {
-        (self.0.authority.sign(it.role, &it.name, request_pem, it.expires))
-            .map_err(|error| Status::internal(format!("cannot sign a certificate: {error}")))
+    /// Returns a certificate, and the CAs that its holder is to trust.
+    pub(super) fn certify(
+        &self,
+        it: &Credential,
+        request_pem: &str,
+    ) -> Result<(String, String), Status> {
+        let authority = self.0.authority();
+        let signed = (authority.sign(it.role, &it.name, request_pem, it.expires))
+            .map_err(|error| Status::internal(format!("cannot sign a certificate: {error}")))?;
+        Ok((signed, authority.pem().into()))
     }
 
     /// Of a certificate that is made now for a node or a service.

@@ -37,6 +37,13 @@ impl Api {
             return Err(Status::permission_denied(message));
         }
         let leader = self.leader()?;
+        // Its connection is from before the end of a rotation.
+        if !self.0.authority().generations().contains(&caller.ca_generation)
+            && !self.0.settings.inner_keys.contains(&caller.key.to_string())
+        {
+            let why = "the CA of these credentials has been retired; join again with a new token";
+            return Err(Status::permission_denied(why));
+        }
         // A controller has the CA, so there is no locking it out.
         if caller.role != Role::Controller {
             (leader.update(|cluster, now| cluster.admit(&caller.credential(), caller.issued, now)))

@@ -1,23 +1,30 @@
 //! The calls that nodes make.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::stream::BoxStream;
 use tartfleet_core::ShutOut;
-use tartfleet_model::{Checksum, HandOver, NodeName, Role, RunnerName};
+use tartfleet_model::{Checksum, EnvName, HandOver, NodeName, Role, RunnerName};
 use tartfleet_proto::{
     pb::{self, nodes_server::Nodes, shell_output::Output},
     wire::Wire,
 };
 use tokio::sync::mpsc;
-use tonic::{Request, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Api, NodeEnd, Stream, attendance::Attendance};
-use crate::{leader::Leader, logs::Upload, registration::register};
+use crate::{
+    leader::{Leader, NoStream},
+    logs::Upload,
+    registration::register,
+};
 
 /// A node that takes no part of a download for this long loses its turn.
 const STALLED: Duration = Duration::from_secs(30);
-use crate::leader::NoStream;
 
 #[tonic::async_trait]
 impl Nodes for Api {
@@ -78,11 +85,15 @@ impl Nodes for Api {
         let runner = RunnerName::from_wire(request.into_inner().runner)?;
         // Its own task, so that GitHub's answer is recorded even if the node hangs up.
         let task = tokio::spawn(register(self.0.clone(), leader, node, runner));
-        let HandOver { jit_config, env, before_job } =
+        let HandOver { jit_config, env, before_job, secrets } =
             task.await.map_err(|error| Status::internal(error.to_string()))??;
-        let env = env.into_iter().map(|(name, value)| (name.to_string(), value)).collect();
-        Ok(pb::FetchJitConfigResponse { jit_config: jit_config.expose().into(), env, before_job }
-            .into())
+        Ok(Response::new(pb::FetchJitConfigResponse {
+            jit_config: jit_config.expose().into(),
+            env: by_name(env),
+            before_job,
+            secret_env: by_name(secrets.env),
+            secret_files: by_name(secrets.files),
+        }))
     }
 
     type SendLogStream = Stream<pb::SendLogResponse>;
@@ -124,4 +135,8 @@ impl Api {
 
 fn removed() -> Status {
     Status::permission_denied(ShutOut::Removed.to_string())
+}
+
+fn by_name<T>(variables: BTreeMap<EnvName, T>) -> HashMap<String, T> {
+    variables.into_iter().map(|(name, value)| (name.to_string(), value)).collect()
 }

@@ -1,12 +1,13 @@
 //! Watches, the terms of those who watch, and their proposals.
 
 use parking_lot::Mutex;
-use tartfleet_model::{Intent, Plan, Proposal, Role};
+use tartfleet_model::{Intent, Plan, Proposal, Role, Time};
 use tartfleet_proto::{
     Identity,
     pb::{self, planning_server::Planning},
     wire::Wire,
 };
+use tartfleet_service::now;
 use tokio::sync::{broadcast::error::RecvError, mpsc};
 use tonic::{Request, Status};
 use tracing::info;
@@ -130,7 +131,8 @@ impl Planning for Api {
 
     async fn intend(&self, request: Request<pb::IntendRequest>) -> Answer<pb::IntendResponse> {
         let (_, leader) = self.admit(&request, &[Role::Scaler])?;
-        let pb::IntendRequest { term, intents, plan } = request.into_inner();
+        let pb::IntendRequest { term, intents, plan, sent } = request.into_inner();
+        let sent = Option::<Time>::from_wire(sent)?;
         let (intents, plan) =
             (Vec::<Intent>::from_wire(intents)?, Option::<Plan>::from_wire(plan)?);
         let (refused, estate) = {
@@ -139,13 +141,20 @@ impl Planning for Api {
                 return Err(Status::failed_precondition("this scaler's term has ended"));
             }
             leader.update(|cluster, now| {
+                cluster.hear_scaler_clock(sent.unwrap_or(now), now);
                 plan.into_iter().for_each(|plan| cluster.set_plan(Plan { at: now, ..plan }));
                 (cluster.intend(&intents, now), cluster.estate())
             })
         };
         let revision = leader.revision();
         leader.stored_in_time().await?;
-        Ok(pb::IntendResponse { revision, refused, estate: estate.to_wire() }.into())
+        Ok(pb::IntendResponse {
+            revision,
+            refused,
+            estate: estate.to_wire(),
+            sent: now().to_wire(),
+        }
+        .into())
     }
 }
 

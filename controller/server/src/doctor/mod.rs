@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use tartfleet_core::{Cluster, token_expiry_problem};
+use tartfleet_core::{Cluster, ScaleSet, token_expiry_problem};
 use tartfleet_github::{AccountKind, Client, Clients, Error, Priority::Upkeep, Secrets, Timeouts};
 use tartfleet_model::{
     Check, CheckState, Demand, Fleet, GitHub, Pool, PoolName, Problem, ScaleSetName, Scope, Time,
@@ -26,28 +26,47 @@ const PATIENCE: Duration = Duration::from_secs(35);
 /// For a fleet that no controller is running yet.
 pub async fn examine_here(fleet: &Fleet, secrets_dir: &Path) -> Vec<Check> {
     let secrets = Secrets::new(secrets_dir);
-    examine(fleet, &Clients::new(secrets.clone(), Timeouts::default()), &secrets, &BTreeMap::new())
-        .await
+    examine(
+        fleet,
+        &Clients::new(secrets.clone(), Timeouts::default()),
+        &secrets,
+        &KnownSets::default(),
+    )
+    .await
 }
 
-/// What a running controller knows of scale sets that have the wrong labels or are being recreated.
-pub fn scale_set_faults(cluster: &Cluster, now: Time) -> BTreeMap<PoolName, Fault> {
-    let faults = cluster.fleet().pools.iter().filter_map(|Pool { name, .. }| {
-        let fault = Fault::from(cluster.scale_set_problem(name, now)?);
-        Some((name.clone(), if cluster.is_recreating_set(name) { warning(fault) } else { fault }))
-    });
-    faults.collect()
+/// What a running controller knows of the pools' scale sets.
+#[derive(Default)]
+pub struct KnownSets {
+    /// Of those that have the wrong labels or are being recreated.
+    faults: BTreeMap<PoolName, Fault>,
+    /// Those that this cluster created.
+    own: BTreeSet<ScaleSetName>,
+}
+
+impl KnownSets {
+    pub fn of(cluster: &Cluster, now: Time) -> Self {
+        let faults = cluster.fleet().pools.iter().filter_map(|Pool { name, .. }| {
+            let fault = Fault::from(cluster.scale_set_problem(name, now)?);
+            Some((
+                name.clone(),
+                if cluster.is_recreating_set(name) { warning(fault) } else { fault },
+            ))
+        });
+        let names = cluster.wanted_sets().map(|it| it.name.clone());
+        let own = names.filter(|name| cluster.scale_set(name).is_some_and(ScaleSet::is_ours));
+        Self { faults: faults.collect(), own: own.collect() }
+    }
 }
 
 pub async fn examine(
     fleet: &Fleet,
     clients: &Clients,
     secrets: &Secrets,
-    set_faults: &BTreeMap<PoolName, Fault>,
+    sets: &KnownSets,
 ) -> Vec<Check> {
     let scopes = fleet.githubs().into_iter().map(async |github| {
-        let mut exam =
-            Exam { github, client: &clients.get(github), set_faults, checks: Vec::new() };
+        let mut exam = Exam { github, client: &clients.get(github), sets, checks: Vec::new() };
         if timeout(PATIENCE, exam.run(fleet, secrets)).await.is_err() {
             exam.note(
                 "the rest",
@@ -60,13 +79,18 @@ pub async fn examine(
         let Problem { what, cure } = overlap.problem();
         Check { name: "labels".into(), state: CheckState::Warning, detail: what, cure }
     });
-    join_all(scopes).await.into_iter().flatten().chain(overlaps).collect()
+    let unread = fleet.pools.iter().filter_map(|pool| {
+        let Fault { state, detail, cure } =
+            fault(secrets.of_pool(&pool.secrets).err()?, "put the file in the secrets folder");
+        Some(Check { name: format!("secrets of pool {}", pool.name), state, detail, cure })
+    });
+    join_all(scopes).await.into_iter().flatten().chain(overlaps).chain(unread).collect()
 }
 
 struct Exam<'a> {
     github: &'a GitHub,
     client: &'a Client,
-    set_faults: &'a BTreeMap<PoolName, Fault>,
+    sets: &'a KnownSets,
     checks: Vec<Check>,
 }
 
@@ -97,9 +121,12 @@ impl Exam<'_> {
             for demand in [Demand::ScaleSet, Demand::Webhook] {
                 for pool in fleet.pools_of(self.github, demand) {
                     let found = self.pool(pool).await;
+                    let is_warning =
+                        found.as_ref().is_err_and(|it| it.state == CheckState::Warning);
                     // A pool whose group does not exist has just been reported.
                     if self.note(&format!("pool {}", pool.name), found)
-                        || self.set_faults.contains_key(&pool.name)
+                        || is_warning
+                        || self.sets.faults.contains_key(&pool.name)
                     {
                         groups.insert(pool.runner_group.as_ref());
                     }
@@ -139,20 +166,24 @@ impl Exam<'_> {
                 group.map_or("Default", |it| it.as_str())
             ));
         }
-        if let Some(known) = self.set_faults.get(&pool.name) {
+        if let Some(known) = self.sets.faults.get(&pool.name) {
             return Err(known.clone());
         }
         let name = ScaleSetName::of(pool, self.github);
         let Some(set) = self.client.find_set(&name).await.map_err(advise)? else {
             return Ok("its scale set will be made".into());
         };
-        match label_difference(&pool.labels, &set.labels()) {
-            None => Ok("its scale set exists".into()),
-            Some(difference) => Err(warning(fault(
-                format!("its scale set {difference}"),
-                "apply this file; `tartfleet status` then shows the set being recreated, or why it is not",
-            ))),
+        let difference = label_difference(&pool.labels, &set.labels());
+        if difference.is_none() && self.sets.own.contains(&name) {
+            return Ok("its scale set exists".into());
         }
+        let detail = format!("its scale set {}", difference.as_deref().unwrap_or("exists already"));
+        let cure = format!(
+            "a set that this cluster did not create is adopted as it is, and is never relabelled \
+             or deleted; `tartfleet recreate {}` replaces it with one of the cluster's own",
+            pool.name
+        );
+        Err(warning(fault(detail, &cure)))
     }
 
     async fn jobs(&self) -> Result<String, Fault> {

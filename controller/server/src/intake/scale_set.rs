@@ -77,6 +77,11 @@ impl Listener<'_> {
         plan_for(self.leader, self.name)
     }
 
+    /// `None` for a set that was only adopted, and so is not ours to relabel or delete.
+    fn own_set(&self) -> Option<ScaleSetId> {
+        self.leader.read(|cluster| cluster.scale_set(self.name).filter(|it| it.is_ours())?.id)
+    }
+
     /// Returns when the plan changes.
     async fn carry_out(&mut self, plan: &Plan, stop: &CancellationToken) -> anyhow::Result<()> {
         // The wish for a set, or to be rid of it, is durable before GitHub hears of it.
@@ -84,8 +89,7 @@ impl Listener<'_> {
         let client = self.shared.github.get(&plan.wanted.github);
         if plan.step == Step::Delete {
             self.let_go().await;
-            // Only a set that we made or have held is ours to delete.
-            if let Some(id) = self.leader.read(|cluster| cluster.scale_set(self.name)?.id) {
+            if let Some(id) = self.own_set() {
                 client.delete_set(id).await?;
                 info!(set = %self.name, "deleted the scale set");
             }
@@ -144,12 +148,12 @@ impl Listener<'_> {
         let id = session.id().clone();
         // Until its labels are stored it counts as outdated, so a failure here leads back here.
         let opened_for = WantedSet { labels: BTreeSet::new(), ..wanted.clone() };
-        let connection = self.connection.insert(Connection { session, opened_for, newest: None });
+        self.connection = Some(Connection { session, opened_for, newest: None });
         self.leader.commit(|cluster, _| cluster.session_opened(self.name, set.id, id)).await?;
 
         // Not before, as a set whose session we cannot win is someone else's.
         let (asked, mut actual) = (wanted.labels.clone(), set.labels());
-        if actual != asked {
+        if actual != asked && self.own_set().is_some() {
             match client.relabel_set(set.id, self.name, &asked).await {
                 Ok(updated) => actual = updated.labels(),
                 Err(error) => warn!(set = %self.name, %error, "cannot update the labels"),
@@ -157,7 +161,7 @@ impl Listener<'_> {
         }
         (self.leader.commit(|cluster, now| cluster.set_labels_seen(self.name, asked, actual, now)))
             .await?;
-        connection.opened_for = wanted.clone();
+        self.connection.iter_mut().for_each(|it| it.opened_for = wanted.clone());
         info!(set = %self.name, "listening for jobs");
         Ok(())
     }

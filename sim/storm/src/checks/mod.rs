@@ -13,7 +13,7 @@ mod waits;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use tartfleet_model::{NodeName, PoolName, RunnerName, Time};
+use tartfleet_model::{NodeName, PoolName, RunnerName, Time, clock::TOLERANCE};
 
 use self::{budgets::Budgets, problems::Records, scene::Scene};
 use crate::{
@@ -177,15 +177,19 @@ pub struct Checks {
 
 impl Checks {
     pub fn judge(&mut self, world: &World, tally: &mut Tally) -> Result<(), Broken> {
-        let Some(scene) = Scene::of(world) else {
+        let skew = world.leader().map_or(0, |leader| leader.clock.skew(&world.env));
+        // The next leader brings back any time that is further ahead than this.
+        self.fastest = self.fastest.max(skew.min(TOLERANCE.as_millis() as i64));
+        // With a clock that is far off, a leader has only to do no harm.
+        let Some(scene) = Scene::of(world).filter(|it| !it.leader.clock.is_far_off(&world.env))
+        else {
             self.is_pending = true;
             return Ok(());
         };
-        if self.epoch != (scene.leader.term, scene.leader.skew) || !scene.is_steady {
-            self.epoch = (scene.leader.term, scene.leader.skew);
+        if self.epoch != (scene.leader.term, skew) || !scene.is_steady {
+            self.epoch = (scene.leader.term, skew);
             self.restart();
-            self.fastest = self.fastest.max(scene.leader.skew);
-            let behind = (self.fastest - scene.leader.skew).unsigned_abs();
+            let behind = (self.fastest - skew).unsigned_abs();
             self.caught_up = scene.now + Duration::from_millis(behind);
         }
         if world.env.is_logged() && self.said != scene.to_string() {

@@ -191,11 +191,14 @@ impl Mac {
         }
         self.vms.retain(|name, vm| {
             let assigned = assignment.runners.iter().find(|runner| runner.name == *name);
-            let wish = assigned.map_or(Wish::Absent, |runner| Wish::Ordered(runner.order));
+            let wish = assigned.map_or(Wish::Absent, Wish::from);
             if vm.wish != Wish::Ordered(Order::Stop) {
                 vm.wish = wish;
             }
-            vm.hold_order = assignment.hold_orders.iter().find(|it| it.runner == *name).cloned();
+            let order = assignment.hold_orders.iter().find(|it| it.runner == *name).cloned();
+            if order != vm.hold_order {
+                (vm.hold_order, vm.hold_order_given) = (order, (assignment.sent, env.now));
+            }
             decide(wish, Local::from(&vm.report)) != Action::Forget
         });
         self.test_since = assignment.test_since;

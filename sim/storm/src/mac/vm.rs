@@ -20,6 +20,8 @@ pub struct Vm {
     pub report: VmReport,
     pub wish: Wish,
     pub hold_order: Option<HoldOrder>,
+    /// When that was sent by the leader's clock, and when it came by the node's.
+    pub hold_order_given: (Time, Time),
     /// From the hand-over until the VM is stopping.
     pub followed: Option<(Guest, Watch)>,
     /// Whether its guest has had a job, or has shown one.
@@ -54,6 +56,7 @@ impl Vm {
             report,
             wish,
             hold_order,
+            hold_order_given: Default::default(),
             followed,
             had_job,
             handed_over,
@@ -127,7 +130,10 @@ impl Vm {
     /// Returns whether it asks for its config.
     pub fn step(&mut self, github: &mut GitHub, env: &mut Env) -> Result<bool, Broken> {
         if let Some(since) = self.held_since {
-            if self.hold_order.as_ref().is_none_or(|order| order.ends(since) <= env.now) {
+            let (sent, came) = self.hold_order_given;
+            let ends =
+                |order: &HoldOrder| order.ends(since.shifted(came, sent)).shifted(sent, came);
+            if self.hold_order.as_ref().is_none_or(|order| ends(order) <= env.now) {
                 self.set_held(None);
             }
             return Ok(false);

@@ -89,7 +89,7 @@ impl Rig {
 
     fn answer(&self) {
         let (cluster, now) = (&self.cluster, self.now);
-        let around = Surroundings { store_fault: None, has_webhook_listener: true, apis: vec![] };
+        let around = Surroundings { has_webhook_listener: true, ..Surroundings::default() };
         cluster.status(around, now);
         cluster.job_views(true).into_iter().for_each(|job| drop(cluster.explain(job, now)));
         drop((cluster.pool_views(now), cluster.node_views(), cluster.runner_views(true)));

@@ -7,9 +7,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tartfleet_model::{Admission, Fleet};
+use tartfleet_model::{Admission, Fleet, Timeline};
 
-use crate::{Change, Key, LoadError, Record, history::Past, lockouts::Holders, nodes::NodeRecord};
+mod summary;
+
+pub use summary::restore_summary;
+
+use crate::{
+    Change, Key, LoadError, Record, Settings, history::Past, ledger::Book, lockouts::Holders,
+    nodes::NodeRecord,
+};
 
 type Records = BTreeMap<Key, Record>;
 
@@ -25,12 +32,7 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
         backup.insert(Key::Fleet, Record::Fleet(restored_fleet(fleet, backup.values())));
     }
 
-    let has_longer_ledger = ledger_length(&backup) > ledger_length(&present);
-    let goes_back = |record: &Record| match record {
-        Record::Fleet(_) | Record::Rollout(_) => true,
-        Record::Ledger(_) => has_longer_ledger,
-        _ => false,
-    };
+    let goes_back = |record: &Record| matches!(record, Record::Fleet(_) | Record::Rollout(_));
     let mut after = present.clone();
     after.retain(|_, record| match record {
         // One that the backup knows to be removed may have come back to an empty store. If it has
@@ -41,14 +43,39 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
         record => !goes_back(record),
     });
 
+    let mut ledger = book(&present);
+    ledger.absorb(&book(&backup));
+    ledger.trim(Settings::default().ledger_bytes);
+    for change in ledger.take_changes() {
+        match change {
+            Change::Put(page) => after.insert(page.key(), page),
+            Change::Delete(key) => after.remove(&key),
+        };
+    }
+
     let news = News::of(&present);
     let mut earlier = Vec::new();
     for (key, record) in backup {
         match (record, after.get_mut(&key)) {
             (record, _) if goes_back(&record) => drop(after.insert(key, record)),
+            // A runner that an empty store adopted knew nothing of its job.
+            (Record::Runner(then), Some(Record::Runner(now)))
+                if now.job.is_none() && then.took_job() =>
+            {
+                let Timeline { withdrawn, stopped, .. } = now.timeline;
+                (now.job, now.timeline) =
+                    (then.job, Timeline { withdrawn, stopped, ..then.timeline });
+            }
+            // The same store took the sets that we had created for someone else's.
+            (Record::ScaleSet(then), Some(Record::ScaleSet(now)))
+                if now.id == then.id && !now.is_ours() =>
+            {
+                now.recreation.created_for = then.recreation.created_for;
+            }
             (Record::Runner(_) | Record::Registration(_) | Record::Host(_), _) => {}
             // It may have been used up or ended since.
-            (Record::Token(_) | Record::Hold(_) | Record::Ledger(_), _) => {}
+            (Record::Token(_) | Record::Hold(_), _) => {}
+            (Record::Ledger(_) | Record::Ca(_), _) => {}
             (record @ (Record::Past(_) | Record::Event(_) | Record::Audit(_)), _) => {
                 earlier.extend(Some(record).filter(|it| news.lacks(it)));
             }
@@ -124,7 +151,10 @@ impl<'a> News<'a> {
         match record {
             // An instance may have a new key by now, which its old record would lock out.
             Record::Node(node) => node.joined.is_some() && !is_removed(self.present, node),
-            Record::Job(it) => it.job.runner.is_none() && !self.ended.contains(&record.key()),
+            Record::Job(it) => {
+                let is_live = |runner| self.present.contains_key(&Key::Runner(runner));
+                it.job.runner.clone().is_none_or(is_live) && !self.ended.contains(&record.key())
+            }
             Record::ReleasedHost(host) => !self.present.contains_key(&Key::Host(host.name.clone())),
             Record::Past(past) => {
                 !self.ended.contains(&past.subject()) && !self.present.contains_key(&past.subject())
@@ -167,9 +197,13 @@ fn number(record: &mut Record) -> Option<&mut u64> {
     }
 }
 
-fn ledger_length(records: &Records) -> Option<u64> {
-    records.values().rev().find_map(|record| match record {
-        Record::Ledger(page) => Some(page.end()),
-        _ => None,
-    })
+fn book(records: &Records) -> Book {
+    let mut book = Book::default();
+    for record in records.values() {
+        if let Record::Ledger(page) = record {
+            book.load(page.clone());
+        }
+    }
+    book.mend();
+    book
 }

@@ -1,0 +1,114 @@
+//! The backups that a controller on one file keeps by itself, as no other copy of that file exists.
+//!
+//! Each is named `NUMBER_DAY_TIME.backup`. The number gives the order, whatever the clock said.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    future::pending,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context;
+use tartfleet_model::clock::Standing;
+use tartfleet_service::{clock, files::write_private, now};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep},
+};
+
+use crate::{backups, controller::Shared, leader::Leader};
+
+const EVERY: Duration = Duration::from_hours(1);
+/// A person's change, such as a revocation, is in a backup within this.
+const LOOK_EVERY: Duration = Duration::from_secs(20);
+/// So many of the newest are kept, and the first of each of so many days.
+const KEPT: usize = 3;
+
+/// Never returns.
+pub async fn keep(shared: &Shared, leader: &Leader) {
+    let Some(folder) = &shared.backups_dir else { return pending().await };
+    let mut last = None;
+    loop {
+        let audited = leader.read(|it| it.audit_log().rfind(|it| it.refusal.is_none()).cloned());
+        if last.as_ref().is_none_or(|(at, its)| *at + EVERY <= Instant::now() || *its != audited) {
+            let made = make(leader, folder.clone()).await;
+            last = made.is_ok().then(|| (Instant::now(), audited));
+            let failure = made.err().map(|error| format!("no backup can be made: {error:#}"));
+            shared.set_problem("backups", failure, "make room on the controller's disk");
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+async fn make(leader: &Leader, folder: PathBuf) -> anyhow::Result<()> {
+    let file = backups::make(leader).await?;
+    let write = move || {
+        let number = list(&folder).last().map_or(1, |it| it.number.saturating_add(1));
+        let time = now().whole_seconds().to_string().replace('T', "_").replace(':', "");
+        let path = folder.join(format!("{number:06}_{time}.backup"));
+        write_private(&path, file).with_context(|| format!("cannot write {}", path.display()))?;
+        let day = time.split_once('_').map(|(day, _)| day);
+        let today = day.filter(|_| clock::standing() == Standing::Confirmed);
+        spare(&list(&folder), today).try_for_each(|it| Ok(fs::remove_file(&it.path)?))
+    };
+    spawn_blocking(write).await?
+}
+
+/// Gives the newest backup a second name, under which it is never deleted, and returns that.
+/// The backups of a new, empty store would otherwise push it out before it has been restored.
+pub fn keep_newest_backup(folder: &Path) -> Option<PathBuf> {
+    let newest = list(folder).pop()?.path;
+    let kept = newest.with_extension("kept.backup");
+    Some(if kept.exists() || fs::hard_link(&newest, &kept).is_ok() { kept } else { newest })
+}
+
+struct Backup {
+    number: u64,
+    day: String,
+    path: PathBuf,
+}
+
+/// Oldest first. A file of any other name is not ours.
+fn list(folder: &Path) -> Vec<Backup> {
+    let backups = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        let (number, time) = name.strip_suffix("Z.backup")?.split_once('_')?;
+        Some(Backup {
+            number: number.parse().ok()?,
+            day: time.split_once('_')?.0.into(),
+            path: entry.path(),
+        })
+    });
+    let mut backups = Vec::from_iter(backups);
+    backups.sort_by_key(|it| it.number);
+    backups
+}
+
+/// `today` is `None` while the clock may be wrong. Some days may then be false, so more are kept.
+fn spare<'a>(all: &'a [Backup], today: Option<&str>) -> impl Iterator<Item = &'a Backup> + use<'a> {
+    let past = all.iter().rev().filter(|it| today.is_none_or(|today| it.day.as_str() <= today));
+    let mut firsts = BTreeMap::new();
+    firsts.extend(past.map(|it| (&it.day, it.number)));
+    let days = if today.is_some() { KEPT } else { 3 * KEPT };
+    let firsts = Vec::from_iter(firsts.into_values().rev().take(days));
+    all.iter().rev().skip(KEPT).filter(move |it| !firsts.contains(&it.number))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_are_kept_and_the_first_of_each_recent_day() {
+        let days = ["3", "4", "4", "5", "9", "5", "0", "6", "6", "6", "6", "6"];
+        let backup =
+            |(number, day): (u64, &str)| Backup { number, day: day.into(), path: PathBuf::new() };
+        let all = Vec::from_iter((0..).zip(days).map(backup));
+        let spare = |today| Vec::from_iter(spare(&all, today).map(|it| it.number));
+        // The days 9 and 0 are by a wrong clock.
+        assert_eq!(spare(Some("6")), [8, 6, 5, 4, 2, 0]);
+        assert_eq!(spare(None), [8, 5, 2]);
+    }
+}

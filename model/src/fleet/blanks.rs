@@ -1,0 +1,108 @@
+//! Keys that are given no value. Most would then mean "no limit", which is seldom what was meant.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::Spanned;
+
+use super::{Mistake, parse::options};
+
+/// Leaving one of these empty loosens nothing.
+const HARMLESS: [&str; 15] = [
+    "allow",
+    "app",
+    "ca_file",
+    "disk_size",
+    "display",
+    "dns",
+    "env",
+    "files",
+    "folders",
+    "labels",
+    "node_groups",
+    "scaling",
+    "softnet",
+    "token_file",
+    "webhook_secret_file",
+];
+
+/// The first key with no value that needs one.
+pub fn first_blank(yaml: &str) -> Option<Mistake> {
+    let mut blanks = Vec::new();
+    let walk = Walk { key: String::new(), line: 0, blanks: &mut blanks };
+    serde_saphyr::with_deserializer_from_str_with_options(yaml, options(), |it| {
+        walk.deserialize(it)
+    })
+    .ok()?;
+    let lines = Vec::from_iter(yaml.lines());
+    let (key, line) = blanks.into_iter().find(|(key, line)| {
+        let name = key.rsplit('.').next().unwrap_or_default();
+        // `check` prints this for a pool with no limit.
+        let text = lines.get((*line as usize).saturating_sub(1)).unwrap_or(&"");
+        let text = text.split('#').next().unwrap_or_default();
+        !(HARMLESS.contains(&name) || (name == "max_runners" && text.contains("null")))
+    })?;
+    let message = "it has no value; give it one, or remove the key".into();
+    Some(Mistake { line: Some(line), key, message })
+}
+
+/// The value of one key, and all that is under it.
+struct Walk<'a> {
+    key: String,
+    line: u64,
+    blanks: &'a mut Vec<(String, u64)>,
+}
+
+impl<'de> DeserializeSeed<'de> for Walk<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+        input.deserialize_any(self)
+    }
+}
+
+macro_rules! ignore {
+    ($($visit:ident: $type:ty),+) => {$(
+        fn $visit<E: Error>(self, _: $type) -> Result<(), E> {
+            Ok(())
+        }
+    )+};
+}
+
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    ignore!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128);
+    ignore!(visit_f64: f64, visit_str: &str, visit_bytes: &[u8]);
+
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        self.blanks.push((self.key, self.line));
+        Ok(())
+    }
+
+    fn visit_none<E: Error>(self) -> Result<(), E> {
+        self.visit_unit()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(name) = map.next_key::<Spanned<String>>()? {
+            let key = format!("{}.{}", self.key, name.value).trim_start_matches('.').into();
+            map.next_value_seed(Walk { key, line: name.defined.line(), blanks: self.blanks })?;
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        for index in 0.. {
+            let (key, line) = (format!("{}[{index}]", self.key), self.line);
+            if list.next_element_seed(Walk { key, line, blanks: self.blanks })?.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
