@@ -19,8 +19,14 @@ const LAYERS: u32 = 100;
 impl Tart {
     pub(super) fn download(&self, reference: &Reference, config: &Config) -> Outcome {
         let folder = self.store.download_folder(reference);
-        fs::create_dir_all(&folder)?;
-        let _no_collection = files::lock_folder(&folder)?;
+        // Another call may collect the folder before it is locked, which would fail a pull at random.
+        let _no_collection = loop {
+            fs::create_dir_all(&folder)?;
+            let lock = files::lock_folder(&folder);
+            if folder.exists() {
+                break lock?;
+            }
+        };
         // Older releases save the manifest only once the download is complete.
         if !self.behaviour.has_old_quirks() {
             fs::write(folder.join("manifest.json"), self.behaviour.manifest(reference))?;
