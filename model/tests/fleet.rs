@@ -270,6 +270,8 @@ fn an_empty_value_loosens_nothing() {
         Fleet::parse(&format!("{CLEAN}  - name: other\n    image: x\n    max_runners: {value}\n"))
     };
     assert!(limit("null").is_ok() && limit("# 5, or null").is_err());
+    let inline = |keys| Fleet::parse(&format!("{CLEAN}  - {{name: nullable, image: x, {keys}}}\n"));
+    assert!(inline(r#""max_runners": null"#).is_ok() && inline("max_runners: ").is_err());
     let mistake = Fleet::parse(&format!("{CLEAN}scaling:\n  monthly_budget:\n")).unwrap_err();
     assert!(mistake.to_string().contains("scaling.monthly_budget: it has no value"), "{mistake}");
 }

@@ -40,7 +40,10 @@ pub fn first_blank(yaml: &str) -> Option<Mistake> {
         // `check` prints this for a pool with no limit.
         let text = lines.get((*line as usize).saturating_sub(1)).unwrap_or(&"");
         let text = text.split('#').next().unwrap_or_default();
-        !(HARMLESS.contains(&name) || (name == "max_runners" && text.contains("null")))
+        let is_null = |rest: &str| rest.trim_start_matches(['"', ':', ' ']).starts_with("null");
+        let values = Vec::from_iter(text.split(name).skip(1));
+        let says_null = !values.is_empty() && values.into_iter().all(is_null);
+        !(HARMLESS.contains(&name) || (name == "max_runners" && says_null))
     })?;
     let message = "it has no value; give it one, or remove the key".into();
     Some(Mistake { line: Some(line), key, message })
