@@ -272,6 +272,12 @@ fn an_empty_value_loosens_nothing() {
     assert!(limit("null").is_ok() && limit("# 5, or null").is_err());
     let inline = |keys| Fleet::parse(&format!("{CLEAN}  - {{name: nullable, image: x, {keys}}}\n"));
     assert!(inline(r#""max_runners": null"#).is_ok() && inline("max_runners: ").is_err());
+    let two = |second| {
+        let one = |name, value| format!("{{name: {name}, image: x, max_runners: {value}}}");
+        let (github, _) = CLEAN.split_once("pools:").unwrap();
+        Fleet::parse(&format!("{github}pools: [{}, {}]", one("a", "1"), one("b", second)))
+    };
+    assert!(two("null").is_ok() && two("").is_err());
     let mistake = Fleet::parse(&format!("{CLEAN}scaling:\n  monthly_budget:\n")).unwrap_err();
     assert!(mistake.to_string().contains("scaling.monthly_budget: it has no value"), "{mistake}");
 }

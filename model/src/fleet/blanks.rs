@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
 use super::{Mistake, parse::options};
@@ -34,17 +34,8 @@ pub fn first_blank(yaml: &str) -> Option<Mistake> {
         walk.deserialize(it)
     })
     .ok()?;
-    let lines = Vec::from_iter(yaml.lines());
-    let (key, line) = blanks.into_iter().find(|(key, line)| {
-        let name = key.rsplit('.').next().unwrap_or_default();
-        // `check` prints this for a pool with no limit.
-        let text = lines.get((*line as usize).saturating_sub(1)).unwrap_or(&"");
-        let text = text.split('#').next().unwrap_or_default();
-        let is_null = |rest: &str| rest.trim_start_matches(['"', ':', ' ']).starts_with("null");
-        let values = Vec::from_iter(text.split(name).skip(1));
-        let says_null = !values.is_empty() && values.into_iter().all(is_null);
-        !(HARMLESS.contains(&name) || (name == "max_runners" && says_null))
-    })?;
+    let is_harmless = |key: &str| HARMLESS.contains(&key.rsplit('.').next().unwrap_or_default());
+    let (key, line) = blanks.into_iter().find(|(key, _)| !is_harmless(key))?;
     let message = "it has no value; give it one, or remove the key".into();
     Some(Mistake { line: Some(line), key, message })
 }
@@ -94,7 +85,13 @@ impl<'de> Visitor<'de> for Walk<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(name) = map.next_key::<Spanned<String>>()? {
             let key = format!("{}.{}", self.key, name.value).trim_start_matches('.').into();
-            map.next_value_seed(Walk { key, line: name.defined.line(), blanks: self.blanks })?;
+            let line = name.defined.line();
+            if name.value != "max_runners" {
+                map.next_value_seed(Walk { key, line, blanks: self.blanks })?;
+            } else if map.next_value::<Spanned<IgnoredAny>>()?.defined.span().is_empty() {
+                // A written `null` is allowed here, as `check` prints it for a pool with no limit.
+                self.blanks.push((key, line));
+            }
         }
         Ok(())
     }
