@@ -4,12 +4,15 @@
 //! give a whole status.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, bail};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
     ClusterId, HoldOrder, Outcome, Phase, PoolName, RunnerName, RunnerSpec, Time, VmReport,
@@ -55,6 +58,9 @@ pub struct Note {
     pub listened: bool,
     /// When the guest first showed a job.
     pub job_started: Option<Time>,
+    /// How long nodes have listened for its guest in vain since it was last heard.
+    #[serde(default)]
+    pub unheard: Duration,
     /// `None` until the VM is to be stopped.
     pub outcome: Option<Outcome>,
     #[serde(default)]
@@ -81,6 +87,7 @@ impl Note {
             handed_over: None,
             listened: false,
             job_started: None,
+            unheard: Duration::ZERO,
             outcome: None,
             hold_order: None,
             held_since: None,
@@ -134,6 +141,8 @@ impl Note {
 pub struct Notes {
     folder: PathBuf,
     lock: File,
+    /// The text of each note whose last write failed, as on a full disk.
+    unsaved: Mutex<BTreeMap<RunnerName, Vec<u8>>>,
 }
 
 /// Whether some process is serving as the node on this folder.
@@ -148,7 +157,7 @@ impl Notes {
         create_private_dir(&folder).with_context(cannot)?;
         let lock = File::create(state_dir.join("lock")).with_context(cannot)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { folder, lock }),
+            Ok(()) => Ok(Self { folder, lock, unsaved: Mutex::default() }),
             Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
             Err(TryLockError::WouldBlock) => {
                 bail!("another tarter is already running on {}; stop it first", state_dir.display())
@@ -184,7 +193,9 @@ impl Notes {
     /// and could land after a later one.
     pub async fn save(&self, note: &Note) -> io::Result<()> {
         let (path, text) = (self.path(&note.name), serde_json::to_vec_pretty(note)?);
-        spawn_blocking(move || write_private(&path, text)).await?
+        self.unsaved.lock().remove(&note.name);
+        let (written, text) = spawn_blocking(move || (write_private(&path, &text), text)).await?;
+        written.inspect_err(|_| _ = self.unsaved.lock().insert(note.name.clone(), text))
     }
 
     pub fn has(&self, runner: &RunnerName) -> bool {
@@ -192,6 +203,7 @@ impl Notes {
     }
 
     pub fn remove(&self, runner: &RunnerName) {
+        self.unsaved.lock().remove(runner);
         if let Err(error) = fs::remove_dir_all(self.folder.join(runner.as_str()))
             && error.kind() != io::ErrorKind::NotFound
         {
@@ -210,8 +222,36 @@ impl Notes {
 }
 
 impl Drop for Notes {
-    /// Closing the file is not enough while a child that has just been forked holds a copy of it.
     fn drop(&mut self) {
+        // There may be room by now. From an older note, the next tarter would guess how a job ended.
+        for (runner, text) in std::mem::take(self.unsaved.get_mut()) {
+            write_private(&self.path(&runner), text).ok();
+        }
+        // Closing the file is not enough while a child that has just been forked holds a copy of it.
         self.lock.unlock().ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tartfleet_model::Reason;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_note_that_could_not_be_saved_is_there_for_the_next_tarter() {
+        let (folder, cluster) = (tempfile::tempdir().unwrap(), ClusterId::new([1; 4]));
+        let spec = r#"{"image": "xcode", "cpu": 4, "memory": "8GiB", "job_timeout": "1h"}"#;
+        let (name, spec) = (RunnerName::new(&cluster, 1), serde_json::from_str(spec).unwrap());
+        let mut note = Note::new(name, "ios".parse().unwrap(), spec);
+        note.outcome = Some(Reason::JobEnded.into());
+
+        let notes = Notes::open(folder.path()).unwrap();
+        let obstacle = notes.path(&note.name);
+        fs::create_dir_all(&obstacle).unwrap();
+        notes.save(&note).await.unwrap_err();
+        fs::remove_dir(obstacle).unwrap();
+        drop(notes);
+        assert_eq!(Notes::open(folder.path()).unwrap().load(&cluster).unwrap(), [note]);
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     guest::{MOST_WARNINGS, Session, line::Event},
     health::Stage,
     logs::Log,
+    notes::Note,
     tart::{self, State, Tart},
 };
 
@@ -89,20 +90,20 @@ impl Vm {
     }
 
     fn noted(&self) -> Noted {
-        let (listened, job_started) = (self.note.listened, self.note.job_started);
-        Noted { handed_over: self.note.handed_over.unwrap_or_else(steady), listened, job_started }
+        let Note { handed_over, listened, job_started, unheard, .. } = self.note;
+        Noted { handed_over: handed_over.unwrap_or_else(steady), listened, job_started, unheard }
     }
 
     async fn keep_up(&mut self, watch: &Watch) {
-        let (Noted { listened, job_started, .. }, note) = (watch.noted(), &mut self.note);
+        let (Noted { listened, job_started, unheard, .. }, note) = (watch.noted(), &mut self.note);
         let shown = (watch.is_heard(), watch.is_job_gone());
         let was_shown = (self.heard, self.job_gone);
         (self.heard, self.job_gone) = shown;
         if note.job_started != job_started {
             tracing::info!("its job has started");
         }
-        if (note.listened, note.job_started) != (listened, job_started) {
-            (note.listened, note.job_started) = (listened, job_started);
+        if (note.listened, note.job_started, note.unheard) != (listened, job_started, unheard) {
+            (note.listened, note.job_started, note.unheard) = (listened, job_started, unheard);
             self.record().await;
         } else if shown != was_shown {
             self.report();

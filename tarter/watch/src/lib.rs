@@ -18,6 +18,8 @@ use tartfleet_model::{Outcome, Reason, Time, VmReport, time::brief};
 pub const MISSED_PULSES: Duration = Duration::from_secs(20);
 /// How long a retired guest that cannot be heard is given to show a job.
 pub const LONGEST_SILENCE: Duration = Duration::from_mins(7);
+/// A silence is noted in steps of this, and a new tarter listens for at least one of them itself.
+const SILENCE_STEP: Duration = Duration::from_mins(1);
 /// Stands for the last words of a `tart run` that had none.
 pub const WORDLESS: &str = "`tart run` ended without a word";
 /// One process follows another with a gap, so an absence must last this long to mean anything.
@@ -39,6 +41,16 @@ pub struct Noted {
     pub handed_over: Time,
     pub listened: bool,
     pub job_started: Option<Time>,
+    /// How long the guest has been listened for in vain. Time with no tarter does not count.
+    pub unheard: Duration,
+}
+
+impl Noted {
+    /// The same by another clock, which reads `to` when this one's reads `from`.
+    pub fn shifted(self, from: Time, to: Time) -> Self {
+        let job_started = self.job_started.map(|it| it.shifted(from, to));
+        Self { handed_over: self.handed_over.shifted(from, to), job_started, ..self }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -76,6 +88,8 @@ impl Spell {
 pub struct Watch {
     limits: Limits,
     noted: Noted,
+    /// The part of the present silence that earlier tarters listened to.
+    unheard_before: Duration,
     retired: Option<Time>,
     contact: Contact,
     /// Whether an earlier tarter made the hand-over, or died making it.
@@ -91,7 +105,8 @@ pub struct Watch {
 impl Watch {
     /// For a VM that is being handed over.
     pub fn new(limits: Limits, now: Time) -> Self {
-        let noted = Noted { handed_over: now, listened: false, job_started: None };
+        let noted =
+            Noted { handed_over: now, listened: false, job_started: None, unheard: Duration::ZERO };
         Self { adopted: false, ..Self::adopt(limits, noted, now) }
     }
 
@@ -100,6 +115,7 @@ impl Watch {
         Self {
             limits,
             noted,
+            unheard_before: noted.unheard,
             retired: None,
             contact: Contact::SilentSince(now),
             adopted: true,
@@ -183,13 +199,15 @@ impl Watch {
                 pulse + MISSED_PULSES
             }
             Contact::SilentSince(silent) => {
-                let given_up =
-                    self.retired.map(|at| (silent + LONGEST_SILENCE).max(at + retire_grace));
+                let lasted = self.unheard_before + now.since(silent);
+                let steps = SILENCE_STEP * lasted.div_duration_f32(SILENCE_STEP) as u32;
+                self.noted.unheard = steps.min(LONGEST_SILENCE - SILENCE_STEP);
+                let left = LONGEST_SILENCE.saturating_sub(self.unheard_before);
+                let given_up = self.retired.map(|at| (silent + left).max(at + retire_grace));
                 // It counts as busy, with a job that may have begun at once.
                 let presumed = (self.noted.handed_over + job).max(silent + PASSING_SILENCE);
                 let timed_out = overdue.unwrap_or(presumed);
-                let unheard =
-                    || format!("its guest could not be heard for {}", brief(now.since(silent)));
+                let unheard = || format!("its guest could not be heard for {}", brief(lasted));
                 match given_up {
                     Some(due) if due <= now => return Verdict::Stop(self.given_up(unheard())),
                     _ if timed_out <= now => {
@@ -236,6 +254,7 @@ impl Watch {
             return;
         };
         self.contact = Contact::Heard(now);
+        (self.noted.unheard, self.unheard_before) = Default::default();
         if processes.job != Presence::Gone {
             self.note_job(now);
         }

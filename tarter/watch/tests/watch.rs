@@ -205,11 +205,25 @@ fn a_vm_that_goes_off_is_lost_unless_it_lingered_unwatched() {
         (None, None, true, NodeLost),
         (None, None, false, VmLost),
     ] {
-        let noted = Noted { handed_over: at(0), listened: true, job_started };
+        let noted =
+            Noted { handed_over: at(0), listened: true, job_started, unheard: Duration::ZERO };
         let mut watch = Watch::adopt(LIMITS, noted, at(5));
         if !away {
             watch.hear(Pulse(IDLE), at(6));
         }
         assert_eq!(watch.power_off(last_words).reason, reason, "{last_words:?}, {away}");
     }
+}
+
+#[test]
+fn restarts_do_not_put_off_the_end_of_a_retired_guest_that_is_never_heard() {
+    let mut watch = Watch::new(LIMITS, at(0));
+    let stopped = (0..END).find(|&second| {
+        if second % 130 == 129 {
+            watch = Watch::adopt(LIMITS, watch.noted(), at(second));
+        }
+        watch.retire(at(second));
+        matches!(watch.judge(at(second)), Verdict::Stop(_))
+    });
+    assert!(matches!(stopped, Some(420..=480)), "{stopped:?}");
 }
