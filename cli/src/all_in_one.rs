@@ -11,7 +11,7 @@ use std::{
 use anyhow::Context;
 use tartfleet_model::{NodeName, Proposal, Role};
 use tartfleet_proto::{Authority, Client, Credentials, JoinArgs, Mirror};
-use tartfleet_server::{ConfigFile, Controller, Options, Setup, keep_newest_backup};
+use tartfleet_server::{ConfigFile, Controller, Options, Setup, note_new_store};
 use tartfleet_service::{Probes, files::create_private_dir};
 use tartfleet_store::FileStore;
 use tokio::task::JoinSet;
@@ -47,13 +47,8 @@ impl AllInOne {
     ) -> anyhow::Result<Self> {
         create_private_dir(data_dir)
             .with_context(|| format!("cannot create {}", data_dir.display()))?;
-        if !data_dir.join(STORE).exists()
-            && let Some(backup) = keep_newest_backup(&data_dir.join(BACKUPS))
-        {
-            let backup = backup.display();
-            tracing::warn!(
-                "the store is new and empty; `tartfleet restore {backup}` brings back the last one"
-            );
+        if !data_dir.join(STORE).exists() {
+            note_new_store(&data_dir.join(BACKUPS))?;
         }
         // First, as its lock is what keeps a second process out of the folder.
         let store = Arc::new(FileStore::open(&data_dir.join(STORE))?);

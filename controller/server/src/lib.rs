@@ -28,4 +28,4 @@ mod terms;
 pub use controller::{ConfigFile, Controller, Setup};
 pub use doctor::examine_here;
 pub use options::Options;
-pub use rolling_backups::keep_newest_backup;
+pub use rolling_backups::{keep_newest_backup, note_new_store};

@@ -25,12 +25,15 @@ const EVERY: Duration = Duration::from_hours(1);
 const LOOK_EVERY: Duration = Duration::from_secs(20);
 /// So many of the newest are kept, and the first of each of so many days.
 const KEPT: usize = 3;
+/// This file names a lost store's last backup, until there has been a restore.
+const UNRESTORED: &str = "unrestored";
 
 /// Never returns.
 pub async fn keep(shared: &Shared, leader: &Leader) {
     let Some(folder) = &shared.backups_dir else { return pending().await };
     let mut last = None;
     loop {
+        report_unrestored(shared, folder);
         let audited = leader.read(|it| it.audit_log().rfind(|it| it.refusal.is_none()).cloned());
         if last.as_ref().is_none_or(|(at, its)| *at + EVERY <= Instant::now() || *its != audited) {
             let made = make(leader, folder.clone()).await;
@@ -62,6 +65,36 @@ pub fn keep_newest_backup(folder: &Path) -> Option<PathBuf> {
     let newest = list(folder).pop()?.path;
     let kept = newest.with_extension("kept.backup");
     Some(if kept.exists() || fs::hard_link(&newest, &kept).is_ok() { kept } else { newest })
+}
+
+/// For a store that is about to be made anew. If there was one before, `status` then says so.
+pub fn note_new_store(folder: &Path) -> anyhow::Result<()> {
+    let marker = folder.join(UNRESTORED);
+    let Some(backup) = keep_newest_backup(folder).filter(|_| !marker.exists()) else {
+        return Ok(());
+    };
+    write_private(&marker, std::path::absolute(backup)?.display().to_string())
+        .with_context(|| format!("cannot write {}", marker.display()))
+}
+
+pub fn note_restore(shared: &Shared) {
+    if let Some(folder) = &shared.backups_dir {
+        fs::remove_file(folder.join(UNRESTORED)).ok();
+        report_unrestored(shared, folder);
+    }
+}
+
+fn report_unrestored(shared: &Shared, folder: &Path) {
+    let marker = folder.join(UNRESTORED);
+    let backup = fs::read_to_string(&marker).ok();
+    let what =
+        "the store is new, and the revocations, nodes and ledger of the last one are missing";
+    let cure = format!(
+        "run `tartfleet restore {}`, or delete {} to go on without them",
+        backup.as_deref().unwrap_or_default(),
+        marker.display()
+    );
+    shared.set_problem(UNRESTORED, backup.map(|_| what.into()), &cure);
 }
 
 struct Backup {

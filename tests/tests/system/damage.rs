@@ -89,8 +89,11 @@ async fn up_names_a_damaged_store_and_the_backup_that_mends_it() {
     fs::rename(up.path("data/store.redb"), up.path("damaged")).unwrap();
     assert!(restore.contains(".kept.backup"), "no later backup may push it out: {restore}");
     let _running = up.start().await;
+    let is_unrestored = async || up.tartfleet(&["status"]).await.unwrap().contains("store is new");
+    eventually("`status` asks for a restore", is_unrestored).await;
     up.tartfleet(&Vec::from_iter(["restore"].into_iter().chain(restore.split(' ')))).await.unwrap();
     eventually("she is locked out", async || denied(leaver.pools().await)).await;
+    assert!(!is_unrestored().await);
 }
 
 /// A limit on the size of files stands in for a full disk, as it needs no privileges.
