@@ -149,7 +149,7 @@ impl Cluster {
             for runner in unheard.filter(|runner| runner.order != Order::Warm) {
                 if let Some(census) = censuses.get_mut(&runner.pool) {
                     census.remove(runner);
-                    census.live += u32::from(node.health == Health::NotReady);
+                    census.live += u32::from(demand::may_still_run(runner, node.health));
                 }
             }
         }

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Hold, Problem, Time, Timeline,
+    Hold, Problem, Runner, Time, Timeline,
     clock::{Standing, TOLERANCE},
     time::brief,
 };
@@ -98,49 +98,9 @@ impl Cluster {
 
     /// A clock that ran ahead would put off each deadline for as long as it was wrong.
     fn mend_late_times(&mut self, now: Time) {
-        let within = |most: Duration| {
-            move |time: &mut Time| *time = if *time > now + most + TOLERANCE { now } else { *time }
-        };
+        let within = |most| bring_back(most, now);
         let (past, pause) = (within(Duration::ZERO), within(LONGEST_PAUSE));
-        self.runners.edit_all(|runner| {
-            let Timeline {
-                wanted,
-                scheduled,
-                warm,
-                taken,
-                claimed,
-                running,
-                listening,
-                job_queued,
-                job_started,
-                job_ended,
-                withdrawn,
-                stopped,
-                ended,
-                held,
-            } = &mut runner.timeline;
-            let times = [
-                scheduled,
-                warm,
-                taken,
-                claimed,
-                running,
-                listening,
-                job_queued,
-                job_started,
-                job_ended,
-                withdrawn,
-                stopped,
-                ended,
-                held,
-            ];
-            times
-                .into_iter()
-                .flatten()
-                .chain([wanted])
-                .chain(&mut runner.jobless_since)
-                .for_each(past);
-        });
+        self.runners.edit_all(|runner| mend_runner(runner, now));
         self.jobs.edit_all(|it| it.approved.iter_mut().chain([&mut it.heard]).for_each(past));
         self.registrations.edit_all(|it| past(&mut it.requested));
         self.rollouts.edit_all(|it| past(&mut it.stage_began));
@@ -168,4 +128,50 @@ impl Cluster {
             group.setback.iter_mut().for_each(|it| pause(&mut it.until));
         });
     }
+}
+
+/// Brings back the times that a clock which ran ahead has left in a runner.
+pub fn mend_runner(runner: &mut Runner, now: Time) {
+    let Timeline {
+        wanted,
+        scheduled,
+        warm,
+        taken,
+        claimed,
+        running,
+        listening,
+        job_queued,
+        job_started,
+        job_ended,
+        withdrawn,
+        stopped,
+        ended,
+        held,
+    } = &mut runner.timeline;
+    let times = [
+        scheduled,
+        warm,
+        taken,
+        claimed,
+        running,
+        listening,
+        job_queued,
+        job_started,
+        job_ended,
+        withdrawn,
+        stopped,
+        ended,
+        held,
+    ];
+    times
+        .into_iter()
+        .flatten()
+        .chain([wanted])
+        .chain(&mut runner.jobless_since)
+        .for_each(bring_back(Duration::ZERO, now));
+}
+
+/// Resets a time that is further ahead than the `most` that it can be.
+fn bring_back(most: Duration, now: Time) -> impl Fn(&mut Time) + Copy {
+    move |time| *time = if *time > now + most + TOLERANCE { now } else { *time }
 }

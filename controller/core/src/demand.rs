@@ -8,7 +8,7 @@ use std::{
 };
 
 use tartfleet_model::{
-    Order, Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time, count,
+    Health, Order, Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time, count,
 };
 
 use crate::queue::Queue;
@@ -44,7 +44,7 @@ pub struct Snapshot<'a> {
     pub waiting_since: Option<Time>,
     /// Its live runners, but for those on silent nodes.
     pub runners: Vec<&'a Runner>,
-    /// Those on nodes that are silent and not yet lost. They count only towards `max_runners`.
+    /// Those on silent nodes that [`may_still_run`]. They count only towards `max_runners`.
     pub silent: u32,
     /// The jobs that its runners have on silent nodes, lost or not.
     pub unheard_jobs: u32,
@@ -105,6 +105,12 @@ pub fn is_supply(runner: &Runner) -> bool {
         && !runner.took_job()
         && runner.retiring.is_none()
         && runner.phase < Phase::Stopping
+}
+
+/// Whether a runner on a silent node of this `health` may be working. A VM stops by itself after
+/// its job, so one whose job GitHub has ended keeps no other job waiting.
+pub fn may_still_run(runner: &Runner, health: Health) -> bool {
+    health == Health::NotReady && runner.timeline.job_ended.is_none()
 }
 
 pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {

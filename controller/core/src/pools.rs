@@ -279,7 +279,7 @@ impl Cluster {
             match self.node_of(runner).map(|node| node.health) {
                 None | Some(Health::Ready) => snapshot.runners.push(runner),
                 Some(health) => {
-                    snapshot.silent += u32::from(health == Health::NotReady);
+                    snapshot.silent += u32::from(demand::may_still_run(runner, health));
                     let has_job = runner.took_job() && runner.timeline.job_ended.is_none();
                     snapshot.unheard_jobs += u32::from(has_job);
                 }

@@ -52,7 +52,8 @@ pub struct Load {
     settled: u32,
     /// Those of `settled` that are on nodes which are not heard.
     silent: u32,
-    /// Those of `settled` that only we vouch for: their nodes are silent, or GitHub never named them.
+    /// Those of `settled` and `fresh` that only we vouch for: their nodes are silent, or GitHub never
+    /// named them.
     doubtful: u32,
     /// Those that began too lately to be settled, and that GitHub had named by its last count.
     fresh: u32,
@@ -82,9 +83,11 @@ impl Load {
             self.held += 1;
             self.settled += u32::from(is_settled);
             self.silent += u32::from(is_settled && is_silent);
-            self.doubtful += u32::from(is_settled && (is_silent || runner.job.is_none()));
             let is_counted = set.running.is_some_and(|(_, at)| at >= started);
-            self.fresh += u32::from(!is_settled && is_counted && runner.job.is_some());
+            let is_fresh = !is_settled && is_counted && runner.job.is_some();
+            self.fresh += u32::from(is_fresh);
+            self.doubtful +=
+                u32::from((is_settled || is_fresh) && (is_silent || runner.job.is_none()));
         }
     }
 
@@ -165,6 +168,9 @@ impl Cluster {
         if left == 0 {
             return;
         }
+        // The set's own pool comes first, as the labels of one that has been removed are not known.
+        let mut queues = Vec::from_iter(queues);
+        queues.sort_by_key(|(name, _)| **name != set.wanted.name.pool);
         for (name, Queue { stranded, unassigned, .. }) in queues {
             let could_be_its = || {
                 self.fleet

@@ -86,6 +86,13 @@ impl ScaleSet {
         self.assigned >= self.capacity()
     }
 
+    /// Whether jobs wait in it while GitHub counts another as running, and so would not delete it.
+    /// That lasts for minutes after the running job's VM has gone.
+    pub(crate) fn traps_jobs(&self) -> bool {
+        let real = self.assigned.saturating_sub(self.stale_count);
+        self.running.is_some_and(|(running, _)| running > 0 && real > running)
+    }
+
     /// The labels that it had at GitHub when it was last looked at.
     pub fn actual_labels(&self) -> Option<&BTreeSet<Label>> {
         self.recreation.labels.as_ref().map(|seen| &seen.actual)

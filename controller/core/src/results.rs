@@ -36,6 +36,8 @@ const STREAK_TO_THROTTLE: u32 = 3;
 const STARTS_ELSEWHERE: u64 = 3;
 /// By then it has failed enough jobs to judge by, and only results from elsewhere are lacking.
 const STREAK_TO_WAIT: u32 = 8;
+/// Failures elsewhere excuse a node's own for this many jobs.
+const STALE_AFTER: usize = 5;
 const FIRST_THROTTLE: Duration = Duration::from_mins(2);
 const LONGEST_THROTTLE: Duration = Duration::from_mins(15);
 
@@ -203,7 +205,9 @@ impl Results {
             let others = BTreeSet::from_iter(elsewhere.clone().map(|(_, (ran_on, _))| ran_on));
             let failing =
                 others.iter().filter(|it| self.streak_of(it) >= STREAK_TO_THROTTLE).count();
-            failing > 0 && failing * 2 >= others.len()
+            // While this node takes every job, nothing shows that the others have recovered.
+            let mut latest = self.pools.get(pool).into_iter().flatten().rev().take(STALE_AFTER);
+            failing > 0 && failing * 2 >= others.len() && latest.any(|(_, it)| it.0 != *node)
         };
         now < *given + longest && !has_had_its_turn() && !fails_elsewhere()
     }

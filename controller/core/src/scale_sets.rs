@@ -158,7 +158,8 @@ impl Cluster {
     /// Whether a set is unwanted and has no runner left, and so can be deleted.
     pub fn is_drained(&self, name: &ScaleSetName) -> bool {
         let via = Via::ScaleSet(name.clone());
-        self.scale_sets.get(name).is_some_and(|set| set.wanted.unwanted_since.is_some())
+        let may_go = |set: &ScaleSet| set.wanted.unwanted_since.is_some() && !set.traps_jobs();
+        self.scale_sets.get(name).is_some_and(may_go)
             && !self.other_sets_of(self.server_of(name)).any(|set| set.wanted.name == *name)
             && !self.registrations.values().any(|registration| registration.via == via)
             && self.runners_in_set(name).next().is_none()

@@ -153,8 +153,10 @@ impl Cluster {
             return Relief::None;
         }
 
-        let is_idle = !self.runners_in_set(name).any(Runner::took_job);
-        if is_idle && set.wanted.unwanted_since.is_some() {
+        let is_left = set.wanted.unwanted_since.is_some();
+        let is_idle =
+            !(self.runners_in_set(name).any(Runner::took_job) || is_left && set.traps_jobs());
+        if is_idle && is_left {
             // It is deleted as any unwanted set is.
             return Relief::None;
         }

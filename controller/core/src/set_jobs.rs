@@ -94,8 +94,20 @@ impl Doubts {
     fn add_once(&mut self, job: &Job, now: Time) {
         match self.0.get_mut(&run_of(job)) {
             Some(run) if run.jobs.contains(&job.id) => {}
-            Some(run) => run.jobs.push(job.id.clone()),
+            Some(run) => {
+                run.jobs.push(job.id.clone());
+                if run.failures == 0 {
+                    run.due = run.due.min(now + RENEWAL);
+                }
+            }
             None => self.add(job, false, now),
+        }
+    }
+
+    /// GitHub answers again, so the look-ups that an outage has slowed down need not wait.
+    pub fn hurry(&mut self, now: Time) {
+        for run in self.0.values_mut().filter(|run| run.failures >= TRIES / 2) {
+            run.due = run.due.min(now + RENEWAL);
         }
     }
 
@@ -343,6 +355,9 @@ impl Cluster {
     pub fn run_listed(&mut self, check: &RunCheck, listed: Option<Vec<Job>>, now: Time) {
         let key = (check.repository.to_lowercase(), check.run_id);
         let Some(mut run) = self.doubts.0.remove(&key) else { return };
+        if listed.is_some() {
+            self.doubts.hurry(now);
+        }
         let mut listed = listed.unwrap_or_default();
         let mut names = BTreeMap::<_, u32>::new();
         listed.iter().for_each(|job| *names.entry(job.name.clone()).or_default() += 1);

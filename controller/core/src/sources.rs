@@ -52,7 +52,10 @@ impl Source {
 
 impl Cluster {
     pub fn source_answered(&mut self, source: &Source, now: Time) {
-        self.sources.insert(source.clone(), Answering { last: Some(now), error: None });
+        let answering = Answering { last: Some(now), error: None };
+        if self.sources.insert(source.clone(), answering).is_some_and(|it| it.error.is_some()) {
+            self.doubts.hurry(now);
+        }
     }
 
     /// Returns whether that is news, and so worth logging.

@@ -7,8 +7,8 @@
 use std::{fmt, time::Duration};
 
 use tartfleet_model::{
-    Health, NodeName, NodeStatus, Order, Phase, Runner, RunnerName, Time, VmReport, count,
-    time::brief,
+    Health, Job, JobState, NodeName, NodeStatus, Order, Phase, Runner, RunnerName, Time, VmReport,
+    count, time::brief,
 };
 
 use crate::{Cluster, ScaleSet, queue::Loads};
@@ -98,7 +98,7 @@ pub enum Stuck {
     Unheard(Duration),
     /// GitHub says that its job ended, and its guest still shows the job.
     Outliving(Duration),
-    /// Its guest shows a job that GitHub has never named, and does not count.
+    /// Its guest shows a job that GitHub does not name or count.
     Unconfirmed(Duration),
     /// Its guest shows no job, and its registration cannot be deleted.
     Undeletable,
@@ -156,6 +156,14 @@ impl Stuck {
 /// `seen` is since when this leader has had the runner's present sign.
 fn jobless_since(runner: &Runner, seen: Time) -> Time {
     runner.jobless_since.map_or(seen, |noted| noted.min(seen))
+}
+
+/// The latest that a runner's completed job can have ended, by our clock. We may have heard of it
+/// minutes later, or a leader may have died before it noted that on the runner.
+fn ended_by(job: &Job, runner: &Runner) -> Option<Time> {
+    let ran = job.completed_at.zip(job.started_at).map(|(ended, began)| ended.since(began));
+    let by_github = runner.timeline.job_started.zip(ran).map(|(began, ran)| began + ran);
+    by_github.into_iter().chain(runner.timeline.job_ended).min()
 }
 
 impl Cluster {
@@ -270,10 +278,15 @@ impl Cluster {
                 .map(Stuck::Starting),
             Sign::Stopping => over(since, STUCK).map(Stuck::Stopping),
             Sign::Unheard => over(since, STUCK_UNHEARD).map(Stuck::Unheard),
-            Sign::Busy if runner.job.is_none() => over(since, STUCK)
-                .filter(|_| self.github_doubts_job(runner, &self.loads()))
-                .map(Stuck::Unconfirmed),
-            Sign::Busy => over(timeline.job_ended?, STUCK).map(Stuck::Outliving),
+            Sign::Busy => match runner.job.as_ref().and_then(|id| self.find_job(id)) {
+                Some(job) if job.state < JobState::Completed => None,
+                Some(job) if job.state == JobState::Completed => {
+                    over(ended_by(job, runner)?, STUCK).map(Stuck::Outliving)
+                }
+                _ => over(since, STUCK)
+                    .filter(|_| self.github_doubts_job(runner, &self.loads()))
+                    .map(Stuck::Unconfirmed),
+            },
             Sign::Idle | Sign::JobGone if runner.order == Order::Retire => {
                 over(since.max(timeline.withdrawn.unwrap_or(since)), STUCK).map(Stuck::Unretired)
             }

@@ -74,6 +74,10 @@ impl MachineClock {
         self.kept.read(uptime(env))
     }
 
+    pub fn system_time(&self, env: &Env) -> Time {
+        self.system.read(env)
+    }
+
     pub fn standing(&self, env: &Env) -> Standing {
         if env.is_without(Sabotage::ClockWitness) {
             Standing::Confirmed

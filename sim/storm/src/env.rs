@@ -95,6 +95,18 @@ impl Env {
         denies
     }
 
+    /// Runs `draw` on another generator, so that the rest of the seed goes as it would without it.
+    pub fn with_luck<T>(
+        &mut self,
+        luck: &mut fastrand::Rng,
+        draw: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        std::mem::swap(&mut self.rng, luck);
+        let drawn = draw(self);
+        std::mem::swap(&mut self.rng, luck);
+        drawn
+    }
+
     pub fn after(&mut self, seconds: RangeInclusive<u64>) -> Time {
         self.now + Duration::from_secs(self.rng.u64(seconds))
     }

@@ -154,7 +154,7 @@ impl Session {
         &mut self,
         name: &ScaleSetName,
         desk: &mut Desk,
-        github: &GitHub,
+        github: &mut GitHub,
         env: &mut Env,
     ) -> Result<Option<Effect>, &'static str> {
         let Some(set) = github.sets.get(&self.set.0) else { return Ok(None) };
@@ -183,6 +183,7 @@ impl Session {
             name.pool, news.assigned, news.running
         ));
         self.counted = sent;
+        github.delivered(&news, env.now);
         desk.cluster.scale_set_news(name, news, desk.now);
         Ok(Some(Effect::Acknowledge(self.set, self.heard)))
     }

@@ -25,8 +25,8 @@ use std::{fmt, time::Duration};
 
 use tartfleet_model::Time;
 
-use crate::world::World;
 pub use crate::{checks::Check, faults::Fault, tally::Tally};
+use crate::{github::Set, world::World};
 
 const STORM: Duration = Duration::from_mins(15);
 /// What the work is given to be done in once the faults end, and the hosts to go once they can.
@@ -66,6 +66,10 @@ pub enum Sabotage {
     ProcessId,
     /// A leader checks its clock against neither GitHub's nor the scaler's.
     ClockWitness,
+    /// A node measures durations by its system's time.
+    SteadyClock,
+    /// A new `tarter` takes the times in its notes to be by its own clock.
+    NoteTimes,
 }
 
 impl Sabotage {
@@ -129,9 +133,11 @@ fn weather(world: &mut World) -> Result<(), Broken> {
     settle(world, |world| world.checks.is_pending() || world.unfinished_work().is_some())?;
     world.unfinished_work().map_or(Ok(()), Err)?;
     let hosts = world.aws.survey.hosts.len();
+    let is_news_due = world.github.sets.values().any(Set::has_news);
     pass_a_day(world)?;
-    // News of a job that was held up for all that time can buy a host, which has its own day.
-    if world.aws.survey.hosts.len() > hosts {
+    // News of a job that was held up for all that time makes a record and can buy a host. Each of
+    // those has its own day.
+    if world.aws.survey.hosts.len() > hosts || (is_news_due && world.leftovers().is_some()) {
         pass_a_day(world)?;
     }
     world.leftovers().map_or(Ok(()), Err)

@@ -76,7 +76,7 @@ impl World {
                 .cluster
                 .join(&hash, Role::Node, &name, "key", now)
                 .map_err(|it| it.to_string())?;
-            macs.push(Mac::new(name, &image, Tenure::Owned, &env));
+            macs.push(Mac::new(name, &image, Tenure::Owned, &mut env));
         }
         // These can be released from some time in the storm on.
         for _ in 0..env.rng.usize(..MAX_HOSTS) {
@@ -163,9 +163,8 @@ impl World {
         let Some(leader) = self.leaders.last_mut().filter(|it| it.is_awake(env)) else {
             return Ok(());
         };
-        for (instance, _) in
-            aws.booting.clone().into_iter().filter(|(_, booted)| *booted <= env.now)
-        {
+        let now = env.now;
+        for (instance, _) in aws.booting.clone().into_iter().filter(|(_, booted)| *booted <= now) {
             if let Ok(name) = leader.cluster.join_instance(instance.as_str(), "key")
                 && self.store.rows.contains_key(&format!("nodes/{name}"))
             {

@@ -35,6 +35,8 @@ fn each_safeguard_is_missed_when_it_is_taken_out() {
         (Sabotage::RunListing, "stranded: "),
         (Sabotage::ProcessId, "cloned-mac: "),
         (Sabotage::ClockWitness, "by a clock that is far off"),
+        (Sabotage::SteadyClock, "was stopped under its job"),
+        (Sabotage::NoteTimes, "was stopped under its job"),
     ] {
         let mut failures = (0..1000).filter_map(|seed| run(seed, Some(sabotage), None).err());
         assert!(failures.any(|failure| failure.what.contains(harm)), "{sabotage:?}");

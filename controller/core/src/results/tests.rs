@@ -115,3 +115,17 @@ fn a_node_that_fails_every_job_is_quarantined_within_about_ten() {
         assert!(spoilt[20] <= most);
     }
 }
+
+#[test]
+fn old_failures_elsewhere_do_not_let_a_sick_node_take_every_job() {
+    let (mut results, pool) = (Results::default(), "ios".parse().unwrap());
+    let [sick, unlucky] = ["sick", "unlucky"].map(|it| it.parse::<NodeName>().unwrap());
+    let throttles = (0..8).map(|job| {
+        let (node, now) = (if job < 3 { &unlucky } else { &sick }, Time::from_unix_millis(job));
+        results.work_given(&pool, node, now);
+        let place = (now, RunnerName::new(&ClusterId::new([1; 4]), job.unsigned_abs()));
+        results.add(&pool, node, place, true, 2);
+        results.should_throttle(&sick, false, now)
+    });
+    assert_eq!(Vec::from_iter(throttles).iter().position(|it| *it), Some(7));
+}

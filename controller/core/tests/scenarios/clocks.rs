@@ -107,3 +107,18 @@ fn no_host_is_bought_unless_the_clocks_agree() {
         assert_eq!(world.has_problem("the scaler's clock is"), scaler_ahead > 300);
     }
 }
+
+#[test]
+fn a_runner_that_such_a_clock_wrote_off_is_retired_in_time_when_it_returns() {
+    let mut world = World::new(pool(""), 1);
+    lead_with_clock(&mut world, 400, Standing::Disputed);
+    world.queue([1]);
+    let idle = world.start();
+    world.event(1, JobState::Completed, None);
+    world.mac("mac-1").stream = None;
+    world.wait(600);
+    assert!(world.runner(&idle).phase.has_ended());
+    lead_with_clock(&mut world, -400, Standing::Confirmed);
+    world.wait(130);
+    assert!(world.runner(&idle).retiring.is_some());
+}

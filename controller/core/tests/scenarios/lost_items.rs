@@ -1,5 +1,6 @@
 //! A scale set's figures and records stay true when some of its items are lost or wrong.
 
+use tartfleet_core::Source;
 use tartfleet_model::{Job, JobState, Phase, Reason, ScaleSetId, SessionId};
 
 use crate::{
@@ -277,4 +278,41 @@ fn a_job_is_stranded_beside_a_set_that_only_a_stale_count_fills() {
     world.wait(20);
     world.list_runs(listed(JobState::Queued));
     assert_eq!(world.view("macos").stranded, 1);
+}
+
+#[test]
+fn late_news_of_a_start_on_a_silent_mac_hides_no_waiting_job() {
+    let mut world = listening(1);
+    tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);
+    let runner = world.start();
+    world.mac("mac-1").stream = None;
+    world.wait(60);
+    // Job 1 has ended since, and that item is lost.
+    let items = vec![item(1, JobState::Running, Some(&runner)), item(2, JobState::Queued, None)];
+    tell(&mut world, 1, 0, items);
+    assert_eq!(world.view("macos").queued, Some(1));
+}
+
+#[test]
+fn look_ups_that_an_outage_has_slowed_down_are_made_once_github_answers() {
+    let mut world = with_a_job_taken_back();
+    for pause in [20, 10, 20, 40] {
+        world.wait(pause);
+        assert_eq!(world.list_runs(None), 1);
+    }
+    let source = Source::ScaleSet(set(&world));
+    world.cluster.source_failed(&source, "no answer".into());
+    world.cluster.source_answered(&source, world.now);
+    world.wait(10);
+    assert_eq!(world.list_runs(listed(JobState::Completed)), 1);
+}
+
+#[test]
+fn a_guest_that_outlives_its_job_is_stuck_from_the_jobs_end_however_late_that_is_told() {
+    let (mut world, runner) = with_a_running_job();
+    let (started_at, completed_at) = (Some(world.now), Some(world.now));
+    world.wait(310);
+    let ended = Job { started_at, completed_at, ..item(1, JobState::Completed, Some(&runner)) };
+    tell(&mut world, 0, 0, vec![ended]);
+    assert_eq!(world.view("macos").stuck, 1);
 }

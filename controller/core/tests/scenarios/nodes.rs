@@ -183,3 +183,15 @@ fn a_node_that_is_too_old_to_isolate_its_jobs_is_a_problem() {
         assert_eq!(found.count(), problems, "with {check}");
     }
 }
+
+#[test]
+fn a_job_that_has_ended_on_a_silent_node_does_not_use_up_max_runners() {
+    let mut world = World::new(pool("max_runners: 1"), 1);
+    let building = world.run_job(1);
+    world.mac("mac-1").stream = None;
+    world.wait(60);
+    world.queue([2]);
+    assert_eq!(world.in_phase(Phase::Pending).len(), 0);
+    world.event(1, JobState::Completed, Some(&building));
+    assert_eq!(world.in_phase(Phase::Pending).len(), 1);
+}

@@ -121,3 +121,18 @@ fn a_set_that_takes_no_jobs_neither_hides_nor_keeps_a_stranded_one() {
         assert!(world.cluster.is_ready_to_recreate(&set_of(&world, "old")));
     }
 }
+
+#[test]
+fn a_removed_pools_backlog_is_served_while_github_still_counts_a_job_whose_vm_has_gone() {
+    let mut world = World::new(pools("max_runners: 1"), 0);
+    create(&mut world, "old", 1);
+    create(&mut world, "new", 2);
+    tell(&mut world, "old", 2, 1, vec![item(2, JobState::Queued, None)]);
+    world.cluster.apply(fleet("{name: new, image: xcode, labels: [macos]}"), world.now);
+    world.join("mac-1");
+    world.wait(5);
+    assert!(!world.cluster.is_drained(&set_of(&world, "old")));
+    let runner = world.in_phase(Phase::Scheduled).remove(0);
+    let claim = world.cluster.claim(&"mac-1".parse().unwrap(), &runner, world.now).unwrap();
+    assert_eq!(claim.registrar, Registrar::ScaleSet(ScaleSetId(1)));
+}

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tartfleet_model::{
-    Fleet, NodeName, Order, Pool, PoolName, RunnerName, Time, VMS_PER_NODE, count,
+    Fleet, NodeName, Order, Pool, PoolName, PoolView, RunnerName, Time, VMS_PER_NODE, count,
     orders::{Local, Wish},
 };
 
@@ -48,12 +48,14 @@ struct Spending {
     since: Time,
     length: Duration,
     demand: u32,
+    /// The most that `status` has shown, which other checks hold to the truth.
+    shown: u32,
     vms: BTreeSet<RunnerName>,
 }
 
 impl Spending {
     fn new(demand: u32, since: Time) -> Self {
-        Self { since, length: Duration::ZERO, demand, vms: BTreeSet::new() }
+        Self { since, length: Duration::ZERO, demand, shown: demand, vms: BTreeSet::new() }
     }
 
     fn once_in(&self, interval: Duration) -> u32 {
@@ -68,13 +70,13 @@ impl Budgets {
             self.fleet = scene.leader.cluster.fleet().clone();
             (self.futile, self.failing) = Default::default();
         }
-        for (pool, _) in scene.pools().filter(|(pool, _)| is_usable(pool)) {
+        for (pool, view) in scene.pools().filter(|(pool, _)| is_usable(pool)) {
             let mut add = |check, is_met: Option<bool>| {
                 let case = is_met
                     .map(|it| (check, Subject::Pool(pool.name.clone()), Standing::of(it, true)));
                 cases.0.extend(case);
             };
-            add(Check::FutileBoots, self.futile_boots(pool, scene));
+            add(Check::FutileBoots, self.futile_boots(pool, view, scene));
             add(Check::FailingBoots, self.failing_boots(pool, scene));
         }
         self.purchases(scene, cases);
@@ -100,7 +102,7 @@ impl Budgets {
     }
 
     /// While all that a pool's runners are made for is demand that they cannot satisfy.
-    fn futile_boots(&mut self, pool: &Pool, scene: &Scene) -> Option<bool> {
+    fn futile_boots(&mut self, pool: &Pool, view: &PoolView, scene: &Scene) -> Option<bool> {
         let lost = scene.github.queued().filter(|(_, it)| it.is_lost() && it.suits_pool(pool));
         let demand = scene.false_demand(pool) + count(lost);
         let vms = || scene.vms().map(|(_, vm)| vm).filter(|vm| vm.report.pool == pool.name);
@@ -116,7 +118,8 @@ impl Budgets {
         let idle = vms().filter(|vm| vm.guest().is_some_and(|it| it.stage == Stage::Listening));
         spent.vms.extend(idle.map(|vm| vm.report.name.clone()));
         spent.length = scene.now.since(spent.since);
-        let budget = FUTILE_ROUNDS * demand + EARLY_PROBES + spent.once_in(SLOWEST_RETRY);
+        spent.shown = spent.shown.max(view.queued.unwrap_or_default() + view.unservable);
+        let budget = FUTILE_ROUNDS * spent.shown + EARLY_PROBES + spent.once_in(SLOWEST_RETRY);
         Some(count(&spent.vms) <= budget)
     }
 

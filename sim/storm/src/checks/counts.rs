@@ -69,9 +69,11 @@ fn queue(
 /// as waiting, until a later count shows otherwise.
 fn false_starts(scene: &Scene) -> u32 {
     count(scene.world.macs.iter().flat_map(|mac| &mac.vms).filter(|(name, vm)| {
+        let told = scene.github.told_started.get(name).copied().unwrap_or_default();
+        let seemed_to_begin = told.max(vm.handed_over + LONGEST_IDLE);
         (vm.had_job || scene.github.named.contains(name))
             && !scene.github.running.contains_key(name)
-            && vm.handed_over + LONGEST_IDLE + START_LAG >= scene.horizon
+            && seemed_to_begin + START_LAG >= scene.horizon
     }))
 }
 
@@ -129,7 +131,12 @@ fn busy(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
             it.is_for(&pool.labels) && it.job.completed_at.is_none_or(|at| at >= scene.horizon)
         });
         let runners = lately.filter_map(|it| it.job.runner.as_ref());
-        let ceiling = count(BTreeSet::from_iter(known.map(|vm| &vm.report.name).chain(runners)));
+        let told = scene.github.told_started.iter().filter(|(name, at)| {
+            let runner = scene.leader.cluster.runner(name).filter(|it| it.pool == pool.name);
+            **at + START_LAG >= scene.horizon && runner.is_some_and(|it| !scene.is_heard(it))
+        });
+        let known = known.map(|vm| &vm.report.name).chain(told.map(|(name, _)| name));
+        let ceiling = count(BTreeSet::from_iter(known.chain(runners)));
         cases.add(Check::BusyCeiling, subject(), Standing::of(view.busy <= ceiling, true));
     }
 }

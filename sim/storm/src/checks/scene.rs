@@ -4,7 +4,8 @@ use std::{fmt, time::Duration};
 
 use tartfleet_core::Surroundings;
 use tartfleet_model::{
-    Admission, FleetStatus, Node, Order, Pool, PoolView, ScaleSetId, Time, count, orders::Wish,
+    Admission, FleetStatus, Node, Order, Pool, PoolView, Runner, ScaleSetId, Time, count,
+    orders::Wish,
 };
 
 use crate::{
@@ -77,6 +78,12 @@ impl<'a> Scene<'a> {
         })
     }
 
+    /// Whether the Mac that the leader has a runner on is in touch.
+    pub fn is_heard(&self, runner: &Runner) -> bool {
+        let mut macs = self.world.macs.iter();
+        macs.any(|mac| runner.node.as_ref() == Some(&mac.name) && self.is_in_touch(mac))
+    }
+
     pub fn has_clone(&self, mac: &Mac) -> bool {
         self.world.macs.iter().any(|it| it.name == mac.name && it.clone_until.is_some())
     }
@@ -114,7 +121,13 @@ impl<'a> Scene<'a> {
             run.abandoned.is_some()
                 && self.github.jobs.get(run.number).is_some_and(|it| it.suits_pool(pool))
         });
-        pool.max_runners.is_none_or(|most| count(kept) + count(running) < most)
+        // Neither its Mac nor GitHub has told the leader that such a VM is gone.
+        let untold = self.leader.cluster.live_runners().filter(|it| {
+            (it.pool == pool.name && it.is_claimed() && it.timeline.job_ended.is_none())
+                && !self.is_heard(it)
+                && self.vms().all(|(_, vm)| vm.report.name != it.name)
+        });
+        pool.max_runners.is_none_or(|most| count(kept) + count(running) + count(untold) < most)
     }
 
     fn is_tied(&self, vm: &Vm) -> bool {

@@ -15,8 +15,6 @@ pub fn judge(scene: &Scene, cases: &mut Cases) {
         let standing = match check {
             // The node needs nobody's help with these.
             Check::EndedRunner | Check::FeignedJob => Standing::of(false, mac.down_until.is_none()),
-            // A new `tarter` times a guest's silence afresh.
-            Check::UnheardGuest if mac.started == scene.now => Standing::Met,
             // The call that would have got GitHub's word has failed, and is tried again later.
             _ if scene.leader.failed_withdrawals.get(name) == Some(&scene.now) => Standing::Met,
             _ => Standing::of(false, scene.is_fair && scene.is_in_touch(mac)),

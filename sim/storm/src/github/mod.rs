@@ -37,6 +37,8 @@ pub struct GitHub {
     pub registrations: BTreeMap<RunnerName, Registration>,
     /// Every runner that it has ever said to have a job.
     pub named: BTreeSet<RunnerName>,
+    /// When a leader last had a scale set's item that says that a runner's job has started.
+    pub told_started: BTreeMap<RunnerName, Time>,
     pub sets: BTreeMap<u64, Set>,
     webhooks: Post<(usize, Job)>,
     pub away_until: Time,
@@ -110,7 +112,7 @@ impl Work {
 impl GitHub {
     pub fn new(layout: Layout) -> Self {
         let (jobs, queue, running, registrations, named, sets, webhooks) = Default::default();
-        let (away_until, main_broken_until, last_id) = Default::default();
+        let (told_started, away_until, main_broken_until, last_id) = Default::default();
         Self {
             layout,
             jobs,
@@ -118,6 +120,7 @@ impl GitHub {
             running,
             registrations,
             named,
+            told_started,
             sets,
             webhooks,
             away_until,

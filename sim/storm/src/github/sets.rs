@@ -66,6 +66,10 @@ impl Set {
         self.acknowledged + self.messages.len()
     }
 
+    pub fn has_news(&self) -> bool {
+        !self.messages.is_empty()
+    }
+
     pub fn acknowledge(&mut self, messages: usize) {
         self.messages.drain(..messages.saturating_sub(self.acknowledged));
         self.acknowledged = self.acknowledged.max(messages);
@@ -124,6 +128,20 @@ impl GitHub {
             assigned: Some(count(&set.jobs) + set.phantoms),
             running: Some(count(set.jobs.difference(&self.queue))),
             jobs: unheard.flatten().cloned().collect(),
+        }
+    }
+
+    /// An item tells of how things were, so one that comes late misleads its listener from then on.
+    pub fn delivered(&mut self, news: &ScaleSetNews, now: Time) {
+        for item in &news.jobs {
+            if item.state == JobState::Running {
+                self.told_started.extend(item.runner.clone().map(|it| (it, now)));
+            } else if item.state == JobState::Queued
+                && let Some(work) = self.jobs.iter_mut().find(|it| it.job.is_named_like(item))
+                && work.needs_look_up
+            {
+                work.seen_queued.1 = work.seen_queued.1.max(now);
+            }
         }
     }
 

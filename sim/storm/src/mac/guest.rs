@@ -122,8 +122,8 @@ impl Guest {
         }
     }
 
-    /// Tells a watch all that the guest's session has brought by now.
-    pub fn tell(&mut self, watch: &mut Watch, now: Time) {
+    /// Tells a watch all that the guest's session has brought by `now`, which its node calls `heard`.
+    pub fn tell(&mut self, watch: &mut Watch, now: Time, heard: Time) {
         if now < self.mute_until {
             // Tart does not pass on that a guest has hung up.
             self.session = None;
@@ -148,7 +148,7 @@ impl Guest {
         }
         session.sent = self.log.as_ref().map_or(0, Vec::len);
         while let Some((_, sign)) = session.coming.pop_front_if(|(due, _)| *due <= now) {
-            watch.hear(sign, now);
+            watch.hear(sign, heard);
         }
     }
 

@@ -1,5 +1,6 @@
 //! A Mac and its `tarter`.
 
+mod clock;
 mod guest;
 mod vm;
 
@@ -14,6 +15,7 @@ use tartfleet_model::{
 };
 pub use vm::{START_TIMEOUT, Vm};
 
+use self::clock::NodeClock;
 use crate::{
     Broken, Sabotage,
     env::{Env, Post},
@@ -29,8 +31,7 @@ pub struct Mac {
     pub name: NodeName,
     /// Tells one run of `tarter` from every other.
     pub process: u64,
-    /// When that began.
-    pub started: Time,
+    clock: NodeClock,
     pub link: Option<Link>,
     /// Streams that it has lost, with each one's term and when its leader finds out.
     pub lost_streams: Vec<(u64, StreamId, Time)>,
@@ -66,7 +67,7 @@ pub struct Link {
 }
 
 impl Mac {
-    pub fn new(name: NodeName, image: &ImageRef, tenure: Tenure, env: &Env) -> Self {
+    pub fn new(name: NodeName, image: &ImageRef, tenure: Tenure, env: &mut Env) -> Self {
         let (image, pinned) = (image.clone(), Some(image.clone()));
         let images =
             vec![ImageReport { image, state: ImageState::Ready, pinned, detail: String::new() }];
@@ -77,7 +78,7 @@ impl Mac {
         Self {
             name,
             process: 0,
-            started: env.now,
+            clock: NodeClock::start(0, env),
             link,
             lost_streams,
             away_until,
@@ -122,7 +123,9 @@ impl Mac {
 
     pub fn configure(&mut self, name: &RunnerName, has_config: bool, env: &mut Env) {
         let sickness = self.sickness(env.now);
-        self.vms.get_mut(name).into_iter().for_each(|vm| vm.configure(has_config, sickness, env));
+        if let Some(vm) = self.vms.get_mut(name) {
+            vm.configure(has_config, sickness, self.clock.now(env), env);
+        }
     }
 
     /// Returns the runners that ask for their configs.
@@ -136,12 +139,17 @@ impl Mac {
         let (sickness, mut asking) = (self.sickness(env.now), Vec::new());
         self.vms.values_mut().for_each(|vm| vm.step_guest(sickness, github, env));
         if self.down_until.take_if(|until| *until <= env.now).is_some() {
-            (self.process, self.started) = (env.rng.u64(..), env.now);
+            let was = self.clock.now(env);
+            self.process = env.rng.u64(..);
+            self.clock = NodeClock::start(self.process, env);
+            let now = self.clock.now(env);
+            let was = if env.is_without(Sabotage::NoteTimes) { now } else { was };
             self.status.process_id = (!env.is_without(Sabotage::ProcessId)).then_some(self.process);
-            self.vms.values_mut().for_each(|vm| vm.adopt(env));
+            self.vms.values_mut().for_each(|vm| vm.adopt(was, now, env));
         } else if self.down_until.is_some() {
             return Ok(asking);
         }
+        self.clock.step(env);
         let boots_hang = is_image_broken || sickness == Some(Sickness::BootsHang);
         while let Some(assignment) =
             self.link.as_mut().and_then(|it| it.down.next_in_order(env.now))
@@ -153,7 +161,7 @@ impl Mac {
             (self.status.passed_test, self.beat) = (self.test_since, env.now);
         }
         for (name, vm) in &mut self.vms {
-            if vm.step(github, env)? {
+            if vm.step(self.clock.now(env), github, env)? {
                 asking.push(name.clone());
             }
         }
@@ -197,7 +205,8 @@ impl Mac {
             }
             let order = assignment.hold_orders.iter().find(|it| it.runner == *name).cloned();
             if order != vm.hold_order {
-                (vm.hold_order, vm.hold_order_given) = (order, (assignment.sent, env.now));
+                (vm.hold_order, vm.hold_order_given) =
+                    (order, (assignment.sent, self.clock.now(env)));
             }
             decide(wish, Local::from(&vm.report)) != Action::Forget
         });

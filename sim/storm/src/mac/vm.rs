@@ -1,4 +1,6 @@
 //! One VM, as `tarter` runs it. The real table of orders and the real watch decide when it stops.
+//!
+//! Each `now` here is by the node's clock, which may be far from the true `env.now`.
 
 use std::time::Duration;
 
@@ -32,7 +34,7 @@ pub struct Vm {
     /// When it has booted, is next to ask for its config, or has stopped.
     due: Time,
     will_hang: bool,
-    /// When its job failed, for as long as it is held.
+    /// When its job failed by the node's clock, for as long as it is held.
     held_since: Option<Time>,
 }
 
@@ -83,7 +85,13 @@ impl Vm {
     }
 
     /// The answer to a request for a config: whether there is one, or will never be.
-    pub fn configure(&mut self, has_config: bool, sickness: Option<Sickness>, env: &mut Env) {
+    pub fn configure(
+        &mut self,
+        has_config: bool,
+        sickness: Option<Sickness>,
+        now: Time,
+        env: &mut Env,
+    ) {
         if !matches!(Local::from(&self.report), Local::Starting | Local::Warm) {
             return;
         }
@@ -92,16 +100,18 @@ impl Vm {
         }
         (self.report.phase, self.report.handed_over) = (Phase::Running, true);
         self.handed_over = env.now;
-        self.followed = Some((Guest::new(sickness, env), Watch::new(self.limits(env), env.now)));
+        self.followed = Some((Guest::new(sickness, env), Watch::new(self.limits(env), now)));
     }
 
-    /// A new `tarter` finds it, and knows only what its note says.
-    pub fn adopt(&mut self, env: &mut Env) {
+    /// A new `tarter` finds it, and knows only what its note says. The old one's clock would read `was`.
+    pub fn adopt(&mut self, was: Time, now: Time, env: &mut Env) {
+        let times = self.held_since.iter_mut().chain([&mut self.hold_order_given.1]);
+        times.for_each(|time| *time = time.shifted(was, now));
         let limits = self.limits(env);
         self.wish = Wish::Unknown;
         if let Some((guest, watch)) = &mut self.followed {
             guest.hang_up();
-            *watch = Watch::adopt(limits, watch.noted(), env.now);
+            *watch = Watch::adopt(limits, watch.noted().shifted(was, now), now);
         } else if Local::from(&self.report) == Local::Starting {
             self.stop(Reason::NodeLost.into(), env);
         }
@@ -128,19 +138,19 @@ impl Vm {
     }
 
     /// Returns whether it asks for its config.
-    pub fn step(&mut self, github: &mut GitHub, env: &mut Env) -> Result<bool, Broken> {
+    pub fn step(&mut self, now: Time, github: &mut GitHub, env: &mut Env) -> Result<bool, Broken> {
         if let Some(since) = self.held_since {
             let (sent, came) = self.hold_order_given;
             let ends =
                 |order: &HoldOrder| order.ends(since.shifted(came, sent)).shifted(sent, came);
-            if self.hold_order.as_ref().is_none_or(|order| ends(order) <= env.now) {
+            if self.hold_order.as_ref().is_none_or(|order| ends(order) <= now) {
                 self.set_held(None);
             }
             return Ok(false);
         }
         let (local, is_due) = (Local::from(&self.report), env.now >= self.due);
         match (decide(self.wish, local), local) {
-            (action, Local::HandedOver) => self.follow(action, github, env)?,
+            (action, Local::HandedOver) => self.follow(action, now, github, env)?,
             (Action::Stop, _) => self.stop(Reason::Unwanted.into(), env),
             (_, Local::Stopping) if is_due => {
                 self.report.phase =
@@ -163,16 +173,22 @@ impl Vm {
         Ok(false)
     }
 
-    fn follow(&mut self, action: Action, github: &mut GitHub, env: &mut Env) -> Result<(), Broken> {
+    fn follow(
+        &mut self,
+        action: Action,
+        now: Time,
+        github: &mut GitHub,
+        env: &mut Env,
+    ) -> Result<(), Broken> {
         let Some((guest, watch)) = &mut self.followed else { return Ok(()) };
         let is_deaf = env.is_without(Sabotage::SignOfLife) && watch.noted().job_started.is_some();
         if !(is_deaf && guest.is_empty()) {
-            guest.tell(watch, env.now);
+            guest.tell(watch, env.now, now);
         }
         if action == Action::Retire && !(env.is_without(Sabotage::Retirement) && self.had_job) {
-            watch.retire(env.now);
+            watch.retire(now);
         }
-        let verdict = watch.judge(env.now);
+        let verdict = watch.judge(now);
         let sign = |it: &VmReport| (it.guest_heard, it.job_started, it.job_gone);
         let before = sign(&self.report);
         watch.fill(&mut self.report);
@@ -190,7 +206,7 @@ impl Vm {
         let is_held = action != Action::Stop && watch.has_failed() && self.hold_order.is_some();
         github.lose(&self.report.name, env.now);
         self.stop(outcome, env);
-        self.set_held(is_held.then_some(env.now));
+        self.set_held(is_held.then_some(now));
         Ok(())
     }
 

@@ -1,0 +1,35 @@
+//! A Mac's system time, and the clock that its `tarter` measures durations by.
+
+use tartfleet_model::Time;
+
+use crate::{Fault, Sabotage, clock::MachineClock, env::Env};
+
+/// It has luck of its own. A wrong clock must change nothing, so it shifts no other part's draws.
+pub struct NodeClock {
+    machine: MachineClock,
+    luck: fastrand::Rng,
+}
+
+impl NodeClock {
+    /// For a `tarter` that starts now.
+    pub fn start(seed: u64, env: &mut Env) -> Self {
+        let mut luck = fastrand::Rng::with_seed(seed);
+        Self { machine: env.with_luck(&mut luck, MachineClock::start), luck }
+    }
+
+    pub fn step(&mut self, env: &mut Env) {
+        env.with_luck(&mut self.luck, |env| {
+            if env.strikes(Fault::ClockJumps, 200) {
+                self.machine.change_system_time(env);
+            }
+        });
+    }
+
+    pub fn now(&self, env: &Env) -> Time {
+        if env.is_without(Sabotage::SteadyClock) {
+            self.machine.system_time(env)
+        } else {
+            self.machine.now(env)
+        }
+    }
+}
