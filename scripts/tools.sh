@@ -128,6 +128,18 @@ need_prometheus() {
     )
 }
 
+# The package is not installed, as it would start a server of its own.
+need_docker_registry() {
+    have docker-registry && return
+    echo "Fetching docker-registry" >&2
+    rm -rf "$tools/registry" && mkdir "$tools/registry"
+    (
+        cd "$tools/registry" || exit
+        apt-get -qq download docker-registry || { apt_get update && apt-get -qq download docker-registry; }
+        dpkg -x docker-registry_*.deb . && ln -sf "$PWD/usr/bin/docker-registry" "$tools/bin"
+    )
+}
+
 need_actionlint() { program_from_conda_forge actionlint 1.7.12; }
 
 # In $tools/kubernetes/bin, beside the etcd that tartfleet is measured on.

@@ -88,7 +88,13 @@ impl Node {
         let digest = format!("registry.example.com/ci/xcode@sha256:{:064}", 0);
         let ready = |image: &str| {
             let (image, pinned) = (image.parse()?, Some(digest.parse()?));
-            anyhow::Ok(ImageReport { image, state: ImageState::Ready, pinned, detail: "".into() })
+            anyhow::Ok(ImageReport {
+                image,
+                state: ImageState::Ready,
+                pinned,
+                detail: "".into(),
+                room_for: None,
+            })
         };
         let check =
             |n| Check::new(format!("check {n}"), CheckState::Passed, "all is as it should be");

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use tartfleet_model::{Event, HostView, ImageState, NodeStatus, Time};
+use tartfleet_model::{Event, HostView, ImageState, NodeStatus, Revision, RolloutView, Time};
 use tartfleet_proto::{Client, ControllerArgs};
 use tartfleet_service::now;
 
@@ -75,6 +75,7 @@ impl Args {
         let view = NODES.find(&self.name, client.nodes().await?)?;
         let mut runners = client.runners(false).await?;
         runners.retain(|it| it.runner.node.as_ref() == Some(&view.node.name));
+        let rollouts = client.rollouts().await?;
         let events = events_of(client, &[view.node.name.as_str()]).await?;
         self.output.show(&json!({"node": view, "runners": runners, "events": events}), || {
             let status = view.status.as_ref();
@@ -85,7 +86,7 @@ impl Args {
                 ("OTHER VMS", or_dash(status.map(|it| it.foreign_vms))),
             ];
             fields(&NODES, &view, more)?;
-            status.into_iter().try_for_each(checks_and_images)?;
+            status.into_iter().try_for_each(|it| checks_and_images(it, &rollouts))?;
             section("Runners", &RUNNERS, &runners)?;
             section("Events", &EVENTS, &events)
         })
@@ -96,7 +97,7 @@ impl Args {
         self.output.show(&json!({"runner": view}), || {
             let (runner, spec) = (&view.runner, &view.runner.spec);
             let size = format!("{} cpu, {}", spec.cpu, spec.memory);
-            fields(&RUNNERS, &view, [("IMAGE", spec.image.to_string()), ("SIZE", size)])?;
+            fields(&RUNNERS, &view, [("IMAGE", runner.image_title()), ("SIZE", size)])?;
             let steps: BTreeMap<String, Option<Time>> =
                 serde_json::from_value(json!(runner.timeline))?;
             let mut steps =
@@ -152,13 +153,14 @@ fn section<T, const N: usize>(
     listing.print(items)
 }
 
-fn checks_and_images(status: &NodeStatus) -> anyhow::Result<()> {
+fn checks_and_images(status: &NodeStatus, rollouts: &[RolloutView]) -> anyhow::Result<()> {
     say!("\nChecks:")?;
     status.checks.iter().try_for_each(|check| say!("{check}"))?;
     say!("\nImages:")?;
     let rows = status.images.iter().map(|it| {
+        let revision = rollouts.iter().find_map(|view| view.rollout.revision_of(&it.image));
         [
-            it.image.to_string(),
+            revision.map_or_else(|| it.image.to_string(), Revision::title),
             format!("{:?}", it.state),
             if it.state == ImageState::Ready { String::new() } else { it.detail.clone() },
         ]

@@ -10,8 +10,10 @@ use crate::{
 pub struct Assignment {
     /// A runner that has left this list never returns, unless its node still reports it as live.
     pub runners: Vec<AssignedRunner>,
-    /// Those in use, being rolled out or kept for an undo, most urgent first. None may be evicted.
+    /// Those in use, being rolled out or kept for an undo, most urgent first.
     pub images: Vec<WantedImage>,
+    /// Each is to be answered in the status, for as long as it is here.
+    pub tag_look_ups: Vec<TagLookUp>,
     /// Leaves out the pools whose GitHub this leader has yet to hear from.
     pub programs: Vec<PoolProgram>,
     /// A quarantined node is to boot test VMs until one passes, and then report this time back.
@@ -47,6 +49,16 @@ pub struct WantedImage {
     pub image: ImageRef,
     /// Whether it is this node's turn to begin a pull. One under way goes on regardless.
     pub fetch: bool,
+    /// Whether it is kept only for an undo. The node may then delete it to make room.
+    pub is_spare: bool,
+}
+
+/// A question for a registry: which digest does this tag mean now?
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TagLookUp {
+    pub image: ImageRef,
+    /// Tells one look-up of a tag from the next.
+    pub asked: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,9 +1,89 @@
 //! Whether one group of jobs fails more than another by more than chance would explain.
+//!
+//! One exact test judges sick nodes, a pool's revisions and AMIs. It compares only jobs of the same
+//! period, so a broken branch, which fails them in both groups, blames neither.
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+
+/// A period ends once it has so many results. It takes no more than the second number.
+const PERIOD_JOBS: u32 = 50;
+const MOST_PERIOD_JOBS: u32 = 200;
+const PERIODS: usize = 20;
+/// The test is made after every result, so each must be far stricter than the 1 in 50 that is
+/// allowed in all. Past so many of the suspect's jobs it grows stricter still.
+const SIGNIFICANCE: f64 = 0.0035;
+const USUAL_JOBS: f64 = 30.0;
+/// A share of failures that is larger by less than this is not worth stopping for.
+const LEAST_EXCESS: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
     pub jobs: u32,
     pub failed: u32,
+}
+
+/// The jobs that started in one period.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stratum {
+    pub began: Time,
+    pub suspect: Sample,
+    pub others: Sample,
+}
+
+/// A sequential test of something new against what it replaces. The latest period is last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Comparison(pub Vec<Stratum>);
+
+impl Comparison {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// To be called at the suspect's first job, and whenever its share of the jobs changes.
+    pub fn begin_period(&mut self, now: Time) {
+        self.0.push(Stratum { began: now, ..Stratum::default() });
+        self.0.drain(..self.0.len().saturating_sub(PERIODS));
+    }
+
+    /// A job counts by when it `started`, as those that fail tend to end first.
+    pub fn add(&mut self, started: Time, is_suspect: bool, failed: bool, now: Time) {
+        let size = |it: &Stratum| it.suspect.jobs + it.others.jobs;
+        let period = self.0.iter_mut().rfind(|it| it.began <= started);
+        if let Some(period) = period.filter(|it| size(it) < MOST_PERIOD_JOBS) {
+            if is_suspect { &mut period.suspect } else { &mut period.others }.add(failed);
+        }
+        if self.0.last().is_some_and(|it| size(it) >= PERIOD_JOBS) {
+            self.begin_period(now);
+        }
+    }
+
+    /// The suspect's jobs and the others'.
+    pub fn totals(&self) -> (Sample, Sample) {
+        let sum = |of: fn(&Stratum) -> Sample| Sample {
+            jobs: self.0.iter().map(|it| of(it).jobs).sum(),
+            failed: self.0.iter().map(|it| of(it).failed).sum(),
+        };
+        (sum(|it| it.suspect), sum(|it| it.others))
+    }
+
+    pub fn is_worse(&self) -> bool {
+        let (suspect, others) = self.totals();
+        let strictness = (f64::from(suspect.jobs) / USUAL_JOBS).max(1.0).powi(2);
+        suspect.failure_rate() - others.failure_rate() >= LEAST_EXCESS
+            && chance_of_so_many_failures(self.0.iter().map(|it| (it.suspect, it.others)))
+                <= SIGNIFICANCE / strictness
+    }
+
+    /// How much likelier the results are if the suspect fails half of the jobs that the others would
+    /// pass, than if it is as good as they are. This is the logarithm, so below 0 it looks sound.
+    pub fn suspicion(&self) -> f64 {
+        let (Sample { jobs, failed }, others) = self.totals();
+        let usual = f64::from(others.failed + 1) / f64::from(others.jobs + 2);
+        f64::from(failed) * ((1.0 + usual) / 2.0 / usual).ln()
+            + f64::from(jobs.saturating_sub(failed)) * 0.5_f64.ln()
+    }
 }
 
 impl Sample {
@@ -18,20 +98,37 @@ impl Sample {
     }
 }
 
-/// The chance that `suspect` would have at least its share of all the failures, if both groups were
-/// equally likely to fail. This is Fisher's exact test, so it needs no guess at the usual rate.
-pub fn chance_of_so_many_failures(suspect: Sample, others: Sample) -> f64 {
-    let failed = suspect.failed + others.failed;
-    let all = ln_choose(suspect.jobs + others.jobs, failed);
-    let chance_of =
-        |its| (ln_choose(suspect.jobs, its) + ln_choose(others.jobs, failed - its) - all).exp();
-    (suspect.failed..=suspect.jobs.min(failed)).map(chance_of).sum()
-}
-
-fn ln_choose(all: u32, chosen: u32) -> f64 {
-    (0..chosen)
-        .map(|taken| (f64::from(all.saturating_sub(taken)) / f64::from(taken + 1)).ln())
-        .sum()
+/// The chance that the suspect would have at least its share of all the failures, if within each
+/// period it were as likely to fail as the others. For one period this is Fisher's exact test, so it
+/// needs no guess at the usual rate.
+pub fn chance_of_so_many_failures(periods: impl IntoIterator<Item = (Sample, Sample)>) -> f64 {
+    // The chance of each number of failures, from 0 up.
+    let (mut chances, mut seen) = (vec![1.0], 0);
+    for (suspect, others) in periods {
+        let failed = suspect.failed + others.failed;
+        let mut ln_factorials = vec![0.0];
+        ln_factorials.extend((1..=suspect.jobs + others.jobs).scan(0.0, |sum, it| {
+            *sum += f64::from(it).ln();
+            Some(*sum)
+        }));
+        let ln_choose = |all: u32, chosen: u32| {
+            let of = |it: u32| ln_factorials.get(it as usize).copied().unwrap_or_default();
+            all.checked_sub(chosen)
+                .map_or(f64::NEG_INFINITY, |left| of(all) - of(chosen) - of(left))
+        };
+        let all = ln_choose(suspect.jobs + others.jobs, failed);
+        let most = suspect.jobs.min(failed);
+        let mut sums = vec![0.0; chances.len() + most as usize];
+        for its in 0..=most {
+            let ways = ln_choose(suspect.jobs, its) + ln_choose(others.jobs, failed - its);
+            let chance = (ways - all).exp();
+            for (sum, before) in sums.iter_mut().skip(its as usize).zip(&chances) {
+                *sum += before * chance;
+            }
+        }
+        (chances, seen) = (sums, seen + suspect.failed as usize);
+    }
+    chances.iter().skip(seen).sum()
 }
 
 #[cfg(test)]
@@ -48,8 +145,18 @@ mod tests {
             ((5, 5), (0, 0), 1.0),
         ] {
             let others = Sample { jobs: other_jobs, failed: others_failed };
-            let chance = chance_of_so_many_failures(Sample { jobs, failed }, others);
+            let chance = chance_of_so_many_failures([(Sample { jobs, failed }, others)]);
             assert!((chance - want).abs() < 1e-9, "{failed} of {jobs}: {chance}");
         }
+    }
+
+    #[test]
+    fn periods_are_not_mixed() {
+        let sample = |jobs, failed| Sample { jobs, failed };
+        let before_and_after_a_break =
+            [(sample(4, 0), sample(36, 0)), (sample(9, 9), sample(9, 9))];
+        assert!((chance_of_so_many_failures(before_and_after_a_break) - 1.0).abs() < 1e-9);
+        let twice = chance_of_so_many_failures([(sample(1, 1), sample(9, 0)); 2]);
+        assert!((twice - 0.01).abs() < 1e-9, "{twice}");
     }
 }

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Brake, Host, Stage, Tally, Time, fleet::NodeGroup};
+use crate::{Brake, Host, Stage, Tally, Time, comparison::Comparison, fleet::NodeGroup};
 
 /// After this many nodes in a row had to be replaced, a group rests. Each try costs a scrub.
 const FAILED_NODES_TO_REST: u32 = 3;
 const REST: Duration = Duration::from_hours(6);
-/// Failed jobs in a row that convict a template while jobs pass on another, and with none to compare.
-const FAILURES_BESIDE_PASSES: u32 = 5;
+/// So many failed jobs in a row, with none passing, convict a template even with none to compare.
 const FAILURES_ALONE: u32 = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +49,9 @@ pub struct AmiRollout {
     pub old: Tally,
     /// Failed jobs on new nodes since one passed there, less those that failed on old ones.
     pub failures_in_a_row: u32,
+    /// Jobs on new nodes against those on old ones.
+    #[serde(default)]
+    pub failures: Comparison,
 }
 
 impl Group {
@@ -72,8 +74,8 @@ impl Group {
 
 impl AmiRollout {
     pub fn new(template: String, stage: Stage, began: Time) -> Self {
-        let (brake, failure, new, old, failures_in_a_row) = Default::default();
-        Self { template, stage, began, brake, failure, new, old, failures_in_a_row }
+        let (brake, failure, new, old, failures_in_a_row, failures) = Default::default();
+        Self { template, stage, began, brake, failure, new, old, failures_in_a_row, failures }
     }
 
     pub fn is_halted(&self) -> bool {
@@ -82,11 +84,8 @@ impl AmiRollout {
 
     /// Whether new nodes fail so many jobs that it is unlikely to be the jobs' own doing.
     pub fn fails_jobs(&self) -> bool {
-        match (self.old.jobs_passed, self.new.jobs_passed) {
-            (0, 0) => self.failures_in_a_row >= FAILURES_ALONE,
-            (0, _) => false,
-            _ => self.failures_in_a_row >= FAILURES_BESIDE_PASSES,
-        }
+        self.failures.is_worse()
+            || (self.new.jobs_passed == 0 && self.failures_in_a_row >= FAILURES_ALONE)
     }
 
     /// Whether a host's kind of node fails jobs that the other kind passes, and so should get no more.

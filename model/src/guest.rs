@@ -113,13 +113,15 @@ pub struct HandOver {
     /// A script to run as the job's first step. If it fails, so does the job.
     pub before_job: Option<String>,
     pub secrets: SecretValues,
+    /// For a VM that is to run this script in place of a runner. It gets only `env` besides.
+    pub smoke_test: Option<String>,
 }
 
 impl HandOver {
     /// For a pool that gives its jobs nothing else.
     pub fn of(jit_config: JitConfig) -> Self {
-        let (env, before_job, secrets) = Default::default();
-        Self { jit_config, env, before_job, secrets }
+        let (env, before_job, secrets, smoke_test) = Default::default();
+        Self { jit_config, env, before_job, secrets, smoke_test }
     }
 }
 

@@ -31,6 +31,7 @@ mod placement;
 pub mod promises;
 mod refusal;
 mod resources;
+mod revision;
 mod role;
 mod rollout;
 mod runner;
@@ -45,14 +46,16 @@ pub mod time;
 mod views;
 
 pub use access::{AuditEntry, Credential, TokenView, short_id};
-pub use assignment::{AssignedRunner, Assignment, LogRequest, ShellRequest, WantedImage};
+pub use assignment::{
+    AssignedRunner, Assignment, LogRequest, ShellRequest, TagLookUp, WantedImage,
+};
 pub use check::{Check, CheckState};
 pub use cost::{Charge, CostLine, Purpose};
 pub use event::{Event, EventKind};
 pub use explanation::{
     Allowance, ApiView, Explanation, FleetStatus, NodeTally, Problem, SourceView, Verdict,
 };
-pub use fleet::{Demand, Fleet, GitHub, Pool};
+pub use fleet::{Demand, Fleet, GitHub, Pool, RegistryLogin};
 pub use github_url::{GitHubUrl, Scope};
 pub use group::{AmiRollout, Group, Setback};
 pub use guest::{Folder, GuestSettings, HandOver, JitConfig, PoolSecrets, SecretValues, Softnet};
@@ -68,14 +71,15 @@ pub use names::{
     Region, Repository, RoleName, RunnerGroup, RunnerName, SecretFile,
 };
 pub use node::{Admission, Health, Node, Tenure};
-pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, VmReport};
+pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, TagReport, VmReport};
 pub use past_job::{LedgerJob, Mapping, PastJob, TracedJob};
 pub use period::Period;
 pub use placement::{PoolPolicy, Proposal, Watcher};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};
+pub use revision::{Revision, RevisionNumber, RunnerRevision, Tally, Template, TemplateId};
 pub use role::Role;
-pub use rollout::{Brake, Release, Rollout, RolloutView, Stage, Steer, Tally};
+pub use rollout::{Brake, Holders, Rollout, RolloutView, Stage, Steer, TagView};
 pub use runner::{
     Blame, LONGEST_JOB, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
 };

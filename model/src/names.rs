@@ -297,6 +297,26 @@ impl ImageRef {
     pub fn is_pinned(&self) -> bool {
         self.is_local() || self.0.contains("@sha256:")
     }
+
+    /// The registry's host, with its port if it has one. Empty for a local VM.
+    pub fn registry(&self) -> &str {
+        self.0.split_once('/').map_or("", |(host, _)| host)
+    }
+
+    /// The registry and repository, and the tag, which is `latest` if none is written.
+    pub fn split_tag(&self) -> (&str, &str) {
+        let name = self.0.split('@').next().unwrap_or_default();
+        name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"))
+    }
+
+    /// As in `example.com/xcode:26@915071b4`, for a name that has been found to mean `pinned`.
+    pub fn with_short_digest(&self, pinned: &Self) -> String {
+        let name = self.0.split('@').next().unwrap_or_default();
+        match pinned.0.split_once("@sha256:") {
+            Some((_, digest)) => format!("{name}@{}", digest.get(..8).unwrap_or(digest)),
+            None => name.into(),
+        }
+    }
 }
 
 impl From<&PoolName> for Label {

@@ -27,6 +27,8 @@ pub struct NodeStatus {
     /// Running macOS VMs that are no runner's: someone else's, or a test VM. Each takes a slot.
     pub foreign_vms: u32,
     pub images: Vec<ImageReport>,
+    #[serde(default)]
+    pub tags: Vec<TagReport>,
     pub checks: Vec<Check>,
     /// Whether Softnet is installed and may run.
     pub has_softnet: bool,
@@ -123,4 +125,17 @@ pub struct ImageReport {
     pub pinned: Option<ImageRef>,
     /// The progress or the error, as the state has it.
     pub detail: String,
+    /// For an image that the disk has no room for, how many needed images it does have room for.
+    #[serde(default)]
+    pub room_for: Option<u32>,
+}
+
+/// The answer to a [`TagLookUp`](crate::TagLookUp).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TagReport {
+    pub image: ImageRef,
+    pub asked: Time,
+    /// The image by its digest. If this is `None`, `error` says why.
+    pub pinned: Option<ImageRef>,
+    pub error: String,
 }

@@ -1,47 +1,46 @@
-//! A pool's image, and its way from one to the next.
+//! A pool's way from one revision to the next.
 
-use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::{ImageRef, PoolName, Time};
+use crate::{ImageRef, PoolName, Problem, Revision, RevisionNumber, Time, comparison::Comparison};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rollout {
     pub pool: PoolName,
-    /// The image that `fleet.yaml` names.
-    pub new: Release,
-    /// What the pool ran before, which nodes keep for an undo. `None` for its first image.
-    pub old: Option<Release>,
+    /// What `fleet.yaml` asks for.
+    pub new: Revision,
+    /// What the pool runs until the rollout is done, and after an undo. `None` if it has had no other.
+    pub old: Option<Revision>,
+    /// The pool's other revisions, the newest first.
+    #[serde(default)]
+    pub history: Vec<Revision>,
     pub stage: Stage,
     pub stage_began: Time,
     /// `None` while it goes on by itself.
     pub brake: Option<Brake>,
-    /// Starts of the new image that have failed since the last that worked, and how the last did.
+    /// Starts of the new revision that have failed since the last that worked.
     pub failures_in_a_row: u32,
+    /// How the last of those failed, or whatever else has halted the rollout.
     pub last_failure: Option<String>,
-}
-
-/// One image as a pool runs it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Release {
-    /// As `fleet.yaml` wrote it.
-    pub image: ImageRef,
-    /// What the first node to hold it found it to be. Every node runs this, however the tag moves.
-    pub pinned: Option<ImageRef>,
-    /// Whether it has ever started a job.
-    pub proven: bool,
-    /// The newest macOS that has been found too old to host it.
-    pub too_old: Option<Version>,
-    /// Of the jobs that started while the rollout was under way.
-    pub tally: Tally,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
-    pub jobs_started: u32,
-    pub failed_starts: u32,
-    pub jobs_passed: u32,
-    pub jobs_failed: u32,
+    #[serde(default)]
+    pub has_passed_smoke_test: bool,
+    /// Whether an operator has vouched for the new revision. Its results are then not judged.
+    #[serde(default)]
+    pub is_promoted: bool,
+    /// The new revision's jobs against the old one's: which failed, and which of the rest were slow.
+    #[serde(default)]
+    pub failures: Comparison,
+    #[serde(default)]
+    pub slow_jobs: Comparison,
+    /// The evidence, while the rollout is paused because its jobs are slow.
+    #[serde(default)]
+    pub slowdown: Option<String>,
+    /// Whether an operator has resumed it after that.
+    #[serde(default)]
+    pub accepts_slowdown: bool,
+    /// The digest that the new revision's tag has moved to, while the pool does not follow it.
+    #[serde(default)]
+    pub tag_moved_to: Option<ImageRef>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -50,6 +49,10 @@ pub struct Tally {
 pub enum Stage {
     /// No node holds the new image yet.
     Fetching,
+    /// The pool's smoke test has yet to pass.
+    Testing,
+    /// A pool that switches whole waits for the other nodes, or for `promote`.
+    Staged,
     Canary,
     Half,
     /// Every job gets the new image, except on nodes that have yet to fetch it.
@@ -70,11 +73,16 @@ pub enum Brake {
 }
 
 /// What an operator can do to a rollout.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Steer {
     Pause,
     Resume,
     Undo,
+    /// Skip what is left of the trial.
+    Promote,
+    /// Look the image's tag up now, and follow it if it has moved.
+    Refresh,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -87,20 +95,57 @@ pub struct RolloutView {
     pub nodes: u32,
     pub fetched: u32,
     pub fetching: Vec<String>,
+    /// Whether it goes no further until `rollout promote`.
+    pub awaits_promotion: bool,
+    pub problem: Option<Problem>,
+    pub holders: Vec<Holders>,
+    /// `None` if the image has no tag to look up.
+    pub tag: Option<TagView>,
 }
 
-impl Release {
-    pub fn new(image: ImageRef) -> Self {
-        Self { image, pinned: None, proven: false, too_old: None, tally: Tally::default() }
-    }
+/// How many nodes hold a revision's image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Holders {
+    pub revision: RevisionNumber,
+    pub nodes: u32,
+}
 
-    /// The name to fetch it and to run it by.
-    pub fn reference(&self) -> &ImageRef {
-        self.pinned.as_ref().unwrap_or(&self.image)
-    }
+/// This leader's last look-up of a tag.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct TagView {
+    pub is_being_looked_up: bool,
+    pub looked_up: Option<Time>,
+    pub error: Option<String>,
 }
 
 impl Rollout {
+    /// For a revision that takes effect at once.
+    pub fn done(pool: PoolName, new: Revision, now: Time) -> Self {
+        Self {
+            pool,
+            new,
+            old: None,
+            history: Vec::new(),
+            stage: Stage::Done,
+            stage_began: now,
+            brake: None,
+            failures_in_a_row: 0,
+            last_failure: None,
+            has_passed_smoke_test: false,
+            is_promoted: false,
+            failures: Comparison::default(),
+            slow_jobs: Comparison::default(),
+            slowdown: None,
+            accepts_slowdown: false,
+            tag_moved_to: None,
+        }
+    }
+
+    /// Whether every job gets the new revision, and nothing is left to do.
+    pub fn is_settled(&self) -> bool {
+        self.stage == Stage::Done && !self.is_called_off()
+    }
+
     /// Whether the new image is barred, rather than merely on its way.
     pub fn is_called_off(&self) -> bool {
         matches!(self.brake, Some(Brake::Halted | Brake::Undone))
@@ -110,7 +155,7 @@ impl Rollout {
     pub fn share(&self) -> u32 {
         match self.stage {
             _ if self.is_called_off() => 0,
-            Stage::Fetching => 0,
+            Stage::Fetching | Stage::Testing | Stage::Staged => 0,
             Stage::Canary => 10,
             Stage::Half => 50,
             Stage::Finishing | Stage::Done => 100,
@@ -119,7 +164,7 @@ impl Rollout {
 
     /// What runners are placed by. Until every node holds the new image that is the old one, so
     /// that no job waits for a pull.
-    pub fn base(&self) -> &Release {
+    pub fn base(&self) -> &Revision {
         self.old
             .as_ref()
             .filter(|_| self.stage != Stage::Done || self.is_called_off())
@@ -127,35 +172,42 @@ impl Rollout {
     }
 
     /// The new image, while it has a share of the jobs and is not yet the base.
-    pub fn on_trial(&self) -> Option<&Release> {
+    pub fn on_trial(&self) -> Option<&Revision> {
         (self.stage != Stage::Done && self.share() > 0).then_some(&self.new)
     }
 
-    /// Says how `after` differs in what it runs, if it does.
+    /// Says how `after` differs in the images that it runs, if it does.
     pub fn change_to(&self, after: &Self) -> Option<String> {
-        let names: [fn(&Release) -> &ImageRef; 2] = [|it| &it.image, Release::reference];
+        let names: [fn(&Revision) -> String; 2] = [|it| it.image.to_string(), Revision::title];
         // A tag that merely comes to be pinned, or stops being so, means no other image.
-        let is_pinned = self.releases().chain(after.releases()).all(|it| it.pinned.is_some());
+        let mut all = [self, after].into_iter().flat_map(|it| [it.base(), &it.new]);
+        let is_pinned = all.all(|it| it.pinned.is_some());
         names.into_iter().take(1 + usize::from(is_pinned)).find_map(|name| {
             let (from, to) = (self.state(name), after.state(name));
             (from != to).then(|| format!("move pool {} from {from} to {to}", self.pool))
         })
     }
 
-    fn state(&self, name: fn(&Release) -> &ImageRef) -> String {
+    fn state(&self, name: fn(&Revision) -> String) -> String {
         let (base, new) = (name(self.base()), name(&self.new));
         match self.brake {
             Some(brake) => format!("{base} with the rollout of {new} {brake}"),
-            None if self.stage == Stage::Done => new.to_string(),
+            None if self.stage == Stage::Done => new,
             None => format!("{base} with {new} rolling out, at {}% of jobs", self.share()),
         }
     }
 
-    pub fn releases(&self) -> impl Iterator<Item = &Release> {
-        self.old.iter().chain([&self.new])
+    /// The revision that a VM of `image` has. Several may share an image, and then the one in use counts.
+    pub fn revision_of(&self, image: &ImageRef) -> Option<&Revision> {
+        [self.base()].into_iter().chain(self.revisions()).find(|it| it.reference() == image)
     }
 
-    pub fn releases_mut(&mut self) -> impl Iterator<Item = &mut Release> {
-        self.old.iter_mut().chain([&mut self.new])
+    /// The new one, the old one, and then the rest.
+    pub fn revisions(&self) -> impl Iterator<Item = &Revision> + Clone {
+        [&self.new].into_iter().chain(&self.old).chain(&self.history)
+    }
+
+    pub fn revisions_mut(&mut self) -> impl Iterator<Item = &mut Revision> {
+        [&mut self.new].into_iter().chain(&mut self.old).chain(&mut self.history)
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Folder, GuestSettings, ImageRef, JobId, Memory, NodeName, PoolName, Resources, RunnerName,
-    Selector, Softnet, Time,
+    RunnerRevision, Selector, Softnet, Time,
 };
 
 /// GitHub ends every job by then.
@@ -96,6 +96,10 @@ pub enum Reason {
     VmLost,
     #[strum(to_string = "its node was lost")]
     NodeLost,
+    #[strum(to_string = "its smoke test passed")]
+    SmokeTestPassed,
+    #[strum(to_string = "its smoke test failed")]
+    SmokeTestFailed,
 }
 
 impl Reason {
@@ -109,8 +113,10 @@ impl Reason {
         use Reason::*;
         match self {
             JobEnded | JobTimeout | ExitedIdle | IdleTimeout | Unwanted | Evicted | Recycled
-            | Drained | Forced => Phase::Finished,
-            StartFailed | PassedOver | JobNeverCame | VmLost | NodeLost => Phase::Failed,
+            | Drained | Forced | SmokeTestPassed => Phase::Finished,
+            StartFailed | PassedOver | JobNeverCame | VmLost | NodeLost | SmokeTestFailed => {
+                Phase::Failed
+            }
         }
     }
 }
@@ -209,10 +215,10 @@ impl RunnerSpec {
         [&self.image].into_iter().chain(&self.or_image)
     }
 
-    /// Equal but for the image, of which a pool has two during a rollout.
+    /// Equal but for the revision, of which a pool has two during a rollout.
     pub fn is_like(&self, other: &Self) -> bool {
         let Self {
-            image: _,
+            image,
             or_image: _,
             must_resolve: _,
             cpu,
@@ -223,8 +229,9 @@ impl RunnerSpec {
             selector,
             guest,
         } = self;
-        (*cpu, *memory, *job_timeout, *guest)
-            == (other.cpu, other.memory, other.job_timeout, other.guest)
+        let services = |it: &GuestSettings| (it.remote_login, it.screen_sharing);
+        ((*cpu, *memory, *guest) == (other.cpu, other.memory, other.guest) || *image != other.image)
+            && (*job_timeout, services(guest)) == (other.job_timeout, services(&other.guest))
             && (softnet, folders, selector) == (&other.softnet, &other.folders, &other.selector)
     }
 
@@ -282,6 +289,12 @@ pub struct Runner {
     /// Whether it only tests demand that earlier runners were never given.
     #[serde(default)]
     pub is_probe: bool,
+    /// Whether it runs the pool's smoke test, and never a job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_smoke_test: bool,
+    /// `None` until it has a node, and for one that was adopted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<RunnerRevision>,
     /// Whether it has ended, and its job waits for GitHub's times before it enters the ledger.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_times: bool,
@@ -310,6 +323,8 @@ impl Runner {
             order: Order::Run,
             began_warm: false,
             is_probe: false,
+            is_smoke_test: false,
+            revision: None,
             awaits_times: false,
             jobless_since: None,
             retiring: None,
@@ -330,13 +345,24 @@ impl Runner {
         self.phase != Phase::Pending && (self.is_claimed() || self.order == Order::Run)
     }
 
-    /// Whether a job needs room for it, now or once it is placed. A probe's room buys and keeps no host.
+    /// Whether a job needs room for it, now or once it is placed. The room of a probe or a smoke
+    /// test buys and keeps no host.
     pub fn is_demand(&self) -> bool {
-        (self.phase == Phase::Pending || self.is_for_a_job()) && (!self.is_probe || self.took_job())
+        (self.phase == Phase::Pending || self.is_for_a_job())
+            && (!self.is_probe || self.took_job())
+            && !self.is_smoke_test
     }
 
     pub fn can_stand_in_for(&self, pending: &Self) -> bool {
-        self.pool == pending.pool && self.spec.is_like(&pending.spec)
+        self.pool == pending.pool && self.spec.is_like(&pending.spec) && !pending.is_smoke_test
+    }
+
+    /// Its image as people are shown it, with the revision if that is known.
+    pub fn image_title(&self) -> String {
+        let image = &self.spec.image;
+        let Some(it) = &self.revision else { return image.with_short_digest(image) };
+        let canary = if it.is_canary { ", the canary" } else { "" };
+        format!("{} (revision {}{canary})", it.image.with_short_digest(image), it.number)
     }
 
     pub fn is_claimed(&self) -> bool {

@@ -23,9 +23,9 @@ pub fn detail(it: &Explanation, now: Time) -> Option<String> {
         };
         return Some(format!("It has waited {}, and {start}.", brief(now.since(it.job.queued_at))));
     }
-    let Runner { name, pool, node, spec, .. } = it.runner.as_ref()?;
+    let runner @ Runner { name, pool, node, .. } = it.runner.as_ref()?;
     let node = or_dash(node.as_ref());
-    Some(format!("Runner {name} of {pool}, on {node}, from the image {}.", spec.image))
+    Some(format!("Runner {name} of {pool}, on {node}, from the image {}.", runner.image_title()))
 }
 
 /// Empty until the job has started or ended.

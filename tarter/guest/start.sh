@@ -31,6 +31,7 @@ while :; do
             mkdir -p "$folder"
             (umask 077 && printf '%s' "$rest" | perl -0777 -ne 'print pack "H*", $_' >"$folder/$argument")
             ;;
+        smoke-test) sh "$folder/smoke-test.sh" "$folder" </dev/null ;;
         start) break ;;
         *) exit 1 ;;
     esac

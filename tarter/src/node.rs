@@ -23,7 +23,7 @@ use crate::{
         meter::{Guests, keep_metering},
         room::Space,
     },
-    images::{Images, keep_measuring},
+    images::{Images, keep_looking_up, keep_measuring},
     link::{Connection, Link, Outage, heartbeat_interval},
     programs, publish,
     survey::{Survey, keep_surveying},
@@ -57,6 +57,7 @@ async fn coordinate(
     let (assignments, mut assignment) = watch::channel(None);
     let (surveys, mut survey) = watch::channel(Survey::default());
     let (image_reports, mut images) = watch::channel(Vec::new());
+    let (tag_reports, mut tags) = watch::channel(Vec::new());
     let (connections, mut connection) = watch::channel(Err(Outage::at_first()));
 
     // The controller fails any runner that a status lacks, so all are found before the first.
@@ -106,6 +107,7 @@ async fn coordinate(
     helpers.spawn(keep_metering(shared.clone(), guests.subscribe()));
     let keeper = Images::new(shared.clone(), image_reports);
     helpers.spawn(keeper.keep(survey.clone()));
+    helpers.spawn(keep_looking_up(shared.clone(), assignment.clone(), tag_reports));
     helpers.spawn(crate::logs::serve(shared.clone(), assignment.clone(), status.subscribe()));
     helpers.spawn(crate::shells::serve(shared.clone(), assignment.clone(), status.subscribe()));
     helpers.spawn(programs::keep(shared.clone()));
@@ -139,6 +141,7 @@ async fn coordinate(
             changed = table.changed() => changed?,
             Ok(()) = survey.changed() => adopt_strays(table, &survey.borrow_and_update()),
             Ok(()) = images.changed() => {}
+            Ok(()) = tags.changed() => {}
             Ok(()) = space.changed() => {}
             () = health.changed() => {}
             Ok(()) = connection.changed() => {}
@@ -158,7 +161,7 @@ async fn coordinate(
             shown_space = measured;
         }
         let mut latest = compose(table, usage, shown_space, &survey.borrow(), &images.borrow());
-        latest.leaving = leaving;
+        (latest.leaving, latest.tags) = (leaving, tags.borrow().clone());
         health.complete(&mut latest, &table.live(), &connection.borrow());
         let is_testing = shared.test_vms.try_lock().is_err();
         publish(&busy, is_testing || has_work(&latest));

@@ -95,8 +95,13 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
             status.vms.iter().filter(|vm| vm.held).map(|vm| format!("{} is held", vm.name)),
         );
         notes.extend(status.images.iter().filter_map(|it| match it.state {
-            ImageState::Fetching => Some(format!("fetching {} {}", it.image, it.detail)),
-            ImageState::Failed => Some(format!("cannot fetch {}: {}", it.image, it.detail)),
+            ImageState::Fetching => {
+                Some(format!("fetching {} {}", it.image.with_short_digest(&it.image), it.detail))
+            }
+            // `describe node` and `status` have the error, which is long.
+            ImageState::Failed => {
+                Some(format!("cannot fetch {}", it.image.with_short_digest(&it.image)))
+            }
             ImageState::Absent | ImageState::Ready => None,
         }));
         // Last, as a warning can be long and may stay for good.
@@ -145,6 +150,7 @@ fn runner(RunnerView { runner, waiting }: &RunnerView, now: Time) -> [String; 7]
     let retiring = runner.retiring.map(|reason| format!("retiring, as {reason}"));
     let probe =
         (runner.is_probe && !runner.took_job()).then(|| "a probe for unservable jobs".into());
+    let probe = probe.or(runner.is_smoke_test.then(|| "a smoke test".into()));
     [
         runner.name.to_string(),
         runner.pool.to_string(),

@@ -80,8 +80,9 @@ impl Cluster {
                 let macos = presence.status.as_ref().and_then(|status| status.macos.clone());
                 for pool in self.rollouts.keys_where(|_| true) {
                     self.edit_rollout(&pool, |rollout| {
-                        for release in rollout.releases_mut().filter(|it| it.reference() == image) {
-                            release.too_old = release.too_old.take().max(macos.clone());
+                        for revision in rollout.revisions_mut().filter(|it| it.reference() == image)
+                        {
+                            revision.too_old = revision.too_old.take().max(macos.clone());
                         }
                     });
                 }
@@ -124,8 +125,8 @@ impl Cluster {
             (presence.recent_strikes, presence.quarantines) = (0, 0);
         }
         if self.image_worked.insert(runner.spec.image.clone(), now).is_none() {
-            let releases: Vec<_> = self.rollouts.values().flat_map(Rollout::releases).collect();
-            self.image_worked.retain(|image, _| releases.iter().any(|it| it.reference() == image));
+            let revisions: Vec<_> = self.rollouts.values().flat_map(Rollout::revisions).collect();
+            self.image_worked.retain(|image, _| revisions.iter().any(|it| it.reference() == image));
         }
     }
 

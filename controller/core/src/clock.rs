@@ -71,7 +71,7 @@ impl Cluster {
             .collect()
     }
 
-    /// Mends the times that an earlier, wrong clock may have left in live records.
+    /// Mends the times that an earlier, wrong clock may have left in the records.
     pub(crate) fn mend_times(&mut self, now: Time) {
         if self.is_sure_of_time() {
             self.mend_early_times(now);
@@ -101,9 +101,22 @@ impl Cluster {
         let within = |most| bring_back(most, now);
         let (past, pause) = (within(Duration::ZERO), within(LONGEST_PAUSE));
         self.runners.edit_all(|runner| mend_runner(runner, now));
+        // One that has ended may still have a registration, and may even turn out to be alive.
+        let mended = self.history.runners().filter_map(|past| {
+            let mut runner = past.clone();
+            mend_runner(&mut runner, now);
+            (runner.timeline != past.timeline).then_some(runner)
+        });
+        for runner in Vec::from_iter(mended) {
+            self.history.take_runner(&runner.name);
+            self.history.push_runner(runner);
+        }
         self.jobs.edit_all(|it| it.approved.iter_mut().chain([&mut it.heard]).for_each(past));
         self.registrations.edit_all(|it| past(&mut it.requested));
-        self.rollouts.edit_all(|it| past(&mut it.stage_began));
+        self.rollouts.edit_all(|it| {
+            let periods = it.failures.0.iter_mut().chain(&mut it.slow_jobs.0);
+            periods.map(|it| &mut it.began).chain([&mut it.stage_began]).for_each(past);
+        });
         self.scale_sets.edit_all(|set| {
             let counted = set.running.iter_mut().map(|(_, at)| at);
             counted.chain(&mut set.wanted.unwanted_since).chain(&mut set.gave_back).for_each(past);
@@ -125,13 +138,14 @@ impl Cluster {
         });
         self.rented.groups.edit_all(|group| {
             [&mut group.last_failed_node, &mut group.rollout.began].into_iter().for_each(past);
+            group.rollout.failures.0.iter_mut().for_each(|it| past(&mut it.began));
             group.setback.iter_mut().for_each(|it| pause(&mut it.until));
         });
     }
 }
 
 /// Brings back the times that a clock which ran ahead has left in a runner.
-pub fn mend_runner(runner: &mut Runner, now: Time) {
+fn mend_runner(runner: &mut Runner, now: Time) {
     let Timeline {
         wanted,
         scheduled,

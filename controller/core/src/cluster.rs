@@ -10,13 +10,14 @@ use std::{
 use tartfleet_model::{
     Assignment, AuditEntry, ClusterId, Credential, Event, Fleet, GitHubUrl, Hold, HoldId, ImageRef,
     JobId, Node, NodeName, PoolName, PoolPolicy, Rollout, Runner, RunnerName, RunnerProgram,
-    ScaleSetName, Time, clock::Standing,
+    ScaleSetName, TemplateId, Time, clock::Standing,
 };
 
 use crate::{
     Ca, Change, Errand, JobResult, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
     apply::FormerPool,
     census::{ByPool, Queued},
+    disks::Disks,
     errands::Retries,
     estate::Rented,
     history::History,
@@ -27,6 +28,7 @@ use crate::{
     nodes::{NodeRecord, Presence},
     pools::PoolMemory,
     results::Results,
+    rollouts::{LookUp, StoredTemplate},
     serving::Serving,
     set_jobs::Doubts,
     sources::Answering,
@@ -96,6 +98,7 @@ pub struct Cluster {
     pub(crate) runners: Table<RunnerName, Runner, ByPool>,
     pub(crate) registrations: Table<RunnerName, Registration>,
     pub(crate) rollouts: Table<PoolName, Rollout>,
+    pub(crate) templates: Table<TemplateId, StoredTemplate>,
     pub(crate) scale_sets: Table<ScaleSetName, ScaleSet>,
     pub(crate) jobs: Table<JobId, JobRecord, Queued>,
     pub(crate) tokens: Table<String, Token>,
@@ -117,6 +120,8 @@ pub struct Cluster {
     pub(crate) policies: Vec<PoolPolicy>,
     pub(crate) policies_changed: bool,
     pub(crate) turns: Turns,
+    pub(crate) disks: Disks,
+    pub(crate) look_ups: BTreeMap<ImageRef, LookUp>,
     pub(crate) serving: Serving,
     pub(crate) results: Results,
     pub(crate) doubts: Doubts,
@@ -169,6 +174,7 @@ impl Cluster {
             runners: Table::default(),
             registrations: Table::default(),
             rollouts: Table::default(),
+            templates: Table::default(),
             scale_sets: Table::default(),
             jobs: Table::default(),
             tokens: Table::default(),
@@ -187,6 +193,8 @@ impl Cluster {
             policies: Vec::new(),
             policies_changed: false,
             turns: Turns::default(),
+            disks: Disks::default(),
+            look_ups: BTreeMap::new(),
             serving: Serving::default(),
             results: Results::default(),
             doubts: Doubts::default(),
@@ -227,6 +235,7 @@ impl Cluster {
                 }
                 Record::Registration(it) => cluster.registrations.load(it.runner.clone(), it),
                 Record::Rollout(it) => cluster.rollouts.load(it.pool.clone(), it),
+                Record::Template(it) => cluster.templates.load(it.id, it),
                 Record::ScaleSet(set) => cluster.scale_sets.load(set.wanted.name.clone(), set),
                 Record::Job(record) => cluster.jobs.load(record.job.id.clone(), record),
                 Record::Token(token) => cluster.tokens.load(token.hash.clone(), token),
@@ -295,6 +304,7 @@ impl Cluster {
         self.judge_suspects(now);
         self.judge_results(now);
         self.advance_rollouts(now);
+        self.plan_disks(now);
         self.grant_turns();
         self.enforce_deadlines(now);
         self.plan_holds(now);
@@ -335,6 +345,7 @@ impl Cluster {
         records.extend(changes(&mut self.registrations, Key::Registration, Record::Registration));
         records.extend(changes(&mut self.runners, Key::Runner, Record::Runner));
         records.extend(changes(&mut self.jobs, Key::Job, Record::Job));
+        records.extend(changes(&mut self.templates, Key::Template, Record::Template));
         records.extend(changes(&mut self.rollouts, Key::Rollout, Record::Rollout));
         records.extend(changes(&mut self.scale_sets, Key::ScaleSet, Record::ScaleSet));
         records.extend(changes(&mut self.nodes, Key::Node, Record::Node));

@@ -53,7 +53,7 @@ impl Cluster {
         self.mark_busy(name, now);
         let unended = self.runner(name).filter(|it| completed && it.timeline.job_ended.is_none());
         if let Some((runner, result)) = unended.cloned().zip(record.job.conclusion.as_deref()) {
-            self.count_job_result(&runner, result);
+            self.count_job_result(&runner, &record.job, now);
             self.note_result(&runner, result);
             self.withdrawals.hurry(name);
         }

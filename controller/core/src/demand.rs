@@ -102,6 +102,7 @@ pub enum Shortfall {
 /// Whether a runner is, or will become, free to take a job.
 pub fn is_supply(runner: &Runner) -> bool {
     runner.order != Order::Warm
+        && !runner.is_smoke_test
         && !runner.took_job()
         && runner.retiring.is_none()
         && runner.phase < Phase::Stopping

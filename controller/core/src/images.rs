@@ -3,14 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tartfleet_model::{
-    Admission, ImageRef, ImageReport, ImageState, NodeName, Pool, PoolName, Release, Rollout,
-    RolloutView, RunnerSpec, WantedImage, count,
+    Admission, ImageRef, ImageReport, ImageState, NodeName, Pool, PoolName, Revision, Rollout,
+    Template, WantedImage, count, fleet::Registry,
 };
 
 use crate::{Cluster, nodes::Presence, rollouts::Spread};
 
+/// How many images nodes keep for each pool's undo, as far as their disks allow.
+const SPARE_IMAGES: usize = 3;
 /// An image is fetched by this many nodes at once, or by a tenth of a larger fleet.
 const FEW: usize = 3;
+
+/// What a node is to do about an image. The most urgent is first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Fetch,
+    Keep,
+    /// Keep it unless the room is needed.
+    Spare,
+}
 
 /// A node's standing in the line for an image. Earlier ones go first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,42 +51,34 @@ impl Presence {
             .filter_map(|it| it.pinned.as_ref())
     }
 
-    pub fn has_fetched(&self, release: &Release) -> bool {
-        self.ready_images().any(|image| Some(image) == release.pinned.as_ref())
+    pub fn has_fetched(&self, revision: &Revision) -> bool {
+        self.ready_images().any(|image| Some(image) == revision.pinned.as_ref())
     }
 
     /// Whether it is still pulling by the tag, as it was when another node pinned the digest.
     /// Reports cross assignments, so to follow the latest alone could swap the two names for ever.
-    fn pulls_tag_of(&self, release: &Release) -> bool {
-        !self.knows_digests.contains(release.reference())
+    fn pulls_tag_of(&self, revision: &Revision) -> bool {
+        !self.knows_digests.contains(revision.reference())
             && self
                 .reports()
-                .any(|it| it.image == release.image && it.state == ImageState::Fetching)
+                .any(|it| it.image == revision.image && it.state == ImageState::Fetching)
     }
 
-    fn report_on(&self, release: &Release) -> Option<&ImageReport> {
-        let name = if self.pulls_tag_of(release) { &release.image } else { release.reference() };
+    fn report_on(&self, revision: &Revision) -> Option<&ImageReport> {
+        let name = if self.pulls_tag_of(revision) { &revision.image } else { revision.reference() };
         self.reports().find(|report| report.image == *name)
     }
 
-    pub fn is_too_old_for(&self, release: &Release) -> bool {
+    pub fn is_too_old_for(&self, revision: &Revision) -> bool {
         let macos = self.status.as_ref().and_then(|status| status.macos.as_ref());
         match macos {
-            Some(macos) => release.too_old.as_ref().is_some_and(|too_old| macos <= too_old),
-            None => self.could_not_host.contains(release.reference()),
+            Some(macos) => revision.too_old.as_ref().is_some_and(|too_old| macos <= too_old),
+            None => self.could_not_host.contains(revision.reference()),
         }
     }
 }
 
 impl Cluster {
-    /// What a pool's next runner is placed by.
-    pub(crate) fn spec_of(&self, pool: &Pool) -> RunnerSpec {
-        let spec = RunnerSpec { must_resolve: self.fleet.name_to_resolve(pool), ..pool.spec() };
-        let Some(rollout) = self.rollouts.get(&pool.name) else { return spec };
-        let or_image = rollout.on_trial().map(|release| release.reference().clone());
-        RunnerSpec { image: rollout.base().reference().clone(), or_image, ..spec }
-    }
-
     pub(crate) fn images_changed(&mut self) {
         self.turns.stale = true;
         self.touched_nodes.extend(self.nodes.keys().cloned());
@@ -95,56 +98,65 @@ impl Cluster {
 
     pub(crate) fn note_known_digests(&mut self, node: &NodeName, reports: &[ImageReport]) {
         let Some(Presence { knows_digests, .. }) = self.presence.get_mut(node) else { return };
-        let releases = self.rollouts.values().flat_map(Rollout::releases);
-        *knows_digests = (releases.filter_map(|release| release.pinned.as_ref()))
+        let revisions = self.rollouts.values().flat_map(Rollout::revisions);
+        *knows_digests = (revisions.filter_map(|revision| revision.pinned.as_ref()))
             .filter(|pin| knows_digests.contains(pin) || reports.iter().any(|it| it.image == **pin))
             .cloned()
             .collect();
     }
 
-    /// The releases that a node has a use for, each with whether to fetch it or only to keep it.
-    /// An image is tens of gigabytes, so a node gets only those that it could run.
-    fn releases_for(&self, node: &NodeName) -> Vec<(&Release, bool)> {
-        let mut releases = Vec::new();
-        for rollout in self.fleet.pools.iter().filter_map(|pool| self.rollouts.get(&pool.name)) {
-            // Leaving it out ends its pull.
-            let abandoned = |it: &Release| {
-                let is_there =
-                    self.presence.get(node).is_some_and(|presence| presence.has_fetched(it));
-                rollout.is_called_off() && it.image != rollout.base().image && !is_there
-            };
-            let in_use = self.fleet.pool(&rollout.pool).is_some_and(|it| it.max_runners != Some(0));
-            releases.extend(
-                rollout
-                    .releases()
-                    .filter(|it| self.could_run(node, &rollout.pool, it) && !abandoned(it))
-                    .map(|it| {
-                        let is_base = it.image == rollout.base().image;
-                        let is_coming = it.image == rollout.new.image && rollout.brake.is_none();
-                        (!is_base, it, in_use && (is_base || is_coming))
-                    }),
-            );
+    /// The revisions that a node has a use for, the most urgent first. An image is tens of
+    /// gigabytes, so a node gets only those that it could run.
+    pub(crate) fn revisions_for(&self, node: &NodeName) -> Vec<(&Revision, Need)> {
+        let Some(presence) = self.presence.get(node) else { return Vec::new() };
+        let mut revisions = Vec::new();
+        for pool in &self.fleet.pools {
+            let Some(rollout) = self.rollouts.get(&pool.name) else { continue };
+            let need =
+                |fetch| if fetch && pool.max_runners != Some(0) { Need::Fetch } else { Need::Keep };
+            let coming =
+                (!rollout.is_settled() && !rollout.is_called_off()).then_some(&rollout.new);
+            let coming = coming.map(|it| (need(rollout.brake.is_none()), true, it));
+            let mut its =
+                Vec::from_iter([(need(true), false, rollout.base())].into_iter().chain(coming));
+            let most = its.len() + SPARE_IMAGES;
+            for revision in rollout.revisions().filter(|it| it.pinned.is_some()) {
+                // Leaving it out ends its pull.
+                let is_coming =
+                    presence.report_on(revision).is_some_and(|it| it.state == ImageState::Fetching);
+                let is_listed = its.iter().any(|(.., it)| it.reference() == revision.reference());
+                if its.len() < most && !is_coming && !is_listed {
+                    its.push((Need::Spare, true, revision));
+                }
+            }
+            revisions.extend(its.into_iter().filter(|(.., it)| self.could_run(node, pool, it)));
         }
-        releases.sort_by_key(|&(is_not_base, _, fetch)| (!fetch, is_not_base));
-        releases.into_iter().map(|(_, release, fetch)| (release, fetch)).collect()
+        revisions.sort_by_key(|&(need, is_not_base, _)| (need, is_not_base));
+        revisions.into_iter().map(|(need, _, revision)| (revision, need)).collect()
     }
 
-    fn could_run(&self, node: &NodeName, pool: &PoolName, release: &Release) -> bool {
-        let fits = self.nodes.get(node).zip(self.fleet.pool(pool));
-        fits.is_some_and(|(node, pool)| node.could_hold(pool))
-            && self.presence.get(node).is_some_and(|it| !it.is_too_old_for(release))
+    fn could_run(&self, name: &NodeName, pool: &Pool, revision: &Revision) -> bool {
+        let size = self.template_of(revision).map_or(pool.resources(), Template::resources);
+        let fits = self.nodes.get(name).filter(|it| it.capacity.covers(size));
+        fits.is_some_and(|node| pool.selector.selects(&node.labels))
+            && self.presence.get(name).is_some_and(|it| !it.is_too_old_for(revision))
+            && !self.disks.leaves_out(name, revision.reference())
     }
 
     pub(crate) fn wanted_images(&self, node: &NodeName) -> Vec<WantedImage> {
         let mut wanted: Vec<WantedImage> = Vec::new();
-        for (release, _) in self.releases_for(node) {
-            let by_tag = self.presence.get(node).is_some_and(|it| it.pulls_tag_of(release));
+        for (revision, need) in self.revisions_for(node) {
+            let by_tag = self.presence.get(node).is_some_and(|it| it.pulls_tag_of(revision));
             let has_turn =
-                self.turns.granted.get(release.reference()).is_some_and(|it| it.contains(node));
+                self.turns.granted.get(revision.reference()).is_some_and(|it| it.contains(node));
             // A pull by tag is left to finish, as it most likely brings the same digest.
-            let image = if by_tag { &release.image } else { release.reference() };
+            let image = if by_tag { &revision.image } else { revision.reference() };
             if wanted.iter().all(|it| it.image != *image) {
-                wanted.push(WantedImage { image: image.clone(), fetch: has_turn });
+                wanted.push(WantedImage {
+                    image: image.clone(),
+                    fetch: has_turn,
+                    is_spare: need == Need::Spare,
+                });
             }
         }
         wanted
@@ -156,14 +168,17 @@ impl Cluster {
         }
         let mut lacking = BTreeMap::<&ImageRef, Vec<(Rank, &NodeName)>>::new();
         for (name, presence) in self.presence.iter().filter(|(_, it)| it.attending) {
-            for (release, _) in self
-                .releases_for(name)
+            for (revision, _) in self
+                .revisions_for(name)
                 .into_iter()
-                .filter(|(it, fetch)| *fetch && !presence.has_fetched(it))
+                .filter(|(it, need)| *need == Need::Fetch && !presence.has_fetched(it))
             {
-                let had_turn =
-                    self.turns.granted.get(release.reference()).is_some_and(|it| it.contains(name));
-                let rank = match presence.report_on(release).map(|report| report.state) {
+                let had_turn = self
+                    .turns
+                    .granted
+                    .get(revision.reference())
+                    .is_some_and(|it| it.contains(name));
+                let rank = match presence.report_on(revision).map(|report| report.state) {
                     // One that is between tries takes no bandwidth, and holds up no other.
                     Some(ImageState::Failed) => Rank::Uncounted,
                     Some(ImageState::Fetching) => Rank::UnderWay,
@@ -172,7 +187,7 @@ impl Cluster {
                     _ if had_turn => Rank::UnderWay,
                     _ => Rank::Waiting,
                 };
-                lacking.entry(release.reference()).or_default().push((rank, name));
+                lacking.entry(revision.reference()).or_default().push((rank, name));
             }
         }
         let limit = FEW.max(self.nodes.len() / 10);
@@ -202,14 +217,16 @@ impl Cluster {
         &'a self,
         rollout: &'a Rollout,
     ) -> impl Iterator<Item = (&'a NodeName, &'a Presence)> {
-        self.presence.iter().filter(|(name, presence)| {
-            let in_service = |it: &crate::nodes::NodeRecord| {
-                it.admission() == Admission::Open && it.quarantine.is_none()
-            };
-            presence.attending
-                && self.nodes.get(name).is_some_and(in_service)
-                && self.could_run(name, &rollout.pool, &rollout.new)
+        let pool = self.fleet.pool(&rollout.pool);
+        self.presence.iter().filter(move |(name, _)| {
+            self.is_serving(name) && pool.is_some_and(|it| self.could_run(name, it, &rollout.new))
         })
+    }
+
+    pub(crate) fn is_serving(&self, name: &NodeName) -> bool {
+        let node = self.nodes.get(name).filter(|it| it.admission() == Admission::Open);
+        node.is_some_and(|it| it.quarantine.is_none())
+            && self.presence.get(name).is_some_and(|it| it.attending)
     }
 
     pub(crate) fn spread(&self, pool: &PoolName) -> Spread {
@@ -219,29 +236,27 @@ impl Cluster {
         Spread { nodes: count(&nodes), fetched: count(fetched) }
     }
 
-    pub fn rollout_views(&self) -> Vec<RolloutView> {
-        self.rollout_views_where(|_| true)
+    /// The nodes that are fetching a pool's new image, or have failed to.
+    pub(crate) fn fetches<'a>(
+        &'a self,
+        rollout: &'a Rollout,
+    ) -> impl Iterator<Item = (&'a NodeName, &'a ImageReport)> {
+        let reports = self
+            .nodes_for(rollout)
+            .filter_map(|(name, it)| Some((name, it.report_on(&rollout.new)?)));
+        reports.filter(|(_, it)| matches!(it.state, ImageState::Fetching | ImageState::Failed))
     }
 
-    /// Each takes a look at every node.
-    pub fn rollout_views_where(&self, wanted: fn(&Rollout) -> bool) -> Vec<RolloutView> {
-        let rollouts = self.fleet.pools.iter().filter_map(|pool| self.rollouts.get(&pool.name));
-        let views = rollouts.filter(|it| wanted(it)).map(|rollout| {
-            let Spread { nodes, fetched } = self.spread(&rollout.pool);
-            let fetching = self.nodes_for(rollout).filter_map(|(name, presence)| {
-                let report = presence.report_on(&rollout.new)?;
-                let at_it = matches!(report.state, ImageState::Fetching | ImageState::Failed);
-                at_it.then(|| format!("{name}: {}", report.detail))
-            });
-            let fetching = fetching.take(20).collect();
-            RolloutView {
-                rollout: rollout.clone(),
-                share: rollout.share(),
-                nodes,
-                fetched,
-                fetching,
-            }
-        });
-        views.collect()
+    pub(crate) fn holders_of(&self, revision: &Revision) -> u32 {
+        count(self.presence.values().filter(|it| it.attending && it.has_fetched(revision)))
+    }
+
+    /// The registry's entry, if a node has been told to fetch the image or to look it up.
+    pub fn registry_for(&self, node: &NodeName, image: &ImageRef) -> Option<&Registry> {
+        let revisions = self.revisions_for(node);
+        let mut needed = revisions.iter().filter(|(_, need)| *need != Need::Spare);
+        let is_asked = needed.any(|(it, _)| it.image == *image || it.reference() == image)
+            || self.tag_look_ups(node).iter().any(|it| it.image == *image);
+        self.fleet.registry_of(image).filter(|_| is_asked)
     }
 }

@@ -13,6 +13,7 @@ mod cluster;
 mod credentials;
 mod credit;
 mod demand;
+mod disks;
 mod duplicates;
 mod enrolment;
 mod errands;

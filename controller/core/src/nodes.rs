@@ -317,7 +317,7 @@ impl Cluster {
         let too_old = self
             .rollouts
             .values()
-            .flat_map(Rollout::releases)
+            .flat_map(Rollout::revisions)
             .filter(|it| presence.is_too_old_for(it));
         Some(Node {
             name: name.clone(),
@@ -330,7 +330,7 @@ impl Cluster {
             capacity: record.capacity,
             used: specs.map(|spec| spec.resources()).sum::<Resources>() + foreign,
             images: presence.ready_images().cloned().collect(),
-            too_old_for: too_old.map(|release| release.reference().clone()).collect(),
+            too_old_for: too_old.map(|revision| revision.reference().clone()).collect(),
             labels: record.labels.clone(),
             tenure: match self.rented.host_of(name) {
                 Some(host) if host.state == HostState::Surplus => Tenure::Surplus,
@@ -362,6 +362,7 @@ impl Cluster {
         Assignment {
             runners: runners.collect(),
             images: self.wanted_images(name),
+            tag_look_ups: self.tag_look_ups(name),
             programs: programs.iter().filter(|it| fits(&it.pool)).cloned().collect(),
             test_since: node.quarantine.as_ref().and_then(Quarantine::test_since),
             leaving: node.leaving,

@@ -138,8 +138,9 @@ impl PoolMemory {
         use Reason::*;
         self.job_length.count(runner);
         let Some(outcome) = runner.outcome.clone().filter(|_| !runner.took_job()) else { return };
-        let was_awaited =
-            !runner.is_probe && (runner.timeline.taken.is_some() || !runner.began_warm);
+        let was_awaited = !runner.is_probe
+            && !runner.is_smoke_test
+            && (runner.timeline.taken.is_some() || !runner.began_warm);
         if was_awaited && (runner.phase == Phase::Failed || outcome.reason == Drained) {
             self.keep_place(runner, now);
         }

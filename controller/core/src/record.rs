@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use tartfleet_model::{
     AuditEntry, Credential, Event, Fleet, Group, GroupId, Hold, HoldId, Host, HostName, JobId,
-    NodeName, PoolName, Rollout, Runner, RunnerName, ScaleSetName, Time,
+    NodeName, PoolName, Rollout, Runner, RunnerName, ScaleSetName, TemplateId, Time,
     packing::{pack, unpack},
 };
 
@@ -17,6 +17,7 @@ use crate::{
     ledger::{Page, Usage},
     lockouts::{Holders, Lockout},
     nodes::NodeRecord,
+    rollouts::StoredTemplate,
 };
 
 /// Raised whenever an older release would misread a record. Format 2 is format 1, packed.
@@ -41,6 +42,7 @@ pub enum Record {
     Runner(Runner),
     Registration(Registration),
     Rollout(Rollout),
+    Template(StoredTemplate),
     ScaleSet(ScaleSet),
     Job(JobRecord),
     Token(Token),
@@ -75,6 +77,7 @@ pub enum Key {
     Runner(RunnerName),
     Registration(RunnerName),
     Rollout(PoolName),
+    Template(TemplateId),
     ScaleSet(ScaleSetName),
     Job(JobId),
     Token(String),
@@ -138,6 +141,7 @@ impl Record {
             Self::Runner(runner) => Key::Runner(runner.name.clone()),
             Self::Registration(registration) => Key::Registration(registration.runner.clone()),
             Self::Rollout(rollout) => Key::Rollout(rollout.pool.clone()),
+            Self::Template(it) => Key::Template(it.id),
             Self::ScaleSet(set) => Key::ScaleSet(set.wanted.name.clone()),
             Self::Job(record) => Key::Job(record.job.id.clone()),
             Self::Token(token) => Key::Token(token.hash.clone()),
@@ -194,6 +198,7 @@ impl fmt::Display for Key {
             Self::Runner(name) => write!(f, "runners/{name}"),
             Self::Registration(name) => write!(f, "registrations/{name}"),
             Self::Rollout(pool) => write!(f, "rollouts/{pool}"),
+            Self::Template(id) => write!(f, "templates/{:08x}", id.0),
             Self::ScaleSet(name) => write!(f, "scale-sets/{name}"),
             Self::Job(id) => write!(f, "jobs/{id}"),
             Self::Token(hash) => write!(f, "tokens/{hash}"),

@@ -12,7 +12,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
     Blame, Demand, EnvName, GitHub, Label, NodeName, Order, Outcome, Pool, PoolSecrets, Reason,
-    Registrar, RegistrationId, Runner, RunnerGroup, RunnerName, ScaleSetName, Time,
+    Registrar, RegistrationId, Runner, RunnerGroup, RunnerName, ScaleSetName, Template, Time,
 };
 
 use crate::{Cluster, ScaleSet, pools::EVENT_LAG};
@@ -68,9 +68,10 @@ impl Registration {
 pub struct Claim {
     pub github: GitHub,
     pub registrar: Registrar,
-    /// The pool's, as they are now.
+    /// Those of the runner's revision.
     pub env: BTreeMap<EnvName, String>,
     pub before_job: Option<String>,
+    /// The pool's, as they are now.
     pub secrets: PoolSecrets,
 }
 
@@ -113,7 +114,10 @@ impl Cluster {
         }
         let (pool, github) = (self.fleet.pools_with_github())
             .find(|(pool, _)| {
-                pool.name == runner.pool && runner.retiring.is_none() && runner.order == Order::Run
+                pool.name == runner.pool
+                    && runner.retiring.is_none()
+                    && runner.order == Order::Run
+                    && !runner.is_smoke_test
             })
             .ok_or(ClaimRefused::Unwanted)?;
         let (via, github) = match self.set_owed_a_runner(&pool.name) {
@@ -131,10 +135,16 @@ impl Cluster {
                 Registrar::ScaleSet(id.ok_or(ClaimRefused::NoScaleSet)?)
             }
         };
-        let Pool { env, before_job, secrets, .. } = pool.clone();
+        let (revision, template) = self.revision_of(runner).unzip();
+        let Template { env, before_job, .. } =
+            template.flatten().cloned().unwrap_or_else(|| Template::of(pool));
+        let secrets = pool.secrets.clone();
         let claim = Claim { github: github.clone(), registrar, env, before_job, secrets };
         self.note_registration(name, claim.github.clone(), via, now);
-        self.edit_runner(name, |runner| runner.timeline.claimed = Some(now));
+        self.edit_runner(name, |runner| {
+            (runner.timeline.claimed, runner.revision) =
+                (Some(now), revision.or(runner.revision.take()));
+        });
         Ok(claim)
     }
 

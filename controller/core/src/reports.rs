@@ -5,7 +5,7 @@ use tartfleet_model::{
     VMS_PER_NODE, VmReport, printable,
 };
 
-use crate::{Cluster, StreamId, clock, nodes::NodeRecord};
+use crate::{Cluster, StreamId, nodes::NodeRecord};
 
 const MAX_TAIL_CHARS: usize = 4096;
 const MAX_DETAIL_CHARS: usize = 1000;
@@ -39,6 +39,8 @@ impl Cluster {
             record.capacity.slots = status.capacity.slots.min(VMS_PER_NODE);
         });
         self.pin_images(&status.images);
+        self.hear_tags(node, &status.tags, now);
+        self.note_disk(node, &status.images, now);
         self.note_known_digests(node, &status.images);
         if let Some(since) = status.passed_test {
             self.test_passed(node, since, now);
@@ -150,9 +152,6 @@ impl Cluster {
             self.touched_nodes.extend(known.node);
         } else if let Some(past) = self.history.take_runner(&vm.name) {
             (runner.job, runner.timeline) = (past.job, past.timeline);
-            if self.is_sure_of_time() {
-                clock::mend_runner(&mut runner, now);
-            }
         }
         (runner.phase, runner.node) = (Phase::Scheduled, Some(node.clone()));
         runner.timeline.ended = None;

@@ -174,7 +174,7 @@ impl Results {
                 }
             }
             if own.failure_rate() - others.failure_rate() >= FAR_MORE
-                && chance_of_so_many_failures(own, others) <= significance
+                && chance_of_so_many_failures([(own, others)]) <= significance
             {
                 return Some((own, others));
             }

@@ -17,18 +17,15 @@ impl Cluster {
         if node.refusal(&runner.spec).is_some() {
             return false;
         }
-        let (pool, is_for_a_job) = (runner.pool.clone(), runner.order == Order::Run);
-        if is_for_a_job {
-            self.work_given(&pool, &node.name, now);
+        let mut runner = runner.clone();
+        if runner.order == Order::Run && !runner.is_smoke_test {
+            self.work_given(&runner.pool, &node.name, now);
         }
-        let newer = self.image_to_try(&pool, &node);
-        self.edit_runner(name, |runner| {
-            runner.phase = Phase::Scheduled;
-            runner.node = Some(node.name);
-            runner.timeline.scheduled = Some(now);
-            runner.spec.or_image = None;
-            runner.spec.image = newer.unwrap_or(runner.spec.image.clone());
-        });
+        runner.spec = self.spec_on(&runner, &node);
+        runner.revision = self.revision_of(&runner).map(|(revision, _)| revision);
+        (runner.phase, runner.node) = (Phase::Scheduled, Some(node.name));
+        runner.timeline.scheduled = Some(now);
+        self.put_runner(runner);
         true
     }
 
@@ -56,7 +53,7 @@ impl Cluster {
     pub(crate) fn stop(&mut self, name: &RunnerName, reason: Reason, now: Time) {
         if self.runners.get(name).is_some_and(|runner| runner.phase == Phase::Pending) {
             // It never had a VM, so there is nothing to remember but its place in the queue.
-            if let Some(runner) = self.runners.remove(name) {
+            if let Some(runner) = self.runners.remove(name).filter(|it| !it.is_smoke_test) {
                 self.memory(&runner.pool).keep_place(&runner, now);
             }
         } else {
@@ -78,8 +75,13 @@ impl Cluster {
             self.touched_nodes.insert(node.clone());
         }
         runner.node.iter().for_each(|node| self.meter_node(node));
-        let mut on_trial = false;
-        if failed_to_start(&runner, &outcome) {
+        let mut on_trial = runner.is_smoke_test;
+        if runner.is_smoke_test {
+            if failed_to_start(&runner, &outcome) {
+                self.blame(&runner, &outcome, now);
+            }
+            self.smoke_test_ended(&runner, &outcome);
+        } else if failed_to_start(&runner, &outcome) {
             self.blame(&runner, &outcome, now);
             on_trial = self.count_failed_start(&runner, &outcome);
         } else if matches!(outcome.reason, Reason::PassedOver | Reason::ExitedIdle) {
@@ -107,7 +109,7 @@ impl Cluster {
             return;
         };
         self.acquit(&runner, now);
-        self.count_job_start(&runner);
+        self.count_job_start(&runner, now);
         self.memory(&runner.pool).forgive();
         self.memory(&runner.pool).warm.job_began(now);
         self.edit_runner(name, |runner| {

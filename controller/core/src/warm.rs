@@ -33,7 +33,7 @@ impl WarmMemory {
         self.demand = (self.demand_at(latest) + fade(latest.since(at)), latest);
     }
 
-    fn demand_at(&self, now: Time) -> f64 {
+    pub fn demand_at(&self, now: Time) -> f64 {
         self.demand.0 * fade(now.since(self.demand.1))
     }
 
@@ -171,7 +171,7 @@ impl Cluster {
                 Reason::Drained
             } else if kept >= most {
                 Reason::Unwanted
-            } else if !runner.spec.is_like(&spec) || self.has_outdated_image(runner) {
+            } else if self.is_outdated(runner, &spec) {
                 Reason::Recycled
             } else if may_renew > 0 && (aged || self.should_become_canary(runner, runners)) {
                 may_renew -= 1;

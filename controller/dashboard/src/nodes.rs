@@ -68,7 +68,7 @@ impl Nodes {
             let mut notes = match heard.get(&node.name) {
                 // What a silent node last said of itself may no longer be so.
                 _ if node.health == Health::Ready && node.connected => {
-                    status.map(ailments).unwrap_or_default()
+                    status.map(|it| ailments(it, cluster)).unwrap_or_default()
                 }
                 Some(&at) => vec![format!("Silent for {}", brief(now.since(at)))],
                 None => vec!["Silent since before this controller took the lead".into()],
@@ -138,11 +138,12 @@ impl Nodes {
 }
 
 /// What a node says is wrong with it, in its own words.
-fn ailments(status: &NodeStatus) -> Vec<String> {
+fn ailments(status: &NodeStatus, cluster: &Cluster) -> Vec<String> {
     let checks = status.checks.iter().filter(|it| it.state != CheckState::Passed);
     let checks = checks.map(|it| format!("{}: {}", it.name, it.detail));
     let fetches = status.images.iter().filter(|it| it.state == ImageState::Failed);
-    let fetches = fetches.map(|it| format!("Cannot fetch {}: {}", it.image, it.detail));
+    let fetches =
+        fetches.map(|it| format!("Cannot fetch {}: {}", cluster.image_title(&it.image), it.detail));
     checks.chain(fetches).take(MAX_AILMENTS).map(|it| printable(&it, MAX_AILMENT_CHARS)).collect()
 }
 

@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
-use tartfleet_model::{AmiRolloutView, Brake, Rollout, RolloutView, Stage, Tally, Time};
+use tartfleet_model::{AmiRolloutView, Brake, Revision, RolloutView, Stage, Tally, Time};
 
-use crate::parts::{Tone, ago, badge, empty, prose};
+use crate::parts::{Tone, ago, badge, empty, problems, prose};
 
 const MAX_FETCHES_SHOWN: usize = 5;
 
@@ -21,7 +21,7 @@ impl Rollouts {
     pub fn unfinished(cluster: &Cluster) -> Self {
         let mut amis = cluster.ami_rollout_views();
         amis.retain(|it| it.rollout.stage != Stage::Done);
-        Self { images: cluster.rollout_views_where(|it| !is_settled(it)), amis }
+        Self { images: cluster.rollout_views_where(|it| !it.is_settled()), amis }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,27 +45,35 @@ impl Rollouts {
     }
 }
 
-fn is_settled(rollout: &Rollout) -> bool {
-    rollout.stage == Stage::Done && !rollout.is_called_off()
-}
-
 fn image(view: &RolloutView, now: Time) -> Markup {
-    let RolloutView { rollout, share, nodes, fetched, fetching } = view;
-    let (new, old) = if is_settled(rollout) { ("Runs", "Before") } else { ("New", "Old") };
+    let RolloutView { rollout, share, nodes, fetched, fetching, awaits_promotion, problem, .. } =
+        view;
+    let name = |it: &Revision| format!("{} (revision {})", it.title(), it.number);
+    let (new, old) = if rollout.is_settled() { ("Runs", "Before") } else { ("New", "Old") };
     html! {
         article.card id={ "image-" (rollout.pool) } {
-            div.title { h3 { "Pool " (rollout.pool) } (standing(rollout.stage, rollout.brake)) }
-            @if is_settled(rollout) {
+            div.title {
+                h3 { "Pool " (rollout.pool) }
+                @if problem.is_some() && *fetched == 0 && rollout.brake.is_none() {
+                    (badge(Tone::Bad, "cannot fetch"))
+                } @else if *awaits_promotion && rollout.brake.is_none() {
+                    (badge(Tone::Waiting, "awaits promotion"))
+                } @else {
+                    (standing(rollout.stage, rollout.brake))
+                }
+            }
+            @if problem.is_some() { (problems(problem.as_slice())) }
+            @if rollout.is_settled() {
                 p.faint { "Settled " (ago(rollout.stage_began, now)) }
             } @else {
                 p.faint { "This stage began " (ago(rollout.stage_began, now)) }
                 (part("Jobs that get the new image", &format!("{share}%"), *share, 100))
             }
             (part("Nodes that have the image", &format!("{fetched} of {nodes}"), *fetched, *nodes))
-            (side(new, rollout.new.image.as_str(), rollout.new.tally))
-            @if let Some(it) = &rollout.old { (side(old, it.image.as_str(), it.tally)) }
+            (side(new, &name(&rollout.new), rollout.new.tally))
+            @if let Some(it) = &rollout.old { (side(old, &name(it), it.tally)) }
             @for line in fetching.iter().take(MAX_FETCHES_SHOWN) { p.faint { (prose(line)) } }
-            @if let Some(why) = &rollout.last_failure { p.note { "Last failure: " (prose(why)) } }
+            @if let Some(why) = rollout.last_failure.as_ref().filter(|_| !rollout.is_called_off()) { p.note { "Last failure: " (prose(why)) } }
         }
     }
 }

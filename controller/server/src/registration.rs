@@ -49,6 +49,7 @@ pub async fn register(
                 env: claim.env,
                 before_job: claim.before_job,
                 secrets,
+                smoke_test: None,
             });
         }
         Err(error) => error,

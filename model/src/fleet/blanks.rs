@@ -8,7 +8,7 @@ use serde_saphyr::Spanned;
 use super::{Mistake, parse::options};
 
 /// Leaving one of these empty loosens nothing.
-const HARMLESS: [&str; 15] = [
+const HARMLESS: [&str; 16] = [
     "allow",
     "app",
     "ca_file",
@@ -20,6 +20,7 @@ const HARMLESS: [&str; 15] = [
     "folders",
     "labels",
     "node_groups",
+    "registries",
     "scaling",
     "softnet",
     "token_file",

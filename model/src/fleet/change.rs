@@ -13,6 +13,9 @@ impl Fleet {
         if self.github != before.github {
             changes.push("change github".into());
         }
+        if self.registries != before.registries {
+            changes.push("change registries".into());
+        }
         if self.scaling != before.scaling {
             changes.push(format!("change scaling ({})", keys(&before.scaling, &self.scaling)));
         }
@@ -55,7 +58,7 @@ fn compare<T: PartialEq + Serialize>(
 }
 
 /// The keys whose values differ.
-fn keys(old: &impl Serialize, new: &impl Serialize) -> String {
+pub fn keys(old: &impl Serialize, new: &impl Serialize) -> String {
     let [old, new] =
         [serde_json::to_value(old), serde_json::to_value(new)].map(Result::unwrap_or_default);
     let all = [&old, &new].into_iter().filter_map(|it| it.as_object()).flat_map(|it| it.keys());

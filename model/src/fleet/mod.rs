@@ -3,6 +3,7 @@
 mod blanks;
 mod change;
 mod github;
+mod images;
 mod locate;
 mod node_group;
 mod overlap;
@@ -19,7 +20,9 @@ use std::{
     time::Duration,
 };
 
+pub use change::keys as differing_keys;
 pub use github::{App, GitHub};
+pub use images::{Registry, RegistryLogin, RolloutPolicy, Strategy};
 pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling, WaitTarget};
 pub use overlap::Overlap;
 pub use parse::{MAX_FILE_BYTES, Mistake};
@@ -41,6 +44,10 @@ pub struct Fleet {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github: Option<GitHub>,
     pub pools: Vec<Pool>,
+    /// Logins that nodes are given for a pull, or to look a tag up.
+    #[serde(default, deserialize_with = "may_be_blank", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Option<Vec<Registry>>")]
+    pub registries: Vec<Registry>,
     /// In order of preference.
     #[serde(default, deserialize_with = "may_be_blank")]
     #[schemars(with = "Option<Vec<NodeGroup>>")]
@@ -67,6 +74,8 @@ pub enum Demand {
 pub struct Pool {
     pub name: PoolName,
     pub image: ImageRef,
+    #[serde(default, skip_serializing_if = "RolloutPolicy::is_default")]
+    pub rollout: RolloutPolicy,
     #[serde(default = "default_cpu")]
     pub cpu: u32,
     #[serde(default = "default_memory")]
@@ -237,7 +246,7 @@ impl Fleet {
         same_url.max_by_key(|github| *github == stored).unwrap_or(stored)
     }
 
-    /// Every secret that a `github` block names, after its key, as in `github.token_file`.
+    /// Every secret that a `github` block or a registry names, after its key, as in `github.token_file`.
     pub fn secret_files(&self) -> Vec<(String, &SecretFile)> {
         let in_pools = self.pools.iter().enumerate();
         let in_pools =
@@ -247,7 +256,14 @@ impl Fleet {
             let named = github.iter().flat_map(GitHub::secret_files);
             files.extend(named.map(|(key, file)| (format!("{block}.{key}"), file)));
         }
+        for (index, registry) in self.registries.iter().enumerate() {
+            files.push((format!("registries[{index}].password_file"), &registry.password_file));
+        }
         files
+    }
+
+    pub fn registry_of(&self, image: &ImageRef) -> Option<&Registry> {
+        self.registries.iter().find(|it| it.host.eq_ignore_ascii_case(image.registry()))
     }
 
     /// What is legal in the file, and most likely not what its author wants.
@@ -294,6 +310,11 @@ impl Pool {
             },
             must_resolve: None,
         }
+    }
+
+    /// The values of its variables, and its scripts.
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        self.env.values().chain(&self.before_job).chain(&self.rollout.smoke_test)
     }
 
     pub fn resources(&self) -> Resources {

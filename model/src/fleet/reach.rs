@@ -94,6 +94,9 @@ impl Fleet {
         if self.github != before.github || self.githubs() != before.githubs() {
             return Some("a github block".into());
         }
+        if self.registries != before.registries {
+            return Some("registries".into());
+        }
         if self.scaling.monthly_budget != before.scaling.monthly_budget {
             return Some("scaling.monthly_budget".into());
         }

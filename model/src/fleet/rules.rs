@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Demand, Fleet, GitHub, GroupSettings, NodeGroup, Pool, Scaling};
-use crate::{HOST_RESERVE, Memory, Scope, SecretFile};
+use super::{Demand, Fleet, GitHub, GroupSettings, NodeGroup, Pool, Registry, Scaling};
+use crate::{HOST_RESERVE, ImageRef, Memory, Scope, SecretFile};
 
 /// GitHub takes no more in one registration.
 const MAX_LABELS: usize = 100;
@@ -18,8 +18,12 @@ pub fn first_broken(fleet: &Fleet) -> Option<Fault> {
     let in_groups = fleet.node_groups.iter().enumerate().find_map(|(index, group)| {
         within(&format!("node_groups[{index}]"), check_group(fleet, index, group))
     });
+    let in_registries = fleet.registries.iter().enumerate().find_map(|(index, registry)| {
+        within(&format!("registries[{index}]"), check_registry(fleet, index, registry))
+    });
     within("github", fleet.github.as_ref().and_then(check_github))
         .or(in_pools)
+        .or(in_registries)
         .or(in_groups)
         .or(within("scaling", check_scaling(&fleet.scaling)))
 }
@@ -74,6 +78,31 @@ fn check_github(github: &GitHub) -> Option<Fault> {
     ])
 }
 
+fn check_registry(fleet: &Fleet, index: usize, registry: &Registry) -> Option<Fault> {
+    let Registry { host, username, password_file } = registry;
+    let is_host = format!("{host}/x").parse::<ImageRef>().is_ok_and(|it| it.registry() == host);
+    let mut for_github = fleet.githubs().into_iter().flat_map(GitHub::secret_files);
+    first([
+        (!is_host, "host", "give only the host, as in ghcr.io or 10.0.0.5:5000"),
+        (
+            fleet.registries.iter().take(index).any(|it| it.host.eq_ignore_ascii_case(host)),
+            "host",
+            "an earlier registry has this host; keep one of them",
+        ),
+        (
+            username.is_empty() || username.contains(|it: char| it == ':' || it.is_control()),
+            "username",
+            "give the name alone, with no colon",
+        ),
+        (
+            for_github.any(|(_, it)| it.as_str().eq_ignore_ascii_case(password_file.as_str())),
+            "password_file",
+            "a github block names this file, and its credentials must not reach a node; \
+             give a token that can only read packages",
+        ),
+    ])
+}
+
 fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
     let github = fleet.github_of(pool);
     let unsigned = github.is_some_and(|github| github.webhook_secret_file.is_none());
@@ -119,10 +148,10 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
         (
             pool.secrets.iter().any(|(_, file)| is_for_github(file)),
             "secrets",
-            "a github block names one of these files, and its credentials must not reach a job",
+            "a github block or a registry names one of these files, and its credentials must not reach a job",
         ),
         (
-            pool.env.values().chain(&pool.before_job).any(|text| text.contains('\0')),
+            pool.texts().any(|text| text.contains('\0')),
             "env",
             "a variable or script cannot hold a NUL character; remove it",
         ),

@@ -25,7 +25,7 @@ fn over(key: String, what: &str, bytes: usize, limit: usize, cure: &str) -> Opti
 pub fn first_too_large(fleet: &Fleet) -> Option<Fault> {
     let in_pools = fleet.pools.iter().enumerate().find_map(|(index, pool): (_, &Pool)| {
         let key = || format!("pools[{index}]");
-        let texts = pool.env.values().chain(&pool.before_job).map(String::len).sum();
+        let texts = pool.texts().map(String::len).sum();
         let cure = "put long scripts and data in the image";
         let settings = bytes(&(pool.spec(), &pool.labels, fleet.github_of(pool)));
         over(key(), "its env and before_job come", texts, MAX_HAND_OVER_BYTES, cure).or_else(|| {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tartfleet_model::{
     Admission, AmiRolloutView, Check, CostLine, Event, Explanation, FleetStatus, GroupName,
-    HostView, Job, LedgerJob, NodeName, NodeView, Period, Plan, PoolName, PoolView, Role,
-    RolloutView, RunnerView, ScheduleView, Steer,
+    HostView, Job, LedgerJob, NodeName, NodeView, Period, Plan, PoolName, PoolView, RevisionNumber,
+    Role, RolloutView, RunnerView, ScheduleView, Steer,
 };
 use tokio_stream::{Stream, StreamExt};
 
@@ -103,15 +103,28 @@ impl Client {
     }
 
     pub async fn steer_rollout(&self, pool: &PoolName, steer: Steer) -> Result<(), Error> {
-        self.steer(Target::Pool(pool.to_wire()), steer).await
+        self.steer(Target::Pool(pool.to_wire()), steer, None).await
+    }
+
+    pub async fn undo_to(&self, pool: &PoolName, revision: RevisionNumber) -> Result<(), Error> {
+        self.steer(Target::Pool(pool.to_wire()), Steer::Undo, Some(revision)).await
     }
 
     pub async fn steer_ami_rollout(&self, group: &GroupName, steer: Steer) -> Result<(), Error> {
-        self.steer(Target::NodeGroup(group.to_wire()), steer).await
+        self.steer(Target::NodeGroup(group.to_wire()), steer, None).await
     }
 
-    async fn steer(&self, target: Target, steer: Steer) -> Result<(), Error> {
-        let request = pb::SteerRolloutRequest { target: Some(target), steer: steer.to_wire() };
+    async fn steer(
+        &self,
+        target: Target,
+        steer: Steer,
+        to: Option<RevisionNumber>,
+    ) -> Result<(), Error> {
+        let request = pb::SteerRolloutRequest {
+            target: Some(target),
+            steer: steer.to_wire(),
+            to_revision: to.to_wire(),
+        };
         admin!(self.steer_rollout(request.clone())).await.map(drop)
     }
 

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 use std::collections::{BTreeMap, HashMap};
 
 use tartfleet_model::{
-    Assignment, Checksum, EnvName, HandOver, JitConfig, NodeStatus, RunnerName, SecretValues,
+    Assignment, Checksum, EnvName, HandOver, ImageRef, JitConfig, NodeStatus, RegistryLogin,
+    RunnerName, SecretValues,
 };
 use tokio::sync::watch;
 use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
@@ -51,7 +52,8 @@ impl Client {
     /// `FailedPrecondition` means that the runner will never get one. Other errors may pass.
     pub async fn fetch_jit_config(&self, runner: &RunnerName) -> Result<HandOver, Error> {
         let call = async |channel| {
-            let request = pb::FetchJitConfigRequest { runner: runner.to_wire() };
+            let request =
+                pb::FetchJitConfigRequest { runner: runner.to_wire(), runs_smoke_tests: true };
             NodesClient::new(channel).fetch_jit_config(request).await
         };
         let given = self.call(call).await?;
@@ -61,7 +63,20 @@ impl Client {
             env: by_variable(given.env)?,
             before_job: given.before_job,
             secrets: SecretValues { env, files },
+            smoke_test: given.smoke_test,
         })
+    }
+
+    pub async fn fetch_registry_login(
+        &self,
+        image: &ImageRef,
+    ) -> Result<Option<RegistryLogin>, Error> {
+        let call = async |channel| {
+            let request = pb::FetchRegistryLoginRequest { image: image.to_wire() };
+            NodesClient::new(channel).fetch_registry_login(request).await
+        };
+        let pb::FetchRegistryLoginResponse { username, password } = self.call(call).await?;
+        Ok((!username.is_empty()).then_some(RegistryLogin { username, password }))
     }
 
     /// Answers a log request with `parts` of whole lines, each up to 64 KiB. It goes to the

@@ -12,7 +12,9 @@ use std::{
 use tartfleet_model::{
     AmiId, Checksum, DiskSize, DisplaySize, FolderName, GitHubJobId, GroupId, GroupName, HoldId,
     HostId, HostName, HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money,
-    NodeLabels, NodeName, PoolName, Repository, RunnerName, Selector, Time,
+    NodeLabels, NodeName, PoolName, Repository, RevisionNumber, RunnerName, Selector, TemplateId,
+    Time,
+    comparison::Comparison,
     fleet::{NodeGroup, Scaling},
 };
 
@@ -117,6 +119,11 @@ scalar!(
 );
 scalar!(Money => f64, |money| money.0, |amount| Ok(Self(amount)));
 scalar!(GitHubJobId => u64, |id| id.0, |id| Ok(Self(id)));
+scalar!(RevisionNumber, TemplateId => u32, |id| id.0, |id| Ok(Self(id)));
+scalar!(
+    Comparison => Vec<crate::pb::Stratum>,
+    |periods| periods.0.to_wire(), |wire| Wire::from_wire(wire).map(Self)
+);
 scalar!(Memory => u32, |memory| memory.mib(), |mib| Ok(Self::from_mib(mib)));
 scalar!(
     Duration => prost_types::Duration,

@@ -9,7 +9,7 @@ use serde_path_to_error::Segment;
 use tartfleet_model::{
     AssignedRunner, Assignment, Blame, CheckState, HoldOrder, HostPath, ImageReport, LONGEST_JOB,
     LogRequest, NodeLabel, NodeStatus, Phase, PoolName, PoolProgram, Reason, RunnerName,
-    RunnerSpec, ShellRequest, Tenure, WantedImage,
+    RunnerSpec, ShellRequest, TagLookUp, TagReport, Tenure, WantedImage,
 };
 
 use super::{Malformed, Wire};
@@ -26,6 +26,7 @@ pub fn status(mut wire: pb::NodeStatus) -> Result<NodeStatus, Malformed> {
     wire.checks.iter_mut().for_each(|check| or_else(&mut check.state, CheckState::Failed));
     or_else(&mut wire.tenure, Tenure::Rented);
     keep_readable::<ImageReport, _>(&mut wire.images);
+    keep_readable::<TagReport, _>(&mut wire.tags);
     keep_readable::<HostPath, _>(&mut wire.shared_folders);
     wire.labels.retain(|key, value| [key, value].iter().all(|it| it.parse::<NodeLabel>().is_ok()));
     NodeStatus::from_wire(wire)
@@ -54,6 +55,7 @@ fn make_readable(vm: &mut pb::VmReport) {
 pub fn assignment(mut wire: pb::Assignment) -> Result<Assignment, Malformed> {
     keep_readable::<AssignedRunner, _>(&mut wire.runners);
     keep_readable::<WantedImage, _>(&mut wire.images);
+    keep_readable::<TagLookUp, _>(&mut wire.tag_look_ups);
     keep_readable::<PoolProgram, _>(&mut wire.programs);
     keep_readable::<LogRequest, _>(&mut wire.log_requests);
     keep_readable::<ShellRequest, _>(&mut wire.shell_requests);

@@ -1,6 +1,6 @@
 //! Which field goes where. A field or variant added on one side fails to compile until it is here.
 
-use tartfleet_model::*;
+use tartfleet_model::{comparison::*, *};
 
 use super::{Malformed, Wire, required};
 use crate::pb;
@@ -73,11 +73,12 @@ enums! {
     Purpose { Busy, Warm, Forced, Idle }
     Reason {
         JobEnded, JobTimeout, ExitedIdle, IdleTimeout, Unwanted, Drained, Forced, StartFailed,
-        VmLost, NodeLost, PassedOver, Evicted, Recycled, JobNeverCame
+        VmLost, NodeLost, PassedOver, Evicted, Recycled, JobNeverCame, SmokeTestPassed,
+        SmokeTestFailed
     }
     Role { Viewer, Operator, Admin, Node, Scheduler, Scaler, Controller }
-    Stage { Fetching, Canary, Half, Finishing, Done }
-    Steer { Pause, Resume, Undo }
+    Stage { Fetching, Testing, Staged, Canary, Half, Finishing, Done }
+    Steer { Pause, Resume, Undo, Promote, Refresh }
     Tenure { Owned, Rented, Surplus }
     Verdict { Waiting, Unapproved, NoPool, NotOffered, Running, Ended, Unknown }
 }
@@ -86,13 +87,13 @@ messages! {
     Allocation { id, at, ours }
     AuditEntry { number, at, name, role, id, action, refusal }
     Allowance { remaining, limit, resets }
-    AmiRollout { template, stage, began, brake, failure, new, old, failures_in_a_row }
+    AmiRollout { template, stage, began, brake, failure, new, old, failures_in_a_row, failures }
     AmiRolloutView { node_group, rollout, hosts, outdated, up_to_date }
     ApiView { scope, allowance, paused, token_expires }
     AssignedRunner { name, pool, spec, order, stop_reason, wanted }
     Assignment {
         runners, images, programs, test_since, leaving, log_requests, shell_requests, hold_orders,
-        heartbeat_interval, sent
+        heartbeat_interval, sent, tag_look_ups
     }
     Charge { host_hours, cost }
     Check { name, state, detail, cure }
@@ -109,6 +110,7 @@ messages! {
     GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }
     HeldVm { runner, node, job }
     Hold { id, pool, repository, length, by, expires, vm }
+    Holders { revision, nodes }
     HoldOrder { runner, until }
     Host {
         name, group, state, since, ordered, price_per_hour, allocation, instance, departure,
@@ -118,7 +120,7 @@ messages! {
     HostUsage {
         cpu_percent, memory_used_bytes, memory_total_bytes, disk_free_bytes, disk_total_bytes
     }
-    ImageReport { image, state, pinned, detail }
+    ImageReport { image, state, pinned, detail, room_for }
     Instance { id, ami, outdated, principal }
     Job {
         id, github_id, pool, state, repository, name, run_id, labels, runner, conclusion,
@@ -132,7 +134,7 @@ messages! {
     }
     NodeStatus {
         version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
-        shared_folders, passed_test, labels, tenure, leaving, process_id
+        shared_folders, passed_test, labels, tenure, leaving, process_id, tags
     }
     NodeTally { total, schedulable, slots, slots_used }
     NodeView { node, last_heartbeat, status, drained, too_small_for, duplicated }
@@ -148,20 +150,26 @@ messages! {
     }
     Problem { what, cure }
     Prospect { pool, problem, room_at }
-    Release { image, pinned, proven, too_old, tally }
     Resources { slots, cpu, memory as memory_mib }
-    Rollout { pool, new, old, stage, stage_began, brake, failures_in_a_row, last_failure }
-    RolloutView { rollout, share, nodes, fetched, fetching }
+    Revision { number, image, pinned, template, created, change, proven, is_trusted, too_old, tally }
+    Rollout {
+        pool, new, old, history, stage, stage_began, brake, failures_in_a_row, last_failure,
+        has_passed_smoke_test, is_promoted, failures, slow_jobs, slowdown, accepts_slowdown,
+        tag_moved_to
+    }
+    RolloutView { rollout, share, nodes, fetched, fetching, awaits_promotion, problem, holders, tag }
     Runner {
         name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail,
-        began_warm, is_probe, awaits_times, jobless_since
+        began_warm, is_probe, awaits_times, jobless_since, is_smoke_test, revision
     }
     RunnerProgram { version, sha256 }
+    RunnerRevision { number, image, is_canary }
     RunnerSpec {
         image, or_image, cpu, memory as memory_mib, job_timeout, softnet, folders, selector, guest,
         must_resolve
     }
     RunnerView { runner, waiting }
+    Sample { jobs, failed }
     ScheduleEntry { at, local_time, set, by }
     ScheduleView { pool, node_group, in_force, next }
     Setback { why, until }
@@ -169,6 +177,10 @@ messages! {
     Sighting { allocation, available, instance, released }
     Softnet { allow, dns }
     SourceView { name, last_answered, error }
+    Stratum { began, suspect, others }
+    TagLookUp { image, asked }
+    TagReport { image, asked, pinned, error }
+    TagView { is_being_looked_up, looked_up, error }
     Tally { jobs_started, failed_starts, jobs_passed, jobs_failed }
     Timeline {
         wanted, scheduled, warm, taken, claimed, running, listening, job_started, job_ended,
@@ -178,7 +190,7 @@ messages! {
         name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, held,
         log_tail, job_gone
     }
-    WantedImage { image, fetch }
+    WantedImage { image, fetch, is_spare }
     TokenView { id, role, expires, uses_left }
 }
 

@@ -144,6 +144,6 @@ fn to_replace(group: &Standing, jobs_wait: bool, forecast: u32) -> u32 {
         Stage::Finishing if is_late => u32::MAX,
         // Any above that number will be released within the day, and come back new.
         Stage::Finishing => group.bounds.lasting.max(forecast).saturating_sub(new),
-        Stage::Fetching | Stage::Half | Stage::Done => 0,
+        Stage::Fetching | Stage::Testing | Stage::Staged | Stage::Half | Stage::Done => 0,
     }
 }

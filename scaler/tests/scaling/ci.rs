@@ -103,7 +103,8 @@ impl Ci {
     pub fn start(&mut self, name: NodeName, cpu: u32, tenure: Tenure) {
         let (image, state, detail) =
             ("xcode".parse::<ImageRef>().unwrap(), ImageState::Ready, String::new());
-        let images = vec![ImageReport { pinned: Some(image.clone()), image, state, detail }];
+        let images =
+            vec![ImageReport { pinned: Some(image.clone()), image, state, detail, room_for: None }];
         let capacity = Resources::of_mac(cpu, Memory::from_gib(32));
         let status = NodeStatus { capacity, images, tenure, ..NodeStatus::default() };
         self.macs.insert(name.clone(), Mac { stream: None, status });

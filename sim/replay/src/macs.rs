@@ -54,6 +54,7 @@ enum Step {
 impl Macs {
     pub fn start(&mut self, name: NodeName, host: HostId, room: Resources, cluster: &mut Cluster) {
         let image = cluster.fleet().pools.first().map(|pool| ImageReport {
+            room_for: None,
             image: pool.image.clone(),
             state: ImageState::Ready,
             pinned: Some(pool.image.clone()),

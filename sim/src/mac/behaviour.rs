@@ -69,6 +69,8 @@ pub struct Delays {
 pub struct Image {
     /// Raise it to move the tag to a new digest. Macs with equal revisions agree on the digest.
     pub revision: u32,
+    /// The tag's manifest, for a tag that a real registry serves too. Its hash is then the digest.
+    pub manifest: Option<String>,
     /// Added to [`Delays::pull`].
     #[serde(with = "human")]
     pub pull_time: Duration,
@@ -207,6 +209,7 @@ impl Default for Image {
         let runner_version = Some(Version::new(2, 336, 0));
         Self {
             revision: 0,
+            manifest: None,
             pull_time: Duration::ZERO,
             disk_gb: 50,
             runner_version,
@@ -266,6 +269,7 @@ impl Behaviour {
     /// The manifest that the registry now serves for a tag. Its hash is the image's digest.
     pub(crate) fn manifest(&self, tag: &Reference) -> String {
         let listed = self.images.iter().find(|(key, _)| key.parse().is_ok_and(|k| *tag == k));
-        format!("{tag} {}", listed.map_or(0, |(_, image)| image.revision))
+        let given = listed.and_then(|(_, image)| image.manifest.clone());
+        given.unwrap_or_else(|| format!("{tag} {}", listed.map_or(0, |(_, image)| image.revision)))
     }
 }

@@ -12,12 +12,13 @@ const DETACH: &str = include_str!("../../guest/detach.sh");
 const SUPERVISE: &str = include_str!("../../guest/supervise.sh");
 const LAUNCH: &str = include_str!("../../guest/launch.sh");
 const JOB_STARTED: &str = include_str!("../../guest/job-started.sh");
+const SMOKE_TEST: &str = include_str!("../../guest/smoke-test.sh");
 const HOOK: &str = "ACTIONS_RUNNER_HOOK_JOB_STARTED";
 /// Shorter values among a runner's credentials are words such as `OAuth`.
 const SHORTEST_CREDENTIAL: usize = 16;
 
 pub fn requests(hand_over: &HandOver, settings: &GuestSettings, secrets: &Secrets) -> String {
-    let HandOver { jit_config, env, before_job, secrets: given } = hand_over;
+    let HandOver { jit_config, env, before_job, secrets: given, smoke_test } = hand_over;
     // The guest keeps these for us. The next tarter needs them, and the host's disk may not have them.
     let secrets = secrets.pieces().map(|piece| format!("tartfleet secret {piece}\n")).collect();
     let scripts = [("detach.sh", DETACH), ("supervise.sh", SUPERVISE), ("launch.sh", LAUNCH)];
@@ -52,12 +53,19 @@ pub fn requests(hand_over: &HandOver, settings: &GuestSettings, secrets: &Secret
             ("job-started.sh", JOB_STARTED.into()),
         ]);
     }
+    let last = match smoke_test {
+        Some(script) => {
+            files.extend([("smoke-test", script.clone()), ("smoke-test.sh", SMOKE_TEST.into())]);
+            "smoke-test\n".into()
+        }
+        None => format!("start {}\n", jit_config.expose().trim()),
+    };
     let files = files.iter().map(|(name, text)| format!("file {name} {}\n", escape(text)));
     let secret_files = given
         .files
         .iter()
         .map(|(name, bytes)| format!("bytes secret.{name} {}\n", hex::encode(bytes)));
-    files.chain(secret_files).chain([format!("start {}\n", jit_config.expose().trim())]).collect()
+    files.chain(secret_files).chain([last]).collect()
 }
 
 /// The secret variables, and the secret files that are text.

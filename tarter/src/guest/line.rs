@@ -20,6 +20,8 @@ pub enum Event {
     Network(Result<(), Offline>),
     /// The answer to a request to set the guest up.
     Prepared,
+    /// The smoke test has ended with this exit status. Its last lines came as warnings.
+    Tested(u8),
     /// Something that our scripts could not do, and went on without.
     Warning(String),
     /// The log follows, from its first line.
@@ -81,6 +83,7 @@ pub fn read(line: &str) -> Option<Event> {
         ("network", "no-route") => Event::Network(Err(Offline::NoRoute)),
         ("network", "no-dns") => Event::Network(Err(Offline::CannotResolve)),
         ("prepared", "") => Event::Prepared,
+        ("tested", status) => Event::Tested(status.parse().ok()?),
         ("installed", "") => Event::Installed(Ok(())),
         ("not", why) => Event::Installed(Err(quote(why.strip_prefix("installed:")?))),
         ("version", answer) => Event::Version(quote(answer)),

@@ -232,6 +232,19 @@ impl Session {
         sent
     }
 
+    /// Waits for a smoke test that has been handed over. Returns its exit status and its last lines.
+    pub async fn smoke_test_result(&mut self) -> Result<(u8, Vec<String>), tart::Error> {
+        let mut lines = Vec::new();
+        loop {
+            match self.next().await? {
+                Event::Tested(status) => return Ok((status, lines)),
+                Event::Warning(line) => lines.push(line),
+                _ => {}
+            }
+            lines.drain(..lines.len().saturating_sub(MOST_WARNINGS));
+        }
+    }
+
     /// An error means that the session is over. Safe to cancel.
     pub async fn next(&mut self) -> Result<Event, tart::Error> {
         loop {

@@ -84,7 +84,8 @@ impl Monitor {
     pub fn hear(&mut self, assignment: &Assignment) {
         self.clock.compare(assignment.sent, system_time());
         self.test_since = assignment.test_since;
-        self.wanted_images = assignment.images.iter().map(|it| it.image.clone()).collect();
+        self.wanted_images =
+            assignment.images.iter().filter(|it| !it.is_spare).map(|it| it.image.clone()).collect();
     }
 
     /// Waits until there may be something new to report. Safe to cancel.

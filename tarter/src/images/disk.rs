@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tartfleet_model::{Assignment, ImageRef, Time, VMS_PER_NODE, WantedImage};
+use tartfleet_model::{Assignment, ImageRef, Time, VMS_PER_NODE, WantedImage, count};
 use tartfleet_service::{clock::steady, files::write_private};
 use tokio::{
     sync::{RwLock, RwLockReadGuard, watch},
@@ -52,7 +52,7 @@ pub struct Disk {
     /// What the file holds.
     saved: Mutex<Inventory>,
     wanted: watch::Sender<Vec<WantedImage>>,
-    /// Every image in the assignment. `None` if any may be needed: before the first, and while the
+    /// The assignment's images, but for spare ones. `None` if any may be needed: before the first, and while the
     /// controller asks for none, as when its store is lost and yet to be restored.
     needed: Mutex<Option<BTreeSet<ImageRef>>>,
     /// Read by each clone, and written by each deletion.
@@ -90,10 +90,17 @@ impl Disk {
     }
 
     pub fn announce(&self, Assignment { images, runners, .. }: &Assignment) {
-        let needed =
-            images.iter().map(|it| &it.image).chain(runners.iter().map(|it| &it.spec.image));
+        let needed = images
+            .iter()
+            .filter(|it| !it.is_spare)
+            .map(|it| &it.image)
+            .chain(runners.iter().map(|it| &it.spec.image));
         *self.needed.lock() = (!images.is_empty()).then(|| needed.cloned().collect());
         publish(&self.wanted, images.clone());
+    }
+
+    pub(super) fn needed(&self) -> u32 {
+        count(self.needed.lock().iter().flatten())
     }
 
     pub(super) fn wanted(&self) -> watch::Receiver<Vec<WantedImage>> {
@@ -176,7 +183,7 @@ impl Disk {
         for (name, pulled) in self.unused().iter().filter(|(_, it)| it.digest.is_none()) {
             self.delete(tart, name, pulled).await.ok();
         }
-        while self.evict(tart, self.keep_unused).await {}
+        while self.evict(tart, Some(self.keep_unused)).await {}
         if !self.unused().is_empty() {
             let for_all = self.reserve.for_vms(VMS_PER_NODE);
             self.make_room(tart, for_all.max(self.reserve.minimum.saturating_mul(2))).await.ok();
@@ -189,7 +196,7 @@ impl Disk {
     pub(super) async fn mend_listing(&self, tart: &Tart) {
         while !self.unused().is_empty()
             && tart.is_list_broken_by_an_image().await
-            && self.evict(tart, 0).await
+            && self.evict(tart, None).await
         {}
     }
 
@@ -204,13 +211,21 @@ impl Disk {
         self.make_room(tart, self.reserve.least(self.live_vms.load(Ordering::Relaxed))).await
     }
 
+    /// Whether the images that we have pulled leave no room for even one VM, and one of them could go.
+    /// A pull can take more room than it announced.
+    pub(super) async fn is_overfull(&self, tart: &Tart) -> bool {
+        let ours = || count(self.inventory.lock().pulled.values().filter(|it| it.digest.is_some()));
+        let has_vms = self.live_vms.load(Ordering::Relaxed) > 0;
+        !has_vms && ours() > 1 && self.make_room_for_work(tart).await.is_err()
+    }
+
     /// Sees that `needed` bytes are free. If the free space cannot be found out, the work goes
     /// ahead and finds out for itself.
     pub async fn make_room(&self, tart: &Tart, needed: u64) -> Result<(), Shortage> {
         while let Some(Space { free, .. }) = self.measure(tart).await
             && free < needed
         {
-            if !self.evict(tart, 0).await {
+            if !self.evict(tart, None).await {
                 return Err(Shortage { free, needed });
             }
         }
@@ -224,9 +239,21 @@ impl Disk {
             .map_or(Vec::new(), |needed| self.inventory.lock().unused(needed))
     }
 
-    /// Gets rid of one unused image, unless it is among the latest `keep`. Returns whether it did.
-    async fn evict(&self, tart: &Tart, keep: usize) -> bool {
-        for (name, pulled) in self.unused().into_iter().rev().skip(keep).rev() {
+    /// Gets rid of one unused image. With `keep`, spare ones stay, and so many of the latest others.
+    /// Returns whether it did.
+    async fn evict(&self, tart: &Tart, keep: Option<usize>) -> bool {
+        let wanted = self.wanted.borrow().clone();
+        let (spare, mut unused): (Vec<_>, Vec<_>) =
+            self.unused().into_iter().partition(|(name, it)| {
+                wanted.iter().any(|wanted| {
+                    wanted.image == *name || it.digest.as_ref() == Some(&wanted.image)
+                })
+            });
+        match keep {
+            Some(keep) => unused.truncate(unused.len().saturating_sub(keep)),
+            None => unused.extend(spare),
+        }
+        for (name, pulled) in unused {
             match self.delete(tart, &name, &pulled).await {
                 Ok(true) => return true,
                 Ok(false) => {}

@@ -36,20 +36,21 @@ pub struct Image {
     pub tries: u32,
     /// The room that it needs. 0 until a pull has told its size.
     pub bytes: u64,
+    pub is_spare: bool,
     has_turn: bool,
 }
 
 impl Image {
     /// What was held under a tag is ready under its digest, even if Tart cannot be asked just now.
     pub fn carry_over(wanted: &WantedImage, known: &[Self]) -> Self {
-        let (name, has_turn) = (wanted.image.clone(), wanted.fetch);
+        let (name, has_turn, is_spare) = (wanted.image.clone(), wanted.fetch, wanted.is_spare);
         if let Some(same) = known.iter().find(|image| image.name == name) {
-            return Self { has_turn, ..same.clone() };
+            return Self { has_turn, is_spare, ..same.clone() };
         }
         let is_ready =
             known.iter().any(|it| matches!(&it.state, State::Ready(pin) if *pin == name));
         let state = if is_ready { State::Ready(name.clone()) } else { State::Unknown };
-        Self { name, state, tries: 0, bytes: 0, has_turn }
+        Self { name, state, tries: 0, bytes: 0, is_spare, has_turn }
     }
 
     /// Takes in what Tart says of it, while it is not being pulled.
@@ -62,6 +63,7 @@ impl Image {
                 self.state = State::Failed { error, retry: None };
             }
             (Ok(None), State::Unknown) => self.state = State::Missing,
+            (Ok(None), State::Ready(_)) if self.is_spare => self.state = State::Missing,
             (Ok(None), State::Ready(_)) => {
                 tracing::warn!(image = %self.name, "the image has vanished");
                 self.state = State::Missing;
@@ -98,11 +100,13 @@ impl Image {
             || self.retry().is_some_and(|retry| retry <= now)
     }
 
-    pub fn report(&self) -> Option<ImageReport> {
+    /// `held` is how many needed images the disk holds.
+    pub fn report(&self, held: u32) -> Option<ImageReport> {
         let (state, detail) = match &self.state {
             State::Unknown => return None,
             State::Ready(source) => (ImageState::Ready, source.to_string()),
             State::Pulling(progress) => (ImageState::Fetching, progress.clone()),
+            _ if self.is_spare => return None,
             State::Failed { error, retry: None } => (ImageState::Failed, error.clone()),
             _ if !self.has_turn => (ImageState::Absent, "waiting for its turn".into()),
             State::Missing => (ImageState::Fetching, "waiting for another image".into()),
@@ -114,6 +118,8 @@ impl Image {
         };
         let pinned =
             if let State::Ready(source) = &self.state { Some(source.clone()) } else { None };
-        Some(ImageReport { image: self.name.clone(), state, pinned, detail })
+        // Until a pull has told its size, the image may not even exist.
+        let room_for = (matches!(self.state, State::Cramped(_)) && self.bytes > 0).then_some(held);
+        Some(ImageReport { image: self.name.clone(), state, pinned, detail, room_for })
     }
 }

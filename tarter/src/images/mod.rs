@@ -9,6 +9,7 @@ mod inventory;
 mod orphan;
 mod partial;
 mod pull;
+mod tags;
 mod tend;
 
 use std::{future::pending, sync::Arc, time::Duration};
@@ -18,22 +19,26 @@ use image::{Image, State};
 pub use orphan::PullNote;
 use partial::{Partial, Partials};
 use pull::{Progress, Pull};
-use tartfleet_model::{ImageRef, ImageReport, WantedImage};
+pub use tags::keep_looking_up;
+use tartfleet_model::{ImageRef, ImageReport, RegistryLogin, WantedImage, count};
 use tend::with;
 use tokio::{
     sync::watch,
     task::spawn_blocking,
     time::{Instant, sleep_until, timeout},
 };
+use tonic::Code;
 
 use crate::{
     Shared, publish,
     survey::Survey,
-    tart::{self, Tart},
+    tart::{self, explain_pull},
 };
 
 /// How long after a failure to mark a digest it is tried again.
 const MARK_AGAIN: Duration = Duration::from_mins(5);
+/// With no controller to ask, a pull goes ahead on the Mac's own logins.
+const LOGIN_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Images {
     shared: Arc<Shared>,
@@ -42,6 +47,7 @@ pub struct Images {
     pull: Option<Pull>,
     partials: Partials,
     next_marking: Instant,
+    is_overfull: bool,
     reports: watch::Sender<Vec<ImageReport>>,
 }
 
@@ -54,6 +60,7 @@ impl Images {
             pull: None,
             partials,
             next_marking: Instant::now(),
+            is_overfull: false,
             reports,
         }
     }
@@ -81,7 +88,14 @@ impl Images {
     }
 
     fn report(&self) {
-        publish(&self.reports, self.images.iter().filter_map(Image::report).collect());
+        let is_lacking = |it: &&Image| !it.is_spare && !matches!(it.state, State::Ready(_));
+        let held =
+            self.shared.disk.needed().saturating_sub(count(self.images.iter().filter(is_lacking)));
+        let mut reports = Vec::from_iter(self.images.iter().filter_map(|it| it.report(held)));
+        if let Some(last) = reports.last_mut().filter(|_| self.is_overfull) {
+            last.room_for = Some(held.saturating_sub(1));
+        }
+        publish(&self.reports, reports);
     }
 
     fn want(&mut self, wanted: &[WantedImage]) {
@@ -131,6 +145,7 @@ impl Images {
             }
             self.sweep(Some(Vec::new())).await;
         }
+        self.is_overfull = disk.is_overfull(tart).await;
     }
 
     async fn sweep(&mut self, wanted: Option<Vec<ImageRef>>) -> bool {
@@ -151,9 +166,9 @@ impl Images {
                 && disk.claim_mark(tart, digest).await
             {
                 self.report();
-                let pulled = pull_again(tart, digest).await;
+                let pulled = pull_again(&self.shared, digest).await;
                 if tart.is_unmarked(digest).await {
-                    let error = pulled.err().map(|error| tart.explain_pull(digest, &error));
+                    let error = pulled.err();
                     tracing::warn!(%digest, error, "cannot make Tart keep the image if its tag moves");
                     self.next_marking = Instant::now() + MARK_AGAIN;
                     return;
@@ -180,8 +195,15 @@ impl Images {
             }
             tracing::info!(image = %image.name, "pulling");
             image.tries = image.tries.saturating_add(1);
+            let login = match login_for(&self.shared, &image.name).await {
+                Ok(login) => login,
+                Err(error) => {
+                    image.fail(error);
+                    continue;
+                }
+            };
             disk.claim(&image.name).await;
-            match Pull::begin(tart, &image.name, partial, options.pull_timeout).await {
+            match Pull::begin(tart, &image.name, login, partial, options.pull_timeout).await {
                 Ok(pull) => {
                     pull_note.write(pull.pid()).await;
                     (self.pull, image.state) = (Some(pull), State::Pulling("starting".into()))
@@ -224,7 +246,7 @@ impl Images {
                 with(&partial, Partial::discard).await;
             }
             Progress::Failed(error) => {
-                image.fail(shared.tart.explain_pull(&image.name, &error));
+                image.fail(error);
                 self.end_pull("failed");
             }
             Progress::Done => {
@@ -247,12 +269,27 @@ impl Images {
     }
 }
 
+/// The fleet's login for an image's registry, or else the one in our environment. It is kept only
+/// for as long as it is in use.
+async fn login_for(shared: &Shared, image: &ImageRef) -> Result<Option<RegistryLogin>, String> {
+    match timeout(LOGIN_PATIENCE, shared.client.fetch_registry_login(image)).await {
+        Ok(Ok(Some(login))) => Ok(Some(login)),
+        Ok(Err(error)) if error.code() == Some(Code::FailedPrecondition) => {
+            Err(format!("the controller has no login to give: {error}"))
+        }
+        _ => Ok(shared.tart.registries.own_login(image)),
+    }
+}
+
 /// Pulls an image that is cached, which asks the registry only for its manifest.
-async fn pull_again(tart: &Tart, digest: &ImageRef) -> Result<(), tart::Error> {
-    let (mut pull, limit) = (tart.pull(digest)?, tart.patience());
+async fn pull_again(shared: &Shared, digest: &ImageRef) -> Result<(), String> {
+    let (login, limit) = (login_for(shared, digest).await?, shared.tart.patience());
     let ended = async {
+        let mut pull = shared.tart.pull(digest, login.as_ref())?;
         while pull.next().await.is_some() {}
         pull.finish().await
     };
-    timeout(limit, ended).await.unwrap_or(Err(tart::Error::TimedOut { verb: "pull", limit }))
+    let ended =
+        timeout(limit, ended).await.unwrap_or(Err(tart::Error::TimedOut { verb: "pull", limit }));
+    ended.map_err(|error| explain_pull(digest, login.as_ref(), &error))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::ImageRef;
+use tartfleet_model::{ImageRef, RegistryLogin};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     host::GB,
-    tart::{self, Output, Process, Tart},
+    tart::{self, Output, Process, Tart, explain_pull},
 };
 
 /// Each change is a whole status to the controller.
@@ -30,11 +30,12 @@ pub enum Progress {
     /// What it resumed from is a part of another image, as the tag has moved since.
     WrongImage,
     Done,
-    Failed(tart::Error),
+    Failed(String),
 }
 
 pub struct Pull {
     pub image: ImageRef,
+    login: Option<RegistryLogin>,
     process: Process,
     /// The task that looks after the partial disk, which ends when this is dropped.
     _tending: JoinSet<()>,
@@ -53,16 +54,19 @@ impl Pull {
     pub async fn begin(
         tart: &Tart,
         image: &ImageRef,
+        login: Option<RegistryLogin>,
         partial: Partial,
         limit: Duration,
     ) -> Result<Self, tart::Error> {
         let lock = with(&partial, Partial::restore).await;
-        let (process, image, began) = (tart.pull(image)?, image.clone(), Instant::now());
+        let (process, image, began) =
+            (tart.pull(image, login.as_ref())?, image.clone(), Instant::now());
         let ((downloading, has_begun), (sender, news)) = (oneshot::channel(), mpsc::channel(1));
         let mut tending = JoinSet::new();
         tending.spawn(tend(partial, lock, has_begun, sender));
         Ok(Self {
             image,
+            login,
             process,
             _tending: tending,
             downloading: Some(downloading),
@@ -99,17 +103,21 @@ impl Pull {
                 output = output => match output {
                     Ok(Output::Line(line)) => if let Some(needs) = self.read(&line) { return needs },
                     Ok(Output::Complaint(_)) => {}
-                    Err(ended) => return ended.map_or_else(Progress::Failed, |()| Progress::Done),
+                    Err(ended) => return ended.map_or_else(|it| self.failed(&it), |()| Progress::Done),
                 },
                 () = sleep_until(self.next_showing), if self.unshown.is_some() => {
                     self.next_showing = Instant::now() + SHOW_INTERVAL;
                     return Progress::Shown(self.unshown.take().unwrap_or_default());
                 }
                 () = sleep(self.limit.saturating_sub(self.last_progress.elapsed())) => {
-                    return Progress::Failed(tart::Error::Stalled { verb: "pull", limit: self.limit });
+                    return self.failed(&tart::Error::Stalled { verb: "pull", limit: self.limit });
                 }
             }
         }
+    }
+
+    fn failed(&self, error: &tart::Error) -> Progress {
+        Progress::Failed(explain_pull(&self.image, self.login.as_ref(), error))
     }
 
     /// Only figures are taken from Tart's words, so nothing that a registry says is passed on.

@@ -23,9 +23,9 @@ pub use machine::{Machine, last_words, output};
 use nix::sys::signal::{Signal, kill};
 pub use process::{MAX_LINE_BYTES, Output, Process};
 use registry::Registries;
-pub use registry::VARIABLES as REGISTRY_VARIABLES;
+pub use registry::{VARIABLES as REGISTRY_VARIABLES, explain_pull};
 use serde::de::DeserializeOwned;
-use tartfleet_model::{ImageRef, RunnerName, RunnerSpec};
+use tartfleet_model::{ImageRef, RegistryLogin, RunnerName, RunnerSpec};
 pub use tartfleet_watch::WORDLESS;
 pub use test_vm::{OurVm, TestVm};
 use tokio::{
@@ -59,7 +59,7 @@ pub struct Tart {
     /// `None` leaves the choice to Tart.
     home: Option<PathBuf>,
     path: OsString,
-    registries: Registries,
+    pub registries: Registries,
     timeout: Duration,
     guest_timeout: Duration,
     tools: Tools,
@@ -194,7 +194,7 @@ impl Tart {
 
     /// Runs at background priority, so that jobs come first. Its lines of output tell the
     /// progress. The caller sets the deadline.
-    pub fn pull(&self, image: &ImageRef) -> Result<Process, Error> {
+    pub fn pull(&self, image: &ImageRef, login: Option<&RegistryLogin>) -> Result<Process, Error> {
         let mut command = match self.tools.path(Tool::Taskpolicy) {
             Ok(taskpolicy) => {
                 let mut command = self.prepared(&taskpolicy);
@@ -206,15 +206,10 @@ impl Tart {
         command.args(["pull", image.as_str(), "--concurrency", PULL_CONCURRENCY]);
         command.process_group(0).kill_on_drop(true);
         command.args(self.registries.is_insecure(image).then_some("--insecure"));
-        command.envs(self.registries.login(image));
+        command.envs(login.into_iter().flat_map(|it| registry::variables(image, it)));
         let mut pull = Process::spawn("pull", command).map_err(|cause| self.cannot_run(cause))?;
         pull.close_input();
         Ok(pull)
-    }
-
-    /// Why a pull failed, fit for a report.
-    pub fn explain_pull(&self, image: &ImageRef, error: &Error) -> String {
-        self.registries.explain(image, error)
     }
 
     pub async fn delete_image(&self, image: &ImageRef) -> Result<(), Error> {

@@ -1,9 +1,9 @@
-//! Logins to registries. Tart finds its own and Docker's; the one in our environment is confined.
+//! Logins to registries. Tart finds its own and Docker's; one that we pass it is confined to its host.
 
 use std::env;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tartfleet_model::ImageRef;
+use tartfleet_model::{ImageRef, RegistryLogin};
 
 use super::Error;
 use crate::secrets::Secrets;
@@ -13,53 +13,52 @@ pub const VARIABLES: [&str; 3] =
 const REFUSALS: [&str; 4] = ["AuthFailed", "code: 401", "code: 403", "Keychain"];
 
 pub struct Registries {
-    /// The values of [`VARIABLES`]. Without a host, Tart would send the login to every registry.
-    login: Option<[String; 3]>,
+    /// The login in our environment, with its host.
+    own: Option<(String, RegistryLogin)>,
     insecure: Vec<String>,
-    secrets: Secrets,
 }
 
 impl Registries {
     pub fn new(insecure: &[String]) -> Self {
-        let [host, user, password] = VARIABLES.map(|name| env::var(name).ok());
-        let mut secrets = Secrets::default();
-        if let Some((user, password)) = user.as_ref().zip(password.as_ref()) {
-            secrets.add(password);
-            secrets.add(&BASE64_STANDARD.encode(format!("{user}:{password}")));
-        }
+        let [host, username, password] = VARIABLES.map(|name| env::var(name).ok());
         let login =
-            host.zip(user).zip(password).map(|((host, user), password)| [host, user, password]);
-        Self { login, insecure: insecure.into(), secrets }
+            username.zip(password).map(|(username, password)| RegistryLogin { username, password });
+        Self { own: host.zip(login), insecure: insecure.into() }
     }
 
-    /// The variables for a pull of `image`.
-    pub fn login(&self, image: &ImageRef) -> impl Iterator<Item = (&str, &String)> {
-        let login = self.login.as_ref().filter(|[ours, ..]| ours == host(image));
-        VARIABLES.into_iter().zip(login.into_iter().flatten())
+    pub fn own_login(&self, image: &ImageRef) -> Option<RegistryLogin> {
+        self.own.as_ref().filter(|(host, _)| host == image.registry()).map(|(_, it)| it.clone())
     }
 
     pub fn is_insecure(&self, image: &ImageRef) -> bool {
-        self.insecure.iter().any(|insecure| insecure == host(image))
-    }
-
-    /// A failed pull's error, without secrets and with the cure if there is one.
-    pub fn explain(&self, image: &ImageRef, error: &Error) -> String {
-        let (host, words) = (host(image), self.secrets.mask(&error.to_string()));
-        if REFUSALS.iter().any(|refusal| error.says(refusal)) {
-            format!(
-                "{host} refused the login. As the user that runs tarter, run `tart login {host}` or \
-                 add a credential helper to ~/.docker/config.json; or give tarter \
-                 TART_REGISTRY_HOSTNAME={host} with TART_REGISTRY_USERNAME and \
-                 TART_REGISTRY_PASSWORD. {words}"
-            )
-        } else if error.says("SSL error") || error.says("TLS error") {
-            format!("{words}; if {host} speaks plain HTTP, give tarter --insecure-registry {host}")
-        } else {
-            words
-        }
+        self.insecure.iter().any(|insecure| insecure == image.registry())
     }
 }
 
-fn host(image: &ImageRef) -> &str {
-    image.as_str().split('/').next().unwrap_or_default()
+/// The environment for a pull. Without a host, Tart would send the login to every registry.
+pub fn variables<'a>(
+    image: &'a ImageRef,
+    login: &'a RegistryLogin,
+) -> impl Iterator<Item = (&'a str, &'a str)> {
+    VARIABLES.into_iter().zip([image.registry(), &login.username, &login.password])
+}
+
+/// A failed pull's error, without secrets and with the cure if there is one.
+pub fn explain_pull(image: &ImageRef, login: Option<&RegistryLogin>, error: &Error) -> String {
+    let mut secrets = Secrets::default();
+    if let Some(RegistryLogin { username, password }) = login {
+        secrets.add(password);
+        secrets.add(&BASE64_STANDARD.encode(format!("{username}:{password}")));
+    }
+    let (host, words) = (image.registry(), secrets.mask(&error.to_string()));
+    if REFUSALS.iter().any(|refusal| error.says(refusal)) {
+        format!(
+            "{host} refused the login. Put one under `registries` in fleet.yaml, or run \
+             `tart login {host}` as the user that runs tarter. {words}"
+        )
+    } else if error.says("SSL error") || error.says("TLS error") {
+        format!("{words}; if {host} speaks plain HTTP, give tarter --insecure-registry {host}")
+    } else {
+        words
+    }
 }

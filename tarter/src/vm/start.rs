@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt::Display};
 
 use tartfleet_model::{
-    Outcome, Reason, RunnerName,
+    HandOver, Outcome, Reason, RunnerName,
     orders::{Action, Local, decide},
 };
 use tartfleet_service::clock::steady;
@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, warm::Ready};
 use crate::{
-    guest::Session,
+    guest::{LAST_SAID, Session},
     health::Stage,
     notes::Warmth,
     tart::{Access, State, WORDLESS},
@@ -112,6 +112,12 @@ impl Vm {
             self.step(attempt, Step::Network, attempt.await_network(&mut session, None)).await?;
         }
         let given = self.step(attempt, Step::Fetch, attempt.fetch_jit_config()).await?;
+        if given.smoke_test.is_some() {
+            return Err(self
+                .smoke_test(session, &given)
+                .await
+                .unwrap_or_else(|cut_short| cut_short));
+        }
 
         self.note.handed_over = Some(steady());
         if let Err(error) = self.shared.notes.save(&self.note).await {
@@ -131,6 +137,27 @@ impl Vm {
             tracing::warn!("the JIT config may not have reached the guest");
         }
         Ok(session)
+    }
+
+    /// The VM ends with its test, which gets as long as a whole start may take.
+    async fn smoke_test(
+        &mut self,
+        mut session: Session,
+        given: &HandOver,
+    ) -> Result<Outcome, Outcome> {
+        let (attempt, guest) = (self.attempt(), self.note.spec.guest);
+        let test = async {
+            session.hand_over(given, &guest).await?;
+            anyhow::Ok(session.smoke_test_result().await?)
+        };
+        Ok(match self.step(&attempt, Step::SmokeTest, test).await? {
+            (0, _) => Reason::SmokeTestPassed.into(),
+            (status, lines) => {
+                let words = lines.iter().rfind(|it| !it.is_empty());
+                let words = words.map(|it| format!(", and {LAST_SAID}{it}")).unwrap_or_default();
+                Outcome::new(Reason::SmokeTestFailed, format!("it exited with {status}{words}"))
+            }
+        })
     }
 
     fn attempt(&self) -> Attempt {

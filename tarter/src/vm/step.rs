@@ -21,6 +21,7 @@ pub enum Step {
     Equip,
     Network,
     Fetch,
+    SmokeTest,
 }
 
 /// What Tart and Apple say, at whichever step. The first that fits decides.
@@ -64,6 +65,7 @@ impl Step {
             Self::Equip => ("program", "supplying the runner program"),
             Self::Network => ("network", "waiting for the guest's network"),
             Self::Fetch => ("fetch", "fetching its JIT config"),
+            Self::SmokeTest => ("smoke_test", "running the smoke test"),
         }
     }
 
@@ -89,6 +91,7 @@ impl Step {
         match self {
             Self::Note | Self::Folders | Self::Room => Some(Blame::Node),
             Self::Fetch => Some(Blame::GitHub),
+            Self::SmokeTest => Some(Blame::Image),
             Self::List if evidence.contains("`tart list` failed") => Some(Blame::Node),
             Self::List
             | Self::Check

@@ -38,6 +38,7 @@ pub struct State {
     pub stall_downloads: bool,
     /// What comes with each config.
     pub pool: pb::FetchJitConfigResponse,
+    pub login: pb::FetchRegistryLoginResponse,
     /// The parts that have come for each log request.
     pub logs: BTreeMap<u64, Vec<String>>,
     /// The log requests whose answer has ended.
@@ -140,6 +141,13 @@ impl pb::nodes_server::Nodes for Controller {
         }
         let jit_config = state.on_grant.as_ref().map_or(JIT_CONFIG.into(), |make| make(&runner));
         Ok(Response::new(pb::FetchJitConfigResponse { jit_config, ..state.pool.clone() }))
+    }
+
+    async fn fetch_registry_login(
+        &self,
+        _: Request<pb::FetchRegistryLoginRequest>,
+    ) -> Result<Response<pb::FetchRegistryLoginResponse>, Status> {
+        Ok(Response::new(self.state.lock().login.clone()))
     }
 
     type SendLogStream = futures::stream::Empty<Result<pb::SendLogResponse, Status>>;

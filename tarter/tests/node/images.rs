@@ -23,7 +23,7 @@ const NEW: &str = "registry.example.com/ci/xcode:27";
 pub fn want(node: &Node, images: &[&str]) {
     let images = images
         .iter()
-        .map(|image| WantedImage { image: image.parse().unwrap(), fetch: true })
+        .map(|image| WantedImage { image: image.parse().unwrap(), fetch: true, is_spare: false })
         .collect();
     node.controller.assignment.send_modify(|assignment| assignment.images = images);
 }
@@ -80,7 +80,11 @@ with_each_tart!(
     fn a_pull_waits_for_its_turn_keeps_to_the_order_and_then_goes_on(node: &mut Node) {
         let [later, first] = ["registry.example.com/ci/a:1", "registry.example.com/ci/z:1"];
         let turns = |fetch| {
-            let images = [first, later].map(|it| WantedImage { image: it.parse().unwrap(), fetch });
+            let images = [first, later].map(|it| WantedImage {
+                image: it.parse().unwrap(),
+                fetch,
+                is_spare: false,
+            });
             move |assignment: &mut Assignment| assignment.images = images.into()
         };
         node.mac.change(|mac| mac.delays.pull = Duration::from_secs(3)).unwrap();
@@ -140,6 +144,30 @@ with_each_tart!(
         let pulls: Vec<_> =
             by_tag.map(|call| (&*call[1], call.contains(&"--insecure".into()))).collect();
         assert_eq!(pulls, [(public, false), (plain, true)]);
+        assert!(!node.log().contains("hunter2"));
+    }
+
+    fn a_disk_that_its_images_have_filled_asks_to_hold_one_fewer(node: &mut Node) {
+        let images = [NEW, "registry.example.com/ci/xcode:28"];
+        want(node, &images);
+        node.run("");
+        images.iter().for_each(|it| _ = becomes(node, it, ImageState::Ready));
+        node.mac.change(|mac| mac.disk_gb = 90).unwrap();
+        want(node, &[images[1], images[0]]);
+        until("it says so", || node.status().images.iter().any(|it| it.room_for == Some(1)));
+    }
+
+    fn the_controllers_login_goes_to_a_pull_and_into_no_report(node: &mut Node) {
+        node.controller.state.lock().login.username = "ci".into();
+        node.controller.state.lock().login.password = "hunter2".into();
+        node.before_tart(
+            r#"[ -z "$TART_REGISTRY_PASSWORD" ] || { echo "AuthFailed($1 $TART_REGISTRY_HOSTNAME $TART_REGISTRY_PASSWORD)" >&2; exit 1; }"#,
+        );
+        want(node, &[NEW, IMAGE]);
+        node.run("");
+        let refusal = becomes(node, NEW, ImageState::Failed);
+        assert_says(&refusal, "AuthFailed(pull registry.example.com ***)");
+        node.busy_runner();
         assert!(!node.log().contains("hunter2"));
     }
 

@@ -53,5 +53,6 @@ mod orders;
 mod programs;
 mod releases;
 mod restarts;
+mod tags;
 mod verify;
 mod warm;

@@ -51,6 +51,7 @@ mod sick_macs;
 mod simulating;
 mod stores;
 mod systemd;
+mod tags;
 mod truthfulness;
 mod unserved;
 mod up;

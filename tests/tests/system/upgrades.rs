@@ -151,7 +151,11 @@ fn an_order_or_a_field_that_is_new_spoils_nothing_else_in_an_assignment() {
     let known = Assignment { runners: vec![assigned(runner(1))], ..Assignment::default() };
     let mut wire: pb::Assignment = known.to_wire();
     wire.runners.push(pb::AssignedRunner { order: NEW, ..assigned(runner(2)).to_wire() });
-    wire.images.push(pb::WantedImage { image: "not a name yet".into(), fetch: true });
+    wire.images.push(pb::WantedImage {
+        image: "not a name yet".into(),
+        fetch: true,
+        is_spare: false,
+    });
     let bytes = [wire.encode_to_vec(), NEW_FIELD.into()].concat();
     assert_eq!(newer::assignment(pb::Assignment::decode(&*bytes).unwrap()).unwrap(), known);
 }

@@ -27,6 +27,8 @@ pub enum AmiRolloutError {
         "put the old AMI back in the launch template of {0}; that is rolled out like any other"
     )]
     NoUndo(GroupName),
+    #[error("`rollout {0}` is for a pool, and not for a node group")]
+    OnlyForPools(Steer),
 }
 
 /// The rollout as it should now be; `None` if it stays as it is.
@@ -57,7 +59,14 @@ fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
         return halt(format!("a new node was out of service for {}", brief(timeout)));
     }
     if rollout.fails_jobs() {
-        return halt(format!("{} jobs in a row failed on new nodes", rollout.failures_in_a_row));
+        let (new, old) = rollout.failures.totals();
+        return halt(match rollout.failures.is_worse() {
+            true => format!(
+                "new nodes failed {} of {} jobs, while old ones failed {} of {}",
+                new.failed, new.jobs, old.failed, old.jobs
+            ),
+            false => format!("{} jobs in a row failed on new nodes", rollout.failures_in_a_row),
+        });
     }
     if rollout.stage == Stage::Finishing {
         let is_unfinished = |host: &&Host| {
@@ -75,7 +84,8 @@ fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
     };
     // A node from before the change shows that the template has only gone back to what it was.
     let is_proven = |since: Time| since < rollout.began || now.since(since) >= soak;
-    at(Stage::Finishing).filter(|_| first.is_some_and(is_proven) && rollout.failures_in_a_row == 0)
+    let looks_sound = rollout.failures_in_a_row == 0 && rollout.failures.suspicion() <= 0.0;
+    at(Stage::Finishing).filter(|_| first.is_some_and(is_proven) && looks_sound)
 }
 
 impl Cluster {
@@ -129,14 +139,25 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn count_job_on_host(&mut self, runner: &Runner, passed: bool) {
-        let host = runner.node.as_ref().and_then(|node| self.rented.host_of(node));
-        let Some((id, outdated)) = host.map(|it| (it.group.clone(), it.is_outdated())) else {
-            return;
-        };
-        if self.rented.groups.get(&id).is_none_or(|it| it.rollout.stage == Stage::Done) {
-            return;
-        }
+    /// The group of a runner's host if its rollout is under way, and whether the host is outdated.
+    fn ami_rollout_of(&self, runner: &Runner) -> Option<(GroupId, bool)> {
+        let host = self.rented.host_of(runner.node.as_ref()?)?;
+        self.rented.groups.get(&host.group).filter(|it| it.rollout.stage != Stage::Done)?;
+        Some((host.group.clone(), host.is_outdated()))
+    }
+
+    /// The comparison begins with the first job on a new node.
+    pub(crate) fn count_start_on_host(&mut self, runner: &Runner, now: Time) {
+        let Some((id, false)) = self.ami_rollout_of(runner) else { return };
+        self.rented.groups.edit(&id, |Group { rollout, .. }| {
+            if rollout.failures.is_empty() {
+                rollout.failures.begin_period(now);
+            }
+        });
+    }
+
+    pub(crate) fn count_job_on_host(&mut self, runner: &Runner, passed: bool, now: Time) {
+        let Some((id, outdated)) = self.ami_rollout_of(runner) else { return };
         self.rented.groups.edit(&id, |Group { rollout, .. }| {
             if rollout.is_halted() {
                 // With no old node to compare, one pass shows that it was the jobs after all.
@@ -148,6 +169,12 @@ impl Cluster {
             let tally = if outdated { &mut rollout.old } else { &mut rollout.new };
             let counted = if passed { &mut tally.jobs_passed } else { &mut tally.jobs_failed };
             *counted = counted.saturating_add(1);
+            rollout.failures.add(
+                runner.timeline.job_started.unwrap_or(now),
+                !outdated,
+                !passed,
+                now,
+            );
             // A broken branch fails on old nodes too, and is not the AMI's fault.
             rollout.failures_in_a_row = match (outdated, passed) {
                 (false, true) => 0,
@@ -169,6 +196,7 @@ impl Cluster {
         let (id, rollout) = (group.settings.id(), group.rollout.clone());
         match steer {
             Steer::Undo => return Err(AmiRolloutError::NoUndo(name.clone())),
+            Steer::Promote | Steer::Refresh => return Err(AmiRolloutError::OnlyForPools(steer)),
             Steer::Pause if rollout.stage == Stage::Done || rollout.is_halted() => {
                 return Err(AmiRolloutError::NotUnderWay(name.clone()));
             }

@@ -51,7 +51,7 @@ pub enum Blocker {
     Paused,
     StartsFailing(Outcome),
     ImageFailing {
-        image: ImageRef,
+        image: String,
         outcome: Outcome,
     },
     PassedOver,
@@ -174,7 +174,7 @@ pub fn fetch_cure(image: &ImageRef) -> &'static str {
     if image.is_local() {
         "make a VM of that name on the Mac, or give the image's full name with its registry"
     } else {
-        "check the image's name, the node's registry login and its free disk"
+        "check the image's name, its login under `registries` in fleet.yaml, and the node's free disk"
     }
 }
 
@@ -234,7 +234,7 @@ impl Cluster {
         let failing = memory.and_then(|memory| memory.failing.as_ref());
         let failing = failing.filter(|it| has_jobs || self.keeps_failing(&pool.name, it, now));
         blockers.extend(failing.map(|it| {
-            let (image, outcome) = (it.image.clone(), it.outcome.clone());
+            let (image, outcome) = (self.image_title(&it.image), it.outcome.clone());
             match outcome.blame {
                 Some(Blame::Image) => Blocker::ImageFailing { image, outcome },
                 None if it.nodes.len() > 1 => Blocker::ImageFailing { image, outcome },

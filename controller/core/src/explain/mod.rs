@@ -9,5 +9,6 @@ mod status;
 mod views;
 mod why;
 
+pub(crate) use blockers::fetch_cure;
 pub use github::token_expiry_problem;
 pub use status::Surroundings;

@@ -97,7 +97,7 @@ impl Cluster {
                 .push(problem(what, cure.as_deref().unwrap_or("run `tarter doctor` on the Mac")));
         }
         for image in status.images.iter().filter(|it| it.state == ImageState::Failed) {
-            let what = format!("cannot fetch {}: {}", image.image, image.detail);
+            let what = format!("cannot fetch {}: {}", self.image_title(&image.image), image.detail);
             troubles.push(problem(what, fetch_cure(&image.image)));
         }
         // Release 0.1.0 has the first of these checks, and not the second.

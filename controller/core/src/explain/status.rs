@@ -3,14 +3,14 @@
 use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{
-    ApiView, Brake, FleetStatus, Node, Pool, PoolName, Problem, Refusal, Time, fleet::Overlap,
+    ApiView, FleetStatus, Node, Pool, PoolName, Problem, Refusal, Time, fleet::Overlap,
 };
 
 use super::{
     blockers::{Blocker, plural, summary},
     token_expiry_problem,
 };
-use crate::{Cluster, queue::Queue, rollouts::is_stuck};
+use crate::{Cluster, queue::Queue};
 
 /// How many stuck runners get a line each.
 const MOST_STUCK: usize = 10;
@@ -54,7 +54,7 @@ impl Cluster {
                 *paused = Blocker::MaxRunners(0);
             }
             problems.extend(self.scale_set_problem(name, now));
-            problems.extend(self.rollout_problem(pool));
+            problems.extend(self.rollouts.get(name).and_then(|it| self.rollout_problem(it)));
             problems.extend(self.pool_problems(pool, blockers, &nodes));
         }
         problems.extend(self.fleet.name_overlaps().iter().map(Overlap::problem));
@@ -107,43 +107,6 @@ impl Cluster {
             problems.push(problem(what, "give --webhook or sqs_queue_url, or use a scale set"));
         }
         problems
-    }
-
-    fn rollout_problem(&self, Pool { name, .. }: &Pool) -> Option<Problem> {
-        let rollout = self.rollouts.get(name)?;
-        let image = &rollout.new.image;
-        if is_stuck(rollout) {
-            let failed = rollout.new.tally.jobs_failed;
-            let what = format!(
-                "pool {name}: {failed} jobs have failed on {image} and none has passed, so its rollout waits"
-            );
-            let cure = format!(
-                "compare with `tartfleet rollout status {name}`, and undo it if the image is at fault"
-            );
-            return Some(problem(what, &cure));
-        }
-        match rollout.brake? {
-            Brake::Paused => None,
-            Brake::Undone => {
-                let old = &rollout.base().image;
-                let cure =
-                    format!("apply `image: {old}`, or run `tartfleet rollout resume {name}`");
-                let what = format!(
-                    "pool {name}: it runs {old} since an undo, but fleet.yaml names {image}"
-                );
-                Some(problem(what, &cure))
-            }
-            Brake::Halted => {
-                let why = rollout.last_failure.as_deref().unwrap_or_default();
-                let cure = format!(
-                    "jobs get the old image; apply a mended one under a new tag or digest, or run `tartfleet rollout resume {name}`"
-                );
-                Some(problem(
-                    format!("pool {name}: the rollout of {image} has halted: {why}"),
-                    &cure,
-                ))
-            }
-        }
     }
 
     fn pool_problems(

@@ -32,7 +32,9 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
         backup.insert(Key::Fleet, Record::Fleet(restored_fleet(fleet, backup.values())));
     }
 
-    let goes_back = |record: &Record| matches!(record, Record::Fleet(_) | Record::Rollout(_));
+    let goes_back = |record: &Record| {
+        matches!(record, Record::Fleet(_) | Record::Rollout(_) | Record::Template(_))
+    };
     let mut after = present.clone();
     after.retain(|_, record| match record {
         // One that the backup knows to be removed may have come back to an empty store. If it has

@@ -24,7 +24,10 @@ fn a_job_gets_one_runner_and_leaves_only_history() {
     world.wait(60);
     assert!(world.errands.is_empty(), "GitHub deletes its registration itself");
     let kinds: Vec<_> = world.store.keys().map(|key| key.split('/').next().unwrap()).collect();
-    assert_eq!(kinds, ["authority", "fleet", "history", "history", "ledger", "nodes", "rollouts"]);
+    assert_eq!(
+        kinds,
+        ["authority", "fleet", "history", "history", "ledger", "nodes", "rollouts", "templates"]
+    );
 }
 
 #[test]

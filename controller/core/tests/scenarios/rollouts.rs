@@ -13,18 +13,18 @@ fn use_image(world: &mut World, image: &str) {
     world.settle();
 }
 
-fn rollout(world: &World) -> Rollout {
+pub fn rollout(world: &World) -> Rollout {
     world.cluster.rollout_views().remove(0).rollout
 }
 
-fn steer(world: &mut World, steer: Steer) {
+pub fn steer(world: &mut World, steer: Steer) {
     world.cluster.steer_rollout(&"macos".parse().unwrap(), steer, world.now).unwrap();
     world.settle();
 }
 
 /// The nodes whose turn it is to fetch `image`.
-fn fetchers(world: &World, image: &str) -> Vec<String> {
-    let turn = WantedImage { image: image.parse().unwrap(), fetch: true };
+pub fn fetchers(world: &World, image: &str) -> Vec<String> {
+    let turn = WantedImage { image: image.parse().unwrap(), fetch: true, is_spare: false };
     let macs = world
         .macs
         .iter()
@@ -32,7 +32,7 @@ fn fetchers(world: &World, image: &str) -> Vec<String> {
     macs.map(|(name, _)| name.to_string()).collect()
 }
 
-fn fetch(world: &mut World, image: &str) {
+pub fn fetch(world: &mut World, image: &str) {
     for node in fetchers(world, image) {
         world.mac(&node).status.images.push(fetched(image, image));
     }
@@ -40,7 +40,7 @@ fn fetch(world: &mut World, image: &str) {
 }
 
 /// Runs jobs one after another, and returns the first letter of each one's image.
-fn run(world: &mut World, ids: std::ops::Range<u64>) -> String {
+pub fn run(world: &mut World, ids: std::ops::Range<u64>) -> String {
     let letters = ids.map(|id| {
         let runner = world.run_job(id);
         world.end(&runner, Reason::JobEnded);
@@ -51,7 +51,7 @@ fn run(world: &mut World, ids: std::ops::Range<u64>) -> String {
 }
 
 /// A pool that has run a job on `xcode`, and has just been told to use `new`.
-fn changing(macs: usize) -> World {
+pub fn changing(macs: usize) -> World {
     let mut world = World::new(pool(""), macs);
     run(&mut world, 0..1);
     use_image(&mut world, "new");
@@ -95,19 +95,19 @@ fn nodes_fetch_a_few_at_a_time_while_jobs_use_the_old_image() {
 fn the_new_image_earns_its_share_and_the_old_is_kept_for_an_undo() {
     let mut world = changing(1);
     fetch(&mut world, "new");
-    assert_eq!(run(&mut world, 1..21), "nxxxxxxxxnxxxxxxxxxn");
+    assert_eq!(run(&mut world, 1..51), format!("nxxxxxxxx{}n", "nxxxxxxxxx".repeat(4)));
     world.fail_over(1);
     world.reconnect("mac-1");
-    assert_eq!(run(&mut world, 21..38), "xnxnxnxnxnxnxnnnn");
+    assert_eq!(run(&mut world, 51..62), "xnxnxnxnnnn");
     let done = rollout(&world);
     assert_eq!(
         (done.stage, done.old.unwrap().tally.jobs_passed, done.new.tally.jobs_passed),
-        (Stage::Done, 24, 10)
+        (Stage::Done, 48, 10)
     );
     assert_eq!(world.mac("mac-1").assignment.as_ref().unwrap().images.len(), 2);
 
     steer(&mut world, Steer::Undo);
-    assert_eq!(run(&mut world, 40..43), "xxx");
+    assert_eq!(run(&mut world, 70..73), "xxx");
     assert_eq!(
         world.problems(),
         ["pool macos: it runs xcode since an undo, but fleet.yaml names new"]
@@ -173,17 +173,24 @@ fn a_pause_freezes_the_share_and_the_fetching() {
     world.wait(3600);
     assert_eq!((rollout(&world).stage, fetchers(&world, "new").len()), (Stage::Canary, 0));
     steer(&mut world, Steer::Resume);
-    world.wait(1800);
-    assert_eq!(rollout(&world).stage, Stage::Finishing, "a quiet pool moves on with time");
+    world.wait(7200);
+    assert_eq!(rollout(&world).stage, Stage::Half, "time takes a quiet pool no further");
+    steer(&mut world, Steer::Promote);
+    assert_eq!(rollout(&world).stage, Stage::Finishing);
     fetch(&mut world, "new");
     assert_eq!(rollout(&world).stage, Stage::Done);
 }
 
 #[test]
-fn an_image_that_never_ran_a_job_is_replaced_at_once() {
+fn an_image_that_never_ran_a_job_is_replaced_with_no_canary_but_not_by_a_typo() {
     let mut world = World::new(pool(""), 1);
+    for typo in ["nwe", "wen"] {
+        use_image(&mut world, typo);
+        assert_eq!(world.cluster.pool_views(world.now)[0].image.as_str(), "xcode");
+    }
     use_image(&mut world, "new");
-    assert_eq!((rollout(&world).stage, rollout(&world).old), (Stage::Done, None));
+    fetch(&mut world, "new");
+    assert_eq!((rollout(&world).stage, rollout(&world).history), (Stage::Done, vec![]));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Warm VMs: keeping them, taking them, evicting them and renewing them.
 
-use tartfleet_model::{Admission, Check, CheckState, Order, Phase, Reason, Runner};
+use tartfleet_model::{Admission, Check, CheckState, Order, Phase, Reason, Runner, Steer};
 
 use crate::{
     traffic::Traffic,
@@ -166,7 +166,9 @@ fn warm_vms_follow_a_new_image() {
     };
     assert_eq!(on_new(&traffic), 1, "the next job is the canary, with no boot to wait for");
     traffic.queue("a", 1);
-    traffic.advance(400);
+    let world = &mut traffic.world;
+    world.cluster.steer_rollout(&"a".parse().unwrap(), Steer::Promote, world.now).unwrap();
+    traffic.advance(10);
     assert_eq!(on_new(&traffic), 2);
 }
 

@@ -70,7 +70,7 @@ pub fn event_for(job: Job) -> JobEvent {
 /// A node's report that it has `image`, which is `pinned`.
 pub fn fetched(image: &str, pinned: &str) -> ImageReport {
     let (image, pinned) = (image.parse().unwrap(), pinned.parse().ok());
-    ImageReport { image, state: ImageState::Ready, pinned, detail: String::new() }
+    ImageReport { image, state: ImageState::Ready, pinned, detail: String::new(), room_for: None }
 }
 
 impl World {

@@ -203,16 +203,23 @@ impl Admin for Api {
         &self,
         request: Request<pb::SteerRolloutRequest>,
     ) -> Answer<pb::SteerRolloutResponse> {
-        let pb::SteerRolloutRequest { steer, target } = request.get_ref().clone();
+        let pb::SteerRolloutRequest { steer, target, to_revision } = request.get_ref().clone();
         let subject = target.iter().map(|(Target::Pool(name) | Target::NodeGroup(name))| &**name);
         let verb = format!("{:?}", request.get_ref().steer()).to_lowercase();
-        let action = format!("rollout {verb} {}", String::from_iter(subject));
+        let to = to_revision.map(|number| format!(" --to {number}")).unwrap_or_default();
+        let action = format!("rollout {verb} {}{to}", String::from_iter(subject));
         let attempt = self.attempt(&request, Role::OPERATORS, action)?;
         let steered = attempt.commit(|cluster, now| {
             let steer = Steer::from_wire(steer)?;
             let steered = match target.ok_or(Malformed::Missing("target"))? {
-                Target::Pool(pool) => (cluster.steer_rollout(&Wire::from_wire(pool)?, steer, now))
-                    .map_err(|error| error.to_string()),
+                Target::Pool(pool) => {
+                    let pool = Wire::from_wire(pool)?;
+                    match to_revision.filter(|_| steer == Steer::Undo) {
+                        Some(number) => cluster.undo_to(&pool, Wire::from_wire(number)?, now),
+                        None => cluster.steer_rollout(&pool, steer, now),
+                    }
+                    .map_err(|error| error.to_string())
+                }
                 Target::NodeGroup(group) => {
                     (cluster.steer_ami_rollout(&Wire::from_wire(group)?, steer, now))
                         .map_err(|error| error.to_string())

@@ -8,7 +8,7 @@ use std::{
 
 use futures::stream::BoxStream;
 use tartfleet_core::ShutOut;
-use tartfleet_model::{Checksum, EnvName, HandOver, NodeName, Role, RunnerName};
+use tartfleet_model::{Checksum, EnvName, HandOver, ImageRef, NodeName, Role, RunnerName};
 use tartfleet_proto::{
     pb::{self, nodes_server::Nodes, shell_output::Output},
     wire::Wire,
@@ -82,18 +82,42 @@ impl Nodes for Api {
         request: Request<pb::FetchJitConfigRequest>,
     ) -> Answer<pb::FetchJitConfigResponse> {
         let (node, leader) = self.admit_node(&request)?;
-        let runner = RunnerName::from_wire(request.into_inner().runner)?;
-        // Its own task, so that GitHub's answer is recorded even if the node hangs up.
-        let task = tokio::spawn(register(self.0.clone(), leader, node, runner));
-        let HandOver { jit_config, env, before_job, secrets } =
-            task.await.map_err(|error| Status::internal(error.to_string()))??;
+        let pb::FetchJitConfigRequest { runner, runs_smoke_tests } = request.into_inner();
+        let runner = RunnerName::from_wire(runner)?;
+        let given = match leader.read(|cluster| cluster.smoke_test_for(&node, &runner)) {
+            Some(test) if runs_smoke_tests => test,
+            Some(_) => {
+                return Err(Status::failed_precondition("upgrade tarter, to run smoke tests"));
+            }
+            None => {
+                // Its own task, so that GitHub's answer is recorded even if the node hangs up.
+                let task = tokio::spawn(register(self.0.clone(), leader, node, runner));
+                task.await.map_err(|error| Status::internal(error.to_string()))??
+            }
+        };
+        let HandOver { jit_config, env, before_job, secrets, smoke_test } = given;
         Ok(Response::new(pb::FetchJitConfigResponse {
             jit_config: jit_config.expose().into(),
             env: by_name(env),
             before_job,
             secret_env: by_name(secrets.env),
             secret_files: by_name(secrets.files),
+            smoke_test,
         }))
+    }
+
+    async fn fetch_registry_login(
+        &self,
+        request: Request<pb::FetchRegistryLoginRequest>,
+    ) -> Answer<pb::FetchRegistryLoginResponse> {
+        let (node, leader) = self.admit_node(&request)?;
+        let image = ImageRef::from_wire(request.into_inner().image)?;
+        let Some(registry) = leader.read(|it| it.registry_for(&node, &image).cloned()) else {
+            return Ok(pb::FetchRegistryLoginResponse::default().into());
+        };
+        let password = self.0.secrets.read(&registry.password_file);
+        let password = password.map_err(|error| Status::failed_precondition(error.to_string()))?;
+        Ok(pb::FetchRegistryLoginResponse { username: registry.username, password }.into())
     }
 
     type SendLogStream = Stream<pb::SendLogResponse>;

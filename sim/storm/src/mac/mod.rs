@@ -69,8 +69,13 @@ pub struct Link {
 impl Mac {
     pub fn new(name: NodeName, image: &ImageRef, tenure: Tenure, env: &mut Env) -> Self {
         let (image, pinned) = (image.clone(), Some(image.clone()));
-        let images =
-            vec![ImageReport { image, state: ImageState::Ready, pinned, detail: String::new() }];
+        let images = vec![ImageReport {
+            image,
+            state: ImageState::Ready,
+            pinned,
+            detail: String::new(),
+            room_for: None,
+        }];
         let capacity = Resources::of_mac(12, Memory::from_gib(32));
         let status = NodeStatus { capacity, images, tenure, ..NodeStatus::default() };
         let (link, lost_streams, away_until, illness, clone_until, vms, beat) = Default::default();

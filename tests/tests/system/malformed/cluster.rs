@@ -61,8 +61,13 @@ impl Rig {
         cluster.seed(vec![LedgerJob { job, repository: "acme/app".into() }]);
 
         let (image, pinned) = (pool.image.clone(), Some(pool.image.clone()));
-        let images =
-            vec![ImageReport { image, state: ImageState::Ready, pinned, detail: "".into() }];
+        let images = vec![ImageReport {
+            image,
+            state: ImageState::Ready,
+            pinned,
+            detail: "".into(),
+            room_for: None,
+        }];
         let capacity = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };
         let mut status = NodeStatus { capacity, images, ..NodeStatus::default() };
         let stream = cluster.connect(&node);

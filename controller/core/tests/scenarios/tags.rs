@@ -1,0 +1,90 @@
+//! A tag that moves is noticed.
+
+use tartfleet_model::{Stage, Steer, TagLookUp, TagReport};
+
+use crate::{
+    revisions::apply,
+    rollouts::{fetch, rollout, run, steer},
+    world::{World, fetched, fleet},
+};
+
+const TAG: &str = "ci.example.com/xcode:26";
+
+fn digest(digit: &str) -> String {
+    format!("ci.example.com/xcode@sha256:{}", digit.repeat(64))
+}
+
+/// A pool that has run a job on the digest `a`.
+fn pinned(settings: &str) -> World {
+    let mut world = World::new(fleet(""), 1);
+    apply(&mut world, TAG, settings);
+    world.mac("mac-1").status.images = vec![fetched(TAG, &digest("a"))];
+    world.heartbeat();
+    run(&mut world, 0..1);
+    world
+}
+
+/// Returns whether the node had been asked.
+fn answer(world: &mut World, pinned: &str) -> bool {
+    let mac = world.mac("mac-1");
+    let asked = mac.assignment.as_ref().unwrap().tag_look_ups.first().cloned();
+    let Some(TagLookUp { image, asked }) = asked else { return false };
+    mac.status.tags =
+        vec![TagReport { image, asked, pinned: pinned.parse().ok(), error: "refused".into() }];
+    world.heartbeat();
+    true
+}
+
+#[test]
+fn a_moved_tag_starts_an_ordinary_rollout_and_why_names_the_canary() {
+    let mut world = pinned("");
+    assert!(!answer(&mut world, &digest("a")));
+    world.wait(900);
+    assert!(answer(&mut world, &digest("a")) && rollout(&world).is_settled());
+    world.wait(900);
+    assert!(answer(&mut world, &digest("b")));
+    fetch(&mut world, &digest("b"));
+    let runner = world.run_job(1);
+    assert_eq!(
+        world.runner(&runner).image_title(),
+        format!("{TAG}@bbbbbbbb (revision 2, the canary)")
+    );
+
+    steer(&mut world, Steer::Undo);
+    world.wait(900);
+    assert!(answer(&mut world, &digest("b")));
+    assert!(world.has_problem(&format!("it runs {TAG}@aaaaaaaa since an undo")));
+    steer(&mut world, Steer::Refresh);
+    assert!(answer(&mut world, &digest("a")) && world.problems().is_empty());
+}
+
+#[test]
+fn a_pool_that_does_not_follow_its_tag_shows_the_move_until_a_refresh() {
+    let mut world = pinned("rollout: {follow_tag: false}");
+    world.wait(900);
+    answer(&mut world, &digest("b"));
+    assert!(rollout(&world).is_settled() && world.has_problem("that tag has moved to"));
+    steer(&mut world, Steer::Refresh);
+    answer(&mut world, &digest("b"));
+    assert_eq!((rollout(&world).stage, world.problems()), (Stage::Fetching, vec![]));
+}
+
+#[test]
+fn a_digest_pins_at_once_and_is_never_looked_up() {
+    let mut world = pinned("");
+    apply(&mut world, &digest("a"), "");
+    world.wait(2000);
+    assert!(rollout(&world).is_settled() && !answer(&mut world, &digest("b")));
+}
+
+#[test]
+fn a_failed_look_up_changes_nothing_and_is_shown() {
+    for pinned_by_node in [String::new(), digest("b").replace("ci.", "other.")] {
+        let mut world = pinned("");
+        steer(&mut world, Steer::Refresh);
+        answer(&mut world, &pinned_by_node);
+        let tag = world.cluster.rollout_views().remove(0).tag.unwrap();
+        assert_eq!((tag.is_being_looked_up, tag.error.as_deref()), (false, Some("mac-1: refused")));
+        assert!(rollout(&world).is_settled());
+    }
+}

@@ -1,0 +1,133 @@
+//! One state of a pool as its guests see it: an image, and the settings that go with that image.
+
+use std::{collections::BTreeMap, fmt};
+
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DiskSize, DisplaySize, EnvName, GuestSettings, ImageRef, Memory, Pool, Resources, RunnerSpec,
+    Time,
+};
+
+/// Counts a pool's revisions from 1. Release 0.1.0 gave none, which reads as 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RevisionNumber(pub u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TemplateId(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    #[serde(default)]
+    pub number: RevisionNumber,
+    /// As `fleet.yaml` wrote it.
+    pub image: ImageRef,
+    /// What the image was found to be. Every node runs this, however the tag moves.
+    pub pinned: Option<ImageRef>,
+    /// A template is stored apart, as many revisions and pools may share a large one.
+    #[serde(default)]
+    pub template: TemplateId,
+    #[serde(default)]
+    pub created: Option<Time>,
+    /// How it differs from the revision before it, as in "image, env".
+    #[serde(default)]
+    pub change: String,
+    /// Whether it has ever started a job.
+    pub proven: bool,
+    /// Whether its image once had all of the pool's jobs, so that going back to it needs no trial.
+    #[serde(default)]
+    pub is_trusted: bool,
+    /// The newest macOS that has been found too old to host it.
+    pub too_old: Option<Version>,
+    /// Of the jobs that started while the rollout was under way.
+    pub tally: Tally,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub jobs_started: u32,
+    pub failed_starts: u32,
+    pub jobs_passed: u32,
+    pub jobs_failed: u32,
+}
+
+/// The settings that belong to a revision. [`Pool`] describes each field.
+///
+/// Those that only an admin may change are not here. Otherwise an undo could lift a confinement.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Template {
+    cpu: u32,
+    memory: Memory,
+    disk_size: Option<DiskSize>,
+    display: Option<DisplaySize>,
+    random_serial: bool,
+    privacy_grants: bool,
+    pub env: BTreeMap<EnvName, String>,
+    pub before_job: Option<String>,
+}
+
+/// Which revision a runner has. It outlives the revision, so that `why` can still name it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunnerRevision {
+    pub number: RevisionNumber,
+    /// As `fleet.yaml` wrote it.
+    pub image: ImageRef,
+    /// Whether the revision had only a share of the pool's jobs.
+    pub is_canary: bool,
+}
+
+impl fmt::Display for RevisionNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Revision {
+    pub fn new(image: ImageRef) -> Self {
+        let (number, pinned, template, created, change) = Default::default();
+        let (proven, is_trusted, too_old, tally) = Default::default();
+        Self {
+            number,
+            image,
+            pinned,
+            template,
+            created,
+            change,
+            proven,
+            is_trusted,
+            too_old,
+            tally,
+        }
+    }
+
+    /// The name to fetch it and to run it by.
+    pub fn reference(&self) -> &ImageRef {
+        self.pinned.as_ref().unwrap_or(&self.image)
+    }
+
+    /// Its image as people are shown it.
+    pub fn title(&self) -> String {
+        self.image.with_short_digest(self.reference())
+    }
+}
+
+impl Template {
+    pub fn of(pool: &Pool) -> Self {
+        let Pool { cpu, memory, disk_size, display, random_serial, privacy_grants, .. } = *pool;
+        let (env, before_job) = (pool.env.clone(), pool.before_job.clone());
+        Self { cpu, memory, disk_size, display, random_serial, privacy_grants, env, before_job }
+    }
+
+    pub fn resources(&self) -> Resources {
+        Resources { slots: 1, cpu: self.cpu, memory: self.memory }
+    }
+
+    /// Puts its settings in place of those that `spec` has.
+    pub fn shape(&self, spec: RunnerSpec) -> RunnerSpec {
+        let Self { cpu, memory, disk_size, display, random_serial, privacy_grants, .. } = *self;
+        let guest =
+            GuestSettings { disk_size, display, random_serial, privacy_grants, ..spec.guest };
+        RunnerSpec { cpu, memory, guest, ..spec }
+    }
+}
