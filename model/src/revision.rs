@@ -6,8 +6,8 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DiskSize, DisplaySize, EnvName, GuestSettings, ImageRef, Memory, Pool, Resources, RunnerSpec,
-    Time,
+    Brake, DiskSize, DisplaySize, EnvName, GuestSettings, ImageRef, Memory, Pool, Resources,
+    RunnerSpec, Time,
 };
 
 /// Counts a pool's revisions from 1. Release 0.1.0 gave none, which reads as 0.
@@ -30,7 +30,7 @@ pub struct Revision {
     pub template: TemplateId,
     #[serde(default)]
     pub created: Option<Time>,
-    /// How it differs from the revision before it, as in "image, env".
+    /// How it differs from what the pool ran when it was made, as in "image, env".
     #[serde(default)]
     pub change: String,
     /// Whether it has ever started a job.
@@ -38,6 +38,9 @@ pub struct Revision {
     /// Whether its image once had all of the pool's jobs, so that going back to it needs no trial.
     #[serde(default)]
     pub is_trusted: bool,
+    /// For an earlier revision, whether it was halted or undone.
+    #[serde(default)]
+    pub called_off: Option<Brake>,
     /// The newest macOS that has been found too old to host it.
     pub too_old: Option<Version>,
     /// Of the jobs that started while the rollout was under way.
@@ -86,7 +89,7 @@ impl fmt::Display for RevisionNumber {
 impl Revision {
     pub fn new(image: ImageRef) -> Self {
         let (number, pinned, template, created, change) = Default::default();
-        let (proven, is_trusted, too_old, tally) = Default::default();
+        let (proven, is_trusted, called_off, too_old, tally) = Default::default();
         Self {
             number,
             image,
@@ -96,6 +99,7 @@ impl Revision {
             change,
             proven,
             is_trusted,
+            called_off,
             too_old,
             tally,
         }

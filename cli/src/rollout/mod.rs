@@ -129,13 +129,11 @@ impl View {
         }
     }
 
-    /// `None` while it is under way, and otherwise whether it got there. An undo that came before the
-    /// wait is what was waited for.
-    fn verdict(&self, has_waited: bool) -> Option<bool> {
+    /// `None` while it is under way, and otherwise whether it got there.
+    fn verdict(&self) -> Option<bool> {
         match self {
             Self::Pool(it) => match it.rollout.brake {
-                Some(Brake::Undone) => Some(!has_waited),
-                Some(Brake::Halted) => Some(false),
+                Some(Brake::Halted | Brake::Undone) => Some(false),
                 _ if it.rollout.slowdown.is_some() => Some(false),
                 _ => (it.rollout.stage == Stage::Done && (it.fetched > 0 || it.nodes == 0))
                     .then_some(true),
@@ -215,8 +213,7 @@ impl Target {
         loop {
             match self.views(client).await {
                 Ok(views) => {
-                    let verdicts =
-                        Vec::from_iter(views.iter().map(|it| it.verdict(answered.is_some())));
+                    let verdicts = Vec::from_iter(views.iter().map(View::verdict));
                     if verdicts.contains(&Some(false)) {
                         return Ok(Some("the rollout has stopped before it was done".into()));
                     } else if !verdicts.contains(&None) {

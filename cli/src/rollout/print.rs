@@ -110,7 +110,9 @@ pub fn print_history(view: &RolloutView) -> anyhow::Result<()> {
     let rows = revisions.into_iter().map(|it| {
         let state = match rollout.brake {
             _ if it.number == rollout.base().number => "in use".into(),
-            _ if it.number != rollout.new.number => String::new(),
+            _ if it.number != rollout.new.number => {
+                it.called_off.map(|it| it.to_string()).unwrap_or_default()
+            }
             Some(brake) => brake.to_string(),
             None => rollout.stage.to_string(),
         };

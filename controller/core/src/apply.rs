@@ -41,7 +41,15 @@ impl Cluster {
     /// Names all that applying `fleet` would change.
     pub fn apply_summary(&self, fleet: &Fleet, now: Time) -> Vec<String> {
         let rollouts = fleet.pools.iter().filter_map(|pool| {
-            self.rollouts.get(&pool.name)?.change_to(&self.next_rollout(pool, now)?)
+            let next = self.next_rollout(pool, now)?;
+            let (new, base) = (next.new.title(), next.base().title());
+            let amendment = (!next.is_settled()).then(|| {
+                format!(
+                    "give the new settings of pool {} to {new} alone, and not to {base}",
+                    pool.name
+                )
+            });
+            self.rollouts.get(&pool.name)?.change_to(&next).or(amendment)
         });
         let sets = farewells(self.scale_sets.values(), fleet);
         fleet.changes(&self.fleet).into_iter().chain(rollouts).chain(sets).collect()
@@ -95,6 +103,7 @@ impl Cluster {
         self.remember_grants(&fleet, now);
         self.unstored.retain(|record| !matches!(record, Record::Fleet(_)));
         self.unstored.push(Record::Fleet(fleet.clone()));
+        self.retry_smoke_tests(&fleet, now);
         self.fleet = fleet;
         // The change may be the cure for whatever was holding a pool back.
         for memory in self.pools.values_mut() {

@@ -8,14 +8,14 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{ImageRef, ImageReport, ImageState, NodeName, Phase, Time};
+use tartfleet_model::{ImageRef, ImageReport, ImageState, NodeName, Phase, Time, fleet::Strategy};
 
 use crate::{Cluster, images::Need};
 
 /// A node is asked for every image again after a day, or once it has had much more space free than
-/// it had at any time in its first half hour.
+/// it had at any time in its first minutes, in which it deletes what it cannot keep.
 const TRY_AGAIN: Duration = Duration::from_hours(24);
-const SETTLING: Duration = Duration::from_mins(30);
+const SETTLING: Duration = Duration::from_mins(2);
 const MORE_BYTES: u64 = 10_000_000_000;
 /// A pull costs about this long, so an image that is in use stays for at least as long.
 const TENURE: Duration = Duration::from_hours(1);
@@ -48,6 +48,8 @@ struct Demand {
     /// Whether a job waits for it, and whether one waits or runs.
     is_awaited: bool,
     is_in_use: bool,
+    /// False for an image that no job would get yet, so that it takes only room which is free.
+    may_displace: bool,
     holders: u32,
 }
 
@@ -84,10 +86,12 @@ impl Room {
         let mut has_swapped = false;
         loop {
             let each = |it: &ImageRef| Some((it.clone(), *demands.get(it)?));
-            let loss =
-                |it: &Demand| (it.holders == 1, it.holders == 1 && it.is_in_use, it.share(0));
-            let gain =
-                |it: &Demand| (it.holders == 0, it.holders == 0 && it.is_awaited, it.share(1));
+            let loss = |it: &Demand| {
+                (it.may_displace, it.holders == 1, it.holders == 1 && it.is_in_use, it.share(0))
+            };
+            let gain = |it: &Demand| {
+                (it.may_displace, it.holders == 0, it.holders == 0 && it.is_awaited, it.share(1))
+            };
             let least = self.allotted.iter().filter_map(each).min_by_key(|(_, it)| loss(it));
             let most =
                 usable.difference(&self.allotted).filter_map(each).max_by_key(|(_, it)| gain(it));
@@ -121,7 +125,9 @@ impl Demand {
 
     fn gives_way_to(self, other: Self, is_settled: bool) -> bool {
         match (self.holders, other.holders) {
+            _ if !other.may_displace => false,
             (2.., 0) => true,
+            (_, 0) if !self.may_displace => true,
             (2.., _) => is_settled && other.share(1) as f64 > GAIN * self.share(-1) as f64,
             (_, 0) => other.is_awaited && (is_settled || !self.is_in_use),
             _ => false,
@@ -216,6 +222,8 @@ impl Cluster {
         let mut demands = BTreeMap::<_, Demand>::new();
         for rollout in self.rollouts.values() {
             let live = by_pool.get(&rollout.pool).copied().unwrap_or_default();
+            let strategy = self.fleet.pool(&rollout.pool).map(|it| it.rollout.strategy);
+            let has_canary = strategy == Some(Strategy::Canary);
             let lately = self.pools.get(&rollout.pool).map_or(0.0, |it| it.warm.demand_at(now));
             let coming = (!rollout.is_settled() && rollout.brake.is_none()).then_some(&rollout.new);
             for (revision, is_base) in
@@ -225,7 +233,9 @@ impl Cluster {
                 let counts = is_base != (rollout.is_promoted && coming.is_some());
                 if revision.pinned.is_some() || real.contains(revision.reference()) {
                     let it = demands.entry(revision.reference().clone()).or_default();
-                    it.jobs += 1.0 + lately + live.jobs;
+                    let share = if counts || is_base { 100 } else { rollout.share() };
+                    it.jobs += 1.0 + (lately + live.jobs) * f64::from(share) / 100.0;
+                    it.may_displace |= is_base || counts || has_canary;
                     it.is_awaited |= counts && (live.is_awaited || !is_base);
                     it.is_in_use |= counts && (live.is_in_use || !is_base);
                 }

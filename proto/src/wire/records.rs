@@ -151,7 +151,10 @@ messages! {
     Problem { what, cure }
     Prospect { pool, problem, room_at }
     Resources { slots, cpu, memory as memory_mib }
-    Revision { number, image, pinned, template, created, change, proven, is_trusted, too_old, tally }
+    Revision {
+        number, image, pinned, template, created, change, proven, is_trusted, called_off, too_old,
+        tally
+    }
     Rollout {
         pool, new, old, history, stage, stage_began, brake, failures_in_a_row, last_failure,
         has_passed_smoke_test, is_promoted, failures, slow_jobs, slowdown, accepts_slowdown,

@@ -68,6 +68,7 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Holds/ListHolds", Some(Role::PEOPLE)),
     ("Nodes/Attend", Some(&[Role::Node])),
     ("Nodes/FetchJitConfig", Some(&[Role::Node])),
+    ("Nodes/FetchRegistryLogin", Some(&[Role::Node])),
     ("Nodes/FetchRunnerProgram", Some(&[Role::Node])),
     ("Nodes/SendLog", Some(&[Role::Node])),
     ("Nodes/ServeShell", Some(&[Role::Node])),

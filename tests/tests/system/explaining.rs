@@ -45,7 +45,7 @@ async fn why_follows_a_job_from_its_wait_to_its_end(source: Source) {
     fleet.github_sees(|it| it.is(job, JobState::InProgress)).await;
     why_says(&fleet, &id, &["running on mac-1"]).await;
     fleet.github.release(job).unwrap();
-    let story = ["on mac-1", "ci/xcode@sha256:", "VM booted", "job ended: success", "runner gone"];
+    let story = ["on mac-1", "ci/xcode:26@", "VM booted", "job ended: success", "runner gone"];
     why_says(&fleet, &url, &story).await;
     let ours = fleet.get("jobs").await[0]["id"].as_str().unwrap().to_owned();
     why_says(&fleet, &ours, &story).await;

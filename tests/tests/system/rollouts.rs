@@ -184,7 +184,6 @@ async fn a_smoke_test_runs_in_the_new_image_with_its_env_before_any_job_does() {
         .await;
 
     use_revision(&fleet, NEW, &with_xcode(27)).await;
-    fleet.tartfleet(&["rollout", "resume", "macos"]).await.unwrap();
     assert!(fleet.tartfleet(&wait).await.unwrap().contains(&format!("macos runs {NEW}@")));
     let job = fleet.start_endless_job().await;
     eventually("`why` names the tag", async || {

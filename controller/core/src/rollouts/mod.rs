@@ -12,7 +12,7 @@ mod tags;
 mod views;
 
 use tartfleet_model::{
-    Brake, EventKind, PoolName, Revision, RevisionNumber, Rollout, Stage, Steer, Tally, Time,
+    Brake, EventKind, Fleet, PoolName, Revision, RevisionNumber, Rollout, Stage, Steer, Tally, Time,
 };
 
 pub use self::{revisions::StoredTemplate, stages::Spread, tags::LookUp};
@@ -31,6 +31,10 @@ pub enum RolloutError {
          fetches it first"
     )]
     NotHeld(String),
+    #[error(
+        "revision {1} is the newest of {0}; `tartfleet rollout promote {0}` gives it every job"
+    )]
+    NotEarlier(PoolName, RevisionNumber),
     #[error("the rollout of {0} is not under way")]
     NotUnderWay(PoolName),
     #[error("the image of {0} is a digest or a local VM, so it has no tag to look up")]
@@ -63,6 +67,17 @@ impl Cluster {
         self.plan_look_ups(now);
     }
 
+    /// A rollout that failed its smoke test gets another try if the pool has changed in `next`.
+    pub(crate) fn retry_smoke_tests(&mut self, next: &Fleet, now: Time) {
+        let has_failed =
+            |it: &Rollout| (it.stage, it.brake) == (Stage::Testing, Some(Brake::Halted));
+        for pool in self.rollouts.keys_where(has_failed) {
+            if self.fleet.pool(&pool) != next.pool(&pool) {
+                self.edit_rollout(&pool, |rollout| start_again(rollout, now));
+            }
+        }
+    }
+
     pub fn steer_rollout(
         &mut self,
         pool: &PoolName,
@@ -73,6 +88,11 @@ impl Cluster {
         match steer {
             Steer::Undo if rollout.old.is_none() => {
                 return Err(RolloutError::NoOldRevision(pool.clone()));
+            }
+            Steer::Undo
+                if let Some(old) = rollout.old.as_ref().filter(|it| self.is_gone(it, rollout)) =>
+            {
+                return Err(RolloutError::NotHeld(old.title()));
             }
             Steer::Pause if rollout.stage == Stage::Done || rollout.is_called_off() => {
                 return Err(RolloutError::NotUnderWay(pool.clone()));
@@ -109,24 +129,34 @@ impl Cluster {
         let rollout = self.rollouts.get(pool).ok_or_else(|| RolloutError::Unknown(pool.clone()))?;
         let target = rollout.revisions().find(|it| it.number == number).cloned();
         let target = target.ok_or_else(|| RolloutError::UnknownRevision(pool.clone(), number))?;
-        if rollout.base().reference() != target.reference() && self.holders_of(&target) == 0 {
+        if self.is_gone(&target, rollout) {
             return Err(RolloutError::NotHeld(target.title()));
         }
         if number == rollout.new.number {
-            return self.steer_rollout(pool, Steer::Promote, now);
+            return match rollout.brake {
+                Some(Brake::Undone) => self.steer_rollout(pool, Steer::Promote, now),
+                _ => Err(RolloutError::NotEarlier(pool.clone(), number)),
+            };
         }
         self.edit_rollout(pool, |rollout| {
             let Some(place) = rollout.history.iter().position(|it| it.number == number) else {
                 return;
             };
             rollout.history.remove(place);
-            // The pool ran that one in the meantime, and the operator has turned away from it.
-            let passed_over =
-                rollout.old.replace(target).map(|it| Revision { is_trusted: false, ..it });
+            // The operator has turned away from a revision that came after the one they want.
+            let passed_over = rollout.old.replace(target).map(|it| match it.number > number {
+                true => Revision { is_trusted: false, called_off: Some(Brake::Undone), ..it },
+                false => it,
+            });
             rollout.history.extend(passed_over);
             rollout.history.sort_by_key(|it| std::cmp::Reverse(it.number));
         });
         self.steer_rollout(pool, Steer::Undo, now)
+    }
+
+    /// Whether going back to a revision would leave jobs waiting for a pull.
+    fn is_gone(&self, revision: &Revision, rollout: &Rollout) -> bool {
+        self.holders_of(revision) == 0 && self.holders_of(rollout.base()) > 0
     }
 
     pub(crate) fn edit_rollout(&mut self, pool: &PoolName, edit: impl FnOnce(&mut Rollout)) {

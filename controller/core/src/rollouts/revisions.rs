@@ -31,6 +31,10 @@ fn aim_at(last: &Rollout, new: Revision, now: Time) -> Rollout {
     let past = past.filter(|it| (it.reference(), it.template) != (new.reference(), new.template));
     let mut history = Vec::from_iter(past.map(|it| Revision {
         is_trusted: if it.number == base.number { it.proven } else { it.is_trusted },
+        called_off: match it.number == last.new.number {
+            true => last.brake.filter(|_| last.is_called_off()),
+            false => it.called_off.filter(|_| it.number != base.number),
+        },
         tally: Tally::default(),
         ..it.clone()
     }));
@@ -94,25 +98,32 @@ impl Cluster {
             None => it.image == pool.image || *it.reference() == pool.image,
         };
         let own = last.and_then(|last| last.revisions().find(is_it));
-        let others = || self.rollouts.values().flat_map(|it| [&it.new].into_iter().chain(&it.old));
+        // Another pool's word counts only for an image that it runs, or is moving to.
+        let coming = self.rollouts.values().filter(|it| !it.is_called_off()).map(|it| &it.new);
+        let mut others = self.rollouts.values().map(Rollout::base).chain(coming);
         let unknown = Revision { pinned: moved.cloned(), ..Revision::new(pool.image.clone()) };
-        let known = own.or_else(|| others().find(is_it)).cloned().unwrap_or(unknown);
+        let known = own.or_else(|| others.find(is_it)).cloned().unwrap_or(unknown);
         let mut new = Revision {
             number: RevisionNumber(last.map_or(0, |it| it.new.number.0).saturating_add(1)),
             image: pool.image.clone(),
             template: self.id_of(&template, &pool.name),
             created: Some(now),
             change: String::new(),
+            called_off: None,
             is_trusted: own.is_some_and(|it| it.is_trusted),
             tally: Tally::default(),
             ..known
         };
         let Some(last) = last else { return Rollout::done(pool.name.clone(), new, now) };
-        let image = (last.new.image != new.image).then(|| "image".into());
-        let settings = self.template_of(&last.new).map(|it| differing_keys(it, &template));
-        let changes =
-            moved.map(|_| "the tag moved".into()).into_iter().chain(image).chain(settings);
-        new.change = Vec::from_iter(changes.filter(|it: &String| !it.is_empty())).join(", ");
+        let base = last.base();
+        let image = match (base.image == new.image, base.reference() == new.reference()) {
+            (false, _) => "image",
+            (true, false) => "the tag moved",
+            (true, true) => "",
+        };
+        let settings = self.template_of(base).map(|it| differing_keys(it, &template));
+        let changes = [image].into_iter().chain(settings.as_deref());
+        new.change = Vec::from_iter(changes.filter(|it| !it.is_empty())).join(", ");
         aim_at(last, new, now)
     }
 

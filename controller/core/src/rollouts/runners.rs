@@ -13,12 +13,11 @@ impl Cluster {
         let spec = RunnerSpec { must_resolve: self.fleet.name_to_resolve(pool), ..pool.spec() };
         let Some(rollout) = self.rollouts.get(&pool.name) else { return spec };
         let spec = self.revised(spec, rollout.base());
-        // The room that is found for it must do for either revision.
-        let fits = |it: &&Revision| {
-            self.template_of(it).is_none_or(|it| spec.resources().covers(it.resources()))
-        };
-        let or_image = rollout.on_trial().filter(fits).map(|it| it.reference().clone());
-        RunnerSpec { or_image, ..spec }
+        let Some(new) = rollout.on_trial() else { return spec };
+        // The room that is found for it must do for either revision, or a larger one would get none.
+        let size = self.template_of(new).map(Template::resources).unwrap_or_default();
+        let (cpu, memory) = (spec.cpu.max(size.cpu), spec.memory.max(size.memory));
+        RunnerSpec { or_image: Some(new.reference().clone()), cpu, memory, ..spec }
     }
 
     /// `spec` with the image and settings of `revision`.
@@ -62,10 +61,15 @@ impl Cluster {
         Some((label, self.template_of(revision)))
     }
 
-    /// Whether a runner has an image that no further job may get.
+    /// Whether a runner has a revision that no further job may get.
     pub(crate) fn has_barred_image(&self, runner: &Runner) -> bool {
         let Some(rollout) = self.rollouts.get(&runner.pool) else { return false };
         let is_its = |it: &Revision| *it.reference() == runner.spec.image;
+        // A runner that has its config also has the `env` of that time.
+        let number = runner.revision.as_ref().filter(|_| runner.is_claimed()).map(|it| it.number);
+        if rollout.is_called_off() && number == Some(rollout.new.number) {
+            return true;
+        }
         if is_its(rollout.base()) || rollout.on_trial().is_some_and(is_its) {
             return false;
         }
@@ -108,10 +112,7 @@ impl Cluster {
 
     /// Whether a runner's node could have a VM of `revision` in its place.
     fn could_replace(&self, runner: &Runner, revision: &Revision) -> bool {
-        let need = self.template_of(revision).map(Template::resources).unwrap_or_default();
-        runner.node.as_ref().and_then(|name| self.node(name)).is_some_and(|node| {
-            node.can_clone(revision.reference())
-                && (node.free() + runner.spec.resources()).covers(need)
-        })
+        let node = runner.node.as_ref().and_then(|name| self.presence.get(name));
+        node.is_some_and(|it| it.has_fetched(revision) && !it.is_too_old_for(revision))
     }
 }

@@ -118,8 +118,12 @@ impl Cluster {
             return;
         };
         let moved = Some(digest).filter(|it| *it != rollout.new.reference());
-        let follows =
-            is_refreshed || (pool.rollout.follow_tag && rollout.brake != Some(Brake::Paused));
+        // Following it would go on with what an operator has paused, or bring back undone settings.
+        let is_held_back = match rollout.brake {
+            Some(Brake::Undone) => rollout.base().template != rollout.new.template,
+            brake => brake == Some(Brake::Paused),
+        };
+        let follows = is_refreshed || (pool.rollout.follow_tag && !is_held_back);
         let next = moved.filter(|_| follows).map(|it| self.rollout_to(pool, Some(it), now));
         if moved.is_some() && moved != rollout.tag_moved_to.as_ref() {
             let (from, to) = (rollout.new.title(), pool.image.with_short_digest(digest));

@@ -1,8 +1,12 @@
 //! Macs whose disks have no room for every pool's image.
 
-use tartfleet_model::{ImageReport, ImageState, Phase};
+use tartfleet_model::{ImageReport, ImageState, Phase, Steer};
 
-use crate::world::{World, fetched, fleet, job};
+use crate::{
+    revisions::apply,
+    rollouts::steer,
+    world::{World, fetched, fleet, job, pool},
+};
 
 fn three_pools(macs: usize) -> World {
     let pools = ["a", "b", "c"].map(|it| format!("{{name: {it}, image: {it}, demand: webhook}}"));
@@ -26,7 +30,10 @@ fn settle_disks(world: &mut World, room: usize, seconds: u64) -> (Vec<String>, u
                 let ready = fetched(it.image.as_str(), it.image.as_str());
                 if images.contains(&ready) {
                     continue;
-                } else if images.len() < room {
+                } else if images.len() >= room {
+                    images.retain(|it| !wanted.iter().any(|w| w.is_spare && w.image == it.image));
+                }
+                if images.len() < room {
                     pulls += 1;
                     images.push(ready);
                 } else {
@@ -87,4 +94,14 @@ fn a_mac_that_gains_room_gets_every_image() {
     world.mac("mac-1").status.usage.disk_free_bytes += 100 << 30;
     assert_eq!(settle_disks(&mut world, 3, 30).0, ["abc"]);
     assert_eq!(world.problems(), [""; 0]);
+}
+
+#[test]
+fn a_staged_image_takes_no_macs_room_until_it_is_promoted() {
+    let mut world = World::new(pool(""), 3);
+    apply(&mut world, "new", "rollout: {strategy: blue-green}");
+    assert_eq!(settle_disks(&mut world, 1, 60).0, ["xcode"; 3]);
+    assert!(world.has_problem("no disk has room for new"));
+    steer(&mut world, Steer::Promote);
+    assert_eq!(settle_disks(&mut world, 1, 60).0, ["new"; 3]);
 }

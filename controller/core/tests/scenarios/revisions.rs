@@ -70,7 +70,7 @@ fn each_image_keeps_its_own_settings_through_a_failover_and_an_undo() {
     apply(&mut world, "new", "cpu: 6, env: {XCODE: '27.1'}");
     fetch(&mut world, "new");
     steer(&mut world, Steer::Resume);
-    assert_eq!([2, 3].map(|id| next_guest(&mut world, id)), ["new 6 27.1", "xcode 4 26"]);
+    assert_eq!([2, 3].map(|id| next_guest(&mut world, id)), ["new 6 27.1", "xcode 6 26"]);
     steer(&mut world, Steer::Promote);
     assert_eq!(next_guest(&mut world, 4), "new 6 27.1");
     steer(&mut world, Steer::Undo);
@@ -85,7 +85,11 @@ fn a_change_with_no_new_image_takes_effect_at_once_and_can_be_undone() {
         (next_guest(&mut world, 1), &*rollout(&world).new.change),
         ("xcode 4 b".into(), "env")
     );
+    world.queue([9]);
+    let idle = world.start();
+    world.event(9, JobState::Completed, None);
     steer(&mut world, Steer::Undo);
+    assert!(world.runner(&idle).retiring.is_some(), "it has the undone variable");
     assert_eq!(next_guest(&mut world, 2), "xcode 4 a");
     assert!(world.has_problem("it runs revision 1 since an undo"));
     apply(&mut world, "xcode", "env: {XCODE: c}");
@@ -127,6 +131,28 @@ fn going_back_past_a_bad_image_needs_no_canary() {
         world.cluster.undo_to(&macos, new, world.now),
         Err(RolloutError::NotHeld("new".into()))
     );
+}
+
+#[test]
+fn an_undo_is_refused_once_the_old_image_has_gone() {
+    let mut world = World::new(pool(""), 1);
+    roll_out(&mut world, "new", "", 0);
+    world.mac("mac-1").status.images.remove(0);
+    world.heartbeat();
+    let undone = world.cluster.steer_rollout(&"macos".parse().unwrap(), Steer::Undo, world.now);
+    assert_eq!(undone, Err(RolloutError::NotHeld("xcode".into())));
+}
+
+#[test]
+fn a_larger_revision_gets_its_canary_in_a_fleet_of_warm_vms() {
+    let mut world = World::new(pool("warm: 2"), 1);
+    apply(&mut world, "new", "warm: 2, memory: 24GiB, rollout: {auto_promote: false}");
+    fetch(&mut world, "new");
+    for old in Vec::from_iter(world.cluster.live_runners().map(|it| it.name.clone())) {
+        assert_eq!(world.runner(&old).order, Order::Stop);
+        world.end(&old, Reason::Unwanted);
+    }
+    assert!(world.cluster.live_runners().any(|it| it.spec.image.as_str() == "new"));
 }
 
 #[test]
@@ -229,7 +255,7 @@ fn no_job_gets_an_image_until_its_smoke_test_has_passed() {
     assert!(world.has_problem("has halted: on mac-1, its smoke test failed: no simulator"));
     assert_eq!((smoke_test(&world), world.problems().len()), (None, 1));
 
-    steer(&mut world, Steer::Resume);
+    apply(&mut world, "new", "env: {XCODE: '27'}, rollout: {smoke_test: mended}");
     for _ in 0..3 {
         world.fail(&smoke_test(&world).unwrap(), None);
     }

@@ -88,3 +88,23 @@ fn a_failed_look_up_changes_nothing_and_is_shown() {
         assert!(rollout(&world).is_settled());
     }
 }
+
+#[test]
+fn a_moved_tag_brings_back_no_undone_setting() {
+    let mut world = pinned("");
+    apply(&mut world, TAG, "env: {XCODE: bad}");
+    steer(&mut world, Steer::Undo);
+    world.wait(900);
+    assert!(answer(&mut world, &digest("b")) && rollout(&world).is_called_off());
+}
+
+#[test]
+fn a_new_pool_does_not_get_a_digest_that_another_has_called_off() {
+    let mut world = pinned("");
+    steer(&mut world, Steer::Refresh);
+    answer(&mut world, &digest("b"));
+    steer(&mut world, Steer::Undo);
+    let pools = ["macos", "more"].map(|it| format!("{{name: {it}, image: '{TAG}'}}"));
+    world.cluster.apply(fleet(&pools.join(", ")), world.now);
+    assert_eq!(world.cluster.rollout_views()[1].rollout.new.reference().as_str(), digest("a"));
+}
