@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path};
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 use tartfleet_service::Daemon;
 use tartfleet_sim::github::JobState;
@@ -64,6 +65,7 @@ async fn a_moved_tag_reaches_twenty_nodes_and_the_login_reaches_no_store() {
         node.mac
             .change(|mac| mac.images.entry(tag.clone()).or_default().manifest = manifest)
             .unwrap();
+        node.tarter.stop(Signal::SIGTERM).await.unwrap();
         node.restart_with(&["--insecure-registry", &host]);
     }
     eventually("all are back", async || {
