@@ -111,20 +111,52 @@ impl AllInOne {
         probes: Probes,
     ) -> anyhow::Result<NodeName> {
         let known = Credentials::load(&data_dir, Role::Node).and_then(|it| it.identity());
-        let join = JoinArgs {
-            controllers: vec![self.address.clone()],
-            token: self.admin.create_token(Role::Node, Duration::from_mins(1), 1).await?,
-            name: known.ok().map(|identity| identity.name).or(name),
-        };
-        let name = join.join(&data_dir, Role::Node).await?;
-        let credentials = Credentials::load(&data_dir, Role::Node)?;
-        let (client, cluster) =
-            (Client::new(&join.controllers, &credentials)?, credentials.cluster());
-        let (state_dir, stop) = (data_dir.join("node"), self.stop_members.clone());
-        tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir)));
-        self.services.spawn(tarter::run(options, state_dir, client, cluster, probes, stop));
+        let name = known.ok().map(|identity| identity.name).or(name);
+        let name = self.join(Role::Node, name, &data_dir).await?;
+        let node = self.node(data_dir, options, probes, self.stop_members.clone())?;
+        self.services.spawn(node);
         self.members += 1;
         Ok(name)
+    }
+
+    /// The same for a node that comes and goes, so that its end is no failure. Returns what stops it.
+    pub async fn add_passing_node(
+        &self,
+        name: NodeName,
+        data_dir: PathBuf,
+        options: tarter::Options,
+        probes: Probes,
+    ) -> anyhow::Result<CancellationToken> {
+        self.join(Role::Node, Some(name), &data_dir).await?;
+        let stop = self.stop_members.child_token();
+        tokio::spawn(self.node(data_dir, options, probes, stop.clone())?);
+        Ok(stop)
+    }
+
+    /// Puts credentials for a role in `data_dir`.
+    pub async fn join(
+        &self,
+        role: Role,
+        name: Option<NodeName>,
+        data_dir: &Path,
+    ) -> anyhow::Result<NodeName> {
+        let token = self.admin.create_token(role, Duration::from_mins(1), 1).await?;
+        let join = JoinArgs { controllers: vec![self.address.clone()], token, name };
+        Ok(join.join(data_dir, role).await?)
+    }
+
+    fn node(
+        &self,
+        data_dir: PathBuf,
+        options: tarter::Options,
+        probes: Probes,
+        stop: CancellationToken,
+    ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
+        let credentials = Credentials::load(&data_dir, Role::Node)?;
+        let client = Client::new(std::slice::from_ref(&self.address), &credentials)?;
+        let (state_dir, cluster) = (data_dir.join("node"), credentials.cluster());
+        tokio::spawn(client.clone().keep_renewed(credentials, Some(data_dir)));
+        Ok(tarter::run(options, state_dir, client, cluster, probes, stop))
     }
 
     /// Probes that add to the controller's `/metrics`.

@@ -116,6 +116,7 @@ impl Args {
         self.output.show(&json!({"host": view, "events": events}), || {
             let more = [
                 ("PRICE", format!("{} an hour", host.price_per_hour)),
+                ("VOLUMES", format!("{} an hour", host.rates.present().volumes)),
                 ("ALLOCATED", or_dash(host.allocation.as_ref().map(|it| it.at.whole_seconds()))),
             ];
             fields(&HOSTS, &view, more)?;

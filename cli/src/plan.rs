@@ -25,13 +25,17 @@ impl Args {
 }
 
 fn print(plan: &Plan, now: Time) -> anyhow::Result<()> {
-    let groups =
-        plan.groups.iter().map(|GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }| {
+    let groups = plan.groups.iter().map(
+        |GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts, .. }| {
             let [hosts, wanted, min, max] =
                 [hosts, wanted, min_hosts, max_hosts].map(u32::to_string);
             [name.to_string(), hosts, wanted, min, max, why.clone()]
-        });
+        },
+    );
     output::table(["NODE GROUP", "HOSTS", "WANTED", "MIN", "MAX", "WHY"], groups)?;
+    for GroupPlan { name, times, .. } in plan.groups.iter().filter(|it| !it.times.is_empty()) {
+        say!("In {name}, {}.", printable(times, 1000))?;
+    }
 
     let age = brief(now.since(plan.at));
     match (plan.steps.is_empty(), plan.dry_run) {

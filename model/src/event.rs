@@ -26,6 +26,9 @@ pub enum EventKind {
     Draining,
     Kept,
     Terminating,
+    Swapping,
+    /// A host has failed to serve.
+    Failed,
     Released,
     Rollout,
     Ready,

@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Brake, Host, Stage, Tally, Time, comparison::Comparison, fleet::NodeGroup};
+use crate::{
+    Brake, Evidence, Host, Mishap, Money, Resources, RunnerSpec, Stage, Tally, Time, Timings,
+    comparison::Comparison, fleet::NodeGroup,
+};
 
-/// After this many nodes in a row had to be replaced, a group rests. Each try costs a scrub.
-const FAILED_NODES_TO_REST: u32 = 3;
-const REST: Duration = Duration::from_hours(6);
+/// The longest that AWS gives for a scrub on Apple silicon.
+const LONGEST_SCRUB: Duration = Duration::from_mins(270);
+/// After so many root volume swaps in a row have failed, instances are terminated instead.
+const FAILED_SWAPS: u32 = 2;
 /// So many failed jobs in a row, with none passing, convict a template even with none to compare.
 const FAILURES_ALONE: u32 = 20;
 
@@ -20,9 +24,26 @@ pub struct Group {
     pub rollout: AmiRollout,
     /// The last purchase that AWS refused; `None` if one has worked since.
     pub setback: Option<Setback>,
-    /// Nodes that never came into service or fell out of it, since a new one lasted; and when the last was given up on.
+    /// How many hosts in a row have failed to serve, and when the last did.
     pub failed_nodes: u32,
     pub last_failed_node: Time,
+    #[serde(default)]
+    pub evidence: Evidence,
+    #[serde(default)]
+    pub mishap: Option<Mishap>,
+    #[serde(default)]
+    pub timings: Timings,
+    #[serde(default)]
+    pub hardware: Hardware,
+}
+
+/// What a group's launch template makes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hardware {
+    /// What VMs may take of one host. `None` until AWS has described the instance type.
+    pub capacity: Option<Resources>,
+    /// What one instance's volumes cost for an hour, at AWS's list prices.
+    pub volumes: Money,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,30 +73,76 @@ pub struct AmiRollout {
     /// Jobs on new nodes against those on old ones.
     #[serde(default)]
     pub failures: Comparison,
+    /// The root volume swaps that have failed since one worked.
+    #[serde(default)]
+    pub failed_swaps: u32,
 }
 
 impl Group {
     pub fn new(settings: NodeGroup, now: Time) -> Self {
         let rollout = AmiRollout::new(String::new(), Stage::Done, now);
-        let (removed, setback, failed_nodes, last_failed_node) = Default::default();
-        Self { settings, removed, rollout, setback, failed_nodes, last_failed_node }
+        Self {
+            settings,
+            removed: false,
+            rollout,
+            setback: None,
+            failed_nodes: 0,
+            last_failed_node: Time::default(),
+            evidence: Evidence::default(),
+            mishap: None,
+            timings: Timings::default(),
+            hardware: Hardware::default(),
+        }
     }
 
-    /// Until when it launches nothing, as its nodes keep failing.
-    pub fn rests_until(&self, now: Time) -> Option<Time> {
-        let until = self.last_failed_node + REST;
-        (self.failed_nodes >= FAILED_NODES_TO_REST && now < until).then_some(until)
+    /// The usual time from an order to a node in service.
+    pub fn ready_after(&self) -> Duration {
+        self.timings.ready.median().unwrap_or(self.settings.ready_after)
     }
 
-    pub fn may_launch(&self, now: Time) -> bool {
-        !self.removed && !self.rollout.is_halted() && self.rests_until(now).is_none()
+    pub fn scrub_time(&self) -> Duration {
+        self.timings.scrub.median().unwrap_or(LONGEST_SCRUB)
+    }
+
+    /// What VMs may take of one host; `None` if neither AWS nor `fleet.yaml` has said.
+    pub fn capacity(&self) -> Option<Resources> {
+        self.hardware.capacity.or(self.settings.capacity())
+    }
+
+    pub fn could_hold(&self, spec: &RunnerSpec) -> bool {
+        let fits = self.capacity().is_none_or(|it| it.covers(spec.resources()));
+        !self.removed && fits && spec.selector.selects(&self.settings.node_labels())
+    }
+
+    /// What a new instance's volumes cost for an hour.
+    pub fn volume_price(&self) -> Money {
+        self.settings.volume_price_per_hour.unwrap_or(self.hardware.volumes)
+    }
+
+    /// What a new host costs for an hour, with its volumes.
+    pub fn price_per_hour(&self) -> Money {
+        Money(self.settings.price_per_hour.0 + self.volume_price().0)
     }
 }
 
 impl AmiRollout {
     pub fn new(template: String, stage: Stage, began: Time) -> Self {
-        let (brake, failure, new, old, failures_in_a_row, failures) = Default::default();
-        Self { template, stage, began, brake, failure, new, old, failures_in_a_row, failures }
+        Self {
+            template,
+            stage,
+            began,
+            brake: None,
+            failure: None,
+            new: Tally::default(),
+            old: Tally::default(),
+            failures_in_a_row: 0,
+            failures: Comparison::default(),
+            failed_swaps: 0,
+        }
+    }
+
+    pub fn may_swap(&self) -> bool {
+        self.failed_swaps < FAILED_SWAPS
     }
 
     pub fn is_halted(&self) -> bool {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AmiId, Charge, GroupId, HostId, HostName, InstanceId, Money, NodeName, Period, Time,
-    fleet::NodeGroup,
+    AmiId, Charge, GroupId, HostId, HostName, InstanceId, Money, NodeName, Period, Rate, Rates,
+    Time, fleet::NodeGroup,
 };
 
 /// AWS releases no Mac host sooner than this after it was allocated.
@@ -29,11 +29,36 @@ pub struct Host {
     pub instance: Option<Instance>,
     /// Why its instance is going or has gone. `None` once another is there.
     pub departure: Option<Departure>,
-    /// Since when it has been waiting for a node in service; `None` while it has one.
+    /// Since when it has waited for a node in service without progress; `None` while it has one.
     pub unfit_since: Option<Time>,
     /// When it was adopted, for as long as it may be running jobs that no record tells of. `None`
     /// once its node has reported, or it has been seen empty.
     pub unheard_since: Option<Time>,
+    /// When its last instance was first seen, or got a new root volume. `None` if it waits for one,
+    /// or was adopted with it.
+    #[serde(default)]
+    pub launched: Option<Time>,
+    /// When the node of that instance first came into service.
+    #[serde(default)]
+    pub served: Option<Time>,
+    /// How its last try has failed to serve; `None` if it has not.
+    #[serde(default)]
+    pub failure: Option<String>,
+    /// Whether its node has had a runner for a job while the group's set-up was unproven.
+    #[serde(default)]
+    pub had_runner: bool,
+    /// The root volume swap that is under way, until its node is in service.
+    #[serde(default)]
+    pub swap: Option<Swap>,
+    #[serde(default)]
+    pub rates: Rates,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Swap {
+    pub ami: AmiId,
+    /// This also makes the client token.
+    pub began: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +110,8 @@ pub enum HostState {
     Draining,
     /// Its node is known to be empty.
     Drained,
+    /// Its instance is getting a root volume from a new AMI.
+    Swapping,
     Terminating,
     Releasing,
     Released,
@@ -105,16 +132,30 @@ pub enum Departure {
     Maintenance,
     #[strum(to_string = "AWS is terminating its instance")]
     Evicted,
+    #[strum(to_string = "AWS is retiring its hardware")]
+    Retired,
 }
 
 /// What AWS shows of a host.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sighting {
     pub allocation: Allocation,
     /// Whether it would take a launch, but for any instance on it.
     pub available: bool,
     pub instance: Option<Instance>,
     pub released: Option<Time>,
+    /// Whether AWS has it `pending`, as during a scrub.
+    pub is_pending: bool,
+    /// What its instance's volumes cost for an hour.
+    pub volumes: Money,
+}
+
+impl Sighting {
+    /// Of a host that is neither ready nor in use.
+    pub fn bare(allocation: Allocation) -> Self {
+        let (available, is_pending, volumes) = (false, false, Money(0.0));
+        Self { allocation, available, instance: None, released: None, is_pending, volumes }
+    }
 }
 
 impl Host {
@@ -131,6 +172,12 @@ impl Host {
             departure: None,
             unfit_since: Some(now),
             unheard_since: None,
+            launched: None,
+            served: None,
+            failure: None,
+            had_runner: false,
+            swap: None,
+            rates: Rates::default(),
         }
     }
 
@@ -138,27 +185,49 @@ impl Host {
         Self { state, since: if state == self.state { self.since } else { now }, ..self }
     }
 
+    /// At the start of a new try, with a fresh clock and nothing held against it.
+    pub fn starting(self, state: HostState, now: Time) -> Self {
+        // The instance of an adopted host may be of any age.
+        let is_new = state == HostState::Booting && self.unheard_since.is_none();
+        Self {
+            state,
+            since: now,
+            departure: self.departure.filter(|_| state != HostState::Booting),
+            unfit_since: Some(now),
+            launched: is_new.then_some(now),
+            served: None,
+            failure: None,
+            had_runner: false,
+            swap: None,
+            ..self
+        }
+    }
+
     /// The record, once AWS has been seen to show this.
     pub fn after(&self, sighting: &Sighting, now: Time) -> Self {
         use HostState::*;
-        let Sighting { allocation, available, instance, released } = sighting.clone();
+        let Sighting { allocation, available, instance, released, is_pending, volumes } =
+            sighting.clone();
         let is_same = instance.as_ref().map(|it| &it.id) == self.instance.as_ref().map(|it| &it.id);
         // An adopted host may be listed before its instance is.
         let was_emptied = available || (self.instance.is_some() && !is_same);
         let unheard_since = self.unheard_since.filter(|_| !was_emptied);
-        let host = Self { allocation: Some(allocation), instance, unheard_since, ..self.clone() };
+        let mut host =
+            Self { allocation: Some(allocation), instance, unheard_since, ..self.clone() };
         if let Some(at) = released {
             return Self { instance: None, unfit_since: None, ..host.entering(Released, at) };
         }
-        let waiting = |host| Self { unfit_since: Some(now), since: now, ..host };
+        // A new host is `pending` too, and AWS does not say that that is free.
+        let is_scrubbed = is_pending && self.state != Buying && host.instance.is_none();
+        host.rates.change(Rate { since: now, billed: f64::from(u8::from(!is_scrubbed)), volumes });
         match (self.state, &host.instance) {
             (Releasing, _) => host,
             (_, Some(_)) if is_same => host,
-            (_, Some(_)) => waiting(Self { state: Booting, departure: None, ..host }),
+            (_, Some(_)) => host.starting(Booting, now),
             (Launching, None) if available => host,
-            (_, None) if available => waiting(Self { state: Launching, ..host }),
+            (_, None) if available => host.starting(Launching, now),
             (Buying, None) => host,
-            (_, None) => Self { unfit_since: None, ..host.entering(Scrubbing, now) },
+            (_, None) => Self { unfit_since: None, swap: None, ..host.entering(Scrubbing, now) },
         }
     }
 
@@ -193,7 +262,12 @@ impl Host {
         self.allocation.as_ref().map_or(self.ordered, |it| it.at)
     }
 
-    /// Counts scrubbing too, for which AWS does not charge.
+    /// What an hour of it costs just now, with its volumes.
+    pub fn rate(&self) -> Money {
+        self.rates.present().per_hour(self.price_per_hour)
+    }
+
+    /// With its volumes, and without its scrubs, for which AWS does not charge.
     pub fn cost(&self, now: Time) -> Money {
         self.charge(Period { since: self.began(), until: self.since.max(now) }, now).cost
     }
@@ -201,9 +275,8 @@ impl Host {
     /// The part of its cost that falls in `period`.
     pub fn charge(&self, period: Period, now: Time) -> Charge {
         let until = if self.state == HostState::Released { self.since } else { now };
-        let rented =
-            self.allocation.as_ref().map(|it| period.overlap(Period { since: it.at, until }));
-        Charge::new(1.0, self.price_per_hour, rented.unwrap_or_default())
+        let rented = self.allocation.as_ref().map(|it| Period { since: it.at, until });
+        rented.map(|it| self.rates.charge(self.price_per_hour, it, period)).unwrap_or_default()
     }
 
     /// Whether its node may be given runners.

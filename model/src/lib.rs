@@ -9,6 +9,7 @@ pub mod clock;
 pub mod comparison;
 mod cost;
 mod event;
+mod evidence;
 mod explanation;
 pub mod fleet;
 mod github_url;
@@ -29,6 +30,7 @@ mod past_job;
 mod period;
 mod placement;
 pub mod promises;
+mod rates;
 mod refusal;
 mod resources;
 mod revision;
@@ -43,6 +45,7 @@ pub mod story;
 mod symbol;
 mod text;
 pub mod time;
+mod timings;
 mod views;
 
 pub use access::{AuditEntry, Credential, TokenView, short_id};
@@ -52,16 +55,17 @@ pub use assignment::{
 pub use check::{Check, CheckState};
 pub use cost::{Charge, CostLine, Purpose};
 pub use event::{Event, EventKind};
+pub use evidence::{Evidence, HOSTS_ON_TRIAL, HostFailure, Mishap};
 pub use explanation::{
     Allowance, ApiView, Explanation, FleetStatus, NodeTally, Problem, SourceView, Verdict,
 };
 pub use fleet::{Demand, Fleet, GitHub, Pool, RegistryLogin};
 pub use github_url::{GitHubUrl, Scope};
-pub use group::{AmiRollout, Group, Setback};
+pub use group::{AmiRollout, Group, Hardware, Setback};
 pub use guest::{Folder, GuestSettings, HandOver, JitConfig, PoolSecrets, SecretValues, Softnet};
 pub use hardware::{DiskSize, DisplaySize};
 pub use hold::{HeldVm, Hold, HoldOrder};
-pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL, Sighting};
+pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL, Sighting, Swap};
 pub use job::{GitHubJobId, Job, JobEvent, JobState};
 pub use job_query::JobQuery;
 pub use money::Money;
@@ -75,6 +79,7 @@ pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, TagReport,
 pub use past_job::{LedgerJob, Mapping, PastJob, TracedJob};
 pub use period::Period;
 pub use placement::{PoolPolicy, Proposal, Watcher};
+pub use rates::{Rate, Rates};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};
 pub use revision::{Revision, RevisionNumber, RunnerRevision, Tally, Template, TemplateId};
@@ -91,6 +96,7 @@ pub use scaling::{Estate, Forecast, ForecastHour, GroupPlan, Intent, Plan, Prosp
 pub use selector::{NodeLabels, Selector};
 pub use text::{Invalid, nearest, printable};
 pub use time::Time;
+pub use timings::{Samples, Timings};
 pub use views::{
     AmiRolloutView, HostView, NodeView, PoolView, RunnerView, ScheduleEntry, ScheduleView,
     queue_text,

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::{
-    Departure, Group, GroupId, GroupName, Host, HostName, Money, PoolName, Problem, Sighting, Time,
-    fleet::Scaling,
+    AmiId, Departure, Group, GroupId, GroupName, Hardware, Host, HostName, Mishap, Money, PoolName,
+    Problem, Sighting, Time, fleet::Scaling,
 };
 
 /// All that is rented, as it is stored.
@@ -22,12 +22,14 @@ pub struct Estate {
 }
 
 /// A change to the estate. The controller checks each again, and stores it before AWS is called.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Intent {
     /// The group has just been seen whole, with this launch template. That is empty if it has none.
     Surveyed {
         group: GroupId,
         template: String,
+        hardware: Hardware,
+        mishap: Option<Mishap>,
     },
     /// This is the host, which is adopted if it is not known.
     Note {
@@ -39,6 +41,11 @@ pub enum Intent {
     Withdraw {
         host: HostName,
         why: String,
+    },
+    /// Its root volume swap is over. If that has failed, its instance is to be terminated.
+    Swapped {
+        host: HostName,
+        failure: Option<String>,
     },
 
     Buy {
@@ -57,7 +64,11 @@ pub enum Intent {
     Keep {
         host: HostName,
     },
-    /// These two cannot be taken back.
+    /// These three cannot be taken back.
+    Swap {
+        host: HostName,
+        ami: AmiId,
+    },
     Terminate {
         host: HostName,
     },
@@ -69,7 +80,13 @@ pub enum Intent {
 impl Intent {
     /// Whether it only records what AWS has shown.
     pub fn is_fact(&self) -> bool {
-        matches!(self, Self::Surveyed { .. } | Self::Note { .. } | Self::Withdraw { .. })
+        matches!(
+            self,
+            Self::Surveyed { .. }
+                | Self::Note { .. }
+                | Self::Withdraw { .. }
+                | Self::Swapped { .. }
+        )
     }
 }
 
@@ -116,6 +133,8 @@ pub struct GroupPlan {
     pub why: String,
     pub min_hosts: u32,
     pub max_hosts: u32,
+    /// How long its slow steps take, and whether that was measured.
+    pub times: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -104,6 +104,8 @@ pub struct HostView {
     pub host: Host,
     /// `None` for a released host whose group has been removed.
     pub node_group: Option<GroupName>,
+    /// What its node has yet to do to be in service; `None` if it has none or is in service.
+    pub startup: Option<String>,
     pub releasable_from: Option<Time>,
     /// So far.
     pub cost: Money,

@@ -96,7 +96,7 @@ impl Scaler {
             self.ask(group, calls(group, &estate, survey, now()), &is_fresh)
         });
         let replies = controller.while_active(join_all(asking)).await?;
-        let (facts, failures) = read(replies.into_iter().flatten(), now());
+        let (facts, failures) = read(replies.into_iter().flatten(), &estate, now());
         for failure in failures.iter().filter(|it| !self.failures.contains(it)) {
             warn!("{}", failure.what);
         }
@@ -145,9 +145,10 @@ impl Scaler {
     }
 }
 
-/// What the replies say of orders, and the calls that failed. The next survey shows all else.
+/// What the replies say of orders and swaps, and the calls that failed. The next survey shows all else.
 fn read<'a>(
     replies: impl Iterator<Item = (&'a Group, Call, Reply)>,
+    estate: &Estate,
     now: Time,
 ) -> (Vec<Intent>, Vec<Problem>) {
     let (mut facts, mut failures) = (Vec::new(), Vec::new());
@@ -155,12 +156,20 @@ fn read<'a>(
         match (call, reply) {
             (Call::Allocate(host), Reply::Allocated(id)) => {
                 let allocation = Allocation { id, at: now, ours: true };
-                let sighting =
-                    Sighting { allocation, available: false, instance: None, released: None };
+                let sighting = Sighting::bare(allocation);
                 facts.push(Intent::Note { group: settings.id(), host, sighting });
             }
             (Call::Allocate(host), Reply::Refused(why)) => {
                 facts.push(Intent::Withdraw { host, why })
+            }
+            (
+                Call::EnterStandby(id) | Call::Swap(id, _) | Call::ExitStandby(id),
+                Reply::Refused(why),
+            ) => {
+                let host = estate.hosts.iter().find(|it| it.node() == Some((&id).into()));
+                facts.extend(
+                    host.map(|it| Intent::Swapped { host: it.name.clone(), failure: Some(why) }),
+                );
             }
             (call, Reply::Refused(why) | Reply::Unknown(why)) => failures.push(Problem {
                 what: format!("node group {}: cannot {call}: {why}", settings.name),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::console::complain;
-use crate::{github, guest, mac, runner, tart, tools};
+use crate::{aws, github, guest, mac, runner, tart, tools};
 
 /// A stand-in to run in this process.
 #[derive(Debug, clap::Subcommand)]
@@ -13,6 +13,8 @@ pub enum StandIn {
     Mac(mac::Args),
     /// Serve a stand-in for GitHub and print its URL
     Github(github::Args),
+    /// Serve a stand-in for AWS, with one group of EC2 Macs, and print its URL
+    Aws(aws::Args),
     /// Act as the Actions runner's listener
     #[command(hide = true)]
     Runner(runner::Args),
@@ -53,6 +55,7 @@ impl StandIn {
             Self::GuestTool { argv } => return guest::tools::main(&argv),
             Self::Runner(args) => return args.run(),
             Self::Github(args) => args.run(),
+            Self::Aws(args) => args.run(),
             Self::Mac(args) => args.run(),
             Self::Reap { mac, boot, vm } => tart::reap(mac, boot, vm),
         };

@@ -1,5 +1,6 @@
 //! `demo`: the real services on loopback, against stand-ins for the Macs and for GitHub.
 
+mod ec2;
 mod separate;
 mod show;
 mod stage;
@@ -17,12 +18,7 @@ use tartfleet_sim::github::JobState;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    separate::Separate,
-    show::Show,
-    stage::{Pace, Stage},
-    summary::Summary,
-};
+use self::{ec2::Ec2, separate::Separate, show::Show, stage::Stage, summary::Summary};
 use crate::{
     all_in_one::AllInOne,
     fleet_file,
@@ -40,7 +36,7 @@ pub struct Args {
     /// Queue this many short jobs, and end when they have [default: a trickle, until Ctrl-C]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(MOST_JOBS)))]
     jobs: Option<u32>,
-    /// How many Macs to simulate
+    /// How many Macs to simulate, or with --ec2 to rent at most
     #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..=100))]
     nodes: u32,
     /// How long a simulated VM takes to boot [default: 2s, or 200ms with --jobs]
@@ -55,6 +51,9 @@ pub struct Args {
     /// Keep state in this etcd, and run the services as the separate programs beside this one
     #[arg(long, value_name = "URL")]
     etcd: Option<String>,
+    /// Have the scaler beside this program rent the Macs from a simulated AWS, as waves of jobs come and go
+    #[arg(long, conflicts_with_all = ["etcd", "interval"])]
+    ec2: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -63,7 +62,7 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         init_logs(LogFormat::Text, "error");
         let interrupt = shutdown_signal()?;
-        let stage = Stage::set(self.nodes, Pace::of(&self), &self.demand).await?;
+        let stage = Stage::set(&self).await?;
         let summary = match &self.etcd {
             None => self.in_one_process(&stage, &interrupt).await?,
             Some(etcd) => {
@@ -99,14 +98,32 @@ impl Args {
         let mut all =
             AllInOne::start(options, &stage.data_dir(), &stage.config(), &yaml, false).await?;
         stage.send_webhooks(all.webhook.context("the webhook listener is not open")?);
-        for node in &stage.nodes {
-            let (name, data_dir) = (Some(node.name.clone()), node.data_dir.clone());
-            all.add_node(name, data_dir, node.options.clone(), Probes::default()).await?;
+        for node in stage.nodes() {
+            all.add_node(Some(node.name), node.data_dir, node.options, Probes::default()).await?;
         }
         let (admin, http) = (all.admin.clone(), all.http);
-        let summary = all.run_until(self.play(stage, &admin, http, interrupt)).await?;
+        let summary = match self.ec2 {
+            true => self.play_on_ec2(stage, &mut all, interrupt).await,
+            false => all.run_until(self.play(stage, &admin, http, interrupt)).await?,
+        };
         all.stop().await?;
         summary
+    }
+
+    async fn play_on_ec2(
+        &self,
+        stage: &Stage,
+        all: &mut AllInOne,
+        interrupt: &CancellationToken,
+    ) -> anyhow::Result<Summary> {
+        let (mut ec2, started) = (Ec2::start(stage, all).await?, Instant::now());
+        let mut show =
+            Show::open(stage, all.http, self.output.format == Format::Text, self.jobs.is_none())?;
+        let playing = ec2.play(self.jobs, self.nodes, all, &mut show);
+        let played = interrupt.run_until_cancelled(playing).await;
+        ec2.stop().await;
+        played.transpose()?;
+        Summary::of(stage, started)
     }
 
     async fn play(
@@ -163,7 +180,7 @@ async fn warm_up(stage: &Stage, admin: &Client) {
     loop {
         let runners = admin.runners(false).await.unwrap_or_default();
         let warm = runners.iter().filter(|it| it.runner.phase == Phase::Warm).count();
-        if warm >= stage.nodes.len() * VMS_PER_NODE as usize {
+        if warm >= stage.nodes().len() * VMS_PER_NODE as usize {
             return;
         }
         sleep(LOOK_EVERY).await;

@@ -25,29 +25,23 @@ pub struct Separate<'a> {
     etcd: &'a str,
     /// The demo's own, so that it touches nothing else in that etcd.
     prefix: String,
-    programs: PathBuf,
     daemons: Vec<Daemon>,
 }
 
 impl<'a> Separate<'a> {
     pub fn new(etcd: &'a str, stage: &'a Stage) -> anyhow::Result<Self> {
-        let programs = std::env::current_exe()?.canonicalize()?.with_file_name("");
         for program in ["tartfleet-controller", "tartfleet-scheduler", "tarter"] {
-            ensure!(
-                programs.join(program).exists(),
-                "--etcd needs {program} in {}; `cargo build --workspace` builds it",
-                programs.display()
-            );
+            beside_this(program, "--etcd")?;
         }
         let cluster = Authority::create(&stage.data_dir().join("ca"))?.fingerprint().cluster();
         let prefix = format!("/tartfleet-demo-{cluster}");
-        Ok(Self { stage, etcd, prefix, programs, daemons: Vec::new() })
+        Ok(Self { stage, etcd, prefix, daemons: Vec::new() })
     }
 
     /// Returns an admin's client, and where the dashboard is.
     pub async fn start(&mut self) -> anyhow::Result<(Client, SocketAddr)> {
         let (stage, data_dir) = (self.stage, self.stage.data_dir());
-        let mut controller = self.command("tartfleet-controller", &data_dir);
+        let mut controller = self.command("tartfleet-controller", &data_dir)?;
         controller.args(["--etcd", self.etcd, "--etcd-prefix", &self.prefix]);
         controller.args(["--listen", ANY_PORT, "--webhook", ANY_PORT]);
         controller.arg("--secrets-dir").arg(stage.path(""));
@@ -68,10 +62,10 @@ impl<'a> Separate<'a> {
             join.join(data_dir, role).await
         };
         join(&data_dir, Role::Scheduler, "demo".parse()?).await?;
-        self.spawn(&mut self.command("tartfleet-scheduler", &data_dir), "scheduler")?;
-        for node in &stage.nodes {
+        self.spawn(&mut self.command("tartfleet-scheduler", &data_dir)?, "scheduler")?;
+        for node in stage.nodes() {
             join(&node.data_dir, Role::Node, node.name.clone()).await?;
-            let mut tarter = self.command("tarter", &node.data_dir);
+            let mut tarter = self.command("tarter", &node.data_dir)?;
             self.spawn(tarter.args(flags(&node.options)), node.name.as_str())?;
         }
         Ok((admin, http))
@@ -98,20 +92,31 @@ impl<'a> Separate<'a> {
         Ok(request.json(&range).send().await?.error_for_status().map(drop)?)
     }
 
-    /// The user's own `TARTFLEET_*` settings are for their real cluster, and are left out.
-    fn command(&self, program: &str, data_dir: &Path) -> Command {
-        let mut command = Command::new(self.programs.join(program));
-        let foreign =
-            std::env::vars_os().filter(|it| !it.0.to_string_lossy().starts_with("TARTFLEET_"));
-        command.env_clear().envs(foreign);
-        command.args(["run", "--http", ANY_PORT, "--data-dir"]).arg(data_dir);
-        command
+    fn command(&self, program: &str, data_dir: &Path) -> anyhow::Result<Command> {
+        Ok(command(&beside_this(program, "--etcd")?, data_dir))
     }
 
     fn spawn(&mut self, command: &mut Command, name: &str) -> anyhow::Result<&mut Daemon> {
         self.daemons.push(Daemon::spawn(command, self.stage.path(&format!("{name}.log")))?);
         self.daemons.last_mut().context("no service was started")
     }
+}
+
+/// The path of another of our programs, which the demo needs for `flag`.
+pub fn beside_this(program: &str, flag: &str) -> anyhow::Result<PathBuf> {
+    let path = std::env::current_exe()?.canonicalize()?.with_file_name(program);
+    ensure!(path.exists(), "{flag} needs {}; `cargo build --workspace` builds it", path.display());
+    Ok(path)
+}
+
+/// The user's own `TARTFLEET_*` settings are for their real cluster, and are left out.
+pub fn command(program: &Path, data_dir: &Path) -> Command {
+    let mut command = Command::new(program);
+    let foreign =
+        std::env::vars_os().filter(|it| !it.0.to_string_lossy().starts_with("TARTFLEET_"));
+    command.env_clear().envs(foreign);
+    command.args(["run", "--http", ANY_PORT, "--data-dir"]).arg(data_dir);
+    command
 }
 
 /// The options that the stage sets, as `tarter run` takes them.

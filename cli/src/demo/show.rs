@@ -23,8 +23,12 @@ impl<'a> Show<'a> {
         lasting: bool,
     ) -> anyhow::Result<Self> {
         if aloud {
-            say!("The real services, with GitHub and {} Macs simulated.", stage.nodes.len())?;
-            say!("The dashboard is at http://{http}")?;
+            let (simulated, page) = match stage.nodes().len() {
+                0 => ("AWS".to_owned(), "/hosts"),
+                macs => (format!("{macs} Macs"), ""),
+            };
+            say!("The real services, with GitHub and {simulated} simulated.")?;
+            say!("The dashboard is at http://{http}{page}")?;
             if lasting {
                 let data_dir = stage.data_dir();
                 say!("Ctrl-C ends it. Meanwhile, try this in another terminal:")?;
@@ -74,7 +78,8 @@ impl<'a> Show<'a> {
             ));
         }
         let (mut mac, mut kind) = ("no Mac", "fresh");
-        for node in &self.stage.nodes {
+        let nodes = self.stage.nodes();
+        for node in &nodes {
             if let Some(start) = Start::of(job, &node.mac.record()?) {
                 (mac, kind) = (node.name.as_str(), if start.warm { "warm" } else { "fresh" });
             }

@@ -1,6 +1,6 @@
 //! The demo's world: a scratch folder, a GitHub, some Macs, and jobs for them.
 
-use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{cell::RefCell, fs, net::SocketAddr, path::PathBuf, time::Duration};
 
 use tartfleet_model::{Memory, NodeName};
 use tartfleet_service::files::write_private;
@@ -11,7 +11,7 @@ use tartfleet_sim::{
 };
 use tempfile::TempDir;
 
-use super::Args;
+use super::{Args, ec2};
 
 const WEBHOOK_SECRET: &str = "demo";
 
@@ -41,10 +41,11 @@ impl Pace {
     /// goes at a pace to watch, with a failure now and then to try `hold` on.
     pub fn of(args: &Args) -> Self {
         let (beat, interval) = match args.jobs {
+            None if args.ec2 => (Duration::from_secs(2), Duration::ZERO),
             Some(_) => (Duration::from_millis(100), Duration::ZERO),
             None => (Duration::from_secs(1), Duration::from_secs(4) / args.nodes),
         };
-        let boot = args.boot_time.unwrap_or(beat * 2);
+        let boot = args.boot_time.unwrap_or(beat.min(Duration::from_secs(1)) * 2);
         Self {
             beat,
             boot,
@@ -57,11 +58,12 @@ impl Pace {
 /// Dropping it ends every simulated VM and removes the folder.
 pub struct Stage {
     pub github: GitHub,
-    pub nodes: Vec<Node>,
+    nodes: RefCell<Vec<Node>>,
     pub pace: Pace,
     folder: TempDir,
 }
 
+#[derive(Clone)]
 pub struct Node {
     pub name: NodeName,
     pub mac: Mac,
@@ -70,39 +72,50 @@ pub struct Node {
 }
 
 impl Stage {
-    pub async fn set(nodes: u32, pace: Pace, demand: &str) -> anyhow::Result<Self> {
+    pub async fn set(args: &Args) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("tartfleet-demo-").tempdir()?;
         let github =
             GitHub::start(Settings { calls_per_hour: 1_000_000, ..Settings::default() }).await?;
-        let mut stage = Self { github, nodes: Vec::new(), pace, folder };
+        let stage = Self { github, nodes: RefCell::default(), pace: Pace::of(args), folder };
 
         write_private(&stage.path("github-token"), TOKEN)?;
         write_private(&stage.path("webhook-secret"), WEBHOOK_SECRET)?;
-        fs::write(
-            stage.config(),
-            include_str!("fleet.yaml")
-                .replace("GITHUB", &stage.github.url())
-                .replace("DEMAND", demand),
-        )?;
-
-        let launcher = Launcher::current()?.arg("stand-in");
-        let delays = Delays { boot: pace.boot, ..Delays::default() };
-        for number in 1..=nodes {
-            let name: NodeName = format!("mac-{number}").parse()?;
-            let data_dir = stage.path(name.as_str());
-            let behaviour = Behaviour { delays, ..Behaviour::default() };
-            let mac = Mac::create(data_dir.join("mac"), &launcher, behaviour)?;
-            let options = tarter::Options {
-                tart: Some(mac.tart()),
-                tart_home: Some(data_dir.join("tart")),
-                cpu: Some(12),
-                memory: Some(Memory::from_gib(28)),
-                retire_grace: Duration::from_secs(1),
-                ..tarter::Options::default()
-            };
-            stage.nodes.push(Node { name, mac, data_dir, options });
+        let mut fleet = include_str!("fleet.yaml")
+            .replace("GITHUB", &stage.github.url())
+            .replace("DEMAND", &args.demand);
+        if args.ec2 {
+            fleet += &ec2::node_group(args.nodes);
+        } else {
+            for number in 1..=args.nodes {
+                stage.add_node(format!("mac-{number}").parse()?)?;
+            }
         }
+        fs::write(stage.config(), fleet)?;
         Ok(stage)
+    }
+
+    /// Makes a Mac, whose node has yet to be started.
+    pub fn add_node(&self, name: NodeName) -> anyhow::Result<Node> {
+        let (launcher, data_dir) = (Launcher::current()?.arg("stand-in"), self.path(name.as_str()));
+        let delays = Delays { boot: self.pace.boot, ..Delays::default() };
+        let behaviour = Behaviour { delays, ..Behaviour::default() };
+        let mac = Mac::create(data_dir.join("mac"), &launcher, behaviour)?;
+        let options = tarter::Options {
+            tart: Some(mac.tart()),
+            tart_home: Some(data_dir.join("tart")),
+            cpu: Some(12),
+            memory: Some(Memory::from_gib(28)),
+            retire_grace: Duration::from_secs(1),
+            ..tarter::Options::default()
+        };
+        let node = Node { name, mac, data_dir, options };
+        self.nodes.borrow_mut().push(node.clone());
+        Ok(node)
+    }
+
+    /// Every Mac that there has been.
+    pub fn nodes(&self) -> Vec<Node> {
+        self.nodes.borrow().clone()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -138,7 +151,7 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        for node in &self.nodes {
+        for node in self.nodes.get_mut() {
             node.mac.power_off().ok();
         }
     }

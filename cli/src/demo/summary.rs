@@ -30,7 +30,7 @@ impl Summary {
         let records = stage.github.records();
         let count = |wanted: fn(&&Job) -> bool| records.jobs.iter().filter(wanted).count();
         let (mut vms_booted, mut vms_left, mut starts) = (0, 0, Vec::new());
-        for node in &stage.nodes {
+        for node in stage.nodes() {
             let record = node.mac.record()?;
             starts.extend(records.jobs.iter().filter_map(|job| Start::of(job, &record)));
             vms_booted += record.without_test_vms().booted().len();

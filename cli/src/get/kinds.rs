@@ -244,7 +244,10 @@ pub const HOSTS: Listing<HostView, 9> = Listing {
     is_log: false,
 };
 
-fn host(HostView { host, node_group, releasable_from, cost }: &HostView, now: Time) -> [String; 9] {
+fn host(
+    HostView { host, node_group, startup, releasable_from, cost }: &HostView,
+    now: Time,
+) -> [String; 9] {
     let is_released = host.state == HostState::Released;
     let releasable = releasable_from.filter(|_| !is_released).map(|from| match from.since(now) {
         left if left.is_zero() => "now".into(),
@@ -255,6 +258,7 @@ fn host(HostView { host, node_group, releasable_from, cost }: &HostView, now: Ti
     let notes = [
         host.departure.map(|departure| departure.to_string()),
         unfit.map(|since| format!("out of service for {}", brief(now.since(since)))),
+        startup.clone().or_else(|| host.failure.clone()),
         host.is_outdated().then(|| "outdated".into()),
     ];
     [

@@ -44,7 +44,8 @@ pub enum Command {
     Pause(Target),
     /// Go on after a pause, or start again from the beginning after a halt or an undo
     Resume(Target),
-    /// Give every new job the new image, as soon as its smoke test has passed
+    /// Give every new job the new image, as soon as its smoke test has passed. For a node group,
+    /// vouch for its set-up, so that it buys and replaces hosts without waiting for a job to pass
     Promote(Target),
     /// Give every new job the old image and its settings, at once
     Undo {

@@ -134,11 +134,15 @@ impl Cluster {
         self.lockouts.edit_all(|it| past(&mut it.before));
         self.rented.hosts.edit_all(|host| {
             let waits = host.unfit_since.iter_mut().chain(&mut host.unheard_since);
-            waits.chain([&mut host.since, &mut host.ordered]).for_each(past);
+            let steps = host.launched.iter_mut().chain(&mut host.served);
+            waits.chain(steps).chain([&mut host.since, &mut host.ordered]).for_each(past);
+            host.rates.0.iter_mut().for_each(|it| past(&mut it.since));
         });
         self.rented.groups.edit_all(|group| {
             [&mut group.last_failed_node, &mut group.rollout.began].into_iter().for_each(past);
             group.rollout.failures.0.iter_mut().for_each(|it| past(&mut it.began));
+            group.evidence.failure.iter_mut().for_each(|it| past(&mut it.launched));
+            group.mishap.iter_mut().for_each(|it| past(&mut it.at));
             group.setback.iter_mut().for_each(|it| pause(&mut it.until));
         });
     }

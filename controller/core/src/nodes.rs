@@ -280,7 +280,10 @@ impl Cluster {
         let mut known = self.nodes.values().filter(|node| node.capacity.slots > 0).peekable();
         let groups = &fleet.node_groups;
         (known.peek().is_none() && groups.is_empty())
-            || groups.iter().any(|group| group.could_hold(&pool.spec()))
+            || groups.iter().any(|group| {
+                let size = self.rented.groups.get(&group.id()).and_then(|it| it.hardware.capacity);
+                group.could_hold(&pool.spec()) && size.is_none_or(|it| it.covers(pool.resources()))
+            })
             || known.any(|node| node.could_hold(pool))
     }
 

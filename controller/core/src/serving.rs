@@ -115,7 +115,7 @@ impl Cluster {
                 && node.suits(&spec)
                 && node.has_image_for(&spec)
         };
-        self.fleet.node_groups.iter().any(|group| group.could_hold(&spec))
+        self.groups().any(|group| group.could_hold(&spec))
             || self.each_node().any(|node| serves(&node))
     }
 

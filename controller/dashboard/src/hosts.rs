@@ -111,6 +111,7 @@ fn plan(plan: &Plan, now: Time) -> Markup {
                             (figure("Min", group.min_hosts, ""))
                             (figure("Max", group.max_hosts, ""))
                         }
+                        @if !group.times.is_empty() { p.faint { "Here " (group.times) "." } }
                         @match plan.forecasts.iter().find(|it| it.node_group == group.name) {
                             Some(it) => { (forecast(it)) }
                             None => { p.faint { "It has no forecast." } }
@@ -142,7 +143,7 @@ fn forecast(forecast: &Forecast) -> Markup {
 }
 
 fn row(view: &HostView, now: Time) -> Markup {
-    let HostView { host, node_group, releasable_from, cost } = view;
+    let HostView { host, node_group, startup, releasable_from, cost } = view;
     let tone = match host.state {
         HostState::Working => Tone::Good,
         state if state < HostState::Working => Tone::Waiting,
@@ -154,6 +155,7 @@ fn row(view: &HostView, now: Time) -> Markup {
             td {
                 (badge(tone, &host.state.to_string()))
                 @if let Some(why) = host.departure { span.faint { " as " (why) } }
+                @if let Some(what) = startup.as_ref().or(host.failure.as_ref()) { p.faint { (prose(what)) } }
             }
             td.clock {
                 @if let Some(from) = releasable_from {

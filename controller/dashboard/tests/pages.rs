@@ -172,7 +172,15 @@ fn the_forecast_is_drawn_beside_its_node_group() {
         hours: (0..48).map(hour).collect(),
     };
     let why = "the forecast".into();
-    let group = GroupPlan { name, hosts: 2, wanted: 3, why, min_hosts: 0, max_hosts: 9 };
+    let group = GroupPlan {
+        times: "a scrub took 1h the one time".into(),
+        name,
+        hosts: 2,
+        wanted: 3,
+        why,
+        min_hosts: 0,
+        max_hosts: 9,
+    };
     let (groups, forecasts) = (vec![group], vec![forecast]);
     cluster.set_has_scaler(true);
     cluster.set_plan(Plan { at: now(), groups, forecasts, ..Plan::default() });

@@ -64,9 +64,11 @@ impl Default for WaitTarget {
 #[serde(deny_unknown_fields)]
 pub struct NodeGroup {
     pub name: GroupName,
-    /// Of one host, in all.
-    pub cpu: u32,
-    pub memory: Memory,
+    /// Of one host, in all. Left out, they are the instance type's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
     #[serde(default)]
     pub min_hosts: u32,
     pub max_hosts: u32,
@@ -74,15 +76,18 @@ pub struct NodeGroup {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_purchases_per_day: Option<u32>,
     pub price_per_hour: Money,
+    /// Of one instance's volumes. Left out, it is AWS's list price in USD for the launch template's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume_price_per_hour: Option<Money>,
     #[serde(default, deserialize_with = "may_be_blank")]
     #[serde(skip_serializing_if = "NodeLabels::is_empty")]
     #[schemars(with = "Option<std::collections::BTreeMap<String, crate::NodeLabel>>")]
     pub labels: NodeLabels,
-    /// The usual time from a purchase to a node that takes jobs.
+    /// The usual time from a purchase to a node that takes jobs, until that has been measured.
     #[serde(default = "default_ready_after", with = "as_text")]
     #[schemars(with = "String")]
     pub ready_after: Duration,
-    /// How long a node may take to come into service, or back into it.
+    /// How long a node may go without progress on its way into service, or back into it.
     #[serde(default = "default_ready_timeout", with = "as_text")]
     #[schemars(with = "String")]
     pub ready_timeout: Duration,
@@ -145,9 +150,9 @@ impl NodeGroup {
         GroupId::new(&self.ec2.region, &self.ec2.auto_scaling_group)
     }
 
-    /// What VMs may take of one host.
-    pub fn capacity(&self) -> Resources {
-        Resources::of_mac(self.cpu, self.memory)
+    /// What VMs may take of one host, if these settings say.
+    pub fn capacity(&self) -> Option<Resources> {
+        Some(Resources::of_mac(self.cpu?, self.memory?))
     }
 
     /// Those that each of its nodes is given.
@@ -159,7 +164,8 @@ impl NodeGroup {
 
     /// Going by these settings alone.
     pub fn could_hold(&self, spec: &RunnerSpec) -> bool {
-        self.capacity().covers(spec.resources()) && spec.selector.selects(&self.node_labels())
+        self.capacity().is_none_or(|it| it.covers(spec.resources()))
+            && spec.selector.selects(&self.node_labels())
     }
 
     /// How many more it may buy now, given all of its `hosts`.

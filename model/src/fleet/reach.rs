@@ -102,8 +102,11 @@ impl Fleet {
         }
         // The block says which instances may join as nodes, and the price how far the budget goes.
         let is_new = |group: &&NodeGroup| {
-            let terms = (&group.ec2, group.price_per_hour);
-            before.node_groups.iter().all(|old| (&old.ec2, old.price_per_hour) != terms)
+            let prices = |it: &NodeGroup| (it.price_per_hour, it.volume_price_per_hour);
+            before
+                .node_groups
+                .iter()
+                .all(|old| old.ec2 != group.ec2 || prices(old) != prices(group))
         };
         let present = before.grants();
         self.grants().iter().find_map(|grant| grant.refusal(&present, former)).or_else(|| {

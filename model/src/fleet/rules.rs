@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{Demand, Fleet, GitHub, GroupSettings, NodeGroup, Pool, Registry, Scaling};
-use crate::{HOST_RESERVE, ImageRef, Memory, Scope, SecretFile};
+use crate::{HOST_RESERVE, ImageRef, Memory, Money, Scope, SecretFile};
 
 /// GitHub takes no more in one registration.
 const MAX_LABELS: usize = 100;
@@ -197,7 +197,7 @@ fn check_group(fleet: &Fleet, index: usize, group: &NodeGroup) -> Option<Fault> 
             None
         }
     };
-    let price = group.price_per_hour.0;
+    let is_no_price = |Money(price)| !price.is_finite() || price < 0.0;
     first([
         (
             earlier().any(|it| it.name == group.name),
@@ -209,8 +209,17 @@ fn check_group(fleet: &Fleet, index: usize, group: &NodeGroup) -> Option<Fault> 
             "ec2.auto_scaling_group",
             "an earlier node group has this one; give each its own",
         ),
-        (group.cpu == 0, "cpu", "give all the cores of one host, as in 12"),
-        (group.memory <= HOST_RESERVE, "memory", "give all the memory of one host, as in 32GiB"),
+        (group.cpu == Some(0), "cpu", "give all the cores of one host, as in 12"),
+        (
+            group.memory.is_some_and(|it| it <= HOST_RESERVE),
+            "memory",
+            "give all the memory of one host, as in 32GiB",
+        ),
+        (
+            group.cpu.is_some() != group.memory.is_some(),
+            if group.cpu.is_some() { "memory" } else { "cpu" },
+            "give both cpu and memory, or leave both out to have those of the instance type",
+        ),
         (
             group.labels.keys().any(|key| ["node-group", "region"].contains(&key.as_str())),
             "labels",
@@ -218,9 +227,14 @@ fn check_group(fleet: &Fleet, index: usize, group: &NodeGroup) -> Option<Fault> 
         ),
         (group.min_hosts > group.max_hosts, "min_hosts", "this is above max_hosts; lower it"),
         (
-            !price.is_finite() || price < 0.0,
+            is_no_price(group.price_per_hour),
             "price_per_hour",
             "give what one host costs for an hour, as in 1.56",
+        ),
+        (
+            group.volume_price_per_hour.is_some_and(is_no_price),
+            "volume_price_per_hour",
+            "give what one instance's volumes cost for an hour, as in 0.12",
         ),
         (
             group.ready_timeout <= group.ready_after,

@@ -39,8 +39,9 @@ impl Wire<pb::Intent> for Intent {
     fn to_wire(&self) -> pb::Intent {
         let of = |kind: Kind| pb::Intent { kind: kind.into(), ..pb::Intent::default() };
         match self.clone() {
-            Self::Surveyed { group, template: text } => {
-                pb::Intent { group: group.to_wire(), text, ..of(Kind::Surveyed) }
+            Self::Surveyed { group, template: text, hardware, mishap } => {
+                let (hardware, mishap) = (hardware.to_wire(), mishap.to_wire());
+                pb::Intent { group: group.to_wire(), text, hardware, mishap, ..of(Kind::Surveyed) }
             }
             Self::Note { group, host, sighting } => {
                 let (group, host, sighting) = (group.to_wire(), host.to_wire(), sighting.to_wire());
@@ -48,6 +49,13 @@ impl Wire<pb::Intent> for Intent {
             }
             Self::Withdraw { host, why: text } => {
                 pb::Intent { host: host.to_wire(), text, ..of(Kind::Withdraw) }
+            }
+            Self::Swapped { host, failure } => {
+                let text = failure.unwrap_or_default();
+                pb::Intent { host: host.to_wire(), text, ..of(Kind::Swapped) }
+            }
+            Self::Swap { host, ami } => {
+                pb::Intent { host: host.to_wire(), text: ami.to_wire(), ..of(Kind::Swap) }
             }
             Self::Buy { group, why: text } => {
                 pb::Intent { group: group.to_wire(), text, ..of(Kind::Buy) }
@@ -69,11 +77,20 @@ impl Wire<pb::Intent> for Intent {
         let (group, host, text) = (wire.group.parse(), wire.host.parse(), wire.text);
         Ok(match kind {
             Kind::Unspecified => return Err(Malformed::Missing("Intent")),
-            Kind::Surveyed => Self::Surveyed { group: group?, template: text },
+            Kind::Surveyed => Self::Surveyed {
+                group: group?,
+                template: text,
+                hardware: Wire::from_wire(wire.hardware)?,
+                mishap: Wire::from_wire(wire.mishap)?,
+            },
             Kind::Note => {
                 Self::Note { group: group?, host: host?, sighting: Wire::from_wire(wire.sighting)? }
             }
             Kind::Withdraw => Self::Withdraw { host: host?, why: text },
+            Kind::Swapped => {
+                Self::Swapped { host: host?, failure: Some(text).filter(|it| !it.is_empty()) }
+            }
+            Kind::Swap => Self::Swap { host: host?, ami: text.parse()? },
             Kind::Buy => Self::Buy { group: group?, why: text },
             Kind::Shed => Self::Shed { host: host? },
             Kind::Drain => Self::Drain { host: host?, departure: Wire::from_wire(wire.departure)? },

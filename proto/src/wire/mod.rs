@@ -12,8 +12,8 @@ use std::{
 use tartfleet_model::{
     AmiId, Checksum, DiskSize, DisplaySize, FolderName, GitHubJobId, GroupId, GroupName, HoldId,
     HostId, HostName, HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money,
-    NodeLabels, NodeName, PoolName, Repository, RevisionNumber, RunnerName, Selector, TemplateId,
-    Time,
+    NodeLabels, NodeName, PoolName, Rates, Repository, RevisionNumber, RunnerName, Samples,
+    Selector, TemplateId, Time,
     comparison::Comparison,
     fleet::{NodeGroup, Scaling},
 };
@@ -124,6 +124,8 @@ scalar!(
     Comparison => Vec<crate::pb::Stratum>,
     |periods| periods.0.to_wire(), |wire| Wire::from_wire(wire).map(Self)
 );
+scalar!(Rates => Vec<crate::pb::Rate>, |it| it.0.to_wire(), |wire| Wire::from_wire(wire).map(Self));
+scalar!(Samples => Vec<u32>, |it| it.0.clone(), |minutes| Ok(Self(minutes)));
 scalar!(Memory => u32, |memory| memory.mib(), |mib| Ok(Self::from_mib(mib)));
 scalar!(
     Duration => prost_types::Duration,
@@ -144,13 +146,14 @@ scalar!(
 
 /// Protobuf makes every field of a message type optional. This is for those that must be there.
 macro_rules! required {
-    ($type:ident => $wire:ty) => {
+    ($type:ident => $wire:ty $(, $default:ident)?) => {
         impl Wire<Option<$wire>> for $type {
             fn to_wire(&self) -> Option<$wire> {
                 Some(self.to_wire())
             }
 
             fn from_wire(wire: Option<$wire>) -> Result<Self, Malformed> {
+                $(let wire = wire.or_else(|| Some(<$wire>::$default()));)?
                 Self::from_wire(wire.ok_or(Malformed::Missing(stringify!($type)))?)
             }
         }

@@ -5,9 +5,10 @@ use tartfleet_model::{comparison::*, *};
 use super::{Malformed, Wire, required};
 use crate::pb;
 
-/// `field as other` is for a field whose name on the wire adds a unit.
+/// `field as other` is for a field whose name on the wire adds a unit. `Type or default` is for a
+/// message that an older release leaves out.
 macro_rules! messages {
-    ($($type:ident { $($field:ident $(as $renamed:ident)?),* })*) => {$(
+    ($($type:ident $(or $default:ident)? { $($field:ident $(as $renamed:ident)?),* })*) => {$(
         impl Wire<pb::$type> for $type {
             fn to_wire(&self) -> pb::$type {
                 $(let messages!(@name $field $($renamed)?) = self.$field.to_wire();)*
@@ -19,7 +20,7 @@ macro_rules! messages {
                 Ok(Self { $($field: Wire::from_wire(messages!(@name $field $($renamed)?))?),* })
             }
         }
-        required!($type => pb::$type);
+        required!($type => pb::$type $(, $default)?);
     )*};
     (@name $field:ident) => { $field };
     (@name $field:ident $renamed:ident) => { $renamed };
@@ -56,15 +57,15 @@ enums! {
     Blame { Node, Image, HostTooOld, GitHub }
     CheckState { Passed, Warning, Pending, Failed }
     Demand { ScaleSet, Webhook }
-    Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted }
+    Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted, Retired }
     EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout,
         Ready, NotReady, Lost, Quarantined, Cleared, Held, Unheld, Duplicate, Unservable, Stranded,
-        Returned }
+        Returned, Swapping, Failed }
     Health { Ready, NotReady, Lost }
     Brake { Paused, Halted, Undone }
     HostState {
-        Buying, Scrubbing, Launching, Booting, Working, Surplus, Draining, Drained, Terminating,
-        Releasing, Released
+        Buying, Scrubbing, Launching, Booting, Working, Surplus, Draining, Drained, Swapping,
+        Terminating, Releasing, Released
     }
     ImageState { Absent, Fetching, Ready, Failed }
     JobState { Unapproved, Queued, Running, Completed, Unknown }
@@ -87,7 +88,9 @@ messages! {
     Allocation { id, at, ours }
     AuditEntry { number, at, name, role, id, action, refusal }
     Allowance { remaining, limit, resets }
-    AmiRollout { template, stage, began, brake, failure, new, old, failures_in_a_row, failures }
+    AmiRollout {
+        template, stage, began, brake, failure, new, old, failures_in_a_row, failures, failed_swaps
+    }
     AmiRolloutView { node_group, rollout, hosts, outdated, up_to_date }
     ApiView { scope, allowance, paused, token_expires }
     AssignedRunner { name, pool, spec, order, stop_reason, wanted }
@@ -101,22 +104,28 @@ messages! {
     Credential { key, name, role, expires, revoked }
     Estate { scaling, groups, hosts, settled, spent }
     Event { number, at, kind, subject, detail }
+    Evidence or default { has_had_node, is_proven, on_trial, failure }
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
     FleetStatus { problems, nodes, pools, sources, apis }
     Folder { name, path }
     Forecast { node_group, level, error, is_limited_by_budget, hours }
     ForecastHour { at, jobs, hosts }
-    Group { settings, removed, rollout, setback, failed_nodes, last_failed_node }
-    GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts }
+    Group {
+        settings, removed, rollout, setback, failed_nodes, last_failed_node, evidence, mishap,
+        timings, hardware
+    }
+    GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts, times }
+    Hardware or default { capacity, volumes }
     HeldVm { runner, node, job }
     Hold { id, pool, repository, length, by, expires, vm }
     Holders { revision, nodes }
     HoldOrder { runner, until }
     Host {
         name, group, state, since, ordered, price_per_hour, allocation, instance, departure,
-        unfit_since, unheard_since
+        unfit_since, unheard_since, launched, served, failure, had_runner, swap, rates
     }
-    HostView { host, node_group, releasable_from, cost }
+    HostFailure { what, launched, to_outlast }
+    HostView { host, node_group, startup, releasable_from, cost }
     HostUsage {
         cpu_percent, memory_used_bytes, memory_total_bytes, disk_free_bytes, disk_total_bytes
     }
@@ -140,6 +149,7 @@ messages! {
     NodeView { node, last_heartbeat, status, drained, too_small_for, duplicated }
     Outcome { reason, detail, blame }
     PastJob { pool, queued, length, wait }
+    Mishap { at, reason }
     Period { since, until }
     Plan { at, dry_run, groups, steps, problems, prospects, forecasts }
     PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand, job_length, is_passed_over }
@@ -150,6 +160,7 @@ messages! {
     }
     Problem { what, cure }
     Prospect { pool, problem, room_at }
+    Rate { since, billed, volumes }
     Resources { slots, cpu, memory as memory_mib }
     Revision {
         number, image, pinned, template, created, change, proven, is_trusted, called_off, too_old,
@@ -177,10 +188,12 @@ messages! {
     ScheduleView { pool, node_group, in_force, next }
     Setback { why, until }
     ShellRequest { id, runner }
-    Sighting { allocation, available, instance, released }
+    Sighting { allocation, available, instance, released, is_pending, volumes }
     Softnet { allow, dns }
     SourceView { name, last_answered, error }
     Stratum { began, suspect, others }
+    Swap { ami, began }
+    Timings or default { ready, scrub, swap }
     TagLookUp { image, asked }
     TagReport { image, asked, pinned, error }
     TagView { is_being_looked_up, looked_up, error }

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{GroupPlan, HostState, Plan, Problem, Stage, time::brief};
+use tartfleet_model::{
+    Group, GroupPlan, HostState, Plan, Problem, Samples, Stage, Timings, time::brief,
+};
 
 use crate::{
-    Condition, Membership, count,
+    Condition, Membership,
+    closed::aws_says,
+    count,
     need::Need,
     resize::Target,
     standing::{Member, Standing, Worth},
+    worth::SCRUB_TIMEOUT,
 };
 
 /// No step towards a release that is up to AWS takes this long.
@@ -50,7 +55,23 @@ pub fn give(group: &Standing, need: &Need, target: Target, plan: &mut Plan) {
         why: target.why,
         min_hosts: group.bounds.min,
         max_hosts: group.bounds.max,
+        times: times(group.group),
     });
+}
+
+fn times(group: &Group) -> String {
+    let Timings { ready, scrub, swap } = &group.timings;
+    let tell = |step, samples: &Samples, time| match samples.0.len() {
+        0 => format!("{step} is assumed to take {}", brief(time)),
+        1 => format!("{step} took {} the one time", brief(time)),
+        many => format!("{step} takes {}, going by the last {many}", brief(time)),
+    };
+    let times = [
+        Some(tell("a new host", ready, group.ready_after())),
+        Some(tell("a scrub", scrub, group.scrub_time())),
+        swap.median().map(|time| tell("a root volume swap", swap, time)),
+    ];
+    Vec::from_iter(times.into_iter().flatten()).join("; ")
 }
 
 fn waits(group: &Standing, need: &Need, target: &Target) -> Vec<String> {
@@ -64,6 +85,16 @@ fn waits(group: &Standing, need: &Need, target: &Target) -> Vec<String> {
         waits.push(format!(
             "wait for {} of {name} on their way; the first is due in {when}",
             count(coming)
+        ));
+    }
+    if group.is_held_by_doubt && group.closed.is_none() && group.rented() < target.hosts {
+        waits.push(format!("buy few for {name}: {}", group.binding_limit()));
+    }
+    let launching = count(members.iter().filter(|it| it.host.state == HostState::Launching));
+    if let Some(most) = group.survey.and_then(|it| it.launches_at_once).filter(|it| launching > *it)
+    {
+        waits.push(format!(
+            "launch {most} of {name} at a time, as AWS loads a region's new volumes at 5,000 MiB/s in all"
         ));
     }
     let young = members.iter().filter_map(|it| it.host.releasable_from().filter(|from| from > now));
@@ -104,6 +135,8 @@ fn trouble(
     use HostState::*;
     let (title, lasted) = (host.title(), group.now.since(host.since));
     let is_foreign = host.allocation.as_ref().is_some_and(|it| !it.ours);
+    let is_new = host.served.is_none() || group.group.has_on_trial(host);
+    let has_recovered = node.is_some() && host.unfit_since.is_none();
     let stuck =
         || (format!("{title} has been {} for {}", host.state, brief(lasted)), "look at it in EC2");
     Some(match host.state {
@@ -125,8 +158,28 @@ fn trouble(
             format!("{title} has no node, but one that joined by token may be running on it"),
             "have instances join as instances, or under their instance's id; or remove that node",
         ),
+        _ if let Some(why) = host.failure.as_ref().filter(|_| is_new && !has_recovered) => {
+            let aws_says = aws_says(group.group, host.launched.unwrap_or(host.since));
+            let seen = host.id().zip(group.survey).and_then(|(id, survey)| survey.host(id));
+            let boots =
+                seen.filter(|it| node.is_none() && host.instance.is_some() && !it.boots.is_empty());
+            let boots =
+                boots.map(|it| format!(". Its firmware boots macOS up to {}", it.boots.join(", ")));
+            (
+                format!(
+                    "{title} has failed to serve: {why}{aws_says}{}",
+                    boots.unwrap_or_default()
+                ),
+                "run `tartfleet-scaler doctor`, and read the first boot's log as deploy/aws/README.md says",
+            )
+        }
         Terminating | Releasing if lasted >= STUCK => stuck(),
-        Buying | Scrubbing | Launching if *worth == Worth::Ailing => stuck(),
+        Buying | Launching if *worth == Worth::Ailing => stuck(),
+        Scrubbing
+            if *worth == Worth::Spent && lasted >= SCRUB_TIMEOUT && !host.rates.is_billed() =>
+        {
+            stuck()
+        }
         _ => return None,
     })
 }

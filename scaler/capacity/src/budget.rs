@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Estate, MINIMUM_RENTAL, Money, Period, Time, fleet::NodeGroup};
+use tartfleet_model::{Estate, Group, MINIMUM_RENTAL, Money, Period, Time};
 
 /// The forecast plans on this much of what is left, and the rest is for queues.
 pub const FOR_THE_FORECAST: f64 = 0.9;
@@ -18,17 +18,20 @@ pub struct Affordable {
 }
 
 impl Affordable {
-    pub fn of(group: &NodeGroup, estate: &Estate, now: Time) -> Self {
+    pub fn of(group: &Group, estate: &Estate, now: Time) -> Self {
         let Some(budget) = estate.scaling.monthly_budget else {
             return Self { in_all: u32::MAX, for_a_queue: u32::MAX };
         };
-        let owed = estate
-            .hosts
-            .iter()
-            .map(|it| it.price_per_hour.over((it.began() + MINIMUM_RENTAL).since(now)));
+        // A host that has no instance yet will have its volumes too.
+        let owed = estate.hosts.iter().map(|host| {
+            let group = estate.groups.iter().find(|it| it.settings.id() == host.group);
+            let price = host.price_per_hour.0 + group.map_or(0.0, |it| it.volume_price().0);
+            Money(price).over((host.began() + MINIMUM_RENTAL).since(now))
+        });
         let committed = estate.spent.0 + owed.sum::<Money>().0;
-        let hosts =
-            |limit: f64| ((limit - committed) / group.price_per_hour.over(MINIMUM_RENTAL).0) as u32;
+        let hosts = |limit: f64| {
+            ((limit - committed) / group.price_per_hour().over(MINIMUM_RENTAL).0) as u32
+        };
         let Period { since, until } = Period::month_of(now);
         let pace = (now + AHEAD).since(since).div_duration_f64(until.since(since)).min(1.0);
         Self { in_all: hosts(budget.0), for_a_queue: hosts(budget.0 * pace) }

@@ -3,13 +3,15 @@
 use std::{fmt, time::Duration};
 
 use tartfleet_model::{
-    Departure, Estate, Group, Host, HostId, HostName, HostState, InstanceId, Time, count,
+    Departure, Estate, Group, Host, HostId, HostName, HostState, InstanceId, Swap, Time, count,
 };
 
-use crate::{Condition, Lifecycle, Membership, SeenInstance, Survey, notice::ORDER_LASTS};
+use crate::{Condition, Lifecycle, Membership, SeenInstance, Survey, notice::ORDER_LASTS, swap};
 
 /// After this, a host's release is tried although it is still in its host resource group.
 const UNGROUPING: Duration = Duration::from_mins(5);
+/// About how long a new volume takes to load from its snapshot, at the rate that is paid for.
+const LOADING: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -21,6 +23,11 @@ pub enum Call {
     /// Protect instances from scale-in, however many.
     Protect(Vec<InstanceId>),
     SetDesired(u32),
+    /// With the decrement, so that no other instance is launched in its place.
+    EnterStandby(InstanceId),
+    /// Give an instance a root volume from a new AMI, and delete its old one.
+    Swap(InstanceId, Swap),
+    ExitStandby(InstanceId),
     /// With the decrement. One that has gone already is done.
     Terminate(InstanceId),
     /// Make the terminate hook go on waiting for an instance.
@@ -38,6 +45,9 @@ impl fmt::Display for Call {
             Self::Group(host) => write!(f, "add {host} to its host resource group"),
             Self::Protect(instances) => write!(f, "protect {} from scale-in", instances.len()),
             Self::SetDesired(number) => write!(f, "set the desired capacity to {number}"),
+            Self::EnterStandby(instance) => write!(f, "put {instance} on standby"),
+            Self::Swap(instance, it) => write!(f, "give {instance} a root volume from {}", it.ami),
+            Self::ExitStandby(instance) => write!(f, "take {instance} off standby"),
             Self::Terminate(instance) => write!(f, "terminate {instance}"),
             Self::PutOff(instance) => write!(f, "put off the termination of {instance}"),
             Self::LetGo(instance) => write!(f, "go on with the termination of {instance}"),
@@ -99,6 +109,9 @@ fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Ca
         });
     }
 
+    let swapping = hosts.iter().filter(|host| host.state == HostState::Swapping);
+    calls.extend(swapping.filter_map(|host| swap::next_call(host, survey)));
+
     let mut room = room_for_orders(group, hosts);
     for host in hosts {
         let Some(allocation) = &host.allocation else {
@@ -145,7 +158,9 @@ pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, 
     let takes_launches = |host: &Host| {
         let seen = host.id().and_then(|id| survey.host(id));
         seen.is_some_and(|it| {
-            it.condition == Condition::Available && it.membership == Membership::Member
+            it.condition == Condition::Available
+                && it.membership == Membership::Member
+                && !it.is_misfit
         })
     };
     let launching =
@@ -160,7 +175,12 @@ pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, 
             && !is_tired_of_ungrouping(host, now)
     };
     let may_launch = group.may_launch(now) && !hosts.iter().any(is_in_the_way);
-    let ready = if may_launch { ready } else { 0 };
+    let loading = count(hosts.iter().filter(|it| {
+        it.state == HostState::Swapping
+            || (it.state == HostState::Booting && now.since(it.since) < LOADING)
+    }));
+    let turns = survey.launches_at_once.map_or(u32::MAX, |most| most.saturating_sub(loading));
+    let ready = if may_launch { ready.min(turns) } else { 0 };
     let is_placed = |seen: &&SeenInstance| {
         hosts.iter().any(|host| host.instance.as_ref().is_some_and(|it| it.id == seen.id))
     };

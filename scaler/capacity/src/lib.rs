@@ -11,17 +11,21 @@
 mod account;
 mod budget;
 mod call;
+mod closed;
 mod limits;
 mod memory;
 mod need;
 mod notice;
 mod packing;
 mod prediction;
+mod recent;
 mod resize;
 mod standing;
 mod survey;
+mod swap;
 mod turnover;
 mod upkeep;
+mod worth;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +34,7 @@ pub use memory::Memory;
 pub use notice::notice;
 pub use resize::WIND_DOWN;
 pub use survey::{
-    Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, Survey, Surveys,
+    Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, SeenSwap, Survey, Surveys,
 };
 use tartfleet_model::{
     Estate, Intent, Node, NodeName, Phase, Plan, PoolPolicy, Runner, Time, count,
@@ -76,7 +80,8 @@ pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
         forecasts.iter().filter_map(|it| it.hours.first()).map(|hour| f64::from(hour.jobs));
     let needs = Needs::of(&groups, &ungrouped, expected.sum(), snapshot, memory);
     for ((group, need), share) in groups.iter().zip(&needs.groups).zip(&shares) {
-        let target = resize::target(group, need, share, &estate.scaling, memory);
+        let forecast = forecasts.iter().find(|it| it.node_group == group.settings.name);
+        let target = resize::target(group, need, share, forecast, snapshot, memory);
         // With no view of a group, nothing is done to it.
         if group.survey.is_some() {
             let going = resize::resize(group, &target, &mut decision);

@@ -77,7 +77,7 @@ impl Bounds {
         let limits = [(Duration::ZERO, current)].into_iter().chain(changes);
         let limits = limits.take_while(|(from, _)| *from < Curve::SPAN);
         let floor = Curve(limits.map(|(from, limits)| (from, limits.min)).collect());
-        let lead = settings.ready_after + MARGIN;
+        let lead = group.ready_after() + MARGIN;
         let min = floor.most_within(lead);
         Self {
             min,

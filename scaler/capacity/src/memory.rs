@@ -13,11 +13,12 @@ use tartfleet_model::{
     fleet::{NodeGroup, Scaling},
 };
 
-use crate::Snapshot;
+use crate::{Snapshot, recent::Recent};
 
 #[derive(Debug, Default)]
 pub struct Memory {
     past: Past,
+    pub(crate) recent: Recent,
     /// By the first of the groups that each is for, and the settings that they went by.
     forecasters: BTreeMap<GroupId, Forecaster>,
     settings: (Scaling, Vec<NodeGroup>),
@@ -42,6 +43,7 @@ impl Memory {
             if job.wait.is_none() {
                 self.forecasters.values_mut().for_each(Forecaster::reconsider);
             }
+            self.recent.add(&job);
             self.past.add(job);
         }
     }
@@ -54,6 +56,7 @@ impl Memory {
             self.forecasters.clear();
         }
         self.past.forget_old(snapshot.now);
+        self.recent.forget_old(snapshot.now);
         self.groups.retain(|id, _| groups.iter().any(|group| group.settings.id() == *id));
         self.cold_since.retain(|name, _| snapshot.pools.iter().any(|pool| pool.name == *name));
     }

@@ -23,7 +23,7 @@ use crate::{
 
 /// A node that lacks the image for longer than this is not counted on.
 const FETCH: Duration = Duration::from_hours(1);
-/// After this, a pool that has no node at all stops waiting for a host that is being scrubbed.
+/// After this, a job stops waiting for a host that is being scrubbed.
 const STALLED: Duration = Duration::from_mins(15);
 
 pub struct Needs {
@@ -92,7 +92,7 @@ impl Needs {
             .filter(|it| it.phase == Phase::Pending && it.is_demand())
             .collect();
         pending.sort_by_key(|runner| runner.timeline.wanted);
-        let lead = groups.iter().map(|group| group.settings.ready_after).min().unwrap_or_default();
+        let lead = groups.iter().map(|group| group.group.ready_after()).min().unwrap_or_default();
         let turnover = Turnover::of(snapshot, &pending, lead, expected);
         let mut growth =
             Growth { groups, packing, needs, grow_after, now, strictness: (true, true), turnover };
@@ -200,7 +200,7 @@ impl<'a> Growth<'a> {
                 if need.cause.is_empty() {
                     need.cause = claim.cause();
                 }
-                let ready = self.now + group.settings.ready_after;
+                let ready = self.now + group.group.ready_after();
                 let free = group.capacity().saturating_sub(claim.spec.resources());
                 let worth = Worth::Coming(ready);
                 self.packing.bins.push(Bin {
@@ -224,14 +224,12 @@ impl<'a> Growth<'a> {
 
     /// Among the hosts that are rented or ordered already.
     fn find(&mut self, Claim { spec, waited, is_warm, .. }: &Claim<'a>) -> Option<Room> {
-        let could_serve = |bin: &Bin| bin.node.is_some_and(|node| node.suits(spec));
-        let is_stalled =
-            !is_warm && *waited >= STALLED && !self.packing.bins.iter().any(could_serve);
+        let is_stalled = !is_warm && *waited >= STALLED;
         let could_buy = self
             .groups
             .iter()
             .filter(|it| is_stalled && it.closed.is_none() && it.room > 0 && it.suits(spec));
-        let new_host = could_buy.map(|it| self.now + it.settings.ready_after + STALLED).min();
+        let new_host = could_buy.map(|it| self.now + it.group.ready_after() + STALLED).min();
         let too_late = |bin: &Bin| matches!(bin.worth, Worth::Coming(at) if new_host.is_some_and(|new| new < at));
         let allowed = |bin: &Bin| match bin.node {
             Some(node) => *waited < FETCH || node.has_image_for(spec),

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Allocation, Estate, Group, Host, HostName, HostState, Instance, Intent, Sighting, Time,
+    Allocation, Estate, Group, Host, HostName, HostState, Instance, Intent, Mishap, Money,
+    Sighting, Time,
 };
 
-use crate::{Condition, Lifecycle, SeenHost, Survey, Surveys};
+use crate::{Condition, Lifecycle, SeenHost, Survey, Surveys, swap};
 
 /// An order is repeated for this long. Later, its demand has gone elsewhere.
 pub const ORDER_LASTS: Duration = Duration::from_mins(5);
@@ -27,8 +28,13 @@ pub fn notice(estate: &Estate, surveys: &Surveys, now: Time) -> Vec<Intent> {
 
 fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: &mut Vec<Intent>) {
     let (id, auto_allocate) = (group.settings.id(), group.settings.ec2.auto_allocate);
-    facts.push(Intent::Surveyed { group: id.clone(), template: survey.template.clone() });
     let hosts: Vec<_> = all.iter().filter(|host| host.group == id).collect();
+    facts.push(Intent::Surveyed {
+        group: id.clone(),
+        template: survey.template.clone(),
+        hardware: survey.hardware,
+        mishap: mishap(group, &hosts, survey).cloned(),
+    });
     let mut orders: Vec<_> = hosts.iter().copied().filter(|it| it.allocation.is_none()).collect();
     orders.sort_by_key(|order| order.ordered);
     let mut note = |name: HostName, record: Option<&Host>, sighting: Sighting| {
@@ -55,7 +61,7 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
         };
         let tagged = seen.name.clone().filter(|name| all.iter().all(|host| host.name != *name));
         let name = record.map(|it| it.name.clone()).or(tagged).unwrap_or_else(|| (&seen.id).into());
-        note(name, record, sight(seen, record, survey, auto_allocate, now));
+        note(name, record, sight(seen, record, survey, group, now));
     }
 
     for host in &hosts {
@@ -66,18 +72,20 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
             && now.since(host.since) >= VANISHED
             && is_idle
         {
-            let gone =
-                Sighting { allocation, available: false, instance: None, released: Some(now) };
+            let gone = Sighting { released: Some(now), ..Sighting::bare(allocation) };
             note(host.name.clone(), Some(host), gone);
         }
     }
 
+    let swapping = hosts.iter().filter(|host| host.state == HostState::Swapping);
+    facts.extend(swapping.filter_map(|host| swap::notice(host, survey, now)));
+
     // Where AWS allocates, an instance shows before its host does.
     let unplaced = survey.live().filter(|it| it.host().and_then(|id| survey.host(id)).is_none());
     for order in orders.into_iter().skip(if auto_allocate { unplaced.count() } else { 0 }) {
-        let failure = survey.launch_failure.as_ref().filter(|(at, _)| *at >= order.ordered);
+        let failure = survey.launch_failure.as_ref().filter(|it| it.at >= order.ordered);
         let why = match failure {
-            Some((_, why)) if auto_allocate => why.clone(),
+            Some(failure) if auto_allocate => failure.reason.clone(),
             _ if now.since(order.ordered) >= ORDER_LASTS + LAG => "AWS never filled it".into(),
             _ => continue,
         };
@@ -85,16 +93,26 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
     }
 }
 
+/// AWS's latest reason for a failure, unless it only repeats the one that is stored.
+fn mishap<'a>(group: &Group, hosts: &[&Host], survey: &'a Survey) -> Option<&'a Mishap> {
+    let launch = hosts.iter().find_map(|host| survey.failing_launch(host));
+    launch.max(survey.ending.as_ref()).filter(|new| {
+        let is_current = |old: &Mishap| hosts.iter().all(|host| host.since <= old.at);
+        group.mishap.as_ref().is_none_or(|old| old.reason != new.reason || !is_current(old))
+    })
+}
+
 fn sight(
     seen: &SeenHost,
     record: Option<&Host>,
     survey: &Survey,
-    auto_allocate: bool,
+    group: &Group,
     now: Time,
 ) -> Sighting {
     let noted = record.and_then(|host| host.allocation.as_ref());
     let at = noted.map_or(seen.allocated, |it| it.at.min(seen.allocated));
-    let ours = noted.is_some_and(|it| it.ours) || auto_allocate || seen.name.is_some();
+    let ours =
+        noted.is_some_and(|it| it.ours) || group.settings.ec2.auto_allocate || seen.name.is_some();
     let known = record.and_then(|host| host.instance.as_ref());
     let listed = survey.instances_on(&seen.id).find_map(|it| {
         let launched = it.launched.clone()?;
@@ -109,14 +127,29 @@ fn sight(
     // An instance has gone only when every listing says so.
     let lingering =
         known.filter(|it| seen.instances.contains(&it.id) || survey.instance(&it.id).is_some());
-    let just_left = record.is_some_and(|host| host.state == HostState::Terminating);
+    let instance = listed.or(lingering.cloned());
+    let is_free = match record.map(|host| host.state) {
+        // Scrubbing follows every instance, though it may not show yet.
+        Some(HostState::Terminating) => false,
+        // A host can list its new instance before any other listing does.
+        Some(HostState::Launching) => true,
+        _ => seen.instances.is_empty(),
+    };
+    let is_ruled_out = seen.is_misfit || record.is_some_and(|host| survey.rules_out(host));
+    // An instance keeps the volumes that it was launched with.
+    let is_known = known.map(|it| &it.id) == instance.as_ref().map(|it| &it.id);
+    let priced = record.filter(|it| is_known && !it.rates.0.is_empty());
+    let volumes = match priced {
+        _ if instance.is_none() => Money(0.0),
+        Some(host) => host.rates.present().volumes,
+        None => group.settings.volume_price_per_hour.unwrap_or(survey.hardware.volumes),
+    };
     Sighting {
         allocation: Allocation { id: seen.id.clone(), at, ours },
-        // Scrubbing follows every instance, though it may not show yet.
-        available: seen.condition == Condition::Available
-            && seen.instances.is_empty()
-            && !just_left,
-        instance: listed.or(lingering.cloned()),
+        available: seen.condition == Condition::Available && is_free && !is_ruled_out,
+        is_pending: seen.condition == Condition::Pending,
+        instance,
+        volumes,
         released: match seen.condition {
             Condition::Released(at) => Some(at.unwrap_or(now)),
             _ => None,

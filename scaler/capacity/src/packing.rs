@@ -35,7 +35,7 @@ impl<'a> Packing<'a> {
                     Some(bin(Some(place), it.node, it.worth, it.node?.capacity))
                 }
                 Worth::Coming(_) => Some(bin(Some(place), None, it.worth, group.capacity())),
-                Worth::Ailing | Worth::Cordoned | Worth::Spent => None,
+                Worth::Late | Worth::Ailing | Worth::Cordoned | Worth::Spent => None,
             }));
         }
         Self { groups, bins, cursors: BTreeMap::new() }

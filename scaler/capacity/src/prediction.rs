@@ -3,7 +3,7 @@
 //! A pool's demand is forecast for the first group that would fit it. Later groups that would fit
 //! all of that group's pools, and are no pool's first, take what it cannot.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_forecast::{Advice, Shape, Subject, Supply};
 use tartfleet_model::{Forecast, MINIMUM_RENTAL, Node, Period, PoolPolicy, Resources, Time, count};
@@ -112,7 +112,8 @@ impl Class<'_> {
                 .map(|it| (it.name.clone(), shape(it.spec.resources())))
                 .collect(),
             target: snapshot.estate.scaling.wait,
-            lead: first.settings.ready_after,
+            // Rounded up, as the forecast starts afresh whenever this changes.
+            lead: Duration::from_mins(first.group.ready_after().as_secs().div_ceil(300) * 5),
         }
     }
 
@@ -124,12 +125,12 @@ impl Class<'_> {
             unfinished.filter(|runner| self.pools.iter().any(|it| it.name == runner.pool));
 
         // What is left of a budget is shared as the groups' limits are.
-        let worth = |it: &Standing| f64::from(it.bounds.max) * it.settings.price_per_hour.0;
+        let worth = |it: &Standing| f64::from(it.bounds.max) * it.group.price_per_hour().0;
         let part =
             serving.iter().map(|it| worth(it)).sum::<f64>() / all.iter().map(worth).sum::<f64>();
         let price = serving
             .first()
-            .map(|it| it.settings.price_per_hour.0)
+            .map(|it| it.group.price_per_hour().0)
             .filter(|it| *it > 0.0 && part > 0.0);
         let allowance = estate.scaling.monthly_budget.zip(price).map(|(budget, price)| {
             (

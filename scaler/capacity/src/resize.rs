@@ -4,10 +4,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Departure, HostName, HostState, Intent, count, fleet::Scaling, time::brief};
+use tartfleet_model::{
+    Departure, Forecast, HostName, HostState, Intent, PoolName, count, time::brief,
+};
 
 use crate::{
-    Decision, Memory,
+    Decision, Memory, Snapshot,
     need::Need,
     prediction::Share,
     standing::{Member, Standing, Worth, staying},
@@ -29,9 +31,11 @@ pub fn target(
     group: &Standing,
     need: &Need,
     share: &Share,
-    scaling: &Scaling,
+    forecast: Option<&Forecast>,
+    snapshot: &Snapshot,
     memory: &mut Memory,
 ) -> Target {
+    let scaling = &snapshot.estate.scaling;
     let Standing { bounds, now, .. } = group;
     let (peak, is_known) = memory.peak(&group.id, need.hosts, scaling.shrink_after, *now);
     let lately = brief(scaling.shrink_after);
@@ -41,8 +45,8 @@ pub fn target(
     let reasons = [
         (when(!is_known), format!("demand has not yet been watched for {lately}")),
         (
-            when(group.group.rollout.is_halted()),
-            "its rollout has halted, so none could be replaced".into(),
+            kept_while_halted(group, forecast, snapshot, memory),
+            "it could not buy them again, and recent or coming demand needs them".into(),
         ),
         (bounds.worth_keeping, "its schedule wants them back too soon for a release to pay".into()),
         (peak, format!("they were needed within the last {lately}")),
@@ -72,6 +76,25 @@ pub fn target(
     let (to_buy, cause) = causes.into_iter().max_by_key(|(hosts, _)| *hosts).unwrap_or_default();
     let to_buy = to_buy.min(group.room).min(group.batch());
     Target { hosts, why, to_buy, cause }
+}
+
+/// A halted group cannot follow its demand up again, so it keeps what the peak needs.
+fn kept_while_halted(
+    group: &Standing,
+    forecast: Option<&Forecast>,
+    snapshot: &Snapshot,
+    memory: &Memory,
+) -> u32 {
+    if !group.group.is_halted() {
+        return 0;
+    }
+    let share = |name: &PoolName| {
+        let pool = snapshot.pools.iter().find(|it| it.name == *name && group.suits(&it.spec));
+        let size = pool.map(|it| it.spec.resources());
+        size.map_or(0.0, |it| if group.capacity().covers(it + it) { 0.5 } else { 1.0 })
+    };
+    let coming = forecast.into_iter().flat_map(|it| &it.hours).map(|hour| hour.hosts);
+    coming.fold(memory.recent.peak(share), u32::max).min(group.rented())
 }
 
 /// Returns the hosts that are on their way to being released.
@@ -121,10 +144,15 @@ fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName>
     for Member { host, worth, .. } in
         others.into_iter().filter(|it| it.host.state != HostState::Releasing)
     {
+        let is_ruled_out = group.survey.is_some_and(|it| {
+            it.shows_faulty(host) || (*worth == Worth::Spent && it.rules_out(host))
+        });
+        let has_never_served = *worth == Worth::Ailing && host.served.is_none();
+        let is_useless = matches!(worth, Worth::Spent | Worth::Late) || has_never_served;
+        // In a halted group not even the minimum is a reason to pay for a host that does nothing.
         let is_lost_cause = host.departure == Some(Departure::Unneeded)
-            || group.survey.is_some_and(|it| it.shows_faulty(host));
-        let is_useless =
-            *worth == Worth::Spent || (*worth == Worth::Ailing && host.instance.is_none());
+            || is_ruled_out
+            || (is_useless && group.group.is_halted());
         if is_lost_cause || left > bounds.max || (is_useless && left > bounds.min) {
             going.insert(&host.name);
             left -= 1;
@@ -145,7 +173,7 @@ fn give_up(Member { host, .. }: &Member, group: &Standing, decision: &mut Decisi
         }
         Drained => (Intent::Terminate { host: name }, "terminate the instance on"),
         Buying | Scrubbing | Launching => (Intent::Release { host: name }, "release"),
-        Draining | Terminating | Releasing | Released => return,
+        Draining | Swapping | Terminating | Releasing | Released => return,
     };
     let why = host.departure.unwrap_or(Departure::Unneeded);
     decision.intend(intent, format!("{step} {title}: {why}"));

@@ -3,25 +3,21 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Admission, Departure, Group, GroupId, Health, Host, HostState, Node, Resources, RunnerSpec,
-    Stage, Time, count, fleet::NodeGroup, time::brief,
+    Departure, Group, GroupId, HOSTS_ON_TRIAL, Health, Host, Node, Resources, RunnerSpec, Time,
+    count, fleet::NodeGroup,
 };
 
+pub use crate::worth::Worth;
 use crate::{
     Memory, Snapshot, Survey,
     budget::{self, Affordable},
     call::desired_capacity,
+    closed::Closed,
     limits::Bounds,
-    notice::ORDER_LASTS,
 };
 
-/// What AWS gives as the longest on Apple silicon, and the most that has been heard of.
-const SCRUB: Duration = Duration::from_mins(110);
-const SCRUB_TIMEOUT: Duration = Duration::from_hours(5);
 /// A group that is stalled for longer than this is passed over.
 const OUTAGE: Duration = Duration::from_mins(2);
-/// A shorter silence is no reason to buy a day.
-const SILENCE: Duration = Duration::from_mins(3);
 /// Nodes that failed together are left alone for this long, as the cause is seldom theirs.
 const HANDS_OFF: Duration = Duration::from_hours(6);
 
@@ -31,6 +27,8 @@ pub struct Standing<'a> {
     pub settings: &'a NodeGroup,
     /// `None` if AWS could not be read.
     pub survey: Option<&'a Survey>,
+    /// What is wrong with its set-up.
+    pub faults: Vec<String>,
     pub bounds: Bounds,
     /// Oldest first.
     pub members: Vec<Member<'a>>,
@@ -42,6 +40,8 @@ pub struct Standing<'a> {
     /// Whether it is the budget that leaves it no more room, and whether that is all spent.
     is_out_of_money: bool,
     pub is_over_budget: bool,
+    /// Whether it is the doubt about its set-up that leaves it no more room.
+    pub is_held_by_doubt: bool,
     pub many_ailing: bool,
     pub now: Time,
 }
@@ -51,35 +51,6 @@ pub struct Member<'a> {
     pub node: Option<&'a Node>,
     pub worth: Worth,
     pub has_jobs: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Worth {
-    Serving,
-    /// On its way into service, which is expected then.
-    Coming(Time),
-    /// On its way out as unneeded, and in service again if it is taken back.
-    Spare,
-    /// Out of service, or late to come into it.
-    Ailing,
-    /// An operator has taken its node out of service.
-    Cordoned,
-    /// It will not serve again.
-    Spent,
-}
-
-impl Worth {
-    /// Whether its host takes jobs, or can be counted on to.
-    pub fn is_usable(self) -> bool {
-        matches!(self, Self::Serving | Self::Coming(_) | Self::Spare)
-    }
-}
-
-pub struct Closed {
-    pub why: String,
-    pub cure: Option<String>,
-    /// Whether it is likely to pass in a moment, so that demand should wait for it.
-    pub is_brief: bool,
 }
 
 impl<'a> Standing<'a> {
@@ -99,7 +70,7 @@ impl<'a> Standing<'a> {
         let busy: Vec<_> = jobs.filter_map(|runner| runner.node.as_ref()).collect();
         let members = hosts.iter().map(|&host| {
             let node = host.node().and_then(|name| snapshot.nodes.get(&name));
-            let worth = match worth(host, node, group, survey, now) {
+            let worth = match Worth::of(host, node, group, survey, now) {
                 // Each of these waits on a step that cannot be taken.
                 Worth::Coming(_) | Worth::Spare if is_beyond_reach && !host.is_open() => {
                     Worth::Spent
@@ -111,7 +82,14 @@ impl<'a> Standing<'a> {
         let members: Vec<_> = members.collect();
 
         let failed_lately = |it: &&Member| match it.worth {
-            Worth::Ailing => !it.host.is_overdue(HANDS_OFF, now),
+            // A new template or a `resume` has answered for it.
+            _ if it.host.served.is_none()
+                && it.host.failure.is_some()
+                && !group.has_on_trial(it.host) =>
+            {
+                false
+            }
+            Worth::Ailing => true,
             Worth::Serving => it.node.is_some_and(|node| node.health != Health::Ready),
             _ => it.host.departure == Some(Departure::Unfit),
         };
@@ -127,16 +105,19 @@ impl<'a> Standing<'a> {
         let most = survey.map_or(0, |it| it.max_size).min(bounds.max);
         let staying = staying(&members);
         let room = settings.may_buy(hosts.iter().copied(), now).min(most.saturating_sub(staying));
-        let Affordable { in_all, for_a_queue } = Affordable::of(settings, snapshot.estate, now);
+        let Affordable { in_all, for_a_queue } = Affordable::of(group, snapshot.estate, now);
         let within = |affordable: u32| room.min(affordable.max(least.saturating_sub(staying)));
         let is_out_of_money = is_over_budget || within(for_a_queue) < room;
-        let (room, room_for_a_queue) = (within(in_all), within(for_a_queue));
+        let justified = group.may_order(hosts.iter().copied());
+        let is_held_by_doubt = justified < within(for_a_queue);
+        let [room, room_for_a_queue] = [in_all, for_a_queue].map(|it| within(it).min(justified));
 
         let mut it = Self {
             id,
             group,
             settings,
             survey,
+            faults: survey.map(|it| it.faults_with(settings)).unwrap_or_default(),
             bounds,
             members,
             closed: None,
@@ -144,6 +125,7 @@ impl<'a> Standing<'a> {
             room_for_a_queue,
             is_out_of_money,
             is_over_budget,
+            is_held_by_doubt,
             many_ailing,
             now,
         };
@@ -156,63 +138,18 @@ impl<'a> Standing<'a> {
         it
     }
 
-    /// With its cure, unless it passes by itself.
-    fn why_closed(&self, unseen: &str) -> Option<(String, Option<String>)> {
-        let Self { group, now, .. } = *self;
-        let cured = |why: String, cure: &str| Some((why, Some(cure.to_owned())));
-        let Some(survey) = self.survey else {
-            return cured(
-                format!("AWS cannot be read: {unseen}"),
-                "check the scaler's AWS credentials, IAM policy and network",
-            );
-        };
-        let resume = format!(
-            "mend the launch template, or run `tartfleet rollout resume --node-group {}`",
-            self.settings.name
-        );
-        let late = |state| {
-            self.members.iter().find(|it| it.worth == Worth::Ailing && it.host.state == state)
-        };
-        if let Some(fault) = survey.faults.first() {
-            cured(fault.clone(), "see deploy/aws for a group that is set up as it should be")
-        } else if let Some(failure) = group.rollout.failure.as_ref() {
-            cured(
-                format!(
-                    "the rollout of {} has halted: {failure}; old hosts are kept",
-                    group.rollout.template
-                ),
-                &resume,
-            )
-        } else if let Some(until) = group.rests_until(now) {
-            let (failed, left) = (group.failed_nodes, brief(until.since(now)));
-            cured(format!("{failed} nodes in a row have failed, so it rests for {left}"), &resume)
-        } else if let Some(Member { host, .. }) = late(HostState::Launching) {
-            let why = survey.launch_failure.as_ref().map_or("AWS gives no reason", |(_, why)| why);
-            cured(
-                format!("no instance starts on {}: {why}", host.title()),
-                "see the Auto Scaling group's activity",
-            )
-        } else if self.many_ailing {
-            let cure = "look for a common cause, such as the network; see `tartfleet get hosts`";
-            cured("many of its nodes have failed together, so none is replaced".into(), cure)
-        } else if let Some(setback) = group.setback.as_ref().filter(|it| now < it.until) {
-            Some((
-                format!("{}; trying again in {}", setback.why, brief(setback.until.since(now))),
-                None,
-            ))
-        } else {
-            let unanswered = |it: &Member| it.host.allocation.is_none() && it.worth == Worth::Spent;
-            self.members
-                .iter()
-                .any(unanswered)
-                .then(|| ("AWS has not answered an order".into(), None))
-        }
-    }
-
     /// Which limit leaves it no room, for when it has bought all that it may.
     pub fn binding_limit(&self) -> String {
         let most = staying(&self.members) + self.room;
         match (self.survey, self.settings.max_purchases_per_day) {
+            _ if self.is_held_by_doubt => format!(
+                "{}, so it buys one host at a time, and {HOSTS_ON_TRIAL} at most, until a job passes \
+                 on a new node",
+                match self.group.failed_nodes {
+                    0 => "its set-up is untried",
+                    _ => "a host has failed to serve",
+                }
+            ),
             _ if self.is_out_of_money => "monthly_budget would not last the month".into(),
             _ if most >= self.bounds.max => format!("max_hosts is {}", self.bounds.max),
             (Some(it), _) if most >= it.max_size => {
@@ -228,23 +165,12 @@ impl<'a> Standing<'a> {
         }
     }
 
-    /// The most that it should order at once. After trouble, or with a template that has yet to
-    /// bring up a node, one host shows whether more would work.
+    /// The most that it should order at once. After AWS has refused one, one shows whether more
+    /// would be filled.
     pub fn batch(&self) -> u32 {
-        let Group { setback, rollout, failed_nodes, last_failed_node, .. } = self.group;
-        let new = || self.members.iter().filter(|it| !it.host.is_outdated());
-        let has_worked =
-            |after| new().any(|it| it.worth == Worth::Serving && it.host.since >= after);
-        let is_in_doubt = (rollout.stage == Stage::Canary && !has_worked(Time::default()))
-            || (*failed_nodes > 1 && !has_worked(*last_failed_node));
-        let is_on_trial = |it: &Member| {
-            matches!(it.host.state, HostState::Buying | HostState::Launching | HostState::Booting)
-        };
         if self.closed.is_some() {
             0
-        } else if is_in_doubt {
-            (!new().any(is_on_trial)).into()
-        } else if setback.is_some() {
+        } else if self.group.setback.is_some() {
             self.members.iter().all(|it| it.host.allocation.is_some()).into()
         } else {
             u32::MAX
@@ -266,18 +192,25 @@ impl<'a> Standing<'a> {
     pub fn examples(&self) -> impl Iterator<Item = &Node> {
         let working =
             self.members.iter().filter(|it| matches!(it.worth, Worth::Serving | Worth::Spare));
-        working.filter_map(|member| member.node)
+        let alike = working.filter(|it| {
+            !it.host.is_outdated() || self.survey.is_none_or(|survey| !survey.rules_out(it.host))
+        });
+        alike.filter_map(|member| member.node)
     }
 
     /// What VMs may take of a new host.
     pub fn capacity(&self) -> Resources {
-        self.examples().map(|node| node.capacity).max().unwrap_or(self.settings.capacity())
+        self.examples()
+            .map(|node| node.capacity)
+            .max()
+            .or(self.group.capacity())
+            .unwrap_or_default()
     }
 
     pub fn suits(&self, spec: &RunnerSpec) -> bool {
         match self.examples().next() {
             Some(_) => self.examples().any(|node| node.suits(spec)),
-            None => self.settings.could_hold(spec),
+            None => self.group.could_hold(spec),
         }
     }
 }
@@ -285,48 +218,6 @@ impl<'a> Standing<'a> {
 /// How many may serve again, and so count towards the limits.
 pub fn staying(members: &[Member]) -> u32 {
     count(members.iter().filter(|it| it.worth != Worth::Spent))
-}
-
-fn worth(
-    host: &Host,
-    node: Option<&Node>,
-    group: &Group,
-    survey: Option<&Survey>,
-    now: Time,
-) -> Worth {
-    use HostState::*;
-    let NodeGroup { ready_after, ready_timeout, .. } = group.settings;
-    let is_faulty = survey.is_some_and(|it| it.shows_faulty(host));
-    let is_ailing = |node: &Node| match node.health {
-        Health::Ready => node.quarantine.is_some() || !node.checks_pass,
-        Health::NotReady => host.is_overdue(SILENCE, now),
-        Health::Lost => true,
-    };
-    let is_given_up = host.departure == Some(Departure::Unneeded);
-    let coming = |from: Time| Worth::Coming((from + ready_after).max(now));
-    match host.state {
-        Booting | Working | Surplus if node.is_some_and(|it| it.admission != Admission::Open) => {
-            Worth::Cordoned
-        }
-        Working | Surplus if node.is_none_or(is_ailing) => Worth::Ailing,
-        Working => Worth::Serving,
-        Surplus => Worth::Spare,
-        Draining | Drained if is_given_up && !node.is_none_or(is_ailing) => Worth::Spare,
-        Booting if host.is_overdue(ready_timeout, now) => Worth::Ailing,
-        Booting => coming(host.since),
-        Releasing | Released => Worth::Spent,
-        _ if is_given_up || is_faulty || !group.may_launch(now) => Worth::Spent,
-        Draining | Drained | Terminating | Scrubbing if now.since(host.since) >= SCRUB_TIMEOUT => {
-            Worth::Spent
-        }
-        Draining | Drained | Terminating => coming(now + SCRUB),
-        Scrubbing => coming(host.since + SCRUB),
-        Buying if host.allocation.is_none() && now.since(host.ordered) >= ORDER_LASTS => {
-            Worth::Spent
-        }
-        Buying | Launching if host.is_overdue(ready_timeout, now) => Worth::Ailing,
-        Buying | Launching => coming(host.since),
-    }
 }
 
 impl Member<'_> {

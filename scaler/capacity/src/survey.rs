@@ -2,16 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{AmiId, GroupId, Host, HostId, HostName, InstanceId, Time};
+use tartfleet_model::{
+    AmiId, Departure, GroupId, HOST_RESERVE, Hardware, Host, HostId, HostName, HostState,
+    InstanceId, Memory, Mishap, Time, fleet::NodeGroup,
+};
 
 /// Each group's survey, or why there is none.
 pub type Surveys = BTreeMap<GroupId, Result<Survey, String>>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Survey {
     /// The launch template's version that a new instance would get, in words that change only
     /// with it, as in `macs version 4 (ami-0123)`.
     pub template: String,
+    pub hardware: Hardware,
+    /// How many of its volumes a region can load from their snapshot at once; `None` for any number.
+    pub launches_at_once: Option<u32>,
     /// The Auto Scaling group's own numbers.
     pub desired: u32,
     pub min_size: u32,
@@ -20,8 +26,10 @@ pub struct Survey {
     pub faults: Vec<String>,
     /// Whether it has the hook that lets jobs end before Auto Scaling terminates an instance.
     pub has_hook: bool,
-    /// When the newest launch failed, and AWS's reason. `None` if the newest did not.
-    pub launch_failure: Option<(Time, String)>,
+    /// `None` if the newest launch did not fail.
+    pub launch_failure: Option<Mishap>,
+    /// The newest instance that AWS has ended of its own accord, while it still lists that.
+    pub ending: Option<Mishap>,
     /// Every Dedicated Host in the region, whoever's it is.
     pub hosts: Vec<SeenHost>,
     /// The group's instances, by either service's account, until they are terminated.
@@ -39,6 +47,10 @@ pub struct SeenHost {
     pub membership: Membership,
     /// Whatever EC2 lists on it, the group's or not.
     pub instances: Vec<InstanceId>,
+    /// Whether it is of another type or zone than the launch template now asks for.
+    pub is_misfit: bool,
+    /// The newest release of each macOS that its firmware boots. Empty if that is not known.
+    pub boots: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,8 +80,19 @@ pub struct SeenInstance {
     pub protected: bool,
     /// When AWS will next reboot, stop or retire it; `None` if nothing is scheduled.
     pub event: Option<Time>,
+    /// Whether that is because AWS gives up its hardware.
+    pub is_retiring: bool,
+    /// Its newest root volume swap.
+    pub swap: Option<SeenSwap>,
     /// `None` while only Auto Scaling shows it, and EC2 does not yet.
     pub launched: Option<Launched>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SeenSwap {
+    pub ami: AmiId,
+    /// `None` while it is under way. A failure is given as AWS names its state.
+    pub outcome: Option<Result<(), String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +101,8 @@ pub struct Launched {
     pub ami: AmiId,
     /// Whether its template's version differs in content from the one in force.
     pub outdated: bool,
+    /// The AMI in force, if that is all that differs and nothing is known to rule out a swap.
+    pub swap_to: Option<AmiId>,
     /// As in `arn:aws:sts::123456789012:assumed-role/ROLE/i-0123`. `None` with no instance profile.
     pub principal: Option<String>,
 }
@@ -88,7 +113,7 @@ pub enum Lifecycle {
     /// release does not know.
     Pending,
     InService,
-    /// On standby or detached, by someone else's doing. It does not count towards desired capacity.
+    /// On standby or detached. It does not count towards desired capacity.
     SetAside,
     /// A terminate hook holds it.
     Hooked,
@@ -97,12 +122,51 @@ pub enum Lifecycle {
 }
 
 impl Survey {
+    /// Its own faults, and those of a group's `settings` against it.
+    pub fn faults_with(&self, settings: &NodeGroup) -> Vec<String> {
+        let mismatch = match (self.hardware.capacity, settings.capacity()) {
+            (Some(real), Some(given)) if real != given => {
+                let memory = Memory::from_mib(real.memory.mib().saturating_add(HOST_RESERVE.mib()));
+                Some(format!(
+                    "its instance type has {} cores and {memory}, and fleet.yaml says otherwise; \
+                     remove the node group's cpu and memory",
+                    real.cpu
+                ))
+            }
+            (None, None) if self.faults.is_empty() => Some(
+                "AWS does not describe its instance type; allow ec2:DescribeInstanceTypes in the \
+                 scaler's IAM policy, or give the node group its cpu and memory"
+                    .into(),
+            ),
+            _ => None,
+        };
+        self.faults.iter().cloned().chain(mismatch).collect()
+    }
+
     pub(crate) fn host(&self, id: &HostId) -> Option<&SeenHost> {
         self.hosts.iter().find(|host| host.id == *id)
     }
 
     pub(crate) fn shows_faulty(&self, host: &Host) -> bool {
         host.id().and_then(|id| self.host(id)).is_some_and(|it| it.condition == Condition::Faulty)
+    }
+
+    /// Whether a host should get no further instance.
+    pub(crate) fn rules_out(&self, host: &Host) -> bool {
+        let is_misfit = host.id().and_then(|id| self.host(id)).is_some_and(|it| it.is_misfit);
+        is_misfit || self.shows_faulty(host) || host.departure == Some(Departure::Retired)
+    }
+
+    /// Why no instance starts on a host that is ready for one. Launches also fail for the lack of
+    /// such a host, which says nothing of the set-up.
+    pub(crate) fn failing_launch(&self, host: &Host) -> Option<&Mishap> {
+        let seen = self.host(host.id()?).filter(|_| host.state == HostState::Launching)?;
+        let is_free = seen.condition == Condition::Available && seen.instances.is_empty();
+        self.launch_failure.as_ref().filter(|it| is_free && it.at >= host.since)
+    }
+
+    pub(crate) fn instance_of(&self, host: &Host) -> Option<&SeenInstance> {
+        self.instance(&host.instance.as_ref()?.id)
     }
 
     pub(crate) fn instance(&self, id: &InstanceId) -> Option<&SeenInstance> {
@@ -121,7 +185,37 @@ impl Survey {
     }
 }
 
+impl SeenHost {
+    /// An empty one that suits its group, and is in it.
+    pub fn available(id: HostId, name: HostName, allocated: Time) -> Self {
+        Self {
+            id,
+            allocated,
+            condition: Condition::Available,
+            name: Some(name),
+            membership: Membership::Member,
+            instances: Vec::new(),
+            is_misfit: false,
+            boots: Vec::new(),
+        }
+    }
+}
+
 impl SeenInstance {
+    /// One that is protected, and that nothing is happening to.
+    pub fn in_service(id: InstanceId, launched: Launched) -> Self {
+        let (lifecycle, launched) = (Lifecycle::InService, Some(launched));
+        Self {
+            id,
+            lifecycle,
+            protected: true,
+            event: None,
+            is_retiring: false,
+            swap: None,
+            launched,
+        }
+    }
+
     pub(crate) fn host(&self) -> Option<&HostId> {
         self.launched.as_ref().map(|it| &it.host)
     }

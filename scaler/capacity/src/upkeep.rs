@@ -1,7 +1,7 @@
 //! Replacing the instance of a host that stays: for repair, or for a new launch template.
 //!
-//! The instance is drained and terminated, and its successor waits for the same host to be
-//! scrubbed. That takes hours, and buys nothing.
+//! The instance is drained, and then gets a new root volume if only its AMI is out of date.
+//! Otherwise it is terminated, and its successor waits hours for the same host to be scrubbed.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -26,8 +26,8 @@ pub fn keep_up(
 ) {
     let is_out = |it: &&Member| match it.worth {
         Worth::Coming(_) => it.host.state != HostState::Buying,
-        Worth::Spent => it.host.departure == Some(Departure::Maintenance),
-        worth => worth == Worth::Ailing,
+        Worth::Spent => is_replaced_by_purchase(it, group),
+        worth => matches!(worth, Worth::Ailing | Worth::Late),
     };
     let budget = group.settings.max_unavailable.unwrap_or((count(&group.members) / 10).max(1));
     let mut allowed = budget.saturating_sub(count(group.members.iter().filter(is_out)));
@@ -41,7 +41,7 @@ pub fn keep_up(
             for_repair,
             ailment(member, group, allowed > 0 && group.group.may_launch(group.now)),
         ) {
-            (HostState::Terminating | HostState::Releasing, ..) => {}
+            (HostState::Swapping | HostState::Terminating | HostState::Releasing, ..) => {}
             (_, _, Some(departure))
                 if supersedes(departure, host)
                     && (!is_going || departure == Departure::Evicted) =>
@@ -58,6 +58,12 @@ pub fn keep_up(
                     format!("take back {title}: it need not go after all"),
                 );
             }
+            (HostState::Drained, ..)
+                if let Some(ami) = group.survey.and_then(|it| it.swap_for(host, group.group)) =>
+            {
+                let step = format!("give the instance on {title} a root volume from {ami}");
+                decision.intend(Intent::Swap { host: name, ami: ami.clone() }, step);
+            }
             (HostState::Drained, Some(departure), _) => {
                 let step = format!("terminate the instance on {title}: {departure}");
                 decision.intend(Intent::Terminate { host: name }, step);
@@ -68,10 +74,27 @@ pub fn keep_up(
     // The youngest first, as the oldest are the likeliest to go by themselves.
     let outdated =
         untouched.iter().rev().filter(|it| it.worth == Worth::Serving && it.host.is_outdated());
+    // One that can take no new instance works through its paid day first, and waits until the last
+    // such host has been made up for.
+    let serving = count(group.members.iter().filter(|it| it.worth == Worth::Serving));
+    let is_whole = serving == group.rented() && serving >= group.bounds.lasting.max(forecast);
+    let outdated = outdated.filter(|Member { host, .. }| {
+        group.survey.is_none_or(|it| !it.rules_out(host))
+            || (is_whole && host.is_releasable(group.now))
+    });
     for Member { host, .. } in
         outdated.take(allowed.min(to_replace(group, jobs_wait, forecast)) as usize)
     {
         drain(host, Departure::Outdated, decision);
+    }
+}
+
+/// Whether a host is leaving for good although it is wanted, so that another has to be bought.
+fn is_replaced_by_purchase(Member { host, .. }: &Member, group: &Standing) -> bool {
+    match host.departure {
+        Some(Departure::Maintenance | Departure::Retired) => true,
+        Some(Departure::Outdated) => group.survey.is_some_and(|it| it.rules_out(host)),
+        _ => false,
     }
 }
 
@@ -97,14 +120,20 @@ fn ailment(member: &Member, group: &Standing, budget: bool) -> Option<Departure>
     let event = instance.and_then(|it| it.event);
     let is_overdue =
         member.worth == Worth::Ailing && host.is_overdue(group.settings.ready_timeout, now);
+    // Its day is paid for, and whoever sets the group up can log in to see what went wrong.
+    let is_kept_to_look_at = !group.group.evidence.has_had_node
+        && group.group.has_on_trial(host)
+        && !host.is_releasable(now);
     if instance.is_some_and(|it| matches!(it.lifecycle, Lifecycle::Hooked | Lifecycle::Terminating))
     {
         Some(Departure::Evicted)
     } else if is_faulty || event.is_some_and(|at| budget || at.since(now) < EVENT_IS_NEAR) {
-        Some(Departure::Maintenance)
+        let is_retiring = instance.is_some_and(|it| it.is_retiring);
+        Some(if is_retiring { Departure::Retired } else { Departure::Maintenance })
     } else if group.group.rollout.condemns(host) {
         Some(Departure::FailingJobs)
-    } else if is_overdue && (!group.many_ailing || member.is_past_hope(now)) {
+    } else if is_overdue && !is_kept_to_look_at && (!group.many_ailing || member.is_past_hope(now))
+    {
         Some(Departure::Unfit)
     } else {
         None
@@ -117,16 +146,17 @@ fn has_passed(departure: Departure, member: &Member, group: &Standing) -> bool {
         Departure::Outdated => !member.host.is_outdated() || !may_roll(group),
         Departure::Unfit => member.host.unfit_since.is_none(),
         Departure::FailingJobs => !member.host.is_outdated() && !group.group.rollout.is_halted(),
-        Departure::Maintenance => ailment(member, group, true).is_none(),
+        Departure::Maintenance | Departure::Retired => ailment(member, group, true).is_none(),
         Departure::Unneeded | Departure::Evicted => false,
     }
 }
 
 /// Whether an instance that is terminated now would get a successor.
-fn may_roll(Standing { group, survey, now, .. }: &Standing) -> bool {
+fn may_roll(Standing { group, survey, faults, now, .. }: &Standing) -> bool {
     group.rollout.brake.is_none()
         && group.may_launch(*now)
-        && survey.is_some_and(|it| it.faults.is_empty() && it.desired > it.min_size)
+        && faults.is_empty()
+        && survey.is_some_and(|it| it.desired > it.min_size)
 }
 
 /// How many outdated instances should be replaced now, budget aside.
@@ -134,7 +164,7 @@ fn to_replace(group: &Standing, jobs_wait: bool, forecast: u32) -> u32 {
     let rollout = &group.group.rollout;
     let is_late = group.now.since(rollout.began) >= group.settings.replace_after;
     let is_new = |it: &&Member| match it.worth {
-        Worth::Spent => false,
+        Worth::Spent => it.host.departure == Some(Departure::Outdated),
         _ => !it.host.is_outdated() || it.host.departure == Some(Departure::Outdated),
     };
     let new = count(group.members.iter().filter(is_new));

@@ -71,6 +71,11 @@ impl Failure {
         Self { refused: false, ..self }
     }
 
+    /// Whether AWS said no, and would again.
+    pub fn is_refusal(&self) -> bool {
+        self.refused
+    }
+
     /// Whether what the request named does not exist.
     pub fn is_not_found(&self) -> bool {
         self.code.as_ref().is_some_and(|code| code.contains("NotFound"))

@@ -7,7 +7,7 @@ use aws_sdk_resourcegroups::types::ListGroupResourcesItem;
 use tartfleet_capacity::{Condition, Membership, SeenHost};
 use tartfleet_model::{ClusterId, HostId, HostName};
 
-use super::{failure::Failure, last_part, tag, time};
+use super::{failure::Failure, last_part, setup::Site, tag, time};
 
 const CLUSTER_TAG: &str = "tartfleet:cluster";
 const GROUP_TAG: &str = "tartfleet:group";
@@ -39,6 +39,8 @@ pub fn seen(
     hosts: &[Host],
     members: &[ListGroupResourcesItem],
     owner: Owner,
+    site: &Site,
+    mut firmware: BTreeMap<String, Vec<String>>,
 ) -> Result<Vec<SeenHost>, Failure> {
     let members: BTreeMap<_, _> = members.iter().filter_map(membership).collect();
     let mut seen = Vec::new();
@@ -67,10 +69,19 @@ pub fn seen(
                 .iter()
                 .filter_map(|it| it.instance_id()?.parse().ok())
                 .collect(),
+            is_misfit: is_misfit(host, site),
+            boots: firmware.remove(id.as_str()).unwrap_or_default(),
             id,
         });
     }
     Ok(seen)
+}
+
+fn is_misfit(host: &Host, site: &Site) -> bool {
+    let its_type = host.host_properties().and_then(|it| it.instance_type());
+    let is_other_type = its_type.zip(site.instance_type.as_deref()).is_some_and(|(a, b)| a != b);
+    let zone = host.availability_zone().filter(|_| !site.zones.is_empty());
+    is_other_type || zone.is_some_and(|zone| site.zones.iter().all(|it| it != zone))
 }
 
 fn membership(item: &ListGroupResourcesItem) -> Option<(&str, Membership)> {

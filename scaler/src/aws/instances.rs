@@ -18,7 +18,7 @@ pub struct Context<'a> {
     pub in_force: Option<&'a Content>,
     /// Lacks those that have been deleted.
     pub versions: &'a BTreeMap<Source, Content>,
-    pub events: &'a BTreeMap<String, Time>,
+    pub events: &'a BTreeMap<String, (Time, bool)>,
     pub node_role: Option<&'a RoleName>,
 }
 
@@ -65,11 +65,14 @@ impl Context<'_> {
         let ids: BTreeSet<_> = members.keys().chain(instances.keys()).collect();
         let seen = ids.into_iter().filter_map(|id| {
             let (member, instance) = (members.get(id).copied(), instances.get(id).copied());
+            let event = self.events.get(id.as_str()).copied();
             Some(SeenInstance {
                 id: id.clone(),
                 lifecycle: member.and_then(lifecycle).or(instance.map(lifecycle_alone))?,
                 protected: member.and_then(Member::protected_from_scale_in).unwrap_or_default(),
-                event: self.events.get(id.as_str()).copied(),
+                event: event.map(|(at, _)| at),
+                is_retiring: event.is_some_and(|(_, is_retiring)| is_retiring),
+                swap: None,
                 launched: instance.and_then(|it| self.launched(id, it)),
             })
         });
@@ -77,19 +80,24 @@ impl Context<'_> {
     }
 
     fn launched(&self, id: &InstanceId, instance: &Instance) -> Option<Launched> {
+        // A template may name its AMI by a parameter, as in `resolve:ssm:macos`.
+        let ami = self.in_force.and_then(Content::image_id).filter(|it| it.starts_with("ami-"));
+        let new_ami = ami.filter(|ami| instance.image_id() != Some(ami));
+        // A swap leaves an instance's version as it was, so that says nothing of its AMI.
+        let has_other_change =
+            self.in_force.zip(source(instance)).is_some_and(|(in_force, source)| {
+                self.versions.get(&source).cloned().is_none_or(|mut own| {
+                    own.image_id = ami.map(str::to_owned).or(own.image_id);
+                    own != *in_force
+                })
+            });
         Some(Launched {
             host: instance.placement()?.host_id()?.parse().ok()?,
             ami: instance.image_id()?.parse().ok()?,
-            outdated: self.in_force.is_some_and(|in_force| self.differs(instance, in_force)),
+            outdated: new_ami.is_some() || has_other_change,
+            swap_to: new_ami.filter(|_| !has_other_change).and_then(|it| it.parse().ok()),
             principal: self.principal(id, instance),
         })
-    }
-
-    fn differs(&self, instance: &Instance, in_force: &Content) -> bool {
-        // A template may name its AMI by a parameter, as in `resolve:ssm:macos`.
-        let ami = in_force.image_id().filter(|it| it.starts_with("ami-"));
-        ami.is_some_and(|ami| instance.image_id() != Some(ami))
-            || source(instance).is_some_and(|it| self.versions.get(&it) != Some(in_force))
     }
 
     fn principal(&self, id: &InstanceId, instance: &Instance) -> Option<String> {

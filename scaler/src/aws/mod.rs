@@ -7,9 +7,12 @@ mod clients;
 mod failure;
 mod hosts;
 mod instances;
+mod mishaps;
 mod read;
 mod setup;
 mod survey;
+mod swaps;
+mod volumes;
 mod write;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup, LifecycleHook};
-use aws_sdk_ec2::types::{Filter, Host, Instance, InstanceStatusEvent, LaunchTemplateVersion};
+use aws_sdk_ec2::types::{
+    EventCode, Filter, Host, Instance, InstanceStatusEvent, LaunchTemplateVersion,
+};
 use aws_sdk_resourcegroups::types::ListGroupResourcesItem;
-use tartfleet_model::Time;
+use tartfleet_model::{Memory, Resources, Time};
 
 use super::{
     clients::Clients,
@@ -25,22 +27,41 @@ impl Clients {
         Ok(groups.map_err(failed("autoscaling:DescribeAutoScalingGroups"))?.pop())
     }
 
-    /// Six weeks of activities are kept, newest first, so this stops at the first launch.
-    pub async fn newest_launch(&self, group: &str) -> Result<Option<Activity>, Failure> {
+    /// Six weeks of activities are kept, newest first, so this stops at the first page with a launch.
+    pub async fn activities(&self, group: &str) -> Result<Option<Vec<Activity>>, Failure> {
         let request =
             self.auto_scaling.describe_scaling_activities().auto_scaling_group_name(group);
-        let mut pages = request.into_paginator().send();
-        while let Some(page) = pages.next().await {
+        let (mut pages, mut activities) = (request.into_paginator().send(), Vec::new());
+        while !activities.iter().any(is_launch)
+            && let Some(page) = pages.next().await
+        {
             let page = page.map_err(failed("autoscaling:DescribeScalingActivities"))?;
-            let is_launch =
-                |it: &&Activity| it.description().is_some_and(|it| it.starts_with("Launching"));
-            // Those in progress are listed ahead of newer ones. Of equals, the first listed wins.
-            let launches = page.activities().iter().rev().filter(is_launch);
-            if let Some(newest) = launches.max_by_key(|it| it.start_time()) {
-                return Ok(Some(newest.clone()));
-            }
+            activities.extend(page.activities.unwrap_or_default());
         }
-        Ok(None)
+        Ok(Some(activities))
+    }
+
+    /// What VMs may take of a Mac of this type. `None` if AWS does not say.
+    pub async fn capacity(&self, instance_type: &str) -> Result<Option<Resources>, Failure> {
+        let request = self.ec2.describe_instance_types().instance_types(instance_type.into());
+        let answer = request.send().await.map_err(failed("ec2:DescribeInstanceTypes"));
+        Ok(unless_refused(answer)?.and_then(|answer| {
+            let described = answer.instance_types().first()?;
+            // AWS counts an M1 as 4 cores of 2 threads, so only this figure is right.
+            let cpu = described.v_cpu_info()?.default_v_cpus()?.try_into().ok()?;
+            let mib = described.memory_info()?.size_in_mib()?.try_into().ok()?;
+            Some(Resources::of_mac(cpu, Memory::from_mib(mib)))
+        }))
+    }
+
+    /// By host, the newest release of each macOS that its firmware boots. Nothing hangs on this, so
+    /// it is empty after any failure.
+    pub async fn firmware(&self) -> BTreeMap<String, Vec<String>> {
+        let pages = self.ec2.describe_mac_hosts().max_results(500).into_paginator();
+        let hosts = pages.items().send().try_collect().await.unwrap_or_default();
+        let each =
+            hosts.into_iter().filter_map(|it| it.host_id.zip(it.mac_os_latest_supported_versions));
+        each.collect()
     }
 
     pub async fn has_hook(&self, group: &str) -> Result<Option<bool>, Failure> {
@@ -78,8 +99,9 @@ impl Clients {
         Ok(reservations.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect())
     }
 
-    /// When each of these instances that has an event still to come has its first.
-    pub async fn events(&self, ids: &[String]) -> Result<BTreeMap<String, Time>, Failure> {
+    /// When each of these instances that has an event still to come has its first, and
+    /// whether it is to be retired.
+    pub async fn events(&self, ids: &[String]) -> Result<BTreeMap<String, (Time, bool)>, Failure> {
         let is_over = |event: &InstanceStatusEvent| {
             let text = event.description().unwrap_or_default();
             text.starts_with("[Completed]") || text.starts_with("[Canceled]")
@@ -91,10 +113,16 @@ impl Clients {
             let statuses = statuses.map_err(failed("ec2:DescribeInstanceStatus"))?.into_iter();
             found.extend(statuses.filter_map(|status| {
                 let coming = status.events().iter().filter(|event| !is_over(event));
+                let is_retiring = coming.clone().any(|it| {
+                    matches!(
+                        it.code(),
+                        Some(EventCode::InstanceRetirement | EventCode::InstanceStop)
+                    )
+                });
                 // One with no date is taken to be due.
                 let first =
                     coming.map(|event| event.not_before().and_then(time).unwrap_or_default()).min();
-                status.instance_id.zip(first)
+                status.instance_id.zip(first.map(|at| (at, is_retiring)))
             }));
         }
         Ok(found)
@@ -124,6 +152,18 @@ impl Clients {
         Ok(pages.map(|pages| {
             pages.into_iter().flat_map(|it| it.resources.unwrap_or_default()).collect()
         }))
+    }
+}
+
+pub fn is_launch(activity: &Activity) -> bool {
+    activity.description().is_some_and(|it| it.starts_with("Launching"))
+}
+
+/// For a read that the scaler can do without, as under the IAM policy of an older stack.
+pub fn unless_refused<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match result {
+        Err(failure) if failure.is_refusal() => Ok(None),
+        result => result.map(Some),
     }
 }
 

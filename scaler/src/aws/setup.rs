@@ -10,7 +10,11 @@ pub type Content = ResponseLaunchTemplateData;
 #[derive(Default)]
 pub struct Site {
     pub zone: Option<String>,
+    /// All of the group's, which is more than one only by mistake.
+    pub zones: Vec<String>,
     pub instance_type: Option<String>,
+    /// The MiB/s at which a new root volume is loaded.
+    pub initialization_rate: Option<i32>,
     /// The ARN of the host resource group.
     pub resource_group: Option<String>,
 }
@@ -21,6 +25,8 @@ impl Site {
         let named = content.and_then(resource_group).map(str::to_owned);
         Self {
             zone: group.and_then(|it| it.availability_zones().iter().min().cloned()),
+            zones: group.map(|it| it.availability_zones().to_vec()).unwrap_or_default(),
+            initialization_rate: content.and_then(super::volumes::initialization_rate),
             instance_type: content
                 .and_then(Content::instance_type)
                 .map(|it| it.as_str().to_owned()),

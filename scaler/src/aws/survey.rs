@@ -1,12 +1,12 @@
-//! Takes one group's survey, in three rounds of reads. Any failure fails the whole.
+//! Takes one group's survey, in a few rounds of reads. Any failure fails the whole.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup, ScalingActivityStatusCode};
+use aws_sdk_autoscaling::types::AutoScalingGroup;
 use aws_sdk_ec2::types::{Instance, InstanceStateName, LaunchTemplateVersion};
 use futures::future::OptionFuture;
 use tartfleet_capacity::Survey;
-use tartfleet_model::{Time, fleet::Ec2};
+use tartfleet_model::{Hardware, Resources, fleet::Ec2};
 use tokio::try_join;
 
 use super::{
@@ -14,9 +14,9 @@ use super::{
     failure::Failure,
     hosts::{self, Owner},
     instances::{self, Context, Source},
-    last_part,
+    last_part, mishaps,
     setup::{self, Content, Site},
-    time,
+    swaps, volumes,
 };
 
 /// What a survey leaves for the calls and the survey that follow it.
@@ -25,6 +25,8 @@ pub struct Known {
     pub site: Site,
     /// Those in use. A version never changes, so each is read once.
     versions: BTreeMap<Source, Content>,
+    /// Of the site's instance type.
+    capacity: Option<Resources>,
 }
 
 pub async fn take(
@@ -33,28 +35,34 @@ pub async fn take(
     owner: Owner<'_>,
     before: &Known,
 ) -> Result<(Survey, Known), Failure> {
-    let (group, hosts, mut instances) =
+    let (group, hosts, ever) =
         try_join!(aws.group(owner.group), aws.hosts(), aws.instances(owner.group))?;
     let group = group.as_ref();
+    let mut instances = ever.clone();
     instances.retain(|it| instances::state(it) != Some(&InstanceStateName::Terminated));
 
     let running =
         instances.iter().filter(|it| instances::state(it) == Some(&InstanceStateName::Running));
     let running: Vec<_> = running.filter_map(|it| it.instance_id.clone()).collect();
-    let (version, launch, has_hook, events) = try_join!(
+    let (version, activities, has_hook, events) = try_join!(
         if_any(group.and_then(setup::template).map(|(id, version)| aws.version(id, version))),
-        if_any(group.map(|_| aws.newest_launch(owner.group))),
+        if_any(group.map(|_| aws.activities(owner.group))),
         if_any(group.map(|_| aws.has_hook(owner.group))),
         aws.events(&running),
     )?;
     let in_force = version.as_ref().and_then(LaunchTemplateVersion::launch_template_data);
     let site = Site::new(group, in_force, &before.site);
 
-    let (members, auto_allocates, versions) = try_join!(
+    let known = before.capacity.filter(|_| site.instance_type == before.site.instance_type);
+    let unknown = site.instance_type.as_deref().filter(|_| known.is_none());
+    let (members, auto_allocates, versions, capacity, firmware) = try_join!(
         if_any(site.resource_group.as_deref().map(|arn| aws.members(arn))),
         if_any(site.resource_group.as_deref().map(|arn| aws.auto_allocates(arn))),
         versions(aws, &instances, version.as_ref(), before),
+        if_any(unknown.map(|it| aws.capacity(it))),
+        if_any((!instances.is_empty()).then_some(async { Ok(Some(aws.firmware().await)) })),
     )?;
+    let (capacity, activities) = (known.or(capacity), activities.unwrap_or_default());
 
     let mut faults = setup::faults(group, in_force);
     if let (Some(arn), None, Some(_)) = (&site.resource_group, &members, in_force) {
@@ -75,19 +83,29 @@ pub async fn take(
     };
     let node_role = ec2.node_role.as_ref();
     let context = Context { in_force, versions: &versions, events: &events, node_role };
-    let survey = Survey {
+    let mut survey = Survey {
         template: version.as_ref().map(setup::describe).unwrap_or_default(),
+        hardware: Hardware { capacity, volumes: in_force.map(volumes::price).unwrap_or_default() },
+        launches_at_once: in_force.and_then(volumes::launches_at_once),
         desired: size(AutoScalingGroup::desired_capacity),
         min_size: size(AutoScalingGroup::min_size),
         max_size: size(AutoScalingGroup::max_size),
         faults,
         has_hook: has_hook.unwrap_or_default(),
-        launch_failure: launch.as_ref().and_then(launch_failure),
-        hosts: hosts::seen(&hosts, &members.unwrap_or_default(), owner)?,
+        launch_failure: mishaps::launch_failure(&activities),
+        ending: mishaps::ending(&activities, &ever),
+        hosts: hosts::seen(
+            &hosts,
+            &members.unwrap_or_default(),
+            owner,
+            &site,
+            firmware.unwrap_or_default(),
+        )?,
         instances: context
             .seen(group.map(AutoScalingGroup::instances).unwrap_or_default(), &instances),
     };
-    Ok((survey, Known { site, versions }))
+    swaps::complete(aws, &mut survey).await?;
+    Ok((survey, Known { site, versions, capacity }))
 }
 
 /// Awaits a read, if there is one to make.
@@ -117,11 +135,4 @@ async fn versions(
         versions.extend(content.map(|content| (source, content)));
     }
     Ok(versions)
-}
-
-fn launch_failure(launch: &Activity) -> Option<(Time, String)> {
-    use ScalingActivityStatusCode::{Cancelled, Failed};
-    matches!(launch.status_code()?, Failed | Cancelled).then_some(())?;
-    let reason = launch.status_message().or(launch.description())?;
-    Some((time(launch.end_time().or(launch.start_time())?)?, reason.to_owned()))
 }

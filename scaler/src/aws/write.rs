@@ -5,7 +5,7 @@ use aws_sdk_ec2::types::{
 };
 use aws_sdk_resourcegroups::types::FailedResource;
 use tartfleet_capacity::{Call, Lifecycle, Reply};
-use tartfleet_model::{HostId, HostName, InstanceId};
+use tartfleet_model::{HostId, HostName, InstanceId, Swap};
 
 use super::{
     clients::RegionClients,
@@ -32,6 +32,9 @@ impl Writer<'_> {
             Call::Group(host) => self.group(host).await?,
             Call::Protect(instances) => self.protect(instances).await?,
             Call::SetDesired(desired) => self.set_desired(*desired).await?,
+            Call::EnterStandby(instance) => self.enter_standby(instance).await?,
+            Call::Swap(instance, swap) => self.swap(instance, swap).await?,
+            Call::ExitStandby(instance) => self.exit_standby(instance).await?,
             Call::Terminate(instance) => self.terminate(instance).await?,
             Call::PutOff(instance) => self.put_off(instance).await?,
             Call::LetGo(instance) => self.let_go(instance).await?,
@@ -134,6 +137,35 @@ impl Writer<'_> {
             .auto_scaling_group_name(self.owner.group)
             .desired_capacity(desired.try_into().unwrap_or(i32::MAX));
         request.send().await.map(drop).map_err(failed("autoscaling:SetDesiredCapacity"))
+    }
+
+    async fn enter_standby(&self, instance: &InstanceId) -> Result<(), Failure> {
+        let request = (self.clients.writes.auto_scaling.enter_standby())
+            .auto_scaling_group_name(self.owner.group)
+            .instance_ids(instance.as_str())
+            .should_decrement_desired_capacity(true);
+        let answer = request.send().await.map_err(failed("autoscaling:EnterStandby"));
+        // The next survey shows where an instance is that was not in service.
+        done_if(answer, |failure| failure.is_invalid_for("is not in InService"))
+    }
+
+    async fn swap(&self, instance: &InstanceId, swap: &Swap) -> Result<(), Failure> {
+        let request = (self.clients.writes.ec2.create_replace_root_volume_task())
+            .client_token(format!("tartfleet-{instance}-{}", swap.began.unix_millis()))
+            .instance_id(instance.as_str())
+            .image_id(swap.ami.as_str())
+            .set_volume_initialization_rate(self.site.initialization_rate.map(i64::from))
+            // Or else the old volume is kept, and billed.
+            .delete_replaced_root_volume(true);
+        request.send().await.map(drop).map_err(failed("ec2:CreateReplaceRootVolumeTask"))
+    }
+
+    async fn exit_standby(&self, instance: &InstanceId) -> Result<(), Failure> {
+        let request = (self.clients.writes.auto_scaling.exit_standby())
+            .auto_scaling_group_name(self.owner.group)
+            .instance_ids(instance.as_str());
+        let answer = request.send().await.map_err(failed("autoscaling:ExitStandby"));
+        done_if(answer, |failure| failure.is_invalid_for("is not in Standby"))
     }
 
     /// The request has no token and names no group, and a repeat may decrement twice. So the group

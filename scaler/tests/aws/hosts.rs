@@ -16,12 +16,8 @@ async fn a_host_goes_from_purchase_to_release() {
 
     rig.go_to(1);
     let bought = SeenHost {
-        id: id.clone(),
-        allocated: minute(0),
-        condition: Condition::Available,
-        name: Some(name(1)),
         membership: Membership::Outside,
-        instances: vec![],
+        ..SeenHost::available(id.clone(), name(1), minute(0))
     };
     assert_eq!(rig.host(&id).await, bought);
     for (now, membership) in [(1, Membership::Changing), (3, Membership::Member)] {

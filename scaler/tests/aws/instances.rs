@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use tartfleet_capacity::{Call, Launched, Lifecycle, Membership, SeenInstance};
+use tartfleet_model::Mishap;
 use tartfleet_sim::aws::{Cause, GroupSpec, Settings};
 
 use crate::rig::*;
@@ -24,6 +25,8 @@ async fn an_instance_goes_from_launch_to_termination() {
         lifecycle: Lifecycle::Pending,
         protected: false,
         event: None,
+        is_retiring: false,
+        swap: None,
         launched: None,
     };
     assert_eq!(rig.instance(&id).await, expected, "EC2 shows it late");
@@ -36,6 +39,7 @@ async fn an_instance_goes_from_launch_to_termination() {
         host: rig.sim.records().hosts[0].id.parse().unwrap(),
         ami: GroupSpec::default().ami.parse().unwrap(),
         outdated: false,
+        swap_to: None,
         principal: Some(format!("arn:aws:sts::123456789012:assumed-role/tartfleet-node/{id}")),
     });
     assert_eq!(rig.instance(&id).await, expected);
@@ -130,11 +134,11 @@ async fn a_replacement_waits_for_the_scrub_and_says_why() {
     rig.sim.replace_unhealthy(rig.launched()[0].as_str());
     assert_eq!(end(&rig), Some((minute(20), Cause::Unhealthy, None)));
 
-    rig.go_to(20 + 15 + 109);
-    let (when, why) = rig.survey().await.launch_failure.unwrap();
-    assert_eq!((when, rig.launched().len()), (minute(20 + 15 + 109), 1));
+    rig.go_to(20 + 15 + 269);
+    let Mishap { at: when, reason: why } = rig.survey().await.launch_failure.unwrap();
+    assert_eq!((when, rig.launched().len()), (minute(20 + 15 + 269), 1));
     assert!(why.contains("no host"), "{why}");
-    rig.go_to(20 + 15 + 110);
+    rig.go_to(20 + 15 + 270);
     assert_eq!((rig.survey().await.launch_failure, rig.launched().len()), (None, 2));
 }
 
@@ -148,7 +152,7 @@ async fn a_failed_launch_is_found_behind_pages_of_terminations() {
     for id in rig.launched() {
         rig.must(Call::Terminate(id)).await;
     }
-    let failure = (minute(0), "The AMI <x> & its snapshot are gone".to_owned());
+    let failure = Mishap { at: minute(0), reason: "The AMI <x> & its snapshot are gone".into() };
     assert_eq!(rig.survey().await.launch_failure, Some(failure));
 }
 

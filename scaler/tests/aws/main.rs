@@ -8,3 +8,4 @@ mod instances;
 mod moto;
 mod rig;
 mod setup;
+mod standalone;

@@ -8,6 +8,7 @@ use aws_sdk_ec2::types::{
     InstanceType, LaunchTemplatePlacementRequest as Placement, RequestLaunchTemplateData, Tenancy,
 };
 use tartfleet_capacity::{Call, Condition, Lifecycle, Reply};
+use tartfleet_model::{Memory, Resources};
 use tartfleet_tests::Moto;
 
 use crate::rig::*;
@@ -39,6 +40,7 @@ async fn a_host_is_bought_and_released() {
     let (aws, ec2) = (adapter(&moto.url), ec2(REGION, GROUP));
     let survey = aws.survey(&ec2).await.unwrap();
     assert_eq!(survey.template, format!("macs version 1 ({AMI})"));
+    assert_eq!(survey.hardware.capacity, Some(Resources::of_mac(8, Memory::from_gib(16))));
     let faults = &survey.faults[..];
     assert!(
         matches!(faults, [a, b] if a.contains("resource group") && b.contains("profile")),
@@ -77,11 +79,10 @@ async fn instances_are_launched_protected_and_terminated() {
         assert_eq!(after(Call::Terminate(ids[2].clone())).await, (2, vec![protected; 2]));
     }
 
-    let client = aws_sdk_autoscaling::Client::new(&config(&moto.url));
-    let standby =
-        client.enter_standby().auto_scaling_group_name(GROUP).instance_ids(ids[1].as_str());
-    standby.should_decrement_desired_capacity(true).send().await.unwrap();
-    assert_eq!(aws.survey(&ec2).await.unwrap().instances[1].lifecycle, Lifecycle::SetAside);
+    let aside = vec![protected, (Lifecycle::SetAside, true)];
+    assert_eq!(after(Call::EnterStandby(ids[1].clone())).await, (1, aside.clone()));
+    assert_eq!(after(Call::ExitStandby(ids[1].clone())).await, (2, vec![protected; 2]));
+    assert_eq!(after(Call::EnterStandby(ids[1].clone())).await, (1, aside));
     assert_eq!(after(Call::Terminate(ids[1].clone())).await, (1, vec![protected]));
 }
 

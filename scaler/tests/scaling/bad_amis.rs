@@ -12,7 +12,7 @@ async fn a_canary_that_never_joins_halts_it_until_the_template_is_mended() {
     world.pass(hours(12)).await;
     assert_eq!((world.rollout().rollout.brake, world.count(Working)), (Some(Brake::Halted), 2));
     assert_eq!(world.aws.records().instances.len(), 4);
-    assert!(world.problems().contains("has halted: a new node was out of service for 1h"));
+    assert!(world.problems().contains("has halted: a new node has failed to serve on h-"));
 
     // The old hosts are all that works, so they are kept, and no more are bought to fail.
     world.set("");
@@ -36,7 +36,7 @@ async fn a_canary_that_fails_its_jobs_halts_it_and_gets_no_more() {
     };
     world.until(hours(5), halted).await;
     world.pass(hours(4)).await;
-    assert_eq!((world.count(Working), world.rollout().outdated, world.terminated()), (1, 1, 2));
+    assert_eq!((world.count(Working), world.rollout().outdated, world.terminated()), (1, 1, 1));
 
     world.steer(Steer::Resume);
     world.until(hours(1), |it| it.count(Working) == 2).await;
@@ -112,8 +112,8 @@ async fn an_unproven_ami_gets_one_new_host() {
 #[tokio::test]
 async fn a_scaler_that_was_down_does_not_blame_the_ami() {
     let mut world = World::with_hosts(2, "").await;
-    world.aws.set_ami(EAST, "macs", NEW_AMI);
-    world.until(hours(4), |it| it.count(Launching) == 1).await;
+    world.change_template(NEW_AMI);
+    world.until(hours(6), |it| it.count(Launching) == 1).await;
     world.idle(minutes(70));
     world.restart_scaler();
     world.pass(hours(1)).await;
@@ -138,7 +138,7 @@ async fn a_broken_branch_halts_nothing_when_old_nodes_pass_no_job() {
 async fn distant_events_do_not_empty_a_halted_group() {
     let mut world = World::with_hosts(5, "").await;
     world.aws.set_ami(EAST, "macs", MUTE_AMI);
-    world.pass(hours(7)).await;
+    world.pass(hours(9)).await;
     assert_eq!((world.rollout().rollout.brake, world.count(Working)), (Some(Brake::Halted), 4));
     for node in world.hosts().iter().filter_map(|it| it.node()) {
         world.aws.schedule_event(node.as_str());

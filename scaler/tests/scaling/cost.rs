@@ -82,8 +82,8 @@ async fn a_failover_or_a_months_end_loses_nothing_of_the_total() {
 
     let (cluster, now) = (&world.ci.cluster, world.ci.now);
     let (before, after) = (cluster.cost(august, now).unwrap(), month(&world));
-    assert_near(total(&after), 2.0 * 1.5, 1e-9);
-    assert_near(cluster.estate().spent.0, 2.0 * 1.5, 1e-9);
+    assert_near(total(&after), 2.0 * (1.5 + VOLUME), 1e-9);
+    assert_near(cluster.estate().spent.0, 2.0 * (1.5 + VOLUME), 1e-9);
     assert_near(total(&before) + total(&after), billed(&world), 1e-9);
     assert_near(hours_of(&after, Busy), 2.0, 10.0 / 60.0);
     assert!(cluster.cost(august, now + hours(24 * 100)).is_err(), "it would be partial");
@@ -96,4 +96,35 @@ async fn a_job_on_an_owned_mac_costs_nothing() {
     world.ci.queue("small", 1, minutes(20));
     world.pass(minutes(30)).await;
     assert_eq!((world.ci.finished.len(), month(&world)), (1, vec![]));
+}
+
+#[tokio::test]
+async fn the_bill_has_the_volumes_and_not_the_scrub() {
+    for (settings, volume) in [("", VOLUME), ("volume_price_per_hour: 2", 2.0)] {
+        let mut world = World::new(&format!("min_hosts: 1, {settings}")).await;
+        world.pass(hours(3)).await;
+        world.aws.schedule_event(world.node(0).as_str());
+        // As often as a real scaler would notice, near enough.
+        for _ in 0..7 * 12 {
+            world.round().await;
+            world.idle(minutes(5));
+        }
+        world.ci.fail_over();
+        let lines = month(&world);
+        assert_near(lines.iter().map(|it| it.charge.host_hours).sum(), 10.0 - 4.5, 0.1);
+        assert_near(total(&lines), 5.5 * (1.5 + volume), 0.3 * volume + 0.15);
+        assert_near(total(&lines), billed(&world), 1e-9);
+    }
+}
+
+#[tokio::test]
+async fn the_budget_counts_the_volumes() {
+    // Three fifths of it may be spent by now. That pays three hosts a day, or two with volumes.
+    for (settings, hosts) in [("volume_price_per_hour: 0", 3), ("", 2)] {
+        let mut world = World::new("").await;
+        world.apply("", &[group(EAST, settings)], "monthly_budget: 190");
+        world.ci.queue("small", 100, hours(1));
+        world.pass(minutes(30)).await;
+        assert_eq!(world.bought(EAST), hosts, "{settings}");
+    }
 }

@@ -77,8 +77,9 @@ async fn the_cap_on_purchases_opens_again_after_a_day() {
 
 #[tokio::test]
 async fn a_runner_goes_to_the_first_group_whose_hosts_would_fit_it() {
-    let groups = [group(EAST, "cpu: 8"), group(WEST, "labels: {chip: m4}")];
+    let groups = [group(EAST, ""), group(WEST, "labels: {chip: m4}")];
     let mut world = World::with_groups(&groups).await;
+    world.aws.edit_group(EAST, "macs", |spec| spec.instance_type = "mac2-m2.metal");
     world.ci.queue("large", 1, hours(1));
     world.until(minutes(30), |it| it.ci.running.len() == 1).await;
     assert_eq!((world.bought(EAST), world.bought(WEST)), (0, 1));

@@ -6,7 +6,10 @@
 mod bad_amis;
 mod ci;
 mod cost;
+mod durations;
 mod growing;
+mod guard;
+mod hardware;
 mod pauses;
 mod predicting;
 mod regions;
@@ -14,4 +17,5 @@ mod repair;
 mod restoring;
 mod rollouts;
 mod shrinking;
+mod swaps;
 mod world;

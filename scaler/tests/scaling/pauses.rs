@@ -132,7 +132,7 @@ async fn a_termination_spares_the_next_instance_on_that_host() {
     let mut world = World::with_hosts(1, "").await;
     world.aws.schedule_event(world.node(0).as_str());
     let meanwhile = async |world: &mut World| {
-        world.until(hours(4), |it| it.terminated() == 1 && it.count(Working) == 1).await;
+        world.until(hours(6), |it| it.terminated() == 1 && it.count(Working) == 1).await;
         start_job(world).await;
     };
     let asked = pause_before(&mut world, "TerminateInstanceInAutoScalingGroup", meanwhile).await;
@@ -146,7 +146,7 @@ async fn letting_the_hook_go_spares_the_next_instance_that_it_holds() {
     let mut world = World::with_hosts(1, "").await;
     world.aws.replace_unhealthy(world.node(0).as_str());
     let meanwhile = async |world: &mut World| {
-        world.until(hours(4), |it| it.terminated() == 1 && it.count(Working) == 1).await;
+        world.until(hours(6), |it| it.terminated() == 1 && it.count(Working) == 1).await;
         start_job(world).await;
         world.aws.replace_unhealthy(world.node(0).as_str());
     };

@@ -105,7 +105,7 @@ async fn a_pool_with_no_node_does_not_wait_out_a_scrub_when_the_next_group_could
 async fn a_host_that_never_finishes_terminating_is_not_waited_for() {
     let mut world = two_regions("min_hosts: 1").await;
     world.until(minutes(30), |it| it.count(Working) == 1).await;
-    world.aws.set_ami(EAST, "macs", NEW_AMI);
+    world.change_template(NEW_AMI);
     world.until(minutes(30), |it| it.count(Terminating) == 1).await;
     world.aws.set_outage(EAST, true);
     world.ci.queue("small", 2, hours(1));

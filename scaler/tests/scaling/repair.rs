@@ -11,7 +11,7 @@ async fn a_scheduled_event_is_drained_ahead_of_and_its_host_is_used_again() {
     world.aws.schedule_event(world.node(0).as_str());
     world.pass(hours(1)).await;
     assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Maintenance), 0));
-    world.until(hours(5), |it| it.count(Working) == 1).await;
+    world.until(hours(7), |it| it.count(Working) == 1).await;
     assert_eq!((world.terminated(), world.bought(EAST), world.ci.finished.len()), (1, 1, 1));
 }
 
@@ -23,7 +23,7 @@ async fn events_for_a_whole_group_take_its_hosts_out_in_turn() {
         assert!(it.count(Working) >= 2);
         it.terminated() == 3 && it.count(Working) == 3
     };
-    world.until(hours(12), done).await;
+    world.until(hours(18), done).await;
 }
 
 #[tokio::test]
@@ -34,7 +34,7 @@ async fn the_hook_holds_an_instance_that_aws_wants_gone_until_its_job_has_ended(
     world.aws.replace_unhealthy(world.node(0).as_str());
     world.pass(hours(2)).await;
     assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Evicted), 0));
-    world.until(hours(6), |it| it.count(Working) == 1).await;
+    world.until(hours(7), |it| it.count(Working) == 1).await;
     assert_eq!((world.ci.finished.len(), world.bought(EAST)), (1, 1));
 }
 
@@ -57,14 +57,14 @@ async fn scrubbing(hosts: usize) -> World {
 }
 
 #[tokio::test]
-async fn a_scrubbing_host_is_not_ready_but_is_waited_for() {
+async fn a_scrubbing_host_is_not_ready_and_a_job_waits_for_it_only_for_a_while() {
     let mut world = scrubbing(2).await;
     world.ci.queue("small", 4, hours(4));
-    world.pass(hours(1)).await;
+    world.pass(minutes(10)).await;
     assert_eq!((world.ci.running.len(), world.aws.records().desired(EAST, "macs")), (2, Some(1)));
-    assert!(world.blockers().contains("a host is on its way, and should be ready in about 1h"));
-    world.until(hours(2), |it| it.ci.running.len() == 4).await;
-    assert_eq!(world.bought(EAST), 2);
+    assert!(world.blockers().contains("a host is on its way, and should be ready in about 4h"));
+    world.until(minutes(40), |it| it.ci.running.len() == 4).await;
+    assert_eq!(world.bought(EAST), 3);
 }
 
 #[tokio::test]
@@ -79,7 +79,7 @@ async fn a_pool_with_no_node_at_all_does_not_wait_out_a_scrub() {
 async fn a_scrub_that_never_ends_is_given_up_on() {
     let mut world = scrubbing(2).await;
     world.aws.set_host_state(world.hosts()[0].title(), "pending");
-    world.until(hours(7), |it| it.count(Working) == 2).await;
+    world.until(hours(9), |it| it.count(Working) == 2).await;
     world.until(hours(20), |it| it.rented() == 2).await;
 }
 
@@ -91,7 +91,7 @@ async fn a_lost_node_is_replaced_only_once_its_job_is_over() {
     world.ci.cut_off(&world.node(0));
     world.pass(minutes(170)).await;
     assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Unfit), 0));
-    world.until(hours(4), |it| it.count(Working) == 1).await;
+    world.until(hours(7), |it| it.count(Working) == 1).await;
     assert_eq!((world.terminated(), world.bought(EAST)), (1, 1));
 }
 
@@ -107,30 +107,32 @@ async fn a_node_that_comes_back_in_time_is_left_alone() {
 
 #[tokio::test]
 async fn nodes_that_are_lost_together_are_neither_replaced_nor_made_up_for() {
-    let mut world = World::with_hosts(3, "").await;
-    (0..3).for_each(|host| world.ci.cut_off(&world.node(host)));
-    world.ci.queue("small", 4, hours(1));
-    world.pass(hours(4)).await;
-    assert_eq!((world.terminated(), world.bought(EAST)), (0, 3));
-    assert!(world.problems().contains("many of its nodes have failed together"));
-    (0..3).for_each(|host| world.ci.reconnect(&world.node(host)));
-    world.pass(minutes(2)).await;
-    assert_eq!((world.ci.running.len(), world.problems()), (4, String::new()));
+    for (age, words) in [(0, "its node is silent"), (3, "many of its nodes have failed together")] {
+        let mut world = World::with_hosts(3, "").await;
+        world.pass(hours(age)).await;
+        (0..3).for_each(|host| world.ci.cut_off(&world.node(host)));
+        world.ci.queue("small", 4, hours(1));
+        world.pass(hours(4)).await;
+        assert_eq!((world.terminated(), world.bought(EAST)), (0, 3));
+        assert!(world.problems().contains(words), "{}", world.problems());
+        (0..3).for_each(|host| world.ci.reconnect(&world.node(host)));
+        world.pass(minutes(2)).await;
+        assert_eq!((world.ci.running.len(), world.problems()), (4, String::new()));
+    }
 }
 
 #[tokio::test]
-async fn a_node_that_never_joins_is_replaced_but_not_for_ever() {
-    let mut world = World::new("min_hosts: 1").await;
-    world.aws.set_ami(EAST, "macs", MUTE_AMI);
-    world.pass(minutes(55)).await;
-    assert_eq!(world.terminated(), 0);
-    world.pass(hours(13)).await;
-    assert_eq!((world.terminated(), world.aws.records().instances.len()), (3, 3));
-    assert!(world.problems().contains("3 nodes in a row have failed"));
+async fn a_node_that_stays_out_of_service_is_replaced_but_not_for_ever() {
+    let mut world = World::with_hosts(1, "").await;
+    world.pass(hours(3)).await;
+    world.pull = (hours(1), 0);
+    world.until(hours(2), |it| it.terminated() == 1).await;
+    world.until(hours(14), |it| it.problems().contains("times in a row")).await;
+    assert_eq!(world.bought(EAST), 1);
 
     world.steer(Steer::Resume);
-    world.aws.set_ami(EAST, "macs", NEW_AMI);
-    world.until(hours(3), |it| it.count(Working) == 1).await;
+    world.pull = (minutes(1), 100);
+    world.until(hours(6), |it| it.count(Working) == 1).await;
     assert_eq!(world.bought(EAST), 1);
 }
 
@@ -151,7 +153,7 @@ async fn an_instance_that_joined_by_token_under_another_name_is_not_taken_for_de
     world.aws.set_ami(EAST, "macs", MUTE_AMI);
     world.pass(minutes(20)).await;
     world.ci.join_by_token("ip-10-0-0-7", Tenure::Rented);
-    world.pass(hours(4)).await;
+    world.pass(hours(28)).await;
     assert_eq!(world.terminated(), 0);
     assert!(world.problems().contains("one that joined by token may be running on it"));
 }

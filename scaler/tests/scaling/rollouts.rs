@@ -1,4 +1,4 @@
-//! Moving a group to a new AMI.
+//! Moving a group to a new launch template, by terminating its instances.
 
 use tartfleet_model::{HostState::*, Stage, Steer};
 
@@ -7,7 +7,7 @@ use crate::world::*;
 #[tokio::test]
 async fn a_canary_goes_first_and_the_rest_within_the_budget_with_no_spare_host() {
     let mut world = World::with_hosts(5, "max_hosts: 5, max_unavailable: 2").await;
-    world.aws.set_ami(EAST, "macs", NEW_AMI);
+    world.change_template(NEW_AMI);
     let mut most_out = [0, 0];
     let done = |it: &mut World| {
         it.keep_busy(it.count(Working) * 2);
@@ -15,7 +15,7 @@ async fn a_canary_goes_first_and_the_rest_within_the_budget_with_no_spare_host()
         *most = (*most).max(5 - it.count(Working));
         it.rollout().rollout.stage == Stage::Done
     };
-    world.until(hours(14), done).await;
+    world.until(hours(20), done).await;
     assert_eq!(most_out, [1, 2]);
     assert!(world.hosts().iter().all(|it| it.instance.as_ref().unwrap().ami.as_str() == NEW_AMI));
     assert_eq!((world.bought(EAST), world.terminated(), world.rollout().up_to_date), (5, 5, 5));
@@ -25,8 +25,8 @@ async fn a_canary_goes_first_and_the_rest_within_the_budget_with_no_spare_host()
 async fn hosts_that_will_be_released_anyway_are_not_replaced() {
     let mut world = World::with_hosts(4, "").await;
     world.set("min_hosts: 1");
-    world.aws.set_ami(EAST, "macs", NEW_AMI);
-    world.until(hours(4), |it| it.rollout().up_to_date == 1).await;
+    world.change_template(NEW_AMI);
+    world.until(hours(6), |it| it.rollout().up_to_date == 1).await;
     world.ci.queue("small", 8, minutes(5));
     world.until(hours(2), |it| it.rollout().rollout.stage == Stage::Finishing).await;
     world.until(minutes(5), |it| it.plan().contains("more to be released by themselves")).await;
@@ -42,7 +42,7 @@ async fn hosts_that_will_be_released_anyway_are_not_replaced() {
 async fn a_pause_takes_back_the_draining_host_and_outlasts_a_failover() {
     let mut world = World::with_hosts(1, "").await;
     world.ci.queue("small", 1, hours(1));
-    world.aws.set_ami(EAST, "macs", NEW_AMI);
+    world.change_template(NEW_AMI);
     world.until(minutes(5), |it| it.count(Draining) == 1).await;
     world.steer(Steer::Pause);
     world.ci.fail_over();
@@ -51,16 +51,18 @@ async fn a_pause_takes_back_the_draining_host_and_outlasts_a_failover() {
     assert_eq!((world.count(Working), world.terminated()), (1, 0));
 
     world.steer(Steer::Resume);
-    world.until(hours(4), |it| it.rollout().up_to_date == 1).await;
+    world.until(hours(6), |it| it.rollout().up_to_date == 1).await;
     world.work(2, minutes(40)).await;
     assert_eq!((world.rollout().rollout.stage, world.bought(EAST)), (Stage::Done, 1));
 }
 
 #[tokio::test]
 async fn a_job_that_fits_no_group_does_not_hold_up_a_rollout() {
-    let mut world = World::with_hosts(2, "cpu: 8").await;
+    let mut world = World::new("min_hosts: 2").await;
+    world.aws.edit_group(EAST, "macs", |spec| spec.instance_type = "mac2-m2.metal");
+    world.until(minutes(30), |it| it.count(Working) == 2).await;
     world.ci.queue("large", 1, hours(1));
-    world.aws.set_ami(EAST, "macs", NEW_AMI);
+    world.change_template(NEW_AMI);
     world.pass(hours(12)).await;
     let steps = &world.ci.cluster.scaler_plan().unwrap().steps;
     assert_eq!(world.terminated(), 1, "{steps:?}");

@@ -21,7 +21,7 @@ async fn a_young_host_works_through_its_paid_day_and_then_goes() {
     assert_eq!(world.aws.records().calls_of("ReleaseHosts").count(), 1);
     assert_eq!(world.ci.cluster.nodes().count(), 0);
     let cost = world.ci.cluster.host_views(true, world.ci.now)[0].cost.0;
-    assert!((24.0 * 1.5..24.5 * 1.5).contains(&cost), "{cost}");
+    assert!((24.0 * (1.5 + VOLUME)..24.5 * (1.5 + VOLUME)).contains(&cost), "{cost}");
 }
 
 #[tokio::test]

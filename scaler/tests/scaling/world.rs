@@ -1,7 +1,7 @@
 //! The cluster, the scaler and AWS on one clock. Every scenario ends by checking that no instance
 //! was terminated under a job, and that Auto Scaling never chose a victim.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig};
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
@@ -16,6 +16,8 @@ use crate::ci::Ci;
 pub const EAST: &str = "us-east-1";
 pub const WEST: &str = "us-west-2";
 pub const NEW_AMI: &str = "ami-00000000000000002";
+/// What the stand-in's root volume costs for an hour.
+pub const VOLUME: f64 = 86.0 / 730.0;
 /// Instances of these never join, or fail every job.
 pub const MUTE_AMI: &str = "ami-0000000000000dead";
 pub const FAILING_AMI: &str = "ami-00000000000000bad";
@@ -33,14 +35,17 @@ pub fn group(region: &str, settings: &str) -> String {
     let max = if settings.contains("max_hosts") { "" } else { "max_hosts: 10," };
     let (settings, ec2) = settings.split_once("ec2:").unwrap_or((settings, ""));
     let ec2 = format!("ec2: {{region: {region}, auto_scaling_group: macs, {ec2}}}");
-    let cpu = if settings.contains("cpu") { "" } else { "cpu: 12," };
-    format!("{{name: {region}, {cpu} memory: 32GiB, price_per_hour: 1.5, {ec2}, {max} {settings}}}")
+    format!("{{name: {region}, price_per_hour: 1.5, {ec2}, {max} {settings}}}")
 }
 
 pub struct World {
     pub ci: Ci,
     pub aws: Aws,
     pub scaler: Scaler,
+    /// How long a new node pulls its image, and how far it gets, in percent.
+    pub pull: (Duration, u32),
+    /// By node, how many swaps its instance had had when it started, and when that was.
+    started: BTreeMap<NodeName, (usize, Time)>,
 }
 
 fn scaler(aws: &Aws, cluster: &ClusterId) -> Scaler {
@@ -60,14 +65,29 @@ impl World {
         Self::with_groups(&[group(EAST, settings)]).await
     }
 
-    /// It begins at six on a Monday.
+    /// Their set-ups are known to work.
     pub async fn with_groups(groups: &[String]) -> Self {
+        let mut world = Self::untried_in(groups, aws::Settings::default()).await;
+        for name in Vec::from_iter(world.ci.cluster.groups().map(|it| it.settings.name.clone())) {
+            world.ci.cluster.steer_ami_rollout(&name, Steer::Promote, world.ci.now).unwrap();
+        }
+        world
+    }
+
+    /// One group in the east, on its first day.
+    pub async fn untried(settings: &str) -> Self {
+        Self::untried_in(&[group(EAST, settings)], aws::Settings::default()).await
+    }
+
+    /// It begins at six on a Monday.
+    pub async fn untried_in(groups: &[String], settings: aws::Settings) -> Self {
         let ci = Ci::new("2026-08-17T06:00:00Z".parse().unwrap());
-        let aws = Aws::start(aws::Settings { page_size: 50, ..Default::default() }).await.unwrap();
+        let aws = Aws::start(aws::Settings { page_size: 50, ..settings }).await.unwrap();
         for region in [EAST, WEST] {
             aws.add_group(region, "macs", GroupSpec::default());
         }
-        let mut world = Self { scaler: scaler(&aws, ci.cluster.id()), ci, aws };
+        let (scaler, pull) = (scaler(&aws, ci.cluster.id()), (Duration::ZERO, 100));
+        let mut world = Self { scaler, ci, aws, pull, started: BTreeMap::new() };
         world.apply("", groups, "");
         world.follow_aws();
         world
@@ -147,27 +167,60 @@ impl World {
             let name: NodeName = instance.id.parse().unwrap();
             let principal =
                 format!("arn:aws:sts::{ACCOUNT}:assumed-role/{INSTANCE_PROFILE}/{name}");
-            if let Some(termination) = instance.termination {
-                assert_ne!(termination.cause, Cause::ScaleIn);
-                assert!(
-                    self.ci.running.values().all(|(_, node, _)| *node != name),
-                    "{name} had a job"
-                );
+            let is_rebooted = self.started.get(&name).is_some_and(|it| it.0 != instance.swaps);
+            if instance.termination.is_some() || is_rebooted {
+                let cause = instance.termination.map(|it| it.cause);
+                assert_ne!(cause, Some(Cause::ScaleIn));
+                let had_job = self.ci.running.values().any(|(_, node, _)| *node == name);
+                assert!(!had_job, "{name} had a job");
                 self.ci.macs.remove(&name);
+                self.ci.broken.remove(&name);
+                self.started.remove(&name);
             } else if instance.booted
                 && instance.ami != MUTE_AMI
                 && !self.ci.macs.contains_key(&name)
                 && self.ci.cluster.join_instance(&principal, "key").is_ok()
             {
                 self.ci.broken.extend((instance.ami == FAILING_AMI).then(|| name.clone()));
-                let group = self
-                    .ci
-                    .cluster
-                    .groups()
-                    .find(|it| it.settings.name.as_str() == instance.region);
-                self.ci.start(name, group.unwrap().settings.cpu, Tenure::Rented);
+                let is_its = |it: &&Group| it.settings.ec2.region.as_str() == instance.region;
+                let group = self.ci.cluster.groups().find(is_its);
+                let cpu = group.and_then(Group::capacity).map_or(12, |it| it.cpu);
+                self.ci.start(name.clone(), cpu, Tenure::Rented);
+                self.started.insert(name, (instance.swaps, self.ci.now));
             }
         }
+        self.pull_images();
+    }
+
+    /// As `tarter` reports it: the check `boot` waits for a first image.
+    fn pull_images(&mut self) {
+        let (time, most) = self.pull;
+        for (name, (_, started)) in self.started.iter().filter(|_| !time.is_zero()) {
+            let Some(status) = self.ci.macs.get_mut(name).map(|it| &mut it.status) else {
+                continue;
+            };
+            let percent =
+                most.min((100.0 * self.ci.now.since(*started).div_duration_f64(time)) as u32);
+            let image = &mut status.images[0];
+            (image.state, image.detail, status.checks) = match percent {
+                100 => (ImageState::Ready, String::new(), vec![]),
+                _ => {
+                    let check =
+                        Check::new("boot", CheckState::Pending, "there is no image here yet");
+                    (ImageState::Fetching, format!("{percent}% of 60.0 GB"), vec![check])
+                }
+            };
+        }
+    }
+
+    /// Changes the launch template in a way that no swap can follow.
+    pub fn change_template(&mut self, ami: &str) {
+        self.aws
+            .edit_group(EAST, "macs", |spec| (spec.ami, spec.user_data) = (ami.into(), ami.into()));
+    }
+
+    pub fn swapped(&self) -> usize {
+        self.aws.records().instances.iter().map(|it| it.swaps).sum()
     }
 
     /// Oldest first.

@@ -1,9 +1,7 @@
 //! An AWS that always has stock, and carries out each call at once.
 
-use tartfleet_capacity::{
-    Call, Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, Survey, Surveys,
-};
-use tartfleet_model::{HostId, HostName, InstanceId, Invalid, Resources, Time, fleet::NodeGroup};
+use tartfleet_capacity::{Call, Condition, Launched, SeenHost, SeenInstance, Survey, Surveys};
+use tartfleet_model::{HostId, InstanceId, Invalid, Resources, Time, fleet::NodeGroup};
 
 use crate::Rental;
 
@@ -43,8 +41,9 @@ impl Aws {
         match call {
             Call::Allocate(name) => {
                 let id: HostId = format!("h-{}", self.rentals.len() + 1).parse()?;
-                survey.hosts.push(allocated(id.clone(), name, now));
-                let price_per_hour = group.price_per_hour;
+                survey.hosts.push(SeenHost::available(id.clone(), name, now));
+                let volumes = group.volume_price_per_hour.unwrap_or_default();
+                let price_per_hour = [group.price_per_hour, volumes].into_iter().sum();
                 self.rentals.push(Rental { id, price_per_hour, allocated: now, terminated: None });
             }
             Call::SetDesired(desired) => {
@@ -59,7 +58,7 @@ impl Aws {
                     self.booting.push(Booting {
                         host: host.id.clone(),
                         principal: id.to_string(),
-                        room: group.capacity(),
+                        room: group.capacity().unwrap_or_default(),
                         ready: host.allocated + group.ready_after,
                     });
                     survey.instances.push(launched(id, host.id.clone())?);
@@ -83,6 +82,8 @@ impl Aws {
             }
             // Hosts come in their group and instances protected, and no hook ever holds one.
             Call::Group(_) | Call::Protect(_) | Call::PutOff(_) | Call::LetGo(_) => {}
+            // The AMI never changes.
+            Call::EnterStandby(_) | Call::Swap(..) | Call::ExitStandby(_) => {}
         }
         Ok(())
     }
@@ -95,19 +96,10 @@ impl Aws {
     }
 }
 
-fn allocated(id: HostId, name: HostName, now: Time) -> SeenHost {
-    SeenHost {
-        id,
-        allocated: now,
-        condition: Condition::Available,
-        name: Some(name),
-        membership: Membership::Member,
-        instances: Vec::new(),
-    }
-}
-
 fn launched(id: InstanceId, host: HostId) -> Result<SeenInstance, Invalid> {
-    let principal = Some(id.to_string());
-    let launched = Some(Launched { host, ami: "ami-1".parse()?, outdated: false, principal });
-    Ok(SeenInstance { id, lifecycle: Lifecycle::InService, protected: true, event: None, launched })
+    let (ami, principal) = ("ami-1".parse()?, Some(id.to_string()));
+    Ok(SeenInstance::in_service(
+        id,
+        Launched { host, ami, outdated: false, swap_to: None, principal },
+    ))
 }

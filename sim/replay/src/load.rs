@@ -31,7 +31,7 @@ impl Scenario {
             let pool = self.fleet.pool(route.pools.first()?)?;
             let fits = |it: &NodeGroup| it.max_hosts > 0 && it.could_hold(&pool.spec());
             let (place, group) = groups.iter().enumerate().find(|(_, it)| fits(it))?;
-            Some((place, pool.resources(), group.capacity()))
+            Some((place, pool.resources(), group.capacity()?))
         });
         let homes: Vec<_> = homes.collect();
         let ends = self.jobs.iter().map(|job| (job.queued + job.length, false, job.route));

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tartfleet_model::{
-    Demand, Fleet, Invalid, Label, Mapping, Period, Pool, PoolName, Time, TracedJob,
+    Demand, Fleet, GroupName, Invalid, Label, Mapping, Period, Pool, PoolName, Time, TracedJob,
     fleet::NodeGroup,
 };
 
@@ -23,6 +23,8 @@ pub enum Error {
     NoJobs,
     #[error("the fleet has no node group to rent hosts in; add one under node_groups")]
     NoGroups,
+    #[error("a replay cannot ask AWS how large the hosts of {0} are; give it cpu and memory")]
+    NoSize(GroupName),
     #[error("the fleet has no pool called {0}")]
     NoSuchPool(PoolName),
     #[error(
@@ -76,6 +78,8 @@ impl Scenario {
         let whole = days_of(first, last);
         if fleet.node_groups.is_empty() {
             return Err(Error::NoGroups);
+        } else if let Some(group) = fleet.node_groups.iter().find(|it| it.capacity().is_none()) {
+            return Err(Error::NoSize(group.name.clone()));
         } else if let Some(mapping) = mappings.iter().find(|it| fleet.pool(&it.pool).is_none()) {
             return Err(Error::NoSuchPool(mapping.pool.clone()));
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_core::{Change, Cluster, Errand, JobAnswer, Key, Settings};
-use tartfleet_model::{ClusterId, Fleet, Node, NodeName, PastJob, Time};
+use tartfleet_model::{ClusterId, Fleet, Node, NodeName, PastJob, Steer, Time};
 
 use crate::{
     Error, History, Run, Scenario,
@@ -45,6 +45,10 @@ impl<'a> Replay<'a> {
         cluster.set_has_scheduler(true);
         cluster.set_has_scaler(true);
         cluster.apply(fleet.clone(), now);
+        // What is replayed is a fleet whose set-up is known to work.
+        for group in &fleet.node_groups {
+            cluster.steer_ami_rollout(&group.name, Steer::Promote, now).ok();
+        }
         Ok(Self {
             scenario,
             now,

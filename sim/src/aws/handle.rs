@@ -5,11 +5,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::world::{Order, Region};
-use super::{Aws, Call, Gate, GroupSpec, Records, When};
+use super::{Aws, Call, Ending, Gate, GroupSpec, Records, When};
 
 impl Aws {
     pub fn records(&self) -> Records {
         self.shared.world.lock().records()
+    }
+
+    /// For a stand-in that runs for long, as the calls would pile up.
+    pub fn forget_calls(&self) {
+        self.shared.world.lock().calls.clear();
     }
 
     /// Leaves the wall clock for good. The first call only names the present, and no time passes.
@@ -45,6 +50,25 @@ impl Aws {
     pub fn fail_launches(&self, region: &str, name: &str, message: Option<&str>) {
         let message = message.map(str::to_owned);
         self.change(name, region, |region| region.group_mut(name).map(|it| it.failure = message));
+    }
+
+    /// Dooms the instances that are launched from now on, until `None`.
+    pub fn end_instances(&self, region: &str, name: &str, ending: Option<Ending>) {
+        self.change(name, region, |region| region.group_mut(name).map(|it| it.ending = ending));
+    }
+
+    /// Has root volume swaps end in a state such as `failed`, or stay `in-progress`, until `None`.
+    pub fn fail_swaps(&self, region: &str, state: Option<&'static str>) {
+        self.in_region(region, |region| region.swap_failure = state);
+    }
+
+    /// Gives an AMI a macOS that only hosts which are prepared or scrubbed from now on can boot.
+    /// Unless it `is_tagged`, the API does not tell.
+    pub fn release_macos(&self, region: &str, ami: &str, is_tagged: bool) {
+        self.in_region(region, |region| {
+            region.firmware += 1;
+            region.images.insert(ami.into(), (region.firmware, is_tagged));
+        });
     }
 
     pub fn delete_template(&self, region: &str, name: &str) {
@@ -101,9 +125,14 @@ impl Aws {
         self.find(host, |region| region.host_mut(host).map(|it| it.forced_state = state));
     }
 
-    /// Announces the instance's retirement. When the time comes, its group replaces it.
+    /// Announces a reboot of the instance's host. When the time comes, its group replaces it.
     pub fn schedule_event(&self, instance: &str) {
-        self.find(instance, |region| region.schedule_event(instance));
+        self.find(instance, |region| region.schedule_event(instance, "system-reboot"));
+    }
+
+    /// The same for a retirement, after which its host still looks sound.
+    pub fn schedule_retirement(&self, instance: &str) {
+        self.find(instance, |region| region.schedule_event(instance, "instance-retirement"));
     }
 
     /// Ends the instance's event harmlessly. It stays listed, as `[Completed]`.

@@ -10,12 +10,12 @@ mod clock;
 mod handle;
 mod records;
 mod settings;
+mod standalone;
 mod world;
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::Router;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -23,7 +23,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::call::{Call, Gate, When};
 pub use self::records::{Cause, Group, Host, Instance, Records, Termination};
-pub use self::settings::{ACCOUNT, GroupSpec, HOOK, INSTANCE_PROFILE, Settings};
+pub use self::settings::{
+    ACCOUNT, Ending, GroupSpec, HOOK, INSTANCE_PROFILE, INSTANCE_TYPES, Settings,
+};
+pub use self::standalone::Args;
 use self::world::World;
 
 /// A running stand-in. Dropping it stops the server.
@@ -42,7 +45,8 @@ struct Shared {
 
 impl Aws {
     pub async fn start(settings: Settings) -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let listener = TcpListener::bind(settings.listen).await;
+        let listener = listener.with_context(|| format!("cannot listen on {}", settings.listen))?;
         let url = format!("http://{}", listener.local_addr()?);
         let shared = Arc::new(Shared {
             world: Mutex::new(World::new(settings)),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -44,8 +45,10 @@ pub struct Instance {
     pub lifecycle: &'static str,
     pub protected: bool,
     pub launched: Timestamp,
-    /// Whether macOS ever came up.
+    /// Whether macOS has come up from its present root volume.
     pub booted: bool,
+    /// How many root volume swaps have begun on it. Each reboots it.
+    pub swaps: usize,
     /// `None` until it shuts down, so also while the hook holds it.
     pub termination: Option<Termination>,
 }
@@ -68,6 +71,8 @@ pub enum Cause {
     /// A failed health check, or a scheduled event.
     Unhealthy,
     GroupDeleted,
+    /// EC2 terminated it, as when its volume could not be made.
+    Failed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +80,13 @@ pub struct Group {
     pub region: String,
     pub name: String,
     pub desired: u32,
+}
+
+impl Host {
+    /// By the wall clock.
+    pub fn age(&self) -> Duration {
+        self.allocated.duration_until(Timestamp::now()).try_into().unwrap_or_default()
+    }
 }
 
 impl Instance {

@@ -1,5 +1,6 @@
 //! How the stand-in behaves, and how a group is set up.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 pub const ACCOUNT: &str = "123456789012";
@@ -10,6 +11,7 @@ pub const HOOK: &str = "tartfleet";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
+    pub listen: SocketAddr,
     /// Fixes the ids, and which free host a launch takes.
     pub seed: u64,
     /// The most that a page holds, whatever was asked for.
@@ -26,6 +28,10 @@ pub struct Settings {
     pub boot_time: Duration,
     pub shutdown_time: Duration,
     pub scrub_time: Duration,
+    /// How long a root volume swap takes, after which macOS has yet to boot.
+    pub swap_time: Duration,
+    /// How long a new volume takes to load, and so counts against the region's rate.
+    pub load_time: Duration,
     /// How long EC2's reads leave out a new host or instance.
     pub visible_after: Duration,
     /// How long a group waits after a failed launch.
@@ -46,7 +52,9 @@ impl Default for Settings {
             start_time: Duration::from_mins(1),
             boot_time: Duration::from_mins(10),
             shutdown_time: Duration::from_mins(15),
-            scrub_time: Duration::from_mins(110),
+            scrub_time: Duration::from_mins(270),
+            swap_time: Duration::from_mins(5),
+            load_time: Duration::from_mins(5),
             visible_after: Duration::from_secs(5),
             launch_retry: Duration::from_mins(1),
             quota_lag: Duration::from_mins(5),
@@ -56,9 +64,29 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// With all that AWS does taking a part of its real time. The minimum is as ever.
+    pub fn faster(times: u32) -> Self {
+        let (real, times) = (Self::default(), times.max(1));
+        Self {
+            prepare_time: real.prepare_time / times,
+            grouping_time: real.grouping_time / times,
+            start_time: real.start_time / times,
+            boot_time: real.boot_time / times,
+            shutdown_time: real.shutdown_time / times,
+            scrub_time: real.scrub_time / times,
+            swap_time: real.swap_time / times,
+            load_time: real.load_time / times,
+            visible_after: real.visible_after / times,
+            launch_retry: real.launch_retry / times,
+            quota_lag: real.quota_lag / times,
+            ..real
+        }
+    }
+
     /// Whatever AWS does takes no time. The minimum and the deadlines are as ever.
     pub fn instant() -> Self {
         Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
             seed: 0,
             page_size: 5,
             minimum: Duration::from_hours(24),
@@ -68,6 +96,8 @@ impl Settings {
             boot_time: Duration::ZERO,
             shutdown_time: Duration::ZERO,
             scrub_time: Duration::ZERO,
+            swap_time: Duration::ZERO,
+            load_time: Duration::ZERO,
             visible_after: Duration::ZERO,
             launch_retry: Duration::ZERO,
             heartbeat_timeout: Duration::from_hours(1),
@@ -75,6 +105,27 @@ impl Settings {
             quota_lag: Duration::ZERO,
         }
     }
+}
+
+/// Each Apple silicon type, with its cores and its GiB of memory.
+pub const INSTANCE_TYPES: [(&str, u32, u32); 8] = [
+    ("mac2.metal", 8, 16),
+    ("mac2-m2.metal", 8, 24),
+    ("mac2-m2pro.metal", 12, 32),
+    ("mac2-m1ultra.metal", 20, 128),
+    ("mac-m4.metal", 10, 24),
+    ("mac-m4pro.metal", 14, 48),
+    ("mac-m4max.metal", 16, 128),
+    ("mac-m3ultra.metal", 28, 256),
+];
+
+/// How every instance of a group ends by itself.
+#[derive(Clone, Debug)]
+pub struct Ending {
+    /// From its launch.
+    pub after: Duration,
+    /// EC2's reason for terminating it. With `None`, it fails its health check instead.
+    pub reason: Option<String>,
 }
 
 /// An Auto Scaling group, with a launch template and a host resource group of the same name.
@@ -98,6 +149,8 @@ pub struct GroupSpec {
     pub ami: String,
     pub instance_type: &'static str,
     pub user_data: String,
+    /// Of its gp3 root volume, which has 10,000 IOPS and 400 MiB/s, and is loaded at 300 MiB/s.
+    pub volume_gib: u32,
     /// Whether the template names host tenancy and the host resource group.
     pub on_hosts: bool,
     pub instance_profile: bool,
@@ -121,6 +174,7 @@ impl Default for GroupSpec {
             ami: "ami-00000000000000001".into(),
             instance_type: "mac2-m2pro.metal",
             user_data: String::new(),
+            volume_gib: 500,
             on_hosts: true,
             instance_profile: true,
             auto_allocate: false,

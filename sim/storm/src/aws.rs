@@ -3,31 +3,62 @@
 use std::collections::BTreeMap;
 
 use tartfleet_capacity::{
-    Call, Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, Survey,
+    Call, Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, SeenSwap, Survey,
 };
-use tartfleet_model::{HostId, HostName, InstanceId, Invalid, MINIMUM_RENTAL, Time};
+use tartfleet_model::{
+    AmiId, HostId, HostName, InstanceId, Invalid, MINIMUM_RENTAL, Mishap, Swap, Time,
+};
 
-use crate::env::Env;
+use crate::{Fault, env::Env};
+
+/// The ways in which a group's set-up can be broken. The last three are played by its Macs.
+pub const BREAKAGES: [Fault; 10] = [
+    Fault::HostsNeverReady,
+    Fault::HostsFaulty,
+    Fault::GroupingDenied,
+    Fault::LaunchesFail,
+    Fault::InstancesDieAtLaunch,
+    Fault::InstancesDieYoung,
+    Fault::NodesNeverJoin,
+    Fault::NewMacsCannotBoot,
+    Fault::NewMacsCannotRun,
+    Fault::NewMacsFailJobs,
+];
 
 pub struct Aws {
     pub survey: Survey,
     pub away_until: Time,
-    /// When each host's scrub is over, and when each instance has booted.
+    /// One of [`BREAKAGES`], until the operator mends it.
+    pub breakage: Option<Fault>,
+    /// When each host's scrub is over.
     scrubbing: BTreeMap<HostId, Time>,
+    /// When each instance has booted, has its new root volume, or dies.
     pub booting: BTreeMap<InstanceId, Time>,
+    swapping: BTreeMap<InstanceId, Time>,
+    dying: BTreeMap<InstanceId, Time>,
+    /// The client tokens of the swaps that have begun.
+    swaps: Vec<(InstanceId, Swap)>,
+    ami: u32,
     launches: u32,
 }
 
 impl Aws {
-    pub fn new() -> Self {
+    pub fn new(breakage: Option<Fault>) -> Self {
         let survey =
             Survey { template: "macs".into(), max_size: 100, has_hook: true, ..Survey::default() };
+        let (away_until, scrubbing, booting, swapping, dying, swaps, ami, launches) =
+            Default::default();
         Self {
             survey,
-            away_until: Time::default(),
-            scrubbing: BTreeMap::new(),
-            booting: BTreeMap::new(),
-            launches: 0,
+            away_until,
+            breakage,
+            scrubbing,
+            booting,
+            swapping,
+            dying,
+            swaps,
+            ami,
+            launches,
         }
     }
 
@@ -37,40 +68,49 @@ impl Aws {
 
     /// A name buys one host, however often it is given.
     pub fn allocate(&mut self, name: HostName, allocated: Time) -> Result<(), Invalid> {
-        let (name, hosts) = (Some(name), &mut self.survey.hosts);
-        if hosts.iter().all(|host| host.name != name) {
-            let id = format!("h-{}", hosts.len()).parse()?;
-            let (condition, membership) = (Condition::Available, Membership::Outside);
-            hosts.push(SeenHost {
-                id,
-                allocated,
-                condition,
-                name,
-                membership,
-                instances: Vec::new(),
-            });
+        let hosts = &mut self.survey.hosts;
+        if hosts.iter().all(|host| host.name.as_ref() != Some(&name)) {
+            let host = SeenHost::available(format!("h-{}", hosts.len()).parse()?, name, allocated);
+            let condition = match self.breakage {
+                Some(Fault::HostsNeverReady) => Condition::Pending,
+                Some(Fault::HostsFaulty) => Condition::Faulty,
+                _ => host.condition,
+            };
+            hosts.push(SeenHost { condition, membership: Membership::Outside, ..host });
         }
         Ok(())
     }
 
-    pub fn change_ami(&mut self) {
-        self.survey.template.push('+');
-        self.survey
-            .instances
-            .iter_mut()
-            .flat_map(|it| &mut it.launched)
-            .for_each(|it| it.outdated = true);
+    fn ami(&self) -> Result<AmiId, Invalid> {
+        format!("ami-{}", self.ami).parse()
     }
 
-    /// Returns the instance that it terminated, if any.
+    /// Unless the change is to the AMI `alone`, no swap can bring an instance up to date.
+    pub fn change_ami(&mut self, alone: bool) -> Result<(), Invalid> {
+        self.survey.template.push('+');
+        self.ami += 1;
+        let ami = self.ami()?;
+        for it in self.survey.instances.iter_mut().flat_map(|it| &mut it.launched) {
+            let can_swap = alone && (!it.outdated || it.swap_to.is_some());
+            (it.outdated, it.swap_to) = (true, can_swap.then(|| ami.clone()));
+        }
+        Ok(())
+    }
+
+    /// Returns the instance that it terminated or rebooted, if any.
     pub fn call(&mut self, call: Call, env: &mut Env) -> Result<Option<InstanceId>, Invalid> {
         let Survey { hosts, instances, desired, .. } = &mut self.survey;
         let mut edit = |id: HostId, edit: &dyn Fn(&mut SeenHost)| {
             hosts.iter_mut().filter(|it| it.id == id).for_each(edit)
         };
+        let mut shift = |id: InstanceId, from, to| {
+            let found = instances.iter_mut().find(|it| it.id == id && it.lifecycle == from);
+            u32::from(found.map(|it| it.lifecycle = to).is_some())
+        };
         match call {
             Call::Allocate(name) => self.allocate(name, env.now)?,
             Call::SetDesired(number) => *desired = number,
+            Call::Group(_) if self.breakage == Some(Fault::GroupingDenied) => {}
             Call::Group(id) => edit(id, &|host| host.membership = Membership::Member),
             Call::Ungroup(id) => edit(id, &|host| host.membership = Membership::Outside),
             Call::Release(id) => edit(id, &|host| {
@@ -78,16 +118,19 @@ impl Aws {
                     host.condition = Condition::Released(Some(env.now));
                 }
             }),
+            Call::EnterStandby(id) => {
+                let left = shift(id, Lifecycle::InService, Lifecycle::SetAside);
+                *desired = desired.saturating_sub(left);
+            }
+            Call::ExitStandby(id) => {
+                *desired += shift(id, Lifecycle::SetAside, Lifecycle::InService)
+            }
+            Call::Swap(id, swap) => return Ok(self.swap(id, swap, env)),
             Call::Terminate(id) => {
-                let Some(host) = hosts.iter_mut().find(|host| host.instances.contains(&id)) else {
-                    return Ok(None);
-                };
-                (host.condition, host.instances, *desired) =
-                    (Condition::Pending, Vec::new(), desired.saturating_sub(1));
-                self.scrubbing.insert(host.id.clone(), env.after(30..=120));
-                self.booting.remove(&id);
-                instances.retain(|it| it.id != id);
-                return Ok(Some(id));
+                let counts =
+                    |it: &SeenInstance| it.id == id && it.lifecycle == Lifecycle::InService;
+                *desired = desired.saturating_sub(instances.iter().any(counts).into());
+                return Ok(self.terminate(id, env));
             }
             // Instances come protected, and there is no health check for the hook to hold up.
             Call::Protect(_) | Call::PutOff(_) | Call::LetGo(_) => {}
@@ -95,33 +138,87 @@ impl Aws {
         Ok(None)
     }
 
+    fn swap(&mut self, id: InstanceId, swap: Swap, env: &mut Env) -> Option<InstanceId> {
+        let token = Some((id.clone(), swap.clone())).filter(|it| !self.swaps.contains(it))?;
+        let instance = self.survey.instances.iter_mut().find(|it| it.id == id)?;
+        instance.swap = Some(SeenSwap { ami: swap.ami, outcome: None });
+        self.swaps.push(token);
+        self.booting.remove(&id);
+        self.swapping.insert(id.clone(), env.after(10..=60));
+        Some(id)
+    }
+
+    fn terminate(&mut self, id: InstanceId, env: &mut Env) -> Option<InstanceId> {
+        let host = self.survey.hosts.iter_mut().find(|host| host.instances.contains(&id))?;
+        (host.condition, host.instances) = (Condition::Pending, Vec::new());
+        self.scrubbing.insert(host.id.clone(), env.after(30..=120));
+        self.booting.remove(&id);
+        self.survey.instances.retain(|it| it.id != id);
+        Some(id)
+    }
+
     pub fn step(&mut self, env: &mut Env) -> Result<(), Invalid> {
-        let Survey { hosts, instances, desired, .. } = &mut self.survey;
-        for host in hosts {
-            if host.condition == Condition::Pending
-                && self.scrubbing.get(&host.id) <= Some(&env.now)
-            {
+        let now = env.now;
+        for host in &mut self.survey.hosts {
+            let is_done = match self.scrubbing.get(&host.id) {
+                Some(end) => *end <= now,
+                None => self.breakage.is_none(),
+            };
+            if host.condition == Condition::Pending && is_done {
                 host.condition = Condition::Available;
             }
-            let is_free =
-                (host.condition, host.membership) == (Condition::Available, Membership::Member);
-            if is_free && host.instances.is_empty() && instances.len() < *desired as usize {
-                self.launches += 1;
-                let id: InstanceId = format!("i-{}", self.launches).parse()?;
-                let (ami, principal) = ("ami-1".parse()?, Some(id.to_string()));
-                let launched =
-                    Some(Launched { host: host.id.clone(), ami, outdated: false, principal });
-                host.instances.push(id.clone());
-                self.booting.insert(id.clone(), env.after(20..=90));
-                instances.push(SeenInstance {
-                    id,
-                    lifecycle: Lifecycle::InService,
-                    protected: true,
-                    event: None,
-                    launched,
-                });
+        }
+        while self.launch(env)? {}
+        let ami = self.ami()?;
+        for (id, _) in self.swapping.extract_if(.., |_, end| *end <= now) {
+            let instance = self.survey.instances.iter_mut().find(|it| it.id == id);
+            let Some(SeenInstance { swap: Some(swap), launched: Some(it), .. }) = instance else {
+                continue;
+            };
+            if env.strikes(Fault::SwapFails, 3) {
+                swap.outcome = Some(Err("failed".into()));
+                continue;
             }
+            (swap.outcome, it.ami) = (Some(Ok(())), swap.ami.clone());
+            it.outdated &= it.swap_to.take_if(|_| it.ami == ami).is_none();
+            self.booting.insert(id, env.after(20..=90));
+        }
+        for (id, _) in Vec::from_iter(self.dying.extract_if(.., |_, end| *end <= now)) {
+            self.terminate(id, env);
+            self.survey.ending = Some(Mishap { at: now, reason: "Server.InternalError".into() });
         }
         Ok(())
+    }
+
+    /// Returns whether an instance was launched.
+    fn launch(&mut self, env: &mut Env) -> Result<bool, Invalid> {
+        let is_free = |host: &SeenHost| {
+            (host.condition, host.membership) == (Condition::Available, Membership::Member)
+                && host.instances.is_empty()
+        };
+        let live = self.survey.instances.iter().filter(|it| it.lifecycle == Lifecycle::InService);
+        if live.count() >= self.survey.desired as usize || !self.survey.hosts.iter().any(is_free) {
+            return Ok(false);
+        } else if self.breakage == Some(Fault::LaunchesFail) {
+            self.survey.launch_failure = Some(Mishap { at: env.now, reason: "no such AMI".into() });
+            return Ok(false);
+        }
+        self.launches += 1;
+        let (id, ami): (InstanceId, _) = (format!("i-{}", self.launches).parse()?, self.ami()?);
+        let Some(host) = self.survey.hosts.iter_mut().find(|it| is_free(it)) else {
+            return Ok(false);
+        };
+        host.instances.push(id.clone());
+        let (host, principal) = (host.id.clone(), Some(id.to_string()));
+        match self.breakage {
+            Some(Fault::InstancesDieAtLaunch) => self.dying.insert(id.clone(), env.after(0..=2)),
+            Some(Fault::InstancesDieYoung) => self.dying.insert(id.clone(), env.after(10..=60)),
+            Some(Fault::NodesNeverJoin) => None,
+            _ => self.booting.insert(id.clone(), env.after(20..=90)),
+        };
+        let launched = Launched { host, ami, outdated: false, swap_to: None, principal };
+        self.survey.instances.push(SeenInstance::in_service(id, launched));
+        self.survey.launch_failure = None;
+        Ok(true)
     }
 }

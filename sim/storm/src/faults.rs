@@ -77,6 +77,18 @@ pub enum Fault {
     SpuriousNotFound,
     BarredRepository,
     MainBroken,
+    // AWS. A seed has at most one of those that break the group's set-up, and has it from the start.
+    SwapFails,
+    HostsNeverReady,
+    HostsFaulty,
+    GroupingDenied,
+    LaunchesFail,
+    InstancesDieAtLaunch,
+    InstancesDieYoung,
+    NodesNeverJoin,
+    NewMacsCannotBoot,
+    NewMacsCannotRun,
+    NewMacsFailJobs,
 }
 
 const SICKNESSES: [(Fault, Sickness); 4] = [
@@ -85,6 +97,16 @@ const SICKNESSES: [(Fault, Sickness); 4] = [
     (Fault::RunnersGetNoJobs, Sickness::RunnersGetNoJobs),
     (Fault::JobsFail, Sickness::JobsFail),
 ];
+
+/// How a broken set-up shows on each new Mac, if it gets that far.
+pub fn inborn_sickness(breakage: Fault) -> Option<Sickness> {
+    match breakage {
+        Fault::NewMacsCannotBoot => Some(Sickness::BootsHang),
+        Fault::NewMacsCannotRun => Some(Sickness::RunnersNeverListen),
+        Fault::NewMacsFailJobs => Some(Sickness::JobsFail),
+        _ => None,
+    }
+}
 
 pub fn strike(world: &mut World) -> Result<(), Broken> {
     people(world)?;
@@ -170,8 +192,9 @@ fn people(world: &mut World) -> Result<(), Broken> {
     if env.happens(github.layout.cancels_every) {
         github.cancel_queued(env);
     }
-    if env.happens(1000) {
-        aws.change_ami();
+    // A new template would be a new set-up, with two hosts of its own to cost.
+    if env.happens(500) && aws.breakage.is_none() {
+        aws.change_ami(env.rng.u8(..4) > 0).map_err(|it| it.to_string())?;
     }
     let Some(leader) = leaders.last_mut().filter(|it| it.is_awake(env)) else { return Ok(()) };
     let now = leader.now(env);
@@ -235,6 +258,10 @@ fn controllers(world: &mut World) {
 
 pub fn end(world: &mut World) {
     world.env.is_stormy = false;
+    if world.aws.breakage.take().is_some() {
+        let rented = world.macs.iter_mut().filter(|it| it.name.as_str().starts_with("i-"));
+        rented.for_each(|mac| mac.illness = None);
+    }
     world.env.say(format_args!("the faults end"));
 }
 
@@ -245,7 +272,7 @@ pub fn mend(World { leaders, env, .. }: &mut World) {
     for node in leader.nodes.values().filter(|node| node.admission != Admission::Open) {
         leader.cluster.set_admission(&node.name, Admission::Open, false, now).ok();
     }
-    let stopped = leader.cluster.groups().filter(|group| !group.may_launch(now));
+    let stopped = leader.cluster.groups().filter(|group| group.is_halted());
     for name in Vec::from_iter(stopped.map(|group| group.settings.name.clone())) {
         leader.cluster.steer_ami_rollout(&name, Steer::Resume, now).ok();
     }

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use tartfleet_model::{Fleet, Pool};
 
-use crate::{Broken, Fault, env::Env, github::NARROW_GROUP};
+use crate::{Broken, Fault, aws::BREAKAGES, env::Env, github::NARROW_GROUP};
 
-pub const MAX_HOSTS: usize = 3;
 pub const LONGEST_IDLE: Duration = Duration::from_mins(2);
 pub const JOB_TIMEOUT: Duration = Duration::from_mins(30);
 /// The label that both pools have, if they share one.
@@ -28,6 +27,8 @@ pub struct Layout {
     pub has_narrow_group: bool,
     /// People cancel all that is queued once in so many seconds. If seldom, a backlog builds up.
     pub cancels_every: u32,
+    /// How the node group's set-up is broken, until the faults end.
+    pub breakage: Option<Fault>,
 }
 
 impl Layout {
@@ -39,7 +40,16 @@ impl Layout {
             shares_label: env.rng.bool(),
             has_narrow_group: env.has(Fault::BarredRepository) && env.rng.bool(),
             cancels_every: if env.rng.u8(..3) == 0 { 1500 } else { 150 },
+            breakage: {
+                let possible = Vec::from_iter(BREAKAGES.into_iter().filter(|it| env.has(*it)));
+                env.rng.choice(possible).filter(|_| env.rng.u8(..5) == 0)
+            },
         }
+    }
+
+    /// A broken group has room to waste much more than it may.
+    pub fn max_hosts(self) -> usize {
+        if self.breakage.is_some() { 10 } else { 3 }
     }
 
     /// What workflows ask for. Each has one label.
@@ -50,12 +60,13 @@ impl Layout {
     pub fn fleet(self, env: &mut Env) -> Result<Fleet, Broken> {
         let group = self.has_narrow_group.then_some(NARROW_GROUP);
         let (small, large) = (self.pool("small", 4, group, env), self.pool("large", 8, None, env));
+        let max_hosts = self.max_hosts();
         let text = format!(
             "github: {{url: 'https://github.com/acme', token_file: t, webhook_secret_file: s}}
 pools: [{small}, {large}]
 scaling: {{predict: false, grow_after: 20s, shrink_after: 30s}}
 node_groups:
-  - {{name: macs, cpu: 12, memory: 32GiB, max_hosts: {MAX_HOSTS}, price_per_hour: 1, ready_after: 2m,
+  - {{name: macs, cpu: 12, memory: 32GiB, max_hosts: {max_hosts}, price_per_hour: 1, ready_after: 2m,
       ready_timeout: 5m, replace_after: 1m, ec2: {{region: us-east-1, auto_scaling_group: macs}}}}"
         );
         Fleet::parse(&text).map_err(|it| it.to_string())

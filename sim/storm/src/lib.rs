@@ -46,6 +46,8 @@ pub enum Sabotage {
     LeaderGrace,
     /// A new leader starts without the holds.
     StoredHolds,
+    /// A node group's set-up is taken to work, whatever its hosts do.
+    Evidence,
     /// A node does not hear that a job has killed its runner.
     SignOfLife,
     /// A node does not retire a VM that has had a job.
@@ -83,6 +85,7 @@ impl Sabotage {
             Self::JobResults => Some(Fault::JobsFail),
             Self::Sweeps => Some(Fault::LostMessage),
             Self::RunListing => Some(Fault::AssignmentWithheld),
+            Self::Evidence => Some(Fault::InstancesDieAtLaunch),
             Self::ProcessId => Some(Fault::MacCloned),
             _ => None,
         }

@@ -4,7 +4,8 @@ use std::{fmt, hash::Hasher, mem::take, time::Duration};
 
 use tartfleet_core::{ClaimRefused, Token};
 use tartfleet_model::{
-    Assignment, HostName, ImageRef, Invalid, RegistrationId, Role, RunnerName, Tenure, Time,
+    Assignment, HOSTS_ON_TRIAL, HostName, ImageRef, Invalid, RegistrationId, Role, RunnerName,
+    Steer, Tenure, Time,
 };
 
 use crate::{
@@ -13,7 +14,8 @@ use crate::{
     checks::Checks,
     clock::MachineClock,
     env::Env,
-    fleet::{Layout, MAX_HOSTS, is_usable},
+    faults::inborn_sickness,
+    fleet::{Layout, is_usable},
     github::{Fate, GitHub},
     leader::{Answer, Asker, Effect, Leader},
     mac::{Mac, PING},
@@ -56,7 +58,9 @@ impl World {
         let mut env = Env::new(seed, now, sabotage, log);
         let layout = Layout::pick(&mut env);
         env.say(format_args!("{layout:?}"));
-        let (mut store, github, mut aws) = (Store::default(), GitHub::new(layout), Aws::new());
+        let (mut store, github, mut aws) =
+            (Store::default(), GitHub::new(layout), Aws::new(layout.breakage));
+        env.tally.faults.extend(layout.breakage.map(|it| (it, 1)));
         let mut leader = Leader::take_over(MachineClock::start(&mut env), &mut store, &mut env)?;
         leader.cluster.apply(layout.fleet(&mut env)?, now);
 
@@ -79,7 +83,8 @@ impl World {
             macs.push(Mac::new(name, &image, Tenure::Owned, &mut env));
         }
         // These can be released from some time in the storm on.
-        for _ in 0..env.rng.usize(..MAX_HOSTS) {
+        let hosts = if layout.breakage.is_some() { 0 } else { env.rng.usize(..layout.max_hosts()) };
+        for _ in 0..hosts {
             let age = Duration::from_hours(24) - Duration::from_secs(env.rng.u64(..600));
             aws.allocate(HostName::new(env.rng.u64(..)), env.skewed(-(age.as_millis() as i64)))
                 .map_err(text)?;
@@ -149,15 +154,17 @@ impl World {
             let name = (&instance).into();
             let Some(mut mac) = macs.extract_if(.., |it| it.name == name).next() else { continue };
             if mac.live().any(|vm| store.is_held(&vm.name)) {
-                return Err(format!("{instance} was terminated under a hold"));
+                return Err(format!("{instance} was terminated or rebooted under a hold"));
             }
             if mac.lose_power(github, env) {
-                return Err(format!("{instance} was terminated under a job"));
+                return Err(format!("{instance} was terminated or rebooted under a job"));
             }
         }
         aws.step(env).map_err(text)?;
-        if aws.rented().count() > MAX_HOSTS {
+        if aws.rented().count() > github.layout.max_hosts() {
             return Err("more hosts were bought than max_hosts allows".into());
+        } else if aws.breakage.is_some() && aws.survey.hosts.len() > HOSTS_ON_TRIAL as usize {
+            return Err("a broken set-up has cost more than two hosts".into());
         }
         // An instance has its certificate only once its joining is stored, and tries until then.
         let Some(leader) = self.leaders.last_mut().filter(|it| it.is_awake(env)) else {
@@ -169,7 +176,9 @@ impl World {
                 && self.store.rows.contains_key(&format!("nodes/{name}"))
             {
                 aws.booting.remove(&instance);
-                macs.push(Mac::new(name, &self.image, Tenure::Rented, env));
+                let mut mac = Mac::new(name, &self.image, Tenure::Rented, env);
+                mac.illness = aws.breakage.and_then(inborn_sickness).map(|it| (it, Time::MAX));
+                macs.push(mac);
             }
         }
         Ok(())
@@ -215,6 +224,12 @@ impl World {
             return Ok(());
         }
         let now = leader.now(&self.env);
+        if self.env.is_without(Sabotage::Evidence) {
+            leader
+                .cluster
+                .steer_ami_rollout(&"macs".parse().map_err(text)?, Steer::Promote, now)
+                .ok();
+        }
         while let Some(answer) = leader.answers.next(self.env.now) {
             match answer {
                 Answer::Withdrawn(runner, result) => leader.cluster.withdrawn(&runner, result, now),

@@ -25,6 +25,7 @@ fn each_safeguard_is_missed_when_it_is_taken_out() {
         (Sabotage::RetireGrace, "was stopped under its job"),
         (Sabotage::LeaderGrace, "no time to report"),
         (Sabotage::StoredHolds, "was let go under its hold"),
+        (Sabotage::Evidence, "more than two hosts"),
         (Sabotage::SignOfLife, "ended-runner: "),
         (Sabotage::Retirement, "dead-job: "),
         (Sabotage::PoolMemory, "futile-boots: "),

@@ -53,12 +53,8 @@ async fn record_host(fleet: &Deployment) {
         outdated: false,
         principal: Some(format!("arn:aws:sts::{ACCOUNT}:assumed-role/{NODE_ROLE}/{INSTANCE}")),
     };
-    let sighting = Sighting {
-        allocation: Allocation { id, at, ours: true },
-        available: true,
-        instance: Some(instance),
-        released: None,
-    };
+    let sighting =
+        Sighting { instance: Some(instance), ..Sighting::bare(Allocation { id, at, ours: true }) };
     let group: GroupId = "us-east-1/macs".parse().unwrap();
     let note = [Intent::Note { group, host: HostName::new(1 << 16), sighting }];
     assert_eq!(scaler.intend(mirror.term().unwrap(), &note, None).await.unwrap().refused, 0);

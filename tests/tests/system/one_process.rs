@@ -37,6 +37,18 @@ async fn the_demo_runs_every_job_on_etcd_and_leaves_no_key() {
 }
 
 #[tokio::test]
+async fn the_demo_runs_every_job_on_rented_macs_and_releases_them() {
+    let mut demo = program("tartfleet");
+    demo.args(["demo", "--ec2", "--jobs", "12", "--nodes", "2"]);
+    // It would fail if it used the user's own settings.
+    let said = run(demo.env("AWS_ENDPOINT_URL_EC2", "http://127.0.0.1:1")).await.unwrap();
+    let count =
+        |state| said.lines().filter(|it| it.contains("  h-") && it.ends_with(state)).count();
+    assert!(count(" buying") > 0 && count(" buying") == count(" released"), "{said}");
+    assert!(said.contains("/hosts") && said.contains("started on i-"), "{said}");
+}
+
+#[tokio::test]
 async fn an_interrupted_demo_ends_cleanly() {
     let (scratch, logs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let mut command = program("tartfleet");

@@ -1,7 +1,7 @@
 //! Every process for real, with the stand-in for AWS on the wall clock.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -59,6 +59,8 @@ struct Cloud {
     it: Deployment,
     aws: Aws,
     victim: Arc<Mutex<Victim>>,
+    /// How many root volume swaps each instance had had when its node was started.
+    swaps: BTreeMap<String, usize>,
 }
 
 impl Cloud {
@@ -71,18 +73,16 @@ impl Cloud {
         let fleet = [
             format!("github: {{{}}}", it.github_keys()),
             format!("pools: [{{name: macos, {}}}]", it.pool_keys()),
-            format!(
-                "node_groups: [{{name: m2pro, cpu: 12, memory: 32GiB, price_per_hour: 1.56, {ec2}, {group}}}]"
-            ),
+            format!("node_groups: [{{name: m2pro, price_per_hour: 1.56, {ec2}, {group}}}]"),
             "scaling: {grow_after: 100ms, shrink_after: 100ms}".into(),
         ];
         it.apply(&fleet.join("\n")).await.unwrap();
         it.join_scaler().await;
-        Self { it, aws, victim: Arc::default() }
+        Self { it, aws, victim: Arc::default(), swaps: BTreeMap::new() }
     }
 
     /// Plays systemd and the Macs until `done`: restarts the scaler, starts `tarter` on each
-    /// instance that has booted, and cuts the power of each that is terminated.
+    /// instance that has booted, and cuts the power of each that is terminated or given a new disk.
     async fn until(&mut self, what: &str, mut done: impl AsyncFnMut(&Self) -> bool) {
         self.victim.lock().unwrap().reads_done.clear();
         let deadline = Instant::now() + PATIENCE * 3;
@@ -99,17 +99,24 @@ impl Cloud {
                 .get_or_insert_with(|| self.it.start_scaler(self.aws.url()));
             let hosts = self.it.admin.hosts(false).await.unwrap();
             for instance in self.aws.records().instances {
-                let is_known = hosts
-                    .iter()
-                    .filter_map(|it| it.host.node())
-                    .any(|it| it.as_str() == instance.id);
-                match self.it.nodes.iter().find(|node| node.name == instance.id) {
-                    Some(node) if !instance.is_up() => {
-                        node.tarter.signal(Signal::SIGKILL).ok();
+                let open = hosts.iter().filter(|it| it.host.is_open());
+                let may_join =
+                    open.filter_map(|it| it.host.node()).any(|it| it.as_str() == instance.id);
+                let has_new_disk = self.swaps.get(&instance.id) != Some(&instance.swaps);
+                match self.it.nodes.iter().position(|node| node.name == instance.id) {
+                    Some(place) if !instance.is_up() || has_new_disk => {
+                        let node = &mut self.it.nodes[place];
+                        node.tarter.stop(Signal::SIGKILL).await.unwrap();
                         node.mac.power_off().unwrap();
+                        if has_new_disk {
+                            self.it.nodes.remove(place);
+                            let folder = self.it.path(&instance.id);
+                            std::fs::rename(&folder, folder.with_extension("old")).unwrap();
+                        }
                     }
-                    None if is_known => {
-                        self.it.add_instance(&instance.id, Behaviour::default()).await
+                    None if may_join => {
+                        self.it.add_instance(&instance.id, Behaviour::default()).await;
+                        self.swaps.insert(instance.id, instance.swaps);
                     }
                     _ => {}
                 }
@@ -149,7 +156,7 @@ async fn from_no_host_through_a_new_ami_and_back_with_the_scaler_killed_around_e
     };
     cloud.until("the rollout is done", rolled_out).await;
     let instances = cloud.aws.records().instances;
-    assert!(instances.iter().all(|it| it.is_up() == (it.ami == NEW_AMI)), "{instances:#?}");
+    assert!(instances.iter().all(|it| it.is_up() && it.ami == NEW_AMI), "{instances:#?}");
 
     cloud.aws.age(Duration::from_hours(24));
     cloud
@@ -159,7 +166,7 @@ async fn from_no_host_through_a_new_ami_and_back_with_the_scaler_killed_around_e
     let records = cloud.aws.records();
     assert_eq!(
         (records.hosts.len(), records.rented_hosts().count(), records.instances.len()),
-        (2, 0, 4)
+        (2, 0, 2)
     );
     assert!(
         records.instances.iter().all(|it| it.termination.as_ref().unwrap().cause == Cause::Asked)
@@ -188,6 +195,7 @@ async fn commands_show_the_hosts_the_plan_and_why_a_job_waits() {
         (&["why", &waiting.to_string()][..], "node group m2pro buys no more: max_hosts is 1"),
         (&["plan"], "runners and warm targets need that many"),
         (&["get", "hosts"], &format!("{host}  m2pro       working  {}", it.nodes[0].name)),
+        (&["plan"], "a new host took 1m the one time; a scrub is assumed to take 4h30m"),
         (&["get", "hosts"], "in 23h5"),
         (&["get", "nodes"], "node-group=m2pro,region=us-east-1"),
         (&["get", "events"], "at 1.56 an hour"),

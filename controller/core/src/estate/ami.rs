@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_model::{
     AmiRollout, AmiRolloutView, Brake, Departure, EventKind, Group, GroupId, GroupName, Host,
-    HostState, Runner, Stage, Steer, Time, count, printable, time::brief,
+    HostState, Runner, Stage, Steer, Time, count, printable,
 };
 
 use crate::Cluster;
@@ -49,14 +49,14 @@ fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
     }
 
     let new = || hosts.iter().filter(|host| !host.is_outdated());
-    let timeout = group.settings.ready_timeout;
-    let is_tried = |host: &&&Host| host.state == HostState::Launching || host.is_open();
-    let overdue = count(new().filter(is_tried).filter(|host| host.is_overdue(timeout, now)));
     let working = new().filter(|host| host.is_open() && host.unfit_since.is_none());
     let first = working.map(|host| host.since).min();
     // Once one new node works, one that does not is more likely its host's fault.
-    if overdue + group.failed_nodes > u32::from(first.is_some()) {
-        return halt(format!("a new node was out of service for {}", brief(timeout)));
+    if let Some(failure) = &group.evidence.failure
+        && group.failed_nodes > u32::from(first.is_some())
+        && failure.launched >= rollout.began
+    {
+        return halt(format!("a new node has failed to serve on {}", failure.what));
     }
     if rollout.fails_jobs() {
         let (new, old) = rollout.failures.totals();
@@ -72,7 +72,7 @@ fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
         let is_unfinished = |host: &&Host| {
             host.is_outdated()
                 || host.departure == Some(Departure::Outdated)
-                || host.state == HostState::Booting
+                || matches!(host.state, HostState::Booting | HostState::Swapping)
         };
         let done = AmiRollout { stage: Stage::Done, brake: None, ..rollout.clone() };
         return (!hosts.iter().any(is_unfinished)).then_some(done);
@@ -88,19 +88,24 @@ fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
     at(Stage::Finishing).filter(|_| first.is_some_and(is_proven) && looks_sound)
 }
 
+fn waits_on_scaler(host: &Host) -> bool {
+    matches!(host.state, HostState::Buying | HostState::Launching)
+}
+
 impl Cluster {
     pub(super) fn note_survey(&mut self, id: &GroupId, template: &str, now: Time) {
         let Some(Group { settings, rollout, .. }) = self.rented.groups.get(id) else { return };
         let (name, known) = (settings.name.clone(), rollout.template.clone());
         let last = self.rented.surveyed.insert(id.clone(), now);
         if last.is_some_and(|last| now.since(last) > UNWATCHED) {
-            self.restart_clocks(id, now);
+            self.restart_clocks(id, waits_on_scaler, now);
         }
         let template = printable(template, 300);
         if !template.is_empty() && template != known {
             let stage = if known.is_empty() { Stage::Done } else { Stage::Canary };
             if stage == Stage::Canary {
                 self.note(EventKind::Rollout, name, &format!("{template}: {stage}"), now);
+                self.rented.groups.edit(id, |group| group.evidence.is_proven = false);
             }
             self.start_afresh(id, AmiRollout::new(template, stage, now), now);
         }
@@ -108,24 +113,27 @@ impl Cluster {
 
     /// Forgives what went wrong with the group's nodes, as its cause may have been cured.
     fn start_afresh(&mut self, id: &GroupId, rollout: AmiRollout, now: Time) {
-        self.rented.groups.edit(id, |group| (group.rollout, group.failed_nodes) = (rollout, 0));
-        self.restart_clocks(id, now);
+        self.rented.groups.edit(id, |group| {
+            group.rollout = rollout;
+            group.forgive();
+        });
+        self.restart_clocks(id, waits_on_scaler, now);
     }
 
-    /// For hosts that were waiting on the scaler, and not the other way round.
-    fn restart_clocks(&mut self, id: &GroupId, now: Time) {
-        let waiting = self
-            .rented
-            .hosts_in(id)
-            .filter(|host| matches!(host.state, HostState::Buying | HostState::Launching));
-        for host in waiting.cloned().collect::<Vec<_>>() {
-            self.put_host(Host { unfit_since: Some(now), ..host }, now);
+    pub(super) fn restart_clocks(&mut self, id: &GroupId, which: fn(&Host) -> bool, now: Time) {
+        for name in self.rented.hosts.keys_where(|host| host.group == *id && which(host)) {
+            self.rented.hosts.edit(&name, |it| (it.unfit_since, it.failure) = (Some(now), None));
         }
     }
 
+    /// Whether a scaler has lately confirmed the group's records.
+    pub(super) fn is_watched(&self, id: &GroupId, now: Time) -> bool {
+        self.rented.surveyed.get(id).is_some_and(|&at| now.since(at) <= UNWATCHED)
+    }
+
     pub(super) fn advance_ami_rollouts(&mut self, now: Time) {
-        let advanced = self.rented.groups.iter().filter_map(|(id, group)| {
-            self.rented.surveyed.get(id).filter(|&&at| now.since(at) <= UNWATCHED)?;
+        let watched = self.rented.groups.iter().filter(|(id, _)| self.is_watched(id, now));
+        let advanced = watched.filter_map(|(id, group)| {
             let hosts: Vec<_> = self.rented.hosts_in(id).collect();
             Some((id.clone(), group.settings.name.clone(), advance(group, &hosts, now)?))
         });
@@ -157,6 +165,9 @@ impl Cluster {
     }
 
     pub(crate) fn count_job_on_host(&mut self, runner: &Runner, passed: bool, now: Time) {
+        if passed {
+            self.count_pass_for_group(runner, now);
+        }
         let Some((id, outdated)) = self.ami_rollout_of(runner) else { return };
         self.rented.groups.edit(&id, |Group { rollout, .. }| {
             if rollout.is_halted() {
@@ -196,7 +207,17 @@ impl Cluster {
         let (id, rollout) = (group.settings.id(), group.rollout.clone());
         match steer {
             Steer::Undo => return Err(AmiRolloutError::NoUndo(name.clone())),
-            Steer::Promote | Steer::Refresh => return Err(AmiRolloutError::OnlyForPools(steer)),
+            Steer::Refresh => return Err(AmiRolloutError::OnlyForPools(steer)),
+            Steer::Promote => {
+                let stage =
+                    if rollout.stage == Stage::Done { Stage::Done } else { Stage::Finishing };
+                self.start_afresh(
+                    &id,
+                    AmiRollout::new(rollout.template, stage, rollout.began),
+                    now,
+                );
+                self.rented.groups.edit(&id, |group| group.evidence.is_proven = true);
+            }
             Steer::Pause if rollout.stage == Stage::Done || rollout.is_halted() => {
                 return Err(AmiRolloutError::NotUnderWay(name.clone()));
             }

@@ -1,12 +1,14 @@
 //! Host records: keeping them in step with AWS, and with the nodes that run on them.
 
 use tartfleet_model::{
-    Check, EventKind, Group, GroupId, Health, Host, HostName, HostState, HostView, NodeName,
-    Sighting, Time, time::brief,
+    EventKind, Group, GroupId, Host, HostName, HostState, HostView, NodeName, Sighting, Time,
+    time::brief,
 };
 
-use super::{Rented, Review};
+use super::Review;
 use crate::{Cluster, JoinRefused};
+
+pub const ENDED_BY_AWS: &str = "AWS has ended its instance";
 
 impl Cluster {
     /// Makes `key` that of the node whose instance STS knows as `principal`. An instance can prove
@@ -16,8 +18,17 @@ impl Cluster {
             host.instance.as_ref().is_some_and(|it| it.principal.as_deref() == Some(principal))
         };
         let host = self.rented.hosts.values().find(is_it).filter(|host| host.is_open());
-        let name = host.and_then(Host::node);
-        let name = name.ok_or_else(|| JoinRefused::UnknownInstance(principal.into()))?;
+        let found = host.and_then(|it| Some((it.name.clone(), it.node()?)));
+        let (host, name) = found.ok_or_else(|| JoinRefused::UnknownInstance(principal.into()))?;
+        // Its first join is progress, so what follows gets a time of its own.
+        if !self.nodes.contains_key(&name) {
+            let now = self.last_planned;
+            self.rented.hosts.edit(&host, |it| {
+                if it.served.is_none() && it.unfit_since < Some(now) {
+                    (it.unfit_since, it.failure) = (Some(now), None);
+                }
+            });
+        }
         self.rekey_node(&name, key);
         Ok(name)
     }
@@ -29,20 +40,34 @@ impl Cluster {
         sighting: &Sighting,
         now: Time,
     ) -> Option<()> {
-        let settings = &self.rented.groups.get(id)?.settings;
+        use HostState::*;
+        let Group { settings, mishap, .. } = self.rented.groups.get(id)?;
         let known = self.rented.hosts.get(name);
         let adopted =
             || Host { unheard_since: Some(now), ..Host::ordered(name.clone(), settings, now) };
         let before = known.cloned().unwrap_or_else(adopted);
-        let host = before.after(sighting, now);
+        let mut host = before.after(sighting, now);
         let whose = format!("for {}, at {} an hour", settings.name, host.price_per_hour);
+        // An instance can come and go between two surveys, and leave only a scrub and AWS's word.
+        let ended_unseen = (before.state, host.state) == (Launching, Scrubbing)
+            && mishap.as_ref().is_some_and(|it| it.at >= before.since);
         if known.is_none() {
             self.note(EventKind::Adopted, host.title(), &whose, now);
         } else if before.allocation.is_none() {
             self.rented.groups.edit(id, |group| group.setback = None);
             self.note(EventKind::Bought, host.title(), &format!("{name}, {whose}"), now);
         }
-        if host.state == HostState::Released {
+        if ended_unseen || (before.is_open() && before.node() != host.node()) {
+            let failure = self.failed(before.clone(), ENDED_BY_AWS, now).failure;
+            host.failure = failure.filter(|_| host.state == Scrubbing);
+        }
+        if (before.state, host.state) == (Scrubbing, Launching) && !before.rates.is_billed() {
+            self.rented.groups.edit(id, |group| group.timings.scrub.add(now.since(before.since)));
+        } else if (before.state, host.state) == (Launching, Booting) {
+            // A launch takes any free host, so the others are only waiting their turn.
+            self.restart_clocks(id, |it| it.state == Launching && it.failure.is_none(), now);
+        }
+        if host.state == Released {
             let (rented, cost) = (brief(host.since.since(host.began())), host.cost(now));
             let detail = format!("after {rented}, which cost {cost}");
             self.note(EventKind::Released, host.title(), &detail, now);
@@ -54,10 +79,10 @@ impl Cluster {
     /// Stores a host, and brings its node into line.
     pub(super) fn put_host(&mut self, host: Host, now: Time) {
         let before = self.rented.hosts.get(&host.name);
-        let node = host.node().filter(|_| host.state < HostState::Terminating);
+        let node = host.node().filter(|_| host.state <= HostState::Drained);
         if let Some(gone) = before.and_then(Host::node).filter(|it| Some(it) != node.as_ref()) {
             self.rented.by_node.remove(&gone);
-            self.forget_node(&gone, "its instance has been terminated", now);
+            self.forget_node(&gone, "its instance has been terminated or given a new disk", now);
         }
         if let Some(node) = node {
             self.edit_node(&node, |record| {
@@ -77,58 +102,6 @@ impl Cluster {
         to.put(host.name.clone(), host);
     }
 
-    /// Takes in how each host's node is doing.
-    pub(super) fn judge_hosts(&mut self, now: Time) {
-        use HostState::*;
-        let judged = self.rented.hosts.values().filter_map(|stored| {
-            let mut host = stored.clone();
-            if (Booting..=Drained).contains(&host.state) {
-                match self.is_fit(&host.node()?) {
-                    Some(true) => host.unfit_since = None,
-                    Some(false) => host.unfit_since = host.unfit_since.or(Some(now)),
-                    None => {}
-                }
-            }
-            let presence = host.node().and_then(|name| self.presence.get(&name));
-            host.unheard_since.take_if(|_| presence.is_some_and(|it| it.heard.is_some()));
-            // A node is not to blame for the time that no controller was there to hear it.
-            host.unfit_since = host.unfit_since.map(|since| since.max(self.listening_since));
-            let state = match host.state {
-                Booting if host.unfit_since.is_none() => Working,
-                Draining | Drained if self.is_vacant(&host, now) => Drained,
-                Drained => Draining,
-                same => same,
-            };
-            // Its node may have joined since, or a change may have been stored only in part.
-            let node = host.node().and_then(|name| self.nodes.get(&name));
-            let astray = node.is_some_and(|node| node.leaving.is_some() == host.is_open());
-            Some(host.entering(state, now)).filter(|it| it != stored || astray)
-        });
-        for host in judged.collect::<Vec<_>>() {
-            self.put_host(host, now);
-        }
-        let Rented { groups, hosts, .. } = &mut self.rented;
-        for host in hosts.values().filter(|it| it.state == Working && it.unfit_since.is_none()) {
-            let has_lasted = |it: &Group| {
-                it.failed_nodes > 0
-                    && host.since > it.last_failed_node
-                    && now.since(host.since) >= it.settings.ready_timeout
-            };
-            if groups.get(&host.group).is_some_and(has_lasted) {
-                groups.edit(&host.group, |group| group.failed_nodes = 0);
-            }
-        }
-    }
-
-    /// `None` for a node that this leader has yet to hear, or to miss.
-    fn is_fit(&self, name: &NodeName) -> Option<bool> {
-        let sound = self.nodes.get(name).filter(|it| it.health == Health::Ready);
-        if sound.is_none_or(|node| node.quarantine.is_some()) {
-            return Some(false);
-        }
-        Some(self.presence.get(name)?.status.as_ref()?.checks.iter().all(Check::allows_work))
-    }
-
     /// Oldest first. `all` adds those that have been released.
     pub fn host_views(&self, all: bool, now: Time) -> Vec<HostView> {
         let released = self.rented.released.values().filter(|_| all);
@@ -136,6 +109,7 @@ impl Cluster {
         hosts.sort_by_key(|host| host.began());
         let views = hosts.into_iter().map(|host| HostView {
             node_group: self.rented.groups.get(&host.group).map(|it| it.settings.name.clone()),
+            startup: (host.is_open() && host.unfit_since.is_some()).then(|| self.waits_for(host)),
             releasable_from: host.releasable_from(),
             cost: host.cost(now),
             host: host.clone(),

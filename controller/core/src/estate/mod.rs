@@ -7,6 +7,7 @@ mod ami;
 mod hosts;
 mod intents;
 mod released;
+mod service;
 mod vacancy;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,8 @@ pub use ami::AmiRolloutError;
 pub use released::REMEMBER;
 use released::Review;
 use tartfleet_model::{
-    Estate, Group, GroupId, Host, HostName, Intent, Money, NodeName, Plan, Time, count,
+    Estate, Group, GroupId, Host, HostName, HostState, ImageReport, Intent, Money, NodeName, Plan,
+    Time, count,
 };
 
 use crate::{Cluster, table::Table};
@@ -32,6 +34,8 @@ pub struct Rented {
     by_node: BTreeMap<NodeName, HostName>,
     /// When this leader was last told that each group had been seen.
     surveyed: BTreeMap<GroupId, Time>,
+    /// The pull that each starting node had under way when it was last judged.
+    pulls: BTreeMap<HostName, ImageReport>,
     pub has_scaler: bool,
     /// `None` until a scaler has told this leader one.
     pub plan: Option<Plan>,
@@ -39,7 +43,8 @@ pub struct Rented {
 
 impl Rented {
     pub fn load(&mut self, host: Host) {
-        self.by_node.extend(host.node().map(|node| (node, host.name.clone())));
+        let node = host.node().filter(|_| host.state <= HostState::Drained);
+        self.by_node.extend(node.map(|node| (node, host.name.clone())));
         self.hosts.load(host.name.clone(), host);
     }
 
@@ -107,7 +112,12 @@ impl Cluster {
         let Rented { groups, hosts, surveyed, .. } = &mut self.rented;
         for settings in &self.fleet.node_groups {
             let stored = groups.get(&settings.id()).cloned();
-            let group = stored.unwrap_or_else(|| Group::new(settings.clone(), now));
+            let mut group = stored.unwrap_or_else(|| Group::new(settings.clone(), now));
+            // The block is part of the set-up, as it says which instances may join.
+            if group.settings.ec2 != settings.ec2 {
+                group.forgive();
+                group.evidence.is_proven = false;
+            }
             groups
                 .put(settings.id(), Group { settings: settings.clone(), removed: false, ..group });
         }

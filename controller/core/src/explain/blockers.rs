@@ -294,7 +294,7 @@ impl Cluster {
                 error: failed?.detail.clone(),
             })
         });
-        let can_grow = self.fleet.node_groups.iter().any(|group| group.could_hold(spec));
+        let can_grow = self.groups().any(|group| group.could_hold(spec));
         let full = || nodes.iter().filter(|node| node.refusal(spec) == Some(Refusal::Full));
         let held = full().find_map(|node| self.held_on(&node.name).next()).map(|(hold, vm)| {
             let is_all_room =

@@ -178,7 +178,7 @@ impl Cluster {
                 pool: Some(runner.pool.clone()),
                 repository: self.repository_of(runner).map(str::to_lowercase),
             };
-            Flow { account, hosts, price_per_hour: host.price_per_hour, since: now }
+            Flow { account, hosts, price_per_hour: host.rate(), since: now }
         };
         Some(bound.map(flow).collect())
     }
@@ -188,11 +188,12 @@ impl Cluster {
     fn forced_in(&self, group: &Group, now: Time) -> Option<Vec<Flow>> {
         let plan = self.scaler_plan()?.groups.iter().find(|it| it.name == group.settings.name)?;
         let id = group.settings.id();
-        let hosts = self.rented.hosts_in(&id).filter(|host| host.allocation.is_some());
+        let hosts = self.rented.hosts_in(&id);
+        let hosts = hosts.filter(|host| host.allocation.is_some() && host.rates.is_billed());
         let young = hosts.clone().filter(|it| it.releasable_from().is_some_and(|from| now < from));
         let count = young.clone().count() as f64;
         let unwanted = Some(count - f64::from(plan.wanted)).filter(|it| *it > 0.0)?;
-        let price_per_hour = Money(young.map(|it| it.price_per_hour).sum::<Money>().0 / count);
+        let price_per_hour = Money(young.map(|it| it.rate()).sum::<Money>().0 / count);
 
         let (mut jobless, mut warm) = (hosts.count() as f64, BTreeMap::<_, f64>::new());
         for flow in self.meter.on_nodes.values().flatten().filter(|it| it.account.group == id) {

@@ -32,6 +32,17 @@ pub fn answer(region: &mut Region, call: &Call) -> Answer {
         "TerminateInstanceInAutoScalingGroup" => {
             region.terminate(&instance()?, required(call, "ShouldDecrementDesiredCapacity")?)?;
         }
+        "EnterStandby" | "ExitStandby" => {
+            let name = group(region, call)?.name.clone();
+            for id in call.list("InstanceIds.member") {
+                if call.action == "ExitStandby" {
+                    region.exit_standby(&name, id)?;
+                } else {
+                    let decrement = required(call, "ShouldDecrementDesiredCapacity")?;
+                    region.enter_standby(&name, id, decrement)?;
+                }
+            }
+        }
         "RecordLifecycleActionHeartbeat" => {
             region.heartbeat(&hooked(region, call)?, &instance()?)?
         }
@@ -75,6 +86,7 @@ fn activities(region: &Region, call: &Call) -> Answer {
             "ActivityId": it.number,
             "AutoScalingGroupName": group.name,
             "Description": it.description,
+            "Cause": it.cause,
             "StartTime": date(region, it.at),
             "StatusCode": if it.failure.is_some() { "Failed" } else { "Successful" },
             "StatusMessage": it.failure,

@@ -37,6 +37,15 @@ pub fn describe(region: &Region, call: &Call) -> Answer {
     Ok(json!({"hostSet": hosts, "nextToken": next}))
 }
 
+pub fn firmware(region: &Region, call: &Call) -> Answer {
+    let (hosts, next) = page(region, call, region.hosts.iter().enumerate(), |host| {
+        let versions = [host.firmware, 15].map(|major| format!("{major}.1"));
+        let shown = json!({"hostId": host.id, "macOSLatestSupportedVersionSet": versions});
+        host.released.is_none().then_some(shown)
+    })?;
+    Ok(json!({"macHostSet": hosts, "nextToken": next}))
+}
+
 pub fn release(region: &mut Region, call: &Call) -> Value {
     let (mut successful, mut unsuccessful) = (Vec::new(), Vec::new());
     for id in call.list("HostId") {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Answer, Call, Refusal, Region, date, page, required};
 use crate::aws::world::{Group, Instance, Phase, Template};
-use crate::aws::{ACCOUNT, INSTANCE_PROFILE};
+use crate::aws::{ACCOUNT, INSTANCE_PROFILE, INSTANCE_TYPES};
 
 const GROUP_TAG: &str = "aws:autoscaling:groupName";
 
@@ -35,7 +35,7 @@ pub fn status(region: &Region, call: &Call) -> Answer {
         let events = instance.event.iter().map(|event| {
             let mark = if event.completed { "[Completed] " } else { "" };
             json!({
-                "code": "instance-retirement",
+                "code": event.code,
                 "description": format!("{mark}The instance is running on degraded hardware"),
                 "notBefore": date(region, event.not_before),
             })
@@ -71,6 +71,19 @@ pub fn versions(region: &Region, call: &Call) -> Answer {
     Ok(json!({"launchTemplateVersionSet": versions.collect::<Answer>()?}))
 }
 
+pub fn types(call: &Call) -> Answer {
+    let types = call.list("InstanceType").into_iter().map(|name| {
+        let unknown = || Refusal::new("InvalidInstanceType", format!("{name} does not exist"));
+        let (_, cores, gib) = INSTANCE_TYPES.iter().find(|it| it.0 == name).ok_or_else(unknown)?;
+        Ok(json!({
+            "instanceType": name,
+            "vCpuInfo": {"defaultVCpus": cores, "defaultCores": cores / 2},
+            "memoryInfo": {"sizeInMiB": gib * 1024},
+        }))
+    });
+    Ok(json!({"instanceTypeSet": types.collect::<Answer>()?}))
+}
+
 /// Tells which instances a call is about. One id that EC2 does not show fails the whole call.
 fn named(region: &Region, call: &Call) -> Result<impl Fn(&Instance) -> bool, Refusal> {
     let ids = call.list("InstanceId");
@@ -93,6 +106,7 @@ fn show(region: &Region, instance: &Instance) -> Value {
         "imageId": instance.template.ami,
         "instanceType": instance.template.instance_type,
         "instanceState": {"name": instance.states().0},
+        "stateReason": instance.state_reason().map(|it| json!({"code": it.split(':').next(), "message": it})),
         "launchTime": date(region, instance.launched),
         "placement": {"tenancy": "host", "hostId": placed.then_some(&instance.host)},
         "iamInstanceProfile": profile(&instance.template),
@@ -107,7 +121,15 @@ fn show(region: &Region, instance: &Instance) -> Value {
 fn content(region: &Region, group: &Group, template: &Template) -> Value {
     let hosts = format!("arn:aws:resource-groups:{}:{ACCOUNT}:group/{}", region.name, group.name);
     let placement = json!({"tenancy": "host", "hostResourceGroupArn": hosts});
+    let volume = json!({
+        "volumeType": "gp3",
+        "volumeSize": template.volume_gib,
+        "iops": 10000,
+        "throughput": 400,
+        "volumeInitializationRate": 300,
+    });
     json!({
+        "blockDeviceMappingSet": [{"deviceName": "/dev/sda1", "ebs": volume}],
         "imageId": template.ami,
         "instanceType": template.instance_type,
         "userData": BASE64_STANDARD.encode(&template.user_data),

@@ -2,6 +2,7 @@
 
 mod auto_scaling;
 mod hosts;
+mod images;
 mod instances;
 mod resource_groups;
 mod wire;
@@ -68,6 +69,11 @@ fn answer(service: Service, region: &mut Region, call: &Call) -> Answer {
         (Service::Ec2, "DescribeInstances") => instances::describe(region, call),
         (Service::Ec2, "DescribeInstanceStatus") => instances::status(region, call),
         (Service::Ec2, "DescribeLaunchTemplateVersions") => instances::versions(region, call),
+        (Service::Ec2, "DescribeMacHosts") => hosts::firmware(region, call),
+        (Service::Ec2, "DescribeInstanceTypes") => instances::types(call),
+        (Service::Ec2, "DescribeImages") => Ok(images::describe(region, call)),
+        (Service::Ec2, "CreateReplaceRootVolumeTask") => images::swap(region, call),
+        (Service::Ec2, "DescribeReplaceRootVolumeTasks") => images::swaps(region, call),
         (Service::Ec2, _) => Err(unknown_action(call)),
         (Service::AutoScaling, _) => auto_scaling::answer(region, call),
         (Service::ResourceGroups, _) => resource_groups::answer(region, call),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Instance, Order, Phase, Refusal, Region};
 use crate::aws::clock::Moment;
-use crate::aws::{Cause, GroupSpec};
+use crate::aws::{Cause, Ending, GroupSpec};
 
 const ACTIVITIES_KEPT: usize = 200;
 
@@ -17,6 +17,7 @@ pub struct Group {
     pub versions: Vec<Template>,
     /// What every launch fails with.
     pub failure: Option<String>,
+    pub ending: Option<Ending>,
     /// Newest first.
     pub activities: VecDeque<Activity>,
     pub(super) next_launch: Moment,
@@ -27,6 +28,7 @@ pub struct Template {
     pub ami: String,
     pub instance_type: &'static str,
     pub user_data: String,
+    pub volume_gib: u32,
     pub on_hosts: bool,
     pub instance_profile: bool,
 }
@@ -36,13 +38,15 @@ pub struct Activity {
     pub at: Moment,
     pub description: String,
     pub failure: Option<String>,
+    pub cause: Option<&'static str>,
 }
 
 impl Template {
     fn of(spec: &GroupSpec) -> Self {
-        let GroupSpec { ami, instance_type, user_data, on_hosts, instance_profile, .. } =
-            spec.clone();
-        Self { ami, instance_type, user_data, on_hosts, instance_profile }
+        let GroupSpec {
+            ami, instance_type, user_data, volume_gib, on_hosts, instance_profile, ..
+        } = spec.clone();
+        Self { ami, instance_type, user_data, volume_gib, on_hosts, instance_profile }
     }
 }
 
@@ -78,7 +82,7 @@ impl Group {
 
     pub(super) fn note(&mut self, at: Moment, description: String, failure: Option<String>) {
         let number = self.activities.front().map_or(1, |it| it.number + 1);
-        self.activities.push_front(Activity { number, at, description, failure });
+        self.activities.push_front(Activity { number, at, description, failure, cause: None });
         self.activities.truncate(ACTIVITIES_KEPT);
     }
 }
@@ -100,6 +104,7 @@ impl Region {
             template_id,
             versions: vec![Template::of(&spec)],
             failure: None,
+            ending: None,
             activities: VecDeque::new(),
             next_launch: self.now,
             spec,
@@ -205,7 +210,11 @@ impl Region {
         let (source, template) = ((group.template_id.clone(), number), template.clone());
         let instance_type = template.instance_type.to_owned();
         let wanted = Order { instance_type, ..Order::like(&self.name, &group.spec, Some(name)) };
-        let auto_allocate = group.spec.auto_allocate;
+        let (auto_allocate, mut ending) = (group.spec.auto_allocate, group.ending.clone());
+        if !self.can_load_volume() {
+            let reason = "Client.VolumeLimitExceeded: Volume initialization rate limit exceeded";
+            ending = Some(Ending { after: Moment::ZERO, reason: Some(reason.into()) });
+        }
         let free =
             self.hosts.iter().filter(|it| it.takes(&wanted, self.now)).map(|it| it.id.clone());
         let host = match self.random.choice(free.collect::<Vec<_>>()) {
@@ -219,6 +228,7 @@ impl Region {
         let taken = self.host_mut(&host).ok_or(no_host)?;
         taken.instance = Some(id.clone());
         let start = taken.ready.max(now);
+        let up_at = self.up_at(&host, &template.ami, start);
         self.instances.push(Instance {
             id: id.clone(),
             group: name.to_owned(),
@@ -226,7 +236,9 @@ impl Region {
             source,
             template,
             launched: now,
-            up_at: start + settings.boot_time.max(settings.start_time),
+            up_at,
+            ending,
+            swaps: Vec::new(),
             phase: Phase::Pending { until: start + settings.start_time },
             protected: false,
             event: None,

@@ -13,6 +13,8 @@ pub struct Host {
     pub released: Option<Moment>,
     /// When it has been prepared, or scrubbed.
     pub ready: Moment,
+    /// The newest macOS that it boots.
+    pub firmware: u32,
     pub forced_state: Option<&'static str>,
     pub instance: Option<String>,
     pub membership: Option<Membership>,
@@ -153,6 +155,7 @@ impl Region {
             allocated: self.now,
             released: None,
             ready: self.now + self.settings.prepare_time,
+            firmware: self.firmware,
             forced_state: None,
             instance: None,
             membership: order.group.clone().map(|group| Membership { group, change: None }),

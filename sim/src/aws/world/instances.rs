@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Refusal, Region, Template};
+use super::{Refusal, Region, Swap, Template};
 use crate::aws::clock::Moment;
-use crate::aws::{Cause, Settings, Termination, records};
+use crate::aws::{Cause, Ending, Settings, Termination, records};
+
+const UNHEALTHY: &str = "An instance was taken out of service in response to an EC2 health check.";
 
 pub struct Instance {
     pub id: String,
@@ -18,12 +20,16 @@ pub struct Instance {
     pub phase: Phase,
     pub protected: bool,
     pub event: Option<Event>,
+    pub ending: Option<Ending>,
+    /// Oldest first.
+    pub swaps: Vec<Swap>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Phase {
     Pending { until: Moment },
     InService,
+    Standby,
     Hooked { cause: Cause, since: Moment, until: Moment },
     ShuttingDown { end: End, until: Moment },
     Terminated { end: End },
@@ -38,6 +44,7 @@ pub struct End {
 
 #[derive(Clone, Copy)]
 pub struct Event {
+    pub code: &'static str,
     pub not_before: Moment,
     pub completed: bool,
 }
@@ -46,7 +53,9 @@ impl Instance {
     /// As EC2 has it, and as Auto Scaling does.
     pub fn states(&self) -> (&'static str, &'static str) {
         match self.phase {
-            Phase::Pending { .. } => ("pending", "Pending"),
+            Phase::Pending { .. } if self.swaps.is_empty() => ("pending", "Pending"),
+            Phase::Pending { .. } => ("running", "Pending"),
+            Phase::Standby => ("running", "Standby"),
             Phase::InService => ("running", "InService"),
             Phase::Hooked { .. } => ("running", "Terminating:Wait"),
             Phase::ShuttingDown { .. } => ("shutting-down", "Terminating:Proceed"),
@@ -67,14 +76,28 @@ impl Instance {
         self.event.filter(|it| !it.completed && self.counts()).map(|it| it.not_before)
     }
 
+    fn ends_at(&self) -> Option<Moment> {
+        self.ending.as_ref().filter(|_| self.counts()).map(|it| self.launched + it.after)
+    }
+
+    /// EC2's words for why it has shut down.
+    pub fn state_reason(&self) -> Option<&str> {
+        let (Phase::ShuttingDown { end, .. } | Phase::Terminated { end }) = self.phase else {
+            return None;
+        };
+        let own = self.ending.as_ref().filter(|_| end.cause == Cause::Failed);
+        let asked = "Client.UserInitiatedShutdown: User initiated shutdown";
+        Some(own.and_then(|it| it.reason.as_deref()).unwrap_or(asked))
+    }
+
     pub(super) fn deadlines(&self) -> impl Iterator<Item = Moment> {
         let phase = match self.phase {
             Phase::Pending { until }
             | Phase::Hooked { until, .. }
             | Phase::ShuttingDown { until, .. } => Some(until),
-            Phase::InService | Phase::Terminated { .. } => None,
+            Phase::InService | Phase::Standby | Phase::Terminated { .. } => None,
         };
-        phase.into_iter().chain(self.event_at())
+        phase.into_iter().chain(self.event_at()).chain(self.ends_at())
     }
 
     pub(super) fn record(&self, region: &Region) -> records::Instance {
@@ -94,6 +117,7 @@ impl Instance {
             protected: self.protected,
             launched: region.date(self.launched),
             booted: self.up_at <= end.map_or(region.now, |it| it.began),
+            swaps: self.swaps.len(),
             termination: end.map(|End { began, cause, by }| Termination {
                 began: region.date(began),
                 cause,
@@ -114,8 +138,9 @@ impl Region {
         self.instances.iter_mut().find(|it| it.id == id)
     }
 
-    pub fn schedule_event(&mut self, id: &str) -> Option<()> {
-        let event = Event { not_before: self.now + self.settings.event_notice, completed: false };
+    pub fn schedule_event(&mut self, id: &str, code: &'static str) -> Option<()> {
+        let event =
+            Event { code, not_before: self.now + self.settings.event_notice, completed: false };
         self.instance_mut(id).map(|it| it.event = Some(event))
     }
 
@@ -133,12 +158,15 @@ impl Region {
         let (now, settings) = (self.now, self.settings);
         let instance = self.instances.iter_mut().find(|it| it.id == id)?;
         let group = self.groups.iter_mut().find(|it| it.name == instance.group);
+        let is_alive = instance.counts() || matches!(instance.phase, Phase::Standby);
         match group {
-            None if instance.counts() || matches!(instance.phase, Phase::Hooked { .. }) => {
+            None if is_alive || matches!(instance.phase, Phase::Hooked { .. }) => {
                 instance.phase = Phase::shutting_down(End { began: now, cause, by }, &settings);
             }
-            Some(group) if instance.counts() => {
+            Some(group) if is_alive => {
                 group.note(now, format!("Terminating EC2 instance: {id}"), None);
+                let activity = group.activities.front_mut().filter(|_| cause == Cause::Unhealthy);
+                activity.into_iter().for_each(|it| it.cause = Some(UNHEALTHY));
                 instance.phase = match group.spec.hook {
                     true => {
                         Phase::Hooked { cause, since: now, until: now + settings.heartbeat_timeout }
@@ -177,7 +205,16 @@ impl Region {
         let now = self.now;
         let due = |it: &&mut Instance| it.deadlines().any(|at| at <= now);
         let Some(instance) = self.instances.iter_mut().find(due) else { return false };
-        if instance.event_at().is_some_and(|at| at <= now) {
+        let is_over = instance.ends_at().is_some_and(|at| at <= now);
+        if is_over && instance.ending.as_ref().is_some_and(|it| it.reason.is_some()) {
+            // It never ran, so it has nothing to shut down.
+            let end = End { began: now, cause: Cause::Failed, by: None };
+            instance.phase = Phase::ShuttingDown { end, until: now };
+            let group = self.groups.iter_mut().find(|it| it.name == instance.group);
+            let pause = self.settings.launch_retry.max(Duration::from_secs(1));
+            group.into_iter().for_each(|it| it.next_launch = now + pause);
+            return true;
+        } else if is_over || instance.event_at().is_some_and(|at| at <= now) {
             let id = instance.id.clone();
             return self.replace_unhealthy(&id).is_some();
         }
@@ -193,10 +230,11 @@ impl Region {
             Phase::ShuttingDown { end, .. } => {
                 if let Some(host) = self.hosts.iter_mut().find(|it| it.id == instance.host) {
                     (host.instance, host.ready) = (None, now + self.settings.scrub_time);
+                    host.firmware = self.firmware;
                 }
                 Phase::Terminated { end }
             }
-            Phase::InService | Phase::Terminated { .. } => return false,
+            Phase::InService | Phase::Standby | Phase::Terminated { .. } => return false,
         };
         true
     }

@@ -5,6 +5,7 @@
 mod groups;
 mod hosts;
 mod instances;
+mod swaps;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 pub use self::groups::{Activity, Group, Template};
 pub use self::hosts::{Host, Order, Progress};
 pub use self::instances::{Instance, Phase};
+pub use self::swaps::Swap;
 use super::clock::{Clock, Moment};
 use super::{Call, Records, Settings, records};
 
@@ -39,6 +41,12 @@ pub struct Region {
     /// How many calls are still to be throttled.
     pub throttled: u32,
     pub denied: &'static [&'static str],
+    /// The newest macOS that a host can boot once it has been prepared or scrubbed.
+    pub firmware: u32,
+    /// The macOS of each AMI that not every host can boot, and whether a tag tells of it.
+    pub images: BTreeMap<String, (u32, bool)>,
+    /// The state in which every root volume swap ends, if not `succeeded`.
+    pub swap_failure: Option<&'static str>,
 }
 
 /// An error, in AWS's words.
@@ -104,6 +112,9 @@ impl Region {
             down: false,
             throttled: 0,
             denied: &[],
+            firmware: 26,
+            images: BTreeMap::new(),
+            swap_failure: None,
         }
     }
 
@@ -132,13 +143,16 @@ impl Region {
 
     /// Does all that is due now. One step can make another due, when it takes no time.
     fn settle(&mut self) {
-        while self.step_instances() || self.step_hosts() || self.step_groups() {}
+        while self.step_swaps() || self.step_instances() || self.step_hosts() || self.step_groups()
+        {
+        }
     }
 
     fn next_deadline(&self) -> Option<Moment> {
         let hosts = self.hosts.iter().flat_map(|it| it.deadlines(&self.settings));
         let instances = self.instances.iter().flat_map(Instance::deadlines);
+        let swaps = self.instances.iter().flat_map(|it| it.swaps.last()?.ends);
         let groups = self.groups.iter().map(|it| it.next_launch);
-        hosts.chain(instances).chain(groups).filter(|at| *at > self.now).min()
+        hosts.chain(instances).chain(swaps).chain(groups).filter(|at| *at > self.now).min()
     }
 }

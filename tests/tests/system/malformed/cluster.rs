@@ -27,18 +27,25 @@ fn load(records: Vec<Record>, now: Time) -> Option<Cluster> {
     Cluster::load(ClusterId::new([1; 4]), "ca", Settings::default(), records, 0, now).ok()
 }
 
-fn intents(now: Time) -> [Intent; 5] {
+fn intents(now: Time) -> [Intent; 7] {
     let (group, host): (GroupId, _) = ("us-east-1/macs".parse().unwrap(), HostName::new(1 << 16));
     let allocation = Allocation { id: "h-0123456789abcdef0".parse().unwrap(), at: now, ours: true };
     let (id, ami) =
         ("i-0123456789abcdef0".parse().unwrap(), "ami-0123456789abcdef0".parse().unwrap());
     let instance = Some(Instance { id, ami, outdated: false, principal: None });
-    let sighting = Sighting { allocation, available: true, instance, released: None };
+    let sighting = Sighting { instance, volumes: Money(0.1), ..Sighting::bare(allocation) };
     [
         Intent::Note { group: group.clone(), host: host.clone(), sighting },
-        Intent::Surveyed { group: group.clone(), template: "1".into() },
+        Intent::Surveyed {
+            group: group.clone(),
+            template: "1".into(),
+            hardware: Hardware::default(),
+            mishap: Some(Mishap { at: now, reason: "no".into() }),
+        },
         Intent::Buy { group, why: "jobs wait".into() },
         Intent::Shed { host: host.clone() },
+        Intent::Swap { host: host.clone(), ami: "ami-1".parse().unwrap() },
+        Intent::Swapped { host: host.clone(), failure: Some("failed".into()) },
         Intent::Terminate { host },
     ]
 }

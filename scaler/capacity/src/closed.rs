@@ -1,0 +1,95 @@
+//! Why a group buys nothing, in words that name the cause and the cost.
+
+use std::time::Duration;
+
+use tartfleet_model::{Group, MINIMUM_RENTAL, Money, Time, count, time::brief};
+
+use crate::standing::{Member, Standing, Worth};
+
+/// AWS dates a failure by the launch, which the scaler may have seen this much later.
+const SEEN_LATE: Duration = Duration::from_mins(15);
+
+pub struct Closed {
+    pub why: String,
+    pub cure: Option<String>,
+    /// Whether it is likely to pass in a moment, so that demand should wait for it.
+    pub is_brief: bool,
+}
+
+impl Standing<'_> {
+    /// With its cure, unless it passes by itself.
+    pub fn why_closed(&self, unseen: &str) -> Option<(String, Option<String>)> {
+        let Self { group, now, .. } = *self;
+        let cured = |why: String, cure: &str| Some((why, Some(cure.to_owned())));
+        let Some(survey) = self.survey else {
+            return cured(
+                format!("AWS cannot be read: {unseen}"),
+                "check the scaler's AWS credentials, IAM policy and network",
+            );
+        };
+        let resume = format!(
+            "find the cause with `tartfleet-scaler doctor` and the first boot's log; then change \
+             the launch template, or run `tartfleet rollout resume --node-group {}`",
+            self.settings.name
+        );
+        let failure = group.evidence.failure.as_ref();
+        let aws_says = failure.map(|it| aws_says(group, it.launched)).unwrap_or_default();
+        let mut hosts = self.members.iter().map(|it| it.host);
+        let failing_launch = hosts.find_map(|it| Some((it, &survey.failing_launch(it)?.reason)));
+        if let Some(fault) = self.faults.first() {
+            cured(fault.clone(), "see deploy/aws for a group that is set up as it should be")
+        } else if let Some(why) = group.rollout.failure.as_ref() {
+            let (template, cost) = (&group.rollout.template, self.cost());
+            cured(format!("the rollout of {template} has halted: {why}{aws_says}. {cost}"), &resume)
+        } else if group.has_stopped() {
+            let last =
+                failure.map(|it| format!(". The last was on {}", it.what)).unwrap_or_default();
+            let (failed, cost) = (group.failed_nodes, self.cost());
+            cured(
+                format!(
+                    "its hosts have failed to serve {failed} times in a row{last}{aws_says}. {cost}"
+                ),
+                &resume,
+            )
+        } else if let Some((host, why)) = failing_launch {
+            cured(
+                format!("no instance starts on {}. AWS says: {why}", host.title()),
+                "run `tartfleet-scaler doctor`, and see the Auto Scaling group's activity",
+            )
+        } else if self.many_ailing {
+            let why = "many of its nodes have failed together, so none is replaced";
+            let cure = "look for a common cause, such as the network; see `tartfleet get hosts`";
+            cured(format!("{why}. {}", self.cost()), cure)
+        } else if let Some(setback) = group.setback.as_ref().filter(|it| now < it.until) {
+            Some((
+                format!("{}; trying again in {}", setback.why, brief(setback.until.since(now))),
+                None,
+            ))
+        } else {
+            let unanswered = |it: &Member| it.host.allocation.is_none() && it.worth == Worth::Spent;
+            self.members
+                .iter()
+                .any(unanswered)
+                .then(|| ("AWS has not answered an order".into(), None))
+        }
+    }
+
+    fn cost(&self) -> String {
+        let hosts = self.members.iter().map(|it| it.host).filter(|it| it.allocation.is_some());
+        // A scrub is free, but it ends.
+        let hourly = hosts.clone().map(|it| Money(it.rate().0.max(it.price_per_hour.0)));
+        let daily = hourly.sum::<Money>().over(MINIMUM_RENTAL);
+        match count(hosts) {
+            0 => "It has no host, and costs nothing".into(),
+            1 => format!("Its 1 host costs {daily} a day"),
+            many => format!("Its {many} hosts cost {daily} a day"),
+        }
+    }
+}
+
+/// A sentence to append, if AWS has given a reason for a failure since then.
+pub fn aws_says(group: &Group, since: Time) -> String {
+    let is_recent = |at: Time| since != Time::default() && since.since(at) <= SEEN_LATE;
+    let mishap = group.mishap.as_ref().filter(|it| is_recent(it.at));
+    mishap.map(|it| format!(". AWS says: {}", it.reason.trim_end_matches('.'))).unwrap_or_default()
+}

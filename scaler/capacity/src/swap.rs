@@ -1,0 +1,56 @@
+//! A root volume swap: an instance takes a new AMI in minutes, and its host needs no scrub.
+//!
+//! The instance goes on standby first, or Auto Scaling would take its reboot for a failure. Each
+//! step is read from the survey, so any scaler can go on with a swap that another began.
+
+use std::time::Duration;
+
+use tartfleet_model::{AmiId, Departure, Group, Host, Intent, Swap, Time, time::brief};
+
+use crate::{Call, Lifecycle, SeenInstance, Survey};
+
+/// AWS publishes no figure for a swap. It loads a volume and reboots, as a launch does.
+const LONGEST: Duration = Duration::from_hours(2);
+
+impl Survey {
+    /// The AMI that a swap would give a host's instance; `None` if it has to be terminated instead.
+    pub(crate) fn swap_for(&self, host: &Host, group: &Group) -> Option<&AmiId> {
+        use Departure::*;
+        let is_sound =
+            |it: &&SeenInstance| it.lifecycle == Lifecycle::InService && it.event.is_none();
+        let seen = self.instance_of(host).filter(is_sound)?;
+        let would_cure = matches!(host.departure, Some(Outdated | FailingJobs | Unfit));
+        let may = group.rollout.may_swap() && !group.rollout.is_halted() && !self.rules_out(host);
+        seen.launched.as_ref()?.swap_to.as_ref().filter(|_| would_cure && may)
+    }
+}
+
+/// How the swap has ended, if it has; `None` if it has not even begun.
+fn outcome<'a>(swap: &Swap, seen: &'a SeenInstance) -> Option<Option<&'a Result<(), String>>> {
+    seen.swap.as_ref().filter(|it| it.ami == swap.ami).map(|it| it.outcome.as_ref())
+}
+
+pub fn next_call(host: &Host, survey: &Survey) -> Option<Call> {
+    let (swap, seen) = (host.swap.as_ref()?, survey.instance_of(host)?);
+    let id = seen.id.clone();
+    match (outcome(swap, seen), seen.lifecycle) {
+        (None, Lifecycle::InService) => Some(Call::EnterStandby(id)),
+        (None, Lifecycle::SetAside) => Some(Call::Swap(id, swap.clone())),
+        (Some(Some(Ok(()))), Lifecycle::SetAside) => Some(Call::ExitStandby(id)),
+        _ => None,
+    }
+}
+
+/// The fact that a swap is over, if it is.
+pub fn notice(host: &Host, survey: &Survey, now: Time) -> Option<Intent> {
+    let (swap, seen) = (host.swap.as_ref()?, survey.instance_of(host)?);
+    let has_new_ami = seen.launched.as_ref().is_some_and(|it| it.ami == swap.ami);
+    let failure = match (outcome(swap, seen).flatten(), seen.lifecycle) {
+        (_, Lifecycle::Hooked | Lifecycle::Terminating) => Some("AWS is terminating it".into()),
+        (Some(Err(state)), _) => Some(format!("AWS reports it as {state}")),
+        (_, Lifecycle::Pending | Lifecycle::InService) if has_new_ami => None,
+        _ if now.since(host.since) >= LONGEST => Some(format!("it took over {}", brief(LONGEST))),
+        _ => return None,
+    };
+    Some(Intent::Swapped { host: host.name.clone(), failure })
+}

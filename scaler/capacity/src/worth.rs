@@ -1,0 +1,90 @@
+//! What one host is good for just now.
+
+use std::time::Duration;
+
+use tartfleet_model::{Admission, Departure, Group, Health, Host, HostState, Node, Time};
+
+use crate::{Survey, notice::ORDER_LASTS};
+
+/// AWS gives 4.5 h as the longest scrub. One that has lasted this long is given up on.
+pub const SCRUB_TIMEOUT: Duration = Duration::from_hours(8);
+/// How far a scrub may overrun the usual time before its end is taken to be unknown.
+const OVERRUN: Duration = Duration::from_mins(10);
+/// A shorter silence is no reason to buy a day.
+const SILENCE: Duration = Duration::from_mins(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Worth {
+    Serving,
+    /// On its way into service, which is expected then.
+    Coming(Time),
+    /// Its scrub has overrun. It should come back, but no job can wait for it.
+    Late,
+    /// On its way out as unneeded, and in service again if it is taken back.
+    Spare,
+    /// Out of service, or late to come into it.
+    Ailing,
+    /// An operator has taken its node out of service.
+    Cordoned,
+    /// It will not serve again.
+    Spent,
+}
+
+impl Worth {
+    /// Whether its host takes jobs, or can be counted on to.
+    pub fn is_usable(self) -> bool {
+        matches!(self, Self::Serving | Self::Coming(_) | Self::Spare)
+    }
+
+    pub fn of(
+        host: &Host,
+        node: Option<&Node>,
+        group: &Group,
+        survey: Option<&Survey>,
+        now: Time,
+    ) -> Self {
+        use HostState::*;
+        let is_overdue = host.is_overdue(group.settings.ready_timeout, now);
+        let is_ruled_out = survey.is_some_and(|it| it.rules_out(host));
+        let is_ailing = |node: &Node| match node.health {
+            Health::Ready => node.quarantine.is_some() || !node.checks_pass,
+            Health::NotReady => host.is_overdue(SILENCE, now),
+            Health::Lost => true,
+        };
+        let is_given_up = host.departure == Some(Departure::Unneeded);
+        let coming = |from: Time| Self::Coming((from + group.ready_after()).max(now));
+        let swapped = |from: Time| match group.timings.swap.median() {
+            Some(usual) => Self::Coming((from + usual).max(now)),
+            None => coming(from),
+        };
+        let (lasted, scrub) = (now.since(host.since), group.scrub_time());
+        match host.state {
+            Booting | Working | Surplus
+                if node.is_some_and(|it| it.admission != Admission::Open) =>
+            {
+                Self::Cordoned
+            }
+            Working | Surplus if node.is_none_or(is_ailing) => Self::Ailing,
+            Working => Self::Serving,
+            Surplus => Self::Spare,
+            Draining | Drained if is_given_up && !node.is_none_or(is_ailing) => Self::Spare,
+            Booting if is_overdue => Self::Ailing,
+            Booting | Swapping if let Some(swap) = &host.swap => swapped(swap.began),
+            Booting | Swapping => coming(host.since),
+            Releasing | Released => Self::Spent,
+            _ if is_given_up || is_ruled_out || !group.may_launch(now) => Self::Spent,
+            Draining | Drained | Terminating | Scrubbing if lasted >= SCRUB_TIMEOUT => Self::Spent,
+            Draining | Drained if survey.is_some_and(|it| it.swap_for(host, group).is_some()) => {
+                swapped(now)
+            }
+            Draining | Drained | Terminating => coming(now + scrub),
+            Scrubbing if lasted > scrub + OVERRUN => Self::Late,
+            Scrubbing => coming(host.since + scrub),
+            Buying if host.allocation.is_none() && now.since(host.ordered) >= ORDER_LASTS => {
+                Self::Spent
+            }
+            Buying | Launching if is_overdue => Self::Ailing,
+            Buying | Launching => coming(host.since),
+        }
+    }
+}
