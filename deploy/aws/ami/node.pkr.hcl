@@ -19,8 +19,31 @@ variable "host_id" {
 }
 
 variable "subnet_id" {
-  description = "In the host's zone, and within reach of this machine."
+  description = "In the host's zone, with a way to the internet."
   type        = string
+}
+
+variable "connect" {
+  description = "How to reach the builder. Session Manager works in any subnet, and needs instance_profile."
+  type        = string
+  default     = "public_ip"
+
+  validation {
+    condition     = contains(["public_ip", "private_ip", "session_manager"], var.connect)
+    error_message = "Give public_ip, private_ip or session_manager."
+  }
+}
+
+variable "private_networks" {
+  description = "With connect=private_ip, the ranges that may reach the builder's SSH port."
+  type        = list(string)
+  default     = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"]
+}
+
+variable "instance_profile" {
+  description = "The name of the builder's instance profile, for Session Manager and ECR."
+  type        = string
+  default     = null
 }
 
 variable "instance_type" {
@@ -41,9 +64,22 @@ variable "tarter" {
 }
 
 variable "images" {
-  description = "Tart images to bake in, from registries that need no login."
+  description = "Tart images to bake in. The AMI is proved with the first."
   type        = list(string)
   default     = []
+}
+
+variable "trial_image" {
+  description = "The image to prove the AMI with if none is baked in. It is deleted afterwards."
+  type        = string
+  default     = "ghcr.io/cirruslabs/macos-tahoe-base:latest"
+}
+
+variable "registry_login" {
+  description = "For one private registry other than ECR. The AMI does not keep it."
+  type        = object({ host = string, username = string, password = string })
+  default     = { host = "", username = "", password = "" }
+  sensitive   = true
 }
 
 variable "volume_gib" {
@@ -52,16 +88,42 @@ variable "volume_gib" {
   default     = 300
 }
 
-source "amazon-ebs" "node" {
-  ami_name      = "tartfleet-node-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
-  region        = var.region
-  subnet_id     = var.subnet_id
-  instance_type = var.instance_type
-  ssh_username  = "ec2-user"
-  ssh_timeout   = "1h"
+locals {
+  trial_image = concat(var.images, [var.trial_image])[0]
 
-  # Without this, the build's SSH port is open to everyone.
-  temporary_security_group_source_public_ip = true
+  # With no host name, Tart would send the login to every registry.
+  login = var.registry_login.host == "" ? {} : {
+    TART_REGISTRY_HOSTNAME = var.registry_login.host
+    TART_REGISTRY_USERNAME = var.registry_login.username
+    TART_REGISTRY_PASSWORD = var.registry_login.password
+  }
+}
+
+source "amazon-ebs" "node" {
+  ami_name             = "tartfleet-node-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
+  region               = var.region
+  subnet_id            = var.subnet_id
+  instance_type        = var.instance_type
+  iam_instance_profile = var.instance_profile
+  ssh_username         = "ec2-user"
+  ssh_interface        = var.connect
+  ssh_timeout          = "1h"
+
+  # `tartfleet-scaler doctor` looks for this. A build that fails its proof makes no AMI.
+  tags = { "tartfleet:verified" = local.trial_image }
+
+  associate_public_ip_address = var.connect == "public_ip" ? true : null
+
+  # With neither, the SSH port would be open to everyone. Session Manager opens no port.
+  temporary_security_group_source_public_ip = var.connect == "public_ip"
+  temporary_security_group_source_cidrs     = var.connect == "private_ip" ? var.private_networks : null
+
+  # As on a node.
+  metadata_options {
+    http_endpoint               = "enabled"
+    http_tokens                 = "required"
+    http_put_response_hop_limit = 1
+  }
 
   placement {
     tenancy = "host"
@@ -102,7 +164,26 @@ build {
   }
 
   provisioner "shell" {
-    env     = { IMAGES = join(" ", var.images) }
+    env     = merge(local.login, { IMAGES = join(" ", var.images) })
     scripts = ["${path.root}/programs.sh", "${path.root}/session.sh"]
+  }
+
+  # The automatic login and the Local Network settings take effect only at a boot.
+  provisioner "shell" {
+    inline            = ["sudo shutdown -r now"]
+    expect_disconnect = true
+    skip_clean        = true
+    pause_after       = "3m"
+  }
+
+  provisioner "shell" {
+    env                 = merge(local.login, { IMAGES = join(" ", var.images), TRIAL_IMAGE = local.trial_image })
+    script              = "${path.root}/prove.sh"
+    start_retry_timeout = "45m"
+  }
+
+  # The build's own key, and the ECR helper's copy of the builder's login.
+  provisioner "shell" {
+    inline = ["rm -rf ~/.ssh/authorized_keys ~/.ecr"]
   }
 }

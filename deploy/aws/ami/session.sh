@@ -1,9 +1,12 @@
 #!/bin/bash
 # Has ec2-user log in at boot, as Tart needs a desktop session and an unlocked login keychain.
-#
-# Do not run `ec2-macos-init clean` after this. Each instance would then get a new password at its
-# first boot, and the login would fail.
 set -euo pipefail
+
+# Or else, after an `ec2-macos-init clean`, each instance would try to change the password that is set
+# here. That either breaks the login, or fails and keeps the user data from running.
+settings=/usr/local/aws/ec2-macos-init/init.toml
+sudo perl -pi -e 's/^(\s*RandomizePassword\s*=\s*)true/${1}false/' $settings
+grep -q 'RandomizePassword *= *false' $settings || { echo "Cannot turn RandomizePassword off in $settings." >&2; exit 1; }
 
 # Nobody needs to know it: SSH takes only keys, and sudo does not ask.
 password=$(openssl rand -hex 16)
@@ -32,6 +35,3 @@ for medium in Ethernet WiFi; do
     sudo defaults write com.apple.network.local-network "Allowed${medium}LocalNetworkAddresses" \
         -array 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16
 done
-
-# The build's own key.
-rm -f ~/.ssh/authorized_keys
