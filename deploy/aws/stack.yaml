@@ -155,7 +155,7 @@ Resources:
       RetentionInDays: 30
 
   # Only EC2 may assume it, as anyone else could pose as any instance. Untrusted jobs run beside its
-  # keys, so it can change nothing but its own log, and can read no secret.
+  # keys, so it can change nothing but the first-boot logs, and can read no secret.
   NodeRole:
     Type: AWS::IAM::Role
     Properties:
@@ -493,15 +493,22 @@ Resources:
               - servicequotas:GetServiceQuota
             Resource: "*"
             Condition: {StringEquals: {"aws:RequestedRegion": !Ref AWS::Region}}
-          - !If
-            - HasScalerRole
-            - Sid: ExamineItsOwnRole
-              Effect: Allow
-              Action: ["iam:GetRole", "iam:SimulatePrincipalPolicy"]
-              Resource:
-                - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/${ScalerRole}
-                - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*/${ScalerRole}
-            - !Ref AWS::NoValue
+
+  DoctorPolicy:
+    Type: AWS::IAM::Policy
+    Condition: HasScalerRole
+    Properties:
+      PolicyName: !Sub ${AWS::StackName}-${AWS::Region}-doctor
+      Roles: [!Ref ScalerRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: ExamineItsOwnRole
+            Effect: Allow
+            Action: ["iam:GetRole", "iam:SimulatePrincipalPolicy"]
+            Resource:
+              - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/${ScalerRole}
+              - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*/${ScalerRole}
 
   # Webhooks
 

@@ -1,6 +1,7 @@
 //! The scaler's loop: rounds against AWS, for as long as this copy is the active one.
 
 pub mod aws;
+pub mod doctor;
 mod metrics;
 mod round;
 

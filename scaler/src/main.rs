@@ -1,10 +1,17 @@
-use std::{net::SocketAddr, process::ExitCode, time::Duration};
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
+use anyhow::ensure;
 use aws_config::BehaviorVersion;
 use clap::Parser;
-use tartfleet_model::{Role, time::parse_duration};
-use tartfleet_proto::{ControllerArgs, JoinArgs};
-use tartfleet_scaler::aws::Aws;
+use tartfleet_model::{CheckState, Role, time::parse_duration};
+use tartfleet_proto::{ControllerArgs, Credentials, JoinArgs};
+use tartfleet_scaler::{aws::Aws, doctor};
 use tartfleet_service::{
     DataDir, LogArgs, Probes, init_logs, listen, notify_started, shutdown_signal,
 };
@@ -26,6 +33,21 @@ enum Command {
     /// Size the node groups, or stand by while another scaler does. To have it only look, set
     /// `scaling: {dry_run: true}` in fleet.yaml
     Run(RunArgs),
+    /// Check the node groups' set-up at AWS, and say how to cure what is wrong. It buys and changes
+    /// nothing
+    Doctor(DoctorArgs),
+}
+
+#[derive(clap::Args)]
+struct DoctorArgs {
+    /// The fleet.yaml, or - for standard input [default: the controller's, if no scaler is active]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    output: String,
+    #[command(flatten)]
+    controller: ControllerArgs,
 }
 
 #[derive(clap::Args)]
@@ -48,6 +70,7 @@ fn main() -> ExitCode {
         let data_dir = cli.data_dir.path()?;
         let RunArgs { controller, interval, http, logs } = match cli.command {
             Command::Run(args) => args,
+            Command::Doctor(args) => return args.run(&data_dir).await,
             Command::Join(args) => {
                 let name = args.join(&data_dir, Role::Scaler).await?;
                 println!("Joined as {name}. Start it with `tartfleet-scaler run`.");
@@ -66,4 +89,29 @@ fn main() -> ExitCode {
         let scaling = tartfleet_scaler::run(client, aws, interval, probes);
         shutdown.run_until_cancelled(scaling).await.unwrap_or(Ok(()))
     })
+}
+
+impl DoctorArgs {
+    async fn run(self, data_dir: &Path) -> anyhow::Result<()> {
+        let groups = match &self.file {
+            Some(file) => doctor::groups_in_file(file)?,
+            None => {
+                let cure = "give -f fleet.yaml, or run `tartfleet-scaler join` first";
+                let (client, _) = self.controller.open(data_dir, Role::Scaler, cure)?;
+                doctor::groups_in_cluster(&client).await?
+            }
+        };
+        ensure!(!groups.is_empty(), "the fleet has no node_groups, so there is nothing to check");
+        let pin = Credentials::load(data_dir, Role::Scaler).and_then(|it| it.pin()).ok();
+        let config = aws_config::defaults(BehaviorVersion::latest()).load().await;
+        let checks = doctor::examine(&config, &groups, pin.as_ref()).await;
+        let mut out = io::stdout();
+        match self.output.as_str() {
+            "json" => writeln!(out, "{}", serde_json::to_string_pretty(&checks)?)?,
+            _ => checks.iter().try_for_each(|check| writeln!(out, "{check}"))?,
+        }
+        let failed = checks.iter().filter(|check| check.state == CheckState::Failed).count();
+        ensure!(failed == 0, "{failed} of {} checks failed", checks.len());
+        Ok(())
+    }
 }

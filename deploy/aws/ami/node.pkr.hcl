@@ -109,8 +109,12 @@ source "amazon-ebs" "node" {
   ssh_interface        = var.connect
   ssh_timeout          = "1h"
 
-  # `tartfleet-scaler doctor` looks for this. A build that fails its proof makes no AMI.
-  tags = { "tartfleet:verified" = local.trial_image }
+  tags = {
+    # The scaler swaps an AMI in only where the host's firmware boots this macOS.
+    "tartfleet:macos" = var.macos
+    # `tartfleet-scaler doctor` looks for this. A build that fails its proof makes no AMI.
+    "tartfleet:verified" = local.trial_image
+  }
 
   associate_public_ip_address = var.connect == "public_ip" ? true : null
 

@@ -3,12 +3,12 @@
 //! It decides nothing. Where a group's hosts belong is learnt from each survey, and the calls that
 //! follow go by the latest.
 
-mod clients;
-mod failure;
+pub(crate) mod clients;
+pub(crate) mod failure;
 mod hosts;
 mod instances;
 mod read;
-mod setup;
+pub(crate) mod setup;
 mod survey;
 mod write;
 
@@ -86,7 +86,7 @@ fn time(date: &DateTime) -> Option<Time> {
 }
 
 /// The partition, region and account in an ARN.
-fn scope(arn: &str) -> Option<[&str; 3]> {
+pub(crate) fn scope(arn: &str) -> Option<[&str; 3]> {
     match arn.split(':').collect::<Vec<_>>().as_slice() {
         ["arn", partition, _service, region, account, ..] => Some([partition, region, account]),
         _ => None,
@@ -98,6 +98,6 @@ fn last_part(arn: &str) -> &str {
     arn.rsplit_once('/').map_or(arn, |(_, last)| last)
 }
 
-fn tag<'a>(tags: &'a [aws_sdk_ec2::types::Tag], key: &str) -> Option<&'a str> {
+pub(crate) fn tag<'a>(tags: &'a [aws_sdk_ec2::types::Tag], key: &str) -> Option<&'a str> {
     tags.iter().find(|tag| tag.key() == Some(key))?.value()
 }

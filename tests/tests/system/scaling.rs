@@ -210,7 +210,7 @@ async fn commands_show_the_hosts_the_plan_and_why_a_job_waits() {
 async fn the_ec2_guide_leads_to_a_first_host_and_back_to_none() {
     let guide = include_str!("../../../deploy/aws/README.md");
     let block_after = |words| guide.split_once(words).unwrap().1.split("```").nth(1).unwrap();
-    let groups = block_after("| `ControllerPolicy`").trim_start_matches("yaml");
+    let groups = block_after("## 6. Describe the group, and check it").trim_start_matches("yaml");
     let apply = async |cloud: &Cloud, hosts: &str, more: &str| {
         let (github, pool) = (cloud.it.github_keys(), cloud.it.pool_keys());
         let groups = groups.replace("max_hosts: 1", hosts);
@@ -227,7 +227,7 @@ async fn the_ec2_guide_leads_to_a_first_host_and_back_to_none() {
 
     apply(&cloud, one, "").await;
     cloud.until("the host works", async |it| it.has(HostState::Working).await).await;
-    let commands = Vec::from_iter(block_after("## 4. Buy a first host").lines().skip(1));
+    let commands = Vec::from_iter(block_after("## 7. Run a first job").lines().skip(2));
     let expected = ["m2pro", "No problems", "working", "m2pro"];
     assert_eq!(commands.len(), expected.len(), "{commands:?}");
     for (line, words) in commands.into_iter().zip(expected) {
