@@ -1,6 +1,6 @@
 //! The calls of the scheduler and scaler roles.
 
-use tartfleet_model::{Estate, Intent, PastJob, Plan, Proposal, Time};
+use tartfleet_model::{Estate, Intent, PastJob, Plan, Proposal, Time, fleet::NodeGroup};
 use tartfleet_service::now;
 use tonic::Streaming;
 
@@ -60,6 +60,13 @@ impl Client {
         };
         let pb::ListPastJobsResponse { jobs, cursor } = self.call(call).await?;
         Ok((Wire::from_wire(jobs)?, cursor))
+    }
+
+    pub async fn node_groups(&self) -> Result<Vec<NodeGroup>, Error> {
+        let call = async |channel| {
+            PlanningClient::new(channel).list_node_groups(pb::ListNodeGroupsRequest {}).await
+        };
+        Ok(Wire::from_wire(self.call(call).await?.node_groups)?)
     }
 
     pub async fn intend(

@@ -74,6 +74,7 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Nodes/ServeShell", Some(&[Role::Node])),
     ("Peers/Deliver", Some(&[Role::Controller])),
     ("Planning/Intend", Some(&[Role::Scaler])),
+    ("Planning/ListNodeGroups", Some(&[Role::Scaler])),
     ("Planning/ListPastJobs", Some(&[Role::Scaler])),
     ("Planning/Propose", Some(&[Role::Scheduler])),
     ("Planning/Watch", Some(&[Role::Scheduler, Role::Scaler])),

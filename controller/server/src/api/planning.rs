@@ -129,6 +129,15 @@ impl Planning for Api {
         Ok(pb::ListPastJobsResponse { jobs: jobs.to_wire(), cursor }.into())
     }
 
+    async fn list_node_groups(
+        &self,
+        request: Request<pb::ListNodeGroupsRequest>,
+    ) -> Answer<pb::ListNodeGroupsResponse> {
+        let (_, leader) = self.admit(&request, &[Role::Scaler])?;
+        let node_groups = leader.read(|it| it.fleet().node_groups.to_wire());
+        Ok(pb::ListNodeGroupsResponse { node_groups }.into())
+    }
+
     async fn intend(&self, request: Request<pb::IntendRequest>) -> Answer<pb::IntendResponse> {
         let (_, leader) = self.admit(&request, &[Role::Scaler])?;
         let pb::IntendRequest { term, intents, plan, sent } = request.into_inner();
