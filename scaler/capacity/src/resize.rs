@@ -149,9 +149,10 @@ fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName>
         });
         let has_never_served = *worth == Worth::Ailing && host.served.is_none();
         let is_useless = matches!(worth, Worth::Spent | Worth::Late) || has_never_served;
-        // In a halted group not even the minimum is a reason to pay for a host that does nothing.
+        // Not even the minimum is a reason to go on paying for a host that nothing will mend.
         let is_lost_cause = host.departure == Some(Departure::Unneeded)
             || is_ruled_out
+            || (has_never_served && host.instance.is_none())
             || (is_useless && group.group.is_halted());
         if is_lost_cause || left > bounds.max || (is_useless && left > bounds.min) {
             going.insert(&host.name);

@@ -46,7 +46,7 @@ async fn hosts_of_another_type_or_zone_work_out_their_day_and_are_replaced_by_pu
         assert_eq!((world.count(Working), world.terminated()), (3, 0));
         let done = |it: &mut World| {
             assert!(it.count(Working) >= 2);
-            it.keep_busy(2);
+            it.keep_busy(it.count(Working) * 2);
             it.rollout().rollout.stage == Stage::Done && it.count(Working) == 3
         };
         world.until(hours(6), done).await;
