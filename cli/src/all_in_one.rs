@@ -142,7 +142,7 @@ impl AllInOne {
     ) -> anyhow::Result<NodeName> {
         let token = self.admin.create_token(role, Duration::from_mins(1), 1).await?;
         let join = JoinArgs { controllers: vec![self.address.clone()], token, name };
-        Ok(join.join(data_dir, role).await?)
+        join.join(data_dir, role).await
     }
 
     fn node(
