@@ -39,12 +39,11 @@ impl Lateness {
         Self(sizes.map(|size| [blur(size, 0), blur(size, 1)]).collect())
     }
 
-    /// Both kinds as one number, in which no rung gains more than the one before it. The longest
-    /// waits count for more than their share, as theirs is the harder target.
-    pub fn loss(&self) -> Vec<f32> {
-        let [often, seldom] = ALLOWED;
-        let weigh = |[late, very_late]: &Pair| late / often / 2.0 + very_late / seldom;
-        lower_hull(self.0.iter().map(weigh).chain([0.0]))
+    /// The nearest below it in which no rung gains more than the one before.
+    pub fn convex(&self) -> Self {
+        let late = lower_hull(self.0.iter().map(|[it, _]| *it).chain([0.0]));
+        let very_late = lower_hull(self.0.iter().map(|[_, it]| *it).chain([0.0]));
+        Self(late.into_iter().zip(very_late).map(Pair::from).collect())
     }
 }
 

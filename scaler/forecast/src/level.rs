@@ -18,9 +18,9 @@ const RETURN: Duration = Duration::from_hours(12);
 /// fleet gone, so it has a floor.
 const SPELL: Duration = Duration::from_hours(3 * 24);
 const SLACKEST: f32 = 0.5;
-/// As if this share of a week's jobs had come as the spell would have them, up to a number, so that
-/// chance is not taken for a change.
-const PRIOR: (f32, f32) = (0.07, 100.0);
+/// As if this share of a week's jobs had come as the spell would have them, so that chance is not
+/// taken for a change.
+const PRIOR: f32 = 0.07;
 /// The fleet grows as this power of the jobs, since a larger one needs less to spare.
 const STRETCH: f32 = 0.6;
 
@@ -39,7 +39,7 @@ impl Level {
         for step in finished.chain(unfinished.iter().map(|&it| Step::of(it).min(current))) {
             *came.entry(step).or_default() += 1.0;
         }
-        let prior = (week.jobs() * PRIOR.0).min(PRIOR.1);
+        let prior = week.jobs() * PRIOR;
         let ratio = |memory, prior, usual: f32| {
             let steps = (first.0..=current.0).map(Step).map(|step| {
                 let passed = now.since(step.start()).div_duration_f32(STEP).min(1.0);

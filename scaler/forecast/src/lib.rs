@@ -3,17 +3,19 @@
 //! 1. `shadow` replays past jobs on fleets of every size, to find how many would have been late.
 //! 2. `rhythm` averages that over like days into a typical week, and `level` scales it by how the
 //!    last hours have gone.
-//! 3. `layers` finds the cheapest way to rent hosts under the 24 h rule, given a price on lateness.
-//! 4. `price` sets that price as low as the target allows, and moves it as real waits turn out.
+//! 3. `rental` finds the cheapest way to rent hosts under the 24 h rule, given prices on lateness.
+//! 4. `aim` says how many jobs may be late, going by real waits, and `price` finds the lowest prices
+//!    that keep to it.
 //!
 //! All of it is worked out from the past jobs, so a new scaler forecasts as the last did.
 
+mod aim;
 mod lateness;
-mod layers;
 mod level;
 mod outliers;
 mod past;
 mod price;
+mod rental;
 mod rhythm;
 mod shadow;
 
@@ -24,9 +26,9 @@ pub use shadow::Shape;
 use tartfleet_model::{ForecastHour, PoolName, Time, fleet::WaitTarget};
 
 use crate::{
-    layers::Terms,
     level::Level,
     past::{DAY, STEP, Step, WEEK},
+    rental::Terms,
     rhythm::Week,
     shadow::Shadows,
 };
@@ -141,7 +143,8 @@ impl Forecaster {
         }
         self.shadows.update(past, &self.subject, &counts);
         let week = Week::learn(&counts, &self.shadows.without_freaks(), self.shadows.rung);
-        let price = price::find(&week, past, &self.subject, supply, now);
+        let aim = aim::shares(week.jobs(), past, &self.subject, now);
+        let price = price::find(&week, aim, supply, self.subject.lead, now);
         Some(Lesson { price, error: rhythm::error(&counts), week })
     }
 
@@ -155,8 +158,9 @@ impl Forecaster {
         let (start, ready) = (Step::of(now), Step::of(now + self.subject.lead));
         let level = Level::of(week, past, &self.subject, &supply.unfinished, now);
         let steps = || (0..HORIZON).map(|ahead| (start + ahead, level.ahead(ahead)));
-        let losses: Vec<_> =
-            steps().map(|(step, level)| level::scale(week.loss(step), level)).collect();
+        let losses: Vec<_> = steps()
+            .map(|(step, level)| level::scale(&week.at(step).loss(price.per_job), level))
+            .collect();
 
         // Of the hosts that one rung stands for, the youngest decides.
         let mut hosts = supply.hosts.clone();
@@ -169,7 +173,7 @@ impl Forecaster {
             ..Terms::of(week, supply, self.subject.lead)
         };
         let soon = terms.first_purchase;
-        let rungs = layers::cheapest(&losses, price.per_loss, &terms);
+        let rungs = rental::cheapest(&losses, &terms);
         let hosts: Vec<_> = rungs.iter().map(|&rungs| supply.hosts_for(rungs, week)).collect();
         let hours =
             steps().zip(&hosts).take(2 * DAY as usize).filter(|((step, _), _)| step.0 % 2 == 0);

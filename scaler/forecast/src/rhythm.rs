@@ -7,15 +7,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     fade,
-    lateness::Lateness,
+    lateness::{Lateness, Pair},
     past::{Counts, DAY, Step, WEEK},
 };
 
 const MEMORY: Duration = Duration::from_hours(4 * 7 * 24);
 /// How busy a day is around some step is judged over this many to either side.
 const AROUND: i64 = 12;
-/// The weights of a step's neighbours, from three before to three after.
-const NEIGHBOURS: [f32; 7] = [0.14, 0.41, 0.8, 1.0, 0.8, 0.41, 0.14];
+/// The weights of a step's neighbours, from two before to two after.
+const NEIGHBOURS: [f32; 5] = [0.14, 0.61, 1.0, 0.61, 0.14];
 /// With this many jobs in a step, half of its lateness is borrowed from others.
 const QUIET: f32 = 3.0;
 /// After one week, each step may have this share of the usual jobs without having shown them.
@@ -36,7 +36,14 @@ pub struct Week {
 pub struct Expected {
     pub jobs: f32,
     pub late: Lateness,
-    loss: Vec<f32>,
+    convex: Lateness,
+}
+
+impl Expected {
+    /// What its lateness costs for each size, at a price for a job that misses each target.
+    pub fn loss(&self, [often, seldom]: Pair) -> Vec<f32> {
+        self.convex.0.iter().map(|[late, very_late]| late * often + very_late * seldom).collect()
+    }
 }
 
 impl Week {
@@ -56,17 +63,13 @@ impl Week {
         let unseen = usual.unwrap_or_default().min(QUIET) * UNSEEN / weeks.max(1.0);
         let steps = own.iter().map(|it| {
             let late = with_its_peers(it, &own, unseen).blurred(BLUR / (rung as f32).sqrt());
-            Expected { jobs: it.jobs, loss: late.loss(), late }
+            Expected { jobs: it.jobs, convex: late.convex(), late }
         });
         Self { rung, steps: steps.collect(), nothing: Expected::default() }
     }
 
     pub fn at(&self, step: Step) -> &Expected {
         self.steps.get(step.0.rem_euclid(WEEK) as usize).unwrap_or(&self.nothing)
-    }
-
-    pub fn loss(&self, step: Step) -> &[f32] {
-        &self.at(step).loss
     }
 
     pub fn jobs(&self) -> f32 {
@@ -92,7 +95,7 @@ fn weights(counts: &Counts) -> impl Iterator<Item = Vec<(Step, f32)>> {
             (day, alike * recency(day))
         });
         let steps = days.filter(|(_, weight)| *weight > 0.001).flat_map(|(day, weight)| {
-            (-3..).zip(NEIGHBOURS).map(move |(by, share)| (day + by, weight * share))
+            (-2..).zip(NEIGHBOURS).map(move |(by, share)| (day + by, weight * share))
         });
         let mut steps: Vec<_> = steps.filter(|(step, _)| counts.at(*step).is_some()).collect();
         let sum: f32 = steps.iter().map(|(_, weight)| weight).sum();

@@ -3,9 +3,10 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BinaryHeap},
+    time::Duration,
 };
 
-use tartfleet_model::{VMS_PER_NODE, fleet::WaitTarget};
+use tartfleet_model::VMS_PER_NODE;
 
 use crate::{
     Past, Subject,
@@ -92,7 +93,13 @@ impl Shadows {
             });
             let arrivals: Vec<_> = arrivals.collect();
             for rungs in 0..RUNGS {
-                let late = replay(&arrivals, rungs * rung, subject.target).split_off(&first);
+                let [often, seldom] = [subject.target.p90, subject.target.p99].map(|limit| {
+                    replay(&arrivals, rungs * rung, limit, subject.lead).split_off(&first)
+                });
+                let of = |late: &BTreeMap<Step, f32>, step| late.get(step).copied().unwrap_or(0.0);
+                let steps = often.keys().chain(seldom.keys());
+                let late: BTreeMap<_, _> =
+                    steps.map(|step| (*step, [of(&often, step), of(&seldom, step)])).collect();
                 for (step, late) in &late {
                     if let Some((_, Lateness(by_size))) = self.steps.get_mut(step) {
                         by_size.resize(rungs as usize, Pair::default());
@@ -123,18 +130,19 @@ fn rung(past: &Past, subject: &Subject, counts: &Counts) -> u32 {
         .min(1 << 20)
 }
 
-/// The steps in which any job would have been late on so many Macs.
-fn replay(arrivals: &[Arrival], macs: u32, target: WaitTarget) -> BTreeMap<Step, Pair> {
-    let limits = [target.p90, target.p99].map(|it| it.as_secs().saturating_sub(START));
-    // A real fleet would have grown by then, so one bad hour does not spoil the whole day.
-    let give_up = target.p99.as_secs().saturating_mul(2);
+/// The steps in which any job would have waited over `limit` on so many Macs, and how many.
+fn replay(arrivals: &[Arrival], macs: u32, limit: Duration, lead: Duration) -> BTreeMap<Step, f32> {
+    let limit = limit.as_secs().saturating_sub(START);
+    // A real fleet grows for a queue, so a job that is well late is taken to hold up no other.
+    // Each limit has a replay of its own, so that loosening one cannot make the other look worse.
+    let give_up = limit.max(lead.as_secs() / 4);
     let [mut slots, mut large] = [macs * VMS_PER_NODE, macs].map(Servers::new);
-    let mut late = BTreeMap::<_, Pair>::new();
+    let mut late = BTreeMap::new();
     for &Arrival { step, at, length, shape } in arrivals {
         let free = if shape == Shape::Half { slots.next() } else { slots.next().max(large.next()) };
         let wait = free.saturating_sub(at);
-        for (which, _) in limits.iter().enumerate().filter(|(_, limit)| wait > **limit) {
-            late.entry(step).or_default().get_mut(which).into_iter().for_each(|it| *it += 1.0);
+        if wait > limit {
+            *late.entry(step).or_default() += 1.0;
         }
         if wait <= give_up {
             let end = at + wait + length;
