@@ -74,7 +74,7 @@ pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
     let (shares, forecasts) = prediction::predict(&groups, &ungrouped, snapshot, memory);
     let expected =
         forecasts.iter().filter_map(|it| it.hours.first()).map(|hour| f64::from(hour.jobs));
-    let needs = Needs::of(&groups, &ungrouped, expected.sum(), snapshot, memory);
+    let needs = Needs::of(&groups, &ungrouped, expected.reduce(|a, b| a + b), snapshot, memory);
     for ((group, need), share) in groups.iter().zip(&needs.groups).zip(&shares) {
         let target = resize::target(group, need, share, &estate.scaling, memory);
         // With no view of a group, nothing is done to it.

@@ -47,6 +47,8 @@ struct Claim<'a> {
     pool: &'a PoolName,
     spec: &'a RunnerSpec,
     waited: Duration,
+    /// For how long its pool's demand has gone unmet, as far as a purchase goes.
+    unmet: Duration,
     is_warm: bool,
 }
 
@@ -73,11 +75,11 @@ struct Growth<'a> {
 }
 
 impl Needs {
-    /// `expected` is how many jobs are forecast to come in an hour.
+    /// `expected` is how many jobs are forecast to come in an hour; `None` with no forecast.
     pub fn of<'a>(
         groups: &'a [Standing<'a>],
         ungrouped: &[&'a Node],
-        expected: f64,
+        expected: Option<f64>,
         snapshot: &'a Snapshot<'a>,
         memory: &mut Memory,
     ) -> Self {
@@ -96,10 +98,12 @@ impl Needs {
         let turnover = Turnover::of(snapshot, &pending, lead, expected);
         let mut growth =
             Growth { groups, packing, needs, grow_after, now, strictness: (true, true), turnover };
-        let mut rooms = BTreeMap::<_, BTreeSet<_>>::new();
+        let (mut rooms, mut longest) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeMap::new());
         for Runner { pool, spec, timeline, .. } in pending {
             let waited = now.since(timeline.wanted);
-            let room = growth.serve(&Claim { pool, spec, waited, is_warm: false });
+            // A forecast's fleet is lean, so a queue that has lasted is bought for as a whole.
+            let unmet = expected.map_or(waited, |_| *longest.entry(pool).or_insert(waited));
+            let room = growth.serve(&Claim { pool, spec, waited, unmet, is_warm: false });
             if rooms.entry(pool).or_default().insert(room.clone()) && room != Room::There {
                 let needs = growth.needs.iter_mut().zip(groups);
                 needs.for_each(|(need, group)| need.jobs_wait |= group.suits(spec));
@@ -107,7 +111,7 @@ impl Needs {
         }
         for pool @ PoolPolicy { name, spec, .. } in snapshot.pools {
             let waited = memory.cold_since(name).map(|since| now.since(since)).unwrap_or_default();
-            let claim = Claim { pool: name, spec, waited, is_warm: true };
+            let claim = Claim { pool: name, spec, waited, unmet: waited, is_warm: true };
             let mut rooms = (0..warm_target(pool)).map(|_| growth.serve(&claim));
             memory.set_cold(name, rooms.any(|room| room >= Room::NotYetDue), now);
         }
@@ -193,7 +197,7 @@ impl<'a> Growth<'a> {
                 (closed.why.clone(), closed.cure.clone())
             } else if need.to_buy >= group.room_for_a_queue {
                 (group.binding_limit(), None)
-            } else if claim.waited < self.grow_after {
+            } else if claim.unmet < self.grow_after {
                 return Room::NotYetDue;
             } else {
                 need.to_buy += 1;
@@ -250,7 +254,7 @@ impl<'a> Growth<'a> {
 impl Claim<'_> {
     fn cause(&self) -> String {
         let who = if self.is_warm { "the warm target" } else { "a runner" };
-        format!("{who} of {} has found no room for {}", self.pool, brief(self.waited))
+        format!("{who} of {} has found no room for {}", self.pool, brief(self.unmet))
     }
 }
 

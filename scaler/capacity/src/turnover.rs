@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{PoolName, Runner};
+use tartfleet_model::{PoolName, Runner, count};
 
 use crate::Snapshot;
 
@@ -11,6 +11,9 @@ const BOOT: Duration = Duration::from_secs(30);
 /// With more runners than this and no job to go by, a guess is better than a day's rent for each.
 const CROWD: usize = 20;
 const GUESS: Duration = Duration::from_mins(15);
+/// Jobs come in surges. Of those beyond the forecast in this long, up to this share keep coming.
+const LATELY: Duration = Duration::from_mins(10);
+const LASTING: f64 = 0.4;
 
 pub struct Turnover<'a> {
     snapshot: &'a Snapshot<'a>,
@@ -21,12 +24,12 @@ pub struct Turnover<'a> {
 }
 
 impl<'a> Turnover<'a> {
-    /// `lead` is how long a new host takes, and `expected` how many jobs are forecast in an hour.
+    /// `lead` is how long a new host takes, and `expected` how many jobs are forecast in an hour, if any.
     pub fn of(
         snapshot: &'a Snapshot<'a>,
         pending: &[&Runner],
         lead: Duration,
-        expected: f64,
+        expected: Option<f64>,
     ) -> Self {
         let mut it = Self { snapshot, in_time: 0.0, before_long: 0.0 };
         let specs: BTreeSet<_> = pending.iter().map(|runner| &runner.spec).collect();
@@ -43,7 +46,9 @@ impl<'a> Turnover<'a> {
                 .then(|| per_hour(length))
         });
         let ends: f64 = ends.sum();
-        it.in_time = (ends - expected).max(0.0) * hours(lead.max(it.patience()));
+        let coming = expected.filter(|_| !pending.is_empty()).map_or(0.0, |usual| it.coming(usual));
+        // Those that come after a new host could be ready can wait for one of their own.
+        it.in_time = (ends * hours(lead.max(it.patience())) - coming * hours(lead)).max(0.0);
         it.before_long = ends * hours(lead + 2 * it.patience());
         it
     }
@@ -63,6 +68,16 @@ impl<'a> Turnover<'a> {
                 ((self.in_time - 1.0).max(0.0), self.before_long - 1.0);
         }
         has_turn
+    }
+
+    /// How many jobs an hour to expect just now, where the forecast says `usual`.
+    fn coming(&self, usual: f64) -> f64 {
+        let Snapshot { runners, now, .. } = self.snapshot;
+        let is_new = |it: &&&Runner| it.is_demand() && now.since(it.timeline.wanted) < LATELY;
+        let lately = f64::from(count(runners.iter().filter(is_new))) / hours(LATELY);
+        let surge = (lately - usual).max(0.0);
+        // The less of it the forecast explains, the less likely it is to be chance.
+        usual + surge * LASTING * surge / lately.max(1.0)
     }
 
     fn patience(&self) -> Duration {
