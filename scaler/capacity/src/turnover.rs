@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{PoolName, Runner, count};
+use tartfleet_model::{PoolName, Runner, count, fleet::WaitTarget};
 
 use crate::Snapshot;
 
@@ -13,10 +13,12 @@ const CROWD: usize = 20;
 const GUESS: Duration = Duration::from_mins(15);
 /// Jobs come in surges. Of those beyond the forecast in this long, up to this share keep coming.
 const LATELY: Duration = Duration::from_mins(10);
-const LASTING: f64 = 0.4;
+const LASTING: f64 = 1.0 / 3.0;
 
 pub struct Turnover<'a> {
     snapshot: &'a Snapshot<'a>,
+    /// A runner that waits this long is late.
+    patience: Duration,
     /// How many more runners should get room in time, and how many of those that are late already
     /// should get it before long. A purchase would gain the late ones little.
     in_time: f64,
@@ -31,7 +33,11 @@ impl<'a> Turnover<'a> {
         lead: Duration,
         expected: Option<f64>,
     ) -> Self {
-        let mut it = Self { snapshot, in_time: 0.0, before_long: 0.0 };
+        let WaitTarget { p90, p99 } = snapshot.estate.scaling.wait;
+        // All in a much longer queue would miss p90, and the forecast would pay to make up for that.
+        let patience =
+            expected.map_or(p99, |_| p99.min(lead.saturating_add(p90.saturating_mul(10))));
+        let mut it = Self { snapshot, patience, in_time: 0.0, before_long: 0.0 };
         let specs: BTreeSet<_> = pending.iter().map(|runner| &runner.spec).collect();
         let jobs = snapshot
             .runners
@@ -48,21 +54,20 @@ impl<'a> Turnover<'a> {
         let ends: f64 = ends.sum();
         let coming = expected.filter(|_| !pending.is_empty()).map_or(0.0, |usual| it.coming(usual));
         // Those that come after a new host could be ready can wait for one of their own.
-        it.in_time = (ends * hours(lead.max(it.patience())) - coming * hours(lead)).max(0.0);
-        it.before_long = ends * hours(lead + 2 * it.patience());
+        it.in_time = (ends * hours(lead.max(it.patience)) - coming * hours(lead)).max(0.0);
+        it.before_long = ends * hours(lead + 2 * it.patience);
         it
     }
 
     /// Counts on a slot that a runner has been found to start more jobs after that one.
     pub fn add_slot(&mut self, pool: &PoolName) {
-        let more = self.length(pool).map_or(0.0, per_hour) * hours(2 * self.patience());
+        let more = self.length(pool).map_or(0.0, per_hour) * hours(2 * self.patience);
         (self.in_time, self.before_long) = (self.in_time + more, self.before_long + more);
     }
 
     /// Whether there is a turn left for a runner that has `waited`.
     pub fn take(&mut self, waited: Duration) -> bool {
-        let has_turn =
-            if waited < self.patience() { self.in_time } else { self.before_long } >= 1.0;
+        let has_turn = if waited < self.patience { self.in_time } else { self.before_long } >= 1.0;
         if has_turn {
             (self.in_time, self.before_long) =
                 ((self.in_time - 1.0).max(0.0), self.before_long - 1.0);
@@ -78,10 +83,6 @@ impl<'a> Turnover<'a> {
         let surge = (lately - usual).max(0.0);
         // The less of it the forecast explains, the less likely it is to be chance.
         usual + surge * LASTING * surge / lately.max(1.0)
-    }
-
-    fn patience(&self) -> Duration {
-        self.snapshot.estate.scaling.wait.p99
     }
 
     fn length(&self, pool: &PoolName) -> Option<Duration> {

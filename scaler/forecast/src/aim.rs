@@ -16,6 +16,8 @@ use crate::{
 const SPAN: f32 = 6.0;
 /// Jobs are late in clumps: of this many, and this share of a week's jobs.
 const CLUMP: (f32, f32) = (15.0, 0.001);
+/// The smallest teams have smaller ones, of no more than this share.
+const LARGEST_CLUMP: f32 = 0.05;
 /// How fast past waits stop counting against the model.
 const MEMORY: Duration = Duration::from_hours(3 * 7 * 24);
 /// The model is trusted as if so many weeks, and so many clumps, had gone just as was meant.
@@ -59,7 +61,7 @@ pub fn shares(weekly: f32, past: &Past, subject: &Subject, now: Step) -> Pair {
 
 /// `days` has the latest first.
 fn share(days: &[Day], weekly: f32, allowed: f32, gain: f32) -> f32 {
-    let clump = CLUMP.0 + CLUMP.1 * weekly;
+    let clump = (CLUMP.0 + CLUMP.1 * weekly).min(LARGEST_CLUMP * weekly);
     // With so many late jobs to spare, the share that leaves one standard deviation in hand.
     let affordable = |spare: f32, weeks: f32| {
         let room = (spare + allowed * weekly * weeks).max(0.0);
@@ -80,4 +82,30 @@ fn share(days: &[Day], weekly: f32, allowed: f32, gain: f32) -> f32 {
         (late + weight * day.late, due + weight * day.jobs * meant)
     });
     meant * (tightest / meant * (due / late).powf(gain)).clamp(CORRECTION.0, CORRECTION.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::past::DAY;
+
+    /// The aim for p99, with no correction of the model, after days of 1,000 jobs.
+    fn after(late: &[f32]) -> f32 {
+        let days = (1..).zip(late).map(|(ago, &late)| Day { ago: ago * DAY, jobs: 1000.0, late });
+        share(&days.collect::<Vec<_>>(), 7000.0, 0.01, 0.0)
+    }
+
+    #[test]
+    fn a_bad_day_is_made_up_for_until_it_is_six_weeks_old() {
+        let usual = after(&[]);
+        assert!((0.007..0.009).contains(&usual), "{usual}");
+        let bad_day_before = |days| after(&[vec![8.0; days], vec![140.0]].concat());
+        assert!(bad_day_before(0) < 0.7 * usual && bad_day_before(40) < 0.7 * usual);
+        assert!(bad_day_before(42) > 0.9 * usual);
+    }
+
+    #[test]
+    fn good_weeks_are_not_spent_in_the_next() {
+        assert!(after(&[0.0; 28]) <= after(&[]) * 1.001);
+    }
 }

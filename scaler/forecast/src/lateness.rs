@@ -39,11 +39,10 @@ impl Lateness {
         Self(sizes.map(|size| [blur(size, 0), blur(size, 1)]).collect())
     }
 
-    /// The nearest below it in which no rung gains more than the one before.
-    pub fn convex(&self) -> Self {
-        let late = lower_hull(self.0.iter().map(|[it, _]| *it).chain([0.0]));
-        let very_late = lower_hull(self.0.iter().map(|[_, it]| *it).chain([0.0]));
-        Self(late.into_iter().zip(very_late).map(Pair::from).collect())
+    /// What it costs at a price for each kind, smoothed so that no rung gains more than the one before.
+    pub fn loss(&self, [often, seldom]: Pair) -> Vec<f32> {
+        let cost = |[late, very_late]: &Pair| late * often + very_late * seldom;
+        lower_hull(self.0.iter().map(cost).chain([0.0]))
     }
 }
 

@@ -144,7 +144,7 @@ impl Forecaster {
         self.shadows.update(past, &self.subject, &counts);
         let week = Week::learn(&counts, &self.shadows.without_freaks(), self.shadows.rung);
         let aim = aim::shares(week.jobs(), past, &self.subject, now);
-        let price = price::find(&week, aim, supply, self.subject.lead, now);
+        let price = price::find(&week, aim, self.shadows.job_size, supply, self.subject.lead, now);
         Some(Lesson { price, error: rhythm::error(&counts), week })
     }
 
@@ -159,7 +159,7 @@ impl Forecaster {
         let level = Level::of(week, past, &self.subject, &supply.unfinished, now);
         let steps = || (0..HORIZON).map(|ahead| (start + ahead, level.ahead(ahead)));
         let losses: Vec<_> = steps()
-            .map(|(step, level)| level::scale(&week.at(step).loss(price.per_job), level))
+            .map(|(step, level)| level::scale(&week.at(step).late.loss(price.per_job), level))
             .collect();
 
         // Of the hosts that one rung stands for, the youngest decides.

@@ -14,12 +14,19 @@ use crate::{
 
 /// Prices are in the rent of one host for one step. The search starts from these.
 const FIRST: Pair = [1.0, 15.0];
-const RANGE: (f32, f32) = (0.001, 3000.0);
-const ROUNDS: u32 = 9;
+const LOWEST: f32 = 0.001;
+const HIGHEST: f32 = 3000.0;
+/// However loose the target, work that finds no room makes the queue buy a host for a whole day.
+/// So it costs at least this many times the rent of the time that it takes.
+const OVERFLOW: f32 = 5.0;
+const ROUNDS: u32 = 8;
 /// The most by which one round multiplies or divides a price.
 const STRIDE: f32 = 4.0;
 /// What is left of a search's pace each time that it overshoots.
 const DAMPING: f32 = 0.6;
+/// An aim may be missed by this factor. Until it is no more, its price goes up by the next.
+const NEAR_ENOUGH: f32 = 1.05;
+const NUDGE: f32 = 1.1;
 /// A budget cuts the prices to no less than this share, which is found in so many halvings.
 const DEEPEST_CUT: f32 = 0.25;
 const HALVINGS: u32 = 6;
@@ -33,24 +40,33 @@ pub struct Price {
     pub is_limited_by_budget: bool,
 }
 
-/// `aim` is the share of jobs that may miss each target.
-pub fn find(week: &Week, aim: Pair, supply: &Supply, lead: Duration, now: Step) -> Price {
+/// `aim` is the share of jobs that may miss each target, and `job_size` is in host-steps.
+pub fn find(
+    week: &Week,
+    aim: Pair,
+    job_size: f32,
+    supply: &Supply,
+    lead: Duration,
+    now: Step,
+) -> Price {
     // A day to either side of the week keeps its ends from looking cheaper than they are.
     let steps = || (-DAY..WEEK + DAY).map(|ahead| now + ahead);
     let terms = || Terms::of(week, supply, lead);
     let Terms { given, most, .. } = terms();
     let per_rung = |prices: Pair| prices.map(|price| price / week.rung as f32);
     let plan = |prices, most| {
-        let losses: Vec<_> = steps().map(|step| week.at(step).loss(prices)).collect();
+        let losses: Vec<_> =
+            steps().map(|step| week.at(step).late.loss(per_rung(prices))).collect();
         let rungs = rental::cheapest(&losses, &Terms { most, ..terms() });
         steps().zip(rungs).skip(DAY as usize).take(WEEK as usize)
     };
 
     let [often, seldom] = aim.map(|share| share * week.jobs());
-    let enough = per_rung(search(|prices| {
-        let late = plan(per_rung(prices), most).map(|(step, rungs)| week.at(step).late.at(rungs));
+    let least = [LOWEST, LOWEST.max(OVERFLOW * job_size)];
+    let enough = search(least, |prices| {
+        let late = plan(prices, most).map(|(step, rungs)| week.at(step).late.at(rungs));
         late.fold(Pair::default(), |[a, b], [c, d]| [a + c / often, b + d / seldom])
-    }));
+    });
     let is_too_dear = |prices, most| {
         supply.allowance.is_some_and(|(hours, until)| {
             let hosts: Vec<_> =
@@ -62,21 +78,21 @@ pub fn find(week: &Week, aim: Pair, supply: &Supply, lead: Duration, now: Step) 
         })
     };
     if !is_too_dear(enough, most) {
-        return Price { per_job: enough, most, is_limited_by_budget: false };
+        return Price { per_job: per_rung(enough), most, is_limited_by_budget: false };
     }
     // At much lower prices no host would seem worth having, so past that the peak is cut instead.
-    let cut = |share: f32| enough.map(|price| price * share);
-    let per_job = cut(largest_share(|share| !is_too_dear(cut(share), most)));
+    let cut = |share: f32| within(enough.map(|price| price * share), least);
+    let prices = cut(largest_share(|share| !is_too_dear(cut(share), most)));
     let peaks: Vec<_> =
-        (given + 1..=plan(per_job, most).map(|(_, it)| it).max().unwrap_or(0)).collect();
-    let most = given + peaks.partition_point(|&most| !is_too_dear(per_job, most));
-    Price { per_job, most, is_limited_by_budget: true }
+        (given + 1..=plan(prices, most).map(|(_, it)| it).max().unwrap_or(0)).collect();
+    let most = given + peaks.partition_point(|&most| !is_too_dear(prices, most));
+    Price { per_job: per_rung(prices), most, is_limited_by_budget: true }
 }
 
 /// `used` gives the late jobs at some prices, over those that are aimed at. They go roughly
 /// inversely as the price, so each price is multiplied by its own.
-fn search(used: impl Fn(Pair) -> Pair) -> Pair {
-    let (mut prices, mut courses) = (FIRST, [(1.0, 0.0); 2]);
+fn search(least: Pair, used: impl Fn(Pair) -> Pair) -> Pair {
+    let (mut prices, mut courses) = (within(FIRST, least), [(1.0, 0.0); 2]);
     for _ in 0..ROUNDS {
         let used = used(prices);
         for ((price, (pace, last)), used) in prices.iter_mut().zip(&mut courses).zip(used) {
@@ -84,10 +100,23 @@ fn search(used: impl Fn(Pair) -> Pair) -> Pair {
             if off * std::mem::replace(last, off) < 0.0 {
                 *pace *= DAMPING;
             }
-            *price = (*price * (off * *pace).exp()).clamp(RANGE.0, RANGE.1);
+            *price *= (off * *pace).exp();
         }
+        prices = within(prices, least);
+    }
+    // Where demand is steady, a whole day's plan can turn on a small change. End on the safe side.
+    for _ in 0..ROUNDS {
+        let is_over = used(prices).map(|used| used > NEAR_ENOUGH);
+        if !is_over.contains(&true) {
+            break;
+        }
+        prices.iter_mut().zip(is_over).filter(|it| it.1).for_each(|(price, _)| *price *= NUDGE);
     }
     prices
+}
+
+fn within([often, seldom]: Pair, [least_often, least_seldom]: Pair) -> Pair {
+    [often.min(HIGHEST).max(least_often), seldom.min(HIGHEST).max(least_seldom)]
 }
 
 /// The deepest cut, if even that does not fit.

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     fade,
-    lateness::{Lateness, Pair},
+    lateness::Lateness,
     past::{Counts, DAY, Step, WEEK},
 };
 
@@ -36,14 +36,6 @@ pub struct Week {
 pub struct Expected {
     pub jobs: f32,
     pub late: Lateness,
-    convex: Lateness,
-}
-
-impl Expected {
-    /// What its lateness costs for each size, at a price for a job that misses each target.
-    pub fn loss(&self, [often, seldom]: Pair) -> Vec<f32> {
-        self.convex.0.iter().map(|[late, very_late]| late * often + very_late * seldom).collect()
-    }
 }
 
 impl Week {
@@ -63,7 +55,7 @@ impl Week {
         let unseen = usual.unwrap_or_default().min(QUIET) * UNSEEN / weeks.max(1.0);
         let steps = own.iter().map(|it| {
             let late = with_its_peers(it, &own, unseen).blurred(BLUR / (rung as f32).sqrt());
-            Expected { jobs: it.jobs, convex: late.convex(), late }
+            Expected { jobs: it.jobs, late }
         });
         Self { rung, steps: steps.collect(), nothing: Expected::default() }
     }

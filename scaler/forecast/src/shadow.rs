@@ -3,7 +3,6 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BinaryHeap},
-    time::Duration,
 };
 
 use tartfleet_model::VMS_PER_NODE;
@@ -36,6 +35,8 @@ pub enum Shape {
 pub struct Shadows {
     /// How many Macs each rung stands for.
     pub rung: u32,
+    /// For how many steps the average job would keep one Mac to itself.
+    pub job_size: f32,
     /// With the number of jobs that each was worked out for.
     steps: BTreeMap<Step, (f32, Lateness)>,
 }
@@ -45,6 +46,26 @@ struct Arrival {
     at: u64,
     length: u64,
     shape: Shape,
+}
+
+/// One target, in seconds of waiting for a slot.
+#[derive(Clone, Copy)]
+struct Limit {
+    late: u64,
+    /// A real fleet grows for a queue, so a job that would wait longer holds up no other.
+    give_up: u64,
+}
+
+impl Limit {
+    /// Neither depends on the other target, so loosening one cannot make the other look worse.
+    fn both(Subject { target, lead, .. }: &Subject) -> [Self; 2] {
+        let [often, seldom] = [target.p90, target.p99].map(|it| it.as_secs().saturating_sub(START));
+        // Hosts are bought to keep waits within p99, as far as they can come in time.
+        [
+            Self { late: often, give_up: often.saturating_mul(2).max(lead.as_secs() / 4) },
+            Self { late: seldom, give_up: seldom.max(lead.as_secs() / 3 * 2) },
+        ]
+    }
 }
 
 impl Shadows {
@@ -73,7 +94,9 @@ impl Shadows {
 
     /// Replays from the first step that is new, or has gained a job.
     pub fn update(&mut self, past: &Past, subject: &Subject, counts: &Counts) {
-        let rung = rung(past, subject, counts);
+        let work = work(past, subject, counts);
+        self.job_size = work.iter().sum::<f32>() / counts.jobs.iter().sum::<f32>().max(1.0);
+        let rung = rung(work);
         self.steps = self.steps.split_off(&counts.first);
         if std::mem::replace(&mut self.rung, rung) != rung {
             self.steps.clear();
@@ -93,9 +116,8 @@ impl Shadows {
             });
             let arrivals: Vec<_> = arrivals.collect();
             for rungs in 0..RUNGS {
-                let [often, seldom] = [subject.target.p90, subject.target.p99].map(|limit| {
-                    replay(&arrivals, rungs * rung, limit, subject.lead).split_off(&first)
-                });
+                let [often, seldom] = Limit::both(subject)
+                    .map(|limit| replay(&arrivals, rungs * rung, limit).split_off(&first));
                 let of = |late: &BTreeMap<Step, f32>, step| late.get(step).copied().unwrap_or(0.0);
                 let steps = often.keys().chain(seldom.keys());
                 let late: BTreeMap<_, _> =
@@ -114,37 +136,34 @@ impl Shadows {
     }
 }
 
-/// Enough for the rungs to reach twice the work of all but the busiest steps.
-fn rung(past: &Past, subject: &Subject, counts: &Counts) -> u32 {
+/// For each step that had jobs, how many Macs they would fill for a step.
+fn work(past: &Past, subject: &Subject, counts: &Counts) -> Vec<f32> {
     let mut work = BTreeMap::<Step, u64>::new();
     for (step, job, shape) in past.jobs(subject, counts.first..counts.end()) {
         *work.entry(step).or_default() +=
             u64::from(job.length) * if shape == Shape::Half { 1 } else { 2 };
     }
-    let mut work: Vec<_> = work.into_values().collect();
-    work.sort_unstable();
-    let busy = work.get(work.len() * 98 / 100).copied().unwrap_or_default();
-    let macs = busy / STEP.as_secs() / u64::from(VMS_PER_NODE);
-    u32::try_from((2 * macs).div_ceil(RUNGS.into()).next_power_of_two())
-        .unwrap_or(1 << 20)
-        .min(1 << 20)
+    work.into_values().map(|it| it as f32 / STEP.as_secs_f32() / VMS_PER_NODE as f32).collect()
 }
 
-/// The steps in which any job would have waited over `limit` on so many Macs, and how many.
-fn replay(arrivals: &[Arrival], macs: u32, limit: Duration, lead: Duration) -> BTreeMap<Step, f32> {
-    let limit = limit.as_secs().saturating_sub(START);
-    // A real fleet grows for a queue, so a job that is well late is taken to hold up no other.
-    // Each limit has a replay of its own, so that loosening one cannot make the other look worse.
-    let give_up = limit.max(lead.as_secs() / 4);
+/// Enough for the rungs to reach twice the work of all but the busiest steps.
+fn rung(mut work: Vec<f32>) -> u32 {
+    work.sort_unstable_by(f32::total_cmp);
+    let macs = work.get(work.len() * 98 / 100).copied().unwrap_or_default() as u32;
+    macs.saturating_mul(2).div_ceil(RUNGS).next_power_of_two().min(1 << 20)
+}
+
+/// The steps in which any job would have been late on so many Macs, and how many.
+fn replay(arrivals: &[Arrival], macs: u32, limit: Limit) -> BTreeMap<Step, f32> {
     let [mut slots, mut large] = [macs * VMS_PER_NODE, macs].map(Servers::new);
     let mut late = BTreeMap::new();
     for &Arrival { step, at, length, shape } in arrivals {
         let free = if shape == Shape::Half { slots.next() } else { slots.next().max(large.next()) };
         let wait = free.saturating_sub(at);
-        if wait > limit {
+        if wait > limit.late {
             *late.entry(step).or_default() += 1.0;
         }
-        if wait <= give_up {
+        if wait <= limit.give_up {
             let end = at + wait + length;
             (0..if shape == Shape::Whole { VMS_PER_NODE } else { 1 }).for_each(|_| slots.take(end));
             if shape != Shape::Half {

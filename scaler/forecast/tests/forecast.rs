@@ -33,8 +33,12 @@ impl Default for Office {
 }
 
 fn forecaster() -> Forecaster {
+    aiming_at(WaitTarget::default())
+}
+
+fn aiming_at(target: WaitTarget) -> Forecaster {
     let pools = [("macos".parse().unwrap(), Shape::Half)].into();
-    Forecaster::new(Subject { pools, target: WaitTarget::default(), lead: Duration::from_mins(20) })
+    Forecaster::new(Subject { pools, target, lead: Duration::from_mins(20) })
 }
 
 impl Office {
@@ -131,12 +135,34 @@ fn it_holds_more_when_waits_have_run_over_and_less_when_they_have_run_under() {
 }
 
 #[test]
+fn a_looser_target_never_plans_more_hours_and_is_used() {
+    let office = Office { pushes: 4.0, ..Office::default() };
+    let past = office.past(TODAY);
+    let hours = |(p90, p99)| {
+        let (p90, p99) = (Duration::from_mins(p90), Duration::from_mins(p99));
+        let mut forecaster = aiming_at(WaitTarget { p90, p99 });
+        let advice = forecaster.advise(&past, || office.supply.clone(), at(TODAY)).unwrap();
+        advice.hours.iter().map(|hour| hour.hosts).sum::<u32>()
+    };
+    for ever_looser in [
+        [(1, 5), (1, 10), (1, 15), (1, 30), (1, 60)],
+        [(5, 5), (5, 10), (5, 15), (5, 30), (5, 60)],
+        [(1, 60), (2, 60), (5, 60), (15, 60), (30, 60)],
+    ] {
+        let hours = ever_looser.map(hours);
+        assert!(hours.is_sorted_by(|a, b| a >= b), "{ever_looser:?}: {hours:?}");
+    }
+    assert!(hours((15, 60)) * 5 < hours((1, 15)) * 4);
+}
+
+#[test]
 fn limits_owned_macs_and_a_budget_bind() {
     let with = |supply| Office { supply, ..Office::default() };
     let (free, usual) = (Office::default().supply, Office::default().have(11.0));
     assert_eq!(with(Supply { max_hosts: 5, ..free.clone() }).have(11.0), 5);
     assert_eq!(with(Supply { min_hosts: 30, ..free.clone() }).have(5.0), 30);
-    assert!(with(Supply { owned: 6, ..free.clone() }).have(11.0).abs_diff(usual - 6) <= 1);
+    let beside_six = with(Supply { owned: 6, ..free.clone() }).have(11.0);
+    assert!(beside_six.abs_diff(usual - 6) <= 1, "{beside_six} against {usual}");
 
     let allowance = Some((800.0, at(TODAY + 11.0 + 168.0)));
     let advice = with(Supply { allowance, ..free }).advice(TODAY + 11.0).unwrap();

@@ -134,6 +134,17 @@ fn leaving_out_quiet_rounds_changes_little() {
 }
 
 #[test]
+fn a_looser_target_costs_less() {
+    let trace = small_team(DAY * 10);
+    let hours = ["p99: 10m", "p99: 15m", "p99: 30m", "p90: 10m, p99: 30m"].map(|wait| {
+        let yaml = format!("{FLEET}\nscaling: {{wait: {{{wait}}}}}");
+        let scenario = scenario(&yaml, &trace);
+        Score::of(&replay(&yaml, &trace), &scenario, scenario.scored).host_hours
+    });
+    assert!(hours.is_sorted_by(|a, b| a > b), "{hours:?}");
+}
+
+#[test]
 fn a_job_that_waits_a_day_is_cancelled() {
     let closed = "max_hosts: 1\nschedule: {time_zone: UTC, exceptions: [
         {from: 2026-03-03, to: 2030-01-01, set: {max_hosts: 0}}]}";
