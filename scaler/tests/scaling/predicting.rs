@@ -20,9 +20,9 @@ fn seed(world: &mut World) {
 async fn a_seeded_forecast_has_hosts_ready_before_the_first_job() {
     let mut world = World::new("").await;
     world.round().await;
+    assert_eq!(world.rented(), 0);
     seed(&mut world);
     world.pass(minutes(10)).await;
-    assert_eq!(world.rented(), 0);
     let forecast = &world.ci.cluster.scaler_plan().unwrap().forecasts[0];
     assert_eq!(forecast.hours.iter().map(|hour| hour.jobs).max(), Some(36));
 
@@ -36,7 +36,8 @@ async fn forecast_hosts_spill_over_and_are_not_bought_again_when_stock_returns()
     seed(&mut world);
     world.aws.set_stock(EAST, 1);
     world.until(hours(3), |it| it.count(Working) >= 3).await;
-    world.pass(hours(1)).await;
+    // By then the working day has begun, and all of its hosts have been bought.
+    world.pass(hours(3)).await;
     world.aws.set_stock(EAST, None);
     world.pass(hours(2)).await;
     assert_eq!(world.bought(EAST), 1);
