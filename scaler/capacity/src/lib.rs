@@ -78,7 +78,7 @@ pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
     let (shares, forecasts) = prediction::predict(&groups, &ungrouped, snapshot, memory);
     let expected =
         forecasts.iter().filter_map(|it| it.hours.first()).map(|hour| f64::from(hour.jobs));
-    let needs = Needs::of(&groups, &ungrouped, expected.sum(), snapshot, memory);
+    let needs = Needs::of(&groups, &ungrouped, expected.reduce(|a, b| a + b), snapshot, memory);
     for ((group, need), share) in groups.iter().zip(&needs.groups).zip(&shares) {
         let forecast = forecasts.iter().find(|it| it.node_group == group.settings.name);
         let target = resize::target(group, need, share, forecast, snapshot, memory);

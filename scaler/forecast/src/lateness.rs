@@ -39,12 +39,10 @@ impl Lateness {
         Self(sizes.map(|size| [blur(size, 0), blur(size, 1)]).collect())
     }
 
-    /// Both kinds as one number, in which no rung gains more than the one before it. The longest
-    /// waits count for more than their share, as theirs is the harder target.
-    pub fn loss(&self) -> Vec<f32> {
-        let [often, seldom] = ALLOWED;
-        let weigh = |[late, very_late]: &Pair| late / often / 2.0 + very_late / seldom;
-        lower_hull(self.0.iter().map(weigh).chain([0.0]))
+    /// What it costs at a price for each kind, smoothed so that no rung gains more than the one before.
+    pub fn loss(&self, [often, seldom]: Pair) -> Vec<f32> {
+        let cost = |[late, very_late]: &Pair| late * often + very_late * seldom;
+        lower_hull(self.0.iter().map(cost).chain([0.0]))
     }
 }
 
