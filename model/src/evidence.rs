@@ -1,17 +1,21 @@
 //! The guard on purchases: a node group spends money only against evidence that its set-up works.
 //!
-//! A set-up is in doubt until a job has passed on it, and again after a host fails to serve. In
-//! doubt, a group buys one host at a time and holds two such hosts at most. After two failures in
-//! a row it stops buying.
+//! A set-up is in doubt until an instance that was launched from it has come into service and a job
+//! has passed on it, and again after a host fails to serve. In doubt,
+//! a group buys one host at a time and holds two such hosts at most. After two failures in a row it
+//! stops buying.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, Host, HostName, HostState, Time, count};
+use crate::{Group, Host, HostName, HostState, Resources, Time, count};
 
 /// The most hosts that a set-up in doubt may cost.
 pub const HOSTS_ON_TRIAL: u32 = 2;
+/// A host that has had this many runners for jobs, with no job passing on its set-up, has failed.
+/// Fewer may well be a workflow's own fault.
+pub const RUNNERS_IN_VAIN: u32 = 5;
 /// A stopped group goes on launching on the hosts that it has paid for, as instances are free. From
 /// this many failures in a row it rests between tries, as each wears a host with a scrub.
 const FAILURES_TO_REST: u32 = 3;
@@ -23,6 +27,11 @@ pub struct Evidence {
     pub has_had_node: bool,
     /// Whether a job has passed on the present set-up, or an operator has vouched for it.
     pub is_proven: bool,
+    /// Whether an instance that was launched from it has come into service. A root volume swap shows
+    /// nothing of a launch, which Auto Scaling makes under a role of its own.
+    pub has_launched: bool,
+    /// What VMs could take of its last new node. That is less than the host has if `tarter` is told so.
+    pub capacity: Option<Resources>,
     /// The hosts that were bought in doubt, or that failed.
     pub on_trial: Vec<HostName>,
     /// The last of the failures in a row.
@@ -48,7 +57,26 @@ pub struct Mishap {
 
 impl Group {
     pub fn is_in_doubt(&self) -> bool {
-        !self.evidence.is_proven || self.failed_nodes > 0
+        !(self.evidence.is_proven && self.evidence.has_launched) || self.failed_nodes > 0
+    }
+
+    /// For a new set-up, of which nothing is known.
+    pub fn doubt_afresh(&mut self) {
+        self.failed_nodes = 0;
+        self.evidence =
+            Evidence { has_had_node: self.evidence.has_had_node, ..Evidence::default() };
+    }
+
+    /// Takes in that a host's node has come into service for the first time.
+    pub fn count_service(&mut self, host: &Host, capacity: Option<Resources>) {
+        self.evidence.has_had_node = true;
+        if !host.is_outdated() {
+            self.evidence.capacity = capacity;
+            self.evidence.has_launched |= host.swap.is_none() && !host.is_adopted();
+        }
+        if !self.is_in_doubt() {
+            self.forgive();
+        }
     }
 
     /// Whether so many hosts in a row have failed that it buys no more.
@@ -131,7 +159,8 @@ impl Group {
     /// Whether a host's node shows that the last failure is over, having served for `at_least`.
     pub fn is_cleared_by(&self, host: &Host, at_least: Duration, now: Time) -> bool {
         self.evidence.failure.as_ref().is_none_or(|it| {
-            host.launched.unwrap_or_default() >= it.launched
+            (self.evidence.has_launched || it.launched == Time::default())
+                && host.launched.unwrap_or_default() >= it.launched
                 && host.served.is_some_and(|since| now.since(since) >= it.to_outlast.max(at_least))
         })
     }
@@ -144,11 +173,16 @@ impl Group {
 }
 
 impl Host {
-    /// Whether it is on its way into service with the present set-up, and has not failed.
+    /// Whether it is on its way into service with the present set-up, and has not failed with it.
     pub fn is_being_tried(&self) -> bool {
         use HostState::*;
         let is_new = matches!(self.state, Buying | Launching | Booting) && !self.is_outdated();
-        (is_new || self.state == Swapping) && self.failure.is_none()
+        let gets_another_try =
+            self.is_outdated() && self.served.is_none() && matches!(self.state, Booting | Drained);
+        match self.failure {
+            None => is_new || self.state == Swapping,
+            Some(_) => gets_another_try,
+        }
     }
 
     /// Whether its instance was there before its record, so that its age is not known.

@@ -106,7 +106,12 @@ impl Group {
 
     /// What VMs may take of one host; `None` if neither AWS nor `fleet.yaml` has said.
     pub fn capacity(&self) -> Option<Resources> {
-        self.hardware.capacity.or(self.settings.capacity())
+        self.known_capacity().or(self.settings.capacity())
+    }
+
+    /// The same, by the word of its last new node or of AWS alone.
+    pub fn known_capacity(&self) -> Option<Resources> {
+        self.evidence.capacity.or(self.hardware.capacity)
     }
 
     pub fn could_hold(&self, spec: &RunnerSpec) -> bool {

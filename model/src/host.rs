@@ -44,9 +44,9 @@ pub struct Host {
     /// How its last try has failed to serve; `None` if it has not.
     #[serde(default)]
     pub failure: Option<String>,
-    /// Whether its node has had a runner for a job while the group's set-up was unproven.
+    /// How many runners for jobs have ended on its node while the group's set-up was unproven.
     #[serde(default)]
-    pub had_runner: bool,
+    pub runners_in_vain: u32,
     /// The root volume swap that is under way, until its node is in service.
     #[serde(default)]
     pub swap: Option<Swap>,
@@ -175,7 +175,7 @@ impl Host {
             launched: None,
             served: None,
             failure: None,
-            had_runner: false,
+            runners_in_vain: 0,
             swap: None,
             rates: Rates::default(),
         }
@@ -197,7 +197,7 @@ impl Host {
             launched: is_new.then_some(now),
             served: None,
             failure: None,
-            had_runner: false,
+            runners_in_vain: 0,
             swap: None,
             ..self
         }

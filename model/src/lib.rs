@@ -55,7 +55,7 @@ pub use assignment::{
 pub use check::{Check, CheckState};
 pub use cost::{Charge, CostLine, Purpose};
 pub use event::{Event, EventKind};
-pub use evidence::{Evidence, HOSTS_ON_TRIAL, HostFailure, Mishap};
+pub use evidence::{Evidence, HOSTS_ON_TRIAL, HostFailure, Mishap, RUNNERS_IN_VAIN};
 pub use explanation::{
     Allowance, ApiView, Explanation, FleetStatus, NodeTally, Problem, SourceView, Verdict,
 };

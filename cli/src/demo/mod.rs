@@ -60,7 +60,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        init_logs(LogFormat::Text, "error");
+        // A rented Mac's node is shut out a moment before its instance ends, which is no error here.
+        init_logs(LogFormat::Text, if self.ec2 { "error,tarter::link=off" } else { "error" });
         let interrupt = shutdown_signal()?;
         let stage = Stage::set(&self).await?;
         let summary = match &self.etcd {

@@ -281,7 +281,7 @@ impl Cluster {
         let groups = &fleet.node_groups;
         (known.peek().is_none() && groups.is_empty())
             || groups.iter().any(|group| {
-                let size = self.rented.groups.get(&group.id()).and_then(|it| it.hardware.capacity);
+                let size = self.rented.groups.get(&group.id()).and_then(|it| it.known_capacity());
                 group.could_hold(&pool.spec()) && size.is_none_or(|it| it.covers(pool.resources()))
             })
             || known.any(|node| node.could_hold(pool))

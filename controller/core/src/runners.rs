@@ -68,6 +68,7 @@ impl Cluster {
     pub(crate) fn end(&mut self, name: &RunnerName, reported: Outcome, now: Time) {
         let Some(mut runner) = self.runners.remove(name) else { return };
         let outcome = final_outcome(&runner, reported);
+        self.count_end_on_host(&runner);
         if let Some(node) = &runner.node
             && let Some(presence) = self.presence.get_mut(node)
         {

@@ -104,7 +104,7 @@ messages! {
     Credential { key, name, role, expires, revoked }
     Estate { scaling, groups, hosts, settled, spent }
     Event { number, at, kind, subject, detail }
-    Evidence or default { has_had_node, is_proven, on_trial, failure }
+    Evidence or default { has_had_node, is_proven, has_launched, capacity, on_trial, failure }
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
     FleetStatus { problems, nodes, pools, sources, apis }
     Folder { name, path }
@@ -122,7 +122,7 @@ messages! {
     HoldOrder { runner, until }
     Host {
         name, group, state, since, ordered, price_per_hour, allocation, instance, departure,
-        unfit_since, unheard_since, launched, served, failure, had_runner, swap, rates
+        unfit_since, unheard_since, launched, served, failure, runners_in_vain, swap, rates
     }
     HostFailure { what, launched, to_outlast }
     HostView { host, node_group, startup, releasable_from, cost }

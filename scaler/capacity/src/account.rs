@@ -155,8 +155,10 @@ fn trouble(
             "reconnect its node, or terminate the instance in EC2; otherwise it goes after 5 days",
         ),
         Draining if node.is_none() && lasted >= STUCK => (
-            format!("{title} has no node, but one that joined by token may be running on it"),
-            "have instances join as instances, or under their instance's id; or remove that node",
+            format!(
+                "{title} has no node, but one that joined by token may be running on it, or a job that GitHub still shows"
+            ),
+            "remove that node, and have instances join as instances; or terminate the instance in EC2",
         ),
         _ if let Some(why) = host.failure.as_ref().filter(|_| is_new && !has_recovered) => {
             let aws_says = aws_says(group.group, host.launched.unwrap_or(host.since));
@@ -170,7 +172,14 @@ fn trouble(
                     "{title} has failed to serve: {why}{aws_says}{}",
                     boots.unwrap_or_default()
                 ),
-                "run `tartfleet-scaler doctor`, and read the first boot's log as deploy/aws/README.md says",
+                match host.launched {
+                    Some(_) => {
+                        "run `tartfleet-scaler doctor`, and read the first boot's log as deploy/aws/README.md says"
+                    }
+                    None => {
+                        "run `tartfleet-scaler doctor`, and see the Auto Scaling group's activity"
+                    }
+                },
             )
         }
         Terminating | Releasing if lasted >= STUCK => stuck(),

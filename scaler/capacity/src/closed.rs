@@ -29,7 +29,8 @@ impl Standing<'_> {
         };
         let resume = format!(
             "find the cause with `tartfleet-scaler doctor` and the first boot's log; then change \
-             the launch template, or run `tartfleet rollout resume --node-group {}`",
+             the launch template, or run `tartfleet rollout resume --node-group {}`, or `promote` \
+             if you know that the set-up works",
             self.settings.name
         );
         let failure = group.evidence.failure.as_ref();

@@ -278,7 +278,7 @@ fn prospects(
             }
             Room::There | Room::Coming(_) => {}
             Room::Soon => tell(
-                "other jobs should end about as soon as a new host could be ready".into(),
+                "the jobs ahead of it should end about as soon as a new host could be ready".into(),
                 None,
                 None,
             ),

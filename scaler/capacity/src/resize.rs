@@ -57,7 +57,10 @@ pub fn target(
     let (mut hosts, mut why) =
         reasons.into_iter().max_by_key(|(hosts, _)| *hosts).unwrap_or_default();
     if hosts == 0 {
-        why = "nothing needs one".into();
+        why = match need.jobs_wait && group.closed.is_some() {
+            true => "jobs wait, but it may buy none".into(),
+            false => "nothing needs one".into(),
+        };
     } else if hosts > bounds.max {
         let why_not_more = match group {
             Standing { group, .. } if group.removed => "it has been removed",
@@ -163,12 +166,14 @@ fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName>
 }
 
 /// The next step towards a host's release.
-fn give_up(Member { host, .. }: &Member, group: &Standing, decision: &mut Decision) {
+fn give_up(Member { host, worth, .. }: &Member, group: &Standing, decision: &mut Decision) {
     use HostState::*;
     let (name, title) = (host.name.clone(), host.title());
     let (intent, step) = match host.state {
         Working if !host.is_releasable(group.now) => (Intent::Shed { host: name }, "wind down"),
         _ if !host.is_releasable(group.now) => return,
+        // Its node's own word that it is empty is the surest, and comes soon.
+        Booting if matches!(worth, Worth::Coming(_)) && host.served.is_none() => return,
         Booting | Working | Surplus => {
             (Intent::Drain { host: name, departure: Departure::Unneeded }, "drain")
         }

@@ -75,6 +75,8 @@ impl<'a> Standing<'a> {
                 Worth::Coming(_) | Worth::Spare if is_beyond_reach && !host.is_open() => {
                     Worth::Spent
                 }
+                // It is being tried again, and no job should wait for that.
+                Worth::Coming(_) if group.has_stopped() => Worth::Late,
                 worth => worth,
             };
             Member { host, node, worth, has_jobs: node.is_some_and(|it| busy.contains(&&it.name)) }
@@ -142,14 +144,16 @@ impl<'a> Standing<'a> {
     pub fn binding_limit(&self) -> String {
         let most = staying(&self.members) + self.room;
         match (self.survey, self.settings.max_purchases_per_day) {
-            _ if self.is_held_by_doubt => format!(
-                "{}, so it buys one host at a time, and {HOSTS_ON_TRIAL} at most, until a job passes \
-                 on a new node",
-                match self.group.failed_nodes {
-                    0 => "its set-up is untried",
-                    _ => "a host has failed to serve",
-                }
-            ),
+            _ if self.is_held_by_doubt => {
+                let (doubt, end) = match (self.group.failed_nodes, self.group.evidence.is_proven) {
+                    (0, true) => ("its set-up has had no launch yet", "a new host is in service"),
+                    (0, false) => ("its set-up is untried", "a job passes on a new node"),
+                    _ => ("a host has failed to serve", "a job passes on a new node"),
+                };
+                format!(
+                    "{doubt}, so it buys one host at a time, and {HOSTS_ON_TRIAL} at most, until {end}"
+                )
+            }
             _ if self.is_out_of_money => "monthly_budget would not last the month".into(),
             _ if most >= self.bounds.max => format!("max_hosts is {}", self.bounds.max),
             (Some(it), _) if most >= it.max_size => {

@@ -10,7 +10,9 @@ use tartfleet_model::{AmiId, Departure, Group, Host, Intent, Swap, Time, time::b
 use crate::{Call, Lifecycle, SeenInstance, Survey};
 
 /// AWS publishes no figure for a swap. It loads a volume and reboots, as a launch does.
-const LONGEST: Duration = Duration::from_hours(2);
+const LONGEST_AT_AWS: Duration = Duration::from_hours(2);
+/// The steps before and after are the scaler's own, and it may have been down.
+const LONGEST: Duration = Duration::from_hours(24);
 
 impl Survey {
     /// The AMI that a swap would give a host's instance; `None` if it has to be terminated instead.
@@ -45,11 +47,12 @@ pub fn next_call(host: &Host, survey: &Survey) -> Option<Call> {
 pub fn notice(host: &Host, survey: &Survey, now: Time) -> Option<Intent> {
     let (swap, seen) = (host.swap.as_ref()?, survey.instance_of(host)?);
     let has_new_ami = seen.launched.as_ref().is_some_and(|it| it.ami == swap.ami);
+    let limit = if outcome(swap, seen) == Some(None) { LONGEST_AT_AWS } else { LONGEST };
     let failure = match (outcome(swap, seen).flatten(), seen.lifecycle) {
         (_, Lifecycle::Hooked | Lifecycle::Terminating) => Some("AWS is terminating it".into()),
         (Some(Err(state)), _) => Some(format!("AWS reports it as {state}")),
         (_, Lifecycle::Pending | Lifecycle::InService) if has_new_ami => None,
-        _ if now.since(host.since) >= LONGEST => Some(format!("it took over {}", brief(LONGEST))),
+        _ if now.since(host.since) >= limit => Some(format!("it took over {}", brief(limit))),
         _ => return None,
     };
     Some(Intent::Swapped { host: host.name.clone(), failure })

@@ -42,6 +42,7 @@ pub fn keep_up(
             ailment(member, group, allowed > 0 && group.group.may_launch(group.now)),
         ) {
             (HostState::Swapping | HostState::Terminating | HostState::Releasing, ..) => {}
+            (HostState::Drained, ..) if is_going => {}
             (_, _, Some(departure))
                 if supersedes(departure, host)
                     && (!is_going || departure == Departure::Evicted) =>

@@ -18,7 +18,7 @@ pub enum Worth {
     Serving,
     /// On its way into service, which is expected then.
     Coming(Time),
-    /// Its scrub has overrun. It should come back, but no job can wait for it.
+    /// It may come back, as from a scrub that has overrun, but no job can wait for it.
     Late,
     /// On its way out as unneeded, and in service again if it is taken back.
     Spare,

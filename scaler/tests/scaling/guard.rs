@@ -210,3 +210,69 @@ async fn a_halted_group_keeps_what_recent_demand_needs_and_sheds_the_rest() {
     assert!(world.problems().contains("Its 3 hosts cost 116.48 a day"), "{}", world.problems());
     world.until(hours(4 * 24), |it| it.rented() == 0).await;
 }
+
+#[tokio::test]
+async fn a_job_on_a_swapped_node_does_not_show_that_a_launch_would_work() {
+    let mut world = World::with_hosts(1, "").await;
+    world.aws.set_ami(EAST, "macs", NEW_AMI);
+    doom(&world, Duration::ZERO, Some(KMS));
+    world.until(minutes(30), |it| it.rollout().up_to_date == 1).await;
+    world.work(2, minutes(20)).await;
+    world.set("min_hosts: 10");
+    world.work(2, hours(3)).await;
+    assert_eq!(world.bought(EAST), 3);
+}
+
+#[tokio::test]
+async fn nodes_that_turn_out_too_small_for_the_waiting_job_are_bought_once() {
+    let mut world = World::new("").await;
+    world.most_cpu = 8;
+    world.ci.queue("large", 1, hours(1));
+    world.pass(hours(27)).await;
+    assert_eq!((world.bought(EAST), world.rented()), (1, 0));
+    assert!(world.problems().contains("large"), "{}", world.problems());
+}
+
+#[tokio::test]
+async fn a_halt_ends_when_the_node_that_caused_it_comes_into_service() {
+    let mut world = World::with_hosts(1, "").await;
+    world.change_template(NEW_AMI);
+    world.until(minutes(30), |it| it.count(Scrubbing) == 1).await;
+    world.pull = (hours(1), 0);
+    world.until(hours(7), |it| it.rollout().rollout.is_halted()).await;
+    world.pull = (minutes(1), 100);
+    world.until(minutes(5), |it| it.problems().is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_red_job_now_and_then_stops_no_new_group() {
+    let mut world = World::untried("").await;
+    world.aws.set_ami(EAST, "macs", FAILING_AMI);
+    for day in 1..=3 {
+        world.ci.queue("small", 1, minutes(5));
+        world.until(hours(26), |it| it.ci.finished.len() == day && it.rented() == 0).await;
+    }
+}
+
+#[tokio::test]
+async fn a_fix_that_does_not_work_is_tried_on_the_paid_hosts_and_left_to_be_looked_at() {
+    let mut world = World::untried("").await;
+    world.pull = (hours(1), 0);
+    world.ci.queue("small", 30, hours(1));
+    world.until(hours(4), |it| it.problems().contains("2 times in a row")).await;
+    assert!(world.blockers().contains("2 times in a row"), "{}", world.blockers());
+    world.aws.set_ami(EAST, "macs", NEW_AMI);
+    world.pass(hours(4)).await;
+    assert_eq!((world.bought(EAST), world.swapped(), world.terminated()), (2, 2, 0));
+}
+
+#[tokio::test]
+async fn no_job_is_promised_a_host_of_a_group_that_has_stopped() {
+    let mut world = World::untried("").await;
+    doom(&world, Duration::ZERO, Some(KMS));
+    world.ci.queue("small", 1, hours(1));
+    world.until(hours(2), |it| it.problems().contains("2 times in a row")).await;
+    assert!(world.blockers().contains(KMS), "{}", world.blockers());
+    assert_eq!(world.why().estimated_start, None);
+    world.until(hours(1), |it| it.plan().contains("jobs wait, but it may buy none")).await;
+}

@@ -44,6 +44,8 @@ pub struct World {
     pub scaler: Scaler,
     /// How long a new node pulls its image, and how far it gets, in percent.
     pub pull: (Duration, u32),
+    /// As `tarter --cpu` would limit a new node.
+    pub most_cpu: u32,
     /// By node, how many swaps its instance had had when it started, and when that was.
     started: BTreeMap<NodeName, (usize, Time)>,
 }
@@ -87,7 +89,8 @@ impl World {
             aws.add_group(region, "macs", GroupSpec::default());
         }
         let (scaler, pull) = (scaler(&aws, ci.cluster.id()), (Duration::ZERO, 100));
-        let mut world = Self { scaler, ci, aws, pull, started: BTreeMap::new() };
+        let mut world =
+            Self { scaler, ci, aws, pull, most_cpu: u32::MAX, started: BTreeMap::new() };
         world.apply("", groups, "");
         world.follow_aws();
         world
@@ -184,7 +187,10 @@ impl World {
                 self.ci.broken.extend((instance.ami == FAILING_AMI).then(|| name.clone()));
                 let is_its = |it: &&Group| it.settings.ec2.region.as_str() == instance.region;
                 let group = self.ci.cluster.groups().find(is_its);
-                let cpu = group.and_then(Group::capacity).map_or(12, |it| it.cpu);
+                let cpu = group
+                    .and_then(|it| it.hardware.capacity)
+                    .map_or(12, |it| it.cpu)
+                    .min(self.most_cpu);
                 self.ci.start(name.clone(), cpu, Tenure::Rented);
                 self.started.insert(name, (instance.swaps, self.ci.now));
             }

@@ -95,6 +95,7 @@ impl Args {
                 _ => bail!("give at most a year"),
             },
             ["ami", ami] if ami.starts_with("ami-") => aws.set_ami(region, group, ami),
+            ["ami", _] => bail!("an AMI's id begins with ami-"),
             ["stock", hosts] => aws.set_stock(region, hosts.parse::<usize>()?),
             ["fail", "launches"] => {
                 aws.fail_launches(region, group, Some("The image id does not exist."))

@@ -44,7 +44,11 @@ fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
             return Some(AmiRollout::new(rollout.template.clone(), Stage::Canary, now));
         }
         Stage::Done => return None,
-        _ if rollout.is_halted() => return None,
+        // A halt for a node that failed to serve ends with that failure.
+        _ if rollout.is_halted() => {
+            let is_over = group.failed_nodes == 0 && !rollout.fails_jobs();
+            return is_over.then(|| AmiRollout { brake: None, failure: None, ..rollout.clone() });
+        }
         _ => {}
     }
 
@@ -105,7 +109,7 @@ impl Cluster {
             let stage = if known.is_empty() { Stage::Done } else { Stage::Canary };
             if stage == Stage::Canary {
                 self.note(EventKind::Rollout, name, &format!("{template}: {stage}"), now);
-                self.rented.groups.edit(id, |group| group.evidence.is_proven = false);
+                self.rented.groups.edit(id, Group::doubt_afresh);
             }
             self.start_afresh(id, AmiRollout::new(template, stage, now), now);
         }
@@ -115,6 +119,7 @@ impl Cluster {
     fn start_afresh(&mut self, id: &GroupId, rollout: AmiRollout, now: Time) {
         self.rented.groups.edit(id, |group| {
             group.rollout = rollout;
+            group.evidence.capacity = None;
             group.forgive();
         });
         self.restart_clocks(id, waits_on_scaler, now);
@@ -216,7 +221,9 @@ impl Cluster {
                     AmiRollout::new(rollout.template, stage, rollout.began),
                     now,
                 );
-                self.rented.groups.edit(&id, |group| group.evidence.is_proven = true);
+                self.rented.groups.edit(&id, |Group { evidence, .. }| {
+                    (evidence.is_proven, evidence.has_launched) = (true, true)
+                });
             }
             Steer::Pause if rollout.stage == Stage::Done || rollout.is_halted() => {
                 return Err(AmiRolloutError::NotUnderWay(name.clone()));

@@ -25,7 +25,7 @@ impl Cluster {
             let now = self.last_planned;
             self.rented.hosts.edit(&host, |it| {
                 if it.served.is_none() && it.unfit_since < Some(now) {
-                    (it.unfit_since, it.failure) = (Some(now), None);
+                    it.unfit_since = Some(now);
                 }
             });
         }

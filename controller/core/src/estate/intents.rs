@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Departure, EventKind, Group, GroupId, Host, HostName, HostState, Intent, Mishap, Setback, Swap,
-    Time, printable, time::brief,
+    Departure, EventKind, Group, GroupId, Host, HostName, HostState, Intent, Mishap,
+    RUNNERS_IN_VAIN, Setback, Swap, Time, printable, time::brief,
 };
 
 use super::{Rented, hosts::ENDED_BY_AWS};
@@ -60,7 +60,10 @@ impl Cluster {
             Intent::Terminate { host } => {
                 let mut host = self.host_in(host, &[Drained])?;
                 let group = self.rented.groups.get(&host.group)?;
-                if host.had_runner && !group.evidence.is_proven && group.has_on_trial(&host) {
+                if host.runners_in_vain >= RUNNERS_IN_VAIN
+                    && !group.evidence.is_proven
+                    && group.has_on_trial(&host)
+                {
                     // However long it lasted, it has not served.
                     host = self.failed(Host { served: None, ..host }, "no job passed on it", now);
                 }

@@ -115,8 +115,7 @@ impl Cluster {
             let mut group = stored.unwrap_or_else(|| Group::new(settings.clone(), now));
             // The block is part of the set-up, as it says which instances may join.
             if group.settings.ec2 != settings.ec2 {
-                group.forgive();
-                group.evidence.is_proven = false;
+                group.doubt_afresh();
             }
             groups
                 .put(settings.id(), Group { settings: settings.clone(), removed: false, ..group });

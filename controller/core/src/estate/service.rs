@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tartfleet_model::{
     Admission, Check, EventKind, Group, Health, Host, HostState, ImageReport, ImageState, NodeName,
-    Runner, Time, printable, time::brief,
+    RUNNERS_IN_VAIN, Runner, Time, printable, time::brief,
 };
 
 use crate::Cluster;
@@ -30,7 +30,7 @@ impl Cluster {
             }
             let had_failed =
                 self.rented.hosts.get(&host.name).is_some_and(|it| it.failure.is_some());
-            if had_failed && host.failure.is_none() && host.unfit_since.is_none() {
+            if had_failed && host.failure.is_none() {
                 self.rented.groups.edit(&host.group, |group| group.retract_failure(&host));
             }
             self.put_host(host, now);
@@ -67,10 +67,6 @@ impl Cluster {
         }
         let presence = node.as_ref().and_then(|name| self.presence.get(name));
         host.unheard_since.take_if(|_| presence.is_some_and(|it| it.heard.is_some()));
-        if self.rented.groups.get(&host.group).is_some_and(|it| !it.evidence.is_proven) {
-            let bound = presence.into_iter().flat_map(|it| &it.bound);
-            host.had_runner |= bound.filter_map(|it| self.runner(it)).any(Runner::is_for_a_job);
-        }
         // A node is not to blame for the time that no controller was there to hear it.
         host.unfit_since = host.unfit_since.map(|since| since.max(self.listening_since));
         // A record of an older release does not say when its node came into service.
@@ -137,17 +133,18 @@ impl Cluster {
     }
 
     fn note_first_service(&mut self, host: &mut Host, now: Time) {
-        let (swap, is_first_instance) = (host.swap.take(), !host.rates.has_had_scrub());
-        host.served = Some(now);
+        let is_first_instance = !host.rates.has_had_scrub();
+        let capacity = host.node().and_then(|name| Some(self.nodes.get(&name)?.capacity));
         self.rented.groups.edit(&host.group, |group| {
-            group.evidence.has_had_node = true;
-            if let Some(swap) = swap {
+            group.count_service(host, capacity);
+            if let Some(swap) = &host.swap {
                 group.rollout.failed_swaps = 0;
                 group.timings.swap.add(now.since(swap.began));
             } else if is_first_instance && host.launched.is_some() {
                 group.timings.ready.add(now.since(host.ordered));
             }
         });
+        (host.served, host.swap) = (Some(now), None);
     }
 
     fn has_run_out_of_time(&self, host: &Host, now: Time) -> bool {
@@ -180,8 +177,10 @@ impl Cluster {
         self.rented.groups.edit(&host.group, |group| match &host.swap {
             _ if host.is_outdated() => {}
             // A scrub also updates the firmware, so the AMI gets a try after one.
-            Some(_) => group.rollout.failed_swaps = group.rollout.failed_swaps.saturating_add(1),
-            None => group.count_failure(&host, format!("{}: {why}", host.title()), now),
+            Some(_) if group.evidence.has_had_node => {
+                group.rollout.failed_swaps = group.rollout.failed_swaps.saturating_add(1)
+            }
+            _ => group.count_failure(&host, format!("{}: {why}", host.title()), now),
         });
         Host { failure: Some(why.into()), ..host }
     }
@@ -199,6 +198,17 @@ impl Cluster {
             if self.rented.hosts_in(&id).any(has_lasted) {
                 self.rented.groups.edit(&id, Group::forgive);
             }
+        }
+    }
+
+    pub(crate) fn count_end_on_host(&mut self, runner: &Runner) {
+        let host = runner.node.as_ref().and_then(|node| self.rented.host_of(node));
+        let is_unproven = |host: &&Host| {
+            self.rented.groups.get(&host.group).is_some_and(|it| !it.evidence.is_proven)
+        };
+        let host = host.filter(is_unproven).filter(|it| it.runners_in_vain < RUNNERS_IN_VAIN);
+        if let Some(name) = host.filter(|_| runner.is_for_a_job()).map(|it| it.name.clone()) {
+            self.rented.hosts.edit(&name, |host| host.runners_in_vain += 1);
         }
     }
 
