@@ -85,7 +85,9 @@ impl Cluster {
         } else if failed_to_start(&runner, &outcome) {
             self.blame(&runner, &outcome, now);
             on_trial = self.count_failed_start(&runner, &outcome);
-        } else if matches!(outcome.reason, Reason::PassedOver | Reason::ExitedIdle) {
+        } else if matches!(outcome.reason, Reason::PassedOver | Reason::ExitedIdle)
+            || (outcome.reason == Reason::IdleTimeout && runner.is_probe)
+        {
             self.suspect_of_idling(&runner, &outcome, now);
         }
         runner.phase = outcome.reason.phase();

@@ -22,6 +22,8 @@ use crate::{
 pub const ROUNDS: u32 = 2;
 /// Stands for the rounds of a pool that cannot start a runner to try a job with.
 const SKIPPED: u32 = u32::MAX;
+/// The scheduler may put a probe on the same node again, so only this many skip their pause.
+const HURRIED_PROBES: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_mins(15);
 /// Demand that comes back within this carries on with the pauses that it had reached.
 const MEMORY: Duration = Duration::from_hours(1);
@@ -182,9 +184,9 @@ impl Cluster {
             return false;
         };
         // If runners idled on one node alone, that node may be at fault, so another is tried at once.
-        let may_try = |node: &Node| {
-            now >= due || (rounds.nodes.len() == 1 && !rounds.nodes.contains(&node.name))
-        };
+        let is_hurried = rounds.nodes.len() == 1 && rounds.probes < HURRIED_PROBES;
+        let may_try =
+            |node: &Node| now >= due || (is_hurried && !rounds.nodes.contains(&node.name));
         let fits = |node: &Node, spec| self.lasting_refusal(node, spec).is_none();
         let is_spare =
             |node: &Node| fits(node, spec) && !wanting_room.iter().any(|it| fits(node, it));
@@ -192,7 +194,7 @@ impl Cluster {
         let queues_for = |node: &Node| {
             now.since(due) >= LONGEST_PAUSE && node.refusal(spec) == Some(Refusal::Full)
         };
-        (now >= due || rounds.nodes.len() == 1)
+        (now >= due || is_hurried)
             && self.each_node().any(|node| may_try(&node) && (is_spare(&node) || queues_for(&node)))
     }
 

@@ -163,7 +163,11 @@ impl World {
         aws.step(env).map_err(text)?;
         if aws.rented().count() > github.layout.max_hosts() {
             return Err("more hosts were bought than max_hosts allows".into());
-        } else if aws.breakage.is_some() && aws.survey.hosts.len() > HOSTS_ON_TRIAL as usize {
+        } else if aws.breakage.is_some()
+            && aws.survey.hosts.len() > HOSTS_ON_TRIAL as usize
+            // GitHub's false word that a job has passed is evidence like any other.
+            && !(aws.breakage == Some(Fault::NewMacsFailJobs) && github.jobs.iter().any(|it| it.was_denied))
+        {
             return Err("a broken set-up has cost more than two hosts".into());
         }
         // An instance has its certificate only once its joining is stored, and tries until then.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Admission, JobState, Pool, PoolView, Time, count};
+use tartfleet_model::{Admission, JobState, Pool, PoolView, Time, count, orders::Local};
 
 use super::{Cases, Check, Scene, Standing, Subject};
 use crate::{
@@ -114,6 +114,8 @@ fn is_well(scene: &Scene) -> bool {
         && scene.pools().all(|(pool, _)| is_usable(pool))
         && world.macs.iter().all(|mac| scene.is_fit(mac))
         && scene.vms().all(|(_, vm)| !vm.report.handed_over && !vm.is_overdue(scene.now))
+        // A boot that began on a sick Mac may yet fail.
+        && scene.vms().all(|(_, vm)| Local::from(&vm.report) != Local::Starting)
 }
 
 /// A job that is queued or running has one record at most, and that does not say "completed".

@@ -168,8 +168,9 @@ impl Guest {
         env: &mut Env,
     ) {
         if let Some(work) = github.job_of(name) {
-            self.was_failed_by_mac = sickness == Some(Sickness::JobsFail);
-            let fails_fast = self.was_failed_by_mac || work.is_doomed;
+            let fails_fast = sickness == Some(Sickness::JobsFail) || work.is_doomed;
+            // A job of a broken branch would have failed anywhere.
+            self.was_failed_by_mac = fails_fast && !work.is_doomed;
             let until = match fails_fast {
                 true => env.after(2..=10),
                 // Longer than a node waits for a guest that it cannot hear.
