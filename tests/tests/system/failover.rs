@@ -67,6 +67,8 @@ async fn jobs_run_whatever_befalls_the_active_scheduler() {
 #[tokio::test(flavor = "multi_thread")]
 async fn each_scaler_that_takes_over_buys_only_what_is_missing() {
     let mut fleet = Replicated::start(Layout { nodes: 0, max_hosts: 9, ..forgiving() }).await;
+    // No node joins here, and an untried group would wait for one before it bought a second host.
+    fleet.tartfleet(&["rollout", "promote", "--node-group", "rented"]).await.unwrap();
     for (round, fault) in [Fault::Stop, Fault::Kill, Fault::Pause].into_iter().enumerate() {
         let copy = fleet.active(Part::Scaler).await;
         fleet.strike(Part::Scaler, copy, fault);
