@@ -1,6 +1,6 @@
 //! `tartfleet up` and `tartfleet demo`.
 
-use std::fs;
+use std::{collections::BTreeMap, fs};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -42,9 +42,10 @@ async fn the_demo_runs_every_job_on_rented_macs_and_releases_them() {
     demo.args(["demo", "--ec2", "--jobs", "12", "--nodes", "2"]);
     // It would fail if it used the user's own settings.
     let said = run(demo.env("AWS_ENDPOINT_URL_EC2", "http://127.0.0.1:1")).await.unwrap();
-    let count =
-        |state| said.lines().filter(|it| it.contains("  h-") && it.ends_with(state)).count();
-    assert!(count(" buying") > 0 && count(" buying") == count(" released"), "{said}");
+    // Each host's last state, as the ones between may pass unseen.
+    let told = said.lines().filter_map(|line| line.split_once("  h-")?.1.split_once(' '));
+    let last: BTreeMap<_, _> = told.map(|(host, state)| (host, state.trim())).collect();
+    assert!(!last.is_empty() && last.values().all(|it| *it == "released"), "{said}");
     assert!(said.contains("/hosts") && said.contains("started on i-"), "{said}");
 }
 
