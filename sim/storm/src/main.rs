@@ -22,6 +22,9 @@ struct Cli {
     /// Run this one seed, and print all that happens
     #[arg(long, value_name = "SEED", conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
+    /// Print a digest of all that each seed stored, to compare before and after a refactoring
+    #[arg(long)]
+    digests: bool,
     /// Take out a safeguard
     #[arg(long, value_name = "SAFEGUARD")]
     #[arg(value_parser = PossibleValuesParser::new(Sabotage::VARIANTS).try_map(|it| it.parse::<Sabotage>()))]
@@ -29,8 +32,8 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let Cli { seeds, from, replay, without } = Cli::parse();
-    let results = match replay {
+    let Cli { seeds, from, replay, digests, without } = Cli::parse();
+    let mut results = match replay {
         Some(seed) => {
             let log =
                 |now, what: std::fmt::Arguments| drop(writeln!(std::io::stdout(), "{now} {what}"));
@@ -52,10 +55,16 @@ fn main() -> ExitCode {
                 .collect()
         }),
     };
+    results.sort_by_key(|(seed, _)| *seed);
     let (mut tally, mut failed) = (Tally::default(), 0);
     for (seed, result) in &results {
         match result {
-            Ok(summary) => tally += &summary.tally,
+            Ok(summary) => {
+                if digests {
+                    println!("seed {seed}: {:016x}", summary.digest);
+                }
+                tally += &summary.tally;
+            }
             Err(failure) => {
                 println!("seed {seed}: {failure}");
                 failed += 1;

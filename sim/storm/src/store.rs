@@ -42,7 +42,9 @@ impl Store {
                 }
                 Change::Delete(key) => {
                     env.say(format_args!("term {term} deletes {key}"));
-                    self.rows.remove(&key.to_string());
+                    let key = key.to_string();
+                    key.hash(&mut self.digest);
+                    self.rows.remove(&key);
                 }
             }
         }
