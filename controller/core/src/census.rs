@@ -123,7 +123,7 @@ impl Index<JobRecord> for Queued {
 
 impl Cluster {
     /// Call it before taking any changes.
-    pub fn top_up(&mut self, now: Time) {
+    pub fn scale_up(&mut self, now: Time) {
         let has_news = self.jobs.has_changed() || self.runners.has_changed();
         if !has_news || self.jobs.index().by_route.keys().all(Vec::is_empty) {
             return;

@@ -14,7 +14,7 @@ use tartfleet_model::{
 };
 
 use crate::{
-    Ca, Change, Errand, JobResult, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
+    Ca, Change, Effect, JobResult, Key, LoadError, Record, Registration, ScaleSet, Source, Token,
     apply::FormerPool,
     census::{ByPool, Queued},
     disks::Disks,
@@ -293,7 +293,7 @@ impl Cluster {
     }
 
     /// Does all that is due. Call it soon after any change, and every second or few.
-    pub fn plan(&mut self, now: Time) -> Vec<Errand> {
+    pub fn reconcile(&mut self, now: Time) -> Vec<Effect> {
         if now.distance(self.last_planned) > STALL {
             self.listening_since = now;
         }
@@ -320,14 +320,14 @@ impl Cluster {
         self.enter_timed_jobs(now);
         self.history.trim(self.settings.history_bytes);
 
-        let withdrawals = self.due_withdrawals(now).into_iter().map(Errand::Withdraw);
-        let jobs = self.due_job_checks(now).into_iter().map(Errand::CheckJob);
-        let runs = self.due_run_checks(now).into_iter().map(Errand::ListRun);
+        let withdrawals = self.due_withdrawals(now).into_iter().map(Effect::Deregister);
+        let jobs = self.due_job_checks(now).into_iter().map(Effect::CheckJob);
+        let runs = self.due_run_checks(now).into_iter().map(Effect::ListRun);
         withdrawals.chain(jobs).chain(runs).collect()
     }
 
     /// Whether something has happened that calls for planning, though it changed no record.
-    pub fn wants_planning(&self) -> bool {
+    pub fn wants_reconcile(&self) -> bool {
         self.turns.stale
     }
 

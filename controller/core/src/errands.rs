@@ -8,9 +8,9 @@ use crate::{JobCheck, Registration, RunCheck};
 
 /// Each is asked for once, and not again until its result has been given to the cluster.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Errand {
-    /// Delete the registration, then call [`Cluster::withdrawn`](crate::Cluster::withdrawn).
-    Withdraw(Registration),
+pub enum Effect {
+    /// Delete the registration, then call [`Cluster::deregistered`](crate::Cluster::deregistered).
+    Deregister(Registration),
     /// Get the job, then call [`Cluster::job_checked`](crate::Cluster::job_checked).
     CheckJob(JobCheck),
     /// List the run's jobs, then call [`Cluster::run_listed`](crate::Cluster::run_listed).

@@ -1,7 +1,7 @@
 //! The controller's state and every decision about it. No I/O, no clock, no threads.
 //!
 //! A [`Cluster`] is told what happened, and when. It answers with [`Changes`] to store and publish,
-//! and with [`Errand`]s to run at GitHub. The caller must make the changes durable before it acts on
+//! and with [`Effect`]s to run at GitHub. The caller must make the changes durable before it acts on
 //! anything that came with them.
 
 mod apply;
@@ -55,16 +55,16 @@ pub use apply::Conflict;
 pub use cluster::{Changes, Cluster, Settings};
 pub use credentials::{RevokeError, ShutOut};
 pub use enrolment::{JoinRefused, Token};
-pub use errands::{Errand, backoff};
+pub use errands::{Effect, backoff};
 pub use estate::AmiRolloutError;
-pub use explain::{Surroundings, token_expiry_problem};
+pub use explain::{ProcessStatus, token_expiry_problem};
 pub use holds::HoldError;
 pub use job_record::{JobAnswer, JobCheck};
 pub use ledger::{Forgotten, Seeded};
 pub use nodes::{NodeError, StreamId};
 pub use record::{Ca, Change, Key, LoadError, Record};
 pub use recreation::RecreateError;
-pub use registrations::{Claim, ClaimRefused, Registration, Withdrawal};
+pub use registrations::{Claim, ClaimRefused, Deregistration, Registration};
 pub use restore::{restore, restore_summary, restored_fleet};
 pub use results::JobResult;
 pub use rollouts::RolloutError;

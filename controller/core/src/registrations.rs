@@ -90,7 +90,7 @@ pub enum ClaimRefused {
 
 /// What came of trying to delete a registration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Withdrawal {
+pub enum Deregistration {
     /// It was deleted, now or earlier.
     Gone,
     /// We have no id, and GitHub lists no runner of that name.
@@ -231,14 +231,14 @@ impl Cluster {
         })
     }
 
-    pub fn withdrawn(&mut self, name: &RunnerName, result: Withdrawal, now: Time) {
+    pub fn deregistered(&mut self, name: &RunnerName, result: Deregistration, now: Time) {
         let Some(registration) = self.registrations.get(name) else { return };
         let gone = match result {
-            Withdrawal::Gone => true,
-            Withdrawal::NotListed => {
+            Deregistration::Gone => true,
+            Deregistration::NotListed => {
                 registration.id.is_none() && now.since(registration.requested) > IN_FLIGHT
             }
-            Withdrawal::Busy | Withdrawal::Failed => {
+            Deregistration::Busy | Deregistration::Failed => {
                 let ended = self.history.runner(name).and_then(|runner| runner.timeline.ended);
                 let offline = now.since(ended.unwrap_or_default().max(registration.requested));
                 !self.runners.contains_key(name) && self.is_sure_of_time() && offline > GIVE_UP
@@ -253,7 +253,7 @@ impl Cluster {
         self.edit_runner(name, |runner| {
             runner.order = runner.order.max(Order::Retire);
             runner.retiring.get_or_insert(Reason::Unwanted);
-            runner.timeline.withdrawn = Some(now);
+            runner.timeline.deregistered = Some(now);
         });
     }
 
@@ -268,7 +268,7 @@ impl Cluster {
     /// Whether it may have a registration of which there is no record.
     pub(crate) fn is_unrecorded(&self, runner: &Runner) -> bool {
         runner.is_claimed()
-            && runner.timeline.withdrawn.is_none()
+            && runner.timeline.deregistered.is_none()
             && !self.registrations.contains_key(&runner.name)
     }
 

@@ -20,7 +20,7 @@ mod routes;
 use frame::Tab;
 use listing::Query;
 pub use routes::routes;
-use tartfleet_core::{Cluster, Surroundings};
+use tartfleet_core::{Cluster, ProcessStatus};
 use tartfleet_model::{Explanation, Time};
 
 /// Why there is no page, each with what to tell the reader.
@@ -51,7 +51,7 @@ impl Page {
     pub fn read(
         target: &str,
         cluster: &Cluster,
-        around: Surroundings,
+        around: ProcessStatus,
         now: Time,
     ) -> Result<Self, NoPage> {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));

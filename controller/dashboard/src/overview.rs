@@ -1,7 +1,7 @@
 //! The first page: problems, and then a little of everything.
 
 use maud::{Markup, html};
-use tartfleet_core::{Cluster, Surroundings};
+use tartfleet_core::{Cluster, ProcessStatus};
 use tartfleet_model::{FleetStatus, NodeTally, PoolView, Time, queue_text};
 
 use crate::{
@@ -25,7 +25,7 @@ pub struct Overview {
 }
 
 impl Overview {
-    pub fn read(cluster: &Cluster, around: Surroundings, now: Time) -> Self {
+    pub fn read(cluster: &Cluster, around: ProcessStatus, now: Time) -> Self {
         Self {
             status: cluster.status(around, now),
             nodes: Nodes::read(cluster, Query::first(NODES), now),

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tartfleet_core::{Cluster, Settings, Surroundings, Token};
+use tartfleet_core::{Cluster, ProcessStatus, Settings, Token};
 use tartfleet_dashboard::Page;
 use tartfleet_model::{
     Admission, Check, CheckState, ClusterId, Fleet, Forecast, ForecastHour, GitHubJobId, GroupName,
@@ -30,7 +30,7 @@ fn cluster() -> Cluster {
 }
 
 fn page(cluster: &Cluster, target: &str) -> String {
-    Page::read(target, cluster, Surroundings::default(), now()).unwrap().render()
+    Page::read(target, cluster, ProcessStatus::default(), now()).unwrap().render()
 }
 
 fn add_nodes(cluster: &mut Cluster, count: u32) {
@@ -135,8 +135,9 @@ fn each_node_gives_its_own_reason_and_a_silent_one_says_for_how_long() {
     }
 
     let after = |seconds| now() + Duration::from_secs(seconds);
-    (1..=70).for_each(|second| drop(cluster.plan(after(second))));
-    let page = Page::read("/nodes", &cluster, Surroundings::default(), after(70)).unwrap().render();
+    (1..=70).for_each(|second| drop(cluster.reconcile(after(second))));
+    let page =
+        Page::read("/nodes", &cluster, ProcessStatus::default(), after(70)).unwrap().render();
     assert!(page.contains("Silent for 1m10s") && !page.contains("keychain"), "{page}");
 }
 

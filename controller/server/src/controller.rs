@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::ensure;
 use parking_lot::Mutex;
-use tartfleet_core::{Settings, Surroundings};
+use tartfleet_core::{ProcessStatus, Settings};
 use tartfleet_github::{Clients, Secrets};
 use tartfleet_model::{Credential, Fleet, Problem, Role, fleet::Mistake};
 use tartfleet_proto::{Authority, Client, save_addresses};
@@ -232,8 +232,8 @@ impl Shared {
     }
 
     /// What the fleet's status needs to know of this process.
-    pub fn surroundings(&self) -> Surroundings {
-        Surroundings {
+    pub fn surroundings(&self) -> ProcessStatus {
+        ProcessStatus {
             store_fault: self.store_fault.lock().clone(),
             problems: self.problems.lock().values().cloned().collect(),
             system_time_error: clock::system_time().distance(clock::now()),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use tartfleet_core::{Cluster, Errand, JobAnswer, Registration, Withdrawal};
+use tartfleet_core::{Cluster, Deregistration, Effect, JobAnswer, Registration};
 use tartfleet_github::{Client, Clients, Deletion, Error, Priority};
 use tartfleet_model::Job;
 use tokio::{
@@ -39,7 +39,8 @@ pub async fn plan_and_run(shared: &Arc<Shared>, leader: &Arc<Leader>) {
     let permits = Arc::new(Semaphore::new(CONCURRENT_ERRANDS));
     loop {
         let began = Instant::now();
-        let errands = if leader.has_backlog() { Vec::new() } else { leader.update(Cluster::plan) };
+        let errands =
+            if leader.has_backlog() { Vec::new() } else { leader.update(Cluster::reconcile) };
         let Pace { after_change, unprompted } = Pace::after(began.elapsed());
         for errand in errands {
             let (shared, leader, permits) = (shared.clone(), leader.clone(), permits.clone());
@@ -55,23 +56,23 @@ pub async fn plan_and_run(shared: &Arc<Shared>, leader: &Arc<Leader>) {
     }
 }
 
-async fn run(errand: Errand, clients: &Clients, leader: &Leader) {
+async fn run(errand: Effect, clients: &Clients, leader: &Leader) {
     match errand {
-        Errand::Withdraw(registration) => {
+        Effect::Deregister(registration) => {
             let (runner, client) = (&registration.runner, clients.get(&registration.github));
             let result = withdraw(&client, &registration).await.unwrap_or_else(|error| {
                 warn!(%runner, %error, "cannot delete the registration; will try again");
-                Withdrawal::Failed
+                Deregistration::Failed
             });
-            leader.update(|cluster, now| cluster.withdrawn(runner, result, now));
+            leader.update(|cluster, now| cluster.deregistered(runner, result, now));
         }
-        Errand::CheckJob(check) => {
+        Effect::CheckJob(check) => {
             let client = clients.get(&check.github);
             let answer = client.job(Priority::Upkeep, &check.repository, check.github_id).await;
             leader
                 .update(|cluster, now| cluster.job_checked(&check, job_answer(answer, false), now));
         }
-        Errand::ListRun(check) => {
+        Effect::ListRun(check) => {
             let priority = if check.is_urgent { Priority::Upkeep } else { Priority::Sweep };
             let client = clients.get(&check.github);
             let listed = client.jobs_of_run(priority, &check.repository, check.run_id).await;
@@ -93,15 +94,15 @@ pub fn job_answer(answer: Result<Job, Error>, readable: bool) -> JobAnswer {
     }
 }
 
-async fn withdraw(client: &Client, registration: &Registration) -> Result<Withdrawal, Error> {
+async fn withdraw(client: &Client, registration: &Registration) -> Result<Deregistration, Error> {
     let (runner, demand) = (&registration.runner, registration.demand());
     let id = match registration.id {
         Some(id) => Some(id),
         None => client.find_registration(demand, runner).await?,
     };
-    let Some(id) = id else { return Ok(Withdrawal::NotListed) };
+    let Some(id) = id else { return Ok(Deregistration::NotListed) };
     Ok(match client.delete_registration(demand, runner, id).await? {
-        Deletion::Gone => Withdrawal::Gone,
-        Deletion::Busy => Withdrawal::Busy,
+        Deletion::Gone => Deregistration::Gone,
+        Deletion::Busy => Deregistration::Busy,
     })
 }

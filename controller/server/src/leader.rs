@@ -140,7 +140,7 @@ impl Leader {
         state.cluster.set_clock(clock::standing(), now);
         let result = change(&mut state.cluster, now);
         if !self.is_behind(&state) {
-            state.cluster.top_up(now);
+            state.cluster.scale_up(now);
         }
         self.publish(&mut state);
         result
@@ -367,7 +367,7 @@ impl Leader {
             state.revision += 1;
             self.events.send(pb::WatchEvent { revision: state.revision, ..event }.into()).ok();
         }
-        if !records.is_empty() || state.cluster.wants_planning() {
+        if !records.is_empty() || state.cluster.wants_reconcile() {
             self.nudge.notify_one();
         }
         if !records.is_empty() || !assignments.is_empty() || is_awaited {

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_core::{Change, Cluster, Errand, Record, Settings, StreamId, Withdrawal};
+use tartfleet_core::{Change, Cluster, Deregistration, Effect, Record, Settings, StreamId};
 use tartfleet_model::*;
 use tartfleet_proto::{Error, Mirrored};
 use tartfleet_scaler::Controller;
@@ -191,14 +191,14 @@ impl Ci {
                 mac.stream
                     .map(|stream| self.cluster.report(name, stream, mac.status.clone(), self.now));
             }
-            for errand in self.cluster.plan(self.now) {
-                let Errand::Withdraw(it) = errand else { panic!("{errand:?}") };
+            for errand in self.cluster.reconcile(self.now) {
+                let Effect::Deregister(it) = errand else { panic!("{errand:?}") };
                 let answer = if self.running.contains_key(&it.runner) {
-                    Withdrawal::Busy
+                    Deregistration::Busy
                 } else {
-                    Withdrawal::Gone
+                    Deregistration::Gone
                 };
-                self.cluster.withdrawn(&it.runner, answer, self.now);
+                self.cluster.deregistered(&it.runner, answer, self.now);
             }
             let nodes: Vec<_> = self.cluster.nodes().collect();
             let runners: Vec<_> = self.cluster.live_runners().cloned().collect();

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig};
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
-use tartfleet_core::Surroundings;
+use tartfleet_core::ProcessStatus;
 use tartfleet_model::*;
 use tartfleet_scaler::{Metrics, Scaler};
 use tartfleet_service::Probes;
@@ -261,7 +261,7 @@ impl World {
     }
 
     pub fn problems(&self) -> String {
-        let around = Surroundings { has_webhook_listener: true, ..Surroundings::default() };
+        let around = ProcessStatus { has_webhook_listener: true, ..ProcessStatus::default() };
         let problems = self.ci.cluster.status(around, self.ci.now).problems;
         problems.into_iter().map(|it| format!("{}\n", it.what)).collect()
     }

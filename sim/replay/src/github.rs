@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_core::{Cluster, Withdrawal};
+use tartfleet_core::{Cluster, Deregistration};
 use tartfleet_model::{
     Demand, GitHubJobId, Job, JobEvent, JobId, JobState, PoolName, RunnerName, ScaleSetId,
     ScaleSetName, ScaleSetNews, Time,
@@ -87,9 +87,9 @@ impl<'a> GitHub<'a> {
         self.idle.push((runner, pool));
     }
 
-    pub fn withdraw(&mut self, runner: &RunnerName) -> Withdrawal {
+    pub fn withdraw(&mut self, runner: &RunnerName) -> Deregistration {
         self.idle.retain(|(name, _)| name != runner);
-        if self.running.contains_key(runner) { Withdrawal::Busy } else { Withdrawal::Gone }
+        if self.running.contains_key(runner) { Deregistration::Busy } else { Deregistration::Gone }
     }
 
     /// Gives a queued job to an idle runner, if there is such a pair.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_core::{Change, Cluster, Errand, JobAnswer, Key, Settings};
+use tartfleet_core::{Change, Cluster, Effect, JobAnswer, Key, Settings};
 use tartfleet_model::{ClusterId, Fleet, Node, NodeName, PastJob, Steer, Time};
 
 use crate::{
@@ -146,15 +146,15 @@ impl<'a> Replay<'a> {
         let now = self.now;
         self.hear();
         for _ in 0..MAX_PASSES {
-            let errands = self.cluster.plan(now);
+            let errands = self.cluster.reconcile(now);
             let mut is_astir = !errands.is_empty();
             for errand in errands {
                 match errand {
-                    Errand::Withdraw(it) => {
-                        self.cluster.withdrawn(&it.runner, self.github.withdraw(&it.runner), now)
+                    Effect::Deregister(it) => {
+                        self.cluster.deregistered(&it.runner, self.github.withdraw(&it.runner), now)
                     }
-                    Errand::CheckJob(it) => self.cluster.job_checked(&it, JobAnswer::Unknown, now),
-                    Errand::ListRun(it) => self.cluster.run_listed(&it, None, now),
+                    Effect::CheckJob(it) => self.cluster.job_checked(&it, JobAnswer::Unknown, now),
+                    Effect::ListRun(it) => self.cluster.run_listed(&it, None, now),
                 }
             }
             self.publish();

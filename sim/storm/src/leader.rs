@@ -9,7 +9,7 @@ use std::{
 
 use tartfleet_capacity::Surveys;
 use tartfleet_core::{
-    Change, Cluster, Errand, JobAnswer, JobCheck, Record, RunCheck, Settings, Withdrawal,
+    Change, Cluster, Deregistration, Effect, JobAnswer, JobCheck, Record, RunCheck, Settings,
 };
 use tartfleet_model::{
     Assignment, ClusterId, Estate, Health, Job, Node, NodeName, Registrar, RegistrationId,
@@ -51,7 +51,7 @@ pub struct Leader {
 #[expect(clippy::large_enum_variant, reason = "few are kept, and not for long")]
 pub enum Effect {
     Assign(NodeName, Assignment),
-    Errand(Errand),
+    Effect(Effect),
     Register(Asker, Registrar),
     Acknowledge(ScaleSetId, usize),
     TellScaler(Estate, Surveys),
@@ -66,7 +66,7 @@ pub struct Asker {
 /// From GitHub.
 #[expect(clippy::large_enum_variant, reason = "few are kept, and not for long")]
 pub enum Answer {
-    Withdrawn(RunnerName, Withdrawal),
+    Withdrawn(RunnerName, Deregistration),
     Checked(JobCheck, JobAnswer),
     Listed(RunCheck, Option<Vec<Job>>),
     Registered(Asker, Fate, Option<RegistrationId>),
@@ -92,9 +92,10 @@ impl Leader {
         let cluster = Cluster::load(id, "ca", settings, records, seed, since);
         let mut cluster = cluster.map_err(|error| error.to_string())?;
         let nodes = cluster.nodes().map(|node| (node.name.clone(), node)).collect();
-        let errands = (0..early)
-            .flat_map(|second| cluster.plan(since + Duration::from_secs(second.unsigned_abs())));
-        let journal = [(Vec::new(), errands.map(Effect::Errand).collect())].into();
+        let errands = (0..early).flat_map(|second| {
+            cluster.reconcile(since + Duration::from_secs(second.unsigned_abs()))
+        });
+        let journal = [(Vec::new(), errands.map(Effect::Effect).collect())].into();
         cluster.set_has_scheduler(true);
         cluster.set_has_scaler(true);
         let (term, began) = (store.term, env.now);
@@ -134,7 +135,7 @@ impl Leader {
 
     /// Journals whatever has changed, with `effect` behind it. Returns whether any record had.
     pub fn publish(&mut self, effect: Option<Effect>, env: &Env) -> Result<bool, Broken> {
-        self.cluster.top_up(self.now(env));
+        self.cluster.scale_up(self.now(env));
         let changes = self.cluster.take_changes();
         for node in changes.nodes {
             let was_ready = self.nodes.get(&node.name).is_some_and(|it| it.health == Health::Ready);
@@ -162,7 +163,7 @@ impl Leader {
     /// that has been replaced believes is of no account: it is judged by what it brings about.
     pub fn plan(&mut self, store: &Store, env: &Env) -> Result<bool, Broken> {
         let is_nudged =
-            self.publish(None, env)? || !self.journal.is_empty() || self.cluster.wants_planning();
+            self.publish(None, env)? || !self.journal.is_empty() || self.cluster.wants_reconcile();
         if !is_nudged && env.now.since(self.planned) < TICK {
             return Ok(false);
         }
@@ -174,7 +175,7 @@ impl Leader {
             other.pools.iter_mut().for_each(|pool| pool.weight += 1);
             [other, fleet].into_iter().for_each(|it| self.cluster.apply(it, now));
         }
-        let errands = self.cluster.plan(self.now(env));
+        let errands = self.cluster.reconcile(self.now(env));
         if (self.publish(None, env)? || is_nudged) && self.term == store.term {
             let nodes: Vec<_> = self.nodes.values().cloned().collect();
             let runners: Vec<_> = self.cluster.live_runners().cloned().collect();
@@ -185,7 +186,7 @@ impl Leader {
                 .map_or(Ok(()), |it| Err(it.to_string()))?;
         }
         if !errands.is_empty() {
-            self.journal.push_back((Vec::new(), errands.into_iter().map(Effect::Errand).collect()));
+            self.journal.push_back((Vec::new(), errands.into_iter().map(Effect::Effect).collect()));
         }
         Ok(true)
     }
@@ -205,33 +206,33 @@ impl Leader {
         effects
     }
 
-    pub fn run(&mut self, errand: Errand, github: &mut GitHub, env: &mut Env) {
+    pub fn run(&mut self, errand: Effect, github: &mut GitHub, env: &mut Env) {
         let answer = match (errand, github.fate(env)) {
-            (Errand::Withdraw(it), _) if env.is_without(Sabotage::Withdrawal) => {
-                Answer::Withdrawn(it.runner, Withdrawal::Gone)
+            (Effect::Deregister(it), _) if env.is_without(Sabotage::Withdrawal) => {
+                Answer::Withdrawn(it.runner, Deregistration::Gone)
             }
-            (Errand::Withdraw(it), Fate::Refused) => {
-                Answer::Withdrawn(it.runner, Withdrawal::Failed)
+            (Effect::Deregister(it), Fate::Refused) => {
+                Answer::Withdrawn(it.runner, Deregistration::Failed)
             }
-            (Errand::Withdraw(it), fate) => {
+            (Effect::Deregister(it), fate) => {
                 let result = github.withdraw(&it.runner, it.id.is_some(), env);
                 env.say(format_args!("GitHub: the withdrawal of {} is {result:?}", it.runner));
                 Answer::Withdrawn(
                     it.runner,
-                    if fate == Fate::Answered { result } else { Withdrawal::Failed },
+                    if fate == Fate::Answered { result } else { Deregistration::Failed },
                 )
             }
-            (Errand::ListRun(check), fate) => {
+            (Effect::ListRun(check), fate) => {
                 let works = fate == Fate::Answered && !env.is_without(Sabotage::RunListing);
                 let jobs = works.then(|| github.jobs_of_run(check.run_id).cloned().collect());
                 Answer::Listed(check, jobs)
             }
-            (Errand::CheckJob(check), fate) => {
+            (Effect::CheckJob(check), fate) => {
                 let answer = github.look_up(check.github_id).filter(|_| fate == Fate::Answered);
                 Answer::Checked(check, answer.map_or(JobAnswer::Unknown, JobAnswer::Is))
             }
         };
-        if let Answer::Withdrawn(runner, Withdrawal::Failed) = &answer {
+        if let Answer::Withdrawn(runner, Deregistration::Failed) = &answer {
             self.failed_withdrawals.insert(runner.clone(), env.now);
         }
         self.answers.send(answer, env);

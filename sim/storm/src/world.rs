@@ -236,7 +236,9 @@ impl World {
         }
         while let Some(answer) = leader.answers.next(self.env.now) {
             match answer {
-                Answer::Withdrawn(runner, result) => leader.cluster.withdrawn(&runner, result, now),
+                Answer::Withdrawn(runner, result) => {
+                    leader.cluster.deregistered(&runner, result, now)
+                }
                 Answer::Checked(check, answer) => leader.cluster.job_checked(&check, answer, now),
                 Answer::Listed(check, jobs) => leader.cluster.run_listed(&check, jobs, now),
                 Answer::Registered(asker, fate, id) => self.hand_over(leader, &asker, fate, id),
@@ -257,7 +259,7 @@ impl World {
                             .send(Assignment { sent: leader.now(env), ..assignment.clone() }, env);
                     }
                 }
-                Effect::Errand(errand) => leader.run(errand, github, env),
+                Effect::Effect(errand) => leader.run(errand, github, env),
                 Effect::Register(asker, registrar) => {
                     let fate = github.fate(env);
                     let register = || github.register(asker.runner.clone(), registrar);

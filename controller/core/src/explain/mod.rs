@@ -11,4 +11,4 @@ mod why;
 
 pub(crate) use blockers::fetch_cure;
 pub use github::token_expiry_problem;
-pub use status::Surroundings;
+pub use status::ProcessStatus;

@@ -17,7 +17,7 @@ const MOST_STUCK: usize = 10;
 
 /// What the controller's process knows and the cluster does not.
 #[derive(Clone, Debug, Default)]
-pub struct Surroundings {
+pub struct ProcessStatus {
     /// `None` while the store works.
     pub store_fault: Option<String>,
     /// Whatever else is wrong with the process, such as a write that the store refused.
@@ -29,7 +29,7 @@ pub struct Surroundings {
 }
 
 impl Cluster {
-    pub fn status(&self, around: Surroundings, now: Time) -> FleetStatus {
+    pub fn status(&self, around: ProcessStatus, now: Time) -> FleetStatus {
         let (nodes, snapshots) = (self.lend_nodes(), self.snapshots(now));
         let blockers = snapshots.iter().map(|(pool, it)| (pool, self.blockers(it, &nodes, now)));
         let blockers = BTreeMap::from_iter(blockers);
@@ -70,7 +70,7 @@ impl Cluster {
         }
     }
 
-    fn own_problems(&self, around: &Surroundings, now: Time) -> Vec<Problem> {
+    fn own_problems(&self, around: &ProcessStatus, now: Time) -> Vec<Problem> {
         let mut problems = Vec::new();
         if let Some(fault) = &around.store_fault {
             problems.push(problem(fault, "bring the store back; running jobs go on meanwhile"));

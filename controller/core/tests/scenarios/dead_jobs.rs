@@ -1,6 +1,6 @@
 //! A slot comes back once GitHub and the guest agree that it has no job, and never before.
 
-use tartfleet_core::Withdrawal;
+use tartfleet_core::Deregistration;
 use tartfleet_model::{Admission, Job, JobId, JobState, Order, Outcome, Phase, Reason, RunnerName};
 
 use crate::{
@@ -72,7 +72,7 @@ fn a_guest_with_no_job_waits_for_github_to_agree_and_is_a_problem_meanwhile() {
     world.report(&runner, |vm| vm.job_gone = true);
     for _ in 0..10 {
         world.wait(60);
-        assert_eq!(world.withdraw(Withdrawal::Busy).len(), 1);
+        assert_eq!(world.withdraw(Deregistration::Busy).len(), 1);
     }
     assert_eq!((world.runner(&runner).order, world.view("macos").stuck), (Order::Run, 1));
     assert!(world.has_problem("its guest shows no job"));
@@ -103,7 +103,7 @@ fn an_unheard_guest_is_retired_only_once_github_doubts_its_job() {
 
         let items = last_items.then(|| item(1, JobState::Completed, Some(&runner)));
         tell(&mut world, 0, 0, items.into_iter().collect());
-        world.withdraw(Withdrawal::Gone);
+        world.withdraw(Deregistration::Gone);
         assert_eq!(world.runner(&runner).order, Order::Retire);
     }
 }
@@ -183,7 +183,7 @@ fn a_runner_that_was_said_to_be_stopping_and_lives_on_is_retired() {
         world.report(&runner, |vm| vm.phase = phase);
     }
     world.wait(5);
-    world.withdraw(Withdrawal::Gone);
+    world.withdraw(Deregistration::Gone);
     assert_eq!(world.runner(&runner).order, Order::Retire);
 }
 
@@ -197,5 +197,5 @@ fn a_job_whose_vm_has_gone_does_not_vouch_for_an_unheard_guest() {
     world.wait(90);
     tell(&mut world, 1, 1, vec![]);
     world.wait(5);
-    assert!(world.withdraw(Withdrawal::Gone).contains(&runner));
+    assert!(world.withdraw(Deregistration::Gone).contains(&runner));
 }

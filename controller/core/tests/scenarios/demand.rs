@@ -1,6 +1,6 @@
 //! How many runners a pool gets.
 
-use tartfleet_core::Withdrawal;
+use tartfleet_core::Deregistration;
 use tartfleet_model::{
     JobState::{self, Completed, Queued},
     Order,
@@ -75,7 +75,7 @@ fn cancelled_jobs_leave_no_pending_runner_and_their_vms_go_after_the_idle_timeou
     world.wait(55);
     assert!(world.errands.is_empty());
     world.wait(5);
-    assert_eq!(world.withdraw(Withdrawal::Gone).len(), 2);
+    assert_eq!(world.withdraw(Deregistration::Gone).len(), 2);
     for runner in &booted {
         assert_eq!(world.runner(runner).order, Order::Retire);
         world.end(runner, Reason::Unwanted);

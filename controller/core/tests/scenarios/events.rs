@@ -1,13 +1,13 @@
 //! Job events that repeat, cross, contradict each other or never come.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use tartfleet_core::{Errand, JobAnswer};
+use tartfleet_core::{Effect, JobAnswer};
 use tartfleet_model::JobState::{self, *};
 
 use crate::world::{World, event_for, job, pool};
 
 fn answer_checks(world: &mut World, truth: Option<JobState>) {
-    while let Some(Errand::CheckJob(check)) = world.errands.pop() {
+    while let Some(Effect::CheckJob(check)) = world.errands.pop() {
         let answer = truth.map(|state| job(check.github_id.0, state, &["macos"], None));
         world.cluster.job_checked(
             &check,
@@ -63,7 +63,7 @@ fn github_is_asked_whether_a_job_is_still_unapproved() {
 fn an_answer_that_an_event_has_overtaken_is_asked_for_again() {
     let mut world = World::new(pool(""), 0);
     [Queued, Unapproved, Queued].into_iter().for_each(|state| world.event(1, state, None));
-    let Some(Errand::CheckJob(stale)) = world.errands.pop() else { panic!("no check") };
+    let Some(Effect::CheckJob(stale)) = world.errands.pop() else { panic!("no check") };
     world.cluster.job_checked(
         &stale,
         JobAnswer::Is(job(1, Unapproved, &["macos"], None)),

@@ -54,7 +54,7 @@ fn free_room_is_named_before_a_warm_vm() {
     let job = job(1, JobState::Queued, &["macos"], None);
     let event = JobEvent { job, origin: "https://github.com".into(), enterprise: None };
     world.cluster.job_event(event, world.now);
-    world.cluster.top_up(world.now);
+    world.cluster.scale_up(world.now);
     assert_eq!(world.node("mac-1").free().slots, 0);
     assert!(why(&world, 1).blockers[0].what.starts_with("a node has room"));
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_core::Withdrawal;
+use tartfleet_core::Deregistration;
 use tartfleet_model::{Health, JobState, Order, Phase, Proposal, Reason};
 
 use crate::world::{World, pool};
@@ -39,7 +39,7 @@ fn a_silent_node_is_not_ready_after_three_heartbeats_and_later_lost() {
     world.wait(135);
     assert_eq!(health(&world), Health::Lost);
     assert_eq!(world.in_phase(Phase::Pending).len(), 2);
-    assert_eq!(world.withdraw(Withdrawal::Gone), [idle]);
+    assert_eq!(world.withdraw(Deregistration::Gone), [idle]);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_runner_that_was_written_off_is_adopted_when_its_node_returns() {
     world.mac("mac-1").stream = None;
     world.wait(200);
     assert_eq!(world.runner(&runner).phase, Phase::Failed);
-    world.withdraw(Withdrawal::Busy);
+    world.withdraw(Deregistration::Busy);
 
     world.mac("mac-1").status.vms[0].job_started = true;
     world.reconnect("mac-1");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tartfleet_core::{ClaimRefused, RecreateError, Withdrawal};
+use tartfleet_core::{ClaimRefused, Deregistration, RecreateError};
 use tartfleet_model::{Label, Phase, Reason, ScaleSetId, SessionId};
 
 use crate::{
@@ -80,7 +80,7 @@ fn idle_runners_go_first_and_no_other_is_registered_unless_a_job_comes() {
         |world: &mut World| world.cluster.claim(&"mac-1".parse().unwrap(), &booting, world.now);
     assert_eq!(claim(&mut world), Err(ClaimRefused::NoScaleSet));
     assert!(!is_ready(&world));
-    assert_eq!(world.withdraw(Withdrawal::Gone), std::slice::from_ref(&idle));
+    assert_eq!(world.withdraw(Deregistration::Gone), std::slice::from_ref(&idle));
     world.end(&idle, Reason::Unwanted);
     assert!(is_ready(&world));
 

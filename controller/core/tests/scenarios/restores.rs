@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_core::{Change, Record, ShutOut, Withdrawal, restore};
+use tartfleet_core::{Change, Deregistration, Record, ShutOut, restore};
 use tartfleet_model::{Admission, Credential, Fleet, JobId, Order, Phase, Reason, Role, Time};
 
 use crate::world::{World, fleet, pool};
@@ -59,7 +59,7 @@ fn an_idle_runner_found_by_an_empty_store_is_withdrawn_before_it_is_retired() {
     bring_back(&mut world, &backup);
     world.wait(600);
     assert_eq!(world.runner(&runner).order, Order::Run);
-    assert_eq!(world.withdraw(Withdrawal::Gone), std::slice::from_ref(&runner));
+    assert_eq!(world.withdraw(Deregistration::Gone), std::slice::from_ref(&runner));
     assert_eq!(world.runner(&runner).order, Order::Retire);
 }
 
@@ -95,7 +95,7 @@ fn an_idle_runner_of_a_pool_that_the_backup_lacks_is_withdrawn_first_too() {
     bring_back(&mut world, &backup);
     world.wait(60);
     assert_eq!(world.runner(&runner).order, Order::Run);
-    assert_eq!(world.withdraw(Withdrawal::Gone), [runner]);
+    assert_eq!(world.withdraw(Deregistration::Gone), [runner]);
 }
 
 struct Certificate(Credential, Time);

@@ -1,6 +1,6 @@
 //! Getting rid of runners without costing a job or leaking a registration.
 
-use tartfleet_core::Withdrawal;
+use tartfleet_core::Deregistration;
 use tartfleet_model::{Admission, Order, Phase, Reason, RunnerName};
 
 use crate::world::{World, fleet, pool};
@@ -41,7 +41,7 @@ fn only_an_unclaimed_vm_is_stopped_at_once() {
 
 #[test]
 fn a_job_that_lands_during_a_retirement_finishes() {
-    for answer in [Withdrawal::Busy, Withdrawal::Failed] {
+    for answer in [Deregistration::Busy, Deregistration::Failed] {
         let (mut world, runner) = retiring();
         world.withdraw(answer);
         assert_eq!(order(&mut world), Order::Run);
@@ -54,7 +54,7 @@ fn a_job_that_lands_during_a_retirement_finishes() {
 #[test]
 fn a_guest_with_a_job_is_not_stopped_though_github_let_it_be_deleted() {
     let (mut world, runner) = retiring();
-    world.withdraw(Withdrawal::Gone);
+    world.withdraw(Deregistration::Gone);
     world.report(&runner, |vm| (vm.job_started, vm.guest_heard) = (true, false));
     world.wait(7200);
     assert_eq!(order(&mut world), Order::Retire);
@@ -68,7 +68,7 @@ fn a_removed_pool_finishes_its_job_and_withdraws_the_rest() {
     let idle = world.start();
     world.cluster.apply(fleet(""), world.now);
     world.settle();
-    assert_eq!(world.withdraw(Withdrawal::Gone), [idle]);
+    assert_eq!(world.withdraw(Deregistration::Gone), [idle]);
     assert_eq!((world.runner(&busy).order, world.live()), (Order::Run, 2));
 }
 
@@ -80,10 +80,10 @@ fn a_registration_asked_for_just_before_a_crash_is_looked_for_until_it_cannot_ap
     world.fail_over(1);
     world.end(&runner, Reason::StartFailed);
     world.reconnect("mac-1");
-    assert_eq!(world.withdraw(Withdrawal::NotListed), [runner]);
+    assert_eq!(world.withdraw(Deregistration::NotListed), [runner]);
     assert_eq!(world.stored("registrations"), 1);
     world.wait(65);
-    world.withdraw(Withdrawal::NotListed);
+    world.withdraw(Deregistration::NotListed);
     assert_eq!(world.stored("registrations"), 0);
 }
 
@@ -110,7 +110,7 @@ fn a_runner_that_never_listens_is_withdrawn_before_it_is_stopped() {
     assert!(world.errands.is_empty(), "a slow start is not idleness");
     world.wait(5);
     assert_eq!(order(&mut world), Order::Run);
-    world.withdraw(Withdrawal::Gone);
+    world.withdraw(Deregistration::Gone);
     world.end(&runner, Reason::Unwanted);
     assert!(world.runner(&runner).outcome.as_ref().unwrap().detail.contains("never listened"));
 }
@@ -122,7 +122,7 @@ fn a_runner_that_github_does_not_know_is_replaced_whatever_the_idle_timeout() {
     let runner = world.start();
     world.wait(120);
     assert_eq!(world.in_phase(Phase::Scheduled).len(), 1);
-    world.withdraw(Withdrawal::Gone);
+    world.withdraw(Deregistration::Gone);
     world.end(&runner, Reason::Unwanted);
     assert_eq!(world.runner(&runner).outcome, Some(Reason::PassedOver.into()));
 }
@@ -135,7 +135,7 @@ fn an_idle_runner_with_outdated_labels_makes_way() {
     world.cluster.apply(pool("labels: [new]"), world.now);
     world.settle();
     assert_eq!(
-        (world.in_phase(Phase::Scheduled).len(), world.withdraw(Withdrawal::Gone)),
+        (world.in_phase(Phase::Scheduled).len(), world.withdraw(Deregistration::Gone)),
         (1, vec![runner])
     );
 }
@@ -146,7 +146,7 @@ fn a_registration_is_deleted_if_its_jobs_end_is_never_confirmed() {
     let runner = world.run_job(1);
     world.end(&runner, Reason::JobEnded);
     world.wait(30);
-    assert_eq!(world.withdraw(Withdrawal::Gone), [runner]);
+    assert_eq!(world.withdraw(Deregistration::Gone), [runner]);
 }
 
 #[test]

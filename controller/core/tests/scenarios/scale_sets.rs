@@ -1,6 +1,6 @@
 //! Pools that scale from a scale set's count.
 
-use tartfleet_core::Withdrawal;
+use tartfleet_core::Deregistration;
 use tartfleet_model::{
     Job, JobState, Phase, Proposal, Reason, RunnerName, ScaleSetId, ScaleSetName, ScaleSetNews,
     SessionId,
@@ -127,7 +127,7 @@ fn a_removed_pools_set_takes_no_jobs_and_goes_once_it_has_drained() {
 
     world.end(&runner, Reason::JobEnded);
     world.wait(30);
-    world.withdraw(Withdrawal::Gone);
+    world.withdraw(Deregistration::Gone);
     assert!(world.cluster.is_drained(&name));
     world.cluster.scale_set_deleted(&name, world.now);
     world.settle();

@@ -10,7 +10,7 @@ fn made_for(world: &mut World, ids: impl IntoIterator<Item = u64>) -> usize {
     for id in ids {
         let job = job(id, JobState::Queued, &["macos"], None);
         world.cluster.job_event(event_for(job), world.now);
-        world.cluster.top_up(world.now);
+        world.cluster.scale_up(world.now);
     }
     world.live() - before
 }

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
 use tartfleet_core::{
-    Change, Cluster, Errand, Record, Settings, StreamId, Surroundings, Token, Withdrawal,
+    Change, Cluster, Deregistration, Effect, ProcessStatus, Record, Settings, StreamId, Token,
 };
 use tartfleet_model::*;
 
@@ -16,7 +16,7 @@ pub struct World {
     /// How many records have been written or deleted.
     pub writes: usize,
     /// Asked for, and not yet answered.
-    pub errands: Vec<Errand>,
+    pub errands: Vec<Effect>,
     pub macs: BTreeMap<NodeName, Mac>,
     pub settings: Settings,
 }
@@ -133,10 +133,10 @@ impl World {
     /// A pass must agree with the top-up before it, but for runners whose image it has just changed.
     fn plan(&mut self) {
         let before = self.in_phase(Phase::Pending);
-        self.cluster.top_up(self.now);
+        self.cluster.scale_up(self.now);
         let made = self.cluster.live_runners().filter(|it| it.phase == Phase::Pending);
         let made: Vec<_> = made.filter(|it| !before.contains(&it.name)).cloned().collect();
-        self.errands.extend(self.cluster.plan(self.now));
+        self.errands.extend(self.cluster.reconcile(self.now));
         for runner in made {
             let is_current = self.cluster.policies().iter().any(|it| it.spec == runner.spec);
             assert!(!is_current || self.cluster.runner(&runner.name).is_some(), "{runner:?}");
@@ -285,31 +285,31 @@ impl World {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        let around = Surroundings { has_webhook_listener: true, ..Surroundings::default() };
+        let around = ProcessStatus { has_webhook_listener: true, ..ProcessStatus::default() };
         let problems = self.cluster.status(around, self.now).problems;
         assert!(problems.iter().all(|problem| problem.cure.is_some()), "{problems:?}");
         problems.into_iter().map(|problem| problem.what).collect()
     }
 
     /// Gives this answer to every withdrawal that has been asked for, and returns whose they were.
-    pub fn withdraw(&mut self, answer: Withdrawal) -> Vec<RunnerName> {
+    pub fn withdraw(&mut self, answer: Deregistration) -> Vec<RunnerName> {
         let mut asked = Vec::new();
         self.errands.retain(|errand| {
-            let Errand::Withdraw(registration) = errand else { return true };
+            let Effect::Deregister(registration) = errand else { return true };
             asked.push(registration.runner.clone());
             false
         });
-        asked.iter().for_each(|name| self.cluster.withdrawn(name, answer, self.now));
+        asked.iter().for_each(|name| self.cluster.deregistered(name, answer, self.now));
         self.settle();
         asked
     }
 
     /// Gives this answer to every look-up of a run that has been asked for, and returns how many.
     pub fn list_runs(&mut self, jobs: Option<Vec<Job>>) -> usize {
-        let asked = self.errands.extract_if(.., |it| matches!(it, Errand::ListRun(_)));
+        let asked = self.errands.extract_if(.., |it| matches!(it, Effect::ListRun(_)));
         let asked: Vec<_> = asked.collect();
         for errand in &asked {
-            if let Errand::ListRun(check) = errand {
+            if let Effect::ListRun(check) = errand {
                 self.cluster.run_listed(check, jobs.clone(), self.now);
             }
         }
@@ -319,7 +319,7 @@ impl World {
 
     /// Has every runner that is being retired go, as GitHub and its node would.
     pub fn let_retire(&mut self) {
-        self.withdraw(Withdrawal::Gone);
+        self.withdraw(Deregistration::Gone);
         let going = self.cluster.live_runners().filter(|it| it.order >= Order::Retire);
         for name in Vec::from_iter(going.map(|it| it.name.clone())) {
             self.end(&name, Reason::Unwanted);

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use tartfleet_core::Surroundings;
+use tartfleet_core::ProcessStatus;
 use tartfleet_model::{
     Admission, FleetStatus, Node, Order, Pool, PoolView, Runner, ScaleSetId, Time, count,
     orders::Wish,
@@ -39,7 +39,7 @@ impl<'a> Scene<'a> {
     pub fn of(world: &'a World) -> Option<Self> {
         let World { env, github, store, scheduler, .. } = world;
         let (leader, now) = (world.leader().filter(|it| it.is_awake(env))?, env.now);
-        let around = Surroundings { has_webhook_listener: true, ..Surroundings::default() };
+        let around = ProcessStatus { has_webhook_listener: true, ..ProcessStatus::default() };
         let away = [store.away_until, leader.cut_from_store_until, github.away_until];
         let told = leader.intake.told(github).unix_millis() - LATEST.as_millis() as i64;
         Some(Self {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_core::Withdrawal;
+use tartfleet_core::Deregistration;
 use tartfleet_model::{JobState, Registrar, RegistrationId, RunnerName, Time};
 
 use super::{Ending, GitHub, Work, complete};
@@ -39,16 +39,21 @@ impl GitHub {
     }
 
     /// It sometimes lets go of a runner that has a job.
-    pub fn withdraw(&mut self, runner: &RunnerName, knows_id: bool, env: &mut Env) -> Withdrawal {
+    pub fn withdraw(
+        &mut self,
+        runner: &RunnerName,
+        knows_id: bool,
+        env: &mut Env,
+    ) -> Deregistration {
         if self.running.contains_key(runner)
             && self.registrations.contains_key(runner)
             && !env.denies(Witness::GitHub, runner, Fault::BusyRunnerLetGo, 2)
         {
-            return Withdrawal::Busy;
+            return Deregistration::Busy;
         }
         match self.registrations.remove(runner) {
-            None if !knows_id => Withdrawal::NotListed,
-            _ => Withdrawal::Gone,
+            None if !knows_id => Deregistration::NotListed,
+            _ => Deregistration::Gone,
         }
     }
 

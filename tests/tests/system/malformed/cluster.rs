@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use prost::Message;
 use serde_json::Value;
-use tartfleet_core::{Change, Cluster, Record, Settings, StreamId, Surroundings};
+use tartfleet_core::{Change, Cluster, ProcessStatus, Record, Settings, StreamId};
 use tartfleet_model::*;
 use tartfleet_proto::{pb, wire::Wire};
 
@@ -79,7 +79,7 @@ impl Rig {
         let mut status = NodeStatus { capacity, images, ..NodeStatus::default() };
         let stream = cluster.connect(&node);
         cluster.report(&node, stream, status.clone(), now);
-        cluster.plan(now);
+        cluster.reconcile(now);
         assert!(cluster.propose(&Proposal::Warm { pool: pool.name, node: node.clone() }, now));
         let Runner { name, pool, spec, .. } = cluster.live_runners().next().unwrap();
         status.vms.push(VmReport::creating(name.clone(), pool.clone(), spec.clone()).with_job());
@@ -91,7 +91,7 @@ impl Rig {
     pub fn exercise(&mut self) {
         for gap in [1, 5, 100_000] {
             self.now = self.now + Duration::from_secs(gap);
-            self.cluster.plan(self.now);
+            self.cluster.reconcile(self.now);
             self.answer();
             self.save();
         }
@@ -101,7 +101,7 @@ impl Rig {
 
     fn answer(&self) {
         let (cluster, now) = (&self.cluster, self.now);
-        let around = Surroundings { has_webhook_listener: true, ..Surroundings::default() };
+        let around = ProcessStatus { has_webhook_listener: true, ..ProcessStatus::default() };
         cluster.status(around, now);
         cluster.job_views(true).into_iter().for_each(|job| drop(cluster.explain(job, now)));
         drop((cluster.pool_views(now), cluster.node_views(), cluster.runner_views(true)));
