@@ -253,7 +253,7 @@ impl Cluster {
         self.edit_runner(name, |runner| {
             runner.order = runner.order.max(Order::Retire);
             runner.retiring.get_or_insert(Reason::Unwanted);
-            runner.timeline.deregistered = Some(now);
+            runner.timeline.withdrawn = Some(now);
         });
     }
 
@@ -268,7 +268,7 @@ impl Cluster {
     /// Whether it may have a registration of which there is no record.
     pub(crate) fn is_unrecorded(&self, runner: &Runner) -> bool {
         runner.is_claimed()
-            && runner.timeline.deregistered.is_none()
+            && runner.timeline.withdrawn.is_none()
             && !self.registrations.contains_key(&runner.name)
     }
 

@@ -288,7 +288,7 @@ impl Cluster {
                     .map(Stuck::Unconfirmed),
             },
             Sign::Idle | Sign::JobGone if runner.order == Order::Retire => {
-                over(since.max(timeline.deregistered.unwrap_or(since)), STUCK).map(Stuck::Unretired)
+                over(since.max(timeline.withdrawn.unwrap_or(since)), STUCK).map(Stuck::Unretired)
             }
             Sign::Idle | Sign::JobGone => {
                 let since = jobless_since(runner, since);
