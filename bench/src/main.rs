@@ -1,4 +1,4 @@
-//! Measures the control plane beside that of Kubernetes. `docs/performance.md` gives the method.
+//! Measures the control plane beside that of Kubernetes. `docs/design/performance.md` gives the method.
 
 mod baseline;
 mod github;

@@ -117,7 +117,7 @@ mod tests {
         };
         let table = String::from_iter(leaves(&for_people(), "").into_iter().map(row));
         let table = format!("|---|---|---|\n{table}\n");
-        let manual = include_str!("../../docs/cli.md");
-        assert!(manual.contains(&table), "docs/cli.md should have these rows:\n{table}");
+        let manual = include_str!("../../docs/reference/cli.md");
+        assert!(manual.contains(&table), "docs/reference/cli.md should have these rows:\n{table}");
     }
 }

@@ -1,4 +1,4 @@
-# Builds your own image for jobs, on top of a public one. docs/your-own-image.md has the steps.
+# Builds your own image for jobs, on top of a public one. docs/guide/your-own-image.md has the steps.
 
 packer {
   required_plugins {

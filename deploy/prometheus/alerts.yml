@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No controller leads, so no new job starts."
-          runbook: docs/troubleshooting.md#tartfleetnoleader
+          runbook: docs/guide/troubleshooting.md#tartfleetnoleader
 
       - alert: TartfleetNoScheduler
         expr: absent(tartfleet_scheduler_active == 1) and on () tartfleet_leading == 1
@@ -16,7 +16,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No scheduler is active, so no new job starts."
-          runbook: docs/troubleshooting.md#tartfleetnoscheduler
+          runbook: docs/guide/troubleshooting.md#tartfleetnoscheduler
 
       - alert: TartfleetNoScaler
         expr: count(up{job="tartfleet-scaler"}) unless on () tartfleet_scaler_active == 1
@@ -24,7 +24,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "No scaler is active, so no host is bought or released."
-          runbook: docs/troubleshooting.md#tartfleetnoscaler
+          runbook: docs/guide/troubleshooting.md#tartfleetnoscaler
 
       - alert: TartfleetServiceDown
         expr: up{job=~"tartfleet-.+"} == 0
@@ -32,7 +32,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} on {{ $labels.instance }} does not answer."
-          runbook: docs/troubleshooting.md#tartfleetservicedown
+          runbook: docs/guide/troubleshooting.md#tartfleetservicedown
 
       - alert: TartfleetEtcdNoLeader
         expr: etcd_server_has_leader{job="tartfleet-etcd"} == 0
@@ -40,7 +40,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The etcd member {{ $labels.instance }} has no leader."
-          runbook: docs/troubleshooting.md#tartfleetetcdnoleader
+          runbook: docs/guide/troubleshooting.md#tartfleetetcdnoleader
 
       - alert: TartfleetStoreSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(tartfleet_store_commit_seconds_bucket[5m]))) > 1
@@ -48,7 +48,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Writes to the store take over a second."
-          runbook: docs/troubleshooting.md#tartfleetstoreslow
+          runbook: docs/guide/troubleshooting.md#tartfleetstoreslow
 
       - alert: TartfleetJobsStuck
         expr: |
@@ -59,7 +59,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Pool {{ $labels.pool }} has queued jobs, and runs none."
-          runbook: docs/troubleshooting.md#tartfleetjobsstuck
+          runbook: docs/guide/troubleshooting.md#tartfleetjobsstuck
 
       - alert: TartfleetJobsWaitLong
         expr: histogram_quantile(0.9, sum by (pool, le) (rate(tartfleet_wait_seconds_bucket[1h]))) > 900
@@ -67,7 +67,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A tenth of pool {{ $labels.pool }}'s jobs wait for over 15 minutes."
-          runbook: docs/troubleshooting.md#tartfleetjobswaitlong
+          runbook: docs/guide/troubleshooting.md#tartfleetjobswaitlong
 
       - alert: TartfleetRunnersFailing
         expr: |
@@ -78,7 +78,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over a tenth of pool {{ $labels.pool }}'s runners fail."
-          runbook: docs/troubleshooting.md#tartfleetrunnersfailing
+          runbook: docs/guide/troubleshooting.md#tartfleetrunnersfailing
 
       - alert: TartfleetRunnersStuck
         expr: sum by (pool) (tartfleet_stuck_runners) > 0
@@ -86,7 +86,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Pool {{ $labels.pool }} has runners that hold a slot and show no progress."
-          runbook: docs/troubleshooting.md#tartfleetrunnersstuck
+          runbook: docs/guide/troubleshooting.md#tartfleetrunnersstuck
 
       - alert: TartfleetJobsUnservable
         expr: sum by (pool) (tartfleet_unservable_jobs) > 0
@@ -94,7 +94,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "GitHub counts jobs for pool {{ $labels.pool }}, and gives them to none of its runners."
-          runbook: docs/troubleshooting.md#tartfleetjobsunservable
+          runbook: docs/guide/troubleshooting.md#tartfleetjobsunservable
 
       - alert: TartfleetJobsStranded
         expr: sum by (pool) (tartfleet_stranded_jobs) > 0
@@ -102,7 +102,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "GitHub has stopped assigning queued jobs to pool {{ $labels.pool }}."
-          runbook: docs/troubleshooting.md#tartfleetjobsstranded
+          runbook: docs/guide/troubleshooting.md#tartfleetjobsstranded
 
       - alert: TartfleetQueueHidden
         expr: max by (pool) (tartfleet_queue_hidden) > 0
@@ -110,7 +110,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Pool {{ $labels.pool }} has been at its limit for an hour, so its queue cannot be counted."
-          runbook: docs/troubleshooting.md#tartfleetqueuehidden
+          runbook: docs/guide/troubleshooting.md#tartfleetqueuehidden
 
       - alert: TartfleetLabelsAmbiguous
         expr: max(tartfleet_label_overlaps{kind="name"}) > 0
@@ -118,7 +118,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A pool's name is another pool's label, so its jobs may run in either."
-          runbook: docs/troubleshooting.md#tartfleetlabelsambiguous
+          runbook: docs/guide/troubleshooting.md#tartfleetlabelsambiguous
 
       - alert: TartfleetWebhooksRefused
         expr: |
@@ -128,7 +128,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Most webhooks are refused, so their jobs wait for a sweep."
-          runbook: docs/troubleshooting.md#tartfleetwebhooksrefused
+          runbook: docs/guide/troubleshooting.md#tartfleetwebhooksrefused
 
       - alert: TartfleetNodeSilent
         expr: tartfleet_node_heartbeat_age_seconds > 180
@@ -136,7 +136,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Node {{ $labels.node }} has stopped reporting."
-          runbook: docs/troubleshooting.md#tartfleetnodesilent
+          runbook: docs/guide/troubleshooting.md#tartfleetnodesilent
 
       - alert: TartfleetNodeCheckFailing
         expr: tarter_check{state="failed"} == 1
@@ -144,7 +144,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} fails its {{ $labels.check }} check, and gets no work."
-          runbook: docs/troubleshooting.md#tartfleetnodecheckfailing
+          runbook: docs/guide/troubleshooting.md#tartfleetnodecheckfailing
 
       - alert: TartfleetNodesQuarantined
         expr: sum(tartfleet_troubled_nodes{trouble="quarantined"}) > 0
@@ -152,7 +152,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A node is quarantined, as its starts or its jobs fail."
-          runbook: docs/troubleshooting.md#tartfleetnodesquarantined
+          runbook: docs/guide/troubleshooting.md#tartfleetnodesquarantined
 
       - alert: TartfleetNodesThrottled
         expr: sum(tartfleet_troubled_nodes{trouble="throttled"}) > 0
@@ -160,7 +160,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A node gets fewer jobs, as its last ones failed."
-          runbook: docs/troubleshooting.md#tartfleetnodesthrottled
+          runbook: docs/guide/troubleshooting.md#tartfleetnodesthrottled
 
       - alert: TartfleetNodesDuplicated
         expr: sum(tartfleet_troubled_nodes{trouble="duplicated"}) > 0
@@ -168,7 +168,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Two Macs report as one node."
-          runbook: docs/troubleshooting.md#tartfleetnodesduplicated
+          runbook: docs/guide/troubleshooting.md#tartfleetnodesduplicated
 
       - alert: TartfleetAwsUnreadable
         expr: |
@@ -178,7 +178,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The scaler cannot read node group {{ $labels.node_group }} from AWS."
-          runbook: docs/troubleshooting.md#tartfleetawsunreadable
+          runbook: docs/guide/troubleshooting.md#tartfleetawsunreadable
 
       - alert: TartfleetHostsShort
         expr: |
@@ -191,7 +191,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Node group {{ $labels.node_group }} has fewer hosts than it wants."
-          runbook: docs/troubleshooting.md#tartfleethostsshort
+          runbook: docs/guide/troubleshooting.md#tartfleethostsshort
 
       - alert: TartfleetProblems
         expr: max(tartfleet_problems) > 0
@@ -199,4 +199,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "`tartfleet status` has listed a problem for half an hour."
-          runbook: docs/troubleshooting.md#tartfleetproblems
+          runbook: docs/guide/troubleshooting.md#tartfleetproblems

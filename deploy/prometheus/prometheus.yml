@@ -1,4 +1,4 @@
-# The rules and the Grafana dashboard rely on these job names. See docs/metrics.md.
+# The rules and the Grafana dashboard rely on these job names. See docs/reference/metrics.md.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -18,7 +18,8 @@ fn root() -> &'static Path {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let folders = ["", "docs", "deploy", "deploy/aws"].map(|it| fs::read_dir(root().join(it)));
+    let folders = ["", "docs/guide", "docs/reference", "docs/design", "deploy", "deploy/aws"];
+    let folders = folders.map(|folder| fs::read_dir(root().join(folder)));
     let files = folders.into_iter().flat_map(Result::unwrap).map(|it| it.unwrap().path());
     let pages = files.filter(|it| it.extension().is_some_and(|it| it == "md"));
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
@@ -92,7 +93,7 @@ async fn every_key_of_fleet_yaml_is_in_the_manual() {
     let schema: Value = serde_json::from_str(&schema).unwrap();
     let blocks = schema["definitions"].as_object().unwrap().values().chain([&schema]);
     let keys = blocks.filter_map(|it| it["properties"].as_object()).flat_map(|it| it.keys());
-    let read = |page| fs::read_to_string(root().join(format!("docs/{page}.md"))).unwrap();
+    let read = |page| fs::read_to_string(root().join(format!("docs/reference/{page}.md"))).unwrap();
     let manual = ["configuration", "scaling", "scheduling"].map(read).concat();
     let is_there = |key: &&String| Regex::new(&format!(r"\b{key}[`:.]")).unwrap().is_match(&manual);
     let (there, missing): (Vec<_>, Vec<_>) = keys.partition(is_there);
@@ -162,7 +163,7 @@ fn every_link_in_the_manual_leads_somewhere() {
 async fn the_admin_api_works_from_grpcurl_as_the_manual_shows() {
     let fleet = Deployment::with_pool("", 1).await;
     fleet.until_nodes_are_tested().await;
-    let page = fs::read_to_string(root().join("docs/cli.md")).unwrap();
+    let page = fs::read_to_string(root().join("docs/reference/cli.md")).unwrap();
     let script = blocks(&page, "sh").into_iter().find(|it| it.contains("grpcurl")).unwrap();
     let script = script.replace("~/.tartfleet", fleet.path("data").to_str().unwrap());
     let script = script.replace("127.0.0.1:7460", &fleet.address);

@@ -167,7 +167,7 @@ impl Prometheus {
             }
         }
 
-        let reference = shipped("docs/metrics.md");
+        let reference = shipped("docs/reference/metrics.md");
         let rows = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split_once('`'));
         let listed = rows.map(|(metric, _)| metric.to_owned()).filter(|it| is_ours(it));
         let listed = BTreeSet::from_iter(listed);
