@@ -146,7 +146,7 @@ scalar!(
 
 /// Protobuf makes every field of a message type optional. This is for those that must be there.
 macro_rules! required {
-    ($type:ident => $wire:ty $(, $default:ident)?) => {
+    ($type:ident => $wire:ty, named $name:ident $(, $default:ident)?) => {
         impl Wire<Option<$wire>> for $type {
             fn to_wire(&self) -> Option<$wire> {
                 Some(self.to_wire())
@@ -154,11 +154,11 @@ macro_rules! required {
 
             fn from_wire(wire: Option<$wire>) -> Result<Self, Malformed> {
                 $(let wire = wire.or_else(|| Some(<$wire>::$default()));)?
-                Self::from_wire(wire.ok_or(Malformed::Missing(stringify!($type)))?)
+                Self::from_wire(wire.ok_or(Malformed::Missing(stringify!($name)))?)
             }
         }
     };
 }
 use required;
-required!(Duration => prost_types::Duration);
-required!(Time => prost_types::Timestamp);
+required!(Duration => prost_types::Duration, named Duration);
+required!(Time => prost_types::Timestamp, named Time);

@@ -5,23 +5,31 @@ use tartfleet_model::{comparison::*, *};
 use super::{Malformed, Wire, required};
 use crate::pb;
 
-/// `field as other` is for a field whose name on the wire adds a unit. `Type or default` is for a
-/// message that an older release leaves out.
+/// Pairs each Rust struct with its protobuf message, field by field.
+///
+/// - `Type as Message` and `field as other` give the name on the wire, where that differs.
+/// - `Type or default` is for a message that an older release leaves out.
 macro_rules! messages {
-    ($($type:ident $(or $default:ident)? { $($field:ident $(as $renamed:ident)?),* })*) => {$(
-        impl Wire<pb::$type> for $type {
-            fn to_wire(&self) -> pb::$type {
+    ($($type:ident $(as $message:ident)? $(or $default:ident)? { $($fields:tt)* })*) => {$(
+        messages!(@pair $type [$($message)? $type] [$($default)?] $($fields)*);
+    )*};
+    // The first name in the brackets is the message's: the given one, or else the type's own.
+    (@pair $type:ident [$message:ident $($unused:ident)?] [$($default:ident)?]
+        $($field:ident $(as $renamed:ident)?),*
+    ) => {
+        impl Wire<pb::$message> for $type {
+            fn to_wire(&self) -> pb::$message {
                 $(let messages!(@name $field $($renamed)?) = self.$field.to_wire();)*
-                messages!(@build $type [] $($field $(as $renamed)?,)*)
+                messages!(@build $message [] $($field $(as $renamed)?,)*)
             }
 
-            fn from_wire(wire: pb::$type) -> Result<Self, Malformed> {
-                let messages!(@build $type [] $($field $(as $renamed)?,)*) = wire;
+            fn from_wire(wire: pb::$message) -> Result<Self, Malformed> {
+                let messages!(@build $message [] $($field $(as $renamed)?,)*) = wire;
                 Ok(Self { $($field: Wire::from_wire(messages!(@name $field $($renamed)?))?),* })
             }
         }
-        required!($type => pb::$type $(, $default)?);
-    )*};
+        required!($type => pb::$message, named $message $(, $default)?);
+    };
     (@name $field:ident) => { $field };
     (@name $field:ident $renamed:ident) => { $renamed };
     (@build $type:ident [$($done:ident)*]) => { pb::$type { $($done),* } };
@@ -33,23 +41,30 @@ macro_rules! messages {
     };
 }
 
+/// Pairs each Rust enum with its protobuf enum. `Type as Other` and `Variant as Other` give the name
+/// on the wire, where that differs.
 macro_rules! enums {
-    ($($type:ident { $($variant:ident),* })*) => {$(
+    ($($type:ident $(as $wire:ident)? { $($variant:ident $(as $renamed:ident)?),* })*) => {$(
+        enums!(@pair $type [$($wire)? $type] $($variant [$($renamed)? $variant])*);
+    )*};
+    (@pair $type:ident [$wire:ident $($unused:ident)?]
+        $($variant:ident [$value:ident $($same:ident)?])*
+    ) => {
         impl Wire<i32> for $type {
             fn to_wire(&self) -> i32 {
                 match self {
-                    $(Self::$variant => pb::$type::$variant.into()),*
+                    $(Self::$variant => pb::$wire::$value.into()),*
                 }
             }
 
             fn from_wire(wire: i32) -> Result<Self, Malformed> {
-                match pb::$type::try_from(wire) {
-                    $(Ok(pb::$type::$variant) => Ok(Self::$variant),)*
-                    Ok(pb::$type::Unspecified) | Err(_) => Err(Malformed::Missing(stringify!($type))),
+                match pb::$wire::try_from(wire) {
+                    $(Ok(pb::$wire::$value) => Ok(Self::$variant),)*
+                    Ok(pb::$wire::Unspecified) | Err(_) => Err(Malformed::Missing(stringify!($wire))),
                 }
             }
         }
-    )*};
+    };
 }
 
 enums! {
