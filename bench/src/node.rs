@@ -156,7 +156,7 @@ impl Node {
             let mut has_changed = status.vms.len() != before;
             for AssignedRunner { name, pool, spec, order, .. } in assignment.runners {
                 if order != Order::Run {
-                    self.swarm.fail(format!("{name} was given the order {order:?}"));
+                    self.swarm.fail(format!("{name} was given an order other than to run"));
                 } else if status.vms.iter().all(|vm| vm.name != name) {
                     self.swarm.seen.send_modify(|seen| seen.assigned.push(Instant::now()));
                     status.vms.push(VmReport::creating(name.clone(), pool, spec));

@@ -80,7 +80,7 @@ impl Args {
         self.output.show(&json!({"node": view, "runners": runners, "events": events}), || {
             let status = view.status.as_ref();
             let more = [
-                ("TENURE", format!("{:?}", view.node.tenure)),
+                ("TENURE", view.node.tenure.to_string()),
                 ("MACOS", or_dash(status.and_then(|it| it.macos.as_ref()))),
                 ("TARTER", or_dash(status.map(|it| &it.version))),
                 ("OTHER VMS", or_dash(status.map(|it| it.foreign_vms))),
@@ -162,7 +162,7 @@ fn checks_and_images(status: &NodeStatus, rollouts: &[RolloutView]) -> anyhow::R
         let revision = rollouts.iter().find_map(|view| view.rollout.revision_of(&it.image));
         [
             revision.map_or_else(|| it.image.to_string(), Revision::title),
-            format!("{:?}", it.state),
+            it.state.to_string(),
             if it.state == ImageState::Ready { String::new() } else { it.detail.clone() },
         ]
     });

@@ -103,6 +103,28 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// The value of the `reason` label in metrics. Alerts match on these, so they must not change.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::JobEnded => "JobEnded",
+            Self::JobTimeout => "JobTimeout",
+            Self::ExitedIdle => "ExitedIdle",
+            Self::IdleTimeout => "IdleTimeout",
+            Self::PassedOver => "PassedOver",
+            Self::JobNeverCame => "JobNeverCame",
+            Self::Unwanted => "Unwanted",
+            Self::Evicted => "Evicted",
+            Self::Recycled => "Recycled",
+            Self::Drained => "Drained",
+            Self::Forced => "Forced",
+            Self::StartFailed => "StartFailed",
+            Self::VmLost => "VmLost",
+            Self::NodeLost => "NodeLost",
+            Self::SmokeTestPassed => "SmokeTestPassed",
+            Self::SmokeTestFailed => "SmokeTestFailed",
+        }
+    }
+
     /// Whether it is cause enough to stop a VM that may have a job.
     pub fn stops_jobs(self) -> bool {
         matches!(self, Self::Forced | Self::JobTimeout)

@@ -145,7 +145,10 @@ async fn coordinate(
             Ok(()) = space.changed() => {}
             () = health.changed() => {}
             Ok(()) = connection.changed() => {}
-            Some(ended) = helpers.join_next() => bail!("a part of tarter has stopped: {ended:?}"),
+            Some(ended) = helpers.join_next() => {
+                let why = ended.err().map_or("it returned".into(), |error| error.to_string());
+                bail!("a part of tarter has stopped: {why}");
+            }
         }
         // A warm VM that nobody can put to use would hold its slot and its memory for ever.
         let is_overdue = last_connected.elapsed() >= shared.options.disconnect_timeout;

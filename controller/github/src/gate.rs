@@ -204,7 +204,8 @@ async fn judge(
         _ => {}
     }
     let request_id = headers.get("x-github-request-id").or(headers.get("activityid"));
-    debug!(%status, ?request_id, "GitHub refused a call");
+    let request_id = request_id.and_then(|id| id.to_str().ok());
+    debug!(%status, request_id, "GitHub refused a call");
     let retry_after = header(headers, "retry-after").map(Duration::from_secs);
     let failure: Failure = json(response).await.unwrap_or_default();
     let message = printable(failure.message.as_deref().unwrap_or("no reason given"), 300);

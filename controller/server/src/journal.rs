@@ -150,7 +150,9 @@ pub async fn settle(
         let result = match timeout(SLOW, &mut commit).await {
             Ok(result) => result,
             Err(_) => {
-                let slow = || format!("the store is slow: a write has taken more than {SLOW:?}");
+                let slow = || {
+                    format!("the store is slow: a write has taken more than {}s", SLOW.as_secs())
+                };
                 shared.store_fault.lock().get_or_insert_with(slow);
                 commit.await
             }

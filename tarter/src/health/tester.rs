@@ -127,7 +127,8 @@ impl Tester {
     async fn sweep(&self, leftovers: Vec<TestVm>) {
         if !leftovers.is_empty() {
             let turn = self.shared.test_vms.lock().await;
-            tracing::info!(?leftovers, "deleting leftover test VMs");
+            let names = Vec::from_iter(leftovers.iter().map(crate::tart::OurVm::as_str));
+            tracing::info!(leftovers = names.join(", "), "deleting leftover test VMs");
             publish(&self.slots, tartfleet_model::count(&leftovers));
             self.clear(Trial::of(&self.shared.tart, leftovers), turn).await;
         }

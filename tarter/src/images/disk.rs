@@ -296,9 +296,10 @@ impl Disk {
             return;
         }
         let text = serde_json::to_vec_pretty(&inventory);
-        match spawn_blocking(move || write_private(&file, text?)).await {
-            Ok(Ok(())) => *self.saved.lock() = inventory,
-            failure => tracing::warn!(?failure, "cannot note which images are ours"),
+        let written = spawn_blocking(move || write_private(&file, text?)).await;
+        match written.unwrap_or_else(|error| Err(error.into())) {
+            Ok(()) => *self.saved.lock() = inventory,
+            Err(failure) => tracing::warn!(%failure, "cannot note which images are ours"),
         }
     }
 }

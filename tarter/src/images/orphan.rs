@@ -45,7 +45,8 @@ impl PullNote {
         {
             // It leads a process group, with any credential helper that it has called.
             let result = killpg(Pid::from_raw(pid), Signal::SIGKILL);
-            tracing::warn!(pid, ?result, "ending a pull that an earlier tarter left");
+            let result = result.map_or_else(|error| error.desc(), |()| "killed");
+            tracing::warn!(pid, result, "ending a pull that an earlier tarter left");
         }
         Self(file)
     }

@@ -10,8 +10,9 @@ pub const MOST_NEEDED: usize = 6;
 const SPARES: usize = 2;
 
 /// The runner program that a guest came with.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 pub enum Own {
+    #[strum(to_string = "{0}")]
     Version(Version),
     /// There is none, or none that gives a version.
     Missing,

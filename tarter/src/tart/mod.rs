@@ -277,12 +277,12 @@ impl Tart {
 
     /// Stops the VM, by force if `tart stop` hangs or fails, and waits until its process has gone.
     pub async fn power_off(&self, vm: &impl OurVm) {
-        let stopped = self.stop(vm).await;
+        let stopped = self.stop(vm).await.map_or_else(|error| error.to_string(), |()| "ok".into());
         let folder = self.folder_of(vm);
         let mut killed = None;
         while let Some(run) = machine::holder(&folder) {
             if killed.replace(run) != Some(run) {
-                tracing::warn!(?stopped, pid = run.as_raw(), "killing a VM that will not stop");
+                tracing::warn!(stopped, pid = run.as_raw(), "killing a VM that will not stop");
                 kill(run, Signal::SIGKILL).ok();
             }
             sleep(Duration::from_millis(50)).await;

@@ -123,7 +123,11 @@ impl Job {
         };
         let processes = guest.in_time(pulse).await.context("the guest sends no sign of life")?;
         let processes = processes.context("the guest's `ps` does not work")?;
-        ensure!(processes == Processes::BUSY, "the guest shows {processes:?} during a job");
+        let Processes { runner, job } = processes;
+        ensure!(
+            processes == Processes::BUSY,
+            "the guest shows the runner {runner} and the job {job} during a job"
+        );
         Ok("the guest's sign of life shows a live runner and a live job".into())
     }
 

@@ -75,7 +75,7 @@ pub async fn update(
         }
     }
     if used.is_older_than(release) {
-        tracing::warn!(?used, wanted = %release.version, "going on without the pool's release");
+        tracing::warn!(%used, wanted = %release.version, "going on without the pool's release");
     }
     Ok(())
 }

@@ -124,7 +124,7 @@ impl Vm {
             Phase::Failed => tracing::warn!(%outcome, "stopping"),
             _ => tracing::info!(%outcome, "stopping"),
         }
-        let reason = format!("{:?}", outcome.reason);
+        let reason = outcome.reason.label();
         let was_heard = std::mem::take(&mut self.heard);
         (self.note.outcome, self.job_gone) = (Some(outcome.clone()), false);
         if !matches!(self.power, Power::NoVm) {

@@ -38,7 +38,8 @@ impl Processes {
     pub const NONE: Self = Self { runner: Presence::Gone, job: Presence::Gone };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Presence {
     Live,
     /// By a signal. It does no work, but it could be continued.

@@ -205,7 +205,7 @@ impl Admin for Api {
     ) -> Answer<pb::SteerRolloutResponse> {
         let pb::SteerRolloutRequest { steer, target, to_revision } = request.get_ref().clone();
         let subject = target.iter().map(|(Target::Pool(name) | Target::NodeGroup(name))| &**name);
-        let verb = format!("{:?}", request.get_ref().steer()).to_lowercase();
+        let verb = Steer::from_wire(steer).map_or("unspecified".into(), |steer| steer.to_string());
         let to = to_revision.map(|number| format!(" --to {number}")).unwrap_or_default();
         let action = format!("rollout {verb} {}{to}", String::from_iter(subject));
         let attempt = self.attempt(&request, Role::OPERATORS, action)?;

@@ -135,7 +135,7 @@ impl Metrics {
 
     pub fn runner_ended(&self, runner: &Runner, outcome: &Outcome) {
         let pool = runner.pool.as_str();
-        self.runners_ended.with_label_values(&[pool, &format!("{:?}", outcome.reason)]).inc();
+        self.runners_ended.with_label_values(&[pool, outcome.reason.label()]).inc();
         if let Some((_, wait)) = runner.timeline.wait() {
             self.wait_seconds.with_label_values(&[pool]).observe(wait.as_secs_f64());
         }
