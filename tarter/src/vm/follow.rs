@@ -8,7 +8,7 @@ use tartfleet_model::{
     orders::{Action, Local, decide},
 };
 use tartfleet_service::clock::steady;
-use tartfleet_watch::{Limits, MISSED_PULSES, Noted, Sign, Verdict, Watch};
+use tartfleet_watch::{Limits, MISSED_PULSES, Progress, Sign, Verdict, Watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{Vm, step::tart_blames};
@@ -35,7 +35,7 @@ impl Vm {
         };
         let mut watch = match self.launching {
             true => Watch::new(limits, steady()),
-            false => Watch::adopt(limits, self.noted(), steady()),
+            false => Watch::adopt(limits, self.progress(), steady()),
         };
         let mut news = pin!(Ear::new(self, session).news());
         // What the guest says before the log begins is about the hand-over.
@@ -48,7 +48,7 @@ impl Vm {
                 _ => {}
             }
             self.note_hold_order().await;
-            let verdict = watch.judge(steady());
+            let verdict = watch.evaluate(steady());
             self.keep_up(&watch).await;
             let nap = match verdict {
                 Verdict::Stop(outcome) => {
@@ -69,7 +69,7 @@ impl Vm {
                         self.shared.guest_warnings.set(image, Stage::HandOver, said);
                         self.finish_launching();
                     }
-                    News::Heard(Event::Sign(sign)) => watch.hear(sign, steady()),
+                    News::Heard(Event::Sign(sign)) => watch.observe(sign, steady()),
                     News::Heard(_) => {}
                     News::Silence => watch.lose_contact(steady()),
                     News::Off => return self.power_off(&watch),
@@ -89,13 +89,14 @@ impl Vm {
         self.report();
     }
 
-    fn noted(&self) -> Noted {
+    fn progress(&self) -> Progress {
         let Note { handed_over, listened, job_started, unheard, .. } = self.note;
-        Noted { handed_over: handed_over.unwrap_or_else(steady), listened, job_started, unheard }
+        Progress { handed_over: handed_over.unwrap_or_else(steady), listened, job_started, unheard }
     }
 
     async fn keep_up(&mut self, watch: &Watch) {
-        let (Noted { listened, job_started, unheard, .. }, note) = (watch.noted(), &mut self.note);
+        let (Progress { listened, job_started, unheard, .. }, note) =
+            (watch.progress(), &mut self.note);
         let shown = (watch.is_heard(), watch.is_job_gone());
         let was_shown = (self.heard, self.job_gone);
         (self.heard, self.job_gone) = shown;

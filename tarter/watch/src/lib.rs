@@ -4,14 +4,14 @@
 //! runner has certainly ended, or when GitHub has said that it has no job and the guest agrees or
 //! cannot be heard.
 
+mod github;
 mod sign;
-mod story;
 
 use std::time::Duration;
 
+pub use github::OUTDATED;
+use github::RunnerLog;
 pub use sign::{Presence, Processes, Sign};
-pub use story::OUTDATED;
-use story::Story;
 use tartfleet_model::{Outcome, Reason, Time, VmReport, time::brief};
 
 /// A guest sends a pulse at least every 3 s. After this long without one, it is not heard.
@@ -37,7 +37,7 @@ pub struct Limits {
 
 /// What a node keeps across a restart, as a job can delete the guest's own record of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Noted {
+pub struct Progress {
     pub handed_over: Time,
     pub listened: bool,
     pub job_started: Option<Time>,
@@ -45,7 +45,7 @@ pub struct Noted {
     pub unheard: Duration,
 }
 
-impl Noted {
+impl Progress {
     /// The same by another clock, which reads `to` when this one's reads `from`.
     pub fn shifted(self, from: Time, to: Time) -> Self {
         let job_started = self.job_started.map(|it| it.shifted(from, to));
@@ -69,14 +69,14 @@ enum Contact {
 
 /// The first and the latest of the pulses in a row that showed one thing.
 #[derive(Clone, Copy, Debug)]
-struct Spell {
+struct Streak {
     first: Time,
     latest: Time,
 }
 
-impl Spell {
-    fn extended(spell: Option<Self>, now: Time) -> Self {
-        Self { first: spell.map_or(now, |it| it.first), latest: now }
+impl Streak {
+    fn extended(streak: Option<Self>, now: Time) -> Self {
+        Self { first: streak.map_or(now, |it| it.first), latest: now }
     }
 
     fn has_settled(self) -> bool {
@@ -87,7 +87,7 @@ impl Spell {
 #[derive(Clone, Debug)]
 pub struct Watch {
     limits: Limits,
-    noted: Noted,
+    progress: Progress,
     /// The part of the present silence that earlier tarters listened to.
     unheard_before: Duration,
     retired: Option<Time>,
@@ -95,27 +95,31 @@ pub struct Watch {
     /// Whether an earlier tarter made the hand-over, or died making it.
     adopted: bool,
     has_pulsed: bool,
-    jobless: Option<Spell>,
+    jobless: Option<Streak>,
     /// Neither the runner nor a job is there, not even stopped.
-    empty: Option<Spell>,
+    empty: Option<Streak>,
     has_ended: bool,
-    story: Story,
+    log: RunnerLog,
 }
 
 impl Watch {
     /// For a VM that is being handed over.
     pub fn new(limits: Limits, now: Time) -> Self {
-        let noted =
-            Noted { handed_over: now, listened: false, job_started: None, unheard: Duration::ZERO };
-        Self { adopted: false, ..Self::adopt(limits, noted, now) }
+        let progress = Progress {
+            handed_over: now,
+            listened: false,
+            job_started: None,
+            unheard: Duration::ZERO,
+        };
+        Self { adopted: false, ..Self::adopt(limits, progress, now) }
     }
 
     /// For a VM that an earlier tarter handed over.
-    pub fn adopt(limits: Limits, noted: Noted, now: Time) -> Self {
+    pub fn adopt(limits: Limits, progress: Progress, now: Time) -> Self {
         Self {
             limits,
-            noted,
-            unheard_before: noted.unheard,
+            progress,
+            unheard_before: progress.unheard,
             retired: None,
             contact: Contact::SilentSince(now),
             adopted: true,
@@ -123,12 +127,12 @@ impl Watch {
             jobless: None,
             empty: None,
             has_ended: false,
-            story: Story::default(),
+            log: RunnerLog::default(),
         }
     }
 
-    pub fn noted(&self) -> Noted {
-        self.noted
+    pub fn progress(&self) -> Progress {
+        self.progress
     }
 
     pub fn is_heard(&self) -> bool {
@@ -136,29 +140,29 @@ impl Watch {
     }
 
     pub fn is_job_gone(&self) -> bool {
-        let is_jobless = self.jobless.is_some_and(Spell::has_settled);
-        self.noted.job_started.is_some() && self.is_heard() && is_jobless
+        let is_jobless = self.jobless.is_some_and(Streak::has_settled);
+        self.progress.job_started.is_some() && self.is_heard() && is_jobless
     }
 
     /// Puts what the guest has shown into its report.
     pub fn fill(&self, report: &mut VmReport) {
         (report.guest_heard, report.job_gone) = (self.is_heard(), self.is_job_gone());
-        report.listened = self.noted.listened;
-        report.job_started = self.noted.job_started.is_some();
+        report.listened = self.progress.listened;
+        report.job_started = self.progress.job_started.is_some();
     }
 
     /// Whether its job has failed and its runner has ended, so that it can take no other.
     pub fn has_failed(&self) -> bool {
-        self.noted.job_started.is_some() && self.story.job_failed == Some(true) && self.has_ended
+        self.progress.job_started.is_some() && self.log.job_failed == Some(true) && self.has_ended
     }
 
     /// Every session replays the log, so hearing a line again changes nothing.
-    pub fn hear(&mut self, sign: Sign, now: Time) {
+    pub fn observe(&mut self, sign: Sign, now: Time) {
         match sign {
-            Sign::Pulse(processes) => self.feel(processes, now),
-            Sign::Listening => self.noted.listened = true,
-            Sign::JobStarted => self.note_job(now),
-            _ => self.story.add(sign),
+            Sign::Pulse(processes) => self.observe_pulse(processes, now),
+            Sign::Listening => self.progress.listened = true,
+            Sign::JobStarted => self.record_job_start(now),
+            _ => self.log.add(sign),
         }
     }
 
@@ -176,7 +180,7 @@ impl Watch {
 
     /// Notices missed pulses, and says what to do. A silence counts from when it is noticed, as a
     /// Mac that has slept has missed none.
-    pub fn judge(&mut self, now: Time) -> Verdict {
+    pub fn evaluate(&mut self, now: Time) -> Verdict {
         if matches!(self.contact, Contact::Heard(pulse) if pulse + MISSED_PULSES <= now) {
             self.lose_contact(now);
         }
@@ -184,7 +188,7 @@ impl Watch {
             return Verdict::Stop(self.outcome_of_end());
         }
         let Limits { job, retire_grace } = self.limits;
-        let overdue = self.noted.job_started.map(|started| started + job);
+        let overdue = self.progress.job_started.map(|started| started + job);
         if overdue.is_some_and(|due| due <= now) {
             return Verdict::Stop(Reason::JobTimeout.into());
         }
@@ -201,11 +205,11 @@ impl Watch {
             Contact::SilentSince(silent) => {
                 let lasted = self.unheard_before + now.since(silent);
                 let steps = SILENCE_STEP * lasted.div_duration_f32(SILENCE_STEP) as u32;
-                self.noted.unheard = steps.min(LONGEST_SILENCE - SILENCE_STEP);
+                self.progress.unheard = steps.min(LONGEST_SILENCE - SILENCE_STEP);
                 let left = LONGEST_SILENCE.saturating_sub(self.unheard_before);
                 let given_up = self.retired.map(|at| (silent + left).max(at + retire_grace));
                 // It counts as busy, with a job that may have begun at once.
-                let presumed = (self.noted.handed_over + job).max(silent + PASSING_SILENCE);
+                let presumed = (self.progress.handed_over + job).max(silent + PASSING_SILENCE);
                 let timed_out = overdue.unwrap_or(presumed);
                 let unheard = || format!("its guest could not be heard for {}", brief(lasted));
                 match given_up {
@@ -225,7 +229,7 @@ impl Watch {
     /// most likely went with the host.
     pub fn power_off(&self, last_words: Option<&str>) -> Outcome {
         let away = self.adopted && !self.has_pulsed;
-        match (last_words, self.noted.job_started) {
+        match (last_words, self.progress.job_started) {
             (Some(SHUT_DOWN), Some(_)) if away => Reason::JobEnded.into(),
             (Some(SHUT_DOWN), None) if away => Reason::ExitedIdle.into(),
             (None, _) if away => Outcome::new(
@@ -241,41 +245,41 @@ impl Watch {
 
     /// Whether its runner has listened or taken a job.
     pub fn got_going(&self) -> bool {
-        self.noted.listened || self.noted.job_started.is_some()
+        self.progress.listened || self.progress.job_started.is_some()
     }
 
-    fn feel(&mut self, processes: Option<Processes>, now: Time) {
+    fn observe_pulse(&mut self, processes: Option<Processes>, now: Time) {
         self.has_pulsed = true;
-        let has_exited = self.story.exit.is_some();
+        let has_exited = self.log.exit.is_some();
         let Some(processes) = processes else {
             // The log is the only witness left, and it must account for any job that it has shown.
-            let is_accounted = self.noted.job_started.is_none() || self.story.job_failed.is_some();
+            let is_accounted = self.progress.job_started.is_none() || self.log.job_failed.is_some();
             self.has_ended |= has_exited && is_accounted;
             return;
         };
         self.contact = Contact::Heard(now);
-        (self.noted.unheard, self.unheard_before) = Default::default();
+        (self.progress.unheard, self.unheard_before) = Default::default();
         if processes.job != Presence::Gone {
-            self.note_job(now);
+            self.record_job_start(now);
         }
         let is_jobless = processes.job != Presence::Live;
-        self.jobless = is_jobless.then(|| Spell::extended(self.jobless, now));
-        self.empty = (processes == Processes::NONE).then(|| Spell::extended(self.empty, now));
-        self.has_ended = self.empty.is_some_and(|spell| has_exited || spell.has_settled());
+        self.jobless = is_jobless.then(|| Streak::extended(self.jobless, now));
+        self.empty = (processes == Processes::NONE).then(|| Streak::extended(self.empty, now));
+        self.has_ended = self.empty.is_some_and(|streak| has_exited || streak.has_settled());
     }
 
-    fn note_job(&mut self, now: Time) {
-        if self.noted.job_started.is_none() {
+    fn record_job_start(&mut self, now: Time) {
+        if self.progress.job_started.is_none() {
             // The line comes a moment before the process.
-            (self.noted.job_started, self.jobless) = (Some(now), None);
+            (self.progress.job_started, self.jobless) = (Some(now), None);
         }
     }
 
     fn outcome_of_end(&self) -> Outcome {
-        let Noted { listened, job_started, .. } = self.noted;
-        match self.story.absent {
-            _ if job_started.is_some() => Outcome::new(Reason::JobEnded, self.story.mishap()),
-            _ if self.story.ended_well(listened) => Reason::ExitedIdle.into(),
+        let Progress { listened, job_started, .. } = self.progress;
+        match self.log.absent {
+            _ if job_started.is_some() => Outcome::new(Reason::JobEnded, self.log.job_failure()),
+            _ if self.log.ended_well(listened) => Reason::ExitedIdle.into(),
             // With its registration deleted it was bound to fail, through no fault of the node's.
             _ if self.retired.is_some() => self.outcome_of_retirement(),
             // Only a job deletes those files, so one has come and gone unseen.
@@ -283,25 +287,25 @@ impl Watch {
             true if self.adopted => {
                 Outcome::new(Reason::NodeLost, "tarter restarted during the hand-over")
             }
-            _ => self.story.failure(),
+            _ => self.log.failure(),
         }
     }
 
     fn outcome_of_retirement(&self) -> Outcome {
-        match self.noted {
-            Noted { job_started: Some(_), .. } => {
+        match self.progress {
+            Progress { job_started: Some(_), .. } => {
                 Outcome::new(Reason::JobEnded, "the runner hung or was stopped, and did not exit")
             }
-            Noted { listened: true, .. } => Reason::Unwanted.into(),
-            Noted { .. } => self.story.with_last_words(Reason::Unwanted, "it never listened"),
+            Progress { listened: true, .. } => Reason::Unwanted.into(),
+            Progress { .. } => self.log.with_last_words(Reason::Unwanted, "it never listened"),
         }
     }
 
     fn given_up(&self, unheard: String) -> Outcome {
-        match self.noted {
-            Noted { job_started: Some(_), .. } => Outcome::new(Reason::VmLost, unheard),
-            Noted { listened: true, .. } => Outcome::new(Reason::Unwanted, unheard),
-            Noted { .. } => self.story.with_last_words(Reason::Unwanted, &unheard),
+        match self.progress {
+            Progress { job_started: Some(_), .. } => Outcome::new(Reason::VmLost, unheard),
+            Progress { listened: true, .. } => Outcome::new(Reason::Unwanted, unheard),
+            Progress { .. } => self.log.with_last_words(Reason::Unwanted, &unheard),
         }
     }
 }

@@ -16,7 +16,7 @@ enum Happening {
 }
 
 /// Each thing happens in every second of its range.
-type Story = Vec<(Range<u64>, Happening)>;
+type RunnerLog = Vec<(Range<u64>, Happening)>;
 
 const LIMITS: Limits =
     Limits { job: Duration::from_secs(1000), retire_grace: Duration::from_secs(10) };
@@ -44,25 +44,25 @@ fn shows(seconds: Range<u64>, processes: Option<Processes>) -> (Range<u64>, Happ
 }
 
 /// It listens at 2, and is idle until 50.
-fn idle(rest: Story) -> Story {
+fn idle(rest: RunnerLog) -> RunnerLog {
     [vec![say(2, Listening), shows(1..50, IDLE)], rest].concat()
 }
 
 /// Its job starts at 50, and is live until 100.
-fn busy(rest: Story) -> Story {
+fn busy(rest: RunnerLog) -> RunnerLog {
     idle([vec![say(50, JobStarted), shows(50..100, BUSY)], rest].concat())
 }
 
-fn play(watch: &mut Watch, story: &Story, until: u64) -> Option<(u64, Outcome)> {
+fn play(watch: &mut Watch, log: &RunnerLog, until: u64) -> Option<(u64, Outcome)> {
     (0..until).find_map(|second| {
-        for (_, happening) in story.iter().filter(|(when, _)| when.contains(&second)) {
+        for (_, happening) in log.iter().filter(|(when, _)| when.contains(&second)) {
             match happening.clone() {
-                Hear(sign) => watch.hear(sign, at(second)),
+                Hear(sign) => watch.observe(sign, at(second)),
                 Break => watch.lose_contact(at(second)),
                 Retire => watch.retire(at(second)),
             }
         }
-        match watch.judge(at(second)) {
+        match watch.evaluate(at(second)) {
             Verdict::Stop(outcome) => Some((second, outcome)),
             Verdict::WaitUntil(due) if due > at(second) => None,
             Verdict::WaitUntil(_) => panic!("it would spin at {second}"),
@@ -70,8 +70,8 @@ fn play(watch: &mut Watch, story: &Story, until: u64) -> Option<(u64, Outcome)> 
     })
 }
 
-fn stop(story: &Story) -> Option<(u64, Outcome)> {
-    play(&mut Watch::new(LIMITS, at(0)), story, END)
+fn stop(log: &RunnerLog) -> Option<(u64, Outcome)> {
+    play(&mut Watch::new(LIMITS, at(0)), log, END)
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_vm_is_stopped_at_its_moment_and_for_its_reason() {
     let result = || say(99, Sign::JobEnded { failed: false });
     let killed = || say(100, Fatal("Exiting with unknown error code: 137".into()));
     let outdated = format!("Runner version v2.300.0 {OUTDATED}.");
-    for (story, second, reason, evidence) in [
+    for (log, second, reason, evidence) in [
         (busy(vec![exit(0), gone()]), 100, Ended, ""),
         (busy(vec![exit(7), gone()]), 100, Ended, "status 7"),
         (busy(vec![gone()]), 103, Ended, "killed or vanished"),
@@ -156,7 +156,7 @@ fn a_vm_is_stopped_at_its_moment_and_for_its_reason() {
             "never listened: retrying",
         ),
     ] {
-        let Some((stopped, outcome)) = stop(&story) else { panic!("{evidence}: it goes on") };
+        let Some((stopped, outcome)) = stop(&log) else { panic!("{evidence}: it goes on") };
         assert_eq!((stopped, outcome.reason), (second, reason), "{outcome}");
         assert!(outcome.detail.contains(evidence), "{outcome}");
         assert_eq!(outcome.detail.is_empty(), evidence.is_empty(), "{outcome}");
@@ -165,7 +165,7 @@ fn a_vm_is_stopped_at_its_moment_and_for_its_reason() {
 
 #[test]
 fn a_job_is_gone_only_while_the_guest_is_heard_to_show_none() {
-    let story = busy(vec![shows(100..110, FROZEN), shows(110..120, BUSY), shows(120..130, IDLE)]);
+    let log = busy(vec![shows(100..110, FROZEN), shows(110..120, BUSY), shows(120..130, IDLE)]);
     for (second, heard, gone) in [
         (0, false, false),
         (49, true, false),
@@ -176,7 +176,7 @@ fn a_job_is_gone_only_while_the_guest_is_heard_to_show_none() {
         (149, false, false),
     ] {
         let mut watch = Watch::new(LIMITS, at(0));
-        play(&mut watch, &story, second + 1);
+        play(&mut watch, &log, second + 1);
         assert_eq!((watch.is_heard(), watch.is_job_gone()), (heard, gone), "at {second}");
     }
 }
@@ -188,8 +188,8 @@ fn a_guests_words_never_blame_its_node() {
         ("there is no runner program in ~/actions-runner", Some(Blame::Image)),
         ("No space left on device", None),
     ] {
-        let story = vec![say(1, Said(words.into())), say(1, Exited(1)), shows(1..2, NONE)];
-        assert_eq!(stop(&story).map(|(_, outcome)| outcome.blame), Some(blame), "{words}");
+        let log = vec![say(1, Said(words.into())), say(1, Exited(1)), shows(1..2, NONE)];
+        assert_eq!(stop(&log).map(|(_, outcome)| outcome.blame), Some(blame), "{words}");
     }
 }
 
@@ -205,11 +205,11 @@ fn a_vm_that_goes_off_is_lost_unless_it_lingered_unwatched() {
         (None, None, true, NodeLost),
         (None, None, false, VmLost),
     ] {
-        let noted =
-            Noted { handed_over: at(0), listened: true, job_started, unheard: Duration::ZERO };
-        let mut watch = Watch::adopt(LIMITS, noted, at(5));
+        let progress =
+            Progress { handed_over: at(0), listened: true, job_started, unheard: Duration::ZERO };
+        let mut watch = Watch::adopt(LIMITS, progress, at(5));
         if !away {
-            watch.hear(Pulse(IDLE), at(6));
+            watch.observe(Pulse(IDLE), at(6));
         }
         assert_eq!(watch.power_off(last_words).reason, reason, "{last_words:?}, {away}");
     }
@@ -220,10 +220,10 @@ fn restarts_do_not_put_off_the_end_of_a_retired_guest_that_is_never_heard() {
     let mut watch = Watch::new(LIMITS, at(0));
     let stopped = (0..END).find(|&second| {
         if second % 130 == 129 {
-            watch = Watch::adopt(LIMITS, watch.noted(), at(second));
+            watch = Watch::adopt(LIMITS, watch.progress(), at(second));
         }
         watch.retire(at(second));
-        matches!(watch.judge(at(second)), Verdict::Stop(_))
+        matches!(watch.evaluate(at(second)), Verdict::Stop(_))
     });
     assert!(matches!(stopped, Some(420..=480)), "{stopped:?}");
 }

@@ -148,7 +148,7 @@ impl Guest {
         }
         session.sent = self.log.as_ref().map_or(0, Vec::len);
         while let Some((_, sign)) = session.coming.pop_front_if(|(due, _)| *due <= now) {
-            watch.hear(sign, heard);
+            watch.observe(sign, heard);
         }
     }
 

@@ -111,7 +111,7 @@ impl Vm {
         self.wish = Wish::Unknown;
         if let Some((guest, watch)) = &mut self.followed {
             guest.hang_up();
-            *watch = Watch::adopt(limits, watch.noted().shifted(was, now), now);
+            *watch = Watch::adopt(limits, watch.progress().shifted(was, now), now);
         } else if Local::from(&self.report) == Local::Starting {
             self.stop(Reason::NodeLost.into(), env);
         }
@@ -181,14 +181,15 @@ impl Vm {
         env: &mut Env,
     ) -> Result<(), Broken> {
         let Some((guest, watch)) = &mut self.followed else { return Ok(()) };
-        let is_deaf = env.is_without(Sabotage::SignOfLife) && watch.noted().job_started.is_some();
+        let is_deaf =
+            env.is_without(Sabotage::SignOfLife) && watch.progress().job_started.is_some();
         if !(is_deaf && guest.is_empty()) {
             guest.tell(watch, env.now, now);
         }
         if action == Action::Retire && !(env.is_without(Sabotage::Retirement) && self.had_job) {
             watch.retire(now);
         }
-        let verdict = watch.judge(now);
+        let verdict = watch.evaluate(now);
         let sign = |it: &VmReport| (it.guest_heard, it.job_started, it.job_gone);
         let before = sign(&self.report);
         watch.fill(&mut self.report);

@@ -26,7 +26,7 @@ const BLAME: [(&str, Blame); 7] = [
 ];
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Story {
+pub(crate) struct RunnerLog {
     pub exit: Option<u8>,
     /// Whether the job failed, by the last line that gave a result. Its name can imitate an
     /// earlier one.
@@ -40,7 +40,7 @@ pub(crate) struct Story {
     version: Option<Version>,
 }
 
-impl Story {
+impl RunnerLog {
     pub fn add(&mut self, sign: Sign) {
         if let Sign::Said(line) | Sign::Fatal(line) = &sign {
             self.version = runner_version(line).or(self.version.take());
@@ -57,7 +57,7 @@ impl Story {
     }
 
     /// What went wrong with a runner that had a job, and has ended. Empty if nothing did.
-    pub fn mishap(&self) -> String {
+    pub fn job_failure(&self) -> String {
         let code = self.fatal.as_ref().and_then(|line| line.strip_prefix(UNKNOWN_CODE));
         let status = code.and_then(|code| code.parse().ok()).or(self.exit);
         match (status, &self.fatal) {
