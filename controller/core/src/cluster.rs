@@ -331,6 +331,12 @@ impl Cluster {
         self.turns.stale
     }
 
+    /// Ends an update: makes runners for any new webhook jobs, and returns all that has changed.
+    pub fn finish_update(&mut self, now: Time) -> Changes {
+        self.scale_up(now);
+        self.take_changes()
+    }
+
     pub fn take_changes(&mut self) -> Changes {
         // History before what it replaces, a claim's registration before its runner, freed room
         // before new bindings, a node's runners before the node, and its cordon before its host.
