@@ -7,7 +7,7 @@ use tartfleet_model::{
     clock::{Clock, Standing, TOLERANCE},
 };
 
-use crate::{Fault, Sabotage, env::Env};
+use crate::{Fault, env::Env};
 
 /// From just past the tolerance to just past a year.
 const FAR_MINUTES: [i64; 5] = [12, 90, 26 * 60, 45 * 24 * 60, 400 * 24 * 60];
@@ -74,16 +74,8 @@ impl MachineClock {
         self.kept.read(uptime(env))
     }
 
-    pub fn system_time(&self, env: &Env) -> Time {
-        self.system.read(env)
-    }
-
-    pub fn standing(&self, env: &Env) -> Standing {
-        if env.is_without(Sabotage::ClockWitness) {
-            Standing::Confirmed
-        } else {
-            self.kept.standing
-        }
+    pub fn standing(&self) -> Standing {
+        self.kept.standing
     }
 
     /// How far it is ahead, in milliseconds.

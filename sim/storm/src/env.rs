@@ -10,7 +10,7 @@ use std::{
 use strum::VariantArray;
 use tartfleet_model::{NodeName, RunnerName, Time};
 
-use crate::{Fault, Sabotage, Tally};
+use crate::{Fault, Tally};
 
 /// The longest that a message is held up.
 pub const LATEST: Duration = Duration::from_secs(25);
@@ -26,7 +26,7 @@ pub struct Env {
     pub rng: fastrand::Rng,
     /// Whether faults still happen.
     pub is_stormy: bool,
-    pub sabotage: Option<Sabotage>,
+
     pub tally: Tally,
     /// A node that two Macs have reported as. Each was given room that the other had filled.
     pub cloned: Option<NodeName>,
@@ -39,26 +39,16 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn new(
-        seed: u64,
-        now: Time,
-        sabotage: Option<Sabotage>,
-        log: Option<fn(Time, fmt::Arguments)>,
-    ) -> Self {
+    pub fn new(seed: u64, now: Time, log: Option<fn(Time, fmt::Arguments)>) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let tenths = rng.u8(2..=10);
-        let some = Fault::VARIANTS.iter().copied().filter(|_| rng.u8(..10) < tenths).collect();
-        let faults = sabotage.and_then(Sabotage::fault).map_or(some, |fault| [fault].into());
+        let faults = Fault::VARIANTS.iter().copied().filter(|_| rng.u8(..10) < tenths).collect();
         let (tally, cloned, deniers) = Default::default();
-        Self { now, rng, is_stormy: false, sabotage, tally, cloned, log, faults, deniers }
+        Self { now, rng, is_stormy: false, tally, cloned, log, faults, deniers }
     }
 
     pub fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
-    }
-
-    pub fn is_without(&self, safeguard: Sabotage) -> bool {
-        self.sabotage == Some(safeguard)
     }
 
     /// Whether something that happens once in so many tries of the storm does so now.
@@ -68,8 +58,6 @@ impl Env {
 
     /// The same for a fault, which is counted.
     pub fn strikes(&mut self, fault: Fault, one_in: u32) -> bool {
-        let is_sought = self.sabotage.and_then(Sabotage::fault).is_some();
-        let one_in = if is_sought { one_in.div_ceil(3) } else { one_in };
         let strikes = self.happens(one_in) && self.has(fault);
         if strikes {
             *self.tally.faults.entry(fault).or_default() += 1;

@@ -6,10 +6,10 @@ use tartfleet_core::{Cluster, JobAnswer, Source};
 use tartfleet_model::{Demand, JobEvent, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId, Time};
 
 use crate::{
-    Fault, Sabotage,
+    Fault,
     env::Env,
     github::{Fate, GitHub, REPOSITORIES},
-    leader::Effect,
+    leader::Deferred,
 };
 
 /// How often a sweep is made, and a session is refreshed for its statistics.
@@ -65,7 +65,7 @@ impl Intake {
 
     /// For a leader that has stored all that it has decided. Returns the acknowledgements to send
     /// once the news is stored too.
-    pub fn listen(&mut self, desk: &mut Desk, github: &mut GitHub, env: &mut Env) -> Vec<Effect> {
+    pub fn listen(&mut self, desk: &mut Desk, github: &mut GitHub, env: &mut Env) -> Vec<Deferred> {
         while let Some(job) = github.webhook(env.now) {
             let event = JobEvent { job, origin: "https://github.com".into(), enterprise: None };
             desk.cluster.job_event(event, desk.now);
@@ -74,9 +74,7 @@ impl Intake {
             self.sweep.0 = env.now;
             if github.fate(env) == Fate::Answered {
                 self.sweep.1 = env.now;
-                if !env.is_without(Sabotage::Sweeps) {
-                    sweep(desk, github, env);
-                }
+                sweep(desk, github, env);
             }
         }
         if !desk.cluster.wanted_sets().map(|it| &it.name).eq(self.listeners.keys()) {
@@ -97,7 +95,7 @@ impl Listener {
         desk: &mut Desk,
         github: &mut GitHub,
         env: &mut Env,
-    ) -> Option<Effect> {
+    ) -> Option<Deferred> {
         if env.now < self.not_before {
             return None;
         }
@@ -117,7 +115,7 @@ impl Listener {
         desk: &mut Desk,
         github: &mut GitHub,
         env: &mut Env,
-    ) -> Result<Option<Effect>, &'static str> {
+    ) -> Result<Option<Deferred>, &'static str> {
         let Some(ours) = desk.cluster.scale_set(name) else { return Ok(None) };
         let (id, capacity) = (ours.id, ours.capacity());
         if desk.cluster.is_drained(name) {
@@ -156,7 +154,7 @@ impl Session {
         desk: &mut Desk,
         github: &mut GitHub,
         env: &mut Env,
-    ) -> Result<Option<Effect>, &'static str> {
+    ) -> Result<Option<Deferred>, &'static str> {
         let Some(set) = github.sets.get(&self.set.0) else { return Ok(None) };
         let has_news = set.sent() > self.heard || env.now.since(self.counted) >= SWEEP;
         if self.coming.is_none() && (has_news || env.now.since(self.polled) >= LONG_POLL) {
@@ -168,16 +166,9 @@ impl Session {
                 self.heard = set.sent();
             }
         }
-        let Some((_, sent, mut news)) = self.coming.take_if(|it| it.0 <= env.now) else {
+        let Some((_, sent, news)) = self.coming.take_if(|it| it.0 <= env.now) else {
             return Ok(None);
         };
-        if env.is_without(Sabotage::JobResults) {
-            news.jobs.iter_mut().for_each(|job| _ = job.conclusion.take_if(|it| it == "failure"));
-        }
-        if env.is_without(Sabotage::RunningCount) {
-            news.running = Some(0);
-            news.jobs.retain(|job| job.runner.is_none());
-        }
         env.say(format_args!(
             "{} counts {:?}, {:?} running",
             name.pool, news.assigned, news.running
@@ -185,7 +176,7 @@ impl Session {
         self.counted = sent;
         github.delivered(&news, env.now);
         desk.cluster.scale_set_news(name, news, desk.now);
-        Ok(Some(Effect::Acknowledge(self.set, self.heard)))
+        Ok(Some(Deferred::Acknowledge(self.set, self.heard)))
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 
 use tartfleet_capacity::Surveys;
 use tartfleet_core::{
-    Change, Cluster, Deregistration, Effect, JobAnswer, JobCheck, Record, RunCheck, Settings,
+    Change, Cluster, Deregistration, Effect, JobAnswer, JobCheck, RunCheck, Settings,
 };
 use tartfleet_model::{
     Assignment, ClusterId, Estate, Health, Job, Node, NodeName, Registrar, RegistrationId,
@@ -17,7 +17,7 @@ use tartfleet_model::{
 };
 
 use crate::{
-    Broken, Fault, Sabotage,
+    Broken, Fault,
     clock::MachineClock,
     env::{Env, Post},
     github::{Fate, GitHub},
@@ -39,7 +39,7 @@ pub struct Leader {
     pub cut_from_store_until: Time,
     pub is_deposed: bool,
     pub answers: Post<Answer>,
-    pub journal: VecDeque<(Vec<Change>, Vec<Effect>)>,
+    pub journal: VecDeque<(Vec<Change>, Vec<Deferred>)>,
     pub intake: Intake,
     /// When the deletion of each registration last failed.
     pub failed_withdrawals: BTreeMap<RunnerName, Time>,
@@ -49,7 +49,7 @@ pub struct Leader {
 
 /// What waits for the changes before it to be stored.
 #[expect(clippy::large_enum_variant, reason = "few are kept, and not for long")]
-pub enum Effect {
+pub enum Deferred {
     Assign(NodeName, Assignment),
     Effect(Effect),
     Register(Asker, Registrar),
@@ -81,21 +81,13 @@ impl Leader {
         store.term += 1;
         let skew = clock.skew(env);
         env.say(format_args!("term {} begins, with its clock {skew} ms off", store.term));
-        let early = if env.is_without(Sabotage::LeaderGrace) { 60 } else { 0 };
-        let (id, seed, since) =
-            (ClusterId::new([1; 4]), env.rng.u64(..), env.skewed(skew - early * 1000));
-        let mut records = store.records()?;
-        if env.is_without(Sabotage::StoredHolds) {
-            records.retain(|record| !matches!(record, Record::Hold(_)));
-        }
-        let settings = Settings { clock: clock.standing(env), ..Settings::default() };
+        let (id, seed, since) = (ClusterId::new([1; 4]), env.rng.u64(..), env.skewed(skew));
+        let records = store.records()?;
+        let settings = Settings { clock: clock.standing(), ..Settings::default() };
         let cluster = Cluster::load(id, "ca", settings, records, seed, since);
         let mut cluster = cluster.map_err(|error| error.to_string())?;
         let nodes = cluster.nodes().map(|node| (node.name.clone(), node)).collect();
-        let errands = (0..early).flat_map(|second| {
-            cluster.reconcile(since + Duration::from_secs(second.unsigned_abs()))
-        });
-        let journal = [(Vec::new(), errands.map(Effect::Effect).collect())].into();
+        let journal = [(Vec::new(), Vec::new())].into();
         cluster.set_has_scheduler(true);
         cluster.set_has_scaler(true);
         let (term, began) = (store.term, env.now);
@@ -125,7 +117,7 @@ impl Leader {
     /// Returns whether GitHub's time has corrected its clock so much that the term has to end.
     pub fn check_clock(&mut self, github: &GitHub, env: &Env) -> bool {
         let has_stepped = env.now >= github.away_until && self.clock.witness(env.now, env);
-        self.cluster.set_clock(self.clock.standing(env), self.now(env));
+        self.cluster.set_clock(self.clock.standing(), self.now(env));
         has_stepped
     }
 
@@ -134,7 +126,7 @@ impl Leader {
     }
 
     /// Journals whatever has changed, with `effect` behind it. Returns whether any record had.
-    pub fn publish(&mut self, effect: Option<Effect>, env: &Env) -> Result<bool, Broken> {
+    pub fn publish(&mut self, effect: Option<Deferred>, env: &Env) -> Result<bool, Broken> {
         self.cluster.scale_up(self.now(env));
         let changes = self.cluster.take_changes();
         for node in changes.nodes {
@@ -151,7 +143,7 @@ impl Leader {
         }
         let has_changed = !changes.records.is_empty();
         let assignments =
-            changes.assignments.into_iter().map(|(node, it)| Effect::Assign(node, (*it).clone()));
+            changes.assignments.into_iter().map(|(node, it)| Deferred::Assign(node, (*it).clone()));
         let effects: Vec<_> = assignments.chain(effect).collect();
         if has_changed || !effects.is_empty() {
             self.journal.push_back((changes.records, effects));
@@ -168,13 +160,6 @@ impl Leader {
             return Ok(false);
         }
         self.planned = env.now;
-        if env.is_without(Sabotage::PoolMemory) && env.now.unix_millis() % 60_000 < 5000 {
-            // A changed fleet earns every pool a new try.
-            let (fleet, now) = (self.cluster.fleet().clone(), self.now(env));
-            let mut other = fleet.clone();
-            other.pools.iter_mut().for_each(|pool| pool.weight += 1);
-            [other, fleet].into_iter().for_each(|it| self.cluster.apply(it, now));
-        }
         let errands = self.cluster.reconcile(self.now(env));
         if (self.publish(None, env)? || is_nudged) && self.term == store.term {
             let nodes: Vec<_> = self.nodes.values().cloned().collect();
@@ -186,13 +171,14 @@ impl Leader {
                 .map_or(Ok(()), |it| Err(it.to_string()))?;
         }
         if !errands.is_empty() {
-            self.journal.push_back((Vec::new(), errands.into_iter().map(Effect::Effect).collect()));
+            self.journal
+                .push_back((Vec::new(), errands.into_iter().map(Deferred::Effect).collect()));
         }
         Ok(true)
     }
 
     /// Stores what it can, and returns what may now be done.
-    pub fn commit(&mut self, store: &mut Store, env: &mut Env) -> Vec<Effect> {
+    pub fn commit(&mut self, store: &mut Store, env: &mut Env) -> Vec<Deferred> {
         let mut effects = Vec::new();
         while env.now >= store.away_until.max(self.cut_from_store_until)
             && !self.is_deposed
@@ -208,9 +194,6 @@ impl Leader {
 
     pub fn run(&mut self, errand: Effect, github: &mut GitHub, env: &mut Env) {
         let answer = match (errand, github.fate(env)) {
-            (Effect::Deregister(it), _) if env.is_without(Sabotage::Withdrawal) => {
-                Answer::Withdrawn(it.runner, Deregistration::Gone)
-            }
             (Effect::Deregister(it), Fate::Refused) => {
                 Answer::Withdrawn(it.runner, Deregistration::Failed)
             }
@@ -223,7 +206,7 @@ impl Leader {
                 )
             }
             (Effect::ListRun(check), fate) => {
-                let works = fate == Fate::Answered && !env.is_without(Sabotage::RunListing);
+                let works = fate == Fate::Answered;
                 let jobs = works.then(|| github.jobs_of_run(check.run_id).cloned().collect());
                 Answer::Listed(check, jobs)
             }

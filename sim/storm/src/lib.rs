@@ -32,66 +32,6 @@ const STORM: Duration = Duration::from_mins(15);
 /// What the work is given to be done in once the faults end, and the hosts to go once they can.
 const CALM: Duration = Duration::from_hours(4);
 
-/// A safeguard to take out, to show that the simulation would miss it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Sabotage {
-    /// The store takes a deposed leader's writes.
-    Fence,
-    /// A runner is retired while GitHub still has its registration.
-    Withdrawal,
-    /// A retired runner is stopped at once, without waiting for a job to show.
-    RetireGrace,
-    /// A new leader counts a node's silence from before it led.
-    LeaderGrace,
-    /// A new leader starts without the holds.
-    StoredHolds,
-    /// A node group's set-up is taken to work, whatever its hosts do.
-    Evidence,
-    /// A node does not hear that a job has killed its runner.
-    SignOfLife,
-    /// A node does not retire a VM that has had a job.
-    Retirement,
-    /// A leader forgets every minute what its pools' runners have come to.
-    PoolMemory,
-    /// The scaler counts the jobs that no runner is given.
-    Unservable,
-    /// A leader is not told how jobs ended.
-    JobResults,
-    /// A scale set does not say which of its jobs are running.
-    RunningCount,
-    /// Lost webhooks are not made up for.
-    Sweeps,
-    /// The jobs of a run cannot be listed.
-    RunListing,
-    /// A node does not say which `tarter` it is.
-    ProcessId,
-    /// A leader checks its clock against neither GitHub's nor the scaler's.
-    ClockWitness,
-    /// A node measures durations by its system's time.
-    SteadyClock,
-    /// A new `tarter` takes the times in its notes to be by its own clock.
-    NoteTimes,
-}
-
-impl Sabotage {
-    /// The fault that it guards against, where that is rare. A seed then has it alone, and often.
-    fn fault(self) -> Option<Fault> {
-        match self {
-            Self::Withdrawal => Some(Fault::GuestHidesJob),
-            Self::RetireGrace => Some(Fault::BusyRunnerLetGo),
-            Self::Retirement => Some(Fault::RunnerLingers),
-            Self::PoolMemory | Self::Unservable => Some(Fault::StaleCount),
-            Self::JobResults => Some(Fault::JobsFail),
-            Self::Sweeps => Some(Fault::LostMessage),
-            Self::RunListing => Some(Fault::AssignmentWithheld),
-            Self::Evidence => Some(Fault::InstancesDieAtLaunch),
-            Self::ProcessId => Some(Fault::MacCloned),
-            _ => None,
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     pub tally: Tally,
@@ -115,13 +55,8 @@ impl fmt::Display for Failure {
 type Broken = String;
 
 /// `log` is told all that happens.
-pub fn run(
-    seed: u64,
-    sabotage: Option<Sabotage>,
-    log: Option<fn(Time, fmt::Arguments)>,
-) -> Result<Summary, Failure> {
-    let mut world =
-        World::new(seed, sabotage, log).map_err(|what| Failure { at: Time::default(), what })?;
+pub fn run(seed: u64, log: Option<fn(Time, fmt::Arguments)>) -> Result<Summary, Failure> {
+    let mut world = World::new(seed, log).map_err(|what| Failure { at: Time::default(), what })?;
     weather(&mut world).map_err(|what| Failure { at: world.env.now, what })?;
     Ok(world.summary())
 }

@@ -1,11 +1,7 @@
 use std::{io::Write, process::ExitCode, thread};
 
-use clap::{
-    Parser,
-    builder::{PossibleValuesParser, TypedValueParser},
-};
-use strum::VariantNames;
-use tartfleet_storm::{Sabotage, Tally, run};
+use clap::Parser;
+use tartfleet_storm::{Tally, run};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -25,28 +21,23 @@ struct Cli {
     /// Print a digest of all that each seed stored, to compare before and after a refactoring
     #[arg(long)]
     digests: bool,
-    /// Take out a safeguard
-    #[arg(long, value_name = "SAFEGUARD")]
-    #[arg(value_parser = PossibleValuesParser::new(Sabotage::VARIANTS).try_map(|it| it.parse::<Sabotage>()))]
-    without: Option<Sabotage>,
 }
 
 fn main() -> ExitCode {
-    let Cli { seeds, from, replay, digests, without } = Cli::parse();
+    let Cli { seeds, from, replay, digests } = Cli::parse();
     let mut results = match replay {
         Some(seed) => {
             let log =
                 |now, what: std::fmt::Arguments| drop(writeln!(std::io::stdout(), "{now} {what}"));
-            vec![(seed, run(seed, without, Some(log)))]
+            vec![(seed, run(seed, Some(log)))]
         }
         None => thread::scope(|scope| {
             let threads = thread::available_parallelism().map_or(1, Into::into);
             let share =
                 move |first| (from..from.saturating_add(seeds)).skip(first).step_by(threads);
             let work = |first| {
-                scope.spawn(move || {
-                    Vec::from_iter(share(first).map(|seed| (seed, run(seed, without, None))))
-                })
+                scope
+                    .spawn(move || Vec::from_iter(share(first).map(|seed| (seed, run(seed, None)))))
             };
             let threads: Vec<_> = (0..threads).map(work).collect();
             threads

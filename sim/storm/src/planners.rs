@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use tartfleet_capacity::{Call, Memory, Snapshot, Surveys, calls, decide, notice};
 use tartfleet_model::{
-    Estate, Intent, Proposal, Runner, RunnerName, Time,
+    Estate, Intent, Proposal, Time,
     clock::{Standing, TOLERANCE},
 };
 
 use crate::{
-    Broken, Fault, Sabotage,
+    Broken, Fault,
     aws::Aws,
     clock::MachineClock,
     env::{Env, Post},
-    leader::{Effect, Leader},
+    leader::{Deferred, Leader},
 };
 
 const LONGEST_ROUND: Duration = Duration::from_secs(15);
@@ -90,9 +90,7 @@ impl Scaler {
         }
 
         let (estate, pools) = (&leader.cluster.estate(), leader.cluster.policies());
-        let is_gullible = env.is_without(Sabotage::Unservable);
-        let in_vain = if is_gullible { runners_in_vain(leader, env) } else { Vec::new() };
-        let runners = leader.cluster.live_runners().chain(&in_vain).collect();
+        let runners = leader.cluster.live_runners().collect();
         let snapshot =
             Snapshot { estate, surveys: &surveys, pools, nodes: &leader.nodes, runners, now };
         let decision = decide(&snapshot, &mut self.memory);
@@ -106,7 +104,8 @@ impl Scaler {
             if let Some(leader) = leaders.iter_mut().find(|it| it.term == term && it.is_awake(env))
             {
                 self.intend(&intents, leader, env)?;
-                leader.publish(Some(Effect::TellScaler(leader.cluster.estate(), surveys)), env)?;
+                leader
+                    .publish(Some(Deferred::TellScaler(leader.cluster.estate(), surveys)), env)?;
             }
         }
         Ok(())
@@ -114,12 +113,10 @@ impl Scaler {
 
     fn intend(&self, intents: &[Intent], leader: &mut Leader, env: &Env) -> Result<(), Broken> {
         let now = leader.now(env);
-        if !env.is_without(Sabotage::ClockWitness) {
-            leader.cluster.hear_scaler_clock(self.clock.now(env), now);
-        }
+        leader.cluster.hear_scaler_clock(self.clock.now(env), now);
         // Two clocks that are wrong alike fool a leader that cannot reach GitHub.
         let is_fooled = self.clock.now(env).distance(now) <= TOLERANCE
-            && leader.clock.standing(env) != Standing::Disputed;
+            && leader.clock.standing() != Standing::Disputed;
         let is_far_off = (self.clock.is_far_off(env) || leader.clock.is_far_off(env)) && !is_fooled;
         let hosts = is_far_off.then(|| leader.cluster.estate().hosts);
         leader.cluster.intend(intents, now);
@@ -140,17 +137,4 @@ impl Scaler {
             }
         }
     }
-}
-
-/// More runners than any fleet here has room for, for each pool that has unservable jobs.
-fn runners_in_vain(leader: &Leader, env: &Env) -> Vec<Runner> {
-    let cluster = &leader.cluster;
-    let pools = cluster.fleet().pools.iter().zip(cluster.pool_counts(leader.now(env)));
-    let pools = pools.filter(|(_, view)| view.unservable > 0);
-    let runners = pools.flat_map(|(pool, _)| {
-        let name = |number| RunnerName::new(cluster.id(), number);
-        (0..20)
-            .map(move |it| Runner::pending(name(it), pool.name.clone(), pool.spec(), leader.began))
-    });
-    runners.collect()
 }

@@ -8,7 +8,7 @@ use std::{
 use tartfleet_core::{Change, Key, Record};
 use tartfleet_model::{Hold, HoldId, RunnerName, Time};
 
-use crate::{Broken, Sabotage, env::Env};
+use crate::{Broken, env::Env};
 
 #[derive(Default)]
 pub struct Store {
@@ -23,7 +23,7 @@ pub struct Store {
 impl Store {
     /// Returns false, and changes nothing, if `term` is over.
     pub fn commit(&mut self, term: u64, changes: &[Change], env: &Env) -> bool {
-        if term != self.term && !env.is_without(Sabotage::Fence) {
+        if term != self.term {
             return false;
         }
         for change in changes {

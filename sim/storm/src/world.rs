@@ -5,11 +5,11 @@ use std::{fmt, hash::Hasher, mem::take, time::Duration};
 use tartfleet_core::{ClaimRefused, Token};
 use tartfleet_model::{
     Assignment, HOSTS_ON_TRIAL, HostName, ImageRef, Invalid, RegistrationId, Role, RunnerName,
-    Steer, Tenure, Time,
+    Tenure, Time,
 };
 
 use crate::{
-    Broken, Fault, Sabotage, Summary, Tally,
+    Broken, Fault, Summary, Tally,
     aws::Aws,
     checks::Checks,
     clock::MachineClock,
@@ -17,7 +17,7 @@ use crate::{
     faults::inborn_sickness,
     fleet::{Layout, is_usable},
     github::{Fate, GitHub},
-    leader::{Answer, Asker, Effect, Leader},
+    leader::{Answer, Asker, Deferred, Leader},
     mac::{Mac, PING},
     planners::{Scaler, Scheduler},
     store::Store,
@@ -49,13 +49,9 @@ fn text(invalid: Invalid) -> Broken {
 }
 
 impl World {
-    pub fn new(
-        seed: u64,
-        sabotage: Option<Sabotage>,
-        log: Option<fn(Time, fmt::Arguments)>,
-    ) -> Result<Self, Broken> {
+    pub fn new(seed: u64, log: Option<fn(Time, fmt::Arguments)>) -> Result<Self, Broken> {
         let now: Time = "2026-08-18T09:00:00Z".parse().map_err(text)?;
-        let mut env = Env::new(seed, now, sabotage, log);
+        let mut env = Env::new(seed, now, log);
         let layout = Layout::pick(&mut env);
         env.say(format_args!("{layout:?}"));
         let (mut store, github, mut aws) =
@@ -228,12 +224,6 @@ impl World {
             return Ok(());
         }
         let now = leader.now(&self.env);
-        if self.env.is_without(Sabotage::Evidence) {
-            leader
-                .cluster
-                .steer_ami_rollout(&"macs".parse().map_err(text)?, Steer::Promote, now)
-                .ok();
-        }
         while let Some(answer) = leader.answers.next(self.env.now) {
             match answer {
                 Answer::Withdrawn(runner, result) => {
@@ -251,7 +241,7 @@ impl World {
         self.scaler.round(leader, &self.aws, env)?;
         for effect in leader.commit(store, env) {
             match effect {
-                Effect::Assign(node, assignment) => {
+                Deferred::Assign(node, assignment) => {
                     let macs = self.macs.iter_mut().filter(|mac| mac.name == node);
                     let links = macs.filter_map(|mac| mac.link.as_mut());
                     for link in links.filter(|it| it.term == leader.term) {
@@ -259,17 +249,17 @@ impl World {
                             .send(Assignment { sent: leader.now(env), ..assignment.clone() }, env);
                     }
                 }
-                Effect::Effect(errand) => leader.run(errand, github, env),
-                Effect::Register(asker, registrar) => {
+                Deferred::Effect(errand) => leader.run(errand, github, env),
+                Deferred::Register(asker, registrar) => {
                     let fate = github.fate(env);
                     let register = || github.register(asker.runner.clone(), registrar);
                     let id = (fate != Fate::Refused).then(register).flatten();
                     leader.answers.send(Answer::Registered(asker, fate, id), env);
                 }
-                Effect::Acknowledge(set, messages) => {
+                Deferred::Acknowledge(set, messages) => {
                     github.sets.get_mut(&set.0).into_iter().for_each(|it| it.acknowledge(messages))
                 }
-                Effect::TellScaler(estate, surveys) => self.scaler.hear(&estate, &surveys, env),
+                Deferred::TellScaler(estate, surveys) => self.scaler.hear(&estate, &surveys, env),
             }
         }
         leader.listen(github, env)
@@ -394,7 +384,7 @@ fn attend(
         match leader.cluster.claim(&mac.name, &runner, now) {
             Ok(claim) => {
                 let asker = Asker { runner, process: mac.process };
-                leader.publish(Some(Effect::Register(asker, claim.registrar)), env)?;
+                leader.publish(Some(Deferred::Register(asker, claim.registrar)), env)?;
             }
             Err(ClaimRefused::NoScaleSet) => {}
             Err(_) => mac.configure(&runner, false, env),

@@ -2,7 +2,7 @@
 
 use tartfleet_model::Time;
 
-use crate::{Fault, Sabotage, clock::MachineClock, env::Env};
+use crate::{Fault, clock::MachineClock, env::Env};
 
 /// It has luck of its own. A wrong clock must change nothing, so it shifts no other part's draws.
 pub struct NodeClock {
@@ -26,10 +26,6 @@ impl NodeClock {
     }
 
     pub fn now(&self, env: &Env) -> Time {
-        if env.is_without(Sabotage::SteadyClock) {
-            self.machine.system_time(env)
-        } else {
-            self.machine.now(env)
-        }
+        self.machine.now(env)
     }
 }

@@ -17,7 +17,7 @@ pub use vm::{START_TIMEOUT, Vm};
 
 use self::clock::NodeClock;
 use crate::{
-    Broken, Sabotage,
+    Broken,
     env::{Env, Post},
     github::GitHub,
     store::Store,
@@ -148,8 +148,8 @@ impl Mac {
             self.process = env.rng.u64(..);
             self.clock = NodeClock::start(self.process, env);
             let now = self.clock.now(env);
-            let was = if env.is_without(Sabotage::NoteTimes) { now } else { was };
-            self.status.process_id = (!env.is_without(Sabotage::ProcessId)).then_some(self.process);
+
+            self.status.process_id = Some(self.process);
             self.vms.values_mut().for_each(|vm| vm.adopt(was, now, env));
         } else if self.down_until.is_some() {
             return Ok(asking);

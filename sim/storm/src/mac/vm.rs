@@ -11,7 +11,7 @@ use tartfleet_model::{
 use tartfleet_watch::{Limits, Verdict, Watch};
 
 use super::{Guest, Sickness};
-use crate::{Broken, Fault, Sabotage, env::Env, github::GitHub};
+use crate::{Broken, Fault, env::Env, github::GitHub};
 
 const RETIRE_GRACE: Duration = Duration::from_secs(10);
 const LONGEST_STOP: Duration = Duration::from_secs(4);
@@ -100,14 +100,14 @@ impl Vm {
         }
         (self.report.phase, self.report.handed_over) = (Phase::Running, true);
         self.handed_over = env.now;
-        self.followed = Some((Guest::new(sickness, env), Watch::new(self.limits(env), now)));
+        self.followed = Some((Guest::new(sickness, env), Watch::new(self.limits(), now)));
     }
 
     /// A new `tarter` finds it, and knows only what its note says. The old one's clock would read `was`.
     pub fn adopt(&mut self, was: Time, now: Time, env: &mut Env) {
         let times = self.held_since.iter_mut().chain([&mut self.hold_order_given.1]);
         times.for_each(|time| *time = time.shifted(was, now));
-        let limits = self.limits(env);
+        let limits = self.limits();
         self.wish = Wish::Unknown;
         if let Some((guest, watch)) = &mut self.followed {
             guest.hang_up();
@@ -181,12 +181,8 @@ impl Vm {
         env: &mut Env,
     ) -> Result<(), Broken> {
         let Some((guest, watch)) = &mut self.followed else { return Ok(()) };
-        let is_deaf =
-            env.is_without(Sabotage::SignOfLife) && watch.progress().job_started.is_some();
-        if !(is_deaf && guest.is_empty()) {
-            guest.tell(watch, env.now, now);
-        }
-        if action == Action::Retire && !(env.is_without(Sabotage::Retirement) && self.had_job) {
+        guest.tell(watch, env.now, now);
+        if action == Action::Retire {
             watch.retire(now);
         }
         let verdict = watch.evaluate(now);
@@ -211,10 +207,8 @@ impl Vm {
         Ok(())
     }
 
-    fn limits(&self, env: &Env) -> Limits {
-        let is_hasty = env.is_without(Sabotage::RetireGrace);
-        let retire_grace = if is_hasty { Duration::ZERO } else { RETIRE_GRACE };
-        Limits { job: self.report.spec.job_timeout, retire_grace }
+    fn limits(&self) -> Limits {
+        Limits { job: self.report.spec.job_timeout, retire_grace: RETIRE_GRACE }
     }
 
     fn set_held(&mut self, since: Option<Time>) {
