@@ -5,27 +5,16 @@
 
 mod api;
 mod backups;
-mod callbacks;
-mod controller;
-mod dashboard;
-mod doctor;
-mod duties;
-mod errands;
-mod intake;
-mod journal;
+mod election;
 mod leader;
-mod logs;
-mod lookup;
 mod metrics;
 mod options;
 mod own_credentials;
-mod registration;
-mod rolling_backups;
-mod sts;
-mod sweep;
-mod terms;
+mod process;
+mod reconcile;
+mod sources;
 
-pub use controller::{ConfigFile, Controller, Setup};
-pub use doctor::examine_here;
+pub use backups::rolling::{keep_newest_backup, note_new_store};
 pub use options::Options;
-pub use rolling_backups::{keep_newest_backup, note_new_store};
+pub use process::{ConfigFile, Controller, Setup};
+pub use sources::github::doctor::examine_here;

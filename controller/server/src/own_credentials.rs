@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tracing::info;
 
-use crate::controller::Shared;
+use crate::process::Shared;
 
 const LOOK_AT_CA: Duration = Duration::from_secs(2);
 

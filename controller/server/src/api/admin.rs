@@ -14,7 +14,11 @@ use tartfleet_service::now;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, LEDGER_PAGE, Stream};
-use crate::{dashboard, doctor, leader::Leader, logs, lookup};
+use crate::{
+    api::{dashboard, logs},
+    leader::Leader,
+    sources::github::{doctor, lookup},
+};
 
 impl Api {
     fn viewer<T>(&self, request: Request<T>) -> Result<(Arc<Leader>, T), Status> {

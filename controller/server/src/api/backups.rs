@@ -54,7 +54,7 @@ impl Backups for Api {
         let (answer, staged) = oneshot::channel();
         attempt.leader.ask_journal(Chore::Restore(records, answer));
         staged.await.map_err(|_| Unstored::Deposed)?.map_err(|it| attempt.refuse(unfit(it)))?;
-        crate::rolling_backups::note_restore(&self.0);
+        backups::rolling::note_restore(&self.0);
         // So that the caller's next call cannot be answered from before the restore.
         let mut leading = self.0.leading.subscribe();
         let is_ours = |leader: &Arc<_>| Arc::ptr_eq(leader, &attempt.leader);

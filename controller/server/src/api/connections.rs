@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_rustls::server::TlsStream;
 
-use crate::controller::Shared;
+use crate::process::Shared;
 
 /// Three for each of 5,000 nodes, as an old one may linger through a renewal or a network fault.
 const MAX_MEMBERS: usize = 15_000;

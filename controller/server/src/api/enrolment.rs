@@ -13,8 +13,8 @@ use tracing::info;
 
 use super::{Answer, Api};
 use crate::{
-    leader::Leader,
-    sts::{self, Stale, Unproven},
+    api::sts::{self, Unproven},
+    leader::{Leader, challenges::Stale},
 };
 
 #[tonic::async_trait]

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Api, Stream, gate::identify, shell::Shell};
-use crate::{leader::Leader, lookup};
+use crate::{leader::Leader, sources::github::lookup};
 
 #[tonic::async_trait]
 impl Holds for Api {

@@ -3,26 +3,30 @@
 mod access;
 mod admin;
 mod apply;
-mod attendance;
 mod backups;
 mod connections;
+pub mod dashboard;
 mod enrolment;
 mod gate;
+pub mod github;
 mod holds;
+pub mod logs;
+mod node_stream;
 mod nodes;
-mod peers;
 mod planning;
 mod shell;
+pub mod sts;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-pub use planning::Seats;
-pub use shell::{MAX_SHELLS, NodeEnd};
-use tartfleet_proto::CONNECTION_WINDOW;
-use tartfleet_proto::pb::{
-    self, access_server::AccessServer, admin_server::AdminServer, backups_server::BackupsServer,
-    enrolment_server::EnrolmentServer, holds_server::HoldsServer, nodes_server::NodesServer,
-    peers_server::PeersServer, planning_server::PlanningServer,
+use tartfleet_proto::{
+    CONNECTION_WINDOW,
+    pb::{
+        self, access_server::AccessServer, admin_server::AdminServer,
+        backups_server::BackupsServer, enrolment_server::EnrolmentServer,
+        holds_server::HoldsServer, nodes_server::NodesServer, peers_server::PeersServer,
+        planning_server::PlanningServer,
+    },
 };
 use tokio::net::TcpListener;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
@@ -34,7 +38,10 @@ use tonic::{
 use tonic_health::ServingStatus;
 
 use self::connections::{Arrivals, Incoming};
-use crate::{controller::Shared, leader::Unstored};
+use crate::{leader::Unstored, process::Shared};
+
+pub use planning::Seats;
+pub use shell::{MAX_SHELLS, NodeEnd};
 
 const PING_AFTER: Duration = Duration::from_secs(7);
 /// Past a heartbeat. This finds only a dead node whose connection our own writes keep from silence.

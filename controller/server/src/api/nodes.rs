@@ -16,11 +16,11 @@ use tartfleet_proto::{
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Api, NodeEnd, Stream, attendance::Attendance};
+use super::{Answer, Api, NodeEnd, Stream, node_stream::Attendance};
 use crate::{
+    api::logs::Upload,
     leader::{Leader, NoStream},
-    logs::Upload,
-    registration::register,
+    sources::registration::register,
 };
 
 /// A node that takes no part of a download for this long loses its turn.

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
 use super::gate::Attempt;
-use crate::callbacks::Unanswered;
+use crate::leader::callbacks::Unanswered;
 
 pub const MAX_SHELLS: usize = 20;
 /// A node ends a hold by its own clock, which may be this far ahead of ours.

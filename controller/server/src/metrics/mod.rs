@@ -14,7 +14,7 @@ use tartfleet_model::{
 use tartfleet_service::{Probes, now};
 
 use self::job_results::JobResults;
-use crate::{controller::Shared, leader::Leader};
+use crate::{leader::Leader, process::Shared};
 
 const REFRESH: Duration = Duration::from_secs(5);
 /// Less often, as looking for problems holds the cluster's lock for longer.

@@ -7,7 +7,7 @@ use tartfleet_proto::{Identity, pb};
 use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
-use crate::{callbacks::Unanswered, leader::Leader};
+use crate::leader::{Leader, callbacks::Unanswered};
 
 pub const MAX_READERS: usize = 100;
 

@@ -19,7 +19,7 @@ use tartfleet_model::{Demand, GitHub};
 use tartfleet_service::now;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use crate::{controller::Shared, errands::job_answer, leader::Leader};
+use crate::{leader::Leader, process::Shared, reconcile::job_answer};
 
 /// Each round takes in the repositories that use the fleet, and this many of the others.
 const QUIET_REPOSITORIES: usize = 25;

@@ -23,12 +23,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Options, api, dashboard, intake,
+    Options,
+    api::{self, dashboard, sts::Sts},
+    election,
     leader::Leader,
     metrics::Metrics,
     own_credentials::{self, Own},
-    sts::Sts,
-    terms,
 };
 
 const CONCURRENT_DOWNLOADS: usize = 8;
@@ -191,10 +191,10 @@ impl Controller {
         let dashboard = dashboard::routes(shared.clone(), http_address);
         tokio::spawn(shared.probes.clone().serve_beside(dashboard, http, closing.clone()));
         if let Some(webhook) = webhook {
-            tokio::spawn(intake::http::serve(shared.clone(), webhook, closing.clone()));
+            tokio::spawn(api::github::webhook::serve(shared.clone(), webhook, closing.clone()));
         }
         tokio::select! {
-            result = terms::run(&shared, config, &shutdown) => result,
+            result = election::run(&shared, config, &shutdown) => result,
             result = api::serve(shared.clone(), grpc) => result,
             result = own_credentials::keep_renewed(&shared, &data_dir, address) => result,
         }

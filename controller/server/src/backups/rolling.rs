@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{backups, controller::Shared, leader::Leader};
+use crate::{backups, leader::Leader, process::Shared};
 
 const EVERY: Duration = Duration::from_hours(1);
 /// A person's change, such as a revocation, is in a backup within this.

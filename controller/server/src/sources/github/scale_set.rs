@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::{controller::Shared, leader::Leader};
+use crate::{leader::Leader, process::Shared};
 
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// How often to look whether the fleet has changed, or an unwanted set has drained.

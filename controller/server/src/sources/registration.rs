@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tonic::Status;
 use tracing::warn;
 
-use crate::{controller::Shared, leader::Leader};
+use crate::{leader::Leader, process::Shared};
 
 /// For the call and any tokens that it needs. After this, nothing more is sent under that name.
 const PATIENCE: Duration = Duration::from_secs(30);

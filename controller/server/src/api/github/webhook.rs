@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Code;
 use tracing::{debug, warn};
 
-use crate::controller::Shared;
+use crate::process::Shared;
 
 /// GitHub waits 10 s.
 const PATIENCE: Duration = Duration::from_secs(9);
@@ -80,7 +80,9 @@ async fn deliver(shared: &Shared, delivery: &Delivery, deadline: Instant) -> Res
         loop {
             let leader = shared.leading.borrow().clone();
             let result = match &leader {
-                Ok(leader) => super::accept(shared, leader, delivery).await,
+                Ok(leader) => {
+                    crate::sources::github::webhook::accept(shared, leader, delivery).await
+                }
                 Err(_) => forward(shared, delivery).await,
             };
             let leading = leader.is_ok_and(|leader| !leader.over.is_cancelled());

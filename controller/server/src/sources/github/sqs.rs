@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 use url::Url;
 
-use crate::{controller::Shared, leader::Leader};
+use crate::{leader::Leader, process::Shared};
 
 /// SQS's limits.
 const LONG_POLL: Duration = Duration::from_secs(20);
@@ -60,7 +60,7 @@ async fn take_batch(
     let messages = receive.send().await.map_err(|error| anyhow!(chain(&error)))?.messages;
     let taken = messages.unwrap_or_default().into_iter().map(async |message| {
         let (receipt, id) = (message.receipt_handle.clone(), message.message_id.clone());
-        match super::accept(shared, leader, &delivery(message)).await {
+        match super::webhook::accept(shared, leader, &delivery(message)).await {
             Ok(()) => {}
             Err(error @ Rejected::NotNow(_)) => return Err(error),
             // It comes again later, and holds up no other meanwhile.

@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{controller::Shared, leader::Leader};
+use crate::{leader::Leader, process::Shared};
 
 /// After each read, none begins for this many times as long. So however many people look, pages
 /// hold the cluster's lock for a tenth of the time.

@@ -11,7 +11,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use crate::{controller::Shared, intake, leader::Leader, sweep};
+use crate::{
+    leader::Leader,
+    process::Shared,
+    sources::github::{self, sweep},
+};
 
 /// How long scale sets get to close their sessions, which spares the next leader a wait.
 const WIND_DOWN: Duration = Duration::from_secs(2);
@@ -87,9 +91,9 @@ async fn run(duty: Duty, shared: Arc<Shared>, leader: Arc<Leader>, stop: Cancell
     let (shared, leader) = (&*shared, &*leader);
     let ended = match duty {
         Duty::ScaleSet(name) => {
-            return intake::scale_set::listen(shared, leader, &name, &stop).await;
+            return github::scale_set::listen(shared, leader, &name, &stop).await;
         }
-        Duty::Queue(url) => stop.run_until_cancelled(intake::sqs::poll(shared, leader, &url)).await,
+        Duty::Queue(url) => stop.run_until_cancelled(github::sqs::poll(shared, leader, &url)).await,
         Duty::Sweep { github, .. } => {
             stop.run_until_cancelled(sweep::run(shared, leader, &github)).await
         }

@@ -14,12 +14,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use crate::{
-    backups,
-    controller::{ConfigFile, Shared},
-    duties::Duties,
-    errands, journal,
-    leader::Leader,
-    rolling_backups,
+    backups::{self, rolling},
+    leader::{Leader, journal},
+    process::{ConfigFile, Shared},
+    reconcile,
+    sources::supervisor::Duties,
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -170,8 +169,8 @@ async fn lead(
             _ => info!("this term is over"),
         },
         () = clock::stepped(steps) => warn!("the clock has been corrected, so a new term begins"),
-        () = rolling_backups::keep(shared, &leader) => {}
-        () = errands::plan_and_run(shared, &leader) => {}
+        () = rolling::keep(shared, &leader) => {}
+        () = reconcile::plan_and_run(shared, &leader) => {}
         () = duties.follow(shared, &leader) => {}
         () = shared.metrics.follow(shared, &leader) => {}
     }

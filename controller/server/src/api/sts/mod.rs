@@ -3,20 +3,18 @@
 //! The caller is a stranger until STS has answered. So the address, the action and the headers
 //! are ours, and only the signature is theirs.
 
-mod challenge;
-mod turns;
+mod limiter;
 
 use std::{env, net::IpAddr, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
-pub use challenge::{Challenges, Stale};
+use limiter::Turns;
 use reqwest::{StatusCode, header::HeaderValue, redirect::Policy};
 use serde::Deserialize;
 use tartfleet_model::Region;
 use tartfleet_proto::{IdentityCall, pb::AwsSignature};
 use tartfleet_service::chain;
 use tokio::time::timeout;
-use turns::Turns;
 
 /// With the wait for a turn.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);

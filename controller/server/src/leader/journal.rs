@@ -15,7 +15,7 @@ use tokio::{
 };
 use tracing::{error, info};
 
-use crate::{backups::Chore, controller::Shared, leader::Outbox};
+use crate::{backups::Chore, leader::Outbox, process::Shared};
 
 const RETRY: Duration = Duration::from_millis(250);
 const SLOW: Duration = Duration::from_secs(1);

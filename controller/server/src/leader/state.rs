@@ -28,13 +28,17 @@ use tonic::Status;
 use tracing::{info, warn};
 
 use crate::{
-    api::{MAX_SHELLS, NodeEnd, Seats},
+    api::{
+        MAX_SHELLS, NodeEnd, Seats,
+        logs::{MAX_READERS, Upload},
+    },
     backups::Chore,
-    callbacks::Callbacks,
-    journal::{Entry, Journal, encode},
-    logs::{MAX_READERS, Upload},
+    leader::{
+        callbacks::Callbacks,
+        challenges::Challenges,
+        journal::{Entry, Journal, encode},
+    },
     metrics::Metrics,
-    sts::Challenges,
 };
 
 /// With this many changes unstored, new work is refused, and the journal takes no more.

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use crate::{controller::Shared, leader::Leader};
+use crate::{leader::Leader, process::Shared};
 
 /// Less than half of what a scope may have in flight, which leaves the rest for starting runners.
 const CONCURRENT_ERRANDS: usize = 8;

@@ -18,7 +18,7 @@ use tartfleet_model::{
 use tartfleet_service::now;
 use tokio::time::timeout;
 
-use crate::intake::sqs;
+use crate::sources::github::sqs;
 
 /// Inside the time that the CLI waits for a controller.
 const PATIENCE: Duration = Duration::from_secs(35);

@@ -1,5 +1,7 @@
 //! Backups and restores. The journal does each between two transactions, when the store is still.
 
+pub mod rolling;
+
 use anyhow::{Context, bail};
 use tartfleet_core::{Record, restore};
 use tartfleet_store::{
@@ -10,9 +12,11 @@ use tokio::{sync::oneshot, task::spawn_blocking};
 use tracing::info;
 
 use crate::{
-    controller::Shared,
-    journal::{encode, settle},
-    leader::{Leader, Unstored},
+    leader::{
+        Leader, Unstored,
+        journal::{encode, settle},
+    },
+    process::Shared,
 };
 
 /// An answer that never comes means that the term has ended.

@@ -6,7 +6,7 @@ use tartfleet_proto::wire::Malformed;
 use tartfleet_service::now;
 use tonic::Status;
 
-use crate::{controller::Shared, leader::Leader};
+use crate::{leader::Leader, process::Shared};
 
 /// GitHub finds a job only within its repository, so a bare id is tried in this many.
 const MAX_GUESSES: usize = 10;

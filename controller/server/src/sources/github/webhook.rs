@@ -1,14 +1,10 @@
 //! Taking in news of jobs. Whatever comes is stored before it is acknowledged.
 
-pub mod http;
-pub mod scale_set;
-pub mod sqs;
-
 use tartfleet_core::Source;
 use tartfleet_github::{Delivery, Rejected};
 use tartfleet_service::now;
 
-use crate::{controller::Shared, leader::Leader};
+use crate::{leader::Leader, process::Shared};
 
 /// `Ok` means that the delivery is stored, or is no concern of ours.
 pub async fn accept(shared: &Shared, leader: &Leader, delivery: &Delivery) -> Result<(), Rejected> {

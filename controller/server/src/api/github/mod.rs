@@ -1,0 +1,4 @@
+//! GitHub's endpoints.
+
+mod peers;
+pub mod webhook;

@@ -1,0 +1,5 @@
+//! Job sources.
+
+pub mod github;
+pub mod registration;
+pub mod supervisor;
