@@ -34,7 +34,7 @@ impl Args {
                 let secrets_dir =
                     self.secrets_dir.map_or_else(|| fleet_file::folder_of(file), Ok)?;
                 let (_, fleet) = fleet_file::read(file)?;
-                meanwhile(ASKING, tartfleet_server::examine_here(&fleet, &secrets_dir)).await
+                meanwhile(ASKING, tartfleet_server::check_fleet(&fleet, &secrets_dir)).await
             }
             None => {
                 let examine =

@@ -9,9 +9,9 @@ use std::{
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tartfleet_github::{Archive, Clients, Progress, Secrets, Timeouts};
+use tartfleet_github::{Archive, Clients, Progress, Timeouts};
 use tartfleet_model::{GitHub, GitHubUrl, Label, Mapping, Period, Pool, Scope, Time, TracedJob};
-use tartfleet_service::now;
+use tartfleet_service::{Secrets, now};
 
 use crate::{
     dates, fleet_file,

@@ -6,6 +6,7 @@ mod daemon;
 pub mod files;
 mod probes;
 mod process;
+mod secrets;
 
 pub use clock::now;
 pub use connection::{Connection, Doorway, allow_many_connections, serve_http};
@@ -16,3 +17,4 @@ pub use process::{
     LogArgs, LogFormat, chain, init_logs, main, main_on_half_the_cores, notify_started,
     shut_down_on_hangup, shutdown_signal,
 };
+pub use secrets::{SecretError, Secrets};

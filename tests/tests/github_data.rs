@@ -4,8 +4,9 @@
 use std::{collections::HashSet, fs, path::PathBuf, process::Stdio};
 
 use serde_json::json;
-use tartfleet_github::{Archive, Clients, Priority, Secrets, Timeouts};
+use tartfleet_github::{Archive, Clients, Priority, Timeouts};
 use tartfleet_model::{Demand, Fleet, GitHubJobId, Period, Registrar};
+use tartfleet_service::Secrets;
 use tartfleet_sim::{
     GitHub, JobSpec,
     github::{App, AppKey, Endpoint, Request, Scope, Settings, TOKEN},

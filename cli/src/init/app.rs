@@ -3,9 +3,9 @@
 use std::{net::SocketAddr, path::Path, time::Duration};
 
 use anyhow::{Context, bail, ensure};
-use tartfleet_github::{AccountKind, Client, Clients, Error, RegisteredApp, Secrets, Timeouts};
+use tartfleet_github::{AccountKind, Client, Clients, Error, RegisteredApp, Timeouts};
 use tartfleet_model::{GitHub, GitHubUrl, Scope, fleet::App, printable};
-use tartfleet_service::{listen, serve_http, shutdown_signal};
+use tartfleet_service::{Secrets, listen, serve_http, shutdown_signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 

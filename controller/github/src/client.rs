@@ -5,10 +5,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use reqwest::{Certificate, Proxy};
 use tartfleet_model::{ApiView, Fleet, GitHub};
+use tartfleet_service::Secrets;
 use url::{Host, Url};
 
 use crate::{
-    Error, Priority, Secrets,
+    Error, Priority,
     auth::{Expiring, Service},
     gate::Gate,
     rest::{Pages, TokenExpiry},

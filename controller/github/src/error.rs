@@ -1,9 +1,9 @@
 //! How a call to GitHub can fail, sorted by what the caller can conclude.
 
 use reqwest::StatusCode;
-use tartfleet_service::chain;
+use tartfleet_service::{SecretError, chain};
 
-use crate::{SecretError, policy::Pause};
+use crate::policy::Pause;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

@@ -9,7 +9,6 @@ mod policy;
 mod registrations;
 mod rest;
 mod scale_set;
-mod secrets;
 mod sqs;
 mod webhook;
 
@@ -22,5 +21,4 @@ pub use rest::{
     AccountKind, Archive, CreatedApp, Download, Group, Progress, RegisteredApp, Run, Visibility,
 };
 pub use scale_set::{FoundSet, Message, Session, Statistics};
-pub use secrets::{SecretError, Secrets};
 pub use webhook::{Delivery, MAX_DELIVERY_BYTES, Rejected};

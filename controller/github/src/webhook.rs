@@ -5,11 +5,9 @@ use std::borrow::Cow;
 use aws_lc_rs::hmac;
 use serde::Deserialize;
 use tartfleet_model::{Fleet, GitHub, JobEvent, JobState, Time};
+use tartfleet_service::{SecretError, Secrets};
 
-use crate::{
-    SecretError, Secrets,
-    job::{self, WorkflowJob},
-};
+use crate::job::{self, WorkflowJob};
 
 /// A job's event is about 10 KB.
 pub const MAX_DELIVERY_BYTES: usize = 1 << 20;

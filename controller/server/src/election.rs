@@ -1,9 +1,10 @@
 //! Standing by, taking the lead, and giving it up. A start and a failover take the same path.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::Context as _;
 use tartfleet_core::{Ca, Cluster, Record, Settings};
+use tartfleet_model::{Credential, Fleet};
 use tartfleet_service::{clock, now};
 use tartfleet_store::{Error, MAX_BYTES, Row, Term, rewrite, writes::Write};
 use tokio::{
@@ -14,33 +15,40 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use crate::{
-    backups::{self, rolling},
-    leader::{Leader, journal},
-    process::{ConfigFile, Shared},
+    backups::rolling,
+    context::Context,
+    leader::{Leader, Writer, decode, report_refusals},
     reconcile,
-    sources::supervisor::Duties,
 };
 
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a clean stop waits for changes that are not yet stored.
 const FLUSH: Duration = Duration::from_secs(3);
 
+/// The file of `tartfleet up`. [`Cluster::apply_config_file`](tartfleet_core::Cluster) has its rules.
+pub struct ConfigFile {
+    pub fleet: Fleet,
+    /// Whom the audit log names.
+    pub by: Credential,
+    pub overwrite: bool,
+}
+
 /// Fails only if the store is damaged, or holds what this controller must not touch.
 pub async fn run(
-    shared: &Arc<Shared>,
+    context: &Arc<Context>,
     mut config: Option<ConfigFile>,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
-    while let Some(won) = shutdown.run_until_cancelled(take_lead(shared)).await {
+    while let Some(won) = shutdown.run_until_cancelled(take_lead(context)).await {
         let (term, rows) = won?;
         let unfinished = rewrite::finish(&rows).context("cannot finish the restore in the store");
         if unfinished.as_ref().is_ok_and(|writes| !writes.is_empty()) {
-            finish_restore(shared, &*term, unfinished?).await;
+            finish_restore(context, &*term, unfinished?).await;
             continue;
         }
         let steps = clock::steps();
-        match unfinished.and_then(|_| load(shared, rows, config.take())) {
-            Ok(cluster) => lead(shared, &term, cluster, steps, shutdown).await,
+        match unfinished.and_then(|_| load(context, rows, config.take())) {
+            Ok(cluster) => lead(context, &term, cluster, steps, shutdown).await,
             Err(error) => {
                 term.resign().await;
                 return Err(error);
@@ -51,8 +59,8 @@ pub async fn run(
 }
 
 /// Takes a term of its own, so that nobody ever leads on a store that is half restored.
-async fn finish_restore(shared: &Shared, term: &dyn Term, mut writes: Vec<Write>) {
-    stand_by(shared, "it is finishing a restore".into());
+async fn finish_restore(context: &Context, term: &dyn Term, mut writes: Vec<Write>) {
+    stand_by(context, "it is finishing a restore".into());
     // Release 0.1.0 did not pack a large fleet, and sealed restores that no etcd would take.
     for value in
         writes.iter_mut().flat_map(|(_, value)| value).filter(|it| it.len() > MAX_BYTES / 2)
@@ -62,19 +70,19 @@ async fn finish_restore(shared: &Shared, term: &dyn Term, mut writes: Vec<Write>
     let finished = rewrite::commit(term, writes).await;
     term.resign().await;
     match finished {
-        Ok(refusals) => journal::report(refusals, shared),
+        Ok(refusals) => report_refusals(refusals, &context.health),
         Err(error) => {
-            stand_by(shared, format!("it cannot finish a restore yet, as {error}"));
+            stand_by(context, format!("it cannot finish a restore yet, as {error}"));
             sleep(RETRY).await;
         }
     }
 }
 
-async fn take_lead(shared: &Shared) -> Result<(Arc<dyn Term>, Vec<Row>), Error> {
+async fn take_lead(context: &Context) -> Result<(Arc<dyn Term>, Vec<Row>), Error> {
     let attempt = async || {
         let term = tokio::select! {
-            term = shared.store.lead(&shared.advertised) => term?,
-            never = report_standby(shared) => match never {},
+            term = context.store.lead(&context.advertised) => term?,
+            never = report_standby(context) => match never {},
         };
         match term.list().await {
             Ok(rows) => Ok::<_, Error>((term, rows)),
@@ -88,7 +96,7 @@ async fn take_lead(shared: &Shared) -> Result<(Arc<dyn Term>, Vec<Row>), Error> 
         match attempt().await {
             ended @ (Ok(_) | Err(Error::Damaged(_))) => return ended,
             Err(error) => {
-                stand_by(shared, error.to_string());
+                stand_by(context, error.to_string());
                 sleep(RETRY).await;
             }
         }
@@ -96,34 +104,34 @@ async fn take_lead(shared: &Shared) -> Result<(Arc<dyn Term>, Vec<Row>), Error> 
 }
 
 /// Looks again and again, as a controller that finds nobody leading may yet lose the race.
-async fn report_standby(shared: &Shared) -> Infallible {
+async fn report_standby(context: &Context) -> Infallible {
     loop {
-        if let Ok(Some(leader)) = shared.store.leader().await {
-            note_not_leading(shared, format!("it is on standby, and {leader} was leading"));
+        if let Ok(Some(leader)) = context.store.leader().await {
+            publish_not_leading(context, format!("it is on standby, and {leader} was leading"));
             // A standby is ready, as it passes webhooks on.
-            shared.probes.set_ready();
+            context.health.probes.set_ready();
         }
         sleep(RETRY).await;
     }
 }
 
-fn stand_by(shared: &Shared, why: String) {
-    shared.probes.set_not_ready(&why);
-    note_not_leading(shared, why);
+fn stand_by(context: &Context, why: String) {
+    context.health.probes.set_not_ready(&why);
+    publish_not_leading(context, why);
 }
 
-fn note_not_leading(shared: &Shared, why: String) {
-    if shared.leading.send_replace(Err(why.clone())).err().as_ref() != Some(&why) {
+fn publish_not_leading(context: &Context, why: String) {
+    if context.leading.send_replace(Err(why.clone())).err().as_ref() != Some(&why) {
         info!("not leading: {why}");
     }
 }
 
-fn load(shared: &Shared, rows: Vec<Row>, config: Option<ConfigFile>) -> anyhow::Result<Cluster> {
-    let (records, authority) = (backups::decode(rows, "store")?, shared.authority());
+fn load(context: &Context, rows: Vec<Row>, config: Option<ConfigFile>) -> anyhow::Result<Cluster> {
+    let (records, authority) = (decode(rows, "store")?, context.authority());
     let (first, generation) = (authority.fingerprint(), *authority.generations().end());
     let fingerprint = authority.pin().fingerprint().to_string();
     let ca = (generation > 1).then_some(Ca { generation, fingerprint });
-    let settings = Settings { ca, clock: clock::standing(), ..shared.settings.clone() };
+    let settings = Settings { ca, clock: clock::standing(), ..context.settings.clone() };
     let seed = fastrand::u64(..);
     let mut cluster =
         Cluster::load(first.cluster(), &first.to_string(), settings, records, seed, now())
@@ -140,46 +148,52 @@ fn load(shared: &Shared, rows: Vec<Row>, config: Option<ConfigFile>) -> anyhow::
 
 /// `steps` is how often the clock had been corrected when the cluster was loaded.
 async fn lead(
-    shared: &Arc<Shared>,
+    context: &Arc<Context>,
     term: &Arc<dyn Term>,
     cluster: Cluster,
     steps: u32,
     shutdown: &CancellationToken,
 ) {
     info!(cluster = %cluster.id(), "leading");
-    let (leader, journal) = Leader::new(cluster, term.clone(), shared.metrics.clone());
-    drop(shared.leading.send_replace(Ok(leader.clone())));
-    shared.probes.set_ready();
-    *shared.store_fault.lock() = None;
+    let (leader, journal) = Leader::new(cluster, term.clone(), context.metrics.clone());
+    drop(context.leading.send_replace(Ok(leader.clone())));
+    context.health.probes.set_ready();
+    *context.health.store_fault.lock() = None;
     // A task of its own, so that no commit waits for a planning pass.
-    let (mut storing, owned) = (JoinSet::new(), (term.clone(), shared.clone()));
-    storing.spawn(async move { journal.store(&*owned.0, &owned.1).await });
-    let mut duties = Duties::default();
+    let mut storing = JoinSet::new();
+    storing.spawn(journal.store(Writer {
+        term: term.clone(),
+        health: context.health.clone(),
+        commit_seconds: context.metrics.commit_seconds.clone(),
+    }));
+    let stop_sources = CancellationToken::new();
+    let mut sources = pin!(context.sources.run(&leader, &stop_sources));
     let stopping = async {
         shutdown.cancelled().await;
-        stand_by(shared, "it is stopping".into());
+        stand_by(context, "it is stopping".into());
         timeout(FLUSH, leader.stored()).await.ok();
     };
     tokio::select! {
         () = stopping => {}
         () = term.ended() => warn!("lost the lead"),
-        () = leader.over.cancelled() => warn!("lost the lead"),
+        () = leader.ended.cancelled() => warn!("lost the lead"),
         stored = storing.join_next() => match stored {
             Some(Err(error)) => error!(%error, "the journal has failed, which ends this term"),
             _ => info!("this term is over"),
         },
         () = clock::stepped(steps) => warn!("the clock has been corrected, so a new term begins"),
-        () = rolling::keep(shared, &leader) => {}
-        () = reconcile::plan_and_run(shared, &leader) => {}
-        () = duties.follow(shared, &leader) => {}
-        () = shared.metrics.follow(shared, &leader) => {}
+        () = rolling::keep(context, &leader) => {}
+        () = reconcile::run(&context.sources, &leader) => {}
+        () = &mut sources => {}
+        () = context.gauges.follow(&leader, &context.metrics, || context.process_status()) => {}
     }
     storing.shutdown().await;
     if !shutdown.is_cancelled() {
-        stand_by(shared, "its term has ended".into());
+        stand_by(context, "its term has ended".into());
     }
     leader.end();
-    shared.metrics.clear();
-    // The next leader need not wait for GitHub to close our sessions.
-    tokio::join!(term.resign(), duties.end());
+    context.gauges.clear(&context.metrics);
+    // The sources close their sessions while we resign, so that the next leader waits for neither.
+    stop_sources.cancel();
+    tokio::join!(term.resign(), sources);
 }

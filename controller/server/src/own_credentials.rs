@@ -7,27 +7,11 @@ use tartfleet_model::{Credential, Role};
 use tartfleet_proto::{Authority, Credentials, save_addresses};
 use tartfleet_service::now;
 use tokio::time::sleep;
-use tokio_rustls::TlsAcceptor;
 use tracing::info;
 
-use crate::process::Shared;
+use crate::context::{Context, OwnCredentials};
 
 const LOOK_AT_CA: Duration = Duration::from_secs(2);
-
-#[derive(Clone)]
-pub struct Own {
-    pub authority: Arc<Authority>,
-    pub credentials: Credentials,
-    pub acceptor: TlsAcceptor,
-}
-
-impl Own {
-    pub fn issue(authority: Arc<Authority>, lifetime: Duration) -> anyhow::Result<Self> {
-        let name = "controller".parse()?;
-        let credentials = authority.issue_until(Role::Controller, &name, now() + lifetime)?;
-        Ok(Self { acceptor: credentials.acceptor()?, credentials, authority })
-    }
-}
 
 /// Whoever can read the data folder can already read the CA, so this gives nothing away.
 pub fn leave_for_admin(
@@ -53,35 +37,36 @@ pub fn leave_for_admin(
 
 /// Also takes up a rotation of the CA. Connections that are open go on as they are.
 pub async fn keep_renewed(
-    shared: &Shared,
+    context: &Context,
     data_dir: &Path,
     address: SocketAddr,
 ) -> anyhow::Result<()> {
     loop {
-        let identity = shared.own.lock().credentials.identity()?;
+        let identity = context.own.lock().credentials.identity()?;
         sleep(identity.check_interval().min(LOOK_AT_CA)).await;
-        let authority = load_again(shared);
-        let is_rotated = authority.pem() != shared.authority().pem();
+        let authority = load_again(context);
+        let is_rotated = authority.pem() != context.authority().pem();
         if is_rotated || identity.is_due_for_renewal(now()) {
-            *shared.own.lock() = Own::issue(authority.clone(), shared.certificate_lifetime)?;
-            *shared.peer.lock() = None;
+            *context.own.lock() =
+                OwnCredentials::issue(authority.clone(), context.certificate_lifetime)?;
+            *context.peer.lock() = None;
         }
         if is_rotated {
             info!(is_rotating = authority.is_rotating(), "the CA has changed");
             // The next term stores that, and has no stream that a retired CA let in.
-            shared.leading.borrow().iter().for_each(|leader| leader.end());
+            context.leading.borrow().iter().for_each(|leader| leader.end());
         }
         let failure = leave_for_admin(&authority, data_dir, address).err();
         let failure =
             failure.map(|error| format!("cannot renew the admin's credentials: {error:#}"));
-        shared.set_problem("admin", failure, "see to the controller's data folder");
+        context.health.set_problem("admin", failure, "see to the controller's data folder");
     }
 }
 
 /// A folder that cannot be read leaves the controller with the CA that it has.
-fn load_again(shared: &Shared) -> Arc<Authority> {
-    let old = shared.authority();
-    let loaded = Authority::load(&shared.ca_dir).and_then(|new| {
+fn load_again(context: &Context) -> Arc<Authority> {
+    let old = context.authority();
+    let loaded = Authority::load(&context.ca_dir).and_then(|new| {
         ensure!(
             new.fingerprint() == old.fingerprint(),
             "the CA folder now holds another cluster's CA"
@@ -89,7 +74,11 @@ fn load_again(shared: &Shared) -> Arc<Authority> {
         Ok(Arc::new(new))
     });
     let failure = loaded.as_ref().err().map(|error| format!("{error:#}"));
-    shared.set_problem("ca", failure, "put the cluster's CA folder back before the next restart");
+    context.health.set_problem(
+        "ca",
+        failure,
+        "put the cluster's CA folder back before the next restart",
+    );
     loaded.unwrap_or(old)
 }
 

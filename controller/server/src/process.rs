@@ -1,38 +1,34 @@
 //! One controller process: its listeners stay open while terms as leader come and go.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::ensure;
 use parking_lot::Mutex;
-use tartfleet_core::{ProcessStatus, Settings};
-use tartfleet_github::{Clients, Secrets};
-use tartfleet_model::{Credential, Fleet, Problem, Role, fleet::Mistake};
-use tartfleet_proto::{Authority, Client, save_addresses};
-use tartfleet_service::{Probes, allow_many_connections, clock, files::exposure, listen};
+use tartfleet_core::Settings;
+use tartfleet_github::Clients;
+use tartfleet_model::{Fleet, Role, fleet::Mistake};
+use tartfleet_proto::{Authority, save_addresses};
+use tartfleet_service::{Probes, Secrets, allow_many_connections, files::exposure, listen};
 use tartfleet_store::Store;
-use tokio::{
-    net::TcpListener,
-    sync::{Semaphore, watch},
-};
+use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Options,
-    api::{self, dashboard, sts::Sts},
-    election,
-    leader::Leader,
+    api::{self, dashboard},
+    context::{Context, OwnCredentials},
+    election::{self, ConfigFile},
+    gauges::Gauges,
+    health::Health,
     metrics::Metrics,
-    own_credentials::{self, Own},
+    options::Options,
+    own_credentials,
+    sources::{Sources, github::GitHubSource},
 };
-
-const CONCURRENT_DOWNLOADS: usize = 8;
-const MAX_PROBLEMS: usize = 100;
 
 /// What differs between a controller on etcd and one inside `tartfleet up`.
 pub struct Setup {
@@ -47,51 +43,12 @@ pub struct Setup {
     pub backups_dir: Option<PathBuf>,
 }
 
-/// The file of `tartfleet up`. [`Cluster::apply_config_file`](tartfleet_core::Cluster) has its rules.
-pub struct ConfigFile {
-    pub fleet: Fleet,
-    /// Whom the audit log names.
-    pub by: Credential,
-    pub overwrite: bool,
-}
-
 pub struct Controller {
-    shared: Arc<Shared>,
+    context: Arc<Context>,
     data_dir: PathBuf,
     grpc: TcpListener,
     http: TcpListener,
     webhook: Option<TcpListener>,
-}
-
-/// What every listener and loop of the process can reach.
-pub struct Shared {
-    pub ca_dir: PathBuf,
-    pub backups_dir: Option<PathBuf>,
-    pub own: Mutex<Own>,
-    /// Of a node's, a service's and this controller's.
-    pub certificate_lifetime: Duration,
-    pub advertised: String,
-    pub settings: Settings,
-    pub store: Arc<dyn Store>,
-    pub secrets: Secrets,
-    secrets_dir: PathBuf,
-    pub github: Clients,
-    pub sts: Sts,
-    pub sweep_interval: Duration,
-    pub has_webhook_listener: bool,
-    /// Bounds the runner programs being passed on at once.
-    pub downloads: Arc<Semaphore>,
-    /// Why changes are not being stored; `None` while they are.
-    pub store_fault: Mutex<Option<String>>,
-    /// For `status`, by what each is about, such as a key that the store has refused.
-    pub problems: Mutex<BTreeMap<String, Problem>>,
-    pub probes: Probes,
-    pub metrics: Metrics,
-    pub dashboard: dashboard::Pace,
-    /// The term in progress, or why there is none.
-    pub leading: watch::Sender<Result<Arc<Leader>, String>>,
-    /// On a standby, the address of the leader that was last needed, and a client for it.
-    pub peer: Mutex<Option<(String, Client)>>,
 }
 
 impl Controller {
@@ -116,30 +73,34 @@ impl Controller {
         own_credentials::leave_for_admin(&authority, &data_dir, from_here(address))?;
 
         let secrets = Secrets::new(&secrets_dir);
-        let shared = Shared {
-            own: Own::issue(authority, options.certificate_lifetime())?.into(),
+        let advertised = options.advertise.clone().unwrap_or_else(|| from_elsewhere(address));
+        let metrics = Metrics::register(&probes)?;
+        let github = GitHubSource {
+            clients: Clients::new(secrets.clone(), options.timeouts()),
+            secrets: secrets.clone(),
+            sweep_interval: options.sweep_interval(),
+            session_owner: advertised.clone(),
+            deliveries: metrics.webhooks.clone(),
+        };
+        let context = Context {
+            own: OwnCredentials::issue(authority, options.certificate_lifetime())?.into(),
             certificate_lifetime: options.certificate_lifetime(),
             ca_dir,
             backups_dir,
             settings: Settings { inner_keys, ..options.settings() },
-            github: Clients::new(secrets.clone(), options.timeouts()),
-            sts: Sts::default(),
-            sweep_interval: options.sweep_interval(),
+            sources: Sources { github: github.into() },
             has_webhook_listener: webhook.is_some(),
-            downloads: Arc::new(Semaphore::new(CONCURRENT_DOWNLOADS)),
-            store_fault: Mutex::default(),
-            problems: Mutex::default(),
-            advertised: options.advertise.unwrap_or_else(|| from_elsewhere(address)),
+            advertised,
             store,
             secrets,
-            secrets_dir,
-            metrics: Metrics::register(&probes)?,
-            probes,
-            dashboard: dashboard::Pace::default(),
+            gauges: Gauges::register(&probes)?,
+            metrics,
+            health: Health::new(probes).into(),
+            next_page_read: Default::default(),
             leading: watch::Sender::new(Err("it is starting".into())),
             peer: Mutex::default(),
         };
-        Ok(Self { shared: Arc::new(shared), data_dir, grpc, http, webhook })
+        Ok(Self { context: Arc::new(context), data_dir, grpc, http, webhook })
     }
 
     /// Where a process on this machine finds the gRPC API.
@@ -160,11 +121,12 @@ impl Controller {
     pub fn read_fleet(&self, yaml: &str) -> Result<Fleet, Mistake> {
         let fleet = Fleet::parse(yaml)?;
         match self
-            .shared
-            .check_secrets(&fleet)
+            .context
+            .secrets
+            .check(&fleet)
             .map_err(|(key, error)| Mistake::at(yaml, key, error))
         {
-            Err(mistake) if mistake.key.ends_with(".secrets") => tracing::warn!("{mistake}"),
+            Err(error) if error.key.ends_with(".secrets") => tracing::warn!("{error}"),
             checked => checked?,
         }
         Ok(fleet)
@@ -184,74 +146,20 @@ impl Controller {
                 "--http is not on loopback; for the dashboard, run `tartfleet dashboard`"
             );
         }
-        let Self { shared, data_dir, grpc, http, webhook } = self;
+        let Self { context, data_dir, grpc, http, webhook } = self;
         // The listeners outlast the term, so that what is in flight gets its answer.
         let closing = CancellationToken::new();
         let _close = closing.drop_guard_ref();
-        let dashboard = dashboard::routes(shared.clone(), http_address);
-        tokio::spawn(shared.probes.clone().serve_beside(dashboard, http, closing.clone()));
+        let dashboard = dashboard::routes(context.clone(), http_address);
+        tokio::spawn(context.health.probes.clone().serve_beside(dashboard, http, closing.clone()));
         if let Some(webhook) = webhook {
-            tokio::spawn(api::github::webhook::serve(shared.clone(), webhook, closing.clone()));
+            tokio::spawn(api::github::webhook::serve(context.clone(), webhook, closing.clone()));
         }
         tokio::select! {
-            result = election::run(&shared, config, &shutdown) => result,
-            result = api::serve(shared.clone(), grpc) => result,
-            result = own_credentials::keep_renewed(&shared, &data_dir, address) => result,
+            result = election::run(&context, config, &shutdown) => result,
+            result = api::serve(context.clone(), grpc) => result,
+            result = own_credentials::keep_renewed(&context, &data_dir, address) => result,
         }
-    }
-}
-
-impl Shared {
-    pub fn authority(&self) -> Arc<Authority> {
-        self.own.lock().authority.clone()
-    }
-
-    /// Checks that the secrets which a fleet names can be read here. Fails with a key and a reason.
-    pub fn check_secrets(&self, fleet: &Fleet) -> Result<(), (String, String)> {
-        for (key, file) in fleet.secret_files() {
-            self.secrets.read(file).map_err(|error| (key, error.to_string()))?;
-        }
-        for (index, pool) in fleet.pools.iter().enumerate() {
-            let key = || format!("pools[{index}].secrets");
-            self.secrets.of_pool(&pool.secrets).map_err(|error| (key(), error.to_string()))?;
-        }
-        self.exposed_secrets(fleet).iter().for_each(|exposure| tracing::warn!("{exposure}"));
-        Ok(())
-    }
-
-    /// Has `status` show `what` is wrong with a `subject`, until this is called with `None`.
-    pub fn set_problem(&self, subject: &str, what: Option<String>, cure: &str) {
-        let mut problems = self.problems.lock();
-        let Some(what) = what else { return drop(problems.remove(subject)) };
-        if problems.get(subject).is_none_or(|known| known.what != what) {
-            tracing::error!("{what}");
-            if problems.len() < MAX_PROBLEMS {
-                problems.insert(subject.into(), Problem { what, cure: Some(cure.into()) });
-            }
-        }
-    }
-
-    /// What the fleet's status needs to know of this process.
-    pub fn surroundings(&self) -> ProcessStatus {
-        ProcessStatus {
-            store_fault: self.store_fault.lock().clone(),
-            problems: self.problems.lock().values().cloned().collect(),
-            system_time_error: clock::system_time().distance(clock::now()),
-            has_webhook_listener: self.has_webhook_listener,
-            apis: self.github.views(),
-        }
-    }
-
-    /// A warning for each of the fleet's secrets that other users can get at.
-    pub fn exposed_secrets(&self, fleet: &Fleet) -> BTreeSet<String> {
-        let files = fleet.secret_files().into_iter().filter(|(key, _)| !key.ends_with("ca_file"));
-        let of_pools =
-            fleet.pools.iter().flat_map(|pool| pool.secrets.iter().map(|(_, file)| file));
-        let files = BTreeSet::from_iter(files.map(|(_, file)| file).chain(of_pools));
-        files
-            .into_iter()
-            .filter_map(|file| exposure(&self.secrets_dir.join(file.as_str())))
-            .collect()
     }
 }
 

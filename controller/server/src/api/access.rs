@@ -38,7 +38,8 @@ impl Access for Api {
         &self,
         request: Request<pb::GetTrustBundleRequest>,
     ) -> Answer<pb::TrustBundle> {
-        let ((caller, leader), authority) = (self.admit(&request, MEMBERS)?, self.0.authority());
+        let ((caller, leader), authority) =
+            (self.admit(&request, MEMBERS)?, self.context.authority());
         let (is_rotating, mut rotated) = (authority.is_rotating(), leader.rotated.lock());
         if is_rotating && caller.ca_generation == *authority.generations().end() {
             rotated.insert(caller.key.to_string());
@@ -134,7 +135,7 @@ impl Api {
             return refuse("a token may last 30d at most; give a shorter --ttl");
         }
         let token =
-            self.0.authority().new_token().map_err(|it| Status::internal(it.to_string()))?;
+            self.context.authority().new_token().map_err(|it| Status::internal(it.to_string()))?;
         let hash = token.hash().to_string();
         attempt.action = format!("create token {} for the {role} role", short_id(&hash));
         let added = attempt.commit(|cluster, now| {

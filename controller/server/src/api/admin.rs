@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tartfleet_core::{NodeError, RecreateError};
 use tartfleet_dashboard::NoPage;
-use tartfleet_model::{Admission, Check, CheckState, NodeName, Period, PoolName, Role, Steer};
+use tartfleet_model::{Admission, NodeName, Period, PoolName, Role, Steer};
 use tartfleet_proto::{
     Identity,
     pb::{self, admin_server::Admin, steer_rollout_request::Target},
@@ -13,12 +13,8 @@ use tartfleet_proto::{
 use tartfleet_service::now;
 use tonic::{Request, Response, Status};
 
-use super::{Answer, Api, LEDGER_PAGE, Stream};
-use crate::{
-    api::{dashboard, logs},
-    leader::Leader,
-    sources::github::{doctor, lookup},
-};
+use super::{Answer, Api, LEDGER_PAGE, Stream, dashboard, logs, lookup};
+use crate::{doctor, leader::Leader};
 
 impl Api {
     fn viewer<T>(&self, request: Request<T>) -> Result<(Arc<Leader>, T), Status> {
@@ -145,22 +141,24 @@ impl Admin for Api {
 
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Answer<pb::Explanation> {
         let (caller, leader) = self.admit(&request, Role::PEOPLE)?;
-        let query = request.get_ref().job.parse().map_err(Malformed::from)?;
-        let job = lookup::find(&self.0, &leader, query).await?;
-        let mut it = leader.read(|cluster| cluster.explain(job, now()));
-        it.runner.iter_mut().for_each(|runner| hide_from_viewer(&caller, &mut runner.log_tail));
-        Ok(Response::new(it.to_wire()))
+        let job = lookup::job(&self.context.sources, &leader, &request.get_ref().job).await?;
+        let mut explanation = leader.read(|cluster| cluster.explain(job, now()));
+        explanation
+            .runner
+            .iter_mut()
+            .for_each(|runner| hide_from_viewer(&caller, &mut runner.log_tail));
+        Ok(Response::new(explanation.to_wire()))
     }
 
     async fn get_status(&self, request: Request<pb::GetStatusRequest>) -> Answer<pb::FleetStatus> {
         let (leader, _) = self.viewer(request)?;
-        let around = self.0.surroundings();
-        Ok(Response::new(leader.read(|cluster| cluster.status(around, now())).to_wire()))
+        let process = self.context.process_status();
+        Ok(Response::new(leader.read(|cluster| cluster.status(process, now())).to_wire()))
     }
 
     async fn get_page(&self, request: Request<pb::GetPageRequest>) -> Answer<pb::GetPageResponse> {
         let (leader, request) = self.viewer(request)?;
-        match dashboard::page(&self.0, &leader, &request.target).await {
+        match dashboard::page(&self.context, &leader, &request.target).await {
             Ok(html) => Ok(pb::GetPageResponse { html }.into()),
             Err(NoPage::NotFound(why)) => Err(Status::not_found(why)),
             Err(NoPage::Denied(why)) => Err(Status::permission_denied(why)),
@@ -170,15 +168,7 @@ impl Admin for Api {
 
     async fn examine(&self, request: Request<pb::ExamineRequest>) -> Answer<pb::ExamineResponse> {
         let (_, leader) = self.admit(&request, Role::OPERATORS)?;
-        let fleet = leader.fleet.borrow().clone();
-        let known = leader.read(|cluster| doctor::KnownSets::of(cluster, now()));
-        let mut checks = doctor::examine(&fleet, &self.0.github, &self.0.secrets, &known).await;
-        // Some faults, such as a session that another holds, show only in use.
-        let sources = leader.read(|cluster| cluster.source_views()).into_iter();
-        checks.extend(
-            sources.filter_map(|it| Some(Check::new(it.name, CheckState::Warning, it.error?))),
-        );
-        let checks = checks.to_wire();
+        let checks = doctor::check_cluster(&self.context, &leader).await.to_wire();
         Ok(pb::ExamineResponse { checks }.into())
     }
 
@@ -187,7 +177,7 @@ impl Admin for Api {
     async fn get_log(&self, request: Request<pb::GetLogRequest>) -> Answer<Self::GetLogStream> {
         let (caller, leader) = self.admit(&request, Role::OPERATORS)?;
         let request = request.into_inner();
-        let runner = lookup::runner(&self.0, &leader, &request.target).await?;
+        let runner = lookup::runner(&self.context.sources, &leader, &request.target).await?;
         let (parts, stream) = tokio::sync::mpsc::channel(4);
         tokio::spawn(logs::relay(leader, caller, runner, request.follow, parts));
         Ok(Stream::new(stream).into())

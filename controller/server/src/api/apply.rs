@@ -24,7 +24,7 @@ impl Api {
             }
             None => Ok(()),
         };
-        let invalid = |mistake: Mistake| Status::invalid_argument(mistake.to_string());
+        let invalid = |error: Mistake| Status::invalid_argument(error.to_string());
         let fleet = Fleet::parse(text).map_err(invalid)?;
         let seen = leader.fleet.borrow().clone();
         attempt.action = format!("apply: {}", fleet.changes(&seen).join("; "));
@@ -32,13 +32,14 @@ impl Api {
         leader
             .read(|cluster| permit(&fleet, cluster))
             .map_err(|refusal| attempt.refuse(refusal))?;
-        self.0
-            .check_secrets(&fleet)
+        self.context
+            .secrets
+            .check(&fleet)
             .map_err(|(key, error)| invalid(Mistake::at(text, key, error)))?;
         let fits = leader.check_size(Record::Fleet(fleet.clone())).await;
         fits.map_err(|error| attempt.refuse(Status::invalid_argument(error.to_string())))?;
 
-        let mut warnings = Vec::from_iter(self.0.exposed_secrets(&fleet));
+        let mut warnings = Vec::from_iter(self.context.secrets.exposed(&fleet));
         warnings.extend(fleet.warnings());
         let after = yaml(&fleet)?;
         let applied = leader.commit(|cluster, now| {

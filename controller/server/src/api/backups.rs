@@ -16,8 +16,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Api, apply::yaml};
 use crate::{
-    backups::{self, Chore},
-    leader::{Leader, Unstored},
+    backups,
+    leader::{CommitError, JournalTask, Leader, decode},
 };
 
 #[tonic::async_trait]
@@ -26,7 +26,7 @@ impl Backups for Api {
 
     async fn backup(&self, request: Request<pb::BackupRequest>) -> Answer<Self::BackupStream> {
         let attempt = self.attempt(&request, Role::ADMINS, "backup".into())?;
-        attempt.commit(|_, _| Ok(())).await?;
+        attempt.audit().await?;
         let file = backups::make(&attempt.leader).await.map_err(unavailable)?;
         Ok(Response::new(backup_parts(file.into()).map(Ok).boxed()))
     }
@@ -52,11 +52,11 @@ impl Backups for Api {
         };
         attempt.leader.commit(audit).await?;
         let (answer, staged) = oneshot::channel();
-        attempt.leader.ask_journal(Chore::Restore(records, answer));
-        staged.await.map_err(|_| Unstored::Deposed)?.map_err(|it| attempt.refuse(unfit(it)))?;
-        backups::rolling::note_restore(&self.0);
+        attempt.leader.queue_task(JournalTask::Restore(records, answer));
+        staged.await.map_err(|_| CommitError::Deposed)?.map_err(|it| attempt.refuse(unfit(it)))?;
+        backups::rolling::record_restore(&self.context);
         // So that the caller's next call cannot be answered from before the restore.
-        let mut leading = self.0.leading.subscribe();
+        let mut leading = self.context.leading.subscribe();
         let is_ours = |leader: &Arc<_>| Arc::ptr_eq(leader, &attempt.leader);
         leading.wait_for(|it| !it.as_ref().is_ok_and(is_ours)).await.map_err(internal)?;
         Ok(response.into())
@@ -72,8 +72,8 @@ impl Api {
                 return Err(unfit(Unreadable::TooLarge.into()));
             }
         }
-        let shared = self.0.clone();
-        let records = spawn_blocking(move || backups::read(&file, &shared));
+        let context = self.context.clone();
+        let records = spawn_blocking(move || backups::read(&file, &context));
         records.await.map_err(internal)?.map_err(unfit)
     }
 }
@@ -90,7 +90,7 @@ async fn outcome(leader: &Leader, backup: &[Record]) -> Result<pb::RestoreRespon
 
     let (rows, backup) = (backups::rows(leader).await.map_err(unavailable)?, backup.to_vec());
     let changes = spawn_blocking(move || {
-        let present = backups::decode(rows, "store")?;
+        let present = decode(rows, "store")?;
         anyhow::Ok(restore_summary(&present, &restore(present.clone(), backup)?))
     });
     let changes = changes.await.map_err(internal)?.map_err(unfit)?;

@@ -14,85 +14,85 @@ use tokio::{
 };
 use tokio_rustls::server::TlsStream;
 
-use crate::process::Shared;
+use crate::context::Context;
 
 /// Three for each of 5,000 nodes, as an old one may linger through a renewal or a network fault.
-const MAX_MEMBERS: usize = 15_000;
-const MAX_STRANGERS: usize = 512;
+const MAX_AUTHENTICATED: usize = 15_000;
+const MAX_ANONYMOUS: usize = 512;
 /// A job can reach the controller, and must not be able to keep every other Mac out.
-const MAX_STRANGERS_PER_ADDRESS: usize = 64;
+const MAX_ANONYMOUS_PER_ADDRESS: usize = 64;
 /// Enough to join.
-const STRANGERS_STAY: Duration = Duration::from_mins(1);
+const ANONYMOUS_LIFETIME: Duration = Duration::from_mins(1);
 /// Bounds the cryptography that can be queued ahead of a heartbeat or of the store's lease.
 const MAX_HANDSHAKES: usize = 128;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// Just past a heartbeat. A node with a stream also pings after 8 s of quiet, so there is no need to
 /// ping thousands of them.
-const NODES_SILENCE: Duration = Duration::from_secs(17);
+const NODE_IDLE_TIMEOUT: Duration = Duration::from_secs(17);
 
 type Server = mpsc::Sender<TlsStream<Connection>>;
 pub type Incoming = mpsc::Receiver<TlsStream<Connection>>;
 
 /// The listener closes when this is dropped.
-pub struct Arrivals {
+pub struct Accepted {
     pub nodes: Incoming,
     pub others: Incoming,
 }
 
-struct Reception {
-    shared: Arc<Shared>,
+struct Acceptor {
+    context: Arc<Context>,
     nodes: Server,
     others: Server,
     handshakes: Semaphore,
-    members: Arc<Semaphore>,
+    authenticated: Arc<Semaphore>,
 }
 
-pub fn accept(shared: Arc<Shared>, listener: TcpListener) -> Arrivals {
-    let mut doorway = Doorway::new(listener, MAX_STRANGERS, STRANGERS_STAY);
-    let (handshakes, members) =
-        (Semaphore::new(MAX_HANDSHAKES), Semaphore::new(MAX_MEMBERS).into());
+pub fn accept(context: Arc<Context>, listener: TcpListener) -> Accepted {
+    let mut doorway = Doorway::new(listener, MAX_ANONYMOUS, ANONYMOUS_LIFETIME);
+    let (handshakes, authenticated) =
+        (Semaphore::new(MAX_HANDSHAKES), Semaphore::new(MAX_AUTHENTICATED).into());
     let [(nodes, from_nodes), (others, from_others)] = [(); 2].map(|()| mpsc::channel(1));
-    let reception = Arc::new(Reception { shared, nodes, others, handshakes, members });
+    let shared = Arc::new(Acceptor { context, nodes, others, handshakes, authenticated });
     tokio::spawn(async move {
         let mut shares = HashMap::<IpAddr, Arc<Semaphore>>::new();
         loop {
             let (mut connection, peer) = tokio::select! {
                 accepted = doorway.accept() => accepted,
-                () = reception.others.closed() => return,
+                () = shared.others.closed() => return,
             };
-            shares.retain(|_, share| share.available_permits() < MAX_STRANGERS_PER_ADDRESS);
-            let new = || Semaphore::new(MAX_STRANGERS_PER_ADDRESS).into();
+            shares.retain(|_, share| share.available_permits() < MAX_ANONYMOUS_PER_ADDRESS);
+            let new = || Semaphore::new(MAX_ANONYMOUS_PER_ADDRESS).into();
             let share = shares.entry(peer.ip()).or_insert_with(new).clone();
-            let Ok(place) = share.try_acquire_owned() else { continue };
-            connection.count_against(place);
-            let reception = reception.clone();
+            let Ok(permit) = share.try_acquire_owned() else { continue };
+            connection.count_against(permit);
+            let shared = shared.clone();
             tokio::spawn(async move {
                 if let Ok(Some((stream, server))) =
-                    timeout(HANDSHAKE_TIME, reception.greet(connection)).await
+                    timeout(HANDSHAKE_TIME, shared.handshake(connection)).await
                 {
                     server.send(stream).await.ok();
                 }
             });
         }
     });
-    Arrivals { nodes: from_nodes, others: from_others }
+    Accepted { nodes: from_nodes, others: from_others }
 }
 
-impl Reception {
+impl Acceptor {
     /// Also returns where to send it.
-    async fn greet(&self, connection: Connection) -> Option<(TlsStream<Connection>, &Server)> {
+    async fn handshake(&self, connection: Connection) -> Option<(TlsStream<Connection>, &Server)> {
         // One that says nothing takes no turn.
         connection.spoken().await.ok()?;
-        let _turn = self.handshakes.acquire().await.ok()?;
-        let acceptor = self.shared.own.lock().acceptor.clone();
+        let _permit = self.handshakes.acquire().await.ok()?;
+        let acceptor = self.context.own.lock().acceptor.clone();
         let mut stream = acceptor.accept(connection).await.ok()?;
         let (connection, session) = stream.get_mut();
         let certificate = session.peer_certificates().and_then(<[_]>::first);
         let is_node =
             certificate.and_then(|it| Identity::of(it)).is_some_and(|it| it.role == Role::Node);
         if certificate.is_some() {
-            let place = self.members.clone().try_acquire_owned().ok()?;
-            connection.let_stay(place, is_node.then_some(NODES_SILENCE));
+            let permit = self.authenticated.clone().try_acquire_owned().ok()?;
+            connection.let_stay(permit, is_node.then_some(NODE_IDLE_TIMEOUT));
         }
         Some((stream, if is_node { &self.nodes } else { &self.others }))
     }

@@ -11,11 +11,11 @@ use tartfleet_service::now;
 use tonic::{Request, Status};
 use tracing::info;
 
-use super::{Answer, Api};
-use crate::{
-    api::sts::{self, Unproven},
-    leader::{Leader, challenges::Stale},
+use super::{
+    Answer, Api,
+    sts::{self, Unproven},
 };
+use crate::leader::{Leader, challenges::Stale};
 
 #[tonic::async_trait]
 impl Enrolment for Api {
@@ -30,7 +30,7 @@ impl Enrolment for Api {
             JoinRefused::RevokedKey => Status::failed_precondition(refused.to_string()),
             _ => Status::permission_denied(refused.to_string()),
         })?;
-        self.welcome(&joined, &request.certificate_request_pem)
+        self.join_response(&joined, &request.certificate_request_pem)
     }
 
     async fn challenge(
@@ -52,7 +52,7 @@ impl Enrolment for Api {
         let (leader, request) = (self.leader()?, request.into_inner());
         leader.challenges.check(&request.challenge, now())?;
         let region = known_region(&leader, request.region)?;
-        let pin = self.0.authority().pin().clone();
+        let pin = self.context.authority().pin().clone();
         let named = pin.keys().find(|key| key.to_string() == request.ca_key);
         let call = IdentityCall {
             url: sts::url(&region),
@@ -62,7 +62,7 @@ impl Enrolment for Api {
             key: key_in(&request.certificate_request_pem)?,
         };
         let principal =
-            self.0.sts.signer(&call, &request.signature.unwrap_or_default(), from).await?;
+            self.sts.signer(&call, &request.signature.unwrap_or_default(), from).await?;
 
         // Checked again under the cluster's lock, so that only one of two racing calls wins.
         let joined = leader.commit(|cluster, now| {
@@ -75,15 +75,15 @@ impl Enrolment for Api {
             cluster.note_issued(joined.clone());
             Ok::<_, Status>(joined)
         });
-        self.welcome(&joined.await??, &request.certificate_request_pem)
+        self.join_response(&joined.await??, &request.certificate_request_pem)
     }
 }
 
 impl Api {
-    fn welcome(&self, joined: &Credential, request_pem: &str) -> Answer<pb::JoinResponse> {
+    fn join_response(&self, joined: &Credential, request_pem: &str) -> Answer<pb::JoinResponse> {
         let (certificate_pem, ca_pem) = self.certify(joined, request_pem)?;
         info!(name = %joined.name, role = %joined.role, "joined");
-        let cluster_id = self.0.authority().fingerprint().cluster().to_string();
+        let cluster_id = self.context.authority().fingerprint().cluster().to_string();
         Ok(pb::JoinResponse { certificate_pem, ca_pem, cluster_id }.into())
     }
 
@@ -93,7 +93,7 @@ impl Api {
         it: &Credential,
         request_pem: &str,
     ) -> Result<(String, String), Status> {
-        let authority = self.0.authority();
+        let authority = self.context.authority();
         let signed = (authority.sign(it.role, &it.name, request_pem, it.expires))
             .map_err(|error| Status::internal(format!("cannot sign a certificate: {error}")))?;
         Ok((signed, authority.pem().into()))
@@ -101,7 +101,7 @@ impl Api {
 
     /// Of a certificate that is made now for a node or a service.
     pub(super) fn next_expiry(&self) -> Time {
-        (now() + self.0.certificate_lifetime).whole_seconds()
+        (now() + self.context.certificate_lifetime).whole_seconds()
     }
 }
 

@@ -38,8 +38,8 @@ impl Api {
         }
         let leader = self.leader()?;
         // Its connection is from before the end of a rotation.
-        if !self.0.authority().generations().contains(&caller.ca_generation)
-            && !self.0.settings.inner_keys.contains(&caller.key.to_string())
+        if !self.context.authority().generations().contains(&caller.ca_generation)
+            && !self.context.settings.inner_keys.contains(&caller.key.to_string())
         {
             let why = "the CA of these credentials has been retired; join again with a new token";
             return Err(Status::permission_denied(why));
@@ -70,7 +70,7 @@ impl Api {
 
     /// `UNAVAILABLE` sends the client on to the next controller.
     pub(super) fn leader(&self) -> Result<Arc<Leader>, Status> {
-        let leader = self.0.leading.borrow().clone().map_err(Status::unavailable)?;
+        let leader = self.context.leading.borrow().clone().map_err(Status::unavailable)?;
         leader.still_leads()?;
         Ok(leader)
     }
@@ -90,6 +90,12 @@ impl Attempt {
         self.leader.commit(audited).await?
     }
 
+    /// Stores the audit entry of an action that changes nothing in the cluster.
+    pub async fn audit(&self) -> Result<(), Status> {
+        self.commit(|_, _| Ok(())).await
+    }
+
+    /// Audits a refusal without waiting for the store, and returns it.
     pub fn refuse(&self, refusal: Status) -> Status {
         if !self.leader.has_backlog() {
             let why = Some(refusal.message());

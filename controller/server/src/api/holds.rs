@@ -11,8 +11,8 @@ use tartfleet_proto::{
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Api, Stream, gate::identify, shell::Shell};
-use crate::{leader::Leader, sources::github::lookup};
+use super::{Answer, Api, Stream, gate::identify, lookup, shell::Shell};
+use crate::leader::Leader;
 
 #[tonic::async_trait]
 impl Holds for Api {
@@ -98,7 +98,7 @@ impl Api {
         {
             return Ok(hold);
         }
-        let runner = lookup::runner(&self.0, leader, target).await?;
+        let runner = lookup::runner(&self.context.sources, leader, target).await?;
         leader.read(|cluster| cluster.hold_on(&runner.name).cloned()).ok_or_else(|| {
             let why = match runner.phase.has_ended() {
                 true => "its VM is gone",

@@ -5,19 +5,11 @@ use std::sync::Arc;
 use tartfleet_model::{LogRequest, Runner};
 use tartfleet_proto::{Identity, pb};
 use tokio::sync::mpsc;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use crate::leader::{Leader, callbacks::Unanswered};
 
-pub const MAX_READERS: usize = 100;
-
 pub type Parts = mpsc::Sender<Result<pb::GetLogResponse, Status>>;
-
-/// A node's upload, and what ends its call when dropped.
-pub struct Upload {
-    pub parts: Streaming<pb::SendLogRequest>,
-    pub _call: mpsc::Sender<Result<pb::SendLogResponse, Status>>,
-}
 
 /// Sends a runner's log to `parts`: from its node, or else whatever end of it the history has.
 pub async fn relay(
@@ -28,7 +20,7 @@ pub async fn relay(
     parts: Parts,
 ) {
     let reading = from_node(&leader, &runner, follow, &parts);
-    if let Err(status) = leader.while_wanted(&reader, &parts, reading).await {
+    if let Err(status) = leader.relay_while_wanted(&reader, &parts, reading).await {
         let fallback = status.code() == tonic::Code::NotFound && !runner.log_tail.is_empty();
         let text = format!("[{}; this is how it ended]\n{}", status.message(), runner.log_tail);
         parts.send(if fallback { Ok(pb::GetLogResponse { text }) } else { Err(status) }).await.ok();
@@ -43,8 +35,9 @@ async fn from_node(
 ) -> Result<(), Status> {
     let node = runner.node.as_ref().ok_or_else(|| Status::not_found("the runner has no VM yet"))?;
     let request = |id| LogRequest { id, runner: runner.name.clone(), follow };
-    let (_asking, mut upload) =
-        leader.logs.ask(leader, node, request).await.map_err(|unanswered| match unanswered {
+    let resend = |node: &_| leader.resend_assignment(node);
+    let (_request, mut upload) =
+        leader.logs.ask(node, request, &resend).await.map_err(|unanswered| match unanswered {
             Unanswered::TooMany => {
                 Status::resource_exhausted("too many logs are being read; try again soon")
             }

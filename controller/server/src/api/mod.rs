@@ -10,12 +10,13 @@ mod enrolment;
 mod gate;
 pub mod github;
 mod holds;
-pub mod logs;
+mod logs;
+mod lookup;
 mod node_stream;
 mod nodes;
 mod planning;
 mod shell;
-pub mod sts;
+mod sts;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -37,11 +38,12 @@ use tonic::{
 };
 use tonic_health::ServingStatus;
 
-use self::connections::{Arrivals, Incoming};
-use crate::{leader::Unstored, process::Shared};
-
-pub use planning::Seats;
-pub use shell::{MAX_SHELLS, NodeEnd};
+use self::{
+    connections::{Accepted, Incoming},
+    github::Downloads,
+    sts::Sts,
+};
+use crate::{context::Context, leader::CommitError};
 
 const PING_AFTER: Duration = Duration::from_secs(7);
 /// Past a heartbeat. This finds only a dead node whose connection our own writes keep from silence.
@@ -61,10 +63,15 @@ type Answer<T> = Result<Response<T>, Status>;
 type Stream<T> = ReceiverStream<Result<T, Status>>;
 
 #[derive(Clone)]
-struct Api(Arc<Shared>);
+struct Api {
+    context: Arc<Context>,
+    sts: Arc<Sts>,
+    downloads: Downloads,
+}
 
-pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result<()> {
-    let api = Api(shared.clone());
+pub async fn serve(context: Arc<Context>, listener: TcpListener) -> anyhow::Result<()> {
+    let api =
+        Api { context: context.clone(), sts: Arc::default(), downloads: Downloads::default() };
     let members_only = |request: Request<()>| gate::identify(&request).map(|_| request);
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
@@ -102,9 +109,9 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
             .add_routes(routes.clone())
             .serve_with_incoming(ReceiverStream::new(incoming).map(Ok::<_, Infallible>))
     };
-    let Arrivals { nodes, others } = connections::accept(shared.clone(), listener);
+    let Accepted { nodes, others } = connections::accept(context.clone(), listener);
 
-    let mut leading = shared.leading.subscribe();
+    let mut leading = context.leading.subscribe();
     let report_health = async {
         loop {
             let serving = leading.borrow_and_update().is_ok();
@@ -120,8 +127,8 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> anyhow::Result
     }
 }
 
-impl From<Unstored> for Status {
-    fn from(error: Unstored) -> Self {
+impl From<CommitError> for Status {
+    fn from(error: CommitError) -> Self {
         Self::unavailable(error.to_string())
     }
 }

@@ -17,10 +17,10 @@ use tokio::sync::watch;
 use tonic::{Status, Streaming};
 use tracing::info;
 
-use crate::leader::{Leader, NoStream, Outbox, Unstored};
+use crate::leader::{CommitError, Leader, NoStream, Outbox};
 
 /// Dropping it disconnects the node.
-pub struct Attendance {
+pub struct NodeStream {
     leader: Arc<Leader>,
     caller: Identity,
     id: StreamId,
@@ -29,7 +29,7 @@ pub struct Attendance {
     assignment: watch::Receiver<Option<Arc<Assignment>>>,
 }
 
-impl Attendance {
+impl NodeStream {
     pub fn begin(
         leader: Arc<Leader>,
         caller: Identity,
@@ -42,15 +42,15 @@ impl Attendance {
     }
 
     pub fn assignments(self: Box<Self>) -> BoxStream<'static, Result<pb::Assignment, Status>> {
-        let next = async |mut it: Box<Self>| {
-            let (leader, key) = (it.leader.clone(), it.caller.key);
+        let next = async |mut stream: Box<Self>| {
+            let (leader, key) = (stream.leader.clone(), stream.caller.key);
             let assignment = tokio::select! {
                 biased;
-                () = leader.over.cancelled() => return Err(Unstored::Deposed.into()),
-                refusal = leader.shut_out(key) => return Err(refusal),
-                assignment = it.next_assignment() => assignment?,
+                () = leader.ended.cancelled() => return Err(CommitError::Deposed.into()),
+                refusal = leader.until_revoked(key) => return Err(refusal),
+                assignment = stream.next_assignment() => assignment?,
             };
-            Ok(assignment.map(|assignment| (assignment, it)))
+            Ok(assignment.map(|assignment| (assignment, stream)))
         };
         try_unfold(self, next).boxed()
     }
@@ -60,7 +60,7 @@ impl Attendance {
         loop {
             tokio::select! {
                 status = self.statuses.message() => match status? {
-                    Some(status) => self.hear(status)?,
+                    Some(status) => self.observe(status)?,
                     None => return Ok(None),
                 },
                 _ = self.assignment.changed() => {
@@ -75,7 +75,7 @@ impl Attendance {
         }
     }
 
-    fn hear(&self, status: pb::NodeStatus) -> Result<(), Status> {
+    fn observe(&self, status: pb::NodeStatus) -> Result<(), Status> {
         let (node, status) = (&self.caller.name, newer::status(status)?);
         if !self.leader.update(|cluster, now| cluster.report(node, self.id, status, now)) {
             return Err(Status::aborted("this node has a newer stream, or was removed"));
@@ -86,7 +86,7 @@ impl Attendance {
     }
 }
 
-impl Drop for Attendance {
+impl Drop for NodeStream {
     fn drop(&mut self) {
         self.leader.disconnect(&self.caller.name, self.id);
         info!(node = %self.caller.name, "node disconnected");

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
-    time::Duration,
 };
 
 use futures::stream::BoxStream;
@@ -16,15 +15,11 @@ use tartfleet_proto::{
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Api, NodeEnd, Stream, node_stream::Attendance};
-use crate::{
-    api::logs::Upload,
-    leader::{Leader, NoStream},
-    sources::registration::register,
+use super::{Answer, Api, Stream, node_stream::NodeStream};
+use crate::leader::{
+    Leader, NoStream,
+    callbacks::{LogUpload, NodeShell},
 };
-
-/// A node that takes no part of a download for this long loses its turn.
-const STALLED: Duration = Duration::from_secs(30);
 
 #[tonic::async_trait]
 impl Nodes for Api {
@@ -35,8 +30,8 @@ impl Nodes for Api {
         request: Request<Streaming<pb::NodeStatus>>,
     ) -> Answer<Self::AttendStream> {
         let (caller, leader) = self.admit(&request, &[Role::Node])?;
-        match Attendance::begin(leader, caller, request.into_inner()) {
-            Ok(attendance) => Ok(attendance.assignments().into()),
+        match NodeStream::begin(leader, caller, request.into_inner()) {
+            Ok(stream) => Ok(stream.assignments().into()),
             Err(NoStream::Removed) => Err(removed()),
             Err(NoStream::Duplicate) => {
                 Err(Status::already_exists("another Mac is reporting with this node's identity"))
@@ -52,29 +47,7 @@ impl Nodes for Api {
     ) -> Answer<Self::FetchRunnerProgramStream> {
         let (_, leader) = self.admit_node(&request)?;
         let sha256 = Checksum::from_wire(request.into_inner().sha256)?;
-        let offered = leader.read(|cluster| {
-            let mut programs = cluster.programs().filter(|(it, _)| it.program.sha256 == sha256);
-            programs.next().map(|(it, github)| (it.program, self.0.github.get(github)))
-        });
-        let (program, client) = offered
-            .ok_or_else(|| Status::not_found("no pool's GitHub offers that runner program"))?;
-        let turn = self.0.downloads.clone().try_acquire_owned();
-        let turn =
-            turn.map_err(|_| Status::resource_exhausted("too many nodes are fetching at once"))?;
-        let failed = |error: tartfleet_github::Error| Status::aborted(error.to_string());
-        let mut download = client.download(&program).await.map_err(failed)?;
-        let (parts, stream) = mpsc::channel(4);
-        tokio::spawn(async move {
-            let _turn = turn;
-            while let Some(part) = download.next_part().await.transpose() {
-                let part = part.map(|part| pb::FetchRunnerProgramResponse { part }).map_err(failed);
-                let last = part.is_err();
-                if parts.send_timeout(part, STALLED).await.is_err() || last {
-                    break;
-                }
-            }
-        });
-        Ok(Stream::new(stream).into())
+        Ok(self.downloads.start(&self.context.sources.github, &leader, sha256).await?.into())
     }
 
     async fn fetch_jit_config(
@@ -90,8 +63,12 @@ impl Nodes for Api {
                 return Err(Status::failed_precondition("upgrade tarter, to run smoke tests"));
             }
             None => {
-                // Its own task, so that GitHub's answer is recorded even if the node hangs up.
-                let task = tokio::spawn(register(self.0.clone(), leader, node, runner));
+                let context = self.context.clone();
+                // This is a task of its own, so that the source's answer is recorded even if the
+                // node hangs up.
+                let task = tokio::spawn(async move {
+                    context.sources.register(&leader, &context.secrets, &node, &runner).await
+                });
                 task.await.map_err(|error| Status::internal(error.to_string()))??
             }
         };
@@ -115,7 +92,7 @@ impl Nodes for Api {
         let Some(registry) = leader.read(|it| it.registry_for(&node, &image).cloned()) else {
             return Ok(pb::FetchRegistryLoginResponse::default().into());
         };
-        let password = self.0.secrets.read(&registry.password_file);
+        let password = self.context.secrets.read(&registry.password_file);
         let password = password.map_err(|error| Status::failed_precondition(error.to_string()))?;
         Ok(pb::FetchRegistryLoginResponse { username: registry.username, password }.into())
     }
@@ -130,7 +107,7 @@ impl Nodes for Api {
         let mut parts = request.into_inner();
         let first = parts.message().await?.ok_or_else(|| Status::invalid_argument("no request"))?;
         let (call, answer) = mpsc::channel(1);
-        leader.logs.answer(&node, first.request, Upload { parts, _call: call });
+        leader.logs.answer(&node, first.request, LogUpload { parts, _call: call });
         Ok(Stream::new(answer).into())
     }
 
@@ -146,7 +123,7 @@ impl Nodes for Api {
             return Err(Status::invalid_argument("no request"));
         };
         let (inputs, stream) = mpsc::channel(1);
-        leader.shells.answer(&node, id, NodeEnd { inputs, outputs });
+        leader.shells.answer(&node, id, NodeShell { inputs, outputs });
         Ok(Stream::new(stream).into())
     }
 }

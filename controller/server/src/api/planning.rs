@@ -1,6 +1,5 @@
 //! Watches, the terms of those who watch, and their proposals.
 
-use parking_lot::Mutex;
 use tartfleet_model::{Intent, Plan, Proposal, Role, Time};
 use tartfleet_proto::{
     Identity,
@@ -13,38 +12,27 @@ use tonic::{Request, Status};
 use tracing::info;
 
 use super::{Answer, Api, LEDGER_PAGE, Stream};
-use crate::leader::{Leader, Unstored};
+use crate::leader::{
+    CommitError, Leader,
+    leases::{Lease, Leases},
+};
 
 /// How many nodes, and how many runners, go in each part of the opening list.
 const PART: usize = 1000;
 
 type Events = mpsc::Sender<Result<pb::WatchEvent, Status>>;
 
-/// Each service has one active copy: the watcher that holds its seat.
-#[derive(Default)]
-pub struct Seats {
-    scheduler: Seat,
-    scaler: Seat,
-}
-
-#[derive(Default)]
-struct Seat {
-    queue: tokio::sync::Mutex<()>,
-    /// `None` while nobody holds it.
-    term: Mutex<Option<u64>>,
-}
-
 /// Dropping it ends the term.
-struct Seated<'a> {
+struct HeldLease<'a> {
     leader: &'a Leader,
-    seat: &'a Seat,
+    lease: &'a Lease,
     _place: tokio::sync::MutexGuard<'a, ()>,
 }
 
-impl Seated<'_> {
+impl HeldLease<'_> {
     fn set_term(&self, term: Option<u64>) {
-        *self.seat.term.lock() = term;
-        let Seats { scheduler, scaler } = &self.leader.seats;
+        *self.lease.term.lock() = term;
+        let Leases { scheduler, scaler } = &self.leader.leases;
         let [has_scheduler, has_scaler] = [scheduler, scaler].map(|it| it.term.lock().is_some());
         self.leader.update(|cluster, _| {
             cluster.set_has_scheduler(has_scheduler);
@@ -53,19 +41,19 @@ impl Seated<'_> {
     }
 }
 
-impl Drop for Seated<'_> {
+impl Drop for HeldLease<'_> {
     fn drop(&mut self) {
         self.set_term(None);
     }
 }
 
 /// Waits for the caller's seat, tells it its term, and keeps the seat until it has gone.
-async fn keep_seat(leader: &Leader, caller: &Identity, events: &Events) {
-    let Seats { scheduler, scaler } = &leader.seats;
-    let seat = if caller.role == Role::Scheduler { scheduler } else { scaler };
-    let seated = Seated { leader, seat, _place: seat.queue.lock().await };
+async fn hold_lease(leader: &Leader, caller: &Identity, events: &Events) {
+    let Leases { scheduler, scaler } = &leader.leases;
+    let lease = if caller.role == Role::Scheduler { scheduler } else { scaler };
+    let held = HeldLease { leader, lease, _place: lease.queue.lock().await };
     let term = Some(fastrand::u64(..));
-    seated.set_term(term);
+    held.set_term(term);
     info!(name = %caller.name, "the active {} has changed", caller.role);
     events.send(Ok(pb::WatchEvent { term, ..pb::WatchEvent::default() })).await.ok();
     events.closed().await;
@@ -79,10 +67,10 @@ impl Planning for Api {
         let (caller, leader) = self.admit(&request, &[Role::Scheduler, Role::Scaler])?;
         let (events, stream) = mpsc::channel(16);
         tokio::spawn(async move {
-            let watching = leader.while_welcome(&caller, watch(&leader, &caller, &events));
-            let ended = leader.over.run_until_cancelled(watching).await;
+            let watching = leader.while_authorized(&caller, watch(&leader, &caller, &events));
+            let ended = leader.ended.run_until_cancelled(watching).await;
             if let Some(status) =
-                ended.unwrap_or(Err(Unstored::Deposed.into())).unwrap_or_else(Some)
+                ended.unwrap_or(Err(CommitError::Deposed.into())).unwrap_or_else(Some)
             {
                 events.send(Err(status)).await.ok();
             }
@@ -95,7 +83,7 @@ impl Planning for Api {
         let request = request.into_inner();
         let proposals = Vec::<Proposal>::from_wire(request.proposals)?;
         // Held throughout, so that the term cannot end between the check and the proposals.
-        let term = leader.seats.scheduler.term.lock();
+        let term = leader.leases.scheduler.term.lock();
         if *term != Some(request.term) {
             return Err(Status::failed_precondition("this scheduler's term has ended"));
         }
@@ -109,7 +97,7 @@ impl Planning for Api {
                     && let Some(runner) = cluster.runner(runner)
                 {
                     let waited = now.since(runner.timeline.wanted).as_secs_f64();
-                    self.0
+                    self.context
                         .metrics
                         .scheduling_seconds
                         .with_label_values(&[runner.pool.as_str()])
@@ -145,7 +133,7 @@ impl Planning for Api {
         let (intents, plan) =
             (Vec::<Intent>::from_wire(intents)?, Option::<Plan>::from_wire(plan)?);
         let (refused, estate) = {
-            let current = leader.seats.scaler.term.lock();
+            let current = leader.leases.scaler.term.lock();
             if *current != Some(term) {
                 return Err(Status::failed_precondition("this scaler's term has ended"));
             }
@@ -194,7 +182,7 @@ async fn watch(leader: &Leader, caller: &Identity, events: &Events) -> Option<St
     };
     tokio::select! {
         status = follow => status,
-        () = keep_seat(leader, caller, events) => None,
+        () = hold_lease(leader, caller, events) => None,
         () = events.closed() => None,
     }
 }

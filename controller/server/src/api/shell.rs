@@ -13,16 +13,10 @@ use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
 use super::gate::Attempt;
-use crate::leader::callbacks::Unanswered;
+use crate::leader::callbacks::{MAX_SHELLS, Unanswered};
 
-pub const MAX_SHELLS: usize = 20;
 /// A node ends a hold by its own clock, which may be this far ahead of ours.
 const SKEW: Duration = Duration::from_secs(2);
-
-pub struct NodeEnd {
-    pub inputs: mpsc::Sender<Result<pb::ShellInput, Status>>,
-    pub outputs: Streaming<pb::ShellOutput>,
-}
 
 pub struct Shell {
     pub hold: Hold,
@@ -35,7 +29,8 @@ pub struct Shell {
 impl Shell {
     pub async fn relay(mut self, attempt: Attempt, person: Identity) {
         let (leader, outputs) = (&attempt.leader, self.outputs.clone());
-        if let Err(status) = leader.while_wanted(&person, &outputs, self.run(&attempt)).await {
+        if let Err(status) = leader.relay_while_wanted(&person, &outputs, self.run(&attempt)).await
+        {
             outputs.send(Err(status)).await.ok();
         }
     }
@@ -51,10 +46,11 @@ impl Shell {
                 "the VM is on {node}, which is not answering; see `tartfleet describe node {node}`"
             )),
         };
-        let asked = leader.shells.ask(leader, node, request).await;
-        let (_asking, mut end) = asked.map_err(|why| attempt.refuse(refusal(why)))?;
+        let resend = |node: &_| leader.resend_assignment(node);
+        let asked = leader.shells.ask(node, request, &resend).await;
+        let (_request, mut end) = asked.map_err(|why| attempt.refuse(refusal(why)))?;
         // The node runs nothing until it has the opening, so no shell misses the audit log.
-        attempt.commit(|_, _| Ok(())).await?;
+        attempt.audit().await?;
         let show = async |output| outputs.send(Ok(pb::ShellOutput { output: Some(output) })).await;
         show(Output::Opened(hold.to_wire())).await.ok();
 

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
+use anyhow::Context as _;
 use tartfleet_model::clock::Standing;
 use tartfleet_service::{clock, files::write_private, now};
 use tokio::{
@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{backups, leader::Leader, process::Shared};
+use crate::{backups, context::Context, leader::Leader};
 
 const EVERY: Duration = Duration::from_hours(1);
 /// A person's change, such as a revocation, is in a backup within this.
@@ -29,17 +29,17 @@ const KEPT: usize = 3;
 const UNRESTORED: &str = "unrestored";
 
 /// Never returns.
-pub async fn keep(shared: &Shared, leader: &Leader) {
-    let Some(folder) = &shared.backups_dir else { return pending().await };
+pub async fn keep(context: &Context, leader: &Leader) {
+    let Some(folder) = &context.backups_dir else { return pending().await };
     let mut last = None;
     loop {
-        report_unrestored(shared, folder);
+        report_unrestored(context, folder);
         let audited = leader.read(|it| it.audit_log().rfind(|it| it.refusal.is_none()).cloned());
         if last.as_ref().is_none_or(|(at, its)| *at + EVERY <= Instant::now() || *its != audited) {
             let made = make(leader, folder.clone()).await;
             last = made.is_ok().then(|| (Instant::now(), audited));
             let failure = made.err().map(|error| format!("no backup can be made: {error:#}"));
-            shared.set_problem("backups", failure, "make room on the controller's disk");
+            context.health.set_problem("backups", failure, "make room on the controller's disk");
         }
         sleep(LOOK_EVERY).await;
     }
@@ -54,7 +54,7 @@ async fn make(leader: &Leader, folder: PathBuf) -> anyhow::Result<()> {
         write_private(&path, file).with_context(|| format!("cannot write {}", path.display()))?;
         let day = time.split_once('_').map(|(day, _)| day);
         let today = day.filter(|_| clock::standing() == Standing::Confirmed);
-        spare(&list(&folder), today).try_for_each(|it| Ok(fs::remove_file(&it.path)?))
+        expendable(&list(&folder), today).try_for_each(|it| Ok(fs::remove_file(&it.path)?))
     };
     spawn_blocking(write).await?
 }
@@ -77,14 +77,14 @@ pub fn note_new_store(folder: &Path) -> anyhow::Result<()> {
         .with_context(|| format!("cannot write {}", marker.display()))
 }
 
-pub fn note_restore(shared: &Shared) {
-    if let Some(folder) = &shared.backups_dir {
+pub fn record_restore(context: &Context) {
+    if let Some(folder) = &context.backups_dir {
         fs::remove_file(folder.join(UNRESTORED)).ok();
-        report_unrestored(shared, folder);
+        report_unrestored(context, folder);
     }
 }
 
-fn report_unrestored(shared: &Shared, folder: &Path) {
+fn report_unrestored(context: &Context, folder: &Path) {
     let marker = folder.join(UNRESTORED);
     let backup = fs::read_to_string(&marker).ok();
     let what =
@@ -94,7 +94,7 @@ fn report_unrestored(shared: &Shared, folder: &Path) {
         backup.as_deref().unwrap_or_default(),
         marker.display()
     );
-    shared.set_problem(UNRESTORED, backup.map(|_| what.into()), &cure);
+    context.health.set_problem(UNRESTORED, backup.map(|_| what.into()), &cure);
 }
 
 struct Backup {
@@ -120,7 +120,10 @@ fn list(folder: &Path) -> Vec<Backup> {
 }
 
 /// `today` is `None` while the clock may be wrong. Some days may then be false, so more are kept.
-fn spare<'a>(all: &'a [Backup], today: Option<&str>) -> impl Iterator<Item = &'a Backup> + use<'a> {
+fn expendable<'a>(
+    all: &'a [Backup],
+    today: Option<&str>,
+) -> impl Iterator<Item = &'a Backup> + use<'a> {
     let past = all.iter().rev().filter(|it| today.is_none_or(|today| it.day.as_str() <= today));
     let mut firsts = BTreeMap::new();
     firsts.extend(past.map(|it| (&it.day, it.number)));
@@ -139,9 +142,9 @@ mod tests {
         let backup =
             |(number, day): (u64, &str)| Backup { number, day: day.into(), path: PathBuf::new() };
         let all = Vec::from_iter((0..).zip(days).map(backup));
-        let spare = |today| Vec::from_iter(spare(&all, today).map(|it| it.number));
+        let expendable = |today| Vec::from_iter(expendable(&all, today).map(|it| it.number));
         // The days 9 and 0 are by a wrong clock.
-        assert_eq!(spare(Some("6")), [8, 6, 5, 4, 2, 0]);
-        assert_eq!(spare(None), [8, 5, 2]);
+        assert_eq!(expendable(Some("6")), [8, 6, 5, 4, 2, 0]);
+        assert_eq!(expendable(None), [8, 5, 2]);
     }
 }

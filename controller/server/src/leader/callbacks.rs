@@ -4,11 +4,32 @@ use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
 use tartfleet_model::NodeName;
-use tokio::{sync::oneshot, time::timeout};
+use tartfleet_proto::pb;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+use tonic::{Status, Streaming};
 
-use crate::leader::Leader;
+pub const MAX_LOG_READERS: usize = 100;
+pub const MAX_SHELLS: usize = 20;
+const CALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
 
-const NODE_ANSWERS: Duration = Duration::from_secs(10);
+/// A node's call that answers a request for a log.
+pub struct LogUpload {
+    pub parts: Streaming<pb::SendLogRequest>,
+    /// Dropping this ends the node's call.
+    pub _call: mpsc::Sender<Result<pb::SendLogResponse, Status>>,
+}
+
+/// A node's call that answers a request for a shell.
+pub struct NodeShell {
+    pub inputs: mpsc::Sender<Result<pb::ShellInput, Status>>,
+    pub outputs: Streaming<pb::ShellOutput>,
+}
+
+/// Sends a node its assignment again, and returns whether the node is connected.
+type Resend<'a> = &'a (dyn Fn(&NodeName) -> bool + Sync);
 
 /// The open requests of one kind, each of which is answered with a `Call`.
 pub struct Callbacks<Request, Call> {
@@ -29,9 +50,9 @@ pub enum Unanswered {
 }
 
 /// Keeps a request in its node's assignment. The node gives up its answer when this is dropped.
-pub struct Asking<'a, Request, Call> {
+pub struct OpenRequest<'a, Request, Call> {
     callbacks: &'a Callbacks<Request, Call>,
-    leader: &'a Leader,
+    resend: Resend<'a>,
     id: u64,
 }
 
@@ -48,10 +69,10 @@ impl<Request: Clone, Call> Callbacks<Request, Call> {
     /// `request` is made from its id.
     pub async fn ask<'a>(
         &'a self,
-        leader: &'a Leader,
         node: &NodeName,
         request: impl FnOnce(u64) -> Request,
-    ) -> Result<(Asking<'a, Request, Call>, Call), Unanswered> {
+        resend: Resend<'a>,
+    ) -> Result<(OpenRequest<'a, Request, Call>, Call), Unanswered> {
         let (id, (asker, answer)) = (fastrand::u64(..), oneshot::channel());
         {
             let mut open = self.open.lock();
@@ -60,12 +81,12 @@ impl<Request: Clone, Call> Callbacks<Request, Call> {
             }
             open.insert(id, Open { node: node.clone(), request: request(id), asker: Some(asker) });
         }
-        let asking = Asking { callbacks: self, leader, id };
-        if !leader.resend_assignment(node) {
+        let open_request = OpenRequest { callbacks: self, resend, id };
+        if !resend(node) {
             return Err(Unanswered::NodeAway);
         }
-        let call = timeout(NODE_ANSWERS, answer).await.ok().and_then(Result::ok);
-        Ok((asking, call.ok_or(Unanswered::NodeAway)?))
+        let call = timeout(CALLBACK_TIMEOUT, answer).await.ok().and_then(Result::ok);
+        Ok((open_request, call.ok_or(Unanswered::NodeAway)?))
     }
 
     /// Does nothing unless that very node was asked.
@@ -78,11 +99,11 @@ impl<Request: Clone, Call> Callbacks<Request, Call> {
     }
 }
 
-impl<Request, Call> Drop for Asking<'_, Request, Call> {
+impl<Request, Call> Drop for OpenRequest<'_, Request, Call> {
     fn drop(&mut self) {
         let closed = self.callbacks.open.lock().remove(&self.id);
         if let Some(open) = closed {
-            self.leader.resend_assignment(&open.node);
+            (self.resend)(&open.node);
         }
     }
 }

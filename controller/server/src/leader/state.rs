@@ -14,7 +14,7 @@ use std::{
 use parking_lot::Mutex;
 use tartfleet_core::{Change, Changes, Cluster, JobResult, Key, Record, Source, StreamId};
 use tartfleet_model::{
-    Assignment, AuditEntry, Credential, Event, Fleet, LogRequest, NodeName, ShellRequest, Time,
+    AuditEntry, Credential, Event, Fleet, LogRequest, NodeName, ShellRequest, Time,
 };
 use tartfleet_proto::{Fingerprint, Identity, pb, wire::Wire};
 use tartfleet_service::{clock, now};
@@ -27,22 +27,18 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tracing::{info, warn};
 
-use crate::{
-    api::{
-        MAX_SHELLS, NodeEnd, Seats,
-        logs::{MAX_READERS, Upload},
-    },
-    backups::Chore,
-    leader::{
-        callbacks::Callbacks,
-        challenges::Challenges,
-        journal::{Entry, Journal, encode},
-    },
-    metrics::Metrics,
+use super::{
+    callbacks::{Callbacks, LogUpload, MAX_LOG_READERS, MAX_SHELLS, NodeShell},
+    challenges::Challenges,
+    journal::{Entry, Journal, Outbox},
+    leases::Leases,
+    task::JournalTask,
+    writer::encode,
 };
+use crate::metrics::Metrics;
 
 /// With this many changes unstored, new work is refused, and the journal takes no more.
-pub const MAX_BACKLOG: u64 = 20_000;
+const MAX_BACKLOG: u64 = 20_000;
 /// No store is set up to refuse a record below this size.
 const SURELY_FITS: usize = 16 << 10;
 /// A watcher further behind than this has to list again.
@@ -50,11 +46,8 @@ const WATCH_BUFFER: usize = 4096;
 /// Less than the 10 s that GitHub waits for a webhook's answer.
 const STORE_WAIT: Duration = Duration::from_secs(8);
 
-/// A node's newest stored assignment, which its stream sends on.
-pub type Outbox = watch::Sender<Option<Arc<Assignment>>>;
-
 #[derive(Debug, thiserror::Error)]
-pub enum Unstored {
+pub enum CommitError {
     #[error("the store is not keeping up; the change may still take effect")]
     Slow,
     #[error("the store is not keeping up, so nothing new is taken")]
@@ -80,17 +73,18 @@ pub struct Leader {
     events: broadcast::Sender<Box<pb::WatchEvent>>,
     pub fleet: watch::Sender<Arc<Fleet>>,
     /// Asks for a planning pass.
-    pub nudge: Notify,
+    pub wake: Notify,
     /// Changes when some credentials are revoked or expire.
     revocations: watch::Sender<()>,
-    pub seats: Seats,
-    pub logs: Callbacks<LogRequest, Upload>,
-    pub shells: Callbacks<ShellRequest, NodeEnd>,
+    pub leases: Leases,
+    pub logs: Callbacks<LogRequest, LogUpload>,
+    pub shells: Callbacks<ShellRequest, NodeShell>,
     pub challenges: Challenges,
     /// The keys that have shown a certificate of the new CA, during a rotation.
     pub rotated: Mutex<HashSet<String>>,
     metrics: Metrics,
-    pub over: CancellationToken,
+    /// Cancelled when this term ends.
+    pub ended: CancellationToken,
 }
 
 struct State {
@@ -120,15 +114,15 @@ impl Leader {
             stored,
             events: broadcast::Sender::new(WATCH_BUFFER),
             fleet,
-            nudge: Notify::new(),
+            wake: Notify::new(),
             revocations: watch::Sender::default(),
-            seats: Seats::default(),
-            logs: Callbacks::up_to(MAX_READERS),
+            leases: Leases::default(),
+            logs: Callbacks::up_to(MAX_LOG_READERS),
             shells: Callbacks::up_to(MAX_SHELLS),
             challenges: Challenges::default(),
             rotated: Mutex::default(),
             metrics,
-            over: CancellationToken::new(),
+            ended: CancellationToken::new(),
         };
         (Arc::new(leader), journal)
     }
@@ -154,38 +148,50 @@ impl Leader {
     pub async fn commit<T>(
         &self,
         change: impl FnOnce(&mut Cluster, Time) -> T,
-    ) -> Result<T, Unstored> {
+    ) -> Result<T, CommitError> {
         if self.has_backlog() {
-            return Err(Unstored::Backlog);
+            return Err(CommitError::Backlog);
         }
         let result = self.update(change);
         self.stored_in_time().await?;
         Ok(result)
     }
 
-    pub async fn stored_in_time(&self) -> Result<(), Unstored> {
-        timeout(STORE_WAIT, self.stored()).await.map_err(|_| Unstored::Slow)?
+    /// Returns once every change made so far is stored. Like [`Self::commit`], it fails at once if
+    /// the store has a backlog.
+    pub async fn flush(&self) -> Result<(), CommitError> {
+        if self.has_backlog() {
+            return Err(CommitError::Backlog);
+        }
+        // Changes that were withheld during a backlog reach the journal only when published.
+        self.publish(&mut self.state.lock());
+        self.stored_in_time().await
+    }
+
+    /// Like [`Self::stored`], but gives up after a few seconds.
+    pub async fn stored_in_time(&self) -> Result<(), CommitError> {
+        timeout(STORE_WAIT, self.stored()).await.map_err(|_| CommitError::Slow)?
     }
 
     /// Returns once every change made so far is stored. Even a call that changed nothing must wait
     /// for this, as it may repeat one that is still on its way.
-    pub async fn stored(&self) -> Result<(), Unstored> {
+    pub async fn stored(&self) -> Result<(), CommitError> {
         let last = {
             let state = self.state.lock();
             state.journaled + u64::from(state.withholding)
         };
         let mut stored = self.stored.clone();
-        let wait = self.over.run_until_cancelled(stored.wait_for(|stored| *stored >= last));
-        wait.await.and_then(Result::ok).map(drop).ok_or(Unstored::Deposed)?;
+        let wait = self.ended.run_until_cancelled(stored.wait_for(|stored| *stored >= last));
+        wait.await.and_then(Result::ok).map(drop).ok_or(CommitError::Deposed)?;
         self.still_leads()
     }
 
     /// A leader that wakes from a pause has a stale memory and, with nothing to store, meets no fence.
-    pub fn still_leads(&self) -> Result<(), Unstored> {
+    pub fn still_leads(&self) -> Result<(), CommitError> {
         if !self.term.is_current() {
             self.end();
         }
-        if self.over.is_cancelled() { Err(Unstored::Deposed) } else { Ok(()) }
+        if self.ended.is_cancelled() { Err(CommitError::Deposed) } else { Ok(()) }
     }
 
     /// Fails if the store would never take this record. It may take a moment to find out.
@@ -200,13 +206,22 @@ impl Leader {
         }
     }
 
-    pub fn ask_journal(&self, chore: Chore) {
-        let (state, (writes, assignments)) = (self.state.lock(), Default::default());
-        let entry = Entry { number: state.journaled, writes, assignments, chore: Some(chore) };
+    pub fn queue_task(&self, task: JournalTask) {
+        let state = self.state.lock();
+        let entry = Entry {
+            number: state.journaled,
+            writes: VecDeque::new(),
+            assignments: Vec::new(),
+            task: Some(task),
+        };
         self.journal.send(entry).ok();
     }
 
-    pub fn note_source<T>(&self, source: &Source, result: &Result<T, impl std::fmt::Display>) {
+    pub fn record_source_result<T>(
+        &self,
+        source: &Source,
+        result: &Result<T, impl std::fmt::Display>,
+    ) {
         match result {
             Ok(_) => self.update(|cluster, now| cluster.source_answered(source, now)),
             Err(error) => self.source_failed(source, error.to_string()),
@@ -221,34 +236,34 @@ impl Leader {
     }
 
     /// Runs a caller's stream, until its key is revoked or its last certificate expires.
-    pub async fn while_welcome<T>(
+    pub async fn while_authorized<T>(
         &self,
         caller: &Identity,
         stream: impl Future<Output = T>,
     ) -> Result<T, Status> {
         tokio::select! {
             biased;
-            refusal = self.shut_out(caller.key) => Err(refusal),
+            refusal = self.until_revoked(caller.key) => Err(refusal),
             ended = stream => Ok(ended),
         }
     }
 
     /// The same for a relay from a node, which also ends with its `answers` or this term.
-    pub async fn while_wanted<T>(
+    pub async fn relay_while_wanted<T>(
         &self,
         caller: &Identity,
         answers: &mpsc::Sender<T>,
         relay: impl Future<Output = Result<(), Status>>,
     ) -> Result<(), Status> {
         tokio::select! {
-            relayed = self.while_welcome(caller, relay) => relayed.flatten(),
+            relayed = self.while_authorized(caller, relay) => relayed.flatten(),
             () = answers.closed() => Ok(()),
-            () = self.over.cancelled() => Err(Status::aborted("the controller is no longer leading; try again")),
+            () = self.ended.cancelled() => Err(Status::aborted("the controller is no longer leading; try again")),
         }
     }
 
     /// Returns, with what to tell its holder, once a key is no longer welcome.
-    pub async fn shut_out(&self, key: Fingerprint) -> Status {
+    pub async fn until_revoked(&self, key: Fingerprint) -> Status {
         let (mut revocations, key) = (self.revocations.subscribe(), key.to_string());
         while self.read(|cluster| cluster.is_in_good_standing(&key)) {
             revocations.changed().await.ok();
@@ -318,7 +333,7 @@ impl Leader {
     }
 
     pub fn end(&self) {
-        self.over.cancel();
+        self.ended.cancel();
     }
 
     fn publish(&self, state: &mut State) {
@@ -330,7 +345,7 @@ impl Leader {
         let Changes { records, assignments, nodes, policies, job_results } =
             state.cluster.take_changes();
         for JobResult { pool, node, conclusion } in job_results {
-            self.metrics.job_ended(&pool, &node, &conclusion);
+            self.metrics.job_results.count(&pool, &node, &conclusion);
         }
         let pools = policies.map(|it| pb::PoolPolicies { pools: it.to_wire() });
         let mut event =
@@ -372,7 +387,7 @@ impl Leader {
             self.events.send(pb::WatchEvent { revision: state.revision, ..event }.into()).ok();
         }
         if !records.is_empty() || state.cluster.wants_reconcile() {
-            self.nudge.notify_one();
+            self.wake.notify_one();
         }
         if !records.is_empty() || !assignments.is_empty() || is_awaited {
             let assignments = assignments.into_iter().filter_map(|(node, assignment)| {
@@ -382,8 +397,55 @@ impl Leader {
             assignments.shrink_to_fit();
             let writes = VecDeque::from_iter(records.iter().map(encode));
             state.journaled += 1;
-            let entry = Entry { number: state.journaled, writes, assignments, chore: None };
+            let entry = Entry { number: state.journaled, writes, assignments, task: None };
             self.journal.send(entry).ok();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::FutureExt;
+    use tartfleet_core::Token;
+    use tartfleet_model::{ClusterId, Role};
+    use tartfleet_service::Probes;
+    use tartfleet_store::{FileStore, Store};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn past_the_backlog_only_the_latest_of_a_record_waits_and_is_not_acknowledged_early() {
+        let folder = tempfile::tempdir().unwrap();
+        let term = FileStore::open(&folder.path().join("store")).unwrap().lead("").await.unwrap();
+        let (id, at) = (ClusterId::new([0; 4]), Time::default());
+        let cluster = Cluster::load(id, "", Default::default(), [], 0, at).unwrap();
+        let metrics = Metrics::register(&Probes::default()).unwrap();
+        let (leader, mut journal) = Leader::new(cluster, term, metrics);
+        let token = |uses_left| Token {
+            hash: String::new(),
+            role: Role::Node,
+            expires: at,
+            uses_left,
+            lifetime: None,
+        };
+        for uses in 0..=30_000 {
+            leader.update(|cluster, _| cluster.add_token(token(uses)));
+        }
+        assert_eq!(journal.entries.len() as u64, MAX_BACKLOG);
+
+        let mut stored = pin!(leader.stored());
+        assert!((&mut stored).now_or_never().is_none());
+        while let Ok(entry) = journal.entries.try_recv() {
+            journal.stored.send_replace(entry.number);
+        }
+        assert!((&mut stored).now_or_never().is_none());
+
+        leader.update(|_, _| ());
+        let entry = journal.entries.try_recv().unwrap();
+        assert_eq!(entry.writes, [encode(&Change::Put(Record::Token(token(30_000))))]);
+        journal.stored.send_replace(entry.number);
+        stored.await.unwrap();
     }
 }

@@ -1,65 +1,89 @@
-//! Making a runner's JIT config: claim it in the store, then ask GitHub once.
+//! Registers and deregisters runners, in the same order for every source.
+//!
+//! A registration takes four steps: claim the runner, store the claim, call the source, and record
+//! its answer. The claim is stored before the call, so after a crash at any point the next leader
+//! knows that a registration may exist, and deletes it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use tartfleet_core::ClaimRefused;
-use tartfleet_github::Error;
+use tartfleet_core::{ClaimRefused, Deregistration, Registration};
 use tartfleet_model::{HandOver, NodeName, RunnerName};
+use tartfleet_service::Secrets;
 use tokio::time::timeout;
 use tonic::Status;
 use tracing::warn;
 
-use crate::{leader::Leader, process::Shared};
+use super::{Registered, SourceError, Sources};
+use crate::leader::Leader;
 
-/// For the call and any tokens that it needs. After this, nothing more is sent under that name.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// Covers the call and any tokens that it needs. Nothing is sent for the runner after this long.
+const REGISTER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `FAILED_PRECONDITION` means that the runner will never get one.
-pub async fn register(
-    shared: Arc<Shared>,
-    leader: Arc<Leader>,
-    node: NodeName,
-    runner: RunnerName,
-) -> Result<HandOver, Status> {
-    let claim = leader.update(|cluster, now| cluster.claim(&node, &runner, now));
-    let claim = claim.map_err(|refused| match refused {
-        ClaimRefused::NoScaleSet => Status::resource_exhausted(refused.to_string()),
-        _ => Status::failed_precondition(refused.to_string()),
-    })?;
-    let unclaim =
-        |why| leader.update(|cluster, now| cluster.registration_refused(&runner, why, now));
-    let secrets = shared.secrets.of_pool(&claim.secrets).map_err(|error| {
-        unclaim(error.to_string());
-        Status::resource_exhausted(error.to_string())
-    })?;
-    if let Err(unstored) = leader.commit(|_, _| ()).await {
-        unclaim(unstored.to_string());
-        return Err(unstored.into());
+impl Sources {
+    /// Returns what the node hands over to the runner's guest. `FAILED_PRECONDITION` tells the node
+    /// that this runner will never be registered. After any other error it may ask again.
+    pub async fn register(
+        &self,
+        leader: &Leader,
+        secrets: &Secrets,
+        node: &NodeName,
+        runner: &RunnerName,
+    ) -> Result<HandOver, Status> {
+        let claim = leader.update(|cluster, now| cluster.claim(node, runner, now));
+        let claim = claim.map_err(|refused| match refused {
+            ClaimRefused::NotBound | ClaimRefused::Claimed | ClaimRefused::Unwanted => {
+                Status::failed_precondition(refused.to_string())
+            }
+            // The source is not ready for the runner yet.
+            _ => Status::resource_exhausted(refused.to_string()),
+        })?;
+        let unclaim =
+            |why| leader.update(|cluster, now| cluster.registration_refused(runner, why, now));
+        let secrets = secrets.of_pool(&claim.secrets).map_err(|error| {
+            unclaim(error.to_string());
+            Status::resource_exhausted(error.to_string())
+        })?;
+        leader.flush().await.inspect_err(|error| unclaim(error.to_string()))?;
+
+        let source = self.for_claim(&claim);
+        let timed_out = |_| SourceError {
+            message: format!("{} gave no usable answer: it took too long", source.name()),
+            may_have_worked: true,
+        };
+        let answer = timeout(REGISTER_TIMEOUT, source.register(runner, &claim)).await;
+        let answer = answer.map_err(timed_out).flatten();
+        match answer.inspect_err(|error| warn!(%runner, %error, "cannot register the runner")) {
+            Ok(Registered { id, credentials }) => {
+                // This need not wait for the store: a registration without an id is found by name.
+                leader.update(|cluster, _| cluster.registered(runner, id));
+                Ok(HandOver {
+                    jit_config: credentials,
+                    env: claim.env,
+                    before_job: claim.before_job,
+                    secrets,
+                    smoke_test: None,
+                })
+            }
+            Err(SourceError { message, may_have_worked: true }) => {
+                leader
+                    .update(|cluster, now| cluster.registration_lost(runner, message.clone(), now));
+                Err(Status::failed_precondition(message))
+            }
+            Err(SourceError { message, may_have_worked: false }) => {
+                unclaim(message.clone());
+                Err(Status::resource_exhausted(message))
+            }
+        }
     }
 
-    let client = shared.github.get(&claim.github);
-    let answer = timeout(PATIENCE, client.register(&runner, &claim.registrar)).await;
-    let error = match answer.unwrap_or(Err(Error::NoAnswer("it took too long".into()))) {
-        Ok(registered) => {
-            let (id, jit_config) = registered.into_parts();
-            // No need to wait for the store: without its id, a registration is found by name.
-            leader.update(|cluster, _| cluster.registered(&runner, id));
-            return Ok(HandOver {
-                jit_config,
-                env: claim.env,
-                before_job: claim.before_job,
-                secrets,
-                smoke_test: None,
-            });
-        }
-        Err(error) => error,
-    };
-    warn!(%runner, %error, "cannot register the runner");
-    if error.may_have_worked() {
-        leader.update(|cluster, now| cluster.registration_lost(&runner, error.to_string(), now));
-        Err(Status::failed_precondition(error.to_string()))
-    } else {
-        unclaim(error.to_string());
-        Err(Status::resource_exhausted(error.to_string()))
+    /// Tries once, and gives the result to the cluster, which decides whether to try again.
+    pub async fn deregister(&self, leader: &Leader, registration: &Registration) {
+        let runner = &registration.runner;
+        let result = self.for_registration(registration).deregister(registration).await;
+        let result = result.unwrap_or_else(|error| {
+            warn!(%runner, %error, "cannot delete the registration; will try again");
+            Deregistration::Failed
+        });
+        leader.update(|cluster, now| cluster.deregistered(runner, result, now));
     }
 }

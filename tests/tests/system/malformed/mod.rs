@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 
 use mangle::for_each_seed;
 use serde_json::{Value, json};
-use tartfleet_github::{Delivery, Rejected, Secrets};
+use tartfleet_github::{Delivery, Rejected};
 use tartfleet_model::{Fleet, Time};
 use tartfleet_proto::{Authority, CaPin, JoinToken};
+use tartfleet_service::Secrets;
 use tartfleet_tests::{SECRET, sign};
 use tempfile::TempDir;
 

@@ -6,15 +6,14 @@ use tartfleet_proto::pb::{self, peers_server::Peers};
 use tonic::{Request, Status};
 
 use crate::api::{Answer, Api};
-use crate::sources::github;
 
 #[tonic::async_trait]
 impl Peers for Api {
     async fn deliver(&self, request: Request<pb::DeliverRequest>) -> Answer<pb::DeliverResponse> {
         let (_, leader) = self.admit(&request, &[Role::Controller])?;
         let pb::DeliverRequest { body, event, signature } = request.into_inner();
-        match github::webhook::accept(&self.0, &leader, &Delivery { body, event, signature }).await
-        {
+        let delivery = Delivery { body, event, signature };
+        match self.context.sources.github.accept_delivery(&leader, &delivery).await {
             Ok(()) => Ok(pb::DeliverResponse {}.into()),
             Err(Rejected::Forged) => Err(Status::unauthenticated("forged")),
             Err(Rejected::Malformed(why)) => Err(Status::invalid_argument(why)),

@@ -21,25 +21,25 @@ use tokio_util::sync::CancellationToken;
 use tonic::Code;
 use tracing::{debug, warn};
 
-use crate::process::Shared;
+use crate::context::Context;
 
 /// GitHub waits 10 s.
-const PATIENCE: Duration = Duration::from_secs(9);
+const TIME_LIMIT: Duration = Duration::from_secs(9);
 /// This bounds the memory, and the checking of signatures, that a flood can ask for at once.
 const MAX_CONNECTIONS: usize = 256;
 const RETRY: Duration = Duration::from_millis(100);
 
-pub async fn serve(shared: Arc<Shared>, listener: TcpListener, closing: CancellationToken) {
-    let routes = Router::new().route("/webhook", post(webhook)).with_state(shared);
+pub async fn serve(context: Arc<Context>, listener: TcpListener, closing: CancellationToken) {
+    let routes = Router::new().route("/webhook", post(webhook)).with_state(context);
     closing.run_until_cancelled(serve_http(listener, MAX_CONNECTIONS, routes)).await;
 }
 
 async fn webhook(
-    State(shared): State<Arc<Shared>>,
+    State(context): State<Arc<Context>>,
     headers: HeaderMap,
     body: Body,
 ) -> (StatusCode, String) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_LIMIT;
     let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "a delivery may be at most 1 MiB\n".into());
     if body.size_hint().lower() > MAX_DELIVERY_BYTES as u64 {
         return too_large;
@@ -56,7 +56,7 @@ async fn webhook(
         signature: header("x-hub-signature-256"),
     };
 
-    match deliver(&shared, &delivery, deadline).await {
+    match deliver(&context, &delivery, deadline).await {
         Ok(()) => (StatusCode::OK, "ok\n".into()),
         Err(why @ (Rejected::NotNow(_) | Rejected::Unchecked(_))) => {
             // The sender may not be GitHub, so the cause goes only to the log.
@@ -74,18 +74,20 @@ async fn webhook(
     }
 }
 
-async fn deliver(shared: &Shared, delivery: &Delivery, deadline: Instant) -> Result<(), Rejected> {
+async fn deliver(
+    context: &Context,
+    delivery: &Delivery,
+    deadline: Instant,
+) -> Result<(), Rejected> {
     let mut why = String::from("the store or the leader did not answer in time");
     let keep_trying = async {
         loop {
-            let leader = shared.leading.borrow().clone();
+            let leader = context.leading.borrow().clone();
             let result = match &leader {
-                Ok(leader) => {
-                    crate::sources::github::webhook::accept(shared, leader, delivery).await
-                }
-                Err(_) => forward(shared, delivery).await,
+                Ok(leader) => context.sources.github.accept_delivery(leader, delivery).await,
+                Err(_) => forward(context, delivery).await,
             };
-            let leading = leader.is_ok_and(|leader| !leader.over.is_cancelled());
+            let leading = leader.is_ok_and(|leader| !leader.ended.is_cancelled());
             match result {
                 Err(Rejected::NotNow(cause)) if !leading => why = cause,
                 settled => return settled,
@@ -97,8 +99,8 @@ async fn deliver(shared: &Shared, delivery: &Delivery, deadline: Instant) -> Res
     settled.unwrap_or(Err(Rejected::NotNow(why)))
 }
 
-async fn forward(shared: &Shared, delivery: &Delivery) -> Result<(), Rejected> {
-    let leader = find_leader(shared).await.map_err(|error| Rejected::NotNow(error.to_string()))?;
+async fn forward(context: &Context, delivery: &Delivery) -> Result<(), Rejected> {
+    let leader = find_leader(context).await.map_err(|error| Rejected::NotNow(error.to_string()))?;
     let call = async |channel| {
         let Delivery { body, event, signature } = delivery.clone();
         let request = pb::DeliverRequest { body, event, signature };
@@ -112,14 +114,14 @@ async fn forward(shared: &Shared, delivery: &Delivery) -> Result<(), Rejected> {
     })
 }
 
-async fn find_leader(shared: &Shared) -> anyhow::Result<Client> {
-    let address = shared.store.leader().await?;
+async fn find_leader(context: &Context) -> anyhow::Result<Client> {
+    let address = context.store.leader().await?;
     let address = address.ok_or_else(|| anyhow::anyhow!("no controller is leading"))?;
-    let mut peer = shared.peer.lock();
+    let mut peer = context.peer.lock();
     if let Some((_, client)) = peer.as_ref().filter(|(known, _)| *known == address) {
         return Ok(client.clone());
     }
-    let client = Client::new(std::slice::from_ref(&address), &shared.own.lock().credentials)?;
+    let client = Client::new(std::slice::from_ref(&address), &context.own.lock().credentials)?;
     *peer = Some((address, client.clone()));
     Ok(client)
 }

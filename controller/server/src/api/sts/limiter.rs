@@ -9,38 +9,38 @@ const AT_ONCE: usize = 32;
 /// Running or waiting.
 const PER_ADDRESS: usize = 4;
 
-pub struct Turns {
+pub struct Limiter {
     running: Semaphore,
     taken: Mutex<HashMap<Option<IpAddr>, usize>>,
 }
 
-struct Turn<'a>(&'a Turns, Option<IpAddr>);
+struct Permit<'a>(&'a Limiter, Option<IpAddr>);
 
-impl Default for Turns {
+impl Default for Limiter {
     fn default() -> Self {
         Self { running: Semaphore::new(AT_ONCE), taken: Mutex::default() }
     }
 }
 
-impl Turns {
+impl Limiter {
     /// Runs `call` in order of arrival. `None` if that address already has its share.
     pub async fn run<T>(&self, from: Option<IpAddr>, call: impl Future<Output = T>) -> Option<T> {
-        let _turn = self.take(from)?;
+        let _permit = self.take(from)?;
         let _running = self.running.acquire().await.ok()?;
         Some(call.await)
     }
 
-    fn take(&self, from: Option<IpAddr>) -> Option<Turn<'_>> {
+    fn take(&self, from: Option<IpAddr>) -> Option<Permit<'_>> {
         let mut taken = self.taken.lock();
         let count = taken.entry(from).or_default();
         (*count < PER_ADDRESS).then(|| {
             *count += 1;
-            Turn(self, from)
+            Permit(self, from)
         })
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         let mut taken = self.0.taken.lock();
         if let Some(count @ 2..) = taken.remove(&self.1) {
@@ -59,15 +59,15 @@ mod tests {
 
     #[test]
     fn a_flood_holds_up_only_its_own_address() {
-        let turns = Turns::default();
+        let limiter = Limiter::default();
         let [flooder, node] = [1, 2].map(|last| Some(IpAddr::from([10, 0, 0, last])));
         let mut flood =
-            Vec::from_iter((0..1000).map(|_| turns.run(flooder, pending::<()>()).boxed()));
+            Vec::from_iter((0..1000).map(|_| limiter.run(flooder, pending::<()>()).boxed()));
         flood.retain_mut(|call| call.now_or_never().is_none());
         assert_eq!(flood.len(), PER_ADDRESS);
-        assert_eq!(turns.run(node, ready(7)).now_or_never(), Some(Some(7)));
+        assert_eq!(limiter.run(node, ready(7)).now_or_never(), Some(Some(7)));
 
         drop(flood);
-        assert!(turns.taken.lock().is_empty());
+        assert!(limiter.taken.lock().is_empty());
     }
 }

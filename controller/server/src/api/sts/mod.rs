@@ -8,7 +8,7 @@ mod limiter;
 use std::{env, net::IpAddr, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use limiter::Turns;
+use limiter::Limiter;
 use reqwest::{StatusCode, header::HeaderValue, redirect::Policy};
 use serde::Deserialize;
 use tartfleet_model::Region;
@@ -24,7 +24,7 @@ const MAX_ANSWER_BYTES: usize = 16 << 10;
 pub struct Sts {
     /// Made when first needed, as most clusters never call STS.
     http: OnceLock<reqwest::Result<reqwest::Client>>,
-    turns: Turns,
+    limiter: Limiter,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,7 +101,7 @@ impl Sts {
             request = request.header(name, value);
         }
 
-        let answer = timeout(CALL_TIMEOUT, self.turns.run(from, send(request))).await;
+        let answer = timeout(CALL_TIMEOUT, self.limiter.run(from, send(request))).await;
         let answer = answer.context("it did not answer in time").map_err(Unproven::Unanswered)?;
         answer.ok_or(Unproven::Busy)?.map_err(Unproven::Unanswered)?.map_err(Unproven::Refused)
     }

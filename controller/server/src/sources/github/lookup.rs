@@ -1,26 +1,19 @@
 //! Finds the job that someone is asking about, in our records or at GitHub.
 
-use tartfleet_github::{Error, Priority::Upkeep, job_id};
-use tartfleet_model::{GitHub, GitHubJobId, Job, JobQuery, JobState, Runner, Scope};
-use tartfleet_proto::wire::Malformed;
-use tartfleet_service::now;
+use tartfleet_github::{Clients, Error, Priority::Upkeep, job_id};
+use tartfleet_model::{GitHub, GitHubJobId, Job, JobQuery, JobState, Scope};
 use tonic::Status;
 
-use crate::{leader::Leader, process::Shared};
+use crate::leader::Leader;
 
 /// GitHub finds a job only within its repository, so a bare id is tried in this many.
 const MAX_GUESSES: usize = 10;
 
-pub async fn find(shared: &Shared, leader: &Leader, query: JobQuery) -> Result<Job, Status> {
+pub async fn find(clients: &Clients, leader: &Leader, query: JobQuery) -> Result<Job, Status> {
     let fleet = leader.fleet.borrow().clone();
     let (origin, repository, run, job) = match query {
-        JobQuery::Ours(id) => {
-            let known = leader.read(|cluster| cluster.find_job(&id).cloned());
-            return known.ok_or_else(|| {
-                Status::not_found(format!("no job {id} is remembered; try its URL"))
-            });
-        }
-        JobQuery::Theirs(id) => return by_bare_id(shared, leader, fleet.githubs(), id).await,
+        JobQuery::Ours(id) => return Err(Status::not_found(format!("{id} is not GitHub's id"))),
+        JobQuery::Theirs(id) => return by_bare_id(clients, leader, fleet.githubs(), id).await,
         JobQuery::Url { origin, repository, run, job } => (origin, repository, run, job),
     };
     let known =
@@ -35,7 +28,7 @@ pub async fn find(shared: &Shared, leader: &Leader, query: JobQuery) -> Result<J
             format!("no github block covers {origin}/{repository}, so no pool serves its jobs");
         return Err(Status::not_found(message));
     };
-    let client = shared.github.get(github);
+    let client = clients.get(github);
     let found = match (job, run) {
         (Some(id), _) => client.job(Upkeep, &repository, id).await.map(Some),
         // Of a run's jobs, the one that is most likely being asked about.
@@ -51,19 +44,8 @@ pub async fn find(shared: &Shared, leader: &Leader, query: JobQuery) -> Result<J
     }
 }
 
-/// By its name, or by the job that it took.
-pub async fn runner(shared: &Shared, leader: &Leader, target: &str) -> Result<Runner, Status> {
-    if let Ok(name) = target.parse() {
-        let runner = leader.read(|cluster| cluster.runner(&name).cloned());
-        return runner.ok_or_else(|| Status::not_found(format!("no runner {name} is remembered")));
-    }
-    let job = find(shared, leader, target.parse().map_err(Malformed::from)?).await?;
-    let it = leader.read(|cluster| cluster.explain(job, now()));
-    it.runner.ok_or_else(|| Status::not_found(format!("it has no runner here. {}", it.summary)))
-}
-
 async fn by_bare_id(
-    shared: &Shared,
+    clients: &Clients,
     leader: &Leader,
     githubs: impl IntoIterator<Item = &GitHub>,
     id: GitHubJobId,
@@ -83,7 +65,7 @@ async fn by_bare_id(
         "no job {id} is known; give its URL, which names its repository"
     ));
     for (github, repository) in guesses.into_iter().take(MAX_GUESSES) {
-        match shared.github.get(github).job(Upkeep, &repository, id).await {
+        match clients.get(github).job(Upkeep, &repository, id).await {
             Ok(job) => return Ok(job),
             Err(error) if error.status() == Some(404) => {}
             Err(error) => result = failure(&error),

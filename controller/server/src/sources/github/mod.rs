@@ -1,8 +1,123 @@
-//! GitHub.
+//! GitHub Actions as a job source. The HTTP client is in `tartfleet_github`.
+//!
+//! - `tasks`: the long-running tasks that a fleet needs, which are in the next three files.
+//! - `scale_set`: creates a scale set, holds its session, and stores its messages.
+//! - `sqs`: polls a queue of webhook deliveries.
+//! - `sweep`: lists jobs, registrations and runner releases, to find what events missed.
+//! - `webhook`: checks and stores one delivery, however it arrived.
+//! - `lookup`: finds a job by GitHub's id or URL.
+//! - `doctor/`: tries the credentials, permissions, runner groups and queues.
 
 pub mod doctor;
-pub mod lookup;
-pub mod scale_set;
-pub mod sqs;
-pub mod sweep;
-pub mod webhook;
+mod lookup;
+mod scale_set;
+mod sqs;
+mod sweep;
+mod tasks;
+mod webhook;
+
+use std::{sync::Arc, time::Duration};
+
+use prometheus::IntCounterVec;
+use tartfleet_core::{Claim, Deregistration, Effect, Registration};
+use tartfleet_github::{Clients, Deletion, Error, Priority};
+use tartfleet_model::{ApiView, Check, Fleet, Job, JobQuery, RunnerName};
+use tartfleet_service::{Secrets, now};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tracing::warn;
+
+use self::{doctor::KnownSets, sweep::job_answer, tasks::SourceTask};
+use super::{JobSource, Registered, SourceError, supervisor::supervise};
+use crate::leader::Leader;
+
+pub struct GitHubSource {
+    pub clients: Clients,
+    pub secrets: Secrets,
+    pub sweep_interval: Duration,
+    /// The name under which this controller opens a scale set's session.
+    pub session_owner: String,
+    /// Counts webhook deliveries by their result.
+    pub deliveries: IntCounterVec,
+}
+
+#[tonic::async_trait]
+impl JobSource for GitHubSource {
+    fn name(&self) -> &'static str {
+        "GitHub"
+    }
+
+    async fn run(self: Arc<Self>, leader: &Arc<Leader>, stop: &CancellationToken) {
+        let wanted = || {
+            self.clients.tidy(&leader.fleet.borrow());
+            leader.read(SourceTask::wanted)
+        };
+        let start =
+            |task: &SourceTask| task.clone().run(self.clone(), leader.clone(), stop.clone());
+        supervise(leader, stop, wanted, start).await;
+    }
+
+    async fn register(
+        &self,
+        runner: &RunnerName,
+        claim: &Claim,
+    ) -> Result<Registered, SourceError> {
+        let client = self.clients.get(&claim.github);
+        let (id, credentials) = client.register(runner, &claim.registrar).await?.into_parts();
+        Ok(Registered { id, credentials })
+    }
+
+    /// GitHub refuses to delete a runner that has a job, so a deletion proves that it has none.
+    async fn deregister(&self, registration: &Registration) -> Result<Deregistration, SourceError> {
+        let client = self.clients.get(&registration.github);
+        let (runner, demand) = (&registration.runner, registration.demand());
+        let id = match registration.id {
+            Some(id) => Some(id),
+            None => client.find_registration(demand, runner).await?,
+        };
+        let Some(id) = id else { return Ok(Deregistration::NotListed) };
+        Ok(match client.delete_registration(demand, runner, id).await? {
+            Deletion::Gone => Deregistration::Gone,
+            Deletion::Busy => Deregistration::Busy,
+        })
+    }
+
+    async fn run_effect(&self, leader: &Leader, effect: Effect) {
+        match effect {
+            Effect::CheckJob(check) => {
+                let client = self.clients.get(&check.github);
+                let job = client.job(Priority::Upkeep, &check.repository, check.github_id).await;
+                let answer = job_answer(job, false);
+                leader.update(|cluster, now| cluster.job_checked(&check, answer, now));
+            }
+            Effect::ListRun(check) => {
+                let priority = if check.is_urgent { Priority::Upkeep } else { Priority::Sweep };
+                let client = self.clients.get(&check.github);
+                let listed = client.jobs_of_run(priority, &check.repository, check.run_id).await;
+                let listed = listed.inspect_err(|error| warn!(%error, "cannot look up a run")).ok();
+                leader.update(|cluster, now| cluster.run_listed(&check, listed, now));
+            }
+            // Every source has this one, so `Sources::deregister` runs it.
+            Effect::Deregister(_) => {}
+        }
+    }
+
+    async fn find_job(&self, leader: &Leader, query: JobQuery) -> Result<Job, Status> {
+        lookup::find(&self.clients, leader, query).await
+    }
+
+    async fn check(&self, leader: &Leader, fleet: &Fleet) -> Vec<Check> {
+        let known = leader.read(|cluster| KnownSets::of(cluster, now()));
+        doctor::check(fleet, &self.clients, &self.secrets, &known).await
+    }
+
+    fn api_views(&self) -> Vec<ApiView> {
+        self.clients.views()
+    }
+}
+
+impl From<Error> for SourceError {
+    fn from(error: Error) -> Self {
+        Self { message: error.to_string(), may_have_worked: error.may_have_worked() }
+    }
+}

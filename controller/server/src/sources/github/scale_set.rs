@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::Context as _;
 use tartfleet_core::{Source, WantedSet, backoff};
 use tartfleet_github::{Client, FoundSet, Message, Session, Statistics};
 use tartfleet_model::{Job, JobState, Label, ScaleSetId, ScaleSetName, ScaleSetNews};
@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::{leader::Leader, process::Shared};
+use super::GitHubSource;
+use crate::leader::Leader;
 
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// How often to look whether the fleet has changed, or an unwanted set has drained.
@@ -20,13 +21,13 @@ const MIN_POLL: Duration = Duration::from_millis(100);
 
 /// Returns when the set has been deleted, or on `stop`, which leaves it in place.
 pub async fn listen(
-    shared: &Shared,
+    service: &GitHubSource,
     leader: &Leader,
     name: &ScaleSetName,
     stop: &CancellationToken,
 ) {
     let source = Source::ScaleSet(name.clone());
-    let mut listener = Listener { shared, leader, name, source, connection: None, failures: 0 };
+    let mut listener = Listener { service, leader, name, source, connection: None, failures: 0 };
     while let Some(plan) = listener.plan().filter(|_| !stop.is_cancelled()) {
         if let Err(error) = listener.carry_out(&plan, stop).await {
             leader.source_failed(&listener.source, format!("{error:#}"));
@@ -36,7 +37,7 @@ pub async fn listen(
             stop.run_until_cancelled(sleep(wait)).await;
         }
     }
-    listener.let_go().await;
+    listener.close_session().await;
 }
 
 #[derive(PartialEq)]
@@ -56,7 +57,7 @@ enum Step {
 }
 
 struct Listener<'a> {
-    shared: &'a Shared,
+    service: &'a GitHubSource,
     leader: &'a Leader,
     name: &'a ScaleSetName,
     source: Source,
@@ -86,9 +87,9 @@ impl Listener<'_> {
     async fn carry_out(&mut self, plan: &Plan, stop: &CancellationToken) -> anyhow::Result<()> {
         // The wish for a set, or to be rid of it, is durable before GitHub hears of it.
         self.leader.stored().await?;
-        let client = self.shared.github.get(&plan.wanted.github);
+        let client = self.service.clients.get(&plan.wanted.github);
         if plan.step == Step::Delete {
-            self.let_go().await;
+            self.close_session().await;
             if let Some(id) = self.own_set() {
                 client.delete_set(id).await?;
                 info!(set = %self.name, "deleted the scale set");
@@ -109,26 +110,27 @@ impl Listener<'_> {
             return Ok(());
         }
         let (leader, name) = (self.leader, self.name);
-        let replanned = async {
+        let plan_changed = async {
             while plan_for(leader, name).as_ref() == Some(plan) {
                 sleep(LOOK_EVERY).await;
             }
         };
         tokio::select! {
             result = self.follow(capacity) => result,
-            _ = stop.run_until_cancelled(replanned) => Ok(()),
+            _ = stop.run_until_cancelled(plan_changed) => Ok(()),
         }
     }
 
     /// Ends with a session that can be polled. Its statistics are fresh, if GitHub gave any.
     async fn connect(&mut self, client: &Arc<Client>, wanted: &WantedSet) -> anyhow::Result<()> {
         if let Some(Connection { session, opened_for, .. }) = &mut self.connection
-            && (&opened_for.github, &opened_for.labels) == (&wanted.github, &wanted.labels)
+            && opened_for.github == wanted.github
+            && opened_for.labels == wanted.labels
             && refresh(session, self.name).await.is_ok()
         {
             return Ok(());
         }
-        self.let_go().await;
+        self.close_session().await;
 
         // The session may be gone because another leader has closed it.
         self.leader.still_leads()?;
@@ -197,7 +199,7 @@ impl Listener<'_> {
     async fn recreate(&mut self, client: &Arc<Client>, plan: &Plan) -> anyhow::Result<()> {
         // The latest statistics may show a job that has to run first.
         let statistics = self.connection.as_mut().and_then(|it| it.session.take_statistics());
-        store(self.leader, self.name, news(statistics, Vec::new())).await?;
+        store(self.leader, self.name, to_update(statistics, Vec::new())).await?;
         let id = self.leader.read(|cluster| cluster.scale_set(self.name)?.id);
         let Some(id) = id.filter(|_| self.plan().as_ref() == Some(plan)) else { return Ok(()) };
 
@@ -218,7 +220,7 @@ impl Listener<'_> {
     }
 
     async fn open(&self, client: &Arc<Client>, set: ScaleSetId) -> anyhow::Result<Session> {
-        let open = || client.clone().open_session(set, &self.shared.advertised);
+        let open = || client.clone().open_session(set, &self.service.session_owner);
         let conflict = |error: &tartfleet_github::Error| error.status() == Some(409);
         let earlier = self.leader.read(|cluster| cluster.scale_set(self.name)?.session.clone());
         let opened = match (open().await, earlier) {
@@ -240,7 +242,7 @@ impl Listener<'_> {
         })
     }
 
-    async fn let_go(&mut self) {
+    async fn close_session(&mut self) {
         if let Some(connection) = self.connection.take()
             && let Err(error) = connection.session.close().await
         {
@@ -250,19 +252,19 @@ impl Listener<'_> {
 
     async fn follow(&mut self, capacity: u32) -> anyhow::Result<()> {
         let Some(connection) = &mut self.connection else { return Ok(()) };
-        let store = |news| store(self.leader, self.name, news);
+        let store = |update| store(self.leader, self.name, update);
         loop {
             // Opening and refreshing give statistics that no lost or stale message can have spoiled.
             let statistics = connection.session.take_statistics();
             if statistics.is_some() {
-                store(news(statistics, Vec::new())).await?;
+                store(to_update(statistics, Vec::new())).await?;
             }
             if capacity > 0 && statistics.is_some_and(|it| it.available() > 0) {
                 let offered = connection.session.offered().await?;
                 connection.session.acquire(&offered).await?;
             }
 
-            let mut refresh_at = Instant::now() + self.shared.sweep_interval;
+            let mut refresh_at = Instant::now() + self.service.sweep_interval;
             while Instant::now() < refresh_at {
                 let asked = Instant::now();
                 let message = connection.session.poll(capacity).await?;
@@ -282,7 +284,7 @@ impl Listener<'_> {
                 if capacity > 0 {
                     connection.session.acquire(&offered).await?;
                 }
-                store(news(statistics, jobs)).await?;
+                store(to_update(statistics, jobs)).await?;
                 connection.session.acknowledge(id).await?;
             }
             refresh(&mut connection.session, self.name).await?;
@@ -301,9 +303,9 @@ async fn refresh(session: &mut Session, name: &ScaleSetName) -> anyhow::Result<(
     }
 }
 
-async fn store(leader: &Leader, name: &ScaleSetName, news: ScaleSetNews) -> anyhow::Result<()> {
+async fn store(leader: &Leader, name: &ScaleSetName, update: ScaleSetNews) -> anyhow::Result<()> {
     let stored = leader.commit(|cluster, now| {
-        cluster.scale_set_news(name, news, now);
+        cluster.scale_set_news(name, update, now);
         cluster.source_answered(&Source::ScaleSet(name.clone()), now);
     });
     Ok(stored.await?)
@@ -325,7 +327,7 @@ fn plan_for(leader: &Leader, name: &ScaleSetName) -> Option<Plan> {
 
 /// Statistics have been known to show 0 beside freshly assigned jobs, and no further message would
 /// come to correct that. So they count for at least those, until the next statistics.
-fn news(statistics: Option<Statistics>, jobs: Vec<Job>) -> ScaleSetNews {
+fn to_update(statistics: Option<Statistics>, jobs: Vec<Job>) -> ScaleSetNews {
     let is_over =
         |job: &Job| jobs.iter().any(|it| it.id == job.id && it.state == JobState::Completed);
     let fresh = jobs.iter().filter(|job| job.state == JobState::Queued && !is_over(job)).count();

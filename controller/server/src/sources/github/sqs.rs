@@ -18,7 +18,8 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 use url::Url;
 
-use crate::{leader::Leader, process::Shared};
+use super::GitHubSource;
+use crate::leader::Leader;
 
 /// SQS's limits.
 const LONG_POLL: Duration = Duration::from_secs(20);
@@ -26,13 +27,13 @@ const BATCH: i32 = 10;
 /// A message that a dying leader took comes back after this, whatever the queue's own setting.
 const VISIBILITY: Duration = Duration::from_secs(20);
 
-pub async fn poll(shared: &Shared, leader: &Leader, queue: &Url) {
+pub async fn poll(service: &GitHubSource, leader: &Leader, queue: &Url) {
     let client = client(queue).await;
     info!(%queue, "polling for webhooks");
     let (source, mut failures) = (Source::Queue(queue.to_string()), 0);
     // Each receive brings a message nearer to the dead-letter queue, so wait for the store.
     while leader.stored().await.is_ok() {
-        match take_batch(shared, leader, &client, queue).await {
+        match take_batch(service, leader, &client, queue).await {
             Ok(()) => {
                 leader.update(|cluster, now| cluster.source_answered(&source, now));
                 failures = 0;
@@ -47,7 +48,7 @@ pub async fn poll(shared: &Shared, leader: &Leader, queue: &Url) {
 }
 
 async fn take_batch(
-    shared: &Shared,
+    service: &GitHubSource,
     leader: &Leader,
     client: &Client,
     queue: &Url,
@@ -60,7 +61,7 @@ async fn take_batch(
     let messages = receive.send().await.map_err(|error| anyhow!(chain(&error)))?.messages;
     let taken = messages.unwrap_or_default().into_iter().map(async |message| {
         let (receipt, id) = (message.receipt_handle.clone(), message.message_id.clone());
-        match super::webhook::accept(shared, leader, &delivery(message)).await {
+        match service.accept_delivery(leader, &delivery(message)).await {
             Ok(()) => {}
             Err(error @ Rejected::NotNow(_)) => return Err(error),
             // It comes again later, and holds up no other meanwhile.

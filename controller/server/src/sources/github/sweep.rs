@@ -9,17 +9,19 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_core::{Source, backoff};
+use tartfleet_core::{JobAnswer, Source, backoff};
 use tartfleet_github::{
     Client, Error,
     Priority::{Start, Sweep},
     Run,
 };
-use tartfleet_model::{Demand, GitHub};
+use tartfleet_model::{Demand, GitHub, Job};
 use tartfleet_service::now;
 use tokio::time::{MissedTickBehavior, interval, sleep};
+use tracing::warn;
 
-use crate::{leader::Leader, process::Shared, reconcile::job_answer};
+use super::GitHubSource;
+use crate::leader::Leader;
 
 /// Each round takes in the repositories that use the fleet, and this many of the others.
 const QUIET_REPOSITORIES: usize = 25;
@@ -27,8 +29,8 @@ const QUIET_REPOSITORIES: usize = 25;
 const RELIST_RUNS: u64 = 10;
 const LIST_REGISTRATIONS: u64 = 5;
 
-pub async fn run(shared: &Shared, leader: &Leader, github: &GitHub) {
-    let client = shared.github.get(github);
+pub async fn run(service: &GitHubSource, leader: &Leader, github: &GitHub) {
+    let client = service.clients.get(github);
     let mut sweeper = Sweeper {
         leader,
         github,
@@ -41,13 +43,13 @@ pub async fn run(shared: &Shared, leader: &Leader, github: &GitHub) {
     let source = Source::Sweep(github.url.clone());
     let client = sweeper.client.clone();
     let sweeping = async {
-        let mut rounds = interval(shared.sweep_interval);
+        let mut rounds = interval(service.sweep_interval);
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             rounds.tick().await;
             let complain_if_overdue = async {
                 loop {
-                    sleep(shared.sweep_interval * 2).await;
+                    sleep(service.sweep_interval * 2).await;
                     if let Some(why) = client.sweep_pause() {
                         leader.source_failed(&source, format!("it is behind, as {why}"));
                     }
@@ -56,22 +58,22 @@ pub async fn run(shared: &Shared, leader: &Leader, github: &GitHub) {
             // One part that fails does not hold up the other.
             let round = async { sweeper.jobs().await.and(sweeper.registrations().await) };
             tokio::select! {
-                result = round => leader.note_source(&source, &result),
+                result = round => leader.record_source_result(&source, &result),
                 () = complain_if_overdue => {}
             }
             sweeper.round += 1;
         }
     };
-    tokio::join!(sweeping, follow_releases(shared, leader, github));
+    tokio::join!(sweeping, follow_releases(service, leader, github));
 }
 
 /// Old images cannot start a job without this, so it goes as a start does and is soon retried.
-async fn follow_releases(shared: &Shared, leader: &Leader, github: &GitHub) {
-    let (client, source) = (shared.github.get(github), Source::Releases(github.url.clone()));
-    let (every, mut failures) = (shared.sweep_interval.max(Duration::from_secs(1)), 0);
+async fn follow_releases(service: &GitHubSource, leader: &Leader, github: &GitHub) {
+    let (client, source) = (service.clients.get(github), Source::Releases(github.url.clone()));
+    let (every, mut failures) = (service.sweep_interval.max(Duration::from_secs(1)), 0);
     loop {
         let offered = client.runner_program(Start).await;
-        leader.note_source(&source, &offered);
+        leader.record_source_result(&source, &offered);
         failures = if offered.is_ok() { 0 } else { failures + 1 };
         if let Ok(Some(program)) = offered {
             leader.update(|cluster, _| cluster.program_offered(&github.url, program));
@@ -178,5 +180,18 @@ impl Sweeper<'_> {
 
     fn has_pools(&self, demand: Demand) -> bool {
         self.leader.fleet.borrow().pools_of(self.github, demand).next().is_some()
+    }
+}
+
+/// Interprets GitHub's answer about one job. A 404 means that the job is gone only if its repository
+/// is known to be `readable`, as GitHub also answers 404 when our access has been lost.
+pub fn job_answer(answer: Result<Job, Error>, readable: bool) -> JobAnswer {
+    match answer {
+        Ok(job) => JobAnswer::Is(job),
+        Err(error) if readable && error.status() == Some(404) => JobAnswer::Gone,
+        Err(error) => {
+            warn!(%error, "cannot check a job; will try again");
+            JobAnswer::Unknown
+        }
     }
 }

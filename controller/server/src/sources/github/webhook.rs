@@ -4,33 +4,42 @@ use tartfleet_core::Source;
 use tartfleet_github::{Delivery, Rejected};
 use tartfleet_service::now;
 
-use crate::{leader::Leader, process::Shared};
+use super::GitHubSource;
+use crate::leader::Leader;
 
-/// `Ok` means that the delivery is stored, or is no concern of ours.
-pub async fn accept(shared: &Shared, leader: &Leader, delivery: &Delivery) -> Result<(), Rejected> {
-    leader.still_leads().map_err(|error| Rejected::NotNow(error.to_string()))?;
-    let fleet = leader.fleet.borrow().clone();
-    let taken = match delivery.open(&fleet, &shared.secrets, now()) {
-        Ok(Some(event)) => (leader.commit(|cluster, now| cluster.job_event(event, now)).await)
-            .map(|()| "stored")
-            .map_err(|error| Rejected::NotNow(error.to_string())),
-        Ok(None) => Ok("ignored"),
-        Err(rejected) => Err(rejected),
-    };
-    match &taken {
-        Ok(_) => leader.update(|cluster, now| cluster.source_answered(&Source::Webhooks, now)),
-        // Only what claims to be signed hints at a wrong secret.
-        Err(why @ (Rejected::Forged | Rejected::Unchecked(_))) if delivery.signature.is_some() => {
-            leader.source_failed(&Source::Webhooks, format!("the last was refused, as {why}"));
+impl GitHubSource {
+    /// `Ok` means that the delivery is stored, or is no concern of ours.
+    pub async fn accept_delivery(
+        &self,
+        leader: &Leader,
+        delivery: &Delivery,
+    ) -> Result<(), Rejected> {
+        leader.still_leads().map_err(|error| Rejected::NotNow(error.to_string()))?;
+        let fleet = leader.fleet.borrow().clone();
+        let taken = match delivery.open(&fleet, &self.secrets, now()) {
+            Ok(Some(event)) => (leader.commit(|cluster, now| cluster.job_event(event, now)).await)
+                .map(|()| "stored")
+                .map_err(|error| Rejected::NotNow(error.to_string())),
+            Ok(None) => Ok("ignored"),
+            Err(rejected) => Err(rejected),
+        };
+        match &taken {
+            Ok(_) => leader.update(|cluster, now| cluster.source_answered(&Source::Webhooks, now)),
+            // Only what claims to be signed hints at a wrong secret.
+            Err(why @ (Rejected::Forged | Rejected::Unchecked(_)))
+                if delivery.signature.is_some() =>
+            {
+                leader.source_failed(&Source::Webhooks, format!("the last was refused, as {why}"));
+            }
+            Err(_) => {}
         }
-        Err(_) => {}
+        let result = match &taken {
+            Ok(result) => result,
+            Err(Rejected::Forged) => "forged",
+            Err(Rejected::Malformed(_)) => "malformed",
+            Err(Rejected::Unchecked(_) | Rejected::NotNow(_)) => "failed",
+        };
+        self.deliveries.with_label_values(&[result]).inc();
+        taken.map(drop)
     }
-    let result = match &taken {
-        Ok(result) => result,
-        Err(Rejected::Forged) => "forged",
-        Err(Rejected::Malformed(_)) => "malformed",
-        Err(Rejected::Unchecked(_) | Rejected::NotNow(_)) => "failed",
-    };
-    shared.metrics.webhooks.with_label_values(&[result]).inc();
-    taken.map(drop)
 }

@@ -3,12 +3,12 @@
 use tartfleet_github::{Group, Visibility};
 use tartfleet_model::{RunnerGroup, Scope};
 
-use super::{Exam, Fault, fault, warning};
+use super::{Fault, Preflight, fault, warning};
 
 /// How many repositories or workflows are named.
 const SHOWN: usize = 5;
 
-impl Exam<'_> {
+impl Preflight<'_> {
     /// Never worse than a warning, as a group may well be restricted on purpose.
     pub(super) async fn runner_group(&self, name: Option<&RunnerGroup>) -> Result<String, Fault> {
         let scope = self.github.url.scope();

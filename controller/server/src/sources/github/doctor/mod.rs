@@ -4,35 +4,28 @@ mod groups;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::Path,
     time::Duration,
 };
 
 use futures::future::join_all;
 use tartfleet_core::{Cluster, ScaleSet, token_expiry_problem};
-use tartfleet_github::{AccountKind, Client, Clients, Error, Priority::Upkeep, Secrets, Timeouts};
+use tartfleet_github::{AccountKind, Client, Clients, Error, Priority::Upkeep, Timeouts};
 use tartfleet_model::{
     Check, CheckState, Demand, Fleet, GitHub, Pool, PoolName, Problem, ScaleSetName, Scope, Time,
     label_difference,
 };
-use tartfleet_service::now;
+use tartfleet_service::{Secrets, now};
 use tokio::time::timeout;
 
-use crate::sources::github::sqs;
+use super::sqs;
 
 /// Inside the time that the CLI waits for a controller.
-const PATIENCE: Duration = Duration::from_secs(35);
+const TIME_LIMIT: Duration = Duration::from_secs(35);
 
-/// For a fleet that no controller is running yet.
-pub async fn examine_here(fleet: &Fleet, secrets_dir: &Path) -> Vec<Check> {
-    let secrets = Secrets::new(secrets_dir);
-    examine(
-        fleet,
-        &Clients::new(secrets.clone(), Timeouts::default()),
-        &secrets,
-        &KnownSets::default(),
-    )
-    .await
+/// Like [`check`], for a fleet that no controller is running yet.
+pub async fn check_without_controller(fleet: &Fleet, secrets: &Secrets) -> Vec<Check> {
+    let clients = Clients::new(secrets.clone(), Timeouts::default());
+    check(fleet, &clients, secrets, &KnownSets::default()).await
 }
 
 /// What a running controller knows of the pools' scale sets.
@@ -59,63 +52,55 @@ impl KnownSets {
     }
 }
 
-pub async fn examine(
+pub async fn check(
     fleet: &Fleet,
     clients: &Clients,
     secrets: &Secrets,
     sets: &KnownSets,
 ) -> Vec<Check> {
     let scopes = fleet.githubs().into_iter().map(async |github| {
-        let mut exam = Exam { github, client: &clients.get(github), sets, checks: Vec::new() };
-        if timeout(PATIENCE, exam.run(fleet, secrets)).await.is_err() {
-            exam.note(
+        let mut preflight =
+            Preflight { github, client: &clients.get(github), sets, checks: Vec::new() };
+        if timeout(TIME_LIMIT, preflight.run(fleet, secrets)).await.is_err() {
+            preflight.record(
                 "the rest",
                 Err(fault("no answer in time", "check url, proxy and the network")),
             );
         }
-        exam.checks
+        preflight.checks
     });
-    let overlaps = fleet.overlaps().into_iter().map(|overlap| {
-        let Problem { what, cure } = overlap.problem();
-        Check { name: "labels".into(), state: CheckState::Warning, detail: what, cure }
-    });
-    let unread = fleet.pools.iter().filter_map(|pool| {
-        let Fault { state, detail, cure } =
-            fault(secrets.of_pool(&pool.secrets).err()?, "put the file in the secrets folder");
-        Some(Check { name: format!("secrets of pool {}", pool.name), state, detail, cure })
-    });
-    join_all(scopes).await.into_iter().flatten().chain(overlaps).chain(unread).collect()
+    join_all(scopes).await.concat()
 }
 
-struct Exam<'a> {
+struct Preflight<'a> {
     github: &'a GitHub,
     client: &'a Client,
     sets: &'a KnownSets,
     checks: Vec<Check>,
 }
 
-impl Exam<'_> {
+impl Preflight<'_> {
     async fn run(&mut self, fleet: &Fleet, secrets: &Secrets) {
         let read =
             self.github.secret_files().try_for_each(|(_, file)| secrets.read(file).map(drop));
-        let has_secrets = self.note(
+        let has_secrets = self.record(
             "secret files",
             read.map(|()| "readable".into())
                 .map_err(|it| fault(it, "put the file in the secrets folder")),
         );
 
         let may_manage = self.client.registration_token().await;
-        let is_told = !has_secrets
+        let is_already_reported = !has_secrets
             && may_manage.as_ref().is_err_and(|it| matches!(it.cause(), Error::Secret(_)));
         let may_manage = match may_manage {
             Ok(_) => Ok("may manage runners".into()),
             Err(error) => Err(self.advise_on_credentials(&error).await),
         };
         // Without this, every later call to GitHub would fail in the same way.
-        if !is_told && self.note("credentials", may_manage) {
+        if !is_already_reported && self.record("credentials", may_manage) {
             let expiry = self.client.token_expires().and_then(|at| token_expiry_problem(at, now()));
             if let Some(problem) = expiry {
-                self.note("token", Err(warning(problem.into())));
+                self.record("token", Err(warning(problem.into())));
             }
             let mut groups = BTreeSet::new();
             for demand in [Demand::ScaleSet, Demand::Webhook] {
@@ -124,7 +109,7 @@ impl Exam<'_> {
                     let is_warning =
                         found.as_ref().is_err_and(|it| it.state == CheckState::Warning);
                     // A pool whose group does not exist has just been reported.
-                    if self.note(&format!("pool {}", pool.name), found)
+                    if self.record(&format!("pool {}", pool.name), found)
                         || is_warning
                         || self.sets.faults.contains_key(&pool.name)
                     {
@@ -136,7 +121,7 @@ impl Exam<'_> {
             let has_groups = !matches!(self.github.url.scope(), Scope::Repository { .. });
             for group in groups.into_iter().filter(|_| has_groups) {
                 let found = self.runner_group(group).await;
-                self.note(
+                self.record(
                     &format!("runner group {}", group.map_or("Default", |it| it.as_str())),
                     found,
                 );
@@ -144,15 +129,15 @@ impl Exam<'_> {
             let needed = fleet.pools_of(self.github, Demand::Webhook).next().is_some();
             // A scale set needs them only for `why`.
             let jobs = self.jobs().await.map_err(|it| if needed { it } else { warning(it) });
-            self.note("jobs", jobs);
+            self.record("jobs", jobs);
             let program = self.runner_program().await;
-            self.note("runner program", program);
+            self.record("runner program", program);
         }
         if let Some(queue) = &self.github.sqs_queue_url {
             let cure = "check sqs_queue_url, and give the controller AWS credentials with \
                         sqs:ReceiveMessage, sqs:DeleteMessage and sqs:GetQueueAttributes on it";
             let found = sqs::backlog(queue).await.map(|count| format!("{count} messages wait"));
-            self.note("queue", found.map_err(|error| fault(error, cure)));
+            self.record("queue", found.map_err(|error| fault(error, cure)));
         }
     }
 
@@ -249,7 +234,7 @@ impl Exam<'_> {
     }
 
     /// Returns whether the check passed.
-    fn note(&mut self, name: &str, found: Result<String, Fault>) -> bool {
+    fn record(&mut self, name: &str, found: Result<String, Fault>) -> bool {
         let (name, passed) = (format!("{}: {name}", self.github.url), found.is_ok());
         self.checks.push(match found {
             Ok(detail) => Check::new(name, CheckState::Passed, detail),

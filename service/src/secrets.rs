@@ -1,11 +1,14 @@
 //! The folder of secret files. Each is read when it is needed, so a rotated one just works.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     path::{Path, PathBuf},
 };
 
-use tartfleet_model::{PoolSecrets, SecretFile, SecretValues};
+use tartfleet_model::{Fleet, PoolSecrets, SecretFile, SecretValues};
+
+use crate::files::exposure;
 
 /// Of one pool together. They reach a guest through its shell, a byte at a time.
 const MAX_POOL_BYTES: usize = 256 << 10;
@@ -53,6 +56,29 @@ impl Secrets {
             values.files.insert(name.clone(), bytes);
         }
         Ok(values)
+    }
+
+    /// Checks that every secret which a fleet names can be read. The error is the key in
+    /// `fleet.yaml`, and the reason.
+    pub fn check(&self, fleet: &Fleet) -> Result<(), (String, String)> {
+        for (key, file) in fleet.secret_files() {
+            self.read(file).map_err(|error| (key, error.to_string()))?;
+        }
+        for (index, pool) in fleet.pools.iter().enumerate() {
+            let key = || format!("pools[{index}].secrets");
+            self.of_pool(&pool.secrets).map_err(|error| (key(), error.to_string()))?;
+        }
+        self.exposed(fleet).iter().for_each(|exposure| tracing::warn!("{exposure}"));
+        Ok(())
+    }
+
+    /// Returns a warning for each of the fleet's secrets that other users can get at.
+    pub fn exposed(&self, fleet: &Fleet) -> BTreeSet<String> {
+        let files = fleet.secret_files().into_iter().filter(|(key, _)| !key.ends_with("ca_file"));
+        let of_pools =
+            fleet.pools.iter().flat_map(|pool| pool.secrets.iter().map(|(_, file)| file));
+        let files = BTreeSet::from_iter(files.map(|(_, file)| file).chain(of_pools));
+        files.into_iter().filter_map(|file| exposure(&self.0.join(file.as_str()))).collect()
     }
 
     fn bytes(&self, file: &SecretFile) -> Result<Vec<u8>, SecretError> {

@@ -1,0 +1,71 @@
+//! The state of a controller process that outlives any one term as leader.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tartfleet_core::{ProcessStatus, Settings};
+use tartfleet_model::Role;
+use tartfleet_proto::{Authority, Client, Credentials};
+use tartfleet_service::{Secrets, clock, now};
+use tartfleet_store::Store;
+use tokio::{sync::watch, time::Instant};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{gauges::Gauges, health::Health, leader::Leader, metrics::Metrics, sources::Sources};
+
+/// Every listener and loop of the process shares one of these.
+pub struct Context {
+    pub ca_dir: PathBuf,
+    pub backups_dir: Option<PathBuf>,
+    pub own: Mutex<OwnCredentials>,
+    /// How long the certificates of nodes, services and this controller last.
+    pub certificate_lifetime: Duration,
+    /// The address at which other machines reach this controller.
+    pub advertised: String,
+    pub settings: Settings,
+    pub store: Arc<dyn Store>,
+    pub secrets: Secrets,
+    pub sources: Sources,
+    pub has_webhook_listener: bool,
+    pub health: Arc<Health>,
+    pub metrics: Metrics,
+    pub gauges: Gauges,
+    /// When the dashboard may next read the cluster; `None` before its first page.
+    pub next_page_read: tokio::sync::Mutex<Option<Instant>>,
+    /// The term in progress, or why this controller is not leading.
+    pub leading: watch::Sender<Result<Arc<Leader>, String>>,
+    /// The address of the leader that this standby last passed a webhook to, and a client for it.
+    pub peer: Mutex<Option<(String, Client)>>,
+}
+
+impl Context {
+    pub fn authority(&self) -> Arc<Authority> {
+        self.own.lock().authority.clone()
+    }
+
+    /// Returns what the fleet's status needs to know about this process.
+    pub fn process_status(&self) -> ProcessStatus {
+        ProcessStatus {
+            store_fault: self.health.store_fault.lock().clone(),
+            problems: self.health.problems(),
+            system_time_error: clock::system_time().distance(clock::now()),
+            has_webhook_listener: self.has_webhook_listener,
+            apis: self.sources.all().iter().flat_map(|source| source.api_views()).collect(),
+        }
+    }
+}
+
+/// The cluster's CA, and the certificate that this controller has issued to itself with it.
+pub struct OwnCredentials {
+    pub authority: Arc<Authority>,
+    pub credentials: Credentials,
+    pub acceptor: TlsAcceptor,
+}
+
+impl OwnCredentials {
+    pub fn issue(authority: Arc<Authority>, lifetime: Duration) -> anyhow::Result<Self> {
+        let name = "controller".parse()?;
+        let credentials = authority.issue_until(Role::Controller, &name, now() + lifetime)?;
+        Ok(Self { acceptor: credentials.acceptor()?, credentials, authority })
+    }
+}

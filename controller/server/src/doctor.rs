@@ -1,0 +1,48 @@
+//! The checks of `tartfleet doctor`: each source's own, and then those that apply to any fleet.
+
+use std::path::Path;
+
+use futures::future::join_all;
+use tartfleet_model::{Check, CheckState, Fleet, Problem};
+use tartfleet_service::Secrets;
+
+use crate::{context::Context, leader::Leader, sources::github};
+
+/// Checks a fleet from this machine, with no controller running.
+pub async fn check_fleet(fleet: &Fleet, secrets_dir: &Path) -> Vec<Check> {
+    let secrets = Secrets::new(secrets_dir);
+    let mut checks = github::doctor::check_without_controller(fleet, &secrets).await;
+    checks.extend(common_checks(fleet, &secrets));
+    checks
+}
+
+/// Checks the fleet that has been applied.
+pub async fn check_cluster(context: &Context, leader: &Leader) -> Vec<Check> {
+    let fleet = leader.fleet.borrow().clone();
+    let sources = context.sources.all();
+    let mut checks =
+        join_all(sources.iter().map(|source| source.check(leader, &fleet))).await.concat();
+    checks.extend(common_checks(&fleet, &context.secrets));
+    // Some faults, such as a session that another listener holds, show only in use.
+    let views = leader.read(|cluster| cluster.source_views()).into_iter();
+    checks.extend(
+        views.filter_map(|view| Some(Check::new(view.name, CheckState::Warning, view.error?))),
+    );
+    checks
+}
+
+fn common_checks(fleet: &Fleet, secrets: &Secrets) -> Vec<Check> {
+    let overlaps = fleet.overlaps().into_iter().map(|overlap| {
+        let Problem { what, cure } = overlap.problem();
+        Check { name: "labels".into(), state: CheckState::Warning, detail: what, cure }
+    });
+    let unreadable = fleet.pools.iter().filter_map(|pool| {
+        Some(Check {
+            detail: secrets.of_pool(&pool.secrets).err()?.to_string(),
+            name: format!("secrets of pool {}", pool.name),
+            state: CheckState::Failed,
+            cure: Some("put the file in the secrets folder".into()),
+        })
+    });
+    overlaps.chain(unreadable).collect()
+}
