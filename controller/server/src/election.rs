@@ -1,4 +1,4 @@
-//! Standing by, taking the lead, and giving it up. A start and a failover take the same path.
+//! Stands by, wins the election, and leads for one term. A start and a failover take the same path.
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
@@ -25,7 +25,8 @@ const RETRY: Duration = Duration::from_secs(1);
 /// How long a clean stop waits for changes that are not yet stored.
 const FLUSH: Duration = Duration::from_secs(3);
 
-/// The file of `tartfleet up`. [`Cluster::apply_config_file`](tartfleet_core::Cluster) has its rules.
+/// The `fleet.yaml` that `tartfleet up` was started with. [`Cluster::apply_config_file`] decides
+/// whether it is applied.
 pub struct ConfigFile {
     pub fleet: Fleet,
     /// Whom the audit log names.
@@ -33,7 +34,8 @@ pub struct ConfigFile {
     pub overwrite: bool,
 }
 
-/// Fails only if the store is damaged, or holds what this controller must not touch.
+/// Leads whenever it can, until `shutdown`. It fails only if the store is damaged, or holds what
+/// this controller must not touch.
 pub async fn run(
     context: &Arc<Context>,
     mut config: Option<ConfigFile>,
@@ -58,10 +60,12 @@ pub async fn run(
     Ok(())
 }
 
-/// Takes a term of its own, so that nobody ever leads on a store that is half restored.
+/// Finishes a staged restore. That uses up a whole term, so that nobody ever leads on a store that
+/// is half restored.
 async fn finish_restore(context: &Context, term: &dyn Term, mut writes: Vec<Write>) {
     stand_by(context, "it is finishing a restore".into());
-    // Release 0.1.0 did not pack a large fleet, and sealed restores that no etcd would take.
+    // Release 0.1.0 did not compress a large fleet, and could stage a restore that was too large
+    // for etcd. Encoding such a record again compresses it.
     for value in
         writes.iter_mut().flat_map(|(_, value)| value).filter(|it| it.len() > MAX_BYTES / 2)
     {
@@ -103,7 +107,8 @@ async fn take_lead(context: &Context) -> Result<(Arc<dyn Term>, Vec<Row>), Error
     }
 }
 
-/// Looks again and again, as a controller that finds nobody leading may yet lose the race.
+/// Keeps reporting who leads. One look is not enough, as a controller that finds nobody leading may
+/// still lose the election.
 async fn report_standby(context: &Context) -> Infallible {
     loop {
         if let Ok(Some(leader)) = context.store.leader().await {
@@ -146,7 +151,8 @@ fn load(context: &Context, rows: Vec<Row>, config: Option<ConfigFile>) -> anyhow
     Ok(cluster)
 }
 
-/// `steps` is how often the clock had been corrected when the cluster was loaded.
+/// Runs one term. `steps` is how often the clock had been corrected when the cluster was loaded; a
+/// further correction ends the term.
 async fn lead(
     context: &Arc<Context>,
     term: &Arc<dyn Term>,
@@ -159,7 +165,7 @@ async fn lead(
     drop(context.leading.send_replace(Ok(leader.clone())));
     context.health.probes.set_ready();
     *context.health.store_fault.lock() = None;
-    // A task of its own, so that no commit waits for a planning pass.
+    // The journal has a task of its own, so that no commit waits for a reconcile pass.
     let mut storing = JoinSet::new();
     storing.spawn(journal.store(Writer {
         term: term.clone(),

@@ -10,7 +10,7 @@ use tartfleet_service::{Probes, now};
 use crate::{leader::Leader, metrics::Metrics};
 
 const REFRESH: Duration = Duration::from_secs(5);
-/// Less often, as looking for problems holds the cluster's lock for longer.
+/// Problems are counted less often, as finding them holds the cluster's lock for longer.
 const REFRESH_PROBLEMS: Duration = Duration::from_secs(30);
 
 pub struct Gauges {
@@ -201,7 +201,8 @@ impl Gauges {
         }
     }
 
-    /// A standby shows no fleet, so that sums over all controllers are right.
+    /// Clears the gauges when a term ends. A standby shows no fleet, so that sums over all
+    /// controllers are right.
     pub fn clear(&self, metrics: &Metrics) {
         self.leading.set(0);
         self.problems.set(0);

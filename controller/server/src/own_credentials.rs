@@ -1,4 +1,4 @@
-//! The credentials that a controller makes for itself, and for whoever can read its data folder.
+//! Issues and renews the controller's own certificate, and the admin's in its data folder.
 
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
@@ -13,7 +13,8 @@ use crate::context::{Context, OwnCredentials};
 
 const LOOK_AT_CA: Duration = Duration::from_secs(2);
 
-/// Whoever can read the data folder can already read the CA, so this gives nothing away.
+/// Leaves admin credentials in the data folder. Whoever can read that folder can already read the
+/// CA, so this gives nothing away.
 pub fn leave_for_admin(
     authority: &Authority,
     data_dir: &Path,
@@ -35,7 +36,8 @@ pub fn leave_for_admin(
     }
 }
 
-/// Also takes up a rotation of the CA. Connections that are open go on as they are.
+/// Renews both certificates when they are due, and picks up a rotation of the CA. Open connections
+/// are not affected by a renewal.
 pub async fn keep_renewed(
     context: &Context,
     data_dir: &Path,
@@ -53,7 +55,8 @@ pub async fn keep_renewed(
         }
         if is_rotated {
             info!(is_rotating = authority.is_rotating(), "the CA has changed");
-            // The next term stores that, and has no stream that a retired CA let in.
+            // Ending the term closes every stream that a retired CA let in. The next term stores
+            // the new CA.
             context.leading.borrow().iter().for_each(|leader| leader.end());
         }
         let failure = leave_for_admin(&authority, data_dir, address).err();
@@ -63,7 +66,7 @@ pub async fn keep_renewed(
     }
 }
 
-/// A folder that cannot be read leaves the controller with the CA that it has.
+/// Reads the CA folder again. If that fails, the controller keeps the CA that it has.
 fn load_again(context: &Context) -> Arc<Authority> {
     let old = context.authority();
     let loaded = Authority::load(&context.ca_dir).and_then(|new| {

@@ -1,4 +1,5 @@
-//! One controller process: its listeners stay open while terms as leader come and go.
+//! Start-up and wiring of one controller process. Its listeners stay open while terms as leader
+//! come and go.
 
 use std::{
     collections::BTreeSet,
@@ -108,7 +109,7 @@ impl Controller {
         self.grpc.local_addr().map(from_here)
     }
 
-    /// Where the dashboard is, if that is on loopback.
+    /// The address of the `--http` listener, which serves the dashboard if it is on loopback.
     pub fn http_address(&self) -> std::io::Result<SocketAddr> {
         self.http.local_addr()
     }
@@ -117,7 +118,8 @@ impl Controller {
         self.webhook.as_ref()?.local_addr().ok()
     }
 
-    /// Reads the `fleet.yaml` of a start. A pool's missing secret stops only that pool.
+    /// Parses the `fleet.yaml` that the process was started with. A pool's missing secret is only a
+    /// warning, as it stops no other pool.
     pub fn read_fleet(&self, yaml: &str) -> Result<Fleet, Mistake> {
         let fleet = Fleet::parse(yaml)?;
         match self
@@ -132,7 +134,7 @@ impl Controller {
         Ok(fleet)
     }
 
-    /// Serves until `shutdown`. `config`, if given, is seen to before anything else is done.
+    /// Serves until `shutdown`. If `config` is given, it is applied as the first term begins.
     pub async fn run(
         self,
         config: Option<ConfigFile>,

@@ -1,4 +1,5 @@
-//! The planning loop, and the calls to GitHub that it asks for.
+//! The reconcile loop. It runs the core's periodic pass, and carries out the effects that the pass
+//! asks for.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,14 +12,16 @@ use tokio::{
 
 use crate::{leader::Leader, sources::Sources};
 
-/// Less than half of what a scope may have in flight, which leaves the rest for starting runners.
+/// This is less than half of the calls that one GitHub scope may have in flight, which leaves the
+/// rest for starting runners.
 const CONCURRENT_EFFECTS: usize = 8;
 
-/// How long to wait for the next pass. One looks at everything and no new job waits for it, so
-/// passes get a fixed share of the time: a fiftieth while things change, and less while nothing does.
+/// How long to wait for the next pass. A pass scans the whole cluster, and new jobs do not wait for
+/// one. So passes get a fixed share of the time: a fiftieth while things change, and less while
+/// nothing does.
 struct Pace {
     after_change: Duration,
-    /// Deadlines are noticed within this.
+    /// The wait when nothing wakes the loop. Deadlines are noticed within this.
     unprompted: Duration,
 }
 
@@ -42,7 +45,7 @@ pub async fn run(sources: &Sources, leader: &Arc<Leader>) {
         for effect in effects {
             let (sources, leader, permits) = (sources.clone(), leader.clone(), permits.clone());
             tokio::spawn(leader.ended.clone().run_until_cancelled_owned(async move {
-                // The decision behind an errand has to be durable before GitHub hears of it.
+                // The decision behind an effect must be stored before the source hears of it.
                 if let (Ok(_permit), Ok(())) = (permits.acquire().await, leader.stored().await) {
                     run_effect(effect, &sources, &leader).await;
                     leader.wake.notify_one();

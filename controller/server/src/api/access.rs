@@ -1,4 +1,4 @@
-//! Credentials and join tokens, from their making to their revocation, and the audit log.
+//! Issues, renews, lists and revokes credentials and join tokens, and lists the audit log.
 
 use std::time::Duration;
 
@@ -20,14 +20,14 @@ impl Access for Api {
     async fn renew(&self, request: Request<pb::RenewRequest>) -> Answer<pb::RenewResponse> {
         let (caller, leader) = self.admit(&request, MEMBERS)?;
         let request_pem = request.into_inner().certificate_request_pem;
-        // A new key would escape the revocation of this one.
+        // With a new key, the caller would escape a later revocation of this one.
         if key_in(&request_pem)? != caller.key {
             return Err(Status::invalid_argument("a renewal has to be for the same key"));
         }
-        // A person renews only to move to a new CA.
+        // A person renews only to move to a new CA, so their credentials gain no time.
         let expires = if caller.role.is_person() { caller.expires } else { self.next_expiry() };
         let renewed = Credential { expires, ..caller.credential() };
-        // Not waited for, so that an outage of the store does not let certificates run out.
+        // This does not wait for the store, so that its outage cannot make certificates expire.
         (leader.update(|cluster, now| cluster.admit(&renewed, caller.issued, now)))
             .map_err(|shut_out| Status::permission_denied(shut_out.to_string()))?;
         let (certificate_pem, ca_pem) = self.certify(&renewed, &request_pem)?;
@@ -147,7 +147,8 @@ impl Api {
     }
 }
 
-/// No id or name is longer than a fingerprint. A token is, and must stay out of the audit log.
+/// Keeps a join token that was pasted by mistake out of the audit log. A token is longer than any
+/// id, name or fingerprint.
 fn named(target: &str) -> &str {
     if target.len() <= 64 { target } else { "(too long)" }
 }

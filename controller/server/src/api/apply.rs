@@ -28,7 +28,8 @@ impl Api {
         let fleet = Fleet::parse(text).map_err(invalid)?;
         let seen = leader.fleet.borrow().clone();
         attempt.action = format!("apply: {}", fleet.changes(&seen).join("; "));
-        // Before any secret is opened, so that an operator cannot learn which there are.
+        // The role is checked before any secret is opened, so that an operator cannot probe which
+        // secrets exist.
         leader
             .read(|cluster| permit(&fleet, cluster))
             .map_err(|refusal| attempt.refuse(refusal))?;

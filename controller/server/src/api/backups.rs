@@ -1,4 +1,4 @@
-//! Sending a backup, and taking one in.
+//! The calls that send a backup, and that preview or restore one.
 
 use std::sync::Arc;
 
@@ -55,7 +55,7 @@ impl Backups for Api {
         attempt.leader.queue_task(JournalTask::Restore(records, answer));
         staged.await.map_err(|_| CommitError::Deposed)?.map_err(|it| attempt.refuse(unfit(it)))?;
         backups::rolling::record_restore(&self.context);
-        // So that the caller's next call cannot be answered from before the restore.
+        // Wait until this term has ended, so that the caller's next call sees the restored state.
         let mut leading = self.context.leading.subscribe();
         let is_ours = |leader: &Arc<_>| Arc::ptr_eq(leader, &attempt.leader);
         leading.wait_for(|it| !it.as_ref().is_ok_and(is_ours)).await.map_err(internal)?;
@@ -78,7 +78,7 @@ impl Api {
     }
 }
 
-/// What a restore would do. It fails if the store would not take the fleet.
+/// Works out what a restore would do. It fails if the store would refuse the restored fleet.
 async fn outcome(leader: &Leader, backup: &[Record]) -> Result<pb::RestoreResponse, Status> {
     let before = leader.fleet.borrow().clone();
     let (after, then) =

@@ -1,5 +1,5 @@
-//! Taking in gRPC connections. Until it has shown a certificate a connection is a stranger's, and
-//! strangers have a small share and a short time, so they cannot crowd out members who are in.
+//! Accepts gRPC connections. A connection is anonymous until it has shown a certificate. Anonymous
+//! ones are limited in number and in lifetime, so that they cannot crowd out the cluster's members.
 
 use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
@@ -16,24 +16,25 @@ use tokio_rustls::server::TlsStream;
 
 use crate::context::Context;
 
-/// Three for each of 5,000 nodes, as an old one may linger through a renewal or a network fault.
+/// This allows three for each of 5,000 nodes, as an old connection may linger through a renewal or
+/// a network fault.
 const MAX_AUTHENTICATED: usize = 15_000;
 const MAX_ANONYMOUS: usize = 512;
 /// A job can reach the controller, and must not be able to keep every other Mac out.
 const MAX_ANONYMOUS_PER_ADDRESS: usize = 64;
-/// Enough to join.
+/// This is long enough to join the cluster.
 const ANONYMOUS_LIFETIME: Duration = Duration::from_mins(1);
 /// Bounds the cryptography that can be queued ahead of a heartbeat or of the store's lease.
 const MAX_HANDSHAKES: usize = 128;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
-/// Just past a heartbeat. A node with a stream also pings after 8 s of quiet, so there is no need to
-/// ping thousands of them.
+/// A node's connection is closed after this long without a byte, which is a little more than a
+/// heartbeat. Nodes ping after 8 s of quiet, so the controller need not ping thousands of them.
 const NODE_IDLE_TIMEOUT: Duration = Duration::from_secs(17);
 
 type Server = mpsc::Sender<TlsStream<Connection>>;
 pub type Incoming = mpsc::Receiver<TlsStream<Connection>>;
 
-/// The listener closes when this is dropped.
+/// The connections that have finished their handshake. Dropping this closes the listener.
 pub struct Accepted {
     pub nodes: Incoming,
     pub others: Incoming,
@@ -79,9 +80,9 @@ pub fn accept(context: Arc<Context>, listener: TcpListener) -> Accepted {
 }
 
 impl Acceptor {
-    /// Also returns where to send it.
+    /// Does the TLS handshake, and chooses the gRPC server that is to get the connection.
     async fn handshake(&self, connection: Connection) -> Option<(TlsStream<Connection>, &Server)> {
-        // One that says nothing takes no turn.
+        // A peer that sends nothing must not hold one of the handshake permits.
         connection.spoken().await.ok()?;
         let _permit = self.handshakes.acquire().await.ok()?;
         let acceptor = self.context.own.lock().acceptor.clone();

@@ -1,4 +1,5 @@
-//! Reads the dashboard's pages from the cluster, at a pace that leaves it free for its work.
+//! Reads the dashboard's pages from the cluster, slowly enough to leave the cluster's lock free for
+//! real work.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -9,13 +10,13 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{context::Context, leader::Leader};
 
-/// After each read, none begins for this many times as long. So however many people look, pages
-/// hold the cluster's lock for a tenth of the time.
+/// After a read, the next waits this many times as long as that read took. However many people
+/// look, pages then hold the cluster's lock for at most a tenth of the time.
 const REST_FACTOR: u32 = 9;
-/// For a read that was long only because the process was paused.
+/// Caps that wait, in case a read was slow only because the process was paused.
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
-/// For the `--http` listener, which is at `address`.
+/// Returns the dashboard's routes for the `--http` listener, which is bound to `address`.
 pub fn routes(context: Arc<Context>, address: SocketAddr) -> Router {
     tartfleet_dashboard::routes(address, move |target: String| {
         let context = context.clone();

@@ -64,7 +64,8 @@ impl Enrolment for Api {
         let principal =
             self.sts.signer(&call, &request.signature.unwrap_or_default(), from).await?;
 
-        // Checked again under the cluster's lock, so that only one of two racing calls wins.
+        // The challenge is checked again under the cluster's lock, so that only one of two racing
+        // calls wins.
         let joined = leader.commit(|cluster, now| {
             let challenge = leader.challenges.check(&call.challenge, now)?;
             let name = (cluster.join_instance(&principal, &call.key.to_string()))
@@ -99,7 +100,7 @@ impl Api {
         Ok((signed, authority.pem().into()))
     }
 
-    /// Of a certificate that is made now for a node or a service.
+    /// When a certificate expires if it is issued now to a node or a service.
     pub(super) fn next_expiry(&self) -> Time {
         (now() + self.context.certificate_lifetime).whole_seconds()
     }
@@ -133,7 +134,8 @@ impl From<Unproven> for Status {
             Unproven::Malformed | Unproven::Unsigned(_) => Self::invalid_argument(message),
             Unproven::Refused(_) => Self::permission_denied(message),
             Unproven::Busy => Self::resource_exhausted(message),
-            // Not `UNAVAILABLE`, which would send the client to a controller that is not leading.
+            // `UNAVAILABLE` would be wrong here, as it sends the client on to a controller that is
+            // not leading.
             Unproven::Unanswered(_) => Self::aborted(message),
         }
     }

@@ -1,4 +1,5 @@
-//! Who gets in, and the one way for a person to change anything, which leaves an audit entry.
+//! Authorises calls. A person can change something only through an [`Attempt`], which leaves an
+//! entry in the audit log.
 
 use std::sync::Arc;
 
@@ -10,11 +11,11 @@ use tonic::{Request, Status};
 use super::Api;
 use crate::leader::Leader;
 
-/// A person who has the role for what they have asked.
+/// A change that a person has asked for, and has the role to make.
 pub struct Attempt {
     pub who: Credential,
     pub leader: Arc<Leader>,
-    /// As the audit log will have it.
+    /// The action in the words of the audit log.
     pub action: String,
 }
 
@@ -37,14 +38,15 @@ impl Api {
             return Err(Status::permission_denied(message));
         }
         let leader = self.leader()?;
-        // Its connection is from before the end of a rotation.
+        // A connection that was opened before a CA rotation ended may still carry a retired
+        // certificate.
         if !self.context.authority().generations().contains(&caller.ca_generation)
             && !self.context.settings.inner_keys.contains(&caller.key.to_string())
         {
             let why = "the CA of these credentials has been retired; join again with a new token";
             return Err(Status::permission_denied(why));
         }
-        // A controller has the CA, so there is no locking it out.
+        // A controller holds the CA's key, so locking it out would achieve nothing.
         if caller.role != Role::Controller {
             (leader.update(|cluster, now| cluster.admit(&caller.credential(), caller.issued, now)))
                 .map_err(|shut_out| Status::permission_denied(shut_out.to_string()))?;
@@ -68,7 +70,7 @@ impl Api {
         }
     }
 
-    /// `UNAVAILABLE` sends the client on to the next controller.
+    /// Fails with `UNAVAILABLE` on a standby, which sends the client on to the next controller.
     pub(super) fn leader(&self) -> Result<Arc<Leader>, Status> {
         let leader = self.context.leading.borrow().clone().map_err(Status::unavailable)?;
         leader.still_leads()?;

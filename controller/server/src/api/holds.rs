@@ -85,14 +85,14 @@ impl Holds for Api {
 }
 
 impl Api {
-    /// By its id, or by the job or the runner whose VM it has.
+    /// Finds a hold by its id, or by the job or the runner whose VM it keeps.
     async fn find_hold(&self, leader: &Leader, target: &str) -> Result<Hold, Status> {
         if target.trim().starts_with(HoldId::PREFIX) {
             let id = HoldId::from_wire(target.into())?;
             let hold = leader.read(|cluster| cluster.holds().find(|it| it.id == id).cloned());
             return hold.ok_or_else(|| unknown(&id));
         }
-        // Of a run's jobs, the one that is held is the one that is meant.
+        // A run's URL stands for whichever of its jobs is held.
         if let Ok(JobQuery::Url { repository, run: Some(run), job: None, .. }) = target.parse()
             && let Some(hold) = leader.read(|it| it.hold_in_run(&repository, run).cloned())
         {

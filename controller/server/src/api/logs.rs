@@ -1,4 +1,4 @@
-//! Logs stay on the nodes, and are passed on when someone asks.
+//! Relays a runner's log from its node to whoever asks. The controller stores only its last lines.
 
 use std::sync::Arc;
 
@@ -11,7 +11,8 @@ use crate::leader::{Leader, callbacks::Unanswered};
 
 pub type Parts = mpsc::Sender<Result<pb::GetLogResponse, Status>>;
 
-/// Sends a runner's log to `parts`: from its node, or else whatever end of it the history has.
+/// Sends a runner's log to `parts`. If the node cannot supply it, this sends the last lines that
+/// the history has.
 pub async fn relay(
     leader: Arc<Leader>,
     reader: Identity,

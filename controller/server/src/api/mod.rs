@@ -1,4 +1,14 @@
-//! The gRPC API. Every call but those for joining starts by checking the role in the caller's certificate.
+//! The controller's listeners. Every gRPC call, except those for joining, first checks the role in
+//! the caller's certificate.
+//!
+//! - `connections`, `gate`: accept TLS connections, then authorise and audit each call.
+//! - `enrolment`, `sts/`, `access`: joining the cluster, renewal, revocation and tokens.
+//! - `nodes`, `node_stream`: the calls that nodes make.
+//! - `planning`: the calls that the scheduler and the scaler make.
+//! - `admin`, `apply`, `backups`, `holds`: the calls behind the `tartfleet` command.
+//! - `logs`, `shell`, `lookup`: relay a log or a shell from a node, and find the job that is meant.
+//! - `dashboard`: the dashboard's pages, over HTTP and gRPC.
+//! - `github/`: webhooks, and downloads of GitHub's runner.
 
 mod access;
 mod admin;
@@ -46,17 +56,19 @@ use self::{
 use crate::{context::Context, leader::CommitError};
 
 const PING_AFTER: Duration = Duration::from_secs(7);
-/// Past a heartbeat. This finds only a dead node whose connection our own writes keep from silence.
+/// This is longer than a heartbeat. It only matters for a dead node whose connection never looks
+/// idle, because we keep writing to it.
 const PING_NODES_AFTER: Duration = Duration::from_secs(20);
-/// A peer that does not answer within this loses its streams, and with them any term.
+/// A peer that does not answer a ping within this loses its streams, and any lease that it held.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
-/// On one connection. A node needs a few, and one more for each log or shell that is open.
+/// The limit for one connection. A node needs a few streams, and one more for each open log or
+/// shell.
 const MAX_STREAMS: u32 = 128;
-/// A stranger can make us read no more than this.
+/// An anonymous caller can make us read no more than this.
 const MAX_JOIN_BYTES: usize = 16 << 10;
 const MAX_STATUS_BYTES: usize = 256 << 10;
 
-/// How many jobs go in one answer. At their longest they come to half of gRPC's usual limit.
+/// How many jobs go in one answer. Even the longest jobs then fill only half of gRPC's usual limit.
 const LEDGER_PAGE: usize = 8000;
 
 type Answer<T> = Result<Response<T>, Status>;

@@ -1,4 +1,5 @@
-//! A node's stream. It is driven by the reading of its answers, and so needs no task and no queue.
+//! A node's stream: statuses come in, and assignments go out. gRPC drives it by polling for the
+//! next assignment, so it needs no task or queue of its own.
 
 use std::sync::Arc;
 
@@ -55,7 +56,8 @@ impl NodeStream {
         try_unfold(self, next).boxed()
     }
 
-    /// Takes in statuses meanwhile. `None` if the node has hung up.
+    /// Waits for the next assignment, and applies the statuses that arrive meanwhile. Returns
+    /// `None` if the node has hung up.
     async fn next_assignment(&mut self) -> Result<Option<pb::Assignment>, Status> {
         loop {
             tokio::select! {

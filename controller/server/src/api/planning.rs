@@ -1,4 +1,5 @@
-//! Watches, the terms of those who watch, and their proposals.
+//! The calls of the scheduler and the scaler: they watch the cluster, hold a lease, and propose
+//! changes.
 
 use tartfleet_model::{Intent, Plan, Proposal, Role, Time};
 use tartfleet_proto::{
@@ -22,7 +23,7 @@ const PART: usize = 1000;
 
 type Events = mpsc::Sender<Result<pb::WatchEvent, Status>>;
 
-/// Dropping it ends the term.
+/// A watcher's hold on its service's lease. Dropping it ends that watcher's term.
 struct HeldLease<'a> {
     leader: &'a Leader,
     lease: &'a Lease,
@@ -47,7 +48,8 @@ impl Drop for HeldLease<'_> {
     }
 }
 
-/// Waits for the caller's seat, tells it its term, and keeps the seat until it has gone.
+/// Waits for the lease of the caller's service, sends the caller its fencing token, and holds the
+/// lease until the caller hangs up.
 async fn hold_lease(leader: &Leader, caller: &Identity, events: &Events) {
     let Leases { scheduler, scaler } = &leader.leases;
     let lease = if caller.role == Role::Scheduler { scheduler } else { scaler };
@@ -82,7 +84,8 @@ impl Planning for Api {
         let (_, leader) = self.admit(&request, &[Role::Scheduler])?;
         let request = request.into_inner();
         let proposals = Vec::<Proposal>::from_wire(request.proposals)?;
-        // Held throughout, so that the term cannot end between the check and the proposals.
+        // The lock is held throughout, so that the term cannot end between the check and the
+        // proposals.
         let term = leader.leases.scheduler.term.lock();
         if *term != Some(request.term) {
             return Err(Status::failed_precondition("this scheduler's term has ended"));
@@ -155,7 +158,8 @@ impl Planning for Api {
     }
 }
 
-/// Returns what to tell the watcher; `None` if it has gone.
+/// Sends the whole state and then every change. Returns the error that ends the watch, or `None` if
+/// the watcher has hung up.
 async fn watch(leader: &Leader, caller: &Identity, events: &Events) -> Option<Status> {
     let (mut whole, mut changes) = leader.watch();
     loop {

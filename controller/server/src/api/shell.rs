@@ -1,4 +1,4 @@
-//! Joins a person's end of a shell to that of the node which has the held VM.
+//! Relays a shell between a person and the node that has the held VM.
 
 use std::{future::pending, time::Duration};
 

@@ -1,4 +1,4 @@
-//! Backups and restores. The journal does each between two transactions, when the store is still.
+//! Makes and reads backup files. `rolling` keeps recent ones for `tartfleet up`.
 
 pub mod rolling;
 
@@ -12,9 +12,9 @@ use crate::{
     leader::{CommitError, JournalTask, Leader, decode},
 };
 
-/// All that the store holds at one moment.
+/// Returns everything that the store holds at one moment.
 pub async fn rows(leader: &Leader) -> anyhow::Result<Vec<Row>> {
-    // The store is to have all that the leader has.
+    // The backup must include the changes that are still only in memory.
     leader.flush().await?;
     let (answer, rows) = oneshot::channel();
     leader.queue_task(JournalTask::List(answer));
@@ -26,7 +26,8 @@ pub async fn make(leader: &Leader) -> anyhow::Result<Vec<u8>> {
     Ok(spawn_blocking(|| backup::pack(rows)).await?)
 }
 
-/// The records of a backup, if this controller could lead on them.
+/// Returns the records of a backup. It fails if they are another cluster's, or need a secret that
+/// is missing here.
 pub fn read(file: &[u8], context: &Context) -> anyhow::Result<Vec<Record>> {
     let records = decode(backup::unpack(file)?, "backup")?;
     if !records.contains(&Record::Authority(context.authority().fingerprint().to_string())) {

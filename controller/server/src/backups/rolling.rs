@@ -1,4 +1,4 @@
-//! The backups that a controller on one file keeps by itself, as no other copy of that file exists.
+//! Regular backups of a store that is a single file, as no other copy of that file exists.
 //!
 //! Each is named `NUMBER_DAY_TIME.backup`. The number gives the order, whatever the clock said.
 
@@ -23,12 +23,12 @@ use crate::{backups, context::Context, leader::Leader};
 const EVERY: Duration = Duration::from_hours(1);
 /// A person's change, such as a revocation, is in a backup within this.
 const LOOK_EVERY: Duration = Duration::from_secs(20);
-/// So many of the newest are kept, and the first of each of so many days.
+/// We keep this many of the newest backups, and also the first backup of this many recent days.
 const KEPT: usize = 3;
-/// This file names a lost store's last backup, until there has been a restore.
+/// This marker file names the last backup of a lost store. A restore deletes it.
 const UNRESTORED: &str = "unrestored";
 
-/// Never returns.
+/// Makes a backup every hour, and soon after each audited change. It never returns.
 pub async fn keep(context: &Context, leader: &Leader) {
     let Some(folder) = &context.backups_dir else { return pending().await };
     let mut last = None;
@@ -67,7 +67,8 @@ pub fn keep_newest_backup(folder: &Path) -> Option<PathBuf> {
     Some(if kept.exists() || fs::hard_link(&newest, &kept).is_ok() { kept } else { newest })
 }
 
-/// For a store that is about to be made anew. If there was one before, `status` then says so.
+/// Call this before creating a store. If backups show that there was an earlier one, `status` then
+/// asks for a restore.
 pub fn note_new_store(folder: &Path) -> anyhow::Result<()> {
     let marker = folder.join(UNRESTORED);
     let Some(backup) = keep_newest_backup(folder).filter(|_| !marker.exists()) else {
@@ -103,7 +104,7 @@ struct Backup {
     path: PathBuf,
 }
 
-/// Oldest first. A file of any other name is not ours.
+/// Lists our backups, oldest first. Files with other names are ignored.
 fn list(folder: &Path) -> Vec<Backup> {
     let backups = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
         let name = entry.file_name().into_string().ok()?;
@@ -119,7 +120,8 @@ fn list(folder: &Path) -> Vec<Backup> {
     backups
 }
 
-/// `today` is `None` while the clock may be wrong. Some days may then be false, so more are kept.
+/// Returns the backups that may be deleted. `today` is `None` while the clock may be wrong. Some
+/// dates may then be false, so more days are kept.
 fn expendable<'a>(
     all: &'a [Backup],
     today: Option<&str>,
@@ -143,7 +145,7 @@ mod tests {
             |(number, day): (u64, &str)| Backup { number, day: day.into(), path: PathBuf::new() };
         let all = Vec::from_iter((0..).zip(days).map(backup));
         let expendable = |today| Vec::from_iter(expendable(&all, today).map(|it| it.number));
-        // The days 9 and 0 are by a wrong clock.
+        // Days 9 and 0 came from a wrong clock.
         assert_eq!(expendable(Some("6")), [8, 6, 5, 4, 2, 0]);
         assert_eq!(expendable(None), [8, 5, 2]);
     }

@@ -1,4 +1,5 @@
-//! Only nodes dial. So a request for one rides on its assignment, and the node calls back.
+//! Requests that a node answers by calling back. The controller never dials a node, so each request
+//! travels in the node's assignment.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -66,7 +67,7 @@ impl<Request: Clone, Call> Callbacks<Request, Call> {
         open.values().filter(|it| it.node == *node).map(|it| it.request.clone()).collect()
     }
 
-    /// `request` is made from its id.
+    /// Adds a request, which `request` builds from its id, and waits for the node to call back.
     pub async fn ask<'a>(
         &'a self,
         node: &NodeName,
@@ -89,7 +90,8 @@ impl<Request: Clone, Call> Callbacks<Request, Call> {
         Ok((open_request, call.ok_or(Unanswered::NodeAway)?))
     }
 
-    /// Does nothing unless that very node was asked.
+    /// Passes a node's call to whoever asked. It is ignored unless the request was for that very
+    /// node.
     pub fn answer(&self, node: &NodeName, id: u64, call: Call) {
         let mut open = self.open.lock();
         let asker = open.get_mut(&id).filter(|it| it.node == *node).and_then(|it| it.asker.take());

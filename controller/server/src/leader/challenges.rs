@@ -1,7 +1,7 @@
-//! Challenges, each good for one join within a short time.
+//! The challenges that EC2 instances sign. Each is good for one join, within a short time.
 //!
-//! Anyone may ask for one, so issuing keeps nothing: a challenge carries its own expiry under a
-//! key that lasts for one term. Only those that an instance of ours has joined with are remembered.
+//! Anyone may ask for one, so issuing stores nothing: a challenge carries its own expiry, signed
+//! with a key that lasts for one term. Only those that were used to join are remembered.
 
 use std::{collections::BTreeSet, time::Duration};
 

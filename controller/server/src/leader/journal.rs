@@ -21,10 +21,10 @@ pub type Outbox = watch::Sender<Option<Arc<Assignment>>>;
 /// What one update changed.
 pub struct Entry {
     pub number: u64,
-    /// Those that are yet to be stored.
+    /// The writes that have not been stored yet.
     pub writes: VecDeque<Write>,
     pub assignments: Vec<(Outbox, Arc<Assignment>)>,
-    /// To do once this and all before it are stored.
+    /// A task to run once this entry and all earlier ones are stored.
     pub task: Option<JournalTask>,
 }
 
@@ -41,7 +41,8 @@ impl Journal {
         (Self { entries, stored }, sender, progress)
     }
 
-    /// Returns when the term is over, because the store says so or for a restore.
+    /// Stores entries until the term is over, either because the store says so or because a restore
+    /// has been staged.
     pub async fn store(mut self, writer: Writer) {
         let (mut queue, mut number) = (VecDeque::new(), 0);
         loop {
@@ -70,7 +71,7 @@ impl Journal {
                 last = Some(entry.number);
                 tasks.extend(entry.task);
             }
-            // Once, as it wakes every caller that waits.
+            // This is sent once for each transaction, as it wakes every waiting caller.
             if let Some(last) = last {
                 self.stored.send_replace(last);
             }

@@ -1,8 +1,8 @@
-//! One term's cluster, and the way that every change to it goes out.
+//! The cluster during one term, and the path by which every change to it is published.
 //!
-//! A change takes effect in memory at once, and watchers see it then, as all that they propose is
-//! checked again. Nodes and callers learn of it only once it is stored. If the term ends first, it
-//! is lost with the rest of this memory, and nobody has acted on it.
+//! A change takes effect in memory at once. The scheduler and the scaler see it then, which is safe
+//! because all that they propose is checked again. Nodes and callers learn of it only once it is
+//! stored. If the term ends first, the change is lost, and nobody has acted on it.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -39,11 +39,12 @@ use crate::metrics::Metrics;
 
 /// With this many changes unstored, new work is refused, and the journal takes no more.
 const MAX_BACKLOG: u64 = 20_000;
-/// No store is set up to refuse a record below this size.
+/// Every store accepts a record below this size, so it needs no dry run.
 const SURELY_FITS: usize = 16 << 10;
 /// A watcher further behind than this has to list again.
 const WATCH_BUFFER: usize = 4096;
-/// Less than the 10 s that GitHub waits for a webhook's answer.
+/// How long a caller waits for the store. It is less than the 10 s that GitHub waits for a
+/// webhook's answer.
 const STORE_WAIT: Duration = Duration::from_secs(8);
 
 #[derive(Debug, thiserror::Error)]
@@ -58,9 +59,9 @@ pub enum CommitError {
 
 /// Why a node gets no stream.
 pub enum NoStream {
-    /// It is not known by its key.
+    /// The cluster does not know the node by this key.
     Removed,
-    /// Another Mac with its identity has one.
+    /// Another Mac with the same identity already has a stream.
     Duplicate,
 }
 
@@ -72,7 +73,7 @@ pub struct Leader {
     stored: watch::Receiver<u64>,
     events: broadcast::Sender<Box<pb::WatchEvent>>,
     pub fleet: watch::Sender<Arc<Fleet>>,
-    /// Asks for a planning pass.
+    /// Wakes the reconcile loop.
     pub wake: Notify,
     /// Changes when some credentials are revoked or expire.
     revocations: watch::Sender<()>,
@@ -93,7 +94,8 @@ struct State {
     /// The numbers of the last journal entry and the last watch event.
     journaled: u64,
     revision: u64,
-    /// Whether changes are being left in the cluster, where each record has only its latest.
+    /// Whether changes are being held back because the journal is full. They wait in the cluster,
+    /// which keeps only the latest version of each record.
     withholding: bool,
 }
 
@@ -186,7 +188,8 @@ impl Leader {
         self.still_leads()
     }
 
-    /// A leader that wakes from a pause has a stale memory and, with nothing to store, meets no fence.
+    /// Checks that the term is still ours. A process that wakes from a pause has stale state, and
+    /// if it has nothing to write, the store's fence never tells it so.
     pub fn still_leads(&self) -> Result<(), CommitError> {
         if !self.term.is_current() {
             self.end();
@@ -228,7 +231,7 @@ impl Leader {
         }
     }
 
-    /// Notes the failure for `status`, and logs it unless it is a repeat.
+    /// Records the failure for `status`, and logs it unless it is a repeat.
     pub fn source_failed(&self, source: &Source, error: String) {
         if self.update(|cluster, _| cluster.source_failed(source, error.clone())) {
             warn!("{source}: {error}");
@@ -248,7 +251,8 @@ impl Leader {
         }
     }
 
-    /// The same for a relay from a node, which also ends with its `answers` or this term.
+    /// Like [`Self::while_authorized`], for a relay from a node. It also ends when `answers` is
+    /// closed or this term ends.
     pub async fn relay_while_wanted<T>(
         &self,
         caller: &Identity,
@@ -262,7 +266,7 @@ impl Leader {
         }
     }
 
-    /// Returns, with what to tell its holder, once a key is no longer welcome.
+    /// Waits until a key is revoked or expires, and returns the error to give its holder.
     pub async fn until_revoked(&self, key: Fingerprint) -> Status {
         let (mut revocations, key) = (self.revocations.subscribe(), key.to_string());
         while self.read(|cluster| cluster.is_in_good_standing(&key)) {
@@ -313,7 +317,7 @@ impl Leader {
         self.state.lock().outboxes.get(node).inspect(|outbox| outbox.send_modify(|_| ())).is_some()
     }
 
-    /// The watched state as of now, and every event after it.
+    /// Returns the state that watchers see as it is now, and a receiver for every later event.
     pub fn watch(&self) -> (pb::WatchEvent, broadcast::Receiver<Box<pb::WatchEvent>>) {
         let state = self.state.lock();
         let whole = pb::WatchEvent {
@@ -336,6 +340,8 @@ impl Leader {
         self.ended.cancel();
     }
 
+    /// Takes the cluster's changes, and sends them to the metrics, the log, the watchers and the
+    /// journal.
     fn publish(&self, state: &mut State) {
         let is_behind = self.is_behind(state);
         let is_awaited = mem::replace(&mut state.withholding, is_behind);

@@ -11,10 +11,12 @@ use tracing::info;
 
 use super::writer::{Writer, decode, encode};
 
-/// An answer that never comes means that the term has ended.
+/// If a task's sender is dropped without an answer, the term has ended.
 pub enum JournalTask {
+    /// Reads every row of the store, for a backup.
     List(oneshot::Sender<Result<Vec<Row>, Error>>),
-    /// Answered once it is sure to take effect, or sure not to.
+    /// Stages a restore. It is answered once the restore is certain to take effect, or certain not
+    /// to.
     Restore(Vec<Record>, oneshot::Sender<anyhow::Result<()>>),
 }
 
@@ -25,7 +27,8 @@ impl JournalTask {
             Err(error @ Error::Damaged(_)) => return Err(error),
             rows => rows,
         };
-        // If this passes the fence, no other leader wrote while the rows were read.
+        // If this empty transaction passes the fence, no other leader wrote while the rows were
+        // read.
         *last += 1;
         writer.settle(Transaction { number: *last, ..Transaction::default() }).await?;
         match self {
@@ -45,7 +48,7 @@ impl JournalTask {
     }
 }
 
-/// The writes that restore `backup`, if the store would take them.
+/// Returns the writes that restore `backup`, or an error if the store would refuse them.
 async fn restore_writes(
     term: &dyn Term,
     present: Result<Vec<Row>, Error>,
@@ -61,7 +64,8 @@ async fn restore_writes(
     Ok(writes)
 }
 
-/// The inner error is the store's refusal of a part. The restore is then never sealed.
+/// Writes the parts of a restore, and then the seal that makes it take effect. The inner error
+/// means that the store refused a part, so nothing was sealed.
 async fn stage(
     writes: Vec<Write>,
     writer: &Writer,

@@ -89,7 +89,8 @@ pub fn encode(change: &Change) -> Write {
     }
 }
 
-/// The writes that the store will never take are left out, so that all others go on.
+/// Shows in `status` each write that the store will never accept. Such a write is left out, so that
+/// all others go on.
 pub fn report_refusals(refusals: Vec<Refusal>, health: &Health) {
     for (key, error) in refusals {
         let what =

@@ -1,4 +1,5 @@
-//! How jobs ended, by pool and node. Rented nodes come and go, so a node's series go with it.
+//! Counts how jobs ended, by pool and node. A node's series are removed with it, as rented nodes
+//! come and go.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,7 @@ use prometheus::{IntCounterVec, opts};
 use tartfleet_model::{NodeName, PoolName};
 use tartfleet_service::Probes;
 
-/// Any other word of GitHub's counts as `other`, so that it cannot add series.
+/// Any other conclusion counts as `other`, so that a source cannot add series.
 const RESULTS: [&str; 4] = ["success", "failure", "cancelled", "timed_out"];
 
 /// The pools and results that each node has a series for.

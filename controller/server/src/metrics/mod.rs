@@ -1,4 +1,5 @@
-//! The controller's Prometheus metrics.
+//! The controller's Prometheus counters and histograms. `job_results` has the one that is labelled
+//! by node.
 
 mod job_results;
 

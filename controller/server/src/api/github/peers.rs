@@ -1,4 +1,4 @@
-//! Webhooks that a standby passes on.
+//! Takes the webhook deliveries that a standby passes on to the leader.
 
 use tartfleet_github::{Delivery, Rejected};
 use tartfleet_model::Role;

@@ -23,7 +23,7 @@ use tracing::{debug, warn};
 
 use crate::context::Context;
 
-/// GitHub waits 10 s.
+/// GitHub waits 10 s for an answer, so we give up just before that.
 const TIME_LIMIT: Duration = Duration::from_secs(9);
 /// This bounds the memory, and the checking of signatures, that a flood can ask for at once.
 const MAX_CONNECTIONS: usize = 256;

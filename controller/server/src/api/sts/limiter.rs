@@ -1,4 +1,4 @@
-//! Shares out the calls to STS, so that a flood from one address cannot keep others from joining.
+//! Limits the calls to STS, so that a flood from one address cannot keep others from joining.
 
 use std::{collections::HashMap, net::IpAddr};
 
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 const AT_ONCE: usize = 32;
-/// Running or waiting.
+/// How many calls one address may have running or waiting.
 const PER_ADDRESS: usize = 4;
 
 pub struct Limiter {
@@ -23,7 +23,7 @@ impl Default for Limiter {
 }
 
 impl Limiter {
-    /// Runs `call` in order of arrival. `None` if that address already has its share.
+    /// Runs calls in order of arrival. Returns `None` if the address is already at its limit.
     pub async fn run<T>(&self, from: Option<IpAddr>, call: impl Future<Output = T>) -> Option<T> {
         let _permit = self.take(from)?;
         let _running = self.running.acquire().await.ok()?;

@@ -1,7 +1,7 @@
-//! Asks AWS STS who signed a call.
+//! Asks AWS STS who signed a call, so that an EC2 instance can join by its IAM role.
 //!
-//! The caller is a stranger until STS has answered. So the address, the action and the headers
-//! are ours, and only the signature is theirs.
+//! The caller is untrusted until STS has answered. So we choose the address, the action and the
+//! headers, and take only the signature from the caller. `limiter` bounds these calls.
 
 mod limiter;
 
@@ -16,13 +16,13 @@ use tartfleet_proto::{IdentityCall, pb::AwsSignature};
 use tartfleet_service::chain;
 use tokio::time::timeout;
 
-/// With the wait for a turn.
+/// This includes the time spent waiting in the limiter.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub struct Sts {
-    /// Made when first needed, as most clusters never call STS.
+    /// The client is made when first needed, as most clusters never call STS.
     http: OnceLock<reqwest::Result<reqwest::Client>>,
     limiter: Limiter,
 }
@@ -60,14 +60,14 @@ struct Caller {
     arn: String,
 }
 
-/// Its message is left out, as it can quote the session token.
+/// STS's error. Its message is left out, as it can quote the session token.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Complaint {
     code: String,
 }
 
-/// The region's own endpoint, unless the variables that the AWS SDKs read give another.
+/// Returns the region's STS endpoint, unless the variables that the AWS SDKs read give another.
 pub fn url(region: &Region) -> String {
     let given = ["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"].into_iter().flat_map(env::var);
     let given = given.map(|url| url.trim().to_owned()).find(|url| !url.is_empty());
@@ -75,14 +75,14 @@ pub fn url(region: &Region) -> String {
 }
 
 impl Sts {
-    /// The ARN of whoever signed `call`.
+    /// Returns the ARN of whoever signed `call`.
     pub async fn signer(
         &self,
         call: &IdentityCall,
         signature: &AwsSignature,
         from: Option<IpAddr>,
     ) -> Result<String, Unproven> {
-        // STS ignores a header that is not signed.
+        // STS ignores a header that is not signed, so each of ours has to be.
         let signed = signed_headers(&signature.authorization).ok_or(Unproven::Malformed)?;
         if let Some((name, _)) = call.headers().iter().find(|(name, _)| !signed.contains(name)) {
             return Err(Unproven::Unsigned(name));
@@ -107,7 +107,7 @@ impl Sts {
     }
 }
 
-/// The caller's ARN, or the code that STS refused it with.
+/// Returns the caller's ARN, or else the code with which STS refused the signature.
 async fn send(request: reqwest::RequestBuilder) -> anyhow::Result<Result<String, String>> {
     let mut response = request.send().await?;
     let (status, mut body) = (response.status(), Vec::new());
@@ -123,7 +123,8 @@ async fn send(request: reqwest::RequestBuilder) -> anyhow::Result<Result<String,
     }
 }
 
-/// Reads only the one form that signers write, so that STS cannot find another list in the value.
+/// Returns the names of the signed headers. It accepts only the exact form that AWS's signers
+/// write, so that STS cannot read a different list from the same value.
 fn signed_headers(authorization: &str) -> Option<Vec<&str>> {
     let rest = authorization.strip_prefix("AWS4-HMAC-SHA256 Credential=")?;
     let (credential, rest) = rest.split_once(", SignedHeaders=")?;

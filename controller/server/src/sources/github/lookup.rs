@@ -1,4 +1,4 @@
-//! Finds the job that someone is asking about, in our records or at GitHub.
+//! Finds a job by GitHub's id or URL, in our records or else at GitHub.
 
 use tartfleet_github::{Clients, Error, Priority::Upkeep, job_id};
 use tartfleet_model::{GitHub, GitHubJobId, Job, JobQuery, JobState, Scope};
@@ -31,7 +31,8 @@ pub async fn find(clients: &Clients, leader: &Leader, query: JobQuery) -> Result
     let client = clients.get(github);
     let found = match (job, run) {
         (Some(id), _) => client.job(Upkeep, &repository, id).await.map(Some),
-        // Of a run's jobs, the one that is most likely being asked about.
+        // The URL names only a run, so choose the job that is most likely meant: a queued one, if
+        // any.
         (None, run) => {
             client.jobs_of_run(Upkeep, &repository, run.unwrap_or_default()).await.map(|jobs| {
                 jobs.into_iter().min_by_key(|job| (job.state != JobState::Queued, job.state))

@@ -1,4 +1,5 @@
-//! One scale set, from its making to its deletion: hold its session, store its news, acknowledge.
+//! Manages one scale set from its creation to its deletion. The listener holds the set's session,
+//! and stores each message before it acknowledges it.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -16,7 +17,7 @@ use crate::leader::Leader;
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// How often to look whether the fleet has changed, or an unwanted set has drained.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// Keeps a server that has no news, and says so at once, from being polled in a spin.
+/// Prevents a busy loop against a server that answers at once that it has no message.
 const MIN_POLL: Duration = Duration::from_millis(100);
 
 /// Returns when the set has been deleted, or on `stop`, which leaves it in place.
@@ -78,14 +79,15 @@ impl Listener<'_> {
         plan_for(self.leader, self.name)
     }
 
-    /// `None` for a set that was only adopted, and so is not ours to relabel or delete.
+    /// Returns the set's id if this cluster created it. An adopted set is not ours to relabel or
+    /// delete.
     fn own_set(&self) -> Option<ScaleSetId> {
         self.leader.read(|cluster| cluster.scale_set(self.name).filter(|it| it.is_ours())?.id)
     }
 
-    /// Returns when the plan changes.
+    /// Carries out `plan`, and returns when the plan changes.
     async fn carry_out(&mut self, plan: &Plan, stop: &CancellationToken) -> anyhow::Result<()> {
-        // The wish for a set, or to be rid of it, is durable before GitHub hears of it.
+        // The decision to have a set, or to delete it, must be stored before GitHub hears of it.
         self.leader.stored().await?;
         let client = self.service.clients.get(&plan.wanted.github);
         if plan.step == Step::Delete {
@@ -100,12 +102,13 @@ impl Listener<'_> {
                 .await?);
         }
 
-        // Never cancelled, as a session whose id we did not get would block the set for a while.
+        // This is never cancelled, as a session whose id we did not receive would block the set for
+        // a while.
         self.connect(&client, &plan.wanted).await?;
         let Step::Poll { capacity } = plan.step else {
             return self.recreate(&client, plan).await;
         };
-        // The labels that connecting found may have begun a drain.
+        // Connecting may have found the wrong labels, which starts a drain and so changes the plan.
         if self.plan().as_ref() != Some(plan) {
             return Ok(());
         }
@@ -121,7 +124,8 @@ impl Listener<'_> {
         }
     }
 
-    /// Ends with a session that can be polled. Its statistics are fresh, if GitHub gave any.
+    /// Opens or refreshes the session, so that it can be polled. Its statistics are then fresh, if
+    /// GitHub gave any.
     async fn connect(&mut self, client: &Arc<Client>, wanted: &WantedSet) -> anyhow::Result<()> {
         if let Some(Connection { session, opened_for, .. }) = &mut self.connection
             && opened_for.github == wanted.github
@@ -134,7 +138,8 @@ impl Listener<'_> {
 
         // The session may be gone because another leader has closed it.
         self.leader.still_leads()?;
-        // By name each time, as GitHub can lose a set, and its successor has another id.
+        // The set is looked up by name each time, as GitHub can lose a set, and its replacement has
+        // another id.
         let set = match client.find_set(self.name).await? {
             Some(set) => {
                 let found = self.leader.commit(|cluster, _| {
@@ -148,12 +153,14 @@ impl Listener<'_> {
         };
         let session = self.open(client, set.id).await?;
         let id = session.id().clone();
-        // Until its labels are stored it counts as outdated, so a failure here leads back here.
+        // The connection counts as outdated until the labels are stored, so any failure before then
+        // makes the next try connect again.
         let opened_for = WantedSet { labels: BTreeSet::new(), ..wanted.clone() };
         self.connection = Some(Connection { session, opened_for, newest: None });
         self.leader.commit(|cluster, _| cluster.session_opened(self.name, set.id, id)).await?;
 
-        // Not before, as a set whose session we cannot win is someone else's.
+        // The labels are changed only now that we hold the session. A set whose session we cannot
+        // win is someone else's.
         let (asked, mut actual) = (wanted.labels.clone(), set.labels());
         if actual != asked && self.own_set().is_some() {
             match client.relabel_set(set.id, self.name, &asked).await {
@@ -171,7 +178,8 @@ impl Listener<'_> {
     /// If GitHub refuses `labels`, the set gets those that it had before, so that the pool works on.
     async fn create(&self, client: &Client, labels: &BTreeSet<Label>) -> anyhow::Result<FoundSet> {
         let earlier = self.leader.read(|it| it.scale_set(self.name)?.actual_labels().cloned());
-        // The answer may be lost, and the set must not then pass for someone else's.
+        // Store the attempt first. If GitHub's answer is lost, the set must not be taken for
+        // someone else's.
         self.leader
             .commit(|cluster, _| cluster.set_creating(self.name, Some(labels.clone())))
             .await?;
@@ -188,14 +196,16 @@ impl Listener<'_> {
             }
             (created, _) => created?,
         };
-        // Not `commit`, which drops the change while the store is behind. This is known only now.
+        // `commit` would drop this change while the store is behind, and the id cannot be learnt
+        // again.
         self.leader.update(|cluster, _| cluster.set_created(self.name, set.id, labels.clone()));
         self.leader.stored_in_time().await?;
         info!(set = %self.name, "created the scale set");
         Ok(set)
     }
 
-    /// Needs the set's session, which shows that no other cluster has taken the set over.
+    /// Deletes the set and creates it again. The caller holds the set's session, which shows that
+    /// no other cluster has taken the set over.
     async fn recreate(&mut self, client: &Arc<Client>, plan: &Plan) -> anyhow::Result<()> {
         // The latest statistics may show a job that has to run first.
         let statistics = self.connection.as_mut().and_then(|it| it.session.take_statistics());
@@ -254,7 +264,8 @@ impl Listener<'_> {
         let Some(connection) = &mut self.connection else { return Ok(()) };
         let store = |update| store(self.leader, self.name, update);
         loop {
-            // Opening and refreshing give statistics that no lost or stale message can have spoiled.
+            // The statistics from opening or refreshing a session are reliable, as no lost or stale
+            // message affects them.
             let statistics = connection.session.take_statistics();
             if statistics.is_some() {
                 store(to_update(statistics, Vec::new())).await?;
@@ -325,8 +336,9 @@ fn plan_for(leader: &Leader, name: &ScaleSetName) -> Option<Plan> {
     })
 }
 
-/// Statistics have been known to show 0 beside freshly assigned jobs, and no further message would
-/// come to correct that. So they count for at least those, until the next statistics.
+/// Builds the update for the cluster. GitHub's statistics sometimes show 0 assigned jobs in the
+/// very message that assigns some, and no later message corrects that. So a count of 0 is replaced
+/// by the number of those jobs.
 fn to_update(statistics: Option<Statistics>, jobs: Vec<Job>) -> ScaleSetNews {
     let is_over =
         |job: &Job| jobs.iter().any(|it| it.id == job.id && it.state == JobState::Completed);

@@ -21,7 +21,7 @@ use url::Url;
 use super::GitHubSource;
 use crate::leader::Leader;
 
-/// SQS's limits.
+/// These two are the most that SQS allows.
 const LONG_POLL: Duration = Duration::from_secs(20);
 const BATCH: i32 = 10;
 /// A message that a dying leader took comes back after this, whatever the queue's own setting.
@@ -31,7 +31,8 @@ pub async fn poll(service: &GitHubSource, leader: &Leader, queue: &Url) {
     let client = client(queue).await;
     info!(%queue, "polling for webhooks");
     let (source, mut failures) = (Source::Queue(queue.to_string()), 0);
-    // Each receive brings a message nearer to the dead-letter queue, so wait for the store.
+    // Each receive counts towards the dead-letter queue's limit, so receive nothing while the store
+    // is behind.
     while leader.stored().await.is_ok() {
         match take_batch(service, leader, &client, queue).await {
             Ok(()) => {
@@ -64,7 +65,7 @@ async fn take_batch(
         match service.accept_delivery(leader, &delivery(message)).await {
             Ok(()) => {}
             Err(error @ Rejected::NotNow(_)) => return Err(error),
-            // It comes again later, and holds up no other meanwhile.
+            // The message stays in the queue for another try, and does not hold up the others.
             Err(Rejected::Unchecked(_)) => return Ok(None),
             Err(rejected) => warn!(%queue, message = id, %rejected, "deleting a bad message"),
         }
@@ -88,7 +89,8 @@ async fn take_batch(
     result
 }
 
-/// About how many messages wait in a queue. Unlike a receive, this leaves them as they are.
+/// Returns roughly how many messages wait in a queue. Unlike a receive, this leaves them as they
+/// are.
 pub async fn backlog(queue: &Url) -> anyhow::Result<String> {
     let name = QueueAttributeName::ApproximateNumberOfMessages;
     let request = client(queue).await.get_queue_attributes().queue_url(queue.as_str());

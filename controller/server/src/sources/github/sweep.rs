@@ -1,7 +1,7 @@
-//! The periodic look at one GitHub scope, for whatever its events failed to tell us.
+//! The periodic sweep of one GitHub scope, which finds whatever its events failed to tell us.
 //!
-//! A sweep's calls are made at the lowest priority and within the sweeps' budget. Where that runs
-//! short a round takes longer, and nothing else suffers.
+//! A sweep's calls have the lowest priority, and a budget of their own. If that runs short, a round
+//! takes longer and nothing else suffers.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -23,10 +23,12 @@ use tracing::warn;
 use super::GitHubSource;
 use crate::leader::Leader;
 
-/// Each round takes in the repositories that use the fleet, and this many of the others.
+/// Each round covers the repositories that use the fleet, and this many of the others.
 const QUIET_REPOSITORIES: usize = 25;
-/// In rounds. A run that seems unchanged is listed again anyway, in case GitHub did not mark it.
+/// A run that seems unchanged is listed again after this many rounds, in case GitHub did not mark a
+/// change.
 const RELIST_RUNS: u64 = 10;
+/// Registrations are listed once in this many rounds.
 const LIST_REGISTRATIONS: u64 = 5;
 
 pub async fn run(service: &GitHubSource, leader: &Leader, github: &GitHub) {
@@ -67,7 +69,8 @@ pub async fn run(service: &GitHubSource, leader: &Leader, github: &GitHub) {
     tokio::join!(sweeping, follow_releases(service, leader, github));
 }
 
-/// Old images cannot start a job without this, so it goes as a start does and is soon retried.
+/// Keeps track of the current runner release. Old images cannot start a job without it, so the call
+/// has the priority of starting a runner, and is soon retried.
 async fn follow_releases(service: &GitHubSource, leader: &Leader, github: &GitHub) {
     let (client, source) = (service.clients.get(github), Source::Releases(github.url.clone()));
     let (every, mut failures) = (service.sweep_interval.max(Duration::from_secs(1)), 0);
@@ -90,14 +93,16 @@ struct Sweeper<'a> {
     /// The round that next lists registrations. It stays due until that works, so that `status`
     /// does not take a round that left them out for a recovery.
     registrations_due: u64,
-    /// The repositories that have yet to get their turn.
+    /// The repositories that do not use the fleet, and have not been swept in this cycle.
     quiet: VecDeque<String>,
-    /// By repository and id, each active run as it was when its jobs were listed, and the round.
+    /// Each active run as it was when its jobs were last listed, with the round of that listing.
+    /// The keys are the repository and the run's id.
     listed: BTreeMap<String, BTreeMap<u64, (Run, u64)>>,
 }
 
 impl Sweeper<'_> {
-    /// A scale set needs none of this, as its count comes whole each time.
+    /// Sweeps the jobs of webhook pools. A scale set needs no sweep, as each of its messages has
+    /// the whole count.
     async fn jobs(&mut self) -> Result<(), Error> {
         if !self.has_pools(Demand::Webhook) {
             return Ok(());

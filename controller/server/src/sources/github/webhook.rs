@@ -1,4 +1,5 @@
-//! Taking in news of jobs. Whatever comes is stored before it is acknowledged.
+//! Takes in one webhook delivery, whether it came by HTTP, from a standby or through SQS. It is
+//! stored before it is acknowledged.
 
 use tartfleet_core::Source;
 use tartfleet_github::{Delivery, Rejected};
@@ -25,7 +26,7 @@ impl GitHubSource {
         };
         match &taken {
             Ok(_) => leader.update(|cluster, now| cluster.source_answered(&Source::Webhooks, now)),
-            // Only what claims to be signed hints at a wrong secret.
+            // Only a delivery that carries a signature suggests that our secret is wrong.
             Err(why @ (Rejected::Forged | Rejected::Unchecked(_)))
                 if delivery.signature.is_some() =>
             {

@@ -1,4 +1,5 @@
-//! Whom a runner group shuts out. GitHub leaves their jobs queued, and reports no error.
+//! Finds out whose jobs a runner group excludes. GitHub leaves such jobs queued, and reports no
+//! error.
 
 use tartfleet_github::{Group, Visibility};
 use tartfleet_model::{RunnerGroup, Scope};
@@ -9,7 +10,7 @@ use super::{Fault, Preflight, fault, warning};
 const SHOWN: usize = 5;
 
 impl Preflight<'_> {
-    /// Never worse than a warning, as a group may well be restricted on purpose.
+    /// The result is never worse than a warning, as a group may be restricted on purpose.
     pub(super) async fn runner_group(&self, name: Option<&RunnerGroup>) -> Result<String, Fault> {
         let scope = self.github.url.scope();
         let group = self.client.runner_group(name).await;

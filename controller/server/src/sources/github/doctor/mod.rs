@@ -1,4 +1,5 @@
-//! Tries what a fleet needs of GitHub and AWS, changing nothing, and says what to put right.
+//! Tries what a fleet needs of GitHub and SQS, changes nothing, and says what to put right.
+//! `groups` checks the runner groups.
 
 mod groups;
 
@@ -19,7 +20,7 @@ use tokio::time::timeout;
 
 use super::sqs;
 
-/// Inside the time that the CLI waits for a controller.
+/// This is shorter than the time that the CLI waits for a controller.
 const TIME_LIMIT: Duration = Duration::from_secs(35);
 
 /// Like [`check`], for a fleet that no controller is running yet.
@@ -31,9 +32,9 @@ pub async fn check_without_controller(fleet: &Fleet, secrets: &Secrets) -> Vec<C
 /// What a running controller knows of the pools' scale sets.
 #[derive(Default)]
 pub struct KnownSets {
-    /// Of those that have the wrong labels or are being recreated.
+    /// The faults of the sets that have the wrong labels or are being recreated.
     faults: BTreeMap<PoolName, Fault>,
-    /// Those that this cluster created.
+    /// The sets that this cluster created.
     own: BTreeSet<ScaleSetName>,
 }
 
@@ -72,6 +73,7 @@ pub async fn check(
     join_all(scopes).await.concat()
 }
 
+/// The checks of one `github` block.
 struct Preflight<'a> {
     github: &'a GitHub,
     client: &'a Client,
@@ -96,7 +98,7 @@ impl Preflight<'_> {
             Ok(_) => Ok("may manage runners".into()),
             Err(error) => Err(self.advise_on_credentials(&error).await),
         };
-        // Without this, every later call to GitHub would fail in the same way.
+        // Without working credentials, every later call to GitHub would fail in the same way.
         if !is_already_reported && self.record("credentials", may_manage) {
             let expiry = self.client.token_expires().and_then(|at| token_expiry_problem(at, now()));
             if let Some(problem) = expiry {
@@ -127,7 +129,7 @@ impl Preflight<'_> {
                 );
             }
             let needed = fleet.pools_of(self.github, Demand::Webhook).next().is_some();
-            // A scale set needs them only for `why`.
+            // Scale sets need to read jobs only for `why`, so for them a failure is a warning.
             let jobs = self.jobs().await.map_err(|it| if needed { it } else { warning(it) });
             self.record("jobs", jobs);
             let program = self.runner_program().await;
@@ -233,7 +235,7 @@ impl Preflight<'_> {
         fault(error, &cure)
     }
 
-    /// Returns whether the check passed.
+    /// Adds a check to the report, and returns whether it passed.
     fn record(&mut self, name: &str, found: Result<String, Fault>) -> bool {
         let (name, passed) = (format!("{}: {name}", self.github.url), found.is_ok());
         self.checks.push(match found {
