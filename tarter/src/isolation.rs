@@ -111,7 +111,7 @@ impl Protection {
 }
 
 /// Corrects the `isolation` check while [`Tracker::withholds_a_slot`].
-pub fn admit_withheld_slot(check: &mut Check) {
+pub fn correct_isolation_check(check: &mut Check) {
     if check.name == "isolation" {
         let detail =
             "a VM from before this Mac was isolated is still running, so it has no neighbour";

@@ -5,7 +5,8 @@
 //! look at Tart (`survey`) and the host's checks (`health`). The choices are pure functions, in
 //! the model's `orders`, `guest::line`, `health::findings`, `programs::choice` and `vm::watch`.
 
-mod answers;
+mod agent;
+mod checkpoints;
 mod guest;
 mod health;
 mod host;
@@ -16,9 +17,8 @@ mod link;
 mod logs;
 mod metrics;
 mod node;
-mod notes;
 mod options;
-mod programs;
+mod request_tasks;
 mod secrets;
 mod shells;
 mod survey;
@@ -32,16 +32,20 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
-pub use health::doctor;
-pub use notes::is_in_use;
-pub use options::Options;
 use tartfleet_model::ClusterId;
 use tartfleet_proto::Client;
 use tartfleet_service::Probes;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{host::tools::Tools, metrics::Metrics, notes::Notes, programs::Programs, tart::Tart};
+use crate::{
+    agent::github::programs::Programs, checkpoints::Checkpoints, host::tools::Tools,
+    metrics::Metrics, tart::Tart,
+};
+
+pub use checkpoints::is_in_use;
+pub use health::doctor;
+pub use options::Options;
 
 /// What every task of one node shares.
 struct Shared {
@@ -50,10 +54,10 @@ struct Shared {
     client: Client,
     tart: Tart,
     tools: Tools,
-    notes: Notes,
+    checkpoints: Checkpoints,
     logs: logs::Logs,
     disk: images::Disk,
-    pull_note: images::PullNote,
+    pull_record: images::PullRecord,
     programs: Programs,
     metrics: Metrics,
     boots: guest::Boots,
@@ -62,9 +66,9 @@ struct Shared {
     /// Whether the host has been found to be an EC2 instance.
     is_ec2: AtomicBool,
     /// Asks for a survey ahead of its time.
-    look_again: Notify,
+    resurvey: Notify,
     /// The same for the host's checks.
-    examine_again: Notify,
+    recheck_host: Notify,
     /// Why the latest try at keeping the Mac awake failed, if it did.
     awake_error: parking_lot::Mutex<Option<host::tools::Error>>,
     /// Held while there are test VMs. They make way for a runner, which waits here until they have.
@@ -83,8 +87,8 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     options.keep_from_guests(state_dir.parent().unwrap_or(&state_dir))?;
     let shared = Shared {
-        notes: Notes::open(&state_dir)?,
-        pull_note: images::PullNote::end_orphan(&state_dir),
+        checkpoints: Checkpoints::open(&state_dir)?,
+        pull_record: images::PullRecord::end_orphan(&state_dir),
         logs: logs::Logs::open(&state_dir, &options)?,
         disk: images::Disk::open(&state_dir, &options),
         programs: Programs::open(&state_dir)?,
@@ -94,8 +98,8 @@ pub async fn run(
         guest_warnings: health::GuestWarnings::default(),
         isolation: isolation::Tracker::default(),
         is_ec2: AtomicBool::new(false),
-        look_again: Notify::new(),
-        examine_again: Notify::new(),
+        resurvey: Notify::new(),
+        recheck_host: Notify::new(),
         awake_error: parking_lot::Mutex::default(),
         test_vms: Mutex::default(),
         tools: Tools::new(&Tart::new(&options)),

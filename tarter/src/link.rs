@@ -82,17 +82,17 @@ impl Link {
                 waits = backoff();
             }
             let outage = Outage::of(&error);
-            let is_news = self.set(Err(outage.clone()));
+            let has_changed = self.set(Err(outage.clone()));
             let wait = if matches!(error.code(), Some(Code::PermissionDenied | Code::AlreadyExists))
             {
-                if is_news {
+                if has_changed {
                     tracing::error!(
                         "the controller refuses this node, whose jobs will finish: {outage}"
                     );
                 }
                 RETRY_WHEN_REFUSED
             } else {
-                if is_news {
+                if has_changed {
                     tracing::warn!(error = %outage, "not connected; VMs go on meanwhile");
                 }
                 waits.next().unwrap_or(STEADY)

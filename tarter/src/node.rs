@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Shared,
+    agent::github::programs,
     health::Monitor,
     host::{
         Host,
@@ -25,12 +26,12 @@ use crate::{
     },
     images::{Images, keep_looking_up, keep_measuring},
     link::{Connection, Link, Outage, heartbeat_interval},
-    programs, publish,
+    publish,
     survey::{Survey, keep_surveying},
     table::Table,
 };
 
-/// How long the first status waits for Tart to show VMs whose notes are lost, and for
+/// How long the first status waits for Tart to show VMs whose checkpoints are lost, and for
 /// macOS to answer the checks.
 const FIRST_SURVEY: Duration = Duration::from_secs(5);
 
@@ -43,7 +44,7 @@ pub async fn serve(
     let (mut table, mut helpers) = (Table::new(shared.clone()), JoinSet::new());
     let serving = coordinate(&shared, state_dir, &probes, &mut table, &mut helpers);
     let result = shutdown.run_until_cancelled(serving).await;
-    tokio::join!(table.let_go(), helpers.shutdown());
+    tokio::join!(table.shut_down(), helpers.shutdown());
     result.unwrap_or(Ok(()))
 }
 
@@ -61,7 +62,11 @@ async fn coordinate(
     let (connections, mut connection) = watch::channel(Err(Outage::at_first()));
 
     // The controller fails any runner that a status lacks, so all are found before the first.
-    shared.notes.load(&shared.cluster)?.into_iter().for_each(|note| table.adopt(note));
+    shared
+        .checkpoints
+        .load(&shared.cluster)?
+        .into_iter()
+        .for_each(|checkpoint| table.adopt(checkpoint));
     helpers.spawn(keep_surveying(shared.clone(), assignment.clone(), surveys));
     let mut space = shared.disk.space();
     helpers.spawn(keep_measuring(shared.clone(), assignment.clone()));
@@ -105,12 +110,11 @@ async fn coordinate(
 
     let guests = watch::Sender::default();
     helpers.spawn(keep_metering(shared.clone(), guests.subscribe()));
-    let keeper = Images::new(shared.clone(), image_reports);
-    helpers.spawn(keeper.keep(survey.clone()));
+    helpers.spawn(Images::new(shared.clone(), image_reports).run(survey.clone()));
     helpers.spawn(keep_looking_up(shared.clone(), assignment.clone(), tag_reports));
     helpers.spawn(crate::logs::serve(shared.clone(), assignment.clone(), status.subscribe()));
     helpers.spawn(crate::shells::serve(shared.clone(), assignment.clone(), status.subscribe()));
-    helpers.spawn(programs::keep(shared.clone()));
+    helpers.spawn(programs::keep_downloading(shared.clone()));
     let link = Link {
         shared: shared.clone(),
         status: status.subscribe(),
@@ -130,8 +134,8 @@ async fn coordinate(
                 if let Some(assignment) = &*assignment.borrow_and_update() {
                     shared.programs.announce(assignment);
                     shared.disk.announce(assignment);
-                    health.hear(assignment);
-                    table.obey(assignment);
+                    health.observe(assignment);
+                    table.apply(assignment);
                     leaving = assignment.leaving;
                 }
             }
@@ -180,7 +184,7 @@ async fn coordinate(
 }
 
 fn adopt_strays(table: &mut Table, survey: &Survey) {
-    survey.strays.iter().for_each(|note| table.adopt(note.clone()));
+    survey.strays.iter().for_each(|checkpoint| table.adopt(checkpoint.clone()));
 }
 
 fn running_guests(status: &NodeStatus) -> Guests {

@@ -16,7 +16,7 @@ use tonic::Streaming;
 
 use crate::{
     Shared,
-    answers::Answers,
+    request_tasks::RequestTasks,
     tart::{Attached, TerminalSize},
 };
 
@@ -30,7 +30,7 @@ const NO_EXIT_CODE: u32 = 255;
 struct Shells {
     shared: Arc<Shared>,
     status: Receiver<NodeStatus>,
-    turns: Mutex<Interval>,
+    pacing: Mutex<Interval>,
 }
 
 pub async fn serve(
@@ -38,14 +38,13 @@ pub async fn serve(
     mut assignment: Receiver<Option<Assignment>>,
     status: Receiver<NodeStatus>,
 ) {
-    let mut turns = interval(SPACING);
-    turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let shells = Arc::new(Shells { shared, status, turns: turns.into() });
-    let mut answers = Answers::default();
+    let mut pacing = interval(SPACING);
+    pacing.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let shells = Arc::new(Shells { shared, status, pacing: pacing.into() });
+    let mut tasks = RequestTasks::default();
     while assignment.changed().await.is_ok() {
         let requests = assignment.borrow().as_ref().map(|it| it.shell_requests.clone());
-        answers
-            .keep_up(requests.into_iter().flatten().map(|it| (it.id, shells.clone().answer(it))));
+        tasks.sync(requests.into_iter().flatten().map(|it| (it.id, shells.clone().answer(it))));
     }
 }
 
@@ -76,7 +75,7 @@ impl Shells {
         let Some(Input::Open(opening)) = inputs.message().await?.and_then(|it| it.input) else {
             anyhow::bail!("the shell was never opened");
         };
-        self.turns.lock().await.tick().await;
+        self.pacing.lock().await.tick().await;
         // Whatever a controller asks, no shell comes near a job.
         let is_held = self.status.borrow().vms.iter().any(|vm| vm.name == *runner && vm.held);
         ensure!(is_held, "{runner} is not held");

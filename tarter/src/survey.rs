@@ -1,4 +1,4 @@
-//! A regular look at Tart: whether it works, and which VMs it has that no note accounts for.
+//! A regular look at Tart: whether it works, and which VMs it has that no checkpoint accounts for.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,15 +8,15 @@ use tokio::{sync::watch, time::sleep};
 
 use crate::{
     Shared,
+    checkpoints::Checkpoint,
     link::heartbeat_interval,
-    notes::Note,
     tart::{self, Details, Listing, State, Tart, TestVm, releases},
 };
 
 /// After this many surveys in a row, a failure of `tart list` counts as lasting.
 const LASTING: u32 = 3;
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-/// Stands for the pool and the image of a VM whose note is lost.
+/// Stands for the pool and the image of a VM whose checkpoint is lost.
 const UNKNOWN: &str = "unknown";
 
 /// If the VMs can be neither listed nor read from Tart's folder, `foreign_vms` is as last seen.
@@ -27,7 +27,7 @@ pub struct Survey {
     /// Those of this cluster, running or not. They are not among the foreign ones.
     pub test_vms: Vec<TestVm>,
     /// Notes made up for this cluster's running VMs that had none.
-    pub strays: Vec<Note>,
+    pub strays: Vec<Checkpoint>,
     /// In how many surveys in a row `tart list` has failed.
     failed_lists: u32,
 }
@@ -65,16 +65,16 @@ pub async fn keep_surveying(
             let is_foreign = |vm: &str| ours(&shared, vm).is_none() && test_vm(vm).is_none();
             let foreign = running_macos_vms(&shared.tart, &listing, is_foreign);
             survey.foreign_vms = count(foreign.await);
-            for (name, details) in unnoted(&shared, &listing).await {
+            for (name, details) in without_checkpoint(&shared, &listing).await {
                 match details.state {
-                    State::Running => survey.strays.extend(made_up_note(name, &details)),
+                    State::Running => survey.strays.extend(stray_checkpoint(name, &details)),
                     State::Stopped | State::Suspended => leftovers.push(name),
                 }
             }
         }
         surveys.send_replace(survey);
 
-        for runner in leftovers.iter().filter(|name| !shared.notes.has(name)) {
+        for runner in leftovers.iter().filter(|name| !shared.checkpoints.has(name)) {
             match shared.tart.delete(runner).await {
                 Ok(()) => tracing::info!(%runner, "deleted a leftover VM"),
                 Err(error) => tracing::warn!(%runner, %error, "cannot delete a leftover VM"),
@@ -83,7 +83,7 @@ pub async fn keep_surveying(
         let interval = heartbeat_interval(assignment.borrow().as_ref());
         tokio::select! {
             () = sleep(interval.max(SHORTEST_INTERVAL)) => {}
-            () = shared.look_again.notified() => {}
+            () = shared.resurvey.notified() => {}
             _ = assignment.wait_for(|new| heartbeat_interval(new.as_ref()) != interval) => {}
         }
     }
@@ -112,11 +112,11 @@ fn ours(shared: &Shared, vm: &str) -> Option<RunnerName> {
     vm.parse().ok().filter(|name: &RunnerName| name.as_str() == vm && shared.cluster.owns(name))
 }
 
-async fn unnoted(shared: &Shared, listing: &Listing) -> Vec<(RunnerName, Details)> {
+async fn without_checkpoint(shared: &Shared, listing: &Listing) -> Vec<(RunnerName, Details)> {
     let mut vms = Vec::new();
     for (name, _) in listing.iter() {
-        // Asking again rules out a VM that has gone, with its note, since it was listed.
-        if let Some(name) = ours(shared, name).filter(|name| !shared.notes.has(name))
+        // Asking again rules out a VM that has gone, with its checkpoint, since it was listed.
+        if let Some(name) = ours(shared, name).filter(|name| !shared.checkpoints.has(name))
             && let Ok(Some(details)) = shared.tart.get(name.as_str()).await
         {
             vms.push((name, details));
@@ -126,12 +126,12 @@ async fn unnoted(shared: &Shared, listing: &Listing) -> Vec<(RunnerName, Details
 }
 
 /// It counts as handed over, since nothing says that it was not.
-fn made_up_note(name: RunnerName, details: &Details) -> Option<Note> {
+fn stray_checkpoint(name: RunnerName, details: &Details) -> Option<Checkpoint> {
     let (image, cpu, memory) = (UNKNOWN.parse().ok()?, details.cpu, details.memory());
     let spec = RunnerSpec::new(image, cpu, memory, LONGEST_JOB);
-    let mut note = Note::new(name, UNKNOWN.parse().ok()?, spec);
-    note.handed_over = Some(steady());
-    Some(note)
+    let mut checkpoint = Checkpoint::new(name, UNKNOWN.parse().ok()?, spec);
+    checkpoint.handed_over = Some(steady());
+    Some(checkpoint)
 }
 
 /// Whether Tart works, and its VMs and images if they can be found out.
@@ -142,16 +142,16 @@ pub async fn check_tart(tart: &Tart) -> (Check, Option<Listing>) {
 /// `is_last_try` says whether the check fails if the VMs cannot be found out, or only warns.
 async fn look_at(tart: &Tart, is_last_try: bool) -> (Check, Option<Listing>) {
     let (version, listing) = tokio::join!(tart.version(), tart.list());
-    let mut release = releases::judge(&version, None);
+    let mut release = releases::evaluate(&version, None);
     if release.state != CheckState::Passed {
         // The remedy depends on the host's macOS.
-        release = releases::judge(&version, tart.tools().macos().await.as_ref());
+        release = releases::evaluate(&version, tart.tools().macos().await.as_ref());
     }
-    (judge(release, &listing, is_last_try), listing.ok())
+    (evaluate(release, &listing, is_last_try), listing.ok())
 }
 
 /// Adds what the listing shows to the verdict on Tart's release.
-fn judge(release: Check, listing: &Result<Listing, tart::Error>, is_last_try: bool) -> Check {
+fn evaluate(release: Check, listing: &Result<Listing, tart::Error>, is_last_try: bool) -> Check {
     let (state, detail, cure) = match listing.as_ref().map(|listing| &listing.tart_error) {
         _ if release.state == CheckState::Failed => return release,
         Ok(None) => return release,

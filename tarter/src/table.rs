@@ -19,7 +19,7 @@ use tracing::Instrument;
 
 use crate::{
     Shared,
-    notes::{Note, Warmth},
+    checkpoints::{Checkpoint, Warmth},
     publish,
     vm::Vm,
 };
@@ -28,9 +28,9 @@ use crate::{
 const RECENTLY_FORGOTTEN: usize = 64;
 
 struct Entry {
-    /// `None` until its note is on disk.
+    /// `None` until its checkpoint is on disk.
     report: Option<VmReport>,
-    wish: watch::Sender<Wish>,
+    desired: watch::Sender<Wish>,
     /// With its time by our clock, and as the controller last gave it.
     hold_order: watch::Sender<Option<HoldOrder>>,
     given_hold_order: Option<HoldOrder>,
@@ -73,16 +73,16 @@ impl Table {
     }
 
     /// Takes on a VM that this process did not make. One that it knows is left as it is.
-    pub fn adopt(&mut self, note: Note) {
-        if !self.entries.contains_key(&note.name) {
-            self.shared.isolation.add(&note.name, note.isolation);
-            let report = Some(note.report());
-            self.insert(note, report, Vm::adopt);
+    pub fn adopt(&mut self, checkpoint: Checkpoint) {
+        if !self.entries.contains_key(&checkpoint.name) {
+            self.shared.isolation.add(&checkpoint.name, checkpoint.isolation);
+            let report = Some(checkpoint.report());
+            self.insert(checkpoint, report, Vm::adopt);
         }
     }
 
     /// Acts on an assignment that has just arrived.
-    pub fn obey(&mut self, Assignment { runners: assigned, hold_orders, sent, .. }: &Assignment) {
+    pub fn apply(&mut self, Assignment { runners: assigned, hold_orders, sent, .. }: &Assignment) {
         for AssignedRunner { name, pool, spec, order, .. } in assigned {
             if !self.shared.cluster.owns(name)
                 || self.entries.contains_key(name)
@@ -90,25 +90,25 @@ impl Table {
             {
                 continue;
             }
-            let mut note = Note::new(name.clone(), pool.clone(), spec.clone());
+            let mut checkpoint = Checkpoint::new(name.clone(), pool.clone(), spec.clone());
             if *order == Order::Warm {
-                note.warmth = Warmth::Warming;
+                checkpoint.warmth = Warmth::Warming;
             }
             match decide(Wish::Ordered(*order), Local::Unseen) {
                 Action::Start => {
                     let neighbours = self.live();
-                    self.insert(note, None, |vm| vm.create(neighbours));
+                    self.insert(checkpoint, None, |vm| vm.create(neighbours));
                 }
-                _ => self.insert(note, None, Vm::decline),
+                _ => self.insert(checkpoint, None, Vm::decline),
             }
         }
 
         let done = self.entries.extract_if(.., |name, entry| {
             let assigned = assigned.iter().find(|runner| runner.name == *name);
-            let wish = assigned.map_or(Wish::Absent, Wish::from);
-            entry.wish.send_if_modified(|told| {
+            let desired = assigned.map_or(Wish::Absent, Wish::from);
+            entry.desired.send_if_modified(|told| {
                 // An order to stop stands, even if the task has yet to see it.
-                *told != Wish::Ordered(Order::Stop) && std::mem::replace(told, wish) != wish
+                *told != Wish::Ordered(Order::Stop) && std::mem::replace(told, desired) != desired
             });
             let mut order = hold_orders.iter().find(|it| it.runner == *name).cloned();
             if order.is_none() || order != entry.given_hold_order {
@@ -119,10 +119,10 @@ impl Table {
                     .for_each(|it| *it = it.shifted(*sent, steady()));
                 publish(&entry.hold_order, order);
             }
-            decide(wish, entry.local()) == Action::Forget
+            decide(desired, entry.local()) == Action::Forget
         });
         for (name, entry) in done {
-            self.shared.notes.remove(&name);
+            self.shared.checkpoints.remove(&name);
             self.forgotten.push_front((name, entry));
         }
         self.forgotten.truncate(RECENTLY_FORGOTTEN);
@@ -132,7 +132,7 @@ impl Table {
     pub fn evict_all(&mut self) {
         let unconfigured = |it: &&Entry| matches!(it.local(), Local::Starting | Local::Warm);
         for entry in self.entries.values().filter(unconfigured) {
-            publish(&entry.wish, Wish::Evicted);
+            publish(&entry.desired, Wish::Evicted);
         }
     }
 
@@ -152,7 +152,7 @@ impl Table {
     }
 
     /// Ends every task where it stands. The VMs go on.
-    pub async fn let_go(mut self) {
+    pub async fn shut_down(mut self) {
         self.tasks.shutdown().await;
     }
 
@@ -163,16 +163,28 @@ impl Table {
         index.is_some()
     }
 
-    fn insert<F>(&mut self, note: Note, report: Option<VmReport>, life: impl FnOnce(Vm) -> F)
-    where
+    fn insert<F>(
+        &mut self,
+        checkpoint: Checkpoint,
+        report: Option<VmReport>,
+        life: impl FnOnce(Vm) -> F,
+    ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (wish, wishes) = watch::channel(Wish::Unknown);
-        let (hold_order, hold_orders) = watch::channel(note.hold_order.clone());
-        let span = tracing::info_span!("vm", runner = %note.name);
-        self.entries
-            .insert(note.name.clone(), Entry { report, wish, hold_order, given_hold_order: None });
-        let vm = Vm::new(self.shared.clone(), note, wishes, hold_orders, self.reports.0.clone());
+        let (desired, desired_updates) = watch::channel(Wish::Unknown);
+        let (hold_order, hold_orders) = watch::channel(checkpoint.hold_order.clone());
+        let span = tracing::info_span!("vm", runner = %checkpoint.name);
+        self.entries.insert(
+            checkpoint.name.clone(),
+            Entry { report, desired, hold_order, given_hold_order: None },
+        );
+        let vm = Vm::new(
+            self.shared.clone(),
+            checkpoint,
+            desired_updates,
+            hold_orders,
+            self.reports.0.clone(),
+        );
         self.tasks.spawn(life(vm).instrument(span));
     }
 }

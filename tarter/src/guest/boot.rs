@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Connections to a guest in quick succession can crash `tart run`.
-pub const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
+pub const CONNECT_INTERVAL: Duration = Duration::from_secs(1);
 /// While `tart run` has yet to take the VM, a try makes no connection and can soon be repeated.
 const POWER_ON_INTERVAL: Duration = Duration::from_millis(100);
 /// After `tart run` has said this, the VM goes on but no `tart exec` can reach it.
@@ -75,26 +75,26 @@ impl Boots {
         &self,
         booting: Booting<'_, impl OurVm>,
         is_ec2: bool,
-        set_back: impl Fn(&tart::Error),
+        record_error: impl Fn(&tart::Error),
     ) -> Result<Session, BootError> {
         let Booting { tart, vm, image, tart_log, linger } = booting;
         let before = self.history.lock().get(image).copied().unwrap_or_default();
         let (limit, began, mut last_try) = (self.limit(before, is_ec2), Instant::now(), None);
-        let knock = async {
+        let connect = async {
             loop {
                 let mut session = Session::start(tart, vm, linger)?;
-                let Err(error) = within(tart.patience(), session.ready()).await else {
+                let Err(error) = within(tart.command_timeout(), session.ready()).await else {
                     return Ok::<_, tart::Error>(session);
                 };
                 drop(session);
-                set_back(&error);
+                record_error(&error);
                 last_try = Some(error.to_string());
-                sleep(if error.is_not_running() { POWER_ON_INTERVAL } else { KNOCK_INTERVAL })
+                sleep(if error.is_not_running() { POWER_ON_INTERVAL } else { CONNECT_INTERVAL })
                     .await;
             }
         };
         let answer = tokio::select! {
-            session = knock => Some(session?),
+            session = connect => Some(session?),
             line = socket_failure(tart_log) => return Err(BootError::SocketFailed(line)),
             () = sleep(limit) => None,
         };
@@ -125,7 +125,7 @@ impl Boots {
 
 async fn socket_failure(tart_log: &Path) -> String {
     loop {
-        sleep(KNOCK_INTERVAL).await;
+        sleep(CONNECT_INTERVAL).await;
         if let Some(line) = tart::output(tart_log).lines().find(|it| it.contains(SOCKET_FAILED)) {
             return super::line::quote(line);
         }

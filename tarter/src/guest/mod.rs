@@ -8,7 +8,7 @@ mod transcript;
 
 use std::{io, time::Duration};
 
-pub use boot::{BootError, Booting, Boots, KNOCK_INTERVAL};
+pub use boot::{BootError, Booting, Boots, CONNECT_INTERVAL};
 use line::{Event, Offline};
 use tartfleet_model::{GuestSettings, HandOver, HoldOrder, Softnet, Time, time::brief};
 use tartfleet_service::clock::system_time;
@@ -46,7 +46,7 @@ pub struct Session {
     process: Process,
     transcript: Transcript,
     /// How long the guest may take over one request.
-    patience: Duration,
+    time_limit: Duration,
     last_words: Option<String>,
     lines_left: u32,
     next_allowance: Instant,
@@ -87,7 +87,7 @@ impl Session {
         Self {
             process,
             transcript: Transcript::new(),
-            patience: tart.guest_patience(),
+            time_limit: tart.guest_timeout(),
             last_words: None,
             lines_left: 0,
             next_allowance: Instant::now(),
@@ -145,7 +145,7 @@ impl Session {
         name: Option<&str>,
         lacking: impl Fn(Offline),
     ) -> Result<(), tart::Error> {
-        let (limit, mut lack) = (self.patience, None);
+        let (limit, mut lack) = (self.time_limit, None);
         let online = async {
             while let Err(offline) = self.ask_network(name).await? {
                 lacking(*lack.insert(offline));
@@ -167,9 +167,9 @@ impl Session {
     }
 
     /// What the guest's runner program gives as its version within `patience`.
-    pub async fn ask_version(&mut self, patience: Duration) -> Result<String, tart::Error> {
+    pub async fn ask_version(&mut self, time_limit: Duration) -> Result<String, tart::Error> {
         let answer = |event| if let Event::Version(answer) = event { Some(answer) } else { None };
-        self.ask(format!("version {}\n", patience.as_secs().max(1)).as_bytes(), answer).await
+        self.ask(format!("version {}\n", time_limit.as_secs().max(1)).as_bytes(), answer).await
     }
 
     /// Replaces the guest's runner program. After the inner error, the guest still has its own.
@@ -188,7 +188,7 @@ impl Session {
         request: impl AsyncRead + Unpin,
         mut answer: impl FnMut(Event) -> Option<T>,
     ) -> Result<T, tart::Error> {
-        let limit = self.patience;
+        let limit = self.time_limit;
         let answered = async {
             self.request(request).await?;
             loop {
@@ -204,7 +204,10 @@ impl Session {
     fn overdue(&mut self, why: Option<String>) -> tart::Error {
         let said = self.last_words.take().map(|words| format!("{LAST_SAID}{words}"));
         let why = why.or(said).unwrap_or_else(|| "it said nothing".into());
-        tart::Error::Guest(format!("the guest was not done within {}: {why}", brief(self.patience)))
+        tart::Error::Guest(format!(
+            "the guest was not done within {}: {why}",
+            brief(self.time_limit)
+        ))
     }
 
     async fn request(&mut self, request: impl AsyncRead + Unpin) -> Result<(), tart::Error> {
@@ -260,7 +263,7 @@ impl Session {
             };
             self.lines_left -= 1;
             let event = match output {
-                Output::Line(line) => self.transcript.hear(&line),
+                Output::Line(line) => self.transcript.observe(&line),
                 Output::Complaint(line) if line.is_empty() => None,
                 Output::Complaint(line) => self.transcript.complaint(&line),
             };

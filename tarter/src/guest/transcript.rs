@@ -46,7 +46,7 @@ impl Transcript {
         }
     }
 
-    pub fn hear(&mut self, line: &str) -> Option<Event> {
+    pub fn observe(&mut self, line: &str) -> Option<Event> {
         if let Some(line) = line.strip_prefix(LOG_PREFIX) {
             let text = self.mask(line);
             self.count = self.count.saturating_add(1);
@@ -105,12 +105,12 @@ mod tests {
         let mut transcript = Transcript::new();
         (4..504).for_each(|length| transcript.secrets.add(&"a".repeat(length)));
         let line = format!("> {}", "a".repeat(3500));
-        let kept = (0..400).filter_map(|_| transcript.hear(&line)).count();
+        let kept = (0..400).filter_map(|_| transcript.observe(&line)).count();
         assert!((1..40).contains(&kept), "{kept}");
         assert_eq!(
-            transcript.hear(&format!("{line}: Running job: x")),
+            transcript.observe(&format!("{line}: Running job: x")),
             Some(Event::Sign(Sign::JobStarted))
         );
-        assert_eq!(transcript.hear("tartfleet exited 0"), Some(Event::Sign(Sign::Exited(0))));
+        assert_eq!(transcript.observe("tartfleet exited 0"), Some(Event::Sign(Sign::Exited(0))));
     }
 }

@@ -8,17 +8,18 @@ use tartfleet_service::clock::system_time;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    exam::examine,
+    boot_test::{BootTest, Conditions},
+    daemon_checks,
     findings::Findings,
-    memory::Memory,
-    pending, standing,
-    trial::{Conditions, Trial},
+    host_checks::check_host,
+    pending,
+    saved::SavedHealth,
 };
 use crate::{
     Options,
+    checkpoints::{Checkpoints, is_in_use},
     guest::Boots,
     host::room::Reserve,
-    notes::{Notes, is_in_use},
     survey::{check_tart, running_macos_vms},
     tart::{Listing, Tart},
 };
@@ -33,19 +34,19 @@ pub async fn doctor(
     interrupted: CancellationToken,
 ) -> anyhow::Result<Vec<Check>> {
     let running = is_in_use(state_dir);
-    let memory = Memory::load(state_dir);
+    let saved = SavedHealth::load(state_dir);
     let daemon = match running {
-        true => standing::of_running_daemon(memory.as_ref().map(|it| it.alive), system_time()),
-        false => standing::of_absent_daemon(memory.is_some()),
+        true => daemon_checks::of_running_daemon(saved.as_ref().map(|it| it.alive), system_time()),
+        false => daemon_checks::of_absent_daemon(saved.is_some()),
     };
-    if let Some(memory) = memory.filter(|_| running) {
-        return Ok([memory.checks, memory.standing, vec![daemon]].concat());
+    if let Some(saved) = saved.filter(|_| running) {
+        return Ok([saved.checks, saved.daemon_checks, vec![daemon]].concat());
     }
     let tart = Tart::new(options);
-    let ((tart_check, listing), exam, space) =
-        tokio::join!(check_tart(&tart), examine(tart.tools(), &tart, options), tart.space());
+    let ((tart_check, listing), host, space) =
+        tokio::join!(check_tart(&tart), check_host(tart.tools(), &tart, options), tart.space());
     let mut checks = vec![tart_check, Reserve::new(options).check(space, 0, &tart.home())];
-    checks.extend(exam.checks);
+    checks.extend(host.checks);
     checks.push(pending("clock", "it is compared with the controller's while tarter runs"));
 
     let well = checks.iter().all(|check| check.state != CheckState::Failed);
@@ -64,18 +65,18 @@ pub async fn doctor(
                 Some(_) if full => untested("two VMs are running"),
                 Some(image) => {
                     // Keeps a daemon from starting, and taking the test VM for a leftover.
-                    let _lock = Notes::open(state_dir)?;
-                    let mut trial = Trial::new(&tart, &cluster, 1);
+                    let _lock = Checkpoints::open(state_dir)?;
+                    let mut test = BootTest::new(&tart, &cluster, 1);
                     let conditions = Conditions {
                         boots: &Boots::new(options),
-                        isolation: exam.protection.isolation(options),
-                        is_ec2: exam.is_ec2,
+                        isolation: host.protection.isolation(options),
+                        is_ec2: host.is_ec2,
                         is_idle: others == 0,
                         limit: options.start_timeout,
                     };
-                    let boot = trial.boot(&image, &conditions);
+                    let boot = test.boot(&image, &conditions);
                     let result = interrupted.run_until_cancelled(boot).await;
-                    trial.clear().await.context("cannot delete the test VM")?;
+                    test.clear().await.context("cannot delete the test VM")?;
                     let mut findings = Findings::default();
                     match result.context("interrupted")? {
                         Ok(running) => findings.booted(running),

@@ -7,14 +7,14 @@ use super::{UNLOCK_KEYCHAIN, failed, passed, pending, warning};
 
 /// A failed start that no image could have caused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum HostFault {
     Keychain,
     Disk,
     /// macOS counts VMs that are not running.
     LeakedSlots,
 }
 
-impl Trouble {
+impl HostFault {
     /// `None` if the error may be the image's, or is that the host really is full.
     pub fn shown_by(error: &str) -> Option<Self> {
         let says = |any: [&str; 2]| any.iter().any(|words| error.contains(words));
@@ -51,7 +51,7 @@ pub struct Findings {
 
 /// The rest of the node, as far as it bears on a test.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Situation {
+pub struct NodeState {
     /// Those that are ready, by the names that they are cloned from.
     pub images: Vec<ImageRef>,
     pub test_since: Option<Time>,
@@ -60,19 +60,19 @@ pub struct Situation {
     /// Whether a runner's VM is on its way up.
     pub starting: bool,
     /// Whether some other check already says that no VM should be started.
-    pub unwell: bool,
+    pub has_failed_check: bool,
 }
 
 impl Findings {
-    pub fn is_quarantined(&self, now: &Situation) -> bool {
+    pub fn is_quarantined(&self, now: &NodeState) -> bool {
         now.test_since.is_some() && now.test_since != self.passed_test
     }
 
     /// How many test VMs should be running together now.
-    pub fn test_vms_wanted(&self, now: &Situation) -> u32 {
+    pub fn test_vms_wanted(&self, now: &NodeState) -> u32 {
         let free = VMS_PER_NODE.saturating_sub(now.taken);
         match self.boot {
-            _ if now.images.is_empty() || now.starting || now.unwell => 0,
+            _ if now.images.is_empty() || now.starting || now.has_failed_check => 0,
             _ if self.leaked_slots => free,
             Boot::Worked | Boot::Unexplained(_) if !self.is_quarantined(now) => 0,
             _ => free.min(1),
@@ -86,10 +86,10 @@ impl Findings {
     }
 
     pub fn test_failed(&mut self, error: String) {
-        match Trouble::shown_by(&error) {
-            Some(Trouble::LeakedSlots) => self.leaked_slots = true,
-            Some(Trouble::Keychain) => self.boot = Boot::KeychainLocked(error),
-            Some(Trouble::Disk) => self.boot = Boot::DiskFull(error),
+        match HostFault::shown_by(&error) {
+            Some(HostFault::LeakedSlots) => self.leaked_slots = true,
+            Some(HostFault::Keychain) => self.boot = Boot::KeychainLocked(error),
+            Some(HostFault::Disk) => self.boot = Boot::DiskFull(error),
             None => self.boot = Boot::Unexplained(error),
         }
     }
@@ -130,38 +130,43 @@ mod tests {
     fn only_some_errors_are_surely_the_nodes() {
         let limit = "The number of VMs exceeds the system limit";
         for (error, want) in [
-            (limit.into(), Some(Trouble::LeakedSlots)),
-            (format!("{limit} (other running VMs: a), so"), Some(Trouble::LeakedSlots)),
+            (limit.into(), Some(HostFault::LeakedSlots)),
+            (format!("{limit} (other running VMs: a), so"), Some(HostFault::LeakedSlots)),
             (format!("{limit} (other running VMs: a, b)"), None),
-            ("Error Domain=VZErrorDomain Code=-9".into(), Some(Trouble::Keychain)),
+            ("Error Domain=VZErrorDomain Code=-9".into(), Some(HostFault::Keychain)),
             ("VZErrorDomain Code=1 \"The virtual machine failed to start.\"".into(), None),
-            ("there isn’t enough space".into(), Some(Trouble::Disk)),
+            ("there isn’t enough space".into(), Some(HostFault::Disk)),
         ] {
-            assert_eq!(Trouble::shown_by(&error), want, "{error}");
+            assert_eq!(HostFault::shown_by(&error), want, "{error}");
         }
     }
 
     #[test]
     fn test_vms_boot_only_when_needed_and_only_in_free_slots() {
-        let idle = || Situation { images: vec!["base".parse().unwrap()], ..Situation::default() };
-        let quarantined = || Situation { test_since: Some(Time::default()), ..idle() };
+        let idle = || NodeState { images: vec!["base".parse().unwrap()], ..NodeState::default() };
+        let quarantined = || NodeState { test_since: Some(Time::default()), ..idle() };
         let new = Findings::default();
         let worked = Findings { boot: Boot::Worked, ..Findings::default() };
         let cleared = Findings { passed_test: Some(Time::default()), ..worked.clone() };
         let leaked = Findings { leaked_slots: true, ..worked.clone() };
-        for (why, findings, situation, want) in [
+        for (why, findings, node_state, want) in [
             ("a host that has just started is tested", &new, idle(), 1),
-            ("once it has an image", &new, Situation::default(), 0),
-            ("a runner's VM will show as much", &new, Situation { starting: true, ..idle() }, 0),
-            ("a known fault is cured first", &new, Situation { unwell: true, ..idle() }, 0),
+            ("once it has an image", &new, NodeState::default(), 0),
+            ("a runner's VM will show as much", &new, NodeState { starting: true, ..idle() }, 0),
+            (
+                "a known fault is cured first",
+                &new,
+                NodeState { has_failed_check: true, ..idle() },
+                0,
+            ),
             ("one boot is enough", &worked, idle(), 0),
             ("except in quarantine", &worked, quarantined(), 1),
             ("where one pass is enough", &cleared, quarantined(), 0),
-            ("there is never a third VM", &worked, Situation { taken: 2, ..quarantined() }, 0),
+            ("there is never a third VM", &worked, NodeState { taken: 2, ..quarantined() }, 0),
             ("only a full host disproves a leak", &leaked, idle(), 2),
-            ("and a job helps to fill it", &leaked, Situation { taken: 1, ..idle() }, 1),
+            ("and a job helps to fill it", &leaked, NodeState { taken: 1, ..idle() }, 1),
         ] {
-            assert_eq!(findings.test_vms_wanted(&situation), want, "{why}");
+            assert_eq!(findings.test_vms_wanted(&node_state), want, "{why}");
         }
     }
 }

@@ -3,24 +3,24 @@
 //! `exam` asks the host's tools, `clock` compares times, and `tester` boots VMs when `findings`
 //! calls for one. Each verdict is a pure function of what was seen.
 
+mod boot_test;
 mod clock;
+mod daemon_checks;
 mod doctor;
-mod exam;
 mod findings;
 mod guests;
-mod memory;
+mod host_checks;
+mod maintenance;
 mod monitor;
-mod standing;
+mod saved;
 mod tester;
-mod trial;
-mod upkeep;
 
+pub use boot_test::{BootTest, Conditions};
 pub use doctor::{choose_image, doctor};
-pub use exam::{Exam, examine};
 pub use guests::{GuestWarnings, Stage};
+pub use host_checks::{HostChecks, check_host};
 pub use monitor::Monitor;
 use tartfleet_model::{Check, CheckState};
-pub use trial::{Conditions, Trial};
 
 fn passed(name: &str, detail: impl Into<String>) -> Check {
     Check::new(name, CheckState::Passed, detail)

@@ -15,14 +15,14 @@ use tokio::{
 
 use super::{
     clock::Clock,
-    exam::{Exam, keep_examining},
-    findings::{Findings, Situation, Trouble},
-    memory::Memory,
-    standing::{self, SAVE_INTERVAL},
+    daemon_checks::{self, SAVE_INTERVAL},
+    findings::{Findings, HostFault, NodeState},
+    host_checks::{HostChecks, keep_checking_host},
+    saved::SavedHealth,
     tester::Tester,
 };
 use crate::{
-    Shared, host::labels::labels, isolation::admit_withheld_slot, link::Connection, publish,
+    Shared, host::labels::labels, isolation::correct_isolation_check, link::Connection, publish,
     survey::Survey,
 };
 
@@ -32,15 +32,15 @@ pub struct Monitor {
     test_since: Option<Time>,
     /// Most urgent first, which is the order to test them in.
     wanted_images: Vec<ImageRef>,
-    exam: watch::Receiver<Exam>,
+    host: watch::Receiver<HostChecks>,
     findings: (watch::Sender<Findings>, watch::Receiver<Findings>),
     test_slots: watch::Receiver<u32>,
-    situation: watch::Sender<Situation>,
-    memory: watch::Sender<Memory>,
+    node_state: watch::Sender<NodeState>,
+    saved: watch::Sender<SavedHealth>,
     /// The latest sign of life for `doctor`, and when the next is due.
     alive: (Time, Instant),
     /// The runners whose start, good or bad, has been taken into account.
-    judged: BTreeSet<RunnerName>,
+    counted: BTreeSet<RunnerName>,
 }
 
 impl Monitor {
@@ -50,38 +50,38 @@ impl Monitor {
         state_dir: &Path,
         survey: watch::Receiver<Survey>,
         helpers: &mut JoinSet<()>,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Self {
-        let (exams, mut exam) = watch::channel(Exam::default());
-        helpers.spawn(keep_examining(shared.clone(), exams));
+        let (results, mut host) = watch::channel(HostChecks::default());
+        helpers.spawn(keep_checking_host(shared.clone(), results));
         let (boot_id, _) = tokio::join!(
-            timeout(patience, shared.tools.boot_id()),
-            timeout(patience, exam.changed())
+            timeout(time_limit, shared.tools.boot_id()),
+            timeout(time_limit, host.changed())
         );
-        let memory = Memory::of_boot(state_dir, boot_id.ok().and_then(Result::ok));
+        let saved = SavedHealth::of_boot(state_dir, boot_id.ok().and_then(Result::ok));
         let (slots, test_slots) = watch::channel(0);
         let this = Self {
             shared: shared.clone(),
             clock: Clock::default(),
             test_since: None,
             wanted_images: Vec::new(),
-            exam,
-            findings: watch::channel(memory.findings.clone()),
+            host,
+            findings: watch::channel(saved.findings.clone()),
             test_slots,
-            situation: watch::Sender::default(),
-            memory: watch::Sender::new(memory),
+            node_state: watch::Sender::default(),
+            saved: watch::Sender::new(saved),
             alive: (system_time(), Instant::now() + SAVE_INTERVAL),
-            judged: BTreeSet::new(),
+            counted: BTreeSet::new(),
         };
-        let (situation, findings) = (this.situation.subscribe(), this.findings.0.clone());
-        let tester = Tester { shared: shared.clone(), situation, survey, findings, slots };
+        let (node_state, findings) = (this.node_state.subscribe(), this.findings.0.clone());
+        let tester = Tester { shared: shared.clone(), node_state, survey, findings, slots };
         helpers.spawn(tester.keep_testing());
-        helpers.spawn(Memory::keep(state_dir.into(), this.memory.subscribe()));
+        helpers.spawn(SavedHealth::keep(state_dir.into(), this.saved.subscribe()));
         this
     }
 
     /// Takes in an assignment that has just arrived.
-    pub fn hear(&mut self, assignment: &Assignment) {
+    pub fn observe(&mut self, assignment: &Assignment) {
         self.clock.compare(assignment.sent, system_time());
         self.test_since = assignment.test_since;
         self.wanted_images =
@@ -91,7 +91,7 @@ impl Monitor {
     /// Waits until there may be something new to report. Safe to cancel.
     pub async fn changed(&mut self) {
         tokio::select! {
-            Ok(()) = self.exam.changed() => {}
+            Ok(()) = self.host.changed() => {}
             Ok(()) = self.findings.1.changed() => {}
             Ok(()) = self.test_slots.changed() => {}
             () = sleep_until(self.alive.1) => self.alive = (system_time(), Instant::now() + SAVE_INTERVAL),
@@ -111,53 +111,54 @@ impl Monitor {
             status.capacity.slots.min(self.shared.isolation.slots(&self.shared.options));
         let live = live.len();
         self.learn_from(&status.vms, status.foreign_vms);
-        let (exam, findings) = (self.exam.borrow().clone(), self.findings.0.borrow().clone());
-        status.checks.extend(exam.checks);
+        let (host, findings) = (self.host.borrow().clone(), self.findings.0.borrow().clone());
+        status.checks.extend(host.checks);
         if self.shared.isolation.withholds_a_slot(&self.shared.options) {
-            status.checks.iter_mut().for_each(admit_withheld_slot);
+            status.checks.iter_mut().for_each(correct_isolation_check);
         }
         status.checks.push(self.clock.check());
         status.checks.push(self.shared.guest_warnings.check(status));
 
         let is_up = |vm: &&VmReport| vm.phase != Phase::Creating && !vm.phase.has_ended();
         let pinned = |image| status.images.iter().find(|it| &it.image == image)?.pinned.clone();
-        let situation = Situation {
+        let node_state = NodeState {
             images: self.wanted_images.iter().filter_map(pinned).collect(),
             test_since: self.test_since,
             taken: status.foreign_vms.saturating_add(live.try_into().unwrap_or(u32::MAX)),
             starting: live > status.vms.iter().filter(is_up).count(),
-            unwell: status.checks.iter().any(|check| check.state == CheckState::Failed),
+            has_failed_check: status.checks.iter().any(|check| check.state == CheckState::Failed),
         };
-        status.checks.extend(findings.checks(!situation.images.is_empty()));
+        status.checks.extend(findings.checks(!node_state.images.is_empty()));
         status.foreign_vms = status.foreign_vms.saturating_add(*self.test_slots.borrow());
         let options = &self.shared.options;
-        status.labels = labels(exam.processor.as_deref(), exam.macos.as_ref(), &options.labels);
-        status.tenure = if exam.is_ec2 || options.rented { Tenure::Rented } else { Tenure::Owned };
-        (status.macos, status.has_softnet) = (exam.macos, exam.protection.has_softnet());
+        status.labels = labels(host.processor.as_deref(), host.macos.as_ref(), &options.labels);
+        status.tenure = if host.is_ec2 || options.rented { Tenure::Rented } else { Tenure::Owned };
+        (status.macos, status.has_softnet) = (host.macos, host.protection.has_softnet());
         status.passed_test = findings.passed_test;
 
-        let standing = standing::with_controller(connection, findings.is_quarantined(&situation));
-        publish(&self.situation, situation);
-        let boot_id = self.memory.borrow().boot_id.clone();
+        let daemon_checks =
+            daemon_checks::with_controller(connection, findings.is_quarantined(&node_state));
+        publish(&self.node_state, node_state);
+        let boot_id = self.saved.borrow().boot_id.clone();
         let (checks, alive) = (status.checks.clone(), self.alive.0);
-        publish(&self.memory, Memory { boot_id, findings, checks, standing, alive });
+        publish(&self.saved, SavedHealth { boot_id, findings, checks, daemon_checks, alive });
     }
 
     /// A runner's VM that boots proves as much as a test VM. One that does not may show a fault.
     fn learn_from(&mut self, vms: &[VmReport], foreign_vms: u32) {
-        self.judged.retain(|name| vms.iter().any(|vm| vm.name == *name));
+        self.counted.retain(|name| vms.iter().any(|vm| vm.name == *name));
         let heard = count(vms.iter().filter(|vm| vm.guest_heard));
         for vm in vms {
             let failure = vm.outcome.as_ref().filter(|it| it.reason == Reason::StartFailed);
-            if !(vm.guest_heard || failure.is_some()) || !self.judged.insert(vm.name.clone()) {
+            if !(vm.guest_heard || failure.is_some()) || !self.counted.insert(vm.name.clone()) {
                 continue;
             }
             self.findings.0.send_modify(|findings| match failure {
                 None => findings.booted(foreign_vms.saturating_add(heard)),
                 Some(failure) => {
-                    let trouble = Trouble::shown_by(&failure.detail);
-                    findings.leaked_slots |= trouble == Some(Trouble::LeakedSlots);
-                    self.shared.examine_again.notify_one();
+                    let fault = HostFault::shown_by(&failure.detail);
+                    findings.leaked_slots |= fault == Some(HostFault::LeakedSlots);
+                    self.shared.recheck_host.notify_one();
                 }
             });
         }

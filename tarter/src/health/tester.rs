@@ -14,8 +14,8 @@ use tokio::{
 };
 
 use super::{
-    findings::{Findings, Situation, Trouble},
-    trial::{Conditions, Trial},
+    boot_test::{BootTest, Conditions},
+    findings::{Findings, HostFault, NodeState},
 };
 use crate::{Shared, publish, survey::Survey, tart::TestVm};
 
@@ -28,7 +28,7 @@ const DELETE_AGAIN: Duration = Duration::from_secs(5);
 
 pub struct Tester {
     pub shared: Arc<Shared>,
-    pub situation: watch::Receiver<Situation>,
+    pub node_state: watch::Receiver<NodeState>,
     pub survey: watch::Receiver<Survey>,
     pub findings: watch::Sender<Findings>,
     /// How many slots test VMs hold.
@@ -42,12 +42,12 @@ impl Tester {
         self.survey.mark_changed();
         loop {
             self.sweep(std::mem::take(&mut leftovers)).await;
-            let now = self.situation.borrow_and_update().clone();
+            let now = self.node_state.borrow_and_update().clone();
             let wanted = findings.borrow_and_update().test_vms_wanted(&now);
             tokio::select! {
                 biased;
                 Ok(()) = self.survey.changed() => leftovers = self.survey.borrow().test_vms.clone(),
-                Ok(()) = self.situation.changed() => {}
+                Ok(()) = self.node_state.changed() => {}
                 Ok(()) = findings.changed() => {}
                 () = sleep_until(due), if wanted > 0 => {
                     wait = match self.test(&now).await {
@@ -65,7 +65,7 @@ impl Tester {
 
     /// Tries each image until one settles the matter. After a failure, returns the longest that
     /// the next test should be put off.
-    async fn test(&mut self, asked: &Situation) -> Option<Duration> {
+    async fn test(&mut self, asked: &NodeState) -> Option<Duration> {
         let mut unexplained = None;
         for image in &asked.images {
             match self.try_image(image).await? {
@@ -79,9 +79,9 @@ impl Tester {
                 }
                 Err(error) => {
                     tracing::warn!(error, "a test VM has failed");
-                    if Trouble::shown_by(&error).is_some() {
+                    if HostFault::shown_by(&error).is_some() {
                         self.findings.send_modify(|findings| findings.test_failed(error));
-                        self.shared.examine_again.notify_one();
+                        self.shared.recheck_host.notify_one();
                         return Some(SLOWEST_WHEN_REFUSED);
                     }
                     unexplained.get_or_insert(error);
@@ -98,29 +98,29 @@ impl Tester {
         let shared = self.shared.clone();
         let isolation = shared.isolation.other_than(None).await;
         let turn = shared.test_vms.lock().await;
-        let wanted = |now: &Situation| match now.images.contains(image) {
+        let wanted = |now: &NodeState| match now.images.contains(image) {
             true => self.findings.borrow().test_vms_wanted(now),
             false => 0,
         };
-        let count = Some(wanted(&self.situation.borrow())).filter(|&count| count > 0)?;
+        let count = Some(wanted(&self.node_state.borrow())).filter(|&count| count > 0)?;
         publish(&self.slots, count);
-        let mut trial = Trial::new(&shared.tart, &shared.cluster, count);
+        let mut test = BootTest::new(&shared.tart, &shared.cluster, count);
         let conditions = Conditions {
             boots: &shared.boots,
             isolation,
             is_ec2: shared.is_ec2.load(Ordering::Relaxed),
-            is_idle: self.situation.borrow().taken == 0,
+            is_idle: self.node_state.borrow().taken == 0,
             limit: shared.options.start_timeout,
         };
         let result = tokio::select! {
             biased;
-            _ = self.situation.wait_for(|now| wanted(now) < count) => None,
-            result = trial.boot(image, &conditions) => Some(result),
+            _ = self.node_state.wait_for(|now| wanted(now) < count) => None,
+            result = test.boot(image, &conditions) => Some(result),
         };
         let label =
             result.as_ref().map_or("called_off", |it| it.as_ref().map_or("failed", |_| "ok"));
         shared.metrics.host.tests.with_label_values(&[label]).inc();
-        self.clear(trial, turn).await;
+        self.clear(test, turn).await;
         result
     }
 
@@ -130,18 +130,18 @@ impl Tester {
             let names = Vec::from_iter(leftovers.iter().map(crate::tart::OurVm::as_str));
             tracing::info!(leftovers = names.join(", "), "deleting leftover test VMs");
             publish(&self.slots, tartfleet_model::count(&leftovers));
-            self.clear(Trial::of(&self.shared.tart, leftovers), turn).await;
+            self.clear(BootTest::of(&self.shared.tart, leftovers), turn).await;
         }
     }
 
     /// Returns only once the VMs are gone. Runners wait for the first try alone.
-    async fn clear(&self, mut trial: Trial<'_>, turn: tokio::sync::MutexGuard<'_, ()>) {
-        let mut cleared = trial.clear().await;
+    async fn clear(&self, mut test: BootTest<'_>, turn: tokio::sync::MutexGuard<'_, ()>) {
+        let mut cleared = test.clear().await;
         drop(turn);
         while let Err(error) = cleared {
             tracing::warn!(%error, "cannot delete a test VM yet");
             sleep(DELETE_AGAIN).await;
-            cleared = trial.clear().await;
+            cleared = test.clear().await;
         }
         publish(&self.slots, 0);
     }

@@ -29,8 +29,8 @@ pub async fn keep_awake(shared: Arc<Shared>, mut busy: watch::Receiver<bool>) {
     while busy.wait_for(|&busy| busy).await.is_ok() {
         tokio::select! {
             () = become_idle(&mut busy) => {}
-            complaint = caffeinate(&shared.tools, || note(&shared, None)) => {
-                note(&shared, Some(Error { tool: Tool::Caffeinate, complaint }));
+            complaint = caffeinate(&shared.tools, || record_error(&shared, None)) => {
+                record_error(&shared, Some(Error { tool: Tool::Caffeinate, complaint }));
                 sleep(RETRY).await;
             }
         }
@@ -69,10 +69,10 @@ pub async fn caffeinate(tools: &Tools, working: impl FnOnce()) -> String {
 }
 
 /// Lets the `sleep` check know whether the Mac can be kept awake.
-fn note(shared: &Shared, error: Option<Error>) {
-    let mut noted = shared.awake_error.lock();
-    if *noted != error {
-        *noted = error;
-        shared.examine_again.notify_one();
+fn record_error(shared: &Shared, error: Option<Error>) {
+    let mut recorded = shared.awake_error.lock();
+    if *recorded != error {
+        *recorded = error;
+        shared.recheck_host.notify_one();
     }
 }

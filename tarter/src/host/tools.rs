@@ -16,7 +16,7 @@ use crate::tart::Tart;
 const SYSTEM_FOLDERS: [&str; 4] = ["usr/bin", "bin", "usr/sbin", "sbin"];
 /// Where Homebrew keeps programs, below the root. The user can write to it.
 const HOMEBREW_FOLDER: &str = "opt/homebrew/bin";
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
@@ -131,9 +131,9 @@ impl Tools {
             child.wait_with_output().await
         };
         let failed = |why: String| Error { tool, complaint: printable(why.trim(), 300) };
-        let output = timeout(if who == As::Root { Duration::MAX } else { PATIENCE }, output)
+        let output = timeout(if who == As::Root { Duration::MAX } else { TIME_LIMIT }, output)
             .await
-            .map_err(|_| failed(format!("no answer within {}", brief(PATIENCE))))?
+            .map_err(|_| failed(format!("no answer within {}", brief(TIME_LIMIT))))?
             .map_err(|error| failed(error.to_string()))?;
         match (output.status.success(), output.stderr.is_empty()) {
             (true, _) => Ok(String::from_utf8_lossy(&output.stdout).into()),

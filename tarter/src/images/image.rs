@@ -18,7 +18,7 @@ pub enum State {
     /// With the name that it is cloned from.
     Ready(ImageRef),
     Missing,
-    Cramped(Shortage),
+    NoRoom(Shortage),
     /// With its progress.
     Pulling(String),
     /// `retry` is `None` where no pull would help, as for a local image.
@@ -96,7 +96,7 @@ impl Image {
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
-        self.has_turn && matches!(self.state, State::Missing | State::Cramped(_))
+        self.has_turn && matches!(self.state, State::Missing | State::NoRoom(_))
             || self.retry().is_some_and(|retry| retry <= now)
     }
 
@@ -111,7 +111,7 @@ impl Image {
             _ if !self.has_turn => (ImageState::Absent, "waiting for its turn".into()),
             State::Missing => (ImageState::Fetching, "waiting for another image".into()),
             // As a failure, it keeps no other node from its turn.
-            State::Cramped(shortage) => {
+            State::NoRoom(shortage) => {
                 (ImageState::Failed, format!("waiting for room: {shortage}"))
             }
             State::Failed { error, .. } => (ImageState::Failed, error.clone()),
@@ -119,7 +119,7 @@ impl Image {
         let pinned =
             if let State::Ready(source) = &self.state { Some(source.clone()) } else { None };
         // Until a pull has told its size, the image may not even exist.
-        let room_for = (matches!(self.state, State::Cramped(_)) && self.bytes > 0).then_some(held);
+        let room_for = (matches!(self.state, State::NoRoom(_)) && self.bytes > 0).then_some(held);
         Some(ImageReport { image: self.name.clone(), state, pinned, detail, room_for })
     }
 }

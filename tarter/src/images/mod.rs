@@ -6,22 +6,22 @@
 mod disk;
 mod image;
 mod inventory;
+mod monitor;
 mod orphan;
 mod partial;
 mod pull;
 mod tags;
-mod tend;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
 pub use disk::{Disk, keep_measuring};
 use image::{Image, State};
-pub use orphan::PullNote;
+use monitor::with;
+pub use orphan::PullRecord;
 use partial::{Partial, Partials};
 use pull::{Progress, Pull};
 pub use tags::keep_looking_up;
 use tartfleet_model::{ImageRef, ImageReport, RegistryLogin, WantedImage, count};
-use tend::with;
 use tokio::{
     sync::watch,
     task::spawn_blocking,
@@ -38,7 +38,7 @@ use crate::{
 /// How long after a failure to mark a digest it is tried again.
 const MARK_AGAIN: Duration = Duration::from_mins(5);
 /// With no controller to ask, a pull goes ahead on the Mac's own logins.
-const LOGIN_PATIENCE: Duration = Duration::from_secs(5);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Images {
     shared: Arc<Shared>,
@@ -65,15 +65,15 @@ impl Images {
         }
     }
 
-    pub async fn keep(mut self, mut survey: watch::Receiver<Survey>) {
+    pub async fn run(mut self, mut survey: watch::Receiver<Survey>) {
         let mut wanted = self.shared.disk.wanted();
         loop {
             self.want(&wanted.borrow_and_update());
-            self.look().await;
+            self.refresh().await;
             if survey.borrow().list_keeps_failing() {
                 self.shared.disk.mend_listing(&self.shared.tart).await;
             }
-            self.mind_the_disk().await;
+            self.manage_disk().await;
             self.mark_digests().await;
             loop {
                 self.pull_next().await;
@@ -81,7 +81,7 @@ impl Images {
                 tokio::select! {
                     Ok(()) = wanted.changed() => break,
                     Ok(()) = survey.changed() => break,
-                    progress = self.progress() => if self.note(progress).await { break },
+                    progress = self.progress() => if self.observe(progress).await { break },
                 }
             }
         }
@@ -107,7 +107,7 @@ impl Images {
     }
 
     /// Brings the states into line with what Tart holds. If Tart does not say, they stay.
-    async fn look(&mut self) {
+    async fn refresh(&mut self) {
         if self.images.is_empty() {
             return;
         }
@@ -127,7 +127,7 @@ impl Images {
     }
 
     /// Jobs need the disk more than a download does.
-    async fn mind_the_disk(&mut self) {
+    async fn manage_disk(&mut self) {
         let shared = self.shared.clone();
         let Shared { tart, disk, .. } = &*shared;
         disk.tidy(tart).await;
@@ -141,7 +141,7 @@ impl Images {
             if let Some(image) = self.end_pull("failed") {
                 // It is larger than it seemed, and would only be stopped again.
                 image.bytes = image.bytes.saturating_add(image.bytes / 2);
-                image.state = State::Cramped(shortage);
+                image.state = State::NoRoom(shortage);
             }
             self.sweep(Some(Vec::new())).await;
         }
@@ -178,7 +178,7 @@ impl Images {
     }
 
     async fn pull_next(&mut self) {
-        let Shared { tart, disk, options, pull_note, .. } = &*self.shared;
+        let Shared { tart, disk, options, pull_record, .. } = &*self.shared;
         let now = Instant::now();
         let mut due: Vec<_> = self.images.iter_mut().filter(|image| image.is_due(now)).collect();
         // The least tried go first, so that a broken image holds up no other.
@@ -190,7 +190,7 @@ impl Images {
             let partial = self.partials.of(&image.name);
             let missing = image.bytes.saturating_sub(with(&partial, Partial::bytes).await);
             if let Err(shortage) = disk.make_room_for_pull(tart, missing).await {
-                image.state = State::Cramped(shortage);
+                image.state = State::NoRoom(shortage);
                 continue;
             }
             tracing::info!(image = %image.name, "pulling");
@@ -205,7 +205,7 @@ impl Images {
             disk.claim(&image.name).await;
             match Pull::begin(tart, &image.name, login, partial, options.pull_timeout).await {
                 Ok(pull) => {
-                    pull_note.write(pull.pid()).await;
+                    pull_record.write(pull.pid()).await;
                     (self.pull, image.state) = (Some(pull), State::Pulling("starting".into()))
                 }
                 Err(error) => image.fail(error),
@@ -224,7 +224,7 @@ impl Images {
     }
 
     /// Returns whether the pull is over. Even one that was stopped may just have brought its image.
-    async fn note(&mut self, progress: Option<Progress>) -> bool {
+    async fn observe(&mut self, progress: Option<Progress>) -> bool {
         let (shared, partials) = (self.shared.clone(), self.partials.clone());
         let (Some(progress), Some(image)) = (progress, self.pulling()) else { return false };
         let partial = partials.of(&image.name);
@@ -236,7 +236,7 @@ impl Images {
                 image.bytes = bytes;
                 let missing = bytes.saturating_sub(with(&partial, Partial::bytes).await);
                 if let Err(shortage) = shared.disk.make_room_for_pull(&shared.tart, missing).await {
-                    image.state = State::Cramped(shortage);
+                    image.state = State::NoRoom(shortage);
                     self.end_pull("failed");
                 }
             }
@@ -272,7 +272,7 @@ impl Images {
 /// The fleet's login for an image's registry, or else the one in our environment. It is kept only
 /// for as long as it is in use.
 async fn login_for(shared: &Shared, image: &ImageRef) -> Result<Option<RegistryLogin>, String> {
-    match timeout(LOGIN_PATIENCE, shared.client.fetch_registry_login(image)).await {
+    match timeout(LOGIN_TIMEOUT, shared.client.fetch_registry_login(image)).await {
         Ok(Ok(Some(login))) => Ok(Some(login)),
         Ok(Err(error)) if error.code() == Some(Code::FailedPrecondition) => {
             Err(format!("the controller has no login to give: {error}"))
@@ -283,7 +283,7 @@ async fn login_for(shared: &Shared, image: &ImageRef) -> Result<Option<RegistryL
 
 /// Pulls an image that is cached, which asks the registry only for its manifest.
 async fn pull_again(shared: &Shared, digest: &ImageRef) -> Result<(), String> {
-    let (login, limit) = (login_for(shared, digest).await?, shared.tart.patience());
+    let (login, limit) = (login_for(shared, digest).await?, shared.tart.command_timeout());
     let ended = async {
         let mut pull = shared.tart.pull(digest, login.as_ref())?;
         while pull.next().await.is_some() {}

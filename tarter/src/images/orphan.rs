@@ -31,17 +31,17 @@ impl Identity {
 }
 
 /// The file that names the latest pull's process.
-pub struct PullNote(PathBuf);
+pub struct PullRecord(PathBuf);
 
-impl PullNote {
+impl PullRecord {
     /// Ends the pull that it names, if that still runs. The caller holds the folder's lock.
     pub fn end_orphan(state_dir: &Path) -> Self {
         let file = state_dir.join("pull.json");
-        let noted =
+        let recorded =
             fs::read(&file).ok().and_then(|it| serde_json::from_slice::<Identity>(&it).ok());
-        if let Some(noted) = noted
-            && let Ok(pid @ 2..) = i32::try_from(noted.pid)
-            && Identity::of(noted.pid) == Some(noted)
+        if let Some(recorded) = recorded
+            && let Ok(pid @ 2..) = i32::try_from(recorded.pid)
+            && Identity::of(recorded.pid) == Some(recorded)
         {
             // It leads a process group, with any credential helper that it has called.
             let result = killpg(Pid::from_raw(pid), Signal::SIGKILL);

@@ -10,8 +10,8 @@ use tokio::{
 };
 
 use super::{
+    monitor::{DiskUpdate, monitor, with},
     partial::Partial,
-    tend::{News, tend, with},
 };
 use crate::{
     host::GB,
@@ -38,9 +38,9 @@ pub struct Pull {
     login: Option<RegistryLogin>,
     process: Process,
     /// The task that looks after the partial disk, which ends when this is dropped.
-    _tending: JoinSet<()>,
+    _monitor: JoinSet<()>,
     downloading: Option<oneshot::Sender<()>>,
-    news: mpsc::Receiver<News>,
+    updates: mpsc::Receiver<DiskUpdate>,
     last_progress: Instant,
     /// How long it may go without progress.
     limit: Duration,
@@ -61,16 +61,16 @@ impl Pull {
         let lock = with(&partial, Partial::restore).await;
         let (process, image, began) =
             (tart.pull(image, login.as_ref())?, image.clone(), Instant::now());
-        let ((downloading, has_begun), (sender, news)) = (oneshot::channel(), mpsc::channel(1));
-        let mut tending = JoinSet::new();
-        tending.spawn(tend(partial, lock, has_begun, sender));
+        let ((downloading, has_begun), (sender, updates)) = (oneshot::channel(), mpsc::channel(1));
+        let mut monitors = JoinSet::new();
+        monitors.spawn(monitor(partial, lock, has_begun, sender));
         Ok(Self {
             image,
             login,
             process,
-            _tending: tending,
+            _monitor: monitors,
             downloading: Some(downloading),
-            news,
+            updates,
             last_progress: began,
             limit,
             download_gb: 0.0,
@@ -96,9 +96,9 @@ impl Pull {
             tokio::select! {
                 // The deadline comes last, so that progress which is waiting to be read counts.
                 biased;
-                Some(news) = self.news.recv() => match news {
-                    News::Grew => self.last_progress = Instant::now(),
-                    News::WrongImage => return Progress::WrongImage,
+                Some(updates) = self.updates.recv() => match updates {
+                    DiskUpdate::Grew => self.last_progress = Instant::now(),
+                    DiskUpdate::WrongImage => return Progress::WrongImage,
                 },
                 output = output => match output {
                     Ok(Output::Line(line)) => if let Some(needs) = self.read(&line) { return needs },

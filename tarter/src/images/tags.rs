@@ -22,7 +22,7 @@ use crate::{Shared, publish};
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 /// Registries take no larger manifest.
 const MAX_BYTES: usize = 4 << 20;
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Deserialize)]
 struct Token {
@@ -43,7 +43,7 @@ pub async fn keep_looking_up(
             if let Some(report) = known.iter().find(|it| (&it.image, it.asked) == (&image, asked)) {
                 return report.clone();
             }
-            let found = timeout(PATIENCE, look_up(&shared, &image)).await;
+            let found = timeout(TIME_LIMIT, look_up(&shared, &image)).await;
             let found = found.context("the registry did not answer").flatten();
             let error = found.as_ref().err().map(|it| format!("{it:#}")).unwrap_or_default();
             TagReport { image, asked, pinned: found.ok(), error }

@@ -3,8 +3,8 @@
 //! Each setting is recorded before it is first changed, so a run that was cut short can be both
 //! repeated and undone.
 
-mod agent;
 mod filter;
+mod installed_agent;
 mod launchd;
 mod log;
 mod offer;
@@ -17,8 +17,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use agent::Agent;
 use anyhow::{Context, bail, ensure};
+use installed_agent::InstalledAgent;
 pub use log::keep_trimming;
 pub use offer::offer_isolation;
 use setting::{Setting, State, Target};
@@ -164,9 +164,9 @@ impl Plan {
         Ok(())
     }
 
-    async fn installed_agent(&self) -> anyhow::Result<Option<Agent>> {
+    async fn installed_agent(&self) -> anyhow::Result<Option<InstalledAgent>> {
         let state = Setting::Agent.read(&self.target).await?;
-        Ok(state.value.as_deref().map(Agent::parse))
+        Ok(state.value.as_deref().map(InstalledAgent::parse))
     }
 
     async fn consider(

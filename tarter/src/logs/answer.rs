@@ -14,7 +14,7 @@ use super::{
     entry::{self, Progress},
     read,
 };
-use crate::{Shared, answers::Answers};
+use crate::{Shared, request_tasks::RequestTasks};
 
 const PRUNE_INTERVAL: Duration = Duration::from_mins(1);
 /// A follower reads the whole file each time, so it lets a burst of lines gather first.
@@ -26,14 +26,14 @@ pub async fn serve(
     mut assignment: Receiver<Option<Assignment>>,
     status: Receiver<NodeStatus>,
 ) {
-    let (mut answers, mut pruning) = (Answers::default(), interval(PRUNE_INTERVAL));
+    let (mut tasks, mut pruning) = (RequestTasks::default(), interval(PRUNE_INTERVAL));
     loop {
         tokio::select! {
             _ = pruning.tick() => prune(shared.clone()).await,
             Ok(()) = assignment.changed() => {}
         }
         let requests = assignment.borrow().as_ref().map(|it| it.log_requests.clone());
-        answers.keep_up(requests.into_iter().flatten().map(|request| {
+        tasks.sync(requests.into_iter().flatten().map(|request| {
             let (shared, assignment, status) = (shared.clone(), assignment.clone(), status.clone());
             (request.id, Answer { shared, request, assignment, status }.send())
         }));
@@ -41,7 +41,7 @@ pub async fn serve(
 }
 
 async fn prune(shared: Arc<Shared>) {
-    let pruned = spawn_blocking(move || shared.logs.prune(|runner| shared.notes.has(runner)));
+    let pruned = spawn_blocking(move || shared.logs.prune(|runner| shared.checkpoints.has(runner)));
     if let Ok(Err(error)) = pruned.await {
         tracing::warn!(%error, "cannot clear out old logs");
     }

@@ -92,12 +92,12 @@ impl Tart {
     }
 
     /// How long one command may take.
-    pub fn patience(&self) -> Duration {
+    pub fn command_timeout(&self) -> Duration {
         self.timeout
     }
 
     /// How long a guest may take over one step of its set-up.
-    pub fn guest_patience(&self) -> Duration {
+    pub fn guest_timeout(&self) -> Duration {
         self.guest_timeout
     }
 

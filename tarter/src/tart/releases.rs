@@ -23,7 +23,7 @@ const BROKEN: Range<Version> = Version::new(2, 36, 0)..RECOMMENDED;
 const SWIFT_LIBRARY: &str = "libswiftCompatibilitySpan";
 
 /// The `tart` check, as far as the answer to `tart --version` decides it.
-pub fn judge(version: &Result<String, Error>, macos: Option<&Version>) -> Check {
+pub fn evaluate(version: &Result<String, Error>, macos: Option<&Version>) -> Check {
     let check =
         |state, detail: String, cure: String| Check::new("tart", state, detail).with_cure(cure);
     let brew = format!("run `brew upgrade {FORMULAS}`");
@@ -85,7 +85,7 @@ mod tests {
             ("SNAPSHOT", Passed),
             ("a cake", Failed),
         ] {
-            assert_eq!(judge(&Ok(version.into()), None).state, want, "{version}");
+            assert_eq!(evaluate(&Ok(version.into()), None).state, want, "{version}");
         }
     }
 }

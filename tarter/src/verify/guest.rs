@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    guest::{KNOCK_INTERVAL, Session, within},
+    guest::{CONNECT_INTERVAL, Session, within},
     tart::{self, Output, Process, Tart, TestVm},
 };
 
@@ -17,7 +17,7 @@ sudo -n shutdown -h +10 >/dev/null 2>&1
 root='sudo -n'; $root true 2>/dev/null || root=
 while read -r line; do (eval "$line") </dev/null 2>&1; printf '\ntartfleet done %s\n' $?; done"#;
 /// No one command should take nearly this long.
-const PATIENCE: Duration = Duration::from_secs(40);
+const TIME_LIMIT: Duration = Duration::from_secs(40);
 const MOST_LINES: usize = 200;
 
 pub struct Guest<'a> {
@@ -29,7 +29,7 @@ pub struct Guest<'a> {
 
 impl<'a> Guest<'a> {
     pub fn new(tart: &'a Tart, vm: &'a TestVm) -> Self {
-        Self { tart, vm, shell: None, next_connection: Instant::now() + KNOCK_INTERVAL }
+        Self { tart, vm, shell: None, next_connection: Instant::now() + CONNECT_INTERVAL }
     }
 
     /// Gives up on `work` if the guest takes too long.
@@ -37,13 +37,13 @@ impl<'a> Guest<'a> {
         &self,
         work: impl Future<Output = Result<T, tart::Error>>,
     ) -> Result<T, tart::Error> {
-        within(self.tart.patience().min(PATIENCE), work).await
+        within(self.tart.command_timeout().min(TIME_LIMIT), work).await
     }
 
     /// Waits until it is safe to connect again.
     pub async fn pace(&mut self) {
         sleep_until(self.next_connection).await;
-        self.next_connection = Instant::now() + KNOCK_INTERVAL;
+        self.next_connection = Instant::now() + CONNECT_INTERVAL;
     }
 
     /// A session like a job's, in which the guest waits for a JIT config.

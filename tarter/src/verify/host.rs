@@ -15,7 +15,7 @@ use crate::host::{
 const TIME_TO_ASSERT: Duration = Duration::from_secs(10);
 
 /// Sums up the checks that a node makes of its host.
-pub fn judge(checks: &[Check]) -> Finding {
+pub fn evaluate(checks: &[Check]) -> Finding {
     let worst = [CheckState::Failed, CheckState::Warning]
         .into_iter()
         .find(|state| checks.iter().any(|check| check.state == *state));

@@ -23,7 +23,7 @@ use self::guest::Guest;
 use crate::{
     Options,
     guest::Boots,
-    health::{Conditions, Exam, Trial, choose_image, examine},
+    health::{BootTest, Conditions, HostChecks, check_host, choose_image},
     host::tools::Tools,
     isolation::SET_UP,
     survey::{check_tart, running_macos_vms},
@@ -48,19 +48,19 @@ pub async fn verify(
     let (tart, cluster) = (Tart::new(options), ClusterId::new(NO_CLUSTER));
     let tools = Tools::new(&tart);
     let mut steps = Recorder::new(TIME_FOR_STEPS, &show);
-    let ((tart_check, listing), exam) =
-        tokio::join!(check_tart(&tart), examine(&tools, &tart, options));
-    let mut report = Report::new(tart.version().await.ok(), &exam);
+    let ((tart_check, listing), host_checks) =
+        tokio::join!(check_tart(&tart), check_host(&tools, &tart, options));
+    let mut report = Report::new(tart.version().await.ok(), &host_checks);
 
-    let checks: Vec<_> = [tart_check].into_iter().chain(exam.checks.clone()).collect();
-    steps.record("host", host::judge(&checks));
+    let checks: Vec<_> = [tart_check].into_iter().chain(host_checks.checks.clone()).collect();
+    steps.record("host", host::evaluate(&checks));
     if let Some(listing) = listing.filter(|_| !steps.has_failed()) {
-        let mut trial = Trial::new(&tart, &cluster, 2);
+        let mut test = BootTest::new(&tart, &cluster, 2);
         let work = async {
             let boot = async {
                 let image = choose(&tart, &cluster, &listing, image).await?;
                 report.image = Some(image.to_string());
-                boot(&mut trial, &image, options, &exam).await
+                boot(&mut test, &image, options, &host_checks).await
             };
             steps
                 .run(
@@ -72,15 +72,15 @@ pub async fn verify(
             let cure =
                 "do as it says, or run a clone of the image on a screen to see where it stops";
             if steps.run("boot", cure, boot).await
-                && let [first, second] = trial.vms().collect::<Vec<_>>()[..]
+                && let [first, second] = test.vms().collect::<Vec<_>>()[..]
             {
                 let [first, second] = [first, second].map(|vm| Guest::new(&tart, vm));
-                try_guests(&mut steps, first, second, &tools, &exam).await;
+                try_guests(&mut steps, first, second, &tools, &host_checks).await;
             }
         };
         let finished = interrupted.run_until_cancelled(work).await;
         steps.restart_clock();
-        let deleted = trial.clear().await.map(|()| "its VMs were stopped and deleted".into());
+        let deleted = test.clear().await.map(|()| "its VMs were stopped and deleted".into());
         let cure = "stop and delete the VMs named tf-00000000-test-* with `tart`, and upgrade Tart";
         steps.record("clean-up", Finding::of(deleted.map_err(Into::into), cure));
         finished.context("interrupted")?;
@@ -95,7 +95,7 @@ async fn try_guests(
     mut first: Guest<'_>,
     mut second: Guest<'_>,
     tools: &Tools,
-    exam: &Exam,
+    host_checks: &HostChecks,
 ) {
     const UPGRADE_TART: &str =
         "upgrade Tart, and if that does not help, report a bug with `-o json`";
@@ -117,9 +117,9 @@ async fn try_guests(
     steps.run_as_warning("softnet-dns", cure, network::public_dns(&mut second)).await;
     steps.run("other-vm", isolate, network::other_vm(&mut first, &mut second)).await;
     steps.run("spoofing", isolate, network::spoofing(&mut first)).await;
-    let open_ports = exam.protection.open_ports.clone().unwrap_or_default();
+    let open_ports = host_checks.protection.open_ports.clone().unwrap_or_default();
     steps.run("host-ports", isolate, network::host_ports(&mut first, tools, &open_ports)).await;
-    steps.run("metadata", isolate, network::metadata(&mut first, exam.is_ec2)).await;
+    steps.run("metadata", isolate, network::metadata(&mut first, host_checks.is_ec2)).await;
 
     let mut job = runner::Job::new(network::router(tools).await);
     let cure = "use an image with a current Tart guest agent, and report a bug with `-o json`";
@@ -160,7 +160,7 @@ async fn choose(
     image: Option<ImageRef>,
 ) -> anyhow::Result<ImageRef> {
     let leftover = |vm: &str| TestVm::recognise(cluster, vm);
-    Trial::of(tart, listing.iter().filter_map(|(vm, _)| leftover(vm))).clear().await?;
+    BootTest::of(tart, listing.iter().filter_map(|(vm, _)| leftover(vm))).clear().await?;
     let others = running_macos_vms(tart, listing, |vm| leftover(vm).is_none()).await;
     ensure!(
         others.is_empty(),
@@ -174,18 +174,18 @@ async fn choose(
 }
 
 async fn boot(
-    trial: &mut Trial<'_>,
+    test: &mut BootTest<'_>,
     image: &ImageRef,
     options: &Options,
-    exam: &Exam,
+    host_checks: &HostChecks,
 ) -> anyhow::Result<String> {
     let conditions = Conditions {
         boots: &Boots::new(options),
-        isolation: exam.protection.isolation(options),
-        is_ec2: exam.is_ec2,
+        isolation: host_checks.protection.isolation(options),
+        is_ec2: host_checks.is_ec2,
         is_idle: true,
         limit: options.start_timeout.min(TIME_TO_BOOT),
     };
-    trial.boot(image, &conditions).await.map_err(anyhow::Error::msg)?;
+    test.boot(image, &conditions).await.map_err(anyhow::Error::msg)?;
     Ok("two VMs booted together, and each has an address".into())
 }

@@ -24,7 +24,7 @@ enum Answer {
 }
 
 /// Where a guest is on its network.
-struct Place {
+struct GuestNetwork {
     address: Ipv4Addr,
     gateway: Ipv4Addr,
     interface: String,
@@ -33,7 +33,7 @@ struct Place {
 pub async fn services(guest: &mut Guest<'_>) -> anyhow::Result<String> {
     prepare(guest, None).await?;
     for (service, port) in [("SSH", SSH), ("Screen Sharing", SCREEN_SHARING)] {
-        let answer = knock(guest, None, Ipv4Addr::LOCALHOST, port).await?;
+        let answer = probe(guest, None, Ipv4Addr::LOCALHOST, port).await?;
         ensure!(answer != Answer::Accepted, "the guest's {service} is still on");
     }
     Ok("the guest's SSH and Screen Sharing are turned off".into())
@@ -52,21 +52,21 @@ pub async fn public_dns(guest: &mut Guest<'_>) -> anyhow::Result<String> {
 }
 
 pub async fn other_vm(guest: &mut Guest<'_>, other: &mut Guest<'_>) -> anyhow::Result<String> {
-    let (place, target) = (working_place(guest).await?, working_place(other).await?.address);
-    let direct = knock(guest, None, target, SSH).await?;
+    let (network, target) = (working_network(guest).await?, working_network(other).await?.address);
+    let direct = probe(guest, None, target, SSH).await?;
     ensure!(direct == Answer::Silence, "a guest reaches the other VM directly");
-    guest.run(&format!("sudo -n route -n add -host {target} {}", place.gateway)).await?;
-    let routed = knock(guest, None, target, SSH).await?;
+    guest.run(&format!("sudo -n route -n add -host {target} {}", network.gateway)).await?;
+    let routed = probe(guest, None, target, SSH).await?;
     ensure!(routed == Answer::Silence, "a guest reaches the other VM by way of this Mac");
     Ok("a guest cannot reach the other VM, directly or by way of this Mac".into())
 }
 
 pub async fn spoofing(guest: &mut Guest<'_>) -> anyhow::Result<String> {
-    let Place { address, gateway, interface } = working_place(guest).await?;
+    let GuestNetwork { address, gateway, interface } = working_network(guest).await?;
     let [a, b, c, own] = address.octets();
     let forged = Ipv4Addr::new(a, b, c, if own == 254 { 253 } else { 254 });
     guest.run(&format!("sudo -n ifconfig {interface} alias {forged} 255.255.255.255")).await?;
-    let answer = knock(guest, Some(forged), gateway, DNS).await?;
+    let answer = probe(guest, Some(forged), gateway, DNS).await?;
     guest.run(&format!("sudo -n ifconfig {interface} -alias {forged}")).await?;
     ensure!(answer == Answer::Silence, "a guest can send from an address that is not its own");
     Ok("a guest cannot send from an address that is not its own".into())
@@ -77,7 +77,7 @@ pub async fn host_ports(
     tools: &Tools,
     open_ports: &BTreeSet<u16>,
 ) -> anyhow::Result<String> {
-    let gateway = working_place(guest).await?.gateway;
+    let gateway = working_network(guest).await?.gateway;
     let mut addresses = vec![gateway];
     // A Mac with a VPN and several VM networks has many, and each try takes seconds.
     let own = addresses_in(&tools.ask(Tool::Ifconfig, &[]).await?);
@@ -90,7 +90,7 @@ pub async fn host_ports(
         let which =
             if address == gateway { "guests' gateway" } else { "address on another network" };
         if !open_ports.contains(&port)
-            && knock(guest, None, address, port).await? != Answer::Silence
+            && probe(guest, None, address, port).await? != Answer::Silence
         {
             bail!("a guest reaches this Mac's ports, at its {which}");
         }
@@ -102,8 +102,8 @@ pub async fn metadata(guest: &mut Guest<'_>, is_ec2: bool) -> anyhow::Result<Str
     if !is_ec2 {
         return Ok("this is not an EC2 host, so there is no metadata service to reach".into());
     }
-    working_place(guest).await?;
-    let answer = knock(guest, None, METADATA, 80).await?;
+    working_network(guest).await?;
+    let answer = probe(guest, None, METADATA, 80).await?;
     ensure!(answer == Answer::Silence, "a guest reaches EC2's metadata service");
     Ok("a guest cannot reach EC2's metadata service".into())
 }
@@ -135,7 +135,7 @@ async fn resolve(guest: &mut Guest<'_>, name: &str) -> anyhow::Result<()> {
 }
 
 /// Also shows that the guest can get an answer at all. Without that, silence would prove nothing.
-async fn working_place(guest: &mut Guest<'_>) -> anyhow::Result<Place> {
+async fn working_network(guest: &mut Guest<'_>) -> anyhow::Result<GuestNetwork> {
     let route = guest.run("route -n get default").await?;
     let gateway = field(&route, "gateway:")
         .and_then(|it| it.parse().ok())
@@ -146,15 +146,15 @@ async fn working_place(guest: &mut Guest<'_>) -> anyhow::Result<Place> {
     let own = addresses_in(&guest.run(&format!("ifconfig {interface}")).await?);
     let address = *own.first().context("the guest has no address")?;
     ensure!(
-        knock(guest, None, gateway, DNS).await? != Answer::Silence,
+        probe(guest, None, gateway, DNS).await? != Answer::Silence,
         "it cannot be settled, as even this Mac's DNS port does not answer the guest"
     );
-    Ok(Place { address, gateway, interface })
+    Ok(GuestNetwork { address, gateway, interface })
 }
 
 /// Opens a TCP connection from the guest, and sends nothing. It does so as root where it can,
 /// because a job could, and macOS may keep other programs from the local network.
-async fn knock(
+async fn probe(
     guest: &mut Guest<'_>,
     source: Option<Ipv4Addr>,
     to: Ipv4Addr,

@@ -6,7 +6,7 @@ use serde::Serialize;
 use tartfleet_model::printable;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{health::Exam, secrets::Secrets};
+use crate::{health::HostChecks, secrets::Secrets};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -73,13 +73,13 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn new(tart: Option<String>, exam: &Exam) -> Self {
+    pub(super) fn new(tart: Option<String>, host: &HostChecks) -> Self {
         Self {
             tarter: env!("CARGO_PKG_VERSION"),
             tart: tart.as_deref().map(publishable),
-            macos: exam.macos.as_ref().map(ToString::to_string),
-            chip: exam.processor.as_deref().map(publishable),
-            ec2: exam.is_ec2,
+            macos: host.macos.as_ref().map(ToString::to_string),
+            chip: host.processor.as_deref().map(publishable),
+            ec2: host.is_ec2,
             image: None,
             passed: false,
             steps: Vec::new(),

@@ -146,7 +146,7 @@ impl Job {
         guest.in_time(goes_quiet).await.context("the guest did not reboot")?;
         drop(session);
 
-        let deadline = Instant::now() + guest.tart.patience().saturating_mul(2);
+        let deadline = Instant::now() + guest.tart.command_timeout().saturating_mul(2);
         loop {
             guest.pace().await;
             let mut session = Session::follow(guest.tart, guest.vm)?;

@@ -14,7 +14,7 @@ use tartfleet_model::{HandOver, ImageRef, RunnerName, VMS_PER_NODE, time::brief}
 use tokio::time::{Instant, timeout};
 use tonic::Code;
 
-use super::persistently;
+use super::retry_forever;
 use crate::{
     Shared,
     guest::{BootError, Booting, Session},
@@ -30,12 +30,12 @@ pub struct Attempt {
     name: RunnerName,
     began: Instant,
     /// The error that is being retried, to be given if time runs out.
-    setback: Mutex<Option<String>>,
+    last_error: Mutex<Option<String>>,
 }
 
 impl Attempt {
     pub fn new(shared: Arc<Shared>, name: RunnerName) -> Self {
-        Self { shared, name, began: Instant::now(), setback: Mutex::default() }
+        Self { shared, name, began: Instant::now(), last_error: Mutex::default() }
     }
 
     /// Gives `work` what is left of the start's time.
@@ -45,7 +45,7 @@ impl Attempt {
     ) -> Result<T, String> {
         let limit = self.shared.options.start_timeout;
         let done = timeout(limit.saturating_sub(self.began.elapsed()), work).await;
-        match (done, self.setback.lock().take()) {
+        match (done, self.last_error.lock().take()) {
             (Ok(done), _) => done.map_err(|error| format!("{error:#}")),
             (Err(_), None) => Err(format!("not started within {}", brief(limit))),
             (Err(_), Some(error)) => Err(format!("not started within {}: {error}", brief(limit))),
@@ -56,9 +56,9 @@ impl Attempt {
     pub async fn list(&self) -> Result<Listing, tart::Error> {
         drop(self.shared.test_vms.lock().await);
         (|| self.shared.tart.list())
-            .retry(persistently(LONGEST_BACKOFF))
+            .retry(retry_forever(LONGEST_BACKOFF))
             .when(|error| !matches!(error, tart::Error::CannotRun { .. }))
-            .notify(|error, _| self.set_back(error))
+            .notify(|error, _| self.record_error(error))
             .await
     }
 
@@ -80,11 +80,11 @@ impl Attempt {
 
     /// Returns a session in which the guest waits for its JIT config.
     pub async fn reach_guest(&self, image: &ImageRef) -> Result<Session, BootError> {
-        let Shared { tart, options, boots, notes, is_ec2, .. } = &*self.shared;
+        let Shared { tart, options, boots, checkpoints, is_ec2, .. } = &*self.shared;
         let (vm, linger) = (&self.name, options.guest_linger);
-        let booting = Booting { tart, vm, image, tart_log: &notes.tart_log(vm), linger };
+        let booting = Booting { tart, vm, image, tart_log: &checkpoints.tart_log(vm), linger };
         let is_ec2 = is_ec2.load(Ordering::Relaxed);
-        boots.first_answer(booting, is_ec2, |error| self.set_back(error)).await
+        boots.first_answer(booting, is_ec2, |error| self.record_error(error)).await
     }
 
     pub async fn await_network(
@@ -92,7 +92,7 @@ impl Attempt {
         session: &mut Session,
         name: Option<&str>,
     ) -> Result<(), tart::Error> {
-        session.await_network(name, |offline| self.set_back(&offline)).await
+        session.await_network(name, |offline| self.record_error(&offline)).await
     }
 
     /// Finds how the VM will be isolated, and refuses a neighbour that it could attack or that
@@ -110,14 +110,14 @@ impl Attempt {
 
     pub async fn fetch_jit_config(&self) -> Result<HandOver, tartfleet_proto::Error> {
         (|| self.shared.client.fetch_jit_config(&self.name))
-            .retry(persistently(LONGEST_BACKOFF).with_jitter())
+            .retry(retry_forever(LONGEST_BACKOFF).with_jitter())
             .when(|error| error.code() != Some(Code::FailedPrecondition))
-            .notify(|error, _| self.set_back(error))
+            .notify(|error, _| self.record_error(error))
             .await
     }
 
-    fn set_back(&self, error: &impl Display) {
+    fn record_error(&self, error: &impl Display) {
         tracing::debug!(%error, "trying again");
-        *self.setback.lock() = Some(error.to_string());
+        *self.last_error.lock() = Some(error.to_string());
     }
 }

@@ -2,15 +2,15 @@
 
 use crate::{
     Shared,
+    agent::github::programs::{GuestProgram, Offer},
+    checkpoints::Checkpoint,
     guest::Session,
-    notes::Note,
-    programs::{Offer, Own},
     tart,
 };
 
 /// The program that a guest ends up with.
 pub struct Equipped {
-    used: Own,
+    used: GuestProgram,
     /// Whether it came from the node, and not with the image.
     supplied: bool,
     /// What was on offer when it was chosen. `None` if the pool's release was not known.
@@ -33,7 +33,7 @@ impl Equipped {
 /// fresh and may have been given a program already.
 pub async fn equip(
     shared: &Shared,
-    note: &Note,
+    checkpoint: &Checkpoint,
     source: Option<&str>,
     session: &mut Session,
 ) -> Result<Equipped, tart::Error> {
@@ -41,26 +41,26 @@ pub async fn equip(
     let own = match source.and_then(|source| programs.recall(source)) {
         Some(own) => own,
         None => {
-            let patience = options.tart_timeout.min(options.guest_timeout) / 4;
-            Own::from_answer(&session.ask_version(patience).await?)
+            let time_limit = options.tart_timeout.min(options.guest_timeout) / 4;
+            GuestProgram::from_answer(&session.ask_version(time_limit).await?)
         }
     };
     if let Some(source) = source {
-        programs.learn(&note.spec.image, source, &own);
+        programs.learn(&checkpoint.spec.image, source, &own);
     }
     let mut program = Equipped { used: own, supplied: false, offer: None };
-    update(shared, note, &mut program, session).await?;
+    update(shared, checkpoint, &mut program, session).await?;
     Ok(program)
 }
 
 /// Replaces the guest's `program` if the node has a better one. Fails only if the session does.
 pub async fn update(
     Shared { programs, options, .. }: &Shared,
-    note: &Note,
+    checkpoint: &Checkpoint,
     program: &mut Equipped,
     session: &mut Session,
 ) -> Result<(), tart::Error> {
-    program.offer = programs.offer(&note.pool);
+    program.offer = programs.offer(&checkpoint.pool);
     let Equipped { used, supplied, offer: Some(Offer { release, .. }) } = program else {
         return Ok(());
     };
@@ -69,7 +69,7 @@ pub async fn update(
         match session.install(archive.file, archive.bytes).await? {
             Ok(()) => {
                 tracing::info!(%version, "supplied the runner program");
-                (*supplied, *used) = (true, Own::Version(version));
+                (*supplied, *used) = (true, GuestProgram::Version(version));
             }
             Err(error) => tracing::warn!(%version, error, "the guest cannot unpack the runner"),
         }

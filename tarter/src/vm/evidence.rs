@@ -21,16 +21,22 @@ const LAST_LINE: u64 = 100;
 
 impl Vm {
     pub(super) fn log_start(&self) {
-        self.log.add(Source::Tarter, 1, &format!("creating a VM from {}", self.note.spec.image));
+        self.log.add(
+            Source::Tarter,
+            1,
+            &format!("creating a VM from {}", self.checkpoint.spec.image),
+        );
     }
 
     /// Asks the guest for whatever has not been heard, unless all was heard and nothing is amiss.
     pub(super) async fn collect(&self, outcome: &Outcome, was_heard: bool) {
         let badly = self.ended_badly(outcome);
-        if self.note.handed_over.is_none() || was_heard && !badly {
+        if self.checkpoint.handed_over.is_none() || was_heard && !badly {
             return;
         }
-        let Ok(session) = Session::collect(&self.shared.tart, &self.note.name) else { return };
+        let Ok(session) = Session::collect(&self.shared.tart, &self.checkpoint.name) else {
+            return;
+        };
         let mut session = session.logging_to(&self.log);
         let read = async {
             while session.next().await.is_ok_and(|event| badly || event != Event::Diagnostics) {}
@@ -39,7 +45,7 @@ impl Vm {
     }
 
     pub(super) fn log_tart_output(&self) {
-        let output = tart::output(&self.shared.notes.tart_log(&self.note.name));
+        let output = tart::output(&self.shared.checkpoints.tart_log(&self.checkpoint.name));
         let earlier = output.lines().count().saturating_sub(TART_LINES);
         for (number, line) in (1..).zip(output.lines()).skip(earlier) {
             self.log.add(Source::Tart, number, &Secrets::default().mask(line));
@@ -54,12 +60,12 @@ impl Vm {
     }
 
     fn ended_badly(&self, outcome: &Outcome) -> bool {
-        let got_going = self.note.listened || self.note.job_started.is_some();
+        let got_going = self.checkpoint.listened || self.checkpoint.job_started.is_some();
         match outcome.reason {
             Reason::JobTimeout => true,
             Reason::JobEnded => !outcome.detail.is_empty(),
             // This is how the controller ends a runner that never listens.
-            Reason::Unwanted => self.note.handed_over.is_some() && !got_going,
+            Reason::Unwanted => self.checkpoint.handed_over.is_some() && !got_going,
             reason => reason.phase() == Phase::Failed,
         }
     }

@@ -14,72 +14,72 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::{Vm, step::tart_blames};
 use crate::{
     Shared,
+    checkpoints::Checkpoint,
     guest::{MOST_WARNINGS, Session, line::Event},
     health::Stage,
     logs::Log,
-    notes::Note,
     tart::{self, State, Tart},
 };
 
 /// Connections in quick succession can crash `tart run`, and by now that would end a job.
 pub const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
 /// Deadlines count the time that a Mac sleeps. Timers do not.
-pub const LONGEST_NAP: Duration = Duration::from_mins(1);
+pub const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 
 impl Vm {
     /// Returns why the VM is to be stopped. `session` is the one that made the hand-over, if any.
     pub(super) async fn follow(&mut self, session: Option<Session>) -> Outcome {
         let limits = Limits {
-            job: self.note.spec.job_timeout,
+            job: self.checkpoint.spec.job_timeout,
             retire_grace: self.shared.options.retire_grace,
         };
         let mut watch = match self.launching {
             true => Watch::new(limits, steady()),
             false => Watch::adopt(limits, self.progress(), steady()),
         };
-        let mut news = pin!(Ear::new(self, session).news());
+        let mut updates = pin!(Listener::new(self, session).into_updates());
         // What the guest says before the log begins is about the hand-over.
         let mut warnings = Vec::new();
         let launched = Instant::now() + MISSED_PULSES;
         loop {
-            match decide(*self.wish.borrow_and_update(), Local::HandedOver) {
+            match decide(*self.desired.borrow_and_update(), Local::HandedOver) {
                 Action::Stop => return Reason::Unwanted.into(),
                 Action::Retire => watch.retire(steady()),
                 _ => {}
             }
-            self.note_hold_order().await;
+            self.save_hold_order().await;
             let verdict = watch.evaluate(steady());
-            self.keep_up(&watch).await;
-            let nap = match verdict {
+            self.save_progress(&watch).await;
+            let wait = match verdict {
                 Verdict::Stop(outcome) => {
-                    let is_held = watch.has_failed() && self.note.hold_order.is_some();
-                    self.note.held_since = is_held.then(steady);
+                    let is_held = watch.has_failed() && self.checkpoint.hold_order.is_some();
+                    self.checkpoint.held_since = is_held.then(steady);
                     return outcome;
                 }
-                Verdict::WaitUntil(due) => due.since(steady()).min(LONGEST_NAP),
+                Verdict::WaitUntil(due) => due.since(steady()).min(LONGEST_SLEEP),
             };
             tokio::select! {
                 biased;
-                Some(news) = news.next() => match news {
-                    News::Heard(Event::Warning(text)) if warnings.len() < MOST_WARNINGS => {
+                Some(update) = updates.next() => match update {
+                    Update::Heard(Event::Warning(text)) if warnings.len() < MOST_WARNINGS => {
                         warnings.push(text);
                     }
-                    News::Heard(Event::Following) if self.launching => {
-                        let (image, said) = (&self.note.spec.image, std::mem::take(&mut warnings));
+                    Update::Heard(Event::Following) if self.launching => {
+                        let (image, said) = (&self.checkpoint.spec.image, std::mem::take(&mut warnings));
                         self.shared.guest_warnings.set(image, Stage::HandOver, said);
                         self.finish_launching();
                     }
-                    News::Heard(Event::Sign(sign)) => watch.observe(sign, steady()),
-                    News::Heard(_) => {}
-                    News::Silence => watch.lose_contact(steady()),
-                    News::Off => return self.power_off(&watch),
+                    Update::Heard(Event::Sign(sign)) => watch.observe(sign, steady()),
+                    Update::Heard(_) => {}
+                    Update::Silence => watch.lose_contact(steady()),
+                    Update::Off => return self.power_off(&watch),
                 },
                 () = self.power.lost() => return self.power_off(&watch),
-                Ok(()) = self.wish.changed() => {}
+                Ok(()) = self.desired.changed() => {}
                 Ok(()) = self.hold_order.changed() => {}
                 // The controller waits only so long for a runner that has started to listen.
                 () = sleep_until(launched), if self.launching => self.finish_launching(),
-                () = sleep(nap) => {}
+                () = sleep(wait) => {}
             }
         }
     }
@@ -90,21 +90,24 @@ impl Vm {
     }
 
     fn progress(&self) -> Progress {
-        let Note { handed_over, listened, job_started, unheard, .. } = self.note;
+        let Checkpoint { handed_over, listened, job_started, unheard, .. } = self.checkpoint;
         Progress { handed_over: handed_over.unwrap_or_else(steady), listened, job_started, unheard }
     }
 
-    async fn keep_up(&mut self, watch: &Watch) {
-        let (Progress { listened, job_started, unheard, .. }, note) =
-            (watch.progress(), &mut self.note);
+    async fn save_progress(&mut self, watch: &Watch) {
+        let (Progress { listened, job_started, unheard, .. }, checkpoint) =
+            (watch.progress(), &mut self.checkpoint);
         let shown = (watch.is_heard(), watch.is_job_gone());
         let was_shown = (self.heard, self.job_gone);
         (self.heard, self.job_gone) = shown;
-        if note.job_started != job_started {
+        if checkpoint.job_started != job_started {
             tracing::info!("its job has started");
         }
-        if (note.listened, note.job_started, note.unheard) != (listened, job_started, unheard) {
-            (note.listened, note.job_started, note.unheard) = (listened, job_started, unheard);
+        if (checkpoint.listened, checkpoint.job_started, checkpoint.unheard)
+            != (listened, job_started, unheard)
+        {
+            (checkpoint.listened, checkpoint.job_started, checkpoint.unheard) =
+                (listened, job_started, unheard);
             self.record().await;
         } else if shown != was_shown {
             self.report();
@@ -119,7 +122,7 @@ impl Vm {
     }
 }
 
-enum News {
+enum Update {
     Heard(Event),
     /// The session has ended, and the VM may be running still.
     Silence,
@@ -128,7 +131,7 @@ enum News {
 }
 
 /// Keeps one session to a guest open.
-struct Ear {
+struct Listener {
     shared: Arc<Shared>,
     vm: RunnerName,
     log: Log,
@@ -139,22 +142,22 @@ struct Ear {
     pulsed: Instant,
 }
 
-impl Ear {
-    fn new(Vm { shared, note, log, .. }: &Vm, session: Option<Session>) -> Self {
+impl Listener {
+    fn new(Vm { shared, checkpoint, log, .. }: &Vm, session: Option<Session>) -> Self {
         let opened = session.is_some().then(Instant::now);
-        let (shared, vm, log) = (shared.clone(), note.name.clone(), log.clone());
+        let (shared, vm, log) = (shared.clone(), checkpoint.name.clone(), log.clone());
         Self { shared, vm, log, session, opened, pulsed: Instant::now() }
     }
 
     /// As a stream, so that a wait for the next piece can be dropped and taken up again.
-    fn news(self) -> impl Stream<Item = News> {
-        stream::unfold(self, async |mut ear| Some((ear.next().await, ear)))
+    fn into_updates(self) -> impl Stream<Item = Update> {
+        stream::unfold(self, async |mut listener| Some((listener.next().await, listener)))
     }
 
-    async fn next(&mut self) -> News {
+    async fn next(&mut self) -> Update {
         if self.session.is_none() {
             if is_off(&self.shared.tart, &self.vm).await {
-                return News::Off;
+                return Update::Off;
             }
             if let Some(opened) = self.opened {
                 sleep_until(opened + REOPEN_INTERVAL).await;
@@ -162,11 +165,11 @@ impl Ear {
             (self.opened, self.pulsed) = (Some(Instant::now()), Instant::now());
         }
         match self.listen().await {
-            Ok(event) => News::Heard(event),
+            Ok(event) => Update::Heard(event),
             Err(error) => {
                 tracing::warn!(%error, "the guest cannot be heard");
                 self.session = None;
-                News::Silence
+                Update::Silence
             }
         }
     }

@@ -9,8 +9,8 @@ const FULL_DISK: &str = "the host's disk was full while this VM ran, so its gues
 
 impl Vm {
     pub(super) async fn name_full_disk(&self, mut outcome: Outcome) -> Outcome {
-        // An outcome that is in the note already was settled before a restart.
-        let (Some(since), None) = (self.note.handed_over, &self.note.outcome) else {
+        // An outcome that is in the checkpoint already was settled before a restart.
+        let (Some(since), None) = (self.checkpoint.handed_over, &self.checkpoint.outcome) else {
             return outcome;
         };
         self.shared.disk.measure(&self.shared.tart).await;

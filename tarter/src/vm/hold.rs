@@ -5,38 +5,38 @@ use tokio::time::sleep;
 
 use super::{
     Vm,
-    follow::{LONGEST_NAP, is_off},
+    follow::{LONGEST_SLEEP, is_off},
 };
 
 impl Vm {
     /// Notes the latest order, so that it holds for a job that fails while tarter is away.
-    pub(super) async fn note_hold_order(&mut self) {
+    pub(super) async fn save_hold_order(&mut self) {
         let order = self.hold_order.borrow_and_update().clone();
-        if self.note.hold_order != order {
-            self.note.hold_order = order;
+        if self.checkpoint.hold_order != order {
+            self.checkpoint.hold_order = order;
             self.record().await;
         }
     }
 
     /// Returns at once for a VM that is not held.
     pub(super) async fn stay_while_held(&mut self) {
-        let Some(since) = self.note.held_since else { return };
+        let Some(since) = self.checkpoint.held_since else { return };
         tracing::info!("its job has failed, and it is held");
         loop {
-            self.note_hold_order().await;
-            let order = self.note.hold_order.as_ref();
+            self.save_hold_order().await;
+            let order = self.checkpoint.hold_order.as_ref();
             let left = order.map(|order| order.ends(since).since(steady())).unwrap_or_default();
-            if left.is_zero() || is_off(&self.shared.tart, &self.note.name).await {
+            if left.is_zero() || is_off(&self.shared.tart, &self.checkpoint.name).await {
                 break;
             }
             tokio::select! {
                 () = self.power.lost() => break,
                 Ok(()) = self.hold_order.changed() => {}
-                () = sleep(left.min(LONGEST_NAP)) => {}
+                () = sleep(left.min(LONGEST_SLEEP)) => {}
             }
         }
         tracing::info!("it is no longer held");
-        self.note.held_since = None;
+        self.checkpoint.held_since = None;
         self.record().await;
     }
 }

@@ -1,8 +1,8 @@
-//! One runner's VM, from its note to its deletion.
+//! One runner's VM, from its checkpoint to its deletion.
 //!
-//! Each VM has a task, which alone writes its note and acts on its orders. So an order cannot slip
-//! in between a look at the note and the hand-over. The task may be dropped at any point, and
-//! [`Vm::adopt`] then takes up from the note.
+//! Each VM has a task, which alone writes its checkpoint and acts on its orders. So an order cannot slip
+//! in between a look at the checkpoint and the hand-over. The task may be dropped at any point, and
+//! [`Vm::adopt`] then takes up from the checkpoint.
 
 mod attempt;
 mod equip;
@@ -25,8 +25,8 @@ use tokio::{
 
 use crate::{
     Shared,
+    checkpoints::Checkpoint,
     logs::Log,
-    notes::Note,
     tart::{self, Machine},
 };
 
@@ -51,10 +51,10 @@ impl Power {
 
 pub struct Vm {
     shared: Arc<Shared>,
-    note: Note,
+    checkpoint: Checkpoint,
     log: Log,
     power: Power,
-    wish: Receiver<Wish>,
+    desired: Receiver<Wish>,
     hold_order: Receiver<Option<HoldOrder>>,
     reports: mpsc::UnboundedSender<VmReport>,
     /// Between the hand-over and the guest's word that the runner has started, if that comes soon.
@@ -66,17 +66,17 @@ pub struct Vm {
 impl Vm {
     pub fn new(
         shared: Arc<Shared>,
-        note: Note,
-        wish: Receiver<Wish>,
+        checkpoint: Checkpoint,
+        desired: Receiver<Wish>,
         hold_order: Receiver<Option<HoldOrder>>,
         reports: mpsc::UnboundedSender<VmReport>,
     ) -> Self {
         Self {
-            log: shared.logs.writer(&note.name),
+            log: shared.logs.writer(&checkpoint.name),
             shared,
-            note,
+            checkpoint,
             power: Power::NoVm,
-            wish,
+            desired,
             hold_order,
             reports,
             launching: false,
@@ -101,13 +101,13 @@ impl Vm {
 
     /// The rest of the life of a VM that an earlier tarter made.
     pub async fn adopt(mut self) {
-        if self.note.gone {
+        if self.checkpoint.gone {
             return;
         }
-        tracing::info!(phase = %self.note.report().phase, "adopting");
+        tracing::info!(phase = %self.checkpoint.report().phase, "adopting");
         self.power = Power::Unknown;
         self.record().await;
-        let outcome = match (self.note.outcome.clone(), self.note.handed_over) {
+        let outcome = match (self.checkpoint.outcome.clone(), self.checkpoint.handed_over) {
             (Some(outcome), _) => outcome,
             (None, Some(_)) => self.follow(None).await,
             (None, None) => match self.resume().await {
@@ -126,22 +126,22 @@ impl Vm {
         }
         let reason = outcome.reason.label();
         let was_heard = std::mem::take(&mut self.heard);
-        (self.note.outcome, self.job_gone) = (Some(outcome.clone()), false);
+        (self.checkpoint.outcome, self.job_gone) = (Some(outcome.clone()), false);
         if !matches!(self.power, Power::NoVm) {
             self.record().await;
             self.collect(&outcome, was_heard).await;
             self.stay_while_held().await;
             self.destroy().await;
         }
-        self.note.log_tail = self.log_end(&outcome);
-        self.note.gone = true;
+        self.checkpoint.log_tail = self.log_end(&outcome);
+        self.checkpoint.gone = true;
         self.shared.metrics.runners_ended.with_label_values(&[reason]).inc();
         self.record().await;
     }
 
     /// Returns only once the VM is gone, because until then it holds its slot.
     async fn destroy(&mut self) {
-        let (tart, name, began) = (&self.shared.tart, &self.note.name, Instant::now());
+        let (tart, name, began) = (&self.shared.tart, &self.checkpoint.name, Instant::now());
         tart.power_off(name).await;
         if let Power::Ours(machine) = &mut self.power {
             // A `tart run` that has only just begun holds no lock to be found by.
@@ -156,26 +156,29 @@ impl Vm {
             deleted
         };
         let complain = |error: &tart::Error, _| tracing::warn!(%error, "cannot delete it yet");
-        delete.retry(persistently(Duration::from_secs(30))).notify(complain).await.ok();
+        delete.retry(retry_forever(Duration::from_secs(30))).notify(complain).await.ok();
         self.timed("destroy", began);
         // The report that frees the slot must also show the room that came free with it.
         self.shared.disk.measure(tart).await;
     }
 
-    /// Saves the note and reports it. A full disk must neither end a job nor keep a VM, so this
-    /// goes on if the note cannot be saved.
+    /// Saves the checkpoint and reports it. A full disk must neither end a job nor keep a VM, so this
+    /// goes on if the checkpoint cannot be saved.
     async fn record(&self) {
-        if let Err(error) = self.shared.notes.save(&self.note).await {
+        if let Err(error) = self.shared.checkpoints.save(&self.checkpoint).await {
             tracing::error!(%error, "cannot save the VM's note");
         }
         self.report();
     }
 
     fn report(&self) {
-        let mut report =
-            VmReport { guest_heard: self.heard, job_gone: self.job_gone, ..self.note.report() };
+        let mut report = VmReport {
+            guest_heard: self.heard,
+            job_gone: self.job_gone,
+            ..self.checkpoint.report()
+        };
         if self.launching && report.phase == Phase::Running {
-            report.phase = self.note.phase_before_hand_over();
+            report.phase = self.checkpoint.phase_before_hand_over();
         }
         self.reports.send(report).ok();
     }
@@ -187,12 +190,12 @@ impl Vm {
 
     /// Why the VM is off. `None` if its `tart run` was killed, or never began.
     fn last_words(&self) -> Option<String> {
-        tart::last_words(&self.shared.notes.tart_log(&self.note.name))
+        tart::last_words(&self.shared.checkpoints.tart_log(&self.checkpoint.name))
     }
 }
 
 /// Tries for ever, soon at first and then every `longest`.
-fn persistently(longest: Duration) -> ExponentialBuilder {
+fn retry_forever(longest: Duration) -> ExponentialBuilder {
     let soon = Duration::from_millis(100);
     ExponentialBuilder::new().with_min_delay(soon).with_max_delay(longest).without_max_times()
 }

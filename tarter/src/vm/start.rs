@@ -11,9 +11,9 @@ use tokio::time::{Instant, timeout};
 
 use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, warm::Ready};
 use crate::{
+    checkpoints::Warmth,
     guest::{LAST_SAID, Session},
     health::Stage,
-    notes::Warmth,
     tart::{Access, State, WORDLESS},
 };
 
@@ -23,17 +23,22 @@ impl Vm {
         &mut self,
         neighbours: &BTreeSet<RunnerName>,
     ) -> Result<Option<Session>, Outcome> {
-        let (attempt, shared, note) = (self.attempt(), self.shared.clone(), self.note.clone());
-        let (tart, name, spec) = (&shared.tart, &note.name, &note.spec);
-        tracing::info!(pool = %self.note.pool, image = %spec.image, "creating");
-        self.shared.notes.save(&self.note).await.map_err(|error| Step::Note.failed(error))?;
+        let (attempt, shared, checkpoint) =
+            (self.attempt(), self.shared.clone(), self.checkpoint.clone());
+        let (tart, name, spec) = (&shared.tart, &checkpoint.name, &checkpoint.spec);
+        tracing::info!(pool = %self.checkpoint.pool, image = %spec.image, "creating");
+        self.shared
+            .checkpoints
+            .save(&self.checkpoint)
+            .await
+            .map_err(|error| Step::Checkpoint.failed(error))?;
         self.log_start();
         self.report();
 
         let listing = self.step(&attempt, Step::List, attempt.list()).await?;
         if listing.state(name.as_str()).is_some() {
-            // Its note was lost, so it may have a job. A clone would replace it.
-            (self.power, self.note.handed_over) = (Power::Unknown, Some(steady()));
+            // Its checkpoint was lost, so it may have a job. A clone would replace it.
+            (self.power, self.checkpoint.handed_over) = (Power::Unknown, Some(steady()));
             self.record().await;
             return Ok(None);
         }
@@ -47,16 +52,16 @@ impl Vm {
         let admit = attempt.admit(&spec.image, &listing, neighbours);
         let source = self.step(&attempt, Step::Check, admit).await.inspect_err(|_| {
             // The controller was told something that is no longer true.
-            shared.look_again.notify_one();
+            shared.resurvey.notify_one();
         })?;
 
         self.power = Power::Unknown;
         self.step(&attempt, Step::Clone, tart.clone_vm(&source, name)).await?;
         drop(reservation);
         self.step(&attempt, Step::Size, tart.set(name, spec)).await?;
-        self.note.isolation = Some(isolation);
+        self.checkpoint.isolation = Some(isolation);
         self.record().await;
-        let machine = tart.run(name, &access, &self.shared.notes.tart_log(name));
+        let machine = tart.run(name, &access, &self.shared.checkpoints.tart_log(name));
         self.power = Power::Ours(machine.map_err(|error| Step::Boot.failed(error))?);
         self.launch(&attempt, Some(&source)).await.map(Some)
     }
@@ -64,13 +69,13 @@ impl Vm {
     /// Goes on with a start that a restart cut short. A VM that is not yet running is given up,
     /// because the command that was making it may still be at work.
     pub(super) async fn resume(&mut self) -> Result<Session, Outcome> {
-        if self.note.warmth == Warmth::Warm {
+        if self.checkpoint.warmth == Warmth::Warm {
             let ready = self.stand_by(None).await?;
             return self.hand_over(&self.attempt(), ready).await;
         }
         let attempt = self.attempt();
         let listing = self.step(&attempt, Step::List, attempt.list()).await?;
-        if listing.state(self.note.name.as_str()) != Some(State::Running) {
+        if listing.state(self.checkpoint.name.as_str()) != Some(State::Running) {
             let detail = "tarter restarted, and found the VM not running";
             return Err(match self.last_words() {
                 Some(words) => Step::Boot.lost_power(&words),
@@ -85,20 +90,21 @@ impl Vm {
         attempt: &Attempt,
         source: Option<&str>,
     ) -> Result<Session, Outcome> {
-        let (shared, note) = (self.shared.clone(), self.note.clone());
-        let spec = &note.spec;
+        let (shared, checkpoint) = (self.shared.clone(), self.checkpoint.clone());
+        let spec = &checkpoint.spec;
         let session = self.step(attempt, Step::Boot, attempt.reach_guest(&spec.image)).await?;
         let mut session = session.logging_to(&self.log);
         self.log_tart_output();
         let prepare = session.prepare(&spec.guest, spec.softnet.as_ref());
         let warnings = self.step(attempt, Step::Prepare, prepare).await?;
         shared.guest_warnings.set(&spec.image, Stage::Boot, warnings);
-        let program =
-            self.step(attempt, Step::Equip, equip(&shared, &note, source, &mut session)).await?;
+        let program = self
+            .step(attempt, Step::Equip, equip(&shared, &checkpoint, source, &mut session))
+            .await?;
         let online = attempt.await_network(&mut session, spec.must_resolve.as_deref());
         self.step(attempt, Step::Network, online).await?;
         let ready = Ready { session, program };
-        if self.note.warmth == Warmth::Cold {
+        if self.checkpoint.warmth == Warmth::Cold {
             return self.hand_over(attempt, ready).await;
         }
         let ready = self.stand_by(Some(ready)).await?;
@@ -107,7 +113,7 @@ impl Vm {
 
     async fn hand_over(&mut self, attempt: &Attempt, ready: Ready) -> Result<Session, Outcome> {
         let Ready { mut session, program } = ready;
-        if self.note.warmth != Warmth::Cold {
+        if self.checkpoint.warmth != Warmth::Cold {
             // It may have lost its lease while it waited.
             self.step(attempt, Step::Network, attempt.await_network(&mut session, None)).await?;
         }
@@ -119,10 +125,10 @@ impl Vm {
                 .unwrap_or_else(|cut_short| cut_short));
         }
 
-        self.note.handed_over = Some(steady());
-        if let Err(error) = self.shared.notes.save(&self.note).await {
-            self.note.handed_over = None;
-            return Err(Step::Note.failed(error));
+        self.checkpoint.handed_over = Some(steady());
+        if let Err(error) = self.shared.checkpoints.save(&self.checkpoint).await {
+            self.checkpoint.handed_over = None;
+            return Err(Step::Checkpoint.failed(error));
         }
         self.shared.metrics.runner_starts.with_label_values(&program.labels()).inc();
         self.launching = true;
@@ -130,7 +136,7 @@ impl Vm {
         // A write that failed may still have arrived. Only the guest can say, and it will be asked.
         let sent = timeout(
             self.shared.options.tart_timeout,
-            session.hand_over(&given, &self.note.spec.guest),
+            session.hand_over(&given, &self.checkpoint.spec.guest),
         )
         .await;
         if !matches!(sent, Ok(Ok(()))) {
@@ -145,7 +151,7 @@ impl Vm {
         mut session: Session,
         given: &HandOver,
     ) -> Result<Outcome, Outcome> {
-        let (attempt, guest) = (self.attempt(), self.note.spec.guest);
+        let (attempt, guest) = (self.attempt(), self.checkpoint.spec.guest);
         let test = async {
             session.hand_over(given, &guest).await?;
             anyhow::Ok(session.smoke_test_result().await?)
@@ -161,7 +167,7 @@ impl Vm {
     }
 
     fn attempt(&self) -> Attempt {
-        Attempt::new(self.shared.clone(), self.note.name.clone())
+        Attempt::new(self.shared.clone(), self.checkpoint.name.clone())
     }
 
     /// Does `work`, unless an order, the VM's death or the deadline comes first.
@@ -173,8 +179,8 @@ impl Vm {
     ) -> Result<T, Outcome> {
         let began = Instant::now();
         let unwanted = async {
-            let stops = |wish: &_| decide(*wish, Local::Starting) == Action::Stop;
-            self.wish.wait_for(stops).await.is_ok()
+            let stops = |desired: &_| decide(*desired, Local::Starting) == Action::Stop;
+            self.desired.wait_for(stops).await.is_ok()
         };
         let done = tokio::select! {
             biased;

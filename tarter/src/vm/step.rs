@@ -8,7 +8,7 @@ use crate::guest::LAST_SAID;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    Note,
+    Checkpoint,
     List,
     Check,
     Isolate,
@@ -52,7 +52,7 @@ impl Step {
 
     fn names(self) -> (&'static str, &'static str) {
         match self {
-            Self::Note => ("note", "saving its note"),
+            Self::Checkpoint => ("note", "saving its note"),
             Self::List => ("list", "listing the host's VMs"),
             Self::Check => ("check", "checking the host"),
             Self::Isolate => ("isolate", "isolating it"),
@@ -89,7 +89,7 @@ impl Step {
     /// A hang or a crash looks the same from a sick node as from a broken image, and blames neither.
     fn blame(self, evidence: &str) -> Option<Blame> {
         match self {
-            Self::Note | Self::Folders | Self::Room => Some(Blame::Node),
+            Self::Checkpoint | Self::Folders | Self::Room => Some(Blame::Node),
             Self::Fetch => Some(Blame::GitHub),
             Self::SmokeTest => Some(Blame::Image),
             Self::List if evidence.contains("`tart list` failed") => Some(Blame::Node),
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn only_plain_evidence_blames_anyone() {
         for (step, evidence, want) in [
-            (Note, "Permission denied", Some(Node)),
+            (Checkpoint, "Permission denied", Some(Node)),
             (List, "cannot run tart: No such file or directory", Some(Node)),
             (List, "not started within 10m: `tart list` failed: oops", Some(Node)),
             (List, "not started within 10m: `tart list` took longer than 1m", None),

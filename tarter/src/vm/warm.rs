@@ -18,16 +18,16 @@ use super::{
 };
 use crate::{
     Shared,
+    checkpoints::{Checkpoint, Warmth},
     guest::{Session, within},
     logs::Log,
-    notes::{Note, Warmth},
     tart::{self, WORDLESS},
 };
 
 /// A guest can hang without breaking its session.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// A job may be waiting, and a wrong guess costs only a new session.
-const PING_PATIENCE: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// After so many failures in a row, a new VM is the quicker cure.
 const MOST_FAILURES: usize = 4;
 
@@ -41,32 +41,32 @@ impl Vm {
     /// Returns a guest that has just answered, once a job wants it. `ready` is `None` for a VM that
     /// an earlier tarter booted.
     pub(super) async fn stand_by(&mut self, ready: Option<Ready>) -> Result<Ready, Outcome> {
-        let action = decide(*self.wish.borrow(), Local::Warm);
-        if action == Action::Leave && self.note.warmth != Warmth::Warm {
+        let action = decide(*self.desired.borrow(), Local::Warm);
+        if action == Action::Leave && self.checkpoint.warmth != Warmth::Warm {
             tracing::info!("warm");
-            self.note.warmth = Warmth::Warm;
+            self.checkpoint.warmth = Warmth::Warm;
             self.record().await;
         }
         let opened = ready.is_some().then(Instant::now);
-        let keeper = Keeper {
+        let keep_alive = KeepAlive {
             shared: &self.shared,
-            note: &self.note,
+            checkpoint: &self.checkpoint,
             log: &self.log,
             opened,
             failures: 0,
-            wish: self.wish.clone(),
+            desired: self.desired.clone(),
         };
         let kept = tokio::select! {
             biased;
-            true = ordered(&mut self.wish, Action::Stop) => {
+            true = ordered(&mut self.desired, Action::Stop) => {
                 return Err(Reason::Unwanted.into());
             }
-            _ = self.shared.isolation.other_than(self.note.isolation) => {
+            _ = self.shared.isolation.other_than(self.checkpoint.isolation) => {
                 let detail = "this Mac's isolation has changed since it booted";
                 return Err(Outcome::new(Reason::Recycled, detail));
             }
             () = self.power.lost() => Err(Loss::Off),
-            kept = keeper.keep(ready) => kept,
+            kept = keep_alive.keep(ready) => kept,
         };
         kept.map_err(|loss| match loss {
             Loss::Off => lost(self.last_words().as_deref().unwrap_or(WORDLESS)),
@@ -76,8 +76,8 @@ impl Vm {
 }
 
 /// Waits for a wish that calls for `action`. False if none can come any more.
-async fn ordered(wish: &mut Receiver<Wish>, action: Action) -> bool {
-    wish.wait_for(|wish| decide(*wish, Local::Warm) == action).await.is_ok()
+async fn ordered(desired: &mut Receiver<Wish>, action: Action) -> bool {
+    desired.wait_for(|desired| decide(*desired, Local::Warm) == action).await.is_ok()
 }
 
 /// It has booted, so neither its node nor its image is to blame.
@@ -91,18 +91,18 @@ enum Loss {
 }
 
 /// Keeps a guest [`Ready`].
-struct Keeper<'a> {
+struct KeepAlive<'a> {
     shared: &'a Shared,
-    note: &'a Note,
+    checkpoint: &'a Checkpoint,
     log: &'a Log,
     /// No earlier than when the latest session was opened. `None` before the first.
     opened: Option<Instant>,
     /// Sessions that have failed since the guest last answered a ping.
     failures: usize,
-    wish: Receiver<Wish>,
+    desired: Receiver<Wish>,
 }
 
-impl Keeper<'_> {
+impl KeepAlive<'_> {
     async fn keep(mut self, mut ready: Option<Ready>) -> Result<Ready, Loss> {
         loop {
             let opened = match ready.take() {
@@ -117,7 +117,7 @@ impl Keeper<'_> {
                 Err(error) => error,
             };
             tracing::warn!(%error, "the warm guest cannot be heard");
-            if is_off(&self.shared.tart, &self.note.name).await {
+            if is_off(&self.shared.tart, &self.checkpoint.name).await {
                 return Err(Loss::Off);
             }
             self.failures += 1;
@@ -132,18 +132,18 @@ impl Keeper<'_> {
         &mut self,
         Ready { session, program }: &mut Ready,
     ) -> Result<(), tart::Error> {
-        let Self { shared, note, .. } = *self;
+        let Self { shared, checkpoint, .. } = *self;
         loop {
             tokio::select! {
                 biased;
-                () = shared.programs.offer_changes(&note.pool, &program.offer) => {
-                    let updating = update(shared, note, program, session);
+                () = shared.programs.offer_changes(&checkpoint.pool, &program.offer) => {
+                    let updating = update(shared, checkpoint, program, session);
                     within(shared.options.start_timeout, updating).await?;
                 }
-                true = ordered(&mut self.wish, Action::HandOver) => return within(PING_PATIENCE, session.ping()).await,
+                true = ordered(&mut self.desired, Action::HandOver) => return within(PING_TIMEOUT, session.ping()).await,
                 heard = session.next() => drop(heard?),
                 () = sleep(PING_INTERVAL) => {
-                    within(PING_PATIENCE, session.ping()).await?;
+                    within(PING_TIMEOUT, session.ping()).await?;
                     self.failures = 0;
                 }
             }
@@ -156,10 +156,10 @@ impl Keeper<'_> {
             sleep_until(opened + REOPEN_INTERVAL).await;
         }
         self.opened = Some(Instant::now());
-        let session = Session::start(tart, &self.note.name, options.guest_linger)?;
+        let session = Session::start(tart, &self.checkpoint.name, options.guest_linger)?;
         let mut session = session.logging_to(self.log);
         within(options.tart_timeout, session.ready()).await?;
-        let equipping = equip(self.shared, self.note, None, &mut session);
+        let equipping = equip(self.shared, self.checkpoint, None, &mut session);
         let program = within(options.start_timeout, equipping).await?;
         Ok(Ready { session, program })
     }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Default)]
-pub struct Answers(BTreeMap<u64, AbortOnDropHandle<()>>);
+pub struct RequestTasks(BTreeMap<u64, AbortOnDropHandle<()>>);
 
-impl Answers {
+impl RequestTasks {
     /// Takes each request's id with its answer. Only those of new requests are run.
-    pub fn keep_up<F>(&mut self, requests: impl IntoIterator<Item = (u64, F)>)
+    pub fn sync<F>(&mut self, requests: impl IntoIterator<Item = (u64, F)>)
     where
         F: Future<Output = ()> + Send + 'static,
     {

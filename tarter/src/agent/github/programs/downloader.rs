@@ -12,7 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Knowledge, Programs, choice};
+use super::{Programs, VersionIndex, choice};
 use crate::Shared;
 
 const LONGEST_DOWNLOAD: Duration = Duration::from_mins(30);
@@ -20,12 +20,12 @@ const LONGEST_SILENCE: Duration = Duration::from_mins(1);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SLOWEST_RETRY: Duration = Duration::from_mins(5);
 /// After this many failures in a row, VMs that have another program stop waiting.
-const HOPEFUL_TRIES: usize = 3;
+const TRIES_WORTH_WAITING: usize = 3;
 
-pub async fn keep(shared: Arc<Shared>) {
+pub async fn keep_downloading(shared: Arc<Shared>) {
     let programs = &shared.programs;
     let mut states = programs.state.subscribe();
-    let mut saved = states.borrow().knowledge.clone();
+    let mut saved = states.borrow().index.clone();
     let (mut downloads, mut under_way) = (JoinSet::new(), BTreeSet::<Checksum>::new());
     loop {
         let state = states.borrow_and_update().clone();
@@ -38,9 +38,9 @@ pub async fn keep(shared: Arc<Shared>) {
         for program in choice::surplus(&state.cached, &needed) {
             programs.drop_archive(&program).await;
         }
-        if state.knowledge != saved {
-            match save(programs, &state.knowledge).await {
-                Ok(()) => saved = state.knowledge,
+        if state.index != saved {
+            match save(programs, &state.index).await {
+                Ok(()) => saved = state.index,
                 Err(error) => tracing::warn!(%error, "cannot save the runner programs' versions"),
             }
         }
@@ -55,8 +55,8 @@ pub async fn keep(shared: Arc<Shared>) {
     }
 }
 
-async fn save(programs: &Programs, knowledge: &Knowledge) -> std::io::Result<()> {
-    let (path, text) = (programs.knowledge_file.clone(), serde_json::to_vec_pretty(knowledge)?);
+async fn save(programs: &Programs, index: &VersionIndex) -> std::io::Result<()> {
+    let (path, text) = (programs.index_file.clone(), serde_json::to_vec_pretty(index)?);
     spawn_blocking(move || write_private(&path, text)).await?
 }
 
@@ -75,7 +75,7 @@ async fn fetch_while_needed(shared: Arc<Shared>, program: RunnerProgram) -> Chec
             break;
         };
         tracing::warn!(%version, "cannot download the runner program: {error:#}");
-        if tries == HOPEFUL_TRIES {
+        if tries == TRIES_WORTH_WAITING {
             programs.change(|state| state.failing.extend([sha256.clone()]));
         }
         sleep(wait).await;

@@ -15,7 +15,7 @@ const HOLD: Duration = Duration::from_millis(250);
 const RELEASE: Duration = Duration::from_millis(5);
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
-pub enum News {
+pub enum DiskUpdate {
     /// Tart has written to the disk.
     Grew,
     /// Tart is resuming on a part of another image, and must be stopped.
@@ -33,11 +33,11 @@ pub async fn with<T: Default + Send + 'static>(
 
 /// Goes on until it is dropped. `lock` is from [`Partial::restore`], and `downloading` fires once
 /// the pull says that it has begun on the disk.
-pub async fn tend(
+pub async fn monitor(
     partial: Partial,
     mut lock: Option<File>,
     mut downloading: oneshot::Receiver<()>,
-    news: mpsc::Sender<News>,
+    updates: mpsc::Sender<DiskUpdate>,
 ) {
     // The pull waits for the folder's lock, but does not say when. Other commands only try it, and
     // delete the folder if they get it. So we let go often but briefly, and repair any loss.
@@ -51,7 +51,7 @@ pub async fn tend(
     let digest = with(&partial, Partial::digest).await;
     let expected = digest.clone();
     if with(&partial, move |it| it.is_of_another_image(expected.as_deref())).await {
-        news.send(News::WrongImage).await.ok();
+        updates.send(DiskUpdate::WrongImage).await.ok();
         return;
     }
     let (mut digest, mut last_stamp) = (digest, None);
@@ -64,7 +64,7 @@ pub async fn tend(
         }
         let stamp = with(&partial, Partial::stamp).await;
         if std::mem::replace(&mut last_stamp, stamp) != stamp {
-            news.try_send(News::Grew).ok();
+            updates.try_send(DiskUpdate::Grew).ok();
         }
         sleep(LOOK_INTERVAL).await;
     }

@@ -5,26 +5,26 @@
 
 mod cache;
 mod choice;
-mod keeper;
-mod knowledge;
+mod downloader;
+mod version_index;
 
 use std::{collections::BTreeSet, path::Path, path::PathBuf, time::Duration};
 
 use anyhow::Context;
 pub use cache::Archive;
 use cache::Cache;
-pub use choice::Own;
-pub use keeper::keep;
-use knowledge::Knowledge;
+pub use choice::GuestProgram;
+pub use downloader::keep_downloading;
 use tartfleet_model::{Assignment, Checksum, ImageRef, PoolName, RunnerProgram};
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
 };
+use version_index::VersionIndex;
 
 #[derive(Clone, Default, PartialEq)]
 struct State {
-    knowledge: Knowledge,
+    index: VersionIndex,
     /// The archives on disk. Each is checked again whenever it is used.
     cached: Vec<RunnerProgram>,
     /// One entry for each VM that is waiting for an archive.
@@ -43,12 +43,12 @@ pub struct Offer {
 
 impl State {
     fn offer(&self, pool: &PoolName) -> Option<Offer> {
-        let release = self.knowledge.release(pool)?.clone();
+        let release = self.index.release(pool)?.clone();
         Some(Offer { cached: self.has(&release), release })
     }
 
     fn needed(&self) -> Vec<RunnerProgram> {
-        choice::needed(self.awaited.iter().chain(self.knowledge.lacking()))
+        choice::needed(self.awaited.iter().chain(self.index.lacking()))
     }
 
     fn has(&self, program: &RunnerProgram) -> bool {
@@ -58,7 +58,7 @@ impl State {
 
 pub struct Programs {
     cache: Cache,
-    knowledge_file: PathBuf,
+    index_file: PathBuf,
     state: watch::Sender<State>,
 }
 
@@ -68,15 +68,15 @@ impl Programs {
         let folder = state_dir.join("runner-programs");
         let cannot = format!("cannot keep runner programs in {}", folder.display());
         let (cache, cached) = Cache::open(folder).context(cannot)?;
-        let knowledge_file = state_dir.join("runner-programs.json");
-        let knowledge = Knowledge::load(&knowledge_file);
-        let state = watch::Sender::new(State { knowledge, cached, ..State::default() });
-        Ok(Self { cache, knowledge_file, state })
+        let index_file = state_dir.join("runner-programs.json");
+        let index = VersionIndex::load(&index_file);
+        let state = watch::Sender::new(State { index, cached, ..State::default() });
+        Ok(Self { cache, index_file, state })
     }
 
     pub fn announce(&self, assignment: &Assignment) {
         let images: Vec<_> = assignment.images.iter().map(|it| it.image.clone()).collect();
-        self.change(|state| state.knowledge.announce(&assignment.programs, &images));
+        self.change(|state| state.index.announce(&assignment.programs, &images));
     }
 
     pub fn offer(&self, pool: &PoolName) -> Option<Offer> {
@@ -89,12 +89,12 @@ impl Programs {
     }
 
     /// What a clone of `source` has. `None` if its guest must be asked.
-    pub fn recall(&self, source: &str) -> Option<Own> {
-        self.state.borrow().knowledge.recall(source).cloned()
+    pub fn recall(&self, source: &str) -> Option<GuestProgram> {
+        self.state.borrow().index.recall(source).cloned()
     }
 
-    pub fn learn(&self, image: &ImageRef, source: &str, own: &Own) {
-        self.change(|state| state.knowledge.learn(image, source, own));
+    pub fn learn(&self, image: &ImageRef, source: &str, own: &GuestProgram) {
+        self.change(|state| state.index.learn(image, source, own));
     }
 
     /// A checked archive to put in place of `own`: `release` if it comes within `patience`, or
@@ -102,18 +102,18 @@ impl Programs {
     pub async fn supply(
         &self,
         release: &RunnerProgram,
-        own: &Own,
-        patience: Duration,
+        own: &GuestProgram,
+        time_limit: Duration,
     ) -> Option<Archive> {
         if !own.is_older_than(release) {
             return None;
         }
-        let (_waiting, deadline) = (Waiting::new(self, release), Instant::now() + patience);
+        let (_waiting, deadline) = (Waiting::new(self, release), Instant::now() + time_limit);
         let mut states = self.state.subscribe();
         loop {
             let best = |state: &State| choice::best(release, own, &state.cached).cloned();
             let settled = |state: &State| {
-                let has_other = *own != Own::Missing || best(state).is_some();
+                let has_other = *own != GuestProgram::Missing || best(state).is_some();
                 state.has(release) || (has_other && state.failing.contains(&release.sha256))
             };
             timeout_at(deadline, states.wait_for(settled)).await.ok();

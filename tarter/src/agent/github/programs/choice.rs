@@ -11,7 +11,7 @@ const SPARES: usize = 2;
 
 /// The runner program that a guest came with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-pub enum Own {
+pub enum GuestProgram {
     #[strum(to_string = "{0}")]
     Version(Version),
     /// There is none, or none that gives a version.
@@ -20,7 +20,7 @@ pub enum Own {
     Slow,
 }
 
-impl Own {
+impl GuestProgram {
     pub fn from_answer(answer: &str) -> Self {
         match answer.trim() {
             "slow" => Self::Slow,
@@ -39,7 +39,7 @@ impl Own {
 /// The pool's own release, or else the newest archive that improves on the guest's program.
 pub fn best<'a>(
     release: &RunnerProgram,
-    own: &Own,
+    own: &GuestProgram,
     cached: &'a [RunnerProgram],
 ) -> Option<&'a RunnerProgram> {
     let exact = cached.iter().find(|it| it.sha256 == release.sha256);
@@ -47,11 +47,11 @@ pub fn best<'a>(
 }
 
 /// The archives to hold, given every wish for one with the most urgent first.
-pub fn needed<'a>(wishes: impl Iterator<Item = &'a RunnerProgram>) -> Vec<RunnerProgram> {
+pub fn needed<'a>(requests: impl Iterator<Item = &'a RunnerProgram>) -> Vec<RunnerProgram> {
     let mut needed = Vec::<RunnerProgram>::new();
-    for wish in wishes {
-        if needed.len() < MOST_NEEDED && needed.iter().all(|it| it.sha256 != wish.sha256) {
-            needed.push(wish.clone());
+    for request in requests {
+        if needed.len() < MOST_NEEDED && needed.iter().all(|it| it.sha256 != request.sha256) {
+            needed.push(request.clone());
         }
     }
     needed
@@ -74,8 +74,8 @@ pub mod tests {
         RunnerProgram { version: Version::new(2, minor, 0), sha256 }
     }
 
-    pub fn own(minor: u64) -> Own {
-        Own::Version(program(minor).version)
+    pub fn own(minor: u64) -> GuestProgram {
+        GuestProgram::Version(program(minor).version)
     }
 
     #[test]
@@ -89,7 +89,11 @@ pub mod tests {
             ("Segmentation fault", true),
             ("", true),
         ] {
-            assert_eq!(Own::from_answer(answer).is_older_than(&program(336)), older, "{answer}");
+            assert_eq!(
+                GuestProgram::from_answer(answer).is_older_than(&program(336)),
+                older,
+                "{answer}"
+            );
         }
     }
 
@@ -100,7 +104,7 @@ pub mod tests {
             ("its GitHub may not know a later one", 7, own(1), Some(7)),
             ("the release has yet to come", 10, own(6), Some(9)),
             ("an equal version is no gain", 10, own(9), None),
-            ("anything beats nothing", 10, Own::Missing, Some(9)),
+            ("anything beats nothing", 10, GuestProgram::Missing, Some(9)),
         ] {
             let best = best(&program(release), &own, &cached).cloned();
             assert_eq!(best, want.map(program), "{why}");
@@ -109,8 +113,8 @@ pub mod tests {
 
     #[test]
     fn the_cache_holds_what_is_needed_and_the_newest_spares() {
-        let wishes = [1, 1, 2, 3, 4, 5, 6, 7].map(program);
-        assert_eq!(needed(wishes.iter()), [1, 2, 3, 4, 5, 6].map(program));
+        let requests = [1, 1, 2, 3, 4, 5, 6, 7].map(program);
+        assert_eq!(needed(requests.iter()), [1, 2, 3, 4, 5, 6].map(program));
         assert_eq!(surplus(&[3, 1, 5, 2, 4].map(program), &[program(1)]), [3, 2].map(program));
     }
 }

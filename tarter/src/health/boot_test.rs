@@ -27,13 +27,13 @@ pub struct Conditions<'a> {
     pub limit: Duration,
 }
 
-/// It must be ended with [`Trial::clear`]. If it is not, the next survey finds its VMs.
-pub struct Trial<'a> {
+/// It must be ended with [`BootTest::clear`]. If it is not, the next survey finds its VMs.
+pub struct BootTest<'a> {
     tart: &'a Tart,
     vms: Vec<(TestVm, Option<Machine>)>,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> BootTest<'a> {
     pub fn new(tart: &'a Tart, cluster: &ClusterId, count: u32) -> Self {
         Self::of(tart, (0..count).map(|_| TestVm::new(cluster)))
     }
@@ -53,17 +53,17 @@ impl<'a> Trial<'a> {
         image: &ImageRef,
         conditions: &Conditions<'_>,
     ) -> Result<u32, String> {
-        let (tart, limit, setback) = (self.tart, conditions.limit, Mutex::new(String::new()));
+        let (tart, limit, last_error) = (self.tart, conditions.limit, Mutex::new(String::new()));
         let boot = async {
             let boots = self
                 .vms
                 .iter_mut()
-                .map(|(vm, power)| boot(tart, image, vm, power, conditions, &setback));
+                .map(|(vm, power)| boot(tart, image, vm, power, conditions, &last_error));
             try_join_all(boots).await?;
             let Ok(listing) = tart.list().await else { return Ok(0) };
             Ok(running_macos_vms(tart, &listing, |_| true).await.len().try_into().unwrap_or(0))
         };
-        let late = |_| Err(format!("not started within {}{}", brief(limit), setback.lock()));
+        let late = |_| Err(format!("not started within {}{}", brief(limit), last_error.lock()));
         timeout(limit, boot).await.unwrap_or_else(late).map_err(|error| format!("{image}: {error}"))
     }
 
@@ -87,7 +87,7 @@ async fn boot(
     vm: &TestVm,
     power: &mut Option<Machine>,
     conditions: &Conditions<'_>,
-    setback: &Mutex<String>,
+    last_error: &Mutex<String>,
 ) -> Result<(), String> {
     let failed = |doing| move |error| format!("{doing}: {error}");
     tracing::info!(%vm, %image, "booting a test VM");
@@ -98,7 +98,7 @@ async fn boot(
     let machine = power.insert(machine.map_err(failed("powering it on"))?);
     let booting = Booting { tart, vm, image, tart_log: log.path(), linger: Duration::ZERO };
     tokio::select! {
-        online = come_online(booting, conditions, setback) => online,
+        online = come_online(booting, conditions, last_error) => online,
         () = machine.ended() => {
             let words = tart::last_words(log.path());
             Err(words.unwrap_or_else(|| tart::WORDLESS.into()))
@@ -110,15 +110,15 @@ async fn boot(
 async fn come_online(
     booting: Booting<'_, TestVm>,
     conditions: &Conditions<'_>,
-    setback: &Mutex<String>,
+    last_error: &Mutex<String>,
 ) -> Result<(), String> {
     let (answer, network) = ("waiting for the guest to answer", "waiting for the guest's network");
-    *setback.lock() = format!(", {answer}");
-    let set_back = |error: &tart::Error| *setback.lock() = format!(", {answer}: {error}");
-    let session = conditions.boots.first_answer(booting, conditions.is_ec2, set_back).await;
+    *last_error.lock() = format!(", {answer}");
+    let record_error = |error: &tart::Error| *last_error.lock() = format!(", {answer}: {error}");
+    let session = conditions.boots.first_answer(booting, conditions.is_ec2, record_error).await;
     let mut session = session.map_err(|error| format!("{answer}: {error}"))?;
-    *setback.lock() = format!(", {network}");
+    *last_error.lock() = format!(", {network}");
     let online =
-        session.await_network(None, |lack| *setback.lock() = format!(", {network}: {lack}"));
+        session.await_network(None, |lack| *last_error.lock() = format!(", {network}: {lack}"));
     online.await.map_err(|error| format!("{network}: {error}"))
 }

@@ -9,7 +9,7 @@ use semver::Version;
 use tartfleet_model::{Check, CheckState, time::brief};
 use tokio::{sync::watch, time::timeout};
 
-use super::{UNLOCK_KEYCHAIN, failed, passed, pending, upkeep::Upkeep, warning};
+use super::{UNLOCK_KEYCHAIN, failed, maintenance::Maintenance, passed, pending, warning};
 use crate::{
     Options, Shared,
     host::{
@@ -32,7 +32,7 @@ const LONGEST_LEASE_SECONDS: u64 = 3600;
 const SEQUOIA: u64 = 15;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Exam {
+pub struct HostChecks {
     pub macos: Option<Version>,
     pub processor: Option<String>,
     pub is_ec2: bool,
@@ -40,7 +40,7 @@ pub struct Exam {
     pub checks: Vec<Check>,
 }
 
-impl Default for Exam {
+impl Default for HostChecks {
     fn default() -> Self {
         let checks = vec![pending("host", "macOS has not answered yet")];
         Self {
@@ -53,25 +53,25 @@ impl Default for Exam {
     }
 }
 
-pub async fn keep_examining(shared: Arc<Shared>, exams: watch::Sender<Exam>) {
+pub async fn keep_checking_host(shared: Arc<Shared>, results: watch::Sender<HostChecks>) {
     loop {
-        let mut exam = examine(&shared.tools, &shared.tart, &shared.options).await;
-        exam.macos = exam.macos.or_else(|| exams.borrow().macos.clone());
-        exam.processor = exam.processor.or_else(|| exams.borrow().processor.clone());
-        exam.is_ec2 |= exams.borrow().is_ec2;
+        let mut host = check_host(&shared.tools, &shared.tart, &shared.options).await;
+        host.macos = host.macos.or_else(|| results.borrow().macos.clone());
+        host.processor = host.processor.or_else(|| results.borrow().processor.clone());
+        host.is_ec2 |= results.borrow().is_ec2;
         if let Some(error) = shared.awake_error.lock().as_ref() {
-            exam.checks.iter_mut().for_each(|check| admit_sleep(check, error));
+            host.checks.iter_mut().for_each(|check| correct_sleep_check(check, error));
         }
-        let failing = exam.checks.iter().any(|check| check.state == CheckState::Failed);
-        shared.is_ec2.store(exam.is_ec2, Ordering::Relaxed);
-        shared.isolation.set(exam.protection.isolation(&shared.options));
-        publish(&exams, exam);
+        let failing = host.checks.iter().any(|check| check.state == CheckState::Failed);
+        shared.is_ec2.store(host.is_ec2, Ordering::Relaxed);
+        shared.isolation.set(host.protection.isolation(&shared.options));
+        publish(&results, host);
         let interval = if failing { WHILE_FAILING } else { WHILE_WELL };
-        timeout(interval, shared.examine_again.notified()).await.ok();
+        timeout(interval, shared.recheck_host.notified()).await.ok();
     }
 }
 
-pub async fn examine(tools: &Tools, tart: &Tart, options: &Options) -> Exam {
+pub async fn check_host(tools: &Tools, tart: &Tart, options: &Options) -> HostChecks {
     let (macos, processor, protection, uid, keychain_info, dhcp, sleep_minutes, block) = tokio::join!(
         tools.macos(),
         tools.processor(),
@@ -82,7 +82,7 @@ pub async fn examine(tools: &Tools, tart: &Tart, options: &Options) -> Exam {
         tools.sleep_minutes(),
         look_for_block(tools),
     );
-    let upkeep = Upkeep::read(tools).await.checks(macos.as_ref());
+    let maintenance = Maintenance::read(tools).await.checks(macos.as_ref());
     let is_ec2 = matches!(block, Ok(Block::InForce | Block::Missing));
     let mut checks = vec![
         user(uid),
@@ -97,8 +97,8 @@ pub async fn examine(tools: &Tools, tart: &Tart, options: &Options) -> Exam {
         metadata(block),
         protection.check(options),
     ];
-    checks.extend(upkeep);
-    Exam { macos, processor, is_ec2, protection, checks }
+    checks.extend(maintenance);
+    HostChecks { macos, processor, is_ec2, protection, checks }
 }
 
 enum Block {
@@ -175,7 +175,7 @@ fn sleep(minutes: Result<u32, Error>) -> Check {
 }
 
 /// Corrects the `sleep` check of a Mac that sleeps, and that tarter has failed to keep awake.
-fn admit_sleep(check: &mut Check, error: &Error) {
+fn correct_sleep_check(check: &mut Check, error: &Error) {
     if check.name == "sleep" && check.state == CheckState::Warning {
         check.detail = format!("the Mac may sleep when idle, even during a job, as {error}");
     }

@@ -8,12 +8,12 @@ use crate::tart::REGISTRY_VARIABLES;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Agent {
+pub struct InstalledAgent {
     program_arguments: Vec<String>,
     environment_variables: BTreeMap<String, String>,
 }
 
-impl Agent {
+impl InstalledAgent {
     /// A damaged file tells nothing.
     pub fn parse(plist: &str) -> Self {
         plist::from_bytes(plist.as_bytes()).unwrap_or_default()

@@ -15,20 +15,20 @@ use super::findings::Findings;
 const FILE: &str = "health.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
+pub struct SavedHealth {
     /// The boot of the host that it is about. `None` if that could not be found out.
     pub boot_id: Option<String>,
     pub findings: Findings,
     pub checks: Vec<Check>,
     /// Checks that the controller has no need to be told.
-    #[serde(default)]
-    pub standing: Vec<Check>,
+    #[serde(default, rename = "standing")]
+    pub daemon_checks: Vec<Check>,
     /// When the daemon's main loop last showed that it is at work.
     #[serde(default)]
     pub alive: Time,
 }
 
-impl Memory {
+impl SavedHealth {
     /// `None` if there is none, or if it is damaged.
     pub fn load(state_dir: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(state_dir.join(FILE)).ok()?).ok()
@@ -36,15 +36,15 @@ impl Memory {
 
     /// What is remembered of this boot, which may be nothing.
     pub fn of_boot(state_dir: &Path, boot_id: Option<String>) -> Self {
-        let memory = Self::load(state_dir).filter(|it| boot_id.is_some() && it.boot_id == boot_id);
-        memory.unwrap_or(Self { boot_id, ..Self::default() })
+        let saved = Self::load(state_dir).filter(|it| boot_id.is_some() && it.boot_id == boot_id);
+        saved.unwrap_or(Self { boot_id, ..Self::default() })
     }
 
-    pub async fn keep(state_dir: PathBuf, mut memories: watch::Receiver<Self>) {
-        while memories.changed().await.is_ok() {
-            let (file, memory) = (state_dir.join(FILE), memories.borrow_and_update().clone());
+    pub async fn keep(state_dir: PathBuf, mut updates: watch::Receiver<Self>) {
+        while updates.changed().await.is_ok() {
+            let (file, saved) = (state_dir.join(FILE), updates.borrow_and_update().clone());
             let save = move || {
-                let text = serde_json::to_vec_pretty(&memory).map_err(Into::into);
+                let text = serde_json::to_vec_pretty(&saved).map_err(Into::into);
                 if let Err(error) = text.and_then(|text| write_private(&file, text)) {
                     tracing::warn!(%error, "cannot save the node's health");
                     // Better none than one that is out of date.

@@ -1,6 +1,6 @@
-//! What a node remembers across a restart: a folder for each runner, with a note and Tart's output.
+//! What a node remembers across a restart: a folder for each runner, with a checkpoint and Tart's output.
 //!
-//! A note is written before its VM is made and removed after the VM is gone, so the notes alone
+//! A checkpoint is written before its VM is made and removed after the VM is gone, so the checkpoints alone
 //! give a whole status.
 
 use std::{
@@ -39,7 +39,7 @@ pub enum Warmth {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Note {
+pub struct Checkpoint {
     format: u32,
     pub name: RunnerName,
     pub pool: PoolName,
@@ -74,7 +74,7 @@ pub struct Note {
     pub log_tail: String,
 }
 
-impl Note {
+impl Checkpoint {
     pub fn new(name: RunnerName, pool: PoolName, spec: RunnerSpec) -> Self {
         Self {
             format: FORMAT,
@@ -137,11 +137,11 @@ impl Note {
     }
 }
 
-/// The notes in a state folder, which no other process can open meanwhile.
-pub struct Notes {
+/// The checkpoints in a state folder, which no other process can open meanwhile.
+pub struct Checkpoints {
     folder: PathBuf,
     lock: File,
-    /// The text of each note whose last write failed, as on a full disk.
+    /// The text of each checkpoint whose last write failed, as on a full disk.
     unsaved: Mutex<BTreeMap<RunnerName, Vec<u8>>>,
 }
 
@@ -150,7 +150,7 @@ pub fn is_in_use(state_dir: &Path) -> bool {
     File::open(state_dir.join("lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }
 
-impl Notes {
+impl Checkpoints {
     pub fn open(state_dir: &Path) -> anyhow::Result<Self> {
         let folder = state_dir.join("vms");
         let cannot = || format!("cannot keep state in {}", state_dir.display());
@@ -165,10 +165,10 @@ impl Notes {
         }
     }
 
-    /// The notes of `cluster`'s runners. A damaged one is dropped, which makes its VM a stray.
-    pub fn load(&self, cluster: &ClusterId) -> anyhow::Result<Vec<Note>> {
+    /// The checkpoints of `cluster`'s runners. A damaged one is dropped, which makes its VM a stray.
+    pub fn load(&self, cluster: &ClusterId) -> anyhow::Result<Vec<Checkpoint>> {
         let cannot = |path: &Path| format!("cannot read {}", path.display());
-        let mut notes = Vec::new();
+        let mut checkpoints = Vec::new();
         for entry in fs::read_dir(&self.folder).with_context(|| cannot(&self.folder))? {
             let name = entry.with_context(|| cannot(&self.folder))?.file_name();
             let name = name.to_string_lossy().parse().ok().filter(|name| cluster.owns(name));
@@ -178,24 +178,27 @@ impl Notes {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
                 text => text.with_context(|| cannot(&path))?,
             };
-            match serde_json::from_slice::<Note>(&text).ok().filter(|note| note.name == name) {
-                Some(note) => notes.push(note.retimed()),
+            match serde_json::from_slice::<Checkpoint>(&text)
+                .ok()
+                .filter(|checkpoint| checkpoint.name == name)
+            {
+                Some(checkpoint) => checkpoints.push(checkpoint.retimed()),
                 None => {
                     tracing::warn!(runner = %name, "dropping a damaged note");
                     self.remove(&name);
                 }
             }
         }
-        Ok(notes)
+        Ok(checkpoints)
     }
 
-    /// Returns once the note would survive a power cut. Not to be cancelled: the write would go on,
+    /// Returns once the checkpoint would survive a power cut. Not to be cancelled: the write would go on,
     /// and could land after a later one.
-    pub async fn save(&self, note: &Note) -> io::Result<()> {
-        let (path, text) = (self.path(&note.name), serde_json::to_vec_pretty(note)?);
-        self.unsaved.lock().remove(&note.name);
+    pub async fn save(&self, checkpoint: &Checkpoint) -> io::Result<()> {
+        let (path, text) = (self.path(&checkpoint.name), serde_json::to_vec_pretty(checkpoint)?);
+        self.unsaved.lock().remove(&checkpoint.name);
         let (written, text) = spawn_blocking(move || (write_private(&path, &text), text)).await?;
-        written.inspect_err(|_| _ = self.unsaved.lock().insert(note.name.clone(), text))
+        written.inspect_err(|_| _ = self.unsaved.lock().insert(checkpoint.name.clone(), text))
     }
 
     pub fn has(&self, runner: &RunnerName) -> bool {
@@ -221,9 +224,9 @@ impl Notes {
     }
 }
 
-impl Drop for Notes {
+impl Drop for Checkpoints {
     fn drop(&mut self) {
-        // There may be room by now. From an older note, the next tarter would guess how a job ended.
+        // There may be room by now. From an older checkpoint, the next tarter would guess how a job ended.
         for (runner, text) in std::mem::take(self.unsaved.get_mut()) {
             write_private(&self.path(&runner), text).ok();
         }
@@ -243,15 +246,15 @@ mod tests {
         let (folder, cluster) = (tempfile::tempdir().unwrap(), ClusterId::new([1; 4]));
         let spec = r#"{"image": "xcode", "cpu": 4, "memory": "8GiB", "job_timeout": "1h"}"#;
         let (name, spec) = (RunnerName::new(&cluster, 1), serde_json::from_str(spec).unwrap());
-        let mut note = Note::new(name, "ios".parse().unwrap(), spec);
-        note.outcome = Some(Reason::JobEnded.into());
+        let mut checkpoint = Checkpoint::new(name, "ios".parse().unwrap(), spec);
+        checkpoint.outcome = Some(Reason::JobEnded.into());
 
-        let notes = Notes::open(folder.path()).unwrap();
-        let obstacle = notes.path(&note.name);
+        let checkpoints = Checkpoints::open(folder.path()).unwrap();
+        let obstacle = checkpoints.path(&checkpoint.name);
         fs::create_dir_all(&obstacle).unwrap();
-        notes.save(&note).await.unwrap_err();
+        checkpoints.save(&checkpoint).await.unwrap_err();
         fs::remove_dir(obstacle).unwrap();
-        drop(notes);
-        assert_eq!(Notes::open(folder.path()).unwrap().load(&cluster).unwrap(), [note]);
+        drop(checkpoints);
+        assert_eq!(Checkpoints::open(folder.path()).unwrap().load(&cluster).unwrap(), [checkpoint]);
     }
 }

@@ -7,15 +7,15 @@ use std::{fs, io, path::Path};
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{ImageRef, PoolName, PoolProgram, RunnerProgram};
 
-use super::Own;
+use super::GuestProgram;
 
 /// Of pools and of images. Those not heard of for longest are forgotten first.
 const MOST_REMEMBERED: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Knowledge {
+pub struct VersionIndex {
     pools: Vec<Offer>,
-    images: Vec<Sighting>,
+    images: Vec<ImageVersion>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,14 +26,14 @@ struct Offer {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Sighting {
+struct ImageVersion {
     image: ImageRef,
     /// What the VM was cloned from: a digest, or the name of a local VM.
     source: String,
-    own: Own,
+    own: GuestProgram,
 }
 
-impl Knowledge {
+impl VersionIndex {
     pub fn load(path: &Path) -> Self {
         let read = || io::Result::Ok(serde_json::from_slice(&fs::read(path)?)?);
         read().unwrap_or_else(|error| {
@@ -57,18 +57,19 @@ impl Knowledge {
         self.pools.iter().find(|it| it.last.pool == *pool).map(|it| &it.last.program)
     }
 
-    pub fn learn(&mut self, image: &ImageRef, source: &str, own: &Own) {
-        let sighting = Sighting { image: image.clone(), source: source.into(), own: own.clone() };
-        if !self.images.contains(&sighting) {
+    pub fn learn(&mut self, image: &ImageRef, source: &str, own: &GuestProgram) {
+        let version =
+            ImageVersion { image: image.clone(), source: source.into(), own: own.clone() };
+        if !self.images.contains(&version) {
             self.images.retain(|old| old.image != *image);
-            self.images.insert(0, sighting);
+            self.images.insert(0, version);
             self.images.truncate(MOST_REMEMBERED);
         }
     }
 
     /// Only a digest is sure to hold the same again: a local VM can be changed under its name.
-    pub fn recall(&self, source: &str) -> Option<&Own> {
-        let sure = |it: &&Sighting| !it.image.is_local() && it.own != Own::Slow;
+    pub fn recall(&self, source: &str) -> Option<&GuestProgram> {
+        let sure = |it: &&ImageVersion| !it.image.is_local() && it.own != GuestProgram::Slow;
         self.images.iter().filter(sure).find(|it| it.source == source).map(|it| &it.own)
     }
 
@@ -96,31 +97,31 @@ mod tests {
     fn a_release_is_lacking_only_while_an_image_in_use_is_known_to_be_behind() {
         let (pool, image): (PoolName, ImageRef) = ("macos".parse().unwrap(), TAG.parse().unwrap());
         let offer = PoolProgram { pool: pool.clone(), image: image.clone(), program: program(5) };
-        let mut knowledge = Knowledge::default();
-        knowledge.announce(&[offer], &[]);
-        assert_eq!(knowledge.lacking().count(), 0, "the image has not been seen");
-        knowledge.learn(&image, "new", &own(5));
-        assert_eq!(knowledge.lacking().count(), 0, "the image is current");
-        knowledge.learn(&image, "old", &own(4));
-        knowledge.announce(&[], &[image]);
-        assert_eq!(knowledge.lacking().count(), 1, "GitHub is out of reach");
-        knowledge.announce(&[], &[]);
-        assert_eq!(knowledge.lacking().count(), 0, "the pool may be gone");
-        assert_eq!(knowledge.release(&pool), Some(&program(5)), "or it may not");
+        let mut index = VersionIndex::default();
+        index.announce(&[offer], &[]);
+        assert_eq!(index.lacking().count(), 0, "the image has not been seen");
+        index.learn(&image, "new", &own(5));
+        assert_eq!(index.lacking().count(), 0, "the image is current");
+        index.learn(&image, "old", &own(4));
+        index.announce(&[], &[image]);
+        assert_eq!(index.lacking().count(), 1, "GitHub is out of reach");
+        index.announce(&[], &[]);
+        assert_eq!(index.lacking().count(), 0, "the pool may be gone");
+        assert_eq!(index.release(&pool), Some(&program(5)), "or it may not");
     }
 
     #[test]
     fn only_an_answer_from_the_same_digest_is_relied_on() {
         for (image, own, source, relied_on) in [
             (TAG, own(1), "seen", true),
-            (TAG, Own::Missing, "seen", true),
+            (TAG, GuestProgram::Missing, "seen", true),
             (TAG, own(1), "moved", false),
-            (TAG, Own::Slow, "seen", false),
+            (TAG, GuestProgram::Slow, "seen", false),
             ("seen", own(1), "seen", false),
         ] {
-            let mut knowledge = Knowledge::default();
-            knowledge.learn(&image.parse().unwrap(), "seen", &own);
-            assert_eq!(knowledge.recall(source), relied_on.then_some(&own), "{image} {source}");
+            let mut index = VersionIndex::default();
+            index.learn(&image.parse().unwrap(), "seen", &own);
+            assert_eq!(index.recall(source), relied_on.then_some(&own), "{image} {source}");
         }
     }
 }

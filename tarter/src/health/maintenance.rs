@@ -7,7 +7,7 @@ use std::{ops::Range, time::Duration};
 use semver::Version;
 use tartfleet_model::Check;
 
-use super::{exam::unknown, passed, warning};
+use super::{host_checks::unknown, passed, warning};
 use crate::{
     host::{
         settings::MemoryPressure,
@@ -26,7 +26,7 @@ const WRAPPING: Range<Version> = Version::new(26, 0, 0)..Version::new(26, 4, 0);
 const WARN_AFTER_DAYS: u64 = 40;
 
 /// What macOS's tools said.
-pub struct Upkeep {
+pub struct Maintenance {
     updates: Result<Updates, Error>,
     pressure: Result<MemoryPressure, Error>,
     uptime: Result<Duration, Error>,
@@ -38,7 +38,7 @@ enum Updates {
     AutomaticByProfile,
 }
 
-impl Upkeep {
+impl Maintenance {
     pub async fn read(tools: &Tools) -> Self {
         let (updates, pressure, uptime) =
             tokio::join!(read_updates(tools), tools.memory_pressure(), tools.uptime());

@@ -1,0 +1,3 @@
+//! GitHub's runner.
+
+pub mod programs;
