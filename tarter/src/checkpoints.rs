@@ -23,7 +23,7 @@ use tartfleet_service::{
 };
 use tokio::task::spawn_blocking;
 
-use crate::isolation::Isolation;
+use crate::{agent::Agent, isolation::Isolation};
 
 const FORMAT: u32 = 1;
 
@@ -106,6 +106,10 @@ impl Checkpoint {
             *time = time.shifted(then, clock::boot());
         }
         self
+    }
+
+    pub fn agent(&self) -> Agent {
+        Agent::of(&self.spec)
     }
 
     pub fn phase_before_hand_over(&self) -> Phase {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, iter::successors, ops::Range, sync::LazyLock};
 
 use regex_lite::Regex;
+use tartfleet_model::printable;
 
 /// To mask shorter text would garble a log, and give the value away by where it is masked.
 pub const SHORTEST: usize = 4;
@@ -66,6 +67,12 @@ impl Secrets {
         }
         masked + text.get(done..).unwrap_or_default()
     }
+}
+
+/// A line made fit for a log or a report. A very long word could be the JIT config.
+pub fn quote(line: &str) -> String {
+    let words = line.split_whitespace().map(|word| if word.len() > 80 { "[...]" } else { word });
+    printable(&words.collect::<Vec<_>>().join(" "), 300)
 }
 
 /// Enough occurrences to cover all, also those that overlap, in time that is linear in `text`.

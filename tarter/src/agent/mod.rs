@@ -1,3 +1,76 @@
-//! Agents.
+//! The agent: the CI service's own program in a guest, which takes a job and runs it.
+//!
+//! The rest of tarter boots a guest, hands over files and follows a log, whichever service it is
+//! for. [`Agent`] answers the questions that depend on the service. `github/` has the answers for
+//! GitHub's runner, and the cache of its releases.
 
 pub mod github;
+
+use tartfleet_model::{JitConfig, RunnerSpec};
+use tartfleet_watch::Sign;
+
+use crate::secrets::Secrets;
+
+/// Test VMs belong to no pool, and use the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Agent {
+    #[default]
+    GitHub,
+}
+
+/// The guest scripts that differ from one agent to the next.
+pub struct Scripts {
+    /// Prints the version of the agent that the image has.
+    pub version: &'static str,
+    /// Replaces that agent with an archive from standard input.
+    pub install: &'static str,
+    /// Starts the agent with its credentials.
+    pub launch: &'static str,
+}
+
+impl Agent {
+    /// The agent that a runner's VM is to run.
+    pub fn of(_spec: &RunnerSpec) -> Self {
+        Self::GitHub
+    }
+
+    pub fn scripts(self) -> Scripts {
+        match self {
+            Self::GitHub => github::SCRIPTS,
+        }
+    }
+
+    /// The variables that the launch script sets, and that must not be inherited from elsewhere.
+    pub fn variables(self) -> &'static [&'static str] {
+        match self {
+            Self::GitHub => &[github::hand_over::HOOK],
+        }
+    }
+
+    /// The guest files, by name, that make the agent run `before_job` and keep `secrets` out of
+    /// the service's own log of the job.
+    pub fn job_hook_files<'a>(
+        self,
+        before_job: Option<&str>,
+        secrets: impl Iterator<Item = &'a str>,
+    ) -> Vec<(&'static str, String)> {
+        match self {
+            Self::GitHub => github::hand_over::job_hook_files(before_job, secrets),
+        }
+    }
+
+    /// Everything in a runner's credentials that has to be masked in our logs.
+    pub fn secrets_in(self, credentials: &JitConfig) -> Secrets {
+        match self {
+            Self::GitHub => github::hand_over::secrets_in(credentials),
+        }
+    }
+
+    /// Says what a line of the agent's log means. The meaning comes from `line`, and any quotation
+    /// from `masked`, which is the same line without secrets, or `None` if it was not masked.
+    pub fn read_log(self, line: &str, masked: Option<&str>) -> Option<Sign> {
+        match self {
+            Self::GitHub => github::log::read(line, masked),
+        }
+    }
+}

@@ -12,6 +12,8 @@ use tokio::time::{Instant, sleep};
 use super::{Session, within};
 use crate::{
     Options,
+    agent::Agent,
+    secrets::quote,
     tart::{self, OurVm, Tart},
 };
 
@@ -44,6 +46,7 @@ pub struct Booting<'a, V> {
     pub tart: &'a Tart,
     pub vm: &'a V,
     pub image: &'a ImageRef,
+    pub agent: Agent,
     /// The file with the output of its `tart run`.
     pub tart_log: &'a Path,
     /// How long the guest stays on after its runner has exited.
@@ -77,12 +80,12 @@ impl Boots {
         is_ec2: bool,
         record_error: impl Fn(&tart::Error),
     ) -> Result<Session, BootError> {
-        let Booting { tart, vm, image, tart_log, linger } = booting;
+        let Booting { tart, vm, image, agent, tart_log, linger } = booting;
         let before = self.history.lock().get(image).copied().unwrap_or_default();
         let (limit, began, mut last_try) = (self.limit(before, is_ec2), Instant::now(), None);
         let connect = async {
             loop {
-                let mut session = Session::start(tart, vm, linger)?;
+                let mut session = Session::start(tart, vm, agent, linger)?;
                 let Err(error) = within(tart.command_timeout(), session.ready()).await else {
                     return Ok::<_, tart::Error>(session);
                 };
@@ -127,7 +130,7 @@ async fn socket_failure(tart_log: &Path) -> String {
     loop {
         sleep(CONNECT_INTERVAL).await;
         if let Some(line) = tart::output(tart_log).lines().find(|it| it.contains(SOCKET_FAILED)) {
-            return super::line::quote(line);
+            return quote(line);
         }
     }
 }

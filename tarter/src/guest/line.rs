@@ -3,8 +3,9 @@
 //! Our scripts start their lines with `tartfleet`. The runner's log quotes the job's name, which may
 //! hold anything, so `follow.pl` starts each of its lines with [`LOG_PREFIX`].
 
-use tartfleet_model::printable;
-use tartfleet_watch::{OUTDATED, Presence, Processes, Sign};
+use tartfleet_watch::{Presence, Processes, Sign};
+
+use crate::secrets::quote;
 
 pub const LOG_PREFIX: &str = "> ";
 
@@ -47,32 +48,6 @@ pub enum Offline {
     CannotResolve,
 }
 
-const RESULT: &str = " completed with result: ";
-
-const FATAL: [&str; 6] = [
-    OUTDATED,
-    "Failed to create a session",
-    "Runner listener exit with terminated error",
-    "Runner listener exit with Session Conflict error",
-    "Exiting with unknown error code",
-    "Must not run interactively with sudo",
-];
-
-/// What a line of the runner's log means, with any of its words as `words` gives them.
-pub fn read_log(line: &str, words: Option<&str>) -> Option<Sign> {
-    // A job is looked for first and loosely: to miss one is the mistake that could kill it.
-    Some(match line {
-        _ if line.contains(": Running job:") => Sign::JobStarted,
-        _ if line.contains(RESULT) => {
-            Sign::JobEnded { failed: line.ends_with(&format!("{RESULT}Failed")) }
-        }
-        _ if line.ends_with(": Listening for Jobs") => Sign::Listening,
-        _ if line.contains("The runner no longer exists on the server") => Sign::Removed,
-        _ if FATAL.iter().any(|fatal| line.contains(fatal)) => Sign::Fatal(quote(words?)),
-        _ => Sign::Said(quote(words?)),
-    })
-}
-
 /// What a line from one of our scripts means.
 pub fn read(line: &str) -> Option<Event> {
     let line = line.strip_prefix("tartfleet ")?;
@@ -109,12 +84,6 @@ fn processes(found: &str) -> Option<Processes> {
     Some(Processes { runner: presence(runner)?, job: presence(job)? })
 }
 
-/// A line made fit for a log or a report. A very long word could be the JIT config.
-pub fn quote(line: &str) -> String {
-    let words = line.split_whitespace().map(|word| if word.len() > 80 { "[...]" } else { word });
-    printable(&words.collect::<Vec<_>>().join(" "), 300)
-}
-
 #[cfg(test)]
 mod tests {
     use tartfleet_watch::Sign::*;
@@ -136,43 +105,6 @@ mod tests {
             ("> tartfleet exited 0", None),
         ] {
             assert_eq!(read(line), want, "{line}");
-        }
-    }
-
-    #[test]
-    fn the_log_is_read_as_the_runner_writes_it() {
-        let outdated =
-            "An error occurred: Runner version v2.300.0 is deprecated and cannot receive messages.";
-        for (line, want) in [
-            ("2026-09-16 15:14:46Z: Listening for Jobs", Listening),
-            ("2026-09-16 15:14:46Z: Running job: build", JobStarted),
-            ("2026-09-16 15:14:46Z: Running job:", JobStarted),
-            (
-                "The runner no longer exists on the server. Cleaning up local configuration.",
-                Removed,
-            ),
-            (
-                "2026-09-16 15:20:01Z: Job build completed with result: Failed",
-                JobEnded { failed: true },
-            ),
-            (
-                "2026-09-16 15:20:01Z: Job Failed completed with result: Canceled",
-                JobEnded { failed: false },
-            ),
-            (outdated, Fatal(outdated.into())),
-            ("\u{1b}[2J√ Connected to GitHub", Said(" [2J√ Connected to GitHub".into())),
-            (&format!("bad config {}", "eyJ".repeat(500)), Said("bad config [...]".into())),
-        ] {
-            assert_eq!(read_log(line, Some(line)), Some(want), "{line}");
-        }
-    }
-
-    #[test]
-    fn the_name_of_a_job_fakes_nothing() {
-        for name in ["x: Listening for Jobs", FATAL[0], "The runner no longer exists on the server"]
-        {
-            let line = format!("2026-09-16 15:14:46Z: Running job: {name}");
-            assert_eq!(read_log(&line, None), Some(JobStarted), "{name}");
         }
     }
 }
@@ -197,7 +129,7 @@ mod malformed {
             prop_assert!(quoted.chars().count() <= 303 && !quoted.contains(char::is_control));
             let logged = read(&[LOG_PREFIX, &line].concat());
             prop_assert!(logged.is_none() && (read(&line).is_none() || line.starts_with("tartfleet ")));
-            prop_assert!(!matches!(read_log(&line, Some(&line)), Some(Sign::Exited(_))));
+            prop_assert!(!matches!(crate::agent::Agent::GitHub.read_log(&line, Some(&line)), Some(Sign::Exited(_))));
         }
     }
 }

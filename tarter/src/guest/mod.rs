@@ -8,7 +8,6 @@ mod transcript;
 
 use std::{io, time::Duration};
 
-pub use boot::{BootError, Booting, Boots, CONNECT_INTERVAL};
 use line::{Event, Offline};
 use tartfleet_model::{GuestSettings, HandOver, HoldOrder, Softnet, Time, time::brief};
 use tartfleet_service::clock::system_time;
@@ -18,17 +17,17 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use transcript::Transcript;
-
+use self::transcript::Transcript;
 use crate::{
+    agent::{Agent, Scripts},
     logs::Log,
     tart::{self, OurVm, Output, Process, Tart},
 };
 
+pub use boot::{BootError, Booting, Boots, CONNECT_INTERVAL};
+
 const START: &str = include_str!("../../guest/start.sh");
 const FOLLOW: &str = include_str!("../../guest/follow.pl");
-const VERSION: &str = include_str!("../../guest/version.sh");
-const INSTALL: &str = include_str!("../../guest/install.sh");
 const NETWORK: &str = include_str!("../../guest/network.sh");
 const PREPARE: &str = include_str!("../../guest/prepare.sh");
 const CLOCK: &str = include_str!("../../guest/clock.sh");
@@ -54,21 +53,27 @@ pub struct Session {
 
 impl Session {
     /// No runner starts until the hand-over, so this can be tried again and again.
-    pub fn start(tart: &Tart, vm: &impl OurVm, linger: Duration) -> Result<Self, tart::Error> {
+    pub fn start(
+        tart: &Tart,
+        vm: &impl OurVm,
+        agent: Agent,
+        linger: Duration,
+    ) -> Result<Self, tart::Error> {
         let [linger, hold] = [linger, HoldOrder::LONGEST].map(|it| it.as_secs().to_string());
+        let Scripts { version, install, .. } = agent.scripts();
         let arguments =
-            [vm.as_str(), &linger, &hold, FOLLOW, VERSION, INSTALL, NETWORK, PREPARE, CLOCK];
-        tart.exec(vm, START, &arguments).map(|process| Self::new(tart, process))
+            [vm.as_str(), &linger, &hold, FOLLOW, version, install, NETWORK, PREPARE, CLOCK];
+        tart.exec(vm, START, &arguments).map(|process| Self::new(tart, agent, process))
     }
 
     /// Replays the log of a runner that was started earlier, and goes on with it.
-    pub fn follow(tart: &Tart, vm: &impl OurVm) -> Result<Self, tart::Error> {
-        Self::replay(tart, vm, "follow")
+    pub fn follow(tart: &Tart, vm: &impl OurVm, agent: Agent) -> Result<Self, tart::Error> {
+        Self::replay(tart, vm, agent, "follow")
     }
 
     /// Replays the log and then the end of the runner's diagnostics, and ends.
-    pub fn collect(tart: &Tart, vm: &impl OurVm) -> Result<Self, tart::Error> {
-        Self::replay(tart, vm, "collect")
+    pub fn collect(tart: &Tart, vm: &impl OurVm, agent: Agent) -> Result<Self, tart::Error> {
+        Self::replay(tart, vm, agent, "collect")
     }
 
     /// Has the runner's lines kept in `log`, without their secrets.
@@ -77,16 +82,16 @@ impl Session {
         self
     }
 
-    fn replay(tart: &Tart, vm: &impl OurVm, mode: &str) -> Result<Self, tart::Error> {
+    fn replay(tart: &Tart, vm: &impl OurVm, agent: Agent, mode: &str) -> Result<Self, tart::Error> {
         let mut process = tart.exec(vm, r#"exec perl -e "$@""#, &[FOLLOW, vm.as_str(), mode])?;
         process.close_input();
-        Ok(Self::new(tart, process))
+        Ok(Self::new(tart, agent, process))
     }
 
-    fn new(tart: &Tart, process: Process) -> Self {
+    fn new(tart: &Tart, agent: Agent, process: Process) -> Self {
         Self {
             process,
-            transcript: Transcript::new(),
+            transcript: Transcript::new(agent),
             time_limit: tart.guest_timeout(),
             last_words: None,
             lines_left: 0,
@@ -227,8 +232,9 @@ impl Session {
         given: &HandOver,
         settings: &GuestSettings,
     ) -> io::Result<()> {
-        self.transcript.secrets = hand_over::secrets(given);
-        let requests = hand_over::requests(given, settings, &self.transcript.secrets);
+        let agent = self.transcript.agent;
+        self.transcript.secrets = hand_over::secrets(agent, given);
+        let requests = hand_over::requests(agent, given, settings, &self.transcript.secrets);
         let requests = clock_request(system_time()) + &requests;
         let sent = self.process.send(requests.as_bytes()).await;
         self.process.close_input();

@@ -9,8 +9,9 @@ use super::{
     line::{self, Event, LOG_PREFIX},
 };
 use crate::{
+    agent::Agent,
     logs::{Log, Source},
-    secrets::{LONGEST_PIECE, Secrets},
+    secrets::{LONGEST_PIECE, Secrets, quote},
     tart::MAX_LINE_BYTES,
 };
 
@@ -20,6 +21,7 @@ const MOST_WORK: u64 = 50_000_000;
 const WORK_PER_SECOND: u64 = 500_000;
 
 pub struct Transcript {
+    pub agent: Agent,
     pub log: Option<Log>,
     pub secrets: Secrets,
     /// When all the masking so far is paid for, in work since the session began.
@@ -33,9 +35,10 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    pub fn new() -> Self {
+    pub fn new(agent: Agent) -> Self {
         let secrets = Secrets::default();
         Self {
+            agent,
             log: None,
             secrets,
             paid_until: 0,
@@ -54,7 +57,7 @@ impl Transcript {
                 log.add(self.source, self.count, text);
             }
             // The meaning is taken from the line as it came, or a pool's value could hide a job.
-            return line::read_log(line, text.as_deref()).map(Event::Sign);
+            return self.agent.read_log(line, text.as_deref()).map(Event::Sign);
         }
         if let Some(secret) = line.strip_prefix("tartfleet secret ") {
             self.secrets.add(secret);
@@ -78,7 +81,7 @@ impl Transcript {
 
     /// A line of standard error, from our scripts or from Tart.
     pub fn complaint(&mut self, line: &str) -> Option<Event> {
-        Some(Event::Sign(Sign::Said(line::quote(&self.mask(line)?))))
+        Some(Event::Sign(Sign::Said(quote(&self.mask(line)?))))
     }
 
     /// `None` if the session cannot afford it. Text is dropped, so that no pulse waits behind it.
@@ -102,7 +105,7 @@ mod tests {
 
     #[test]
     fn text_that_costs_too_much_is_dropped_and_control_is_not() {
-        let mut transcript = Transcript::new();
+        let mut transcript = Transcript::new(Agent::GitHub);
         (4..504).for_each(|length| transcript.secrets.add(&"a".repeat(length)));
         let line = format!("> {}", "a".repeat(3500));
         let kept = (0..400).filter_map(|_| transcript.observe(&line)).count();

@@ -8,6 +8,7 @@ use tartfleet_model::{ClusterId, ImageRef, time::brief};
 use tokio::time::timeout;
 
 use crate::{
+    agent::Agent,
     guest::{Booting, Boots},
     isolation::Isolation,
     survey::running_macos_vms,
@@ -96,7 +97,14 @@ async fn boot(
     let log = tempfile::NamedTempFile::new().map_err(|error| format!("making its log: {error}"))?;
     let machine = tart.run(vm, &Access::usual(conditions.isolation), log.path());
     let machine = power.insert(machine.map_err(failed("powering it on"))?);
-    let booting = Booting { tart, vm, image, tart_log: log.path(), linger: Duration::ZERO };
+    let booting = Booting {
+        tart,
+        vm,
+        image,
+        agent: Agent::default(),
+        tart_log: log.path(),
+        linger: Duration::ZERO,
+    };
     tokio::select! {
         online = come_online(booting, conditions, last_error) => online,
         () = machine.ended() => {

@@ -33,12 +33,14 @@ pub struct Monitor {
     /// Most urgent first, which is the order to test them in.
     wanted_images: Vec<ImageRef>,
     host: watch::Receiver<HostChecks>,
-    findings: (watch::Sender<Findings>, watch::Receiver<Findings>),
+    findings: watch::Sender<Findings>,
+    new_findings: watch::Receiver<Findings>,
     test_slots: watch::Receiver<u32>,
     node_state: watch::Sender<NodeState>,
     saved: watch::Sender<SavedHealth>,
-    /// The latest sign of life for `doctor`, and when the next is due.
-    alive: (Time, Instant),
+    /// When the main loop last showed `doctor` that it is running, and when it next has to.
+    alive: Time,
+    next_alive: Instant,
     /// The runners whose start, good or bad, has been taken into account.
     counted: BTreeSet<RunnerName>,
 }
@@ -60,20 +62,23 @@ impl Monitor {
         );
         let saved = SavedHealth::of_boot(state_dir, boot_id.ok().and_then(Result::ok));
         let (slots, test_slots) = watch::channel(0);
+        let (findings, new_findings) = watch::channel(saved.findings.clone());
         let this = Self {
             shared: shared.clone(),
             clock: Clock::default(),
             test_since: None,
             wanted_images: Vec::new(),
             host,
-            findings: watch::channel(saved.findings.clone()),
+            findings,
+            new_findings,
             test_slots,
             node_state: watch::Sender::default(),
             saved: watch::Sender::new(saved),
-            alive: (system_time(), Instant::now() + SAVE_INTERVAL),
+            alive: system_time(),
+            next_alive: Instant::now() + SAVE_INTERVAL,
             counted: BTreeSet::new(),
         };
-        let (node_state, findings) = (this.node_state.subscribe(), this.findings.0.clone());
+        let (node_state, findings) = (this.node_state.subscribe(), this.findings.clone());
         let tester = Tester { shared: shared.clone(), node_state, survey, findings, slots };
         helpers.spawn(tester.keep_testing());
         helpers.spawn(SavedHealth::keep(state_dir.into(), this.saved.subscribe()));
@@ -92,9 +97,12 @@ impl Monitor {
     pub async fn changed(&mut self) {
         tokio::select! {
             Ok(()) = self.host.changed() => {}
-            Ok(()) = self.findings.1.changed() => {}
+            Ok(()) = self.new_findings.changed() => {}
             Ok(()) = self.test_slots.changed() => {}
-            () = sleep_until(self.alive.1) => self.alive = (system_time(), Instant::now() + SAVE_INTERVAL),
+            () = sleep_until(self.next_alive) => {
+                self.alive = system_time();
+                self.next_alive = Instant::now() + SAVE_INTERVAL;
+            }
         }
     }
 
@@ -111,7 +119,7 @@ impl Monitor {
             status.capacity.slots.min(self.shared.isolation.slots(&self.shared.options));
         let live = live.len();
         self.learn_from(&status.vms, status.foreign_vms);
-        let (host, findings) = (self.host.borrow().clone(), self.findings.0.borrow().clone());
+        let (host, findings) = (self.host.borrow().clone(), self.findings.borrow().clone());
         status.checks.extend(host.checks);
         if self.shared.isolation.withholds_a_slot(&self.shared.options) {
             status.checks.iter_mut().for_each(correct_isolation_check);
@@ -140,7 +148,7 @@ impl Monitor {
             daemon_checks::with_controller(connection, findings.is_quarantined(&node_state));
         publish(&self.node_state, node_state);
         let boot_id = self.saved.borrow().boot_id.clone();
-        let (checks, alive) = (status.checks.clone(), self.alive.0);
+        let (checks, alive) = (status.checks.clone(), self.alive);
         publish(&self.saved, SavedHealth { boot_id, findings, checks, daemon_checks, alive });
     }
 
@@ -153,7 +161,7 @@ impl Monitor {
             if !(vm.guest_heard || failure.is_some()) || !self.counted.insert(vm.name.clone()) {
                 continue;
             }
-            self.findings.0.send_modify(|findings| match failure {
+            self.findings.send_modify(|findings| match failure {
                 None => findings.booted(foreign_vms.saturating_add(heard)),
                 Some(failure) => {
                     let fault = HostFault::shown_by(&failure.detail);

@@ -142,12 +142,12 @@ impl Tools {
         }
     }
 
-    /// Where the tool is, for a caller that runs it for longer than one question takes.
     /// Where this system has `path`.
     pub fn locate(&self, path: &Path) -> PathBuf {
         self.root.join(path.strip_prefix("/").unwrap_or(path))
     }
 
+    /// Where the tool is, for a caller that starts it and keeps it running.
     pub fn path(&self, tool: Tool) -> Result<PathBuf, Error> {
         let places = SYSTEM_FOLDERS.map(|folder| self.root.join(folder).join(tool.to_string()));
         let found = places.into_iter().find(|place| place.is_file());

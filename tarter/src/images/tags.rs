@@ -40,7 +40,9 @@ pub async fn keep_looking_up(
         let asked = assignment.borrow_and_update().as_ref().map(|it| it.tag_look_ups.clone());
         let known = reports.borrow().clone();
         let answer = async |TagLookUp { image, asked }| {
-            if let Some(report) = known.iter().find(|it| (&it.image, it.asked) == (&image, asked)) {
+            if let Some(report) =
+                known.iter().find(|report| report.image == image && report.asked == asked)
+            {
                 return report.clone();
             }
             let found = timeout(TIME_LIMIT, look_up(&shared, &image)).await;

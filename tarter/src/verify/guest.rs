@@ -6,6 +6,7 @@ use anyhow::{Context, bail, ensure};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
+    agent::Agent,
     guest::{CONNECT_INTERVAL, Session, within},
     tart::{self, Output, Process, Tart, TestVm},
 };
@@ -49,7 +50,8 @@ impl<'a> Guest<'a> {
     /// A session like a job's, in which the guest waits for a JIT config.
     pub async fn session(&mut self) -> Result<Session, tart::Error> {
         self.pace().await;
-        let mut session = Session::start(self.tart, self.vm, Duration::from_mins(10))?;
+        let mut session =
+            Session::start(self.tart, self.vm, Agent::default(), Duration::from_mins(10))?;
         self.in_time(session.ready()).await?;
         Ok(session)
     }

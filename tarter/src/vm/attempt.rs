@@ -10,13 +10,14 @@ use std::{
 use anyhow::{Context, ensure};
 use backon::Retryable;
 use parking_lot::Mutex;
-use tartfleet_model::{HandOver, ImageRef, RunnerName, VMS_PER_NODE, time::brief};
+use tartfleet_model::{HandOver, ImageRef, RunnerName, RunnerSpec, VMS_PER_NODE, time::brief};
 use tokio::time::{Instant, timeout};
 use tonic::Code;
 
 use super::retry_forever;
 use crate::{
     Shared,
+    agent::Agent,
     guest::{BootError, Booting, Session},
     isolation::Isolation,
     survey::running_macos_vms,
@@ -79,10 +80,17 @@ impl Attempt {
     }
 
     /// Returns a session in which the guest waits for its JIT config.
-    pub async fn reach_guest(&self, image: &ImageRef) -> Result<Session, BootError> {
+    pub async fn reach_guest(&self, spec: &RunnerSpec) -> Result<Session, BootError> {
         let Shared { tart, options, boots, checkpoints, is_ec2, .. } = &*self.shared;
         let (vm, linger) = (&self.name, options.guest_linger);
-        let booting = Booting { tart, vm, image, tart_log: &checkpoints.tart_log(vm), linger };
+        let booting = Booting {
+            tart,
+            vm,
+            image: &spec.image,
+            agent: Agent::of(spec),
+            tart_log: &checkpoints.tart_log(vm),
+            linger,
+        };
         let is_ec2 = is_ec2.load(Ordering::Relaxed);
         boots.first_answer(booting, is_ec2, |error| self.record_error(error)).await
     }

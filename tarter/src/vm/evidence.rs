@@ -34,7 +34,9 @@ impl Vm {
         if self.checkpoint.handed_over.is_none() || was_heard && !badly {
             return;
         }
-        let Ok(session) = Session::collect(&self.shared.tart, &self.checkpoint.name) else {
+        let Ok(session) =
+            Session::collect(&self.shared.tart, &self.checkpoint.name, self.checkpoint.agent())
+        else {
             return;
         };
         let mut session = session.logging_to(&self.log);

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::{Vm, step::tart_blames};
 use crate::{
     Shared,
+    agent::Agent,
     checkpoints::Checkpoint,
     guest::{MOST_WARNINGS, Session, line::Event},
     health::Stage,
@@ -94,22 +95,26 @@ impl Vm {
         Progress { handed_over: handed_over.unwrap_or_else(steady), listened, job_started, unheard }
     }
 
+    /// Saves and reports what the guest has shown, if any of it is new.
     async fn save_progress(&mut self, watch: &Watch) {
-        let (Progress { listened, job_started, unheard, .. }, checkpoint) =
-            (watch.progress(), &mut self.checkpoint);
-        let shown = (watch.is_heard(), watch.is_job_gone());
-        let was_shown = (self.heard, self.job_gone);
-        (self.heard, self.job_gone) = shown;
-        if checkpoint.job_started != job_started {
+        let Progress { listened, job_started, unheard, .. } = watch.progress();
+        let needs_report = self.heard != watch.is_heard() || self.job_gone != watch.is_job_gone();
+        self.heard = watch.is_heard();
+        self.job_gone = watch.is_job_gone();
+
+        let saved = &mut self.checkpoint;
+        if saved.job_started != job_started {
             tracing::info!("its job has started");
         }
-        if (checkpoint.listened, checkpoint.job_started, checkpoint.unheard)
-            != (listened, job_started, unheard)
+        if saved.listened != listened
+            || saved.job_started != job_started
+            || saved.unheard != unheard
         {
-            (checkpoint.listened, checkpoint.job_started, checkpoint.unheard) =
-                (listened, job_started, unheard);
+            saved.listened = listened;
+            saved.job_started = job_started;
+            saved.unheard = unheard;
             self.record().await;
-        } else if shown != was_shown {
+        } else if needs_report {
             self.report();
         }
     }
@@ -134,6 +139,7 @@ enum Update {
 struct Listener {
     shared: Arc<Shared>,
     vm: RunnerName,
+    agent: Agent,
     log: Log,
     session: Option<Session>,
     /// When the latest session was opened. `None` before the first.
@@ -146,7 +152,7 @@ impl Listener {
     fn new(Vm { shared, checkpoint, log, .. }: &Vm, session: Option<Session>) -> Self {
         let opened = session.is_some().then(Instant::now);
         let (shared, vm, log) = (shared.clone(), checkpoint.name.clone(), log.clone());
-        Self { shared, vm, log, session, opened, pulsed: Instant::now() }
+        Self { shared, vm, agent: checkpoint.agent(), log, session, opened, pulsed: Instant::now() }
     }
 
     /// As a stream, so that a wait for the next piece can be dropped and taken up again.
@@ -177,9 +183,9 @@ impl Listener {
     async fn listen(&mut self) -> Result<Event, tart::Error> {
         let session = match &mut self.session {
             Some(session) => session,
-            none => {
-                none.insert(Session::follow(&self.shared.tart, &self.vm)?.logging_to(&self.log))
-            }
+            none => none.insert(
+                Session::follow(&self.shared.tart, &self.vm, self.agent)?.logging_to(&self.log),
+            ),
         };
         // Tart does not pass on a guest's hang-up, so after a reboot the session only goes quiet.
         let limit = self.shared.options.tart_timeout.max(MISSED_PULSES);

@@ -92,7 +92,7 @@ impl Vm {
     ) -> Result<Session, Outcome> {
         let (shared, checkpoint) = (self.shared.clone(), self.checkpoint.clone());
         let spec = &checkpoint.spec;
-        let session = self.step(attempt, Step::Boot, attempt.reach_guest(&spec.image)).await?;
+        let session = self.step(attempt, Step::Boot, attempt.reach_guest(spec)).await?;
         let mut session = session.logging_to(&self.log);
         self.log_tart_output();
         let prepare = session.prepare(&spec.guest, spec.softnet.as_ref());

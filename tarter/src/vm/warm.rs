@@ -156,7 +156,12 @@ impl KeepAlive<'_> {
             sleep_until(opened + REOPEN_INTERVAL).await;
         }
         self.opened = Some(Instant::now());
-        let session = Session::start(tart, &self.checkpoint.name, options.guest_linger)?;
+        let session = Session::start(
+            tart,
+            &self.checkpoint.name,
+            self.checkpoint.agent(),
+            options.guest_linger,
+        )?;
         let mut session = session.logging_to(self.log);
         within(options.tart_timeout, session.ready()).await?;
         let equipping = equip(self.shared, self.checkpoint, None, &mut session);
