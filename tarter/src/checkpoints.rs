@@ -33,7 +33,7 @@ const FORMAT: u32 = 1;
 pub enum Warmth {
     #[default]
     Cold,
-    /// It was, and has not been reported as warm.
+    /// It was made ahead of a job, and has not yet been reported as warm.
     Warming,
     Warm,
 }
@@ -46,10 +46,11 @@ pub struct Checkpoint {
     pub spec: RunnerSpec,
     #[serde(default)]
     pub warmth: Warmth,
-    /// The Mac's, when the VM was powered on. `None` if that is not known.
+    /// The Mac's isolation when the VM was powered on. `None` if that is not known.
     #[serde(default)]
     pub isolation: Option<Isolation>,
-    /// When the Mac booted, by the clock of the other times here. Release 0.1.0 noted none.
+    /// When the Mac booted, by the same clock as the other times here. Release 0.1.0 did not record
+    /// it.
     #[serde(default)]
     boot: Option<Time>,
     /// `None` means that the guest surely has no JIT config.
@@ -58,18 +59,18 @@ pub struct Checkpoint {
     pub listened: bool,
     /// When the guest first showed a job.
     pub job_started: Option<Time>,
-    /// How long nodes have listened for its guest in vain since it was last heard.
+    /// How long tarter has been listening for the guest without hearing it.
     #[serde(default)]
     pub unheard: Duration,
     /// `None` until the VM is to be stopped.
     pub outcome: Option<Outcome>,
     #[serde(default)]
     pub hold_order: Option<HoldOrder>,
-    /// When its job failed, for as long as that order keeps it from stopping.
+    /// When its job failed. It is set only while the hold order keeps the VM from stopping.
     #[serde(default)]
     pub held_since: Option<Time>,
     pub gone: bool,
-    /// Empty unless it has ended badly.
+    /// The end of the runner's log, if it ended badly.
     #[serde(default)]
     pub log_tail: String,
 }
@@ -96,8 +97,8 @@ impl Checkpoint {
         }
     }
 
-    /// Puts its times on this process's clock, as the system's time may have been changed since
-    /// they were taken. No VM outlives a reboot, so the uptime tells how long ago that was.
+    /// Moves its times to this process's clock, as the system's time may have changed since they
+    /// were saved. No VM outlives a reboot, so the time of the Mac's boot links the two clocks.
     fn retimed(mut self) -> Self {
         let then = self.boot.replace(clock::boot()).unwrap_or_else(clock::boot);
         let until = self.hold_order.iter_mut().map(|order| &mut order.until);
@@ -230,7 +231,8 @@ impl Checkpoints {
 
 impl Drop for Checkpoints {
     fn drop(&mut self) {
-        // There may be room by now. From an older checkpoint, the next tarter would guess how a job ended.
+        // Try the failed writes once more, as there may be room by now. With an older checkpoint,
+        // the next tarter would have to guess how a job ended.
         for (runner, text) in std::mem::take(self.unsaved.get_mut()) {
             write_private(&self.path(&runner), text).ok();
         }

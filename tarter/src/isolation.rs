@@ -43,7 +43,7 @@ pub enum SoftnetState {
     Ready,
 }
 
-/// What the host has of the two parts.
+/// Which of the two parts of isolation the host has.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Protection {
     pub softnet: SoftnetState,
@@ -159,7 +159,7 @@ impl Tracker {
         found.ok().and_then(|now| *now).unwrap_or(Isolation::OneVm)
     }
 
-    /// Notes how a VM was started. `None` is for one that may predate isolation.
+    /// Records how a VM was started. `None` is for one that may predate isolation.
     pub fn add(&self, vm: &RunnerName, isolation: Option<Isolation>) {
         if isolation != Some(Isolation::Isolated) {
             self.unisolated.lock().insert(vm.clone());

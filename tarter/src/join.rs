@@ -62,8 +62,9 @@ impl Join {
     }
 }
 
-/// Nobody is there at first boot, and any failure may pass: the network, the clock and the role
-/// come up in their own time, and the scaler may not have seen this instance yet.
+/// Retries the join until `limit`. Nobody is watching at first boot, and any failure may be
+/// temporary: the network, the clock and the role come up in their own time, and the scaler may not
+/// have seen this instance yet.
 async fn persist(join: &InstanceJoin, limit: Duration) -> anyhow::Result<NodeName> {
     let (began, mut last) = (Instant::now(), String::new());
     let waits = ExponentialBuilder::new()

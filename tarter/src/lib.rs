@@ -1,9 +1,17 @@
-//! The node daemon: it runs the VMs that the controller assigns, and reports on them.
+//! The node daemon. It runs the VMs that the controller assigns, and reports on them.
 //!
-//! One loop (`node`) puts the status together and never waits for Tart. Whatever does wait has a
-//! task of its own: each VM (`vm`), the images (`images`), the runner programs (`programs`), the
-//! look at Tart (`survey`) and the host's checks (`health`). The choices are pure functions, in
-//! the model's `orders`, `guest::line`, `health::findings`, `programs::choice` and `vm::watch`.
+//! One loop puts the status together, and never waits for Tart. Whatever does wait has a task of
+//! its own.
+//!
+//! - `node`, `link`: that loop, and the stream to the controller.
+//! - `table`, `vm/`, `checkpoints`: the node's runners, each one's task, and its state on disk.
+//! - `guest/`, `agent/`: the session with a guest, and the CI service's program in it.
+//! - `tart/`, `host/`: drivers for Tart and for macOS.
+//! - `images/`, `survey`: pulls and deletes images, and regularly lists what Tart has.
+//! - `health/`, `isolation`: whether this Mac is fit for jobs, and keeps its guests apart.
+//! - `logs/`, `shells`, `request_tasks`: logs and shells that the controller asks for.
+//! - `install/`, `verify/`: the commands of those names.
+//! - `secrets`, `metrics`, `options`: masking, Prometheus metrics, and flags.
 
 mod agent;
 mod checkpoints;
@@ -67,11 +75,12 @@ struct Shared {
     is_ec2: AtomicBool,
     /// Asks for a survey ahead of its time.
     resurvey: Notify,
-    /// The same for the host's checks.
+    /// Asks for the host's checks to be run ahead of their time.
     recheck_host: Notify,
     /// Why the latest try at keeping the Mac awake failed, if it did.
     awake_error: parking_lot::Mutex<Option<host::tools::Error>>,
-    /// Held while there are test VMs. They make way for a runner, which waits here until they have.
+    /// Locked while test VMs exist. They make way for a runner, which waits on this lock until they
+    /// have gone.
     test_vms: Mutex<()>,
 }
 

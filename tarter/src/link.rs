@@ -17,7 +17,7 @@ const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(20);
 const LONGEST_HEARTBEAT: Duration = Duration::from_hours(1);
 /// A stream that has lasted this long starts the backoff afresh.
 const STEADY: Duration = Duration::from_secs(5);
-/// For a refusal that only a person can cure.
+/// The wait after a refusal that only a person can fix.
 const RETRY_WHEN_REFUSED: Duration = Duration::from_secs(30);
 
 pub type Connection = Result<(), Outage>;
@@ -111,7 +111,8 @@ impl Link {
         }
     }
 
-    /// Returns whether this is news, so that a long outage is logged once.
+    /// Publishes the connection's state, and returns whether it changed, so that a long outage is
+    /// logged once.
     fn set(&self, connection: Connection) -> bool {
         self.shared.metrics.connected.set(connection.is_ok().into());
         publish(&self.connection, connection)

@@ -221,7 +221,8 @@ impl Consent {
     }
 }
 
-/// Those of `run`'s flags that were given, by word or by variable, less Tart's paths.
+/// Returns the flags of `run` that were given, on the command line or in the environment, except
+/// Tart's paths.
 fn run_flags(given: &ArgMatches) -> Vec<String> {
     let mut flags = Vec::new();
     for flag in RunArgs::augment_args(clap::Command::new("run")).get_arguments() {

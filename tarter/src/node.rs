@@ -128,7 +128,8 @@ async fn coordinate(
         let next_beat = last_beat + heartbeat_interval(assignment.borrow().as_ref());
         let mut beat = false;
         tokio::select! {
-            // First, so that an assignment is never taken to answer a report made after it came.
+            // Assignments come first, so that one is never mistaken for the answer to a report that
+            // was made after it arrived.
             biased;
             Ok(()) = assignment.changed() => {
                 if let Some(assignment) = &*assignment.borrow_and_update() {
@@ -161,7 +162,8 @@ async fn coordinate(
             Err(outage) if outage.is_lockout || is_overdue => table.evict_all(),
             Err(_) => {}
         }
-        // The free space changes all the time, so between heartbeats only a new verdict is news.
+        // The free space changes all the time. Between heartbeats, it is reported only when the
+        // number of VMs that fit changes.
         let measured = *space.borrow();
         let verdict = |space: Option<Space>| space.map(|space| reserve.vms_that_fit(space));
         if beat || verdict(measured) != verdict(shown_space) {

@@ -1,4 +1,4 @@
-//! One task for each request in an assignment, for as long as the request is there.
+//! Runs one task for each request in an assignment, for as long as the request is there.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,8 @@ use tokio_util::task::AbortOnDropHandle;
 pub struct RequestTasks(BTreeMap<u64, AbortOnDropHandle<()>>);
 
 impl RequestTasks {
-    /// Takes each request's id with its answer. Only those of new requests are run.
+    /// Takes each request's id with the future that answers it. New requests are started, and those
+    /// that are no longer listed are aborted.
     pub fn sync<F>(&mut self, requests: impl IntoIterator<Item = (u64, F)>)
     where
         F: Future<Output = ()> + Send + 'static,

@@ -5,18 +5,19 @@ use std::{collections::BTreeSet, iter::successors, ops::Range, sync::LazyLock};
 use regex_lite::Regex;
 use tartfleet_model::printable;
 
-/// To mask shorter text would garble a log, and give the value away by where it is masked.
+/// Shorter secrets are not masked. That would garble the log, and the masked places would give the
+/// value away.
 pub const SHORTEST: usize = 4;
 /// A longer secret is known by its pieces, each of which fits in a line from a guest.
 pub const LONGEST_PIECE: usize = 512;
-/// A guest can add to the list, so it has a bound.
+/// The most pieces that are kept. A guest can add to the list, so it needs a bound.
 const MOST: usize = 1000;
 const COST_OF_A_LINE: usize = 64;
 /// Looking for the shapes takes about as long as looking for this many known secrets.
 const COST_OF_SHAPES: usize = 50;
 const MASK: &str = "***";
 
-/// In each, the one group that captures is the secret.
+/// Patterns of common credentials. In each, the one capturing group is the secret.
 const SHAPES: [&str; 5] = [
     r"((?:gh[pousr]_|github_pat_)\w{20,})",
     r"(eyJ[\w+/=.-]{20,})",
@@ -69,13 +70,15 @@ impl Secrets {
     }
 }
 
-/// A line made fit for a log or a report. A very long word could be the JIT config.
+/// Makes a guest's line short and printable, for a log or a report. Very long words are left out,
+/// as one could be the JIT config.
 pub fn quote(line: &str) -> String {
     let words = line.split_whitespace().map(|word| if word.len() > 80 { "[...]" } else { word });
     printable(&words.collect::<Vec<_>>().join(" "), 300)
 }
 
-/// Enough occurrences to cover all, also those that overlap, in time that is linear in `text`.
+/// Finds enough occurrences of `piece` to cover all of them, overlapping ones included, in time
+/// that is linear in `text`.
 fn occurrences(text: &str, piece: &str) -> impl Iterator<Item = Range<usize>> {
     let find = move |from: usize| Some(from + text.get(from..)?.find(piece)?);
     let next = move |&at: &usize| {
@@ -86,7 +89,8 @@ fn occurrences(text: &str, piece: &str) -> impl Iterator<Item = Range<usize>> {
     successors(find(0), next).map(|at| at..at + piece.len())
 }
 
-/// Long runs of base64, as in a key. Unlike those, a checksum has one case, and a path many slashes.
+/// Finds long runs of base64, as in a key. Checksums and paths are not matched, as a checksum has
+/// only one case and a path has many slashes.
 fn keys(text: &str) -> impl Iterator<Item = Range<usize>> {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
     let mut next = 0;

@@ -24,7 +24,7 @@ const SHELL: &str = include_str!("../guest/shell.sh");
 /// Connections to a guest in quick succession can crash `tart run`.
 const SPACING: Duration = Duration::from_secs(1);
 const PART_BYTES: usize = 32 * 1024;
-/// As `tart exec` and `ssh` have it, for what did not exit by itself.
+/// The exit code of a command that did not exit by itself, as in `tart exec` and `ssh`.
 const NO_EXIT_CODE: u32 = 255;
 
 struct Shells {
@@ -62,7 +62,8 @@ impl Shells {
             }
         };
         outputs.send(Output::ExitCode(exit_code)).await.ok();
-        // To hang up first would lose the output that is still on its way.
+        // Wait for the controller to hang up. If we did so first, output that is still on its way
+        // would be lost.
         while let Ok(Some(_)) = inputs.message().await {}
     }
 
@@ -76,7 +77,8 @@ impl Shells {
             anyhow::bail!("the shell was never opened");
         };
         self.pacing.lock().await.tick().await;
-        // Whatever a controller asks, no shell comes near a job.
+        // A shell opens only in a held VM, whatever the controller asks, so it can never disturb a
+        // job.
         let is_held = self.status.borrow().vms.iter().any(|vm| vm.name == *runner && vm.held);
         ensure!(is_held, "{runner} is not held");
 
@@ -111,7 +113,8 @@ impl Shells {
     }
 }
 
-/// A terminal ends in an error, and a pipe does not. Either is just the end.
+/// Reads output in parts. A terminal ends with an error and a pipe without one, and both count as
+/// the end.
 fn parts(output: impl AsyncRead + Send + 'static) -> impl Stream<Item = Vec<u8>> + Unpin {
     let parts = ReaderStream::with_capacity(output, PART_BYTES);
     parts.filter_map(async |part| part.ok().map(Vec::from)).boxed()

@@ -19,14 +19,15 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 /// Stands for the pool and the image of a VM whose checkpoint is lost.
 const UNKNOWN: &str = "unknown";
 
-/// If the VMs can be neither listed nor read from Tart's folder, `foreign_vms` is as last seen.
+/// What one survey found. If the VMs can be neither listed nor read from Tart's folder,
+/// `foreign_vms` keeps its last value.
 #[derive(Clone)]
 pub struct Survey {
     pub check: Check,
     pub foreign_vms: u32,
-    /// Those of this cluster, running or not. They are not among the foreign ones.
+    /// This cluster's test VMs, running or not. They do not count as foreign.
     pub test_vms: Vec<TestVm>,
-    /// Notes made up for this cluster's running VMs that had none.
+    /// Checkpoints made up for this cluster's running VMs that had none.
     pub strays: Vec<Checkpoint>,
     /// In how many surveys in a row `tart list` has failed.
     failed_lists: u32,
@@ -125,7 +126,8 @@ async fn without_checkpoint(shared: &Shared, listing: &Listing) -> Vec<(RunnerNa
     vms
 }
 
-/// It counts as handed over, since nothing says that it was not.
+/// Makes up a checkpoint for a running VM that has none. It counts as handed over, because it may
+/// have a job.
 fn stray_checkpoint(name: RunnerName, details: &Details) -> Option<Checkpoint> {
     let (image, cpu, memory) = (UNKNOWN.parse().ok()?, details.cpu, details.memory());
     let spec = RunnerSpec::new(image, cpu, memory, LONGEST_JOB);

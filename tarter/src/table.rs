@@ -31,7 +31,8 @@ struct Entry {
     /// `None` until its checkpoint is on disk.
     report: Option<VmReport>,
     desired: watch::Sender<Wish>,
-    /// With its time by our clock, and as the controller last gave it.
+    /// The hold order, with its time converted to our clock. The next field has it as the
+    /// controller sent it.
     hold_order: watch::Sender<Option<HoldOrder>>,
     given_hold_order: Option<HoldOrder>,
 }
@@ -45,7 +46,8 @@ impl Entry {
 pub struct Table {
     shared: Arc<Shared>,
     entries: BTreeMap<RunnerName, Entry>,
-    /// A controller that adopts a runner just as it ends assigns it once more.
+    /// Runners that were recently forgotten. If the controller adopts one just as it ends, it
+    /// assigns it once more, and it must not be started again.
     forgotten: VecDeque<(RunnerName, Entry)>,
     tasks: JoinSet<()>,
     reports: (mpsc::UnboundedSender<VmReport>, mpsc::UnboundedReceiver<VmReport>),

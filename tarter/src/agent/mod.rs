@@ -40,7 +40,7 @@ impl Agent {
         }
     }
 
-    /// The variables that the launch script sets, and that must not be inherited from elsewhere.
+    /// The names of the variables that the launch script sets for the agent itself.
     pub fn variables(self) -> &'static [&'static str] {
         match self {
             Self::GitHub => &[github::hand_over::HOOK],

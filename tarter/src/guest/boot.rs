@@ -19,11 +19,13 @@ use crate::{
 
 /// Connections to a guest in quick succession can crash `tart run`.
 pub const CONNECT_INTERVAL: Duration = Duration::from_secs(1);
-/// While `tart run` has yet to take the VM, a try makes no connection and can soon be repeated.
+/// The wait between tries before `tart run` has locked the VM. Such a try makes no connection, so
+/// it can be repeated soon.
 const POWER_ON_INTERVAL: Duration = Duration::from_millis(100);
 /// After `tart run` has said this, the VM goes on but no `tart exec` can reach it.
 const SOCKET_FAILED: &str = "Failed to run control socket";
-/// A node holds few images, so more than this are mostly ones that it has deleted.
+/// The history is cleared at this size. A node holds few images, so most entries would be of
+/// deleted ones.
 const MOST_IMAGES: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -72,8 +74,8 @@ impl Boots {
         Self { usual_limit, longest_limit, history: Mutex::default() }
     }
 
-    /// Returns a session in which the guest waits for its JIT config. Each failed try is given to
-    /// `set_back`.
+    /// Returns a session in which the guest waits for its JIT config. The error of each failed try
+    /// is passed to `record_error`.
     pub async fn first_answer(
         &self,
         booting: Booting<'_, impl OurVm>,

@@ -1,4 +1,5 @@
-//! The hand-over as `start.sh` reads it: a few files for the guest, and last the JIT config.
+//! Builds the hand-over as `start.sh` reads it: a few files for the guest, and last the runner's
+//! credentials.
 
 use tartfleet_model::{GuestSettings, HandOver, SecretValues};
 
@@ -15,7 +16,8 @@ pub fn requests(
     secrets: &Secrets,
 ) -> String {
     let HandOver { jit_config, env, before_job, secrets: given, smoke_test } = hand_over;
-    // The guest keeps these for us. The next tarter needs them, and the host's disk may not have them.
+    // The guest keeps the list of secrets for us. After a restart tarter needs it to mask the log,
+    // and it must not be written to the host's disk.
     let secrets = secrets.pieces().map(|piece| format!("tartfleet secret {piece}\n")).collect();
     let scripts =
         [("detach.sh", DETACH), ("supervise.sh", SUPERVISE), ("launch.sh", agent.scripts().launch)];
@@ -26,11 +28,11 @@ pub fn requests(
     }
     let names = Vec::from_iter(env.keys().chain(given.env.keys()).chain(given.files.keys()));
     if !names.is_empty() || before_job.is_some() {
-        // With `command`, a name that the shell keeps for itself is no fatal error.
+        // `command` keeps the shell from exiting if a name is one of its read-only variables.
         let values = env.iter().chain(&given.env).map(|(name, value)| {
             format!("command export {name}='{}'\n", value.replace('\'', r"'\''"))
         });
-        // Whoever reads this file has it, or its folder, as the first argument.
+        // The script that sources this file gets the file, or its folder, as its first argument.
         let paths = (given.files.keys())
             .map(|name| format!("command export {name}=\"${{1%/env}}/secret.{name}\"\n"));
         let patterns = names
@@ -62,7 +64,7 @@ fn texts(SecretValues { env, files }: &SecretValues) -> impl Iterator<Item = &st
     env.values().map(String::as_str).chain(files.filter(|text| !text.contains('\0')))
 }
 
-/// One word, which `printf %b` turns back into `text`.
+/// Encodes `text` as one word, which `printf %b` turns back into it.
 fn escape(text: &str) -> String {
     let escaped = text.bytes().map(|byte| match byte {
         b'!'..=b'~' if byte != b'\\' => char::from(byte).to_string(),
@@ -71,7 +73,8 @@ fn escape(text: &str) -> String {
     escaped.collect()
 }
 
-/// The pool's values, and the JIT config: whole, file by file, and the credentials in those.
+/// Returns everything in a hand-over that must be masked: the runner's credentials, and the pool's
+/// variables and secrets.
 pub fn secrets(
     agent: Agent,
     HandOver { jit_config, env, secrets: given, .. }: &HandOver,

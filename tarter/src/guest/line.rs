@@ -1,7 +1,7 @@
-//! What a line from a guest means.
+//! Parses the lines that our own scripts print in a guest.
 //!
-//! Our scripts start their lines with `tartfleet`. The runner's log quotes the job's name, which may
-//! hold anything, so `follow.pl` starts each of its lines with [`LOG_PREFIX`].
+//! Those lines start with `tartfleet`. The agent's log quotes the job's name, which may hold
+//! anything, so `follow.pl` starts each line of it with [`LOG_PREFIX`].
 
 use tartfleet_watch::{Presence, Processes, Sign};
 
@@ -27,7 +27,7 @@ pub enum Event {
     Warning(String),
     /// The log follows, from its first line.
     Following,
-    /// So many of the runner's lines are left out here.
+    /// This many of the runner's lines were left out here.
     Skipped(u64),
     /// The log has ended, and the end of the runner's `_diag` files follows.
     Diagnostics,

@@ -1,4 +1,9 @@
-//! The one connection to a guest: a `tart exec` of the scripts in `guest/`, heard as events.
+//! The one connection to a guest. It is a `tart exec` of the scripts in `tarter/guest/`, whose
+//! output becomes events.
+//!
+//! - `boot`: waits for a guest's first answer.
+//! - `prepare`, `hand_over`: the requests that set a guest up, and that start its agent.
+//! - `line`, `transcript`: parse the guest's output, mask its secrets, and keep its log.
 
 mod boot;
 mod hand_over;
@@ -33,7 +38,8 @@ const PREPARE: &str = include_str!("../../guest/prepare.sh");
 const CLOCK: &str = include_str!("../../guest/clock.sh");
 
 const NETWORK_INTERVAL: Duration = Duration::from_millis(250);
-/// `follow.pl` sends far fewer. A guest that has put a flood in its place is read no faster.
+/// The most lines that are read in a second. `follow.pl` sends far fewer, so this only slows a
+/// guest that floods us.
 const LINES_PER_SECOND: u32 = 2000;
 
 /// What comes before a guest's own words in an error.
@@ -52,7 +58,8 @@ pub struct Session {
 }
 
 impl Session {
-    /// No runner starts until the hand-over, so this can be tried again and again.
+    /// Opens a session with a guest that has no runner yet. It starts nothing, so it is safe to
+    /// repeat.
     pub fn start(
         tart: &Tart,
         vm: &impl OurVm,
@@ -76,7 +83,7 @@ impl Session {
         Self::replay(tart, vm, agent, "collect")
     }
 
-    /// Has the runner's lines kept in `log`, without their secrets.
+    /// Keeps the runner's lines in `log`, with their secrets masked.
     pub fn logging_to(mut self, log: &Log) -> Self {
         self.transcript.log = Some(log.clone());
         self
@@ -105,7 +112,7 @@ impl Session {
         Ok(())
     }
 
-    /// Has a guest that is ready say so again.
+    /// Checks that a guest which was ready still answers.
     pub async fn ping(&mut self) -> Result<(), tart::Error> {
         self.request(b"ping\n".as_slice()).await?;
         self.ready().await
@@ -142,9 +149,9 @@ impl Session {
         .await
     }
 
-    /// Waits until the guest has an address and a default route and resolves `name`, and tells
-    /// `lacking` what is amiss meanwhile. That it answers proves none of this, as `tart exec` needs
-    /// no network.
+    /// Waits until the guest has an address and a default route, and can resolve `name`. Meanwhile
+    /// `lacking` is told what is missing. A guest can answer without any of these, as `tart exec`
+    /// needs no network.
     pub async fn await_network(
         &mut self,
         name: Option<&str>,
@@ -171,13 +178,14 @@ impl Session {
         self.ask(format!("network {name}\n").as_bytes(), state).await
     }
 
-    /// What the guest's runner program gives as its version within `patience`.
+    /// Returns the version that the guest's runner program reports within `time_limit`.
     pub async fn ask_version(&mut self, time_limit: Duration) -> Result<String, tart::Error> {
         let answer = |event| if let Event::Version(answer) = event { Some(answer) } else { None };
         self.ask(format!("version {}\n", time_limit.as_secs().max(1)).as_bytes(), answer).await
     }
 
-    /// Replaces the guest's runner program. After the inner error, the guest still has its own.
+    /// Replaces the guest's runner program. The inner error means that this failed, and the guest
+    /// still has its own.
     pub async fn install(
         &mut self,
         archive: impl AsyncRead + Unpin,
@@ -254,7 +262,7 @@ impl Session {
         }
     }
 
-    /// An error means that the session is over. Safe to cancel.
+    /// Returns the next event. An error means that the session is over. Safe to cancel.
     pub async fn next(&mut self) -> Result<Event, tart::Error> {
         loop {
             if self.lines_left == 0 {

@@ -15,8 +15,8 @@ use crate::{
     tart::MAX_LINE_BYTES,
 };
 
-/// In the units of [`Secrets::cost`]. A session can mask this much at once, which covers all that
-/// `follow.pl` sends of a log.
+/// A session may do this much masking at once, in the units of [`Secrets::cost`]. That covers all
+/// that `follow.pl` sends of a log.
 const MOST_WORK: u64 = 50_000_000;
 const WORK_PER_SECOND: u64 = 500_000;
 
@@ -24,13 +24,14 @@ pub struct Transcript {
     pub agent: Agent,
     pub log: Option<Log>,
     pub secrets: Secrets,
-    /// When all the masking so far is paid for, in work since the session began.
+    /// The masking budget that has been used since the session began. It is earned back at
+    /// `WORK_PER_SECOND`.
     paid_until: u64,
     began: Instant,
     source: Source,
     /// How many lines of `source` have come. Every session counts them alike.
     count: u64,
-    /// The numbers that warnings take among tarter's own lines, after the first.
+    /// The line numbers that are left for warnings among tarter's own lines in the log.
     warnings: Range<u64>,
 }
 
@@ -56,7 +57,8 @@ impl Transcript {
             if let Some((log, text)) = self.log.as_ref().zip(text.as_ref()) {
                 log.add(self.source, self.count, text);
             }
-            // The meaning is taken from the line as it came, or a pool's value could hide a job.
+            // The meaning is read from the unmasked line. Otherwise a pool's secret could mask the
+            // very words that show a job.
             return self.agent.read_log(line, text.as_deref()).map(Event::Sign);
         }
         if let Some(secret) = line.strip_prefix("tartfleet secret ") {
@@ -84,7 +86,8 @@ impl Transcript {
         Some(Event::Sign(Sign::Said(quote(&self.mask(line)?))))
     }
 
-    /// `None` if the session cannot afford it. Text is dropped, so that no pulse waits behind it.
+    /// Returns `None` if the masking budget is spent. The text is then dropped, so that no pulse is
+    /// delayed behind it.
     fn mask(&mut self, line: &str) -> Option<String> {
         let earned = self.began.elapsed().as_secs() * WORK_PER_SECOND;
         let paid_until = self.paid_until.max(earned) + self.secrets.cost(line);

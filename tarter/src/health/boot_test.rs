@@ -24,11 +24,11 @@ pub struct Conditions<'a> {
     pub is_ec2: bool,
     /// Whether no other VM is running, so that they can have their image's cores.
     pub is_idle: bool,
-    /// For all of their start.
+    /// The time limit for the whole of their start.
     pub limit: Duration,
 }
 
-/// It must be ended with [`BootTest::clear`]. If it is not, the next survey finds its VMs.
+/// End it with [`BootTest::clear`]. Otherwise its VMs stay until the next survey finds them.
 pub struct BootTest<'a> {
     tart: &'a Tart,
     vms: Vec<(TestVm, Option<Machine>)>,
@@ -114,7 +114,8 @@ async fn boot(
     }
 }
 
-/// Keeps in `setback` what to say if time runs out first.
+/// Waits for the guest and its network. `last_error` is kept up to date with what to say if time
+/// runs out.
 async fn come_online(
     booting: Booting<'_, TestVm>,
     conditions: &Conditions<'_>,

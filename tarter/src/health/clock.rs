@@ -1,4 +1,4 @@
-//! The host's clock, which guests take theirs from, against the controller's.
+//! Compares the host's clock, which guests are set by, with the controller's.
 
 use std::time::Duration;
 
@@ -6,10 +6,11 @@ use tartfleet_model::{Check, Time};
 
 use super::{passed, warning};
 
-/// Far more than a message is ever under way.
+/// This is far longer than any message takes to arrive.
 const TOO_FAR: Duration = Duration::from_mins(1);
 
-/// It holds no figure, as one that changed with every message would send a status in reply.
+/// How our clock compares. It holds no figure, because a figure would change with every assignment,
+/// and each change sends a new status.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Clock {
     #[default]
@@ -21,7 +22,7 @@ pub enum Clock {
 impl Clock {
     /// Takes in a message that was `sent` by the controller's clock and `heard` by ours.
     pub fn compare(&mut self, sent: Time, heard: Time) {
-        // A clock that is near the limit must not cross it to and fro.
+        // The limit halves once it is crossed, so that a clock near it does not flap.
         let limit = if *self == Self::Agrees { TOO_FAR } else { TOO_FAR / 2 };
         *self = match (heard.since(sent) > limit, sent.since(heard) > limit) {
             _ if sent == Time::default() => Self::Agrees,
@@ -31,7 +32,8 @@ impl Clock {
         };
     }
 
-    /// Only ever a warning: if the controller's clock is the wrong one, every node would fail.
+    /// This is never worse than a warning. If the controller's clock were the wrong one, every node
+    /// would otherwise fail.
     pub fn check(self) -> Check {
         let way = match self {
             Self::Agrees => return passed("clock", "not seen to differ from the controller's"),

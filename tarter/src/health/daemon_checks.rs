@@ -1,4 +1,5 @@
-//! The checks that only `doctor` shows: whether the daemon is at work, and has the controller's trust.
+//! The checks that only `doctor` shows: whether the daemon is running, is connected, and is in
+//! quarantine.
 
 use std::time::Duration;
 
@@ -23,7 +24,8 @@ pub fn with_controller(connection: &Connection, quarantined: bool) -> Vec<Check>
     [controller].into_iter().chain(quarantine).collect()
 }
 
-/// For a daemon that holds its lock. `saved` is `None` if its checks cannot be read.
+/// The check of a daemon that holds its lock. `saved` is when it last saved its checks, or `None`
+/// if they cannot be read.
 pub fn of_running_daemon(saved: Option<Time>, now: Time) -> Check {
     let cure = "tarter is frozen, or cannot write to its data folder; see its log, and restart it";
     match saved.map(|saved| now.since(saved).max(saved.since(now))) {
@@ -33,7 +35,7 @@ pub fn of_running_daemon(saved: Option<Time>, now: Time) -> Check {
     }
 }
 
-/// A Mac that is still being set up is not at fault for having no daemon.
+/// The check when no daemon runs. That is no fault on a Mac that has never run one.
 pub fn of_absent_daemon(has_run: bool) -> Check {
     let detail = "tarter is not running, so this node is not connected to the controller";
     match has_run {

@@ -1,4 +1,4 @@
-//! The checks, on demand.
+//! `tarter doctor`: the node's checks, on demand.
 
 use std::path::Path;
 
@@ -24,8 +24,9 @@ use crate::{
     tart::{Listing, Tart},
 };
 
-/// The checks of the daemon that runs on `state_dir`: its flags and its view of the keychain are
-/// the ones that count. With no daemon, makes them here, and boots `image` or one that Tart has.
+/// Returns the checks of the daemon that runs on `state_dir`, because its flags and its view of the
+/// keychain are the ones that count. With no daemon, this runs the checks itself, and boots `image`
+/// or else one that Tart has.
 pub async fn doctor(
     options: &Options,
     state_dir: &Path,
@@ -83,7 +84,8 @@ pub async fn doctor(
                         Err(error) => findings.test_failed(error),
                     }
                     let [mut boot, slots] = findings.checks(true);
-                    // The daemon only warns, lest one bad image stop every node.
+                    // The daemon only warns of this, so that one bad image cannot stop every node.
+                    // Here it is a failure.
                     if boot.state == CheckState::Warning {
                         boot.state = CheckState::Failed;
                     }
@@ -95,7 +97,8 @@ pub async fn doctor(
     Ok([checks, boot, vec![daemon]].concat())
 }
 
-/// Only one that is here already, as a clone would otherwise pull it.
+/// Chooses an image to boot a test VM from. It must be on this Mac already, as a clone would
+/// otherwise pull it.
 pub async fn choose_image(
     tart: &Tart,
     listing: &Listing,

@@ -36,7 +36,7 @@ pub enum Boot {
     #[default]
     Untested,
     Worked,
-    /// With every image, and for no reason that is known to be the node's.
+    /// A test VM failed with every image, for no reason that is known to be the node's.
     Unexplained(String),
     KeychainLocked(String),
     DiskFull(String),
@@ -49,10 +49,10 @@ pub struct Findings {
     pub passed_test: Option<Time>,
 }
 
-/// The rest of the node, as far as it bears on a test.
+/// What decides whether a test VM can be booted now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeState {
-    /// Those that are ready, by the names that they are cloned from.
+    /// The images that are ready, by the names that they are cloned from.
     pub images: Vec<ImageRef>,
     pub test_since: Option<Time>,
     /// Slots held by runners and by other people's VMs.
@@ -79,7 +79,7 @@ impl Findings {
         }
     }
 
-    /// A VM's guest has answered, while `running` macOS VMs ran, itself included.
+    /// Records that a guest has answered while `running` macOS VMs ran, itself included.
     pub fn booted(&mut self, running: u32) {
         self.boot = Boot::Worked;
         self.leaked_slots &= running < VMS_PER_NODE;

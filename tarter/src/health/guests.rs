@@ -24,7 +24,7 @@ impl GuestWarnings {
         self.0.lock().insert((image.clone(), stage), warnings);
     }
 
-    /// Also forgets the images that `status` no longer mentions.
+    /// Returns the `guest` check, and forgets the images that `status` no longer mentions.
     pub fn check(&self, status: &NodeStatus) -> Check {
         let is_in_use = |image: &ImageRef| {
             status.vms.iter().any(|vm| vm.spec.image == *image)

@@ -1,4 +1,4 @@
-//! What the host's tools say of it, and the checks that follow from that.
+//! Reads the host's settings with macOS's own tools, and turns them into checks.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -28,7 +28,7 @@ const EC2_INIT: &str = "/Library/LaunchDaemons/com.amazon.ec2.macos-init.plist";
 const DEFAULT_LEASE_SECONDS: u64 = 86_400;
 /// There are about 250 addresses, and a host can get through that many VMs in an hour.
 const LONGEST_LEASE_SECONDS: u64 = 3600;
-/// The first whose VMs need the keychain.
+/// The first release of macOS whose VMs need the keychain.
 const SEQUOIA: u64 = 15;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -181,7 +181,8 @@ fn correct_sleep_check(check: &mut Check, error: &Error) {
     }
 }
 
-/// The one check that fails when in doubt, because the host's AWS credentials are at stake.
+/// Unlike the other checks, this one fails when in doubt, because the host's AWS credentials are at
+/// stake.
 fn metadata(block: Result<Block, Error>) -> Check {
     match block {
         Ok(Block::NotNeeded) => passed("metadata", "not an EC2 host"),

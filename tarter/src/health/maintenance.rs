@@ -17,11 +17,12 @@ use crate::{
 };
 
 const UPDATES: &str = "/Library/Preferences/com.apple.SoftwareUpdate";
-/// Where a configuration profile puts the same settings. These win.
+/// Where a configuration profile puts the same settings, which then take precedence.
 const MANAGED_UPDATES: &str = "/Library/Managed Preferences/com.apple.SoftwareUpdate";
 /// The one setting of automatic updates that lets macOS restart by itself.
 const INSTALLS: &str = "AutomaticallyInstallMacOSUpdates";
-/// On these, TCP's clock is reported to wrap after 49.7 days, and the network then all but stops.
+/// On these releases of macOS, TCP's clock is reported to wrap after 49.7 days, and the network
+/// then all but stops.
 const WRAPPING: Range<Version> = Version::new(26, 0, 0)..Version::new(26, 4, 0);
 const WARN_AFTER_DAYS: u64 = 40;
 

@@ -1,7 +1,11 @@
 //! Whether this Mac is fit for jobs: the checks that the heartbeat carries and `doctor` prints.
 //!
-//! `exam` asks the host's tools, `clock` compares times, and `tester` boots VMs when `findings`
-//! calls for one. Each verdict is a pure function of what was seen.
+//! - `monitor`: collects the checks for the main loop. `saved` keeps them on disk.
+//! - `host_checks`, `maintenance`, `clock`: checks of macOS's settings, updates and time.
+//! - `findings`: what booting VMs has shown, and when a test VM is needed.
+//! - `tester`, `boot_test`: the task that boots test VMs, and one such test.
+//! - `guests`: what could not be set up in each image's guests.
+//! - `doctor`, `daemon_checks`: the `doctor` command, and the checks that only it shows.
 
 mod boot_test;
 mod clock;

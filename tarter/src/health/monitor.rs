@@ -30,7 +30,7 @@ pub struct Monitor {
     shared: Arc<Shared>,
     clock: Clock,
     test_since: Option<Time>,
-    /// Most urgent first, which is the order to test them in.
+    /// The assigned images, most urgent first, which is the order to test them in.
     wanted_images: Vec<ImageRef>,
     host: watch::Receiver<HostChecks>,
     findings: watch::Sender<Findings>,
@@ -46,7 +46,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Starts its tasks among `helpers`, and gives the host `patience` for its first answers.
+    /// Starts its tasks among `helpers`, and waits up to `time_limit` for the host's first answers.
     pub async fn start(
         shared: &Arc<Shared>,
         state_dir: &Path,

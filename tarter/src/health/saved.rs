@@ -16,14 +16,14 @@ const FILE: &str = "health.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedHealth {
-    /// The boot of the host that it is about. `None` if that could not be found out.
+    /// The boot of the host that this describes. `None` if that could not be found out.
     pub boot_id: Option<String>,
     pub findings: Findings,
     pub checks: Vec<Check>,
-    /// Checks that the controller has no need to be told.
+    /// The checks that only `doctor` shows.
     #[serde(default, rename = "standing")]
     pub daemon_checks: Vec<Check>,
-    /// When the daemon's main loop last showed that it is at work.
+    /// When the daemon's main loop last showed that it is running.
     #[serde(default)]
     pub alive: Time,
 }
@@ -34,7 +34,7 @@ impl SavedHealth {
         serde_json::from_slice(&fs::read(state_dir.join(FILE)).ok()?).ok()
     }
 
-    /// What is remembered of this boot, which may be nothing.
+    /// Loads what was saved during this boot of the host, or else starts afresh.
     pub fn of_boot(state_dir: &Path, boot_id: Option<String>) -> Self {
         let saved = Self::load(state_dir).filter(|it| boot_id.is_some() && it.boot_id == boot_id);
         saved.unwrap_or(Self { boot_id, ..Self::default() })
@@ -47,7 +47,7 @@ impl SavedHealth {
                 let text = serde_json::to_vec_pretty(&saved).map_err(Into::into);
                 if let Err(error) = text.and_then(|text| write_private(&file, text)) {
                     tracing::warn!(%error, "cannot save the node's health");
-                    // Better none than one that is out of date.
+                    // No file is better than one that is out of date.
                     fs::remove_file(file).ok();
                 }
             };

@@ -20,9 +20,11 @@ use super::{
 use crate::{Shared, publish, survey::Survey, tart::TestVm};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-/// A VM that the host refuses costs next to nothing, and a cure should soon be noticed.
+/// The longest wait between tests while the host refuses to start VMs. Such a test costs almost
+/// nothing, and a fix should be noticed soon.
 const SLOWEST_WHEN_REFUSED: Duration = Duration::from_secs(30);
-/// One that boots takes a DHCP lease, and even those that last a day must not run out.
+/// The longest wait between tests that fail for an unknown reason. Each of those may take a DHCP
+/// lease that lasts a day, and the addresses must not run out.
 const SLOWEST_WHEN_UNEXPLAINED: Duration = Duration::from_mins(10);
 const DELETE_AGAIN: Duration = Duration::from_secs(5);
 
@@ -55,7 +57,7 @@ impl Tester {
                         None => Duration::ZERO,
                     };
                     due = Instant::now() + wait;
-                    // A survey made meanwhile shows VMs that are no leftovers.
+                    // A survey made during the test shows its VMs, which are not leftovers.
                     self.survey.mark_unchanged();
                 }
                 else => return,
@@ -134,7 +136,8 @@ impl Tester {
         }
     }
 
-    /// Returns only once the VMs are gone. Runners wait for the first try alone.
+    /// Returns only once the VMs are gone. Runners are held up only by the first try at deleting
+    /// them.
     async fn clear(&self, mut test: BootTest<'_>, turn: tokio::sync::MutexGuard<'_, ()>) {
         let mut cleared = test.clear().await;
         drop(turn);

@@ -13,13 +13,14 @@ use tokio::{
 use super::tools::{Error, Tool, Tools};
 use crate::Shared;
 
-/// An idle Mac goes to sleep at once, so the gap between one piece of work and the next is bridged.
+/// The Mac is kept awake this long after its work ends. It would otherwise sleep at once, in the
+/// gap before the next piece of work.
 const LINGER: Duration = Duration::from_secs(3);
 /// A `caffeinate` that has run this long is taken to work.
 const PROOF: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
 
-/// A warm VM is no work: it waits for as long as it has to, and loses nothing by a sleep.
+/// A warm VM does not count as work, as it loses nothing if the Mac sleeps.
 pub fn has_work(status: &NodeStatus) -> bool {
     status.vms.iter().any(|vm| vm.phase != Phase::Warm && !vm.phase.has_ended())
         || status.images.iter().any(|image| image.state == ImageState::Fetching)

@@ -40,7 +40,7 @@ pub fn keep_from_guests(private: &Path, shared: &[HostPath]) -> anyhow::Result<(
     }
 }
 
-/// With links followed as far as the path exists, and in lower case, as a Mac's disk ignores case.
+/// Follows links as far as the path exists, and makes it lower case, as a Mac's disk ignores case.
 fn resolve(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let real = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));

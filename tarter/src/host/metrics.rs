@@ -55,7 +55,7 @@ impl HostMetrics {
         })
     }
 
-    /// Follows a change of status.
+    /// Updates the metrics after the node's status has changed.
     pub fn show(&self, before: &NodeStatus, latest: &NodeStatus, assignment: Option<&Assignment>) {
         self.cpu.set(f64::from(latest.usage.cpu_percent) / 100.0);
         self.memory_used.set(latest.usage.memory_used_bytes as f64);
@@ -84,7 +84,8 @@ impl HostMetrics {
         }
     }
 
-    /// Replaces all that is shown of VMs: for each its labels, its process and its disk's bytes.
+    /// Replaces the metrics of all VMs. Each reading has a VM's labels, a sample of its process,
+    /// and its disk's size in bytes.
     pub fn show_vms(&self, readings: Vec<([String; 2], Option<Sample>, Option<u64>)>) {
         self.vm_cpu.reset();
         self.vm_memory.reset();

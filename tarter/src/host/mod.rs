@@ -1,4 +1,10 @@
 //! The Mac itself: what it offers to VMs, and how much of it is in use.
+//!
+//! - `tools`, `settings`: run macOS's own programs, and read its settings with them.
+//! - `room`: how many VMs the free disk space allows.
+//! - `labels`, `folders`: the node's labels, and the folders that guests may be given.
+//! - `awake`: keeps the Mac from sleeping while it has work.
+//! - `meter`, `metrics`: what each VM uses, and the host's Prometheus metrics.
 
 pub mod awake;
 pub mod folders;
@@ -39,7 +45,8 @@ impl Host {
         }
     }
 
-    /// The CPU's share is that since the call before. The figures of the disk are left at 0.
+    /// Returns the CPU use since the previous call, and the memory in use. The disk's figures are
+    /// left at 0.
     pub fn usage(&mut self) -> HostUsage {
         self.system.refresh_cpu_usage();
         self.system.refresh_memory();

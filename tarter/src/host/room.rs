@@ -40,10 +40,10 @@ impl Space {
 /// The room that is kept free, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Reserve {
-    /// For macOS itself.
+    /// The room that macOS itself needs.
     pub minimum: u64,
-    /// For each VM. It counts in full for the VM's whole life, because a clone's size does not
-    /// show how much of it is new.
+    /// The room for each VM. It counts in full for the VM's whole life, because a clone's size does
+    /// not show how much of it is new.
     per_vm: u64,
 }
 
@@ -55,7 +55,7 @@ impl Reserve {
         }
     }
 
-    /// The free space that so many VMs need together, the minimum included.
+    /// The free space that this many VMs need together, the minimum included.
     pub fn for_vms(self, vms: u32) -> u64 {
         let vms = vms.min(VMS_PER_NODE);
         self.minimum.saturating_add(self.per_vm.saturating_mul(vms.into()))
@@ -71,8 +71,8 @@ impl Reserve {
         (0..=VMS_PER_NODE).rfind(|&vms| self.for_vms(vms) <= space.free)
     }
 
-    /// The slots to offer. A node with room for no VM says so by its check, and still offers one:
-    /// the controller takes a node with no slots for one that has never reported.
+    /// Returns the slots to offer. A node with room for no VM fails its `disk` check, but still
+    /// offers one slot, because the controller reads zero slots as a node that has never reported.
     pub fn slots(self, space: Option<Space>, live_vms: u32) -> u32 {
         let fit = space.map_or(VMS_PER_NODE, |space| self.vms_that_fit(space).unwrap_or(0));
         fit.max(live_vms).clamp(1, VMS_PER_NODE)

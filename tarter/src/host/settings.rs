@@ -30,7 +30,7 @@ pub struct FilterProof {
 }
 
 impl FilterProof {
-    /// The second line of the proof.
+    /// Returns the second line of the proof file.
     pub fn summary(open_ports: &BTreeSet<u16>) -> String {
         open_ports.iter().fold("isolated".into(), |line, port| format!("{line} {port}"))
     }
@@ -56,7 +56,7 @@ impl Tools {
         self.ask(Tool::Id, &["-u"]).await?.trim().parse().map_err(|_| unreadable(Tool::Id))
     }
 
-    /// Differs after every restart of the host.
+    /// Returns an id that changes with every restart of the host.
     pub async fn boot_id(&self) -> Result<String, Error> {
         Ok(self.ask(Tool::Sysctl, &["-n", "kern.bootsessionuuid"]).await?.trim().into())
     }
@@ -103,12 +103,12 @@ impl Tools {
         version(&self.ask(Tool::SwVers, &["-productVersion"]).await.ok()?)
     }
 
-    /// As in `Apple M2 Pro`.
+    /// Returns the processor's name, as in `Apple M2 Pro`.
     pub async fn processor(&self) -> Option<String> {
         self.ask(Tool::Sysctl, &["-n", "machdep.cpu.brand_string"]).await.ok()
     }
 
-    /// `None` if it is not set.
+    /// Reads one key of a preferences domain. `None` if it is not set.
     pub async fn preference(
         &self,
         who: As,

@@ -56,7 +56,7 @@ pub struct Error {
 /// What a tool printed.
 pub type Answer = Result<String, Error>;
 
-/// Whom a tool runs as.
+/// The user that a tool runs as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum As {
     User,
@@ -76,9 +76,11 @@ impl Tools {
         tart.tools().clone()
     }
 
-    /// The system is the one at `/`, unless `tart` lies in `ROOT/opt/homebrew/bin` and `ROOT` has
-    /// a macOS of its own. No file inside Homebrew's folder can change the choice. Tools of two
-    /// systems are never mixed, so `sudo` is only ever given a program of its own system.
+    /// Finds the tools to use with this `tart`. They are those under `/`, unless `tart` lies in
+    /// `ROOT/opt/homebrew/bin` and `ROOT` has a macOS of its own, as a test's stand-in does.
+    ///
+    /// No file inside Homebrew's folder can change that choice. Tools of two systems are never
+    /// mixed, so `sudo` is only ever given a program of its own system.
     pub fn of_system_with(tart: &Path) -> Self {
         let homebrew = tart.parent().filter(|it| it.ends_with(HOMEBREW_FOLDER));
         let depth = Path::new(HOMEBREW_FOLDER).components().count();
@@ -125,7 +127,7 @@ impl Tools {
         let output = async {
             let mut child = command.spawn()?;
             if let Some(mut stdin) = child.stdin.take() {
-                // If it will not read, its complaint says why.
+                // If the tool does not read its input, its own error says why.
                 stdin.write_all(input.as_bytes()).await.ok();
             }
             child.wait_with_output().await

@@ -49,13 +49,14 @@ pub struct Shortage {
 pub struct Disk {
     file: PathBuf,
     inventory: Mutex<Inventory>,
-    /// What the file holds.
+    /// The inventory as it was last saved.
     saved: Mutex<Inventory>,
     wanted: watch::Sender<Vec<WantedImage>>,
-    /// The assignment's images, but for spare ones. `None` if any may be needed: before the first, and while the
-    /// controller asks for none, as when its store is lost and yet to be restored.
+    /// The assignment's images, except spare ones. `None` means that any image may be needed. That
+    /// is so before the first assignment, and while the controller asks for none, as when its store
+    /// has yet to be restored.
     needed: Mutex<Option<BTreeSet<ImageRef>>>,
-    /// Read by each clone, and written by each deletion.
+    /// Each clone holds this lock for reading, and each deletion for writing.
     in_use: RwLock<()>,
     /// The latest reading. `None` if `df` gave none.
     space: watch::Sender<Option<Space>>,
@@ -69,7 +70,8 @@ pub struct Disk {
 impl Disk {
     /// A damaged inventory counts as empty, which errs on the side of deleting nothing.
     pub fn open(state_dir: &Path, options: &Options) -> Self {
-        // It is outside the state folder, which is deleted when the Mac is renamed.
+        // The file is outside the state folder, because that folder is deleted when the Mac is
+        // renamed.
         let (file, of_first_release) = (state_dir.with_file_name(FILE), state_dir.join(FILE));
         fs::rename(of_first_release, &file).ok();
         let inventory: Inventory =
@@ -133,7 +135,8 @@ impl Disk {
         self.live_vms.store(live, Ordering::Relaxed);
     }
 
-    /// No image is deleted while this lasts. A clone of one that has gone would pull it again.
+    /// No image is deleted while the guard is held, because cloning a deleted image would pull it
+    /// again.
     pub async fn reserve(&self, image: &ImageRef) -> RwLockReadGuard<'_, ()> {
         for (name, pulled) in &mut self.inventory.lock().pulled {
             if name == image || pulled.digest.as_ref() == Some(image) {
@@ -143,7 +146,7 @@ impl Disk {
         self.in_use.read().await
     }
 
-    /// To be called before the pull, which may outlive this process.
+    /// Records an image as ours. Call it before the pull, which may outlive this process.
     pub(super) async fn claim(&self, image: &ImageRef) {
         self.disown(image);
         let pulled = Pulled { digest: None, used: steady(), marked: false };
@@ -165,7 +168,7 @@ impl Disk {
         true
     }
 
-    /// For an image that is not here. If it turns up later, it is someone else's.
+    /// Forgets an image that is not on this Mac. If it turns up later, it is someone else's.
     pub(super) fn disown(&self, image: &ImageRef) {
         self.inventory.lock().forget(image);
     }
@@ -176,10 +179,10 @@ impl Disk {
         }
     }
 
-    /// Deletes the unused images beyond those that may be kept. Those go too when the disk is down
-    /// to twice its minimum, or has no room for a VM in every slot.
+    /// Deletes the unused images beyond the number that may be kept. The kept ones go too if the
+    /// free space is down to twice its minimum, or is too little for a VM in every slot.
     pub(super) async fn tidy(&self, tart: &Tart) {
-        // A pull that was dropped leaves its claim, and most likely nothing else.
+        // An abandoned pull leaves its entry in the inventory, and most likely nothing on disk.
         for (name, pulled) in self.unused().iter().filter(|(_, it)| it.digest.is_none()) {
             self.delete(tart, name, pulled).await.ok();
         }
@@ -200,13 +203,14 @@ impl Disk {
         {}
     }
 
-    /// Sees that a pull can write `bytes`, and still leave the running VMs, or one, their room.
+    /// Makes room for a pull to write `bytes`, on top of what the running VMs need, or one VM if
+    /// none runs.
     pub(super) async fn make_room_for_pull(&self, tart: &Tart, bytes: u64) -> Result<(), Shortage> {
         let vms = self.live_vms.load(Ordering::Relaxed).max(1);
         self.make_room(tart, self.reserve.for_vms(vms).saturating_add(bytes)).await
     }
 
-    /// Sees that the disk has the room without which the node takes no work.
+    /// Makes the room that the node needs in order to take any work.
     pub(super) async fn make_room_for_work(&self, tart: &Tart) -> Result<(), Shortage> {
         self.make_room(tart, self.reserve.least(self.live_vms.load(Ordering::Relaxed))).await
     }
@@ -219,8 +223,8 @@ impl Disk {
         !has_vms && ours() > 1 && self.make_room_for_work(tart).await.is_err()
     }
 
-    /// Sees that `needed` bytes are free. If the free space cannot be found out, the work goes
-    /// ahead and finds out for itself.
+    /// Deletes unused images until `needed` bytes are free. If the free space cannot be measured,
+    /// the caller is allowed to go ahead.
     pub async fn make_room(&self, tart: &Tart, needed: u64) -> Result<(), Shortage> {
         while let Some(Space { free, .. }) = self.measure(tart).await
             && free < needed
@@ -239,8 +243,8 @@ impl Disk {
             .map_or(Vec::new(), |needed| self.inventory.lock().unused(needed))
     }
 
-    /// Gets rid of one unused image. With `keep`, spare ones stay, and so many of the latest others.
-    /// Returns whether it did.
+    /// Deletes one unused image, and returns whether it did. With `keep`, it spares the spare
+    /// images and that many of the most recently used others.
     async fn evict(&self, tart: &Tart, keep: Option<usize>) -> bool {
         let wanted = self.wanted.borrow().clone();
         let (spare, mut unused): (Vec<_>, Vec<_>) =
@@ -265,7 +269,8 @@ impl Disk {
         false
     }
 
-    /// Returns whether it has left the inventory.
+    /// Deletes an image if it is still ours and unused. Returns whether it was removed from the
+    /// inventory.
     async fn delete(
         &self,
         tart: &Tart,

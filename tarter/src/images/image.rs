@@ -15,11 +15,11 @@ const SLOWEST_RETRY: Duration = Duration::from_mins(5);
 pub enum State {
     /// Tart has yet to say whether it is here.
     Unknown,
-    /// With the name that it is cloned from.
+    /// It is here, under this name to clone from.
     Ready(ImageRef),
     Missing,
     NoRoom(Shortage),
-    /// With its progress.
+    /// It is being pulled, with this much progress.
     Pulling(String),
     /// `retry` is `None` where no pull would help, as for a local image.
     Failed {
@@ -41,7 +41,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// What was held under a tag is ready under its digest, even if Tart cannot be asked just now.
+    /// Keeps what is known of an image from one assignment to the next. One that was ready under a
+    /// tag is also ready under its digest, even if Tart cannot be asked just now.
     pub fn carry_over(wanted: &WantedImage, known: &[Self]) -> Self {
         let (name, has_turn, is_spare) = (wanted.image.clone(), wanted.fetch, wanted.is_spare);
         if let Some(same) = known.iter().find(|image| image.name == name) {
@@ -69,7 +70,8 @@ impl Image {
                 self.state = State::Missing;
             }
             (Ok(None), State::Pulling(_)) => self.fail("it is not there after its pull"),
-            // With no retry: a pull could claim as ours what someone else has put here.
+            // There is no retry, because a pull could claim as ours an image that someone else has
+            // put here.
             (Err(error), State::Unknown | State::Pulling(_)) => {
                 self.state = State::Failed { error: error.to_string(), retry: None };
             }
@@ -83,7 +85,7 @@ impl Image {
         tracing::warn!(image = %self.name, error, "cannot fetch the image");
         let doubled = 2u32.saturating_pow(self.tries.saturating_sub(1));
         let wait = FIRST_RETRY.saturating_mul(doubled).min(SLOWEST_RETRY);
-        // Jitter, as a whole fleet fails together when its registry does.
+        // The wait has jitter, because a whole fleet fails together when its registry does.
         let retry = Instant::now() + wait.mul_f32(0.5 + fastrand::f32() / 2.0);
         self.state = State::Failed { error, retry: Some(retry) };
     }
@@ -110,7 +112,8 @@ impl Image {
             State::Failed { error, retry: None } => (ImageState::Failed, error.clone()),
             _ if !self.has_turn => (ImageState::Absent, "waiting for its turn".into()),
             State::Missing => (ImageState::Fetching, "waiting for another image".into()),
-            // As a failure, it keeps no other node from its turn.
+            // This is reported as a failure, so that the controller gives the pull slot to another
+            // node.
             State::NoRoom(shortage) => {
                 (ImageState::Failed, format!("waiting for room: {shortage}"))
             }

@@ -26,7 +26,7 @@ pub struct Pulled {
 }
 
 impl Inventory {
-    /// Takes a name out. A digest that we marked under it is still ours to delete.
+    /// Removes a name from the inventory. A digest that we marked under it is still ours to delete.
     pub fn forget(&mut self, name: &ImageRef) {
         if let Some(Pulled { digest: Some(digest), used, marked: true }) = self.pulled.remove(name)
         {
@@ -41,7 +41,8 @@ impl Inventory {
         tags.map(|(_, pulled)| pulled).find(|pulled| pulled.digest.as_ref() == Some(digest))
     }
 
-    /// Those that are not `needed` under either of their names, least recently used first.
+    /// Returns the images that are not `needed` under either of their names, least recently used
+    /// first.
     pub fn unused(&self, needed: &BTreeSet<ImageRef>) -> Vec<(ImageRef, Pulled)> {
         let unused = self.pulled.clone().into_iter().filter(|(name, pulled)| {
             pulled.digest.iter().chain([name]).all(|name| !needed.contains(name))

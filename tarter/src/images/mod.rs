@@ -2,6 +2,12 @@
 //!
 //! Only a listing of Tart's images makes an image ready, and it is read again after every survey.
 //! So an image that is already here needs no registry, and one that vanishes is fetched again.
+//!
+//! - `image`: the state of one wanted image.
+//! - `pull`, `monitor`, `orphan`: one `tart pull`, its progress on disk, and one left by a crash.
+//! - `partial`: keeps a partial download, so that the next pull can resume it.
+//! - `disk`, `inventory`: free space, and the images that are ours to delete.
+//! - `tags`: asks a registry which digest a tag means.
 
 mod disk;
 mod image;
@@ -42,7 +48,7 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Images {
     shared: Arc<Shared>,
-    /// Those that are wanted, most urgent first.
+    /// The images that are wanted, most urgent first.
     images: Vec<Image>,
     pull: Option<Pull>,
     partials: Partials,
@@ -126,7 +132,8 @@ impl Images {
         }
     }
 
-    /// Jobs need the disk more than a download does.
+    /// Deletes unused images. If the disk is still too full for a job, it also stops the pull and
+    /// deletes partial downloads.
     async fn manage_disk(&mut self) {
         let shared = self.shared.clone();
         let Shared { tart, disk, .. } = &*shared;
@@ -139,7 +146,8 @@ impl Images {
             && let Err(shortage) = disk.make_room_for_work(tart).await
         {
             if let Some(image) = self.end_pull("failed") {
-                // It is larger than it seemed, and would only be stopped again.
+                // The image is larger than it seemed. Raise the estimate, or the next pull would
+                // only be stopped again.
                 image.bytes = image.bytes.saturating_add(image.bytes / 2);
                 image.state = State::NoRoom(shortage);
             }
@@ -213,7 +221,7 @@ impl Images {
         }
     }
 
-    /// Waits for news of the pull, or else until a retry is due. Safe to cancel.
+    /// Waits for the pull's progress, or else until a retry is due. Safe to cancel.
     async fn progress(&mut self) -> Option<Progress> {
         match (&mut self.pull, self.images.iter().filter_map(Image::retry).min()) {
             (Some(pull), _) => return Some(pull.next().await),
@@ -223,7 +231,8 @@ impl Images {
         None
     }
 
-    /// Returns whether the pull is over. Even one that was stopped may just have brought its image.
+    /// Applies the pull's progress, and returns whether the pull is over. The caller then lists the
+    /// images again, as even a pull that was stopped may have finished.
     async fn observe(&mut self, progress: Option<Progress>) -> bool {
         let (shared, partials) = (self.shared.clone(), self.partials.clone());
         let (Some(progress), Some(image)) = (progress, self.pulling()) else { return false };

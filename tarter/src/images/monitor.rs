@@ -1,4 +1,4 @@
-//! Looks after the partial disk of a pull that is under way.
+//! Watches the partial disk of a running pull, and keeps a link to it for the next try.
 
 use std::{fs::File, time::Duration};
 
@@ -31,16 +31,17 @@ pub async fn with<T: Default + Send + 'static>(
     spawn_blocking(move || call(&partial)).await.unwrap_or_default()
 }
 
-/// Goes on until it is dropped. `lock` is from [`Partial::restore`], and `downloading` fires once
-/// the pull says that it has begun on the disk.
+/// Runs until it is dropped. `lock` is from [`Partial::restore`], and `downloading` fires once the
+/// pull says that it has begun to download the disk.
 pub async fn monitor(
     partial: Partial,
     mut lock: Option<File>,
     mut downloading: oneshot::Receiver<()>,
     updates: mpsc::Sender<DiskUpdate>,
 ) {
-    // The pull waits for the folder's lock, but does not say when. Other commands only try it, and
-    // delete the folder if they get it. So we let go often but briefly, and repair any loss.
+    // The pull needs the folder's lock, but does not say when. Other Tart commands only try the
+    // lock, and delete the folder if they get it. So we release it often but briefly, and put back
+    // whatever was deleted meanwhile.
     while timeout(HOLD, &mut downloading).await.is_err() {
         drop(lock);
         sleep(RELEASE).await;

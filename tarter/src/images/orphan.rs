@@ -1,4 +1,5 @@
-//! The `tart pull` that a killed tarter leaves behind, with the registry's lock and no deadline.
+//! Ends the `tart pull` that a killed tarter leaves behind. That pull would hold the registry's
+//! lock, with no deadline.
 
 use std::{
     fs,
@@ -14,7 +15,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tartfleet_service::files::write_private;
 use tokio::task::spawn_blocking;
 
-/// A process id alone proves nothing, as it may have been given to another since.
+/// Identifies a process. Its id alone would not, as ids are reused.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
 struct Identity {
     pid: u32,

@@ -91,7 +91,7 @@ impl Partial {
         fs::create_dir_all(&self.tarts).ok()?;
         let folder = File::open(&self.tarts).ok()?;
         folder.try_lock().ok()?;
-        // With a link elsewhere it has become a cached image, which no pull may write to.
+        // A file with another hard link has become a cached image, and no pull may write to that.
         if !self.is_shared_with_tart() && kept.nlink() == 1 {
             fs::remove_file(self.tarts.join(DISK)).ok();
             fs::hard_link(self.ours.join(DISK), self.tarts.join(DISK)).ok()?;
@@ -136,8 +136,8 @@ impl Partial {
         fs::remove_dir_all(&self.ours).ok();
     }
 
-    /// Makes a download that was begun under a tag this digest's, if it is of the same image. The
-    /// controller asks for the digest as soon as any node has told it which one the tag leads to.
+    /// Takes over a download that was begun under a tag, if it is of this digest. That is common,
+    /// as the controller asks for the digest as soon as any node has resolved the tag.
     fn take_over(&self, other: &Self) -> bool {
         if self.pinned.is_none() || self.pinned != other.kept_digest() {
             return false;

@@ -18,7 +18,7 @@ use crate::{
     tart::{self, Output, Process, Tart, explain_pull},
 };
 
-/// Each change is a whole status to the controller.
+/// Progress is reported at most this often, as each report sends a whole status to the controller.
 const SHOW_INTERVAL: Duration = Duration::from_secs(2);
 /// Tart gives only the compressed size. Public images take up to about this much more on disk.
 const EXPANSION: f64 = 1.25;
@@ -27,7 +27,7 @@ pub enum Progress {
     Shown(String),
     /// About how many bytes the image will take.
     Needs(u64),
-    /// What it resumed from is a part of another image, as the tag has moved since.
+    /// The partial download is of another image, because the tag has moved since.
     WrongImage,
     Done,
     Failed(String),

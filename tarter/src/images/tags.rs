@@ -18,7 +18,7 @@ use tokio::{sync::watch, task::spawn_blocking, time::timeout};
 use super::login_for;
 use crate::{Shared, publish};
 
-/// The only kind that Tart takes.
+/// The only kind of manifest that Tart accepts.
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 /// Registries take no larger manifest.
 const MAX_BYTES: usize = 4 << 20;
@@ -126,7 +126,7 @@ async fn body(mut answer: Response) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// From `~/.docker/config.json` or its helpers, where Tart looks too.
+/// Reads a login from `~/.docker/config.json` or its helpers, where Tart looks too.
 async fn docker_login(host: String) -> Option<RegistryLogin> {
     match spawn_blocking(move || docker_credential::get_credential(&host)).await.ok()?.ok()? {
         DockerCredential::UsernamePassword(username, password) => {

@@ -52,7 +52,7 @@ pub async fn lift(tools: &Tools) -> anyhow::Result<()> {
     // An install by an older release did not make this one.
     tools.run(As::Root, Tool::Pfctl, &["-a", guest_anchor, "-F", "rules"]).await.ok();
     if let Some(token) = tools.read(As::Root, TOKEN).await? {
-        // It is void if the filter has been turned off since.
+        // This fails if the filter has been turned off since, which does no harm.
         tools.run(As::Root, Tool::Pfctl, &["-X", token.trim()]).await.ok();
     }
     Ok(tools.run(As::Root, Tool::Rm, &["-f", TOKEN]).await.map(drop)?)

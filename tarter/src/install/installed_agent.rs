@@ -1,4 +1,4 @@
-//! What an agent that is already installed has to tell the next `install` or `uninstall`.
+//! Reads the launchd agent of an earlier install, for the next `install` or `uninstall`.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub struct InstalledAgent {
 }
 
 impl InstalledAgent {
-    /// A damaged file tells nothing.
+    /// A damaged file is read as an empty one.
     pub fn parse(plist: &str) -> Self {
         plist::from_bytes(plist.as_bytes()).unwrap_or_default()
     }
@@ -23,8 +23,8 @@ impl InstalledAgent {
         self.program_arguments.iter().find_map(|word| word.strip_prefix("--data-dir="))
     }
 
-    /// The next agent's registry login: what is `given`, over this one's. One registry's password
-    /// is never kept for another.
+    /// Returns the registry login for the new agent. What is `given` overrides this agent's values.
+    /// One registry's password is never kept for another.
     pub fn next_login(
         &self,
         given: impl Fn(&str) -> Option<String>,

@@ -29,9 +29,10 @@ pub fn agent_plist(
         command,
         [
             ("KeepAlive", true.into()),
-            // Or else launchd would kill the VMs whenever tarter ends.
+            // Without this, launchd would kill the VMs whenever tarter ends.
             ("AbandonProcessGroup", true.into()),
-            // Or else it would throttle the CPU and disk of tarter and of all that it starts.
+            // Without this, launchd would throttle the CPU and disk of tarter and of all that it
+            // starts.
             ("ProcessType", "Interactive".into()),
             ("EnvironmentVariables", environment.into()),
             ("StandardOutPath", log.into()),

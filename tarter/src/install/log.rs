@@ -18,7 +18,7 @@ pub fn keep_trimming(log: PathBuf) {
     });
 }
 
-/// It is copied and emptied, as our output would follow a file that was renamed.
+/// The file is copied and then emptied. Renaming it would not work, as our output would follow it.
 fn trim(log: &Path) -> io::Result<()> {
     if fs::metadata(log)?.len() <= LIMIT_BYTES {
         return Ok(());

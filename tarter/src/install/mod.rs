@@ -2,6 +2,12 @@
 //!
 //! Each setting is recorded before it is first changed, so a run that was cut short can be both
 //! repeated and undone.
+//!
+//! - `setting`: each thing that an install changes, and how to read and write it.
+//! - `launchd`, `installed_agent`: the two launchd jobs, and what an earlier install left.
+//! - `filter`: the packet filter's rules.
+//! - `offer`: only the isolating part, for `tartfleet up`.
+//! - `log`: trims the file that launchd appends tarter's output to.
 
 mod filter;
 mod installed_agent;
@@ -38,7 +44,7 @@ pub struct Plan {
 
 #[derive(PartialEq)]
 enum Purpose {
-    /// With what the agent is to run.
+    /// Holds the command that the launchd agent is to run.
     Install(Vec<String>),
     Isolate,
     Uninstall,

@@ -18,7 +18,7 @@ use crate::{
     tart::Tart,
 };
 
-/// In the data folder, once the user has said no.
+/// A file of this name in the data folder records that the user has said no.
 const DECLINED: &str = "isolation-declined";
 /// launchd starts the packet filter's job a moment after it has been loaded.
 const TIME_TO_LOAD: Duration = Duration::from_secs(10);

@@ -22,7 +22,8 @@ const OUTDATED: &str = "outdated";
 const LOCAL_NETWORK: &str = "com.apple.network.local-network";
 const PRIVATE_NETWORKS: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
 
-/// In the order of installing, so that tarter starts on a host that is prepared.
+/// The settings are in the order in which they are installed, so that tarter starts on a prepared
+/// host.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumIter,
 )]
@@ -93,7 +94,8 @@ impl Setting {
         }
     }
 
-    /// What `install` makes of `now`. It keeps whatever else a preference holds.
+    /// Returns the state that `install` wants, given the state `now`. Other values in a preference
+    /// are kept.
     pub fn wanted(
         self,
         now: &State,
@@ -164,8 +166,8 @@ impl Setting {
             (Place::Pmset, minutes) => {
                 sudo(Tool::Pmset, &["-c", "sleep", minutes.unwrap_or("0")]).await?
             }
-            // A copy, because an upgrade by Homebrew would lose the bit, and root's own folder,
-            // so that no user can swap the program.
+            // We install a copy, because a Homebrew upgrade would lose the setuid bit. It goes in a
+            // folder of root's, so that no user can swap the program.
             (Place::SoftnetCopy, Some(_)) => {
                 let softnet = softnet.as_deref().context("it is not installed")?;
                 sudo(Tool::Install, &["-d", "-m", "755", SOFTNET_FOLDER]).await?;

@@ -69,7 +69,8 @@ impl Answer {
         let (logs, runner) = (&self.shared.logs, &self.request.runner);
         let (mut grown, mut progress) = (logs.grown.subscribe(), Progress::default());
         loop {
-            // Asked before the file is read, as its last line is written before the runner ends.
+            // This is checked before the file is read, as the last line is written before the
+            // runner ends.
             let is_last = !self.request.follow
                 || has_ended(runner, &self.status.borrow(), self.assignment.borrow().as_ref());
             for part in new_parts(&read(&logs.path(runner)), &mut progress) {
@@ -91,7 +92,7 @@ impl Answer {
     }
 }
 
-/// One that is assigned and not yet reported has yet to start.
+/// A runner that is assigned but not yet reported has not ended: it has yet to start.
 fn has_ended(runner: &RunnerName, status: &NodeStatus, assignment: Option<&Assignment>) -> bool {
     match status.vms.iter().find(|vm| vm.name == *runner) {
         Some(vm) => vm.phase.has_ended() || vm.held,

@@ -18,7 +18,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// Its part of a tail, in bytes. Together they come to less than 4 KiB.
+    /// How many bytes of a tail this source gets. Together they come to less than 4 KiB.
     fn share(self) -> usize {
         match self {
             Self::Runner => 1600,
@@ -30,7 +30,7 @@ impl Source {
 
 pub struct Entry<'a> {
     pub source: Source,
-    /// From 1.
+    /// The line's number within its source, counting from 1.
     pub number: u64,
     pub text: &'a str,
 }
@@ -62,7 +62,7 @@ impl Progress {
     }
 }
 
-/// One line that cannot drive a terminal.
+/// Makes text one line, with no characters that could control a terminal.
 pub fn tidy(text: &str) -> String {
     printable(text, 4096)
 }

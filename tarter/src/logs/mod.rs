@@ -1,4 +1,6 @@
 //! Each runner's log, kept on the node after its VM has gone, and bounded in size and age.
+//!
+//! `entry` has the format of a log's lines, and `answer` sends a log to the controller.
 
 mod answer;
 mod entry;
@@ -43,7 +45,7 @@ impl Logs {
         Ok(Self { folder, max_age: options.keep_logs, max_bytes, grown: watch::Sender::new(()) })
     }
 
-    /// For the task of the runner's VM, which alone writes it.
+    /// Opens a runner's log for writing. Only the task of its VM does that.
     pub fn writer(&self, runner: &RunnerName) -> Log {
         let path = self.path(runner);
         let (text, mut progress) = (read(&path), Progress::default());
@@ -73,7 +75,8 @@ impl Logs {
             total += bytes;
             let stale = written.elapsed().is_ok_and(|age| age > self.max_age);
             let runner = path.file_stem().and_then(|name| name.to_str()?.parse().ok());
-            // A file with no runner's name is a cut under way, or what a crash left of one.
+            // A file that is not named for a runner is the temporary copy of a log that is being
+            // cut down, or was when tarter crashed.
             if runner.map_or(stale, |runner| (stale || total > self.max_bytes) && !live(&runner)) {
                 fs::remove_file(path)?;
             }
@@ -99,8 +102,8 @@ struct Writer {
 }
 
 impl Log {
-    /// Adds a source's line of this `number`, unless it was added before. A full disk costs lines
-    /// and nothing more.
+    /// Adds a source's line with this `number`, unless it was added before. On a full disk the line
+    /// is lost, and nothing else fails.
     pub fn add(&self, source: Source, number: u64, text: &str) {
         let mut writer = self.0.lock();
         let text = entry::tidy(text);

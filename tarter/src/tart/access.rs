@@ -23,12 +23,12 @@ const EVERYWHERE: &str = "0.0.0.0/1,128.0.0.0/1";
 pub struct Access {
     isolation: Isolation,
     softnet: Option<Softnet>,
-    /// With their links resolved.
+    /// The shared folders, with their links resolved.
     folders: Vec<Folder>,
 }
 
 impl Access {
-    /// That of a pool with no `softnet` and no `folders`.
+    /// The access of a pool with no `softnet` and no `folders`.
     pub fn usual(isolation: Isolation) -> Self {
         Self { isolation, softnet: None, folders: Vec::new() }
     }

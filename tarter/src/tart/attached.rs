@@ -1,4 +1,4 @@
-//! A `tart exec` whose bytes belong to a person, and pass unread.
+//! A `tart exec` for a person's shell. Its input and output are passed on without being parsed.
 
 use std::{io, process::Stdio};
 

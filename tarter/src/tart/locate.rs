@@ -15,7 +15,7 @@ impl Tart {
         find(&self.program, &self.path)
     }
 
-    /// Beside Tart, or on the `PATH` that it is given.
+    /// Finds a program beside Tart, or on the `PATH` that Tart is given.
     pub fn helper(&self, name: &str) -> Option<PathBuf> {
         let beside = self.program()?.with_file_name(name);
         if beside.is_file() { Some(beside) } else { find(name.as_ref(), &self.path) }

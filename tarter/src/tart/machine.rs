@@ -1,4 +1,4 @@
-//! A `tart run` process, which is the VM's power. It outlives this daemon.
+//! A `tart run` process. The VM runs for as long as it does, and it outlives this daemon.
 
 use std::{fs, fs::File, io, path::Path};
 
@@ -15,7 +15,8 @@ use tokio::process::Command;
 pub struct Machine(Box<dyn ChildWrapper>);
 
 impl Machine {
-    /// In a session of its own and with no pipe to us, nothing that ends this process reaches it.
+    /// Starts it in a session of its own and with no pipe to us, so that nothing which ends this
+    /// process reaches it.
     pub(super) fn spawn(mut command: Command, log: &Path) -> io::Result<Self> {
         let log = File::create(log)?;
         command.stdout(log.try_clone()?).stderr(log);
@@ -36,7 +37,7 @@ impl Machine {
 /// The `tart run` of the VM in `folder`, whoever started it, found by its lock on `config.json`.
 pub(super) fn holder(folder: &Path) -> Option<Pid> {
     let lock = lock_on(folder).ok()?;
-    // To `kill`, anything less means a whole group of processes.
+    // `kill` takes a lower number to mean a whole group of processes.
     (lock.l_pid > 1).then(|| Pid::from_raw(lock.l_pid))
 }
 
@@ -48,7 +49,7 @@ pub(super) fn is_locked(folder: &Path) -> io::Result<bool> {
 
 fn lock_on(folder: &Path) -> io::Result<libc::flock> {
     let config = File::open(folder.join("config.json"))?;
-    // The lock that we would like. The call puts the one that is in its way in its place.
+    // `F_GETLK` replaces the lock that we describe with whichever lock would block it.
     let (l_type, l_whence) = (libc::F_RDLCK as _, libc::SEEK_SET as _);
     let mut lock = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
     fcntl(config, FcntlArg::F_GETLK(&mut lock))?;

@@ -1,4 +1,10 @@
 //! The driver for the `tart` program. Every call has a deadline, and dropping one kills it.
+//!
+//! - `process`, `attached`, `machine`: a running command, a person's shell, and a `tart run`.
+//! - `listing`, `home`: what Tart has, from its own output or else from its folder.
+//! - `access`: the flags that limit what a guest can reach.
+//! - `test_vm`: the names and the size of test VMs.
+//! - `registry`, `releases`, `locate`, `error`: logins, versions, paths and failures.
 
 mod access;
 mod attached;
@@ -56,7 +62,7 @@ const ROOT_DISK: &str = "--root-disk-opts=sync=none,caching=cached";
 
 pub struct Tart {
     program: PathBuf,
-    /// `None` leaves the choice to Tart.
+    /// Tart's home folder. `None` leaves the choice to Tart.
     home: Option<PathBuf>,
     path: OsString,
     pub registries: Registries,
@@ -216,12 +222,14 @@ impl Tart {
         self.call("delete", &[image.as_str()]).await.map(drop)
     }
 
-    /// Some versions silently replace a VM of that name, so there must be none.
+    /// The caller must make sure that no VM has this name, as some versions of Tart silently
+    /// replace it.
     pub async fn clone_vm(&self, source: &str, vm: &impl OurVm) -> Result<(), Error> {
         self.call("clone", &[source, vm.as_str()]).await.map(drop)
     }
 
-    /// Also gives it a new MAC address, as two clones of one image can share theirs.
+    /// Sets the VM's size and options. It also gets a new MAC address, as two clones of one image
+    /// can share theirs.
     pub async fn set(&self, vm: &impl OurVm, spec: &RunnerSpec) -> Result<(), Error> {
         let (cpu, memory) = (spec.cpu.to_string(), spec.memory.mib().to_string());
         let display = spec.guest.display.map(|size| size.to_string());
@@ -252,7 +260,7 @@ impl Tart {
         self.spawn("exec", &script_call(vm, script, args))
     }
 
-    /// The same for a person, in a terminal if it has a size.
+    /// Like [`Self::exec`], for a person. It runs in a terminal if `terminal` gives a size.
     pub fn attach(
         &self,
         vm: &RunnerName,
@@ -332,8 +340,8 @@ impl Tart {
         Process::spawn(verb, self.tethered(verb, args)).map_err(|cause| self.cannot_run(cause))
     }
 
-    /// A command that dies when it is dropped, and only then: in our process group, a Ctrl-C would
-    /// reach it first and pass for a failure of its step.
+    /// Builds a command that is killed when it is dropped. It has its own process group, or else a
+    /// Ctrl-C would reach it first and look like a failure of its step.
     fn tethered(&self, verb: &str, args: &[&str]) -> Command {
         let mut command = self.command(verb, args);
         command.process_group(0).kill_on_drop(true);

@@ -92,8 +92,9 @@ fn lines(
     stream::iter(lines).flatten().filter_map(async |line| line.ok()).boxed()
 }
 
-/// Unlike `LinesCodec`, it keeps the start of a long line and takes bytes that are not UTF-8. The
-/// rest comes as empty lines, so that a limit on lines also limits one that never ends.
+/// Splits output into lines. Unlike `LinesCodec`, it keeps the start of an overlong line, and
+/// accepts bytes that are not UTF-8. The rest of such a line comes as empty lines, so that a limit
+/// on lines also slows a line that never ends.
 struct Lines {
     line: Vec<u8>,
     /// Whether a last line needs no newline. In a log, it is one that a lost connection cut short.

@@ -12,7 +12,7 @@ pub const FORMULAS: &str = "openai/tools/softnet openai/tools/tart";
 /// The oldest macOS on which current releases of Tart launch.
 pub const OLDEST_MACOS: u64 = 26;
 
-/// The first under a licence with no limit on cores, and whose `exec -i` does not spin.
+/// The first release whose licence has no limit on cores, and whose `exec -i` does not spin.
 const OLDEST: Version = Version::new(2, 33, 0);
 /// In earlier releases, a second `tart exec` can crash `tart run`.
 const RECOMMENDED: Version = Version::new(2, 39, 0);

@@ -50,8 +50,9 @@ impl fmt::Display for TestVm {
 }
 
 impl Tart {
-    /// Gives it a new MAC address and the least memory that macOS allows. Beside a job it also gets
-    /// the fewest cores, but guests have been seen to freeze on those, so an idle host leaves them.
+    /// Gives a test VM a new MAC address and the least memory that macOS allows. Unless
+    /// `keep_cores`, it also gets the fewest cores. Guests have been seen to freeze on so few, so
+    /// that is only done beside a job.
     pub async fn shrink(&self, vm: &TestVm, keep_cores: bool) -> Result<(), Error> {
         let cores = if keep_cores { &[][..] } else { &["--cpu", "2"] };
         let args = [&[&vm.0, "--memory", "4096", "--random-mac"], cores].concat();

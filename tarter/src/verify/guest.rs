@@ -88,9 +88,10 @@ impl<'a> Guest<'a> {
         Ok(output)
     }
 
-    /// The same, but returns whether the command succeeded.
+    /// Like [`Self::run`], but returns whether the command succeeded instead of failing.
     pub async fn try_run(&mut self, command: &str) -> anyhow::Result<(bool, String)> {
-        // After an error the shell is dropped, lest its late output pass for the next command's.
+        // After an error the shell is dropped, so that its late output is not taken for the next
+        // command's.
         let mut shell = match self.shell.take() {
             Some(shell) => shell,
             None => {

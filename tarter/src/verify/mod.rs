@@ -2,6 +2,10 @@
 //!
 //! The steps use the same code and guest scripts as a job does. To add one, write a function that
 //! returns a [`Finding`], call it from [`try_guests`], and give the stand-in a fault that fails it.
+//!
+//! - `host`, `tart`, `network`, `runner`: the steps, by what they try.
+//! - `guest`: runs commands in one of the two guests.
+//! - `report`: runs steps against a deadline, and records their results.
 
 mod guest;
 mod host;
@@ -30,7 +34,7 @@ use crate::{
     tart::{Listing, Tart, TestVm},
 };
 
-/// With the clean-up, that keeps a run within five minutes.
+/// With the clean-up, this keeps a run within five minutes.
 const TIME_FOR_STEPS: Duration = Duration::from_secs(270);
 const TIME_TO_BOOT: Duration = Duration::from_secs(150);
 /// Its VMs belong to no cluster. A daemon therefore counts their slots and leaves them alone.

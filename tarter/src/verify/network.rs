@@ -134,7 +134,8 @@ async fn resolve(guest: &mut Guest<'_>, name: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Also shows that the guest can get an answer at all. Without that, silence would prove nothing.
+/// Reads the guest's network, and checks that it can get an answer at all. Without that, silence
+/// would prove nothing.
 async fn working_network(guest: &mut Guest<'_>) -> anyhow::Result<GuestNetwork> {
     let route = guest.run("route -n get default").await?;
     let gateway = field(&route, "gateway:")

@@ -15,7 +15,8 @@ use crate::{
     tart,
 };
 
-/// It knocks at the LAN's router as a job would, since macOS may treat root otherwise.
+/// Stands in for the runner. It tries the LAN's router as a job's user would, since macOS may treat
+/// root differently.
 const RUN_SCRIPT: &str = r#"#!/bin/sh
 echo "priority $(ps -o pri= -p $$)"
 [ -z "$ROUTER" ] || for port in 53 80 443; do
@@ -33,7 +34,7 @@ const FULL_PRIORITY: u32 = 31;
 const OUTLIVE_SECONDS: u32 = 3;
 /// The script prints a line every second, so this much silence means that it has stopped.
 const SILENCE: Duration = Duration::from_secs(4);
-/// The hand-over's own margin of 2 s, and the time that it takes to ask.
+/// The hand-over's own margin of 2 s, plus the time that it takes to ask.
 const CLOCK_MARGIN: Duration = Duration::from_secs(5);
 
 /// Sets the clock wrong first, so that the step cannot pass by its being right already.

@@ -6,9 +6,10 @@ use aws_lc_rs::digest::{SHA256, digest};
 use super::guest::Guest;
 use crate::tart::{OurVm, State};
 
-/// A runner program goes in this way, and is several times larger.
+/// How much is sent to the guest. A runner program is sent the same way, and is several times
+/// larger.
 const MEGABYTES_IN: usize = 32;
-/// Ten times what some guests have been seen to stall at.
+/// How much is read back. It is ten times the amount at which some guests have been seen to stall.
 const LINES_OUT: usize = 2000;
 const LINE_BYTES: usize = 1000;
 

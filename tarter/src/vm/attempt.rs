@@ -53,7 +53,7 @@ impl Attempt {
         }
     }
 
-    /// Lets any test VM make way first.
+    /// Lists the host's VMs, once any test VM has made way.
     pub async fn list(&self) -> Result<Listing, tart::Error> {
         drop(self.shared.test_vms.lock().await);
         (|| self.shared.tart.list())

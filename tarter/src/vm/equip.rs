@@ -1,4 +1,4 @@
-//! Sees that a guest has a runner program that GitHub will take, before it gets its JIT config.
+//! Gives a guest a runner program that GitHub will accept, before it gets its JIT config.
 
 use crate::{
     Shared,
@@ -18,7 +18,8 @@ pub struct Equipped {
 }
 
 impl Equipped {
-    /// For a metric: who supplied it, and how it compares with the pool's release.
+    /// Returns a metric's labels: who supplied the program, and how it compares with the pool's
+    /// release.
     pub fn labels(&self) -> [&'static str; 2] {
         let release = match &self.offer {
             None => "unknown",
@@ -29,8 +30,9 @@ impl Equipped {
     }
 }
 
-/// Fails only if the session does. `source` is what the VM was cloned from, or `None` if it is not
-/// fresh and may have been given a program already.
+/// Finds out which program the guest has, and updates it if need be. It fails only if the session
+/// does. `source` is what the VM was cloned from, or `None` if it may have been given a program
+/// already.
 pub async fn equip(
     shared: &Shared,
     checkpoint: &Checkpoint,

@@ -1,4 +1,5 @@
-//! What goes into a runner's log besides the lines that were heard as they came.
+//! Adds to a runner's log whatever did not arrive while it ran: Tart's output, diagnostics, and how
+//! it ended.
 
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ impl Vm {
         );
     }
 
-    /// Asks the guest for whatever has not been heard, unless all was heard and nothing is amiss.
+    /// Fetches the rest of the log from the guest, and its diagnostics if it ended badly. A guest
+    /// that was heard to the end and ended well is not asked.
     pub(super) async fn collect(&self, outcome: &Outcome, was_heard: bool) {
         let badly = self.ended_badly(outcome);
         if self.checkpoint.handed_over.is_none() || was_heard && !badly {

@@ -24,7 +24,7 @@ use crate::{
 
 /// Connections in quick succession can crash `tart run`, and by now that would end a job.
 pub const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
-/// Deadlines count the time that a Mac sleeps. Timers do not.
+/// Timers stop while a Mac sleeps, but deadlines do not. So no wait is longer than this.
 pub const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 
 impl Vm {
@@ -78,7 +78,8 @@ impl Vm {
                 () = self.power.lost() => return self.power_off(&watch),
                 Ok(()) = self.desired.changed() => {}
                 Ok(()) = self.hold_order.changed() => {}
-                // The controller waits only so long for a runner that has started to listen.
+                // Report it as running by now even without the guest's word, because the
+                // controller's time limit for a runner to listen begins then.
                 () = sleep_until(launched), if self.launching => self.finish_launching(),
                 () = sleep(wait) => {}
             }
@@ -119,7 +120,8 @@ impl Vm {
         }
     }
 
-    /// Until the runner gets going, no job can have caused what Tart says.
+    /// The outcome of a VM that went off by itself. Tart's last words assign blame only if the
+    /// runner never started, as otherwise a job could have caused them.
     fn power_off(&self, watch: &Watch) -> Outcome {
         let words = self.last_words();
         let blame = words.as_deref().filter(|_| !watch.got_going()).and_then(tart_blames);
@@ -155,7 +157,7 @@ impl Listener {
         Self { shared, vm, agent: checkpoint.agent(), log, session, opened, pulsed: Instant::now() }
     }
 
-    /// As a stream, so that a wait for the next piece can be dropped and taken up again.
+    /// Turns this into a stream, so that a wait for the next update can be cancelled and resumed.
     fn into_updates(self) -> impl Stream<Item = Update> {
         stream::unfold(self, async |mut listener| Some((listener.next().await, listener)))
     }
@@ -198,7 +200,7 @@ impl Listener {
     }
 }
 
-/// A failure to ask is not an answer.
+/// Whether Tart says that the VM is not running. If Tart cannot be asked, the VM counts as running.
 pub async fn is_off(tart: &Tart, vm: &RunnerName) -> bool {
     let details = tart.get(vm.as_str()).await;
     details.is_ok_and(|details| details.is_none_or(|details| details.state != State::Running))

@@ -9,7 +9,7 @@ use super::{
 };
 
 impl Vm {
-    /// Notes the latest order, so that it holds for a job that fails while tarter is away.
+    /// Saves the latest hold order, so that it applies to a job that fails while tarter is away.
     pub(super) async fn save_hold_order(&mut self) {
         let order = self.hold_order.borrow_and_update().clone();
         if self.checkpoint.hold_order != order {

@@ -1,8 +1,16 @@
-//! One runner's VM, from its checkpoint to its deletion.
+//! One runner's VM, from its first checkpoint to its deletion.
 //!
-//! Each VM has a task, which alone writes its checkpoint and acts on its orders. So an order cannot slip
-//! in between a look at the checkpoint and the hand-over. The task may be dropped at any point, and
-//! [`Vm::adopt`] then takes up from the checkpoint.
+//! Each VM has a task, which alone writes its checkpoint and acts on its orders. So an order cannot
+//! slip in between a look at the checkpoint and the hand-over. The task may be dropped at any
+//! point, and [`Vm::adopt`] then resumes from the checkpoint.
+//!
+//! - `start`, `attempt`, `step`: the way to the hand-over, its retries, and whose fault a failure
+//!   is.
+//! - `equip`: gives the guest a current runner program.
+//! - `warm`: a booted VM's wait for a job.
+//! - `follow`: listens to the guest after the hand-over.
+//! - `hold`: keeps the VM of a failed job.
+//! - `evidence`, `full_disk`: what goes into the log and the outcome at the end.
 
 mod attempt;
 mod equip;
@@ -57,7 +65,8 @@ pub struct Vm {
     desired: Receiver<Wish>,
     hold_order: Receiver<Option<HoldOrder>>,
     reports: mpsc::UnboundedSender<VmReport>,
-    /// Between the hand-over and the guest's word that the runner has started, if that comes soon.
+    /// True from the hand-over until the guest says that the runner has started, or until that has
+    /// taken too long.
     launching: bool,
     heard: bool,
     job_gone: bool,
@@ -85,7 +94,8 @@ impl Vm {
         }
     }
 
-    /// The life of a new VM. `neighbours` are this cluster's others that hold a slot.
+    /// Runs a new VM from start to end. `neighbours` are this cluster's other runners that hold a
+    /// slot.
     pub async fn create(mut self, neighbours: BTreeSet<RunnerName>) {
         let outcome = match self.start(&neighbours).await {
             Ok(session) => self.follow(session).await,
@@ -99,7 +109,7 @@ impl Vm {
         self.end(Reason::Unwanted.into()).await;
     }
 
-    /// The rest of the life of a VM that an earlier tarter made.
+    /// Runs a VM that an earlier tarter made, from its checkpoint to its end.
     pub async fn adopt(mut self) {
         if self.checkpoint.gone {
             return;
@@ -144,7 +154,8 @@ impl Vm {
         let (tart, name, began) = (&self.shared.tart, &self.checkpoint.name, Instant::now());
         tart.power_off(name).await;
         if let Power::Ours(machine) = &mut self.power {
-            // A `tart run` that has only just begun holds no lock to be found by.
+            // A `tart run` that has only just begun holds no lock yet, so `power_off` may have
+            // missed it.
             machine.kill();
             machine.ended().await;
         }

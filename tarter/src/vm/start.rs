@@ -1,4 +1,4 @@
-//! A VM's way to the hand-over. Until then it can have no job, so any step may be cut short.
+//! A VM's start, up to the hand-over. Until then it can have no job, so any step may be cut short.
 
 use std::{collections::BTreeSet, fmt::Display};
 
@@ -51,7 +51,7 @@ impl Vm {
         let reservation = shared.disk.reserve(&spec.image).await;
         let admit = attempt.admit(&spec.image, &listing, neighbours);
         let source = self.step(&attempt, Step::Check, admit).await.inspect_err(|_| {
-            // The controller was told something that is no longer true.
+            // The last status may be out of date, so survey the host again.
             shared.resurvey.notify_one();
         })?;
 
@@ -133,7 +133,8 @@ impl Vm {
         self.shared.metrics.runner_starts.with_label_values(&program.labels()).inc();
         self.launching = true;
         self.report();
-        // A write that failed may still have arrived. Only the guest can say, and it will be asked.
+        // A write that failed may still have arrived, so go on and let the guest show whether it
+        // did.
         let sent = timeout(
             self.shared.options.tart_timeout,
             session.hand_over(&given, &self.checkpoint.spec.guest),

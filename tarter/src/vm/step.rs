@@ -24,7 +24,8 @@ pub enum Step {
     SmokeTest,
 }
 
-/// What Tart and Apple say, at whichever step. The first that fits decides.
+/// Errors from Tart and macOS that show whose fault a failure is, at any step. The first match
+/// decides.
 const TART_SAYS: &[(&str, Blame)] = &[
     ("host macOS version is outdated", Blame::HostTooOld),
     ("' is not supported on this system", Blame::HostTooOld),
@@ -45,7 +46,7 @@ const TART_SAYS: &[(&str, Blame)] = &[
 ];
 
 impl Step {
-    /// For metrics.
+    /// The step's label in metrics.
     pub fn label(self) -> &'static str {
         self.names().0
     }
@@ -71,7 +72,7 @@ impl Step {
 
     pub fn failed(self, error: impl Display) -> Outcome {
         let error = error.to_string();
-        // A guest cannot speak for its host.
+        // What the guest said is left out, so that it cannot put the blame on its host.
         let ours = error.split(LAST_SAID).next().unwrap_or_default();
         self.outcome(&error, self.blame(ours))
     }

@@ -26,9 +26,9 @@ use crate::{
 
 /// A guest can hang without breaking its session.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
-/// A job may be waiting, and a wrong guess costs only a new session.
+/// This is short, as a job may be waiting, and giving up too soon costs only a new session.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
-/// After so many failures in a row, a new VM is the quicker cure.
+/// After this many failures in a row, booting a new VM is quicker than trying again.
 const MOST_FAILURES: usize = 4;
 
 /// A guest that has its runner program, and waits for its JIT config.
@@ -75,12 +75,13 @@ impl Vm {
     }
 }
 
-/// Waits for a wish that calls for `action`. False if none can come any more.
+/// Waits for a desired state that calls for `action`. Returns false if none can come any more.
 async fn ordered(desired: &mut Receiver<Wish>, action: Action) -> bool {
     desired.wait_for(|desired| decide(*desired, Local::Warm) == action).await.is_ok()
 }
 
-/// It has booted, so neither its node nor its image is to blame.
+/// The outcome of a warm VM that was lost. It had booted, so neither its node nor its image is
+/// blamed.
 fn lost(evidence: &str) -> Outcome {
     Outcome::new(Reason::VmLost, format!("while it was warm: {evidence}"))
 }
@@ -95,7 +96,7 @@ struct KeepAlive<'a> {
     shared: &'a Shared,
     checkpoint: &'a Checkpoint,
     log: &'a Log,
-    /// No earlier than when the latest session was opened. `None` before the first.
+    /// When the latest session was opened, or a little later. `None` before the first.
     opened: Option<Instant>,
     /// Sessions that have failed since the guest last answered a ping.
     failures: usize,

@@ -1,4 +1,4 @@
-//! What the runner has said, and the outcome that this gives its end.
+//! What GitHub's runner has written to its log, and the outcome that follows from that.
 
 use semver::Version;
 use tartfleet_model::{Blame, Outcome, Reason};
@@ -7,14 +7,15 @@ use crate::Sign;
 
 /// What the runner says when GitHub refuses its version.
 pub const OUTDATED: &str = "is deprecated and cannot receive messages";
-/// What `run.sh` exits with then, from release 2.333.0.
+/// The exit status of `run.sh` when GitHub refuses its version, from release 2.333.0.
 const OUTDATED_STATUS: u8 = 7;
 /// What `run.sh` says before the status of a listener that was killed.
 const UNKNOWN_CODE: &str = "Exiting with unknown error code: ";
 /// A shell gives a program that a signal has ended this status plus the signal's number.
 const SIGNALLED: u8 = 128;
 
-/// A guest cannot speak for its host, so none of this blames the node.
+/// Lines that show whose fault a failed start is. None blames the node, as a guest is not trusted
+/// to speak about its host.
 const BLAME: [(&str, Blame); 7] = [
     ("there is no runner program", Blame::Image),
     ("Must not run interactively with sudo", Blame::Image),
@@ -28,15 +29,15 @@ const BLAME: [(&str, Blame); 7] = [
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RunnerLog {
     pub exit: Option<u8>,
-    /// Whether the job failed, by the last line that gave a result. Its name can imitate an
-    /// earlier one.
+    /// Whether the job failed, by the last line that gave a result. An earlier line could be the
+    /// job's own name imitating a result.
     pub job_failed: Option<bool>,
     pub absent: bool,
     removed: bool,
     /// The first fatal line, which has the cause. Later ones only say that it is exiting.
     fatal: Option<String>,
     last_line: Option<String>,
-    /// The runner program's, once it has given it.
+    /// The runner program's version, once it has printed it.
     version: Option<Version>,
 }
 
@@ -94,7 +95,8 @@ impl RunnerLog {
         self.with_last_words(Reason::StartFailed, &what)
     }
 
-    /// For a runner that did not get going.
+    /// Builds the outcome of a runner that never started properly, quoting its fatal or its last
+    /// line.
     pub fn with_last_words(&self, reason: Reason, what: &str) -> Outcome {
         let detail = match self.fatal.as_ref().or(self.last_line.as_ref()) {
             Some(line) => format!("starting the runner: {what}: {line}"),

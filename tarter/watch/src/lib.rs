@@ -1,8 +1,11 @@
-//! When a VM that may have a job is stopped, and why: a pure function of what was heard, and when.
+//! Decides when a VM that may have a job is stopped, and why. It is a pure function of what the
+//! guest has shown, and when.
 //!
 //! A guest that shows a live job is stopped only by `job_timeout`. Any other is stopped when its
 //! runner has certainly ended, or when GitHub has said that it has no job and the guest agrees or
 //! cannot be heard.
+//!
+//! `sign` has what a guest can show, and `github` turns the runner's log into an outcome.
 
 mod github;
 mod sign;
@@ -18,11 +21,13 @@ use tartfleet_model::{Outcome, Reason, Time, VmReport, time::brief};
 pub const MISSED_PULSES: Duration = Duration::from_secs(20);
 /// How long a retired guest that cannot be heard is given to show a job.
 pub const LONGEST_SILENCE: Duration = Duration::from_mins(7);
-/// A silence is noted in steps of this, and a new tarter listens for at least one of them itself.
+/// A silence is saved in steps of this length. After a restart, tarter listens for at least one
+/// more step before it gives up.
 const SILENCE_STEP: Duration = Duration::from_mins(1);
-/// Stands for the last words of a `tart run` that had none.
+/// Used in place of the last line of a `tart run` that printed nothing.
 pub const WORDLESS: &str = "`tart run` ended without a word";
-/// One process follows another with a gap, so an absence must last this long to mean anything.
+/// There is a short gap between one process and the next, so an absence must last this long to
+/// count.
 const SETTLING: Duration = Duration::from_secs(3);
 /// A broken session is reopened within this, so a shorter silence says nothing about the guest.
 const PASSING_SILENCE: Duration = Duration::from_secs(10);
@@ -46,7 +51,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// The same by another clock, which reads `to` when this one's reads `from`.
+    /// Converts the times to another clock, which reads `to` when this one reads `from`.
     pub fn shifted(self, from: Time, to: Time) -> Self {
         let job_started = self.job_started.map(|it| it.shifted(from, to));
         Self { handed_over: self.handed_over.shifted(from, to), job_started, ..self }
@@ -56,13 +61,13 @@ impl Progress {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Stop(Outcome),
-    /// Ask again then, or as soon as there is news.
+    /// Evaluate again at that time, or as soon as something is observed.
     WaitUntil(Time),
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Contact {
-    /// With the time of the latest pulse that showed the processes.
+    /// The guest is heard. This is the time of its latest pulse that showed the processes.
     Heard(Time),
     SilentSince(Time),
 }
@@ -96,7 +101,7 @@ pub struct Watch {
     adopted: bool,
     has_pulsed: bool,
     jobless: Option<Streak>,
-    /// Neither the runner nor a job is there, not even stopped.
+    /// The pulses in which neither the runner nor a job was there, not even stopped.
     empty: Option<Streak>,
     has_ended: bool,
     log: RunnerLog,
@@ -156,7 +161,8 @@ impl Watch {
         self.progress.job_started.is_some() && self.log.job_failed == Some(true) && self.has_ended
     }
 
-    /// Every session replays the log, so hearing a line again changes nothing.
+    /// Takes in a sign from the guest. Every session replays the log, so observing a line again
+    /// changes nothing.
     pub fn observe(&mut self, sign: Sign, now: Time) {
         match sign {
             Sign::Pulse(processes) => self.observe_pulse(processes, now),
@@ -166,20 +172,20 @@ impl Watch {
         }
     }
 
-    /// The session has broken.
+    /// Records that the session has broken.
     pub fn lose_contact(&mut self, now: Time) {
         if self.is_heard() {
             self.contact = Contact::SilentSince(now);
         }
     }
 
-    /// Its registration is gone, which is GitHub's word that it has no job.
+    /// Records that the runner's registration is gone, which means that GitHub has no job on it.
     pub fn retire(&mut self, now: Time) {
         self.retired.get_or_insert(now);
     }
 
-    /// Notices missed pulses, and says what to do. A silence counts from when it is noticed, as a
-    /// Mac that has slept has missed none.
+    /// Says whether to stop the VM. A silence counts from when it is noticed, because the time that
+    /// a Mac slept says nothing about its guest.
     pub fn evaluate(&mut self, now: Time) -> Verdict {
         if matches!(self.contact, Contact::Heard(pulse) if pulse + MISSED_PULSES <= now) {
             self.lose_contact(now);
@@ -194,7 +200,8 @@ impl Watch {
         }
         let next = match self.contact {
             Contact::Heard(pulse) => {
-                // Only a pulse ends the grace, since a stream that has stalled shows no job either.
+                // Only a pulse can end the grace period, because a stalled stream would not show a
+                // new job.
                 if let Some((retired, jobless)) = self.retired.zip(self.jobless)
                     && jobless.latest >= retired.max(jobless.first) + retire_grace
                 {
@@ -208,7 +215,7 @@ impl Watch {
                 self.progress.unheard = steps.min(LONGEST_SILENCE - SILENCE_STEP);
                 let left = LONGEST_SILENCE.saturating_sub(self.unheard_before);
                 let given_up = self.retired.map(|at| (silent + left).max(at + retire_grace));
-                // It counts as busy, with a job that may have begun at once.
+                // A silent guest is presumed to have a job, which may have begun at the hand-over.
                 let presumed = (self.progress.handed_over + job).max(silent + PASSING_SILENCE);
                 let timed_out = overdue.unwrap_or(presumed);
                 let unheard = || format!("its guest could not be heard for {}", brief(lasted));
@@ -224,9 +231,9 @@ impl Watch {
         Verdict::WaitUntil(overdue.map_or(next, |due| due.min(next)))
     }
 
-    /// The outcome of a VM that went off by itself. One that shut down while tarter was away did
-    /// as `supervise.sh` does, long after its runner had exited. One that went without a word then
-    /// most likely went with the host.
+    /// Returns the outcome of a VM that went off by itself. If it shut down while tarter was away,
+    /// `supervise.sh` did that, long after the runner had exited. If it left no message then, the
+    /// host most likely went down.
     pub fn power_off(&self, last_words: Option<&str>) -> Outcome {
         let away = self.adopted && !self.has_pulsed;
         match (last_words, self.progress.job_started) {
@@ -252,7 +259,8 @@ impl Watch {
         self.has_pulsed = true;
         let has_exited = self.log.exit.is_some();
         let Some(processes) = processes else {
-            // The log is the only witness left, and it must account for any job that it has shown.
+            // Without the process table only the log is left. It shows an end only if every job
+            // that it started also has a result.
             let is_accounted = self.progress.job_started.is_none() || self.log.job_failed.is_some();
             self.has_ended |= has_exited && is_accounted;
             return;
@@ -270,7 +278,8 @@ impl Watch {
 
     fn record_job_start(&mut self, now: Time) {
         if self.progress.job_started.is_none() {
-            // The line comes a moment before the process.
+            // The log's line comes a moment before the job's process, so earlier pulses without a
+            // job no longer count.
             (self.progress.job_started, self.jobless) = (Some(now), None);
         }
     }
@@ -280,7 +289,8 @@ impl Watch {
         match self.log.absent {
             _ if job_started.is_some() => Outcome::new(Reason::JobEnded, self.log.job_failure()),
             _ if self.log.ended_well(listened) => Reason::ExitedIdle.into(),
-            // With its registration deleted it was bound to fail, through no fault of the node's.
+            // A runner whose registration was deleted is bound to fail, through no fault of the
+            // node's.
             _ if self.retired.is_some() => self.outcome_of_retirement(),
             // Only a job deletes those files, so one has come and gone unseen.
             true if listened => Outcome::new(Reason::JobEnded, "the runner vanished with its log"),

@@ -1,6 +1,7 @@
 //! What a guest can tell its node after the hand-over.
 
-/// The runner's log is a file that a job can change. A pulse comes from the process table.
+/// One thing that a guest has shown. Most come from the runner's log, which a job can change. A
+/// pulse comes from the process table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sign {
     /// The sign of life, which is due every few seconds. `None` if the guest could not read its
@@ -8,7 +9,7 @@ pub enum Sign {
     Pulse(Option<Processes>),
     Listening,
     JobStarted,
-    /// One that was cancelled has not failed.
+    /// The job has ended. One that was cancelled does not count as failed.
     JobEnded {
         failed: bool,
     },
@@ -42,7 +43,7 @@ impl Processes {
 #[strum(serialize_all = "lowercase")]
 pub enum Presence {
     Live,
-    /// By a signal. It does no work, but it could be continued.
+    /// It was stopped by a signal. It does no work, but it could be continued.
     Stopped,
     /// A zombie counts as gone.
     Gone,

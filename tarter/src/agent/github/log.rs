@@ -17,7 +17,8 @@ const FATAL: [&str; 6] = [
 
 /// See [`Agent::read_log`](crate::agent::Agent::read_log).
 pub fn read(line: &str, masked: Option<&str>) -> Option<Sign> {
-    // A job is looked for first and loosely: to miss one is the mistake that could kill it.
+    // A job's start is matched first, and loosely, because missing one could lead to its VM being
+    // stopped.
     Some(match line {
         _ if line.contains(": Running job:") => Sign::JobStarted,
         _ if line.contains(RESULT) => {

@@ -14,10 +14,11 @@ use tartfleet_service::files::create_private_dir;
 use tempfile::NamedTempFile;
 use tokio::{fs::File, io::AsyncWriteExt, task::spawn_blocking};
 
-/// Several times the size of a release.
+/// The largest archive that is accepted, which is several times the size of a release.
 const LARGEST_MIB: u64 = 512;
 
-/// An archive that has just been checked. Being open, it outlasts its removal from the cache.
+/// An archive whose checksum has just been verified. The file is open, so it stays readable even if
+/// the cache deletes it.
 pub struct Archive {
     pub program: RunnerProgram,
     pub file: File,

@@ -4,7 +4,8 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 use tartfleet_model::RunnerProgram;
 
-/// Pools on one GitHub host share a release, so this allows for as many hosts.
+/// The most releases that are needed at once. Pools on one GitHub host share a release, so this
+/// allows for as many hosts.
 pub const MOST_NEEDED: usize = 6;
 /// Archives that are kept to fall back on while a newer one cannot be had.
 const SPARES: usize = 2;
@@ -46,7 +47,7 @@ pub fn best<'a>(
     exact.or_else(|| cached.iter().filter(|it| own.is_older_than(it)).max_by_key(|it| &it.version))
 }
 
-/// The archives to hold, given every wish for one with the most urgent first.
+/// Returns the archives to hold, given every request for one, with the most urgent first.
 pub fn needed<'a>(requests: impl Iterator<Item = &'a RunnerProgram>) -> Vec<RunnerProgram> {
     let mut needed = Vec::<RunnerProgram>::new();
     for request in requests {

@@ -1,4 +1,5 @@
-//! The task that downloads the archives that are needed, deletes the surplus and saves what is known.
+//! The task that downloads the archives that are needed, deletes the surplus, and saves the version
+//! index.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -60,7 +61,8 @@ async fn save(programs: &Programs, index: &VersionIndex) -> std::io::Result<()> 
     spawn_blocking(move || write_private(&path, text)).await?
 }
 
-/// A try that has begun is seen through, even if the VM that asked has stopped waiting.
+/// Downloads an archive, and retries while it is needed. A download that has begun is finished,
+/// even if the VM that asked has stopped waiting.
 async fn fetch_while_needed(shared: Arc<Shared>, program: RunnerProgram) -> Checksum {
     let Shared { programs, metrics, .. } = &*shared;
     let RunnerProgram { version, sha256 } = &program;

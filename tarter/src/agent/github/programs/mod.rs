@@ -1,7 +1,12 @@
 //! The runner programs that the node supplies to guests whose own is too old.
 //!
-//! VMs and the main loop only read and change one [`State`] in memory. The `keeper` task brings the
+//! VMs and the main loop only read and change one [`State`] in memory. A separate task brings the
 //! disk into line with it, so neither a download nor a slow disk can delay a heartbeat.
+//!
+//! - `downloader`: that task.
+//! - `cache`: the archives on disk.
+//! - `choice`: which archive a guest gets, and which ones are kept.
+//! - `version_index`: the version that each pool wants, and that each image has.
 
 mod cache;
 mod choice;
@@ -37,7 +42,8 @@ struct State {
 #[derive(PartialEq)]
 pub struct Offer {
     pub release: RunnerProgram,
-    /// A guest that had to do without the release gets another chance when this changes.
+    /// Whether the node has the release's archive. When this changes, a warm guest that had to do
+    /// without it is updated.
     cached: bool,
 }
 
@@ -88,7 +94,8 @@ impl Programs {
         self.state.subscribe().wait_for(|state| state.offer(pool) != *seen).await.ok();
     }
 
-    /// What a clone of `source` has. `None` if its guest must be asked.
+    /// Returns the program that a clone of `source` is known to have, or `None` if its guest must
+    /// be asked.
     pub fn recall(&self, source: &str) -> Option<GuestProgram> {
         self.state.borrow().index.recall(source).cloned()
     }
@@ -97,8 +104,8 @@ impl Programs {
         self.change(|state| state.index.learn(image, source, own));
     }
 
-    /// A checked archive to put in place of `own`: `release` if it comes within `patience`, or
-    /// else the best that is here. `None` if there is nothing better than `own`.
+    /// Returns a checked archive to replace `own` with. That is `release` if it arrives within
+    /// `time_limit`, or else the best that is cached. `None` if there is nothing better than `own`.
     pub async fn supply(
         &self,
         release: &RunnerProgram,
@@ -129,7 +136,7 @@ impl Programs {
     }
 
     async fn drop_archive(&self, program: &RunnerProgram) {
-        // The file goes first, as a new download may begin once the entry has.
+        // The file is deleted first, as a new download may begin as soon as the entry has gone.
         self.cache.remove(program).await;
         self.change(|state| state.cached.retain(|cached| cached != program));
     }

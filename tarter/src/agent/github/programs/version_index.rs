@@ -9,7 +9,8 @@ use tartfleet_model::{ImageRef, PoolName, PoolProgram, RunnerProgram};
 
 use super::GuestProgram;
 
-/// Of pools and of images. Those not heard of for longest are forgotten first.
+/// The most pools, and the most images, that are remembered. The least recently seen are forgotten
+/// first.
 const MOST_REMEMBERED: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,7 +45,8 @@ impl VersionIndex {
         })
     }
 
-    /// A pool that is left out keeps its last release, as its GitHub may only be out of reach.
+    /// Records each pool's release. A pool that is left out keeps its last one, as its GitHub may
+    /// only be out of reach.
     pub fn announce(&mut self, programs: &[PoolProgram], images: &[ImageRef]) {
         self.pools.retain(|old| programs.iter().all(|new| new.pool != old.last.pool));
         self.pools.iter_mut().for_each(|old| old.in_use = images.contains(&old.last.image));
@@ -67,13 +69,14 @@ impl VersionIndex {
         }
     }
 
-    /// Only a digest is sure to hold the same again: a local VM can be changed under its name.
+    /// Returns what an earlier clone of `source` had. Only a digest is trusted, as a local VM can
+    /// be changed under its name.
     pub fn recall(&self, source: &str) -> Option<&GuestProgram> {
         let sure = |it: &&ImageVersion| !it.image.is_local() && it.own != GuestProgram::Slow;
         self.images.iter().filter(sure).find(|it| it.source == source).map(|it| &it.own)
     }
 
-    /// The releases that pools' images were last seen to be behind.
+    /// The releases that are newer than what their pools' images were last seen to have.
     pub fn lacking(&self) -> impl Iterator<Item = &RunnerProgram> {
         let behind = |pool: &&PoolProgram| {
             let seen = self.images.iter().find(|it| it.image == pool.image);
