@@ -13,15 +13,13 @@ mod doctor;
 mod export;
 mod fleet_file;
 mod get;
+mod github;
 mod help;
 mod hold;
-mod import;
-mod init;
 mod logs;
 mod maintenance;
 mod output;
 mod plan;
-mod recreate;
 mod revoke;
 mod rollout;
 mod seed;
@@ -39,7 +37,10 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use tartfleet_model::Admission;
 use tartfleet_sim::StandIn;
 
-use crate::admin::Admin;
+use crate::{
+    admin::Admin,
+    github::{import, init, recreate},
+};
 
 /// Runs each GitHub Actions job in a fresh macOS VM
 #[derive(Parser)]
