@@ -52,8 +52,14 @@ impl GitHub {
             .with_state(Arc::default());
         tokio::spawn(axum::serve(api, routes).into_future());
         let listener = webhook_url.split('/').nth(2).context("the webhook has no address")?.into();
-        let (deliveries, (last_job, queued)) = (Semaphore::new(DELIVERIES), Default::default());
-        Ok(Self { url, listener, deliveries, last_job, queued })
+        let deliveries = Semaphore::new(DELIVERIES);
+        Ok(Self {
+            url,
+            listener,
+            deliveries,
+            last_job: AtomicU64::default(),
+            queued: Mutex::default(),
+        })
     }
 
     pub async fn queue(&self) -> anyhow::Result<()> {

@@ -37,7 +37,7 @@ pub struct Swarm {
 #[derive(Default)]
 pub struct Seen {
     /// Nodes that have had an answer on their present stream.
-    pub attending: usize,
+    pub connected: usize,
     /// When each runner reached its node.
     pub assigned: Vec<Instant>,
     /// Oldest first.
@@ -120,13 +120,13 @@ impl Node {
                 self.status.send_modify(|status| status.usage.cpu_percent = fastrand::f32());
             }
         };
-        let keep_attending = async {
+        let stay_connected = async {
             let mut waits = backoff();
             loop {
                 let mut is_answered = false;
                 self.attend(&mut is_answered).await.ok();
                 if is_answered {
-                    self.swarm.seen.send_modify(|seen| seen.attending -= 1);
+                    self.swarm.seen.send_modify(|seen| seen.connected -= 1);
                     waits = backoff();
                 }
                 sleep(waits.next().unwrap_or_default()).await;
@@ -134,21 +134,21 @@ impl Node {
         };
         tokio::select! {
             () = beat => {}
-            () = keep_attending => {}
+            () = stay_connected => {}
         }
     }
 
     async fn attend(self: &Arc<Self>, is_answered: &mut bool) -> Result<Infallible, Error> {
         let mut assignments = self.client.attend(&self.status.subscribe()).await?;
         loop {
-            self.obey(assignments.next().await?);
+            self.apply(assignments.next().await?);
             if !std::mem::replace(is_answered, true) {
-                self.swarm.seen.send_modify(|seen| seen.attending += 1);
+                self.swarm.seen.send_modify(|seen| seen.connected += 1);
             }
         }
     }
 
-    fn obey(self: &Arc<Self>, assignment: Assignment) {
+    fn apply(self: &Arc<Self>, assignment: Assignment) {
         let assigned = BTreeSet::from_iter(assignment.runners.iter().map(|it| it.name.clone()));
         self.status.send_if_modified(|status| {
             let before = status.vms.len();

@@ -10,7 +10,7 @@ use tabwriter::TabWriter;
 pub struct Report {
     figures: Vec<Figure>,
     #[serde(skip)]
-    judged: bool,
+    checks_targets: bool,
 }
 
 #[derive(Serialize)]
@@ -40,8 +40,8 @@ impl fmt::Display for Target {
 }
 
 impl Report {
-    pub fn new(judged: bool) -> Self {
-        Self { figures: Vec::new(), judged }
+    pub fn new(checks_targets: bool) -> Self {
+        Self { figures: Vec::new(), checks_targets }
     }
 
     pub fn note(&mut self, measure: impl Into<String>, value: f64, unit: &'static str) {
@@ -55,7 +55,7 @@ impl Report {
         unit: &'static str,
         to: Target,
     ) {
-        self.add(measure.into(), value, unit, self.judged.then_some(to));
+        self.add(measure.into(), value, unit, self.checks_targets.then_some(to));
     }
 
     fn add(&mut self, measure: String, value: f64, unit: &'static str, target: Option<Target>) {

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Only a run that has gone wrong waits this long.
-const PATIENCE: Duration = Duration::from_mins(3);
+const TIME_LIMIT: Duration = Duration::from_mins(3);
 const JOINING: usize = 32;
 /// How many jobs start together while a fleet is filled.
 const STARTING: usize = 500;
@@ -73,7 +73,7 @@ impl Rig {
         joined.map_ok(|node| drop(running.spawn(node.run()))).try_collect::<()>().await?;
 
         let rig = Self { deployment, swarm, _nodes: running };
-        rig.until("every node attends", |seen| seen.attending == nodes).await?;
+        rig.until("every node attends", |seen| seen.connected == nodes).await?;
         Ok(rig)
     }
 
@@ -92,7 +92,7 @@ impl Rig {
 
     pub async fn until(&self, what: &str, holds: impl Fn(&Seen) -> bool) -> anyhow::Result<()> {
         let mut seen = self.swarm.seen.subscribe();
-        let seen = timeout(PATIENCE, seen.wait_for(|it| it.failure.is_some() || holds(it))).await;
+        let seen = timeout(TIME_LIMIT, seen.wait_for(|it| it.failure.is_some() || holds(it))).await;
         match &seen.with_context(|| format!("gave up waiting until {what}"))??.failure {
             Some(failure) => bail!("before {what}, {failure}"),
             None => Ok(()),

@@ -120,7 +120,7 @@ impl AllInOne {
     }
 
     /// The same for a node that comes and goes, so that its end is no failure. Returns what stops it.
-    pub async fn add_passing_node(
+    pub async fn add_transient_node(
         &self,
         name: NodeName,
         data_dir: PathBuf,

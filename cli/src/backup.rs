@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use crate::{
     admin::Admin,
     fleet_file::{difference, summary},
-    output::{Output, meanwhile, say},
+    output::{Output, say, with_spinner},
 };
 
 const NEW_TERM: Duration = Duration::from_mins(2);
@@ -51,7 +51,7 @@ impl Args {
             HEADING.as_bytes().starts_with(&start),
             "{name} is there already, and is not a backup"
         );
-        let backup = meanwhile("Backing up", admin.client(&self.controller)?.backup()).await?;
+        let backup = with_spinner("Backing up", admin.client(&self.controller)?.backup()).await?;
         let records = unpack(&backup).context("the controller's backup cannot be read")?.len();
         write_private(&path, backup).with_context(|| format!("cannot write {name}"))?;
         self.output.show(&json!({"file": name.to_string(), "records": records}), || {
@@ -71,7 +71,8 @@ impl RestoreArgs {
             .with_context(|| format!("cannot read {name}"))?;
         unpack(&backup).with_context(|| format!("cannot restore {name}"))?;
         let client = admin.client(&self.controller)?;
-        let outcome = meanwhile("Restoring", client.restore(backup.into(), self.dry_run)).await?;
+        let outcome =
+            with_spinner("Restoring", client.restore(backup.into(), self.dry_run)).await?;
         let (lines, kept) = (difference(&outcome.before, &outcome.after), &outcome.kept_groups);
         let (dry_run, changes) = (self.dry_run, &outcome.changes);
         let report = json!({
@@ -89,7 +90,7 @@ impl RestoreArgs {
         if self.dry_run {
             return self.output.tell("Not restored, as this is a dry run.");
         }
-        let led = meanwhile("Waiting for a leader", timeout(NEW_TERM, client.wait_for_leader()));
+        let led = with_spinner("Waiting for a leader", timeout(NEW_TERM, client.wait_for_leader()));
         led.await.context(
             "the backup is stored, and no controller leads on it yet; see `tartfleet status`",
         )?;

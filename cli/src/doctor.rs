@@ -8,7 +8,7 @@ use tartfleet_proto::ControllerArgs;
 use crate::{
     admin::Admin,
     fleet_file,
-    output::{Output, meanwhile, say},
+    output::{Output, say, with_spinner},
 };
 
 const ASKING: &str = "Asking GitHub";
@@ -34,12 +34,12 @@ impl Args {
                 let secrets_dir =
                     self.secrets_dir.map_or_else(|| fleet_file::folder_of(file), Ok)?;
                 let (_, fleet) = fleet_file::read(file)?;
-                meanwhile(ASKING, tartfleet_server::check_fleet(&fleet, &secrets_dir)).await
+                with_spinner(ASKING, tartfleet_server::check_fleet(&fleet, &secrets_dir)).await
             }
             None => {
                 let examine =
                     async { anyhow::Ok(admin.client(&self.controller)?.examine().await?) };
-                meanwhile(ASKING, examine)
+                with_spinner(ASKING, examine)
                     .await
                     .context("cannot ask a controller (`-f fleet.yaml` needs none)")?
             }

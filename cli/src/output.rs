@@ -49,7 +49,7 @@ pub async fn reader_has_gone() {
 }
 
 /// Shows on a terminal what is going on and for how long, until `work` is done.
-pub async fn meanwhile<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
+pub async fn with_spinner<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
     let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
     let spinner = ProgressBar::new_spinner()
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
@@ -132,11 +132,11 @@ pub fn warm(pool: &PoolView) -> String {
 
 /// What is amiss in a pool, and why its jobs wait.
 pub fn note(pool: &PoolView) -> String {
-    let amiss =
+    let troubles =
         [(pool.stuck, "stuck"), (pool.unservable, "unservable"), (pool.stranded, "stranded")];
-    let amiss =
-        amiss.iter().filter(|(count, _)| *count > 0).map(|(count, it)| format!("{count} {it}"));
-    Vec::from_iter(amiss.chain(pool.waiting.clone())).join("; ")
+    let troubles =
+        troubles.iter().filter(|(count, _)| *count > 0).map(|(count, it)| format!("{count} {it}"));
+    Vec::from_iter(troubles.chain(pool.waiting.clone())).join("; ")
 }
 
 /// A cell for a value that may be absent.

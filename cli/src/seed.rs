@@ -11,7 +11,7 @@ use tartfleet_service::now;
 use crate::{
     admin::Admin,
     get::kinds::POOLS,
-    output::{Output, meanwhile, say},
+    output::{Output, say, with_spinner},
     trace_file::{self, LeftOut},
 };
 
@@ -67,9 +67,10 @@ impl Args {
             let batch;
             (batch, rest) =
                 rest.split_at(rest.partition_point(|it| it.job.queued <= last.job.queued));
-            let seeded = meanwhile("Entering jobs", client.seed(batch)).await;
+            let seeded = with_spinner("Entering jobs", client.seed(batch)).await;
             let seeded = seeded.context("the trace is not all in; it is safe to seed it again")?;
-            (entered, dropped) = (entered + seeded.entered, dropped + seeded.dropped);
+            entered += seeded.entered;
+            dropped += seeded.dropped;
         }
         let (known, unmatched) = ((jobs.len() as u64).saturating_sub(entered), unmatched.count());
         let counts =

@@ -1,3 +1,5 @@
+//! The `tartfleet-controller` command, which runs the server on etcd.
+
 use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::ensure;

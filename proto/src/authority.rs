@@ -235,7 +235,7 @@ fn params(common_name: &str, expires: Time) -> CertificateParams {
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     let system = |time: Time| SystemTime::UNIX_EPOCH + time.since(Time::default());
-    (params.not_before, params.not_after) =
-        ((system(now()) - CLOCK_SLACK).into(), system(expires).into());
+    params.not_before = (system(now()) - CLOCK_SLACK).into();
+    params.not_after = system(expires).into();
     params
 }

@@ -43,7 +43,8 @@ impl<'a> Standby<'a> {
 
     async fn wait_for_term<W: Watcher>(&mut self) -> Result<(Mirror<W>, Term), Error> {
         let mut mirror = Mirror::list(self.client).await?;
-        (self.waits, self.last_error) = (Box::new(backoff()), String::new());
+        self.waits = Box::new(backoff());
+        self.last_error = String::new();
         self.probes.set_ready();
         loop {
             if let Some(term) = mirror.term() {

@@ -30,20 +30,20 @@ const HTTP_LIFETIME: Duration = Duration::from_secs(20);
 const OPEN_FILES: rlim_t = 20_000;
 
 /// Accepts only while it has room. The rest wait in the system's queue, which costs us nothing.
-pub struct Doorway {
+pub struct LimitedListener {
     listener: TcpListener,
-    room: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     lifetime: Duration,
 }
 
 pub struct Connection {
     stream: TcpStream,
     /// What it counts against.
-    places: Vec<OwnedSemaphorePermit>,
+    permits: Vec<OwnedSemaphorePermit>,
     /// `None` if it may stay.
     deadline: Option<Pin<Box<Sleep>>>,
     /// How far any traffic puts the deadline off. `None` if it is fixed.
-    longest_silence: Option<Duration>,
+    idle_timeout: Option<Duration>,
 }
 
 /// Each takes a file descriptor, and a process starts with as few as 256 of those that it may have.
@@ -62,26 +62,26 @@ pub async fn serve_http(listener: TcpListener, connections: usize, routes: Route
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         response
     };
-    let doorway = Doorway::new(listener, connections, HTTP_LIFETIME);
-    axum::serve(doorway, routes.layer(map_response(close))).await.ok();
+    let limited = LimitedListener::new(listener, connections, HTTP_LIFETIME);
+    axum::serve(limited, routes.layer(map_response(close))).await.ok();
 }
 
-impl Doorway {
+impl LimitedListener {
     pub fn new(listener: TcpListener, connections: usize, lifetime: Duration) -> Self {
-        Self { listener, room: Arc::new(Semaphore::new(connections)), lifetime }
+        Self { listener, permits: Arc::new(Semaphore::new(connections)), lifetime }
     }
 }
 
-impl Listener for Doorway {
+impl Listener for LimitedListener {
     type Io = Connection;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Connection, SocketAddr) {
-        let places = Vec::from_iter(self.room.clone().acquire_owned().await);
+        let permits = Vec::from_iter(self.permits.clone().acquire_owned().await);
         let (stream, peer) = Listener::accept(&mut self.listener).await;
         stream.set_nodelay(true).ok();
         let deadline = Some(Box::pin(sleep(self.lifetime)));
-        (Connection { stream, places, deadline, longest_silence: None }, peer)
+        (Connection { stream, permits, deadline, idle_timeout: None }, peer)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -91,18 +91,19 @@ impl Listener for Doorway {
 
 impl Connection {
     /// Waits until the peer has sent something.
-    pub async fn spoken(&self) -> io::Result<()> {
+    pub async fn readable(&self) -> io::Result<()> {
         self.stream.readable().await
     }
 
-    pub fn count_against(&mut self, place: OwnedSemaphorePermit) {
-        self.places.push(place);
+    pub fn count_against(&mut self, permit: OwnedSemaphorePermit) {
+        self.permits.push(permit);
     }
 
     /// Gives up the places that it has for `place`, and has no deadline but `longest_silence`.
-    pub fn let_stay(&mut self, place: OwnedSemaphorePermit, longest_silence: Option<Duration>) {
-        self.deadline = longest_silence.map(|it| Box::pin(sleep(it)));
-        (self.places, self.longest_silence) = (vec![place], longest_silence);
+    pub fn promote(&mut self, permit: OwnedSemaphorePermit, idle_timeout: Option<Duration>) {
+        self.deadline = idle_timeout.map(|it| Box::pin(sleep(it)));
+        self.permits = vec![permit];
+        self.idle_timeout = idle_timeout;
     }
 
     fn in_time<T>(
@@ -112,7 +113,7 @@ impl Connection {
     ) -> Poll<io::Result<T>> {
         let transferred = transfer(Pin::new(&mut self.stream), context);
         let Some(deadline) = &mut self.deadline else { return transferred };
-        if let (Some(silence), Poll::Ready(_)) = (self.longest_silence, &transferred) {
+        if let (Some(silence), Poll::Ready(_)) = (self.idle_timeout, &transferred) {
             deadline.as_mut().reset(Instant::now() + silence);
         }
         match deadline.as_mut().poll(context) {

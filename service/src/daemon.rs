@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Dropping it kills the process.
 pub struct Daemon {
@@ -44,7 +44,7 @@ impl Daemon {
                 sleep(Duration::from_millis(10)).await;
             }
         };
-        timeout(PATIENCE, wait).await.with_context(|| format!("--{flag} never opened"))?
+        timeout(TIME_LIMIT, wait).await.with_context(|| format!("--{flag} never opened"))?
     }
 
     /// Where a service's `logs` say that the listener for `flag` has opened.
@@ -70,7 +70,7 @@ impl Daemon {
     }
 
     pub async fn wait(&mut self) -> anyhow::Result<ExitStatus> {
-        Ok(timeout(PATIENCE, self.child.wait()).await.context("the service does not end")??)
+        Ok(timeout(TIME_LIMIT, self.child.wait()).await.context("the service does not end")??)
     }
 
     pub async fn stop(&mut self, signal: Signal) -> anyhow::Result<ExitStatus> {

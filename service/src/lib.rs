@@ -9,7 +9,7 @@ mod process;
 mod secrets;
 
 pub use clock::now;
-pub use connection::{Connection, Doorway, allow_many_connections, serve_http};
+pub use connection::{Connection, LimitedListener, allow_many_connections, serve_http};
 pub use daemon::Daemon;
 pub use files::DataDir;
 pub use probes::{Probes, listen};

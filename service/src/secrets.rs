@@ -39,11 +39,14 @@ impl Secrets {
     }
 
     pub fn of_pool(&self, secrets: &PoolSecrets) -> Result<SecretValues, SecretError> {
-        let (mut values, mut room) = (SecretValues::default(), MAX_POOL_BYTES);
+        let (mut values, mut permits) = (SecretValues::default(), MAX_POOL_BYTES);
         let mut take_room = |file, bytes| {
             let why =
                 || format!("a pool's secrets may come to {} KiB in all", MAX_POOL_BYTES >> 10);
-            room.checked_sub(bytes).map(|left| room = left).ok_or_else(|| self.error(file, why()))
+            permits
+                .checked_sub(bytes)
+                .map(|left| permits = left)
+                .ok_or_else(|| self.error(file, why()))
         };
         for (name, file) in &secrets.env {
             let text = self.read(file)?;

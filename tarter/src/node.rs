@@ -141,7 +141,9 @@ async fn coordinate(
                 }
             }
             () = sleep_until(next_beat) => {
-                (usage, last_beat, beat) = (host.usage(), Instant::now(), true);
+                usage = host.usage();
+                last_beat = Instant::now();
+                beat = true;
             }
             changed = table.changed() => changed?,
             Ok(()) = survey.changed() => adopt_strays(table, &survey.borrow_and_update()),
@@ -170,7 +172,8 @@ async fn coordinate(
             shown_space = measured;
         }
         let mut latest = compose(table, usage, shown_space, &survey.borrow(), &images.borrow());
-        (latest.leaving, latest.tags) = (leaving, tags.borrow().clone());
+        latest.leaving = leaving;
+        latest.tags = tags.borrow().clone();
         health.complete(&mut latest, &table.live(), &connection.borrow());
         let is_testing = shared.test_vms.try_lock().is_err();
         publish(&busy, is_testing || has_work(&latest));

@@ -106,7 +106,7 @@ async fn every_rest_request_fits_githubs_description() {
         client.jobs_of_run(Priority::Start, "acme/app", run).await.unwrap();
         client.job(Priority::Start, "acme/app", GitHubJobId(job.0)).await.unwrap();
         let month = Period::month_of(tartfleet_service::now());
-        Archive { client: &client, tell: &|_| () }.jobs("acme/app", month).await.unwrap();
+        Archive { client: &client, on_progress: &|_| () }.jobs("acme/app", month).await.unwrap();
     }
     let records = github.records();
     let endpoints: HashSet<_> =

@@ -64,9 +64,9 @@ async fn at_work(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<(
 async fn restart(rig: &mut Rig, nodes: usize, report: &mut Report) -> anyhow::Result<()> {
     let (revision, began) = (rig.store_revision().await?, Instant::now());
     rig.deployment.controller.stop(Signal::SIGKILL).await?;
-    rig.until("every node has noticed", |seen| seen.attending == 0).await?;
+    rig.until("every node has noticed", |seen| seen.connected == 0).await?;
     rig.deployment.restart_controller();
-    rig.until("every node is back", |seen| seen.attending == nodes).await?;
+    rig.until("every node is back", |seen| seen.connected == nodes).await?;
     let before = rig.assigned();
     rig.queue(1).await?;
     rig.until("a job is placed", |seen| seen.assigned.len() > before).await?;

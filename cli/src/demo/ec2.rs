@@ -129,7 +129,7 @@ impl<'a> Ec2<'a> {
                         .any(|it| it.host.is_open() && it.host.node().as_ref() == Some(&name))
                 {
                     let node = self.stage.add_node(name)?;
-                    let added = all.add_passing_node(
+                    let added = all.add_transient_node(
                         node.name,
                         node.data_dir,
                         node.options,

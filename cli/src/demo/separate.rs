@@ -18,7 +18,7 @@ use super::Stage;
 use crate::{fleet_file, output::remark};
 
 const ANY_PORT: &str = "127.0.0.1:0";
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Separate<'a> {
     stage: &'a Stage,
@@ -53,11 +53,11 @@ impl<'a> Separate<'a> {
         let admin = Authority::load(&data_dir.join("ca"))?.issue(Role::Admin, &"demo".parse()?)?;
         let admin = Client::new(&controllers, &admin)?;
         // If no leader comes, the next call says why.
-        timeout(PATIENCE, admin.wait_for_leader()).await.ok();
+        timeout(TIME_LIMIT, admin.wait_for_leader()).await.ok();
         admin.apply(&fleet_file::read(&stage.config())?.0, false).await?;
 
         let join = async |data_dir: &Path, role, name: NodeName| {
-            let token = admin.create_token(role, PATIENCE, 1).await?;
+            let token = admin.create_token(role, TIME_LIMIT, 1).await?;
             let join = JoinArgs { controllers: controllers.clone(), token, name: Some(name) };
             join.join(data_dir, role).await
         };
@@ -86,7 +86,7 @@ impl<'a> Separate<'a> {
         let key = |end| BASE64_STANDARD.encode(format!("{}{end}", self.prefix));
         let first = self.etcd.split(',').next().unwrap_or_default().trim_end_matches('/');
         let scheme = if first.contains("://") { "" } else { "http://" };
-        let http = reqwest::Client::builder().no_proxy().timeout(PATIENCE).build()?;
+        let http = reqwest::Client::builder().no_proxy().timeout(TIME_LIMIT).build()?;
         let request = http.post(format!("{scheme}{first}/v3/kv/deleterange"));
         let range = serde_json::json!({"key": key('/'), "range_end": key('0')});
         Ok(request.json(&range).send().await?.error_for_status().map(drop)?)

@@ -39,9 +39,9 @@ impl<'a> Show<'a> {
         Ok(Self { stage, aloud, started: Instant::now(), told: HashMap::new() })
     }
 
-    pub fn remark(&self, news: &str) -> anyhow::Result<()> {
+    pub fn remark(&self, message: &str) -> anyhow::Result<()> {
         if self.aloud {
-            say!("{:6.1}s  {news}", self.started.elapsed().as_secs_f32())?;
+            say!("{:6.1}s  {message}", self.started.elapsed().as_secs_f32())?;
         }
         Ok(())
     }
@@ -56,13 +56,13 @@ impl<'a> Show<'a> {
             progress |= job.state != JobState::Queued;
             if self.aloud {
                 let title = format!("#{number} {}", job.spec.name);
-                self.remark(&format!("{title:<20} {}", self.news(job)?))?;
+                self.remark(&format!("{title:<20} {}", self.message(job)?))?;
             }
         }
         Ok(progress)
     }
 
-    fn news(&self, job: &Job) -> anyhow::Result<String> {
+    fn message(&self, job: &Job) -> anyhow::Result<String> {
         let Some((vm, started)) = job.runner_name.as_deref().zip(job.started_at) else {
             return Ok(format!("queued for {}", job.spec.labels.join(", ")));
         };
@@ -81,7 +81,8 @@ impl<'a> Show<'a> {
         let nodes = self.stage.nodes();
         for node in &nodes {
             if let Some(start) = Start::of(job, &node.mac.record()?) {
-                (mac, kind) = (node.name.as_str(), if start.warm { "warm" } else { "fresh" });
+                mac = node.name.as_str();
+                kind = if start.warm { "warm" } else { "fresh" };
             }
         }
         let waited = brief(started.duration_since(job.queued_at).unsigned_abs());

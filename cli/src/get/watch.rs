@@ -47,7 +47,8 @@ pub async fn follow<T: Serialize, const N: usize>(
         let began = Instant::now();
         match list().await {
             Ok(items) => {
-                (rest, is_cut_off) = (INTERVAL.max(began.elapsed() * REST_PER_LISTING), false);
+                rest = INTERVAL.max(began.elapsed() * REST_PER_LISTING);
+                is_cut_off = false;
                 watch.print_changes(&items)?;
             }
             // A watch outlasts a failover.

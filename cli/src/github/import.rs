@@ -103,7 +103,7 @@ impl Args {
         let style = ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len} runs")?;
         let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
         let last_wait = RefCell::new(String::new());
-        let tell = |progress: Progress| match progress {
+        let on_progress = |progress: Progress| match progress {
             Progress::Found { runs } => bar.inc_length(runs as u64),
             Progress::ReadRun => bar.inc(1),
             Progress::Waiting(why) => {
@@ -123,7 +123,7 @@ impl Args {
                     is_listed,
                     "nothing lists an enterprise's repositories; name them with --repo"
                 );
-                let archive = Archive { client: &clients.get(github), tell: &tell };
+                let archive = Archive { client: &clients.get(github), on_progress: &on_progress };
                 let names = archive.repositories().await;
                 names.with_context(|| format!("cannot list the repositories of {}", github.url))?
             } else {
@@ -137,7 +137,7 @@ impl Args {
         let (mut jobs, mut left_out, count) = (Vec::new(), LeftOut::default(), repositories.len());
         for (number, ((name, _), github)) in (1..).zip(repositories) {
             bar.set_prefix(format!("{name} ({number} of {count})"));
-            let archive = Archive { client: &clients.get(github), tell: &tell };
+            let archive = Archive { client: &clients.get(github), on_progress: &on_progress };
             let found = archive.jobs(&name, period).await.with_context(|| {
                 format!("cannot read the runs of {name}, which needs the permission Actions: read")
             })?;

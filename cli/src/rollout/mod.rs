@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     admin::Admin,
-    output::{self, Format, Output, meanwhile, say},
+    output::{self, Format, Output, say, with_spinner},
 };
 
 const ASK_EVERY: Duration = Duration::from_millis(250);
@@ -107,7 +107,7 @@ impl Command {
             }
             Undo { .. } => target.steer(client, Steer::Undo).await?,
             Refresh(_) => {
-                failure = meanwhile("Asking the registry", target.refresh(client)).await?
+                failure = with_spinner("Asking the registry", target.refresh(client)).await?
             }
         }
         target.show(&target.views(client).await?)?;
@@ -227,7 +227,8 @@ impl Target {
                     {
                         say!("{line}")?;
                     }
-                    (answered, said) = (Some(Instant::now()), lines);
+                    answered = Some(Instant::now());
+                    said = lines;
                 }
                 Err(_) if answered.is_some_and(|at| at.elapsed() < OUTAGE) => {}
                 Err(error) => return Err(error),

@@ -143,7 +143,8 @@ fn demand(scenario: &Scenario, columns: &[Period]) -> Vec<u32> {
     let peaks = columns.iter().map(|column| {
         let mut peak = current;
         while let Some(load) = loads.next_if(|load| load.at < column.until) {
-            (current, peak) = (load.all_hosts, peak.max(load.all_hosts));
+            current = load.all_hosts;
+            peak = peak.max(load.all_hosts);
         }
         peak
     });

@@ -22,7 +22,7 @@ const TABS: [(Tab, &str, &str); 5] = [
 ];
 
 /// Without a `title`, the page has its tab's.
-pub fn around(current: Option<Tab>, title: Option<&str>, main: &Markup) -> String {
+pub fn wrap(current: Option<Tab>, title: Option<&str>, main: &Markup) -> String {
     let tab = TABS.iter().find(|(tab, ..)| Some(*tab) == current);
     let title = title.or(tab.map(|(.., name)| *name));
     let page = html! {
@@ -55,7 +55,7 @@ pub fn around(current: Option<Tab>, title: Option<&str>, main: &Markup) -> Strin
 }
 
 pub fn notice(heading: &str, why: &str) -> String {
-    around(
+    wrap(
         None,
         Some(heading),
         &html! { section.card.notice { h1 { (heading) } p id="notice" { (prose(why)) } } },

@@ -8,13 +8,13 @@ use tartfleet_model::{
 };
 
 use crate::{
-    jobs::{standing, title},
+    jobs::{state_badge, title},
     parts::{self, badge, prose, text},
 };
 
 pub fn render(it: &Explanation, now: Time) -> Markup {
     let (job, steps) = (&it.job, story::timeline(it));
-    let (tone, words) = standing(job);
+    let (tone, words) = state_badge(job);
     let longest = steps.iter().filter_map(|step| step.after).max().unwrap_or_default();
     let rows = html! {
         @for Step { at, after, what } in &steps {

@@ -20,7 +20,7 @@ impl Jobs {
     pub fn read(cluster: &Cluster, query: Query) -> Self {
         let found = cluster.known_jobs().take(MAX_SEARCHED).filter(|job| {
             let pool = job.pool.as_ref().map(|it| it.as_str());
-            let words = [&job.name, &job.repository, job.id.as_str(), standing(job).1];
+            let words = [&job.name, &job.repository, job.id.as_str(), state_badge(job).1];
             let words = words.into_iter().chain(pool).chain(job.branch.as_deref());
             // Webhooks tell of every job, also those for other runners.
             (pool.is_some() || query.is_search()) && query.finds(words)
@@ -33,7 +33,7 @@ impl Jobs {
             ended <= MAX_ENDED
         }));
         if query.is_search() {
-            drop_echoes(&mut found);
+            drop_duplicates(&mut found);
         }
         found.sort_by_key(|job| match job.state {
             JobState::Queued => (0, job.queued_at.unix_millis()),
@@ -60,7 +60,7 @@ impl Jobs {
         }
         let rows = html! {
             @for job in &self.0.shown {
-                @let (tone, words) = standing(job);
+                @let (tone, words) = state_badge(job);
                 @let end = (job.state != JobState::Unknown).then(|| job.completed_at.unwrap_or(now));
                 tr id=(job.id) {
                     th scope="row" { a href={ "/jobs/" (job.id) } { (title(job)) } }
@@ -79,7 +79,7 @@ impl Jobs {
 }
 
 /// A scale set's job is heard of again by webhook, under another id and in no pool.
-fn drop_echoes(jobs: &mut Vec<&Job>) {
+fn drop_duplicates(jobs: &mut Vec<&Job>) {
     let ours = jobs.iter().copied().filter(|job| job.pool.is_some());
     let ours = BTreeSet::from_iter(ours.map(|job| (job.run_id, &job.name)));
     jobs.retain(|job| job.pool.is_some() || !ours.contains(&(job.run_id, &job.name)));
@@ -90,7 +90,7 @@ pub fn title(job: &Job) -> String {
     if job.name.trim().is_empty() { job.id.to_string() } else { text(&job.name) }
 }
 
-pub fn standing(job: &Job) -> (Tone, &str) {
+pub fn state_badge(job: &Job) -> (Tone, &str) {
     match (job.state, job.conclusion.as_deref()) {
         (JobState::Unapproved, _) => (Tone::Plain, "unapproved"),
         (JobState::Queued, _) => (Tone::Waiting, "queued"),

@@ -51,13 +51,13 @@ impl Page {
     pub fn read(
         target: &str,
         cluster: &Cluster,
-        around: ProcessStatus,
+        process: ProcessStatus,
         now: Time,
     ) -> Result<Self, NoPage> {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let query = Query::parse(query);
         let content = match Vec::from_iter(path.split('/').filter(|it| !it.is_empty()))[..] {
-            [] => Content::Overview(overview::Overview::read(cluster, around, now).into()),
+            [] => Content::Overview(overview::Overview::read(cluster, process, now).into()),
             ["nodes"] => Content::Nodes(nodes::Nodes::read(cluster, query, now)),
             ["jobs"] => Content::Jobs(jobs::Jobs::read(cluster, query)),
             ["jobs", id] => {
@@ -86,6 +86,6 @@ impl Page {
             Content::Job(it) => Some(jobs::title(&it.job)),
             _ => None,
         };
-        frame::around(Some(tab), title.as_deref(), &main)
+        frame::wrap(Some(tab), title.as_deref(), &main)
     }
 }

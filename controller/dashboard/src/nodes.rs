@@ -19,8 +19,8 @@ use crate::{
 };
 
 /// They keep a page small, whatever its nodes say.
-const MAX_AILMENTS: usize = 6;
-const MAX_AILMENT_CHARS: usize = 200;
+const MAX_PROBLEMS: usize = 6;
+const MAX_PROBLEM_CHARS: usize = 200;
 
 pub struct Nodes {
     listing: Listing<Node>,
@@ -44,7 +44,7 @@ impl Nodes {
         let nodes = cluster.lend_nodes();
         let found = nodes.iter().map(Cow::as_ref).filter(|node| {
             let labels = node.labels.values().map(|it| it.as_str());
-            query.finds(labels.chain([node.name.as_str(), standing(node, &duplicated).1]))
+            query.finds(labels.chain([node.name.as_str(), state_badge(node, &duplicated).1]))
         });
         let (open, closed): (Vec<_>, _) = found.partition(|node| {
             node.is_schedulable() && !node.throttled && !duplicated.contains(&node.name)
@@ -68,7 +68,7 @@ impl Nodes {
             let mut notes = match heard.get(&node.name) {
                 // What a silent node last said of itself may no longer be so.
                 _ if node.health == Health::Ready && node.connected => {
-                    status.map(|it| ailments(it, cluster)).unwrap_or_default()
+                    status.map(|it| reported_problems(it, cluster)).unwrap_or_default()
                 }
                 Some(&at) => vec![format!("Silent for {}", brief(now.since(at)))],
                 None => vec!["Silent since before this controller took the lead".into()],
@@ -98,12 +98,12 @@ impl Nodes {
     }
 
     fn tile(&self, node: &Node) -> Markup {
-        let (tone, standing) = standing(node, &self.duplicated);
+        let (tone, words) = state_badge(node, &self.duplicated);
         let vms = self.vms.get(&node.name).map(Vec::as_slice).unwrap_or_default();
         let rest = vms.len() as u32..node.capacity.slots.min(VMS_PER_NODE);
         html! {
             li.card.mac id={ "node-" (node.name) } {
-                div.title { h3 title=(node.name) { (node.name) } (badge(tone, standing)) }
+                div.title { h3 title=(node.name) { (node.name) } (badge(tone, words)) }
                 p.faint {
                     @match node.capacity.cpu {
                         0 => { "It has yet to report" }
@@ -138,13 +138,13 @@ impl Nodes {
 }
 
 /// What a node says is wrong with it, in its own words.
-fn ailments(status: &NodeStatus, cluster: &Cluster) -> Vec<String> {
+fn reported_problems(status: &NodeStatus, cluster: &Cluster) -> Vec<String> {
     let checks = status.checks.iter().filter(|it| it.state != CheckState::Passed);
     let checks = checks.map(|it| format!("{}: {}", it.name, it.detail));
     let fetches = status.images.iter().filter(|it| it.state == ImageState::Failed);
     let fetches =
         fetches.map(|it| format!("Cannot fetch {}: {}", cluster.image_title(&it.image), it.detail));
-    checks.chain(fetches).take(MAX_AILMENTS).map(|it| printable(&it, MAX_AILMENT_CHARS)).collect()
+    checks.chain(fetches).take(MAX_PROBLEMS).map(|it| printable(&it, MAX_PROBLEM_CHARS)).collect()
 }
 
 /// Why the controller keeps work from a node.
@@ -158,7 +158,7 @@ fn restrictions(node: &Node, too_small_for: &[PoolName]) -> impl Iterator<Item =
     notes.into_iter().flatten()
 }
 
-fn standing(node: &Node, duplicated: &BTreeSet<NodeName>) -> (Tone, &'static str) {
+fn state_badge(node: &Node, duplicated: &BTreeSet<NodeName>) -> (Tone, &'static str) {
     match (node.health, node.admission) {
         _ if duplicated.contains(&node.name) => (Tone::Bad, "duplicated"),
         (Health::Lost, _) => (Tone::Bad, "lost"),

@@ -25,9 +25,9 @@ pub struct Overview {
 }
 
 impl Overview {
-    pub fn read(cluster: &Cluster, around: ProcessStatus, now: Time) -> Self {
+    pub fn read(cluster: &Cluster, process: ProcessStatus, now: Time) -> Self {
         Self {
-            status: cluster.status(around, now),
+            status: cluster.status(process, now),
             nodes: Nodes::read(cluster, Query::first(NODES), now),
             waits: Waits::read(cluster, now),
             rollouts: Rollouts::unfinished(cluster),

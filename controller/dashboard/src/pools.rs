@@ -67,7 +67,7 @@ impl Waits {
             values: longest.iter().map(Duration::as_secs_f64).collect(),
             ends: [&from, "now"],
         };
-        let amiss = [
+        let troubles = [
             ("Stuck runners", pool.stuck),
             ("Unservable jobs", pool.unservable),
             ("Stranded jobs", pool.stranded),
@@ -86,7 +86,7 @@ impl Waits {
                 div.charts { (queue.render()) (wait.render()) }
                 @if let Some(why) = &pool.waiting { p.note { "Waiting: " (prose(why)) } }
                 @if pool.queue_hidden { p.note { "More may wait: GitHub shows it no job beyond its capacity" } }
-                @for (name, count) in amiss.into_iter().filter(|(_, count)| *count > 0) {
+                @for (name, count) in troubles.into_iter().filter(|(_, count)| *count > 0) {
                     p.note { (name) ": " (count) }
                 }
             }

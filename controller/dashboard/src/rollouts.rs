@@ -59,7 +59,7 @@ fn image(view: &RolloutView, now: Time) -> Markup {
                 } @else if *awaits_promotion && rollout.brake.is_none() {
                     (badge(Tone::Waiting, "awaits promotion"))
                 } @else {
-                    (standing(rollout.stage, rollout.brake))
+                    (state_badge(rollout.stage, rollout.brake))
                 }
             }
             @if problem.is_some() { (problems(problem.as_slice())) }
@@ -82,7 +82,7 @@ fn ami(view: &AmiRolloutView, now: Time) -> Markup {
     let AmiRolloutView { node_group, rollout, hosts, outdated, up_to_date } = view;
     html! {
         article.card id={ "ami-" (node_group) } {
-            div.title { h3 { "Node group " (node_group) } (standing(rollout.stage, rollout.brake)) }
+            div.title { h3 { "Node group " (node_group) } (state_badge(rollout.stage, rollout.brake)) }
             p.faint { "Began " (ago(rollout.began, now)) }
             @let serving = format!("{up_to_date} of {hosts}");
             (part("Hosts in service on the new template", &serving, *up_to_date, *hosts))
@@ -93,7 +93,7 @@ fn ami(view: &AmiRolloutView, now: Time) -> Markup {
     }
 }
 
-fn standing(stage: Stage, brake: Option<Brake>) -> Markup {
+fn state_badge(stage: Stage, brake: Option<Brake>) -> Markup {
     match (stage, brake) {
         (_, Some(Brake::Halted)) => badge(Tone::Bad, &format!("halted at {stage}")),
         (_, Some(Brake::Undone)) => badge(Tone::Waiting, "undone"),

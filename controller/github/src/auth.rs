@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::{
     Client, Error, Priority,
-    gate::{Terms, json},
+    gate::{CallOptions, json},
     policy::Bucket,
 };
 
@@ -22,7 +22,7 @@ const MARGIN: Duration = Duration::from_mins(5);
 /// For an admin token that does not say.
 const ASSUMED_LIFE: Duration = Duration::from_mins(20);
 /// Whoever needs a token first gets it for all, so it goes as a start does.
-pub const UNMETERED: Terms = Terms::new(Priority::Start, Bucket::Unmetered);
+pub const UNMETERED: CallOptions = CallOptions::new(Priority::Start, Bucket::Unmetered);
 
 /// Where the scale set service is, and the admin token for it.
 #[derive(Clone, PartialEq)]
@@ -131,8 +131,8 @@ impl Client {
     pub async fn registration_token(&self) -> Result<String, Error> {
         let url =
             self.api_url(&format!("{}/actions/runners/registration-token", self.scope_path()));
-        let terms = Terms::new(Priority::Start, Bucket::Core);
-        Ok(json::<Granted>(self.call(terms, Method::POST, &url, |it| it).await?).await?.token)
+        let options = CallOptions::new(Priority::Start, Bucket::Core);
+        Ok(json::<Granted>(self.call(options, Method::POST, &url, |it| it).await?).await?.token)
     }
 
     pub(crate) async fn service(&self) -> Result<Service, Error> {

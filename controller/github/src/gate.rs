@@ -20,25 +20,25 @@ use tracing::debug;
 
 use crate::{
     Error, Priority,
-    policy::{Breaker, Bucket, Limits, Pause, Seen, Why},
+    policy::{Breaker, Bucket, Limits, Observation, Pause, PauseReason},
 };
 
 const TRIES: u32 = 3;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// A caller that would have to wait longer is told so, and comes back by its own schedule.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// A page of a hundred workflow runs is about 1.5 MB.
 const MAX_BODY_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct CallOptions {
     pub priority: Priority,
     pub bucket: Bucket,
     /// Whether it is harmless to send again after a failure that may have taken effect.
     pub repeatable: bool,
 }
 
-impl Terms {
+impl CallOptions {
     pub const fn new(priority: Priority, bucket: Bucket) -> Self {
         Self { priority, bucket, repeatable: true }
     }
@@ -72,14 +72,18 @@ impl Gate {
     }
 
     /// Any status but 2xx and 304 is an error.
-    pub async fn send(&self, terms: Terms, request: RequestBuilder) -> Result<Response, Error> {
-        self.send_retrying(terms, request, &[]).await
+    pub async fn send(
+        &self,
+        options: CallOptions,
+        request: RequestBuilder,
+    ) -> Result<Response, Error> {
+        self.send_retrying(options, request, &[]).await
     }
 
     /// Also tries again after a refusal with one of `statuses`.
     pub async fn send_retrying(
         &self,
-        terms: Terms,
+        options: CallOptions,
         request: RequestBuilder,
         statuses: &[u16],
     ) -> Result<Response, Error> {
@@ -87,18 +91,18 @@ impl Gate {
         let mut tries = 0;
         loop {
             let attempt = request.try_clone().ok_or_else(unbuildable)?;
-            let error = match self.try_once(terms, attempt).await? {
+            let error = match self.try_once(options, attempt).await? {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
-            let passing = match &error {
+            let is_retryable = match &error {
                 Error::Paused(_) | Error::NotSent(_) => true,
                 Error::Status { status, .. } if statuses.contains(&status.as_u16()) => true,
-                Error::Status { status, .. } => terms.repeatable && status.is_server_error(),
-                _ => terms.repeatable,
+                Error::Status { status, .. } => options.repeatable && status.is_server_error(),
+                _ => options.repeatable,
             };
             tries += 1;
-            if !passing || tries == TRIES {
+            if !is_retryable || tries == TRIES {
                 return Err(error);
             }
             sleep((FIRST_RETRY * (1 << tries)).mul_f64(fastrand::f64() / 2.0 + 0.25)).await;
@@ -108,10 +112,10 @@ impl Gate {
     /// The outer error means that the policy held the call back.
     async fn try_once(
         &self,
-        Terms { priority, bucket, .. }: Terms,
+        CallOptions { priority, bucket, .. }: CallOptions,
         request: RequestBuilder,
     ) -> Result<Result<Response, Error>, Error> {
-        let give_up = now() + PATIENCE;
+        let give_up = now() + LONGEST_WAIT;
         let _slot = loop {
             // The slot comes first, so that a limit met while waiting for it is obeyed.
             let slot = self.slots.acquire().await;
@@ -119,7 +123,7 @@ impl Gate {
             drop(slot);
             if pause.until > give_up && priority != Priority::Sweep {
                 return Err(match self.last_failure.lock().clone() {
-                    Some(cause) if pause.why == Why::Failing => {
+                    Some(cause) if pause.why == PauseReason::Failing => {
                         Error::Failing { pause, cause: cause.into() }
                     }
                     _ => Error::Paused(pause),
@@ -129,25 +133,25 @@ impl Gate {
             sleep(pause.until.since(now()).clamp(Duration::from_millis(10), FIRST_RETRY)).await;
         };
 
-        let (seen, allowance, result) = match request.send().await {
+        let (observed, allowance, result) = match request.send().await {
             Ok(response) => {
                 let date = header::<HttpDate>(response.headers(), "date");
                 date.into_iter().for_each(|date| clock::witness(SystemTime::from(date).into()));
                 let allowance = allowance(response.headers());
-                let (seen, result) = judge(response, allowance).await;
-                (seen, allowance, result)
+                let (observed, result) = classify(response, allowance).await;
+                (observed, allowance, result)
             }
-            Err(error) => (Seen::Failed, None, Err(error.into())),
+            Err(error) => (Observation::Failed, None, Err(error.into())),
         };
-        if let (Seen::Failed, Err(error)) = (seen, &result) {
+        if let (Observation::Failed, Err(error)) = (observed, &result) {
             *self.last_failure.lock() = Some(error.clone());
         }
-        self.breaker.lock().observe(seen, now(), fastrand::f64());
+        self.breaker.lock().observe(observed, now(), fastrand::f64());
         let mut limits = self.limits.lock();
-        limits.observe((priority, bucket), seen, allowance, now());
+        limits.observe((priority, bucket), observed, allowance, now());
         // So that no caller takes a rate limit's 403 for a missing permission.
-        Ok(match (seen, limits.pause(priority, bucket, now())) {
-            (Seen::Limited(_), Some(pause)) => Err(Error::Paused(pause)),
+        Ok(match (observed, limits.pause(priority, bucket, now())) {
+            (Observation::Limited(_), Some(pause)) => Err(Error::Paused(pause)),
             _ => result,
         })
     }
@@ -187,10 +191,10 @@ fn unbuildable() -> Error {
     Error::Setup("the token has a character that no token has; copy it into its file again".into())
 }
 
-async fn judge(
+async fn classify(
     response: Response,
     allowance: Option<Allowance>,
-) -> (Seen, Result<Response, Error>) {
+) -> (Observation, Result<Response, Error>) {
     #[derive(Default, Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Failure {
@@ -199,8 +203,8 @@ async fn judge(
     }
     let (status, headers) = (response.status(), response.headers());
     match status {
-        StatusCode::NOT_MODIFIED => return (Seen::Unchanged, Ok(response)),
-        _ if status.is_success() => return (Seen::Answered, Ok(response)),
+        StatusCode::NOT_MODIFIED => return (Observation::Unchanged, Ok(response)),
+        _ if status.is_success() => return (Observation::Answered, Ok(response)),
         _ => {}
     }
     let request_id = headers.get("x-github-request-id").or(headers.get("activityid"));
@@ -212,13 +216,13 @@ async fn judge(
     let limited = retry_after.is_some()
         || allowance.is_some_and(|it| it.remaining == 0)
         || message.to_lowercase().contains("rate limit");
-    let seen = match status.as_u16() {
-        429 => Seen::Limited(retry_after),
-        403 if limited => Seen::Limited(retry_after),
-        500.. => Seen::Failed,
-        _ => Seen::Answered,
+    let observed = match status.as_u16() {
+        429 => Observation::Limited(retry_after),
+        403 if limited => Observation::Limited(retry_after),
+        500.. => Observation::Failed,
+        _ => Observation::Answered,
     };
-    (seen, Err(Error::Status { status, kind: failure.type_name.unwrap_or_default(), message }))
+    (observed, Err(Error::Status { status, kind: failure.type_name.unwrap_or_default(), message }))
 }
 
 fn header<T: std::str::FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {

@@ -81,7 +81,7 @@ impl EtcdStore {
         Ok(self.members.call(get).await?)
     }
 
-    async fn wait_for_vacancy(&self) -> Result<(), Error> {
+    async fn wait_until_no_leader(&self) -> Result<(), Error> {
         loop {
             let answer = self.read_leader().await?;
             if answer.kvs().is_empty() {
@@ -111,7 +111,7 @@ impl EtcdStore {
 impl Store for EtcdStore {
     async fn lead(&self, address: &str) -> Result<Arc<dyn Term>, Error> {
         loop {
-            self.wait_for_vacancy().await?;
+            self.wait_until_no_leader().await?;
             if let Some(term) = self.campaign(address).await? {
                 return Ok(Arc::new(term));
             }

@@ -17,7 +17,7 @@ use tracing::{debug, info, warn};
 use super::members::{Failure, Members};
 
 /// For compacting and defragmenting one member.
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIME_LIMIT: Duration = Duration::from_mins(2);
 /// Defragmenting stalls a member, so an etcd that stays full gets this long between tries.
 const REST: Duration = Duration::from_secs(30);
 
@@ -27,13 +27,13 @@ pub struct Space {
     any_key: String,
     freeing: Arc<Semaphore>,
     /// Why the last try to free space failed; `None` if it did not.
-    obstacle: Mutex<Option<String>>,
+    last_error: Mutex<Option<String>>,
 }
 
 impl Space {
     pub fn new(members: Arc<Members>, any_key: String) -> Arc<Self> {
         let freeing = Arc::new(Semaphore::new(1));
-        Arc::new(Self { members, any_key, freeing, obstacle: Mutex::default() })
+        Arc::new(Self { members, any_key, freeing, last_error: Mutex::default() })
     }
 
     /// Each round drops the history from before the round before.
@@ -59,12 +59,12 @@ impl Space {
                     Ok(()) => info!("etcd was out of space; compacted and defragmented it"),
                     Err(error) => warn!(%error, "cannot free space in etcd"),
                 }
-                *space.obstacle.lock() = result.err().map(|error| error.to_string());
+                *space.last_error.lock() = result.err().map(|error| error.to_string());
                 sleep(REST).await;
                 drop(permit);
             });
         }
-        Error::Unavailable(match &*self.obstacle.lock() {
+        Error::Unavailable(match &*self.last_error.lock() {
             None => anyhow!(
                 "{failure}, and is being defragmented; if this lasts, raise its --quota-backend-bytes"
             ),
@@ -89,7 +89,7 @@ impl Space {
         };
         // One at a time, so that the others keep a quorum. One that is down must not stop the rest.
         for member in self.members.all() {
-            match timeout(PATIENCE, self.members.call_at(member, &shrink)).await {
+            match timeout(TIME_LIMIT, self.members.call_at(member, &shrink)).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(Failure::NoAnswer(why))) => {
                     warn!(why, "cannot defragment a member of etcd");

@@ -25,11 +25,11 @@ const CACHE_BYTES: usize = 16 << 20;
 #[derive(Clone)]
 pub struct FileStore {
     file: Arc<StoreFile>,
-    seat: Arc<watch::Sender<Seat>>,
+    lease: Arc<watch::Sender<Lease>>,
 }
 
 #[derive(Default)]
-struct Seat {
+struct Lease {
     term: u64,
     /// The writer's address; `None` between terms.
     holder: Option<String>,
@@ -50,7 +50,7 @@ impl FileStore {
             }
             let file = StoreFile { database: Mutex::default(), path: path.into(), _lock: lock };
             file.with(|_| Ok(()))?;
-            Ok(Self { file: Arc::new(file), seat: Arc::default() })
+            Ok(Self { file: Arc::new(file), lease: Arc::default() })
         };
         open().with_context(|| format!("cannot open the store {}", path.display()))
     }
@@ -121,12 +121,12 @@ impl Store for FileStore {
     async fn lead(&self, address: &str) -> Result<Arc<dyn Term>, Error> {
         let mut won = None;
         while won.is_none() {
-            self.seat.subscribe().wait_for(|seat| seat.holder.is_none()).await.ok();
-            self.seat.send_if_modified(|seat| {
-                if seat.holder.is_none() {
-                    *seat =
-                        Seat { term: seat.term + 1, holder: Some(address.into()), committed: 0 };
-                    won = Some(seat.term);
+            self.lease.subscribe().wait_for(|lease| lease.holder.is_none()).await.ok();
+            self.lease.send_if_modified(|lease| {
+                if lease.holder.is_none() {
+                    *lease =
+                        Lease { term: lease.term + 1, holder: Some(address.into()), committed: 0 };
+                    won = Some(lease.term);
                 }
                 won.is_some()
             });
@@ -135,7 +135,7 @@ impl Store for FileStore {
     }
 
     async fn leader(&self) -> Result<Option<String>, Error> {
-        Ok(self.seat.borrow().holder.clone())
+        Ok(self.lease.borrow().holder.clone())
     }
 }
 
@@ -146,8 +146,8 @@ struct FileTerm {
 }
 
 impl FileTerm {
-    fn occupies(&self, seat: &Seat) -> bool {
-        seat.term == self.term && seat.holder.is_some()
+    fn holds(&self, lease: &Lease) -> bool {
+        lease.term == self.term && lease.holder.is_some()
     }
 
     async fn blocking<T: Send + 'static>(
@@ -172,12 +172,12 @@ impl Term for FileTerm {
         self.blocking(move |term| {
             let mut result = Err(Error::Deposed);
             // The seat is held throughout, so the term cannot end between the check and the write.
-            term.store.seat.send_if_modified(|seat| {
-                if term.occupies(seat) && transaction.number <= seat.committed {
+            term.store.lease.send_if_modified(|lease| {
+                if term.holds(lease) && transaction.number <= lease.committed {
                     result = Ok(());
-                } else if term.occupies(seat) {
+                } else if term.holds(lease) {
                     result = (term.store.file.with(|database| write(database, &transaction)))
-                        .map(|()| seat.committed = transaction.number);
+                        .map(|()| lease.committed = transaction.number);
                 }
                 false
             });
@@ -187,13 +187,13 @@ impl Term for FileTerm {
     }
 
     async fn ended(&self) {
-        self.store.seat.subscribe().wait_for(|seat| !self.occupies(seat)).await.ok();
+        self.store.lease.subscribe().wait_for(|lease| !self.holds(lease)).await.ok();
     }
 
     async fn resign(&self) {
         self.store
-            .seat
-            .send_if_modified(|seat| self.occupies(seat) && seat.holder.take().is_some());
+            .lease
+            .send_if_modified(|lease| self.holds(lease) && lease.holder.take().is_some());
     }
 }
 

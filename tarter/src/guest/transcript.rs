@@ -67,7 +67,10 @@ impl Transcript {
         }
         let event = line::read(line)?;
         match event {
-            Event::Diagnostics => (self.source, self.count) = (Source::Diag, 0),
+            Event::Diagnostics => {
+                self.source = Source::Diag;
+                self.count = 0;
+            }
             Event::Skipped(lines) => self.count = self.count.saturating_add(lines),
             Event::Warning(text) => {
                 let warning = self.mask(&text)?;

@@ -141,7 +141,8 @@ impl Monitor {
         let options = &self.shared.options;
         status.labels = labels(host.processor.as_deref(), host.macos.as_ref(), &options.labels);
         status.tenure = if host.is_ec2 || options.rented { Tenure::Rented } else { Tenure::Owned };
-        (status.macos, status.has_softnet) = (host.macos, host.protection.has_softnet());
+        status.macos = host.macos;
+        status.has_softnet = host.protection.has_softnet();
         status.passed_test = findings.passed_test;
 
         let daemon_checks =

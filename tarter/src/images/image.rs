@@ -57,7 +57,10 @@ impl Image {
     /// Takes in what Tart says of it, while it is not being pulled.
     pub fn found(&mut self, pinned: Result<Option<ImageRef>, tart::Error>) {
         match (pinned, &self.state) {
-            (Ok(Some(source)), _) => (self.state, self.tries) = (State::Ready(source), 0),
+            (Ok(Some(source)), _) => {
+                self.state = State::Ready(source);
+                self.tries = 0;
+            }
             (Ok(None), _) if self.name.is_local() => {
                 let error =
                     format!("there is no local VM named {}; make one on this Mac", self.name);

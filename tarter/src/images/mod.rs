@@ -214,7 +214,8 @@ impl Images {
             match Pull::begin(tart, &image.name, login, partial, options.pull_timeout).await {
                 Ok(pull) => {
                     pull_record.write(pull.pid()).await;
-                    (self.pull, image.state) = (Some(pull), State::Pulling("starting".into()))
+                    self.pull = Some(pull);
+                    image.state = State::Pulling("starting".into());
                 }
                 Err(error) => image.fail(error),
             }

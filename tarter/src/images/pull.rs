@@ -61,7 +61,8 @@ impl Pull {
         let lock = with(&partial, Partial::restore).await;
         let (process, image, began) =
             (tart.pull(image, login.as_ref())?, image.clone(), Instant::now());
-        let ((downloading, has_begun), (sender, updates)) = (oneshot::channel(), mpsc::channel(1));
+        let (downloading, has_begun) = oneshot::channel();
+        let (sender, updates) = mpsc::channel(1);
         let mut monitors = JoinSet::new();
         monitors.spawn(monitor(partial, lock, has_begun, sender));
         Ok(Self {

@@ -71,7 +71,8 @@ pub async fn update(
         match session.install(archive.file, archive.bytes).await? {
             Ok(()) => {
                 tracing::info!(%version, "supplied the runner program");
-                (*supplied, *used) = (true, GuestProgram::Version(version));
+                *supplied = true;
+                *used = GuestProgram::Version(version);
             }
             Err(error) => tracing::warn!(%version, error, "the guest cannot unpack the runner"),
         }

@@ -170,7 +170,8 @@ impl Listener {
             if let Some(opened) = self.opened {
                 sleep_until(opened + REOPEN_INTERVAL).await;
             }
-            (self.opened, self.pulsed) = (Some(Instant::now()), Instant::now());
+            self.opened = Some(Instant::now());
+            self.pulsed = Instant::now();
         }
         match self.listen().await {
             Ok(event) => Update::Heard(event),

@@ -136,7 +136,8 @@ impl Vm {
         }
         let reason = outcome.reason.label();
         let was_heard = std::mem::take(&mut self.heard);
-        (self.checkpoint.outcome, self.job_gone) = (Some(outcome.clone()), false);
+        self.checkpoint.outcome = Some(outcome.clone());
+        self.job_gone = false;
         if !matches!(self.power, Power::NoVm) {
             self.record().await;
             self.collect(&outcome, was_heard).await;

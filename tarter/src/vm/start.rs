@@ -38,7 +38,8 @@ impl Vm {
         let listing = self.step(&attempt, Step::List, attempt.list()).await?;
         if listing.state(name.as_str()).is_some() {
             // Its checkpoint was lost, so it may have a job. A clone would replace it.
-            (self.power, self.checkpoint.handed_over) = (Power::Unknown, Some(steady()));
+            self.power = Power::Unknown;
+            self.checkpoint.handed_over = Some(steady());
             self.record().await;
             return Ok(None);
         }

@@ -151,7 +151,8 @@ impl Watch {
 
     /// Puts what the guest has shown into its report.
     pub fn fill(&self, report: &mut VmReport) {
-        (report.guest_heard, report.job_gone) = (self.is_heard(), self.is_job_gone());
+        report.guest_heard = self.is_heard();
+        report.job_gone = self.is_job_gone();
         report.listened = self.progress.listened;
         report.job_started = self.progress.job_started.is_some();
     }
@@ -266,7 +267,8 @@ impl Watch {
             return;
         };
         self.contact = Contact::Heard(now);
-        (self.progress.unheard, self.unheard_before) = Default::default();
+        self.progress.unheard = Duration::ZERO;
+        self.unheard_before = Duration::ZERO;
         if processes.job != Presence::Gone {
             self.record_job_start(now);
         }
@@ -280,7 +282,8 @@ impl Watch {
         if self.progress.job_started.is_none() {
             // The log's line comes a moment before the job's process, so earlier pulses without a
             // job no longer count.
-            (self.progress.job_started, self.jobless) = (Some(now), None);
+            self.progress.job_started = Some(now);
+            self.jobless = None;
         }
     }
 

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     fleet_file,
-    output::{meanwhile, remark, say},
+    output::{remark, say, with_spinner},
 };
 
 const MAX_CONNECTIONS: usize = 16;
@@ -50,7 +50,7 @@ pub async fn set_up(github: GitHub, file: &Path, address: SocketAddr) -> anyhow:
 
     files.check_writable()?;
     let client = clients.get(&github);
-    let owners = meanwhile("Asking GitHub", possible_owners(&client, &url)).await?;
+    let owners = with_spinner("Asking GitHub", possible_owners(&client, &url)).await?;
     let listener = listen(address, "http").await?;
     let address = listener.local_addr()?;
     let saved = format!("Wrote {}, and the App's key in {}.", file.display(), files.key.display());
@@ -116,7 +116,7 @@ async fn until_installed(
     let ask = async {
         let mut told = String::new();
         loop {
-            let news = match client.installation(credentials).await {
+            let message = match client.installation(credentials).await {
                 Ok(Some(_)) => return anyhow::Ok(()),
                 Ok(None) => {
                     let warning =
@@ -129,9 +129,9 @@ async fn until_installed(
                 }
                 Err(error) => format!("Still trying, after: {error}"),
             };
-            if news != told {
-                say!("{news}")?;
-                told = news;
+            if message != told {
+                say!("{message}")?;
+                told = message;
             }
             sleep(ASK_EVERY).await;
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_model::Time;
 
-use super::{Pause, Priority, Seen, Why};
+use super::{Observation, Pause, PauseReason, Priority};
 
 /// Failures in a row that open the circuit.
 pub const TRIP: u32 = 5;
@@ -20,7 +20,7 @@ pub struct Breaker {
 impl Breaker {
     pub fn pause(&self, priority: Priority, now: Time) -> Option<Pause> {
         let until = self.open_until + priority.lag();
-        (self.failures >= TRIP && now < until).then_some(Pause { until, why: Why::Failing })
+        (self.failures >= TRIP && now < until).then_some(Pause { until, why: PauseReason::Failing })
     }
 
     /// A call is going out. If it is a probe, the rest wait for how it goes.
@@ -29,8 +29,9 @@ impl Breaker {
     }
 
     /// `jitter` is from 0 to 1.
-    pub fn observe(&mut self, seen: Seen, now: Time, jitter: f64) {
-        self.failures = if seen == Seen::Failed { self.failures.saturating_add(1) } else { 0 };
+    pub fn observe(&mut self, observed: Observation, now: Time, jitter: f64) {
+        self.failures =
+            if observed == Observation::Failed { self.failures.saturating_add(1) } else { 0 };
         self.open_until = now + self.open_for().mul_f64(0.5 + jitter / 2.0);
     }
 

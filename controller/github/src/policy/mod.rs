@@ -49,7 +49,7 @@ pub enum Bucket {
 
 /// What became of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seen {
+pub enum Observation {
     /// Any answer that shows GitHub to be working, a refusal included.
     Answered,
     Unchanged,
@@ -61,11 +61,11 @@ pub enum Seen {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pause {
     pub until: Time,
-    pub why: Why,
+    pub why: PauseReason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Why {
+pub enum PauseReason {
     Spent,
     /// What is left is kept for calls of a higher priority.
     Reserved,
@@ -76,10 +76,10 @@ pub enum Why {
 impl fmt::Display for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = match self.why {
-            Why::Spent => "the hourly API allowance is spent",
-            Why::Reserved => "the rest of the API allowance is kept for starting runners",
-            Why::SecondaryLimit => "GitHub has asked for fewer calls",
-            Why::Failing => "calls to GitHub keep failing",
+            PauseReason::Spent => "the hourly API allowance is spent",
+            PauseReason::Reserved => "the rest of the API allowance is kept for starting runners",
+            PauseReason::SecondaryLimit => "GitHub has asked for fewer calls",
+            PauseReason::Failing => "calls to GitHub keep failing",
         };
         write!(f, "{why}, so the next call is at {}", self.until.whole_seconds())
     }
@@ -91,7 +91,7 @@ pub struct Limits {
     core: Option<Allowance>,
     registration: Option<Allowance>,
     /// Secondary limits in a row, and when the last one ends.
-    strikes: u32,
+    secondary_hits: u32,
     limited_until: Time,
     /// What sweeps have spent and not yet earned back, as of `debt_at`.
     debt: f64,
@@ -103,7 +103,8 @@ impl Limits {
     pub fn admit(&mut self, priority: Priority, bucket: Bucket, now: Time) -> Result<(), Pause> {
         self.pause(priority, bucket, now).map_or(Ok(()), Err)?;
         if priority == Priority::Sweep {
-            (self.debt, self.debt_at) = (self.debt_as_of(now) + 1.0, now);
+            self.debt = self.debt_as_of(now) + 1.0;
+            self.debt_at = now;
         }
         Ok(())
     }
@@ -121,9 +122,16 @@ impl Limits {
         let overdrawn = self.debt_as_of(now) + 1.0 - (self.limit() * SWEEP_SAVES).max(1.0);
         let earned = Duration::try_from_secs_f64(overdrawn / self.sweep_rate()).ok();
         let pauses = [
-            low.map(|it| (it.resets, if it.remaining == 0 { Why::Spent } else { Why::Reserved })),
-            earned.filter(|_| priority == Priority::Sweep).map(|wait| (now + wait, Why::Reserved)),
-            Some((self.limited_until + priority.lag(), Why::SecondaryLimit)),
+            low.map(|it| {
+                (
+                    it.resets,
+                    if it.remaining == 0 { PauseReason::Spent } else { PauseReason::Reserved },
+                )
+            }),
+            earned
+                .filter(|_| priority == Priority::Sweep)
+                .map(|wait| (now + wait, PauseReason::Reserved)),
+            Some((self.limited_until + priority.lag(), PauseReason::SecondaryLimit)),
         ];
         let (until, why) = pauses.into_iter().flatten().max_by_key(|(until, _)| *until)?;
         (until > now).then_some(Pause { until, why })
@@ -132,7 +140,7 @@ impl Limits {
     pub fn observe(
         &mut self,
         (priority, bucket): (Priority, Bucket),
-        seen: Seen,
+        observed: Observation,
         allowance: Option<Allowance>,
         now: Time,
     ) {
@@ -144,13 +152,13 @@ impl Limits {
             Bucket::Registration => self.registration = allowance.or(self.registration),
             Bucket::Unmetered => {}
         }
-        if seen == Seen::Unchanged && priority == Priority::Sweep {
+        if observed == Observation::Unchanged && priority == Priority::Sweep {
             self.debt = (self.debt - 1.0 + UNCHANGED_COST).max(0.0);
         }
-        match seen {
-            Seen::Answered | Seen::Unchanged => self.strikes = 0,
-            Seen::Failed => {}
-            Seen::Limited(retry_after) => {
+        match observed {
+            Observation::Answered | Observation::Unchanged => self.secondary_hits = 0,
+            Observation::Failed => {}
+            Observation::Limited(retry_after) => {
                 let spent = allowance.filter(|it| it.remaining == 0);
                 let until = match (retry_after, spent) {
                     (Some(wait), _) => now + wait,
@@ -159,8 +167,8 @@ impl Limits {
                     // Calls that were refused together are one strike.
                     (None, None) if now < self.limited_until => return,
                     (None, None) => {
-                        self.strikes += 1;
-                        now + Duration::from_mins(1 << self.strikes.min(6)) / 2
+                        self.secondary_hits += 1;
+                        now + Duration::from_mins(1 << self.secondary_hits.min(6)) / 2
                     }
                 };
                 self.limited_until = self.limited_until.max(within(until));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tartfleet_model::RunnerProgram;
 
-use crate::{Client, Error, Priority, gate::Terms, policy::Bucket};
+use crate::{Client, Error, Priority, gate::CallOptions, policy::Bucket};
 
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_mins(15);
 
@@ -53,8 +53,8 @@ impl Client {
         if let Some(token) = offer.temp_download_token.filter(|token| !token.is_empty()) {
             request = request.bearer_auth(token);
         }
-        let terms = Terms::new(Priority::Start, Bucket::Unmetered);
-        self.downloads.send(terms, request).await.map(Download)
+        let options = CallOptions::new(Priority::Start, Bucket::Unmetered);
+        self.downloads.send(options, request).await.map(Download)
     }
 
     async fn offer(&self, priority: Priority) -> Result<Option<Offer>, Error> {

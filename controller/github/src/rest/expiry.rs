@@ -18,7 +18,7 @@ const IMPLAUSIBLY_SOON: Duration = Duration::from_mins(10);
 pub struct TokenExpiry(Mutex<Option<(String, Time)>>);
 
 impl TokenExpiry {
-    pub fn note(&self, token: String, headers: &HeaderMap) {
+    pub fn record(&self, token: String, headers: &HeaderMap) {
         let stated = headers.get(HEADER).and_then(|value| parse(value.to_str().ok()?, now()));
         let mut known = self.0.lock();
         known.take_if(|(earlier, _)| *earlier != token);

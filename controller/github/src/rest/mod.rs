@@ -29,7 +29,7 @@ use url::Url;
 
 use crate::{
     Client, Error, Priority,
-    gate::{Terms, json},
+    gate::{CallOptions, json},
     policy::Bucket,
 };
 
@@ -67,7 +67,7 @@ impl Client {
     /// Makes a call with the scope's token, and once more if an App's turns out to have expired.
     pub(crate) async fn call(
         &self,
-        terms: Terms,
+        options: CallOptions,
         method: Method,
         url: &str,
         finish: impl Fn(RequestBuilder) -> RequestBuilder,
@@ -76,13 +76,13 @@ impl Client {
         loop {
             let token = self.token().await?;
             let request = finish(self.rest_request(method.clone(), url)?.bearer_auth(&token));
-            match self.rest.send(terms, request).await {
+            match self.rest.send(options, request).await {
                 Err(error) if error.status() == Some(401) && may_renew => {
                     self.installation_token.reject(&token).await;
                     may_renew = false;
                 }
                 Ok(response) if self.github.app.is_none() => {
-                    self.token_expiry.note(token, response.headers());
+                    self.token_expiry.record(token, response.headers());
                     return Ok(response);
                 }
                 result => return result,
@@ -103,8 +103,8 @@ impl Client {
             Some((etag, _)) => request.header(IF_NONE_MATCH, etag),
             None => request,
         };
-        let terms = Terms::new(priority, Bucket::Core);
-        let response = self.call(terms, Method::GET, url, conditional).await?;
+        let options = CallOptions::new(priority, Bucket::Core);
+        let response = self.call(options, Method::GET, url, conditional).await?;
         let next = next_link(&response);
         if let Some((_, page)) = cached.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
             return Ok((page.0.clone(), next.or(page.1.clone())));

@@ -15,7 +15,7 @@ const MOST_LISTED: usize = 1000;
 /// More would run into GitHub's 900 calls a minute.
 const RUNS_AT_ONCE: usize = 4;
 /// Outages are sat out for so many seconds in turn, rather than lose the hours before them.
-const RESTS: [u64; 5] = [5, 15, 60, 120, 300];
+const RETRY_SECONDS: [u64; 5] = [5, 15, 60, 120, 300];
 const SECOND: Duration = Duration::from_secs(1);
 /// It leaves some of the allowance, in case a controller shares it.
 const PRIORITY: Priority = Priority::Upkeep;
@@ -41,23 +41,23 @@ struct PastRun {
 /// Reads past jobs, and waits out rate limits.
 pub struct Archive<'a> {
     pub client: &'a Client,
-    pub tell: &'a dyn Fn(Progress),
+    pub on_progress: &'a dyn Fn(Progress),
 }
 
 impl Archive<'_> {
     pub async fn repositories(&self) -> Result<Vec<String>, Error> {
-        self.patiently(&[], async || self.client.repositories(PRIORITY).await).await
+        self.with_retries(&[], async || self.client.repositories(PRIORITY).await).await
     }
 
     /// Every job that has run to an end, in any attempt of a run created in `period`; or an error.
     pub async fn jobs(&self, repository: &str, period: Period) -> Result<Vec<TracedJob>, Error> {
         let runs = self.runs(repository, period).await?;
-        (self.tell)(Progress::Found { runs: runs.len() });
+        (self.on_progress)(Progress::Found { runs: runs.len() });
         let reads = runs.into_iter().map(|(id, created)| self.jobs_of(repository, id, created));
         let (mut reads, mut all) = (stream::iter(reads).buffered(RUNS_AT_ONCE), Vec::new());
         while let Some(jobs) = reads.next().await {
             all.extend(ran(&jobs?));
-            (self.tell)(Progress::ReadRun);
+            (self.on_progress)(Progress::ReadRun);
         }
         Ok(all)
     }
@@ -66,7 +66,7 @@ impl Archive<'_> {
     async fn runs(&self, repository: &str, period: Period) -> Result<BTreeMap<u64, Time>, Error> {
         let mut parts = vec![(period.since.whole_seconds(), period.until.whole_seconds())];
         // A host that has yet to give us a page is more likely mistyped than down.
-        let rests = if self.client.pages.is_empty() { &[][..] } else { &RESTS };
+        let waits = if self.client.pages.is_empty() { &[][..] } else { &RETRY_SECONDS };
         let mut runs = BTreeMap::new();
         while let Some((first, last)) = parts.pop() {
             let path = format!("/repos/{repository}/actions/runs?created={first}..{last}");
@@ -80,7 +80,7 @@ impl Archive<'_> {
                     }
                 })
             };
-            match self.patiently(rests, list).await? {
+            match self.with_retries(waits, list).await? {
                 Some(listed) => runs.extend(listed.into_iter().map(|it| (it.id, it.created_at))),
                 None if first < last => {
                     let middle = (first + last.since(first) / 2).whole_seconds();
@@ -101,7 +101,7 @@ impl Archive<'_> {
         }
         let path = format!("/repos/{repository}/actions/runs/{run}/jobs?filter=all");
         let list = async || self.client.list(PRIORITY, &path, |page: Page| page.jobs).await;
-        let jobs = match self.patiently(&RESTS, list).await {
+        let jobs = match self.with_retries(&RETRY_SECONDS, list).await {
             // Either the run has just been deleted, or we have lost access.
             Err(error) if error.status() == Some(404) => {
                 let listed =
@@ -114,12 +114,12 @@ impl Archive<'_> {
         Ok(jobs?.into_iter().filter_map(|job| job.listed(origin, repository)).collect())
     }
 
-    async fn patiently<T>(
+    async fn with_retries<T>(
         &self,
-        rests: &[u64],
+        waits: &[u64],
         call: impl AsyncFn() -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut rests = rests.iter().copied().map(Duration::from_secs);
+        let mut waits = waits.iter().copied().map(Duration::from_secs);
         loop {
             let error = match call().await {
                 Ok(answer) => return Ok(answer),
@@ -127,12 +127,12 @@ impl Archive<'_> {
             };
             let rest = match error.cause() {
                 Error::Paused(pause) => Some(pause.until.since(now())),
-                Error::NotSent(_) | Error::NoAnswer(_) => rests.next(),
-                Error::Status { status, .. } if status.is_server_error() => rests.next(),
+                Error::NotSent(_) | Error::NoAnswer(_) => waits.next(),
+                Error::Status { status, .. } if status.is_server_error() => waits.next(),
                 _ => None,
             };
             let Some(rest) = rest else { return Err(error) };
-            (self.tell)(Progress::Waiting(&error));
+            (self.on_progress)(Progress::Waiting(&error));
             sleep(rest).await;
         }
     }

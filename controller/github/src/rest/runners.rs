@@ -9,7 +9,7 @@ use tartfleet_model::{Label, RegistrationId, RunnerGroup, RunnerName};
 
 use crate::{
     Client, Deletion, Error, Listed, Priority, Registered,
-    gate::{Terms, json},
+    gate::{CallOptions, json},
     policy::Bucket,
 };
 
@@ -24,8 +24,8 @@ impl Client {
             self.group_id(group).await.map_err(Error::before("find the runner group"))?;
         let body = json!({"name": name, "runner_group_id": group_id, "labels": labels});
         let url = self.api_url(&self.runners_path("/generate-jitconfig"));
-        let terms = Terms::new(Priority::Start, Bucket::Registration).once();
-        let answer = self.call(terms, Method::POST, &url, |request| request.json(&body)).await;
+        let options = CallOptions::new(Priority::Start, Bucket::Registration).once();
+        let answer = self.call(options, Method::POST, &url, |request| request.json(&body)).await;
         if answer.as_ref().is_err_and(|error| matches!(error.status(), Some(404 | 422))) {
             // The group may have been made again, under a new id.
             self.group_ids.lock().clear();
@@ -52,8 +52,8 @@ impl Client {
         id: RegistrationId,
     ) -> Result<Deletion, Error> {
         let url = self.api_url(&self.runners_path(&format!("/{}", id.0)));
-        let terms = Terms::new(Priority::Upkeep, Bucket::Core);
-        match self.call(terms, Method::DELETE, &url, |it| it).await {
+        let options = CallOptions::new(Priority::Upkeep, Bucket::Core);
+        match self.call(options, Method::DELETE, &url, |it| it).await {
             Ok(_) => Ok(Deletion::Gone),
             Err(error) if error.status() == Some(422) => Ok(Deletion::Busy),
             // Lost access looks the same, so it takes a listing that works to be sure.

@@ -15,15 +15,15 @@ use url::Url;
 
 use crate::{
     Client, Deletion, Error, Listed, Priority, Registered,
-    gate::{Terms, json},
+    gate::{CallOptions, json},
     policy::Bucket,
     registrations::{DEFAULT_GROUP, no_such_group},
 };
 
 const SETS: &str = "_apis/runtime/runnerscalesets";
 const AGENTS: &str = "_apis/distributedtask/pools/0/agents";
-const START: Terms = Terms::new(Priority::Start, Bucket::Unmetered);
-const UPKEEP: Terms = Terms::new(Priority::Upkeep, Bucket::Unmetered);
+const START: CallOptions = CallOptions::new(Priority::Start, Bucket::Unmetered);
+const UPKEEP: CallOptions = CallOptions::new(Priority::Upkeep, Bucket::Unmetered);
 
 #[derive(Deserialize)]
 pub struct FoundSet {
@@ -118,7 +118,7 @@ impl Client {
         name: Option<&RunnerName>,
     ) -> Result<Vec<Listed>, Error> {
         let query = Vec::from_iter(name.map(|name| ("agentName", name.to_string())));
-        self.admin_list(Terms::new(priority, Bucket::Unmetered), AGENTS, &query).await
+        self.admin_list(CallOptions::new(priority, Bucket::Unmetered), AGENTS, &query).await
     }
 
     pub(crate) async fn delete_agent(&self, id: RegistrationId) -> Result<Deletion, Error> {
@@ -132,11 +132,11 @@ impl Client {
 
     async fn admin_list<T: DeserializeOwned>(
         &self,
-        terms: Terms,
+        options: CallOptions,
         path: &str,
         query: &[(&str, String)],
     ) -> Result<Vec<T>, Error> {
-        let answer = self.admin_call(terms, Method::GET, path, |it| it.query(query)).await?;
+        let answer = self.admin_call(options, Method::GET, path, |it| it.query(query)).await?;
         if answer.status() == reqwest::StatusCode::NO_CONTENT {
             return Ok(Vec::new());
         }
@@ -146,7 +146,7 @@ impl Client {
     /// Makes a call with the admin token, and once more with a new one if that is refused.
     async fn admin_call(
         &self,
-        terms: Terms,
+        options: CallOptions,
         method: Method,
         path: &str,
         finish: impl Fn(RequestBuilder) -> RequestBuilder,
@@ -155,7 +155,7 @@ impl Client {
         loop {
             let service = self.service().await?;
             let request = self.service_request(method.clone(), &service.url, path)?;
-            match self.service.send(terms, finish(request.bearer_auth(&service.token))).await {
+            match self.service.send(options, finish(request.bearer_auth(&service.token))).await {
                 Err(error) if error.status() == Some(401) && may_renew => {
                     self.admin.reject(&service).await;
                     may_renew = false;

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Client, Error,
-    gate::{Gate, Terms, json},
+    gate::{CallOptions, Gate, json},
 };
 
 pub struct Session {
@@ -160,14 +160,14 @@ impl Session {
     async fn queue_call(
         &mut self,
         gate: &Gate,
-        terms: Terms,
+        options: CallOptions,
         request: impl Fn(Url) -> Result<RequestBuilder, Error>,
     ) -> Result<Response, Error> {
         let mut may_refresh = true;
         loop {
             let (queue, token) =
                 self.queue().ok_or(Error::NoAnswer("the session has no queue".into()))?;
-            match gate.send(terms, request(queue)?.bearer_auth(token)).await {
+            match gate.send(options, request(queue)?.bearer_auth(token)).await {
                 Err(error) if error.status() == Some(401) && may_refresh => {
                     self.granted.message_queue_access_token = None;
                     self.refresh().await.map_err(Error::before("refresh the session"))?;

@@ -38,8 +38,8 @@ impl Access for Api {
         &self,
         request: Request<pb::GetTrustBundleRequest>,
     ) -> Answer<pb::TrustBundle> {
-        let ((caller, leader), authority) =
-            (self.admit(&request, MEMBERS)?, self.context.authority());
+        let (caller, leader) = self.admit(&request, MEMBERS)?;
+        let authority = self.context.authority();
         let (is_rotating, mut rotated) = (authority.is_rotating(), leader.rotated.lock());
         if is_rotating && caller.ca_generation == *authority.generations().end() {
             rotated.insert(caller.key.to_string());

@@ -6,7 +6,7 @@ use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 use axum::serve::Listener;
 use tartfleet_model::Role;
 use tartfleet_proto::Identity;
-use tartfleet_service::{Connection, Doorway};
+use tartfleet_service::{Connection, LimitedListener};
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, mpsc},
@@ -49,7 +49,7 @@ struct Acceptor {
 }
 
 pub fn accept(context: Arc<Context>, listener: TcpListener) -> Accepted {
-    let mut doorway = Doorway::new(listener, MAX_ANONYMOUS, ANONYMOUS_LIFETIME);
+    let mut limited = LimitedListener::new(listener, MAX_ANONYMOUS, ANONYMOUS_LIFETIME);
     let (handshakes, authenticated) =
         (Semaphore::new(MAX_HANDSHAKES), Semaphore::new(MAX_AUTHENTICATED).into());
     let [(nodes, from_nodes), (others, from_others)] = [(); 2].map(|()| mpsc::channel(1));
@@ -58,7 +58,7 @@ pub fn accept(context: Arc<Context>, listener: TcpListener) -> Accepted {
         let mut shares = HashMap::<IpAddr, Arc<Semaphore>>::new();
         loop {
             let (mut connection, peer) = tokio::select! {
-                accepted = doorway.accept() => accepted,
+                accepted = limited.accept() => accepted,
                 () = shared.others.closed() => return,
             };
             shares.retain(|_, share| share.available_permits() < MAX_ANONYMOUS_PER_ADDRESS);
@@ -83,7 +83,7 @@ impl Acceptor {
     /// Does the TLS handshake, and chooses the gRPC server that is to get the connection.
     async fn handshake(&self, connection: Connection) -> Option<(TlsStream<Connection>, &Server)> {
         // A peer that sends nothing must not hold one of the handshake permits.
-        connection.spoken().await.ok()?;
+        connection.readable().await.ok()?;
         let _permit = self.handshakes.acquire().await.ok()?;
         let acceptor = self.context.own.lock().acceptor.clone();
         let mut stream = acceptor.accept(connection).await.ok()?;
@@ -93,7 +93,7 @@ impl Acceptor {
             certificate.and_then(|it| Identity::of(it)).is_some_and(|it| it.role == Role::Node);
         if certificate.is_some() {
             let permit = self.authenticated.clone().try_acquire_owned().ok()?;
-            connection.let_stay(permit, is_node.then_some(NODE_IDLE_TIMEOUT));
+            connection.promote(permit, is_node.then_some(NODE_IDLE_TIMEOUT));
         }
         Some((stream, if is_node { &self.nodes } else { &self.others }))
     }
