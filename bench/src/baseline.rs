@@ -32,7 +32,8 @@ pub struct Percentiles {
 
 pub async fn kubernetes(script: &Path, bin: &Path, size: Size) -> anyhow::Result<Kubernetes> {
     let mut command = Command::new(script);
-    // It is left to end by itself if we are stopped, as only then does it stop its servers.
+    // The script is not killed if we are stopped, because it stops its servers only when it ends by
+    // itself.
     command.arg("--bin").arg(bin);
     for (flag, count) in [("nodes", SPEED_NODES), ("burst", BURST_JOBS), ("single", SINGLE_JOBS)] {
         command.arg(format!("--{flag}={}", size.of(count)));

@@ -24,7 +24,7 @@ use tokio::{
 /// How many webhooks are in flight at most.
 const DELIVERIES: usize = 64;
 
-/// Brings an event to about 10 KB, as the links in a real one do.
+/// Pads an event to about 10 KB, as the links in a real one do.
 static REPOSITORY: LazyLock<String> = LazyLock::new(|| {
     let link = |n| (format!("link_{n}_url"), json!(format!("https://api.example.com/{n:050}")));
     let fields = (0..105).map(link).chain([("full_name".into(), json!("acme/app"))]);
@@ -92,7 +92,8 @@ impl GitHub {
         let repository = &*REPOSITORY;
         let body =
             format!(r#"{{"action":"{status}","workflow_job":{job},"repository":{repository}}}"#);
-        // Written out, as an HTTP client would take much of the two cores from what is measured.
+        // The request is written by hand, as an HTTP client would take much of the CPU from what is
+        // being measured.
         let request = format!(
             "POST /webhook HTTP/1.1\r\nHost: {}\r\nX-GitHub-Event: workflow_job\r\n\
              X-Hub-Signature-256: {}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",

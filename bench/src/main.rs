@@ -1,4 +1,10 @@
 //! Measures the control plane beside that of Kubernetes. `docs/design/performance.md` gives the method.
+//!
+//! - `measures/`: the parts of the benchmark.
+//! - `rig`: a real controller and scheduler on an etcd of their own, and the ways to load them.
+//! - `node`, `github`: light fakes of the nodes and of GitHub.
+//! - `baseline`: the same measures of Kubernetes, and of etcd alone.
+//! - `usage`, `report`: the CPU and memory of processes, and the table of results.
 
 mod baseline;
 mod github;

@@ -23,7 +23,7 @@ use crate::github::{GitHub, JobId};
 
 pub const IMAGE: &str = "registry.example.com/ci/xcode:26";
 const HEARTBEAT: Duration = Duration::from_secs(15);
-/// About as many as `tarter` reports.
+/// How many checks a status has, which is about as many as `tarter` reports.
 const CHECKS: usize = 12;
 
 /// What the nodes share, and what they have seen.
@@ -40,7 +40,7 @@ pub struct Seen {
     pub connected: usize,
     /// When each runner reached its node.
     pub assigned: Vec<Instant>,
-    /// Oldest first.
+    /// The running jobs, oldest first.
     pub running: VecDeque<Running>,
     /// The first thing that went wrong, which spoils the run.
     pub failure: Option<String>,

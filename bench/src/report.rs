@@ -63,7 +63,7 @@ impl Report {
             Target::AtMost(most) => value <= most,
             Target::AtLeast(least) => value >= least,
         });
-        // A whole run takes a quarter of an hour.
+        // Show each figure at once, as a whole run takes a quarter of an hour.
         eprintln!("{measure}: {} {unit}", rounded(value));
         self.figures.push(Figure { measure, value: rounded(value), unit, target, met });
     }
@@ -90,7 +90,7 @@ fn rounded(value: f64) -> f64 {
     if value.abs() < 100.0 { (value * 100.0).round() / 100.0 } else { value.round() }
 }
 
-/// In milliseconds, and by the same rule as the baseline's.
+/// Returns a percentile in milliseconds, by the same rule as the baseline script.
 pub fn percentile(times: &[Duration], percent: usize) -> f64 {
     let mut times = times.to_vec();
     times.sort();

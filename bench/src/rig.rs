@@ -33,7 +33,7 @@ const STARTING: usize = 500;
 pub struct Rig {
     pub deployment: Deployment,
     pub swarm: Arc<Swarm>,
-    /// Dropping it stops them.
+    /// Dropping this stops the nodes.
     _nodes: JoinSet<()>,
 }
 
@@ -77,7 +77,7 @@ impl Rig {
         Ok(rig)
     }
 
-    /// Of the controller and the scheduler.
+    /// Returns the usage of the controller and the scheduler together.
     pub fn usage(&self) -> anyhow::Result<Usage> {
         Usage::of(&[&self.deployment.controller, &self.deployment.scheduler])
     }
@@ -105,7 +105,7 @@ impl Rig {
         stream::iter(0..jobs).map(Ok).try_for_each_concurrent(256, queue).await
     }
 
-    /// Starts or finishes jobs until so many run.
+    /// Starts or finishes jobs until `jobs` are running.
     pub async fn fill_to(&self, jobs: usize) -> anyhow::Result<()> {
         self.finish(self.running().saturating_sub(jobs)).await?;
         while self.running() < jobs {
@@ -123,8 +123,8 @@ impl Rig {
         stream::iter(oldest).map(Ok).try_for_each_concurrent(256, |job| job.finish()).await
     }
 
-    /// Queues one job and finishes one, so many times a second, whatever becomes of them. Returns,
-    /// for each, the time from when its webhook was due until the next runner reached a node.
+    /// Queues one job and finishes one, `rate` times a second, without waiting for either. Returns,
+    /// for each job, the time from when its webhook was due until the next runner reached a node.
     pub async fn churn(&self, rate: usize, length: Duration) -> anyhow::Result<Vec<Duration>> {
         let (before, running) = (self.assigned(), self.running());
         let (mut ticks, mut due) =
@@ -148,13 +148,14 @@ impl Rig {
         self.swarm.seen.borrow().assigned.iter().skip(count).copied().collect()
     }
 
-    /// It rises with every write, and not with the renewal of a lease.
+    /// Returns etcd's revision, which rises with every write but not with the renewal of a lease.
     pub async fn store_revision(&self) -> anyhow::Result<i64> {
         let status = self.etcd().await?.status().await?;
         Ok(status.header().context("etcd gave no revision")?.revision())
     }
 
-    /// A node's record is written whenever its health changes.
+    /// Counts the nodes whose record has been written since `revision`, which happens whenever a
+    /// node's health changes.
     pub async fn nodes_written_since(&self, revision: i64) -> anyhow::Result<usize> {
         let keys = GetOptions::new().with_all_keys().with_keys_only();
         let mut etcd = self.etcd().await?.kv_client().max_decoding_message_size(usize::MAX);

@@ -6,7 +6,7 @@ use anyhow::Context;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tartfleet_service::Daemon;
 
-/// Of some processes together, at one moment.
+/// The CPU time and memory of some processes together, at one moment.
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub cpu: Duration,
@@ -30,7 +30,7 @@ impl Usage {
         Ok(usage)
     }
 
-    /// Of one core.
+    /// Returns the CPU used since `earlier`, as a percentage of one core.
     pub fn percent_since(self, earlier: Self) -> f64 {
         100.0 * (self.cpu - earlier.cpu).div_duration_f64(self.at - earlier.at)
     }

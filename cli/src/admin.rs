@@ -10,7 +10,8 @@ use tartfleet_service::{DataDir, files::write_private, now};
 
 use crate::output::{self, Output, say};
 
-/// The credentials that `tartfleet up` or a controller leaves in the data folder.
+/// The name of the context whose credentials `tartfleet up` or a controller leaves in the data
+/// folder.
 const LOCAL: &str = "local";
 
 #[derive(clap::Args)]

@@ -36,8 +36,8 @@ pub struct AllInOne {
 }
 
 impl AllInOne {
-    /// Starts a controller and a scheduler. `yaml` is from the file `config`, and is applied if it
-    /// has changed, or to `overwrite` a later `apply`.
+    /// Starts a controller and a scheduler. `yaml` is the text of the file `config`. It is applied
+    /// if it has changed, or if `overwrite` asks to undo a later `apply`.
     pub async fn start(
         options: Options,
         data_dir: &Path,
@@ -50,7 +50,7 @@ impl AllInOne {
         if !data_dir.join(STORE).exists() {
             note_new_store(&data_dir.join(BACKUPS))?;
         }
-        // First, as its lock is what keeps a second process out of the folder.
+        // The store is opened first, because its lock keeps a second process out of the folder.
         let store = Arc::new(FileStore::open(&data_dir.join(STORE))?);
         let ca_dir = data_dir.join("ca");
         if !Authority::exists(&ca_dir) {
@@ -77,7 +77,7 @@ impl AllInOne {
         let address = controller.address()?.to_string();
         let client = |credentials| Client::new(std::slice::from_ref(&address), credentials);
         let (admin, scheduler) = (client(&for_admin)?, client(&for_scheduler)?);
-        // The admin's are needed only to start.
+        // The admin's credentials are not renewed, as they are needed only to start.
         tokio::spawn(scheduler.clone().keep_renewed(for_scheduler, None));
         let stop_members = CancellationToken::new();
         let mut all = Self {
@@ -119,7 +119,8 @@ impl AllInOne {
         Ok(name)
     }
 
-    /// The same for a node that comes and goes, so that its end is no failure. Returns what stops it.
+    /// Like [`Self::add_node`], for a node that may end without that being a failure. Returns the
+    /// token that stops it.
     pub async fn add_transient_node(
         &self,
         name: NodeName,
@@ -175,7 +176,8 @@ impl AllInOne {
         }
     }
 
-    /// Takes the scheduler's seat, so that no more are booted, and waits until they are gone.
+    /// Stops a node's warm VMs, and waits until they are gone. It takes over the scheduler's lease,
+    /// so that no more are booted.
     pub async fn stop_warm_vms(&self, node: &NodeName) -> anyhow::Result<()> {
         self.stop_scheduler.cancel();
         let mut mirror: Mirror = Mirror::list(&self.scheduler).await?;
@@ -197,7 +199,7 @@ impl AllInOne {
         }
     }
 
-    /// VMs and their jobs go on.
+    /// Stops the services. VMs and their jobs go on.
     pub async fn stop(mut self) -> anyhow::Result<()> {
         self.stop_members.cancel();
         for _ in 0..self.members {

@@ -41,7 +41,7 @@ pub struct RestoreArgs {
 impl Args {
     pub async fn back_up(self, admin: &Admin) -> anyhow::Result<()> {
         let (path, name) = (std::path::absolute(&self.file)?, self.file.display());
-        // It is replaced, not written into, which would be the end of a device or a pipe.
+        // The file is replaced rather than written into, which would destroy a device or a pipe.
         ensure!(path.is_file() || !path.exists(), "{name} is not a file");
         let mut start = Vec::new();
         if let Ok(old) = File::open(&path) {

@@ -136,8 +136,8 @@ impl Command {
     }
 }
 
-/// So that `ca status` tells of the change. A controller that has only a copy of the folder, or
-/// that is not running, takes it up later.
+/// Waits briefly for the controller to load the changed folder, so that `ca status` shows the
+/// change. A controller that has only a copy of the folder, or is not running, loads it later.
 async fn until_taken_up(authority: &Authority, admin: &Admin, controller: &ControllerArgs) {
     let has_it = async || {
         let bundle = admin.client(controller).ok()?.trust_bundle().await.ok()?;

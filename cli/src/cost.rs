@@ -122,7 +122,7 @@ impl Report {
             };
             *cells.entry((name, line.purpose)).or_default() += line.charge;
         }
-        // It is the running sum that is rounded, so that rows and columns add up to the cent.
+        // Round the running sum, and not each cell, so that rows and columns add up to the cent.
         let (mut splits, mut total, mut sum) =
             (BTreeMap::<_, Split>::new(), Split::default(), Charge::default());
         for ((name, purpose), charge) in cells {

@@ -34,7 +34,8 @@ impl Args {
              have each of them run `tartfleet dashboard` with their own"
         );
         let client = admin.client(&self.controller)?;
-        // So that bad credentials are told of here, and not only in the browser.
+        // Fetch one page now, so that bad credentials are reported here and not only in the
+        // browser.
         client.page("/").await?;
         let shutdown = shutdown_signal()?;
         let listener = listen(self.http, "http").await?;

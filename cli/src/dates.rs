@@ -1,4 +1,4 @@
-//! Days, months and starts, as flags give them.
+//! Parses the days, months and start times that flags give.
 
 use tartfleet_model::{Invalid, Period, Time, time::parse_duration};
 use tartfleet_service::now;

@@ -131,7 +131,7 @@ async fn events_of(client: &Client, names: &[&str]) -> anyhow::Result<Vec<Event>
     Ok(events.split_off(events.len().saturating_sub(RECENT_EVENTS)))
 }
 
-/// Its row in `get`, turned on its side, and then some more.
+/// Prints an item's row from `get` with one field on each line, followed by `more`.
 fn fields<T, const N: usize>(
     listing: &Listing<T, N>,
     item: &T,

@@ -1,4 +1,4 @@
-//! `check` and `apply`.
+//! `check` and `apply`, and reading a `fleet.yaml` for any command.
 
 use std::{
     fs::File,
@@ -45,7 +45,7 @@ pub fn read(path: &Path) -> anyhow::Result<(String, Fleet)> {
     let read = || {
         let file: Box<dyn Read> =
             if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        // A little past the limit, so that the parser sees that it is too long.
+        // Read a little past the limit, so that the parser sees that the file is too long.
         io::read_to_string(file.take(MAX_FILE_BYTES as u64 + 4))
     };
     let yaml = read().with_context(|| format!("cannot read {}", path.display()))?;
@@ -90,13 +90,13 @@ impl ApplyArgs {
     }
 }
 
-/// Empty if there are no changes.
+/// Formats a list of changes. It is empty if there are none.
 pub fn summary(changes: &[String]) -> String {
     let lines = changes.iter().map(|change| format!("  {change}\n"));
     changes.first().map(|_| String::from("Changes:\n")).into_iter().chain(lines).collect()
 }
 
-/// Empty if there is none.
+/// Returns a unified diff, which is empty if the texts are equal.
 pub fn difference(before: &str, after: &str) -> String {
     TextDiff::from_lines(before, after).unified_diff().to_string()
 }

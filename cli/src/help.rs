@@ -8,7 +8,7 @@ use tartfleet_model::Fleet;
 
 use crate::{Command, admin::Admin, output};
 
-/// Each is a comment and a command, with an empty line after it.
+/// Each example is a comment and a command, with an empty line after it.
 const EXAMPLES: &str = include_str!("examples.txt");
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ fn words(example: &str) -> impl Iterator<Item = &str> {
     words.skip_while(|it| *it != "tartfleet").take_while(|it| !["", "|", ">"].contains(it))
 }
 
-/// Without the hidden stand-ins.
+/// Returns the command line without the hidden stand-ins.
 fn for_people() -> clap::Command {
     Command::augment_subcommands(Admin::augment_args(clap::Command::new("tartfleet")))
 }

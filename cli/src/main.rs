@@ -1,4 +1,12 @@
-//! The `tartfleet` command.
+//! The `tartfleet` command. Most files and folders hold the command of the same name. The others
+//! are:
+//!
+//! - `github/`: `init`, `import` and `recreate`.
+//! - `fleet_file`: `check` and `apply`.
+//! - `maintenance`: `cordon`, `uncordon`, `drain` and `remove`.
+//! - `admin`: `join` and `context`, and how every command reaches its cluster.
+//! - `all_in_one`: the services in one process, for `up` and `demo`.
+//! - `output`, `dates`, `trace_file`: printing, parsing of dates, and trace files.
 
 mod admin;
 mod all_in_one;

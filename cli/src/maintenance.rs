@@ -101,7 +101,7 @@ enum Awaited {
         started: Time,
     },
     Runner(RunnerName),
-    /// One that the node reports, and that is no live runner's.
+    /// A VM that the node reports, and that belongs to no live runner.
     Vm,
 }
 

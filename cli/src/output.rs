@@ -23,7 +23,7 @@ macro_rules! say {
 }
 pub(crate) use say;
 
-/// Like `eprintln!`, but a closed pipe is no matter.
+/// Like `eprintln!`, but it ignores a closed pipe.
 macro_rules! remark {
     ($($text:tt)*) => {{
         std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($text)*))).ok();
@@ -31,9 +31,11 @@ macro_rules! remark {
 }
 pub(crate) use remark;
 
-/// For a command that may have nothing to write for hours, and so would not notice by itself.
+/// Returns when the reader of standard output has closed it. A command that may write nothing for
+/// hours would not notice otherwise.
 pub async fn reader_has_gone() {
-    // Unchecked, it stays blocking. A file cannot be watched, and has no reader to lose.
+    // The unchecked constructor leaves the descriptor in blocking mode. It fails for a plain file,
+    // which has no reader to lose.
     let stdout =
         io::stdout().as_fd().try_clone_to_owned().and_then(Sender::from_owned_fd_unchecked);
     if let Ok(stdout) = stdout {
@@ -41,7 +43,7 @@ pub async fn reader_has_gone() {
             if ready.is_write_closed() {
                 return;
             }
-            // Has the next wait last until there is news.
+            // Clear the readiness, so that the next wait lasts until something changes.
             stdout.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into())).ok();
         }
     }
@@ -85,7 +87,7 @@ impl Output {
         }
     }
 
-    /// For what JSON has no need to say.
+    /// Prints a line in text mode only.
     pub fn tell(self, line: &str) -> anyhow::Result<()> {
         if self.format == Format::Text { say!("{line}") } else { Ok(()) }
     }
@@ -125,7 +127,7 @@ pub fn problems(problems: &[Problem]) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A pool's booted warm VMs, over its target.
+/// Formats a pool's booted warm VMs and its target, as in `2/3`.
 pub fn warm(pool: &PoolView) -> String {
     format!("{}/{}", pool.warm, pool.warm_target.map_or("auto".into(), |target| target.to_string()))
 }

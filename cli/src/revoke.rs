@@ -30,7 +30,8 @@ impl Args {
     fn print(&self, revoked: &[Credential]) -> anyhow::Result<()> {
         if self.unseen {
             say!("Every certificate made for the name {} until now is refused.", self.target)?;
-            // A container's host name looks the same, so it cannot be refused.
+            // This looks like an id, but it cannot be refused, as a container's host name looks the
+            // same.
             if revoked.is_empty() && self.target.chars().all(|it| it.is_ascii_hexdigit()) {
                 say!("If that is an id, nobody is locked out: --unseen needs the name.")?;
             }

@@ -15,7 +15,8 @@ use crate::{
     trace_file::{self, LeftOut},
 };
 
-/// Jobs in one call, unless more were queued in one second.
+/// How many jobs go in one call. A batch grows beyond this rather than split jobs that were queued
+/// in the same second.
 const BATCH: usize = 5000;
 
 #[derive(clap::Args)]
@@ -85,7 +86,7 @@ impl Args {
     }
 }
 
-/// One that the job names comes before one that only has its labels.
+/// Finds a pool that has the job's labels, and prefers one whose name is among them.
 fn pool_for<'a>(job: &TracedJob, pools: &'a [PoolView]) -> Option<&'a PoolName> {
     let able =
         pools.iter().filter(|pool| job.labels.is_subset(&pool.labels)).map(|pool| &pool.name);

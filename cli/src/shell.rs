@@ -25,7 +25,7 @@ use tokio_util::io::ReaderStream;
 use crate::{admin::Admin, output::remark};
 
 const PART_BYTES: usize = 32 * 1024;
-/// As in `ssh`, for a guest that no longer answers to keys.
+/// Enter, `~` and `.` hang up, as in `ssh`, for when a guest no longer answers to keys.
 const HANG_UP: [u8; 3] = *b"\r~.";
 
 #[derive(clap::Args)]

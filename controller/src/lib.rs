@@ -1,4 +1,5 @@
-//! The store on etcd. It is kept apart because `etcd-client` needs `protoc` to build.
+//! The store on etcd, in `etcd/`. It has a crate of its own because `etcd-client` needs `protoc` to
+//! build.
 
 mod etcd;
 

@@ -24,7 +24,7 @@ use crate::{
 const YEAR: Duration = Duration::from_hours(365 * 24);
 /// Certificates start in the past, for machines whose clocks are behind.
 pub(crate) const CLOCK_SLACK: Duration = Duration::from_hours(24);
-/// Each CA after the first has its generation after this.
+/// The CA's common name. Each CA after the first adds its generation to it.
 const NAME: &str = "tartfleet CA";
 const CERTIFICATE_END: &str = "-----END CERTIFICATE-----\n";
 /// Holds the first CA's fingerprint, from the first rotation on.
@@ -144,7 +144,7 @@ impl Authority {
         self.next.is_some()
     }
 
-    /// Of the cluster's first CA, which names the cluster for good.
+    /// Returns the fingerprint of the cluster's first CA, which identifies the cluster for good.
     pub fn fingerprint(&self) -> Fingerprint {
         self.first
     }
@@ -180,7 +180,7 @@ impl Authority {
         Ok(Credentials { cluster, ca, certificate, key: key.serialize_pem() })
     }
 
-    /// The same key and holder, in a new certificate.
+    /// Issues a new certificate for the same key and holder.
     pub fn renew(&self, old: &Credentials, expires: Time) -> anyhow::Result<Credentials> {
         let (holder, key) = (old.identity()?, KeyPair::from_pem(&old.key)?);
         let certificate = self.certify(holder.role, &holder.name, &key, expires)?;

@@ -6,7 +6,8 @@ use prost::Message;
 use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
-/// They grow to fit a message. Those that are ready together are sent together, up to the second.
+/// Buffers start at the first size, and grow to fit a message. Messages that are ready together are
+/// sent together, up to the second size.
 fn buffers() -> BufferSettings {
     BufferSettings::new(1 << 10, 32 << 10)
 }

@@ -69,7 +69,7 @@ pub struct Identity {
     pub role: Role,
     /// The name that it joined under, in any role.
     pub name: NodeName,
-    /// Tells a node from a removed one of the same name.
+    /// The fingerprint of its key, which tells a node from a removed one of the same name.
     pub key: Fingerprint,
     pub issued: Time,
     pub expires: Time,
@@ -99,8 +99,8 @@ impl Identity {
         Credential { key, name, role: self.role, expires: self.expires, revoked: None }
     }
 
-    /// After a third of its life, which leaves the rest for outages; or if it is not valid yet, as
-    /// the clock that issued it was ahead.
+    /// A certificate is renewed after a third of its life, which leaves the rest for outages. It is
+    /// also renewed if it is not valid yet, as when the clock that issued it was ahead.
     pub fn is_due_for_renewal(&self, now: Time) -> bool {
         self.issued.since(now) > CLOCK_SLACK
             || now.since(self.issued) >= self.lifetime().min(Credential::USUAL_LIFETIME) / 3
@@ -126,12 +126,13 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// Where a data folder keeps those for `role`. It has one person's, whatever their role.
+    /// Where a data folder keeps the credentials for `role`. It has one place for a person's,
+    /// whatever their role.
     pub fn folder(data_dir: &Path, role: Role) -> PathBuf {
         data_dir.join(if role.is_person() { Role::Admin } else { role }.to_string())
     }
 
-    /// Reads those kept for `role` in a data folder.
+    /// Reads the credentials for `role` from a data folder.
     pub fn load(data_dir: &Path, role: Role) -> anyhow::Result<Self> {
         let folder = Self::folder(data_dir, role);
         let read = |file| {
@@ -163,7 +164,7 @@ impl Credentials {
 
     pub fn save(&self, data_dir: &Path) -> anyhow::Result<()> {
         let folder = Self::folder(data_dir, self.identity()?.role);
-        // The certificate goes last: where it is, the rest is too.
+        // The certificate is written last, so that if it exists, the other files do too.
         let cluster = format!("{}\n", self.cluster);
         [
             ("cluster", &cluster),
@@ -237,7 +238,7 @@ pub(crate) fn ders(bundle: &str) -> anyhow::Result<Vec<CertificateDer<'static>>>
     all.collect::<Result<_, _>>().context("a CA's certificate is not valid PEM")
 }
 
-/// With this, a jump of the system's time locks no member out.
+/// Makes TLS use our own steady clock, so that a jump of the system's time locks no member out.
 #[derive(Debug)]
 struct OwnClock;
 

@@ -17,17 +17,17 @@ use crate::{
 pub struct IdentityCall {
     pub region: Region,
     pub url: String,
-    /// Of the CA's key.
+    /// The fingerprint of the CA's key.
     pub cluster: Fingerprint,
     pub challenge: String,
-    /// Of the key that is to be certified.
+    /// The fingerprint of the key that is to be certified.
     pub key: Fingerprint,
 }
 
 impl IdentityCall {
     pub const BODY: &str = "Action=GetCallerIdentity&Version=2011-06-15";
 
-    /// All must be signed.
+    /// The call's headers, all of which must be signed.
     pub fn headers(&self) -> [(&'static str, String); 4] {
         [
             ("content-type", "application/x-www-form-urlencoded".into()),

@@ -49,7 +49,8 @@ impl JoinArgs {
         };
         let is_valid = |it: Identity| (it.issued..it.expires).contains(&now());
         if let Some(current) = current.filter(|it| it.identity().is_ok_and(is_valid)) {
-            // A key that is locked out by name is revoked once it is seen, and so is not used again.
+            // Show the current key to the controller first. If its name is locked out, that revokes
+            // the key, so the join below cannot reuse it.
             Client::new(&self.controllers, &current)?
                 .show_certificate(role)
                 .await
@@ -78,7 +79,8 @@ impl JoinArgs {
         applicant.keep(answer, &self.controllers, data_dir)
     }
 
-    /// Under another name, a Mac would leave its runners with a node that never reports again.
+    /// A Mac that joins again must keep its name. Otherwise its runners would stay with a node that
+    /// never reports again.
     fn same_name(&self, joined: NodeName, data_dir: &Path) -> anyhow::Result<NodeName> {
         ensure!(
             self.name.as_ref().is_none_or(|name| *name == joined),
@@ -127,7 +129,8 @@ impl Applicant {
     }
 }
 
-/// `trusted` is what the CA's key was taken from.
+/// Explains a refused certificate. `trusted` names where the CA's key came from: the token or the
+/// pin.
 pub(crate) fn explain(error: Error, trusted: &str) -> anyhow::Error {
     match error {
         Error::Unreachable(why) if why.contains("invalid peer certificate") => {
@@ -137,7 +140,8 @@ pub(crate) fn explain(error: Error, trusted: &str) -> anyhow::Error {
     }
 }
 
-/// The key is kept before it is used, so that a join whose answer was lost can be repeated.
+/// Loads or makes this member's key. It is saved before it is used, so that a join whose answer was
+/// lost can be repeated.
 fn own_key(path: &Path) -> anyhow::Result<KeyPair> {
     match fs::read_to_string(path) {
         Ok(pem) => KeyPair::from_pem(&pem)

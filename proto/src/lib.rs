@@ -1,4 +1,10 @@
 //! The gRPC protocol between tartfleet's processes: its messages, its credentials and its client.
+//!
+//! - `pb`, `wire/`, `codec`: the generated messages, their conversion to the model, and buffers.
+//! - `client/`: the client that every process uses.
+//! - `mirror`, `standby`: a watcher's copy of the cluster, and its wait to be the active copy.
+//! - `authority`, `credentials`: the cluster's CA, and a member's certificate.
+//! - `join`, `token`, `instance`, `pin`: joining by token or as an EC2 instance, and the CA's pin.
 
 mod authority;
 mod client;
@@ -37,6 +43,7 @@ pub mod pb {
 /// The port that a controller's address has if it gives none.
 pub const DEFAULT_PORT: u16 = 7460;
 
-/// More than all of a connection's streams may have unread together. With less, a log or a shell
-/// whose reader has paused would hold up the heartbeats beside it.
+/// The HTTP/2 flow-control window of a connection. It exceeds what all its streams may have unread
+/// together. With less, a log or a shell whose reader has paused would hold up the heartbeats
+/// beside it.
 pub const CONNECTION_WINDOW: u32 = 1 << 30;

@@ -14,7 +14,7 @@ use crate::{Client, Error, pb, wire::newer::readable};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term(pub(crate) u64);
 
-/// The watched state as it comes.
+/// The watched state in plain maps, with no index.
 #[derive(Clone, Debug, Default)]
 pub struct Mirrored {
     pub pools: Vec<PoolPolicy>,
@@ -39,8 +39,8 @@ impl Watcher for Mirrored {
 }
 
 impl pb::WatchEvent {
-    /// What cannot be read is left out, and so is offered no work. A runner that is left out still
-    /// holds its room, as its node counts that.
+    /// Applies this event to `watcher`. What cannot be read is left out, and so is offered no work.
+    /// A runner that is left out still takes up room, as its node's record counts it.
     pub fn show_to(self, watcher: &mut impl Watcher) {
         if let Some(policies) = self.pools {
             watcher.set_pools(policies.pools.into_iter().filter_map(readable).collect());

@@ -43,12 +43,12 @@ impl CaPin {
         std::iter::successors(Some(&self.0), |ca| ca.next.as_deref())
     }
 
-    /// Of the CAs' keys, oldest first.
+    /// Returns the fingerprints of the CAs' keys, oldest first.
     pub fn keys(&self) -> impl Iterator<Item = Fingerprint> {
         self.cas().map(|ca| Fingerprint::of(&ca.public_key))
     }
 
-    /// Of the newest CA's key.
+    /// Returns the fingerprint of the newest CA's key.
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint::of(&self.cas().last().unwrap_or(&self.0).public_key)
     }

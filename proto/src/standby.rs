@@ -21,7 +21,7 @@ impl<'a> Standby<'a> {
         Self { client, probes, waits: Box::new(backoff()), last_error: String::new() }
     }
 
-    /// The term lasts as long as the mirror's watch.
+    /// Waits until this is the active copy. The term lasts as long as the mirror's watch.
     pub async fn until_active<W: Watcher>(&mut self) -> (Mirror<W>, Term) {
         loop {
             match self.wait_for_term().await {

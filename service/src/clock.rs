@@ -12,7 +12,7 @@ use tartfleet_model::{
     clock::{Clock, Standing},
 };
 
-/// Each of these goes on while the machine sleeps, which `Instant` does not.
+/// The system's clock of uptime. Unlike `Instant`, it keeps counting while the machine sleeps.
 #[cfg(target_os = "linux")]
 const UPTIME: ClockId = ClockId::CLOCK_BOOTTIME;
 #[cfg(not(target_os = "linux"))]
@@ -59,7 +59,7 @@ pub fn steps() -> u32 {
     CLOCK.lock().steps
 }
 
-/// Returns once there have been more than so many [`steps`].
+/// Returns once the number of [`steps`] is no longer `since`.
 pub async fn stepped(since: u32) {
     while steps() == since {
         tokio::time::sleep(Duration::from_secs(1)).await;

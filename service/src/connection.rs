@@ -1,4 +1,4 @@
-//! Connections that count against a limit, and that may have a time to be over by.
+//! Connections that count against a limit, and that may have a deadline.
 
 use std::{
     io,
@@ -26,10 +26,12 @@ use tokio::{
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 const HTTP_LIFETIME: Duration = Duration::from_secs(20);
-/// More than all of a controller's listeners take together.
+/// The limit on open files to ask for. It is more than all of a controller's listeners need
+/// together.
 const OPEN_FILES: rlim_t = 20_000;
 
-/// Accepts only while it has room. The rest wait in the system's queue, which costs us nothing.
+/// A listener that accepts only while it is under its limit. Other connections wait in the system's
+/// queue, which costs us nothing.
 pub struct LimitedListener {
     listener: TcpListener,
     permits: Arc<Semaphore>,
@@ -38,15 +40,16 @@ pub struct LimitedListener {
 
 pub struct Connection {
     stream: TcpStream,
-    /// What it counts against.
+    /// One permit for each limit that it counts against.
     permits: Vec<OwnedSemaphorePermit>,
-    /// `None` if it may stay.
+    /// When it is closed. `None` if it may stay open.
     deadline: Option<Pin<Box<Sleep>>>,
-    /// How far any traffic puts the deadline off. `None` if it is fixed.
+    /// How far any traffic moves the deadline ahead. `None` if the deadline is fixed.
     idle_timeout: Option<Duration>,
 }
 
-/// Each takes a file descriptor, and a process starts with as few as 256 of those that it may have.
+/// Raises the limit on open files. Each connection takes one, and a process may start with a limit
+/// as low as 256.
 pub fn allow_many_connections() {
     let raise = |(soft, hard): (_, _)| {
         setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES.clamp(soft, hard), hard)
@@ -99,7 +102,7 @@ impl Connection {
         self.permits.push(permit);
     }
 
-    /// Gives up the places that it has for `place`, and has no deadline but `longest_silence`.
+    /// Moves the connection to another limit, and replaces its fixed deadline with `idle_timeout`.
     pub fn promote(&mut self, permit: OwnedSemaphorePermit, idle_timeout: Option<Duration>) {
         self.deadline = idle_timeout.map(|it| Box::pin(sleep(it)));
         self.permits = vec![permit];

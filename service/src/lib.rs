@@ -1,4 +1,10 @@
 //! What every tartfleet process has: a data folder, logs, probes and a clean way to stop.
+//!
+//! - `process`, `probes`: start-up, logs and signals, and the HTTP endpoints for monitors.
+//! - `clock`: the one place where the time is read.
+//! - `files`, `secrets`: the data folder and private files, and the folder of secrets.
+//! - `connection`: listeners with a limit on their connections.
+//! - `daemon`: runs one of our services as a child process.
 
 pub mod clock;
 mod connection;

@@ -92,7 +92,8 @@ pub fn shutdown_signal() -> io::Result<CancellationToken> {
 
 /// Also cancels `shutdown` when the terminal is closed, unless this runs under `nohup`.
 pub fn shut_down_on_hangup(shutdown: &CancellationToken) -> io::Result<()> {
-    // A child inherits an ignored signal, and asking the system directly would take unsafe code.
+    // Find out whether SIGHUP is ignored from a child, which inherits that. Asking the system
+    // directly would take unsafe code.
     let is_ignored = Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).status()?.success();
     if is_ignored { Ok(()) } else { cancel_on(SignalKind::hangup(), shutdown) }
 }

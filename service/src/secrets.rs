@@ -10,7 +10,8 @@ use tartfleet_model::{Fleet, PoolSecrets, SecretFile, SecretValues};
 
 use crate::files::exposure;
 
-/// Of one pool together. They reach a guest through its shell, a byte at a time.
+/// The most that one pool's secrets may come to. They reach a guest through its shell, a byte at a
+/// time.
 const MAX_POOL_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
@@ -28,7 +29,7 @@ impl Secrets {
         Self(folder.into())
     }
 
-    /// Without the line ending and byte order mark that editors add.
+    /// Reads a secret as text, without the line ending and byte order mark that editors add.
     pub fn read(&self, file: &SecretFile) -> Result<String, SecretError> {
         let text = String::from_utf8(self.bytes(file)?).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| self.error(file, "it is not text; save it as UTF-8"))?;

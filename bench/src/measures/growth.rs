@@ -45,7 +45,8 @@ async fn filled(nodes: usize) -> anyhow::Result<Rig> {
     Ok(rig)
 }
 
-/// All the milliseconds that the services take, heartbeats included, over the jobs that they run.
+/// Returns the services' CPU time in milliseconds, heartbeats included, divided by the jobs that
+/// they ran.
 async fn cpu_per_job(rig: &Rig, size: Size) -> anyhow::Result<f64> {
     let before = rig.usage()?;
     let jobs = rig.churn(size.of(JOBS_A_SECOND), size.time(30)).await?.len();

@@ -1,4 +1,9 @@
 //! The parts of the benchmark. Each starts a cluster of its own.
+//!
+//! - `speed`: one job at a time, and a burst.
+//! - `scale`: a large fleet at rest, at work, and through a restart.
+//! - `growth`: the cost of a job as the fleet and the queue grow.
+//! - `tarter`: the node daemon's own CPU and memory.
 
 mod growth;
 mod scale;
@@ -17,7 +22,7 @@ const JOBS_A_SECOND: usize = 100;
 /// Long enough to keep a VM's start apart from its assignment, as a real boot does.
 const BOOT: Duration = Duration::from_millis(500);
 
-/// Nine tenths of the slots.
+/// How many jobs fill nine tenths of the fleet's slots.
 fn nearly_full(nodes: usize) -> usize {
     nodes * 2 * 9 / 10
 }

@@ -13,7 +13,8 @@ use crate::{
     rig::Rig,
 };
 
-/// With so many times the fleet's jobs behind it, the history is at its cap.
+/// The fleet is filled and emptied this many times first, which brings the history to its size
+/// limit.
 const ROUNDS_TO_AGE: usize = 3;
 
 pub async fn scale(size: Size, report: &mut Report) -> anyhow::Result<()> {
@@ -43,7 +44,8 @@ async fn at_rest(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<(
 
 async fn at_work(rig: &Rig, size: Size, report: &mut Report) -> anyhow::Result<()> {
     *rig.swarm.boot.lock() = BOOT;
-    // Memory counts from the first minute's end, by when the filling has left no trace.
+    // Memory is measured from the end of the first minute, when filling the fleet no longer affects
+    // it.
     let mut times = rig.churn(size.of(JOBS_A_SECOND), size.time(60)).await?;
     let before = rig.usage()?;
     times.extend(rig.churn(size.of(JOBS_A_SECOND), size.time(240)).await?);

@@ -23,7 +23,7 @@ const SPEED: u32 = 200;
 /// The jobs of one wave, for each host that the group may have.
 const JOBS_PER_HOST: u32 = 12;
 
-/// The part of `fleet.yaml` that rents up to so many hosts.
+/// Returns the part of `fleet.yaml` that rents up to `max_hosts`.
 pub fn node_group(max_hosts: u32) -> String {
     format!(
         "node_groups:
@@ -40,9 +40,9 @@ pub struct Ec2<'a> {
     stage: &'a Stage,
     aws: Aws,
     scaler: Daemon,
-    /// By instance, what stops its node.
+    /// The token that stops each instance's node.
     nodes: BTreeMap<String, CancellationToken>,
-    /// What was last said of each host.
+    /// The state that was last printed for each host.
     told: BTreeMap<String, HostState>,
 }
 
@@ -70,7 +70,7 @@ impl<'a> Ec2<'a> {
         Ok(Self { stage, aws, scaler, nodes: BTreeMap::new(), told: BTreeMap::new() })
     }
 
-    /// One wave of so many `jobs`, or else wave after wave. Each ends with no host left.
+    /// Runs one wave of `jobs`, or else wave after wave. Each wave ends with every host released.
     pub async fn play(
         &mut self,
         jobs: Option<u32>,
@@ -88,7 +88,7 @@ impl<'a> Ec2<'a> {
             self.follow(all, show, all_ran).await?;
             show.remark("AWS releases no host within 24 hours, so a day now passes")?;
             let all_released = |it: &Self| {
-                // A host that was ordered just before has its day too.
+                // A host that was allocated after the last skip needs a day to pass too.
                 let records = it.aws.records();
                 let ages = records.rented_hosts().map(|host| host.age());
                 if ages.min().is_some_and(|age| age < MINIMUM_RENTAL) {

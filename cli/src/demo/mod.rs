@@ -1,4 +1,9 @@
 //! `demo`: the real services on loopback, against stand-ins for the Macs and for GitHub.
+//!
+//! - `stage`: the scratch folder, the simulated GitHub and Macs, and the jobs.
+//! - `separate`, `ec2`: the variants for `--etcd` and `--ec2`.
+//! - `show`: prints a line for each step of each job.
+//! - `summary`, `starts`: the figures at the end.
 
 mod ec2;
 mod separate;
@@ -28,7 +33,7 @@ use crate::{
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// With nothing happening for this long, the demo has failed.
 const STALL: Duration = Duration::from_secs(60);
-/// The stand-ins remember everything, so even a demo that is left running has an end.
+/// Even an endless demo stops after this many jobs, as the stand-ins keep a record of each.
 const MOST_JOBS: u32 = 10_000;
 
 #[derive(clap::Args)]
@@ -153,7 +158,7 @@ impl Args {
         Summary::of(stage, started)
     }
 
-    /// Returns whether all came to an end.
+    /// Queues the jobs, and returns whether all of them completed.
     async fn run_jobs(&self, stage: &Stage, show: &mut Show<'_>) -> anyhow::Result<bool> {
         let (total, started) = (self.jobs.unwrap_or(MOST_JOBS), Instant::now());
         let (mut queued, mut last_change) = (0, started);
@@ -188,7 +193,7 @@ async fn warm_up(stage: &Stage, admin: &Client) {
     }
 }
 
-/// Has the pools give up their warm VMs, and waits until nothing is left.
+/// Sets every pool's warm VMs to zero, and waits until no VM or registration is left.
 async fn cool_down(stage: &Stage, admin: &Client, started: Instant) -> anyhow::Result<()> {
     let (yaml, _) = fleet_file::read(&stage.config())?;
     admin.apply(&yaml.replace("warm: auto", "warm: 0"), false).await?;

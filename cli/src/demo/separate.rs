@@ -23,7 +23,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 pub struct Separate<'a> {
     stage: &'a Stage,
     etcd: &'a str,
-    /// The demo's own, so that it touches nothing else in that etcd.
+    /// The demo has a key prefix of its own, so that it touches nothing else in that etcd.
     prefix: String,
     daemons: Vec<Daemon>,
 }
@@ -81,7 +81,7 @@ impl<'a> Separate<'a> {
         }
     }
 
-    /// Through etcd's JSON gateway, as this program has no etcd client.
+    /// Uses etcd's JSON gateway, as this program has no etcd client.
     async fn delete_keys(&self) -> anyhow::Result<()> {
         let key = |end| BASE64_STANDARD.encode(format!("{}{end}", self.prefix));
         let first = self.etcd.split(',').next().unwrap_or_default().trim_end_matches('/');
@@ -109,7 +109,8 @@ pub fn beside_this(program: &str, flag: &str) -> anyhow::Result<PathBuf> {
     Ok(path)
 }
 
-/// The user's own `TARTFLEET_*` settings are for their real cluster, and are left out.
+/// Builds the command that runs a service. The user's own `TARTFLEET_*` settings are left out, as
+/// they are for their real cluster.
 pub fn command(program: &Path, data_dir: &Path) -> Command {
     let mut command = Command::new(program);
     let foreign =

@@ -17,7 +17,7 @@ const WEBHOOK_SECRET: &str = "demo";
 
 const FAILURE_EVERY: u32 = 10;
 
-/// Name, pool, and how many beats it lasts.
+/// Each job's name, its pool, and its length in units of `Pace::beat`.
 const JOBS: [(&str, &str, u32); 5] = [
     ("unit-tests", "macos", 3),
     ("lint", "macos", 1),
@@ -31,14 +31,14 @@ pub struct Pace {
     /// The unit of a job's length.
     beat: Duration,
     pub boot: Duration,
-    /// From one job to the next.
+    /// The time from one job to the next.
     pub interval: Duration,
     has_failures: bool,
 }
 
 impl Pace {
-    /// Unless told otherwise, a set number of jobs come at once and pass quickly, and a trickle
-    /// goes at a pace to watch, with a failure now and then to try `hold` on.
+    /// By default, a set number of jobs come at once and pass quickly. An endless demo is slow
+    /// enough to watch, and fails a job now and then so that `hold` can be tried.
     pub fn of(args: &Args) -> Self {
         let (beat, interval) = match args.jobs {
             None if args.ec2 => (Duration::from_secs(2), Duration::ZERO),

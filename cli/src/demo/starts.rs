@@ -9,7 +9,7 @@ use tartfleet_sim::{github::Job, mac::Record};
 pub struct Start {
     /// Whether its VM had finished booting before it was queued.
     pub warm: bool,
-    /// From queued to in progress.
+    /// The time from being queued to being in progress.
     pub wait: Duration,
 }
 
@@ -30,7 +30,7 @@ pub struct Waits {
 }
 
 impl Waits {
-    /// Of the warm starts or of the cold ones. `None` if there were none.
+    /// Sums up the warm starts, or the cold ones. `None` if there were none.
     pub fn of(starts: &[Start], warm: bool) -> Option<Self> {
         let mut waits: Vec<_> =
             starts.iter().filter(|it| it.warm == warm).map(|it| it.wait).collect();

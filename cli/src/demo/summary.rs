@@ -14,7 +14,7 @@ use super::{
 #[derive(Serialize)]
 pub struct Summary {
     jobs_queued: usize,
-    /// Those that ran once, to their end.
+    /// The jobs that ran exactly once, to their end.
     jobs_completed: usize,
     jobs_killed: usize,
     vms_booted: usize,

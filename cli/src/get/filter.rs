@@ -37,7 +37,7 @@ impl Filter {
         !self.state.is_empty()
     }
 
-    /// Fails for a filter that nothing in the listing could ever pass.
+    /// Returns the test for a listing's items. It fails for a filter that no item could ever pass.
     pub fn over<T, const N: usize>(
         &self,
         listing: &Listing<T, N>,
@@ -69,7 +69,8 @@ impl Filter {
         })
     }
 
-    /// Fails for a pool or a node that the cluster does not have, unless some of `items` recall it.
+    /// Fails if the filter names a pool or a node that the cluster does not have, unless one of
+    /// `items` still mentions it.
     pub async fn check_names<T, const N: usize>(
         &self,
         listing: &Listing<T, N>,

@@ -104,7 +104,7 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
             }
             ImageState::Absent | ImageState::Ready => None,
         }));
-        // Last, as a warning can be long and may stay for good.
+        // Checks come last, as a warning can be long and may be permanent.
         let failing = status.checks.iter().filter(|check| check.state != CheckState::Passed);
         notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
     }

@@ -9,17 +9,17 @@ use crate::output;
 type Values<T> = fn(&T) -> Vec<String>;
 
 pub struct Listing<T: 'static, const N: usize> {
-    /// As `get` takes it.
+    /// The kind's name, as `get` takes it.
     pub kind: &'static str,
     pub headings: [&'static str; N],
     pub row: fn(&T, Time) -> [String; N],
-    /// No two have the same.
+    /// An item's unique id.
     pub id: fn(&T) -> String,
-    /// What else it answers to.
+    /// Another name by which an item can be found.
     pub alias: fn(&T) -> Option<String>,
     pub facets: &'static [(Facet, Values<T>)],
     pub states: &'static [&'static [&'static str]],
-    /// Whether its items drop out with age, which is no news.
+    /// Whether old items drop out of the list by themselves, so that a watch need not report it.
     pub is_log: bool,
 }
 

@@ -1,4 +1,8 @@
 //! `get` and `events`: the cluster as tables or JSON.
+//!
+//! - `listing`: what it takes to list one kind of thing.
+//! - `kinds`: the columns and filters of each kind.
+//! - `filter`, `watch`: the filter flags, and `--watch`.
 
 mod filter;
 pub mod kinds;
@@ -105,7 +109,8 @@ impl Args {
             Kind::Jobs => {
                 let list = async || {
                     let mut jobs = client.jobs(all).await?;
-                    // Webhooks tell of other runners' jobs, and of a scale set's a second time.
+                    // Webhooks also report jobs for other runners, and report a scale set's jobs a
+                    // second time. Neither has a pool.
                     jobs.retain(|it| it.pool.is_some() || self.all || self.name.is_some());
                     Ok(jobs)
                 };
@@ -150,7 +155,7 @@ impl Args {
                 () = reader_has_gone() => Ok(()),
             };
         }
-        // Nothing may have happened to a node, but a job that is asked for has to be there.
+        // An empty list of a subject's events is normal, but any other named thing has to exist.
         if let Some(name) =
             self.name.as_ref().filter(|_| !matches!(self.kind, Kind::Events | Kind::Audit))
         {

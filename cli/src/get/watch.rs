@@ -13,7 +13,8 @@ use super::listing::Listing;
 use crate::output::{Format, lay_out, remark, say};
 
 const INTERVAL: Duration = Duration::from_millis(500);
-/// A large listing is asked for less often, so that a watcher takes little of the controller's time.
+/// After each listing, wait this many times as long as it took, so that a watcher takes little of
+/// the controller's time.
 const REST_PER_LISTING: u32 = 10;
 
 struct Watch<'a, T: 'static, const N: usize> {
@@ -26,9 +27,9 @@ struct Watch<'a, T: 'static, const N: usize> {
 
 /// A table whose rows come over time. A column never narrows, and if one widens the headings repeat.
 struct Columns<const N: usize> {
-    /// Each padded to its column's width.
+    /// The headings, each padded to its column's width.
     headings: [String; N],
-    /// As they were last printed.
+    /// The line of headings that was last printed.
     printed: String,
 }
 
@@ -67,7 +68,8 @@ impl<T: Serialize, const N: usize> Watch<'_, T, N> {
         let Listing { id, row, is_log, .. } = self.listing;
         let (mut before, mut rows, now) = (mem::take(&mut self.seen), Vec::new(), now());
         for item in items {
-            // At the start of time every age is zero, so growing older is no change.
+            // Rows are compared as of time zero, when every age is zero, so that growing older is
+            // not a change.
             let (id, ageless) = (id(item), row(item, Time::default()));
             let change = match before.remove(&id) {
                 None => Some("added"),

@@ -64,7 +64,7 @@ struct Access {
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         let access = self.access()?;
-        // Tried now, so that a wrong path does not show only after hours.
+        // Try the output file now, so that a wrong path does not show only after hours.
         self.out.iter().try_for_each(|path| Out::open(Some(path)).map(drop))?;
         let (mut jobs, left_out) = self.gather(&access).await.context("no trace was written")?;
         let others =

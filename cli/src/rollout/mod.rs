@@ -1,4 +1,6 @@
 //! `rollout`: watching and steering a pool's move to a new revision, and a node group's to a new AMI.
+//!
+//! `print` formats a rollout and its history.
 
 mod print;
 
@@ -171,7 +173,8 @@ impl Target {
         );
         let mut left = Vec::new();
         for RolloutView { rollout, .. } in &pools {
-            // Its last change may have been to its settings alone.
+            // Skip revisions with the same image, as the last change may have been to the settings
+            // alone.
             let mut earlier =
                 rollout.old.iter().chain(rollout.history.iter().filter(|it| it.is_trusted));
             match earlier.find(|it| it.reference() != rollout.new.reference()) {
@@ -264,7 +267,7 @@ impl Target {
         Ok(())
     }
 
-    /// Every rollout, if it names none.
+    /// Returns the target's rollout, or every rollout if no target is named.
     async fn views(&self, client: &Client) -> anyhow::Result<Vec<View>> {
         let (mut pools, mut groups) = (client.rollouts().await?, client.ami_rollouts().await?);
         if let Some(pool) = &self.pool {

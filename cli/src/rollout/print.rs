@@ -102,7 +102,7 @@ fn holders(view: &RolloutView, revision: &Revision) -> u32 {
     view.holders.iter().find(|it| it.revision == revision.number).map_or(0, |it| it.nodes)
 }
 
-/// The oldest first, as kubectl has it.
+/// Prints a pool's revisions, oldest first, as kubectl does.
 pub fn print_history(view: &RolloutView) -> anyhow::Result<()> {
     let rollout = &view.rollout;
     let mut revisions = Vec::from_iter(rollout.revisions());

@@ -1,4 +1,7 @@
 //! `simulate`: what a trace would have cost and waited, beside two simpler ways to run a fleet.
+//!
+//! - `results`: each policy's figures and verdicts.
+//! - `page`, `chart`: the HTML report, and its SVG chart.
 
 mod chart;
 mod page;
@@ -123,7 +126,7 @@ fn replay(
     replay.finish()
 }
 
-/// Shown only on a terminal.
+/// Progress bars, which are shown only on a terminal.
 struct Progress<'a> {
     scenario: &'a Scenario,
     bars: MultiProgress,

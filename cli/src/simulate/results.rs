@@ -15,7 +15,7 @@ pub struct Results<'a> {
     pub own: Policy,
     /// `None` if no baselines were asked for.
     pub office_hours: Option<Policy>,
-    /// Likewise, and if no fixed fleet meets the target.
+    /// `None` if no baselines were asked for, or if no fixed fleet meets the target.
     pub fixed: Option<Policy>,
 }
 
@@ -95,7 +95,8 @@ impl Results<'_> {
             wait(target.p99),
         )];
         match &self.fixed {
-            // A saving that is had by missing the target, or before the first day is paid, is none.
+            // No saving is claimed if the fleet misses the target, or if the trace is too short to
+            // leave out the cold start.
             Some(_) if !self.meets_target(&self.own) || self.scenario.learning().is_none() => {}
             Some(Policy { score, .. }) if score.cost.0 > 0.0 => {
                 let more = (own.cost.0 / score.cost.0 - 1.0) * 100.0;

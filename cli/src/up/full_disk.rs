@@ -18,7 +18,8 @@ use tracing::{error, info};
 /// Enough for the credentials that a start writes, and for the store to grow.
 const NEEDED_BYTES: usize = 2 << 20;
 
-/// Returns false if `shutdown` came first. `node` has the options of this Mac's, if it has one.
+/// Waits until the disk has room, and returns false if `shutdown` came first. `node` has the
+/// options of this Mac's node, if it has one.
 pub async fn wait_for_room(
     data_dir: &Path,
     node: Option<&tarter::Options>,
@@ -61,7 +62,7 @@ pub async fn wait_for_room(
     Ok(!shutdown.is_cancelled())
 }
 
-/// A write tells more than the free space does, as it also meets quotas and reserves.
+/// Tries a real write, because the free space alone does not show quotas and reserves.
 fn is_full(data_dir: &Path) -> bool {
     let written =
         tempfile::tempfile_in(data_dir).and_then(|mut it| it.write_all(&vec![1; NEEDED_BYTES]));

@@ -1,4 +1,7 @@
-//! `up`: the real thing in one process.
+//! `up`: a controller, a scheduler and this Mac's node in one process.
+//!
+//! - `full_disk`: how it starts on a full disk.
+//! - `refusals`: what to tell a person when it will not start.
 
 mod full_disk;
 mod refusals;
@@ -16,7 +19,8 @@ use tracing::{info, warn};
 
 use crate::{all_in_one::AllInOne, fleet_file};
 
-/// Within the 20 s that launchd allows a service for stopping.
+/// How long to wait for warm VMs to stop. It is within the 20 s that launchd allows a service for
+/// stopping.
 const WARM_VMS_STOP: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
@@ -56,7 +60,7 @@ impl Args {
             self.node.keep_from_guests(&fleet_file::folder_of(&self.config)?)?;
             tarter::install::offer_isolation(&self.node, data_dir, self.isolate).await?;
         }
-        // Only now, so that Ctrl-C still ends the question above.
+        // Signals are caught only now, so that Ctrl-C still ends the question above.
         let shutdown = shutdown_signal()?;
         shut_down_on_hangup(&shutdown)?;
         let node = has_node.then_some(&self.node);
@@ -71,7 +75,8 @@ impl Args {
         }
         fleet.warnings().iter().for_each(|warning| warn!("{warning}"));
         let node = if has_node && tarter::is_in_use(&data_dir.join("node")) {
-            // As after `tarter install`, whose agent has this folder's credentials and VMs.
+            // This is the case after `tarter install`, whose launchd agent has this folder's
+            // credentials and VMs.
             info!("a tarter is already running this Mac's VMs, so they are left to it");
             None
         } else if has_node {
@@ -90,7 +95,8 @@ impl Args {
             let mut again = Command::new(std::env::current_exe()?);
             return Err(again.args(arguments).env_remove("TARTFLEET_OVERWRITE").exec().into());
         }
-        // Nothing else would stop them, and they hold the two VM slots of someone's own Mac.
+        // Stop the warm VMs. Nothing else would, and they hold the two VM slots of someone's own
+        // Mac.
         if let Some(node) = node
             && !matches!(timeout(WARM_VMS_STOP, all.stop_warm_vms(&node)).await, Ok(Ok(())))
         {

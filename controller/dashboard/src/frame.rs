@@ -21,7 +21,7 @@ const TABS: [(Tab, &str, &str); 5] = [
     (Tab::Hosts, "/hosts", "Hosts"),
 ];
 
-/// Without a `title`, the page has its tab's.
+/// Wraps a page's content in the common layout. Without a `title`, the page takes its tab's name.
 pub fn wrap(current: Option<Tab>, title: Option<&str>, main: &Markup) -> String {
     let tab = TABS.iter().find(|(tab, ..)| Some(*tab) == current);
     let title = title.or(tab.map(|(.., name)| *name));

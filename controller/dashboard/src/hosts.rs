@@ -20,7 +20,8 @@ pub struct Hosts {
     has_groups: bool,
     /// `None` until a scaler has made one.
     plan: Option<Plan>,
-    /// `None` if some of the period's hosts are forgotten.
+    /// The cost so far today, and next this month. Each is `None` if some of that period's hosts
+    /// have been forgotten.
     today: Option<Vec<CostLine>>,
     month: Option<Vec<CostLine>>,
     budget: Option<Money>,

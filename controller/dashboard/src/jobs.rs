@@ -22,7 +22,8 @@ impl Jobs {
             let pool = job.pool.as_ref().map(|it| it.as_str());
             let words = [&job.name, &job.repository, job.id.as_str(), state_badge(job).1];
             let words = words.into_iter().chain(pool).chain(job.branch.as_deref());
-            // Webhooks tell of every job, also those for other runners.
+            // Webhooks also report jobs for other runners. Those have no pool, and only a search
+            // shows them.
             (pool.is_some() || query.is_search()) && query.finds(words)
         });
         let mut ended = 0;
@@ -78,14 +79,15 @@ impl Jobs {
     }
 }
 
-/// A scale set's job is heard of again by webhook, under another id and in no pool.
+/// Drops the second copy of a scale set's job, which a webhook reports under another id and with no
+/// pool.
 fn drop_duplicates(jobs: &mut Vec<&Job>) {
     let ours = jobs.iter().copied().filter(|job| job.pool.is_some());
     let ours = BTreeSet::from_iter(ours.map(|job| (job.run_id, &job.name)));
     jobs.retain(|job| job.pool.is_some() || !ours.contains(&(job.run_id, &job.name)));
 }
 
-/// A link needs some words.
+/// Returns the job's name, or its id if it has none, as a link needs some text.
 pub fn title(job: &Job) -> String {
     if job.name.trim().is_empty() { job.id.to_string() } else { text(&job.name) }
 }

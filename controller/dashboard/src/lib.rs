@@ -3,6 +3,11 @@
 //! A page is made in two steps. [`Page::read`] copies what it shows, a bounded amount, while the
 //! cluster is locked, and [`Page::render`] writes it afterwards. Nothing is kept between requests, so
 //! a dashboard that nobody looks at costs nothing. No page has anything that a viewer may not see.
+//!
+//! - `overview`, `nodes`, `jobs`, `job`, `rollouts`, `hosts`: one page each.
+//! - `pools`, `chart`: the overview's cards for pools, and their bar charts.
+//! - `frame`, `parts`, `listing`: the layout, small shared pieces, and search with paging.
+//! - `routes`: the HTTP routes, and who may use them.
 
 mod chart;
 mod frame;

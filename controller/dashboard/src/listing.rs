@@ -7,7 +7,7 @@ const PER_PAGE: usize = 120;
 const MAX_FIND_CHARS: usize = 100;
 
 pub struct Query {
-    /// In lower case. Empty to find everything.
+    /// The search text, in lower case. Empty to find everything.
     find: String,
     skip: usize,
     take: usize,
@@ -45,7 +45,7 @@ impl Query {
         !self.is_search() || words.into_iter().any(|it| it.to_lowercase().contains(&self.find))
     }
 
-    /// Keeps `keep` of each of those that are on the page.
+    /// Cuts the requested page out of `found`, and converts each of its items with `keep`.
     pub fn page_of<A, T>(self, found: Vec<A>, keep: impl FnMut(A) -> T) -> Listing<T> {
         let count = found.len();
         let shown = found.into_iter().skip(self.skip).take(self.take).map(keep).collect();

@@ -18,14 +18,14 @@ use crate::{
     parts::{Tone, badge, empty, prose},
 };
 
-/// They keep a page small, whatever its nodes say.
+/// These two limits keep a page small, whatever its nodes report.
 const MAX_PROBLEMS: usize = 6;
 const MAX_PROBLEM_CHARS: usize = 200;
 
 pub struct Nodes {
     listing: Listing<Node>,
     is_fleet_empty: bool,
-    /// Of the nodes that are shown.
+    /// The VMs of the nodes that are shown.
     vms: BTreeMap<NodeName, Vec<Vm>>,
     notes: BTreeMap<NodeName, Vec<String>>,
     duplicated: BTreeSet<NodeName>,
@@ -34,7 +34,7 @@ pub struct Nodes {
 struct Vm {
     state: &'static str,
     pool: PoolName,
-    /// With its title. `None` until GitHub has said which job the runner took.
+    /// The job's id and title. `None` until GitHub has said which job the runner took.
     job: Option<(JobId, String)>,
 }
 

@@ -5,7 +5,7 @@ use tartfleet_model::{Problem, Time, printable, time::brief};
 
 const MAX_TEXT_CHARS: usize = 1000;
 
-/// Each has a colour and, for those who cannot see that, a sign.
+/// The style of a badge. Each has a colour, and a symbol for those who cannot see colours.
 #[derive(Clone, Copy)]
 pub enum Tone {
     Good,
@@ -26,12 +26,13 @@ pub fn badge(tone: Tone, words: &str) -> Markup {
     html! { span class=(class) { span aria-hidden="true" { (sign) " " } (text(words)) } }
 }
 
-/// Someone else's words, which cannot reorder those around them.
+/// Makes untrusted text safe to show. It removes the control characters that could reorder the text
+/// around it.
 pub fn text(words: &str) -> String {
     printable(words, MAX_TEXT_CHARS)
 }
 
-/// One of our messages, which put commands in backquotes.
+/// Renders one of our own messages, with what is in backquotes as code.
 pub fn prose(words: &str) -> Markup {
     let words = text(words);
     html! {
@@ -63,7 +64,7 @@ pub fn ago(at: Time, now: Time) -> Markup {
     html! { time datetime=(at) title=(at.whole_seconds()) { (brief(now.since(at))) " ago" } }
 }
 
-/// It scrolls by itself on a narrow screen, so the keyboard must be able to reach it.
+/// Renders a table. It scrolls sideways on a narrow screen, so it must be reachable by keyboard.
 pub fn table(name: &str, headings: &[&str], rows: &Markup) -> Markup {
     html! {
         div.card.scroll role="region" aria-label=(name) tabindex="0" {

@@ -97,7 +97,7 @@ impl Waits {
 struct Series {
     /// The most jobs that were in the queue at once.
     queued: [u32; BARS],
-    /// Of the jobs that started then.
+    /// The longest wait among the jobs that started during each bar.
     longest: [Duration; BARS],
 }
 
@@ -119,7 +119,8 @@ impl Series {
                 *longest = left.since(queued).max(*longest);
             }
         }
-        // At one moment, those that leave come first: a job that never waited makes no queue.
+        // At equal times, departures sort before arrivals, so that a job which never waited adds
+        // nothing to the queue.
         changes.sort_unstable();
         let (mut changes, mut length) = (changes.into_iter().peekable(), 0_i32);
         for (index, peak) in (0..).zip(&mut it.queued) {

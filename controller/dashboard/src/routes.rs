@@ -32,7 +32,7 @@ const OFF_LOOPBACK: &str = "Off loopback the dashboard needs TLS and a login. \
 const FOREIGN_HOST: &str = "The dashboard answers only as localhost or a loopback address. \
     From another machine, run `tartfleet dashboard`.\n";
 
-/// For a listener at `address`. `page` gives the HTML for a path and query.
+/// Returns the routes for a listener at `address`. `page` gives the HTML for a path and query.
 pub fn routes<P, F>(address: SocketAddr, page: P) -> Router
 where
     P: Fn(String) -> F + Clone + Send + Sync + 'static,
@@ -54,7 +54,8 @@ where
     Router::new().route("/", handler.clone()).route("/{*path}", handler)
 }
 
-/// A web site can point its own name at 127.0.0.1, and would then be let read the answers.
+/// Guards against DNS rebinding. A web site can point its own name at 127.0.0.1, and the browser
+/// would then let it read our answers.
 fn names_this_machine(headers: &HeaderMap) -> bool {
     let authority = headers.get(HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());
     authority.is_some_and(|it| {

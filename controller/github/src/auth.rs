@@ -1,4 +1,5 @@
-//! Tokens: the personal one or an App's for REST, and from those the scale set service's.
+//! Gets and renews tokens. REST takes a personal token or an App's. Either can be exchanged for the
+//! scale set service's admin token.
 
 use std::time::Duration;
 
@@ -19,9 +20,10 @@ use crate::{
 
 /// A token is renewed this long before it expires, or half way through a shorter life.
 const MARGIN: Duration = Duration::from_mins(5);
-/// For an admin token that does not say.
+/// How long an admin token is assumed to last if it does not say.
 const ASSUMED_LIFE: Duration = Duration::from_mins(20);
-/// Whoever needs a token first gets it for all, so it goes as a start does.
+/// Calls that fetch a token have the highest priority, because other calls of any priority may be
+/// waiting for that token.
 pub const UNMETERED: CallOptions = CallOptions::new(Priority::Start, Bucket::Unmetered);
 
 /// Where the scale set service is, and the admin token for it.
@@ -59,7 +61,7 @@ impl<T: Clone + PartialEq> Expiring<T> {
                 *fetched = Some(Fetched { token: token.clone(), renew, expires });
                 Ok(token)
             }
-            // The old one serves while it lasts.
+            // If renewal fails, the old token is used for as long as it lasts.
             (Err(_), Some(old)) if now() < old.expires => {
                 old.renew = now() + old.expires.since(now()) / 2;
                 Ok(old.token.clone())
@@ -91,7 +93,7 @@ impl Client {
     }
 
     async fn log_in(&self, app: &App) -> Result<(String, Time), Error> {
-        // Looked up each time, as an App that is installed again gets a new id.
+        // The installation is looked up each time, as an App that is installed again gets a new id.
         let Some(id) = self.installation(app).await? else {
             let (id, url) = (&app.id, &self.github.url);
             return Err(Error::Setup(format!("App {id} is not installed on {url}; install it")));
@@ -127,7 +129,8 @@ impl Client {
         json(self.rest.send(UNMETERED, request).await?).await
     }
 
-    /// Needs leave to manage the scope's runners, and changes nothing, so it also serves as a test.
+    /// This call needs permission to manage the scope's runners, and changes nothing, so it also
+    /// serves as a test of the credentials.
     pub async fn registration_token(&self) -> Result<String, Error> {
         let url =
             self.api_url(&format!("{}/actions/runners/registration-token", self.scope_path()));
@@ -171,9 +174,9 @@ impl Client {
     }
 }
 
-/// The key may be PKCS#1, as GitHub issues it, or PKCS#8.
+/// Signs an App's JWT. The key may be PKCS#1, as GitHub issues it, or PKCS#8.
 fn sign(app: &App, key: &str) -> Result<String, Error> {
-    // A minute back, in case our clock is ahead of GitHub's.
+    // The token is dated a minute back, in case our clock is ahead of GitHub's.
     let issued = now().unix_millis() / 1000 - 60;
     let claims = json!({"iat": issued, "exp": issued + 9 * 60, "iss": app.id});
     EncodingKey::from_rsa_pem(key.as_bytes())
@@ -184,7 +187,7 @@ fn sign(app: &App, key: &str) -> Result<String, Error> {
         })
 }
 
-/// A JWT's `exp`. Checking its signature is the business of whoever it is shown to.
+/// Reads a JWT's `exp`. The signature is not checked, as we only pass the token on.
 fn expiry(jwt: &str) -> Option<Time> {
     let claims =
         BASE64_URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?.trim_end_matches('=')).ok()?;

@@ -15,14 +15,14 @@ use crate::{
     rest::{Pages, TokenExpiry},
 };
 
-/// GitHub allows 100 for a user or an App, which several scopes may share.
+/// GitHub allows a user or an App 100 concurrent calls, and several scopes may share those.
 const CONCURRENT_CALLS: usize = 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
     pub call: Duration,
-    /// For a long poll, which GitHub usually answers within 50 s even if it has no news, but has
-    /// been seen to hold for 88 s.
+    /// The limit for a long poll. GitHub usually answers one within 50 s even if it has no message,
+    /// but has been seen to take 88 s.
     pub poll: Duration,
 }
 
@@ -43,10 +43,11 @@ pub struct Client {
     pub(crate) github: GitHub,
     pub(crate) secrets: Secrets,
     pub(crate) timeouts: Timeouts,
-    /// With the text of the CA file that it trusts, so that a rotated one is noticed.
+    /// The HTTP client, and the text of the CA file that it trusts, so that a rotated file is
+    /// noticed.
     http: Mutex<Option<(Option<String>, reqwest::Client)>>,
 
-    // These are different hosts, which fail and limit calls apart.
+    // Each of these is a different host, with its own failures and limits.
     pub(crate) rest: Gate,
     pub(crate) service: Gate,
     pub(crate) queue: Gate,

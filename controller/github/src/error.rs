@@ -35,10 +35,10 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether GitHub may have done what was asked, for all that the call failed.
+    /// Whether GitHub may have done what was asked, even though the call failed.
     pub fn may_have_worked(&self) -> bool {
         match self {
-            // A conflict means that some earlier request did.
+            // A conflict means that an earlier request worked.
             Self::Status { status, .. } => {
                 status.is_server_error() || *status == StatusCode::CONFLICT
             }
@@ -56,7 +56,7 @@ impl Error {
         }
     }
 
-    /// The failure at the bottom of any steps.
+    /// Returns the underlying failure, without the steps that wrap it.
     pub fn cause(&self) -> &Self {
         match self {
             Self::Before { cause, .. } | Self::Failing { cause, .. } => cause.cause(),
@@ -73,7 +73,7 @@ impl Error {
         matches!(self, Self::Status { kind, .. } if kind.contains(exception))
     }
 
-    /// For `map_err`.
+    /// Returns a function for `map_err` that marks an error as that of a preliminary `step`.
     pub(crate) fn before(step: &'static str) -> impl FnOnce(Self) -> Self {
         move |cause| Self::Before { step, cause: cause.into() }
     }

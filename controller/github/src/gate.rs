@@ -1,5 +1,5 @@
-//! The one way out to GitHub. Every call waits on the policy, is retried if that is safe, and
-//! teaches the policy what it saw.
+//! Every call to GitHub goes through a gate. The call waits until the policy allows it, is retried
+//! if that is safe, and reports its result back to the policy.
 
 use std::{
     sync::Arc,
@@ -25,7 +25,8 @@ use crate::{
 
 const TRIES: u32 = 3;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-/// A caller that would have to wait longer is told so, and comes back by its own schedule.
+/// The longest that a call waits for the policy. Beyond this it fails, and its caller retries on
+/// its own schedule.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// A page of a hundred workflow runs is about 1.5 MB.
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -117,7 +118,8 @@ impl Gate {
     ) -> Result<Result<Response, Error>, Error> {
         let give_up = now() + LONGEST_WAIT;
         let _slot = loop {
-            // The slot comes first, so that a limit met while waiting for it is obeyed.
+            // Take the slot before asking the policy, so that a limit which was hit during the wait
+            // is obeyed.
             let slot = self.slots.acquire().await;
             let Err(pause) = self.admit(priority, bucket) else { break slot };
             drop(slot);
@@ -129,7 +131,7 @@ impl Gate {
                     _ => Error::Paused(pause),
                 });
             }
-            // In short steps, as another call may end the pause early.
+            // Sleep in short steps, as another call may end the pause early.
             sleep(pause.until.since(now()).clamp(Duration::from_millis(10), FIRST_RETRY)).await;
         };
 
@@ -149,7 +151,8 @@ impl Gate {
         self.breaker.lock().observe(observed, now(), fastrand::f64());
         let mut limits = self.limits.lock();
         limits.observe((priority, bucket), observed, allowance, now());
-        // So that no caller takes a rate limit's 403 for a missing permission.
+        // A rate limit is returned as a pause, so that no caller takes its 403 for a missing
+        // permission.
         Ok(match (observed, limits.pause(priority, bucket, now())) {
             (Observation::Limited(_), Some(pause)) => Err(Error::Paused(pause)),
             _ => result,

@@ -35,14 +35,15 @@ pub fn state(word: &str) -> Option<JobState> {
     }
 }
 
-/// The same on every controller and for every event, so that repeats meet in one record.
+/// Derives our id for a job. It is the same on every controller and for every event, so that all
+/// events of a job update one record.
 pub fn job_id(origin: &str, theirs: impl std::fmt::Display) -> JobId {
     let hash = digest(&SHA256, format!("{origin} {theirs}").as_bytes());
     JobId::new(hash.as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes))
 }
 
-/// No pool has a label that cannot be read. Leaving out only that one would match too many, so all
-/// are left out, which matches none.
+/// Parses a job's labels. If any is invalid, no pool can serve the job. Dropping only that label
+/// would match too many pools, so all are dropped, which matches none.
 pub fn labels(written: &[String]) -> BTreeSet<Label> {
     let labels = written
         .iter()
@@ -63,7 +64,8 @@ impl WorkflowJob {
     }
 
     pub fn into_job(self, state: JobState, origin: &str, repository: &str, now: Time) -> Job {
-        // The runner and the start time are filled in before they mean anything.
+        // GitHub fills in the runner and the start time before the job has started, so they count
+        // only after that.
         let runner = self.runner_name.filter(|name| state >= JobState::Running && !name.is_empty());
         let started = runner.is_some() || state == JobState::Running;
         Job {

@@ -1,4 +1,11 @@
-//! GitHub as tartfleet meets it: webhooks coming in, and calls going out under one policy.
+//! The GitHub client: it parses the webhooks that come in, and makes every call that goes out.
+//!
+//! - `client`, `auth`: one client for each `github` block, and its tokens.
+//! - `gate`, `policy/`: the path of every call, with its retries, rate limits and circuit breaker.
+//! - `rest/`, `scale_set/`: GitHub's two APIs.
+//! - `registrations`: makes, finds and deletes runners in either API.
+//! - `webhook`, `sqs`, `job`: deliveries, their forms on an SQS queue, and the jobs in them.
+//! - `error`: how a call can fail.
 
 mod auth;
 mod client;

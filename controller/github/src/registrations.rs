@@ -44,8 +44,8 @@ pub enum Deletion {
 }
 
 impl Client {
-    /// Never sent twice: after an error that [may have worked](Error::may_have_worked), the name is
-    /// spent.
+    /// Registers a runner. The request is never sent twice. After an error that [may have
+    /// worked](Error::may_have_worked), the name must not be used again.
     pub async fn register(
         &self,
         name: &RunnerName,

@@ -28,7 +28,7 @@ pub enum Rejected {
     Forged,
     #[error("this is not a GitHub event: {0}")]
     Malformed(String),
-    /// The fault is ours, as it is for the next, and the delivery may be good.
+    /// The delivery may be good. As with `NotNow`, the fault is ours.
     #[error("its signature cannot be checked: {0}")]
     Unchecked(String),
     #[error("it cannot be taken now: {0}")]
@@ -121,7 +121,8 @@ impl Delivery {
         }
     }
 
-    /// Goes by the body, as forwarders may drop the content type.
+    /// Returns the JSON of the body. A form is recognised by its content, as forwarders may drop
+    /// the content type.
     fn json(&self) -> Cow<'_, [u8]> {
         match self.body.starts_with(b"payload=").then(|| form_urlencoded::parse(&self.body).next())
         {

@@ -20,7 +20,8 @@ use tonic::Code;
 use super::EtcdOptions;
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-/// A call that is lost while etcd elects a leader gets no error, so even one member is asked again.
+/// How long to wait before sending a call again. A call that is lost while etcd elects a leader
+/// gets no error, so even a lone member is asked again.
 const ASK_NEXT_AFTER: Duration = Duration::from_millis(500);
 /// What etcd says past its `--max-request-bytes` and `--max-txn-ops`.
 const TOO_LARGE: [&str; 3] = ["request is too large", "larger than max", "too many operations"];
@@ -29,7 +30,7 @@ const TOO_LARGE: [&str; 3] = ["request is too large", "larger than max", "too ma
 pub enum Failure {
     #[error("etcd is out of space")]
     Full,
-    /// Any member would say the same.
+    /// The call was refused, and every member would do the same.
     #[error("etcd refuses: {0}")]
     Refused(String),
     #[error("{0}")]

@@ -2,6 +2,11 @@
 //!
 //! The leader holds the key `leader` under a lease. Each transaction is fenced by that key's create
 //! revision, and by `committed`, the number of the one before it.
+//!
+//! - `term`: one term's lease, reads and fenced writes.
+//! - `members`: makes each call at whichever member answers.
+//! - `space`: compacts and defragments etcd.
+//! - `options`: the flags.
 
 mod members;
 mod options;
@@ -66,7 +71,8 @@ impl EtcdStore {
                 TxnOp::get(leader.as_str(), None),
             ])
             .or_else([TxnOp::get(leader.as_str(), None)]);
-        // The lease says who won, as this may be the answer to a repeat.
+        // Go by the key's lease, not by whether the transaction succeeded, as this may be the
+        // answer to a repeat.
         let ours = key_read_by(&self.write(&claim).await?).filter(|key| key.lease() == lease);
         Ok(ours.map(|key| EtcdTerm::start(self.clone(), lease, asked, key.create_revision())))
     }

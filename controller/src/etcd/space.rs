@@ -16,14 +16,14 @@ use tracing::{debug, info, warn};
 
 use super::members::{Failure, Members};
 
-/// For compacting and defragmenting one member.
+/// The time limit for compacting and defragmenting one member.
 const TIME_LIMIT: Duration = Duration::from_mins(2);
 /// Defragmenting stalls a member, so an etcd that stays full gets this long between tries.
 const REST: Duration = Duration::from_secs(30);
 
 pub struct Space {
     members: Arc<Members>,
-    /// One that our user may read.
+    /// Any key that our user may read, for finding out the revision.
     any_key: String,
     freeing: Arc<Semaphore>,
     /// Why the last try to free space failed; `None` if it did not.
@@ -36,7 +36,7 @@ impl Space {
         Arc::new(Self { members, any_key, freeing, last_error: Mutex::default() })
     }
 
-    /// Each round drops the history from before the round before.
+    /// Compacts etcd at intervals, each time up to the revision that it had one interval earlier.
     pub async fn keep_compacting(self: Arc<Self>, mut revision: i64) {
         loop {
             sleep(self.members.options.compact_interval).await;
@@ -87,7 +87,8 @@ impl Space {
             etcd.compact(revision, Some(CompactionOptions::new().with_physical())).await.ok();
             etcd.defragment().await
         };
-        // One at a time, so that the others keep a quorum. One that is down must not stop the rest.
+        // Members are defragmented one at a time, so that the others keep a quorum. One that is
+        // down must not stop the rest.
         for member in self.members.all() {
             match timeout(TIME_LIMIT, self.members.call_at(member, &shrink)).await {
                 Ok(Ok(_)) => {}

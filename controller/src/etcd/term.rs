@@ -110,7 +110,7 @@ impl Term for EtcdTerm {
     }
 
     async fn dry_run(&self, transaction: &Transaction) -> Result<(), Error> {
-        // etcd weighs a request before it looks at the condition, which never holds.
+        // etcd checks a request's size before its condition, and this condition never holds.
         let Keys { leader, committed, .. } = &self.store.keys;
         let never = |key: &str| Compare::create_revision(key, CompareOp::Equal, -1);
         let void = Txn::new()
@@ -137,7 +137,7 @@ impl Term for EtcdTerm {
     }
 }
 
-/// Returns when the lease is gone, or may be.
+/// Keeps renewing the lease, and returns when it has expired or may have.
 async fn keep_lease(members: Arc<Members>, lease: i64, expiry: Arc<Mutex<Instant>>) {
     // Opening the stream renews the lease once.
     let renew = |mut etcd: Client| async move {

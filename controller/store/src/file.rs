@@ -171,7 +171,8 @@ impl Term for FileTerm {
         let transaction = transaction.clone();
         self.blocking(move |term| {
             let mut result = Err(Error::Deposed);
-            // The seat is held throughout, so the term cannot end between the check and the write.
+            // The lease is locked throughout, so the term cannot end between the check and the
+            // write.
             term.store.lease.send_if_modified(|lease| {
                 if term.holds(lease) && transaction.number <= lease.committed {
                     result = Ok(());
@@ -197,7 +198,8 @@ impl Term for FileTerm {
     }
 }
 
-/// Under another name first, as a file that a crash left half made could never be opened.
+/// Creates the file under another name first, as one that a crash left half made could never be
+/// opened.
 fn create(path: &Path) -> anyhow::Result<()> {
     let unfinished = path.with_added_extension("new");
     File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;

@@ -1,6 +1,11 @@
 //! The narrow interface to a store, and its back end in one file.
 //!
 //! A store has one writer at a time. It reads everything once, and from then on only commits.
+//!
+//! - `file`: the store in one file. The one on etcd is in `tartfleet-controller`.
+//! - `writes`: splits any number of writes into transactions.
+//! - `rewrite`: makes a change of any size atomic, for restores.
+//! - `backup`: the format of a backup file.
 
 pub mod backup;
 mod file;
@@ -72,7 +77,7 @@ pub trait Store: Send + Sync {
     async fn leader(&self) -> Result<Option<String>, Error>;
 }
 
-/// One spell as the writer.
+/// One term as the store's writer.
 #[async_trait]
 pub trait Term: Send + Sync {
     /// Every key with its value, in order.
@@ -88,8 +93,9 @@ pub trait Term: Send + Sync {
         transaction.check_limits()
     }
 
-    /// False if another may have become the writer. After a pause, this knows before `ended` does.
-    /// A store that only one process can open has no such doubt.
+    /// Returns false if another process may have become the writer. After a pause of this process,
+    /// it knows that before `ended` does. It is always true of a store that only one process can
+    /// open.
     fn is_current(&self) -> bool {
         true
     }

@@ -23,8 +23,8 @@ pub fn stage(writes: impl IntoIterator<Item = Write>) -> Vec<Write> {
     parts.chain([(SEAL.into(), Some(Vec::new()))]).collect()
 }
 
-/// The writes that leave `rows` with no rewrite under way, to be committed in order. If that is
-/// cut short, this gives what is needed then.
+/// Returns the writes that complete or discard any rewrite in `rows`, to be committed in order. If
+/// committing them is cut short, calling this again gives the rest.
 pub fn finish(rows: &[Row]) -> Result<Vec<Write>, backup::Unreadable> {
     let parts: BTreeMap<_, _> =
         rows.iter().filter(|(key, _)| key.starts_with(PARTS)).map(|(key, it)| (key, it)).collect();

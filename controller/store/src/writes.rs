@@ -15,7 +15,7 @@ pub fn size((key, value): &Write) -> usize {
     key.len() + value.as_ref().map_or(0, Vec::len)
 }
 
-/// Splits writes into as few transactions' worth as keep their order.
+/// Splits writes, in order, into as few transactions as the limits allow.
 pub fn batches(writes: Vec<Write>) -> Vec<Vec<Write>> {
     let (mut all, mut bytes) = (Vec::<Vec<Write>>::new(), 0);
     for write in writes {
@@ -31,7 +31,8 @@ pub fn batches(writes: Vec<Write>) -> Vec<Vec<Write>> {
     all
 }
 
-/// `last` is the number of the term's last transaction. One that is too large is halved.
+/// Commits the writes, and returns those that the store will never take. A transaction that is too
+/// large is halved and tried again. `last` is the number of the term's last transaction.
 pub async fn commit_all<F: Future<Output = Result<(), Error>>>(
     writes: Vec<Write>,
     last: &mut u64,

@@ -70,7 +70,8 @@ impl Client {
         // Release 0.1.0 gives no CA.
         let ca = if ca_pem.is_empty() { current.ca.clone() } else { ca_pem };
         let renewed = Credentials { certificate, ca, ..current.clone() };
-        // Used at once, as a full disk is no reason to be locked out. Saving is tried again.
+        // The new certificate is used before it is saved, so that a full disk cannot lock us out.
+        // Saving is tried again later.
         self.use_credentials(&renewed)?;
         data_dir.map(|data_dir| renewed.save(data_dir)).transpose()?;
         if std::mem::replace(current, renewed).ca != current.ca {
@@ -80,7 +81,7 @@ impl Client {
         Ok(())
     }
 
-    /// Makes a call that changes nothing else, so that the controller judges the certificate.
+    /// Makes a harmless call, only so that the controller sees and checks our certificate.
     pub(crate) async fn show_certificate(&self, role: Role) -> Result<(), Error> {
         let answer = if role.is_person() {
             self.schedules().await.map(drop)

@@ -1,4 +1,4 @@
-//! The calls of people.
+//! The calls behind the `tartfleet` command.
 
 use std::time::Duration;
 
@@ -128,7 +128,7 @@ impl Client {
         admin!(self.steer_rollout(request.clone())).await.map(drop)
     }
 
-    /// Those that are rented and, with `all`, those that have been released.
+    /// Lists the hosts that are rented and, with `all`, those that have been released.
     pub async fn hosts(&self, all: bool) -> Result<Vec<HostView>, Error> {
         Ok(Wire::from_wire(admin!(self.list_hosts(pb::ListHostsRequest { all })).await?.hosts)?)
     }
@@ -147,7 +147,7 @@ impl Client {
         Ok((Wire::from_wire(answer.jobs)?, answer.cursor))
     }
 
-    /// Jobs that were queued in the same second have to come together.
+    /// Adds jobs to the ledger. Those that were queued in the same second must be in the same call.
     pub async fn seed(&self, jobs: &[LedgerJob]) -> Result<pb::SeedLedgerResponse, Error> {
         let request = || pb::SeedLedgerRequest { jobs: jobs.iter().map(Wire::to_wire).collect() };
         admin!(self.seed_ledger(request())).await

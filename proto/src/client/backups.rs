@@ -26,7 +26,8 @@ impl Client {
         Ok(file)
     }
 
-    /// It is safe to repeat. No controller leads for a moment afterwards.
+    /// Restores a backup, or previews that. It is safe to repeat. No controller leads for a moment
+    /// after a restore.
     pub async fn restore(
         &self,
         file: Arc<[u8]>,

@@ -24,7 +24,7 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// Safe to cancel. There is none after the exit code.
+    /// Returns the next output. Nothing follows the exit code. Safe to cancel.
     pub async fn next(&mut self) -> Result<Output, Error> {
         next_output(&mut self.outputs).await
     }

@@ -1,4 +1,8 @@
 //! The one client. It is given every controller's address, and finds the leader.
+//!
+//! - `node`, `planning`: the calls of nodes, and of the scheduler and the scaler.
+//! - `admin`, `holds`, `backups`: the calls of people.
+//! - `access`: renewal, revocation and tokens.
 
 mod access;
 mod admin;
@@ -38,11 +42,13 @@ use tonic::{
 
 use crate::{CONNECTION_WINDOW, Credentials, DEFAULT_PORT, wire::Malformed};
 
-/// Longer than the controller waits for GitHub or its store, so that its own error is what is seen.
+/// This is longer than the controller waits for GitHub or its store, so that the caller sees the
+/// controller's own error.
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long a controller may take to answer a ping, or to take a connection.
 const PING: Duration = Duration::from_secs(5);
-/// A paused leader costs this and two [`PING`]s, as it is tried once more before the next.
+/// How often a client pings. Leaving a paused leader takes this plus two [`PING`]s, as it is tried
+/// once more before the next.
 const PING_EVERY: Duration = Duration::from_secs(2);
 /// Nodes are many, so they ping only once between two heartbeats. To make up the time, they try the
 /// next controller first once a stream has broken.
@@ -134,7 +140,7 @@ impl ControllerArgs {
     }
 }
 
-/// Notes where the holder of `role` finds the controllers.
+/// Saves the controllers' addresses beside the credentials of `role`.
 pub fn save_addresses(data_dir: &Path, role: Role, addresses: &[String]) -> anyhow::Result<()> {
     let path = Credentials::folder(data_dir, role).join("controllers");
     write_private(&path, addresses.join("\n") + "\n")
@@ -146,7 +152,8 @@ type Channels = Arc<[(String, Channel)]>;
 /// Connects when first used, and again as needed. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
-    /// Replaced when the certificate is. Streams that are open keep their old connection.
+    /// The channels, which are replaced when the certificate is. Open streams keep their old
+    /// connection.
     controllers: watch::Sender<Channels>,
     /// The index of the controller that answered last.
     leader: Arc<AtomicUsize>,
@@ -197,7 +204,7 @@ impl Client {
         controllers.collect()
     }
 
-    /// Has calls try the controller at `index` last, unless another has answered meanwhile.
+    /// Makes later calls try the controller at `index` last, unless another has answered meanwhile.
     fn pass_over(&self, index: usize) {
         let next = (index + 1) % self.controllers.borrow().len();
         self.leader.compare_exchange(index, next, Ordering::Relaxed, Ordering::Relaxed).ok();

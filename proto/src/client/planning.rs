@@ -24,9 +24,9 @@ pub struct Proposed {
 pub struct Intended {
     pub revision: u64,
     pub refused: u32,
-    /// As it is stored, with the intents that held.
+    /// The node groups and hosts as they are stored, after the intents that were accepted.
     pub estate: Estate,
-    /// By the controller's clock. Release 0.1.0 gives none.
+    /// When the answer was sent, by the controller's clock. Release 0.1.0 gives none.
     pub sent: Option<Time>,
 }
 

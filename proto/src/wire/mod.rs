@@ -1,4 +1,8 @@
 //! Conversions between `model` and the generated messages. Whatever arrives is checked here.
+//!
+//! - `records`: the table of structs and plain enums.
+//! - `choices`: the enums whose variants hold data.
+//! - `newer`: tolerates the values that a newer release may send.
 
 mod choices;
 pub mod newer;
@@ -54,7 +58,8 @@ impl<P, T: Wire<P>> Wire<Vec<P>> for Vec<T> {
     }
 
     fn from_wire(wire: Vec<P>) -> Result<Self, Malformed> {
-        // Collecting would leave room for four, in each list of each node's status.
+        // `collect` would allocate room for at least four items, which adds up over every list of
+        // every node's status.
         let mut items = Self::with_capacity(wire.len());
         for item in wire {
             items.push(T::from_wire(item)?);

@@ -19,7 +19,8 @@ use crate::pb;
 const UNKNOWN: &str = "unknown";
 
 pub fn status(mut wire: pb::NodeStatus) -> Result<NodeStatus, Malformed> {
-    // One whose very name is new is no runner that we know, and holds its slot as a stranger's does.
+    // A VM whose name cannot be parsed is not a runner that we know, so it counts as a foreign VM
+    // and still holds its slot.
     let nameless = wire.vms.extract_if(.., |vm| vm.name.parse::<RunnerName>().is_err()).count();
     wire.foreign_vms = wire.foreign_vms.saturating_add(nameless as u32);
     wire.vms.iter_mut().for_each(make_readable);
@@ -34,7 +35,7 @@ pub fn status(mut wire: pb::NodeStatus) -> Result<NodeStatus, Malformed> {
 
 /// A VM cannot be left out, as it would count as gone.
 fn make_readable(vm: &mut pb::VmReport) {
-    // The first phase that a node reports holds a slot, and moves no runner forward.
+    // `Creating` is the safe guess: it holds a slot, and moves no runner forward.
     or_else(&mut vm.phase, Phase::Creating);
     if let Some(outcome) = &mut vm.outcome {
         or_else(&mut outcome.reason, Reason::VmLost);
@@ -70,7 +71,8 @@ pub fn readable<T: Wire<P>, P>(wire: P) -> Option<T> {
     T::from_wire(wire).inspect_err(warn).ok()
 }
 
-/// Part of `fleet.yaml`. Its types refuse unknown keys for people's sake, so those are taken out.
+/// Parses part of `fleet.yaml`. Its types refuse unknown keys, to catch people's typos, so the keys
+/// of a newer release are removed first.
 pub(super) fn settings<T: DeserializeOwned>(json: &str) -> Option<T> {
     let mut json: Value = serde_json::from_str(json).ok()?;
     loop {

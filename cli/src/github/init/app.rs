@@ -23,7 +23,8 @@ const MAX_CONNECTIONS: usize = 16;
 const ASK_EVERY: Duration = Duration::from_secs(2);
 const INSTALL_WITHIN: Duration = Duration::from_hours(1);
 
-/// If `file` already names an App for this URL, only the installation is left to do.
+/// Creates the App, and waits until it is installed. If `file` already names an App for this URL,
+/// only the wait is left to do.
 pub async fn set_up(github: GitHub, file: &Path, address: SocketAddr) -> anyhow::Result<()> {
     ensure!(
         !matches!(github.url.scope(), Scope::Enterprise(_)),
@@ -77,7 +78,8 @@ fn app_in(file: &Path, url: &GitHubUrl) -> Option<(GitHub, App)> {
     blocks.find_map(|github| Some((github.clone(), github.app.clone()?)))
 }
 
-/// This call also shows, before any App exists, whether GitHub can be reached from here.
+/// Returns the kinds of account that could own the App. The call also shows, before any App exists,
+/// whether GitHub can be reached.
 async fn possible_owners(client: &Client, url: &GitHubUrl) -> anyhow::Result<Vec<AccountKind>> {
     use AccountKind::{Organisation, Person};
     let is_repository = matches!(url.scope(), Scope::Repository { .. });

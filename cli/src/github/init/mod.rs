@@ -1,4 +1,8 @@
 //! `init`: a first `fleet.yaml`, and if asked a GitHub App to go with it.
+//!
+//! - `template`, `files`: the text of the `fleet.yaml`, and writing it safely.
+//! - `app`: the steps of `--app` in the terminal.
+//! - `registration`, `pages`, `manifest`: its steps in the browser, and the App that it asks for.
 
 mod app;
 mod files;

@@ -157,7 +157,7 @@ async fn visit(
     if is_ours.is_err() {
         return (StatusCode::FORBIDDEN, HEADERS, Html(pages::stranger().into_string()));
     }
-    // In a task of its own, so that the key is saved even if the browser hangs up.
+    // This is a task of its own, so that the key is saved even if the browser hangs up.
     let page = tokio::spawn(async move { it.page(visit.code.as_deref()).await }).await;
     let (status, page) = match page.unwrap_or_else(|error| Err(error.into())) {
         Ok(page) => (StatusCode::OK, page),

@@ -23,7 +23,8 @@ impl Breaker {
         (self.failures >= TRIP && now < until).then_some(Pause { until, why: PauseReason::Failing })
     }
 
-    /// A call is going out. If it is a probe, the rest wait for how it goes.
+    /// Records that a call is going out. If the circuit is open, that call is the probe, and the
+    /// others wait for its result.
     pub fn sending(&mut self, now: Time) {
         self.open_until = now + self.open_for();
     }

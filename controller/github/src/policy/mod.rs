@@ -1,4 +1,5 @@
-//! When a call may be made: rate limits, a circuit breaker, and starts before housekeeping.
+//! Decides when a call may be made. It keeps to GitHub's rate limits, and puts starting runners
+//! before housekeeping. `breaker` stops calls while GitHub keeps failing.
 //!
 //! This is the decision alone, with the time and any randomness passed in. `gate` applies it.
 
@@ -9,16 +10,17 @@ use std::{fmt, time::Duration};
 pub use breaker::Breaker;
 use tartfleet_model::{Allowance, Time};
 
-/// Lets a waiting start, and not housekeeping, be the first call after a pause.
+/// After a pause, calls of lower priority wait this much longer, so that starting a runner comes
+/// first.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// No pause is longer, whatever a header or a wrong clock says.
 const MAX_PAUSE: Duration = Duration::from_hours(1);
 
-/// Sweeps earn this share of the limit each hour and can save up that much, so that they never
-/// spend over a fifth of it in any hour.
+/// Sweeps have a token bucket. It fills by the first share of the limit each hour and holds at most
+/// the second, so they never spend over a fifth of the limit in any hour.
 const SWEEP_EARNS: f64 = 0.15;
 const SWEEP_SAVES: f64 = 0.05;
-/// GitHub does not count an unchanged answer, but its secondary limits do.
+/// What a 304 costs a sweep. GitHub's hourly limit does not count it, but its secondary limits do.
 const UNCHANGED_COST: f64 = 0.1;
 /// Stands in for the limit until one is known, and on a server that has none.
 const USUAL_LIMIT: u32 = 5000;
@@ -90,7 +92,7 @@ impl fmt::Display for Pause {
 pub struct Limits {
     core: Option<Allowance>,
     registration: Option<Allowance>,
-    /// Secondary limits in a row, and when the last one ends.
+    /// How many secondary limits were hit in a row, and when the last one ends.
     secondary_hits: u32,
     limited_until: Time,
     /// What sweeps have spent and not yet earned back, as of `debt_at`.
@@ -164,7 +166,7 @@ impl Limits {
                     (Some(wait), _) => now + wait,
                     (None, Some(spent)) if bucket == Bucket::Unmetered => spent.resets,
                     (None, Some(_)) => return,
-                    // Calls that were refused together are one strike.
+                    // Calls that were refused together count as one hit.
                     (None, None) if now < self.limited_until => return,
                     (None, None) => {
                         self.secondary_hits += 1;
@@ -190,7 +192,7 @@ impl Limits {
         self.core.map_or(USUAL_LIMIT, |it| it.limit.max(1)).into()
     }
 
-    /// Calls a second.
+    /// How many calls a second sweeps earn.
     fn sweep_rate(&self) -> f64 {
         self.limit() * SWEEP_EARNS / 3600.0
     }

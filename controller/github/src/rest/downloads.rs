@@ -44,7 +44,7 @@ impl Client {
     }
 
     pub async fn download(&self, program: &RunnerProgram) -> Result<Download, Error> {
-        // Asked for again, as the token that comes with it is short-lived.
+        // The offer is fetched again, as the token that comes with it is short-lived.
         let offer = self.offer(Priority::Start).await?;
         let offer = offer.filter(|offer| offer.program().as_ref() == Some(program));
         let offer =

@@ -35,7 +35,7 @@ pub enum Visibility {
 }
 
 impl Client {
-    /// Costs a call only the first time.
+    /// Returns a group's id, which is cached after the first call.
     pub async fn group_id(&self, group: Option<&RunnerGroup>) -> Result<u64, Error> {
         let Some(group) = group else { return Ok(DEFAULT_GROUP) };
         if let Some(&id) = self.group_ids.lock().get(group) {
@@ -70,7 +70,7 @@ impl Client {
         Ok(all.into_iter().map(|repository| repository.full_name).collect())
     }
 
-    /// For an organisation.
+    /// Whether the scope, which must be an organisation, has any public repository.
     pub async fn has_public_repository(&self) -> Result<bool, Error> {
         let url = self.api_url(&format!("{}/repos?type=public&per_page=1", self.scope_path()));
         Ok(!self.get::<Vec<Repository>>(Priority::Upkeep, &url).await?.0.is_empty())

@@ -9,7 +9,7 @@ use crate::{Client, Error, Priority, job::WorkflowJob};
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Run {
     pub id: u64,
-    /// These two tell whether it has changed.
+    /// This field and the next tell whether the run has changed.
     status: Option<String>,
     updated_at: Option<String>,
 }
@@ -28,7 +28,8 @@ pub struct Repositories {
 }
 
 impl Client {
-    /// As `owner/name`, in lower case. None for an enterprise, whose repositories nothing lists.
+    /// Lists the scope's repositories as `owner/name`, in lower case. The list is empty for an
+    /// enterprise, as no API lists its repositories.
     pub async fn repositories(&self, priority: Priority) -> Result<Vec<String>, Error> {
         let all = match self.github.url.scope() {
             Scope::Repository { owner, name } => return Ok(vec![format!("{owner}/{name}")]),
@@ -48,7 +49,7 @@ impl Client {
             .collect())
     }
 
-    /// A run in progress can hold queued jobs too.
+    /// Lists the runs that are queued or in progress, as both can hold queued jobs.
     pub async fn active_runs(
         &self,
         priority: Priority,

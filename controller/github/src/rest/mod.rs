@@ -1,4 +1,9 @@
 //! The REST API: its address, its headers and its pages.
+//!
+//! - `runners`, `groups`: registrations, and runner groups.
+//! - `jobs`, `past`: active runs and jobs, and past ones for `import`.
+//! - `downloads`: the runner program.
+//! - `accounts`, `apps`, `expiry`: kinds of account, GitHub Apps, and when a token expires.
 
 mod accounts;
 mod apps;
@@ -33,11 +38,12 @@ use crate::{
     policy::Bucket,
 };
 
-/// Twice what GitHub allows a runner group, at a hundred a page.
+/// At a hundred items a page, this is twice as many runners as GitHub allows in a group.
 const MAX_PAGES: usize = 200;
 const MAX_CACHED_PAGES: usize = 5000;
 
-/// The little that we keep of each page, by its URL. GitHub charges nothing for "unchanged".
+/// The parsed pages that were last fetched, by URL. They allow conditional requests, and a 304 does
+/// not count against the hourly limit.
 #[derive(Default)]
 pub struct Pages(Mutex<HashMap<String, Cached>>);
 
@@ -114,7 +120,8 @@ impl Client {
         if let Some(etag) = etag {
             let mut pages = self.pages.0.lock();
             if pages.len() >= MAX_CACHED_PAGES {
-                // Most are of runs that are long over. Those still wanted return with the next sweep.
+                // Most cached pages are of runs that ended long ago. Those still wanted return with
+                // the next sweep.
                 pages.clear();
             }
             pages.insert(url.into(), Cached { etag, page: Arc::new(page.clone()) });
@@ -142,7 +149,7 @@ impl Client {
             match next {
                 None => return Ok(all),
                 Some(next) if origin(&next) == origin(&url) => url = next,
-                // Our token would go with it.
+                // Following that link would send our token to another host.
                 Some(_) => return Err(Error::NoAnswer("the next page is on another host".into())),
             }
         }

@@ -10,14 +10,14 @@ use tokio::time::sleep;
 
 use crate::{Client, Error, Priority, job::WorkflowJob};
 
-/// A filtered listing stops here, without a word.
+/// GitHub silently cuts a filtered listing off at this many runs.
 const MOST_LISTED: usize = 1000;
 /// More would run into GitHub's 900 calls a minute.
 const RUNS_AT_ONCE: usize = 4;
-/// Outages are sat out for so many seconds in turn, rather than lose the hours before them.
+/// The waits between retries during an outage. Giving up sooner could lose hours of work.
 const RETRY_SECONDS: [u64; 5] = [5, 15, 60, 120, 300];
 const SECOND: Duration = Duration::from_secs(1);
-/// It leaves some of the allowance, in case a controller shares it.
+/// This priority leaves some of the allowance, in case a controller shares it.
 const PRIORITY: Priority = Priority::Upkeep;
 
 pub enum Progress<'a> {
@@ -62,10 +62,11 @@ impl Archive<'_> {
         Ok(all)
     }
 
-    /// Their ids, and when they were created. The period is halved until each part can be listed.
+    /// Returns the id and creation time of each run in `period`. The period is halved until each
+    /// part is small enough to list.
     async fn runs(&self, repository: &str, period: Period) -> Result<BTreeMap<u64, Time>, Error> {
         let mut parts = vec![(period.since.whole_seconds(), period.until.whole_seconds())];
-        // A host that has yet to give us a page is more likely mistyped than down.
+        // Do not retry a host that has never answered. It is more likely mistyped than down.
         let waits = if self.client.pages.is_empty() { &[][..] } else { &RETRY_SECONDS };
         let mut runs = BTreeMap::new();
         while let Some((first, last)) = parts.pop() {
@@ -138,7 +139,8 @@ impl Archive<'_> {
     }
 }
 
-/// Of one run's jobs. A later attempt may list again, with their old times, those that it did not rerun.
+/// Returns those of a run's jobs that ran. A later attempt may list a job that it did not rerun,
+/// with its old times, and such copies are dropped.
 fn ran(jobs: &[Job]) -> impl Iterator<Item = TracedJob> {
     let is_copy = |job: &Job| {
         let times = |it: &Job| (it.started_at, it.completed_at);

@@ -56,7 +56,8 @@ impl Client {
         match self.call(options, Method::DELETE, &url, |it| it).await {
             Ok(_) => Ok(Deletion::Gone),
             Err(error) if error.status() == Some(422) => Ok(Deletion::Busy),
-            // Lost access looks the same, so it takes a listing that works to be sure.
+            // GitHub also answers 404 when our access is lost, so only a successful listing proves
+            // that the runner is gone.
             Err(error) if error.status() == Some(404) => {
                 let listed = self.list_by_rest(Priority::Upkeep, Some(name)).await?;
                 if listed.iter().any(|it| it.id == id) { Err(error) } else { Ok(Deletion::Gone) }

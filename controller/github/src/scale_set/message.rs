@@ -16,7 +16,7 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    /// Waiting and running together. This alone is what a pool scales by.
+    /// The jobs that are waiting or running. A pool scales by this alone.
     pub fn assigned(self) -> u32 {
         self.total_assigned_jobs.unwrap_or_default()
     }
@@ -25,7 +25,7 @@ impl Statistics {
         self.total_running_jobs
     }
 
-    /// Offered, and waiting to be acquired.
+    /// The jobs that are offered, and waiting to be acquired.
     pub fn available(self) -> u32 {
         self.total_available_jobs.unwrap_or_default()
     }
@@ -105,7 +105,7 @@ impl Item {
         // The year 1 means "not set".
         let time = |text: Option<String>| text?.parse().ok().filter(|&time| time > Time::default());
         let runner = self.runner_name.filter(|name| !name.is_empty());
-        // In the words that webhooks use.
+        // Translate the result to the words that webhooks use.
         let conclusion = self.result.map(|result| match result.to_lowercase().as_str() {
             "succeeded" => "success".into(),
             "failed" => "failure".into(),
@@ -134,7 +134,8 @@ impl Item {
     }
 }
 
-/// A workflow is named `OWNER/NAME/PATH@REF`. If another repository lends it, the ref is that one's.
+/// Reads the branch from a workflow's name, which is `OWNER/NAME/PATH@REF`. A reusable workflow
+/// from another repository has that repository's ref, so it gives `None`.
 fn branch(workflow: &str, repository: &str) -> Option<String> {
     let (file, reference) = workflow.split_once("@refs/")?;
     let (home, _) = file.rsplit_once("/.github/")?;

@@ -1,4 +1,6 @@
 //! The scale set service: its sets and its runners, which it calls agents.
+//!
+//! `session` polls a set's queue, and `message` parses what comes from it.
 
 mod message;
 mod session;
@@ -48,7 +50,7 @@ impl FoundSet {
 }
 
 impl Client {
-    /// An older GHES keeps only the name as a label, and does not say so.
+    /// Creates a scale set. An older GHES silently keeps only the name as a label.
     pub async fn create_set(
         &self,
         name: &ScaleSetName,
@@ -82,7 +84,7 @@ impl Client {
         }
     }
 
-    /// Jobs that it has yet to start go back to GitHub's queue.
+    /// Deletes a scale set. The jobs that it has not started go back to GitHub's queue.
     pub async fn delete_set(&self, id: ScaleSetId) -> Result<(), Error> {
         match self.admin_call(UPKEEP, Method::DELETE, &format!("{SETS}/{}", id.0), |it| it).await {
             Err(error) if error.status() != Some(404) => Err(error),

@@ -74,7 +74,8 @@ impl Session {
         &self.granted.session_id
     }
 
-    /// Those of the opening or the last refresh. They are given once, as they soon go stale.
+    /// Returns the statistics from opening or the last refresh. They are returned only once, as
+    /// they soon go stale.
     pub fn take_statistics(&mut self) -> Option<Statistics> {
         self.granted.statistics.take()
     }
@@ -110,7 +111,8 @@ impl Session {
                 .header(ACCEPT, "application/json; api-version=6.0-preview")
                 .header("X-ScaleSetMaxCapacity", capacity.min(i32::MAX.cast_unsigned())))
         };
-        // After a silence the caller starts again from a refresh, rather than wait out another.
+        // A poll that times out is not retried. The caller refreshes the session instead of waiting
+        // that long again.
         let answer = self.queue_call(&client.queue, START.once(), poll).await?;
         if answer.status() == StatusCode::ACCEPTED {
             return Ok(None);
@@ -118,7 +120,7 @@ impl Session {
         Ok(Some(json::<Envelope>(answer).await?.open(client.github.url.origin(), now())))
     }
 
-    /// Until this is done, the message comes again.
+    /// Acknowledges a message. Until then, GitHub delivers it again.
     pub async fn acknowledge(&mut self, message: u64) -> Result<(), Error> {
         let client = self.client.clone();
         let delete = |queue| {
@@ -126,7 +128,7 @@ impl Session {
             Ok(request.header(CONTENT_TYPE, "application/json"))
         };
         match self.queue_call(&client.queue, START, delete).await {
-            // A try whose answer was lost has removed it.
+            // A 404 means that an earlier try, whose answer was lost, has already removed it.
             Err(error) if error.status() != Some(404) => return Err(error),
             _ => self.acknowledged = Some(message),
         }
