@@ -16,7 +16,7 @@ async fn a_canary_that_never_joins_halts_it_until_the_template_is_mended() {
 
     // The old hosts are all that works, so they are kept, and no more are bought to fail.
     world.set("");
-    world.ci.queue("small", 8, hours(1));
+    world.ci.queue_jobs("small", 8, hours(1));
     world.pass(hours(16)).await;
     assert_eq!((world.count(Working), world.rented(), world.bought(EAST)), (2, 2, 3));
 
@@ -46,7 +46,7 @@ async fn a_canary_that_fails_its_jobs_halts_it_and_gets_no_more() {
 #[tokio::test]
 async fn jobs_that_fail_on_old_nodes_too_halt_nothing() {
     let mut world = World::with_hosts(3, "max_hosts: 3").await;
-    world.ci.broken = world.ci.macs.keys().cloned().collect();
+    world.ci.github.failing_nodes = world.ci.macs.keys().cloned().collect();
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
     let tried = |it: &mut World| {
         it.keep_busy(it.count(Working) * 2);
@@ -66,7 +66,7 @@ async fn an_ami_that_fails_jobs_halts_though_it_was_changed_with_no_host() {
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
     world.work(12, hours(4)).await;
     let it = world.rollout().rollout;
-    let seen = (it.stage, world.bought(EAST), world.ci.finished.len(), world.problems());
+    let seen = (it.stage, world.bought(EAST), world.ci.github.finished.len(), world.problems());
     assert_eq!(it.brake, Some(Brake::Halted), "{seen:?}");
 }
 
@@ -81,7 +81,7 @@ async fn an_ami_that_fails_jobs_halts_in_a_group_of_one() {
         it.brake,
         Some(Brake::Halted),
         "{:?}",
-        (it.stage, world.ci.finished.len(), world.problems())
+        (it.stage, world.ci.github.finished.len(), world.problems())
     );
 }
 
@@ -96,14 +96,14 @@ async fn going_back_stops_the_failures_soon() {
         world.rollout().outdated,
         0,
         "{:?}",
-        (world.rollout().rollout, world.ci.finished.len())
+        (world.rollout().rollout, world.ci.github.finished.len())
     );
 }
 
 #[tokio::test]
 async fn an_unproven_ami_gets_one_new_host() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 20, hours(3));
+    world.ci.queue_jobs("small", 20, hours(3));
     world.aws.set_ami(EAST, "macs", MUTE_AMI);
     world.pass(hours(2)).await;
     assert!(world.bought(EAST) <= 2, "bought {}", world.bought(EAST));
@@ -123,13 +123,13 @@ async fn a_scaler_that_was_down_does_not_blame_the_ami() {
 #[tokio::test]
 async fn a_broken_branch_halts_nothing_when_old_nodes_pass_no_job() {
     let mut world = World::with_hosts(2, "max_hosts: 2").await;
-    world.ci.queue("small", 2, hours(6));
+    world.ci.queue_jobs("small", 2, hours(6));
     world.ci.tick();
     world.aws.set_ami(EAST, "macs", NEW_AMI);
     world.round().await;
     world.until(hours(10), |it| it.rollout().up_to_date == 1).await;
-    world.ci.broken = world.ci.macs.keys().cloned().collect();
-    world.ci.queue("small", 6, minutes(2));
+    world.ci.github.failing_nodes = world.ci.macs.keys().cloned().collect();
+    world.ci.queue_jobs("small", 6, minutes(2));
     world.pass(minutes(30)).await;
     assert_eq!(world.rollout().rollout.failure, None, "{:?}", world.rollout().rollout);
 }

@@ -35,7 +35,7 @@ async fn a_vm_costs_its_share_of_a_host_and_the_unwanted_rest_of_the_day_is_forc
     set(&mut world, "warm: 0", "min_hosts: 1");
     let warm_before = hours_of(&month(&world), Warm);
     for pool in ["small", "large"] {
-        world.ci.queue(pool, 1, hours(2));
+        world.ci.queue_jobs(pool, 1, hours(2));
         world.pass(hours(2)).await;
     }
     let lines = month(&world);
@@ -64,7 +64,7 @@ async fn a_vm_costs_its_share_of_a_host_and_the_unwanted_rest_of_the_day_is_forc
     assert_near(world.ci.cluster.estate().spent.0, billed(&world), 1e-9);
 
     world.idle(minutes(10));
-    world.ci.fail_over();
+    world.fail_over();
     assert_near(hours_of(&month(&world), Forced), hours_of(&lines, Forced), 1e-9);
 }
 
@@ -74,10 +74,10 @@ async fn a_failover_or_a_months_end_loses_nothing_of_the_total() {
     world.ci.now = "2026-08-31T21:00:00Z".parse().unwrap();
     let august = Period::month_of(world.ci.now);
     world.set("min_hosts: 1");
-    world.ci.queue("large", 1, hours(8));
+    world.ci.queue_jobs("large", 1, hours(8));
     world.pass(minutes(245)).await;
-    world.ci.fail_over();
-    world.ci.reconnect(&world.node(0));
+    world.fail_over();
+    world.ci.connect(&world.node(0));
     world.pass(minutes(55)).await;
 
     let (cluster, now) = (&world.ci.cluster, world.ci.now);
@@ -92,10 +92,10 @@ async fn a_failover_or_a_months_end_loses_nothing_of_the_total() {
 #[tokio::test]
 async fn a_job_on_an_owned_mac_costs_nothing() {
     let mut world = World::new("").await;
-    world.ci.join_by_token("mini", Tenure::Owned);
-    world.ci.queue("small", 1, minutes(20));
+    world.join_by_token("mini", Tenure::Owned);
+    world.ci.queue_jobs("small", 1, minutes(20));
     world.pass(minutes(30)).await;
-    assert_eq!((world.ci.finished.len(), month(&world)), (1, vec![]));
+    assert_eq!((world.ci.github.finished.len(), month(&world)), (1, vec![]));
 }
 
 #[tokio::test]
@@ -109,7 +109,7 @@ async fn the_bill_has_the_volumes_and_not_the_scrub() {
             world.round().await;
             world.idle(minutes(5));
         }
-        world.ci.fail_over();
+        world.fail_over();
         let lines = month(&world);
         assert_near(lines.iter().map(|it| it.charge.host_hours).sum(), 10.0 - 4.5, 0.1);
         assert_near(total(&lines), 5.5 * (1.5 + volume), 0.3 * volume + 0.15);
@@ -123,7 +123,7 @@ async fn the_budget_counts_the_volumes() {
     for (settings, hosts) in [("volume_price_per_hour: 0", 3), ("", 2)] {
         let mut world = World::new("").await;
         world.apply("", &[group(EAST, settings)], "monthly_budget: 190");
-        world.ci.queue("small", 100, hours(1));
+        world.ci.queue_jobs("small", 100, hours(1));
         world.pass(minutes(30)).await;
         assert_eq!(world.bought(EAST), hosts, "{settings}");
     }

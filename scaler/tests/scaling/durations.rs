@@ -9,15 +9,15 @@ use crate::world::*;
 async fn a_node_that_pulls_for_hours_is_waited_for_and_the_next_is_expected_to_take_as_long() {
     let mut world = World::untried("max_hosts: 2").await;
     world.pull = (hours(3), 100);
-    world.ci.queue("small", 1, minutes(10));
+    world.ci.queue_jobs("small", 1, minutes(10));
     world.pass(hours(2)).await;
     let startup = world.ci.cluster.host_views(false, world.ci.now).remove(0).startup.unwrap();
     assert!(startup.starts_with("its node is pulling xcode: 5"), "{startup}");
     assert_eq!(world.problems(), "");
-    world.until(hours(2), |it| it.ci.finished.len() == 1).await;
+    world.until(hours(2), |it| it.ci.github.finished.len() == 1).await;
     assert_eq!((world.bought(EAST), world.terminated()), (1, 0));
 
-    world.ci.queue("large", 4, hours(20));
+    world.ci.queue_jobs("large", 4, hours(20));
     world.pass(minutes(5)).await;
     assert!(world.plan().contains("a new host took 3h1"), "{}", world.plan());
     assert!(world.blockers().contains("should be ready in about 3h"), "{}", world.blockers());
@@ -54,8 +54,8 @@ async fn a_scrub_is_waited_for_if_it_is_known_to_end_before_a_new_host_would_be_
     let mut world = having_seen_a_scrub().await;
     assert!(world.plan().contains("a scrub took 1h"), "{}", world.plan());
     world.pass(minutes(40)).await;
-    world.ci.queue("small", 1, minutes(10));
-    world.until(hours(1), |it| it.ci.running.len() == 1).await;
+    world.ci.queue_jobs("small", 1, minutes(10));
+    world.until(hours(1), |it| it.ci.github.running.len() == 1).await;
     assert_eq!(world.bought(EAST), 1);
 }
 
@@ -65,8 +65,8 @@ async fn a_scrub_that_has_overrun_is_no_capacity_for_a_queue() {
     world.aws.set_host_state(world.hosts()[0].title(), "pending");
     world.pass(minutes(95)).await;
     assert_eq!(world.bought(EAST), 1);
-    world.ci.queue("small", 1, minutes(10));
-    world.until(minutes(25), |it| it.ci.running.len() == 1).await;
+    world.ci.queue_jobs("small", 1, minutes(10));
+    world.until(minutes(25), |it| it.ci.github.running.len() == 1).await;
 }
 
 #[tokio::test]
@@ -74,11 +74,11 @@ async fn a_launch_that_one_listing_shows_before_another_is_not_taken_for_a_scrub
     let settings = Settings { visible_after: minutes(3), ..Settings::default() };
     let mut world = World::untried_in(&[group(EAST, "")], settings).await;
     world.steer(tartfleet_model::Steer::Promote);
-    world.ci.queue("small", 1, minutes(10));
+    world.ci.queue_jobs("small", 1, minutes(10));
     world.idle(minutes(20));
     let has_started = |it: &mut World| {
         assert_eq!(it.count(Scrubbing), 0);
-        it.ci.running.len() == 1
+        it.ci.github.running.len() == 1
     };
     world.until(minutes(40), has_started).await;
     assert_eq!(world.bought(EAST), 1);

@@ -8,8 +8,8 @@ use crate::world::*;
 #[tokio::test]
 async fn waiting_runners_get_just_the_hosts_that_they_fill() {
     let mut world = World::new("").await;
-    world.ci.queue("small", 5, hours(1));
-    world.ci.queue("large", 1, hours(1));
+    world.ci.queue_jobs("small", 5, hours(1));
+    world.ci.queue_jobs("large", 1, hours(1));
     world.pass(minutes(1)).await;
     assert_eq!(world.bought(EAST), 0);
     assert!(world.blockers().contains("a host is bought for a runner that waits 2m"));
@@ -19,7 +19,7 @@ async fn waiting_runners_get_just_the_hosts_that_they_fill() {
     assert!(world.why().estimated_start.unwrap().since(world.ci.now) > minutes(15));
     assert_eq!(world.problems(), "");
 
-    world.until(minutes(25), |it| it.ci.running.len() == 6).await;
+    world.until(minutes(25), |it| it.ci.github.running.len() == 6).await;
     assert_eq!((world.bought(EAST), world.events(EventKind::Bought)), (4, 4));
     assert!(!world.round().await);
 }
@@ -27,25 +27,25 @@ async fn waiting_runners_get_just_the_hosts_that_they_fill() {
 #[tokio::test]
 async fn a_queue_that_clears_in_a_moment_buys_nothing() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 4, minutes(1));
+    world.ci.queue_jobs("small", 4, minutes(1));
     world.pass(minutes(10)).await;
-    assert_eq!((world.ci.finished.len(), world.bought(EAST)), (4, 1));
+    assert_eq!((world.ci.github.finished.len(), world.bought(EAST)), (4, 1));
 }
 
 #[tokio::test]
 async fn owned_macs_fill_first() {
     let mut world = World::new("").await;
-    world.ci.join_by_token("mini", Tenure::Owned);
-    world.ci.queue("small", 4, hours(1));
-    world.until(minutes(30), |it| it.ci.running.len() == 4).await;
+    world.join_by_token("mini", Tenure::Owned);
+    world.ci.queue_jobs("small", 4, hours(1));
+    world.until(minutes(30), |it| it.ci.github.running.len() == 4).await;
     assert_eq!(world.bought(EAST), 1);
 
-    world.until(hours(2), |it| it.ci.running.is_empty()).await;
+    world.until(hours(2), |it| it.ci.github.running.is_empty()).await;
     world.apply("warm: 0", &[group(EAST, "")], "");
     world.round().await;
-    world.ci.queue("small", 2, hours(30));
+    world.ci.queue_jobs("small", 2, hours(30));
     world.until(hours(25), |it| it.rented() == 0).await;
-    assert!(world.ci.running.values().all(|(_, node, _)| node.as_str() == "mini"));
+    assert!(world.ci.github.running.values().all(|(_, node, _)| node.as_str() == "mini"));
 }
 
 #[tokio::test]
@@ -58,7 +58,7 @@ async fn each_limit_binds_and_says_so() {
     ] {
         let mut world = World::new(settings).await;
         world.aws.edit_group(EAST, "macs", |spec| spec.max_size = 4);
-        world.ci.queue("small", 20, hours(30));
+        world.ci.queue_jobs("small", 20, hours(30));
         world.pass(minutes(40)).await;
         assert_eq!(world.bought(EAST), most, "{settings}");
         assert!(world.blockers().contains(why), "{}", world.blockers());
@@ -68,7 +68,7 @@ async fn each_limit_binds_and_says_so() {
 #[tokio::test]
 async fn the_cap_on_purchases_opens_again_after_a_day() {
     let mut world = World::new("max_purchases_per_day: 1").await;
-    world.ci.queue("small", 6, hours(60));
+    world.ci.queue_jobs("small", 6, hours(60));
     world.pass(hours(23)).await;
     assert_eq!(world.bought(EAST), 1);
     world.pass(hours(2)).await;
@@ -80,17 +80,17 @@ async fn a_runner_goes_to_the_first_group_whose_hosts_would_fit_it() {
     let groups = [group(EAST, ""), group(WEST, "labels: {chip: m4}")];
     let mut world = World::with_groups(&groups).await;
     world.aws.edit_group(EAST, "macs", |spec| spec.instance_type = "mac2-m2.metal");
-    world.ci.queue("large", 1, hours(1));
-    world.until(minutes(30), |it| it.ci.running.len() == 1).await;
+    world.ci.queue_jobs("large", 1, hours(1));
+    world.until(minutes(30), |it| it.ci.github.running.len() == 1).await;
     assert_eq!((world.bought(EAST), world.bought(WEST)), (0, 1));
 
     world.apply("selector: {chip: m4}", &groups, "");
-    world.ci.queue("small", 2, hours(1));
-    world.until(minutes(30), |it| it.ci.running.len() == 3).await;
+    world.ci.queue_jobs("small", 2, hours(1));
+    world.until(minutes(30), |it| it.ci.github.running.len() == 3).await;
     assert_eq!((world.bought(EAST), world.bought(WEST)), (0, 2));
 
     world.apply("selector: {chip: m9}", &groups, "");
-    world.ci.queue("small", 1, hours(1));
+    world.ci.queue_jobs("small", 1, hours(1));
     world.pass(minutes(10)).await;
     assert_eq!(world.rented(), 2);
     assert!(world.blockers().contains("no node group's hosts would fit it"));
@@ -100,7 +100,7 @@ async fn a_runner_goes_to_the_first_group_whose_hosts_would_fit_it() {
 async fn no_host_is_bought_for_an_image_that_no_node_can_fetch() {
     let mut world = World::with_hosts(1, "").await;
     world.ci.macs.values_mut().for_each(|mac| mac.status.images.clear());
-    world.ci.queue("small", 10, hours(1));
+    world.ci.queue_jobs("small", 10, hours(1));
     world.pass(hours(2)).await;
     assert_eq!(world.bought(EAST), 1);
     assert!(world.blockers().contains("none of its nodes has the image yet"));
@@ -148,7 +148,7 @@ async fn an_order_whose_answer_is_lost_buys_one_host() {
     for _ in 0..3 {
         world.round().await;
         world.restart_scaler();
-        world.ci.fail_over();
+        world.fail_over();
     }
     world.until(minutes(30), |it| it.count(Working) == 1).await;
     assert_eq!(world.aws.records().calls_of("AllocateHosts").count(), 3);
@@ -159,7 +159,7 @@ async fn an_order_whose_answer_is_lost_buys_one_host() {
 async fn a_dry_run_says_what_it_would_do_and_only_reads() {
     let mut world = World::new("").await;
     world.apply("", &[group(EAST, "")], "dry_run: true");
-    world.ci.queue("small", 3, hours(1));
+    world.ci.queue_jobs("small", 3, hours(1));
     world.pass(minutes(10)).await;
     assert!(world.plan().contains("buy 2 for us-east-1: a runner of small has found no room for"));
     assert!(world.blockers().contains("dry run") && world.problems().contains("dry run"));
@@ -170,9 +170,9 @@ async fn a_dry_run_says_what_it_would_do_and_only_reads() {
 #[tokio::test]
 async fn a_burst_that_clears_before_any_host_could_come_buys_nothing() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 20, minutes(1));
-    world.until(minutes(15), |it| it.ci.finished.len() == 20).await;
-    assert!(world.ci.finished.iter().all(|(_, node)| *node == world.node(0)));
+    world.ci.queue_jobs("small", 20, minutes(1));
+    world.until(minutes(15), |it| it.ci.github.finished.len() == 20).await;
+    assert!(world.ci.github.finished.iter().all(|(_, node)| *node == world.node(0)));
     assert_eq!(world.bought(EAST), 1);
 }
 
@@ -181,7 +181,7 @@ async fn a_warm_target_beyond_the_pools_max_buys_nothing() {
     let mut world = World::new("").await;
     world.apply("warm: 4, max_runners: 4", &[group(EAST, "")], "");
     world.until(minutes(30), |it| it.count(Working) == 2).await;
-    world.ci.queue("small", 4, hours(3));
+    world.ci.queue_jobs("small", 4, hours(3));
     world.pass(hours(1)).await;
     assert_eq!(world.bought(EAST), 2);
 }
@@ -202,9 +202,9 @@ async fn an_unfilled_order_is_dropped_when_max_hosts_is_lowered() {
 #[tokio::test]
 async fn a_large_burst_shares_its_hosts_and_buys_no_more_as_it_waits() {
     let mut world = World::new("max_hosts: 50").await;
-    world.ci.queue("small", 60, minutes(10));
+    world.ci.queue_jobs("small", 60, minutes(10));
     world.pass(minutes(5)).await;
     let bought = world.bought(EAST);
-    world.until(hours(1), |it| it.ci.finished.len() == 60).await;
+    world.until(hours(1), |it| it.ci.github.finished.len() == 60).await;
     assert!(bought <= 12 && world.bought(EAST) == bought, "{bought}, then {}", world.bought(EAST));
 }

@@ -19,7 +19,7 @@ async fn costs_two_hosts_at_most(break_it: impl Fn(&mut World), words: &[&str]) 
     for (settings, jobs) in [("max_hosts: 40", 60), ("max_hosts: 40, min_hosts: 10", 0)] {
         let mut world = World::untried(settings).await;
         break_it(&mut world);
-        world.ci.queue("small", jobs, hours(3));
+        world.ci.queue_jobs("small", jobs, hours(3));
         world.pass(hours(7)).await;
         let problems = world.problems();
         assert!(words.iter().all(|it| problems.contains(it)), "{settings}: {problems}");
@@ -72,7 +72,7 @@ async fn nodes_that_fail_every_job_are_not_bought_day_after_day() {
     let mut world = World::untried("max_hosts: 40").await;
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
     for _ in 0..3 {
-        world.ci.queue("small", 30, minutes(5));
+        world.ci.queue_jobs("small", 30, minutes(5));
         world.pass(hours(30)).await;
     }
     assert_eq!((world.bought(EAST), world.rented()), (2, 0));
@@ -102,7 +102,7 @@ async fn a_set_up_that_worked_stops_too_when_its_instances_begin_to_die_young() 
 #[tokio::test]
 async fn an_untried_group_buys_one_at_a_time_until_a_job_passes() {
     let mut world = World::untried("").await;
-    world.ci.queue("small", 16, minutes(40));
+    world.ci.queue_jobs("small", 16, minutes(40));
     world.pass(minutes(10)).await;
     assert_eq!((world.bought(EAST), world.problems()), (1, String::new()));
     assert!(world.blockers().contains("its set-up is untried"), "{}", world.blockers());
@@ -110,7 +110,7 @@ async fn an_untried_group_buys_one_at_a_time_until_a_job_passes() {
     world.pass(minutes(10)).await;
     let buy = Intent::Buy { group: world.hosts()[0].group.clone(), why: "demand".into() };
     assert_eq!((world.ci.cluster.intend(&[buy], world.ci.now), world.bought(EAST)), (1, 2));
-    world.until(minutes(20), |it| !it.ci.finished.is_empty()).await;
+    world.until(minutes(20), |it| !it.ci.github.finished.is_empty()).await;
     world.until(minutes(2), |it| it.bought(EAST) > 3).await;
 }
 
@@ -128,7 +128,7 @@ async fn a_minimum_waits_for_a_job_or_an_operators_word() {
 async fn a_stopped_group_heals_by_itself_on_the_hosts_that_it_has_paid_for() {
     let mut world = World::untried("").await;
     doom(&world, Duration::ZERO, Some(KMS));
-    world.ci.queue("small", 40, minutes(30));
+    world.ci.queue_jobs("small", 40, minutes(30));
     world.until(hours(2), |it| it.problems().contains("2 times in a row")).await;
     world.aws.end_instances(EAST, "macs", None);
     world.until(hours(7), |it| it.bought(EAST) > 2).await;
@@ -144,7 +144,7 @@ async fn one_bad_host_among_good_ones_holds_a_group_back_only_until_a_job_passes
     world.set("min_hosts: 9");
     world.pass(minutes(2)).await;
     assert_eq!(world.bought(EAST), 5);
-    world.ci.queue("small", 1, minutes(1));
+    world.ci.queue_jobs("small", 1, minutes(1));
     world.until(minutes(4), |it| it.bought(EAST) == 9).await;
 }
 
@@ -154,8 +154,8 @@ async fn old_nodes_that_die_never_stop_a_group() {
     world.pass(hours(3)).await;
     (0..3).for_each(|host| world.aws.replace_unhealthy(world.node(host).as_str()));
     world.until(minutes(30), |it| it.count(Scrubbing) == 3).await;
-    world.ci.queue("small", 1, minutes(5));
-    world.until(hours(1), |it| it.ci.finished.len() == 1).await;
+    world.ci.queue_jobs("small", 1, minutes(5));
+    world.until(hours(1), |it| it.ci.github.finished.len() == 1).await;
 }
 
 #[tokio::test]
@@ -185,7 +185,7 @@ async fn a_mended_ami_gets_the_failed_hosts_working_in_minutes() {
 async fn a_fleet_that_is_cut_off_for_long_is_not_bought_again() {
     let mut world = World::with_hosts(5, "max_hosts: 40").await;
     world.pass(hours(3)).await;
-    world.ci.queue("small", 40, hours(1));
+    world.ci.queue_jobs("small", 40, hours(1));
     let end = world.ci.now + hours(20);
     let cut_off = |it: &mut World| {
         it.ci.macs.values_mut().for_each(|mac| mac.stream = None);
@@ -198,7 +198,7 @@ async fn a_fleet_that_is_cut_off_for_long_is_not_bought_again() {
 #[tokio::test]
 async fn a_halted_group_keeps_what_recent_demand_needs_and_sheds_the_rest() {
     let mut world = World::with_hosts(9, "").await;
-    world.ci.queue("small", 6, hours(1));
+    world.ci.queue_jobs("small", 6, hours(1));
     world.pass(hours(2)).await;
     world.change_template(MUTE_AMI);
     world.until(hours(8), |it| it.rollout().rollout.is_halted()).await;
@@ -227,7 +227,7 @@ async fn a_job_on_a_swapped_node_does_not_show_that_a_launch_would_work() {
 async fn nodes_that_turn_out_too_small_for_the_waiting_job_are_bought_once() {
     let mut world = World::new("").await;
     world.most_cpu = 8;
-    world.ci.queue("large", 1, hours(1));
+    world.ci.queue_jobs("large", 1, hours(1));
     world.pass(hours(27)).await;
     assert_eq!((world.bought(EAST), world.rented()), (1, 0));
     assert!(world.problems().contains("large"), "{}", world.problems());
@@ -249,8 +249,8 @@ async fn a_red_job_now_and_then_stops_no_new_group() {
     let mut world = World::untried("").await;
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
     for day in 1..=3 {
-        world.ci.queue("small", 1, minutes(5));
-        world.until(hours(26), |it| it.ci.finished.len() == day && it.rented() == 0).await;
+        world.ci.queue_jobs("small", 1, minutes(5));
+        world.until(hours(26), |it| it.ci.github.finished.len() == day && it.rented() == 0).await;
     }
 }
 
@@ -258,7 +258,7 @@ async fn a_red_job_now_and_then_stops_no_new_group() {
 async fn a_fix_that_does_not_work_is_tried_on_the_paid_hosts_and_left_to_be_looked_at() {
     let mut world = World::untried("").await;
     world.pull = (hours(1), 0);
-    world.ci.queue("small", 30, hours(1));
+    world.ci.queue_jobs("small", 30, hours(1));
     world.until(hours(4), |it| it.problems().contains("2 times in a row")).await;
     assert!(world.blockers().contains("2 times in a row"), "{}", world.blockers());
     world.aws.set_ami(EAST, "macs", NEW_AMI);
@@ -270,7 +270,7 @@ async fn a_fix_that_does_not_work_is_tried_on_the_paid_hosts_and_left_to_be_look
 async fn no_job_is_promised_a_host_of_a_group_that_has_stopped() {
     let mut world = World::untried("").await;
     doom(&world, Duration::ZERO, Some(KMS));
-    world.ci.queue("small", 1, hours(1));
+    world.ci.queue_jobs("small", 1, hours(1));
     world.until(hours(2), |it| it.problems().contains("2 times in a row")).await;
     assert!(world.blockers().contains(KMS), "{}", world.blockers());
     assert_eq!(world.why().estimated_start, None);

@@ -13,7 +13,7 @@ async fn a_size_that_is_not_the_instance_types_buys_nothing() {
     assert!(world.problems().contains("has 8 cores and 16GiB"), "{}", world.problems());
 
     world.set("");
-    world.ci.queue("large", 1, hours(1));
+    world.ci.queue_jobs("large", 1, hours(1));
     world.pass(minutes(10)).await;
     assert_eq!(world.bought(EAST), 0);
     assert!(

@@ -4,7 +4,6 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
 mod bad_amis;
-mod ci;
 mod cost;
 mod durations;
 mod growing;
@@ -16,6 +15,7 @@ mod regions;
 mod repair;
 mod restoring;
 mod rollouts;
+mod session;
 mod shrinking;
 mod swaps;
 mod world;

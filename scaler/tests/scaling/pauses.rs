@@ -12,7 +12,7 @@ use tartfleet_proto::{Error, Mirrored};
 use tartfleet_scaler::Controller;
 use tartfleet_sim::aws::Gate;
 
-use crate::world::*;
+use crate::{session::Session, world::*};
 
 /// The controller, as a scaler has it that sleeps between storing its plan and calling AWS.
 struct Sleeper<'a, F> {
@@ -20,6 +20,7 @@ struct Sleeper<'a, F> {
     /// What happens while it sleeps. `None` once it has woken.
     meanwhile: Option<F>,
     has_planned: bool,
+    mirrored: Mirrored,
 }
 
 impl<F: AsyncFnOnce(&mut World)> Controller for Sleeper<'_, F> {
@@ -28,15 +29,18 @@ impl<F: AsyncFnOnce(&mut World)> Controller for Sleeper<'_, F> {
             return Err(Error::Unreachable("its term has ended".into()));
         }
         self.has_planned |= plan.is_some();
-        self.world.ci.intend(intents, plan).await
+        let mut session = Session::new(&mut self.world.ci);
+        let estate = session.intend(intents, plan).await;
+        self.mirrored = session.mirrored;
+        estate
     }
 
     async fn past_jobs(&mut self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error> {
-        self.world.ci.past_jobs(cursor).await
+        Session::new(&mut self.world.ci).past_jobs(cursor).await
     }
 
     fn mirrored(&self) -> &Mirrored {
-        self.world.ci.mirrored()
+        &self.mirrored
     }
 
     async fn while_active<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
@@ -72,20 +76,25 @@ async fn pause_before(
         meanwhile(world).await;
         earlier = world.aws.records().calls.len();
     });
-    old.round(&mut Sleeper { world, meanwhile, has_planned: false }, || then).await.ok();
+    old.round(
+        &mut Sleeper { world, meanwhile, has_planned: false, mirrored: Mirrored::default() },
+        || then,
+    )
+    .await
+    .ok();
     world.aws.records().calls[earlier..].iter().map(|call| call.action.clone()).collect()
 }
 
 async fn start_job(world: &mut World) {
-    world.ci.queue("small", 1, hours(6));
-    world.until(hours(4), |it| it.ci.running.len() == 1).await;
+    world.ci.queue_jobs("small", 1, hours(6));
+    world.until(hours(4), |it| it.ci.github.running.len() == 1).await;
 }
 
 /// With no more demand the job ends in peace, and nothing is left at AWS or in the store.
 async fn assert_winds_down(mut world: World) {
     world.set("");
     world.until(hours(30), |it| it.rented() == 0 && it.hosts().is_empty()).await;
-    assert_eq!((world.ci.running.len(), world.ci.queued.len()), (0, 0));
+    assert_eq!((world.ci.github.running.len(), world.ci.github.queued.len()), (0, 0));
     assert_eq!(world.aws.records().desired(EAST, "macs"), Some(0));
 }
 
@@ -117,8 +126,8 @@ async fn an_old_desired_capacity_costs_no_instance() {
     let mut world = World::new("min_hosts: 1").await;
     let meanwhile = async |world: &mut World| {
         world.set("min_hosts: 3");
-        world.ci.queue("large", 3, hours(6));
-        world.until(hours(2), |it| it.ci.running.len() == 3).await;
+        world.ci.queue_jobs("large", 3, hours(6));
+        world.until(hours(2), |it| it.ci.github.running.len() == 3).await;
     };
     pause_before(&mut world, "SetDesiredCapacity", meanwhile).await;
     assert_eq!(world.aws.records().desired(EAST, "macs"), Some(1));

@@ -62,15 +62,15 @@ async fn a_queue_spends_a_budget_at_the_months_pace_and_always_keeps_one_host() 
     let mut world = World::new("").await;
     // Three fifths of the month will have passed in two days, and a host's day costs 36.
     world.apply("", &[group(EAST, "")], "monthly_budget: 200");
-    world.ci.queue("small", 100, hours(1));
+    world.ci.queue_jobs("small", 100, hours(1));
     world.pass(hours(1)).await;
     assert_eq!(world.bought(EAST), 3);
     assert!(world.blockers().contains("monthly_budget would not last the month"));
 
     world.pass(hours(15)).await;
     world.apply("", &[group(EAST, "")], "monthly_budget: 100");
-    world.ci.queue("small", 100, hours(1));
+    world.ci.queue_jobs("small", 100, hours(1));
     world.until(hours(15), |it| it.rented() == 1).await;
     world.pass(hours(2)).await;
-    assert_eq!((world.bought(EAST), world.ci.running.len()), (3, 2));
+    assert_eq!((world.bought(EAST), world.ci.github.running.len()), (3, 2));
 }

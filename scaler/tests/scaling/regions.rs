@@ -16,8 +16,8 @@ async fn no_stock_or_no_quota_spills_over_and_leaves_no_order_behind() {
             "HostLimitExceeded" => world.aws.set_quota(EAST, 1),
             _ => world.aws.set_stock(EAST, 1),
         }
-        world.ci.queue("small", 6, hours(3));
-        world.until(minutes(30), |it| it.ci.running.len() == 6).await;
+        world.ci.queue_jobs("small", 6, hours(3));
+        world.until(minutes(30), |it| it.ci.github.running.len() == 6).await;
         assert_eq!((world.bought(EAST), world.bought(WEST)), (1, 2));
         assert!(world.ci.cluster.events().any(|event| event.detail.contains(code)));
 
@@ -25,8 +25,8 @@ async fn no_stock_or_no_quota_spills_over_and_leaves_no_order_behind() {
         world.aws.set_quota(EAST, None);
         world.pass(hours(1)).await;
         assert_eq!((world.bought(EAST), world.aws.records().desired(EAST, "macs")), (1, Some(1)));
-        world.ci.queue("small", 4, hours(1));
-        world.until(minutes(30), |it| it.ci.running.len() == 10).await;
+        world.ci.queue_jobs("small", 4, hours(1));
+        world.until(minutes(30), |it| it.ci.github.running.len() == 10).await;
         assert_eq!((world.bought(EAST), world.bought(WEST)), (3, 2));
     }
 }
@@ -36,7 +36,7 @@ async fn where_aws_allocates_the_failed_launch_is_withdrawn_before_the_next_grou
     let mut world = two_regions("ec2: auto_allocate: true").await;
     world.aws.edit_group(EAST, "macs", |spec| spec.auto_allocate = true);
     world.aws.set_stock(EAST, 0);
-    world.ci.queue("small", 2, hours(3));
+    world.ci.queue_jobs("small", 2, hours(3));
     world.until(minutes(10), |it| it.bought(WEST) == 1).await;
     let records = world.aws.records();
     let changes = records.calls.iter().filter(|call| !call.is_read());
@@ -46,25 +46,25 @@ async fn where_aws_allocates_the_failed_launch_is_withdrawn_before_the_next_grou
 
     world.aws.set_stock(EAST, None);
     world.pass(hours(1)).await;
-    assert_eq!((world.bought(EAST), world.ci.running.len()), (0, 2));
+    assert_eq!((world.bought(EAST), world.ci.github.running.len()), (0, 2));
 }
 
 #[tokio::test]
 async fn an_outage_spills_over_but_a_hiccup_does_not() {
     let mut world = two_regions("").await;
-    world.ci.queue("small", 2, hours(3));
+    world.ci.queue_jobs("small", 2, hours(3));
     world.pass(minutes(1)).await;
     world.idle(minutes(1));
     world.aws.set_outage(EAST, true);
     world.round().await;
     assert!(world.plan().contains("AWS cannot be read") && world.problems().is_empty());
     world.aws.set_outage(EAST, false);
-    world.until(minutes(30), |it| it.ci.running.len() == 2).await;
+    world.until(minutes(30), |it| it.ci.github.running.len() == 2).await;
     assert_eq!((world.bought(EAST), world.bought(WEST)), (1, 0));
 
     world.aws.set_outage(EAST, true);
-    world.ci.queue("small", 2, hours(3));
-    world.until(minutes(30), |it| it.ci.running.len() == 4).await;
+    world.ci.queue_jobs("small", 2, hours(3));
+    world.until(minutes(30), |it| it.ci.github.running.len() == 4).await;
     assert_eq!((world.bought(EAST), world.bought(WEST), world.count(Working)), (1, 1, 2));
     assert!(world.problems().contains("us-east-1 buys nothing: AWS cannot be read"));
 }
@@ -72,10 +72,10 @@ async fn an_outage_spills_over_but_a_hiccup_does_not() {
 #[tokio::test]
 async fn a_group_at_its_limit_spills_over_and_the_later_group_shrinks_first() {
     let mut world = two_regions("max_hosts: 1").await;
-    world.ci.queue("small", 2, hours(30));
+    world.ci.queue_jobs("small", 2, hours(30));
     world.pass(minutes(1)).await;
-    world.ci.queue("large", 1, hours(1));
-    world.until(minutes(30), |it| it.ci.running.len() == 3).await;
+    world.ci.queue_jobs("large", 1, hours(1));
+    world.until(minutes(30), |it| it.ci.github.running.len() == 3).await;
     world.until(hours(33), |it| it.rented() == 1).await;
     assert_eq!(world.aws.records().rented_hosts().next().unwrap().region, EAST);
 }
@@ -84,7 +84,7 @@ async fn a_group_at_its_limit_spills_over_and_the_later_group_shrinks_first() {
 async fn a_group_that_is_set_up_wrongly_buys_nothing_and_says_why() {
     let mut world = two_regions("").await;
     world.aws.edit_group(EAST, "macs", |spec| spec.zones = "ab");
-    world.ci.queue("small", 1, hours(1));
+    world.ci.queue_jobs("small", 1, hours(1));
     world.pass(minutes(5)).await;
     assert_eq!((world.bought(EAST), world.bought(WEST)), (0, 1));
     assert!(world.problems().to_lowercase().contains("zone"), "{}", world.problems());
@@ -96,7 +96,7 @@ async fn a_pool_with_no_node_does_not_wait_out_a_scrub_when_the_next_group_could
     world.until(minutes(30), |it| it.count(Working) == 1).await;
     world.aws.replace_unhealthy(world.node(0).as_str());
     world.until(minutes(30), |it| it.count(Scrubbing) == 1).await;
-    world.ci.queue("small", 1, hours(1));
+    world.ci.queue_jobs("small", 1, hours(1));
     world.pass(minutes(90)).await;
     assert_eq!(world.bought(WEST), 1, "{}", world.blockers());
 }
@@ -108,9 +108,9 @@ async fn a_host_that_never_finishes_terminating_is_not_waited_for() {
     world.change_template(NEW_AMI);
     world.until(minutes(30), |it| it.count(Terminating) == 1).await;
     world.aws.set_outage(EAST, true);
-    world.ci.queue("small", 2, hours(1));
+    world.ci.queue_jobs("small", 2, hours(1));
     world.pass(hours(12)).await;
-    assert!(world.ci.queued.is_empty(), "{}", world.blockers());
+    assert!(world.ci.github.queued.is_empty(), "{}", world.blockers());
 }
 
 #[tokio::test]
@@ -120,9 +120,9 @@ async fn a_drained_host_that_cannot_be_taken_back_is_not_counted_on() {
     world.apply("warm: 0", &[group(EAST, ""), group(WEST, "")], "");
     world.until(hours(2), |it| it.count(Draining) + it.count(Drained) == 1).await;
     world.aws.set_outage(EAST, true);
-    world.ci.queue("small", 2, hours(1));
+    world.ci.queue_jobs("small", 2, hours(1));
     world.pass(hours(12)).await;
-    assert!(world.ci.queued.is_empty(), "{}", world.blockers());
+    assert!(world.ci.github.queued.is_empty(), "{}", world.blockers());
 }
 
 #[tokio::test]
@@ -139,7 +139,7 @@ async fn an_image_that_no_node_has_buys_nothing_in_the_next_group() {
     let mut world = two_regions("min_hosts: 1").await;
     world.until(minutes(30), |it| it.count(Working) == 1).await;
     world.ci.macs.values_mut().for_each(|mac| mac.status.images.clear());
-    world.ci.queue("small", 20, hours(1));
+    world.ci.queue_jobs("small", 20, hours(1));
     world.pass(minutes(5)).await;
     assert_eq!((world.bought(EAST), world.bought(WEST)), (1, 0));
 }

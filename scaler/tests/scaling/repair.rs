@@ -2,17 +2,17 @@
 
 use tartfleet_model::{Admission, Departure, HostState::*, Steer, Tenure};
 
-use crate::world::*;
+use crate::{session::Session, world::*};
 
 #[tokio::test]
 async fn a_scheduled_event_is_drained_ahead_of_and_its_host_is_used_again() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 1, hours(2));
+    world.ci.queue_jobs("small", 1, hours(2));
     world.aws.schedule_event(world.node(0).as_str());
     world.pass(hours(1)).await;
     assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Maintenance), 0));
     world.until(hours(7), |it| it.count(Working) == 1).await;
-    assert_eq!((world.terminated(), world.bought(EAST), world.ci.finished.len()), (1, 1, 1));
+    assert_eq!((world.terminated(), world.bought(EAST), world.ci.github.finished.len()), (1, 1, 1));
 }
 
 #[tokio::test]
@@ -29,13 +29,13 @@ async fn events_for_a_whole_group_take_its_hosts_out_in_turn() {
 #[tokio::test]
 async fn the_hook_holds_an_instance_that_aws_wants_gone_until_its_job_has_ended() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 1, hours(3));
+    world.ci.queue_jobs("small", 1, hours(3));
     world.round().await;
     world.aws.replace_unhealthy(world.node(0).as_str());
     world.pass(hours(2)).await;
     assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Evicted), 0));
     world.until(hours(7), |it| it.count(Working) == 1).await;
-    assert_eq!((world.ci.finished.len(), world.bought(EAST)), (1, 1));
+    assert_eq!((world.ci.github.finished.len(), world.bought(EAST)), (1, 1));
 }
 
 #[tokio::test]
@@ -59,19 +59,22 @@ async fn scrubbing(hosts: usize) -> World {
 #[tokio::test]
 async fn a_scrubbing_host_is_not_ready_and_a_job_waits_for_it_only_for_a_while() {
     let mut world = scrubbing(2).await;
-    world.ci.queue("small", 4, hours(4));
+    world.ci.queue_jobs("small", 4, hours(4));
     world.pass(minutes(10)).await;
-    assert_eq!((world.ci.running.len(), world.aws.records().desired(EAST, "macs")), (2, Some(1)));
+    assert_eq!(
+        (world.ci.github.running.len(), world.aws.records().desired(EAST, "macs")),
+        (2, Some(1))
+    );
     assert!(world.blockers().contains("a host is on its way, and should be ready in about 4h"));
-    world.until(minutes(40), |it| it.ci.running.len() == 4).await;
+    world.until(minutes(40), |it| it.ci.github.running.len() == 4).await;
     assert_eq!(world.bought(EAST), 3);
 }
 
 #[tokio::test]
 async fn a_pool_with_no_node_at_all_does_not_wait_out_a_scrub() {
     let mut world = scrubbing(1).await;
-    world.ci.queue("small", 1, hours(1));
-    world.until(minutes(50), |it| it.ci.running.len() == 1).await;
+    world.ci.queue_jobs("small", 1, hours(1));
+    world.until(minutes(50), |it| it.ci.github.running.len() == 1).await;
     assert_eq!(world.bought(EAST), 2);
 }
 
@@ -86,7 +89,7 @@ async fn a_scrub_that_never_ends_is_given_up_on() {
 #[tokio::test]
 async fn a_lost_node_is_replaced_only_once_its_job_is_over() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 1, hours(3));
+    world.ci.queue_jobs("small", 1, hours(3));
     world.round().await;
     world.ci.cut_off(&world.node(0));
     world.pass(minutes(170)).await;
@@ -100,7 +103,7 @@ async fn a_node_that_comes_back_in_time_is_left_alone() {
     let mut world = World::with_hosts(1, "").await;
     world.ci.cut_off(&world.node(0));
     world.pass(minutes(50)).await;
-    world.ci.reconnect(&world.node(0));
+    world.ci.connect(&world.node(0));
     world.pass(hours(1)).await;
     assert_eq!((world.count(Working), world.terminated()), (1, 0));
 }
@@ -111,13 +114,13 @@ async fn nodes_that_are_lost_together_are_neither_replaced_nor_made_up_for() {
         let mut world = World::with_hosts(3, "").await;
         world.pass(hours(age)).await;
         (0..3).for_each(|host| world.ci.cut_off(&world.node(host)));
-        world.ci.queue("small", 4, hours(1));
+        world.ci.queue_jobs("small", 4, hours(1));
         world.pass(hours(4)).await;
         assert_eq!((world.terminated(), world.bought(EAST)), (0, 3));
         assert!(world.problems().contains(words), "{}", world.problems());
-        (0..3).for_each(|host| world.ci.reconnect(&world.node(host)));
+        (0..3).for_each(|host| world.ci.connect(&world.node(host)));
         world.pass(minutes(2)).await;
-        assert_eq!((world.ci.running.len(), world.problems()), (4, String::new()));
+        assert_eq!((world.ci.github.running.len(), world.problems()), (4, String::new()));
     }
 }
 
@@ -140,7 +143,7 @@ async fn a_node_that_stays_out_of_service_is_replaced_but_not_for_ever() {
 async fn launches_that_fail_buy_no_more_hosts_and_leave_none_behind() {
     let mut world = World::new("").await;
     world.aws.fail_launches(EAST, "macs", Some("The image id does not exist"));
-    world.ci.queue("small", 1, hours(1));
+    world.ci.queue_jobs("small", 1, hours(1));
     world.pass(hours(3)).await;
     assert_eq!(world.bought(EAST), 1);
     assert!(world.blockers().contains("The image id does not exist"), "{}", world.blockers());
@@ -152,7 +155,7 @@ async fn an_instance_that_joined_by_token_under_another_name_is_not_taken_for_de
     let mut world = World::new("min_hosts: 1").await;
     world.aws.set_ami(EAST, "macs", MUTE_AMI);
     world.pass(minutes(20)).await;
-    world.ci.join_by_token("ip-10-0-0-7", Tenure::Rented);
+    world.join_by_token("ip-10-0-0-7", Tenure::Rented);
     world.pass(hours(28)).await;
     assert_eq!(world.terminated(), 0);
     assert!(world.problems().contains("one that joined by token may be running on it"));
@@ -161,11 +164,8 @@ async fn an_instance_that_joined_by_token_under_another_name_is_not_taken_for_de
 #[tokio::test]
 async fn a_node_that_an_operator_cordoned_is_left_to_them() {
     let mut world = World::with_hosts(1, "").await;
-    world
-        .ci
-        .cluster
-        .set_admission(&world.node(0), Admission::Cordoned, false, world.ci.now)
-        .unwrap();
+    let node = world.node(0);
+    world.ci.cluster.set_admission(&node, Admission::Cordoned, false, world.ci.now).unwrap();
     world.ci.cut_off(&world.node(0));
     world.set("");
     world.pass(hours(26)).await;
@@ -181,7 +181,7 @@ async fn nothing_is_done_on_a_partial_view_of_aws() {
     world.set("");
     world.aws.deny(EAST, &["DescribeInstances"]);
     let before = (world.hosts(), world.aws.records().calls.len());
-    world.ci.queue("large", 3, minutes(10));
+    world.ci.queue_jobs("large", 3, minutes(10));
     world.pass(hours(26)).await;
     assert_eq!(world.hosts(), before.0);
     assert!(world.aws.records().calls[before.1..].iter().all(|call| call.is_read()));
@@ -190,11 +190,11 @@ async fn nothing_is_done_on_a_partial_view_of_aws() {
 #[tokio::test]
 async fn nothing_is_done_until_a_new_leader_has_heard_its_nodes() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.fail_over();
+    world.fail_over();
     world.set("min_hosts: 2");
     world.round().await;
     assert_eq!(world.bought(EAST), 1);
-    world.ci.reconnect(&world.node(0));
+    world.ci.connect(&world.node(0));
     world.round().await;
     assert_eq!(world.bought(EAST), 2);
 }
@@ -206,7 +206,7 @@ async fn a_scaler_that_was_paused_after_its_survey_does_nothing_with_it() {
     for readings in 1..=6 {
         let (start, left) = (world.ci.now, std::cell::Cell::new(readings));
         let clock = || if left.replace(left.get() - 1) > 0 { start } else { start + minutes(2) };
-        world.scaler.round(&mut world.ci, clock).await.unwrap();
+        world.scaler.round(&mut Session::new(&mut world.ci), clock).await.unwrap();
         assert_eq!(world.bought(EAST), 0, "after {readings}");
     }
     world.round().await;
@@ -225,11 +225,11 @@ async fn launches_that_fail_do_not_buy_again_each_day() {
 #[tokio::test]
 async fn a_lost_node_keeps_its_long_job_through_a_failover() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 1, hours(30));
+    world.ci.queue_jobs("small", 1, hours(30));
     world.round().await;
     world.ci.cut_off(&world.node(0));
     world.pass(hours(2)).await;
-    world.ci.fail_over();
+    world.fail_over();
     world.pass(hours(27)).await;
     assert_eq!(world.terminated(), 0);
 }
@@ -245,7 +245,7 @@ async fn a_group_with_no_hook_is_called_out() {
 #[tokio::test]
 async fn the_hook_keeps_its_instance_while_another_service_cannot_be_read() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 1, hours(4));
+    world.ci.queue_jobs("small", 1, hours(4));
     world.round().await;
     world.aws.replace_unhealthy(world.node(0).as_str());
     world.pass(minutes(5)).await;
@@ -257,7 +257,7 @@ async fn the_hook_keeps_its_instance_while_another_service_cannot_be_read() {
 #[tokio::test]
 async fn a_dry_run_lets_no_job_be_killed() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 1, hours(4));
+    world.ci.queue_jobs("small", 1, hours(4));
     world.round().await;
     world.aws.replace_unhealthy(world.node(0).as_str());
     world.pass(minutes(5)).await;
@@ -270,14 +270,14 @@ async fn a_dry_run_lets_no_job_be_killed() {
 async fn an_instance_whose_node_is_removed_by_force_finishes_its_job_and_then_goes() {
     let mut world = World::with_hosts(1, "").await;
     let node = world.node(0);
-    world.ci.queue("small", 1, hours(5));
+    world.ci.queue_jobs("small", 1, hours(5));
     world.round().await;
     world.ci.cluster.remove_node(&node, true, world.ci.now).unwrap();
     world.ci.cut_off(&node);
     world.pass(hours(2)).await;
-    world.ci.forget_history();
+    world.forget_history();
     world.pass(hours(2)).await;
-    assert_eq!((world.ci.running.len(), world.terminated()), (1, 0));
+    assert_eq!((world.ci.github.running.len(), world.terminated()), (1, 0));
     world.until(hours(3), |it| it.terminated() == 1).await;
-    assert_eq!(world.ci.finished.len(), 1);
+    assert_eq!(world.ci.github.finished.len(), 1);
 }

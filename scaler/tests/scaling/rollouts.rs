@@ -27,7 +27,7 @@ async fn hosts_that_will_be_released_anyway_are_not_replaced() {
     world.set("min_hosts: 1");
     world.change_template(NEW_AMI);
     world.until(hours(6), |it| it.rollout().up_to_date == 1).await;
-    world.ci.queue("small", 8, minutes(5));
+    world.ci.queue_jobs("small", 8, minutes(5));
     world.until(hours(2), |it| it.rollout().rollout.stage == Stage::Finishing).await;
     world.until(minutes(5), |it| it.plan().contains("more to be released by themselves")).await;
 
@@ -41,12 +41,12 @@ async fn hosts_that_will_be_released_anyway_are_not_replaced() {
 #[tokio::test]
 async fn a_pause_takes_back_the_draining_host_and_outlasts_a_failover() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 1, hours(1));
+    world.ci.queue_jobs("small", 1, hours(1));
     world.change_template(NEW_AMI);
     world.until(minutes(5), |it| it.count(Draining) == 1).await;
     world.steer(Steer::Pause);
-    world.ci.fail_over();
-    world.ci.reconnect(&world.node(0));
+    world.fail_over();
+    world.ci.connect(&world.node(0));
     world.pass(hours(3)).await;
     assert_eq!((world.count(Working), world.terminated()), (1, 0));
 
@@ -61,7 +61,7 @@ async fn a_job_that_fits_no_group_does_not_hold_up_a_rollout() {
     let mut world = World::new("min_hosts: 2").await;
     world.aws.edit_group(EAST, "macs", |spec| spec.instance_type = "mac2-m2.metal");
     world.until(minutes(30), |it| it.count(Working) == 2).await;
-    world.ci.queue("large", 1, hours(1));
+    world.ci.queue_jobs("large", 1, hours(1));
     world.change_template(NEW_AMI);
     world.pass(hours(12)).await;
     let steps = &world.ci.cluster.scaler_plan().unwrap().steps;

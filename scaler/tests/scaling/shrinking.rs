@@ -7,12 +7,12 @@ use crate::world::*;
 #[tokio::test]
 async fn a_young_host_works_through_its_paid_day_and_then_goes() {
     let mut world = World::new("").await;
-    world.ci.queue("small", 1, minutes(10));
+    world.ci.queue_jobs("small", 1, minutes(10));
     world.pass(hours(23)).await;
     assert!(world.plan().contains("keep 1 of us-east-1 that are paid for"));
-    world.ci.queue("small", 1, minutes(5));
+    world.ci.queue_jobs("small", 1, minutes(5));
     world.pass(minutes(10)).await;
-    assert_eq!((world.ci.finished.len(), world.terminated()), (2, 0));
+    assert_eq!((world.ci.github.finished.len(), world.terminated()), (2, 0));
 
     world.pass(minutes(45)).await;
     assert_eq!((world.count(Surplus), world.terminated()), (1, 0));
@@ -28,8 +28,8 @@ async fn a_young_host_works_through_its_paid_day_and_then_goes() {
 async fn jobs_that_no_runner_is_given_neither_buy_nor_keep_a_host() {
     let mut world = World::with_hosts(1, "").await;
     world.set("");
-    world.ci.queue("small", 30, minutes(10));
-    world.ci.withhold_jobs();
+    world.ci.queue_jobs("small", 30, minutes(10));
+    world.ci.github.queued.clear();
     world.pass(minutes(10)).await;
     assert_eq!(world.ci.cluster.pool_views(world.ci.now)[0].unservable, 30);
     world.until(hours(26), |it| it.hosts().is_empty()).await;
@@ -55,7 +55,7 @@ async fn draining() -> World {
     world.apply("warm: 0", &[group(EAST, "min_hosts: 2")], "");
     world.pass(hours(24)).await;
     for length in [hours(5), minutes(1), hours(5)] {
-        world.ci.queue("small", 1, length);
+        world.ci.queue_jobs("small", 1, length);
         world.ci.tick();
     }
     world.apply("warm: 0", &[group(EAST, "")], "");
@@ -68,22 +68,17 @@ async fn a_draining_host_stays_until_its_job_has_ended() {
     let mut world = draining().await;
     world.pass(hours(3)).await;
     assert_eq!((world.count(Draining), world.terminated()), (1, 0));
-    assert!(
-        world
-            .ci
-            .cluster
-            .set_admission(&world.node(0), Admission::Open, false, world.ci.now)
-            .is_err()
-    );
+    let node = world.node(0);
+    assert!(world.ci.cluster.set_admission(&node, Admission::Open, false, world.ci.now).is_err());
     world.until(hours(4), |it| it.rented() == 0).await;
-    assert_eq!(world.ci.finished.len(), 3);
+    assert_eq!(world.ci.github.finished.len(), 3);
 }
 
 #[tokio::test]
 async fn a_draining_host_is_taken_back_before_any_is_bought() {
     let mut world = draining().await;
-    world.ci.queue("small", 2, hours(1));
-    world.until(minutes(1), |it| it.ci.running.len() == 4).await;
+    world.ci.queue_jobs("small", 2, hours(1));
+    world.until(minutes(1), |it| it.ci.github.running.len() == 4).await;
     world.pass(minutes(30)).await;
     assert_eq!(
         (world.bought(EAST), world.count(Working), world.events(EventKind::Kept)),
@@ -103,7 +98,7 @@ async fn no_instance_is_terminated_until_its_node_has_answered_the_cordon() {
     assert_eq!(world.count(Draining), 1);
     assert_eq!(world.ci.cluster.intend(&[Intent::Terminate { host }], world.ci.now), 1);
 
-    world.ci.reconnect(&node);
+    world.ci.connect(&node);
     world.until(minutes(2), |it| it.count(Terminating) == 1).await;
 }
 
@@ -130,16 +125,17 @@ async fn a_removed_group_is_wound_down_and_a_renamed_one_is_not() {
     assert_eq!((world.bought(EAST), world.count(Working)), (1, 1));
 
     world.apply("", &[], "");
-    world.ci.queue("small", 1, hours(2));
+    world.ci.queue_jobs("small", 1, hours(2));
     world.until(hours(4), |it| it.ci.cluster.groups().count() == 0).await;
-    assert_eq!((world.rented(), world.ci.finished.len()), (0, 1));
+    assert_eq!((world.rented(), world.ci.github.finished.len()), (0, 1));
 }
 
 #[tokio::test]
 async fn a_host_that_the_store_has_forgotten_is_found_and_released() {
     let mut world = World::new("min_hosts: 1").await;
     world.round().await;
-    world.ci = crate::ci::Ci::new(world.ci.now);
+    world.ci.store.rows.clear();
+    world.ci.fail_over(0);
     world.set("");
     world.until(hours(26), |it| it.rented() == 0).await;
     assert_eq!((world.bought(EAST), world.events(EventKind::Adopted)), (1, 1));
@@ -178,8 +174,8 @@ async fn a_release_that_is_refused_is_tried_until_it_works() {
 async fn a_group_whose_hosts_aws_allocates_grows_and_shrinks_too() {
     let mut world = World::new("max_hosts: 2, ec2: auto_allocate: true").await;
     world.aws.edit_group(EAST, "macs", |spec| spec.auto_allocate = true);
-    world.ci.queue("small", 6, minutes(30));
-    world.until(hours(2), |it| it.ci.finished.len() == 6).await;
+    world.ci.queue_jobs("small", 6, minutes(30));
+    world.until(hours(2), |it| it.ci.github.finished.len() == 6).await;
     assert_eq!((world.bought(EAST), world.events(EventKind::Bought)), (2, 2));
     world.until(hours(25), |it| it.hosts().is_empty()).await;
     assert_eq!((world.rented(), world.aws.records().calls_of("AllocateHosts").count()), (0, 0));

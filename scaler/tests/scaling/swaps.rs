@@ -32,13 +32,13 @@ async fn ten_hosts_take_a_new_ami_in_hours_with_no_scrub_and_no_volume_left_behi
 #[tokio::test]
 async fn a_swap_waits_for_the_job_and_outlasts_new_leaders_and_scalers() {
     let mut world = World::with_hosts(1, "").await;
-    world.ci.queue("small", 1, hours(2));
+    world.ci.queue_jobs("small", 1, hours(2));
     world.ci.tick();
     world.aws.set_ami(EAST, "macs", NEW_AMI);
     world.until(hours(3), |it| it.count(Swapping) == 1).await;
-    assert_eq!(world.ci.finished.len(), 1);
+    assert_eq!(world.ci.github.finished.len(), 1);
     while world.count(Swapping) == 1 {
-        world.ci.fail_over();
+        world.fail_over();
         world.restart_scaler();
         world.pass(minutes(1)).await;
     }

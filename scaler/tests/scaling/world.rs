@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig};
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
-use tartfleet_core::ProcessStatus;
+use tartfleet_core::{Record, Settings};
+use tartfleet_harness::{Mac, TestCluster};
 use tartfleet_model::*;
 use tartfleet_scaler::{Metrics, Scaler};
 use tartfleet_service::Probes;
 use tartfleet_sim::aws::{self, ACCOUNT, Aws, Cause, GroupSpec, INSTANCE_PROFILE};
 
-use crate::ci::Ci;
+use crate::session::Session;
 
 pub const EAST: &str = "us-east-1";
 pub const WEST: &str = "us-west-2";
@@ -39,7 +40,7 @@ pub fn group(region: &str, settings: &str) -> String {
 }
 
 pub struct World {
-    pub ci: Ci,
+    pub ci: TestCluster,
     pub aws: Aws,
     pub scaler: Scaler,
     /// How long a new node pulls its image, and how far it gets, in percent.
@@ -59,6 +60,10 @@ fn scaler(aws: &Aws, cluster: &ClusterId) -> Scaler {
         .endpoint_url(aws.url());
     let aws = tartfleet_scaler::aws::Aws::new(config.build(), cluster.clone());
     Scaler::new(aws, Metrics::register(&Probes::default()).unwrap())
+}
+
+fn mac(cpu: u32, tenure: Tenure) -> Mac {
+    Mac::new(Resources::of_mac(cpu, Memory::from_gib(32)), "xcode".parse().unwrap(), tenure)
 }
 
 impl World {
@@ -83,7 +88,10 @@ impl World {
 
     /// It begins at six on a Monday.
     pub async fn untried_in(groups: &[String], settings: aws::Settings) -> Self {
-        let ci = Ci::new("2026-08-17T06:00:00Z".parse().unwrap());
+        let mut ci =
+            TestCluster::empty(Settings::default(), "2026-08-17T06:00:00Z".parse().unwrap());
+        ci.has_scaler = true;
+        ci.cluster.set_has_scaler(true);
         let aws = Aws::start(aws::Settings { page_size: 50, ..settings }).await.unwrap();
         for region in [EAST, WEST] {
             aws.add_group(region, "macs", GroupSpec::default());
@@ -121,6 +129,47 @@ impl World {
         self.apply("", &[group(EAST, settings)], "");
     }
 
+    pub fn join_by_token(&mut self, name: &str, tenure: Tenure) {
+        self.ci.add_mac(name, mac(12, tenure));
+    }
+
+    /// A new leader loads all that has happened so far. No node is connected to it.
+    pub fn fail_over(&mut self) {
+        self.ci.tick();
+        self.ci.fail_over(0);
+    }
+
+    /// As when newer jobs have pushed everything out of the history.
+    pub fn forget_history(&mut self) {
+        self.ci.store.rows.retain(|key, _| !key.starts_with("history/"));
+        self.fail_over();
+    }
+
+    /// Afterwards each node that is not cut off comes back.
+    pub fn restore_into_empty_store(&mut self, backup: Vec<Record>) {
+        let TestCluster { store, macs, .. } = &mut self.ci;
+        store.rows.retain(|key, _| key == "authority");
+        for change in tartfleet_core::restore(store.records().unwrap(), backup).unwrap() {
+            store.write(&change);
+        }
+        let connected = macs.iter().filter(|(_, mac)| mac.stream.is_some());
+        let connected = Vec::from_iter(connected.map(|(name, _)| name.clone()));
+        self.ci.fail_over(0);
+        for name in connected {
+            self.show_certificate(&name);
+            self.ci.connect(&name);
+        }
+    }
+
+    /// A store that does not know the node takes it back because its certificate is valid.
+    pub fn show_certificate(&mut self, name: &NodeName) {
+        let (key, now) = (name.to_string(), self.ci.now);
+        let expires = now + Credential::USUAL_LIFETIME;
+        let shown =
+            Credential { key, name: name.clone(), role: Role::Node, expires, revoked: None };
+        self.ci.cluster.admit(&shown, now, now).unwrap();
+    }
+
     /// Returns the one that is replaced.
     pub fn restart_scaler(&mut self) -> Scaler {
         std::mem::replace(&mut self.scaler, scaler(&self.aws, self.ci.cluster.id()))
@@ -130,8 +179,9 @@ impl World {
     pub async fn round(&mut self) -> bool {
         self.follow_aws();
         self.ci.tick();
+        assert_eq!(self.ci.effects, [], "GitHub has told all, so it is asked nothing");
         let now = self.ci.now;
-        self.scaler.round(&mut self.ci, || now).await.unwrap()
+        self.scaler.round(&mut Session::new(&mut self.ci), || now).await.unwrap()
     }
 
     /// Lets time pass with no scaler.
@@ -174,24 +224,28 @@ impl World {
             if instance.termination.is_some() || is_rebooted {
                 let cause = instance.termination.map(|it| it.cause);
                 assert_ne!(cause, Some(Cause::ScaleIn));
-                let had_job = self.ci.running.values().any(|(_, node, _)| *node == name);
+                let had_job = self.ci.github.running.values().any(|(_, node, _)| *node == name);
                 assert!(!had_job, "{name} had a job");
                 self.ci.macs.remove(&name);
-                self.ci.broken.remove(&name);
+                self.ci.github.failing_nodes.remove(&name);
                 self.started.remove(&name);
             } else if instance.booted
                 && instance.ami != MUTE_AMI
                 && !self.ci.macs.contains_key(&name)
                 && self.ci.cluster.join_instance(&principal, "key").is_ok()
             {
-                self.ci.broken.extend((instance.ami == FAILING_AMI).then(|| name.clone()));
+                self.ci
+                    .github
+                    .failing_nodes
+                    .extend((instance.ami == FAILING_AMI).then(|| name.clone()));
                 let is_its = |it: &&Group| it.settings.ec2.region.as_str() == instance.region;
                 let group = self.ci.cluster.groups().find(is_its);
                 let cpu = group
                     .and_then(|it| it.hardware.capacity)
                     .map_or(12, |it| it.cpu)
                     .min(self.most_cpu);
-                self.ci.start(name.clone(), cpu, Tenure::Rented);
+                self.ci.macs.insert(name.clone(), mac(cpu, Tenure::Rented));
+                self.ci.connect(&name);
                 self.started.insert(name, (instance.swaps, self.ci.now));
             }
         }
@@ -261,14 +315,12 @@ impl World {
     }
 
     pub fn problems(&self) -> String {
-        let around = ProcessStatus { has_webhook_listener: true, ..ProcessStatus::default() };
-        let problems = self.ci.cluster.status(around, self.ci.now).problems;
-        problems.into_iter().map(|it| format!("{}\n", it.what)).collect()
+        self.ci.problems().iter().map(|problem| format!("{problem}\n")).collect()
     }
 
     /// Of the job that has waited longest.
     pub fn why(&self) -> Explanation {
-        let job = self.ci.cluster.find_job(&self.ci.queued[0].0.id).unwrap();
+        let job = self.ci.cluster.find_job(&self.ci.github.queued[0].0.id).unwrap();
         self.ci.cluster.explain(job.clone(), self.ci.now)
     }
 
@@ -286,9 +338,9 @@ impl World {
 
     /// Queues short jobs until there are so many.
     pub fn keep_busy(&mut self, jobs: usize) {
-        self.ci.queue(
+        self.ci.queue_jobs(
             "small",
-            jobs.saturating_sub(self.ci.running.len() + self.ci.queued.len()),
+            jobs.saturating_sub(self.ci.github.running.len() + self.ci.github.queued.len()),
             minutes(9),
         );
         self.ci.tick();

@@ -14,9 +14,6 @@ use tartfleet_model::{
 
 use crate::{kind::Kind, occupancy::Occupancy, pass::Pass, site::Site};
 
-/// Past this, a longer pass costs more than a call to the controller and a fresh pass.
-const BATCH: usize = 32;
-
 #[derive(Default)]
 pub struct Board {
     pools: Vec<PoolPolicy>,
@@ -45,6 +42,10 @@ struct Alike {
 }
 
 impl Board {
+    /// A plan may be cut short once it has this many proposals. A longer pass would cost more than a
+    /// call to the controller and a fresh pass.
+    pub const BATCH: usize = 32;
+
     /// The start of what [`plan`](crate::plan) would give, and empty only if that would be.
     pub fn plan(&self, now: Time) -> Vec<Proposal> {
         let mut steps = 4;
@@ -53,7 +54,7 @@ impl Board {
             let pending = pending.filter_map(|(_, name)| self.runners.get(name).map(Box::as_ref));
             let sites = self.first_of_each_kind(steps, now);
             let mut pass = Pass::new(&self.pools, sites, pending, &self.occupancy, steps, now);
-            if pass.run().is_ok() || pass.proposals.len() >= BATCH {
+            if pass.run().is_ok() || pass.proposals.len() >= Self::BATCH {
                 return pass.proposals;
             }
             steps = steps.saturating_mul(4);

@@ -8,9 +8,10 @@ use std::{
 };
 
 use tartfleet_core::{Cluster, Deregistration};
+use tartfleet_harness::build::{event_for, queued_job};
 use tartfleet_model::{
-    Demand, GitHubJobId, Job, JobEvent, JobId, JobState, PoolName, RunnerName, ScaleSetId,
-    ScaleSetName, ScaleSetNews, Time,
+    Demand, Job, JobState, NodeName, PoolName, RunnerName, ScaleSetId, ScaleSetName, ScaleSetNews,
+    Time,
 };
 
 use crate::{
@@ -28,7 +29,7 @@ pub struct GitHub<'a> {
     coming: &'a [Arrival],
     /// For each route, oldest first.
     queued: Vec<VecDeque<&'a Arrival>>,
-    idle: Vec<(RunnerName, PoolName)>,
+    idle: Vec<(RunnerName, PoolName, NodeName)>,
     running: BTreeMap<RunnerName, Taken<'a>>,
     /// Each with its count of jobs, waiting and running.
     sets: BTreeMap<PoolName, (ScaleSetName, u32)>,
@@ -39,6 +40,7 @@ pub struct Taken<'a> {
     pub job: &'a Arrival,
     pub runner: RunnerName,
     pub pool: PoolName,
+    pub node: NodeName,
     pub started: Time,
 }
 
@@ -83,25 +85,25 @@ impl<'a> GitHub<'a> {
         !news.is_empty()
     }
 
-    pub fn register(&mut self, runner: RunnerName, pool: PoolName) {
-        self.idle.push((runner, pool));
+    pub fn register(&mut self, runner: RunnerName, pool: PoolName, node: NodeName) {
+        self.idle.push((runner, pool, node));
     }
 
     pub fn withdraw(&mut self, runner: &RunnerName) -> Deregistration {
-        self.idle.retain(|(name, _)| name != runner);
+        self.idle.retain(|(name, ..)| name != runner);
         if self.running.contains_key(runner) { Deregistration::Busy } else { Deregistration::Gone }
     }
 
     /// Gives a queued job to an idle runner, if there is such a pair.
     pub fn hand_out(&mut self, cluster: &mut Cluster, now: Time) -> Option<Taken<'a>> {
-        let (place, job) = self.idle.iter().enumerate().find_map(|(place, (_, pool))| {
+        let (place, job) = self.idle.iter().enumerate().find_map(|(place, (_, pool, _))| {
             let lines = self.queued.iter().zip(&self.scenario.routes);
             let heads = lines.filter(|it| it.1.pools.contains(pool)).filter_map(|it| it.0.front());
             Some((place, *heads.min_by_key(|job| (job.queued, job.row))?))
         })?;
         self.queued.get_mut(job.route)?.pop_front();
-        let (runner, pool) = self.idle.remove(place);
-        let taken = Taken { job, runner, pool, started: now + REGISTER };
+        let (runner, pool, node) = self.idle.remove(place);
+        let taken = Taken { job, runner, pool, node, started: now + REGISTER };
         self.tell(cluster, job, JobState::Running, Some(&taken), now);
         self.running.insert(taken.runner.clone(), taken.clone());
         Some(taken)
@@ -130,25 +132,18 @@ impl<'a> GitHub<'a> {
         let Some(route) = self.scenario.routes.get(job.route) else { return };
         let is_over = state == JobState::Completed;
         let record = || Job {
-            id: JobId::new(job.row as u64),
-            github_id: Some(GitHubJobId(job.row as u64)),
-            pool: None,
             state,
             repository: format!("{OWNER}/app"),
             name: String::new(),
-            branch: None,
-            run_id: job.row as u64,
-            labels: route.labels.clone(),
-            runner: taken.map(|it| it.runner.clone()),
+            runner: taken.map(|taken| taken.runner.clone()),
             conclusion: is_over.then(|| taken.map_or("cancelled", |_| "success").into()),
-            queued_at: job.queued,
-            started_at: taken.map(|it| it.started),
+            started_at: taken.map(|taken| taken.started),
             completed_at: is_over.then_some(now),
+            ..queued_job(job.row as u64, route.labels.clone(), job.queued)
         };
         let Some((name, count)) = route.pools.first().and_then(|pool| self.sets.get_mut(pool))
         else {
-            let origin = "https://github.com".into();
-            return cluster.job_event(JobEvent { job: record(), origin, enterprise: None }, now);
+            return cluster.job_event(event_for(record()), now);
         };
         // Planning goes by a set's count, and needs no message but the one that ends a job.
         match state {

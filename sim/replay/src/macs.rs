@@ -1,16 +1,13 @@
-//! Macs that hold every image, never fall silent, and do what they are told in a fixed time.
+//! The rented Macs. They hold every image, never fall silent, and take a fixed time for each step.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    mem,
     time::Duration,
 };
 
-use tartfleet_core::{Cluster, StreamId};
-use tartfleet_model::{
-    AssignedRunner, Assignment, HostId, ImageReport, ImageState, NodeName, NodeStatus, Order,
-    Phase, Reason, RegistrationId, Resources, RunnerName, Tenure, Time, VmReport,
-};
+use tartfleet_core::Cluster;
+use tartfleet_harness::Mac;
+use tartfleet_model::{Assignment, HostId, NodeName, Resources, RunnerName, Tenure, Time};
 
 use crate::{
     Run,
@@ -24,46 +21,21 @@ const TEARDOWN: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Macs {
-    macs: BTreeMap<NodeName, Mac>,
-    vms: BTreeMap<RunnerName, Vm>,
-    agenda: Agenda<(RunnerName, Step)>,
-    /// Those with news that planning should hear. A VM's other steps go along with the next report.
+    /// With each Mac its host, and with each VM the time at which it was created.
+    macs: BTreeMap<NodeName, (HostId, Mac<Time>)>,
+    /// When a VM finishes booting or stopping.
+    steps: Agenda<NodeName>,
+    job_ends: Agenda<RunnerName>,
+    /// The Macs with news that planning needs. Any other change goes along with the next report.
     to_report: BTreeSet<NodeName>,
-}
-
-struct Mac {
-    host: HostId,
-    stream: StreamId,
-    /// But for its VMs.
-    status: NodeStatus,
-    vms: Vec<RunnerName>,
-}
-
-struct Vm {
-    node: NodeName,
-    report: VmReport,
-    order: Order,
-    started: Time,
-}
-
-enum Step {
-    Booted,
-    Gone,
 }
 
 impl Macs {
     pub fn start(&mut self, name: NodeName, host: HostId, room: Resources, cluster: &mut Cluster) {
-        let image = cluster.fleet().pools.first().map(|pool| ImageReport {
-            room_for: None,
-            image: pool.image.clone(),
-            state: ImageState::Ready,
-            pinned: Some(pool.image.clone()),
-            detail: String::new(),
-        });
-        let (images, tenure) = (image.into_iter().collect(), Tenure::Rented);
-        let status = NodeStatus { capacity: room, images, tenure, ..NodeStatus::default() };
-        let mac = Mac { host, stream: cluster.connect(&name), status, vms: Vec::new() };
-        self.macs.insert(name.clone(), mac);
+        let Some(pool) = cluster.fleet().pools.first() else { return };
+        let mut mac = Mac::new(room, pool.image.clone(), Tenure::Rented);
+        mac.stream = Some(cluster.connect(&name));
+        self.macs.insert(name.clone(), (host, mac));
         self.to_report.insert(name);
     }
 
@@ -72,7 +44,7 @@ impl Macs {
     }
 
     pub fn next_step(&self) -> Option<Time> {
-        self.agenda.next()
+        self.steps.next().into_iter().chain(self.job_ends.next()).min()
     }
 
     /// Takes the steps that are due. Returns the jobs that have ended, each with how long it ran.
@@ -83,34 +55,30 @@ impl Macs {
         now: Time,
     ) -> Vec<(Taken<'a>, Duration)> {
         let mut ended = Vec::new();
-        while let Some((name, step)) = self.agenda.pop(now) {
-            let Some(vm) = self.vms.get_mut(&name) else { continue };
-            match step {
-                Step::Booted if vm.report.phase != Phase::Creating => continue,
-                Step::Booted => {
-                    vm.report.phase = Phase::Warm;
-                    vm.register_if_wanted(github, cluster, now);
-                }
-                Step::Gone => {
-                    let job = github.finish(&name, cluster, now);
-                    vm.end(if job.is_some() { Reason::JobEnded } else { Reason::Unwanted });
-                    let length = |it: &Taken| now.since(it.started + TEARDOWN);
-                    ended.extend(job.map(|it| (it.clone(), length(&it))));
-                }
+        while let Some(runner) = self.job_ends.pop(now) {
+            let Some(taken) = github.finish(&runner, cluster, now) else { continue };
+            let mac = self.macs.get_mut(&taken.node);
+            if let Some(vm) = mac.and_then(|(_, mac)| mac.vms.get_mut(&runner)) {
+                vm.end_job(false, now);
             }
-            self.to_report.insert(vm.node.clone());
+            self.to_report.insert(taken.node.clone());
+            let length = now.since(taken.started + TEARDOWN);
+            ended.push((taken, length));
+        }
+        while let Some(node) = self.steps.pop(now) {
+            self.run_vms(&node, github, cluster, now);
+            self.to_report.insert(node);
         }
         ended
     }
 
     /// Whether a VM has gone that the controller has yet to hear of.
     pub fn has_freed_room(&self) -> bool {
-        let macs = self.to_report.iter().filter_map(|name| self.macs.get(name));
-        let mut vms = macs.flat_map(|mac| &mac.vms).filter_map(|name| self.vms.get(name));
-        vms.any(|vm| vm.report.phase.has_ended())
+        let mut macs = self.to_report.iter().filter_map(|name| self.macs.get(name));
+        macs.any(|(_, mac)| mac.vms.values().any(|vm| !vm.is_live()))
     }
 
-    pub fn obey(
+    pub fn apply(
         &mut self,
         node: &NodeName,
         assignment: &Assignment,
@@ -118,86 +86,53 @@ impl Macs {
         cluster: &mut Cluster,
         now: Time,
     ) {
-        let Some(mac) = self.macs.get_mut(node) else { return };
-        let mut has_news =
-            mem::replace(&mut mac.status.leaving, assignment.leaving) != assignment.leaving;
-        for runner in assignment.runners.iter().cloned() {
-            let (name, order) = (runner.name.clone(), runner.order);
-            let vm = self.vms.entry(name.clone()).or_insert_with(|| {
-                mac.vms.push(name.clone());
-                self.agenda.add(now + BOOT, (name.clone(), Step::Booted));
-                Vm::new(node, runner, now)
-            });
-            vm.order = order;
-            has_news |= vm.register_if_wanted(github, cluster, now);
-            let is_free = vm.report.phase < Phase::Stopping && !vm.report.job_started;
-            if order >= Order::Retire && is_free {
-                vm.report.phase = Phase::Stopping;
-                self.agenda.add(now + TEARDOWN, (name, Step::Gone));
-            }
+        let Some((_, mac)) = self.macs.get_mut(node) else { return };
+        if mac.status.leaving != assignment.leaving {
+            self.to_report.insert(node.clone());
         }
-        self.to_report.extend(has_news.then(|| node.clone()));
+        mac.apply(assignment, now, |_| {
+            self.steps.add(now + BOOT, node.clone());
+            (now + BOOT, now)
+        });
+        self.run_vms(node, github, cluster, now);
     }
 
-    pub fn run(&mut self, Taken { job, runner, started, .. }: &Taken) -> Option<Run> {
-        let vm = self.vms.get_mut(runner)?;
-        vm.report.job_started = true;
+    pub fn start_job(&mut self, Taken { job, runner, node, started, .. }: &Taken) -> Option<Run> {
+        let (host, mac) = self.macs.get_mut(node)?;
+        let vm = mac.vms.get_mut(runner)?;
+        vm.start_job(*started);
         let length = job.length.min(vm.report.spec.job_timeout);
-        self.agenda.add(*started + length + TEARDOWN, (runner.clone(), Step::Gone));
-        self.to_report.insert(vm.node.clone());
-        let host = self.macs.get(&vm.node)?.host.clone();
-        Some(Run {
-            host,
-            vm_started: vm.started,
-            started: *started,
-            wait: started.since(job.queued),
-        })
+        self.job_ends.add(*started + length + TEARDOWN, runner.clone());
+        self.to_report.insert(node.clone());
+        let wait = started.since(job.queued);
+        Some(Run { host: host.clone(), vm_started: vm.extra, started: *started, wait })
     }
 
-    /// Returns whether any had news.
+    /// Returns whether any Mac had news.
     pub fn report(&mut self, cluster: &mut Cluster, now: Time) -> bool {
         let has_news = !self.to_report.is_empty();
         while let Some(name) = self.to_report.pop_first() {
-            let Some(mac) = self.macs.get_mut(&name) else { continue };
-            let vms = mac.vms.iter().filter_map(|vm| Some(self.vms.get(vm)?.report.clone()));
-            let status = NodeStatus { vms: vms.collect(), ..mac.status.clone() };
-            for gone in status.vms.iter().filter(|vm| vm.phase.has_ended()) {
-                mac.vms.retain(|vm| *vm != gone.name);
-                self.vms.remove(&gone.name);
+            if let Some((_, mac)) = self.macs.get_mut(&name)
+                && let Some(stream) = mac.stream
+            {
+                mac.refresh_status();
+                cluster.report(&name, stream, mac.status.clone(), now);
             }
-            cluster.report(&name, mac.stream, status, now);
         }
         has_news
     }
-}
 
-impl Vm {
-    fn new(node: &NodeName, runner: AssignedRunner, now: Time) -> Self {
-        let AssignedRunner { name, pool, spec, order, .. } = runner;
-        let report = VmReport::creating(name, pool, spec);
-        Self { node: node.clone(), report, order, started: now }
-    }
-
-    /// Returns whether it did.
-    fn register_if_wanted(
-        &mut self,
-        github: &mut GitHub,
-        cluster: &mut Cluster,
-        now: Time,
-    ) -> bool {
-        let report = &mut self.report;
-        let is_claimed = (self.order, report.phase) == (Order::Run, Phase::Warm)
-            && cluster.claim(&self.node, &report.name, now).is_ok();
-        if is_claimed {
-            cluster.registered(&report.name, RegistrationId(1));
-            github.register(report.name.clone(), report.pool.clone());
-            report.phase = Phase::Running;
-            (report.handed_over, report.guest_heard, report.listened) = (true, true, true);
+    fn run_vms(&mut self, node: &NodeName, github: &mut GitHub, cluster: &mut Cluster, now: Time) {
+        let Some((_, mac)) = self.macs.get_mut(node) else { return };
+        for (runner, vm) in &mut mac.vms {
+            let was_due = vm.due;
+            if vm.run_healthy(TEARDOWN, now) && vm.register(node, cluster, now) {
+                github.register(runner.clone(), vm.report.pool.clone(), node.clone());
+                self.to_report.insert(node.clone());
+            }
+            if vm.due != was_due {
+                self.steps.add(vm.due, node.clone());
+            }
         }
-        is_claimed
-    }
-
-    fn end(&mut self, reason: Reason) {
-        (self.report.phase, self.report.outcome) = (reason.phase(), Some(reason.into()));
     }
 }

@@ -1,12 +1,10 @@
 //! The scaler's rounds, and when each is held.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use tartfleet_capacity::{Memory, Snapshot, WIND_DOWN, calls, decide, notice};
-use tartfleet_core::Cluster;
-use tartfleet_model::{
-    Estate, Host, HostState, Intent, Invalid, Node, NodeName, Phase, PoolPolicy, Time,
-};
+use tartfleet_harness::Driver;
+use tartfleet_model::{Estate, Host, HostState, Intent, Invalid, Phase, PoolPolicy, Time};
 
 use crate::{agenda::floor, aws::Aws};
 
@@ -39,13 +37,7 @@ impl Scaler {
         self.next_round = self.next_round.min(next(now, INTERVAL));
     }
 
-    pub fn round(
-        &mut self,
-        cluster: &mut Cluster,
-        nodes: &BTreeMap<NodeName, Node>,
-        aws: &mut Aws,
-        now: Time,
-    ) -> Result<(), Invalid> {
+    pub fn round(&mut self, cluster: &mut Driver, aws: &mut Aws, now: Time) -> Result<(), Invalid> {
         let may_skip = !self.tireless && now != floor(now, QUIET_INTERVAL);
         let steady = self.steady.take().filter(|_| may_skip);
         let (is_steady, mut changed) = (steady.is_some(), false);
@@ -58,6 +50,7 @@ impl Scaler {
         });
 
         let (pools, runners) = (cluster.policies(), cluster.live_runners().collect());
+        let nodes = cluster.watched_nodes();
         let snapshot =
             Snapshot { estate: &estate, surveys: &aws.surveys, pools, nodes, runners, now };
         let decision = decide(&snapshot, &mut self.memory);

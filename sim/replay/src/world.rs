@@ -1,9 +1,10 @@
-//! The clock, and the loops of the controller and the scheduler.
+//! The virtual clock. It jumps from each event to the next, and lets every part respond.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use tartfleet_core::{Change, Cluster, Effect, JobAnswer, Key, Settings};
-use tartfleet_model::{ClusterId, Fleet, Node, NodeName, PastJob, Steer, Time};
+use tartfleet_core::{Change, Effect, JobAnswer, Key, Registration, Settings};
+use tartfleet_harness::{Driver, Entry};
+use tartfleet_model::{Fleet, PastJob, Steer, Time};
 
 use crate::{
     Error, History, Run, Scenario,
@@ -22,9 +23,7 @@ const TICK: Duration = Duration::from_mins(1);
 pub struct Replay<'a> {
     scenario: &'a Scenario,
     now: Time,
-    cluster: Cluster,
-    /// The scheduler's and the scaler's mirror.
-    nodes: BTreeMap<NodeName, Node>,
+    cluster: Driver,
     scaler: Scaler,
     github: GitHub<'a>,
     macs: Macs,
@@ -41,8 +40,7 @@ impl<'a> Replay<'a> {
         let never = Duration::from_hours(1_000_000);
         let settings =
             Settings { heartbeat_interval: never, history_bytes: 1 << 16, ..Settings::default() };
-        let mut cluster = Cluster::load(ClusterId::new([0; 4]), "", settings, [], 0, now)?;
-        cluster.set_has_scheduler(true);
+        let mut cluster = Driver::load(settings, Vec::new(), 0, now)?;
         cluster.set_has_scaler(true);
         cluster.apply(fleet.clone(), now);
         // What is replayed is a fleet whose set-up is known to work.
@@ -54,7 +52,7 @@ impl<'a> Replay<'a> {
             now,
             github: GitHub::new(scenario, &mut cluster),
             cluster,
-            nodes: BTreeMap::new(),
+
             scaler: Scaler::new(now, false),
             macs: Macs::default(),
             aws: Aws::new(&fleet.node_groups),
@@ -131,8 +129,10 @@ impl<'a> Replay<'a> {
         }
 
         if is_round_due {
-            self.scaler.round(&mut self.cluster, &self.nodes, &mut self.aws, now)?;
-            if self.publish() {
+            self.scaler.round(&mut self.cluster, &mut self.aws, now)?;
+            let node_changes = self.cluster.node_changes;
+            self.cluster.publish(now);
+            if self.deliver() || self.cluster.node_changes != node_changes {
                 self.settle()?;
             }
         } else if is_news {
@@ -146,26 +146,16 @@ impl<'a> Replay<'a> {
         let now = self.now;
         self.hear();
         for _ in 0..MAX_PASSES {
-            let errands = self.cluster.reconcile(now);
-            let mut is_astir = !errands.is_empty();
-            for errand in errands {
-                match errand {
-                    Effect::Deregister(it) => {
-                        self.cluster.deregistered(&it.runner, self.github.withdraw(&it.runner), now)
-                    }
-                    Effect::CheckJob(it) => self.cluster.job_checked(&it, JobAnswer::Unknown, now),
-                    Effect::ListRun(it) => self.cluster.run_listed(&it, None, now),
-                }
-            }
-            self.publish();
-            let (pools, runners) = (self.cluster.policies(), self.cluster.live_runners());
-            for proposal in tartfleet_placement::plan(pools, self.nodes.values(), runners, now) {
-                // A pass serves all that it can, so the next has little to add before the next round.
-                is_astir |= self.cluster.propose(&proposal, now) && self.tireless;
-            }
-            self.publish();
-            is_astir |= self.hear() && self.tireless;
-            if !is_astir {
+            self.cluster.publish(now);
+            self.cluster.reconcile(now);
+            let has_effects = self.cluster.journal.iter().any(|entry| !entry.effects.is_empty());
+            self.deliver();
+            self.cluster.publish(now);
+            self.cluster.schedule(now);
+            let has_assigned = self.deliver();
+            let has_reported = self.hear();
+            // One pass serves all that it can, so another has little to add before the next round.
+            if !(has_effects || (self.tireless && (has_assigned || has_reported))) {
                 return Ok(());
             }
         }
@@ -175,7 +165,7 @@ impl<'a> Replay<'a> {
     /// Starts the jobs that can start, and takes in the nodes' news. Returns whether there was any.
     fn hear(&mut self) -> bool {
         while let Some(taken) = self.github.hand_out(&mut self.cluster, self.now) {
-            let run = self.macs.run(&taken);
+            let run = self.macs.start_job(&taken);
             if let Some(place) = self.runs.get_mut(taken.job.row) {
                 *place = run;
             }
@@ -183,21 +173,34 @@ impl<'a> Replay<'a> {
         self.macs.report(&mut self.cluster, self.now)
     }
 
-    /// Brings the mirror and the nodes up to date. Returns whether any node has changed.
-    fn publish(&mut self) -> bool {
-        let changes = self.cluster.take_changes();
-        let mut changed = !changes.nodes.is_empty() || !changes.assignments.is_empty();
-        for change in &changes.records {
-            if let Change::Delete(Key::Node(name)) = change {
-                self.nodes.remove(name);
-                self.macs.remove(name);
-                changed = true;
+    /// Acts on the journal, which needs no store here. Returns whether any node was given an
+    /// assignment or was removed.
+    fn deliver(&mut self) -> bool {
+        let Self { now, cluster, github, macs, .. } = self;
+        let mut has_changed = false;
+        while let Some(Entry { records, assignments, effects, .. }) = cluster.journal.pop_front() {
+            for change in &records {
+                if let Change::Delete(Key::Node(name)) = change {
+                    macs.remove(name);
+                    has_changed = true;
+                }
+            }
+            for (node, assignment) in assignments {
+                macs.apply(&node, &assignment, github, cluster, *now);
+                has_changed = true;
+            }
+            for effect in effects {
+                match effect {
+                    Effect::Deregister(Registration { runner, .. }) => {
+                        cluster.deregistered(&runner, github.withdraw(&runner), *now)
+                    }
+                    Effect::CheckJob(check) => {
+                        cluster.job_checked(&check, JobAnswer::Unknown, *now)
+                    }
+                    Effect::ListRun(check) => cluster.run_listed(&check, None, *now),
+                }
             }
         }
-        self.nodes.extend(changes.nodes.into_iter().map(|node| (node.name.clone(), node)));
-        for (node, assignment) in changes.assignments {
-            self.macs.obey(&node, &assignment, &mut self.github, &mut self.cluster, self.now);
-        }
-        changed
+        has_changed
     }
 }

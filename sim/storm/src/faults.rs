@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use tartfleet_harness::Entry;
 use tartfleet_model::{Admission, Invalid, Steer, Tenure};
 
 use crate::{
@@ -199,10 +200,10 @@ fn people(world: &mut World) -> Result<(), Broken> {
     let Some(leader) = leaders.last_mut().filter(|it| it.is_awake(env)) else { return Ok(()) };
     let now = leader.now(env);
     if env.happens(80)
-        && let Some(node) = env.rng.choice(leader.nodes.keys())
+        && let Some(node) = env.rng.choice(leader.cluster.watched_nodes().keys()).cloned()
     {
         let admission = if env.rng.u8(..3) == 0 { Admission::Draining } else { Admission::Open };
-        leader.cluster.set_admission(node, admission, false, now).ok();
+        leader.cluster.set_admission(&node, admission, false, now).ok();
     }
     if env.happens(120) {
         let pool = env.rng.choice(&leader.cluster.fleet().pools).filter(|_| env.rng.bool());
@@ -230,7 +231,9 @@ fn controllers(world: &mut World) {
     if env.strikes(Fault::LeaderKilled, 400) {
         env.say(format_args!("term {} is killed", leader.term));
         // A large change takes several transactions, so any first part may be all that is stored.
-        if let Some((records, _)) = leader.journal.front().filter(|_| env.now >= store.away_until) {
+        if let Some(Entry { records, .. }) =
+            leader.cluster.journal.front().filter(|_| env.now >= store.away_until)
+        {
             store.commit(
                 leader.term,
                 records.get(..env.rng.usize(..=records.len())).unwrap_or_default(),
@@ -269,8 +272,10 @@ pub fn end(world: &mut World) {
 pub fn mend(World { leaders, env, .. }: &mut World) {
     let Some(leader) = leaders.last_mut() else { return };
     let now = leader.now(env);
-    for node in leader.nodes.values().filter(|node| node.admission != Admission::Open) {
-        leader.cluster.set_admission(&node.name, Admission::Open, false, now).ok();
+    let nodes = leader.cluster.watched_nodes().values();
+    let closed = nodes.filter(|node| node.admission != Admission::Open);
+    for name in Vec::from_iter(closed.map(|node| node.name.clone())) {
+        leader.cluster.set_admission(&name, Admission::Open, false, now).ok();
     }
     let stopped = leader.cluster.groups().filter(|group| group.is_halted());
     for name in Vec::from_iter(stopped.map(|group| group.settings.name.clone())) {

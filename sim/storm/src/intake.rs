@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_core::{Cluster, JobAnswer, Source};
-use tartfleet_model::{Demand, JobEvent, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId, Time};
+use tartfleet_harness::build::event_for;
+use tartfleet_model::{Demand, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId, Time};
 
 use crate::{
     Fault,
     env::Env,
     github::{Fate, GitHub, REPOSITORIES},
-    leader::Deferred,
+    leader::Reply,
 };
 
 /// How often a sweep is made, and a session is refreshed for its statistics.
@@ -65,10 +66,9 @@ impl Intake {
 
     /// For a leader that has stored all that it has decided. Returns the acknowledgements to send
     /// once the news is stored too.
-    pub fn listen(&mut self, desk: &mut Desk, github: &mut GitHub, env: &mut Env) -> Vec<Deferred> {
+    pub fn listen(&mut self, desk: &mut Desk, github: &mut GitHub, env: &mut Env) -> Vec<Reply> {
         while let Some(job) = github.webhook(env.now) {
-            let event = JobEvent { job, origin: "https://github.com".into(), enterprise: None };
-            desk.cluster.job_event(event, desk.now);
+            desk.cluster.job_event(event_for(job), desk.now);
         }
         if env.now.since(self.sweep.0) >= SWEEP {
             self.sweep.0 = env.now;
@@ -95,7 +95,7 @@ impl Listener {
         desk: &mut Desk,
         github: &mut GitHub,
         env: &mut Env,
-    ) -> Option<Deferred> {
+    ) -> Option<Reply> {
         if env.now < self.not_before {
             return None;
         }
@@ -115,7 +115,7 @@ impl Listener {
         desk: &mut Desk,
         github: &mut GitHub,
         env: &mut Env,
-    ) -> Result<Option<Deferred>, &'static str> {
+    ) -> Result<Option<Reply>, &'static str> {
         let Some(ours) = desk.cluster.scale_set(name) else { return Ok(None) };
         let (id, capacity) = (ours.id, ours.capacity());
         if desk.cluster.is_drained(name) {
@@ -154,7 +154,7 @@ impl Session {
         desk: &mut Desk,
         github: &mut GitHub,
         env: &mut Env,
-    ) -> Result<Option<Deferred>, &'static str> {
+    ) -> Result<Option<Reply>, &'static str> {
         let Some(set) = github.sets.get(&self.set.0) else { return Ok(None) };
         let has_news = set.sent() > self.heard || env.now.since(self.counted) >= SWEEP;
         if self.coming.is_none() && (has_news || env.now.since(self.polled) >= LONG_POLL) {
@@ -176,7 +176,7 @@ impl Session {
         self.counted = sent;
         github.delivered(&news, env.now);
         desk.cluster.scale_set_news(name, news, desk.now);
-        Ok(Some(Deferred::Acknowledge(self.set, self.heard)))
+        Ok(Some(Reply::Acknowledge(self.set, self.heard)))
     }
 }
 

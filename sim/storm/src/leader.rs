@@ -1,19 +1,17 @@
-//! A controller that leads, or thinks that it does.
-//!
-//! As in the real one, a change takes effect in memory at once, and is acted on once it is stored.
+//! A controller that leads, or thinks that it does. The harness runs its loop. This file adds its
+//! clock, its pauses, a store that is slow or fences it off, and calls to GitHub that fail.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
 use tartfleet_capacity::Surveys;
-use tartfleet_core::{
-    Change, Cluster, Deregistration, Effect, JobAnswer, JobCheck, RunCheck, Settings,
-};
+use tartfleet_core::{Deregistration, Effect, JobAnswer, JobCheck, RunCheck, Settings};
+use tartfleet_harness::{Driver, Entry};
 use tartfleet_model::{
-    Assignment, ClusterId, Estate, Health, Job, Node, NodeName, Registrar, RegistrationId,
-    RunnerName, ScaleSetId, Time, promises,
+    Estate, Health, Job, NodeName, Registrar, RegistrationId, RunnerName, ScaleSetId, Time,
+    promises,
 };
 
 use crate::{
@@ -27,31 +25,31 @@ use crate::{
 
 /// A node is given three heartbeats, less a jump of the clock that is too small to be noticed.
 const GRACE: Duration = Duration::from_secs(35);
+/// A leader reconciles this often even if nothing has changed.
 const TICK: Duration = Duration::from_secs(5);
+/// Listing the jobs copies them all, so the promises about jobs are checked only this often.
+const LIST_JOBS: Duration = Duration::from_mins(1);
 
 pub struct Leader {
     pub term: u64,
-    pub cluster: Cluster,
-    /// As its watchers have them.
-    pub nodes: BTreeMap<NodeName, Node>,
+    pub cluster: Driver<Reply>,
     pub clock: MachineClock,
     pub paused_until: Time,
     pub cut_from_store_until: Time,
     pub is_deposed: bool,
     pub answers: Post<Answer>,
-    pub journal: VecDeque<(Vec<Change>, Vec<Deferred>)>,
     pub intake: Intake,
     /// When the deletion of each registration last failed.
     pub failed_withdrawals: BTreeMap<RunnerName, Time>,
     pub began: Time,
-    planned: Time,
+    reconciled: Time,
+    listed_jobs: Time,
+    /// The nodes that it has taken to be ready while it was new.
+    seen_ready: BTreeSet<NodeName>,
 }
 
-/// What waits for the changes before it to be stored.
-#[expect(clippy::large_enum_variant, reason = "few are kept, and not for long")]
-pub enum Deferred {
-    Assign(NodeName, Assignment),
-    Effect(Effect),
+/// A message that waits until the changes before it are stored.
+pub enum Reply {
     Register(Asker, Registrar),
     Acknowledge(ScaleSetId, usize),
     TellScaler(Estate, Surveys),
@@ -81,33 +79,30 @@ impl Leader {
         store.term += 1;
         let skew = clock.skew(env);
         env.say(format_args!("term {} begins, with its clock {skew} ms off", store.term));
-        let (id, seed, since) = (ClusterId::new([1; 4]), env.rng.u64(..), env.skewed(skew));
-        let records = store.records()?;
         let settings = Settings { clock: clock.standing(), ..Settings::default() };
-        let cluster = Cluster::load(id, "ca", settings, records, seed, since);
+        let cluster =
+            Driver::load(settings, store.memory.records()?, env.rng.u64(..), clock.now(env));
         let mut cluster = cluster.map_err(|error| error.to_string())?;
-        let nodes = cluster.nodes().map(|node| (node.name.clone(), node)).collect();
-        let journal = [(Vec::new(), Vec::new())].into();
-        cluster.set_has_scheduler(true);
         cluster.set_has_scaler(true);
-        let (term, began) = (store.term, env.now);
-        let (paused_until, cut_from_store_until, is_deposed, answers, planned, intake) =
-            Default::default();
-        Ok(Self {
-            term,
+        // A new leader does nothing at GitHub until the store has answered it once.
+        cluster.journal.push_back(Entry::default());
+        let mut leader = Self {
+            term: store.term,
             cluster,
-            nodes,
             clock,
-            paused_until,
-            cut_from_store_until,
-            is_deposed,
-            answers,
-            journal,
-            intake,
+            paused_until: Time::default(),
+            cut_from_store_until: Time::default(),
+            is_deposed: false,
+            answers: Post::default(),
+            intake: Intake::default(),
             failed_withdrawals: BTreeMap::new(),
-            began,
-            planned,
-        })
+            began: env.now,
+            reconciled: Time::default(),
+            listed_jobs: Time::default(),
+            seen_ready: BTreeSet::new(),
+        };
+        leader.check_grace(env)?;
+        Ok(leader)
     }
 
     pub fn now(&self, env: &Env) -> Time {
@@ -117,7 +112,7 @@ impl Leader {
     /// Returns whether GitHub's time has corrected its clock so much that the term has to end.
     pub fn check_clock(&mut self, github: &GitHub, env: &Env) -> bool {
         let has_stepped = env.now >= github.away_until && self.clock.witness(env.now, env);
-        self.cluster.set_clock(self.clock.standing(), self.now(env));
+        self.cluster.set_clock(self.clock.standing(), self.clock.now(env));
         has_stepped
     }
 
@@ -125,75 +120,81 @@ impl Leader {
         env.now >= self.paused_until && !self.is_deposed
     }
 
-    /// Journals whatever has changed, with `effect` behind it. Returns whether any record had.
-    pub fn publish(&mut self, effect: Option<Deferred>, env: &Env) -> Result<bool, Broken> {
-        self.cluster.scale_up(self.now(env));
-        let changes = self.cluster.take_changes();
-        for node in changes.nodes {
-            let was_ready = self.nodes.get(&node.name).is_some_and(|it| it.health == Health::Ready);
-            if was_ready && node.health != Health::Ready && env.now.since(self.began) < GRACE {
-                return Err(format!("a new leader gave {} no time to report", node.name));
-            }
-            self.nodes.insert(node.name.clone(), node);
-        }
-        for change in &changes.records {
-            if let Change::Delete(tartfleet_core::Key::Node(name)) = change {
-                self.nodes.remove(name);
-            }
-        }
-        let has_changed = !changes.records.is_empty();
-        let assignments =
-            changes.assignments.into_iter().map(|(node, it)| Deferred::Assign(node, (*it).clone()));
-        let effects: Vec<_> = assignments.chain(effect).collect();
-        if has_changed || !effects.is_empty() {
-            self.journal.push_back((changes.records, effects));
-        }
-        Ok(has_changed)
+    /// Ends an update. The reply is sent once the update is stored.
+    pub fn publish(&mut self, reply: Option<Reply>, env: &Env) {
+        self.cluster.publish_with(reply, self.clock.now(env));
     }
 
-    /// Plans if that is due, and then checks the promises. Returns whether it did. What a leader
-    /// that has been replaced believes is of no account: it is judged by what it brings about.
-    pub fn plan(&mut self, store: &Store, env: &Env) -> Result<bool, Broken> {
-        let is_nudged =
-            self.publish(None, env)? || !self.journal.is_empty() || self.cluster.wants_reconcile();
-        if !is_nudged && env.now.since(self.planned) < TICK {
+    /// Reconciles if that is due, and then checks the promises. Returns whether it did.
+    pub fn reconcile(&mut self, store: &Store, github: &GitHub, env: &Env) -> Result<bool, Broken> {
+        self.publish(None, env);
+        self.check_grace(env)?;
+        let is_woken = !self.cluster.journal.is_empty() || self.cluster.wants_reconcile();
+        if !is_woken && env.now.since(self.reconciled) < TICK {
             return Ok(false);
         }
-        self.planned = env.now;
-        let errands = self.cluster.reconcile(self.now(env));
-        if (self.publish(None, env)? || is_nudged) && self.term == store.term {
-            let nodes: Vec<_> = self.nodes.values().cloned().collect();
-            let runners: Vec<_> = self.cluster.live_runners().cloned().collect();
-            let excused = env.cloned.clone().map(promises::Broken::Overbooked);
-            let mut broken = promises::check(&nodes, &runners, &[]).into_iter();
-            broken
-                .find(|it| Some(it) != excused.as_ref())
-                .map_or(Ok(()), |it| Err(it.to_string()))?;
-        }
-        if !errands.is_empty() {
-            self.journal
-                .push_back((Vec::new(), errands.into_iter().map(Deferred::Effect).collect()));
+        self.reconciled = env.now;
+        let has_changed = self.cluster.reconcile(self.clock.now(env));
+        self.check_grace(env)?;
+        // A leader that has been replaced may believe anything. It is judged by what it brings about.
+        if (has_changed || is_woken) && self.term == store.term {
+            self.check_promises(github, env)?;
         }
         Ok(true)
     }
 
-    /// Stores what it can, and returns what may now be done.
-    pub fn commit(&mut self, store: &mut Store, env: &mut Env) -> Vec<Deferred> {
-        let mut effects = Vec::new();
+    fn check_promises(&mut self, github: &GitHub, env: &Env) -> Result<(), Broken> {
+        let mut jobs = Vec::new();
+        if env.now.since(self.listed_jobs) >= LIST_JOBS {
+            self.listed_jobs = env.now;
+            jobs = self.cluster.job_views(false);
+        }
+        let is_excused = |broken: &promises::Broken| match broken {
+            promises::Broken::Overbooked(node) => env.cloned.as_ref() == Some(node),
+            promises::Broken::RanTwoJobs(runner) => github.cancelled_on_the_way.contains(runner),
+            _ => false,
+        };
+        let broken = self.cluster.broken_promises(&jobs).into_iter().find(|it| !is_excused(it));
+        broken.map_or(Ok(()), |broken| Err(broken.to_string()))
+    }
+
+    /// A new leader must give each node time to find it.
+    fn check_grace(&mut self, env: &Env) -> Result<(), Broken> {
+        if env.now.since(self.began) >= GRACE {
+            return Ok(());
+        }
+        let nodes = self.cluster.watched_nodes();
+        self.seen_ready.retain(|name| nodes.contains_key(name));
+        for (name, node) in nodes {
+            if node.health == Health::Ready {
+                self.seen_ready.insert(name.clone());
+            } else if self.seen_ready.contains(name) {
+                return Err(format!("a new leader gave {name} no time to report"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores what it can, and returns the entries that may now be acted on.
+    pub fn commit(&mut self, store: &mut Store, env: &mut Env) -> Vec<Entry<Reply>> {
+        let mut stored = Vec::new();
         while env.now >= store.away_until.max(self.cut_from_store_until)
             && !self.is_deposed
             && !env.strikes(Fault::SlowWrite, 30)
-            && let Some((records, waiting)) = self.journal.pop_front()
+            && let Some(entry) = self.cluster.journal.pop_front()
         {
-            // What changes nothing needs no transaction, and so meets no fence.
-            self.is_deposed = !records.is_empty() && !store.commit(self.term, &records, env);
-            effects.extend(waiting.into_iter().filter(|_| !self.is_deposed));
+            // An entry with no records needs no transaction, and so meets no fence.
+            self.is_deposed =
+                !entry.records.is_empty() && !store.commit(self.term, &entry.records, env);
+            if !self.is_deposed {
+                stored.push(entry);
+            }
         }
-        effects
+        stored
     }
 
-    pub fn run(&mut self, errand: Effect, github: &mut GitHub, env: &mut Env) {
-        let answer = match (errand, github.fate(env)) {
+    pub fn run(&mut self, effect: Effect, github: &mut GitHub, env: &mut Env) {
+        let answer = match (effect, github.fate(env)) {
             (Effect::Deregister(it), Fate::Refused) => {
                 Answer::Withdrawn(it.runner, Deregistration::Failed)
             }
@@ -206,8 +207,8 @@ impl Leader {
                 )
             }
             (Effect::ListRun(check), fate) => {
-                let works = fate == Fate::Answered;
-                let jobs = works.then(|| github.jobs_of_run(check.run_id).cloned().collect());
+                let jobs = (fate == Fate::Answered)
+                    .then(|| github.jobs_of_run(check.run_id).cloned().collect());
                 Answer::Listed(check, jobs)
             }
             (Effect::CheckJob(check), fate) => {
@@ -222,14 +223,13 @@ impl Leader {
     }
 
     /// What it asks of GitHub has to be stored first, so it listens only while its journal is empty.
-    pub fn listen(&mut self, github: &mut GitHub, env: &mut Env) -> Result<(), Broken> {
-        if self.journal.is_empty() && !self.is_deposed {
+    pub fn listen(&mut self, github: &mut GitHub, env: &mut Env) {
+        if self.cluster.journal.is_empty() && !self.is_deposed {
             let (term, now) = (self.term, self.now(env));
             let desk = &mut Desk { cluster: &mut self.cluster, term, now };
             for acknowledgement in self.intake.listen(desk, github, env) {
-                self.publish(Some(acknowledgement), env)?;
+                self.publish(Some(acknowledgement), env);
             }
         }
-        Ok(())
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     aws::Aws,
     clock::MachineClock,
     env::{Env, Post},
-    leader::{Deferred, Leader},
+    leader::{Leader, Reply},
 };
 
 const LONGEST_ROUND: Duration = Duration::from_secs(15);
@@ -32,8 +32,7 @@ impl Scheduler {
 
     pub fn plan(&mut self, leader: &Leader, env: &mut Env) {
         if env.now >= self.away_until && (self.proposals.is_empty() || env.happens(4)) {
-            let (pools, runners) = (leader.cluster.policies(), leader.cluster.live_runners());
-            let plan = tartfleet_placement::plan(pools, leader.nodes.values(), runners, env.now);
+            let plan = leader.cluster.proposals(env.now);
             for _ in
                 0..u8::from(!plan.is_empty()) << u8::from(env.strikes(Fault::RepeatedMessage, 10))
             {
@@ -83,7 +82,7 @@ impl Scaler {
         let surveys: Surveys =
             estate.groups.iter().map(|it| (it.settings.id(), survey.clone())).collect();
         self.intend(&notice(&estate, &surveys, now), leader, env)?;
-        leader.publish(None, env)?;
+        leader.publish(None, env);
         if self.clock.witness(leader.now(env), env) {
             self.memory = Memory::default();
             return Ok(());
@@ -91,8 +90,8 @@ impl Scaler {
 
         let (estate, pools) = (&leader.cluster.estate(), leader.cluster.policies());
         let runners = leader.cluster.live_runners().collect();
-        let snapshot =
-            Snapshot { estate, surveys: &surveys, pools, nodes: &leader.nodes, runners, now };
+        let nodes = leader.cluster.watched_nodes();
+        let snapshot = Snapshot { estate, surveys: &surveys, pools, nodes, runners, now };
         let decision = decide(&snapshot, &mut self.memory);
         env.say(format_args!("scaler: {:?} {:?}", decision.plan.steps, decision.plan.problems));
         self.intents.send((leader.term, decision.intents, surveys), env);
@@ -104,8 +103,7 @@ impl Scaler {
             if let Some(leader) = leaders.iter_mut().find(|it| it.term == term && it.is_awake(env))
             {
                 self.intend(&intents, leader, env)?;
-                leader
-                    .publish(Some(Deferred::TellScaler(leader.cluster.estate(), surveys)), env)?;
+                leader.publish(Some(Reply::TellScaler(leader.cluster.estate(), surveys)), env);
             }
         }
         Ok(())

@@ -6,13 +6,14 @@ use std::{
 };
 
 use tartfleet_core::{Change, Key, Record};
+use tartfleet_harness::MemoryStore;
 use tartfleet_model::{Hold, HoldId, RunnerName, Time};
 
-use crate::{Broken, env::Env};
+use crate::env::Env;
 
 #[derive(Default)]
 pub struct Store {
-    pub rows: BTreeMap<String, Vec<u8>>,
+    pub memory: MemoryStore,
     pub term: u64,
     pub away_until: Time,
     pub digest: DefaultHasher,
@@ -27,24 +28,24 @@ impl Store {
             return false;
         }
         for change in changes {
+            self.memory.write(change);
             match change {
                 Change::Put(record) => {
-                    let bytes = record.encode();
+                    let Some(bytes) = self.memory.rows.get(&record.key().to_string()) else {
+                        continue;
+                    };
                     if env.is_logged() {
-                        let text = String::from_utf8_lossy(&bytes);
+                        let text = String::from_utf8_lossy(bytes);
                         env.say(format_args!("term {term} stores {text}"));
                     }
                     bytes.hash(&mut self.digest);
                     if let Record::Hold(Hold { id, vm: Some(vm), .. }) = record {
                         self.held.entry(vm.runner.clone()).or_default().insert(id.clone());
                     }
-                    self.rows.insert(record.key().to_string(), bytes);
                 }
                 Change::Delete(key) => {
                     env.say(format_args!("term {term} deletes {key}"));
-                    let key = key.to_string();
-                    key.hash(&mut self.digest);
-                    self.rows.remove(&key);
+                    key.to_string().hash(&mut self.digest);
                 }
             }
         }
@@ -54,13 +55,6 @@ impl Store {
     /// Whether a hold has this runner's VM now.
     pub fn is_held(&self, runner: &RunnerName) -> bool {
         let mut holds = self.held.get(runner).into_iter().flatten();
-        holds.any(|hold| self.rows.contains_key(&Key::Hold(hold.clone()).to_string()))
-    }
-
-    pub fn records(&self) -> Result<Vec<Record>, Broken> {
-        let read = |(key, bytes): (_, &Vec<u8>)| {
-            Record::decode(bytes).map_err(|error| format!("{key}: {error}"))
-        };
-        self.rows.iter().map(read).collect()
+        holds.any(|hold| self.memory.rows.contains_key(&Key::Hold(hold.clone()).to_string()))
     }
 }

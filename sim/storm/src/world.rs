@@ -3,6 +3,7 @@
 use std::{fmt, hash::Hasher, mem::take, time::Duration};
 
 use tartfleet_core::{ClaimRefused, Token};
+use tartfleet_harness::Entry;
 use tartfleet_model::{
     Assignment, HOSTS_ON_TRIAL, HostName, ImageRef, Invalid, RegistrationId, Role, RunnerName,
     Tenure, Time,
@@ -17,7 +18,7 @@ use crate::{
     faults::inborn_sickness,
     fleet::{Layout, is_usable},
     github::{Fate, GitHub},
-    leader::{Answer, Asker, Deferred, Leader},
+    leader::{Answer, Asker, Leader, Reply},
     mac::{Mac, PING},
     planners::{Scaler, Scheduler},
     store::Store,
@@ -149,7 +150,7 @@ impl World {
             let Some(instance) = terminated else { continue };
             let name = (&instance).into();
             let Some(mut mac) = macs.extract_if(.., |it| it.name == name).next() else { continue };
-            if mac.live().any(|vm| store.is_held(&vm.name)) {
+            if mac.node.live().any(|vm| store.is_held(&vm.name)) {
                 return Err(format!("{instance} was terminated or rebooted under a hold"));
             }
             if mac.lose_power(github, env) {
@@ -173,7 +174,7 @@ impl World {
         let now = env.now;
         for (instance, _) in aws.booting.clone().into_iter().filter(|(_, booted)| *booted <= now) {
             if let Ok(name) = leader.cluster.join_instance(instance.as_str(), "key")
-                && self.store.rows.contains_key(&format!("nodes/{name}"))
+                && self.store.memory.rows.contains_key(&format!("nodes/{name}"))
             {
                 aws.booting.remove(&instance);
                 let mut mac = Mac::new(name, &self.image, Tenure::Rented, env);
@@ -209,7 +210,7 @@ impl World {
                 .iter_mut()
                 .filter(|it| it.is_awake(env) && term.is_none_or(|term| it.term == term));
             if let Some(leader) = awake.next().filter(|_| mac.can_talk(env.now)) {
-                attend(mac, asking, leader, env)?;
+                attend(mac, asking, leader, env);
             }
         }
         Ok(())
@@ -235,34 +236,40 @@ impl World {
             }
         }
         let Self { env, github, store, .. } = self;
-        if leader.plan(store, env)? {
+        if leader.reconcile(store, github, env)? {
             self.scheduler.plan(leader, env);
         }
         self.scaler.round(leader, &self.aws, env)?;
-        for effect in leader.commit(store, env) {
-            match effect {
-                Deferred::Assign(node, assignment) => {
-                    let macs = self.macs.iter_mut().filter(|mac| mac.name == node);
-                    let links = macs.filter_map(|mac| mac.link.as_mut());
-                    for link in links.filter(|it| it.term == leader.term) {
-                        link.down
-                            .send(Assignment { sent: leader.now(env), ..assignment.clone() }, env);
-                    }
+        for Entry { assignments, effects, reply, .. } in leader.commit(store, env) {
+            for (node, assignment) in assignments {
+                let macs = self.macs.iter_mut().filter(|mac| mac.name == node);
+                let links = macs.filter_map(|mac| mac.link.as_mut());
+                for link in links.filter(|link| link.term == leader.term) {
+                    link.down
+                        .send(Assignment { sent: leader.now(env), ..(*assignment).clone() }, env);
                 }
-                Deferred::Effect(errand) => leader.run(errand, github, env),
-                Deferred::Register(asker, registrar) => {
+            }
+            effects.into_iter().for_each(|effect| leader.run(effect, github, env));
+            match reply {
+                Some(Reply::Register(asker, registrar)) => {
                     let fate = github.fate(env);
                     let register = || github.register(asker.runner.clone(), registrar);
                     let id = (fate != Fate::Refused).then(register).flatten();
                     leader.answers.send(Answer::Registered(asker, fate, id), env);
                 }
-                Deferred::Acknowledge(set, messages) => {
-                    github.sets.get_mut(&set.0).into_iter().for_each(|it| it.acknowledge(messages))
+                Some(Reply::Acknowledge(set, messages)) => github
+                    .sets
+                    .get_mut(&set.0)
+                    .into_iter()
+                    .for_each(|set| set.acknowledge(messages)),
+                Some(Reply::TellScaler(estate, surveys)) => {
+                    self.scaler.hear(&estate, &surveys, env)
                 }
-                Deferred::TellScaler(estate, surveys) => self.scaler.hear(&estate, &surveys, env),
+                None => {}
             }
         }
-        leader.listen(github, env)
+        leader.listen(github, env);
+        Ok(())
     }
 
     fn hand_over(
@@ -305,14 +312,14 @@ impl World {
 
     /// By the accounts of the Macs, GitHub, AWS and the store.
     pub fn leftovers(&self) -> Option<Broken> {
-        let known = |name| self.store.rows.contains_key(&format!("runners/{name}"));
+        let known = |name| self.store.memory.rows.contains_key(&format!("runners/{name}"));
         let warm: Vec<_> = self
             .macs
             .iter()
-            .flat_map(Mac::live)
+            .flat_map(|mac| mac.node.live())
             .filter(|vm| !vm.handed_over && known(&vm.name))
             .collect();
-        let vms = self.macs.iter().flat_map(Mac::live).filter(|vm| !warm.contains(vm));
+        let vms = self.macs.iter().flat_map(|mac| mac.node.live()).filter(|vm| !warm.contains(vm));
         // A stale count is still believed in a pool that has no Mac to try it on.
         let waits_in_vain = |name: &str| {
             let mut runners = self.leader().into_iter().flat_map(|it| it.cluster.live_runners());
@@ -340,6 +347,7 @@ impl World {
             .chain(self.aws.rented().map(|host| format!("the host {} is left", host.id)))
             .chain(
                 self.store
+                    .memory
                     .rows
                     .keys()
                     .filter(is_left)
@@ -357,12 +365,7 @@ impl World {
 }
 
 /// A Mac opens its stream or reports on it, and asks for configs.
-fn attend(
-    mac: &mut Mac,
-    asking: Vec<RunnerName>,
-    leader: &mut Leader,
-    env: &mut Env,
-) -> Result<(), Broken> {
+fn attend(mac: &mut Mac, asking: Vec<RunnerName>, leader: &mut Leader, env: &mut Env) {
     let (now, cluster) = (leader.now(env), &mut leader.cluster);
     let Some(link) = &mut mac.link else {
         if cluster.knows_node(&mac.name, "key")
@@ -371,7 +374,7 @@ fn attend(
         {
             mac.connect(leader.term, cluster.connect(&mac.name));
         }
-        return Ok(());
+        return;
     };
     let mut is_newest = true;
     while let Some(status) = link.up.next_in_order(env.now) {
@@ -384,11 +387,10 @@ fn attend(
         match leader.cluster.claim(&mac.name, &runner, now) {
             Ok(claim) => {
                 let asker = Asker { runner, process: mac.process };
-                leader.publish(Some(Deferred::Register(asker, claim.registrar)), env)?;
+                leader.publish(Some(Reply::Register(asker, claim.registrar)), env);
             }
             Err(ClaimRefused::NoScaleSet) => {}
             Err(_) => mac.configure(&runner, false, env),
         }
     }
-    Ok(())
 }

@@ -3,18 +3,17 @@
 use std::time::Duration;
 
 use tartfleet_core::ShutOut;
+use tartfleet_harness::{TestCluster, script::pool};
 use tartfleet_model::{Credential, Role};
 
-use crate::world::{World, pool};
-
-fn ada(world: &World) -> Credential {
+fn ada(world: &TestCluster) -> Credential {
     let (name, expires) = ("ada".parse().unwrap(), world.now + Credential::USUAL_LIFETIME);
     Credential { key: "hers".into(), name, role: Role::Viewer, expires, revoked: None }
 }
 
 #[test]
 fn refusals_are_bounded_and_push_out_no_change() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     let ada = ada(&world);
     world.cluster.audit(&ada, "a change", None, world.now);
     (0..100).for_each(|_| world.cluster.audit(&ada, "at once", Some("no"), world.now));
@@ -29,7 +28,7 @@ fn refusals_are_bounded_and_push_out_no_change() {
 
 #[test]
 fn a_revocation_is_kept_until_any_certificate_must_have_expired() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     let ada = ada(&world);
     world.cluster.admit(&ada, world.now, world.now).unwrap();
     world.cluster.revoke("ada", "another", world.now).unwrap();

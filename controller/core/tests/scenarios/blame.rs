@@ -1,16 +1,15 @@
 //! Telling a sick node from a broken image.
 
+use tartfleet_harness::{TestCluster, script::pool};
 use tartfleet_model::{Blame, Phase, RunnerName};
 
-use crate::world::{World, pool};
-
-fn scheduled_on(world: &World, node: &str) -> Vec<RunnerName> {
+fn scheduled_on(world: &TestCluster, node: &str) -> Vec<RunnerName> {
     let on_it = |name: &RunnerName| world.runner(name).node.as_ref().unwrap().as_str() == node;
     world.in_phase(Phase::Scheduled).into_iter().filter(on_it).collect()
 }
 
 /// Fails whatever is placed on these nodes, for so many seconds.
-fn fail_on(world: &mut World, nodes: &[&str], blame: Option<Blame>, seconds: u64) {
+fn fail_on(world: &mut TestCluster, nodes: &[&str], blame: Option<Blame>, seconds: u64) {
     for _ in 0..seconds {
         for runner in nodes.iter().flat_map(|node| scheduled_on(world, node)).collect::<Vec<_>>() {
             world.fail(&runner, blame);
@@ -21,7 +20,7 @@ fn fail_on(world: &mut World, nodes: &[&str], blame: Option<Blame>, seconds: u64
 
 #[test]
 fn a_node_that_fails_every_start_is_set_aside_once_the_image_works_elsewhere() {
-    let mut world = World::new(pool(""), 2);
+    let mut world = TestCluster::new(pool(""), 2);
     world.queue(1..=4);
     fail_on(&mut world, &["mac-1"], None, 10);
     assert_eq!(world.node("mac-1").quarantine, None, "so far it could be the image");
@@ -46,7 +45,7 @@ fn a_node_that_fails_every_start_is_set_aside_once_the_image_works_elsewhere() {
 
 #[test]
 fn an_image_that_fails_everywhere_is_blamed_and_the_nodes_stay_in_service() {
-    let mut world = World::new(pool(""), 3);
+    let mut world = TestCluster::new(pool(""), 3);
     world.queue(1..=6);
     fail_on(&mut world, &["mac-1", "mac-2", "mac-3"], None, 300);
     assert!(world.cluster.nodes().all(|node| node.is_schedulable()));
@@ -57,7 +56,7 @@ fn an_image_that_fails_everywhere_is_blamed_and_the_nodes_stay_in_service() {
 fn only_a_nodes_own_failures_quarantine_it_by_themselves() {
     for (blame, quarantined) in [(Blame::Node, true), (Blame::Image, false), (Blame::GitHub, false)]
     {
-        let mut world = World::new(pool(""), 1);
+        let mut world = TestCluster::new(pool(""), 1);
         world.queue([1]);
         fail_on(&mut world, &["mac-1"], Some(blame), 60);
         assert_eq!(world.node("mac-1").quarantine.is_some(), quarantined, "{blame:?}");
@@ -66,7 +65,7 @@ fn only_a_nodes_own_failures_quarantine_it_by_themselves() {
 
 #[test]
 fn one_failure_keeps_an_image_off_every_mac_that_is_too_old_for_it() {
-    let mut world = World::new(pool(""), 3);
+    let mut world = TestCluster::new(pool(""), 3);
     for (node, macos) in [("mac-1", "15.6.0"), ("mac-2", "14.0.0"), ("mac-3", "26.0.0")] {
         world.mac(node).status.macos = macos.parse().ok();
     }
@@ -84,7 +83,8 @@ fn one_failure_keeps_an_image_off_every_mac_that_is_too_old_for_it() {
 
 #[test]
 fn a_pool_goes_only_where_its_folders_and_softnet_are() {
-    let mut world = World::new(pool("softnet: {}, folders: [{name: cache, path: /ci/cache}]"), 3);
+    let mut world =
+        TestCluster::new(pool("softnet: {}, folders: [{name: cache, path: /ci/cache}]"), 3);
     for (node, has_softnet, folder) in
         [("mac-1", false, "/ci"), ("mac-2", true, "/c"), ("mac-3", true, "/ci")]
     {

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use tartfleet_harness::{
+    TestCluster,
+    script::{job, pool},
+};
 use tartfleet_model::{
     Credential, Fleet, Intent, Job, JobId, JobState, Order, Role, Time, clock::Standing,
 };
 
-use crate::world::{World, job, pool};
-
 const DAY: i64 = 24 * 3600 * 1000;
 
-fn lead_with_clock(world: &mut World, days_off: i64, standing: Standing) {
+fn lead_with_clock(world: &mut TestCluster, days_off: i64, standing: Standing) {
     world.now = Time::from_unix_millis(world.now.unix_millis() + days_off * DAY);
     world.settings.clock = standing;
     world.fail_over(1);
@@ -20,7 +22,7 @@ fn lead_with_clock(world: &mut World, days_off: i64, standing: Standing) {
 #[test]
 fn nothing_is_forgotten_by_a_clock_that_github_has_not_confirmed() {
     for standing in [Standing::Unconfirmed, Standing::Disputed] {
-        let mut world = World::new(pool(""), 0);
+        let mut world = TestCluster::new(pool(""), 0);
         let (issued, name) = (world.now, "leaver".parse().unwrap());
         let expires = issued + Credential::USUAL_LIFETIME;
         let leaver =
@@ -28,11 +30,11 @@ fn nothing_is_forgotten_by_a_clock_that_github_has_not_confirmed() {
         world.cluster.admit(&leaver, issued, world.now).unwrap();
         world.cluster.revoke("leaver", "own", world.now).unwrap();
         world.queue([1]);
-        let before = Vec::from_iter(world.store.keys().cloned());
+        let before = Vec::from_iter(world.store.rows.keys().cloned());
 
         lead_with_clock(&mut world, 400, standing);
         world.wait(600);
-        assert_eq!(Vec::from_iter(world.store.keys().cloned()), before);
+        assert_eq!(Vec::from_iter(world.store.rows.keys().cloned()), before);
         assert_eq!(
             world.has_problem("clock and GitHub's disagree"),
             standing == Standing::Disputed
@@ -45,7 +47,7 @@ fn nothing_is_forgotten_by_a_clock_that_github_has_not_confirmed() {
 
 #[test]
 fn times_that_were_taken_by_a_clock_that_ran_ahead_put_off_no_deadline() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     lead_with_clock(&mut world, 400, Standing::Disputed);
     world.queue([1]);
     let idle = world.start();
@@ -58,7 +60,7 @@ fn times_that_were_taken_by_a_clock_that_ran_ahead_put_off_no_deadline() {
 
 #[test]
 fn what_was_stored_by_a_clock_that_was_behind_is_not_taken_for_old() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     let queued = Job { queued_at: world.now, ..job(1, JobState::Queued, &["macos"], None) };
     lead_with_clock(&mut world, -400, Standing::Disputed);
     world.hear(queued);
@@ -72,7 +74,7 @@ fn no_job_times_out_by_two_clocks() {
     for (first, second, standing) in
         [(0, 400, Standing::Disputed), (-400, 400, Standing::Confirmed)]
     {
-        let mut world = World::new(pool(""), 1);
+        let mut world = TestCluster::new(pool(""), 1);
         let started_at = Some(world.now);
         lead_with_clock(&mut world, first, Standing::Disputed);
         world.queue([1]);
@@ -98,7 +100,7 @@ fn no_host_is_bought_unless_the_clocks_agree() {
         (Standing::Unconfirmed, 0, 0, false),
         (Standing::Unconfirmed, 60, 0, true),
     ] {
-        let mut world = World::new(fleet.clone(), 0);
+        let mut world = TestCluster::new(fleet.clone(), 0);
         lead_with_clock(&mut world, 0, standing);
         world.wait(led_for);
         world.cluster.set_has_scaler(true);
@@ -110,7 +112,7 @@ fn no_host_is_bought_unless_the_clocks_agree() {
 
 #[test]
 fn a_runner_that_such_a_clock_wrote_off_is_retired_in_time_when_it_returns() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     lead_with_clock(&mut world, 400, Standing::Disputed);
     world.queue([1]);
     let idle = world.start();

@@ -1,19 +1,17 @@
 //! A slot comes back once GitHub and the guest agree that it has no job, and never before.
 
 use tartfleet_core::Deregistration;
+use tartfleet_harness::{TestCluster, script::pool};
 use tartfleet_model::{Admission, Job, JobId, JobState, Order, Outcome, Phase, Reason, RunnerName};
 
-use crate::{
-    scale_sets::{item, listening, tell, with_a_running_job},
-    world::{World, pool},
-};
+use crate::scale_sets::{item, listening, tell, with_a_running_job};
 
 fn cancelled(id: u64, runner: &RunnerName) -> Job {
     Job { conclusion: Some("cancelled".into()), ..item(id, JobState::Completed, Some(runner)) }
 }
 
 /// GitHub says that job 1 has started on a runner that goes on listening.
-fn with_a_false_start() -> (World, RunnerName) {
+fn with_a_false_start() -> (TestCluster, RunnerName) {
     let mut world = listening(1);
     tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);
     let runner = world.start();
@@ -84,11 +82,11 @@ fn a_guest_with_no_job_waits_for_github_to_agree_and_is_a_problem_meanwhile() {
 
 #[test]
 fn a_guest_that_shows_a_job_is_left_whatever_github_says_and_is_a_problem() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let runner = world.run_job(1);
     world.event(1, JobState::Completed, Some(&runner));
     world.wait(7 * 3600);
-    assert_eq!((world.runner(&runner).order, world.errands.len()), (Order::Run, 0));
+    assert_eq!((world.runner(&runner).order, world.effects.len()), (Order::Run, 0));
     assert!(world.has_problem("its guest still runs the job"));
 }
 
@@ -99,7 +97,7 @@ fn an_unheard_guest_is_retired_only_once_github_doubts_its_job() {
         world.report(&runner, |vm| vm.guest_heard = false);
         world.wait(3600);
         tell(&mut world, 1, 1, vec![]);
-        assert!(world.errands.is_empty() && world.has_problem("has not been heard for 1h"));
+        assert!(world.effects.is_empty() && world.has_problem("has not been heard for 1h"));
 
         let items = last_items.then(|| item(1, JobState::Completed, Some(&runner)));
         tell(&mut world, 0, 0, items.into_iter().collect());
@@ -110,7 +108,7 @@ fn an_unheard_guest_is_retired_only_once_github_doubts_its_job() {
 
 #[test]
 fn a_vm_that_never_starts_or_never_stops_is_a_problem() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let runner = world.run_job(1);
     world.report(&runner, |vm| {
         (vm.phase, vm.outcome) = (Phase::Stopping, Some(Reason::JobEnded.into()))
@@ -134,14 +132,15 @@ fn why_opens_with_the_cause_when_it_was_not_the_jobs() {
         (None, "An operator stopped it"),
         (Some(Reason::JobEnded.into()), "It ran on mac-1"),
     ] {
-        let mut world = World::new(pool(""), 1);
+        let mut world = TestCluster::new(pool(""), 1);
         let runner = world.run_job(1);
         let (node, force) = ("mac-1".parse().unwrap(), outcome.is_none());
         world.cluster.set_admission(&node, Admission::Draining, force, world.now).unwrap();
         let outcome = outcome.unwrap_or(Reason::Unwanted.into());
         world
             .report(&runner, |vm| (vm.phase, vm.outcome) = (outcome.reason.phase(), Some(outcome)));
-        let ended = crate::world::job(1, JobState::Completed, &["macos"], Some(&runner));
+        let ended =
+            tartfleet_harness::script::job(1, JobState::Completed, &["macos"], Some(&runner));
         world.hear(Job { conclusion: Some("failure".into()), ..ended });
         assert!(world.why(1).starts_with(opening), "{}", world.why(1));
     }
@@ -149,7 +148,7 @@ fn why_opens_with_the_cause_when_it_was_not_the_jobs() {
 
 #[test]
 fn a_vm_that_was_written_off_and_does_not_stop_is_stuck() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1]);
     let runner = world.in_phase(Phase::Scheduled).remove(0);
     world.report(&runner, |vm| vm.phase = Phase::Stopping);

@@ -1,6 +1,10 @@
 //! How many runners a pool gets.
 
 use tartfleet_core::Deregistration;
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, job, pool},
+};
 use tartfleet_model::{
     JobState::{self, Completed, Queued},
     Order,
@@ -8,22 +12,20 @@ use tartfleet_model::{
     Reason,
 };
 
-use crate::world::{World, fleet, job, pool};
-
-fn queued_by_pool(world: &World) -> Vec<u32> {
+fn queued_by_pool(world: &TestCluster) -> Vec<u32> {
     world.cluster.pool_views(world.now).iter().map(|pool| pool.queued.unwrap()).collect()
 }
 
 #[test]
 fn a_job_gets_one_runner_and_leaves_only_history() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let runner = world.run_job(1);
     world.end(&runner, Reason::JobEnded);
     assert_eq!(world.cluster.nodes().next().unwrap().used.slots, 0, "the slot is free at once");
     world.event(1, Completed, Some(&runner));
     world.wait(60);
-    assert!(world.errands.is_empty(), "GitHub deletes its registration itself");
-    let kinds: Vec<_> = world.store.keys().map(|key| key.split('/').next().unwrap()).collect();
+    assert!(world.effects.is_empty(), "GitHub deletes its registration itself");
+    let kinds: Vec<_> = world.store.rows.keys().map(|key| key.split('/').next().unwrap()).collect();
     assert_eq!(
         kinds,
         ["authority", "fleet", "history", "history", "ledger", "nodes", "rollouts", "templates"]
@@ -32,7 +34,7 @@ fn a_job_gets_one_runner_and_leaves_only_history() {
 
 #[test]
 fn max_runners_counts_a_vm_until_it_is_gone() {
-    let mut world = World::new(pool("max_runners: 1"), 1);
+    let mut world = TestCluster::new(pool("max_runners: 1"), 1);
     let first = world.run_job(1);
     world.queue([2]);
     world.report(&first, |vm| vm.phase = Stopping);
@@ -44,7 +46,7 @@ fn max_runners_counts_a_vm_until_it_is_gone() {
 
 #[test]
 fn a_job_that_the_guest_shows_before_github_does_summons_no_second_vm() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1]);
     let runner = world.start();
     world.report(&runner, |vm| vm.job_started = true);
@@ -57,7 +59,7 @@ fn a_job_that_the_guest_shows_before_github_does_summons_no_second_vm() {
 
 #[test]
 fn a_runner_that_takes_someone_elses_job_is_replaced_and_credited_with_it() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1]);
     let runner = world.start();
     world.event(2, JobState::Running, Some(&runner));
@@ -67,13 +69,13 @@ fn a_runner_that_takes_someone_elses_job_is_replaced_and_credited_with_it() {
 
 #[test]
 fn cancelled_jobs_leave_no_pending_runner_and_their_vms_go_after_the_idle_timeout() {
-    let mut world = World::new(pool("idle_timeout: 1m"), 1);
+    let mut world = TestCluster::new(pool("idle_timeout: 1m"), 1);
     world.queue(1..=20);
     (1..=20).for_each(|id| world.event(id, Completed, None));
     assert_eq!((world.in_phase(Pending).len(), world.live()), (0, 2));
     let booted = [world.start(), world.start()];
     world.wait(55);
-    assert!(world.errands.is_empty());
+    assert!(world.effects.is_empty());
     world.wait(5);
     assert_eq!(world.withdraw(Deregistration::Gone).len(), 2);
     for runner in &booted {
@@ -86,7 +88,7 @@ fn cancelled_jobs_leave_no_pending_runner_and_their_vms_go_after_the_idle_timeou
 
 #[test]
 fn a_brief_dip_does_not_reset_a_wait() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     let began = world.now;
     world.queue([1]);
     world.wait(300);
@@ -98,7 +100,7 @@ fn a_brief_dip_does_not_reset_a_wait() {
 
 #[test]
 fn failed_starts_hold_no_room_are_spaced_out_and_the_backlog_clears() {
-    let mut world = World::new(pool("max_runners: 2"), 1);
+    let mut world = TestCluster::new(pool("max_runners: 2"), 1);
     world.queue(1..=2);
     let mut failures = 0;
     for _ in 0..120 {
@@ -117,7 +119,7 @@ fn failed_starts_hold_no_room_are_spaced_out_and_the_backlog_clears() {
 
 #[test]
 fn a_retry_goes_to_another_node() {
-    let mut world = World::new(pool(""), 2);
+    let mut world = TestCluster::new(pool(""), 2);
     world.queue([1]);
     let first = world.in_phase(Scheduled).remove(0);
     world.end(&first, Reason::StartFailed);
@@ -129,7 +131,7 @@ fn a_retry_goes_to_another_node() {
 fn a_job_counts_for_the_first_matching_pool_with_room() {
     let pools = "{name: a, image: xcode, demand: webhook, labels: [any], max_runners: 2},
                  {name: b, image: xcode, demand: webhook, labels: [any], max_runners: 1}";
-    let mut world = World::new(fleet(pools), 0);
+    let mut world = TestCluster::new(fleet(pools), 0);
     let mut counts = Vec::new();
     for (id, label) in (1..).zip(["any", "any", "a", "any"]) {
         world.hear(job(id, Queued, &[label], None));
@@ -142,14 +144,14 @@ fn a_job_counts_for_the_first_matching_pool_with_room() {
 fn a_webhook_job_that_a_scale_set_matches_is_not_counted_twice() {
     let pools = "{name: a, image: xcode, demand: webhook, labels: [any]},
                  {name: b, image: xcode, labels: [any]}";
-    let mut world = World::new(fleet(pools), 0);
+    let mut world = TestCluster::new(fleet(pools), 0);
     world.hear(job(1, Queued, &["any"], None));
     assert_eq!(queued_by_pool(&world), [0, 0]);
 }
 
 #[test]
 fn a_new_pool_serves_the_jobs_that_were_waiting_for_it() {
-    let mut world = World::new(fleet("{name: other, image: xcode, demand: webhook}"), 0);
+    let mut world = TestCluster::new(fleet("{name: other, image: xcode, demand: webhook}"), 0);
     world.queue([1]);
     assert_eq!(world.live(), 0);
     world.cluster.apply(pool(""), world.now);
@@ -159,7 +161,7 @@ fn a_new_pool_serves_the_jobs_that_were_waiting_for_it() {
 
 #[test]
 fn a_pending_runner_follows_a_changed_pool() {
-    let mut world = World::new(pool("cpu: 64"), 1);
+    let mut world = TestCluster::new(pool("cpu: 64"), 1);
     world.queue([1]);
     assert_eq!(
         world.cluster.runner_views(false)[0].waiting.as_deref(),
@@ -174,7 +176,7 @@ fn a_pending_runner_follows_a_changed_pool() {
 fn a_pool_that_fits_no_node_leaves_its_jobs_to_one_that_does() {
     let pools = "{name: huge, image: xcode, demand: webhook, labels: [any], cpu: 64},
                  {name: small, image: xcode, demand: webhook, labels: [any]}";
-    let mut world = World::new(fleet(pools), 1);
+    let mut world = TestCluster::new(fleet(pools), 1);
     world.hear(job(1, Queued, &["any"], None));
     assert_eq!(queued_by_pool(&world), [0, 1]);
 }

@@ -1,23 +1,23 @@
 //! Macs whose disks have no room for every pool's image.
 
+use tartfleet_harness::{
+    TestCluster,
+    script::{fetched, fleet, job, pool},
+};
 use tartfleet_model::{ImageReport, ImageState, Phase, Steer};
 
-use crate::{
-    revisions::apply,
-    rollouts::steer,
-    world::{World, fetched, fleet, job, pool},
-};
+use crate::{revisions::apply, rollouts::steer};
 
-fn three_pools(macs: usize) -> World {
+fn three_pools(macs: usize) -> TestCluster {
     let pools = ["a", "b", "c"].map(|it| format!("{{name: {it}, image: {it}, demand: webhook}}"));
-    let mut world = World::new(fleet(&pools.join(", ")), macs);
+    let mut world = TestCluster::new(fleet(&pools.join(", ")), macs);
     world.macs.values_mut().for_each(|mac| mac.status.images.clear());
     world
 }
 
 /// Each Mac obeys its assignment as far as it has `room`. Returns what each then holds, and how many
 /// pulls that took.
-fn settle_disks(world: &mut World, room: usize, seconds: u64) -> (Vec<String>, usize) {
+fn settle_disks(world: &mut TestCluster, room: usize, seconds: u64) -> (Vec<String>, usize) {
     let mut pulls = 0;
     for _ in 0..seconds / 5 {
         for mac in world.macs.values_mut() {
@@ -48,7 +48,7 @@ fn settle_disks(world: &mut World, room: usize, seconds: u64) -> (Vec<String>, u
     (held.collect(), pulls)
 }
 
-fn queue(world: &mut World, pool: &str, ids: std::ops::Range<u64>) {
+fn queue(world: &mut TestCluster, pool: &str, ids: std::ops::Range<u64>) {
     ids.for_each(|id| world.hear(job(id, tartfleet_model::JobState::Queued, &[pool], None)));
 }
 
@@ -98,7 +98,7 @@ fn a_mac_that_gains_room_gets_every_image() {
 
 #[test]
 fn a_staged_image_takes_no_macs_room_until_it_is_promoted() {
-    let mut world = World::new(pool(""), 3);
+    let mut world = TestCluster::new(pool(""), 3);
     apply(&mut world, "new", "rollout: {strategy: blue-green}");
     assert_eq!(settle_disks(&mut world, 1, 60).0, ["xcode"; 3]);
     assert!(world.has_problem("no disk has room for new"));

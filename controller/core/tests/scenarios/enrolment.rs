@@ -1,12 +1,11 @@
 //! Joining with a key that the cluster already knows.
 
 use tartfleet_core::{JoinRefused, Token};
+use tartfleet_harness::{TestCluster, script::pool};
 use tartfleet_model::{Credential, Role};
 
-use crate::world::{World, pool};
-
-fn with_tokens() -> World {
-    let mut world = World::new(pool(""), 0);
+fn with_tokens() -> TestCluster {
+    let mut world = TestCluster::new(pool(""), 0);
     let expires = world.now + Credential::USUAL_LIFETIME;
     for (hash, role, uses_left) in
         [("good", Role::Node, 9), ("spent", Role::Node, 0), ("viewer", Role::Viewer, 1)]
@@ -17,7 +16,12 @@ fn with_tokens() -> World {
     world
 }
 
-fn join(world: &mut World, token: &str, name: &str, key: &str) -> Result<Credential, JoinRefused> {
+fn join(
+    world: &mut TestCluster,
+    token: &str,
+    name: &str,
+    key: &str,
+) -> Result<Credential, JoinRefused> {
     let (name, expires) = (name.parse().unwrap(), world.now + Credential::USUAL_LIFETIME);
     let wanted = Credential { key: key.into(), name, role: Role::Node, expires, revoked: None };
     world.cluster.enrol(&token.into(), wanted, world.now)

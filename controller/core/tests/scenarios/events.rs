@@ -2,12 +2,15 @@
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use tartfleet_core::{Effect, JobAnswer};
+use tartfleet_harness::{
+    TestCluster,
+    build::event_for,
+    script::{job, pool},
+};
 use tartfleet_model::JobState::{self, *};
 
-use crate::world::{World, event_for, job, pool};
-
-fn answer_checks(world: &mut World, truth: Option<JobState>) {
-    while let Some(Effect::CheckJob(check)) = world.errands.pop() {
+fn answer_checks(world: &mut TestCluster, truth: Option<JobState>) {
+    while let Some(Effect::CheckJob(check)) = world.effects.pop() {
         let answer = truth.map(|state| job(check.github_id.0, state, &["macos"], None));
         world.cluster.job_checked(
             &check,
@@ -30,7 +33,7 @@ proptest! {
         ).prop_shuffle()
     ) {
         let state_after = |events: &[(u64, JobState)]| {
-            let mut world = World::new(pool(""), 0);
+            let mut world = TestCluster::new(pool(""), 0);
             events.iter().for_each(|&(id, state)| world.event(id, state, None));
             (world.cluster.job_views(true), world.live())
         };
@@ -51,7 +54,7 @@ fn github_is_asked_whether_a_job_is_still_unapproved() {
         ("with no answer, the last event stands", &[Unapproved, Queued], None, 1),
         ("either way", &[Queued, Unapproved], None, 0),
     ] {
-        let mut world = World::new(pool(""), 0);
+        let mut world = TestCluster::new(pool(""), 0);
         events.iter().for_each(|&state| world.event(1, state, None));
         assert_eq!(world.live(), 0, "{why}: no demand while in doubt");
         answer_checks(&mut world, truth);
@@ -61,9 +64,9 @@ fn github_is_asked_whether_a_job_is_still_unapproved() {
 
 #[test]
 fn an_answer_that_an_event_has_overtaken_is_asked_for_again() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     [Queued, Unapproved, Queued].into_iter().for_each(|state| world.event(1, state, None));
-    let Some(Effect::CheckJob(stale)) = world.errands.pop() else { panic!("no check") };
+    let Some(Effect::CheckJob(stale)) = world.effects.pop() else { panic!("no check") };
     world.cluster.job_checked(
         &stale,
         JobAnswer::Is(job(1, Unapproved, &["macos"], None)),
@@ -76,7 +79,7 @@ fn an_answer_that_an_event_has_overtaken_is_asked_for_again() {
 
 #[test]
 fn a_job_that_is_never_heard_of_again_stops_counting() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     world.queue([1]);
     world.fail_over(26 * 3600);
     assert_eq!((world.live(), world.stored("jobs")), (0, 0));
@@ -84,7 +87,7 @@ fn a_job_that_is_never_heard_of_again_stops_counting() {
 
 #[test]
 fn jobs_that_match_no_pool_are_bounded() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     for id in 0..2100 {
         let job = job(id, Queued, &["ubuntu-latest"], None);
         world.cluster.job_event(event_for(job), world.now);
@@ -95,7 +98,7 @@ fn jobs_that_match_no_pool_are_bounded() {
 
 #[test]
 fn a_doubt_outlasts_a_failed_call() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     [Queued, Queued, Unapproved].into_iter().for_each(|state| world.event(1, state, None));
     answer_checks(&mut world, None);
     world.wait(5);
@@ -105,7 +108,7 @@ fn a_doubt_outlasts_a_failed_call() {
 
 #[test]
 fn a_sweep_adds_what_was_missed_and_asks_about_what_it_does_not_see() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     world.queue([1, 2]);
     world.wait(5);
     let github = world.cluster.fleet().github.clone().unwrap();

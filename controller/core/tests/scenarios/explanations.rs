@@ -3,20 +3,21 @@
 use std::time::Duration;
 
 use tartfleet_core::Source;
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, job, pool},
+};
 use tartfleet_model::{Admission, Explanation, JobEvent, JobId, JobState, Phase, Reason, Verdict};
 
-use crate::{
-    warmth::pools,
-    world::{World, fleet, job, pool},
-};
+use crate::warmth::pools;
 
-pub fn why(world: &World, id: u64) -> Explanation {
+pub fn why(world: &TestCluster, id: u64) -> Explanation {
     world.cluster.explain(world.cluster.find_job(&JobId::new(id)).unwrap().clone(), world.now)
 }
 
 #[test]
 fn a_waiting_job_is_told_what_each_node_is_doing() {
-    let mut world = World::new(pool(""), 4);
+    let mut world = TestCluster::new(pool(""), 4);
     world.mac("mac-2").status.images.clear();
     for node in ["mac-3", "mac-4"] {
         world
@@ -34,7 +35,7 @@ fn a_waiting_job_is_told_what_each_node_is_doing() {
 
 #[test]
 fn warm_vms_make_no_node_full() {
-    let mut world = World::new(pools(&[("macos", "warm: 0"), ("other", "warm: 2")]), 1);
+    let mut world = TestCluster::new(pools(&[("macos", "warm: 0"), ("other", "warm: 2")]), 1);
     assert_eq!(world.node("mac-1").free().slots, 0);
     world.queue([1]);
     assert_eq!(why(&world, 1).blockers[0].what, "a warm VM on mac-1 has yet to give way");
@@ -49,7 +50,7 @@ fn warm_vms_make_no_node_full() {
 
 #[test]
 fn free_room_is_named_before_a_warm_vm() {
-    let mut world = World::new(pools(&[("macos", "warm: 0"), ("other", "warm: 2")]), 1);
+    let mut world = TestCluster::new(pools(&[("macos", "warm: 0"), ("other", "warm: 2")]), 1);
     world.join("mac-2");
     let job = job(1, JobState::Queued, &["macos"], None);
     let event = JobEvent { job, origin: "https://github.com".into(), enterprise: None };
@@ -61,13 +62,13 @@ fn free_room_is_named_before_a_warm_vm() {
 
 #[test]
 fn a_node_is_drained_once_its_last_runner_has_gone_whatever_other_vms_it_has() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let runner = world.run_job(1);
     world.mac("mac-1").status.foreign_vms = 1;
     let node = "mac-1".parse().unwrap();
     world.cluster.set_admission(&node, Admission::Draining, false, world.now).unwrap();
     world.queue([2]);
-    let seen = |world: &World| {
+    let seen = |world: &TestCluster| {
         (world.cluster.node_views()[0].drained, why(world, 2).blockers.remove(0).what)
     };
     assert_eq!(seen(&world), (false, "1 node: 1 draining".into()));
@@ -79,7 +80,7 @@ fn a_node_is_drained_once_its_last_runner_has_gone_whatever_other_vms_it_has() {
 fn a_mac_that_gets_no_image_for_being_too_small_says_so() {
     let pools = "{name: macos, image: large, demand: webhook, cpu: 16},
                  {name: small, image: xcode, demand: webhook}";
-    let mut world = World::new(fleet(pools), 1);
+    let mut world = TestCluster::new(fleet(pools), 1);
     world.queue([1]);
     assert_eq!(why(&world, 1).blockers[0].what, "1 node: 1 too small");
     assert_eq!(world.cluster.node_views()[0].too_small_for, ["macos".parse().unwrap()]);
@@ -87,8 +88,8 @@ fn a_mac_that_gets_no_image_for_being_too_small_says_so() {
 
 #[test]
 fn the_estimate_goes_by_recent_boots_and_jobs() {
-    let mut world = World::new(pool("max_runners: 1"), 1);
-    let run = |world: &mut World, id| {
+    let mut world = TestCluster::new(pool("max_runners: 1"), 1);
+    let run = |world: &mut TestCluster, id| {
         world.queue([id]);
         world.wait(20);
         let runner = world.start();
@@ -112,7 +113,7 @@ fn the_estimate_goes_by_recent_boots_and_jobs() {
 fn a_job_that_matches_no_pool_is_shown_the_nearest() {
     let pools = "{name: macos-xcode-16, image: xcode, demand: webhook},
                  {name: macos-xcode-26, image: xcode, demand: webhook, labels: [self-hosted]}";
-    let mut world = World::new(fleet(pools), 0);
+    let mut world = TestCluster::new(fleet(pools), 0);
     for (id, labels, nearest) in [
         (1, &["macos-xcode26"][..], "macos-xcode-26"),
         (2, &["macos-xcode16"], "macos-xcode-16"),
@@ -126,7 +127,7 @@ fn a_job_that_matches_no_pool_is_shown_the_nearest() {
 
 #[test]
 fn a_job_that_its_scale_set_has_not_heard_of_says_so() {
-    let mut world = World::new(fleet("{name: macos, image: xcode}"), 1);
+    let mut world = TestCluster::new(fleet("{name: macos, image: xcode}"), 1);
     let set = world.cluster.wanted_sets().next().unwrap().name.clone();
     world.cluster.source_failed(&Source::ScaleSet(set), "no answer".into());
     let it = world.cluster.explain(job(1, JobState::Queued, &["macos"], None), world.now);
@@ -137,7 +138,7 @@ fn a_job_that_its_scale_set_has_not_heard_of_says_so() {
 
 #[test]
 fn a_past_job_has_its_runner() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let runner = world.run_job(1);
     world.end(&runner, Reason::JobEnded);
     world.event(1, JobState::Completed, Some(&runner));
@@ -149,7 +150,7 @@ fn a_past_job_has_its_runner() {
 
 #[test]
 fn status_names_each_problem_once() {
-    let mut world = World::new(pool("cpu: 64"), 5);
+    let mut world = TestCluster::new(pool("cpu: 64"), 5);
     world.macs.values_mut().for_each(|mac| mac.stream = None);
     world.cluster.set_has_scheduler(false);
     world.wait(50);

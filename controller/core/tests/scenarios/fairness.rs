@@ -1,14 +1,15 @@
 //! Who gets the next slot when the fleet is full, over chosen and over random fleets.
 
 use proptest::{prelude::*, test_runner::RngSeed};
+use tartfleet_harness::TestCluster;
 use tartfleet_model::{GitHubJobId, Memory, Phase, Refusal, Resources, Runner};
 
-use crate::{traffic::Traffic, warmth::pools, world::World};
+use crate::{traffic::Traffic, warmth::pools};
 
 #[test]
 fn a_release_build_passes_a_hundred_pull_requests() {
     let mut traffic =
-        Traffic::new(World::new(pools(&[("pr", ""), ("release", "priority: 10")]), 1));
+        Traffic::new(TestCluster::new(pools(&[("pr", ""), ("release", "priority: 10")]), 1));
     (0..100).for_each(|_| traffic.queue("pr", 2));
     traffic.advance(1);
     traffic.queue("release", 2);
@@ -18,7 +19,8 @@ fn a_release_build_passes_a_hundred_pull_requests() {
 
 #[test]
 fn a_higher_priority_cannot_shut_a_pool_out() {
-    let mut traffic = Traffic::new(World::new(pools(&[("low", ""), ("high", "priority: 1")]), 1));
+    let mut traffic =
+        Traffic::new(TestCluster::new(pools(&[("low", ""), ("high", "priority: 1")]), 1));
     (0..60).for_each(|_| traffic.queue("high", 10));
     traffic.queue("low", 1);
     traffic.advance(12 * 16);
@@ -27,7 +29,8 @@ fn a_higher_priority_cannot_shut_a_pool_out() {
 
 #[test]
 fn a_large_runner_is_not_starved_by_a_stream_of_small_ones() {
-    let mut traffic = Traffic::new(World::new(pools(&[("small", ""), ("large", "cpu: 12")]), 3));
+    let mut traffic =
+        Traffic::new(TestCluster::new(pools(&[("small", ""), ("large", "cpu: 12")]), 3));
     (0..60).for_each(|number| traffic.queue("small", 3 + number % 4));
     traffic.advance(2);
     traffic.queue("large", 1);
@@ -39,7 +42,8 @@ fn a_large_runner_is_not_starved_by_a_stream_of_small_ones() {
 
 #[test]
 fn a_large_runner_is_not_promised_the_room_of_one_small_job() {
-    let mut traffic = Traffic::new(World::new(pools(&[("small", ""), ("large", "cpu: 12")]), 1));
+    let mut traffic =
+        Traffic::new(TestCluster::new(pools(&[("small", ""), ("large", "cpu: 12")]), 1));
     traffic.queue("small", 60);
     traffic.advance(61);
     traffic.queue("small", 60);
@@ -55,7 +59,7 @@ fn a_large_runner_is_not_promised_the_room_of_one_small_job() {
 
 #[test]
 fn a_selector_chooses_nodes_and_one_that_matches_none_says_so() {
-    let mut world = World::new(pools(&[("a", "selector: {chip: 'm2, M4', macos: 26}")]), 2);
+    let mut world = TestCluster::new(pools(&[("a", "selector: {chip: 'm2, M4', macos: 26}")]), 2);
     assert_eq!(world.problems(), ["pool a: 2 nodes: 2 not selected"]);
     let labels = [("chip", "m4"), ("macos", "26"), ("team", "ios")];
     world.mac("mac-2").status.labels =
@@ -71,7 +75,7 @@ fn traffic_on(macs: &[u32], settings: &[String]) -> Traffic {
     let names: Vec<_> = (0..settings.len()).map(|index| format!("p{index}")).collect();
     let settings: Vec<_> =
         names.iter().zip(settings).map(|(name, it)| (name.as_str(), it.as_str())).collect();
-    let mut world = World::new(pools(&[]), macs.len());
+    let mut world = TestCluster::new(pools(&[]), macs.len());
     for (mac, &cpu) in world.macs.values_mut().zip(macs) {
         mac.status.capacity = Resources { slots: 2, cpu, memory: Memory::from_gib(2 * cpu) };
     }
@@ -93,7 +97,7 @@ proptest! {
         cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
     })]
 
-    /// `Traffic` itself checks at every turn that no node is overbooked.
+    /// The cluster itself checks at every turn that no node is overbooked.
     #[test]
     fn no_job_waits_on_a_warm_vm_every_job_starts_and_the_fleet_settles(
         macs in prop::collection::vec(8..=16_u32, 1..5),
@@ -104,7 +108,7 @@ proptest! {
         for (pool, steps, gap) in &jobs {
             traffic.queue(&format!("p{}", pool.index(settings.len())), *steps);
             traffic.advance(*gap);
-            traffic.obey();
+            traffic.world.tick();
             let cluster = &traffic.world.cluster;
             for waiting in cluster.live_runners().filter(|it| it.phase == Phase::Pending) {
                 for mut node in cluster.nodes() {
@@ -116,11 +120,11 @@ proptest! {
             }
         }
         traffic.advance(6 * jobs.len() as u64 + 60);
-        prop_assert_eq!(traffic.started.len(), jobs.len());
+        prop_assert_eq!(traffic.started(), jobs.len());
 
-        let writes = traffic.world.writes;
+        let writes = traffic.world.store.writes;
         traffic.advance(24);
-        prop_assert_eq!(traffic.world.writes, writes);
+        prop_assert_eq!(traffic.world.store.writes, writes);
     }
 
     #[test]
@@ -156,9 +160,9 @@ proptest! {
         let settings: Vec<_> = sizes.iter().map(|cpu| format!("cpu: {cpu}, warm: auto")).collect();
         let mut traffic = traffic_on(&macs, &settings);
         traffic.advance(48);
-        let writes = traffic.world.writes;
+        let writes = traffic.world.store.writes;
         traffic.advance(24);
-        prop_assert_eq!(traffic.world.writes, writes);
+        prop_assert_eq!(traffic.world.store.writes, writes);
     }
 
     #[test]

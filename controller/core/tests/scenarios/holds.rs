@@ -3,13 +3,23 @@
 use std::time::Duration;
 
 use tartfleet_core::{HoldError, Record, restore};
+use tartfleet_harness::{TestCluster, script::*};
 use tartfleet_model::*;
 
-use crate::{explanations::why, warmth::pools, world::*};
+use crate::{explanations::why, warmth::pools};
 
 const HOUR: Duration = Duration::from_hours(1);
 
-impl World {
+trait Holds {
+    fn hold(&mut self, pool: &str, repository: &str, length: Duration) -> Result<Hold, HoldError>;
+    fn hold_order(&self, runner: &RunnerName) -> Option<HoldOrder>;
+    fn fail_job(&mut self, runner: &RunnerName);
+    fn delete_vm(&mut self, runner: &RunnerName);
+    fn held_until(&self, runner: &RunnerName) -> Option<Time>;
+    fn last_event(&self) -> &str;
+}
+
+impl Holds for TestCluster {
     fn hold(&mut self, pool: &str, repository: &str, length: Duration) -> Result<Hold, HoldError> {
         let (pool, repository) = (pool.parse().ok(), repository.parse().ok());
         let hold = self.cluster.hold(&"ada".parse().unwrap(), pool, repository, length, self.now);
@@ -47,7 +57,7 @@ impl World {
 
 #[test]
 fn a_hold_gets_the_first_vm_whose_job_fails_and_no_other() {
-    let mut world = World::new(pool(""), 2);
+    let mut world = TestCluster::new(pool(""), 2);
     let [passes, first, second] = [1, 2, 3].map(|id| world.run_job(id));
     assert_eq!(world.hold_order(&first), None);
     world.hold("macos", "", HOUR).unwrap();
@@ -70,7 +80,7 @@ fn a_hold_gets_the_first_vm_whose_job_fails_and_no_other() {
 
 #[test]
 fn a_held_vm_keeps_its_slot_and_is_no_runner() {
-    let mut world = World::new(pool("max_runners: 2"), 1);
+    let mut world = TestCluster::new(pool("max_runners: 2"), 1);
     let hold = world.hold("macos", "", HOUR).unwrap();
     let failed = world.run_job(1);
     world.fail_job(&failed);
@@ -103,7 +113,7 @@ fn a_held_vm_keeps_its_slot_and_is_no_runner() {
 #[test]
 fn a_hold_on_a_repository_waits_a_while_for_github_to_name_the_job() {
     for (named, is_held) in [(Some("Acme/App"), true), (Some("acme/other"), false), (None, false)] {
-        let mut world = World::new(pool(""), 1);
+        let mut world = TestCluster::new(pool(""), 1);
         world.hold("", "acme/app", HOUR).unwrap();
         world.queue([1]);
         let runner = world.start();
@@ -124,7 +134,7 @@ fn a_hold_on_a_repository_waits_a_while_for_github_to_name_the_job() {
 #[test]
 fn jobs_of_other_pools_and_repositories_are_not_kept_at_all() {
     let pools = "{name: macos, image: xcode, demand: webhook}, {name: large, image: xcode}";
-    let mut world = World::new(fleet(pools), 2);
+    let mut world = TestCluster::new(fleet(pools), 2);
     world.hold("large", "", HOUR).unwrap();
     world.hold("macos", "acme/other", HOUR).unwrap();
     let runner = world.run_job(1);
@@ -133,7 +143,7 @@ fn jobs_of_other_pools_and_repositories_are_not_kept_at_all() {
 
 #[test]
 fn holds_are_capped_in_number_and_length_and_give_up_waiting() {
-    let mut world = World::new(pool(""), 2);
+    let mut world = TestCluster::new(pool(""), 2);
     let refusal = |hold: Result<Hold, HoldError>| hold.unwrap_err().to_string();
     assert!(refusal(world.hold("macos", "", HOUR * 5)).contains("4h at most"));
     assert!(refusal(world.hold("macso", "", HOUR)).contains("no pool called macso"));
@@ -158,7 +168,7 @@ fn holds_are_capped_in_number_and_length_and_give_up_waiting() {
 
 #[test]
 fn a_hold_outlasts_a_leader_whether_or_not_it_has_its_vm() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.hold("macos", "", HOUR).unwrap();
     let runner = world.run_job(1);
     world.fail_over(10);
@@ -174,7 +184,7 @@ fn a_hold_outlasts_a_leader_whether_or_not_it_has_its_vm() {
 
 #[test]
 fn a_job_that_fails_on_a_lost_node_is_held_when_that_returns() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.hold("macos", "", HOUR).unwrap();
     let runner = world.run_job(1);
     world.mac("mac-1").stream = None;
@@ -188,7 +198,7 @@ fn a_job_that_fails_on_a_lost_node_is_held_when_that_returns() {
 
 #[test]
 fn the_narrowest_hold_gets_a_vm_and_no_other_gets_it_afterwards() {
-    let mut world = World::new(pool(""), 2);
+    let mut world = TestCluster::new(pool(""), 2);
     world.hold("macos", "", HOUR).unwrap();
     let narrow = world.hold("", "acme/app", HOUR).unwrap().id;
     world.queue([1]);
@@ -212,7 +222,7 @@ fn the_narrowest_hold_gets_a_vm_and_no_other_gets_it_afterwards() {
 #[test]
 fn a_hold_that_leaves_jobs_no_room_is_a_problem() {
     let large = ("macos", "cpu: 8, warm: 0");
-    let mut world = World::new(pools(&[large]), 1);
+    let mut world = TestCluster::new(pools(&[large]), 1);
     let hold = world.hold("macos", "", HOUR).unwrap().id;
     let runner = world.run_job(1);
     world.fail_job(&runner);
@@ -226,7 +236,7 @@ fn a_hold_that_leaves_jobs_no_room_is_a_problem() {
 
 #[test]
 fn a_hold_ends_with_its_vm_or_its_node_and_only_a_forced_drain_ends_it() {
-    let ways: [fn(&mut World, &NodeName, &RunnerName); 3] = [
+    let ways: [fn(&mut TestCluster, &NodeName, &RunnerName); 3] = [
         |world, _, runner| world.delete_vm(runner),
         |world, node, _| {
             world.cluster.set_admission(node, Admission::Draining, true, world.now).unwrap()
@@ -237,7 +247,7 @@ fn a_hold_ends_with_its_vm_or_its_node_and_only_a_forced_drain_ends_it() {
         },
     ];
     for end in ways {
-        let (mut world, node) = (World::new(pool(""), 1), "mac-1".parse().unwrap());
+        let (mut world, node) = (TestCluster::new(pool(""), 1), "mac-1".parse().unwrap());
         world.hold("macos", "", HOUR).unwrap();
         let runner = world.run_job(1);
         world.fail_job(&runner);
@@ -252,9 +262,10 @@ fn a_hold_ends_with_its_vm_or_its_node_and_only_a_forced_drain_ends_it() {
 
 #[test]
 fn a_backup_brings_back_no_hold_that_has_ended() {
-    let mut world = World::new(pool(""), 1);
-    let records =
-        |world: &World| world.store.values().map(|it| Record::decode(it).unwrap()).collect();
+    let mut world = TestCluster::new(pool(""), 1);
+    let records = |world: &TestCluster| {
+        world.store.rows.values().map(|it| Record::decode(it).unwrap()).collect()
+    };
     let hold = world.hold("macos", "", HOUR).unwrap();
     let backup = records(&world);
     world.cluster.unhold(&hold.id, "ada ended it", world.now);

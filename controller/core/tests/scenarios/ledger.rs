@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use tartfleet_core::{Change, Settings};
+use tartfleet_harness::{
+    TestCluster,
+    script::{job, pool},
+};
 use tartfleet_model::{Job, JobState, LedgerJob, PastJob, Reason, Time};
 
-use crate::world::{World, job, pool};
-
-fn all(world: &World) -> Vec<LedgerJob> {
+fn all(world: &TestCluster) -> Vec<LedgerJob> {
     let (mut jobs, mut cursor) = (Vec::new(), 0);
     while let (page, next) = world.cluster.ledger(cursor, 700)
         && !page.is_empty()
@@ -30,7 +32,7 @@ fn one_a_minute(count: u64) -> Vec<LedgerJob> {
 
 #[test]
 fn a_job_is_entered_with_its_wait_and_length_and_outlives_the_leader() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let queued = world.now;
     world.queue([1]);
     world.wait(20);
@@ -53,8 +55,11 @@ fn a_job_is_entered_with_its_wait_and_length_and_outlives_the_leader() {
 
 #[test]
 fn a_runner_that_is_written_off_and_adopted_counts_once() {
-    let mut world =
-        World::with_settings(pool(""), 1, Settings { history_bytes: 0, ..Settings::default() });
+    let mut world = TestCluster::with_settings(
+        pool(""),
+        1,
+        Settings { history_bytes: 0, ..Settings::default() },
+    );
     let runner = world.run_job(1);
     world.mac("mac-1").stream = None;
     world.wait(60);
@@ -72,14 +77,14 @@ fn a_runner_that_is_written_off_and_adopted_counts_once() {
 
 #[test]
 fn a_job_costs_one_small_write_and_a_merge_may_be_cut_short() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     let (jobs, mut large) = (one_a_minute(2000), 0);
     for job in &jobs {
         world.cluster.seed(vec![job.clone()]);
         // Only the first change is stored, so the merge's deletions are lost.
         let Change::Put(page) = world.cluster.take_changes().records.remove(0) else { panic!() };
         large += usize::from(page.encode().len() > 1000);
-        world.store.insert(page.key().to_string(), page.encode());
+        world.store.rows.insert(page.key().to_string(), page.encode());
     }
     assert_eq!((large, world.stored("ledger")), (1, 125));
     world.fail_over(1);
@@ -89,21 +94,21 @@ fn a_job_costs_one_small_write_and_a_merge_may_be_cut_short() {
 #[test]
 fn the_ledger_is_capped_in_bytes_and_keeps_the_newest() {
     let settings = Settings { ledger_bytes: 100_000, ..Settings::default() };
-    let mut world = World::with_settings(pool(""), 0, settings);
+    let mut world = TestCluster::with_settings(pool(""), 0, settings);
     let jobs = one_a_minute(12_000);
     for part in jobs.chunks(4000) {
         world.cluster.seed(part.into());
         world.settle();
         world.fail_over(1);
     }
-    let pages = world.store.iter().filter(|(key, _)| key.starts_with("ledger"));
+    let pages = world.store.rows.iter().filter(|(key, _)| key.starts_with("ledger"));
     assert!((55_000..=100_000).contains(&pages.map(|(_, value)| value.len()).sum::<usize>()));
     assert!(jobs.ends_with(&all(&world)));
 }
 
 #[test]
 fn seeding_counts_nothing_twice() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let (runner, now) = (world.run_job(1), world.now);
     world.end(&runner, Reason::JobEnded);
     let old = imported(Time::default(), "acme/app");
@@ -121,7 +126,7 @@ fn seeding_counts_nothing_twice() {
 
 #[test]
 fn a_job_that_ends_while_nobody_leads_is_entered_with_the_times_that_github_gives() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let (began, runner) = (world.now, world.run_job(1));
     world.fail_over(8 * 3600);
     world.reconnect("mac-1");
@@ -139,7 +144,7 @@ fn a_job_that_ends_while_nobody_leads_is_entered_with_the_times_that_github_give
 #[test]
 fn imported_jobs_never_push_out_the_fleets_own() {
     let settings = Settings { ledger_bytes: 100_000, ..Settings::default() };
-    let mut world = World::with_settings(pool(""), 1, settings);
+    let mut world = TestCluster::with_settings(pool(""), 1, settings);
     let jobs = one_a_minute(12_000);
     // The newer half comes first.
     for (id, part) in (1..).zip(jobs.rchunks(6000)) {

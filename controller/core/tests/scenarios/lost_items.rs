@@ -1,24 +1,28 @@
 //! A scale set's figures and records stay true when some of its items are lost or wrong.
 
 use tartfleet_core::Source;
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, job},
+};
 use tartfleet_model::{Job, JobState, Phase, Reason, ScaleSetId, SessionId};
 
 use crate::{
     queues::{listed, state, taken_back},
     scale_sets::{item, listening, set, tell, with_a_running_job},
     unservable::idle_for,
-    world::{World, fleet, job},
 };
 
-fn limited_to(max_runners: u32) -> World {
+fn limited_to(max_runners: u32) -> TestCluster {
     let pool = format!("{{name: macos, image: xcode, max_runners: {max_runners}}}");
-    let mut world = World::new(fleet(&pool), 0);
-    world.cluster.session_opened(&set(&world), ScaleSetId(7), SessionId("session".into()));
+    let mut world = TestCluster::new(fleet(&pool), 0);
+    let name = set(&world);
+    world.cluster.session_opened(&name, ScaleSetId(7), SessionId("session".into()));
     world
 }
 
 /// Job 1 has waited for five minutes, and its assignment has just been cancelled.
-fn with_a_job_taken_back() -> World {
+fn with_a_job_taken_back() -> TestCluster {
     let mut world = listening(0);
     tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);
     world.wait(300);
@@ -247,7 +251,7 @@ fn a_job_that_has_just_begun_does_not_vouch_for_a_feigned_one() {
 fn a_job_that_one_set_counts_unnamed_is_not_hidden_by_another() {
     let pool = "image: xcode, labels: [macos]";
     let pools = format!("{{name: a, {pool}}}, {{name: b, {pool}, max_runners: 0}}");
-    let mut world = World::new(fleet(&pools), 1);
+    let mut world = TestCluster::new(fleet(&pools), 1);
     world.queue([1]);
     tell(&mut world, 1, 0, vec![]);
     assert_eq!([world.view("a").queued, world.view("b").queued], [Some(1), None]);

@@ -31,4 +31,3 @@ mod top_ups;
 mod traffic;
 mod unservable;
 mod warmth;
-mod world;

@@ -3,28 +3,27 @@
 use std::time::Duration;
 
 use tartfleet_core::Deregistration;
+use tartfleet_harness::{TestCluster, script::pool};
 use tartfleet_model::{Health, JobState, Order, Phase, Proposal, Reason};
 
-use crate::world::{World, pool};
-
-fn health(world: &World) -> Health {
+fn health(world: &TestCluster) -> Health {
     world.cluster.nodes().next().unwrap().health
 }
 
 #[test]
 fn heartbeats_write_nothing() {
-    let mut world = World::new(pool(""), 2);
+    let mut world = TestCluster::new(pool(""), 2);
     world.run_job(1);
     world.wait(5);
-    let writes = world.writes;
+    let writes = world.store.writes;
     world.mac("mac-1").status.usage.cpu_percent = 93.0;
     world.wait(120);
-    assert_eq!(world.writes, writes);
+    assert_eq!(world.store.writes, writes);
 }
 
 #[test]
 fn a_silent_node_is_not_ready_after_three_heartbeats_and_later_lost() {
-    let mut world = World::new(pool("idle_timeout: 1h"), 1);
+    let mut world = TestCluster::new(pool("idle_timeout: 1h"), 1);
     world.queue([1, 2]);
     let (idle, booting) = (world.start(), world.in_phase(Phase::Scheduled).remove(0));
     world.mac("mac-1").stream = None;
@@ -44,12 +43,12 @@ fn a_silent_node_is_not_ready_after_three_heartbeats_and_later_lost() {
 
 #[test]
 fn a_lost_node_keeps_its_job_until_github_says_that_it_is_over() {
-    let mut world = World::new(pool("max_runners: 1"), 1);
+    let mut world = TestCluster::new(pool("max_runners: 1"), 1);
     let building = world.run_job(1);
     world.queue([2]);
     world.mac("mac-1").stream = None;
     world.wait(600);
-    assert_eq!((world.runner(&building).order, world.errands.len()), (Order::Run, 0));
+    assert_eq!((world.runner(&building).order, world.effects.len()), (Order::Run, 0));
     assert_eq!(world.in_phase(Phase::Pending).len(), 1, "it does not use up the pool");
     world.event(1, JobState::Completed, Some(&building));
     assert_eq!(world.runner(&building).outcome, Some(Reason::NodeLost.into()));
@@ -57,7 +56,7 @@ fn a_lost_node_keeps_its_job_until_github_says_that_it_is_over() {
 
 #[test]
 fn a_runner_that_was_written_off_is_adopted_when_its_node_returns() {
-    let mut world = World::new(pool("idle_timeout: 1h"), 1);
+    let mut world = TestCluster::new(pool("idle_timeout: 1h"), 1);
     world.queue([1]);
     let runner = world.start();
     world.mac("mac-1").stream = None;
@@ -73,12 +72,12 @@ fn a_runner_that_was_written_off_is_adopted_when_its_node_returns() {
         (adopted.phase, adopted.order, adopted.took_job()),
         (Phase::Running, Order::Run, true)
     );
-    assert!(world.errands.is_empty());
+    assert!(world.effects.is_empty());
 }
 
 #[test]
 fn a_controller_that_was_away_gives_nodes_a_full_timeout_and_records_what_ended() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let (going_on, ended) = (world.run_job(1), world.run_job(2));
     world.fail_over(3600);
     world.queue([3]);
@@ -99,7 +98,7 @@ fn a_controller_that_was_away_gives_nodes_a_full_timeout_and_records_what_ended(
 
 #[test]
 fn a_paused_controller_does_not_blame_its_nodes() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.now = world.now + Duration::from_hours(8);
     world.settle();
     assert_eq!(health(&world), Health::Ready);
@@ -107,11 +106,11 @@ fn a_paused_controller_does_not_blame_its_nodes() {
 
 #[test]
 fn every_vm_that_a_node_reports_holds_its_slot() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1]);
     let runner = world.in_phase(Phase::Scheduled).remove(0);
     world.report(&runner, |_| ());
-    world.store.retain(|key, _| !key.starts_with("runners"));
+    world.store.rows.retain(|key, _| !key.starts_with("runners"));
     world.fail_over(1);
     world.mac("mac-1").status.foreign_vms = 1;
     world.reconnect("mac-1");
@@ -123,7 +122,7 @@ fn every_vm_that_a_node_reports_holds_its_slot() {
 
 #[test]
 fn a_runner_is_bound_once_and_claimed_once() {
-    let mut world = World::new(pool(""), 2);
+    let mut world = TestCluster::new(pool(""), 2);
     world.queue([1]);
     let runner = world.claim();
     let again = Proposal::Bind { runner: runner.clone(), node: "mac-2".parse().unwrap() };
@@ -133,7 +132,7 @@ fn a_runner_is_bound_once_and_claimed_once() {
 
 #[test]
 fn only_a_nodes_newest_stream_is_heard() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let (old, before) = (world.mac("mac-1").stream.unwrap(), world.mac("mac-1").status.clone());
     let runner = world.run_job(1);
     world.reconnect("mac-1");
@@ -145,7 +144,7 @@ fn only_a_nodes_newest_stream_is_heard() {
 
 #[test]
 fn a_vm_that_its_node_no_longer_has_is_lost() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let runner = world.run_job(1);
     world.mac("mac-1").status.vms.clear();
     world.heartbeat();
@@ -154,13 +153,13 @@ fn a_vm_that_its_node_no_longer_has_is_lost() {
 
 #[test]
 fn nodes_that_vanish_together_are_not_written_off() {
-    let mut world = World::new(pool(""), 4);
+    let mut world = TestCluster::new(pool(""), 4);
     world.queue([1]);
     let idle = world.start();
     world.macs.values_mut().for_each(|mac| mac.stream = None);
     world.wait(1800);
     assert!(world.cluster.nodes().all(|node| node.health == Health::NotReady));
-    assert_eq!((world.runner(&idle).phase, world.errands.len()), (Phase::Running, 0));
+    assert_eq!((world.runner(&idle).phase, world.effects.len()), (Phase::Running, 0));
     assert!(world.problems().iter().any(|it| it.contains("4 nodes are silent together")));
 
     ["mac-1", "mac-2", "mac-3"].into_iter().for_each(|name| world.reconnect(name));
@@ -174,7 +173,7 @@ fn nodes_that_vanish_together_are_not_written_off() {
 fn a_node_that_is_too_old_to_isolate_its_jobs_is_a_problem() {
     use tartfleet_model::{Check, CheckState};
 
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     for (check, problems) in [("metadata", 1), ("isolation", 0)] {
         let mac = world.macs.values_mut().next().unwrap();
         mac.status.checks.push(Check::new(check, CheckState::Passed, ""));
@@ -186,7 +185,7 @@ fn a_node_that_is_too_old_to_isolate_its_jobs_is_a_problem() {
 
 #[test]
 fn a_job_that_has_ended_on_a_silent_node_does_not_use_up_max_runners() {
-    let mut world = World::new(pool("max_runners: 1"), 1);
+    let mut world = TestCluster::new(pool("max_runners: 1"), 1);
     let building = world.run_job(1);
     world.mac("mac-1").stream = None;
     world.wait(60);

@@ -3,18 +3,19 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use tartfleet_core::JobAnswer;
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, job, pool},
+};
 use tartfleet_model::{Job, JobId, JobState, Phase, Reason, ScaleSetId, SessionId};
 
-use crate::{
-    scale_sets::{item, listening, set, tell, with_a_running_job},
-    world::{World, fleet, job, pool},
-};
+use crate::scale_sets::{item, listening, set, tell, with_a_running_job};
 
-pub fn state(world: &World, id: u64) -> JobState {
+pub fn state(world: &TestCluster, id: u64) -> JobState {
     world.cluster.find_job(&JobId::new(id)).unwrap().state
 }
 
-pub fn taken_back(world: &World, id: u64) -> Job {
+pub fn taken_back(world: &TestCluster, id: u64) -> Job {
     let (conclusion, completed_at) = (Some("cancelled".into()), Some(world.now));
     Job { conclusion, completed_at, run_id: 1, ..item(id, JobState::Completed, None) }
 }
@@ -56,8 +57,9 @@ fn a_job_whose_vm_died_is_not_queued_while_github_still_counts_it() {
 
 #[test]
 fn a_queue_behind_max_runners_is_unknown_or_counted_and_its_wait_is_true() {
-    let mut world = World::new(fleet("{name: macos, image: xcode, max_runners: 1}"), 1);
-    world.cluster.session_opened(&set(&world), ScaleSetId(7), SessionId("session".into()));
+    let mut world = TestCluster::new(fleet("{name: macos, image: xcode, max_runners: 1}"), 1);
+    let name = set(&world);
+    world.cluster.session_opened(&name, ScaleSetId(7), SessionId("session".into()));
     assert_eq!(world.view("macos").queued_text(), "0");
     tell(&mut world, 1, 0, vec![item(5, JobState::Queued, None)]);
     let first = world.start();
@@ -161,7 +163,7 @@ fn the_jobs_of_a_removed_pool_stay_queued_and_are_a_problem() {
 
 #[test]
 fn a_job_that_github_once_could_not_find_is_unknown_until_later_news() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.event(1, JobState::Unapproved, None);
     world.wait(5);
     let github = world.cluster.fleet().github.clone().unwrap();
@@ -178,7 +180,7 @@ fn a_job_that_github_once_could_not_find_is_unknown_until_later_news() {
 
 #[test]
 fn a_mac_that_has_hung_up_is_a_problem_at_once() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let stream = world.mac("mac-1").stream.take().unwrap();
     world.cluster.disconnect(&"mac-1".parse().unwrap(), stream);
     assert_eq!(world.problems(), ["mac-1: not connected"]);
@@ -186,8 +188,8 @@ fn a_mac_that_has_hung_up_is_a_problem_at_once() {
 
 #[test]
 fn of_two_macs_with_one_identity_one_keeps_the_stream_and_status_says_so() {
-    let (mut world, node) = (World::new(pool(""), 1), "mac-1".parse().unwrap());
-    let attend = |world: &mut World, process| {
+    let (mut world, node) = (TestCluster::new(pool(""), 1), "mac-1".parse().unwrap());
+    let attend = |world: &mut TestCluster, process| {
         let is_admitted = world.cluster.admits_stream(&node, world.now);
         if is_admitted {
             world.mac("mac-1").status.process_id = Some(process);

@@ -1,12 +1,12 @@
 //! What an operator can and cannot bring about by a series of applies.
 
-use crate::world::{World, fleet};
+use tartfleet_harness::{TestCluster, script::fleet};
 
 const RELEASE: &str = "{name: release, image: xcode, labels: [macos, arm64]}";
 const FORKS: &str = "{name: forks, image: xcode, labels: [macos, pr], softnet: {}}";
 
 /// Applies each list of pools as an operator would, and returns the first refusal.
-fn refusal(world: &mut World, steps: &[String]) -> Option<String> {
+fn refusal(world: &mut TestCluster, steps: &[String]) -> Option<String> {
     steps.iter().find_map(|pools| {
         world.cluster.admins_change(&fleet(pools)).or_else(|| {
             world.cluster.apply(fleet(pools), world.now);
@@ -41,7 +41,7 @@ fn no_series_of_applies_sheds_a_confinement_or_gains_a_reach() {
         ("a confined pool is renamed", vec![both.replace("forks", "forks-26")], false),
         ("a label goes", vec![both.replace(", arm64", "")], false),
     ] {
-        let refusal = refusal(&mut World::new(fleet(&both), 0), &steps);
+        let refusal = refusal(&mut TestCluster::new(fleet(&both), 0), &steps);
         assert_eq!(refusal.is_some(), is_refused, "{why}: {refusal:?}");
     }
 }
@@ -55,6 +55,9 @@ fn only_an_admin_chooses_which_jobs_get_secrets() {
         (signing.replace("arm64", "any"), true),
         (signing.replace("xcode", "newer"), false),
     ] {
-        assert_eq!(refusal(&mut World::new(fleet(&signing), 0), &[pools]).is_some(), is_refused);
+        assert_eq!(
+            refusal(&mut TestCluster::new(fleet(&signing), 0), &[pools]).is_some(),
+            is_refused
+        );
     }
 }

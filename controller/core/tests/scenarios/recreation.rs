@@ -3,37 +3,40 @@
 use std::collections::BTreeSet;
 
 use tartfleet_core::{ClaimRefused, Deregistration, RecreateError};
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, pool},
+};
 use tartfleet_model::{Label, Phase, Reason, ScaleSetId, SessionId};
 
-use crate::{
-    scale_sets::{listening, set, tell},
-    world::{World, fleet, pool},
-};
+use crate::scale_sets::{listening, set, tell};
 
 fn labels(more: &str) -> BTreeSet<Label> {
     ["macos"].into_iter().chain(more.split_whitespace()).map(|it| it.parse().unwrap()).collect()
 }
 
-fn with_own_set(macs: usize) -> World {
+fn with_own_set(macs: usize) -> TestCluster {
     let mut world = listening(macs);
-    world.cluster.set_created(&set(&world), ScaleSetId(7), labels(""));
+    let name = set(&world);
+    world.cluster.set_created(&name, ScaleSetId(7), labels(""));
     world
 }
 
 /// Applies other labels, which GitHub ignores.
-fn relabel(world: &mut World, more: &str) {
+fn relabel(world: &mut TestCluster, more: &str) {
     world
         .cluster
         .apply(fleet(&format!("{{name: macos, image: xcode, labels: [{more}]}}")), world.now);
-    world.cluster.set_labels_seen(&set(world), labels(more), labels(""), world.now);
+    let name = set(world);
+    world.cluster.set_labels_seen(&name, labels(more), labels(""), world.now);
     world.settle();
 }
 
-fn takes_jobs(world: &World) -> bool {
+fn takes_jobs(world: &TestCluster) -> bool {
     world.cluster.scale_set(&set(world)).unwrap().capacity() > 0
 }
 
-fn is_ready(world: &World) -> bool {
+fn is_ready(world: &TestCluster) -> bool {
     world.cluster.is_ready_to_recreate(&set(world))
 }
 
@@ -76,8 +79,9 @@ fn idle_runners_go_first_and_no_other_is_registered_unless_a_job_comes() {
     tell(&mut world, 0, 0, vec![]);
     relabel(&mut world, "new");
     world.wait(5);
-    let claim =
-        |world: &mut World| world.cluster.claim(&"mac-1".parse().unwrap(), &booting, world.now);
+    let claim = |world: &mut TestCluster| {
+        world.cluster.claim(&"mac-1".parse().unwrap(), &booting, world.now)
+    };
     assert_eq!(claim(&mut world), Err(ClaimRefused::NoScaleSet));
     assert!(!is_ready(&world));
     assert_eq!(world.withdraw(Deregistration::Gone), std::slice::from_ref(&idle));
@@ -102,7 +106,8 @@ fn a_set_takes_jobs_between_failed_deletions_for_longer_each_time() {
     let mut world = with_own_set(1);
     relabel(&mut world, "new");
     for seconds in [15, 30, 60] {
-        world.cluster.set_deletion_failed(&set(&world), "refused".into(), world.now);
+        let name = set(&world);
+        world.cluster.set_deletion_failed(&name, "refused".into(), world.now);
         world.wait(seconds - 1);
         assert!(takes_jobs(&world) && world.problems()[0].contains("refused"));
         world.wait(1);
@@ -113,12 +118,14 @@ fn a_set_takes_jobs_between_failed_deletions_for_longer_each_time() {
 #[test]
 fn a_set_that_is_not_known_to_be_ours_waits_for_a_request() {
     let mut replaced = with_own_set(1);
-    replaced.cluster.session_opened(&set(&replaced), ScaleSetId(8), SessionId("other".into()));
+    let name = set(&replaced);
+    replaced.cluster.session_opened(&name, ScaleSetId(8), SessionId("other".into()));
 
     // Release 0.1.0 stored a set without this field.
     let mut upgraded = with_own_set(1);
     upgraded.settle();
-    let (_, stored) = upgraded.store.iter_mut().find(|it| it.0.starts_with("scale-sets")).unwrap();
+    let (_, stored) =
+        upgraded.store.rows.iter_mut().find(|it| it.0.starts_with("scale-sets")).unwrap();
     let text = String::from_utf8(stored.clone()).unwrap();
     *stored = format!("{}}}}}}}", text.split_once(r#","recreation""#).unwrap().0).into();
     upgraded.fail_over(1);
@@ -141,7 +148,7 @@ fn only_a_set_that_we_have_held_can_be_recreated() {
         (pool(""), RecreateError::NoScaleSet(name())),
         (fleet("{name: macos, image: xcode}"), RecreateError::NotConnected(name())),
     ] {
-        let mut world = World::new(fleet, 0);
+        let mut world = TestCluster::new(fleet, 0);
         assert_eq!(world.cluster.recreate_set(&name(), world.now), Err(refusal));
     }
 }
@@ -149,7 +156,8 @@ fn only_a_set_that_we_have_held_can_be_recreated() {
 #[test]
 fn no_ghes_flag_is_blamed_for_labels_that_github_com_drops() {
     let mut world = listening(1);
-    world.cluster.set_created(&set(&world), ScaleSetId(7), labels("new"));
+    let name = set(&world);
+    world.cluster.set_created(&name, ScaleSetId(7), labels("new"));
     relabel(&mut world, "new");
     let problem = world.cluster.scale_set_problem(&"macos".parse().unwrap(), world.now).unwrap();
     assert!(takes_jobs(&world) && !problem.cure.unwrap().contains("GHES"));

@@ -3,32 +3,34 @@
 use std::collections::BTreeMap;
 
 use tartfleet_core::{Change, Deregistration, Record, ShutOut, restore};
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, pool},
+};
 use tartfleet_model::{Admission, Credential, Fleet, JobId, Order, Phase, Reason, Role, Time};
-
-use crate::world::{World, fleet, pool};
 
 type Rows = BTreeMap<String, Vec<u8>>;
 
-fn changes(world: &World, backup: &Rows) -> Vec<Change> {
+fn changes(world: &TestCluster, backup: &Rows) -> Vec<Change> {
     let records = |rows: &Rows| rows.values().map(|it| Record::decode(it).unwrap()).collect();
-    restore(records(&world.store), records(backup)).unwrap()
+    restore(records(&world.store.rows), records(backup)).unwrap()
 }
 
-fn bring_back(world: &mut World, backup: &Rows) {
+fn bring_back(world: &mut TestCluster, backup: &Rows) {
     load(world, backup);
     world.reconnect("mac-1");
 }
 
-fn load(world: &mut World, backup: &Rows) {
+fn load(world: &mut TestCluster, backup: &Rows) {
     for change in changes(world, backup) {
-        world.write(change);
+        world.store.write(&change);
     }
     assert_eq!(changes(world, backup), [], "a repeat changes nothing");
     world.fail_over(1);
 }
 
-fn lose_store(world: &mut World) {
-    world.store.retain(|key, _| key == "authority" || key.starts_with("nodes/"));
+fn lose_store(world: &mut TestCluster) {
+    world.store.rows.retain(|key, _| key == "authority" || key.starts_with("nodes/"));
     world.fail_over(1);
     world.reconnect("mac-1");
     assert_eq!(*world.cluster.fleet(), Fleet::default());
@@ -36,12 +38,12 @@ fn lose_store(world: &mut World) {
 
 #[test]
 fn an_order_to_stop_does_not_come_back() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let (runner, node) = (world.run_job(1), "mac-1".parse().unwrap());
     world.cluster.set_admission(&node, Admission::Draining, true, world.now).unwrap();
     world.settle();
     assert_eq!(world.runner(&runner).order, Order::Stop);
-    let backup = world.store.clone();
+    let backup = world.store.rows.clone();
     lose_store(&mut world);
     bring_back(&mut world, &backup);
     assert_eq!(world.runner(&runner).order, Order::Run);
@@ -49,8 +51,8 @@ fn an_order_to_stop_does_not_come_back() {
 
 #[test]
 fn an_idle_runner_found_by_an_empty_store_is_withdrawn_before_it_is_retired() {
-    let mut world = World::new(pool(""), 1);
-    let backup = world.store.clone();
+    let mut world = TestCluster::new(pool(""), 1);
+    let backup = world.store.rows.clone();
     world.queue([1]);
     let runner = world.start();
     lose_store(&mut world);
@@ -65,10 +67,10 @@ fn an_idle_runner_found_by_an_empty_store_is_withdrawn_before_it_is_retired() {
 
 #[test]
 fn the_history_has_what_ended_before_the_backup_and_after_the_loss() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let (before, after) = (world.run_job(1), world.run_job(2));
     world.end(&before, Reason::JobEnded);
-    let backup = world.store.clone();
+    let backup = world.store.rows.clone();
     lose_store(&mut world);
     world.end(&after, Reason::JobEnded);
     bring_back(&mut world, &backup);
@@ -77,8 +79,8 @@ fn the_history_has_what_ended_before_the_backup_and_after_the_loss() {
 
 #[test]
 fn a_node_that_was_removed_since_stays_removed() {
-    let mut world = World::new(pool(""), 1);
-    let backup = world.store.clone();
+    let mut world = TestCluster::new(pool(""), 1);
+    let backup = world.store.rows.clone();
     world.cluster.remove_node(&"mac-1".parse().unwrap(), false, world.now).unwrap();
     world.settle();
     assert_eq!(changes(&world, &backup), []);
@@ -86,8 +88,8 @@ fn a_node_that_was_removed_since_stays_removed() {
 
 #[test]
 fn an_idle_runner_of_a_pool_that_the_backup_lacks_is_withdrawn_first_too() {
-    let mut world = World::new(fleet("{name: older, image: xcode, demand: webhook}"), 1);
-    let backup = world.store.clone();
+    let mut world = TestCluster::new(fleet("{name: older, image: xcode, demand: webhook}"), 1);
+    let backup = world.store.rows.clone();
     world.cluster.apply(pool(""), world.now);
     world.queue([1]);
     let runner = world.start();
@@ -102,7 +104,7 @@ struct Certificate(Credential, Time);
 
 impl Certificate {
     /// One that the world's store has not heard of.
-    fn issue(world: &mut World, role: Role, name: &str, key: &str) -> Self {
+    fn issue(world: &mut TestCluster, role: Role, name: &str, key: &str) -> Self {
         world.wait(10);
         let (issued, name) = (world.now, name.parse().unwrap());
         world.wait(10);
@@ -110,21 +112,21 @@ impl Certificate {
         Self(Credential { key: key.into(), name, role, expires, revoked: None }, issued)
     }
 
-    fn show(&self, world: &mut World) -> Result<(), ShutOut> {
+    fn show(&self, world: &mut TestCluster) -> Result<(), ShutOut> {
         let answer = world.cluster.admit(&self.0, self.1, world.now);
         world.settle();
         answer
     }
 }
 
-fn empty_store(world: &mut World) {
-    world.store.retain(|key, _| key == "authority");
+fn empty_store(world: &mut TestCluster) {
+    world.store.rows.retain(|key, _| key == "authority");
     world.fail_over(1);
 }
 
 #[test]
 fn revoking_a_name_reaches_keys_that_the_store_has_not_seen() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     let [seen, unseen, scaler, mac, namesake] = [
         (Role::Admin, "ada", "seen"),
         (Role::Admin, "ada", "unseen"),
@@ -139,7 +141,7 @@ fn revoking_a_name_reaches_keys_that_the_store_has_not_seen() {
         world.cluster.revoke_unseen(&it.0.name, "own", world.now).unwrap();
     }
     world.settle();
-    let backup = world.store.clone();
+    let backup = world.store.rows.clone();
     empty_store(&mut world);
     load(&mut world, &backup);
 
@@ -156,10 +158,10 @@ fn revoking_a_name_reaches_keys_that_the_store_has_not_seen() {
 #[test]
 fn a_mac_that_joined_again_keeps_its_new_key_whichever_comes_back_first() {
     for order in ["ron", "rno", "orn", "onr", "nro", "nor"] {
-        let mut world = World::new(pool(""), 0);
+        let mut world = TestCluster::new(pool(""), 0);
         let old = Certificate::issue(&mut world, Role::Node, "mac", "old");
         old.show(&mut world).unwrap();
-        let backup = world.store.clone();
+        let backup = world.store.rows.clone();
         let new = Certificate::issue(&mut world, Role::Node, "mac", "new");
         empty_store(&mut world);
         for step in order.chars() {
@@ -178,12 +180,12 @@ fn a_mac_that_joined_again_keeps_its_new_key_whichever_comes_back_first() {
 
 #[test]
 fn a_removed_node_that_came_back_to_an_empty_store_is_removed_again() {
-    let mut world = World::new(pool(""), 0);
+    let mut world = TestCluster::new(pool(""), 0);
     let mac = Certificate::issue(&mut world, Role::Node, "mac", "key");
     mac.show(&mut world).unwrap();
     world.cluster.remove_node(&mac.0.name, false, world.now).unwrap();
     world.settle();
-    let backup = world.store.clone();
+    let backup = world.store.rows.clone();
     empty_store(&mut world);
     mac.show(&mut world).unwrap();
     load(&mut world, &backup);
@@ -204,8 +206,8 @@ fn node_groups_that_are_newer_than_the_backup_stay() {
         ))
         .unwrap()
     };
-    let mut world = World::new(with(&[("edited", "a", 1), ("moved", "b", 1)]), 0);
-    let backup = world.store.clone();
+    let mut world = TestCluster::new(with(&[("edited", "a", 1), ("moved", "b", 1)]), 0);
+    let backup = world.store.rows.clone();
     world.cluster.apply(with(&[("edited", "a", 2), ("moved", "c", 2), ("new", "d", 2)]), world.now);
     world.settle();
     load(&mut world, &backup);
@@ -217,8 +219,8 @@ fn node_groups_that_are_newer_than_the_backup_stay() {
 
 #[test]
 fn the_ledgers_are_merged_and_a_job_that_was_running_is_known_again() {
-    let mut world = World::new(pool(""), 1);
-    let run = |world: &mut World, ids: std::ops::Range<u64>| {
+    let mut world = TestCluster::new(pool(""), 1);
+    let run = |world: &mut TestCluster, ids: std::ops::Range<u64>| {
         for id in ids {
             let runner = world.run_job(id);
             world.wait(id);
@@ -227,7 +229,7 @@ fn the_ledgers_are_merged_and_a_job_that_was_running_is_known_again() {
     };
     run(&mut world, 1..6);
     let (running, began) = (world.run_job(6), world.now);
-    let backup = world.store.clone();
+    let backup = world.store.rows.clone();
     lose_store(&mut world);
     world.cluster.apply(pool(""), world.now);
     run(&mut world, 7..10);
@@ -240,8 +242,8 @@ fn the_ledgers_are_merged_and_a_job_that_was_running_is_known_again() {
 #[test]
 fn a_store_that_has_gone_back_believes_the_node() {
     for was_pending in [false, true] {
-        let mut world = World::new(pool(""), 2);
-        let cordon = |world: &mut World, mac: &str, admission| {
+        let mut world = TestCluster::new(pool(""), 2);
+        let cordon = |world: &mut TestCluster, mac: &str, admission| {
             world
                 .cluster
                 .set_admission(&mac.parse().unwrap(), admission, false, world.now)
@@ -254,12 +256,12 @@ fn a_store_that_has_gone_back_believes_the_node() {
             if was_pending { Admission::Cordoned } else { Admission::Open },
         );
         world.queue([1]);
-        let earlier = world.store.clone();
+        let earlier = world.store.rows.clone();
         cordon(&mut world, "mac-1", Admission::Open);
         world.settle();
         let runner = world.start();
 
-        world.store = earlier;
+        world.store.rows = earlier;
         world.fail_over(1);
         cordon(&mut world, "mac-2", Admission::Open);
         cordon(&mut world, "mac-1", Admission::Draining);
@@ -279,13 +281,14 @@ fn a_job_that_was_adopted_without_its_pool_counts_once_when_the_pool_is_back() {
     let whole = world.cluster.fleet().clone();
     let mut other = whole.clone();
     other.pools[0].name = "other".parse().unwrap();
-    world.store.retain(|key, _| key.starts_with("nodes/"));
+    world.store.rows.retain(|key, _| key.starts_with("nodes/"));
     world.fail_over(1);
     world.cluster.apply(other, world.now);
     world.reconnect("mac-1");
     world.cluster.apply(whole, world.now);
     let session = tartfleet_model::SessionId("again".into());
-    world.cluster.session_opened(&set(&world), tartfleet_model::ScaleSetId(7), session);
+    let name = set(&world);
+    world.cluster.session_opened(&name, tartfleet_model::ScaleSetId(7), session);
     tell(&mut world, 1, 1, vec![]);
     world.wait(120);
     assert_eq!(world.view("macos").busy, 1);

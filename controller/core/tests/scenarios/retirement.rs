@@ -1,11 +1,13 @@
 //! Getting rid of runners without costing a job or leaking a registration.
 
 use tartfleet_core::Deregistration;
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, pool},
+};
 use tartfleet_model::{Admission, Order, Phase, Reason, RunnerName};
 
-use crate::world::{World, fleet, pool};
-
-fn drain(world: &mut World) {
+fn drain(world: &mut TestCluster) {
     world
         .cluster
         .set_admission(&"mac-1".parse().unwrap(), Admission::Draining, false, world.now)
@@ -14,21 +16,21 @@ fn drain(world: &mut World) {
 }
 
 /// An idle runner on a draining node, whose withdrawal has been asked for.
-fn retiring() -> (World, RunnerName) {
-    let mut world = World::new(pool(""), 1);
+fn retiring() -> (TestCluster, RunnerName) {
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1]);
     let runner = world.start();
     drain(&mut world);
     (world, runner)
 }
 
-fn order(world: &mut World) -> Order {
+fn order(world: &mut TestCluster) -> Order {
     world.mac("mac-1").assignment.as_ref().unwrap().runners[0].order
 }
 
 #[test]
 fn only_an_unclaimed_vm_is_stopped_at_once() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1, 2]);
     let (claimed, booting) = (world.claim(), world.in_phase(Phase::Scheduled).remove(0));
     drain(&mut world);
@@ -47,7 +49,7 @@ fn a_job_that_lands_during_a_retirement_finishes() {
         assert_eq!(order(&mut world), Order::Run);
         world.report(&runner, |vm| vm.job_started = true);
         world.wait(600);
-        assert_eq!((order(&mut world), world.errands.len()), (Order::Run, 0));
+        assert_eq!((order(&mut world), world.effects.len()), (Order::Run, 0));
     }
 }
 
@@ -62,7 +64,7 @@ fn a_guest_with_a_job_is_not_stopped_though_github_let_it_be_deleted() {
 
 #[test]
 fn a_removed_pool_finishes_its_job_and_withdraws_the_rest() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let busy = world.run_job(1);
     world.queue([2, 3]);
     let idle = world.start();
@@ -74,7 +76,7 @@ fn a_removed_pool_finishes_its_job_and_withdraws_the_rest() {
 
 #[test]
 fn a_registration_asked_for_just_before_a_crash_is_looked_for_until_it_cannot_appear() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1]);
     let runner = world.claim();
     world.fail_over(1);
@@ -89,25 +91,25 @@ fn a_registration_asked_for_just_before_a_crash_is_looked_for_until_it_cannot_ap
 
 #[test]
 fn nothing_is_swept_until_a_new_leader_has_heard_its_nodes() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let runner = world.run_job(1);
-    world.store.retain(|key, _| !key.starts_with("runners"));
+    world.store.rows.retain(|key, _| !key.starts_with("runners"));
     world.fail_over(1);
     world.wait(30);
     world.reconnect("mac-1");
-    assert_eq!((world.runner(&runner).phase, world.errands.len()), (Phase::Running, 0));
+    assert_eq!((world.runner(&runner).phase, world.effects.len()), (Phase::Running, 0));
 }
 
 #[test]
 fn a_runner_that_never_listens_is_withdrawn_before_it_is_stopped() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1]);
     let runner = world.claim();
     world.report(&runner, |vm| {
         (vm.phase, vm.handed_over, vm.guest_heard) = (Phase::Running, true, true)
     });
     world.wait(55);
-    assert!(world.errands.is_empty(), "a slow start is not idleness");
+    assert!(world.effects.is_empty(), "a slow start is not idleness");
     world.wait(5);
     assert_eq!(order(&mut world), Order::Run);
     world.withdraw(Deregistration::Gone);
@@ -117,7 +119,7 @@ fn a_runner_that_never_listens_is_withdrawn_before_it_is_stopped() {
 
 #[test]
 fn a_runner_that_github_does_not_know_is_replaced_whatever_the_idle_timeout() {
-    let mut world = World::new(pool("idle_timeout: 8h"), 1);
+    let mut world = TestCluster::new(pool("idle_timeout: 8h"), 1);
     world.queue([1]);
     let runner = world.start();
     world.wait(120);
@@ -129,7 +131,7 @@ fn a_runner_that_github_does_not_know_is_replaced_whatever_the_idle_timeout() {
 
 #[test]
 fn an_idle_runner_with_outdated_labels_makes_way() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1]);
     let runner = world.start();
     world.cluster.apply(pool("labels: [new]"), world.now);
@@ -142,7 +144,7 @@ fn an_idle_runner_with_outdated_labels_makes_way() {
 
 #[test]
 fn a_registration_is_deleted_if_its_jobs_end_is_never_confirmed() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     let runner = world.run_job(1);
     world.end(&runner, Reason::JobEnded);
     world.wait(30);

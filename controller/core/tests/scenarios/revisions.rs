@@ -3,23 +3,24 @@
 use std::time::Duration;
 
 use tartfleet_core::{Claim, RolloutError};
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, job, pool},
+};
 use tartfleet_model::{
     Brake, Job, JobState, Order, Outcome, Phase, Reason, RevisionNumber, RunnerName, Stage, Steer,
 };
 
-use crate::{
-    rollouts::{changing, fetch, rollout, run, steer},
-    world::{World, fleet, job, pool},
-};
+use crate::rollouts::{changing, fetch, rollout, run, steer};
 
-pub fn apply(world: &mut World, image: &str, settings: &str) {
+pub fn apply(world: &mut TestCluster, image: &str, settings: &str) {
     let pool = format!("{{name: macos, image: '{image}', demand: webhook, {settings}}}");
     world.cluster.apply(fleet(&pool), world.now);
     world.settle();
 }
 
 /// Rolls an image out to every job.
-fn roll_out(world: &mut World, image: &str, settings: &str, job: u64) {
+fn roll_out(world: &mut TestCluster, image: &str, settings: &str, job: u64) {
     apply(world, image, settings);
     fetch(world, image);
     steer(world, Steer::Promote);
@@ -27,7 +28,7 @@ fn roll_out(world: &mut World, image: &str, settings: &str, job: u64) {
 }
 
 /// The image, cores and `XCODE` that the next runner gets. It is then stopped.
-fn next_guest(world: &mut World, id: u64) -> String {
+fn next_guest(world: &mut TestCluster, id: u64) -> String {
     world.queue([id]);
     let name = world.in_phase(Phase::Scheduled).remove(0);
     let Claim { env, .. } =
@@ -39,7 +40,7 @@ fn next_guest(world: &mut World, id: u64) -> String {
 }
 
 /// Runs jobs until the rollout stops. `goes` gives a job's result and seconds, by whether it is new.
-fn run_until_stopped(world: &mut World, goes: impl Fn(bool) -> (&'static str, u64)) {
+fn run_until_stopped(world: &mut TestCluster, goes: impl Fn(bool) -> (&'static str, u64)) {
     for id in 1..200 {
         let runner = world.run_job(id);
         let is_new = world.runner(&runner).spec.image.as_str() == "new";
@@ -61,7 +62,7 @@ fn run_until_stopped(world: &mut World, goes: impl Fn(bool) -> (&'static str, u6
 
 #[test]
 fn each_image_keeps_its_own_settings_through_a_failover_and_an_undo() {
-    let mut world = World::new(pool("env: {XCODE: '26'}"), 1);
+    let mut world = TestCluster::new(pool("env: {XCODE: '26'}"), 1);
     run(&mut world, 0..1);
     apply(&mut world, "new", "cpu: 6, env: {XCODE: '27'}");
     world.fail_over(1);
@@ -79,7 +80,7 @@ fn each_image_keeps_its_own_settings_through_a_failover_and_an_undo() {
 
 #[test]
 fn a_change_with_no_new_image_takes_effect_at_once_and_can_be_undone() {
-    let mut world = World::new(pool("env: {XCODE: a}"), 1);
+    let mut world = TestCluster::new(pool("env: {XCODE: a}"), 1);
     apply(&mut world, "xcode", "env: {XCODE: b}");
     assert_eq!(
         (next_guest(&mut world, 1), &*rollout(&world).new.change),
@@ -109,7 +110,7 @@ fn an_undo_lifts_no_confinement() {
 
 #[test]
 fn going_back_past_a_bad_image_needs_no_canary() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     run(&mut world, 0..1);
     roll_out(&mut world, "flaky", "", 1);
     apply(&mut world, "mended", "");
@@ -135,7 +136,7 @@ fn going_back_past_a_bad_image_needs_no_canary() {
 
 #[test]
 fn an_undo_is_refused_once_the_old_image_has_gone() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     roll_out(&mut world, "new", "", 0);
     world.mac("mac-1").status.images.remove(0);
     world.heartbeat();
@@ -145,7 +146,7 @@ fn an_undo_is_refused_once_the_old_image_has_gone() {
 
 #[test]
 fn a_larger_revision_gets_its_canary_in_a_fleet_of_warm_vms() {
-    let mut world = World::new(pool("warm: 2"), 1);
+    let mut world = TestCluster::new(pool("warm: 2"), 1);
     apply(&mut world, "new", "warm: 2, memory: 24GiB, rollout: {auto_promote: false}");
     fetch(&mut world, "new");
     for old in Vec::from_iter(world.cluster.live_runners().map(|it| it.name.clone())) {
@@ -157,7 +158,7 @@ fn a_larger_revision_gets_its_canary_in_a_fleet_of_warm_vms() {
 
 #[test]
 fn the_history_is_bounded_and_keeps_the_old_image() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     roll_out(&mut world, "new", "", 0);
     (0..30).for_each(|it| apply(&mut world, "new", &format!("env: {{N: '{it}'}}")));
     let history = rollout(&world).history;
@@ -201,7 +202,7 @@ fn a_slow_image_is_paused_until_an_operator_accepts_it() {
 
 #[test]
 fn a_blue_green_pool_switches_whole_once_every_node_holds_the_image() {
-    let mut world = World::new(pool(""), 4);
+    let mut world = TestCluster::new(pool(""), 4);
     run(&mut world, 0..1);
     apply(&mut world, "new", "rollout: {strategy: blue-green}");
     fetch(&mut world, "new");
@@ -216,7 +217,7 @@ fn a_blue_green_pool_switches_whole_once_every_node_holds_the_image() {
 #[test]
 fn a_pool_can_wait_for_promote() {
     for (strategy, before) in [("blue-green", 0), ("canary", 11)] {
-        let mut world = World::new(pool(""), 1);
+        let mut world = TestCluster::new(pool(""), 1);
         run(&mut world, 0..1);
         apply(
             &mut world,
@@ -231,14 +232,14 @@ fn a_pool_can_wait_for_promote() {
     }
 }
 
-fn smoke_test(world: &World) -> Option<RunnerName> {
+fn smoke_test(world: &TestCluster) -> Option<RunnerName> {
     let mut runners = world.cluster.live_runners();
     runners.find(|it| it.is_smoke_test && it.order == Order::Run).map(|it| it.name.clone())
 }
 
 #[test]
 fn no_job_gets_an_image_until_its_smoke_test_has_passed() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     run(&mut world, 0..1);
     apply(&mut world, "new", "env: {XCODE: '27'}, rollout: {smoke_test: xcodebuild}");
     fetch(&mut world, "new");
@@ -267,7 +268,7 @@ fn no_job_gets_an_image_until_its_smoke_test_has_passed() {
 
 #[test]
 fn a_smoke_test_finds_room_among_warm_vms() {
-    let mut world = World::new(pool("warm: 2"), 1);
+    let mut world = TestCluster::new(pool("warm: 2"), 1);
     apply(&mut world, "new", "warm: 2, rollout: {smoke_test: 'true'}");
     fetch(&mut world, "new");
     let evicted =

@@ -1,29 +1,31 @@
 //! Pinning an image, fetching it in turns, and rolling the next one out.
 
+use tartfleet_harness::{
+    TestCluster,
+    script::{fetched, fleet, job, pool},
+};
 use tartfleet_model::{
     Brake, ImageState, Job, JobState, Phase, Reason, Rollout, Stage, Steer, WantedImage,
 };
 
-use crate::world::{World, fetched, fleet, job, pool};
-
-fn use_image(world: &mut World, image: &str) {
+fn use_image(world: &mut TestCluster, image: &str) {
     world
         .cluster
         .apply(fleet(&format!("{{name: macos, image: '{image}', demand: webhook}}")), world.now);
     world.settle();
 }
 
-pub fn rollout(world: &World) -> Rollout {
+pub fn rollout(world: &TestCluster) -> Rollout {
     world.cluster.rollout_views().remove(0).rollout
 }
 
-pub fn steer(world: &mut World, steer: Steer) {
+pub fn steer(world: &mut TestCluster, steer: Steer) {
     world.cluster.steer_rollout(&"macos".parse().unwrap(), steer, world.now).unwrap();
     world.settle();
 }
 
 /// The nodes whose turn it is to fetch `image`.
-pub fn fetchers(world: &World, image: &str) -> Vec<String> {
+pub fn fetchers(world: &TestCluster, image: &str) -> Vec<String> {
     let turn = WantedImage { image: image.parse().unwrap(), fetch: true, is_spare: false };
     let macs = world
         .macs
@@ -32,7 +34,7 @@ pub fn fetchers(world: &World, image: &str) -> Vec<String> {
     macs.map(|(name, _)| name.to_string()).collect()
 }
 
-pub fn fetch(world: &mut World, image: &str) {
+pub fn fetch(world: &mut TestCluster, image: &str) {
     for node in fetchers(world, image) {
         world.mac(&node).status.images.push(fetched(image, image));
     }
@@ -40,7 +42,7 @@ pub fn fetch(world: &mut World, image: &str) {
 }
 
 /// Runs jobs one after another, and returns the first letter of each one's image.
-pub fn run(world: &mut World, ids: std::ops::Range<u64>) -> String {
+pub fn run(world: &mut TestCluster, ids: std::ops::Range<u64>) -> String {
     let letters = ids.map(|id| {
         let runner = world.run_job(id);
         world.end(&runner, Reason::JobEnded);
@@ -51,8 +53,8 @@ pub fn run(world: &mut World, ids: std::ops::Range<u64>) -> String {
 }
 
 /// A pool that has run a job on `xcode`, and has just been told to use `new`.
-pub fn changing(macs: usize) -> World {
-    let mut world = World::new(pool(""), macs);
+pub fn changing(macs: usize) -> TestCluster {
+    let mut world = TestCluster::new(pool(""), macs);
     run(&mut world, 0..1);
     use_image(&mut world, "new");
     world
@@ -61,7 +63,7 @@ pub fn changing(macs: usize) -> World {
 #[test]
 fn a_pool_runs_the_digest_that_the_first_node_found() {
     let digest = |digit: &str| format!("ci.example.com/xcode@sha256:{}", digit.repeat(64));
-    let (tag, mut world) = ("ci.example.com/xcode:26", World::new(fleet(""), 2));
+    let (tag, mut world) = ("ci.example.com/xcode:26", TestCluster::new(fleet(""), 2));
     use_image(&mut world, tag);
     for (node, digit) in [("mac-2", "a"), ("mac-1", "b")] {
         world.mac(node).status.images = vec![fetched(tag, &digest(digit))];
@@ -148,7 +150,7 @@ fn an_image_earns_nothing_by_jobs_that_fail_or_have_yet_to_end() {
     let runners = Vec::from_iter((1..=35).map(|id| (id, world.run_job(id))));
     let is_new = |(_, name): &(u64, _)| world.runner(name).spec.image.as_str() == "new";
     let on_new = Vec::from_iter(runners.into_iter().filter(is_new));
-    let end = |world: &mut World, (id, runner): &(u64, _), conclusion: &str| {
+    let end = |world: &mut TestCluster, (id, runner): &(u64, _), conclusion: &str| {
         let job = job(*id, JobState::Completed, &["macos"], Some(runner));
         world.hear(Job { conclusion: Some(conclusion.into()), ..job });
         world.end(runner, Reason::JobEnded);
@@ -183,7 +185,7 @@ fn a_pause_freezes_the_share_and_the_fetching() {
 
 #[test]
 fn an_image_that_never_ran_a_job_is_replaced_with_no_canary_but_not_by_a_typo() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     for typo in ["nwe", "wen"] {
         use_image(&mut world, typo);
         assert_eq!(world.cluster.pool_views(world.now)[0].image.as_str(), "xcode");
@@ -196,7 +198,7 @@ fn an_image_that_never_ran_a_job_is_replaced_with_no_canary_but_not_by_a_typo() 
 #[test]
 fn a_node_that_has_taken_up_the_digest_is_not_sent_back_to_the_tag() {
     let digest = &*format!("ci.example.com/xcode@sha256:{}", "a".repeat(64));
-    let (tag, mut world) = ("ci.example.com/xcode:26", World::new(fleet(""), 2));
+    let (tag, mut world) = ("ci.example.com/xcode:26", TestCluster::new(fleet(""), 2));
     use_image(&mut world, tag);
     world.mac("mac-1").status.images = vec![fetched(tag, digest)];
     for (pulling, told) in [(tag, tag), (digest, digest), (tag, digest)] {

@@ -1,20 +1,23 @@
 //! Pools that scale from a scale set's count.
 
 use tartfleet_core::Deregistration;
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, job},
+};
 use tartfleet_model::{
     Job, JobState, Phase, Proposal, Reason, RunnerName, ScaleSetId, ScaleSetName, ScaleSetNews,
     SessionId,
 };
 
-use crate::world::{World, fleet, job};
-
-pub fn set(world: &World) -> ScaleSetName {
+pub fn set(world: &TestCluster) -> ScaleSetName {
     world.cluster.wanted_sets().next().unwrap().name.clone()
 }
 
-pub fn listening(macs: usize) -> World {
-    let mut world = World::new(fleet("{name: macos, image: xcode}"), macs);
-    world.cluster.session_opened(&set(&world), ScaleSetId(7), SessionId("session".into()));
+pub fn listening(macs: usize) -> TestCluster {
+    let mut world = TestCluster::new(fleet("{name: macos, image: xcode}"), macs);
+    let name = set(&world);
+    world.cluster.session_opened(&name, ScaleSetId(7), SessionId("session".into()));
     world
 }
 
@@ -22,13 +25,14 @@ pub fn item(id: u64, state: JobState, runner: Option<&RunnerName>) -> Job {
     Job { github_id: None, ..job(id, state, &["macos"], runner) }
 }
 
-pub fn tell(world: &mut World, assigned: u32, running: u32, jobs: Vec<Job>) {
+pub fn tell(world: &mut TestCluster, assigned: u32, running: u32, jobs: Vec<Job>) {
     let news = ScaleSetNews { assigned: Some(assigned), running: Some(running), jobs };
-    world.cluster.scale_set_news(&set(world), news, world.now);
+    let name = set(world);
+    world.cluster.scale_set_news(&name, news, world.now);
     world.settle();
 }
 
-pub fn with_a_running_job() -> (World, RunnerName) {
+pub fn with_a_running_job() -> (TestCluster, RunnerName) {
     let mut world = listening(1);
     tell(&mut world, 1, 0, vec![item(1, JobState::Queued, None)]);
     let runner = world.start();
@@ -43,7 +47,8 @@ fn the_count_decides_and_it_covers_running_jobs() {
     assert_eq!(world.live(), 1);
     tell(&mut world, 5, 1, vec![item(2, JobState::Queued, None); 9]);
     assert_eq!(world.live(), 5);
-    world.cluster.scale_set_news(&set(&world), ScaleSetNews::default(), world.now);
+    let name = set(&world);
+    world.cluster.scale_set_news(&name, ScaleSetNews::default(), world.now);
     world.fail_over(1);
     assert_eq!(world.live(), 5, "no statistics, and no leader, are not zero");
 }
@@ -139,14 +144,16 @@ fn a_completion_that_comes_too_early_stops_no_job() {
     let (mut world, runner) = with_a_running_job();
     tell(&mut world, 1, 1, vec![item(1, JobState::Completed, Some(&runner))]);
     world.wait(5 * 3600);
-    assert!(world.errands.is_empty() && world.runner(&runner).retiring.is_none());
+    assert!(world.effects.is_empty() && world.runner(&runner).retiring.is_none());
 }
 
 #[test]
 fn news_that_takes_a_warm_vm_leaves_no_room_for_another_over_max_runners() {
-    let mut world = World::new(fleet("{name: macos, image: xcode, warm: 2, max_runners: 2}"), 2);
+    let mut world =
+        TestCluster::new(fleet("{name: macos, image: xcode, warm: 2, max_runners: 2}"), 2);
     let news = ScaleSetNews { assigned: Some(1), ..ScaleSetNews::default() };
-    world.cluster.scale_set_news(&set(&world), news, world.now);
+    let name = set(&world);
+    world.cluster.scale_set_news(&name, news, world.now);
     assert_eq!(world.cluster.policies()[0].warm_limit, 1);
 
     // A scheduler that has yet to hear of that, before any planning pass.

@@ -1,5 +1,6 @@
 //! A scale set neither takes nor keeps jobs that only another pool can serve.
 
+use tartfleet_harness::{TestCluster, script::fleet};
 use tartfleet_model::{
     Job, JobId, JobState, Phase, Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId,
 };
@@ -7,27 +8,27 @@ use tartfleet_model::{
 use crate::{
     queues::{listed, taken_back},
     scale_sets::item,
-    world::{World, fleet},
 };
 
-fn set_of(world: &World, pool: &str) -> ScaleSetName {
+fn set_of(world: &TestCluster, pool: &str) -> ScaleSetName {
     world.cluster.wanted_sets().find(|it| it.name.pool.as_str() == pool).unwrap().name.clone()
 }
 
-fn create(world: &mut World, pool: &str, id: u64) {
+fn create(world: &mut TestCluster, pool: &str, id: u64) {
     let name = set_of(world, pool);
     let labels = world.cluster.scale_set(&name).unwrap().wanted.labels.clone();
     world.cluster.set_created(&name, ScaleSetId(id), labels);
     world.cluster.session_opened(&name, ScaleSetId(id), SessionId("session".into()));
 }
 
-fn tell(world: &mut World, pool: &str, assigned: u32, running: u32, jobs: Vec<Job>) {
+fn tell(world: &mut TestCluster, pool: &str, assigned: u32, running: u32, jobs: Vec<Job>) {
     let news = ScaleSetNews { assigned: Some(assigned), running: Some(running), jobs };
-    world.cluster.scale_set_news(&set_of(world, pool), news, world.now);
+    let name = set_of(world, pool);
+    world.cluster.scale_set_news(&name, news, world.now);
     world.settle();
 }
 
-fn capacity(world: &World, pool: &str) -> u32 {
+fn capacity(world: &TestCluster, pool: &str) -> u32 {
     world.cluster.scale_set(&set_of(world, pool)).unwrap().capacity()
 }
 
@@ -39,9 +40,9 @@ fn pools(old: &str) -> tartfleet_model::Fleet {
 
 #[test]
 fn a_set_takes_jobs_that_it_cannot_serve_only_if_no_other_pool_could() {
-    let world = World::new(pools("selector: {chip: m4}"), 1);
+    let world = TestCluster::new(pools("selector: {chip: m4}"), 1);
     assert_eq!([capacity(&world, "old"), capacity(&world, "new")], [0, u32::MAX]);
-    let mut world = World::new(pools("selector: {chip: m4}"), 0);
+    let mut world = TestCluster::new(pools("selector: {chip: m4}"), 0);
     assert_eq!(capacity(&world, "old"), u32::MAX);
     world.join("mac-1");
     world.fail_over(1);
@@ -53,7 +54,7 @@ fn a_set_takes_jobs_that_it_cannot_serve_only_if_no_other_pool_could() {
 
 #[test]
 fn an_idle_set_gives_its_jobs_back_and_they_keep_their_ids() {
-    let mut world = World::new(pools("selector: {chip: m4}"), 0);
+    let mut world = TestCluster::new(pools("selector: {chip: m4}"), 0);
     create(&mut world, "old", 1);
     create(&mut world, "new", 2);
     tell(&mut world, "old", 1, 0, vec![item(1, JobState::Queued, None)]);
@@ -77,7 +78,7 @@ fn the_backlog_of_a_paused_or_renamed_pool_does_not_wait_for_its_last_job() {
         (renamed.clone(), "macos", true),
         (renamed, "old", false),
     ] {
-        let mut world = World::new(pools("max_runners: 1"), 1);
+        let mut world = TestCluster::new(pools("max_runners: 1"), 1);
         create(&mut world, "old", 1);
         create(&mut world, "new", 2);
         tell(&mut world, "old", 1, 0, vec![item(1, JobState::Queued, None)]);
@@ -107,7 +108,7 @@ fn a_set_that_takes_no_jobs_neither_hides_nor_keeps_a_stranded_one() {
     let its_own =
         Job { labels: ["old".parse().unwrap()].into(), ..item(2, JobState::Queued, None) };
     for items in [vec![], vec![its_own]] {
-        let mut world = World::new(pools("selector: {chip: m4}"), 1);
+        let mut world = TestCluster::new(pools("selector: {chip: m4}"), 1);
         create(&mut world, "old", 1);
         create(&mut world, "new", 2);
         tell(&mut world, "new", 1, 0, vec![item(1, JobState::Queued, None)]);
@@ -124,7 +125,7 @@ fn a_set_that_takes_no_jobs_neither_hides_nor_keeps_a_stranded_one() {
 
 #[test]
 fn a_removed_pools_backlog_is_served_while_github_still_counts_a_job_whose_vm_has_gone() {
-    let mut world = World::new(pools("max_runners: 1"), 0);
+    let mut world = TestCluster::new(pools("max_runners: 1"), 0);
     create(&mut world, "old", 1);
     create(&mut world, "new", 2);
     tell(&mut world, "old", 2, 1, vec![item(2, JobState::Queued, None)]);

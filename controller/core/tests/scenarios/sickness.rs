@@ -1,14 +1,16 @@
 //! A Mac whose starts or jobs fail loses its work.
 
+use tartfleet_harness::{
+    TestCluster,
+    script::{job, pool},
+};
 use tartfleet_model::{Job, JobState, Phase, Reason, RunnerName};
-
-use crate::world::{World, job, pool};
 
 /// Keeps a queue waiting for `waves` of 30 s. A job on a `sick` Mac fails at once, and any other
 /// takes a wave. Returns how many failed.
-fn work(world: &mut World, next: &mut u64, waves: u32, sick: &[&str]) -> u32 {
+fn work(world: &mut TestCluster, next: &mut u64, waves: u32, sick: &[&str]) -> u32 {
     let mut failed = 0;
-    let finish = |world: &mut World, id, runner: &RunnerName, result: &str| {
+    let finish = |world: &mut TestCluster, id, runner: &RunnerName, result: &str| {
         let done = job(id, JobState::Completed, &["macos"], Some(runner));
         world.hear(Job { conclusion: Some(result.into()), ..done });
         world.end(runner, Reason::JobEnded);
@@ -38,7 +40,7 @@ fn work(world: &mut World, next: &mut u64, waves: u32, sick: &[&str]) -> u32 {
     failed
 }
 
-fn quarantined(world: &World) -> Vec<String> {
+fn quarantined(world: &TestCluster) -> Vec<String> {
     world
         .cluster
         .nodes()
@@ -49,12 +51,12 @@ fn quarantined(world: &World) -> Vec<String> {
 
 #[test]
 fn a_mac_that_fails_its_jobs_is_quarantined_and_returns_on_probation() {
-    let (mut world, mut next) = (World::new(pool(""), 4), 1);
+    let (mut world, mut next) = (TestCluster::new(pool(""), 4), 1);
     let failed = work(&mut world, &mut next, 8, &["mac-3"]);
     assert!(failed <= 10 && quarantined(&world) == ["mac-3"], "{failed}");
     assert!(world.has_problem("mac-3: quarantined, as it failed"));
 
-    let comes_back = |world: &mut World, after| {
+    let comes_back = |world: &mut TestCluster, after| {
         world.wait(after);
         let mac = world.mac("mac-3");
         mac.status.passed_test = mac.assignment.as_ref().unwrap().test_since;
@@ -71,7 +73,7 @@ fn a_mac_that_fails_its_jobs_is_quarantined_and_returns_on_probation() {
 
 #[test]
 fn a_pool_spares_a_fifth_of_its_nodes_or_one_and_status_names_the_rest() {
-    let mut world = World::new(pool(""), 5);
+    let mut world = TestCluster::new(pool(""), 5);
     work(&mut world, &mut 1, 16, &["mac-4", "mac-5"]);
     assert_eq!(quarantined(&world).len(), 1);
     assert!(world.has_problem("it stays in service"), "{:?}", world.problems());
@@ -79,7 +81,7 @@ fn a_pool_spares_a_fifth_of_its_nodes_or_one_and_status_names_the_rest() {
 
 #[test]
 fn jobs_that_fail_everywhere_blame_no_mac() {
-    let (mut world, mut next) = (World::new(pool(""), 3), 1);
+    let (mut world, mut next) = (TestCluster::new(pool(""), 3), 1);
     work(&mut world, &mut next, 2, &[]);
     work(&mut world, &mut next, 5, &["mac-1", "mac-2", "mac-3"]);
     work(&mut world, &mut next, 3, &[]);
@@ -88,7 +90,7 @@ fn jobs_that_fail_everywhere_blame_no_mac() {
 
 #[test]
 fn a_retry_goes_to_a_cold_sound_mac_rather_than_a_sick_ones_warm_vm() {
-    let mut world = World::new(pool("warm: 2"), 1);
+    let mut world = TestCluster::new(pool("warm: 2"), 1);
     world.join("mac-2");
     world.queue([1]);
     let first = world.cluster.live_runners().find(|it| it.is_demand()).unwrap().name.clone();

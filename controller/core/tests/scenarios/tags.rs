@@ -1,11 +1,14 @@
 //! A tag that moves is noticed.
 
+use tartfleet_harness::{
+    TestCluster,
+    script::{fetched, fleet},
+};
 use tartfleet_model::{Stage, Steer, TagLookUp, TagReport};
 
 use crate::{
     revisions::apply,
     rollouts::{fetch, rollout, run, steer},
-    world::{World, fetched, fleet},
 };
 
 const TAG: &str = "ci.example.com/xcode:26";
@@ -15,8 +18,8 @@ fn digest(digit: &str) -> String {
 }
 
 /// A pool that has run a job on the digest `a`.
-fn pinned(settings: &str) -> World {
-    let mut world = World::new(fleet(""), 1);
+fn pinned(settings: &str) -> TestCluster {
+    let mut world = TestCluster::new(fleet(""), 1);
     apply(&mut world, TAG, settings);
     world.mac("mac-1").status.images = vec![fetched(TAG, &digest("a"))];
     world.heartbeat();
@@ -25,7 +28,7 @@ fn pinned(settings: &str) -> World {
 }
 
 /// Returns whether the node had been asked.
-fn answer(world: &mut World, pinned: &str) -> bool {
+fn answer(world: &mut TestCluster, pinned: &str) -> bool {
     let mac = world.mac("mac-1");
     let asked = mac.assignment.as_ref().unwrap().tag_look_ups.first().cloned();
     let Some(TagLookUp { image, asked }) = asked else { return false };

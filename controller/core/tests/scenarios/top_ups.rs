@@ -1,11 +1,14 @@
 //! Runners that are made with a job's news, ahead of any planning pass.
 
+use tartfleet_harness::{
+    TestCluster,
+    build::event_for,
+    script::{job, pool},
+};
 use tartfleet_model::{JobState, Phase, Reason};
 
-use crate::world::{World, event_for, job, pool};
-
 /// Queues jobs with no planning pass, and returns how many runners that makes.
-fn made_for(world: &mut World, ids: impl IntoIterator<Item = u64>) -> usize {
+fn made_for(world: &mut TestCluster, ids: impl IntoIterator<Item = u64>) -> usize {
     let before = world.live();
     for id in ids {
         let job = job(id, JobState::Queued, &["macos"], None);
@@ -17,7 +20,7 @@ fn made_for(world: &mut World, ids: impl IntoIterator<Item = u64>) -> usize {
 
 #[test]
 fn each_job_gets_one_at_once_up_to_max_runners() {
-    let mut world = World::new(pool("max_runners: 4"), 3);
+    let mut world = TestCluster::new(pool("max_runners: 4"), 3);
     world.run_job(1);
     assert_eq!(made_for(&mut world, [2, 2, 3]), 2);
     assert_eq!(made_for(&mut world, [4, 5, 6]), 1);
@@ -26,7 +29,7 @@ fn each_job_gets_one_at_once_up_to_max_runners() {
 #[test]
 fn an_idle_runner_is_enough_for_a_job_unless_its_node_is_silent() {
     for (is_silent, made) in [(false, 0), (true, 1)] {
-        let mut world = World::new(pool(""), 1);
+        let mut world = TestCluster::new(pool(""), 1);
         world.queue([1]);
         world.start();
         world.event(1, JobState::Completed, None);
@@ -38,7 +41,7 @@ fn an_idle_runner_is_enough_for_a_job_unless_its_node_is_silent() {
 
 #[test]
 fn a_pool_whose_starts_keep_failing_gets_none_until_its_wait_is_over() {
-    let mut world = World::new(pool(""), 1);
+    let mut world = TestCluster::new(pool(""), 1);
     world.queue([1]);
     for _ in 0..2 {
         world.end(&world.in_phase(Phase::Scheduled).remove(0), Reason::StartFailed);
@@ -48,7 +51,7 @@ fn a_pool_whose_starts_keep_failing_gets_none_until_its_wait_is_over() {
 
 #[test]
 fn warm_vms_make_way_under_max_runners_at_once() {
-    let mut world = World::new(pool("warm: 3, max_runners: 3"), 3);
+    let mut world = TestCluster::new(pool("warm: 3, max_runners: 3"), 3);
     assert_eq!(made_for(&mut world, [1]), 1);
     assert_eq!(world.cluster.take_changes().policies.unwrap()[0].warm_limit, 2);
 }

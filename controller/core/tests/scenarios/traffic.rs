@@ -1,88 +1,46 @@
-//! Nodes that do as they are told and a GitHub that hands out jobs, a step at a time.
+//! A cluster whose Macs follow their assignments, in steps of five seconds.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
-use tartfleet_model::{
-    JobState, Order, Phase, PoolName, Reason, RegistrationId, Runner, RunnerName, promises,
-};
+use tartfleet_harness::TestCluster;
+use tartfleet_model::Runner;
 
-use crate::world::{World, job};
+const STEP_SECONDS: u64 = 5;
 
 pub struct Traffic {
-    pub world: World,
+    pub world: TestCluster,
     pub step: u64,
-    /// By pool, each job's id and how many steps it lasts.
-    queued: BTreeMap<PoolName, VecDeque<(u64, u64)>>,
-    /// By runner, its job's id and last step.
-    running: BTreeMap<RunnerName, (u64, u64)>,
-    /// The pool of each job that has started, in order.
-    pub started: Vec<PoolName>,
-    jobs: u64,
 }
 
 impl Traffic {
-    pub fn new(world: World) -> Self {
-        let (step, queued, running, started, jobs) = Default::default();
-        Self { world, step, queued, running, started, jobs }
+    pub fn new(world: TestCluster) -> Self {
+        Self { world, step: 0 }
     }
 
+    /// Queues a job that lasts so many steps. The Macs do nothing about it yet.
     pub fn queue(&mut self, pool: &str, steps: u64) {
-        self.jobs += 1;
-        self.queued.entry(pool.parse().unwrap()).or_default().push_back((self.jobs, steps));
-        self.world.hear(job(self.jobs, JobState::Queued, &[pool], None));
+        self.world.queue_jobs(pool, 1, Duration::from_secs(steps.saturating_mul(STEP_SECONDS)));
+        self.world.settle();
     }
 
     pub fn queued(&self, pool: &str) -> usize {
-        self.queued.get(&pool.parse().unwrap()).map_or(0, VecDeque::len)
+        let label = pool.parse().unwrap();
+        self.world.github.queued.iter().filter(|(job, _)| job.labels.contains(&label)).count()
+    }
+
+    pub fn started(&self) -> usize {
+        self.world.github.running.len() + self.world.github.finished.len()
     }
 
     pub fn count(&self, pool: &str, which: impl Fn(&Runner) -> bool) -> usize {
         self.world.cluster.live_runners().filter(|it| it.pool.as_str() == pool && which(it)).count()
     }
 
-    /// Ends the jobs that are due, lets every VM do what it was told, and lets five seconds pass.
     pub fn advance(&mut self, steps: u64) {
         for _ in 0..steps {
             self.step += 1;
-            let over: Vec<_> =
-                self.running.extract_if(.., |_, (_, last)| *last <= self.step).collect();
-            for (runner, (id, _)) in over {
-                let pool = self.world.runner(&runner).pool.clone();
-                self.world.hear(job(id, JobState::Completed, &[pool.as_str()], Some(&runner)));
-                self.world.end(&runner, Reason::JobEnded);
-            }
-            self.obey();
-            self.world.wait(5);
+            self.world.tick();
+            self.world.wait(STEP_SECONDS);
         }
-    }
-
-    /// Goes on until no VM has anything left to do.
-    pub fn obey(&mut self) {
-        for _ in 0..1000 {
-            let nodes: Vec<_> = self.world.cluster.nodes().collect();
-            let runners: Vec<_> = self.world.cluster.live_runners().cloned().collect();
-            assert_eq!(promises::check(&nodes, &runners, &[]), []);
-            let next = runners.into_iter().find(|it| match it.order {
-                Order::Warm => it.phase < Phase::Warm,
-                Order::Run => it.phase != Phase::Pending && !it.is_claimed(),
-                Order::Retire | Order::Stop => true,
-            });
-            let Some(Runner { name, pool, node, order, .. }) = next else { return };
-            match order {
-                Order::Warm => self.world.report(&name, |vm| vm.phase = Phase::Warm),
-                Order::Retire | Order::Stop => self.world.end(&name, Reason::Unwanted),
-                Order::Run => {
-                    self.world.cluster.claim(&node.unwrap(), &name, self.world.now).unwrap();
-                    self.world.cluster.registered(&name, RegistrationId(1));
-                    let (id, steps) = self.queued.get_mut(&pool).unwrap().pop_front().unwrap();
-                    self.world.hear(job(id, JobState::Running, &[pool.as_str()], Some(&name)));
-                    self.world
-                        .report(&name, |vm| (vm.phase, vm.handed_over) = (Phase::Running, true));
-                    self.running.insert(name, (id, self.step + steps));
-                    self.started.push(pool);
-                }
-            }
-        }
-        panic!("VMs keep coming and going");
     }
 }

@@ -1,14 +1,15 @@
 //! Demand that runners cannot satisfy has a budget.
 
+use tartfleet_harness::{
+    TestCluster,
+    script::{fleet, job, pool},
+};
 use tartfleet_model::{Job, JobState, Phase, Reason, RunnerName};
 
-use crate::{
-    scale_sets::{item, listening, set, tell},
-    world::{World, fleet, job, pool},
-};
+use crate::scale_sets::{item, listening, set, tell};
 
 /// Every runner starts, listens, and is given nothing. Returns how many did.
-pub fn idle_for(world: &mut World, seconds: u64) -> usize {
+pub fn idle_for(world: &mut TestCluster, seconds: u64) -> usize {
     let mut started = 0;
     for _ in 0..seconds / 5 {
         world.let_retire();
@@ -21,7 +22,7 @@ pub fn idle_for(world: &mut World, seconds: u64) -> usize {
     started
 }
 
-fn demand(world: &World) -> Vec<RunnerName> {
+fn demand(world: &TestCluster) -> Vec<RunnerName> {
     let runners = world.cluster.live_runners().filter(|it| it.is_demand() && it.retiring.is_none());
     runners.map(|it| it.name.clone()).collect()
 }
@@ -70,7 +71,7 @@ fn a_real_job_beside_a_stale_count_starts_at_once_and_resets_nothing() {
 
 #[test]
 fn the_backlog_is_demand_again_once_a_probe_gets_one_of_its_jobs() {
-    let mut world = World::new(pool(""), 2);
+    let mut world = TestCluster::new(pool(""), 2);
     world.queue(1..=9);
     idle_for(&mut world, 600);
     assert_eq!(world.view("macos").unservable, 9);
@@ -91,7 +92,7 @@ fn the_backlog_is_demand_again_once_a_probe_gets_one_of_its_jobs() {
 fn it_blocks_no_other_pool() {
     let pools = "{name: macos, image: xcode, demand: webhook, priority: 9, idle_timeout: 8h},
                  {name: lint, image: xcode, demand: webhook}";
-    let mut world = World::new(fleet(pools), 1);
+    let mut world = TestCluster::new(fleet(pools), 1);
     world.queue(1..=9);
     idle_for(&mut world, 130);
     world.hear(job(10, JobState::Queued, &["lint"], None));
@@ -102,7 +103,7 @@ fn it_blocks_no_other_pool() {
 #[test]
 fn a_pool_that_fits_nowhere_holds_up_no_probe() {
     let pools = "{name: macos, image: xcode, demand: webhook}, {name: huge, image: xcode, demand: webhook, cpu: 64}";
-    let mut world = World::new(fleet(pools), 1);
+    let mut world = TestCluster::new(fleet(pools), 1);
     world.hear(job(9, JobState::Queued, &["huge"], None));
     world.queue([1]);
     idle_for(&mut world, 300);
@@ -113,7 +114,7 @@ fn a_pool_that_fits_nowhere_holds_up_no_probe() {
 fn a_job_moves_to_the_next_pool_and_its_repositorys_later_jobs_go_there_first() {
     let pools = "{name: a, image: xcode, demand: webhook, labels: [macos]},
                  {name: b, image: xcode, demand: webhook, labels: [macos]}";
-    let mut world = World::new(fleet(pools), 1);
+    let mut world = TestCluster::new(fleet(pools), 1);
     world.queue([1]);
     assert_eq!(idle_for(&mut world, 130), 2);
     let runner = world.in_phase(Phase::Running).remove(0);
@@ -125,7 +126,7 @@ fn a_job_moves_to_the_next_pool_and_its_repositorys_later_jobs_go_there_first() 
 
 #[test]
 fn one_mac_whose_runners_get_nothing_does_not_make_real_jobs_wait() {
-    let mut world = World::new(pool(""), 2);
+    let mut world = TestCluster::new(pool(""), 2);
     let busy = [world.run_job(1), world.run_job(2)];
     world.queue(3..=8);
     idle_for(&mut world, 1200);
@@ -138,7 +139,7 @@ fn one_mac_whose_runners_get_nothing_does_not_make_real_jobs_wait() {
 
 #[test]
 fn a_pool_that_cannot_start_anywhere_tries_one_runner_at_a_time_and_yields_its_jobs() {
-    let fail_for = |world: &mut World, seconds: u64| {
+    let fail_for = |world: &mut TestCluster, seconds: u64| {
         for _ in 0..seconds / 5 {
             let starting = world.in_phase(Phase::Scheduled).into_iter();
             for name in
@@ -149,7 +150,7 @@ fn a_pool_that_cannot_start_anywhere_tries_one_runner_at_a_time_and_yields_its_j
             world.wait(5);
         }
     };
-    let mut world = World::new(pool(""), 3);
+    let mut world = TestCluster::new(pool(""), 3);
     world.queue(1..=20);
     fail_for(&mut world, 60);
     for _ in 0..100 {
@@ -159,7 +160,7 @@ fn a_pool_that_cannot_start_anywhere_tries_one_runner_at_a_time_and_yields_its_j
 
     let pools = "{name: macos, image: xcode, demand: webhook},
                  {name: b, image: xcode, demand: webhook, labels: [macos]}";
-    let mut world = World::new(fleet(pools), 3);
+    let mut world = TestCluster::new(fleet(pools), 3);
     world.queue([1]);
     fail_for(&mut world, 30);
     assert_eq!(world.view("b").starting, 1);
@@ -169,7 +170,7 @@ fn a_pool_that_cannot_start_anywhere_tries_one_runner_at_a_time_and_yields_its_j
 fn a_runner_that_fits_on_no_node_keeps_no_probe_from_its_room() {
     let pools = "{name: macos, image: xcode, demand: webhook}, \
                  {name: m9, image: xcode, demand: webhook, selector: {chip: m9}}";
-    let mut world = World::new(fleet(pools), 1);
+    let mut world = TestCluster::new(fleet(pools), 1);
     world.queue([1]);
     world.hear(job(2, JobState::Queued, &["m9"], None));
     idle_for(&mut world, 600);
@@ -183,7 +184,7 @@ fn a_job_whose_other_pool_is_paused_has_a_budget_until_that_pool_is_resumed() {
         let pool = "image: xcode, demand: webhook, labels: [shared]";
         fleet(&format!("{{name: macos, {pool}}}, {{name: other, {pool}, max_runners: {most}}}"))
     };
-    let mut world = World::new(pools(0), 1);
+    let mut world = TestCluster::new(pools(0), 1);
     world.hear(job(1, JobState::Queued, &["shared"], None));
     idle_for(&mut world, 600);
     assert_eq!(world.view("macos").unservable, 1);
@@ -194,7 +195,7 @@ fn a_job_whose_other_pool_is_paused_has_a_budget_until_that_pool_is_resumed() {
 
 #[test]
 fn a_short_idle_timeout_takes_one_probe_for_each_round() {
-    let mut world = World::new(pool("idle_timeout: 10s"), 2);
+    let mut world = TestCluster::new(pool("idle_timeout: 10s"), 2);
     world.queue([1]);
     idle_for(&mut world, 3600);
     assert!((3..=4).contains(&idle_for(&mut world, 3600)));

@@ -1,11 +1,12 @@
 //! Warm VMs: keeping them, taking them, evicting them and renewing them.
 
+use tartfleet_harness::{
+    TestCluster,
+    script::{fetched, fleet},
+};
 use tartfleet_model::{Admission, Check, CheckState, Order, Phase, Reason, Runner, Steer};
 
-use crate::{
-    traffic::Traffic,
-    world::{World, fetched, fleet},
-};
+use crate::traffic::Traffic;
 
 /// Each pool is a name and more settings.
 pub fn pools(pools: &[(&str, &str)]) -> tartfleet_model::Fleet {
@@ -16,7 +17,7 @@ pub fn pools(pools: &[(&str, &str)]) -> tartfleet_model::Fleet {
 }
 
 fn warmed(settings: &[(&str, &str)], macs: usize) -> Traffic {
-    let mut traffic = Traffic::new(World::new(pools(settings), macs));
+    let mut traffic = Traffic::new(TestCluster::new(pools(settings), macs));
     traffic.advance(1);
     traffic
 }
@@ -59,8 +60,8 @@ fn a_job_evicts_the_least_useful_warm_vm_and_no_more() {
     assert_eq!(warm(&traffic, ["kept", "spare"]), [1, 3]);
     traffic.queue("cold", 9);
     assert_eq!(warm(&traffic, ["kept", "spare"]), [1, 2], "with no delay");
-    traffic.obey();
-    assert_eq!((traffic.started.len(), ended_as(&traffic, Reason::Evicted)), (1, 1));
+    traffic.world.tick();
+    assert_eq!((traffic.started(), ended_as(&traffic, Reason::Evicted)), (1, 1));
 }
 
 #[test]
@@ -147,7 +148,7 @@ fn old_warm_vms_are_renewed_one_at_a_time() {
     let mut traffic = warmed(&[("a", "warm: 4, warm_max_age: 1m")], 2);
     traffic.world.wait(120);
     assert_eq!(traffic.world.in_phase(Phase::Warm).len() - warm(&traffic, ["a"])[0], 1);
-    traffic.obey();
+    traffic.world.tick();
     assert_eq!((warm(&traffic, ["a"]), ended_as(&traffic, Reason::Recycled)), ([4], 4));
 }
 
@@ -174,7 +175,7 @@ fn warm_vms_follow_a_new_image() {
 
 #[test]
 fn warm_vms_that_keep_failing_are_tried_ever_less_often() {
-    let mut world = World::new(pools(&[("a", "warm: 1")]), 1);
+    let mut world = TestCluster::new(pools(&[("a", "warm: 1")]), 1);
     let mut boots = 0;
     for _ in 0..720 {
         for runner in world.in_phase(Phase::Scheduled) {

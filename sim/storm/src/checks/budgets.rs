@@ -106,7 +106,7 @@ impl Budgets {
         let lost = scene.github.queued().filter(|(_, it)| it.is_lost() && it.suits_pool(pool));
         let demand = scene.false_demand(pool) + count(lost);
         let vms = || scene.vms().map(|(_, vm)| vm).filter(|vm| vm.report.pool == pool.name);
-        if demand == 0 || vms().any(|vm| vm.had_job) || scene.has_had_real_demand(pool) {
+        if demand == 0 || vms().any(|vm| vm.extra.had_job) || scene.has_had_real_demand(pool) {
             self.futile.remove(&pool.name);
             return None;
         }
@@ -115,7 +115,8 @@ impl Budgets {
         if spent.demand != demand {
             *spent = fresh();
         }
-        let idle = vms().filter(|vm| vm.guest().is_some_and(|it| it.stage == Stage::Listening));
+        let idle = vms()
+            .filter(|vm| vm.extra.guest.as_ref().is_some_and(|it| it.stage == Stage::Listening));
         spent.vms.extend(idle.map(|vm| vm.report.name.clone()));
         spent.length = scene.now.since(spent.since);
         spent.shown = spent.shown.max(view.queued.unwrap_or_default() + view.unservable);
@@ -126,15 +127,16 @@ impl Budgets {
     /// While an image boots nowhere, and there are enough Macs to show that it is the image.
     fn failing_boots(&mut self, pool: &Pool, scene: &Scene) -> Option<bool> {
         let vms = || scene.vms().map(|(_, vm)| vm).filter(|vm| vm.report.pool == pool.name);
-        let nodes = count(scene.leader.nodes.keys());
-        if scene.now >= scene.world.image_broken_until || vms().any(|vm| vm.guest().is_some()) {
+        let nodes = count(scene.leader.cluster.watched_nodes().keys());
+        if scene.now >= scene.world.image_broken_until
+            || vms().any(|vm| vm.extra.guest.as_ref().is_some())
+        {
             self.failing.remove(&pool.name);
             return None;
         }
         let spent = self.failing.entry(pool.name.clone()).or_insert(Spending::new(0, scene.now));
-        let booting = vms().filter(|vm| {
-            Local::from(&vm.report) == Local::Starting && vm.wish == Wish::Ordered(Order::Run)
-        });
+        let booting = vms()
+            .filter(|vm| vm.local() == Local::Starting && vm.wish == Wish::Ordered(Order::Run));
         spent.vms.extend(booting.map(|vm| vm.report.name.clone()));
         spent.demand = spent.demand.max(nodes * VMS_PER_NODE);
         spent.length = scene.now.since(spent.since);
@@ -159,7 +161,8 @@ impl Budgets {
     /// While a Mac fails every job, and another could take them.
     fn sick_jobs(&mut self, mac: &Mac, scene: &Scene) -> Option<bool> {
         // A fleet of this size spares one node at most.
-        let mut others = scene.leader.nodes.values().filter(|it| it.name != mac.name);
+        let mut others =
+            scene.leader.cluster.watched_nodes().values().filter(|it| it.name != mac.name);
         if mac.sickness(scene.now) != Some(Sickness::JobsFail)
             || others.any(|it| it.throttled || it.quarantine.is_some())
             || !scene.world.macs.iter().any(|it| scene.is_in_service(it))
@@ -169,7 +172,7 @@ impl Budgets {
         }
         let [here, elsewhere] = self.sick.entry(mac.name.clone()).or_default();
         for (host, vm) in scene.vms() {
-            match vm.guest() {
+            match vm.extra.guest.as_ref() {
                 Some(it) if host.name != mac.name && it.is_working() => &mut *elsewhere,
                 Some(it) if host.name == mac.name && it.was_failed_by_mac => &mut *here,
                 _ => continue,

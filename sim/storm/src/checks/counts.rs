@@ -68,10 +68,10 @@ fn queue(
 /// A runner that seems to have begun a job is taken to have one of those that GitHub still counts
 /// as waiting, until a later count shows otherwise.
 fn false_starts(scene: &Scene) -> u32 {
-    count(scene.world.macs.iter().flat_map(|mac| &mac.vms).filter(|(name, vm)| {
+    count(scene.world.macs.iter().flat_map(|mac| &mac.node.vms).filter(|(name, vm)| {
         let told = scene.github.told_started.get(name).copied().unwrap_or_default();
-        let seemed_to_begin = told.max(vm.handed_over + LONGEST_IDLE);
-        (vm.had_job || scene.github.named.contains(name))
+        let seemed_to_begin = told.max(vm.extra.handed_over + LONGEST_IDLE);
+        (vm.extra.had_job || scene.github.named.contains(name))
             && !scene.github.running.contains_key(name)
             && seemed_to_begin + START_LAG >= scene.horizon
     }))
@@ -122,10 +122,10 @@ fn busy(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
 
     // A VM may count as busy until its node has been heard to say that it is gone.
     if view.busy > 0 && scene.horizon > scene.leader.began {
-        let known = scene.world.macs.iter().flat_map(|mac| mac.vms.values());
+        let known = scene.world.macs.iter().flat_map(|mac| mac.node.vms.values());
         let known = known.filter(|vm| {
             vm.report.pool == pool.name
-                && (vm.had_job || scene.github.named.contains(&vm.report.name))
+                && (vm.extra.had_job || scene.github.named.contains(&vm.report.name))
         });
         let lately = scene.github.jobs.iter().filter(|it| {
             it.is_for(&pool.labels) && it.job.completed_at.is_none_or(|at| at >= scene.horizon)

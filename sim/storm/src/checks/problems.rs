@@ -7,7 +7,7 @@ use tartfleet_model::{Admission, JobState, Pool, PoolView, Time, count, orders::
 use super::{Cases, Check, Scene, Standing, Subject};
 use crate::{
     fleet::is_usable,
-    mac::{Mac, Vm},
+    mac::{Mac, Vm, is_overdue},
 };
 
 /// Listing the jobs copies them all, so it is done only this often.
@@ -87,7 +87,7 @@ fn judge_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
         // What a clone reports in its Mac's place is a change too.
         let is_rival =
             |it: &Mac| it.name == mac.name && it.process != mac.process && it.link.is_some();
-        let has_changed = vm.changed == scene.now || scene.world.macs.iter().any(is_rival);
+        let has_changed = vm.extra.changed == scene.now || scene.world.macs.iter().any(is_rival);
         let is_met = has_changed || (view.stuck > 0 && scene.reports(&["runner "]));
         let standing = Standing::of(is_met, scene.is_fair && scene.is_in_touch(mac));
         cases.add(Check::Stuck, Subject::Vm(vm.report.name.clone()), standing);
@@ -97,11 +97,11 @@ fn judge_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
 /// It does no work, and one witness keeps us from stopping it, or it will not stop.
 fn is_stuck(vm: &Vm, scene: &Scene) -> bool {
     let run = scene.github.running.get(&vm.report.name);
-    let is_disputed = vm.guest().is_some_and(|guest| match run {
+    let is_disputed = vm.extra.guest.as_ref().is_some_and(|guest| match run {
         Some(run) => run.abandoned.is_some(),
         None => guest.shows_false_job(),
     });
-    is_disputed || vm.is_overdue(scene.now)
+    is_disputed || is_overdue(vm, scene.now)
 }
 
 fn is_well(scene: &Scene) -> bool {
@@ -113,9 +113,9 @@ fn is_well(scene: &Scene) -> bool {
         && github.sets.values().all(|set| set.phantoms == 0)
         && scene.pools().all(|(pool, _)| is_usable(pool))
         && world.macs.iter().all(|mac| scene.is_fit(mac))
-        && scene.vms().all(|(_, vm)| !vm.report.handed_over && !vm.is_overdue(scene.now))
+        && scene.vms().all(|(_, vm)| !vm.report.handed_over && !is_overdue(vm, scene.now))
         // A boot that began on a sick Mac may yet fail.
-        && scene.vms().all(|(_, vm)| Local::from(&vm.report) != Local::Starting)
+        && scene.vms().all(|(_, vm)| vm.local() != Local::Starting)
 }
 
 /// A job that is queued or running has one record at most, and that does not say "completed".

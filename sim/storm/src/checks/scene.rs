@@ -13,7 +13,7 @@ use crate::{
     fleet::is_usable,
     github::{GitHub, Work},
     leader::Leader,
-    mac::{Mac, Vm},
+    mac::{Mac, Vm, is_overdue},
     world::World,
 };
 
@@ -64,11 +64,13 @@ impl<'a> Scene<'a> {
 
     pub fn vms(&self) -> impl Iterator<Item = (&Mac, &Vm)> {
         let macs = self.world.macs.iter();
-        macs.flat_map(|mac| mac.vms.values().filter(|vm| vm.is_live()).map(move |vm| (mac, vm)))
+        macs.flat_map(|mac| {
+            mac.node.vms.values().filter(|vm| vm.is_live()).map(move |vm| (mac, vm))
+        })
     }
 
     pub fn node(&self, mac: &Mac) -> Option<&Node> {
-        self.leader.nodes.get(&mac.name)
+        self.leader.cluster.watched_nodes().get(&mac.name)
     }
 
     /// Whether a Mac has a stream to the leader, on which nothing is late.
@@ -108,7 +110,8 @@ impl<'a> Scene<'a> {
     /// Whether some fit Mac has no VM that a job, a hold or a fault of its own is keeping.
     pub fn has_idle_mac(&self) -> bool {
         let macs = self.world.macs.iter();
-        macs.filter(|mac| self.is_fit(mac)).any(|mac| !mac.vms.values().any(|vm| self.is_tied(vm)))
+        macs.filter(|mac| self.is_fit(mac))
+            .any(|mac| !mac.node.vms.values().any(|vm| self.is_tied(vm)))
     }
 
     /// Whether `max_runners` would let a pool have one more VM, if it gave up its spare ones.
@@ -131,11 +134,11 @@ impl<'a> Scene<'a> {
     }
 
     fn is_tied(&self, vm: &Vm) -> bool {
-        let is_ailing = vm.guest().is_some_and(|it| !it.is_clear(self.now));
+        let is_ailing = vm.extra.guest.as_ref().is_some_and(|it| !it.is_clear(self.now));
         vm.is_live()
-            && (vm.had_job
+            && (vm.extra.had_job
                 || is_ailing
-                || vm.is_overdue(self.now)
+                || is_overdue(vm, self.now)
                 || self.github.running.contains_key(&vm.report.name))
     }
 

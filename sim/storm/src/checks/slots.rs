@@ -24,8 +24,8 @@ pub fn judge(scene: &Scene, cases: &mut Cases) {
 }
 
 fn deadline(vm: &Vm, scene: &Scene) -> Option<Check> {
-    let Some(guest) = vm.guest() else {
-        let is_booted = matches!(Local::from(&vm.report), Local::Starting | Local::Warm);
+    let Some(guest) = vm.extra.guest.as_ref() else {
+        let is_booted = matches!(vm.local(), Local::Starting | Local::Warm);
         return (is_booted && vm.wish == Wish::Ordered(Order::Run)).then_some(Check::Unconfigured);
     };
     let is_clear = guest.is_clear(scene.now);

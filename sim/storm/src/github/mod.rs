@@ -10,8 +10,9 @@ use std::{
 
 pub use runners::{Registration, Run};
 pub use sets::{Assignment, Set, Withheld};
+use tartfleet_harness::build::{complete, queued_job};
 use tartfleet_model::{
-    GitHubJobId, Job, JobId, JobState, Label, Pool, RunnerGroup, RunnerName, ScaleSetId, Time,
+    GitHubJobId, Job, JobState, Label, Pool, RunnerGroup, RunnerName, ScaleSetId, Time,
 };
 
 use crate::{
@@ -39,6 +40,8 @@ pub struct GitHub {
     pub named: BTreeSet<RunnerName>,
     /// When a leader last had a scale set's item that says that a runner's job has started.
     pub told_started: BTreeMap<RunnerName, Time>,
+    /// The runners whose job was cancelled before it reached them. Each may be given another.
+    pub cancelled_on_the_way: BTreeSet<RunnerName>,
     pub sets: BTreeMap<u64, Set>,
     webhooks: Post<(usize, Job)>,
     pub away_until: Time,
@@ -70,7 +73,7 @@ pub struct Work {
 }
 
 /// A job's conclusion.
-#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Ending {
     Success,
@@ -111,21 +114,20 @@ impl Work {
 
 impl GitHub {
     pub fn new(layout: Layout) -> Self {
-        let (jobs, queue, running, registrations, named, sets, webhooks) = Default::default();
-        let (told_started, away_until, main_broken_until, last_id) = Default::default();
         Self {
             layout,
-            jobs,
-            queue,
-            running,
-            registrations,
-            named,
-            told_started,
-            sets,
-            webhooks,
-            away_until,
-            main_broken_until,
-            last_id,
+            jobs: Vec::new(),
+            queue: BTreeSet::new(),
+            running: BTreeMap::new(),
+            registrations: BTreeMap::new(),
+            named: BTreeSet::new(),
+            told_started: BTreeMap::new(),
+            cancelled_on_the_way: BTreeSet::new(),
+            sets: BTreeMap::new(),
+            webhooks: Post::default(),
+            away_until: Time::default(),
+            main_broken_until: Time::default(),
+            last_id: 0,
         }
     }
 
@@ -152,20 +154,11 @@ impl GitHub {
         for shard in 0..env.rng.u8(1..=4) {
             let (number, id) = (self.jobs.len(), self.next_id());
             let job = Job {
-                id: JobId::new(id),
-                github_id: Some(GitHubJobId(id)),
-                pool: None,
-                state: JobState::Queued,
                 repository: if is_barred { barred } else { usual }.into(),
                 name: format!("build {shard}"),
                 branch: Some(branch.clone()),
                 run_id,
-                labels: [label.clone()].into(),
-                runner: None,
-                conclusion: None,
-                queued_at: env.now,
-                started_at: None,
-                completed_at: None,
+                ..queued_job(id, [label.clone()].into(), env.now)
             };
             self.jobs.push(Work {
                 job,
@@ -245,7 +238,7 @@ impl GitHub {
 
     fn end(&mut self, number: usize, ending: Ending, env: &mut Env) {
         let now = env.now;
-        self.change(number, env, |job| complete(job, ending, now));
+        self.change(number, env, |job| complete(job, ending.into(), now));
         if let Some(assignment) = self.jobs.get_mut(number).and_then(|it| it.assignment.take())
             && let Some(set) = self.set_mut(assignment.set)
         {
@@ -276,9 +269,4 @@ impl GitHub {
         }
         self.tell_set(number, job, env);
     }
-}
-
-fn complete(job: &mut Job, ending: Ending, now: Time) {
-    (job.state, job.conclusion, job.completed_at) =
-        (JobState::Completed, Some(ending.to_string()), Some(now));
 }

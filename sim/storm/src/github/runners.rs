@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use tartfleet_core::Deregistration;
-use tartfleet_model::{JobState, Registrar, RegistrationId, RunnerName, Time};
+use tartfleet_harness::build::{complete, start};
+use tartfleet_model::{Registrar, RegistrationId, RunnerName, Time};
 
-use super::{Ending, GitHub, Work, complete};
+use super::{Ending, GitHub, Work};
 use crate::{
     Fault,
     env::{Env, Witness},
@@ -104,13 +105,11 @@ impl GitHub {
     fn start(&mut self, number: usize, runner: RunnerName, env: &mut Env) {
         let now = env.now;
         self.named.insert(runner.clone());
-        self.change(number, env, |job| {
-            (job.state, job.runner, job.started_at) =
-                (JobState::Running, Some(runner.clone()), Some(now));
-        });
+        self.change(number, env, |job| start(job, &runner, now));
         if env.strikes(Fault::JobCancelledOnItsWay, 25) {
             // The runner listens on. It may be given another job, if it keeps its registration.
             self.end(number, Ending::Cancelled, env);
+            self.cancelled_on_the_way.insert(runner.clone());
             if env.rng.bool() {
                 self.registrations.remove(&runner);
             }
@@ -135,7 +134,7 @@ impl GitHub {
             let Some(work) = self.jobs.get_mut(number) else { continue };
             work.was_denied = true;
             let mut job = work.job.clone();
-            complete(&mut job, Ending::Success, env.now);
+            complete(&mut job, Ending::Success.into(), env.now);
             self.tell(number, job, env);
         }
     }

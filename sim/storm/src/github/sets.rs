@@ -5,11 +5,12 @@ use std::{
     time::Duration,
 };
 
+use tartfleet_harness::build::complete;
 use tartfleet_model::{
     Job, JobId, JobState, Label, Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, Time, count,
 };
 
-use super::{Ending, GitHub, Work, complete};
+use super::{Ending, GitHub, Work};
 use crate::{Fault, env::Env};
 
 /// An assignment that no runner takes is cancelled after this, but for the last of `ROUNDS`.
@@ -197,7 +198,7 @@ impl GitHub {
     fn take_back(&mut self, number: usize, env: &mut Env) {
         let Some(mut job) = self.jobs.get(number).map(|it| it.job.clone()) else { return };
         env.say(format_args!("GitHub: the assignment of job {number} is cancelled"));
-        complete(&mut job, Ending::Cancelled, env.now);
+        complete(&mut job, Ending::Cancelled.into(), env.now);
         let was_told = self.tell_set(number, job, env);
         let Some(work) = self.jobs.get_mut(number) else { return };
         (work.assignable, work.needs_look_up) = (env.after(1..=2), true);

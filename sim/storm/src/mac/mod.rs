@@ -1,19 +1,22 @@
-//! A Mac and its `tarter`.
+//! A Mac and its `tarter`. The harness has the table of VMs, and these files add what can go wrong.
+//!
+//! - This file: the stream to the leader, restarts, sickness and the checks on room and holds.
+//! - `vm`: how long each step of a VM takes, and whether it fails.
+//! - `guest`: what a runner really does, and what its node hears of that.
+//! - `clock`: the Mac's own time.
 
 mod clock;
 mod guest;
 mod vm;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 pub use guest::{Guest, Stage};
 use tartfleet_core::StreamId;
 use tartfleet_model::{
-    Assignment, ImageRef, ImageReport, ImageState, Memory, NodeName, NodeStatus, Order, Phase,
-    Resources, RunnerName, Tenure, Time, VMS_PER_NODE, VmReport,
-    orders::{Action, Local, Wish, decide},
+    Assignment, ImageRef, Memory, NodeName, NodeStatus, Phase, Resources, RunnerName, Tenure, Time,
 };
-pub use vm::{START_TIMEOUT, Vm};
+pub use vm::{START_TIMEOUT, Vm, is_overdue};
 
 use self::clock::NodeClock;
 use crate::{
@@ -43,8 +46,7 @@ pub struct Mac {
     pub illness: Option<(Sickness, Time)>,
     /// For a clone of another Mac's disk, when it is switched off.
     pub clone_until: Option<Time>,
-    pub vms: BTreeMap<RunnerName, Vm>,
-    pub status: NodeStatus,
+    pub node: tartfleet_harness::Mac<vm::Truth>,
     /// When the status is next sent, even if it has not changed.
     beat: Time,
     /// Set while it is to boot test VMs. Those show only whether VMs boot.
@@ -68,31 +70,19 @@ pub struct Link {
 
 impl Mac {
     pub fn new(name: NodeName, image: &ImageRef, tenure: Tenure, env: &mut Env) -> Self {
-        let (image, pinned) = (image.clone(), Some(image.clone()));
-        let images = vec![ImageReport {
-            image,
-            state: ImageState::Ready,
-            pinned,
-            detail: String::new(),
-            room_for: None,
-        }];
         let capacity = Resources::of_mac(12, Memory::from_gib(32));
-        let status = NodeStatus { capacity, images, tenure, ..NodeStatus::default() };
-        let (link, lost_streams, away_until, illness, clone_until, vms, beat) = Default::default();
-        let down_until = Some(env.now);
         Self {
             name,
             process: 0,
             clock: NodeClock::start(0, env),
-            link,
-            lost_streams,
-            away_until,
-            down_until,
-            illness,
-            clone_until,
-            vms,
-            status,
-            beat,
+            link: None,
+            lost_streams: Vec::new(),
+            away_until: Time::default(),
+            down_until: Some(env.now),
+            illness: None,
+            clone_until: None,
+            node: tartfleet_harness::Mac::new(capacity, image.clone(), tenure),
+            beat: Time::default(),
             test_since: None,
         }
     }
@@ -115,21 +105,17 @@ impl Mac {
         self.illness.filter(|(_, until)| now < *until).map(|(sickness, _)| sickness)
     }
 
-    pub fn live(&self) -> impl Iterator<Item = &VmReport> {
-        self.vms.values().filter(|vm| vm.is_live()).map(|vm| &vm.report)
-    }
-
     /// Returns whether a job died with it.
     pub fn lose_power(&mut self, github: &mut GitHub, env: &Env) -> bool {
         self.disconnect(env.now + PING);
-        let live = self.vms.values_mut().filter(|vm| vm.is_live());
-        live.fold(false, |had_job, vm| vm.lose_power(github, env) | had_job)
+        let live = self.node.vms.values_mut().filter(|vm| vm.is_live());
+        live.fold(false, |had_job, vm| vm::lose_power(vm, github, env) | had_job)
     }
 
     pub fn configure(&mut self, name: &RunnerName, has_config: bool, env: &mut Env) {
         let sickness = self.sickness(env.now);
-        if let Some(vm) = self.vms.get_mut(name) {
-            vm.configure(has_config, sickness, self.clock.now(env), env);
+        if let Some(vm) = self.node.vms.get_mut(name) {
+            vm::configure(vm, has_config, sickness, self.clock.now(env), env);
         }
     }
 
@@ -142,15 +128,15 @@ impl Mac {
         env: &mut Env,
     ) -> Result<Vec<RunnerName>, Broken> {
         let (sickness, mut asking) = (self.sickness(env.now), Vec::new());
-        self.vms.values_mut().for_each(|vm| vm.step_guest(sickness, github, env));
+        self.node.vms.values_mut().for_each(|vm| vm::step_guest(vm, sickness, github, env));
         if self.down_until.take_if(|until| *until <= env.now).is_some() {
             let was = self.clock.now(env);
             self.process = env.rng.u64(..);
             self.clock = NodeClock::start(self.process, env);
             let now = self.clock.now(env);
 
-            self.status.process_id = Some(self.process);
-            self.vms.values_mut().for_each(|vm| vm.adopt(was, now, env));
+            self.node.status.process_id = Some(self.process);
+            self.node.vms.values_mut().for_each(|vm| vm::adopt(vm, was, now, env));
         } else if self.down_until.is_some() {
             return Ok(asking);
         }
@@ -160,64 +146,43 @@ impl Mac {
             self.link.as_mut().and_then(|it| it.down.next_in_order(env.now))
         {
             self.check_holds(&assignment, store)?;
-            self.obey(&assignment, boots_hang, env);
+            if self.node.status.leaving != assignment.leaving {
+                self.beat = env.now;
+            }
+            self.test_since = assignment.test_since;
+            self.node.apply(&assignment, self.clock.now(env), |_| vm::create(boots_hang, env));
         }
-        if !boots_hang && self.status.passed_test != self.test_since {
-            (self.status.passed_test, self.beat) = (self.test_since, env.now);
+        if !boots_hang && self.node.status.passed_test != self.test_since {
+            self.node.status.passed_test = self.test_since;
+            self.beat = env.now;
         }
-        for (name, vm) in &mut self.vms {
-            if vm.step(self.clock.now(env), github, env)? {
+        for (name, vm) in &mut self.node.vms {
+            if vm::step(vm, self.clock.now(env), github, env)? {
                 asking.push(name.clone());
             }
         }
-        let staying = self.live().filter(|vm| vm.phase < Phase::Stopping || vm.held);
-        if !self.status.capacity.covers(staying.map(|vm| vm.spec.resources()).sum())
+        let staying = self.node.live().filter(|vm| vm.phase < Phase::Stopping || vm.held);
+        if !self.node.status.capacity.covers(staying.map(|vm| vm.spec.resources()).sum())
             && env.cloned.as_ref() != Some(&self.name)
         {
             return Err("a Mac was given more VMs than it has room for".into());
         }
-        let reports = || self.vms.values().map(|vm| &vm.report);
         if let Some(link) = &mut self.link
-            && (env.now >= self.beat || !reports().eq(&self.status.vms))
+            && (self.node.refresh_status() || env.now >= self.beat)
         {
-            (self.status.vms, self.beat) = (reports().cloned().collect(), env.now + HEARTBEAT);
-            link.up.send(self.status.clone(), env);
+            self.beat = env.now + HEARTBEAT;
+            link.up.send(self.node.status.clone(), env);
         }
         Ok(asking)
     }
 
     /// A VM that has been promised to a hold stays so, for as long as the store has the hold.
     fn check_holds(&self, assignment: &Assignment, store: &Store) -> Result<(), Broken> {
-        let held = self.vms.values().filter(|vm| vm.report.held);
+        let held = self.node.vms.values().filter(|vm| vm.report.held);
         let mut orders =
             held.filter_map(|vm| vm.hold_order.as_ref()).filter(|it| it.until.is_some());
         let broken =
             orders.find(|it| !assignment.hold_orders.contains(it) && store.is_held(&it.runner));
         broken.map_or(Ok(()), |it| Err(format!("{} was let go under its hold", it.runner)))
-    }
-
-    fn obey(&mut self, assignment: &Assignment, boots_hang: bool, env: &mut Env) {
-        for runner in &assignment.runners {
-            let has_slot = self.live().count() < VMS_PER_NODE as usize;
-            let vm = self.vms.entry(runner.name.clone());
-            vm.or_insert_with(|| Vm::new(runner, has_slot, boots_hang, env));
-        }
-        self.vms.retain(|name, vm| {
-            let assigned = assignment.runners.iter().find(|runner| runner.name == *name);
-            let wish = assigned.map_or(Wish::Absent, Wish::from);
-            if vm.wish != Wish::Ordered(Order::Stop) {
-                vm.wish = wish;
-            }
-            let order = assignment.hold_orders.iter().find(|it| it.runner == *name).cloned();
-            if order != vm.hold_order {
-                (vm.hold_order, vm.hold_order_given) =
-                    (order, (assignment.sent, self.clock.now(env)));
-            }
-            decide(wish, Local::from(&vm.report)) != Action::Forget
-        });
-        self.test_since = assignment.test_since;
-        if self.status.leaving != assignment.leaving {
-            (self.status.leaving, self.beat) = (assignment.leaving, env.now);
-        }
     }
 }

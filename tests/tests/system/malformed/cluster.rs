@@ -1,10 +1,11 @@
 //! Damaged messages and records, taken as far as a cluster that plans and answers with them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use prost::Message;
 use serde_json::Value;
-use tartfleet_core::{Change, Cluster, ProcessStatus, Record, Settings, StreamId};
+use tartfleet_core::{ProcessStatus, Record, Settings, StreamId};
+use tartfleet_harness::{Driver, Mac, MemoryStore};
 use tartfleet_model::*;
 use tartfleet_proto::{pb, wire::Wire};
 
@@ -15,16 +16,16 @@ use super::{
 
 /// A cluster with a node, a bound runner, a host and a ledger.
 pub struct Rig {
-    pub cluster: Cluster,
+    pub cluster: Driver,
     pub now: Time,
     node: NodeName,
     stream: StreamId,
     status: NodeStatus,
-    store: BTreeMap<String, Vec<u8>>,
+    store: MemoryStore,
 }
 
-fn load(records: Vec<Record>, now: Time) -> Option<Cluster> {
-    Cluster::load(ClusterId::new([1; 4]), "ca", Settings::default(), records, 0, now).ok()
+fn load(records: Vec<Record>, now: Time) -> Option<Driver> {
+    Driver::load(Settings::default(), records, 0, now).ok()
 }
 
 fn intents(now: Time) -> [Intent; 7] {
@@ -67,36 +68,29 @@ impl Rig {
         let job = PastJob { pool: pool.name.clone(), queued: now, length, wait };
         cluster.seed(vec![LedgerJob { job, repository: "acme/app".into() }]);
 
-        let (image, pinned) = (pool.image.clone(), Some(pool.image.clone()));
-        let images = vec![ImageReport {
-            image,
-            state: ImageState::Ready,
-            pinned,
-            detail: "".into(),
-            room_for: None,
-        }];
         let capacity = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };
-        let mut status = NodeStatus { capacity, images, ..NodeStatus::default() };
+        let mut status = <Mac>::new(capacity, pool.image.clone(), Tenure::Owned).status;
         let stream = cluster.connect(&node);
         cluster.report(&node, stream, status.clone(), now);
         cluster.reconcile(now);
         assert!(cluster.propose(&Proposal::Warm { pool: pool.name, node: node.clone() }, now));
-        let Runner { name, pool, spec, .. } = cluster.live_runners().next().unwrap();
-        status.vms.push(VmReport::creating(name.clone(), pool.clone(), spec.clone()).with_job());
-        cluster.hold(&node, Some(pool.clone()), None, Hold::LONGEST, now).unwrap();
-        Self { cluster, now, node, stream, status, store: BTreeMap::new() }
+        let Runner { name, pool, spec, .. } = cluster.live_runners().next().unwrap().clone();
+        status.vms.push(VmReport::creating(name, pool.clone(), spec).with_job());
+        cluster.hold(&node, Some(pool), None, Hold::LONGEST, now).unwrap();
+        Self { cluster, now, node, stream, status, store: MemoryStore::default() }
     }
 
     /// Plans, answers and stores. What is stored must load again, or no leader could follow.
     pub fn exercise(&mut self) {
         for gap in [1, 5, 100_000] {
             self.now = self.now + Duration::from_secs(gap);
+            self.cluster.publish(self.now);
             self.cluster.reconcile(self.now);
+            self.cluster.schedule(self.now);
             self.answer();
             self.save();
         }
-        let records = self.store.values().map(|bytes| Record::decode(bytes).unwrap());
-        load(records.collect(), self.now).unwrap();
+        load(self.store.records().unwrap(), self.now).unwrap();
     }
 
     fn answer(&self) {
@@ -109,11 +103,9 @@ impl Rig {
     }
 
     fn save(&mut self) {
-        for change in self.cluster.take_changes().records {
-            match change {
-                Change::Put(record) => self.store.insert(record.key().to_string(), record.encode()),
-                Change::Delete(key) => self.store.remove(&key.to_string()),
-            };
+        self.cluster.publish(self.now);
+        for change in self.cluster.journal.drain(..).flat_map(|entry| entry.records) {
+            self.store.write(&change);
         }
     }
 
@@ -163,16 +155,16 @@ fn a_damaged_record_is_refused_or_can_be_led_with() {
     good.report(good.status.clone());
     good.save();
     for kind in ["ledger/", "runners/", "hosts/", "nodes/", "audit/", "holds/"] {
-        assert!(good.store.keys().any(|key| key.starts_with(kind)), "{kind}");
+        assert!(good.store.rows.keys().any(|key| key.starts_with(kind)), "{kind}");
     }
     for_each_seed(|rng| {
         let mut store = good.store.clone();
-        let bytes = rng.choice(store.values_mut()).unwrap();
+        let bytes = rng.choice(store.rows.values_mut()).unwrap();
         let mut value: Value = serde_json::from_slice(bytes).unwrap();
         mangle::json(rng, &mut value["record"]);
         *bytes =
             if rng.u8(..8) == 0 { mangle::bytes(rng, bytes) } else { value.to_string().into() };
-        let records: Option<_> = store.values().map(|bytes| Record::decode(bytes).ok()).collect();
+        let records = store.records().ok();
         let Some(cluster) = records.and_then(|it| load(it, good.now)) else { return false };
         Rig { cluster, store, ..Rig::new() }.exercise();
         true
