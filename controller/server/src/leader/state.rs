@@ -139,10 +139,7 @@ impl Leader {
         let now = now();
         state.cluster.set_clock(clock::standing(), now);
         let result = change(&mut state.cluster, now);
-        if !self.is_behind(&state) {
-            state.cluster.scale_up(now);
-        }
-        self.publish(&mut state);
+        self.publish(&mut state, now);
         result
     }
 
@@ -166,7 +163,7 @@ impl Leader {
             return Err(CommitError::Backlog);
         }
         // Changes that were withheld during a backlog reach the journal only when published.
-        self.publish(&mut self.state.lock());
+        self.publish(&mut self.state.lock(), now());
         self.stored_in_time().await
     }
 
@@ -300,7 +297,7 @@ impl Leader {
         }
         let stream = state.cluster.connect(node);
         state.outboxes.insert(node.clone(), outbox);
-        self.publish(&mut state);
+        self.publish(&mut state, now());
         Ok(stream)
     }
 
@@ -309,7 +306,7 @@ impl Leader {
         if state.cluster.disconnect(node, stream) {
             state.outboxes.remove(node);
         }
-        self.publish(&mut state);
+        self.publish(&mut state, now());
     }
 
     /// Returns false if the node is not connected.
@@ -342,14 +339,14 @@ impl Leader {
 
     /// Takes the cluster's changes, and sends them to the metrics, the log, the watchers and the
     /// journal.
-    fn publish(&self, state: &mut State) {
+    fn publish(&self, state: &mut State, now: Time) {
         let is_behind = self.is_behind(state);
         let is_awaited = mem::replace(&mut state.withholding, is_behind);
         if is_behind {
             return;
         }
         let Changes { records, assignments, nodes, policies, job_results } =
-            state.cluster.take_changes();
+            state.cluster.finish_update(now);
         for JobResult { pool, node, conclusion } in job_results {
             self.metrics.job_results.count(&pool, &node, &conclusion);
         }
