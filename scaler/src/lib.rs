@@ -32,7 +32,8 @@ pub async fn run(
     loop {
         let (mirror, term) = standby.until_active().await;
         metrics.active.set(1);
-        let Err(error) = scale(&mut scaler, Seat { client: &client, mirror, term }, interval).await;
+        let Err(error) =
+            scale(&mut scaler, Session { client: &client, mirror, term }, interval).await;
         metrics.active.set(0);
         scaler.forget();
         metrics.clear();
@@ -42,27 +43,29 @@ pub async fn run(
 
 async fn scale(
     scaler: &mut Scaler,
-    mut seat: Seat<'_>,
+    mut session: Session<'_>,
     interval: Duration,
 ) -> Result<Infallible, Error> {
     loop {
         let steps = clock::steps();
-        let changed = scaler.round(&mut seat, now).await?;
+        let changed = scaler.round(&mut session, now).await?;
         // How long it has seen each thing last is no guide once its clock has been corrected.
         if clock::steps() != steps {
             scaler.forget();
         }
-        seat.while_active(sleep(if changed { interval.min(PROMPTLY) } else { interval })).await?;
+        session
+            .while_active(sleep(if changed { interval.min(PROMPTLY) } else { interval }))
+            .await?;
     }
 }
 
-struct Seat<'a> {
+struct Session<'a> {
     client: &'a Client,
     mirror: Mirror,
     term: Term,
 }
 
-impl Controller for Seat<'_> {
+impl Controller for Session<'_> {
     async fn intend(&mut self, intents: &[Intent], plan: Option<&Plan>) -> Result<Estate, Error> {
         let (client, term) = (self.client, self.term);
         let answer = self.while_active(client.intend(term, intents, plan)).await??;

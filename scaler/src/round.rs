@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
-use tartfleet_capacity::{Call, Memory, Reply, Snapshot, Survey, Surveys, calls, decide, notice};
+use tartfleet_capacity::{
+    Call, Reply, ScalerState, Snapshot, Survey, Surveys, calls, decide, notice,
+};
 use tartfleet_model::{
     Allocation, Estate, Group, GroupId, Intent, PastJob, Plan, Problem, Sighting, Time,
 };
@@ -34,7 +36,7 @@ pub trait Controller {
 pub struct Scaler {
     aws: Aws,
     metrics: Metrics,
-    memory: Memory,
+    state: ScalerState,
     /// How far it has read the ledger.
     cursor: u64,
     /// The calls that failed in the last round.
@@ -45,13 +47,13 @@ pub struct Scaler {
 
 impl Scaler {
     pub fn new(aws: Aws, metrics: Metrics) -> Self {
-        let (memory, cursor, failures, unread) = Default::default();
-        Self { aws, metrics, memory, cursor, failures, unread }
+        let (state, cursor, failures, unread) = Default::default();
+        Self { aws, metrics, state, cursor, failures, unread }
     }
 
     /// For when it has not been watching.
     pub fn forget(&mut self) {
-        (self.memory, self.cursor, self.failures) = Default::default();
+        (self.state, self.cursor, self.failures) = Default::default();
     }
 
     /// Returns whether any record changed, in which case there may be more to do at once.
@@ -63,7 +65,7 @@ impl Scaler {
         while let (jobs, cursor) = controller.past_jobs(self.cursor).await?
             && !jobs.is_empty()
         {
-            self.memory.learn(jobs);
+            self.state.learn(jobs);
             self.cursor = cursor;
         }
         let before = controller.intend(&[], None).await?;
@@ -83,7 +85,7 @@ impl Scaler {
         let runners = runners.values().collect();
         let snapshot =
             Snapshot { estate: &estate, surveys: &surveys, pools, nodes, runners, now: now() };
-        let mut decision = decide(&snapshot, &mut self.memory);
+        let mut decision = decide(&snapshot, &mut self.state);
         if !is_fresh() {
             return Ok(false);
         }

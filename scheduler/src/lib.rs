@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use prometheus::{IntCounterVec, IntGauge, Opts};
-use tartfleet_placement::Board;
+use tartfleet_placement::Cache;
 use tartfleet_proto::{Client, Error, Mirror, Standby, Term};
 use tartfleet_service::{Probes, clock::system_time};
 use tokio::time::{sleep, timeout};
@@ -53,7 +53,7 @@ impl Scheduler {
         }
     }
 
-    async fn place(&self, mut mirror: Mirror<Board>, term: Term) -> Result<Infallible, Error> {
+    async fn place(&self, mut mirror: Mirror<Cache>, term: Term) -> Result<Infallible, Error> {
         loop {
             let mut plan = mirror.state().plan(system_time());
             if plan.is_empty() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_model::{Group, MINIMUM_RENTAL, Money, Time, count, time::brief};
 
-use crate::standing::{Member, Standing, Worth};
+use crate::group_state::{Availability, GroupState, Member};
 
 /// AWS dates a failure by the launch, which the scaler may have seen this much later.
 const SEEN_LATE: Duration = Duration::from_mins(15);
@@ -16,7 +16,7 @@ pub struct Closed {
     pub is_brief: bool,
 }
 
-impl Standing<'_> {
+impl GroupState<'_> {
     /// With its cure, unless it passes by itself.
     pub fn why_closed(&self, unseen: &str) -> Option<(String, Option<String>)> {
         let Self { group, now, .. } = *self;
@@ -67,7 +67,9 @@ impl Standing<'_> {
                 None,
             ))
         } else {
-            let unanswered = |it: &Member| it.host.allocation.is_none() && it.worth == Worth::Spent;
+            let unanswered = |it: &Member| {
+                it.host.allocation.is_none() && it.availability == Availability::Spent
+            };
             self.members
                 .iter()
                 .any(unanswered)

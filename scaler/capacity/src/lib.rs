@@ -8,31 +8,31 @@
 //!
 //! The last depends on nothing but the records and a survey, so a round can be cut off anywhere.
 
-mod account;
+mod availability;
 mod budget;
 mod call;
 mod closed;
+mod expected_completions;
+mod explain;
+mod group_state;
 mod limits;
-mod memory;
 mod need;
 mod notice;
 mod packing;
 mod prediction;
 mod recent;
+mod replacement;
 mod resize;
-mod standing;
+mod state;
 mod survey;
 mod swap;
-mod turnover;
-mod upkeep;
-mod worth;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use call::{Call, Reply, calls};
-pub use memory::Memory;
 pub use notice::notice;
 pub use resize::WIND_DOWN;
+pub use state::ScalerState;
 pub use survey::{
     Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, SeenSwap, Survey, Surveys,
 };
@@ -40,7 +40,7 @@ use tartfleet_model::{
     Estate, Intent, Node, NodeName, Phase, Plan, PoolPolicy, Runner, Time, count,
 };
 
-use crate::{need::Needs, standing::Standing};
+use crate::{group_state::GroupState, need::Needs};
 
 pub struct Snapshot<'a> {
     pub estate: &'a Estate,
@@ -58,7 +58,7 @@ pub struct Decision {
     pub plan: Plan,
 }
 
-pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
+pub fn decide(snapshot: &Snapshot, state: &mut ScalerState) -> Decision {
     let Snapshot { estate, now, .. } = *snapshot;
     let mut decision = Decision::default();
     (decision.plan.at, decision.plan.dry_run) = (now, estate.scaling.dry_run);
@@ -67,27 +67,33 @@ pub fn decide(snapshot: &Snapshot, memory: &mut Memory) -> Decision {
         return decision;
     }
     let snapshot = &without_passed_over(snapshot);
-    memory.begin_round(snapshot);
-    let groups = estate.groups.iter().map(|group| Standing::of(group, snapshot, memory));
+    state.begin_round(snapshot);
+    let groups = estate.groups.iter().map(|group| GroupState::of(group, snapshot, state));
     let groups: Vec<_> = groups.collect();
     let grouped: BTreeSet<_> =
         groups.iter().flat_map(|it| &it.members).filter_map(|it| Some(&it.node?.name)).collect();
     let ungrouped =
         snapshot.nodes.values().filter(|it| it.is_schedulable() && !grouped.contains(&it.name));
     let ungrouped: Vec<_> = ungrouped.collect();
-    let (shares, forecasts) = prediction::predict(&groups, &ungrouped, snapshot, memory);
+    let (shares, forecasts) = prediction::predict(&groups, &ungrouped, snapshot, state);
     let expected =
         forecasts.iter().filter_map(|it| it.hours.first()).map(|hour| f64::from(hour.jobs));
-    let needs = Needs::of(&groups, &ungrouped, expected.reduce(|a, b| a + b), snapshot, memory);
+    let needs = Needs::of(&groups, &ungrouped, expected.reduce(|a, b| a + b), snapshot, state);
     for ((group, need), share) in groups.iter().zip(&needs.groups).zip(&shares) {
         let forecast = forecasts.iter().find(|it| it.node_group == group.settings.name);
-        let target = resize::target(group, need, share, forecast, snapshot, memory);
+        let target = resize::target(group, need, share, forecast, snapshot, state);
         // With no view of a group, nothing is done to it.
         if group.survey.is_some() {
             let going = resize::resize(group, &target, &mut decision);
-            upkeep::keep_up(group, &going, need.jobs_wait, share.lasting, &mut decision);
+            replacement::replace_instances(
+                group,
+                &going,
+                need.jobs_wait,
+                share.lasting,
+                &mut decision,
+            );
         }
-        account::give(group, need, target, &mut decision.plan);
+        explain::add_to_plan(group, need, target, &mut decision.plan);
     }
     (decision.plan.prospects, decision.plan.forecasts) = (needs.prospects, forecasts);
     if estate.scaling.dry_run {

@@ -15,10 +15,10 @@ use tartfleet_model::{
 };
 
 use crate::{
-    Memory, Snapshot,
+    ScalerState, Snapshot,
+    expected_completions::ExpectedCompletions,
+    group_state::{Availability, GroupState},
     packing::{Bin, Packing},
-    standing::{Standing, Worth},
-    turnover::Turnover,
 };
 
 /// A node that lacks the image for longer than this is not counted on.
@@ -64,24 +64,24 @@ enum Room {
 }
 
 struct Growth<'a> {
-    groups: &'a [Standing<'a>],
+    groups: &'a [GroupState<'a>],
     packing: Packing<'a>,
     needs: Vec<Need>,
     grow_after: Duration,
     now: Time,
     /// Which of the two limits on a wait the last claim had passed.
     strictness: (bool, bool),
-    turnover: Turnover<'a>,
+    completions: ExpectedCompletions<'a>,
 }
 
 impl Needs {
     /// `expected` is how many jobs are forecast to come in an hour; `None` with no forecast.
     pub fn of<'a>(
-        groups: &'a [Standing<'a>],
+        groups: &'a [GroupState<'a>],
         ungrouped: &[&'a Node],
         expected: Option<f64>,
         snapshot: &'a Snapshot<'a>,
-        memory: &mut Memory,
+        state: &mut ScalerState,
     ) -> Self {
         let (now, grow_after) = (snapshot.now, snapshot.estate.scaling.grow_after);
 
@@ -95,9 +95,16 @@ impl Needs {
             .collect();
         pending.sort_by_key(|runner| runner.timeline.wanted);
         let lead = groups.iter().map(|group| group.group.ready_after()).min().unwrap_or_default();
-        let turnover = Turnover::of(snapshot, &pending, lead, expected);
-        let mut growth =
-            Growth { groups, packing, needs, grow_after, now, strictness: (true, true), turnover };
+        let completions = ExpectedCompletions::of(snapshot, &pending, lead, expected);
+        let mut growth = Growth {
+            groups,
+            packing,
+            needs,
+            grow_after,
+            now,
+            strictness: (true, true),
+            completions,
+        };
         let (mut rooms, mut longest) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeMap::new());
         for Runner { pool, spec, timeline, .. } in pending {
             let waited = now.since(timeline.wanted);
@@ -110,16 +117,17 @@ impl Needs {
             }
         }
         for pool @ PoolPolicy { name, spec, .. } in snapshot.pools {
-            let waited = memory.cold_since(name).map(|since| now.since(since)).unwrap_or_default();
+            let waited = state.cold_since(name).map(|since| now.since(since)).unwrap_or_default();
             let claim = Claim { pool: name, spec, waited, unmet: waited, is_warm: true };
             let mut rooms = (0..warm_target(pool)).map(|_| growth.serve(&claim));
-            memory.set_cold(name, rooms.any(|room| room >= Room::NotYetDue), now);
+            state.set_cold(name, rooms.any(|room| room >= Room::NotYetDue), now);
         }
 
         let afresh = packed_afresh(Packing::new(groups, ungrouped), snapshot);
         for (place, (need, group)) in growth.needs.iter_mut().zip(groups).enumerate() {
-            let taken_back =
-                count(growth.packing.used_in(place).filter(|it| it.worth == Worth::Spare));
+            let taken_back = count(
+                growth.packing.used_in(place).filter(|it| it.availability == Availability::Spare),
+            );
             need.hosts = match (need.to_buy, taken_back) {
                 (0, 0) => count(afresh.used_in(place)),
                 (0, _) => group.rented() + taken_back,
@@ -149,9 +157,9 @@ fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
             bin.free = node.free() + yielding.get(&Some(&node.name)).copied().unwrap_or_default();
         }
     }
-    packing.bins.sort_by_key(|bin| match bin.worth {
-        Worth::Coming(at) => (true, Some(at)),
-        worth => (worth == Worth::Spare, None),
+    packing.bins.sort_by_key(|bin| match bin.availability {
+        Availability::Coming(at) => (true, Some(at)),
+        availability => (availability == Availability::Spare, None),
     });
     packing
 }
@@ -174,11 +182,11 @@ impl<'a> Growth<'a> {
     fn serve(&mut self, claim: &Claim<'a>) -> Room {
         let room = match self.find(claim) {
             Some(room) => room,
-            None if !claim.is_warm && self.turnover.take(claim.waited) => Room::Soon,
+            None if !claim.is_warm && self.completions.take(claim.waited) => Room::Soon,
             None => self.buy(claim),
         };
         if matches!(room, Room::There | Room::Coming(_)) {
-            self.turnover.add_slot(claim.pool);
+            self.completions.add_slot(claim.pool);
         }
         room
     }
@@ -206,11 +214,11 @@ impl<'a> Growth<'a> {
                 }
                 let ready = self.now + group.group.ready_after();
                 let free = group.capacity().saturating_sub(claim.spec.resources());
-                let worth = Worth::Coming(ready);
+                let availability = Availability::Coming(ready);
                 self.packing.bins.push(Bin {
                     group: Some(place),
                     node: None,
-                    worth,
+                    availability,
                     free,
                     is_used: true,
                 });
@@ -234,7 +242,7 @@ impl<'a> Growth<'a> {
             .iter()
             .filter(|it| is_stalled && it.closed.is_none() && it.room > 0 && it.suits(spec));
         let new_host = could_buy.map(|it| self.now + it.group.ready_after() + STALLED).min();
-        let too_late = |bin: &Bin| matches!(bin.worth, Worth::Coming(at) if new_host.is_some_and(|new| new < at));
+        let too_late = |bin: &Bin| matches!(bin.availability, Availability::Coming(at) if new_host.is_some_and(|new| new < at));
         let allowed = |bin: &Bin| match bin.node {
             Some(node) => *waited < FETCH || node.has_image_for(spec),
             None => !too_late(bin),
@@ -244,8 +252,12 @@ impl<'a> Growth<'a> {
         if std::mem::replace(&mut self.strictness, strictness) != strictness {
             self.packing.rewind();
         }
-        let worth = self.packing.place(spec, allowed)?.worth;
-        Some(if let Worth::Coming(at) = worth { Room::Coming(at) } else { Room::There })
+        let availability = self.packing.place(spec, allowed)?.availability;
+        Some(if let Availability::Coming(at) = availability {
+            Room::Coming(at)
+        } else {
+            Room::There
+        })
     }
 }
 

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 
 use tartfleet_model::{Node, Resources, RunnerSpec};
 
-use crate::standing::{Standing, Worth};
+use crate::group_state::{Availability, GroupState};
 
 pub struct Bin<'a> {
     /// The place of its group in the order of preference; `None` for a Mac that is in no group.
     pub group: Option<usize>,
     /// `None` for a host that has no node in service yet.
     pub node: Option<&'a Node>,
-    pub worth: Worth,
+    pub availability: Availability,
     pub free: Resources,
     pub is_used: bool,
 }
 
 pub struct Packing<'a> {
-    groups: &'a [Standing<'a>],
+    groups: &'a [GroupState<'a>],
     pub bins: Vec<Bin<'a>>,
     /// For each kind of VM, the first bin that may have room. Room only shrinks.
     cursors: BTreeMap<&'a RunnerSpec, usize>,
@@ -25,17 +25,30 @@ pub struct Packing<'a> {
 
 impl<'a> Packing<'a> {
     /// Macs that are in no group come first, and then each group's hosts. All are empty.
-    pub fn new(groups: &'a [Standing<'a>], ungrouped: &[&'a Node]) -> Self {
-        let bin = |group, node, worth, free| Bin { group, node, worth, free, is_used: false };
-        let mut bins: Vec<_> =
-            ungrouped.iter().map(|&it| bin(None, Some(it), Worth::Serving, it.capacity)).collect();
+    pub fn new(groups: &'a [GroupState<'a>], ungrouped: &[&'a Node]) -> Self {
+        let bin = |group, node, availability, free| Bin {
+            group,
+            node,
+            availability,
+            free,
+            is_used: false,
+        };
+        let mut bins: Vec<_> = ungrouped
+            .iter()
+            .map(|&it| bin(None, Some(it), Availability::Serving, it.capacity))
+            .collect();
         for (place, group) in groups.iter().enumerate() {
-            bins.extend(group.members.iter().filter_map(|it| match it.worth {
-                Worth::Serving | Worth::Spare => {
-                    Some(bin(Some(place), it.node, it.worth, it.node?.capacity))
+            bins.extend(group.members.iter().filter_map(|it| match it.availability {
+                Availability::Serving | Availability::Spare => {
+                    Some(bin(Some(place), it.node, it.availability, it.node?.capacity))
                 }
-                Worth::Coming(_) => Some(bin(Some(place), None, it.worth, group.capacity())),
-                Worth::Late | Worth::Ailing | Worth::Cordoned | Worth::Spent => None,
+                Availability::Coming(_) => {
+                    Some(bin(Some(place), None, it.availability, group.capacity()))
+                }
+                Availability::Late
+                | Availability::Ailing
+                | Availability::Cordoned
+                | Availability::Spent => None,
             }));
         }
         Self { groups, bins, cursors: BTreeMap::new() }

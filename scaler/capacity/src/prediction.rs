@@ -9,9 +9,9 @@ use tartfleet_forecast::{Advice, Shape, Subject, Supply};
 use tartfleet_model::{Forecast, MINIMUM_RENTAL, Node, Period, PoolPolicy, Resources, Time, count};
 
 use crate::{
-    Memory, Snapshot,
+    ScalerState, Snapshot,
     budget::FOR_THE_FORECAST,
-    standing::{Member, Standing},
+    group_state::{GroupState, Member},
 };
 
 /// One group's part.
@@ -31,10 +31,10 @@ struct Class<'a> {
 }
 
 pub fn predict(
-    groups: &[Standing],
+    groups: &[GroupState],
     ungrouped: &[&Node],
     snapshot: &Snapshot,
-    memory: &mut Memory,
+    state: &mut ScalerState,
 ) -> (Vec<Share>, Vec<Forecast>) {
     let (mut shares, mut forecasts) = (vec![Share::default(); groups.len()], Vec::new());
     let classes = if snapshot.estate.scaling.predict {
@@ -47,7 +47,7 @@ pub fn predict(
         let Some(first) = serving.first() else { continue };
         let supply = || class.supply(&serving, groups, snapshot);
         let Some(advice) =
-            memory.advise(&first.id, class.subject(first, snapshot), supply, snapshot.now)
+            state.advise(&first.id, class.subject(first, snapshot), supply, snapshot.now)
         else {
             continue;
         };
@@ -67,7 +67,7 @@ pub fn predict(
 }
 
 fn classes<'a>(
-    groups: &[Standing],
+    groups: &[GroupState],
     ungrouped: &[&Node],
     snapshot: &Snapshot<'a>,
 ) -> Vec<Class<'a>> {
@@ -93,7 +93,7 @@ fn classes<'a>(
 }
 
 impl Class<'_> {
-    fn subject(&self, first: &Standing, snapshot: &Snapshot) -> Subject {
+    fn subject(&self, first: &GroupState, snapshot: &Snapshot) -> Subject {
         let capacity = first.capacity();
         let shape = |size: Resources| {
             if capacity.covers(size + size) {
@@ -117,7 +117,7 @@ impl Class<'_> {
         }
     }
 
-    fn supply(&self, serving: &[&Standing], all: &[Standing], snapshot: &Snapshot) -> Supply {
+    fn supply(&self, serving: &[&GroupState], all: &[GroupState], snapshot: &Snapshot) -> Supply {
         let Snapshot { estate, runners, now, .. } = snapshot;
         let hosts = serving.iter().flat_map(|group| usable(group));
         let unfinished = runners.iter().filter(|it| it.is_demand());
@@ -125,7 +125,7 @@ impl Class<'_> {
             unfinished.filter(|runner| self.pools.iter().any(|it| it.name == runner.pool));
 
         // What is left of a budget is shared as the groups' limits are.
-        let worth = |it: &Standing| f64::from(it.bounds.max) * it.group.price_per_hour().0;
+        let worth = |it: &GroupState| f64::from(it.bounds.max) * it.group.price_per_hour().0;
         let part =
             serving.iter().map(|it| worth(it)).sum::<f64>() / all.iter().map(worth).sum::<f64>();
         let price = serving
@@ -149,8 +149,8 @@ impl Class<'_> {
     }
 }
 
-fn usable<'a>(group: &'a Standing) -> impl Iterator<Item = &'a Member<'a>> {
-    group.members.iter().filter(|it| it.worth.is_usable())
+fn usable<'a>(group: &'a GroupState) -> impl Iterator<Item = &'a Member<'a>> {
+    group.members.iter().filter(|it| it.availability.is_usable())
 }
 
 fn releasable_from(member: &Member) -> Time {
@@ -158,8 +158,8 @@ fn releasable_from(member: &Member) -> Time {
 }
 
 /// Hosts that have to be kept count first, wherever they are. The rest goes by preference.
-fn share_out(advice: &Advice, groups: &[&Standing], now: Time) -> Vec<Share> {
-    let bound = |group: &Standing| {
+fn share_out(advice: &Advice, groups: &[&GroupState], now: Time) -> Vec<Share> {
+    let bound = |group: &GroupState| {
         count(usable(group).filter(|it| releasable_from(it) > now)).max(group.bounds.min)
     };
     let mut to_keep = advice.keep.saturating_sub(groups.iter().map(|it| bound(it)).sum());

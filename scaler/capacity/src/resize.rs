@@ -9,10 +9,10 @@ use tartfleet_model::{
 };
 
 use crate::{
-    Decision, Memory, Snapshot,
+    Decision, ScalerState, Snapshot,
+    group_state::{Availability, GroupState, Member, staying},
     need::Need,
     prediction::Share,
-    standing::{Member, Standing, Worth, staying},
 };
 
 /// A host that is to go is given little work for this long before it can be released.
@@ -28,16 +28,16 @@ pub struct Target {
 }
 
 pub fn target(
-    group: &Standing,
+    group: &GroupState,
     need: &Need,
     share: &Share,
     forecast: Option<&Forecast>,
     snapshot: &Snapshot,
-    memory: &mut Memory,
+    state: &mut ScalerState,
 ) -> Target {
     let scaling = &snapshot.estate.scaling;
-    let Standing { bounds, now, .. } = group;
-    let (peak, is_known) = memory.peak(&group.id, need.hosts, scaling.shrink_after, *now);
+    let GroupState { bounds, now, .. } = group;
+    let (peak, is_known) = state.peak(&group.id, need.hosts, scaling.shrink_after, *now);
     let lately = brief(scaling.shrink_after);
     let min = bounds.min.max(group.survey.map_or(0, |survey| survey.min_size));
     let when = |holds: bool| if holds { group.rented() } else { 0 };
@@ -45,7 +45,7 @@ pub fn target(
     let reasons = [
         (when(!is_known), format!("demand has not yet been watched for {lately}")),
         (
-            kept_while_halted(group, forecast, snapshot, memory),
+            kept_while_halted(group, forecast, snapshot, state),
             "it could not buy them again, and recent or coming demand needs them".into(),
         ),
         (bounds.worth_keeping, "its schedule wants them back too soon for a release to pay".into()),
@@ -63,8 +63,8 @@ pub fn target(
         };
     } else if hosts > bounds.max {
         let why_not_more = match group {
-            Standing { group, .. } if group.removed => "it has been removed",
-            Standing { is_over_budget: true, .. } => "monthly_budget is spent",
+            GroupState { group, .. } if group.removed => "it has been removed",
+            GroupState { is_over_budget: true, .. } => "monthly_budget is spent",
             _ => "that is its maximum",
         };
         (hosts, why) = (bounds.max, why_not_more.into());
@@ -83,10 +83,10 @@ pub fn target(
 
 /// A halted group cannot follow its demand up again, so it keeps what the peak needs.
 fn kept_while_halted(
-    group: &Standing,
+    group: &GroupState,
     forecast: Option<&Forecast>,
     snapshot: &Snapshot,
-    memory: &Memory,
+    state: &ScalerState,
 ) -> u32 {
     if !group.group.is_halted() {
         return 0;
@@ -97,21 +97,21 @@ fn kept_while_halted(
         size.map_or(0.0, |it| if group.capacity().covers(it + it) { 0.5 } else { 1.0 })
     };
     let coming = forecast.into_iter().flat_map(|it| &it.hours).map(|hour| hour.hosts);
-    coming.fold(memory.recent.peak(share), u32::max).min(group.rented())
+    coming.fold(state.recent.peak(share), u32::max).min(group.rented())
 }
 
 /// Returns the hosts that are on their way to being released.
 pub fn resize<'a>(
-    group: &Standing<'a>,
+    group: &GroupState<'a>,
     target: &Target,
     decision: &mut Decision,
 ) -> BTreeSet<&'a HostName> {
     let going = choose_going(group, target.hosts);
-    for member @ Member { host, worth, .. } in &group.members {
+    for member @ Member { host, availability, .. } in &group.members {
         let (name, title) = (host.name.clone(), host.title());
         if going.contains(&host.name) {
             give_up(member, group, decision);
-        } else if *worth == Worth::Spare {
+        } else if *availability == Availability::Spare {
             decision
                 .intend(Intent::Keep { host: name }, format!("take back {title}: it is needed"));
         }
@@ -125,16 +125,21 @@ pub fn resize<'a>(
     going
 }
 
-fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName> {
-    let Standing { members, bounds, now, .. } = group;
+fn choose_going<'a>(group: &GroupState<'a>, wanted: u32) -> BTreeSet<&'a HostName> {
+    let GroupState { members, bounds, now, .. } = group;
     let is_due = |it: &&Member| it.host.is_releasable(*now + WIND_DOWN);
-    let is_counted = |it: &&Member| it.worth.is_usable();
+    let is_counted = |it: &&Member| it.availability.is_usable();
     let (mut counted, mut others): (Vec<_>, Vec<_>) =
         members.iter().filter(is_due).partition(is_counted);
 
     // One with no job can go at once. The sort is stable, so of equals the oldest goes first.
     counted.sort_by_key(|it| {
-        (it.worth != Worth::Spare, it.worth == Worth::Serving, !it.host.is_outdated(), it.has_jobs)
+        (
+            it.availability != Availability::Spare,
+            it.availability == Availability::Serving,
+            !it.host.is_outdated(),
+            it.has_jobs,
+        )
     });
     counted.truncate((group.rented() + group.spare()).saturating_sub(wanted) as usize);
     let mut going: BTreeSet<_> = counted.iter().map(|it| &it.host.name).collect();
@@ -143,15 +148,16 @@ fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName>
     // host that is released may not be had again.
     let mut left =
         count(members.iter().filter(|it| it.host.state != HostState::Releasing)) - count(&going);
-    others.sort_by_key(|it| it.worth != Worth::Spent);
-    for Member { host, worth, .. } in
+    others.sort_by_key(|it| it.availability != Availability::Spent);
+    for Member { host, availability, .. } in
         others.into_iter().filter(|it| it.host.state != HostState::Releasing)
     {
         let is_ruled_out = group.survey.is_some_and(|it| {
-            it.shows_faulty(host) || (*worth == Worth::Spent && it.rules_out(host))
+            it.shows_faulty(host) || (*availability == Availability::Spent && it.rules_out(host))
         });
-        let has_never_served = *worth == Worth::Ailing && host.served.is_none();
-        let is_useless = matches!(worth, Worth::Spent | Worth::Late) || has_never_served;
+        let has_never_served = *availability == Availability::Ailing && host.served.is_none();
+        let is_useless =
+            matches!(availability, Availability::Spent | Availability::Late) || has_never_served;
         // Not even the minimum is a reason to go on paying for a host that nothing will mend.
         let is_lost_cause = host.departure == Some(Departure::Unneeded)
             || is_ruled_out
@@ -166,14 +172,20 @@ fn choose_going<'a>(group: &Standing<'a>, wanted: u32) -> BTreeSet<&'a HostName>
 }
 
 /// The next step towards a host's release.
-fn give_up(Member { host, worth, .. }: &Member, group: &Standing, decision: &mut Decision) {
+fn give_up(
+    Member { host, availability, .. }: &Member,
+    group: &GroupState,
+    decision: &mut Decision,
+) {
     use HostState::*;
     let (name, title) = (host.name.clone(), host.title());
     let (intent, step) = match host.state {
         Working if !host.is_releasable(group.now) => (Intent::Shed { host: name }, "wind down"),
         _ if !host.is_releasable(group.now) => return,
         // Its node's own word that it is empty is the surest, and comes soon.
-        Booting if matches!(worth, Worth::Coming(_)) && host.served.is_none() => return,
+        Booting if matches!(availability, Availability::Coming(_)) && host.served.is_none() => {
+            return;
+        }
         Booting | Working | Surplus => {
             (Intent::Drain { host: name, departure: Departure::Unneeded }, "drain")
         }

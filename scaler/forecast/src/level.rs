@@ -8,7 +8,7 @@ use crate::{
     Past, Subject, fade,
     lateness::between,
     past::{STEP, Step, WEEK},
-    rhythm::Week,
+    seasonality::Week,
 };
 
 /// How fast past hours stop counting, and how fast the level is expected to return to normal.

@@ -1,7 +1,7 @@
 //! The forecast: how many hosts to rent, and when, to meet a wait target at the least cost.
 //!
-//! 1. `shadow` replays past jobs on fleets of every size, to find how many would have been late.
-//! 2. `rhythm` averages that over like days into a typical week, and `level` scales it by how the
+//! 1. `queue_model` replays past jobs on fleets of every size, to find how many would have been late.
+//! 2. `seasonality` averages that over like days into a typical week, and `level` scales it by how the
 //!    last hours have gone.
 //! 3. `rental` finds the cheapest way to rent hosts under the 24 h rule, given prices on lateness.
 //! 4. `aim` says how many jobs may be late, going by real waits, and `price` finds the lowest prices
@@ -15,22 +15,22 @@ mod level;
 mod outliers;
 mod past;
 mod price;
+mod queue_model;
 mod rental;
-mod rhythm;
-mod shadow;
+mod seasonality;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use past::Past;
-pub use shadow::Shape;
+pub use queue_model::Shape;
 use tartfleet_model::{ForecastHour, PoolName, Time, fleet::WaitTarget};
 
 use crate::{
     level::Level,
     past::{DAY, STEP, Step, WEEK},
+    queue_model::QueueModel,
     rental::Terms,
-    rhythm::Week,
-    shadow::Shadows,
+    seasonality::Week,
 };
 
 /// Jobs are learnt from once they are this many steps old, as by then nearly all have ended.
@@ -83,14 +83,14 @@ pub struct Advice {
 #[derive(Debug)]
 pub struct Forecaster {
     subject: Subject,
-    shadows: Shadows,
+    queue_model: QueueModel,
     /// Each of these is `None` until it is first due, and then holds what was found at that step.
-    lesson: Option<(Step, Option<Lesson>)>,
+    learned: Option<(Step, Option<Learned>)>,
     advice: Option<(Step, Option<Advice>)>,
 }
 
 #[derive(Debug)]
-struct Lesson {
+struct Learned {
     week: Week,
     price: price::Price,
     error: Option<f32>,
@@ -98,7 +98,7 @@ struct Lesson {
 
 impl Forecaster {
     pub fn new(subject: Subject) -> Self {
-        Self { subject, shadows: Shadows::default(), lesson: None, advice: None }
+        Self { subject, queue_model: QueueModel::default(), learned: None, advice: None }
     }
 
     pub fn subject(&self) -> &Subject {
@@ -107,7 +107,7 @@ impl Forecaster {
 
     /// For when the limits or the past have changed, and not just the time.
     pub fn reconsider(&mut self) {
-        (self.lesson, self.advice) = (None, None);
+        (self.learned, self.advice) = (None, None);
     }
 
     /// `None` while there is too little to go by. It changes twice an hour, and `supply` is asked only then.
@@ -121,19 +121,19 @@ impl Forecaster {
         if self.advice.as_ref().is_none_or(|(at, _)| *at != ready) {
             let (supply, step) = (supply(), Step::of(now));
             if self
-                .lesson
+                .learned
                 .as_ref()
                 .is_none_or(|(at, it)| it.is_none() || at.0 / RELEARN != step.0 / RELEARN)
             {
-                self.lesson = Some((step, self.learn(past, &supply, step)));
+                self.learned = Some((step, self.learn(past, &supply, step)));
             }
-            let lesson = self.lesson.as_ref().and_then(|(_, it)| it.as_ref());
-            self.advice = Some((ready, lesson.map(|it| self.plan(it, past, &supply, now))));
+            let learned = self.learned.as_ref().and_then(|(_, it)| it.as_ref());
+            self.advice = Some((ready, learned.map(|it| self.plan(it, past, &supply, now))));
         }
         self.advice.as_ref()?.1.as_ref()
     }
 
-    fn learn(&mut self, past: &Past, supply: &Supply, now: Step) -> Option<Lesson> {
+    fn learn(&mut self, past: &Past, supply: &Supply, now: Step) -> Option<Learned> {
         let counts = past.counts(&self.subject, now + -SETTLING)?;
         if counts.len() < DAY
             || counts.jobs.iter().sum::<f32>()
@@ -141,16 +141,18 @@ impl Forecaster {
         {
             return None;
         }
-        self.shadows.update(past, &self.subject, &counts);
-        let week = Week::learn(&counts, &self.shadows.without_freaks(), self.shadows.rung);
+        self.queue_model.update(past, &self.subject, &counts);
+        let week =
+            Week::learn(&counts, &self.queue_model.without_outliers(), self.queue_model.rung);
         let aim = aim::shares(week.jobs(), past, &self.subject, now);
-        let price = price::find(&week, aim, self.shadows.job_size, supply, self.subject.lead, now);
-        Some(Lesson { price, error: rhythm::error(&counts), week })
+        let price =
+            price::find(&week, aim, self.queue_model.job_size, supply, self.subject.lead, now);
+        Some(Learned { price, error: seasonality::error(&counts), week })
     }
 
     fn plan(
         &self,
-        Lesson { week, price, error }: &Lesson,
+        Learned { week, price, error }: &Learned,
         past: &Past,
         supply: &Supply,
         now: Time,

@@ -8,6 +8,6 @@ pub fn cap(days: impl Iterator<Item = f32>) -> f32 {
     let mut days: Vec<_> = days.collect();
     days.sort_by(|one, other| other.total_cmp(one));
     // Whatever comes weekly is on more days than are passed over here.
-    let freaks = (days.len() / 25 + 1).min(days.len() / 4);
-    days.get(freaks).map_or(0.0, |usual| usual * TIMES_USUAL)
+    let outliers = (days.len() / 25 + 1).min(days.len() / 4);
+    days.get(outliers).map_or(0.0, |usual| usual * TIMES_USUAL)
 }

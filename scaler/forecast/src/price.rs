@@ -9,7 +9,7 @@ use crate::{
     lateness::Pair,
     past::{DAY, STEP, Step, WEEK},
     rental::{self, Terms},
-    rhythm::Week,
+    seasonality::Week,
 };
 
 /// Prices are in the rent of one host for one step. The search starts from these.

@@ -15,7 +15,7 @@ use std::{
 use crate::{
     Supply,
     past::{DAY, STEP},
-    rhythm::Week,
+    seasonality::Week,
 };
 
 /// The rent of one rung for one step. Costs are whole numbers, so that equal ones are equal.

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use tartfleet_model::{PoolPolicy, Proposal, Runner, Time};
 
-use crate::{occupancy::Occupancy, queue::Queue, site::Site, warmth::Warmth};
+use crate::{node_info::NodeInfo, occupancy::Occupancy, queue::Queue, warmth::Warmth};
 
 /// The nodes kept for a runner double this often, as any of them may have a job that lasts for days.
 const PATIENCE: Duration = Duration::from_mins(5);
 
 pub struct Pass<'a> {
     /// In order of name.
-    sites: Vec<Site<'a>>,
+    infos: Vec<NodeInfo<'a>>,
     queue: Queue<'a>,
     warmth: Warmth<'a>,
     steps: Steps,
@@ -34,7 +34,7 @@ impl Steps {
 impl<'a> Pass<'a> {
     pub fn new(
         pools: &'a [PoolPolicy],
-        sites: Vec<Site<'a>>,
+        infos: Vec<NodeInfo<'a>>,
         pending: impl Iterator<Item = &'a Runner>,
         occupancy: &Occupancy,
         steps: usize,
@@ -42,35 +42,35 @@ impl<'a> Pass<'a> {
     ) -> Self {
         let (queue, warmth) =
             (Queue::new(pools, pending, occupancy), Warmth::new(pools, occupancy));
-        Self { sites, queue, warmth, steps: Steps(steps), now, proposals: Vec::new() }
+        Self { infos, queue, warmth, steps: Steps(steps), now, proposals: Vec::new() }
     }
 
     pub fn run(&mut self) -> Result<(), OutOfSteps> {
-        let Self { sites, queue, warmth, steps, now, proposals } = self;
+        let Self { infos, queue, warmth, steps, now, proposals } = self;
         while let Some(runner) = queue.next(*now) {
             let offers =
-                sites.iter().enumerate().filter_map(|(i, it)| Some((it.offer(runner, warmth)?, i)));
+                infos.iter().enumerate().filter_map(|(i, it)| Some((it.offer(runner, warmth)?, i)));
             if let Some((_, best)) = offers.min()
-                && let Some(site) = sites.get_mut(best)
+                && let Some(info) = infos.get_mut(best)
             {
                 steps.take(1)?;
-                site.serve(runner, warmth, proposals);
+                info.serve(runner, warmth, proposals);
                 queue.served(runner);
                 continue;
             }
-            if !sites.iter().any(Site::has_a_slot_to_give) {
+            if !infos.iter().any(NodeInfo::has_a_slot_to_give) {
                 return Ok(());
             }
             // Those behind it get no more of the nodes nearest to having room for it, so that a
             // stream of small runners cannot keep a large one out.
-            let mut could: Vec<_> = sites.iter_mut().filter(|it| it.could_hold(runner)).collect();
-            could.sort_by_key(|site| site.time_to_empty());
+            let mut could: Vec<_> = infos.iter_mut().filter(|it| it.could_hold(runner)).collect();
+            could.sort_by_key(|info| info.time_to_empty());
             could.truncate(nodes_kept_for(runner, *now));
             steps.take(could.len())?;
-            could.into_iter().for_each(|site| site.reserve(warmth, proposals));
+            could.into_iter().for_each(|info| info.reserve(warmth, proposals));
             queue.block(runner);
         }
-        warmth.fill(sites, steps, *now, proposals)
+        warmth.fill(infos, steps, *now, proposals)
     }
 }
 

@@ -8,9 +8,9 @@ use std::{collections::BTreeMap, time::Duration};
 use tartfleet_model::{Phase, PoolName, PoolPolicy, Proposal, Runner, Tenure, Time};
 
 use crate::{
+    node_info::NodeInfo,
     occupancy::Occupancy,
     pass::{OutOfSteps, Steps},
-    site::Site,
 };
 
 /// A warm VM makes way for another only if that is worth this many times as much, and only once it
@@ -66,33 +66,33 @@ impl<'a> Warmth<'a> {
 
     pub fn fill(
         &mut self,
-        sites: &mut [Site],
+        infos: &mut [NodeInfo],
         steps: &mut Steps,
         now: Time,
         proposals: &mut Vec<Proposal>,
     ) -> Result<(), OutOfSteps> {
         // Nothing is booted on a host that is on its way out.
-        let mut sites: Vec<_> =
-            sites.iter_mut().filter(|it| it.node.tenure != Tenure::Surplus).collect();
-        let settled = proposals.is_empty() && sites.iter().all(|site| site.is_settled());
-        sites.sort_by_key(|site| (site.node.failed_starts, site.node.tenure, site.free));
+        let mut infos: Vec<_> =
+            infos.iter_mut().filter(|it| it.node.tenure != Tenure::Surplus).collect();
+        let settled = proposals.is_empty() && infos.iter().all(|info| info.is_settled());
+        infos.sort_by_key(|info| (info.node.failed_starts, info.node.tenure, info.free));
 
-        // Each pool's place in `sites`. What it has passed has no room for it.
+        // Each pool's place in `infos`. What it has passed has no room for it.
         let mut wanting: BTreeMap<_, _> = self.0.keys().map(|&name| (name, 0)).collect();
         let mut unserved = Vec::new();
         while let Some(stock) = self.neediest(wanting.keys().copied()) {
             let (PoolPolicy { name, spec, .. }, need) = (stock.pool, stock.pool.spec.resources());
             let from = wanting.remove(name).unwrap_or_default();
-            let mut rest = sites.iter_mut().enumerate().skip(from);
+            let mut rest = infos.iter_mut().enumerate().skip(from);
             let found = rest
-                .find(|(_, site)| site.free.covers(need) && site.is_settled() && site.suits(spec));
-            let Some((place, site)) = found else {
+                .find(|(_, info)| info.free.covers(need) && info.is_settled() && info.suits(spec));
+            let Some((place, info)) = found else {
                 unserved.push(stock);
                 continue;
             };
             steps.take(1)?;
-            site.take_room(need);
-            proposals.push(Proposal::Warm { pool: name.clone(), node: site.node.name.clone() });
+            info.take_room(need);
+            proposals.push(Proposal::Warm { pool: name.clone(), node: info.node.name.clone() });
             self.0.insert(name, Stock { warm: stock.warm + 1, ..stock });
             wanting.insert(name, place);
         }
@@ -100,7 +100,7 @@ impl<'a> Warmth<'a> {
         // One at a time, and only when all is quiet, so that this can never thrash.
         if settled && proposals.is_empty() {
             for stock in unserved {
-                if self.make_way(stock, &mut sites, now, proposals) {
+                if self.make_way(stock, &mut infos, now, proposals) {
                     break;
                 }
             }
@@ -128,7 +128,7 @@ impl<'a> Warmth<'a> {
     fn make_way(
         &mut self,
         stock: Stock,
-        sites: &mut [&mut Site],
+        infos: &mut [&mut NodeInfo],
         now: Time,
         proposals: &mut Vec<Proposal>,
     ) -> bool {
@@ -142,11 +142,11 @@ impl<'a> Warmth<'a> {
             victims.iter().all(|it| !self.worth(it).has_target)
                 && (gain.has_target || (outweighs && victims.iter().all(aged)))
         };
-        let may_yield = |site: &Site| !site.warm.is_empty() && site.suits(spec);
+        let may_yield = |info: &NodeInfo| !info.warm.is_empty() && info.suits(spec);
         let choices =
-            sites.iter().enumerate().filter(|(_, it)| may_yield(it)).filter_map(|(place, site)| {
-                let victims = site.victims(spec.resources(), self);
-                let room = site.free + victims.iter().map(|it| it.spec.resources()).sum();
+            infos.iter().enumerate().filter(|(_, it)| may_yield(it)).filter_map(|(place, info)| {
+                let victims = info.victims(spec.resources(), self);
+                let room = info.free + victims.iter().map(|it| it.spec.resources()).sum();
                 let loss = victims.iter().map(|it| self.worth(it)).max()?;
                 (room.covers(spec.resources()) && gains_by(&victims))
                     .then_some((loss, place, victims))
@@ -156,7 +156,7 @@ impl<'a> Warmth<'a> {
             return false;
         };
         for victim in victims {
-            sites.get_mut(place).into_iter().for_each(|site| site.evict(victim, self, proposals));
+            infos.get_mut(place).into_iter().for_each(|info| info.evict(victim, self, proposals));
         }
         true
     }

@@ -13,14 +13,14 @@ use tartfleet_core::{Change, Changes, Cluster, Effect, Key, LoadError, Record, S
 use tartfleet_model::{
     Assignment, ClusterId, Job, Node, NodeName, Proposal, Time, Watcher, promises,
 };
-use tartfleet_placement::Board;
+use tartfleet_placement::Cache;
 
 /// One leader's term. It dereferences to its [`Cluster`]. Whatever is changed that way becomes one
 /// update with the next call to [`Self::publish`].
 pub struct Driver<Reply = ()> {
     cluster: Cluster,
     /// The scheduler's cache. Like `watched_nodes`, it learns only of published changes.
-    cache: Board,
+    cache: Cache,
     watched_nodes: BTreeMap<NodeName, Node>,
     /// How many times one of `watched_nodes` has changed.
     pub node_changes: usize,
@@ -53,7 +53,7 @@ impl<Reply> Driver<Reply> {
         let id = ClusterId::new([1; 4]);
         let mut cluster = Cluster::load(id, "ca", settings, records, seed, now)?;
         cluster.set_has_scheduler(true);
-        let (mut cache, mut watched_nodes) = (Board::default(), BTreeMap::new());
+        let (mut cache, mut watched_nodes) = (Cache::default(), BTreeMap::new());
         cache.set_pools(cluster.policies().to_vec());
         for node in cluster.nodes() {
             cache.set_node(node.name.clone(), Some(node.clone()));
@@ -135,7 +135,7 @@ impl<Reply> Driver<Reply> {
                 batch.retain(|proposal| !self.cluster.propose(proposal, now));
                 self.publish(now);
             }
-            let is_last = proposed < Board::BATCH || batch.len() == proposed;
+            let is_last = proposed < Cache::BATCH || batch.len() == proposed;
             refused.append(&mut batch);
             if is_last {
                 return refused;

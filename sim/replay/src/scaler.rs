@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_capacity::{Memory, Snapshot, WIND_DOWN, calls, decide, notice};
+use tartfleet_capacity::{ScalerState, Snapshot, WIND_DOWN, calls, decide, notice};
 use tartfleet_harness::Driver;
 use tartfleet_model::{Estate, Host, HostState, Intent, Invalid, Phase, PoolPolicy, Time};
 
@@ -15,7 +15,7 @@ const PROMPTLY: Duration = Duration::from_secs(2);
 const QUIET_INTERVAL: Duration = Duration::from_mins(10);
 
 pub struct Scaler {
-    pub memory: Memory,
+    pub state: ScalerState,
     pub next_round: Time,
     /// Whether to hold every round, as the real scaler does, however quiet it is.
     tireless: bool,
@@ -25,7 +25,7 @@ pub struct Scaler {
 
 impl Scaler {
     pub fn new(start: Time, tireless: bool) -> Self {
-        Self { memory: Memory::default(), next_round: start, tireless, steady: None }
+        Self { state: ScalerState::default(), next_round: start, tireless, steady: None }
     }
 
     pub fn node_joined(&mut self) {
@@ -53,7 +53,7 @@ impl Scaler {
         let nodes = cluster.watched_nodes();
         let snapshot =
             Snapshot { estate: &estate, surveys: &aws.surveys, pools, nodes, runners, now };
-        let decision = decide(&snapshot, &mut self.memory);
+        let decision = decide(&snapshot, &mut self.state);
         let is_waiting = is_waiting(&snapshot);
         cluster.set_plan(decision.plan);
         if !decision.intents.is_empty() {

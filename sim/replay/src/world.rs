@@ -108,7 +108,7 @@ impl<'a> Replay<'a> {
         let mut is_news = github.advance(cluster, now);
         for (Taken { job, pool, started, .. }, length) in macs.advance(github, cluster, now) {
             let wait = Some(started.since(job.queued));
-            scaler.memory.learn([PastJob { pool, queued: job.queued, length, wait }]);
+            scaler.state.learn([PastJob { pool, queued: job.queued, length, wait }]);
             is_news = true;
         }
         // One that the controller has yet to hear of tries again.

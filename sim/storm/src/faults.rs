@@ -125,7 +125,7 @@ pub fn strike(world: &mut World) -> Result<(), Broken> {
         }
     }
     if env.strikes(Fault::ScalerRestarts, 300) {
-        (scaler.memory, scaler.clock, scaler.next_round) =
+        (scaler.state, scaler.clock, scaler.next_round) =
             (Default::default(), MachineClock::start(env), env.after(0..=120));
     } else if env.strikes(Fault::ClockJumps, 1000) {
         scaler.clock.change_system_time(env);

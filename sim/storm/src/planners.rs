@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_capacity::{Call, Memory, Snapshot, Surveys, calls, decide, notice};
+use tartfleet_capacity::{Call, ScalerState, Snapshot, Surveys, calls, decide, notice};
 use tartfleet_model::{
     Estate, Intent, Proposal, Time,
     clock::{Standing, TOLERANCE},
@@ -53,7 +53,7 @@ impl Scheduler {
 }
 
 pub struct Scaler {
-    pub memory: Memory,
+    pub state: ScalerState,
     pub clock: MachineClock,
     pub next_round: Time,
     intents: Post<(u64, Vec<Intent>, Surveys)>,
@@ -63,8 +63,8 @@ pub struct Scaler {
 
 impl Scaler {
     pub fn new(env: &mut Env) -> Self {
-        let (memory, next_round, intents, calls) = Default::default();
-        Self { memory, clock: MachineClock::start(env), next_round, intents, calls }
+        let (state, next_round, intents, calls) = Default::default();
+        Self { state, clock: MachineClock::start(env), next_round, intents, calls }
     }
 
     pub fn is_running(&self, now: Time) -> bool {
@@ -84,7 +84,7 @@ impl Scaler {
         self.intend(&notice(&estate, &surveys, now), leader, env)?;
         leader.publish(None, env);
         if self.clock.witness(leader.now(env), env) {
-            self.memory = Memory::default();
+            self.state = ScalerState::default();
             return Ok(());
         }
 
@@ -92,7 +92,7 @@ impl Scaler {
         let runners = leader.cluster.live_runners().collect();
         let nodes = leader.cluster.watched_nodes();
         let snapshot = Snapshot { estate, surveys: &surveys, pools, nodes, runners, now };
-        let decision = decide(&snapshot, &mut self.memory);
+        let decision = decide(&snapshot, &mut self.state);
         env.say(format_args!("scaler: {:?} {:?}", decision.plan.steps, decision.plan.problems));
         self.intents.send((leader.term, decision.intents, surveys), env);
         Ok(())

@@ -14,7 +14,7 @@ const OVERRUN: Duration = Duration::from_mins(10);
 const SILENCE: Duration = Duration::from_mins(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Worth {
+pub enum Availability {
     Serving,
     /// On its way into service, which is expected then.
     Coming(Time),
@@ -30,7 +30,7 @@ pub enum Worth {
     Spent,
 }
 
-impl Worth {
+impl Availability {
     /// Whether its host takes jobs, or can be counted on to.
     pub fn is_usable(self) -> bool {
         matches!(self, Self::Serving | Self::Coming(_) | Self::Spare)

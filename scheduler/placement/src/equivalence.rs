@@ -8,7 +8,7 @@ use tartfleet_model::{
 };
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Kind {
+pub struct EquivalenceClass {
     used: Resources,
     vms: Vec<Vm>,
     capacity: Resources,
@@ -30,7 +30,7 @@ enum Vm {
     Leaving(Option<Time>, Resources),
 }
 
-impl Kind {
+impl EquivalenceClass {
     /// Of a schedulable node. Also returns when its newest job came or, with none, its newest VM.
     pub fn of(node: &Node, runners: &[&Runner]) -> (Self, Time) {
         let vm = |runner: &&Runner| match runner {
@@ -62,7 +62,7 @@ impl Kind {
             failed_starts,
             throttled,
         } = node.clone();
-        let kind = Self {
+        let class = Self {
             used,
             vms,
             capacity,
@@ -75,6 +75,6 @@ impl Kind {
             labels,
             shared_folders,
         };
-        (kind, since)
+        (class, since)
     }
 }

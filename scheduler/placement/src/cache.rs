@@ -1,7 +1,7 @@
-//! A fleet kept ready for planning, so that a pass costs what it places and not what there is.
+//! A fleet kept ready for planning, so that a pass costs what it nodes and not what there is.
 //!
-//! Nodes that differ in nothing but their names are of one kind, and the planner takes those of a
-//! kind in order. So a pass of a few steps needs to see only the first few of each.
+//! Nodes that differ in nothing but their names are of one class, and the planner takes those of a
+//! class in order. So a pass of a few steps needs to see only the first few of each.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -12,36 +12,36 @@ use tartfleet_model::{
     Node, NodeName, Phase, PoolName, PoolPolicy, Proposal, Runner, RunnerName, Time, Watcher,
 };
 
-use crate::{kind::Kind, occupancy::Occupancy, pass::Pass, site::Site};
+use crate::{equivalence::EquivalenceClass, node_info::NodeInfo, occupancy::Occupancy, pass::Pass};
 
 #[derive(Default)]
-pub struct Board {
+pub struct Cache {
     pools: Vec<PoolPolicy>,
     /// Boxed, as up to half of a map's room is empty.
     runners: HashMap<RunnerName, Box<Runner>>,
     pending: BTreeMap<PoolName, BTreeSet<(Time, RunnerName)>>,
     occupancy: Occupancy,
-    places: HashMap<NodeName, Place>,
-    kinds: BTreeMap<Arc<Kind>, Alike>,
+    nodes: HashMap<NodeName, CachedNode>,
+    classes: BTreeMap<Arc<EquivalenceClass>, Members>,
 }
 
 #[derive(Default)]
-struct Place {
+struct CachedNode {
     /// `None` if only a runner has named it.
     node: Option<Node>,
     runners: BTreeSet<RunnerName>,
-    /// Where it is in `kinds`; `None` if it takes no work.
-    filed: Option<(Arc<Kind>, Time)>,
+    /// Where it is in `classes`; `None` if it takes no work.
+    filed: Option<(Arc<EquivalenceClass>, Time)>,
 }
 
-/// The nodes of one kind, in the order in which they get work, and in which they are cleared.
+/// The nodes of one class, in the order in which they get work, and in which they are cleared.
 #[derive(Default)]
-struct Alike {
+struct Members {
     by_name: BTreeSet<NodeName>,
     by_age: BTreeSet<(Time, NodeName)>,
 }
 
-impl Board {
+impl Cache {
     /// A plan may be cut short once it has this many proposals. A longer pass would cost more than a
     /// call to the controller and a fresh pass.
     pub const BATCH: usize = 32;
@@ -52,8 +52,8 @@ impl Board {
         loop {
             let pending = self.pending.values().flat_map(|line| line.iter().take(steps));
             let pending = pending.filter_map(|(_, name)| self.runners.get(name).map(Box::as_ref));
-            let sites = self.first_of_each_kind(steps, now);
-            let mut pass = Pass::new(&self.pools, sites, pending, &self.occupancy, steps, now);
+            let infos = self.first_of_each_class(steps, now);
+            let mut pass = Pass::new(&self.pools, infos, pending, &self.occupancy, steps, now);
             if pass.run().is_ok() || pass.proposals.len() >= Self::BATCH {
                 return pass.proposals;
             }
@@ -61,54 +61,55 @@ impl Board {
         }
     }
 
-    fn first_of_each_kind(&self, count: usize, now: Time) -> Vec<Site<'_>> {
-        let names = self.kinds.values().flat_map(|Alike { by_name, by_age }| {
+    fn first_of_each_class(&self, count: usize, now: Time) -> Vec<NodeInfo<'_>> {
+        let names = self.classes.values().flat_map(|Members { by_name, by_age }| {
             by_name.iter().take(count).chain(by_age.iter().take(count).map(|(_, name)| name))
         });
-        let places = BTreeSet::from_iter(names).into_iter().filter_map(|it| self.places.get(it));
-        let site = |place| {
-            let Place { node, runners, .. }: &Place = place;
-            let mut site = Site::new(node.as_ref()?);
-            runners.iter().filter_map(|it| self.runners.get(it)).for_each(|it| site.add(it, now));
-            Some(site)
+        let nodes = BTreeSet::from_iter(names).into_iter().filter_map(|it| self.nodes.get(it));
+        let info = |place| {
+            let CachedNode { node, runners, .. }: &CachedNode = place;
+            let mut info = NodeInfo::new(node.as_ref()?);
+            runners.iter().filter_map(|it| self.runners.get(it)).for_each(|it| info.add(it, now));
+            Some(info)
         };
-        places.filter_map(site).collect()
+        nodes.filter_map(info).collect()
     }
 
-    /// Changes what is known of a node, and files it under the kind that it then has.
-    fn edit_place(&mut self, name: &NodeName, edit: impl FnOnce(&mut Place)) {
-        let place = self.places.entry(name.clone()).or_default();
-        if let Some((kind, since)) = place.filed.take()
-            && let Some(alike) = self.kinds.get_mut(&kind)
+    /// Changes what is known of a node, and files it under the class that it then has.
+    fn edit_node(&mut self, name: &NodeName, edit: impl FnOnce(&mut CachedNode)) {
+        let place = self.nodes.entry(name.clone()).or_default();
+        if let Some((class, since)) = place.filed.take()
+            && let Some(members) = self.classes.get_mut(&class)
         {
-            alike.by_name.remove(name);
-            alike.by_age.remove(&(since, name.clone()));
-            if alike.by_name.is_empty() {
-                self.kinds.remove(&kind);
+            members.by_name.remove(name);
+            members.by_age.remove(&(since, name.clone()));
+            if members.by_name.is_empty() {
+                self.classes.remove(&class);
             }
         }
         edit(place);
         if let Some(node) = place.node.as_ref().filter(|node| node.is_schedulable()) {
             let runners = place.runners.iter().filter_map(|it| self.runners.get(it));
-            let (kind, since) = Kind::of(node, &Vec::from_iter(runners.map(Box::as_ref)));
-            let entry = self.kinds.entry(kind.into());
+            let (class, since) =
+                EquivalenceClass::of(node, &Vec::from_iter(runners.map(Box::as_ref)));
+            let entry = self.classes.entry(class.into());
             place.filed = Some((entry.key().clone(), since));
-            let alike = entry.or_default();
-            alike.by_name.insert(name.clone());
-            alike.by_age.insert((since, name.clone()));
+            let members = entry.or_default();
+            members.by_name.insert(name.clone());
+            members.by_age.insert((since, name.clone()));
         } else if place.node.is_none() && place.runners.is_empty() {
-            self.places.remove(name);
+            self.nodes.remove(name);
         }
     }
 }
 
-impl Watcher for Board {
+impl Watcher for Cache {
     fn set_pools(&mut self, pools: Vec<PoolPolicy>) {
         self.pools = pools;
     }
 
     fn set_node(&mut self, name: NodeName, node: Option<Node>) {
-        self.edit_place(&name, |place| place.node = node);
+        self.edit_node(&name, |place| place.node = node);
     }
 
     fn set_runner(&mut self, name: RunnerName, runner: Option<Runner>) {
@@ -124,7 +125,7 @@ impl Watcher for Board {
                 .node
                 .filter(|it| runner.as_ref().is_none_or(|new| new.node.as_ref() != Some(it)))
             {
-                self.edit_place(&node, |place| place.runners.retain(|it| *it != name));
+                self.edit_node(&node, |place| place.runners.retain(|it| *it != name));
             }
         }
         let Some(runner) = runner else { return };
@@ -136,7 +137,7 @@ impl Watcher for Board {
         let node = runner.node.clone();
         self.runners.insert(name.clone(), runner.into());
         if let Some(node) = node {
-            self.edit_place(&node, |place| place.runners.extend([name]));
+            self.edit_node(&node, |place| place.runners.extend([name]));
         }
     }
 }

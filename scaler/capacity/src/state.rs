@@ -16,19 +16,19 @@ use tartfleet_model::{
 use crate::{Snapshot, recent::Recent};
 
 #[derive(Debug, Default)]
-pub struct Memory {
+pub struct ScalerState {
     past: Past,
     pub(crate) recent: Recent,
     /// By the first of the groups that each is for, and the settings that they went by.
     forecasters: BTreeMap<GroupId, Forecaster>,
     settings: (Scaling, Vec<NodeGroup>),
-    groups: BTreeMap<GroupId, GroupMemory>,
+    groups: BTreeMap<GroupId, GroupHistory>,
     /// Since when each pool's warm target has found no room.
     cold_since: BTreeMap<PoolName, Time>,
 }
 
 #[derive(Debug)]
-struct GroupMemory {
+struct GroupHistory {
     watched_since: Time,
     /// Each need that no later one has reached, with the last time that it was there.
     peaks: VecDeque<(Time, u32)>,
@@ -36,7 +36,7 @@ struct GroupMemory {
     stalled_since: Option<Time>,
 }
 
-impl Memory {
+impl ScalerState {
     /// Takes in jobs from the ledger, in any order, and each once.
     pub fn learn(&mut self, jobs: impl IntoIterator<Item = PastJob>) {
         for job in jobs {
@@ -74,9 +74,9 @@ impl Memory {
         forecaster.advise(&self.past, supply, now)
     }
 
-    fn group(&mut self, id: &GroupId, now: Time) -> &mut GroupMemory {
+    fn group(&mut self, id: &GroupId, now: Time) -> &mut GroupHistory {
         let fresh =
-            || GroupMemory { watched_since: now, peaks: VecDeque::new(), stalled_since: None };
+            || GroupHistory { watched_since: now, peaks: VecDeque::new(), stalled_since: None };
         self.groups.entry(id.clone()).or_insert_with(fresh)
     }
 
@@ -88,7 +88,7 @@ impl Memory {
         span: Duration,
         now: Time,
     ) -> (u32, bool) {
-        let GroupMemory { watched_since, peaks, .. } = self.group(id, now);
+        let GroupHistory { watched_since, peaks, .. } = self.group(id, now);
         peaks.retain(|&(at, earlier)| earlier > need && now.since(at) < span);
         peaks.push_back((now, need));
         (peaks.front().map_or(need, |(_, peak)| *peak), now.since(*watched_since) >= span)

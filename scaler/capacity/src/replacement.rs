@@ -9,7 +9,7 @@ use tartfleet_model::{Departure, Host, HostName, HostState, Intent, Stage, count
 
 use crate::{
     Decision, Lifecycle,
-    standing::{Member, Standing, Worth},
+    group_state::{Availability, GroupState, Member},
 };
 
 /// Closer than this to a scheduled event, a host is drained however many others are.
@@ -17,17 +17,17 @@ const EVENT_IS_NEAR: Duration = Duration::from_hours(48);
 
 /// Leaves alone those that are `going`, but for what cannot wait. `forecast` is how many hosts
 /// are expected to stay all through the next day.
-pub fn keep_up(
-    group: &Standing,
+pub fn replace_instances(
+    group: &GroupState,
     going: &BTreeSet<&HostName>,
     jobs_wait: bool,
     forecast: u32,
     decision: &mut Decision,
 ) {
-    let is_out = |it: &&Member| match it.worth {
-        Worth::Coming(_) => it.host.state != HostState::Buying,
-        Worth::Spent => is_replaced_by_purchase(it, group),
-        worth => matches!(worth, Worth::Ailing | Worth::Late),
+    let is_out = |it: &&Member| match it.availability {
+        Availability::Coming(_) => it.host.state != HostState::Buying,
+        Availability::Spent => is_replaced_by_purchase(it, group),
+        availability => matches!(availability, Availability::Ailing | Availability::Late),
     };
     let budget = group.settings.max_unavailable.unwrap_or((count(&group.members) / 10).max(1));
     let mut allowed = budget.saturating_sub(count(group.members.iter().filter(is_out)));
@@ -73,11 +73,13 @@ pub fn keep_up(
         }
     }
     // The youngest first, as the oldest are the likeliest to go by themselves.
-    let outdated =
-        untouched.iter().rev().filter(|it| it.worth == Worth::Serving && it.host.is_outdated());
+    let outdated = untouched
+        .iter()
+        .rev()
+        .filter(|it| it.availability == Availability::Serving && it.host.is_outdated());
     // One that can take no new instance works through its paid day first, and waits until the last
     // such host has been made up for.
-    let serving = count(group.members.iter().filter(|it| it.worth == Worth::Serving));
+    let serving = count(group.members.iter().filter(|it| it.availability == Availability::Serving));
     let is_whole = serving == group.rented() && serving >= group.bounds.lasting.max(forecast);
     let outdated = outdated.filter(|Member { host, .. }| {
         group.survey.is_none_or(|it| !it.rules_out(host))
@@ -91,7 +93,7 @@ pub fn keep_up(
 }
 
 /// Whether a host is leaving for good although it is wanted, so that another has to be bought.
-fn is_replaced_by_purchase(Member { host, .. }: &Member, group: &Standing) -> bool {
+fn is_replaced_by_purchase(Member { host, .. }: &Member, group: &GroupState) -> bool {
     match host.departure {
         Some(Departure::Maintenance | Departure::Retired) => true,
         Some(Departure::Outdated) => group.survey.is_some_and(|it| it.rules_out(host)),
@@ -114,13 +116,13 @@ fn supersedes(departure: Departure, host: &Host) -> bool {
 }
 
 /// Why a host's instance has to go, if it does. Some reasons wait until there is `budget`.
-fn ailment(member: &Member, group: &Standing, budget: bool) -> Option<Departure> {
+fn ailment(member: &Member, group: &GroupState, budget: bool) -> Option<Departure> {
     let (host, survey, now) = (member.host, group.survey?, group.now);
     let instance = survey.instance(&host.instance.as_ref()?.id);
     let is_faulty = survey.shows_faulty(host);
     let event = instance.and_then(|it| it.event);
-    let is_overdue =
-        member.worth == Worth::Ailing && host.is_overdue(group.settings.ready_timeout, now);
+    let is_overdue = member.availability == Availability::Ailing
+        && host.is_overdue(group.settings.ready_timeout, now);
     // Its day is paid for, and whoever sets the group up can log in to see what went wrong.
     let is_kept_to_look_at = !group.group.evidence.has_had_node
         && group.group.has_on_trial(host)
@@ -142,7 +144,7 @@ fn ailment(member: &Member, group: &Standing, budget: bool) -> Option<Departure>
 }
 
 /// Whether the reason for a drain no longer holds.
-fn has_passed(departure: Departure, member: &Member, group: &Standing) -> bool {
+fn has_passed(departure: Departure, member: &Member, group: &GroupState) -> bool {
     match departure {
         Departure::Outdated => !member.host.is_outdated() || !may_roll(group),
         Departure::Unfit => member.host.unfit_since.is_none(),
@@ -153,7 +155,7 @@ fn has_passed(departure: Departure, member: &Member, group: &Standing) -> bool {
 }
 
 /// Whether an instance that is terminated now would get a successor.
-fn may_roll(Standing { group, survey, faults, now, .. }: &Standing) -> bool {
+fn may_roll(GroupState { group, survey, faults, now, .. }: &GroupState) -> bool {
     group.rollout.brake.is_none()
         && group.may_launch(*now)
         && faults.is_empty()
@@ -161,11 +163,11 @@ fn may_roll(Standing { group, survey, faults, now, .. }: &Standing) -> bool {
 }
 
 /// How many outdated instances should be replaced now, budget aside.
-fn to_replace(group: &Standing, jobs_wait: bool, forecast: u32) -> u32 {
+fn to_replace(group: &GroupState, jobs_wait: bool, forecast: u32) -> u32 {
     let rollout = &group.group.rollout;
     let is_late = group.now.since(rollout.began) >= group.settings.replace_after;
-    let is_new = |it: &&Member| match it.worth {
-        Worth::Spent => it.host.departure == Some(Departure::Outdated),
+    let is_new = |it: &&Member| match it.availability {
+        Availability::Spent => it.host.departure == Some(Departure::Outdated),
         _ => !it.host.is_outdated() || it.host.departure == Some(Departure::Outdated),
     };
     let new = count(group.members.iter().filter(is_new));

@@ -32,7 +32,7 @@ pub enum Shape {
 }
 
 #[derive(Debug, Default)]
-pub struct Shadows {
+pub struct QueueModel {
     /// How many Macs each rung stands for.
     pub rung: u32,
     /// For how many steps the average job would keep one Mac to itself.
@@ -68,9 +68,9 @@ impl Limit {
     }
 }
 
-impl Shadows {
+impl QueueModel {
     /// Each step's lateness, but scaled down on a day that had far more at some size than is usual.
-    pub fn without_freaks(&self) -> BTreeMap<Step, Lateness> {
+    pub fn without_outliers(&self) -> BTreeMap<Step, Lateness> {
         let mut days = BTreeMap::<_, Lateness>::new();
         for (step, (_, late)) in &self.steps {
             days.entry(step.day()).or_default().add(late, 1.0);

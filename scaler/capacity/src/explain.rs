@@ -8,12 +8,12 @@ use tartfleet_model::{
 
 use crate::{
     Condition, Membership,
+    availability::SCRUB_TIMEOUT,
     closed::aws_says,
     count,
+    group_state::{Availability, GroupState, Member},
     need::Need,
     resize::Target,
-    standing::{Member, Standing, Worth},
-    worth::SCRUB_TIMEOUT,
 };
 
 /// No step towards a release that is up to AWS takes this long.
@@ -21,7 +21,7 @@ const STUCK: Duration = Duration::from_hours(1);
 /// Of each kind, so that a large fleet's plan stays small.
 const MAX_LINES: usize = 10;
 
-pub fn give(group: &Standing, need: &Need, target: Target, plan: &mut Plan) {
+pub fn add_to_plan(group: &GroupState, need: &Need, target: Target, plan: &mut Plan) {
     let (name, now) = (&group.settings.name, group.now);
     plan.steps.extend(waits(group, need, &target));
     if let Some(closed) = &group.closed {
@@ -74,12 +74,12 @@ fn times(group: &Group) -> String {
     Vec::from_iter(times.into_iter().flatten()).join("; ")
 }
 
-fn waits(group: &Standing, need: &Need, target: &Target) -> Vec<String> {
-    let Standing { members, settings, now, .. } = group;
+fn waits(group: &GroupState, need: &Need, target: &Target) -> Vec<String> {
+    let GroupState { members, settings, now, .. } = group;
     let (name, mut waits) = (&settings.name, Vec::new());
-    let coming = members
-        .iter()
-        .filter_map(|it| if let Worth::Coming(at) = it.worth { Some(at) } else { None });
+    let coming = members.iter().filter_map(|it| {
+        if let Availability::Coming(at) = it.availability { Some(at) } else { None }
+    });
     if let Some(first) = coming.clone().min() {
         let when = brief(first.since(*now));
         waits.push(format!(
@@ -129,8 +129,8 @@ fn waits(group: &Standing, need: &Need, target: &Target) -> Vec<String> {
 
 /// What is wrong with a host, and the cure.
 fn trouble(
-    Member { host, node, worth, .. }: &Member,
-    group: &Standing,
+    Member { host, node, availability, .. }: &Member,
+    group: &GroupState,
 ) -> Option<(String, &'static str)> {
     use HostState::*;
     let (title, lasted) = (host.title(), group.now.since(host.since));
@@ -144,7 +144,7 @@ fn trouble(
             format!("{title} was not bought by this cluster, so it is used and never released"),
             "to hand it over, give it the tags of a host that was; if AWS allocates, set ec2.auto_allocate",
         ),
-        _ if *worth == Worth::Cordoned && host.is_releasable(group.now) => (
+        _ if *availability == Availability::Cordoned && host.is_releasable(group.now) => (
             format!("{title} is paid for and kept, as its node is cordoned"),
             "run `tartfleet uncordon NODE`",
         ),
@@ -183,9 +183,11 @@ fn trouble(
             )
         }
         Terminating | Releasing if lasted >= STUCK => stuck(),
-        Buying | Launching if *worth == Worth::Ailing => stuck(),
+        Buying | Launching if *availability == Availability::Ailing => stuck(),
         Scrubbing
-            if *worth == Worth::Spent && lasted >= SCRUB_TIMEOUT && !host.rates.is_billed() =>
+            if *availability == Availability::Spent
+                && lasted >= SCRUB_TIMEOUT
+                && !host.rates.is_billed() =>
         {
             stuck()
         }
@@ -194,7 +196,7 @@ fn trouble(
 }
 
 /// Empty hosts that would take the group's instances, and that we may not release.
-fn strays(group: &Standing) -> impl Iterator<Item = (String, &'static str)> {
+fn strays(group: &GroupState) -> impl Iterator<Item = (String, &'static str)> {
     let hosts = group.survey.into_iter().flat_map(|survey| &survey.hosts);
     let idle = hosts.filter(|it| {
         it.membership == Membership::Member
@@ -211,7 +213,7 @@ fn strays(group: &Standing) -> impl Iterator<Item = (String, &'static str)> {
     })
 }
 
-fn set_up(group: &Standing) -> impl Iterator<Item = (String, &'static str)> {
+fn set_up(group: &GroupState) -> impl Iterator<Item = (String, &'static str)> {
     let survey = group.survey.filter(|survey| survey.faults.is_empty());
     let min_size = survey.map(|it| it.min_size).filter(|it| *it > 0).map(|min_size| {
         let what = format!(

@@ -15,7 +15,7 @@ const GUESS: Duration = Duration::from_mins(15);
 const LATELY: Duration = Duration::from_mins(10);
 const LASTING: f64 = 1.0 / 3.0;
 
-pub struct Turnover<'a> {
+pub struct ExpectedCompletions<'a> {
     snapshot: &'a Snapshot<'a>,
     /// A runner that waits this long is late.
     patience: Duration,
@@ -25,7 +25,7 @@ pub struct Turnover<'a> {
     before_long: f64,
 }
 
-impl<'a> Turnover<'a> {
+impl<'a> ExpectedCompletions<'a> {
     /// `lead` is how long a new host takes, and `expected` how many jobs are forecast in an hour, if any.
     pub fn of(
         snapshot: &'a Snapshot<'a>,

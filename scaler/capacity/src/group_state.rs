@@ -7,9 +7,9 @@ use tartfleet_model::{
     count, fleet::NodeGroup,
 };
 
-pub use crate::worth::Worth;
+pub use crate::availability::Availability;
 use crate::{
-    Memory, Snapshot, Survey,
+    ScalerState, Snapshot, Survey,
     budget::{self, Affordable},
     call::desired_capacity,
     closed::Closed,
@@ -21,7 +21,7 @@ const OUTAGE: Duration = Duration::from_mins(2);
 /// Nodes that failed together are left alone for this long, as the cause is seldom theirs.
 const HANDS_OFF: Duration = Duration::from_hours(6);
 
-pub struct Standing<'a> {
+pub struct GroupState<'a> {
     pub id: GroupId,
     pub group: &'a Group,
     pub settings: &'a NodeGroup,
@@ -49,12 +49,12 @@ pub struct Standing<'a> {
 pub struct Member<'a> {
     pub host: &'a Host,
     pub node: Option<&'a Node>,
-    pub worth: Worth,
+    pub availability: Availability,
     pub has_jobs: bool,
 }
 
-impl<'a> Standing<'a> {
-    pub fn of(group: &'a Group, snapshot: &Snapshot<'a>, memory: &mut Memory) -> Self {
+impl<'a> GroupState<'a> {
+    pub fn of(group: &'a Group, snapshot: &Snapshot<'a>, state: &mut ScalerState) -> Self {
         let (settings, id, now) = (&group.settings, group.settings.id(), snapshot.now);
         let surveyed = snapshot.surveys.get(&id);
         let survey = surveyed.and_then(|it| it.as_ref().ok());
@@ -64,26 +64,33 @@ impl<'a> Standing<'a> {
         let withdrawing = |it: &Survey| {
             group.setback.is_some() && it.desired > desired_capacity(group, &hosts, it, now)
         };
-        let stalled = memory.stalled(&id, survey.is_none_or(withdrawing), now);
+        let stalled = state.stalled(&id, survey.is_none_or(withdrawing), now);
         let is_beyond_reach = survey.is_none() && stalled >= Some(OUTAGE);
         let jobs = snapshot.runners.iter().filter(|runner| runner.is_demand());
         let busy: Vec<_> = jobs.filter_map(|runner| runner.node.as_ref()).collect();
         let members = hosts.iter().map(|&host| {
             let node = host.node().and_then(|name| snapshot.nodes.get(&name));
-            let worth = match Worth::of(host, node, group, survey, now) {
+            let availability = match Availability::of(host, node, group, survey, now) {
                 // Each of these waits on a step that cannot be taken.
-                Worth::Coming(_) | Worth::Spare if is_beyond_reach && !host.is_open() => {
-                    Worth::Spent
+                Availability::Coming(_) | Availability::Spare
+                    if is_beyond_reach && !host.is_open() =>
+                {
+                    Availability::Spent
                 }
                 // It is being tried again, and no job should wait for that.
-                Worth::Coming(_) if group.has_stopped() => Worth::Late,
-                worth => worth,
+                Availability::Coming(_) if group.has_stopped() => Availability::Late,
+                availability => availability,
             };
-            Member { host, node, worth, has_jobs: node.is_some_and(|it| busy.contains(&&it.name)) }
+            Member {
+                host,
+                node,
+                availability,
+                has_jobs: node.is_some_and(|it| busy.contains(&&it.name)),
+            }
         });
         let members: Vec<_> = members.collect();
 
-        let failed_lately = |it: &&Member| match it.worth {
+        let failed_lately = |it: &&Member| match it.availability {
             // A new template or a `resume` has answered for it.
             _ if it.host.served.is_none()
                 && it.host.failure.is_some()
@@ -91,8 +98,8 @@ impl<'a> Standing<'a> {
             {
                 false
             }
-            Worth::Ailing => true,
-            Worth::Serving => it.node.is_some_and(|node| node.health != Health::Ready),
+            Availability::Ailing => true,
+            Availability::Serving => it.node.is_some_and(|node| node.health != Health::Ready),
             _ => it.host.departure == Some(Departure::Unfit),
         };
         let many_ailing =
@@ -183,19 +190,21 @@ impl<'a> Standing<'a> {
 
     /// Those that are in service or on their way.
     pub fn rented(&self) -> u32 {
-        count(
-            self.members.iter().filter(|it| matches!(it.worth, Worth::Serving | Worth::Coming(_))),
-        )
+        count(self.members.iter().filter(|it| {
+            matches!(it.availability, Availability::Serving | Availability::Coming(_))
+        }))
     }
 
     pub fn spare(&self) -> u32 {
-        count(self.members.iter().filter(|it| it.worth == Worth::Spare))
+        count(self.members.iter().filter(|it| it.availability == Availability::Spare))
     }
 
     /// Its nodes in service, which know better than its settings what a new one would be like.
     pub fn examples(&self) -> impl Iterator<Item = &Node> {
-        let working =
-            self.members.iter().filter(|it| matches!(it.worth, Worth::Serving | Worth::Spare));
+        let working = self
+            .members
+            .iter()
+            .filter(|it| matches!(it.availability, Availability::Serving | Availability::Spare));
         let alike = working.filter(|it| {
             !it.host.is_outdated() || self.survey.is_none_or(|survey| !survey.rules_out(it.host))
         });
@@ -221,7 +230,7 @@ impl<'a> Standing<'a> {
 
 /// How many may serve again, and so count towards the limits.
 pub fn staying(members: &[Member]) -> u32 {
-    count(members.iter().filter(|it| it.worth != Worth::Spent))
+    count(members.iter().filter(|it| it.availability != Availability::Spent))
 }
 
 impl Member<'_> {

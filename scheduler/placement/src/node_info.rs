@@ -11,7 +11,7 @@ use crate::warmth::{Warmth, Worth};
 /// An evicted VM's room is waited for this long. After that it may be stuck, and is not counted on.
 const LEAVING: Duration = Duration::from_secs(15);
 
-pub struct Site<'a> {
+pub struct NodeInfo<'a> {
     pub node: &'a Node,
     /// Room that nothing holds, and room that evicted VMs are about to give up.
     pub free: Resources,
@@ -56,7 +56,7 @@ impl Start {
     }
 }
 
-impl<'a> Site<'a> {
+impl<'a> NodeInfo<'a> {
     pub fn new(node: &'a Node) -> Self {
         let (leaving, warm, jobs, newest_job, reserved) = Default::default();
         Self { node, free: node.free(), leaving, warm, jobs, newest_job, reserved }

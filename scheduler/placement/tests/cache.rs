@@ -1,11 +1,11 @@
-//! A board plans as a look at the whole fleet does, whatever changes have led to it.
+//! A cache plans as a look at the whole fleet does, whatever changes have led to it.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
 use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 use tartfleet_model::*;
-use tartfleet_placement::{Board, plan};
+use tartfleet_placement::{Cache, plan};
 
 fn now() -> Time {
     Time::from_unix_millis(10_000_000)
@@ -16,7 +16,7 @@ struct Fleet {
     pools: Vec<PoolPolicy>,
     nodes: BTreeMap<NodeName, Node>,
     runners: BTreeMap<RunnerName, Runner>,
-    board: Board,
+    cache: Cache,
 }
 
 impl Fleet {
@@ -38,9 +38,9 @@ impl Fleet {
             is_passed_over: false,
         };
         let pools = [("small", 4), ("other", 4), ("large", 10)].map(pool).to_vec();
-        let (nodes, runners, mut board): (_, _, Board) = Default::default();
-        board.set_pools(pools.clone());
-        let mut fleet = Self { rng, pools, nodes, runners, board };
+        let (nodes, runners, mut cache): (_, _, Cache) = Default::default();
+        cache.set_pools(pools.clone());
+        let mut fleet = Self { rng, pools, nodes, runners, cache };
         (0..fleet.rng.usize(1..150)).for_each(|number| fleet.add_node(number));
         fleet
     }
@@ -54,7 +54,7 @@ impl Fleet {
             checks_pass: self.rng.u8(..20) > 0,
             ..Node::ready(format!("mac-{number}").parse().unwrap(), capacity)
         };
-        self.board.set_node(node.name.clone(), Some(node.clone()));
+        self.cache.set_node(node.name.clone(), Some(node.clone()));
         self.nodes.insert(node.name.clone(), node);
     }
 
@@ -68,12 +68,12 @@ impl Fleet {
     fn set(&mut self, name: &RunnerName, runner: Option<Runner>) {
         let old = self.runners.remove(name);
         self.runners.extend(runner.clone().map(|it| (name.clone(), it)));
-        self.board.set_runner(name.clone(), runner.clone());
+        self.cache.set_runner(name.clone(), runner.clone());
         for name in old.into_iter().chain(runner).filter_map(|it| it.node) {
             let there = self.runners.values().filter(|it| it.node.as_ref() == Some(&name));
             let node = self.nodes.get_mut(&name).unwrap();
             node.used = there.map(|it| it.spec.resources()).sum();
-            self.board.set_node(name, Some(node.clone()));
+            self.cache.set_node(name, Some(node.clone()));
         }
     }
 
@@ -134,7 +134,7 @@ fn a_board_proposes_the_start_of_what_the_whole_fleet_calls_for() {
                 fleet.stir();
             }
             let all = plan(&fleet.pools, fleet.nodes.values(), fleet.runners.values(), now());
-            let first = fleet.board.plan(now());
+            let first = fleet.cache.plan(now());
             assert!(all.starts_with(&first), "seed {seed}, round {round}:\n{all:?}\n{first:?}");
             assert_eq!(first.is_empty(), all.is_empty(), "seed {seed}, round {round}");
             whole += usize::from(!all.is_empty() && first == all);
