@@ -1,4 +1,11 @@
-//! The scaler's loop: rounds against AWS, for as long as this copy is the active one.
+//! The scaler: it runs rounds against AWS, for as long as this copy is the active one. Every
+//! decision is in the `capacity` and `forecast` crates.
+//!
+//! - This file: the loop, and the session with the controller.
+//! - `round`: one round, from the survey to the calls.
+//! - `aws`: the adapter for the AWS SDK.
+//! - `doctor`: the checks of a node group's set-up.
+//! - `metrics`: what the scaler tells Prometheus.
 
 pub mod aws;
 pub mod doctor;
@@ -49,7 +56,7 @@ async fn scale(
     loop {
         let steps = clock::steps();
         let changed = scaler.round(&mut session, now).await?;
-        // How long it has seen each thing last is no guide once its clock has been corrected.
+        // The durations that it has measured are wrong once its clock has been corrected.
         if clock::steps() != steps {
             scaler.forget();
         }

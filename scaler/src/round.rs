@@ -17,7 +17,7 @@ use crate::{aws::Aws, metrics::Metrics};
 /// Nothing is decided or asked on the strength of a survey that is older than this.
 const STALE: Duration = Duration::from_mins(1);
 
-/// The controller, as the active scaler has it.
+/// The active scaler's connection to the controller.
 #[expect(async_fn_in_trait, reason = "no round is spawned")]
 pub trait Controller {
     /// Returns the estate once the intents that hold are stored.
@@ -47,13 +47,21 @@ pub struct Scaler {
 
 impl Scaler {
     pub fn new(aws: Aws, metrics: Metrics) -> Self {
-        let (state, cursor, failures, unread) = Default::default();
-        Self { aws, metrics, state, cursor, failures, unread }
+        Self {
+            aws,
+            metrics,
+            state: ScalerState::default(),
+            cursor: 0,
+            failures: Vec::new(),
+            unread: BTreeSet::new(),
+        }
     }
 
-    /// For when it has not been watching.
+    /// Drops what it has learnt. Call it after any time in which it has not been watching.
     pub fn forget(&mut self) {
-        (self.state, self.cursor, self.failures) = Default::default();
+        self.state = ScalerState::default();
+        self.cursor = 0;
+        self.failures.clear();
     }
 
     /// Returns whether any record changed, in which case there may be more to do at once.
@@ -115,7 +123,7 @@ impl Scaler {
         survey
     }
 
-    /// Once for each outage.
+    /// Logs the start and the end of each outage.
     fn log_unread(&mut self, surveys: &Surveys) {
         let was_unread = std::mem::take(&mut self.unread);
         for (group, survey) in surveys {

@@ -1,4 +1,6 @@
-//! The scheduler's loop: mirror the state, plan, and propose the outcome to the controller.
+//! The scheduler: it mirrors the controller's state, plans, and proposes the plan to the controller.
+//!
+//! This file has the loop, and `main` has the command line. Every decision is in the `placement` crate.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -9,12 +11,12 @@ use tartfleet_service::{Probes, clock::system_time};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-/// Keeps each call well under the controller's limit on a message.
+/// This many proposals keep a call well under the controller's limit on the size of a message.
 const MAX_PROPOSALS: usize = 2000;
-/// A long wait changes who goes first, with no event to say so.
+/// The scheduler plans this often even with no news, as a long wait changes which runner goes first.
 const TICK: Duration = Duration::from_secs(5);
-/// Refusals mean a stale mirror, which has caught up by the next pass. If they mean that the two
-/// sides disagree, as versions may, this keeps the loop from spinning.
+/// The pause after a plan that was refused whole. Usually the mirror was stale, and has caught up by
+/// the next pass. But two versions may disagree for good, and then this keeps the loop from spinning.
 const AFTER_REFUSAL: Duration = Duration::from_millis(20);
 
 /// Places runners until `shutdown`, whenever this copy is the active one.

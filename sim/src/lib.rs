@@ -2,6 +2,14 @@
 //!
 //! They are reached as the originals are, by a path or a URL, and share no types with the clients
 //! that they check. Each keeps a record of what it saw, so that a test can judge from outside.
+//!
+//! - `github`, `aws`, `sts` and `proxy`: the stand-in servers.
+//! - `mac`: a simulated Mac. `tart` and `tools` are its programs, `guest` is the inside of its VMs,
+//!   and `runner` is the Actions runner that runs there.
+//! - `stand_in` and `launcher`: the command line, and how one stand-in starts another.
+//! - `console`, `files`, `human` and `signals`: small helpers.
+//!
+//! The crates beside this one need no processes or network: `harness`, `replay`, `storm` and `trace`.
 
 pub mod aws;
 mod console;

@@ -1,4 +1,4 @@
-//! What one host is good for just now.
+//! Whether one host can take jobs now, soon or never.
 
 use std::time::Duration;
 
@@ -10,13 +10,13 @@ use crate::{Survey, notice::ORDER_LASTS};
 pub const SCRUB_TIMEOUT: Duration = Duration::from_hours(8);
 /// How far a scrub may overrun the usual time before its end is taken to be unknown.
 const OVERRUN: Duration = Duration::from_mins(10);
-/// A shorter silence is no reason to buy a day.
+/// A node must be silent for this long before another host is bought in its place.
 const SILENCE: Duration = Duration::from_mins(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Availability {
     Serving,
-    /// On its way into service, which is expected then.
+    /// On its way into service, which it is expected to reach at this time.
     Coming(Time),
     /// It may come back, as from a scrub that has overrun, but no job can wait for it.
     Late,

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use tartfleet_model::{Estate, Group, MINIMUM_RENTAL, Money, Period, Time};
 
-/// The forecast plans on this much of what is left, and the rest is for queues.
+/// The forecast may plan to spend this share of the remaining budget. The rest is kept for queues.
 pub const FOR_THE_FORECAST: f64 = 0.9;
-/// How far ahead of an even pace a queue may spend.
+/// Purchases for a queue may run this far ahead of spending the budget evenly over the month.
 const AHEAD: Duration = Duration::from_hours(48);
 
-/// How many more of a group's hosts can be paid a day for.
+/// For how many more of a group's hosts the budget can pay the minimum of one day.
 #[derive(Clone, Copy)]
 pub struct Affordable {
     pub in_all: u32,
-    /// One backlog must not spend the rest of the month's money.
+    /// This is lower, so that one backlog cannot spend the rest of the month's money.
     pub for_a_queue: u32,
 }
 

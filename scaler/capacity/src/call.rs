@@ -23,16 +23,16 @@ pub enum Call {
     /// Protect instances from scale-in, however many.
     Protect(Vec<InstanceId>),
     SetDesired(u32),
-    /// With the decrement, so that no other instance is launched in its place.
+    /// Also lowers the desired capacity, so that no other instance is launched in its place.
     EnterStandby(InstanceId),
     /// Give an instance a root volume from a new AMI, and delete its old one.
     Swap(InstanceId, Swap),
     ExitStandby(InstanceId),
-    /// With the decrement. One that has gone already is done.
+    /// Also lowers the desired capacity. It succeeds if the instance has already gone.
     Terminate(InstanceId),
     /// Make the terminate hook go on waiting for an instance.
     PutOff(InstanceId),
-    /// Let the terminate hook go. One that no longer waits for it is done.
+    /// Let the termination go ahead. It succeeds if the hook is no longer waiting.
     LetGo(InstanceId),
     Ungroup(HostId),
     Release(HostId),
@@ -67,11 +67,12 @@ pub enum Reply {
     Unknown(String),
 }
 
-/// What is left to ask for a group, in the order in which to ask it.
+/// Returns the calls that a group still needs, in the order in which to make them.
 pub fn calls(group: &Group, estate: &Estate, survey: Option<&Survey>, now: Time) -> Vec<Call> {
     let id = group.settings.id();
     let hosts: Vec<_> = estate.hosts.iter().filter(|host| host.group == id).collect();
-    // A job's life hangs on these, so they are made even with no survey, and in a dry run.
+    // Putting off a termination protects a running job, so it is done even with no survey or in a
+    // dry run.
     let is_hooked = |host: &Host, id| match survey {
         Some(survey) => survey.instance(id).is_some_and(|it| it.lifecycle == Lifecycle::Hooked),
         None => host.departure == Some(Departure::Evicted),
@@ -91,7 +92,8 @@ fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Ca
     let exposed = survey.live().filter(|it| it.lifecycle == Lifecycle::InService && !it.protected);
     let exposed: Vec<_> = exposed.map(|instance| instance.id.clone()).collect();
     let desired = desired_capacity(group, hosts, survey, now);
-    // Auto Scaling knows nothing of jobs, so it is never left a victim to choose.
+    // Auto Scaling knows nothing of jobs, so its capacity is lowered only once every instance is
+    // protected.
     if desired > survey.desired || (desired < survey.desired && exposed.is_empty()) {
         calls.push(Call::SetDesired(desired));
     }
@@ -131,7 +133,7 @@ fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Ca
                 calls.push(Call::Group(id));
             }
             (HostState::Releasing, membership) => {
-                // However late: the first try may have failed, or a stale scaler may have undone it.
+                // Keep asking, as the first try may have failed, or a stale scaler may have undone it.
                 calls.extend((membership == Membership::Member).then(|| Call::Ungroup(id.clone())));
                 let is_due = membership == Membership::Outside || is_tired_of_ungrouping(host, now);
                 calls.extend((is_due && seen.instances.is_empty()).then_some(Call::Release(id)));
@@ -142,7 +144,7 @@ fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Ca
     calls
 }
 
-/// The limit may have been lowered since they were made.
+/// How many orders may still be filled. `max_hosts` may have been lowered since they were made.
 fn room_for_orders(group: &Group, hosts: &[&Host]) -> u32 {
     let max = if group.removed { 0 } else { group.settings.max_hosts };
     max.saturating_sub(count(hosts.iter().filter(|host| host.allocation.is_some())))
@@ -152,8 +154,8 @@ fn is_tired_of_ungrouping(host: &Host, now: Time) -> bool {
     now.since(host.since) >= UNGROUPING
 }
 
-/// One for each live instance, and one for each host that is ready for its own. Never more, as
-/// Auto Scaling would keep trying, and might buy a host for it.
+/// Counts each live instance, and each host that is ready for one. With any more, Auto Scaling
+/// would keep trying to launch an instance, and might buy a host for it.
 pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> u32 {
     let takes_launches = |host: &Host| {
         let seen = host.id().and_then(|id| survey.host(id));
@@ -168,7 +170,7 @@ pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, 
     let orders =
         hosts.iter().filter(|it| it.allocation.is_none() && group.settings.ec2.auto_allocate);
     let ready = count(launching) + count(orders).min(room_for_orders(group, hosts));
-    // A launch takes any free host, so none is made beside one that is being taken out.
+    // A launch may land on any free host, so none is made while a free host is being released.
     let is_in_the_way = |host: &&Host| {
         host.state == HostState::Releasing
             && takes_launches(host)

@@ -6,7 +6,7 @@ use tartfleet_model::{Group, MINIMUM_RENTAL, Money, Time, count, time::brief};
 
 use crate::group_state::{Availability, GroupState, Member};
 
-/// AWS dates a failure by the launch, which the scaler may have seen this much later.
+/// AWS gives a failure the time of its launch, and the scaler may see that launch this much later.
 const SEEN_LATE: Duration = Duration::from_mins(15);
 
 pub struct Closed {
@@ -17,7 +17,7 @@ pub struct Closed {
 }
 
 impl GroupState<'_> {
-    /// With its cure, unless it passes by itself.
+    /// Returns why the group may not buy, and the cure. A reason that passes by itself has no cure.
     pub fn why_closed(&self, unseen: &str) -> Option<(String, Option<String>)> {
         let Self { group, now, .. } = *self;
         let cured = |why: String, cure: &str| Some((why, Some(cure.to_owned())));
@@ -79,7 +79,8 @@ impl GroupState<'_> {
 
     fn cost(&self) -> String {
         let hosts = self.members.iter().map(|it| it.host).filter(|it| it.allocation.is_some());
-        // A scrub is free, but it ends.
+        // A host is free while it is scrubbed, but will be billed again, so it counts at its full
+        // price.
         let hourly = hosts.clone().map(|it| Money(it.rate().0.max(it.price_per_hour.0)));
         let daily = hourly.sum::<Money>().over(MINIMUM_RENTAL);
         match count(hosts) {

@@ -6,12 +6,14 @@ use tartfleet_model::{PoolName, Runner, count, fleet::WaitTarget};
 
 use crate::Snapshot;
 
-/// What a fresh VM adds to each job.
+/// The time that booting a fresh VM adds to each job.
 const BOOT: Duration = Duration::from_secs(30);
-/// With more runners than this and no job to go by, a guess is better than a day's rent for each.
+/// With more runners than this and no finished job to go by, each job is taken to last `GUESS`.
+/// Otherwise every waiting runner would buy a day's rent.
 const CROWD: usize = 20;
 const GUESS: Duration = Duration::from_mins(15);
-/// Jobs come in surges. Of those beyond the forecast in this long, up to this share keep coming.
+/// Jobs come in surges. If the last `LATELY` has had more jobs than were forecast, up to the share
+/// `LASTING` of that excess is expected to keep coming.
 const LATELY: Duration = Duration::from_mins(10);
 const LASTING: f64 = 1.0 / 3.0;
 
@@ -26,7 +28,8 @@ pub struct ExpectedCompletions<'a> {
 }
 
 impl<'a> ExpectedCompletions<'a> {
-    /// `lead` is how long a new host takes, and `expected` how many jobs are forecast in an hour, if any.
+    /// `lead` is how long a new host takes, and `expected` how many jobs are forecast in an hour,
+    /// if any.
     pub fn of(
         snapshot: &'a Snapshot<'a>,
         pending: &[&Runner],
@@ -34,7 +37,8 @@ impl<'a> ExpectedCompletions<'a> {
         expected: Option<f64>,
     ) -> Self {
         let WaitTarget { p90, p99 } = snapshot.estate.scaling.wait;
-        // All in a much longer queue would miss p90, and the forecast would pay to make up for that.
+        // Every job of a much longer queue would miss p90, and the forecast would pay to make up
+        // for it.
         let patience =
             expected.map_or(p99, |_| p99.min(lead.saturating_add(p90.saturating_mul(10))));
         let mut it = Self { snapshot, patience, in_time: 0.0, before_long: 0.0 };
@@ -53,24 +57,26 @@ impl<'a> ExpectedCompletions<'a> {
         });
         let ends: f64 = ends.sum();
         let coming = expected.filter(|_| !pending.is_empty()).map_or(0.0, |usual| it.coming(usual));
-        // Those that come after a new host could be ready can wait for one of their own.
+        // Jobs that arrive after a new host could be ready are left out, as they can have hosts
+        // bought then.
         it.in_time = (ends * hours(lead.max(it.patience)) - coming * hours(lead)).max(0.0);
         it.before_long = ends * hours(lead + 2 * it.patience);
         it
     }
 
-    /// Counts on a slot that a runner has been found to start more jobs after that one.
+    /// Counts a slot that has been found for one runner, as it will start more jobs after that one's.
     pub fn add_slot(&mut self, pool: &PoolName) {
         let more = self.length(pool).map_or(0.0, per_hour) * hours(2 * self.patience);
-        (self.in_time, self.before_long) = (self.in_time + more, self.before_long + more);
+        self.in_time += more;
+        self.before_long += more;
     }
 
-    /// Whether there is a turn left for a runner that has `waited`.
+    /// Gives one of the expected completions to a runner that has `waited`. False if none is left.
     pub fn take(&mut self, waited: Duration) -> bool {
         let has_turn = if waited < self.patience { self.in_time } else { self.before_long } >= 1.0;
         if has_turn {
-            (self.in_time, self.before_long) =
-                ((self.in_time - 1.0).max(0.0), self.before_long - 1.0);
+            self.in_time = (self.in_time - 1.0).max(0.0);
+            self.before_long -= 1.0;
         }
         has_turn
     }
@@ -81,7 +87,7 @@ impl<'a> ExpectedCompletions<'a> {
         let is_new = |it: &&&Runner| it.is_demand() && now.since(it.timeline.wanted) < LATELY;
         let lately = f64::from(count(runners.iter().filter(is_new))) / hours(LATELY);
         let surge = (lately - usual).max(0.0);
-        // The less of it the forecast explains, the less likely it is to be chance.
+        // The further the rate is above the forecast, the less likely the surge is to be chance.
         usual + surge * LASTING * surge / lately.max(1.0)
     }
 

@@ -16,9 +16,9 @@ use crate::{
     resize::Target,
 };
 
-/// No step towards a release that is up to AWS takes this long.
+/// A host is stuck if AWS takes this long over one step of its release.
 const STUCK: Duration = Duration::from_hours(1);
-/// Of each kind, so that a large fleet's plan stays small.
+/// The most lines of each kind, so that a large fleet's plan stays small.
 const MAX_LINES: usize = 10;
 
 pub fn add_to_plan(group: &GroupState, need: &Need, target: Target, plan: &mut Plan) {
@@ -127,7 +127,7 @@ fn waits(group: &GroupState, need: &Need, target: &Target) -> Vec<String> {
     waits
 }
 
-/// What is wrong with a host, and the cure.
+/// Returns what is wrong with a host, and how to cure it.
 fn trouble(
     Member { host, node, availability, .. }: &Member,
     group: &GroupState,

@@ -16,9 +16,9 @@ use crate::{
     limits::Bounds,
 };
 
-/// A group that is stalled for longer than this is passed over.
+/// If a group is stalled for longer than this, its demand goes to the next group.
 const OUTAGE: Duration = Duration::from_mins(2);
-/// Nodes that failed together are left alone for this long, as the cause is seldom theirs.
+/// Nodes that failed together are not replaced for this long, as the cause is seldom in the nodes.
 const HANDS_OFF: Duration = Duration::from_hours(6);
 
 pub struct GroupState<'a> {
@@ -37,10 +37,11 @@ pub struct GroupState<'a> {
     /// How many more hosts its limits allow.
     pub room: u32,
     pub room_for_a_queue: u32,
-    /// Whether it is the budget that leaves it no more room, and whether that is all spent.
+    /// Whether the budget is the limit that stops it from buying more.
     is_out_of_money: bool,
+    /// Whether the month's budget is all spent.
     pub is_over_budget: bool,
-    /// Whether it is the doubt about its set-up that leaves it no more room.
+    /// Whether it may buy no more because its set-up has not been shown to work.
     pub is_held_by_doubt: bool,
     pub many_ailing: bool,
     pub now: Time,
@@ -71,13 +72,13 @@ impl<'a> GroupState<'a> {
         let members = hosts.iter().map(|&host| {
             let node = host.node().and_then(|name| snapshot.nodes.get(&name));
             let availability = match Availability::of(host, node, group, survey, now) {
-                // Each of these waits on a step that cannot be taken.
+                // These hosts need a call to AWS, and AWS cannot be reached.
                 Availability::Coming(_) | Availability::Spare
                     if is_beyond_reach && !host.is_open() =>
                 {
                     Availability::Spent
                 }
-                // It is being tried again, and no job should wait for that.
+                // The group has failed, so this host is only a retry, and no job should wait for it.
                 Availability::Coming(_) if group.has_stopped() => Availability::Late,
                 availability => availability,
             };
@@ -91,7 +92,7 @@ impl<'a> GroupState<'a> {
         let members: Vec<_> = members.collect();
 
         let failed_lately = |it: &&Member| match it.availability {
-            // A new template or a `resume` has answered for it.
+            // Its failure came before a new template or a `resume`, and no longer counts.
             _ if it.host.served.is_none()
                 && it.host.failure.is_some()
                 && !group.has_on_trial(it.host) =>
@@ -147,7 +148,7 @@ impl<'a> GroupState<'a> {
         it
     }
 
-    /// Which limit leaves it no room, for when it has bought all that it may.
+    /// Names the limit that stops it from buying, for a group that has bought all that it may.
     pub fn binding_limit(&self) -> String {
         let most = staying(&self.members) + self.room;
         match (self.survey, self.settings.max_purchases_per_day) {
@@ -176,8 +177,8 @@ impl<'a> GroupState<'a> {
         }
     }
 
-    /// The most that it should order at once. After AWS has refused one, one shows whether more
-    /// would be filled.
+    /// The most hosts to order at once. After AWS has refused an order, a single one tests whether
+    /// more would be filled.
     pub fn batch(&self) -> u32 {
         if self.closed.is_some() {
             0
@@ -188,7 +189,7 @@ impl<'a> GroupState<'a> {
         }
     }
 
-    /// Those that are in service or on their way.
+    /// How many of its hosts are in service or on their way.
     pub fn rented(&self) -> u32 {
         count(self.members.iter().filter(|it| {
             matches!(it.availability, Availability::Serving | Availability::Coming(_))
@@ -199,7 +200,8 @@ impl<'a> GroupState<'a> {
         count(self.members.iter().filter(|it| it.availability == Availability::Spare))
     }
 
-    /// Its nodes in service, which know better than its settings what a new one would be like.
+    /// Its nodes that are in service. They show what a new node would be like better than its
+    /// settings do.
     pub fn examples(&self) -> impl Iterator<Item = &Node> {
         let working = self
             .members
@@ -228,7 +230,7 @@ impl<'a> GroupState<'a> {
     }
 }
 
-/// How many may serve again, and so count towards the limits.
+/// How many of these hosts may serve again, and so count towards the limits.
 pub fn staying(members: &[Member]) -> u32 {
     count(members.iter().filter(|it| it.availability != Availability::Spent))
 }

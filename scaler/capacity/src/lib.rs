@@ -6,7 +6,15 @@
 //! 2. [`decide`] says what should become of each host, and why.
 //! 3. [`calls`] gives the calls that bring AWS into line with the records.
 //!
-//! The last depends on nothing but the records and a survey, so a round can be cut off anywhere.
+//! The last step depends only on the records and a survey, so a round can be cut off anywhere.
+//!
+//! | Subject | Files |
+//! |---|---|
+//! | What AWS shows, and what we ask of it | `survey`, `notice`, `call`, `swap` |
+//! | What is kept between rounds | `state`, `recent` |
+//! | A group as it is now | `group_state`, `availability`, `limits`, `budget`, `closed` |
+//! | How many hosts it should have | `need`, `packing`, `expected_completions`, `prediction` |
+//! | What to do, and how to say it | `resize`, `replacement`, `explain` |
 
 mod availability;
 mod budget;
@@ -61,7 +69,8 @@ pub struct Decision {
 pub fn decide(snapshot: &Snapshot, state: &mut ScalerState) -> Decision {
     let Snapshot { estate, now, .. } = *snapshot;
     let mut decision = Decision::default();
-    (decision.plan.at, decision.plan.dry_run) = (now, estate.scaling.dry_run);
+    decision.plan.at = now;
+    decision.plan.dry_run = estate.scaling.dry_run;
     if !estate.settled {
         decision.plan.steps.push("wait: the controller has yet to hear from every node".into());
         return decision;
@@ -82,7 +91,7 @@ pub fn decide(snapshot: &Snapshot, state: &mut ScalerState) -> Decision {
     for ((group, need), share) in groups.iter().zip(&needs.groups).zip(&shares) {
         let forecast = forecasts.iter().find(|it| it.node_group == group.settings.name);
         let target = resize::target(group, need, share, forecast, snapshot, state);
-        // With no view of a group, nothing is done to it.
+        // Nothing is done to a group that AWS has not shown us.
         if group.survey.is_some() {
             let going = resize::resize(group, &target, &mut decision);
             replacement::replace_instances(
@@ -95,14 +104,15 @@ pub fn decide(snapshot: &Snapshot, state: &mut ScalerState) -> Decision {
         }
         explain::add_to_plan(group, need, target, &mut decision.plan);
     }
-    (decision.plan.prospects, decision.plan.forecasts) = (needs.prospects, forecasts);
+    decision.plan.prospects = needs.prospects;
+    decision.plan.forecasts = forecasts;
     if estate.scaling.dry_run {
         decision.intents.clear();
     }
     decision
 }
 
-/// No host is bought for jobs that GitHub is not giving to the runners that a pool has.
+/// Leaves out the pending runners of pools whose idle runners get no jobs. A host would not help them.
 fn without_passed_over<'a>(snapshot: &Snapshot<'a>) -> Snapshot<'a> {
     let pools = snapshot.pools.iter().filter(|pool| pool.is_passed_over);
     let pools: BTreeSet<_> = pools.map(|pool| &pool.name).collect();

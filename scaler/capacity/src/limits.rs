@@ -6,15 +6,16 @@ use tartfleet_model::{Group, MINIMUM_RENTAL, Time, fleet::Limits};
 
 /// Hosts are ordered this much sooner than `ready_after` asks, as that is only the usual time.
 const MARGIN: Duration = Duration::from_mins(10);
-/// A release has to save this much to be worth a new boot, and the risk that there is no stock.
+/// A release must save this much rent to be worth a new boot, and the risk that AWS then has no stock.
 const WORTH_RELEASING: Duration = Duration::from_hours(2);
 
-/// A number of hosts over time: each holds from its offset from now until the next. It starts at 0.
+/// A number of hosts over time. Each entry holds from its offset, counted from now, until the next
+/// entry's. The first offset is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Curve(pub Vec<(Duration, u32)>);
 
 impl Curve {
-    /// As far as a host that is bought within a day is bound to be kept.
+    /// This covers the whole minimum rental of any host that is bought within the next day.
     pub const SPAN: Duration = Duration::from_hours(52);
 
     /// Each stretch's start, end and number.
@@ -55,12 +56,13 @@ impl Curve {
 
 #[derive(Clone, Debug, Default)]
 pub struct Bounds {
-    /// To hold now, which takes in what the schedule will ask for before a new host could be ready.
+    /// The fewest hosts to hold now. It includes what the schedule will ask for before a new host
+    /// could be ready.
     pub min: u32,
     pub max: u32,
-    /// What the schedule wants back so soon that a release would save nothing.
+    /// The hosts that the schedule needs again so soon that releasing them would save nothing.
     pub worth_keeping: u32,
-    /// What the schedule holds all through the next day.
+    /// The hosts that the schedule needs all through the next day.
     pub lasting: u32,
 }
 

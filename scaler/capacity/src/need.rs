@@ -1,7 +1,7 @@
 //! How many hosts each group needs for the runners and warm targets that there are now.
 //!
-//! What is lacking is found with every job left where it is. What could be spared is found with
-//! all of them packed afresh, as they will be once the present ones have ended.
+//! To find how many hosts are lacking, every job is left where it is. To find how many could be
+//! released, all VMs are packed afresh, as they will be once the present jobs have ended.
 
 use std::{
     cmp::Reverse,
@@ -35,7 +35,7 @@ pub struct Needs {
 #[derive(Clone, Debug, Default)]
 pub struct Need {
     pub hosts: u32,
-    /// How many of those it has to buy, and for whom.
+    /// How many of those it has to buy. `cause` says what for.
     pub to_buy: u32,
     pub cause: String,
     /// Whether any runner that its hosts would suit finds no room in service.
@@ -47,12 +47,12 @@ struct Claim<'a> {
     pool: &'a PoolName,
     spec: &'a RunnerSpec,
     waited: Duration,
-    /// For how long its pool's demand has gone unmet, as far as a purchase goes.
+    /// The wait that is compared with `grow_after`. With a forecast, it is the longest in its pool.
     unmet: Duration,
     is_warm: bool,
 }
 
-/// Where a claim's room is to come from. Later ones are worse news.
+/// Where a claim's room is to come from. Later variants are worse.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Room {
     There,
@@ -69,7 +69,7 @@ struct Growth<'a> {
     needs: Vec<Need>,
     grow_after: Duration,
     now: Time,
-    /// Which of the two limits on a wait the last claim had passed.
+    /// Whether the last claim had waited for `FETCH`, and for `STALLED`.
     strictness: (bool, bool),
     completions: ExpectedCompletions<'a>,
 }
@@ -108,7 +108,7 @@ impl Needs {
         let (mut rooms, mut longest) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeMap::new());
         for Runner { pool, spec, timeline, .. } in pending {
             let waited = now.since(timeline.wanted);
-            // A forecast's fleet is lean, so a queue that has lasted is bought for as a whole.
+            // A forecast leaves little spare room, so once a queue has lasted, all of it counts.
             let unmet = expected.map_or(waited, |_| *longest.entry(pool).or_insert(waited));
             let room = growth.serve(&Claim { pool, spec, waited, unmet, is_warm: false });
             if rooms.entry(pool).or_default().insert(room.clone()) && room != Room::There {
@@ -145,7 +145,7 @@ fn warm_target(pool: &PoolPolicy) -> u32 {
     if pool.warm_demand.is_none() { pool.warm_limit } else { 0 }
 }
 
-/// With each job's VM where it is, and the room that is ready soonest first.
+/// Leaves each job's VM where it is, and sorts the bins by how soon their room is ready.
 fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
     let mut yielding = BTreeMap::<_, Resources>::new();
     for runner in runners.iter().filter(|runner| !runner.is_demand()) {
@@ -164,7 +164,7 @@ fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
     packing
 }
 
-/// Largest first, which leaves the least room between them.
+/// Packs every VM again, largest first, which wastes the least room.
 fn packed_afresh<'a>(mut packing: Packing<'a>, snapshot: &Snapshot<'a>) -> Packing<'a> {
     let runners = snapshot.runners.iter().filter(|it| it.is_demand());
     let targets = snapshot.pools.iter().map(|pool| (&pool.spec, warm_target(pool)));
@@ -226,7 +226,7 @@ impl<'a> Growth<'a> {
             };
             refusals
                 .push((format!("node group {} buys no more: {why}", group.settings.name), cure));
-            // The next group would fare no better with the image.
+            // Do not go on to the next group if it would lack the image too, or this one reopens soon.
             if lacks_image || group.closed.as_ref().is_some_and(|closed| closed.is_brief) {
                 break;
             }
@@ -234,7 +234,7 @@ impl<'a> Growth<'a> {
         Room::Nowhere(refusals)
     }
 
-    /// Among the hosts that are rented or ordered already.
+    /// Looks for room on the hosts that are already rented or ordered.
     fn find(&mut self, Claim { spec, waited, is_warm, .. }: &Claim<'a>) -> Option<Room> {
         let is_stalled = !is_warm && *waited >= STALLED;
         let could_buy = self
@@ -247,7 +247,7 @@ impl<'a> Growth<'a> {
             Some(node) => *waited < FETCH || node.has_image_for(spec),
             None => !too_late(bin),
         };
-        // Those ahead of it may have passed over room that will do for this one.
+        // Earlier claims had waited longer, and may have skipped room that this one can use.
         let strictness = (*waited >= FETCH, *waited >= STALLED);
         if std::mem::replace(&mut self.strictness, strictness) != strictness {
             self.packing.rewind();

@@ -1,4 +1,4 @@
-//! From what AWS shows to the facts that the host records lack.
+//! Compares a survey with the host records, and returns the facts that the records lack.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tartfleet_model::{
 
 use crate::{Condition, Lifecycle, SeenHost, Survey, Surveys, swap};
 
-/// An order is repeated for this long. Later, its demand has gone elsewhere.
+/// An unanswered order is repeated for this long. After that, its demand has gone elsewhere.
 pub const ORDER_LASTS: Duration = Duration::from_mins(5);
 /// How long a new host may take to show in a listing.
 const LAG: Duration = Duration::from_mins(5);
@@ -65,7 +65,8 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
     }
 
     for host in &hosts {
-        // A node in service proves the listing wrong, as would the keys of another account.
+        // If its node is in service, the listing is wrong. It may have been read with another
+        // account's keys.
         let is_idle = host.instance.is_none() || host.is_overdue(VANISHED, now);
         if let Some(allocation) = host.allocation.clone()
             && survey.host(&allocation.id).is_none()

@@ -7,7 +7,7 @@ use tartfleet_model::{Node, Resources, RunnerSpec};
 use crate::group_state::{Availability, GroupState};
 
 pub struct Bin<'a> {
-    /// The place of its group in the order of preference; `None` for a Mac that is in no group.
+    /// The index of its group in the order of preference; `None` for a Mac that is in no group.
     pub group: Option<usize>,
     /// `None` for a host that has no node in service yet.
     pub node: Option<&'a Node>,
@@ -70,11 +70,12 @@ impl<'a> Packing<'a> {
         let found = rest.position(|bin| bin.free.covers(need) && suits(bin) && allowed(bin));
         *cursor = found.map_or(self.bins.len(), |skipped| *cursor + skipped);
         let bin = self.bins.get_mut(*cursor)?;
-        (bin.free, bin.is_used) = (bin.free.saturating_sub(need), true);
+        bin.free = bin.free.saturating_sub(need);
+        bin.is_used = true;
         Some(bin)
     }
 
-    /// Looks at every bin again, for VMs that are allowed more.
+    /// Makes the next call look at every bin again, for a VM that may use more of them.
     pub fn rewind(&mut self) {
         self.cursors.clear();
     }

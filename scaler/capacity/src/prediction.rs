@@ -1,7 +1,7 @@
-//! Sharing out the forecast among the node groups.
+//! Shares out the forecast among the node groups.
 //!
-//! A pool's demand is forecast for the first group that would fit it. Later groups that would fit
-//! all of that group's pools, and are no pool's first, take what it cannot.
+//! A pool's demand is forecast for the first group that would fit it. What that group cannot take goes
+//! to later groups, if they would fit all of its pools and are not the first choice of any pool.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::{
     group_state::{GroupState, Member},
 };
 
-/// One group's part.
+/// One group's part of the forecast, in hosts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Share {
     pub keep: u32,
@@ -23,7 +23,8 @@ pub struct Share {
     pub lasting: u32,
 }
 
-/// Pools, with the places of the groups that serve them, and the owned Macs that do.
+/// Pools that are forecast together, the indexes of the groups that serve them, and how many owned
+/// Macs do.
 struct Class<'a> {
     pools: Vec<&'a PoolPolicy>,
     groups: Vec<usize>,
@@ -124,7 +125,7 @@ impl Class<'_> {
         let unfinished =
             unfinished.filter(|runner| self.pools.iter().any(|it| it.name == runner.pool));
 
-        // What is left of a budget is shared as the groups' limits are.
+        // The remaining budget is shared in proportion to what each group would cost at its maximum.
         let worth = |it: &GroupState| f64::from(it.bounds.max) * it.group.price_per_hour().0;
         let part =
             serving.iter().map(|it| worth(it)).sum::<f64>() / all.iter().map(worth).sum::<f64>();
@@ -157,7 +158,7 @@ fn releasable_from(member: &Member) -> Time {
     member.host.began() + MINIMUM_RENTAL
 }
 
-/// Hosts that have to be kept count first, wherever they are. The rest goes by preference.
+/// Hosts that cannot be released yet count first, in any group. The rest go to the groups in order.
 fn share_out(advice: &Advice, groups: &[&GroupState], now: Time) -> Vec<Share> {
     let bound = |group: &GroupState| {
         count(usable(group).filter(|it| releasable_from(it) > now)).max(group.bounds.min)

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_model::{PastJob, PoolName, Time};
 
-/// It reaches from a Monday morning back to the Friday's peak.
+/// This is long enough to reach from a Monday morning back to Friday's peak.
 pub const SPAN: Duration = Duration::from_hours(4 * 24);
 const STEP: Duration = Duration::from_mins(30);
 
@@ -22,7 +22,8 @@ impl Recent {
         while !left.is_zero() {
             let part = left.min(STEP);
             *self.0.entry(step).or_default().entry(job.pool.clone()).or_default() += part;
-            (left, step) = (left - part, step + 1);
+            left -= part;
+            step += 1;
         }
     }
 

@@ -15,8 +15,8 @@ use crate::{
 /// Closer than this to a scheduled event, a host is drained however many others are.
 const EVENT_IS_NEAR: Duration = Duration::from_hours(48);
 
-/// Leaves alone those that are `going`, but for what cannot wait. `forecast` is how many hosts
-/// are expected to stay all through the next day.
+/// Hosts that are `going` are left alone, unless AWS is already terminating their instance.
+/// `forecast` is how many hosts are expected to stay all through the next day.
 pub fn replace_instances(
     group: &GroupState,
     going: &BTreeSet<&HostName>,
@@ -77,8 +77,8 @@ pub fn replace_instances(
         .iter()
         .rev()
         .filter(|it| it.availability == Availability::Serving && it.host.is_outdated());
-    // One that can take no new instance works through its paid day first, and waits until the last
-    // such host has been made up for.
+    // A host that can take no new instance must be released. It first works through its paid day,
+    // and waits until the last such host has a replacement in service.
     let serving = count(group.members.iter().filter(|it| it.availability == Availability::Serving));
     let is_whole = serving == group.rented() && serving >= group.bounds.lasting.max(forecast);
     let outdated = outdated.filter(|Member { host, .. }| {
@@ -106,7 +106,7 @@ fn drain(host: &Host, departure: Departure, decision: &mut Decision) {
     decision.intend(Intent::Drain { host: host.name.clone(), departure }, step);
 }
 
-/// Whether this is a reason to drain that the host does not already have a better one than.
+/// Whether this reason to drain should replace the one that the host already has, if any.
 fn supersedes(departure: Departure, host: &Host) -> bool {
     match host.departure {
         Some(Departure::Evicted) => false,

@@ -41,7 +41,7 @@ pub fn target(
     let lately = brief(scaling.shrink_after);
     let min = bounds.min.max(group.survey.map_or(0, |survey| survey.min_size));
     let when = |holds: bool| if holds { group.rented() } else { 0 };
-    // Of equal reasons, the last is given.
+    // If two reasons call for the same number of hosts, the later one is shown.
     let reasons = [
         (when(!is_known), format!("demand has not yet been watched for {lately}")),
         (
@@ -67,7 +67,8 @@ pub fn target(
             GroupState { is_over_budget: true, .. } => "monthly_budget is spent",
             _ => "that is its maximum",
         };
-        (hosts, why) = (bounds.max, why_not_more.into());
+        hosts = bounds.max;
+        why = why_not_more.into();
     }
     // An ailing host is still paid for, and is repaired and not replaced by a purchase.
     let lacking = min.saturating_sub(staying(&group.members));
@@ -81,7 +82,7 @@ pub fn target(
     Target { hosts, why, to_buy, cause }
 }
 
-/// A halted group cannot follow its demand up again, so it keeps what the peak needs.
+/// A halted group cannot buy when demand rises again, so it keeps the hosts that its peak needs.
 fn kept_while_halted(
     group: &GroupState,
     forecast: Option<&Forecast>,
@@ -132,7 +133,7 @@ fn choose_going<'a>(group: &GroupState<'a>, wanted: u32) -> BTreeSet<&'a HostNam
     let (mut counted, mut others): (Vec<_>, Vec<_>) =
         members.iter().filter(is_due).partition(is_counted);
 
-    // One with no job can go at once. The sort is stable, so of equals the oldest goes first.
+    // Prefer a host with no job, which can go at once. The sort is stable, so the oldest wins a tie.
     counted.sort_by_key(|it| {
         (
             it.availability != Availability::Spare,
@@ -144,8 +145,8 @@ fn choose_going<'a>(group: &GroupState<'a>, wanted: u32) -> BTreeSet<&'a HostNam
     counted.truncate((group.rented() + group.spare()).saturating_sub(wanted) as usize);
     let mut going: BTreeSet<_> = counted.iter().map(|it| &it.host.name).collect();
 
-    // One that is of no use goes as soon as it is empty, unless the minimum is there to keep it. A
-    // host that is released may not be had again.
+    // A useless host goes as soon as it is empty. But it is kept if the group would fall below its
+    // minimum, as AWS may have no other to give.
     let mut left =
         count(members.iter().filter(|it| it.host.state != HostState::Releasing)) - count(&going);
     others.sort_by_key(|it| it.availability != Availability::Spent);
@@ -182,7 +183,7 @@ fn give_up(
     let (intent, step) = match host.state {
         Working if !host.is_releasable(group.now) => (Intent::Shed { host: name }, "wind down"),
         _ if !host.is_releasable(group.now) => return,
-        // Its node's own word that it is empty is the surest, and comes soon.
+        // Wait for its node, which will soon be able to confirm that it is empty.
         Booting if matches!(availability, Availability::Coming(_)) && host.served.is_none() => {
             return;
         }

@@ -1,6 +1,6 @@
 //! What the scaler carries from round to round.
 //!
-//! A new one reads the past jobs again. It does without the rest, and errs on the side of waiting.
+//! A new scaler reads the past jobs again. It does without the rest, and errs on the side of waiting.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -19,8 +19,9 @@ use crate::{Snapshot, recent::Recent};
 pub struct ScalerState {
     past: Past,
     pub(crate) recent: Recent,
-    /// By the first of the groups that each is for, and the settings that they went by.
+    /// Each is filed under the first of the groups that it forecasts for.
     forecasters: BTreeMap<GroupId, Forecaster>,
+    /// The settings that the forecasters were made with.
     settings: (Scaling, Vec<NodeGroup>),
     groups: BTreeMap<GroupId, GroupHistory>,
     /// Since when each pool's warm target has found no room.
@@ -30,9 +31,9 @@ pub struct ScalerState {
 #[derive(Debug)]
 struct GroupHistory {
     watched_since: Time,
-    /// Each need that no later one has reached, with the last time that it was there.
+    /// Each number of hosts needed that has not been reached since, and when it was last needed.
     peaks: VecDeque<(Time, u32)>,
-    /// Since when it has been out of sight, or has had an order that is yet to be withdrawn.
+    /// Since when AWS could not be read for it, or it has had a failed order that is not yet withdrawn.
     stalled_since: Option<Time>,
 }
 

@@ -43,7 +43,7 @@ pub struct SeenHost {
     pub condition: Condition,
     /// Our name for it, if its tags say that this cluster bought it for this group.
     pub name: Option<HostName>,
-    /// In the group's host resource group.
+    /// Whether it is in the group's host resource group.
     pub membership: Membership,
     /// Whatever EC2 lists on it, the group's or not.
     pub instances: Vec<InstanceId>,
@@ -60,7 +60,7 @@ pub enum Condition {
     Pending,
     /// Under assessment, or failed for good.
     Faulty,
-    /// When, if AWS says.
+    /// With the time of its release, if AWS gives that.
     Released(Option<Time>),
 }
 
@@ -76,7 +76,7 @@ pub enum Membership {
 pub struct SeenInstance {
     pub id: InstanceId,
     pub lifecycle: Lifecycle,
-    /// From scale-in.
+    /// Whether it is protected from scale-in.
     pub protected: bool,
     /// When AWS will next reboot, stop or retire it; `None` if nothing is scheduled.
     pub event: Option<Time>,
@@ -122,7 +122,7 @@ pub enum Lifecycle {
 }
 
 impl Survey {
-    /// Its own faults, and those of a group's `settings` against it.
+    /// Its own faults, and any way in which the group's `settings` disagree with it.
     pub fn faults_with(&self, settings: &NodeGroup) -> Vec<String> {
         let mismatch = match (self.hardware.capacity, settings.capacity()) {
             (Some(real), Some(given)) if real != given => {
@@ -177,7 +177,7 @@ impl Survey {
         self.instances.iter().filter(move |instance| instance.host() == Some(host))
     }
 
-    /// Those that count towards desired capacity.
+    /// The instances that count towards desired capacity.
     pub(crate) fn live(&self) -> impl Iterator<Item = &SeenInstance> + Clone {
         self.instances
             .iter()
@@ -186,7 +186,7 @@ impl Survey {
 }
 
 impl SeenHost {
-    /// An empty one that suits its group, and is in it.
+    /// An empty host that suits its group, and is in it.
     pub fn available(id: HostId, name: HostName, allocated: Time) -> Self {
         Self {
             id,
@@ -202,7 +202,7 @@ impl SeenHost {
 }
 
 impl SeenInstance {
-    /// One that is protected, and that nothing is happening to.
+    /// An instance that is protected, and that nothing is happening to.
     pub fn in_service(id: InstanceId, launched: Launched) -> Self {
         let (lifecycle, launched) = (Lifecycle::InService, Some(launched));
         Self {

@@ -9,9 +9,11 @@ use tartfleet_model::{AmiId, Departure, Group, Host, Intent, Swap, Time, time::b
 
 use crate::{Call, Lifecycle, SeenInstance, Survey};
 
-/// AWS publishes no figure for a swap. It loads a volume and reboots, as a launch does.
+/// The limit on AWS's part of a swap. AWS publishes no figure, but like a launch it loads a volume
+/// and reboots.
 const LONGEST_AT_AWS: Duration = Duration::from_hours(2);
-/// The steps before and after are the scaler's own, and it may have been down.
+/// The limit on the other steps. It is long, as they are the scaler's, and the scaler may have been
+/// down.
 const LONGEST: Duration = Duration::from_hours(24);
 
 impl Survey {
@@ -27,7 +29,7 @@ impl Survey {
     }
 }
 
-/// How the swap has ended, if it has; `None` if it has not even begun.
+/// `None` if the swap has not begun, `Some(None)` while it is under way, and otherwise its result.
 fn outcome<'a>(swap: &Swap, seen: &'a SeenInstance) -> Option<Option<&'a Result<(), String>>> {
     seen.swap.as_ref().filter(|it| it.ami == swap.ami).map(|it| it.outcome.as_ref())
 }

@@ -1,8 +1,8 @@
 //! What share of jobs the typical week may have late, given the waits that jobs really had.
 //!
-//! The target is to hold over any six weeks. So the aim leaves a margin for bad luck, and falls when
-//! some six weeks that are under way have used up theirs. The typical week is only a model, so the
-//! aim also moves against the difference between real waits and those that were meant.
+//! The target is to hold over any six weeks. So the aim leaves a margin for bad luck, and falls
+//! when some six weeks that are under way have used up theirs. The typical week is only a model, so
+//! the aim also moves against the difference between real waits and those that were meant.
 
 use std::time::Duration;
 
@@ -14,18 +14,21 @@ use crate::{
 
 /// The weeks over which a target is kept.
 const SPAN: f32 = 6.0;
-/// Jobs are late in clumps: of this many, and this share of a week's jobs.
-const CLUMP: (f32, f32) = (15.0, 0.001);
-/// The smallest teams have smaller ones, of no more than this share.
+/// Jobs are late in clumps. A clump has `CLUMP_JOBS`, plus the share `CLUMP_SHARE` of a week's jobs.
+const CLUMP_JOBS: f32 = 15.0;
+const CLUMP_SHARE: f32 = 0.001;
+/// For the smallest teams, a clump is capped at this share of a week's jobs.
 const LARGEST_CLUMP: f32 = 0.05;
-/// How fast past waits stop counting against the model.
+/// The half-life of the weight that a past wait has in correcting the model.
 const MEMORY: Duration = Duration::from_hours(3 * 7 * 24);
 /// The model is trusted as if so many weeks, and so many clumps, had gone just as was meant.
-const PRIOR: (f32, f32) = (0.25, 3.0);
-/// How hard the aim moves against each kind of wait. The longest are too few to be sure of.
+const PRIOR_WEEKS: f32 = 0.25;
+const PRIOR_CLUMPS: f32 = 3.0;
+/// How strongly the aim is corrected for p90 and for p99. The longest waits are too few to be sure of.
 const GAIN: Pair = [4.0, 1.0];
-/// How far it can move. Waits have other causes than a lack of hosts.
-const CORRECTION: (f32, f32) = (0.25, 3.0);
+/// The limits on the factor by which the aim moves, as waits have other causes than a lack of hosts.
+const LEAST_CORRECTION: f32 = 0.25;
+const MOST_CORRECTION: f32 = 3.0;
 
 /// The jobs of one day whose waits are known.
 struct Day {
@@ -61,7 +64,7 @@ pub fn shares(weekly: f32, past: &Past, subject: &Subject, now: Step) -> Pair {
 
 /// `days` has the latest first.
 fn share(days: &[Day], weekly: f32, allowed: f32, gain: f32) -> f32 {
-    let clump = (CLUMP.0 + CLUMP.1 * weekly).min(LARGEST_CLUMP * weekly);
+    let clump = (CLUMP_JOBS + CLUMP_SHARE * weekly).min(LARGEST_CLUMP * weekly);
     // With so many late jobs to spare, the share that leaves one standard deviation in hand.
     let affordable = |spare: f32, weeks: f32| {
         let room = (spare + allowed * weekly * weeks).max(0.0);
@@ -76,12 +79,12 @@ fn share(days: &[Day], weekly: f32, allowed: f32, gain: f32) -> f32 {
     });
     let tightest = under_way.fold(meant, f32::min);
 
-    let prior = PRIOR.0 * weekly * meant + PRIOR.1 * clump;
+    let prior = PRIOR_WEEKS * weekly * meant + PRIOR_CLUMPS * clump;
     let (late, due) = days.iter().fold((prior, prior), |(late, due), day| {
         let weight = fade(day.ago, MEMORY);
         (late + weight * day.late, due + weight * day.jobs * meant)
     });
-    meant * (tightest / meant * (due / late).powf(gain)).clamp(CORRECTION.0, CORRECTION.1)
+    meant * (tightest / meant * (due / late).powf(gain)).clamp(LEAST_CORRECTION, MOST_CORRECTION)
 }
 
 #[cfg(test)]

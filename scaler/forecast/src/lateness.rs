@@ -1,6 +1,6 @@
 //! How many jobs are late, by the size of the fleet.
 
-/// For each of the two targets, the 90th percentile's and the 99th's.
+/// One value for each of the two wait targets: p90 and then p99.
 pub type Pair = [f32; 2];
 
 /// The share of jobs that may be late by each.
@@ -21,12 +21,13 @@ impl Lateness {
             self.0.resize(other.0.len(), Pair::default());
         }
         for ([a, b], [more_a, more_b]) in self.0.iter_mut().zip(&other.0) {
-            (*a, *b) = (*a + weight * more_a, *b + weight * more_b);
+            *a += weight * more_a;
+            *b += weight * more_b;
         }
     }
 
-    /// As if the fleet might be a little smaller or larger, by `spread` times the root of its size.
-    /// A few weeks show only some of the bursts that can come.
+    /// Averages each size with those a little smaller and larger, by `spread` times its square
+    /// root. This allows for bursts that a few weeks have not shown.
     pub fn blurred(&self, spread: f32) -> Self {
         let sizes = 0..self.0.len() + (spread * (self.0.len() as f32).sqrt()).ceil() as usize;
         let blur = |size: usize, which: usize| {
@@ -39,7 +40,8 @@ impl Lateness {
         Self(sizes.map(|size| [blur(size, 0), blur(size, 1)]).collect())
     }
 
-    /// What it costs at a price for each kind, smoothed so that no rung gains more than the one before.
+    /// The cost of the late jobs at each size, given a price for missing each target. It is
+    /// smoothed so that no rung saves more than the one before.
     pub fn loss(&self, [often, seldom]: Pair) -> Vec<f32> {
         let cost = |[late, very_late]: &Pair| late * often + very_late * seldom;
         lower_hull(self.0.iter().map(cost).chain([0.0]))

@@ -11,22 +11,22 @@ use crate::{
     seasonality::Week,
 };
 
-/// How fast past hours stop counting, and how fast the level is expected to return to normal.
+/// The half-lives of a past hour's weight, and of the level's expected return to normal.
 const MEMORY: Duration = Duration::from_hours(8);
 const RETURN: Duration = Duration::from_hours(12);
-/// The same for a slack spell, such as a holiday season. The first day back must not find the
-/// fleet gone, so it has a floor.
+/// The half-life for finding a slack spell, such as a holiday season. Its level has a floor, so
+/// that the first day back does not find the fleet gone.
 const SPELL: Duration = Duration::from_hours(3 * 24);
 const SLACKEST: f32 = 0.5;
-/// As if this share of a week's jobs had come as the spell would have them, so that chance is not
-/// taken for a change.
+/// The level is worked out as if this share of a week's jobs had also come just as expected, so
+/// that chance is not taken for a change.
 const PRIOR: f32 = 0.07;
 /// The fleet grows as this power of the jobs, since a larger one needs less to spare.
 const STRETCH: f32 = 0.6;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Level {
-    /// Jobs over those that were expected: in the last hours, and in the last days.
+    /// The ratio of real jobs to expected ones. `now` is for the last hours, `spell` for the last days.
     pub now: f32,
     spell: f32,
 }
@@ -44,7 +44,7 @@ impl Level {
             let steps = (first.0..=current.0).map(Step).map(|step| {
                 let passed = now.since(step.start()).div_duration_f32(STEP).min(1.0);
                 let (expected, weight) = (week.at(step).jobs, fade(current - step, memory));
-                // One burst is no surge.
+                // Cap each step, so that one burst is not taken for a lasting surge.
                 let came = came.get(&step).map_or(0.0, |it| it.min(4.0 * expected + prior / 2.0));
                 (weight * came, weight * passed * expected)
             });
@@ -57,7 +57,7 @@ impl Level {
         Self { now: ratio(MEMORY, prior, spell), spell }
     }
 
-    /// What is left of it so many steps later.
+    /// The level that is expected so many steps from now.
     pub fn ahead(self, steps: i64) -> f32 {
         self.spell * (self.now / self.spell).powf(fade(steps, RETURN))
     }

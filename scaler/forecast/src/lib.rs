@@ -1,11 +1,15 @@
 //! The forecast: how many hosts to rent, and when, to meet a wait target at the least cost.
 //!
 //! 1. `queue_model` replays past jobs on fleets of every size, to find how many would have been late.
-//! 2. `seasonality` averages that over like days into a typical week, and `level` scales it by how the
-//!    last hours have gone.
+//! 2. `seasonality` averages that over like days into a typical week, and `level` scales it by how
+//!    the last hours have gone.
 //! 3. `rental` finds the cheapest way to rent hosts under the 24 h rule, given prices on lateness.
-//! 4. `aim` says how many jobs may be late, going by real waits, and `price` finds the lowest prices
-//!    that keep to it.
+//! 4. `aim` says how many jobs may be late, going by real waits, and `price` finds the lowest
+//!    prices that keep to it.
+//!
+//! `past` holds the jobs, `lateness` is the table of late jobs by fleet size, and `outliers` caps
+//! unusual days. Time is counted in steps of half an hour. Fleet sizes are counted in rungs: a rung
+//! is one Mac, or several in a large fleet.
 //!
 //! All of it is worked out from the past jobs, so a new scaler forecasts as the last did.
 
@@ -51,7 +55,7 @@ pub struct Subject {
     pub lead: Duration,
 }
 
-/// Their Macs just now.
+/// The Macs that those pools have now, and the limits on more.
 #[derive(Clone, Debug, Default)]
 pub struct Supply {
     pub owned: u32,
@@ -70,7 +74,7 @@ pub struct Advice {
     /// How many hosts to keep now, and how many to have by the time that a new one is ready.
     pub keep: u32,
     pub have: u32,
-    /// The fewest at any time in the next day.
+    /// The fewest hosts that are planned at any time in the next day.
     pub lasting: u32,
     /// Recent demand, as a share of what is usual.
     pub level: f32,
@@ -105,12 +109,14 @@ impl Forecaster {
         &self.subject
     }
 
-    /// For when the limits or the past have changed, and not just the time.
+    /// Forgets what it has worked out. Call it when the limits or the past jobs have changed.
     pub fn reconsider(&mut self) {
-        (self.learned, self.advice) = (None, None);
+        self.learned = None;
+        self.advice = None;
     }
 
-    /// `None` while there is too little to go by. It changes twice an hour, and `supply` is asked only then.
+    /// `None` while there is too little to go by. The advice changes twice an hour, and `supply`
+    /// is called only then.
     pub fn advise(
         &mut self,
         past: &Past,
@@ -164,7 +170,7 @@ impl Forecaster {
             .map(|(step, level)| level::scale(&week.at(step).late.loss(price.per_job), level))
             .collect();
 
-        // Of the hosts that one rung stands for, the youngest decides.
+        // A rung of several hosts can be released only when its youngest host can.
         let mut hosts = supply.hosts.clone();
         hosts.sort_by(|one, other| other.cmp(one));
         let bound = hosts.iter().skip(supply.min_hosts as usize).step_by(week.rung as usize);

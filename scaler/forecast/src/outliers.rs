@@ -7,7 +7,7 @@ const TIMES_USUAL: f32 = 4.0;
 pub fn cap(days: impl Iterator<Item = f32>) -> f32 {
     let mut days: Vec<_> = days.collect();
     days.sort_by(|one, other| other.total_cmp(one));
-    // Whatever comes weekly is on more days than are passed over here.
+    // Fewer than one day in seven is skipped, so a weekly peak still counts as usual.
     let outliers = (days.len() / 25 + 1).min(days.len() / 4);
     days.get(outliers).map_or(0.0, |usual| usual * TIMES_USUAL)
 }

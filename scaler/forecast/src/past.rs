@@ -56,11 +56,11 @@ impl Sub for Step {
     }
 }
 
-/// In seconds, and small, as there may be a million.
+/// A past job, with its times in seconds. It is kept small, as there may be a million.
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
     pool: u32,
-    /// Within its step.
+    /// When it was queued, counted from the start of its step.
     pub offset: u16,
     pub length: u32,
     pub wait: Option<u16>,
@@ -69,7 +69,7 @@ pub struct Job {
 #[derive(Debug, Default)]
 pub struct Past {
     pools: BTreeMap<PoolName, u32>,
-    /// Each in the order of queueing.
+    /// Each step's jobs, in the order in which they were queued.
     steps: BTreeMap<Step, Vec<Job>>,
 }
 
@@ -101,7 +101,7 @@ impl Past {
         }
     }
 
-    /// Those of the subject's pools, in order.
+    /// The jobs of the subject's pools, in order.
     pub(crate) fn jobs(
         &self,
         subject: &Subject,
@@ -117,7 +117,7 @@ impl Past {
         jobs.filter_map(move |(step, job)| Some((step, job, *shapes.get(&job.pool)?)))
     }
 
-    /// From the subject's first job. `None` if it had none before `end`.
+    /// The counts from the subject's first job until `end`. `None` if it had none before `end`.
     pub(crate) fn counts(&self, subject: &Subject, end: Step) -> Option<Counts> {
         let mut jobs = self.jobs(subject, end + -KEPT..end).peekable();
         let first = jobs.peek()?.0;
@@ -146,7 +146,7 @@ impl Counts {
         (self.first.0..).map(Step).zip(self.jobs.iter().copied())
     }
 
-    /// Those a whole number of `period`s from `step`.
+    /// The steps that are a whole number of `period`s from `step`.
     pub fn every(&self, period: i64, step: Step) -> impl Iterator<Item = Step> {
         let first = self.first + (step - self.first).rem_euclid(period);
         (first.0..self.end().0).step_by(period as usize).map(Step)

@@ -22,9 +22,10 @@ const OVERFLOW: f32 = 5.0;
 const ROUNDS: u32 = 8;
 /// The most by which one round multiplies or divides a price.
 const STRIDE: f32 = 4.0;
-/// What is left of a search's pace each time that it overshoots.
+/// The search's step size is multiplied by this each time that it overshoots.
 const DAMPING: f32 = 0.6;
-/// An aim may be missed by this factor. Until it is no more, its price goes up by the next.
+/// An aim may be missed by the factor `NEAR_ENOUGH`. While it is missed by more, its price is
+/// multiplied by `NUDGE`.
 const NEAR_ENOUGH: f32 = 1.05;
 const NUDGE: f32 = 1.1;
 /// A budget cuts the prices to no less than this share, which is found in so many halvings.
@@ -33,7 +34,7 @@ const HALVINGS: u32 = 6;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Price {
-    /// Of a job that misses each target, in the rent of one rung for one step.
+    /// The price of a job that misses each target, in the rent of one rung for one step.
     pub per_job: Pair,
     /// The most rungs to rent.
     pub most: usize,
@@ -89,8 +90,8 @@ pub fn find(
     Price { per_job: per_rung(prices), most, is_limited_by_budget: true }
 }
 
-/// `used` gives the late jobs at some prices, over those that are aimed at. They go roughly
-/// inversely as the price, so each price is multiplied by its own.
+/// Finds the lowest prices that meet both aims. For some prices, `used` gives the ratio of late jobs to
+/// the aim. That ratio is roughly inverse to the price, so each round multiplies a price by its ratio.
 fn search(least: Pair, used: impl Fn(Pair) -> Pair) -> Pair {
     let (mut prices, mut courses) = (within(FIRST, least), [(1.0, 0.0); 2]);
     for _ in 0..ROUNDS {
@@ -119,7 +120,7 @@ fn within([often, seldom]: Pair, [least_often, least_seldom]: Pair) -> Pair {
     [often.min(HIGHEST).max(least_often), seldom.min(HIGHEST).max(least_seldom)]
 }
 
-/// The deepest cut, if even that does not fit.
+/// Finds the largest share that fits, by bisection. It returns `DEEPEST_CUT` if none does.
 fn largest_share(fits: impl Fn(f32) -> bool) -> f32 {
     let (mut low, mut high) = (DEEPEST_CUT, 1.0);
     for _ in 0..HALVINGS {

@@ -1,4 +1,4 @@
-//! What would have happened on fleets of every size: past jobs, queued for their slots again.
+//! A model of the queue. It replays past jobs on fleets of every size, to count how many would be late.
 
 use std::{
     cmp::Reverse,
@@ -37,7 +37,7 @@ pub struct QueueModel {
     pub rung: u32,
     /// For how many steps the average job would keep one Mac to itself.
     pub job_size: f32,
-    /// With the number of jobs that each was worked out for.
+    /// Each step's lateness, with the number of jobs that it was worked out for.
     steps: BTreeMap<Step, (f32, Lateness)>,
 }
 
@@ -57,7 +57,8 @@ struct Limit {
 }
 
 impl Limit {
-    /// Neither depends on the other target, so loosening one cannot make the other look worse.
+    /// The limits for p90 and p99. They are independent, so loosening one cannot make the other
+    /// look worse.
     fn both(Subject { target, lead, .. }: &Subject) -> [Self; 2] {
         let [often, seldom] = [target.p90, target.p99].map(|it| it.as_secs().saturating_sub(START));
         // Hosts are bought to keep waits within p99, as far as they can come in time.
@@ -146,7 +147,8 @@ fn work(past: &Past, subject: &Subject, counts: &Counts) -> Vec<f32> {
     work.into_values().map(|it| it as f32 / STEP.as_secs_f32() / VMS_PER_NODE as f32).collect()
 }
 
-/// Enough for the rungs to reach twice the work of all but the busiest steps.
+/// How many Macs make a rung: enough for the sizes to reach twice the work of all but the busiest
+/// steps.
 fn rung(mut work: Vec<f32>) -> u32 {
     work.sort_unstable_by(f32::total_cmp);
     let macs = work.get(work.len() * 98 / 100).copied().unwrap_or_default() as u32;

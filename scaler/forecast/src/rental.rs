@@ -21,12 +21,12 @@ use crate::{
 /// The rent of one rung for one step. Costs are whole numbers, so that equal ones are equal.
 const RENT: i64 = 1 << 10;
 
-/// Counted in rungs and steps.
+/// The limits on a rental plan, counted in rungs and steps.
 pub struct Terms {
-    /// Those that cost nothing more to have, and the most that there can be.
+    /// The rungs that are owned or are the minimum, and so cost nothing more. `most` is the maximum.
     pub given: usize,
     pub most: usize,
-    /// For each rung that is rented beyond those, how long it has to be. Longest first.
+    /// For each rung that is already rented beyond those, for how long it must be kept. Longest first.
     pub bound: Vec<usize>,
     /// The first step for which one can be bought, and what is paid while it boots.
     pub first_purchase: usize,
@@ -34,7 +34,7 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// With no host rented beyond the minimum.
+    /// The terms of a fleet that has rented no host beyond its minimum.
     pub fn of(week: &Week, supply: &Supply, lead: Duration) -> Self {
         let rungs = |hosts: u32| supply.owned.saturating_add(hosts).div_ceil(week.rung) as usize;
         let (given, most, boot) =
@@ -47,7 +47,8 @@ impl Terms {
 /// one step. No rung may save more than the one before it.
 pub fn cheapest(losses: &[Vec<f32>], terms: &Terms) -> Vec<usize> {
     let (end, room) = (losses.len(), terms.most.saturating_sub(terms.given));
-    // Each step's start has two nodes: one for purchases and releases, and one for hosts past their day.
+    // Each step's start has two nodes: one for purchases and releases, and one for hosts past their
+    // day.
     let (at, releasable) = (|step: usize| 2 * step, |step: usize| 2 * step.min(end) + 1);
     let mut network = Network::new(releasable(end) + 1);
     for (step, loss) in losses.iter().enumerate() {
@@ -83,7 +84,8 @@ struct Node {
     ways: Vec<Way>,
     /// What flows in, less what flows out.
     excess: i64,
-    /// Added to the cost of leaving and taken from that of arriving, so that no way's is negative.
+    /// The node's potential. It is added to the cost of leaving and taken from the cost of
+    /// arriving, so that no way has a negative cost.
     height: i64,
     /// In the present search: how far it is, and from where. `None` until it is reached.
     reached: Option<(i64, usize, Way)>,
@@ -100,7 +102,7 @@ struct Way {
 struct Link<'a> {
     cost: i64,
     room: usize,
-    /// By flow. What a unit takes off this is taken off its cost.
+    /// The loss at each amount of flow. What a unit saves of the loss is taken off its cost.
     loss: &'a [f32],
     flow: usize,
     /// The cost of one more unit, and of one fewer. `None` if there cannot be.

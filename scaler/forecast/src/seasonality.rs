@@ -1,4 +1,4 @@
-//! The typical week.
+//! The weekly pattern of demand: how many jobs come in each half hour of a typical week.
 //!
 //! Each half hour is an average of the same time on like days. Days are alike if they are usually
 //! about as busy around that time, so no time zone or working week has to be given.
@@ -49,7 +49,8 @@ impl Week {
             it
         });
         let own: Vec<_> = own.collect();
-        // That two weekends had no job does not show that the next will have none.
+        // Allow for jobs that have not been seen yet. Two empty weekends do not prove the next one
+        // empty.
         let (weeks, usual) =
             (counts.len() as f32 / WEEK as f32, mean(own.iter().map(|it| (it.jobs, 1.0))));
         let unseen = usual.unwrap_or_default().min(QUIET) * UNSEEN / weeks.max(1.0);
@@ -96,8 +97,8 @@ fn weights(counts: &Counts) -> impl Iterator<Item = Vec<(Step, f32)>> {
     })
 }
 
-/// A quiet time has seen too few bursts of its own, so it borrows from all that are about as quiet.
-/// It is taken to have `unseen` more jobs than it has shown.
+/// A quiet step has seen too few bursts of its own, so it borrows lateness from all that are as
+/// quiet. It is taken to have `unseen` more jobs than it has shown.
 fn with_its_peers(it: &Expected, week: &[Expected], unseen: f32) -> Lateness {
     let borrowed = 1.0 / (1.0 + it.jobs / QUIET);
     let peers = week.iter().map(|peer| (peer, likeness(it.jobs, peer.jobs, 2.0 * QUIET, 0.25)));
@@ -116,7 +117,7 @@ fn likeness(a: f32, b: f32, slack: f32, width: f32) -> f32 {
     (-((a - b) / (a + b + slack) / width).powi(2)).exp()
 }
 
-/// Of values with weights.
+/// The mean of values with weights.
 fn mean(values: impl Iterator<Item = (f32, f32)>) -> Option<f32> {
     let (sum, weights) =
         values.fold((0.0, 0.0), |(sum, all), (it, weight)| (sum + it * weight, all + weight));

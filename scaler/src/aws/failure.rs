@@ -19,7 +19,7 @@ const PASSING: [&str; 8] = [
 ];
 
 pub struct Failure {
-    /// As IAM names it, as in `ec2:DescribeHosts`.
+    /// The action by its name in IAM, as in `ec2:DescribeHosts`.
     action: &'static str,
     /// `None` if AWS gave none, or never answered.
     code: Option<String>,
@@ -27,7 +27,7 @@ pub struct Failure {
     refused: bool,
 }
 
-/// For `map_err`, on the result of this action.
+/// Returns a function for `map_err`, which makes a failure of this action's error.
 pub fn failed<E>(action: &'static str) -> impl Fn(SdkError<E>) -> Failure
 where
     E: ProvideErrorMetadata + Error + 'static,
@@ -46,7 +46,7 @@ where
             );
         };
         let refused = match code {
-            // EC2 calls a lack of stock a fault of its own.
+            // EC2 reports a lack of stock as a server error, though it is a definite refusal.
             "InsufficientHostCapacity" | "InsufficientCapacity" => true,
             // The token has been used, so there is a host.
             "IdempotentParameterMismatch" => false,
@@ -66,7 +66,7 @@ impl Failure {
         Self { action, code: None, message: message.into(), refused: false }
     }
 
-    /// For a call of which some part has been done already.
+    /// Marks the failure of a call that has already done part of its work.
     pub fn midway(self) -> Self {
         Self { refused: false, ..self }
     }
@@ -117,7 +117,7 @@ impl fmt::Display for Failure {
         if let Some(code) = &self.code {
             write!(f, "{code}: ")?;
         }
-        // A denial ends in a kilobyte of encrypted detail.
+        // Cut off the kilobyte of encrypted detail that ends a denial.
         let message =
             self.message.split("Encoded authorization failure").next().unwrap_or_default();
         f.write_str(

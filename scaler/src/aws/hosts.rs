@@ -56,7 +56,7 @@ pub fn seen(
         };
         let tagged = tag(host.tags(), HOST_TAG).and_then(|it| it.parse().ok());
         seen.push(SeenHost {
-            // One of unknown age is taken to be new, so that it is not drained in vain.
+            // A host of unknown age is taken to be new, so that it is not drained in vain.
             allocated: host
                 .allocation_time()
                 .and_then(time)

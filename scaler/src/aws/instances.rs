@@ -16,7 +16,7 @@ pub type Source = (String, String);
 pub struct Context<'a> {
     /// `None` if the template has been deleted.
     pub in_force: Option<&'a Content>,
-    /// Lacks those that have been deleted.
+    /// Versions that have been deleted are left out.
     pub versions: &'a BTreeMap<Source, Content>,
     pub events: &'a BTreeMap<String, (Time, bool)>,
     pub node_role: Option<&'a RoleName>,
@@ -45,7 +45,7 @@ pub fn lifecycle(member: &Member) -> Option<Lifecycle> {
     })
 }
 
-/// For one that Auto Scaling does not list: it is newer than that listing, or has left the group.
+/// For an instance that Auto Scaling does not list, as it is too new or has left the group.
 fn lifecycle_alone(instance: &Instance) -> Lifecycle {
     use InstanceStateName::{Running, ShuttingDown, Stopped, Stopping};
     match state(instance) {

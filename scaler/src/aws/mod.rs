@@ -2,6 +2,11 @@
 //!
 //! It decides nothing. Where a group's hosts belong is learnt from each survey, and the calls that
 //! follow go by the latest.
+//!
+//! - `clients`, `read`, `write` and `failure`: the requests, and what their errors mean.
+//! - `survey`: the reads that make up one survey.
+//! - `setup`, `hosts`, `instances`, `swaps`, `volumes` and `mishaps`: each turns one part of AWS's
+//!   answers into the planner's types.
 
 pub(crate) mod clients;
 pub(crate) mod failure;

@@ -54,7 +54,7 @@ impl Clients {
         }))
     }
 
-    /// By host, the newest release of each macOS that its firmware boots. Nothing hangs on this, so
+    /// By host, the newest release of each macOS that its firmware boots. This is only advice, so
     /// it is empty after any failure.
     pub async fn firmware(&self) -> BTreeMap<String, Vec<String>> {
         let pages = self.ec2.describe_mac_hosts().max_results(500).into_paginator();
@@ -99,8 +99,8 @@ impl Clients {
         Ok(reservations.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect())
     }
 
-    /// When each of these instances that has an event still to come has its first, and
-    /// whether it is to be retired.
+    /// For each of these instances that has scheduled events: when the first is due, and whether
+    /// the instance is to be retired.
     pub async fn events(&self, ids: &[String]) -> Result<BTreeMap<String, (Time, bool)>, Failure> {
         let is_over = |event: &InstanceStatusEvent| {
             let text = event.description().unwrap_or_default();
@@ -119,7 +119,7 @@ impl Clients {
                         Some(EventCode::InstanceRetirement | EventCode::InstanceStop)
                     )
                 });
-                // One with no date is taken to be due.
+                // An event with no date is taken to be due.
                 let first =
                     coming.map(|event| event.not_before().and_then(time).unwrap_or_default()).min();
                 status.instance_id.zip(first.map(|at| (at, is_retiring)))

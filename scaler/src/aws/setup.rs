@@ -10,7 +10,7 @@ pub type Content = ResponseLaunchTemplateData;
 #[derive(Default)]
 pub struct Site {
     pub zone: Option<String>,
-    /// All of the group's, which is more than one only by mistake.
+    /// All that the group has. It has more than one only by mistake.
     pub zones: Vec<String>,
     pub instance_type: Option<String>,
     /// The MiB/s at which a new root volume is loaded.

@@ -23,7 +23,7 @@ use super::{
 #[derive(Default)]
 pub struct Known {
     pub site: Site,
-    /// Those in use. A version never changes, so each is read once.
+    /// The template versions in use. A version never changes, so each is read once.
     versions: BTreeMap<Source, Content>,
     /// Of the site's instance type.
     capacity: Option<Resources>,

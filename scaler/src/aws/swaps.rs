@@ -58,7 +58,7 @@ fn seen(task: &ReplaceRootVolumeTask) -> Option<(String, SeenSwap)> {
 }
 
 impl Clients {
-    /// The newest of each of these instances.
+    /// The newest swap of each of these instances.
     async fn swaps(&self, ids: &[String]) -> Result<BTreeMap<String, SeenSwap>, Failure> {
         let mut tasks = Vec::new();
         for ids in ids.chunks(VALUES_PER_FILTER) {

@@ -15,7 +15,7 @@ fn volumes(content: &Content) -> impl Iterator<Item = &Volume> {
     content.block_device_mappings().iter().filter_map(|it| it.ebs())
 }
 
-/// For an hour, at the list prices of us-east-1 in USD.
+/// What the volumes cost for an hour, at the list prices of us-east-1 in USD.
 pub fn price(content: &Content) -> Money {
     let monthly = volumes(content).map(monthly).reduce(|sum, it| sum + it);
     Money(monthly.unwrap_or_else(|| self::monthly(&Volume::builder().build())) / HOURS_IN_A_MONTH)

@@ -107,7 +107,7 @@ impl Writer<'_> {
         confirmed(ACTION, answer.succeeded().len() + answer.pending().len())
     }
 
-    /// Of the host resource group, and of a host in the same account.
+    /// The ARNs of the host resource group, and of a host in the same account.
     fn arns(&self, action: &'static str, host: &HostId) -> Result<(&str, String), Failure> {
         let group = self.site.resource_group.as_deref();
         let Some((group, [partition, region, account])) = group.zip(group.and_then(scope)) else {
@@ -155,7 +155,7 @@ impl Writer<'_> {
             .instance_id(instance.as_str())
             .image_id(swap.ami.as_str())
             .set_volume_initialization_rate(self.site.initialization_rate.map(i64::from))
-            // Or else the old volume is kept, and billed.
+            // Without this, the old volume is kept and billed.
             .delete_replaced_root_volume(true);
         request.send().await.map(drop).map_err(failed("ec2:CreateReplaceRootVolumeTask"))
     }
@@ -206,7 +206,7 @@ impl Writer<'_> {
     }
 }
 
-/// Takes the failure that says that there was nothing left to do for a success.
+/// Treats a failure as a success if it says that there was nothing left to do.
 fn done_if<T>(answer: Result<T, Failure>, is_done: fn(&Failure) -> bool) -> Result<(), Failure> {
     answer.map(drop).or_else(|failure| if is_done(&failure) { Ok(()) } else { Err(failure) })
 }

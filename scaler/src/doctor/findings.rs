@@ -31,7 +31,7 @@ pub fn failed(detail: impl Into<String>, cure: impl Into<String>) -> Check {
     Check::new("", CheckState::Failed, detail).with_cure(cure)
 }
 
-/// Those that fared worst, as one. `None` if there are none at all.
+/// Joins the worst of the findings into one. `None` if there are no findings.
 pub fn worst(checks: Vec<Check>) -> Option<Check> {
     let mut states = [CheckState::Failed, CheckState::Warning, CheckState::Passed].into_iter();
     let state = states.find(|state| checks.iter().any(|it| it.state == *state))?;

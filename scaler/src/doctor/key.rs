@@ -1,4 +1,5 @@
-//! The KMS keys that a launch needs. With one that Auto Scaling may not use, each instance dies at once.
+//! The KMS keys that a launch needs. With one that Auto Scaling may not use, each instance dies at
+//! once.
 
 use aws_sdk_ec2::types::{Image, Snapshot};
 use aws_sdk_kms::types::{GrantListEntry, KeyMetadata, KeyState};
@@ -14,7 +15,7 @@ use crate::aws::scope;
 /// AWS's own key for volumes. It is made when it is first used, so KMS may not show it yet.
 pub const AWS_KEY: &str = "alias/aws/ebs";
 pub const CHECK_BY_HAND: &str = "check that Auto Scaling's role may use the volumes' key";
-/// Those that Auto Scaling's guide asks for.
+/// The actions that Auto Scaling's guide says a key must allow.
 const OPERATIONS: [&str; 7] = [
     "CreateGrant",
     "Decrypt",
@@ -44,7 +45,7 @@ enum Source {
 }
 
 pub enum Key {
-    /// Auto Scaling may use these with no more said.
+    /// Auto Scaling may use these keys without a policy that allows it.
     ManagedByAws,
     Missing,
     Customers {

@@ -226,7 +226,7 @@ fn filter(name: &str, value: &str) -> Filter {
     Filter::builder().name(name).values(value).build()
 }
 
-/// For `map_err`, on the result of this action.
+/// Returns a function for `map_err`, which describes this action's error.
 fn why<E>(action: &'static str) -> impl Fn(SdkError<E>) -> String
 where
     E: ProvideErrorMetadata + Error + 'static,

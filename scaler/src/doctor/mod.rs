@@ -1,6 +1,13 @@
-//! `tartfleet-scaler doctor`: finds what would keep a node group from working, before a host is paid for.
+//! `tartfleet-scaler doctor`: finds what would keep a node group from working, before a host is
+//! paid for.
 //!
-//! It only reads, through `look` and the scaler's own survey. The other modules judge what was read.
+//! It only reads, through `look` and the scaler's own survey. The other modules check what was read.
+//!
+//! - `fleet` reads the node groups from a file, and `findings` has what a check can say.
+//! - `template`, `ami` and `quota`: whether a host can be bought, and an instance can boot on it.
+//! - `key` and `key_policy`: whether Auto Scaling may use the KMS keys of its volumes.
+//! - `network` and `firewall`: whether a node can reach the controllers and the internet.
+//! - `permissions`: whether IAM allows all that the scaler does.
 
 mod ami;
 mod findings;

@@ -132,7 +132,7 @@ impl Network {
         self.subnet.subnet_id().unwrap_or_default()
     }
 
-    /// The most specific, in the subnet's own table or else in the VPC's main one.
+    /// The most specific route, in the subnet's own table or else in the VPC's main one.
     fn route_to(&self, addresses: Ipv4Net) -> Option<&Route> {
         let is_own = |table: &&RouteTable| {
             table.associations().iter().any(|it| it.subnet_id() == Some(self.subnet_id()))

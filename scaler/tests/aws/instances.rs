@@ -34,7 +34,8 @@ async fn an_instance_goes_from_launch_to_termination() {
     assert_unknown(rig.call(Call::Terminate(id.clone())).await, "ScalingActivityInProgress");
 
     rig.go_to(10);
-    (expected.lifecycle, expected.protected) = (Lifecycle::InService, true);
+    expected.lifecycle = Lifecycle::InService;
+    expected.protected = true;
     expected.launched = Some(Launched {
         host: rig.sim.records().hosts[0].id.parse().unwrap(),
         ami: GroupSpec::default().ami.parse().unwrap(),

@@ -1,7 +1,8 @@
-//! A fleet kept ready for planning, so that a pass costs what it nodes and not what there is.
+//! The scheduler's cache. It indexes nodes so that a pass scales with the pending runners, and not
+//! with the size of the fleet.
 //!
-//! Nodes that differ in nothing but their names are of one class, and the planner takes those of a
-//! class in order. So a pass of a few steps needs to see only the first few of each.
+//! Nodes that differ only in their names are in one equivalence class, and a pass takes the nodes of a
+//! class in order. So a pass of a few steps needs to see only the first few nodes of each class.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -17,7 +18,7 @@ use crate::{equivalence::EquivalenceClass, node_info::NodeInfo, occupancy::Occup
 #[derive(Default)]
 pub struct Cache {
     pools: Vec<PoolPolicy>,
-    /// Boxed, as up to half of a map's room is empty.
+    /// The runners are boxed to save memory, as up to half of a hash map's slots are empty.
     runners: HashMap<RunnerName, Box<Runner>>,
     pending: BTreeMap<PoolName, BTreeSet<(Time, RunnerName)>>,
     occupancy: Occupancy,
@@ -27,14 +28,15 @@ pub struct Cache {
 
 #[derive(Default)]
 struct CachedNode {
-    /// `None` if only a runner has named it.
+    /// `None` if a runner is bound to this node, and the node itself is not known.
     node: Option<Node>,
     runners: BTreeSet<RunnerName>,
-    /// Where it is in `classes`; `None` if it takes no work.
+    /// Its keys in `classes` and in `Members::by_age`. `None` if it is not schedulable.
     filed: Option<(Arc<EquivalenceClass>, Time)>,
 }
 
-/// The nodes of one class, in the order in which they get work, and in which they are cleared.
+/// The nodes of one class. They get work in order of name, and are reserved for a large runner in
+/// order of the age of their newest VM.
 #[derive(Default)]
 struct Members {
     by_name: BTreeSet<NodeName>,
@@ -42,11 +44,11 @@ struct Members {
 }
 
 impl Cache {
-    /// A plan may be cut short once it has this many proposals. A longer pass would cost more than a
-    /// call to the controller and a fresh pass.
+    /// A plan may be cut short once it has this many proposals. A longer pass would cost more than
+    /// a call to the controller and a fresh pass.
     pub const BATCH: usize = 32;
 
-    /// The start of what [`plan`](crate::plan) would give, and empty only if that would be.
+    /// Returns the first part of what [`plan`](crate::plan) would return. It is empty only if that is.
     pub fn plan(&self, now: Time) -> Vec<Proposal> {
         let mut steps = 4;
         loop {
@@ -75,7 +77,7 @@ impl Cache {
         nodes.filter_map(info).collect()
     }
 
-    /// Changes what is known of a node, and files it under the class that it then has.
+    /// Changes what is known of a node, and moves it to the class that it then belongs to.
     fn edit_node(&mut self, name: &NodeName, edit: impl FnOnce(&mut CachedNode)) {
         let place = self.nodes.entry(name.clone()).or_default();
         if let Some((class, since)) = place.filed.take()

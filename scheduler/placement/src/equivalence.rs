@@ -1,4 +1,5 @@
-//! All that placement sees of a node and its VMs, but for their names and ages.
+//! All that placement sees of a node and its VMs, except their names and ages. Nodes of one class
+//! are interchangeable.
 
 use std::collections::BTreeSet;
 
@@ -26,12 +27,13 @@ pub struct EquivalenceClass {
 enum Vm {
     ForAJob,
     Warm(PoolName, Phase, Box<RunnerSpec>),
-    /// With when it was ordered to stop.
+    /// A VM that is going, with the time at which it was ordered to stop.
     Leaving(Option<Time>, Resources),
 }
 
 impl EquivalenceClass {
-    /// Of a schedulable node. Also returns when its newest job came or, with none, its newest VM.
+    /// Returns a schedulable node's class, and when its newest runner for a job was bound. If it
+    /// has no such runner, the time is that of its newest VM.
     pub fn of(node: &Node, runners: &[&Runner]) -> (Self, Time) {
         let vm = |runner: &&Runner| match runner {
             it if it.is_warm() => Vm::Warm(it.pool.clone(), it.phase, it.spec.clone().into()),

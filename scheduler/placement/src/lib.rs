@@ -1,9 +1,17 @@
-//! The placement planner: who goes next, on which node, and what to keep warm. No I/O and no clock.
+//! The placement planner: which runner goes next, on which node, and what to keep warm. It has no
+//! I/O and no clock.
 //!
-//! Waiting runners are served first, in the order of `queue`, each in the best way that `info`
-//! finds. Only then does `warmth` fill what is left, so no job ever waits behind a warm VM.
+//! A pass serves the pending runners first. Only then does it fill the rest of the room with warm
+//! VMs, so no job ever waits behind one. The scheduler plans through a [`Cache`]. [`plan`] runs the
+//! same pass over every node, and the tests hold the cache to it.
 //!
-//! [`plan`] runs that pass over a whole fleet. A [`Cache`] runs it over the part that can matter.
+//! - `cache`: the scheduler's copy of the fleet, indexed by `equivalence` class.
+//! - `pass`: one pass, which takes a limited number of `steps`.
+//! - `queue`: which pending runner goes next.
+//! - `node_info`: one node during a pass, and how well it would serve a runner.
+//! - `warm_fill`: which pools get warm VMs in the room that is left.
+//! - `warm_stock`: how many warm VMs each pool has, and what each is worth.
+//! - `occupancy`: how many slots each pool holds.
 
 mod cache;
 mod equivalence;
@@ -11,14 +19,16 @@ mod node_info;
 mod occupancy;
 mod pass;
 mod queue;
-mod warmth;
+mod steps;
+mod warm_fill;
+mod warm_stock;
 
 pub use cache::Cache;
 use tartfleet_model::{Node, Phase, PoolPolicy, Proposal, Runner, Time};
 
 use crate::{node_info::NodeInfo, occupancy::Occupancy, pass::Pass};
 
-/// A runner that fits nowhere is left out; [`Node::refusal`] says why.
+/// Plans for a whole fleet. A runner that fits nowhere is left out, and [`Node::refusal`] says why.
 pub fn plan<'a>(
     pools: &'a [PoolPolicy],
     nodes: impl IntoIterator<Item = &'a Node>,

@@ -6,28 +6,31 @@ use tartfleet_model::{
     Node, Phase, Proposal, Refusal, Resources, Runner, RunnerSpec, Tenure, Time,
 };
 
-use crate::warmth::{Warmth, Worth};
+use crate::warm_stock::{WarmStock, Worth};
 
-/// An evicted VM's room is waited for this long. After that it may be stuck, and is not counted on.
+/// A runner waits this long for an evicted VM's room. After that the VM may be stuck, so its room
+/// is no longer counted on.
 const LEAVING: Duration = Duration::from_secs(15);
 
 pub struct NodeInfo<'a> {
     pub node: &'a Node,
-    /// Room that nothing holds, and room that evicted VMs are about to give up.
+    /// The room that nothing holds.
     pub free: Resources,
+    /// The room that evicted VMs are about to give up.
     leaving: Resources,
     pub warm: Vec<&'a Runner>,
-    /// The runners for jobs that are on it, and when the newest came.
+    /// How many runners for jobs it has, and when the newest of them was bound.
     jobs: u32,
     newest_job: Time,
-    /// Whether it is being kept for a runner that does not fit yet.
+    /// Whether it is reserved for a runner that does not fit on it yet.
     reserved: bool,
 }
 
 /// How well a node suits a runner. Less is better, and earlier fields count for more.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Offer {
-    /// A node that fails always has room, and so warm VMs. It must not draw every retry.
+    /// This comes first because a node whose starts fail always has room, and would attract every
+    /// retry.
     failed_starts: u32,
     start: Start,
     tenure: Tenure,
@@ -58,8 +61,15 @@ impl Start {
 
 impl<'a> NodeInfo<'a> {
     pub fn new(node: &'a Node) -> Self {
-        let (leaving, warm, jobs, newest_job, reserved) = Default::default();
-        Self { node, free: node.free(), leaving, warm, jobs, newest_job, reserved }
+        Self {
+            node,
+            free: node.free(),
+            leaving: Resources::default(),
+            warm: Vec::new(),
+            jobs: 0,
+            newest_job: Time::default(),
+            reserved: false,
+        }
     }
 
     pub fn add(&mut self, runner: &'a Runner, now: Time) {
@@ -73,17 +83,18 @@ impl<'a> NodeInfo<'a> {
         }
     }
 
-    /// Whether nothing but a lack of room keeps such a VM off it.
+    /// Whether the node could take such a VM if it had the room.
     pub fn suits(&self, spec: &RunnerSpec) -> bool {
         !self.reserved && matches!(self.node.refusal(spec), None | Some(Refusal::Full))
     }
 
-    /// Half of the room that is being made for a large VM must not go to a small one meanwhile.
+    /// Whether no evicted VM is still leaving. Until then, the free room may be half of what is
+    /// being cleared for a large VM, and must not go to a small one.
     pub fn is_settled(&self) -> bool {
         self.leaving.slots == 0
     }
 
-    pub fn offer(&self, runner: &Runner, warmth: &Warmth) -> Option<Offer> {
+    pub fn offer(&self, runner: &Runner, stocks: &WarmStock) -> Option<Offer> {
         let need = runner.spec.resources();
         let spare = self.spare();
         if !spare.covers(need) || !self.suits(&runner.spec) {
@@ -92,29 +103,34 @@ impl<'a> NodeInfo<'a> {
         let (start, evicts) = match self.warm_for(runner) {
             Some(warm) => (Start::on(warm, runner), None),
             None => {
-                (Start::Cold, self.victims(need, warmth).iter().map(|it| warmth.worth(it)).max())
+                (Start::Cold, self.victims(need, stocks).iter().map(|it| stocks.worth(it)).max())
             }
         };
         let Node { failed_starts, tenure, .. } = *self.node;
         Some(Offer { start, failed_starts, tenure, evicts, left_over: spare.saturating_sub(need) })
     }
 
-    /// Does what [`Self::offer`] found possible.
-    pub fn serve(&mut self, runner: &Runner, warmth: &mut Warmth, proposals: &mut Vec<Proposal>) {
+    /// Proposes what [`Self::offer`] found possible: to take a warm VM, or to evict some and bind.
+    pub fn serve(
+        &mut self,
+        runner: &Runner,
+        stocks: &mut WarmStock,
+        proposals: &mut Vec<Proposal>,
+    ) {
         let (name, need) = (runner.name.clone(), runner.spec.resources());
         self.jobs += 1;
         self.newest_job = Time::MAX;
         if let Some(warm) = self.warm_for(runner) {
-            self.forget(warm, warmth);
+            self.forget(warm, stocks);
             return proposals.push(Proposal::Take { runner: name, warm: warm.name.clone() });
         }
-        for victim in self.victims(need, warmth) {
-            self.evict(victim, warmth, proposals);
+        for victim in self.victims(need, stocks) {
+            self.evict(victim, stocks, proposals);
         }
         if self.free.covers(need) {
             proposals.push(Proposal::Bind { runner: name, node: self.node.name.clone() });
         }
-        // Otherwise the room is its own once the evicted have gone, and it is bound in a later pass.
+        // If it does not fit yet, the room is kept for it, and a later pass binds it.
         self.take_room(need);
     }
 
@@ -127,33 +143,33 @@ impl<'a> NodeInfo<'a> {
         self.jobs > 0 && self.suits(&runner.spec)
     }
 
-    /// A guess, for comparing nodes. It does not change while a node gets no new work.
+    /// Ranks nodes by how soon they should be empty. The rank is stable while a node gets no new work.
     pub fn time_to_empty(&self) -> (u32, Time) {
         (self.jobs, self.newest_job)
     }
 
-    pub fn reserve(&mut self, warmth: &mut Warmth, proposals: &mut Vec<Proposal>) {
+    pub fn reserve(&mut self, stocks: &mut WarmStock, proposals: &mut Vec<Proposal>) {
         self.reserved = true;
         for warm in self.warm.clone() {
-            self.evict(warm, warmth, proposals);
+            self.evict(warm, stocks, proposals);
         }
     }
 
-    pub fn evict(&mut self, warm: &Runner, warmth: &mut Warmth, proposals: &mut Vec<Proposal>) {
-        self.forget(warm, warmth);
+    pub fn evict(&mut self, warm: &Runner, stocks: &mut WarmStock, proposals: &mut Vec<Proposal>) {
+        self.forget(warm, stocks);
         self.leaving = self.leaving + warm.spec.resources();
         proposals.push(Proposal::Evict { warm: warm.name.clone() });
     }
 
-    /// From what is free, and then from what is about to be.
+    /// Takes from the room that is free, and then from the room that is about to be.
     pub fn take_room(&mut self, need: Resources) {
         self.leaving = self.leaving.saturating_sub(need.saturating_sub(self.free));
         self.free = self.free.saturating_sub(need);
     }
 
-    fn forget(&mut self, warm: &Runner, warmth: &mut Warmth) {
+    fn forget(&mut self, warm: &Runner, stocks: &mut WarmStock) {
         self.warm.retain(|it| it.name != warm.name);
-        warmth.remove(warm);
+        stocks.remove(warm);
     }
 
     /// All the room that no job holds.
@@ -167,12 +183,12 @@ impl<'a> NodeInfo<'a> {
     }
 
     /// The warm VMs that have to go to make room: the least useful that is enough, or else all.
-    pub fn victims(&self, need: Resources, warmth: &Warmth) -> Vec<&'a Runner> {
+    pub fn victims(&self, need: Resources, stocks: &WarmStock) -> Vec<&'a Runner> {
         let room = self.free + self.leaving;
         if room.covers(need) {
             return Vec::new();
         }
         let enough = self.warm.iter().filter(|it| (room + it.spec.resources()).covers(need));
-        enough.min_by_key(|it| warmth.worth(it)).map_or_else(|| self.warm.clone(), |one| vec![*one])
+        enough.min_by_key(|it| stocks.worth(it)).map_or_else(|| self.warm.clone(), |one| vec![*one])
     }
 }

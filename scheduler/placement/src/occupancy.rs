@@ -24,7 +24,7 @@ impl Occupancy {
         slots.warm += u32::from(runner.is_warm());
     }
 
-    /// For a runner as it was added.
+    /// `runner` must be unchanged since it was added.
     pub fn remove(&mut self, runner: &Runner) {
         if let Some(slots) = self.0.get_mut(&runner.pool) {
             slots.for_jobs -= u32::from(runner.is_for_a_job());

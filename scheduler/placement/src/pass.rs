@@ -4,31 +4,27 @@ use std::time::Duration;
 
 use tartfleet_model::{PoolPolicy, Proposal, Runner, Time};
 
-use crate::{node_info::NodeInfo, occupancy::Occupancy, queue::Queue, warmth::Warmth};
+use crate::{
+    node_info::NodeInfo,
+    occupancy::Occupancy,
+    queue::Queue,
+    steps::{OutOfSteps, Steps},
+    warm_fill,
+    warm_stock::WarmStock,
+};
 
-/// The nodes kept for a runner double this often, as any of them may have a job that lasts for days.
+/// The number of nodes that are reserved for a waiting runner doubles this often, as any one of
+/// them may have a job that lasts for days.
 const PATIENCE: Duration = Duration::from_mins(5);
 
 pub struct Pass<'a> {
     /// In order of name.
     infos: Vec<NodeInfo<'a>>,
     queue: Queue<'a>,
-    warmth: Warmth<'a>,
+    stocks: WarmStock<'a>,
     steps: Steps,
     now: Time,
     pub proposals: Vec<Proposal>,
-}
-
-/// A pass takes fewer than so many steps, each of which changes one node.
-pub struct Steps(usize);
-
-pub struct OutOfSteps;
-
-impl Steps {
-    pub fn take(&mut self, count: usize) -> Result<(), OutOfSteps> {
-        self.0 = self.0.checked_sub(count).filter(|left| *left > 0).ok_or(OutOfSteps)?;
-        Ok(())
-    }
 }
 
 impl<'a> Pass<'a> {
@@ -40,37 +36,37 @@ impl<'a> Pass<'a> {
         steps: usize,
         now: Time,
     ) -> Self {
-        let (queue, warmth) =
-            (Queue::new(pools, pending, occupancy), Warmth::new(pools, occupancy));
-        Self { infos, queue, warmth, steps: Steps(steps), now, proposals: Vec::new() }
+        let (queue, stocks) =
+            (Queue::new(pools, pending, occupancy), WarmStock::new(pools, occupancy));
+        Self { infos, queue, stocks, steps: Steps::new(steps), now, proposals: Vec::new() }
     }
 
     pub fn run(&mut self) -> Result<(), OutOfSteps> {
-        let Self { infos, queue, warmth, steps, now, proposals } = self;
+        let Self { infos, queue, stocks, steps, now, proposals } = self;
         while let Some(runner) = queue.next(*now) {
             let offers =
-                infos.iter().enumerate().filter_map(|(i, it)| Some((it.offer(runner, warmth)?, i)));
+                infos.iter().enumerate().filter_map(|(i, it)| Some((it.offer(runner, stocks)?, i)));
             if let Some((_, best)) = offers.min()
                 && let Some(info) = infos.get_mut(best)
             {
                 steps.take(1)?;
-                info.serve(runner, warmth, proposals);
+                info.serve(runner, stocks, proposals);
                 queue.served(runner);
                 continue;
             }
             if !infos.iter().any(NodeInfo::has_a_slot_to_give) {
                 return Ok(());
             }
-            // Those behind it get no more of the nodes nearest to having room for it, so that a
-            // stream of small runners cannot keep a large one out.
+            // It fits nowhere. Reserve the nodes that should be empty soonest, so that a stream of
+            // small runners cannot keep a large one out.
             let mut could: Vec<_> = infos.iter_mut().filter(|it| it.could_hold(runner)).collect();
             could.sort_by_key(|info| info.time_to_empty());
             could.truncate(nodes_kept_for(runner, *now));
             steps.take(could.len())?;
-            could.into_iter().for_each(|info| info.reserve(warmth, proposals));
+            could.into_iter().for_each(|info| info.reserve(stocks, proposals));
             queue.block(runner);
         }
-        warmth.fill(infos, steps, *now, proposals)
+        warm_fill::fill(stocks, infos, steps, *now, proposals)
     }
 }
 

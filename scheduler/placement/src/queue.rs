@@ -1,4 +1,4 @@
-//! Whose turn it is: by priority, then by fair share, then by the length of the wait.
+//! Which pending runner goes next: by priority, then by fair share, then by the length of its wait.
 
 use std::{
     cmp::{Ordering, Reverse},
@@ -10,7 +10,7 @@ use tartfleet_model::{PoolName, PoolPolicy, Runner, Time};
 
 use crate::occupancy::Occupancy;
 
-/// A pool that has had no VM for this long gets one, whatever is ahead of it.
+/// A pool that has no VM goes first, whatever its priority, once a runner of it has waited this long.
 const STARVING: Duration = Duration::from_mins(15);
 
 pub struct Queue<'a>(BTreeMap<&'a PoolName, Line<'a>>);
@@ -18,9 +18,9 @@ pub struct Queue<'a>(BTreeMap<&'a PoolName, Line<'a>>);
 struct Line<'a> {
     priority: i32,
     weight: u64,
-    /// The slots that its jobs hold.
+    /// The slots that the pool's jobs hold.
     slots: u64,
-    /// Longest wait last.
+    /// The runner that has waited longest is last.
     pending: Vec<&'a Runner>,
 }
 
@@ -46,7 +46,8 @@ impl<'a> Queue<'a> {
         Self(lines)
     }
 
-    /// The caller then says whether it was [served](Self::served) or [blocked](Self::block).
+    /// Returns the runner whose turn it is. The caller then says whether it was
+    /// [served](Self::served) or [blocked](Self::block).
     pub fn next(&self, now: Time) -> Option<&'a Runner> {
         let heads = self.0.values().filter_map(|line| Some((line, *line.pending.last()?)));
         heads.min_by(|one, other| goes_first(*one, *other, now)).map(|(_, runner)| runner)
@@ -59,7 +60,8 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Room only shrinks during a pass, so the rest of its pool would fare no better.
+    /// Skips the runner's whole pool. Room only shrinks during a pass, so the others would not fit
+    /// either.
     pub fn block(&mut self, runner: &Runner) {
         self.0.remove(&runner.pool);
     }

@@ -38,9 +38,10 @@ impl Fleet {
             is_passed_over: false,
         };
         let pools = [("small", 4), ("other", 4), ("large", 10)].map(pool).to_vec();
-        let (nodes, runners, mut cache): (_, _, Cache) = Default::default();
+        let mut cache = Cache::default();
         cache.set_pools(pools.clone());
-        let mut fleet = Self { rng, pools, nodes, runners, cache };
+        let mut fleet =
+            Self { rng, pools, nodes: BTreeMap::new(), runners: BTreeMap::new(), cache };
         (0..fleet.rng.usize(1..150)).for_each(|number| fleet.add_node(number));
         fleet
     }
@@ -84,7 +85,8 @@ impl Fleet {
     }
 
     fn bind(&mut self, mut runner: Runner, node: NodeName) {
-        (runner.phase, runner.node) = (Phase::Scheduled, Some(node));
+        runner.phase = Phase::Scheduled;
+        runner.node = Some(node);
         runner.timeline.scheduled = Some(Time::from_unix_millis(self.rng.i64(0..1000)));
         self.set(&runner.name.clone(), Some(runner));
     }
@@ -125,7 +127,7 @@ impl Fleet {
 }
 
 #[test]
-fn a_board_proposes_the_start_of_what_the_whole_fleet_calls_for() {
+fn a_cache_proposes_the_start_of_what_the_whole_fleet_calls_for() {
     let (mut whole, mut cut_short) = (0, 0);
     for seed in 0..50 {
         let mut fleet = Fleet::new(seed);

@@ -124,8 +124,8 @@ impl<Reply> Driver<Reply> {
         self.cache.plan(now)
     }
 
-    /// Runs one whole pass of the scheduler, in as many batches as that takes. Returns the proposals
-    /// that were refused.
+    /// Runs one whole pass of the scheduler, in as many batches as that takes. Returns the
+    /// proposals that were refused.
     pub fn schedule(&mut self, now: Time) -> Vec<Proposal> {
         let mut refused = Vec::new();
         loop {

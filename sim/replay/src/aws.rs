@@ -6,7 +6,7 @@ use tartfleet_model::{HostId, InstanceId, Invalid, Resources, Time, fleet::NodeG
 use crate::Rental;
 
 pub struct Aws {
-    /// Kept up to date, so that each group's state is its survey.
+    /// Each group's whole state, kept in the form of its survey.
     pub surveys: Surveys,
     pub rentals: Vec<Rental>,
     /// Instances whose nodes have yet to join.
@@ -68,7 +68,8 @@ impl Aws {
                 survey.instances.retain(|it| it.id != id);
                 for host in survey.hosts.iter_mut().filter(|it| it.instances.contains(&id)) {
                     // A scrub is free and holds up no release, and the host is not used again.
-                    (host.condition, host.instances) = (Condition::Pending, Vec::new());
+                    host.condition = Condition::Pending;
+                    host.instances.clear();
                     survey.desired = survey.desired.saturating_sub(1);
                     self.booting.retain(|it| it.host != host.id);
                     stop_billing(&host.id);
@@ -88,7 +89,7 @@ impl Aws {
         Ok(())
     }
 
-    /// For when the scaler has seen them go.
+    /// Stops listing released hosts. Call it once the scaler has seen their release.
     pub fn drop_released(&mut self) {
         for survey in self.surveys.values_mut().flatten() {
             survey.hosts.retain(|host| !matches!(host.condition, Condition::Released(_)));

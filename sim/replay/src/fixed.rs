@@ -21,7 +21,7 @@ impl Fixed {
         let (loads, groups) = (scenario.loads(), 0..scenario.fleet.node_groups.len());
         let shares: Vec<_> = groups.clone().map(|it| enough_for(90, it, loads.iter())).collect();
         let guess: u32 = shares.iter().sum();
-        // Twice over, as VMs are never packed perfectly.
+        // Allow twice the peak, as VMs are never packed perfectly.
         let ample = groups.zip(&shares).map(|(group, share)| {
             (2 * enough_for(100, group, loads.iter()))
                 .saturating_mul(guess)
@@ -65,10 +65,13 @@ fn fleet_of(hosts: u32, shares: &[u32], fleet: &Fleet) -> Fleet {
     }
     let mut fleet = fleet.clone();
     for (group, (size, _)) in fleet.node_groups.iter_mut().zip(sizes) {
-        (group.min_hosts, group.max_hosts) = (size, size);
-        (group.schedule, group.max_purchases_per_day) = (None, None);
+        group.min_hosts = size;
+        group.max_hosts = size;
+        group.schedule = None;
+        group.max_purchases_per_day = None;
     }
-    (fleet.scaling.predict, fleet.scaling.monthly_budget) = (false, None);
+    fleet.scaling.predict = false;
+    fleet.scaling.monthly_budget = None;
     fleet
 }
 

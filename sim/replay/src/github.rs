@@ -27,11 +27,11 @@ const REGISTER: Duration = Duration::from_secs(3);
 pub struct GitHub<'a> {
     scenario: &'a Scenario,
     coming: &'a [Arrival],
-    /// For each route, oldest first.
+    /// The queued jobs of each route, oldest first.
     queued: Vec<VecDeque<&'a Arrival>>,
     idle: Vec<(RunnerName, PoolName, NodeName)>,
     running: BTreeMap<RunnerName, Taken<'a>>,
-    /// Each with its count of jobs, waiting and running.
+    /// Each pool's scale set, with its count of waiting and running jobs.
     sets: BTreeMap<PoolName, (ScaleSetName, u32)>,
 }
 
@@ -54,8 +54,14 @@ impl<'a> GitHub<'a> {
             sets.insert(pool.name.clone(), (name, 0));
         }
         let queued = vec![VecDeque::new(); scenario.routes.len()];
-        let (idle, running) = Default::default();
-        Self { scenario, coming: &scenario.jobs, queued, idle, running, sets }
+        Self {
+            scenario,
+            coming: &scenario.jobs,
+            queued,
+            idle: Vec::new(),
+            running: BTreeMap::new(),
+            sets,
+        }
     }
 
     pub fn next_arrival(&self) -> Option<Time> {

@@ -2,6 +2,12 @@
 //!
 //! No policy lives here. Around the planners stand a GitHub, Macs and an AWS that never fail, and
 //! that keep the rules in `traces/README.md`. The same inputs always give the same [`History`].
+//!
+//! - `scenario`: a trace and a fleet, checked against each other.
+//! - `world`: the virtual clock, which drives the harness. `agenda` is its queue of events.
+//! - `github`, `macs`, `aws` and `scaler`: the parts around the controller.
+//! - `history` and `score`: what happened, and what it cost.
+//! - `fixed` and `office_hours`: two baselines to compare with, sized by `load`.
 
 mod agenda;
 mod aws;

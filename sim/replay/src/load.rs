@@ -54,10 +54,8 @@ impl Running {
     /// Returns the fewest hosts of that much `room` that could then hold them all.
     fn count(&mut self, vm: Resources, is_arrival: bool, room: Resources) -> u32 {
         let large = u32::from(!room.covers(vm + vm));
-        (self.all, self.large) = match is_arrival {
-            true => (self.all + vm, self.large + large),
-            false => (self.all.saturating_sub(vm), self.large - large),
-        };
+        self.all = if is_arrival { self.all + vm } else { self.all.saturating_sub(vm) };
+        self.large = if is_arrival { self.large + large } else { self.large - large };
         let parts = |it: Resources| [it.slots, it.cpu, it.memory.mib()];
         let each = parts(self.all).into_iter().zip(parts(room));
         self.hosts = each.map(|(need, room)| need.div_ceil(room.max(1))).fold(self.large, u32::max);

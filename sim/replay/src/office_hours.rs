@@ -49,7 +49,7 @@ impl OfficeHours {
 }
 
 fn is_open(opening: u64, time: Time) -> bool {
-    // The clock began on a Thursday.
+    // Unix time began on a Thursday.
     let hour = (time + Duration::from_hours(4 * 24)).since(Time::default()).as_secs() / 3600;
     let open_for = (hour + WEEK - opening) % WEEK;
     open_for < DAYS_A_WEEK * 24 && open_for % 24 < HOURS_A_DAY

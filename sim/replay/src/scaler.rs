@@ -8,37 +8,38 @@ use tartfleet_model::{Estate, Host, HostState, Intent, Invalid, Phase, PoolPolic
 
 use crate::{agenda::floor, aws::Aws};
 
-/// As in `tartfleet-scaler`: between rounds, and after one that changed something.
+/// The real scaler's pauses: between rounds, and after a round that changed something.
 const INTERVAL: Duration = Duration::from_secs(15);
 const PROMPTLY: Duration = Duration::from_secs(2);
-/// While nothing waits and no job comes or goes, rounds are held only at each of these on the clock.
+/// While nothing waits and no job comes or goes, rounds are held only at multiples of this.
 const QUIET_INTERVAL: Duration = Duration::from_mins(10);
 
 pub struct Scaler {
     pub state: ScalerState,
     pub next_round: Time,
     /// Whether to hold every round, as the real scaler does, however quiet it is.
-    tireless: bool,
-    /// The estate, while it agrees with AWS and no node can change it. A round then only decides.
+    skips_nothing: bool,
+    /// The estate, for as long as it agrees with AWS and no node can change it. A round can then
+    /// skip its survey and its calls.
     steady: Option<Estate>,
 }
 
 impl Scaler {
-    pub fn new(start: Time, tireless: bool) -> Self {
-        Self { state: ScalerState::default(), next_round: start, tireless, steady: None }
+    pub fn new(start: Time, skips_nothing: bool) -> Self {
+        Self { state: ScalerState::default(), next_round: start, skips_nothing, steady: None }
     }
 
     pub fn node_joined(&mut self) {
         self.steady = None;
     }
 
-    /// Something has happened that the next round of the real scaler would see.
+    /// Holds the next round when the real scaler would, as something has happened that it would see.
     pub fn wake(&mut self, now: Time) {
         self.next_round = self.next_round.min(next(now, INTERVAL));
     }
 
     pub fn round(&mut self, cluster: &mut Driver, aws: &mut Aws, now: Time) -> Result<(), Invalid> {
-        let may_skip = !self.tireless && now != floor(now, QUIET_INTERVAL);
+        let may_skip = !self.skips_nothing && now != floor(now, QUIET_INTERVAL);
         let steady = self.steady.take().filter(|_| may_skip);
         let (is_steady, mut changed) = (steady.is_some(), false);
         let mut estate = steady.unwrap_or_else(|| {
@@ -69,7 +70,7 @@ impl Scaler {
                 changed = true;
             }
         }
-        let due = match (changed, is_waiting || self.tireless) {
+        let due = match (changed, is_waiting || self.skips_nothing) {
             (true, _) => Some(now + PROMPTLY),
             (false, true) => Some(next(now, INTERVAL)),
             (false, false) => next_deadline(&estate, now),

@@ -44,7 +44,7 @@ pub enum Error {
 }
 
 pub struct Scenario {
-    /// With nothing left in it that ideal Macs make moot, such as images.
+    /// The fleet, without the settings that make no difference to ideal Macs, such as images.
     pub fleet: Fleet,
     /// From the midnight before the first job to the end of the last one's day or week, in UTC.
     pub whole: Period,
@@ -138,7 +138,8 @@ impl Route {
         let Some(best) = pools.first() else {
             let words: Vec<_> = labels.iter().map(Label::as_str).collect();
             let is_foreign = |it: &&Label| fleet.pools.iter().all(|pool| !pool.labels.contains(it));
-            // The label that says most, since one such as self-hosted would take every job with it.
+            // Suggest the most specific label, since a common one such as self-hosted would match
+            // every job.
             let is_common = |it: &&Label| ["self-hosted", "macos", "arm64"].contains(&it.as_str());
             let label = labels.iter().min_by_key(|it| (is_common(it), !is_foreign(it)));
             let pool = fleet.pools.first().map_or("POOL", |pool| pool.name.as_str());
@@ -172,7 +173,9 @@ fn idealised(mut fleet: Fleet) -> Result<Fleet, Invalid> {
     }
     for pool in &mut fleet.pools {
         pool.image = "image".parse()?;
-        (pool.github, pool.softnet, pool.folders) = Default::default();
+        pool.github = None;
+        pool.softnet = None;
+        pool.folders.clear();
     }
     fleet.node_groups.iter_mut().for_each(|group| group.ec2.auto_allocate = false);
     fleet.scaling.dry_run = false;

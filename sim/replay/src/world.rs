@@ -15,9 +15,9 @@ use crate::{
     scaler::Scaler,
 };
 
-/// Far more than one moment ever takes.
+/// This is far more passes than one moment ever needs.
 const MAX_PASSES: usize = 1000;
-/// With no news, only age changes a plan, and only by the minute. Such passes go with the rounds.
+/// With no news, a plan changes only as things age. So a pass is run this often, along with a round.
 const TICK: Duration = Duration::from_mins(1);
 
 pub struct Replay<'a> {
@@ -29,21 +29,21 @@ pub struct Replay<'a> {
     macs: Macs,
     aws: Aws,
     runs: Vec<Option<Run>>,
-    tireless: bool,
+    skips_nothing: bool,
 }
 
 impl<'a> Replay<'a> {
     /// `fleet` is the scenario's, or one that differs only in its hosts and how they are scaled.
     pub fn new(scenario: &'a Scenario, fleet: &Fleet) -> Result<Self, Error> {
         let now = scenario.whole.since;
-        // Nodes report only their news, and must never be missed.
+        // These nodes send no heartbeats, so the controller must never expect one.
         let never = Duration::from_hours(1_000_000);
         let settings =
             Settings { heartbeat_interval: never, history_bytes: 1 << 16, ..Settings::default() };
         let mut cluster = Driver::load(settings, Vec::new(), 0, now)?;
         cluster.set_has_scaler(true);
         cluster.apply(fleet.clone(), now);
-        // What is replayed is a fleet whose set-up is known to work.
+        // Skip the trial of each group's set-up, which is taken to work.
         for group in &fleet.node_groups {
             cluster.steer_ami_rollout(&group.name, Steer::Promote, now).ok();
         }
@@ -57,13 +57,14 @@ impl<'a> Replay<'a> {
             macs: Macs::default(),
             aws: Aws::new(&fleet.node_groups),
             runs: vec![None; scenario.jobs.len()],
-            tireless: false,
+            skips_nothing: false,
         })
     }
 
     /// Leaves out no round of the scaler and no pass of the others, which takes several times as long.
     pub fn with_every_round(mut self) -> Self {
-        (self.scaler, self.tireless) = (Scaler::new(self.now, true), true);
+        self.scaler = Scaler::new(self.now, true);
+        self.skips_nothing = true;
         self
     }
 
@@ -111,7 +112,7 @@ impl<'a> Replay<'a> {
             scaler.state.learn([PastJob { pool, queued: job.queued, length, wait }]);
             is_news = true;
         }
-        // One that the controller has yet to hear of tries again.
+        // An instance that the controller does not know yet tries to join again later.
         aws.booting.retain(|it| {
             let joined = (it.ready <= now).then(|| cluster.join_instance(&it.principal, "key"));
             let Some(Ok(name)) = joined else { return true };
@@ -120,9 +121,10 @@ impl<'a> Replay<'a> {
             is_news = true;
             false
         });
-        // A VM that has booted, or has taken the job that it was for, gives nobody room or work.
+        // Skip the pass if a VM has only booted or taken its job, as that frees no room and adds no
+        // demand.
         let is_tick = is_round_due && now == floor(now, TICK);
-        if is_news || is_tick || self.macs.has_freed_room() || self.tireless {
+        if is_news || is_tick || self.macs.has_freed_room() || self.skips_nothing {
             self.settle()?;
         } else {
             self.hear();
@@ -155,7 +157,7 @@ impl<'a> Replay<'a> {
             let has_assigned = self.deliver();
             let has_reported = self.hear();
             // One pass serves all that it can, so another has little to add before the next round.
-            if !(has_effects || (self.tireless && (has_assigned || has_reported))) {
+            if !(has_effects || (self.skips_nothing && (has_assigned || has_reported))) {
                 return Ok(());
             }
         }

@@ -110,7 +110,8 @@ fn no_decision_depends_on_what_comes_later() {
     let mut stretched = 0;
     for (job, run) in short.iter_mut().zip(full.jobs.iter().flatten()) {
         if run.started + job.length >= cut {
-            (job.length, stretched) = (job.length + DAY, stretched + 1);
+            job.length += DAY;
+            stretched += 1;
         }
     }
     let before_cut = |history: &History| {

@@ -71,7 +71,8 @@ pub enum Flow {
 impl Settings {
     /// The new token never expires.
     pub(super) fn rotate_token(&mut self, token: String) {
-        (self.token, self.token_expires) = (token, None);
+        self.token = token;
+        self.token_expires = None;
     }
 
     pub(super) fn rotate_app_key(&mut self, key: AppKey) -> Result<()> {

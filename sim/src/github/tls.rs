@@ -63,7 +63,8 @@ fn certificate(subject: &str, hosts: Vec<String>) -> Result<CertificateParams> {
     params.distinguished_name.push(DnType::CommonName, subject);
     // macOS refuses a server's certificate that lasts for years.
     let now = SystemTime::now();
-    (params.not_before, params.not_after) = ((now - DAY).into(), (now + 90 * DAY).into());
+    params.not_before = (now - DAY).into();
+    params.not_after = (now + 90 * DAY).into();
     Ok(params)
 }
 

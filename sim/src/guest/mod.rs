@@ -2,6 +2,9 @@
 //!
 //! This guards against accidents and is no sandbox: a script that names a host's program by its
 //! absolute path, or sets its own `PATH`, reaches that program.
+//!
+//! `boot` is one run of a VM, which `processes` and `tripwire` clean up after. `programs` and `tools`
+//! are what it can run. `network` and `packet_filter` decide what it can reach.
 
 mod boot;
 mod network;

@@ -118,7 +118,7 @@ pub fn can_resolve_here(name: &str) -> bool {
 fn filter_passes(host: &Host, to: Ipv4Addr, port: u16) -> Result<bool> {
     if host.isolated && host.pf_anchors.is_empty() {
         let is_closed = GUESTS.contains(&to) || [Host::LAN_ADDRESS, METADATA].contains(&to);
-        return Ok(!is_closed || (to, port) == (GATEWAY, DNS));
+        return Ok(!is_closed || (to == GATEWAY && port == DNS));
     }
     Ok(host.pf_tokens.is_empty() || packet_filter::passes(host.pf_anchors.values(), to, port)?)
 }

@@ -1,6 +1,9 @@
 //! A simulated Mac: a folder with a `tart` executable, and a handle to steer and inspect it.
 //!
 //! All state is in files, so any number of handles and `tart` processes can share one Mac.
+//!
+//! `behaviour` has what a test can set, and `record` what it can read back. `folder`, `host`, `store`
+//! and `vm` are the files. `reference` parses image names, and `standalone` is the subcommand.
 
 mod behaviour;
 pub(crate) mod folder;

@@ -1,6 +1,9 @@
 //! The Actions runner's listener: it connects, runs one job, and exits.
 //!
 //! A guest's `run.sh` starts it, and maps its exit codes as the real script does.
+//!
+//! `listener` and `worker` are its two processes. `link` and `protocol` connect it to the stand-in
+//! GitHub, `jit` is its config, and `archive` packs it as GitHub does.
 
 pub mod archive;
 pub mod jit;

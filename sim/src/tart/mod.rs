@@ -1,4 +1,7 @@
 //! The `tart` executable of a simulated Mac. Each call is one short, synchronous process.
+//!
+//! `args` parses the command line. The commands are in `run`, `exec`, `terminal`, `images`, `download`,
+//! `inspect` and `manage`. `disk`, `failure` and `releases` have the ways in which they go wrong.
 
 mod args;
 mod disk;

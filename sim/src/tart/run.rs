@@ -205,7 +205,8 @@ impl Tart {
                 _ if boot.requested(Request::Reboot) => {
                     boot.begin_session()?;
                     boot.kill_guest()?;
-                    (booting, began) = (!struck(FaultKind::RebootHangs)?, Instant::now());
+                    booting = !struck(FaultKind::RebootHangs)?;
+                    began = Instant::now();
                 }
                 _ => {}
             }

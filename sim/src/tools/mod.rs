@@ -1,7 +1,8 @@
 //! The host tools of a simulated Mac.
 //!
 //! They change only the Mac's [`Host`] and the files under its folder, and each refuses arguments
-//! that it does not know.
+//! that it does not know. They are grouped by what they act on: `files`, `launchd`, `power`,
+//! `processes`, `settings` and `setuid` programs.
 
 mod files;
 mod launchd;

@@ -1,4 +1,4 @@
-//! One Auto Scaling group and its hosts, on a faster clock than the real ones but for the 24 h rule.
+//! One Auto Scaling group and its hosts. Each step is faster than at AWS, but the 24 h minimum holds.
 
 use std::collections::BTreeMap;
 
@@ -25,6 +25,7 @@ pub const BREAKAGES: [Fault; 10] = [
     Fault::NewMacsFailJobs,
 ];
 
+#[derive(Default)]
 pub struct Aws {
     pub survey: Survey,
     pub away_until: Time,
@@ -46,20 +47,7 @@ impl Aws {
     pub fn new(breakage: Option<Fault>) -> Self {
         let survey =
             Survey { template: "macs".into(), max_size: 100, has_hook: true, ..Survey::default() };
-        let (away_until, scrubbing, booting, swapping, dying, swaps, ami, launches) =
-            Default::default();
-        Self {
-            survey,
-            away_until,
-            breakage,
-            scrubbing,
-            booting,
-            swapping,
-            dying,
-            swaps,
-            ami,
-            launches,
-        }
+        Self { survey, breakage, ..Self::default() }
     }
 
     pub fn rented(&self) -> impl Iterator<Item = &SeenHost> {
@@ -92,7 +80,8 @@ impl Aws {
         let ami = self.ami()?;
         for it in self.survey.instances.iter_mut().flat_map(|it| &mut it.launched) {
             let can_swap = alone && (!it.outdated || it.swap_to.is_some());
-            (it.outdated, it.swap_to) = (true, can_swap.then(|| ami.clone()));
+            it.outdated = true;
+            it.swap_to = can_swap.then(|| ami.clone());
         }
         Ok(())
     }
@@ -150,7 +139,8 @@ impl Aws {
 
     fn terminate(&mut self, id: InstanceId, env: &mut Env) -> Option<InstanceId> {
         let host = self.survey.hosts.iter_mut().find(|host| host.instances.contains(&id))?;
-        (host.condition, host.instances) = (Condition::Pending, Vec::new());
+        host.condition = Condition::Pending;
+        host.instances.clear();
         self.scrubbing.insert(host.id.clone(), env.after(30..=120));
         self.booting.remove(&id);
         self.survey.instances.retain(|it| it.id != id);
@@ -179,7 +169,8 @@ impl Aws {
                 swap.outcome = Some(Err("failed".into()));
                 continue;
             }
-            (swap.outcome, it.ami) = (Some(Ok(())), swap.ami.clone());
+            swap.outcome = Some(Ok(()));
+            it.ami = swap.ami.clone();
             it.outdated &= it.swap_to.take_if(|_| it.ami == ami).is_none();
             self.booting.insert(id, env.after(20..=90));
         }
@@ -193,7 +184,8 @@ impl Aws {
     /// Returns whether an instance was launched.
     fn launch(&mut self, env: &mut Env) -> Result<bool, Invalid> {
         let is_free = |host: &SeenHost| {
-            (host.condition, host.membership) == (Condition::Available, Membership::Member)
+            host.condition == Condition::Available
+                && host.membership == Membership::Member
                 && host.instances.is_empty()
         };
         let live = self.survey.instances.iter().filter(|it| it.lifecycle == Lifecycle::InService);

@@ -63,7 +63,8 @@ impl MachineClock {
         self.system = SystemTime::pick(env);
     }
 
-    /// Returns whether that has corrected it by more than a few seconds.
+    /// Compares it with another machine's time. Returns whether that corrects it by more than a few
+    /// seconds.
     pub fn witness(&mut self, theirs: Time, env: &Env) -> bool {
         let steps = self.kept.steps;
         self.kept.witness(theirs, self.system.read(env), uptime(env));

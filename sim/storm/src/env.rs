@@ -1,4 +1,4 @@
-//! The clock and the luck that every part shares.
+//! The true time and the random generator, which every part shares, and messages that may be late.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -31,8 +31,8 @@ pub struct Env {
     /// A node that two Macs have reported as. Each was given room that the other had filled.
     pub cloned: Option<NodeName>,
     log: Option<fn(Time, fmt::Arguments)>,
-    /// The kinds that this seed has. With all of them in every seed, the common ones would excuse
-    /// every delay, and hide what the rare ones do.
+    /// The kinds of fault that this seed has. With all of them in every seed, the common ones would
+    /// excuse every delay, and hide what the rare ones do.
     faults: BTreeSet<Fault>,
     /// Which witness has denied each runner's job.
     deniers: BTreeMap<RunnerName, Witness>,
@@ -43,20 +43,28 @@ impl Env {
         let mut rng = fastrand::Rng::with_seed(seed);
         let tenths = rng.u8(2..=10);
         let faults = Fault::VARIANTS.iter().copied().filter(|_| rng.u8(..10) < tenths).collect();
-        let (tally, cloned, deniers) = Default::default();
-        Self { now, rng, is_stormy: false, tally, cloned, log, faults, deniers }
+        Self {
+            now,
+            rng,
+            is_stormy: false,
+            tally: Tally::default(),
+            cloned: None,
+            log,
+            faults,
+            deniers: BTreeMap::new(),
+        }
     }
 
     pub fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
     }
 
-    /// Whether something that happens once in so many tries of the storm does so now.
+    /// Returns true once in `one_in` calls while faults last, and never afterwards.
     pub fn happens(&mut self, one_in: u32) -> bool {
         self.is_stormy && self.rng.u32(..one_in) == 0
     }
 
-    /// The same for a fault, which is counted.
+    /// Like [`Self::happens`], for a fault that this seed may not have. Each strike is counted.
     pub fn strikes(&mut self, fault: Fault, one_in: u32) -> bool {
         let strikes = self.happens(one_in) && self.has(fault);
         if strikes {
@@ -66,8 +74,8 @@ impl Env {
         strikes
     }
 
-    /// The same for a fault by which `witness` denies that a runner has a job. No rule can save a
-    /// job that both witnesses deny, so only one of them ever does.
+    /// Like [`Self::strikes`], for a fault by which `witness` denies that a runner has a job. No
+    /// rule can save a job that both witnesses deny, so only one of them ever does.
     pub fn denies(
         &mut self,
         witness: Witness,
@@ -140,12 +148,12 @@ impl<T> Post<T> {
         self.0.push_back((env.arrival(), message));
     }
 
-    /// As on one stream, where a late message holds up those behind it.
+    /// Delivers as a stream does, where a late message holds up those behind it.
     pub fn next_in_order(&mut self, now: Time) -> Option<T> {
         self.0.pop_front_if(|(due, _)| *due <= now).map(|(_, message)| message)
     }
 
-    /// As with separate requests, which overtake each other.
+    /// Delivers as separate requests do, which overtake each other.
     pub fn next(&mut self, now: Time) -> Option<T> {
         let place = self.0.iter().position(|(due, _)| *due <= now)?;
         self.0.remove(place).map(|(_, message)| message)

@@ -1,5 +1,5 @@
-//! What befalls the world, from each second to the next. What befalls one message, job or guest is
-//! with its model.
+//! Every kind of fault, and the ones that strike a whole part, such as a Mac or a leader. A fault
+//! of one message, job or guest is in the file that models that thing.
 
 use std::time::Duration;
 
@@ -125,8 +125,9 @@ pub fn strike(world: &mut World) -> Result<(), Broken> {
         }
     }
     if env.strikes(Fault::ScalerRestarts, 300) {
-        (scaler.state, scaler.clock, scaler.next_round) =
-            (Default::default(), MachineClock::start(env), env.after(0..=120));
+        scaler.state = Default::default();
+        scaler.clock = MachineClock::start(env);
+        scaler.next_round = env.after(0..=120);
     } else if env.strikes(Fault::ClockJumps, 1000) {
         scaler.clock.change_system_time(env);
     }
@@ -182,7 +183,7 @@ fn macs(World { env, macs, github, image, .. }: &mut World) {
     }
 }
 
-/// They push, cancel, drain, debug and change things.
+/// People push commits, cancel jobs, drain nodes, hold VMs and change the fleet.
 fn people(world: &mut World) -> Result<(), Broken> {
     let World { env, github, aws, leaders, .. } = world;
     if env.happens(35)

@@ -21,8 +21,8 @@ const LONG_POLL: Duration = Duration::from_secs(50);
 #[derive(Default)]
 pub struct Intake {
     listeners: BTreeMap<ScaleSetName, Listener>,
-    /// When a sweep was last tried, and when one last worked.
-    sweep: (Time, Time),
+    last_sweep_tried: Time,
+    last_sweep_worked: Time,
 }
 
 #[derive(Default)]
@@ -51,10 +51,10 @@ pub struct Desk<'a> {
 }
 
 impl Intake {
-    /// GitHub has told this leader how things stood at this time, or later.
+    /// The time up to which GitHub has told this leader how things stood.
     pub fn told(&self, github: &GitHub) -> Time {
         if !github.layout.has_scale_sets {
-            return self.sweep.1;
+            return self.last_sweep_worked;
         }
         let sessions = self.listeners.values().map(|it| it.session.as_ref());
         sessions.map(|it| it.map(|it| it.counted)).min().flatten().unwrap_or_default()
@@ -70,10 +70,10 @@ impl Intake {
         while let Some(job) = github.webhook(env.now) {
             desk.cluster.job_event(event_for(job), desk.now);
         }
-        if env.now.since(self.sweep.0) >= SWEEP {
-            self.sweep.0 = env.now;
+        if env.now.since(self.last_sweep_tried) >= SWEEP {
+            self.last_sweep_tried = env.now;
             if github.fate(env) == Fate::Answered {
-                self.sweep.1 = env.now;
+                self.last_sweep_worked = env.now;
                 sweep(desk, github, env);
             }
         }
@@ -220,8 +220,14 @@ fn connect(
     cluster.settle_creation(name, id, set.labels.clone());
     cluster.session_opened(name, id, SessionId(term.to_string()));
     cluster.set_labels_seen(name, asked, set.labels.clone(), *now);
-    let (polled, counted) = Default::default();
-    Ok(Some(Session { set: id, heard: 0, polled, counted, coming: None }))
+
+    Ok(Some(Session {
+        set: id,
+        heard: 0,
+        polled: Time::default(),
+        counted: Time::default(),
+        coming: None,
+    }))
 }
 
 fn sweep(Desk { cluster, now, .. }: &mut Desk, github: &mut GitHub, env: &mut Env) {

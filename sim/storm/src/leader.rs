@@ -23,7 +23,8 @@ use crate::{
     store::Store,
 };
 
-/// A node is given three heartbeats, less a jump of the clock that is too small to be noticed.
+/// A new leader must give a node three heartbeats, less a jump of the clock that is too small to be
+/// noticed.
 const GRACE: Duration = Duration::from_secs(35);
 /// A leader reconciles this often even if nothing has changed.
 const TICK: Duration = Duration::from_secs(5);
@@ -61,7 +62,7 @@ pub struct Asker {
     pub process: u64,
 }
 
-/// From GitHub.
+/// GitHub's answer to a call.
 #[expect(clippy::large_enum_variant, reason = "few are kept, and not for long")]
 pub enum Answer {
     Withdrawn(RunnerName, Deregistration),
@@ -222,7 +223,8 @@ impl Leader {
         self.answers.send(answer, env);
     }
 
-    /// What it asks of GitHub has to be stored first, so it listens only while its journal is empty.
+    /// Listens to GitHub, but only while the journal is empty, as what it asks for must be stored
+    /// first.
     pub fn listen(&mut self, github: &mut GitHub, env: &mut Env) {
         if self.cluster.journal.is_empty() && !self.is_deposed {
             let (term, now) = (self.term, self.now(env));

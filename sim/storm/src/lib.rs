@@ -5,6 +5,12 @@
 //! which misbehave by one seeded generator on one virtual clock, so a seed replays exactly. The
 //! promises are checked at every step. Then the faults end, and every job that some pool can serve
 //! has to run, and nothing may be left.
+//!
+//! - `world`: all the parts, and one second of their life. `env` has the time and the generator.
+//! - `faults`: the list of faults, and those that strike a whole part. `fleet` picks the `fleet.yaml`.
+//! - `leader`, `intake`, `store` and `planners`: the control plane, around the harness's loop.
+//! - `mac`, `github`, `aws` and `clock`: the outside world.
+//! - `checks`: the promises of progress and of truth. `tally` counts faults and checks.
 
 mod aws;
 mod checks;
@@ -29,13 +35,13 @@ pub use crate::{checks::Check, faults::Fault, tally::Tally};
 use crate::{github::Set, world::World};
 
 const STORM: Duration = Duration::from_mins(15);
-/// What the work is given to be done in once the faults end, and the hosts to go once they can.
+/// The time allowed for the work to finish once the faults end, and for hosts to go once they can.
 const CALM: Duration = Duration::from_hours(4);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     pub tally: Tally,
-    /// Of all that was stored, in order. Two runs that differ at all differ here.
+    /// A hash of all that was stored, in order. It shows whether two runs did the same.
     pub digest: u64,
 }
 
@@ -51,10 +57,10 @@ impl fmt::Display for Failure {
     }
 }
 
-/// What broke a promise.
+/// A sentence that says how a promise was broken.
 type Broken = String;
 
-/// `log` is told all that happens.
+/// Runs one seed. `log` is told all that happens.
 pub fn run(seed: u64, log: Option<fn(Time, fmt::Arguments)>) -> Result<Summary, Failure> {
     let mut world = World::new(seed, log).map_err(|what| Failure { at: Time::default(), what })?;
     weather(&mut world).map_err(|what| Failure { at: world.env.now, what })?;

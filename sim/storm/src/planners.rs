@@ -20,7 +20,7 @@ const LONGEST_ROUND: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Scheduler {
-    /// Each for the leader of some term.
+    /// Each batch is addressed to the leader of one term.
     proposals: Post<(u64, Vec<Proposal>)>,
     pub away_until: Time,
 }
@@ -33,9 +33,8 @@ impl Scheduler {
     pub fn plan(&mut self, leader: &Leader, env: &mut Env) {
         if env.now >= self.away_until && (self.proposals.is_empty() || env.happens(4)) {
             let plan = leader.cluster.proposals(env.now);
-            for _ in
-                0..u8::from(!plan.is_empty()) << u8::from(env.strikes(Fault::RepeatedMessage, 10))
-            {
+            let copies = 1 + u8::from(env.strikes(Fault::RepeatedMessage, 10));
+            for _ in (0..copies).filter(|_| !plan.is_empty()) {
                 self.proposals.send((leader.term, plan.clone()), env);
             }
         }
@@ -63,8 +62,13 @@ pub struct Scaler {
 
 impl Scaler {
     pub fn new(env: &mut Env) -> Self {
-        let (state, next_round, intents, calls) = Default::default();
-        Self { state, clock: MachineClock::start(env), next_round, intents, calls }
+        Self {
+            state: ScalerState::default(),
+            clock: MachineClock::start(env),
+            next_round: Time::default(),
+            intents: Post::default(),
+            calls: Post::default(),
+        }
     }
 
     pub fn is_running(&self, now: Time) -> bool {
@@ -124,7 +128,7 @@ impl Scaler {
         }
     }
 
-    /// Each call may be lost, or made twice.
+    /// Makes the calls that the stored estate asks for. Each may be lost, or made twice.
     pub fn hear(&mut self, estate: &Estate, surveys: &Surveys, env: &mut Env) {
         for group in &estate.groups {
             let survey = surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());

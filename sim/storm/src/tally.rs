@@ -38,7 +38,8 @@ impl AddAssign<&Self> for Tally {
         }
         for (&check, cases) in &other.checks {
             let sum = self.checks.entry(check).or_default();
-            (sum.count, sum.longest) = (sum.count + cases.count, sum.longest.max(cases.longest));
+            sum.count += cases.count;
+            sum.longest = sum.longest.max(cases.longest);
         }
     }
 }

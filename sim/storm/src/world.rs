@@ -41,7 +41,7 @@ pub struct World {
     pub aws: Aws,
     pub checks: Checks,
     pub image: ImageRef,
-    /// It boots on no Mac until then.
+    /// The image boots on no Mac until then.
     pub image_broken_until: Time,
 }
 
@@ -79,7 +79,7 @@ impl World {
                 .map_err(|it| it.to_string())?;
             macs.push(Mac::new(name, &image, Tenure::Owned, &mut env));
         }
-        // These can be released from some time in the storm on.
+        // Start with some hosts whose first day ends during the faults, so that they can be released.
         let hosts = if layout.breakage.is_some() { 0 } else { env.rng.usize(..layout.max_hosts()) };
         for _ in 0..hosts {
             let age = Duration::from_hours(24) - Duration::from_secs(env.rng.u64(..600));
@@ -125,7 +125,7 @@ impl World {
             if leader.is_awake(&self.env) {
                 self.step_leader(leader)?;
             }
-            // One that has been replaced finds out from its lease, if no write has told it.
+            // A replaced leader finds out from its lease, if no refused write has told it.
             let is_in_touch = now >= leader.paused_until.max(leader.cut_from_store_until);
             leader.is_deposed |=
                 is_in_touch && leader.term != self.store.term && self.env.rng.u8(..10) == 0;
@@ -136,9 +136,10 @@ impl World {
             return Err(format!("{vm} was given to two holds"));
         }
         let (mut checks, mut tally) = (take(&mut self.checks), take(&mut self.env.tally));
-        let judged = checks.judge(self, &mut tally);
-        (self.checks, self.env.tally) = (checks, tally);
-        judged
+        let result = checks.evaluate(self, &mut tally);
+        self.checks = checks;
+        self.env.tally = tally;
+        result
     }
 
     fn step_aws(&mut self) -> Result<(), Broken> {
@@ -220,7 +221,8 @@ impl World {
         if leader.check_clock(&self.github, &self.env) {
             leader.is_deposed = true;
             if leader.term == self.store.term && self.takeover.is_none() {
-                (self.takeover, self.corrected_clock) = (Some(self.env.now), Some(leader.clock));
+                self.takeover = Some(self.env.now);
+                self.corrected_clock = Some(leader.clock);
             }
             return Ok(());
         }
@@ -299,7 +301,7 @@ impl World {
         self.leaders.last().filter(|it| it.term == self.store.term)
     }
 
-    /// A job that some pool could run, and that has not ended.
+    /// Names a job that some pool could run, and that has not ended.
     pub fn unfinished_work(&self) -> Option<Broken> {
         let Some(leader) = self.leader() else { return Some("nobody leads".into()) };
         let pools = || leader.cluster.fleet().pools.iter().filter(|it| is_usable(it));
@@ -310,7 +312,7 @@ impl World {
         queued.map(|it| it.0).or(running).map(|number| format!("job {number} has not ended"))
     }
 
-    /// By the accounts of the Macs, GitHub, AWS and the store.
+    /// Names something that has leaked, going by the Macs, GitHub, AWS and the store.
     pub fn leftovers(&self) -> Option<Broken> {
         let known = |name| self.store.memory.rows.contains_key(&format!("runners/{name}"));
         let warm: Vec<_> = self

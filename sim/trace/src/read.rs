@@ -155,7 +155,8 @@ impl Sheet {
             shared(&mut self.repositories, repository?, |cell| Ok(cells::text(cell).into()))?;
 
         let (first, last) = self.span.get_or_insert((queued, queued));
-        (*first, *last) = (queued.min(*first), queued.max(*last));
+        *first = queued.min(*first);
+        *last = queued.max(*last);
         if last.since(*first) > MAX_SPAN {
             let days = MAX_SPAN.as_secs() / 86_400;
             return Err(format!(

@@ -89,7 +89,8 @@ fn a_pool_goes_only_where_its_folders_and_softnet_are() {
         [("mac-1", false, "/ci"), ("mac-2", true, "/c"), ("mac-3", true, "/ci")]
     {
         let status = &mut world.mac(node).status;
-        (status.has_softnet, status.shared_folders) = (has_softnet, vec![folder.parse().unwrap()]);
+        status.has_softnet = has_softnet;
+        status.shared_folders = vec![folder.parse().unwrap()];
     }
     world.heartbeat();
     world.queue(1..=3);

@@ -37,8 +37,10 @@ impl Holds for TestCluster {
     fn fail_job(&mut self, runner: &RunnerName) {
         assert!(self.hold_order(runner).is_some(), "the node would have deleted it");
         self.report(runner, |vm| {
-            (vm.phase, vm.outcome) = (Phase::Stopping, Some(Reason::JobEnded.into()));
-            (vm.job_started, vm.held) = (true, true);
+            vm.phase = Phase::Stopping;
+            vm.outcome = Some(Reason::JobEnded.into());
+            vm.job_started = true;
+            vm.held = true;
         });
     }
 

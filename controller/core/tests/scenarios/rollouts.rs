@@ -203,7 +203,8 @@ fn a_node_that_has_taken_up_the_digest_is_not_sent_back_to_the_tag() {
     world.mac("mac-1").status.images = vec![fetched(tag, digest)];
     for (pulling, told) in [(tag, tag), (digest, digest), (tag, digest)] {
         let mut report = fetched(pulling, pulling);
-        (report.state, report.pinned) = (ImageState::Fetching, None);
+        report.state = ImageState::Fetching;
+        report.pinned = None;
         world.mac("mac-2").status.images = vec![report];
         world.heartbeat();
         assert_eq!(fetchers(&world, told), ["mac-2"], "while it pulls {pulling}");

@@ -44,8 +44,8 @@ impl<Extra> Mac<Extra> {
         self.vms.values().filter(|vm| vm.is_live()).map(|vm| &vm.report)
     }
 
-    /// Takes in an assignment, which arrives at `now` by the node's clock. For each new VM, `create`
-    /// says when it will have booted.
+    /// Takes in an assignment, which arrives at `now` by the node's clock. For each new VM,
+    /// `create` says when it will have booted.
     pub fn apply(
         &mut self,
         assignment: &Assignment,

@@ -133,8 +133,8 @@ impl<Extra> Vm<Extra> {
         self.report.phase = reason.map_or(Phase::Failed, Reason::phase);
     }
 
-    /// A new `tarter` finds the VM, and knows only what was noted on disk. The old one's clock would
-    /// read `was`. Returns whether it stops the VM, as it does one that was half made.
+    /// A new `tarter` finds the VM, and knows only what was noted on disk. The old one's clock
+    /// would read `was`. Returns whether it stops the VM, as it does one that was half made.
     pub fn adopt(&mut self, was: Time, now: Time) -> bool {
         for time in self.held_since.iter_mut().chain([&mut self.hold_order_came]) {
             *time = time.shifted(was, now);

@@ -152,8 +152,8 @@ impl TestCluster {
         problems.into_iter().map(|problem| problem.what).collect()
     }
 
-    /// Ends the last update and runs a pass. The pass must keep each runner that the update has made
-    /// for a new job, unless it changes that runner's image.
+    /// Ends the last update and runs a pass. The pass must keep each runner that the update has
+    /// made for a new job, unless it changes that runner's image.
     fn reconcile(&mut self) {
         let before = self.in_phase(Phase::Pending);
         self.cluster.publish(self.now);

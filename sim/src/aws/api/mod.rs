@@ -1,4 +1,7 @@
 //! The three services over HTTP: what can strike any call, and what their answers have in common.
+//!
+//! EC2's calls are in `hosts`, `instances` and `images`. The other two services are `auto_scaling` and
+//! `resource_groups`. `wire` writes the answers.
 
 mod auto_scaling;
 mod hosts;

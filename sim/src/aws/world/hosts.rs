@@ -221,7 +221,8 @@ impl Region {
                 Some((Change::Joining, at)) if at <= self.now => membership.change = None,
                 Some((Change::Leaving, at)) if at <= self.now => host.membership = None,
                 _ if auto_release && free && self.now >= host.allocated + self.settings.minimum => {
-                    (host.membership, host.released) = (None, Some(self.now));
+                    host.membership = None;
+                    host.released = Some(self.now);
                 }
                 _ => continue,
             }

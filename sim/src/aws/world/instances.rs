@@ -229,7 +229,8 @@ impl Region {
             }
             Phase::ShuttingDown { end, .. } => {
                 if let Some(host) = self.hosts.iter_mut().find(|it| it.id == instance.host) {
-                    (host.instance, host.ready) = (None, now + self.settings.scrub_time);
+                    host.instance = None;
+                    host.ready = now + self.settings.scrub_time;
                     host.firmware = self.firmware;
                 }
                 Phase::Terminated { end }

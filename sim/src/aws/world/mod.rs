@@ -1,6 +1,7 @@
 //! The regions, and the passing of time in them.
 //!
 //! A region steps from one deadline to the next, so it ends up the same however time is cut up.
+//! The rules are in `hosts`, `instances`, `groups` for Auto Scaling, and `swaps` for root volumes.
 
 mod groups;
 mod hosts;

@@ -80,7 +80,8 @@ impl Region {
         let due = self.instances.iter_mut().find(|it| it.swaps.last().is_some_and(is_due));
         let Some(instance) = due else { return false };
         if let Some(swap) = instance.swaps.last_mut() {
-            (swap.state, swap.ends) = (state, None);
+            swap.state = state;
+            swap.ends = None;
             if state == "succeeded" {
                 instance.template.ami.clone_from(&swap.ami);
             }

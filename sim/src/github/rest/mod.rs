@@ -1,5 +1,8 @@
 //! The REST API. Each call is recorded, authenticated, charged and exposed to faults here, and
 //! only then reaches its endpoint.
+//!
+//! `route`, `access`, `allowance` and `listing` do what all calls share. The endpoints are in
+//! `accounts`, `apps`, `groups`, `registration`, `runners` and `runs`.
 
 mod access;
 mod accounts;

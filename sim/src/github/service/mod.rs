@@ -1,5 +1,8 @@
 //! The scale set service and its message queues, on a listener of their own. Each call is
 //! recorded, authenticated and exposed to faults here, and only then reaches its endpoint.
+//!
+//! `route` has the paths, and `wire` the answers. The endpoints are in `sets`, `sessions`, `queue` and
+//! `agents`.
 
 mod agents;
 mod queue;

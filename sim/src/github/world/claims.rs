@@ -101,7 +101,8 @@ impl World {
 
     fn assign_to_set(&mut self, set: ScaleSetId, id: JobId) {
         let Some(claim) = self.claim_mut(set, id) else { return };
-        (claim.stage, claim.assigned_at) = (Stage::Assigned, Some(Timestamp::now()));
+        claim.stage = Stage::Assigned;
+        claim.assigned_at = Some(Timestamp::now());
         let Some(job) = self.records.job_mut(id) else { return };
         job.scale_set = Some(set);
         job.times_assigned += 1;

@@ -78,8 +78,9 @@ impl World {
         let Some(job) = self.records.job_mut(id) else { return };
         job.times_run += u32::from(job.spec.false_start.is_none());
         job.started_at = Some(Timestamp::now());
-        (job.runner_id, job.runner_name, job.runner_group) =
-            (Some(runner), Some(name.clone()), group);
+        job.runner_id = Some(runner);
+        job.runner_name = Some(name.clone());
+        job.runner_group = group;
         self.advance(id, JobState::InProgress);
         if let Some(set) = self.set_of(id) {
             self.announce(set, id, ItemKind::JobStarted);

@@ -1,6 +1,10 @@
 //! The stand-in's whole state. Every change is one synchronous call, and none does any I/O.
 //!
-//! After each, no idle runner suits a job that is open to it.
+//! After each change, no idle runner is left beside a job that it could be given.
+//!
+//! - Jobs: `jobs`, `repositories`, `past` and `false_starts`.
+//! - Runners: `runners`, `groups` and `tokens`.
+//! - Scale sets: `sets`, `leases`, `claims`, `feed` and `items`.
 
 mod claims;
 mod false_starts;

@@ -14,7 +14,9 @@ impl World {
     ) -> JobId {
         let id = self.add_job(spec);
         let Some(job) = self.records.job_mut(id) else { return id };
-        (job.state, job.queued_at, job.started_at) = (JobState::Completed, queued, started);
+        job.state = JobState::Completed;
+        job.queued_at = queued;
+        job.started_at = started;
         job.conclusion = Some(started.map_or(Conclusion::Cancelled, |_| job.spec.result));
         job.ended_at = started.unwrap_or(queued).checked_add(job.spec.duration).ok();
         job.runner_name = started.map(|_| "GitHub Actions 1".to_owned());

@@ -59,7 +59,9 @@ impl World {
             labels = vec![name.clone()];
         }
         if let Some(set) = replacing.and_then(|id| self.records.scale_set_mut(id)) {
-            (set.name, set.group, set.labels) = (name, group, labels);
+            set.name = name;
+            set.group = group;
+            set.labels = labels;
             set.disable_update = disable_update;
             let id = set.id;
             self.fill(id);

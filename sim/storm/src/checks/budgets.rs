@@ -10,7 +10,7 @@ use tartfleet_model::{
     orders::{Local, Wish},
 };
 
-use super::{Cases, Check, SECOND, SLOWEST_RETRY, Scene, Standing, Subject};
+use super::{Cases, Check, SECOND, SLOWEST_RETRY, Scene, Subject, Verdict};
 use crate::{
     Tally,
     fleet::is_usable,
@@ -18,7 +18,8 @@ use crate::{
     world::World,
 };
 
-/// Each job may be tried in full so often. The last is for runners that were already on their way.
+/// How many runners each job may cost, and how many failed boots each slot may. The last round
+/// allows for runners that were already on their way.
 const FUTILE_ROUNDS: u32 = 3;
 const FAILING_ROUNDS: u32 = 4;
 /// So many probes may come before they have slowed to one in `SLOWEST_RETRY`.
@@ -64,16 +65,17 @@ impl Spending {
 }
 
 impl Budgets {
-    pub fn judge(&mut self, scene: &Scene, cases: &mut Cases, tally: &mut Tally) {
+    pub fn evaluate(&mut self, scene: &Scene, cases: &mut Cases, tally: &mut Tally) {
         // A change may be the cure, so it earns a new try.
         if self.fleet != *scene.leader.cluster.fleet() {
             self.fleet = scene.leader.cluster.fleet().clone();
-            (self.futile, self.failing) = Default::default();
+            self.futile.clear();
+            self.failing.clear();
         }
         for (pool, view) in scene.pools().filter(|(pool, _)| is_usable(pool)) {
             let mut add = |check, is_met: Option<bool>| {
                 let case = is_met
-                    .map(|it| (check, Subject::Pool(pool.name.clone()), Standing::of(it, true)));
+                    .map(|it| (check, Subject::Pool(pool.name.clone()), Verdict::of(it, true)));
                 cases.0.extend(case);
             };
             add(Check::FutileBoots, self.futile_boots(pool, view, scene));
@@ -86,7 +88,7 @@ impl Budgets {
                 cases.add(
                     Check::SickMac,
                     Subject::Mac(mac.name.clone()),
-                    Standing::of(is_met, true),
+                    Verdict::of(is_met, true),
                 );
             }
             tally.false_quarantines += usize::from(self.is_newly_wronged(mac, scene));
@@ -98,10 +100,13 @@ impl Budgets {
     }
 
     pub fn restart(&mut self) {
-        (self.futile, self.failing, self.sick, self.unwanted) = Default::default();
+        self.futile.clear();
+        self.failing.clear();
+        self.sick.clear();
+        self.unwanted = Duration::ZERO;
     }
 
-    /// While all that a pool's runners are made for is demand that they cannot satisfy.
+    /// Whether a pool is within budget. `None` unless all of its demand is jobs that it will never get.
     fn futile_boots(&mut self, pool: &Pool, view: &PoolView, scene: &Scene) -> Option<bool> {
         let lost = scene.github.queued().filter(|(_, it)| it.is_lost() && it.suits_pool(pool));
         let demand = scene.false_demand(pool) + count(lost);
@@ -124,7 +129,7 @@ impl Budgets {
         Some(count(&spent.vms) <= budget)
     }
 
-    /// While an image boots nowhere, and there are enough Macs to show that it is the image.
+    /// Whether a pool is within budget. `None` unless its image boots nowhere, on more than one Mac.
     fn failing_boots(&mut self, pool: &Pool, scene: &Scene) -> Option<bool> {
         let vms = || scene.vms().map(|(_, vm)| vm).filter(|vm| vm.report.pool == pool.name);
         let nodes = count(scene.leader.cluster.watched_nodes().keys());
@@ -153,12 +158,12 @@ impl Budgets {
             self.unwanted += SECOND;
         }
         if std::mem::replace(&mut self.hosts, aws.survey.hosts.len()) < self.hosts {
-            let standing = Standing::of(self.unwanted <= PURCHASE_LAG, true);
-            cases.add(Check::Purchase, Subject::Fleet, standing);
+            let verdict = Verdict::of(self.unwanted <= PURCHASE_LAG, true);
+            cases.add(Check::Purchase, Subject::Fleet, verdict);
         }
     }
 
-    /// While a Mac fails every job, and another could take them.
+    /// Whether a Mac is within budget. `None` unless it fails every job, and another could take them.
     fn sick_jobs(&mut self, mac: &Mac, scene: &Scene) -> Option<bool> {
         // A fleet of this size spares one node at most.
         let mut others =

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tartfleet_model::{Pool, PoolView, count};
 
-use super::{Cases, Check, Scene, Standing, Subject};
+use super::{Cases, Check, Scene, Subject, Verdict};
 use crate::{fleet::LONGEST_IDLE, github::Work};
 
 /// What a scale set has not told is looked up over REST, which may take two minutes and a retry.
@@ -13,7 +13,7 @@ const LOOK_UP_LAG: Duration = Duration::from_mins(3);
 /// How long a count may trail the start of a job in its guest.
 const START_LAG: Duration = Duration::from_mins(1);
 
-pub fn judge(scene: &Scene, cases: &mut Cases) {
+pub fn evaluate(scene: &Scene, cases: &mut Cases) {
     let pools = Vec::from_iter(scene.pools());
     for one @ (pool, view) in &pools {
         let subject = || Subject::Pool(pool.name.clone());
@@ -37,14 +37,14 @@ fn queue(
     let matching = |work: &Work| count(pools.iter().filter(|it| work.is_for(&it.0.labels)));
 
     let certain = scene.github.queued().filter(|(_, work)| {
-        work.seen_queued.0 < scene.horizon
+        work.first_seen_queued < scene.horizon
             && matching(work) == count(scene.pools().filter(|it| work.is_for(&it.0.labels)))
             && (!scene.github.layout.has_scale_sets || is_known_through_sets(work, pools, scene))
     });
     if let floor @ 1.. = count(certain) {
         let is_hidden = pools.iter().any(|(_, it)| it.queue_hidden);
         let is_met = is_hidden || shown >= floor || shown + false_starts(scene) >= floor;
-        cases.add(Check::QueueFloor, subject(), Standing::of(is_met, true));
+        cases.add(Check::QueueFloor, subject(), Verdict::of(is_met, true));
     }
 
     if shown > 0 && scene.horizon > scene.leader.began {
@@ -61,7 +61,7 @@ fn queue(
         let lately = lately.filter(|it| matching(it) > 0);
         let moved = count(lately.clone().filter(|it| may_be_in_two_counts(it, scene)));
         let ceiling = count(lately) + phantoms + doubled + moved;
-        cases.add(Check::QueueCeiling, subject(), Standing::of(shown <= ceiling, scene.is_fair));
+        cases.add(Check::QueueCeiling, subject(), Verdict::of(shown <= ceiling, scene.is_fair));
     }
 }
 
@@ -80,7 +80,7 @@ fn false_starts(scene: &Scene) -> u32 {
 fn may_seem_queued(work: &Work, scene: &Scene) -> bool {
     let lag = if work.needs_look_up { LOOK_UP_LAG } else { Duration::ZERO };
     // A pool on scale sets has no sweep, so nothing makes up for such a job's last webhook.
-    work.seen_queued.1 + lag >= scene.horizon || work.is_only_by_webhook
+    work.last_seen_queued + lag >= scene.horizon || work.is_only_by_webhook
 }
 
 /// A set that is not told of losing a job to another counts it until its next statistics.
@@ -111,13 +111,14 @@ fn busy(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
         let may_be_denied = scene.has_clone(mac)
             || (scene.world.env.cloned.as_ref() == Some(&mac.name) && !scene.is_in_touch(mac));
         // A sweep that was told that there is no such run has not shown its jobs.
-        let is_known =
-            |it: &Work| it.job.started_at < Some(scene.horizon) && it.seen_queued.0 < scene.horizon;
+        let is_known = |it: &Work| {
+            it.job.started_at < Some(scene.horizon) && it.first_seen_queued < scene.horizon
+        };
         vm.report.pool == pool.name && !may_be_denied && work.is_some_and(is_known)
     });
     let subject = || Subject::Pool(pool.name.clone());
     if let floor @ 1.. = count(certain) {
-        cases.add(Check::BusyFloor, subject(), Standing::of(view.busy >= floor, true));
+        cases.add(Check::BusyFloor, subject(), Verdict::of(view.busy >= floor, true));
     }
 
     // A VM may count as busy until its node has been heard to say that it is gone.
@@ -137,6 +138,6 @@ fn busy(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
         });
         let known = known.map(|vm| &vm.report.name).chain(told.map(|(name, _)| name));
         let ceiling = count(BTreeSet::from_iter(known.chain(runners)));
-        cases.add(Check::BusyCeiling, subject(), Standing::of(view.busy <= ceiling, true));
+        cases.add(Check::BusyCeiling, subject(), Verdict::of(view.busy <= ceiling, true));
     }
 }

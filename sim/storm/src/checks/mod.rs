@@ -3,6 +3,11 @@
 //! A check has a case for each VM, job, pool or Mac that it applies to. A case may go unmet for
 //! the check's limit. Seconds in which the fault of another part holds it up are excused, and a new
 //! leader starts every clock again, as it has its predecessor's records but not its timers.
+//!
+//! - This file: the list of checks, their limits and their clocks.
+//! - `scene`: what `status` says in one second, beside what really is so.
+//! - `slots`, `waits` and `budgets`: progress, for VMs, for jobs and for retries.
+//! - `counts` and `problems`: the truth of the figures and the problems in `status`.
 
 mod budgets;
 mod counts;
@@ -130,14 +135,14 @@ impl fmt::Display for Subject {
 
 /// How a case stands in one second.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum Verdict {
     Met,
     Unmet,
     /// Its clock stands still.
     Excused,
 }
 
-impl Standing {
+impl Verdict {
     fn of(is_met: bool, is_fair: bool) -> Self {
         match (is_met, is_fair) {
             (true, _) => Self::Met,
@@ -149,11 +154,11 @@ impl Standing {
 
 /// Every case of this second.
 #[derive(Default)]
-struct Cases(Vec<(Check, Subject, Standing)>);
+struct Cases(Vec<(Check, Subject, Verdict)>);
 
 impl Cases {
-    fn add(&mut self, check: Check, subject: Subject, standing: Standing) {
-        self.0.push((check, subject, standing));
+    fn add(&mut self, check: Check, subject: Subject, verdict: Verdict) {
+        self.0.push((check, subject, verdict));
     }
 }
 
@@ -164,19 +169,20 @@ pub struct Checks {
     step: u64,
     /// The leader's term and its clock's error, when the clocks were started.
     epoch: (u64, i64),
-    /// A clock that was ahead has stored times that are still to come for a slower one. These are
-    /// the largest error so far, and when the present clock has passed all such times.
+    /// The furthest that any leader's clock has been ahead, in milliseconds.
     fastest: i64,
+    /// Such a leader has stored times that are still to come for a slower clock. This is when the
+    /// present leader's clock has passed them all.
     caught_up: Time,
     budgets: Budgets,
     records: Records,
     is_pending: bool,
-    /// What the log last had of `status`.
+    /// The last summary of `status` that was logged.
     said: String,
 }
 
 impl Checks {
-    pub fn judge(&mut self, world: &World, tally: &mut Tally) -> Result<(), Broken> {
+    pub fn evaluate(&mut self, world: &World, tally: &mut Tally) -> Result<(), Broken> {
         let skew = world.leader().map_or(0, |leader| leader.clock.skew(&world.env));
         // The next leader brings back any time that is further ahead than this.
         self.fastest = self.fastest.max(skew.min(TOLERANCE.as_millis() as i64));
@@ -197,28 +203,28 @@ impl Checks {
             world.env.say(format_args!("{scene}"));
         }
         let mut cases = Cases::default();
-        slots::judge(&scene, &mut cases);
-        waits::judge(&scene, &mut cases);
-        self.budgets.judge(&scene, &mut cases, tally);
-        counts::judge(&scene, &mut cases);
-        problems::judge(&scene, &mut cases);
-        self.records.judge(&scene, &mut cases);
+        slots::evaluate(&scene, &mut cases);
+        waits::evaluate(&scene, &mut cases);
+        self.budgets.evaluate(&scene, &mut cases, tally);
+        counts::evaluate(&scene, &mut cases);
+        problems::evaluate(&scene, &mut cases);
+        self.records.evaluate(&scene, &mut cases);
 
         self.step += 1;
         self.is_pending = self.budgets.is_pending();
-        for (check, subject, standing) in cases.0 {
+        for (check, subject, verdict) in cases.0 {
             let counted = tally.checks.entry(check).or_default();
             let (unmet, step) = self.clocks.entry((check, subject.clone())).or_insert_with(|| {
                 counted.count += 1;
                 Default::default()
             });
             *step = self.step;
-            match standing {
-                Standing::Met => *unmet = Duration::ZERO,
-                Standing::Unmet if scene.now >= self.caught_up => *unmet += SECOND,
-                Standing::Unmet | Standing::Excused => {}
+            match verdict {
+                Verdict::Met => *unmet = Duration::ZERO,
+                Verdict::Unmet if scene.now >= self.caught_up => *unmet += SECOND,
+                Verdict::Unmet | Verdict::Excused => {}
             }
-            self.is_pending |= standing != Standing::Met;
+            self.is_pending |= verdict != Verdict::Met;
             counted.longest = counted.longest.max(*unmet);
             let (limit, wrong) = check.terms();
             if *unmet > limit {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tartfleet_model::{Admission, JobState, Pool, PoolView, Time, count, orders::Local};
 
-use super::{Cases, Check, Scene, Standing, Subject};
+use super::{Cases, Check, Scene, Subject, Verdict};
 use crate::{
     fleet::is_usable,
     mac::{Mac, Vm, is_overdue},
@@ -13,9 +13,9 @@ use crate::{
 /// Listing the jobs copies them all, so it is done only this often.
 const LIST_JOBS: Duration = Duration::from_secs(30);
 
-pub fn judge(scene: &Scene, cases: &mut Cases) {
-    scene.world.macs.iter().for_each(|mac| judge_mac(mac, scene, cases));
-    scene.pools().for_each(|(pool, view)| judge_pool(pool, view, scene, cases));
+pub fn evaluate(scene: &Scene, cases: &mut Cases) {
+    scene.world.macs.iter().for_each(|mac| evaluate_mac(mac, scene, cases));
+    scene.pools().for_each(|(pool, view)| evaluate_pool(pool, view, scene, cases));
     for (number, work) in scene.github.queued() {
         let mut pools = scene.pools().filter(|(pool, _)| work.suits_pool(pool));
         let mut matching = scene.pools().filter(|(pool, _)| work.is_for(&pool.labels));
@@ -28,23 +28,23 @@ pub fn judge(scene: &Scene, cases: &mut Cases) {
                 && pools.all(|(_, it)| !it.queue_hidden)
                 && assignments.all(|it| it.was_told)
                 && scene.pools().all(|(pool, it)| scene.phantoms(pool) <= it.unservable);
-            cases.add(Check::Stranded, Subject::Job(number), Standing::of(is_met, is_fair));
+            cases.add(Check::Stranded, Subject::Job(number), Verdict::of(is_met, is_fair));
         }
     }
     if is_well(scene) {
         cases.add(
             Check::FalseAlarm,
             Subject::Fleet,
-            Standing::of(scene.status.problems.is_empty(), true),
+            Verdict::of(scene.status.problems.is_empty(), true),
         );
     }
 }
 
-fn judge_mac(mac: &Mac, scene: &Scene, cases: &mut Cases) {
+fn evaluate_mac(mac: &Mac, scene: &Scene, cases: &mut Cases) {
     // A node that was taken out of service may well be switched off.
     let Some(node) = scene.node(mac).filter(|it| it.admission == Admission::Open) else { return };
     let mut add = |check, is_met, is_fair| {
-        cases.add(check, Subject::Mac(mac.name.clone()), Standing::of(is_met, is_fair));
+        cases.add(check, Subject::Mac(mac.name.clone()), Verdict::of(is_met, is_fair));
     };
     // Nodes with one trouble share a line, which names only the first few.
     let reports = |trouble| {
@@ -65,12 +65,12 @@ fn judge_mac(mac: &Mac, scene: &Scene, cases: &mut Cases) {
     }
 }
 
-fn judge_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
+fn evaluate_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
     let subject = || Subject::Pool(pool.name.clone());
     if !is_usable(pool) {
         let is_wanted = view.queued > Some(0) || !pool.selector.is_empty();
         if is_wanted {
-            cases.add(Check::UnusablePool, subject(), Standing::of(scene.reports_pool(pool), true));
+            cases.add(Check::UnusablePool, subject(), Verdict::of(scene.reports_pool(pool), true));
         }
     } else if scene.is_all_false(pool) {
         let ghosts = count(scene.github.jobs.iter().filter(|it| it.is_only_by_webhook));
@@ -79,7 +79,7 @@ fn judge_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
         let has_sick_mac = scene.world.macs.iter().any(|it| it.sickness(scene.now).is_some());
         let can_try =
             scene.is_fair && scene.has_idle_mac() && scene.has_headroom(pool) && !has_sick_mac;
-        cases.add(Check::FalseDemand, subject(), Standing::of(is_met, can_try));
+        cases.add(Check::FalseDemand, subject(), Verdict::of(is_met, can_try));
     }
     for (mac, vm) in
         scene.vms().filter(|(_, vm)| vm.report.pool == pool.name && is_stuck(vm, scene))
@@ -89,12 +89,12 @@ fn judge_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
             |it: &Mac| it.name == mac.name && it.process != mac.process && it.link.is_some();
         let has_changed = vm.extra.changed == scene.now || scene.world.macs.iter().any(is_rival);
         let is_met = has_changed || (view.stuck > 0 && scene.reports(&["runner "]));
-        let standing = Standing::of(is_met, scene.is_fair && scene.is_in_touch(mac));
-        cases.add(Check::Stuck, Subject::Vm(vm.report.name.clone()), standing);
+        let verdict = Verdict::of(is_met, scene.is_fair && scene.is_in_touch(mac));
+        cases.add(Check::Stuck, Subject::Vm(vm.report.name.clone()), verdict);
     }
 }
 
-/// It does no work, and one witness keeps us from stopping it, or it will not stop.
+/// Whether a VM does no work, and either will not stop or has one witness that claims a job.
 fn is_stuck(vm: &Vm, scene: &Scene) -> bool {
     let run = scene.github.running.get(&vm.report.name);
     let is_disputed = vm.extra.guest.as_ref().is_some_and(|guest| match run {
@@ -126,7 +126,7 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn judge(&mut self, scene: &Scene, cases: &mut Cases) {
+    pub fn evaluate(&mut self, scene: &Scene, cases: &mut Cases) {
         let Scene { github, leader, .. } = scene;
         if scene.now.since(self.listed) >= LIST_JOBS {
             let running = github.running.values().map(|run| run.number);
@@ -138,10 +138,11 @@ impl Records {
                 let is_open = records.next()?.state != JobState::Completed;
                 Some((number, is_open && records.next().is_none()))
             };
-            (self.listed, self.jobs) = (scene.now, open.into_iter().filter_map(is_true).collect());
+            self.listed = scene.now;
+            self.jobs = open.into_iter().filter_map(is_true).collect();
         }
         for &(number, is_true) in &self.jobs {
-            cases.add(Check::JobRecord, Subject::Job(number), Standing::of(is_true, scene.is_fair));
+            cases.add(Check::JobRecord, Subject::Job(number), Verdict::of(is_true, scene.is_fair));
         }
     }
 }

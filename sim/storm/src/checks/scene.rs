@@ -164,7 +164,7 @@ impl<'a> Scene<'a> {
 
     /// Whether a pool has false demand, and matches no job that any pool could lately have run.
     pub fn is_all_false(&self, pool: &Pool) -> bool {
-        let mut lately = self.github.jobs.iter().filter(|it| it.seen_queued.1 >= self.horizon);
+        let mut lately = self.github.jobs.iter().filter(|it| it.last_seen_queued >= self.horizon);
         let is_real = |work: &Work| {
             !work.is_lost() && self.pools().any(|(it, _)| is_usable(it) && work.suits_pool(it))
         };
@@ -172,7 +172,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn has_had_real_demand(&self, pool: &Pool) -> bool {
-        let mut lately = self.github.jobs.iter().filter(|it| it.seen_queued.1 >= self.horizon);
+        let mut lately = self.github.jobs.iter().filter(|it| it.last_seen_queued >= self.horizon);
         lately.any(|it| it.suits_pool(pool) && !it.is_lost())
     }
 

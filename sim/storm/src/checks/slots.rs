@@ -5,21 +5,21 @@ use tartfleet_model::{
     orders::{Local, Wish},
 };
 
-use super::{Cases, Check, Scene, Standing, Subject};
+use super::{Cases, Check, Scene, Subject, Verdict};
 use crate::mac::{Stage, Vm};
 
-pub fn judge(scene: &Scene, cases: &mut Cases) {
+pub fn evaluate(scene: &Scene, cases: &mut Cases) {
     for (mac, vm) in scene.vms() {
         let Some(check) = deadline(vm, scene) else { continue };
         let name = &vm.report.name;
-        let standing = match check {
+        let verdict = match check {
             // The node needs nobody's help with these.
-            Check::EndedRunner | Check::FeignedJob => Standing::of(false, mac.down_until.is_none()),
+            Check::EndedRunner | Check::FeignedJob => Verdict::of(false, mac.down_until.is_none()),
             // The call that would have got GitHub's word has failed, and is tried again later.
-            _ if scene.leader.failed_withdrawals.get(name) == Some(&scene.now) => Standing::Met,
-            _ => Standing::of(false, scene.is_fair && scene.is_in_touch(mac)),
+            _ if scene.leader.failed_withdrawals.get(name) == Some(&scene.now) => Verdict::Met,
+            _ => Verdict::of(false, scene.is_fair && scene.is_in_touch(mac)),
         };
-        cases.add(check, Subject::Vm(name.clone()), standing);
+        cases.add(check, Subject::Vm(name.clone()), verdict);
     }
 }
 

@@ -1,9 +1,9 @@
 //! No job waits for long beside an idle Mac, whatever else its pool or the others are busy with.
 
-use super::{Cases, Check, Scene, Standing, Subject};
+use super::{Cases, Check, Scene, Subject, Verdict};
 use crate::{fleet::is_usable, github::Work};
 
-pub fn judge(scene: &Scene, cases: &mut Cases) {
+pub fn evaluate(scene: &Scene, cases: &mut Cases) {
     if scene.github.queue.is_empty() {
         return;
     }
@@ -13,13 +13,13 @@ pub fn judge(scene: &Scene, cases: &mut Cases) {
         // One that it has withheld comes last.
         let next = scene.real_demand(pool).min_by_key(|(_, work)| work.withheld.is_some());
         let Some((number, work)) = next else { continue };
-        let standing = Standing::of(false, is_fair && scene.has_headroom(pool));
+        let verdict = Verdict::of(false, is_fair && scene.has_headroom(pool));
         let subject = Subject::Job(number);
-        if !cases.0.iter().any(|it| (it.0, &it.1) == (Check::WaitingJob, &subject)) {
-            cases.add(Check::WaitingJob, subject.clone(), standing);
+        if !cases.0.iter().any(|it| it.0 == Check::WaitingJob && it.1 == subject) {
+            cases.add(Check::WaitingJob, subject.clone(), verdict);
         }
         if has_no_obstacle(work, scene) {
-            cases.add(Check::FreshJob, subject, standing);
+            cases.add(Check::FreshJob, subject, verdict);
         }
     }
 }
@@ -29,7 +29,7 @@ fn has_no_obstacle(work: &Work, scene: &Scene) -> bool {
     let is_told = !scene.github.layout.has_scale_sets
         || work.assignment.as_ref().is_some_and(|it| scene.is_in_use(it.set));
     is_told
-        && work.seen_queued.0 < scene.horizon
+        && work.first_seen_queued < scene.horizon
         && scene.pools().filter(|(pool, _)| work.is_for(&pool.labels)).count() == 1
         && scene.world.macs.iter().all(|mac| mac.illness.is_none())
 }

@@ -1,4 +1,8 @@
 //! GitHub: it gives any queued job to any listening runner, and tells of it unreliably.
+//!
+//! - This file: jobs, webhooks and the REST API.
+//! - `runners`: registrations, and the giving out of jobs.
+//! - `sets`: scale sets, their assignments and their messages.
 
 mod runners;
 mod sets;
@@ -61,7 +65,8 @@ pub struct Work {
     rounds: u8,
     assignable: Time,
     /// The first and the last moment at which a listener had cause to think it queued.
-    pub seen_queued: (Time, Time),
+    pub first_seen_queued: Time,
+    pub last_seen_queued: Time,
     /// Whether GitHub has said that it is over, when it was not.
     pub was_denied: bool,
     /// Whether a webhook has said that it is queued, and no scale set has told of it since.
@@ -167,7 +172,8 @@ impl GitHub {
                 withheld: None,
                 rounds: 0,
                 assignable: env.now,
-                seen_queued: (env.now, Time::MAX),
+                first_seen_queued: env.now,
+                last_seen_queued: Time::MAX,
                 was_denied: false,
                 is_only_by_webhook: false,
                 needs_look_up: false,
@@ -199,7 +205,7 @@ impl GitHub {
     pub fn webhook(&mut self, now: Time) -> Option<Job> {
         let (number, job) = self.webhooks.next(now)?;
         if let Some(work) = self.jobs.get_mut(number).filter(|_| job.state == JobState::Queued) {
-            work.seen_queued.1 = work.seen_queued.1.max(now);
+            work.last_seen_queued = work.last_seen_queued.max(now);
             work.is_only_by_webhook = self.layout.has_scale_sets;
         }
         Some(job)
@@ -223,7 +229,7 @@ impl GitHub {
     /// For a moment, GitHub says that there is no such run.
     pub fn mislay(&mut self, run_id: u64, now: Time) {
         for work in self.jobs.iter_mut().filter(|it| it.job.run_id == run_id) {
-            work.seen_queued.0 = now;
+            work.first_seen_queued = now;
         }
     }
 
@@ -247,10 +253,10 @@ impl GitHub {
     }
 
     fn change(&mut self, number: usize, env: &mut Env, change: impl FnOnce(&mut Job)) {
-        let Some(Work { job, seen_queued, .. }) = self.jobs.get_mut(number) else { return };
+        let Some(Work { job, last_seen_queued, .. }) = self.jobs.get_mut(number) else { return };
         change(job);
         if job.state != JobState::Queued && self.queue.remove(&number) {
-            seen_queued.1 = env.now;
+            *last_seen_queued = env.now;
         }
         let job = job.clone();
         self.tell(number, job, env);

@@ -30,7 +30,7 @@ pub struct Set {
     pub jobs: BTreeSet<usize>,
     /// How far its count is too high. That lasts as long as the set.
     pub phantoms: u32,
-    /// Each is sent until it has been acknowledged. `None` has only the statistics.
+    /// Each message is sent until it is acknowledged. `None` is a message with only the statistics.
     messages: VecDeque<Option<Job>>,
     acknowledged: usize,
 }
@@ -89,18 +89,16 @@ impl GitHub {
 
     pub fn create_set(&mut self, name: ScaleSetName, labels: BTreeSet<Label>) -> ScaleSetId {
         let id = self.next_id();
-        let (capacity, had_room, session, jobs, phantoms, messages, acknowledged) =
-            Default::default();
         let set = Set {
             name,
             labels,
-            capacity,
-            had_room,
-            session,
-            jobs,
-            phantoms,
-            messages,
-            acknowledged,
+            capacity: 0,
+            had_room: Time::default(),
+            session: 0,
+            jobs: BTreeSet::new(),
+            phantoms: 0,
+            messages: VecDeque::new(),
+            acknowledged: 0,
         };
         self.sets.insert(id, set);
         ScaleSetId(id)
@@ -115,7 +113,9 @@ impl GitHub {
         env.say(format_args!("GitHub: the scale set {} is deleted", set.name));
         for number in self.sets.remove(&id.0).into_iter().flat_map(|set| set.jobs) {
             if let Some(work) = self.jobs.get_mut(number) {
-                (work.assignment, work.seen_queued.0, work.needs_look_up) = (None, env.now, true);
+                work.assignment = None;
+                work.first_seen_queued = env.now;
+                work.needs_look_up = true;
             }
         }
         self.registrations.retain(|_, it| it.registrar != Registrar::ScaleSet(id));
@@ -141,7 +141,7 @@ impl GitHub {
                 && let Some(work) = self.jobs.iter_mut().find(|it| it.job.is_named_like(item))
                 && work.needs_look_up
             {
-                work.seen_queued.1 = work.seen_queued.1.max(now);
+                work.last_seen_queued = work.last_seen_queued.max(now);
             }
         }
     }
@@ -187,22 +187,24 @@ impl GitHub {
         self.set_mut(set).into_iter().for_each(|it| _ = it.jobs.insert(number));
         let Some(work) = self.jobs.get_mut(number) else { return };
         env.say(format_args!("GitHub: job {number} is assigned to set {} as {id}", set.0));
-        (work.assignment, work.withheld) =
-            (Some(Assignment { set, was_told: false, id, since: env.now }), None);
-        (work.seen_queued.0, work.rounds) = (env.now, work.rounds.saturating_add(1));
+        work.assignment = Some(Assignment { set, was_told: false, id, since: env.now });
+        work.withheld = None;
+        work.first_seen_queued = env.now;
+        work.rounds = work.rounds.saturating_add(1);
         let job = work.job.clone();
         self.tell_set(number, job, env);
     }
 
-    /// To the set, this looks exactly as if a person had cancelled the job.
+    /// Cancels an assignment. To the set, this looks exactly as if a person had cancelled the job.
     fn take_back(&mut self, number: usize, env: &mut Env) {
         let Some(mut job) = self.jobs.get(number).map(|it| it.job.clone()) else { return };
         env.say(format_args!("GitHub: the assignment of job {number} is cancelled"));
         complete(&mut job, Ending::Cancelled.into(), env.now);
         let was_told = self.tell_set(number, job, env);
         let Some(work) = self.jobs.get_mut(number) else { return };
-        (work.assignable, work.needs_look_up) = (env.after(1..=2), true);
-        work.seen_queued.0 = env.now;
+        work.assignable = env.after(1..=2);
+        work.needs_look_up = true;
+        work.first_seen_queued = env.now;
         work.slipped_from =
             work.assignment.as_ref().filter(|_| !was_told).map(|it| (it.set, env.now));
         if work.rounds + 1 == ROUNDS && env.strikes(Fault::AssignmentWithheld, 2) {

@@ -4,7 +4,8 @@ use tartfleet_model::Time;
 
 use crate::{Fault, clock::MachineClock, env::Env};
 
-/// It has luck of its own. A wrong clock must change nothing, so it shifts no other part's draws.
+/// It has its own generator. A wrong clock on a Mac must change nothing, so it must not shift the
+/// random numbers that other parts draw.
 pub struct NodeClock {
     machine: MachineClock,
     luck: fastrand::Rng,

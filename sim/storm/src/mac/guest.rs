@@ -60,18 +60,18 @@ struct Session {
 impl Guest {
     pub fn new(sickness: Option<Sickness>, env: &mut Env) -> Self {
         let never = sickness == Some(Sickness::RunnersNeverListen);
-        let (mute_until, blind_until, pretence, lag, session) = Default::default();
+
         Self {
             stage: Stage::Launching(if never { Time::MAX } else { env.after(0..=5) }),
             had_job: false,
             was_failed_by_mac: false,
             processes: Processes::IDLE,
             log: Some(Vec::new()),
-            mute_until,
-            blind_until,
-            pretence,
-            lag,
-            session,
+            mute_until: Time::default(),
+            blind_until: Time::default(),
+            pretence: None,
+            lag: Duration::ZERO,
+            session: None,
         }
     }
 
@@ -122,7 +122,7 @@ impl Guest {
         }
     }
 
-    /// Tells a watch all that the guest's session has brought by `now`, which its node calls `heard`.
+    /// Tells a watch all that has arrived from the guest by `now`. The node's clock then reads `heard`.
     pub fn tell(&mut self, watch: &mut Watch, now: Time, heard: Time) {
         if now < self.mute_until {
             // Tart does not pass on that a guest has hung up.
@@ -178,7 +178,8 @@ impl Guest {
                 false => env.after(5..=200),
             };
             self.stage = Stage::Working { until, fails: fails_fast || env.rng.u8(..FAILS) == 0 };
-            (self.had_job, self.processes) = (true, Processes::BUSY);
+            self.had_job = true;
+            self.processes = Processes::BUSY;
             if env.denies(Witness::Guest, name, Fault::GuestHidesJob, 60) {
                 self.pretence = Some((Presence::Gone, until));
             } else {
@@ -189,12 +190,14 @@ impl Guest {
             self.write(Sign::Removed);
             self.exit(0);
         } else if env.strikes(Fault::GuestFeignsJob, RARELY) {
-            (self.had_job, self.pretence) = (true, Some((Presence::Live, env.after(5..=400))));
+            self.had_job = true;
+            self.pretence = Some((Presence::Live, env.after(5..=400)));
         }
     }
 
     fn finish(&mut self, failed: bool, env: &mut Env) {
-        (self.stage, self.processes.job) = (Stage::Spent, Presence::Gone);
+        self.stage = Stage::Spent;
+        self.processes.job = Presence::Gone;
         if self.processes.runner == Presence::Live {
             self.write(Sign::JobEnded { failed });
             if !env.strikes(Fault::RunnerLingers, 40) {
@@ -207,7 +210,8 @@ impl Guest {
     }
 
     fn exit(&mut self, status: u8) {
-        (self.stage, self.processes) = (Stage::Spent, Processes::NONE);
+        self.stage = Stage::Spent;
+        self.processes = Processes::NONE;
         self.write(Sign::Exited(status));
     }
 
@@ -261,7 +265,9 @@ impl Guest {
     /// Its runner will do no more, and GitHub is not told.
     fn die(&mut self, left: Processes, name: &RunnerName, github: &mut GitHub, env: &Env) {
         env.say(format_args!("the runner of {name} is dead, and leaves {left:?}"));
-        (self.stage, self.processes, self.pretence) = (Stage::Spent, left, None);
+        self.stage = Stage::Spent;
+        self.processes = left;
+        self.pretence = None;
         github.lose(name, env.now);
     }
 }

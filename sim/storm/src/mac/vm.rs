@@ -1,5 +1,5 @@
-//! What befalls one VM: how long each of its steps takes, whether it fails, and what its guest says.
-//! The harness decides which step is next, by the node's real rules.
+//! What befalls one VM: how long each of its steps takes, whether it fails, and what its guest
+//! says. The harness decides which step is next, by the node's real rules.
 //!
 //! Each `now` here is by the node's clock, which may be far from the true `env.now`.
 
