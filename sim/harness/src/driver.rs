@@ -169,3 +169,16 @@ impl<Reply> DerefMut for Driver<Reply> {
         &mut self.cluster
     }
 }
+
+#[test]
+fn a_runner_that_ran_two_jobs_breaks_a_promise() {
+    let now = Time::default();
+    let driver = <Driver>::load(Settings::default(), Vec::new(), 0, now).unwrap();
+    let runner = tartfleet_model::RunnerName::new(driver.id(), 1);
+    let jobs = [1, 2].map(|id| Job {
+        pool: "macos".parse().ok(),
+        runner: Some(runner.clone()),
+        ..crate::build::queued_job(id, [].into(), now)
+    });
+    assert_eq!(driver.broken_promises(&jobs), [promises::Broken::RanTwoJobs(runner)]);
+}

@@ -14,6 +14,8 @@ mod counts;
 mod problems;
 mod scene;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod waits;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
@@ -202,14 +204,7 @@ impl Checks {
             self.said = scene.to_string();
             world.env.say(format_args!("{scene}"));
         }
-        let mut cases = Cases::default();
-        slots::evaluate(&scene, &mut cases);
-        waits::evaluate(&scene, &mut cases);
-        self.budgets.evaluate(&scene, &mut cases, tally);
-        counts::evaluate(&scene, &mut cases);
-        problems::evaluate(&scene, &mut cases);
-        self.records.evaluate(&scene, &mut cases);
-
+        let cases = self.cases(&scene, tally);
         self.step += 1;
         self.is_pending = self.budgets.is_pending();
         for (check, subject, verdict) in cases.0 {
@@ -233,6 +228,17 @@ impl Checks {
         }
         self.clocks.retain(|_, (_, step)| *step == self.step);
         Ok(())
+    }
+
+    fn cases(&mut self, scene: &Scene, tally: &mut Tally) -> Cases {
+        let mut cases = Cases::default();
+        slots::evaluate(scene, &mut cases);
+        waits::evaluate(scene, &mut cases);
+        self.budgets.evaluate(scene, &mut cases, tally);
+        counts::evaluate(scene, &mut cases);
+        problems::evaluate(scene, &mut cases);
+        self.records.evaluate(scene, &mut cases);
+        cases
     }
 
     /// Whether some case has yet to be decided.
