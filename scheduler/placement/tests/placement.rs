@@ -102,3 +102,46 @@ fn a_node_that_is_not_fit_for_work_gets_none_and_says_why() {
         assert_eq!(placed(&[node], &[(4, 8)]), "-", "{why}");
     }
 }
+
+#[test]
+fn the_room_of_other_vms_is_taken_only_once_they_have_gone() {
+    let now = Time::from_unix_millis(60_000);
+    let warm = |vm: Runner| Runner { order: Order::Warm, phase: Phase::Warm, ..vm };
+    let stopped = |seconds_ago: i64| {
+        move |mut vm: Runner| {
+            vm.timeline.stopped = Some(Time::from_unix_millis(60_000 - 1000 * seconds_ago));
+            Runner { order: Order::Stop, phase: Phase::Stopping, ..vm }
+        }
+    };
+    // The node has 12 cores, and two VMs of 4. The second is warm.
+    let plan_for = |first: &dyn Fn(Runner) -> Runner, wanted: &[u32]| {
+        let sizes = Vec::from_iter([4, 4].iter().chain(wanted).map(|&cpu| (cpu, 8)));
+        let (mut runners, mut node) = (runners(&sizes), node("a", 12, 28));
+        runners[..2].iter_mut().for_each(|vm| vm.node = Some(node.name.clone()));
+        node.used = runners[..2].iter().map(|vm| vm.spec.resources()).sum();
+        runners[0] = first(runners[0].clone());
+        runners[1] = warm(runners[1].clone());
+        let kinds = plan(&[pool()], &[node], &runners, now).into_iter().map(|step| match step {
+            Proposal::Bind { .. } => "bind",
+            Proposal::Take { .. } => "take",
+            Proposal::Evict { .. } => "evict",
+            Proposal::Warm { .. } => "warm",
+        });
+        Vec::from_iter(kinds).join(" ")
+    };
+    assert_eq!(plan_for(&warm, &[4, 4, 4]), "take take", "each warm VM serves one runner");
+    assert_eq!(plan_for(&warm, &[8]), "evict", "one is enough, and nothing is bound yet");
+    assert_eq!(plan_for(&warm, &[12]), "evict evict");
+    assert_eq!(plan_for(&warm, &[6, 6]), "evict evict", "room is promised only once");
+    assert_eq!(plan_for(&stopped(14), &[8]), "", "it waits for room that is being freed");
+    assert_eq!(plan_for(&stopped(15), &[8]), "evict", "but not for a VM that may be stuck");
+}
+
+#[test]
+fn a_vm_that_needs_softnet_goes_only_to_a_node_that_has_it() {
+    let mut spec = runners(&[(4, 8)]).remove(0).spec;
+    spec.softnet = Some(Softnet::default());
+    for (has_softnet, refusal) in [(true, None), (false, Some(Refusal::NoSoftnet))] {
+        assert_eq!(Node { has_softnet, ..node("a", 8, 16) }.refusal(&spec), refusal);
+    }
+}

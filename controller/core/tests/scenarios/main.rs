@@ -27,6 +27,7 @@ mod serving;
 mod sickness;
 mod storage;
 mod tags;
+mod termination;
 mod top_ups;
 mod traffic;
 mod unservable;
