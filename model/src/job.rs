@@ -1,6 +1,7 @@
-//! A job, as a record for people. Planners count demand and never read these.
+//! The record of one job. The scheduler and the scaler go by counts and never read it. The
+//! controller does, for example to be sure that a host has no job before it is terminated.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -58,14 +59,47 @@ pub struct Job {
     pub labels: BTreeSet<Label>,
     /// `None` until it starts, and if the runner that took it is not ours.
     pub runner: Option<RunnerName>,
-    /// GitHub's word for how it ended, such as `success` or `cancelled`.
+    /// The source's word for how it ended, such as `success`. See [`Job::ending`].
     pub conclusion: Option<String>,
     pub queued_at: Time,
     pub started_at: Option<Time>,
     pub completed_at: Option<Time>,
 }
 
+/// The ways for a job to end that tartfleet acts on. Every job source reports them in these words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Conclusion {
+    Success,
+    Failure,
+    TimedOut,
+    Cancelled,
+}
+
 impl Job {
+    /// `None` if the job has not ended, or has ended in some other way, such as `skipped`.
+    pub fn ending(&self) -> Option<Conclusion> {
+        self.conclusion.as_deref()?.parse().ok()
+    }
+
+    pub fn was_cancelled(&self) -> bool {
+        self.ending() == Some(Conclusion::Cancelled)
+    }
+
+    /// `None` unless the job ran to its end, as only then does it say anything of its VM.
+    pub fn has_failed(&self) -> Option<bool> {
+        match self.ending()? {
+            Conclusion::Success => Some(false),
+            Conclusion::Failure | Conclusion::TimedOut => Some(true),
+            Conclusion::Cancelled => None,
+        }
+    }
+
+    /// How long the job ran, by the source's clock.
+    pub fn length(&self) -> Option<Duration> {
+        Some(self.completed_at?.since(self.started_at?))
+    }
+
     /// Whether this may be the same job as one that GitHub has given another kind of id.
     pub fn is_named_like(&self, other: &Self) -> bool {
         (self.run_id, &self.name) == (other.run_id, &other.name)

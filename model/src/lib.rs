@@ -41,6 +41,7 @@ mod runner_program;
 mod scale_set;
 mod scaling;
 mod selector;
+mod source;
 pub mod story;
 mod symbol;
 mod text;
@@ -66,7 +67,7 @@ pub use guest::{Folder, GuestSettings, HandOver, JitConfig, PoolSecrets, SecretV
 pub use hardware::{DiskSize, DisplaySize};
 pub use hold::{HeldVm, Hold, HoldOrder};
 pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL, Sighting, Swap};
-pub use job::{GitHubJobId, Job, JobEvent, JobState};
+pub use job::{Conclusion, GitHubJobId, Job, JobEvent, JobState};
 pub use job_query::JobQuery;
 pub use money::Money;
 pub use names::{
@@ -94,6 +95,7 @@ pub use scale_set::{
 };
 pub use scaling::{Estate, Forecast, ForecastHour, GroupPlan, Intent, Plan, Prospect};
 pub use selector::{NodeLabels, Selector};
+pub use source::{SourceConfig, SourceRules};
 pub use text::{Invalid, nearest, printable};
 pub use time::Time;
 pub use timings::{Samples, Timings};

@@ -1,6 +1,6 @@
-//! The demand planner: from counts of waiting jobs to the runners to make and to retire.
+//! The demand planner. It goes from counts of waiting jobs to the runners to create and to retire.
 //!
-//! It never sees a job. GitHub gives a job to any runner that matches, so only the counts matter.
+//! It never sees a job. A job source gives a job to any runner that matches, so only counts matter.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,17 +11,50 @@ use tartfleet_model::{
     Health, Order, Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time, count,
 };
 
-use crate::queue::Queue;
-
-/// A runner that GitHub gives nothing for this long, while jobs wait, is unknown to it or cut off.
+/// A runner that is given nothing for this long, while jobs wait, is cut off or unknown to the source.
 const PASSED_OVER: Duration = Duration::from_mins(2);
-/// The same once runners have been passed over before, if another runner is waiting for room.
+/// The limit is shorter once runners have been passed over before, if another runner waits for room.
 const PASSED_OVER_AGAIN: Duration = Duration::from_secs(20);
 
-/// How long a started runner may take to listen. Only its guest says so, so it may yet have a job.
+/// A started runner must listen within this. Only its guest says so, so it may have a job even so.
 const MUTE: Duration = Duration::from_mins(1);
-/// The same from its claim, for a guest that never says that the runner has started.
+/// If a guest never says that the runner has started, this much time from its claim is allowed.
 const MUTE_FROM_CLAIM: Duration = Duration::from_mins(3);
+
+/// The jobs that wait for one pool. The planners, `status`, `why` and the metrics all go by this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Queue {
+    /// Jobs that a runner would be given.
+    pub waiting: u32,
+    /// Jobs that the source counts, and has given to none of the runners that idled beside them.
+    pub unservable: u32,
+    /// The part of `waiting` and `unservable` that is only a count, with no job that we know of.
+    pub unnamed: u32,
+    /// Jobs that the source has queued and does not offer to the pool, although the pool has room.
+    pub stranded: u32,
+    /// As `stranded`, before those that may be among the unnamed ones are taken off. Taking them off
+    /// is a guess, so all of these get probes.
+    pub maybe_stranded: u32,
+    /// Jobs that are known to be queued, and are not offered to the pool because it is full.
+    pub unassigned: u32,
+    /// Jobs that the source counts as running, and that no runner is known to have. For example,
+    /// their Macs are silent, and the messages that named their runners were lost.
+    pub untracked: u32,
+    /// Whether the pool is full, so that the source tells it of no further job.
+    pub is_hidden: bool,
+}
+
+impl Queue {
+    /// The jobs that are known to wait for a runner, as people are shown them.
+    pub fn length(self) -> u32 {
+        self.waiting.saturating_add(self.stranded).saturating_add(self.unassigned)
+    }
+
+    /// Whether it has jobs that get no runner each, and are tried by one probe at a time.
+    pub fn needs_probes(self) -> bool {
+        self.unservable > 0 || self.maybe_stranded > 0
+    }
+}
 
 /// How long a pool's runner may idle beside waiting jobs. `should_yield` is for a pool whose runners
 /// have been passed over, while others lack room.
@@ -40,11 +73,11 @@ pub struct Snapshot<'a> {
     /// How many runners without a job it should have: one for each waiting job, and any probe.
     pub waiting: u32,
     pub patience: Duration,
-    /// Since when it has had some; `None` if it has none.
+    /// Since when `waiting` has been above zero.
     pub waiting_since: Option<Time>,
     /// Its live runners, but for those on silent nodes.
     pub runners: Vec<&'a Runner>,
-    /// Those on silent nodes that [`may_still_run`]. They count only towards `max_runners`.
+    /// Its runners on silent nodes that [`may_still_run`]. They count only towards `max_runners`.
     pub silent: u32,
     /// The jobs that its runners have on silent nodes, lost or not.
     pub unheard_jobs: u32,
@@ -63,21 +96,21 @@ pub enum Pace {
 
 /// A pool's runners in numbers.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Census {
+pub struct RunnerCounts {
     /// Those that count towards `max_runners`.
     pub live: u32,
     pub supply: u32,
     pub busy: u32,
 }
 
-impl Census {
+impl RunnerCounts {
     pub fn add(&mut self, runner: &Runner) {
         self.live += 1;
         self.supply += u32::from(is_supply(runner));
         self.busy += u32::from(runner.took_job());
     }
 
-    /// For a runner as it was added.
+    /// The runner is given exactly as it was added.
     pub fn remove(&mut self, runner: &Runner) {
         self.live -= 1;
         self.supply -= u32::from(is_supply(runner));
@@ -86,7 +119,7 @@ impl Census {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Plan {
+pub struct DemandPlan {
     pub create: u32,
     pub retire: Vec<(RunnerName, Reason)>,
     /// Why some waiting jobs get no runner; `None` if all do.
@@ -109,13 +142,13 @@ pub fn is_supply(runner: &Runner) -> bool {
 }
 
 /// Whether a runner on a silent node of this `health` may be working. A VM stops by itself after
-/// its job, so one whose job GitHub has ended keeps no other job waiting.
+/// its job, so one whose job has ended keeps no other job waiting.
 pub fn may_still_run(runner: &Runner, health: Health) -> bool {
     health == Health::NotReady && runner.timeline.job_ended.is_none()
 }
 
-pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
-    let mut plan = Plan::default();
+pub fn plan(snapshot: &Snapshot, now: Time) -> DemandPlan {
+    let mut plan = DemandPlan::default();
     let mut supply: Vec<_> = snapshot.runners.iter().copied().filter(|it| is_supply(it)).collect();
     let Some(pool) = snapshot.pool else {
         plan.retire.extend(supply.iter().map(|runner| (runner.name.clone(), Reason::Unwanted)));
@@ -158,27 +191,32 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
 
     // A VM counts towards the limit until it is gone.
     let live = count(&snapshot.runners) - dropped + snapshot.silent;
-    let census = Census { live, supply: kept, busy };
-    (plan.create, plan.shortfall) = lack(pool, snapshot.waiting, census, snapshot.pace);
+    let counts = RunnerCounts { live, supply: kept, busy };
+    (plan.create, plan.shortfall) = runners_lacking(pool, snapshot.waiting, counts, snapshot.pace);
     plan
 }
 
 /// How many runners to make for `waiting` jobs, and why that is not enough if it is not.
-pub fn lack(pool: &Pool, waiting: u32, census: Census, pace: Pace) -> (u32, Option<Shortfall>) {
+pub fn runners_lacking(
+    pool: &Pool,
+    waiting: u32,
+    counts: RunnerCounts,
+    pace: Pace,
+) -> (u32, Option<Shortfall>) {
     let limit = pool.max_runners.unwrap_or(u32::MAX);
-    let room = limit.saturating_sub(census.live);
-    match waiting.saturating_sub(census.supply) {
+    let room = limit.saturating_sub(counts.live);
+    match waiting.saturating_sub(counts.supply) {
         0 => (0, None),
         _ if pace == Pace::Paused => (0, Some(Shortfall::BackingOff)),
         _ if pace == Pace::OneAtATime && room > 0 => {
-            (u32::from(census.supply == 0), Some(Shortfall::BackingOff))
+            (u32::from(counts.supply == 0), Some(Shortfall::BackingOff))
         }
         lacking if lacking > room => (room, Some(Shortfall::MaxRunners(limit))),
         lacking => (lacking, None),
     }
 }
 
-/// Shares out webhook jobs, given how many are `queued` for each list of matching pools. A job
+/// Shares out jobs among pools, given how many are `queued` for each list of matching pools. A job
 /// counts for the first of its pools that has `room`, or for the very first if none has. Pools that
 /// are `unable` to serve are left out, unless all of the job's pools are.
 pub fn spread(

@@ -1,73 +1,51 @@
-//! The controller's state and every decision about it. No I/O, no clock, no threads.
+//! The controller's state and every decision about it. This crate has no I/O, clock or threads.
 //!
 //! A [`Cluster`] is told what happened, and when. It answers with [`Changes`] to store and publish,
-//! and with [`Effect`]s to run at GitHub. The caller must make the changes durable before it acts on
-//! anything that came with them.
+//! and with [`Effect`]s, which are calls to make to a job source. The caller must make the changes
+//! durable before it acts on anything that came with them.
+//!
+//! Each module uses only those below it in this table.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `views` | What people are shown. It changes nothing. |
+//! | `flows` | Every change that involves more than one owner, in a visible order. |
+//! | `cluster` | The struct that holds the owners, and lookups across them. |
+//! | `storage` | The stored records and their keys, and what a restore changes. |
+//! | `state` | The owners. Each keeps some tables private, and changes nothing but itself. |
+//! | `demand` | The pure planner that turns counts of jobs into runners. |
+//! | `table`, `encoding`, `backoff`, `settings` | Small tools. |
 
-mod apply;
-mod audit;
-mod blame;
-mod census;
-mod clock;
+mod backoff;
 mod cluster;
-mod credentials;
-mod credit;
 mod demand;
-mod disks;
-mod duplicates;
-mod enrolment;
-mod errands;
-mod estate;
-mod events;
-mod explain;
-mod history;
-mod holds;
-mod images;
-mod job_record;
-mod jobs;
-mod ledger;
-mod lockouts;
-mod nodes;
-mod pools;
-mod programs;
-mod proposals;
-mod queue;
-mod record;
-mod recreation;
-mod registrations;
-mod reports;
-mod restore;
-mod results;
-mod rollouts;
-mod runners;
-mod scale_sets;
-mod serving;
-mod set_jobs;
-mod sickness;
-mod sources;
-mod sweeps;
+mod encoding;
+mod flows;
+mod settings;
+mod state;
+mod storage;
 mod table;
-mod unservable;
-mod warm;
-mod witnesses;
+mod views;
 
-pub use apply::Conflict;
-pub use cluster::{Changes, Cluster, Settings};
-pub use credentials::{RevokeError, ShutOut};
-pub use enrolment::{JoinRefused, Token};
-pub use errands::{Effect, backoff};
-pub use estate::AmiRolloutError;
-pub use explain::{ProcessStatus, token_expiry_problem};
-pub use holds::HoldError;
-pub use job_record::{JobAnswer, JobCheck};
-pub use ledger::{Forgotten, Seeded};
-pub use nodes::{NodeError, StreamId};
-pub use record::{Ca, Change, Key, LoadError, Record};
-pub use recreation::RecreateError;
-pub use registrations::{Claim, ClaimRefused, Deregistration, Registration};
-pub use restore::{restore, restore_summary, restored_fleet};
-pub use results::JobResult;
-pub use rollouts::RolloutError;
-pub use scale_sets::{ScaleSet, WantedSet};
-pub use set_jobs::RunCheck;
-pub use sources::Source;
+pub use backoff::backoff;
+pub use cluster::Cluster;
+pub use flows::{Changes, Claim, Conflict, Effect, GitHubEffect, NodeError};
+pub use settings::{Ca, Settings};
+pub use state::{
+    access::{JoinRefused, RevokeError, ShutOut, Token},
+    holds::HoldError,
+    hosts::AmiRolloutError,
+    images::RolloutError,
+    job_results::JobResult,
+    ledger::{Forgotten, Seeded},
+    nodes::StreamId,
+    registrations::{Deregistration, Registration},
+    sources::{
+        ClaimRefused, SourceClaim,
+        github::{
+            GitHubClaim, JobAnswer, JobCheck, RecreateError, RunCheck, ScaleSet, Source, WantedSet,
+        },
+    },
+};
+pub use storage::{Change, Key, LoadError, Record, restore, restore_summary, restored_fleet};
+pub use views::{ProcessStatus, token_expiry_problem};

@@ -1,20 +1,26 @@
-//! A map that remembers which of its rows have changed, and may keep a count of them.
+//! A map that remembers which of its rows have changed, so that only those are stored.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Deref,
 };
 
-/// What a table knows of its rows without looking at them all.
+/// A summary of the rows, such as counts, that a table keeps up to date as they change.
 pub trait Index<V>: Default {
     fn add(&mut self, row: &V);
-    /// For a row as it was added.
+    /// The row is given exactly as it was added.
     fn remove(&mut self, row: &V);
 }
 
 impl<V> Index<V> for () {
     fn add(&mut self, _: &V) {}
     fn remove(&mut self, _: &V) {}
+}
+
+/// What has happened to a table since its changes were last taken.
+pub struct Changed<K, V> {
+    pub removed: Vec<K>,
+    pub written: Vec<V>,
 }
 
 #[derive(Debug)]
@@ -85,13 +91,12 @@ impl<K: Ord + Clone, V: PartialEq + Clone, I: Index<V>> Table<K, V, I> {
         self.rows.iter().filter(|(_, row)| wanted(row)).map(|(key, _)| key.clone()).collect()
     }
 
-    /// Since changes were last taken.
+    /// Whether any row has changed since the changes were last taken.
     pub fn has_changed(&self) -> bool {
         !self.changed.is_empty()
     }
 
-    /// The rows removed and the rows written since the last call.
-    pub fn take_changed(&mut self) -> (Vec<K>, Vec<V>) {
+    pub fn take_changed(&mut self) -> Changed<K, V> {
         let (mut removed, mut written) = (Vec::new(), Vec::new());
         for key in std::mem::take(&mut self.changed) {
             match self.rows.get(&key) {
@@ -99,6 +104,6 @@ impl<K: Ord + Clone, V: PartialEq + Clone, I: Index<V>> Table<K, V, I> {
                 None => removed.push(key),
             }
         }
-        (removed, written)
+        Changed { removed, written }
     }
 }

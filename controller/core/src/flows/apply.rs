@@ -1,0 +1,110 @@
+//! Replacing the fleet: who may, and what that changes.
+
+use tartfleet_model::{Credential, Fleet, Time};
+
+use crate::{cluster::Cluster, storage::Record};
+
+/// The file of `tartfleet up` and the stored fleet have both changed since they were last the same.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the file has been edited, and so has the stored fleet, by `apply` or `restore`. \
+     Applying the file would {}",
+    changes.join("; ")
+)]
+pub struct Conflict {
+    changes: Vec<String>,
+    pub stored: Box<Fleet>,
+}
+
+impl Cluster {
+    pub fn apply(&mut self, fleet: Fleet, now: Time) {
+        if fleet == self.fleet {
+            return;
+        }
+        // These steps compare the old fleet with the new one.
+        self.former_pools.remember(&self.fleet, &fleet, &mut self.rng, now);
+        self.update_images(|images, seen| images.retry_smoke_tests(&fleet, seen, now));
+
+        self.unstored.retain(|record| !matches!(record, Record::Fleet(_)));
+        self.unstored.push(Record::Fleet(fleet.clone()));
+        self.fleet = fleet;
+
+        self.pools.fleet_changed();
+        self.job_results.retain_pools(|pool| self.fleet.pool(pool).is_some());
+        self.update_images(|images, seen| {
+            images.follow_fleet(seen.fleet, now);
+            images.reconsider_all_nodes();
+        });
+        self.hosts.follow_fleet(&self.fleet, now);
+        self.assume_adopted_runners_registered();
+        // The sources come last, as they ask which pools can serve, and that depends on all of the above.
+        self.apply_to_sources(now);
+    }
+
+    /// The first thing about applying `fleet` that only an admin may do.
+    pub fn admins_change(&self, fleet: &Fleet) -> Option<String> {
+        self.former_pools.admins_change(&self.fleet, fleet)
+    }
+
+    /// Names all that applying `fleet` would change.
+    pub fn apply_summary(&self, fleet: &Fleet, now: Time) -> Vec<String> {
+        let rollouts = fleet.pools.iter().filter_map(|pool| {
+            let next = self.images.next_rollout(pool, now)?;
+            let (new, base) = (next.new.title(), next.base().title());
+            let amendment = (!next.is_settled()).then(|| {
+                format!(
+                    "give the new settings of pool {} to {new} alone, and not to {base}",
+                    pool.name
+                )
+            });
+            self.images.get(&pool.name)?.change_to(&next).or(amendment)
+        });
+        fleet
+            .changes(&self.fleet)
+            .into_iter()
+            .chain(rollouts)
+            .chain(self.source_changes(fleet))
+            .collect()
+    }
+
+    /// Applies `fleet` for someone whose right to do so has been checked, and audits that.
+    pub fn apply_for(&mut self, who: &Credential, verb: &str, fleet: Fleet, now: Time) {
+        self.audit_changes(who, verb, &self.apply_summary(&fleet, now), now);
+        self.apply(fleet, now);
+    }
+
+    /// Applies the file of `tartfleet up` if it has changed since `up` last did, or to `overwrite`.
+    pub fn apply_config_file(
+        &mut self,
+        who: &Credential,
+        file: Fleet,
+        overwrite: bool,
+        now: Time,
+    ) -> Result<(), Conflict> {
+        let is_edited = self.config_file.as_ref() != Some(&file);
+        if file != self.fleet && (is_edited || overwrite) {
+            if self.has_changed_since_config_file() && !overwrite {
+                let changes = self.apply_summary(&file, now);
+                return Err(Conflict { changes, stored: self.fleet.clone().into() });
+            }
+            self.apply_for(who, "apply --config", file.clone(), now);
+        }
+        if is_edited {
+            self.unstored.push(Record::ConfigFile(file.clone()));
+            self.config_file = Some(file);
+        }
+        Ok(())
+    }
+
+    fn has_changed_since_config_file(&self) -> bool {
+        match &self.config_file {
+            Some(file) => *file != self.fleet,
+            // Release 0.1.0 kept no copy of the file, and audited only what people did.
+            None => self.audit.iter().any(|entry| {
+                let is_change =
+                    ["apply: ", "restore: "].iter().any(|verb| entry.action.starts_with(verb));
+                is_change && entry.refusal.is_none()
+            }),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The flows that are particular to GitHub.
+//!
+//! - `scale_sets` creates, reroutes and deletes scale sets, and takes in their messages.
+//! - `assignments` keeps one record for each job that a scale set tells of.
+//! - `run_checks` settles what those messages leave in doubt, by a listing of the job's run.
+//! - `sweeps` takes in the periodic listings, and the answers about single webhook jobs.
+
+mod assignments;
+mod run_checks;
+mod scale_sets;
+mod sweeps;
+
+use tartfleet_model::{GitHubUrl, RunnerProgram, Time};
+
+use crate::{
+    cluster::{Cluster, seen},
+    state::sources::github::{JobCheck, RunCheck, Source},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum GitHubEffect {
+    /// Get the job, then call [`Cluster::job_checked`].
+    CheckJob(JobCheck),
+    /// List the run's jobs, then call [`Cluster::run_listed`].
+    ListRun(RunCheck),
+}
+
+impl Cluster {
+    pub fn source_answered(&mut self, feed: &Source, now: Time) {
+        self.sources.github_mut().feed_answered(feed, now);
+    }
+
+    /// Returns whether the error is a new one, and so is worth logging.
+    pub fn source_failed(&mut self, feed: &Source, error: String) -> bool {
+        self.sources.github_mut().feed_failed(feed, error)
+    }
+
+    /// GitHub offers this runner binary, which nodes supply to images that have an older one.
+    pub fn program_offered(&mut self, url: &GitHubUrl, program: RunnerProgram) {
+        if self.sources.github_mut().offer_program(url, program, &self.fleet) {
+            self.nodes.touch_all();
+        }
+    }
+
+    pub(super) fn recall_github(&mut self, now: Time) {
+        self.sources.github_mut().recall_doubts(seen!(self), now);
+    }
+
+    pub(super) fn apply_to_github(&mut self, now: Time) {
+        self.sources.github_mut().forget_shunned();
+        self.match_jobs();
+        self.reconcile_scale_sets(now);
+        self.sources.github_mut().forget_unused_feeds(&self.fleet);
+    }
+
+    pub(super) fn due_github_effects(&mut self, now: Time) -> Vec<GitHubEffect> {
+        let github = self.sources.github_mut();
+        let jobs = github.due_job_checks(seen!(self), now).into_iter().map(GitHubEffect::CheckJob);
+        let runs = github.doubts_mut().due_checks(seen!(self), now);
+        jobs.chain(runs.into_iter().map(GitHubEffect::ListRun)).collect()
+    }
+}

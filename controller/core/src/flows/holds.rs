@@ -1,0 +1,113 @@
+//! Starting and ending holds, and giving them the VMs of failed jobs. `state::holds` has the design.
+
+use std::time::Duration;
+
+use tartfleet_model::{
+    EventKind, Hold, HoldId, Node, NodeName, PoolName, Repository, Runner, RunnerName, Time,
+    VmReport, time::brief,
+};
+
+use crate::{
+    cluster::{Cluster, seen},
+    state::holds::{HoldError, HoldRequest},
+};
+
+const TIME_IS_UP: &str = "its time is up";
+
+impl Cluster {
+    /// Renews `by`'s hold on the same jobs if that is still waiting, so it is safe to repeat.
+    pub fn hold(
+        &mut self,
+        by: &NodeName,
+        pool: Option<PoolName>,
+        repository: Option<Repository>,
+        length: Duration,
+        now: Time,
+    ) -> Result<Hold, HoldError> {
+        let request = HoldRequest { by: by.clone(), pool, repository, length };
+        request.check(&self.fleet)?;
+        let slots = self.nodes().filter(Node::is_schedulable).map(|node| node.capacity.slots).sum();
+        let hold = self.holds.add(request, slots, &mut self.rng, now)?;
+        self.touch_working_nodes();
+        Ok(hold)
+    }
+
+    /// `None` if there is no such hold.
+    pub fn unhold(&mut self, id: &HoldId, why: &str, now: Time) -> Option<Hold> {
+        let hold = self.holds.remove(id)?;
+        self.events.record(EventKind::Unheld, id, why, now);
+        self.nodes.touch_each(hold.vm.as_ref().map(|vm| vm.node.clone()));
+        self.touch_working_nodes();
+        Some(hold)
+    }
+
+    /// Ends a node's holds, but for those whose VMs it has `reported` as held.
+    pub(super) fn unhold_on(
+        &mut self,
+        node: &NodeName,
+        reported: &[VmReport],
+        why: &str,
+        now: Time,
+    ) {
+        let gone = self.holds.on(node).filter(|(_, vm)| !is_held(reported, &vm.runner));
+        for (id, expires) in Vec::from_iter(gone.map(|(hold, _)| (hold.id.clone(), hold.expires))) {
+            self.unhold(&id, if expires <= now { TIME_IS_UP } else { why }, now);
+        }
+    }
+
+    /// Offers the holds each VM that a node has newly `reported` as held. Its runner has ended,
+    /// perhaps long ago, with a node that was lost.
+    pub(super) fn offer_to_holds(&mut self, node: &NodeName, reported: &[VmReport], now: Time) {
+        for VmReport { name, .. } in reported.iter().filter(|vm| vm.held) {
+            let is_news = self.nodes.status(node).is_none_or(|last| !is_held(&last.vms, name));
+            let is_free = |runner: &Runner| {
+                runner.node.as_ref() == Some(node) && runner.timeline.held.is_none()
+            };
+            if is_news && self.runner(name).is_some_and(is_free) {
+                self.holds.offer(name, now);
+                self.reconcile_holds(now);
+            }
+        }
+    }
+
+    pub(super) fn reconcile_holds(&mut self, now: Time) {
+        for Hold { id, pool, expires, vm, .. } in Vec::from_iter(self.holds.values().cloned()) {
+            if self.clock.has_passed(expires, now) {
+                self.unhold(
+                    &id,
+                    if vm.is_some() { TIME_IS_UP } else { "no job failed in time" },
+                    now,
+                );
+            } else if vm.is_none() && pool.is_some_and(|pool| self.fleet.pool(&pool).is_none()) {
+                self.unhold(&id, "its pool was removed", now);
+            } else {
+                self.holds.name_job(&id, seen!(self));
+            }
+        }
+        for (name, since) in self.holds.take_offers() {
+            let Some(runner) = self.runner(&name).cloned() else { continue };
+            if self.holds.is_undecided(&runner, since, self.seen(), now) {
+                self.holds.offer(&name, since);
+                continue;
+            }
+            if let Some(Hold { id, length, vm: Some(vm), .. }) =
+                self.holds.give(&runner, seen!(self), now)
+            {
+                let detail = format!("{name} is kept on {} for {}", vm.node, brief(length));
+                self.events.record(EventKind::Held, id, &detail, now);
+                self.history.edit_runner(&name, |past| past.timeline.held = Some(now));
+                self.touch_working_nodes();
+            }
+            self.nodes.touch_each(runner.node);
+        }
+    }
+
+    /// Any node that has a runner may now have to keep its VM, or need no longer.
+    fn touch_working_nodes(&mut self) {
+        self.nodes.touch_each(self.runners.values().filter_map(|runner| runner.node.clone()));
+    }
+}
+
+fn is_held(reported: &[VmReport], runner: &RunnerName) -> bool {
+    reported.iter().any(|vm| vm.name == *runner && vm.held)
+}

@@ -1,0 +1,58 @@
+//! Every change that involves more than one owner. A flow makes plain calls in a visible order.
+//!
+//! A job's path goes through these, from top to bottom:
+//!
+//! | File | What happens |
+//! |---|---|
+//! | `github/`, `job_update` | A job source says that a job is queued, has started or has ended. |
+//! | `scale_up` | Waiting jobs become pending runners, and surplus runners are retired. |
+//! | `placement` | A proposal of the scheduler binds a runner to a node. |
+//! | `changes` | The changes are collected to be stored, and then sent to the nodes. |
+//! | `claim` | The node has booted a VM, and asks for its runner to be registered. |
+//! | `node_report`, `job_start` | The node reports progress, and the job begins. |
+//! | `runner_end` | The runner is retired or stopped, and ends. |
+//! | `deregistration` | Its registration is deleted. |
+//!
+//! `reconcile` lists, in order, all that is done because time has passed. `load` starts a term, and
+//! `apply` replaces the fleet. `sources` is where those three hand over to each job source.
+//!
+//! The rest each have one subject: `access`, `deadlines`, `holds`, `hosts`, `ledger`, `node_admin`,
+//! `quarantine`, `rollouts`, `unservable` and `warm`. `runner_update`, `image_update`, `job_filing`
+//! and `snapshots` are steps that many flows share. No two files call each other in a circle.
+
+mod access;
+mod apply;
+mod changes;
+mod claim;
+mod deadlines;
+mod deregistration;
+mod github;
+mod holds;
+mod hosts;
+mod image_update;
+mod job_filing;
+mod job_start;
+mod job_update;
+mod ledger;
+mod load;
+mod node_admin;
+mod node_report;
+mod placement;
+mod quarantine;
+mod reconcile;
+mod rollouts;
+mod runner_end;
+mod runner_update;
+mod scale_up;
+mod snapshots;
+mod sources;
+mod unservable;
+mod warm;
+
+pub use apply::Conflict;
+pub use changes::Changes;
+pub use claim::Claim;
+pub use deadlines::jobless_since;
+pub use github::GitHubEffect;
+pub use node_admin::NodeError;
+pub use sources::Effect;

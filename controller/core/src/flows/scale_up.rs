@@ -1,0 +1,129 @@
+//! Creates runners for waiting jobs, and retires those that no job needs.
+
+use std::collections::BTreeMap;
+
+use tartfleet_model::{Admission, Health, Order, Phase, PoolName, Reason, Runner, Time};
+
+use crate::{
+    cluster::Cluster,
+    demand::{self, RunnerCounts, is_supply},
+    state::{jobs::Counting, nodes::Sign},
+};
+
+impl Cluster {
+    /// Gives new jobs their runners at once, without waiting for a reconcile pass.
+    ///
+    /// It goes by counts that are kept up as records change, so it looks at no job, and at no runner
+    /// but those on silent nodes. It makes no runner that a reconcile pass would not.
+    pub fn scale_up(&mut self, now: Time) {
+        let has_news = self.jobs.has_changed() || self.runners.has_changed();
+        if !has_news || self.jobs.index().by_route.keys().all(Vec::is_empty) {
+            return;
+        }
+        let counts = self.runner_counts();
+        let counts = |pool: &PoolName| counts.get(pool).copied().unwrap_or_default();
+        let waiting = self.sources.waiting_by_record(|pool| counts(pool).busy, self.seen());
+        let pools = self
+            .fleet
+            .pools
+            .iter()
+            .filter(|pool| self.sources.counting_in(pool) == Counting::ByRecord);
+        let lacking = pools.filter_map(|pool| {
+            let waiting = *waiting.get(&pool.name)?;
+            let pace = self.pools.pace_of(&pool.name, now);
+            let (create, _) = demand::runners_lacking(pool, waiting, counts(&pool.name), pace);
+            (create > 0).then(|| (pool.name.clone(), create))
+        });
+        for (pool, create) in Vec::from_iter(lacking) {
+            self.create_runners(&pool, create, now);
+        }
+    }
+
+    /// Each pool's counts, corrected for its runners on silent nodes.
+    fn runner_counts(&self) -> BTreeMap<PoolName, RunnerCounts> {
+        let mut by_pool = self.runners.index().0.clone();
+        let silent = self.nodes.silent().iter().filter_map(|name| self.nodes.get(name));
+        for node in silent.filter(|node| node.health != Health::Ready) {
+            for runner in self.runners.on(&node.name).filter(|runner| runner.order != Order::Warm) {
+                if let Some(counts) = by_pool.get_mut(&runner.pool) {
+                    counts.remove(runner);
+                    counts.live += u32::from(demand::may_still_run(runner, node.health));
+                }
+            }
+        }
+        by_pool
+    }
+
+    /// Runs the demand planner over every pool, and carries out its plans.
+    pub(super) fn scale_pools(&mut self, now: Time) {
+        self.pools.expire(&self.fleet, now);
+        self.sources.expire(&self.fleet, now);
+        self.images.forget_removed_pools(&self.fleet);
+
+        // Unfit runners go first, so that the planner replaces them in this same pass.
+        let unfit = (self.runners.values())
+            .filter_map(|runner| Some((runner.name.clone(), self.unfitness(runner)?)));
+        for (name, reason) in Vec::from_iter(unfit) {
+            self.retire(&name, reason, now);
+        }
+
+        let plans = self.snapshots(now).into_iter().map(|(pool, snapshot)| {
+            let has_probe = snapshot.waiting > snapshot.queue.waiting
+                || snapshot.runners.iter().any(|runner| runner.is_probe && is_supply(runner));
+            let jobs = has_probe.then_some(snapshot.queue.waiting);
+            (pool, snapshot.waiting_since, jobs, demand::plan(&snapshot, now))
+        });
+        for (pool, waiting_since, jobs, plan) in Vec::from_iter(plans) {
+            self.pools.set_waiting_since(&pool, waiting_since);
+            for (name, reason) in plan.retire {
+                self.retire(&name, reason, now);
+            }
+            self.create_runners(&pool, plan.create, now);
+            jobs.into_iter().for_each(|jobs| self.mark_probes(&pool, jobs));
+        }
+    }
+
+    /// Why a runner without a job must go, whatever its pool's demand.
+    fn unfitness(&self, runner: &Runner) -> Option<Reason> {
+        if !is_supply(runner) {
+            // A VM may live on after a copy of its Mac said that it was stopping. It then counts as no
+            // supply, so no other rule would retire it.
+            let has_revived = runner.phase == Phase::Stopping
+                && !runner.took_job()
+                && runner.retiring.is_none()
+                && matches!(self.nodes.sign_of(runner), Some((Sign::Idle | Sign::Unheard, _)));
+            return has_revived.then_some(Reason::Unwanted);
+        }
+        if self.nodes.of(runner).is_some_and(|node| node.admission() == Admission::Draining) {
+            return Some(Reason::Drained);
+        }
+        let is_misplaced = runner.is_claimed() && self.sources.is_misplaced(runner, self.seen());
+        (is_misplaced || self.images.is_barred(runner, &self.fleet)).then_some(Reason::Unwanted)
+    }
+
+    /// In a pool that is probing, any runner beyond one for each of its waiting `jobs` is a probe.
+    fn mark_probes(&mut self, pool: &PoolName, jobs: u32) {
+        let supply =
+            self.runners.values().filter(|runner| runner.pool == *pool && is_supply(runner));
+        let mut supply = Vec::from_iter(
+            supply.map(|runner| (runner.is_probe, runner.timeline.wanted, runner.name.clone())),
+        );
+        supply.sort();
+        for (place, (.., name)) in (0..).zip(supply) {
+            self.edit_runner(&name, |runner| runner.is_probe = place >= jobs);
+        }
+    }
+
+    fn create_runners(&mut self, name: &PoolName, count: u32, now: Time) {
+        let Some(pool) = self.fleet.pool(name) else { return };
+        let (spec, max_runners) = (self.spec_of(pool), pool.max_runners);
+        for wanted in self.pools.take_places(name, count, now) {
+            let runner = self.new_runner(name, spec.clone(), wanted);
+            self.put_runner(runner);
+        }
+        // Warm VMs make way for the new runners under `max_runners`.
+        if let Some(most) = max_runners {
+            self.pools.limit_warm(name, most.saturating_sub(self.runners.live_in(name)));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What people changed, and what they were refused.
+
+use std::time::Duration;
+
+use tartfleet_model::{AuditEntry, Credential, Time, printable, short_id};
+
+use crate::table::{Changed, Table};
+
+/// Changes and refusals have separate bounds, so that no number of refusals pushes out a change.
+const MAX_CHANGES: usize = 10_000;
+const MAX_REFUSALS: usize = 1000;
+const REFUSALS_PER_MINUTE: usize = 20;
+const MAX_CHARS: usize = 500;
+/// `get audit` shows no more of one entry than this.
+const SHOWN_CHARS: usize = 400;
+
+#[derive(Debug, Default)]
+pub struct AuditLog {
+    table: Table<u64, AuditEntry>,
+}
+
+impl AuditLog {
+    pub fn load(&mut self, entry: AuditEntry) {
+        self.table.load(entry.number, entry);
+    }
+
+    pub fn record(&mut self, who: &Credential, action: &str, refusal: Option<&str>, at: Time) {
+        let id = short_id(&who.key);
+        let recent = self.iter().rev().take_while(|old| at.since(old.at) < Duration::from_mins(1));
+        let refused = recent.filter(|old| old.refusal.is_some() && old.id == id).count();
+        if refusal.is_some() && refused >= REFUSALS_PER_MINUTE {
+            return;
+        }
+        let number = self.table.keys().next_back().map_or(0, |last| last.saturating_add(1));
+        let entry = AuditEntry {
+            number,
+            at,
+            name: who.name.clone(),
+            role: who.role,
+            id: id.into(),
+            action: printable(action, MAX_CHARS),
+            refusal: refusal.map(|why| printable(why, MAX_CHARS)),
+        };
+        self.table.put(number, entry);
+        let most = if refusal.is_some() { MAX_REFUSALS } else { MAX_CHANGES };
+        let alike = self.table.keys_where(|old| old.refusal.is_some() == refusal.is_some());
+        for old in alike.iter().rev().skip(most) {
+            self.table.remove(old);
+        }
+    }
+
+    /// Records `verb` with every one of its `changes`, in as many entries as that takes.
+    pub fn record_changes(&mut self, who: &Credential, verb: &str, changes: &[String], at: Time) {
+        let mut actions = Vec::<String>::new();
+        for change in changes {
+            match actions.last_mut() {
+                Some(last) if last.len() + change.len() < SHOWN_CHARS - 2 => {
+                    last.extend(["; ", change])
+                }
+                _ => actions.push(format!("{verb}: {change}")),
+            }
+        }
+        actions.extend(changes.is_empty().then(|| format!("{verb}, with no change to the fleet")));
+        actions.iter().for_each(|action| self.record(who, action, None, at));
+    }
+
+    /// The oldest comes first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &AuditEntry> {
+        self.table.values()
+    }
+
+    pub fn take_changed(&mut self) -> Changed<u64, AuditEntry> {
+        self.table.take_changed()
+    }
+}

@@ -1,0 +1,189 @@
+//! Holds, from an operator's request to the deletion of a failed job's VM.
+//!
+//! A node deletes a VM the moment that its runner exits, so it is told beforehand which ones a hold
+//! might want. If such a job fails, the node keeps the VM and says so. Its runner then ends like any
+//! other, and one hold gets the VM. The node deletes whatever it is no longer told to keep.
+
+use std::{collections::BTreeMap, mem, ops::Deref, time::Duration};
+
+use tartfleet_model::{
+    Fleet, HeldVm, Hold, HoldId, HoldOrder, NodeName, Order, PoolName, Repository, Runner,
+    RunnerName, SourceRules, Time, time::brief,
+};
+
+use super::{clock::at_most_ahead, seen::Seen};
+use crate::table::{Changed, Table};
+
+const MAX_HOLDS: u32 = 20;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HoldError {
+    #[error("say whose job to wait for, with --repo, --pool or both")]
+    NoSubject,
+    #[error("a VM may be held for {} at most; give a shorter --for", brief(Hold::LONGEST))]
+    TooLong,
+    #[error("there is no pool called {0}; `tartfleet get pools` lists them")]
+    UnknownPool(PoolName),
+    #[error("no job of {0} can run here; check its name against the github block's url")]
+    NotServed(String),
+    #[error(
+        "this fleet may have {0} at a time, so that jobs keep half of the slots in service; see `tartfleet get holds`, and end one with `tartfleet unhold`"
+    )]
+    TooMany(String),
+}
+
+/// An operator's request to keep the VM of the next job that fails.
+pub struct HoldRequest {
+    pub by: NodeName,
+    pub pool: Option<PoolName>,
+    pub repository: Option<Repository>,
+    pub length: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Holds {
+    table: Table<HoldId, Hold>,
+    /// The ended runners whose VMs are kept until it is known whether a hold wants them, and since when.
+    offered: BTreeMap<RunnerName, Time>,
+}
+
+impl Deref for Holds {
+    type Target = Table<HoldId, Hold>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.table
+    }
+}
+
+impl HoldRequest {
+    pub fn check(&self, fleet: &Fleet) -> Result<(), HoldError> {
+        let wanted = self.pool.as_ref();
+        if let Some(pool) = wanted.filter(|name| fleet.pool(name).is_none()) {
+            return Err(HoldError::UnknownPool(pool.clone()));
+        }
+        let is_served = |repository: &Repository| {
+            fleet.pools_with_source().any(|(pool, source)| {
+                wanted.is_none_or(|name| *name == pool.name)
+                    && source.covers(repository.as_str(), None)
+            })
+        };
+        match &self.repository {
+            None if wanted.is_none() => Err(HoldError::NoSubject),
+            Some(repository) if !is_served(repository) => {
+                Err(HoldError::NotServed(Hold::subject(wanted, Some(repository))))
+            }
+            _ if self.length > Hold::LONGEST => Err(HoldError::TooLong),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Holds {
+    pub fn load(&mut self, hold: Hold) {
+        self.table.load(hold.id.clone(), hold);
+    }
+
+    /// Adds a hold, or renews the same one if it is still waiting. The fleet has `slots` in service.
+    pub fn add(
+        &mut self,
+        HoldRequest { by, pool, repository, length }: HoldRequest,
+        slots: u32,
+        rng: &mut fastrand::Rng,
+        now: Time,
+    ) -> Result<Hold, HoldError> {
+        let is_same =
+            |old: &&Hold| old.by == by && old.pool == pool && old.repository == repository;
+        let renewed = self.waiting().find(is_same).map(|old| old.id.clone());
+        let most = (slots / 2).clamp(1, MAX_HOLDS);
+        if renewed.is_none() && self.len() >= most as usize {
+            let holds = if most == 1 { "one hold".into() } else { format!("{most} holds") };
+            return Err(HoldError::TooMany(holds));
+        }
+        let id = renewed.unwrap_or_else(|| HoldId::new(rng.u32(..)));
+        let expires = now + Hold::PATIENCE;
+        let hold = Hold { id: id.clone(), pool, repository, length, by, expires, vm: None };
+        self.table.put(id, hold.clone());
+        Ok(hold)
+    }
+
+    pub fn remove(&mut self, id: &HoldId) -> Option<Hold> {
+        self.table.remove(id)
+    }
+
+    /// The holds that have a VM on a node.
+    pub fn on<'a>(&'a self, node: &'a NodeName) -> impl Iterator<Item = (&'a Hold, &'a HeldVm)> {
+        let held = self.values().filter_map(|hold| Some((hold, hold.vm.as_ref()?)));
+        held.filter(move |(_, vm)| vm.node == *node)
+    }
+
+    /// The VMs that a node is to keep if their jobs fail, or have failed.
+    pub fn orders_for(&self, node: &NodeName, seen: Seen) -> Vec<HoldOrder> {
+        let offered = self.offered.keys().filter_map(|name| seen.runner(name));
+        let wanted = (seen.runners.on(node).filter(|runner| runner.order != Order::Warm))
+            .chain(offered.filter(|runner| runner.node.as_ref() == Some(node)))
+            .filter(|runner| self.waiting().any(|hold| wants(hold, runner, seen) != Some(false)))
+            .map(|runner| (&runner.name, None));
+        let held = self.on(node).map(|(hold, vm)| (&vm.runner, Some(hold.expires)));
+        wanted.chain(held).map(|(name, until)| HoldOrder { runner: name.clone(), until }).collect()
+    }
+
+    /// Names the job of a held VM, if the job source had not named it when the VM was taken.
+    pub fn name_job(&mut self, id: &HoldId, seen: Seen) {
+        self.table.edit(id, |hold| {
+            if let Some(vm) = hold.vm.as_mut().filter(|vm| vm.job.is_none()) {
+                vm.job = seen.runner(&vm.runner).and_then(|runner| runner.job.clone());
+            }
+        });
+    }
+
+    pub fn offer(&mut self, runner: &RunnerName, since: Time) {
+        self.offered.insert(runner.clone(), since);
+    }
+
+    pub fn take_offers(&mut self) -> BTreeMap<RunnerName, Time> {
+        mem::take(&mut self.offered)
+    }
+
+    /// Whether a VM that was offered `since` then should be kept until the source names its job.
+    pub fn is_undecided(&self, runner: &Runner, since: Time, seen: Seen, now: Time) -> bool {
+        now.since(since) < SourceRules::ANY.event_lag
+            && self.waiting().any(|hold| wants(hold, runner, seen).is_none())
+    }
+
+    /// Gives a runner's VM to a hold that wants it, if there is one, and returns that hold.
+    pub fn give(&mut self, runner: &Runner, seen: Seen, now: Time) -> Option<Hold> {
+        // The narrowest goes first, as the others have more chances, and then the oldest.
+        let takers = self.waiting().filter(|hold| wants(hold, runner, seen) == Some(true));
+        let taker = takers
+            .min_by_key(|hold| (hold.repository.is_none(), hold.pool.is_none(), hold.expires))?;
+        let vm = HeldVm {
+            runner: runner.name.clone(),
+            node: runner.node.clone()?,
+            job: runner.job.clone(),
+        };
+        let hold = Hold { vm: Some(vm), expires: now + taker.length, ..taker.clone() };
+        self.table.put(hold.id.clone(), hold.clone());
+        Some(hold)
+    }
+
+    pub fn mend_times(&mut self, now: Time) {
+        self.table.edit_all(|hold| at_most_ahead(Hold::PATIENCE, now)(&mut hold.expires));
+    }
+
+    pub fn take_changed(&mut self) -> Changed<HoldId, Hold> {
+        self.table.take_changed()
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = &Hold> {
+        self.values().filter(|hold| hold.vm.is_none())
+    }
+}
+
+/// `None` if that depends on the runner's job, which the job source has yet to name.
+fn wants(hold: &Hold, runner: &Runner, seen: Seen) -> Option<bool> {
+    if runner.order == Order::Stop || hold.pool.as_ref().is_some_and(|pool| *pool != runner.pool) {
+        return Some(false);
+    }
+    let Some(repository) = &hold.repository else { return Some(true) };
+    Some(seen.job_of(runner)?.repository.eq_ignore_ascii_case(repository.as_str()))
+}

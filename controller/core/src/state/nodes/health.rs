@@ -1,0 +1,78 @@
+//! Whether each node is ready, not ready or lost, going by its heartbeats.
+
+use std::time::Duration;
+
+use tartfleet_model::{EventKind, Health, NodeName, Time};
+
+use super::Nodes;
+use crate::{
+    settings::Settings,
+    state::{clock::Clock, events::NewEvent, runners::Runners},
+};
+
+/// Nodes that fell silent together are lost only after this.
+const OUTAGE: Duration = Duration::from_hours(1);
+
+impl Nodes {
+    pub fn evaluate_health(
+        &mut self,
+        settings: &Settings,
+        clock: &Clock,
+        now: Time,
+    ) -> Vec<NewEvent> {
+        // The third heartbeat is given a tenth of an interval to arrive.
+        let not_ready_after = settings.heartbeat_interval.mul_f32(3.1);
+        let lost_after = settings.lost_after.max(not_ready_after);
+        if self.silent_together() > 0 {
+            self.network_suspected = now;
+        }
+        // Those that are still silent once the others are back get their full time from then.
+        let is_excused = now.since(self.network_suspected) <= lost_after;
+        let lost_after = if is_excused { lost_after.max(OUTAGE) } else { lost_after };
+        let worse = self.values().filter_map(|node| {
+            let heard = self.heard(&node.name).unwrap_or_default();
+            let silence = now.since(heard.max(clock.listening_since()));
+            let health = match node.health {
+                Health::Ready if silence > not_ready_after => Health::NotReady,
+                // A node that has joined and never run has nothing to lose.
+                Health::NotReady if silence > lost_after && node.has_run() => Health::Lost,
+                Health::Ready | Health::NotReady | Health::Lost => return None,
+            };
+            Some((node.name.clone(), health))
+        });
+        let events = Vec::from_iter(worse).into_iter().map(|(name, health)| {
+            self.edit(&name, |node| node.health = health);
+            let (kind, detail) = match health {
+                Health::Lost => (EventKind::Lost, "its runners without a job are written off"),
+                _ => (EventKind::NotReady, "it has missed three heartbeats"),
+            };
+            NewEvent::new(kind, name, detail, now)
+        });
+        events.collect()
+    }
+
+    /// Brings [`Self::silent`] up to date.
+    pub fn list_silent(&mut self, runners: &Runners) {
+        self.silent =
+            self.keys_where(|node| node.health != Health::Ready && runners.has_any_on(&node.name));
+    }
+
+    /// The nodes that had runners and were not ready at the last reconcile pass.
+    pub fn silent(&self) -> &[NodeName] {
+        &self.silent
+    }
+
+    /// How many nodes are silent, if that is so many that the network is the likelier cause.
+    pub fn silent_together(&self) -> u32 {
+        let expected = self.values().filter(|node| node.health != Health::Lost && node.has_run());
+        let (all, silent) = expected.fold((0, 0), |(all, silent), node| {
+            (all + 1, silent + u32::from(node.health == Health::NotReady))
+        });
+        if silent >= all.clamp(2, 3).max(all / 3) { silent } else { 0 }
+    }
+
+    /// Until this holds, a runner that seems to be gone may be on a node that has yet to report it.
+    pub fn has_heard_every_ready_node(&self) -> bool {
+        self.values().all(|node| node.health != Health::Ready || self.heard(&node.name).is_some())
+    }
+}

@@ -1,0 +1,201 @@
+//! The nodes.
+//!
+//! - `record` is what is stored of a node, and `session` is what this leader has seen of it.
+//! - `signs` and `duplicates` are parts of a session.
+//! - `reports` takes in what comes over a node's stream, and `health` notices when nothing does.
+//! - `quarantine` takes a node out of service, and lets it back in.
+
+mod duplicates;
+mod health;
+mod quarantine;
+mod record;
+mod reports;
+mod session;
+mod signs;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    ops::Deref,
+};
+
+pub use record::{NodeRecord, Quarantine};
+pub use session::{NodeSession, StreamId};
+pub use signs::{GUEST_LAG, Sign};
+use tartfleet_model::{
+    Admission, Health, NodeLabels, NodeName, NodeStatus, Resources, Revision, Runner, Time, count,
+};
+
+use super::clock::{LONGEST_PAUSE, at_most_ahead, not_ahead};
+use crate::table::{Changed, Table};
+
+#[derive(Debug, Default)]
+pub struct Nodes {
+    records: Table<NodeName, NodeRecord>,
+    sessions: BTreeMap<NodeName, NodeSession>,
+    /// The nodes whose assignment, or whose state as the scheduler sees it, may have changed.
+    touched: BTreeSet<NodeName>,
+    silent: Vec<NodeName>,
+    /// When many nodes were last silent together.
+    network_suspected: Time,
+}
+
+impl Deref for Nodes {
+    type Target = Table<NodeName, NodeRecord>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.records
+    }
+}
+
+impl Nodes {
+    pub fn load(&mut self, record: NodeRecord) {
+        self.expect(&record.name);
+        self.records.load(record.name.clone(), record);
+    }
+
+    /// Gives a node an empty session, if it has none.
+    pub fn expect(&mut self, name: &NodeName) {
+        self.sessions.entry(name.clone()).or_default();
+    }
+
+    pub fn add(&mut self, name: &NodeName, key: &str, joined: Option<Time>) {
+        let record = NodeRecord {
+            name: name.clone(),
+            key: key.into(),
+            health: Health::NotReady,
+            joined,
+            admission: Admission::Open,
+            leaving: None,
+            quarantine: None,
+            probation: None,
+            labels: NodeLabels::new(),
+            capacity: Resources::default(),
+        };
+        self.records.put(name.clone(), record);
+        self.expect(name);
+        self.touch(name);
+    }
+
+    pub fn remove(&mut self, name: &NodeName) {
+        self.records.remove(name);
+        self.sessions.remove(name);
+    }
+
+    /// False for a removed node, even if another has since taken its name.
+    pub fn has_key(&self, name: &NodeName, key: &str) -> bool {
+        self.get(name).is_some_and(|node| node.key == key)
+    }
+
+    pub fn set_key(&mut self, name: &NodeName, key: &str) {
+        self.edit(name, |node| node.key = key.into());
+    }
+
+    pub fn set_joined(&mut self, name: &NodeName, joined: Option<Time>) {
+        self.edit(name, |node| node.joined = joined);
+    }
+
+    /// Opening a node also ends its quarantine.
+    pub fn set_admission(&mut self, name: &NodeName, admission: Admission) {
+        self.edit(name, |node| {
+            node.quarantine.take_if(|_| admission == Admission::Open);
+            // A draining node is cordoned already, and stays draining.
+            if node.admission != Admission::Draining || admission != Admission::Cordoned {
+                node.admission = admission;
+            }
+        });
+    }
+
+    /// Says whether the scaler is draining the node.
+    pub fn set_leaving(&mut self, name: &NodeName, is_leaving: bool, now: Time) {
+        self.edit(name, |node| node.leaving = is_leaving.then(|| node.leaving.unwrap_or(now)));
+        self.touch(name);
+    }
+
+    pub fn session(&self, name: &NodeName) -> Option<&NodeSession> {
+        self.sessions.get(name)
+    }
+
+    pub fn sessions(&self) -> impl Iterator<Item = (&NodeName, &NodeSession)> {
+        self.sessions.iter()
+    }
+
+    /// The session of a node that has reported on its present stream.
+    pub fn connected(&self, name: &NodeName) -> Option<&NodeSession> {
+        self.session(name).filter(|session| session.is_connected)
+    }
+
+    /// What a node last reported to this leader.
+    pub fn status(&self, name: &NodeName) -> Option<&NodeStatus> {
+        self.session(name)?.status.as_ref()
+    }
+
+    /// When a node last reported to this leader.
+    pub fn heard(&self, name: &NodeName) -> Option<Time> {
+        self.session(name)?.heard
+    }
+
+    /// Whether a node is connected, and is open to new work.
+    pub fn is_serving(&self, name: &NodeName) -> bool {
+        self.get(name).is_some_and(NodeRecord::is_open) && self.connected(name).is_some()
+    }
+
+    /// How many connected nodes have a revision's image.
+    pub fn holders_of(&self, revision: &Revision) -> u32 {
+        count(self.sessions.values().filter(|node| node.is_connected && node.has_fetched(revision)))
+    }
+
+    /// The record of the node that a runner is bound to.
+    pub fn of(&self, runner: &Runner) -> Option<&NodeRecord> {
+        self.get(runner.node.as_ref()?)
+    }
+
+    pub fn is_on_silent_node(&self, runner: &Runner) -> bool {
+        self.of(runner).is_some_and(|node| node.health != Health::Ready)
+    }
+
+    /// What a runner's node says of its VM, and since when. `None` unless the node is ready.
+    pub fn sign_of(&self, runner: &Runner) -> Option<(Sign, Time)> {
+        let node = self.of(runner).filter(|node| node.health == Health::Ready)?;
+        self.session(&node.name)?.signs.get(&runner.name)
+    }
+
+    /// Marks a node to be published and assigned afresh when the cluster's changes are next taken.
+    pub fn touch(&mut self, name: &NodeName) {
+        self.touched.insert(name.clone());
+    }
+
+    pub fn touch_each(&mut self, names: impl IntoIterator<Item = NodeName>) {
+        self.touched.extend(names);
+    }
+
+    pub fn touch_all(&mut self) {
+        self.touched.extend(self.records.keys().cloned());
+    }
+
+    pub fn is_touched(&self, name: &NodeName) -> bool {
+        self.touched.contains(name)
+    }
+
+    pub fn take_touched(&mut self) -> BTreeSet<NodeName> {
+        mem::take(&mut self.touched)
+    }
+
+    pub fn mend_times(&mut self, now: Time) {
+        self.records.edit_all(|node| {
+            node.joined.iter_mut().for_each(not_ahead(now));
+            let test_from = node.quarantine.iter_mut().map(|quarantine| &mut quarantine.test_from);
+            test_from.for_each(at_most_ahead(LONGEST_PAUSE, now));
+        });
+    }
+
+    pub fn take_changed(&mut self) -> Changed<NodeName, NodeRecord> {
+        self.records.take_changed()
+    }
+
+    fn edit(&mut self, name: &NodeName, edit: impl FnOnce(&mut NodeRecord)) {
+        if self.records.edit(name, edit) {
+            self.touch(name);
+        }
+    }
+}

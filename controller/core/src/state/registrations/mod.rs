@@ -1,0 +1,100 @@
+//! Runners' registrations at their job source. The stored record is in `github`.
+//!
+//! A registration is stored before it is asked for, and is kept until the source says that it is
+//! gone. It outlives its runner if need be, so none leaks, whatever fails or crashes in between.
+
+pub mod github;
+
+use std::{ops::Deref, time::Duration};
+
+pub use github::Registration;
+use tartfleet_model::{RegistrationId, Runner, RunnerName, SourceRules, Time};
+
+use super::clock::{not_ahead, restart_if_older};
+use crate::{
+    backoff::Retries,
+    table::{Changed, Table},
+};
+
+/// What came of trying to delete a registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deregistration {
+    /// It was deleted, now or earlier, so the runner can be given no further job.
+    Gone,
+    /// We have no id, and the source lists no runner of that name.
+    NotListed,
+    /// The runner has a job, so its registration stays.
+    Busy,
+    Failed,
+}
+
+#[derive(Debug, Default)]
+pub struct Registrations {
+    table: Table<RunnerName, Registration>,
+    deletions: Retries<RunnerName>,
+}
+
+impl Deref for Registrations {
+    type Target = Table<RunnerName, Registration>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.table
+    }
+}
+
+impl Registrations {
+    pub fn load(&mut self, registration: Registration) {
+        self.table.load(registration.runner.clone(), registration);
+    }
+
+    pub fn put(&mut self, registration: Registration) {
+        self.table.put(registration.runner.clone(), registration);
+    }
+
+    /// The source has made the registration, and has given it this id.
+    pub fn confirm(&mut self, name: &RunnerName, id: RegistrationId) {
+        self.table.edit(name, |registration| registration.id = Some(id));
+        self.hurry_deletion(name);
+    }
+
+    pub fn forget(&mut self, name: &RunnerName) {
+        self.table.remove(name);
+        self.deletions.forget(name);
+    }
+
+    /// Whether a runner may have a registration of which there is no record.
+    pub fn lacks_record_of(&self, runner: &Runner) -> bool {
+        runner.is_claimed()
+            && runner.timeline.withdrawn.is_none()
+            && !self.contains_key(&runner.name)
+    }
+
+    /// Whether a try at deleting the registration may start now. If so, it counts as started.
+    pub fn start_deletion(&mut self, name: &RunnerName, now: Time) -> bool {
+        self.deletions.start(name, now)
+    }
+
+    pub fn deletion_failed(&mut self, name: &RunnerName, longest_wait: Duration, now: Time) {
+        self.deletions.failed(name, longest_wait, now);
+    }
+
+    /// Ends the back-off, as something has changed that may let the deletion work.
+    pub fn hurry_deletion(&mut self, name: &RunnerName) {
+        self.deletions.hurry(name);
+    }
+
+    pub fn failed_deletions(&self, name: &RunnerName) -> u32 {
+        self.deletions.failures(name)
+    }
+
+    pub fn mend_times(&mut self, now: Time) {
+        self.table.edit_all(|Registration { requested, .. }| {
+            restart_if_older(requested, SourceRules::ANY.offline_registration, now);
+            not_ahead(now)(requested);
+        });
+    }
+
+    pub fn take_changed(&mut self) -> Changed<RunnerName, Registration> {
+        self.table.take_changed()
+    }
+}

@@ -1,0 +1,185 @@
+//! The seam between the core and the job sources. GitHub is the only source, and is in `github`.
+//!
+//! Each method of [`Sources`] is a question that every source has to answer, or news that every
+//! source has to take in. The rest of the core goes through these, and never names a source. To add
+//! one, give it a folder and a field here, and have each method choose by the pool's source.
+
+pub mod github;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use github::{ClaimRefused, RunningCounts};
+use tartfleet_model::{Fleet, Job, JobId, Pool, PoolName, PoolProgram, Runner, RunnerName, Time};
+
+use super::{
+    images::Images,
+    jobs::{Counting, JobRecord},
+    registrations::Registration,
+    seen::Seen,
+};
+use crate::demand::Queue;
+
+#[derive(Debug, Default)]
+pub struct Sources {
+    github: github::GitHubState,
+}
+
+/// How many jobs wait.
+impl Sources {
+    /// The queue of each pool that has jobs, whether or not the pool is still in the fleet. Every
+    /// correction for a source that lags behind the guests has been made.
+    pub fn queues(&self, seen: Seen) -> BTreeMap<PoolName, Queue> {
+        self.github.queues(seen)
+    }
+
+    /// The part of each queue that is counted by records, given how many of a pool's runners are
+    /// `busy`. It must look at no job and no runner, as it is asked after every change.
+    pub fn waiting_by_record(
+        &self,
+        busy: impl Fn(&PoolName) -> u32,
+        seen: Seen,
+    ) -> BTreeMap<PoolName, u32> {
+        self.github.waiting_by_webhook(busy, seen)
+    }
+
+    /// How many further jobs are known to wait for each pool whose queue is hidden.
+    pub fn hidden_jobs(
+        &self,
+        queues: &[(&PoolName, Queue)],
+        seen: Seen,
+        now: Time,
+    ) -> BTreeMap<PoolName, u32> {
+        self.github.hidden_jobs(queues, seen, now)
+    }
+
+    pub fn counting_in(&self, pool: &Pool) -> Counting {
+        github::counting_in(pool)
+    }
+
+    /// The pools to try for a job that is counted by its record, the likeliest first.
+    pub fn pools_for(&self, record: &JobRecord, fleet: &Fleet) -> Vec<PoolName> {
+        self.github.webhook_pools_for(record, fleet)
+    }
+
+    /// Whether a pool has rivals for its jobs, and could not start one however long it waited.
+    pub fn is_unable(&self, pool: &PoolName) -> bool {
+        self.github.is_unable(pool)
+    }
+
+    /// The pools whose assigned jobs are taken by the runners of `pool`. That is usually just itself.
+    pub fn counts_served_by(&self, pool: &PoolName) -> BTreeSet<PoolName> {
+        self.github.sets_served_by(pool).map(|set| set.wanted.name.pool.clone()).collect()
+    }
+
+    /// Up to `jobs` of a pool's unnamed jobs have been given to no idle runner, so they are unservable.
+    pub fn mark_count_stale(&mut self, pool: &PoolName, jobs: u32, seen: Seen) {
+        self.github.mark_count_stale(pool, jobs, seen);
+    }
+
+    pub fn trust_count_again(&mut self, pool: &PoolName) {
+        self.github.trust_count_again(pool);
+    }
+}
+
+/// What has become of runners and jobs.
+impl Sources {
+    /// A guest has shown a job. The source may go on counting that job as queued for a while.
+    pub fn job_began_in_guest(&mut self, runner: &Runner, now: Time) {
+        self.github.job_began_in_guest(runner, now);
+    }
+
+    /// A guest has finished its job. The source may go on counting that job for a while.
+    pub fn job_ended_in_guest(&mut self, runner: &Runner, now: Time) {
+        self.github.job_ended_in_guest(runner, now);
+    }
+
+    /// The source has named a runner's job, so its counts have caught up with that guest.
+    pub fn job_confirmed(&mut self, runner: &RunnerName, has_completed: bool) {
+        self.github.job_confirmed(runner, has_completed);
+    }
+
+    /// A job of `repository` has started in `pool`, after the pools in `passed_over` had tried in vain.
+    pub fn job_started_in(&mut self, pool: &PoolName, repository: &str, passed_over: &[&PoolName]) {
+        self.github.job_started_in(pool, repository, passed_over);
+    }
+
+    /// We may have missed news of an assigned job, so the source is to be asked about it.
+    pub fn doubt_job(&mut self, job: &Job, now: Time) {
+        self.github.doubts_mut().add(job, false, now);
+    }
+
+    pub fn forget_job(&mut self, id: &JobId) {
+        self.github.forget_job(id);
+    }
+
+    /// What the sources' counts of running jobs say of our runners. It takes a look at every runner.
+    pub fn running_counts<'a>(&'a self, seen: Seen<'a>) -> RunningCounts<'a> {
+        self.github.running_counts(seen)
+    }
+}
+
+/// Registrations.
+impl Sources {
+    /// Decides where a pool's next runner registers. Returns the record to store before the source
+    /// is called, and what the call needs.
+    pub fn claim(
+        &self,
+        runner: &Runner,
+        seen: Seen,
+        now: Time,
+    ) -> Result<(Registration, SourceClaim), ClaimRefused> {
+        let (registration, claim) = self.github.claim(runner, seen, now)?;
+        Ok((registration, SourceClaim::GitHub(claim)))
+    }
+
+    /// The registration that an adopted runner most likely has. It can then be found by its name.
+    pub fn likely_registration(&self, runner: &Runner, fleet: &Fleet) -> Option<Registration> {
+        github::likely_registration(runner, fleet)
+    }
+
+    /// A stored registration with the fleet's present credentials, which may have moved since.
+    pub fn with_present_credentials(&self, stored: &Registration, fleet: &Fleet) -> Registration {
+        github::with_present_credentials(stored, fleet)
+    }
+
+    /// Whether an idle runner is registered in the wrong place for the jobs that its pool now serves.
+    pub fn is_misplaced(&self, runner: &Runner, seen: Seen) -> bool {
+        self.github.is_misregistered(runner, seen) || self.github.keeps_a_set_waiting(runner, seen)
+    }
+
+    /// The runner binary that each pool's source wants, for nodes to supply to older images.
+    pub fn programs<'a>(
+        &'a self,
+        images: &'a Images,
+        fleet: &'a Fleet,
+    ) -> impl Iterator<Item = PoolProgram> {
+        self.github.programs(images, fleet).map(|(program, _)| program)
+    }
+}
+
+/// What a job source needs in order to register one runner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SourceClaim {
+    GitHub(github::GitHubClaim),
+}
+
+/// Upkeep.
+impl Sources {
+    /// Drops the corrections for lag that have had their time, and those of removed pools.
+    pub fn expire(&mut self, fleet: &Fleet, now: Time) {
+        self.github.expire(fleet, now);
+    }
+
+    pub fn mend_times(&mut self, now: Time) {
+        self.github.mend_times(now);
+    }
+
+    /// Only GitHub's own flows and views may call this, and [`Self::github_mut`].
+    pub fn github(&self) -> &github::GitHubState {
+        &self.github
+    }
+
+    pub fn github_mut(&mut self) -> &mut github::GitHubState {
+        &mut self.github
+    }
+}

@@ -1,0 +1,81 @@
+//! When a waiting job is likely to start, going by how long the pool's last boots and jobs took.
+
+use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
+
+use tartfleet_model::{PoolName, Refusal, Resources, Runner, Time, Timeline};
+
+use crate::{cluster::Cluster, demand::is_supply};
+
+/// What others report for a cold Tart VM. It serves until the pool has booted one.
+const USUAL_BOOT: Duration = Duration::from_secs(30);
+const SAMPLE: usize = 50;
+
+impl Cluster {
+    /// For a job with `ahead` others before it. `None` if there is nothing to go by.
+    pub(super) fn estimate_start(&self, pool: &PoolName, ahead: u32, now: Time) -> Option<Time> {
+        let typical = |pool: &PoolName, span: fn(&Timeline) -> Option<Duration>| {
+            let recent = self.runners.values().chain(self.history.runners().rev().take(5000));
+            let spans = recent.filter(|it| it.pool == *pool).filter_map(|it| span(&it.timeline));
+            median(spans.take(SAMPLE).collect())
+        };
+        let job_length = |pool| typical(pool, |it| Some(it.ended?.since(it.job_started?)));
+        let boot = typical(pool, |it| Some(it.warm.or(it.listening)?.since(it.scheduled?)))
+            .unwrap_or(USUAL_BOOT);
+
+        let lengths: Vec<_> =
+            self.fleet.pools.iter().map(|it| (&it.name, job_length(&it.name))).collect();
+        let length_in = |pool: &PoolName| lengths.iter().find(|it| it.0 == pool)?.1;
+        // A job that has overrun is taken to overrun by as much again.
+        let end_of = |runner: &Runner| {
+            let usual = runner.timeline.job_started? + length_in(&runner.pool)?;
+            Some(usual.max(now + now.since(usual)))
+        };
+
+        // A slot comes from the pool's own runners or, if it has none, from others' jobs that end.
+        let placed = || self.runners.values().filter(|runner| runner.is_for_a_job());
+        let own: Vec<_> = placed().filter(|runner| runner.pool == *pool).collect();
+        let mut ready: Vec<_> = if own.is_empty() {
+            let spec = self.spec_of(self.fleet.pool(pool)?);
+            let full = self.nodes().filter(|node| node.refusal(&spec) == Some(Refusal::Full));
+            let rooms = full.filter_map(|node| {
+                let there = placed().filter(|it| it.node.as_ref() == Some(&node.name));
+                let ends = there.filter_map(|it| Some((end_of(it)?, it.spec.resources())));
+                room_at(node.free(), ends.collect(), spec.resources())
+            });
+            rooms.map(|at| at + boot).collect()
+        } else {
+            let ready = own.into_iter().filter_map(|runner| match runner.timeline.job_started {
+                Some(_) => Some(end_of(runner)? + boot),
+                None if is_supply(runner) => Some((runner.timeline.scheduled? + boot).max(now)),
+                None => None,
+            });
+            ready.collect()
+        };
+        ready.extend(self.prospects(pool).filter_map(|it| Some(it.room_at?.max(now) + boot)));
+        turn(ready, ahead, length_in(pool).map(|length| length + boot))
+    }
+}
+
+/// When enough of a node's jobs will have ended, given when each ends and what it then frees.
+fn room_at(mut free: Resources, mut ends: Vec<(Time, Resources)>, need: Resources) -> Option<Time> {
+    ends.sort();
+    ends.into_iter().find_map(|(at, freed)| {
+        free = free + freed;
+        free.covers(need).then_some(at)
+    })
+}
+
+/// Each slot is `ready` for a job at some time, and again one `cycle` after it has taken one.
+fn turn(ready: Vec<Time>, ahead: u32, cycle: Option<Duration>) -> Option<Time> {
+    let mut slots: BinaryHeap<_> = ready.into_iter().map(Reverse).collect();
+    for _ in 0..ahead {
+        let Reverse(taken) = slots.pop()?;
+        slots.extend(cycle.map(|cycle| Reverse(taken + cycle)));
+    }
+    slots.pop().map(|Reverse(time)| time)
+}
+
+fn median(mut spans: Vec<Duration>) -> Option<Duration> {
+    spans.sort();
+    spans.get(spans.len() / 2).copied()
+}

@@ -1,0 +1,85 @@
+//! Why a queued job has not been offered to any pool.
+
+use std::cmp::Reverse;
+
+use tartfleet_model::{Demand, Explanation, Job, Label, Pool, Problem, Time, Verdict, nearest};
+
+use crate::{cluster::Cluster, state::sources::github::Source, views::blockers::Blocker};
+
+impl Cluster {
+    /// For a queued job that no pool is counting.
+    pub(in crate::views) fn explain_absence(
+        &self,
+        why: &mut Explanation,
+        now: Time,
+    ) -> (Verdict, String) {
+        let job = &why.job;
+        let labels = job.labels.iter().map(Label::as_str).collect::<Vec<_>>().join(", ");
+        let pools = self.fleet.pools_with_github();
+        let pools: Vec<_> =
+            pools.filter(|(_, github)| github.url.covers(&job.repository, None)).collect();
+        let matching = pools.iter().filter(|(pool, _)| pool.matches(&job.labels));
+        let Some(&(pool, github)) =
+            matching.min_by_key(|(pool, _)| pool.demand != Demand::ScaleSet)
+        else {
+            let Some(near) = nearest_pool(job, pools.iter().map(|(pool, _)| *pool)) else {
+                return (Verdict::NoPool, format!("No pool serves {}.", job.repository));
+            };
+            let lacking: Vec<_> = job.labels.difference(&near.labels).map(Label::as_str).collect();
+            let what =
+                format!("the nearest pool is {}, which lacks {}", near.name, lacking.join(", "));
+            let cure = format!("write `runs-on: {}`, or add to that pool's labels", near.name);
+            why.blockers.push(Problem { what, cure: Some(cure) });
+            why.nearest_pool = Some(near.name.clone());
+            return (Verdict::NoPool, format!("No pool has all of its labels: {labels}."));
+        };
+
+        let snapshots = self.snapshots(now);
+        let queue = snapshots.get(&pool.name).map(|snapshot| snapshot.queue).unwrap_or_default();
+        // GitHub assigns a set no more jobs than it advertises room for.
+        let set = self.set_in_use(&pool.name);
+        let at_limit =
+            pool.max_runners.filter(|&limit| set.is_some_and(|set| set.assigned >= limit));
+        let yielding = set.filter(|set| set.is_yielding).map(|_| Blocker::Yielding);
+        let full = at_limit.map(Blocker::MaxRunners).or(yielding);
+        let failing =
+            Source::of(pool, github).into_iter().filter_map(|feed| self.feed_problem(&feed));
+        why.queued = queue.length();
+        why.blockers = failing.chain(full.map(|blocker| blocker.problem())).collect();
+        let is_shut_out = self.set_in_use(&pool.name).is_some_and(|set| {
+            set.recreation.drain.is_some()
+                || set.wrong_labels().is_some_and(|labels| !why.job.labels.is_subset(labels))
+        });
+        why.blockers.extend(self.scale_set_problem(&pool.name, now).filter(|_| is_shut_out));
+        if why.blockers.is_empty() {
+            let (what, cure) = match pool.demand {
+                Demand::ScaleSet => (
+                    "its scale set is listening",
+                    "check that the runner group admits the repository, which by default it does \
+                     not if that is public; `tartfleet doctor` says whom the group admits",
+                ),
+                Demand::Webhook => (
+                    "its webhook has not come, and the next sweep will find it",
+                    "check the webhook's recent deliveries",
+                ),
+            };
+            why.blockers.push(Problem { what: what.into(), cure: Some(cure.into()) });
+        }
+        (
+            Verdict::NotOffered,
+            format!("{} has its labels, but GitHub has not offered it.", pool.name),
+        )
+    }
+}
+
+/// The pool that lacks the fewest of a job's labels, and of those the one that looks like a slip.
+fn nearest_pool<'a>(job: &Job, pools: impl Iterator<Item = &'a Pool>) -> Option<&'a Pool> {
+    let pools: Vec<_> = pools.collect();
+    let known = || pools.iter().flat_map(|pool| &pool.labels).map(Label::as_str);
+    let guesses: Vec<_> =
+        job.labels.iter().filter_map(|label| nearest(label.as_str(), known())).collect();
+    pools.iter().copied().min_by_key(|pool| {
+        let guessed = pool.labels.iter().filter(|label| guesses.contains(&label.as_str())).count();
+        (job.labels.difference(&pool.labels).count(), Reverse(guessed))
+    })
+}

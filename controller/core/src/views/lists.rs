@@ -1,0 +1,230 @@
+//! The lists that `tartfleet get` shows.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use tartfleet_model::{
+    Health, Job, JobState, Node, NodeName, NodeStatus, NodeTally, NodeView, Phase, PoolName,
+    PoolView, Runner, RunnerView, ScheduleEntry, ScheduleView, Time, count,
+    fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule},
+};
+
+use super::blockers::summary;
+use crate::{cluster::Cluster, demand::Snapshot};
+
+/// How many finished jobs a listing shows unless all are asked for.
+const RECENT_JOBS: usize = 100;
+const NEXT_CHANGES: usize = 3;
+
+impl Cluster {
+    pub fn live_runners(&self) -> impl Iterator<Item = &Runner> {
+        self.runners.values()
+    }
+
+    /// As [`Self::nodes`], but each is built only if it has changed since watchers were last told.
+    pub fn lend_nodes(&self) -> Vec<Cow<'_, Node>> {
+        self.each_node().collect()
+    }
+
+    /// The live jobs, and then the past ones from the latest back.
+    pub fn known_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().chain(self.history.jobs().rev())
+    }
+
+    /// The nodes under whose names two Macs report.
+    pub fn duplicated_nodes(&self, now: Time) -> impl Iterator<Item = &NodeName> {
+        let clashing =
+            self.nodes.sessions().filter(move |(_, node)| node.processes.are_clashing(now));
+        clashing.map(|(name, _)| name)
+    }
+
+    /// What a node last said of itself to this leader.
+    pub fn node_status(&self, name: &NodeName) -> Option<&NodeStatus> {
+        self.nodes.status(name)
+    }
+
+    /// The oldest comes first. `all` adds those that have ended.
+    pub fn runner_views(&self, all: bool) -> Vec<RunnerView> {
+        let nodes = self.lend_nodes();
+        let mut reasons = BTreeMap::new();
+        let past = all.then(|| self.history.runners()).into_iter().flatten();
+        let mut runners: Vec<_> = past.chain(self.runners.values()).collect();
+        runners.sort_by_key(|runner| runner.timeline.wanted);
+        let views = runners.into_iter().map(|runner| {
+            let waiting = (runner.phase == Phase::Pending).then(|| {
+                let reason = reasons.entry((&runner.pool, &runner.spec));
+                reason
+                    .or_insert_with(|| {
+                        summary(&self.why_pending(&runner.pool, &runner.spec, &nodes))
+                    })
+                    .clone()
+            });
+            let waiting = waiting.flatten();
+            RunnerView { runner: runner.clone(), waiting }
+        });
+        views.collect()
+    }
+
+    pub fn node_views(&self) -> Vec<NodeView> {
+        let views = self.nodes().map(|node| {
+            let session = self.nodes.session(&node.name);
+            NodeView {
+                last_heartbeat: session.and_then(|it| it.heard),
+                status: session.and_then(|it| it.status.clone()),
+                duplicated: session
+                    .is_some_and(|it| it.processes.are_clashing(self.clock.last_reconciled())),
+                drained: node.is_drained(),
+                too_small_for: self.pools_too_large_for(&node),
+                node,
+            }
+        });
+        views.collect()
+    }
+
+    /// The pools that select a node and do not fit on it. There are none until it has reported its size.
+    pub fn pools_too_large_for(&self, node: &Node) -> Vec<PoolName> {
+        let pools = self.fleet.pools.iter().filter(|pool| {
+            node.capacity.slots > 0
+                && !node.capacity.covers(pool.resources())
+                && pool.selector.selects(&node.labels)
+        });
+        pools.map(|pool| pool.name.clone()).collect()
+    }
+
+    /// The oldest comes first. `all` adds older jobs, unapproved ones and those that match no pool.
+    pub fn job_views(&self, all: bool) -> Vec<Job> {
+        let past = self.history.jobs().rev().take(if all { usize::MAX } else { RECENT_JOBS });
+        let live = self
+            .jobs
+            .iter()
+            .filter(|job| all || (job.pool.is_some() && job.state != JobState::Unapproved));
+        let mut jobs: Vec<_> = past.chain(live).cloned().collect();
+        jobs.sort_by_key(|job| (job.queued_at, job.github_id));
+        jobs
+    }
+
+    pub fn schedule_views(&self, now: Time) -> Vec<ScheduleView> {
+        let pools = self.fleet.pools.iter().filter_map(|pool| {
+            let show = |set: Option<&PoolSettings>| {
+                format!("warm: {}", set.map_or(&pool.warm, |it| &it.warm))
+            };
+            let view = schedule_view(pool.schedule.as_ref()?, "the pool", show, now);
+            Some(ScheduleView { pool: Some(pool.name.clone()), ..view })
+        });
+        let groups = self.fleet.node_groups.iter().filter_map(|group| {
+            let show = |set: Option<&GroupSettings>| {
+                let Limits { min, max } = group.limits_with(set);
+                format!("min_hosts: {min}, max_hosts: {max}")
+            };
+            let view = schedule_view(group.schedule.as_ref()?, "the node group", show, now);
+            Some(ScheduleView { node_group: Some(group.name.clone()), ..view })
+        });
+        pools.chain(groups).collect()
+    }
+
+    /// Each node's health, and when this leader last heard it.
+    pub fn health(&self) -> impl Iterator<Item = (&NodeName, Health, Option<Time>)> {
+        self.nodes.iter().map(|(name, node)| (name, node.health, self.nodes.heard(name)))
+    }
+
+    pub fn node_tally(&self) -> NodeTally {
+        let mut tally = NodeTally { total: count(self.nodes.keys()), ..NodeTally::default() };
+        for node in self.nodes.sessions().flat_map(|(_, session)| &session.published) {
+            if node.is_schedulable() {
+                tally.schedulable += 1;
+                tally.slots += node.capacity.slots;
+                tally.slots_used += node.used.slots.min(node.capacity.slots);
+            }
+        }
+        tally
+    }
+
+    pub fn pool_views(&self, now: Time) -> Vec<PoolView> {
+        let nodes = self.lend_nodes();
+        let snapshots = self.snapshots(now);
+        self.pools_with(&snapshots, now, |pool| {
+            summary(&self.blockers(snapshots.get(pool)?, &nodes, now))
+        })
+    }
+
+    /// As [`Self::pool_views`], without the reasons, which take a look at every node.
+    pub fn pool_counts(&self, now: Time) -> Vec<PoolView> {
+        self.pools_with(&self.snapshots(now), now, |_| None)
+    }
+
+    pub(super) fn pools_with(
+        &self,
+        snapshots: &BTreeMap<PoolName, Snapshot>,
+        now: Time,
+        why: impl Fn(&PoolName) -> Option<String>,
+    ) -> Vec<PoolView> {
+        let queues =
+            Vec::from_iter(snapshots.iter().map(|(pool, snapshot)| (pool, snapshot.queue)));
+        let hidden = self.sources.hidden_jobs(&queues, self.seen(), now);
+        let (mut warm, mut stuck) = (BTreeMap::<_, u32>::new(), BTreeMap::<_, u32>::new());
+        for runner in self.runners.values() {
+            *warm.entry(&runner.pool).or_default() +=
+                u32::from(runner.phase == Phase::Warm && runner.is_warm());
+            *stuck.entry(&runner.pool).or_default() += u32::from(self.stuck(runner, now).is_some());
+        }
+        for (_, vm, _) in self.stuck_strays(now) {
+            *stuck.entry(&vm.pool).or_default() += 1;
+        }
+        let views = self.fleet.pools.iter().filter_map(|pool| {
+            let snapshot = snapshots.get(&pool.name)?;
+            let of_pool =
+                |counts: &BTreeMap<&PoolName, u32>| counts.get(&pool.name).copied().unwrap_or(0);
+            let queue = snapshot.queue;
+            let hidden = hidden.get(&pool.name).copied().unwrap_or(0);
+            let queued = queue.length().saturating_add(hidden);
+            let jobless = |phases: &[Phase]| {
+                let runners = snapshot.runners.iter().filter(|runner| !runner.took_job());
+                count(runners.filter(|runner| phases.contains(&runner.phase)))
+            };
+            Some(PoolView {
+                name: pool.name.clone(),
+                labels: pool.labels.clone(),
+                image: self
+                    .images
+                    .get(&pool.name)
+                    .map_or(&pool.image, |it| &it.base().image)
+                    .clone(),
+                cpu: pool.cpu,
+                memory: pool.memory,
+                demand: pool.demand,
+                max_runners: pool.max_runners,
+                queued: Some(queued).filter(|jobs| *jobs > 0 || !queue.is_hidden),
+                queue_hidden: queue.is_hidden,
+                unservable: queue.unservable,
+                stranded: queue.stranded,
+                stuck: of_pool(&stuck),
+                warm: of_pool(&warm),
+                warm_target: self.pools.get(&pool.name).and_then(|memory| memory.warm_target),
+                pending: jobless(&[Phase::Pending]),
+                starting: jobless(&[Phase::Scheduled, Phase::Creating, Phase::Warm]),
+                idle: jobless(&[Phase::Running]),
+                busy: count(snapshot.runners.iter().filter(|runner| runner.took_job()))
+                    + snapshot.unheard_jobs
+                    + queue.untracked,
+                waiting: why(&pool.name),
+            })
+        });
+        views.collect()
+    }
+}
+
+/// `owner` is whose settings hold when no rule does.
+fn schedule_view<S: PartialEq>(
+    schedule: &Schedule<S>,
+    owner: &str,
+    show: impl Fn(Option<&S>) -> String,
+    now: Time,
+) -> ScheduleView {
+    let entry = |at, in_force: Option<InForce<S>>| ScheduleEntry {
+        at,
+        local_time: schedule.time_zone.show(at),
+        set: show(in_force.as_ref().map(|it| it.set)),
+        by: in_force.map_or(owner.into(), |it| it.by),
+    };
+    let next = schedule.changes(now).take(NEXT_CHANGES).map(|(at, it)| entry(at, it)).collect();
+    ScheduleView { pool: None, node_group: None, in_force: entry(now, schedule.at(now)), next }
+}

@@ -1,0 +1,28 @@
+//! The state as people see it. Nothing here changes anything, and every wait is explained by the
+//! same rules that the flows act on.
+//!
+//! | File | Shows |
+//! |---|---|
+//! | `status` | The fleet at a glance, with its problems first |
+//! | `why`, `estimate` | Why one job waits or how it went, and when it is likely to start |
+//! | `lists`, `hosts`, `rollouts`, `records` | What `tartfleet get` lists, and other plain reads |
+//! | `blockers`, `pending` | What stands between a pool's waiting jobs and their runners |
+//! | `nodes`, `stuck`, `scaler` | The problems of nodes, of runners and of the scaler |
+//! | `github/` | Whatever of this is particular to GitHub |
+
+mod blockers;
+mod estimate;
+mod github;
+mod hosts;
+mod lists;
+mod nodes;
+mod pending;
+mod records;
+mod rollouts;
+mod scaler;
+mod status;
+mod stuck;
+mod why;
+
+pub use github::token_expiry_problem;
+pub use status::ProcessStatus;

@@ -1,0 +1,146 @@
+//! Runners that hold a slot and make no progress, by what their guests and their job source each say.
+
+use std::{fmt, time::Duration};
+
+use tartfleet_model::{
+    Health, Job, JobState, NodeName, Order, Phase, Runner, Time, VmReport, time::brief,
+};
+
+use crate::{cluster::Cluster, flows::jobless_since, state::nodes::Sign};
+
+/// How long a runner may show no progress before `status` names it.
+const STUCK: Duration = Duration::from_mins(5);
+const STUCK_UNHEARD: Duration = Duration::from_mins(2);
+/// A node gives up on a start after ten minutes by default.
+const STUCK_STARTING: Duration = Duration::from_mins(15);
+/// With their back-off, so many failed deletions take about as long as `STUCK`.
+const STUCK_DELETIONS: u32 = 10;
+
+/// Why a runner holds its slot without progress, and for how long it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stuck {
+    Starting(Duration),
+    Stopping(Duration),
+    Unheard(Duration),
+    /// GitHub says that its job ended, and its guest still shows the job.
+    Outliving(Duration),
+    /// Its guest shows a job that GitHub does not name or count.
+    Unconfirmed(Duration),
+    /// Its guest shows no job, and its registration cannot be deleted.
+    Undeletable,
+    /// Both say that it has no job, and its node leaves it running.
+    Unretired(Duration),
+}
+
+impl fmt::Display for Stuck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Starting(time) => write!(f, "its VM has been starting for {}", brief(time)),
+            Self::Stopping(time) => write!(f, "its VM has been stopping for {}", brief(time)),
+            Self::Unheard(time) => write!(f, "its guest has not been heard for {}", brief(time)),
+            Self::Outliving(time) => write!(
+                f,
+                "GitHub said {} ago that its job had ended, but its guest still runs the job",
+                brief(time)
+            ),
+            Self::Unconfirmed(time) => {
+                write!(
+                    f,
+                    "its guest has shown a job for {}, but GitHub has none there",
+                    brief(time)
+                )
+            }
+            Self::Undeletable => {
+                f.write_str("its guest shows no job, but GitHub has not deleted its registration")
+            }
+            Self::Unretired(time) => {
+                write!(f, "it was retired {} ago, but its VM still runs", brief(time))
+            }
+        }
+    }
+}
+
+impl Stuck {
+    pub fn cure(self) -> &'static str {
+        match self {
+            Self::Starting(_) | Self::Stopping(_) | Self::Unretired(_) => {
+                "read tarter's log on the Mac, and run `tarter doctor` there"
+            }
+            Self::Unheard(_) => {
+                "a job in it goes on; the VM is stopped within 10 min once GitHub has no job there"
+            }
+            Self::Outliving(_) | Self::Unconfirmed(_) => {
+                "read `tartfleet logs RUNNER`; it is stopped at job_timeout, or by `tartfleet drain NODE --force`"
+            }
+            Self::Undeletable => {
+                "cancel its job at GitHub if one is shown there, and run `tartfleet doctor`"
+            }
+        }
+    }
+}
+
+/// The latest that a runner's completed job can have ended, by our clock. We may have heard of it
+/// minutes later, or a leader may have died before it noted that on the runner.
+fn ended_by(job: &Job, runner: &Runner) -> Option<Time> {
+    let by_source = runner.timeline.job_started.zip(job.length()).map(|(began, ran)| began + ran);
+    by_source.into_iter().chain(runner.timeline.job_ended).min()
+}
+
+impl Cluster {
+    /// The VMs that we have written off, and that still hold their slots as they will not stop.
+    pub(super) fn stuck_strays(
+        &self,
+        now: Time,
+    ) -> impl Iterator<Item = (&NodeName, &VmReport, Stuck)> {
+        self.nodes.sessions().filter(|(_, session)| session.is_connected).flat_map(
+            move |(node, session)| {
+                session.vms().filter(|vm| vm.phase == Phase::Stopping).filter_map(move |vm| {
+                    let lasted = now.since(session.signs.get(&vm.name)?.1);
+                    let is_stuck = lasted >= STUCK && !self.runners.is_on(node, &vm.name);
+                    is_stuck.then_some((node, vm, Stuck::Stopping(lasted)))
+                })
+            },
+        )
+    }
+
+    /// `None` for a runner that is making progress, and for one on a silent node.
+    pub(super) fn stuck(&self, runner: &Runner, now: Time) -> Option<Stuck> {
+        let over = |start: Time, limit| Some(now.since(start)).filter(|lasted| *lasted >= limit);
+        let timeline = &runner.timeline;
+        self.nodes.connected(runner.node.as_ref()?)?;
+        self.nodes.of(runner).filter(|node| node.health == Health::Ready)?;
+        let Some((sign, since)) = self.nodes.sign_of(runner) else {
+            let assigned = timeline.scheduled?.max(self.clock.listening_since());
+            return over(assigned, STUCK).map(Stuck::Starting);
+        };
+        if let Some(ordered) = timeline.stopped.filter(|_| sign != Sign::Stopping) {
+            return over(ordered.max(since), STUCK).map(Stuck::Stopping);
+        }
+        match sign {
+            Sign::Starting if runner.order == Order::Warm && runner.phase == Phase::Warm => None,
+            Sign::Starting => over(since.max(timeline.taken.unwrap_or(since)), STUCK_STARTING)
+                .map(Stuck::Starting),
+            Sign::Stopping => over(since, STUCK).map(Stuck::Stopping),
+            Sign::Unheard => over(since, STUCK_UNHEARD).map(Stuck::Unheard),
+            Sign::Busy => match self.seen().job_of(runner) {
+                Some(job) if job.state < JobState::Completed => None,
+                Some(job) if job.state == JobState::Completed => {
+                    over(ended_by(job, runner)?, STUCK).map(Stuck::Outliving)
+                }
+                _ => over(since, STUCK)
+                    .filter(|_| self.sources.running_counts(self.seen()).doubt_job_of(runner))
+                    .map(Stuck::Unconfirmed),
+            },
+            Sign::Idle | Sign::JobGone if runner.order == Order::Retire => {
+                over(since.max(timeline.withdrawn.unwrap_or(since)), STUCK).map(Stuck::Unretired)
+            }
+            Sign::Idle | Sign::JobGone => {
+                let since = jobless_since(runner, since);
+                let is_late =
+                    timeline.job_started.and_then(|at| over(since.max(at), STUCK)).is_some();
+                (is_late || self.registrations.failed_deletions(&runner.name) >= STUCK_DELETIONS)
+                    .then_some(Stuck::Undeletable)
+            }
+        }
+    }
+}
