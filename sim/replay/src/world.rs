@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_core::{Change, Effect, JobAnswer, Key, Registration, Settings};
+use tartfleet_core::{Change, Effect, GitHubEffect, JobAnswer, Key, Registration, Settings};
 use tartfleet_harness::{Driver, Entry};
 use tartfleet_model::{Fleet, PastJob, Steer, Time};
 
@@ -196,10 +196,12 @@ impl<'a> Replay<'a> {
                     Effect::Deregister(Registration { runner, .. }) => {
                         cluster.deregistered(&runner, github.withdraw(&runner), *now)
                     }
-                    Effect::CheckJob(check) => {
+                    Effect::GitHub(GitHubEffect::CheckJob(check)) => {
                         cluster.job_checked(&check, JobAnswer::Unknown, *now)
                     }
-                    Effect::ListRun(check) => cluster.run_listed(&check, None, *now),
+                    Effect::GitHub(GitHubEffect::ListRun(check)) => {
+                        cluster.run_listed(&check, None, *now)
+                    }
                 }
             }
         }

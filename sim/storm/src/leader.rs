@@ -7,7 +7,9 @@ use std::{
 };
 
 use tartfleet_capacity::Surveys;
-use tartfleet_core::{Deregistration, Effect, JobAnswer, JobCheck, RunCheck, Settings};
+use tartfleet_core::{
+    Deregistration, Effect, GitHubEffect, JobAnswer, JobCheck, RunCheck, Settings,
+};
 use tartfleet_harness::{Driver, Entry};
 use tartfleet_model::{
     Estate, Health, Job, NodeName, Registrar, RegistrationId, RunnerName, ScaleSetId, Time,
@@ -207,12 +209,12 @@ impl Leader {
                     if fate == Fate::Answered { result } else { Deregistration::Failed },
                 )
             }
-            (Effect::ListRun(check), fate) => {
+            (Effect::GitHub(GitHubEffect::ListRun(check)), fate) => {
                 let jobs = (fate == Fate::Answered)
                     .then(|| github.jobs_of_run(check.run_id).cloned().collect());
                 Answer::Listed(check, jobs)
             }
-            (Effect::CheckJob(check), fate) => {
+            (Effect::GitHub(GitHubEffect::CheckJob(check)), fate) => {
                 let answer = github.look_up(check.github_id).filter(|_| fate == Fate::Answered);
                 Answer::Checked(check, answer.map_or(JobAnswer::Unknown, JobAnswer::Is))
             }

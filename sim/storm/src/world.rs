@@ -2,7 +2,7 @@
 
 use std::{fmt, hash::Hasher, mem::take, time::Duration};
 
-use tartfleet_core::{ClaimRefused, Token};
+use tartfleet_core::{Claim, ClaimRefused, SourceClaim, Token};
 use tartfleet_harness::Entry;
 use tartfleet_model::{
     Assignment, HOSTS_ON_TRIAL, HostName, ImageRef, Invalid, RegistrationId, Role, RunnerName,
@@ -387,7 +387,7 @@ fn attend(mac: &mut Mac, asking: Vec<RunnerName>, leader: &mut Leader, env: &mut
     }
     for runner in asking {
         match leader.cluster.claim(&mac.name, &runner, now) {
-            Ok(claim) => {
+            Ok(Claim { source: SourceClaim::GitHub(claim), .. }) => {
                 let asker = Asker { runner, process: mac.process };
                 leader.publish(Some(Reply::Register(asker, claim.registrar)), env);
             }

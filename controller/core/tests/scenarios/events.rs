@@ -1,7 +1,7 @@
 //! Job events that repeat, cross, contradict each other or never come.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use tartfleet_core::{Effect, JobAnswer};
+use tartfleet_core::{Effect, GitHubEffect, JobAnswer};
 use tartfleet_harness::{
     TestCluster,
     build::event_for,
@@ -10,7 +10,7 @@ use tartfleet_harness::{
 use tartfleet_model::JobState::{self, *};
 
 fn answer_checks(world: &mut TestCluster, truth: Option<JobState>) {
-    while let Some(Effect::CheckJob(check)) = world.effects.pop() {
+    while let Some(Effect::GitHub(GitHubEffect::CheckJob(check))) = world.effects.pop() {
         let answer = truth.map(|state| job(check.github_id.0, state, &["macos"], None));
         world.cluster.job_checked(
             &check,
@@ -66,7 +66,9 @@ fn github_is_asked_whether_a_job_is_still_unapproved() {
 fn an_answer_that_an_event_has_overtaken_is_asked_for_again() {
     let mut world = TestCluster::new(pool(""), 0);
     [Queued, Unapproved, Queued].into_iter().for_each(|state| world.event(1, state, None));
-    let Some(Effect::CheckJob(stale)) = world.effects.pop() else { panic!("no check") };
+    let Some(Effect::GitHub(GitHubEffect::CheckJob(stale))) = world.effects.pop() else {
+        panic!("no check")
+    };
     world.cluster.job_checked(
         &stale,
         JobAnswer::Is(job(1, Unapproved, &["macos"], None)),

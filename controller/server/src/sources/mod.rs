@@ -13,7 +13,7 @@ mod supervisor;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use tartfleet_core::{Claim, Deregistration, Effect, Registration};
+use tartfleet_core::{Claim, Deregistration, Effect, Registration, SourceClaim};
 use tartfleet_model::{
     ApiView, Check, Fleet, JitConfig, Job, JobQuery, RegistrationId, RunnerName,
 };
@@ -81,8 +81,10 @@ impl Sources {
         [self.github.clone()]
     }
 
-    fn for_claim(&self, _claim: &Claim) -> &dyn JobSource {
-        &*self.github
+    fn for_claim(&self, claim: &Claim) -> &dyn JobSource {
+        match claim.source {
+            SourceClaim::GitHub(_) => &*self.github,
+        }
     }
 
     fn for_registration(&self, _registration: &Registration) -> &dyn JobSource {
@@ -92,7 +94,7 @@ impl Sources {
     pub fn for_effect(&self, effect: &Effect) -> &dyn JobSource {
         match effect {
             Effect::Deregister(registration) => self.for_registration(registration),
-            Effect::CheckJob(_) | Effect::ListRun(_) => &*self.github,
+            Effect::GitHub(_) => &*self.github,
         }
     }
 

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use tartfleet_core::{ClaimRefused, Deregistration, Registration};
+use tartfleet_core::{Deregistration, Registration};
 use tartfleet_model::{HandOver, NodeName, RunnerName};
 use tartfleet_service::Secrets;
 use tokio::time::timeout;
@@ -30,12 +30,9 @@ impl Sources {
         runner: &RunnerName,
     ) -> Result<HandOver, Status> {
         let claim = leader.update(|cluster, now| cluster.claim(node, runner, now));
-        let claim = claim.map_err(|refused| match refused {
-            ClaimRefused::NotBound | ClaimRefused::Claimed | ClaimRefused::Unwanted => {
-                Status::failed_precondition(refused.to_string())
-            }
-            // The source is not ready for the runner yet.
-            _ => Status::resource_exhausted(refused.to_string()),
+        let claim = claim.map_err(|refused| match refused.is_temporary() {
+            true => Status::resource_exhausted(refused.to_string()),
+            false => Status::failed_precondition(refused.to_string()),
         })?;
         let unclaim =
             |why| leader.update(|cluster, now| cluster.registration_refused(runner, why, now));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_core::{Deregistration, Effect, Settings};
+use tartfleet_core::{Deregistration, Effect, GitHubEffect, Settings};
 use tartfleet_model::*;
 
 use super::TestCluster;
@@ -166,10 +166,12 @@ impl TestCluster {
 
     /// Gives this answer to every look-up of a run that has been asked for, and returns how many.
     pub fn list_runs(&mut self, jobs: Option<Vec<Job>>) -> usize {
-        let asked = self.effects.extract_if(.., |it| matches!(it, Effect::ListRun(_)));
+        let asked = self
+            .effects
+            .extract_if(.., |it| matches!(it, Effect::GitHub(GitHubEffect::ListRun(_))));
         let asked: Vec<_> = asked.collect();
         for effect in &asked {
-            if let Effect::ListRun(check) = effect {
+            if let Effect::GitHub(GitHubEffect::ListRun(check)) = effect {
                 self.cluster.run_listed(check, jobs.clone(), self.now);
             }
         }

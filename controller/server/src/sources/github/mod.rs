@@ -19,7 +19,7 @@ mod webhook;
 use std::{sync::Arc, time::Duration};
 
 use prometheus::IntCounterVec;
-use tartfleet_core::{Claim, Deregistration, Effect, Registration};
+use tartfleet_core::{Claim, Deregistration, Effect, GitHubEffect, Registration, SourceClaim};
 use tartfleet_github::{Clients, Deletion, Error, Priority};
 use tartfleet_model::{ApiView, Check, Fleet, Job, JobQuery, RunnerName};
 use tartfleet_service::{Secrets, now};
@@ -62,6 +62,7 @@ impl JobSource for GitHubSource {
         runner: &RunnerName,
         claim: &Claim,
     ) -> Result<Registered, SourceError> {
+        let SourceClaim::GitHub(claim) = &claim.source;
         let client = self.clients.get(&claim.github);
         let (id, credentials) = client.register(runner, &claim.registrar).await?.into_parts();
         Ok(Registered { id, credentials })
@@ -84,13 +85,13 @@ impl JobSource for GitHubSource {
 
     async fn run_effect(&self, leader: &Leader, effect: Effect) {
         match effect {
-            Effect::CheckJob(check) => {
+            Effect::GitHub(GitHubEffect::CheckJob(check)) => {
                 let client = self.clients.get(&check.github);
                 let job = client.job(Priority::Upkeep, &check.repository, check.github_id).await;
                 let answer = job_answer(job, false);
                 leader.update(|cluster, now| cluster.job_checked(&check, answer, now));
             }
-            Effect::ListRun(check) => {
+            Effect::GitHub(GitHubEffect::ListRun(check)) => {
                 let priority = if check.is_urgent { Priority::Upkeep } else { Priority::Sweep };
                 let client = self.clients.get(&check.github);
                 let listed = client.jobs_of_run(priority, &check.repository, check.run_id).await;
