@@ -1,4 +1,4 @@
-//! Who holds credentials, and what people have done with theirs.
+//! Credentials, join tokens and the audit log.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{NodeName, Role, Time};
 
-/// What is known of the certificates for one key.
+/// The record of the certificates that were issued for one key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {
     /// The key's fingerprint.
@@ -14,7 +14,7 @@ pub struct Credential {
     pub name: NodeName,
     pub role: Role,
     pub expires: Time,
-    /// `None` while it is good.
+    /// When it was revoked; `None` if it has not been.
     pub revoked: Option<Time>,
 }
 
@@ -32,21 +32,21 @@ pub struct TokenView {
     pub uses_left: u32,
 }
 
-/// A change that a person made, or tried to.
+/// A change that a person made, or tried to make.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditEntry {
     pub number: u64,
     pub at: Time,
     pub name: NodeName,
     pub role: Role,
-    /// Of their credentials. People choose their names, and cannot choose this.
+    /// The id of the person's credentials. People choose their names, but cannot choose this.
     pub id: String,
     pub action: String,
-    /// `None` if it was done.
+    /// Why the change was refused; `None` if it was made.
     pub refusal: Option<String>,
 }
 
-/// What people call a key or a token: the start of its fingerprint.
+/// The short id by which people refer to a key or a token: the start of its fingerprint.
 pub fn short_id(fingerprint: &str) -> &str {
     fingerprint.get(..12).unwrap_or(fingerprint)
 }

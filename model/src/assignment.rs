@@ -1,4 +1,4 @@
-//! What the controller tells a node. Each assignment is whole, and replaces the one before.
+//! What the controller tells a node. Each assignment is complete, and replaces the one before.
 
 use std::time::Duration;
 
@@ -10,24 +10,24 @@ use crate::{
 pub struct Assignment {
     /// A runner that has left this list never returns, unless its node still reports it as live.
     pub runners: Vec<AssignedRunner>,
-    /// Those in use, being rolled out or kept for an undo, most urgent first.
+    /// The images that are in use, being rolled out or kept for an undo, most urgent first.
     pub images: Vec<WantedImage>,
-    /// Each is to be answered in the status, for as long as it is here.
+    /// The node answers each look-up in its status for as long as it is listed here.
     pub tag_look_ups: Vec<TagLookUp>,
-    /// Leaves out the pools whose GitHub this leader has yet to hear from.
+    /// The runner program of each pool. A pool is left out until this leader has asked its GitHub.
     pub programs: Vec<PoolProgram>,
-    /// A quarantined node is to boot test VMs until one passes, and then report this time back.
+    /// Tells a quarantined node to boot test VMs until one passes, and then to report this time.
     pub test_since: Option<Time>,
-    /// Set once its host is to be terminated. The node reports it back, to show that it has heard.
+    /// Set once the node's host is to be terminated. The node acknowledges by reporting it back.
     pub leaving: Option<Time>,
-    /// Each is to be answered once, with `SendLog`. One that leaves the list is no longer wanted.
+    /// The node answers each once, with `SendLog`. A request that leaves the list is cancelled.
     pub log_requests: Vec<LogRequest>,
-    /// The same, with `ServeShell`.
+    /// Like `log_requests`, but answered with `ServeShell`.
     pub shell_requests: Vec<ShellRequest>,
     /// A held VM that leaves this list is deleted.
     pub hold_orders: Vec<HoldOrder>,
     pub heartbeat_interval: Duration,
-    /// By the controller's clock. It differs in every message, and is no change.
+    /// The time by the controller's clock. It differs in every message, so it counts as no change.
     pub sent: Time,
 }
 
@@ -39,25 +39,25 @@ pub struct AssignedRunner {
     pub order: Order,
     /// Why it is to stop. Release 0.1.0 gives none.
     pub stop_reason: Option<Reason>,
-    /// When its wait began.
+    /// When the runner was first wanted.
     pub wanted: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WantedImage {
-    /// By digest, except for a local VM and for a tag that no node has yet resolved.
+    /// The reference is by digest, except for a local VM or a tag that no node has resolved yet.
     pub image: ImageRef,
-    /// Whether it is this node's turn to begin a pull. One under way goes on regardless.
+    /// Whether the node may begin a pull now. A pull that is under way continues regardless.
     pub fetch: bool,
     /// Whether it is kept only for an undo. The node may then delete it to make room.
     pub is_spare: bool,
 }
 
-/// A question for a registry: which digest does this tag mean now?
+/// A request to ask a registry which digest a tag points to now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TagLookUp {
     pub image: ImageRef,
-    /// Tells one look-up of a tag from the next.
+    /// When it was asked, which distinguishes look-ups of the same tag.
     pub asked: Time,
 }
 

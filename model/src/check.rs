@@ -1,4 +1,4 @@
-//! The result of looking at one thing that has to be right.
+//! The result of one health check.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub struct Check {
 #[serde(rename_all = "snake_case")]
 pub enum CheckState {
     Passed,
-    /// It will bite some day, or could not be found out.
+    /// It will cause trouble later, or could not be determined.
     Warning,
     /// Not known yet.
     Pending,
@@ -32,13 +32,13 @@ impl Check {
         Self { cure: Some(cure.into()), ..self }
     }
 
-    /// A node gets no new work while any of its checks says no.
+    /// A node gets no new work while this is false for any of its checks.
     pub fn allows_work(&self) -> bool {
         matches!(self.state, CheckState::Passed | CheckState::Warning)
     }
 }
 
-/// As `doctor` prints it.
+/// Formats the check as `doctor` prints it.
 impl std::fmt::Display for Check {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mark = match self.state {

@@ -1,7 +1,7 @@
-//! A clock that a wrong system time does not move.
+//! A clock that is not affected by a wrong system time.
 //!
-//! It is set from the system's time once, and then runs by the machine's uptime. It is set again
-//! only when another machine's clock agrees with the system's against it.
+//! It is set from the system time once, and then follows the machine's uptime. It is set again only
+//! when another machine's clock agrees with the system time and not with it.
 
 use std::time::Duration;
 
@@ -9,17 +9,17 @@ use crate::Time;
 
 /// Two clocks that are further apart than this disagree.
 pub const TOLERANCE: Duration = Duration::from_mins(5);
-/// A witness gives whole seconds, and its word takes a moment to arrive.
+/// Another machine reports whole seconds, and its report takes a moment to arrive.
 const PRECISION: Duration = Duration::from_secs(2);
-/// After a larger correction, the times that were taken before it are no guide.
+/// After a larger correction than this, earlier readings cannot be compared with later ones.
 const STEP: Duration = Duration::from_secs(10);
 
-/// What other machines' clocks have said of this one.
+/// Whether other machines' clocks agree with this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Unconfirmed,
     Confirmed,
-    /// None has agreed with it, and one has disagreed.
+    /// None has agreed with it, and at least one has disagreed.
     Disputed,
 }
 
@@ -42,7 +42,7 @@ impl Clock {
         self.boot + uptime
     }
 
-    /// Takes in the time by another machine's clock.
+    /// Compares this clock with another machine's, and corrects it if need be.
     pub fn witness(&mut self, theirs: Time, system: Time, uptime: Duration) {
         let (ours, system_error) = (self.read(uptime), theirs.distance(system));
         if system_error <= TOLERANCE && system_error + PRECISION < theirs.distance(ours) {

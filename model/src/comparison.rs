@@ -1,21 +1,21 @@
-//! Whether one group of jobs fails more than another by more than chance would explain.
+//! Tests whether one group of jobs fails more often than another by more than chance explains.
 //!
-//! One exact test judges sick nodes, a pool's revisions and AMIs. It compares only jobs of the same
-//! period, so a broken branch, which fails them in both groups, blames neither.
+//! The same exact test is used for nodes, revisions and AMIs. It compares only jobs of the same
+//! period, so a broken branch, which fails jobs in both groups, is not held against either.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
 
-/// A period ends once it has so many results. It takes no more than the second number.
+/// A new period begins after this many results. Late ones may fill it up to `MOST_PERIOD_JOBS`.
 const PERIOD_JOBS: u32 = 50;
 const MOST_PERIOD_JOBS: u32 = 200;
 const PERIODS: usize = 20;
-/// The test is made after every result, so each must be far stricter than the 1 in 50 that is
-/// allowed in all. Past so many of the suspect's jobs it grows stricter still.
+/// The test is repeated after every result, so each must be far stricter than the overall false
+/// alarm rate of 1 in 50. Once the suspect has had `USUAL_JOBS` jobs, it grows stricter still.
 const SIGNIFICANCE: f64 = 0.0035;
 const USUAL_JOBS: f64 = 30.0;
-/// A share of failures that is larger by less than this is not worth stopping for.
+/// A failure rate that is higher by less than this is not worth stopping for.
 const LEAST_EXCESS: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,13 +41,13 @@ impl Comparison {
         self.0.is_empty()
     }
 
-    /// To be called at the suspect's first job, and whenever its share of the jobs changes.
+    /// Call this at the suspect's first job, and whenever its share of the jobs changes.
     pub fn begin_period(&mut self, now: Time) {
         self.0.push(Stratum { began: now, ..Stratum::default() });
         self.0.drain(..self.0.len().saturating_sub(PERIODS));
     }
 
-    /// A job counts by when it `started`, as those that fail tend to end first.
+    /// Adds a job to the period in which it `started`, because jobs that fail tend to end first.
     pub fn add(&mut self, started: Time, is_suspect: bool, failed: bool, now: Time) {
         let size = |it: &Stratum| it.suspect.jobs + it.others.jobs;
         let period = self.0.iter_mut().rfind(|it| it.began <= started);
@@ -59,7 +59,7 @@ impl Comparison {
         }
     }
 
-    /// The suspect's jobs and the others'.
+    /// The totals for the suspect, and then for the others.
     pub fn totals(&self) -> (Sample, Sample) {
         let sum = |of: fn(&Stratum) -> Sample| Sample {
             jobs: self.0.iter().map(|it| of(it).jobs).sum(),
@@ -76,8 +76,8 @@ impl Comparison {
                 <= SIGNIFICANCE / strictness
     }
 
-    /// How much likelier the results are if the suspect fails half of the jobs that the others would
-    /// pass, than if it is as good as they are. This is the logarithm, so below 0 it looks sound.
+    /// The log-likelihood ratio of two hypotheses: that the suspect fails half of the jobs that the
+    /// others would pass, and that it is as good as they are. Below 0, the suspect looks healthy.
     pub fn suspicion(&self) -> f64 {
         let (Sample { jobs, failed }, others) = self.totals();
         let usual = f64::from(others.failed + 1) / f64::from(others.jobs + 2);
@@ -126,7 +126,8 @@ pub fn chance_of_so_many_failures(periods: impl IntoIterator<Item = (Sample, Sam
                 *sum += before * chance;
             }
         }
-        (chances, seen) = (sums, seen + suspect.failed as usize);
+        chances = sums;
+        seen += suspect.failed as usize;
     }
     chances.iter().skip(seen).sum()
 }

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Money, PoolName};
 
-/// What a host's time went on.
+/// What a host's time was spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     /// A VM for a job, from its boot to its deletion.
     Busy,
     Warm,
-    /// Without a job on a host that was not wanted, and too young to be released.
+    /// Time without a job on a host that was not needed, but could not be released yet.
     Forced,
     Idle,
 }
@@ -25,13 +25,13 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// For so many hosts, at this price for each.
+    /// The charge for running `hosts` hosts for `time`, each at `price_per_hour`.
     pub fn new(hosts: f64, price_per_hour: Money, time: Duration) -> Self {
         let cost = Money(price_per_hour.0 * hosts).over(time);
         Self { host_hours: hosts * time.as_secs_f64() / 3600.0, cost }
     }
 
-    /// Takes `wanted` out of this, or as much as is left.
+    /// Subtracts `wanted`, or as much of it as is left, and returns what was subtracted.
     pub fn take(&mut self, wanted: Self) -> Self {
         let host_hours = wanted.host_hours.min(self.host_hours).max(0.0);
         let cost = Money(wanted.cost.0.min(self.cost.0).max(0.0));
@@ -48,14 +48,14 @@ impl AddAssign for Charge {
     }
 }
 
-/// The lines for a period add up to what its hosts cost in it.
+/// One line of a cost report. The lines for a period add up to what the hosts cost in it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CostLine {
-    /// Its name or, once it is gone, its id.
+    /// The group's name, or its id once the group is gone.
     pub node_group: String,
     /// `None` for idle and forced time.
     pub pool: Option<PoolName>,
-    /// `None` too while a VM has no job.
+    /// `None` for idle and forced time, and while a VM has no job.
     pub repository: Option<String>,
     pub purpose: Purpose,
     pub charge: Charge,

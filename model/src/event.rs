@@ -1,4 +1,4 @@
-//! Something that was done, for people to look back on.
+//! The cluster's event log, which tells people what was done.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ pub struct Event {
 pub enum EventKind {
     Ordered,
     Bought,
-    /// A host or a scale set that this cluster did not make.
+    /// The cluster took over a host or a scale set that it did not make.
     Adopted,
     Withdrawn,
     Draining,
@@ -44,7 +44,7 @@ pub enum EventKind {
     Stranded,
     /// A scale set gives back jobs that its pool cannot serve.
     Returned,
-    /// A hold got its VM, and ended.
+    /// A hold got its VM. `Unheld` follows when the hold ends.
     Held,
     Unheld,
 }

@@ -1,9 +1,8 @@
-//! The guard on purchases: a node group spends money only against evidence that its set-up works.
+//! The guard on purchases: a node group spends money only on evidence that its set-up works.
 //!
 //! A set-up is in doubt until an instance that was launched from it has come into service and a job
-//! has passed on it, and again after a host fails to serve. In doubt,
-//! a group buys one host at a time and holds two such hosts at most. After two failures in a row it
-//! stops buying.
+//! has passed on it. It is in doubt again after a host fails. While in doubt, a group buys one host
+//! at a time and holds at most two such hosts. After two failures in a row it stops buying.
 
 use std::time::Duration;
 
@@ -11,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Group, Host, HostName, HostState, Resources, Time, count};
 
-/// The most hosts that a set-up in doubt may cost.
+/// The most hosts that a group may buy while its set-up is in doubt.
 pub const HOSTS_ON_TRIAL: u32 = 2;
-/// A host that has had this many runners for jobs, with no job passing on its set-up, has failed.
-/// Fewer may well be a workflow's own fault.
+/// A host has failed once it has had this many runners without any job passing on its set-up. Fewer
+/// failures than this may well be a workflow's own fault.
 pub const RUNNERS_IN_VAIN: u32 = 5;
-/// A stopped group goes on launching on the hosts that it has paid for, as instances are free. From
-/// this many failures in a row it rests between tries, as each wears a host with a scrub.
+/// A stopped group still launches instances on the hosts that it has paid for, as instances are
+/// free. After this many failures in a row it waits `REST` between tries, as each causes a scrub.
 const FAILURES_TO_REST: u32 = 3;
 const REST: Duration = Duration::from_hours(6);
 
@@ -27,28 +26,29 @@ pub struct Evidence {
     pub has_had_node: bool,
     /// Whether a job has passed on the present set-up, or an operator has vouched for it.
     pub is_proven: bool,
-    /// Whether an instance that was launched from it has come into service. A root volume swap shows
-    /// nothing of a launch, which Auto Scaling makes under a role of its own.
+    /// Whether an instance that was launched from the set-up has come into service. A root volume
+    /// swap does not count, because Auto Scaling launches instances under a different role.
     pub has_launched: bool,
-    /// What VMs could take of its last new node. That is less than the host has if `tarter` is told so.
+    /// The capacity that the group's newest node reported. `tarter` may be told to offer less than
+    /// the host has.
     pub capacity: Option<Resources>,
     /// The hosts that were bought in doubt, or that failed.
     pub on_trial: Vec<HostName>,
-    /// The last of the failures in a row.
+    /// The latest of the consecutive failures.
     pub failure: Option<HostFailure>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostFailure {
-    /// With the host's id, as in `h-0123: its node has not joined`.
+    /// What went wrong, with the host's id, as in `h-0123: its node has not joined`.
     pub what: String,
     /// When the try began. Only a node that was launched since then shows that launches work.
     pub launched: Time,
-    /// How long such a node has to stay in service to show that it has not the same fault.
+    /// How long such a node has to stay in service to show that it does not have the same fault.
     pub to_outlast: Duration,
 }
 
-/// What AWS last gave as the reason for a launch that failed or an instance that it ended.
+/// The last reason that AWS gave for a failed launch, or for ending an instance.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mishap {
     pub at: Time,
@@ -60,14 +60,14 @@ impl Group {
         !(self.evidence.is_proven && self.evidence.has_launched) || self.failed_nodes > 0
     }
 
-    /// For a new set-up, of which nothing is known.
+    /// Discards the evidence, because the set-up has changed.
     pub fn doubt_afresh(&mut self) {
         self.failed_nodes = 0;
         self.evidence =
             Evidence { has_had_node: self.evidence.has_had_node, ..Evidence::default() };
     }
 
-    /// Takes in that a host's node has come into service for the first time.
+    /// Records that a host's node has come into service for the first time.
     pub fn count_service(&mut self, host: &Host, capacity: Option<Resources>) {
         self.evidence.has_had_node = true;
         if !host.is_outdated() {
@@ -79,17 +79,17 @@ impl Group {
         }
     }
 
-    /// Whether so many hosts in a row have failed that it buys no more.
+    /// Whether so many hosts in a row have failed that the group buys no more.
     pub fn has_stopped(&self) -> bool {
         self.failed_nodes >= HOSTS_ON_TRIAL
     }
 
-    /// Whether it could not buy a host again if it released one.
+    /// Whether the group would be unable to replace a host that it released.
     pub fn is_halted(&self) -> bool {
         self.has_stopped() || self.rollout.is_halted()
     }
 
-    /// When its last rest ended, or will.
+    /// When the wait between launches ends or ended; `None` if too few hosts have failed for one.
     pub fn rests_until(&self) -> Option<Time> {
         (self.failed_nodes >= FAILURES_TO_REST).then_some(self.last_failed_node + REST)
     }
@@ -114,12 +114,12 @@ impl Group {
         self.evidence.on_trial.contains(&host.name)
     }
 
-    /// A node that is lost sooner than this after coming into service speaks against the set-up.
+    /// A node that is lost within this time of coming into service counts against the set-up.
     pub fn youth(&self) -> Duration {
         self.settings.ready_timeout.saturating_mul(2)
     }
 
-    /// Counts a host that has failed to serve, as `what` says.
+    /// Records that a host has failed, for the reason in `what`.
     pub fn count_failure(&mut self, host: &Host, what: String, now: Time) {
         let lasted = host.served.map(|since| host.unfit_since.unwrap_or(now).since(since));
         let is_young = lasted.is_none_or(|it| it < self.youth()) && !host.is_adopted();
@@ -130,16 +130,17 @@ impl Group {
             let to_outlast = lasted.unwrap_or_default().saturating_mul(2).min(self.youth());
             HostFailure { what, launched: host.launched.unwrap_or(host.since), to_outlast }
         } else if self.failed_nodes == 0 {
-            // Old nodes die for reasons of their own, so they never stop a group.
+            // Old nodes fail for reasons other than the set-up, so they never stop a group.
             HostFailure { what, launched: Time::default(), to_outlast: Duration::ZERO }
         } else {
             return;
         };
         self.failed_nodes = self.failed_nodes.saturating_add(1);
-        (self.last_failed_node, self.evidence.failure) = (now, Some(failure));
+        self.last_failed_node = now;
+        self.evidence.failure = Some(failure);
     }
 
-    /// For a host whose node has come into service after all, as when a network is back.
+    /// Takes back the failure of a host whose node has come into service after all.
     pub fn retract_failure(&mut self, host: &Host) {
         self.failed_nodes = self.failed_nodes.saturating_sub(self.has_on_trial(host).into());
         if self.failed_nodes == 0 {
@@ -148,15 +149,16 @@ impl Group {
         }
     }
 
-    /// Takes in that a job has passed on a host of the present set-up.
+    /// Records that a job has passed on a host of the present set-up.
     pub fn count_pass(&mut self, host: &Host, now: Time) {
-        (self.evidence.is_proven, self.evidence.has_had_node) = (true, true);
+        self.evidence.is_proven = true;
+        self.evidence.has_had_node = true;
         if self.is_cleared_by(host, Duration::ZERO, now) {
             self.forgive();
         }
     }
 
-    /// Whether a host's node shows that the last failure is over, having served for `at_least`.
+    /// Whether the host's node has served long enough, and `at_least`, to clear the last failure.
     pub fn is_cleared_by(&self, host: &Host, at_least: Duration, now: Time) -> bool {
         self.evidence.failure.as_ref().is_none_or(|it| {
             (self.evidence.has_launched || it.launched == Time::default())
@@ -165,9 +167,10 @@ impl Group {
         })
     }
 
-    /// Forgets what went wrong with its hosts, as the cause is over or may have been cured.
+    /// Forgets the group's host failures, as their cause is over or may have been fixed.
     pub fn forgive(&mut self) {
-        (self.failed_nodes, self.evidence.failure) = (0, None);
+        self.failed_nodes = 0;
+        self.evidence.failure = None;
         self.evidence.on_trial.clear();
     }
 }
@@ -185,7 +188,7 @@ impl Host {
         }
     }
 
-    /// Whether its instance was there before its record, so that its age is not known.
+    /// Whether its instance existed before its record did, so that the instance's age is unknown.
     fn is_adopted(&self) -> bool {
         self.instance.is_some() && self.launched.is_none()
     }

@@ -7,15 +7,15 @@ use crate::{Job, PoolName, PoolView, Runner, Time};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// A pool is getting it a runner.
+    /// A pool is getting a runner for the job.
     Waiting,
     Unapproved,
     NoPool,
-    /// A pool has its labels, but has not been told of it.
+    /// A pool has the job's labels, but has not been offered the job.
     NotOffered,
     Running,
     Ended,
-    /// We lost sight of it.
+    /// The controller lost track of the job.
     Unknown,
 }
 
@@ -25,10 +25,10 @@ pub struct Explanation {
     pub verdict: Verdict,
     /// The verdict in a sentence.
     pub summary: String,
-    /// How many jobs wait in its pool, itself among them.
+    /// How many jobs wait in its pool, including this one.
     pub queued: u32,
     pub blockers: Vec<Problem>,
-    /// `None` if it is not waiting, or there is nothing to go by.
+    /// `None` if the job is not waiting, or there is no basis for an estimate.
     pub estimated_start: Option<Time>,
     /// With `NoPool`, the pool that comes closest to its labels.
     pub nearest_pool: Option<PoolName>,
@@ -39,7 +39,7 @@ pub struct Explanation {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
     pub what: String,
-    /// `None` if it passes by itself.
+    /// What to do about it; `None` if it will pass without help.
     pub cure: Option<String>,
 }
 
@@ -55,19 +55,19 @@ pub struct FleetStatus {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct NodeTally {
     pub total: u32,
-    /// Those that are open to work, and their slots.
+    /// The number of nodes that accept work. The slots below are theirs.
     pub schedulable: u32,
     pub slots: u32,
     pub slots_used: u32,
 }
 
-/// Somewhere that news of jobs comes from.
+/// The health of one feed of job updates.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct SourceView {
     pub name: String,
     /// `None` until it has answered this leader.
     pub last_answered: Option<Time>,
-    /// `None` unless it has failed since.
+    /// The last error; `None` unless the feed has failed since it last answered.
     pub error: Option<String>,
 }
 

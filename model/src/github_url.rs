@@ -23,7 +23,7 @@ impl Scope {
         }
     }
 
-    /// What credentials need, to manage runners here.
+    /// The permission that credentials need in order to manage runners in this scope.
     pub fn permission(&self) -> &'static str {
         match self {
             Self::Repository { .. } => "Administration: write (or repo, for a classic token)",
@@ -57,7 +57,7 @@ impl GitHubUrl {
         self.origin != "https://github.com" && !self.origin.ends_with(".ghe.com")
     }
 
-    /// Whether some repository's jobs may be served from both.
+    /// Whether some repository's jobs may be served by runners at both URLs.
     pub fn overlaps(&self, other: &Self) -> bool {
         use Scope::{Enterprise, Repository};
         self.origin == other.origin

@@ -9,11 +9,11 @@ use crate::{
     comparison::Comparison, fleet::NodeGroup,
 };
 
-/// The longest that AWS gives for a scrub on Apple silicon.
+/// The longest scrub time that AWS documents for Apple silicon.
 const LONGEST_SCRUB: Duration = Duration::from_mins(270);
 /// After so many root volume swaps in a row have failed, instances are terminated instead.
 const FAILED_SWAPS: u32 = 2;
-/// So many failed jobs in a row, with none passing, convict a template even with none to compare.
+/// This many failed jobs in a row, with none passing, fail a template even without a comparison.
 const FAILURES_ALONE: u32 = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Group {
     pub rollout: AmiRollout,
     /// The last purchase that AWS refused; `None` if one has worked since.
     pub setback: Option<Setback>,
-    /// How many hosts in a row have failed to serve, and when the last did.
+    /// How many hosts in a row have failed. `last_failed_node` is when the last one did.
     pub failed_nodes: u32,
     pub last_failed_node: Time,
     #[serde(default)]
@@ -37,7 +37,7 @@ pub struct Group {
     pub hardware: Hardware,
 }
 
-/// What a group's launch template makes.
+/// The hardware of an instance that is made from the group's launch template.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
     /// What VMs may take of one host. `None` until AWS has described the instance type.
@@ -49,28 +49,29 @@ pub struct Hardware {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setback {
     pub why: String,
-    /// Until then, demand goes to the next group.
+    /// Until this time, demand goes to the next group.
     pub until: Time,
 }
 
-/// A group's way to the launch template that is now in force.
+/// The rollout of a group's current launch template to its hosts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AmiRollout {
-    /// Empty until the scaler has seen it.
+    /// Identifies the launch template. Empty until the scaler has seen one.
     pub template: String,
     /// `Canary`, `Finishing` or `Done`.
     pub stage: Stage,
     pub began: Time,
-    /// `Paused` or `Halted`; `None` while it goes on by itself.
+    /// `Paused` or `Halted`; `None` while the rollout proceeds.
     pub brake: Option<Brake>,
     /// What halted it.
     pub failure: Option<String>,
     /// The results of jobs on nodes of this template and of earlier ones.
     pub new: Tally,
     pub old: Tally,
-    /// Failed jobs on new nodes since one passed there, less those that failed on old ones.
+    /// Jobs that failed on new nodes since one last passed there, minus those that failed on old
+    /// ones.
     pub failures_in_a_row: u32,
-    /// Jobs on new nodes against those on old ones.
+    /// Compares the failures of jobs on new nodes with those on old ones.
     #[serde(default)]
     pub failures: Comparison,
     /// The root volume swaps that have failed since one worked.
@@ -109,7 +110,7 @@ impl Group {
         self.known_capacity().or(self.settings.capacity())
     }
 
-    /// The same, by the word of its last new node or of AWS alone.
+    /// Like `capacity`, but only as the group's newest node or AWS has reported it.
     pub fn known_capacity(&self) -> Option<Resources> {
         self.evidence.capacity.or(self.hardware.capacity)
     }
@@ -160,7 +161,8 @@ impl AmiRollout {
             || (self.new.jobs_passed == 0 && self.failures_in_a_row >= FAILURES_ALONE)
     }
 
-    /// Whether a host's kind of node fails jobs that the other kind passes, and so should get no more.
+    /// Whether the host's template fails jobs that the other one passes. It should then get no
+    /// more.
     pub fn condemns(&self, host: &Host) -> bool {
         if host.is_outdated() {
             let Tally { jobs_passed, jobs_failed, .. } = self.old;

@@ -104,24 +104,24 @@ impl fmt::Debug for SecretValues {
     }
 }
 
-/// All that a guest is given when its runner is wanted. It goes in on standard input.
+/// Everything that a guest is given when its runner is wanted. It is sent on standard input.
 #[derive(Clone, Debug)]
 pub struct HandOver {
     pub jit_config: JitConfig,
-    /// For the job's environment.
+    /// Variables for the job's environment.
     pub env: BTreeMap<EnvName, String>,
     /// A script to run as the job's first step. If it fails, so does the job.
     pub before_job: Option<String>,
     pub secrets: SecretValues,
-    /// For a VM that is to run this script in place of a runner. It gets only `env` besides.
+    /// A script to run in place of the runner. Such a VM is given nothing else but `env`.
     pub smoke_test: Option<String>,
 }
 
 impl HandOver {
-    /// For a pool that gives its jobs nothing else.
+    /// A hand-over with only the runner's credentials.
     pub fn of(jit_config: JitConfig) -> Self {
-        let (env, before_job, secrets, smoke_test) = Default::default();
-        Self { jit_config, env, before_job, secrets, smoke_test }
+        let secrets = SecretValues::default();
+        Self { jit_config, env: BTreeMap::new(), before_job: None, secrets, smoke_test: None }
     }
 }
 

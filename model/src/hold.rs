@@ -1,4 +1,4 @@
-//! A hold: an operator's wish to look into the VM of the next job that fails.
+//! A hold: an operator's request to keep the VM of the next job that fails, for debugging.
 
 use std::{fmt::Display, time::Duration};
 
@@ -9,20 +9,20 @@ use crate::{HoldId, JobId, NodeName, PoolName, Repository, RunnerName, Time};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     pub id: HoldId,
-    /// With `repository`, the jobs that it waits for. At least one of the two is given.
+    /// This and `repository` select the jobs that the hold waits for. At least one is set.
     pub pool: Option<PoolName>,
     pub repository: Option<Repository>,
     /// How long it keeps a VM.
     #[serde(with = "crate::time::as_text")]
     pub length: Duration,
     pub by: NodeName,
-    /// When it gives up waiting or, once it has a VM, lets that go.
+    /// When the hold stops waiting or, once it has a VM, releases that VM.
     pub expires: Time,
     /// `None` until a job has failed.
     pub vm: Option<HeldVm>,
 }
 
-/// Its runner has ended. Like any VM that a node reports, it still takes its room there.
+/// A VM that is kept after its runner has ended. It still takes up room on its node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HeldVm {
     pub runner: RunnerName,
@@ -36,28 +36,28 @@ impl Hold {
     /// How long it waits for a job to fail.
     pub const PATIENCE: Duration = Duration::from_hours(24);
 
-    /// The jobs that it waits for, in words.
+    /// Describes the jobs that a hold waits for.
     pub fn subject(pool: Option<impl Display>, repository: Option<impl Display>) -> String {
         let parts = [repository.map(|it| it.to_string()), pool.map(|it| format!("pool {it}"))];
         Vec::from_iter(parts.into_iter().flatten()).join(" in ")
     }
 }
 
-/// Has a node keep a VM whose job has failed, and so can neither stop a job nor start one.
+/// Tells a node to keep a VM if its job fails. It can neither stop a job nor start one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HoldOrder {
     pub runner: RunnerName,
-    /// `None` while the controller has yet to hear of a failure, and to give the VM to a hold.
+    /// `None` until the controller has heard of a failure and given the VM to a hold.
     pub until: Option<Time>,
 }
 
 impl HoldOrder {
-    /// How long a node keeps a VM for a controller that is away.
+    /// How long a node keeps a VM when the controller does not answer.
     const UNANSWERED: Duration = Duration::from_mins(15);
     /// No VM is kept longer, whatever a controller or a clock says.
     pub const LONGEST: Duration = Hold::LONGEST.saturating_add(Self::UNANSWERED);
 
-    /// When the node lets go of a VM that it has held `since` then, if it hears no more.
+    /// When the node releases a VM that it has held `since` that time, unless it is told otherwise.
     pub fn ends(&self, since: Time) -> Time {
         self.until.unwrap_or(since + Self::UNANSWERED).min(since + Self::LONGEST)
     }

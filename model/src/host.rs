@@ -1,6 +1,6 @@
 //! A rented Mac, from the intent to buy it to its release.
 //!
-//! What is billed is the host. The instance on it is free, comes and goes, and is one node.
+//! AWS bills the host. The instance on it is free, may be replaced, and runs one node.
 
 use std::time::Duration;
 
@@ -19,20 +19,20 @@ pub struct Host {
     pub name: HostName,
     pub group: GroupId,
     pub state: HostState,
-    /// When it came to be in that state. For a released host, when its bill stopped.
+    /// When it entered that state. For a released host, this is when its bill stopped.
     pub since: Time,
-    /// When it was ordered or, if we did not order it, found.
+    /// When it was ordered, or when it was found if this cluster did not order it.
     pub ordered: Time,
     pub price_per_hour: Money,
     /// `None` until AWS is known to have allocated it.
     pub allocation: Option<Allocation>,
     pub instance: Option<Instance>,
-    /// Why its instance is going or has gone. `None` once another is there.
+    /// Why its instance is being or was removed. `None` once it has a new instance.
     pub departure: Option<Departure>,
-    /// Since when it has waited for a node in service without progress; `None` while it has one.
+    /// Since when it has made no progress towards a node in service; `None` while it has one.
     pub unfit_since: Option<Time>,
-    /// When it was adopted, for as long as it may be running jobs that no record tells of. `None`
-    /// once its node has reported, or it has been seen empty.
+    /// When it was adopted, for as long as it may be running jobs that the controller has no record
+    /// of. `None` once its node has reported, or it has been seen empty.
     pub unheard_since: Option<Time>,
     /// When its last instance was first seen, or got a new root volume. `None` if it waits for one,
     /// or was adopted with it.
@@ -41,7 +41,7 @@ pub struct Host {
     /// When the node of that instance first came into service.
     #[serde(default)]
     pub served: Option<Time>,
-    /// How its last try has failed to serve; `None` if it has not.
+    /// Why its last try to come into service failed; `None` if it has not failed.
     #[serde(default)]
     pub failure: Option<String>,
     /// How many runners for jobs have ended on its node while the group's set-up was unproven.
@@ -57,7 +57,7 @@ pub struct Host {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Swap {
     pub ami: AmiId,
-    /// This also makes the client token.
+    /// When the swap began. The client token for AWS is derived from this too.
     pub began: Time,
 }
 
@@ -65,7 +65,7 @@ pub struct Swap {
 pub struct Allocation {
     pub id: HostId,
     pub at: Time,
-    /// Whether it is provably this cluster's. Any other is used, and never released.
+    /// Whether the host is provably this cluster's. Any other host is used, but never released.
     pub ours: bool,
 }
 
@@ -95,7 +95,7 @@ pub struct Instance {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum HostState {
-    /// Ordered, and not yet fit for an instance.
+    /// It is ordered, and cannot take an instance yet.
     Buying,
     /// AWS is wiping it after its last instance, or has found it faulty.
     Scrubbing,
@@ -104,9 +104,9 @@ pub enum HostState {
     /// Its node has yet to come into service.
     Booting,
     Working,
-    /// Working, but only on what fits nowhere else, as it is soon to go.
+    /// It is soon to be released, so it takes only the runners that fit nowhere else.
     Surplus,
-    /// Its node takes no more runners. It can still be taken back.
+    /// Its node takes no more runners. The drain can still be cancelled.
     Draining,
     /// Its node is known to be empty.
     Drained,
@@ -136,25 +136,31 @@ pub enum Departure {
     Retired,
 }
 
-/// What AWS shows of a host.
+/// The state of a host as AWS reports it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sighting {
     pub allocation: Allocation,
-    /// Whether it would take a launch, but for any instance on it.
+    /// Whether the host is ready for a launch, ignoring any instance that is on it.
     pub available: bool,
     pub instance: Option<Instance>,
     pub released: Option<Time>,
-    /// Whether AWS has it `pending`, as during a scrub.
+    /// Whether AWS reports it as `pending`, as it does during a scrub.
     pub is_pending: bool,
     /// What its instance's volumes cost for an hour.
     pub volumes: Money,
 }
 
 impl Sighting {
-    /// Of a host that is neither ready nor in use.
+    /// An observation of a host that is neither ready nor in use.
     pub fn bare(allocation: Allocation) -> Self {
-        let (available, is_pending, volumes) = (false, false, Money(0.0));
-        Self { allocation, available, instance: None, released: None, is_pending, volumes }
+        Self {
+            allocation,
+            available: false,
+            instance: None,
+            released: None,
+            is_pending: false,
+            volumes: Money(0.0),
+        }
     }
 }
 
@@ -185,7 +191,7 @@ impl Host {
         Self { state, since: if state == self.state { self.since } else { now }, ..self }
     }
 
-    /// At the start of a new try, with a fresh clock and nothing held against it.
+    /// The host at the start of a new try, with its timers and failures reset.
     pub fn starting(self, state: HostState, now: Time) -> Self {
         // The instance of an adopted host may be of any age.
         let is_new = state == HostState::Booting && self.unheard_since.is_none();
@@ -203,7 +209,7 @@ impl Host {
         }
     }
 
-    /// The record, once AWS has been seen to show this.
+    /// The record, updated with what AWS has reported.
     pub fn after(&self, sighting: &Sighting, now: Time) -> Self {
         use HostState::*;
         let Sighting { allocation, available, instance, released, is_pending, volumes } =
@@ -217,7 +223,7 @@ impl Host {
         if let Some(at) = released {
             return Self { instance: None, unfit_since: None, ..host.entering(Released, at) };
         }
-        // A new host is `pending` too, and AWS does not say that that is free.
+        // A new host is `pending` too, but AWS does not document that time as free.
         let is_scrubbed = is_pending && self.state != Buying && host.instance.is_none();
         host.rates.change(Rate { since: now, billed: f64::from(u8::from(!is_scrubbed)), volumes });
         match (self.state, &host.instance) {
@@ -231,7 +237,7 @@ impl Host {
         }
     }
 
-    /// What people know it by: AWS's id, once it has one.
+    /// The name that people are shown: AWS's id, once the host has one.
     pub fn title(&self) -> &str {
         self.id().map_or(self.name.as_str(), HostId::as_str)
     }
@@ -257,17 +263,17 @@ impl Host {
         self.releasable_from().is_some_and(|from| from <= now)
     }
 
-    /// When its bill began, or may have.
+    /// When its bill began. Until the allocation is known, this is the time of the order.
     pub fn began(&self) -> Time {
         self.allocation.as_ref().map_or(self.ordered, |it| it.at)
     }
 
-    /// What an hour of it costs just now, with its volumes.
+    /// Its present cost for an hour, including its volumes.
     pub fn rate(&self) -> Money {
         self.rates.present().per_hour(self.price_per_hour)
     }
 
-    /// With its volumes, and without its scrubs, for which AWS does not charge.
+    /// Its cost so far. This includes its volumes, and excludes scrubs, which AWS does not bill.
     pub fn cost(&self, now: Time) -> Money {
         self.charge(Period { since: self.began(), until: self.since.max(now) }, now).cost
     }
@@ -284,7 +290,7 @@ impl Host {
         (HostState::Booting..=HostState::Surplus).contains(&self.state)
     }
 
-    /// Whether it has waited for a node in service for as long as it may.
+    /// Whether it has waited longer than `ready_timeout` for a node in service.
     pub fn is_overdue(&self, ready_timeout: Duration, now: Time) -> bool {
         self.unfit_since.is_some_and(|since| now.since(since) >= ready_timeout)
     }

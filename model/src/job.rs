@@ -38,7 +38,7 @@ pub enum JobState {
     Queued,
     Running,
     Completed,
-    /// We lost sight of it, and GitHub has not said that it ended. Later news reopens it.
+    /// The controller lost track of it, and has not heard that it ended. A later event reopens it.
     Unknown,
 }
 
@@ -52,7 +52,7 @@ pub struct Job {
     /// As `owner/name`.
     pub repository: String,
     pub name: String,
-    /// Or a tag, or a pull request's ref. `None` if GitHub has not said.
+    /// Its branch, tag or pull request ref. `None` if GitHub has not said.
     #[serde(default)]
     pub branch: Option<String>,
     pub run_id: u64,
@@ -86,7 +86,7 @@ impl Job {
         self.ending() == Some(Conclusion::Cancelled)
     }
 
-    /// `None` unless the job ran to its end, as only then does it say anything of its VM.
+    /// `None` unless the job ran to its end, as only then does the result reflect on its VM.
     pub fn has_failed(&self) -> Option<bool> {
         match self.ending()? {
             Conclusion::Success => Some(false),
@@ -102,7 +102,8 @@ impl Job {
 
     /// Whether this may be the same job as one that GitHub has given another kind of id.
     pub fn is_named_like(&self, other: &Self) -> bool {
-        (self.run_id, &self.name) == (other.run_id, &other.name)
+        self.run_id == other.run_id
+            && self.name == other.name
             && self.repository.eq_ignore_ascii_case(&other.repository)
     }
 }
@@ -110,7 +111,7 @@ impl Job {
 /// What GitHub said of a job at some moment, in a webhook or over REST.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobEvent {
-    /// Its `pool` is `None`: that is for the controller to say.
+    /// The job's `pool` is `None`, because the controller chooses it.
     pub job: Job,
     /// The GitHub host, as [`GitHubUrl::origin`](crate::GitHubUrl::origin) writes it.
     pub origin: String,

@@ -10,7 +10,7 @@ use crate::{GitHubJobId, Invalid, JobId};
 pub enum JobQuery {
     Ours(JobId),
     Theirs(GitHubJobId),
-    /// It has a run, a job or both.
+    /// The URL of a page at GitHub. At least one of `run` and `job` is set.
     Url {
         origin: String,
         repository: String,

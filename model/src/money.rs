@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Money(pub f64);
 
 impl Money {
-    /// What `time` costs at this price for an hour.
+    /// Takes this as a price for an hour, and gives the cost of `time`.
     pub fn over(self, time: Duration) -> Self {
         Self(self.0 * time.as_secs_f64() / 3600.0)
     }

@@ -7,7 +7,8 @@ use crate::{
     text::{Invalid, serde_as_text},
 };
 
-/// The keys of large tables are a [`Symbol`]. The rest are kept by the thousand, and so are small.
+/// Defines a name. Those that are keys of large tables wrap a [`Symbol`], which compares quickly.
+/// The rest wrap an `Arc<str>`, which is smaller.
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $($rules:tt)*) => {
         name!($(#[$doc])* $type(Arc<str>), $($rules)*);
@@ -49,7 +50,7 @@ macro_rules! name {
     };
 }
 
-/// Starts with a letter or digit, so that it is never taken for a flag or a hidden file.
+/// A word starts with a letter or digit, so that it is never taken for a flag or a hidden file.
 fn word(text: &str, limit: usize, also: &str) -> bool {
     text.len() <= limit
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -70,7 +71,7 @@ fn hex(text: &str, digits: usize) -> bool {
 }
 
 name! {
-    /// Tells this cluster's VMs and registrations from anyone else's.
+    /// Distinguishes this cluster's VMs and registrations from anyone else's.
     ClusterId, str::to_lowercase, |text| hex(text, 8),
     "a cluster id", "it has 8 hexadecimal digits"
 }
@@ -196,7 +197,7 @@ name! {
 }
 
 name! {
-    /// What a node group is, whatever it is called: its region and its Auto Scaling group.
+    /// A node group's identity, which survives a rename: its region and its Auto Scaling group.
     GroupId, str::to_owned, |text| text.len() <= 288 && text.contains('/'),
     "a node group's id", "it looks like us-east-1/macs"
 }
@@ -235,7 +236,7 @@ impl HostName {
     }
 }
 
-/// For a host that we did not order, and so did not name. It is the end of AWS's id.
+/// Names an adopted host after the end of AWS's id.
 impl From<&HostId> for HostName {
     fn from(id: &HostId) -> Self {
         let digits = id.0.chars().filter_map(|it| it.to_digit(16));
@@ -309,7 +310,7 @@ impl ImageRef {
         name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"))
     }
 
-    /// As in `example.com/xcode:26@915071b4`, for a name that has been found to mean `pinned`.
+    /// As in `example.com/xcode:26@915071b4`, for a name that was resolved to `pinned`.
     pub fn with_short_digest(&self, pinned: &Self) -> String {
         let name = self.0.split('@').next().unwrap_or_default();
         match pinned.0.split_once("@sha256:") {

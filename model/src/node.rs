@@ -1,4 +1,4 @@
-//! A node as placement sees it.
+//! A node: one Mac that runs VMs. This file has the scheduler's view of it.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ pub enum Health {
     Lost,
 }
 
-/// What was decided about a node, whatever its health.
+/// Whether a node is allowed new runners, whatever its health.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantNames,
 )]
@@ -31,7 +31,7 @@ pub enum Admission {
     Draining,
 }
 
-/// What keeping a node costs. Earlier ones are filled first.
+/// How a node is paid for. The scheduler fills nodes of the earlier kinds first.
 #[derive(
     Clone,
     Copy,
@@ -50,7 +50,7 @@ pub enum Tenure {
     #[default]
     Owned,
     Rented,
-    /// Rented, and meant to be given back.
+    /// It is rented, and is soon to be released.
     Surplus,
 }
 
@@ -59,31 +59,31 @@ pub struct Node {
     pub name: NodeName,
     pub health: Health,
     pub admission: Admission,
-    /// The evidence, if it was set aside for failing starts or jobs.
+    /// Why it was quarantined for failing starts or jobs; `None` if it is not quarantined.
     pub quarantine: Option<String>,
-    /// Whether it gets no new job just now, as its last ones failed and others have yet to be compared.
+    /// Whether new jobs are withheld because its last ones failed and cannot be compared yet.
     pub throttled: bool,
     /// Whether the present leader has a stream from it, and so can give it work.
     pub connected: bool,
     /// Whether its own health checks pass.
     pub checks_pass: bool,
     pub capacity: Resources,
-    /// Taken by the runners bound to it and by any other VM that it reports.
+    /// What is taken by the runners that are bound to it, and by any other VM that it reports.
     pub used: Resources,
     /// The images that it can clone without a download.
     pub images: BTreeSet<ImageRef>,
-    /// Those that need a newer macOS than it has.
+    /// The images that need a newer macOS than it has.
     pub too_old_for: BTreeSet<ImageRef>,
     pub labels: NodeLabels,
     pub tenure: Tenure,
     pub has_softnet: bool,
     pub shared_folders: Vec<HostPath>,
-    /// Starts that have lately failed on it, since the last good one.
+    /// How many starts have failed on it since the last one that worked.
     pub failed_starts: u32,
 }
 
 impl Node {
-    /// A sound and empty node that holds no image.
+    /// A healthy and empty node that holds no image.
     pub fn ready(name: NodeName, capacity: Resources) -> Self {
         Self {
             name,
@@ -117,21 +117,22 @@ impl Node {
         self.shared_folders.iter().any(|folder| path.is_within(folder))
     }
 
-    /// Whether it is open to work of some kind.
+    /// Whether it accepts runners at all.
     pub fn is_schedulable(&self) -> bool {
-        (self.health, self.admission) == (Health::Ready, Admission::Open)
+        self.health == Health::Ready
+            && self.admission == Admission::Open
             && self.connected
             && self.checks_pass
             && self.quarantine.is_none()
     }
 
-    /// Whether it is draining, and none of our VMs is left. Others' VMs count only as slots.
+    /// Whether it is draining, and none of our VMs is left. Foreign VMs use slots, but no cores.
     pub fn is_drained(&self) -> bool {
         self.admission == Admission::Draining && self.used.cpu == 0
     }
 
-    /// Why the node cannot take such a runner now. The scheduler places by this one rule, the
-    /// controller rechecks by it, and waits are explained by it.
+    /// Why the node cannot take such a runner now. The scheduler, the controller's second check and
+    /// the explanation of a wait all use this one rule.
     pub fn refusal(&self, spec: &RunnerSpec) -> Option<Refusal> {
         self.refusals(spec).next()
     }

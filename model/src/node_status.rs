@@ -1,4 +1,4 @@
-//! What a node says about itself. Each status is whole, and replaces the one before.
+//! What a node reports about itself. Each status is complete, and replaces the one before.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,17 +14,17 @@ pub struct NodeStatus {
     /// A random number that `tarter` picks as it starts. It tells two Macs with one identity apart.
     /// Release 0.1.0 sends none.
     pub process_id: Option<u64>,
-    /// The host's. `None` if it cannot be found out.
+    /// The host's version of macOS; `None` if it cannot be determined.
     pub macos: Option<semver::Version>,
     /// What VMs may take, which leaves some memory for the host.
     pub capacity: Resources,
-    /// Those that it found by itself, such as `chip` and `macos`, and those that it was given.
+    /// The labels that the node detected, such as `chip` and `macos`, and those that it was given.
     pub labels: NodeLabels,
     pub tenure: Tenure,
     pub usage: HostUsage,
     /// Every VM of this cluster on the node, and ended ones that are still in its assignment.
     pub vms: Vec<VmReport>,
-    /// Running macOS VMs that are no runner's: someone else's, or a test VM. Each takes a slot.
+    /// Running macOS VMs that belong to no runner, such as someone else's. Each takes a slot.
     pub foreign_vms: u32,
     pub images: Vec<ImageReport>,
     #[serde(default)]
@@ -34,15 +34,16 @@ pub struct NodeStatus {
     pub has_softnet: bool,
     /// Guests may be given these folders, and what lies within them.
     pub shared_folders: Vec<HostPath>,
-    /// The `test_since` of an assignment, once a test VM begun after it came has passed.
+    /// Echoes an assignment's `test_since`, once a test VM that was started after it has passed.
     pub passed_test: Option<Time>,
-    /// The `leaving` of the newest assignment. `vms` has all that this or any earlier one began.
+    /// Echoes the newest assignment's `leaving`. `vms` then includes every VM that was assigned so
+    /// far.
     pub leaving: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostUsage {
-    /// Of all cores together, from 0 to 100.
+    /// The use of all cores together, from 0 to 100.
     pub cpu_percent: f32,
     pub memory_used_bytes: u64,
     pub memory_total_bytes: u64,
@@ -66,7 +67,7 @@ pub struct VmReport {
     pub listened: bool,
     /// Whether the guest has ever shown a job.
     pub job_started: bool,
-    /// Whether the guest has shown a job, is heard, and shows no live job any more.
+    /// Whether the guest showed a job earlier, is still being followed, and now shows none.
     pub job_gone: bool,
     /// `None` until the VM is stopping. A VM stopped by order gives `Unwanted`.
     pub outcome: Option<Outcome>,
@@ -77,7 +78,7 @@ pub struct VmReport {
 }
 
 impl VmReport {
-    /// Of a VM that has only been begun.
+    /// The report of a VM whose creation has just begun.
     pub fn creating(name: RunnerName, pool: PoolName, spec: RunnerSpec) -> Self {
         Self {
             name,
@@ -95,13 +96,19 @@ impl VmReport {
         }
     }
 
-    /// Of the same VM, once its guest has shown a job.
+    /// The report of the same VM once its guest has shown a job.
     pub fn with_job(self) -> Self {
-        let [handed_over, guest_heard, listened, job_started] = [true; 4];
-        Self { phase: Phase::Running, handed_over, guest_heard, listened, job_started, ..self }
+        Self {
+            phase: Phase::Running,
+            handed_over: true,
+            guest_heard: true,
+            listened: true,
+            job_started: true,
+            ..self
+        }
     }
 
-    /// Of the same VM, once it is gone.
+    /// The report of the same VM once it is gone.
     pub fn ended(self, reason: Reason) -> Self {
         Self { phase: reason.phase(), outcome: Some(reason.into()), ..self }
     }
@@ -110,7 +117,7 @@ impl VmReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum ImageState {
-    /// Not here, and not this node's turn to fetch it.
+    /// The node does not have the image, and may not fetch it yet.
     Absent,
     Fetching,
     Ready,
@@ -123,9 +130,9 @@ pub struct ImageReport {
     pub state: ImageState,
     /// What a ready image is cloned from: its reference by digest, or a local VM's name.
     pub pinned: Option<ImageRef>,
-    /// The progress or the error, as the state has it.
+    /// The progress of a pull, or the error if it has failed.
     pub detail: String,
-    /// For an image that the disk has no room for, how many needed images it does have room for.
+    /// If the disk has no room for this image: how many of the needed images it has room for.
     #[serde(default)]
     pub room_for: Option<u32>,
 }

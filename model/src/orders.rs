@@ -1,15 +1,15 @@
-//! What a node does about one runner, given what the controller wants and what it has.
+//! The node's decision table: its next action for a runner, from the desired and observed states.
 
 use crate::{AssignedRunner, Order, Phase, VmReport};
 
-/// What the latest assignment says of a runner.
+/// The desired state: what the latest assignment says of a runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wish {
     /// There has been no assignment yet.
     Unknown,
     Absent,
     Ordered(Order),
-    /// It is to stop, on the premise that it has no JIT config.
+    /// It is to stop, but only if it has no JIT config.
     Evicted,
 }
 
@@ -22,7 +22,7 @@ impl From<&AssignedRunner> for Wish {
     }
 }
 
-/// How far the runner has come on this node.
+/// The observed state: how far the runner has come on this node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Local {
     Unseen,
@@ -59,7 +59,7 @@ pub enum Action {
     /// Stop it once it is sure to have no job.
     Retire,
     Stop,
-    /// Drop its note and its report.
+    /// Drop its checkpoint and its report.
     Forget,
 }
 

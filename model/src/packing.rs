@@ -11,7 +11,7 @@ const REFERENCE: &str = "$";
 /// A shorter value takes little more room than a reference.
 const SHORTEST: usize = 40;
 const MAX_DEPTH: usize = 64;
-/// The most that a value may come to when it is written out.
+/// The limit on the size of a value once it is unpacked.
 pub const MAX_UNPACKED_BYTES: usize = 64 << 20;
 
 pub fn pack(mut whole: Value) -> Vec<Value> {
@@ -35,7 +35,7 @@ fn share_parts(value: &mut Value, items: &mut Vec<Value>, places: &mut HashMap<S
     }
 }
 
-/// `None` for what `pack` cannot have made of a fleet.
+/// `None` if the items cannot be a fleet that [`pack`] has packed.
 pub fn unpack(items: &[Value]) -> Option<Value> {
     let (whole, earlier) = items.split_last()?;
     let (mut whole, mut room) = (whole.clone(), 2 * MAX_UNPACKED_BYTES);
@@ -46,7 +46,8 @@ pub fn unpack(items: &[Value]) -> Option<Value> {
 fn expand(value: &mut Value, mut items: &[Value], depth: usize, room: &mut usize) -> Option<()> {
     if let Some(place) = value.get(REFERENCE) {
         let (item, earlier) = items.get(..=usize::try_from(place.as_u64()?).ok()?)?.split_last()?;
-        (*value, items) = (item.clone(), earlier);
+        *value = item.clone();
+        items = earlier;
     }
     *room = room.checked_sub(size_of::<Value>() + value.as_str().map_or(0, str::len))?;
     parts(value).into_iter().try_for_each(|part| expand(part, items, depth.checked_sub(1)?, room))

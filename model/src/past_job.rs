@@ -1,4 +1,4 @@
-//! Demand as it has been: in the controller's ledger, and in traces.
+//! Past demand, as the controller's ledger and traces record it.
 
 use std::{collections::BTreeSet, str::FromStr, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! A stretch of time, such as a bill or a replay covers.
+//! A range of time, such as the one that a bill or a replay covers.
 
 use std::{iter::successors, time::Duration};
 
@@ -9,7 +9,7 @@ use crate::Time;
 
 const DAY: Duration = Duration::from_hours(24);
 
-/// It holds `since`, and not `until`. Days and months are UTC's, as on AWS's bill.
+/// It includes `since` and excludes `until`. Days and months are in UTC, as on AWS's bill.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Period {
     pub since: Time,
@@ -35,7 +35,7 @@ impl Period {
         self.until.since(self.since)
     }
 
-    /// Its parts of that length, in order. The last may reach past its end.
+    /// Splits the period into parts of that length. The last may reach past the period's end.
     pub fn parts(self, length: Duration) -> impl Iterator<Item = Self> {
         let starts = successors(Some(self.since), move |&since| Some(since + length));
         let starts = starts.take_while(move |&since| since < self.until);

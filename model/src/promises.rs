@@ -1,4 +1,4 @@
-//! The promises that a snapshot can show to be broken. Every scenario and fault test ends here.
+//! The invariants that can be checked on a snapshot. Every scenario and fault test checks them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +20,7 @@ pub enum Broken {
     Misplaced(RunnerName),
 }
 
-/// Runners that have ended may be among `runners`. They hold no room.
+/// Lists the broken promises. `runners` may include ended runners, which take no room.
 pub fn check(nodes: &[Node], runners: &[Runner], jobs: &[Job]) -> Vec<Broken> {
     let mut broken = Vec::new();
     let mut taken: BTreeMap<_, _> = nodes.iter().map(|n| (&n.name, Resources::default())).collect();
@@ -48,7 +48,7 @@ pub fn check(nodes: &[Node], runners: &[Runner], jobs: &[Job]) -> Vec<Broken> {
         }
     }
     let mut ran = BTreeSet::new();
-    // A scale set's job may have a second record, of its webhooks, which is in no pool.
+    // A scale set's job may have a second record, made from its webhooks. That one has no pool.
     for runner in jobs.iter().filter(|job| job.pool.is_some()).filter_map(|job| job.runner.as_ref())
     {
         if !ran.insert(runner) {

@@ -1,4 +1,4 @@
-//! What a host has been billed at over its life.
+//! The rates at which a host has been billed over its life.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use crate::{Charge, Money, Period, Time};
 /// Past this many, the oldest two are averaged into one, which keeps the total.
 const MAX_RATES: usize = 64;
 
-/// It holds until the next one begins.
+/// A rate applies until the next one begins.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rate {
     pub since: Time,
@@ -17,7 +17,7 @@ pub struct Rate {
     pub volumes: Money,
 }
 
-/// Oldest first. Before the first, the host is billed and has no volume.
+/// The rates, oldest first. Before the first, the host is billed in full and has no volume.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rates(pub Vec<Rate>);
 
@@ -46,7 +46,7 @@ impl Rates {
 
     pub fn change(&mut self, rate: Rate) {
         let present = self.present();
-        if (present.billed, present.volumes) == (rate.billed, rate.volumes) {
+        if present.billed == rate.billed && present.volumes == rate.volumes {
             return;
         }
         self.0.push(Rate { since: rate.since.max(present.since), ..rate });
@@ -62,7 +62,7 @@ impl Rates {
         }
     }
 
-    /// For the part of `period` in which a host at this price was `rented`.
+    /// The charge for the part of `period` in which a host at this price was `rented`.
     pub fn charge(&self, price: Money, rented: Period, period: Period) -> Charge {
         let rates = [Rate::plain(rented.since)].into_iter().chain(self.0.iter().copied());
         let ends = self.0.iter().map(|it| it.since).chain([rented.until]);

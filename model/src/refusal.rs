@@ -1,4 +1,4 @@
-//! Why nodes were passed over.
+//! The reasons why a node cannot take a runner.
 
 use std::{collections::BTreeMap, fmt};
 

@@ -9,7 +9,7 @@ use crate::text::{Invalid, serde_as_text};
 /// Apple's licence allows two macOS VMs on a Mac, and macOS enforces it.
 pub const VMS_PER_NODE: u32 = 2;
 
-/// Kept back for macOS, Tart and `tarter`.
+/// The memory that is reserved for macOS, Tart and `tarter`.
 pub const HOST_RESERVE: Memory = Memory::from_gib(4);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,7 +77,7 @@ pub struct Resources {
 }
 
 impl Resources {
-    /// What VMs may take of a Mac that has so much in all.
+    /// What VMs may take of a Mac with this many cores and this much memory.
     pub fn of_mac(cpu: u32, memory: Memory) -> Self {
         Self { slots: VMS_PER_NODE, cpu, memory: memory.saturating_sub(HOST_RESERVE) }
     }

@@ -21,11 +21,11 @@ pub struct TemplateId(pub u32);
 pub struct Revision {
     #[serde(default)]
     pub number: RevisionNumber,
-    /// As `fleet.yaml` wrote it.
+    /// The image as it is written in `fleet.yaml`.
     pub image: ImageRef,
-    /// What the image was found to be. Every node runs this, however the tag moves.
+    /// The digest that the image resolved to. Every node runs this, even if the tag moves.
     pub pinned: Option<ImageRef>,
-    /// A template is stored apart, as many revisions and pools may share a large one.
+    /// The template is stored separately, as many revisions and pools may share a large one.
     #[serde(default)]
     pub template: TemplateId,
     #[serde(default)]
@@ -43,7 +43,7 @@ pub struct Revision {
     pub called_off: Option<Brake>,
     /// The newest macOS that has been found too old to host it.
     pub too_old: Option<Version>,
-    /// Of the jobs that started while the rollout was under way.
+    /// The results of the jobs that started while its rollout was under way.
     pub tally: Tally,
 }
 
@@ -57,7 +57,7 @@ pub struct Tally {
 
 /// The settings that belong to a revision. [`Pool`] describes each field.
 ///
-/// Those that only an admin may change are not here. Otherwise an undo could lift a confinement.
+/// Settings that only an admin may change are left out, or an undo could lift a restriction.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Template {
     cpu: u32,
@@ -74,7 +74,7 @@ pub struct Template {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunnerRevision {
     pub number: RevisionNumber,
-    /// As `fleet.yaml` wrote it.
+    /// The image as it is written in `fleet.yaml`.
     pub image: ImageRef,
     /// Whether the revision had only a share of the pool's jobs.
     pub is_canary: bool,
@@ -88,20 +88,18 @@ impl fmt::Display for RevisionNumber {
 
 impl Revision {
     pub fn new(image: ImageRef) -> Self {
-        let (number, pinned, template, created, change) = Default::default();
-        let (proven, is_trusted, called_off, too_old, tally) = Default::default();
         Self {
-            number,
+            number: RevisionNumber::default(),
             image,
-            pinned,
-            template,
-            created,
-            change,
-            proven,
-            is_trusted,
-            called_off,
-            too_old,
-            tally,
+            pinned: None,
+            template: TemplateId::default(),
+            created: None,
+            change: String::new(),
+            proven: false,
+            is_trusted: false,
+            called_off: None,
+            too_old: None,
+            tally: Tally::default(),
         }
     }
 
@@ -127,7 +125,7 @@ impl Template {
         Resources { slots: 1, cpu: self.cpu, memory: self.memory }
     }
 
-    /// Puts its settings in place of those that `spec` has.
+    /// Returns `spec` with this template's settings in place of its own.
     pub fn shape(&self, spec: RunnerSpec) -> RunnerSpec {
         let Self { cpu, memory, disk_size, display, random_serial, privacy_grants, .. } = *self;
         let guest =

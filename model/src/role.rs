@@ -1,17 +1,17 @@
-//! Who is calling.
+//! The roles of those who call the controller.
 
 use serde::{Deserialize, Serialize};
 
-/// Written in each certificate. It decides which calls the holder may make.
+/// The role is written in each certificate. It decides which calls the holder may make.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Role {
-    /// Reads, but for logs and the fleet's own text.
+    /// May read everything except logs and the text of `fleet.yaml`.
     Viewer,
-    /// Runs the fleet, within the reach that an admin has given it.
+    /// May run the fleet, within the limits that an admin has set.
     Operator,
     Admin,
     Node,

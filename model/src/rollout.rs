@@ -1,4 +1,4 @@
-//! A pool's way from one revision to the next.
+//! The rollout that takes a pool from one revision to the next.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,18 +16,19 @@ pub struct Rollout {
     pub history: Vec<Revision>,
     pub stage: Stage,
     pub stage_began: Time,
-    /// `None` while it goes on by itself.
+    /// `None` while the rollout proceeds.
     pub brake: Option<Brake>,
     /// Starts of the new revision that have failed since the last that worked.
     pub failures_in_a_row: u32,
-    /// How the last of those failed, or whatever else has halted the rollout.
+    /// Why the last of those starts failed, or whatever else has halted the rollout.
     pub last_failure: Option<String>,
     #[serde(default)]
     pub has_passed_smoke_test: bool,
     /// Whether an operator has vouched for the new revision. Its results are then not judged.
     #[serde(default)]
     pub is_promoted: bool,
-    /// The new revision's jobs against the old one's: which failed, and which of the rest were slow.
+    /// These compare the new revision's jobs with the old one's: first for failures, and then,
+    /// among the jobs that passed, for slowness.
     #[serde(default)]
     pub failures: Comparison,
     #[serde(default)]
@@ -35,7 +36,7 @@ pub struct Rollout {
     /// The evidence, while the rollout is paused because its jobs are slow.
     #[serde(default)]
     pub slowdown: Option<String>,
-    /// Whether an operator has resumed it after that.
+    /// Whether an operator has resumed the rollout after such a pause.
     #[serde(default)]
     pub accepts_slowdown: bool,
     /// The digest that the new revision's tag has moved to, while the pool does not follow it.
@@ -51,7 +52,7 @@ pub enum Stage {
     Fetching,
     /// The pool's smoke test has yet to pass.
     Testing,
-    /// A pool that switches whole waits for the other nodes, or for `promote`.
+    /// A blue-green pool waits for the other nodes to fetch the image, or for `promote`.
     Staged,
     Canary,
     Half,
@@ -64,7 +65,7 @@ pub enum Stage {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Brake {
-    /// It stays at its share, and no more nodes fetch.
+    /// The share of jobs stays as it is, and no more nodes fetch the image.
     Paused,
     /// The new image failed, and every job gets the old one.
     Halted,
@@ -91,7 +92,7 @@ pub struct RolloutView {
     pub rollout: Rollout,
     /// The percentage of jobs that get the new image.
     pub share: u32,
-    /// Of the nodes that could run it, how many have it, and what those that are at it have to say.
+    /// How many nodes could run the image, how many have it, and the progress of those fetching it.
     pub nodes: u32,
     pub fetched: u32,
     pub fetching: Vec<String>,
@@ -119,7 +120,7 @@ pub struct TagView {
 }
 
 impl Rollout {
-    /// For a revision that takes effect at once.
+    /// A finished rollout, for a revision that takes effect at once.
     pub fn done(pool: PoolName, new: Revision, now: Time) -> Self {
         Self {
             pool,
@@ -146,7 +147,7 @@ impl Rollout {
         self.stage == Stage::Done && !self.is_called_off()
     }
 
-    /// Whether the new image is barred, rather than merely on its way.
+    /// Whether the rollout was halted or undone, so that no job may get the new image.
     pub fn is_called_off(&self) -> bool {
         matches!(self.brake, Some(Brake::Halted | Brake::Undone))
     }
@@ -162,8 +163,8 @@ impl Rollout {
         }
     }
 
-    /// What runners are placed by. Until every node holds the new image that is the old one, so
-    /// that no job waits for a pull.
+    /// The revision that runners are placed by. It is the old one until every node holds the new
+    /// image, so that no job waits for a pull.
     pub fn base(&self) -> &Revision {
         self.old
             .as_ref()
@@ -179,7 +180,8 @@ impl Rollout {
     /// Says how `after` differs in the images that it runs, if it does.
     pub fn change_to(&self, after: &Self) -> Option<String> {
         let names: [fn(&Revision) -> String; 2] = [|it| it.image.to_string(), Revision::title];
-        // A tag that merely comes to be pinned, or stops being so, means no other image.
+        // Pinning or unpinning a tag does not change the image, so digests count only if all have
+        // one.
         let mut all = [self, after].into_iter().flat_map(|it| [it.base(), &it.new]);
         let is_pinned = all.all(|it| it.pinned.is_some());
         names.into_iter().take(1 + usize::from(is_pinned)).find_map(|name| {
@@ -202,7 +204,7 @@ impl Rollout {
         [self.base()].into_iter().chain(self.revisions()).find(|it| it.reference() == image)
     }
 
-    /// The new one, the old one, and then the rest.
+    /// The new revision, the old one, and then the history.
     pub fn revisions(&self) -> impl Iterator<Item = &Revision> + Clone {
         [&self.new].into_iter().chain(&self.old).chain(&self.history)
     }

@@ -33,7 +33,7 @@ pub enum Phase {
     Scheduled,
     /// Its VM is being cloned, booted and given its JIT config.
     Creating,
-    /// Its VM is booted and unknown to GitHub, and was not wanted for a job until now, if at all.
+    /// Its VM has booted ahead of any job, and is not registered with GitHub yet.
     Warm,
     /// The runner program has started. It is idle or has a job.
     Running,
@@ -56,8 +56,8 @@ pub enum Order {
     /// Boot it, and fetch no JIT config.
     Warm,
     Run,
-    /// Its registration is gone, which is GitHub's word that it has no job. Stop it once its guest
-    /// shows no live job, or cannot be heard for several minutes.
+    /// Its registration was deleted, which GitHub allows only if it has no job. Stop it once its
+    /// guest shows no live job, or has been silent for several minutes.
     Retire,
     /// Stop it now. Unless the reason [stops jobs](Reason::stops_jobs), this presumes that it has no
     /// JIT config. Its node refuses if it has one, and the order then goes back to `Run`.
@@ -125,7 +125,7 @@ impl Reason {
         }
     }
 
-    /// Whether it is cause enough to stop a VM that may have a job.
+    /// Whether this reason justifies stopping a VM that may have a job.
     pub fn stops_jobs(self) -> bool {
         matches!(self, Self::Forced | Self::JobTimeout)
     }
@@ -148,11 +148,11 @@ pub struct Outcome {
     pub reason: Reason,
     /// The evidence, such as the step that failed and its error. May be empty.
     pub detail: String,
-    /// `None` for a runner that did not fail, and where the evidence points at nobody.
+    /// `None` for a runner that did not fail, and if the cause is unclear.
     pub blame: Option<Blame>,
 }
 
-/// Whose fault a failed start is.
+/// What caused a failed start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Blame {
@@ -217,7 +217,7 @@ pub struct RunnerSpec {
 }
 
 impl RunnerSpec {
-    /// With the usual network, and no folders.
+    /// A spec with the default network and no folders.
     pub fn new(image: ImageRef, cpu: u32, memory: Memory, job_timeout: Duration) -> Self {
         Self {
             image,
@@ -237,7 +237,7 @@ impl RunnerSpec {
         [&self.image].into_iter().chain(&self.or_image)
     }
 
-    /// Equal but for the revision, of which a pool has two during a rollout.
+    /// Whether the specs are equal apart from the revision. A pool has two during a rollout.
     pub fn is_like(&self, other: &Self) -> bool {
         let Self {
             image,
@@ -251,10 +251,14 @@ impl RunnerSpec {
             selector,
             guest,
         } = self;
-        let services = |it: &GuestSettings| (it.remote_login, it.screen_sharing);
-        ((*cpu, *memory, *guest) == (other.cpu, other.memory, other.guest) || *image != other.image)
-            && (*job_timeout, services(guest)) == (other.job_timeout, services(&other.guest))
-            && (softnet, folders, selector) == (&other.softnet, &other.folders, &other.selector)
+        let same_template = *cpu == other.cpu && *memory == other.memory && *guest == other.guest;
+        (same_template || *image != other.image)
+            && *job_timeout == other.job_timeout
+            && guest.remote_login == other.guest.remote_login
+            && guest.screen_sharing == other.guest.screen_sharing
+            && *softnet == other.softnet
+            && *folders == other.folders
+            && *selector == other.selector
     }
 
     pub fn resources(&self) -> Resources {
@@ -267,7 +271,8 @@ impl RunnerSpec {
 pub struct Timeline {
     pub wanted: Time,
     pub scheduled: Option<Time>,
-    /// When a warm runner had booted, and when it was taken for a job. `wanted` is then that job's.
+    /// When a warm runner had booted, and when it was taken for a job. `wanted` is then reset to
+    /// the time of that job.
     pub warm: Option<Time>,
     pub taken: Option<Time>,
     /// From here on GitHub may know the runner, so it may get a job at any moment.
@@ -285,7 +290,7 @@ pub struct Timeline {
     /// When it was ordered to stop.
     pub stopped: Option<Time>,
     pub ended: Option<Time>,
-    /// When a hold got its VM, which no other hold then can.
+    /// When a hold got its VM. No other hold can get it after that.
     pub held: Option<Time>,
 }
 
@@ -303,12 +308,13 @@ pub struct Runner {
     pub pool: PoolName,
     pub spec: RunnerSpec,
     pub phase: Phase,
-    /// `None` while it is pending. Being bound here is what reserves the node's room.
+    /// `None` while it is pending. Setting this is what reserves the room on the node.
     pub node: Option<NodeName>,
     pub order: Order,
     /// Whether it was booted ahead of any job.
     pub began_warm: bool,
-    /// Whether it only tests demand that earlier runners were never given.
+    /// Whether it is a probe, which tests if GitHub will assign jobs that earlier runners never
+    /// got.
     #[serde(default)]
     pub is_probe: bool,
     /// Whether it runs the pool's smoke test, and never a job.
@@ -323,7 +329,7 @@ pub struct Runner {
     /// Since when its guest has not shown the job that it took, once that has lasted some seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jobless_since: Option<Time>,
-    /// Why we want it gone; `None` if we do not.
+    /// Why the controller wants it gone; `None` if it does not.
     pub retiring: Option<Reason>,
     /// The job that GitHub says it took, which need not be the one that caused it.
     pub job: Option<JobId>,
@@ -357,18 +363,19 @@ impl Runner {
         }
     }
 
-    /// Booted or booting, and free for the taking.
+    /// Whether it is a warm VM, booted or booting, that can still be taken for a job.
     pub fn is_warm(&self) -> bool {
         self.order == Order::Warm && self.phase < Phase::Stopping
     }
 
-    /// Whether it has a VM that is, or was, meant for a job. One that is stopped unclaimed is not.
+    /// Whether it has a VM that is or was meant for a job. One that is stopped before it is claimed
+    /// does not count.
     pub fn is_for_a_job(&self) -> bool {
         self.phase != Phase::Pending && (self.is_claimed() || self.order == Order::Run)
     }
 
-    /// Whether a job needs room for it, now or once it is placed. The room of a probe or a smoke
-    /// test buys and keeps no host.
+    /// Whether a job needs room for it, now or once it is placed. No host is bought or kept for a
+    /// probe or a smoke test.
     pub fn is_demand(&self) -> bool {
         (self.phase == Phase::Pending || self.is_for_a_job())
             && (!self.is_probe || self.took_job())
@@ -391,7 +398,8 @@ impl Runner {
         self.timeline.claimed.is_some()
     }
 
-    /// Whether its guest or GitHub has said so. While it lives, this never turns false again.
+    /// Whether its guest or GitHub has reported a job. While it lives, this never turns false
+    /// again.
     pub fn took_job(&self) -> bool {
         self.timeline.job_started.is_some()
     }

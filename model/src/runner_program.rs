@@ -12,7 +12,7 @@ pub struct RunnerProgram {
     pub sha256: Checksum,
 }
 
-/// The release that a pool's GitHub offers. An image's own is used unless it is older than this.
+/// The release that a pool's GitHub offers. The copy in the image is used unless it is older.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PoolProgram {
     pub pool: PoolName,

@@ -1,4 +1,4 @@
-//! A runner scale set: GitHub's own name for a pool, which tells its owner how many jobs it has.
+//! A runner scale set: GitHub's counterpart of a pool, which reports how many jobs it has.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{GitHub, GitHubUrl, Job, Label, Pool, PoolName, RunnerGroup};
 
-/// What GitHub finds a set by. Its id changes if it has to be made again.
+/// The name by which GitHub finds a scale set. The id changes if the set is made again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ScaleSetName {
     pub pool: PoolName,
@@ -51,11 +51,11 @@ pub fn label_difference(pool: &BTreeSet<Label>, set: &BTreeSet<Label>) -> Option
 /// What a scale set said in one message, or when its session was opened or refreshed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ScaleSetNews {
-    /// Its jobs, waiting and running. `None` leaves the last count standing.
+    /// How many jobs it has, waiting and running. `None` keeps the last count.
     pub assigned: Option<u32>,
     /// The running part of `assigned`.
     pub running: Option<u32>,
-    /// For the record only. These are cut short, repeated and reissued, so they are never counted.
+    /// These are only recorded, and never counted: GitHub truncates, repeats and reissues them.
     pub jobs: Vec<Job>,
 }
 

@@ -1,4 +1,4 @@
-//! What the scaler is told, what it may intend, and what it says of itself.
+//! The scaler's input, the changes that it asks for, and the plan that it reports.
 
 use serde::Serialize;
 
@@ -7,13 +7,13 @@ use crate::{
     Problem, Sighting, Time, fleet::Scaling,
 };
 
-/// All that is rented, as it is stored.
+/// The stored state of all node groups and rented hosts.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Estate {
     pub scaling: Scaling,
-    /// In order of preference.
+    /// The groups, in order of preference.
     pub groups: Vec<Group>,
-    /// All but released ones.
+    /// Every host that has not been released.
     pub hosts: Vec<Host>,
     /// False while a new leader has yet to hear from its nodes.
     pub settled: bool,
@@ -21,28 +21,29 @@ pub struct Estate {
     pub spent: Money,
 }
 
-/// A change to the estate. The controller checks each again, and stores it before AWS is called.
+/// A change to the inventory. The controller checks each again, and stores it before AWS is called.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Intent {
-    /// The group has just been seen whole, with this launch template. That is empty if it has none.
+    /// The scaler has just listed the whole group. `template` is empty if it has no launch
+    /// template.
     Surveyed {
         group: GroupId,
         template: String,
         hardware: Hardware,
         mishap: Option<Mishap>,
     },
-    /// This is the host, which is adopted if it is not known.
+    /// AWS has reported this host. It is adopted if the controller does not know it.
     Note {
         group: GroupId,
         host: HostName,
         sighting: Sighting,
     },
-    /// This order came to nothing.
+    /// The order for this host has failed.
     Withdraw {
         host: HostName,
         why: String,
     },
-    /// Its root volume swap is over. If that has failed, its instance is to be terminated.
+    /// The host's root volume swap is over. If it failed, the instance is to be terminated.
     Swapped {
         host: HostName,
         failure: Option<String>,
@@ -52,7 +53,7 @@ pub enum Intent {
         group: GroupId,
         why: String,
     },
-    /// Mark it as surplus.
+    /// Mark the host as surplus.
     Shed {
         host: HostName,
     },
@@ -60,11 +61,11 @@ pub enum Intent {
         host: HostName,
         departure: Departure,
     },
-    /// Take back one that is surplus or draining.
+    /// Return a surplus or draining host to service.
     Keep {
         host: HostName,
     },
-    /// These three cannot be taken back.
+    /// This and the two below cannot be undone.
     Swap {
         host: HostName,
         ami: AmiId,
@@ -90,7 +91,7 @@ impl Intent {
     }
 }
 
-/// The scaler's account of its last round.
+/// The scaler's report of its last round.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Plan {
     pub at: Time,
@@ -99,18 +100,18 @@ pub struct Plan {
     /// What it is doing or waiting for, each with its reason.
     pub steps: Vec<String>,
     pub problems: Vec<Problem>,
-    /// For each pool whose runners find no room.
+    /// An estimate for each pool whose runners find no room.
     pub prospects: Vec<Prospect>,
     pub forecasts: Vec<Forecast>,
 }
 
-/// For the pools whose first choice is one node group.
+/// The forecast for the pools whose first choice is this node group.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Forecast {
     pub node_group: GroupName,
     /// Recent demand, as a share of what is usual.
     pub level: f32,
-    /// How far it was off in the last week, as a share of the jobs; `None` until a week can tell.
+    /// The last week's error, as a share of the jobs; `None` until there is a week to judge by.
     pub error: Option<f32>,
     /// Whether it holds fewer hosts than the wait target needs, to stay within the budget.
     pub is_limited_by_budget: bool,

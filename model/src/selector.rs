@@ -37,7 +37,7 @@ impl Selector {
     }
 }
 
-/// Each key has its values in one text, with commas between, so that `26` or `15.10` stay as written.
+/// A key's values are one string, separated by commas, so that `26` or `15.10` stay as written.
 impl<'de> Deserialize<'de> for Selector {
     fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let written = Option::<BTreeMap<String, String>>::deserialize(input)?.unwrap_or_default();

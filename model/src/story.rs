@@ -6,34 +6,37 @@ use crate::{Explanation, Runner, Time, Verdict, time::brief};
 
 pub struct Step {
     pub at: Time,
-    /// Since the step before. `None` for the first.
+    /// The time since the step before. `None` for the first.
     pub after: Option<Duration>,
     pub what: String,
 }
 
 /// How long a waiting job has yet to wait, or which runner took it. `None` if neither is known.
-pub fn detail(it: &Explanation, now: Time) -> Option<String> {
-    if it.verdict == Verdict::Waiting {
-        let start = match it.estimated_start {
+pub fn detail(explanation: &Explanation, now: Time) -> Option<String> {
+    if explanation.verdict == Verdict::Waiting {
+        let start = match explanation.estimated_start {
             Some(start) if start > now => {
                 format!("should start in about {}", brief(start.since(now)))
             }
             Some(_) => "should start any moment".into(),
             None => "there is too little to estimate its start by".into(),
         };
-        return Some(format!("It has waited {}, and {start}.", brief(now.since(it.job.queued_at))));
+        return Some(format!(
+            "It has waited {}, and {start}.",
+            brief(now.since(explanation.job.queued_at))
+        ));
     }
-    let runner @ Runner { name, pool, node, .. } = it.runner.as_ref()?;
+    let runner @ Runner { name, pool, node, .. } = explanation.runner.as_ref()?;
     let node = or_dash(node.as_ref());
     Some(format!("Runner {name} of {pool}, on {node}, from the image {}.", runner.image_title()))
 }
 
 /// Empty until the job has started or ended.
-pub fn timeline(it: &Explanation) -> Vec<Step> {
-    if !matches!(it.verdict, Verdict::Running | Verdict::Ended | Verdict::Unknown) {
+pub fn timeline(explanation: &Explanation) -> Vec<Step> {
+    if !matches!(explanation.verdict, Verdict::Running | Verdict::Ended | Verdict::Unknown) {
         return Vec::new();
     }
-    let (job, runner) = (&it.job, it.runner.as_ref());
+    let (job, runner) = (&explanation.job, explanation.runner.as_ref());
     let ours = runner.map(|runner| runner.timeline.clone()).unwrap_or_default();
     let outcome = runner.and_then(|runner| runner.outcome.as_ref());
     // GitHub's times are whole seconds by its own clock, so ours are used where there are both.
@@ -52,7 +55,7 @@ pub fn timeline(it: &Explanation) -> Vec<Step> {
         (ours.ended, format!("runner gone, as {}", or_dash(outcome))),
         (ours.held, "VM held".into()),
     ];
-    // News of a step can overtake that of the one before, which must have come first.
+    // A step may be reported before the one that preceded it, so times are kept from going back.
     let mut latest = Time::default();
     let mut in_order = |at: Time| {
         latest = latest.max(at);

@@ -1,4 +1,4 @@
-//! The text of a name. Planners look names up and compare them more than they do anything else.
+//! The string type of names. It is built for comparison, on which planners spend most time.
 
 use std::{
     cmp::Ordering,
@@ -7,15 +7,15 @@ use std::{
     sync::Arc,
 };
 
-/// Compares as its text does, but seldom has to read it.
+/// A string that orders like its text, but can usually be compared without following a pointer.
 #[derive(Clone)]
 pub struct Symbol {
-    /// The first bytes, most significant first. They are the whole of most names.
+    /// The first bytes of the text, most significant first. Most names fit in them entirely.
     head: [u64; HEAD_BYTES / 8],
     text: Arc<str>,
 }
 
-/// As long as a runner's name.
+/// The length of a runner's name.
 const HEAD_BYTES: usize = 24;
 
 impl From<String> for Symbol {

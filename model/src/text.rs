@@ -1,6 +1,6 @@
-//! Values that are written as text: how they are refused, and how they are shown.
+//! Helpers for values that are written as text: parse errors, serde and safe printing.
 
-/// Text that is not what it should be, with the way to put it right.
+/// A parse error, with advice on how to fix the text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {what}: {cure}")]
 pub struct Invalid {
@@ -33,14 +33,14 @@ macro_rules! serde_as_text {
 }
 pub(crate) use serde_as_text;
 
-/// The known word that `typed` is most likely a slip for.
+/// The known word that `typed` is most likely a misspelling of.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let likeness = |word: &str| strsim::jaro_winkler(&typed, word);
     known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
-/// Someone else's text as one line of at most `limit` characters that cannot drive a terminal.
+/// Makes untrusted text one line of at most `limit` characters, with no terminal control codes.
 pub fn printable(text: &str, limit: usize) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().take(limit).map(|c| if c.is_control() || reorders(c) { ' ' } else { c }).collect()

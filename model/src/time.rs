@@ -41,7 +41,7 @@ impl Time {
         self.since(other).max(other.since(self))
     }
 
-    /// This moment by another clock, which read `to` when this one read `from`.
+    /// Converts this moment to another clock, which read `to` when this one read `from`.
     pub fn shifted(self, from: Self, to: Self) -> Self {
         Self::from_unix_millis(self.unix_millis() - from.unix_millis() + to.unix_millis())
     }
@@ -91,7 +91,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
         })
 }
 
-/// A duration at a glance, in at most two units: `0.4s`, `42s`, `3m10s`, `2h5m`, `6d`.
+/// Formats a duration in at most two units: `0.4s`, `42s`, `3m10s`, `2h5m`, `6d`.
 pub fn brief(duration: Duration) -> String {
     let two = |large, unit, small, small_unit| match small {
         0 => format!("{large}{unit}"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 const KEPT: usize = 5;
-/// A longer one had some other cause, such as a scaler that was down.
+/// A longer sample is dropped, as it has some other cause, such as a scaler that was down.
 const LONGEST: Duration = Duration::from_hours(12);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Samples {
         }
     }
 
-    /// Of two in the middle, it is the longer. `None` until there is a sample.
+    /// With an even number of samples, the longer of the middle two. `None` if there are none.
     pub fn median(&self) -> Option<Duration> {
         let mut sorted = self.0.clone();
         sorted.sort_unstable();

@@ -13,7 +13,7 @@ use crate::{
 pub struct PoolView {
     pub name: PoolName,
     pub labels: BTreeSet<Label>,
-    /// Until a rollout is done, and after an undo, the old one.
+    /// The image that runners are placed by: the old one during a rollout and after an undo.
     pub image: ImageRef,
     pub cpu: u32,
     pub memory: Memory,
@@ -23,13 +23,13 @@ pub struct PoolView {
     pub queued: Option<u32>,
     /// Whether more may wait than `queued`. GitHub shows a scale set no job beyond its capacity.
     pub queue_hidden: bool,
-    /// Jobs that are left out of `queued`, as GitHub counts them and gives them to no idle runner.
+    /// Jobs that are left out of `queued`, because GitHub counts them but gives them to no runner.
     pub unservable: u32,
     /// The part of `queued` that GitHub no longer assigns to the pool's scale set.
     pub stranded: u32,
     /// Runners that hold a slot and show no progress.
     pub stuck: u32,
-    /// Its booted warm VMs, and how many it should have; `None` for `warm: auto`.
+    /// How many warm VMs have booted, and how many it should have. `warm: auto` has no target.
     pub warm: u32,
     pub warm_target: Option<u32>,
     pub pending: u32,
@@ -47,7 +47,7 @@ impl PoolView {
     }
 }
 
-/// `known` jobs wait, and more may if some are `hidden`.
+/// Formats a queue of `known` jobs, with a `+` if more may be `hidden`.
 pub fn queue_text(known: u32, hidden: bool) -> String {
     match (known, hidden) {
         (0, true) => "unknown".into(),
@@ -81,7 +81,7 @@ pub struct RunnerView {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ScheduleView {
-    /// One of these says whose it is.
+    /// Exactly one of `pool` and `node_group` is set.
     pub pool: Option<PoolName>,
     pub node_group: Option<GroupName>,
     pub in_force: ScheduleEntry,
@@ -91,7 +91,7 @@ pub struct ScheduleView {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ScheduleEntry {
     pub at: Time,
-    /// The same, in the schedule's time zone.
+    /// `at` in the schedule's time zone.
     pub local_time: String,
     /// The settings, and the rule or exception that they come from.
     pub set: String,
@@ -104,10 +104,11 @@ pub struct HostView {
     pub host: Host,
     /// `None` for a released host whose group has been removed.
     pub node_group: Option<GroupName>,
-    /// What its node has yet to do to be in service; `None` if it has none or is in service.
+    /// What its node has yet to do to come into service; `None` if there is no node or nothing
+    /// left.
     pub startup: Option<String>,
     pub releasable_from: Option<Time>,
-    /// So far.
+    /// Its cost so far.
     pub cost: Money,
 }
 
@@ -116,7 +117,7 @@ pub struct AmiRolloutView {
     pub node_group: GroupName,
     #[serde(flatten)]
     pub rollout: AmiRollout,
-    /// All of the group's hosts, and of those, the ones that are yet to be replaced and the ones in
+    /// How many hosts the group has, how many of them are yet to be replaced, and how many are in
     /// service on the new template.
     pub hosts: u32,
     pub outdated: u32,

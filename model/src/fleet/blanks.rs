@@ -1,4 +1,4 @@
-//! Keys that are given no value. Most would then mean "no limit", which is seldom what was meant.
+//! Finds keys that have no value. Most would then mean "no limit", which is seldom what was meant.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use serde_saphyr::Spanned;
 
 use super::{Mistake, parse::options};
 
-/// Leaving one of these empty loosens nothing.
+/// Leaving one of these keys empty removes no limit.
 const HARMLESS: [&str; 16] = [
     "allow",
     "app",

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Fleet;
 
 impl Fleet {
-    /// Names all that differs from `before`. It gives no value but that of a new image.
+    /// Lists every difference from `before`. The only value that it shows is that of a new image.
     pub fn changes(&self, before: &Self) -> Vec<String> {
         let mut changes = Vec::new();
         if self.github != before.github {
@@ -33,7 +33,7 @@ impl Fleet {
     }
 }
 
-/// `detail` adds to the line of one that has changed.
+/// Lists the items that were added, changed or removed. `detail` adds to the line of a change.
 fn compare<T: PartialEq + Serialize>(
     kind: &str,
     before: &[T],

@@ -55,12 +55,18 @@ fn number_or_text<'de, D: serde::Deserializer<'de>>(input: D) -> Result<String, 
 impl GitHub {
     /// A block with only its `url`, and so no credentials yet.
     pub fn at(url: GitHubUrl) -> Self {
-        let (token_file, app, ca_file, proxy, webhook_secret_file, sqs_queue_url) =
-            Default::default();
-        Self { url, token_file, app, ca_file, proxy, webhook_secret_file, sqs_queue_url }
+        Self {
+            url,
+            token_file: None,
+            app: None,
+            ca_file: None,
+            proxy: None,
+            webhook_secret_file: None,
+            sqs_queue_url: None,
+        }
     }
 
-    /// Each file that the block names, after its key.
+    /// Each file that the block names, with the key that names it.
     pub fn secret_files(&self) -> impl Iterator<Item = (&str, &SecretFile)> {
         let files = [
             ("token_file", self.token_file.as_ref()),

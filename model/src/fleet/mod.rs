@@ -165,7 +165,7 @@ fn default_weight() -> u32 {
     1
 }
 
-/// For a list whose items have all been commented out.
+/// Reads a key with no value as the default, as when a list's items are all commented out.
 fn may_be_blank<'de, D, T>(input: D) -> Result<T, D::Error>
 where
     D: serde::Deserializer<'de>,
@@ -174,7 +174,7 @@ where
     Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
-/// Naming the key asks for the protection, even if all that is under it has been commented out.
+/// The key alone turns Softnet on, even if everything under it has been commented out.
 fn is_on_if_named<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Softnet>, D::Error> {
     may_be_blank(input).map(Some)
 }
@@ -246,7 +246,8 @@ impl Fleet {
         same_url.max_by_key(|github| *github == stored).unwrap_or(stored)
     }
 
-    /// Every secret that a `github` block or a registry names, after its key, as in `github.token_file`.
+    /// Every secret that a `github` block or a registry names, with its key, such as
+    /// `github.token_file`.
     pub fn secret_files(&self) -> Vec<(String, &SecretFile)> {
         let in_pools = self.pools.iter().enumerate();
         let in_pools =
@@ -266,7 +267,7 @@ impl Fleet {
         self.registries.iter().find(|it| it.host.eq_ignore_ascii_case(image.registry()))
     }
 
-    /// What is legal in the file, and most likely not what its author wants.
+    /// Warns of settings that are legal, but most likely not what the author wants.
     pub fn warnings(&self) -> Vec<String> {
         let looks_secret = |name: &&EnvName| {
             let name = name.as_str().to_uppercase();

@@ -155,20 +155,20 @@ impl NodeGroup {
         Some(Resources::of_mac(self.cpu?, self.memory?))
     }
 
-    /// Those that each of its nodes is given.
+    /// The labels that each of the group's nodes is given.
     pub fn node_labels(&self) -> NodeLabels {
         let own = [("node-group", self.name.as_str()), ("region", self.ec2.region.as_str())];
         let own = own.into_iter().filter_map(|(key, it)| key.parse().ok().zip(it.parse().ok()));
         own.chain(self.labels.clone()).collect()
     }
 
-    /// Going by these settings alone.
+    /// Whether a host could hold such a VM, going by these settings alone.
     pub fn could_hold(&self, spec: &RunnerSpec) -> bool {
         self.capacity().is_none_or(|it| it.covers(spec.resources()))
             && spec.selector.selects(&self.node_labels())
     }
 
-    /// How many more it may buy now, given all of its `hosts`.
+    /// How many more hosts the group may buy now, given all of its `hosts`.
     pub fn may_buy<'a>(&self, hosts: impl Iterator<Item = &'a Host>, now: Time) -> u32 {
         let (mut room, mut today) =
             (self.max_hosts, self.max_purchases_per_day.unwrap_or(u32::MAX));

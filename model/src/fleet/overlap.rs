@@ -35,7 +35,7 @@ impl Fleet {
         overlaps
     }
 
-    /// Only each [`Overlap::Name`], which is cheaper to find.
+    /// Finds only each [`Overlap::Name`], which is cheaper than finding all overlaps.
     pub fn name_overlaps(&self) -> Vec<Overlap> {
         name_overlaps(&self.holders())
     }
@@ -63,7 +63,7 @@ fn name_overlap(label: &Label, holders: &Holders) -> Option<Overlap> {
     (!others.is_empty()).then(|| Overlap::Name { pool: pool.name.clone(), others })
 }
 
-/// Those whose jobs may go to another of them that has a different image.
+/// The pools whose jobs may go to another of the `holders` that has a different image.
 fn with_rival_images(holders: &Holders) -> Vec<PoolName> {
     let kinds = BTreeSet::from_iter(holders.iter().map(|(pool, url)| (&pool.image, *url)));
     let rivalled = holders.iter().filter(|(pool, url)| {
@@ -94,7 +94,7 @@ impl Overlap {
         Problem { what, cure: Some(cure) }
     }
 
-    /// The problem and its cure, in one line.
+    /// The problem and its remedy, in one line.
     pub fn warning(&self) -> String {
         let Problem { what, cure } = self.problem();
         format!("{what}; {}", cure.unwrap_or_default())

@@ -1,4 +1,4 @@
-//! From the text of `fleet.yaml` to a fleet, or to the line, key and cure of its first mistake.
+//! Parses `fleet.yaml`, or reports the line and key of its first error and how to fix it.
 
 use std::fmt;
 
@@ -21,7 +21,7 @@ pub struct Mistake {
 }
 
 impl Mistake {
-    /// A mistake at `key` in the file `yaml`.
+    /// An error at `key` in the file `yaml`.
     pub fn at(yaml: &str, key: String, message: String) -> Self {
         Self { line: locate::line_of(yaml, &key), key, message }
     }
@@ -54,7 +54,7 @@ impl Fleet {
         let mut fleet = parsed.map_err(|error| {
             let key = track.path().to_string().trim_matches(['.', '?']).to_owned();
             let message = explain(error.original_error());
-            // A key cannot be found in text that is not YAML, and then it is not the culprit.
+            // If the key cannot be found, the text is not valid YAML, and the key is not at fault.
             match locate::line_of(yaml, &key) {
                 Some(line) => Mistake { line: Some(line), key, message },
                 None => not_yaml(yaml, &error, message),
@@ -95,7 +95,7 @@ fn not_yaml(yaml: &str, error: &Error, message: String) -> Mistake {
 fn explain(error: &Error) -> String {
     match error {
         Error::SerdeUnknownField { field, expected, .. } => {
-            // ARC's word for it is spelt like its opposite here.
+            // ARC's `minRunners` is our `warm`, but the nearest spelling is `max_runners`.
             let field =
                 if ["minRunners", "min_runners"].contains(&&**field) { "warm" } else { field };
             let guess = nearest(field, expected.iter().copied()).unwrap_or_default();

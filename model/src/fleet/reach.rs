@@ -1,7 +1,7 @@
 //! The changes to a fleet that only an admin may make.
 //!
-//! Labels route a job to a pool, and the pool decides what the job can reach. So an operator may not
-//! change a pool's reach, and may not open a way from any job to a reach that it could not have had.
+//! Labels route a job to a pool, and the pool decides what the job can reach. So an operator may
+//! not change a pool's reach, nor route any job to a reach that it could not have had before.
 
 use std::collections::BTreeSet;
 
@@ -52,7 +52,7 @@ impl Grant {
         self.labels.is_superset(&other.labels) && self.reach == other.reach
     }
 
-    /// Why an operator may not bring this about, given the `present` grants and the `former` ones.
+    /// Why an operator may not make this grant, given the `present` grants and the `former` ones.
     fn refusal(&self, present: &[Self], former: &[&Self]) -> Option<String> {
         let Self { pool, labels, reach } = self;
         let old = present.iter().find(|it| it.pool == *pool);
@@ -89,7 +89,7 @@ impl Fleet {
     }
 
     /// The first change from `before` that only an admin may make. `former` has the grants of
-    /// earlier fleets, so that no series of changes does what one may not.
+    /// earlier fleets, so that an operator cannot make such a change in several steps.
     pub fn admins_change(&self, before: &Self, former: &[&Grant]) -> Option<String> {
         if self.github != before.github || self.githubs() != before.githubs() {
             return Some("a github block".into());
@@ -100,7 +100,7 @@ impl Fleet {
         if self.scaling.monthly_budget != before.scaling.monthly_budget {
             return Some("scaling.monthly_budget".into());
         }
-        // The block says which instances may join as nodes, and the price how far the budget goes.
+        // The `ec2` block says which instances may join, and the prices how far the budget goes.
         let is_new = |group: &&NodeGroup| {
             let prices = |it: &NodeGroup| (it.price_per_hour, it.volume_price_per_hour);
             before

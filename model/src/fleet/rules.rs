@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{Demand, Fleet, GitHub, GroupSettings, NodeGroup, Pool, Registry, Scaling};
 use crate::{HOST_RESERVE, ImageRef, Memory, Money, Scope, SecretFile};
 
-/// GitHub takes no more in one registration.
+/// GitHub accepts no more labels than this in one registration.
 const MAX_LABELS: usize = 100;
 
-/// The key at fault, and what is wrong with its cure.
+/// The key at fault, and a message that says what is wrong and how to fix it.
 pub type Fault = (String, String);
 
 pub fn first_broken(fleet: &Fleet) -> Option<Fault> {

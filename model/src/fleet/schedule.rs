@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, Time, text::serde_as_text};
 
-/// Even a rule for a leap day fires in this time. Rules that have changed nothing in it are given up on.
+/// Even a rule for a leap day fires within this time. Rules that change nothing for so long are not
+/// searched further.
 const LONGEST_CYCLE: Duration = Duration::from_hours(4 * 366 * 24);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,7 +55,7 @@ pub struct InForce<'a, S> {
 }
 
 impl<S: PartialEq> Schedule<S> {
-    /// Of those that apply equally, the last in the file wins. `None` if none does.
+    /// The settings in force. If several apply equally, the last in the file wins.
     pub fn at(&self, now: Time) -> Option<InForce<'_, S>> {
         let local = now.in_zone(&self.time_zone.0);
         let today = Day(local.date());
@@ -102,7 +103,8 @@ impl<S: PartialEq> Schedule<S> {
                 for at in turns.by_ref().filter(|&at| at > now) {
                     let next = self.at(at);
                     if next.as_ref().map(|it| it.set) != set {
-                        (set, since) = (next.as_ref().map(|it| it.set), at);
+                        set = next.as_ref().map(|next| next.set);
+                        since = at;
                         return Some((at, next));
                     }
                 }
@@ -148,7 +150,7 @@ impl<S: PartialEq> Schedule<S> {
         Some(turns)
     }
 
-    /// The key at fault, and what is wrong with its cure. `check` judges each of the settings.
+    /// The key at fault and a message, if the schedule is invalid. `check` validates each setting.
     pub(super) fn fault(
         &self,
         check: impl Fn(&S) -> Option<&'static str>,
@@ -184,7 +186,7 @@ impl<S> Exception<S> {
 pub struct Zone(TimeZone);
 
 impl Zone {
-    /// A time as the clocks there show it.
+    /// Formats a time as it is in this zone.
     pub fn show(&self, time: Time) -> String {
         time.in_zone(&self.0).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
     }
@@ -198,7 +200,7 @@ impl Zone {
 impl FromStr for Zone {
     type Err = Invalid;
 
-    /// From the rules built into this release, so that every machine reads it alike.
+    /// Uses the time zone database built into this release, so that every machine agrees.
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let zone = TimeZoneDatabase::bundled().get(text.trim()).map(Self);
         zone.map_err(|_| {
@@ -244,7 +246,7 @@ impl FromStr for Cron {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let fields: Vec<_> = text.split_whitespace().collect();
         let parsed = fields.join(" ").parse::<croner::Cron>().ok().filter(|_| fields.len() == 5);
-        // One such as the 30th of February parses, and never fires.
+        // An expression such as the 30th of February parses, but never fires.
         let start = Time::default().in_zone(&TimeZone::UTC);
         let parsed = parsed.filter(|cron| cron.find_next_occurrence(&start, true).is_ok());
         let cure = "give minute, hour, day, month and weekday, as in \"0 7 * * 1-5\"";

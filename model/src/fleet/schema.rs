@@ -11,13 +11,13 @@ use super::{
 use crate::Selector;
 
 impl Fleet {
-    /// In draft 7, which editors know best.
+    /// The schema is in draft 7, which editors support best.
     pub fn schema() -> Schema {
         SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>()
     }
 }
 
-/// Anything that is read as text. YAML takes `26` or `true` for something else, and we do not.
+/// Any value that is read as text. YAML takes `26` for a number and `true` for a boolean.
 pub struct Text;
 
 /// Describes a type in place, wherever it is used.

@@ -5,11 +5,11 @@ use serde::Serialize;
 use super::{Fleet, Pool, rules::Fault};
 use crate::packing::{MAX_UNPACKED_BYTES, pack};
 
-/// The fleet is one record, and a store takes 1 MiB at a time.
+/// The fleet is stored as one record, and a store accepts 1 MiB at a time.
 const MAX_STORED_BYTES: usize = 1000 << 10;
 /// A pool's settings are copied into each of its runners, and into every report of their nodes.
 const MAX_SETTINGS_BYTES: usize = 64 << 10;
-/// A guest gets these in one message.
+/// A guest gets its pool's variables and scripts in one message.
 const MAX_HAND_OVER_BYTES: usize = 256 << 10;
 
 fn bytes(value: &impl Serialize) -> usize {

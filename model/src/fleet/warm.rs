@@ -65,7 +65,7 @@ impl Warm {
         }
     }
 
-    /// What is wrong with it, and the cure.
+    /// What is wrong with the setting and how to fix it; `None` if it is valid.
     pub(super) fn fault(&self) -> Option<&'static str> {
         match self {
             Self::Rule(Rule::Ladder(it))
