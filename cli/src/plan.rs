@@ -1,6 +1,6 @@
 //! `plan`: what the scaler is doing, or in a dry run would do, and why.
 
-use tartfleet_model::{Forecast, GroupPlan, Plan, Time, printable, time::brief};
+use tartfleet_model::{Forecast, GroupPlan, ScalingPlan, Time, printable, time::brief};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 
@@ -24,7 +24,7 @@ impl Args {
     }
 }
 
-fn print(plan: &Plan, now: Time) -> anyhow::Result<()> {
+fn print(plan: &ScalingPlan, now: Time) -> anyhow::Result<()> {
     let groups = plan.groups.iter().map(
         |GroupPlan { name, hosts, wanted, why, min_hosts, max_hosts, .. }| {
             let [hosts, wanted, min, max] =

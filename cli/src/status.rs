@@ -1,6 +1,6 @@
 //! `status`: the fleet on one screen, problems first.
 
-use tartfleet_model::{ApiView, FleetStatus, NodeTally, SourceView, Time, time::brief};
+use tartfleet_model::{ApiView, FleetStatus, NodeCounts, SourceView, Time, time::brief};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 
@@ -37,7 +37,7 @@ fn print(status: &FleetStatus, now: Time) -> anyhow::Result<()> {
         count => say!("{count} problems:")?,
     }
     output::problems(&status.problems)?;
-    let NodeTally { total, schedulable, slots, slots_used } = status.nodes;
+    let NodeCounts { total, schedulable, slots, slots_used } = status.nodes;
     say!(
         "\nNodes open to work: {schedulable} of {total}. Their slots in use: {slots_used} of {slots}."
     )?;

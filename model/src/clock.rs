@@ -16,7 +16,7 @@ const STEP: Duration = Duration::from_secs(10);
 
 /// Whether other machines' clocks agree with this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ClockStatus {
     Unconfirmed,
     Confirmed,
     /// None has agreed with it, and at least one has disagreed.
@@ -27,7 +27,7 @@ pub enum Standing {
 pub struct Clock {
     /// What it read, or would have read, when the machine booted.
     pub boot: Time,
-    pub standing: Standing,
+    pub standing: ClockStatus,
     /// How often it has been corrected by more than a few seconds.
     pub steps: u32,
 }
@@ -35,7 +35,7 @@ pub struct Clock {
 impl Clock {
     pub fn new(system: Time, uptime: Duration) -> Self {
         let boot = Time::default().shifted(Time::default() + uptime, system);
-        Self { boot, standing: Standing::Unconfirmed, steps: 0 }
+        Self { boot, standing: ClockStatus::Unconfirmed, steps: 0 }
     }
 
     pub fn read(&self, uptime: Duration) -> Time {
@@ -50,16 +50,16 @@ impl Clock {
             self.steps += u32::from(system.distance(ours) > STEP);
         }
         if theirs.distance(self.read(uptime)) <= TOLERANCE {
-            self.standing = Standing::Confirmed;
-        } else if self.standing == Standing::Unconfirmed {
-            self.standing = Standing::Disputed;
+            self.standing = ClockStatus::Confirmed;
+        } else if self.standing == ClockStatus::Unconfirmed {
+            self.standing = ClockStatus::Disputed;
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Standing::*, *};
+    use super::{ClockStatus::*, *};
 
     #[test]
     fn it_takes_two_witnesses_to_move_it() {

@@ -46,14 +46,14 @@ pub struct Problem {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct FleetStatus {
     pub problems: Vec<Problem>,
-    pub nodes: NodeTally,
+    pub nodes: NodeCounts,
     pub pools: Vec<PoolView>,
     pub sources: Vec<SourceView>,
     pub apis: Vec<ApiView>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct NodeTally {
+pub struct NodeCounts {
     pub total: u32,
     /// The number of nodes that accept work. The slots below are theirs.
     pub schedulable: u32,

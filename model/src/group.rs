@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Brake, Evidence, Host, Mishap, Money, Resources, RunnerSpec, Stage, Tally, Time, Timings,
-    comparison::Comparison, fleet::NodeGroup,
+    Evidence, Host, Mishap, Money, PauseState, Resources, RolloutCounts, RunnerSpec, Stage, Time,
+    Timings, comparison::Comparison, fleet::NodeGroup,
 };
 
 /// The longest scrub time that AWS documents for Apple silicon.
@@ -23,7 +23,7 @@ pub struct Group {
     pub removed: bool,
     pub rollout: AmiRollout,
     /// The last purchase that AWS refused; `None` if one has worked since.
-    pub setback: Option<Setback>,
+    pub setback: Option<BackOff>,
     /// How many hosts in a row have failed. `last_failed_node` is when the last one did.
     pub failed_nodes: u32,
     pub last_failed_node: Time,
@@ -47,7 +47,7 @@ pub struct Hardware {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct BackOff {
     pub why: String,
     /// Until this time, demand goes to the next group.
     pub until: Time,
@@ -62,12 +62,12 @@ pub struct AmiRollout {
     pub stage: Stage,
     pub began: Time,
     /// `Paused` or `Halted`; `None` while the rollout proceeds.
-    pub brake: Option<Brake>,
+    pub brake: Option<PauseState>,
     /// What halted it.
     pub failure: Option<String>,
     /// The results of jobs on nodes of this template and of earlier ones.
-    pub new: Tally,
-    pub old: Tally,
+    pub new: RolloutCounts,
+    pub old: RolloutCounts,
     /// Jobs that failed on new nodes since one last passed there, minus those that failed on old
     /// ones.
     pub failures_in_a_row: u32,
@@ -139,8 +139,8 @@ impl AmiRollout {
             began,
             brake: None,
             failure: None,
-            new: Tally::default(),
-            old: Tally::default(),
+            new: RolloutCounts::default(),
+            old: RolloutCounts::default(),
             failures_in_a_row: 0,
             failures: Comparison::default(),
             failed_swaps: 0,
@@ -152,7 +152,7 @@ impl AmiRollout {
     }
 
     pub fn is_halted(&self) -> bool {
-        self.brake == Some(Brake::Halted)
+        self.brake == Some(PauseState::Halted)
     }
 
     /// Whether new nodes fail so many jobs that it is unlikely to be the jobs' own doing.
@@ -165,7 +165,7 @@ impl AmiRollout {
     /// more.
     pub fn condemns(&self, host: &Host) -> bool {
         if host.is_outdated() {
-            let Tally { jobs_passed, jobs_failed, .. } = self.old;
+            let RolloutCounts { jobs_passed, jobs_failed, .. } = self.old;
             self.stage == Stage::Finishing && jobs_passed == 0 && jobs_failed >= FAILURES_ALONE
         } else {
             self.stage == Stage::Canary && self.old.jobs_passed > 0 && self.fails_jobs()

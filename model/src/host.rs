@@ -28,7 +28,7 @@ pub struct Host {
     pub allocation: Option<Allocation>,
     pub instance: Option<Instance>,
     /// Why its instance is being or was removed. `None` once it has a new instance.
-    pub departure: Option<Departure>,
+    pub departure: Option<DisruptionReason>,
     /// Since when it has made no progress towards a node in service; `None` while it has one.
     pub unfit_since: Option<Time>,
     /// When it was adopted, for as long as it may be running jobs that the controller has no record
@@ -119,7 +119,7 @@ pub enum HostState {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
-pub enum Departure {
+pub enum DisruptionReason {
     #[strum(to_string = "it is not needed")]
     Unneeded,
     #[strum(to_string = "its launch template has changed")]
@@ -138,7 +138,7 @@ pub enum Departure {
 
 /// The state of a host as AWS reports it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct Observation {
     pub allocation: Allocation,
     /// Whether the host is ready for a launch, ignoring any instance that is on it.
     pub available: bool,
@@ -150,7 +150,7 @@ pub struct Sighting {
     pub volumes: Money,
 }
 
-impl Sighting {
+impl Observation {
     /// An observation of a host that is neither ready nor in use.
     pub fn bare(allocation: Allocation) -> Self {
         Self {
@@ -210,9 +210,9 @@ impl Host {
     }
 
     /// The record, updated with what AWS has reported.
-    pub fn after(&self, sighting: &Sighting, now: Time) -> Self {
+    pub fn after(&self, sighting: &Observation, now: Time) -> Self {
         use HostState::*;
-        let Sighting { allocation, available, instance, released, is_pending, volumes } =
+        let Observation { allocation, available, instance, released, is_pending, volumes } =
             sighting.clone();
         let is_same = instance.as_ref().map(|it| &it.id) == self.instance.as_ref().map(|it| &it.id);
         // An adopted host may be listed before its instance is.

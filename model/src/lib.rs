@@ -58,15 +58,17 @@ pub use cost::{Charge, CostLine, Purpose};
 pub use event::{Event, EventKind};
 pub use evidence::{Evidence, HOSTS_ON_TRIAL, HostFailure, Mishap, RUNNERS_IN_VAIN};
 pub use explanation::{
-    Allowance, ApiView, Explanation, FleetStatus, NodeTally, Problem, SourceView, Verdict,
+    Allowance, ApiView, Explanation, FleetStatus, NodeCounts, Problem, SourceView, Verdict,
 };
 pub use fleet::{Demand, Fleet, GitHub, Pool, RegistryLogin};
 pub use github_url::{GitHubUrl, Scope};
-pub use group::{AmiRollout, Group, Hardware, Setback};
+pub use group::{AmiRollout, BackOff, Group, Hardware};
 pub use guest::{Folder, GuestSettings, HandOver, JitConfig, PoolSecrets, SecretValues, Softnet};
 pub use hardware::{DiskSize, DisplaySize};
 pub use hold::{HeldVm, Hold, HoldOrder};
-pub use host::{Allocation, Departure, Host, HostState, Instance, MINIMUM_RENTAL, Sighting, Swap};
+pub use host::{
+    Allocation, DisruptionReason, Host, HostState, Instance, MINIMUM_RENTAL, Observation, Swap,
+};
 pub use job::{Conclusion, GitHubJobId, Job, JobEvent, JobState};
 pub use job_query::JobQuery;
 pub use money::Money;
@@ -75,7 +77,7 @@ pub use names::{
     HostId, HostName, HostPath, ImageRef, InstanceId, JobId, Label, NodeLabel, NodeName, PoolName,
     Region, Repository, RoleName, RunnerGroup, RunnerName, SecretFile,
 };
-pub use node::{Admission, Health, Node, Tenure};
+pub use node::{Admission, CapacityType, Health, Node};
 pub use node_status::{HostUsage, ImageReport, ImageState, NodeStatus, TagReport, VmReport};
 pub use past_job::{LedgerJob, Mapping, PastJob, TracedJob};
 pub use period::Period;
@@ -83,17 +85,20 @@ pub use placement::{PoolPolicy, Proposal, Watcher};
 pub use rates::{Rate, Rates};
 pub use refusal::{Refusal, Refusals};
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};
-pub use revision::{Revision, RevisionNumber, RunnerRevision, Tally, Template, TemplateId};
+pub use revision::{Revision, RevisionNumber, RolloutCounts, RunnerRevision, Template, TemplateId};
 pub use role::Role;
-pub use rollout::{Brake, Holders, Rollout, RolloutView, Stage, Steer, TagView};
+pub use rollout::{Holders, PauseState, Rollout, RolloutAction, RolloutView, Stage, TagView};
 pub use runner::{
-    Blame, LONGEST_JOB, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec, Timeline,
+    FailureCause, LONGEST_JOB, Order, Outcome, Phase, Reason, RegistrationId, Runner, RunnerSpec,
+    Timeline,
 };
 pub use runner_program::{PoolProgram, RunnerProgram};
 pub use scale_set::{
-    Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId, label_difference,
+    Registrar, ScaleSetId, ScaleSetName, ScaleSetUpdate, SessionId, label_difference,
 };
-pub use scaling::{Estate, Forecast, ForecastHour, GroupPlan, Intent, Plan, Prospect};
+pub use scaling::{
+    CapacityEstimate, Forecast, ForecastHour, GroupPlan, HostInventory, Intent, ScalingPlan,
+};
 pub use selector::{NodeLabels, Selector};
 pub use source::{SourceConfig, SourceRules};
 pub use text::{Invalid, nearest, printable};

@@ -46,7 +46,7 @@ pub enum Admission {
     strum::Display,
 )]
 #[serde(rename_all = "snake_case")]
-pub enum Tenure {
+pub enum CapacityType {
     #[default]
     Owned,
     Rented,
@@ -75,7 +75,7 @@ pub struct Node {
     /// The images that need a newer macOS than it has.
     pub too_old_for: BTreeSet<ImageRef>,
     pub labels: NodeLabels,
-    pub tenure: Tenure,
+    pub tenure: CapacityType,
     pub has_softnet: bool,
     pub shared_folders: Vec<HostPath>,
     /// How many starts have failed on it since the last one that worked.
@@ -98,7 +98,7 @@ impl Node {
             images: BTreeSet::new(),
             too_old_for: BTreeSet::new(),
             labels: NodeLabels::new(),
-            tenure: Tenure::Owned,
+            tenure: CapacityType::Owned,
             has_softnet: false,
             shared_folders: Vec::new(),
             failed_starts: 0,

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Check, HostPath, ImageRef, NodeLabels, Outcome, Phase, PoolName, Reason, Resources, RunnerName,
-    RunnerSpec, Tenure, Time,
+    CapacityType, Check, HostPath, ImageRef, NodeLabels, Outcome, Phase, PoolName, Reason,
+    Resources, RunnerName, RunnerSpec, Time,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct NodeStatus {
     pub capacity: Resources,
     /// The labels that the node detected, such as `chip` and `macos`, and those that it was given.
     pub labels: NodeLabels,
-    pub tenure: Tenure,
+    pub tenure: CapacityType,
     pub usage: HostUsage,
     /// Every VM of this cluster on the node, and ended ones that are still in its assignment.
     pub vms: Vec<VmReport>,

@@ -4,7 +4,7 @@ use crate::{AssignedRunner, Order, Phase, VmReport};
 
 /// The desired state: what the latest assignment says of a runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wish {
+pub enum Desired {
     /// There has been no assignment yet.
     Unknown,
     Absent,
@@ -13,7 +13,7 @@ pub enum Wish {
     Evicted,
 }
 
-impl From<&AssignedRunner> for Wish {
+impl From<&AssignedRunner> for Desired {
     fn from(runner: &AssignedRunner) -> Self {
         match (runner.order, runner.stop_reason) {
             (Order::Stop, Some(reason)) if !reason.stops_jobs() => Self::Evicted,
@@ -24,7 +24,7 @@ impl From<&AssignedRunner> for Wish {
 
 /// The observed state: how far the runner has come on this node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Local {
+pub enum Observed {
     Unseen,
     /// Its guest has no JIT config, so it cannot have a job.
     Starting,
@@ -36,7 +36,7 @@ pub enum Local {
     Ended,
 }
 
-impl From<&VmReport> for Local {
+impl From<&VmReport> for Observed {
     fn from(report: &VmReport) -> Self {
         match report {
             VmReport { phase, .. } if phase.has_ended() => Self::Ended,
@@ -63,8 +63,8 @@ pub enum Action {
     Forget,
 }
 
-pub fn decide(wish: Wish, local: Local) -> Action {
-    use {Local::*, Wish::*};
+pub fn decide(wish: Desired, local: Observed) -> Action {
+    use {Desired::*, Observed::*};
     match (wish, local) {
         (Unknown, _) | (_, Stopping) => Action::Leave,
 
@@ -89,7 +89,7 @@ pub fn decide(wish: Wish, local: Local) -> Action {
 
 #[cfg(test)]
 mod tests {
-    use super::{Local::*, Wish::*, *};
+    use super::{Desired::*, Observed::*, *};
 
     #[test]
     fn each_wish_meets_each_state() {

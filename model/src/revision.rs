@@ -6,7 +6,7 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Brake, DiskSize, DisplaySize, EnvName, GuestSettings, ImageRef, Memory, Pool, Resources,
+    DiskSize, DisplaySize, EnvName, GuestSettings, ImageRef, Memory, PauseState, Pool, Resources,
     RunnerSpec, Time,
 };
 
@@ -40,15 +40,15 @@ pub struct Revision {
     pub is_trusted: bool,
     /// For an earlier revision, whether it was halted or undone.
     #[serde(default)]
-    pub called_off: Option<Brake>,
+    pub called_off: Option<PauseState>,
     /// The newest macOS that has been found too old to host it.
     pub too_old: Option<Version>,
     /// The results of the jobs that started while its rollout was under way.
-    pub tally: Tally,
+    pub tally: RolloutCounts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct RolloutCounts {
     pub jobs_started: u32,
     pub failed_starts: u32,
     pub jobs_passed: u32,
@@ -99,7 +99,7 @@ impl Revision {
             is_trusted: false,
             called_off: None,
             too_old: None,
-            tally: Tally::default(),
+            tally: RolloutCounts::default(),
         }
     }
 

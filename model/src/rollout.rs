@@ -17,7 +17,7 @@ pub struct Rollout {
     pub stage: Stage,
     pub stage_began: Time,
     /// `None` while the rollout proceeds.
-    pub brake: Option<Brake>,
+    pub brake: Option<PauseState>,
     /// Starts of the new revision that have failed since the last that worked.
     pub failures_in_a_row: u32,
     /// Why the last of those starts failed, or whatever else has halted the rollout.
@@ -64,7 +64,7 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Brake {
+pub enum PauseState {
     /// The share of jobs stays as it is, and no more nodes fetch the image.
     Paused,
     /// The new image failed, and every job gets the old one.
@@ -76,7 +76,7 @@ pub enum Brake {
 /// What an operator can do to a rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
-pub enum Steer {
+pub enum RolloutAction {
     Pause,
     Resume,
     Undo,
@@ -149,7 +149,7 @@ impl Rollout {
 
     /// Whether the rollout was halted or undone, so that no job may get the new image.
     pub fn is_called_off(&self) -> bool {
-        matches!(self.brake, Some(Brake::Halted | Brake::Undone))
+        matches!(self.brake, Some(PauseState::Halted | PauseState::Undone))
     }
 
     /// The percentage of jobs that get the new image.

@@ -149,13 +149,13 @@ pub struct Outcome {
     /// The evidence, such as the step that failed and its error. May be empty.
     pub detail: String,
     /// `None` for a runner that did not fail, and if the cause is unclear.
-    pub blame: Option<Blame>,
+    pub blame: Option<FailureCause>,
 }
 
 /// What caused a failed start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Blame {
+pub enum FailureCause {
     /// Any image would have failed there, as with a locked keychain or a full disk.
     Node,
     /// It would have failed on any node, as with too few cores for it or no runner program.
@@ -172,7 +172,7 @@ impl Outcome {
         Self { reason, detail: detail.into(), blame: None }
     }
 
-    pub fn blaming(self, blame: Blame) -> Self {
+    pub fn blaming(self, blame: FailureCause) -> Self {
         Self { blame: Some(blame), ..self }
     }
 }

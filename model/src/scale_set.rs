@@ -50,7 +50,7 @@ pub fn label_difference(pool: &BTreeSet<Label>, set: &BTreeSet<Label>) -> Option
 
 /// What a scale set said in one message, or when its session was opened or refreshed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ScaleSetNews {
+pub struct ScaleSetUpdate {
     /// How many jobs it has, waiting and running. `None` keeps the last count.
     pub assigned: Option<u32>,
     /// The running part of `assigned`.

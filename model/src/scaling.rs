@@ -3,13 +3,13 @@
 use serde::Serialize;
 
 use crate::{
-    AmiId, Departure, Group, GroupId, GroupName, Hardware, Host, HostName, Mishap, Money, PoolName,
-    Problem, Sighting, Time, fleet::Scaling,
+    AmiId, DisruptionReason, Group, GroupId, GroupName, Hardware, Host, HostName, Mishap, Money,
+    Observation, PoolName, Problem, Time, fleet::Scaling,
 };
 
 /// The stored state of all node groups and rented hosts.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Estate {
+pub struct HostInventory {
     pub scaling: Scaling,
     /// The groups, in order of preference.
     pub groups: Vec<Group>,
@@ -36,7 +36,7 @@ pub enum Intent {
     Note {
         group: GroupId,
         host: HostName,
-        sighting: Sighting,
+        sighting: Observation,
     },
     /// The order for this host has failed.
     Withdraw {
@@ -59,7 +59,7 @@ pub enum Intent {
     },
     Drain {
         host: HostName,
-        departure: Departure,
+        departure: DisruptionReason,
     },
     /// Return a surplus or draining host to service.
     Keep {
@@ -93,7 +93,7 @@ impl Intent {
 
 /// The scaler's report of its last round.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Plan {
+pub struct ScalingPlan {
     pub at: Time,
     pub dry_run: bool,
     pub groups: Vec<GroupPlan>,
@@ -101,7 +101,7 @@ pub struct Plan {
     pub steps: Vec<String>,
     pub problems: Vec<Problem>,
     /// An estimate for each pool whose runners find no room.
-    pub prospects: Vec<Prospect>,
+    pub prospects: Vec<CapacityEstimate>,
     pub forecasts: Vec<Forecast>,
 }
 
@@ -139,7 +139,7 @@ pub struct GroupPlan {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Prospect {
+pub struct CapacityEstimate {
     pub pool: PoolName,
     pub problem: Problem,
     /// When the first host on its way should take jobs; `None` if there is none.

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    orders::{Local, Wish},
+    orders::{Desired, Observed},
     *,
 };
 
@@ -18,12 +18,12 @@ fn runner(order: Order, stop_reason: Option<Reason>) -> AssignedRunner {
 #[test]
 fn only_a_reason_that_stops_jobs_is_an_order_to_stop_a_vm_that_may_have_one() {
     for (reason, wish) in [
-        (Reason::Forced, Wish::Ordered(Order::Stop)),
-        (Reason::JobTimeout, Wish::Ordered(Order::Stop)),
-        (Reason::Drained, Wish::Evicted),
-        (Reason::Evicted, Wish::Evicted),
+        (Reason::Forced, Desired::Ordered(Order::Stop)),
+        (Reason::JobTimeout, Desired::Ordered(Order::Stop)),
+        (Reason::Drained, Desired::Evicted),
+        (Reason::Evicted, Desired::Evicted),
     ] {
-        assert_eq!(Wish::from(&runner(Order::Stop, Some(reason))), wish, "{reason}");
+        assert_eq!(Desired::from(&runner(Order::Stop, Some(reason))), wish, "{reason}");
     }
 }
 
@@ -32,12 +32,15 @@ fn a_report_says_how_far_a_vm_has_come() {
     let AssignedRunner { name, pool, spec, .. } = runner(Order::Run, None);
     let new = || VmReport::creating(name.clone(), pool.clone(), spec.clone());
     for (report, local) in [
-        (new(), Local::Starting),
-        (VmReport { phase: Phase::Warm, ..new() }, Local::Warm),
-        (new().with_job(), Local::HandedOver),
-        (VmReport { outcome: Some(Reason::JobEnded.into()), ..new().with_job() }, Local::Stopping),
-        (new().with_job().ended(Reason::JobEnded), Local::Ended),
+        (new(), Observed::Starting),
+        (VmReport { phase: Phase::Warm, ..new() }, Observed::Warm),
+        (new().with_job(), Observed::HandedOver),
+        (
+            VmReport { outcome: Some(Reason::JobEnded.into()), ..new().with_job() },
+            Observed::Stopping,
+        ),
+        (new().with_job().ended(Reason::JobEnded), Observed::Ended),
     ] {
-        assert_eq!(Local::from(&report), local);
+        assert_eq!(Observed::from(&report), local);
     }
 }

@@ -3,10 +3,10 @@
 
 use tartfleet_model::{
     Fleet, Pool, Time,
-    fleet::{FleetSize, Mistake},
+    fleet::{ConfigError, FleetSize},
 };
 
-fn parse(keys: &str) -> Result<Pool, Mistake> {
+fn parse(keys: &str) -> Result<Pool, ConfigError> {
     let github = "github: {url: 'https://github.com/acme', token_file: t}";
     let fleet = Fleet::parse(&format!("{github}\npools:\n  - name: a\n    image: b\n    {keys}"))?;
     assert_eq!(Fleet::parse(&fleet.to_yaml().unwrap()).as_ref(), Ok(&fleet), "it reads back");

@@ -16,7 +16,7 @@ use std::{convert::Infallible, pin::pin, time::Duration};
 
 pub use metrics::Metrics;
 pub use round::{Controller, Scaler};
-use tartfleet_model::{Estate, Intent, PastJob, Plan};
+use tartfleet_model::{HostInventory, Intent, PastJob, ScalingPlan};
 use tartfleet_proto::{Client, Error, Mirror, Mirrored, Term};
 use tartfleet_service::{Probes, clock, now};
 use tokio::time::sleep;
@@ -73,7 +73,11 @@ struct Session<'a> {
 }
 
 impl Controller for Session<'_> {
-    async fn intend(&mut self, intents: &[Intent], plan: Option<&Plan>) -> Result<Estate, Error> {
+    async fn intend(
+        &mut self,
+        intents: &[Intent],
+        plan: Option<&ScalingPlan>,
+    ) -> Result<HostInventory, Error> {
         let (client, term) = (self.client, self.term);
         let answer = self.while_active(client.intend(term, intents, plan)).await??;
         answer.sent.into_iter().for_each(clock::witness);

@@ -2,7 +2,7 @@
 
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, opts};
 use tartfleet_capacity::{Call, Reply};
-use tartfleet_model::{Estate, GroupName, Plan};
+use tartfleet_model::{GroupName, HostInventory, ScalingPlan};
 use tartfleet_service::Probes;
 
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl Metrics {
         })
     }
 
-    pub(crate) fn show(&self, estate: &Estate, plan: &Plan) {
+    pub(crate) fn show(&self, estate: &HostInventory, plan: &ScalingPlan) {
         self.clear();
         for group in &estate.groups {
             let (id, name) = (group.settings.id(), group.settings.name.as_str());

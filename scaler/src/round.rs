@@ -7,7 +7,8 @@ use tartfleet_capacity::{
     Call, Reply, ScalerState, Snapshot, Survey, Surveys, calls, decide, notice,
 };
 use tartfleet_model::{
-    Allocation, Estate, Group, GroupId, Intent, PastJob, Plan, Problem, Sighting, Time,
+    Allocation, Group, GroupId, HostInventory, Intent, Observation, PastJob, Problem, ScalingPlan,
+    Time,
 };
 use tartfleet_proto::{Error, Mirrored};
 use tracing::{info, warn};
@@ -21,7 +22,11 @@ const STALE: Duration = Duration::from_mins(1);
 #[expect(async_fn_in_trait, reason = "no round is spawned")]
 pub trait Controller {
     /// Returns the estate once the intents that hold are stored.
-    async fn intend(&mut self, intents: &[Intent], plan: Option<&Plan>) -> Result<Estate, Error>;
+    async fn intend(
+        &mut self,
+        intents: &[Intent],
+        plan: Option<&ScalingPlan>,
+    ) -> Result<HostInventory, Error>;
 
     /// A page of the ledger, and the cursor for the next. It is empty at the end.
     async fn past_jobs(&mut self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error>;
@@ -114,7 +119,7 @@ impl Scaler {
         if !facts.is_empty() {
             estate = controller.intend(&facts, None).await?;
         }
-        Ok(Estate { spent: before.spent, ..estate } != before)
+        Ok(HostInventory { spent: before.spent, ..estate } != before)
     }
 
     async fn survey(&self, group: &Group) -> Result<Survey, String> {
@@ -158,7 +163,7 @@ impl Scaler {
 /// What the replies say of orders and swaps, and the calls that failed. The next survey shows all else.
 fn read<'a>(
     replies: impl Iterator<Item = (&'a Group, Call, Reply)>,
-    estate: &Estate,
+    estate: &HostInventory,
     now: Time,
 ) -> (Vec<Intent>, Vec<Problem>) {
     let (mut facts, mut failures) = (Vec::new(), Vec::new());
@@ -166,7 +171,7 @@ fn read<'a>(
         match (call, reply) {
             (Call::Allocate(host), Reply::Allocated(id)) => {
                 let allocation = Allocation { id, at: now, ours: true };
-                let sighting = Sighting::bare(allocation);
+                let sighting = Observation::bare(allocation);
                 facts.push(Intent::Note { group: settings.id(), host, sighting });
             }
             (Call::Allocate(host), Reply::Refused(why)) => {

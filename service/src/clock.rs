@@ -9,7 +9,7 @@ use nix::time::ClockId;
 use parking_lot::Mutex;
 use tartfleet_model::{
     Time,
-    clock::{Clock, Standing},
+    clock::{Clock, ClockStatus},
 };
 
 /// The system's clock of uptime. Unlike `Instant`, it keeps counting while the machine sleeps.
@@ -50,7 +50,7 @@ pub fn witness(theirs: Time) {
     CLOCK.lock().witness(theirs, system_time(), uptime());
 }
 
-pub fn standing() -> Standing {
+pub fn standing() -> ClockStatus {
     CLOCK.lock().standing
 }
 

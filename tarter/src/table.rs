@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context;
 use tartfleet_model::{
     AssignedRunner, Assignment, HoldOrder, Order, RunnerName, Time, VmReport,
-    orders::{Action, Local, Wish, decide},
+    orders::{Action, Desired, Observed, decide},
 };
 use tartfleet_service::clock::steady;
 use tokio::{
@@ -30,7 +30,7 @@ const RECENTLY_FORGOTTEN: usize = 64;
 struct Entry {
     /// `None` until its checkpoint is on disk.
     report: Option<VmReport>,
-    desired: watch::Sender<Wish>,
+    desired: watch::Sender<Desired>,
     /// The hold order, with its time converted to our clock. The next field has it as the
     /// controller sent it.
     hold_order: watch::Sender<Option<HoldOrder>>,
@@ -38,8 +38,8 @@ struct Entry {
 }
 
 impl Entry {
-    fn local(&self) -> Local {
-        self.report.as_ref().map_or(Local::Starting, Local::from)
+    fn local(&self) -> Observed {
+        self.report.as_ref().map_or(Observed::Starting, Observed::from)
     }
 }
 
@@ -70,7 +70,7 @@ impl Table {
 
     /// The runners that hold a slot.
     pub fn live(&self) -> BTreeSet<RunnerName> {
-        let live = self.entries.iter().filter(|(_, entry)| entry.local() != Local::Ended);
+        let live = self.entries.iter().filter(|(_, entry)| entry.local() != Observed::Ended);
         live.map(|(name, _)| name.clone()).collect()
     }
 
@@ -96,7 +96,7 @@ impl Table {
             if *order == Order::Warm {
                 checkpoint.warmth = Warmth::Warming;
             }
-            match decide(Wish::Ordered(*order), Local::Unseen) {
+            match decide(Desired::Ordered(*order), Observed::Unseen) {
                 Action::Start => {
                     let neighbours = self.live();
                     self.insert(checkpoint, None, |vm| vm.create(neighbours));
@@ -107,10 +107,11 @@ impl Table {
 
         let done = self.entries.extract_if(.., |name, entry| {
             let assigned = assigned.iter().find(|runner| runner.name == *name);
-            let desired = assigned.map_or(Wish::Absent, Wish::from);
+            let desired = assigned.map_or(Desired::Absent, Desired::from);
             entry.desired.send_if_modified(|told| {
                 // An order to stop stands, even if the task has yet to see it.
-                *told != Wish::Ordered(Order::Stop) && std::mem::replace(told, desired) != desired
+                *told != Desired::Ordered(Order::Stop)
+                    && std::mem::replace(told, desired) != desired
             });
             let mut order = hold_orders.iter().find(|it| it.runner == *name).cloned();
             if order.is_none() || order != entry.given_hold_order {
@@ -132,9 +133,9 @@ impl Table {
 
     /// Stops the VMs that have no JIT config, as no controller is going to give them one.
     pub fn evict_all(&mut self) {
-        let unconfigured = |it: &&Entry| matches!(it.local(), Local::Starting | Local::Warm);
+        let unconfigured = |it: &&Entry| matches!(it.local(), Observed::Starting | Observed::Warm);
         for entry in self.entries.values().filter(unconfigured) {
-            publish(&entry.desired, Wish::Evicted);
+            publish(&entry.desired, Desired::Evicted);
         }
     }
 
@@ -173,7 +174,7 @@ impl Table {
     ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (desired, desired_updates) = watch::channel(Wish::Unknown);
+        let (desired, desired_updates) = watch::channel(Desired::Unknown);
         let (hold_order, hold_orders) = watch::channel(checkpoint.hold_order.clone());
         let span = tracing::info_span!("vm", runner = %checkpoint.name);
         self.entries.insert(

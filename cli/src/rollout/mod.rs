@@ -11,8 +11,8 @@ pub use print::print;
 use print::{headline, print_ami, print_history};
 use serde::Serialize;
 use tartfleet_model::{
-    AmiRolloutView, Brake, GroupName, ImageRef, PoolName, RevisionNumber, RolloutView, Stage,
-    Steer,
+    AmiRolloutView, GroupName, ImageRef, PauseState, PoolName, RevisionNumber, RolloutAction,
+    RolloutView, Stage,
     time::{brief, parse_duration},
 };
 use tartfleet_proto::{Client, ControllerArgs};
@@ -100,14 +100,14 @@ impl Command {
             Status { wait: true, timeout, .. } => failure = target.wait(client, *timeout).await?,
             Status { .. } => {}
             History(_) => return target.history(client).await,
-            Pause(_) => target.steer(client, Steer::Pause).await?,
-            Resume(_) => target.steer(client, Steer::Resume).await?,
-            Promote(_) => target.steer(client, Steer::Promote).await?,
+            Pause(_) => target.steer(client, RolloutAction::Pause).await?,
+            Resume(_) => target.steer(client, RolloutAction::Resume).await?,
+            Promote(_) => target.steer(client, RolloutAction::Promote).await?,
             Undo { image: Some(image), .. } => return target.undo_all(client, image).await,
             Undo { to: Some(number), .. } => {
                 client.undo_to(target.pool()?, RevisionNumber(*number)).await?
             }
-            Undo { .. } => target.steer(client, Steer::Undo).await?,
+            Undo { .. } => target.steer(client, RolloutAction::Undo).await?,
             Refresh(_) => {
                 failure = with_spinner("Asking the registry", target.refresh(client)).await?
             }
@@ -136,7 +136,7 @@ impl View {
     fn verdict(&self) -> Option<bool> {
         match self {
             Self::Pool(it) => match it.rollout.brake {
-                Some(Brake::Halted | Brake::Undone) => Some(false),
+                Some(PauseState::Halted | PauseState::Undone) => Some(false),
                 _ if it.rollout.slowdown.is_some() => Some(false),
                 _ => (it.rollout.stage == Stage::Done && (it.fetched > 0 || it.nodes == 0))
                     .then_some(true),
@@ -152,7 +152,7 @@ impl Target {
         self.pool.as_ref().context("name a pool; `tartfleet get pools` lists them")
     }
 
-    async fn steer(&self, client: &Client, steer: Steer) -> anyhow::Result<()> {
+    async fn steer(&self, client: &Client, steer: RolloutAction) -> anyhow::Result<()> {
         match &self.node_group {
             Some(group) => Ok(client.steer_ami_rollout(group, steer).await?),
             None => {
@@ -194,7 +194,7 @@ impl Target {
 
     /// Returns why the tag could not be looked up, if it could not.
     async fn refresh(&self, client: &Client) -> anyhow::Result<Option<String>> {
-        self.steer(client, Steer::Refresh).await?;
+        self.steer(client, RolloutAction::Refresh).await?;
         loop {
             let Some(View::Pool(view)) = self.views(client).await?.pop() else { return Ok(None) };
             match view.tag.unwrap_or_default() {

@@ -1,7 +1,7 @@
 //! A rollout in words and tables.
 
 use tartfleet_model::{
-    AmiRolloutView, Brake, Revision, RolloutView, Stage, Tally, printable, time::brief,
+    AmiRolloutView, PauseState, Revision, RolloutCounts, RolloutView, Stage, printable, time::brief,
 };
 use tartfleet_service::now;
 
@@ -26,7 +26,7 @@ pub fn print_ami(view: &AmiRolloutView) -> anyhow::Result<()> {
     say!(
         "Of its {hosts} hosts, {up_to_date} are in service on that, and {outdated} are outdated."
     )?;
-    let row = |which: &str, Tally { jobs_passed, jobs_failed, .. }| {
+    let row = |which: &str, RolloutCounts { jobs_passed, jobs_failed, .. }| {
         [which.into(), jobs_passed.to_string(), jobs_failed.to_string()]
     };
     output::table(
@@ -53,7 +53,7 @@ pub fn headline(
             format!("{pool}: testing. Its smoke test has yet to pass.")
         }
         None => format!("{pool}: {stage}. {share}"),
-        Some(Brake::Paused) => format!("{pool}: paused at {stage}. {share}"),
+        Some(PauseState::Paused) => format!("{pool}: paused at {stage}. {share}"),
         Some(brake) => {
             let base = rollout.base();
             format!("{pool}: {brake}. Jobs get revision {}, {}.", base.number, base.title())
@@ -86,7 +86,7 @@ pub fn print(view: &RolloutView) -> anyhow::Result<()> {
     }
     let Some(old) = &rollout.old else { return Ok(()) };
     let row = |which: &str, it: &Revision| {
-        let Tally { jobs_started, failed_starts, jobs_passed, jobs_failed } = it.tally;
+        let RolloutCounts { jobs_started, failed_starts, jobs_passed, jobs_failed } = it.tally;
         let [number, failed_starts, started, passed, failed] =
             [it.number.0, failed_starts, jobs_started, jobs_passed, jobs_failed]
                 .map(|it| it.to_string());

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use tartfleet_model::{
-    Check, ClusterId, Fleet, HostState, Job, JobId, Node, NodeName, NodeStatus, Pool, Refusal,
-    Resources, Runner, RunnerName, RunnerSpec, Tenure, Time,
+    CapacityType, Check, ClusterId, Fleet, HostState, Job, JobId, Node, NodeName, NodeStatus, Pool,
+    Refusal, Resources, Runner, RunnerName, RunnerSpec, Time,
 };
 
 use crate::{
@@ -170,8 +170,8 @@ impl Cluster {
             too_old_for: too_new.map(|revision| revision.reference().clone()).collect(),
             labels: record.labels.clone(),
             tenure: match self.hosts.of_node(name) {
-                Some(host) if host.state == HostState::Surplus => Tenure::Surplus,
-                Some(_) => Tenure::Rented,
+                Some(host) if host.state == HostState::Surplus => CapacityType::Surplus,
+                Some(_) => CapacityType::Rented,
                 None => status.tenure,
             },
             has_softnet: status.has_softnet,

@@ -43,7 +43,7 @@ pub use state::{
     sources::{
         ClaimRefused, SourceClaim,
         github::{
-            GitHubClaim, JobAnswer, JobCheck, RecreateError, RunCheck, ScaleSet, Source, WantedSet,
+            Feed, GitHubClaim, JobAnswer, JobCheck, RecreateError, RunCheck, ScaleSet, WantedSet,
         },
     },
 };

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::clock::Standing;
+use tartfleet_model::clock::ClockStatus;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -18,7 +18,7 @@ pub struct Settings {
     /// `None` while the cluster has only its first CA.
     pub ca: Option<Ca>,
     /// Whether the clock is known to be right as the term begins.
-    pub clock: Standing,
+    pub clock: ClockStatus,
 }
 
 /// The newest CA of a cluster whose first has been rotated.
@@ -37,7 +37,7 @@ impl Default for Settings {
             ledger_bytes: 48 << 20,
             inner_keys: BTreeSet::new(),
             ca: None,
-            clock: Standing::Confirmed,
+            clock: ClockStatus::Confirmed,
         }
     }
 }

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
 use tartfleet_model::{
-    CostLine, Forecast, ForecastHour, HostState, HostView, MINIMUM_RENTAL, Money, Period, Plan,
-    Purpose, Time, time::brief,
+    CostLine, Forecast, ForecastHour, HostState, HostView, MINIMUM_RENTAL, Money, Period, Purpose,
+    ScalingPlan, Time, time::brief,
 };
 
 use crate::{
@@ -19,7 +19,7 @@ pub struct Hosts {
     listing: Listing<HostView>,
     has_groups: bool,
     /// `None` until a scaler has made one.
-    plan: Option<Plan>,
+    plan: Option<ScalingPlan>,
     /// The cost so far today, and next this month. Each is `None` if some of that period's hosts
     /// have been forgotten.
     today: Option<Vec<CostLine>>,
@@ -93,7 +93,7 @@ impl Hosts {
     }
 }
 
-fn plan(plan: &Plan, now: Time) -> Markup {
+fn plan(plan: &ScalingPlan, now: Time) -> Markup {
     html! {
         section id="plan" {
             div.heading {

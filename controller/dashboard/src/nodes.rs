@@ -8,8 +8,8 @@ use std::{
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
 use tartfleet_model::{
-    Admission, CheckState, Health, ImageState, JobId, Node, NodeName, NodeStatus, Phase, PoolName,
-    Runner, Tenure, Time, VMS_PER_NODE, printable, time::brief,
+    Admission, CapacityType, CheckState, Health, ImageState, JobId, Node, NodeName, NodeStatus,
+    Phase, PoolName, Runner, Time, VMS_PER_NODE, printable, time::brief,
 };
 
 use crate::{
@@ -109,7 +109,7 @@ impl Nodes {
                         0 => { "It has yet to report" }
                         cores => { (cores) " cores · " (node.capacity.memory) }
                     }
-                    @if node.tenure != Tenure::Owned { " · rented" }
+                    @if node.tenure != CapacityType::Owned { " · rented" }
                 }
                 ul.slots {
                     @for vm in vms {

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use tartfleet_core::{Cluster, ProcessStatus};
-use tartfleet_model::{FleetStatus, NodeTally, PoolView, Time, queue_text};
+use tartfleet_model::{FleetStatus, NodeCounts, PoolView, Time, queue_text};
 
 use crate::{
     jobs::Jobs,
@@ -37,7 +37,7 @@ impl Overview {
 
     pub fn render(&self, now: Time) -> Markup {
         let FleetStatus { problems, nodes, pools, .. } = &self.status;
-        let NodeTally { total, schedulable, slots, slots_used } = nodes;
+        let NodeCounts { total, schedulable, slots, slots_used } = nodes;
         let sum = |count: fn(&PoolView) -> u32| pools.iter().map(count).sum::<u32>();
         let is_hidden = pools.iter().any(|it| it.queue_hidden);
         let queued = queue_text(sum(|it| it.queued.unwrap_or_default()), is_hidden);

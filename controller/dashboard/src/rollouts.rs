@@ -2,7 +2,9 @@
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
-use tartfleet_model::{AmiRolloutView, Brake, Revision, RolloutView, Stage, Tally, Time};
+use tartfleet_model::{
+    AmiRolloutView, PauseState, Revision, RolloutCounts, RolloutView, Stage, Time,
+};
 
 use crate::parts::{Tone, ago, badge, empty, problems, prose};
 
@@ -93,10 +95,10 @@ fn ami(view: &AmiRolloutView, now: Time) -> Markup {
     }
 }
 
-fn state_badge(stage: Stage, brake: Option<Brake>) -> Markup {
+fn state_badge(stage: Stage, brake: Option<PauseState>) -> Markup {
     match (stage, brake) {
-        (_, Some(Brake::Halted)) => badge(Tone::Bad, &format!("halted at {stage}")),
-        (_, Some(Brake::Undone)) => badge(Tone::Waiting, "undone"),
+        (_, Some(PauseState::Halted)) => badge(Tone::Bad, &format!("halted at {stage}")),
+        (_, Some(PauseState::Undone)) => badge(Tone::Waiting, "undone"),
         (_, Some(brake)) => badge(Tone::Waiting, &format!("{brake} at {stage}")),
         (Stage::Done, None) => badge(Tone::Good, "done"),
         (_, None) => badge(Tone::Active, &stage.to_string()),
@@ -112,12 +114,12 @@ fn part(name: &str, amount: &str, part: u32, whole: u32) -> Markup {
     }
 }
 
-fn side(age: &str, name: &str, tally: Tally) -> Markup {
-    let Tally { jobs_passed, jobs_failed, failed_starts, .. } = tally;
+fn side(age: &str, name: &str, tally: RolloutCounts) -> Markup {
+    let RolloutCounts { jobs_passed, jobs_failed, failed_starts, .. } = tally;
     html! {
         p.side {
             b { (age) } " " (prose(name))
-            @if tally != Tally::default() {
+            @if tally != RolloutCounts::default() {
                 br;
                 span.faint {
                     "In the rollout, jobs passed " (jobs_passed) " · failed " (jobs_failed)

@@ -7,7 +7,8 @@ use tartfleet_core::{Cluster, ProcessStatus, Settings, Token};
 use tartfleet_dashboard::Page;
 use tartfleet_model::{
     Admission, Check, CheckState, ClusterId, Fleet, Forecast, ForecastHour, GitHubJobId, GroupName,
-    GroupPlan, Job, JobEvent, JobId, JobState, Memory, NodeStatus, Plan, Resources, Role, Time,
+    GroupPlan, Job, JobEvent, JobId, JobState, Memory, NodeStatus, Resources, Role, ScalingPlan,
+    Time,
 };
 
 const FLEET: &str = "
@@ -184,7 +185,7 @@ fn the_forecast_is_drawn_beside_its_node_group() {
     };
     let (groups, forecasts) = (vec![group], vec![forecast]);
     cluster.set_has_scaler(true);
-    cluster.set_plan(Plan { at: now(), groups, forecasts, ..Plan::default() });
+    cluster.set_plan(ScalingPlan { at: now(), groups, forecasts, ..ScalingPlan::default() });
 
     let page = page(&cluster, "/hosts");
     for words in ["Jobs an hour, from now to 48h ahead, at most 230", "peak 7", "120%", "15% off"] {

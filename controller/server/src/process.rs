@@ -12,7 +12,7 @@ use anyhow::ensure;
 use parking_lot::Mutex;
 use tartfleet_core::Settings;
 use tartfleet_github::Clients;
-use tartfleet_model::{Fleet, Role, fleet::Mistake};
+use tartfleet_model::{Fleet, Role, fleet::ConfigError};
 use tartfleet_proto::{Authority, save_addresses};
 use tartfleet_service::{Probes, Secrets, allow_many_connections, files::exposure, listen};
 use tartfleet_store::Store;
@@ -120,13 +120,13 @@ impl Controller {
 
     /// Parses the `fleet.yaml` that the process was started with. A pool's missing secret is only a
     /// warning, as it stops no other pool.
-    pub fn read_fleet(&self, yaml: &str) -> Result<Fleet, Mistake> {
+    pub fn read_fleet(&self, yaml: &str) -> Result<Fleet, ConfigError> {
         let fleet = Fleet::parse(yaml)?;
         match self
             .context
             .secrets
             .check(&fleet)
-            .map_err(|(key, error)| Mistake::at(yaml, key, error))
+            .map_err(|(key, error)| ConfigError::at(yaml, key, error))
         {
             Err(error) if error.key.ends_with(".secrets") => tracing::warn!("{error}"),
             checked => checked?,

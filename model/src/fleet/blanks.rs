@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
-use super::{Mistake, parse::options};
+use super::{ConfigError, parse::options};
 
 /// Leaving one of these keys empty removes no limit.
 const HARMLESS: [&str; 16] = [
@@ -28,7 +28,7 @@ const HARMLESS: [&str; 16] = [
 ];
 
 /// The first key with no value that needs one.
-pub fn first_blank(yaml: &str) -> Option<Mistake> {
+pub fn first_blank(yaml: &str) -> Option<ConfigError> {
     let mut blanks = Vec::new();
     let walk = Walk { key: String::new(), line: 0, blanks: &mut blanks };
     serde_saphyr::with_deserializer_from_str_with_options(yaml, options(), |it| {
@@ -38,7 +38,7 @@ pub fn first_blank(yaml: &str) -> Option<Mistake> {
     let is_harmless = |key: &str| HARMLESS.contains(&key.rsplit('.').next().unwrap_or_default());
     let (key, line) = blanks.into_iter().find(|(key, _)| !is_harmless(key))?;
     let message = "it has no value; give it one, or remove the key".into();
-    Some(Mistake { line: Some(line), key, message })
+    Some(ConfigError { line: Some(line), key, message })
 }
 
 /// The value of one key, and all that is under it.

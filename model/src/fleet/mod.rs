@@ -25,7 +25,7 @@ pub use github::{App, GitHub};
 pub use images::{Registry, RegistryLogin, RolloutPolicy, Strategy};
 pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling, WaitTarget};
 pub use overlap::Overlap;
-pub use parse::{MAX_FILE_BYTES, Mistake};
+pub use parse::{ConfigError, MAX_FILE_BYTES};
 pub use reach::Grant;
 pub use schedule::{InForce, Schedule, Switch};
 use schemars::JsonSchema;

@@ -11,7 +11,7 @@ use crate::nearest;
 pub const MAX_FILE_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct Mistake {
+pub struct ConfigError {
     /// `None` if it concerns the file as a whole.
     pub line: Option<u64>,
     /// Such as `pools[0].memory`. Empty if it concerns no one key.
@@ -20,14 +20,14 @@ pub struct Mistake {
     pub message: String,
 }
 
-impl Mistake {
+impl ConfigError {
     /// An error at `key` in the file `yaml`.
     pub fn at(yaml: &str, key: String, message: String) -> Self {
         Self { line: locate::line_of(yaml, &key), key, message }
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(line) = self.line {
             write!(f, "line {line}: ")?;
@@ -41,10 +41,10 @@ impl fmt::Display for Mistake {
 
 impl Fleet {
     /// Reads and checks a `fleet.yaml`, and fills in its defaults.
-    pub fn parse(yaml: &str) -> Result<Self, Mistake> {
+    pub fn parse(yaml: &str) -> Result<Self, ConfigError> {
         if yaml.len() > MAX_FILE_BYTES {
             let message = format!("the file is over the limit of {} KiB", MAX_FILE_BYTES / 1024);
-            return Err(Mistake { line: None, key: String::new(), message });
+            return Err(ConfigError { line: None, key: String::new(), message });
         }
         let mut track = serde_path_to_error::Track::new();
         let parsed =
@@ -56,7 +56,7 @@ impl Fleet {
             let message = explain(error.original_error());
             // If the key cannot be found, the text is not valid YAML, and the key is not at fault.
             match locate::line_of(yaml, &key) {
-                Some(line) => Mistake { line: Some(line), key, message },
+                Some(line) => ConfigError { line: Some(line), key, message },
                 None => not_yaml(yaml, &error, message),
             }
         })?;
@@ -67,7 +67,7 @@ impl Fleet {
         }
         match size::first_too_large(&fleet).or_else(|| rules::first_broken(&fleet)) {
             None => Ok(fleet),
-            Some((key, message)) => Err(Mistake::at(yaml, key, message)),
+            Some((key, message)) => Err(ConfigError::at(yaml, key, message)),
         }
     }
 }
@@ -79,7 +79,7 @@ pub(super) fn options() -> serde_saphyr::Options {
     options
 }
 
-fn not_yaml(yaml: &str, error: &Error, message: String) -> Mistake {
+fn not_yaml(yaml: &str, error: &Error, message: String) -> ConfigError {
     // The parser reports a tab on the line before it.
     let mut lines = (1..).zip(yaml.lines());
     let (line, message) =
@@ -89,7 +89,7 @@ fn not_yaml(yaml: &str, error: &Error, message: String) -> Mistake {
             }
             _ => (error.location().map(|at| at.line()), message),
         };
-    Mistake { line, key: String::new(), message }
+    ConfigError { line, key: String::new(), message }
 }
 
 fn explain(error: &Error) -> String {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tartfleet_model::{
     Admission, AmiRolloutView, Check, CostLine, Event, Explanation, FleetStatus, GroupName,
-    HostView, Job, LedgerJob, NodeName, NodeView, Period, Plan, PoolName, PoolView, RevisionNumber,
-    Role, RolloutView, RunnerView, ScheduleView, Steer,
+    HostView, Job, LedgerJob, NodeName, NodeView, Period, PoolName, PoolView, RevisionNumber, Role,
+    RolloutAction, RolloutView, RunnerView, ScalingPlan, ScheduleView,
 };
 use tokio_stream::{Stream, StreamExt};
 
@@ -102,22 +102,26 @@ impl Client {
         Ok(Wire::from_wire(answer.ami_rollouts)?)
     }
 
-    pub async fn steer_rollout(&self, pool: &PoolName, steer: Steer) -> Result<(), Error> {
+    pub async fn steer_rollout(&self, pool: &PoolName, steer: RolloutAction) -> Result<(), Error> {
         self.steer(Target::Pool(pool.to_wire()), steer, None).await
     }
 
     pub async fn undo_to(&self, pool: &PoolName, revision: RevisionNumber) -> Result<(), Error> {
-        self.steer(Target::Pool(pool.to_wire()), Steer::Undo, Some(revision)).await
+        self.steer(Target::Pool(pool.to_wire()), RolloutAction::Undo, Some(revision)).await
     }
 
-    pub async fn steer_ami_rollout(&self, group: &GroupName, steer: Steer) -> Result<(), Error> {
+    pub async fn steer_ami_rollout(
+        &self,
+        group: &GroupName,
+        steer: RolloutAction,
+    ) -> Result<(), Error> {
         self.steer(Target::NodeGroup(group.to_wire()), steer, None).await
     }
 
     async fn steer(
         &self,
         target: Target,
-        steer: Steer,
+        steer: RolloutAction,
         to: Option<RevisionNumber>,
     ) -> Result<(), Error> {
         let request = pb::SteerRolloutRequest {
@@ -137,7 +141,7 @@ impl Client {
         Ok(Wire::from_wire(admin!(self.list_events(pb::ListEventsRequest {})).await?.events)?)
     }
 
-    pub async fn plan(&self) -> Result<Plan, Error> {
+    pub async fn plan(&self) -> Result<ScalingPlan, Error> {
         Ok(Wire::from_wire(admin!(self.get_plan(pb::GetPlanRequest {})).await?)?)
     }
 

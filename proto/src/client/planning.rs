@@ -1,6 +1,8 @@
 //! The calls of the scheduler and scaler roles.
 
-use tartfleet_model::{Estate, Intent, PastJob, Plan, Proposal, Time, fleet::NodeGroup};
+use tartfleet_model::{
+    HostInventory, Intent, PastJob, Proposal, ScalingPlan, Time, fleet::NodeGroup,
+};
 use tartfleet_service::now;
 use tonic::Streaming;
 
@@ -25,7 +27,7 @@ pub struct Intended {
     pub revision: u64,
     pub refused: u32,
     /// The node groups and hosts as they are stored, after the intents that were accepted.
-    pub estate: Estate,
+    pub estate: HostInventory,
     /// When the answer was sent, by the controller's clock. Release 0.1.0 gives none.
     pub sent: Option<Time>,
 }
@@ -73,7 +75,7 @@ impl Client {
         &self,
         term: Term,
         intents: &[Intent],
-        plan: Option<&Plan>,
+        plan: Option<&ScalingPlan>,
     ) -> Result<Intended, Error> {
         let call = async |channel| {
             let (intents, plan) =

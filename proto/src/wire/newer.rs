@@ -7,9 +7,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 use tartfleet_model::{
-    AssignedRunner, Assignment, Blame, CheckState, HoldOrder, HostPath, ImageReport, LONGEST_JOB,
-    LogRequest, NodeLabel, NodeStatus, Phase, PoolName, PoolProgram, Reason, RunnerName,
-    RunnerSpec, ShellRequest, TagLookUp, TagReport, Tenure, WantedImage,
+    AssignedRunner, Assignment, CapacityType, CheckState, FailureCause, HoldOrder, HostPath,
+    ImageReport, LONGEST_JOB, LogRequest, NodeLabel, NodeStatus, Phase, PoolName, PoolProgram,
+    Reason, RunnerName, RunnerSpec, ShellRequest, TagLookUp, TagReport, WantedImage,
 };
 
 use super::{Malformed, Wire};
@@ -25,7 +25,7 @@ pub fn status(mut wire: pb::NodeStatus) -> Result<NodeStatus, Malformed> {
     wire.foreign_vms = wire.foreign_vms.saturating_add(nameless as u32);
     wire.vms.iter_mut().for_each(make_readable);
     wire.checks.iter_mut().for_each(|check| or_else(&mut check.state, CheckState::Failed));
-    or_else(&mut wire.tenure, Tenure::Rented);
+    or_else(&mut wire.tenure, CapacityType::Rented);
     keep_readable::<ImageReport, _>(&mut wire.images);
     keep_readable::<TagReport, _>(&mut wire.tags);
     keep_readable::<HostPath, _>(&mut wire.shared_folders);
@@ -39,7 +39,7 @@ fn make_readable(vm: &mut pb::VmReport) {
     or_else(&mut vm.phase, Phase::Creating);
     if let Some(outcome) = &mut vm.outcome {
         or_else(&mut outcome.reason, Reason::VmLost);
-        outcome.blame.take_if(|blame| Blame::from_wire(*blame).is_err());
+        outcome.blame.take_if(|blame| FailureCause::from_wire(*blame).is_err());
     }
     if vm.pool.parse::<PoolName>().is_err() {
         vm.pool = UNKNOWN.into();

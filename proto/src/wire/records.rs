@@ -69,15 +69,15 @@ macro_rules! enums {
 
 enums! {
     Admission { Open, Cordoned, Draining }
-    Blame { Node, Image, HostTooOld, GitHub }
+    FailureCause as Blame { Node, Image, HostTooOld, GitHub }
     CheckState { Passed, Warning, Pending, Failed }
     Demand { ScaleSet, Webhook }
-    Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted, Retired }
+    DisruptionReason as Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted, Retired }
     EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout,
         Ready, NotReady, Lost, Quarantined, Cleared, Held, Unheld, Duplicate, Unservable, Stranded,
         Returned, Swapping, Failed }
     Health { Ready, NotReady, Lost }
-    Brake { Paused, Halted, Undone }
+    PauseState as Brake { Paused, Halted, Undone }
     HostState {
         Buying, Scrubbing, Launching, Booting, Working, Surplus, Draining, Drained, Swapping,
         Terminating, Releasing, Released
@@ -94,8 +94,8 @@ enums! {
     }
     Role { Viewer, Operator, Admin, Node, Scheduler, Scaler, Controller }
     Stage { Fetching, Testing, Staged, Canary, Half, Finishing, Done }
-    Steer { Pause, Resume, Undo, Promote, Refresh }
-    Tenure { Owned, Rented, Surplus }
+    RolloutAction as Steer { Pause, Resume, Undo, Promote, Refresh }
+    CapacityType as Tenure { Owned, Rented, Surplus }
     Verdict { Waiting, Unapproved, NoPool, NotOffered, Running, Ended, Unknown }
 }
 
@@ -117,7 +117,7 @@ messages! {
     Check { name, state, detail, cure }
     CostLine { node_group, pool, repository, purpose, charge }
     Credential { key, name, role, expires, revoked }
-    Estate { scaling, groups, hosts, settled, spent }
+    HostInventory as Estate { scaling, groups, hosts, settled, spent }
     Event { number, at, kind, subject, detail }
     Evidence or default { has_had_node, is_proven, has_launched, capacity, on_trial, failure }
     Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
@@ -160,13 +160,13 @@ messages! {
         version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
         shared_folders, passed_test, labels, tenure, leaving, process_id, tags
     }
-    NodeTally { total, schedulable, slots, slots_used }
+    NodeCounts as NodeTally { total, schedulable, slots, slots_used }
     NodeView { node, last_heartbeat, status, drained, too_small_for, duplicated }
     Outcome { reason, detail, blame }
     PastJob { pool, queued, length, wait }
     Mishap { at, reason }
     Period { since, until }
-    Plan { at, dry_run, groups, steps, problems, prospects, forecasts }
+    ScalingPlan as Plan { at, dry_run, groups, steps, problems, prospects, forecasts }
     PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand, job_length, is_passed_over }
     PoolProgram { pool, image, program }
     PoolView {
@@ -174,7 +174,7 @@ messages! {
         idle, busy, waiting, warm, warm_target, labels, queue_hidden, unservable, stranded, stuck
     }
     Problem { what, cure }
-    Prospect { pool, problem, room_at }
+    CapacityEstimate as Prospect { pool, problem, room_at }
     Rate { since, billed, volumes }
     Resources { slots, cpu, memory as memory_mib }
     Revision {
@@ -201,9 +201,9 @@ messages! {
     Sample { jobs, failed }
     ScheduleEntry { at, local_time, set, by }
     ScheduleView { pool, node_group, in_force, next }
-    Setback { why, until }
+    BackOff as Setback { why, until }
     ShellRequest { id, runner }
-    Sighting { allocation, available, instance, released, is_pending, volumes }
+    Observation as Sighting { allocation, available, instance, released, is_pending, volumes }
     Softnet { allow, dns }
     SourceView { name, last_answered, error }
     Stratum { began, suspect, others }
@@ -212,7 +212,7 @@ messages! {
     TagLookUp { image, asked }
     TagReport { image, asked, pinned, error }
     TagView { is_being_looked_up, looked_up, error }
-    Tally { jobs_started, failed_starts, jobs_passed, jobs_failed }
+    RolloutCounts as Tally { jobs_started, failed_starts, jobs_passed, jobs_failed }
     Timeline {
         wanted, scheduled, warm, taken, claimed, running, listening, job_started, job_ended,
         withdrawn, stopped, ended, held, job_queued

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Admission, Departure, Group, Health, Host, HostState, Node, Time};
+use tartfleet_model::{Admission, DisruptionReason, Group, Health, Host, HostState, Node, Time};
 
 use crate::{Survey, notice::ORDER_LASTS};
 
@@ -51,7 +51,7 @@ impl Availability {
             Health::NotReady => host.is_overdue(SILENCE, now),
             Health::Lost => true,
         };
-        let is_given_up = host.departure == Some(Departure::Unneeded);
+        let is_given_up = host.departure == Some(DisruptionReason::Unneeded);
         let coming = |from: Time| Self::Coming((from + group.ready_after()).max(now));
         let swapped = |from: Time| match group.timings.swap.median() {
             Some(usual) => Self::Coming((from + usual).max(now)),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Estate, Group, MINIMUM_RENTAL, Money, Period, Time};
+use tartfleet_model::{Group, HostInventory, MINIMUM_RENTAL, Money, Period, Time};
 
 /// The forecast may plan to spend this share of the remaining budget. The rest is kept for queues.
 pub const FOR_THE_FORECAST: f64 = 0.9;
@@ -18,7 +18,7 @@ pub struct Affordable {
 }
 
 impl Affordable {
-    pub fn of(group: &Group, estate: &Estate, now: Time) -> Self {
+    pub fn of(group: &Group, estate: &HostInventory, now: Time) -> Self {
         let Some(budget) = estate.scaling.monthly_budget else {
             return Self { in_all: u32::MAX, for_a_queue: u32::MAX };
         };
@@ -38,6 +38,6 @@ impl Affordable {
     }
 }
 
-pub fn is_spent(estate: &Estate) -> bool {
+pub fn is_spent(estate: &HostInventory) -> bool {
     estate.scaling.monthly_budget.is_some_and(|budget| estate.spent >= budget)
 }

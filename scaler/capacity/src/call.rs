@@ -3,7 +3,8 @@
 use std::{fmt, time::Duration};
 
 use tartfleet_model::{
-    Departure, Estate, Group, Host, HostId, HostName, HostState, InstanceId, Swap, Time, count,
+    DisruptionReason, Group, Host, HostId, HostInventory, HostName, HostState, InstanceId, Swap,
+    Time, count,
 };
 
 use crate::{Condition, Lifecycle, Membership, SeenInstance, Survey, notice::ORDER_LASTS, swap};
@@ -68,14 +69,19 @@ pub enum Reply {
 }
 
 /// Returns the calls that a group still needs, in the order in which to make them.
-pub fn calls(group: &Group, estate: &Estate, survey: Option<&Survey>, now: Time) -> Vec<Call> {
+pub fn calls(
+    group: &Group,
+    estate: &HostInventory,
+    survey: Option<&Survey>,
+    now: Time,
+) -> Vec<Call> {
     let id = group.settings.id();
     let hosts: Vec<_> = estate.hosts.iter().filter(|host| host.group == id).collect();
     // Putting off a termination protects a running job, so it is done even with no survey or in a
     // dry run.
     let is_hooked = |host: &Host, id| match survey {
         Some(survey) => survey.instance(id).is_some_and(|it| it.lifecycle == Lifecycle::Hooked),
-        None => host.departure == Some(Departure::Evicted),
+        None => host.departure == Some(DisruptionReason::Evicted),
     };
     let put_offs =
         hosts.iter().filter(|host| host.state < HostState::Terminating).filter_map(|host| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Group, GroupPlan, HostState, Plan, Problem, Samples, Stage, Timings, time::brief,
+    Group, GroupPlan, HostState, Problem, Samples, ScalingPlan, Stage, Timings, time::brief,
 };
 
 use crate::{
@@ -21,7 +21,7 @@ const STUCK: Duration = Duration::from_hours(1);
 /// The most lines of each kind, so that a large fleet's plan stays small.
 const MAX_LINES: usize = 10;
 
-pub fn add_to_plan(group: &GroupState, need: &Need, target: Target, plan: &mut Plan) {
+pub fn add_to_plan(group: &GroupState, need: &Need, target: Target, plan: &mut ScalingPlan) {
     let (name, now) = (&group.settings.name, group.now);
     plan.steps.extend(waits(group, need, &target));
     if let Some(closed) = &group.closed {

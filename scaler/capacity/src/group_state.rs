@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Departure, Group, GroupId, HOSTS_ON_TRIAL, Health, Host, Node, Resources, RunnerSpec, Time,
-    count, fleet::NodeGroup,
+    DisruptionReason, Group, GroupId, HOSTS_ON_TRIAL, Health, Host, Node, Resources, RunnerSpec,
+    Time, count, fleet::NodeGroup,
 };
 
 pub use crate::availability::Availability;
@@ -101,7 +101,7 @@ impl<'a> GroupState<'a> {
             }
             Availability::Ailing => true,
             Availability::Serving => it.node.is_some_and(|node| node.health != Health::Ready),
-            _ => it.host.departure == Some(Departure::Unfit),
+            _ => it.host.departure == Some(DisruptionReason::Unfit),
         };
         let many_ailing =
             count(members.iter().filter(failed_lately)) > (count(&members) / 5).max(1);

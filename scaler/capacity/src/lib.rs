@@ -45,13 +45,13 @@ pub use survey::{
     Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, SeenSwap, Survey, Surveys,
 };
 use tartfleet_model::{
-    Estate, Intent, Node, NodeName, Phase, Plan, PoolPolicy, Runner, Time, count,
+    HostInventory, Intent, Node, NodeName, Phase, PoolPolicy, Runner, ScalingPlan, Time, count,
 };
 
 use crate::{group_state::GroupState, need::Needs};
 
 pub struct Snapshot<'a> {
-    pub estate: &'a Estate,
+    pub estate: &'a HostInventory,
     pub surveys: &'a Surveys,
     pub pools: &'a [PoolPolicy],
     pub nodes: &'a BTreeMap<NodeName, Node>,
@@ -63,7 +63,7 @@ pub struct Snapshot<'a> {
 pub struct Decision {
     /// Empty in a dry run.
     pub intents: Vec<Intent>,
-    pub plan: Plan,
+    pub plan: ScalingPlan,
 }
 
 pub fn decide(snapshot: &Snapshot, state: &mut ScalerState) -> Decision {

@@ -10,8 +10,8 @@ use std::{
 };
 
 use tartfleet_model::{
-    Node, Phase, PoolName, PoolPolicy, Problem, Prospect, Resources, Runner, RunnerSpec, Time,
-    count, time::brief,
+    CapacityEstimate, Node, Phase, PoolName, PoolPolicy, Problem, Resources, Runner, RunnerSpec,
+    Time, count, time::brief,
 };
 
 use crate::{
@@ -29,7 +29,7 @@ const STALLED: Duration = Duration::from_mins(15);
 pub struct Needs {
     /// In the order of the groups.
     pub groups: Vec<Need>,
-    pub prospects: Vec<Prospect>,
+    pub prospects: Vec<CapacityEstimate>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -273,10 +273,14 @@ fn prospects(
     rooms: BTreeSet<Room>,
     grow_after: Duration,
     now: Time,
-) -> Vec<Prospect> {
+) -> Vec<CapacityEstimate> {
     let (mut prospects, mut told_of_coming) = (Vec::new(), false);
     let mut tell = |what, cure, room_at| {
-        prospects.push(Prospect { pool: pool.clone(), problem: Problem { what, cure }, room_at });
+        prospects.push(CapacityEstimate {
+            pool: pool.clone(),
+            problem: Problem { what, cure },
+            room_at,
+        });
     };
     for room in rooms {
         match room {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Allocation, Estate, Group, Host, HostName, HostState, Instance, Intent, Mishap, Money,
-    Sighting, Time,
+    Allocation, Group, Host, HostInventory, HostName, HostState, Instance, Intent, Mishap, Money,
+    Observation, Time,
 };
 
 use crate::{Condition, Lifecycle, SeenHost, Survey, Surveys, swap};
@@ -16,7 +16,7 @@ const LAG: Duration = Duration::from_mins(5);
 /// A host that listings have lacked for this long was released while we were not looking.
 const VANISHED: Duration = Duration::from_hours(1);
 
-pub fn notice(estate: &Estate, surveys: &Surveys, now: Time) -> Vec<Intent> {
+pub fn notice(estate: &HostInventory, surveys: &Surveys, now: Time) -> Vec<Intent> {
     let mut facts = Vec::new();
     for group in &estate.groups {
         if let Some(Ok(survey)) = surveys.get(&group.settings.id()) {
@@ -37,7 +37,7 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
     });
     let mut orders: Vec<_> = hosts.iter().copied().filter(|it| it.allocation.is_none()).collect();
     orders.sort_by_key(|order| order.ordered);
-    let mut note = |name: HostName, record: Option<&Host>, sighting: Sighting| {
+    let mut note = |name: HostName, record: Option<&Host>, sighting: Observation| {
         if record.is_none_or(|host| host.after(&sighting, now) != *host) {
             facts.push(Intent::Note { group: id.clone(), host: name, sighting });
         }
@@ -73,7 +73,7 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
             && now.since(host.since) >= VANISHED
             && is_idle
         {
-            let gone = Sighting { released: Some(now), ..Sighting::bare(allocation) };
+            let gone = Observation { released: Some(now), ..Observation::bare(allocation) };
             note(host.name.clone(), Some(host), gone);
         }
     }
@@ -109,7 +109,7 @@ fn sight(
     survey: &Survey,
     group: &Group,
     now: Time,
-) -> Sighting {
+) -> Observation {
     let noted = record.and_then(|host| host.allocation.as_ref());
     let at = noted.map_or(seen.allocated, |it| it.at.min(seen.allocated));
     let ours =
@@ -145,7 +145,7 @@ fn sight(
         Some(host) => host.rates.present().volumes,
         None => group.settings.volume_price_per_hour.unwrap_or(survey.hardware.volumes),
     };
-    Sighting {
+    Observation {
         allocation: Allocation { id: seen.id.clone(), at, ours },
         available: seen.condition == Condition::Available && is_free && !is_ruled_out,
         is_pending: seen.condition == Condition::Pending,

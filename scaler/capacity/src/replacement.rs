@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Departure, Host, HostName, HostState, Intent, Stage, count};
+use tartfleet_model::{DisruptionReason, Host, HostName, HostState, Intent, Stage, count};
 
 use crate::{
     Decision, Lifecycle,
@@ -35,7 +35,7 @@ pub fn replace_instances(
     for member @ Member { host, .. } in &group.members {
         let (name, title) = (host.name.clone(), host.title());
         let is_going = going.contains(&host.name);
-        let for_repair = host.departure.filter(|it| *it != Departure::Unneeded);
+        let for_repair = host.departure.filter(|it| *it != DisruptionReason::Unneeded);
         match (
             host.state,
             for_repair,
@@ -45,7 +45,7 @@ pub fn replace_instances(
             (HostState::Drained, ..) if is_going => {}
             (_, _, Some(departure))
                 if supersedes(departure, host)
-                    && (!is_going || departure == Departure::Evicted) =>
+                    && (!is_going || departure == DisruptionReason::Evicted) =>
             {
                 allowed = allowed.saturating_sub(1);
                 drain(host, departure, decision);
@@ -88,35 +88,35 @@ pub fn replace_instances(
     for Member { host, .. } in
         outdated.take(allowed.min(to_replace(group, jobs_wait, forecast)) as usize)
     {
-        drain(host, Departure::Outdated, decision);
+        drain(host, DisruptionReason::Outdated, decision);
     }
 }
 
 /// Whether a host is leaving for good although it is wanted, so that another has to be bought.
 fn is_replaced_by_purchase(Member { host, .. }: &Member, group: &GroupState) -> bool {
     match host.departure {
-        Some(Departure::Maintenance | Departure::Retired) => true,
-        Some(Departure::Outdated) => group.survey.is_some_and(|it| it.rules_out(host)),
+        Some(DisruptionReason::Maintenance | DisruptionReason::Retired) => true,
+        Some(DisruptionReason::Outdated) => group.survey.is_some_and(|it| it.rules_out(host)),
         _ => false,
     }
 }
 
-fn drain(host: &Host, departure: Departure, decision: &mut Decision) {
+fn drain(host: &Host, departure: DisruptionReason, decision: &mut Decision) {
     let step = format!("drain {}: {departure}", host.title());
     decision.intend(Intent::Drain { host: host.name.clone(), departure }, step);
 }
 
 /// Whether this reason to drain should replace the one that the host already has, if any.
-fn supersedes(departure: Departure, host: &Host) -> bool {
+fn supersedes(departure: DisruptionReason, host: &Host) -> bool {
     match host.departure {
-        Some(Departure::Evicted) => false,
-        Some(Departure::Unneeded) | None => true,
-        Some(_) => departure == Departure::Evicted,
+        Some(DisruptionReason::Evicted) => false,
+        Some(DisruptionReason::Unneeded) | None => true,
+        Some(_) => departure == DisruptionReason::Evicted,
     }
 }
 
 /// Why a host's instance has to go, if it does. Some reasons wait until there is `budget`.
-fn ailment(member: &Member, group: &GroupState, budget: bool) -> Option<Departure> {
+fn ailment(member: &Member, group: &GroupState, budget: bool) -> Option<DisruptionReason> {
     let (host, survey, now) = (member.host, group.survey?, group.now);
     let instance = survey.instance(&host.instance.as_ref()?.id);
     let is_faulty = survey.shows_faulty(host);
@@ -129,28 +129,32 @@ fn ailment(member: &Member, group: &GroupState, budget: bool) -> Option<Departur
         && !host.is_releasable(now);
     if instance.is_some_and(|it| matches!(it.lifecycle, Lifecycle::Hooked | Lifecycle::Terminating))
     {
-        Some(Departure::Evicted)
+        Some(DisruptionReason::Evicted)
     } else if is_faulty || event.is_some_and(|at| budget || at.since(now) < EVENT_IS_NEAR) {
         let is_retiring = instance.is_some_and(|it| it.is_retiring);
-        Some(if is_retiring { Departure::Retired } else { Departure::Maintenance })
+        Some(if is_retiring { DisruptionReason::Retired } else { DisruptionReason::Maintenance })
     } else if group.group.rollout.condemns(host) {
-        Some(Departure::FailingJobs)
+        Some(DisruptionReason::FailingJobs)
     } else if is_overdue && !is_kept_to_look_at && (!group.many_ailing || member.is_past_hope(now))
     {
-        Some(Departure::Unfit)
+        Some(DisruptionReason::Unfit)
     } else {
         None
     }
 }
 
 /// Whether the reason for a drain no longer holds.
-fn has_passed(departure: Departure, member: &Member, group: &GroupState) -> bool {
+fn has_passed(departure: DisruptionReason, member: &Member, group: &GroupState) -> bool {
     match departure {
-        Departure::Outdated => !member.host.is_outdated() || !may_roll(group),
-        Departure::Unfit => member.host.unfit_since.is_none(),
-        Departure::FailingJobs => !member.host.is_outdated() && !group.group.rollout.is_halted(),
-        Departure::Maintenance | Departure::Retired => ailment(member, group, true).is_none(),
-        Departure::Unneeded | Departure::Evicted => false,
+        DisruptionReason::Outdated => !member.host.is_outdated() || !may_roll(group),
+        DisruptionReason::Unfit => member.host.unfit_since.is_none(),
+        DisruptionReason::FailingJobs => {
+            !member.host.is_outdated() && !group.group.rollout.is_halted()
+        }
+        DisruptionReason::Maintenance | DisruptionReason::Retired => {
+            ailment(member, group, true).is_none()
+        }
+        DisruptionReason::Unneeded | DisruptionReason::Evicted => false,
     }
 }
 
@@ -167,8 +171,8 @@ fn to_replace(group: &GroupState, jobs_wait: bool, forecast: u32) -> u32 {
     let rollout = &group.group.rollout;
     let is_late = group.now.since(rollout.began) >= group.settings.replace_after;
     let is_new = |it: &&Member| match it.availability {
-        Availability::Spent => it.host.departure == Some(Departure::Outdated),
-        _ => !it.host.is_outdated() || it.host.departure == Some(Departure::Outdated),
+        Availability::Spent => it.host.departure == Some(DisruptionReason::Outdated),
+        _ => !it.host.is_outdated() || it.host.departure == Some(DisruptionReason::Outdated),
     };
     let new = count(group.members.iter().filter(is_new));
     match rollout.stage {

@@ -5,7 +5,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use tartfleet_model::{
-    Departure, Forecast, HostName, HostState, Intent, PoolName, count, time::brief,
+    DisruptionReason, Forecast, HostName, HostState, Intent, PoolName, count, time::brief,
 };
 
 use crate::{
@@ -160,7 +160,7 @@ fn choose_going<'a>(group: &GroupState<'a>, wanted: u32) -> BTreeSet<&'a HostNam
         let is_useless =
             matches!(availability, Availability::Spent | Availability::Late) || has_never_served;
         // Not even the minimum is a reason to go on paying for a host that nothing will mend.
-        let is_lost_cause = host.departure == Some(Departure::Unneeded)
+        let is_lost_cause = host.departure == Some(DisruptionReason::Unneeded)
             || is_ruled_out
             || (has_never_served && host.instance.is_none())
             || (is_useless && group.group.is_halted());
@@ -188,12 +188,12 @@ fn give_up(
             return;
         }
         Booting | Working | Surplus => {
-            (Intent::Drain { host: name, departure: Departure::Unneeded }, "drain")
+            (Intent::Drain { host: name, departure: DisruptionReason::Unneeded }, "drain")
         }
         Drained => (Intent::Terminate { host: name }, "terminate the instance on"),
         Buying | Scrubbing | Launching => (Intent::Release { host: name }, "release"),
         Draining | Swapping | Terminating | Releasing | Released => return,
     };
-    let why = host.departure.unwrap_or(Departure::Unneeded);
+    let why = host.departure.unwrap_or(DisruptionReason::Unneeded);
     decision.intend(intent, format!("{step} {title}: {why}"));
 }

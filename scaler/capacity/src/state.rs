@@ -9,7 +9,7 @@ use std::{
 
 use tartfleet_forecast::{Advice, Forecaster, Past, Subject, Supply};
 use tartfleet_model::{
-    Estate, GroupId, PastJob, PoolName, Time,
+    GroupId, HostInventory, PastJob, PoolName, Time,
     fleet::{NodeGroup, Scaling},
 };
 
@@ -50,7 +50,7 @@ impl ScalerState {
     }
 
     pub(crate) fn begin_round(&mut self, snapshot: &Snapshot) {
-        let Estate { groups, scaling, .. } = snapshot.estate;
+        let HostInventory { groups, scaling, .. } = snapshot.estate;
         let settings = || groups.iter().map(|group| &group.settings);
         if self.settings.0 != *scaling || !settings().eq(&self.settings.1) {
             self.settings = (scaling.clone(), settings().cloned().collect());

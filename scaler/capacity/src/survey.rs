@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tartfleet_model::{
-    AmiId, Departure, GroupId, HOST_RESERVE, Hardware, Host, HostId, HostName, HostState,
+    AmiId, DisruptionReason, GroupId, HOST_RESERVE, Hardware, Host, HostId, HostName, HostState,
     InstanceId, Memory, Mishap, Time, fleet::NodeGroup,
 };
 
@@ -154,7 +154,7 @@ impl Survey {
     /// Whether a host should get no further instance.
     pub(crate) fn rules_out(&self, host: &Host) -> bool {
         let is_misfit = host.id().and_then(|id| self.host(id)).is_some_and(|it| it.is_misfit);
-        is_misfit || self.shows_faulty(host) || host.departure == Some(Departure::Retired)
+        is_misfit || self.shows_faulty(host) || host.departure == Some(DisruptionReason::Retired)
     }
 
     /// Why no instance starts on a host that is ready for one. Launches also fail for the lack of

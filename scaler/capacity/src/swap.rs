@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{AmiId, Departure, Group, Host, Intent, Swap, Time, time::brief};
+use tartfleet_model::{AmiId, DisruptionReason, Group, Host, Intent, Swap, Time, time::brief};
 
 use crate::{Call, Lifecycle, SeenInstance, Survey};
 
@@ -19,7 +19,7 @@ const LONGEST: Duration = Duration::from_hours(24);
 impl Survey {
     /// The AMI that a swap would give a host's instance; `None` if it has to be terminated instead.
     pub(crate) fn swap_for(&self, host: &Host, group: &Group) -> Option<&AmiId> {
-        use Departure::*;
+        use DisruptionReason::*;
         let is_sound =
             |it: &&SeenInstance| it.lifecycle == Lifecycle::InService && it.event.is_none();
         let seen = self.instance_of(host).filter(is_sound)?;

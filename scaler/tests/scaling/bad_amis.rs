@@ -1,6 +1,6 @@
 //! What halts a rollout, and what must not.
 
-use tartfleet_model::{Brake, HostState::*, Stage, Steer};
+use tartfleet_model::{HostState::*, PauseState, RolloutAction, Stage};
 use tartfleet_sim::aws::GroupSpec;
 
 use crate::world::*;
@@ -10,7 +10,10 @@ async fn a_canary_that_never_joins_halts_it_until_the_template_is_mended() {
     let mut world = World::with_hosts(3, "").await;
     world.aws.set_ami(EAST, "macs", MUTE_AMI);
     world.pass(hours(12)).await;
-    assert_eq!((world.rollout().rollout.brake, world.count(Working)), (Some(Brake::Halted), 2));
+    assert_eq!(
+        (world.rollout().rollout.brake, world.count(Working)),
+        (Some(PauseState::Halted), 2)
+    );
     assert_eq!(world.aws.records().instances.len(), 4);
     assert!(world.problems().contains("has halted: a new node has failed to serve on h-"));
 
@@ -32,13 +35,13 @@ async fn a_canary_that_fails_its_jobs_halts_it_and_gets_no_more() {
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
     let halted = |it: &mut World| {
         it.keep_busy(it.count(Working) * 2);
-        it.rollout().rollout.brake == Some(Brake::Halted)
+        it.rollout().rollout.brake == Some(PauseState::Halted)
     };
     world.until(hours(5), halted).await;
     world.pass(hours(4)).await;
     assert_eq!((world.count(Working), world.rollout().outdated, world.terminated()), (1, 1, 1));
 
-    world.steer(Steer::Resume);
+    world.steer(RolloutAction::Resume);
     world.until(hours(1), |it| it.count(Working) == 2).await;
     assert_eq!(world.rollout().rollout.stage, Stage::Canary);
 }
@@ -67,7 +70,7 @@ async fn an_ami_that_fails_jobs_halts_though_it_was_changed_with_no_host() {
     world.work(12, hours(4)).await;
     let it = world.rollout().rollout;
     let seen = (it.stage, world.bought(EAST), world.ci.github.finished.len(), world.problems());
-    assert_eq!(it.brake, Some(Brake::Halted), "{seen:?}");
+    assert_eq!(it.brake, Some(PauseState::Halted), "{seen:?}");
 }
 
 #[tokio::test]
@@ -79,7 +82,7 @@ async fn an_ami_that_fails_jobs_halts_in_a_group_of_one() {
     let it = world.rollout().rollout;
     assert_eq!(
         it.brake,
-        Some(Brake::Halted),
+        Some(PauseState::Halted),
         "{:?}",
         (it.stage, world.ci.github.finished.len(), world.problems())
     );
@@ -139,7 +142,10 @@ async fn distant_events_do_not_empty_a_halted_group() {
     let mut world = World::with_hosts(5, "").await;
     world.aws.set_ami(EAST, "macs", MUTE_AMI);
     world.pass(hours(9)).await;
-    assert_eq!((world.rollout().rollout.brake, world.count(Working)), (Some(Brake::Halted), 4));
+    assert_eq!(
+        (world.rollout().rollout.brake, world.count(Working)),
+        (Some(PauseState::Halted), 4)
+    );
     for node in world.hosts().iter().filter_map(|it| it.node()) {
         world.aws.schedule_event(node.as_str());
     }
@@ -162,5 +168,5 @@ async fn new_nodes_that_join_and_then_fall_out_of_service_halt_it() {
     };
     world.until(hours(31), watch).await;
     let seen = (world.rollout().rollout.stage, world.terminated(), world.problems());
-    assert_eq!(world.rollout().rollout.brake, Some(Brake::Halted), "{seen:?}");
+    assert_eq!(world.rollout().rollout.brake, Some(PauseState::Halted), "{seen:?}");
 }

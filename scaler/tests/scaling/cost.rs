@@ -1,6 +1,6 @@
 //! What the hosts cost, and what for.
 
-use tartfleet_model::{CostLine, Period, Purpose, Purpose::*, Tenure};
+use tartfleet_model::{CapacityType, CostLine, Period, Purpose, Purpose::*};
 
 use crate::world::*;
 
@@ -61,7 +61,7 @@ async fn a_vm_costs_its_share_of_a_host_and_the_unwanted_rest_of_the_day_is_forc
     // The large pool's warm VM filled the host meanwhile.
     assert_near(hours_of(&lines, Warm) - warm_before, 0.0, 0.1);
     assert_near(total(&lines), billed(&world), 1e-9);
-    assert_near(world.ci.cluster.estate().spent.0, billed(&world), 1e-9);
+    assert_near(world.ci.cluster.host_inventory().spent.0, billed(&world), 1e-9);
 
     world.idle(minutes(10));
     world.fail_over();
@@ -83,7 +83,7 @@ async fn a_failover_or_a_months_end_loses_nothing_of_the_total() {
     let (cluster, now) = (&world.ci.cluster, world.ci.now);
     let (before, after) = (cluster.cost(august, now).unwrap(), month(&world));
     assert_near(total(&after), 2.0 * (1.5 + VOLUME), 1e-9);
-    assert_near(cluster.estate().spent.0, 2.0 * (1.5 + VOLUME), 1e-9);
+    assert_near(cluster.host_inventory().spent.0, 2.0 * (1.5 + VOLUME), 1e-9);
     assert_near(total(&before) + total(&after), billed(&world), 1e-9);
     assert_near(hours_of(&after, Busy), 2.0, 10.0 / 60.0);
     assert!(cluster.cost(august, now + hours(24 * 100)).is_err(), "it would be partial");
@@ -92,7 +92,7 @@ async fn a_failover_or_a_months_end_loses_nothing_of_the_total() {
 #[tokio::test]
 async fn a_job_on_an_owned_mac_costs_nothing() {
     let mut world = World::new("").await;
-    world.join_by_token("mini", Tenure::Owned);
+    world.join_by_token("mini", CapacityType::Owned);
     world.ci.queue_jobs("small", 1, minutes(20));
     world.pass(minutes(30)).await;
     assert_eq!((world.ci.github.finished.len(), month(&world)), (1, vec![]));

@@ -1,6 +1,6 @@
 //! When hosts are bought, and when they are not.
 
-use tartfleet_model::{EventKind, HostState::*, Tenure};
+use tartfleet_model::{CapacityType, EventKind, HostState::*};
 use tartfleet_sim::aws::{Gate, When};
 
 use crate::world::*;
@@ -35,7 +35,7 @@ async fn a_queue_that_clears_in_a_moment_buys_nothing() {
 #[tokio::test]
 async fn owned_macs_fill_first() {
     let mut world = World::new("").await;
-    world.join_by_token("mini", Tenure::Owned);
+    world.join_by_token("mini", CapacityType::Owned);
     world.ci.queue_jobs("small", 4, hours(1));
     world.until(minutes(30), |it| it.ci.github.running.len() == 4).await;
     assert_eq!(world.bought(EAST), 1);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{HostState::*, Intent, Steer};
+use tartfleet_model::{HostState::*, Intent, RolloutAction};
 use tartfleet_sim::aws::Ending;
 
 use crate::world::*;
@@ -109,7 +109,7 @@ async fn an_untried_group_buys_one_at_a_time_until_a_job_passes() {
     world.until(hours(1), |it| it.count(Working) == 2).await;
     world.pass(minutes(10)).await;
     let buy = Intent::Buy { group: world.hosts()[0].group.clone(), why: "demand".into() };
-    assert_eq!((world.ci.cluster.intend(&[buy], world.ci.now), world.bought(EAST)), (1, 2));
+    assert_eq!((world.ci.cluster.submit_intents(&[buy], world.ci.now), world.bought(EAST)), (1, 2));
     world.until(minutes(20), |it| !it.ci.github.finished.is_empty()).await;
     world.until(minutes(2), |it| it.bought(EAST) > 3).await;
 }
@@ -120,7 +120,7 @@ async fn a_minimum_waits_for_a_job_or_an_operators_word() {
     world.pass(hours(5)).await;
     assert_eq!((world.bought(EAST), world.count(Working)), (2, 2));
     assert!(world.plan().contains("until a job passes"));
-    world.steer(Steer::Promote);
+    world.steer(RolloutAction::Promote);
     world.until(minutes(30), |it| it.count(Working) == 6).await;
 }
 
@@ -167,7 +167,7 @@ async fn a_first_instance_that_fails_is_left_to_be_looked_at_until_a_resume() {
     assert_eq!(views[0].startup.as_deref(), Some("its node has not joined"));
     world.pass(hours(12)).await;
     assert_eq!((world.terminated(), world.bought(EAST)), (0, 1));
-    world.steer(Steer::Resume);
+    world.steer(RolloutAction::Resume);
     world.until(minutes(5), |it| it.terminated() == 1).await;
 }
 

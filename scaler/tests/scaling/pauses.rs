@@ -7,7 +7,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use tartfleet_model::{Estate, EventKind, HostState::*, Intent, PastJob, Plan};
+use tartfleet_model::{EventKind, HostInventory, HostState::*, Intent, PastJob, ScalingPlan};
 use tartfleet_proto::{Error, Mirrored};
 use tartfleet_scaler::Controller;
 use tartfleet_sim::aws::Gate;
@@ -24,7 +24,11 @@ struct Sleeper<'a, F> {
 }
 
 impl<F: AsyncFnOnce(&mut World)> Controller for Sleeper<'_, F> {
-    async fn intend(&mut self, intents: &[Intent], plan: Option<&Plan>) -> Result<Estate, Error> {
+    async fn intend(
+        &mut self,
+        intents: &[Intent],
+        plan: Option<&ScalingPlan>,
+    ) -> Result<HostInventory, Error> {
         if self.meanwhile.is_none() {
             return Err(Error::Unreachable("its term has ended".into()));
         }

@@ -1,6 +1,6 @@
 //! Nodes and hosts that fail, and views that cannot be trusted.
 
-use tartfleet_model::{Admission, Departure, HostState::*, Steer, Tenure};
+use tartfleet_model::{Admission, CapacityType, DisruptionReason, HostState::*, RolloutAction};
 
 use crate::{session::Session, world::*};
 
@@ -10,7 +10,10 @@ async fn a_scheduled_event_is_drained_ahead_of_and_its_host_is_used_again() {
     world.ci.queue_jobs("small", 1, hours(2));
     world.aws.schedule_event(world.node(0).as_str());
     world.pass(hours(1)).await;
-    assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Maintenance), 0));
+    assert_eq!(
+        (world.hosts()[0].departure, world.terminated()),
+        (Some(DisruptionReason::Maintenance), 0)
+    );
     world.until(hours(7), |it| it.count(Working) == 1).await;
     assert_eq!((world.terminated(), world.bought(EAST), world.ci.github.finished.len()), (1, 1, 1));
 }
@@ -33,7 +36,10 @@ async fn the_hook_holds_an_instance_that_aws_wants_gone_until_its_job_has_ended(
     world.round().await;
     world.aws.replace_unhealthy(world.node(0).as_str());
     world.pass(hours(2)).await;
-    assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Evicted), 0));
+    assert_eq!(
+        (world.hosts()[0].departure, world.terminated()),
+        (Some(DisruptionReason::Evicted), 0)
+    );
     world.until(hours(7), |it| it.count(Working) == 1).await;
     assert_eq!((world.ci.github.finished.len(), world.bought(EAST)), (1, 1));
 }
@@ -93,7 +99,10 @@ async fn a_lost_node_is_replaced_only_once_its_job_is_over() {
     world.round().await;
     world.ci.cut_off(&world.node(0));
     world.pass(minutes(170)).await;
-    assert_eq!((world.hosts()[0].departure, world.terminated()), (Some(Departure::Unfit), 0));
+    assert_eq!(
+        (world.hosts()[0].departure, world.terminated()),
+        (Some(DisruptionReason::Unfit), 0)
+    );
     world.until(hours(7), |it| it.count(Working) == 1).await;
     assert_eq!((world.terminated(), world.bought(EAST)), (1, 1));
 }
@@ -133,7 +142,7 @@ async fn a_node_that_stays_out_of_service_is_replaced_but_not_for_ever() {
     world.until(hours(14), |it| it.problems().contains("times in a row")).await;
     assert_eq!(world.bought(EAST), 1);
 
-    world.steer(Steer::Resume);
+    world.steer(RolloutAction::Resume);
     world.pull = (minutes(1), 100);
     world.until(hours(6), |it| it.count(Working) == 1).await;
     assert_eq!(world.bought(EAST), 1);
@@ -155,7 +164,7 @@ async fn an_instance_that_joined_by_token_under_another_name_is_not_taken_for_de
     let mut world = World::new("min_hosts: 1").await;
     world.aws.set_ami(EAST, "macs", MUTE_AMI);
     world.pass(minutes(20)).await;
-    world.join_by_token("ip-10-0-0-7", Tenure::Rented);
+    world.join_by_token("ip-10-0-0-7", CapacityType::Rented);
     world.pass(hours(28)).await;
     assert_eq!(world.terminated(), 0);
     assert!(world.problems().contains("one that joined by token may be running on it"));

@@ -1,6 +1,6 @@
 //! Moving a group to a new launch template, by terminating its instances.
 
-use tartfleet_model::{HostState::*, Stage, Steer};
+use tartfleet_model::{HostState::*, RolloutAction, Stage};
 
 use crate::world::*;
 
@@ -44,13 +44,13 @@ async fn a_pause_takes_back_the_draining_host_and_outlasts_a_failover() {
     world.ci.queue_jobs("small", 1, hours(1));
     world.change_template(NEW_AMI);
     world.until(minutes(5), |it| it.count(Draining) == 1).await;
-    world.steer(Steer::Pause);
+    world.steer(RolloutAction::Pause);
     world.fail_over();
     world.ci.connect(&world.node(0));
     world.pass(hours(3)).await;
     assert_eq!((world.count(Working), world.terminated()), (1, 0));
 
-    world.steer(Steer::Resume);
+    world.steer(RolloutAction::Resume);
     world.until(hours(6), |it| it.rollout().up_to_date == 1).await;
     world.work(2, minutes(40)).await;
     assert_eq!((world.rollout().rollout.stage, world.bought(EAST)), (Stage::Done, 1));

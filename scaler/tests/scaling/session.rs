@@ -1,7 +1,7 @@
 //! The scaler's calls to the controller, made straight to a cluster in memory.
 
 use tartfleet_harness::TestCluster;
-use tartfleet_model::{Estate, Intent, PastJob, Plan};
+use tartfleet_model::{HostInventory, Intent, PastJob, ScalingPlan};
 use tartfleet_proto::{Error, Mirrored};
 use tartfleet_scaler::Controller;
 
@@ -17,17 +17,21 @@ impl<'a> Session<'a> {
 }
 
 impl Controller for Session<'_> {
-    async fn intend(&mut self, intents: &[Intent], plan: Option<&Plan>) -> Result<Estate, Error> {
+    async fn intend(
+        &mut self,
+        intents: &[Intent],
+        plan: Option<&ScalingPlan>,
+    ) -> Result<HostInventory, Error> {
         let TestCluster { cluster, now, .. } = self.ci;
         plan.into_iter().for_each(|plan| cluster.set_plan(plan.clone()));
-        let refused = cluster.update(*now, |cluster| cluster.intend(intents, *now));
+        let refused = cluster.update(*now, |cluster| cluster.submit_intents(intents, *now));
         assert_eq!(refused, 0, "some were refused: {intents:#?}");
         self.mirrored = Mirrored {
             pools: cluster.policies().to_vec(),
             nodes: cluster.watched_nodes().clone(),
             runners: cluster.live_runners().map(|it| (it.name.clone(), it.clone())).collect(),
         };
-        Ok(cluster.estate())
+        Ok(cluster.host_inventory())
     }
 
     async fn past_jobs(&mut self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error> {

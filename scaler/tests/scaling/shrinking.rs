@@ -96,7 +96,7 @@ async fn no_instance_is_terminated_until_its_node_has_answered_the_cordon() {
     world.set("max_hosts: 0");
     world.pass(minutes(2)).await;
     assert_eq!(world.count(Draining), 1);
-    assert_eq!(world.ci.cluster.intend(&[Intent::Terminate { host }], world.ci.now), 1);
+    assert_eq!(world.ci.cluster.submit_intents(&[Intent::Terminate { host }], world.ci.now), 1);
 
     world.ci.connect(&node);
     world.until(minutes(2), |it| it.count(Terminating) == 1).await;
@@ -112,9 +112,9 @@ async fn the_controller_refuses_what_a_stale_scaler_might_intend() {
         Intent::Release { host: host.clone() },
         Intent::Withdraw { host, why: "no stock".into() },
     ];
-    let before = world.ci.cluster.estate();
-    assert_eq!(world.ci.cluster.intend(&intents, world.ci.now), 4);
-    assert_eq!(world.ci.cluster.estate(), before);
+    let before = world.ci.cluster.host_inventory();
+    assert_eq!(world.ci.cluster.submit_intents(&intents, world.ci.now), 4);
+    assert_eq!(world.ci.cluster.host_inventory(), before);
 }
 
 #[tokio::test]

@@ -62,7 +62,7 @@ fn scaler(aws: &Aws, cluster: &ClusterId) -> Scaler {
     Scaler::new(aws, Metrics::register(&Probes::default()).unwrap())
 }
 
-fn mac(cpu: u32, tenure: Tenure) -> Mac {
+fn mac(cpu: u32, tenure: CapacityType) -> Mac {
     Mac::new(Resources::of_mac(cpu, Memory::from_gib(32)), "xcode".parse().unwrap(), tenure)
 }
 
@@ -76,7 +76,11 @@ impl World {
     pub async fn with_groups(groups: &[String]) -> Self {
         let mut world = Self::untried_in(groups, aws::Settings::default()).await;
         for name in Vec::from_iter(world.ci.cluster.groups().map(|it| it.settings.name.clone())) {
-            world.ci.cluster.steer_ami_rollout(&name, Steer::Promote, world.ci.now).unwrap();
+            world
+                .ci
+                .cluster
+                .act_on_ami_rollout(&name, RolloutAction::Promote, world.ci.now)
+                .unwrap();
         }
         world
     }
@@ -129,7 +133,7 @@ impl World {
         self.apply("", &[group(EAST, settings)], "");
     }
 
-    pub fn join_by_token(&mut self, name: &str, tenure: Tenure) {
+    pub fn join_by_token(&mut self, name: &str, tenure: CapacityType) {
         self.ci.add_mac(name, mac(12, tenure));
     }
 
@@ -244,7 +248,7 @@ impl World {
                     .and_then(|it| it.hardware.capacity)
                     .map_or(12, |it| it.cpu)
                     .min(self.most_cpu);
-                self.ci.macs.insert(name.clone(), mac(cpu, Tenure::Rented));
+                self.ci.macs.insert(name.clone(), mac(cpu, CapacityType::Rented));
                 self.ci.connect(&name);
                 self.started.insert(name, (instance.swaps, self.ci.now));
             }
@@ -332,8 +336,8 @@ impl World {
         self.ci.cluster.ami_rollout_views().remove(0)
     }
 
-    pub fn steer(&mut self, steer: Steer) {
-        self.ci.cluster.steer_ami_rollout(&EAST.parse().unwrap(), steer, self.ci.now).unwrap();
+    pub fn steer(&mut self, steer: RolloutAction) {
+        self.ci.cluster.act_on_ami_rollout(&EAST.parse().unwrap(), steer, self.ci.now).unwrap();
     }
 
     /// Queues short jobs until there are so many.

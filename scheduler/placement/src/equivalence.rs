@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use tartfleet_model::{
-    HostPath, ImageRef, Node, NodeLabels, Phase, PoolName, Resources, Runner, RunnerSpec, Tenure,
-    Time,
+    CapacityType, HostPath, ImageRef, Node, NodeLabels, Phase, PoolName, Resources, Runner,
+    RunnerSpec, Time,
 };
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +15,7 @@ pub struct EquivalenceClass {
     capacity: Resources,
     failed_starts: u32,
     throttled: bool,
-    tenure: Tenure,
+    tenure: CapacityType,
     has_softnet: bool,
     images: BTreeSet<ImageRef>,
     too_old_for: BTreeSet<ImageRef>,

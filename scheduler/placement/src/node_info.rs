@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Node, Phase, Proposal, Refusal, Resources, Runner, RunnerSpec, Tenure, Time,
+    CapacityType, Node, Phase, Proposal, Refusal, Resources, Runner, RunnerSpec, Time,
 };
 
 use crate::warm_stock::{WarmStock, Worth};
@@ -33,7 +33,7 @@ pub struct Offer {
     /// retry.
     failed_starts: u32,
     start: Start,
-    tenure: Tenure,
+    tenure: CapacityType,
     /// The most useful warm VM that would have to go; `None` if none would.
     evicts: Option<Worth>,
     /// Packing tightly keeps whole nodes free, for large runners and for release.

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::{PoolPolicy, Proposal, Runner, Tenure, Time};
+use tartfleet_model::{CapacityType, PoolPolicy, Proposal, Runner, Time};
 
 use crate::{
     node_info::NodeInfo,
@@ -27,7 +27,7 @@ pub fn fill(
 ) -> Result<(), OutOfSteps> {
     // Nothing is booted on a host that is on its way out.
     let mut infos: Vec<_> =
-        infos.iter_mut().filter(|it| it.node.tenure != Tenure::Surplus).collect();
+        infos.iter_mut().filter(|it| it.node.tenure != CapacityType::Surplus).collect();
     let settled = proposals.is_empty() && infos.iter().all(|info| info.is_settled());
     infos.sort_by_key(|info| (info.node.failed_starts, info.node.tenure, info.free));
 

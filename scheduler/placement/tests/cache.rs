@@ -51,7 +51,7 @@ impl Fleet {
         let capacity = Resources { slots: 2, cpu, memory: Memory::from_gib(28) };
         let node = Node {
             images: ["xcode".parse().unwrap()].into(),
-            tenure: if self.rng.u8(..8) == 0 { Tenure::Rented } else { Tenure::Owned },
+            tenure: if self.rng.u8(..8) == 0 { CapacityType::Rented } else { CapacityType::Owned },
             checks_pass: self.rng.u8(..20) > 0,
             ..Node::ready(format!("mac-{number}").parse().unwrap(), capacity)
         };

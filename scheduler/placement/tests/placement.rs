@@ -68,13 +68,13 @@ fn runners_go_where_they_fit_best() {
         ),
         (
             "owned Macs fill first",
-            vec![rented("a", Tenure::Rented), node("b", 24, 60)],
+            vec![rented("a", CapacityType::Rented), node("b", 24, 60)],
             &[(4, 8); 3],
             "bba",
         ),
         (
             "then hosts that are to stay",
-            vec![rented("a", Tenure::Surplus), rented("b", Tenure::Rented)],
+            vec![rented("a", CapacityType::Surplus), rented("b", CapacityType::Rented)],
             &[(4, 8); 3],
             "bba",
         ),

@@ -10,8 +10,8 @@ use std::{
 use tartfleet_core::{Cluster, Deregistration};
 use tartfleet_harness::build::{event_for, queued_job};
 use tartfleet_model::{
-    Demand, Job, JobState, NodeName, PoolName, RunnerName, ScaleSetId, ScaleSetName, ScaleSetNews,
-    Time,
+    Demand, Job, JobState, NodeName, PoolName, RunnerName, ScaleSetId, ScaleSetName,
+    ScaleSetUpdate, Time,
 };
 
 use crate::{
@@ -158,7 +158,7 @@ impl<'a> GitHub<'a> {
             JobState::Unapproved | JobState::Running => return,
         }
         let jobs = is_over.then(record).into_iter().collect();
-        let news = ScaleSetNews { assigned: Some(*count), running: None, jobs };
-        cluster.scale_set_news(name, news, now);
+        let news = ScaleSetUpdate { assigned: Some(*count), running: None, jobs };
+        cluster.update_scale_set(name, news, now);
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use tartfleet_core::Cluster;
 use tartfleet_harness::Mac;
-use tartfleet_model::{Assignment, HostId, NodeName, Resources, RunnerName, Tenure, Time};
+use tartfleet_model::{Assignment, CapacityType, HostId, NodeName, Resources, RunnerName, Time};
 
 use crate::{
     Run,
@@ -33,7 +33,7 @@ pub struct Macs {
 impl Macs {
     pub fn start(&mut self, name: NodeName, host: HostId, room: Resources, cluster: &mut Cluster) {
         let Some(pool) = cluster.fleet().pools.first() else { return };
-        let mut mac = Mac::new(room, pool.image.clone(), Tenure::Rented);
+        let mut mac = Mac::new(room, pool.image.clone(), CapacityType::Rented);
         mac.stream = Some(cluster.connect(&name));
         self.macs.insert(name.clone(), (host, mac));
         self.to_report.insert(name);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_capacity::{ScalerState, Snapshot, WIND_DOWN, calls, decide, notice};
 use tartfleet_harness::Driver;
-use tartfleet_model::{Estate, Host, HostState, Intent, Invalid, Phase, PoolPolicy, Time};
+use tartfleet_model::{Host, HostInventory, HostState, Intent, Invalid, Phase, PoolPolicy, Time};
 
 use crate::{agenda::floor, aws::Aws};
 
@@ -21,7 +21,7 @@ pub struct Scaler {
     skips_nothing: bool,
     /// The estate, for as long as it agrees with AWS and no node can change it. A round can then
     /// skip its survey and its calls.
-    steady: Option<Estate>,
+    steady: Option<HostInventory>,
 }
 
 impl Scaler {
@@ -43,11 +43,11 @@ impl Scaler {
         let steady = self.steady.take().filter(|_| may_skip);
         let (is_steady, mut changed) = (steady.is_some(), false);
         let mut estate = steady.unwrap_or_else(|| {
-            let facts = notice(&cluster.estate(), &aws.surveys, now);
+            let facts = notice(&cluster.host_inventory(), &aws.surveys, now);
             changed = facts.iter().any(|it| !matches!(it, Intent::Surveyed { .. }));
-            cluster.intend(&facts, now);
+            cluster.submit_intents(&facts, now);
             aws.drop_released();
-            cluster.estate()
+            cluster.host_inventory()
         });
 
         let (pools, runners) = (cluster.policies(), cluster.live_runners().collect());
@@ -58,8 +58,9 @@ impl Scaler {
         let is_waiting = is_waiting(&snapshot);
         cluster.set_plan(decision.plan);
         if !decision.intents.is_empty() {
-            changed |= (cluster.intend(&decision.intents, now) as usize) < decision.intents.len();
-            estate = cluster.estate();
+            changed |=
+                (cluster.submit_intents(&decision.intents, now) as usize) < decision.intents.len();
+            estate = cluster.host_inventory();
         }
 
         let may_differ = changed || !is_steady;
@@ -96,7 +97,7 @@ fn is_waiting(Snapshot { pools, runners, .. }: &Snapshot) -> bool {
 }
 
 /// The first round in which a host's age alone could change what is decided.
-fn next_deadline(estate: &Estate, now: Time) -> Option<Time> {
+fn next_deadline(estate: &HostInventory, now: Time) -> Option<Time> {
     let releasable = estate.hosts.iter().filter_map(Host::releasable_from);
     let left = releasable.map(|from| from.since(now));
     let deadlines = left.flat_map(|left| [left.saturating_sub(WIND_DOWN), left]);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_core::{Change, Effect, GitHubEffect, JobAnswer, Key, Registration, Settings};
 use tartfleet_harness::{Driver, Entry};
-use tartfleet_model::{Fleet, PastJob, Steer, Time};
+use tartfleet_model::{Fleet, PastJob, RolloutAction, Time};
 
 use crate::{
     Error, History, Run, Scenario,
@@ -45,7 +45,7 @@ impl<'a> Replay<'a> {
         cluster.apply(fleet.clone(), now);
         // Skip the trial of each group's set-up, which is taken to work.
         for group in &fleet.node_groups {
-            cluster.steer_ami_rollout(&group.name, Steer::Promote, now).ok();
+            cluster.act_on_ami_rollout(&group.name, RolloutAction::Promote, now).ok();
         }
         Ok(Self {
             scenario,

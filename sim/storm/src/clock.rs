@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_model::{
     Time,
-    clock::{Clock, Standing, TOLERANCE},
+    clock::{Clock, ClockStatus, TOLERANCE},
 };
 
 use crate::{Fault, env::Env};
@@ -75,7 +75,7 @@ impl MachineClock {
         self.kept.read(uptime(env))
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> ClockStatus {
         self.kept.standing
     }
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use tartfleet_harness::Entry;
-use tartfleet_model::{Admission, Invalid, Steer, Tenure};
+use tartfleet_model::{Admission, CapacityType, Invalid, RolloutAction};
 
 use crate::{
     Broken,
@@ -177,7 +177,7 @@ fn macs(World { env, macs, github, image, .. }: &mut World) {
         && env.strikes(Fault::MacCloned, 3000)
     {
         env.cloned = Some(original.clone());
-        let mut clone = Mac::new(original, image, Tenure::Owned, env);
+        let mut clone = Mac::new(original, image, CapacityType::Owned, env);
         clone.clone_until = Some(env.after(60..=600));
         macs.push(clone);
     }
@@ -280,6 +280,6 @@ pub fn mend(World { leaders, env, .. }: &mut World) {
     }
     let stopped = leader.cluster.groups().filter(|group| group.is_halted());
     for name in Vec::from_iter(stopped.map(|group| group.settings.name.clone())) {
-        leader.cluster.steer_ami_rollout(&name, Steer::Resume, now).ok();
+        leader.cluster.act_on_ami_rollout(&name, RolloutAction::Resume, now).ok();
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_core::{Cluster, JobAnswer, Source};
+use tartfleet_core::{Cluster, Feed, JobAnswer};
 use tartfleet_harness::build::event_for;
-use tartfleet_model::{Demand, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId, Time};
+use tartfleet_model::{Demand, ScaleSetId, ScaleSetName, ScaleSetUpdate, SessionId, Time};
 
 use crate::{
     Fault,
@@ -39,7 +39,7 @@ struct Session {
     polled: Time,
     counted: Time,
     /// An answer on its way: when it arrives, and when it was sent.
-    coming: Option<(Time, Time, ScaleSetNews)>,
+    coming: Option<(Time, Time, ScaleSetUpdate)>,
 }
 
 /// What a listener needs of its leader.
@@ -102,7 +102,7 @@ impl Listener {
         match self.try_step(name, desk, github, env) {
             Ok(effect) => effect,
             Err(error) => {
-                desk.cluster.source_failed(&Source::ScaleSet(name.clone()), error.into());
+                desk.cluster.feed_failed(&Feed::ScaleSet(name.clone()), error.into());
                 self.not_before = env.after(1..=10);
                 None
             }
@@ -160,7 +160,7 @@ impl Session {
         if self.coming.is_none() && (has_news || env.now.since(self.polled) >= LONG_POLL) {
             answered(github.fate(env))?;
             self.polled = env.now;
-            desk.cluster.source_answered(&Source::ScaleSet(name.clone()), desk.now);
+            desk.cluster.feed_answered(&Feed::ScaleSet(name.clone()), desk.now);
             if has_news {
                 self.coming = Some((env.arrival(), env.now, github.news(set, self.heard)));
                 self.heard = set.sent();
@@ -175,7 +175,7 @@ impl Session {
         ));
         self.counted = sent;
         github.delivered(&news, env.now);
-        desk.cluster.scale_set_news(name, news, desk.now);
+        desk.cluster.update_scale_set(name, news, desk.now);
         Ok(Some(Reply::Acknowledge(self.set, self.heard)))
     }
 }

@@ -12,7 +12,7 @@ use tartfleet_core::{
 };
 use tartfleet_harness::{Driver, Entry};
 use tartfleet_model::{
-    Estate, Health, Job, NodeName, Registrar, RegistrationId, RunnerName, ScaleSetId, Time,
+    Health, HostInventory, Job, NodeName, Registrar, RegistrationId, RunnerName, ScaleSetId, Time,
     promises,
 };
 
@@ -55,7 +55,7 @@ pub struct Leader {
 pub enum Reply {
     Register(Asker, Registrar),
     Acknowledge(ScaleSetId, usize),
-    TellScaler(Estate, Surveys),
+    TellScaler(HostInventory, Surveys),
 }
 
 /// A VM that awaits its config, and the `tarter` that asked for it.

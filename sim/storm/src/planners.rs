@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tartfleet_capacity::{Call, ScalerState, Snapshot, Surveys, calls, decide, notice};
 use tartfleet_model::{
-    Estate, Intent, Proposal, Time,
-    clock::{Standing, TOLERANCE},
+    HostInventory, Intent, Proposal, Time,
+    clock::{ClockStatus, TOLERANCE},
 };
 
 use crate::{
@@ -82,7 +82,7 @@ impl Scaler {
         self.next_round = env.after(5..=LONGEST_ROUND.as_secs());
         let is_away = env.now < aws.away_until || env.strikes(Fault::RefusedCall, 10);
         let survey = if is_away { Err("AWS is away".into()) } else { Ok(aws.survey.clone()) };
-        let (estate, now) = (leader.cluster.estate(), self.clock.now(env));
+        let (estate, now) = (leader.cluster.host_inventory(), self.clock.now(env));
         let surveys: Surveys =
             estate.groups.iter().map(|it| (it.settings.id(), survey.clone())).collect();
         self.intend(&notice(&estate, &surveys, now), leader, env)?;
@@ -92,7 +92,7 @@ impl Scaler {
             return Ok(());
         }
 
-        let (estate, pools) = (&leader.cluster.estate(), leader.cluster.policies());
+        let (estate, pools) = (&leader.cluster.host_inventory(), leader.cluster.policies());
         let runners = leader.cluster.live_runners().collect();
         let nodes = leader.cluster.watched_nodes();
         let snapshot = Snapshot { estate, surveys: &surveys, pools, nodes, runners, now };
@@ -107,7 +107,10 @@ impl Scaler {
             if let Some(leader) = leaders.iter_mut().find(|it| it.term == term && it.is_awake(env))
             {
                 self.intend(&intents, leader, env)?;
-                leader.publish(Some(Reply::TellScaler(leader.cluster.estate(), surveys)), env);
+                leader.publish(
+                    Some(Reply::TellScaler(leader.cluster.host_inventory(), surveys)),
+                    env,
+                );
             }
         }
         Ok(())
@@ -115,21 +118,21 @@ impl Scaler {
 
     fn intend(&self, intents: &[Intent], leader: &mut Leader, env: &Env) -> Result<(), Broken> {
         let now = leader.now(env);
-        leader.cluster.hear_scaler_clock(self.clock.now(env), now);
+        leader.cluster.observe_scaler_clock(self.clock.now(env), now);
         // Two clocks that are wrong alike fool a leader that cannot reach GitHub.
         let is_fooled = self.clock.now(env).distance(now) <= TOLERANCE
-            && leader.clock.standing() != Standing::Disputed;
+            && leader.clock.standing() != ClockStatus::Disputed;
         let is_far_off = (self.clock.is_far_off(env) || leader.clock.is_far_off(env)) && !is_fooled;
-        let hosts = is_far_off.then(|| leader.cluster.estate().hosts);
-        leader.cluster.intend(intents, now);
-        match hosts.is_some_and(|hosts| hosts != leader.cluster.estate().hosts) {
+        let hosts = is_far_off.then(|| leader.cluster.host_inventory().hosts);
+        leader.cluster.submit_intents(intents, now);
+        match hosts.is_some_and(|hosts| hosts != leader.cluster.host_inventory().hosts) {
             true => Err("a host was bought or changed by a clock that is far off".into()),
             false => Ok(()),
         }
     }
 
     /// Makes the calls that the stored estate asks for. Each may be lost, or made twice.
-    pub fn hear(&mut self, estate: &Estate, surveys: &Surveys, env: &mut Env) {
+    pub fn hear(&mut self, estate: &HostInventory, surveys: &Surveys, env: &mut Env) {
         for group in &estate.groups {
             let survey = surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());
             for call in calls(group, estate, survey, self.clock.now(env)) {

@@ -5,8 +5,8 @@ use std::{fmt, hash::Hasher, mem::take, time::Duration};
 use tartfleet_core::{Claim, ClaimRefused, SourceClaim, Token};
 use tartfleet_harness::Entry;
 use tartfleet_model::{
-    Assignment, HOSTS_ON_TRIAL, HostName, ImageRef, Invalid, RegistrationId, Role, RunnerName,
-    Tenure, Time,
+    Assignment, CapacityType, HOSTS_ON_TRIAL, HostName, ImageRef, Invalid, RegistrationId, Role,
+    RunnerName, Time,
 };
 
 use crate::{
@@ -77,7 +77,7 @@ impl World {
                 .cluster
                 .join(&hash, Role::Node, &name, "key", now)
                 .map_err(|it| it.to_string())?;
-            macs.push(Mac::new(name, &image, Tenure::Owned, &mut env));
+            macs.push(Mac::new(name, &image, CapacityType::Owned, &mut env));
         }
         // Start with some hosts whose first day ends during the faults, so that they can be released.
         let hosts = if layout.breakage.is_some() { 0 } else { env.rng.usize(..layout.max_hosts()) };
@@ -178,7 +178,7 @@ impl World {
                 && self.store.memory.rows.contains_key(&format!("nodes/{name}"))
             {
                 aws.booting.remove(&instance);
-                let mut mac = Mac::new(name, &self.image, Tenure::Rented, env);
+                let mut mac = Mac::new(name, &self.image, CapacityType::Rented, env);
                 mac.illness = aws.breakage.and_then(inborn_sickness).map(|it| (it, Time::MAX));
                 macs.push(mac);
             }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use tartfleet_model::{
-    Assignment, CheckState, ImageRef, NodeStatus, Phase, Reason, RunnerName, Tenure, Time,
+    Assignment, CapacityType, CheckState, ImageRef, NodeStatus, Phase, Reason, RunnerName, Time,
     VmReport, count,
 };
 use tartfleet_service::clock::system_time;
@@ -140,7 +140,8 @@ impl Monitor {
         status.foreign_vms = status.foreign_vms.saturating_add(*self.test_slots.borrow());
         let options = &self.shared.options;
         status.labels = labels(host.processor.as_deref(), host.macos.as_ref(), &options.labels);
-        status.tenure = if host.is_ec2 || options.rented { Tenure::Rented } else { Tenure::Owned };
+        status.tenure =
+            if host.is_ec2 || options.rented { CapacityType::Rented } else { CapacityType::Owned };
         status.macos = host.macos;
         status.has_softnet = host.protection.has_softnet();
         status.passed_test = findings.passed_test;

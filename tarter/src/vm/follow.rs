@@ -5,7 +5,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use futures::{Stream, StreamExt, stream};
 use tartfleet_model::{
     Outcome, Reason, RunnerName,
-    orders::{Action, Local, decide},
+    orders::{Action, Observed, decide},
 };
 use tartfleet_service::clock::steady;
 use tartfleet_watch::{Limits, MISSED_PULSES, Progress, Sign, Verdict, Watch};
@@ -43,7 +43,7 @@ impl Vm {
         let mut warnings = Vec::new();
         let launched = Instant::now() + MISSED_PULSES;
         loop {
-            match decide(*self.desired.borrow_and_update(), Local::HandedOver) {
+            match decide(*self.desired.borrow_and_update(), Observed::HandedOver) {
                 Action::Stop => return Reason::Unwanted.into(),
                 Action::Retire => watch.retire(steady()),
                 _ => {}

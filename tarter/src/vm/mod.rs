@@ -25,7 +25,7 @@ mod warm;
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use tartfleet_model::{HoldOrder, Outcome, Phase, Reason, RunnerName, VmReport, orders::Wish};
+use tartfleet_model::{HoldOrder, Outcome, Phase, Reason, RunnerName, VmReport, orders::Desired};
 use tokio::{
     sync::{mpsc, watch::Receiver},
     time::Instant,
@@ -62,7 +62,7 @@ pub struct Vm {
     checkpoint: Checkpoint,
     log: Log,
     power: Power,
-    desired: Receiver<Wish>,
+    desired: Receiver<Desired>,
     hold_order: Receiver<Option<HoldOrder>>,
     reports: mpsc::UnboundedSender<VmReport>,
     /// True from the hand-over until the guest says that the runner has started, or until that has
@@ -76,7 +76,7 @@ impl Vm {
     pub fn new(
         shared: Arc<Shared>,
         checkpoint: Checkpoint,
-        desired: Receiver<Wish>,
+        desired: Receiver<Desired>,
         hold_order: Receiver<Option<HoldOrder>>,
         reports: mpsc::UnboundedSender<VmReport>,
     ) -> Self {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt::Display};
 
 use tartfleet_model::{
     HandOver, Outcome, Reason, RunnerName,
-    orders::{Action, Local, decide},
+    orders::{Action, Observed, decide},
 };
 use tartfleet_service::clock::steady;
 use tokio::time::{Instant, timeout};
@@ -181,7 +181,7 @@ impl Vm {
     ) -> Result<T, Outcome> {
         let began = Instant::now();
         let unwanted = async {
-            let stops = |desired: &_| decide(*desired, Local::Starting) == Action::Stop;
+            let stops = |desired: &_| decide(*desired, Observed::Starting) == Action::Stop;
             self.desired.wait_for(stops).await.is_ok()
         };
         let done = tokio::select! {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use tartfleet_model::{Blame, Outcome, Reason};
+use tartfleet_model::{FailureCause, Outcome, Reason};
 
 use crate::guest::LAST_SAID;
 
@@ -26,23 +26,23 @@ pub enum Step {
 
 /// Errors from Tart and macOS that show whose fault a failure is, at any step. The first match
 /// decides.
-const TART_SAYS: &[(&str, Blame)] = &[
-    ("host macOS version is outdated", Blame::HostTooOld),
-    ("' is not supported on this system", Blame::HostTooOld),
-    ("cannot run ", Blame::Node),
-    ("No space left on device", Blame::Node),
-    ("enough space", Blame::Node),
-    ("exceeds the system limit", Blame::Node),
-    ("a Mac runs ", Blame::Node),
-    ("VZErrorDomain Code=-9", Blame::Node),
-    ("Failed to lock auxiliary storage", Blame::Node),
-    ("Library not loaded", Blame::Node),
-    ("softnet not found", Blame::Node),
-    ("Softnet process terminated", Blame::Node),
-    ("root privileges are required", Blame::Node),
-    ("Input/output error", Blame::Node),
-    ("LessThanMinimalResourcesError", Blame::Image),
-    ("executable file not found", Blame::Image),
+const TART_SAYS: &[(&str, FailureCause)] = &[
+    ("host macOS version is outdated", FailureCause::HostTooOld),
+    ("' is not supported on this system", FailureCause::HostTooOld),
+    ("cannot run ", FailureCause::Node),
+    ("No space left on device", FailureCause::Node),
+    ("enough space", FailureCause::Node),
+    ("exceeds the system limit", FailureCause::Node),
+    ("a Mac runs ", FailureCause::Node),
+    ("VZErrorDomain Code=-9", FailureCause::Node),
+    ("Failed to lock auxiliary storage", FailureCause::Node),
+    ("Library not loaded", FailureCause::Node),
+    ("softnet not found", FailureCause::Node),
+    ("Softnet process terminated", FailureCause::Node),
+    ("root privileges are required", FailureCause::Node),
+    ("Input/output error", FailureCause::Node),
+    ("LessThanMinimalResourcesError", FailureCause::Image),
+    ("executable file not found", FailureCause::Image),
 ];
 
 impl Step {
@@ -82,18 +82,18 @@ impl Step {
         self.outcome(last_words, tart_blames(last_words))
     }
 
-    fn outcome(self, evidence: &str, blame: Option<Blame>) -> Outcome {
+    fn outcome(self, evidence: &str, blame: Option<FailureCause>) -> Outcome {
         let detail = format!("{}: {evidence}", self.names().1);
         Outcome { blame, ..Outcome::new(Reason::StartFailed, detail) }
     }
 
     /// A hang or a crash looks the same from a sick node as from a broken image, and blames neither.
-    fn blame(self, evidence: &str) -> Option<Blame> {
+    fn blame(self, evidence: &str) -> Option<FailureCause> {
         match self {
-            Self::Checkpoint | Self::Folders | Self::Room => Some(Blame::Node),
-            Self::Fetch => Some(Blame::GitHub),
-            Self::SmokeTest => Some(Blame::Image),
-            Self::List if evidence.contains("`tart list` failed") => Some(Blame::Node),
+            Self::Checkpoint | Self::Folders | Self::Room => Some(FailureCause::Node),
+            Self::Fetch => Some(FailureCause::GitHub),
+            Self::SmokeTest => Some(FailureCause::Image),
+            Self::List if evidence.contains("`tart list` failed") => Some(FailureCause::Node),
             Self::List
             | Self::Check
             | Self::Clone
@@ -107,13 +107,13 @@ impl Step {
     }
 }
 
-pub fn tart_blames(evidence: &str) -> Option<Blame> {
+pub fn tart_blames(evidence: &str) -> Option<FailureCause> {
     TART_SAYS.iter().find(|(words, _)| evidence.contains(words)).map(|&(_, blame)| blame)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Blame::*, Step::*};
+    use super::{FailureCause::*, Step::*};
 
     #[test]
     fn only_plain_evidence_blames_anyone() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_model::{
     Outcome, Reason,
-    orders::{Action, Local, Wish, decide},
+    orders::{Action, Desired, Observed, decide},
 };
 use tokio::{
     sync::watch::Receiver,
@@ -41,7 +41,7 @@ impl Vm {
     /// Returns a guest that has just answered, once a job wants it. `ready` is `None` for a VM that
     /// an earlier tarter booted.
     pub(super) async fn stand_by(&mut self, ready: Option<Ready>) -> Result<Ready, Outcome> {
-        let action = decide(*self.desired.borrow(), Local::Warm);
+        let action = decide(*self.desired.borrow(), Observed::Warm);
         if action == Action::Leave && self.checkpoint.warmth != Warmth::Warm {
             tracing::info!("warm");
             self.checkpoint.warmth = Warmth::Warm;
@@ -76,8 +76,8 @@ impl Vm {
 }
 
 /// Waits for a desired state that calls for `action`. Returns false if none can come any more.
-async fn ordered(desired: &mut Receiver<Wish>, action: Action) -> bool {
-    desired.wait_for(|desired| decide(*desired, Local::Warm) == action).await.is_ok()
+async fn ordered(desired: &mut Receiver<Desired>, action: Action) -> bool {
+    desired.wait_for(|desired| decide(*desired, Observed::Warm) == action).await.is_ok()
 }
 
 /// The outcome of a warm VM that was lost. It had booted, so neither its node nor its image is
@@ -100,7 +100,7 @@ struct KeepAlive<'a> {
     opened: Option<Instant>,
     /// Sessions that have failed since the guest last answered a ping.
     failures: usize,
-    desired: Receiver<Wish>,
+    desired: Receiver<Desired>,
 }
 
 impl KeepAlive<'_> {

@@ -14,16 +14,16 @@ with_each_tart!(
         };
         let booting = "waiting for the guest";
         for (fault, step, error, blame) in [
-            (FaultKind::DiskFull, "cloning the image", "space", Some(Blame::Node)),
-            (FaultKind::KeychainLocked, booting, "VZErrorDomain", Some(Blame::Node)),
-            (FaultKind::HostTooOld, booting, "outdated", Some(Blame::HostTooOld)),
+            (FaultKind::DiskFull, "cloning the image", "space", Some(FailureCause::Node)),
+            (FaultKind::KeychainLocked, booting, "VZErrorDomain", Some(FailureCause::Node)),
+            (FaultKind::HostTooOld, booting, "outdated", Some(FailureCause::HostTooOld)),
             (FaultKind::Crash, booting, "due to error", None),
         ] {
             node.mac.inject(Fault::new(fault).times(1)).unwrap();
             fails(node, step, error, blame);
         }
         node.spec.cpu = 1;
-        fails(node, "setting its CPU and memory", "at minimum", Some(Blame::Image));
+        fails(node, "setting its CPU and memory", "at minimum", Some(FailureCause::Image));
         assert_eq!(node.fetches(), 0);
     }
 

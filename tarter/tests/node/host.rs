@@ -77,9 +77,14 @@ fn a_log_that_has_grown_is_trimmed() {
 fn a_node_gives_its_labels_and_tenure() {
     let mut node = Node::new(TART_2_41);
     for (ec2, flags, labels, tenure) in [
-        (false, "", "chip=m2-pro macos=26", Tenure::Owned),
-        (true, "--label team=ios --label chip=m9", "chip=m9 macos=26 team=ios", Tenure::Rented),
-        (false, "--rented", "chip=m2-pro macos=26", Tenure::Rented),
+        (false, "", "chip=m2-pro macos=26", CapacityType::Owned),
+        (
+            true,
+            "--label team=ios --label chip=m9",
+            "chip=m9 macos=26 team=ios",
+            CapacityType::Rented,
+        ),
+        (false, "--rented", "chip=m2-pro macos=26", CapacityType::Rented),
     ] {
         node.mac.change(|mac| mac.host.ec2 = ec2).unwrap();
         node.run(flags);

@@ -45,6 +45,6 @@ fn an_image_that_needs_a_newer_macos_is_not_blamed_on_the_node() {
         let runner = node.assign();
         let detail = node.ends(&runner, Reason::StartFailed);
         let outcome = node.reports(&runner).pop().unwrap().outcome.unwrap();
-        assert_eq!(outcome.blame, Some(Blame::HostTooOld), "{detail}");
+        assert_eq!(outcome.blame, Some(FailureCause::HostTooOld), "{detail}");
     }
 }

@@ -1,7 +1,7 @@
 //! What GitHub's runner has written to its log, and the outcome that follows from that.
 
 use semver::Version;
-use tartfleet_model::{Blame, Outcome, Reason};
+use tartfleet_model::{FailureCause, Outcome, Reason};
 
 use crate::Sign;
 
@@ -16,14 +16,14 @@ const SIGNALLED: u8 = 128;
 
 /// Lines that show whose fault a failed start is. None blames the node, as a guest is not trusted
 /// to speak about its host.
-const BLAME: [(&str, Blame); 7] = [
-    ("there is no runner program", Blame::Image),
-    ("Must not run interactively with sudo", Blame::Image),
-    (OUTDATED, Blame::Image),
-    (" as outdated", Blame::Image),
-    ("Failed to create a session", Blame::GitHub),
-    ("Session Conflict", Blame::GitHub),
-    ("A session for this runner already exists", Blame::GitHub),
+const BLAME: [(&str, FailureCause); 7] = [
+    ("there is no runner program", FailureCause::Image),
+    ("Must not run interactively with sudo", FailureCause::Image),
+    (OUTDATED, FailureCause::Image),
+    (" as outdated", FailureCause::Image),
+    ("Failed to create a session", FailureCause::GitHub),
+    ("Session Conflict", FailureCause::GitHub),
+    ("A session for this runner already exists", FailureCause::GitHub),
 ];
 
 #[derive(Clone, Debug, Default)]

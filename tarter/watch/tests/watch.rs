@@ -5,7 +5,7 @@
 use std::{ops::Range, time::Duration};
 
 use Happening::*;
-use tartfleet_model::{Blame, Outcome, Reason::*, Time};
+use tartfleet_model::{FailureCause, Outcome, Reason::*, Time};
 use tartfleet_watch::{Presence::*, Sign::*, *};
 
 #[derive(Clone)]
@@ -184,8 +184,8 @@ fn a_job_is_gone_only_while_the_guest_is_heard_to_show_none() {
 #[test]
 fn a_guests_words_never_blame_its_node() {
     for (words, blame) in [
-        ("Failed to create a session.", Some(Blame::GitHub)),
-        ("there is no runner program in ~/actions-runner", Some(Blame::Image)),
+        ("Failed to create a session.", Some(FailureCause::GitHub)),
+        ("there is no runner program in ~/actions-runner", Some(FailureCause::Image)),
         ("No space left on device", None),
     ] {
         let log = vec![say(1, Said(words.into())), say(1, Exited(1)), shows(1..2, NONE)];

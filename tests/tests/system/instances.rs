@@ -10,7 +10,7 @@ use aws_sigv4::{
     sign::v4,
 };
 use nix::sys::signal::Signal;
-use tartfleet_model::{Allocation, GroupId, HostName, Instance, Intent, Role, Sighting};
+use tartfleet_model::{Allocation, GroupId, HostName, Instance, Intent, Observation, Role};
 use tartfleet_proto::{
     Authority, Credentials, Fingerprint, IdentityCall, InstanceJoin, Mirror, pb::AwsSignature,
 };
@@ -53,8 +53,10 @@ async fn record_host(fleet: &Deployment) {
         outdated: false,
         principal: Some(format!("arn:aws:sts::{ACCOUNT}:assumed-role/{NODE_ROLE}/{INSTANCE}")),
     };
-    let sighting =
-        Sighting { instance: Some(instance), ..Sighting::bare(Allocation { id, at, ours: true }) };
+    let sighting = Observation {
+        instance: Some(instance),
+        ..Observation::bare(Allocation { id, at, ours: true })
+    };
     let group: GroupId = "us-east-1/macs".parse().unwrap();
     let note = [Intent::Note { group, host: HostName::new(1 << 16), sighting }];
     assert_eq!(scaler.intend(mirror.term().unwrap(), &note, None).await.unwrap().refused, 0);

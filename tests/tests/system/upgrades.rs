@@ -198,9 +198,14 @@ node_groups: [{NODE_GROUP}]"
     let bytes = [wire.encode_to_vec(), NEW_FIELD.into()].concat();
     let newer = pb::Host::decode(&*bytes).unwrap();
 
-    let known =
-        Estate { scaling, groups: vec![], hosts: vec![host], settled: true, spent: Money(0.0) };
-    let read = |host| Estate::from_wire(pb::Estate { hosts: vec![host], ..known.to_wire() });
+    let known = HostInventory {
+        scaling,
+        groups: vec![],
+        hosts: vec![host],
+        settled: true,
+        spent: Money(0.0),
+    };
+    let read = |host| HostInventory::from_wire(pb::Estate { hosts: vec![host], ..known.to_wire() });
     assert_eq!(read(newer.clone()).unwrap(), known);
     assert!(read(pb::Host { state: NEW, ..newer.clone() }).is_err());
     assert!(read(pb::Host { departure: Some(NEW), ..newer }).is_err());

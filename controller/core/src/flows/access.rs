@@ -117,7 +117,7 @@ impl Cluster {
     }
 
     /// Records a new certificate. Earlier ones for its key stay good until they expire.
-    pub fn note_issued(&mut self, issued: Credential) {
+    pub fn record_issued(&mut self, issued: Credential) {
         self.credentials.record(issued);
     }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use tartfleet_model::{
-    Blame, EnvName, NodeName, Order, Outcome, PoolSecrets, Reason, RegistrationId, Runner,
+    EnvName, FailureCause, NodeName, Order, Outcome, PoolSecrets, Reason, RegistrationId, Runner,
     RunnerName, Template, Time,
 };
 
@@ -73,7 +73,7 @@ impl Cluster {
     pub fn registration_lost(&mut self, name: &RunnerName, why: String, now: Time) {
         // No credentials ever reached the guest, so it can have no job.
         self.stop(name, Reason::StartFailed, now);
-        let outcome = Outcome::new(Reason::StartFailed, why).blaming(Blame::GitHub);
+        let outcome = Outcome::new(Reason::StartFailed, why).blaming(FailureCause::GitHub);
         self.edit_runner(name, |runner| runner.outcome = Some(outcome));
     }
 

@@ -1,6 +1,6 @@
 //! Carrying out the scaler's intents, and keeping each host's node in line with its host.
 
-use tartfleet_model::{GroupName, Host, Intent, Plan, Steer, Time, count};
+use tartfleet_model::{GroupName, Host, Intent, RolloutAction, ScalingPlan, Time, count};
 
 use crate::{
     cluster::{Cluster, seen},
@@ -12,16 +12,16 @@ impl Cluster {
         self.hosts.set_has_scaler(has_scaler);
     }
 
-    pub fn hear_scaler_clock(&mut self, theirs: Time, now: Time) {
+    pub fn observe_scaler_clock(&mut self, theirs: Time, now: Time) {
         self.clock.observe_scaler(theirs, now);
     }
 
-    pub fn set_plan(&mut self, plan: Plan) {
+    pub fn set_plan(&mut self, plan: ScalingPlan) {
         self.hosts.set_plan(plan);
     }
 
     /// Carries out those of the scaler's intents that still hold, and returns how many did not.
-    pub fn intend(&mut self, intents: &[Intent], now: Time) -> u32 {
+    pub fn submit_intents(&mut self, intents: &[Intent], now: Time) -> u32 {
         if !self.clock.may_scale(now) {
             return count(intents);
         }
@@ -46,10 +46,10 @@ impl Cluster {
         refused
     }
 
-    pub fn steer_ami_rollout(
+    pub fn act_on_ami_rollout(
         &mut self,
         group: &GroupName,
-        action: Steer,
+        action: RolloutAction,
         now: Time,
     ) -> Result<(), AmiRolloutError> {
         self.hosts.act_on_ami_rollout(group, action, &self.fleet, now)

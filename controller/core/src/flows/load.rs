@@ -1,6 +1,6 @@
 //! Starting a leader's term from the stored records.
 
-use tartfleet_model::{ClusterId, Time, clock::Standing};
+use tartfleet_model::{ClusterId, Time, clock::ClockStatus};
 
 use crate::{
     cluster::Cluster,
@@ -90,7 +90,7 @@ impl Cluster {
     }
 
     /// Says whether the job source's clock agrees with ours.
-    pub fn set_clock(&mut self, standing: Standing, now: Time) {
+    pub fn set_clock(&mut self, standing: ClockStatus, now: Time) {
         if self.clock.set_standing(standing) {
             self.mend_times(now);
         }

@@ -3,7 +3,7 @@
 //! A smoke test's VM is placed like any runner, so it finds room in a fleet that is full of warm VMs.
 //! No job source ever hears of it.
 
-use tartfleet_model::{PoolName, Reason, RevisionNumber, Runner, Steer, Time};
+use tartfleet_model::{PoolName, Reason, RevisionNumber, RolloutAction, Runner, Time};
 
 use crate::{
     cluster::{Cluster, seen},
@@ -11,10 +11,10 @@ use crate::{
 };
 
 impl Cluster {
-    pub fn steer_rollout(
+    pub fn act_on_rollout(
         &mut self,
         pool: &PoolName,
-        action: Steer,
+        action: RolloutAction,
         now: Time,
     ) -> Result<(), RolloutError> {
         self.update_images(|images, seen| images.act(pool, action, seen, now))?;
@@ -30,7 +30,7 @@ impl Cluster {
         now: Time,
     ) -> Result<(), RolloutError> {
         let action = self.update_images(|images, seen| images.prepare_undo(pool, number, seen))?;
-        self.steer_rollout(pool, action, now)
+        self.act_on_rollout(pool, action, now)
     }
 
     pub(super) fn advance_rollouts(&mut self, now: Time) {

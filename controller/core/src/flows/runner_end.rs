@@ -7,7 +7,7 @@
 //! 3. `stop` skips both steps. It is for a runner that can have no job, or whose job is to be stopped.
 //! 4. `end` is called when the node reports that the VM has gone, or when we give up on the node.
 
-use tartfleet_model::{Blame, Order, Outcome, Phase, Reason, Runner, RunnerName, Time};
+use tartfleet_model::{FailureCause, Order, Outcome, Phase, Reason, Runner, RunnerName, Time};
 
 use crate::{
     cluster::{Cluster, seen},
@@ -112,10 +112,10 @@ impl Cluster {
     fn blame_failed_start(&mut self, runner: &Runner, outcome: &Outcome, now: Time) {
         let (image, evidence) = (&runner.spec.image, outcome.detail.clone());
         match (outcome.blame, &runner.node) {
-            (Some(Blame::Image | Blame::GitHub), _) | (_, None) => {}
-            (Some(Blame::Node), _) => self.strikes.add(runner, Proof::Given, evidence, now),
+            (Some(FailureCause::Image | FailureCause::GitHub), _) | (_, None) => {}
+            (Some(FailureCause::Node), _) => self.strikes.add(runner, Proof::Given, evidence, now),
             (None, _) => self.strikes.add(runner, Proof::ImageWorks(image.clone()), evidence, now),
-            (Some(Blame::HostTooOld), Some(node)) => {
+            (Some(FailureCause::HostTooOld), Some(node)) => {
                 self.nodes.mark_too_old_for(node, image);
                 self.update_images(|images, seen| images.needs_newer_macos(runner, seen));
             }

@@ -8,7 +8,7 @@ use std::{mem, time::Duration};
 
 use tartfleet_model::{
     Runner, Time, Timeline,
-    clock::{Standing, TOLERANCE},
+    clock::{ClockStatus, TOLERANCE},
 };
 
 /// The cluster is reconciled every few seconds. A longer gap means that this process was stalled.
@@ -20,7 +20,7 @@ pub const LONGEST_PAUSE: Duration = Duration::from_hours(8);
 
 #[derive(Debug)]
 pub struct Clock {
-    standing: Standing,
+    standing: ClockStatus,
     scaler_skew: Duration,
     led_since: Time,
     listening_since: Time,
@@ -28,7 +28,7 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn new(standing: Standing, now: Time) -> Self {
+    pub fn new(standing: ClockStatus, now: Time) -> Self {
         Self {
             standing,
             scaler_skew: Duration::ZERO,
@@ -39,7 +39,7 @@ impl Clock {
     }
 
     /// Returns whether that is a change.
-    pub fn set_standing(&mut self, standing: Standing) -> bool {
+    pub fn set_standing(&mut self, standing: ClockStatus) -> bool {
         mem::replace(&mut self.standing, standing) != standing
     }
 
@@ -76,11 +76,11 @@ impl Clock {
     }
 
     pub fn is_confirmed(&self) -> bool {
-        self.standing == Standing::Confirmed
+        self.standing == ClockStatus::Confirmed
     }
 
     pub fn is_disputed(&self) -> bool {
-        self.standing == Standing::Disputed
+        self.standing == ClockStatus::Disputed
     }
 
     /// Tokens and holds must expire even with no job source to confirm the time. In that case a
@@ -92,9 +92,9 @@ impl Clock {
     pub fn may_scale(&self, now: Time) -> bool {
         self.scaler_skew <= TOLERANCE
             && match self.standing {
-                Standing::Confirmed => true,
-                Standing::Unconfirmed => now.since(self.led_since) >= WITNESS_WAIT,
-                Standing::Disputed => false,
+                ClockStatus::Confirmed => true,
+                ClockStatus::Unconfirmed => now.since(self.led_since) >= WITNESS_WAIT,
+                ClockStatus::Disputed => false,
             }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use tartfleet_model::{Blame, HoldId, ImageRef, NodeName, Outcome, Problem, Refusal, Refusals};
+use tartfleet_model::{
+    FailureCause, HoldId, ImageRef, NodeName, Outcome, Problem, Refusal, Refusals,
+};
 
 pub const DOCTOR: &str = "run `tartfleet doctor`";
 
@@ -123,7 +125,7 @@ impl Blocker {
             Self::NoScheduler => Some("start `tartfleet-scheduler run`"),
             Self::Nodes(refusals) => cure_for_nodes(refusals),
             Self::FetchFailing { image, .. } => Some(fetch_cure(image)),
-            Self::StartsFailing(Outcome { blame: Some(Blame::GitHub), .. }) => Some(DOCTOR),
+            Self::StartsFailing(Outcome { blame: Some(FailureCause::GitHub), .. }) => Some(DOCTOR),
             Self::StartsFailing(_) => {
                 Some("see `tartfleet get runners --all` and `tartfleet logs RUNNER`")
             }

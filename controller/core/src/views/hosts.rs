@@ -1,13 +1,15 @@
 //! Node groups and hosts, as people and the scaler are shown them.
 
-use tartfleet_model::{AmiRolloutView, Estate, Group, Host, HostView, Plan, Time, count};
+use tartfleet_model::{
+    AmiRolloutView, Group, Host, HostInventory, HostView, ScalingPlan, Time, count,
+};
 
 use crate::{cluster::Cluster, state::hosts::waits_for};
 
 impl Cluster {
     /// What the scaler plans from.
-    pub fn estate(&self) -> Estate {
-        Estate {
+    pub fn host_inventory(&self) -> HostInventory {
+        HostInventory {
             scaling: self.fleet.scaling.clone(),
             groups: self.groups().cloned().collect(),
             hosts: self.hosts.rented().cloned().collect(),
@@ -22,7 +24,7 @@ impl Cluster {
     }
 
     /// The last plan of the scaler, for as long as one is running.
-    pub fn scaler_plan(&self) -> Option<&Plan> {
+    pub fn scaler_plan(&self) -> Option<&ScalingPlan> {
         self.hosts.plan()
     }
 

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use tartfleet_model::{
-    Health, Job, JobState, Node, NodeName, NodeStatus, NodeTally, NodeView, Phase, PoolName,
+    Health, Job, JobState, Node, NodeCounts, NodeName, NodeStatus, NodeView, Phase, PoolName,
     PoolView, Runner, RunnerView, ScheduleEntry, ScheduleView, Time, count,
     fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule},
 };
@@ -126,8 +126,8 @@ impl Cluster {
         self.nodes.iter().map(|(name, node)| (name, node.health, self.nodes.heard(name)))
     }
 
-    pub fn node_tally(&self) -> NodeTally {
-        let mut tally = NodeTally { total: count(self.nodes.keys()), ..NodeTally::default() };
+    pub fn node_tally(&self) -> NodeCounts {
+        let mut tally = NodeCounts { total: count(self.nodes.keys()), ..NodeCounts::default() };
         for node in self.nodes.sessions().flat_map(|(_, session)| &session.published) {
             if node.is_schedulable() {
                 tally.schedulable += 1;

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, time::Duration};
 
 use tartfleet_model::{
-    Blame, ImageState, Node, Phase, PoolName, Refusal, Runner, RunnerSpec, Time,
+    FailureCause, ImageState, Node, Phase, PoolName, Refusal, Runner, RunnerSpec, Time,
 };
 
 use super::blockers::Blocker;
@@ -49,7 +49,7 @@ impl Cluster {
         blockers.extend(failing.map(|it| {
             let (image, outcome) = (self.image_title(&it.image), it.outcome.clone());
             match outcome.blame {
-                Some(Blame::Image) => Blocker::ImageFailing { image, outcome },
+                Some(FailureCause::Image) => Blocker::ImageFailing { image, outcome },
                 None if it.nodes.len() > 1 => Blocker::ImageFailing { image, outcome },
                 _ => Blocker::StartsFailing(outcome),
             }

@@ -31,7 +31,7 @@ impl Cluster {
     }
 
     /// Whether streams that were opened with this key may go on.
-    pub fn is_in_good_standing(&self, key: &str) -> bool {
+    pub fn is_valid(&self, key: &str) -> bool {
         self.settings.inner_keys.contains(key)
             || self.credentials.get(key).is_some_and(|known| known.revoked.is_none())
     }

@@ -1,7 +1,8 @@
 //! Rollouts as people are shown them.
 
 use tartfleet_model::{
-    Brake, Holders, ImageRef, ImageState, Problem, Revision, Rollout, RolloutView, Tally,
+    Holders, ImageRef, ImageState, PauseState, Problem, Revision, Rollout, RolloutCounts,
+    RolloutView,
 };
 
 use super::blockers::fetch_cure;
@@ -58,10 +59,10 @@ impl Cluster {
 
     pub(super) fn rollout_problem(&self, rollout: &Rollout) -> Option<Problem> {
         let Rollout { pool, new, .. } = rollout;
-        let (base, Tally { jobs_passed, jobs_failed, .. }) = (rollout.base(), new.tally);
+        let (base, RolloutCounts { jobs_passed, jobs_failed, .. }) = (rollout.base(), new.tally);
         let command = |verb| format!("`tartfleet rollout {verb} {pool}`");
         let (what, cure) = match (rollout.brake, &rollout.slowdown, &rollout.tag_moved_to) {
-            (Some(Brake::Halted), ..) => (
+            (Some(PauseState::Halted), ..) => (
                 format!(
                     "the rollout of {} has halted: {}",
                     new.title(),
@@ -72,7 +73,7 @@ impl Cluster {
                     command("resume")
                 ),
             ),
-            (Some(Brake::Undone), ..) if base.image != new.image => (
+            (Some(PauseState::Undone), ..) if base.image != new.image => (
                 format!("it runs {} since an undo, but fleet.yaml names {}", base.image, new.image),
                 format!(
                     "apply `image: {}` with its settings, or run {}",
@@ -80,7 +81,7 @@ impl Cluster {
                     command("resume")
                 ),
             ),
-            (Some(Brake::Undone), ..) if base.reference() != new.reference() => (
+            (Some(PauseState::Undone), ..) if base.reference() != new.reference() => (
                 format!(
                     "it runs {} since an undo, but that tag means {}",
                     base.title(),
@@ -92,7 +93,7 @@ impl Cluster {
                     command("resume")
                 ),
             ),
-            (Some(Brake::Undone), ..) => (
+            (Some(PauseState::Undone), ..) => (
                 format!(
                     "it runs revision {} since an undo, but fleet.yaml has other settings",
                     base.number

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{PoolName, Problem, Prospect, Time, time::brief};
+use tartfleet_model::{CapacityEstimate, PoolName, Problem, Time, time::brief};
 
 use super::blockers::Blocker;
 use crate::cluster::Cluster;
@@ -11,7 +11,7 @@ use crate::cluster::Cluster;
 const SILENT: Duration = Duration::from_mins(5);
 
 impl Cluster {
-    pub(super) fn prospects(&self, pool: &PoolName) -> impl Iterator<Item = &Prospect> {
+    pub(super) fn prospects(&self, pool: &PoolName) -> impl Iterator<Item = &CapacityEstimate> {
         let prospects = self.scaler_plan().into_iter().flat_map(|plan| &plan.prospects);
         prospects.filter(move |it| it.pool == *pool)
     }

@@ -1,7 +1,7 @@
 //! Telling a sick node from a broken image.
 
 use tartfleet_harness::{TestCluster, script::pool};
-use tartfleet_model::{Blame, Phase, RunnerName};
+use tartfleet_model::{FailureCause, Phase, RunnerName};
 
 fn scheduled_on(world: &TestCluster, node: &str) -> Vec<RunnerName> {
     let on_it = |name: &RunnerName| world.runner(name).node.as_ref().unwrap().as_str() == node;
@@ -9,7 +9,7 @@ fn scheduled_on(world: &TestCluster, node: &str) -> Vec<RunnerName> {
 }
 
 /// Fails whatever is placed on these nodes, for so many seconds.
-fn fail_on(world: &mut TestCluster, nodes: &[&str], blame: Option<Blame>, seconds: u64) {
+fn fail_on(world: &mut TestCluster, nodes: &[&str], blame: Option<FailureCause>, seconds: u64) {
     for _ in 0..seconds {
         for runner in nodes.iter().flat_map(|node| scheduled_on(world, node)).collect::<Vec<_>>() {
             world.fail(&runner, blame);
@@ -54,7 +54,8 @@ fn an_image_that_fails_everywhere_is_blamed_and_the_nodes_stay_in_service() {
 
 #[test]
 fn only_a_nodes_own_failures_quarantine_it_by_themselves() {
-    for (blame, quarantined) in [(Blame::Node, true), (Blame::Image, false), (Blame::GitHub, false)]
+    for (blame, quarantined) in
+        [(FailureCause::Node, true), (FailureCause::Image, false), (FailureCause::GitHub, false)]
     {
         let mut world = TestCluster::new(pool(""), 1);
         world.queue([1]);
@@ -71,7 +72,7 @@ fn one_failure_keeps_an_image_off_every_mac_that_is_too_old_for_it() {
     }
     world.heartbeat();
     world.queue([1]);
-    fail_on(&mut world, &["mac-1"], Some(Blame::HostTooOld), 1);
+    fail_on(&mut world, &["mac-1"], Some(FailureCause::HostTooOld), 1);
     world.queue(2..=3);
     let why = world.cluster.pool_views(world.now).remove(0).waiting.unwrap();
     assert!(why.starts_with("3 nodes: 1 full, 2 on too old a macOS"), "{why}");

@@ -7,12 +7,12 @@ use tartfleet_harness::{
     script::{job, pool},
 };
 use tartfleet_model::{
-    Credential, Fleet, Intent, Job, JobId, JobState, Order, Role, Time, clock::Standing,
+    Credential, Fleet, Intent, Job, JobId, JobState, Order, Role, Time, clock::ClockStatus,
 };
 
 const DAY: i64 = 24 * 3600 * 1000;
 
-fn lead_with_clock(world: &mut TestCluster, days_off: i64, standing: Standing) {
+fn lead_with_clock(world: &mut TestCluster, days_off: i64, standing: ClockStatus) {
     world.now = Time::from_unix_millis(world.now.unix_millis() + days_off * DAY);
     world.settings.clock = standing;
     world.fail_over(1);
@@ -21,7 +21,7 @@ fn lead_with_clock(world: &mut TestCluster, days_off: i64, standing: Standing) {
 
 #[test]
 fn nothing_is_forgotten_by_a_clock_that_github_has_not_confirmed() {
-    for standing in [Standing::Unconfirmed, Standing::Disputed] {
+    for standing in [ClockStatus::Unconfirmed, ClockStatus::Disputed] {
         let mut world = TestCluster::new(pool(""), 0);
         let (issued, name) = (world.now, "leaver".parse().unwrap());
         let expires = issued + Credential::USUAL_LIFETIME;
@@ -37,9 +37,9 @@ fn nothing_is_forgotten_by_a_clock_that_github_has_not_confirmed() {
         assert_eq!(Vec::from_iter(world.store.rows.keys().cloned()), before);
         assert_eq!(
             world.has_problem("clock and GitHub's disagree"),
-            standing == Standing::Disputed
+            standing == ClockStatus::Disputed
         );
-        lead_with_clock(&mut world, -400, Standing::Confirmed);
+        lead_with_clock(&mut world, -400, ClockStatus::Confirmed);
         assert!(world.cluster.admit(&leaver, issued, world.now).is_err());
         assert_eq!(world.cluster.find_job(&JobId::new(1)).unwrap().state, JobState::Queued);
     }
@@ -48,12 +48,12 @@ fn nothing_is_forgotten_by_a_clock_that_github_has_not_confirmed() {
 #[test]
 fn times_that_were_taken_by_a_clock_that_ran_ahead_put_off_no_deadline() {
     let mut world = TestCluster::new(pool(""), 1);
-    lead_with_clock(&mut world, 400, Standing::Disputed);
+    lead_with_clock(&mut world, 400, ClockStatus::Disputed);
     world.queue([1]);
     let idle = world.start();
     world.event(1, JobState::Completed, None);
-    lead_with_clock(&mut world, -400, Standing::Unconfirmed);
-    world.cluster.set_clock(Standing::Confirmed, world.now);
+    lead_with_clock(&mut world, -400, ClockStatus::Unconfirmed);
+    world.cluster.set_clock(ClockStatus::Confirmed, world.now);
     world.wait(130);
     assert!(world.runner(&idle).retiring.is_some());
 }
@@ -62,9 +62,9 @@ fn times_that_were_taken_by_a_clock_that_ran_ahead_put_off_no_deadline() {
 fn what_was_stored_by_a_clock_that_was_behind_is_not_taken_for_old() {
     let mut world = TestCluster::new(pool(""), 0);
     let queued = Job { queued_at: world.now, ..job(1, JobState::Queued, &["macos"], None) };
-    lead_with_clock(&mut world, -400, Standing::Disputed);
+    lead_with_clock(&mut world, -400, ClockStatus::Disputed);
     world.hear(queued);
-    lead_with_clock(&mut world, 400, Standing::Confirmed);
+    lead_with_clock(&mut world, 400, ClockStatus::Confirmed);
     world.wait(60);
     assert_eq!(world.cluster.find_job(&JobId::new(1)).unwrap().state, JobState::Queued);
 }
@@ -72,11 +72,11 @@ fn what_was_stored_by_a_clock_that_was_behind_is_not_taken_for_old() {
 #[test]
 fn no_job_times_out_by_two_clocks() {
     for (first, second, standing) in
-        [(0, 400, Standing::Disputed), (-400, 400, Standing::Confirmed)]
+        [(0, 400, ClockStatus::Disputed), (-400, 400, ClockStatus::Confirmed)]
     {
         let mut world = TestCluster::new(pool(""), 1);
         let started_at = Some(world.now);
-        lead_with_clock(&mut world, first, Standing::Disputed);
+        lead_with_clock(&mut world, first, ClockStatus::Disputed);
         world.queue([1]);
         // Its guest is slow to show the job.
         let runner = world.start();
@@ -94,18 +94,20 @@ fn no_host_is_bought_unless_the_clocks_agree() {
     let fleet = Fleet::parse(&format!("pools: []\nnode_groups: [{group}]")).unwrap();
     let buy = [Intent::Buy { group: fleet.node_groups[0].id(), why: String::new() }];
     for (standing, led_for, scaler_ahead, is_bought) in [
-        (Standing::Confirmed, 0, 200, true),
-        (Standing::Confirmed, 0, 7200, false),
-        (Standing::Disputed, 600, 0, false),
-        (Standing::Unconfirmed, 0, 0, false),
-        (Standing::Unconfirmed, 60, 0, true),
+        (ClockStatus::Confirmed, 0, 200, true),
+        (ClockStatus::Confirmed, 0, 7200, false),
+        (ClockStatus::Disputed, 600, 0, false),
+        (ClockStatus::Unconfirmed, 0, 0, false),
+        (ClockStatus::Unconfirmed, 60, 0, true),
     ] {
         let mut world = TestCluster::new(fleet.clone(), 0);
         lead_with_clock(&mut world, 0, standing);
         world.wait(led_for);
         world.cluster.set_has_scaler(true);
-        world.cluster.hear_scaler_clock(world.now + Duration::from_secs(scaler_ahead), world.now);
-        assert_eq!(world.cluster.intend(&buy, world.now) == 0, is_bought, "{standing:?}");
+        world
+            .cluster
+            .observe_scaler_clock(world.now + Duration::from_secs(scaler_ahead), world.now);
+        assert_eq!(world.cluster.submit_intents(&buy, world.now) == 0, is_bought, "{standing:?}");
         assert_eq!(world.has_problem("the scaler's clock is"), scaler_ahead > 300);
     }
 }
@@ -113,14 +115,14 @@ fn no_host_is_bought_unless_the_clocks_agree() {
 #[test]
 fn a_runner_that_such_a_clock_wrote_off_is_retired_in_time_when_it_returns() {
     let mut world = TestCluster::new(pool(""), 1);
-    lead_with_clock(&mut world, 400, Standing::Disputed);
+    lead_with_clock(&mut world, 400, ClockStatus::Disputed);
     world.queue([1]);
     let idle = world.start();
     world.event(1, JobState::Completed, None);
     world.mac("mac-1").stream = None;
     world.wait(600);
     assert!(world.runner(&idle).phase.has_ended());
-    lead_with_clock(&mut world, -400, Standing::Confirmed);
+    lead_with_clock(&mut world, -400, ClockStatus::Confirmed);
     world.wait(130);
     assert!(world.runner(&idle).retiring.is_some());
 }

@@ -4,7 +4,7 @@ use tartfleet_harness::{
     TestCluster,
     script::{fetched, fleet, job, pool},
 };
-use tartfleet_model::{ImageReport, ImageState, Phase, Steer};
+use tartfleet_model::{ImageReport, ImageState, Phase, RolloutAction};
 
 use crate::{revisions::apply, rollouts::steer};
 
@@ -102,6 +102,6 @@ fn a_staged_image_takes_no_macs_room_until_it_is_promoted() {
     apply(&mut world, "new", "rollout: {strategy: blue-green}");
     assert_eq!(settle_disks(&mut world, 1, 60).0, ["xcode"; 3]);
     assert!(world.has_problem("no disk has room for new"));
-    steer(&mut world, Steer::Promote);
+    steer(&mut world, RolloutAction::Promote);
     assert_eq!(settle_disks(&mut world, 1, 60).0, ["new"; 3]);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_core::Source;
+use tartfleet_core::Feed;
 use tartfleet_harness::{
     TestCluster,
     script::{fleet, job, pool},
@@ -129,7 +129,7 @@ fn a_job_that_matches_no_pool_is_shown_the_nearest() {
 fn a_job_that_its_scale_set_has_not_heard_of_says_so() {
     let mut world = TestCluster::new(fleet("{name: macos, image: xcode}"), 1);
     let set = world.cluster.wanted_sets().next().unwrap().name.clone();
-    world.cluster.source_failed(&Source::ScaleSet(set), "no answer".into());
+    world.cluster.feed_failed(&Feed::ScaleSet(set), "no answer".into());
     let it = world.cluster.explain(job(1, JobState::Queued, &["macos"], None), world.now);
     assert_eq!(it.verdict, Verdict::NotOffered);
     assert_eq!(it.blockers[0].what, "scale set macos at https://github.com/acme: no answer");

@@ -1,6 +1,6 @@
 //! A scale set's figures and records stay true when some of its items are lost or wrong.
 
-use tartfleet_core::Source;
+use tartfleet_core::Feed;
 use tartfleet_harness::{
     TestCluster,
     script::{fleet, job},
@@ -304,9 +304,9 @@ fn look_ups_that_an_outage_has_slowed_down_are_made_once_github_answers() {
         world.wait(pause);
         assert_eq!(world.list_runs(None), 1);
     }
-    let source = Source::ScaleSet(set(&world));
-    world.cluster.source_failed(&source, "no answer".into());
-    world.cluster.source_answered(&source, world.now);
+    let source = Feed::ScaleSet(set(&world));
+    world.cluster.feed_failed(&source, "no answer".into());
+    world.cluster.feed_answered(&source, world.now);
     world.wait(10);
     assert_eq!(world.list_runs(listed(JobState::Completed)), 1);
 }

@@ -8,7 +8,8 @@ use tartfleet_harness::{
     script::{fleet, job, pool},
 };
 use tartfleet_model::{
-    Brake, Job, JobState, Order, Outcome, Phase, Reason, RevisionNumber, RunnerName, Stage, Steer,
+    Job, JobState, Order, Outcome, PauseState, Phase, Reason, RevisionNumber, RolloutAction,
+    RunnerName, Stage,
 };
 
 use crate::rollouts::{changing, fetch, rollout, run, steer};
@@ -23,7 +24,7 @@ pub fn apply(world: &mut TestCluster, image: &str, settings: &str) {
 fn roll_out(world: &mut TestCluster, image: &str, settings: &str, job: u64) {
     apply(world, image, settings);
     fetch(world, image);
-    steer(world, Steer::Promote);
+    steer(world, RolloutAction::Promote);
     assert!(image.starts_with(&run(world, job..job + 1)));
 }
 
@@ -70,11 +71,11 @@ fn each_image_keeps_its_own_settings_through_a_failover_and_an_undo() {
     assert_eq!(next_guest(&mut world, 1), "xcode 4 26");
     apply(&mut world, "new", "cpu: 6, env: {XCODE: '27.1'}");
     fetch(&mut world, "new");
-    steer(&mut world, Steer::Resume);
+    steer(&mut world, RolloutAction::Resume);
     assert_eq!([2, 3].map(|id| next_guest(&mut world, id)), ["new 6 27.1", "xcode 6 26"]);
-    steer(&mut world, Steer::Promote);
+    steer(&mut world, RolloutAction::Promote);
     assert_eq!(next_guest(&mut world, 4), "new 6 27.1");
-    steer(&mut world, Steer::Undo);
+    steer(&mut world, RolloutAction::Undo);
     assert_eq!(next_guest(&mut world, 5), "xcode 4 26");
 }
 
@@ -89,7 +90,7 @@ fn a_change_with_no_new_image_takes_effect_at_once_and_can_be_undone() {
     world.queue([9]);
     let idle = world.start();
     world.event(9, JobState::Completed, None);
-    steer(&mut world, Steer::Undo);
+    steer(&mut world, RolloutAction::Undo);
     assert!(world.runner(&idle).retiring.is_some(), "it has the undone variable");
     assert_eq!(next_guest(&mut world, 2), "xcode 4 a");
     assert!(world.has_problem("it runs revision 1 since an undo"));
@@ -102,7 +103,7 @@ fn an_undo_lifts_no_confinement() {
     let mut world = changing(1);
     world.mac("mac-1").status.has_softnet = true;
     apply(&mut world, "new", "softnet: {}");
-    steer(&mut world, Steer::Undo);
+    steer(&mut world, RolloutAction::Undo);
     world.heartbeat();
     let runner = world.run_job(1);
     assert!(world.runner(&runner).spec.softnet.is_some());
@@ -140,7 +141,8 @@ fn an_undo_is_refused_once_the_old_image_has_gone() {
     roll_out(&mut world, "new", "", 0);
     world.mac("mac-1").status.images.remove(0);
     world.heartbeat();
-    let undone = world.cluster.steer_rollout(&"macos".parse().unwrap(), Steer::Undo, world.now);
+    let undone =
+        world.cluster.act_on_rollout(&"macos".parse().unwrap(), RolloutAction::Undo, world.now);
     assert_eq!(undone, Err(RolloutError::NotHeld("xcode".into())));
 }
 
@@ -192,10 +194,10 @@ fn a_slow_image_is_paused_until_an_operator_accepts_it() {
     run_until_stopped(&mut world, |is_new| ("success", if is_new { 600 } else { 300 }));
     assert_eq!(
         (rollout(&world).brake, rollout(&world).stage),
-        (Some(Brake::Paused), Stage::Canary)
+        (Some(PauseState::Paused), Stage::Canary)
     );
     assert!(world.has_problem("at least half as long again"));
-    steer(&mut world, Steer::Resume);
+    steer(&mut world, RolloutAction::Resume);
     run(&mut world, 200..300);
     assert!(rollout(&world).is_settled() && world.problems().is_empty());
 }
@@ -227,7 +229,7 @@ fn a_pool_can_wait_for_promote() {
         fetch(&mut world, "new");
         assert_eq!(run(&mut world, 1..101).matches('n').count(), before);
         assert!(world.cluster.rollout_views()[0].awaits_promotion);
-        steer(&mut world, Steer::Promote);
+        steer(&mut world, RolloutAction::Promote);
         assert_eq!(run(&mut world, 101..104), "nnn");
     }
 }
@@ -243,7 +245,7 @@ fn no_job_gets_an_image_until_its_smoke_test_has_passed() {
     run(&mut world, 0..1);
     apply(&mut world, "new", "env: {XCODE: '27'}, rollout: {smoke_test: xcodebuild}");
     fetch(&mut world, "new");
-    steer(&mut world, Steer::Promote);
+    steer(&mut world, RolloutAction::Promote);
     let (first, mac) = (smoke_test(&world).unwrap(), "mac-1".parse().unwrap());
     let given = world.cluster.smoke_test_for(&mac, &first).unwrap();
     assert_eq!((given.smoke_test.unwrap(), given.env.len()), ("xcodebuild".into(), 1));
@@ -260,8 +262,12 @@ fn no_job_gets_an_image_until_its_smoke_test_has_passed() {
     for _ in 0..3 {
         world.fail(&smoke_test(&world).unwrap(), None);
     }
-    assert_eq!(rollout(&world).brake, Some(Brake::Halted), "a VM that never boots has a budget");
-    steer(&mut world, Steer::Resume);
+    assert_eq!(
+        rollout(&world).brake,
+        Some(PauseState::Halted),
+        "a VM that never boots has a budget"
+    );
+    steer(&mut world, RolloutAction::Resume);
     world.end(&smoke_test(&world).unwrap(), Reason::SmokeTestPassed);
     assert_eq!(run(&mut world, 4..6), "nx");
 }

@@ -5,7 +5,8 @@ use tartfleet_harness::{
     script::{fetched, fleet, job, pool},
 };
 use tartfleet_model::{
-    Brake, ImageState, Job, JobState, Phase, Reason, Rollout, Stage, Steer, WantedImage,
+    ImageState, Job, JobState, PauseState, Phase, Reason, Rollout, RolloutAction, Stage,
+    WantedImage,
 };
 
 fn use_image(world: &mut TestCluster, image: &str) {
@@ -19,8 +20,8 @@ pub fn rollout(world: &TestCluster) -> Rollout {
     world.cluster.rollout_views().remove(0).rollout
 }
 
-pub fn steer(world: &mut TestCluster, steer: Steer) {
-    world.cluster.steer_rollout(&"macos".parse().unwrap(), steer, world.now).unwrap();
+pub fn steer(world: &mut TestCluster, steer: RolloutAction) {
+    world.cluster.act_on_rollout(&"macos".parse().unwrap(), steer, world.now).unwrap();
     world.settle();
 }
 
@@ -108,7 +109,7 @@ fn the_new_image_earns_its_share_and_the_old_is_kept_for_an_undo() {
     );
     assert_eq!(world.mac("mac-1").assignment.as_ref().unwrap().images.len(), 2);
 
-    steer(&mut world, Steer::Undo);
+    steer(&mut world, RolloutAction::Undo);
     assert_eq!(run(&mut world, 70..73), "xxx");
     assert_eq!(
         world.problems(),
@@ -133,13 +134,13 @@ fn a_broken_image_is_stopped_at_the_canary_and_each_job_still_runs() {
         }
         assert_eq!(run(&mut world, id..id + 1), "x", "with no pause before the retry");
     }
-    assert_eq!((failures, rollout(&world).brake), (3, Some(Brake::Halted)));
+    assert_eq!((failures, rollout(&world).brake), (3, Some(PauseState::Halted)));
     assert_eq!(
         world.problems(),
         ["pool macos: the rollout of new has halted: on mac-1, booting: it hung"]
     );
 
-    steer(&mut world, Steer::Resume);
+    steer(&mut world, RolloutAction::Resume);
     assert_eq!(run(&mut world, 20..22), "nx");
 }
 
@@ -161,7 +162,7 @@ fn an_image_earns_nothing_by_jobs_that_fail_or_have_yet_to_end() {
     let stuck = "pool macos: 3 jobs have failed on new and none has passed, so its rollout waits";
     assert_eq!(world.problems(), [stuck]);
 
-    steer(&mut world, Steer::Undo);
+    steer(&mut world, RolloutAction::Undo);
     end(&mut world, &on_new[3], "success");
     assert_eq!(rollout(&world).new.tally.jobs_passed, 1, "its job began before the undo");
 }
@@ -171,13 +172,13 @@ fn a_pause_freezes_the_share_and_the_fetching() {
     let mut world = changing(5);
     fetch(&mut world, "new");
     run(&mut world, 1..2);
-    steer(&mut world, Steer::Pause);
+    steer(&mut world, RolloutAction::Pause);
     world.wait(3600);
     assert_eq!((rollout(&world).stage, fetchers(&world, "new").len()), (Stage::Canary, 0));
-    steer(&mut world, Steer::Resume);
+    steer(&mut world, RolloutAction::Resume);
     world.wait(7200);
     assert_eq!(rollout(&world).stage, Stage::Half, "time takes a quiet pool no further");
-    steer(&mut world, Steer::Promote);
+    steer(&mut world, RolloutAction::Promote);
     assert_eq!(rollout(&world).stage, Stage::Finishing);
     fetch(&mut world, "new");
     assert_eq!(rollout(&world).stage, Stage::Done);
@@ -238,13 +239,13 @@ fn one_sick_node_halts_no_rollout_and_two_nodes_do() {
     };
     let after_one = fail_all_on("mac-1", 1..2);
     assert!(after_one.failures_in_a_row >= 3 && after_one.brake.is_none(), "{after_one:?}");
-    assert_eq!(fail_all_on("mac-2", 2..3).brake, Some(Brake::Halted));
+    assert_eq!(fail_all_on("mac-2", 2..3).brake, Some(PauseState::Halted));
 }
 
 #[test]
 fn an_undo_ends_the_pulls() {
     let mut world = changing(1);
-    steer(&mut world, Steer::Undo);
+    steer(&mut world, RolloutAction::Undo);
     assert_eq!(world.mac("mac-1").assignment.as_ref().unwrap().images.len(), 1);
     assert_eq!(world.cluster.pool_views(world.now)[0].image.as_str(), "xcode");
 }

@@ -6,7 +6,7 @@ use tartfleet_harness::{
     script::{fleet, job},
 };
 use tartfleet_model::{
-    Job, JobState, Phase, Proposal, Reason, RunnerName, ScaleSetId, ScaleSetName, ScaleSetNews,
+    Job, JobState, Phase, Proposal, Reason, RunnerName, ScaleSetId, ScaleSetName, ScaleSetUpdate,
     SessionId,
 };
 
@@ -26,9 +26,9 @@ pub fn item(id: u64, state: JobState, runner: Option<&RunnerName>) -> Job {
 }
 
 pub fn tell(world: &mut TestCluster, assigned: u32, running: u32, jobs: Vec<Job>) {
-    let news = ScaleSetNews { assigned: Some(assigned), running: Some(running), jobs };
+    let news = ScaleSetUpdate { assigned: Some(assigned), running: Some(running), jobs };
     let name = set(world);
-    world.cluster.scale_set_news(&name, news, world.now);
+    world.cluster.update_scale_set(&name, news, world.now);
     world.settle();
 }
 
@@ -48,7 +48,7 @@ fn the_count_decides_and_it_covers_running_jobs() {
     tell(&mut world, 5, 1, vec![item(2, JobState::Queued, None); 9]);
     assert_eq!(world.live(), 5);
     let name = set(&world);
-    world.cluster.scale_set_news(&name, ScaleSetNews::default(), world.now);
+    world.cluster.update_scale_set(&name, ScaleSetUpdate::default(), world.now);
     world.fail_over(1);
     assert_eq!(world.live(), 5, "no statistics, and no leader, are not zero");
 }
@@ -151,9 +151,9 @@ fn a_completion_that_comes_too_early_stops_no_job() {
 fn news_that_takes_a_warm_vm_leaves_no_room_for_another_over_max_runners() {
     let mut world =
         TestCluster::new(fleet("{name: macos, image: xcode, warm: 2, max_runners: 2}"), 2);
-    let news = ScaleSetNews { assigned: Some(1), ..ScaleSetNews::default() };
+    let news = ScaleSetUpdate { assigned: Some(1), ..ScaleSetUpdate::default() };
     let name = set(&world);
-    world.cluster.scale_set_news(&name, news, world.now);
+    world.cluster.update_scale_set(&name, news, world.now);
     assert_eq!(world.cluster.policies()[0].warm_limit, 1);
 
     // A scheduler that has yet to hear of that, before any planning pass.

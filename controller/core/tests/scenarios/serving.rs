@@ -2,7 +2,7 @@
 
 use tartfleet_harness::{TestCluster, script::fleet};
 use tartfleet_model::{
-    Job, JobId, JobState, Phase, Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, SessionId,
+    Job, JobId, JobState, Phase, Registrar, ScaleSetId, ScaleSetName, ScaleSetUpdate, SessionId,
 };
 
 use crate::{
@@ -22,9 +22,9 @@ fn create(world: &mut TestCluster, pool: &str, id: u64) {
 }
 
 fn tell(world: &mut TestCluster, pool: &str, assigned: u32, running: u32, jobs: Vec<Job>) {
-    let news = ScaleSetNews { assigned: Some(assigned), running: Some(running), jobs };
+    let news = ScaleSetUpdate { assigned: Some(assigned), running: Some(running), jobs };
     let name = set_of(world, pool);
-    world.cluster.scale_set_news(&name, news, world.now);
+    world.cluster.update_scale_set(&name, news, world.now);
     world.settle();
 }
 

@@ -4,7 +4,7 @@ use tartfleet_harness::{
     TestCluster,
     script::{fetched, fleet},
 };
-use tartfleet_model::{Stage, Steer, TagLookUp, TagReport};
+use tartfleet_model::{RolloutAction, Stage, TagLookUp, TagReport};
 
 use crate::{
     revisions::apply,
@@ -53,11 +53,11 @@ fn a_moved_tag_starts_an_ordinary_rollout_and_why_names_the_canary() {
         format!("{TAG}@bbbbbbbb (revision 2, the canary)")
     );
 
-    steer(&mut world, Steer::Undo);
+    steer(&mut world, RolloutAction::Undo);
     world.wait(900);
     assert!(answer(&mut world, &digest("b")));
     assert!(world.has_problem(&format!("it runs {TAG}@aaaaaaaa since an undo")));
-    steer(&mut world, Steer::Refresh);
+    steer(&mut world, RolloutAction::Refresh);
     assert!(answer(&mut world, &digest("a")) && world.problems().is_empty());
 }
 
@@ -67,7 +67,7 @@ fn a_pool_that_does_not_follow_its_tag_shows_the_move_until_a_refresh() {
     world.wait(900);
     answer(&mut world, &digest("b"));
     assert!(rollout(&world).is_settled() && world.has_problem("that tag has moved to"));
-    steer(&mut world, Steer::Refresh);
+    steer(&mut world, RolloutAction::Refresh);
     answer(&mut world, &digest("b"));
     assert_eq!((rollout(&world).stage, world.problems()), (Stage::Fetching, vec![]));
 }
@@ -84,7 +84,7 @@ fn a_digest_pins_at_once_and_is_never_looked_up() {
 fn a_failed_look_up_changes_nothing_and_is_shown() {
     for pinned_by_node in [String::new(), digest("b").replace("ci.", "other.")] {
         let mut world = pinned("");
-        steer(&mut world, Steer::Refresh);
+        steer(&mut world, RolloutAction::Refresh);
         answer(&mut world, &pinned_by_node);
         let tag = world.cluster.rollout_views().remove(0).tag.unwrap();
         assert_eq!((tag.is_being_looked_up, tag.error.as_deref()), (false, Some("mac-1: refused")));
@@ -96,7 +96,7 @@ fn a_failed_look_up_changes_nothing_and_is_shown() {
 fn a_moved_tag_brings_back_no_undone_setting() {
     let mut world = pinned("");
     apply(&mut world, TAG, "env: {XCODE: bad}");
-    steer(&mut world, Steer::Undo);
+    steer(&mut world, RolloutAction::Undo);
     world.wait(900);
     assert!(answer(&mut world, &digest("b")) && rollout(&world).is_called_off());
 }
@@ -104,9 +104,9 @@ fn a_moved_tag_brings_back_no_undone_setting() {
 #[test]
 fn a_new_pool_does_not_get_a_digest_that_another_has_called_off() {
     let mut world = pinned("");
-    steer(&mut world, Steer::Refresh);
+    steer(&mut world, RolloutAction::Refresh);
     answer(&mut world, &digest("b"));
-    steer(&mut world, Steer::Undo);
+    steer(&mut world, RolloutAction::Undo);
     let pools = ["macos", "more"].map(|it| format!("{{name: {it}, image: '{TAG}'}}"));
     world.cluster.apply(fleet(&pools.join(", ")), world.now);
     assert_eq!(world.cluster.rollout_views()[1].rollout.new.reference().as_str(), digest("a"));

@@ -22,7 +22,7 @@ fn with_adopted_host() -> TestCluster {
     let allocation = Allocation { id: "h-1".parse().unwrap(), at: world.now, ours: true };
     let (id, ami) = (NODE.parse().unwrap(), "ami-1".parse().unwrap());
     let instance = Some(Instance { id, ami, outdated: false, principal: Some(NODE.into()) });
-    let sighting = Sighting { instance, ..Sighting::bare(allocation) };
+    let sighting = Observation { instance, ..Observation::bare(allocation) };
     intend(&mut world, Intent::Note { group, host: HostName::new(1), sighting });
     world
 }
@@ -30,22 +30,25 @@ fn with_adopted_host() -> TestCluster {
 fn with_working_host() -> TestCluster {
     let mut world = with_adopted_host();
     let node = world.cluster.join_instance(NODE, "key").unwrap();
-    world.macs.insert(node, mac(Tenure::Rented));
+    world.macs.insert(node, mac(CapacityType::Rented));
     world.reconnect(NODE);
     world
 }
 
-fn mac(tenure: Tenure) -> Mac {
+fn mac(tenure: CapacityType) -> Mac {
     Mac::new(Resources::of_mac(12, Memory::from_gib(32)), "xcode".parse().unwrap(), tenure)
 }
 
 fn intend(world: &mut TestCluster, intent: Intent) {
-    assert_eq!(world.cluster.intend(&[intent], world.now), 0);
+    assert_eq!(world.cluster.submit_intents(&[intent], world.now), 0);
     world.settle();
 }
 
 fn drain(world: &mut TestCluster) {
-    intend(world, Intent::Drain { host: HostName::new(1), departure: Departure::Maintenance });
+    intend(
+        world,
+        Intent::Drain { host: HostName::new(1), departure: DisruptionReason::Maintenance },
+    );
 }
 
 fn acknowledge_drain(world: &mut TestCluster) {
@@ -55,8 +58,8 @@ fn acknowledge_drain(world: &mut TestCluster) {
 }
 
 fn may_terminate(world: &mut TestCluster) -> bool {
-    world.cluster.intend(&[], world.now);
-    world.cluster.estate().hosts[0].state == HostState::Drained
+    world.cluster.submit_intents(&[], world.now);
+    world.cluster.host_inventory().hosts[0].state == HostState::Drained
 }
 
 #[test]
@@ -134,7 +137,7 @@ fn an_adopted_instance_that_never_reports_is_kept_for_as_long_as_a_job_can_last(
 
 #[test]
 fn an_instance_that_has_not_joined_may_have_done_so_by_token_under_another_name() {
-    for (tenure, is_safe) in [(Tenure::Owned, true), (Tenure::Rented, false)] {
+    for (tenure, is_safe) in [(CapacityType::Owned, true), (CapacityType::Rented, false)] {
         let mut world = with_adopted_host();
         drain(&mut world);
         world.fail_over(LONGEST_JOB.as_secs());

@@ -4,7 +4,7 @@ use tartfleet_harness::{
     TestCluster,
     script::{fetched, fleet},
 };
-use tartfleet_model::{Admission, Check, CheckState, Order, Phase, Reason, Runner, Steer};
+use tartfleet_model::{Admission, Check, CheckState, Order, Phase, Reason, RolloutAction, Runner};
 
 use crate::traffic::Traffic;
 
@@ -168,7 +168,7 @@ fn warm_vms_follow_a_new_image() {
     assert_eq!(on_new(&traffic), 1, "the next job is the canary, with no boot to wait for");
     traffic.queue("a", 1);
     let world = &mut traffic.world;
-    world.cluster.steer_rollout(&"a".parse().unwrap(), Steer::Promote, world.now).unwrap();
+    world.cluster.act_on_rollout(&"a".parse().unwrap(), RolloutAction::Promote, world.now).unwrap();
     traffic.advance(10);
     assert_eq!(on_new(&traffic), 2);
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tartfleet_core::{NodeError, RecreateError};
 use tartfleet_dashboard::NoPage;
-use tartfleet_model::{Admission, NodeName, Period, PoolName, Role, Steer};
+use tartfleet_model::{Admission, NodeName, Period, PoolName, Role, RolloutAction};
 use tartfleet_proto::{
     Identity,
     pb::{self, admin_server::Admin, steer_rollout_request::Target},
@@ -199,23 +199,24 @@ impl Admin for Api {
     ) -> Answer<pb::SteerRolloutResponse> {
         let pb::SteerRolloutRequest { steer, target, to_revision } = request.get_ref().clone();
         let subject = target.iter().map(|(Target::Pool(name) | Target::NodeGroup(name))| &**name);
-        let verb = Steer::from_wire(steer).map_or("unspecified".into(), |steer| steer.to_string());
+        let verb =
+            RolloutAction::from_wire(steer).map_or("unspecified".into(), |steer| steer.to_string());
         let to = to_revision.map(|number| format!(" --to {number}")).unwrap_or_default();
         let action = format!("rollout {verb} {}{to}", String::from_iter(subject));
         let attempt = self.attempt(&request, Role::OPERATORS, action)?;
         let steered = attempt.commit(|cluster, now| {
-            let steer = Steer::from_wire(steer)?;
+            let steer = RolloutAction::from_wire(steer)?;
             let steered = match target.ok_or(Malformed::Missing("target"))? {
                 Target::Pool(pool) => {
                     let pool = Wire::from_wire(pool)?;
-                    match to_revision.filter(|_| steer == Steer::Undo) {
+                    match to_revision.filter(|_| steer == RolloutAction::Undo) {
                         Some(number) => cluster.undo_to(&pool, Wire::from_wire(number)?, now),
-                        None => cluster.steer_rollout(&pool, steer, now),
+                        None => cluster.act_on_rollout(&pool, steer, now),
                     }
                     .map_err(|error| error.to_string())
                 }
                 Target::NodeGroup(group) => {
-                    (cluster.steer_ami_rollout(&Wire::from_wire(group)?, steer, now))
+                    (cluster.act_on_ami_rollout(&Wire::from_wire(group)?, steer, now))
                         .map_err(|error| error.to_string())
                 }
             };

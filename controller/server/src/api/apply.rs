@@ -1,7 +1,7 @@
 //! Applying a `fleet.yaml`, as far as the caller's role allows.
 
 use tartfleet_core::{Cluster, Record};
-use tartfleet_model::{Fleet, Role, fleet::Mistake};
+use tartfleet_model::{Fleet, Role, fleet::ConfigError};
 use tartfleet_proto::pb;
 use tonic::{Request, Status};
 
@@ -24,7 +24,7 @@ impl Api {
             }
             None => Ok(()),
         };
-        let invalid = |error: Mistake| Status::invalid_argument(error.to_string());
+        let invalid = |error: ConfigError| Status::invalid_argument(error.to_string());
         let fleet = Fleet::parse(text).map_err(invalid)?;
         let seen = leader.fleet.borrow().clone();
         attempt.action = format!("apply: {}", fleet.changes(&seen).join("; "));
@@ -36,7 +36,7 @@ impl Api {
         self.context
             .secrets
             .check(&fleet)
-            .map_err(|(key, error)| invalid(Mistake::at(text, key, error)))?;
+            .map_err(|(key, error)| invalid(ConfigError::at(text, key, error)))?;
         let fits = leader.check_size(Record::Fleet(fleet.clone())).await;
         fits.map_err(|error| attempt.refuse(Status::invalid_argument(error.to_string())))?;
 

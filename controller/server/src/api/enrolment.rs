@@ -73,7 +73,7 @@ impl Enrolment for Api {
             leader.challenges.spend(challenge, now);
             let (key, expires) = (call.key.to_string(), self.next_expiry());
             let joined = Credential { key, name, role: Role::Node, expires, revoked: None };
-            cluster.note_issued(joined.clone());
+            cluster.record_issued(joined.clone());
             Ok::<_, Status>(joined)
         });
         self.join_response(&joined.await??, &request.certificate_request_pem)

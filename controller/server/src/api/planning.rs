@@ -1,7 +1,7 @@
 //! The calls of the scheduler and the scaler: they watch the cluster, hold a lease, and propose
 //! changes.
 
-use tartfleet_model::{Intent, Plan, Proposal, Role, Time};
+use tartfleet_model::{Intent, Proposal, Role, ScalingPlan, Time};
 use tartfleet_proto::{
     Identity,
     pb::{self, planning_server::Planning},
@@ -134,16 +134,16 @@ impl Planning for Api {
         let pb::IntendRequest { term, intents, plan, sent } = request.into_inner();
         let sent = Option::<Time>::from_wire(sent)?;
         let (intents, plan) =
-            (Vec::<Intent>::from_wire(intents)?, Option::<Plan>::from_wire(plan)?);
+            (Vec::<Intent>::from_wire(intents)?, Option::<ScalingPlan>::from_wire(plan)?);
         let (refused, estate) = {
             let current = leader.leases.scaler.term.lock();
             if *current != Some(term) {
                 return Err(Status::failed_precondition("this scaler's term has ended"));
             }
             leader.update(|cluster, now| {
-                cluster.hear_scaler_clock(sent.unwrap_or(now), now);
-                plan.into_iter().for_each(|plan| cluster.set_plan(Plan { at: now, ..plan }));
-                (cluster.intend(&intents, now), cluster.estate())
+                cluster.observe_scaler_clock(sent.unwrap_or(now), now);
+                plan.into_iter().for_each(|plan| cluster.set_plan(ScalingPlan { at: now, ..plan }));
+                (cluster.submit_intents(&intents, now), cluster.host_inventory())
             })
         };
         let revision = leader.revision();

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use tartfleet_model::clock::Standing;
+use tartfleet_model::clock::ClockStatus;
 use tartfleet_service::{clock, files::write_private, now};
 use tokio::{
     task::spawn_blocking,
@@ -53,7 +53,7 @@ async fn make(leader: &Leader, folder: PathBuf) -> anyhow::Result<()> {
         let path = folder.join(format!("{number:06}_{time}.backup"));
         write_private(&path, file).with_context(|| format!("cannot write {}", path.display()))?;
         let day = time.split_once('_').map(|(day, _)| day);
-        let today = day.filter(|_| clock::standing() == Standing::Confirmed);
+        let today = day.filter(|_| clock::standing() == ClockStatus::Confirmed);
         expendable(&list(&folder), today).try_for_each(|it| Ok(fs::remove_file(&it.path)?))
     };
     spawn_blocking(write).await?

@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tartfleet_core::{Change, Changes, Cluster, JobResult, Key, Record, Source, StreamId};
+use tartfleet_core::{Change, Changes, Cluster, Feed, JobResult, Key, Record, StreamId};
 use tartfleet_model::{
     AuditEntry, Credential, Event, Fleet, LogRequest, NodeName, ShellRequest, Time,
 };
@@ -219,18 +219,18 @@ impl Leader {
 
     pub fn record_source_result<T>(
         &self,
-        source: &Source,
+        source: &Feed,
         result: &Result<T, impl std::fmt::Display>,
     ) {
         match result {
-            Ok(_) => self.update(|cluster, now| cluster.source_answered(source, now)),
-            Err(error) => self.source_failed(source, error.to_string()),
+            Ok(_) => self.update(|cluster, now| cluster.feed_answered(source, now)),
+            Err(error) => self.feed_failed(source, error.to_string()),
         }
     }
 
     /// Records the failure for `status`, and logs it unless it is a repeat.
-    pub fn source_failed(&self, source: &Source, error: String) {
-        if self.update(|cluster, _| cluster.source_failed(source, error.clone())) {
+    pub fn feed_failed(&self, source: &Feed, error: String) {
+        if self.update(|cluster, _| cluster.feed_failed(source, error.clone())) {
             warn!("{source}: {error}");
         }
     }
@@ -266,7 +266,7 @@ impl Leader {
     /// Waits until a key is revoked or expires, and returns the error to give its holder.
     pub async fn until_revoked(&self, key: Fingerprint) -> Status {
         let (mut revocations, key) = (self.revocations.subscribe(), key.to_string());
-        while self.read(|cluster| cluster.is_in_good_standing(&key)) {
+        while self.read(|cluster| cluster.is_valid(&key)) {
             revocations.changed().await.ok();
         }
         let why = "these credentials are revoked or have expired; join again with a new token";

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_core::Cluster;
-use tartfleet_model::{NodeName, Order, RegistrationId, Time, orders::Wish};
+use tartfleet_model::{NodeName, Order, RegistrationId, Time, orders::Desired};
 use tartfleet_watch::{Processes, Sign};
 
 use super::{Task, Vm, vm::RETIRE_GRACE};
@@ -59,7 +59,7 @@ impl<Extra> Vm<Extra> {
     }
 
     fn is_in_retire_grace(&self) -> bool {
-        self.wish == Wish::Ordered(Order::Retire)
+        self.wish == Desired::Ordered(Order::Retire)
             && self.watch.is_some()
             && !self.report.job_started
     }

@@ -12,9 +12,9 @@ use std::collections::BTreeMap;
 
 use tartfleet_core::StreamId;
 use tartfleet_model::{
-    AssignedRunner, Assignment, ImageRef, NodeStatus, Resources, RunnerName, Tenure, Time,
+    AssignedRunner, Assignment, CapacityType, ImageRef, NodeStatus, Resources, RunnerName, Time,
     VMS_PER_NODE, VmReport,
-    orders::{Action, Local, Wish, decide},
+    orders::{Action, Desired, Observed, decide},
 };
 pub use vm::{Task, Vm};
 
@@ -33,7 +33,7 @@ pub struct Mac<Extra = ()> {
 
 impl<Extra> Mac<Extra> {
     /// A Mac that already holds `image`.
-    pub fn new(capacity: Resources, image: ImageRef, tenure: Tenure) -> Self {
+    pub fn new(capacity: Resources, image: ImageRef, tenure: CapacityType) -> Self {
         let images = vec![ready_image(image)];
         let status = NodeStatus { capacity, images, tenure, ..NodeStatus::default() };
         Self { status, vms: BTreeMap::new(), stream: None, assignment: None }
@@ -61,10 +61,10 @@ impl<Extra> Mac<Extra> {
         }
         self.vms.retain(|name, vm| {
             let assigned = assignment.runners.iter().find(|runner| runner.name == *name);
-            let wish = assigned.map_or(Wish::Absent, Wish::from);
+            let wish = assigned.map_or(Desired::Absent, Desired::from);
             let hold_order = assignment.hold_orders.iter().find(|order| order.runner == *name);
             vm.receive(wish, hold_order, assignment.sent, now);
-            decide(wish, Local::from(&vm.report)) != Action::Forget
+            decide(wish, Observed::from(&vm.report)) != Action::Forget
         });
         self.status.leaving = assignment.leaving;
     }

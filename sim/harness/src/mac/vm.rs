@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_model::{
     AssignedRunner, HoldOrder, Order, Outcome, Phase, Reason, Time, VmReport,
-    orders::{Action, Local, Wish, decide},
+    orders::{Action, Desired, Observed, decide},
 };
 use tartfleet_watch::{Limits, Verdict, Watch};
 
@@ -13,7 +13,7 @@ pub(super) const RETIRE_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Vm<Extra = ()> {
     pub report: VmReport,
-    pub wish: Wish,
+    pub wish: Desired,
     /// Set from the hand-over until the VM is stopping. The caller tells it what the guest says.
     pub watch: Option<Watch>,
     /// When the present [`Task`] will be done, by the caller's clock.
@@ -43,9 +43,9 @@ pub enum Task {
 impl<Extra> Vm<Extra> {
     pub(super) fn new(runner: &AssignedRunner, has_slot: bool, booted: Time, extra: Extra) -> Self {
         let AssignedRunner { name, pool, spec, order, .. } = runner;
-        let wish = Wish::Ordered(*order);
+        let wish = Desired::Ordered(*order);
         let report = VmReport::creating(name.clone(), pool.clone(), spec.clone());
-        let report = match decide(wish, Local::Unseen) {
+        let report = match decide(wish, Observed::Unseen) {
             Action::Start if has_slot => report,
             Action::Start => report.ended(Reason::StartFailed),
             _ => report.ended(Reason::Unwanted),
@@ -63,8 +63,8 @@ impl<Extra> Vm<Extra> {
         }
     }
 
-    pub fn local(&self) -> Local {
-        Local::from(&self.report)
+    pub fn local(&self) -> Observed {
+        Observed::from(&self.report)
     }
 
     pub fn is_live(&self) -> bool {
@@ -72,8 +72,14 @@ impl<Extra> Vm<Extra> {
     }
 
     /// Takes in what an assignment says of this VM. An order to stop is never taken back.
-    pub(super) fn receive(&mut self, wish: Wish, hold: Option<&HoldOrder>, sent: Time, now: Time) {
-        if self.wish != Wish::Ordered(Order::Stop) {
+    pub(super) fn receive(
+        &mut self,
+        wish: Desired,
+        hold: Option<&HoldOrder>,
+        sent: Time,
+        now: Time,
+    ) {
+        if self.wish != Desired::Ordered(Order::Stop) {
             self.wish = wish;
         }
         if hold != self.hold_order.as_ref() {
@@ -95,21 +101,21 @@ impl<Extra> Vm<Extra> {
             return None;
         }
         match (decide(self.wish, self.local()), self.local()) {
-            (action, Local::HandedOver) => self.follow_guest(action, now),
+            (action, Observed::HandedOver) => self.follow_guest(action, now),
             (Action::Stop, _) => {
                 self.stop(Reason::Unwanted.into());
                 Some(Task::PowerOff)
             }
             (Action::HandOver, _) => Some(Task::FetchConfig),
-            (_, Local::Starting) => Some(Task::Boot),
-            (_, Local::Stopping) => Some(Task::Delete),
+            (_, Observed::Starting) => Some(Task::Boot),
+            (_, Observed::Stopping) => Some(Task::Delete),
             _ => None,
         }
     }
 
     /// Returns whether it is wanted for a job, and so asks for its config. Otherwise it is warm.
     pub fn finish_boot(&mut self) -> bool {
-        let is_warm = self.wish == Wish::Ordered(Order::Warm);
+        let is_warm = self.wish == Desired::Ordered(Order::Warm);
         if is_warm {
             self.report.phase = Phase::Warm;
         }
@@ -139,10 +145,10 @@ impl<Extra> Vm<Extra> {
         for time in self.held_since.iter_mut().chain([&mut self.hold_order_came]) {
             *time = time.shifted(was, now);
         }
-        self.wish = Wish::Unknown;
+        self.wish = Desired::Unknown;
         let progress = self.watch.as_ref().map(|watch| watch.progress().shifted(was, now));
         self.watch = progress.map(|progress| Watch::adopt(self.limits(), progress, now));
-        let is_half_made = self.local() == Local::Starting;
+        let is_half_made = self.local() == Observed::Starting;
         if is_half_made {
             self.stop(Reason::NodeLost.into());
         }

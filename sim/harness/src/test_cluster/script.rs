@@ -60,7 +60,7 @@ impl TestCluster {
 
     pub fn join(&mut self, name: &str) {
         let capacity = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };
-        self.add_mac(name, Mac::new(capacity, "xcode".parse().unwrap(), Tenure::Owned));
+        self.add_mac(name, Mac::new(capacity, "xcode".parse().unwrap(), CapacityType::Owned));
         self.heartbeat();
     }
 
@@ -145,7 +145,7 @@ impl TestCluster {
         self.report(name, |vm| *vm = vm.clone().ended(reason));
     }
 
-    pub fn fail(&mut self, name: &RunnerName, blame: Option<Blame>) {
+    pub fn fail(&mut self, name: &RunnerName, blame: Option<FailureCause>) {
         let outcome = Outcome { blame, ..Outcome::new(Reason::StartFailed, "booting: it hung") };
         self.report(name, |vm| {
             vm.phase = Phase::Failed;

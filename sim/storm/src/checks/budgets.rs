@@ -7,7 +7,7 @@ use std::{
 
 use tartfleet_model::{
     Fleet, NodeName, Order, Pool, PoolName, PoolView, RunnerName, Time, VMS_PER_NODE, count,
-    orders::{Local, Wish},
+    orders::{Desired, Observed},
 };
 
 use super::{Cases, Check, SECOND, SLOWEST_RETRY, Scene, Subject, Verdict};
@@ -140,8 +140,9 @@ impl Budgets {
             return None;
         }
         let spent = self.failing.entry(pool.name.clone()).or_insert(Spending::new(0, scene.now));
-        let booting = vms()
-            .filter(|vm| vm.local() == Local::Starting && vm.wish == Wish::Ordered(Order::Run));
+        let booting = vms().filter(|vm| {
+            vm.local() == Observed::Starting && vm.wish == Desired::Ordered(Order::Run)
+        });
         spent.vms.extend(booting.map(|vm| vm.report.name.clone()));
         spent.demand = spent.demand.max(nodes * VMS_PER_NODE);
         spent.length = scene.now.since(spent.since);

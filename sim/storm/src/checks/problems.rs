@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Admission, JobState, Pool, PoolView, Time, count, orders::Local};
+use tartfleet_model::{Admission, JobState, Pool, PoolView, Time, count, orders::Observed};
 
 use super::{Cases, Check, Scene, Subject, Verdict};
 use crate::{
@@ -115,7 +115,7 @@ fn is_well(scene: &Scene) -> bool {
         && world.macs.iter().all(|mac| scene.is_fit(mac))
         && scene.vms().all(|(_, vm)| !vm.report.handed_over && !is_overdue(vm, scene.now))
         // A boot that began on a sick Mac may yet fail.
-        && scene.vms().all(|(_, vm)| vm.local() != Local::Starting)
+        && scene.vms().all(|(_, vm)| vm.local() != Observed::Starting)
 }
 
 /// A job that is queued or running has one record at most, and that does not say "completed".

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use tartfleet_core::ProcessStatus;
 use tartfleet_model::{
     Admission, FleetStatus, Node, Order, Pool, PoolView, Runner, ScaleSetId, Time, count,
-    orders::Wish,
+    orders::Desired,
 };
 
 use crate::{
@@ -118,7 +118,7 @@ impl<'a> Scene<'a> {
     pub fn has_headroom(&self, pool: &Pool) -> bool {
         let its = self.vms().filter(|(_, vm)| vm.report.pool == pool.name);
         let kept = its.filter(|(mac, vm)| {
-            self.is_tied(vm) || (!self.is_fit(mac) && vm.wish != Wish::Ordered(Order::Warm))
+            self.is_tied(vm) || (!self.is_fit(mac) && vm.wish != Desired::Ordered(Order::Warm))
         });
         let running = self.github.running.values().filter(|run| {
             run.abandoned.is_some()

@@ -2,7 +2,7 @@
 
 use tartfleet_model::{
     Order,
-    orders::{Local, Wish},
+    orders::{Desired, Observed},
 };
 
 use super::{Cases, Check, Scene, Subject, Verdict};
@@ -25,8 +25,9 @@ pub fn evaluate(scene: &Scene, cases: &mut Cases) {
 
 fn deadline(vm: &Vm, scene: &Scene) -> Option<Check> {
     let Some(guest) = vm.extra.guest.as_ref() else {
-        let is_booted = matches!(vm.local(), Local::Starting | Local::Warm);
-        return (is_booted && vm.wish == Wish::Ordered(Order::Run)).then_some(Check::Unconfigured);
+        let is_booted = matches!(vm.local(), Observed::Starting | Observed::Warm);
+        return (is_booted && vm.wish == Desired::Ordered(Order::Run))
+            .then_some(Check::Unconfigured);
     };
     let is_clear = guest.is_clear(scene.now);
     match guest.stage {

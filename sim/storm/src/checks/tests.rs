@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use tartfleet_harness::build::{complete, event_for, queued_job};
-use tartfleet_model::{AssignedRunner, Assignment, HostName, Order, Registrar, orders::Wish};
+use tartfleet_model::{AssignedRunner, Assignment, HostName, Order, Registrar, orders::Desired};
 
 use super::*;
 use crate::mac::{Stage, Vm};
@@ -104,7 +104,7 @@ fn a_case_fails_the_run_once_it_is_past_its_limit() {
 fn a_stopped_job_and_a_leak_are_found() {
     let mut world = quiet_world();
     let vm = add_vm(&mut world, Some(Stage::Working { until: Time::MAX, fails: false }));
-    vm.wish = Wish::Ordered(Order::Stop);
+    vm.wish = Desired::Ordered(Order::Stop);
     let name = vm.report.name.clone();
     assert!(world.step().unwrap_err().contains("was stopped under its job"));
 

@@ -7,7 +7,7 @@ use std::{
 
 use tartfleet_harness::build::complete;
 use tartfleet_model::{
-    Job, JobId, JobState, Label, Registrar, ScaleSetId, ScaleSetName, ScaleSetNews, Time, count,
+    Job, JobId, JobState, Label, Registrar, ScaleSetId, ScaleSetName, ScaleSetUpdate, Time, count,
 };
 
 use super::{Ending, GitHub, Work};
@@ -123,9 +123,9 @@ impl GitHub {
     }
 
     /// A set's statistics, and its messages after the first `heard`.
-    pub fn news(&self, set: &Set, heard: usize) -> ScaleSetNews {
+    pub fn news(&self, set: &Set, heard: usize) -> ScaleSetUpdate {
         let unheard = set.messages.iter().skip(heard.saturating_sub(set.acknowledged));
-        ScaleSetNews {
+        ScaleSetUpdate {
             assigned: Some(count(&set.jobs) + set.phantoms),
             running: Some(count(set.jobs.difference(&self.queue))),
             jobs: unheard.flatten().cloned().collect(),
@@ -133,7 +133,7 @@ impl GitHub {
     }
 
     /// An item tells of how things were, so one that comes late misleads its listener from then on.
-    pub fn delivered(&mut self, news: &ScaleSetNews, now: Time) {
+    pub fn delivered(&mut self, news: &ScaleSetUpdate, now: Time) {
         for item in &news.jobs {
             if item.state == JobState::Running {
                 self.told_started.extend(item.runner.clone().map(|it| (it, now)));

@@ -14,7 +14,8 @@ use std::time::Duration;
 pub use guest::{Guest, Stage};
 use tartfleet_core::StreamId;
 use tartfleet_model::{
-    Assignment, ImageRef, Memory, NodeName, NodeStatus, Phase, Resources, RunnerName, Tenure, Time,
+    Assignment, CapacityType, ImageRef, Memory, NodeName, NodeStatus, Phase, Resources, RunnerName,
+    Time,
 };
 pub use vm::{START_TIMEOUT, Vm, is_overdue};
 
@@ -69,7 +70,7 @@ pub struct Link {
 }
 
 impl Mac {
-    pub fn new(name: NodeName, image: &ImageRef, tenure: Tenure, env: &mut Env) -> Self {
+    pub fn new(name: NodeName, image: &ImageRef, tenure: CapacityType, env: &mut Env) -> Self {
         let capacity = Resources::of_mac(12, Memory::from_gib(32));
         Self {
             name,

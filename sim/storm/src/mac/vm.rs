@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tartfleet_harness::Task;
-use tartfleet_model::{Outcome, Reason, Time, VmReport, orders::Local};
+use tartfleet_model::{Outcome, Reason, Time, VmReport, orders::Observed};
 
 use super::{Guest, Sickness};
 use crate::{Broken, Fault, env::Env, github::GitHub};
@@ -38,7 +38,7 @@ pub fn create(will_hang: bool, env: &mut Env) -> (Time, Truth) {
 
 /// Whether it should have stopped by now, and will not for some time.
 pub fn is_overdue(vm: &Vm, now: Time) -> bool {
-    vm.local() == Local::Stopping && !vm.report.held && vm.due.since(now) > LONGEST_STOP
+    vm.local() == Observed::Stopping && !vm.report.held && vm.due.since(now) > LONGEST_STOP
 }
 
 /// Takes in the answer to a request for a config: either there is one, or there never will be.
@@ -49,7 +49,7 @@ pub fn configure(
     now: Time,
     env: &mut Env,
 ) {
-    if !matches!(vm.local(), Local::Starting | Local::Warm) {
+    if !matches!(vm.local(), Observed::Starting | Observed::Warm) {
         return;
     }
     if has_config {

@@ -34,7 +34,7 @@ fn intents(now: Time) -> [Intent; 7] {
     let (id, ami) =
         ("i-0123456789abcdef0".parse().unwrap(), "ami-0123456789abcdef0".parse().unwrap());
     let instance = Some(Instance { id, ami, outdated: false, principal: None });
-    let sighting = Sighting { instance, volumes: Money(0.1), ..Sighting::bare(allocation) };
+    let sighting = Observation { instance, volumes: Money(0.1), ..Observation::bare(allocation) };
     [
         Intent::Note { group: group.clone(), host: host.clone(), sighting },
         Intent::Surveyed {
@@ -63,13 +63,13 @@ impl Rig {
             Credential { key: "key".into(), name, role: Role::Node, expires, revoked: None };
         cluster.admit(&credential, now, now).unwrap();
         cluster.audit(&credential, "a change", None, now);
-        cluster.intend(&intents(now)[..2], now);
+        cluster.submit_intents(&intents(now)[..2], now);
         let (length, wait) = (Duration::from_mins(5), Some(Duration::from_secs(3)));
         let job = PastJob { pool: pool.name.clone(), queued: now, length, wait };
         cluster.seed(vec![LedgerJob { job, repository: "acme/app".into() }]);
 
         let capacity = Resources { slots: 2, cpu: 12, memory: Memory::from_gib(28) };
-        let mut status = <Mac>::new(capacity, pool.image.clone(), Tenure::Owned).status;
+        let mut status = <Mac>::new(capacity, pool.image.clone(), CapacityType::Owned).status;
         let stream = cluster.connect(&node);
         cluster.report(&node, stream, status.clone(), now);
         cluster.reconcile(now);
@@ -99,7 +99,7 @@ impl Rig {
         cluster.status(around, now);
         cluster.job_views(true).into_iter().for_each(|job| drop(cluster.explain(job, now)));
         drop((cluster.pool_views(now), cluster.node_views(), cluster.runner_views(true)));
-        drop((cluster.host_views(true, now), cluster.ledger(0, 100), cluster.estate()));
+        drop((cluster.host_views(true, now), cluster.ledger(0, 100), cluster.host_inventory()));
     }
 
     fn save(&mut self) {
@@ -142,8 +142,8 @@ fn no_intent_buys_past_the_limit() {
         let mut rig = Rig::new();
         let good = rng.choice(intents(rig.now)).unwrap();
         let Some(intent) = through_wire::<pb::Intent, _>(rng, &good) else { return false };
-        rig.cluster.intend(&vec![intent; 10], rig.now);
-        assert!(rig.cluster.estate().hosts.len() <= 5);
+        rig.cluster.submit_intents(&vec![intent; 10], rig.now);
+        assert!(rig.cluster.host_inventory().hosts.len() <= 5);
         rig.exercise();
         true
     });

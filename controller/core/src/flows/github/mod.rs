@@ -14,7 +14,7 @@ use tartfleet_model::{GitHubUrl, RunnerProgram, Time};
 
 use crate::{
     cluster::{Cluster, seen},
-    state::sources::github::{JobCheck, RunCheck, Source},
+    state::sources::github::{Feed, JobCheck, RunCheck},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,12 +26,12 @@ pub enum GitHubEffect {
 }
 
 impl Cluster {
-    pub fn source_answered(&mut self, feed: &Source, now: Time) {
+    pub fn feed_answered(&mut self, feed: &Feed, now: Time) {
         self.sources.github_mut().feed_answered(feed, now);
     }
 
     /// Returns whether the error is a new one, and so is worth logging.
-    pub fn source_failed(&mut self, feed: &Source, error: String) -> bool {
+    pub fn feed_failed(&mut self, feed: &Feed, error: String) -> bool {
         self.sources.github_mut().feed_failed(feed, error)
     }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use tartfleet_model::{
-    Admission, Fleet, Health, Label, Node, Pool, PoolName, ScaleSetId, ScaleSetName, ScaleSetNews,
-    SessionId, Time,
+    Admission, Fleet, Health, Label, Node, Pool, PoolName, ScaleSetId, ScaleSetName,
+    ScaleSetUpdate, SessionId, Time,
 };
 
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 };
 
 impl Cluster {
-    pub fn scale_set_news(&mut self, name: &ScaleSetName, news: ScaleSetNews, now: Time) {
+    pub fn update_scale_set(&mut self, name: &ScaleSetName, news: ScaleSetUpdate, now: Time) {
         // The jobs are taken in before the count, which is then checked against their records.
         let was_full = self.sources.github_mut().observe_fullness(name, now);
         for job in news.jobs {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    AmiRollout, Brake, EventKind, Fleet, Group, GroupId, GroupName, Host, HostState, Runner, Stage,
-    Steer, Time, printable,
+    AmiRollout, EventKind, Fleet, Group, GroupId, GroupName, Host, HostState, PauseState,
+    RolloutAction, Runner, Stage, Time, printable,
 };
 
 use super::{Hosts, ami_stages::advance};
@@ -23,7 +23,7 @@ pub enum AmiRolloutError {
     )]
     NoUndo(GroupName),
     #[error("`rollout {0}` is for a pool, and not for a node group")]
-    OnlyForPools(Steer),
+    OnlyForPools(RolloutAction),
 }
 
 fn waits_on_scaler(host: &Host) -> bool {
@@ -133,7 +133,7 @@ impl Hosts {
     pub fn act_on_ami_rollout(
         &mut self,
         name: &GroupName,
-        action: Steer,
+        action: RolloutAction,
         fleet: &Fleet,
         now: Time,
     ) -> Result<(), AmiRolloutError> {
@@ -142,9 +142,9 @@ impl Hosts {
         let (id, rollout) = (group.settings.id(), group.rollout.clone());
         let anew_at = |stage| AmiRollout::new(rollout.template.clone(), stage, rollout.began);
         match action {
-            Steer::Undo => return Err(AmiRolloutError::NoUndo(name.clone())),
-            Steer::Refresh => return Err(AmiRolloutError::OnlyForPools(action)),
-            Steer::Promote => {
+            RolloutAction::Undo => return Err(AmiRolloutError::NoUndo(name.clone())),
+            RolloutAction::Refresh => return Err(AmiRolloutError::OnlyForPools(action)),
+            RolloutAction::Promote => {
                 let stage =
                     if rollout.stage == Stage::Done { Stage::Done } else { Stage::Finishing };
                 self.start_afresh(&id, anew_at(stage), now);
@@ -153,16 +153,18 @@ impl Hosts {
                     evidence.has_launched = true;
                 });
             }
-            Steer::Pause if rollout.stage == Stage::Done || rollout.is_halted() => {
+            RolloutAction::Pause if rollout.stage == Stage::Done || rollout.is_halted() => {
                 return Err(AmiRolloutError::NotUnderWay(name.clone()));
             }
-            Steer::Pause => {
-                self.groups.edit(&id, |group| group.rollout.brake = Some(Brake::Paused));
+            RolloutAction::Pause => {
+                self.groups.edit(&id, |group| group.rollout.brake = Some(PauseState::Paused));
             }
-            Steer::Resume if rollout.is_halted() => {
+            RolloutAction::Resume if rollout.is_halted() => {
                 self.start_afresh(&id, anew_at(Stage::Canary), now)
             }
-            Steer::Resume => self.start_afresh(&id, AmiRollout { brake: None, ..rollout }, now),
+            RolloutAction::Resume => {
+                self.start_afresh(&id, AmiRollout { brake: None, ..rollout }, now)
+            }
         }
         Ok(())
     }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{AmiRollout, Brake, Departure, Group, Host, HostState, Stage, Time};
+use tartfleet_model::{
+    AmiRollout, DisruptionReason, Group, Host, HostState, PauseState, Stage, Time,
+};
 
 /// The jobs that must pass on new nodes before the rest are replaced.
 const CANARY_JOBS: u32 = 3;
@@ -15,7 +17,11 @@ const IDLE_SOAK: Duration = Duration::from_hours(24);
 pub fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> {
     let rollout = &group.rollout;
     let halt = |failure| {
-        Some(AmiRollout { brake: Some(Brake::Halted), failure: Some(failure), ..rollout.clone() })
+        Some(AmiRollout {
+            brake: Some(PauseState::Halted),
+            failure: Some(failure),
+            ..rollout.clone()
+        })
     };
     if rollout.stage == Stage::Done {
         let again = AmiRollout::new(rollout.template.clone(), Stage::Canary, now);
@@ -50,7 +56,7 @@ pub fn advance(group: &Group, hosts: &[&Host], now: Time) -> Option<AmiRollout> 
     if rollout.stage == Stage::Finishing {
         let is_unfinished = |host: &&Host| {
             host.is_outdated()
-                || host.departure == Some(Departure::Outdated)
+                || host.departure == Some(DisruptionReason::Outdated)
                 || matches!(host.state, HostState::Booting | HostState::Swapping)
         };
         let done = AmiRollout { stage: Stage::Done, brake: None, ..rollout.clone() };

@@ -1,6 +1,6 @@
 //! Whether a draining host is certain to have no job. Nothing else lets its instance be terminated.
 
-use tartfleet_model::{Health, Host, NodeName, RunnerName, SourceRules, Tenure, Time};
+use tartfleet_model::{CapacityType, Health, Host, NodeName, RunnerName, SourceRules, Time};
 
 use super::Hosts;
 use crate::state::{nodes::Nodes, seen::Seen};
@@ -36,7 +36,9 @@ impl Hosts {
         nodes.values().any(|node| {
             node.joined.is_some_and(|at| at >= host.began())
                 && self.of_node(&node.name).is_none()
-                && nodes.status(&node.name).is_none_or(|status| status.tenure != Tenure::Owned)
+                && nodes
+                    .status(&node.name)
+                    .is_none_or(|status| status.tenure != CapacityType::Owned)
         })
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Departure, EventKind, Group, GroupId, Host, HostName, HostState, Intent, Mishap,
-    RUNNERS_IN_VAIN, Setback, Swap, Time, printable, time::brief,
+    BackOff, DisruptionReason, EventKind, Group, GroupId, Host, HostName, HostState, Intent,
+    Mishap, RUNNERS_IN_VAIN, Swap, Time, printable, time::brief,
 };
 
 use super::{Hosts, observations::ENDED_BY_AWS, service::waits_for};
@@ -53,12 +53,12 @@ impl Hosts {
             Intent::Buy { group, why } => self.order(group, why, rng, now)?,
             Intent::Shed { host } => {
                 let host = self.host_in(host, &[Working])?;
-                Host { departure: Some(Departure::Unneeded), ..host.entering(Surplus, now) }
+                Host { departure: Some(DisruptionReason::Unneeded), ..host.entering(Surplus, now) }
             }
             Intent::Drain { host, departure } => self.drain(host, *departure, seen.nodes, now)?,
             Intent::Keep { host } => {
                 let host = self.host_in(host, &[Surplus, Draining, Drained])?;
-                require(host.departure != Some(Departure::Evicted))?;
+                require(host.departure != Some(DisruptionReason::Evicted))?;
                 if host.state != Surplus {
                     self.tell(EventKind::Kept, host.title(), "it is wanted after all", now);
                 }
@@ -129,7 +129,7 @@ impl Hosts {
         let host =
             self.host_in(name, &[HostState::Buying]).filter(|host| host.allocation.is_none())?;
         self.rented.remove(name);
-        let setback = Setback { why: printable(why, 500), until: now + BACK_OFF };
+        let setback = BackOff { why: printable(why, 500), until: now + BACK_OFF };
         self.groups.edit(&host.group, |group| group.setback = Some(setback));
         let detail = format!("{why}; {} is passed over for {}", host.group, brief(BACK_OFF));
         self.tell(EventKind::Withdrawn, name, &detail, now);
@@ -155,7 +155,7 @@ impl Hosts {
     fn drain(
         &mut self,
         name: &HostName,
-        departure: Departure,
+        departure: DisruptionReason,
         nodes: &Nodes,
         now: Time,
     ) -> Option<Host> {
@@ -163,9 +163,9 @@ impl Hosts {
         let mut host = self.host_in(name, &[Booting, Working, Surplus, Draining, Drained])?;
         let failure = match departure {
             _ if !host.is_open() => None,
-            Departure::Evicted => Some(ENDED_BY_AWS.into()),
-            Departure::Unfit => Some(waits_for(&host, nodes)),
-            Departure::Maintenance | Departure::Retired if host.served.is_none() => {
+            DisruptionReason::Evicted => Some(ENDED_BY_AWS.into()),
+            DisruptionReason::Unfit => Some(waits_for(&host, nodes)),
+            DisruptionReason::Maintenance | DisruptionReason::Retired if host.served.is_none() => {
                 Some(departure.to_string())
             }
             _ => None,

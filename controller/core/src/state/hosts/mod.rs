@@ -31,7 +31,7 @@ pub use released::REMEMBER;
 pub use service::waits_for;
 use tartfleet_model::{
     EventKind, Fleet, Group, GroupId, Host, HostName, HostState, ImageReport, Money, NodeName,
-    Plan, Runner, Time,
+    Runner, ScalingPlan, Time,
 };
 
 use super::{
@@ -56,7 +56,7 @@ pub struct Hosts {
     pulls: BTreeMap<HostName, ImageReport>,
     has_scaler: bool,
     /// `None` until a scaler has told this leader its plan.
-    plan: Option<Plan>,
+    plan: Option<ScalingPlan>,
     events: Vec<NewEvent>,
 }
 
@@ -123,11 +123,11 @@ impl Hosts {
     }
 
     /// The last plan of the scaler, for as long as one is running.
-    pub fn plan(&self) -> Option<&Plan> {
+    pub fn plan(&self) -> Option<&ScalingPlan> {
         self.plan.as_ref().filter(|_| self.has_scaler)
     }
 
-    pub fn set_plan(&mut self, plan: Plan) {
+    pub fn set_plan(&mut self, plan: ScalingPlan) {
         self.plan = Some(plan);
     }
 

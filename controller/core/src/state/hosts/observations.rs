@@ -1,7 +1,7 @@
 //! Keeps host records in step with what the scaler sees at AWS.
 
 use tartfleet_model::{
-    EventKind, Group, GroupId, Host, HostName, HostState, NodeName, Sighting, Time, time::brief,
+    EventKind, Group, GroupId, Host, HostName, HostState, NodeName, Observation, Time, time::brief,
 };
 
 use super::Hosts;
@@ -35,7 +35,7 @@ impl Hosts {
         &mut self,
         id: &GroupId,
         name: &HostName,
-        sighting: &Sighting,
+        sighting: &Observation,
         now: Time,
     ) -> Option<Host> {
         use HostState::*;

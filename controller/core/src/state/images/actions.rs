@@ -3,7 +3,8 @@
 use std::{cmp::Reverse, mem};
 
 use tartfleet_model::{
-    Brake, Fleet, PoolName, Revision, RevisionNumber, Rollout, Stage, Steer, Tally, Time,
+    Fleet, PauseState, PoolName, Revision, RevisionNumber, Rollout, RolloutAction, RolloutCounts,
+    Stage, Time,
 };
 
 use super::{Images, ONE_RUNNER, stages};
@@ -34,7 +35,7 @@ pub enum RolloutError {
 
 /// Makes the new revision earn its share afresh.
 fn start_again(rollout: &mut Rollout, now: Time) {
-    rollout.revisions_mut().for_each(|revision| revision.tally = Tally::default());
+    rollout.revisions_mut().for_each(|revision| revision.tally = RolloutCounts::default());
     let new = Revision { too_old: None, is_trusted: false, ..rollout.new.clone() };
     *rollout = Rollout {
         old: rollout.old.take(),
@@ -69,7 +70,7 @@ impl Images {
     /// A rollout that failed its smoke test gets another try if its pool has changed in `next`.
     pub fn retry_smoke_tests(&mut self, next: &Fleet, seen: Seen, now: Time) {
         let has_failed = |rollout: &Rollout| {
-            rollout.stage == Stage::Testing && rollout.brake == Some(Brake::Halted)
+            rollout.stage == Stage::Testing && rollout.brake == Some(PauseState::Halted)
         };
         for pool in self.keys_where(has_failed) {
             if seen.fleet.pool(&pool) != next.pool(&pool) {
@@ -81,37 +82,40 @@ impl Images {
     pub fn act(
         &mut self,
         pool: &PoolName,
-        action: Steer,
+        action: RolloutAction,
         seen: Seen,
         now: Time,
     ) -> Result<(), RolloutError> {
         let rollout = self.get(pool).ok_or_else(|| RolloutError::Unknown(pool.clone()))?;
         let at = seen.clock.last_reconciled();
         match action {
-            Steer::Undo => {
+            RolloutAction::Undo => {
                 let old = rollout.old.as_ref();
                 let old = old.ok_or_else(|| RolloutError::NoOldRevision(pool.clone()))?;
                 check_held(old, rollout, seen.nodes)?;
                 self.edit(pool, at, |rollout| {
-                    rollout.brake = Some(Brake::Undone);
+                    rollout.brake = Some(PauseState::Undone);
                     rollout.slowdown = None;
                     rollout.new.is_trusted = false;
                 });
             }
-            Steer::Pause if rollout.stage == Stage::Done || rollout.is_called_off() => {
+            RolloutAction::Pause if rollout.stage == Stage::Done || rollout.is_called_off() => {
                 return Err(RolloutError::NotUnderWay(pool.clone()));
             }
-            Steer::Pause => self.edit(pool, at, |rollout| rollout.brake = Some(Brake::Paused)),
-            Steer::Refresh if rollout.new.image.is_pinned() => {
+            RolloutAction::Pause => {
+                self.edit(pool, at, |rollout| rollout.brake = Some(PauseState::Paused))
+            }
+            RolloutAction::Refresh if rollout.new.image.is_pinned() => {
                 return Err(RolloutError::NoTag(pool.clone()));
             }
-            Steer::Refresh => self.refresh_tag(rollout.new.image.clone(), pool),
-            Steer::Resume | Steer::Promote => self.edit(pool, at, |rollout| {
+            RolloutAction::Refresh => self.refresh_tag(rollout.new.image.clone(), pool),
+            RolloutAction::Resume | RolloutAction::Promote => self.edit(pool, at, |rollout| {
                 if rollout.is_called_off() {
                     start_again(rollout, now);
                 }
                 rollout.accepts_slowdown |= rollout.slowdown.take().is_some();
-                rollout.is_promoted |= action == Steer::Promote && rollout.stage != Stage::Done;
+                rollout.is_promoted |=
+                    action == RolloutAction::Promote && rollout.stage != Stage::Done;
                 rollout.brake = None;
             }),
         }
@@ -125,14 +129,14 @@ impl Images {
         pool: &PoolName,
         number: RevisionNumber,
         seen: Seen,
-    ) -> Result<Steer, RolloutError> {
+    ) -> Result<RolloutAction, RolloutError> {
         let rollout = self.get(pool).ok_or_else(|| RolloutError::Unknown(pool.clone()))?;
         let target = rollout.revisions().find(|revision| revision.number == number).cloned();
         let target = target.ok_or_else(|| RolloutError::UnknownRevision(pool.clone(), number))?;
         check_held(&target, rollout, seen.nodes)?;
         if number == rollout.new.number {
             return match rollout.brake {
-                Some(Brake::Undone) => Ok(Steer::Promote),
+                Some(PauseState::Undone) => Ok(RolloutAction::Promote),
                 _ => Err(RolloutError::NotEarlier(pool.clone(), number)),
             };
         }
@@ -143,12 +147,12 @@ impl Images {
             rollout.history.remove(place);
             // If the old revision is later than the target, the operator has turned away from it.
             let replaced = rollout.old.replace(target).map(|old| match old.number > number {
-                true => Revision { is_trusted: false, called_off: Some(Brake::Undone), ..old },
+                true => Revision { is_trusted: false, called_off: Some(PauseState::Undone), ..old },
                 false => old,
             });
             rollout.history.extend(replaced);
             rollout.history.sort_by_key(|past| Reverse(past.number));
         });
-        Ok(Steer::Undo)
+        Ok(RolloutAction::Undo)
     }
 }

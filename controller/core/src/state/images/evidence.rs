@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Blame, Brake, Conclusion, ImageRef, ImageReport, ImageState, Job, Outcome, Phase, Reason,
-    Revision, Rollout, Runner, Stage, Tally, Time,
+    Conclusion, FailureCause, ImageRef, ImageReport, ImageState, Job, Outcome, PauseState, Phase,
+    Reason, Revision, Rollout, RolloutCounts, Runner, Stage, Time,
 };
 
 use super::{
@@ -130,7 +130,7 @@ impl Images {
     /// Returns whether it was a try of the new image, which says nothing of the pool's usual one.
     pub fn count_failed_start(&mut self, runner: &Runner, outcome: &Outcome, seen: Seen) -> bool {
         let (pool, image) = (&runner.pool, &runner.spec.image);
-        let may_be_its_fault = matches!(outcome.blame, None | Some(Blame::Image));
+        let may_be_its_fault = matches!(outcome.blame, None | Some(FailureCause::Image));
         if may_be_its_fault {
             self.tally(runner, Count::Start, |tally| &mut tally.failed_starts);
         }
@@ -144,7 +144,8 @@ impl Images {
         let is_alone = self.spread(pool, seen).nodes <= 1;
         let failed_on = &mut self.canary(pool).failed_on;
         failed_on.extend(runner.node.clone().filter(|_| may_be_its_fault && failed_on.len() < 2));
-        let is_convincing = is_alone || failed_on.len() > 1 || outcome.blame == Some(Blame::Image);
+        let is_convincing =
+            is_alone || failed_on.len() > 1 || outcome.blame == Some(FailureCause::Image);
         self.edit(pool, seen.clock.last_reconciled(), |rollout| {
             if rollout.is_called_off() {
                 return;
@@ -152,7 +153,7 @@ impl Images {
             rollout.last_failure = Some(format!("{}{}", place_of(runner), outcome.detail));
             rollout.failures_in_a_row += u32::from(may_be_its_fault);
             if rollout.failures_in_a_row >= FAILURES_TO_HALT && is_convincing {
-                rollout.brake = Some(Brake::Halted);
+                rollout.brake = Some(PauseState::Halted);
             }
         });
         // The next runner is for the job that this one failed, so it gets the old image. The one after
@@ -194,7 +195,7 @@ impl Images {
                 if reason == Reason::SmokeTestFailed
                     || rollout.failures_in_a_row >= FAILURES_TO_HALT
                 {
-                    rollout.brake = Some(Brake::Halted);
+                    rollout.brake = Some(PauseState::Halted);
                 }
             }
             _ => {}
@@ -203,7 +204,7 @@ impl Images {
 
     /// Starts are counted only while there are two revisions to compare, so that a settled pool's
     /// jobs write nothing. A job whose start was counted still has its result counted.
-    fn tally(&mut self, runner: &Runner, kind: Count, counter: fn(&mut Tally) -> &mut u32) {
+    fn tally(&mut self, runner: &Runner, kind: Count, counter: fn(&mut RolloutCounts) -> &mut u32) {
         let Some(rollout) = self.get(&runner.pool) else { return };
         let is_comparing = rollout.stage != Stage::Done && !rollout.is_called_off();
         let counts = |Revision { tally, .. }: &&Revision| match kind {

@@ -33,7 +33,7 @@ use std::{
 pub use actions::RolloutError;
 use serde::{Deserialize, Serialize};
 use tartfleet_model::{
-    Brake, EventKind, Fleet, ImageRef, NodeName, PoolName, Revision, Rollout, Stage, Template,
+    EventKind, Fleet, ImageRef, NodeName, PauseState, PoolName, Revision, Rollout, Stage, Template,
     TemplateId, Time,
 };
 
@@ -166,10 +166,11 @@ fn concerns_nodes(old: &Rollout, new: &Rollout) -> bool {
 }
 
 fn progress(rollout: &Rollout) -> String {
-    let failure = rollout.last_failure.as_ref().filter(|_| rollout.brake == Some(Brake::Halted));
+    let failure =
+        rollout.last_failure.as_ref().filter(|_| rollout.brake == Some(PauseState::Halted));
     let state = match (rollout.brake, failure.or(rollout.slowdown.as_ref())) {
         (Some(brake), Some(why)) => format!("{brake}: {why}"),
-        (Some(Brake::Undone), _) => format!("undone, to revision {}", rollout.base().number),
+        (Some(PauseState::Undone), _) => format!("undone, to revision {}", rollout.base().number),
         (Some(brake), None) => brake.to_string(),
         (None, _) => rollout.stage.to_string(),
     };

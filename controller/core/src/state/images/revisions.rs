@@ -3,8 +3,8 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use tartfleet_model::{
-    Fleet, ImageRef, Pool, PoolName, Revision, RevisionNumber, Rollout, Stage, Tally, Template,
-    TemplateId, Time, fleet::differing_keys,
+    Fleet, ImageRef, Pool, PoolName, Revision, RevisionNumber, Rollout, RolloutCounts, Stage,
+    Template, TemplateId, Time, fleet::differing_keys,
 };
 
 use super::{Images, ONE_RUNNER, StoredTemplate};
@@ -29,7 +29,7 @@ fn aim_at(last: &Rollout, new: Revision, now: Time) -> Rollout {
             true => last.brake.filter(|_| last.is_called_off()),
             false => past.called_off.filter(|_| past.number != base.number),
         },
-        tally: Tally::default(),
+        tally: RolloutCounts::default(),
         ..past.clone()
     }));
     history.sort_by_key(|past| Reverse(past.number));
@@ -105,7 +105,7 @@ impl Images {
             change: String::new(),
             called_off: None,
             is_trusted: own.is_some_and(|own| own.is_trusted),
-            tally: Tally::default(),
+            tally: RolloutCounts::default(),
             ..known
         };
         let Some(last) = last else { return Rollout::done(pool.name.clone(), new, now) };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_model::{
-    Brake, Rollout, Stage, Time,
+    PauseState, Rollout, Stage, Time,
     fleet::{RolloutPolicy, Strategy},
 };
 
@@ -37,7 +37,7 @@ pub struct Finished {
 /// Takes a rollout through every stage that is over.
 pub fn advance(rollout: &mut Rollout, policy: &RolloutPolicy, spread: Spread, now: Time) {
     if spread.nodes == 0 && rollout.new.too_old.is_some() {
-        rollout.brake = Some(Brake::Halted);
+        rollout.brake = Some(PauseState::Halted);
         rollout.last_failure.get_or_insert("it needs a newer macOS than any node has".into());
         return;
     }
@@ -119,7 +119,7 @@ pub fn evaluate_job(rollout: &mut Rollout, job: Finished, now: Time) {
     }
     if rollout.failures.is_worse() {
         let (new, old) = rollout.failures.totals();
-        rollout.brake = Some(Brake::Halted);
+        rollout.brake = Some(PauseState::Halted);
         rollout.slowdown = None;
         rollout.last_failure = Some(format!(
             "it failed {} of {} jobs, while the old revision failed {} of {}",
@@ -127,7 +127,7 @@ pub fn evaluate_job(rollout: &mut Rollout, job: Finished, now: Time) {
         ));
     } else if !rollout.accepts_slowdown && rollout.brake.is_none() && rollout.slow_jobs.is_worse() {
         let (new, old) = rollout.slow_jobs.totals();
-        rollout.brake = Some(Brake::Paused);
+        rollout.brake = Some(PauseState::Paused);
         rollout.slowdown = Some(format!(
             "{} of its {} jobs took at least half as long again as usual, against {} of {} on the \
              old revision",

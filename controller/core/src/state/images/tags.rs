@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use tartfleet_model::{
-    Brake, EventKind, ImageRef, NodeName, PoolName, TagLookUp, TagReport, TagView, Time, printable,
+    EventKind, ImageRef, NodeName, PauseState, PoolName, TagLookUp, TagReport, TagView, Time,
+    printable,
 };
 
 use super::{Images, ONE_RUNNER};
@@ -136,8 +137,8 @@ impl Images {
         let moved = Some(digest).filter(|digest| *digest != rollout.new.reference());
         // Following it would go on with what an operator has paused, or bring back undone settings.
         let is_held_back = match rollout.brake {
-            Some(Brake::Undone) => rollout.base().template != rollout.new.template,
-            brake => brake == Some(Brake::Paused),
+            Some(PauseState::Undone) => rollout.base().template != rollout.new.template,
+            brake => brake == Some(PauseState::Paused),
         };
         let follows = is_refreshed || (pool.rollout.follow_tag && !is_held_back);
         let next = moved.filter(|_| follows).map(|_| self.rollout_to(pool, moved, now));

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Blame, ImageRef, NodeName, Outcome, Runner, Time};
+use tartfleet_model::{FailureCause, ImageRef, NodeName, Outcome, Runner, Time};
 
 use crate::{
     backoff::{backoff, doubling},
@@ -86,6 +86,6 @@ impl Failing {
     fn is_general(&self) -> bool {
         self.rounds >= ROUNDS_TO_PROBE
             && (self.nodes.len() > 1
-                || matches!(self.outcome.blame, Some(Blame::Image | Blame::GitHub)))
+                || matches!(self.outcome.blame, Some(FailureCause::Image | FailureCause::GitHub)))
     }
 }

@@ -14,7 +14,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 pub use failing::Failing;
 pub use rounds::{EndedRound, LONGEST_PROBE_PAUSE, Rounds};
-use tartfleet_model::{Blame, Fleet, Phase, PoolName, PoolPolicy, Reason, Runner, Time};
+use tartfleet_model::{FailureCause, Fleet, Phase, PoolName, PoolPolicy, Reason, Runner, Time};
 use usage::{JobLength, RecentJobs};
 pub use warm::WarmCount;
 
@@ -125,7 +125,7 @@ impl Pools {
         let state = self.state_mut(&runner.pool);
         state.passed_over |= outcome.reason == PassedOver;
         // The scheduler avoids a Mac whose macOS is too old, so there is nothing to wait out.
-        let is_excused = on_trial || outcome.blame == Some(Blame::HostTooOld);
+        let is_excused = on_trial || outcome.blame == Some(FailureCause::HostTooOld);
         if matches!(outcome.reason, StartFailed | VmLost | ExitedIdle) && !is_excused {
             state.failing = Some(Failing::after(state.failing.take(), runner, outcome, now));
         }

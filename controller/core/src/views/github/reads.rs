@@ -9,7 +9,7 @@ use tartfleet_model::{
 
 use crate::{
     cluster::Cluster,
-    state::sources::github::{JobCheck, ScaleSet, Source, WantedSet},
+    state::sources::github::{Feed, JobCheck, ScaleSet, WantedSet},
     views::blockers::DOCTOR,
 };
 
@@ -71,11 +71,11 @@ impl Cluster {
         feeds.iter().filter_map(|feed| self.feed_problem(feed)).collect()
     }
 
-    pub(super) fn feed_problem(&self, feed: &Source) -> Option<Problem> {
+    pub(super) fn feed_problem(&self, feed: &Feed) -> Option<Problem> {
         let error = self.sources.github().feed_error(feed)?;
         let cure = match feed {
-            Source::Webhooks => "make webhook_secret_file hold the secret that the webhook has",
-            Source::Sweep(_) => {
+            Feed::Webhooks => "make webhook_secret_file hold the secret that the webhook has",
+            Feed::Sweep(_) => {
                 "run `tartfleet doctor`; if it is only behind, a scale set would need no sweeps"
             }
             _ => DOCTOR,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tartfleet_model::{Demand, Explanation, Job, Label, Pool, Problem, Time, Verdict, nearest};
 
-use crate::{cluster::Cluster, state::sources::github::Source, views::blockers::Blocker};
+use crate::{cluster::Cluster, state::sources::github::Feed, views::blockers::Blocker};
 
 impl Cluster {
     /// For a queued job that no pool is counting.
@@ -43,7 +43,7 @@ impl Cluster {
         let yielding = set.filter(|set| set.is_yielding).map(|_| Blocker::Yielding);
         let full = at_limit.map(Blocker::MaxRunners).or(yielding);
         let failing =
-            Source::of(pool, github).into_iter().filter_map(|feed| self.feed_problem(&feed));
+            Feed::of(pool, github).into_iter().filter_map(|feed| self.feed_problem(&feed));
         why.queued = queue.length();
         why.blockers = failing.chain(full.map(|blocker| blocker.problem())).collect();
         let is_shut_out = self.set_in_use(&pool.name).is_some_and(|set| {

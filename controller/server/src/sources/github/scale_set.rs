@@ -4,9 +4,9 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use tartfleet_core::{Source, WantedSet, backoff};
+use tartfleet_core::{Feed, WantedSet, backoff};
 use tartfleet_github::{Client, FoundSet, Message, Session, Statistics};
-use tartfleet_model::{Job, JobState, Label, ScaleSetId, ScaleSetName, ScaleSetNews};
+use tartfleet_model::{Job, JobState, Label, ScaleSetId, ScaleSetName, ScaleSetUpdate};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -27,11 +27,11 @@ pub async fn listen(
     name: &ScaleSetName,
     stop: &CancellationToken,
 ) {
-    let source = Source::ScaleSet(name.clone());
+    let source = Feed::ScaleSet(name.clone());
     let mut listener = Listener { service, leader, name, source, connection: None, failures: 0 };
     while let Some(plan) = listener.plan().filter(|_| !stop.is_cancelled()) {
         if let Err(error) = listener.carry_out(&plan, stop).await {
-            leader.source_failed(&listener.source, format!("{error:#}"));
+            leader.feed_failed(&listener.source, format!("{error:#}"));
             listener.failures += 1;
             let wait =
                 backoff(listener.failures, MAX_BACKOFF).mul_f32(0.25 + fastrand::f32() * 0.75);
@@ -61,7 +61,7 @@ struct Listener<'a> {
     service: &'a GitHubSource,
     leader: &'a Leader,
     name: &'a ScaleSetName,
-    source: Source,
+    source: Feed,
     connection: Option<Connection>,
     failures: u32,
 }
@@ -282,7 +282,7 @@ impl Listener<'_> {
                 self.leader.still_leads()?;
                 self.failures = 0;
                 let Some(Message { id, statistics, offered, jobs }) = message else {
-                    self.leader.update(|cluster, now| cluster.source_answered(&self.source, now));
+                    self.leader.update(|cluster, now| cluster.feed_answered(&self.source, now));
                     sleep_until(asked + MIN_POLL).await;
                     continue;
                 };
@@ -314,10 +314,10 @@ async fn refresh(session: &mut Session, name: &ScaleSetName) -> anyhow::Result<(
     }
 }
 
-async fn store(leader: &Leader, name: &ScaleSetName, update: ScaleSetNews) -> anyhow::Result<()> {
+async fn store(leader: &Leader, name: &ScaleSetName, update: ScaleSetUpdate) -> anyhow::Result<()> {
     let stored = leader.commit(|cluster, now| {
-        cluster.scale_set_news(name, update, now);
-        cluster.source_answered(&Source::ScaleSet(name.clone()), now);
+        cluster.update_scale_set(name, update, now);
+        cluster.feed_answered(&Feed::ScaleSet(name.clone()), now);
     });
     Ok(stored.await?)
 }
@@ -339,11 +339,11 @@ fn plan_for(leader: &Leader, name: &ScaleSetName) -> Option<Plan> {
 /// Builds the update for the cluster. GitHub's statistics sometimes show 0 assigned jobs in the
 /// very message that assigns some, and no later message corrects that. So a count of 0 is replaced
 /// by the number of those jobs.
-fn to_update(statistics: Option<Statistics>, jobs: Vec<Job>) -> ScaleSetNews {
+fn to_update(statistics: Option<Statistics>, jobs: Vec<Job>) -> ScaleSetUpdate {
     let is_over =
         |job: &Job| jobs.iter().any(|it| it.id == job.id && it.state == JobState::Completed);
     let fresh = jobs.iter().filter(|job| job.state == JobState::Queued && !is_over(job)).count();
     let assigned =
         statistics.map(|it| if it.assigned() == 0 { fresh as u32 } else { it.assigned() });
-    ScaleSetNews { assigned, running: statistics.and_then(Statistics::running), jobs }
+    ScaleSetUpdate { assigned, running: statistics.and_then(Statistics::running), jobs }
 }

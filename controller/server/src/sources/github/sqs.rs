@@ -11,7 +11,7 @@ use aws_sdk_sqs::{
     types::{DeleteMessageBatchRequestEntry, Message, QueueAttributeName},
 };
 use futures::future::join_all;
-use tartfleet_core::{Source, backoff};
+use tartfleet_core::{Feed, backoff};
 use tartfleet_github::{Delivery, Rejected};
 use tartfleet_service::chain;
 use tokio::time::sleep;
@@ -30,17 +30,17 @@ const VISIBILITY: Duration = Duration::from_secs(20);
 pub async fn poll(service: &GitHubSource, leader: &Leader, queue: &Url) {
     let client = client(queue).await;
     info!(%queue, "polling for webhooks");
-    let (source, mut failures) = (Source::Queue(queue.to_string()), 0);
+    let (source, mut failures) = (Feed::Queue(queue.to_string()), 0);
     // Each receive counts towards the dead-letter queue's limit, so receive nothing while the store
     // is behind.
     while leader.stored().await.is_ok() {
         match take_batch(service, leader, &client, queue).await {
             Ok(()) => {
-                leader.update(|cluster, now| cluster.source_answered(&source, now));
+                leader.update(|cluster, now| cluster.feed_answered(&source, now));
                 failures = 0;
             }
             Err(error) => {
-                leader.source_failed(&source, error.to_string());
+                leader.feed_failed(&source, error.to_string());
                 failures += 1;
                 sleep(backoff(failures, LONG_POLL)).await;
             }

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_core::{JobAnswer, Source, backoff};
+use tartfleet_core::{Feed, JobAnswer, backoff};
 use tartfleet_github::{
     Client, Error,
     Priority::{Start, Sweep},
@@ -42,7 +42,7 @@ pub async fn run(service: &GitHubSource, leader: &Leader, github: &GitHub) {
         quiet: VecDeque::new(),
         listed: BTreeMap::new(),
     };
-    let source = Source::Sweep(github.url.clone());
+    let source = Feed::Sweep(github.url.clone());
     let client = sweeper.client.clone();
     let sweeping = async {
         let mut rounds = interval(service.sweep_interval);
@@ -53,7 +53,7 @@ pub async fn run(service: &GitHubSource, leader: &Leader, github: &GitHub) {
                 loop {
                     sleep(service.sweep_interval * 2).await;
                     if let Some(why) = client.sweep_pause() {
-                        leader.source_failed(&source, format!("it is behind, as {why}"));
+                        leader.feed_failed(&source, format!("it is behind, as {why}"));
                     }
                 }
             };
@@ -72,7 +72,7 @@ pub async fn run(service: &GitHubSource, leader: &Leader, github: &GitHub) {
 /// Keeps track of the current runner release. Old images cannot start a job without it, so the call
 /// has the priority of starting a runner, and is soon retried.
 async fn follow_releases(service: &GitHubSource, leader: &Leader, github: &GitHub) {
-    let (client, source) = (service.clients.get(github), Source::Releases(github.url.clone()));
+    let (client, source) = (service.clients.get(github), Feed::Releases(github.url.clone()));
     let (every, mut failures) = (service.sweep_interval.max(Duration::from_secs(1)), 0);
     loop {
         let offered = client.runner_program(Start).await;

@@ -1,7 +1,7 @@
 //! Takes in one webhook delivery, whether it came by HTTP, from a standby or through SQS. It is
 //! stored before it is acknowledged.
 
-use tartfleet_core::Source;
+use tartfleet_core::Feed;
 use tartfleet_github::{Delivery, Rejected};
 use tartfleet_service::now;
 
@@ -25,12 +25,12 @@ impl GitHubSource {
             Err(rejected) => Err(rejected),
         };
         match &taken {
-            Ok(_) => leader.update(|cluster, now| cluster.source_answered(&Source::Webhooks, now)),
+            Ok(_) => leader.update(|cluster, now| cluster.feed_answered(&Feed::Webhooks, now)),
             // Only a delivery that carries a signature suggests that our secret is wrong.
             Err(why @ (Rejected::Forged | Rejected::Unchecked(_)))
                 if delivery.signature.is_some() =>
             {
-                leader.source_failed(&Source::Webhooks, format!("the last was refused, as {why}"));
+                leader.feed_failed(&Feed::Webhooks, format!("the last was refused, as {why}"));
             }
             Err(_) => {}
         }

@@ -7,7 +7,7 @@ use tartfleet_model::{Demand, Fleet, GitHub, GitHubUrl, Pool, ScaleSetName, Sour
 use super::GitHubState;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
+pub enum Feed {
     ScaleSet(ScaleSetName),
     /// Webhook deliveries, whether they come over HTTP or through a queue.
     Webhooks,
@@ -24,7 +24,7 @@ pub struct FeedHealth {
     error: Option<String>,
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for Feed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ScaleSet(name) => write!(f, "scale set {name}"),
@@ -36,7 +36,7 @@ impl fmt::Display for Source {
     }
 }
 
-impl Source {
+impl Feed {
     pub(crate) fn of(pool: &Pool, github: &GitHub) -> Vec<Self> {
         let mut feeds = match pool.demand {
             Demand::ScaleSet => vec![Self::ScaleSet(ScaleSetName::of(pool, github))],
@@ -51,7 +51,7 @@ impl Source {
 }
 
 impl GitHubState {
-    pub fn feed_answered(&mut self, feed: &Source, now: Time) {
+    pub fn feed_answered(&mut self, feed: &Feed, now: Time) {
         let health = FeedHealth { last_answered: Some(now), error: None };
         if self.feeds.insert(feed.clone(), health).is_some_and(|before| before.error.is_some()) {
             self.doubts.hurry(now);
@@ -59,19 +59,18 @@ impl GitHubState {
     }
 
     /// Returns whether the error is a new one.
-    pub fn feed_failed(&mut self, feed: &Source, error: String) -> bool {
+    pub fn feed_failed(&mut self, feed: &Feed, error: String) -> bool {
         self.feeds.entry(feed.clone()).or_default().error.replace(error.clone()) != Some(error)
     }
 
-    pub fn feed_error(&self, feed: &Source) -> Option<&String> {
+    pub fn feed_error(&self, feed: &Feed) -> Option<&String> {
         self.feeds.get(feed)?.error.as_ref()
     }
 
     /// The pools' feeds, and any scale set that is still being removed.
-    pub fn feeds_in_use(&self, fleet: &Fleet) -> Vec<Source> {
-        let pools = fleet.pools_with_github().flat_map(|(pool, github)| Source::of(pool, github));
-        let mut feeds =
-            Vec::from_iter(pools.chain(self.sets.keys().cloned().map(Source::ScaleSet)));
+    pub fn feeds_in_use(&self, fleet: &Fleet) -> Vec<Feed> {
+        let pools = fleet.pools_with_github().flat_map(|(pool, github)| Feed::of(pool, github));
+        let mut feeds = Vec::from_iter(pools.chain(self.sets.keys().cloned().map(Feed::ScaleSet)));
         feeds.sort();
         feeds.dedup();
         feeds
@@ -82,7 +81,7 @@ impl GitHubState {
         self.feeds.retain(|feed, _| in_use.contains(feed));
     }
 
-    pub fn feed_view(&self, feed: &Source) -> SourceView {
+    pub fn feed_view(&self, feed: &Feed) -> SourceView {
         let FeedHealth { last_answered, error } = self.feeds.get(feed).cloned().unwrap_or_default();
         SourceView { name: feed.to_string(), last_answered, error }
     }

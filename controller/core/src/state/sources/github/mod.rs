@@ -33,7 +33,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use claims::{ClaimRefused, GitHubClaim, likely_registration, with_present_credentials};
 pub use doubts::{Doubts, RunCheck, is_loose, was_taken_back};
-pub use feeds::Source;
+pub use feeds::Feed;
 pub use job_checks::{JobAnswer, JobCheck};
 pub use recreation::RecreateError;
 pub use running::RunningCounts;
@@ -54,7 +54,7 @@ pub struct GitHubState {
     sets: Table<ScaleSetName, ScaleSet>,
     fullness: BTreeMap<PoolName, sets::Fullness>,
     lag: BTreeMap<PoolName, lag::Lag>,
-    feeds: BTreeMap<Source, feeds::FeedHealth>,
+    feeds: BTreeMap<Feed, feeds::FeedHealth>,
     doubts: Doubts,
     job_checks: Retries<JobId>,
     /// The pools that have rivals, and could not start a job however long it waited for a slot.
@@ -110,7 +110,7 @@ impl GitHubState {
                 && *assigned > 0
                 && (wanted.unwanted_since.is_some() || wanted.name.pool != *pool)
                 && self.server_of(&wanted.name) == pool
-                && self.feed_error(&Source::ScaleSet(wanted.name.clone())).is_none()
+                && self.feed_error(&Feed::ScaleSet(wanted.name.clone())).is_none()
         })
     }
 
