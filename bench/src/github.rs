@@ -13,7 +13,7 @@ use anyhow::{Context, ensure};
 use axum::{Json, Router, extract::State, http::StatusCode, routing::post};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tartfleet_model::RunnerName;
+use tartfleet_model::base::RunnerName;
 use tartfleet_tests::{SECRET, sign};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},

@@ -9,10 +9,11 @@ use std::{
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use tartfleet_model::{
-    AssignedRunner, Assignment, Check, CheckState, ImageReport, ImageState, Memory, NodeStatus,
-    Order, Reason, Resources, RunnerName, VmReport,
+use tartfleet_model::base::{Check, CheckState, Memory, Resources, RunnerName};
+use tartfleet_model::node::{
+    AssignedRunner, Assignment, ImageReport, ImageState, NodeStatus, VmReport,
 };
+use tartfleet_model::runner::{Order, Reason};
 use tartfleet_proto::{Client, Error, backoff};
 use tokio::{
     sync::watch,

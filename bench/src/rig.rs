@@ -10,7 +10,7 @@ use backon::{ExponentialBuilder, Retryable};
 use etcd_client::{GetOptions, KeyValue};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{Client, Credentials, JoinArgs};
 use tartfleet_tests::Deployment;
 use tokio::{

@@ -4,7 +4,8 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
-use tartfleet_model::{ClusterId, NodeName, Role, Time};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{ClusterId, NodeName, Time};
 use tartfleet_proto::{Client, ControllerArgs, Credentials, Identity, JoinArgs};
 use tartfleet_service::{DataDir, files::write_private, now};
 

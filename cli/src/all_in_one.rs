@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
-use tartfleet_model::{NodeName, Proposal, Role};
+use tartfleet_model::{access::Role, base::NodeName, placement::Proposal};
 use tartfleet_proto::{Authority, Client, Credentials, JoinArgs, Mirror};
 use tartfleet_server::{ConfigFile, Controller, Options, Setup, note_new_store};
 use tartfleet_service::{Probes, files::create_private_dir};

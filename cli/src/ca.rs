@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::ensure;
 use serde_json::json;
-use tartfleet_model::{Credential, short_id};
+use tartfleet_model::access::{Credential, short_id};
 use tartfleet_proto::{Authority, ControllerArgs, wire::Wire};
 use tokio::time::{sleep, timeout};
 

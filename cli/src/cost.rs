@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 use serde::Serialize;
-use tartfleet_model::{Charge, CostLine, Money, Period, Purpose, Time};
+use tartfleet_model::base::{Money, Period, Time};
+use tartfleet_model::host::{Charge, CostLine, Purpose};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 

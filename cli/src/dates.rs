@@ -1,6 +1,6 @@
 //! Parses the days, months and start times that flags give.
 
-use tartfleet_model::{Invalid, Period, Time, time::parse_duration};
+use tartfleet_model::base::{Invalid, Period, Time, parse_duration};
 use tartfleet_service::now;
 use tartfleet_trace::MAX_SPAN;
 

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use tartfleet_model::{Event, HostView, ImageState, NodeStatus, Revision, RolloutView, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::node::{ImageState, NodeStatus};
+use tartfleet_model::rollout::{Revision, RolloutView};
+use tartfleet_model::view::{Event, HostView};
 use tartfleet_proto::{Client, ControllerArgs};
 use tartfleet_service::now;
 

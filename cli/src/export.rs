@@ -2,7 +2,8 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use tartfleet_model::{LedgerJob, Time, TracedJob};
+use tartfleet_model::base::Time;
+use tartfleet_model::job::{LedgerJob, TracedJob};
 use tartfleet_proto::ControllerArgs;
 
 use crate::{admin::Admin, dates, output::remark, trace_file::Out};

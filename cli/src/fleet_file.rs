@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use serde_json::json;
 use similar::TextDiff;
-use tartfleet_model::{Fleet, fleet::MAX_FILE_BYTES};
+use tartfleet_model::fleet::{Fleet, MAX_FILE_BYTES};
 use tartfleet_proto::{Applied, ControllerArgs, Error};
 
 use crate::{

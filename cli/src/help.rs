@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap::{Args as _, Subcommand as _};
 use clap_complete::Shell;
-use tartfleet_model::Fleet;
+use tartfleet_model::fleet::Fleet;
 
 use crate::{Command, admin::Admin, output};
 

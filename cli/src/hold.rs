@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    Hold, PoolName, Repository,
-    time::{brief, parse_duration},
-};
+use tartfleet_model::base::{PoolName, Repository, brief, parse_duration};
+use tartfleet_model::runner::Hold;
 use tartfleet_proto::ControllerArgs;
 
 use crate::{

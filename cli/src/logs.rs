@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 use serde_json::json;
-use tartfleet_model::printable;
+use tartfleet_model::base::printable;
 use tartfleet_proto::ControllerArgs;
 
 use crate::{

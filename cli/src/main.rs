@@ -42,7 +42,7 @@ mod why;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use tartfleet_model::Admission;
+use tartfleet_model::node::Admission;
 use tartfleet_sim::StandIn;
 
 use crate::{

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tartfleet_model::{Admission, JobId, NodeName, RunnerName, Time, printable, time::brief};
+use tartfleet_model::base::{JobId, NodeName, RunnerName, Time, brief, printable};
+use tartfleet_model::node::Admission;
 use tartfleet_proto::{Client, ControllerArgs, Error};
 use tartfleet_service::now;
 

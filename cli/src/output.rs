@@ -9,7 +9,8 @@ use std::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tabwriter::TabWriter;
-use tartfleet_model::{PoolView, Problem, printable};
+use tartfleet_model::base::printable;
+use tartfleet_model::view::{PoolView, Problem};
 use tokio::{io::Interest, net::unix::pipe::Sender};
 
 const MAX_CELL_CHARS: usize = 400;

@@ -1,6 +1,7 @@
 //! `plan`: what the scaler is doing, or in a dry run would do, and why.
 
-use tartfleet_model::{Forecast, GroupPlan, ScalingPlan, Time, printable, time::brief};
+use tartfleet_model::base::{Time, brief, printable};
+use tartfleet_model::host::{Forecast, GroupPlan, ScalingPlan};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 

@@ -1,6 +1,6 @@
 //! `revoke`: locking out a person or a service.
 
-use tartfleet_model::{Credential, short_id};
+use tartfleet_model::access::{Credential, short_id};
 use tartfleet_proto::ControllerArgs;
 
 use crate::{

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
-use tartfleet_model::{LedgerJob, Mapping, PastJob, PoolName, PoolView, TracedJob};
+use tartfleet_model::base::PoolName;
+use tartfleet_model::job::{LedgerJob, Mapping, PastJob, TracedJob};
+use tartfleet_model::view::PoolView;
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, ensure};
 use crossterm::terminal;
 use futures::StreamExt;
-use tartfleet_model::time::brief;
+use tartfleet_model::base::brief;
 use tartfleet_proto::{
     ControllerArgs, Shell,
     pb::{self, shell_input::Input, shell_output::Output},

@@ -1,6 +1,7 @@
 //! `status`: the fleet on one screen, problems first.
 
-use tartfleet_model::{ApiView, FleetStatus, NodeCounts, SourceView, Time, time::brief};
+use tartfleet_model::base::{Time, brief};
+use tartfleet_model::view::{ApiView, FleetStatus, NodeCounts, SourceView};
 use tartfleet_proto::ControllerArgs;
 use tartfleet_service::now;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
-use tartfleet_model::{Role, time::parse_duration};
+use tartfleet_model::{access::Role, base::parse_duration};
 use tartfleet_proto::ControllerArgs;
 
 use crate::{

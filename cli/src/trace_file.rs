@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use tartfleet_model::{Label, Mapping, PoolName, TracedJob};
+use tartfleet_model::base::{Label, PoolName};
+use tartfleet_model::job::{Mapping, TracedJob};
 use tartfleet_trace::Writer;
 use tempfile::NamedTempFile;
 
@@ -71,7 +72,7 @@ impl LeftOut {
         let mut sets: Vec<_> = self.0.iter().collect();
         sets.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
         let line = |(labels, count): (&String, _)| {
-            format!("\n  {count} with [{}]", tartfleet_model::printable(labels, 200))
+            format!("\n  {count} with [{}]", tartfleet_model::base::printable(labels, 200))
         };
         sets.into_iter().take(10).map(line).collect()
     }

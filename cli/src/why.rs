@@ -1,9 +1,9 @@
 //! `why`: one job's wait, or its story.
 
-use tartfleet_model::{
-    Explanation, Time, printable,
+use tartfleet_model::base::{Time, brief, printable};
+use tartfleet_model::view::{
+    Explanation,
     story::{self, Step},
-    time::brief,
 };
 use tartfleet_proto::{Client, ControllerArgs};
 use tartfleet_service::now;

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{Node, NodeName, PoolName, Runner, RunnerName, RunnerSpec};
+use crate::base::{NodeName, PoolName, RunnerName};
+use crate::node::Node;
+use crate::runner::{Runner, RunnerSpec};
 
 /// A copy of the watched state, which is told of each change. `None` means that an item is gone.
 pub trait Watcher: Default {

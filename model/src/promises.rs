@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{
-    Job, Node, NodeName, Order, Phase, Reason, Resources, Runner, RunnerName, VMS_PER_NODE,
-};
+use crate::base::{NodeName, Resources, RunnerName, VMS_PER_NODE};
+use crate::job::Job;
+use crate::node::Node;
+use crate::runner::{Order, Phase, Reason, Runner};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Broken {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{Fleet, GitHub, LONGEST_JOB, Pool};
+use crate::fleet::{Fleet, Pool};
+use crate::github::GitHub;
+use crate::runner::LONGEST_JOB;
 
 /// The block of `fleet.yaml` that says where a pool's jobs come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

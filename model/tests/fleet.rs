@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Demand, Fleet, Memory};
+use tartfleet_model::base::Memory;
+use tartfleet_model::fleet::{Demand, Fleet};
 
 const CLEAN: &str = "\
 github:

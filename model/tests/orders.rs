@@ -3,10 +3,12 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
+use tartfleet_model::base::*;
+use tartfleet_model::node::{
     orders::{Desired, Observed},
     *,
 };
+use tartfleet_model::runner::*;
 
 fn runner(order: Order, stop_reason: Option<Reason>) -> AssignedRunner {
     let name = RunnerName::new(&ClusterId::new([0; 4]), 1);

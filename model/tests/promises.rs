@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    promises::{Broken, check},
-    *,
-};
+use tartfleet_model::base::*;
+use tartfleet_model::node::*;
+use tartfleet_model::promises::{Broken, check};
+use tartfleet_model::runner::*;
 
 fn running(number: u64, cpu: u32) -> Runner {
     let name = RunnerName::new(&ClusterId::new([0; 4]), number << 16);

@@ -1,10 +1,8 @@
 //! Ladders, linear rules and schedules.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
-use tartfleet_model::{
-    Fleet, Pool, Time,
-    fleet::{ConfigError, FleetSize},
-};
+use tartfleet_model::base::Time;
+use tartfleet_model::fleet::{ConfigError, Fleet, FleetSize, Pool};
 
 fn parse(keys: &str) -> Result<Pool, ConfigError> {
     let github = "github: {url: 'https://github.com/acme', token_file: t}";

@@ -12,7 +12,8 @@ use rcgen::{
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
     SanType,
 };
-use tartfleet_model::{Credential, NodeName, Role, Time};
+use tartfleet_model::access::{Credential, Role};
+use tartfleet_model::base::{NodeName, Time};
 use tartfleet_service::{files::write_private, now};
 use x509_parser::{parse_x509_certificate, x509::X509Name};
 

@@ -10,7 +10,8 @@ use std::{
 use anyhow::Context;
 use aws_lc_rs::digest::{SHA256, digest};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject};
-use tartfleet_model::{ClusterId, Credential, NodeName, Role, Time};
+use tartfleet_model::access::{Credential, Role};
+use tartfleet_model::base::{ClusterId, NodeName, Time};
 use tartfleet_service::{files::write_private, now};
 use tokio_rustls::{
     TlsAcceptor,

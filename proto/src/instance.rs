@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use rcgen::PublicKeyData;
-use tartfleet_model::{NodeName, Region, Role};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{NodeName, Region};
 
 use crate::{
     CaPin, Client, Fingerprint,

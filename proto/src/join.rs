@@ -4,7 +4,7 @@ use std::{fs, io, path::Path};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use rcgen::{CertificateParams, KeyPair};
-use tartfleet_model::{NodeName, Role};
+use tartfleet_model::{access::Role, base::NodeName};
 use tartfleet_service::{files::write_private, now};
 use tonic::Code;
 

@@ -5,7 +5,10 @@
 use std::collections::BTreeMap;
 
 use futures::FutureExt;
-use tartfleet_model::{Node, NodeName, PoolPolicy, Runner, RunnerName, Watcher};
+use tartfleet_model::base::{NodeName, RunnerName};
+use tartfleet_model::node::Node;
+use tartfleet_model::placement::{PoolPolicy, Watcher};
+use tartfleet_model::runner::Runner;
 use tonic::Streaming;
 
 use crate::{Client, Error, pb, wire::newer::readable};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::Watcher;
+use tartfleet_model::placement::Watcher;
 use tartfleet_service::Probes;
 use tokio::time::sleep;
 use tracing::{info, warn};

@@ -16,7 +16,8 @@ use std::{convert::Infallible, pin::pin, time::Duration};
 
 pub use metrics::Metrics;
 pub use round::{Controller, Scaler};
-use tartfleet_model::{HostInventory, Intent, PastJob, ScalingPlan};
+use tartfleet_model::host::{HostInventory, Intent, ScalingPlan};
+use tartfleet_model::job::PastJob;
 use tartfleet_proto::{Client, Error, Mirror, Mirrored, Term};
 use tartfleet_service::{Probes, clock, now};
 use tokio::time::sleep;

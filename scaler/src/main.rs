@@ -9,7 +9,8 @@ use std::{
 use anyhow::ensure;
 use aws_config::BehaviorVersion;
 use clap::Parser;
-use tartfleet_model::{CheckState, Role, time::parse_duration};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{CheckState, parse_duration};
 use tartfleet_proto::{ControllerArgs, Credentials, JoinArgs};
 use tartfleet_scaler::{aws::Aws, doctor};
 use tartfleet_service::{

@@ -2,7 +2,8 @@
 
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, opts};
 use tartfleet_capacity::{Call, Reply};
-use tartfleet_model::{GroupName, HostInventory, ScalingPlan};
+use tartfleet_model::base::GroupName;
+use tartfleet_model::host::{HostInventory, ScalingPlan};
 use tartfleet_service::Probes;
 
 #[derive(Clone)]

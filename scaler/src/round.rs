@@ -6,10 +6,10 @@ use futures::future::join_all;
 use tartfleet_capacity::{
     Call, Reply, ScalerState, Snapshot, Survey, Surveys, calls, decide, notice,
 };
-use tartfleet_model::{
-    Allocation, Group, GroupId, HostInventory, Intent, Observation, PastJob, Problem, ScalingPlan,
-    Time,
-};
+use tartfleet_model::base::{GroupId, Time};
+use tartfleet_model::host::{Allocation, Group, HostInventory, Intent, Observation, ScalingPlan};
+use tartfleet_model::job::PastJob;
+use tartfleet_model::view::Problem;
 use tartfleet_proto::{Error, Mirrored};
 use tracing::{info, warn};
 

@@ -1,7 +1,7 @@
 use std::{net::SocketAddr, process::ExitCode};
 
 use clap::Parser;
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{ControllerArgs, JoinArgs};
 use tartfleet_service::{
     DataDir, LogArgs, Probes, init_logs, listen, notify_started, shutdown_signal,

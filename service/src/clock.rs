@@ -7,7 +7,7 @@ use std::{
 
 use nix::time::ClockId;
 use parking_lot::Mutex;
-use tartfleet_model::{
+use tartfleet_model::base::{
     Time,
     clock::{Clock, ClockStatus},
 };

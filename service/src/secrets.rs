@@ -6,7 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tartfleet_model::{Fleet, PoolSecrets, SecretFile, SecretValues};
+use tartfleet_model::base::SecretFile;
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::runner::{PoolSecrets, SecretValues};
 
 use crate::files::exposure;
 

@@ -14,9 +14,9 @@ use std::{
 use anyhow::{Context, bail};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{
-    ClusterId, HoldOrder, Outcome, Phase, PoolName, RunnerName, RunnerSpec, Time, VmReport,
-};
+use tartfleet_model::base::{ClusterId, PoolName, RunnerName, Time};
+use tartfleet_model::node::VmReport;
+use tartfleet_model::runner::{HoldOrder, Outcome, Phase, RunnerSpec};
 use tartfleet_service::{
     clock,
     files::{create_private_dir, write_private},
@@ -243,7 +243,7 @@ impl Drop for Checkpoints {
 
 #[cfg(test)]
 mod tests {
-    use tartfleet_model::Reason;
+    use tartfleet_model::runner::Reason;
 
     use super::*;
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Check, CheckState, RunnerName, VMS_PER_NODE};
+use tartfleet_model::base::{Check, CheckState, RunnerName, VMS_PER_NODE};
 use tokio::sync::watch;
 
 use crate::{

@@ -14,7 +14,8 @@ use aws_sigv4::{
     sign::v4,
 };
 use backon::{ExponentialBuilder, Retryable};
-use tartfleet_model::{NodeName, Role, time::parse_duration};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{NodeName, parse_duration};
 use tartfleet_proto::{CaPin, IdentityCall, InstanceJoin, JoinArgs, pb::AwsSignature};
 use tokio::time::Instant;
 

@@ -40,7 +40,7 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
-use tartfleet_model::ClusterId;
+use tartfleet_model::base::ClusterId;
 use tartfleet_proto::Client;
 use tartfleet_service::Probes;
 use tokio::sync::{Mutex, Notify, watch};

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use tartfleet_model::{Assignment, NodeStatus};
+use tartfleet_model::node::{Assignment, NodeStatus};
 use tartfleet_proto::{Error, backoff};
 use tokio::{
     sync::watch,

@@ -12,7 +12,8 @@ use std::{
 use anyhow::ensure;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, parser::ValueSource};
 use tarter::{Options, install::Plan, verify};
-use tartfleet_model::{CheckState, ImageRef, Role};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{CheckState, ImageRef};
 use tartfleet_proto::{ControllerArgs, Credentials};
 use tartfleet_service::{DataDir, LogArgs, Probes, init_logs, listen, shutdown_signal};
 

@@ -5,7 +5,9 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::bail;
-use tartfleet_model::{Check, CheckState, HostUsage, NodeStatus, Phase, Resources, count};
+use tartfleet_model::base::{Check, CheckState, Resources, count};
+use tartfleet_model::node::{HostUsage, NodeStatus};
+use tartfleet_model::runner::Phase;
 use tartfleet_service::Probes;
 use tokio::{
     sync::watch,

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{HostPath, Memory, time::parse_duration};
+use tartfleet_model::base::{HostPath, Memory, parse_duration};
 
 use crate::{
     host::{folders, labels::Label},

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, iter::successors, ops::Range, sync::LazyLock};
 
 use regex_lite::Regex;
-use tartfleet_model::printable;
+use tartfleet_model::base::printable;
 
 /// Shorter secrets are not masked. That would garble the log, and the masked places would give the
 /// value away.

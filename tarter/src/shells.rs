@@ -4,7 +4,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use futures::{Stream, StreamExt, stream};
-use tartfleet_model::{Assignment, NodeStatus, ShellRequest};
+use tartfleet_model::node::{Assignment, NodeStatus, ShellRequest};
 use tartfleet_proto::pb::{self, shell_input::Input, shell_output::Output};
 use tokio::{
     io::AsyncRead,

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_model::{Assignment, Check, CheckState, LONGEST_JOB, RunnerName, RunnerSpec, count};
+use tartfleet_model::base::{Check, CheckState, RunnerName, count};
+use tartfleet_model::node::Assignment;
+use tartfleet_model::runner::{LONGEST_JOB, RunnerSpec};
 use tartfleet_service::clock::steady;
 use tokio::{sync::watch, time::sleep};
 

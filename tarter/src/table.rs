@@ -6,10 +6,12 @@ use std::{
 };
 
 use anyhow::Context;
-use tartfleet_model::{
-    AssignedRunner, Assignment, HoldOrder, Order, RunnerName, Time, VmReport,
+use tartfleet_model::base::{RunnerName, Time};
+use tartfleet_model::node::{
+    AssignedRunner, Assignment, VmReport,
     orders::{Action, Desired, Observed, decide},
 };
+use tartfleet_model::runner::{HoldOrder, Order};
 use tartfleet_service::clock::steady;
 use tokio::{
     sync::{mpsc, watch},

@@ -8,7 +8,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use tartfleet_model::{PoolView, Role, promises};
+use tartfleet_model::{access::Role, promises, view::PoolView};
 use tartfleet_proto::{Client, Credentials};
 use tartfleet_service::{Daemon, files::write_private};
 use tartfleet_sim::{

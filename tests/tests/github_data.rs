@@ -5,7 +5,9 @@ use std::{collections::HashSet, fs, path::PathBuf, process::Stdio};
 
 use serde_json::json;
 use tartfleet_github::{Archive, Clients, Priority, Timeouts};
-use tartfleet_model::{Demand, Fleet, GitHubJobId, Period, Registrar};
+use tartfleet_model::base::Period;
+use tartfleet_model::fleet::{Demand, Fleet};
+use tartfleet_model::github::{GitHubJobId, Registrar};
 use tartfleet_service::Secrets;
 use tartfleet_sim::{
     GitHub, JobSpec,

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
-use tartfleet_model::Reason;
+use tartfleet_model::runner::Reason;
 use tokio::time::sleep;
 
 use super::{BOOT, JOBS_A_SECOND, LARGE_FLEET, nearly_full};

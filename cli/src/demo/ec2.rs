@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 use nix::sys::signal::Signal;
-use tartfleet_model::{HostState, MINIMUM_RENTAL, Role};
+use tartfleet_model::access::Role;
+use tartfleet_model::host::{HostState, MINIMUM_RENTAL};
 use tartfleet_service::{Daemon, Probes};
 use tartfleet_sim::{
     aws::{Aws, GroupSpec, Settings},

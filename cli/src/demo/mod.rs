@@ -15,7 +15,8 @@ mod summary;
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, ensure};
-use tartfleet_model::{Phase, VMS_PER_NODE, time::parse_duration};
+use tartfleet_model::base::{VMS_PER_NODE, parse_duration};
+use tartfleet_model::runner::Phase;
 use tartfleet_proto::Client;
 use tartfleet_server::Options;
 use tartfleet_service::{LogFormat, Probes, init_logs, shutdown_signal};

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use nix::sys::signal::Signal;
-use tartfleet_model::{NodeName, Role};
+use tartfleet_model::{access::Role, base::NodeName};
 use tartfleet_proto::{Authority, Client, JoinArgs};
 use tartfleet_service::Daemon;
 use tokio::{process::Command, time::timeout};

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::SocketAddr, time::Instant};
 
-use tartfleet_model::time::brief;
+use tartfleet_model::base::brief;
 use tartfleet_sim::github::{Conclusion, Job, JobId, JobState, Records};
 
 use super::{Stage, starts::Start};

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, fs, net::SocketAddr, path::PathBuf, time::Duration};
 
-use tartfleet_model::{Memory, NodeName};
+use tartfleet_model::base::{Memory, NodeName};
 use tartfleet_service::files::write_private;
 use tartfleet_sim::{
     Behaviour, GitHub, JobSpec, Launcher, Mac,

@@ -1,11 +1,13 @@
 //! How each kind of thing is listed: its columns, its names, and what it can be filtered by.
 
 use strum::VariantNames;
-use tartfleet_model::{
-    Admission, AuditEntry, CheckState, Credential, Event, Health, Hold, HostState, HostView,
-    ImageState, Job, JobState, NodeView, Phase, PoolView, RunnerView, ScheduleView, Time,
-    TokenView, short_id, time::brief,
-};
+use tartfleet_model::access::{AuditEntry, Credential, TokenView, short_id};
+use tartfleet_model::base::{CheckState, Time, brief};
+use tartfleet_model::host::HostState;
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::node::{Admission, Health, ImageState};
+use tartfleet_model::runner::{Hold, Phase};
+use tartfleet_model::view::{Event, HostView, NodeView, PoolView, RunnerView, ScheduleView};
 
 use super::listing::{Facet, Listing};
 use crate::output::{self, or_dash};

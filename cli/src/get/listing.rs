@@ -1,7 +1,7 @@
 //! What it takes to list a kind of thing, and to find one by its name.
 
 use anyhow::Context;
-use tartfleet_model::{Time, nearest};
+use tartfleet_model::base::{Time, nearest};
 use tartfleet_service::now;
 
 use crate::output;

@@ -11,7 +11,7 @@ mod watch;
 
 use anyhow::ensure;
 use serde::Serialize;
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{Client, ControllerArgs, Error};
 
 use self::{

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, iter, mem, time::Duration};
 
 use serde::Serialize;
 use serde_json::json;
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 use tartfleet_proto::Error;
 use tartfleet_service::now;
 use tokio::time::{Instant, sleep};

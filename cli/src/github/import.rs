@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tartfleet_github::{Archive, Clients, Progress, Timeouts};
-use tartfleet_model::{GitHub, GitHubUrl, Label, Mapping, Period, Pool, Scope, Time, TracedJob};
+use tartfleet_model::base::{Label, Period, Time};
+use tartfleet_model::fleet::Pool;
+use tartfleet_model::github::{GitHub, GitHubUrl, Scope};
+use tartfleet_model::job::{Mapping, TracedJob};
 use tartfleet_service::{Secrets, now};
 
 use crate::{

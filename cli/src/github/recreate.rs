@@ -1,7 +1,7 @@
 //! `recreate`: a person's request to replace a pool's scale set.
 
 use serde_json::json;
-use tartfleet_model::PoolName;
+use tartfleet_model::base::PoolName;
 use tartfleet_proto::ControllerArgs;
 
 use crate::{

@@ -10,11 +10,9 @@ use anyhow::{Context, bail, ensure};
 pub use print::print;
 use print::{headline, print_ami, print_history};
 use serde::Serialize;
-use tartfleet_model::{
-    AmiRolloutView, GroupName, ImageRef, PauseState, PoolName, RevisionNumber, RolloutAction,
-    RolloutView, Stage,
-    time::{brief, parse_duration},
-};
+use tartfleet_model::base::{GroupName, ImageRef, PoolName, brief, parse_duration};
+use tartfleet_model::rollout::{PauseState, RevisionNumber, RolloutAction, RolloutView, Stage};
+use tartfleet_model::view::AmiRolloutView;
 use tartfleet_proto::{Client, ControllerArgs};
 use tokio::time::{Instant, sleep};
 

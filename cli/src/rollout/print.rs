@@ -1,8 +1,8 @@
 //! A rollout in words and tables.
 
-use tartfleet_model::{
-    AmiRolloutView, PauseState, Revision, RolloutCounts, RolloutView, Stage, printable, time::brief,
-};
+use tartfleet_model::base::{brief, printable};
+use tartfleet_model::rollout::{PauseState, Revision, RolloutCounts, RolloutView, Stage};
+use tartfleet_model::view::AmiRolloutView;
 use tartfleet_service::now;
 
 use crate::output::{self, or_dash, say};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use maud::{Markup, PreEscaped, html};
-use tartfleet_model::{Period, Time};
+use tartfleet_model::base::{Period, Time};
 use tartfleet_replay::{Scenario, Score};
 
 use super::results::{Policy, Results, date, wait};

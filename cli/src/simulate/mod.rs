@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use tartfleet_model::{Fleet, Mapping, Time};
+use tartfleet_model::{base::Time, fleet::Fleet, job::Mapping};
 use tartfleet_replay::{Error, Fixed, History, OfficeHours, Replay, Scenario};
 
 use self::results::{Kind, Policy, Results};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use tartfleet_model::{Time, time::brief};
+use tartfleet_model::base::{Time, brief};
 use tartfleet_replay::{History, Scenario, Score};
 
 pub const HEADINGS: [&str; 8] =

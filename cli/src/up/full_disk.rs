@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{Client, Credentials};
 use tartfleet_service::Probes;
 use tokio::time::sleep;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 
 /// The wait is 1 s after the first failure, and doubles up to `limit`.
 pub fn backoff(failures: u32, limit: Duration) -> Duration {

@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
-use tartfleet_model::{
-    CapacityType, Check, ClusterId, Fleet, HostState, Job, JobId, Node, NodeName, NodeStatus, Pool,
-    Refusal, Resources, Runner, RunnerName, RunnerSpec, Time,
-};
+use tartfleet_model::base::{Check, ClusterId, JobId, NodeName, Resources, RunnerName, Time};
+use tartfleet_model::fleet::{Fleet, Pool};
+use tartfleet_model::host::HostState;
+use tartfleet_model::job::Job;
+use tartfleet_model::node::{CapacityType, Node, NodeStatus, Refusal};
+use tartfleet_model::runner::{Runner, RunnerSpec};
 
 use crate::{
     settings::Settings,

@@ -7,9 +7,10 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{
-    Health, Order, Phase, Pool, PoolName, Reason, Runner, RunnerName, RunnerSpec, Time, count,
-};
+use tartfleet_model::base::{PoolName, RunnerName, Time, count};
+use tartfleet_model::fleet::Pool;
+use tartfleet_model::node::Health;
+use tartfleet_model::runner::{Order, Phase, Reason, Runner, RunnerSpec};
 
 /// A runner that is given nothing for this long, while jobs wait, is cut off or unknown to the source.
 const PASSED_OVER: Duration = Duration::from_mins(2);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::packing::pack;
+use tartfleet_model::fleet::packing::pack;
 
 /// Raised whenever an older release would misread a record. Format 2 is format 1, packed.
 pub const FORMAT: u32 = 2;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::clock::ClockStatus;
+use tartfleet_model::base::clock::ClockStatus;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

@@ -2,10 +2,11 @@
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
-use tartfleet_model::{
-    CostLine, Forecast, ForecastHour, HostState, HostView, MINIMUM_RENTAL, Money, Period, Purpose,
-    ScalingPlan, Time, time::brief,
+use tartfleet_model::base::{Money, Period, Time, brief};
+use tartfleet_model::host::{
+    CostLine, Forecast, ForecastHour, HostState, MINIMUM_RENTAL, Purpose, ScalingPlan,
 };
+use tartfleet_model::view::HostView;
 
 use crate::{
     chart::Bars,

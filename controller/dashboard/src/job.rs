@@ -1,10 +1,10 @@
 //! One job's page: what `tartfleet why` says of it.
 
 use maud::{Markup, html};
-use tartfleet_model::{
-    Explanation, Time,
+use tartfleet_model::base::{Time, brief};
+use tartfleet_model::view::{
+    Explanation,
     story::{self, Step},
-    time::brief,
 };
 
 use crate::{

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
-use tartfleet_model::{Job, JobState, Time, time::brief};
+use tartfleet_model::base::{Time, brief};
+use tartfleet_model::job::{Job, JobState};
 
 use crate::{
     listing::{Listing, Query},

@@ -26,7 +26,7 @@ use frame::Tab;
 use listing::Query;
 pub use routes::routes;
 use tartfleet_core::{Cluster, ProcessStatus};
-use tartfleet_model::{Explanation, Time};
+use tartfleet_model::{base::Time, view::Explanation};
 
 /// Why there is no page, each with what to tell the reader.
 #[derive(Debug)]

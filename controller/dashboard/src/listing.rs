@@ -1,7 +1,7 @@
 //! Long lists, which are searched and shown a page at a time.
 
 use maud::{Markup, html};
-use tartfleet_model::printable;
+use tartfleet_model::base::printable;
 
 const PER_PAGE: usize = 120;
 const MAX_FIND_CHARS: usize = 100;

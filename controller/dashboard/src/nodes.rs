@@ -7,10 +7,11 @@ use std::{
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
-use tartfleet_model::{
-    Admission, CapacityType, CheckState, Health, ImageState, JobId, Node, NodeName, NodeStatus,
-    Phase, PoolName, Runner, Time, VMS_PER_NODE, printable, time::brief,
+use tartfleet_model::base::{
+    CheckState, JobId, NodeName, PoolName, Time, VMS_PER_NODE, brief, printable,
 };
+use tartfleet_model::node::{Admission, CapacityType, Health, ImageState, Node, NodeStatus};
+use tartfleet_model::runner::{Phase, Runner};
 
 use crate::{
     jobs::title,

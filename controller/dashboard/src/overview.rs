@@ -2,7 +2,8 @@
 
 use maud::{Markup, html};
 use tartfleet_core::{Cluster, ProcessStatus};
-use tartfleet_model::{FleetStatus, NodeCounts, PoolView, Time, queue_text};
+use tartfleet_model::base::Time;
+use tartfleet_model::view::{FleetStatus, NodeCounts, PoolView, queue_text};
 
 use crate::{
     jobs::Jobs,

@@ -1,7 +1,8 @@
 //! Small pieces that several pages use. Maud escapes all that is put in them.
 
 use maud::{Markup, html};
-use tartfleet_model::{Problem, Time, printable, time::brief};
+use tartfleet_model::base::{Time, brief, printable};
+use tartfleet_model::view::Problem;
 
 const MAX_TEXT_CHARS: usize = 1000;
 

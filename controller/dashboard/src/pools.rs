@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
-use tartfleet_model::{JobState, PoolName, PoolView, Time, queue_text, time::brief};
+use tartfleet_model::base::{PoolName, Time, brief};
+use tartfleet_model::job::JobState;
+use tartfleet_model::view::{PoolView, queue_text};
 
 use crate::{
     chart::Bars,

@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
-use tartfleet_model::{
-    AmiRolloutView, PauseState, Revision, RolloutCounts, RolloutView, Stage, Time,
-};
+use tartfleet_model::base::Time;
+use tartfleet_model::rollout::{PauseState, Revision, RolloutCounts, RolloutView, Stage};
+use tartfleet_model::view::AmiRolloutView;
 
 use crate::parts::{Tone, ago, badge, empty, problems, prose};
 

@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use tartfleet_core::{Cluster, ProcessStatus, Settings, Token};
 use tartfleet_dashboard::Page;
-use tartfleet_model::{
-    Admission, Check, CheckState, ClusterId, Fleet, Forecast, ForecastHour, GitHubJobId, GroupName,
-    GroupPlan, Job, JobEvent, JobId, JobState, Memory, NodeStatus, Resources, Role, ScalingPlan,
-    Time,
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{
+    Check, CheckState, ClusterId, GroupName, JobId, Memory, Resources, Time,
 };
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::github::GitHubJobId;
+use tartfleet_model::host::{Forecast, ForecastHour, GroupPlan, ScalingPlan};
+use tartfleet_model::job::{Job, JobEvent, JobState};
+use tartfleet_model::node::{Admission, NodeStatus};
 
 const FLEET: &str = "
 github: {url: https://github.com/acme, token_file: token, webhook_secret_file: secret}

@@ -8,7 +8,8 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use reqwest::{Method, header::AUTHORIZATION};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
-use tartfleet_model::{Scope, Time, fleet::App};
+use tartfleet_model::base::Time;
+use tartfleet_model::github::{App, Scope};
 use tartfleet_service::now;
 use url::Url;
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use reqwest::{Certificate, Proxy};
-use tartfleet_model::{ApiView, Fleet, GitHub};
+use tartfleet_model::{fleet::Fleet, github::GitHub, view::ApiView};
 use tartfleet_service::Secrets;
 use url::{Host, Url};
 
@@ -57,7 +57,7 @@ pub struct Client {
     pub(crate) admin: Expiring<Service>,
     pub(crate) token_expiry: TokenExpiry,
     pub(crate) pages: Pages,
-    pub(crate) group_ids: Mutex<BTreeMap<tartfleet_model::RunnerGroup, u64>>,
+    pub(crate) group_ids: Mutex<BTreeMap<tartfleet_model::base::RunnerGroup, u64>>,
 }
 
 impl Clients {

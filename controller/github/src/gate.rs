@@ -13,7 +13,8 @@ use reqwest::{
     header::{CONTENT_LENGTH, HeaderMap},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use tartfleet_model::{Allowance, Time, printable};
+use tartfleet_model::base::{Time, printable};
+use tartfleet_model::view::Allowance;
 use tartfleet_service::{clock, now};
 use tokio::{sync::Semaphore, time::sleep};
 use tracing::debug;

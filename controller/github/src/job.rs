@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::Deserialize;
-use tartfleet_model::{GitHubJobId, Job, JobId, JobState, Label, Time, printable};
+use tartfleet_model::base::{JobId, Label, Time, printable};
+use tartfleet_model::github::GitHubJobId;
+use tartfleet_model::job::{Job, JobState};
 
 pub const MAX_TEXT_CHARS: usize = 256;
 const MAX_LABELS: usize = 100;

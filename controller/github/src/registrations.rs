@@ -1,7 +1,10 @@
 //! Making, finding and deleting registrations, in whichever API the pool's demand goes with.
 
 use serde::Deserialize;
-use tartfleet_model::{Demand, JitConfig, Registrar, RegistrationId, RunnerGroup, RunnerName};
+use tartfleet_model::base::{RunnerGroup, RunnerName};
+use tartfleet_model::fleet::Demand;
+use tartfleet_model::github::Registrar;
+use tartfleet_model::runner::{JitConfig, RegistrationId};
 
 use crate::{Client, Error, Priority};
 

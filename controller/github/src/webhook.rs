@@ -4,7 +4,10 @@ use std::borrow::Cow;
 
 use aws_lc_rs::hmac;
 use serde::Deserialize;
-use tartfleet_model::{Fleet, GitHub, JobEvent, JobState, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::github::GitHub;
+use tartfleet_model::job::{JobEvent, JobState};
 use tartfleet_service::{SecretError, Secrets};
 
 use crate::job::{self, WorkflowJob};

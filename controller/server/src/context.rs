@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tartfleet_core::{ProcessStatus, Settings};
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{Authority, Client, Credentials};
 use tartfleet_service::{Secrets, clock, now};
 use tartfleet_store::Store;

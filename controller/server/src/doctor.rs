@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use futures::future::join_all;
-use tartfleet_model::{Check, CheckState, Fleet, Problem};
+use tartfleet_model::base::{Check, CheckState};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::view::Problem;
 use tartfleet_service::Secrets;
 
 use crate::{context::Context, leader::Leader, sources::github};

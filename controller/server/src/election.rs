@@ -4,7 +4,7 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use tartfleet_core::{Ca, Cluster, Record, Settings};
-use tartfleet_model::{Credential, Fleet};
+use tartfleet_model::{access::Credential, fleet::Fleet};
 use tartfleet_service::{clock, now};
 use tartfleet_store::{Error, MAX_BYTES, Row, Term, rewrite, writes::Write};
 use tokio::{

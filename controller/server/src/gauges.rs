@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prometheus::{IntGauge, IntGaugeVec, opts};
 use tartfleet_core::ProcessStatus;
-use tartfleet_model::{Health, PoolView, count, fleet::Overlap};
+use tartfleet_model::{base::count, fleet::Overlap, node::Health, view::PoolView};
 use tartfleet_service::{Probes, now};
 
 use crate::{leader::Leader, metrics::Metrics};

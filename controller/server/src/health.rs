@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use tartfleet_model::Problem;
+use tartfleet_model::view::Problem;
 use tartfleet_service::Probes;
 
 const MAX_PROBLEMS: usize = 100;

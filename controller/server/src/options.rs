@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use tartfleet_core::Settings;
 use tartfleet_github::Timeouts;
-use tartfleet_model::{Credential, time::parse_duration};
+use tartfleet_model::{access::Credential, base::parse_duration};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "controller")]

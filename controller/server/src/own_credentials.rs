@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::ensure;
-use tartfleet_model::{Credential, Role};
+use tartfleet_model::access::{Credential, Role};
 use tartfleet_proto::{Authority, Credentials, save_addresses};
 use tartfleet_service::now;
 use tokio::time::sleep;

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
-use tartfleet_model::time::parse_duration;
+use tartfleet_model::base::parse_duration;
 
 use super::members::CALL_TIMEOUT;
 

@@ -1,17 +1,24 @@
-//! `fleet.yaml`: the desired state.
+//! `fleet.yaml`: the desired state. This file has the fleet and its pools.
+//!
+//! - `images`, `node_group`, `schedule`, `warm`: the other blocks of the file.
+//! - `parse`: reads the file. `blanks`, `rules` and `size` validate it; `locate` finds a key's line.
+//! - `overlap`: finds pools that compete for the same jobs.
+//! - `change`: describes what a new fleet changes. `reach` says which changes need an admin.
+//! - `schema`: the JSON Schema for editors.
+//! - `packing`: the compact form in which a large fleet is stored.
 
 mod blanks;
 mod change;
-mod github;
 mod images;
 mod locate;
 mod node_group;
 mod overlap;
+pub mod packing;
 mod parse;
 mod reach;
 mod rules;
 mod schedule;
-mod schema;
+pub(crate) mod schema;
 mod size;
 mod warm;
 
@@ -21,7 +28,6 @@ use std::{
 };
 
 pub use change::keys as differing_keys;
-pub use github::{App, GitHub};
 pub use images::{Registry, RegistryLogin, RolloutPolicy, Strategy};
 pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling, WaitTarget};
 pub use overlap::Overlap;
@@ -32,9 +38,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use warm::{FleetSize, Warm};
 
-use crate::{
-    DiskSize, DisplaySize, EnvName, Folder, GuestSettings, ImageRef, Label, Memory, PoolName,
-    PoolSecrets, Resources, RunnerGroup, RunnerSpec, SecretFile, Selector, Softnet,
+use crate::base::{EnvName, ImageRef, Label, Memory, PoolName, Resources, RunnerGroup, SecretFile};
+use crate::github::GitHub;
+use crate::node::Selector;
+use crate::runner::{
+    DiskSize, DisplaySize, Folder, GuestSettings, PoolSecrets, RunnerSpec, Softnet,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -109,15 +117,15 @@ pub struct Pool {
     pub runner_group: Option<RunnerGroup>,
     /// The most VMs at once. Left out, there is no limit.
     pub max_runners: Option<u32>,
-    #[serde(default = "default_idle_timeout", with = "crate::time::as_text")]
+    #[serde(default = "default_idle_timeout", with = "crate::base::as_text")]
     #[schemars(with = "String")]
     pub idle_timeout: Duration,
-    #[serde(default = "default_job_timeout", with = "crate::time::as_text")]
+    #[serde(default = "default_job_timeout", with = "crate::base::as_text")]
     #[schemars(with = "String")]
     pub job_timeout: Duration,
     #[serde(default)]
     pub warm: Warm,
-    #[serde(default = "default_warm_max_age", with = "crate::time::as_text")]
+    #[serde(default = "default_warm_max_age", with = "crate::base::as_text")]
     #[schemars(with = "String")]
     pub warm_max_age: Duration,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -194,7 +202,7 @@ fn default_idle_timeout() -> Duration {
 
 /// GitHub's own limit for a job on a self-hosted runner.
 fn default_job_timeout() -> Duration {
-    crate::LONGEST_JOB
+    crate::runner::LONGEST_JOB
 }
 
 impl Fleet {

@@ -6,10 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Schedule, may_be_blank};
-use crate::{
-    AutoScalingGroup, GroupId, GroupName, Host, MINIMUM_RENTAL, Memory, Money, NodeLabels, Region,
-    Resources, RoleName, RunnerSpec, Time, time::as_text,
+use crate::base::{
+    AutoScalingGroup, GroupId, GroupName, Memory, Money, Region, Resources, RoleName, Time, as_text,
 };
+use crate::host::{Host, MINIMUM_RENTAL};
+use crate::node::NodeLabels;
+use crate::runner::RunnerSpec;
 
 /// Settings for the fleet as a whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,7 +83,7 @@ pub struct NodeGroup {
     pub volume_price_per_hour: Option<Money>,
     #[serde(default, deserialize_with = "may_be_blank")]
     #[serde(skip_serializing_if = "NodeLabels::is_empty")]
-    #[schemars(with = "Option<std::collections::BTreeMap<String, crate::NodeLabel>>")]
+    #[schemars(with = "Option<std::collections::BTreeMap<String, crate::base::NodeLabel>>")]
     pub labels: NodeLabels,
     /// The usual time from a purchase to a node that takes jobs, until that has been measured.
     #[serde(default = "default_ready_after", with = "as_text")]

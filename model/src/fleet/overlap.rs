@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Fleet, Pool};
-use crate::{GitHubUrl, Label, PoolName, Problem};
+use crate::base::{Label, PoolName};
+use crate::github::GitHubUrl;
+use crate::view::Problem;
 
 /// How many pools a message names before it counts the rest.
 const NAMED: usize = 3;

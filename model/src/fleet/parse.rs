@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 use super::{Fleet, blanks, locate, rules, size};
-use crate::nearest;
+use crate::base::nearest;
 
 pub const MAX_FILE_BYTES: usize = 256 * 1024;
 

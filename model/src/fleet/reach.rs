@@ -7,8 +7,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, GitHub, NodeGroup, Pool};
-use crate::{Folder, Label, PoolName, PoolSecrets, RunnerGroup, Softnet};
+use super::{Fleet, NodeGroup, Pool};
+use crate::base::{Label, PoolName, RunnerGroup};
+use crate::github::GitHub;
+use crate::runner::{Folder, PoolSecrets, Softnet};
 
 const KEYS: &str =
     "github, runner_group, softnet, folders, secrets, remote_login or screen_sharing";

@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Demand, Fleet, GitHub, GroupSettings, NodeGroup, Pool, Registry, Scaling};
-use crate::{HOST_RESERVE, ImageRef, Memory, Money, Scope, SecretFile};
+use super::{Demand, Fleet, GroupSettings, NodeGroup, Pool, Registry, Scaling};
+use crate::base::{HOST_RESERVE, ImageRef, Memory, Money, SecretFile};
+use crate::github::GitHub;
+use crate::github::Scope;
 
 /// GitHub accepts no more labels than this in one registration.
 const MAX_LABELS: usize = 100;

@@ -11,7 +11,7 @@ use jiff::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Time, text::serde_as_text};
+use crate::base::{Invalid, Time, serde_as_text};
 
 /// Even a rule for a leap day fires within this time. Rules that change nothing for so long are not
 /// searched further.

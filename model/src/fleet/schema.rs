@@ -8,7 +8,7 @@ use super::{
     Fleet, Warm,
     warm::{Ladder, Linear},
 };
-use crate::Selector;
+use crate::node::Selector;
 
 impl Fleet {
     /// The schema is in draft 7, which editors support best.
@@ -46,16 +46,27 @@ macro_rules! written_as_text {
     )+};
 }
 
-written_as_text!(Text, crate::Label, crate::NodeLabel, crate::PoolName, crate::GroupName);
-written_as_text!(crate::RunnerGroup, crate::FolderName, crate::AutoScalingGroup);
+written_as_text!(
+    Text,
+    crate::base::Label,
+    crate::base::NodeLabel,
+    crate::base::PoolName,
+    crate::base::GroupName
+);
+written_as_text!(crate::base::RunnerGroup, crate::base::FolderName, crate::base::AutoScalingGroup);
 
 macro_rules! written_as_string {
     ($($type:ty),+) => {$(written_as!($type, String::json_schema);)+};
 }
 
-written_as_string!(crate::ImageRef, crate::Memory, crate::SecretFile, crate::GitHubUrl);
-written_as_string!(crate::DiskSize, crate::DisplaySize);
-written_as_string!(crate::HostPath, crate::Region, crate::RoleName);
+written_as_string!(
+    crate::base::ImageRef,
+    crate::base::Memory,
+    crate::base::SecretFile,
+    crate::github::GitHubUrl
+);
+written_as_string!(crate::runner::DiskSize, crate::runner::DisplaySize);
+written_as_string!(crate::base::HostPath, crate::base::Region, crate::base::RoleName);
 written_as_string!(super::schedule::Zone, super::schedule::Cron, super::schedule::Day);
 
 written_as!(Selector, Option::<BTreeMap<String, Text>>::json_schema);

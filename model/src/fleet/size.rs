@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Fleet, Pool, rules::Fault};
-use crate::packing::{MAX_UNPACKED_BYTES, pack};
+use crate::fleet::packing::{MAX_UNPACKED_BYTES, pack};
 
 /// The fleet is stored as one record, and a store accepts 1 MiB at a time.
 const MAX_STORED_BYTES: usize = 1000 << 10;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use rcgen::{CertificateParams, KeyPair};
-use tartfleet_model::{AuditEntry, Credential, Role, TokenView};
+use tartfleet_model::access::{AuditEntry, Credential, Role, TokenView};
 use tartfleet_service::clock::system_time;
 use tokio::time::sleep;
 use tracing::{info, warn};

@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    Admission, AmiRolloutView, Check, CostLine, Event, Explanation, FleetStatus, GroupName,
-    HostView, Job, LedgerJob, NodeName, NodeView, Period, PoolName, PoolView, RevisionNumber, Role,
-    RolloutAction, RolloutView, RunnerView, ScalingPlan, ScheduleView,
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{Check, GroupName, NodeName, Period, PoolName};
+use tartfleet_model::host::{CostLine, ScalingPlan};
+use tartfleet_model::job::{Job, LedgerJob};
+use tartfleet_model::node::Admission;
+use tartfleet_model::rollout::{RevisionNumber, RolloutAction, RolloutView};
+use tartfleet_model::view::{
+    AmiRolloutView, Event, Explanation, FleetStatus, HostView, NodeView, PoolView, RunnerView,
+    ScheduleView,
 };
 use tokio_stream::{Stream, StreamExt};
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Hold, PoolName, Repository};
+use tartfleet_model::base::{PoolName, Repository};
+use tartfleet_model::runner::Hold;
 use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::Streaming;

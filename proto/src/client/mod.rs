@@ -28,7 +28,7 @@ pub use backups::backup_parts;
 pub use holds::Shell;
 pub use node::Assignments;
 pub use planning::{Intended, Proposed};
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_service::{
     chain,
     files::{exposure, write_private},

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 
 use std::collections::{BTreeMap, HashMap};
 
-use tartfleet_model::{
-    Assignment, Checksum, EnvName, HandOver, ImageRef, JitConfig, NodeStatus, RegistryLogin,
-    RunnerName, SecretValues,
-};
+use tartfleet_model::base::{Checksum, EnvName, ImageRef, RunnerName};
+use tartfleet_model::fleet::RegistryLogin;
+use tartfleet_model::node::{Assignment, NodeStatus};
+use tartfleet_model::runner::{HandOver, JitConfig, SecretValues};
 use tokio::sync::watch;
 use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 use tonic::Streaming;

@@ -1,8 +1,10 @@
 //! The calls of the scheduler and scaler roles.
 
-use tartfleet_model::{
-    HostInventory, Intent, PastJob, Proposal, ScalingPlan, Time, fleet::NodeGroup,
-};
+use tartfleet_model::base::Time;
+use tartfleet_model::fleet::NodeGroup;
+use tartfleet_model::host::{HostInventory, Intent, ScalingPlan};
+use tartfleet_model::job::PastJob;
+use tartfleet_model::placement::Proposal;
 use tartfleet_service::now;
 use tonic::Streaming;
 

@@ -1,6 +1,6 @@
 //! The enums whose variants hold data, each of which travels as one flat message.
 
-use tartfleet_model::{Intent, Proposal};
+use tartfleet_model::{host::Intent, placement::Proposal};
 
 use super::{Malformed, Wire};
 use crate::pb::{self, intent::Kind};

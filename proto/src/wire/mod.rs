@@ -13,14 +13,17 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{
-    AmiId, Checksum, DiskSize, DisplaySize, FolderName, GitHubJobId, GroupId, GroupName, HoldId,
-    HostId, HostName, HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money,
-    NodeLabels, NodeName, PoolName, Rates, Repository, RevisionNumber, RunnerName, Samples,
-    Selector, TemplateId, Time,
-    comparison::Comparison,
-    fleet::{NodeGroup, Scaling},
+use tartfleet_model::base::{
+    AmiId, Checksum, Comparison, FolderName, GroupId, GroupName, HoldId, HostId, HostName,
+    HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money, NodeName, PoolName,
+    Repository, RunnerName, Time,
 };
+use tartfleet_model::fleet::{NodeGroup, Scaling};
+use tartfleet_model::github::GitHubJobId;
+use tartfleet_model::host::{Rates, Samples};
+use tartfleet_model::node::{NodeLabels, Selector};
+use tartfleet_model::rollout::{RevisionNumber, TemplateId};
+use tartfleet_model::runner::{DiskSize, DisplaySize};
 
 /// A value that travels as `P`.
 pub trait Wire<P>: Sized {

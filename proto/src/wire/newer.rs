@@ -6,11 +6,13 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
-use tartfleet_model::{
-    AssignedRunner, Assignment, CapacityType, CheckState, FailureCause, HoldOrder, HostPath,
-    ImageReport, LONGEST_JOB, LogRequest, NodeLabel, NodeStatus, Phase, PoolName, PoolProgram,
-    Reason, RunnerName, RunnerSpec, ShellRequest, TagLookUp, TagReport, WantedImage,
+use tartfleet_model::base::{CheckState, HostPath, NodeLabel, PoolName, RunnerName};
+use tartfleet_model::github::PoolProgram;
+use tartfleet_model::node::{
+    AssignedRunner, Assignment, CapacityType, ImageReport, LogRequest, NodeStatus, ShellRequest,
+    TagLookUp, TagReport, WantedImage,
 };
+use tartfleet_model::runner::{FailureCause, HoldOrder, LONGEST_JOB, Phase, Reason, RunnerSpec};
 
 use super::{Malformed, Wire};
 use crate::pb;

@@ -1,6 +1,16 @@
 //! Which field goes where. A field or variant added on one side fails to compile until it is here.
 
-use tartfleet_model::{comparison::*, *};
+use tartfleet_model::access::*;
+use tartfleet_model::base::*;
+use tartfleet_model::fleet::*;
+use tartfleet_model::github::*;
+use tartfleet_model::host::*;
+use tartfleet_model::job::*;
+use tartfleet_model::node::*;
+use tartfleet_model::placement::*;
+use tartfleet_model::rollout::*;
+use tartfleet_model::runner::*;
+use tartfleet_model::view::*;
 
 use super::{Malformed, Wire, required};
 use crate::pb;

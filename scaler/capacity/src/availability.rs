@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Admission, DisruptionReason, Group, Health, Host, HostState, Node, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::host::{DisruptionReason, Group, Host, HostState};
+use tartfleet_model::node::{Admission, Health, Node};
 
 use crate::{Survey, notice::ORDER_LASTS};
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Group, HostInventory, MINIMUM_RENTAL, Money, Period, Time};
+use tartfleet_model::base::{Money, Period, Time};
+use tartfleet_model::host::{Group, HostInventory, MINIMUM_RENTAL};
 
 /// The forecast may plan to spend this share of the remaining budget. The rest is kept for queues.
 pub const FOR_THE_FORECAST: f64 = 0.9;

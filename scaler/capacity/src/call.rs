@@ -2,10 +2,8 @@
 
 use std::{fmt, time::Duration};
 
-use tartfleet_model::{
-    DisruptionReason, Group, Host, HostId, HostInventory, HostName, HostState, InstanceId, Swap,
-    Time, count,
-};
+use tartfleet_model::base::{HostId, HostName, InstanceId, Time, count};
+use tartfleet_model::host::{DisruptionReason, Group, Host, HostInventory, HostState, Swap};
 
 use crate::{Condition, Lifecycle, Membership, SeenInstance, Survey, notice::ORDER_LASTS, swap};
 

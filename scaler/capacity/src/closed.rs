@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Group, MINIMUM_RENTAL, Money, Time, count, time::brief};
+use tartfleet_model::base::{Money, Time, brief, count};
+use tartfleet_model::host::{Group, MINIMUM_RENTAL};
 
 use crate::group_state::{Availability, GroupState, Member};
 

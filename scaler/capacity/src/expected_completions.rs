@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{PoolName, Runner, count, fleet::WaitTarget};
+use tartfleet_model::base::{PoolName, count};
+use tartfleet_model::fleet::WaitTarget;
+use tartfleet_model::runner::Runner;
 
 use crate::Snapshot;
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    Group, GroupPlan, HostState, Problem, Samples, ScalingPlan, Stage, Timings, time::brief,
-};
+use tartfleet_model::base::brief;
+use tartfleet_model::host::{Group, GroupPlan, HostState, Samples, ScalingPlan, Timings};
+use tartfleet_model::rollout::Stage;
+use tartfleet_model::view::Problem;
 
 use crate::{
     Condition, Membership,

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    DisruptionReason, Group, GroupId, HOSTS_ON_TRIAL, Health, Host, Node, Resources, RunnerSpec,
-    Time, count, fleet::NodeGroup,
-};
+use tartfleet_model::base::{GroupId, Resources, Time, count};
+use tartfleet_model::fleet::NodeGroup;
+use tartfleet_model::host::{DisruptionReason, Group, HOSTS_ON_TRIAL, Host};
+use tartfleet_model::node::{Health, Node};
+use tartfleet_model::runner::RunnerSpec;
 
 pub use crate::availability::Availability;
 use crate::{

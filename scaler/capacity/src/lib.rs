@@ -44,9 +44,11 @@ pub use state::ScalerState;
 pub use survey::{
     Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, SeenSwap, Survey, Surveys,
 };
-use tartfleet_model::{
-    HostInventory, Intent, Node, NodeName, Phase, PoolPolicy, Runner, ScalingPlan, Time, count,
-};
+use tartfleet_model::base::{NodeName, Time, count};
+use tartfleet_model::host::{HostInventory, Intent, ScalingPlan};
+use tartfleet_model::node::Node;
+use tartfleet_model::placement::PoolPolicy;
+use tartfleet_model::runner::{Phase, Runner};
 
 use crate::{group_state::GroupState, need::Needs};
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Group, MINIMUM_RENTAL, Time, fleet::Limits};
+use tartfleet_model::base::Time;
+use tartfleet_model::fleet::Limits;
+use tartfleet_model::host::{Group, MINIMUM_RENTAL};
 
 /// Hosts are ordered this much sooner than `ready_after` asks, as that is only the usual time.
 const MARGIN: Duration = Duration::from_mins(10);

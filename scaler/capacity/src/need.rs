@@ -9,10 +9,12 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{
-    CapacityEstimate, Node, Phase, PoolName, PoolPolicy, Problem, Resources, Runner, RunnerSpec,
-    Time, count, time::brief,
-};
+use tartfleet_model::base::{PoolName, Resources, Time, brief, count};
+use tartfleet_model::host::CapacityEstimate;
+use tartfleet_model::node::Node;
+use tartfleet_model::placement::PoolPolicy;
+use tartfleet_model::runner::{Phase, Runner, RunnerSpec};
+use tartfleet_model::view::Problem;
 
 use crate::{
     ScalerState, Snapshot,

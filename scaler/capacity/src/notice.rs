@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    Allocation, Group, Host, HostInventory, HostName, HostState, Instance, Intent, Mishap, Money,
-    Observation, Time,
+use tartfleet_model::base::{HostName, Money, Time};
+use tartfleet_model::host::{
+    Allocation, Group, Host, HostInventory, HostState, Instance, Intent, Mishap, Observation,
 };
 
 use crate::{Condition, Lifecycle, SeenHost, Survey, Surveys, swap};

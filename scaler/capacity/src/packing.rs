@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{Node, Resources, RunnerSpec};
+use tartfleet_model::{base::Resources, node::Node, runner::RunnerSpec};
 
 use crate::group_state::{Availability, GroupState};
 

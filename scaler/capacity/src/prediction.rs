@@ -6,7 +6,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_forecast::{Advice, Shape, Subject, Supply};
-use tartfleet_model::{Forecast, MINIMUM_RENTAL, Node, Period, PoolPolicy, Resources, Time, count};
+use tartfleet_model::base::{Period, Resources, Time, count};
+use tartfleet_model::host::{Forecast, MINIMUM_RENTAL};
+use tartfleet_model::node::Node;
+use tartfleet_model::placement::PoolPolicy;
 
 use crate::{
     ScalerState, Snapshot,

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::{PastJob, PoolName, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::job::PastJob;
 
 /// This is long enough to reach from a Monday morning back to Friday's peak.
 pub const SPAN: Duration = Duration::from_hours(4 * 24);

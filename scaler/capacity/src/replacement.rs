@@ -5,7 +5,9 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{DisruptionReason, Host, HostName, HostState, Intent, Stage, count};
+use tartfleet_model::base::{HostName, count};
+use tartfleet_model::host::{DisruptionReason, Host, HostState, Intent};
+use tartfleet_model::rollout::Stage;
 
 use crate::{
     Decision, Lifecycle,

@@ -4,9 +4,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{
-    DisruptionReason, Forecast, HostName, HostState, Intent, PoolName, count, time::brief,
-};
+use tartfleet_model::base::{HostName, PoolName, brief, count};
+use tartfleet_model::host::{DisruptionReason, Forecast, HostState, Intent};
 
 use crate::{
     Decision, ScalerState, Snapshot,

@@ -8,10 +8,10 @@ use std::{
 };
 
 use tartfleet_forecast::{Advice, Forecaster, Past, Subject, Supply};
-use tartfleet_model::{
-    GroupId, HostInventory, PastJob, PoolName, Time,
-    fleet::{NodeGroup, Scaling},
-};
+use tartfleet_model::base::{GroupId, PoolName, Time};
+use tartfleet_model::fleet::{NodeGroup, Scaling};
+use tartfleet_model::host::HostInventory;
+use tartfleet_model::job::PastJob;
 
 use crate::{Snapshot, recent::Recent};
 

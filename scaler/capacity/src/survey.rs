@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{
-    AmiId, DisruptionReason, GroupId, HOST_RESERVE, Hardware, Host, HostId, HostName, HostState,
-    InstanceId, Memory, Mishap, Time, fleet::NodeGroup,
+use tartfleet_model::base::{
+    AmiId, GroupId, HOST_RESERVE, HostId, HostName, InstanceId, Memory, Time,
 };
+use tartfleet_model::fleet::NodeGroup;
+use tartfleet_model::host::{DisruptionReason, Hardware, Host, HostState, Mishap};
 
 /// Each group's survey, or why there is none.
 pub type Surveys = BTreeMap<GroupId, Result<Survey, String>>;

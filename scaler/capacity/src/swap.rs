@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{AmiId, DisruptionReason, Group, Host, Intent, Swap, Time, time::brief};
+use tartfleet_model::base::{AmiId, Time, brief};
+use tartfleet_model::host::{DisruptionReason, Group, Host, Intent, Swap};
 
 use crate::{Call, Lifecycle, SeenInstance, Survey};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 
 use crate::{
     Past, Subject, fade,

@@ -27,7 +27,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 pub use past::Past;
 pub use queue_model::Shape;
-use tartfleet_model::{ForecastHour, PoolName, Time, fleet::WaitTarget};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::fleet::WaitTarget;
+use tartfleet_model::host::ForecastHour;
 
 use crate::{
     level::Level,

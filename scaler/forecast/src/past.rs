@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{PastJob, PoolName, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::job::PastJob;
 
 use crate::{Shape, Subject};
 

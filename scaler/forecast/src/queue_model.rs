@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BinaryHeap},
 };
 
-use tartfleet_model::VMS_PER_NODE;
+use tartfleet_model::base::VMS_PER_NODE;
 
 use crate::{
     Past, Subject,

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use tartfleet_forecast::{Advice, Forecaster, Past, Shape, Subject, Supply};
-use tartfleet_model::{PastJob, Time, fleet::WaitTarget};
+use tartfleet_model::{base::Time, fleet::WaitTarget, job::PastJob};
 
 /// Hours from the midnight that begins a Monday.
 fn at(hours: f64) -> Time {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::SystemTime};
 use aws_sdk_ec2::types::{AllocationState, Host, Tag};
 use aws_sdk_resourcegroups::types::ListGroupResourcesItem;
 use tartfleet_capacity::{Condition, Membership, SeenHost};
-use tartfleet_model::{ClusterId, HostId, HostName};
+use tartfleet_model::base::{ClusterId, HostId, HostName};
 
 use super::{failure::Failure, last_part, setup::Site, tag, time};
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use aws_sdk_autoscaling::types::Instance as Member;
 use aws_sdk_ec2::types::{Instance, InstanceStateName};
 use tartfleet_capacity::{Launched, Lifecycle, SeenInstance};
-use tartfleet_model::{InstanceId, RoleName, Time};
+use tartfleet_model::base::{InstanceId, RoleName, Time};
 
 use super::{last_part, scope, setup::Content, tag};
 

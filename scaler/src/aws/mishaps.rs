@@ -2,7 +2,7 @@
 
 use aws_sdk_autoscaling::types::{Activity, ScalingActivityStatusCode};
 use aws_sdk_ec2::types::Instance;
-use tartfleet_model::Mishap;
+use tartfleet_model::host::Mishap;
 
 use super::{read::is_launch, time};
 

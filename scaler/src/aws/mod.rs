@@ -26,7 +26,8 @@ use aws_config::SdkConfig;
 use aws_sdk_ec2::primitives::DateTime;
 use parking_lot::Mutex;
 use tartfleet_capacity::{Call, Reply, Survey};
-use tartfleet_model::{ClusterId, GroupId, Region, Time, fleet::Ec2};
+use tartfleet_model::base::{ClusterId, GroupId, Region, Time};
+use tartfleet_model::fleet::Ec2;
 use tokio::time::timeout;
 
 use self::{clients::RegionClients, hosts::Owner, survey::Known, write::Writer};

@@ -7,7 +7,7 @@ use aws_sdk_ec2::types::{
     EventCode, Filter, Host, Instance, InstanceStatusEvent, LaunchTemplateVersion,
 };
 use aws_sdk_resourcegroups::types::ListGroupResourcesItem;
-use tartfleet_model::{Memory, Resources, Time};
+use tartfleet_model::base::{Memory, Resources, Time};
 
 use super::{
     clients::Clients,

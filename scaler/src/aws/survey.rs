@@ -6,7 +6,7 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 use aws_sdk_ec2::types::{Instance, InstanceStateName, LaunchTemplateVersion};
 use futures::future::OptionFuture;
 use tartfleet_capacity::Survey;
-use tartfleet_model::{Hardware, Resources, fleet::Ec2};
+use tartfleet_model::{base::Resources, fleet::Ec2, host::Hardware};
 use tokio::try_join;
 
 use super::{

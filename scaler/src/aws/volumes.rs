@@ -1,7 +1,7 @@
 //! What a launch template's volumes cost, and how many can be loaded at once.
 
 use aws_sdk_ec2::types::{LaunchTemplateEbsBlockDevice as Volume, VolumeType};
-use tartfleet_model::Money;
+use tartfleet_model::base::Money;
 
 use super::setup::Content;
 

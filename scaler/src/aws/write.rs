@@ -5,7 +5,8 @@ use aws_sdk_ec2::types::{
 };
 use aws_sdk_resourcegroups::types::FailedResource;
 use tartfleet_capacity::{Call, Lifecycle, Reply};
-use tartfleet_model::{HostId, HostName, InstanceId, Swap};
+use tartfleet_model::base::{HostId, HostName, InstanceId};
+use tartfleet_model::host::Swap;
 
 use super::{
     clients::RegionClients,

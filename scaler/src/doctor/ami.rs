@@ -1,7 +1,7 @@
 //! Whether the launch template's AMI can boot on its Macs.
 
 use aws_sdk_ec2::types::{ArchitectureValues, EbsBlockDevice, Image, ImageState};
-use tartfleet_model::Check;
+use tartfleet_model::base::Check;
 
 use super::{
     Setup,

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use tartfleet_model::{Check, CheckState};
+use tartfleet_model::base::{Check, CheckState};
 
 /// What was read from AWS, or why it could not be.
 pub type Seen<T> = Result<T, String>;

@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path};
 
 use anyhow::Context;
-use tartfleet_model::{Fleet, fleet::NodeGroup};
+use tartfleet_model::fleet::{Fleet, NodeGroup};
 
 /// `-` is standard input.
 pub fn groups_in_file(path: &Path) -> anyhow::Result<Vec<NodeGroup>> {

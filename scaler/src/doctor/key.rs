@@ -3,7 +3,7 @@
 
 use aws_sdk_ec2::types::{Image, Snapshot};
 use aws_sdk_kms::types::{GrantListEntry, KeyMetadata, KeyState};
-use tartfleet_model::Check;
+use tartfleet_model::base::Check;
 
 use super::{
     Setup,

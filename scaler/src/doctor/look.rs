@@ -13,7 +13,7 @@ use aws_sdk_ec2::{
 };
 use aws_sdk_iam::types::{ContextEntry, ContextKeyTypeEnum, EvaluationResult};
 use aws_sdk_kms::types::KeyManagerType;
-use tartfleet_model::{Region, fleet::NodeGroup};
+use tartfleet_model::{base::Region, fleet::NodeGroup};
 use tartfleet_proto::DEFAULT_PORT;
 use tokio::{net::lookup_host, time::timeout};
 

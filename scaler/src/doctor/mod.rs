@@ -26,7 +26,8 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 use aws_sdk_ec2::types::{Image, LaunchTemplateEbsBlockDevice};
 pub use fleet::groups_in_file;
 pub use permissions::actions;
-use tartfleet_model::{Check, ClusterId, fleet::NodeGroup};
+use tartfleet_model::base::{Check, ClusterId};
+use tartfleet_model::fleet::NodeGroup;
 use tartfleet_proto::CaPin;
 
 use self::{

@@ -6,7 +6,7 @@ use aws_sdk_ec2::types::{
     NetworkAcl, NetworkInterface, Route, RouteState, RouteTable, SecurityGroup, Subnet,
 };
 use ipnet::Ipv4Net;
-use tartfleet_model::Check;
+use tartfleet_model::base::Check;
 
 use super::{
     findings::{Allowed, Seen, failed, passed, unknown, warning},

@@ -1,7 +1,7 @@
 //! What the scaler must be allowed to do, and whether IAM's simulator says that it is.
 
 use aws_sdk_iam::types::{EvaluationResult, PolicyEvaluationDecisionType as Decision};
-use tartfleet_model::{Check, fleet::Ec2};
+use tartfleet_model::{base::Check, fleet::Ec2};
 
 use super::{
     Setup,

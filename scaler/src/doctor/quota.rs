@@ -1,7 +1,7 @@
 //! The region's quota of Dedicated Hosts, which is one for each family of Macs.
 
 use aws_sdk_ec2::types::{AllocationState, Host};
-use tartfleet_model::Check;
+use tartfleet_model::base::Check;
 
 use super::{
     Setup,

@@ -3,7 +3,7 @@
 use aws_sdk_ec2::types::{LaunchTemplateHttpTokensState, LaunchTemplateInstanceMetadataOptions};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tartfleet_capacity::Survey;
-use tartfleet_model::{Check, fleet::NodeGroup};
+use tartfleet_model::{base::Check, fleet::NodeGroup};
 use tartfleet_proto::CaPin;
 
 use super::{

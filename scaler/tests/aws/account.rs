@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use regex_lite::Regex;
 use serde_json::{Value, json};
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::Authority;
 use tartfleet_tests::program;
 use tempfile::TempDir;

@@ -12,7 +12,7 @@ use crate::rig::*;
 
 /// One of each, for a rig with a host and an instance.
 fn every_call(rig: &Rig) -> [Call; 9] {
-    let host: tartfleet_model::HostId = rig.sim.records().hosts[0].id.parse().unwrap();
+    let host: tartfleet_model::base::HostId = rig.sim.records().hosts[0].id.parse().unwrap();
     let instance = rig.launched().remove(0);
     [
         Call::Allocate(name(1)),

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use tartfleet_capacity::{Call, Launched, Lifecycle, Membership, SeenInstance};
-use tartfleet_model::Mishap;
+use tartfleet_model::host::Mishap;
 use tartfleet_sim::aws::{Cause, GroupSpec, Settings};
 
 use crate::rig::*;
 
 /// When the first instance began to shut down, why, and by which action.
-fn end(rig: &Rig) -> Option<(tartfleet_model::Time, Cause, Option<&'static str>)> {
+fn end(rig: &Rig) -> Option<(tartfleet_model::base::Time, Cause, Option<&'static str>)> {
     let end = rig.sim.records().instances.remove(0).termination?;
     Some((end.began.to_string().parse().unwrap(), end.cause, end.by))
 }

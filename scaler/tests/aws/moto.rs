@@ -8,7 +8,7 @@ use aws_sdk_ec2::types::{
     InstanceType, LaunchTemplatePlacementRequest as Placement, RequestLaunchTemplateData, Tenancy,
 };
 use tartfleet_capacity::{Call, Condition, Lifecycle, Reply};
-use tartfleet_model::{Memory, Resources};
+use tartfleet_model::base::{Memory, Resources};
 use tartfleet_tests::Moto;
 
 use crate::rig::*;

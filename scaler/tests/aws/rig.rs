@@ -5,7 +5,8 @@ use std::time::Duration;
 use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig};
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use tartfleet_capacity::{Call, Reply, SeenHost, SeenInstance, Survey};
-use tartfleet_model::{HostId, HostName, InstanceId, Time, fleet::Ec2};
+use tartfleet_model::base::{HostId, HostName, InstanceId, Time};
+use tartfleet_model::fleet::Ec2;
 use tartfleet_scaler::aws::Aws;
 use tartfleet_sim::aws::{self as sim, GroupSpec, Settings};
 

@@ -1,6 +1,7 @@
 //! What halts a rollout, and what must not.
 
-use tartfleet_model::{HostState::*, PauseState, RolloutAction, Stage};
+use tartfleet_model::host::HostState::*;
+use tartfleet_model::rollout::{PauseState, RolloutAction, Stage};
 use tartfleet_sim::aws::GroupSpec;
 
 use crate::world::*;

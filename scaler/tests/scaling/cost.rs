@@ -1,6 +1,11 @@
 //! What the hosts cost, and what for.
 
-use tartfleet_model::{CapacityType, CostLine, Period, Purpose, Purpose::*};
+use tartfleet_model::base::Period;
+use tartfleet_model::host::{
+    CostLine,
+    Purpose::{self, *},
+};
+use tartfleet_model::node::CapacityType;
 
 use crate::world::*;
 

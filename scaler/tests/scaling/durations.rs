@@ -1,6 +1,6 @@
 //! Planning by how long a group's steps really take.
 
-use tartfleet_model::HostState::*;
+use tartfleet_model::host::HostState::*;
 use tartfleet_sim::aws::Settings;
 
 use crate::world::*;
@@ -73,7 +73,7 @@ async fn a_scrub_that_has_overrun_is_no_capacity_for_a_queue() {
 async fn a_launch_that_one_listing_shows_before_another_is_not_taken_for_a_scrub() {
     let settings = Settings { visible_after: minutes(3), ..Settings::default() };
     let mut world = World::untried_in(&[group(EAST, "")], settings).await;
-    world.steer(tartfleet_model::RolloutAction::Promote);
+    world.steer(tartfleet_model::rollout::RolloutAction::Promote);
     world.ci.queue_jobs("small", 1, minutes(10));
     world.idle(minutes(20));
     let has_started = |it: &mut World| {

@@ -1,6 +1,6 @@
 //! When hosts are bought, and when they are not.
 
-use tartfleet_model::{CapacityType, EventKind, HostState::*};
+use tartfleet_model::{host::HostState::*, node::CapacityType, view::EventKind};
 use tartfleet_sim::aws::{Gate, When};
 
 use crate::world::*;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{HostState::*, Intent, RolloutAction};
+use tartfleet_model::host::{HostState::*, Intent};
+use tartfleet_model::rollout::RolloutAction;
 use tartfleet_sim::aws::Ending;
 
 use crate::world::*;

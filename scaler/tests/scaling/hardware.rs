@@ -1,6 +1,6 @@
 //! What a group's hosts are, against what its launch template and `fleet.yaml` say.
 
-use tartfleet_model::{HostState::*, Stage};
+use tartfleet_model::{host::HostState::*, rollout::Stage};
 
 use crate::world::*;
 

@@ -7,7 +7,9 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use tartfleet_model::{EventKind, HostInventory, HostState::*, Intent, PastJob, ScalingPlan};
+use tartfleet_model::host::{HostInventory, HostState::*, Intent, ScalingPlan};
+use tartfleet_model::job::PastJob;
+use tartfleet_model::view::EventKind;
 use tartfleet_proto::{Error, Mirrored};
 use tartfleet_scaler::Controller;
 use tartfleet_sim::aws::Gate;

@@ -1,6 +1,8 @@
 //! Keeping hosts for jobs that have yet to come, and a budget for them.
 
-use tartfleet_model::{HostState::*, LedgerJob, PastJob, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::host::HostState::*;
+use tartfleet_model::job::{LedgerJob, PastJob};
 
 use crate::world::*;
 

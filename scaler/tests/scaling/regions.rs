@@ -1,6 +1,6 @@
 //! Demand that one group cannot meet goes to the next.
 
-use tartfleet_model::HostState::*;
+use tartfleet_model::host::HostState::*;
 
 use crate::world::*;
 

@@ -1,6 +1,8 @@
 //! Nodes and hosts that fail, and views that cannot be trusted.
 
-use tartfleet_model::{Admission, CapacityType, DisruptionReason, HostState::*, RolloutAction};
+use tartfleet_model::host::{DisruptionReason, HostState::*};
+use tartfleet_model::node::{Admission, CapacityType};
+use tartfleet_model::rollout::RolloutAction;
 
 use crate::{session::Session, world::*};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{EventKind, HostState, NodeName};
+use tartfleet_model::{base::NodeName, host::HostState, view::EventKind};
 
 use crate::world::{EAST, World, hours, minutes};
 

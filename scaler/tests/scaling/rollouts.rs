@@ -1,6 +1,7 @@
 //! Moving a group to a new launch template, by terminating its instances.
 
-use tartfleet_model::{HostState::*, RolloutAction, Stage};
+use tartfleet_model::host::HostState::*;
+use tartfleet_model::rollout::{RolloutAction, Stage};
 
 use crate::world::*;
 

@@ -1,7 +1,8 @@
 //! The scaler's calls to the controller, made straight to a cluster in memory.
 
 use tartfleet_harness::TestCluster;
-use tartfleet_model::{HostInventory, Intent, PastJob, ScalingPlan};
+use tartfleet_model::host::{HostInventory, Intent, ScalingPlan};
+use tartfleet_model::job::PastJob;
 use tartfleet_proto::{Error, Mirrored};
 use tartfleet_scaler::Controller;
 

@@ -1,6 +1,8 @@
 //! When hosts are given up, and what is never touched.
 
-use tartfleet_model::{Admission, EventKind, HostState::*, Intent};
+use tartfleet_model::host::{HostState::*, Intent};
+use tartfleet_model::node::Admission;
+use tartfleet_model::view::EventKind;
 
 use crate::world::*;
 

@@ -1,6 +1,6 @@
 //! A new AMI by root volume swap, and termination where that cannot work.
 
-use tartfleet_model::{HostState::*, Stage};
+use tartfleet_model::{host::HostState::*, rollout::Stage};
 
 use crate::world::*;
 

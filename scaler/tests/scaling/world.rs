@@ -7,7 +7,7 @@ use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig};
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use tartfleet_core::{Record, Settings};
 use tartfleet_harness::{Mac, TestCluster};
-use tartfleet_model::*;
+use tartfleet_model::{access::*, base::*, fleet::*, host::*, node::*, rollout::*, view::*};
 use tartfleet_scaler::{Metrics, Scaler};
 use tartfleet_service::Probes;
 use tartfleet_sim::aws::{self, ACCOUNT, Aws, Cause, GroupSpec, INSTANCE_PROFILE};

@@ -9,9 +9,10 @@ use std::{
     sync::Arc,
 };
 
-use tartfleet_model::{
-    Node, NodeName, Phase, PoolName, PoolPolicy, Proposal, Runner, RunnerName, Time, Watcher,
-};
+use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
+use tartfleet_model::node::Node;
+use tartfleet_model::placement::{PoolPolicy, Proposal, Watcher};
+use tartfleet_model::runner::{Phase, Runner};
 
 use crate::{equivalence::EquivalenceClass, node_info::NodeInfo, occupancy::Occupancy, pass::Pass};
 

@@ -3,10 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use tartfleet_model::{
-    CapacityType, HostPath, ImageRef, Node, NodeLabels, Phase, PoolName, Resources, Runner,
-    RunnerSpec, Time,
-};
+use tartfleet_model::base::{HostPath, ImageRef, PoolName, Resources, Time};
+use tartfleet_model::node::{CapacityType, Node, NodeLabels};
+use tartfleet_model::runner::{Phase, Runner, RunnerSpec};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct EquivalenceClass {

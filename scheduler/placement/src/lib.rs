@@ -24,7 +24,10 @@ mod warm_fill;
 mod warm_stock;
 
 pub use cache::Cache;
-use tartfleet_model::{Node, Phase, PoolPolicy, Proposal, Runner, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::node::Node;
+use tartfleet_model::placement::{PoolPolicy, Proposal};
+use tartfleet_model::runner::{Phase, Runner};
 
 use crate::{node_info::NodeInfo, occupancy::Occupancy, pass::Pass};
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    CapacityType, Node, Phase, Proposal, Refusal, Resources, Runner, RunnerSpec, Time,
-};
+use tartfleet_model::base::{Resources, Time};
+use tartfleet_model::node::{CapacityType, Node, Refusal};
+use tartfleet_model::placement::Proposal;
+use tartfleet_model::runner::{Phase, Runner, RunnerSpec};
 
 use crate::warm_stock::{WarmStock, Worth};
 

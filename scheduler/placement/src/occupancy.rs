@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{PoolName, Runner};
+use tartfleet_model::{base::PoolName, runner::Runner};
 
 #[derive(Default)]
 pub struct Occupancy(BTreeMap<PoolName, Slots>);

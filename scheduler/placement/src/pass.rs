@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{PoolPolicy, Proposal, Runner, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::placement::{PoolPolicy, Proposal};
+use tartfleet_model::runner::Runner;
 
 use crate::{
     node_info::NodeInfo,

@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{PoolName, PoolPolicy, Runner, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::placement::PoolPolicy;
+use tartfleet_model::runner::Runner;
 
 use crate::occupancy::Occupancy;
 

@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::{CapacityType, PoolPolicy, Proposal, Runner, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::node::CapacityType;
+use tartfleet_model::placement::{PoolPolicy, Proposal};
+use tartfleet_model::runner::Runner;
 
 use crate::{
     node_info::NodeInfo,

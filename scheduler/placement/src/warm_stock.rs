@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{Phase, PoolName, PoolPolicy, Runner};
+use tartfleet_model::base::PoolName;
+use tartfleet_model::placement::PoolPolicy;
+use tartfleet_model::runner::{Phase, Runner};
 
 use crate::occupancy::Occupancy;
 

@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
-use tartfleet_model::*;
+use tartfleet_model::{base::*, node::*, placement::*, runner::*};
 use tartfleet_placement::{Cache, plan};
 
 fn now() -> Time {

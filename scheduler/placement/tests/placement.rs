@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::*;
+use tartfleet_model::{base::*, node::*, placement::*, runner::*};
 use tartfleet_placement::plan;
 
 const IMAGE: &str = "registry.example.com/ci/xcode:26";

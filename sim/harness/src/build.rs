@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use tartfleet_model::{
-    GitHubJobId, ImageRef, ImageReport, ImageState, Job, JobEvent, JobId, JobState, Label,
-    RunnerName, Time,
-};
+use tartfleet_model::base::{ImageRef, JobId, Label, RunnerName, Time};
+use tartfleet_model::github::GitHubJobId;
+use tartfleet_model::job::{Job, JobEvent, JobState};
+use tartfleet_model::node::{ImageReport, ImageState};
 
 /// A job of `acme/app` that is alone in its run.
 pub fn queued_job(id: u64, labels: BTreeSet<Label>, queued_at: Time) -> Job {

@@ -10,9 +10,11 @@ use std::{
 };
 
 use tartfleet_core::{Change, Changes, Cluster, Effect, Key, LoadError, Record, Settings};
-use tartfleet_model::{
-    Assignment, ClusterId, Job, Node, NodeName, Proposal, Time, Watcher, promises,
-};
+use tartfleet_model::base::{ClusterId, NodeName, Time};
+use tartfleet_model::job::Job;
+use tartfleet_model::node::{Assignment, Node};
+use tartfleet_model::placement::{Proposal, Watcher};
+use tartfleet_model::promises;
 use tartfleet_placement::Cache;
 
 /// One leader's term. It dereferences to its [`Cluster`]. Whatever is changed that way becomes one
@@ -174,7 +176,7 @@ impl<Reply> DerefMut for Driver<Reply> {
 fn a_runner_that_ran_two_jobs_breaks_a_promise() {
     let now = Time::default();
     let driver = <Driver>::load(Settings::default(), Vec::new(), 0, now).unwrap();
-    let runner = tartfleet_model::RunnerName::new(driver.id(), 1);
+    let runner = tartfleet_model::base::RunnerName::new(driver.id(), 1);
     let jobs = [1, 2].map(|id| Job {
         pool: "macos".parse().ok(),
         runner: Some(runner.clone()),

@@ -5,7 +5,8 @@
 use std::{collections::BTreeMap, env, error::Error, fs, io, path::Path, time::Duration};
 
 use fastrand::Rng;
-use tartfleet_model::{Period, Time, TracedJob};
+use tartfleet_model::base::{Period, Time};
+use tartfleet_model::job::TracedJob;
 
 const HOUR: u64 = 3600;
 const DAY: u64 = 24 * HOUR;

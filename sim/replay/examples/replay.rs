@@ -4,7 +4,7 @@
 
 use std::{env, error::Error, fs};
 
-use tartfleet_model::Fleet;
+use tartfleet_model::fleet::Fleet;
 use tartfleet_replay::{Replay, Scenario};
 
 fn main() -> Result<(), Box<dyn Error>> {

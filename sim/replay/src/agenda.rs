@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 
 /// Things that are due together come in the order in which they were added.
 pub struct Agenda<T> {

@@ -1,7 +1,8 @@
 //! An AWS that always has stock, and carries out each call at once.
 
 use tartfleet_capacity::{Call, Condition, Launched, SeenHost, SeenInstance, Survey, Surveys};
-use tartfleet_model::{HostId, InstanceId, Invalid, Resources, Time, fleet::NodeGroup};
+use tartfleet_model::base::{HostId, InstanceId, Invalid, Resources, Time};
+use tartfleet_model::fleet::NodeGroup;
 
 use crate::Rental;
 

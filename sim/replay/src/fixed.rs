@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Fleet, Time};
+use tartfleet_model::{base::Time, fleet::Fleet};
 
 use crate::{Error, History, Replay, Scenario, Score, load::enough_for};
 

@@ -9,10 +9,10 @@ use std::{
 
 use tartfleet_core::{Cluster, Deregistration};
 use tartfleet_harness::build::{event_for, queued_job};
-use tartfleet_model::{
-    Demand, Job, JobState, NodeName, PoolName, RunnerName, ScaleSetId, ScaleSetName,
-    ScaleSetUpdate, Time,
-};
+use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
+use tartfleet_model::fleet::Demand;
+use tartfleet_model::github::{ScaleSetId, ScaleSetName, ScaleSetUpdate};
+use tartfleet_model::job::{Job, JobState};
 
 use crate::{
     Scenario,

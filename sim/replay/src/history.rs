@@ -2,7 +2,8 @@
 
 use std::{fmt::Write, fs, io, path::Path, time::Duration};
 
-use tartfleet_model::{HostId, MINIMUM_RENTAL, Money, Period, Time};
+use tartfleet_model::base::{HostId, Money, Period, Time};
+use tartfleet_model::host::MINIMUM_RENTAL;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {

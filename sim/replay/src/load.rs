@@ -1,6 +1,7 @@
 //! The hosts that a trace would need if no job waited. This is hindsight, so no planner sees it.
 
-use tartfleet_model::{Resources, Time, fleet::NodeGroup};
+use tartfleet_model::base::{Resources, Time};
+use tartfleet_model::fleet::NodeGroup;
 
 use crate::Scenario;
 

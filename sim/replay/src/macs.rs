@@ -7,7 +7,8 @@ use std::{
 
 use tartfleet_core::Cluster;
 use tartfleet_harness::Mac;
-use tartfleet_model::{Assignment, CapacityType, HostId, NodeName, Resources, RunnerName, Time};
+use tartfleet_model::base::{HostId, NodeName, Resources, RunnerName, Time};
+use tartfleet_model::node::{Assignment, CapacityType};
 
 use crate::{
     Run,

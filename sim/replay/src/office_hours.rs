@@ -2,10 +2,8 @@
 
 use std::{cmp::Reverse, fmt, time::Duration};
 
-use tartfleet_model::{
-    Fleet, Invalid, Time,
-    fleet::{GroupSettings, Schedule, Switch},
-};
+use tartfleet_model::base::{Invalid, Time};
+use tartfleet_model::fleet::{Fleet, GroupSettings, Schedule, Switch};
 
 use crate::{Scenario, load::enough_for};
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tartfleet_capacity::{ScalerState, Snapshot, WIND_DOWN, calls, decide, notice};
 use tartfleet_harness::Driver;
-use tartfleet_model::{Host, HostInventory, HostState, Intent, Invalid, Phase, PoolPolicy, Time};
+use tartfleet_model::base::{Invalid, Time};
+use tartfleet_model::host::{Host, HostInventory, HostState, Intent};
+use tartfleet_model::placement::PoolPolicy;
+use tartfleet_model::runner::Phase;
 
 use crate::{agenda::floor, aws::Aws};
 

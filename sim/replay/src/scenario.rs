@@ -5,10 +5,9 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{
-    Demand, Fleet, GroupName, Invalid, Label, Mapping, Period, Pool, PoolName, Time, TracedJob,
-    fleet::NodeGroup,
-};
+use tartfleet_model::base::{GroupName, Invalid, Label, Period, PoolName, Time};
+use tartfleet_model::fleet::{Demand, Fleet, NodeGroup, Pool};
+use tartfleet_model::job::{Mapping, TracedJob};
 
 const DAY: Duration = Duration::from_hours(24);
 const LEARNING_DAYS: u32 = 14;

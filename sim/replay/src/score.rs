@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Money, Period, fleet::WaitTarget};
+use tartfleet_model::base::{Money, Period};
+use tartfleet_model::fleet::WaitTarget;
 
 use crate::{History, Scenario, github::QUEUE_LIMIT};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_core::{Change, Effect, GitHubEffect, JobAnswer, Key, Registration, Settings};
 use tartfleet_harness::{Driver, Entry};
-use tartfleet_model::{Fleet, PastJob, RolloutAction, Time};
+use tartfleet_model::{base::Time, fleet::Fleet, job::PastJob, rollout::RolloutAction};
 
 use crate::{
     Error, History, Run, Scenario,

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use tartfleet_model::{Fleet, Time, TracedJob};
+use tartfleet_model::{base::Time, fleet::Fleet, job::TracedJob};
 use tartfleet_replay::{Fixed, History, OfficeHours, Replay, Scenario, Score};
 
 const FLEET: &str = include_str!("../../../traces/fleet.yaml");

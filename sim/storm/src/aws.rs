@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use tartfleet_capacity::{
     Call, Condition, Launched, Lifecycle, Membership, SeenHost, SeenInstance, SeenSwap, Survey,
 };
-use tartfleet_model::{
-    AmiId, HostId, HostName, InstanceId, Invalid, MINIMUM_RENTAL, Mishap, Swap, Time,
-};
+use tartfleet_model::base::{AmiId, HostId, HostName, InstanceId, Invalid, Time};
+use tartfleet_model::host::{MINIMUM_RENTAL, Mishap, Swap};
 
 use crate::{Fault, env::Env};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
+use tartfleet_model::base::{
     Time,
     clock::{Clock, ClockStatus, TOLERANCE},
 };

@@ -8,7 +8,7 @@ use std::{
 };
 
 use strum::VariantArray;
-use tartfleet_model::{NodeName, RunnerName, Time};
+use tartfleet_model::base::{NodeName, RunnerName, Time};
 
 use crate::{Fault, Tally};
 

@@ -4,7 +4,9 @@
 use std::time::Duration;
 
 use tartfleet_harness::Entry;
-use tartfleet_model::{Admission, CapacityType, Invalid, RolloutAction};
+use tartfleet_model::base::Invalid;
+use tartfleet_model::node::{Admission, CapacityType};
+use tartfleet_model::rollout::RolloutAction;
 
 use crate::{
     Broken,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Fleet, Pool};
+use tartfleet_model::fleet::{Fleet, Pool};
 
 use crate::{Broken, Fault, aws::BREAKAGES, env::Env, github::NARROW_GROUP};
 

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_core::{Cluster, Feed, JobAnswer};
 use tartfleet_harness::build::event_for;
-use tartfleet_model::{Demand, ScaleSetId, ScaleSetName, ScaleSetUpdate, SessionId, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::fleet::Demand;
+use tartfleet_model::github::{ScaleSetId, ScaleSetName, ScaleSetUpdate, SessionId};
 
 use crate::{
     Fault,

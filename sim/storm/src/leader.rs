@@ -11,10 +11,13 @@ use tartfleet_core::{
     Deregistration, Effect, GitHubEffect, JobAnswer, JobCheck, RunCheck, Settings,
 };
 use tartfleet_harness::{Driver, Entry};
-use tartfleet_model::{
-    Health, HostInventory, Job, NodeName, Registrar, RegistrationId, RunnerName, ScaleSetId, Time,
-    promises,
-};
+use tartfleet_model::base::{NodeName, RunnerName, Time};
+use tartfleet_model::github::{Registrar, ScaleSetId};
+use tartfleet_model::host::HostInventory;
+use tartfleet_model::job::Job;
+use tartfleet_model::node::Health;
+use tartfleet_model::promises;
+use tartfleet_model::runner::RegistrationId;
 
 use crate::{
     Broken, Fault,

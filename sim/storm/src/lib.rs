@@ -29,7 +29,7 @@ mod world;
 
 use std::{fmt, time::Duration};
 
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 
 pub use crate::{checks::Check, faults::Fault, tally::Tally};
 use crate::{github::Set, world::World};

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use tartfleet_capacity::{Call, ScalerState, Snapshot, Surveys, calls, decide, notice};
-use tartfleet_model::{
-    HostInventory, Intent, Proposal, Time,
+use tartfleet_model::base::{
+    Time,
     clock::{ClockStatus, TOLERANCE},
 };
+use tartfleet_model::host::{HostInventory, Intent};
+use tartfleet_model::placement::Proposal;
 
 use crate::{
     Broken, Fault,

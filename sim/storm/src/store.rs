@@ -7,7 +7,8 @@ use std::{
 
 use tartfleet_core::{Change, Key, Record};
 use tartfleet_harness::MemoryStore;
-use tartfleet_model::{Hold, HoldId, RunnerName, Time};
+use tartfleet_model::base::{HoldId, RunnerName, Time};
+use tartfleet_model::runner::Hold;
 
 use crate::env::Env;
 

@@ -4,10 +4,11 @@ use std::{fmt, hash::Hasher, mem::take, time::Duration};
 
 use tartfleet_core::{Claim, ClaimRefused, SourceClaim, Token};
 use tartfleet_harness::Entry;
-use tartfleet_model::{
-    Assignment, CapacityType, HOSTS_ON_TRIAL, HostName, ImageRef, Invalid, RegistrationId, Role,
-    RunnerName, Time,
-};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{HostName, ImageRef, Invalid, RunnerName, Time};
+use tartfleet_model::host::HOSTS_ON_TRIAL;
+use tartfleet_model::node::{Assignment, CapacityType};
+use tartfleet_model::runner::RegistrationId;
 
 use crate::{
     Broken, Fault, Summary, Tally,

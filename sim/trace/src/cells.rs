@@ -2,7 +2,8 @@
 
 use std::{borrow::Cow, collections::BTreeSet, ops::Range, time::Duration};
 
-use tartfleet_model::{Invalid, LONGEST_JOB, Label, Time};
+use tartfleet_model::base::{Invalid, Label, Time};
+use tartfleet_model::runner::LONGEST_JOB;
 
 /// What starts a formula, and the apostrophe that disarms one.
 const SIGNS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];

@@ -8,7 +8,8 @@ use std::{
 };
 
 use csv::{ByteRecord, ReaderBuilder};
-use tartfleet_model::{Label, Time, TracedJob};
+use tartfleet_model::base::{Label, Time};
+use tartfleet_model::job::TracedJob;
 
 use crate::{COLUMNS, MAX_BYTES, MAX_JOBS, MAX_SPAN, cells};
 

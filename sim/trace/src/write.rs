@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use tartfleet_model::{LONGEST_JOB, Label, TracedJob, printable};
+use tartfleet_model::base::{Label, printable};
+use tartfleet_model::job::TracedJob;
+use tartfleet_model::runner::LONGEST_JOB;
 
 use crate::{COLUMNS, MAX_JOBS, inert};
 

@@ -6,7 +6,7 @@
 
 pub mod github;
 
-use tartfleet_model::{JitConfig, RunnerSpec};
+use tartfleet_model::runner::{JitConfig, RunnerSpec};
 use tartfleet_watch::Sign;
 
 use crate::secrets::Secrets;

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use parking_lot::Mutex;
-use tartfleet_model::{ImageRef, time::brief};
+use tartfleet_model::base::{ImageRef, brief};
 use tokio::time::{Instant, sleep};
 
 use super::{Session, within};

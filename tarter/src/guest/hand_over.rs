@@ -1,7 +1,7 @@
 //! Builds the hand-over as `start.sh` reads it: a few files for the guest, and last the runner's
 //! credentials.
 
-use tartfleet_model::{GuestSettings, HandOver, SecretValues};
+use tartfleet_model::runner::{GuestSettings, HandOver, SecretValues};
 
 use crate::{agent::Agent, secrets::Secrets};
 

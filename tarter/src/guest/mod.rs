@@ -14,7 +14,8 @@ mod transcript;
 use std::{io, time::Duration};
 
 use line::{Event, Offline};
-use tartfleet_model::{GuestSettings, HandOver, HoldOrder, Softnet, Time, time::brief};
+use tartfleet_model::base::{Time, brief};
+use tartfleet_model::runner::{GuestSettings, HandOver, HoldOrder, Softnet};
 use tartfleet_service::clock::system_time;
 use tartfleet_watch::Sign;
 use tokio::{

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use tartfleet_model::{GuestSettings, Softnet};
+use tartfleet_model::runner::{GuestSettings, Softnet};
 
 use crate::tart::blocks_host;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
-use tartfleet_model::{ClusterId, ImageRef, time::brief};
+use tartfleet_model::base::{ClusterId, ImageRef, brief};
 use tokio::time::timeout;
 
 use crate::{

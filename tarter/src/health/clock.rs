@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Check, Time};
+use tartfleet_model::base::{Check, Time};
 
 use super::{passed, warning};
 

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Check, Time, time::brief};
+use tartfleet_model::base::{Check, Time, brief};
 
 use super::{failed, passed, pending};
 use crate::link::Connection;

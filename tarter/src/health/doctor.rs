@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
-use tartfleet_model::{Check, CheckState, ClusterId, ImageRef, VMS_PER_NODE};
+use tartfleet_model::base::{Check, CheckState, ClusterId, ImageRef, VMS_PER_NODE};
 use tartfleet_service::clock::system_time;
 use tokio_util::sync::CancellationToken;
 

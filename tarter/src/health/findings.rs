@@ -1,7 +1,7 @@
 //! What booting VMs has shown of the host since it started, and when that calls for a test VM.
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Check, ImageRef, Time, VMS_PER_NODE};
+use tartfleet_model::base::{Check, ImageRef, Time, VMS_PER_NODE};
 
 use super::{UNLOCK_KEYCHAIN, failed, passed, pending, warning};
 

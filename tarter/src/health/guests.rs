@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use tartfleet_model::{Check, ImageRef, NodeStatus};
+use tartfleet_model::base::{Check, ImageRef};
+use tartfleet_model::node::NodeStatus;
 
 use super::{passed, warning};
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use semver::Version;
-use tartfleet_model::{Check, CheckState, time::brief};
+use tartfleet_model::base::{Check, CheckState, brief};
 use tokio::{sync::watch, time::timeout};
 
 use super::{UNLOCK_KEYCHAIN, failed, maintenance::Maintenance, passed, pending, warning};
@@ -196,7 +196,7 @@ fn metadata(block: Result<Block, Error>) -> Check {
 
 #[cfg(test)]
 mod tests {
-    use tartfleet_model::CheckState::*;
+    use tartfleet_model::base::CheckState::*;
 
     use super::*;
 

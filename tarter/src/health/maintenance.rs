@@ -5,7 +5,7 @@
 use std::{ops::Range, time::Duration};
 
 use semver::Version;
-use tartfleet_model::Check;
+use tartfleet_model::base::Check;
 
 use super::{host_checks::unknown, passed, warning};
 use crate::{

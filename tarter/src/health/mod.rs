@@ -24,7 +24,7 @@ pub use doctor::{choose_image, doctor};
 pub use guests::{GuestWarnings, Stage};
 pub use host_checks::{HostChecks, check_host};
 pub use monitor::Monitor;
-use tartfleet_model::{Check, CheckState};
+use tartfleet_model::base::{Check, CheckState};
 
 fn passed(name: &str, detail: impl Into<String>) -> Check {
     Check::new(name, CheckState::Passed, detail)

@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
-use tartfleet_model::{
-    Assignment, CapacityType, CheckState, ImageRef, NodeStatus, Phase, Reason, RunnerName, Time,
-    VmReport, count,
-};
+use tartfleet_model::base::{CheckState, ImageRef, RunnerName, Time, count};
+use tartfleet_model::node::{Assignment, CapacityType, NodeStatus, VmReport};
+use tartfleet_model::runner::{Phase, Reason};
 use tartfleet_service::clock::system_time;
 use tokio::{
     sync::watch,

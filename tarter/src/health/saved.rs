@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Check, Time};
+use tartfleet_model::base::{Check, Time};
 use tartfleet_service::files::write_private;
 use tokio::{sync::watch, task::spawn_blocking};
 

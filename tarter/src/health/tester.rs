@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::ImageRef;
+use tartfleet_model::base::ImageRef;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -131,7 +131,7 @@ impl Tester {
             let turn = self.shared.test_vms.lock().await;
             let names = Vec::from_iter(leftovers.iter().map(crate::tart::OurVm::as_str));
             tracing::info!(leftovers = names.join(", "), "deleting leftover test VMs");
-            publish(&self.slots, tartfleet_model::count(&leftovers));
+            publish(&self.slots, tartfleet_model::base::count(&leftovers));
             self.clear(BootTest::of(&self.shared.tart, leftovers), turn).await;
         }
     }

@@ -3,7 +3,9 @@
 
 use std::{process::Stdio, sync::Arc, time::Duration};
 
-use tartfleet_model::{ImageState, NodeStatus, Phase, printable};
+use tartfleet_model::base::printable;
+use tartfleet_model::node::{ImageState, NodeStatus};
+use tartfleet_model::runner::Phase;
 use tokio::{
     process::Command,
     sync::watch,

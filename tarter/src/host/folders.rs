@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use tartfleet_model::HostPath;
+use tartfleet_model::base::HostPath;
 
 /// Where a user's credentials are kept, under their home folder.
 const CREDENTIALS: [&str; 9] = [

@@ -1,7 +1,7 @@
 //! The labels by which pools select a node: those that it finds, and those that it is given.
 
 use semver::Version;
-use tartfleet_model::{NodeLabel, NodeLabels};
+use tartfleet_model::{base::NodeLabel, node::NodeLabels};
 
 /// One `--label`.
 #[derive(Clone, Debug, PartialEq, Eq)]

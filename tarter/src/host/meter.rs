@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap, os::unix::fs::MetadataExt, path::Path, sync::Arc, time::Duration,
 };
 
-use tartfleet_model::{PoolName, RunnerName};
+use tartfleet_model::base::{PoolName, RunnerName};
 use tokio::{sync::watch, time::timeout};
 
 use super::tools::{Tool, Tools};

@@ -4,7 +4,8 @@ use prometheus::{
     CounterVec, Gauge, GaugeVec, HistogramVec, IntCounterVec, IntGaugeVec, exponential_buckets,
     histogram_opts, opts,
 };
-use tartfleet_model::{Assignment, CheckState, NodeStatus, VmReport};
+use tartfleet_model::base::CheckState;
+use tartfleet_model::node::{Assignment, NodeStatus, VmReport};
 use tartfleet_service::{Probes, clock::system_time};
 
 use super::meter::Sample;

@@ -17,7 +17,8 @@ pub mod tools;
 
 use anyhow::Context;
 use sysinfo::System;
-use tartfleet_model::{HOST_RESERVE, HostUsage, Memory, Resources, VMS_PER_NODE, count};
+use tartfleet_model::base::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE, count};
+use tartfleet_model::node::HostUsage;
 
 use crate::Options;
 

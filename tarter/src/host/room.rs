@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use tartfleet_model::{Check, CheckState, VMS_PER_NODE};
+use tartfleet_model::base::{Check, CheckState, VMS_PER_NODE};
 
 use super::GB;
 use crate::Options;
@@ -100,7 +100,7 @@ impl Reserve {
 
 #[cfg(test)]
 mod tests {
-    use tartfleet_model::CheckState::*;
+    use tartfleet_model::base::CheckState::*;
 
     use super::*;
 

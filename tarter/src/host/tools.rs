@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{printable, time::brief};
+use tartfleet_model::base::{brief, printable};
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 use crate::tart::Tart;

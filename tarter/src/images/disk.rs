@@ -12,7 +12,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tartfleet_model::{Assignment, ImageRef, Time, VMS_PER_NODE, WantedImage, count};
+use tartfleet_model::base::{ImageRef, Time, VMS_PER_NODE, count};
+use tartfleet_model::node::{Assignment, WantedImage};
 use tartfleet_service::{clock::steady, files::write_private};
 use tokio::{
     sync::{RwLock, RwLockReadGuard, watch},

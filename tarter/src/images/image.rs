@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{ImageRef, ImageReport, ImageState, WantedImage};
+use tartfleet_model::base::ImageRef;
+use tartfleet_model::node::{ImageReport, ImageState, WantedImage};
 use tokio::time::Instant;
 
 use super::disk::Shortage;

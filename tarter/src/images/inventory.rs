@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{ImageRef, Time};
+use tartfleet_model::base::{ImageRef, Time};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {

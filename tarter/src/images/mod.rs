@@ -27,7 +27,9 @@ pub use orphan::PullRecord;
 use partial::{Partial, Partials};
 use pull::{Progress, Pull};
 pub use tags::keep_looking_up;
-use tartfleet_model::{ImageRef, ImageReport, RegistryLogin, WantedImage, count};
+use tartfleet_model::base::{ImageRef, count};
+use tartfleet_model::fleet::RegistryLogin;
+use tartfleet_model::node::{ImageReport, WantedImage};
 use tokio::{
     sync::watch,
     task::spawn_blocking,

@@ -13,7 +13,7 @@ use std::{
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
-use tartfleet_model::{ClusterId, ImageRef};
+use tartfleet_model::base::{ClusterId, ImageRef};
 
 const DISK: &str = "disk.img";
 /// Holds the digest of the image that the kept disk is a part of.

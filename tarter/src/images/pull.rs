@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{ImageRef, RegistryLogin};
+use tartfleet_model::{base::ImageRef, fleet::RegistryLogin};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,

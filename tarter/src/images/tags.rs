@@ -12,7 +12,9 @@ use reqwest::{
     header::{ACCEPT, WWW_AUTHENTICATE},
 };
 use serde::Deserialize;
-use tartfleet_model::{Assignment, ImageRef, RegistryLogin, TagLookUp, TagReport};
+use tartfleet_model::base::ImageRef;
+use tartfleet_model::fleet::RegistryLogin;
+use tartfleet_model::node::{Assignment, TagLookUp, TagReport};
 use tokio::{sync::watch, task::spawn_blocking, time::timeout};
 
 use super::login_for;

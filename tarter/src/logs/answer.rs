@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use tartfleet_model::{Assignment, LogRequest, NodeStatus, RunnerName};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::node::{Assignment, LogRequest, NodeStatus};
 use tokio::{
     sync::{mpsc, watch::Receiver},
     task::spawn_blocking,

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::printable;
+use tartfleet_model::base::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]

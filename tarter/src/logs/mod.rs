@@ -20,7 +20,7 @@ use anyhow::Context;
 pub use entry::Source;
 use entry::{Entry, Progress};
 use parking_lot::Mutex;
-use tartfleet_model::RunnerName;
+use tartfleet_model::base::RunnerName;
 use tartfleet_service::files::{create_private_dir, write_private};
 use tokio::sync::watch;
 
@@ -147,7 +147,7 @@ fn read(path: &Path) -> String {
 mod tests {
     use std::time::SystemTime;
 
-    use tartfleet_model::ClusterId;
+    use tartfleet_model::base::ClusterId;
 
     use super::*;
 

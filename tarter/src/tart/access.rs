@@ -3,7 +3,8 @@
 use std::{net::Ipv4Addr, path::PathBuf};
 
 use anyhow::{Context, ensure};
-use tartfleet_model::{Folder, HostPath, RunnerSpec, Softnet};
+use tartfleet_model::base::HostPath;
+use tartfleet_model::runner::{Folder, RunnerSpec, Softnet};
 
 use crate::isolation::Isolation;
 

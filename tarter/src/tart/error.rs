@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf, process::ExitStatus, time::Duration};
 
-use tartfleet_model::{printable, time::brief};
+use tartfleet_model::base::{brief, printable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

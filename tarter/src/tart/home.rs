@@ -11,7 +11,7 @@ use std::{
 };
 
 use serde::Deserialize;
-use tartfleet_model::ImageRef;
+use tartfleet_model::base::ImageRef;
 
 use super::{
     listing::{Details, Row, State},

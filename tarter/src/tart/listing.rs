@@ -1,7 +1,7 @@
 //! What `tart list` and `tart get` say. Only the keys that every version has are read.
 
 use serde::Deserialize;
-use tartfleet_model::Memory;
+use tartfleet_model::base::Memory;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]

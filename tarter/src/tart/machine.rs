@@ -8,7 +8,7 @@ use nix::{
     unistd::Pid,
 };
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
-use tartfleet_model::printable;
+use tartfleet_model::base::printable;
 use tokio::process::Command;
 
 /// Dropping it leaves the VM running.

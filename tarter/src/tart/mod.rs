@@ -31,7 +31,9 @@ pub use process::{MAX_LINE_BYTES, Output, Process};
 use registry::Registries;
 pub use registry::{VARIABLES as REGISTRY_VARIABLES, explain_pull};
 use serde::de::DeserializeOwned;
-use tartfleet_model::{ImageRef, RegistryLogin, RunnerName, RunnerSpec};
+use tartfleet_model::base::{ImageRef, RunnerName};
+use tartfleet_model::fleet::RegistryLogin;
+use tartfleet_model::runner::RunnerSpec;
 pub use tartfleet_watch::WORDLESS;
 pub use test_vm::{OurVm, TestVm};
 use tokio::{

@@ -3,7 +3,7 @@
 use std::env;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tartfleet_model::{ImageRef, RegistryLogin};
+use tartfleet_model::{base::ImageRef, fleet::RegistryLogin};
 
 use super::Error;
 use crate::secrets::Secrets;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use semver::Version;
-use tartfleet_model::{Check, CheckState, printable};
+use tartfleet_model::base::{Check, CheckState, printable};
 
 use super::Error;
 
@@ -67,7 +67,7 @@ pub fn evaluate(version: &Result<String, Error>, macos: Option<&Version>) -> Che
 
 #[cfg(test)]
 mod tests {
-    use tartfleet_model::CheckState::*;
+    use tartfleet_model::base::CheckState::*;
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tartfleet_model::{ClusterId, RunnerName};
+use tartfleet_model::base::{ClusterId, RunnerName};
 
 use super::{Error, Tart};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use tartfleet_model::{Check, CheckState};
+use tartfleet_model::base::{Check, CheckState};
 use tokio::time::{sleep, timeout};
 
 use super::report::{Finding, State};

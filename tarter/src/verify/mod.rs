@@ -19,7 +19,7 @@ use std::{fs::File, path::Path, time::Duration};
 use anyhow::{Context, anyhow, ensure};
 use report::{Finding, Recorder};
 pub use report::{Report, State, Step};
-use tartfleet_model::{ClusterId, ImageRef};
+use tartfleet_model::base::{ClusterId, ImageRef};
 use tartfleet_service::files::create_private_dir;
 use tokio_util::sync::CancellationToken;
 

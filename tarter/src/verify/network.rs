@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use anyhow::{Context, bail, ensure};
-use tartfleet_model::{GuestSettings, Softnet};
+use tartfleet_model::runner::{GuestSettings, Softnet};
 use tokio::net::TcpListener;
 
 use super::guest::Guest;

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use serde::Serialize;
-use tartfleet_model::printable;
+use tartfleet_model::base::printable;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{health::HostChecks, secrets::Secrets};

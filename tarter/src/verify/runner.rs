@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
 use anyhow::{Context, bail, ensure};
-use tartfleet_model::{GuestSettings, HandOver, JitConfig, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::runner::{GuestSettings, HandOver, JitConfig};
 use tartfleet_service::now;
 use tartfleet_watch::{Processes, Sign};
 use tokio::time::{Instant, sleep, timeout};

@@ -10,7 +10,8 @@ use std::{
 use anyhow::{Context, ensure};
 use backon::Retryable;
 use parking_lot::Mutex;
-use tartfleet_model::{HandOver, ImageRef, RunnerName, RunnerSpec, VMS_PER_NODE, time::brief};
+use tartfleet_model::base::{ImageRef, RunnerName, VMS_PER_NODE, brief};
+use tartfleet_model::runner::{HandOver, RunnerSpec};
 use tokio::time::{Instant, timeout};
 use tonic::Code;
 

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Outcome, Phase, Reason};
+use tartfleet_model::runner::{Outcome, Phase, Reason};
 use tokio::time::timeout;
 
 use super::Vm;

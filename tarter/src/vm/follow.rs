@@ -3,10 +3,9 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
-use tartfleet_model::{
-    Outcome, Reason, RunnerName,
-    orders::{Action, Observed, decide},
-};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::node::orders::{Action, Observed, decide};
+use tartfleet_model::runner::{Outcome, Reason};
 use tartfleet_service::clock::steady;
 use tartfleet_watch::{Limits, MISSED_PULSES, Progress, Sign, Verdict, Watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};

@@ -1,6 +1,6 @@
 //! Names a full disk in a runner's outcome. The job itself sees only I/O errors that point nowhere.
 
-use tartfleet_model::Outcome;
+use tartfleet_model::runner::Outcome;
 
 use super::Vm;
 

@@ -25,7 +25,9 @@ mod warm;
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use tartfleet_model::{HoldOrder, Outcome, Phase, Reason, RunnerName, VmReport, orders::Desired};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::node::{VmReport, orders::Desired};
+use tartfleet_model::runner::{HoldOrder, Outcome, Phase, Reason};
 use tokio::{
     sync::{mpsc, watch::Receiver},
     time::Instant,

@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
-use tartfleet_model::{
-    HandOver, Outcome, Reason, RunnerName,
-    orders::{Action, Observed, decide},
-};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::node::orders::{Action, Observed, decide};
+use tartfleet_model::runner::{HandOver, Outcome, Reason};
 use tartfleet_service::clock::steady;
 use tokio::time::{Instant, timeout};
 
@@ -46,7 +45,7 @@ impl Vm {
         let isolation = self.step(&attempt, Step::Isolate, attempt.isolation(neighbours)).await?;
         let access = async { Access::grant(spec, &shared.options.share_folders, isolation) };
         let access = self.step(&attempt, Step::Folders, access).await?;
-        let vms = tartfleet_model::count(neighbours).saturating_add(1);
+        let vms = tartfleet_model::base::count(neighbours).saturating_add(1);
         let room = shared.disk.make_room(tart, shared.disk.reserved().for_vms(vms));
         self.step(&attempt, Step::Room, room).await?;
         let reservation = shared.disk.reserve(&spec.image).await;

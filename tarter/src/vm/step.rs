@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use tartfleet_model::{FailureCause, Outcome, Reason};
+use tartfleet_model::runner::{FailureCause, Outcome, Reason};
 
 use crate::guest::LAST_SAID;
 

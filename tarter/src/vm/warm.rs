@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    Outcome, Reason,
-    orders::{Action, Desired, Observed, decide},
-};
+use tartfleet_model::node::orders::{Action, Desired, Observed, decide};
+use tartfleet_model::runner::{Outcome, Reason};
 use tokio::{
     sync::watch::Receiver,
     time::{Instant, sleep, sleep_until},

@@ -7,7 +7,9 @@ use futures::{
     stream::{self, BoxStream},
 };
 use parking_lot::Mutex;
-use tartfleet_model::{Assignment, Checksum, NodeStatus, Role, RunnerName};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{Checksum, RunnerName};
+use tartfleet_model::node::{Assignment, NodeStatus};
 use tartfleet_proto::{Authority, pb, wire::Wire};
 use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
 use tokio_stream::wrappers::TcpListenerStream;

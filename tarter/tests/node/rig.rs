@@ -18,7 +18,7 @@ use nix::{
     unistd::{Pid, mkfifo},
 };
 use semver::Version;
-pub use tartfleet_model::*;
+pub use tartfleet_model::{access::*, base::*, github::*, node::*, runner::*};
 pub use tartfleet_sim::mac::{Fault, FaultKind};
 use tartfleet_sim::{Behaviour, Launcher, Mac, mac::Record};
 use tempfile::TempDir;

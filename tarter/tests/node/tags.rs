@@ -5,7 +5,7 @@ use std::{
     net::TcpListener,
 };
 
-use tartfleet_model::{TagLookUp, Time};
+use tartfleet_model::{base::Time, node::TagLookUp};
 
 use crate::rig::*;
 

@@ -1,7 +1,7 @@
 //! What GitHub's runner has written to its log, and the outcome that follows from that.
 
 use semver::Version;
-use tartfleet_model::{FailureCause, Outcome, Reason};
+use tartfleet_model::runner::{FailureCause, Outcome, Reason};
 
 use crate::Sign;
 

@@ -15,7 +15,9 @@ use std::time::Duration;
 pub use github::OUTDATED;
 use github::RunnerLog;
 pub use sign::{Presence, Processes, Sign};
-use tartfleet_model::{Outcome, Reason, Time, VmReport, time::brief};
+use tartfleet_model::base::{Time, brief};
+use tartfleet_model::node::VmReport;
+use tartfleet_model::runner::{Outcome, Reason};
 
 /// A guest sends a pulse at least every 3 s. After this long without one, it is not heard.
 pub const MISSED_PULSES: Duration = Duration::from_secs(20);

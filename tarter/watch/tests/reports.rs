@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{ClusterId, Memory, Reason, RunnerName, RunnerSpec, Time, VmReport};
+use tartfleet_model::base::{ClusterId, Memory, RunnerName, Time};
+use tartfleet_model::node::VmReport;
+use tartfleet_model::runner::{Reason, RunnerSpec};
 use tartfleet_watch::{Sign::*, *};
 
 const LIMITS: Limits =

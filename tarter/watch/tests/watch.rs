@@ -5,7 +5,8 @@
 use std::{ops::Range, time::Duration};
 
 use Happening::*;
-use tartfleet_model::{FailureCause, Outcome, Reason::*, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::runner::{FailureCause, Outcome, Reason::*};
 use tartfleet_watch::{Presence::*, Sign::*, *};
 
 #[derive(Clone)]
@@ -103,7 +104,7 @@ fn an_idle_runner_is_left_to_the_controller() {
 
 #[test]
 fn a_vm_is_stopped_at_its_moment_and_for_its_reason() {
-    use tartfleet_model::Reason::JobEnded as Ended;
+    use tartfleet_model::runner::Reason::JobEnded as Ended;
     let gone = || shows(100..END, NONE);
     let exit = |status| say(100, Exited(status));
     let fatal = |line: &str| say(5, Fatal(line.into()));
@@ -198,7 +199,7 @@ fn a_vm_that_goes_off_is_lost_unless_it_lingered_unwatched() {
     let shut_down = "guest has stopped the virtual machine";
     let crash = format!("{shut_down} due to error: internal error");
     for (job_started, last_words, away, reason) in [
-        (Some(at(3)), Some(shut_down), true, tartfleet_model::Reason::JobEnded),
+        (Some(at(3)), Some(shut_down), true, tartfleet_model::runner::Reason::JobEnded),
         (None, Some(shut_down), true, ExitedIdle),
         (Some(at(3)), Some(shut_down), false, VmLost),
         (Some(at(3)), Some(&crash), true, VmLost),

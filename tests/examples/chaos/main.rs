@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 use clap::Parser;
 use fastrand::Rng;
 use sickness::Sickness;
-use tartfleet_model::EventKind;
+use tartfleet_model::view::EventKind;
 use tartfleet_sim::{
     github::{JobState, Settings},
     mac::Event,

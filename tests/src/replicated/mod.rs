@@ -4,7 +4,7 @@ mod verdict;
 
 use std::{fs, path::PathBuf};
 
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{Client, Credentials};
 use tartfleet_service::files::write_private;
 use tartfleet_sim::{

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use prost::Message;
 use prost_types::FileDescriptorSet;
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{Authority, Credentials, pb};
 use tartfleet_sim::JobSpec;
 use tartfleet_tests::{Deployment, eventually, in_time};

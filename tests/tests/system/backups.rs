@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tartfleet_model::{Admission, Role};
+use tartfleet_model::{access::Role, node::Admission};
 use tartfleet_sim::Behaviour;
 use tartfleet_store::backup::{pack, unpack};
 use tartfleet_tests::{Deployment, Source, eventually, on_every_source};

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::Credentials;
 use tartfleet_sim::{
     Behaviour,

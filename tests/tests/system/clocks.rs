@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use nix::sys::signal::Signal;
-use tartfleet_model::CheckState;
+use tartfleet_model::base::CheckState;
 use tartfleet_service::{Daemon, files::write_private};
 use tartfleet_sim::{JobSpec, Mac};
 use tartfleet_tests::eventually;

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use nix::sys::signal::Signal::SIGKILL;
 use semver::Version;
-use tartfleet_model::{Reason, Runner};
+use tartfleet_model::runner::{Reason, Runner};
 use tartfleet_sim::{
     Behaviour, JobSpec,
     github::{Effect, Endpoint, JobState, RestFault},

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use reqwest::Response;
 use serde_json::json;
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_service::Daemon;
 use tartfleet_sim::JobSpec;
 use tartfleet_tests::{Deployment, eventually, http_client, program, run};

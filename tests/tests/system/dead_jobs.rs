@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::Reason;
+use tartfleet_model::runner::Reason;
 use tartfleet_sim::{
     Behaviour, JobSpec,
     github::{FalseEnd, JobState, Settings},

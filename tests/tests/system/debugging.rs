@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 use pty_process::{Pty, Size};
-use tartfleet_model::{Hold, Role};
+use tartfleet_model::{access::Role, runner::Hold};
 use tartfleet_proto::pb::ShellOpening;
 use tartfleet_sim::{
     JobSpec,

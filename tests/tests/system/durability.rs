@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, sync::Mutex, time::Duration};
 
 use nix::sys::signal::Signal;
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_sim::{GitHub, github::Settings};
 use tartfleet_store::{FileStore, Store, rewrite};
 use tartfleet_tests::{eventually, program, run};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use semver::Version;
-use tartfleet_model::Reason;
+use tartfleet_model::runner::Reason;
 use tartfleet_sim::{
     JobSpec,
     github::{Effect, Endpoint, JobState, RestFault, Scope, Settings},

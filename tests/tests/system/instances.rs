@@ -10,7 +10,9 @@ use aws_sigv4::{
     sign::v4,
 };
 use nix::sys::signal::Signal;
-use tartfleet_model::{Allocation, GroupId, HostName, Instance, Intent, Observation, Role};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{GroupId, HostName};
+use tartfleet_model::host::{Allocation, Instance, Intent, Observation};
 use tartfleet_proto::{
     Authority, Credentials, Fingerprint, IdentityCall, InstanceJoin, Mirror, pb::AwsSignature,
 };

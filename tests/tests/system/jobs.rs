@@ -100,7 +100,7 @@ async fn an_unapproved_job_runs_once_it_is_approved() {
     let job = fleet.github.queue(JobSpec::new(["macos"]).needing_approval());
     eventually("it is unapproved, and has no runner", async || {
         let jobs = fleet.admin.jobs(true).await.unwrap();
-        jobs.iter().any(|job| job.state == tartfleet_model::JobState::Unapproved)
+        jobs.iter().any(|job| job.state == tartfleet_model::job::JobState::Unapproved)
             && fleet.get("runners").await.is_empty()
     })
     .await;

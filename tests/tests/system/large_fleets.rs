@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tartfleet_core::Record;
-use tartfleet_model::Fleet;
+use tartfleet_model::fleet::Fleet;
 use tartfleet_store::{
     Store, Transaction,
     backup::{pack, unpack},

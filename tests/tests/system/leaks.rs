@@ -1,7 +1,7 @@
 //! Warm VMs whose orders have stopped for good.
 
 use nix::sys::signal::Signal;
-use tartfleet_model::Phase;
+use tartfleet_model::runner::Phase;
 use tartfleet_proto::Client;
 use tartfleet_tests::{Deployment, eventually};
 

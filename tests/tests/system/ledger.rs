@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 use tartfleet_service::now;
 use tartfleet_sim::{
     GitHub, JobSpec,

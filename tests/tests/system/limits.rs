@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::future::join_all;
-use tartfleet_model::{NodeStatus, Role};
+use tartfleet_model::{access::Role, node::NodeStatus};
 use tartfleet_proto::{Credentials, backoff, pb};
 use tartfleet_sim::JobSpec;
 use tartfleet_tests::{Deployment, eventually, in_time, sign};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{Client, Credentials, Error, JoinArgs};
 use tartfleet_tests::Deployment;
 use tonic::{

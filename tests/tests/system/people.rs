@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use nix::sys::signal::Signal;
-use tartfleet_model::{Admission, Role};
+use tartfleet_model::{access::Role, node::Admission};
 use tartfleet_proto::{Authority, Client, Mirror};
 use tartfleet_service::now;
 use tartfleet_sim::{JobSpec, mac::FaultKind};

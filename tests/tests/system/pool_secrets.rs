@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_service::files::write_private;
 use tartfleet_sim::JobSpec;
 use tartfleet_tests::{Deployment, metrics_of};

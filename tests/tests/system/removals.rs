@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use tartfleet_model::EventKind;
+use tartfleet_model::view::EventKind;
 use tartfleet_sim::github::{Endpoint, GroupId, Scope, Settings};
 use tartfleet_tests::{Deployment, Source, eventually, program, run};
 

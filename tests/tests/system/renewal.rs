@@ -7,7 +7,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 use rcgen::{CertificateParams, DistinguishedName, DnType, Issuer, KeyPair};
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{Authority, Credentials};
 use tartfleet_service::now;
 use tartfleet_sim::{JobSpec, github::Settings};

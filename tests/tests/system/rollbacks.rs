@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use nix::sys::signal::Signal;
-use tartfleet_model::{Order, Phase};
+use tartfleet_model::runner::{Order, Phase};
 use tartfleet_proto::Client;
 use tartfleet_tests::{Deployment, Source, eventually, run};
 use tokio::process::Command;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use tartfleet_model::{HostState, Stage};
+use tartfleet_model::{host::HostState, rollout::Stage};
 use tartfleet_service::Daemon;
 use tartfleet_sim::{
     Behaviour, JobSpec,

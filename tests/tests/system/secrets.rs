@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_sim::{
     Behaviour, GitHub, JobSpec, Launcher, Mac,
     aws::{self, Aws, GroupSpec},

@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use tartfleet_model::Reason;
+use tartfleet_model::runner::Reason;
 use tartfleet_sim::{
     Behaviour, JobSpec,
     github::{Conclusion, JobState},

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 use tartfleet_controller::{EtcdOptions, EtcdStore};
 use tartfleet_core::{Cluster, Record, Settings};
-use tartfleet_model::ClusterId;
+use tartfleet_model::base::ClusterId;
 use tartfleet_store::{
     Error, FileStore, MAX_BYTES, MAX_WRITES, Store, Term, Transaction, backup, rewrite,
     writes::{Write, batches},

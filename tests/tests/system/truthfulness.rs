@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use tartfleet_model::{Health, Time};
+use tartfleet_model::{base::Time, node::Health};
 use tartfleet_sim::{
     Behaviour, JobSpec,
     github::{JobState, Settings},
@@ -122,7 +122,7 @@ async fn a_waiting_job_keeps_its_id_and_is_not_called_completed_when_its_pool_go
     fleet.github_sees(|it| it.scale_sets.is_empty()).await;
     eventually("it no longer waits for the pool", async || {
         let it = fleet.admin.explain(id.as_str()).await.unwrap();
-        assert_ne!(it.job.state, tartfleet_model::JobState::Completed, "{it:?}");
+        assert_ne!(it.job.state, tartfleet_model::job::JobState::Completed, "{it:?}");
         fleet.etcd.dump().await.iter().all(|(key, _)| !key.contains("scale-sets"))
     })
     .await;

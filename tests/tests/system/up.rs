@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, time::Duration};
 
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::{Client, Credentials, JoinArgs};
 use tartfleet_service::Daemon;
 use tartfleet_sim::{

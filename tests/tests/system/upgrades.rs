@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use prost::Message;
 use serde_json::{Value, json};
-use tartfleet_model::{fleet::NodeGroup, *};
+use tartfleet_model::{access::*, base::*, fleet::*, host::*, node::*, runner::*};
 use tartfleet_proto::{
     Mirrored,
     pb::{self, nodes_client::NodesClient},

@@ -4,7 +4,8 @@ use std::{net::SocketAddr, path::Path, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use tartfleet_github::{AccountKind, Client, Clients, Error, RegisteredApp, Timeouts};
-use tartfleet_model::{GitHub, GitHubUrl, Scope, fleet::App, printable};
+use tartfleet_model::base::printable;
+use tartfleet_model::github::{App, GitHub, GitHubUrl, Scope};
 use tartfleet_service::{Secrets, listen, serve_http, shutdown_signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tartfleet_github::AccountKind;
-use tartfleet_model::{GitHubUrl, Scope};
+use tartfleet_model::github::{GitHubUrl, Scope};
 
 /// GitHub allows a name 34 characters, and the rest of ours takes 15.
 const OWNER_CHARS: usize = 19;

@@ -13,7 +13,8 @@ mod template;
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use tartfleet_model::{GitHub, GitHubUrl, Memory, SecretFile};
+use tartfleet_model::base::{Memory, SecretFile};
+use tartfleet_model::github::{GitHub, GitHubUrl};
 
 use crate::{output::say, up};
 

@@ -2,7 +2,7 @@
 
 use maud::{DOCTYPE, Markup, html};
 use tartfleet_github::{AccountKind, RegisteredApp};
-use tartfleet_model::GitHubUrl;
+use tartfleet_model::github::GitHubUrl;
 
 use super::manifest::{form_url, permissions, wrong_owner};
 

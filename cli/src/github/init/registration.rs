@@ -14,7 +14,8 @@ use axum::{
 use maud::Markup;
 use serde::Deserialize;
 use tartfleet_github::{AccountKind, Client, CreatedApp, RegisteredApp};
-use tartfleet_model::{GitHub, fleet::App, printable};
+use tartfleet_model::base::printable;
+use tartfleet_model::github::{App, GitHub};
 use tokio::sync::{Mutex, Notify};
 
 use super::{

@@ -1,6 +1,7 @@
 //! The text of a first `fleet.yaml`.
 
-use tartfleet_model::{GitHub, HOST_RESERVE, Memory, Scope, VMS_PER_NODE};
+use tartfleet_model::base::{HOST_RESERVE, Memory, VMS_PER_NODE};
+use tartfleet_model::github::{GitHub, Scope};
 
 /// Leaves some room above the highest peak that was measured in Xcode builds, which is 10.2 GiB.
 const XCODE_GIB: u32 = 12;

@@ -1,6 +1,7 @@
 //! Joining the cluster, being let in on each call, and being locked out.
 
-use tartfleet_model::{Credential, InstanceId, NodeName, Role, Time, short_id};
+use tartfleet_model::access::{Credential, Role, short_id};
+use tartfleet_model::base::{InstanceId, NodeName, Time};
 
 use crate::{
     cluster::Cluster,

@@ -1,6 +1,6 @@
 //! Replacing the fleet: who may, and what that changes.
 
-use tartfleet_model::{Credential, Fleet, Time};
+use tartfleet_model::{access::Credential, base::Time, fleet::Fleet};
 
 use crate::{cluster::Cluster, storage::Record};
 

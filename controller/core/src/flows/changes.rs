@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use tartfleet_model::{AssignedRunner, Assignment, Node, NodeName, Order, PoolPolicy, Time};
+use tartfleet_model::base::{NodeName, Time};
+use tartfleet_model::node::{AssignedRunner, Assignment, Node};
+use tartfleet_model::placement::PoolPolicy;
+use tartfleet_model::runner::Order;
 
 use crate::{
     cluster::Cluster,

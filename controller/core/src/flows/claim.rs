@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{
-    EnvName, FailureCause, NodeName, Order, Outcome, PoolSecrets, Reason, RegistrationId, Runner,
-    RunnerName, Template, Time,
+use tartfleet_model::base::{EnvName, NodeName, RunnerName, Time};
+use tartfleet_model::rollout::Template;
+use tartfleet_model::runner::{
+    FailureCause, Order, Outcome, PoolSecrets, Reason, RegistrationId, Runner,
 };
 
 use crate::{

@@ -6,7 +6,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Health, Order, Reason, Runner, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::node::Health;
+use tartfleet_model::runner::{Order, Reason, Runner};
 
 use crate::{
     cluster::Cluster,

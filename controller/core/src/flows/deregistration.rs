@@ -2,7 +2,9 @@
 
 use std::{cell::LazyCell, time::Duration};
 
-use tartfleet_model::{Reason, RunnerName, SourceRules, Time};
+use tartfleet_model::base::{RunnerName, Time};
+use tartfleet_model::runner::Reason;
+use tartfleet_model::source::SourceRules;
 
 use crate::{
     cluster::Cluster,

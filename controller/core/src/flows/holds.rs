@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    EventKind, Hold, HoldId, Node, NodeName, PoolName, Repository, Runner, RunnerName, Time,
-    VmReport, time::brief,
-};
+use tartfleet_model::base::{HoldId, NodeName, PoolName, Repository, RunnerName, Time, brief};
+use tartfleet_model::node::{Node, VmReport};
+use tartfleet_model::runner::{Hold, Runner};
+use tartfleet_model::view::EventKind;
 
 use crate::{
     cluster::{Cluster, seen},

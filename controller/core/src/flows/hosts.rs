@@ -1,6 +1,8 @@
 //! Carrying out the scaler's intents, and keeping each host's node in line with its host.
 
-use tartfleet_model::{GroupName, Host, Intent, RolloutAction, ScalingPlan, Time, count};
+use tartfleet_model::base::{GroupName, Time, count};
+use tartfleet_model::host::{Host, Intent, ScalingPlan};
+use tartfleet_model::rollout::RolloutAction;
 
 use crate::{
     cluster::{Cluster, seen},

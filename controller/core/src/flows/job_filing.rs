@@ -1,6 +1,7 @@
 //! Where a job's record is kept: with the live jobs, or in the history.
 
-use tartfleet_model::{JobId, JobState, Time};
+use tartfleet_model::base::{JobId, Time};
+use tartfleet_model::job::JobState;
 
 use crate::{
     cluster::Cluster,

@@ -1,6 +1,7 @@
 //! A runner takes a job. Either its guest or its job source may be the first to say so.
 
-use tartfleet_model::{ImageRef, Order, RunnerName, Time};
+use tartfleet_model::base::{ImageRef, RunnerName, Time};
+use tartfleet_model::runner::Order;
 
 use crate::cluster::Cluster;
 

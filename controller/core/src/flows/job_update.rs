@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Job, JobEvent, JobId, JobState, Runner, RunnerName, Time};
+use tartfleet_model::base::{JobId, RunnerName, Time};
+use tartfleet_model::job::{Job, JobEvent, JobState};
+use tartfleet_model::runner::Runner;
 
 use crate::{
     cluster::Cluster,

@@ -1,6 +1,6 @@
 //! Entering jobs in the ledger, other than at their runners' ends.
 
-use tartfleet_model::{LedgerJob, Time};
+use tartfleet_model::{base::Time, job::LedgerJob};
 
 use crate::{
     cluster::{Cluster, seen},

@@ -1,6 +1,6 @@
 //! Starting a leader's term from the stored records.
 
-use tartfleet_model::{ClusterId, Time, clock::ClockStatus};
+use tartfleet_model::base::{ClusterId, Time, clock::ClockStatus};
 
 use crate::{
     cluster::Cluster,

@@ -1,6 +1,8 @@
 //! Cordoning, draining and removing a node.
 
-use tartfleet_model::{Admission, NodeName, Outcome, Reason, Runner, Time};
+use tartfleet_model::base::{NodeName, Time};
+use tartfleet_model::node::Admission;
+use tartfleet_model::runner::{Outcome, Reason, Runner};
 
 use crate::{cluster::Cluster, state::access::Holders};
 

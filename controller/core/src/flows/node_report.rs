@@ -1,9 +1,9 @@
 //! A node's stream, and its reports. Reports repeat and skip steps, so they only move a runner forward.
 
-use tartfleet_model::{
-    EventKind, NodeName, NodeStatus, Order, Outcome, Phase, Reason, Runner, Time, VMS_PER_NODE,
-    VmReport, printable,
-};
+use tartfleet_model::base::{NodeName, Time, VMS_PER_NODE, printable};
+use tartfleet_model::node::{NodeStatus, VmReport};
+use tartfleet_model::runner::{Order, Outcome, Phase, Reason, Runner};
+use tartfleet_model::view::EventKind;
 
 use crate::{cluster::Cluster, state::nodes::StreamId};
 

@@ -1,8 +1,8 @@
 //! The scheduler's proposals. Each is checked again, as the scheduler's view may be old.
 
-use tartfleet_model::{
-    NodeName, Order, Phase, PoolName, Proposal, Reason, Runner, RunnerName, Time,
-};
+use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
+use tartfleet_model::placement::Proposal;
+use tartfleet_model::runner::{Order, Phase, Reason, Runner};
 
 use crate::cluster::Cluster;
 

@@ -1,6 +1,10 @@
 //! Throttling and quarantining a node whose starts or whose jobs keep failing.
 
-use tartfleet_model::{EventKind, Health, Job, NodeName, PoolName, Reason, Runner, Time, count};
+use tartfleet_model::base::{NodeName, PoolName, Time, count};
+use tartfleet_model::job::Job;
+use tartfleet_model::node::Health;
+use tartfleet_model::runner::{Reason, Runner};
+use tartfleet_model::view::EventKind;
 
 use crate::{
     cluster::Cluster,

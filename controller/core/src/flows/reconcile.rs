@@ -1,6 +1,6 @@
 //! The reconcile pass, which does everything that is due because time has passed.
 
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 
 use super::sources::Effect;
 use crate::cluster::{Cluster, seen};

@@ -3,7 +3,9 @@
 //! A smoke test's VM is placed like any runner, so it finds room in a fleet that is full of warm VMs.
 //! No job source ever hears of it.
 
-use tartfleet_model::{PoolName, Reason, RevisionNumber, RolloutAction, Runner, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::rollout::{RevisionNumber, RolloutAction};
+use tartfleet_model::runner::{Reason, Runner};
 
 use crate::{
     cluster::{Cluster, seen},

@@ -7,7 +7,8 @@
 //! 3. `stop` skips both steps. It is for a runner that can have no job, or whose job is to be stopped.
 //! 4. `end` is called when the node reports that the VM has gone, or when we give up on the node.
 
-use tartfleet_model::{FailureCause, Order, Outcome, Phase, Reason, Runner, RunnerName, Time};
+use tartfleet_model::base::{RunnerName, Time};
+use tartfleet_model::runner::{FailureCause, Order, Outcome, Phase, Reason, Runner};
 
 use crate::{
     cluster::{Cluster, seen},

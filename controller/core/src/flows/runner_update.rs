@@ -1,6 +1,7 @@
 //! The one way that a live runner is written, so that its node and the meter hear of every change.
 
-use tartfleet_model::{NodeName, PoolName, Runner, RunnerName, RunnerSpec, Time};
+use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
+use tartfleet_model::runner::{Runner, RunnerSpec};
 
 use crate::cluster::Cluster;
 

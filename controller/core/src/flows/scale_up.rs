@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{Admission, Health, Order, Phase, PoolName, Reason, Runner, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::node::{Admission, Health};
+use tartfleet_model::runner::{Order, Phase, Reason, Runner};
 
 use crate::{
     cluster::Cluster,

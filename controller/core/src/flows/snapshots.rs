@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tartfleet_model::{Health, Order, Phase, PoolName, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::node::Health;
+use tartfleet_model::runner::{Order, Phase};
 
 use crate::{
     cluster::Cluster,

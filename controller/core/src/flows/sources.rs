@@ -1,6 +1,6 @@
 //! Where loading, applying and reconciling hand over to each job source's own flows.
 
-use tartfleet_model::{Fleet, Time};
+use tartfleet_model::{base::Time, fleet::Fleet};
 
 use super::github::GitHubEffect;
 use crate::{cluster::Cluster, state::registrations::Registration};

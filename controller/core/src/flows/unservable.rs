@@ -10,7 +10,11 @@
 
 use std::{cell::LazyCell, collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{EventKind, Job, JobState, Node, Phase, PoolName, Refusal, RunnerSpec, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::node::{Node, Refusal};
+use tartfleet_model::runner::{Phase, RunnerSpec};
+use tartfleet_model::view::EventKind;
 
 use crate::{
     cluster::{Cluster, seen},

@@ -5,9 +5,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use tartfleet_model::{
-    Health, Order, Phase, Pool, Reason, Runner, RunnerName, Time, count, fleet::FleetSize,
-};
+use tartfleet_model::base::{RunnerName, Time, count};
+use tartfleet_model::fleet::{FleetSize, Pool};
+use tartfleet_model::node::Health;
+use tartfleet_model::runner::{Order, Phase, Reason, Runner};
 
 use crate::{
     cluster::Cluster,

@@ -6,10 +6,11 @@
 
 use std::{mem, time::Duration};
 
-use tartfleet_model::{
-    Runner, Time, Timeline,
+use tartfleet_model::base::{
+    Time,
     clock::{ClockStatus, TOLERANCE},
 };
+use tartfleet_model::runner::{Runner, Timeline};
 
 /// The cluster is reconciled every few seconds. A longer gap means that this process was stalled.
 const STALL: Duration = Duration::from_secs(10);

@@ -1,6 +1,7 @@
 //! The latest events, for people to look back on.
 
-use tartfleet_model::{Event, EventKind, Time, printable};
+use tartfleet_model::base::{Time, printable};
+use tartfleet_model::view::{Event, EventKind};
 
 use crate::table::{Changed, Table};
 

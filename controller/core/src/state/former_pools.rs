@@ -2,7 +2,8 @@
 //! only an admin may give those labels to a pool that grants something else.
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Fleet, Time, fleet::Grant};
+use tartfleet_model::base::Time;
+use tartfleet_model::fleet::{Fleet, Grant};
 
 use crate::table::{Changed, Table};
 

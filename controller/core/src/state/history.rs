@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Job, JobId, PoolName, Runner, RunnerName, Time};
+use tartfleet_model::base::{JobId, PoolName, RunnerName, Time};
+use tartfleet_model::job::Job;
+use tartfleet_model::runner::Runner;
 
 use super::clock::mend_runner;
 use crate::{

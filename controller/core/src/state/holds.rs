@@ -6,10 +6,10 @@
 
 use std::{collections::BTreeMap, mem, ops::Deref, time::Duration};
 
-use tartfleet_model::{
-    Fleet, HeldVm, Hold, HoldId, HoldOrder, NodeName, Order, PoolName, Repository, Runner,
-    RunnerName, SourceRules, Time, time::brief,
-};
+use tartfleet_model::base::{HoldId, NodeName, PoolName, Repository, RunnerName, Time, brief};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::runner::{HeldVm, Hold, HoldOrder, Order, Runner};
+use tartfleet_model::source::SourceRules;
 
 use super::{clock::at_most_ahead, seen::Seen};
 use crate::table::{Changed, Table};

@@ -5,7 +5,8 @@ use std::{
     ops::Deref,
 };
 
-use tartfleet_model::{NodeName, Order, PoolName, Runner, RunnerName, Time};
+use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
+use tartfleet_model::runner::{Order, Runner};
 
 use super::clock::mend_runner;
 use crate::{

@@ -1,6 +1,9 @@
 //! A read-only view of the tables that many owners read.
 
-use tartfleet_model::{Fleet, Job, JobId, Runner, RunnerName};
+use tartfleet_model::base::{JobId, RunnerName};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::job::Job;
+use tartfleet_model::runner::Runner;
 
 use super::{
     clock::Clock, history::History, jobs::Jobs, nodes::Nodes, registrations::Registrations,

@@ -10,7 +10,8 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{ImageRef, NodeName, PoolName, Runner, Time, count};
+use tartfleet_model::base::{ImageRef, NodeName, PoolName, Time, count};
+use tartfleet_model::runner::Runner;
 
 use crate::backoff::doubling;
 

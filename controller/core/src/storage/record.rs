@@ -3,11 +3,16 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use tartfleet_model::{
-    AuditEntry, Credential, Event, Fleet, Group, GroupId, Hold, HoldId, Host, HostName, JobId,
-    NodeName, PoolName, Rollout, Runner, RunnerName, ScaleSetName, TemplateId, Time,
-    packing::unpack,
+use tartfleet_model::access::{AuditEntry, Credential};
+use tartfleet_model::base::{
+    GroupId, HoldId, HostName, JobId, NodeName, PoolName, RunnerName, Time,
 };
+use tartfleet_model::fleet::{Fleet, packing::unpack};
+use tartfleet_model::github::ScaleSetName;
+use tartfleet_model::host::{Group, Host};
+use tartfleet_model::rollout::{Rollout, TemplateId};
+use tartfleet_model::runner::{Hold, Runner};
+use tartfleet_model::view::Event;
 
 use crate::{
     encoding::{Envelope, FORMAT, encode},

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tartfleet_model::{Admission, Fleet, Timeline};
+use tartfleet_model::{fleet::Fleet, node::Admission, runner::Timeline};
 
 use super::record::{Change, Key, LoadError, Record, page_changes};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::Fleet;
+use tartfleet_model::fleet::Fleet;
 
 use super::record::{Change, Key, Record};
 use crate::state::sources::github::removals;

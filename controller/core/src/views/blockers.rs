@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use tartfleet_model::{
-    FailureCause, HoldId, ImageRef, NodeName, Outcome, Problem, Refusal, Refusals,
-};
+use tartfleet_model::base::{HoldId, ImageRef, NodeName};
+use tartfleet_model::node::{Refusal, Refusals};
+use tartfleet_model::runner::{FailureCause, Outcome};
+use tartfleet_model::view::Problem;
 
 pub const DOCTOR: &str = "run `tartfleet doctor`";
 

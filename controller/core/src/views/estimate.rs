@@ -2,7 +2,9 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
-use tartfleet_model::{PoolName, Refusal, Resources, Runner, Time, Timeline};
+use tartfleet_model::base::{PoolName, Resources, Time};
+use tartfleet_model::node::Refusal;
+use tartfleet_model::runner::{Runner, Timeline};
 
 use crate::{cluster::Cluster, demand::is_supply};
 

@@ -1,8 +1,8 @@
 //! Node groups and hosts, as people and the scaler are shown them.
 
-use tartfleet_model::{
-    AmiRolloutView, Group, Host, HostInventory, HostView, ScalingPlan, Time, count,
-};
+use tartfleet_model::base::{Time, count};
+use tartfleet_model::host::{Group, Host, HostInventory, ScalingPlan};
+use tartfleet_model::view::{AmiRolloutView, HostView};
 
 use crate::{cluster::Cluster, state::hosts::waits_for};
 

@@ -2,10 +2,13 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use tartfleet_model::{
-    Health, Job, JobState, Node, NodeCounts, NodeName, NodeStatus, NodeView, Phase, PoolName,
-    PoolView, Runner, RunnerView, ScheduleEntry, ScheduleView, Time, count,
-    fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule},
+use tartfleet_model::base::{NodeName, PoolName, Time, count};
+use tartfleet_model::fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::node::{Health, Node, NodeStatus};
+use tartfleet_model::runner::{Phase, Runner};
+use tartfleet_model::view::{
+    NodeCounts, NodeView, PoolView, RunnerView, ScheduleEntry, ScheduleView,
 };
 
 use super::blockers::summary;

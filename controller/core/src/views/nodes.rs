@@ -2,10 +2,9 @@
 
 use std::{borrow::Cow, collections::HashMap, time::Duration};
 
-use tartfleet_model::{
-    Admission, Check, CheckState, Health, ImageState, Node, NodeName, Problem, Time, count,
-    time::brief,
-};
+use tartfleet_model::base::{Check, CheckState, NodeName, Time, brief, count};
+use tartfleet_model::node::{Admission, Health, ImageState, Node};
+use tartfleet_model::view::Problem;
 
 use super::blockers::{fetch_cure, plural, problem};
 use crate::cluster::Cluster;

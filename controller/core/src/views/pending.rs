@@ -2,9 +2,9 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use tartfleet_model::{
-    FailureCause, ImageState, Node, Phase, PoolName, Refusal, Runner, RunnerSpec, Time,
-};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::node::{ImageState, Node, Refusal};
+use tartfleet_model::runner::{FailureCause, Phase, Runner, RunnerSpec};
 
 use super::blockers::Blocker;
 use crate::{

@@ -1,9 +1,13 @@
 //! Plain reads of what the owners hold.
 
-use tartfleet_model::{
-    AuditEntry, CostLine, Credential, Event, HandOver, Hold, ImageRef, JitConfig, LedgerJob,
-    NodeName, PastJob, Period, PoolPolicy, RunnerName, Time, TokenView, fleet::Registry,
-};
+use tartfleet_model::access::{AuditEntry, Credential, TokenView};
+use tartfleet_model::base::{ImageRef, NodeName, Period, RunnerName, Time};
+use tartfleet_model::fleet::Registry;
+use tartfleet_model::host::CostLine;
+use tartfleet_model::job::{LedgerJob, PastJob};
+use tartfleet_model::placement::PoolPolicy;
+use tartfleet_model::runner::{HandOver, Hold, JitConfig};
+use tartfleet_model::view::Event;
 
 use crate::{cluster::Cluster, state::ledger::Forgotten};
 

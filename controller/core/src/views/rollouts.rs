@@ -1,9 +1,11 @@
 //! Rollouts as people are shown them.
 
-use tartfleet_model::{
-    Holders, ImageRef, ImageState, PauseState, Problem, Revision, Rollout, RolloutCounts,
-    RolloutView,
+use tartfleet_model::base::ImageRef;
+use tartfleet_model::node::ImageState;
+use tartfleet_model::rollout::{
+    Holders, PauseState, Revision, Rollout, RolloutCounts, RolloutView,
 };
+use tartfleet_model::view::Problem;
 
 use super::blockers::fetch_cure;
 use crate::{

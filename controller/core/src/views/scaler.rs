@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{CapacityEstimate, PoolName, Problem, Time, time::brief};
+use tartfleet_model::base::{PoolName, Time, brief};
+use tartfleet_model::host::CapacityEstimate;
+use tartfleet_model::view::Problem;
 
 use super::blockers::Blocker;
 use crate::cluster::Cluster;

@@ -2,10 +2,10 @@
 
 use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
-use tartfleet_model::{
-    ApiView, FleetStatus, Node, Pool, PoolName, Problem, Refusal, Time, clock::TOLERANCE,
-    fleet::Overlap, time::brief,
-};
+use tartfleet_model::base::{PoolName, Time, brief, clock::TOLERANCE};
+use tartfleet_model::fleet::{Overlap, Pool};
+use tartfleet_model::node::{Node, Refusal};
+use tartfleet_model::view::{ApiView, FleetStatus, Problem};
 
 use super::{
     blockers::{Blocker, plural, problem, summary},

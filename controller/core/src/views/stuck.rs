@@ -2,9 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use tartfleet_model::{
-    Health, Job, JobState, NodeName, Order, Phase, Runner, Time, VmReport, time::brief,
-};
+use tartfleet_model::base::{NodeName, Time, brief};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::node::{Health, VmReport};
+use tartfleet_model::runner::{Order, Phase, Runner};
 
 use crate::{cluster::Cluster, flows::jobless_since, state::nodes::Sign};
 

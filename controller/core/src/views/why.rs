@@ -1,9 +1,10 @@
 //! Why one job waits, or how it went.
 
-use tartfleet_model::{
-    Conclusion, Explanation, Health, Job, JobState, Phase, PoolName, Reason, Runner, Time, Verdict,
-    count, time::brief,
-};
+use tartfleet_model::base::{PoolName, Time, brief, count};
+use tartfleet_model::job::{Conclusion, Job, JobState};
+use tartfleet_model::node::Health;
+use tartfleet_model::runner::{Phase, Reason, Runner};
+use tartfleet_model::view::{Explanation, Verdict};
 
 use super::blockers::{Blocker, plural};
 use crate::{cluster::Cluster, demand::is_supply, state::jobs::Unassigned};

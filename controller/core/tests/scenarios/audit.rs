@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_core::ShutOut;
 use tartfleet_harness::{TestCluster, script::pool};
-use tartfleet_model::{Credential, Role};
+use tartfleet_model::access::{Credential, Role};
 
 fn ada(world: &TestCluster) -> Credential {
     let (name, expires) = ("ada".parse().unwrap(), world.now + Credential::USUAL_LIFETIME);

@@ -1,7 +1,8 @@
 //! Telling a sick node from a broken image.
 
 use tartfleet_harness::{TestCluster, script::pool};
-use tartfleet_model::{FailureCause, Phase, RunnerName};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::runner::{FailureCause, Phase};
 
 fn scheduled_on(world: &TestCluster, node: &str) -> Vec<RunnerName> {
     let on_it = |name: &RunnerName| world.runner(name).node.as_ref().unwrap().as_str() == node;

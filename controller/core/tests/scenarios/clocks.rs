@@ -6,9 +6,12 @@ use tartfleet_harness::{
     TestCluster,
     script::{job, pool},
 };
-use tartfleet_model::{
-    Credential, Fleet, Intent, Job, JobId, JobState, Order, Role, Time, clock::ClockStatus,
-};
+use tartfleet_model::access::{Credential, Role};
+use tartfleet_model::base::{JobId, Time, clock::ClockStatus};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::host::Intent;
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::runner::Order;
 
 const DAY: i64 = 24 * 3600 * 1000;
 

@@ -2,7 +2,10 @@
 
 use tartfleet_core::Deregistration;
 use tartfleet_harness::{TestCluster, script::pool};
-use tartfleet_model::{Admission, Job, JobId, JobState, Order, Outcome, Phase, Reason, RunnerName};
+use tartfleet_model::base::{JobId, RunnerName};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::node::Admission;
+use tartfleet_model::runner::{Order, Outcome, Phase, Reason};
 
 use crate::scale_sets::{item, listening, tell, with_a_running_job};
 

@@ -5,8 +5,8 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, job, pool},
 };
-use tartfleet_model::{
-    JobState::{self, Completed, Queued},
+use tartfleet_model::job::JobState::{self, Completed, Queued};
+use tartfleet_model::runner::{
     Order,
     Phase::{Pending, Scheduled, Stopping},
     Reason,

@@ -4,7 +4,9 @@ use tartfleet_harness::{
     TestCluster,
     script::{fetched, fleet, job, pool},
 };
-use tartfleet_model::{ImageReport, ImageState, Phase, RolloutAction};
+use tartfleet_model::node::{ImageReport, ImageState};
+use tartfleet_model::rollout::RolloutAction;
+use tartfleet_model::runner::Phase;
 
 use crate::{revisions::apply, rollouts::steer};
 
@@ -49,7 +51,7 @@ fn settle_disks(world: &mut TestCluster, room: usize, seconds: u64) -> (Vec<Stri
 }
 
 fn queue(world: &mut TestCluster, pool: &str, ids: std::ops::Range<u64>) {
-    ids.for_each(|id| world.hear(job(id, tartfleet_model::JobState::Queued, &[pool], None)));
+    ids.for_each(|id| world.hear(job(id, tartfleet_model::job::JobState::Queued, &[pool], None)));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use tartfleet_core::{JoinRefused, Token};
 use tartfleet_harness::{TestCluster, script::pool};
-use tartfleet_model::{Credential, Role};
+use tartfleet_model::access::{Credential, Role};
 
 fn with_tokens() -> TestCluster {
     let mut world = TestCluster::new(pool(""), 0);

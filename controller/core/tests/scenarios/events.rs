@@ -7,7 +7,7 @@ use tartfleet_harness::{
     build::event_for,
     script::{job, pool},
 };
-use tartfleet_model::JobState::{self, *};
+use tartfleet_model::job::JobState::{self, *};
 
 fn answer_checks(world: &mut TestCluster, truth: Option<JobState>) {
     while let Some(Effect::GitHub(GitHubEffect::CheckJob(check))) = world.effects.pop() {

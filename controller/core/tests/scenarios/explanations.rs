@@ -7,7 +7,11 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, job, pool},
 };
-use tartfleet_model::{Admission, Explanation, JobEvent, JobId, JobState, Phase, Reason, Verdict};
+use tartfleet_model::base::JobId;
+use tartfleet_model::job::{JobEvent, JobState};
+use tartfleet_model::node::Admission;
+use tartfleet_model::runner::{Phase, Reason};
+use tartfleet_model::view::{Explanation, Verdict};
 
 use crate::warmth::pools;
 

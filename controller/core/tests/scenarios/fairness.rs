@@ -2,7 +2,10 @@
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use tartfleet_harness::TestCluster;
-use tartfleet_model::{GitHubJobId, Memory, Phase, Refusal, Resources, Runner};
+use tartfleet_model::base::{Memory, Resources};
+use tartfleet_model::github::GitHubJobId;
+use tartfleet_model::node::Refusal;
+use tartfleet_model::runner::{Phase, Runner};
 
 use crate::{traffic::Traffic, warmth::pools};
 

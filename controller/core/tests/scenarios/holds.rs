@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tartfleet_core::{HoldError, Record, restore};
 use tartfleet_harness::{TestCluster, script::*};
-use tartfleet_model::*;
+use tartfleet_model::{base::*, job::*, node::*, runner::*, view::story};
 
 use crate::{explanations::why, warmth::pools};
 

@@ -7,7 +7,9 @@ use tartfleet_harness::{
     TestCluster,
     script::{job, pool},
 };
-use tartfleet_model::{Job, JobState, LedgerJob, PastJob, Reason, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::job::{Job, JobState, LedgerJob, PastJob};
+use tartfleet_model::runner::Reason;
 
 fn all(world: &TestCluster) -> Vec<LedgerJob> {
     let (mut jobs, mut cursor) = (Vec::new(), 0);

@@ -5,7 +5,9 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, job},
 };
-use tartfleet_model::{Job, JobState, Phase, Reason, ScaleSetId, SessionId};
+use tartfleet_model::github::{ScaleSetId, SessionId};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::runner::{Phase, Reason};
 
 use crate::{
     queues::{listed, state, taken_back},

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tartfleet_core::Deregistration;
 use tartfleet_harness::{TestCluster, script::pool};
-use tartfleet_model::{Health, JobState, Order, Phase, Proposal, Reason};
+use tartfleet_model::job::JobState;
+use tartfleet_model::node::Health;
+use tartfleet_model::placement::Proposal;
+use tartfleet_model::runner::{Order, Phase, Reason};
 
 fn health(world: &TestCluster) -> Health {
     world.cluster.nodes().next().unwrap().health
@@ -171,7 +174,7 @@ fn nodes_that_vanish_together_are_not_written_off() {
 
 #[test]
 fn a_node_that_is_too_old_to_isolate_its_jobs_is_a_problem() {
-    use tartfleet_model::{Check, CheckState};
+    use tartfleet_model::base::{Check, CheckState};
 
     let mut world = TestCluster::new(pool(""), 1);
     for (check, problems) in [("metadata", 1), ("isolation", 0)] {

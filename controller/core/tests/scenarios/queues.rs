@@ -7,7 +7,10 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, job, pool},
 };
-use tartfleet_model::{Job, JobId, JobState, Phase, Reason, ScaleSetId, SessionId};
+use tartfleet_model::base::JobId;
+use tartfleet_model::github::{ScaleSetId, SessionId};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::runner::{Phase, Reason};
 
 use crate::scale_sets::{item, listening, set, tell, with_a_running_job};
 

@@ -7,7 +7,9 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, pool},
 };
-use tartfleet_model::{Label, Phase, Reason, ScaleSetId, SessionId};
+use tartfleet_model::base::Label;
+use tartfleet_model::github::{ScaleSetId, SessionId};
+use tartfleet_model::runner::{Phase, Reason};
 
 use crate::scale_sets::{listening, set, tell};
 

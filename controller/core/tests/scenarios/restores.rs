@@ -7,7 +7,11 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, pool},
 };
-use tartfleet_model::{Admission, Credential, Fleet, JobId, Order, Phase, Reason, Role, Time};
+use tartfleet_model::access::{Credential, Role};
+use tartfleet_model::base::{JobId, Time};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::node::Admission;
+use tartfleet_model::runner::{Order, Phase, Reason};
 
 type Rows = BTreeMap<String, Vec<u8>>;
 
@@ -286,9 +290,9 @@ fn a_job_that_was_adopted_without_its_pool_counts_once_when_the_pool_is_back() {
     world.cluster.apply(other, world.now);
     world.reconnect("mac-1");
     world.cluster.apply(whole, world.now);
-    let session = tartfleet_model::SessionId("again".into());
+    let session = tartfleet_model::github::SessionId("again".into());
     let name = set(&world);
-    world.cluster.session_opened(&name, tartfleet_model::ScaleSetId(7), session);
+    world.cluster.session_opened(&name, tartfleet_model::github::ScaleSetId(7), session);
     tell(&mut world, 1, 1, vec![]);
     world.wait(120);
     assert_eq!(world.view("macos").busy, 1);

@@ -5,7 +5,9 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, pool},
 };
-use tartfleet_model::{Admission, Order, Phase, Reason, RunnerName};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::node::Admission;
+use tartfleet_model::runner::{Order, Phase, Reason};
 
 fn drain(world: &mut TestCluster) {
     world

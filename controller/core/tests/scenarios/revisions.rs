@@ -7,10 +7,10 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, job, pool},
 };
-use tartfleet_model::{
-    Job, JobState, Order, Outcome, PauseState, Phase, Reason, RevisionNumber, RolloutAction,
-    RunnerName, Stage,
-};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::rollout::{PauseState, RevisionNumber, RolloutAction, Stage};
+use tartfleet_model::runner::{Order, Outcome, Phase, Reason};
 
 use crate::rollouts::{changing, fetch, rollout, run, steer};
 

@@ -4,10 +4,10 @@ use tartfleet_harness::{
     TestCluster,
     script::{fetched, fleet, job, pool},
 };
-use tartfleet_model::{
-    ImageState, Job, JobState, PauseState, Phase, Reason, Rollout, RolloutAction, Stage,
-    WantedImage,
-};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::node::{ImageState, WantedImage};
+use tartfleet_model::rollout::{PauseState, Rollout, RolloutAction, Stage};
+use tartfleet_model::runner::{Phase, Reason};
 
 fn use_image(world: &mut TestCluster, image: &str) {
     world

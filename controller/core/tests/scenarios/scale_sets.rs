@@ -5,10 +5,11 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, job},
 };
-use tartfleet_model::{
-    Job, JobState, Phase, Proposal, Reason, RunnerName, ScaleSetId, ScaleSetName, ScaleSetUpdate,
-    SessionId,
-};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::github::{ScaleSetId, ScaleSetName, ScaleSetUpdate, SessionId};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::placement::Proposal;
+use tartfleet_model::runner::{Phase, Reason};
 
 pub fn set(world: &TestCluster) -> ScaleSetName {
     world.cluster.wanted_sets().next().unwrap().name.clone()

@@ -1,9 +1,10 @@
 //! A scale set neither takes nor keeps jobs that only another pool can serve.
 
 use tartfleet_harness::{TestCluster, script::fleet};
-use tartfleet_model::{
-    Job, JobId, JobState, Phase, Registrar, ScaleSetId, ScaleSetName, ScaleSetUpdate, SessionId,
-};
+use tartfleet_model::base::JobId;
+use tartfleet_model::github::{Registrar, ScaleSetId, ScaleSetName, ScaleSetUpdate, SessionId};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::runner::Phase;
 
 use crate::{
     queues::{listed, taken_back},
@@ -32,7 +33,7 @@ fn capacity(world: &TestCluster, pool: &str) -> u32 {
     world.cluster.scale_set(&set_of(world, pool)).unwrap().capacity()
 }
 
-fn pools(old: &str) -> tartfleet_model::Fleet {
+fn pools(old: &str) -> tartfleet_model::fleet::Fleet {
     fleet(&format!(
         "{{name: old, image: xcode, labels: [macos], {old}}}, {{name: new, image: xcode, labels: [macos]}}"
     ))

@@ -4,7 +4,9 @@ use tartfleet_harness::{
     TestCluster,
     script::{job, pool},
 };
-use tartfleet_model::{Job, JobState, Phase, Reason, RunnerName};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::runner::{Phase, Reason};
 
 /// Keeps a queue waiting for `waves` of 30 s. A job on a `sick` Mac fails at once, and any other
 /// takes a wave. Returns how many failed.

@@ -2,7 +2,7 @@
 
 use tartfleet_core::{Cluster, LoadError, Record, Settings};
 use tartfleet_harness::{TestCluster, script::pool};
-use tartfleet_model::JobState;
+use tartfleet_model::job::JobState;
 
 #[test]
 fn the_history_is_capped_in_bytes_and_keeps_the_newest() {

@@ -4,7 +4,8 @@ use tartfleet_harness::{
     TestCluster,
     script::{fetched, fleet},
 };
-use tartfleet_model::{RolloutAction, Stage, TagLookUp, TagReport};
+use tartfleet_model::node::{TagLookUp, TagReport};
+use tartfleet_model::rollout::{RolloutAction, Stage};
 
 use crate::{
     revisions::apply,

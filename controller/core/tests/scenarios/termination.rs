@@ -7,7 +7,7 @@ use tartfleet_harness::{
     Mac, TestCluster,
     script::{job, pool},
 };
-use tartfleet_model::*;
+use tartfleet_model::{base::*, fleet::*, host::*, job::*, node::*, runner::*};
 
 const NODE: &str = "i-1";
 

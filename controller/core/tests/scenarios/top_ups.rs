@@ -5,7 +5,8 @@ use tartfleet_harness::{
     build::event_for,
     script::{job, pool},
 };
-use tartfleet_model::{JobState, Phase, Reason};
+use tartfleet_model::job::JobState;
+use tartfleet_model::runner::{Phase, Reason};
 
 /// Queues jobs with no planning pass, and returns how many runners that makes.
 fn made_for(world: &mut TestCluster, ids: impl IntoIterator<Item = u64>) -> usize {

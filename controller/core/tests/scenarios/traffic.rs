@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_harness::TestCluster;
-use tartfleet_model::Runner;
+use tartfleet_model::runner::Runner;
 
 const STEP_SECONDS: u64 = 5;
 

@@ -4,7 +4,9 @@ use tartfleet_harness::{
     TestCluster,
     script::{fleet, job, pool},
 };
-use tartfleet_model::{Job, JobState, Phase, Reason, RunnerName};
+use tartfleet_model::base::RunnerName;
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::runner::{Phase, Reason};
 
 use crate::scale_sets::{item, listening, set, tell};
 

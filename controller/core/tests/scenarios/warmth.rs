@@ -4,12 +4,15 @@ use tartfleet_harness::{
     TestCluster,
     script::{fetched, fleet},
 };
-use tartfleet_model::{Admission, Check, CheckState, Order, Phase, Reason, RolloutAction, Runner};
+use tartfleet_model::base::{Check, CheckState};
+use tartfleet_model::node::Admission;
+use tartfleet_model::rollout::RolloutAction;
+use tartfleet_model::runner::{Order, Phase, Reason, Runner};
 
 use crate::traffic::Traffic;
 
 /// Each pool is a name and more settings.
-pub fn pools(pools: &[(&str, &str)]) -> tartfleet_model::Fleet {
+pub fn pools(pools: &[(&str, &str)]) -> tartfleet_model::fleet::Fleet {
     let pool = |(name, more): &(&str, &str)| {
         format!("{{name: {name}, image: xcode, demand: webhook, {more}}}")
     };

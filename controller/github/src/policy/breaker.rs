@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 
 use super::{Observation, Pause, PauseReason, Priority};
 

@@ -8,7 +8,7 @@ mod breaker;
 use std::{fmt, time::Duration};
 
 pub use breaker::Breaker;
-use tartfleet_model::{Allowance, Time};
+use tartfleet_model::{base::Time, view::Allowance};
 
 /// After a pause, calls of lower priority wait this much longer, so that starting a runner comes
 /// first.

@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 use serde::Deserialize;
-use tartfleet_model::{GitHubUrl, fleet::App};
+use tartfleet_model::github::{App, GitHubUrl};
 
 use crate::{Client, Error, auth::UNMETERED, gate::json};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use tartfleet_model::RunnerProgram;
+use tartfleet_model::github::RunnerProgram;
 
 use crate::{Client, Error, Priority, gate::CallOptions, policy::Bucket};
 

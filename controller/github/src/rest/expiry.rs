@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 use tartfleet_service::now;
 
 use crate::Client;

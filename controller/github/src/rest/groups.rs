@@ -1,7 +1,7 @@
 //! Runner groups, which decide whose jobs the runners of an organisation or enterprise may take.
 
 use serde::Deserialize;
-use tartfleet_model::RunnerGroup;
+use tartfleet_model::base::RunnerGroup;
 
 use super::jobs::{Repositories, Repository};
 use crate::{

@@ -1,7 +1,8 @@
 //! Finding jobs. Nothing lists an organisation's, so it goes by repositories, then runs.
 
 use serde::Deserialize;
-use tartfleet_model::{GitHubJobId, Job, Scope};
+use tartfleet_model::github::{GitHubJobId, Scope};
+use tartfleet_model::job::Job;
 
 use crate::{Client, Error, Priority, job::WorkflowJob};
 

@@ -29,7 +29,7 @@ use reqwest::{
     header::{ACCEPT, ETAG, HeaderValue, IF_NONE_MATCH, LINK},
 };
 use serde::de::DeserializeOwned;
-use tartfleet_model::GitHubUrl;
+use tartfleet_model::github::GitHubUrl;
 use url::Url;
 
 use crate::{
@@ -180,7 +180,7 @@ mod tests {
             ("https://acme.ghe.com/team/app", "https://api.acme.ghe.com"),
             ("https://git.example.com:8443/enterprises/a", "https://git.example.com:8443/api/v3"),
         ] {
-            let url: tartfleet_model::GitHubUrl = web.parse().unwrap();
+            let url: tartfleet_model::github::GitHubUrl = web.parse().unwrap();
             assert_eq!(super::api_base(&url), api);
         }
     }

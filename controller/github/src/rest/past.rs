@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde::Deserialize;
-use tartfleet_model::{Job, Period, Time, TracedJob};
+use tartfleet_model::base::{Period, Time};
+use tartfleet_model::job::{Job, TracedJob};
 use tartfleet_service::now;
 use tokio::time::sleep;
 

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
-use tartfleet_model::{Label, RegistrationId, RunnerGroup, RunnerName};
+use tartfleet_model::base::{Label, RunnerGroup, RunnerName};
+use tartfleet_model::runner::RegistrationId;
 
 use crate::{
     Client, Deletion, Error, Listed, Priority, Registered,

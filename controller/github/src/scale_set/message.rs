@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use tartfleet_model::{Job, JobState, Time, printable};
+use tartfleet_model::base::{Time, printable};
+use tartfleet_model::job::{Job, JobState};
 use tracing::warn;
 
 use crate::job::{MAX_TEXT_CHARS, job_id, labels};

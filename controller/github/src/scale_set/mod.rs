@@ -12,7 +12,9 @@ use reqwest::{Method, RequestBuilder, Response, header::CONTENT_TYPE};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 pub use session::Session;
-use tartfleet_model::{Label, RegistrationId, RunnerGroup, RunnerName, ScaleSetId, ScaleSetName};
+use tartfleet_model::base::{Label, RunnerGroup, RunnerName};
+use tartfleet_model::github::{ScaleSetId, ScaleSetName};
+use tartfleet_model::runner::RegistrationId;
 use url::Url;
 
 use crate::{

@@ -8,7 +8,7 @@ use reqwest::{
 };
 use serde::Deserialize;
 use serde_json::json;
-use tartfleet_model::{ScaleSetId, SessionId};
+use tartfleet_model::github::{ScaleSetId, SessionId};
 use tartfleet_service::now;
 use url::Url;
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use tartfleet_core::{RevokeError, Token};
-use tartfleet_model::{Credential, NodeName, Role, short_id};
+use tartfleet_model::access::{Credential, Role, short_id};
+use tartfleet_model::base::NodeName;
 use tartfleet_proto::{
     pb::{self, access_server::Access},
     wire::Wire,

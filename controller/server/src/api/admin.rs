@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use tartfleet_core::{NodeError, RecreateError};
 use tartfleet_dashboard::NoPage;
-use tartfleet_model::{Admission, NodeName, Period, PoolName, Role, RolloutAction};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{NodeName, Period, PoolName};
+use tartfleet_model::node::Admission;
+use tartfleet_model::rollout::RolloutAction;
 use tartfleet_proto::{
     Identity,
     pb::{self, admin_server::Admin, steer_rollout_request::Target},

@@ -1,7 +1,8 @@
 //! Applying a `fleet.yaml`, as far as the caller's role allows.
 
 use tartfleet_core::{Cluster, Record};
-use tartfleet_model::{Fleet, Role, fleet::ConfigError};
+use tartfleet_model::access::Role;
+use tartfleet_model::fleet::{ConfigError, Fleet};
 use tartfleet_proto::pb;
 use tonic::{Request, Status};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use futures::{StreamExt, stream::BoxStream};
 use tartfleet_core::{Cluster, Record, restore, restore_summary, restored_fleet};
-use tartfleet_model::{Fleet, Role};
+use tartfleet_model::{access::Role, fleet::Fleet};
 use tartfleet_proto::{
     backup_parts,
     pb::{self, backups_server::Backups},

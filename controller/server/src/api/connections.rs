@@ -4,7 +4,7 @@
 use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
 use axum::serve::Listener;
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::Identity;
 use tartfleet_service::{Connection, LimitedListener};
 use tokio::{

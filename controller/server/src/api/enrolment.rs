@@ -1,7 +1,8 @@
 //! Trading a join token, or an EC2 instance's signature, for a certificate.
 
 use tartfleet_core::JoinRefused;
-use tartfleet_model::{Credential, NodeName, Region, Role, Time};
+use tartfleet_model::access::{Credential, Role};
+use tartfleet_model::base::{NodeName, Region, Time};
 use tartfleet_proto::{
     Authority, Fingerprint, IdentityCall,
     pb::{self, enrolment_server::Enrolment},

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use tartfleet_core::Cluster;
-use tartfleet_model::{Credential, Role, Time};
+use tartfleet_model::access::{Credential, Role};
+use tartfleet_model::base::Time;
 use tartfleet_proto::Identity;
 use tonic::{Request, Status};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tartfleet_model::{LogRequest, Runner};
+use tartfleet_model::{node::LogRequest, runner::Runner};
 use tartfleet_proto::{Identity, pb};
 use tokio::sync::mpsc;
 use tonic::Status;

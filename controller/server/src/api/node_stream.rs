@@ -8,7 +8,7 @@ use futures::{
     stream::{BoxStream, try_unfold},
 };
 use tartfleet_core::StreamId;
-use tartfleet_model::Assignment;
+use tartfleet_model::node::Assignment;
 use tartfleet_proto::{
     Identity, pb,
     wire::{Wire, newer},

@@ -7,7 +7,9 @@ use std::{
 
 use futures::stream::BoxStream;
 use tartfleet_core::ShutOut;
-use tartfleet_model::{Checksum, EnvName, HandOver, ImageRef, NodeName, Role, RunnerName};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{Checksum, EnvName, ImageRef, NodeName, RunnerName};
+use tartfleet_model::runner::HandOver;
 use tartfleet_proto::{
     pb::{self, nodes_server::Nodes, shell_output::Output},
     wire::Wire,

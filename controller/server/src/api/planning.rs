@@ -1,7 +1,10 @@
 //! The calls of the scheduler and the scaler: they watch the cluster, hold a lease, and propose
 //! changes.
 
-use tartfleet_model::{Intent, Proposal, Role, ScalingPlan, Time};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::Time;
+use tartfleet_model::host::{Intent, ScalingPlan};
+use tartfleet_model::placement::Proposal;
 use tartfleet_proto::{
     Identity,
     pb::{self, planning_server::Planning},

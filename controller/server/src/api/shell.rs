@@ -2,7 +2,8 @@
 
 use std::{future::pending, time::Duration};
 
-use tartfleet_model::{HeldVm, Hold, ShellRequest};
+use tartfleet_model::node::ShellRequest;
+use tartfleet_model::runner::{HeldVm, Hold};
 use tartfleet_proto::{
     Identity,
     pb::{self, shell_input::Input, shell_output::Output},

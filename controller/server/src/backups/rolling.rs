@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use tartfleet_model::clock::ClockStatus;
+use tartfleet_model::base::clock::ClockStatus;
 use tartfleet_service::{clock, files::write_private, now};
 use tokio::{
     task::spawn_blocking,

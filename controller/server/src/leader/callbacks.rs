@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
-use tartfleet_model::NodeName;
+use tartfleet_model::base::NodeName;
 use tartfleet_proto::pb;
 use tokio::{
     sync::{mpsc, oneshot},

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use aws_lc_rs::{hmac, rand};
 use parking_lot::Mutex;
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 
 const LIFETIME: Duration = Duration::from_mins(1);
 

@@ -3,7 +3,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use tartfleet_model::Assignment;
+use tartfleet_model::node::Assignment;
 use tartfleet_store::{
     MAX_BYTES, MAX_WRITES,
     writes::{Write, commit_all, size},

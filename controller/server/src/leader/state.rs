@@ -13,9 +13,11 @@ use std::{
 
 use parking_lot::Mutex;
 use tartfleet_core::{Change, Changes, Cluster, Feed, JobResult, Key, Record, StreamId};
-use tartfleet_model::{
-    AuditEntry, Credential, Event, Fleet, LogRequest, NodeName, ShellRequest, Time,
-};
+use tartfleet_model::access::{AuditEntry, Credential};
+use tartfleet_model::base::{NodeName, Time};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::node::{LogRequest, ShellRequest};
+use tartfleet_model::view::Event;
 use tartfleet_proto::{Fingerprint, Identity, pb, wire::Wire};
 use tartfleet_service::{clock, now};
 use tartfleet_store::{Error, Term, Transaction, writes::size};
@@ -412,7 +414,7 @@ mod tests {
 
     use futures::FutureExt;
     use tartfleet_core::Token;
-    use tartfleet_model::{ClusterId, Role};
+    use tartfleet_model::{access::Role, base::ClusterId};
     use tartfleet_service::Probes;
     use tartfleet_store::{FileStore, Store};
 

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, opts};
-use tartfleet_model::{NodeName, PoolName};
+use tartfleet_model::base::{NodeName, PoolName};
 use tartfleet_service::Probes;
 
 /// Any other conclusion counts as `other`, so that a source cannot add series.

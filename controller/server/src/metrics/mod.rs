@@ -6,7 +6,7 @@ mod job_results;
 use prometheus::{
     Histogram, HistogramVec, IntCounterVec, exponential_buckets, histogram_opts, opts,
 };
-use tartfleet_model::{Outcome, Runner};
+use tartfleet_model::runner::{Outcome, Runner};
 use tartfleet_service::Probes;
 
 use self::job_results::JobResults;

@@ -14,9 +14,12 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use tartfleet_core::{Claim, Deregistration, Effect, Registration, SourceClaim};
-use tartfleet_model::{
-    ApiView, Check, Fleet, JitConfig, Job, JobQuery, RegistrationId, RunnerName,
-};
+use tartfleet_model::base::{Check, RunnerName};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::github::JobQuery;
+use tartfleet_model::job::Job;
+use tartfleet_model::runner::{JitConfig, RegistrationId};
+use tartfleet_model::view::ApiView;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 

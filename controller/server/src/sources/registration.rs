@@ -7,7 +7,8 @@
 use std::time::Duration;
 
 use tartfleet_core::{Deregistration, Registration};
-use tartfleet_model::{HandOver, NodeName, RunnerName};
+use tartfleet_model::base::{NodeName, RunnerName};
+use tartfleet_model::runner::HandOver;
 use tartfleet_service::Secrets;
 use tokio::time::timeout;
 use tonic::Status;

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use tartfleet_core::Cluster;
-use tartfleet_model::{NodeName, Order, RegistrationId, Time, orders::Desired};
+use tartfleet_model::base::{NodeName, Time};
+use tartfleet_model::node::orders::Desired;
+use tartfleet_model::runner::{Order, RegistrationId};
 use tartfleet_watch::{Processes, Sign};
 
 use super::{Task, Vm, vm::RETIRE_GRACE};

@@ -11,9 +11,9 @@ mod vm;
 use std::collections::BTreeMap;
 
 use tartfleet_core::StreamId;
-use tartfleet_model::{
-    AssignedRunner, Assignment, CapacityType, ImageRef, NodeStatus, Resources, RunnerName, Time,
-    VMS_PER_NODE, VmReport,
+use tartfleet_model::base::{ImageRef, Resources, RunnerName, Time, VMS_PER_NODE};
+use tartfleet_model::node::{
+    AssignedRunner, Assignment, CapacityType, NodeStatus, VmReport,
     orders::{Action, Desired, Observed, decide},
 };
 pub use vm::{Task, Vm};

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    AssignedRunner, HoldOrder, Order, Outcome, Phase, Reason, Time, VmReport,
+use tartfleet_model::base::Time;
+use tartfleet_model::node::{
+    AssignedRunner, VmReport,
     orders::{Action, Desired, Observed, decide},
 };
+use tartfleet_model::runner::{HoldOrder, Order, Outcome, Phase, Reason};
 use tartfleet_watch::{Limits, Verdict, Watch};
 
 /// How long a retired runner is given to show a job. This is `tarter`'s default.

@@ -13,7 +13,11 @@ mod traffic;
 use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
 use tartfleet_core::{Deregistration, Effect, ProcessStatus, Settings, Token};
-use tartfleet_model::{Assignment, Job, NodeName, Phase, Role, Runner, RunnerName, Time};
+use tartfleet_model::access::Role;
+use tartfleet_model::base::{NodeName, RunnerName, Time};
+use tartfleet_model::job::Job;
+use tartfleet_model::node::Assignment;
+use tartfleet_model::runner::{Phase, Runner};
 
 use self::traffic::GitHub;
 use crate::{Driver, Entry, Mac, MemoryStore, build::event_for};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tartfleet_core::{Deregistration, Effect, GitHubEffect, Settings};
-use tartfleet_model::*;
+use tartfleet_model::{base::*, fleet::*, job::*, node::*, runner::*, view::*};
 
 use super::TestCluster;
 use crate::{

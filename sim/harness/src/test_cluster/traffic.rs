@@ -6,7 +6,8 @@ use std::{
 };
 
 use tartfleet_core::Deregistration;
-use tartfleet_model::{Job, NodeName, PoolName, RunnerName, Time};
+use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
+use tartfleet_model::job::Job;
 
 use super::{MAX_TURNS, TestCluster};
 use crate::build::{complete, event_for, queued_job, start};

@@ -5,10 +5,11 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{
-    Fleet, NodeName, Order, Pool, PoolName, PoolView, RunnerName, Time, VMS_PER_NODE, count,
-    orders::{Desired, Observed},
-};
+use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time, VMS_PER_NODE, count};
+use tartfleet_model::fleet::{Fleet, Pool};
+use tartfleet_model::node::orders::{Desired, Observed};
+use tartfleet_model::runner::Order;
+use tartfleet_model::view::PoolView;
 
 use super::{Cases, Check, SECOND, SLOWEST_RETRY, Scene, Subject, Verdict};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Pool, PoolView, count};
+use tartfleet_model::{base::count, fleet::Pool, view::PoolView};
 
 use super::{Cases, Check, Scene, Subject, Verdict};
 use crate::{fleet::LONGEST_IDLE, github::Work};

@@ -20,7 +20,7 @@ mod waits;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use tartfleet_model::{NodeName, PoolName, RunnerName, Time, clock::TOLERANCE};
+use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time, clock::TOLERANCE};
 
 use self::{budgets::Budgets, problems::Records, scene::Scene};
 use crate::{

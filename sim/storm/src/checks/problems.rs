@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Admission, JobState, Pool, PoolView, Time, count, orders::Observed};
+use tartfleet_model::base::{Time, count};
+use tartfleet_model::fleet::Pool;
+use tartfleet_model::job::JobState;
+use tartfleet_model::node::{Admission, orders::Observed};
+use tartfleet_model::view::PoolView;
 
 use super::{Cases, Check, Scene, Subject, Verdict};
 use crate::{

@@ -3,10 +3,12 @@
 use std::{fmt, time::Duration};
 
 use tartfleet_core::ProcessStatus;
-use tartfleet_model::{
-    Admission, FleetStatus, Node, Order, Pool, PoolView, Runner, ScaleSetId, Time, count,
-    orders::Desired,
-};
+use tartfleet_model::base::{Time, count};
+use tartfleet_model::fleet::Pool;
+use tartfleet_model::github::ScaleSetId;
+use tartfleet_model::node::{Admission, Node, orders::Desired};
+use tartfleet_model::runner::{Order, Runner};
+use tartfleet_model::view::{FleetStatus, PoolView};
 
 use crate::{
     env::LATEST,

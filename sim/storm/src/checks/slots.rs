@@ -1,9 +1,7 @@
 //! Every VM that holds a slot and does no work has a deadline.
 
-use tartfleet_model::{
-    Order,
-    orders::{Desired, Observed},
-};
+use tartfleet_model::node::orders::{Desired, Observed};
+use tartfleet_model::runner::Order;
 
 use super::{Cases, Check, Scene, Subject, Verdict};
 use crate::mac::{Stage, Vm};

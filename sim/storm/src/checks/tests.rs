@@ -3,7 +3,10 @@
 use std::mem::take;
 
 use tartfleet_harness::build::{complete, event_for, queued_job};
-use tartfleet_model::{AssignedRunner, Assignment, HostName, Order, Registrar, orders::Desired};
+use tartfleet_model::base::HostName;
+use tartfleet_model::github::Registrar;
+use tartfleet_model::node::{AssignedRunner, Assignment, orders::Desired};
+use tartfleet_model::runner::Order;
 
 use super::*;
 use crate::mac::{Stage, Vm};

@@ -15,9 +15,10 @@ use std::{
 pub use runners::{Registration, Run};
 pub use sets::{Assignment, Set, Withheld};
 use tartfleet_harness::build::{complete, queued_job};
-use tartfleet_model::{
-    GitHubJobId, Job, JobState, Label, Pool, RunnerGroup, RunnerName, ScaleSetId, Time,
-};
+use tartfleet_model::base::{Label, RunnerGroup, RunnerName, Time};
+use tartfleet_model::fleet::Pool;
+use tartfleet_model::github::{GitHubJobId, ScaleSetId};
+use tartfleet_model::job::{Job, JobState};
 
 use crate::{
     Fault,

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use tartfleet_core::Deregistration;
 use tartfleet_harness::build::{complete, start};
-use tartfleet_model::{Registrar, RegistrationId, RunnerName, Time};
+use tartfleet_model::base::{RunnerName, Time};
+use tartfleet_model::github::Registrar;
+use tartfleet_model::runner::RegistrationId;
 
 use super::{Ending, GitHub, Work};
 use crate::{

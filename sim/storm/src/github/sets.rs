@@ -6,9 +6,9 @@ use std::{
 };
 
 use tartfleet_harness::build::complete;
-use tartfleet_model::{
-    Job, JobId, JobState, Label, Registrar, ScaleSetId, ScaleSetName, ScaleSetUpdate, Time, count,
-};
+use tartfleet_model::base::{JobId, Label, Time, count};
+use tartfleet_model::github::{Registrar, ScaleSetId, ScaleSetName, ScaleSetUpdate};
+use tartfleet_model::job::{Job, JobState};
 
 use super::{Ending, GitHub, Work};
 use crate::{Fault, env::Env};

@@ -1,6 +1,6 @@
 //! A Mac's system time, and the clock that its `tarter` measures durations by.
 
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 
 use crate::{Fault, clock::MachineClock, env::Env};
 

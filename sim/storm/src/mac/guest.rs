@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use tartfleet_model::{RunnerName, Time};
+use tartfleet_model::base::{RunnerName, Time};
 use tartfleet_watch::{Presence, Processes, Sign, Watch};
 
 use super::Sickness;

@@ -13,10 +13,9 @@ use std::time::Duration;
 
 pub use guest::{Guest, Stage};
 use tartfleet_core::StreamId;
-use tartfleet_model::{
-    Assignment, CapacityType, ImageRef, Memory, NodeName, NodeStatus, Phase, Resources, RunnerName,
-    Time,
-};
+use tartfleet_model::base::{ImageRef, Memory, NodeName, Resources, RunnerName, Time};
+use tartfleet_model::node::{Assignment, CapacityType, NodeStatus};
+use tartfleet_model::runner::Phase;
 pub use vm::{START_TIMEOUT, Vm, is_overdue};
 
 use self::clock::NodeClock;

@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use tartfleet_harness::Task;
-use tartfleet_model::{Outcome, Reason, Time, VmReport, orders::Observed};
+use tartfleet_model::base::Time;
+use tartfleet_model::node::{VmReport, orders::Observed};
+use tartfleet_model::runner::{Outcome, Reason};
 
 use super::{Guest, Sickness};
 use crate::{Broken, Fault, env::Env, github::GitHub};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-use tartfleet_model::JitConfig;
+use tartfleet_model::runner::JitConfig;
 
 use crate::secrets::{SHORTEST, Secrets};
 

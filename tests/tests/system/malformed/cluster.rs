@@ -6,7 +6,14 @@ use prost::Message;
 use serde_json::Value;
 use tartfleet_core::{ProcessStatus, Record, Settings, StreamId};
 use tartfleet_harness::{Driver, Mac, MemoryStore};
-use tartfleet_model::*;
+use tartfleet_model::access::*;
+use tartfleet_model::base::*;
+use tartfleet_model::fleet::*;
+use tartfleet_model::host::*;
+use tartfleet_model::job::*;
+use tartfleet_model::node::*;
+use tartfleet_model::placement::*;
+use tartfleet_model::runner::*;
 use tartfleet_proto::{pb, wire::Wire};
 
 use super::{

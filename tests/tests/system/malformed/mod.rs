@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use mangle::for_each_seed;
 use serde_json::{Value, json};
 use tartfleet_github::{Delivery, Rejected};
-use tartfleet_model::{Fleet, Time};
+use tartfleet_model::{base::Time, fleet::Fleet};
 use tartfleet_proto::{Authority, CaPin, JoinToken};
 use tartfleet_service::Secrets;
 use tartfleet_tests::{SECRET, sign};
@@ -128,7 +128,7 @@ fn a_damaged_trace_is_refused_or_within_the_limits() {
         let Ok(jobs) = tartfleet_trace::read(&*mangle::bytes(rng, good.as_bytes())) else {
             return false;
         };
-        assert!(jobs.iter().all(|job| job.length <= tartfleet_model::LONGEST_JOB));
+        assert!(jobs.iter().all(|job| job.length <= tartfleet_model::runner::LONGEST_JOB));
         true
     });
 }

@@ -6,7 +6,9 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use tartfleet_model::{Job, JobEvent, JobId, JobState, PoolName, ScaleSetName, Time};
+use tartfleet_model::base::{JobId, PoolName, Time};
+use tartfleet_model::github::ScaleSetName;
+use tartfleet_model::job::{Job, JobEvent, JobState};
 
 use crate::{
     cluster::Cluster,

@@ -10,7 +10,8 @@ mod run_checks;
 mod scale_sets;
 mod sweeps;
 
-use tartfleet_model::{GitHubUrl, RunnerProgram, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::github::{GitHubUrl, RunnerProgram};
 
 use crate::{
     cluster::{Cluster, seen},

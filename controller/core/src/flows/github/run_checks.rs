@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tartfleet_model::{Demand, EventKind, Job, JobEvent, JobState, PoolName, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::fleet::Demand;
+use tartfleet_model::job::{Job, JobEvent, JobState};
+use tartfleet_model::view::EventKind;
 
 use crate::{
     cluster::Cluster,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use tartfleet_model::{
-    Admission, Fleet, Health, Label, Node, Pool, PoolName, ScaleSetId, ScaleSetName,
-    ScaleSetUpdate, SessionId, Time,
-};
+use tartfleet_model::base::{Label, PoolName, Time};
+use tartfleet_model::fleet::{Fleet, Pool};
+use tartfleet_model::github::{ScaleSetId, ScaleSetName, ScaleSetUpdate, SessionId};
+use tartfleet_model::node::{Admission, Health, Node};
 
 use crate::{
     cluster::{Cluster, seen},

@@ -2,7 +2,11 @@
 //!
 //! A listing only ever adds. That something is missing from one is a reason to ask about it by id.
 
-use tartfleet_model::{Demand, GitHub, Job, JobEvent, JobState, RegistrationId, RunnerName, Time};
+use tartfleet_model::base::{RunnerName, Time};
+use tartfleet_model::fleet::Demand;
+use tartfleet_model::github::GitHub;
+use tartfleet_model::job::{Job, JobEvent, JobState};
+use tartfleet_model::runner::RegistrationId;
 
 use crate::{
     cluster::Cluster,

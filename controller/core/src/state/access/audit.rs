@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{AuditEntry, Credential, Time, printable, short_id};
+use tartfleet_model::access::{AuditEntry, Credential, short_id};
+use tartfleet_model::base::{Time, printable};
 
 use crate::table::{Changed, Table};
 

@@ -5,7 +5,8 @@
 //! is how such a key, which the store has never seen, can be revoked.
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Credential, NodeName, Role, Time, short_id};
+use tartfleet_model::access::{Credential, Role, short_id};
+use tartfleet_model::base::{NodeName, Time};
 
 use crate::{
     state::clock::{Clock, not_ahead},

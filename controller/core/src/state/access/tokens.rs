@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Credential, NodeName, Role, Time, TokenView, short_id};
+use tartfleet_model::access::{Credential, Role, TokenView, short_id};
+use tartfleet_model::base::{NodeName, Time};
 
 use crate::{
     state::{

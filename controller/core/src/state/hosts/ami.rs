@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    AmiRollout, EventKind, Fleet, Group, GroupId, GroupName, Host, HostState, PauseState,
-    RolloutAction, Runner, Stage, Time, printable,
-};
+use tartfleet_model::base::{GroupId, GroupName, Time, printable};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::host::{AmiRollout, Group, Host, HostState};
+use tartfleet_model::rollout::{PauseState, RolloutAction, Stage};
+use tartfleet_model::runner::Runner;
+use tartfleet_model::view::EventKind;
 
 use super::{Hosts, ami_stages::advance};
 

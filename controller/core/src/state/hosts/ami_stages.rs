@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    AmiRollout, DisruptionReason, Group, Host, HostState, PauseState, Stage, Time,
-};
+use tartfleet_model::base::Time;
+use tartfleet_model::host::{AmiRollout, DisruptionReason, Group, Host, HostState};
+use tartfleet_model::rollout::{PauseState, Stage};
 
 /// The jobs that must pass on new nodes before the rest are replaced.
 const CANARY_JOBS: u32 = 3;

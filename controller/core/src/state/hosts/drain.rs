@@ -1,6 +1,9 @@
 //! Whether a draining host is certain to have no job. Nothing else lets its instance be terminated.
 
-use tartfleet_model::{CapacityType, Health, Host, NodeName, RunnerName, SourceRules, Time};
+use tartfleet_model::base::{NodeName, RunnerName, Time};
+use tartfleet_model::host::Host;
+use tartfleet_model::node::{CapacityType, Health};
+use tartfleet_model::source::SourceRules;
 
 use super::Hosts;
 use crate::state::{nodes::Nodes, seen::Seen};

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    BackOff, DisruptionReason, EventKind, Group, GroupId, Host, HostName, HostState, Intent,
-    Mishap, RUNNERS_IN_VAIN, Swap, Time, printable, time::brief,
+use tartfleet_model::base::{GroupId, HostName, Time, brief, printable};
+use tartfleet_model::host::{
+    BackOff, DisruptionReason, Group, Host, HostState, Intent, Mishap, RUNNERS_IN_VAIN, Swap,
 };
+use tartfleet_model::view::EventKind;
 
 use super::{Hosts, observations::ENDED_BY_AWS, service::waits_for};
 use crate::state::{nodes::Nodes, seen::Seen};

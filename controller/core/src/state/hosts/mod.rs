@@ -29,10 +29,12 @@ pub use ami::AmiRolloutError;
 pub use intents::Outcome;
 pub use released::REMEMBER;
 pub use service::waits_for;
-use tartfleet_model::{
-    EventKind, Fleet, Group, GroupId, Host, HostName, HostState, ImageReport, Money, NodeName,
-    Runner, ScalingPlan, Time,
-};
+use tartfleet_model::base::{GroupId, HostName, Money, NodeName, Time};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::host::{Group, Host, HostState, ScalingPlan};
+use tartfleet_model::node::ImageReport;
+use tartfleet_model::runner::Runner;
+use tartfleet_model::view::EventKind;
 
 use super::{
     clock::{LONGEST_PAUSE, at_most_ahead, not_ahead},

@@ -1,8 +1,8 @@
 //! Keeps host records in step with what the scaler sees at AWS.
 
-use tartfleet_model::{
-    EventKind, Group, GroupId, Host, HostName, HostState, NodeName, Observation, Time, time::brief,
-};
+use tartfleet_model::base::{GroupId, HostName, NodeName, Time, brief};
+use tartfleet_model::host::{Group, Host, HostState, Observation};
+use tartfleet_model::view::EventKind;
 
 use super::Hosts;
 use crate::state::nodes::Nodes;

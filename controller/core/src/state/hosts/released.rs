@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Money, Period, Time};
+use tartfleet_model::base::{Money, Period, Time};
 
 use super::Hosts;
 use crate::state::clock::Clock;

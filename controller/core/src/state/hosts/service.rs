@@ -1,13 +1,14 @@
 //! Whether each host's node is in service, on its way there, or has failed to serve.
 //!
-//! What is found here is the [`Evidence`](tartfleet_model::Evidence) that limits what a group may buy.
+//! What is found here is the [`Evidence`](tartfleet_model::host::Evidence) that limits what a group may buy.
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    Admission, EventKind, Group, Health, Host, HostState, ImageReport, ImageState, NodeName,
-    RUNNERS_IN_VAIN, Runner, Time, printable, time::brief,
-};
+use tartfleet_model::base::{NodeName, Time, brief, printable};
+use tartfleet_model::host::{Group, Host, HostState, RUNNERS_IN_VAIN};
+use tartfleet_model::node::{Admission, Health, ImageReport, ImageState};
+use tartfleet_model::runner::Runner;
+use tartfleet_model::view::EventKind;
 
 use super::Hosts;
 use crate::state::{nodes::Nodes, seen::Seen};

@@ -2,9 +2,10 @@
 
 use std::{cmp::Reverse, mem};
 
-use tartfleet_model::{
-    Fleet, PauseState, PoolName, Revision, RevisionNumber, Rollout, RolloutAction, RolloutCounts,
-    Stage, Time,
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::rollout::{
+    PauseState, Revision, RevisionNumber, Rollout, RolloutAction, RolloutCounts, Stage,
 };
 
 use super::{Images, ONE_RUNNER, stages};

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{ImageRef, NodeName, Time};
+use tartfleet_model::base::{ImageRef, NodeName, Time};
 
 /// A node is asked for every image again after this long.
 const TRY_AGAIN: Duration = Duration::from_hours(24);

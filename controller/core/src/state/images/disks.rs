@@ -9,7 +9,10 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{ImageRef, ImageReport, ImageState, NodeName, Phase, Time, fleet::Strategy};
+use tartfleet_model::base::{ImageRef, NodeName, Time};
+use tartfleet_model::fleet::Strategy;
+use tartfleet_model::node::{ImageReport, ImageState};
+use tartfleet_model::runner::Phase;
 
 use super::{
     Images,

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    Conclusion, FailureCause, ImageRef, ImageReport, ImageState, Job, Outcome, PauseState, Phase,
-    Reason, Revision, Rollout, RolloutCounts, Runner, Stage, Time,
-};
+use tartfleet_model::base::{ImageRef, Time};
+use tartfleet_model::job::{Conclusion, Job};
+use tartfleet_model::node::{ImageReport, ImageState};
+use tartfleet_model::rollout::{PauseState, Revision, Rollout, RolloutCounts, Stage};
+use tartfleet_model::runner::{FailureCause, Outcome, Phase, Reason, Runner};
 
 use super::{
     Images, ONE_RUNNER,

@@ -32,10 +32,10 @@ use std::{
 
 pub use actions::RolloutError;
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{
-    EventKind, Fleet, ImageRef, NodeName, PauseState, PoolName, Revision, Rollout, Stage, Template,
-    TemplateId, Time,
-};
+use tartfleet_model::base::{ImageRef, NodeName, PoolName, Time};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::rollout::{PauseState, Revision, Rollout, Stage, Template, TemplateId};
+use tartfleet_model::view::EventKind;
 
 use super::{clock::not_ahead, events::NewEvent};
 use crate::table::{Changed, Table};

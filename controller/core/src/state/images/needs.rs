@@ -5,10 +5,10 @@ use std::{
     mem,
 };
 
-use tartfleet_model::{
-    ImageRef, ImageReport, ImageState, NodeName, Pool, PoolName, Revision, Rollout, Template,
-    WantedImage, count,
-};
+use tartfleet_model::base::{ImageRef, NodeName, PoolName, count};
+use tartfleet_model::fleet::Pool;
+use tartfleet_model::node::{ImageReport, ImageState, WantedImage};
+use tartfleet_model::rollout::{Revision, Rollout, Template};
 
 use super::{Images, stages::Spread};
 use crate::state::{nodes::NodeSession, seen::Seen};

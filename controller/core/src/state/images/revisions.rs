@@ -2,9 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use tartfleet_model::{
-    Fleet, ImageRef, Pool, PoolName, Revision, RevisionNumber, Rollout, RolloutCounts, Stage,
-    Template, TemplateId, Time, fleet::differing_keys,
+use tartfleet_model::base::{ImageRef, PoolName, Time};
+use tartfleet_model::fleet::{Fleet, Pool, differing_keys};
+use tartfleet_model::rollout::{
+    Revision, RevisionNumber, Rollout, RolloutCounts, Stage, Template, TemplateId,
 };
 
 use super::{Images, ONE_RUNNER, StoredTemplate};

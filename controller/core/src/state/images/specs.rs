@@ -1,9 +1,9 @@
 //! Which revision each runner gets, and which runners have one that is no longer wanted.
 
-use tartfleet_model::{
-    Fleet, Node, Pool, Revision, Rollout, Runner, RunnerRevision, RunnerSpec, Stage, Template,
-    fleet::Strategy,
-};
+use tartfleet_model::fleet::{Fleet, Pool, Strategy};
+use tartfleet_model::node::Node;
+use tartfleet_model::rollout::{Revision, Rollout, RunnerRevision, Stage, Template};
+use tartfleet_model::runner::{Runner, RunnerSpec};
 
 use super::{Images, ONE_RUNNER};
 use crate::state::{nodes::Nodes, pools::Pools};

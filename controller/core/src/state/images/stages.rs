@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    PauseState, Rollout, Stage, Time,
-    fleet::{RolloutPolicy, Strategy},
-};
+use tartfleet_model::base::Time;
+use tartfleet_model::fleet::{RolloutPolicy, Strategy};
+use tartfleet_model::rollout::{PauseState, Rollout, Stage};
 
 /// The jobs that must have passed on the new revision to leave the canary, and then the half.
 pub const CANARY_JOBS: u32 = 3;

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use tartfleet_model::{
-    EventKind, ImageRef, NodeName, PauseState, PoolName, TagLookUp, TagReport, TagView, Time,
-    printable,
-};
+use tartfleet_model::base::{ImageRef, NodeName, PoolName, Time, printable};
+use tartfleet_model::node::{TagLookUp, TagReport};
+use tartfleet_model::rollout::{PauseState, TagView};
+use tartfleet_model::view::EventKind;
 
 use super::{Images, ONE_RUNNER};
 use crate::state::{events::NewEvent, seen::Seen};

@@ -10,9 +10,8 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{
-    NodeName, PoolName, RunnerName, Time,
-    comparison::{Sample, chance_of_so_many_failures},
+use tartfleet_model::base::{
+    NodeName, PoolName, RunnerName, Sample, Time, chance_of_so_many_failures,
 };
 
 use crate::backoff::doubling;

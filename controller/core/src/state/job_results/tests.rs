@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
 use fastrand::Rng;
-use tartfleet_model::ClusterId;
+use tartfleet_model::base::ClusterId;
 
 use super::*;
 

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tartfleet_model::{JobId, JobState, PoolName};
+use tartfleet_model::base::{JobId, PoolName};
+use tartfleet_model::job::JobState;
 
 use super::record::{Counting, JobRecord, Unassigned};
 use crate::table::Index;

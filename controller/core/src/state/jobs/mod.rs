@@ -9,7 +9,8 @@ use std::ops::Deref;
 
 use index::JobIndex;
 pub use record::{Counting, Doubt, JobRecord, ROUNDS, Unassigned};
-use tartfleet_model::{Job, JobId, JobState, PoolName, RunnerName, Time, clock::TOLERANCE};
+use tartfleet_model::base::{JobId, PoolName, RunnerName, Time, clock::TOLERANCE};
+use tartfleet_model::job::{Job, JobState};
 
 use super::clock::not_ahead;
 use crate::table::{Changed, Table};

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Fleet, Job, JobEvent, JobId, JobState, Pool, PoolName, SourceRules, Time};
+use tartfleet_model::base::{JobId, PoolName, Time};
+use tartfleet_model::fleet::{Fleet, Pool};
+use tartfleet_model::job::{Job, JobEvent, JobState};
+use tartfleet_model::source::SourceRules;
 
 use crate::state::history::EndedJob;
 

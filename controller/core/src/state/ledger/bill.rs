@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{Charge, CostLine, Period, Purpose, Time};
+use tartfleet_model::base::{Period, Time};
+use tartfleet_model::host::{Charge, CostLine, Purpose};
 
 use super::meter::{Account, Meter};
 use crate::state::hosts::Hosts;

@@ -6,7 +6,7 @@ use std::{
     mem,
 };
 
-use tartfleet_model::{LedgerJob, RunnerName};
+use tartfleet_model::{base::RunnerName, job::LedgerJob};
 
 use super::page::{Entry, Page};
 use crate::encoding::stored_bytes;
@@ -139,7 +139,8 @@ impl Book {
 mod tests {
     use std::time::Duration;
 
-    use tartfleet_model::{PastJob, PoolName, Time};
+    use tartfleet_model::base::{PoolName, Time};
+    use tartfleet_model::job::PastJob;
 
     use super::*;
 

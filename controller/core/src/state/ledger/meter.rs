@@ -10,9 +10,9 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{
-    Charge, Group, GroupId, Money, NodeName, Period, PoolName, Purpose, Resources, Runner, Time,
-};
+use tartfleet_model::base::{GroupId, Money, NodeName, Period, PoolName, Resources, Time};
+use tartfleet_model::host::{Charge, Group, Purpose};
+use tartfleet_model::runner::Runner;
 
 use super::repository_of;
 use crate::{

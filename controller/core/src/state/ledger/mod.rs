@@ -17,7 +17,9 @@ pub use book::Book;
 pub use meter::{Meter, Usage};
 pub use page::Page;
 pub use seed::Seeded;
-use tartfleet_model::{LedgerJob, PastJob, Phase, Runner, RunnerName, Time, Timeline};
+use tartfleet_model::base::{RunnerName, Time};
+use tartfleet_model::job::{LedgerJob, PastJob};
+use tartfleet_model::runner::{Phase, Runner, Timeline};
 
 use super::{history::History, seen::Seen};
 

@@ -3,7 +3,8 @@
 use std::{collections::HashMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{LedgerJob, PastJob, PoolName, RunnerName, Time};
+use tartfleet_model::base::{PoolName, RunnerName, Time};
+use tartfleet_model::job::{LedgerJob, PastJob};
 
 /// A page takes no more jobs than this, unless it is made by merging.
 const SMALL_PAGE_JOBS: usize = 16;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::{LedgerJob, Time};
+use tartfleet_model::{base::Time, job::LedgerJob};
 
 use super::{Ledger, page};
 

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::Time;
+use tartfleet_model::base::Time;
 
 /// The other Mac tries again well within this for as long as it runs.
 const CLASH_LASTS: Duration = Duration::from_mins(2);

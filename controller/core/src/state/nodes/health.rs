@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{EventKind, Health, NodeName, Time};
+use tartfleet_model::base::{NodeName, Time};
+use tartfleet_model::node::Health;
+use tartfleet_model::view::EventKind;
 
 use super::Nodes;
 use crate::{

@@ -22,9 +22,10 @@ use std::{
 pub use record::{NodeRecord, Quarantine};
 pub use session::{NodeSession, StreamId};
 pub use signs::{GUEST_LAG, Sign};
-use tartfleet_model::{
-    Admission, Health, NodeLabels, NodeName, NodeStatus, Resources, Revision, Runner, Time, count,
-};
+use tartfleet_model::base::{NodeName, Resources, Time, count};
+use tartfleet_model::node::{Admission, Health, NodeLabels, NodeStatus};
+use tartfleet_model::rollout::Revision;
+use tartfleet_model::runner::Runner;
 
 use super::clock::{LONGEST_PAUSE, at_most_ahead, not_ahead};
 use crate::table::{Changed, Table};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{NodeName, Time};
+use tartfleet_model::base::{NodeName, Time};
 
 use super::{
     Nodes,

@@ -1,7 +1,9 @@
 //! The part of a node that is stored. It changes only on transitions, and never on a heartbeat.
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Admission, Health, NodeLabels, NodeName, Pool, Resources, Time};
+use tartfleet_model::base::{NodeName, Resources, Time};
+use tartfleet_model::fleet::Pool;
+use tartfleet_model::node::{Admission, Health, NodeLabels};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeRecord {

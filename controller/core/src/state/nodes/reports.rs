@@ -2,10 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_model::{
-    Assignment, EventKind, Health, ImageRef, Node, NodeLabels, NodeName, NodeStatus, Time,
-    VMS_PER_NODE,
-};
+use tartfleet_model::base::{ImageRef, NodeName, Time, VMS_PER_NODE};
+use tartfleet_model::node::{Assignment, Health, Node, NodeLabels, NodeStatus};
+use tartfleet_model::view::EventKind;
 
 use super::{Nodes, session::StreamId};
 use crate::state::events::NewEvent;

@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use tartfleet_model::{
-    Assignment, Check, ImageRef, ImageReport, ImageState, Node, NodeStatus, Revision, Time,
-    VmReport,
-};
+use tartfleet_model::base::{Check, ImageRef, Time};
+use tartfleet_model::node::{Assignment, ImageReport, ImageState, Node, NodeStatus, VmReport};
+use tartfleet_model::rollout::Revision;
 
 use super::{duplicates::Processes, signs::Signs};
 

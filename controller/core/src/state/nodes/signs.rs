@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{NodeStatus, Phase, RunnerName, Time, VmReport};
+use tartfleet_model::base::{RunnerName, Time};
+use tartfleet_model::node::{NodeStatus, VmReport};
+use tartfleet_model::runner::Phase;
 
 /// A job that has started shows in its guest within this, and one that has ended is gone from it.
 pub const GUEST_LAG: Duration = Duration::from_secs(45);

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{FailureCause, ImageRef, NodeName, Outcome, Runner, Time};
+use tartfleet_model::base::{ImageRef, NodeName, Time};
+use tartfleet_model::runner::{FailureCause, Outcome, Runner};
 
 use crate::{
     backoff::{backoff, doubling},

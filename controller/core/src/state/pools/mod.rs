@@ -14,7 +14,10 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 pub use failing::Failing;
 pub use rounds::{EndedRound, LONGEST_PROBE_PAUSE, Rounds};
-use tartfleet_model::{FailureCause, Fleet, Phase, PoolName, PoolPolicy, Reason, Runner, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::placement::PoolPolicy;
+use tartfleet_model::runner::{FailureCause, Phase, Reason, Runner};
 use usage::{JobLength, RecentJobs};
 pub use warm::WarmCount;
 

@@ -4,7 +4,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{NodeName, Phase, Runner, Time};
+use tartfleet_model::base::{NodeName, Time};
+use tartfleet_model::runner::{Phase, Runner};
 
 use crate::{
     backoff::doubling,

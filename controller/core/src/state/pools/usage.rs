@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Runner, Time};
+use tartfleet_model::{base::Time, runner::Runner};
 
 /// How fast a pool's past jobs are forgotten.
 const HALF_LIFE: Duration = Duration::from_hours(1);

@@ -2,10 +2,10 @@
 
 use std::mem;
 
-use tartfleet_model::{
-    Pool, PoolName, PoolPolicy, RunnerSpec, Time,
-    fleet::{FleetSize, Warm},
-};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::fleet::{FleetSize, Pool, Warm};
+use tartfleet_model::placement::PoolPolicy;
+use tartfleet_model::runner::RunnerSpec;
 
 use super::Pools;
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{
-    Demand, GitHub, Label, Pool, RegistrationId, RunnerGroup, RunnerName, ScaleSetName, Time,
-};
+use tartfleet_model::base::{Label, RunnerGroup, RunnerName, Time};
+use tartfleet_model::fleet::{Demand, Pool};
+use tartfleet_model::github::{GitHub, ScaleSetName};
+use tartfleet_model::runner::RegistrationId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {

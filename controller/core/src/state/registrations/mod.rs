@@ -8,7 +8,9 @@ pub mod github;
 use std::{ops::Deref, time::Duration};
 
 pub use github::Registration;
-use tartfleet_model::{RegistrationId, Runner, RunnerName, SourceRules, Time};
+use tartfleet_model::base::{RunnerName, Time};
+use tartfleet_model::runner::{RegistrationId, Runner};
+use tartfleet_model::source::SourceRules;
 
 use super::clock::{not_ahead, restart_if_older};
 use crate::{

@@ -9,7 +9,11 @@ pub mod github;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use github::{ClaimRefused, RunningCounts};
-use tartfleet_model::{Fleet, Job, JobId, Pool, PoolName, PoolProgram, Runner, RunnerName, Time};
+use tartfleet_model::base::{JobId, PoolName, RunnerName, Time};
+use tartfleet_model::fleet::{Fleet, Pool};
+use tartfleet_model::github::PoolProgram;
+use tartfleet_model::job::Job;
+use tartfleet_model::runner::Runner;
 
 use super::{
     images::Images,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use tartfleet_model::{
-    GitHub, GitHubJobId, GitHubUrl, Job, JobState, PoolName, PoolProgram, Problem, ScaleSetName,
-    SourceView, Time,
-};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::github::{GitHub, GitHubJobId, GitHubUrl, PoolProgram, ScaleSetName};
+use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::view::{Problem, SourceView};
 
 use crate::{
     cluster::Cluster,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{
-    Demand, Fleet, PoolName, Problem, ScaleSetName, Time, count, label_difference, time::brief,
-};
+use tartfleet_model::base::{PoolName, Time, brief, count};
+use tartfleet_model::fleet::{Demand, Fleet};
+use tartfleet_model::github::{ScaleSetName, label_difference};
+use tartfleet_model::view::Problem;
 
 use crate::{cluster::Cluster, state::sources::github::ScaleSet};
 

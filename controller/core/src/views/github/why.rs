@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
-use tartfleet_model::{Demand, Explanation, Job, Label, Pool, Problem, Time, Verdict, nearest};
+use tartfleet_model::base::{Label, Time, nearest};
+use tartfleet_model::fleet::{Demand, Pool};
+use tartfleet_model::job::Job;
+use tartfleet_model::view::{Explanation, Problem, Verdict};
 
 use crate::{cluster::Cluster, state::sources::github::Feed, views::blockers::Blocker};
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_model::Checksum;
+use tartfleet_model::base::Checksum;
 use tartfleet_proto::pb;
 use tokio::sync::{Semaphore, mpsc};
 use tonic::Status;

@@ -1,7 +1,7 @@
 //! Takes the webhook deliveries that a standby passes on to the leader.
 
 use tartfleet_github::{Delivery, Rejected};
-use tartfleet_model::Role;
+use tartfleet_model::access::Role;
 use tartfleet_proto::pb::{self, peers_server::Peers};
 use tonic::{Request, Status};
 

@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use limiter::Limiter;
 use reqwest::{StatusCode, header::HeaderValue, redirect::Policy};
 use serde::Deserialize;
-use tartfleet_model::Region;
+use tartfleet_model::base::Region;
 use tartfleet_proto::{IdentityCall, pb::AwsSignature};
 use tartfleet_service::chain;
 use tokio::time::timeout;

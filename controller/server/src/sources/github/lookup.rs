@@ -1,7 +1,8 @@
 //! Finds a job by GitHub's id or URL, in our records or else at GitHub.
 
 use tartfleet_github::{Clients, Error, Priority::Upkeep, job_id};
-use tartfleet_model::{GitHub, GitHubJobId, Job, JobQuery, JobState, Scope};
+use tartfleet_model::github::{GitHub, GitHubJobId, JobQuery, Scope};
+use tartfleet_model::job::{Job, JobState};
 use tonic::Status;
 
 use crate::leader::Leader;

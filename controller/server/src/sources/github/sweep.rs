@@ -15,7 +15,7 @@ use tartfleet_github::{
     Priority::{Start, Sweep},
     Run,
 };
-use tartfleet_model::{Demand, GitHub, Job};
+use tartfleet_model::{fleet::Demand, github::GitHub, job::Job};
 use tartfleet_service::now;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::warn;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tartfleet_core::Cluster;
-use tartfleet_model::{Demand, GitHub, ScaleSetName};
+use tartfleet_model::fleet::Demand;
+use tartfleet_model::github::{GitHub, ScaleSetName};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, ensure};
 use aws_lc_rs::digest::{self, SHA256};
 use futures::{Stream, StreamExt};
-use tartfleet_model::RunnerProgram;
+use tartfleet_model::github::RunnerProgram;
 use tartfleet_service::files::create_private_dir;
 use tempfile::NamedTempFile;
 use tokio::{fs::File, io::AsyncWriteExt, task::spawn_blocking};

@@ -2,7 +2,7 @@
 
 use semver::Version;
 use serde::{Deserialize, Serialize};
-use tartfleet_model::RunnerProgram;
+use tartfleet_model::github::RunnerProgram;
 
 /// The most releases that are needed at once. Pools on one GitHub host share a release, so this
 /// allows for as many hosts.

@@ -6,7 +6,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::{Context, anyhow};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, stream};
-use tartfleet_model::{Checksum, RunnerProgram, time::brief};
+use tartfleet_model::base::{Checksum, brief};
+use tartfleet_model::github::RunnerProgram;
 use tartfleet_service::files::write_private;
 use tokio::{
     task::{JoinSet, spawn_blocking},

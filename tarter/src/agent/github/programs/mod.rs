@@ -20,7 +20,9 @@ pub use cache::Archive;
 use cache::Cache;
 pub use choice::GuestProgram;
 pub use downloader::keep_downloading;
-use tartfleet_model::{Assignment, Checksum, ImageRef, PoolName, RunnerProgram};
+use tartfleet_model::base::{Checksum, ImageRef, PoolName};
+use tartfleet_model::github::RunnerProgram;
+use tartfleet_model::node::Assignment;
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},

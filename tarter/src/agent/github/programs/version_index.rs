@@ -5,7 +5,8 @@
 use std::{fs, io, path::Path};
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{ImageRef, PoolName, PoolProgram, RunnerProgram};
+use tartfleet_model::base::{ImageRef, PoolName};
+use tartfleet_model::github::{PoolProgram, RunnerProgram};
 
 use super::GuestProgram;
 

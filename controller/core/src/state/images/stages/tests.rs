@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
 use fastrand::Rng;
-use tartfleet_model::Revision;
+use tartfleet_model::rollout::Revision;
 
 use super::*;
 

@@ -1,6 +1,9 @@
 //! Where at GitHub each runner is registered: in a scale set, or with labels over REST.
 
-use tartfleet_model::{Fleet, GitHub, Pool, PoolName, Registrar, Runner, Time, count};
+use tartfleet_model::base::{PoolName, Time, count};
+use tartfleet_model::fleet::{Fleet, Pool};
+use tartfleet_model::github::{GitHub, Registrar};
+use tartfleet_model::runner::Runner;
 
 use super::{GitHubState, scale_set::ScaleSet};
 use crate::state::{

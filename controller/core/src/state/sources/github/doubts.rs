@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::{GitHub, Job, JobId, JobState, PoolName, Time};
+use tartfleet_model::base::{JobId, PoolName, Time};
+use tartfleet_model::github::GitHub;
+use tartfleet_model::job::{Job, JobState};
 
 use crate::{backoff::doubling, state::seen::Seen};
 

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use tartfleet_model::{Demand, Fleet, GitHub, GitHubUrl, Pool, ScaleSetName, SourceView, Time};
+use tartfleet_model::base::Time;
+use tartfleet_model::fleet::{Demand, Fleet, Pool};
+use tartfleet_model::github::{GitHub, GitHubUrl, ScaleSetName};
+use tartfleet_model::view::SourceView;
 
 use super::GitHubState;
 

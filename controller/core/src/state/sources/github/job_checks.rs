@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use tartfleet_model::{Fleet, GitHub, GitHubJobId, Job, JobId, JobState, Time};
+use tartfleet_model::base::{JobId, Time};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::github::{GitHub, GitHubJobId};
+use tartfleet_model::job::{Job, JobState};
 
 use super::GitHubState;
 use crate::state::{

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tartfleet_model::{PoolName, Runner, RunnerName, SourceRules, Time, count};
+use tartfleet_model::base::{PoolName, RunnerName, Time, count};
+use tartfleet_model::runner::Runner;
+use tartfleet_model::source::SourceRules;
 
 use super::GitHubState;
 

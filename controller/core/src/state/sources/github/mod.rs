@@ -38,10 +38,10 @@ pub use job_checks::{JobAnswer, JobCheck};
 pub use recreation::RecreateError;
 pub use running::RunningCounts;
 pub use scale_set::{SETTLED, ScaleSet, WantedSet, removals};
-use tartfleet_model::{
-    Demand, Fleet, GitHub, GitHubUrl, JobId, Pool, PoolName, PoolProgram, Runner, RunnerProgram,
-    ScaleSetName, Time,
-};
+use tartfleet_model::base::{JobId, PoolName, Time};
+use tartfleet_model::fleet::{Demand, Fleet, Pool};
+use tartfleet_model::github::{GitHub, GitHubUrl, PoolProgram, RunnerProgram, ScaleSetName};
+use tartfleet_model::runner::Runner;
 
 use crate::{
     backoff::Retries,

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{Fleet, JobState, PoolName, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::job::JobState;
 
 use super::{
     GitHubState,

@@ -6,7 +6,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Fleet, Label, PoolName, Runner, ScaleSetName, Time};
+use tartfleet_model::base::{Label, PoolName, Time};
+use tartfleet_model::fleet::Fleet;
+use tartfleet_model::github::ScaleSetName;
+use tartfleet_model::runner::Runner;
 
 use super::{
     GitHubState,

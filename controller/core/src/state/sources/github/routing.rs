@@ -6,7 +6,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use tartfleet_model::{Demand, EventKind, Fleet, JobState, Pool, PoolName, Runner, Time};
+use tartfleet_model::base::{PoolName, Time};
+use tartfleet_model::fleet::{Demand, Fleet, Pool};
+use tartfleet_model::job::JobState;
+use tartfleet_model::runner::Runner;
+use tartfleet_model::view::EventKind;
 
 use super::{GitHubState, scale_set::ScaleSet};
 use crate::state::{

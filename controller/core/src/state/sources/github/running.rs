@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tartfleet_model::{Phase, Runner, ScaleSetName, count};
+use tartfleet_model::base::count;
+use tartfleet_model::github::ScaleSetName;
+use tartfleet_model::runner::{Phase, Runner};
 
 use super::{
     GitHubState,

@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::{Demand, Fleet, GitHub, Label, ScaleSetId, ScaleSetName, SessionId, Time};
+use tartfleet_model::base::{Label, Time};
+use tartfleet_model::fleet::{Demand, Fleet};
+use tartfleet_model::github::{GitHub, ScaleSetId, ScaleSetName, SessionId};
 
 use crate::state::clock::{LONGEST_PAUSE, at_most_ahead, not_ahead, restart_if_older};
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use tartfleet_model::{
-    Demand, EventKind, Fleet, Label, PoolName, ScaleSetId, ScaleSetName, SessionId, Time,
-};
+use tartfleet_model::base::{Label, PoolName, Time};
+use tartfleet_model::fleet::{Demand, Fleet};
+use tartfleet_model::github::{ScaleSetId, ScaleSetName, SessionId};
+use tartfleet_model::view::EventKind;
 
 use super::{
     GitHubState,

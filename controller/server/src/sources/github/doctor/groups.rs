@@ -2,7 +2,7 @@
 //! error.
 
 use tartfleet_github::{Group, Visibility};
-use tartfleet_model::{RunnerGroup, Scope};
+use tartfleet_model::{base::RunnerGroup, github::Scope};
 
 use super::{Fault, Preflight, fault, warning};
 

@@ -11,10 +11,10 @@ use std::{
 use futures::future::join_all;
 use tartfleet_core::{Cluster, ScaleSet, token_expiry_problem};
 use tartfleet_github::{AccountKind, Client, Clients, Error, Priority::Upkeep, Timeouts};
-use tartfleet_model::{
-    Check, CheckState, Demand, Fleet, GitHub, Pool, PoolName, Problem, ScaleSetName, Scope, Time,
-    label_difference,
-};
+use tartfleet_model::base::{Check, CheckState, PoolName, Time};
+use tartfleet_model::fleet::{Demand, Fleet, Pool};
+use tartfleet_model::github::{GitHub, ScaleSetName, Scope, label_difference};
+use tartfleet_model::view::Problem;
 use tartfleet_service::{Secrets, now};
 use tokio::time::timeout;
 

@@ -1,0 +1,194 @@
+//! A node: one Mac that runs VMs. This file has the scheduler's view of it.
+//!
+//! - `status`: what a node reports to the controller.
+//! - `assignment`: what the controller sends to a node.
+//! - `orders`: how a node chooses its next action for a runner.
+//! - `refusal`: why a node cannot take a runner.
+//! - `selector`: node labels, and how pools select by them.
+
+mod assignment;
+pub mod orders;
+mod refusal;
+mod selector;
+mod status;
+
+pub use assignment::{
+    AssignedRunner, Assignment, LogRequest, ShellRequest, TagLookUp, WantedImage,
+};
+pub use refusal::{Refusal, Refusals};
+pub use selector::{NodeLabels, Selector};
+pub use status::{HostUsage, ImageReport, ImageState, NodeStatus, TagReport, VmReport};
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{HostPath, ImageRef, NodeName, Resources};
+use crate::runner::RunnerSpec;
+
+/// Whether a node's heartbeats arrive.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantNames,
+)]
+pub enum Health {
+    Ready,
+    /// It missed three heartbeats, or has never sent one.
+    NotReady,
+    /// It has been silent for so long that its runners were replaced.
+    Lost,
+}
+
+/// Whether a node is allowed new runners, whatever its health.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Admission {
+    Open,
+    /// It gets no new runners.
+    Cordoned,
+    /// It gets no new runners, and those without a job are retired.
+    Draining,
+}
+
+/// How a node is paid for. The scheduler fills nodes of the earlier kinds first.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum CapacityType {
+    #[default]
+    Owned,
+    Rented,
+    /// It is rented, and is soon to be released.
+    Surplus,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub name: NodeName,
+    pub health: Health,
+    pub admission: Admission,
+    /// Why it was quarantined for failing starts or jobs; `None` if it is not quarantined.
+    pub quarantine: Option<String>,
+    /// Whether new jobs are withheld because its last ones failed and cannot be compared yet.
+    pub throttled: bool,
+    /// Whether the present leader has a stream from it, and so can give it work.
+    pub connected: bool,
+    /// Whether its own health checks pass.
+    pub checks_pass: bool,
+    pub capacity: Resources,
+    /// What is taken by the runners that are bound to it, and by any other VM that it reports.
+    pub used: Resources,
+    /// The images that it can clone without a download.
+    pub images: BTreeSet<ImageRef>,
+    /// The images that need a newer macOS than it has.
+    pub too_old_for: BTreeSet<ImageRef>,
+    pub labels: NodeLabels,
+    pub tenure: CapacityType,
+    pub has_softnet: bool,
+    pub shared_folders: Vec<HostPath>,
+    /// How many starts have failed on it since the last one that worked.
+    pub failed_starts: u32,
+}
+
+impl Node {
+    /// A healthy and empty node that holds no image.
+    pub fn ready(name: NodeName, capacity: Resources) -> Self {
+        Self {
+            name,
+            health: Health::Ready,
+            admission: Admission::Open,
+            quarantine: None,
+            throttled: false,
+            connected: true,
+            checks_pass: true,
+            capacity,
+            used: Resources::default(),
+            images: BTreeSet::new(),
+            too_old_for: BTreeSet::new(),
+            labels: NodeLabels::new(),
+            tenure: CapacityType::Owned,
+            has_softnet: false,
+            shared_folders: Vec::new(),
+            failed_starts: 0,
+        }
+    }
+
+    pub fn free(&self) -> Resources {
+        self.capacity.saturating_sub(self.used)
+    }
+
+    pub fn can_clone(&self, image: &ImageRef) -> bool {
+        self.images.contains(image) && !self.too_old_for.contains(image)
+    }
+
+    fn shares(&self, path: &HostPath) -> bool {
+        self.shared_folders.iter().any(|folder| path.is_within(folder))
+    }
+
+    /// Whether it accepts runners at all.
+    pub fn is_schedulable(&self) -> bool {
+        self.health == Health::Ready
+            && self.admission == Admission::Open
+            && self.connected
+            && self.checks_pass
+            && self.quarantine.is_none()
+    }
+
+    /// Whether it is draining, and none of our VMs is left. Foreign VMs use slots, but no cores.
+    pub fn is_drained(&self) -> bool {
+        self.admission == Admission::Draining && self.used.cpu == 0
+    }
+
+    /// Why the node cannot take such a runner now. The scheduler, the controller's second check and
+    /// the explanation of a wait all use this one rule.
+    pub fn refusal(&self, spec: &RunnerSpec) -> Option<Refusal> {
+        self.refusals(spec).next()
+    }
+
+    /// Whether it could take such a runner once it was in service, with room and the image.
+    pub fn suits(&self, spec: &RunnerSpec) -> bool {
+        use Refusal::*;
+        !self.refusals(spec).any(|it| {
+            matches!(it, NotSelected | TooSmall | HostTooOld | NoSoftnet | FolderNotShared)
+        })
+    }
+
+    pub fn has_image_for(&self, spec: &RunnerSpec) -> bool {
+        spec.images().any(|it| self.can_clone(it))
+    }
+
+    fn refusals(&self, spec: &RunnerSpec) -> impl Iterator<Item = Refusal> {
+        let need = spec.resources();
+        [
+            (!spec.selector.selects(&self.labels), Refusal::NotSelected),
+            (self.health == Health::Lost, Refusal::Lost),
+            (self.health == Health::NotReady || !self.connected, Refusal::NotReady),
+            (!self.capacity.covers(need), Refusal::TooSmall),
+            (self.is_drained(), Refusal::Drained),
+            (self.admission == Admission::Draining, Refusal::Draining),
+            (self.admission == Admission::Cordoned, Refusal::Cordoned),
+            (self.quarantine.is_some(), Refusal::Quarantined),
+            (spec.images().all(|it| self.too_old_for.contains(it)), Refusal::HostTooOld),
+            (spec.softnet.is_some() && !self.has_softnet, Refusal::NoSoftnet),
+            (!spec.folders.iter().all(|it| self.shares(&it.path)), Refusal::FolderNotShared),
+            (!self.checks_pass, Refusal::FailingChecks),
+            (!self.has_image_for(spec), Refusal::MissingImage),
+            (self.throttled, Refusal::Throttled),
+            (!self.free().covers(need), Refusal::Full),
+        ]
+        .into_iter()
+        .filter_map(|(applies, refusal)| applies.then_some(refusal))
+    }
+}

@@ -1,0 +1,95 @@
+//! The answers of `tartfleet why` and `tartfleet status`.
+
+use serde::Serialize;
+
+use super::PoolView;
+use crate::base::{PoolName, Time};
+use crate::job::Job;
+use crate::runner::Runner;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// A pool is getting a runner for the job.
+    Waiting,
+    Unapproved,
+    NoPool,
+    /// A pool has the job's labels, but has not been offered the job.
+    NotOffered,
+    Running,
+    Ended,
+    /// The controller lost track of the job.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Explanation {
+    pub job: Job,
+    pub verdict: Verdict,
+    /// The verdict in a sentence.
+    pub summary: String,
+    /// How many jobs wait in its pool, including this one.
+    pub queued: u32,
+    pub blockers: Vec<Problem>,
+    /// `None` if the job is not waiting, or there is no basis for an estimate.
+    pub estimated_start: Option<Time>,
+    /// With `NoPool`, the pool that comes closest to its labels.
+    pub nearest_pool: Option<PoolName>,
+    /// The runner that took it, if that was ours and is still remembered.
+    pub runner: Option<Runner>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    pub what: String,
+    /// What to do about it; `None` if it will pass without help.
+    pub cure: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct FleetStatus {
+    pub problems: Vec<Problem>,
+    pub nodes: NodeCounts,
+    pub pools: Vec<PoolView>,
+    pub sources: Vec<SourceView>,
+    pub apis: Vec<ApiView>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct NodeCounts {
+    pub total: u32,
+    /// The number of nodes that accept work. The slots below are theirs.
+    pub schedulable: u32,
+    pub slots: u32,
+    pub slots_used: u32,
+}
+
+/// The health of one feed of job updates.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SourceView {
+    pub name: String,
+    /// `None` until it has answered this leader.
+    pub last_answered: Option<Time>,
+    /// The last error; `None` unless the feed has failed since it last answered.
+    pub error: Option<String>,
+}
+
+/// The REST API of one GitHub scope.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ApiView {
+    pub scope: String,
+    /// `None` until it is known, and on a server with no limits.
+    pub allowance: Option<Allowance>,
+    /// Why no call is being made just now; `None` if calls go through.
+    pub paused: Option<String>,
+    /// `None` for an App, for a token that never expires, and until GitHub has said.
+    pub token_expires: Option<Time>,
+}
+
+/// GitHub's hourly limit on calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Allowance {
+    pub remaining: u32,
+    pub limit: u32,
+    pub resets: Time,
+}

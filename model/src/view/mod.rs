@@ -1,0 +1,20 @@
+//! What the command line and the dashboard show.
+//!
+//! - `records`: the rows of `tartfleet get`.
+//! - `explanation`: the answers of `tartfleet why` and `tartfleet status`.
+//! - `story`: a job's timeline in words.
+//! - `event`: the entries of the cluster's event log.
+
+mod event;
+mod explanation;
+mod records;
+pub mod story;
+
+pub use event::{Event, EventKind};
+pub use explanation::{
+    Allowance, ApiView, Explanation, FleetStatus, NodeCounts, Problem, SourceView, Verdict,
+};
+pub use records::{
+    AmiRolloutView, HostView, NodeView, PoolView, RunnerView, ScheduleEntry, ScheduleView,
+    queue_text,
+};
