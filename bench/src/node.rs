@@ -150,7 +150,8 @@ impl Node {
     }
 
     fn apply(self: &Arc<Self>, assignment: Assignment) {
-        let assigned = BTreeSet::from_iter(assignment.runners.iter().map(|it| it.name.clone()));
+        let assigned =
+            BTreeSet::from_iter(assignment.runners.iter().map(|runner| runner.name.clone()));
         self.status.send_if_modified(|status| {
             let before = status.vms.len();
             status.vms.retain(|vm| !vm.phase.has_ended() || assigned.contains(&vm.name));

@@ -72,7 +72,7 @@ impl Report {
         let mut table = TabWriter::new(Vec::new());
         writeln!(table, "MEASURE\tRESULT\tTARGET\t")?;
         for Figure { measure, value, unit, target, met } in &self.figures {
-            let target = target.map(|it| it.to_string()).unwrap_or_default();
+            let target = target.map(|target| target.to_string()).unwrap_or_default();
             let met = met.map_or("", |met| if met { "met" } else { "MISSED" });
             writeln!(table, "{measure}\t{value} {unit}\t{target}\t{met}")?;
         }
@@ -80,7 +80,7 @@ impl Report {
     }
 
     pub fn verdict(&self) -> anyhow::Result<()> {
-        let missed = self.figures.iter().filter(|it| it.met == Some(false)).count();
+        let missed = self.figures.iter().filter(|figure| figure.met == Some(false)).count();
         ensure!(missed == 0, "targets missed: {missed}");
         Ok(())
     }
@@ -94,5 +94,5 @@ fn rounded(value: f64) -> f64 {
 pub fn percentile(times: &[Duration], percent: usize) -> f64 {
     let mut times = times.to_vec();
     times.sort();
-    times.get(times.len() * percent / 100).map_or(f64::NAN, |it| it.as_secs_f64() * 1000.0)
+    times.get(times.len() * percent / 100).map_or(f64::NAN, |time| time.as_secs_f64() * 1000.0)
 }

@@ -92,7 +92,8 @@ impl Rig {
 
     pub async fn until(&self, what: &str, holds: impl Fn(&Seen) -> bool) -> anyhow::Result<()> {
         let mut seen = self.swarm.seen.subscribe();
-        let seen = timeout(TIME_LIMIT, seen.wait_for(|it| it.failure.is_some() || holds(it))).await;
+        let seen =
+            timeout(TIME_LIMIT, seen.wait_for(|seen| seen.failure.is_some() || holds(seen))).await;
         match &seen.with_context(|| format!("gave up waiting until {what}"))??.failure {
             Some(failure) => bail!("before {what}, {failure}"),
             None => Ok(()),

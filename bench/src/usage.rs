@@ -23,7 +23,8 @@ impl Usage {
             let id = Pid::from_u32(daemon.id().with_context(ended)?);
             let what = ProcessRefreshKind::nothing().with_cpu().with_memory();
             system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, what);
-            let process = system.process(id).filter(|it| it.memory() > 0).with_context(ended)?;
+            let process =
+                system.process(id).filter(|process| process.memory() > 0).with_context(ended)?;
             usage.cpu += Duration::from_millis(process.accumulated_cpu_time());
             usage.resident_mib += process.memory() as f64 / f64::from(1 << 20);
         }

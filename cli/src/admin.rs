@@ -93,27 +93,29 @@ impl Admin {
 
     pub async fn join(&self, command: &JoinCommand) -> anyhow::Result<()> {
         let JoinCommand { args, replace, output } = command;
-        let host = args.controllers.first().and_then(|it| it.split(':').next()?.parse().ok());
+        let host =
+            args.controllers.first().and_then(|address| address.split(':').next()?.parse().ok());
         let context = self.context.clone().or(host).context("name the cluster with --context")?;
         ensure!(context.as_str() != LOCAL, "`{LOCAL}` is taken; give another name with --context");
         let folder = self.folder(&context)?;
         if !replace && Credentials::exist(&folder, Role::Admin) {
             let cure = "give another name with --context, or give --replace";
-            let identity = Credentials::load(&folder, Role::Admin).and_then(|it| it.identity());
-            let it =
+            let identity = Credentials::load(&folder, Role::Admin)
+                .and_then(|credentials| credentials.identity());
+            let identity =
                 identity.with_context(|| format!("the context {context} is damaged; {cure}"))?;
             ensure!(
-                now() >= it.expires,
+                now() >= identity.expires,
                 "the context {context} already holds the {} {}; {cure}",
-                it.role,
-                it.name
+                identity.role,
+                identity.name
             );
         }
         args.join(&folder, Role::Admin).await?;
         self.choose(&context)?;
-        let it = self.saved(&context)?;
-        output.show(&it, || {
-            say!("Joined as the {} {}, until {}.", it.role, it.name, it.expires)?;
+        let saved = self.saved(&context)?;
+        output.show(&saved, || {
+            say!("Joined as the {} {}, until {}.", saved.role, saved.name, saved.expires)?;
             say!("Commands now go to the context {context}. Try `tartfleet get nodes`.")
         })
     }
@@ -138,10 +140,10 @@ impl Admin {
         names.sort();
         self.current()?;
         let all = Vec::from_iter(names.iter().filter_map(|context| self.saved(context).ok()));
-        let row = |it: &Saved| {
-            let mark = if it.in_use { "*" } else { "" };
+        let row = |saved: &Saved| {
+            let mark = if saved.in_use { "*" } else { "" };
             let cells: [&dyn ToString; 6] =
-                [&mark, &it.context, &it.cluster, &it.name, &it.role, &it.expires];
+                [&mark, &saved.context, &saved.cluster, &saved.name, &saved.role, &saved.expires];
             cells.map(ToString::to_string)
         };
         let headings = ["IN USE", "CONTEXT", "CLUSTER", "NAME", "ROLE", "EXPIRES"];

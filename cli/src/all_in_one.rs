@@ -110,7 +110,8 @@ impl AllInOne {
         options: tarter::Options,
         probes: Probes,
     ) -> anyhow::Result<NodeName> {
-        let known = Credentials::load(&data_dir, Role::Node).and_then(|it| it.identity());
+        let known =
+            Credentials::load(&data_dir, Role::Node).and_then(|credentials| credentials.identity());
         let name = known.ok().map(|identity| identity.name).or(name);
         let name = self.join(Role::Node, name, &data_dir).await?;
         let node = self.node(data_dir, options, probes, self.stop_members.clone())?;
@@ -183,11 +184,11 @@ impl AllInOne {
         let mut mirror: Mirror = Mirror::list(&self.scheduler).await?;
         loop {
             let state = mirror.state();
-            let there = state.runners.values().filter(|it| it.node.as_ref() == Some(node));
-            let jobless: Vec<_> = there.filter(|it| !it.is_for_a_job()).collect();
-            let warm = jobless.iter().filter(|it| it.is_warm());
+            let there = state.runners.values().filter(|runner| runner.node.as_ref() == Some(node));
+            let jobless: Vec<_> = there.filter(|runner| !runner.is_for_a_job()).collect();
+            let warm = jobless.iter().filter(|runner| runner.is_warm());
             let evictions: Vec<_> =
-                warm.map(|it| Proposal::Evict { warm: it.name.clone() }).collect();
+                warm.map(|runner| Proposal::Evict { warm: runner.name.clone() }).collect();
             match mirror.term() {
                 Some(_) if jobless.is_empty() => return Ok(()),
                 Some(term) if !evictions.is_empty() => {

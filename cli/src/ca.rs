@@ -111,9 +111,11 @@ impl Command {
                     "the leading controller has not taken up this folder; copy it there, and wait a moment"
                 );
                 let behind = Vec::<Credential>::from_wire(bundle.behind)?;
-                let machines = behind.iter().filter(|it| !it.role.is_person());
-                let machines =
-                    Vec::from_iter(machines.map(|it| format!("the {} {}", it.role, it.name)));
+                let machines = behind.iter().filter(|credential| !credential.role.is_person());
+                let machines = Vec::from_iter(
+                    machines
+                        .map(|credential| format!("the {} {}", credential.role, credential.name)),
+                );
                 ensure!(
                     force || machines.is_empty(),
                     "{} would be locked out; wait a minute, upgrade or remove those, or give --force",
@@ -153,7 +155,8 @@ async fn until_taken_up(authority: &Authority, admin: &Admin, controller: &Contr
 
 fn list(heading: &str, credentials: &[Credential]) -> anyhow::Result<()> {
     say!("{heading}")?;
-    let row =
-        |it: &Credential| [short_id(&it.key).into(), it.role.to_string(), it.name.to_string()];
+    let row = |credential: &Credential| {
+        [short_id(&credential.key).into(), credential.role.to_string(), credential.name.to_string()]
+    };
     output::table(["ID", "ROLE", "NAME"], credentials.iter().map(row))
 }

@@ -102,7 +102,7 @@ impl Split {
     fn cells(&self, name: &str, show: fn(&Charge) -> f64) -> [String; 6] {
         let [busy, warm, idle, forced, total] =
             [self.busy, self.warm, self.idle, self.forced, self.total]
-                .map(|it| format!("{:.2}", show(&it)));
+                .map(|charge| format!("{:.2}", show(&charge)));
         [name.into(), busy, warm, idle, forced, total]
     }
 }
@@ -151,13 +151,13 @@ impl Report {
             let rows = self
                 .rows
                 .iter()
-                .map(|it| it.split.cells(it.name.as_deref().unwrap_or(nobody), show));
+                .map(|row| row.split.cells(row.name.as_deref().unwrap_or(nobody), show));
             let rows = rows.chain([self.total.cells("total", show)]);
             say!("")?;
             output::table([title, "BUSY", "WARM", "IDLE", "FORCED", "TOTAL"], rows)
         };
-        table("HOST-HOURS", |it| it.host_hours)?;
-        table("COST", |it| it.cost.0)
+        table("HOST-HOURS", |charge| charge.host_hours)?;
+        table("COST", |charge| charge.cost.0)
     }
 }
 

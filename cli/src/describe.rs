@@ -61,10 +61,11 @@ impl Args {
 
     async fn pool(&self, client: &Client) -> anyhow::Result<()> {
         let pool = POOLS.find(&self.name, client.pools().await?)?;
-        let rollout = client.rollouts().await?.into_iter().find(|it| it.rollout.pool == pool.name);
+        let rollout =
+            client.rollouts().await?.into_iter().find(|view| view.rollout.pool == pool.name);
         let events = events_of(client, &[pool.name.as_str()]).await?;
         self.output.show(&json!({"pool": pool, "rollout": rollout, "events": events}), || {
-            let labels = Vec::from_iter(pool.labels.iter().map(|it| it.as_str())).join(", ");
+            let labels = Vec::from_iter(pool.labels.iter().map(|label| label.as_str())).join(", ");
             fields(&POOLS, &pool, [("LABELS", labels)])?;
             if let Some(rollout) = &rollout {
                 say!("\nRollout:")?;
@@ -77,19 +78,19 @@ impl Args {
     async fn node(&self, client: &Client) -> anyhow::Result<()> {
         let view = NODES.find(&self.name, client.nodes().await?)?;
         let mut runners = client.runners(false).await?;
-        runners.retain(|it| it.runner.node.as_ref() == Some(&view.node.name));
+        runners.retain(|runner| runner.runner.node.as_ref() == Some(&view.node.name));
         let rollouts = client.rollouts().await?;
         let events = events_of(client, &[view.node.name.as_str()]).await?;
         self.output.show(&json!({"node": view, "runners": runners, "events": events}), || {
             let status = view.status.as_ref();
             let more = [
                 ("TENURE", view.node.tenure.to_string()),
-                ("MACOS", or_dash(status.and_then(|it| it.macos.as_ref()))),
-                ("TARTER", or_dash(status.map(|it| &it.version))),
-                ("OTHER VMS", or_dash(status.map(|it| it.foreign_vms))),
+                ("MACOS", or_dash(status.and_then(|status| status.macos.as_ref()))),
+                ("TARTER", or_dash(status.map(|status| &status.version))),
+                ("OTHER VMS", or_dash(status.map(|status| status.foreign_vms))),
             ];
             fields(&NODES, &view, more)?;
-            status.into_iter().try_for_each(|it| checks_and_images(it, &rollouts))?;
+            status.into_iter().try_for_each(|status| checks_and_images(status, &rollouts))?;
             section("Runners", &RUNNERS, &runners)?;
             section("Events", &EVENTS, &events)
         })
@@ -104,7 +105,7 @@ impl Args {
             let steps: BTreeMap<String, Option<Time>> =
                 serde_json::from_value(json!(runner.timeline))?;
             let mut steps =
-                Vec::from_iter(steps.into_iter().filter_map(|(it, at)| Some((at?, it))));
+                Vec::from_iter(steps.into_iter().filter_map(|(what, at)| Some((at?, what))));
             steps.sort();
             say!("\nTimeline:")?;
             let rows = steps.into_iter().map(|(at, step)| [at.to_string(), step.replace('_', " ")]);
@@ -120,7 +121,12 @@ impl Args {
             let more = [
                 ("PRICE", format!("{} an hour", host.price_per_hour)),
                 ("VOLUMES", format!("{} an hour", host.rates.present().volumes)),
-                ("ALLOCATED", or_dash(host.allocation.as_ref().map(|it| it.at.whole_seconds()))),
+                (
+                    "ALLOCATED",
+                    or_dash(
+                        host.allocation.as_ref().map(|allocation| allocation.at.whole_seconds()),
+                    ),
+                ),
             ];
             fields(&HOSTS, &view, more)?;
             section("Events", &EVENTS, &events)
@@ -141,7 +147,8 @@ fn fields<T, const N: usize>(
     more: impl IntoIterator<Item = (&'static str, String)>,
 ) -> anyhow::Result<()> {
     let fields = listing.headings.into_iter().zip((listing.row)(item, now())).chain(more);
-    let rows = fields.filter(|(_, it)| !it.is_empty()).map(|(name, value)| [name.into(), value]);
+    let rows =
+        fields.filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]);
     output::lay_out(rows)?.iter().try_for_each(|line| say!("{line}"))
 }
 
@@ -161,12 +168,12 @@ fn checks_and_images(status: &NodeStatus, rollouts: &[RolloutView]) -> anyhow::R
     say!("\nChecks:")?;
     status.checks.iter().try_for_each(|check| say!("{check}"))?;
     say!("\nImages:")?;
-    let rows = status.images.iter().map(|it| {
-        let revision = rollouts.iter().find_map(|view| view.rollout.revision_of(&it.image));
+    let rows = status.images.iter().map(|report| {
+        let revision = rollouts.iter().find_map(|view| view.rollout.revision_of(&report.image));
         [
-            revision.map_or_else(|| it.image.to_string(), Revision::title),
-            it.state.to_string(),
-            if it.state == ImageState::Ready { String::new() } else { it.detail.clone() },
+            revision.map_or_else(|| report.image.to_string(), Revision::title),
+            report.state.to_string(),
+            if report.state == ImageState::Ready { String::new() } else { report.detail.clone() },
         ]
     });
     output::table(["IMAGE", "STATE", "NOTE"], rows)

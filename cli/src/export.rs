@@ -27,7 +27,7 @@ impl Args {
         let (mut out, mut count) = (Out::open(self.out.as_deref())?, 0);
         while !page.is_empty() {
             for LedgerJob { job, repository } in
-                page.drain(..).filter(|it| it.job.queued >= self.since)
+                page.drain(..).filter(|entry| entry.job.queued >= self.since)
             {
                 let (labels, repository) =
                     (Arc::new([(&job.pool).into()].into()), repository.into());

@@ -37,7 +37,7 @@ pub fn with_examples(command: clap::Command) -> clap::Command {
 fn with_examples_under(parents: &[&str], command: clap::Command) -> clap::Command {
     let name = command.get_name().to_owned();
     let path = [parents, &[&name]].concat();
-    let examples = Vec::from_iter(examples_of(&path).map(|it| it.replace('\n', "\n  ")));
+    let examples = Vec::from_iter(examples_of(&path).map(|example| example.replace('\n', "\n  ")));
     if examples.is_empty() {
         return command;
     }
@@ -48,13 +48,13 @@ fn with_examples_under(parents: &[&str], command: clap::Command) -> clap::Comman
 
 fn examples_of(path: &[&str]) -> impl Iterator<Item = &'static str> {
     let all = EXAMPLES.trim().split("\n\n");
-    all.filter(|it| words(it).skip(1).take(path.len()).eq(path.iter().copied()))
+    all.filter(|example| words(example).skip(1).take(path.len()).eq(path.iter().copied()))
 }
 
 /// An example's call of `tartfleet`, without the shell around it.
 fn words(example: &str) -> impl Iterator<Item = &str> {
     let words = example.lines().skip(1).flat_map(|line| line.split([' ', '(', ')']));
-    words.skip_while(|it| *it != "tartfleet").take_while(|it| !["", "|", ">"].contains(it))
+    words.skip_while(|word| *word != "tartfleet").take_while(|word| !["", "|", ">"].contains(word))
 }
 
 /// Returns the command line without the hidden stand-ins.
@@ -80,18 +80,24 @@ mod tests {
     }
 
     fn leaves(command: &clap::Command, path: &str) -> Vec<(String, clap::Command)> {
-        let each = command.get_subcommands().flat_map(|it| {
-            let path = format!("{path} {}", it.get_name()).trim().to_owned();
-            if it.has_subcommands() { leaves(it, &path) } else { vec![(path, it.clone())] }
+        let each = command.get_subcommands().flat_map(|command| {
+            let path = format!("{path} {}", command.get_name()).trim().to_owned();
+            if command.has_subcommands() {
+                leaves(command, &path)
+            } else {
+                vec![(path, command.clone())]
+            }
         });
         each.collect()
     }
 
     #[test]
     fn only_commands_whose_output_has_another_form_lack_json() {
-        let has_json =
-            |it: &clap::Command| it.get_arguments().any(|it| it.get_long() == Some("output"));
-        let lacking = leaves(&for_people(), "").into_iter().filter(|(_, it)| !has_json(it));
+        let has_json = |command: &clap::Command| {
+            command.get_arguments().any(|arg| arg.get_long() == Some("output"))
+        };
+        let lacking =
+            leaves(&for_people(), "").into_iter().filter(|(_, command)| !has_json(command));
         let mut lacking = Vec::from_iter(lacking.map(|(path, _)| path));
         lacking.sort();
         assert_eq!(lacking, ["completions", "export", "import", "init", "schema", "shell", "up"]);
@@ -100,16 +106,16 @@ mod tests {
     #[test]
     fn the_manual_lists_every_command() {
         let row = |(path, command): (String, clap::Command)| {
-            let operands = command.get_positionals().map(|it| {
-                let id = it.get_id().as_str().to_uppercase();
+            let operands = command.get_positionals().map(|arg| {
+                let id = arg.get_id().as_str().to_uppercase();
                 let name =
-                    it.get_value_names().map_or(id, |names| names.concat().replace('|', "\\|"));
-                if it.is_required_set() { format!(" {name}") } else { format!(" [{name}]") }
+                    arg.get_value_names().map_or(id, |names| names.concat().replace('|', "\\|"));
+                if arg.is_required_set() { format!(" {name}") } else { format!(" [{name}]") }
             });
-            let flags = command.get_arguments().filter(|it| !it.is_hide_set());
-            let flags = flags.filter_map(|it| it.get_long());
-            let flags = flags.filter(|it| !["output", "controller"].contains(it));
-            let flags = Vec::from_iter(flags.map(|it| format!("`--{it}`")));
+            let flags = command.get_arguments().filter(|arg| !arg.is_hide_set());
+            let flags = flags.filter_map(|arg| arg.get_long());
+            let flags = flags.filter(|flag| !["output", "controller"].contains(flag));
+            let flags = Vec::from_iter(flags.map(|flag| format!("`--{flag}`")));
             let flags =
                 if flags.len() > 12 { "Many; see its `--help`".into() } else { flags.join(" ") };
             let (operands, about) = (String::from_iter(operands), command.get_about().unwrap());

@@ -80,8 +80,8 @@ impl DrainArgs {
                 Err(error) => return Err(error),
             };
             if awaited != shown {
-                for it in &awaited {
-                    remark!("{node}: waiting for {}", it.describe(&client).await);
+                for awaited in &awaited {
+                    remark!("{node}: waiting for {}", awaited.describe(&client).await);
                 }
                 shown = awaited;
             }
@@ -115,7 +115,7 @@ impl Awaited {
             Self::Vm => "a VM to stop".into(),
             Self::Job { runner, id, started } => {
                 let job = match id {
-                    Some(id) => client.explain(id.as_str()).await.ok().map(|it| it.job),
+                    Some(id) => client.explain(id.as_str()).await.ok().map(|why| why.job),
                     None => None,
                 };
                 let title = match job {
@@ -144,11 +144,11 @@ async fn holding_up(client: &Client, name: &NodeName) -> anyhow::Result<Option<V
     if view.node.used.slots <= status.foreign_vms {
         return Ok(None);
     }
-    let runners = client.runners(false).await?.into_iter().map(|it| it.runner);
-    let runners = runners.filter(|it| it.node.as_ref() == Some(name)).map(|it| {
-        match it.timeline.job_started {
-            Some(started) => Awaited::Job { runner: it.name, id: it.job, started },
-            None => Awaited::Runner(it.name),
+    let runners = client.runners(false).await?.into_iter().map(|view| view.runner);
+    let runners = runners.filter(|runner| runner.node.as_ref() == Some(name)).map(|runner| {
+        match runner.timeline.job_started {
+            Some(started) => Awaited::Job { runner: runner.name, id: runner.job, started },
+            None => Awaited::Runner(runner.name),
         }
     });
     let held = status.vms.iter().any(|vm| vm.held).then_some(Awaited::HeldVm);

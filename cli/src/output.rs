@@ -117,7 +117,7 @@ pub fn lay_out<const N: usize>(
     for row in rows {
         writeln!(table, "{}", row.map(|cell| printable(&cell, MAX_CELL_CHARS)).join("\t"))?;
     }
-    Ok(String::from_utf8(table.into_inner()?)?.lines().map(|it| it.trim_end().into()).collect())
+    Ok(String::from_utf8(table.into_inner()?)?.lines().map(|line| line.trim_end().into()).collect())
 }
 
 pub fn problems(problems: &[Problem]) -> anyhow::Result<()> {
@@ -137,8 +137,10 @@ pub fn warm(pool: &PoolView) -> String {
 pub fn note(pool: &PoolView) -> String {
     let troubles =
         [(pool.stuck, "stuck"), (pool.unservable, "unservable"), (pool.stranded, "stranded")];
-    let troubles =
-        troubles.iter().filter(|(count, _)| *count > 0).map(|(count, it)| format!("{count} {it}"));
+    let troubles = troubles
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, trouble)| format!("{count} {trouble}"));
     Vec::from_iter(troubles.chain(pool.waiting.clone())).join("; ")
 }
 

@@ -34,7 +34,7 @@ fn print(plan: &ScalingPlan, now: Time) -> anyhow::Result<()> {
         },
     );
     output::table(["NODE GROUP", "HOSTS", "WANTED", "MIN", "MAX", "WHY"], groups)?;
-    for GroupPlan { name, times, .. } in plan.groups.iter().filter(|it| !it.times.is_empty()) {
+    for GroupPlan { name, times, .. } in plan.groups.iter().filter(|plan| !plan.times.is_empty()) {
         say!("In {name}, {}.", printable(times, 1000))?;
     }
 
@@ -52,8 +52,8 @@ fn print(plan: &ScalingPlan, now: Time) -> anyhow::Result<()> {
     if !plan.prospects.is_empty() {
         say!("\nPools that wait for room:")?;
     }
-    for it in &plan.prospects {
-        say!("  - {}: {}", it.pool, printable(&it.problem.what, 1000))?;
+    for estimate in &plan.prospects {
+        say!("  - {}: {}", estimate.pool, printable(&estimate.problem.what, 1000))?;
     }
     if !plan.problems.is_empty() {
         say!("\nProblems:")?;
@@ -74,7 +74,8 @@ fn print_forecast(forecast: &Forecast) -> anyhow::Result<()> {
         say!("It rents fewer hosts than the wait target needs, to stay within monthly_budget.")?;
     }
     let rows = hours.chunks(3).filter_map(|hours| {
-        let (jobs, hosts) = (hours.iter().map(|it| it.jobs), hours.iter().map(|it| it.hosts));
+        let (jobs, hosts) =
+            (hours.iter().map(|hour| hour.jobs), hours.iter().map(|hour| hour.hosts));
         Some([
             hours.first()?.at.to_string(),
             jobs.sum::<u32>().to_string(),

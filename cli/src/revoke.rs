@@ -32,12 +32,17 @@ impl Args {
             say!("Every certificate made for the name {} until now is refused.", self.target)?;
             // This looks like an id, but it cannot be refused, as a container's host name looks the
             // same.
-            if revoked.is_empty() && self.target.chars().all(|it| it.is_ascii_hexdigit()) {
+            if revoked.is_empty() && self.target.chars().all(|c| c.is_ascii_hexdigit()) {
                 say!("If that is an id, nobody is locked out: --unseen needs the name.")?;
             }
         }
-        (revoked.iter()).try_for_each(|it| {
-            say!("Revoked {}, of the {} {}.", short_id(&it.key), it.role, it.name)
+        (revoked.iter()).try_for_each(|credential| {
+            say!(
+                "Revoked {}, of the {} {}.",
+                short_id(&credential.key),
+                credential.role,
+                credential.name
+            )
         })
     }
 }

@@ -42,23 +42,28 @@ impl Args {
         ensure!(last <= now(), "the trace has a job from {last}, which is in the future");
         let client = admin.client(&self.controller)?;
         let pools = client.pools().await?;
-        if let Some(it) = self.map.iter().find(|it| pools.iter().all(|pool| pool.name != it.pool)) {
-            bail!(POOLS.lacks(it.pool.as_str(), &pools));
+        if let Some(mapping) =
+            self.map.iter().find(|mapping| pools.iter().all(|pool| pool.name != mapping.pool))
+        {
+            bail!(POOLS.lacks(mapping.pool.as_str(), &pools));
         }
 
         let (mut jobs, mut unmatched) = (Vec::new(), LeftOut::default());
-        for it in trace {
-            match trace_file::mapped(&self.map, &it).or_else(|| pool_for(&it, &pools)).cloned() {
+        for traced in trace {
+            match trace_file::mapped(&self.map, &traced)
+                .or_else(|| pool_for(&traced, &pools))
+                .cloned()
+            {
                 Some(pool) => jobs.push(LedgerJob {
                     job: PastJob {
                         pool,
-                        queued: it.queued.whole_seconds(),
-                        length: it.length,
+                        queued: traced.queued.whole_seconds(),
+                        length: traced.length,
                         wait: None,
                     },
-                    repository: it.repository.as_ref().into(),
+                    repository: traced.repository.as_ref().into(),
                 }),
-                None => unmatched.add(&it),
+                None => unmatched.add(&traced),
             }
         }
         let cure =
@@ -69,7 +74,7 @@ impl Args {
         while let Some(last) = rest.get(BATCH).or(rest.last()) {
             let batch;
             (batch, rest) =
-                rest.split_at(rest.partition_point(|it| it.job.queued <= last.job.queued));
+                rest.split_at(rest.partition_point(|entry| entry.job.queued <= last.job.queued));
             let seeded = with_spinner("Entering jobs", client.seed(batch)).await;
             let seeded = seeded.context("the trace is not all in; it is safe to seed it again")?;
             entered += seeded.entered;

@@ -48,7 +48,8 @@ fn print(status: &FleetStatus, now: Time) -> anyhow::Result<()> {
 
     say!("")?;
     let pools = status.pools.iter().map(|pool| {
-        let [starting, idle, busy] = [pool.starting, pool.idle, pool.busy].map(|it| it.to_string());
+        let [starting, idle, busy] =
+            [pool.starting, pool.idle, pool.busy].map(|count| count.to_string());
         [
             pool.name.to_string(),
             pool.queued_text(),
@@ -70,8 +71,13 @@ fn print(status: &FleetStatus, now: Time) -> anyhow::Result<()> {
 
     say!("")?;
     let apis = status.apis.iter().map(|ApiView { scope, allowance, .. }| {
-        let left = allowance.map(|it| format!("{} of {}", it.remaining, it.limit));
-        [scope.clone(), or_dash(left), or_dash(allowance.map(|it| brief(it.resets.since(now))))]
+        let left =
+            allowance.map(|allowance| format!("{} of {}", allowance.remaining, allowance.limit));
+        [
+            scope.clone(),
+            or_dash(left),
+            or_dash(allowance.map(|allowance| brief(allowance.resets.since(now)))),
+        ]
     });
     output::table(["API", "CALLS LEFT", "RESETS IN"], apis)
 }

@@ -50,7 +50,7 @@ impl Out {
 
 /// The pool of the first mapping whose label the job has.
 pub fn mapped<'a>(mappings: &'a [Mapping], job: &TracedJob) -> Option<&'a PoolName> {
-    mappings.iter().find(|it| job.labels.contains(&it.label)).map(|it| &it.pool)
+    mappings.iter().find(|mapping| job.labels.contains(&mapping.label)).map(|mapping| &mapping.pool)
 }
 
 /// Jobs that were passed over, by their labels.

@@ -34,17 +34,17 @@ pub async fn show(client: &Client, job: &str, output: Output) -> anyhow::Result<
     output.show(&explanation, || print(&explanation, now()))
 }
 
-fn print(it: &Explanation, now: Time) -> anyhow::Result<()> {
-    let job = &it.job;
-    let branch = job.branch.as_ref().map(|it| format!(", on {it}")).unwrap_or_default();
+fn print(why: &Explanation, now: Time) -> anyhow::Result<()> {
+    let job = &why.job;
+    let branch = job.branch.as_ref().map(|branch| format!(", on {branch}")).unwrap_or_default();
     let title = format!("{} in {}{branch} ({})", job.name, job.repository, job.id);
     say!("{}", printable(&title, 1000))?;
-    say!("{}", printable(&it.summary, 600))?;
-    output::problems(&it.blockers)?;
-    if let Some(detail) = story::detail(it, now) {
+    say!("{}", printable(&why.summary, 600))?;
+    output::problems(&why.blockers)?;
+    if let Some(detail) = story::detail(why, now) {
         say!("{detail}")?;
     }
-    let steps = story::timeline(it);
+    let steps = story::timeline(why);
     if steps.is_empty() {
         return Ok(());
     }

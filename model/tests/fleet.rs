@@ -209,7 +209,7 @@ fn overlap_warnings(pools: &[(&str, &str, &str, &str)]) -> Vec<String> {
         format!("- {{name: {name}, image: {image}, labels: [{labels}], github: {github}}}\n")
     });
     let fleet = Fleet::parse(&format!("pools:\n{}", String::from_iter(pools))).unwrap();
-    fleet.overlaps().iter().map(|it| it.problem().what).collect()
+    fleet.overlaps().iter().map(|overlap| overlap.problem().what).collect()
 }
 
 #[test]
@@ -233,7 +233,8 @@ fn a_name_that_is_another_pools_label_is_found_where_both_serve_a_repository() {
 fn shared_labels_are_told_of_once_and_only_if_the_images_differ() {
     let names = Vec::from_iter((0..500).map(|number| format!("p{number}")));
     let warnings = |image: fn(&str) -> &str| {
-        let pools = names.iter().map(|it| (it.as_str(), image(it), "self-hosted, arm64", "acme"));
+        let pools =
+            names.iter().map(|name| (name.as_str(), image(name), "self-hosted, arm64", "acme"));
         overlap_warnings(&Vec::from_iter(pools))
     };
     assert_eq!(warnings(|_| "base"), [""; 0]);
@@ -291,6 +292,6 @@ fn a_job_cannot_be_given_the_credentials_for_github() {
     assert!(mistake.message.contains("must not reach a job"), "{mistake}");
     let plain = Fleet::parse(&with("cpu: 4", "env: {NPM_TOKEN: a, SWIFT_VERSION: b}")).unwrap();
     assert!(
-        matches!(&plain.warnings()[..], [it] if it.starts_with("NPM_TOKEN looks like a secret"))
+        matches!(&plain.warnings()[..], [warning] if warning.starts_with("NPM_TOKEN looks like a secret"))
     );
 }

@@ -139,12 +139,13 @@ fn the_next_changes_are_those_that_a_look_at_every_event_finds() {
     let starts = ["2026-03-06T17:20:30Z", "2026-10-30T17:20:30Z", "2026-12-23T17:20:30Z"];
     for keys in [OFFICE, NIGHT, WINDOWS] {
         let schedule = parse(keys).unwrap().schedule.unwrap();
-        for from in starts.map(|it| it.parse::<Time>().unwrap()) {
+        for from in starts.map(|start| start.parse::<Time>().unwrap()) {
             let is_soon = |at: &Time| at.since(from).as_secs() < 4 * 86_400;
             let events = std::iter::successors(Some(from), |&at| schedule.next_event(at));
             let mut want = Vec::from_iter(events.take_while(is_soon));
-            want.dedup_by_key(|at| schedule.at(*at).map(|it| it.set));
-            let found = Vec::from_iter(schedule.changes(from).map(|it| it.0).take_while(is_soon));
+            want.dedup_by_key(|at| schedule.at(*at).map(|in_force| in_force.set));
+            let found =
+                Vec::from_iter(schedule.changes(from).map(|change| change.0).take_while(is_soon));
             assert!(!found.is_empty() && found == want[1..], "{keys}: {found:?}, not {want:?}");
         }
     }

@@ -49,8 +49,8 @@ struct Ca {
 
 /// Which of a cluster's CAs has this name, counting from 1.
 pub(crate) fn generation(name: &X509Name) -> u32 {
-    let name = name.iter_common_name().next().and_then(|it| it.as_str().ok());
-    name.and_then(|it| it.strip_prefix(NAME)?.trim().parse().ok()).unwrap_or(1)
+    let name = name.iter_common_name().next().and_then(|attribute| attribute.as_str().ok());
+    name.and_then(|name| name.strip_prefix(NAME)?.trim().parse().ok()).unwrap_or(1)
 }
 
 impl Ca {
@@ -117,7 +117,7 @@ impl Authority {
                 None if current.generation == 1 => Fingerprint::of(&der(&current.pem)?),
                 None => bail!("the file `cluster` is missing; copy the whole folder"),
             };
-            let bundle = current.pem.clone() + next.as_ref().map_or("", |it| &it.pem);
+            let bundle = current.pem.clone() + next.as_ref().map_or("", |ca| &ca.pem);
             Ok(Self { first, current, next, pin: CaPin::of(&bundle)?, bundle })
         };
         load().with_context(|| format!("cannot read the CA in {}", folder.display()))

@@ -84,7 +84,7 @@ impl Identity {
         let (_, certificate) = parse_x509_certificate(certificate).ok()?;
         let subject = certificate.subject();
         let text = |value: Option<&AttributeTypeAndValue>| Some(value?.as_str().ok()?.to_owned());
-        let time = |it: ASN1Time| Time::from_unix_millis(it.timestamp().saturating_mul(1000));
+        let time = |at: ASN1Time| Time::from_unix_millis(at.timestamp().saturating_mul(1000));
         Some(Self {
             role: text(subject.iter_organizational_unit().next())?.parse().ok()?,
             name: text(subject.iter_common_name().next())?.parse().ok()?,

@@ -41,14 +41,18 @@ impl JoinArgs {
     pub async fn join(&self, data_dir: &Path, role: Role) -> anyhow::Result<NodeName> {
         let token: JoinToken = self.token.parse()?;
         let current = Credentials::load(data_dir, role).ok();
-        let is_known = |pin: CaPin| pin.keys().any(|key| token.pin().keys().any(|it| it == key));
-        let current = current.filter(|it| it.pin().is_ok_and(is_known));
+        let is_known = |pin: CaPin| {
+            pin.keys().any(|key| token.pin().keys().any(|fingerprint| fingerprint == key))
+        };
+        let current = current.filter(|credentials| credentials.pin().is_ok_and(is_known));
         let name = match current.as_ref().filter(|_| role == Role::Node) {
             Some(current) => self.same_name(current.identity()?.name, data_dir)?,
             None => self.name.clone().map_or_else(Self::host_name, Ok)?,
         };
-        let is_valid = |it: Identity| (it.issued..it.expires).contains(&now());
-        if let Some(current) = current.filter(|it| it.identity().is_ok_and(is_valid)) {
+        let is_valid = |identity: Identity| (identity.issued..identity.expires).contains(&now());
+        if let Some(current) =
+            current.filter(|credentials| credentials.identity().is_ok_and(is_valid))
+        {
             // Show the current key to the controller first. If its name is locked out, that revokes
             // the key, so the join below cannot reuse it.
             Client::new(&self.controllers, &current)?

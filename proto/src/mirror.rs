@@ -48,14 +48,17 @@ impl pb::WatchEvent {
         if let Some(policies) = self.pools {
             watcher.set_pools(policies.pools.into_iter().filter_map(readable).collect());
         }
-        let nodes = self.nodes.into_iter().map(|it| (it.name.clone(), readable(it)));
-        for (name, node) in nodes.chain(self.removed_nodes.into_iter().map(|it| (it, None))) {
+        let nodes = self.nodes.into_iter().map(|node| (node.name.clone(), readable(node)));
+        for (name, node) in nodes.chain(self.removed_nodes.into_iter().map(|name| (name, None))) {
             if let Some(name) = readable(name) {
                 watcher.set_node(name, node);
             }
         }
-        let runners = self.runners.into_iter().map(|it| (it.name.clone(), readable(it)));
-        for (name, runner) in runners.chain(self.removed_runners.into_iter().map(|it| (it, None))) {
+        let runners =
+            self.runners.into_iter().map(|runner| (runner.name.clone(), readable(runner)));
+        for (name, runner) in
+            runners.chain(self.removed_runners.into_iter().map(|name| (name, None)))
+        {
             if let Some(name) = readable(name) {
                 watcher.set_runner(name, runner);
             }

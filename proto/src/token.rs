@@ -22,7 +22,7 @@ impl JoinToken {
         let mut secret = vec![0; SECRET_BYTES];
         aws_lc_rs::rand::fill(&mut secret)?;
         let (ca_subject, ca_public_key, next_ca) =
-            (ca.subject, ca.public_key, ca.next.map(|it| *it));
+            (ca.subject, ca.public_key, ca.next.map(|pin| *pin));
         Ok(Self(pb::JoinToken { ca_subject, ca_public_key, secret, next_ca }))
     }
 

@@ -103,7 +103,9 @@ impl DoctorArgs {
             }
         };
         ensure!(!groups.is_empty(), "the fleet has no node_groups, so there is nothing to check");
-        let pin = Credentials::load(data_dir, Role::Scaler).and_then(|it| it.pin()).ok();
+        let pin = Credentials::load(data_dir, Role::Scaler)
+            .and_then(|credentials| credentials.pin())
+            .ok();
         let config = aws_config::defaults(BehaviorVersion::latest()).load().await;
         let checks = doctor::examine(&config, &groups, pin.as_ref()).await;
         let mut out = io::stdout();

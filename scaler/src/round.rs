@@ -107,12 +107,12 @@ impl Scaler {
         self.metrics.show(&estate, &decision.plan);
 
         let asking = estate.groups.iter().map(|group| {
-            let survey = surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());
+            let survey = surveys.get(&group.settings.id()).and_then(|result| result.as_ref().ok());
             self.ask(group, calls(group, &estate, survey, now()), &is_fresh)
         });
         let replies = controller.while_active(join_all(asking)).await?;
         let (facts, failures) = read(replies.into_iter().flatten(), &estate, now());
-        for failure in failures.iter().filter(|it| !self.failures.contains(it)) {
+        for failure in failures.iter().filter(|problem| !self.failures.contains(problem)) {
             warn!("{}", failure.what);
         }
         self.failures = failures;
@@ -181,9 +181,12 @@ fn read<'a>(
                 Call::EnterStandby(id) | Call::Swap(id, _) | Call::ExitStandby(id),
                 Reply::Refused(why),
             ) => {
-                let host = estate.hosts.iter().find(|it| it.node() == Some((&id).into()));
+                let host = estate.hosts.iter().find(|host| host.node() == Some((&id).into()));
                 facts.extend(
-                    host.map(|it| Intent::Swapped { host: it.name.clone(), failure: Some(why) }),
+                    host.map(|known| Intent::Swapped {
+                        host: known.name.clone(),
+                        failure: Some(why),
+                    }),
                 );
             }
             (call, Reply::Refused(why) | Reply::Unknown(why)) => failures.push(Problem {

@@ -104,7 +104,7 @@ impl Connection {
 
     /// Moves the connection to another limit, and replaces its fixed deadline with `idle_timeout`.
     pub fn promote(&mut self, permit: OwnedSemaphorePermit, idle_timeout: Option<Duration>) {
-        self.deadline = idle_timeout.map(|it| Box::pin(sleep(it)));
+        self.deadline = idle_timeout.map(|idle_timeout| Box::pin(sleep(idle_timeout)));
         self.permits = vec![permit];
         self.idle_timeout = idle_timeout;
     }

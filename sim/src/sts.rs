@@ -164,13 +164,14 @@ async fn answer(State(world): State<Shared>, headers: HeaderMap, body: Bytes) ->
 impl World {
     fn signer(&self, headers: &HeaderMap, body: &[u8]) -> Result<&Session, Refusal> {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-        let fields = header("authorization").and_then(|it| it.strip_prefix(ALGORITHM));
+        let fields = header("authorization").and_then(|value| value.strip_prefix(ALGORITHM));
         let fields = fields.ok_or(INCOMPLETE)?.split(',');
-        let fields: HashMap<_, _> = fields.filter_map(|it| it.trim().split_once('=')).collect();
+        let fields: HashMap<_, _> =
+            fields.filter_map(|field| field.trim().split_once('=')).collect();
         let field = |name| fields.get(name).copied().ok_or(INCOMPLETE);
         let (key_id, scope) = field("Credential")?.split_once('/').ok_or(INCOMPLETE)?;
         let session = (self.sessions.get(key_id))
-            .filter(|it| header("x-amz-security-token") == Some(&it.keys.session_token))
+            .filter(|session| header("x-amz-security-token") == Some(&session.keys.session_token))
             .ok_or(Refusal(StatusCode::FORBIDDEN, "InvalidClientTokenId"))?;
 
         let date = header("x-amz-date").ok_or(INCOMPLETE)?;

@@ -109,7 +109,8 @@ fn sign(call: &IdentityCall, credentials: Credentials) -> anyhow::Result<AwsSign
     let body = SignableBody::Bytes(IdentityCall::BODY.as_bytes());
     let request = SignableRequest::new("POST", &call.url, headers, body)?;
     let (added, _) = http_request::sign(request, &params.into())?.into_parts();
-    let header = |name| added.headers().find(|it| it.0 == name).map(|it| it.1.to_owned());
+    let header =
+        |name| added.headers().find(|header| header.0 == name).map(|header| header.1.to_owned());
     Ok(AwsSignature {
         authorization: header("authorization").context("signing gave no signature")?,
         date: header("x-amz-date").context("signing gave no date")?,

@@ -164,7 +164,8 @@ impl RunArgs {
 
 impl DoctorArgs {
     async fn run(self, data_dir: &Path) -> anyhow::Result<()> {
-        let cluster = Credentials::load(data_dir, Role::Node).map(|it| it.cluster()).ok();
+        let cluster =
+            Credentials::load(data_dir, Role::Node).map(|credentials| credentials.cluster()).ok();
         let (state_dir, interrupted) = (data_dir.join("node"), shutdown_signal()?);
         let checks =
             tarter::doctor(&self.options, &state_dir, cluster, self.image, interrupted).await?;

@@ -43,8 +43,14 @@ pub async fn serve(
     let shells = Arc::new(Shells { shared, status, pacing: pacing.into() });
     let mut tasks = RequestTasks::default();
     while assignment.changed().await.is_ok() {
-        let requests = assignment.borrow().as_ref().map(|it| it.shell_requests.clone());
-        tasks.sync(requests.into_iter().flatten().map(|it| (it.id, shells.clone().answer(it))));
+        let requests =
+            assignment.borrow().as_ref().map(|assignment| assignment.shell_requests.clone());
+        tasks.sync(
+            requests
+                .into_iter()
+                .flatten()
+                .map(|request| (request.id, shells.clone().answer(request))),
+        );
     }
 }
 
@@ -73,7 +79,8 @@ impl Shells {
         inputs: &mut Streaming<pb::ShellInput>,
         outputs: &mpsc::Sender<Output>,
     ) -> anyhow::Result<u32> {
-        let Some(Input::Open(opening)) = inputs.message().await?.and_then(|it| it.input) else {
+        let Some(Input::Open(opening)) = inputs.message().await?.and_then(|input| input.input)
+        else {
             anyhow::bail!("the shell was never opened");
         };
         self.pacing.lock().await.tick().await;
@@ -121,6 +128,6 @@ fn parts(output: impl AsyncRead + Send + 'static) -> impl Stream<Item = Vec<u8>>
 }
 
 fn size(pb::TerminalSize { rows, columns }: pb::TerminalSize) -> TerminalSize {
-    let [rows, columns] = [rows, columns].map(|it| it.try_into().unwrap_or(u16::MAX));
+    let [rows, columns] = [rows, columns].map(|count| count.try_into().unwrap_or(u16::MAX));
     TerminalSize::new(rows, columns)
 }

@@ -115,13 +115,13 @@ impl Table {
                 *told != Desired::Ordered(Order::Stop)
                     && std::mem::replace(told, desired) != desired
             });
-            let mut order = hold_orders.iter().find(|it| it.runner == *name).cloned();
+            let mut order = hold_orders.iter().find(|order| order.runner == *name).cloned();
             if order.is_none() || order != entry.given_hold_order {
                 entry.given_hold_order.clone_from(&order);
                 let until = order.iter_mut().flat_map(|order| &mut order.until);
                 until
                     .filter(|_| *sent != Time::default())
-                    .for_each(|it| *it = it.shifted(*sent, steady()));
+                    .for_each(|time| *time = time.shifted(*sent, steady()));
                 publish(&entry.hold_order, order);
             }
             decide(desired, entry.local()) == Action::Forget
@@ -135,7 +135,8 @@ impl Table {
 
     /// Stops the VMs that have no JIT config, as no controller is going to give them one.
     pub fn evict_all(&mut self) {
-        let unconfigured = |it: &&Entry| matches!(it.local(), Observed::Starting | Observed::Warm);
+        let unconfigured =
+            |entry: &&Entry| matches!(entry.local(), Observed::Starting | Observed::Warm);
         for entry in self.entries.values().filter(unconfigured) {
             publish(&entry.desired, Desired::Evicted);
         }

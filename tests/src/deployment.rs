@@ -178,8 +178,13 @@ impl Deployment {
     pub async fn pool_shows(&self, name: &str, condition: impl Fn(&PoolView) -> bool) -> PoolView {
         let mut last = None;
         eventually(&format!("pool {name} is as expected"), async || {
-            let pool =
-                self.admin.pools().await.unwrap().into_iter().find(|it| it.name.as_str() == name);
+            let pool = self
+                .admin
+                .pools()
+                .await
+                .unwrap()
+                .into_iter()
+                .find(|pool| pool.name.as_str() == name);
             if pool != last {
                 println!("{pool:?}");
             }
@@ -193,7 +198,13 @@ impl Deployment {
     /// Waits until `status` lists a problem with `words` in it, which `--check` must fail for.
     pub async fn has_problem(&self, words: &str) {
         eventually(&format!("a problem says {words:?}"), async || {
-            self.admin.status().await.unwrap().problems.iter().any(|it| it.what.contains(words))
+            self.admin
+                .status()
+                .await
+                .unwrap()
+                .problems
+                .iter()
+                .any(|problem| problem.what.contains(words))
         })
         .await;
         self.tartfleet(&["status", "--check"]).await.unwrap_err();
@@ -263,7 +274,8 @@ impl Deployment {
     pub async fn until_scopes_are_swept(&self) {
         eventually("every scope is swept", async || {
             let mut sources = self.admin.status().await.unwrap().sources.into_iter();
-            sources.all(|it| !it.name.starts_with("sweep") || it.last_answered.is_some())
+            sources
+                .all(|source| !source.name.starts_with("sweep") || source.last_answered.is_some())
         })
         .await;
     }
@@ -317,13 +329,13 @@ impl Deployment {
     /// Queues a job for `macos`, and waits for it to end.
     pub async fn run_job(&self) {
         let job = self.github.queue(JobSpec::new(["macos"]));
-        self.github_sees(|it| it.is(job, JobState::Completed)).await;
+        self.github_sees(|records| records.is(job, JobState::Completed)).await;
     }
 
     /// Queues a job for `macos` that runs until it is released, and waits for it to start.
     pub async fn start_endless_job(&self) -> JobId {
         let job = self.github.queue(JobSpec::new(["macos"]).endless());
-        self.github_sees(|it| it.is(job, JobState::InProgress)).await;
+        self.github_sees(|records| records.is(job, JobState::InProgress)).await;
         job
     }
 
@@ -341,7 +353,7 @@ impl Deployment {
     /// Waits for the jobs to end, then checks the promises, and by the stand-ins' own records that
     /// nothing is left over.
     pub async fn assert_nothing_left(&self) -> Records {
-        self.github_sees(|it| it.count(JobState::Completed) == it.jobs.len()).await;
+        self.github_sees(|records| records.count(JobState::Completed) == records.jobs.len()).await;
         eventually("no runner, VM or registration is left", async || {
             self.admin.runners(false).await.is_ok_and(|runners| runners.is_empty())
                 && self.nodes.iter().all(|node| node.mac.vms().unwrap().is_empty())
@@ -360,7 +372,7 @@ impl Deployment {
     pub async fn until_nodes_are_tested(&self) {
         eventually("every node passes its checks", async || {
             self.admin.nodes().await.is_ok_and(|nodes| {
-                nodes.iter().filter(|it| it.node.is_schedulable()).count() == self.nodes.len()
+                nodes.iter().filter(|view| view.node.is_schedulable()).count() == self.nodes.len()
             })
         })
         .await;
@@ -368,9 +380,9 @@ impl Deployment {
 
     pub async fn assert_promises(&self) {
         let nodes: Vec<_> =
-            self.admin.nodes().await.unwrap().into_iter().map(|it| it.node).collect();
+            self.admin.nodes().await.unwrap().into_iter().map(|view| view.node).collect();
         let runners = self.admin.runners(true).await.unwrap();
-        let runners: Vec<_> = runners.into_iter().map(|it| it.runner).collect();
+        let runners: Vec<_> = runners.into_iter().map(|view| view.runner).collect();
         assert_eq!(promises::check(&nodes, &runners, &self.admin.jobs(true).await.unwrap()), []);
     }
 

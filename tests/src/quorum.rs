@@ -46,7 +46,9 @@ impl Quorum {
                 named.map(|(_, cable)| cable.clone()).collect()
             };
             let relay = Relay::choosing(&peers[index], named).await;
-            callers.send_modify(|it| it.push((relay.address.clone(), cables[index].clone())));
+            callers.send_modify(|callers| {
+                callers.push((relay.address.clone(), cables[index].clone()))
+            });
             peer_relays.push(relay);
         }
 

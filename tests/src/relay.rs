@@ -25,12 +25,12 @@ struct Condition {
 impl Cable {
     /// As in a real partition, nothing fails: what is sent is held up, and arrives after `mend`.
     pub fn cut(&self) {
-        self.0.send_modify(|it| it.cut = true);
+        self.0.send_modify(|condition| condition.cut = true);
     }
 
     /// Delays everything, in each direction.
     pub fn slow(&self, delay: Duration) {
-        self.0.send_modify(|it| it.delay = delay);
+        self.0.send_modify(|condition| condition.delay = delay);
     }
 
     pub fn mend(&self) {
@@ -101,7 +101,7 @@ async fn carry(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin
                 sleep_until(due).await;
             }
             for cable in way {
-                cable.0.subscribe().wait_for(|it| !it.cut).await.ok();
+                cable.0.subscribe().wait_for(|condition| !condition.cut).await.ok();
             }
             if to.write_all(&bytes).await.is_err() {
                 return;

@@ -40,7 +40,8 @@ pub fn free_port() -> u16 {
 pub fn program(name: &str) -> Command {
     // Tests and examples are built one folder below the programs.
     let own = std::env::current_exe().unwrap();
-    let path = own.ancestors().take(2).map(|it| it.with_file_name(name)).find(|it| it.is_file());
+    let path =
+        own.ancestors().take(2).map(|path| path.with_file_name(name)).find(|path| path.is_file());
     let missing = || panic!("{name} is not built; run the tests with scripts/test");
     program_at(&path.unwrap_or_else(missing))
 }

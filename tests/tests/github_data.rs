@@ -141,10 +141,12 @@ async fn every_rest_request_fits_githubs_description() {
         }
         let answer = request.send().await.ok()?;
         // GitHub's own example answers break its description, which is not our concern.
-        let violations = answer.headers().get("sl-violations").and_then(|it| it.to_str().ok());
+        let violations =
+            answer.headers().get("sl-violations").and_then(|value| value.to_str().ok());
         Some(
             answer.status().is_success()
-                && !violations.is_some_and(|it| it.contains(r#""location":["request""#)),
+                && !violations
+                    .is_some_and(|violation| violation.contains(r#""location":["request""#)),
         )
     };
     let first = records.calls_to(Endpoint::GenerateJitConfig).next().unwrap();

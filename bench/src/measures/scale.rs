@@ -76,8 +76,9 @@ async fn restart(rig: &mut Rig, nodes: usize, report: &mut Report) -> anyhow::Re
     report.check("Controller killed: all nodes back, and a job placed", took, "s", AtMost(30.0));
 
     let runners = rig.deployment.admin.runners(true).await?.into_iter();
-    let failed =
-        runners.filter_map(|it| it.runner.outcome).filter(|it| it.reason != Reason::JobEnded);
+    let failed = runners
+        .filter_map(|view| view.runner.outcome)
+        .filter(|outcome| outcome.reason != Reason::JobEnded);
     let lost = rig.nodes_written_since(revision).await? + failed.count();
     report.check("Controller killed: nodes marked, runners lost", lost as f64, "", AtMost(0.0));
     Ok(())

@@ -55,7 +55,8 @@ impl<'a> Ec2<'a> {
         all.join(Role::Scaler, Some("demo".parse()?), &data_dir).await?;
         let mut command = separate::command(&separate::beside_this(SCALER, "--ec2")?, &data_dir);
         // The user's own AWS settings must never reach it.
-        for (name, _) in std::env::vars_os().filter(|it| it.0.to_string_lossy().starts_with("AWS_"))
+        for (name, _) in
+            std::env::vars_os().filter(|var| var.0.to_string_lossy().starts_with("AWS_"))
         {
             command.env_remove(name);
         }
@@ -83,19 +84,19 @@ impl<'a> Ec2<'a> {
         for first in (0..jobs.unwrap_or(MOST_JOBS - wave)).step_by(wave.max(1) as usize) {
             show.remark(&format!("{wave} jobs come, and there is no Mac"))?;
             (first..first + wave).for_each(|index| self.stage.queue_job(index));
-            let all_ran = |it: &Self| {
-                it.stage.github.records().count(JobState::Completed) == (first + wave) as usize
+            let all_ran = |ec2: &Self| {
+                ec2.stage.github.records().count(JobState::Completed) == (first + wave) as usize
             };
             self.follow(all, show, all_ran).await?;
             show.remark("AWS releases no host within 24 hours, so a day now passes")?;
-            let all_released = |it: &Self| {
+            let all_released = |ec2: &Self| {
                 // A host that was allocated after the last skip needs a day to pass too.
-                let records = it.aws.records();
+                let records = ec2.aws.records();
                 let ages = records.rented_hosts().map(|host| host.age());
                 if ages.min().is_some_and(|age| age < MINIMUM_RENTAL) {
-                    it.aws.age(MINIMUM_RENTAL);
+                    ec2.aws.age(MINIMUM_RENTAL);
                 }
-                it.told.values().all(|state| *state == HostState::Released)
+                ec2.told.values().all(|state| *state == HostState::Released)
             };
             self.follow(all, show, all_released).await?;
         }
@@ -113,7 +114,7 @@ impl<'a> Ec2<'a> {
         while !done(self) {
             let (mut changed, hosts) =
                 (show.update(&self.stage.github.records())?, all.admin.hosts(true).await?);
-            for host in hosts.iter().map(|it| &it.host).filter(|it| it.id().is_some()) {
+            for host in hosts.iter().map(|view| &view.host).filter(|host| host.id().is_some()) {
                 if self.told.insert(host.title().into(), host.state) != Some(host.state) {
                     show.remark(&format!("{:<20} {}", host.title(), host.state))?;
                     changed = true;
@@ -127,7 +128,7 @@ impl<'a> Ec2<'a> {
                 } else if !self.nodes.contains_key(&instance.id)
                     && hosts
                         .iter()
-                        .any(|it| it.host.is_open() && it.host.node().as_ref() == Some(&name))
+                        .any(|view| view.host.is_open() && view.host.node().as_ref() == Some(&name))
                 {
                     let node = self.stage.add_node(name)?;
                     let added = all.add_transient_node(

@@ -186,7 +186,7 @@ impl Args {
 async fn warm_up(stage: &Stage, admin: &Client) {
     loop {
         let runners = admin.runners(false).await.unwrap_or_default();
-        let warm = runners.iter().filter(|it| it.runner.phase == Phase::Warm).count();
+        let warm = runners.iter().filter(|view| view.runner.phase == Phase::Warm).count();
         if warm >= stage.nodes().len() * VMS_PER_NODE as usize {
             return;
         }

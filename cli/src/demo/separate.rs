@@ -114,7 +114,7 @@ pub fn beside_this(program: &str, flag: &str) -> anyhow::Result<PathBuf> {
 pub fn command(program: &Path, data_dir: &Path) -> Command {
     let mut command = Command::new(program);
     let foreign =
-        std::env::vars_os().filter(|it| !it.0.to_string_lossy().starts_with("TARTFLEET_"));
+        std::env::vars_os().filter(|var| !var.0.to_string_lossy().starts_with("TARTFLEET_"));
     command.env_clear().envs(foreign);
     command.args(["run", "--http", ANY_PORT, "--data-dir"]).arg(data_dir);
     command

@@ -33,7 +33,7 @@ impl Waits {
     /// Sums up the warm starts, or the cold ones. `None` if there were none.
     pub fn of(starts: &[Start], warm: bool) -> Option<Self> {
         let mut waits: Vec<_> =
-            starts.iter().filter(|it| it.warm == warm).map(|it| it.wait).collect();
+            starts.iter().filter(|start| start.warm == warm).map(|start| start.wait).collect();
         waits.sort();
         let (jobs, longest) = (waits.len(), *waits.last()?);
         let median = (*waits.get((jobs - 1) / 2)? + *waits.get(jobs / 2)?) / 2;

@@ -51,9 +51,14 @@ impl Filter {
                     listing.kind
                 )
             })?;
-            tests.push((facet, Vec::from_iter(wanted.iter().map(|it| facet.tidy(it))), values));
+            tests.push((
+                facet,
+                Vec::from_iter(wanted.iter().map(|value| facet.tidy(value))),
+                values,
+            ));
         }
-        let states = Vec::from_iter(listing.states.concat().iter().map(|it| Facet::State.tidy(it)));
+        let states =
+            Vec::from_iter(listing.states.concat().iter().map(|state| Facet::State.tidy(state)));
         for state in &self.state {
             ensure!(
                 states.contains(&Facet::State.tidy(state)),
@@ -79,9 +84,9 @@ impl Filter {
     ) -> anyhow::Result<()> {
         for &(facet, values) in listing.facets {
             let is_new = |name: &str| {
-                !items.iter().flat_map(values).any(|it| facet.tidy(&it) == facet.tidy(name))
+                !items.iter().flat_map(values).any(|value| facet.tidy(&value) == facet.tidy(name))
             };
-            let terms = self.terms().filter(|(it, _)| *it == facet);
+            let terms = self.terms().filter(|(other, _)| *other == facet);
             for name in terms.flat_map(|(_, names)| names) {
                 match facet {
                     Facet::Pool if is_new(name) => drop(POOLS.find(name, client.pools().await?)?),

@@ -23,9 +23,9 @@ pub const POOLS: Listing<PoolView, 12> = Listing {
         "IMAGE", "NOTE",
     ],
     row: pool,
-    id: |it| it.name.to_string(),
+    id: |pool| pool.name.to_string(),
     alias: |_| None,
-    facets: &[(Facet::Label, |it| texts(&it.labels))],
+    facets: &[(Facet::Label, |pool| texts(&pool.labels))],
     states: &[],
     is_log: false,
 };
@@ -51,7 +51,7 @@ pub const NODES: Listing<NodeView, 9> = Listing {
     kind: "nodes",
     headings: ["NAME", "STATUS", "SLOTS", "CPU", "MEMORY", "DISK FREE", "HEARD", "LABELS", "NOTE"],
     row: node,
-    id: |it| it.node.name.to_string(),
+    id: |view| view.node.name.to_string(),
     alias: |_| None,
     facets: &[(Facet::State, node_states), (Facet::Label, node_labels)],
     states: &[Health::VARIANTS, Admission::VARIANTS, &[DRAINED], &TROUBLES],
@@ -63,7 +63,8 @@ const TROUBLES: [&str; 3] = ["Quarantined", "Throttled", "Duplicated"];
 
 fn node_states(view: &NodeView) -> Vec<String> {
     let has = [view.node.quarantine.is_some(), view.node.throttled, view.duplicated];
-    let troubles = TROUBLES.into_iter().zip(has).filter_map(|(it, has)| has.then_some(it));
+    let troubles =
+        TROUBLES.into_iter().zip(has).filter_map(|(trouble, has)| has.then_some(trouble));
     [texts([view.node.health]), vec![admission(view)], texts(troubles)].concat()
 }
 
@@ -96,13 +97,15 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
         notes.extend(
             status.vms.iter().filter(|vm| vm.held).map(|vm| format!("{} is held", vm.name)),
         );
-        notes.extend(status.images.iter().filter_map(|it| match it.state {
-            ImageState::Fetching => {
-                Some(format!("fetching {} {}", it.image.with_short_digest(&it.image), it.detail))
-            }
+        notes.extend(status.images.iter().filter_map(|report| match report.state {
+            ImageState::Fetching => Some(format!(
+                "fetching {} {}",
+                report.image.with_short_digest(&report.image),
+                report.detail
+            )),
             // `describe node` and `status` have the error, which is long.
             ImageState::Failed => {
-                Some(format!("cannot fetch {}", it.image.with_short_digest(&it.image)))
+                Some(format!("cannot fetch {}", report.image.with_short_digest(&report.image)))
             }
             ImageState::Absent | ImageState::Ready => None,
         }));
@@ -111,7 +114,7 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
         notes.extend(failing.map(|check| format!("{}: {}", check.name, check.detail)));
     }
     let mut states = node_states(view);
-    states.retain(|it| *it != Admission::Open.to_string());
+    states.retain(|state| *state != Admission::Open.to_string());
     [
         node.name.to_string(),
         states.join(","),
@@ -119,7 +122,9 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
         format!("{}/{}", used.cpu, capacity.cpu),
         format!("{}/{}GiB", used.memory.mib() / 1024, capacity.memory.mib() / 1024),
         or_dash(
-            status.as_ref().map(|it| format!("{}GB", it.usage.disk_free_bytes / 1_000_000_000)),
+            status
+                .as_ref()
+                .map(|status| format!("{}GB", status.usage.disk_free_bytes / 1_000_000_000)),
         ),
         or_dash(last_heartbeat.map(|heard| format!("{} ago", brief(now.since(heard))))),
         node_labels(view).join(","),
@@ -131,12 +136,12 @@ pub const RUNNERS: Listing<RunnerView, 7> = Listing {
     kind: "runners",
     headings: ["NAME", "POOL", "NODE", "PHASE", "JOB", "AGE", "NOTE"],
     row: runner,
-    id: |it| it.runner.name.to_string(),
+    id: |view| view.runner.name.to_string(),
     alias: |_| None,
     facets: &[
-        (Facet::Pool, |it| texts([&it.runner.pool])),
-        (Facet::Node, |it| texts(&it.runner.node)),
-        (Facet::State, |it| texts([it.runner.phase])),
+        (Facet::Pool, |view| texts([&view.runner.pool])),
+        (Facet::Node, |view| texts(&view.runner.node)),
+        (Facet::State, |view| texts([view.runner.phase])),
     ],
     states: &[Phase::VARIANTS],
     is_log: false,
@@ -168,13 +173,13 @@ pub const JOBS: Listing<Job, 9> = Listing {
     kind: "jobs",
     headings: ["ID", "GITHUB ID", "POOL", "STATE", "WAITED", "RAN", "RUNNER", "REPOSITORY", "NAME"],
     row: job,
-    id: |it| it.id.to_string(),
+    id: |job| job.id.to_string(),
     alias: |_| None,
     facets: &[
-        (Facet::Pool, |it| texts(&it.pool)),
-        (Facet::State, |it| [texts([it.state]), texts(&it.conclusion)].concat()),
-        (Facet::Repo, |it| texts([&it.repository])),
-        (Facet::Label, |it| texts(&it.labels)),
+        (Facet::Pool, |job| texts(&job.pool)),
+        (Facet::State, |job| [texts([job.state]), texts(&job.conclusion)].concat()),
+        (Facet::Repo, |job| texts([&job.repository])),
+        (Facet::Label, |job| texts(&job.labels)),
     ],
     states: &[JobState::VARIANTS, &["success", "failure", "cancelled", "skipped", "timed_out"]],
     is_log: true,
@@ -202,13 +207,13 @@ pub const HOLDS: Listing<Hold, 8> = Listing {
     kind: "holds",
     headings: ["ID", "BY", "REPOSITORY", "POOL", "STATE", "EXPIRES", "JOB", "NODE"],
     row: hold,
-    id: |it| it.id.to_string(),
+    id: |job| job.id.to_string(),
     alias: |_| None,
     facets: &[
-        (Facet::Pool, |it| texts(&it.pool)),
-        (Facet::Node, |it| texts(it.vm.as_ref().map(|vm| &vm.node))),
-        (Facet::State, |it| texts([hold_state(it)])),
-        (Facet::Repo, |it| texts(&it.repository)),
+        (Facet::Pool, |job| texts(&job.pool)),
+        (Facet::Node, |hold| texts(hold.vm.as_ref().map(|vm| &vm.node))),
+        (Facet::State, |hold| texts([hold_state(hold)])),
+        (Facet::Repo, |hold| texts(&hold.repository)),
     ],
     states: &[&["waiting", "held"]],
     is_log: false,
@@ -236,11 +241,11 @@ pub const HOSTS: Listing<HostView, 9> = Listing {
     kind: "hosts",
     headings: ["HOST", "NODE GROUP", "STATE", "NODE", "AMI", "AGE", "RELEASABLE", "COST", "NOTE"],
     row: host,
-    id: |it| it.host.name.to_string(),
-    alias: |it| Some(it.host.title().into()),
+    id: |view| view.host.name.to_string(),
+    alias: |view| Some(view.host.title().into()),
     facets: &[
-        (Facet::Node, |it| texts(it.host.node())),
-        (Facet::State, |it| texts([it.host.state])),
+        (Facet::Node, |view| texts(view.host.node())),
+        (Facet::State, |view| texts([view.host.state])),
     ],
     states: &[HostState::VARIANTS],
     is_log: false,
@@ -268,7 +273,7 @@ fn host(
         node_group.as_ref().map_or_else(|| host.group.to_string(), ToString::to_string),
         host.state.to_string(),
         or_dash(host.node()),
-        or_dash(host.instance.as_ref().map(|it| &it.ami)),
+        or_dash(host.instance.as_ref().map(|instance| &instance.ami)),
         brief(if is_released { host.since } else { now }.since(host.began())),
         or_dash(releasable),
         cost.to_string(),
@@ -280,8 +285,8 @@ pub const EVENTS: Listing<Event, 4> = Listing {
     kind: "events",
     headings: ["TIME", "EVENT", "SUBJECT", "DETAIL"],
     row: event,
-    id: |it| it.number.to_string(),
-    alias: |it| Some(it.subject.clone()),
+    id: |entry| entry.number.to_string(),
+    alias: |event| Some(event.subject.clone()),
     facets: &[],
     states: &[],
     is_log: true,
@@ -300,54 +305,70 @@ fn schedule(view: &ScheduleView) -> impl Iterator<Item = [String; 4]> {
     let entries = [("now", &view.in_force)].into_iter().chain(next);
     let group = view.node_group.as_ref().map(|group| format!("node group {group}"));
     let owner = group.unwrap_or_else(|| or_dash(view.pool.as_ref()));
-    entries.map(move |(when, it)| [owner.clone(), when.into(), it.set.clone(), it.by.clone()])
+    entries
+        .map(move |(when, entry)| [owner.clone(), when.into(), entry.set.clone(), entry.by.clone()])
 }
 
 pub const CREDENTIALS: Listing<Credential, 5> = Listing {
     kind: "credentials",
     headings: ["ID", "NAME", "ROLE", "EXPIRES", "REVOKED"],
     row: credential,
-    id: |it| short_id(&it.key).into(),
-    alias: |it| Some(it.name.to_string()),
+    id: |credential| short_id(&credential.key).into(),
+    alias: |credential| Some(credential.name.to_string()),
     facets: &[],
     states: &[],
     is_log: false,
 };
 
-fn credential(it: &Credential, _: Time) -> [String; 5] {
-    let (id, revoked) = (short_id(&it.key).into(), or_dash(it.revoked.map(Time::whole_seconds)));
-    [id, it.name.to_string(), it.role.to_string(), it.expires.whole_seconds().to_string(), revoked]
+fn credential(known: &Credential, _: Time) -> [String; 5] {
+    let (id, revoked) =
+        (short_id(&known.key).into(), or_dash(known.revoked.map(Time::whole_seconds)));
+    [
+        id,
+        known.name.to_string(),
+        known.role.to_string(),
+        known.expires.whole_seconds().to_string(),
+        revoked,
+    ]
 }
 
 pub const TOKENS: Listing<TokenView, 4> = Listing {
     kind: "tokens",
     headings: ["ID", "ROLE", "EXPIRES", "USES LEFT"],
     row: token,
-    id: |it| it.id.clone(),
+    id: |token| token.id.clone(),
     alias: |_| None,
     facets: &[],
     states: &[],
     is_log: false,
 };
 
-fn token(it: &TokenView, _: Time) -> [String; 4] {
+fn token(view: &TokenView, _: Time) -> [String; 4] {
     // An unlimited token counts down from the largest number.
-    let uses = if it.uses_left > u32::MAX / 2 { "any".into() } else { it.uses_left.to_string() };
-    [it.id.clone(), it.role.to_string(), it.expires.whole_seconds().to_string(), uses]
+    let uses =
+        if view.uses_left > u32::MAX / 2 { "any".into() } else { view.uses_left.to_string() };
+    [view.id.clone(), view.role.to_string(), view.expires.whole_seconds().to_string(), uses]
 }
 
 pub const AUDIT: Listing<AuditEntry, 6> = Listing {
     kind: "audit",
     headings: ["WHEN", "WHO", "ROLE", "ID", "WHAT", "REFUSED"],
     row: audit,
-    id: |it| it.number.to_string(),
-    alias: |it| Some(it.name.to_string()),
+    id: |entry| entry.number.to_string(),
+    alias: |credential| Some(credential.name.to_string()),
     facets: &[],
     states: &[],
     is_log: true,
 };
 
-fn audit(it: &AuditEntry, _: Time) -> [String; 6] {
-    let (at, refusal) = (it.at.whole_seconds().to_string(), or_dash(it.refusal.as_ref()));
-    [at, it.name.to_string(), it.role.to_string(), it.id.clone(), it.action.clone(), refusal]
+fn audit(entry: &AuditEntry, _: Time) -> [String; 6] {
+    let (at, refusal) = (entry.at.whole_seconds().to_string(), or_dash(entry.refusal.as_ref()));
+    [
+        at,
+        entry.name.to_string(),
+        entry.role.to_string(),
+        entry.id.clone(),
+        entry.action.clone(),
+        refusal,
+    ]
 }

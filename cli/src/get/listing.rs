@@ -44,7 +44,7 @@ impl Facet {
 impl<T, const N: usize> Listing<T, N> {
     pub fn is_called(&self, item: &T, name: &str) -> bool {
         let mut names = [(self.id)(item)].into_iter().chain((self.alias)(item));
-        names.any(|it| it.eq_ignore_ascii_case(name.trim()))
+        names.any(|known| known.eq_ignore_ascii_case(name.trim()))
     }
 
     pub fn find(&self, name: &str, mut items: Vec<T>) -> anyhow::Result<T> {
@@ -56,10 +56,10 @@ impl<T, const N: usize> Listing<T, N> {
     /// What to say when none of `items` is called `name`.
     pub fn lacks(&self, name: &str, items: &[T]) -> String {
         let names = Vec::from_iter(
-            items.iter().map(|it| (self.alias)(it).unwrap_or_else(|| (self.id)(it))),
+            items.iter().map(|item| (self.alias)(item).unwrap_or_else(|| (self.id)(item))),
         );
         let guess = nearest(name, names.iter().map(String::as_str));
-        let guess = guess.map(|it| format!("the nearest is {it}, and ")).unwrap_or_default();
+        let guess = guess.map(|guess| format!("the nearest is {guess}, and ")).unwrap_or_default();
         format!(
             "none of the {0} is called {name:?}; {guess}`tartfleet get {0}` lists them",
             self.kind

@@ -111,7 +111,7 @@ impl Args {
                     let mut jobs = client.jobs(all).await?;
                     // Webhooks also report jobs for other runners, and report a scale set's jobs a
                     // second time. Neither has a pool.
-                    jobs.retain(|it| it.pool.is_some() || self.all || self.name.is_some());
+                    jobs.retain(|job| job.pool.is_some() || self.all || self.name.is_some());
                     Ok(jobs)
                 };
                 self.show(client, &JOBS, list).await
@@ -125,7 +125,7 @@ impl Args {
             Kind::Credentials => {
                 let list = async || {
                     let mut credentials = client.credentials().await?;
-                    credentials.retain(|it| all || it.role != Role::Node);
+                    credentials.retain(|credential| all || credential.role != Role::Node);
                     credentials.sort_by(|a, b| a.name.cmp(&b.name));
                     Ok(credentials)
                 };
@@ -141,7 +141,8 @@ impl Args {
         list: impl AsyncFn() -> Result<Vec<T>, Error>,
     ) -> anyhow::Result<()> {
         let passes = self.filter.over(listing)?;
-        let is_named = |item: &T| self.name.as_ref().is_none_or(|it| listing.is_called(item, it));
+        let is_named =
+            |item: &T| self.name.as_ref().is_none_or(|name| listing.is_called(item, name));
         let narrow = |mut items: Vec<T>| {
             items.retain(|item| is_named(item) && passes(item));
             items

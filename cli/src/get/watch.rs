@@ -110,7 +110,8 @@ impl<const N: usize> Columns<N> {
             }
         }
         let mut lines = lay_out([self.headings.clone()].into_iter().chain(rows))?.into_iter();
-        let headings = lines.next().filter(|it| *it != mem::replace(&mut self.printed, it.clone()));
+        let headings =
+            lines.next().filter(|line| *line != mem::replace(&mut self.printed, line.clone()));
         Ok(headings.into_iter().chain(lines).collect())
     }
 }

@@ -168,7 +168,7 @@ impl Args {
                 anyhow::bail!("{typed:?} is not a repository: write it as acme/app");
             };
             let name = format!("{owner}/{name}");
-            ensure!(all.iter().any(|it| reaches(&it.url, &name)), "{name} is not in {url}");
+            ensure!(all.iter().any(|github| reaches(&github.url, &name)), "{name} is not in {url}");
             names.extend(reaches(url, &name).then_some(name));
         }
         Ok(names)

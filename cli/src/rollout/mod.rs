@@ -118,8 +118,8 @@ impl Command {
 impl View {
     fn headline(&self) -> String {
         match self {
-            Self::Pool(it) => {
-                format!("{} {} of {} nodes have it.", headline(it), it.fetched, it.nodes)
+            Self::Pool(view) => {
+                format!("{} {} of {} nodes have it.", headline(view), view.fetched, view.nodes)
             }
             Self::Group(AmiRolloutView { node_group, rollout, hosts, up_to_date, .. }) => {
                 format!(
@@ -133,14 +133,14 @@ impl View {
     /// `None` while it is under way, and otherwise whether it got there.
     fn verdict(&self) -> Option<bool> {
         match self {
-            Self::Pool(it) => match it.rollout.brake {
+            Self::Pool(view) => match view.rollout.brake {
                 Some(PauseState::Halted | PauseState::Undone) => Some(false),
-                _ if it.rollout.slowdown.is_some() => Some(false),
-                _ => (it.rollout.stage == Stage::Done && (it.fetched > 0 || it.nodes == 0))
+                _ if view.rollout.slowdown.is_some() => Some(false),
+                _ => (view.rollout.stage == Stage::Done && (view.fetched > 0 || view.nodes == 0))
                     .then_some(true),
             },
-            Self::Group(it) if it.rollout.is_halted() => Some(false),
-            Self::Group(it) => (it.rollout.stage == Stage::Done).then_some(true),
+            Self::Group(view) if view.rollout.is_halted() => Some(false),
+            Self::Group(view) => (view.rollout.stage == Stage::Done).then_some(true),
         }
     }
 }
@@ -161,8 +161,8 @@ impl Target {
     }
 
     async fn undo_all(&self, client: &Client, image: &ImageRef) -> anyhow::Result<()> {
-        let has_it = |it: &RolloutView| {
-            it.rollout.new.image == *image || it.rollout.new.reference() == image
+        let has_it = |view: &RolloutView| {
+            view.rollout.new.image == *image || view.rollout.new.reference() == image
         };
         let pools = Vec::from_iter(client.rollouts().await?.into_iter().filter(has_it));
         ensure!(
@@ -173,15 +173,17 @@ impl Target {
         for RolloutView { rollout, .. } in &pools {
             // Skip revisions with the same image, as the last change may have been to the settings
             // alone.
-            let mut earlier =
-                rollout.old.iter().chain(rollout.history.iter().filter(|it| it.is_trusted));
-            match earlier.find(|it| it.reference() != rollout.new.reference()) {
+            let mut earlier = rollout
+                .old
+                .iter()
+                .chain(rollout.history.iter().filter(|revision| revision.is_trusted));
+            match earlier.find(|revision| revision.reference() != rollout.new.reference()) {
                 Some(to) if client.undo_to(&rollout.pool, to.number).await.is_ok() => {}
                 _ => left.push(rollout.pool.as_str()),
             }
         }
         let views = client.rollouts().await?.into_iter().filter(has_it);
-        self.show(&Vec::from_iter(views.map(|it| View::Pool(it.into()))))?;
+        self.show(&Vec::from_iter(views.map(|view| View::Pool(view.into()))))?;
         ensure!(
             left.is_empty(),
             "these pools were not undone; see their `rollout history`: {}",
@@ -224,7 +226,7 @@ impl Target {
                     let lines = Vec::from_iter(views.iter().map(View::headline));
                     for line in lines
                         .iter()
-                        .filter(|it| self.output.format != Format::Json && !said.contains(*it))
+                        .filter(|line| self.output.format != Format::Json && !said.contains(*line))
                     {
                         say!("{line}")?;
                     }
@@ -234,7 +236,7 @@ impl Target {
                 Err(_) if answered.is_some_and(|at| at.elapsed() < OUTAGE) => {}
                 Err(error) => return Err(error),
             }
-            if let Some(timeout) = timeout.filter(|it| began.elapsed() >= *it) {
+            if let Some(timeout) = timeout.filter(|timeout| began.elapsed() >= *timeout) {
                 return Ok(Some(format!("the rollout was not done within {}", brief(timeout))));
             }
             sleep(ASK_EVERY).await;
@@ -245,7 +247,7 @@ impl Target {
         self.pool()?;
         let Some(View::Pool(view)) = self.views(client).await?.pop() else { return Ok(()) };
         let mut revisions = Vec::from_iter(view.rollout.revisions());
-        revisions.sort_by_key(|it| it.number);
+        revisions.sort_by_key(|revision| revision.number);
         self.output.show(&revisions, || print_history(&view))
     }
 

@@ -75,7 +75,7 @@ pub fn print(view: &RolloutView) -> anyhow::Result<()> {
         say!("{fetched} of {nodes} nodes have {}.", rollout.new.title())?;
         fetching.iter().try_for_each(|line| say!("  {}", printable(line, 400)))?;
     }
-    if let Some((tag, at)) = tag.as_ref().and_then(|it| Some((it, it.looked_up?))) {
+    if let Some((tag, at)) = tag.as_ref().and_then(|tag| Some((tag, tag.looked_up?))) {
         let ago = brief(now().since(at));
         match &tag.error {
             Some(error) => {
@@ -85,12 +85,13 @@ pub fn print(view: &RolloutView) -> anyhow::Result<()> {
         }
     }
     let Some(old) = &rollout.old else { return Ok(()) };
-    let row = |which: &str, it: &Revision| {
-        let RolloutCounts { jobs_started, failed_starts, jobs_passed, jobs_failed } = it.tally;
+    let row = |which: &str, revision: &Revision| {
+        let RolloutCounts { jobs_started, failed_starts, jobs_passed, jobs_failed } =
+            revision.tally;
         let [number, failed_starts, started, passed, failed] =
-            [it.number.0, failed_starts, jobs_started, jobs_passed, jobs_failed]
-                .map(|it| it.to_string());
-        [format!("{which} {}", it.title()), number, failed_starts, started, passed, failed]
+            [revision.number.0, failed_starts, jobs_started, jobs_passed, jobs_failed]
+                .map(|count| count.to_string());
+        [format!("{which} {}", revision.title()), number, failed_starts, started, passed, failed]
     };
     output::table(
         ["IMAGE", "REVISION", "FAILED STARTS", "JOBS", "PASSED", "FAILED"],
@@ -99,31 +100,34 @@ pub fn print(view: &RolloutView) -> anyhow::Result<()> {
 }
 
 fn holders(view: &RolloutView, revision: &Revision) -> u32 {
-    view.holders.iter().find(|it| it.revision == revision.number).map_or(0, |it| it.nodes)
+    view.holders
+        .iter()
+        .find(|holders| holders.revision == revision.number)
+        .map_or(0, |holders| holders.nodes)
 }
 
 /// Prints a pool's revisions, oldest first, as kubectl does.
 pub fn print_history(view: &RolloutView) -> anyhow::Result<()> {
     let rollout = &view.rollout;
     let mut revisions = Vec::from_iter(rollout.revisions());
-    revisions.sort_by_key(|it| it.number);
-    let rows = revisions.into_iter().map(|it| {
+    revisions.sort_by_key(|revision| revision.number);
+    let rows = revisions.into_iter().map(|revision| {
         let state = match rollout.brake {
-            _ if it.number == rollout.base().number => "in use".into(),
-            _ if it.number != rollout.new.number => {
-                it.called_off.map(|it| it.to_string()).unwrap_or_default()
+            _ if revision.number == rollout.base().number => "in use".into(),
+            _ if revision.number != rollout.new.number => {
+                revision.called_off.map(|state| state.to_string()).unwrap_or_default()
             }
             Some(brake) => brake.to_string(),
             None => rollout.stage.to_string(),
         };
-        let age = or_dash(it.created.map(|at| brief(now().since(at))));
+        let age = or_dash(revision.created.map(|at| brief(now().since(at))));
         [
-            it.number.to_string(),
-            it.title(),
+            revision.number.to_string(),
+            revision.title(),
             age,
-            holders(view, it).to_string(),
+            holders(view, revision).to_string(),
             state,
-            it.change.clone(),
+            revision.change.clone(),
         ]
     });
     output::table(["REVISION", "IMAGE", "AGE", "NODES", "STATE", "CHANGE"], rows)

@@ -44,8 +44,9 @@ pub fn draw(results: &Results) -> Markup {
     let whole = results.scenario.whole;
     let columns: Vec<_> = whole.parts(whole.length() / COLUMNS).take(COLUMNS as usize).collect();
     let demand = demand(results.scenario, &columns);
-    let rented =
-        results.policies().flat_map(|it| columns.iter().map(|column| rented(it, column.since)));
+    let rented = results
+        .policies()
+        .flat_map(|policy| columns.iter().map(|column| rented(policy, column.since)));
     // Room above the largest fleet. The tallest spikes of demand are cut off, or they would flatten the rest.
     let most_hosts = (rented.max().unwrap_or_default() * 6 / 5 + 1).next_multiple_of(4);
     let chart = Chart { results, columns, demand, most_hosts };
@@ -83,8 +84,7 @@ impl Chart<'_> {
         let dates = whole.parts(Duration::from_hours(24));
         let dates = dates.step_by(if days <= 10 { 1 } else { 7 * days.div_ceil(70) });
         let (top, target) = (HOSTS.y(1.0), fleet.scaling.wait.p90);
-        let levels =
-            [0, self.most_hosts / 2, self.most_hosts].map(|it| (hosts(it), it.to_string()));
+        let levels = [0, self.most_hosts / 2, self.most_hosts].map(|n| (hosts(n), n.to_string()));
         html! {
             text.name x=(LEFT) y="19" { (name) tspan.muted dx="10" { (how) } }
             text.end x=(RIGHT) y="19" { (hours) " host-hours · p90 " (p90) " · p99 " (p99) }
@@ -100,7 +100,7 @@ impl Chart<'_> {
                 line.rule x1=(self.x(since)) x2=(self.x(since)) y1=(top) y2=(WAITS.bottom + 5.0) {}
                 text.muted x=(self.x(since)) y=(WAITS.bottom + 19.0) { (date(since)) }
             }
-            path.demand d=(self.steps(HOSTS, self.demand.iter().map(|&it| hosts(it)))) {}
+            path.demand d=(self.steps(HOSTS, self.demand.iter().map(|&demand| hosts(demand)))) {}
             path.rented d=(self.steps(HOSTS, rented)) {}
             (self.waits(policy))
         }
@@ -112,7 +112,8 @@ impl Chart<'_> {
         let waits: Vec<_> = self.columns.iter().map(p90).collect();
         let bars = |over: bool| {
             let is_shown = move |wait| (wait > scenario.fleet.scaling.wait.p90) == over;
-            let ys = waits.iter().map(|&it| if is_shown(it) { wait_y(it) } else { WAITS.bottom });
+            let ys =
+                waits.iter().map(|&wait| if is_shown(wait) { wait_y(wait) } else { WAITS.bottom });
             self.steps(WAITS, ys)
         };
         html! {

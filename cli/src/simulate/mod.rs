@@ -64,9 +64,9 @@ impl Args {
             return output::json(&results.to_json());
         }
         say!("{}\n", results.scope())?;
-        output::table(results::HEADINGS, results.policies().map(|it| results.row(it)))?;
+        output::table(results::HEADINGS, results.policies().map(|policy| results.row(policy)))?;
         say!("\n{}", results.verdicts().join("\n"))?;
-        self.out.iter().try_for_each(|it| say!("Report: {}", it.join("report.html").display()))
+        self.out.iter().try_for_each(|path| say!("Report: {}", path.join("report.html").display()))
     }
 
     fn write(&self, results: &Results, folder: &Path) -> std::io::Result<()> {

@@ -138,7 +138,7 @@ impl Results<'_> {
 }
 
 pub fn date(time: Time) -> String {
-    time.to_string().chars().take_while(|&it| it != 'T').collect()
+    time.to_string().chars().take_while(|&c| c != 'T').collect()
 }
 
 /// As [`brief`], with no part that is zero.

@@ -65,7 +65,7 @@ pub async fn wait_for_room(
 /// Tries a real write, because the free space alone does not show quotas and reserves.
 fn is_full(data_dir: &Path) -> bool {
     let written =
-        tempfile::tempfile_in(data_dir).and_then(|mut it| it.write_all(&vec![1; NEEDED_BYTES]));
+        tempfile::tempfile_in(data_dir).and_then(|mut file| file.write_all(&vec![1; NEEDED_BYTES]));
     written.is_err_and(|error| {
         [ErrorKind::StorageFull, ErrorKind::QuotaExceeded, ErrorKind::FileTooLarge]
             .contains(&error.kind())

@@ -91,7 +91,7 @@ impl Args {
         if all.run_until(shutdown.run_until_cancelled(clock::stepped(0))).await?.is_some() {
             warn!("the clock was wrong, and so are this run's certificates; starting again");
             all.stop().await?;
-            let arguments = std::env::args_os().skip(1).filter(|it| it != "--overwrite");
+            let arguments = std::env::args_os().skip(1).filter(|arg| arg != "--overwrite");
             let mut again = Command::new(std::env::current_exe()?);
             return Err(again.args(arguments).env_remove("TARTFLEET_OVERWRITE").exec().into());
         }

@@ -150,7 +150,8 @@ pub fn may_still_run(runner: &Runner, health: Health) -> bool {
 
 pub fn plan(snapshot: &Snapshot, now: Time) -> DemandPlan {
     let mut plan = DemandPlan::default();
-    let mut supply: Vec<_> = snapshot.runners.iter().copied().filter(|it| is_supply(it)).collect();
+    let mut supply: Vec<_> =
+        snapshot.runners.iter().copied().filter(|runner| is_supply(runner)).collect();
     let Some(pool) = snapshot.pool else {
         plan.retire.extend(supply.iter().map(|runner| (runner.name.clone(), Reason::Unwanted)));
         return plan;

@@ -31,10 +31,10 @@ pub struct Hosts {
 impl Hosts {
     pub fn read(cluster: &Cluster, query: Query, now: Time) -> Self {
         let mut found = cluster.host_views(false, now);
-        found.retain(|it| {
-            let group = it.node_group.as_ref().map(|it| it.as_str());
-            let instance = it.host.instance.as_ref().map(|it| it.id.as_str());
-            query.finds([Some(it.host.title()), group, instance].into_iter().flatten())
+        found.retain(|view| {
+            let group = view.node_group.as_ref().map(|name| name.as_str());
+            let instance = view.host.instance.as_ref().map(|instance| instance.id.as_str());
+            query.finds([Some(view.host.title()), group, instance].into_iter().flatten())
         });
         Self {
             listing: query.page_of(found, |view| view),
@@ -58,13 +58,13 @@ impl Hosts {
         html! {
             (self.listing.heading("Hosts", "Host, instance or node group"))
             (self.cost())
-            @if let Some(it) = &self.plan { (plan(it, now)) }
+            @if let Some(last) = &self.plan { (plan(last, now)) }
             section id="hosts" {
                 div.heading { h2 { "Rented now" } }
                 @if self.listing.shown.is_empty() {
                     (empty("No hosts to show."))
                 } @else {
-                    (parts::table("Hosts", &headings, &html! { @for it in &self.listing.shown { (row(it, now)) } }))
+                    (parts::table("Hosts", &headings, &html! { @for view in &self.listing.shown { (row(view, now)) } }))
                 }
                 (self.listing.pager())
             }
@@ -74,10 +74,10 @@ impl Hosts {
     fn cost(&self) -> Markup {
         let sum = |lines: &Option<Vec<CostLine>>, purpose: Option<Purpose>| {
             let Some(lines) = lines else { return "unknown".to_owned() };
-            let lines = lines.iter().filter(|it| purpose.is_none_or(|only| it.purpose == only));
-            lines.map(|it| it.charge.cost).sum::<Money>().to_string()
+            let lines = lines.iter().filter(|line| purpose.is_none_or(|only| line.purpose == only));
+            lines.map(|line| line.charge.cost).sum::<Money>().to_string()
         };
-        let budget = self.budget.map(|it| format!("of {it}")).unwrap_or_default();
+        let budget = self.budget.map(|budget| format!("of {budget}")).unwrap_or_default();
         let purposes = [
             (Purpose::Busy, "Busy"),
             (Purpose::Warm, "Warm"),
@@ -114,8 +114,8 @@ fn plan(plan: &ScalingPlan, now: Time) -> Markup {
                             (figure("Max", group.max_hosts, ""))
                         }
                         @if !group.times.is_empty() { p.faint { "Here " (group.times) "." } }
-                        @match plan.forecasts.iter().find(|it| it.node_group == group.name) {
-                            Some(it) => { (forecast(it)) }
+                        @match plan.forecasts.iter().find(|forecast| forecast.node_group == group.name) {
+                            Some(outlook) => { (forecast(outlook)) }
                             None => { p.faint { "It has no forecast." } }
                         }
                     }
@@ -135,7 +135,7 @@ fn forecast(forecast: &Forecast) -> Markup {
         Bars { title, peak, values, ends: ["now", &end] }.render()
     };
     html! {
-        div.charts { (bars("Jobs an hour", |it| it.jobs)) (bars("Hosts", |it| it.hosts)) }
+        div.charts { (bars("Jobs an hour", |hour| hour.jobs)) (bars("Hosts", |hour| hour.hosts)) }
         p.faint {
             (format!("Demand is at {:.0}% of what is usual.", level * 100.0))
             @if let Some(error) = error { (format!(" Last week's forecast was {:.0}% off.", error * 100.0)) }

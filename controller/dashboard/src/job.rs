@@ -12,8 +12,8 @@ use crate::{
     parts::{self, badge, prose, text},
 };
 
-pub fn render(it: &Explanation, now: Time) -> Markup {
-    let (job, steps) = (&it.job, story::timeline(it));
+pub fn render(why: &Explanation, now: Time) -> Markup {
+    let (job, steps) = (&why.job, story::timeline(why));
     let (tone, words) = state_badge(job);
     let longest = steps.iter().filter_map(|step| step.after).max().unwrap_or_default();
     let rows = html! {
@@ -41,9 +41,9 @@ pub fn render(it: &Explanation, now: Time) -> Markup {
         section id="why" {
             div.heading { h2 { "Why" } }
             div.card {
-                p { strong { (prose(&it.summary)) } }
-                (parts::problems(&it.blockers))
-                @if let Some(detail) = story::detail(it, now) { p { (text(&detail)) } }
+                p { strong { (prose(&why.summary)) } }
+                (parts::problems(&why.blockers))
+                @if let Some(detail) = story::detail(why, now) { p { (text(&detail)) } }
             }
         }
         @if !steps.is_empty() {

@@ -20,7 +20,7 @@ pub struct Jobs(Listing<Job>);
 impl Jobs {
     pub fn read(cluster: &Cluster, query: Query) -> Self {
         let found = cluster.known_jobs().take(MAX_SEARCHED).filter(|job| {
-            let pool = job.pool.as_ref().map(|it| it.as_str());
+            let pool = job.pool.as_ref().map(|pool| pool.as_str());
             let words = [&job.name, &job.repository, job.id.as_str(), state_badge(job).1];
             let words = words.into_iter().chain(pool).chain(job.branch.as_deref());
             // Webhooks also report jobs for other runners. Those have no pool, and only a search

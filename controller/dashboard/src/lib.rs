@@ -61,7 +61,7 @@ impl Page {
     ) -> Result<Self, NoPage> {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let query = Query::parse(query);
-        let content = match Vec::from_iter(path.split('/').filter(|it| !it.is_empty()))[..] {
+        let content = match Vec::from_iter(path.split('/').filter(|part| !part.is_empty()))[..] {
             [] => Content::Overview(overview::Overview::read(cluster, process, now).into()),
             ["nodes"] => Content::Nodes(nodes::Nodes::read(cluster, query, now)),
             ["jobs"] => Content::Jobs(jobs::Jobs::read(cluster, query)),
@@ -80,15 +80,15 @@ impl Page {
 
     pub fn render(&self) -> String {
         let (tab, main) = match &self.content {
-            Content::Overview(it) => (Tab::Overview, it.render(self.now)),
-            Content::Nodes(it) => (Tab::Nodes, it.render()),
-            Content::Jobs(it) => (Tab::Jobs, it.render(self.now)),
-            Content::Job(it) => (Tab::Jobs, job::render(it, self.now)),
-            Content::Rollouts(it) => (Tab::Rollouts, it.render(self.now)),
-            Content::Hosts(it) => (Tab::Hosts, it.render(self.now)),
+            Content::Overview(overview) => (Tab::Overview, overview.render(self.now)),
+            Content::Nodes(nodes) => (Tab::Nodes, nodes.render()),
+            Content::Jobs(jobs) => (Tab::Jobs, jobs.render(self.now)),
+            Content::Job(why) => (Tab::Jobs, job::render(why, self.now)),
+            Content::Rollouts(rollouts) => (Tab::Rollouts, rollouts.render(self.now)),
+            Content::Hosts(hosts) => (Tab::Hosts, hosts.render(self.now)),
         };
         let title = match &self.content {
-            Content::Job(it) => Some(jobs::title(&it.job)),
+            Content::Job(why) => Some(jobs::title(&why.job)),
             _ => None,
         };
         frame::wrap(Some(tab), title.as_deref(), &main)

@@ -22,15 +22,15 @@ pub struct Listing<T> {
 
 impl Query {
     pub fn parse(query: &str) -> Self {
-        let mut it = Self::first(PER_PAGE);
+        let mut other = Self::first(PER_PAGE);
         for (key, value) in form_urlencoded::parse(query.as_bytes()) {
             match &*key {
-                "find" => it.find = printable(value.trim(), MAX_FIND_CHARS).to_lowercase(),
-                "skip" => it.skip = value.parse().unwrap_or_default(),
+                "find" => other.find = printable(value.trim(), MAX_FIND_CHARS).to_lowercase(),
+                "skip" => other.skip = value.parse().unwrap_or_default(),
                 _ => {}
             }
         }
-        it
+        other
     }
 
     pub fn first(take: usize) -> Self {
@@ -42,7 +42,7 @@ impl Query {
     }
 
     pub fn finds<'a>(&self, words: impl IntoIterator<Item = &'a str>) -> bool {
-        !self.is_search() || words.into_iter().any(|it| it.to_lowercase().contains(&self.find))
+        !self.is_search() || words.into_iter().any(|word| word.to_lowercase().contains(&self.find))
     }
 
     /// Cuts the requested page out of `found`, and converts each of its items with `keep`.

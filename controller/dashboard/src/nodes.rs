@@ -44,7 +44,7 @@ impl Nodes {
         let duplicated = BTreeSet::from_iter(cluster.duplicated_nodes(now).cloned());
         let nodes = cluster.lend_nodes();
         let found = nodes.iter().map(Cow::as_ref).filter(|node| {
-            let labels = node.labels.values().map(|it| it.as_str());
+            let labels = node.labels.values().map(|label| label.as_str());
             query.finds(labels.chain([node.name.as_str(), state_badge(node, &duplicated).1]))
         });
         let (open, closed): (Vec<_>, _) = found.partition(|node| {
@@ -52,7 +52,8 @@ impl Nodes {
         });
         let listing = query.page_of([closed, open].concat(), Node::clone);
 
-        let mut vms = BTreeMap::from_iter(listing.shown.iter().map(|it| (it.name.clone(), vec![])));
+        let mut vms =
+            BTreeMap::from_iter(listing.shown.iter().map(|node| (node.name.clone(), vec![])));
         let live = cluster.live_runners().map(|runner| (runner, state(runner)));
         let held = cluster.holds().filter_map(|hold| cluster.runner(&hold.vm.as_ref()?.runner));
         for (runner, state) in live.chain(held.map(|runner| (runner, "held"))) {
@@ -69,7 +70,7 @@ impl Nodes {
             let mut notes = match heard.get(&node.name) {
                 // What a silent node last said of itself may no longer be so.
                 _ if node.health == Health::Ready && node.connected => {
-                    status.map(|it| reported_problems(it, cluster)).unwrap_or_default()
+                    status.map(|status| reported_problems(status, cluster)).unwrap_or_default()
                 }
                 Some(&at) => vec![format!("Silent for {}", brief(now.since(at)))],
                 None => vec!["Silent since before this controller took the lead".into()],
@@ -140,12 +141,17 @@ impl Nodes {
 
 /// What a node says is wrong with it, in its own words.
 fn reported_problems(status: &NodeStatus, cluster: &Cluster) -> Vec<String> {
-    let checks = status.checks.iter().filter(|it| it.state != CheckState::Passed);
-    let checks = checks.map(|it| format!("{}: {}", it.name, it.detail));
-    let fetches = status.images.iter().filter(|it| it.state == ImageState::Failed);
-    let fetches =
-        fetches.map(|it| format!("Cannot fetch {}: {}", cluster.image_title(&it.image), it.detail));
-    checks.chain(fetches).take(MAX_PROBLEMS).map(|it| printable(&it, MAX_PROBLEM_CHARS)).collect()
+    let checks = status.checks.iter().filter(|check| check.state != CheckState::Passed);
+    let checks = checks.map(|check| format!("{}: {}", check.name, check.detail));
+    let fetches = status.images.iter().filter(|report| report.state == ImageState::Failed);
+    let fetches = fetches.map(|report| {
+        format!("Cannot fetch {}: {}", cluster.image_title(&report.image), report.detail)
+    });
+    checks
+        .chain(fetches)
+        .take(MAX_PROBLEMS)
+        .map(|problem| printable(&problem, MAX_PROBLEM_CHARS))
+        .collect()
 }
 
 /// Why the controller keeps work from a node.

@@ -40,8 +40,8 @@ impl Overview {
         let FleetStatus { problems, nodes, pools, .. } = &self.status;
         let NodeCounts { total, schedulable, slots, slots_used } = nodes;
         let sum = |count: fn(&PoolView) -> u32| pools.iter().map(count).sum::<u32>();
-        let is_hidden = pools.iter().any(|it| it.queue_hidden);
-        let queued = queue_text(sum(|it| it.queued.unwrap_or_default()), is_hidden);
+        let is_hidden = pools.iter().any(|pool| pool.queue_hidden);
+        let queued = queue_text(sum(|pool| pool.queued.unwrap_or_default()), is_hidden);
         html! {
             section id="problems" class=(if problems.is_empty() { "verdict good" } else { "verdict bad" }) {
                 h1 { @match problems.len() {
@@ -53,7 +53,7 @@ impl Overview {
             }
             dl.figures.cards {
                 (figure("Jobs queued", queued, ""))
-                (figure("Jobs running", sum(|it| it.busy), ""))
+                (figure("Jobs running", sum(|pool| pool.busy), ""))
                 (figure("Slots in use", slots_used, &format!("of {slots}")))
                 (figure("Nodes open to work", schedulable, &format!("of {total}")))
             }

@@ -110,13 +110,14 @@ impl Series {
         let first = now.unix_millis() / width + 1 - BARS as i64;
         let bar = |at: Time| at.min(now).unix_millis() / width - first;
 
-        let mut it = Self { queued: [0; BARS], longest: [Duration::ZERO; BARS] };
+        let mut series = Self { queued: [0; BARS], longest: [Duration::ZERO; BARS] };
         let mut changes = Vec::new();
         for &Wait { queued, left, started } in waits {
             changes.push((queued, 1));
             let Some(left) = left else { continue };
             changes.push((left.max(queued), -1));
-            let longest = usize::try_from(bar(left)).ok().and_then(|bar| it.longest.get_mut(bar));
+            let longest =
+                usize::try_from(bar(left)).ok().and_then(|bar| series.longest.get_mut(bar));
             if let Some(longest) = longest.filter(|_| started) {
                 *longest = left.since(queued).max(*longest);
             }
@@ -125,7 +126,7 @@ impl Series {
         // nothing to the queue.
         changes.sort_unstable();
         let (mut changes, mut length) = (changes.into_iter().peekable(), 0_i32);
-        for (index, peak) in (0..).zip(&mut it.queued) {
+        for (index, peak) in (0..).zip(&mut series.queued) {
             while let Some((_, change)) = changes.next_if(|(at, _)| bar(*at) < index) {
                 length += change;
             }
@@ -136,7 +137,7 @@ impl Series {
             }
             *peak = most.try_into().unwrap_or_default();
         }
-        it
+        series
     }
 }
 
@@ -160,6 +161,6 @@ mod tests {
         ];
         let Series { queued, longest } = Series::of(&waits, Duration::from_mins(1), at(59));
         assert_eq!((&queued[..6], &queued[57..]), (&[1, 2, 2, 1, 0, 0][..], &[0, 1, 1][..]));
-        assert_eq!(longest.map(|it| it.as_secs())[..6], [0, 0, 32, 0, 0, 0]);
+        assert_eq!(longest.map(|longest| longest.as_secs())[..6], [0, 0, 32, 0, 0, 0]);
     }
 }

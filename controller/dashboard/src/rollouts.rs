@@ -22,8 +22,8 @@ impl Rollouts {
 
     pub fn unfinished(cluster: &Cluster) -> Self {
         let mut amis = cluster.ami_rollout_views();
-        amis.retain(|it| it.rollout.stage != Stage::Done);
-        Self { images: cluster.rollout_views_where(|it| !it.is_settled()), amis }
+        amis.retain(|view| view.rollout.stage != Stage::Done);
+        Self { images: cluster.rollout_views_where(|rollout| !rollout.is_settled()), amis }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,7 +50,7 @@ impl Rollouts {
 fn image(view: &RolloutView, now: Time) -> Markup {
     let RolloutView { rollout, share, nodes, fetched, fetching, awaits_promotion, problem, .. } =
         view;
-    let name = |it: &Revision| format!("{} (revision {})", it.title(), it.number);
+    let name = |revision: &Revision| format!("{} (revision {})", revision.title(), revision.number);
     let (new, old) = if rollout.is_settled() { ("Runs", "Before") } else { ("New", "Old") };
     html! {
         article.card id={ "image-" (rollout.pool) } {
@@ -73,7 +73,7 @@ fn image(view: &RolloutView, now: Time) -> Markup {
             }
             (part("Nodes that have the image", &format!("{fetched} of {nodes}"), *fetched, *nodes))
             (side(new, &name(&rollout.new), rollout.new.tally))
-            @if let Some(it) = &rollout.old { (side(old, &name(it), it.tally)) }
+            @if let Some(revision) = &rollout.old { (side(old, &name(revision), revision.tally)) }
             @for line in fetching.iter().take(MAX_FETCHES_SHOWN) { p.faint { (prose(line)) } }
             @if let Some(why) = rollout.last_failure.as_ref().filter(|_| !rollout.is_called_off()) { p.note { "Last failure: " (prose(why)) } }
         }

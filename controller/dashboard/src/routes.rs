@@ -57,9 +57,9 @@ where
 /// Guards against DNS rebinding. A web site can point its own name at 127.0.0.1, and the browser
 /// would then let it read our answers.
 fn names_this_machine(headers: &HeaderMap) -> bool {
-    let authority = headers.get(HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());
-    authority.is_some_and(|it| {
-        let host = it.host().trim_matches(['[', ']']);
+    let authority = headers.get(HOST).and_then(|value| Authority::try_from(value.as_bytes()).ok());
+    authority.is_some_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost")
             || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     })

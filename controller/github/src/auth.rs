@@ -136,7 +136,9 @@ impl Client {
         let url =
             self.api_url(&format!("{}/actions/runners/registration-token", self.scope_path()));
         let options = CallOptions::new(Priority::Start, Bucket::Core);
-        Ok(json::<Granted>(self.call(options, Method::POST, &url, |it| it).await?).await?.token)
+        Ok(json::<Granted>(self.call(options, Method::POST, &url, |request| request).await?)
+            .await?
+            .token)
     }
 
     pub(crate) async fn service(&self) -> Result<Service, Error> {

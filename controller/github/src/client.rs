@@ -67,14 +67,16 @@ impl Clients {
 
     pub fn get(&self, github: &GitHub) -> Arc<Client> {
         let mut by_block = self.by_block.lock();
-        let sibling = by_block.values().find(|it| shares_limits(&it.github, github)).cloned();
+        let sibling =
+            by_block.values().find(|client| shares_limits(&client.github, github)).cloned();
         let client = by_block.entry(calling_part(github)).or_insert_with_key(|github| {
             Arc::new(Client {
                 github: github.clone(),
                 secrets: self.secrets.clone(),
                 timeouts: self.timeouts,
                 http: Mutex::default(),
-                rest: Gate::new(CONCURRENT_CALLS).sharing(sibling.as_ref().map(|it| &it.rest)),
+                rest: Gate::new(CONCURRENT_CALLS)
+                    .sharing(sibling.as_ref().map(|client| &client.rest)),
                 service: Gate::new(CONCURRENT_CALLS),
                 // Each pool keeps one poll open.
                 queue: Gate::new(tokio::sync::Semaphore::MAX_PERMITS),
@@ -94,7 +96,7 @@ impl Clients {
         let used: Vec<_> = fleet.githubs().into_iter().map(calling_part).collect();
         self.by_block
             .lock()
-            .retain(|github, it| used.contains(github) || Arc::strong_count(it) > 1);
+            .retain(|github, client| used.contains(github) || Arc::strong_count(client) > 1);
     }
 
     pub fn views(&self) -> Vec<ApiView> {
@@ -119,10 +121,10 @@ fn calling_part(github: &GitHub) -> GitHub {
 
 /// GitHub counts calls by user, and for an App by installation, whichever scope they are for.
 fn shares_limits(one: &GitHub, other: &GitHub) -> bool {
-    let login = |it: &GitHub| {
+    let login = |github: &GitHub| {
         let installation =
-            it.app.as_ref().map(|app| (app.id.clone(), it.url.scope().owner().to_owned()));
-        (it.url.origin().to_owned(), it.token_file.clone(), installation)
+            github.app.as_ref().map(|app| (app.id.clone(), github.url.scope().owner().to_owned()));
+        (github.url.origin().to_owned(), github.token_file.clone(), installation)
     };
     login(one) == login(other)
 }

@@ -218,7 +218,7 @@ async fn classify(
     let failure: Failure = json(response).await.unwrap_or_default();
     let message = printable(failure.message.as_deref().unwrap_or("no reason given"), 300);
     let limited = retry_after.is_some()
-        || allowance.is_some_and(|it| it.remaining == 0)
+        || allowance.is_some_and(|allowance| allowance.remaining == 0)
         || message.to_lowercase().contains("rate limit");
     let observed = match status.as_u16() {
         429 => Observation::Limited(retry_after),

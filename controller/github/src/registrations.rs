@@ -73,7 +73,7 @@ impl Client {
         name: &RunnerName,
     ) -> Result<Option<RegistrationId>, Error> {
         let listed = self.listed(demand, Priority::Upkeep, Some(name)).await?;
-        Ok(listed.into_iter().find(|it| it.name == name.as_str()).map(|it| it.id))
+        Ok(listed.into_iter().find(|listed| listed.name == name.as_str()).map(|listed| listed.id))
     }
 
     pub async fn delete_registration(

@@ -28,7 +28,7 @@ impl Delivery {
         let (body, attributes) = match serde_json::from_str::<SnsEnvelope>(&body) {
             Ok(sns) => {
                 let attributes = sns.message_attributes.into_iter();
-                (sns.message, attributes.map(|(name, it)| (name, it.value)).collect())
+                (sns.message, attributes.map(|(name, attribute)| (name, attribute.value)).collect())
             }
             Err(_) => (body, attributes),
         };

@@ -80,7 +80,8 @@ impl Delivery {
             return Err(Rejected::Malformed("it needs action, workflow_job and repository".into()));
         };
         let enterprise = payload.enterprise.and_then(|enterprise| enterprise.slug);
-        let signer = signers.iter().find(|it| it.url.covers(&full_name, enterprise.as_deref()));
+        let signer =
+            signers.iter().find(|github| github.url.covers(&full_name, enterprise.as_deref()));
         let state = job::state(&action).zip(job.state()).map(|(action, status)| {
             // It is queued only if both say so, and has started if either does.
             match action.max(status) {
@@ -101,7 +102,10 @@ impl Delivery {
         fleet: &'a Fleet,
         secrets: &Secrets,
     ) -> Result<Vec<&'a GitHub>, Rejected> {
-        let tag = self.signature.as_deref().and_then(|it| it.trim().strip_prefix("sha256="));
+        let tag = self
+            .signature
+            .as_deref()
+            .and_then(|signature| signature.trim().strip_prefix("sha256="));
         let tag = tag.and_then(|tag| hex::decode(tag).ok()).ok_or(Rejected::Forged)?;
         if fleet.githubs().is_empty() {
             return Err(Rejected::Unchecked("no fleet has been applied".into()));

@@ -67,7 +67,7 @@ async fn finish_restore(context: &Context, term: &dyn Term, mut writes: Vec<Writ
     // Release 0.1.0 did not compress a large fleet, and could stage a restore that was too large
     // for etcd. Encoding such a record again compresses it.
     for value in
-        writes.iter_mut().flat_map(|(_, value)| value).filter(|it| it.len() > MAX_BYTES / 2)
+        writes.iter_mut().flat_map(|(_, value)| value).filter(|value| value.len() > MAX_BYTES / 2)
     {
         Record::decode(value).into_iter().for_each(|record| *value = record.encode());
     }

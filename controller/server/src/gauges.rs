@@ -120,8 +120,10 @@ impl Gauges {
         let mut fleets = leader.fleet.subscribe();
         loop {
             let fleet = fleets.borrow_and_update().clone();
-            let (names, images): (Vec<_>, _) =
-                fleet.overlaps().into_iter().partition(|it| matches!(it, Overlap::Name { .. }));
+            let (names, images): (Vec<_>, _) = fleet
+                .overlaps()
+                .into_iter()
+                .partition(|overlap| matches!(overlap, Overlap::Name { .. }));
             for (kind, overlaps) in [("name", names), ("images", images)] {
                 self.label_overlaps.with_label_values(&[kind]).set(count(overlaps).into());
             }
@@ -137,11 +139,12 @@ impl Gauges {
                 let health = Vec::from_iter(
                     cluster.health().map(|(name, health, heard)| (name.clone(), health, heard)),
                 );
-                let holds = |has_vm| count(cluster.holds().filter(|it| it.vm.is_some() == has_vm));
+                let holds =
+                    |has_vm| count(cluster.holds().filter(|hold| hold.vm.is_some() == has_vm));
                 let nodes = cluster.lend_nodes();
                 let troubles = [
-                    ("quarantined", count(nodes.iter().filter(|it| it.quarantine.is_some()))),
-                    ("throttled", count(nodes.iter().filter(|it| it.throttled))),
+                    ("quarantined", count(nodes.iter().filter(|node| node.quarantine.is_some()))),
+                    ("throttled", count(nodes.iter().filter(|node| node.throttled))),
                     ("duplicated", count(cluster.duplicated_nodes(now()))),
                 ];
                 (

@@ -104,7 +104,7 @@ impl Options {
             lost_after: timing.lost_after.unwrap_or(defaults.lost_after),
             history_bytes: self
                 .history_kib
-                .map_or(defaults.history_bytes, |it| (it as usize) << 10),
+                .map_or(defaults.history_bytes, |kib| (kib as usize) << 10),
             ..defaults
         }
     }

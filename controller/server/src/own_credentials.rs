@@ -20,9 +20,13 @@ pub fn leave_for_admin(
     data_dir: &Path,
     address: SocketAddr,
 ) -> anyhow::Result<()> {
-    let is_ours = |it: &Credentials| it.cluster() == authority.fingerprint().cluster();
-    let is_due = |it: &Credentials| {
-        anyhow::Ok(it.ca_pem() != authority.pem() || it.identity()?.is_due_for_renewal(now()))
+    let is_ours =
+        |credentials: &Credentials| credentials.cluster() == authority.fingerprint().cluster();
+    let is_due = |credentials: &Credentials| {
+        anyhow::Ok(
+            credentials.ca_pem() != authority.pem()
+                || credentials.identity()?.is_due_for_renewal(now()),
+        )
     };
     match Credentials::load(data_dir, Role::Admin).ok().filter(is_ours) {
         Some(current) if !is_due(&current)? => Ok(()),

@@ -61,7 +61,12 @@ impl EtcdStore {
         let grant = |mut etcd: Client| async move {
             etcd.lease_grant(LEASE.as_secs().cast_signed(), None).await
         };
-        let lease = self.members.call(grant).await.map_err(|it| self.space.write_failed(it))?.id();
+        let lease = self
+            .members
+            .call(grant)
+            .await
+            .map_err(|failure| self.space.write_failed(failure))?
+            .id();
         let Keys { leader, committed, .. } = &self.keys;
         let claim = Txn::new()
             .when([Compare::create_revision(leader.as_str(), CompareOp::Equal, 0)])

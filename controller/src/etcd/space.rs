@@ -101,7 +101,8 @@ impl Space {
         }
         let disarm = |mut etcd: Client| async move {
             let raised = etcd.alarm(AlarmAction::Get, AlarmType::None, None).await?;
-            for alarm in raised.alarms().iter().filter(|it| it.alarm() == AlarmType::Nospace) {
+            for alarm in raised.alarms().iter().filter(|alarm| alarm.alarm() == AlarmType::Nospace)
+            {
                 let mut options = AlarmOptions::new();
                 options.with_member(alarm.member_id());
                 etcd.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options)).await?;

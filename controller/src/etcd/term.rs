@@ -100,7 +100,7 @@ impl Term for EtcdTerm {
 
         // If we still lead, it was the count that differed: an earlier try went through.
         let still_leading =
-            key_read_by(&answer).is_some_and(|it| it.create_revision() == self.fence);
+            key_read_by(&answer).is_some_and(|row| row.create_revision() == self.fence);
         if answer.succeeded() || still_leading {
             Ok(())
         } else {

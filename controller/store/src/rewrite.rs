@@ -26,13 +26,18 @@ pub fn stage(writes: impl IntoIterator<Item = Write>) -> Vec<Write> {
 /// Returns the writes that complete or discard any rewrite in `rows`, to be committed in order. If
 /// committing them is cut short, calling this again gives the rest.
 pub fn finish(rows: &[Row]) -> Result<Vec<Write>, backup::Unreadable> {
-    let parts: BTreeMap<_, _> =
-        rows.iter().filter(|(key, _)| key.starts_with(PARTS)).map(|(key, it)| (key, it)).collect();
+    let parts: BTreeMap<_, _> = rows
+        .iter()
+        .filter(|(key, _)| key.starts_with(PARTS))
+        .map(|(key, value)| (key, value))
+        .collect();
     let mut writes = Vec::new();
     if rows.iter().any(|(key, _)| key == SEAL) {
         let log: Vec<u8> = parts.values().copied().flatten().copied().collect();
         let logged = backup::unpack(&log)?.into_iter();
-        writes.extend(logged.map(|(key, value)| (key, Some(value).filter(|it| !it.is_empty()))));
+        writes.extend(
+            logged.map(|(key, value)| (key, Some(value).filter(|value| !value.is_empty()))),
+        );
         writes.push((SEAL.into(), None));
     }
     writes.extend(parts.into_keys().map(|key| (key.clone(), None)));

@@ -48,7 +48,9 @@ pub async fn commit_all<F: Future<Output = Result<(), Error>>>(
                 left.push_front(batch.split_off(batch.len() / 2));
                 left.push_front(batch);
             }
-            Err(error @ Error::TooLarge(_)) => refusals.extend(batch.pop().map(|it| (it.0, error))),
+            Err(error @ Error::TooLarge(_)) => {
+                refusals.extend(batch.pop().map(|write| (write.0, error)))
+            }
             Err(error) => return Err(error),
         }
     }

@@ -49,12 +49,12 @@ impl Comparison {
 
     /// Adds a job to the period in which it `started`, because jobs that fail tend to end first.
     pub fn add(&mut self, started: Time, is_suspect: bool, failed: bool, now: Time) {
-        let size = |it: &Stratum| it.suspect.jobs + it.others.jobs;
-        let period = self.0.iter_mut().rfind(|it| it.began <= started);
-        if let Some(period) = period.filter(|it| size(it) < MOST_PERIOD_JOBS) {
+        let size = |period: &Stratum| period.suspect.jobs + period.others.jobs;
+        let period = self.0.iter_mut().rfind(|period| period.began <= started);
+        if let Some(period) = period.filter(|period| size(period) < MOST_PERIOD_JOBS) {
             if is_suspect { &mut period.suspect } else { &mut period.others }.add(failed);
         }
-        if self.0.last().is_some_and(|it| size(it) >= PERIOD_JOBS) {
+        if self.0.last().is_some_and(|period| size(period) >= PERIOD_JOBS) {
             self.begin_period(now);
         }
     }
@@ -62,18 +62,19 @@ impl Comparison {
     /// The totals for the suspect, and then for the others.
     pub fn totals(&self) -> (Sample, Sample) {
         let sum = |of: fn(&Stratum) -> Sample| Sample {
-            jobs: self.0.iter().map(|it| of(it).jobs).sum(),
-            failed: self.0.iter().map(|it| of(it).failed).sum(),
+            jobs: self.0.iter().map(|period| of(period).jobs).sum(),
+            failed: self.0.iter().map(|period| of(period).failed).sum(),
         };
-        (sum(|it| it.suspect), sum(|it| it.others))
+        (sum(|period| period.suspect), sum(|period| period.others))
     }
 
     pub fn is_worse(&self) -> bool {
         let (suspect, others) = self.totals();
         let strictness = (f64::from(suspect.jobs) / USUAL_JOBS).max(1.0).powi(2);
         suspect.failure_rate() - others.failure_rate() >= LEAST_EXCESS
-            && chance_of_so_many_failures(self.0.iter().map(|it| (it.suspect, it.others)))
-                <= SIGNIFICANCE / strictness
+            && chance_of_so_many_failures(
+                self.0.iter().map(|period| (period.suspect, period.others)),
+            ) <= SIGNIFICANCE / strictness
     }
 
     /// The log-likelihood ratio of two hypotheses: that the suspect fails half of the jobs that the
@@ -107,12 +108,12 @@ pub fn chance_of_so_many_failures(periods: impl IntoIterator<Item = (Sample, Sam
     for (suspect, others) in periods {
         let failed = suspect.failed + others.failed;
         let mut ln_factorials = vec![0.0];
-        ln_factorials.extend((1..=suspect.jobs + others.jobs).scan(0.0, |sum, it| {
-            *sum += f64::from(it).ln();
+        ln_factorials.extend((1..=suspect.jobs + others.jobs).scan(0.0, |sum, n| {
+            *sum += f64::from(n).ln();
             Some(*sum)
         }));
         let ln_choose = |all: u32, chosen: u32| {
-            let of = |it: u32| ln_factorials.get(it as usize).copied().unwrap_or_default();
+            let of = |n: u32| ln_factorials.get(n as usize).copied().unwrap_or_default();
             all.checked_sub(chosen)
                 .map_or(f64::NEG_INFINITY, |left| of(all) - of(chosen) - of(left))
         };

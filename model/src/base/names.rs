@@ -236,7 +236,7 @@ impl HostName {
 /// Names an adopted host after the end of AWS's id.
 impl From<&HostId> for HostName {
     fn from(id: &HostId) -> Self {
-        let digits = id.0.chars().filter_map(|it| it.to_digit(16));
+        let digits = id.0.chars().filter_map(|c| c.to_digit(16));
         Self::new(digits.fold(0, |bits, digit| bits << 4 | u64::from(digit)) << 16)
     }
 }

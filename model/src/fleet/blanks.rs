@@ -31,8 +31,8 @@ const HARMLESS: [&str; 16] = [
 pub fn first_blank(yaml: &str) -> Option<ConfigError> {
     let mut blanks = Vec::new();
     let walk = Walk { key: String::new(), line: 0, blanks: &mut blanks };
-    serde_saphyr::with_deserializer_from_str_with_options(yaml, options(), |it| {
-        walk.deserialize(it)
+    serde_saphyr::with_deserializer_from_str_with_options(yaml, options(), |input| {
+        walk.deserialize(input)
     })
     .ok()?;
     let is_harmless = |key: &str| HARMLESS.contains(&key.rsplit('.').next().unwrap_or_default());

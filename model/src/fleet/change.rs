@@ -23,12 +23,12 @@ impl Fleet {
             "pool",
             &before.pools,
             &self.pools,
-            |it| it.name.as_str(),
+            |pool| pool.name.as_str(),
             |old, new| (old.image != new.image).then(|| format!(", to image {}", new.image)),
         );
         changes.extend(pools);
         let (old, new) = (&before.node_groups, &self.node_groups);
-        changes.extend(compare("node group", old, new, |it| it.name.as_str(), |_, _| None));
+        changes.extend(compare("node group", old, new, |group| group.name.as_str(), |_, _| None));
         changes
     }
 }
@@ -41,9 +41,9 @@ fn compare<T: PartialEq + Serialize>(
     name: fn(&T) -> &str,
     detail: fn(&T, &T) -> Option<String>,
 ) -> Vec<String> {
-    let place = |list: &[T], item: &T| list.iter().position(|it| name(it) == name(item));
+    let place = |list: &[T], item: &T| list.iter().position(|other| name(other) == name(item));
     let changed =
-        after.iter().filter_map(|new| match place(before, new).and_then(|it| before.get(it)) {
+        after.iter().filter_map(|new| match place(before, new).and_then(|at| before.get(at)) {
             None => Some(format!("add {kind} {}", name(new))),
             Some(old) => (old != new).then(|| {
                 let detail = detail(old, new).unwrap_or_default();
@@ -61,7 +61,10 @@ fn compare<T: PartialEq + Serialize>(
 pub fn keys(old: &impl Serialize, new: &impl Serialize) -> String {
     let [old, new] =
         [serde_json::to_value(old), serde_json::to_value(new)].map(Result::unwrap_or_default);
-    let all = [&old, &new].into_iter().filter_map(|it| it.as_object()).flat_map(|it| it.keys());
+    let all = [&old, &new]
+        .into_iter()
+        .filter_map(|json| json.as_object())
+        .flat_map(|object| object.keys());
     let differing = all.filter(|key| old.get(key) != new.get(key)).map(String::as_str);
     Vec::from_iter(BTreeSet::from_iter(differing)).join(", ")
 }

@@ -12,7 +12,8 @@ pub fn line_of(yaml: &str, key: &str) -> Option<u64> {
     let steps: Vec<_> = key.split(['.', '[', ']']).filter(|step| !step.is_empty()).collect();
     (1..=steps.len()).rev().find_map(|depth| {
         let path = Follow(steps.get(..depth)?);
-        with_deserializer_from_str_with_options(yaml, options(), |it| path.deserialize(it)).ok()?
+        with_deserializer_from_str_with_options(yaml, options(), |input| path.deserialize(input))
+            .ok()?
     })
 }
 

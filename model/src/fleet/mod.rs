@@ -231,7 +231,7 @@ impl Fleet {
 
     /// The pools with this `github` block and this source of demand.
     pub fn pools_of(&self, github: &GitHub, demand: Demand) -> impl Iterator<Item = &Pool> {
-        let pools = self.pools_with_github().filter(move |(_, its)| *its == github);
+        let pools = self.pools_with_github().filter(move |(_, block)| *block == github);
         pools.map(|(pool, _)| pool).filter(move |pool| pool.demand == demand)
     }
 
@@ -272,7 +272,7 @@ impl Fleet {
     }
 
     pub fn registry_of(&self, image: &ImageRef) -> Option<&Registry> {
-        self.registries.iter().find(|it| it.host.eq_ignore_ascii_case(image.registry()))
+        self.registries.iter().find(|registry| registry.host.eq_ignore_ascii_case(image.registry()))
     }
 
     /// Warns of settings that are legal, but most likely not what the author wants.
@@ -281,7 +281,7 @@ impl Fleet {
             let name = name.as_str().to_uppercase();
             ["PASSWORD", "PASSPHRASE", "SECRET", "TOKEN", "_KEY"]
                 .iter()
-                .any(|it| name.ends_with(it))
+                .any(|suffix| name.ends_with(suffix))
         };
         let names = self.pools.iter().flat_map(|pool| pool.env.keys()).filter(looks_secret);
         let exposed = BTreeSet::from_iter(names).into_iter().map(|name| {

@@ -160,13 +160,14 @@ impl NodeGroup {
     /// The labels that each of the group's nodes is given.
     pub fn node_labels(&self) -> NodeLabels {
         let own = [("node-group", self.name.as_str()), ("region", self.ec2.region.as_str())];
-        let own = own.into_iter().filter_map(|(key, it)| key.parse().ok().zip(it.parse().ok()));
+        let own =
+            own.into_iter().filter_map(|(key, value)| key.parse().ok().zip(value.parse().ok()));
         own.chain(self.labels.clone()).collect()
     }
 
     /// Whether a host could hold such a VM, going by these settings alone.
     pub fn could_hold(&self, spec: &RunnerSpec) -> bool {
-        self.capacity().is_none_or(|it| it.covers(spec.resources()))
+        self.capacity().is_none_or(|room| room.covers(spec.resources()))
             && spec.selector.selects(&self.node_labels())
     }
 
@@ -182,12 +183,23 @@ impl NodeGroup {
     }
 
     pub fn limits_at(&self, now: Time) -> Limits {
-        self.limits_with(self.schedule.as_ref().and_then(|it| it.at(now)).map(|it| it.set))
+        self.limits_with(
+            self.schedule
+                .as_ref()
+                .and_then(|schedule| schedule.at(now))
+                .map(|in_force| in_force.set),
+        )
     }
 
     /// A schedule that lowers only `max_hosts` lowers the minimum with it.
     pub fn limits_with(&self, set: Option<&GroupSettings>) -> Limits {
-        let max = set.and_then(|it| it.max_hosts).unwrap_or(self.max_hosts).min(self.max_hosts);
-        Limits { min: set.and_then(|it| it.min_hosts).unwrap_or(self.min_hosts).min(max), max }
+        let max = set
+            .and_then(|settings| settings.max_hosts)
+            .unwrap_or(self.max_hosts)
+            .min(self.max_hosts);
+        Limits {
+            min: set.and_then(|settings| settings.min_hosts).unwrap_or(self.min_hosts).min(max),
+            max,
+        }
     }
 }

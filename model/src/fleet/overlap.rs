@@ -45,7 +45,9 @@ impl Fleet {
     /// A paused pool runs no job, so it holds no label.
     fn holders(&self) -> BTreeMap<&Label, Holders<'_>> {
         let mut holders = BTreeMap::<_, Holders>::new();
-        for (pool, github) in self.pools_with_github().filter(|(it, _)| it.max_runners != Some(0)) {
+        for (pool, github) in
+            self.pools_with_github().filter(|(pool, _)| pool.max_runners != Some(0))
+        {
             for label in &pool.labels {
                 holders.entry(label).or_default().push((pool, &github.url));
             }
@@ -60,8 +62,9 @@ fn name_overlaps(holders: &BTreeMap<&Label, Holders>) -> Vec<Overlap> {
 
 fn name_overlap(label: &Label, holders: &Holders) -> Option<Overlap> {
     let (pool, url) = holders.iter().find(|(pool, _)| pool.name.as_str() == label.as_str())?;
-    let others = holders.iter().filter(|(it, its)| it.name != pool.name && url.overlaps(its));
-    let others = Vec::from_iter(others.map(|(it, _)| it.name.clone()));
+    let others =
+        holders.iter().filter(|(other, theirs)| other.name != pool.name && url.overlaps(theirs));
+    let others = Vec::from_iter(others.map(|(pool, _)| pool.name.clone()));
     (!others.is_empty()).then(|| Overlap::Name { pool: pool.name.clone(), others })
 }
 
@@ -69,7 +72,7 @@ fn name_overlap(label: &Label, holders: &Holders) -> Option<Overlap> {
 fn with_rival_images(holders: &Holders) -> Vec<PoolName> {
     let kinds = BTreeSet::from_iter(holders.iter().map(|(pool, url)| (&pool.image, *url)));
     let rivalled = holders.iter().filter(|(pool, url)| {
-        kinds.iter().any(|(image, its)| **image != pool.image && url.overlaps(its))
+        kinds.iter().any(|(image, theirs)| **image != pool.image && url.overlaps(theirs))
     });
     rivalled.map(|(pool, _)| pool.name.clone()).collect()
 }

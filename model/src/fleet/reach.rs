@@ -57,22 +57,23 @@ impl Grant {
     /// Why an operator may not make this grant, given the `present` grants and the `former` ones.
     fn refusal(&self, present: &[Self], former: &[&Self]) -> Option<String> {
         let Self { pool, labels, reach } = self;
-        let old = present.iter().find(|it| it.pool == *pool);
+        let old = present.iter().find(|grant| grant.pool == *pool);
         if old.is_some_and(|old| old.covers(self)) {
             return None;
         }
         // A new pool may have the reach that an admin has given another.
-        let alike = Vec::from_iter(present.iter().filter(|it| it.reach == *reach));
+        let alike = Vec::from_iter(present.iter().filter(|grant| grant.reach == *reach));
         if old.map_or(alike.is_empty(), |old| old.reach != *reach) {
             return Some(format!("the {KEYS} of pool {pool}"));
         }
         if !reach.secrets.is_empty() {
             return Some(format!("which jobs get the secrets of pool {pool}"));
         }
-        let others = present.iter().chain(former.iter().copied()).filter(|it| it.reach != *reach);
+        let others =
+            present.iter().chain(former.iter().copied()).filter(|grant| grant.reach != *reach);
         others.into_iter().find_map(|other| {
             let shared = labels & &other.labels;
-            let is_open = alike.iter().any(|it| it.labels.is_superset(&shared));
+            let is_open = alike.iter().any(|grant| grant.labels.is_superset(&shared));
             let shared = Vec::from_iter(shared.iter().map(Label::as_str)).join(", ");
             (!is_open).then(|| {
                 format!(
@@ -104,7 +105,7 @@ impl Fleet {
         }
         // The `ec2` block says which instances may join, and the prices how far the budget goes.
         let is_new = |group: &&NodeGroup| {
-            let prices = |it: &NodeGroup| (it.price_per_hour, it.volume_price_per_hour);
+            let prices = |group: &NodeGroup| (group.price_per_hour, group.volume_price_per_hour);
             before
                 .node_groups
                 .iter()

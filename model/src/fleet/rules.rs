@@ -82,22 +82,27 @@ fn check_github(github: &GitHub) -> Option<Fault> {
 
 fn check_registry(fleet: &Fleet, index: usize, registry: &Registry) -> Option<Fault> {
     let Registry { host, username, password_file } = registry;
-    let is_host = format!("{host}/x").parse::<ImageRef>().is_ok_and(|it| it.registry() == host);
+    let is_host =
+        format!("{host}/x").parse::<ImageRef>().is_ok_and(|image| image.registry() == host);
     let mut for_github = fleet.githubs().into_iter().flat_map(GitHub::secret_files);
     first([
         (!is_host, "host", "give only the host, as in ghcr.io or 10.0.0.5:5000"),
         (
-            fleet.registries.iter().take(index).any(|it| it.host.eq_ignore_ascii_case(host)),
+            fleet
+                .registries
+                .iter()
+                .take(index)
+                .any(|registry| registry.host.eq_ignore_ascii_case(host)),
             "host",
             "an earlier registry has this host; keep one of them",
         ),
         (
-            username.is_empty() || username.contains(|it: char| it == ':' || it.is_control()),
+            username.is_empty() || username.contains(|c: char| c == ':' || c.is_control()),
             "username",
             "give the name alone, with no colon",
         ),
         (
-            for_github.any(|(_, it)| it.as_str().eq_ignore_ascii_case(password_file.as_str())),
+            for_github.any(|(_, file)| file.as_str().eq_ignore_ascii_case(password_file.as_str())),
             "password_file",
             "a github block names this file, and its credentials must not reach a node; \
              give a token that can only read packages",
@@ -108,12 +113,15 @@ fn check_registry(fleet: &Fleet, index: usize, registry: &Registry) -> Option<Fa
 fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
     let github = fleet.github_of(pool);
     let unsigned = github.is_some_and(|github| github.webhook_secret_file.is_none());
-    let in_repository = github.is_some_and(|it| matches!(it.url.scope(), Scope::Repository { .. }));
-    let schedule = pool.schedule.as_ref().and_then(|it| it.fault(|set| set.warm.fault()));
+    let in_repository =
+        github.is_some_and(|github| matches!(github.url.scope(), Scope::Repository { .. }));
+    let schedule =
+        pool.schedule.as_ref().and_then(|schedule| schedule.fault(|set| set.warm.fault()));
     let names = Vec::from_iter(pool.env.keys().chain(pool.secrets.iter().map(|(name, _)| name)));
     let is_for_github = |file| {
-        fleet.secret_files().iter().any(|(key, its)| {
-            !key.ends_with("ca_file") && its.as_str().eq_ignore_ascii_case(SecretFile::as_str(file))
+        fleet.secret_files().iter().any(|(key, named)| {
+            !key.ends_with("ca_file")
+                && named.as_str().eq_ignore_ascii_case(SecretFile::as_str(file))
         })
     };
     within("github", pool.github.as_ref().and_then(check_github)).or(within("schedule", schedule)).or(first([
@@ -133,7 +141,7 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
             "a repository has no runner groups; remove this, or give an organisation as the url",
         ),
         (
-            pool.folders.iter().map(|it| &it.name).collect::<BTreeSet<_>>().len() < pool.folders.len(),
+            pool.folders.iter().map(|folder| &folder.name).collect::<BTreeSet<_>>().len() < pool.folders.len(),
             "folders",
             "two have the same name; rename one of them",
         ),
@@ -202,18 +210,18 @@ fn check_group(fleet: &Fleet, index: usize, group: &NodeGroup) -> Option<Fault> 
     let is_no_price = |Money(price)| !price.is_finite() || price < 0.0;
     first([
         (
-            earlier().any(|it| it.name == group.name),
+            earlier().any(|other| other.name == group.name),
             "name",
             "an earlier node group has this name; rename one of them",
         ),
         (
-            earlier().any(|it| it.id() == group.id()),
+            earlier().any(|other| other.id() == group.id()),
             "ec2.auto_scaling_group",
             "an earlier node group has this one; give each its own",
         ),
         (group.cpu == Some(0), "cpu", "give all the cores of one host, as in 12"),
         (
-            group.memory.is_some_and(|it| it <= HOST_RESERVE),
+            group.memory.is_some_and(|memory| memory <= HOST_RESERVE),
             "memory",
             "give all the memory of one host, as in 32GiB",
         ),
@@ -249,7 +257,10 @@ fn check_group(fleet: &Fleet, index: usize, group: &NodeGroup) -> Option<Fault> 
             "no host could ever be replaced; write 1 or more",
         ),
     ])
-    .or(within("schedule", group.schedule.as_ref().and_then(|it| it.fault(check_settings))))
+    .or(within(
+        "schedule",
+        group.schedule.as_ref().and_then(|schedule| schedule.fault(check_settings)),
+    ))
 }
 
 fn check_scaling(Scaling { wait, monthly_budget, .. }: &Scaling) -> Option<Fault> {
@@ -261,7 +272,7 @@ fn check_scaling(Scaling { wait, monthly_budget, .. }: &Scaling) -> Option<Fault
             "write 12h or less; to buy only on demand, write predict: false",
         ),
         (
-            monthly_budget.is_some_and(|it| !it.0.is_finite() || it.0 <= 0.0),
+            monthly_budget.is_some_and(|budget| !budget.0.is_finite() || budget.0 <= 0.0),
             "monthly_budget",
             "give an amount above zero, or leave it out",
         ),

@@ -59,10 +59,15 @@ impl<S: PartialEq> Schedule<S> {
     pub fn at(&self, now: Time) -> Option<InForce<'_, S>> {
         let local = now.in_zone(&self.time_zone.0);
         let today = Day(local.date());
-        if let Some(it) = self.exceptions.iter().rfind(|it| (it.from..=it.last()).contains(&today))
+        if let Some(exception) = self
+            .exceptions
+            .iter()
+            .rfind(|exception| (exception.from..=exception.last()).contains(&today))
         {
-            let by = it.to.map_or(it.from.to_string(), |to| format!("{} to {to}", it.from));
-            return Some(InForce { set: &it.set, by });
+            let by = exception
+                .to
+                .map_or(exception.from.to_string(), |to| format!("{} to {to}", exception.from));
+            return Some(InForce { set: &exception.set, by });
         }
         let fired = self.rules.iter().filter_map(|rule| {
             Some((rule.cron.parsed.find_previous_occurrence(&local, true).ok()?, rule))
@@ -77,7 +82,7 @@ impl<S: PartialEq> Schedule<S> {
         let firings = self
             .rules
             .iter()
-            .filter_map(|it| it.cron.parsed.find_next_occurrence(&local, false).ok())
+            .filter_map(|rule| rule.cron.parsed.find_next_occurrence(&local, false).ok())
             .map(|at| Time::from_unix_millis(at.timestamp().as_millisecond()));
         firings.filter(|&at| at > now).chain(self.next_edge(now)).min()
     }
@@ -88,7 +93,8 @@ impl<S: PartialEq> Schedule<S> {
 
     /// The days at whose start an exception begins or ends.
     fn edges(&self) -> impl Iterator<Item = Date> {
-        let edges = |it: &Exception<S>| [Some(it.from.0), it.last().0.tomorrow().ok()];
+        let edges =
+            |exception: &Exception<S>| [Some(exception.from.0), exception.last().0.tomorrow().ok()];
         self.exceptions.iter().flat_map(edges).flatten()
     }
 
@@ -97,12 +103,12 @@ impl<S: PartialEq> Schedule<S> {
         let day_of = |at: Time| at.in_zone(&self.time_zone.0).date();
         let (mut day, mut last_fired) = (day_of(now), None);
         let mut turns = self.turns_on(day, &mut last_fired).unwrap_or_default().into_iter();
-        let (mut set, mut since) = (self.at(now).map(|it| it.set), now);
+        let (mut set, mut since) = (self.at(now).map(|in_force| in_force.set), now);
         std::iter::from_fn(move || {
             loop {
                 for at in turns.by_ref().filter(|&at| at > now) {
                     let next = self.at(at);
-                    if next.as_ref().map(|it| it.set) != set {
+                    if next.as_ref().map(|in_force| in_force.set) != set {
                         set = next.as_ref().map(|next| next.set);
                         since = at;
                         return Some((at, next));
@@ -132,15 +138,15 @@ impl<S: PartialEq> Schedule<S> {
             let events = successors(Some(start), |&at| self.next_event(at));
             return Some(events.take_while(|&at| at < end).collect());
         }
-        let mut turns = Vec::from_iter(self.edges().any(|it| it == day).then_some(start));
-        let rules = Vec::from_iter(self.rules.iter().filter(|it| it.cron.fires_on(day)));
-        if rules.iter().all(|it| *last_fired == Some(&it.set)) {
+        let mut turns = Vec::from_iter(self.edges().any(|date| date == day).then_some(start));
+        let rules = Vec::from_iter(self.rules.iter().filter(|rule| rule.cron.fires_on(day)));
+        if rules.iter().all(|rule| *last_fired == Some(&rule.set)) {
             return Some(turns);
         }
         for hour in 0..24 {
-            let rules = Vec::from_iter(rules.iter().filter(|it| it.cron.fires_in_hour(hour)));
+            let rules = Vec::from_iter(rules.iter().filter(|rule| rule.cron.fires_in_hour(hour)));
             for minute in (0..60).take_while(|_| !rules.is_empty()) {
-                if let Some(rule) = rules.iter().rfind(|it| it.cron.fires_in_minute(minute))
+                if let Some(rule) = rules.iter().rfind(|rule| rule.cron.fires_in_minute(minute))
                     && last_fired.replace(&rule.set) != Some(&rule.set)
                 {
                     turns.push(start + Duration::from_mins((hour * 60 + minute).into()));
@@ -159,12 +165,13 @@ impl<S: PartialEq> Schedule<S> {
             .rules
             .iter()
             .enumerate()
-            .map(|(i, it)| (format!("rules[{i}].set"), check(&it.set)));
-        let exceptions = self.exceptions.iter().enumerate().flat_map(|(i, it)| {
-            let backwards = (it.last() < it.from).then_some("this is before `from`; swap them");
+            .map(|(i, rule)| (format!("rules[{i}].set"), check(&rule.set)));
+        let exceptions = self.exceptions.iter().enumerate().flat_map(|(i, exception)| {
+            let backwards =
+                (exception.last() < exception.from).then_some("this is before `from`; swap them");
             [
                 (format!("exceptions[{i}].to"), backwards),
-                (format!("exceptions[{i}].set"), check(&it.set)),
+                (format!("exceptions[{i}].set"), check(&exception.set)),
             ]
         });
         let endless = (self.rules.len() == 1)
@@ -223,7 +230,7 @@ pub struct Cron {
 
 impl Cron {
     fn fires_on(&self, date: Date) -> bool {
-        let [month, day] = [date.month(), date.day()].map(|it| it.unsigned_abs().into());
+        let [month, day] = [date.month(), date.day()].map(|part| part.unsigned_abs().into());
         let since_sunday = date.weekday().to_sunday_zero_offset().unsigned_abs();
         let weekday = croner::Weekday::from_days_from_sunday(since_sunday.into());
         let pattern = &self.parsed.pattern;
@@ -272,7 +279,7 @@ impl FromStr for Day {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let date = Date::strptime("%Y-%m-%d", text.trim()).ok();
         // `%Y` also takes 26, and means the year 26 by it.
-        let date = date.filter(|it| it.year() >= 1000).map(Self);
+        let date = date.filter(|date| date.year() >= 1000).map(Self);
         date.ok_or_else(|| Invalid::new(text, "a date", "write it as 2026-12-25"))
     }
 }

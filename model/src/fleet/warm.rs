@@ -60,16 +60,20 @@ impl Warm {
         match self {
             Self::Auto => None,
             Self::Fixed(count) => Some(*count),
-            Self::Rule(Rule::Ladder(it)) => Some(it.replicas(size(it.include_unschedulable_nodes))),
-            Self::Rule(Rule::Linear(it)) => Some(it.replicas(size(it.include_unschedulable_nodes))),
+            Self::Rule(Rule::Ladder(ladder)) => {
+                Some(ladder.replicas(size(ladder.include_unschedulable_nodes)))
+            }
+            Self::Rule(Rule::Linear(linear)) => {
+                Some(linear.replicas(size(linear.include_unschedulable_nodes)))
+            }
         }
     }
 
     /// What is wrong with the setting and how to fix it; `None` if it is valid.
     pub(super) fn fault(&self) -> Option<&'static str> {
         match self {
-            Self::Rule(Rule::Ladder(it))
-                if it.nodes_to_replicas.is_empty() && it.cores_to_replicas.is_empty() =>
+            Self::Rule(Rule::Ladder(ladder))
+                if ladder.nodes_to_replicas.is_empty() && ladder.cores_to_replicas.is_empty() =>
             {
                 Some("the ladder has no steps; add some, as in nodesToReplicas: [[0, 2], [8, 4]]")
             }
@@ -78,7 +82,7 @@ impl Warm {
             })) if !(a.min(*b) >= 0.0 && a + b > 0.0 && (a + b).is_finite()) => {
                 Some("give nodesPerReplica or coresPerReplica, as a number above zero")
             }
-            Self::Rule(Rule::Linear(it)) if it.max > 0 && it.max < it.min => {
+            Self::Rule(Rule::Linear(linear)) if linear.max > 0 && linear.max < linear.min => {
                 Some("max is below min; raise it")
             }
             _ => None,

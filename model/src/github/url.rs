@@ -80,7 +80,9 @@ impl GitHubUrl {
             }
             Scope::Organisation(owner) => owner.eq_ignore_ascii_case(its_owner),
             // Events name the enterprise only sometimes.
-            Scope::Enterprise(slug) => enterprise.is_none_or(|its| slug.eq_ignore_ascii_case(its)),
+            Scope::Enterprise(slug) => {
+                enterprise.is_none_or(|name| slug.eq_ignore_ascii_case(name))
+            }
         }
     }
 }

@@ -107,7 +107,7 @@ impl Group {
         } else if !self.is_in_doubt() {
             return u32::MAX;
         }
-        let on_trial = count(hosts.clone().filter(|it| self.has_on_trial(it)));
+        let on_trial = count(hosts.clone().filter(|host| self.has_on_trial(host)));
         (on_trial < HOSTS_ON_TRIAL && !hosts.any(Host::is_being_tried)).into()
     }
 
@@ -123,7 +123,7 @@ impl Group {
     /// Records that a host has failed, for the reason in `what`.
     pub fn count_failure(&mut self, host: &Host, what: String, now: Time) {
         let lasted = host.served.map(|since| host.unfit_since.unwrap_or(now).since(since));
-        let is_young = lasted.is_none_or(|it| it < self.youth()) && !host.is_adopted();
+        let is_young = lasted.is_none_or(|lasted| lasted < self.youth()) && !host.is_adopted();
         let failure = if is_young {
             if !self.has_on_trial(host) {
                 self.evidence.on_trial.push(host.name.clone());
@@ -161,10 +161,12 @@ impl Group {
 
     /// Whether the host's node has served long enough, and `at_least`, to clear the last failure.
     pub fn is_cleared_by(&self, host: &Host, at_least: Duration, now: Time) -> bool {
-        self.evidence.failure.as_ref().is_none_or(|it| {
-            (self.evidence.has_launched || it.launched == Time::default())
-                && host.launched.unwrap_or_default() >= it.launched
-                && host.served.is_some_and(|since| now.since(since) >= it.to_outlast.max(at_least))
+        self.evidence.failure.as_ref().is_none_or(|failure| {
+            (self.evidence.has_launched || failure.launched == Time::default())
+                && host.launched.unwrap_or_default() >= failure.launched
+                && host
+                    .served
+                    .is_some_and(|since| now.since(since) >= failure.to_outlast.max(at_least))
         })
     }
 

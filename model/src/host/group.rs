@@ -117,7 +117,7 @@ impl Group {
     }
 
     pub fn could_hold(&self, spec: &RunnerSpec) -> bool {
-        let fits = self.capacity().is_none_or(|it| it.covers(spec.resources()));
+        let fits = self.capacity().is_none_or(|room| room.covers(spec.resources()));
         !self.removed && fits && spec.selector.selects(&self.settings.node_labels())
     }
 

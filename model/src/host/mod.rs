@@ -235,7 +235,8 @@ impl Host {
         use HostState::*;
         let Observation { allocation, available, instance, released, is_pending, volumes } =
             sighting.clone();
-        let is_same = instance.as_ref().map(|it| &it.id) == self.instance.as_ref().map(|it| &it.id);
+        let is_same = instance.as_ref().map(|instance| &instance.id)
+            == self.instance.as_ref().map(|instance| &instance.id);
         // An adopted host may be listed before its instance is.
         let was_emptied = available || (self.instance.is_some() && !is_same);
         let unheard_since = self.unheard_since.filter(|_| !was_emptied);
@@ -264,7 +265,7 @@ impl Host {
     }
 
     pub fn id(&self) -> Option<&HostId> {
-        self.allocation.as_ref().map(|it| &it.id)
+        self.allocation.as_ref().map(|allocation| &allocation.id)
     }
 
     pub fn node(&self) -> Option<NodeName> {
@@ -277,7 +278,10 @@ impl Host {
 
     /// `None` if it is not allocated, or not ours to release.
     pub fn releasable_from(&self) -> Option<Time> {
-        self.allocation.as_ref().filter(|it| it.ours).map(|it| it.at + MINIMUM_RENTAL)
+        self.allocation
+            .as_ref()
+            .filter(|allocation| allocation.ours)
+            .map(|allocation| allocation.at + MINIMUM_RENTAL)
     }
 
     pub fn is_releasable(&self, now: Time) -> bool {
@@ -286,7 +290,7 @@ impl Host {
 
     /// When its bill began. Until the allocation is known, this is the time of the order.
     pub fn began(&self) -> Time {
-        self.allocation.as_ref().map_or(self.ordered, |it| it.at)
+        self.allocation.as_ref().map_or(self.ordered, |allocation| allocation.at)
     }
 
     /// Its present cost for an hour, including its volumes.
@@ -302,8 +306,9 @@ impl Host {
     /// The part of its cost that falls in `period`.
     pub fn charge(&self, period: Period, now: Time) -> Charge {
         let until = if self.state == HostState::Released { self.since } else { now };
-        let rented = self.allocation.as_ref().map(|it| Period { since: it.at, until });
-        rented.map(|it| self.rates.charge(self.price_per_hour, it, period)).unwrap_or_default()
+        let rented =
+            self.allocation.as_ref().map(|allocation| Period { since: allocation.at, until });
+        rented.map(|span| self.rates.charge(self.price_per_hour, span, period)).unwrap_or_default()
     }
 
     /// Whether its node may be given runners.

@@ -42,7 +42,7 @@ impl Rates {
     }
 
     pub fn has_had_scrub(&self) -> bool {
-        self.0.iter().any(|it| it.billed < 1.0)
+        self.0.iter().any(|rate| rate.billed < 1.0)
     }
 
     pub fn change(&mut self, rate: Rate) {
@@ -66,7 +66,7 @@ impl Rates {
     /// The charge for the part of `period` in which a host at this price was `rented`.
     pub fn charge(&self, price: Money, rented: Period, period: Period) -> Charge {
         let rates = [Rate::plain(rented.since)].into_iter().chain(self.0.iter().copied());
-        let ends = self.0.iter().map(|it| it.since).chain([rented.until]);
+        let ends = self.0.iter().map(|rate| rate.since).chain([rented.until]);
         let mut sum = Charge::default();
         for (rate, until) in rates.zip(ends) {
             let (since, until) = (rate.since.max(rented.since), until.min(rented.until));

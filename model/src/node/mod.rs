@@ -160,13 +160,13 @@ impl Node {
     /// Whether it could take such a runner once it was in service, with room and the image.
     pub fn suits(&self, spec: &RunnerSpec) -> bool {
         use Refusal::*;
-        !self.refusals(spec).any(|it| {
-            matches!(it, NotSelected | TooSmall | HostTooOld | NoSoftnet | FolderNotShared)
+        !self.refusals(spec).any(|refusal| {
+            matches!(refusal, NotSelected | TooSmall | HostTooOld | NoSoftnet | FolderNotShared)
         })
     }
 
     pub fn has_image_for(&self, spec: &RunnerSpec) -> bool {
-        spec.images().any(|it| self.can_clone(it))
+        spec.images().any(|image| self.can_clone(image))
     }
 
     fn refusals(&self, spec: &RunnerSpec) -> impl Iterator<Item = Refusal> {
@@ -180,9 +180,12 @@ impl Node {
             (self.admission == Admission::Draining, Refusal::Draining),
             (self.admission == Admission::Cordoned, Refusal::Cordoned),
             (self.quarantine.is_some(), Refusal::Quarantined),
-            (spec.images().all(|it| self.too_old_for.contains(it)), Refusal::HostTooOld),
+            (spec.images().all(|image| self.too_old_for.contains(image)), Refusal::HostTooOld),
             (spec.softnet.is_some() && !self.has_softnet, Refusal::NoSoftnet),
-            (!spec.folders.iter().all(|it| self.shares(&it.path)), Refusal::FolderNotShared),
+            (
+                !spec.folders.iter().all(|folder| self.shares(&folder.path)),
+                Refusal::FolderNotShared,
+            ),
             (!self.checks_pass, Refusal::FailingChecks),
             (!self.has_image_for(spec), Refusal::MissingImage),
             (self.throttled, Refusal::Throttled),

@@ -186,11 +186,12 @@ impl Rollout {
 
     /// Says how `after` differs in the images that it runs, if it does.
     pub fn change_to(&self, after: &Self) -> Option<String> {
-        let names: [fn(&Revision) -> String; 2] = [|it| it.image.to_string(), Revision::title];
+        let names: [fn(&Revision) -> String; 2] =
+            [|revision| revision.image.to_string(), Revision::title];
         // Pinning or unpinning a tag does not change the image, so digests count only if all have
         // one.
-        let mut all = [self, after].into_iter().flat_map(|it| [it.base(), &it.new]);
-        let is_pinned = all.all(|it| it.pinned.is_some());
+        let mut all = [self, after].into_iter().flat_map(|rollout| [rollout.base(), &rollout.new]);
+        let is_pinned = all.all(|revision| revision.pinned.is_some());
         names.into_iter().take(1 + usize::from(is_pinned)).find_map(|name| {
             let (from, to) = (self.state(name), after.state(name));
             (from != to).then(|| format!("move pool {} from {from} to {to}", self.pool))
@@ -208,7 +209,10 @@ impl Rollout {
 
     /// The revision that a VM of `image` has. Several may share an image, and then the one in use counts.
     pub fn revision_of(&self, image: &ImageRef) -> Option<&Revision> {
-        [self.base()].into_iter().chain(self.revisions()).find(|it| it.reference() == image)
+        [self.base()]
+            .into_iter()
+            .chain(self.revisions())
+            .find(|revision| revision.reference() == image)
     }
 
     /// The new revision, the old one, and then the history.

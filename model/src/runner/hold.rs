@@ -38,7 +38,10 @@ impl Hold {
 
     /// Describes the jobs that a hold waits for.
     pub fn subject(pool: Option<impl Display>, repository: Option<impl Display>) -> String {
-        let parts = [repository.map(|it| it.to_string()), pool.map(|it| format!("pool {it}"))];
+        let parts = [
+            repository.map(|repository| repository.to_string()),
+            pool.map(|pool| format!("pool {pool}")),
+        ];
         Vec::from_iter(parts.into_iter().flatten()).join(" in ")
     }
 }

@@ -400,9 +400,13 @@ impl Runner {
     /// Its image as people are shown it, with the revision if that is known.
     pub fn image_title(&self) -> String {
         let image = &self.spec.image;
-        let Some(it) = &self.revision else { return image.with_short_digest(image) };
-        let canary = if it.is_canary { ", the canary" } else { "" };
-        format!("{} (revision {}{canary})", it.image.with_short_digest(image), it.number)
+        let Some(revision) = &self.revision else { return image.with_short_digest(image) };
+        let canary = if revision.is_canary { ", the canary" } else { "" };
+        format!(
+            "{} (revision {}{canary})",
+            revision.image.with_short_digest(image),
+            revision.number
+        )
     }
 
     pub fn is_claimed(&self) -> bool {

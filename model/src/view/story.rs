@@ -46,7 +46,10 @@ pub fn timeline(explanation: &Explanation) -> Vec<Step> {
         .completed_at
         .map(|theirs| ours.job_ended.into_iter().chain(ours.ended).min().unwrap_or(theirs));
     let steps = [
-        (runner.filter(|it| !it.began_warm).map(|_| ours.wanted), "runner wanted".to_owned()),
+        (
+            runner.filter(|runner| !runner.began_warm).map(|_| ours.wanted),
+            "runner wanted".to_owned(),
+        ),
         (ours.scheduled, "placed on its node".into()),
         (ours.warm.or(ours.claimed), "VM booted".into()),
         (ours.taken, "warm VM taken".into()),
@@ -64,7 +67,7 @@ pub fn timeline(explanation: &Explanation) -> Vec<Step> {
         latest
     };
     let mut steps: Vec<_> =
-        steps.into_iter().filter_map(|(at, it)| Some((in_order(at?), it))).collect();
+        steps.into_iter().filter_map(|(at, what)| Some((in_order(at?), what))).collect();
     // A runner that was made for another job is older than this one.
     let queued = steps.partition_point(|(at, _)| *at < job.queued_at);
     steps.insert(queued, (job.queued_at, "job queued".into()));

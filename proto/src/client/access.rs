@@ -31,7 +31,8 @@ impl Client {
     pub async fn keep_renewed(self, mut current: Credentials, data_dir: Option<PathBuf>) {
         let mut last_error = String::new();
         while let Ok(identity) = current.identity() {
-            let has_new_ca = self.trust_bundle().await.is_ok_and(|it| it.ca_pem != current.ca);
+            let has_new_ca =
+                self.trust_bundle().await.is_ok_and(|bundle| bundle.ca_pem != current.ca);
             if has_new_ca || identity.is_due_for_renewal(system_time()) {
                 match self.renew(&mut current, data_dir.as_deref()).await {
                     Ok(()) => info!("renewed the {} certificate", identity.role),

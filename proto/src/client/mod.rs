@@ -171,13 +171,14 @@ impl Client {
     }
 
     fn use_credentials(&self, credentials: &Credentials) -> anyhow::Result<()> {
-        let addresses: Vec<_> = self.controllers.borrow().iter().map(|it| it.0.clone()).collect();
+        let addresses: Vec<_> =
+            self.controllers.borrow().iter().map(|controller| controller.0.clone()).collect();
         self.controllers.send_replace(Self::channels_as(&addresses, credentials)?);
         Ok(())
     }
 
     fn channels_as(addresses: &[String], credentials: &Credentials) -> anyhow::Result<Channels> {
-        let is_node = credentials.identity().is_ok_and(|it| it.role == Role::Node);
+        let is_node = credentials.identity().is_ok_and(|identity| identity.role == Role::Node);
         let ping_every = if is_node { NODES_PING_EVERY } else { PING_EVERY };
         Self::channels(addresses, &credentials.client_tls(), ping_every)
     }

@@ -88,7 +88,7 @@ impl Wire<pb::Intent> for Intent {
             }
             Kind::Withdraw => Self::Withdraw { host: host?, why: text },
             Kind::Swapped => {
-                Self::Swapped { host: host?, failure: Some(text).filter(|it| !it.is_empty()) }
+                Self::Swapped { host: host?, failure: Some(text).filter(|text| !text.is_empty()) }
             }
             Kind::Swap => Self::Swap { host: host?, ami: text.parse()? },
             Kind::Buy => Self::Buy { group: group?, why: text },

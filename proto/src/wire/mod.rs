@@ -132,8 +132,8 @@ scalar!(
     Comparison => Vec<crate::pb::Stratum>,
     |periods| periods.0.to_wire(), |wire| Wire::from_wire(wire).map(Self)
 );
-scalar!(Rates => Vec<crate::pb::Rate>, |it| it.0.to_wire(), |wire| Wire::from_wire(wire).map(Self));
-scalar!(Samples => Vec<u32>, |it| it.0.clone(), |minutes| Ok(Self(minutes)));
+scalar!(Rates => Vec<crate::pb::Rate>, |rates| rates.0.to_wire(), |wire| Wire::from_wire(wire).map(Self));
+scalar!(Samples => Vec<u32>, |samples| samples.0.clone(), |minutes| Ok(Self(minutes)));
 scalar!(Memory => u32, |memory| memory.mib(), |mib| Ok(Self::from_mib(mib)));
 scalar!(
     Duration => prost_types::Duration,

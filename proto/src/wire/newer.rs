@@ -31,7 +31,8 @@ pub fn status(mut wire: pb::NodeStatus) -> Result<NodeStatus, Malformed> {
     keep_readable::<ImageReport, _>(&mut wire.images);
     keep_readable::<TagReport, _>(&mut wire.tags);
     keep_readable::<HostPath, _>(&mut wire.shared_folders);
-    wire.labels.retain(|key, value| [key, value].iter().all(|it| it.parse::<NodeLabel>().is_ok()));
+    wire.labels
+        .retain(|key, value| [key, value].iter().all(|part| part.parse::<NodeLabel>().is_ok()));
     NodeStatus::from_wire(wire)
 }
 

@@ -47,7 +47,7 @@ impl Availability {
     ) -> Self {
         use HostState::*;
         let is_overdue = host.is_overdue(group.settings.ready_timeout, now);
-        let is_ruled_out = survey.is_some_and(|it| it.rules_out(host));
+        let is_ruled_out = survey.is_some_and(|survey| survey.rules_out(host));
         let is_ailing = |node: &Node| match node.health {
             Health::Ready => node.quarantine.is_some() || !node.checks_pass,
             Health::NotReady => host.is_overdue(SILENCE, now),
@@ -62,7 +62,7 @@ impl Availability {
         let (lasted, scrub) = (now.since(host.since), group.scrub_time());
         match host.state {
             Booting | Working | Surplus
-                if node.is_some_and(|it| it.admission != Admission::Open) =>
+                if node.is_some_and(|node| node.admission != Admission::Open) =>
             {
                 Self::Cordoned
             }
@@ -76,7 +76,9 @@ impl Availability {
             Releasing | Released => Self::Spent,
             _ if is_given_up || is_ruled_out || !group.may_launch(now) => Self::Spent,
             Draining | Drained | Terminating | Scrubbing if lasted >= SCRUB_TIMEOUT => Self::Spent,
-            Draining | Drained if survey.is_some_and(|it| it.swap_for(host, group).is_some()) => {
+            Draining | Drained
+                if survey.is_some_and(|survey| survey.swap_for(host, group).is_some()) =>
+            {
                 swapped(now)
             }
             Draining | Drained | Terminating => coming(now + scrub),

@@ -25,8 +25,8 @@ impl Affordable {
         };
         // A host that has no instance yet will have its volumes too.
         let owed = estate.hosts.iter().map(|host| {
-            let group = estate.groups.iter().find(|it| it.settings.id() == host.group);
-            let price = host.price_per_hour.0 + group.map_or(0.0, |it| it.volume_price().0);
+            let group = estate.groups.iter().find(|group| group.settings.id() == host.group);
+            let price = host.price_per_hour.0 + group.map_or(0.0, |group| group.volume_price().0);
             Money(price).over((host.began() + MINIMUM_RENTAL).since(now))
         });
         let committed = estate.spent.0 + owed.sum::<Money>().0;

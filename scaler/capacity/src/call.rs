@@ -45,7 +45,9 @@ impl fmt::Display for Call {
             Self::Protect(instances) => write!(f, "protect {} from scale-in", instances.len()),
             Self::SetDesired(number) => write!(f, "set the desired capacity to {number}"),
             Self::EnterStandby(instance) => write!(f, "put {instance} on standby"),
-            Self::Swap(instance, it) => write!(f, "give {instance} a root volume from {}", it.ami),
+            Self::Swap(instance, swap) => {
+                write!(f, "give {instance} a root volume from {}", swap.ami)
+            }
             Self::ExitStandby(instance) => write!(f, "take {instance} off standby"),
             Self::Terminate(instance) => write!(f, "terminate {instance}"),
             Self::PutOff(instance) => write!(f, "put off the termination of {instance}"),
@@ -78,7 +80,9 @@ pub fn calls(
     // Putting off a termination protects a running job, so it is done even with no survey or in a
     // dry run.
     let is_hooked = |host: &Host, id| match survey {
-        Some(survey) => survey.instance(id).is_some_and(|it| it.lifecycle == Lifecycle::Hooked),
+        Some(survey) => {
+            survey.instance(id).is_some_and(|instance| instance.lifecycle == Lifecycle::Hooked)
+        }
         None => host.departure == Some(DisruptionReason::Evicted),
     };
     let put_offs =
@@ -86,14 +90,17 @@ pub fn calls(
             let id = &host.instance.as_ref()?.id;
             is_hooked(host, id).then(|| Call::PutOff(id.clone()))
         });
-    let changes =
-        survey.filter(|_| !estate.scaling.dry_run).map(|it| changes(group, &hosts, it, now));
+    let changes = survey
+        .filter(|_| !estate.scaling.dry_run)
+        .map(|survey| changes(group, &hosts, survey, now));
     put_offs.chain(changes.unwrap_or_default()).collect()
 }
 
 fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Call> {
     let mut calls = Vec::new();
-    let exposed = survey.live().filter(|it| it.lifecycle == Lifecycle::InService && !it.protected);
+    let exposed = survey
+        .live()
+        .filter(|instance| instance.lifecycle == Lifecycle::InService && !instance.protected);
     let exposed: Vec<_> = exposed.map(|instance| instance.id.clone()).collect();
     let desired = desired_capacity(group, hosts, survey, now);
     // Auto Scaling knows nothing of jobs, so its capacity is lowered only once every instance is
@@ -106,7 +113,9 @@ fn changes(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> Vec<Ca
     }
 
     for SeenInstance { id, lifecycle, .. } in &survey.instances {
-        let host = hosts.iter().find(|host| host.instance.as_ref().is_some_and(|it| it.id == *id));
+        let host = hosts
+            .iter()
+            .find(|host| host.instance.as_ref().is_some_and(|instance| instance.id == *id));
         calls.extend(match lifecycle {
             _ if host.is_none_or(|host| host.state < HostState::Terminating) => None,
             Lifecycle::Hooked => Some(Call::LetGo(id.clone())),
@@ -163,16 +172,16 @@ fn is_tired_of_ungrouping(host: &Host, now: Time) -> bool {
 pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, now: Time) -> u32 {
     let takes_launches = |host: &Host| {
         let seen = host.id().and_then(|id| survey.host(id));
-        seen.is_some_and(|it| {
-            it.condition == Condition::Available
-                && it.membership == Membership::Member
-                && !it.is_misfit
+        seen.is_some_and(|host| {
+            host.condition == Condition::Available
+                && host.membership == Membership::Member
+                && !host.is_misfit
         })
     };
     let launching =
-        hosts.iter().filter(|it| it.state == HostState::Launching && takes_launches(it));
+        hosts.iter().filter(|host| host.state == HostState::Launching && takes_launches(host));
     let orders =
-        hosts.iter().filter(|it| it.allocation.is_none() && group.settings.ec2.auto_allocate);
+        hosts.iter().filter(|host| host.allocation.is_none() && group.settings.ec2.auto_allocate);
     let ready = count(launching) + count(orders).min(room_for_orders(group, hosts));
     // A launch may land on any free host, so none is made while a free host is being released.
     let is_in_the_way = |host: &&Host| {
@@ -181,14 +190,16 @@ pub(crate) fn desired_capacity(group: &Group, hosts: &[&Host], survey: &Survey, 
             && !is_tired_of_ungrouping(host, now)
     };
     let may_launch = group.may_launch(now) && !hosts.iter().any(is_in_the_way);
-    let loading = count(hosts.iter().filter(|it| {
-        it.state == HostState::Swapping
-            || (it.state == HostState::Booting && now.since(it.since) < LOADING)
+    let loading = count(hosts.iter().filter(|host| {
+        host.state == HostState::Swapping
+            || (host.state == HostState::Booting && now.since(host.since) < LOADING)
     }));
     let turns = survey.launches_at_once.map_or(u32::MAX, |most| most.saturating_sub(loading));
     let ready = if may_launch { ready.min(turns) } else { 0 };
     let is_placed = |seen: &&SeenInstance| {
-        hosts.iter().any(|host| host.instance.as_ref().is_some_and(|it| it.id == seen.id))
+        hosts
+            .iter()
+            .any(|host| host.instance.as_ref().is_some_and(|instance| instance.id == seen.id))
     };
     let placed = count(survey.live().filter(is_placed));
     count(survey.live()).max(placed + ready).min(survey.max_size).max(survey.min_size)

@@ -35,17 +35,19 @@ impl GroupState<'_> {
             self.settings.name
         );
         let failure = group.evidence.failure.as_ref();
-        let aws_says = failure.map(|it| aws_says(group, it.launched)).unwrap_or_default();
-        let mut hosts = self.members.iter().map(|it| it.host);
-        let failing_launch = hosts.find_map(|it| Some((it, &survey.failing_launch(it)?.reason)));
+        let aws_says = failure.map(|failure| aws_says(group, failure.launched)).unwrap_or_default();
+        let mut hosts = self.members.iter().map(|member| member.host);
+        let failing_launch =
+            hosts.find_map(|host| Some((host, &survey.failing_launch(host)?.reason)));
         if let Some(fault) = self.faults.first() {
             cured(fault.clone(), "see deploy/aws for a group that is set up as it should be")
         } else if let Some(why) = group.rollout.failure.as_ref() {
             let (template, cost) = (&group.rollout.template, self.cost());
             cured(format!("the rollout of {template} has halted: {why}{aws_says}. {cost}"), &resume)
         } else if group.has_stopped() {
-            let last =
-                failure.map(|it| format!(". The last was on {}", it.what)).unwrap_or_default();
+            let last = failure
+                .map(|failure| format!(". The last was on {}", failure.what))
+                .unwrap_or_default();
             let (failed, cost) = (group.failed_nodes, self.cost());
             cured(
                 format!(
@@ -62,14 +64,15 @@ impl GroupState<'_> {
             let why = "many of its nodes have failed together, so none is replaced";
             let cure = "look for a common cause, such as the network; see `tartfleet get hosts`";
             cured(format!("{why}. {}", self.cost()), cure)
-        } else if let Some(setback) = group.setback.as_ref().filter(|it| now < it.until) {
+        } else if let Some(setback) = group.setback.as_ref().filter(|back_off| now < back_off.until)
+        {
             Some((
                 format!("{}; trying again in {}", setback.why, brief(setback.until.since(now))),
                 None,
             ))
         } else {
-            let unanswered = |it: &Member| {
-                it.host.allocation.is_none() && it.availability == Availability::Spent
+            let unanswered = |member: &Member| {
+                member.host.allocation.is_none() && member.availability == Availability::Spent
             };
             self.members
                 .iter()
@@ -79,10 +82,11 @@ impl GroupState<'_> {
     }
 
     fn cost(&self) -> String {
-        let hosts = self.members.iter().map(|it| it.host).filter(|it| it.allocation.is_some());
+        let hosts =
+            self.members.iter().map(|member| member.host).filter(|host| host.allocation.is_some());
         // A host is free while it is scrubbed, but will be billed again, so it counts at its full
         // price.
-        let hourly = hosts.clone().map(|it| Money(it.rate().0.max(it.price_per_hour.0)));
+        let hourly = hosts.clone().map(|host| Money(host.rate().0.max(host.price_per_hour.0)));
         let daily = hourly.sum::<Money>().over(MINIMUM_RENTAL);
         match count(hosts) {
             0 => "It has no host, and costs nothing".into(),
@@ -95,6 +99,8 @@ impl GroupState<'_> {
 /// A sentence to append, if AWS has given a reason for a failure since then.
 pub fn aws_says(group: &Group, since: Time) -> String {
     let is_recent = |at: Time| since != Time::default() && since.since(at) <= SEEN_LATE;
-    let mishap = group.mishap.as_ref().filter(|it| is_recent(it.at));
-    mishap.map(|it| format!(". AWS says: {}", it.reason.trim_end_matches('.'))).unwrap_or_default()
+    let mishap = group.mishap.as_ref().filter(|mishap| is_recent(mishap.at));
+    mishap
+        .map(|mishap| format!(". AWS says: {}", mishap.reason.trim_end_matches('.')))
+        .unwrap_or_default()
 }

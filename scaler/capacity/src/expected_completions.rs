@@ -43,7 +43,7 @@ impl<'a> ExpectedCompletions<'a> {
         // for it.
         let patience =
             expected.map_or(p99, |_| p99.min(lead.saturating_add(p90.saturating_mul(10))));
-        let mut it = Self { snapshot, patience, in_time: 0.0, before_long: 0.0 };
+        let mut completions = Self { snapshot, patience, in_time: 0.0, before_long: 0.0 };
         let specs: BTreeSet<_> = pending.iter().map(|runner| &runner.spec).collect();
         let jobs = snapshot
             .runners
@@ -53,17 +53,19 @@ impl<'a> ExpectedCompletions<'a> {
             let node = snapshot.nodes.get(runner.node.as_ref()?)?;
             // One that has run long is taken to run as long again.
             let so_far = runner.timeline.job_started.map(|at| snapshot.now.since(at));
-            let length = it.length(&runner.pool)?.max(so_far.unwrap_or_default());
+            let length = completions.length(&runner.pool)?.max(so_far.unwrap_or_default());
             (node.is_schedulable() && specs.iter().all(|spec| node.suits(spec)))
                 .then(|| per_hour(length))
         });
         let ends: f64 = ends.sum();
-        let coming = expected.filter(|_| !pending.is_empty()).map_or(0.0, |usual| it.coming(usual));
+        let coming =
+            expected.filter(|_| !pending.is_empty()).map_or(0.0, |usual| completions.coming(usual));
         // Jobs that arrive after a new host could be ready are left out, as they can have hosts
         // bought then.
-        it.in_time = (ends * hours(lead.max(it.patience)) - coming * hours(lead)).max(0.0);
-        it.before_long = ends * hours(lead + 2 * it.patience);
-        it
+        completions.in_time =
+            (ends * hours(lead.max(completions.patience)) - coming * hours(lead)).max(0.0);
+        completions.before_long = ends * hours(lead + 2 * completions.patience);
+        completions
     }
 
     /// Counts a slot that has been found for one runner, as it will start more jobs after that one's.
@@ -86,7 +88,8 @@ impl<'a> ExpectedCompletions<'a> {
     /// How many jobs an hour to expect just now, where the forecast says `usual`.
     fn coming(&self, usual: f64) -> f64 {
         let Snapshot { runners, now, .. } = self.snapshot;
-        let is_new = |it: &&&Runner| it.is_demand() && now.since(it.timeline.wanted) < LATELY;
+        let is_new =
+            |runner: &&&Runner| runner.is_demand() && now.since(runner.timeline.wanted) < LATELY;
         let lately = f64::from(count(runners.iter().filter(is_new))) / hours(LATELY);
         let surge = (lately - usual).max(0.0);
         // The further the rate is above the forecast, the less likely the surge is to be chance.
@@ -94,7 +97,7 @@ impl<'a> ExpectedCompletions<'a> {
     }
 
     fn length(&self, pool: &PoolName) -> Option<Duration> {
-        let known = self.snapshot.pools.iter().find(|it| it.name == *pool)?.job_length;
+        let known = self.snapshot.pools.iter().find(|policy| policy.name == *pool)?.job_length;
         known.or((self.snapshot.runners.len() > CROWD).then_some(GUESS))
     }
 }

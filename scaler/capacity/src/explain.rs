@@ -40,9 +40,9 @@ pub fn add_to_plan(group: &GroupState, need: &Need, target: Target, plan: &mut S
         what: format!("node group {name}: {what}"),
         cure: Some(cure.into()),
     }));
-    let draining = group.members.iter().filter(|it| it.host.state == HostState::Draining);
+    let draining = group.members.iter().filter(|member| member.host.state == HostState::Draining);
     plan.steps.extend(draining.take(MAX_LINES).map(|Member { host, .. }| {
-        let why = host.departure.map(|it| format!(": {it}")).unwrap_or_default();
+        let why = host.departure.map(|reason| format!(": {reason}")).unwrap_or_default();
         format!(
             "wait for {} to be empty, for {} now{why}",
             host.title(),
@@ -78,8 +78,8 @@ fn times(group: &Group) -> String {
 fn waits(group: &GroupState, need: &Need, target: &Target) -> Vec<String> {
     let GroupState { members, settings, now, .. } = group;
     let (name, mut waits) = (&settings.name, Vec::new());
-    let coming = members.iter().filter_map(|it| {
-        if let Availability::Coming(at) = it.availability { Some(at) } else { None }
+    let coming = members.iter().filter_map(|member| {
+        if let Availability::Coming(at) = member.availability { Some(at) } else { None }
     });
     if let Some(first) = coming.clone().min() {
         let when = brief(first.since(*now));
@@ -91,14 +91,17 @@ fn waits(group: &GroupState, need: &Need, target: &Target) -> Vec<String> {
     if group.is_held_by_doubt && group.closed.is_none() && group.rented() < target.hosts {
         waits.push(format!("buy few for {name}: {}", group.binding_limit()));
     }
-    let launching = count(members.iter().filter(|it| it.host.state == HostState::Launching));
-    if let Some(most) = group.survey.and_then(|it| it.launches_at_once).filter(|it| launching > *it)
+    let launching =
+        count(members.iter().filter(|member| member.host.state == HostState::Launching));
+    if let Some(most) =
+        group.survey.and_then(|survey| survey.launches_at_once).filter(|most| launching > *most)
     {
         waits.push(format!(
             "launch {most} of {name} at a time, as AWS loads a region's new volumes at 5,000 MiB/s in all"
         ));
     }
-    let young = members.iter().filter_map(|it| it.host.releasable_from().filter(|from| from > now));
+    let young =
+        members.iter().filter_map(|member| member.host.releasable_from().filter(|from| from > now));
     let unneeded = count(members).saturating_sub(target.hosts).min(count(young.clone()));
     if let Some(first) = young.min().filter(|_| unneeded > 0) {
         let when = brief(first.since(*now));
@@ -107,7 +110,7 @@ fn waits(group: &GroupState, need: &Need, target: &Target) -> Vec<String> {
         ));
     }
     let (rollout, outdated) =
-        (&group.group.rollout, count(members.iter().filter(|it| it.host.is_outdated())));
+        (&group.group.rollout, count(members.iter().filter(|member| member.host.is_outdated())));
     let left = (rollout.began + settings.replace_after).since(*now);
     match rollout.stage {
         _ if rollout.brake.is_some() || outdated == 0 => {}
@@ -135,7 +138,7 @@ fn trouble(
 ) -> Option<(String, &'static str)> {
     use HostState::*;
     let (title, lasted) = (host.title(), group.now.since(host.since));
-    let is_foreign = host.allocation.as_ref().is_some_and(|it| !it.ours);
+    let is_foreign = host.allocation.as_ref().is_some_and(|allocation| !allocation.ours);
     let is_new = host.served.is_none() || group.group.has_on_trial(host);
     let has_recovered = node.is_some() && host.unfit_since.is_none();
     let stuck =
@@ -164,10 +167,10 @@ fn trouble(
         _ if let Some(why) = host.failure.as_ref().filter(|_| is_new && !has_recovered) => {
             let aws_says = aws_says(group.group, host.launched.unwrap_or(host.since));
             let seen = host.id().zip(group.survey).and_then(|(id, survey)| survey.host(id));
-            let boots =
-                seen.filter(|it| node.is_none() && host.instance.is_some() && !it.boots.is_empty());
-            let boots =
-                boots.map(|it| format!(". Its firmware boots macOS up to {}", it.boots.join(", ")));
+            let boots = seen
+                .filter(|seen| node.is_none() && host.instance.is_some() && !seen.boots.is_empty());
+            let boots = boots
+                .map(|host| format!(". Its firmware boots macOS up to {}", host.boots.join(", ")));
             (
                 format!(
                     "{title} has failed to serve: {why}{aws_says}{}",
@@ -199,12 +202,13 @@ fn trouble(
 /// Empty hosts that would take the group's instances, and that we may not release.
 fn strays(group: &GroupState) -> impl Iterator<Item = (String, &'static str)> {
     let hosts = group.survey.into_iter().flat_map(|survey| &survey.hosts);
-    let idle = hosts.filter(|it| {
-        it.membership == Membership::Member
-            && it.instances.is_empty()
-            && it.condition == Condition::Available
+    let idle = hosts.filter(|host| {
+        host.membership == Membership::Member
+            && host.instances.is_empty()
+            && host.condition == Condition::Available
     });
-    let unknown = idle.filter(|seen| group.members.iter().all(|it| it.host.id() != Some(&seen.id)));
+    let unknown =
+        idle.filter(|seen| group.members.iter().all(|member| member.host.id() != Some(&seen.id)));
     unknown.take(MAX_LINES).map(|seen| {
         let what = format!("{} is empty and billed, and is not provably this cluster's", seen.id);
         (
@@ -216,13 +220,13 @@ fn strays(group: &GroupState) -> impl Iterator<Item = (String, &'static str)> {
 
 fn set_up(group: &GroupState) -> impl Iterator<Item = (String, &'static str)> {
     let survey = group.survey.filter(|survey| survey.faults.is_empty());
-    let min_size = survey.map(|it| it.min_size).filter(|it| *it > 0).map(|min_size| {
+    let min_size = survey.map(|survey| survey.min_size).filter(|size| *size > 0).map(|min_size| {
         let what = format!(
             "its Auto Scaling group's minimum of {min_size} keeps instances from being replaced"
         );
         (what, "set that to 0, and use min_hosts")
     });
-    let hook = survey.filter(|it| !it.has_hook).map(|_| {
+    let hook = survey.filter(|survey| !survey.has_hook).map(|_| {
         let what = "it has no terminate hook, so a failed health check would kill jobs";
         (what.into(), "give its Auto Scaling group one named tartfleet")
     });

@@ -59,12 +59,13 @@ impl<'a> GroupState<'a> {
     pub fn of(group: &'a Group, snapshot: &Snapshot<'a>, state: &mut ScalerState) -> Self {
         let (settings, id, now) = (&group.settings, group.settings.id(), snapshot.now);
         let surveyed = snapshot.surveys.get(&id);
-        let survey = surveyed.and_then(|it| it.as_ref().ok());
-        let mut hosts: Vec<_> = snapshot.estate.hosts.iter().filter(|it| it.group == id).collect();
+        let survey = surveyed.and_then(|result| result.as_ref().ok());
+        let mut hosts: Vec<_> =
+            snapshot.estate.hosts.iter().filter(|host| host.group == id).collect();
         hosts.sort_by_key(|host| host.began());
         // A failed launch that is left in place could buy a host hours after its demand has moved on.
-        let withdrawing = |it: &Survey| {
-            group.setback.is_some() && it.desired > desired_capacity(group, &hosts, it, now)
+        let withdrawing = |survey: &Survey| {
+            group.setback.is_some() && survey.desired > desired_capacity(group, &hosts, survey, now)
         };
         let stalled = state.stalled(&id, survey.is_none_or(withdrawing), now);
         let is_beyond_reach = survey.is_none() && stalled >= Some(OUTAGE);
@@ -87,22 +88,22 @@ impl<'a> GroupState<'a> {
                 host,
                 node,
                 availability,
-                has_jobs: node.is_some_and(|it| busy.contains(&&it.name)),
+                has_jobs: node.is_some_and(|node| busy.contains(&&node.name)),
             }
         });
         let members: Vec<_> = members.collect();
 
-        let failed_lately = |it: &&Member| match it.availability {
+        let failed_lately = |member: &&Member| match member.availability {
             // Its failure came before a new template or a `resume`, and no longer counts.
-            _ if it.host.served.is_none()
-                && it.host.failure.is_some()
-                && !group.has_on_trial(it.host) =>
+            _ if member.host.served.is_none()
+                && member.host.failure.is_some()
+                && !group.has_on_trial(member.host) =>
             {
                 false
             }
             Availability::Ailing => true,
-            Availability::Serving => it.node.is_some_and(|node| node.health != Health::Ready),
-            _ => it.host.departure == Some(DisruptionReason::Unfit),
+            Availability::Serving => member.node.is_some_and(|node| node.health != Health::Ready),
+            _ => member.host.departure == Some(DisruptionReason::Unfit),
         };
         let many_ailing =
             count(members.iter().filter(failed_lately)) > (count(&members) / 5).max(1);
@@ -113,7 +114,7 @@ impl<'a> GroupState<'a> {
         if is_over_budget {
             bounds.max = bounds.max.min(least);
         }
-        let most = survey.map_or(0, |it| it.max_size).min(bounds.max);
+        let most = survey.map_or(0, |survey| survey.max_size).min(bounds.max);
         let staying = staying(&members);
         let room = settings.may_buy(hosts.iter().copied(), now).min(most.saturating_sub(staying));
         let Affordable { in_all, for_a_queue } = Affordable::of(group, snapshot.estate, now);
@@ -121,14 +122,15 @@ impl<'a> GroupState<'a> {
         let is_out_of_money = is_over_budget || within(for_a_queue) < room;
         let justified = group.may_order(hosts.iter().copied());
         let is_held_by_doubt = justified < within(for_a_queue);
-        let [room, room_for_a_queue] = [in_all, for_a_queue].map(|it| within(it).min(justified));
+        let [room, room_for_a_queue] =
+            [in_all, for_a_queue].map(|limit| within(limit).min(justified));
 
-        let mut it = Self {
+        let mut group = Self {
             id,
             group,
             settings,
             survey,
-            faults: survey.map(|it| it.faults_with(settings)).unwrap_or_default(),
+            faults: survey.map(|survey| survey.faults_with(settings)).unwrap_or_default(),
             bounds,
             members,
             closed: None,
@@ -140,13 +142,14 @@ impl<'a> GroupState<'a> {
             many_ailing,
             now,
         };
-        let unseen = surveyed.and_then(|it| it.as_ref().err()).map_or("it is new", String::as_str);
-        it.closed = it.why_closed(unseen).map(|(why, cure)| Closed {
+        let unseen =
+            surveyed.and_then(|result| result.as_ref().err()).map_or("it is new", String::as_str);
+        group.closed = group.why_closed(unseen).map(|(why, cure)| Closed {
             why,
             cure,
             is_brief: stalled.is_some_and(|stalled| stalled < OUTAGE),
         });
-        it
+        group
     }
 
     /// Names the limit that stops it from buying, for a group that has bought all that it may.
@@ -165,8 +168,8 @@ impl<'a> GroupState<'a> {
             }
             _ if self.is_out_of_money => "monthly_budget would not last the month".into(),
             _ if most >= self.bounds.max => format!("max_hosts is {}", self.bounds.max),
-            (Some(it), _) if most >= it.max_size => {
-                format!("its Auto Scaling group's maximum is {}", it.max_size)
+            (Some(survey), _) if most >= survey.max_size => {
+                format!("its Auto Scaling group's maximum is {}", survey.max_size)
             }
             (_, Some(cap)) if count(&self.members) + self.room < self.settings.max_hosts => {
                 format!("max_purchases_per_day is {cap}")
@@ -184,7 +187,7 @@ impl<'a> GroupState<'a> {
         if self.closed.is_some() {
             0
         } else if self.group.setback.is_some() {
-            self.members.iter().all(|it| it.host.allocation.is_some()).into()
+            self.members.iter().all(|member| member.host.allocation.is_some()).into()
         } else {
             u32::MAX
         }
@@ -192,24 +195,24 @@ impl<'a> GroupState<'a> {
 
     /// How many of its hosts are in service or on their way.
     pub fn rented(&self) -> u32 {
-        count(self.members.iter().filter(|it| {
-            matches!(it.availability, Availability::Serving | Availability::Coming(_))
+        count(self.members.iter().filter(|member| {
+            matches!(member.availability, Availability::Serving | Availability::Coming(_))
         }))
     }
 
     pub fn spare(&self) -> u32 {
-        count(self.members.iter().filter(|it| it.availability == Availability::Spare))
+        count(self.members.iter().filter(|member| member.availability == Availability::Spare))
     }
 
     /// Its nodes that are in service. They show what a new node would be like better than its
     /// settings do.
     pub fn examples(&self) -> impl Iterator<Item = &Node> {
-        let working = self
-            .members
-            .iter()
-            .filter(|it| matches!(it.availability, Availability::Serving | Availability::Spare));
-        let alike = working.filter(|it| {
-            !it.host.is_outdated() || self.survey.is_none_or(|survey| !survey.rules_out(it.host))
+        let working = self.members.iter().filter(|member| {
+            matches!(member.availability, Availability::Serving | Availability::Spare)
+        });
+        let alike = working.filter(|member| {
+            !member.host.is_outdated()
+                || self.survey.is_none_or(|survey| !survey.rules_out(member.host))
         });
         alike.filter_map(|member| member.node)
     }
@@ -233,7 +236,7 @@ impl<'a> GroupState<'a> {
 
 /// How many of these hosts may serve again, and so count towards the limits.
 pub fn staying(members: &[Member]) -> u32 {
-    count(members.iter().filter(|it| it.availability != Availability::Spent))
+    count(members.iter().filter(|member| member.availability != Availability::Spent))
 }
 
 impl Member<'_> {

@@ -81,17 +81,24 @@ pub fn decide(snapshot: &Snapshot, state: &mut ScalerState) -> Decision {
     state.begin_round(snapshot);
     let groups = estate.groups.iter().map(|group| GroupState::of(group, snapshot, state));
     let groups: Vec<_> = groups.collect();
-    let grouped: BTreeSet<_> =
-        groups.iter().flat_map(|it| &it.members).filter_map(|it| Some(&it.node?.name)).collect();
-    let ungrouped =
-        snapshot.nodes.values().filter(|it| it.is_schedulable() && !grouped.contains(&it.name));
+    let grouped: BTreeSet<_> = groups
+        .iter()
+        .flat_map(|group| &group.members)
+        .filter_map(|member| Some(&member.node?.name))
+        .collect();
+    let ungrouped = snapshot
+        .nodes
+        .values()
+        .filter(|node| node.is_schedulable() && !grouped.contains(&node.name));
     let ungrouped: Vec<_> = ungrouped.collect();
     let (shares, forecasts) = prediction::predict(&groups, &ungrouped, snapshot, state);
-    let expected =
-        forecasts.iter().filter_map(|it| it.hours.first()).map(|hour| f64::from(hour.jobs));
+    let expected = forecasts
+        .iter()
+        .filter_map(|forecast| forecast.hours.first())
+        .map(|hour| f64::from(hour.jobs));
     let needs = Needs::of(&groups, &ungrouped, expected.reduce(|a, b| a + b), snapshot, state);
     for ((group, need), share) in groups.iter().zip(&needs.groups).zip(&shares) {
-        let forecast = forecasts.iter().find(|it| it.node_group == group.settings.name);
+        let forecast = forecasts.iter().find(|forecast| forecast.node_group == group.settings.name);
         let target = resize::target(group, need, share, forecast, snapshot, state);
         // Nothing is done to a group that AWS has not shown us.
         if group.survey.is_some() {

@@ -75,8 +75,9 @@ impl Bounds {
         }
         let settings = &group.settings;
         let changes = settings.schedule.iter().flat_map(|schedule| schedule.changes(now));
-        let changes =
-            changes.map(|(at, it)| (at.since(now), settings.limits_with(it.map(|it| it.set))));
+        let changes = changes.map(|(at, in_force)| {
+            (at.since(now), settings.limits_with(in_force.map(|in_force| in_force.set)))
+        });
         let current @ Limits { max, .. } = settings.limits_at(now);
         let limits = [(Duration::ZERO, current)].into_iter().chain(changes);
         let limits = limits.take_while(|(from, _)| *from < Curve::SPAN);

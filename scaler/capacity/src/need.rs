@@ -93,7 +93,7 @@ impl Needs {
             .runners
             .iter()
             .copied()
-            .filter(|it| it.phase == Phase::Pending && it.is_demand())
+            .filter(|runner| runner.phase == Phase::Pending && runner.is_demand())
             .collect();
         pending.sort_by_key(|runner| runner.timeline.wanted);
         let lead = groups.iter().map(|group| group.group.ready_after()).min().unwrap_or_default();
@@ -128,7 +128,7 @@ impl Needs {
         let afresh = packed_afresh(Packing::new(groups, ungrouped), snapshot);
         for (place, (need, group)) in growth.needs.iter_mut().zip(groups).enumerate() {
             let taken_back = count(
-                growth.packing.used_in(place).filter(|it| it.availability == Availability::Spare),
+                growth.packing.used_in(place).filter(|bin| bin.availability == Availability::Spare),
             );
             need.hosts = match (need.to_buy, taken_back) {
                 (0, 0) => count(afresh.used_in(place)),
@@ -137,7 +137,7 @@ impl Needs {
             };
         }
         let prospects =
-            rooms.into_iter().flat_map(|(pool, it)| prospects(pool, it, grow_after, now));
+            rooms.into_iter().flat_map(|(pool, rooms)| prospects(pool, rooms, grow_after, now));
         let prospects: Vec<_> = prospects.collect();
         Self { groups: growth.needs, prospects }
     }
@@ -168,13 +168,13 @@ fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
 
 /// Packs every VM again, largest first, which wastes the least room.
 fn packed_afresh<'a>(mut packing: Packing<'a>, snapshot: &Snapshot<'a>) -> Packing<'a> {
-    let runners = snapshot.runners.iter().filter(|it| it.is_demand());
+    let runners = snapshot.runners.iter().filter(|runner| runner.is_demand());
     let targets = snapshot.pools.iter().map(|pool| (&pool.spec, warm_target(pool)));
     let mut vms: Vec<_> = runners.map(|runner| (&runner.spec, 1)).chain(targets).collect();
     vms.sort_by_key(|(spec, _)| Reverse(spec.resources()));
     for (spec, number) in vms {
         let usable =
-            |bin: &Bin| bin.node.is_none_or(|it| bin.group.is_some() || it.has_image_for(spec));
+            |bin: &Bin| bin.node.is_none_or(|node| bin.group.is_some() || node.has_image_for(spec));
         (0..number).all(|_| packing.place(spec, usable).is_some());
     }
     packing
@@ -239,11 +239,10 @@ impl<'a> Growth<'a> {
     /// Looks for room on the hosts that are already rented or ordered.
     fn find(&mut self, Claim { spec, waited, is_warm, .. }: &Claim<'a>) -> Option<Room> {
         let is_stalled = !is_warm && *waited >= STALLED;
-        let could_buy = self
-            .groups
-            .iter()
-            .filter(|it| is_stalled && it.closed.is_none() && it.room > 0 && it.suits(spec));
-        let new_host = could_buy.map(|it| self.now + it.group.ready_after() + STALLED).min();
+        let could_buy = self.groups.iter().filter(|group| {
+            is_stalled && group.closed.is_none() && group.room > 0 && group.suits(spec)
+        });
+        let new_host = could_buy.map(|group| self.now + group.group.ready_after() + STALLED).min();
         let too_late = |bin: &Bin| matches!(bin.availability, Availability::Coming(at) if new_host.is_some_and(|new| new < at));
         let allowed = |bin: &Bin| match bin.node {
             Some(node) => *waited < FETCH || node.has_image_for(spec),

@@ -35,7 +35,8 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
         hardware: survey.hardware,
         mishap: mishap(group, &hosts, survey).cloned(),
     });
-    let mut orders: Vec<_> = hosts.iter().copied().filter(|it| it.allocation.is_none()).collect();
+    let mut orders: Vec<_> =
+        hosts.iter().copied().filter(|host| host.allocation.is_none()).collect();
     orders.sort_by_key(|order| order.ordered);
     let mut note = |name: HostName, record: Option<&Host>, sighting: Observation| {
         if record.is_none_or(|host| host.after(&sighting, now) != *host) {
@@ -60,7 +61,8 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
             }
         };
         let tagged = seen.name.clone().filter(|name| all.iter().all(|host| host.name != *name));
-        let name = record.map(|it| it.name.clone()).or(tagged).unwrap_or_else(|| (&seen.id).into());
+        let name =
+            record.map(|host| host.name.clone()).or(tagged).unwrap_or_else(|| (&seen.id).into());
         note(name, record, sight(seen, record, survey, group, now));
     }
 
@@ -82,9 +84,10 @@ fn notice_group(group: &Group, all: &[Host], survey: &Survey, now: Time, facts: 
     facts.extend(swapping.filter_map(|host| swap::notice(host, survey, now)));
 
     // Where AWS allocates, an instance shows before its host does.
-    let unplaced = survey.live().filter(|it| it.host().and_then(|id| survey.host(id)).is_none());
+    let unplaced =
+        survey.live().filter(|instance| instance.host().and_then(|id| survey.host(id)).is_none());
     for order in orders.into_iter().skip(if auto_allocate { unplaced.count() } else { 0 }) {
-        let failure = survey.launch_failure.as_ref().filter(|it| it.at >= order.ordered);
+        let failure = survey.launch_failure.as_ref().filter(|mishap| mishap.at >= order.ordered);
         let why = match failure {
             Some(failure) if auto_allocate => failure.reason.clone(),
             _ if now.since(order.ordered) >= ORDER_LASTS + LAG => "AWS never filled it".into(),
@@ -111,23 +114,25 @@ fn sight(
     now: Time,
 ) -> Observation {
     let noted = record.and_then(|host| host.allocation.as_ref());
-    let at = noted.map_or(seen.allocated, |it| it.at.min(seen.allocated));
-    let ours =
-        noted.is_some_and(|it| it.ours) || group.settings.ec2.auto_allocate || seen.name.is_some();
+    let at = noted.map_or(seen.allocated, |allocation| allocation.at.min(seen.allocated));
+    let ours = noted.is_some_and(|allocation| allocation.ours)
+        || group.settings.ec2.auto_allocate
+        || seen.name.is_some();
     let known = record.and_then(|host| host.instance.as_ref());
-    let listed = survey.instances_on(&seen.id).find_map(|it| {
-        let launched = it.launched.clone()?;
-        let is_known = known.is_some_and(|known| known.id == it.id);
-        (is_known || it.lifecycle != Lifecycle::Terminating).then(|| Instance {
-            id: it.id.clone(),
+    let listed = survey.instances_on(&seen.id).find_map(|instance| {
+        let launched = instance.launched.clone()?;
+        let is_known = known.is_some_and(|known| known.id == instance.id);
+        (is_known || instance.lifecycle != Lifecycle::Terminating).then(|| Instance {
+            id: instance.id.clone(),
             ami: launched.ami,
             outdated: launched.outdated,
             principal: launched.principal,
         })
     });
     // An instance has gone only when every listing says so.
-    let lingering =
-        known.filter(|it| seen.instances.contains(&it.id) || survey.instance(&it.id).is_some());
+    let lingering = known.filter(|instance| {
+        seen.instances.contains(&instance.id) || survey.instance(&instance.id).is_some()
+    });
     let instance = listed.or(lingering.cloned());
     let is_free = match record.map(|host| host.state) {
         // Scrubbing follows every instance, though it may not show yet.
@@ -138,8 +143,9 @@ fn sight(
     };
     let is_ruled_out = seen.is_misfit || record.is_some_and(|host| survey.rules_out(host));
     // An instance keeps the volumes that it was launched with.
-    let is_known = known.map(|it| &it.id) == instance.as_ref().map(|it| &it.id);
-    let priced = record.filter(|it| is_known && !it.rates.0.is_empty());
+    let is_known =
+        known.map(|instance| &instance.id) == instance.as_ref().map(|instance| &instance.id);
+    let priced = record.filter(|host| is_known && !host.rates.0.is_empty());
     let volumes = match priced {
         _ if instance.is_none() => Money(0.0),
         Some(host) => host.rates.present().volumes,

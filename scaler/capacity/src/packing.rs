@@ -35,15 +35,15 @@ impl<'a> Packing<'a> {
         };
         let mut bins: Vec<_> = ungrouped
             .iter()
-            .map(|&it| bin(None, Some(it), Availability::Serving, it.capacity))
+            .map(|&node| bin(None, Some(node), Availability::Serving, node.capacity))
             .collect();
         for (place, group) in groups.iter().enumerate() {
-            bins.extend(group.members.iter().filter_map(|it| match it.availability {
+            bins.extend(group.members.iter().filter_map(|member| match member.availability {
                 Availability::Serving | Availability::Spare => {
-                    Some(bin(Some(place), it.node, it.availability, it.node?.capacity))
+                    Some(bin(Some(place), member.node, member.availability, member.node?.capacity))
                 }
                 Availability::Coming(_) => {
-                    Some(bin(Some(place), None, it.availability, group.capacity()))
+                    Some(bin(Some(place), None, member.availability, group.capacity()))
                 }
                 Availability::Late
                 | Availability::Ailing
@@ -63,7 +63,10 @@ impl<'a> Packing<'a> {
     ) -> Option<&Bin<'a>> {
         let suits = |bin: &Bin| match bin.node {
             Some(node) => node.suits(spec),
-            None => bin.group.and_then(|it| self.groups.get(it)).is_some_and(|it| it.suits(spec)),
+            None => bin
+                .group
+                .and_then(|index| self.groups.get(index))
+                .is_some_and(|group| group.suits(spec)),
         };
         let (cursor, need) = (self.cursors.entry(spec).or_default(), spec.resources());
         let mut rest = self.bins.iter().skip(*cursor);

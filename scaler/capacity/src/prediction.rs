@@ -56,7 +56,7 @@ pub fn predict(
             continue;
         };
         for (place, share) in class.groups.iter().zip(share_out(advice, &serving, snapshot.now)) {
-            shares.get_mut(*place).into_iter().for_each(|it| *it = share);
+            shares.get_mut(*place).into_iter().for_each(|slot| *slot = share);
         }
         let Advice { level, error, is_limited_by_budget, hours, .. } = advice.clone();
         forecasts.push(Forecast {
@@ -76,7 +76,10 @@ fn classes<'a>(
     snapshot: &Snapshot<'a>,
 ) -> Vec<Class<'a>> {
     let usable = || {
-        groups.iter().enumerate().filter(|(_, it)| !it.group.removed && it.settings.max_hosts > 0)
+        groups
+            .iter()
+            .enumerate()
+            .filter(|(_, group)| !group.group.removed && group.settings.max_hosts > 0)
     };
     let mut by_first = BTreeMap::<_, Vec<_>>::new();
     for pool in snapshot.pools {
@@ -87,10 +90,12 @@ fn classes<'a>(
     let mut later: Vec<_> = usable().filter(|(place, _)| !by_first.contains_key(place)).collect();
     let mut ungrouped = ungrouped.to_vec();
     let classes = by_first.into_iter().map(|(first, pools)| {
-        let later = later.extract_if(.., |(_, group)| pools.iter().all(|it| group.suits(&it.spec)));
+        let later =
+            later.extract_if(.., |(_, group)| pools.iter().all(|policy| group.suits(&policy.spec)));
         let groups = [first].into_iter().chain(later.map(|(place, _)| place)).collect();
-        let owned =
-            count(ungrouped.extract_if(.., |node| pools.iter().any(|it| node.suits(&it.spec))));
+        let owned = count(
+            ungrouped.extract_if(.., |node| pools.iter().any(|policy| node.suits(&policy.spec))),
+        );
         Class { pools, groups, owned }
     });
     classes.collect()
@@ -113,7 +118,7 @@ impl Class<'_> {
             pools: self
                 .pools
                 .iter()
-                .map(|it| (it.name.clone(), shape(it.spec.resources())))
+                .map(|policy| (policy.name.clone(), shape(policy.spec.resources())))
                 .collect(),
             target: snapshot.estate.scaling.wait,
             // Rounded up, as the forecast starts afresh whenever this changes.
@@ -124,18 +129,19 @@ impl Class<'_> {
     fn supply(&self, serving: &[&GroupState], all: &[GroupState], snapshot: &Snapshot) -> Supply {
         let Snapshot { estate, runners, now, .. } = snapshot;
         let hosts = serving.iter().flat_map(|group| usable(group));
-        let unfinished = runners.iter().filter(|it| it.is_demand());
+        let unfinished = runners.iter().filter(|runner| runner.is_demand());
         let unfinished =
-            unfinished.filter(|runner| self.pools.iter().any(|it| it.name == runner.pool));
+            unfinished.filter(|runner| self.pools.iter().any(|policy| policy.name == runner.pool));
 
         // The remaining budget is shared in proportion to what each group would cost at its maximum.
-        let worth = |it: &GroupState| f64::from(it.bounds.max) * it.group.price_per_hour().0;
-        let part =
-            serving.iter().map(|it| worth(it)).sum::<f64>() / all.iter().map(worth).sum::<f64>();
+        let worth =
+            |group: &GroupState| f64::from(group.bounds.max) * group.group.price_per_hour().0;
+        let part = serving.iter().map(|group| worth(group)).sum::<f64>()
+            / all.iter().map(worth).sum::<f64>();
         let price = serving
             .first()
-            .map(|it| it.group.price_per_hour().0)
-            .filter(|it| *it > 0.0 && part > 0.0);
+            .map(|group| group.group.price_per_hour().0)
+            .filter(|value| *value > 0.0 && part > 0.0);
         let allowance = estate.scaling.monthly_budget.zip(price).map(|(budget, price)| {
             (
                 ((budget.0 - estate.spent.0) * FOR_THE_FORECAST * part / price) as f32,
@@ -144,9 +150,15 @@ impl Class<'_> {
         });
         Supply {
             owned: self.owned,
-            hosts: hosts.map(|it| releasable_from(it)).collect(),
-            min_hosts: serving.iter().map(|it| it.bounds.lasting).fold(0, u32::saturating_add),
-            max_hosts: serving.iter().map(|it| it.settings.max_hosts).fold(0, u32::saturating_add),
+            hosts: hosts.map(|member| releasable_from(member)).collect(),
+            min_hosts: serving
+                .iter()
+                .map(|group| group.bounds.lasting)
+                .fold(0, u32::saturating_add),
+            max_hosts: serving
+                .iter()
+                .map(|group| group.settings.max_hosts)
+                .fold(0, u32::saturating_add),
             allowance,
             unfinished: unfinished.map(|runner| runner.timeline.wanted).collect(),
         }
@@ -154,7 +166,7 @@ impl Class<'_> {
 }
 
 fn usable<'a>(group: &'a GroupState) -> impl Iterator<Item = &'a Member<'a>> {
-    group.members.iter().filter(|it| it.availability.is_usable())
+    group.members.iter().filter(|member| member.availability.is_usable())
 }
 
 fn releasable_from(member: &Member) -> Time {
@@ -164,10 +176,11 @@ fn releasable_from(member: &Member) -> Time {
 /// Hosts that cannot be released yet count first, in any group. The rest go to the groups in order.
 fn share_out(advice: &Advice, groups: &[&GroupState], now: Time) -> Vec<Share> {
     let bound = |group: &GroupState| {
-        count(usable(group).filter(|it| releasable_from(it) > now)).max(group.bounds.min)
+        count(usable(group).filter(|member| releasable_from(member) > now)).max(group.bounds.min)
     };
-    let mut to_keep = advice.keep.saturating_sub(groups.iter().map(|it| bound(it)).sum());
-    let mut to_buy = advice.have.saturating_sub(groups.iter().map(|it| count(usable(it))).sum());
+    let mut to_keep = advice.keep.saturating_sub(groups.iter().map(|group| bound(group)).sum());
+    let mut to_buy =
+        advice.have.saturating_sub(groups.iter().map(|group| count(usable(group))).sum());
     let mut lasting = advice.lasting;
     let take = |left: &mut u32, most: u32| {
         let taken = most.min(*left);

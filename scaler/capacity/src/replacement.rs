@@ -26,9 +26,9 @@ pub fn replace_instances(
     forecast: u32,
     decision: &mut Decision,
 ) {
-    let is_out = |it: &&Member| match it.availability {
-        Availability::Coming(_) => it.host.state != HostState::Buying,
-        Availability::Spent => is_replaced_by_purchase(it, group),
+    let is_out = |member: &&Member| match member.availability {
+        Availability::Coming(_) => member.host.state != HostState::Buying,
+        Availability::Spent => is_replaced_by_purchase(member, group),
         availability => matches!(availability, Availability::Ailing | Availability::Late),
     };
     let budget = group.settings.max_unavailable.unwrap_or((count(&group.members) / 10).max(1));
@@ -37,7 +37,8 @@ pub fn replace_instances(
     for member @ Member { host, .. } in &group.members {
         let (name, title) = (host.name.clone(), host.title());
         let is_going = going.contains(&host.name);
-        let for_repair = host.departure.filter(|it| *it != DisruptionReason::Unneeded);
+        let for_repair =
+            host.departure.filter(|departure| *departure != DisruptionReason::Unneeded);
         match (
             host.state,
             for_repair,
@@ -62,7 +63,8 @@ pub fn replace_instances(
                 );
             }
             (HostState::Drained, ..)
-                if let Some(ami) = group.survey.and_then(|it| it.swap_for(host, group.group)) =>
+                if let Some(ami) =
+                    group.survey.and_then(|survey| survey.swap_for(host, group.group)) =>
             {
                 let step = format!("give the instance on {title} a root volume from {ami}");
                 decision.intend(Intent::Swap { host: name, ami: ami.clone() }, step);
@@ -78,13 +80,14 @@ pub fn replace_instances(
     let outdated = untouched
         .iter()
         .rev()
-        .filter(|it| it.availability == Availability::Serving && it.host.is_outdated());
+        .filter(|member| member.availability == Availability::Serving && member.host.is_outdated());
     // A host that can take no new instance must be released. It first works through its paid day,
     // and waits until the last such host has a replacement in service.
-    let serving = count(group.members.iter().filter(|it| it.availability == Availability::Serving));
+    let serving =
+        count(group.members.iter().filter(|member| member.availability == Availability::Serving));
     let is_whole = serving == group.rented() && serving >= group.bounds.lasting.max(forecast);
     let outdated = outdated.filter(|Member { host, .. }| {
-        group.survey.is_none_or(|it| !it.rules_out(host))
+        group.survey.is_none_or(|survey| !survey.rules_out(host))
             || (is_whole && host.is_releasable(group.now))
     });
     for Member { host, .. } in
@@ -98,7 +101,9 @@ pub fn replace_instances(
 fn is_replaced_by_purchase(Member { host, .. }: &Member, group: &GroupState) -> bool {
     match host.departure {
         Some(DisruptionReason::Maintenance | DisruptionReason::Retired) => true,
-        Some(DisruptionReason::Outdated) => group.survey.is_some_and(|it| it.rules_out(host)),
+        Some(DisruptionReason::Outdated) => {
+            group.survey.is_some_and(|survey| survey.rules_out(host))
+        }
         _ => false,
     }
 }
@@ -122,18 +127,19 @@ fn ailment(member: &Member, group: &GroupState, budget: bool) -> Option<Disrupti
     let (host, survey, now) = (member.host, group.survey?, group.now);
     let instance = survey.instance(&host.instance.as_ref()?.id);
     let is_faulty = survey.shows_faulty(host);
-    let event = instance.and_then(|it| it.event);
+    let event = instance.and_then(|instance| instance.event);
     let is_overdue = member.availability == Availability::Ailing
         && host.is_overdue(group.settings.ready_timeout, now);
     // Its day is paid for, and whoever sets the group up can log in to see what went wrong.
     let is_kept_to_look_at = !group.group.evidence.has_had_node
         && group.group.has_on_trial(host)
         && !host.is_releasable(now);
-    if instance.is_some_and(|it| matches!(it.lifecycle, Lifecycle::Hooked | Lifecycle::Terminating))
-    {
+    if instance.is_some_and(|instance| {
+        matches!(instance.lifecycle, Lifecycle::Hooked | Lifecycle::Terminating)
+    }) {
         Some(DisruptionReason::Evicted)
     } else if is_faulty || event.is_some_and(|at| budget || at.since(now) < EVENT_IS_NEAR) {
-        let is_retiring = instance.is_some_and(|it| it.is_retiring);
+        let is_retiring = instance.is_some_and(|instance| instance.is_retiring);
         Some(if is_retiring { DisruptionReason::Retired } else { DisruptionReason::Maintenance })
     } else if group.group.rollout.condemns(host) {
         Some(DisruptionReason::FailingJobs)
@@ -165,16 +171,18 @@ fn may_roll(GroupState { group, survey, faults, now, .. }: &GroupState) -> bool 
     group.rollout.brake.is_none()
         && group.may_launch(*now)
         && faults.is_empty()
-        && survey.is_some_and(|it| it.desired > it.min_size)
+        && survey.is_some_and(|survey| survey.desired > survey.min_size)
 }
 
 /// How many outdated instances should be replaced now, budget aside.
 fn to_replace(group: &GroupState, jobs_wait: bool, forecast: u32) -> u32 {
     let rollout = &group.group.rollout;
     let is_late = group.now.since(rollout.began) >= group.settings.replace_after;
-    let is_new = |it: &&Member| match it.availability {
-        Availability::Spent => it.host.departure == Some(DisruptionReason::Outdated),
-        _ => !it.host.is_outdated() || it.host.departure == Some(DisruptionReason::Outdated),
+    let is_new = |member: &&Member| match member.availability {
+        Availability::Spent => member.host.departure == Some(DisruptionReason::Outdated),
+        _ => {
+            !member.host.is_outdated() || member.host.departure == Some(DisruptionReason::Outdated)
+        }
     };
     let new = count(group.members.iter().filter(is_new));
     match rollout.stage {

@@ -92,11 +92,12 @@ fn kept_while_halted(
         return 0;
     }
     let share = |name: &PoolName| {
-        let pool = snapshot.pools.iter().find(|it| it.name == *name && group.suits(&it.spec));
-        let size = pool.map(|it| it.spec.resources());
-        size.map_or(0.0, |it| if group.capacity().covers(it + it) { 0.5 } else { 1.0 })
+        let pool =
+            snapshot.pools.iter().find(|policy| policy.name == *name && group.suits(&policy.spec));
+        let size = pool.map(|policy| policy.spec.resources());
+        size.map_or(0.0, |room| if group.capacity().covers(room + room) { 0.5 } else { 1.0 })
     };
-    let coming = forecast.into_iter().flat_map(|it| &it.hours).map(|hour| hour.hosts);
+    let coming = forecast.into_iter().flat_map(|forecast| &forecast.hours).map(|hour| hour.hosts);
     coming.fold(state.recent.peak(share), u32::max).min(group.rented())
 }
 
@@ -127,33 +128,34 @@ pub fn resize<'a>(
 
 fn choose_going<'a>(group: &GroupState<'a>, wanted: u32) -> BTreeSet<&'a HostName> {
     let GroupState { members, bounds, now, .. } = group;
-    let is_due = |it: &&Member| it.host.is_releasable(*now + WIND_DOWN);
-    let is_counted = |it: &&Member| it.availability.is_usable();
+    let is_due = |member: &&Member| member.host.is_releasable(*now + WIND_DOWN);
+    let is_counted = |member: &&Member| member.availability.is_usable();
     let (mut counted, mut others): (Vec<_>, Vec<_>) =
         members.iter().filter(is_due).partition(is_counted);
 
     // Prefer a host with no job, which can go at once. The sort is stable, so the oldest wins a tie.
-    counted.sort_by_key(|it| {
+    counted.sort_by_key(|member| {
         (
-            it.availability != Availability::Spare,
-            it.availability == Availability::Serving,
-            !it.host.is_outdated(),
-            it.has_jobs,
+            member.availability != Availability::Spare,
+            member.availability == Availability::Serving,
+            !member.host.is_outdated(),
+            member.has_jobs,
         )
     });
     counted.truncate((group.rented() + group.spare()).saturating_sub(wanted) as usize);
-    let mut going: BTreeSet<_> = counted.iter().map(|it| &it.host.name).collect();
+    let mut going: BTreeSet<_> = counted.iter().map(|member| &member.host.name).collect();
 
     // A useless host goes as soon as it is empty. But it is kept if the group would fall below its
     // minimum, as AWS may have no other to give.
-    let mut left =
-        count(members.iter().filter(|it| it.host.state != HostState::Releasing)) - count(&going);
-    others.sort_by_key(|it| it.availability != Availability::Spent);
+    let mut left = count(members.iter().filter(|member| member.host.state != HostState::Releasing))
+        - count(&going);
+    others.sort_by_key(|member| member.availability != Availability::Spent);
     for Member { host, availability, .. } in
-        others.into_iter().filter(|it| it.host.state != HostState::Releasing)
+        others.into_iter().filter(|member| member.host.state != HostState::Releasing)
     {
-        let is_ruled_out = group.survey.is_some_and(|it| {
-            it.shows_faulty(host) || (*availability == Availability::Spent && it.rules_out(host))
+        let is_ruled_out = group.survey.is_some_and(|survey| {
+            survey.shows_faulty(host)
+                || (*availability == Availability::Spent && survey.rules_out(host))
         });
         let has_never_served = *availability == Availability::Ailing && host.served.is_none();
         let is_useless =

@@ -69,7 +69,8 @@ impl ScalerState {
         supply: impl FnOnce() -> Supply,
         now: Time,
     ) -> Option<&Advice> {
-        self.forecasters.retain(|other, it| other != id || *it.subject() == subject);
+        self.forecasters
+            .retain(|other, forecaster| other != id || *forecaster.subject() == subject);
         let forecaster =
             self.forecasters.entry(id.clone()).or_insert_with(|| Forecaster::new(subject));
         forecaster.advise(&self.past, supply, now)

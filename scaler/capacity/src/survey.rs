@@ -149,12 +149,14 @@ impl Survey {
     }
 
     pub(crate) fn shows_faulty(&self, host: &Host) -> bool {
-        host.id().and_then(|id| self.host(id)).is_some_and(|it| it.condition == Condition::Faulty)
+        host.id()
+            .and_then(|id| self.host(id))
+            .is_some_and(|host| host.condition == Condition::Faulty)
     }
 
     /// Whether a host should get no further instance.
     pub(crate) fn rules_out(&self, host: &Host) -> bool {
-        let is_misfit = host.id().and_then(|id| self.host(id)).is_some_and(|it| it.is_misfit);
+        let is_misfit = host.id().and_then(|id| self.host(id)).is_some_and(|host| host.is_misfit);
         is_misfit || self.shows_faulty(host) || host.departure == Some(DisruptionReason::Retired)
     }
 
@@ -163,7 +165,7 @@ impl Survey {
     pub(crate) fn failing_launch(&self, host: &Host) -> Option<&Mishap> {
         let seen = self.host(host.id()?).filter(|_| host.state == HostState::Launching)?;
         let is_free = seen.condition == Condition::Available && seen.instances.is_empty();
-        self.launch_failure.as_ref().filter(|it| is_free && it.at >= host.since)
+        self.launch_failure.as_ref().filter(|mishap| is_free && mishap.at >= host.since)
     }
 
     pub(crate) fn instance_of(&self, host: &Host) -> Option<&SeenInstance> {
@@ -180,9 +182,9 @@ impl Survey {
 
     /// The instances that count towards desired capacity.
     pub(crate) fn live(&self) -> impl Iterator<Item = &SeenInstance> + Clone {
-        self.instances
-            .iter()
-            .filter(|it| matches!(it.lifecycle, Lifecycle::Pending | Lifecycle::InService))
+        self.instances.iter().filter(|instance| {
+            matches!(instance.lifecycle, Lifecycle::Pending | Lifecycle::InService)
+        })
     }
 }
 
@@ -218,6 +220,6 @@ impl SeenInstance {
     }
 
     pub(crate) fn host(&self) -> Option<&HostId> {
-        self.launched.as_ref().map(|it| &it.host)
+        self.launched.as_ref().map(|launched| &launched.host)
     }
 }

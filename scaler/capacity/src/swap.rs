@@ -21,8 +21,9 @@ impl Survey {
     /// The AMI that a swap would give a host's instance; `None` if it has to be terminated instead.
     pub(crate) fn swap_for(&self, host: &Host, group: &Group) -> Option<&AmiId> {
         use DisruptionReason::*;
-        let is_sound =
-            |it: &&SeenInstance| it.lifecycle == Lifecycle::InService && it.event.is_none();
+        let is_sound = |instance: &&SeenInstance| {
+            instance.lifecycle == Lifecycle::InService && instance.event.is_none()
+        };
         let seen = self.instance_of(host).filter(is_sound)?;
         let would_cure = matches!(host.departure, Some(Outdated | FailingJobs | Unfit));
         let may = group.rollout.may_swap() && !group.rollout.is_halted() && !self.rules_out(host);
@@ -32,7 +33,7 @@ impl Survey {
 
 /// `None` if the swap has not begun, `Some(None)` while it is under way, and otherwise its result.
 fn outcome<'a>(swap: &Swap, seen: &'a SeenInstance) -> Option<Option<&'a Result<(), String>>> {
-    seen.swap.as_ref().filter(|it| it.ami == swap.ami).map(|it| it.outcome.as_ref())
+    seen.swap.as_ref().filter(|other| other.ami == swap.ami).map(|swap| swap.outcome.as_ref())
 }
 
 pub fn next_call(host: &Host, survey: &Survey) -> Option<Call> {
@@ -49,7 +50,7 @@ pub fn next_call(host: &Host, survey: &Survey) -> Option<Call> {
 /// The fact that a swap is over, if it is.
 pub fn notice(host: &Host, survey: &Survey, now: Time) -> Option<Intent> {
     let (swap, seen) = (host.swap.as_ref()?, survey.instance_of(host)?);
-    let has_new_ami = seen.launched.as_ref().is_some_and(|it| it.ami == swap.ami);
+    let has_new_ami = seen.launched.as_ref().is_some_and(|launched| launched.ami == swap.ami);
     let limit = if outcome(swap, seen) == Some(None) { LONGEST_AT_AWS } else { LONGEST };
     let failure = match (outcome(swap, seen).flatten(), seen.lifecycle) {
         (_, Lifecycle::Hooked | Lifecycle::Terminating) => Some("AWS is terminating it".into()),

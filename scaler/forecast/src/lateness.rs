@@ -32,7 +32,7 @@ impl Lateness {
         let sizes = 0..self.0.len() + (spread * (self.0.len() as f32).sqrt()).ceil() as usize;
         let blur = |size: usize, which: usize| {
             let at = |size: f32| {
-                between(size.max(0.0), |it| self.at(it).get(which).copied().unwrap_or_default())
+                between(size.max(0.0), |n| self.at(n).get(which).copied().unwrap_or_default())
             };
             let (size, reach) = (size as f32, spread * (size as f32).sqrt());
             (at(size - reach) + 2.0 * at(size) + at(size + reach)) / 4.0

@@ -36,7 +36,7 @@ impl Level {
         let (current, first) = (Step::of(now), Step::of(now) + -WEEK);
         let mut came = BTreeMap::<_, f32>::new();
         let finished = past.jobs(subject, first..current + 1).map(|(step, ..)| step);
-        for step in finished.chain(unfinished.iter().map(|&it| Step::of(it).min(current))) {
+        for step in finished.chain(unfinished.iter().map(|&at| Step::of(at).min(current))) {
             *came.entry(step).or_default() += 1.0;
         }
         let prior = week.jobs() * PRIOR;
@@ -45,7 +45,8 @@ impl Level {
                 let passed = now.since(step.start()).div_duration_f32(STEP).min(1.0);
                 let (expected, weight) = (week.at(step).jobs, fade(current - step, memory));
                 // Cap each step, so that one burst is not taken for a lasting surge.
-                let came = came.get(&step).map_or(0.0, |it| it.min(4.0 * expected + prior / 2.0));
+                let came =
+                    came.get(&step).map_or(0.0, |jobs| jobs.min(4.0 * expected + prior / 2.0));
                 (weight * came, weight * passed * expected)
             });
             let (came, expected) =
@@ -66,8 +67,7 @@ impl Level {
 /// The losses by fleet size, with `level` times the jobs.
 pub fn scale(loss: &[f32], level: f32) -> Vec<f32> {
     let stretch = level.powf(STRETCH);
-    let at = |size: usize| {
-        between(size as f32 / stretch, |it| loss.get(it).copied().unwrap_or_default())
-    };
+    let at =
+        |size: usize| between(size as f32 / stretch, |n| loss.get(n).copied().unwrap_or_default());
     (0..(loss.len() as f32 * stretch).ceil() as usize).map(|size| level * at(size)).collect()
 }

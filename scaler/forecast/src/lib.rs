@@ -131,12 +131,13 @@ impl Forecaster {
             if self
                 .learned
                 .as_ref()
-                .is_none_or(|(at, it)| it.is_none() || at.0 / RELEARN != step.0 / RELEARN)
+                .is_none_or(|(at, learned)| learned.is_none() || at.0 / RELEARN != step.0 / RELEARN)
             {
                 self.learned = Some((step, self.learn(past, &supply, step)));
             }
-            let learned = self.learned.as_ref().and_then(|(_, it)| it.as_ref());
-            self.advice = Some((ready, learned.map(|it| self.plan(it, past, &supply, now))));
+            let learned = self.learned.as_ref().and_then(|(_, learned)| learned.as_ref());
+            self.advice =
+                Some((ready, learned.map(|learned| self.plan(learned, past, &supply, now))));
         }
         self.advice.as_ref()?.1.as_ref()
     }

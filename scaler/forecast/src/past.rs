@@ -88,15 +88,15 @@ impl Past {
             pool: *self.pools.entry(pool).or_insert(next),
             offset: queued.since(step.start()).as_secs() as u16,
             length: length.as_secs().try_into().unwrap_or(u32::MAX),
-            wait: wait.map(|it| it.as_secs().try_into().unwrap_or(u16::MAX)),
+            wait: wait.map(|wait| wait.as_secs().try_into().unwrap_or(u16::MAX)),
         };
         let jobs = self.steps.entry(step).or_default();
-        jobs.insert(jobs.partition_point(|it| it.offset <= job.offset), job);
+        jobs.insert(jobs.partition_point(|other| other.offset <= job.offset), job);
     }
 
     pub fn forget_old(&mut self, now: Time) {
         while let Some(oldest) =
-            self.steps.first_entry().filter(|it| Step::of(now) - *it.key() > KEPT)
+            self.steps.first_entry().filter(|entry| Step::of(now) - *entry.key() > KEPT)
         {
             oldest.remove();
         }

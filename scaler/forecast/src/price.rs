@@ -85,7 +85,7 @@ pub fn find(
     let cut = |share: f32| within(enough.map(|price| price * share), least);
     let prices = cut(largest_share(|share| !is_too_dear(cut(share), most)));
     let peaks: Vec<_> =
-        (given + 1..=plan(prices, most).map(|(_, it)| it).max().unwrap_or(0)).collect();
+        (given + 1..=plan(prices, most).map(|(_, hosts)| hosts).max().unwrap_or(0)).collect();
     let most = given + peaks.partition_point(|&most| !is_too_dear(prices, most));
     Price { per_job: per_rung(prices), most, is_limited_by_budget: true }
 }
@@ -111,7 +111,7 @@ fn search(least: Pair, used: impl Fn(Pair) -> Pair) -> Pair {
         if !is_over.contains(&true) {
             break;
         }
-        prices.iter_mut().zip(is_over).filter(|it| it.1).for_each(|(price, _)| *price *= NUDGE);
+        prices.iter_mut().zip(is_over).filter(|hour| hour.1).for_each(|(price, _)| *price *= NUDGE);
     }
     prices
 }

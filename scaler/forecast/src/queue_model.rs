@@ -60,7 +60,8 @@ impl Limit {
     /// The limits for p90 and p99. They are independent, so loosening one cannot make the other
     /// look worse.
     fn both(Subject { target, lead, .. }: &Subject) -> [Self; 2] {
-        let [often, seldom] = [target.p90, target.p99].map(|it| it.as_secs().saturating_sub(START));
+        let [often, seldom] =
+            [target.p90, target.p99].map(|wait| wait.as_secs().saturating_sub(START));
         // Hosts are bought to keep waits within p99, as far as they can come in time.
         [
             Self { late: often, give_up: often.saturating_mul(2).max(lead.as_secs() / 4) },
@@ -78,7 +79,10 @@ impl QueueModel {
         }
         let cap = |size| {
             let of_days = || days.values().map(move |day| day.at(size));
-            [outliers::cap(of_days().map(|[it, _]| it)), outliers::cap(of_days().map(|[_, it]| it))]
+            [
+                outliers::cap(of_days().map(|[first, _]| first)),
+                outliers::cap(of_days().map(|[_, second]| second)),
+            ]
         };
         let caps: Vec<_> = (0..RUNGS as usize).map(cap).collect();
         let steps = self.steps.iter().filter_map(|(step, (_, late))| {
@@ -103,7 +107,7 @@ impl QueueModel {
             self.steps.clear();
         }
         let is_stale =
-            |(step, jobs): &(Step, f32)| self.steps.get(step).is_none_or(|it| it.0 != *jobs);
+            |(step, jobs): &(Step, f32)| self.steps.get(step).is_none_or(|known| known.0 != *jobs);
         let Some((from, _)) = counts.steps().find(is_stale) else { return };
         let fresh = counts.steps().filter(|(step, _)| *step >= from);
         self.steps.extend(fresh.map(|(step, jobs)| (step, (jobs, Lateness::default()))));
@@ -144,7 +148,7 @@ fn work(past: &Past, subject: &Subject, counts: &Counts) -> Vec<f32> {
         *work.entry(step).or_default() +=
             u64::from(job.length) * if shape == Shape::Half { 1 } else { 2 };
     }
-    work.into_values().map(|it| it as f32 / STEP.as_secs_f32() / VMS_PER_NODE as f32).collect()
+    work.into_values().map(|secs| secs as f32 / STEP.as_secs_f32() / VMS_PER_NODE as f32).collect()
 }
 
 /// How many Macs make a rung: enough for the sizes to reach twice the work of all but the busiest

@@ -161,7 +161,8 @@ impl<'a> Network<'a> {
         let (mut near, mut far) = (VecDeque::from([(0, source)]), BinaryHeap::new());
         let mut reached = vec![source];
         let (farthest, sink) = loop {
-            let (distance, here) = near.pop_front().or_else(|| far.pop().map(|Reverse(it)| it))?;
+            let (distance, here) =
+                near.pop_front().or_else(|| far.pop().map(|Reverse(next)| next))?;
             let node = self.nodes.get(here)?;
             if node.excess < 0 {
                 break (distance, here);

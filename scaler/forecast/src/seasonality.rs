@@ -41,22 +41,24 @@ pub struct Expected {
 impl Week {
     pub fn learn(counts: &Counts, lateness: &BTreeMap<Step, Lateness>, rung: u32) -> Self {
         let own = weights(counts).map(|weights| {
-            let mut it = Expected::default();
+            let mut expected = Expected::default();
             for (step, weight) in weights {
-                it.jobs += weight * counts.at(step).unwrap_or_default();
-                lateness.get(&step).into_iter().for_each(|late| it.late.add(late, weight));
+                expected.jobs += weight * counts.at(step).unwrap_or_default();
+                lateness.get(&step).into_iter().for_each(|late| expected.late.add(late, weight));
             }
-            it
+            expected
         });
         let own: Vec<_> = own.collect();
         // Allow for jobs that have not been seen yet. Two empty weekends do not prove the next one
         // empty.
-        let (weeks, usual) =
-            (counts.len() as f32 / WEEK as f32, mean(own.iter().map(|it| (it.jobs, 1.0))));
+        let (weeks, usual) = (
+            counts.len() as f32 / WEEK as f32,
+            mean(own.iter().map(|expected| (expected.jobs, 1.0))),
+        );
         let unseen = usual.unwrap_or_default().min(QUIET) * UNSEEN / weeks.max(1.0);
-        let steps = own.iter().map(|it| {
-            let late = with_its_peers(it, &own, unseen).blurred(BLUR / (rung as f32).sqrt());
-            Expected { jobs: it.jobs, late }
+        let steps = own.iter().map(|expected| {
+            let late = with_its_peers(expected, &own, unseen).blurred(BLUR / (rung as f32).sqrt());
+            Expected { jobs: expected.jobs, late }
         });
         Self { rung, steps: steps.collect(), nothing: Expected::default() }
     }
@@ -66,7 +68,7 @@ impl Week {
     }
 
     pub fn jobs(&self) -> f32 {
-        self.steps.iter().map(|it| it.jobs).sum()
+        self.steps.iter().map(|expected| expected.jobs).sum()
     }
 }
 
@@ -77,7 +79,7 @@ fn weights(counts: &Counts) -> impl Iterator<Item = Vec<(Step, f32)>> {
         |step: Step| mean((-AROUND..=AROUND).filter_map(|by| Some((counts.at(step + by)?, 1.0))));
     // `None` for a time of the week that has yet to be seen, which is taken to be like any other.
     let usual = (0..WEEK).map(|step| {
-        mean(counts.every(WEEK, Step(step)).filter_map(|it| Some((around(it)?, recency(it)))))
+        mean(counts.every(WEEK, Step(step)).filter_map(|step| Some((around(step)?, recency(step)))))
     });
     let usual: Vec<_> = usual.collect();
     (0..WEEK).map(Step).map(move |step| {
@@ -99,15 +101,16 @@ fn weights(counts: &Counts) -> impl Iterator<Item = Vec<(Step, f32)>> {
 
 /// A quiet step has seen too few bursts of its own, so it borrows lateness from all that are as
 /// quiet. It is taken to have `unseen` more jobs than it has shown.
-fn with_its_peers(it: &Expected, week: &[Expected], unseen: f32) -> Lateness {
-    let borrowed = 1.0 / (1.0 + it.jobs / QUIET);
-    let peers = week.iter().map(|peer| (peer, likeness(it.jobs, peer.jobs, 2.0 * QUIET, 0.25)));
+fn with_its_peers(expected: &Expected, week: &[Expected], unseen: f32) -> Lateness {
+    let borrowed = 1.0 / (1.0 + expected.jobs / QUIET);
+    let peers =
+        week.iter().map(|peer| (peer, likeness(expected.jobs, peer.jobs, 2.0 * QUIET, 0.25)));
     let peers: Vec<_> = peers.filter(|(_, weight)| *weight > 0.02).collect();
     let their_jobs: f32 = peers.iter().map(|(peer, weight)| weight * peer.jobs).sum();
     let mut late = Lateness::default();
-    late.add(&it.late, 1.0 - borrowed);
+    late.add(&expected.late, 1.0 - borrowed);
     for (peer, weight) in peers {
-        late.add(&peer.late, borrowed * weight * (it.jobs + unseen) / their_jobs.max(1.0));
+        late.add(&peer.late, borrowed * weight * (expected.jobs + unseen) / their_jobs.max(1.0));
     }
     late
 }
@@ -120,17 +123,17 @@ fn likeness(a: f32, b: f32, slack: f32, width: f32) -> f32 {
 /// The mean of values with weights.
 fn mean(values: impl Iterator<Item = (f32, f32)>) -> Option<f32> {
     let (sum, weights) =
-        values.fold((0.0, 0.0), |(sum, all), (it, weight)| (sum + it * weight, all + weight));
+        values.fold((0.0, 0.0), |(sum, all), (value, weight)| (sum + value * weight, all + weight));
     (weights > 0.0).then(|| sum / weights)
 }
 
 /// How far off the last week's jobs were, six hours at a time, from what the weeks before it foretold.
 pub fn error(counts: &Counts) -> Option<f32> {
-    let known = usize::try_from(counts.len() - WEEK).ok().filter(|it| *it >= DAY as usize)?;
+    let known = usize::try_from(counts.len() - WEEK).ok().filter(|hours| *hours >= DAY as usize)?;
     let (before, last) = counts.jobs.split_at_checked(known)?;
     let before = Counts { first: counts.first, jobs: before.to_vec() };
     let foretell = |weights: Vec<(Step, f32)>| {
-        weights.iter().filter_map(|&(step, it)| Some(it * before.at(step)?)).sum()
+        weights.iter().filter_map(|&(step, weight)| Some(weight * before.at(step)?)).sum()
     };
     let mut foretold: Vec<f32> = weights(&before).map(foretell).collect();
     foretold.rotate_left(before.end().0.rem_euclid(WEEK) as usize);

@@ -50,7 +50,7 @@ where
             "InsufficientHostCapacity" | "InsufficientCapacity" => true,
             // The token has been used, so there is a host.
             "IdempotentParameterMismatch" => false,
-            _ => status.is_some_and(|it| it.is_client_error()) && !PASSING.contains(&code),
+            _ => status.is_some_and(|status| status.is_client_error()) && !PASSING.contains(&code),
         };
         Failure { refused, ..Failure::refusal(action, Some(code), error.message()) }
     }

@@ -30,7 +30,7 @@ impl Owner<'_> {
     }
 
     fn owns(self, host: &Host) -> bool {
-        let cluster = tag(host.tags(), CLUSTER_TAG).and_then(|it| it.parse().ok());
+        let cluster = tag(host.tags(), CLUSTER_TAG).and_then(|tag| tag.parse().ok());
         cluster.as_ref() == Some(self.cluster) && tag(host.tags(), GROUP_TAG) == Some(self.group)
     }
 }
@@ -45,7 +45,7 @@ pub fn seen(
     let members: BTreeMap<_, _> = members.iter().filter_map(membership).collect();
     let mut seen = Vec::new();
     for host in hosts {
-        let Some(id) = host.host_id().and_then(|it| it.parse::<HostId>().ok()) else {
+        let Some(id) = host.host_id().and_then(|id| id.parse::<HostId>().ok()) else {
             if owner.owns(host) {
                 return Err(Failure::unknown(
                     "ec2:DescribeHosts",
@@ -54,7 +54,7 @@ pub fn seen(
             }
             continue;
         };
-        let tagged = tag(host.tags(), HOST_TAG).and_then(|it| it.parse().ok());
+        let tagged = tag(host.tags(), HOST_TAG).and_then(|tag| tag.parse().ok());
         seen.push(SeenHost {
             // A host of unknown age is taken to be new, so that it is not drained in vain.
             allocated: host
@@ -67,7 +67,7 @@ pub fn seen(
             instances: host
                 .instances()
                 .iter()
-                .filter_map(|it| it.instance_id()?.parse().ok())
+                .filter_map(|instance| instance.instance_id()?.parse().ok())
                 .collect(),
             is_misfit: is_misfit(host, site),
             boots: firmware.remove(id.as_str()).unwrap_or_default(),
@@ -78,14 +78,14 @@ pub fn seen(
 }
 
 fn is_misfit(host: &Host, site: &Site) -> bool {
-    let its_type = host.host_properties().and_then(|it| it.instance_type());
+    let its_type = host.host_properties().and_then(|properties| properties.instance_type());
     let is_other_type = its_type.zip(site.instance_type.as_deref()).is_some_and(|(a, b)| a != b);
     let zone = host.availability_zone().filter(|_| !site.zones.is_empty());
-    is_other_type || zone.is_some_and(|zone| site.zones.iter().all(|it| it != zone))
+    is_other_type || zone.is_some_and(|zone| site.zones.iter().all(|known| known != zone))
 }
 
 fn membership(item: &ListGroupResourcesItem) -> Option<(&str, Membership)> {
-    let changing = item.status().is_some_and(|it| it.name().is_some());
+    let changing = item.status().is_some_and(|status| status.name().is_some());
     let id = last_part(item.identifier()?.resource_arn()?);
     Some((id, if changing { Membership::Changing } else { Membership::Member }))
 }

@@ -33,7 +33,7 @@ pub fn source(instance: &Instance) -> Option<Source> {
 
 /// `None` once it is terminated.
 pub fn lifecycle(member: &Member) -> Option<Lifecycle> {
-    Some(match member.lifecycle_state().map_or("", |it| it.as_str()) {
+    Some(match member.lifecycle_state().map_or("", |state| state.as_str()) {
         "InService" => Lifecycle::InService,
         "EnteringStandby" | "Standby" | "Detaching" | "Detached" | "Terminating:Retained" => {
             Lifecycle::SetAside
@@ -58,10 +58,14 @@ fn lifecycle_alone(instance: &Instance) -> Lifecycle {
 impl Context<'_> {
     pub fn seen(&self, members: &[Member], instances: &[Instance]) -> Vec<SeenInstance> {
         let id = |id: Option<&str>| id?.parse::<InstanceId>().ok();
-        let members: BTreeMap<_, _> =
-            members.iter().filter_map(|it| Some((id(it.instance_id())?, it))).collect();
-        let instances: BTreeMap<_, _> =
-            instances.iter().filter_map(|it| Some((id(it.instance_id())?, it))).collect();
+        let members: BTreeMap<_, _> = members
+            .iter()
+            .filter_map(|instance| Some((id(instance.instance_id())?, instance)))
+            .collect();
+        let instances: BTreeMap<_, _> = instances
+            .iter()
+            .filter_map(|instance| Some((id(instance.instance_id())?, instance)))
+            .collect();
         let ids: BTreeSet<_> = members.keys().chain(instances.keys()).collect();
         let seen = ids.into_iter().filter_map(|id| {
             let (member, instance) = (members.get(id).copied(), instances.get(id).copied());
@@ -73,7 +77,7 @@ impl Context<'_> {
                 event: event.map(|(at, _)| at),
                 is_retiring: event.is_some_and(|(_, is_retiring)| is_retiring),
                 swap: None,
-                launched: instance.and_then(|it| self.launched(id, it)),
+                launched: instance.and_then(|instance| self.launched(id, instance)),
             })
         });
         seen.collect()
@@ -81,7 +85,7 @@ impl Context<'_> {
 
     fn launched(&self, id: &InstanceId, instance: &Instance) -> Option<Launched> {
         // A template may name its AMI by a parameter, as in `resolve:ssm:macos`.
-        let ami = self.in_force.and_then(Content::image_id).filter(|it| it.starts_with("ami-"));
+        let ami = self.in_force.and_then(Content::image_id).filter(|id| id.starts_with("ami-"));
         let new_ami = ami.filter(|ami| instance.image_id() != Some(ami));
         // A swap leaves an instance's version as it was, so that says nothing of its AMI.
         let has_other_change =
@@ -95,7 +99,7 @@ impl Context<'_> {
             host: instance.placement()?.host_id()?.parse().ok()?,
             ami: instance.image_id()?.parse().ok()?,
             outdated: new_ami.is_some() || has_other_change,
-            swap_to: new_ami.filter(|_| !has_other_change).and_then(|it| it.parse().ok()),
+            swap_to: new_ami.filter(|_| !has_other_change).and_then(|id| id.parse().ok()),
             principal: self.principal(id, instance),
         })
     }

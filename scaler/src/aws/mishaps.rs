@@ -9,8 +9,8 @@ use super::{read::is_launch, time};
 pub fn launch_failure(activities: &[Activity]) -> Option<Mishap> {
     use ScalingActivityStatusCode::{Cancelled, Failed};
     // Those in progress are listed ahead of newer ones. Of equals, the first listed wins.
-    let launches = activities.iter().rev().filter(|it| is_launch(it));
-    let launch = launches.max_by_key(|it| it.start_time())?;
+    let launches = activities.iter().rev().filter(|activity| is_launch(activity));
+    let launch = launches.max_by_key(|activity| activity.start_time())?;
     matches!(launch.status_code()?, Failed | Cancelled).then_some(())?;
     let reason = launch.status_message().or(launch.description())?.to_owned();
     Some(Mishap { at: time(launch.end_time().or(launch.start_time())?)?, reason })
@@ -20,12 +20,15 @@ pub fn launch_failure(activities: &[Activity]) -> Option<Mishap> {
 pub fn ending(activities: &[Activity], instances: &[Instance]) -> Option<Mishap> {
     let by_ec2 = instances.iter().filter_map(|instance| {
         let why = instance.state_reason()?;
-        let reason = why.message().or(why.code()).filter(|it| !it.contains("UserInitiated"))?;
+        let reason =
+            why.message().or(why.code()).filter(|reason| !reason.contains("UserInitiated"))?;
         Some(Mishap { at: time(instance.launch_time()?)?, reason: reason.to_owned() })
     });
-    let by_auto_scaling = activities.iter().filter(|it| !is_launch(it)).filter_map(|activity| {
-        let reason = activity.cause().filter(|it| it.contains("health check"))?.to_owned();
-        Some(Mishap { at: time(activity.start_time()?)?, reason })
-    });
+    let by_auto_scaling =
+        activities.iter().filter(|activity| !is_launch(activity)).filter_map(|activity| {
+            let reason =
+                activity.cause().filter(|cause| cause.contains("health check"))?.to_owned();
+            Some(Mishap { at: time(activity.start_time()?)?, reason })
+        });
     by_ec2.max().or_else(|| by_auto_scaling.max())
 }

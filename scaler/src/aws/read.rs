@@ -59,8 +59,9 @@ impl Clients {
     pub async fn firmware(&self) -> BTreeMap<String, Vec<String>> {
         let pages = self.ec2.describe_mac_hosts().max_results(500).into_paginator();
         let hosts = pages.items().send().try_collect().await.unwrap_or_default();
-        let each =
-            hosts.into_iter().filter_map(|it| it.host_id.zip(it.mac_os_latest_supported_versions));
+        let each = hosts
+            .into_iter()
+            .filter_map(|host| host.host_id.zip(host.mac_os_latest_supported_versions));
         each.collect()
     }
 
@@ -79,9 +80,14 @@ impl Clients {
         let answer = self.resource_groups.get_group_configuration().group(group).send().await;
         let answer = unless_gone(answer.map_err(failed("resource-groups:GetGroupConfiguration")))?;
         Ok(answer.map(|answer| {
-            let items = answer.group_configuration().into_iter().flat_map(|it| it.configuration());
+            let items = answer
+                .group_configuration()
+                .into_iter()
+                .flat_map(|configuration| configuration.configuration());
             let mut switches = items.flat_map(|item| item.parameters());
-            switches.any(|it| it.name() == "auto-allocate-host" && it.values() == ["true"])
+            switches.any(|parameter| {
+                parameter.name() == "auto-allocate-host" && parameter.values() == ["true"]
+            })
         }))
     }
 
@@ -96,7 +102,10 @@ impl Clients {
             self.ec2.describe_instances().filters(filter).max_results(1000).into_paginator();
         let reservations = pages.items().send().try_collect().await;
         let reservations = reservations.map_err(failed("ec2:DescribeInstances"))?;
-        Ok(reservations.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect())
+        Ok(reservations
+            .into_iter()
+            .flat_map(|reservation| reservation.instances.unwrap_or_default())
+            .collect())
     }
 
     /// For each of these instances that has scheduled events: when the first is due, and whether
@@ -113,9 +122,9 @@ impl Clients {
             let statuses = statuses.map_err(failed("ec2:DescribeInstanceStatus"))?.into_iter();
             found.extend(statuses.filter_map(|status| {
                 let coming = status.events().iter().filter(|event| !is_over(event));
-                let is_retiring = coming.clone().any(|it| {
+                let is_retiring = coming.clone().any(|event| {
                     matches!(
-                        it.code(),
+                        event.code(),
                         Some(EventCode::InstanceRetirement | EventCode::InstanceStop)
                     )
                 });
@@ -150,13 +159,13 @@ impl Clients {
         let pages = request.into_paginator().send().try_collect().await;
         let pages = unless_gone(pages.map_err(failed("resource-groups:ListGroupResources")))?;
         Ok(pages.map(|pages| {
-            pages.into_iter().flat_map(|it| it.resources.unwrap_or_default()).collect()
+            pages.into_iter().flat_map(|output| output.resources.unwrap_or_default()).collect()
         }))
     }
 }
 
 pub fn is_launch(activity: &Activity) -> bool {
-    activity.description().is_some_and(|it| it.starts_with("Launching"))
+    activity.description().is_some_and(|text| text.starts_with("Launching"))
 }
 
 /// For a read that the scaler can do without, as under the IAM policy of an older stack.

@@ -24,12 +24,12 @@ impl Site {
     pub fn new(group: Option<&AutoScalingGroup>, content: Option<&Content>, before: &Self) -> Self {
         let named = content.and_then(resource_group).map(str::to_owned);
         Self {
-            zone: group.and_then(|it| it.availability_zones().iter().min().cloned()),
-            zones: group.map(|it| it.availability_zones().to_vec()).unwrap_or_default(),
+            zone: group.and_then(|group| group.availability_zones().iter().min().cloned()),
+            zones: group.map(|group| group.availability_zones().to_vec()).unwrap_or_default(),
             initialization_rate: content.and_then(super::volumes::initialization_rate),
             instance_type: content
                 .and_then(Content::instance_type)
-                .map(|it| it.as_str().to_owned()),
+                .map(|kind| kind.as_str().to_owned()),
             resource_group: named.or_else(|| before.resource_group.clone()),
         }
     }
@@ -51,7 +51,7 @@ pub fn describe(version: &LaunchTemplateVersion) -> String {
 
 pub fn faults(group: Option<&AutoScalingGroup>, content: Option<&Content>) -> Vec<String> {
     // A group has a status only while it is being deleted.
-    let Some(group) = group.filter(|it| it.status().is_none()) else {
+    let Some(group) = group.filter(|group| group.status().is_none()) else {
         return vec![
             "the Auto Scaling group does not exist; create it, or correct its name or region"
                 .into(),
@@ -84,8 +84,8 @@ fn group_faults(group: &AutoScalingGroup) -> Vec<String> {
                 .into(),
         );
     }
-    let suspended = group.suspended_processes().iter().filter_map(|it| it.process_name());
-    faults.extend(suspended.filter(|it| ["Launch", "Terminate"].contains(it)).map(|process| {
+    let suspended = group.suspended_processes().iter().filter_map(|process| process.process_name());
+    faults.extend(suspended.filter(|name| ["Launch", "Terminate"].contains(name)).map(|process| {
         format!("the Auto Scaling group's {process} process is suspended; resume it")
     }));
     faults
@@ -93,7 +93,7 @@ fn group_faults(group: &AutoScalingGroup) -> Vec<String> {
 
 fn template_faults(content: &Content) -> Vec<String> {
     let mut faults = Vec::new();
-    if content.placement().and_then(|it| it.tenancy()) != Some(&Tenancy::Host) {
+    if content.placement().and_then(|placement| placement.tenancy()) != Some(&Tenancy::Host) {
         faults.push("has no host tenancy; set Placement.Tenancy to host");
     }
     if resource_group(content).is_none() {
@@ -102,7 +102,7 @@ fn template_faults(content: &Content) -> Vec<String> {
     if content.iam_instance_profile().is_none() {
         faults.push("has no instance profile, which nodes need to join; set IamInstanceProfile");
     }
-    match content.instance_type().map(|it| it.as_str()) {
+    match content.instance_type().map(|kind| kind.as_str()) {
         Some("mac1.metal") => {
             faults.push(
                 "is for Intel Macs, which cannot run Tart; \

@@ -39,11 +39,12 @@ pub async fn take(
         try_join!(aws.group(owner.group), aws.hosts(), aws.instances(owner.group))?;
     let group = group.as_ref();
     let mut instances = ever.clone();
-    instances.retain(|it| instances::state(it) != Some(&InstanceStateName::Terminated));
+    instances.retain(|instance| instances::state(instance) != Some(&InstanceStateName::Terminated));
 
-    let running =
-        instances.iter().filter(|it| instances::state(it) == Some(&InstanceStateName::Running));
-    let running: Vec<_> = running.filter_map(|it| it.instance_id.clone()).collect();
+    let running = instances
+        .iter()
+        .filter(|instance| instances::state(instance) == Some(&InstanceStateName::Running));
+    let running: Vec<_> = running.filter_map(|instance| instance.instance_id.clone()).collect();
     let (version, activities, has_hook, events) = try_join!(
         if_any(group.and_then(setup::template).map(|(id, version)| aws.version(id, version))),
         if_any(group.map(|_| aws.activities(owner.group))),
@@ -59,7 +60,7 @@ pub async fn take(
         if_any(site.resource_group.as_deref().map(|arn| aws.members(arn))),
         if_any(site.resource_group.as_deref().map(|arn| aws.auto_allocates(arn))),
         versions(aws, &instances, version.as_ref(), before),
-        if_any(unknown.map(|it| aws.capacity(it))),
+        if_any(unknown.map(|kind| aws.capacity(kind))),
         if_any((!instances.is_empty()).then_some(async { Ok(Some(aws.firmware().await)) })),
     )?;
     let (capacity, activities) = (known.or(capacity), activities.unwrap_or_default());
@@ -72,14 +73,14 @@ pub async fn take(
              create it, or correct the launch template"
         ));
     }
-    if let Some(at_aws) = auto_allocates.filter(|it| *it != ec2.auto_allocate) {
+    if let Some(at_aws) = auto_allocates.filter(|at_aws| *at_aws != ec2.auto_allocate) {
         faults.push(format!(
             "auto-allocate-host is {at_aws} in the host resource group, \
              and ec2.auto_allocate is not; make them agree"
         ));
     }
     let size = |get: fn(&AutoScalingGroup) -> Option<i32>| {
-        group.and_then(get).and_then(|it| it.try_into().ok()).unwrap_or_default()
+        group.and_then(get).and_then(|n| n.try_into().ok()).unwrap_or_default()
     };
     let node_role = ec2.node_role.as_ref();
     let context = Context { in_force, versions: &versions, events: &events, node_role };
@@ -122,15 +123,21 @@ async fn versions(
     in_force: Option<&LaunchTemplateVersion>,
     before: &Known,
 ) -> Result<BTreeMap<Source, Content>, Failure> {
-    let entry = |it: LaunchTemplateVersion| {
-        Some(((it.launch_template_id?, it.version_number?.to_string()), it.launch_template_data?))
+    let entry = |version: LaunchTemplateVersion| {
+        Some((
+            (version.launch_template_id?, version.version_number?.to_string()),
+            version.launch_template_data?,
+        ))
     };
     let mut versions: BTreeMap<_, _> = in_force.cloned().and_then(entry).into_iter().collect();
     let sources = instances.iter().filter_map(instances::source);
-    for source in sources.filter(|it| !versions.contains_key(it)).collect::<BTreeSet<_>>() {
+    for source in sources.filter(|source| !versions.contains_key(source)).collect::<BTreeSet<_>>() {
         let content = match before.versions.get(&source) {
             Some(content) => Some(content.clone()),
-            None => aws.version(&source.0, &source.1).await?.and_then(|it| it.launch_template_data),
+            None => aws
+                .version(&source.0, &source.1)
+                .await?
+                .and_then(|version| version.launch_template_data),
         };
         versions.extend(content.map(|content| (source, content)));
     }

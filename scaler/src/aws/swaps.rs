@@ -18,25 +18,27 @@ const VALUES_PER_FILTER: usize = 200;
 
 /// Adds each instance's newest swap to a survey, and takes out the swaps that would not work.
 pub async fn complete(aws: &Clients, survey: &mut Survey) -> Result<(), Failure> {
-    let concerned = survey.instances.iter().filter(|it| {
-        let is_aside = it.lifecycle == Lifecycle::SetAside;
-        it.launched.as_ref().is_some_and(|it| it.outdated || is_aside)
+    let concerned = survey.instances.iter().filter(|instance| {
+        let is_aside = instance.lifecycle == Lifecycle::SetAside;
+        instance.launched.as_ref().is_some_and(|launched| launched.outdated || is_aside)
     });
-    let ids = Vec::from_iter(concerned.map(|it| it.id.to_string()));
+    let ids = Vec::from_iter(concerned.map(|instance| instance.id.to_string()));
     if ids.is_empty() {
         return Ok(());
     }
     let mut swaps = unless_refused(aws.swaps(&ids).await)?;
-    let mut amis = survey.instances.iter().filter_map(|it| it.launched.as_ref()?.swap_to.as_ref());
+    let mut amis =
+        survey.instances.iter().filter_map(|instance| instance.launched.as_ref()?.swap_to.as_ref());
     let macos = match amis.next() {
         Some(ami) => unless_refused(aws.macos_of(ami.as_str()).await)?.flatten(),
         None => None,
     };
     for instance in &mut survey.instances {
-        instance.swap = swaps.as_mut().and_then(|it| it.remove(instance.id.as_str()));
+        instance.swap = swaps.as_mut().and_then(|swaps| swaps.remove(instance.id.as_str()));
         let Some(launched) = &mut instance.launched else { continue };
-        let host = survey.hosts.iter().find(|it| it.id == launched.host);
-        let newest = host.and_then(|it| it.boots.iter().filter_map(|it| major(it)).max());
+        let host = survey.hosts.iter().find(|host| host.id == launched.host);
+        let newest =
+            host.and_then(|host| host.boots.iter().filter_map(|version| major(version)).max());
         // Only a scrub updates the firmware.
         let is_too_new = macos.zip(newest).is_some_and(|(macos, newest)| macos > newest);
         launched.swap_to.take_if(|_| swaps.is_none() || is_too_new);

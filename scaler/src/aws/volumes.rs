@@ -12,12 +12,12 @@ const HOURS_IN_A_MONTH: f64 = 730.0;
 const REGIONAL_RATE: i32 = 5000;
 
 fn volumes(content: &Content) -> impl Iterator<Item = &Volume> {
-    content.block_device_mappings().iter().filter_map(|it| it.ebs())
+    content.block_device_mappings().iter().filter_map(|mapping| mapping.ebs())
 }
 
 /// What the volumes cost for an hour, at the list prices of us-east-1 in USD.
 pub fn price(content: &Content) -> Money {
-    let monthly = volumes(content).map(monthly).reduce(|sum, it| sum + it);
+    let monthly = volumes(content).map(monthly).reduce(|sum, cost| sum + cost);
     Money(monthly.unwrap_or_else(|| self::monthly(&Volume::builder().build())) / HOURS_IN_A_MONTH)
 }
 
@@ -37,7 +37,7 @@ fn monthly(volume: &Volume) -> f64 {
 
 /// The MiB/s at which the root volume is loaded; `None` if the template leaves that to chance.
 pub fn initialization_rate(content: &Content) -> Option<i32> {
-    volumes(content).find_map(Volume::volume_initialization_rate).filter(|it| *it > 0)
+    volumes(content).find_map(Volume::volume_initialization_rate).filter(|rate| *rate > 0)
 }
 
 pub fn launches_at_once(content: &Content) -> Option<u32> {

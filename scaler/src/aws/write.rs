@@ -69,7 +69,7 @@ impl Writer<'_> {
             .host_recovery(HostRecovery::Off)
             .host_maintenance(HostMaintenance::Off);
         let answer = request.send().await.map_err(failed(ACTION))?;
-        let id = answer.host_ids().first().and_then(|it| it.parse().ok());
+        let id = answer.host_ids().first().and_then(|id| id.parse().ok());
         id.ok_or_else(|| Failure::unknown(ACTION, "the answer names no host"))
     }
 
@@ -79,7 +79,7 @@ impl Writer<'_> {
         let answer = request.send().await.map_err(failed(ACTION))?;
         if let Some(item) = answer.unsuccessful().first() {
             let (code, message) =
-                item.error().map(|it| (it.code(), it.message())).unwrap_or_default();
+                item.error().map(|error| (error.code(), error.message())).unwrap_or_default();
             return done_if(
                 Err::<(), _>(Failure::refusal(ACTION, code, message)),
                 Failure::is_not_found,
@@ -173,8 +173,8 @@ impl Writer<'_> {
     /// is read first.
     async fn terminate(&self, instance: &InstanceId) -> Result<(), Failure> {
         let group = self.clients.reads.group(self.owner.group).await?;
-        let mut members = group.iter().flat_map(|it| it.instances());
-        let member = members.find(|it| it.instance_id() == Some(instance.as_str()));
+        let mut members = group.iter().flat_map(|group| group.instances());
+        let member = members.find(|other| other.instance_id() == Some(instance.as_str()));
         let counts = match member.and_then(instances::lifecycle) {
             None | Some(Lifecycle::Hooked | Lifecycle::Terminating) => return Ok(()),
             Some(Lifecycle::Pending | Lifecycle::InService) => true,
@@ -213,9 +213,9 @@ fn done_if<T>(answer: Result<T, Failure>, is_done: fn(&Failure) -> bool) -> Resu
 }
 
 fn none_failed(action: &'static str, failed: &[FailedResource]) -> Result<(), Failure> {
-    failed
-        .first()
-        .map_or(Ok(()), |it| Err(Failure::refusal(action, it.error_code(), it.error_message())))
+    failed.first().map_or(Ok(()), |resource| {
+        Err(Failure::refusal(action, resource.error_code(), resource.error_message()))
+    })
 }
 
 /// A 200 alone proves nothing: the host must be listed as accepted.

@@ -15,7 +15,7 @@ const BUILD: &str = "build one in this region with deploy/aws/ami, and give it t
 
 pub fn root_volume(image: &Image) -> Option<&EbsBlockDevice> {
     let mut devices = image.block_device_mappings().iter();
-    devices.find(|it| it.device_name() == image.root_device_name())?.ebs()
+    devices.find(|mapping| mapping.device_name() == image.root_device_name())?.ebs()
 }
 
 /// `image` is `None` if AWS shows none.
@@ -34,7 +34,7 @@ pub fn judge(setup: &Setup, image: &Seen<Option<Image>>) -> Check {
         return failed(format!("{id} is not for Apple silicon Macs"), BUILD);
     }
     let needed = root_volume(image).and_then(EbsBlockDevice::volume_size);
-    let given = setup.root_volume(image).and_then(|it| it.volume_size());
+    let given = setup.root_volume(image).and_then(|volume| volume.volume_size());
     if let Some((needed, given)) = needed.zip(given).filter(|(needed, given)| given < needed) {
         return failed(
             format!("{id} needs a volume of {needed} GiB, and the launch template has {given}"),

@@ -34,9 +34,12 @@ pub fn failed(detail: impl Into<String>, cure: impl Into<String>) -> Check {
 /// Joins the worst of the findings into one. `None` if there are no findings.
 pub fn worst(checks: Vec<Check>) -> Option<Check> {
     let mut states = [CheckState::Failed, CheckState::Warning, CheckState::Passed].into_iter();
-    let state = states.find(|state| checks.iter().any(|it| it.state == *state))?;
-    let (details, cures): (Vec<_>, Vec<_>) =
-        checks.into_iter().filter(|it| it.state == state).map(|it| (it.detail, it.cure)).unzip();
+    let state = states.find(|state| checks.iter().any(|check| check.state == *state))?;
+    let (details, cures): (Vec<_>, Vec<_>) = checks
+        .into_iter()
+        .filter(|check| check.state == state)
+        .map(|check| (check.detail, check.cure))
+        .unzip();
     let mut cures = Vec::from_iter(cures.into_iter().flatten());
     cures.dedup();
     let cure = (!cures.is_empty()).then(|| cures.join("; "));

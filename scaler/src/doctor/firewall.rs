@@ -24,14 +24,15 @@ pub fn permits<'a>(
         };
     let has_peer = |rule: &IpPermission| {
         let ranges =
-            || rule.ip_ranges().iter().filter_map(|it| it.cidr_ip()?.parse::<Ipv4Net>().ok());
-        let mut groups = rule.user_id_group_pairs().iter().filter_map(|it| it.group_id.as_ref());
-        if groups.any(|it| peer.groups.contains(it))
-            || ranges().any(|it| it.contains(&peer.addresses))
+            || rule.ip_ranges().iter().filter_map(|range| range.cidr_ip()?.parse::<Ipv4Net>().ok());
+        let mut groups =
+            rule.user_id_group_pairs().iter().filter_map(|pair| pair.group_id.as_ref());
+        if groups.any(|group| peer.groups.contains(group))
+            || ranges().any(|network| network.contains(&peer.addresses))
         {
             Allowed::Yes
         } else if !rule.prefix_list_ids().is_empty()
-            || ranges().any(|it| peer.addresses.contains(&it))
+            || ranges().any(|network| peer.addresses.contains(&network))
         {
             Allowed::Maybe
         } else {
@@ -43,11 +44,14 @@ pub fn permits<'a>(
 
 /// Whether a subnet's ACL lets everything in and out, as a default one does.
 pub fn is_open(acls: &[NetworkAcl], subnet: Option<&str>) -> bool {
-    let acl = acls.iter().find(|it| it.associations().iter().any(|it| it.subnet_id() == subnet));
+    let acl = acls
+        .iter()
+        .find(|acl| acl.associations().iter().any(|association| association.subnet_id() == subnet));
     [true, false].into_iter().all(|egress| {
         let entries = acl.into_iter().flat_map(NetworkAcl::entries);
-        let entries = entries.filter(|it| it.egress() == Some(egress) && it.cidr_block().is_some());
-        entries.min_by_key(|it| it.rule_number()).is_some_and(|first| {
+        let entries =
+            entries.filter(|entry| entry.egress() == Some(egress) && entry.cidr_block().is_some());
+        entries.min_by_key(|entry| entry.rule_number()).is_some_and(|first| {
             (first.rule_action(), first.protocol(), first.cidr_block())
                 == (Some(&RuleAction::Allow), Some("-1"), Some("0.0.0.0/0"))
         })

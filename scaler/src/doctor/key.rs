@@ -64,16 +64,18 @@ pub fn in_use(
 ) -> Vec<Seen<Used>> {
     let used = |source, id: &str| Ok(Used { id: id.into(), source });
     let (volume, [_, _, account]) = (setup.root_volume(image), scope_of(setup));
-    let source = snapshot.as_ref().ok().filter(|it| it.encrypted() == Some(true));
+    let source = snapshot.as_ref().ok().filter(|snapshot| snapshot.encrypted() == Some(true));
     let mut keys =
         Vec::from_iter(source.and_then(Snapshot::kms_key_id).map(|id| used(Source::Ami, id)));
-    let asks = source.is_some() || volume.is_some_and(|it| it.encrypted() == Some(true));
+    let asks = source.is_some() || volume.is_some_and(|volume| volume.encrypted() == Some(true));
     // A volume keeps the key of an encrypted snapshot, unless that is another account's.
-    let keeps_its_key = source.is_some_and(|it| it.owner_id() == Some(account));
-    match (volume.and_then(|it| it.kms_key_id()), defaults) {
+    let keeps_its_key = source.is_some_and(|snapshot| snapshot.owner_id() == Some(account));
+    match (volume.and_then(|volume| volume.kms_key_id()), defaults) {
         (Some(id), _) => keys.push(used(Source::Template, id)),
         (None, _) if keeps_its_key => {}
-        (None, Ok(it)) if asks || it.encrypts => keys.push(used(Source::Account, &it.key)),
+        (None, Ok(defaults)) if asks || defaults.encrypts => {
+            keys.push(used(Source::Account, &defaults.key))
+        }
         (None, Ok(_)) => {}
         (None, Err(why)) => keys.push(Err(why)),
     }
@@ -99,7 +101,7 @@ pub fn judge(setup: &Setup, used: &Used, key: Seen<Key>) -> Check {
         Ok(Key::Missing) => return failed(format!("{name} does not exist"), another),
         Err(why) => return unknown(format!("{name} cannot be read: {why}"), CHECK_BY_HAND),
     };
-    if let Some(state) = about.key_state().filter(|it| **it != KeyState::Enabled) {
+    if let Some(state) = about.key_state().filter(|state| **state != KeyState::Enabled) {
         let detail = format!("{name} is in the state {}", state.as_str());
         return failed(detail, format!("enable it, or {another}"));
     }
@@ -132,9 +134,10 @@ pub fn judge(setup: &Setup, used: &Used, key: Seen<Key>) -> Check {
 
 fn grant_allows(grant: &GrantListEntry, request: &Request) -> Allowed {
     let applies = grant.grantee_principal() == Some(request.role)
-        && grant.operations().iter().any(|it| it.as_str() == request.operation);
-    let is_constrained = grant.constraints().is_some_and(|it| {
-        let contexts = [it.encryption_context_equals(), it.encryption_context_subset()];
+        && grant.operations().iter().any(|operation| operation.as_str() == request.operation);
+    let is_constrained = grant.constraints().is_some_and(|constraints| {
+        let contexts =
+            [constraints.encryption_context_equals(), constraints.encryption_context_subset()];
         contexts.into_iter().flatten().any(|context| !context.is_empty())
     });
     match (applies, is_constrained) {

@@ -32,9 +32,13 @@ impl Policy {
     fn has(&self, effect: &str, request: &Request) -> Allowed {
         let Some(policy) = &self.0 else { return Allowed::Maybe };
         let statements = each(policy.get("Statement"));
-        let statements = statements.filter(|it| it.get("Effect").is_some_and(|it| it == effect));
-        let applies =
-            |it| names(it, effect, request).min(covers(it, request)).min(holds(it, request));
+        let statements = statements
+            .filter(|statement| statement.get("Effect").is_some_and(|value| value == effect));
+        let applies = |statement| {
+            names(statement, effect, request)
+                .min(covers(statement, request))
+                .min(holds(statement, request))
+        };
         statements.map(applies).max().unwrap_or(Allowed::No)
     }
 }
@@ -43,15 +47,22 @@ fn names(statement: &Value, effect: &str, request: &Request) -> Allowed {
     let Some(principal) = statement.get("Principal") else { return Allowed::Maybe };
     let root = format!(":{}:root", request.account);
     // To allow the account leaves it to IAM, where this role has no right to customers' keys.
-    let is_account = |it: &str| effect == "Deny" && (it == request.account || it.ends_with(&root));
+    let is_account = |principal: &str| {
+        effect == "Deny" && (principal == request.account || principal.ends_with(&root))
+    };
     let mut principals = texts(principal.get("AWS").or(Some(principal)));
-    sure(principals.any(|it| it == "*" || it == request.role || is_account(it)))
+    sure(
+        principals.any(|principal| {
+            principal == "*" || principal == request.role || is_account(principal)
+        }),
+    )
 }
 
 fn covers(statement: &Value, request: &Request) -> Allowed {
     let action = format!("kms:{}", request.operation).to_lowercase();
-    let lists =
-        |key| sure(texts(statement.get(key)).any(|it| is_like(&action, &it.to_lowercase())));
+    let lists = |key| {
+        sure(texts(statement.get(key)).any(|pattern| is_like(&action, &pattern.to_lowercase())))
+    };
     if statement.get("Action").is_some() { lists("Action") } else { opposite(lists("NotAction")) }
 }
 
@@ -69,10 +80,12 @@ fn holds(statement: &Value, request: &Request) -> Allowed {
             _ => return Allowed::Maybe,
         };
         let mut wanted =
-            each(Some(wanted)).map(|it| it.as_str().map_or(it.to_string(), Into::into));
+            each(Some(wanted)).map(|value| value.as_str().map_or(value.to_string(), Into::into));
         match operator.as_str() {
-            "Bool" | "StringEquals" => sure(wanted.any(|it| it == actual)),
-            "StringLike" | "ArnLike" | "ArnEquals" => sure(wanted.any(|it| is_like(actual, &it))),
+            "Bool" | "StringEquals" => sure(wanted.any(|value| value == actual)),
+            "StringLike" | "ArnLike" | "ArnEquals" => {
+                sure(wanted.any(|pattern| is_like(actual, &pattern)))
+            }
             _ => Allowed::Maybe,
         }
     });
@@ -84,8 +97,9 @@ fn is_like(text: &str, pattern: &str) -> bool {
     // The lengths of the beginnings of `text` that the pattern so far matches.
     let mut ends = vec![0];
     for wanted in pattern.bytes() {
-        let fits =
-            |at: &usize| text.as_bytes().get(*at).is_some_and(|it| [*it, b'?'].contains(&wanted));
+        let fits = |at: &usize| {
+            text.as_bytes().get(*at).is_some_and(|byte| [*byte, b'?'].contains(&wanted))
+        };
         ends = match ends.first() {
             Some(&first) if wanted == b'*' => (first..=text.len()).collect(),
             _ => ends.into_iter().filter(fits).map(|at| at + 1).collect(),
@@ -96,7 +110,9 @@ fn is_like(text: &str, pattern: &str) -> bool {
 
 /// Wherever a policy takes a list, it also takes one value.
 fn each(value: Option<&Value>) -> impl Iterator<Item = &Value> {
-    value.into_iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice))
+    value
+        .into_iter()
+        .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
 }
 
 fn texts(value: Option<&Value>) -> impl Iterator<Item = &str> {

@@ -109,7 +109,7 @@ impl Look {
         let answer =
             self.quotas.get_service_quota().service_code("ec2").quota_code(code).send().await;
         let quota = answer.map_err(why("servicequotas:GetServiceQuota"))?.quota;
-        Ok(quota.and_then(|it| it.value).ok_or("Service Quotas gives no figure")?)
+        Ok(quota.and_then(|quota| quota.value).ok_or("Service Quotas gives no figure")?)
     }
 
     pub async fn hosts(&self) -> Seen<Vec<Host>> {
@@ -122,7 +122,7 @@ impl Look {
             .filters(filter("instance-type", instance_type));
         let offerings = request.into_paginator().items().send().try_collect().await;
         let offerings = offerings.map_err(why("ec2:DescribeInstanceTypeOfferings"))?;
-        Ok(offerings.into_iter().filter_map(|it| it.location).collect())
+        Ok(offerings.into_iter().filter_map(|offering| offering.location).collect())
     }
 
     /// `None` if this account sees no such AMI.
@@ -137,7 +137,7 @@ impl Look {
 
     pub async fn root_snapshot(&self, image: &Image) -> Seen<Snapshot> {
         const HIDDEN: &str = "the AMI's snapshot cannot be seen";
-        let id = ami::root_volume(image).and_then(|it| it.snapshot_id()).ok_or(HIDDEN)?;
+        let id = ami::root_volume(image).and_then(|volume| volume.snapshot_id()).ok_or(HIDDEN)?;
         let answer = self.aws.ec2.describe_snapshots().snapshot_ids(id).send().await;
         let snapshots = answer.map_err(why("ec2:DescribeSnapshots"))?.snapshots;
         Ok(snapshots.unwrap_or_default().pop().ok_or(HIDDEN)?)
@@ -176,7 +176,7 @@ impl Look {
 
     pub async fn network(&self, setup: &Setup<'_>) -> Seen<Network> {
         let ec2 = &self.aws.ec2;
-        let id = setup.group.vpc_zone_identifier().filter(|it| !it.is_empty() && !it.contains(','));
+        let id = setup.group.vpc_zone_identifier().filter(|id| !id.is_empty() && !id.contains(','));
         let id = id.ok_or("the Auto Scaling group does not name one subnet")?;
         let answer = ec2.describe_subnets().subnet_ids(id).send().await;
         let subnet = answer.map_err(why("ec2:DescribeSubnets"))?.subnets.unwrap_or_default().pop();

@@ -49,13 +49,13 @@ struct Setup<'a> {
 
 impl Setup<'_> {
     fn instance_type(&self) -> &str {
-        self.content.instance_type().map(|it| it.as_str()).unwrap_or_default()
+        self.content.instance_type().map(|kind| kind.as_str()).unwrap_or_default()
     }
 
     /// The template's settings for the AMI's root volume, if it has any.
     fn root_volume(&self, image: &Image) -> Option<&LaunchTemplateEbsBlockDevice> {
         let mut devices = self.content.block_device_mappings().iter();
-        devices.find(|it| it.device_name() == image.root_device_name())?.ebs()
+        devices.find(|mapping| mapping.device_name() == image.root_device_name())?.ebs()
     }
 }
 
@@ -83,7 +83,7 @@ pub async fn examine(config: &SdkConfig, groups: &[NodeGroup], pin: Option<&CaPi
         }
     }
     for (group, look, caller) in signed_in {
-        let setup = setups.iter().find(|it| it.settings.name == group.name);
+        let setup = setups.iter().find(|setup| setup.settings.name == group.name);
         let mut add = |name, check| checks.push(of(group, name, check));
         let needs = permissions::needs(&caller, &group.ec2, setup);
         add(

@@ -46,7 +46,7 @@ pub fn judge_route(network: &Network, written: &str, controller: Seen<Controller
     }
     let route = network.route_to(ip.into());
     // An internet gateway carries no private address.
-    let Some(route) = route.filter(|it| !(ip.is_private() && is_internet_gateway(it))) else {
+    let Some(route) = route.filter(|route| !(ip.is_private() && is_internet_gateway(route))) else {
         return failed(
             format!("{subnet} has no route to {written}"),
             format!("add one, or {CORRECT}"),
@@ -56,7 +56,7 @@ pub fn judge_route(network: &Network, written: &str, controller: Seen<Controller
         return fault;
     }
     let groups = interface.iter().flat_map(NetworkInterface::groups);
-    let groups = Vec::from_iter(groups.filter_map(|it| it.group_id.clone()));
+    let groups = Vec::from_iter(groups.filter_map(|identifier| identifier.group_id.clone()));
     let out = network.lets_out(port, &Peer { addresses: ip.into(), groups: &groups });
     if out == Allowed::No {
         let cure = format!("give them an outbound rule for TCP port {port}");
@@ -75,7 +75,7 @@ pub fn judge_route(network: &Network, written: &str, controller: Seen<Controller
     let is_open = interface.subnet_id() == Some(subnet)
         || [Some(subnet), interface.subnet_id()]
             .iter()
-            .all(|it| firewall::is_open(&network.acls, *it));
+            .all(|port| firewall::is_open(&network.acls, *port));
     match into.min(out) {
         Allowed::No => failed(
             format!("no rule of {} admits the nodes to {written}", groups.join(" or ")),
@@ -135,10 +135,14 @@ impl Network {
     /// The most specific route, in the subnet's own table or else in the VPC's main one.
     fn route_to(&self, addresses: Ipv4Net) -> Option<&Route> {
         let is_own = |table: &&RouteTable| {
-            table.associations().iter().any(|it| it.subnet_id() == Some(self.subnet_id()))
+            table
+                .associations()
+                .iter()
+                .any(|association| association.subnet_id() == Some(self.subnet_id()))
         };
-        let is_main =
-            |table: &&RouteTable| table.associations().iter().any(|it| it.main() == Some(true));
+        let is_main = |table: &&RouteTable| {
+            table.associations().iter().any(|association| association.main() == Some(true))
+        };
         let table = self.tables.iter().find(is_own).or_else(|| self.tables.iter().find(is_main))?;
         let fitting = table.routes().iter().filter_map(|route| {
             let range: Ipv4Net = route.destination_cidr_block()?.parse().ok()?;
@@ -154,7 +158,7 @@ impl Network {
             return Some(failed(detail, "replace that route"));
         }
         let asked = self.template.network_interfaces().first();
-        let asked = asked.and_then(|it| it.associate_public_ip_address());
+        let asked = asked.and_then(|interface| interface.associate_public_ip_address());
         let is_public = asked.or(self.subnet.map_public_ip_on_launch()) == Some(true);
         (is_internet_gateway(route) && !is_public).then(|| {
             failed(
@@ -166,19 +170,22 @@ impl Network {
 
     /// A template that names none gives its instances the VPC's default one.
     fn node_groups(&self) -> Vec<String> {
-        let interfaces = self.template.network_interfaces().iter().flat_map(|it| it.groups());
+        let interfaces =
+            self.template.network_interfaces().iter().flat_map(|interface| interface.groups());
         let named =
             Vec::from_iter(self.template.security_group_ids().iter().chain(interfaces).cloned());
-        let default = self.groups.iter().filter(|it| it.group_name() == Some("default"));
+        let default = self.groups.iter().filter(|group| group.group_name() == Some("default"));
         if named.is_empty() {
-            default.filter_map(|it| it.group_id.clone()).collect()
+            default.filter_map(|group| group.group_id.clone()).collect()
         } else {
             named
         }
     }
 
     fn groups<'a>(&'a self, ids: &'a [String]) -> impl Iterator<Item = &'a SecurityGroup> {
-        self.groups.iter().filter(|it| it.group_id.as_ref().is_some_and(|id| ids.contains(id)))
+        self.groups
+            .iter()
+            .filter(|group| group.group_id.as_ref().is_some_and(|id| ids.contains(id)))
     }
 
     fn lets_out(&self, port: u16, peer: &Peer) -> Allowed {
@@ -191,14 +198,15 @@ impl Network {
     }
 
     fn lets_nodes_in(&self, groups: &[String], port: u16) -> Allowed {
-        let addresses = self.subnet.cidr_block().and_then(|it| it.parse().ok()).unwrap_or_default();
+        let addresses =
+            self.subnet.cidr_block().and_then(|cidr| cidr.parse().ok()).unwrap_or_default();
         let rules = self.groups(groups).flat_map(SecurityGroup::ip_permissions);
         firewall::permits(rules, port, &Peer { addresses, groups: &self.node_groups() })
     }
 }
 
 fn is_internet_gateway(route: &Route) -> bool {
-    route.gateway_id().is_some_and(|it| it.starts_with("igw-"))
+    route.gateway_id().is_some_and(|id| id.starts_with("igw-"))
 }
 
 fn target(route: &Route) -> &str {

@@ -95,10 +95,12 @@ pub fn needs(caller: &str, ec2: &Ec2, setup: Option<&Setup>) -> Vec<Need> {
     for (object, actions) in NEEDS {
         let (resource, context) = match object {
             Object::Anything => (Some("*".into()), vec![]),
-            Object::Group => (setup.and_then(|it| it.group.auto_scaling_group_arn.clone()), vec![]),
+            Object::Group => {
+                (setup.and_then(|setup| setup.group.auto_scaling_group_arn.clone()), vec![])
+            }
             Object::HostGroup => {
-                let placement = setup.and_then(|it| it.content.placement());
-                (placement.and_then(|it| it.host_resource_group_arn.clone()), vec![])
+                let placement = setup.and_then(|setup| setup.content.placement());
+                (placement.and_then(|placement| placement.host_resource_group_arn.clone()), vec![])
             }
             // AWS then buys the hosts, and gives them no tag.
             Object::NewHost if ec2.auto_allocate => continue,
@@ -116,7 +118,7 @@ pub fn needs(caller: &str, ec2: &Ec2, setup: Option<&Setup>) -> Vec<Need> {
                 vec![("aws:ResourceTag/aws:autoscaling:groupName", name)],
             ),
             Object::Ami => {
-                let ami = setup.and_then(|it| it.content.image_id());
+                let ami = setup.and_then(|setup| setup.content.image_id());
                 (ami.and_then(|ami| arn("", &format!("image/{ami}"))), vec![])
             }
         };
@@ -136,13 +138,13 @@ pub fn judge(caller: &str, needs: &[Need], results: Seen<Vec<Vec<EvaluationResul
     let with = |wanted| {
         let each = needs.iter().zip(&results).flat_map(|(need, results)| {
             need.actions.iter().copied().filter(move |action| {
-                let result = results.iter().find(|it| it.eval_action_name() == *action);
+                let result = results.iter().find(|result| result.eval_action_name() == *action);
                 result.map_or(Allowed::Maybe, allowed) == wanted
             })
         });
         let mut actions = Vec::from_iter(each);
         actions.dedup();
-        Some(actions.join(", ")).filter(|it| !it.is_empty())
+        Some(actions.join(", ")).filter(|text| !text.is_empty())
     };
     match (with(Allowed::No), with(Allowed::Maybe)) {
         (Some(denied), _) => failed(format!("{caller} may not call {denied}"), ATTACH),
@@ -156,8 +158,9 @@ pub fn judge(caller: &str, needs: &[Need], results: Seen<Vec<Vec<EvaluationResul
 
 fn allowed(result: &EvaluationResult) -> Allowed {
     // The simulator cannot follow all of the conditions in an organisation's policies.
-    let is_organisation =
-        result.organizations_decision_detail().is_some_and(|it| !it.allowed_by_organizations());
+    let is_organisation = result
+        .organizations_decision_detail()
+        .is_some_and(|detail| !detail.allowed_by_organizations());
     match result.eval_decision() {
         Decision::Allowed => Allowed::Yes,
         _ if is_organisation => Allowed::Maybe,

@@ -35,9 +35,10 @@ pub fn judge(setup: &Setup, all: &[Setup], quota: Seen<f64>, hosts: Seen<Vec<Hos
             return unknown(why, cure);
         }
     };
-    let shares = |it: &&Setup| it.instance_type() == kind && it.settings.ec2.region == *region;
+    let shares =
+        |setup: &&Setup| setup.instance_type() == kind && setup.settings.ec2.region == *region;
     let sharing = Vec::from_iter(all.iter().filter(shares));
-    let wanted: usize = sharing.iter().map(|it| it.settings.max_hosts as usize).sum();
+    let wanted: usize = sharing.iter().map(|setup| setup.settings.max_hosts as usize).sum();
     let is_other =
         |host: &&Host| counts(host, kind) && !sharing.iter().any(|setup| belongs_to(host, setup));
     let others = hosts.iter().filter(is_other).count();
@@ -66,13 +67,14 @@ pub fn judge(setup: &Setup, all: &[Setup], quota: Seen<f64>, hosts: Seen<Vec<Hos
 
 fn counts(host: &Host, instance_type: &str) -> bool {
     use AllocationState::{Released, ReleasedPermanentFailure};
-    host.host_properties().and_then(|it| it.instance_type()) == Some(instance_type)
+    host.host_properties().and_then(|properties| properties.instance_type()) == Some(instance_type)
         && !matches!(host.state(), Some(Released | ReleasedPermanentFailure))
 }
 
 /// A host that AWS bought has no tag, and is known by its instance.
 fn belongs_to(host: &Host, setup: &Setup) -> bool {
-    let is_member = |id| setup.group.instances().iter().any(|it| it.instance_id() == id);
+    let is_member =
+        |id| setup.group.instances().iter().any(|instance| instance.instance_id() == id);
     tag(host.tags(), "tartfleet:group") == setup.group.auto_scaling_group_name()
-        || host.instances().iter().any(|it| is_member(it.instance_id()))
+        || host.instances().iter().any(|instance| is_member(instance.instance_id()))
 }

@@ -32,11 +32,11 @@ pub fn judge(settings: &NodeGroup, survey: Seen<Survey>, setup: Option<&Setup>) 
         let detail = "with no terminate hook named tartfleet, a failed health check kills jobs";
         checks.push(warning(detail, STACK));
     }
-    let stops_guests = |it: &LaunchTemplateInstanceMetadataOptions| {
-        it.http_tokens() == Some(&LaunchTemplateHttpTokensState::Required)
-            && it.http_put_response_hop_limit() == Some(1)
+    let stops_guests = |options: &LaunchTemplateInstanceMetadataOptions| {
+        options.http_tokens() == Some(&LaunchTemplateHttpTokensState::Required)
+            && options.http_put_response_hop_limit() == Some(1)
     };
-    if setup.is_some_and(|it| !it.content.metadata_options().is_some_and(stops_guests)) {
+    if setup.is_some_and(|setup| !setup.content.metadata_options().is_some_and(stops_guests)) {
         checks.push(warning(
             "only the packet filter keeps jobs from the node role's keys",
             "in MetadataOptions, set HttpTokens to required and HttpPutResponseHopLimit to 1",
@@ -84,7 +84,7 @@ impl Join {
             let words = line.split([' ', '\t', '=', '\'', '"']).filter(|word| !word.is_empty());
             words.skip_while(|word| *word != flag).nth(1).filter(|word| !word.contains('$'))
         };
-        let controllers = value("--controller").into_iter().flat_map(|it| it.split(','));
+        let controllers = value("--controller").into_iter().flat_map(|list| list.split(','));
         Self {
             controllers: controllers.map(Into::into).collect(),
             pin: value("--ec2").map(Into::into),
@@ -107,7 +107,9 @@ pub fn judge_join(join: &Join, own: Option<&CaPin>) -> Check {
             "the data folder names no cluster to compare the user data's CA pin with",
             "run this as the scaler's user, after `tartfleet-scaler join`",
         ),
-        (Ok(pin), Some(own)) if pin.keys().any(|key| own.keys().any(|it| it == key)) => {
+        (Ok(pin), Some(own))
+            if pin.keys().any(|key| own.keys().any(|fingerprint| fingerprint == key)) =>
+        {
             passed("the user data has this cluster's CA pin")
         }
         (Ok(_), Some(_)) => failed("the user data has another cluster's CA pin", SET_THE_PIN),

@@ -69,22 +69,23 @@ impl Account {
 
     /// With a control host and an AMI, and a node group that has these parameters too.
     pub async fn with_a_group(more: &[(&str, &str)]) -> Self {
-        let mut it = Self::empty().await;
-        let (vpc, subnet) = (it.values["Vpc"].clone(), it.values["Subnet"].clone());
+        let mut account = Self::empty().await;
+        let (vpc, subnet) = (account.values["Vpc"].clone(), account.values["Subnet"].clone());
         let place = [("Vpc", &*vpc), ("Subnet", &subnet), ("Ami", LINUX_AMI)];
         let alarms = [("Email", "you@example.com"), ("MonthlyBudget", "300")];
-        it.deploy("tartfleet", "control.yaml", &[&place[..], &alarms].concat()).await;
-        let address = it.finish_the_control_host().await;
+        account.deploy("tartfleet", "control.yaml", &[&place[..], &alarms].concat()).await;
+        let address = account.finish_the_control_host().await;
 
-        let image = [("InstanceId", &*it.values["Instance"]), ("Name", "tartfleet-node")];
-        let ami = element(&it.front.ask("ec2:CreateImage", &image).await, "imageId");
+        let image = [("InstanceId", &*account.values["Instance"]), ("Name", "tartfleet-node")];
+        let ami = element(&account.front.ask("ec2:CreateImage", &image).await, "imageId");
         let tag =
             [("ResourceId.1", &*ami), ("Tag.1.Key", "tartfleet:verified"), ("Tag.1.Value", "base")];
-        it.front.ask("ec2:CreateTags", &tag).await;
+        account.front.ask("ec2:CreateTags", &tag).await;
 
-        let (given, pin) = (it.values["NodeStackParameters"].clone(), it.values["CaPin"].clone());
+        let (given, pin) =
+            (account.values["NodeStackParameters"].clone(), account.values["CaPin"].clone());
         let mut parameters =
-            BTreeMap::from_iter(given.split(' ').filter_map(|it| it.split_once('=')));
+            BTreeMap::from_iter(given.split(' ').filter_map(|pair| pair.split_once('=')));
         // No test may ask a name server.
         parameters.extend([
             ("Controllers", &*address),
@@ -93,17 +94,19 @@ impl Account {
             ("Subnet", &subnet),
         ]);
         parameters.extend(more.iter().copied());
-        it.values
+        account
+            .values
             .extend(parameters.iter().map(|(key, value)| (key.to_string(), value.to_string())));
-        it.deploy("macs", "stack.yaml", &Vec::from_iter(parameters)).await;
-        it.finish_the_group().await;
-        it
+        account.deploy("macs", "stack.yaml", &Vec::from_iter(parameters)).await;
+        account.finish_the_group().await;
+        account
     }
 
     pub async fn deploy(&mut self, stack: &str, file: &str, parameters: &[(&str, &str)]) {
         let template = fs::read_to_string(deploy_folder().join(file)).unwrap();
-        let names = (1..=parameters.len())
-            .map(|at| ["Key", "Value"].map(|it| format!("Parameters.member.{at}.Parameter{it}")));
+        let names = (1..=parameters.len()).map(|at| {
+            ["Key", "Value"].map(|field| format!("Parameters.member.{at}.Parameter{field}"))
+        });
         let (names, mut form) =
             (Vec::from_iter(names), vec![("StackName", stack), ("TemplateBody", &template)]);
         for ([key_name, value_name], (key, value)) in names.iter().zip(parameters) {
@@ -115,9 +118,10 @@ impl Account {
 
     pub async fn read_outputs(&mut self, stack: &str) {
         let stack = self.front.ask("cloudformation:DescribeStacks", &[("StackName", stack)]).await;
-        let outputs = stack.split("<member>").filter(|it| it.contains("<OutputKey>"));
-        self.values
-            .extend(outputs.map(|it| (element(it, "OutputKey"), element(it, "OutputValue"))));
+        let outputs = stack.split("<member>").filter(|member| member.contains("<OutputKey>"));
+        self.values.extend(
+            outputs.map(|output| (element(output, "OutputKey"), element(output, "OutputValue"))),
+        );
     }
 
     /// Gives the instance its security group, which moto leaves out. Returns its address.
@@ -154,7 +158,7 @@ impl Account {
     /// One of the parameters that the control stack has for a node group's.
     fn given(&self, name: &str) -> &str {
         let mut given = self.values["NodeStackParameters"].split(' ');
-        given.find_map(|it| it.strip_prefix(name)?.strip_prefix('=')).unwrap()
+        given.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).unwrap()
     }
 
     /// A key with the policy of `key.yaml`. The stack's own is of no use, as moto damages its policy.

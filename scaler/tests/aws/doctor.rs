@@ -24,7 +24,10 @@ pub async fn report(command: &mut Command) -> String {
     let output = in_time(command.output()).await.unwrap();
     let report = String::from_utf8(output.stdout.clone()).unwrap().replace("\n      Cure", " Cure");
     assert_eq!(output.status.success(), !report.contains("FAIL"), "{output:?}");
-    assert!(report.lines().all(|it| it.starts_with("ok") != it.contains("Cure:")), "{report}");
+    assert!(
+        report.lines().all(|line| line.starts_with("ok") != line.contains("Cure:")),
+        "{report}"
+    );
     report
 }
 
@@ -47,7 +50,7 @@ impl Account {
 
     async fn finds_in_user_data(&self, from: &str, to: &str, pattern: &str) {
         let script = self.user_data().await.replace(from, to);
-        self.finds(|it| it.set_user_data(&script), pattern).await;
+        self.finds(|edits| edits.set_user_data(&script), pattern).await;
     }
 }
 
@@ -62,13 +65,13 @@ async fn the_stacks_pass_on_reads_alone_and_their_policy_allows_every_call() {
     let Script { calls, policy, .. } = account.front.script.lock().clone();
     let made = BTreeSet::from_iter(calls.iter().map(|(action, _)| action.as_str()));
     let reads = Regex::new(":(Describe|Get|List|Simulate)").unwrap();
-    assert!(made.len() > 20 && made.iter().all(|it| reads.is_match(it)), "{made:?}");
+    assert!(made.len() > 20 && made.iter().all(|action| reads.is_match(action)), "{made:?}");
     let own = account.inline_policy(&account.values["ScalerRole"], "macs-us-east-1-doctor").await;
     let allowed = [iam::actions(&policy), iam::actions(&own)].concat();
     let mut needed = made;
     tartfleet_scaler::doctor::actions().for_each(|action| _ = needed.insert(action));
     // Anyone may make this call.
-    needed.retain(|it| !allowed.contains(it) && *it != "sts:GetCallerIdentity");
+    needed.retain(|action| !allowed.contains(action) && *action != "sts:GetCallerIdentity");
     assert!(needed.is_empty(), "the stack's policy lacks {needed:?}");
     assert!(policy.to_string().len() < 6144 - 1000, "IAM's limit leaves too little for long names");
 
@@ -81,10 +84,11 @@ async fn the_stacks_pass_on_reads_alone_and_their_policy_allows_every_call() {
 fn its_list_has_every_action_that_the_adapter_names() {
     let folder = fs::read_dir(deploy_folder().join("../../scaler/src/aws")).unwrap();
     let source =
-        String::from_iter(folder.map(|it| fs::read_to_string(it.unwrap().path()).unwrap()));
+        String::from_iter(folder.map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()));
     let action = Regex::new(r#""([a-z2-]+:[A-Z][a-z]\w+)""#).unwrap();
-    let named = Vec::from_iter(action.captures_iter(&source).map(|it| it[1].to_owned()));
-    let is_listed = |name: &&String| tartfleet_scaler::doctor::actions().any(|it| it == *name);
+    let named = Vec::from_iter(action.captures_iter(&source).map(|found| found[1].to_owned()));
+    let is_listed =
+        |name: &&String| tartfleet_scaler::doctor::actions().any(|action| action == *name);
     let (listed, missing): (Vec<_>, Vec<_>) = named.iter().partition(is_listed);
     assert!(missing.is_empty() && listed.len() > 15, "{missing:?}");
 }
@@ -93,7 +97,9 @@ fn its_list_has_every_action_that_the_adapter_names() {
 async fn it_names_the_calls_that_are_denied() {
     let account = Account::with_a_group(&[]).await;
     let rewrite = |from: &'static str, to: &'static str| {
-        move |it: &mut Script| it.policy = it.policy.to_string().replace(from, to).parse().unwrap()
+        move |script: &mut Script| {
+            script.policy = script.policy.to_string().replace(from, to).parse().unwrap()
+        }
     };
     let fails = |actions| format!("FAIL  m2pro permissions: .* may not call {actions} Cure");
     let (standby, tags) =
@@ -103,29 +109,30 @@ async fn it_names_the_calls_that_are_denied() {
 
     let objects = "<EvalDecision>explicitDeny</EvalDecision><OrganizationsDecisionDetail>\
         <AllowedByOrganizations>false</AllowedByOrganizations></OrganizationsDecisionDetail>";
-    let organisation =
-        |it: &mut Script| it.edit(SIMULATE, "<EvalDecision>allowed</EvalDecision>", objects);
+    let organisation = |script: &mut Script| {
+        script.edit(SIMULATE, "<EvalDecision>allowed</EvalDecision>", objects)
+    };
     account.finds(organisation, "warn  m2pro permissions: unknown: IAM cannot tell").await;
-    let nobody = |it: &mut Script| it.deny("sts:GetCallerIdentity");
+    let nobody = |script: &mut Script| script.deny("sts:GetCallerIdentity");
     account.finds(nobody, r"^FAIL  m2pro credentials: .*aws sso login`\n$").await;
 }
 
 #[tokio::test]
 async fn what_cannot_be_read_is_unknown_and_never_passes() {
     let account = Account::with_a_group(&[]).await;
-    let deny = |it: &mut Script| {
-        it.deny(SIMULATE);
-        it.deny("servicequotas:GetServiceQuota");
-        it.deny("ec2:DescribeInstanceTypeOfferings");
-        it.deny("ec2:GetEbsDefaultKmsKeyId");
-        it.deny("ec2:DescribeRouteTables");
+    let deny = |script: &mut Script| {
+        script.deny(SIMULATE);
+        script.deny("servicequotas:GetServiceQuota");
+        script.deny("ec2:DescribeInstanceTypeOfferings");
+        script.deny("ec2:GetEbsDefaultKmsKeyId");
+        script.deny("ec2:DescribeRouteTables");
     };
     let report = account.finds(deny, "ok    m2pro template").await;
     for check in ["permissions", "quota", "zone", "key", "route", "internet"] {
         assert!(report.contains(&format!("warn  m2pro {check}: unknown: ")), "{report}");
     }
 
-    let blind = |it: &mut Script| it.deny("autoscaling:DescribeAutoScalingGroups");
+    let blind = |script: &mut Script| script.deny("autoscaling:DescribeAutoScalingGroups");
     let report = account.finds(blind, "FAIL  m2pro template: .*allow autoscaling:Describe").await;
     assert_eq!(report.matches("unknown: ").count(), CHECKS.len() - 1, "{report}");
     let fleet = [FLEET, &GROUPS.replace("group: macs", "group: other")].concat();
@@ -164,7 +171,7 @@ async fn it_finds_faults_in_the_template_the_zone_and_the_ami() {
         (images, "<isPublic>false", "<isPublic>true", "warn  m2pro ami: .* is public"),
         (images, "tartfleet:verified", "other", "warn  m2pro ami: unknown: "),
     ] {
-        account.finds(|it| it.edit(action, from, to), pattern).await;
+        account.finds(|script| script.edit(action, from, to), pattern).await;
     }
     let other = Authority::create(&account.folder.path().join("other")).unwrap().pin().to_string();
     let pin = &account.values["CaPin"];
@@ -177,7 +184,7 @@ async fn the_quota_must_hold_every_group_and_the_build_host() {
     let mut account = Account::with_a_group(&[]).await;
     let cure = "--quota-code L-14F120D1 --desired-value";
     account
-        .finds(|it| it.set_quota(0.0), &format!("FAIL  m2pro quota: .* is 0, .*{cure} 2`"))
+        .finds(|script| script.set_quota(0.0), &format!("FAIL  m2pro quota: .* is 0, .*{cure} 2`"))
         .await;
 
     let host = [
@@ -205,20 +212,20 @@ async fn a_key_that_auto_scaling_may_not_use_fails_until_its_cure_is_followed() 
     let account = Account::with_a_group(&[]).await;
     let key = account.new_key(json!({})).await;
     let encrypted = format!("<encrypted>true</encrypted><kmsKeyId>{key}</kmsKeyId>");
-    let in_the_ami = |it: &mut Script| {
-        it.edit("ec2:DescribeSnapshots", "<encrypted>false</encrypted>", &encrypted)
+    let in_the_ami = |script: &mut Script| {
+        script.edit("ec2:DescribeSnapshots", "<encrypted>false</encrypted>", &encrypted)
     };
     account.finds(in_the_ami, "FAIL  m2pro key: Auto Scaling may not use the AMI's key").await;
     let named = |key: &str| {
         let named = format!("<ebs><kmsKeyId>{key}</kmsKeyId>");
-        move |it: &mut Script| it.edit(TEMPLATES, "<ebs>", &named)
+        move |script: &mut Script| script.edit(TEMPLATES, "<ebs>", &named)
     };
     account.finds(named(&key), "FAIL  m2pro key: .*may not use the launch template's key").await;
     account.finds(named("alias/other"), "FAIL  m2pro key: .*alias/other does not exist").await;
 
     account.front.script.lock().set_default_key(&key);
     account.finds(named("alias/aws/ebs"), "ok    m2pro key").await;
-    account.finds(|it| it.deny("kms:GetKeyPolicy"), "warn  m2pro key: unknown: ").await;
+    account.finds(|script| script.deny("kms:GetKeyPolicy"), "warn  m2pro key: unknown: ").await;
     let report =
         account.finds(|_| (), "FAIL  m2pro key: .*may not use the account's default key").await;
     let cure = Regex::new("--key-id (.+) --grantee-principal (.+) --operations (.+)`").unwrap();
@@ -275,7 +282,7 @@ async fn it_follows_the_route_to_each_controller_and_to_the_internet() {
             "warn  m2pro internet: unknown: ",
         ),
     ] {
-        account.finds(|it| it.edit(action, from, to), pattern).await;
+        account.finds(|script| script.edit(action, from, to), pattern).await;
     }
 }
 

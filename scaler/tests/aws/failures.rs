@@ -55,9 +55,9 @@ async fn a_change_whose_answer_is_lost_is_unknown_and_was_sent_once() {
         assert_unknown(rig.call(call).await, "504");
     }
     let records = rig.sim.records();
-    assert_eq!(records.calls[before..].iter().filter(|it| !it.is_read()).count(), 9);
+    assert_eq!(records.calls[before..].iter().filter(|call| !call.is_read()).count(), 9);
     assert_eq!(
-        records.hosts.iter().map(|it| it.state).collect::<Vec<_>>(),
+        records.hosts.iter().map(|host| host.state).collect::<Vec<_>>(),
         ["released", "available"]
     );
 

@@ -90,7 +90,7 @@ async fn a_boot_that_fails_names_its_step_in_a_log_that_outlives_it() {
     let sent: Vec<String> =
         serde_json::from_str(&run(&mut mac.shell(&read)).await.unwrap()).unwrap();
     assert_eq!(
-        Vec::from_iter(sent.iter().map(|it| it.trim())),
+        Vec::from_iter(sent.iter().map(|line| line.trim())),
         Vec::from_iter(log.lines().map(str::trim))
     );
 
@@ -111,7 +111,7 @@ async fn a_boot_with_every_option_is_safe_to_repeat_and_needs_no_log_service() {
     ])
     .await;
     let actions = mac.node_actions().await;
-    let is_harmless = |it: &String| {
+    let is_harmless = |action: &String| {
         [
             "logs:",
             "ecr:Get",
@@ -121,7 +121,7 @@ async fn a_boot_with_every_option_is_safe_to_repeat_and_needs_no_log_service() {
             "ssm:UpdateInstanceInf",
         ]
         .iter()
-        .any(|start| it.starts_with(start))
+        .any(|start| action.starts_with(start))
     };
     assert!(actions.len() == 11 && actions.iter().all(is_harmless), "{actions:?}");
     fs::write(mac.home.join("bin/aws"), "#!/bin/sh\nexit 1").unwrap();

@@ -89,20 +89,20 @@ impl Script {
     }
 
     fn with_what_moto_lacks() -> Self {
-        let mut it = Self::default();
-        it.set_quota(2.0);
-        it.set_default_key("alias/aws/ebs");
-        it.answer_ec2("ec2:DescribeMacHosts", "");
-        it.answer_ec2("ec2:DescribeReplaceRootVolumeTasks", "");
-        it.answer("resource-groups:GetGroupConfiguration", "{}");
-        it.answer("resource-groups:ListGroupResources", "{}");
-        it.answer("servicequotas:RequestServiceQuotaIncrease", "{}");
-        it.answer("ssm:GetParameter", json!({"Parameter": {"Value": LINUX_AMI}}));
+        let mut script = Self::default();
+        script.set_quota(2.0);
+        script.set_default_key("alias/aws/ebs");
+        script.answer_ec2("ec2:DescribeMacHosts", "");
+        script.answer_ec2("ec2:DescribeReplaceRootVolumeTasks", "");
+        script.answer("resource-groups:GetGroupConfiguration", "{}");
+        script.answer("resource-groups:ListGroupResources", "{}");
+        script.answer("servicequotas:RequestServiceQuotaIncrease", "{}");
+        script.answer("ssm:GetParameter", json!({"Parameter": {"Value": LINUX_AMI}}));
         // Its groups get an empty policy from CloudFormation, and it has no AMI for a Mac.
         let policy = "<MixedInstancesPolicy ?/>|<MixedInstancesPolicy></MixedInstancesPolicy>";
-        it.edit("autoscaling:DescribeAutoScalingGroups", policy, "");
-        it.edit("ec2:DescribeImages", "<architecture>x86_64<", "<architecture>arm64_mac<");
-        it
+        script.edit("autoscaling:DescribeAutoScalingGroups", policy, "");
+        script.edit("ec2:DescribeImages", "<architecture>x86_64<", "<architecture>arm64_mac<");
+        script
     }
 }
 
@@ -155,7 +155,8 @@ async fn pass(
     mut headers: HeaderMap,
     mut body: Bytes,
 ) -> Response {
-    let text = |name: &str| headers.get(name).map_or("", |it| it.to_str().unwrap()).to_owned();
+    let text =
+        |name: &str| headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned();
     let (signature, target) = (text("authorization"), text("x-amz-target"));
     let mut form: Form = form_urlencoded::parse(&body).into_owned().collect();
     let name = match (form.get("Action"), target.split_once('.')) {
@@ -171,9 +172,12 @@ async fn pass(
         script.clone()
     };
     let edited = |answer: String| {
-        script.edits.iter().filter(|it| it.0 == action).fold(answer, |answer, (_, pattern, to)| {
-            Regex::new(pattern).unwrap().replace_all(&answer, to).into_owned()
-        })
+        script.edits.iter().filter(|edit| edit.0 == action).fold(
+            answer,
+            |answer, (_, pattern, to)| {
+                Regex::new(pattern).unwrap().replace_all(&answer, to).into_owned()
+            },
+        )
     };
     if let Some((status, answer)) = script.answers.get(action.as_str()) {
         return (StatusCode::from_u16(*status).unwrap(), answer.clone()).into_response();
@@ -197,5 +201,5 @@ async fn pass(
 }
 
 fn capitalised(word: &str) -> String {
-    word.chars().take(1).map(|it| it.to_ascii_uppercase()).chain(word.chars().skip(1)).collect()
+    word.chars().take(1).map(|c| c.to_ascii_uppercase()).chain(word.chars().skip(1)).collect()
 }

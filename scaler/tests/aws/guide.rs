@@ -52,7 +52,7 @@ pub fn shell(account: &Account, script: &str) -> Command {
 }
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
-    page.split("```").skip(1).step_by(2).filter_map(move |it| it.strip_prefix(language))
+    page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
 }
 
 #[tokio::test]
@@ -70,7 +70,8 @@ async fn the_guide_leads_from_an_empty_account_to_a_group_that_the_doctor_passes
     ] {
         fs::write(folder.join(name), text).unwrap();
     }
-    let commands = blocks(guide, "sh\n").filter(|it| !it.starts_with("# On the control host"));
+    let commands =
+        blocks(guide, "sh\n").filter(|block| !block.starts_with("# On the control host"));
     let script = String::from_iter([STAND_INS].into_iter().chain(commands));
     // Each of some 25 commands starts Python, which on a busy machine is more than `run` waits for.
     let output = shell(&account, &script).output().await.unwrap();

@@ -59,7 +59,7 @@ async fn a_purchase_is_one_tagged_host_that_suits_the_group() {
         assert_eq!(call.get(parameter), Some(value));
     }
     let tags: Vec<_> =
-        records.hosts[0].tags.iter().map(|(key, it)| format!("{key}={it}")).collect();
+        records.hosts[0].tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let expected = [
         "Name=host-000000000001",
         "tartfleet:cluster=1a2b3c4d",
@@ -175,7 +175,7 @@ async fn a_group_can_buy_and_release_by_itself() {
     rig.go_to(DAY + 60);
     let hosts = rig.survey().await.hosts;
     let hosts: Vec<_> =
-        hosts.into_iter().map(|it| (it.condition, it.membership, it.name)).collect();
+        hosts.into_iter().map(|host| (host.condition, host.membership, host.name)).collect();
     let first = (Condition::Released(Some(minute(DAY))), Membership::Outside, None);
     assert_eq!(hosts, [first, (Condition::Available, Membership::Member, None)]);
 }
@@ -193,6 +193,6 @@ async fn regions_are_kept_apart() {
         rig.aws.call(&west, &Call::Allocate(name(2))).await
     });
     assert!(matches!(elsewhere.await.unwrap(), Reply::Allocated(_)));
-    let regions: Vec<_> = rig.sim.records().hosts.into_iter().map(|it| it.region).collect();
+    let regions: Vec<_> = rig.sim.records().hosts.into_iter().map(|host| host.region).collect();
     assert_eq!(regions, [REGION, "us-west-2"]);
 }

@@ -15,7 +15,12 @@ pub fn texts(value: &Value) -> Vec<&str> {
 
 /// Every action that the policy allows on anything.
 pub fn actions(policy: &Value) -> Vec<&str> {
-    policy["Statement"].as_array().unwrap().iter().flat_map(|it| texts(&it["Action"])).collect()
+    policy["Statement"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|statement| texts(&statement["Action"]))
+        .collect()
 }
 
 /// The answer to `SimulatePrincipalPolicy`.
@@ -35,13 +40,18 @@ pub fn simulate(policy: &Value, form: &Form) -> String {
             && conditions.all(|(operator, tests)| {
                 assert!(operator.starts_with("StringEquals"), "{operator}");
                 tests.as_object().unwrap().iter().all(|(key, wanted)| {
-                    context.get(key).map_or(operator.ends_with("IfExists"), |it| wanted == *it)
+                    context
+                        .get(key)
+                        .map_or(operator.ends_with("IfExists"), |value| wanted == *value)
                 })
             })
     };
     let statements = policy["Statement"].as_array().into_iter().flatten();
-    let allowed =
-        Vec::from_iter(statements.filter(|it| applies(it)).flat_map(|it| texts(&it["Action"])));
+    let allowed = Vec::from_iter(
+        statements
+            .filter(|statement| applies(statement))
+            .flat_map(|statement| texts(&statement["Action"])),
+    );
     let mut results = String::new();
     for (_, action) in form.iter().filter(|(name, _)| name.starts_with("ActionNames.")) {
         let decision = if allowed.contains(&action.as_str()) { "allowed" } else { "implicitDeny" };

@@ -114,13 +114,17 @@ async fn a_large_group_is_seen_whole_and_only_its_unprotected_are_scaled_in() {
     rig.sim.schedule_event(ours[119].as_str());
     let survey = rig.survey().await;
     assert_eq!(survey.hosts.len(), 135);
-    assert_eq!(survey.hosts.iter().filter(|it| it.membership == Membership::Member).count(), 120);
-    assert_eq!(survey.instances.iter().filter(|it| it.launched.is_some()).count(), 120);
-    assert_eq!(survey.instances.iter().filter(|it| it.event.is_some()).count(), 1);
+    assert_eq!(
+        survey.hosts.iter().filter(|host| host.membership == Membership::Member).count(),
+        120
+    );
+    assert_eq!(survey.instances.iter().filter(|instance| instance.launched.is_some()).count(), 120);
+    assert_eq!(survey.instances.iter().filter(|instance| instance.event.is_some()).count(), 1);
 
     rig.must(Call::Protect(ours[..110].to_vec())).await;
     rig.must(Call::SetDesired(0)).await;
-    let left: BTreeSet<_> = rig.survey().await.instances.into_iter().map(|it| it.id).collect();
+    let left: BTreeSet<_> =
+        rig.survey().await.instances.into_iter().map(|instance| instance.id).collect();
     assert_eq!(left, ours[..110].iter().cloned().collect());
     assert_unknown(rig.call(Call::Protect(ours)).await, "not InService");
 }
@@ -164,7 +168,7 @@ async fn a_launch_takes_any_free_host() {
         let rig = Rig::new(Settings { seed, ..Settings::instant() }, GroupSpec::default()).await;
         let hosts = [(); 2].map(|()| rig.sim.add_foreign_host(REGION, Some(GROUP)));
         rig.must(Call::SetDesired(1)).await;
-        taken.insert(hosts.iter().position(|it| *it == rig.sim.records().instances[0].host));
+        taken.insert(hosts.iter().position(|host| *host == rig.sim.records().instances[0].host));
     }
     assert_eq!(taken, [Some(0), Some(1)].into());
 }

@@ -66,13 +66,16 @@ async fn instances_are_launched_protected_and_terminated() {
     let after = async |call| {
         assert_eq!(aws.call(&ec2, &call).await, Reply::Done, "{call:?}");
         let survey = aws.survey(&ec2).await.unwrap();
-        let states =
-            survey.instances.iter().map(|it| (it.lifecycle, it.protected)).collect::<Vec<_>>();
+        let states = survey
+            .instances
+            .iter()
+            .map(|instance| (instance.lifecycle, instance.protected))
+            .collect::<Vec<_>>();
         (survey.desired, states)
     };
     assert_eq!(after(Call::SetDesired(3)).await, (3, vec![(Lifecycle::InService, false); 3]));
     let ids: Vec<_> =
-        aws.survey(&ec2).await.unwrap().instances.into_iter().map(|it| it.id).collect();
+        aws.survey(&ec2).await.unwrap().instances.into_iter().map(|instance| instance.id).collect();
     let protected = (Lifecycle::InService, true);
     assert_eq!(after(Call::Protect(ids.clone())).await, (3, vec![protected; 3]));
     for _ in 0..2 {

@@ -91,11 +91,11 @@ impl Rig {
     }
 
     pub async fn host(&self, id: &HostId) -> SeenHost {
-        self.survey().await.hosts.into_iter().find(|it| it.id == *id).unwrap()
+        self.survey().await.hosts.into_iter().find(|host| host.id == *id).unwrap()
     }
 
     pub async fn instance(&self, id: &InstanceId) -> SeenInstance {
-        self.survey().await.instances.into_iter().find(|it| it.id == *id).unwrap()
+        self.survey().await.instances.into_iter().find(|instance| instance.id == *id).unwrap()
     }
 
     pub async fn call(&self, call: Call) -> Reply {
@@ -123,6 +123,6 @@ impl Rig {
 
     /// Every instance ever, oldest first.
     pub fn launched(&self) -> Vec<InstanceId> {
-        self.sim.records().instances.iter().map(|it| it.id.parse().unwrap()).collect()
+        self.sim.records().instances.iter().map(|instance| instance.id.parse().unwrap()).collect()
     }
 }

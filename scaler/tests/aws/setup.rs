@@ -15,12 +15,12 @@ async fn drift_goes_by_the_content_of_the_version_in_force() {
     rig.fill(1).await;
     let steps: [(Edit, _, _); 7] = [
         (|_| {}, "macs version 1 (ami-1)", false),
-        (|it| it.ami = "ami-2".into(), "macs version 2 (ami-2)", true),
-        (|it| it.ami = "ami-1".into(), "macs version 3 (ami-1)", false),
-        (|it| it.user_data = "echo".into(), "macs version 4 (ami-1)", true),
-        (|it| it.version = "$Default", "macs version 1 (ami-1)", false),
-        (|it| it.default_version = 2, "macs version 2 (ami-2)", true),
-        (|it| it.version = "3", "macs version 3 (ami-1)", false),
+        (|spec| spec.ami = "ami-2".into(), "macs version 2 (ami-2)", true),
+        (|spec| spec.ami = "ami-1".into(), "macs version 3 (ami-1)", false),
+        (|spec| spec.user_data = "echo".into(), "macs version 4 (ami-1)", true),
+        (|spec| spec.version = "$Default", "macs version 1 (ami-1)", false),
+        (|spec| spec.default_version = 2, "macs version 2 (ami-2)", true),
+        (|spec| spec.version = "3", "macs version 3 (ami-1)", false),
     ];
     for (edit, template, outdated) in steps {
         rig.sim.edit_group(REGION, GROUP, edit);
@@ -41,7 +41,7 @@ async fn an_old_version_is_read_once() {
     rig.survey().await;
     let records = rig.sim.records();
     let reads = records.calls_of("DescribeLaunchTemplateVersions");
-    assert_eq!(reads.filter(|it| it.list("LaunchTemplateVersion") == ["1"]).count(), 1);
+    assert_eq!(reads.filter(|call| call.list("LaunchTemplateVersion") == ["1"]).count(), 1);
 }
 
 #[tokio::test]
@@ -49,7 +49,7 @@ async fn the_principal_follows_the_role_and_needs_a_profile() {
     let mut rig = Rig::instant().await;
     rig.ec2.node_role = Some("MacRole".parse().unwrap());
     rig.fill(1).await;
-    rig.sim.edit_group(REGION, GROUP, |it| it.instance_profile = false);
+    rig.sim.edit_group(REGION, GROUP, |spec| spec.instance_profile = false);
     rig.fill(2).await;
     let ids = rig.launched();
     let principal = format!("arn:aws:sts::123456789012:assumed-role/MacRole/{}", ids[0]);
@@ -60,22 +60,25 @@ async fn the_principal_follows_the_role_and_needs_a_profile() {
 #[tokio::test]
 async fn each_mistake_in_the_set_up_is_a_fault() {
     let mistakes: [(Edit, &[&str]); 9] = [
-        (|it| it.suspended = &["AZRebalance"], &[]),
-        (|it| it.suspended = &["Launch", "Terminate"], &["Launch process", "Terminate process"]),
-        (|it| it.zones = "ab", &["2 zones"]),
-        (|it| it.mixed_instances = true, &["mixed instances"]),
-        (|it| it.on_hosts = false, &["Tenancy", "HostResourceGroupArn"]),
-        (|it| it.instance_profile = false, &["IamInstanceProfile"]),
-        (|it| it.instance_type = "mac1.metal", &["Intel"]),
-        (|it| it.instance_type = "m5.large", &["not for Macs"]),
-        (|it| it.version = "7", &["that version"]),
+        (|spec| spec.suspended = &["AZRebalance"], &[]),
+        (
+            |spec| spec.suspended = &["Launch", "Terminate"],
+            &["Launch process", "Terminate process"],
+        ),
+        (|spec| spec.zones = "ab", &["2 zones"]),
+        (|spec| spec.mixed_instances = true, &["mixed instances"]),
+        (|spec| spec.on_hosts = false, &["Tenancy", "HostResourceGroupArn"]),
+        (|spec| spec.instance_profile = false, &["IamInstanceProfile"]),
+        (|spec| spec.instance_type = "mac1.metal", &["Intel"]),
+        (|spec| spec.instance_type = "m5.large", &["not for Macs"]),
+        (|spec| spec.version = "7", &["that version"]),
     ];
     for (mistake, words) in mistakes {
         let rig = Rig::instant().await;
         rig.sim.edit_group(REGION, GROUP, mistake);
         let faults = rig.survey().await.faults;
         assert_eq!(faults.len(), words.len(), "{faults:?}");
-        assert!(faults.iter().zip(words).all(|(it, words)| it.contains(words)), "{faults:?}");
+        assert!(faults.iter().zip(words).all(|(fault, words)| fault.contains(words)), "{faults:?}");
     }
 }
 

@@ -57,5 +57,5 @@ async fn a_single_sign_on_profile_works_once_its_user_has_logged_in() {
     account.front.script.lock().calls.clear();
     assert_all_pass(&report(&mut doctor).await);
     let calls = account.front.script.lock().calls.clone();
-    assert!(calls.iter().all(|it| it.1.contains("Credential=from-the-portal/")), "{calls:?}");
+    assert!(calls.iter().all(|call| call.1.contains("Credential=from-the-portal/")), "{calls:?}");
 }

@@ -26,7 +26,7 @@ async fn a_canary_that_never_joins_halts_it_until_the_template_is_mended() {
 
     world.set("min_hosts: 3");
     world.aws.set_ami(EAST, "macs", &GroupSpec::default().ami);
-    world.until(hours(1), |it| it.count(Working) == 3).await;
+    world.until(hours(1), |world| world.count(Working) == 3).await;
     assert_eq!((world.rollout().rollout.stage, world.rollout().outdated), (Stage::Done, 0));
 }
 
@@ -34,16 +34,16 @@ async fn a_canary_that_never_joins_halts_it_until_the_template_is_mended() {
 async fn a_canary_that_fails_its_jobs_halts_it_and_gets_no_more() {
     let mut world = World::with_hosts(2, "max_hosts: 2").await;
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
-    let halted = |it: &mut World| {
-        it.keep_busy(it.count(Working) * 2);
-        it.rollout().rollout.brake == Some(PauseState::Halted)
+    let halted = |world: &mut World| {
+        world.keep_busy(world.count(Working) * 2);
+        world.rollout().rollout.brake == Some(PauseState::Halted)
     };
     world.until(hours(5), halted).await;
     world.pass(hours(4)).await;
     assert_eq!((world.count(Working), world.rollout().outdated, world.terminated()), (1, 1, 1));
 
     world.steer(RolloutAction::Resume);
-    world.until(hours(1), |it| it.count(Working) == 2).await;
+    world.until(hours(1), |world| world.count(Working) == 2).await;
     assert_eq!(world.rollout().rollout.stage, Stage::Canary);
 }
 
@@ -52,9 +52,9 @@ async fn jobs_that_fail_on_old_nodes_too_halt_nothing() {
     let mut world = World::with_hosts(3, "max_hosts: 3").await;
     world.ci.github.failing_nodes = world.ci.macs.keys().cloned().collect();
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
-    let tried = |it: &mut World| {
-        it.keep_busy(it.count(Working) * 2);
-        it.rollout().rollout.new.jobs_failed >= 12
+    let tried = |world: &mut World| {
+        world.keep_busy(world.count(Working) * 2);
+        world.rollout().rollout.new.jobs_failed >= 12
     };
     world.until(hours(6), tried).await;
     assert_eq!(
@@ -69,9 +69,10 @@ async fn an_ami_that_fails_jobs_halts_though_it_was_changed_with_no_host() {
     world.round().await;
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
     world.work(12, hours(4)).await;
-    let it = world.rollout().rollout;
-    let seen = (it.stage, world.bought(EAST), world.ci.github.finished.len(), world.problems());
-    assert_eq!(it.brake, Some(PauseState::Halted), "{seen:?}");
+    let rollout = world.rollout().rollout;
+    let seen =
+        (rollout.stage, world.bought(EAST), world.ci.github.finished.len(), world.problems());
+    assert_eq!(rollout.brake, Some(PauseState::Halted), "{seen:?}");
 }
 
 #[tokio::test]
@@ -80,12 +81,12 @@ async fn an_ami_that_fails_jobs_halts_in_a_group_of_one() {
     world.aws.set_ami(EAST, "macs", FAILING_AMI);
     world.pass(hours(3)).await;
     world.work(2, hours(2)).await;
-    let it = world.rollout().rollout;
+    let rollout = world.rollout().rollout;
     assert_eq!(
-        it.brake,
+        rollout.brake,
         Some(PauseState::Halted),
         "{:?}",
-        (it.stage, world.ci.github.finished.len(), world.problems())
+        (rollout.stage, world.ci.github.finished.len(), world.problems())
     );
 }
 
@@ -117,7 +118,7 @@ async fn an_unproven_ami_gets_one_new_host() {
 async fn a_scaler_that_was_down_does_not_blame_the_ami() {
     let mut world = World::with_hosts(2, "").await;
     world.change_template(NEW_AMI);
-    world.until(hours(6), |it| it.count(Launching) == 1).await;
+    world.until(hours(6), |world| world.count(Launching) == 1).await;
     world.idle(minutes(70));
     world.restart_scaler();
     world.pass(hours(1)).await;
@@ -131,7 +132,7 @@ async fn a_broken_branch_halts_nothing_when_old_nodes_pass_no_job() {
     world.ci.tick();
     world.aws.set_ami(EAST, "macs", NEW_AMI);
     world.round().await;
-    world.until(hours(10), |it| it.rollout().up_to_date == 1).await;
+    world.until(hours(10), |world| world.rollout().up_to_date == 1).await;
     world.ci.github.failing_nodes = world.ci.macs.keys().cloned().collect();
     world.ci.queue_jobs("small", 6, minutes(2));
     world.pass(minutes(30)).await;
@@ -147,7 +148,7 @@ async fn distant_events_do_not_empty_a_halted_group() {
         (world.rollout().rollout.brake, world.count(Working)),
         (Some(PauseState::Halted), 4)
     );
-    for node in world.hosts().iter().filter_map(|it| it.node()) {
+    for node in world.hosts().iter().filter_map(|host| host.node()) {
         world.aws.schedule_event(node.as_str());
     }
     world.pass(minutes(10)).await;
@@ -159,13 +160,14 @@ async fn new_nodes_that_join_and_then_fall_out_of_service_halt_it() {
     let mut world = World::with_hosts(3, "").await;
     world.aws.set_ami(EAST, "macs", NEW_AMI);
     let end = world.ci.now + hours(30);
-    let watch = |it: &mut World| {
-        for host in it.hosts().iter().filter(|it| it.state == Working && !it.is_outdated()) {
-            if it.ci.macs.contains_key(&host.node().unwrap()) {
-                it.ci.cut_off(&host.node().unwrap());
+    let watch = |world: &mut World| {
+        for host in world.hosts().iter().filter(|host| host.state == Working && !host.is_outdated())
+        {
+            if world.ci.macs.contains_key(&host.node().unwrap()) {
+                world.ci.cut_off(&host.node().unwrap());
             }
         }
-        it.ci.now >= end
+        world.ci.now >= end
     };
     world.until(hours(31), watch).await;
     let seen = (world.rollout().rollout.stage, world.terminated(), world.problems());

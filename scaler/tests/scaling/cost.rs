@@ -14,15 +14,15 @@ fn month(world: &World) -> Vec<CostLine> {
 }
 
 fn hours_of(lines: &[CostLine], purpose: Purpose) -> f64 {
-    lines.iter().filter(|it| it.purpose == purpose).map(|it| it.charge.host_hours).sum()
+    lines.iter().filter(|line| line.purpose == purpose).map(|line| line.charge.host_hours).sum()
 }
 
 fn total(lines: &[CostLine]) -> f64 {
-    lines.iter().map(|it| it.charge.cost.0).sum()
+    lines.iter().map(|line| line.charge.cost.0).sum()
 }
 
 fn billed(world: &World) -> f64 {
-    world.ci.cluster.host_views(true, world.ci.now).iter().map(|it| it.cost.0).sum()
+    world.ci.cluster.host_views(true, world.ci.now).iter().map(|view| view.cost.0).sum()
 }
 
 #[track_caller]
@@ -45,8 +45,8 @@ async fn a_vm_costs_its_share_of_a_host_and_the_unwanted_rest_of_the_day_is_forc
     }
     let lines = month(&world);
     for (pool, share) in [("small", 1.0), ("large", 2.0)] {
-        let mut jobs = lines.iter().filter(|it| it.repository.as_deref() == Some("acme/app"));
-        let line = jobs.find(|it| it.pool.as_ref().unwrap().as_str() == pool).unwrap();
+        let mut jobs = lines.iter().filter(|line| line.repository.as_deref() == Some("acme/app"));
+        let line = jobs.find(|line| line.pool.as_ref().unwrap().as_str() == pool).unwrap();
         assert_near(line.charge.host_hours, share, 0.01);
     }
 
@@ -56,11 +56,12 @@ async fn a_vm_costs_its_share_of_a_host_and_the_unwanted_rest_of_the_day_is_forc
     assert_eq!(hours_of(&month(&world), Forced), 0.0);
 
     set(&mut world, "warm: 0", "");
-    let is_unwanted = |it: &mut World| it.ci.cluster.scaler_plan().unwrap().groups[0].wanted == 0;
+    let is_unwanted =
+        |world: &mut World| world.ci.cluster.scaler_plan().unwrap().groups[0].wanted == 0;
     world.until(hours(12), is_unwanted).await;
     let warm_before = hours_of(&month(&world), Warm);
     let rest = world.hosts()[0].releasable_from().unwrap().since(world.ci.now);
-    world.until(hours(18), |it| it.hosts().is_empty()).await;
+    world.until(hours(18), |world| world.hosts().is_empty()).await;
     let lines = month(&world);
     assert_near(hours_of(&lines, Forced), rest.as_secs_f64() / 3600.0, 0.05);
     // The large pool's warm VM filled the host meanwhile.
@@ -116,7 +117,7 @@ async fn the_bill_has_the_volumes_and_not_the_scrub() {
         }
         world.fail_over();
         let lines = month(&world);
-        assert_near(lines.iter().map(|it| it.charge.host_hours).sum(), 10.0 - 4.5, 0.1);
+        assert_near(lines.iter().map(|line| line.charge.host_hours).sum(), 10.0 - 4.5, 0.1);
         assert_near(total(&lines), 5.5 * (1.5 + volume), 0.3 * volume + 0.15);
         assert_near(total(&lines), billed(&world), 1e-9);
     }

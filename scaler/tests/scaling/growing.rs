@@ -19,7 +19,7 @@ async fn waiting_runners_get_just_the_hosts_that_they_fill() {
     assert!(world.why().estimated_start.unwrap().since(world.ci.now) > minutes(15));
     assert_eq!(world.problems(), "");
 
-    world.until(minutes(25), |it| it.ci.github.running.len() == 6).await;
+    world.until(minutes(25), |world| world.ci.github.running.len() == 6).await;
     assert_eq!((world.bought(EAST), world.events(EventKind::Bought)), (4, 4));
     assert!(!world.round().await);
 }
@@ -37,14 +37,14 @@ async fn owned_macs_fill_first() {
     let mut world = World::new("").await;
     world.join_by_token("mini", CapacityType::Owned);
     world.ci.queue_jobs("small", 4, hours(1));
-    world.until(minutes(30), |it| it.ci.github.running.len() == 4).await;
+    world.until(minutes(30), |world| world.ci.github.running.len() == 4).await;
     assert_eq!(world.bought(EAST), 1);
 
-    world.until(hours(2), |it| it.ci.github.running.is_empty()).await;
+    world.until(hours(2), |world| world.ci.github.running.is_empty()).await;
     world.apply("warm: 0", &[group(EAST, "")], "");
     world.round().await;
     world.ci.queue_jobs("small", 2, hours(30));
-    world.until(hours(25), |it| it.rented() == 0).await;
+    world.until(hours(25), |world| world.rented() == 0).await;
     assert!(world.ci.github.running.values().all(|(_, node, _)| node.as_str() == "mini"));
 }
 
@@ -81,12 +81,12 @@ async fn a_runner_goes_to_the_first_group_whose_hosts_would_fit_it() {
     let mut world = World::with_groups(&groups).await;
     world.aws.edit_group(EAST, "macs", |spec| spec.instance_type = "mac2-m2.metal");
     world.ci.queue_jobs("large", 1, hours(1));
-    world.until(minutes(30), |it| it.ci.github.running.len() == 1).await;
+    world.until(minutes(30), |world| world.ci.github.running.len() == 1).await;
     assert_eq!((world.bought(EAST), world.bought(WEST)), (0, 1));
 
     world.apply("selector: {chip: m4}", &groups, "");
     world.ci.queue_jobs("small", 2, hours(1));
-    world.until(minutes(30), |it| it.ci.github.running.len() == 3).await;
+    world.until(minutes(30), |world| world.ci.github.running.len() == 3).await;
     assert_eq!((world.bought(EAST), world.bought(WEST)), (0, 2));
 
     world.apply("selector: {chip: m9}", &groups, "");
@@ -132,7 +132,7 @@ async fn a_schedule_has_its_hosts_ready_on_time_and_pays_the_least_that_it_can()
     // From Monday to Tuesday, and from Wednesday on: a host for Friday alone would cost a whole day.
     let hosts = world.aws.records().hosts;
     let rented =
-        hosts.iter().map(|it| it.released.unwrap().duration_since(it.allocated).as_hours());
+        hosts.iter().map(|host| host.released.unwrap().duration_since(host.allocated).as_hours());
     assert_eq!(rented.collect::<Vec<_>>(), [34, 58]);
 }
 
@@ -150,7 +150,7 @@ async fn an_order_whose_answer_is_lost_buys_one_host() {
         world.restart_scaler();
         world.fail_over();
     }
-    world.until(minutes(30), |it| it.count(Working) == 1).await;
+    world.until(minutes(30), |world| world.count(Working) == 1).await;
     assert_eq!(world.aws.records().calls_of("AllocateHosts").count(), 3);
     assert_eq!(world.bought(EAST), 1);
 }
@@ -171,7 +171,7 @@ async fn a_dry_run_says_what_it_would_do_and_only_reads() {
 async fn a_burst_that_clears_before_any_host_could_come_buys_nothing() {
     let mut world = World::with_hosts(1, "").await;
     world.ci.queue_jobs("small", 20, minutes(1));
-    world.until(minutes(15), |it| it.ci.github.finished.len() == 20).await;
+    world.until(minutes(15), |world| world.ci.github.finished.len() == 20).await;
     assert!(world.ci.github.finished.iter().all(|(_, node)| *node == world.node(0)));
     assert_eq!(world.bought(EAST), 1);
 }
@@ -180,7 +180,7 @@ async fn a_burst_that_clears_before_any_host_could_come_buys_nothing() {
 async fn a_warm_target_beyond_the_pools_max_buys_nothing() {
     let mut world = World::new("").await;
     world.apply("warm: 4, max_runners: 4", &[group(EAST, "")], "");
-    world.until(minutes(30), |it| it.count(Working) == 2).await;
+    world.until(minutes(30), |world| world.count(Working) == 2).await;
     world.ci.queue_jobs("small", 4, hours(3));
     world.pass(hours(1)).await;
     assert_eq!(world.bought(EAST), 2);
@@ -205,6 +205,6 @@ async fn a_large_burst_shares_its_hosts_and_buys_no_more_as_it_waits() {
     world.ci.queue_jobs("small", 60, minutes(10));
     world.pass(minutes(5)).await;
     let bought = world.bought(EAST);
-    world.until(hours(1), |it| it.ci.github.finished.len() == 60).await;
+    world.until(hours(1), |world| world.ci.github.finished.len() == 60).await;
     assert!(bought <= 12 && world.bought(EAST) == bought, "{bought}, then {}", world.bought(EAST));
 }

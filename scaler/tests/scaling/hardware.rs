@@ -31,7 +31,7 @@ async fn a_scaler_that_may_not_ask_for_the_size_needs_to_be_told() {
     assert!(world.problems().contains("allow ec2:DescribeInstanceTypes"), "{}", world.problems());
     assert_eq!(world.bought(EAST), 0);
     world.set("min_hosts: 1, cpu: 12, memory: 32GiB");
-    world.until(minutes(30), |it| it.count(Working) == 1).await;
+    world.until(minutes(30), |world| world.count(Working) == 1).await;
 }
 
 #[tokio::test]
@@ -44,10 +44,10 @@ async fn hosts_of_another_type_or_zone_work_out_their_day_and_are_replaced_by_pu
         });
         world.pass(hours(23)).await;
         assert_eq!((world.count(Working), world.terminated()), (3, 0));
-        let done = |it: &mut World| {
-            assert!(it.count(Working) >= 2);
-            it.keep_busy(it.count(Working) * 2);
-            it.rollout().rollout.stage == Stage::Done && it.count(Working) == 3
+        let done = |world: &mut World| {
+            assert!(world.count(Working) >= 2);
+            world.keep_busy(world.count(Working) * 2);
+            world.rollout().rollout.stage == Stage::Done && world.count(Working) == 3
         };
         world.until(hours(6), done).await;
         assert_eq!((world.bought(EAST), world.rented(), world.problems()), (6, 3, String::new()));
@@ -59,8 +59,8 @@ async fn a_host_that_aws_retires_is_released_although_it_looks_sound() {
     let mut world = World::with_hosts(1, "").await;
     let retired = world.hosts()[0].title().to_owned();
     world.aws.schedule_retirement(world.node(0).as_str());
-    world.until(hours(1), |it| it.bought(EAST) == 2 && it.count(Working) == 1).await;
-    world.until(hours(25), |it| it.rented() == 1).await;
+    world.until(hours(1), |world| world.bought(EAST) == 2 && world.count(Working) == 1).await;
+    world.until(hours(25), |world| world.rented() == 1).await;
     assert_ne!(world.aws.records().rented_hosts().next().unwrap().id, retired);
     assert_eq!(world.aws.records().instances.len(), 2);
 }

@@ -93,13 +93,13 @@ async fn pause_before(
 
 async fn start_job(world: &mut World) {
     world.ci.queue_jobs("small", 1, hours(6));
-    world.until(hours(4), |it| it.ci.github.running.len() == 1).await;
+    world.until(hours(4), |world| world.ci.github.running.len() == 1).await;
 }
 
 /// With no more demand the job ends in peace, and nothing is left at AWS or in the store.
 async fn assert_winds_down(mut world: World) {
     world.set("");
-    world.until(hours(30), |it| it.rented() == 0 && it.hosts().is_empty()).await;
+    world.until(hours(30), |world| world.rented() == 0 && world.hosts().is_empty()).await;
     assert_eq!((world.ci.github.running.len(), world.ci.github.queued.len()), (0, 0));
     assert_eq!(world.aws.records().desired(EAST, "macs"), Some(0));
 }
@@ -117,12 +117,12 @@ async fn a_purchase_that_its_successor_has_withdrawn_is_adopted_and_released() {
     let mut world = World::new("min_hosts: 1").await;
     let meanwhile = async |world: &mut World| {
         world.aws.set_stock(EAST, 0);
-        world.until(minutes(5), |it| it.events(EventKind::Withdrawn) == 1).await;
+        world.until(minutes(5), |world| world.events(EventKind::Withdrawn) == 1).await;
         world.aws.set_stock(EAST, None);
         start_job(world).await;
     };
     pause_before(&mut world, "AllocateHosts", meanwhile).await;
-    world.until(minutes(5), |it| it.events(EventKind::Adopted) == 1).await;
+    world.until(minutes(5), |world| world.events(EventKind::Adopted) == 1).await;
     assert_eq!(world.bought(EAST), 2);
     assert_winds_down(world).await;
 }
@@ -133,7 +133,7 @@ async fn an_old_desired_capacity_costs_no_instance() {
     let meanwhile = async |world: &mut World| {
         world.set("min_hosts: 3");
         world.ci.queue_jobs("large", 3, hours(6));
-        world.until(hours(2), |it| it.ci.github.running.len() == 3).await;
+        world.until(hours(2), |world| world.ci.github.running.len() == 3).await;
     };
     pause_before(&mut world, "SetDesiredCapacity", meanwhile).await;
     assert_eq!(world.aws.records().desired(EAST, "macs"), Some(1));
@@ -147,7 +147,7 @@ async fn a_termination_spares_the_next_instance_on_that_host() {
     let mut world = World::with_hosts(1, "").await;
     world.aws.schedule_event(world.node(0).as_str());
     let meanwhile = async |world: &mut World| {
-        world.until(hours(6), |it| it.terminated() == 1 && it.count(Working) == 1).await;
+        world.until(hours(6), |world| world.terminated() == 1 && world.count(Working) == 1).await;
         start_job(world).await;
     };
     let asked = pause_before(&mut world, "TerminateInstanceInAutoScalingGroup", meanwhile).await;
@@ -161,7 +161,7 @@ async fn letting_the_hook_go_spares_the_next_instance_that_it_holds() {
     let mut world = World::with_hosts(1, "").await;
     world.aws.replace_unhealthy(world.node(0).as_str());
     let meanwhile = async |world: &mut World| {
-        world.until(hours(6), |it| it.terminated() == 1 && it.count(Working) == 1).await;
+        world.until(hours(6), |world| world.terminated() == 1 && world.count(Working) == 1).await;
         start_job(world).await;
         world.aws.replace_unhealthy(world.node(0).as_str());
     };

@@ -28,7 +28,7 @@ async fn a_seeded_forecast_has_hosts_ready_before_the_first_job() {
     let forecast = &world.ci.cluster.scaler_plan().unwrap().forecasts[0];
     assert_eq!(forecast.hours.iter().map(|hour| hour.jobs).max(), Some(36));
 
-    world.until(minutes(170), |it| it.count(Working) >= 3).await;
+    world.until(minutes(170), |world| world.count(Working) >= 3).await;
     assert!(world.rented() <= 4 && world.plan().contains("the forecast says"));
 }
 
@@ -37,7 +37,7 @@ async fn forecast_hosts_spill_over_and_are_not_bought_again_when_stock_returns()
     let mut world = World::with_groups(&[group(EAST, ""), group(WEST, "")]).await;
     seed(&mut world);
     world.aws.set_stock(EAST, 1);
-    world.until(hours(3), |it| it.count(Working) >= 3).await;
+    world.until(hours(3), |world| world.count(Working) >= 3).await;
     // By then the working day has begun, and all of its hosts have been bought.
     world.pass(hours(3)).await;
     world.aws.set_stock(EAST, None);
@@ -72,7 +72,7 @@ async fn a_queue_spends_a_budget_at_the_months_pace_and_always_keeps_one_host() 
     world.pass(hours(15)).await;
     world.apply("", &[group(EAST, "")], "monthly_budget: 100");
     world.ci.queue_jobs("small", 100, hours(1));
-    world.until(hours(15), |it| it.rented() == 1).await;
+    world.until(hours(15), |world| world.rented() == 1).await;
     world.pass(hours(2)).await;
     assert_eq!((world.bought(EAST), world.ci.github.running.len()), (3, 2));
 }

@@ -16,7 +16,7 @@ async fn a_scheduled_event_is_drained_ahead_of_and_its_host_is_used_again() {
         (world.hosts()[0].departure, world.terminated()),
         (Some(DisruptionReason::Maintenance), 0)
     );
-    world.until(hours(7), |it| it.count(Working) == 1).await;
+    world.until(hours(7), |world| world.count(Working) == 1).await;
     assert_eq!((world.terminated(), world.bought(EAST), world.ci.github.finished.len()), (1, 1, 1));
 }
 
@@ -24,9 +24,9 @@ async fn a_scheduled_event_is_drained_ahead_of_and_its_host_is_used_again() {
 async fn events_for_a_whole_group_take_its_hosts_out_in_turn() {
     let mut world = World::with_hosts(3, "").await;
     (0..3).for_each(|host| world.aws.schedule_event(world.node(host).as_str()));
-    let done = |it: &mut World| {
-        assert!(it.count(Working) >= 2);
-        it.terminated() == 3 && it.count(Working) == 3
+    let done = |world: &mut World| {
+        assert!(world.count(Working) >= 2);
+        world.terminated() == 3 && world.count(Working) == 3
     };
     world.until(hours(18), done).await;
 }
@@ -42,7 +42,7 @@ async fn the_hook_holds_an_instance_that_aws_wants_gone_until_its_job_has_ended(
         (world.hosts()[0].departure, world.terminated()),
         (Some(DisruptionReason::Evicted), 0)
     );
-    world.until(hours(7), |it| it.count(Working) == 1).await;
+    world.until(hours(7), |world| world.count(Working) == 1).await;
     assert_eq!((world.ci.github.finished.len(), world.bought(EAST)), (1, 1));
 }
 
@@ -51,8 +51,8 @@ async fn a_faulty_host_is_drained_released_and_made_up_for() {
     let mut world = World::with_hosts(1, "").await;
     let faulty = world.hosts()[0].title().to_owned();
     world.aws.set_host_state(&faulty, "permanent-failure");
-    world.until(hours(1), |it| it.bought(EAST) == 2 && it.count(Working) == 1).await;
-    world.until(hours(25), |it| it.hosts().len() == 1).await;
+    world.until(hours(1), |world| world.bought(EAST) == 2 && world.count(Working) == 1).await;
+    world.until(hours(25), |world| world.hosts().len() == 1).await;
     assert_ne!(world.hosts()[0].title(), faulty);
 }
 
@@ -60,7 +60,7 @@ async fn a_faulty_host_is_drained_released_and_made_up_for() {
 async fn scrubbing(hosts: usize) -> World {
     let mut world = World::with_hosts(hosts, "").await;
     world.aws.replace_unhealthy(world.node(0).as_str());
-    world.until(minutes(30), |it| it.count(Scrubbing) == 1).await;
+    world.until(minutes(30), |world| world.count(Scrubbing) == 1).await;
     world
 }
 
@@ -74,7 +74,7 @@ async fn a_scrubbing_host_is_not_ready_and_a_job_waits_for_it_only_for_a_while()
         (2, Some(1))
     );
     assert!(world.blockers().contains("a host is on its way, and should be ready in about 4h"));
-    world.until(minutes(40), |it| it.ci.github.running.len() == 4).await;
+    world.until(minutes(40), |world| world.ci.github.running.len() == 4).await;
     assert_eq!(world.bought(EAST), 3);
 }
 
@@ -82,7 +82,7 @@ async fn a_scrubbing_host_is_not_ready_and_a_job_waits_for_it_only_for_a_while()
 async fn a_pool_with_no_node_at_all_does_not_wait_out_a_scrub() {
     let mut world = scrubbing(1).await;
     world.ci.queue_jobs("small", 1, hours(1));
-    world.until(minutes(50), |it| it.ci.github.running.len() == 1).await;
+    world.until(minutes(50), |world| world.ci.github.running.len() == 1).await;
     assert_eq!(world.bought(EAST), 2);
 }
 
@@ -90,8 +90,8 @@ async fn a_pool_with_no_node_at_all_does_not_wait_out_a_scrub() {
 async fn a_scrub_that_never_ends_is_given_up_on() {
     let mut world = scrubbing(2).await;
     world.aws.set_host_state(world.hosts()[0].title(), "pending");
-    world.until(hours(9), |it| it.count(Working) == 2).await;
-    world.until(hours(20), |it| it.rented() == 2).await;
+    world.until(hours(9), |world| world.count(Working) == 2).await;
+    world.until(hours(20), |world| world.rented() == 2).await;
 }
 
 #[tokio::test]
@@ -105,7 +105,7 @@ async fn a_lost_node_is_replaced_only_once_its_job_is_over() {
         (world.hosts()[0].departure, world.terminated()),
         (Some(DisruptionReason::Unfit), 0)
     );
-    world.until(hours(7), |it| it.count(Working) == 1).await;
+    world.until(hours(7), |world| world.count(Working) == 1).await;
     assert_eq!((world.terminated(), world.bought(EAST)), (1, 1));
 }
 
@@ -140,13 +140,13 @@ async fn a_node_that_stays_out_of_service_is_replaced_but_not_for_ever() {
     let mut world = World::with_hosts(1, "").await;
     world.pass(hours(3)).await;
     world.pull = (hours(1), 0);
-    world.until(hours(2), |it| it.terminated() == 1).await;
-    world.until(hours(14), |it| it.problems().contains("times in a row")).await;
+    world.until(hours(2), |world| world.terminated() == 1).await;
+    world.until(hours(14), |world| world.problems().contains("times in a row")).await;
     assert_eq!(world.bought(EAST), 1);
 
     world.steer(RolloutAction::Resume);
     world.pull = (minutes(1), 100);
-    world.until(hours(6), |it| it.count(Working) == 1).await;
+    world.until(hours(6), |world| world.count(Working) == 1).await;
     assert_eq!(world.bought(EAST), 1);
 }
 
@@ -158,7 +158,7 @@ async fn launches_that_fail_buy_no_more_hosts_and_leave_none_behind() {
     world.pass(hours(3)).await;
     assert_eq!(world.bought(EAST), 1);
     assert!(world.blockers().contains("The image id does not exist"), "{}", world.blockers());
-    world.until(hours(22), |it| it.aws.records().hosts[0].released.is_some()).await;
+    world.until(hours(22), |world| world.aws.records().hosts[0].released.is_some()).await;
 }
 
 #[tokio::test]
@@ -183,7 +183,7 @@ async fn a_node_that_an_operator_cordoned_is_left_to_them() {
     assert_eq!(world.terminated(), 0);
     assert!(world.problems().contains("as its node is cordoned"));
     world.set("max_hosts: 0");
-    world.until(hours(1), |it| it.rented() == 0).await;
+    world.until(hours(1), |world| world.rented() == 0).await;
 }
 
 #[tokio::test]
@@ -289,6 +289,6 @@ async fn an_instance_whose_node_is_removed_by_force_finishes_its_job_and_then_go
     world.forget_history();
     world.pass(hours(2)).await;
     assert_eq!((world.ci.github.running.len(), world.terminated()), (1, 0));
-    world.until(hours(3), |it| it.terminated() == 1).await;
+    world.until(hours(3), |world| world.terminated() == 1).await;
     assert_eq!(world.ci.github.finished.len(), 1);
 }

@@ -12,7 +12,7 @@ async fn hosts_bought_since_the_backup_are_adopted_and_keep_their_jobs() {
     world.round().await;
     let backup = world.ci.store.records().unwrap();
     world.ci.queue_jobs("large", 2, hours(5));
-    world.until(hours(2), |it| it.ci.github.running.len() == 2).await;
+    world.until(hours(2), |world| world.ci.github.running.len() == 2).await;
     let bought = world.bought(EAST);
 
     world.restore_into_empty_store(backup);
@@ -51,7 +51,7 @@ async fn an_adopted_instance_that_is_cut_off_keeps_its_job_and_is_taken_back() {
     assert_eq!(world.terminated(), 0);
 
     world.ci.connect(&node);
-    world.until(minutes(10), |it| it.count(HostState::Working) == 1).await;
+    world.until(minutes(10), |world| world.count(HostState::Working) == 1).await;
     assert_eq!((world.ci.github.running.len(), world.problems()), (1, String::new()));
 }
 
@@ -63,7 +63,7 @@ async fn an_adopted_instance_that_never_reports_goes_once_no_job_could_be_left()
     world.ci.now = world.ci.now + hours(115);
     world.pass(minutes(170)).await;
     assert_eq!((world.terminated(), world.ci.github.finished.len()), (0, 1));
-    world.until(hours(6), |it| it.rented() == 0).await;
+    world.until(hours(6), |world| world.rented() == 0).await;
 }
 
 #[tokio::test]
@@ -77,7 +77,7 @@ async fn an_adopted_instance_is_kept_longer_for_a_job_that_began_on_an_unknown_r
     world.ci.now = world.ci.now + hours(106);
     world.pass(hours(3)).await;
     assert_eq!(world.terminated(), 0);
-    world.until(hours(2), |it| it.terminated() == 1).await;
+    world.until(hours(2), |world| world.terminated() == 1).await;
 }
 
 #[tokio::test]
@@ -87,6 +87,6 @@ async fn an_adopted_instance_that_has_reported_is_replaced_like_any_other() {
     world.ci.connect(&node);
     world.round().await;
     world.ci.cut_off(&node);
-    world.until(hours(4), |it| it.terminated() == 1).await;
+    world.until(hours(4), |world| world.terminated() == 1).await;
     assert_eq!(world.ci.github.finished.len(), 1);
 }

@@ -30,7 +30,10 @@ impl Controller for Session<'_> {
         self.mirrored = Mirrored {
             pools: cluster.policies().to_vec(),
             nodes: cluster.watched_nodes().clone(),
-            runners: cluster.live_runners().map(|it| (it.name.clone(), it.clone())).collect(),
+            runners: cluster
+                .live_runners()
+                .map(|runner| (runner.name.clone(), runner.clone()))
+                .collect(),
         };
         Ok(cluster.host_inventory())
     }

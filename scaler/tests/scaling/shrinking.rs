@@ -18,7 +18,7 @@ async fn a_young_host_works_through_its_paid_day_and_then_goes() {
 
     world.pass(minutes(45)).await;
     assert_eq!((world.count(Surplus), world.terminated()), (1, 0));
-    world.until(minutes(40), |it| it.hosts().is_empty()).await;
+    world.until(minutes(40), |world| world.hosts().is_empty()).await;
     assert_eq!((world.bought(EAST), world.rented(), world.events(EventKind::Released)), (1, 0, 1));
     assert_eq!(world.aws.records().calls_of("ReleaseHosts").count(), 1);
     assert_eq!(world.ci.cluster.nodes().count(), 0);
@@ -34,7 +34,7 @@ async fn jobs_that_no_runner_is_given_neither_buy_nor_keep_a_host() {
     world.ci.github.queued.clear();
     world.pass(minutes(10)).await;
     assert_eq!(world.ci.cluster.pool_views(world.ci.now)[0].unservable, 30);
-    world.until(hours(26), |it| it.hosts().is_empty()).await;
+    world.until(hours(26), |world| world.hosts().is_empty()).await;
     world.pass(hours(1)).await;
     assert_eq!((world.bought(EAST), world.rented()), (1, 0));
 }
@@ -47,7 +47,7 @@ async fn the_oldest_host_goes_first() {
     world.pass(hours(25)).await;
     let younger = world.hosts()[1].name.clone();
     world.set("min_hosts: 1");
-    world.until(hours(2), |it| it.hosts().len() == 1).await;
+    world.until(hours(2), |world| world.hosts().len() == 1).await;
     assert_eq!(world.hosts()[0].name, younger);
 }
 
@@ -61,7 +61,7 @@ async fn draining() -> World {
         world.ci.tick();
     }
     world.apply("warm: 0", &[group(EAST, "")], "");
-    world.until(hours(1), |it| it.count(Draining) == 1).await;
+    world.until(hours(1), |world| world.count(Draining) == 1).await;
     world
 }
 
@@ -72,7 +72,7 @@ async fn a_draining_host_stays_until_its_job_has_ended() {
     assert_eq!((world.count(Draining), world.terminated()), (1, 0));
     let node = world.node(0);
     assert!(world.ci.cluster.set_admission(&node, Admission::Open, false, world.ci.now).is_err());
-    world.until(hours(4), |it| it.rented() == 0).await;
+    world.until(hours(4), |world| world.rented() == 0).await;
     assert_eq!(world.ci.github.finished.len(), 3);
 }
 
@@ -80,7 +80,7 @@ async fn a_draining_host_stays_until_its_job_has_ended() {
 async fn a_draining_host_is_taken_back_before_any_is_bought() {
     let mut world = draining().await;
     world.ci.queue_jobs("small", 2, hours(1));
-    world.until(minutes(1), |it| it.ci.github.running.len() == 4).await;
+    world.until(minutes(1), |world| world.ci.github.running.len() == 4).await;
     world.pass(minutes(30)).await;
     assert_eq!(
         (world.bought(EAST), world.count(Working), world.events(EventKind::Kept)),
@@ -101,7 +101,7 @@ async fn no_instance_is_terminated_until_its_node_has_answered_the_cordon() {
     assert_eq!(world.ci.cluster.submit_intents(&[Intent::Terminate { host }], world.ci.now), 1);
 
     world.ci.connect(&node);
-    world.until(minutes(2), |it| it.count(Terminating) == 1).await;
+    world.until(minutes(2), |world| world.count(Terminating) == 1).await;
 }
 
 #[tokio::test]
@@ -128,7 +128,7 @@ async fn a_removed_group_is_wound_down_and_a_renamed_one_is_not() {
 
     world.apply("", &[], "");
     world.ci.queue_jobs("small", 1, hours(2));
-    world.until(hours(4), |it| it.ci.cluster.groups().count() == 0).await;
+    world.until(hours(4), |world| world.ci.cluster.groups().count() == 0).await;
     assert_eq!((world.rented(), world.ci.github.finished.len()), (0, 1));
 }
 
@@ -139,7 +139,7 @@ async fn a_host_that_the_store_has_forgotten_is_found_and_released() {
     world.ci.store.rows.clear();
     world.ci.fail_over(0);
     world.set("");
-    world.until(hours(26), |it| it.rented() == 0).await;
+    world.until(hours(26), |world| world.rented() == 0).await;
     assert_eq!((world.bought(EAST), world.events(EventKind::Adopted)), (1, 1));
 }
 
@@ -156,7 +156,7 @@ async fn hosts_that_are_not_provably_ours_are_never_released() {
 
     world.aws.tag_host(&member, "tartfleet:cluster", "01010101");
     world.aws.tag_host(&member, "tartfleet:group", "macs");
-    world.until(hours(2), |it| it.rented() == 1).await;
+    world.until(hours(2), |world| world.rented() == 1).await;
     assert_eq!(world.aws.records().rented_hosts().next().unwrap().id, stranger);
 }
 
@@ -169,7 +169,7 @@ async fn a_release_that_is_refused_is_tried_until_it_works() {
     assert_eq!((world.rented(), world.count(Releasing)), (1, 1));
     assert!(world.problems().contains("cannot release h-"), "{}", world.problems());
     world.aws.deny(EAST, &[]);
-    world.until(minutes(5), |it| it.hosts().is_empty()).await;
+    world.until(minutes(5), |world| world.hosts().is_empty()).await;
 }
 
 #[tokio::test]
@@ -177,9 +177,9 @@ async fn a_group_whose_hosts_aws_allocates_grows_and_shrinks_too() {
     let mut world = World::new("max_hosts: 2, ec2: auto_allocate: true").await;
     world.aws.edit_group(EAST, "macs", |spec| spec.auto_allocate = true);
     world.ci.queue_jobs("small", 6, minutes(30));
-    world.until(hours(2), |it| it.ci.github.finished.len() == 6).await;
+    world.until(hours(2), |world| world.ci.github.finished.len() == 6).await;
     assert_eq!((world.bought(EAST), world.events(EventKind::Bought)), (2, 2));
-    world.until(hours(25), |it| it.hosts().is_empty()).await;
+    world.until(hours(25), |world| world.hosts().is_empty()).await;
     assert_eq!((world.rented(), world.aws.records().calls_of("AllocateHosts").count()), (0, 0));
 }
 
@@ -187,6 +187,6 @@ async fn a_group_whose_hosts_aws_allocates_grows_and_shrinks_too() {
 async fn instances_that_come_unprotected_are_protected() {
     let mut world = World::new("min_hosts: 2").await;
     world.aws.edit_group(EAST, "macs", |spec| spec.protect_new = false);
-    world.until(minutes(30), |it| it.count(Working) == 2).await;
+    world.until(minutes(30), |world| world.count(Working) == 2).await;
     assert!(world.aws.records().instances.iter().all(|instance| instance.protected));
 }

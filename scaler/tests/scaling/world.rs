@@ -75,7 +75,9 @@ impl World {
     /// Their set-ups are known to work.
     pub async fn with_groups(groups: &[String]) -> Self {
         let mut world = Self::untried_in(groups, aws::Settings::default()).await;
-        for name in Vec::from_iter(world.ci.cluster.groups().map(|it| it.settings.name.clone())) {
+        for name in
+            Vec::from_iter(world.ci.cluster.groups().map(|group| group.settings.name.clone()))
+        {
             world
                 .ci
                 .cluster
@@ -111,7 +113,7 @@ impl World {
     /// So many hosts in service and idle, which `min_hosts` keeps.
     pub async fn with_hosts(hosts: usize, settings: &str) -> Self {
         let mut world = Self::new(&format!("min_hosts: {hosts}, {settings}")).await;
-        world.until(minutes(30), |it| it.count(HostState::Working) == hosts).await;
+        world.until(minutes(30), |world| world.count(HostState::Working) == hosts).await;
         world
     }
 
@@ -224,9 +226,10 @@ impl World {
             let name: NodeName = instance.id.parse().unwrap();
             let principal =
                 format!("arn:aws:sts::{ACCOUNT}:assumed-role/{INSTANCE_PROFILE}/{name}");
-            let is_rebooted = self.started.get(&name).is_some_and(|it| it.0 != instance.swaps);
+            let is_rebooted =
+                self.started.get(&name).is_some_and(|start| start.0 != instance.swaps);
             if instance.termination.is_some() || is_rebooted {
-                let cause = instance.termination.map(|it| it.cause);
+                let cause = instance.termination.map(|termination| termination.cause);
                 assert_ne!(cause, Some(Cause::ScaleIn));
                 let had_job = self.ci.github.running.values().any(|(_, node, _)| *node == name);
                 assert!(!had_job, "{name} had a job");
@@ -242,11 +245,11 @@ impl World {
                     .github
                     .failing_nodes
                     .extend((instance.ami == FAILING_AMI).then(|| name.clone()));
-                let is_its = |it: &&Group| it.settings.ec2.region.as_str() == instance.region;
+                let is_its = |group: &&Group| group.settings.ec2.region.as_str() == instance.region;
                 let group = self.ci.cluster.groups().find(is_its);
                 let cpu = group
-                    .and_then(|it| it.hardware.capacity)
-                    .map_or(12, |it| it.cpu)
+                    .and_then(|group| group.hardware.capacity)
+                    .map_or(12, |room| room.cpu)
                     .min(self.most_cpu);
                 self.ci.macs.insert(name.clone(), mac(cpu, CapacityType::Rented));
                 self.ci.connect(&name);
@@ -260,7 +263,7 @@ impl World {
     fn pull_images(&mut self) {
         let (time, most) = self.pull;
         for (name, (_, started)) in self.started.iter().filter(|_| !time.is_zero()) {
-            let Some(status) = self.ci.macs.get_mut(name).map(|it| &mut it.status) else {
+            let Some(status) = self.ci.macs.get_mut(name).map(|mac| &mut mac.status) else {
                 continue;
             };
             let percent =
@@ -284,7 +287,7 @@ impl World {
     }
 
     pub fn swapped(&self) -> usize {
-        self.aws.records().instances.iter().map(|it| it.swaps).sum()
+        self.aws.records().instances.iter().map(|instance| instance.swaps).sum()
     }
 
     /// Oldest first.
@@ -311,7 +314,12 @@ impl World {
     }
 
     pub fn terminated(&self) -> usize {
-        self.aws.records().instances.iter().filter(|it| it.termination.is_some()).count()
+        self.aws
+            .records()
+            .instances
+            .iter()
+            .filter(|instance| instance.termination.is_some())
+            .count()
     }
 
     pub fn plan(&self) -> String {
@@ -329,7 +337,7 @@ impl World {
     }
 
     pub fn blockers(&self) -> String {
-        self.why().blockers.into_iter().map(|it| format!("{}\n", it.what)).collect()
+        self.why().blockers.into_iter().map(|problem| format!("{}\n", problem.what)).collect()
     }
 
     pub fn rollout(&self) -> AmiRolloutView {
@@ -366,12 +374,12 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let states: Vec<_> = self.hosts().iter().map(|it| (it.state, it.departure)).collect();
+            let states: Vec<_> =
+                self.hosts().iter().map(|host| (host.state, host.departure)).collect();
             eprintln!("at {}: {states:?}\n{}", self.ci.now, self.plan());
-            self.ci
-                .cluster
-                .events()
-                .for_each(|it| eprintln!("{} {} {}: {}", it.at, it.kind, it.subject, it.detail));
+            self.ci.cluster.events().for_each(|event| {
+                eprintln!("{} {} {}: {}", event.at, event.kind, event.subject, event.detail)
+            });
         } else {
             self.follow_aws();
         }

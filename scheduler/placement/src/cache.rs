@@ -68,11 +68,14 @@ impl Cache {
         let names = self.classes.values().flat_map(|Members { by_name, by_age }| {
             by_name.iter().take(count).chain(by_age.iter().take(count).map(|(_, name)| name))
         });
-        let nodes = BTreeSet::from_iter(names).into_iter().filter_map(|it| self.nodes.get(it));
+        let nodes = BTreeSet::from_iter(names).into_iter().filter_map(|name| self.nodes.get(name));
         let info = |place| {
             let CachedNode { node, runners, .. }: &CachedNode = place;
             let mut info = NodeInfo::new(node.as_ref()?);
-            runners.iter().filter_map(|it| self.runners.get(it)).for_each(|it| info.add(it, now));
+            runners
+                .iter()
+                .filter_map(|name| self.runners.get(name))
+                .for_each(|runner| info.add(runner, now));
             Some(info)
         };
         nodes.filter_map(info).collect()
@@ -92,7 +95,7 @@ impl Cache {
         }
         edit(place);
         if let Some(node) = place.node.as_ref().filter(|node| node.is_schedulable()) {
-            let runners = place.runners.iter().filter_map(|it| self.runners.get(it));
+            let runners = place.runners.iter().filter_map(|name| self.runners.get(name));
             let (class, since) =
                 EquivalenceClass::of(node, &Vec::from_iter(runners.map(Box::as_ref)));
             let entry = self.classes.entry(class.into());
@@ -126,9 +129,9 @@ impl Watcher for Cache {
             }
             if let Some(node) = old
                 .node
-                .filter(|it| runner.as_ref().is_none_or(|new| new.node.as_ref() != Some(it)))
+                .filter(|name| runner.as_ref().is_none_or(|new| new.node.as_ref() != Some(name)))
             {
-                self.edit_node(&node, |place| place.runners.retain(|it| *it != name));
+                self.edit_node(&node, |place| place.runners.retain(|bound| *bound != name));
             }
         }
         let Some(runner) = runner else { return };

@@ -35,13 +35,17 @@ impl EquivalenceClass {
     /// has no such runner, the time is that of its newest VM.
     pub fn of(node: &Node, runners: &[&Runner]) -> (Self, Time) {
         let vm = |runner: &&Runner| match runner {
-            it if it.is_warm() => Vm::Warm(it.pool.clone(), it.phase, it.spec.clone().into()),
-            it if it.is_for_a_job() => Vm::ForAJob,
-            it => Vm::Leaving(it.timeline.stopped, it.spec.resources()),
+            runner if runner.is_warm() => {
+                Vm::Warm(runner.pool.clone(), runner.phase, runner.spec.clone().into())
+            }
+            runner if runner.is_for_a_job() => Vm::ForAJob,
+            runner => Vm::Leaving(runner.timeline.stopped, runner.spec.resources()),
         };
         let mut vms: Vec<_> = runners.iter().map(vm).collect();
         vms.sort();
-        let came = |it: &&Runner| (it.is_for_a_job(), it.timeline.scheduled.unwrap_or(Time::MAX));
+        let came = |runner: &&Runner| {
+            (runner.is_for_a_job(), runner.timeline.scheduled.unwrap_or(Time::MAX))
+        };
         let (_, since) = runners.iter().map(came).max().unwrap_or_default();
 
         // Every field is named, so that a new one cannot be overlooked.

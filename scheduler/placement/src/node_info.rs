@@ -103,9 +103,10 @@ impl<'a> NodeInfo<'a> {
         }
         let (start, evicts) = match self.warm_for(runner) {
             Some(warm) => (Start::on(warm, runner), None),
-            None => {
-                (Start::Cold, self.victims(need, stocks).iter().map(|it| stocks.worth(it)).max())
-            }
+            None => (
+                Start::Cold,
+                self.victims(need, stocks).iter().map(|runner| stocks.worth(runner)).max(),
+            ),
         };
         let Node { failed_starts, tenure, .. } = *self.node;
         Some(Offer { start, failed_starts, tenure, evicts, left_over: spare.saturating_sub(need) })
@@ -169,18 +170,18 @@ impl<'a> NodeInfo<'a> {
     }
 
     fn forget(&mut self, warm: &Runner, stocks: &mut WarmStock) {
-        self.warm.retain(|it| it.name != warm.name);
+        self.warm.retain(|runner| runner.name != warm.name);
         stocks.remove(warm);
     }
 
     /// All the room that no job holds.
     fn spare(&self) -> Resources {
-        self.free + self.leaving + self.warm.iter().map(|it| it.spec.resources()).sum()
+        self.free + self.leaving + self.warm.iter().map(|runner| runner.spec.resources()).sum()
     }
 
     fn warm_for(&self, runner: &Runner) -> Option<&'a Runner> {
-        let able = self.warm.iter().filter(|it| it.can_stand_in_for(runner));
-        able.min_by_key(|it| (Start::on(it, runner), it.timeline.scheduled)).copied()
+        let able = self.warm.iter().filter(|warm| warm.can_stand_in_for(runner));
+        able.min_by_key(|warm| (Start::on(warm, runner), warm.timeline.scheduled)).copied()
     }
 
     /// The warm VMs that have to go to make room: the least useful that is enough, or else all.
@@ -189,7 +190,10 @@ impl<'a> NodeInfo<'a> {
         if room.covers(need) {
             return Vec::new();
         }
-        let enough = self.warm.iter().filter(|it| (room + it.spec.resources()).covers(need));
-        enough.min_by_key(|it| stocks.worth(it)).map_or_else(|| self.warm.clone(), |one| vec![*one])
+        let enough =
+            self.warm.iter().filter(|runner| (room + runner.spec.resources()).covers(need));
+        enough
+            .min_by_key(|runner| stocks.worth(runner))
+            .map_or_else(|| self.warm.clone(), |one| vec![*one])
     }
 }

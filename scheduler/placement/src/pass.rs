@@ -46,8 +46,10 @@ impl<'a> Pass<'a> {
     pub fn run(&mut self) -> Result<(), OutOfSteps> {
         let Self { infos, queue, stocks, steps, now, proposals } = self;
         while let Some(runner) = queue.next(*now) {
-            let offers =
-                infos.iter().enumerate().filter_map(|(i, it)| Some((it.offer(runner, stocks)?, i)));
+            let offers = infos
+                .iter()
+                .enumerate()
+                .filter_map(|(i, node)| Some((node.offer(runner, stocks)?, i)));
             if let Some((_, best)) = offers.min()
                 && let Some(info) = infos.get_mut(best)
             {
@@ -61,7 +63,8 @@ impl<'a> Pass<'a> {
             }
             // It fits nowhere. Reserve the nodes that should be empty soonest, so that a stream of
             // small runners cannot keep a large one out.
-            let mut could: Vec<_> = infos.iter_mut().filter(|it| it.could_hold(runner)).collect();
+            let mut could: Vec<_> =
+                infos.iter_mut().filter(|node| node.could_hold(runner)).collect();
             could.sort_by_key(|info| info.time_to_empty());
             could.truncate(nodes_kept_for(runner, *now));
             steps.take(could.len())?;

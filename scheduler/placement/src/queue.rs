@@ -32,10 +32,10 @@ impl<'a> Queue<'a> {
         pending: impl Iterator<Item = &'a Runner>,
         occupancy: &Occupancy,
     ) -> Self {
-        let line = |it: &PoolPolicy| Line {
-            priority: it.priority,
-            weight: it.weight.into(),
-            slots: occupancy.of(&it.name).for_jobs.into(),
+        let line = |policy: &PoolPolicy| Line {
+            priority: policy.priority,
+            weight: policy.weight.into(),
+            slots: occupancy.of(&policy.name).for_jobs.into(),
             pending: vec![],
         };
         let mut lines: BTreeMap<_, _> = pools.iter().map(|pool| (&pool.name, line(pool))).collect();

@@ -30,7 +30,7 @@ pub fn fill(
 ) -> Result<(), OutOfSteps> {
     // Nothing is booted on a host that is on its way out.
     let mut infos: Vec<_> =
-        infos.iter_mut().filter(|it| it.node.tenure != CapacityType::Surplus).collect();
+        infos.iter_mut().filter(|info| info.node.tenure != CapacityType::Surplus).collect();
     let settled = proposals.is_empty() && infos.iter().all(|info| info.is_settled());
     infos.sort_by_key(|info| (info.node.failed_starts, info.node.tenure, info.free));
 
@@ -82,15 +82,15 @@ fn make_way(
             warm.timeline.scheduled.is_some_and(|at| now.since(at) >= REBALANCE_AGE)
         };
         let outweighs = stocks.loss(victims).saturating_mul(REBALANCE_GAIN) <= gain.each;
-        victims.iter().all(|it| !stocks.worth(it).has_target)
+        victims.iter().all(|runner| !stocks.worth(runner).has_target)
             && (gain.has_target || (outweighs && victims.iter().all(aged)))
     };
     let may_yield = |info: &NodeInfo| !info.warm.is_empty() && info.suits(spec);
     let choices =
-        infos.iter().enumerate().filter(|(_, it)| may_yield(it)).filter_map(|(place, info)| {
+        infos.iter().enumerate().filter(|(_, node)| may_yield(node)).filter_map(|(place, info)| {
             let victims = info.victims(spec.resources(), stocks);
-            let room = info.free + victims.iter().map(|it| it.spec.resources()).sum();
-            let loss = victims.iter().map(|it| stocks.worth(it)).max()?;
+            let room = info.free + victims.iter().map(|runner| runner.spec.resources()).sum();
+            let loss = victims.iter().map(|runner| stocks.worth(runner)).max()?;
             (room.covers(spec.resources()) && gains_by(&victims)).then_some((loss, place, victims))
         });
     let Some((_, place, victims)) = choices.min_by_key(|(loss, place, _)| (*loss, *place)) else {

@@ -52,7 +52,10 @@ impl<'a> WarmStock<'a> {
     }
 
     pub fn remove(&mut self, warm: &Runner) {
-        self.0.get_mut(&warm.pool).into_iter().for_each(|it| it.warm = it.warm.saturating_sub(1));
+        self.0
+            .get_mut(&warm.pool)
+            .into_iter()
+            .for_each(|stock| stock.warm = stock.warm.saturating_sub(1));
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &'a PoolName> {
@@ -65,16 +68,18 @@ impl<'a> WarmStock<'a> {
 
     /// Of these pools, the one that is below its limit and would gain most from one more warm VM.
     pub fn neediest(&self, among: impl Iterator<Item = &'a PoolName>) -> Option<PoolStock<'a>> {
-        let short =
-            among.filter_map(|name| self.0.get(name)).filter(|it| it.warm < it.pool.warm_limit);
-        short.min_by_key(|it| std::cmp::Reverse(it.worth(it.warm + 1))).copied()
+        let short = among
+            .filter_map(|name| self.0.get(name))
+            .filter(|stock| stock.warm < stock.pool.warm_limit);
+        short.min_by_key(|stock| std::cmp::Reverse(stock.worth(stock.warm + 1))).copied()
     }
 
     /// What these VMs are worth together. Each one that a pool loses is worth more than the last.
     pub fn loss(&self, victims: &[&Runner]) -> u64 {
         let worths = victims.iter().enumerate().filter_map(|(place, victim)| {
             let stock = self.0.get(&victim.pool)?;
-            let lost = victims.iter().take(place).filter(|it| it.pool == victim.pool).count();
+            let lost =
+                victims.iter().take(place).filter(|runner| runner.pool == victim.pool).count();
             Some(stock.worth(stock.warm.saturating_sub(lost as u32)).each)
         });
         worths.sum()

@@ -68,12 +68,12 @@ impl Fleet {
 
     fn set(&mut self, name: &RunnerName, runner: Option<Runner>) {
         let old = self.runners.remove(name);
-        self.runners.extend(runner.clone().map(|it| (name.clone(), it)));
+        self.runners.extend(runner.clone().map(|runner| (name.clone(), runner)));
         self.cache.set_runner(name.clone(), runner.clone());
-        for name in old.into_iter().chain(runner).filter_map(|it| it.node) {
-            let there = self.runners.values().filter(|it| it.node.as_ref() == Some(&name));
+        for name in old.into_iter().chain(runner).filter_map(|runner| runner.node) {
+            let there = self.runners.values().filter(|runner| runner.node.as_ref() == Some(&name));
             let node = self.nodes.get_mut(&name).unwrap();
-            node.used = there.map(|it| it.spec.resources()).sum();
+            node.used = there.map(|runner| runner.spec.resources()).sum();
             self.cache.set_node(name, Some(node.clone()));
         }
     }
@@ -96,14 +96,16 @@ impl Fleet {
             Proposal::Bind { runner, node } => self.bind(self.runners[&runner].clone(), node),
             Proposal::Take { runner, warm } => {
                 self.set(&runner, None);
-                self.edit(&warm, |it| it.order = Order::Run);
+                self.edit(&warm, |runner| runner.order = Order::Run);
             }
             Proposal::Evict { warm } => {
-                self.edit(&warm, |it| (it.order, it.timeline.stopped) = (Order::Stop, Some(now())));
+                self.edit(&warm, |runner| {
+                    (runner.order, runner.timeline.stopped) = (Order::Stop, Some(now()))
+                });
             }
             Proposal::Warm { pool, node } => {
                 let runner =
-                    self.pending(self.pools.iter().position(|it| it.name == pool).unwrap());
+                    self.pending(self.pools.iter().position(|policy| policy.name == pool).unwrap());
                 self.bind(Runner { order: Order::Warm, ..runner }, node);
             }
         }
@@ -119,7 +121,7 @@ impl Fleet {
         for (name, runner) in self.runners.clone() {
             match self.rng.u8(..8) {
                 0 => self.set(&name, None),
-                1..4 if runner.is_warm() => self.edit(&name, |it| it.phase = Phase::Warm),
+                1..4 if runner.is_warm() => self.edit(&name, |runner| runner.phase = Phase::Warm),
                 _ => {}
             }
         }

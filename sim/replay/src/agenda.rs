@@ -27,7 +27,7 @@ impl<T> Agenda<T> {
     }
 
     pub fn pop(&mut self, now: Time) -> Option<T> {
-        self.due.first_entry().filter(|it| it.key().0 <= now).map(|it| it.remove())
+        self.due.first_entry().filter(|entry| entry.key().0 <= now).map(|entry| entry.remove())
     }
 }
 

@@ -36,8 +36,10 @@ impl Aws {
     pub fn call(&mut self, group: &NodeGroup, call: Call, now: Time) -> Result<(), Invalid> {
         let Some(Ok(survey)) = self.surveys.get_mut(&group.id()) else { return Ok(()) };
         let mut stop_billing = |id: &HostId| {
-            let rental = self.rentals.iter_mut().rfind(|it| it.id == *id);
-            rental.into_iter().for_each(|it| it.terminated = it.terminated.or(Some(now)));
+            let rental = self.rentals.iter_mut().rfind(|rental| rental.id == *id);
+            rental
+                .into_iter()
+                .for_each(|rental| rental.terminated = rental.terminated.or(Some(now)));
         };
         match call {
             Call::Allocate(name) => {
@@ -49,8 +51,8 @@ impl Aws {
             }
             Call::SetDesired(desired) => {
                 survey.desired = desired;
-                let is_free = |it: &&mut SeenHost| {
-                    it.condition == Condition::Available && it.instances.is_empty()
+                let is_free = |host: &&mut SeenHost| {
+                    host.condition == Condition::Available && host.instances.is_empty()
                 };
                 let lacking = (desired as usize).saturating_sub(survey.instances.len());
                 for host in survey.hosts.iter_mut().filter(is_free).take(lacking) {
@@ -66,18 +68,18 @@ impl Aws {
                 }
             }
             Call::Terminate(id) => {
-                survey.instances.retain(|it| it.id != id);
-                for host in survey.hosts.iter_mut().filter(|it| it.instances.contains(&id)) {
+                survey.instances.retain(|instance| instance.id != id);
+                for host in survey.hosts.iter_mut().filter(|host| host.instances.contains(&id)) {
                     // A scrub is free and holds up no release, and the host is not used again.
                     host.condition = Condition::Pending;
                     host.instances.clear();
                     survey.desired = survey.desired.saturating_sub(1);
-                    self.booting.retain(|it| it.host != host.id);
+                    self.booting.retain(|booting| booting.host != host.id);
                     stop_billing(&host.id);
                 }
             }
             Call::Ungroup(id) | Call::Release(id) => {
-                for host in survey.hosts.iter_mut().filter(|it| it.id == id) {
+                for host in survey.hosts.iter_mut().filter(|host| host.id == id) {
                     host.condition = Condition::Released(Some(now));
                 }
                 stop_billing(&id);

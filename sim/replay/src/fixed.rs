@@ -19,7 +19,8 @@ impl Fixed {
         mut progress: impl FnMut(u32, Time),
     ) -> Result<Option<Self>, Error> {
         let (loads, groups) = (scenario.loads(), 0..scenario.fleet.node_groups.len());
-        let shares: Vec<_> = groups.clone().map(|it| enough_for(90, it, loads.iter())).collect();
+        let shares: Vec<_> =
+            groups.clone().map(|group| enough_for(90, group, loads.iter())).collect();
         let guess: u32 = shares.iter().sum();
         // Allow twice the peak, as VMs are never packed perfectly.
         let ample = groups.zip(&shares).map(|(group, share)| {
@@ -40,7 +41,7 @@ impl Fixed {
                 Some(history) => best = Some(Self { hosts, history }),
                 None => too_few = hosts,
             }
-            let enough = best.as_ref().map_or(ample.saturating_add(1), |it| it.hosts);
+            let enough = best.as_ref().map_or(ample.saturating_add(1), |fixed| fixed.hosts);
             if too_few + 1 >= enough {
                 return Ok(best);
             }
@@ -61,7 +62,10 @@ fn fleet_of(hosts: u32, shares: &[u32], fleet: &Fleet) -> Fleet {
     for _ in 0..hosts {
         let filled = |(size, share): &(u32, u32)| f64::from(*size) / f64::from(*share);
         let in_use = sizes.iter_mut().filter(|(_, share)| *share > 0);
-        in_use.min_by(|a, b| filled(a).total_cmp(&filled(b))).into_iter().for_each(|it| it.0 += 1);
+        in_use
+            .min_by(|a, b| filled(a).total_cmp(&filled(b)))
+            .into_iter()
+            .for_each(|host| host.0 += 1);
     }
     let mut fleet = fleet.clone();
     for (group, (size, _)) in fleet.node_groups.iter_mut().zip(sizes) {

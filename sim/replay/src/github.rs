@@ -48,7 +48,9 @@ impl<'a> GitHub<'a> {
     pub fn new(scenario: &'a Scenario, cluster: &mut Cluster) -> Self {
         let pools = scenario.fleet.pools_with_github();
         let mut sets = BTreeMap::new();
-        for (id, (pool, github)) in (1..).zip(pools.filter(|it| it.0.demand == Demand::ScaleSet)) {
+        for (id, (pool, github)) in
+            (1..).zip(pools.filter(|pool| pool.0.demand == Demand::ScaleSet))
+        {
             let name = ScaleSetName::of(pool, github);
             cluster.set_created(&name, ScaleSetId(id), pool.labels.clone());
             sets.insert(pool.name.clone(), (name, 0));
@@ -77,7 +79,8 @@ impl<'a> GitHub<'a> {
     /// Queues the jobs that are due, and cancels those that are overdue. Returns whether any was.
     pub fn advance(&mut self, cluster: &mut Cluster, now: Time) -> bool {
         let mut news = Vec::new();
-        while let Some((job, later)) = self.coming.split_first().filter(|it| it.0.queued <= now) {
+        while let Some((job, later)) = self.coming.split_first().filter(|next| next.0.queued <= now)
+        {
             self.coming = later;
             self.queued.get_mut(job.route).into_iter().for_each(|line| line.push_back(job));
             news.push((job, JobState::Queued));
@@ -104,7 +107,8 @@ impl<'a> GitHub<'a> {
     pub fn hand_out(&mut self, cluster: &mut Cluster, now: Time) -> Option<Taken<'a>> {
         let (place, job) = self.idle.iter().enumerate().find_map(|(place, (_, pool, _))| {
             let lines = self.queued.iter().zip(&self.scenario.routes);
-            let heads = lines.filter(|it| it.1.pools.contains(pool)).filter_map(|it| it.0.front());
+            let heads =
+                lines.filter(|line| line.1.pools.contains(pool)).filter_map(|line| line.0.front());
             Some((place, *heads.min_by_key(|job| (job.queued, job.row))?))
         })?;
         self.queued.get_mut(job.route)?.pop_front();

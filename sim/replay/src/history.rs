@@ -56,7 +56,9 @@ impl History {
         let mut jobs = String::from("row,host,vm_started_at,started_at\n");
         for (row, run) in (1..).zip(&self.jobs) {
             match run {
-                Some(it) => writeln!(jobs, "{row},{},{},{}", it.host, it.vm_started, it.started),
+                Some(run) => {
+                    writeln!(jobs, "{row},{},{},{}", run.host, run.vm_started, run.started)
+                }
                 None => writeln!(jobs, "{row},,,"),
             }
             .map_err(io::Error::other)?;

@@ -30,8 +30,8 @@ impl Scenario {
         let groups = &self.fleet.node_groups;
         let homes = self.routes.iter().map(|route| {
             let pool = self.fleet.pool(route.pools.first()?)?;
-            let fits = |it: &NodeGroup| it.max_hosts > 0 && it.could_hold(&pool.spec());
-            let (place, group) = groups.iter().enumerate().find(|(_, it)| fits(it))?;
+            let fits = |group: &NodeGroup| group.max_hosts > 0 && group.could_hold(&pool.spec());
+            let (place, group) = groups.iter().enumerate().find(|(_, group)| fits(group))?;
             Some((place, pool.resources(), group.capacity()?))
         });
         let homes: Vec<_> = homes.collect();
@@ -44,7 +44,7 @@ impl Scenario {
         let loads = changes.into_iter().filter_map(|(at, is_arrival, route)| {
             let (group, vm, room) = (*homes.get(route)?)?;
             let hosts = running.get_mut(group)?.count(vm, is_arrival, room);
-            let all_hosts = running.iter().map(|it| it.hosts).sum();
+            let all_hosts = running.iter().map(|running| running.hosts).sum();
             Some(Load { at, group, is_arrival, hosts, all_hosts })
         });
         loads.collect()
@@ -57,7 +57,7 @@ impl Running {
         let large = u32::from(!room.covers(vm + vm));
         self.all = if is_arrival { self.all + vm } else { self.all.saturating_sub(vm) };
         self.large = if is_arrival { self.large + large } else { self.large - large };
-        let parts = |it: Resources| [it.slots, it.cpu, it.memory.mib()];
+        let parts = |room: Resources| [room.slots, room.cpu, room.memory.mib()];
         let each = parts(self.all).into_iter().zip(parts(room));
         self.hosts = each.map(|(need, room)| need.div_ceil(room.max(1))).fold(self.large, u32::max);
         self.hosts

@@ -26,8 +26,10 @@ impl OfficeHours {
     pub fn of(scenario: &Scenario) -> Result<Self, Invalid> {
         let period = scenario.learning().unwrap_or(scenario.whole);
         let jobs = scenario.jobs_in(period);
-        let jobs_from = |opening| jobs.iter().filter(|it| is_open(opening, it.queued)).count();
-        let opening = (0..WEEK).max_by_key(|&it| (jobs_from(it), Reverse(it))).unwrap_or_default();
+        let jobs_from =
+            |opening| jobs.iter().filter(|arrival| is_open(opening, arrival.queued)).count();
+        let opening =
+            (0..WEEK).max_by_key(|&hour| (jobs_from(hour), Reverse(hour))).unwrap_or_default();
         let mut loads = scenario.loads();
         loads.retain(|load| period.contains(load.at) && is_open(opening, load.at));
 

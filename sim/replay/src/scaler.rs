@@ -47,7 +47,7 @@ impl Scaler {
         let (is_steady, mut changed) = (steady.is_some(), false);
         let mut estate = steady.unwrap_or_else(|| {
             let facts = notice(&cluster.host_inventory(), &aws.surveys, now);
-            changed = facts.iter().any(|it| !matches!(it, Intent::Surveyed { .. }));
+            changed = facts.iter().any(|intent| !matches!(intent, Intent::Surveyed { .. }));
             cluster.submit_intents(&facts, now);
             aws.drop_released();
             cluster.host_inventory()
@@ -68,7 +68,8 @@ impl Scaler {
 
         let may_differ = changed || !is_steady;
         for group in estate.groups.iter().filter(|_| may_differ) {
-            let survey = aws.surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());
+            let survey =
+                aws.surveys.get(&group.settings.id()).and_then(|result| result.as_ref().ok());
             for call in calls(group, &estate, survey, now) {
                 aws.call(&group.settings, call, now)?;
                 changed = true;
@@ -93,10 +94,10 @@ fn next(now: Time, step: Duration) -> Time {
 /// Whether any runner or warm target lacks room.
 fn is_waiting(Snapshot { pools, runners, .. }: &Snapshot) -> bool {
     let is_cold = |pool: &PoolPolicy| {
-        let warm = runners.iter().filter(|it| it.is_warm() && it.pool == pool.name);
+        let warm = runners.iter().filter(|runner| runner.is_warm() && runner.pool == pool.name);
         pool.warm_demand.is_none() && warm.count() < pool.warm_limit as usize
     };
-    runners.iter().any(|it| it.phase == Phase::Pending) || pools.iter().any(is_cold)
+    runners.iter().any(|runner| runner.phase == Phase::Pending) || pools.iter().any(is_cold)
 }
 
 /// The first round in which a host's age alone could change what is decided.

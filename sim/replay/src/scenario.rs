@@ -77,9 +77,13 @@ impl Scenario {
         let whole = days_of(first, last);
         if fleet.node_groups.is_empty() {
             return Err(Error::NoGroups);
-        } else if let Some(group) = fleet.node_groups.iter().find(|it| it.capacity().is_none()) {
+        } else if let Some(group) =
+            fleet.node_groups.iter().find(|group| group.capacity().is_none())
+        {
             return Err(Error::NoSize(group.name.clone()));
-        } else if let Some(mapping) = mappings.iter().find(|it| fleet.pool(&it.pool).is_none()) {
+        } else if let Some(mapping) =
+            mappings.iter().find(|mapping| fleet.pool(&mapping.pool).is_none())
+        {
             return Err(Error::NoSuchPool(mapping.pool.clone()));
         }
         let learns = whole.length() >= DAY * (LEARNING_DAYS + LEAST_SCORED_DAYS);
@@ -100,7 +104,8 @@ impl Scenario {
 
     /// `None` if the trace is too short to have one.
     pub fn learning(&self) -> Option<Period> {
-        Some(Period { until: self.scored.since, ..self.whole }).filter(|it| it.since < it.until)
+        Some(Period { until: self.scored.since, ..self.whole })
+            .filter(|period| period.since < period.until)
     }
 
     pub(crate) fn jobs_in(&self, period: Period) -> &[Arrival] {
@@ -113,7 +118,8 @@ impl Scenario {
 fn days_of(first: Time, last: Time) -> Period {
     let since = Period::day_of(first).since;
     let days = last.since(since).div_duration_f64(DAY) as u32 + 1;
-    let whole_weeks = Some(days.next_multiple_of(7)).filter(|it| days > 7 && it - days <= 2);
+    let whole_weeks =
+        Some(days.next_multiple_of(7)).filter(|rounded| days > 7 && rounded - days <= 2);
     Period { since, until: since + DAY * whole_weeks.unwrap_or(days) }
 }
 
@@ -136,18 +142,22 @@ impl Route {
 
         let Some(best) = pools.first() else {
             let words: Vec<_> = labels.iter().map(Label::as_str).collect();
-            let is_foreign = |it: &&Label| fleet.pools.iter().all(|pool| !pool.labels.contains(it));
+            let is_foreign =
+                |label: &&Label| fleet.pools.iter().all(|pool| !pool.labels.contains(label));
             // Suggest the most specific label, since a common one such as self-hosted would match
             // every job.
-            let is_common = |it: &&Label| ["self-hosted", "macos", "arm64"].contains(&it.as_str());
-            let label = labels.iter().min_by_key(|it| (is_common(it), !is_foreign(it)));
+            let is_common =
+                |word: &&Label| ["self-hosted", "macos", "arm64"].contains(&word.as_str());
+            let label = labels.iter().min_by_key(|label| (is_common(label), !is_foreign(label)));
             let pool = fleet.pools.first().map_or("POOL", |pool| pool.name.as_str());
             let example = format!("{}={pool}", label.map_or("LABEL", Label::as_str));
             return Err(Error::Unmatched { row, labels: words.join(", "), example });
         };
         match obstacle(best) {
             Some(why) => Err(Error::Unrunnable { row, pool: best.name.clone(), why }),
-            None => Ok(Self { labels, pools: pools.iter().map(|it| it.name.clone()).collect() }),
+            None => {
+                Ok(Self { labels, pools: pools.iter().map(|pool| pool.name.clone()).collect() })
+            }
         }
     }
 }
@@ -158,7 +168,7 @@ fn obstacle(pool: &Pool, groups: &[NodeGroup]) -> Option<&'static str> {
         Some("its max_runners is 0")
     } else if fitting.peek().is_none() {
         Some("no node group has its cpu and memory, and the labels that its selector asks for")
-    } else if fitting.all(|it| it.max_hosts == 0 || it.max_purchases_per_day == Some(0)) {
+    } else if fitting.all(|group| group.max_hosts == 0 || group.max_purchases_per_day == Some(0)) {
         Some("the node groups that fit it may buy no host")
     } else {
         None

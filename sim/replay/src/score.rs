@@ -21,12 +21,16 @@ impl Score {
     pub fn of(history: &History, scenario: &Scenario, period: Period) -> Self {
         let runs = scenario.jobs_in(period).iter().filter_map(|job| history.jobs.get(job.row));
         let mut waits: Vec<_> =
-            runs.clone().map(|run| run.as_ref().map_or(QUEUE_LIMIT, |it| it.wait)).collect();
+            runs.clone().map(|run| run.as_ref().map_or(QUEUE_LIMIT, |run| run.wait)).collect();
         waits.sort_unstable();
         let billed: Duration = history.hosts.iter().map(|host| host.billed_in(period)).sum();
         Self {
             host_hours: billed.div_duration_f64(Duration::from_hours(1)),
-            cost: history.hosts.iter().map(|it| it.price_per_hour.over(it.billed_in(period))).sum(),
+            cost: history
+                .hosts
+                .iter()
+                .map(|rental| rental.price_per_hour.over(rental.billed_in(period)))
+                .sum(),
             waits,
             cancelled: runs.filter(|run| run.is_none()).count(),
         }

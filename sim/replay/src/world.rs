@@ -89,14 +89,16 @@ impl<'a> Replay<'a> {
         }
         if self.runs.iter().all(Option::is_none) {
             let groups = self.cluster.scaler_plan().into_iter().flat_map(|plan| &plan.groups);
-            let limits = groups.map(|it| format!("{} may have {} hosts", it.name, it.max_hosts));
+            let limits =
+                groups.map(|plan| format!("{} may have {} hosts", plan.name, plan.max_hosts));
             return Err(Error::NothingRan(limits.collect::<Vec<_>>().join(", ")));
         }
         Ok(History { hosts: self.aws.rentals, jobs: self.runs })
     }
 
     fn next_moment(&self) -> Time {
-        let joins = self.aws.booting.iter().map(|it| it.ready).filter(|&at| at > self.now);
+        let joins =
+            self.aws.booting.iter().map(|booting| booting.ready).filter(|&at| at > self.now);
         let events = joins.chain(self.github.next_arrival()).chain(self.macs.next_step());
         events.fold(self.scaler.next_round, Time::min)
     }
@@ -113,10 +115,11 @@ impl<'a> Replay<'a> {
             is_news = true;
         }
         // An instance that the controller does not know yet tries to join again later.
-        aws.booting.retain(|it| {
-            let joined = (it.ready <= now).then(|| cluster.join_instance(&it.principal, "key"));
+        aws.booting.retain(|booting| {
+            let joined =
+                (booting.ready <= now).then(|| cluster.join_instance(&booting.principal, "key"));
             let Some(Ok(name)) = joined else { return true };
-            macs.start(name, it.host.clone(), it.room, cluster);
+            macs.start(name, booting.host.clone(), booting.room, cluster);
             scaler.node_joined();
             is_news = true;
             false

@@ -116,12 +116,13 @@ fn no_decision_depends_on_what_comes_later() {
     }
     let before_cut = |history: &History| {
         let hosts = history.hosts.iter().filter(|host| host.allocated < cut);
-        let hosts = hosts.map(|it| (it.allocated, it.terminated.filter(|&at| at < cut)));
+        let hosts =
+            hosts.map(|rental| (rental.allocated, rental.terminated.filter(|&at| at < cut)));
         let runs = history.jobs.iter().flatten().filter(|run| run.started < cut);
         (hosts.collect::<Vec<_>>(), runs.cloned().collect::<Vec<_>>())
     };
     let (hosts, runs) = before_cut(&full);
-    assert!(stretched > 0 && runs.len() > 500 && hosts.iter().any(|it| it.1.is_some()));
+    assert!(stretched > 0 && runs.len() > 500 && hosts.iter().any(|host| host.1.is_some()));
     assert_eq!(before_cut(&replay(FLEET, &short)), (hosts, runs));
 }
 
@@ -130,7 +131,7 @@ fn leaving_out_quiet_rounds_changes_little() {
     let scenario = scenario(FLEET, &small_team(DAY * 3));
     let replay = || Replay::new(&scenario, &scenario.fleet).unwrap();
     let [quick, thorough] = [replay(), replay().with_every_round()]
-        .map(|it| Score::of(&it.finish().unwrap(), &scenario, scenario.scored));
+        .map(|replay| Score::of(&replay.finish().unwrap(), &scenario, scenario.scored));
     assert!((quick.host_hours / thorough.host_hours - 1.0).abs() < 0.05, "{quick:?} {thorough:?}");
 }
 

@@ -62,7 +62,7 @@ impl Call {
 
 fn capitalise(word: &str) -> String {
     let mut letters = word.chars();
-    letters.next().map(|it| it.to_ascii_uppercase()).into_iter().chain(letters).collect()
+    letters.next().map(|letter| letter.to_ascii_uppercase()).into_iter().chain(letters).collect()
 }
 
 fn flatten(json: &[u8]) -> Option<BTreeMap<String, String>> {
@@ -71,7 +71,7 @@ fn flatten(json: &[u8]) -> Option<BTreeMap<String, String>> {
     for (name, value) in serde_json::from_slice::<Map<_, _>>(json).ok()? {
         match value.as_array() {
             Some(list) => {
-                flat.extend((1..).zip(list).map(|(n, it)| (format!("{name}.{n}"), text(it))))
+                flat.extend((1..).zip(list).map(|(n, value)| (format!("{name}.{n}"), text(value))))
             }
             None => flat.extend([(name, text(&value))]),
         }

@@ -49,12 +49,16 @@ impl Aws {
     /// While there is a message, every launch fails with it.
     pub fn fail_launches(&self, region: &str, name: &str, message: Option<&str>) {
         let message = message.map(str::to_owned);
-        self.change(name, region, |region| region.group_mut(name).map(|it| it.failure = message));
+        self.change(name, region, |region| {
+            region.group_mut(name).map(|group| group.failure = message)
+        });
     }
 
     /// Dooms the instances that are launched from now on, until `None`.
     pub fn end_instances(&self, region: &str, name: &str, ending: Option<Ending>) {
-        self.change(name, region, |region| region.group_mut(name).map(|it| it.ending = ending));
+        self.change(name, region, |region| {
+            region.group_mut(name).map(|group| group.ending = ending)
+        });
     }
 
     /// Has root volume swaps end in a state such as `failed`, or stay `in-progress`, until `None`.
@@ -72,7 +76,9 @@ impl Aws {
     }
 
     pub fn delete_template(&self, region: &str, name: &str) {
-        self.change(name, region, |region| region.group_mut(name).map(|it| it.versions.clear()));
+        self.change(name, region, |region| {
+            region.group_mut(name).map(|group| group.versions.clear())
+        });
     }
 
     /// With its instances, its template and its host resource group. Its hosts stay.
@@ -108,7 +114,8 @@ impl Aws {
     /// Adds an untagged host, whatever the stock and quota, and returns its id.
     pub fn add_foreign_host(&self, region: &str, member_of: Option<&str>) -> String {
         self.in_region(region, |region| {
-            let spec = member_of.and_then(|name| region.group(name)).map(|it| it.spec.clone());
+            let spec =
+                member_of.and_then(|name| region.group(name)).map(|group| group.spec.clone());
             let order = Order::like(&region.name, &spec.unwrap_or_default(), member_of);
             region.add_host(order)
         })
@@ -116,13 +123,13 @@ impl Aws {
 
     pub fn tag_host(&self, host: &str, key: &str, value: &str) {
         let tag = || [(key.to_owned(), value.to_owned())];
-        self.find(host, |region| region.host_mut(host).map(|it| it.order.tags.extend(tag())));
+        self.find(host, |region| region.host_mut(host).map(|host| host.order.tags.extend(tag())));
     }
 
     /// Holds a host in a state such as `under-assessment` or `permanent-failure`, until `None`.
     pub fn set_host_state(&self, host: &str, state: impl Into<Option<&'static str>>) {
         let state = state.into();
-        self.find(host, |region| region.host_mut(host).map(|it| it.forced_state = state));
+        self.find(host, |region| region.host_mut(host).map(|host| host.forced_state = state));
     }
 
     /// Announces a reboot of the instance's host. When the time comes, its group replaces it.
@@ -138,7 +145,7 @@ impl Aws {
     /// Ends the instance's event harmlessly. It stays listed, as `[Completed]`.
     pub fn complete_event(&self, instance: &str) {
         self.find(instance, |region| {
-            region.instance_mut(instance)?.event.as_mut().map(|it| it.completed = true)
+            region.instance_mut(instance)?.event.as_mut().map(|event| event.completed = true)
         });
     }
 

@@ -108,6 +108,9 @@ impl Records {
 
     /// `None` if there is no such group.
     pub fn desired(&self, region: &str, name: &str) -> Option<u32> {
-        self.groups.iter().find(|it| it.region == region && it.name == name).map(|it| it.desired)
+        self.groups
+            .iter()
+            .find(|group| group.region == region && group.name == name)
+            .map(|group| group.desired)
     }
 }

@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, default_value = "macs")]
     group: String,
     /// The instance type in its launch template
-    #[arg(long, default_value = "mac2-m2pro.metal", value_parser = PossibleValuesParser::new(INSTANCE_TYPES.map(|it| it.0)))]
+    #[arg(long, default_value = "mac2-m2pro.metal", value_parser = PossibleValuesParser::new(INSTANCE_TYPES.map(|kind| kind.0)))]
     instance_type: String,
     /// How many times faster than AWS to boot, swap and scrub
     #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
@@ -55,9 +55,9 @@ impl Args {
         let aws =
             Aws::start(Settings { listen: self.listen, ..Settings::faster(self.speed) }).await?;
         let mut spec = GroupSpec::default();
-        let mut types = INSTANCE_TYPES.into_iter().map(|it| it.0);
+        let mut types = INSTANCE_TYPES.into_iter().map(|kind| kind.0);
         spec.instance_type =
-            types.find(|it| *it == self.instance_type).unwrap_or(spec.instance_type);
+            types.find(|name| *name == self.instance_type).unwrap_or(spec.instance_type);
         aws.add_group(&self.region, &self.group, spec);
         say!("{}", aws.url());
 
@@ -122,13 +122,13 @@ impl Args {
 impl Records {
     /// The id of each host and instance, and how it is, as in `is available`.
     pub fn states(&self) -> impl Iterator<Item = (&str, String)> {
-        let hosts = self.hosts.iter().map(|it| (it.id.as_str(), format!("is {}", it.state)));
-        hosts.chain(self.instances.iter().map(|it| {
-            let state = match it.is_up() {
-                true => format!("has booted {} on {}", it.ami, it.host),
-                false => format!("is {} on {}", it.state, it.host),
+        let hosts = self.hosts.iter().map(|host| (host.id.as_str(), format!("is {}", host.state)));
+        hosts.chain(self.instances.iter().map(|instance| {
+            let state = match instance.is_up() {
+                true => format!("has booted {} on {}", instance.ami, instance.host),
+                false => format!("is {} on {}", instance.state, instance.host),
             };
-            (it.id.as_str(), state)
+            (instance.id.as_str(), state)
         }))
     }
 }

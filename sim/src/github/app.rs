@@ -69,7 +69,7 @@ impl App {
     }
 
     pub fn installation_id(&self, owner: &str) -> Option<u64> {
-        self.installations().find(|(_, it)| it.eq_ignore_ascii_case(owner)).map(|(id, _)| id)
+        self.installations().find(|(_, login)| login.eq_ignore_ascii_case(owner)).map(|(id, _)| id)
     }
 
     pub(super) fn installations(&self) -> impl Iterator<Item = (u64, &String)> {
@@ -82,7 +82,7 @@ impl App {
         let now = Timestamp::now().as_second();
         let time = |claim| claims.get(claim).and_then(Value::as_i64);
         let issuer = claims.get("iss").and_then(Value::as_str);
-        if issuer.is_none_or(|it| it != self.id.to_string() && it != self.client_id()) {
+        if issuer.is_none_or(|issuer| issuer != self.id.to_string() && issuer != self.client_id()) {
             return Err("'Issuer' claim ('iss') must be the App's id or client id, as a string");
         }
         if time("iat").is_none_or(|issued| issued > now) {

@@ -67,6 +67,8 @@ impl Flaw {
 impl FeedFaults {
     /// Whether `flaw` shows at this opportunity, which then counts against its limit.
     pub(super) fn shows(&mut self, flaw: Flaw, rng: &mut Rng) -> bool {
-        self.flaws.iter_mut().any(|it| it.flaw == flaw && strikes(&mut it.times, it.share, rng))
+        self.flaws
+            .iter_mut()
+            .any(|fault| fault.flaw == flaw && strikes(&mut fault.times, fault.share, rng))
     }
 }

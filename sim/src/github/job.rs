@@ -198,7 +198,7 @@ impl Job {
     /// Whether it has ended, and nobody is to hear of that.
     pub(super) fn has_ended_untold(&self) -> bool {
         self.state == JobState::Completed
-            && self.spec.false_start.is_some_and(|it| it.end == FalseEnd::Untold)
+            && self.spec.false_start.is_some_and(|start| start.end == FalseEnd::Untold)
     }
 
     pub(super) fn workflow(&self) -> String {

@@ -154,7 +154,7 @@ impl Request {
     /// A value from the query, decoded.
     pub fn parameter(&self, key: &str) -> Option<Cow<'_, str>> {
         form_urlencoded::parse(self.query.as_bytes())
-            .find(|(it, _)| it == key)
+            .find(|(name, _)| name == key)
             .map(|(_, value)| value)
     }
 

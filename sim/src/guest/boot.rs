@@ -90,7 +90,8 @@ impl Boot {
         let _leasing = files::lock_folder(&mac.boots())?;
         let taken: Vec<_> = Self::all(&mac)?.iter().filter_map(|boot| boot.read("inet")).collect();
         let mut addresses = (2..250).map(|last| format!("{network}.{last}"));
-        let address = addresses.find(|it| !taken.contains(it)).context("no address is free")?;
+        let address =
+            addresses.find(|address| !taken.contains(address)).context("no address is free")?;
         self.write("inet", &address)?;
         if routed {
             self.write("gateway", &network::GATEWAY.to_string())?;

@@ -76,7 +76,7 @@ pub fn connect(from: &Boot, source: Option<Ipv4Addr>, to: Ipv4Addr, port: u16) -
     if to.is_loopback() || Some(to) == own {
         return Ok(guest_answer(from, port));
     }
-    let is_spoofed = source.is_some_and(|it| Some(it) != own);
+    let is_spoofed = source.is_some_and(|ip| Some(ip) != own);
     if let Some(softnet) = &softnet
         && (!softnet.lets_through(to) || is_spoofed && !from.suffers(FaultKind::SpoofingWorks))
     {
@@ -84,7 +84,7 @@ pub fn connect(from: &Boot, source: Option<Ipv4Addr>, to: Ipv4Addr, port: u16) -
     }
     let passes_host = from.suffers(FaultKind::FilterBypassed) || filter_passes(&host, to, port)?;
     if GUESTS.contains(&to) && to != GATEWAY {
-        let is_direct = softnet.is_some_and(|it| it.opens_the_bridge());
+        let is_direct = softnet.is_some_and(|softnet| softnet.opens_the_bridge());
         // Whether macOS forwards between guests is not known, so the stand-in does.
         let is_routed = from.read(&format!("route-{to}")).is_some() && passes_host;
         let sibling = Boot::all(&mac)?.into_iter().find(|boot| address(boot) == Some(to));
@@ -106,8 +106,9 @@ pub fn can_resolve(boot: &Boot, name: &str) -> bool {
     let listed = tools::dns_servers(boot);
     let servers = if listed.is_empty() { vec![GATEWAY] } else { listed };
     let knows = |server: Ipv4Addr| !(name.ends_with(".internal") && is_public(server));
-    let answers = |server| connect(boot, None, server, DNS).is_ok_and(|it| it == Answer::Accepted);
-    !boot.suffers(FaultKind::NoDns) && servers.into_iter().any(|it| knows(it) && answers(it))
+    let answers =
+        |server| connect(boot, None, server, DNS).is_ok_and(|answer| answer == Answer::Accepted);
+    !boot.suffers(FaultKind::NoDns) && servers.into_iter().any(|ip| knows(ip) && answers(ip))
 }
 
 /// The same for this process, which can resolve anything if it is in no guest.

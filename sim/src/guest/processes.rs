@@ -49,9 +49,10 @@ pub fn find(boot: &Boot, leash: &Path) -> Result<BTreeSet<Pid>> {
         };
         open.is_ok_and(|file| is_leash(&file))
             || fs::read(format!("/proc/{pid}/environ"))
-                .is_ok_and(|variables| variables.split(|&b| b == 0).any(|it| it == mark))
+                .is_ok_and(|variables| variables.split(|&b| b == 0).any(|entry| entry == mark))
     };
-    let pids = fs::read_dir("/proc")?.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+    let pids =
+        fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     Ok(pids.filter(is_guest).map(Pid::from_raw).collect())
 }
 

@@ -41,12 +41,18 @@ pub fn main(argv: &[String]) -> ExitCode {
 }
 
 pub(super) fn listens_on(boot: &Boot, port: u16) -> bool {
-    SERVICES.iter().any(|&(label, its)| its == port && boot.read(&format!("off-{label}")).is_none())
+    SERVICES
+        .iter()
+        .any(|&(label, known)| known == port && boot.read(&format!("off-{label}")).is_none())
 }
 
 /// Empty if the guest uses the one that DHCP gave it.
 pub(super) fn dns_servers(boot: &Boot) -> Vec<Ipv4Addr> {
-    boot.read("dns").unwrap_or_default().split(' ').filter_map(|it| it.parse().ok()).collect()
+    boot.read("dns")
+        .unwrap_or_default()
+        .split(' ')
+        .filter_map(|server| server.parse().ok())
+        .collect()
 }
 
 fn run(boot: &Boot, argv: &[&str]) -> Result<()> {

@@ -251,7 +251,8 @@ impl Behaviour {
                 || config.digest.is_some() && config.digest == self.digest_of(image)
         };
         self.faults.iter().position(|fault| {
-            let covers = |image: &String| subject.is_some_and(|it| descends_from(image, it));
+            let covers =
+                |image: &String| subject.is_some_and(|config| descends_from(image, config));
             fault.kind == kind && fault.times != Some(0) && fault.image.as_ref().is_none_or(covers)
         })
     }

@@ -109,7 +109,8 @@ impl Record {
             let bytes = fs::read(path)?;
             // One that ends too soon is still being written, or its call was killed.
             let entries = bytes.split(|&byte| byte == b'\n').map(serde_json::from_slice);
-            let whole = entries.filter(|it| !it.as_ref().is_err_and(serde_json::Error::is_eof));
+            let whole =
+                entries.filter(|entry| !entry.as_ref().is_err_and(serde_json::Error::is_eof));
             anyhow::Ok(Self { entries: whole.collect::<Result<_, _>>()? })
         };
         read().with_context(|| format!("cannot read {}", path.display()))

@@ -134,7 +134,7 @@ impl Store {
             self.images()?.into_iter().partition(|image| image.dir.is_symlink());
         let tagged: Vec<_> = tags.iter().filter_map(|tag| tag.dir.canonicalize().ok()).collect();
         let mut unwanted =
-            digests.iter().filter(|it| !tagged.contains(&it.dir) && !it.dir.join(PINNED).exists());
+            digests.iter().filter(|vm| !tagged.contains(&vm.dir) && !vm.dir.join(PINNED).exists());
         unwanted.try_for_each(|image| self.remove(image))
     }
 

@@ -134,7 +134,11 @@ impl Listener {
                 let asked =
                     self.environment.get("ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE");
                 let able = self.version >= Version::new(2, 333, 0);
-                if able && asked.is_some_and(|it| it == "1") { Exit::Outdated } else { Exit::Fatal }
+                if able && asked.is_some_and(|asked| asked == "1") {
+                    Exit::Outdated
+                } else {
+                    Exit::Fatal
+                }
             }
         }
     }

@@ -18,7 +18,8 @@ pub fn free_gb(mac: &Folder) -> Result<u32> {
     let mut free = mac.behaviour()?.disk_gb;
     for store in Store::all(mac)? {
         let images = store.images()?.into_iter().filter(|image| !image.dir.is_symlink());
-        let images = images.filter_map(|image| image.config().ok()).map(|it| allocated_gb(&it));
+        let images =
+            images.filter_map(|image| image.config().ok()).map(|config| allocated_gb(&config));
         free = images.chain(store.vms()?.iter().map(|_| CLONE_GB)).fold(free, u32::saturating_sub);
     }
     Ok(free)

@@ -84,7 +84,9 @@ impl Tart {
         let pinned = reference.with_digest(&digest);
         // A digest is no link, so its pull always goes on to mark it.
         let cached = self.store.image(reference);
-        if cached.dir.is_symlink() && cached.config().is_ok_and(|it| it.digest == config.digest) {
+        if cached.dir.is_symlink()
+            && cached.config().is_ok_and(|other| other.digest == config.digest)
+        {
             say!("{pinned} image is already cached and linked!");
             return Ok(());
         }

@@ -126,7 +126,8 @@ impl Tart {
         }
         let (host, path) = (&self.behaviour.host, std::env::var("PATH").unwrap_or_default());
         let mut programs = path.split(':').map(|folder| format!("{folder}/softnet"));
-        let first = programs.find(|it| host.setuid.contains_key(it) || Path::new(it).exists());
+        let first = programs
+            .find(|program| host.setuid.contains_key(program) || Path::new(program).exists());
         if !host.softnet && !first.is_some_and(|program| host.setuid.contains_key(&program)) {
             complain!(
                 "root privileges are required to run and passwordless sudo was not available"
@@ -142,8 +143,8 @@ impl Tart {
         let others = Boot::all(&self.mac)?.iter().filter_map(Boot::tart_run).count();
         if others.saturating_add(self.behaviour.leaked_slots) >= SLOTS {
             self.mac.note(Event::OverLimit { vm: name })?;
-            let visible = self.store.vms()?.into_iter().filter(|it| it.name != vm.name);
-            let names = visible.filter(Vm::is_running).map(|it| it.name);
+            let visible = self.store.vms()?.into_iter().filter(|other| other.name != vm.name);
+            let names = visible.filter(Vm::is_running).map(|vm| vm.name);
             return Err(Failure::OverLimit(names.collect()));
         }
 

@@ -26,9 +26,8 @@ impl Call {
             ("cat", []) if *path == FILTER_PROOF && self.host.isolated && !file.exists() => {
                 writeln!(io::stdout(), "{}\nisolated", self.host.boot_id())
             }
-            ("cat", []) => {
-                File::open(file).and_then(|mut it| io::copy(&mut it, &mut io::stdout()).map(drop))
-            }
+            ("cat", []) => File::open(file)
+                .and_then(|mut file| io::copy(&mut file, &mut io::stdout()).map(drop)),
             ("tee", []) => io::read_to_string(io::stdin()).and_then(|text| fs::write(file, text)),
             // Preferences are kept in no file here.
             ("chmod", ["644"]) if self.host.preferences.contains_key(*path) => Ok(()),

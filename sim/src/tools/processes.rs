@@ -18,7 +18,7 @@ const GUEST_PID: i32 = 10_000_000;
 impl Call {
     pub(super) fn lsof(&self, file: &Path) -> Result<()> {
         let file = file.canonicalize()?;
-        let holds = |vm: &Vm| vm.dir.join("disk.img").canonicalize().is_ok_and(|it| it == file);
+        let holds = |vm: &Vm| vm.dir.join("disk.img").canonicalize().is_ok_and(|path| path == file);
         let (pid, _) = self.running()?.into_iter().find(|(_, vm)| holds(vm)).context("")?;
         say!("{pid}\n{}", pid + GUEST_PID);
         Ok(())
@@ -26,7 +26,7 @@ impl Call {
 
     /// Every guest has used 62.5 s of CPU, and touched half of its memory.
     pub(super) fn ps(&self, pids: &str) -> Result<()> {
-        let asked = |pid: i32| pids.split(',').any(|it| it == pid.to_string());
+        let asked = |pid: i32| pids.split(',').any(|listed| listed == pid.to_string());
         let mut lines = Vec::new();
         for (pid, vm) in self.running()? {
             let (guest, kib) = (pid + GUEST_PID, vm.config()?.memory_size / 2048);

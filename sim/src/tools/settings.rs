@@ -73,7 +73,9 @@ impl Call {
                 let rules = io::read_to_string(io::stdin())?;
                 self.change(|host| host.pf_anchors.insert(anchor.into(), rules))?;
             }
-            ["-a", anchor, "-F", "rules"] => drop(self.change(|it| it.pf_anchors.remove(anchor))?),
+            ["-a", anchor, "-F", "rules"] => {
+                drop(self.change(|host| host.pf_anchors.remove(anchor))?)
+            }
             ["-E"] => {
                 let token = fastrand::u64(..);
                 self.change(|host| host.pf_tokens.insert(token))?;
@@ -81,7 +83,10 @@ impl Call {
             }
             ["-X", token] => {
                 let token = token.parse()?;
-                ensure!(self.change(|it| it.pf_tokens.remove(&token))?, "pfctl: pf: token invalid");
+                ensure!(
+                    self.change(|host| host.pf_tokens.remove(&token))?,
+                    "pfctl: pf: token invalid"
+                );
             }
             _ => return unknown("pfctl", args),
         }

@@ -77,10 +77,11 @@ impl Aws {
         self.survey.template.push('+');
         self.ami += 1;
         let ami = self.ami()?;
-        for it in self.survey.instances.iter_mut().flat_map(|it| &mut it.launched) {
-            let can_swap = alone && (!it.outdated || it.swap_to.is_some());
-            it.outdated = true;
-            it.swap_to = can_swap.then(|| ami.clone());
+        for launched in self.survey.instances.iter_mut().flat_map(|instance| &mut instance.launched)
+        {
+            let can_swap = alone && (!launched.outdated || launched.swap_to.is_some());
+            launched.outdated = true;
+            launched.swap_to = can_swap.then(|| ami.clone());
         }
         Ok(())
     }
@@ -89,11 +90,13 @@ impl Aws {
     pub fn call(&mut self, call: Call, env: &mut Env) -> Result<Option<InstanceId>, Invalid> {
         let Survey { hosts, instances, desired, .. } = &mut self.survey;
         let mut edit = |id: HostId, edit: &dyn Fn(&mut SeenHost)| {
-            hosts.iter_mut().filter(|it| it.id == id).for_each(edit)
+            hosts.iter_mut().filter(|host| host.id == id).for_each(edit)
         };
         let mut shift = |id: InstanceId, from, to| {
-            let found = instances.iter_mut().find(|it| it.id == id && it.lifecycle == from);
-            u32::from(found.map(|it| it.lifecycle = to).is_some())
+            let found = instances
+                .iter_mut()
+                .find(|instance| instance.id == id && instance.lifecycle == from);
+            u32::from(found.map(|instance| instance.lifecycle = to).is_some())
         };
         match call {
             Call::Allocate(name) => self.allocate(name, env.now)?,
@@ -115,8 +118,9 @@ impl Aws {
             }
             Call::Swap(id, swap) => return Ok(self.swap(id, swap, env)),
             Call::Terminate(id) => {
-                let counts =
-                    |it: &SeenInstance| it.id == id && it.lifecycle == Lifecycle::InService;
+                let counts = |instance: &SeenInstance| {
+                    instance.id == id && instance.lifecycle == Lifecycle::InService
+                };
                 *desired = desired.saturating_sub(instances.iter().any(counts).into());
                 return Ok(self.terminate(id, env));
             }
@@ -127,8 +131,8 @@ impl Aws {
     }
 
     fn swap(&mut self, id: InstanceId, swap: Swap, env: &mut Env) -> Option<InstanceId> {
-        let token = Some((id.clone(), swap.clone())).filter(|it| !self.swaps.contains(it))?;
-        let instance = self.survey.instances.iter_mut().find(|it| it.id == id)?;
+        let token = Some((id.clone(), swap.clone())).filter(|token| !self.swaps.contains(token))?;
+        let instance = self.survey.instances.iter_mut().find(|instance| instance.id == id)?;
         instance.swap = Some(SeenSwap { ami: swap.ami, outcome: None });
         self.swaps.push(token);
         self.booting.remove(&id);
@@ -142,7 +146,7 @@ impl Aws {
         host.instances.clear();
         self.scrubbing.insert(host.id.clone(), env.after(30..=120));
         self.booting.remove(&id);
-        self.survey.instances.retain(|it| it.id != id);
+        self.survey.instances.retain(|instance| instance.id != id);
         Some(id)
     }
 
@@ -160,8 +164,9 @@ impl Aws {
         while self.launch(env)? {}
         let ami = self.ami()?;
         for (id, _) in self.swapping.extract_if(.., |_, end| *end <= now) {
-            let instance = self.survey.instances.iter_mut().find(|it| it.id == id);
-            let Some(SeenInstance { swap: Some(swap), launched: Some(it), .. }) = instance else {
+            let instance = self.survey.instances.iter_mut().find(|instance| instance.id == id);
+            let Some(SeenInstance { swap: Some(swap), launched: Some(launched), .. }) = instance
+            else {
                 continue;
             };
             if env.strikes(Fault::SwapFails, 3) {
@@ -169,8 +174,8 @@ impl Aws {
                 continue;
             }
             swap.outcome = Some(Ok(()));
-            it.ami = swap.ami.clone();
-            it.outdated &= it.swap_to.take_if(|_| it.ami == ami).is_none();
+            launched.ami = swap.ami.clone();
+            launched.outdated &= launched.swap_to.take_if(|_| launched.ami == ami).is_none();
             self.booting.insert(id, env.after(20..=90));
         }
         for (id, _) in Vec::from_iter(self.dying.extract_if(.., |_, end| *end <= now)) {
@@ -187,7 +192,11 @@ impl Aws {
                 && host.membership == Membership::Member
                 && host.instances.is_empty()
         };
-        let live = self.survey.instances.iter().filter(|it| it.lifecycle == Lifecycle::InService);
+        let live = self
+            .survey
+            .instances
+            .iter()
+            .filter(|instance| instance.lifecycle == Lifecycle::InService);
         if live.count() >= self.survey.desired as usize || !self.survey.hosts.iter().any(is_free) {
             return Ok(false);
         } else if self.breakage == Some(Fault::LaunchesFail) {
@@ -196,7 +205,7 @@ impl Aws {
         }
         self.launches += 1;
         let (id, ami): (InstanceId, _) = (format!("i-{}", self.launches).parse()?, self.ami()?);
-        let Some(host) = self.survey.hosts.iter_mut().find(|it| is_free(it)) else {
+        let Some(host) = self.survey.hosts.iter_mut().find(|host| is_free(host)) else {
             return Ok(false);
         };
         host.instances.push(id.clone());

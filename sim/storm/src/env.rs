@@ -83,8 +83,8 @@ impl Env {
         fault: Fault,
         one_in: u32,
     ) -> bool {
-        let denies =
-            self.deniers.get(runner).is_none_or(|it| *it == witness) && self.strikes(fault, one_in);
+        let denies = self.deniers.get(runner).is_none_or(|other| *other == witness)
+            && self.strikes(fault, one_in);
         if denies {
             self.deniers.insert(runner.clone(), witness);
         }

@@ -174,8 +174,8 @@ fn macs(World { env, macs, github, image, .. }: &mut World) {
             }
         }
     }
-    if let Some(original) = macs.first().map(|it| it.name.clone())
-        && macs.iter().all(|it| it.clone_until.is_none())
+    if let Some(original) = macs.first().map(|mac| mac.name.clone())
+        && macs.iter().all(|mac| mac.clone_until.is_none())
         && env.strikes(Fault::MacCloned, 3000)
     {
         env.cloned = Some(original.clone());
@@ -191,16 +191,18 @@ fn people(world: &mut World) -> Result<(), Broken> {
     if env.happens(35)
         && let Some(label) = env.rng.choice(Vec::from_iter(github.layout.labels()))
     {
-        github.push(&label.parse().map_err(|it: Invalid| it.to_string())?, env);
+        github.push(&label.parse().map_err(|error: Invalid| error.to_string())?, env);
     }
     if env.happens(github.layout.cancels_every) {
         github.cancel_queued(env);
     }
     // A new template would be a new set-up, with two hosts of its own to cost.
     if env.happens(500) && aws.breakage.is_none() {
-        aws.change_ami(env.rng.u8(..4) > 0).map_err(|it| it.to_string())?;
+        aws.change_ami(env.rng.u8(..4) > 0).map_err(|error| error.to_string())?;
     }
-    let Some(leader) = leaders.last_mut().filter(|it| it.is_awake(env)) else { return Ok(()) };
+    let Some(leader) = leaders.last_mut().filter(|leader| leader.is_awake(env)) else {
+        return Ok(());
+    };
     let now = leader.now(env);
     if env.happens(80)
         && let Some(node) = env.rng.choice(leader.cluster.watched_nodes().keys()).cloned()
@@ -210,15 +212,15 @@ fn people(world: &mut World) -> Result<(), Broken> {
     }
     if env.happens(120) {
         let pool = env.rng.choice(&leader.cluster.fleet().pools).filter(|_| env.rng.bool());
-        let (pool, repository) = (pool.map(|it| it.name.clone()), "acme/app".parse().ok());
+        let (pool, repository) = (pool.map(|pool| pool.name.clone()), "acme/app".parse().ok());
         let repository = repository.filter(|_| pool.is_none() || env.rng.bool());
         let length = Duration::from_secs(env.rng.u64(30..600));
-        let by = "operator".parse().map_err(|it: Invalid| it.to_string())?;
+        let by = "operator".parse().map_err(|error: Invalid| error.to_string())?;
         leader.cluster.hold(&by, pool, repository, length, now).ok();
     }
     if env.happens(400)
         && let Some(id) =
-            env.rng.choice(Vec::from_iter(leader.cluster.holds().map(|it| it.id.clone())))
+            env.rng.choice(Vec::from_iter(leader.cluster.holds().map(|hold| hold.id.clone())))
     {
         leader.cluster.unhold(&id, "an operator ended it", now);
     }
@@ -265,7 +267,7 @@ fn controllers(world: &mut World) {
 pub fn end(world: &mut World) {
     world.env.is_stormy = false;
     if world.aws.breakage.take().is_some() {
-        let rented = world.macs.iter_mut().filter(|it| it.name.as_str().starts_with("i-"));
+        let rented = world.macs.iter_mut().filter(|mac| mac.name.as_str().starts_with("i-"));
         rented.for_each(|mac| mac.illness = None);
     }
     world.env.say(format_args!("the faults end"));

@@ -41,7 +41,8 @@ impl Layout {
             has_narrow_group: env.has(Fault::BarredRepository) && env.rng.bool(),
             cancels_every: if env.rng.u8(..3) == 0 { 1500 } else { 150 },
             breakage: {
-                let possible = Vec::from_iter(BREAKAGES.into_iter().filter(|it| env.has(*it)));
+                let possible =
+                    Vec::from_iter(BREAKAGES.into_iter().filter(|fault| env.has(*fault)));
                 env.rng.choice(possible).filter(|_| env.rng.u8(..5) == 0)
             },
         }
@@ -69,7 +70,7 @@ node_groups:
   - {{name: macs, cpu: 12, memory: 32GiB, max_hosts: {max_hosts}, price_per_hour: 1, ready_after: 2m,
       ready_timeout: 5m, replace_after: 1m, ec2: {{region: us-east-1, auto_scaling_group: macs}}}}"
         );
-        Fleet::parse(&text).map_err(|it| it.to_string())
+        Fleet::parse(&text).map_err(|error| error.to_string())
     }
 
     fn pool(self, label: &str, cpu: u32, group: Option<&str>, env: &mut Env) -> String {

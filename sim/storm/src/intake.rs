@@ -58,12 +58,18 @@ impl Intake {
         if !github.layout.has_scale_sets {
             return self.last_sweep_worked;
         }
-        let sessions = self.listeners.values().map(|it| it.session.as_ref());
-        sessions.map(|it| it.map(|it| it.counted)).min().flatten().unwrap_or_default()
+        let sessions = self.listeners.values().map(|listener| listener.session.as_ref());
+        sessions
+            .map(|session| session.map(|session| session.counted))
+            .min()
+            .flatten()
+            .unwrap_or_default()
     }
 
     pub fn has_late(&self) -> bool {
-        self.listeners.values().any(|it| it.session.as_ref().is_some_and(|it| it.coming.is_some()))
+        self.listeners.values().any(|listener| {
+            listener.session.as_ref().is_some_and(|session| session.coming.is_some())
+        })
     }
 
     /// For a leader that has stored all that it has decided. Returns the acknowledgements to send
@@ -79,14 +85,15 @@ impl Intake {
                 sweep(desk, github, env);
             }
         }
-        if !desk.cluster.wanted_sets().map(|it| &it.name).eq(self.listeners.keys()) {
+        if !desk.cluster.wanted_sets().map(|wanted| &wanted.name).eq(self.listeners.keys()) {
             let mut before = std::mem::take(&mut self.listeners);
-            let names = desk.cluster.wanted_sets().map(|it| it.name.clone());
-            self.listeners =
-                names.map(|it| (it.clone(), before.remove(&it).unwrap_or_default())).collect();
+            let names = desk.cluster.wanted_sets().map(|wanted| wanted.name.clone());
+            self.listeners = names
+                .map(|name| (name.clone(), before.remove(&name).unwrap_or_default()))
+                .collect();
         }
         let listeners = self.listeners.iter_mut();
-        listeners.filter_map(|(name, it)| it.step(name, desk, github, env)).collect()
+        listeners.filter_map(|(name, listener)| listener.step(name, desk, github, env)).collect()
     }
 }
 
@@ -130,7 +137,7 @@ impl Listener {
             self.session = connect(name, desk, github, env)?;
             return Ok(None);
         };
-        let Some(set) = github.sets.get_mut(&session.set.0).filter(|it| it.session == desk.term)
+        let Some(set) = github.sets.get_mut(&session.set.0).filter(|set| set.session == desk.term)
         else {
             self.session = None;
             return Err("its session is gone");
@@ -168,7 +175,7 @@ impl Session {
                 self.heard = set.sent();
             }
         }
-        let Some((_, sent, news)) = self.coming.take_if(|it| it.0 <= env.now) else {
+        let Some((_, sent, news)) = self.coming.take_if(|next| next.0 <= env.now) else {
             return Ok(None);
         };
         env.say(format_args!(
@@ -201,7 +208,7 @@ fn connect(
     github: &mut GitHub,
     env: &mut Env,
 ) -> Result<Option<Session>, &'static str> {
-    let Some(asked) = cluster.scale_set(name).map(|it| it.wanted.labels.clone()) else {
+    let Some(asked) = cluster.scale_set(name).map(|set| set.wanted.labels.clone()) else {
         return Ok(None);
     };
     answered(github.fate(env))?;
@@ -215,7 +222,7 @@ fn connect(
         }
         return answered(fate).map(|()| None);
     };
-    let set = github.sets.get_mut(&id.0).filter(|it| it.session <= *term);
+    let set = github.sets.get_mut(&id.0).filter(|set| set.session <= *term);
     let set = set.ok_or("another session holds it")?;
     set.session = *term;
     cluster.set_found(name, id);
@@ -235,8 +242,13 @@ fn connect(
 fn sweep(Desk { cluster, now, .. }: &mut Desk, github: &mut GitHub, env: &mut Env) {
     let Some(scope) = cluster.fleet().github.clone() else { return };
     let demand = if github.layout.has_scale_sets { Demand::ScaleSet } else { Demand::Webhook };
-    let offline = github.registrations.iter().filter(|(_, it)| !it.is_online);
-    cluster.offline_listed(&scope, demand, offline.map(|(name, it)| (name.clone(), it.id)), *now);
+    let offline = github.registrations.iter().filter(|(_, registration)| !registration.is_online);
+    cluster.offline_listed(
+        &scope,
+        demand,
+        offline.map(|(name, registration)| (name.clone(), registration.id)),
+        *now,
+    );
     for repository in REPOSITORIES.into_iter().filter(|_| demand == Demand::Webhook) {
         let mut runs = github.active_runs(repository);
         let mislaid =
@@ -246,7 +258,7 @@ fn sweep(Desk { cluster, now, .. }: &mut Desk, github: &mut GitHub, env: &mut En
             cluster.job_listed(&scope, job.clone(), *now);
         }
         for check in cluster.suspect_jobs(&scope, repository, &runs, *now) {
-            let job = github.look_up(check.github_id).filter(|it| !mislaid.contains(&it.run_id));
+            let job = github.look_up(check.github_id).filter(|job| !mislaid.contains(&job.run_id));
             cluster.job_checked(&check, job.map_or(JobAnswer::Gone, JobAnswer::Is), *now);
         }
     }

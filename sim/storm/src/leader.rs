@@ -160,7 +160,8 @@ impl Leader {
             promises::Broken::RanTwoJobs(runner) => github.cancelled_on_the_way.contains(runner),
             _ => false,
         };
-        let broken = self.cluster.broken_promises(&jobs).into_iter().find(|it| !is_excused(it));
+        let broken =
+            self.cluster.broken_promises(&jobs).into_iter().find(|broken| !is_excused(broken));
         broken.map_or(Ok(()), |broken| Err(broken.to_string()))
     }
 
@@ -201,14 +202,17 @@ impl Leader {
 
     pub fn run(&mut self, effect: Effect, github: &mut GitHub, env: &mut Env) {
         let answer = match (effect, github.fate(env)) {
-            (Effect::Deregister(it), Fate::Refused) => {
-                Answer::Withdrawn(it.runner, Deregistration::Failed)
+            (Effect::Deregister(registration), Fate::Refused) => {
+                Answer::Withdrawn(registration.runner, Deregistration::Failed)
             }
-            (Effect::Deregister(it), fate) => {
-                let result = github.withdraw(&it.runner, it.id.is_some(), env);
-                env.say(format_args!("GitHub: the withdrawal of {} is {result:?}", it.runner));
+            (Effect::Deregister(registration), fate) => {
+                let result = github.withdraw(&registration.runner, registration.id.is_some(), env);
+                env.say(format_args!(
+                    "GitHub: the withdrawal of {} is {result:?}",
+                    registration.runner
+                ));
                 Answer::Withdrawn(
-                    it.runner,
+                    registration.runner,
                     if fate == Fate::Answered { result } else { Deregistration::Failed },
                 )
             }

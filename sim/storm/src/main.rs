@@ -42,7 +42,9 @@ fn main() -> ExitCode {
             let threads: Vec<_> = (0..threads).map(work).collect();
             threads
                 .into_iter()
-                .flat_map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .flat_map(|thread| {
+                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
                 .collect()
         }),
     };

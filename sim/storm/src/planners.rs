@@ -44,7 +44,8 @@ impl Scheduler {
 
     pub fn deliver(&mut self, leaders: &mut [Leader], env: &Env) {
         while let Some((term, plan)) = self.proposals.next(env.now) {
-            if let Some(leader) = leaders.iter_mut().find(|it| it.term == term && it.is_awake(env))
+            if let Some(leader) =
+                leaders.iter_mut().find(|leader| leader.term == term && leader.is_awake(env))
             {
                 let now = leader.now(env);
                 plan.iter().for_each(|proposal| _ = leader.cluster.propose(proposal, now));
@@ -86,7 +87,7 @@ impl Scaler {
         let survey = if is_away { Err("AWS is away".into()) } else { Ok(aws.survey.clone()) };
         let (estate, now) = (leader.cluster.host_inventory(), self.clock.now(env));
         let surveys: Surveys =
-            estate.groups.iter().map(|it| (it.settings.id(), survey.clone())).collect();
+            estate.groups.iter().map(|group| (group.settings.id(), survey.clone())).collect();
         self.intend(&notice(&estate, &surveys, now), leader, env)?;
         leader.publish(None, env);
         if self.clock.witness(leader.now(env), env) {
@@ -106,7 +107,8 @@ impl Scaler {
 
     pub fn deliver(&mut self, leaders: &mut [Leader], env: &Env) -> Result<(), Broken> {
         while let Some((term, intents, surveys)) = self.intents.next(env.now) {
-            if let Some(leader) = leaders.iter_mut().find(|it| it.term == term && it.is_awake(env))
+            if let Some(leader) =
+                leaders.iter_mut().find(|leader| leader.term == term && leader.is_awake(env))
             {
                 self.intend(&intents, leader, env)?;
                 leader.publish(
@@ -136,7 +138,7 @@ impl Scaler {
     /// Makes the calls that the stored estate asks for. Each may be lost, or made twice.
     pub fn hear(&mut self, estate: &HostInventory, surveys: &Surveys, env: &mut Env) {
         for group in &estate.groups {
-            let survey = surveys.get(&group.settings.id()).and_then(|it| it.as_ref().ok());
+            let survey = surveys.get(&group.settings.id()).and_then(|result| result.as_ref().ok());
             for call in calls(group, estate, survey, self.clock.now(env)) {
                 for _ in 0..env.copies(6) {
                     self.calls.send(call.clone(), env);

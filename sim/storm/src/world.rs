@@ -58,7 +58,7 @@ impl World {
         env.say(format_args!("{layout:?}"));
         let (mut store, github, mut aws) =
             (Store::default(), GitHub::new(layout), Aws::new(layout.breakage));
-        env.tally.faults.extend(layout.breakage.map(|it| (it, 1)));
+        env.tally.faults.extend(layout.breakage.map(|fault| (fault, 1)));
         let mut leader = Leader::take_over(MachineClock::start(&mut env), &mut store, &mut env)?;
         leader.cluster.apply(layout.fleet(&mut env)?, now);
 
@@ -77,7 +77,7 @@ impl World {
             leader
                 .cluster
                 .join(&hash, Role::Node, &name, "key", now)
-                .map_err(|it| it.to_string())?;
+                .map_err(|refusal| refusal.to_string())?;
             macs.push(Mac::new(name, &image, CapacityType::Owned, &mut env));
         }
         // Start with some hosts whose first day ends during the faults, so that they can be released.
@@ -151,7 +151,9 @@ impl World {
                 if env.now >= aws.away_until { aws.call(call, env).map_err(text)? } else { None };
             let Some(instance) = terminated else { continue };
             let name = (&instance).into();
-            let Some(mut mac) = macs.extract_if(.., |it| it.name == name).next() else { continue };
+            let Some(mut mac) = macs.extract_if(.., |mac| mac.name == name).next() else {
+                continue;
+            };
             if mac.node.live().any(|vm| store.is_held(&vm.name)) {
                 return Err(format!("{instance} was terminated or rebooted under a hold"));
             }
@@ -165,12 +167,12 @@ impl World {
         } else if aws.breakage.is_some()
             && aws.survey.hosts.len() > HOSTS_ON_TRIAL as usize
             // GitHub's false word that a job has passed is evidence like any other.
-            && !(aws.breakage == Some(Fault::NewMacsFailJobs) && github.jobs.iter().any(|it| it.was_denied))
+            && !(aws.breakage == Some(Fault::NewMacsFailJobs) && github.jobs.iter().any(|work| work.was_denied))
         {
             return Err("a broken set-up has cost more than two hosts".into());
         }
         // An instance has its certificate only once its joining is stored, and tries until then.
-        let Some(leader) = self.leaders.last_mut().filter(|it| it.is_awake(env)) else {
+        let Some(leader) = self.leaders.last_mut().filter(|leader| leader.is_awake(env)) else {
             return Ok(());
         };
         let now = env.now;
@@ -180,7 +182,8 @@ impl World {
             {
                 aws.booting.remove(&instance);
                 let mut mac = Mac::new(name, &self.image, CapacityType::Rented, env);
-                mac.illness = aws.breakage.and_then(inborn_sickness).map(|it| (it, Time::MAX));
+                mac.illness =
+                    aws.breakage.and_then(inborn_sickness).map(|sickness| (sickness, Time::MAX));
                 macs.push(mac);
             }
         }
@@ -197,20 +200,24 @@ impl World {
                 mac.down_until = Some(Time::MAX);
             }
             let is_heard = |term| {
-                leaders.iter().any(|it| it.term == term && it.paused_until.since(env.now) < PING)
+                leaders
+                    .iter()
+                    .any(|leader| leader.term == term && leader.paused_until.since(env.now) < PING)
             };
             if mac.link.as_ref().is_some_and(|link| !is_heard(link.term)) {
                 mac.disconnect(env.now);
             }
-            for (term, stream, _) in mac.lost_streams.extract_if(.., |it| it.2 <= env.now) {
-                let leader = leaders.iter_mut().find(|it| it.term == term);
-                leader.into_iter().for_each(|it| _ = it.cluster.disconnect(&mac.name, stream));
+            for (term, stream, _) in mac.lost_streams.extract_if(.., |lost| lost.2 <= env.now) {
+                let leader = leaders.iter_mut().find(|leader| leader.term == term);
+                leader
+                    .into_iter()
+                    .for_each(|leader| _ = leader.cluster.disconnect(&mac.name, stream));
             }
             let asking = mac.step(env.now < self.image_broken_until, github, store, env)?;
             let term = mac.link.as_ref().map(|link| link.term);
-            let mut awake = leaders
-                .iter_mut()
-                .filter(|it| it.is_awake(env) && term.is_none_or(|term| it.term == term));
+            let mut awake = leaders.iter_mut().filter(|leader| {
+                leader.is_awake(env) && term.is_none_or(|term| leader.term == term)
+            });
             if let Some(leader) = awake.next().filter(|_| mac.can_talk(env.now)) {
                 attend(mac, asking, leader, env);
             }
@@ -291,7 +298,7 @@ impl World {
             (_, None) => return leader.cluster.registration_refused(runner, "refused".into(), now),
         }
         if let Some(mac) =
-            self.macs.iter_mut().find(|it| it.process == *process && it.can_talk(env.now))
+            self.macs.iter_mut().find(|mac| mac.process == *process && mac.can_talk(env.now))
         {
             mac.configure(runner, fate == Fate::Answered, env);
         }
@@ -299,18 +306,18 @@ impl World {
 
     /// The controller whose term it is, unless that has died.
     pub fn leader(&self) -> Option<&Leader> {
-        self.leaders.last().filter(|it| it.term == self.store.term)
+        self.leaders.last().filter(|leader| leader.term == self.store.term)
     }
 
     /// Names a job that some pool could run, and that has not ended.
     pub fn unfinished_work(&self) -> Option<Broken> {
         let Some(leader) = self.leader() else { return Some("nobody leads".into()) };
-        let pools = || leader.cluster.fleet().pools.iter().filter(|it| is_usable(it));
+        let pools = || leader.cluster.fleet().pools.iter().filter(|pool| is_usable(pool));
         let mut queued = self.github.queued();
         let queued =
-            queued.find(|(_, it)| !it.is_lost() && pools().any(|pool| it.suits_pool(pool)));
+            queued.find(|(_, work)| !work.is_lost() && pools().any(|pool| work.suits_pool(pool)));
         let running = self.github.running.values().map(|run| run.number).next();
-        queued.map(|it| it.0).or(running).map(|number| format!("job {number} has not ended"))
+        queued.map(|entry| entry.0).or(running).map(|number| format!("job {number} has not ended"))
     }
 
     /// Names something that has leaked, going by the Macs, GitHub, AWS and the store.
@@ -325,15 +332,17 @@ impl World {
         let vms = self.macs.iter().flat_map(|mac| mac.node.live()).filter(|vm| !warm.contains(vm));
         // A stale count is still believed in a pool that has no Mac to try it on.
         let waits_in_vain = |name: &str| {
-            let mut runners = self.leader().into_iter().flat_map(|it| it.cluster.live_runners());
+            let mut runners =
+                self.leader().into_iter().flat_map(|leader| leader.cluster.live_runners());
             self.github.sets.values().any(|set| set.phantoms > 0)
-                && runners.any(|it| it.name.as_str() == name && !it.spec.selector.is_empty())
+                && runners
+                    .any(|runner| runner.name.as_str() == name && !runner.spec.selector.is_empty())
         };
         let is_left = |key: &&String| match key.split_once('/') {
             Some(("runners", name)) => {
                 warm.iter().all(|vm| vm.name.as_str() != name) && !waits_in_vain(name)
             }
-            Some(("nodes", name)) => self.macs.iter().all(|it| it.name.as_str() != name),
+            Some(("nodes", name)) => self.macs.iter().all(|mac| mac.name.as_str() != name),
             // The webhooks of a scale set's jobs are kept apart, and for up to five days.
             Some(("jobs", id)) => id.parse().ok().zip(self.leader()).is_none_or(|(id, leader)| {
                 leader.cluster.find_job(&id).is_none_or(|job| job.pool.is_some())
@@ -345,7 +354,7 @@ impl World {
                 self.github
                     .registrations
                     .keys()
-                    .map(|it| format!("the registration of {it} is left")),
+                    .map(|name| format!("the registration of {name} is left")),
             )
             .chain(self.aws.rented().map(|host| format!("the host {} is left", host.id)))
             .chain(

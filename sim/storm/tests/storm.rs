@@ -6,8 +6,8 @@ use tartfleet_storm::run;
 #[test]
 fn the_promises_hold() {
     let tallies = Vec::from_iter((0..10).map(|seed| run(seed, None).unwrap().tally));
-    assert!(tallies.iter().all(|it| it.jobs > 0), "{tallies:?}");
-    assert!(tallies.iter().any(|it| it.held > 0), "{tallies:?}");
+    assert!(tallies.iter().all(|counts| counts.jobs > 0), "{tallies:?}");
+    assert!(tallies.iter().any(|counts| counts.held > 0), "{tallies:?}");
 }
 
 #[test]

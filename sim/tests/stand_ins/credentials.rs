@@ -19,7 +19,7 @@ fn sign(key: &AppKey, issuer: Value, issued: i64, expires: i64) -> String {
     let now = Timestamp::now().as_second();
     let claims = json!({"iss": issuer, "iat": now + issued, "exp": now + expires});
     let signed = [json!({"alg": "RS256"}), claims]
-        .map(|it| BASE64_URL_SAFE_NO_PAD.encode(it.to_string()))
+        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
         .join(".");
     let pair = RsaKeyPair::from_der(pem::parse(&key.pkcs1_pem).unwrap().contents()).unwrap();
     let mut signature = vec![0; pair.public_modulus_len()];
@@ -126,8 +126,8 @@ async fn permissions_and_the_personal_token_can_be_taken_away() {
         (Access::Hidden, Access::Forbidden, [404, 403]),
         (Access::Granted, Access::Hidden, [200, 404]),
     ] {
-        api.github.change_faults(|it| {
-            (it.runners_permission, it.actions_permission) = (runners, actions)
+        api.github.change_faults(|faults| {
+            (faults.runners_permission, faults.actions_permission) = (runners, actions)
         });
         let runs = api.get("/repos/acme/app/actions/runs").await;
         assert_eq!([api.get(RUNNERS).await.status, runs.status], expected);

@@ -15,7 +15,9 @@ use crate::listener::text;
 async fn release(api: &Api, architecture: &str) -> Value {
     let listing = api.get(&format!("{RUNNERS}/downloads")).await.body;
     let mut all = listing.as_array().unwrap().iter();
-    all.find(|it| it["os"] == "osx" && it["architecture"] == architecture).unwrap().clone()
+    all.find(|release| release["os"] == "osx" && release["architecture"] == architecture)
+        .unwrap()
+        .clone()
 }
 
 #[tokio::test]

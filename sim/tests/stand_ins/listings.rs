@@ -85,7 +85,7 @@ async fn an_unchanged_answer_and_the_rate_limit_itself_are_free() {
     assert_eq!(again().await.status, 403);
 
     let requests = api.github.records().requests;
-    assert!(requests.iter().map(|it| it.counted).eq([true, false, true, false, false]));
+    assert!(requests.iter().map(|request| request.counted).eq([true, false, true, false, false]));
     let headers = json!([requests[1].accept, requests[1].api_version, requests[1].content_type]);
     assert_eq!(headers, json!(["application/json", "2022-11-28", null]));
 }

@@ -16,14 +16,14 @@ async fn every_server_is_reached_by_tls_through_the_proxy() {
 
     let proxy = Proxy::start().await.unwrap();
     let client = trusting(github.ca_pem().unwrap(), &proxy.url());
-    let it = Listener::on(Api { github, client }).await;
-    it.queue();
-    assert_eq!(assigned(&it.next(1).await), 1);
-    let downloads = it.api.get(&format!("{RUNNERS}/downloads")).await.body;
+    let listener = Listener::on(Api { github, client }).await;
+    listener.queue();
+    assert_eq!(assigned(&listener.next(1).await), 1);
+    let downloads = listener.api.get(&format!("{RUNNERS}/downloads")).await.body;
     let url = text(&downloads[0]["download_url"]);
-    assert!(url.starts_with("https://") && send(it.api.client.get(url)).await.status == 200);
+    assert!(url.starts_with("https://") && send(listener.api.client.get(url)).await.status == 200);
     assert_eq!(BTreeSet::from_iter(proxy.tunnels()).len(), 2);
 
-    let plain = it.api.client.get(it.api.github.url().replace("https", "http"));
+    let plain = listener.api.client.get(listener.api.github.url().replace("https", "http"));
     assert_eq!(send(plain).await.status, 405, "the proxy has only CONNECT");
 }

@@ -115,7 +115,11 @@ async fn a_failed_call_may_or_may_not_have_worked() {
         call.abort();
     }
     let records = api.until(|seen| seen.requests[5].status.is_some()).await;
-    assert!(records.registrations.iter().map(|it| &it.name).eq(["worked", "unanswered", "slow"]));
+    assert!(records.registrations.iter().map(|registration| &registration.name).eq([
+        "worked",
+        "unanswered",
+        "slow"
+    ]));
     assert_eq!((records.requests[3].status, records.requests[4].status), (None, None));
 }
 

@@ -80,7 +80,11 @@ async fn a_runner_runs_one_job_and_its_config_works_once() {
     assert_eq!((job.runner_name.as_deref(), job.times_run, job.killed), (Some("r1"), 1, false));
     assert!(job.ended_at.unwrap().duration_since(job.started_at.unwrap()).as_millis() > 0);
     assert_eq!((records.count(JobState::Queued), records.registrations.len()), (1, 0));
-    let actions = records.webhooks.iter().filter(|it| it.job == job.id).map(|it| it.action);
+    let actions = records
+        .webhooks
+        .iter()
+        .filter(|webhook| webhook.job == job.id)
+        .map(|webhook| webhook.action);
     assert!(actions.eq([JobState::Queued, JobState::InProgress, JobState::Completed]));
 
     let again = ended(rig.start(&config.encoded, RUN)).await;
@@ -103,7 +107,7 @@ async fn a_job_needs_its_labels_its_scope_its_group_and_its_approval() {
     let _grouped = rig.listening(&github.records().jit_configs[1], RUN).await;
     github.queue(JobSpec::new(["grouped"]).repository("acme/other"));
     let gated = github.queue(JobSpec::new(["macos"]).needing_approval());
-    assert!(github.records().registrations.iter().all(|it| it.is_idle()));
+    assert!(github.records().registrations.iter().all(|registration| registration.is_idle()));
 
     github.approve(gated).unwrap();
     assert!(ended(runner).await.ok().contains("result: Succeeded"));
@@ -139,14 +143,15 @@ async fn a_lost_vm_kills_its_job_and_strands_its_idle_registration() {
 
     signal(&rig.vm, Signal::SIGKILL);
     let settled = rig.api.until(|seen| {
-        seen.is(job, JobState::Completed) && seen.registrations.iter().all(|it| !it.online)
+        seen.is(job, JobState::Completed)
+            && seen.registrations.iter().all(|registration| !registration.online)
     });
     let records = settled.await;
     assert_eq!(
         (records.jobs[0].killed, records.jobs[0].conclusion),
         (true, Some(Conclusion::Failure))
     );
-    assert!(records.registrations.iter().map(|it| &it.name).eq(["idle"]));
+    assert!(records.registrations.iter().map(|registration| &registration.name).eq(["idle"]));
     for client in [busy, idle] {
         ended(client).await.fails(1, "Transport became inactive");
     }
@@ -211,30 +216,34 @@ async fn a_runner_that_loses_github_says_so() {
 
 #[tokio::test]
 async fn a_scale_sets_runner_takes_its_job_and_is_not_given_up_while_it_runs() {
-    let (host, it) = (Host::new(), Listener::with(brisk()).await);
-    let github = &it.api.github;
+    let (host, listener) = (Host::new(), Listener::with(brisk()).await);
+    let github = &listener.api.github;
     github.capture_webhooks(Hook::default());
     github.inject_flaw(Flaw::EarlyCompletion.times(1));
-    let (job, _beyond_capacity) = (it.queue(), it.queue());
-    assert_eq!(assigned(&it.next(1).await), 1);
+    let (job, _beyond_capacity) = (listener.queue(), listener.queue());
+    assert_eq!(assigned(&listener.next(1).await), 1);
 
-    let config = it.jit_config("r1").await.body;
+    let config = listener.jit_config("r1").await.body;
     host.boot("vm");
     let script = format!("actions-runner/run.sh --jitconfig {}", text(&config["encodedJITConfig"]));
     let runner = host.start_sh("vm", &script);
-    let started = it.next(1).await;
+    let started = listener.next(1).await;
     assert_eq!(kinds(&started), ["JobStarted", "JobCompleted"], "the second is false");
     assert_eq!(items(&started)[0]["runnerName"], "r1");
     assert_eq!((assigned(&started), &started["statistics"]["totalRunningJobs"]), (1, &json!(1)));
-    let seen = it.api.get(&format!("/repos/acme/app/actions/jobs/{job}")).await.body;
+    let seen = listener.api.get(&format!("/repos/acme/app/actions/jobs/{job}")).await.body;
     assert_eq!(seen["status"], "in_progress");
-    for path in [format!("{AGENTS}/{}", config["runner"]["id"]), it.path("")] {
-        assert_exception(&send(it.admin(Method::DELETE, &path)).await, 400, "JobStillRunning");
+    for path in [format!("{AGENTS}/{}", config["runner"]["id"]), listener.path("")] {
+        assert_exception(
+            &send(listener.admin(Method::DELETE, &path)).await,
+            400,
+            "JobStillRunning",
+        );
     }
 
     github.release(job).unwrap();
     assert!(ended(runner).await.ok().contains("result: Succeeded"));
-    let done = it.next(1).await;
+    let done = listener.next(1).await;
     assert_eq!(kinds(&done), ["JobCompleted", "JobAssigned"]);
     assert_eq!(items(&done)[0]["result"], "succeeded");
     assert_eq!(github.records().webhooks.iter().filter(|hook| hook.job == job).count(), 3);

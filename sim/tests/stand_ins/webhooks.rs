@@ -47,7 +47,8 @@ async fn a_form_is_signed_over_its_raw_bytes_and_a_failure_is_not_retried() {
         let seen = json!([field, event["action"], event["repository"]["full_name"]]);
         assert_eq!(seen, json!(["payload", action, "acme/app"]));
     }
-    let records = api.until(|seen| seen.webhooks.iter().all(|it| !it.answers.is_empty())).await;
+    let records =
+        api.until(|seen| seen.webhooks.iter().all(|webhook| !webhook.answers.is_empty())).await;
     assert!(records.webhooks.iter().all(|webhook| webhook.answers == [Some(500)]));
 }
 

@@ -46,7 +46,7 @@ pub fn read(input: impl Read) -> Result<Vec<TracedJob>, Mistake> {
             _ if row.iter().all(|cell| cell.trim_ascii().is_empty()) => Ok(()),
             Some(sheet) => sheet.add(&row),
             None if row.get(0).is_some_and(is_hint) => Ok(()),
-            None => Sheet::headed(&row, delimiter).map(|it| sheet = Some(it)),
+            None => Sheet::headed(&row, delimiter).map(|headed| sheet = Some(headed)),
         };
         let line = || row.position().map(|at| line_at(&bytes, at.byte() as usize));
         taken.map_err(|message| Mistake { line: line(), message })?;
@@ -88,7 +88,7 @@ fn delimiter(bytes: &[u8]) -> u8 {
     let header = lines.find(|line| !is_hint(line) && line.iter().any(u8::is_ascii_alphabetic));
     let known = |delimiter: &u8| {
         let titles = header.unwrap_or_default().split(|byte| byte == delimiter).map(title);
-        titles.filter(|it| COLUMNS.contains(&it.as_str())).count()
+        titles.filter(|title| COLUMNS.contains(&title.as_str())).count()
     };
     b"|\t;,".iter().copied().max_by_key(known).unwrap_or(b',')
 }
@@ -121,11 +121,11 @@ struct Sheet {
 impl Sheet {
     fn headed(header: &ByteRecord, delimiter: u8) -> Result<Self, String> {
         let titles: Vec<_> = header.iter().map(title).collect();
-        let width = titles.iter().rposition(|it| !it.is_empty()).map_or(0, |last| last + 1);
+        let width = titles.iter().rposition(|title| !title.is_empty()).map_or(0, |last| last + 1);
         let mut sheet = Self { delimiter, width, ..Self::default() };
         for (column, place) in COLUMNS.into_iter().zip(&mut sheet.places) {
-            *place = titles.iter().position(|it| it == column);
-            if *place != titles.iter().rposition(|it| it == column) {
+            *place = titles.iter().position(|title| title == column);
+            if *place != titles.iter().rposition(|title| title == column) {
                 return Err(format!("the column {column} is there twice; remove one"));
             }
             if place.is_none() && column != "repository" {
@@ -146,11 +146,11 @@ impl Sheet {
                 .into());
         }
         let [queued, length, labels, repository] = self.places.map(|place| cell(row, place));
-        let queued = cells::time(queued?).map_err(|it| format!("queued_at: {it}"))?;
-        let length =
-            cells::length(length?, self.delimiter).map_err(|it| format!("duration_s: {it}"))?;
+        let queued = cells::time(queued?).map_err(|error| format!("queued_at: {error}"))?;
+        let length = cells::length(length?, self.delimiter)
+            .map_err(|error| format!("duration_s: {error}"))?;
         let labels = shared(&mut self.labels, labels?, |cell| {
-            cells::labels(cell).map(Arc::new).map_err(|it| format!("labels: {it}"))
+            cells::labels(cell).map(Arc::new).map_err(|error| format!("labels: {error}"))
         })?;
         let repository =
             shared(&mut self.repositories, repository?, |cell| Ok(cells::text(cell).into()))?;

@@ -131,7 +131,8 @@ impl Boots {
 async fn socket_failure(tart_log: &Path) -> String {
     loop {
         sleep(CONNECT_INTERVAL).await;
-        if let Some(line) = tart::output(tart_log).lines().find(|it| it.contains(SOCKET_FAILED)) {
+        if let Some(line) = tart::output(tart_log).lines().find(|line| line.contains(SOCKET_FAILED))
+        {
             return quote(line);
         }
     }

@@ -67,7 +67,7 @@ impl Session {
         agent: Agent,
         linger: Duration,
     ) -> Result<Self, tart::Error> {
-        let [linger, hold] = [linger, HoldOrder::LONGEST].map(|it| it.as_secs().to_string());
+        let [linger, hold] = [linger, HoldOrder::LONGEST].map(|time| time.as_secs().to_string());
         let Scripts { version, install, .. } = agent.scripts();
         let arguments =
             [vm.as_str(), &linger, &hold, FOLLOW, version, install, NETWORK, PREPARE, CLOCK];

@@ -16,11 +16,12 @@ pub fn request(settings: &GuestSettings, softnet: Option<&Softnet>) -> String {
         ("com.openssh.sshd", settings.remote_login),
         ("com.apple.screensharing", settings.screen_sharing),
     ];
-    let unwanted: Vec<_> = services.iter().filter(|(_, wanted)| !wanted).map(|it| it.0).collect();
+    let unwanted: Vec<_> =
+        services.iter().filter(|(_, wanted)| !wanted).map(|service| service.0).collect();
     let unwanted = if unwanted.is_empty() { "none".into() } else { unwanted.join(",") };
 
     let list =
-        |servers: &[Ipv4Addr]| -> String { servers.iter().map(|it| format!(" {it}")).collect() };
+        |servers: &[Ipv4Addr]| -> String { servers.iter().map(|ip| format!(" {ip}")).collect() };
     let dns = match softnet {
         Some(softnet) if !softnet.dns.is_empty() => format!("dns{}", list(&softnet.dns)),
         // The DNS server that DHCP names is the host.

@@ -37,7 +37,9 @@ pub async fn doctor(
     let running = is_in_use(state_dir);
     let saved = SavedHealth::load(state_dir);
     let daemon = match running {
-        true => daemon_checks::of_running_daemon(saved.as_ref().map(|it| it.alive), system_time()),
+        true => {
+            daemon_checks::of_running_daemon(saved.as_ref().map(|saved| saved.alive), system_time())
+        }
         false => daemon_checks::of_absent_daemon(saved.is_some()),
     };
     if let Some(saved) = saved.filter(|_| running) {

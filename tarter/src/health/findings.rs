@@ -20,7 +20,7 @@ impl HostFault {
         let says = |any: [&str; 2]| any.iter().any(|words| error.contains(words));
         if let Some((_, rest)) = error.split_once("exceeds the system limit") {
             let others =
-                rest.split_once("other running VMs:").and_then(|it| it.1.split(')').next());
+                rest.split_once("other running VMs:").and_then(|parts| parts.1.split(')').next());
             let running = others.map_or(0, |names| names.split(',').count());
             (running < VMS_PER_NODE as usize).then_some(Self::LeakedSlots)
         } else if says(["VZErrorDomain Code=-9", "encountered a security error"]) {

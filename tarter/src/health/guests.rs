@@ -32,7 +32,7 @@ impl GuestWarnings {
                 || status
                     .images
                     .iter()
-                    .any(|it| it.image == *image || it.pinned.as_ref() == Some(image))
+                    .any(|report| report.image == *image || report.pinned.as_ref() == Some(image))
         };
         let mut all = self.0.lock();
         all.retain(|(image, _), warnings| !warnings.is_empty() && is_in_use(image));

@@ -134,7 +134,7 @@ fn keychain(info: Answer, macos: Option<&Version>) -> Check {
         and `security login-keychain -s login.keychain`";
     match info {
         Ok(_) => passed("keychain", "unlocked"),
-        Err(_) if macos.is_some_and(|it| it.major < SEQUOIA) => {
+        Err(_) if macos.is_some_and(|version| version.major < SEQUOIA) => {
             passed("keychain", "not needed before macOS 15")
         }
         Err(error) if error.complaint.contains("could not be found") => {

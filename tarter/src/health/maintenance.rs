@@ -51,7 +51,7 @@ impl Maintenance {
             macos(version),
             self.updates.map_or_else(|error| unknown("updates", &error), updates),
             self.pressure.map_or_else(|error| unknown("memory", &error), memory),
-            self.uptime.map_or_else(|error| unknown("uptime", &error), |it| uptime(it, version)),
+            self.uptime.map_or_else(|error| unknown("uptime", &error), |up| uptime(up, version)),
         ]
     }
 }
@@ -59,7 +59,9 @@ impl Maintenance {
 async fn read_updates(tools: &Tools) -> Result<Updates, Error> {
     let is_on = async |domain| {
         let value = tools.preference(As::User, domain, INSTALLS).await?;
-        Ok::<_, Error>(value.map(|it| it.as_boolean().unwrap_or(it.as_signed_integer() > Some(0))))
+        Ok::<_, Error>(
+            value.map(|value| value.as_boolean().unwrap_or(value.as_signed_integer() > Some(0))),
+        )
     };
     // Most Macs have no profile, so a failure to read one counts as there being none.
     Ok(match is_on(MANAGED_UPDATES).await.ok().flatten() {

@@ -88,8 +88,12 @@ impl Monitor {
     pub fn observe(&mut self, assignment: &Assignment) {
         self.clock.compare(assignment.sent, system_time());
         self.test_since = assignment.test_since;
-        self.wanted_images =
-            assignment.images.iter().filter(|it| !it.is_spare).map(|it| it.image.clone()).collect();
+        self.wanted_images = assignment
+            .images
+            .iter()
+            .filter(|wanted| !wanted.is_spare)
+            .map(|wanted| wanted.image.clone())
+            .collect();
     }
 
     /// Waits until there may be something new to report. Safe to cancel.
@@ -127,7 +131,8 @@ impl Monitor {
         status.checks.push(self.shared.guest_warnings.check(status));
 
         let is_up = |vm: &&VmReport| vm.phase != Phase::Creating && !vm.phase.has_ended();
-        let pinned = |image| status.images.iter().find(|it| &it.image == image)?.pinned.clone();
+        let pinned =
+            |image| status.images.iter().find(|report| &report.image == image)?.pinned.clone();
         let node_state = NodeState {
             images: self.wanted_images.iter().filter_map(pinned).collect(),
             test_since: self.test_since,
@@ -158,7 +163,8 @@ impl Monitor {
         self.counted.retain(|name| vms.iter().any(|vm| vm.name == *name));
         let heard = count(vms.iter().filter(|vm| vm.guest_heard));
         for vm in vms {
-            let failure = vm.outcome.as_ref().filter(|it| it.reason == Reason::StartFailed);
+            let failure =
+                vm.outcome.as_ref().filter(|outcome| outcome.reason == Reason::StartFailed);
             if !(vm.guest_heard || failure.is_some()) || !self.counted.insert(vm.name.clone()) {
                 continue;
             }

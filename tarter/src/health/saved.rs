@@ -36,7 +36,8 @@ impl SavedHealth {
 
     /// Loads what was saved during this boot of the host, or else starts afresh.
     pub fn of_boot(state_dir: &Path, boot_id: Option<String>) -> Self {
-        let saved = Self::load(state_dir).filter(|it| boot_id.is_some() && it.boot_id == boot_id);
+        let saved =
+            Self::load(state_dir).filter(|saved| boot_id.is_some() && saved.boot_id == boot_id);
         saved.unwrap_or(Self { boot_id, ..Self::default() })
     }
 

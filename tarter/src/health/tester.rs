@@ -119,8 +119,9 @@ impl Tester {
             _ = self.node_state.wait_for(|now| wanted(now) < count) => None,
             result = test.boot(image, &conditions) => Some(result),
         };
-        let label =
-            result.as_ref().map_or("called_off", |it| it.as_ref().map_or("failed", |_| "ok"));
+        let label = result
+            .as_ref()
+            .map_or("called_off", |result| result.as_ref().map_or("failed", |_| "ok"));
         shared.metrics.host.tests.with_label_values(&[label]).inc();
         self.clear(test, turn).await;
         result

@@ -23,7 +23,7 @@ const DATA_VOLUME: &str = "/system/volumes/data";
 /// The folders and files with the credentials of the user and of the system.
 pub fn credentials() -> impl Iterator<Item = PathBuf> {
     let users =
-        std::env::home_dir().into_iter().flat_map(|home| CREDENTIALS.map(|it| home.join(it)));
+        std::env::home_dir().into_iter().flat_map(|home| CREDENTIALS.map(|name| home.join(name)));
     users.chain(["/Library/Keychains".into()])
 }
 

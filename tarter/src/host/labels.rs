@@ -23,13 +23,15 @@ impl std::str::FromStr for Label {
 /// `processor` is macOS's name for it, as in `Apple M2 Pro`. Of two labels with one key, the later
 /// wins, and those that are `given` come last.
 pub fn labels(processor: Option<&str>, macos: Option<&Version>, given: &[Label]) -> NodeLabels {
-    let found = [("chip", processor.map(chip)), ("macos", macos.map(|it| it.major.to_string()))];
-    let found = found.into_iter().filter_map(|(key, it)| key.parse().ok().zip(it?.parse().ok()));
-    found.chain(given.iter().map(|it| (it.key.clone(), it.value.clone()))).collect()
+    let found =
+        [("chip", processor.map(chip)), ("macos", macos.map(|version| version.major.to_string()))];
+    let found =
+        found.into_iter().filter_map(|(key, value)| key.parse().ok().zip(value?.parse().ok()));
+    found.chain(given.iter().map(|label| (label.key.clone(), label.value.clone()))).collect()
 }
 
 fn chip(processor: &str) -> String {
-    let words = processor.split(|it: char| !it.is_ascii_alphanumeric());
+    let words = processor.split(|c: char| !c.is_ascii_alphanumeric());
     words.filter(|word| !["", "Apple"].contains(word)).collect::<Vec<_>>().join("-")
 }
 
@@ -46,9 +48,11 @@ mod tests {
             (None, "team=android Team=iOS", "macos=26 team=ios"),
             (Some("Apple M4"), "chip=fast", "chip=fast macos=26"),
         ] {
-            let given: Vec<_> = given.split_whitespace().map(|it| it.parse().unwrap()).collect();
+            let given: Vec<_> =
+                given.split_whitespace().map(|word| word.parse().unwrap()).collect();
             let labels = labels(processor, Some(&Version::new(26, 1, 0)), &given);
-            let written: Vec<_> = labels.iter().map(|(key, it)| format!("{key}={it}")).collect();
+            let written: Vec<_> =
+                labels.iter().map(|(key, label)| format!("{key}={label}")).collect();
             assert_eq!(written.join(" "), want);
         }
     }

@@ -40,7 +40,8 @@ pub async fn keep_metering(shared: Arc<Shared>, mut guests: watch::Receiver<Gues
             let disk = shared.tart.folder_of(runner).join("disk.img");
             let sample = sample(&shared.tools, pids.remove(runner), &disk).await;
             pids.extend(sample.as_ref().map(|sample| (runner.clone(), sample.pid)));
-            let disk_bytes = tokio::fs::metadata(disk).await.ok().map(|it| it.blocks() * 512);
+            let disk_bytes =
+                tokio::fs::metadata(disk).await.ok().map(|metadata| metadata.blocks() * 512);
             let free = (1..=running.len()).find(|slot| slots.values().all(|taken| taken != slot));
             let slot = slots.entry(runner.clone()).or_insert(free.unwrap_or_default());
             readings.push(([slot.to_string(), pool.to_string()], sample, disk_bytes));

@@ -75,7 +75,7 @@ impl HostMetrics {
             }
         }
 
-        for runner in assignment.iter().flat_map(|it| &it.runners) {
+        for runner in assignment.iter().flat_map(|assignment| &assignment.runners) {
             let started =
                 |vms: &[VmReport]| vms.iter().any(|vm| vm.name == runner.name && vm.handed_over);
             if started(&latest.vms) && !started(&before.vms) {

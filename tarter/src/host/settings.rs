@@ -74,7 +74,9 @@ impl Tools {
 
     /// Whether it is a program that runs as root, whoever starts it.
     pub async fn is_setuid(&self, path: &str) -> bool {
-        self.ask(Tool::Stat, &["-L", "-f", "%u %Mp", path]).await.is_ok_and(|it| it.trim() == "0 4")
+        self.ask(Tool::Stat, &["-L", "-f", "%u %Mp", path])
+            .await
+            .is_ok_and(|text| text.trim() == "0 4")
     }
 
     pub async fn are_same(&self, file: &str, other: &str) -> bool {
@@ -85,7 +87,7 @@ impl Tools {
     pub async fn uptime(&self) -> Result<Duration, Error> {
         // As in `{ sec = 1790000000, usec = 271828 } Mon Sep 21 14:13:20 2026`.
         let text = self.ask(Tool::Sysctl, &["-n", "kern.boottime"]).await?;
-        let seconds = text.split(['=', ',']).nth(1).and_then(|it| it.trim().parse().ok());
+        let seconds = text.split(['=', ',']).nth(1).and_then(|part| part.trim().parse().ok());
         let booted = Duration::from_secs(seconds.ok_or_else(|| unreadable(Tool::Sysctl))?);
         Ok(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(booted))
     }

@@ -82,7 +82,7 @@ impl Tools {
     /// No file inside Homebrew's folder can change that choice. Tools of two systems are never
     /// mixed, so `sudo` is only ever given a program of its own system.
     pub fn of_system_with(tart: &Path) -> Self {
-        let homebrew = tart.parent().filter(|it| it.ends_with(HOMEBREW_FOLDER));
+        let homebrew = tart.parent().filter(|path| path.ends_with(HOMEBREW_FOLDER));
         let depth = Path::new(HOMEBREW_FOLDER).components().count();
         homebrew
             .and_then(|folder| folder.ancestors().nth(depth))

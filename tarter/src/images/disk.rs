@@ -95,9 +95,9 @@ impl Disk {
     pub fn announce(&self, Assignment { images, runners, .. }: &Assignment) {
         let needed = images
             .iter()
-            .filter(|it| !it.is_spare)
-            .map(|it| &it.image)
-            .chain(runners.iter().map(|it| &it.spec.image));
+            .filter(|wanted| !wanted.is_spare)
+            .map(|wanted| &wanted.image)
+            .chain(runners.iter().map(|runner| &runner.spec.image));
         *self.needed.lock() = (!images.is_empty()).then(|| needed.cloned().collect());
         publish(&self.wanted, images.clone());
     }
@@ -184,7 +184,7 @@ impl Disk {
     /// free space is down to twice its minimum, or is too little for a VM in every slot.
     pub(super) async fn tidy(&self, tart: &Tart) {
         // An abandoned pull leaves its entry in the inventory, and most likely nothing on disk.
-        for (name, pulled) in self.unused().iter().filter(|(_, it)| it.digest.is_none()) {
+        for (name, pulled) in self.unused().iter().filter(|(_, pulled)| pulled.digest.is_none()) {
             self.delete(tart, name, pulled).await.ok();
         }
         while self.evict(tart, Some(self.keep_unused)).await {}
@@ -219,7 +219,9 @@ impl Disk {
     /// Whether the images that we have pulled leave no room for even one VM, and one of them could go.
     /// A pull can take more room than it announced.
     pub(super) async fn is_overfull(&self, tart: &Tart) -> bool {
-        let ours = || count(self.inventory.lock().pulled.values().filter(|it| it.digest.is_some()));
+        let ours = || {
+            count(self.inventory.lock().pulled.values().filter(|pulled| pulled.digest.is_some()))
+        };
         let has_vms = self.live_vms.load(Ordering::Relaxed) > 0;
         !has_vms && ours() > 1 && self.make_room_for_work(tart).await.is_err()
     }
@@ -249,9 +251,9 @@ impl Disk {
     async fn evict(&self, tart: &Tart, keep: Option<usize>) -> bool {
         let wanted = self.wanted.borrow().clone();
         let (spare, mut unused): (Vec<_>, Vec<_>) =
-            self.unused().into_iter().partition(|(name, it)| {
+            self.unused().into_iter().partition(|(name, pulled)| {
                 wanted.iter().any(|wanted| {
-                    wanted.image == *name || it.digest.as_ref() == Some(&wanted.image)
+                    wanted.image == *name || pulled.digest.as_ref() == Some(&wanted.image)
                 })
             });
         match keep {
@@ -282,7 +284,7 @@ impl Disk {
         let listing = tart.list().await?;
         // A tag that has moved since was pulled again by someone else.
         let is_ours =
-            |digest: &String| pulled.digest.as_ref().is_none_or(|it| it.as_str() == digest);
+            |digest: &String| pulled.digest.as_ref().is_none_or(|image| image.as_str() == digest);
         if tart.pin(name, &listing).await?.filter(is_ours).is_some() {
             let is_tagged = name.is_pinned() && is_tagged(tart, &listing, name).await?;
             // An assignment may have come meanwhile.

@@ -50,7 +50,7 @@ impl Image {
             return Self { has_turn, is_spare, ..same.clone() };
         }
         let is_ready =
-            known.iter().any(|it| matches!(&it.state, State::Ready(pin) if *pin == name));
+            known.iter().any(|image| matches!(&image.state, State::Ready(pin) if *pin == name));
         let state = if is_ready { State::Ready(name.clone()) } else { State::Unknown };
         Self { name, state, tries: 0, bytes: 0, is_spare, has_turn }
     }

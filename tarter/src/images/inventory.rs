@@ -71,6 +71,9 @@ mod tests {
         });
         let unused =
             Inventory { pulled: pulled.into() }.unused(&[":b", "@sha256:c"].map(image).into());
-        assert_eq!(Vec::from_iter(unused.into_iter().map(|it| it.0)), [":d", ":a"].map(image));
+        assert_eq!(
+            Vec::from_iter(unused.into_iter().map(|entry| entry.0)),
+            [":d", ":a"].map(image)
+        );
     }
 }

@@ -96,10 +96,11 @@ impl Images {
     }
 
     fn report(&self) {
-        let is_lacking = |it: &&Image| !it.is_spare && !matches!(it.state, State::Ready(_));
+        let is_lacking =
+            |image: &&Image| !image.is_spare && !matches!(image.state, State::Ready(_));
         let held =
             self.shared.disk.needed().saturating_sub(count(self.images.iter().filter(is_lacking)));
-        let mut reports = Vec::from_iter(self.images.iter().filter_map(|it| it.report(held)));
+        let mut reports = Vec::from_iter(self.images.iter().filter_map(|image| image.report(held)));
         if let Some(last) = reports.last_mut().filter(|_| self.is_overfull) {
             last.room_for = Some(held.saturating_sub(1));
         }
@@ -140,7 +141,7 @@ impl Images {
         let shared = self.shared.clone();
         let Shared { tart, disk, .. } = &*shared;
         disk.tidy(tart).await;
-        let unfinished = self.images.iter().filter(|it| !matches!(it.state, State::Ready(_)));
+        let unfinished = self.images.iter().filter(|image| !matches!(image.state, State::Ready(_)));
         let unfinished = unfinished.map(|image| image.name.clone()).collect();
         // A controller that asks for no image may only be waiting for its store.
         let has_partials = self.sweep((!self.images.is_empty()).then_some(unfinished)).await;

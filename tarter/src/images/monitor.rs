@@ -51,14 +51,14 @@ pub async fn monitor(
 
     let digest = with(&partial, Partial::digest).await;
     let expected = digest.clone();
-    if with(&partial, move |it| it.is_of_another_image(expected.as_deref())).await {
+    if with(&partial, move |partial| partial.is_of_another_image(expected.as_deref())).await {
         updates.send(DiskUpdate::WrongImage).await.ok();
         return;
     }
     let (mut digest, mut last_stamp) = (digest, None);
     loop {
         if let Some(known) = digest.clone()
-            && let Some(error) = with(&partial, move |it| it.keep(&known).err()).await
+            && let Some(error) = with(&partial, move |partial| partial.keep(&known).err()).await
         {
             tracing::warn!(%error, "cannot keep the partial download for another try");
             digest = None;

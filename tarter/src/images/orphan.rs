@@ -39,7 +39,7 @@ impl PullRecord {
     pub fn end_orphan(state_dir: &Path) -> Self {
         let file = state_dir.join("pull.json");
         let recorded =
-            fs::read(&file).ok().and_then(|it| serde_json::from_slice::<Identity>(&it).ok());
+            fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Identity>(&bytes).ok());
         if let Some(recorded) = recorded
             && let Ok(pid @ 2..) = i32::try_from(recorded.pid)
             && Identity::of(recorded.pid) == Some(recorded)

@@ -58,13 +58,14 @@ impl Partials {
     /// Deletes the stale downloads, and those of any image that is not `wanted`. `None` means that
     /// any may be wanted. Returns whether some are left.
     pub fn sweep(&self, wanted: Option<&[ImageRef]>) -> bool {
-        let wanted: Option<Vec<_>> = wanted.map(|all| all.iter().map(|it| self.of(it)).collect());
+        let wanted: Option<Vec<_>> =
+            wanted.map(|all| all.iter().map(|image| self.of(image)).collect());
         for entry in fs::read_dir(&self.ours).into_iter().flatten().flatten() {
             let kept = self.in_folder(entry.file_name());
             let age = kept.our_disk().and_then(|disk| disk.modified().ok()?.elapsed().ok());
             let is_wanted = wanted.as_ref().is_none_or(|wanted| {
-                wanted.iter().any(|it| it.ours == kept.ours)
-                    || wanted.iter().any(|it| it.take_over(&kept))
+                wanted.iter().any(|partial| partial.ours == kept.ours)
+                    || wanted.iter().any(|partial| partial.take_over(&kept))
             });
             if !is_wanted || age > Some(LONGEST_WAIT) {
                 fs::remove_dir_all(&kept.ours).ok();

@@ -104,7 +104,7 @@ impl Pull {
                 output = output => match output {
                     Ok(Output::Line(line)) => if let Some(needs) = self.read(&line) { return needs },
                     Ok(Output::Complaint(_)) => {}
-                    Err(ended) => return ended.map_or_else(|it| self.failed(&it), |()| Progress::Done),
+                    Err(ended) => return ended.map_or_else(|error| self.failed(&error), |()| Progress::Done),
                 },
                 () = sleep_until(self.next_showing), if self.unshown.is_some() => {
                     self.next_showing = Instant::now() + SHOW_INTERVAL;

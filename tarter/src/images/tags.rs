@@ -39,7 +39,10 @@ pub async fn keep_looking_up(
     reports: watch::Sender<Vec<TagReport>>,
 ) {
     while assignment.changed().await.is_ok() {
-        let asked = assignment.borrow_and_update().as_ref().map(|it| it.tag_look_ups.clone());
+        let asked = assignment
+            .borrow_and_update()
+            .as_ref()
+            .map(|assignment| assignment.tag_look_ups.clone());
         let known = reports.borrow().clone();
         let answer = async |TagLookUp { image, asked }| {
             if let Some(report) =
@@ -49,7 +52,7 @@ pub async fn keep_looking_up(
             }
             let found = timeout(TIME_LIMIT, look_up(&shared, &image)).await;
             let found = found.context("the registry did not answer").flatten();
-            let error = found.as_ref().err().map(|it| format!("{it:#}")).unwrap_or_default();
+            let error = found.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
             TagReport { image, asked, pinned: found.ok(), error }
         };
         publish(&reports, join_all(asked.into_iter().flatten().map(answer)).await);
@@ -69,7 +72,8 @@ async fn look_up(shared: &Shared, image: &ImageRef) -> anyhow::Result<ImageRef> 
             Some(login) => Some(login),
             None => docker_login(host.into()).await,
         };
-        let challenge = answer.headers().get(WWW_AUTHENTICATE).and_then(|it| it.to_str().ok());
+        let challenge =
+            answer.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
         answer = authorise(request(), &client, challenge.unwrap_or_default(), login)
             .await?
             .send()
@@ -79,7 +83,7 @@ async fn look_up(shared: &Shared, image: &ImageRef) -> anyhow::Result<ImageRef> 
     // A proxy's error page must not pass for a new image.
     let layers = serde_json::from_slice::<serde_json::Value>(&manifest)
         .ok()
-        .and_then(|it| it.get("layers").cloned());
+        .and_then(|manifest| manifest.get("layers").cloned());
     layers.context("the answer is not an image's manifest")?;
     Ok(format!("{name}@sha256:{}", hex::encode(digest(&SHA256, &manifest))).parse()?)
 }
@@ -92,7 +96,7 @@ async fn authorise(
     login: Option<RegistryLogin>,
 ) -> anyhow::Result<RequestBuilder> {
     let log_in = |request: RequestBuilder| match &login {
-        Some(it) => request.basic_auth(&it.username, Some(&it.password)),
+        Some(login) => request.basic_auth(&login.username, Some(&login.password)),
         None => request,
     };
     if !challenge.to_lowercase().starts_with("bearer ") {
@@ -101,13 +105,13 @@ async fn authorise(
     let field = Regex::new(r#"(\w+)="([^"]*)""#)?;
     let fields = field
         .captures_iter(challenge)
-        .map(|it| it.extract())
+        .map(|found| found.extract())
         .map(|(_, [name, value])| (name, value));
     let (realm, query): (Vec<_>, Vec<_>) = fields.partition(|(name, _)| *name == "realm");
     let (_, realm) = realm.first().context("the registry names no server for its tokens")?;
     let answer = log_in(client.get(*realm).query(&query)).send().await?;
     let token: Option<Token> = serde_json::from_slice(&body(answer).await?).ok();
-    let token = token.and_then(|it| it.token.or(it.access_token));
+    let token = token.and_then(|token| token.token.or(token.access_token));
     Ok(request.bearer_auth(token.context("the registry gave no token")?))
 }
 

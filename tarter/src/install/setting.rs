@@ -103,10 +103,13 @@ impl Setting {
         open_ports: &BTreeSet<u16>,
     ) -> anyhow::Result<State> {
         let preference =
-            || now.value.as_ref().and_then(|it| Value::from_reader_xml(it.as_bytes()).ok());
+            || now.value.as_ref().and_then(|value| Value::from_reader_xml(value.as_bytes()).ok());
         let value = match self {
             Self::Leases => {
-                if preference().and_then(|it| lease_seconds(&it)).is_some_and(|it| it <= LEASE) {
+                if preference()
+                    .and_then(|plist| lease_seconds(&plist))
+                    .is_some_and(|seconds| seconds <= LEASE)
+                {
                     return Ok(now.clone());
                 }
                 let mut server = preference().and_then(Value::into_dictionary).unwrap_or_default();
@@ -196,6 +199,6 @@ impl Setting {
 /// A value as `defaults write` takes it with its types intact: XML with no document around it.
 fn fragment(value: &Value) -> anyhow::Result<String> {
     let document = xml(value)?;
-    let inner = document.split_once("<plist version=\"1.0\">").map_or(&*document, |it| it.1);
+    let inner = document.split_once("<plist version=\"1.0\">").map_or(&*document, |parts| parts.1);
     Ok(inner.trim_end().trim_end_matches("</plist>").trim().into())
 }

@@ -33,7 +33,8 @@ pub async fn serve(
             _ = pruning.tick() => prune(shared.clone()).await,
             Ok(()) = assignment.changed() => {}
         }
-        let requests = assignment.borrow().as_ref().map(|it| it.log_requests.clone());
+        let requests =
+            assignment.borrow().as_ref().map(|assignment| assignment.log_requests.clone());
         tasks.sync(requests.into_iter().flatten().map(|request| {
             let (shared, assignment, status) = (shared.clone(), assignment.clone(), status.clone());
             (request.id, Answer { shared, request, assignment, status }.send())
@@ -97,13 +98,15 @@ impl Answer {
 fn has_ended(runner: &RunnerName, status: &NodeStatus, assignment: Option<&Assignment>) -> bool {
     match status.vms.iter().find(|vm| vm.name == *runner) {
         Some(vm) => vm.phase.has_ended() || vm.held,
-        None => assignment.is_none_or(|it| it.runners.iter().all(|other| other.name != *runner)),
+        None => assignment
+            .is_none_or(|assignment| assignment.runners.iter().all(|other| other.name != *runner)),
     }
 }
 
 fn new_parts(log: &str, progress: &mut Progress) -> Vec<String> {
     let mut parts = Vec::<String>::new();
-    for line in entry::parse(log).filter(|it| progress.advance(it)).map(|it| it.shown()) {
+    for line in entry::parse(log).filter(|entry| progress.advance(entry)).map(|entry| entry.shown())
+    {
         match parts.last_mut() {
             Some(part) if part.len() + line.len() <= MAX_PART_BYTES => part.push_str(&line),
             _ => parts.push(line),

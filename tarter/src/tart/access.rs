@@ -59,7 +59,9 @@ impl Access {
     pub(super) fn flags(&self) -> Vec<String> {
         let mut flags =
             ["--no-graphics", "--no-audio", "--no-clipboard"].map(String::from).to_vec();
-        flags.extend(self.folders.iter().map(|it| format!("--dir={}:{}:ro", it.name, it.path)));
+        flags.extend(
+            self.folders.iter().map(|folder| format!("--dir={}:{}:ro", folder.name, folder.path)),
+        );
         let (host, allow) = match &self.softnet {
             Some(softnet) => {
                 let networks = softnet.allow.iter().map(|network| match network.prefix_len() {

@@ -47,7 +47,7 @@ pub fn list(home: &Path) -> io::Result<Vec<Row>> {
         // A digest is a folder, and a tag is a link to one.
         let is_tag = folder.is_symlink();
         if is_whole(&folder)? {
-            let repository = folder.parent().and_then(|it| it.strip_prefix(&images).ok());
+            let repository = folder.parent().and_then(|path| path.strip_prefix(&images).ok());
             let repository = repository.unwrap_or(&folder).to_string_lossy().replace(COLON, ":");
             let name =
                 format!("{repository}{}{}", if is_tag { ':' } else { '@' }, file_name(&folder));

@@ -25,7 +25,9 @@ impl Tart {
 /// The full path of `program`. A bare name is looked for in the folders of `path`.
 pub(super) fn find(program: &Path, path: &OsStr) -> Option<PathBuf> {
     let found = match program.components().count() {
-        1 => env::split_paths(path).map(|folder| folder.join(program)).find(|it| it.is_file())?,
+        1 => {
+            env::split_paths(path).map(|folder| folder.join(program)).find(|path| path.is_file())?
+        }
         _ => program.into(),
     };
     absolute(found).ok().filter(|program| program.is_file())

@@ -76,7 +76,8 @@ pub struct Tart {
 impl Tart {
     pub fn new(options: &Options) -> Self {
         // Programs that are installed beside Tart come first.
-        let beside = options.tart.as_deref().and_then(Path::parent).filter(|it| it.is_absolute());
+        let beside =
+            options.tart.as_deref().and_then(Path::parent).filter(|path| path.is_absolute());
         let mut path = OsString::new();
         path.extend(beside.into_iter().flat_map(|folder| [folder.as_os_str(), ":".as_ref()]));
         path.push(env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()));
@@ -214,7 +215,7 @@ impl Tart {
         command.args(["pull", image.as_str(), "--concurrency", PULL_CONCURRENCY]);
         command.process_group(0).kill_on_drop(true);
         command.args(self.registries.is_insecure(image).then_some("--insecure"));
-        command.envs(login.into_iter().flat_map(|it| registry::variables(image, it)));
+        command.envs(login.into_iter().flat_map(|login| registry::variables(image, login)));
         let mut pull = Process::spawn("pull", command).map_err(|cause| self.cannot_run(cause))?;
         pull.close_input();
         Ok(pull)

@@ -27,7 +27,10 @@ impl Registries {
     }
 
     pub fn own_login(&self, image: &ImageRef) -> Option<RegistryLogin> {
-        self.own.as_ref().filter(|(host, _)| host == image.registry()).map(|(_, it)| it.clone())
+        self.own
+            .as_ref()
+            .filter(|(host, _)| host == image.registry())
+            .map(|(_, login)| login.clone())
     }
 
     pub fn is_insecure(&self, image: &ImageRef) -> bool {

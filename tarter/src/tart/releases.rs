@@ -52,7 +52,10 @@ pub fn evaluate(version: &Result<String, Error>, macos: Option<&Version>) -> Che
             format!("is older than {RECOMMENDED}, so reconnecting to a guest can end a job"),
         ),
         // A build from source says SNAPSHOT.
-        release if version == "SNAPSHOT" || release.as_ref().is_ok_and(|it| *it >= RECOMMENDED) => {
+        release
+            if version == "SNAPSHOT"
+                || release.as_ref().is_ok_and(|version| *version >= RECOMMENDED) =>
+        {
             return Check::new("tart", CheckState::Passed, format!("Tart {version}"));
         }
         _ => (CheckState::Failed, format!("is not {OLDEST} or later")),

@@ -20,7 +20,8 @@ pub fn evaluate(checks: &[Check]) -> Finding {
         .into_iter()
         .find(|state| checks.iter().any(|check| check.state == *state));
     let ailing = || checks.iter().filter(|check| Some(check.state) == worst);
-    let details: Vec<_> = ailing().map(|it| format!("{}: {}", it.name, it.detail)).collect();
+    let details: Vec<_> =
+        ailing().map(|check| format!("{}: {}", check.name, check.detail)).collect();
     let mut cures: Vec<_> = ailing().filter_map(|check| check.cure.clone()).collect();
     cures.dedup();
     let (state, detail) = match worst {

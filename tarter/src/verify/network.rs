@@ -81,11 +81,12 @@ pub async fn host_ports(
     let mut addresses = vec![gateway];
     // A Mac with a VPN and several VM networks has many, and each try takes seconds.
     let own = addresses_in(&tools.ask(Tool::Ifconfig, &[]).await?);
-    addresses.extend(own.into_iter().filter(|it| *it != gateway).take(3));
+    addresses.extend(own.into_iter().filter(|ip| *ip != gateway).take(3));
     for address in addresses {
         // A refusal shows as much as a listener does, unless macOS's firewall is in stealth mode.
-        let listener =
-            TcpListener::bind((address, 0)).await.and_then(|it| Ok((it.local_addr()?, it)));
+        let listener = TcpListener::bind((address, 0))
+            .await
+            .and_then(|listener| Ok((listener.local_addr()?, listener)));
         let port = listener.as_ref().map_or(SSH, |(bound, _)| bound.port());
         let which =
             if address == gateway { "guests' gateway" } else { "address on another network" };
@@ -139,7 +140,7 @@ async fn resolve(guest: &mut Guest<'_>, name: &str) -> anyhow::Result<()> {
 async fn working_network(guest: &mut Guest<'_>) -> anyhow::Result<GuestNetwork> {
     let route = guest.run("route -n get default").await?;
     let gateway = field(&route, "gateway:")
-        .and_then(|it| it.parse().ok())
+        .and_then(|text| text.parse().ok())
         .context("the guest has no gateway")?;
     let interface =
         field(&route, "interface:").filter(|name| name.chars().all(char::is_alphanumeric));

@@ -160,8 +160,9 @@ impl Vm {
         Ok(match self.step(&attempt, Step::SmokeTest, test).await? {
             (0, _) => Reason::SmokeTestPassed.into(),
             (status, lines) => {
-                let words = lines.iter().rfind(|it| !it.is_empty());
-                let words = words.map(|it| format!(", and {LAST_SAID}{it}")).unwrap_or_default();
+                let words = lines.iter().rfind(|line| !line.is_empty());
+                let words =
+                    words.map(|last| format!(", and {LAST_SAID}{last}")).unwrap_or_default();
                 Outcome::new(Reason::SmokeTestFailed, format!("it exited with {status}{words}"))
             }
         })

@@ -21,7 +21,8 @@ impl Node {
     pub fn doctor_fails(&self, flags: &str, name: &str) -> String {
         eventually(&format!("doctor fails {name}"), || {
             let (checks, well) = self.doctor(flags);
-            let check = checks.iter().find(|it| it.name == name && it.state == CheckState::Failed);
+            let check =
+                checks.iter().find(|check| check.name == name && check.state == CheckState::Failed);
             check.filter(|_| !well).map(ToString::to_string)
         })
     }

@@ -16,7 +16,7 @@ const NEW: &str = "registry.example.com:5000/ci/xcode:27";
 fn kept(node: &Node) -> Vec<PathBuf> {
     let cluster = node.controller.authority.fingerprint().cluster();
     let folders = fs::read_dir(node.path(&format!("tart home/tf-{cluster}-downloads")));
-    let disks = folders.into_iter().flatten().flatten().map(|it| it.path().join("disk.img"));
+    let disks = folders.into_iter().flatten().flatten().map(|entry| entry.path().join("disk.img"));
     disks.filter(|disk| disk.exists()).collect()
 }
 

@@ -37,7 +37,7 @@ const ODD_VALUES: [Change; 11] = [
     |pool| pool.before_job = Some(("#!/bin/sh\necho 'with a #! line'\n", "with a #! line\n")),
     |pool| pool.before_job = Some(("printf '%s' 'é \\c \"$x\"' # no newline", "é \\c \"$x\"")),
     |pool| {
-        let dns = ["9.9.9.9", "10.0.0.2"].map(|it| it.parse().unwrap()).into();
+        let dns = ["9.9.9.9", "10.0.0.2"].map(|ip| ip.parse().unwrap()).into();
         pool.softnet = Some(Softnet { allow: vec!["10.0.0.2/32".parse().unwrap()], dns });
     },
     |pool| pool.folder = Some("it's a $folder & more"),
@@ -90,8 +90,8 @@ fn try_pool(node: &mut Node, pool: &Pool) {
     let mut exec = node.mac.command();
     exec.args(["exec", runner.as_str(), "sh", "-c", shell, "shell", runner.as_str()]);
     let output = exec.args(["sh", "-c", r#"printf %s "${ODD-none}""#]).output().unwrap();
-    let odd = pool.env.iter().find(|(name, _)| *name == "ODD").map_or("none", |it| it.1);
-    let printed = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    let odd = pool.env.iter().find(|(name, _)| *name == "ODD").map_or("none", |var| var.1);
+    let printed = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert_eq!(printed, [odd, ""]);
 
     node.tell(&runner, "exit 0");

@@ -100,7 +100,7 @@ fn a_reboot_in_a_job_frees_the_slot_though_tart_passes_on_no_hang_up() {
     node.tell(&rebooted, "sudo reboot");
     assert_eq!(node.ends(&rebooted, Reason::JobEnded), "the runner was killed or vanished");
     let follows =
-        calls(&node, "exec").into_iter().filter(|it| it.ends_with(&format!("{quiet} follow")));
+        calls(&node, "exec").into_iter().filter(|call| call.ends_with(&format!("{quiet} follow")));
     assert_eq!((follows.count(), node.vms(true)), (0, vec![quiet.to_string()]));
 }
 

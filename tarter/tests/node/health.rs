@@ -23,14 +23,17 @@ impl Node {
     pub fn check(&self, name: &str, state: CheckState) -> String {
         eventually(&format!("{name} is {state:?}"), || {
             let mut checks = self.status().checks.into_iter();
-            checks.find(|it| it.name == name && it.state == state).map(|it| it.to_string())
+            checks
+                .find(|check| check.name == name && check.state == state)
+                .map(|check| check.to_string())
         })
     }
 
     #[track_caller]
     fn becomes_ready(&self) {
         // An old release of Tart works, with a warning.
-        let is_well = |it: &Check| it.state == Passed || it.name == "tart" && it.state == Warning;
+        let is_well =
+            |check: &Check| check.state == Passed || check.name == "tart" && check.state == Warning;
         until("every check passes", || self.status().checks.iter().all(is_well));
     }
 
@@ -40,7 +43,7 @@ impl Node {
 
     pub fn quarantine(&self) -> Option<Time> {
         let since = Some(tartfleet_service::now());
-        self.controller.assignment.send_modify(|it| it.test_since = since);
+        self.controller.assignment.send_modify(|assignment| assignment.test_since = since);
         since
     }
 
@@ -187,13 +190,14 @@ with_each_tart!(
     }
 
     fn leaked_slots_outlast_the_daemon_but_not_a_reboot(node: &mut Node) {
-        let is_failing = |status: NodeStatus| status.checks.iter().any(|it| it.state == Failed);
+        let is_failing =
+            |status: NodeStatus| status.checks.iter().any(|check| check.state == Failed);
         node.mac.change(|mac| mac.leaked_slots = 2).unwrap();
         node.run("");
         node.ends(&node.assign(), Reason::StartFailed);
         node.stop_and_remember();
         assert!(is_failing(node.run("")));
-        node.controller.assignment.send_modify(|it| it.runners.clear());
+        node.controller.assignment.send_modify(|assignment| assignment.runners.clear());
         until("the runner is forgotten", || node.status().vms.is_empty());
         node.end(SIGTERM);
         node.mac.reboot().unwrap();
@@ -224,7 +228,7 @@ fn a_wrong_clock_warns_once_and_the_time_alone_gets_no_answer() {
     node.run("");
     let send = |ahead| {
         let sent = tartfleet_service::now() + Duration::from_secs(ahead);
-        node.controller.assignment.send_modify(|it| it.sent = sent);
+        node.controller.assignment.send_modify(|assignment| assignment.sent = sent);
     };
     (0..20).for_each(send);
     (600..620).for_each(send);

@@ -17,7 +17,9 @@ impl Node {
     /// Returns once the node has noted it.
     fn order_hold(&self, runner: &RunnerName, until: Option<Time>) {
         let order = HoldOrder { runner: runner.clone(), until };
-        self.controller.assignment.send_modify(|it| it.hold_orders = vec![order.clone()]);
+        self.controller
+            .assignment
+            .send_modify(|assignment| assignment.hold_orders = vec![order.clone()]);
         crate::rig::until("the order is noted", || {
             let note = fs::read(self.path(&format!("data/node/vms/{runner}/note.json"))).unwrap();
             serde_json::from_slice::<Value>(&note).unwrap()["hold_order"] == json!(order)
@@ -56,7 +58,7 @@ with_each_tart!(
         until("the guest would have shut itself down", || now() > lingered);
         node.heartbeats(3);
         assert_eq!((node.vms(true), node.fetches()), (vec![runner.to_string()], 1));
-        node.controller.assignment.send_modify(|it| it.hold_orders.clear());
+        node.controller.assignment.send_modify(|assignment| assignment.hold_orders.clear());
         node.ends(&runner, Reason::JobEnded);
     }
 );
@@ -97,7 +99,7 @@ fn no_shell_is_opened_beside_a_job() {
     let connections = node.calls("exec");
     node.controller
         .assignment
-        .send_modify(|it| it.shell_requests = vec![ShellRequest { id: 1, runner }]);
+        .send_modify(|assignment| assignment.shell_requests = vec![ShellRequest { id: 1, runner }]);
     let said = || node.controller.state.lock().shell_outputs.clone();
     until("it is refused", || said().contains(&Output::ExitCode(255)));
     assert!(matches!(&said()[1], Output::Stderr(why) if why.ends_with(b"is not held\r\n")));

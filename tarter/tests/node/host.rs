@@ -12,7 +12,10 @@ fn a_node_says_what_its_host_offers() {
     let mut node = Node::new(TART_2_41);
     let status = node.run("--share-folder /opt/cache --share-folder /opt/sdks/");
     assert_eq!((status.macos, status.has_softnet), ("26.1.0".parse().ok(), true));
-    assert_eq!(status.shared_folders, ["/opt/cache", "/opt/sdks"].map(|it| it.parse().unwrap()));
+    assert_eq!(
+        status.shared_folders,
+        ["/opt/cache", "/opt/sdks"].map(|path| path.parse().unwrap())
+    );
 
     node.end(SIGTERM);
     node.mac
@@ -26,7 +29,7 @@ fn a_node_says_what_its_host_offers() {
 fn no_folder_with_credentials_can_be_shared() {
     let node = Node::new(TART_2_41);
     symlink(node.path("data"), node.path("innocent")).unwrap();
-    let [home, keys] = ["/Users/ci", "/Users/ci/.ssh/old"].map(|it| node.mac.system_path(it));
+    let [home, keys] = ["/Users/ci", "/Users/ci/.ssh/old"].map(|path| node.mac.system_path(path));
     for folder in
         [node.path("data/node"), node.path("tart home"), node.path("innocent"), home, keys]
     {
@@ -88,9 +91,11 @@ fn a_node_gives_its_labels_and_tenure() {
     ] {
         node.mac.change(|mac| mac.host.ec2 = ec2).unwrap();
         node.run(flags);
-        let status =
-            eventually("macOS answers", || Some(node.status()).filter(|it| it.macos.is_some()));
-        let written: Vec<_> = status.labels.iter().map(|(key, it)| format!("{key}={it}")).collect();
+        let status = eventually("macOS answers", || {
+            Some(node.status()).filter(|status| status.macos.is_some())
+        });
+        let written: Vec<_> =
+            status.labels.iter().map(|(key, label)| format!("{key}={label}")).collect();
         assert_eq!((&*written.join(" "), status.tenure), (labels, tenure), "{flags}");
         node.end(SIGTERM);
     }

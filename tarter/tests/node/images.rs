@@ -73,15 +73,15 @@ with_each_tart!(
         node.run("");
         becomes(node, NEW, ImageState::Ready);
         let reports = node.statuses().into_iter().flat_map(|status| status.images);
-        let failed: Vec<_> = reports.filter(|it| it.state == ImageState::Failed).collect();
+        let failed: Vec<_> = reports.filter(|report| report.state == ImageState::Failed).collect();
         assert_says(&failed[0].detail, "404");
     }
 
     fn a_pull_waits_for_its_turn_keeps_to_the_order_and_then_goes_on(node: &mut Node) {
         let [later, first] = ["registry.example.com/ci/a:1", "registry.example.com/ci/z:1"];
         let turns = |fetch| {
-            let images = [first, later].map(|it| WantedImage {
-                image: it.parse().unwrap(),
+            let images = [first, later].map(|text| WantedImage {
+                image: text.parse().unwrap(),
                 fetch,
                 is_spare: false,
             });
@@ -102,7 +102,7 @@ with_each_tart!(
         assert_eq!(node.record().pulled(), [first]);
         let reports = node.statuses().into_iter().flat_map(|status| status.images);
         let mut figures: Vec<_> =
-            reports.map(|it| it.detail).filter(|it| it.contains('%')).collect();
+            reports.map(|report| report.detail).filter(|detail| detail.contains('%')).collect();
         figures.dedup();
         assert!(figures.len() < 6, "Tart gave 11, and {figures:?} were passed on");
     }
@@ -151,10 +151,12 @@ with_each_tart!(
         let images = [NEW, "registry.example.com/ci/xcode:28"];
         want(node, &images);
         node.run("");
-        images.iter().for_each(|it| _ = becomes(node, it, ImageState::Ready));
+        images.iter().for_each(|image| _ = becomes(node, image, ImageState::Ready));
         node.mac.change(|mac| mac.disk_gb = 90).unwrap();
         want(node, &[images[1], images[0]]);
-        until("it says so", || node.status().images.iter().any(|it| it.room_for == Some(1)));
+        until("it says so", || {
+            node.status().images.iter().any(|report| report.room_for == Some(1))
+        });
     }
 
     fn the_controllers_login_goes_to_a_pull_and_into_no_report(node: &mut Node) {
@@ -230,7 +232,7 @@ fn a_pull_left_by_a_killed_daemon_is_ended_on_restart() {
     node.run("");
     becomes(&node, NEW, ImageState::Fetching);
     until("it downloads", || {
-        fs::read_to_string(&output).is_ok_and(|it| it.contains("pulling disk"))
+        fs::read_to_string(&output).is_ok_and(|text| text.contains("pulling disk"))
     });
     node.end(SIGKILL);
 

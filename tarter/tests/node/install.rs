@@ -31,7 +31,7 @@ fn tarter(node: &Node, args: &[&str], typed: &str) -> Result<String, String> {
 /// All that an install can touch.
 fn everything(node: &Node) -> (Host, Vec<PathBuf>) {
     let folders = ["/Library/LaunchDaemons", "/Users/ci/Library/LaunchAgents", "/var/run"];
-    let listings = folders.iter().flat_map(|it| fs::read_dir(node.mac.system_path(it)));
+    let listings = folders.iter().flat_map(|folder| fs::read_dir(node.mac.system_path(folder)));
     let files = listings.flatten().map(|entry| entry.unwrap().path());
     (node.mac.behaviour().unwrap().host, files.collect())
 }
@@ -190,7 +190,7 @@ fn another_install_keeps_the_registry_login_but_not_for_another_registry() {
         let agent: Dictionary = plist::from_file(node.mac.system_path(AGENT)).unwrap();
         let environment = agent["EnvironmentVariables"].as_dictionary().unwrap();
         let login =
-            [host, user, password].into_iter().filter_map(|it| environment.get(it)?.as_string());
+            [host, user, password].into_iter().filter_map(|key| environment.get(key)?.as_string());
         assert_eq!(login.collect::<Vec<_>>().join(" "), want);
     }
 }

@@ -36,7 +36,8 @@ with_each_tart!(
         assert!(github.records().is(job, JobState::Completed));
 
         let removed = node.assign();
-        let online = || github.records().registrations.into_iter().find(|it| it.online);
+        let online =
+            || github.records().registrations.into_iter().find(|registration| registration.online);
         let id = eventually("it connects", online).id;
         let url = format!("{}/api/v3/repos/acme/app/actions/runners/{id}", github.url());
         let http = reqwest::Client::builder().no_proxy().user_agent("test").build().unwrap();

@@ -6,7 +6,9 @@ use crate::{controller::JIT_CONFIG, rig::*};
 
 fn ask(node: &Node, runner: &RunnerName, follow: bool) -> u64 {
     let request = LogRequest { id: fastrand::u64(..), runner: runner.clone(), follow };
-    node.controller.assignment.send_modify(|it| it.log_requests.push(request.clone()));
+    node.controller
+        .assignment
+        .send_modify(|assignment| assignment.log_requests.push(request.clone()));
     request.id
 }
 

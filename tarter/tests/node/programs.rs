@@ -239,7 +239,7 @@ with_each_tart!(
         let runner = node.warm_runner();
         release(node, NEW);
         let file = guest_home(&node.mac, &runner).join("actions-runner/bin/version");
-        until("it is updated", || fs::read_to_string(&file).is_ok_and(|it| it.trim() == NEW));
+        until("it is updated", || fs::read_to_string(&file).is_ok_and(|text| text.trim() == NEW));
         assert_eq!(node.fetches(), 0);
         release(node, NEWER);
         node.order(&runner, Order::Run);

@@ -199,12 +199,16 @@ impl Node {
     }
 
     pub fn unassign(&self, name: &RunnerName) {
-        self.controller.assignment.send_modify(|all| all.runners.retain(|it| it.name != *name));
+        self.controller
+            .assignment
+            .send_modify(|all| all.runners.retain(|runner| runner.name != *name));
     }
 
     pub fn quicken_heartbeat(&self) {
         let interval = Duration::from_millis(100);
-        self.controller.assignment.send_modify(|it| it.heartbeat_interval = interval);
+        self.controller
+            .assignment
+            .send_modify(|assignment| assignment.heartbeat_interval = interval);
     }
 
     /// Lets this many heartbeats pass, to show that something does not happen meanwhile.
@@ -228,7 +232,11 @@ impl Node {
 
     /// Every report on the runner so far.
     pub fn reports(&self, name: &RunnerName) -> Vec<VmReport> {
-        self.statuses().into_iter().flat_map(|it| it.vms).filter(|vm| vm.name == *name).collect()
+        self.statuses()
+            .into_iter()
+            .flat_map(|status| status.vms)
+            .filter(|vm| vm.name == *name)
+            .collect()
     }
 
     /// The phases that it has been reported in, in order.

@@ -18,7 +18,7 @@ fn registry() -> String {
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let head = String::from_iter(lines.take_while(|it| !it.is_empty()));
+            let head = String::from_iter(lines.take_while(|line| !line.is_empty()));
             let has = |words: &str| head.contains(words);
             let (status, body) = match (has("Basic Y2k6aHVudGVyMg=="), has("Bearer t")) {
                 (true, _) if has("/token?service=s&scope=repository") => (200, r#"{"token":"t"}"#),
@@ -41,13 +41,13 @@ with_each_tart!(
         let look_up = |tag: &str, round| {
             let (image, asked) =
                 (format!("{host}/ci/x{tag}").parse().unwrap(), Time::from_unix_millis(round));
-            node.controller
-                .assignment
-                .send_modify(|it| it.tag_look_ups = vec![TagLookUp { image, asked }]);
-            let report = eventually("it answers", || {
-                node.status().tags.into_iter().find(|it| it.asked == asked)
+            node.controller.assignment.send_modify(|assignment| {
+                assignment.tag_look_ups = vec![TagLookUp { image, asked }]
             });
-            report.pinned.map_or(report.error, |it| it.to_string())
+            let report = eventually("it answers", || {
+                node.status().tags.into_iter().find(|report| report.asked == asked)
+            });
+            report.pinned.map_or(report.error, |image| image.to_string())
         };
         assert_says(&look_up("", 1), "refused the login");
         node.controller.state.lock().login.username = "ci".into();

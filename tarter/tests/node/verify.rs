@@ -59,7 +59,10 @@ fn a_sound_mac_passes_every_step_and_keeps_nothing() {
         "host awake boot contract transfer services clock dns softnet-dns other-vm spoofing \
              host-ports metadata runner priority lan pulse reboot clean-up"
     );
-    assert!(steps.iter().all(|it| it["state"] == "passed" && it["seconds"].is_f64()), "{report:#}");
+    assert!(
+        steps.iter().all(|step| step["state"] == "passed" && step["seconds"].is_f64()),
+        "{report:#}"
+    );
     assert!(!report.to_string().contains("hunter2"));
     assert_eq!((node.test_vms_cloned(), node.vms(false).len()), (2, 0));
 }

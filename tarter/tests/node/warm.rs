@@ -29,7 +29,9 @@ with_each_tart!(
             node.record().calls().iter().filter(|call| call.contains(&runner.to_string())).count()
         };
         let calls = calls_on_it(node);
-        node.controller.assignment.send_modify(|it| it.runners[0].wanted = Time::default());
+        node.controller
+            .assignment
+            .send_modify(|assignment| assignment.runners[0].wanted = Time::default());
         node.heartbeats(55);
         assert_eq!(node.fetches(), 0);
 

@@ -102,7 +102,7 @@ impl RunnerLog {
             Some(line) => format!("starting the runner: {what}: {line}"),
             None => format!("starting the runner: {what}"),
         };
-        let blame = BLAME.iter().find(|(words, _)| detail.contains(words)).map(|it| it.1);
+        let blame = BLAME.iter().find(|(words, _)| detail.contains(words)).map(|rule| rule.1);
         Outcome { blame, ..Outcome::new(reason, detail) }
     }
 }

@@ -55,7 +55,7 @@ pub struct Progress {
 impl Progress {
     /// Converts the times to another clock, which reads `to` when this one reads `from`.
     pub fn shifted(self, from: Time, to: Time) -> Self {
-        let job_started = self.job_started.map(|it| it.shifted(from, to));
+        let job_started = self.job_started.map(|job_started| job_started.shifted(from, to));
         Self { handed_over: self.handed_over.shifted(from, to), job_started, ..self }
     }
 }
@@ -83,7 +83,7 @@ struct Streak {
 
 impl Streak {
     fn extended(streak: Option<Self>, now: Time) -> Self {
-        Self { first: streak.map_or(now, |it| it.first), latest: now }
+        Self { first: streak.map_or(now, |streak| streak.first), latest: now }
     }
 
     fn has_settled(self) -> bool {

@@ -83,7 +83,7 @@ impl Chaos {
     }
 
     async fn heal(&mut self) {
-        self.sick.extract_if(.., |it| it.1 <= Instant::now()).for_each(|it| it.0.end());
+        self.sick.extract_if(.., |entry| entry.1 <= Instant::now()).for_each(|entry| entry.0.end());
         for (part, copy, _) in self.victims.extract_if(.., |victim| victim.2 <= Instant::now()) {
             self.fleet.copies(part)[copy].recover().await;
         }
@@ -122,8 +122,9 @@ impl Chaos {
     /// Lets the last jobs end on the defaults, and then takes away every reason for a VM to stay.
     async fn wind_down(&self, webhooks: bool) {
         let (github, pools) = (&self.fleet.github, jobs::pools(webhooks, true));
-        let all_done =
-            github.wait_until(PATIENCE, |it| it.count(JobState::Completed) == it.jobs.len());
+        let all_done = github.wait_until(PATIENCE, |records| {
+            records.count(JobState::Completed) == records.jobs.len()
+        });
         all_done.await.ok();
         eventually("the pools are changed", async || self.fleet.apply_pools(&pools).await.is_ok())
             .await;
@@ -145,8 +146,12 @@ impl Chaos {
 
         let entries = self.fleet.macs.iter().flat_map(|mac| mac.record().unwrap().entries);
         let deleted: BTreeMap<_, _> = entries
-            .filter_map(|it| {
-                if let Event::Deleted { name } = it.event { Some((name, it.at)) } else { None }
+            .filter_map(|entry| {
+                if let Event::Deleted { name } = entry.event {
+                    Some((name, entry.at))
+                } else {
+                    None
+                }
             })
             .collect();
         let jobs = self.fleet.github.records().jobs.into_iter().filter(|job| job.times_run > 0);

@@ -97,8 +97,9 @@ async fn upgrade(mut site: Site, store: &str, order: &[&str]) {
     site.tartfleet(Current, "restore released.backup").await;
     site.run_jobs().await;
     long.into_iter().for_each(|job| site.github.release(job).unwrap());
-    let ended =
-        site.github.wait_until(PATIENCE, |it| it.count(JobState::Completed) == it.jobs.len());
+    let ended = site
+        .github
+        .wait_until(PATIENCE, |records| records.count(JobState::Completed) == records.jobs.len());
     let jobs = ended.await.unwrap().jobs;
     jobs.iter().for_each(|job| assert_eq!((job.times_run, job.killed), (1, false), "{job:?}"));
     eventually("the ledger has every job", async || {

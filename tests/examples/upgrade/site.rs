@@ -173,8 +173,9 @@ pools: [{{name: {on_a_set}, {keys}}}, {{name: {on_webhooks}, demand: webhook, {k
     }
 
     async fn until(&self, jobs: &[JobId], state: JobState) {
-        let wait =
-            self.github.wait_until(2 * PATIENCE, |it| jobs.iter().all(|job| it.is(*job, state)));
+        let wait = self
+            .github
+            .wait_until(2 * PATIENCE, |records| jobs.iter().all(|job| records.is(*job, state)));
         wait.await.unwrap();
     }
 }
@@ -184,8 +185,8 @@ impl Drop for Site {
         self.daemons.values().for_each(|(daemon, _)| _ = daemon.signal(Signal::SIGKILL));
         self.macs.iter().for_each(|mac| _ = mac.power_off());
         if std::thread::panicking() {
-            let logs = fs::read_dir(self.path("")).unwrap().map(|it| it.unwrap().path());
-            for log in logs.filter(|it| it.extension().is_some_and(|it| it == "log")) {
+            let logs = fs::read_dir(self.path("")).unwrap().map(|entry| entry.unwrap().path());
+            for log in logs.filter(|path| path.extension().is_some_and(|name| name == "log")) {
                 eprintln!("{}:\n{}", log.display(), fs::read_to_string(&log).unwrap());
             }
         }

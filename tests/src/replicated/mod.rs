@@ -76,7 +76,7 @@ impl Replicated {
     /// Three controllers, two schedulers and two scalers.
     pub async fn start(layout: Layout) -> Self {
         let folder = TempDir::new().unwrap();
-        let mut it = Self {
+        let mut replicated = Self {
             github: GitHub::start(layout.github).await.unwrap(),
             aws: Aws::start(aws::Settings::instant()).await.unwrap(),
             etcd: Quorum::start(&folder.path().join("etcd"), layout.etcd_flags).await,
@@ -91,32 +91,36 @@ impl Replicated {
             relays: Vec::new(),
             max_hosts: layout.max_hosts,
         };
-        run(in_folder("tartfleet-controller", &it.path("controller-0")).arg("init")).await.unwrap();
-        fs::create_dir(it.path("secrets")).unwrap();
-        write_private(&it.path("secrets/token"), TOKEN).unwrap();
-        write_private(&it.path("secrets/webhook"), SECRET).unwrap();
+        run(in_folder("tartfleet-controller", &replicated.path("controller-0")).arg("init"))
+            .await
+            .unwrap();
+        fs::create_dir(replicated.path("secrets")).unwrap();
+        write_private(&replicated.path("secrets/token"), TOKEN).unwrap();
+        write_private(&replicated.path("secrets/webhook"), SECRET).unwrap();
         for _ in 0..3 {
-            it.add_controller(layout.controller_flags).await;
+            replicated.add_controller(layout.controller_flags).await;
         }
-        it.active(Part::Controller).await;
-        eventually("there is an admin", async || it.tartfleet(&["status"]).await.is_ok()).await;
-        it.route_webhooks();
-        it.aws.add_group(REGION, "macs", GroupSpec::default());
-        it.apply_pools(&layout.pools).await.unwrap();
+        replicated.active(Part::Controller).await;
+        eventually("there is an admin", async || replicated.tartfleet(&["status"]).await.is_ok())
+            .await;
+        replicated.route_webhooks();
+        replicated.aws.add_group(REGION, "macs", GroupSpec::default());
+        replicated.apply_pools(&layout.pools).await.unwrap();
         for _ in 0..2 {
-            it.add(Part::Scheduler).await;
-            it.add(Part::Scaler).await;
+            replicated.add(Part::Scheduler).await;
+            replicated.add(Part::Scaler).await;
         }
         for _ in 0..layout.nodes {
-            it.add(Part::Node).await;
+            replicated.add(Part::Node).await;
         }
-        let admin = it.admin();
+        let admin = replicated.admin();
         eventually("every node is open to work", async || {
-            let nodes = admin.nodes().await.unwrap_or_default().into_iter().map(|it| it.node);
-            nodes.filter(|it| it.is_schedulable() && !it.images.is_empty()).count() == layout.nodes
+            let nodes = admin.nodes().await.unwrap_or_default().into_iter().map(|view| view.node);
+            nodes.filter(|node| node.is_schedulable() && !node.images.is_empty()).count()
+                == layout.nodes
         })
         .await;
-        it
+        replicated
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -151,7 +155,7 @@ impl Replicated {
 
     /// Plays a load balancer, which sends webhooks to a controller that is well.
     fn route_webhooks(&self) {
-        if let Some(well) = self.controllers.iter().position(|it| it.fault.is_none()) {
+        if let Some(well) = self.controllers.iter().position(|process| process.fault.is_none()) {
             self.github.send_webhooks(&self.webhook_urls[well], Hook::signed(SECRET));
         }
     }
@@ -162,7 +166,7 @@ impl Replicated {
     }
 
     pub async fn until_job(&self, job: JobId, state: JobState) -> Records {
-        self.github.wait_until(PATIENCE, |it| it.is(job, state)).await.unwrap()
+        self.github.wait_until(PATIENCE, |records| records.is(job, state)).await.unwrap()
     }
 
     pub async fn start_endless_job(&self, source: Source) -> JobId {

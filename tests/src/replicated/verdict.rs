@@ -31,7 +31,8 @@ impl Replicated {
         let admin = self.admin();
         let (mut last, mut changed) = (Verdict::default(), Instant::now());
         loop {
-            let runner_records_left = admin.runners(false).await.map_or(usize::MAX, |it| it.len());
+            let runner_records_left =
+                admin.runners(false).await.map_or(usize::MAX, |views| views.len());
             let verdict = Verdict { runner_records_left, ..self.observe() };
             if verdict == Verdict::default() || changed.elapsed() > patience {
                 return verdict;

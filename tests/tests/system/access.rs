@@ -101,7 +101,9 @@ async fn every_call_lets_in_only_its_own_roles() {
     let files = FileDescriptorSet::decode(pb::DESCRIPTORS).unwrap().file;
     let services = files.iter().flat_map(|file| &file.service);
     let defined: BTreeSet<_> = services
-        .flat_map(|it| it.method.iter().map(|method| format!("{}/{}", it.name(), method.name())))
+        .flat_map(|service| {
+            service.method.iter().map(|method| format!("{}/{}", service.name(), method.name()))
+        })
         .collect();
     assert_eq!(defined, CALLS.iter().map(|(call, _)| call.to_string()).collect());
 

@@ -21,10 +21,10 @@ struct Init {
 }
 
 impl Init {
-    async fn start(it: &Newcomer, scope: &str, flags: &[&str]) -> Self {
-        let mut command = it.init(scope);
+    async fn start(newcomer: &Newcomer, scope: &str, flags: &[&str]) -> Self {
+        let mut command = newcomer.init(scope);
         command.args(["--app", "--http=127.0.0.1:0"]).args(flags);
-        let process = Daemon::spawn(&mut command, it.path("output")).unwrap();
+        let process = Daemon::spawn(&mut command, newcomer.path("output")).unwrap();
         let address = Regex::new(r"(?m)^  (http\S+)\n").unwrap();
         eventually("it prints an address", async || {
             assert!(!process.logs().contains("error: "), "{}", process.logs());
@@ -32,8 +32,10 @@ impl Init {
         })
         .await;
         let url = address.captures(&process.logs()).unwrap()[1].to_owned();
-        let ca =
-            it.github.ca_pem().map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()).unwrap());
+        let ca = newcomer
+            .github
+            .ca_pem()
+            .map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()).unwrap());
         let http = Client::builder().no_proxy().tls_certs_only(ca).redirect(Policy::none());
         Self { process, url, http: http.build().unwrap() }
     }
@@ -75,67 +77,68 @@ impl Init {
 fn attributes(page: &str, name: &str) -> Vec<String> {
     let attribute = Regex::new(&format!(r#" {name}="([^"]*)""#)).unwrap();
     let values = attribute.captures_iter(page);
-    values.map(|it| it[1].replace("&quot;", "\"").replace("&amp;", "&")).collect()
+    values.map(|found| found[1].replace("&quot;", "\"").replace("&amp;", "&")).collect()
 }
 
-fn permissions(it: &Newcomer) -> Value {
-    json!(it.github.app().unwrap().permissions)
+fn permissions(newcomer: &Newcomer) -> Value {
+    json!(newcomer.github.app().unwrap().permissions)
 }
 
-fn conversions(it: &Newcomer) -> usize {
-    it.github.records().calls_to(Endpoint::ConvertManifest).count()
+fn conversions(newcomer: &Newcomer) -> usize {
+    newcomer.github.records().calls_to(Endpoint::ConvertManifest).count()
 }
 
-async fn refusal(it: &Newcomer, scope: &str, flags: &[&str]) -> String {
-    run(it.init(scope).args(["--app", "--http=127.0.0.1:0"]).args(flags)).await.unwrap_err()
+async fn refusal(newcomer: &Newcomer, scope: &str, flags: &[&str]) -> String {
+    run(newcomer.init(scope).args(["--app", "--http=127.0.0.1:0"]).args(flags)).await.unwrap_err()
 }
 
 #[tokio::test]
 async fn an_organisation_gets_an_app_with_just_the_permissions_needed() {
-    let it = Newcomer::with(Settings::default()).await;
-    it.github.add_repository("acme/app");
-    let init = Init::start(&it, "acme", &[]).await;
+    let newcomer = Newcomer::with(Settings::default()).await;
+    newcomer.github.add_repository("acme/app");
+    let init = Init::start(&newcomer, "acme", &[]).await;
     assert!(init.process.logs().contains("ssh -L"), "{}", init.process.logs());
     let back = init.confirm(0, None).await;
     init.install_from(&back).await;
 
     let needed =
         json!({"metadata": "read", "actions": "read", "organization_self_hosted_runners": "write"});
-    assert_eq!(permissions(&it), needed);
-    assert_eq!(fs::metadata(it.path("app.pem")).unwrap().permissions().mode() & 0o777, 0o600);
-    assert!(!it.doctor(true, "may read those of acme/app").await.contains("warn"));
+    assert_eq!(permissions(&newcomer), needed);
+    assert_eq!(fs::metadata(newcomer.path("app.pem")).unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(!newcomer.doctor(true, "may read those of acme/app").await.contains("warn"));
 }
 
 #[tokio::test]
 async fn a_repositorys_app_belongs_to_its_organisation_or_its_person() {
     for owner in ["acme", PERSON] {
-        let it = Newcomer::with(Settings::default()).await;
-        let init = Init::start(&it, &format!("{owner}/app"), &[]).await;
+        let newcomer = Newcomer::with(Settings::default()).await;
+        let init = Init::start(&newcomer, &format!("{owner}/app"), &[]).await;
         let back = init.confirm(0, None).await;
         init.install_from(&back).await;
         let needed = json!({"metadata": "read", "actions": "read", "administration": "write"});
-        assert_eq!(permissions(&it), needed);
-        assert_eq!(it.github.app().unwrap().registered_by, owner);
-        assert!(!it.doctor(true, "may manage runners").await.contains("warn"));
+        assert_eq!(permissions(&newcomer), needed);
+        assert_eq!(newcomer.github.app().unwrap().registered_by, owner);
+        assert!(!newcomer.doctor(true, "may manage runners").await.contains("warn"));
     }
 }
 
 #[tokio::test]
 async fn a_private_ghes_needs_its_ca_and_a_choice_of_owner() {
-    let it = Newcomer::with(Settings { tls: true, flow: Flow::Ghes, ..Settings::default() }).await;
+    let newcomer =
+        Newcomer::with(Settings { tls: true, flow: Flow::Ghes, ..Settings::default() }).await;
     let scope = format!("{PERSON}/app");
-    assert!(refusal(&it, &scope, &[]).await.contains("--ca-file"));
-    fs::write(it.path("our-ca.pem"), it.github.ca_pem().unwrap()).unwrap();
-    let init = Init::start(&it, &scope, &["--ca-file=our-ca.pem"]).await;
+    assert!(refusal(&newcomer, &scope, &[]).await.contains("--ca-file"));
+    fs::write(newcomer.path("our-ca.pem"), newcomer.github.ca_pem().unwrap()).unwrap();
+    let init = Init::start(&newcomer, &scope, &["--ca-file=our-ca.pem"]).await;
     let back = init.confirm(1, None).await;
     init.install_from(&back).await;
-    it.doctor(true, "may manage runners").await;
+    newcomer.doctor(true, "may manage runners").await;
 }
 
 #[tokio::test]
 async fn an_app_that_was_created_under_another_account_is_pointed_out() {
-    let it = Newcomer::with(Settings { flow: Flow::Ghes, ..Settings::default() }).await;
-    let init = Init::start(&it, "acme/app", &[]).await;
+    let newcomer = Newcomer::with(Settings { flow: Flow::Ghes, ..Settings::default() }).await;
+    let init = Init::start(&newcomer, "acme/app", &[]).await;
     let (_, page) = init.get(&init.confirm(1, None).await).await;
     assert!(page.contains("belongs to octocat"), "{page}");
     eventually("it says so too", async || init.process.logs().contains("belongs to octocat")).await;
@@ -143,7 +146,7 @@ async fn an_app_that_was_created_under_another_account_is_pointed_out() {
 
 #[tokio::test]
 async fn what_cannot_work_is_refused_before_an_app_is_created() {
-    let it = Newcomer::with(Settings::default()).await;
+    let newcomer = Newcomer::with(Settings::default()).await;
     for (scope, flags, words) in [
         ("enterprises/big", &[][..], "cannot manage an enterprise's runners"),
         (PERSON, &[], "give the URL of one of its repositories"),
@@ -151,25 +154,25 @@ async fn what_cannot_work_is_refused_before_an_app_is_created() {
         ("acme", &["--file=absent/fleet.yaml"], "cannot write"),
         ("acme", &["--file=app.pem"], "another name"),
     ] {
-        let said = refusal(&it, scope, flags).await;
+        let said = refusal(&newcomer, scope, flags).await;
         assert!(said.contains(words), "{words:?}: {said}");
     }
-    let exposed = run(it.init("acme").args(["--app", "--http=0.0.0.0:0"])).await.unwrap_err();
+    let exposed = run(newcomer.init("acme").args(["--app", "--http=0.0.0.0:0"])).await.unwrap_err();
     assert!(exposed.contains("loopback"), "{exposed}");
     for file in ["fleet.yaml", "app.pem"] {
-        fs::write(it.path(file), "precious").unwrap();
-        let said = refusal(&it, "acme", &[]).await;
+        fs::write(newcomer.path(file), "precious").unwrap();
+        let said = refusal(&newcomer, "acme", &[]).await;
         assert!(said.contains(&format!("{file} exists already")), "{said}");
-        assert_eq!(fs::read_to_string(it.path(file)).unwrap(), "precious");
-        fs::remove_file(it.path(file)).unwrap();
+        assert_eq!(fs::read_to_string(newcomer.path(file)).unwrap(), "precious");
+        fs::remove_file(newcomer.path(file)).unwrap();
     }
-    assert_eq!(fs::read_dir(it.path("")).unwrap().count(), 0, "nothing is left behind");
+    assert_eq!(fs::read_dir(newcomer.path("")).unwrap().count(), 0, "nothing is left behind");
 }
 
 #[tokio::test]
 async fn the_key_is_fetched_once_and_only_when_it_can_be_saved() {
-    let it = Newcomer::with(Settings::default()).await;
-    let init = Init::start(&it, "acme", &[]).await;
+    let newcomer = Newcomer::with(Settings::default()).await;
+    let init = Init::start(&newcomer, "acme", &[]).await;
     let back = init.confirm(0, Some("<script>&")).await;
     let (before_state, _) = back.split_once("&state=").unwrap();
     let (bare, _) = init.url.split_once('?').unwrap();
@@ -177,15 +180,17 @@ async fn the_key_is_fetched_once_and_only_when_it_can_be_saved() {
         let (status, page) = init.get(url).await;
         assert!(status == 403 && !page.contains("state="), "{url}: {status} {page}");
     }
-    fs::write(it.path("app.pem"), "precious").unwrap();
+    fs::write(newcomer.path("app.pem"), "precious").unwrap();
     assert!(init.get(&back).await.1.contains("app.pem exists already"));
-    assert_eq!(conversions(&it), 0);
-    fs::remove_file(it.path("app.pem")).unwrap();
+    assert_eq!(conversions(&newcomer), 0);
+    fs::remove_file(newcomer.path("app.pem")).unwrap();
 
-    it.github.inject(RestFault::new(Effect::Status(502)).on(Endpoint::ConvertManifest).times(1));
+    newcomer
+        .github
+        .inject(RestFault::new(Effect::Status(502)).on(Endpoint::ConvertManifest).times(1));
     assert!(init.get(&back).await.1.contains("502"));
     let (first, reloaded) = tokio::join!(init.get(&back), init.get(&back));
-    assert_eq!((&first, conversions(&it)), (&reloaded, 2));
+    assert_eq!((&first, conversions(&newcomer)), (&reloaded, 2));
     assert!(first.1.contains("&lt;script&gt;&amp;") && !first.1.contains("<script>"), "{first:?}");
     assert_eq!(init.get(&init.url).await, first, "no second App is offered");
     init.install_from(&back).await;
@@ -193,26 +198,26 @@ async fn the_key_is_fetched_once_and_only_when_it_can_be_saved() {
 
 #[tokio::test]
 async fn an_interrupted_init_keeps_the_key_and_is_finished_by_the_same_command() {
-    let it = Newcomer::with(Settings::default()).await;
-    let mut init = Init::start(&it, "acme", &[]).await;
+    let newcomer = Newcomer::with(Settings::default()).await;
+    let mut init = Init::start(&newcomer, "acme", &[]).await;
     assert_eq!(init.get(&init.confirm(0, None).await).await.0, 200);
     assert!(!init.process.stop(Signal::SIGINT).await.unwrap().success());
     assert!(init.process.logs().contains("run the same command again"), "{}", init.process.logs());
-    it.doctor(false, "is not installed").await;
+    newcomer.doctor(false, "is not installed").await;
 
-    let again = Init::start(&it, "acme", &[]).await;
+    let again = Init::start(&newcomer, "acme", &[]).await;
     let url = again.url.clone();
     again.install(&url).await;
-    assert_eq!(conversions(&it), 1);
-    it.doctor(true, "may manage runners").await;
-    assert!(refusal(&it, "beta", &[]).await.contains("exists already"));
+    assert_eq!(conversions(&newcomer), 1);
+    newcomer.doctor(true, "may manage runners").await;
+    assert!(refusal(&newcomer, "beta", &[]).await.contains("exists already"));
 }
 
 #[tokio::test]
 #[ignore = "needs Chromium; .ci/run runs it"]
 async fn a_browser_gets_through_with_three_clicks() {
-    let it = Newcomer::with(Settings::default()).await;
-    let (mut init, browser) = (Init::start(&it, "acme", &[]).await, Browser::start().await);
+    let newcomer = Newcomer::with(Settings::default()).await;
+    let (mut init, browser) = (Init::start(&newcomer, "acme", &[]).await, Browser::start().await);
     browser.open(&init.url).await;
     for (words, control) in [("Create the App", "button"), ("is saved", "a"), ("Install", "button")]
     {

@@ -21,7 +21,7 @@ async fn on_file(fleet: &Deployment, command: &str, file: &str) -> Result<String
 async fn until_busy(fleet: &Deployment, runners: usize) {
     eventually("the jobs are known to be running", async || {
         let live = fleet.admin.runners(false).await.unwrap_or_default();
-        live.iter().filter(|it| it.runner.took_job()).count() == runners
+        live.iter().filter(|view| view.runner.took_job()).count() == runners
     })
     .await;
 }
@@ -78,10 +78,10 @@ async fn a_lost_etcd_is_restored_while_a_node_that_the_backup_lacks_runs_a_job(s
     on_file(&fleet, "restore", "old").await.unwrap();
 
     let nodes = fleet.admin.nodes().await.unwrap();
-    let admissions: Vec<_> = nodes.iter().map(|it| it.node.admission).collect();
+    let admissions: Vec<_> = nodes.iter().map(|view| view.node.admission).collect();
     assert_eq!(admissions, [Admission::Cordoned, Admission::Open]);
     let audit = fleet.admin.audit_log().await.unwrap();
-    assert!(audit.len() > 3 && audit.is_sorted_by_key(|it| it.at), "{audit:?}");
+    assert!(audit.len() > 3 && audit.is_sorted_by_key(|entry| entry.at), "{audit:?}");
     let restore = "restore: change github; add pool macos; take node mac-1 out of service again";
     assert_eq!(audit.last().unwrap().action, restore);
     fleet.run_job().await;

@@ -34,10 +34,11 @@ impl Browser {
         flags.extend(nix::unistd::geteuid().is_root().then(|| "--no-sandbox".into()));
         let wanted =
             json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let mut it = Self { http, url, _driver: driver, _profile: profile };
-        let session = it.post("session", json!({"capabilities": {"alwaysMatch": wanted}})).await;
-        it.url += &format!("/session/{}", session["sessionId"].as_str().unwrap());
-        it
+        let mut browser = Self { http, url, _driver: driver, _profile: profile };
+        let session =
+            browser.post("session", json!({"capabilities": {"alwaysMatch": wanted}})).await;
+        browser.url += &format!("/session/{}", session["sessionId"].as_str().unwrap());
+        browser
     }
 
     pub async fn open(&self, url: &str) {
@@ -52,7 +53,7 @@ impl Browser {
     pub async fn shows(&self, words: &str) {
         eventually(&format!("the page shows {words:?}"), async || {
             let text = self.evaluate("document.body?.innerText").await;
-            text.as_str().is_some_and(|it| it.contains(words))
+            text.as_str().is_some_and(|text| text.contains(words))
         })
         .await;
     }

@@ -22,7 +22,11 @@ async fn until_behind(fleet: &Deployment, names: &[&str]) {
         let Ok(json) = fleet.tartfleet(&["ca", "status", "-o", "json"]).await else { return false };
         let status: serde_json::Value = serde_json::from_str(&json).unwrap();
         let mut behind = Vec::from_iter(
-            status["behind"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()),
+            status["behind"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|entry| entry["name"].as_str().unwrap()),
         );
         behind.sort_unstable();
         status["rotating"] == true && behind == names
@@ -77,7 +81,7 @@ async fn the_ca_is_rotated_with_no_job_stopped_no_mac_joined_again_and_no_host_d
             || client(&fleet, &before)
                 .pools()
                 .await
-                .is_err_and(|it| it.to_string().contains("certificate"))
+                .is_err_and(|error| error.to_string().contains("certificate"))
     })
     .await;
     assert_ne!(fs::read(fleet.path("data/ca/ca-key.pem")).unwrap(), old_key);
@@ -98,7 +102,7 @@ async fn the_ca_is_rotated_with_no_job_stopped_no_mac_joined_again_and_no_host_d
     fleet.nodes[0].restart();
     let (_scaler, restarted) = (fleet.start_scaler(aws.url()), tartfleet_service::now());
     eventually("the scaler plans", async || {
-        fleet.admin.plan().await.is_ok_and(|it| it.at > restarted)
+        fleet.admin.plan().await.is_ok_and(|plan| plan.at > restarted)
     })
     .await;
     run(&mut with_the_new_pin).await.unwrap();

@@ -19,8 +19,9 @@ fn set_time(up: &Up, offset: &str) {
 }
 
 async fn start_at(up: &Up, mac: &Mac, offset: &str) -> Daemon {
-    let folders = fs::read_dir("/usr/lib").unwrap().map(|it| it.unwrap().path());
-    let library = folders.map(|it| it.join("faketime/libfaketimeMT.so.1")).find(|it| it.exists());
+    let folders = fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path());
+    let library =
+        folders.map(|folder| folder.join("faketime/libfaketimeMT.so.1")).find(|path| path.exists());
     let variables = [
         ("LD_PRELOAD", library.expect("libfaketime is missing")),
         ("FAKETIME_TIMESTAMP_FILE", up.path("offset")),
@@ -32,8 +33,10 @@ async fn start_at(up: &Up, mac: &Mac, offset: &str) -> Daemon {
 }
 
 async fn until_status_says(up: &Up, words: &str) {
-    eventually(words, async || up.tartfleet(&["status"]).await.is_ok_and(|it| it.contains(words)))
-        .await;
+    eventually(words, async || {
+        up.tartfleet(&["status"]).await.is_ok_and(|text| text.contains(words))
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -55,7 +58,7 @@ async fn a_step_either_way_ends_no_job_and_lifts_no_revocation() {
             status
                 .checks
                 .iter()
-                .any(|it| it.state == CheckState::Warning && it.detail.contains(way))
+                .any(|check| check.state == CheckState::Warning && check.detail.contains(way))
         })
         .await;
     }

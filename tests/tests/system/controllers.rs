@@ -12,7 +12,9 @@ async fn a_queued_job_and_a_running_one_survive_a_killed_controller(source: Sour
     let running = fleet.start_endless_job().await;
     let queued = fleet.github.queue(JobSpec::new(["macos"]));
     fleet
-        .github_sees(|it| it.webhooks.iter().filter(|it| it.answers == [Some(200)]).count() == 3)
+        .github_sees(|records| {
+            records.webhooks.iter().filter(|webhook| webhook.answers == [Some(200)]).count() == 3
+        })
         .await;
 
     fleet.controller.stop(Signal::SIGKILL).await.unwrap();
@@ -20,7 +22,7 @@ async fn a_queued_job_and_a_running_one_survive_a_killed_controller(source: Sour
     fleet.until_controller_leads().await;
     // The scheduler's mirror has lost its watch, and has to list again to place this one.
     fleet.apply_pool("max_runners: 2, idle_timeout: 2s").await;
-    fleet.github_sees(|it| it.is(queued, JobState::Completed)).await;
+    fleet.github_sees(|records| records.is(queued, JobState::Completed)).await;
     fleet.github.release(running).unwrap();
     fleet.assert_all_ran().await;
     // The new leader closed its predecessor's session, rather than wait for that to run out.
@@ -50,8 +52,9 @@ async fn a_webhook_is_not_acknowledged_while_etcd_is_down() {
     let mut fleet = Deployment::with_pool("idle_timeout: 2s", 1).await;
     let running = fleet.start_endless_job().await;
     fleet
-        .github_sees(|it| {
-            it.webhooks.len() == 2 && it.webhooks.iter().all(|it| !it.answers.is_empty())
+        .github_sees(|records| {
+            records.webhooks.len() == 2
+                && records.webhooks.iter().all(|webhook| !webhook.answers.is_empty())
         })
         .await;
     fleet.etcd.kill().await;

@@ -45,9 +45,11 @@ async fn one_node(version: Version) -> Deployment {
 async fn ended_runner(fleet: &Deployment, reason: Reason) -> Runner {
     let mut found = None;
     eventually(&format!("a runner has ended because {reason}"), async || {
-        let mut runners = fleet.admin.runners(true).await.unwrap().into_iter().map(|it| it.runner);
-        found = runners.find(|it| {
-            it.phase.has_ended() && it.outcome.as_ref().is_some_and(|it| it.reason == reason)
+        let mut runners =
+            fleet.admin.runners(true).await.unwrap().into_iter().map(|view| view.runner);
+        found = runners.find(|runner| {
+            runner.phase.has_ended()
+                && runner.outcome.as_ref().is_some_and(|outcome| outcome.reason == reason)
         });
         found.is_some()
     })
@@ -109,7 +111,7 @@ async fn tarter_is_killed_at_every_step_and_each_job_runs_once(version: Version)
         fleet.github.change_faults(|faults| faults.rest = vec![slow]);
         fleet.github.queue(JobSpec::new(["macos"]).lasting(Duration::from_millis(500)));
         eventually("a runner is claimed", async || {
-            fleet.admin.runners(false).await.unwrap().iter().any(|it| it.runner.is_claimed())
+            fleet.admin.runners(false).await.unwrap().iter().any(|view| view.runner.is_claimed())
         })
         .await;
         kill_and_restart(&mut fleet).await;
@@ -125,7 +127,7 @@ async fn tarter_is_killed_at_every_step_and_each_job_runs_once(version: Version)
     .await;
     fleet.nodes[0].tarter.stop(SIGKILL).await.unwrap();
     fleet.github.release(job).unwrap();
-    fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
+    fleet.github_sees(|records| records.is(job, JobState::Completed)).await;
     fleet.nodes[0].restart();
     fleet.assert_all_ran().await;
 }
@@ -139,7 +141,8 @@ async fn a_host_crash_fails_its_job_and_leaves_the_evidence_and_other_peoples_vm
     fleet.start_endless_job().await;
     let mut job = String::new();
     eventually("the node has the job's start in its log", async || {
-        job = fleet.get("jobs").await.first().and_then(|it| it["id"].as_str()).unwrap_or("").into();
+        job =
+            fleet.get("jobs").await.first().and_then(|job| job["id"].as_str()).unwrap_or("").into();
         fleet.tartfleet(&["logs", &job]).await.is_ok_and(|log| log.contains("Running job"))
     })
     .await;

@@ -29,14 +29,14 @@ async fn an_app_finds_its_installation_and_outlasts_its_tokens_and_its_key(sourc
     apply(&fleet, &fleet.github_keys().replace("token_file: github-token", app)).await;
     fleet.add_node(Default::default()).await;
     fleet.run_job().await;
-    fleet.github_sees(|it| it.calls_to(Endpoint::InstallationToken).count() >= 3).await;
+    fleet.github_sees(|records| records.calls_to(Endpoint::InstallationToken).count() >= 3).await;
     fleet.run_job().await;
 
     fleet.github.rotate_app_key(second.clone()).unwrap();
     fleet.write_secret("app.pem", &second.pkcs8_pem);
     [TokenKind::Installation, TokenKind::Admin]
         .into_iter()
-        .for_each(|it| fleet.github.revoke_tokens(it));
+        .for_each(|kind| fleet.github.revoke_tokens(kind));
     fleet.run_job().await;
     fleet.assert_all_ran().await;
 }
@@ -100,8 +100,9 @@ async fn one_fleet_serves_a_repository_two_organisations_and_an_enterprise(sourc
     let jobs = pools.map(|(name, _, repository, _)| {
         fleet.github.queue(JobSpec::new([name]).repository(repository).endless())
     });
-    let records = fleet.github_sees(|it| it.count(JobState::InProgress) == 4).await;
-    let in_group: Vec<_> = records.registrations.iter().filter(|it| it.group == group).collect();
+    let records = fleet.github_sees(|records| records.count(JobState::InProgress) == 4).await;
+    let in_group: Vec<_> =
+        records.registrations.iter().filter(|registration| registration.group == group).collect();
     assert!(matches!(in_group[..], [only] if only.job == Some(jobs[2])), "{in_group:?}");
     jobs.into_iter().for_each(|job| fleet.github.release(job).unwrap());
     fleet.assert_all_ran().await;

@@ -65,11 +65,12 @@ async fn up_names_a_damaged_store_and_the_backup_that_mends_it() {
     up.tartfleet(&["revoke", "leaver"]).await.unwrap();
     daemon.stop(Signal::SIGTERM).await.unwrap();
     daemon = up.start().await;
-    let backups = || fs::read_dir(up.path("data/backups")).unwrap().map(|it| it.unwrap().path());
+    let backups =
+        || fs::read_dir(up.path("data/backups")).unwrap().map(|entry| entry.unwrap().path());
     let has_it =
-        |path: &Path| fs::read_to_string(path).is_ok_and(|it| it.contains("revoke leaver"));
+        |path: &Path| fs::read_to_string(path).is_ok_and(|text| text.contains("revoke leaver"));
     eventually("a backup has the revocation", async || {
-        backups().any(|it| it.extension().is_some() && has_it(&it))
+        backups().any(|backup| backup.extension().is_some() && has_it(&backup))
     })
     .await;
     daemon.stop(Signal::SIGTERM).await.unwrap();
@@ -84,7 +85,8 @@ async fn up_names_a_damaged_store_and_the_backup_that_mends_it() {
         refusal.contains("store.redb is damaged") && !refusal.contains("panicked"),
         "{refusal}"
     );
-    let restore = refusal.split('`').find_map(|it| it.strip_prefix("tartfleet restore ")).unwrap();
+    let restore =
+        refusal.split('`').find_map(|part| part.strip_prefix("tartfleet restore ")).unwrap();
 
     fs::rename(up.path("data/store.redb"), up.path("damaged")).unwrap();
     assert!(restore.contains(".kept.backup"), "no later backup may push it out: {restore}");
@@ -115,7 +117,7 @@ async fn on_a_full_disk_up_deletes_the_vm_of_a_job_that_has_ended_and_then_start
 
     let (usual, mut limited) = (up.up_on(&mac), Command::new("/bin/sh"));
     let usual = usual.as_std();
-    limited.env_clear().envs(usual.get_envs().map(|(key, it)| (key, it.unwrap())));
+    limited.env_clear().envs(usual.get_envs().map(|(key, value)| (key, value.unwrap())));
     limited
         .current_dir(up.path(""))
         .args(["-c", r#"trap '' XFSZ; ulimit -S -f 1000; exec "$0" "$@""#]);

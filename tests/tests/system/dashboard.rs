@@ -29,7 +29,7 @@ impl Site {
         let port = || {
             let logs = command.logs();
             let (_, rest) = logs.split_once("he dashboard is at http://127.0.0.1:")?;
-            rest.split_once(|it: char| !it.is_ascii_digit())?.0.parse().ok()
+            rest.split_once(|c: char| !c.is_ascii_digit())?.0.parse().ok()
         };
         eventually("it prints the address", async || port().is_some()).await;
         Self { port: port().unwrap() }

@@ -19,12 +19,12 @@ async fn jobs_that_kill_their_runners_give_their_slots_back() {
     for pool in ["tidy", "harsh"] {
         fleet.github.queue(JobSpec::new([pool]).endless());
     }
-    fleet.github_sees(|it| it.jobs.iter().all(|job| job.started_at.is_some())).await;
+    fleet.github_sees(|records| records.jobs.iter().all(|job| job.started_at.is_some())).await;
 
     fleet.run_job().await;
     eventually("every VM is gone", async || fleet.nodes[0].mac.vms().unwrap().is_empty()).await;
     // GitHub has yet to notice one of the deaths, and that job needs no new runner.
-    let harsh = fleet.pool_shows("harsh", |it| it.busy == 0).await;
+    let harsh = fleet.pool_shows("harsh", |pool| pool.busy == 0).await;
     assert_eq!((harsh.queued, fleet.github.records().jit_configs.len()), (Some(0), 3));
 }
 
@@ -34,7 +34,7 @@ async fn a_runner_whose_job_never_came_is_retired_unless_it_takes_another() {
     let start_falsely = async |end, keeps_registration| {
         let spec = JobSpec::new(["macos"]).starting_falsely(end, keeps_registration);
         let job = fleet.github.queue(spec);
-        let records = fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
+        let records = fleet.github_sees(|records| records.is(job, JobState::Completed)).await;
         records.job(job).unwrap().runner_name.clone().unwrap()
     };
     let reused = start_falsely(FalseEnd::Cancelled, true).await;
@@ -46,10 +46,12 @@ async fn a_runner_whose_job_never_came_is_retired_unless_it_takes_another() {
     ];
 
     eventually("both are retired", async || {
-        let runners = fleet.admin.runners(true).await.unwrap().into_iter().map(|it| it.runner);
-        let ended = runners.filter(|it| deserted.contains(&it.name.to_string()));
-        let reasons = ended.filter(|it| it.timeline.ended.is_some()).filter_map(|it| it.outcome);
-        reasons.map(|it| it.reason).eq([Reason::JobNeverCame; 2])
+        let runners = fleet.admin.runners(true).await.unwrap().into_iter().map(|view| view.runner);
+        let ended = runners.filter(|runner| deserted.contains(&runner.name.to_string()));
+        let reasons = ended
+            .filter(|runner| runner.timeline.ended.is_some())
+            .filter_map(|runner| runner.outcome);
+        reasons.map(|outcome| outcome.reason).eq([Reason::JobNeverCame; 2])
     })
     .await;
     fleet.github.release(real).unwrap();

@@ -27,7 +27,7 @@ const POOL: &str =
 
 async fn run_job(fleet: &Deployment, repository: &str, result: Conclusion) -> JobId {
     let job = fleet.github.queue(JobSpec::new(["macos"]).repository(repository).ending_in(result));
-    fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
+    fleet.github_sees(|records| records.is(job, JobState::Completed)).await;
     job
 }
 
@@ -85,7 +85,7 @@ async fn the_next_failed_job_of_a_repository_is_held_while_others_run(source: So
         let metrics = metrics_of(&mut fleet.controller).await;
         [r#"{state="held"} 1"#, r#"{state="waiting"} 0"#]
             .iter()
-            .all(|it| metrics.contains(&format!("tartfleet_holds{it}")))
+            .all(|rest| metrics.contains(&format!("tartfleet_holds{rest}")))
     })
     .await;
 

@@ -29,10 +29,10 @@ impl Newcomer {
 
     /// Has run `init` for `scope`, and saved a token.
     async fn with_token(settings: Settings, scope: &str) -> Self {
-        let it = Self::with(settings).await;
-        run(&mut it.init(scope)).await.unwrap();
-        fs::write(it.path("github-token"), TOKEN).unwrap();
-        it
+        let newcomer = Self::with(settings).await;
+        run(&mut newcomer.init(scope)).await.unwrap();
+        fs::write(newcomer.path("github-token"), TOKEN).unwrap();
+        newcomer
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -75,38 +75,38 @@ fn token_lasting(days: u64) -> Settings {
 
 #[tokio::test]
 async fn init_writes_a_file_that_doctor_guides_to_health() {
-    let it = Newcomer::with(Settings::default()).await;
-    run(&mut it.init("acme/")).await.unwrap();
-    assert!(run(&mut it.init("acme/")).await.unwrap_err().contains("exists already"));
+    let newcomer = Newcomer::with(Settings::default()).await;
+    run(&mut newcomer.init("acme/")).await.unwrap();
+    assert!(run(&mut newcomer.init("acme/")).await.unwrap_err().contains("exists already"));
 
-    let said = it.doctor(false, "there is no such file; create it").await;
+    let said = newcomer.doctor(false, "there is no such file; create it").await;
     assert_eq!(said.matches("github-token").count(), 1, "{said}");
-    fs::write(it.path("github-token"), "wrong").unwrap();
-    it.doctor(false, "put a valid token in token_file").await;
-    fs::write(it.path("github-token"), TOKEN).unwrap();
+    fs::write(newcomer.path("github-token"), "wrong").unwrap();
+    newcomer.doctor(false, "put a valid token in token_file").await;
+    fs::write(newcomer.path("github-token"), TOKEN).unwrap();
     for access in [Access::Forbidden, Access::Hidden] {
-        it.github.change_faults(|faults| faults.runners_permission = access);
-        let said = it.doctor(false, "grant Self-hosted runners: write").await;
+        newcomer.github.change_faults(|faults| faults.runners_permission = access);
+        let said = newcomer.doctor(false, "grant Self-hosted runners: write").await;
         assert!(said.contains("Administration: read") && said.contains("resource owner"), "{said}");
     }
-    it.github.change_faults(|faults| faults.runners_permission = Access::Granted);
-    assert!(!it.doctor(true, "its scale set will be made").await.contains("warn"));
-    assert!(it.github.records().scale_sets.is_empty(), "it changes nothing");
+    newcomer.github.change_faults(|faults| faults.runners_permission = Access::Granted);
+    assert!(!newcomer.doctor(true, "its scale set will be made").await.contains("warn"));
+    assert!(newcomer.github.records().scale_sets.is_empty(), "it changes nothing");
 
-    it.edit_fleet("# runner_group", "runner_group");
-    it.doctor(false, "there is no runner group \"iOS\"").await;
+    newcomer.edit_fleet("# runner_group", "runner_group");
+    newcomer.doctor(false, "there is no runner group \"iOS\"").await;
 
-    it.edit_fleet("runner_group: iOS", "demand: webhook");
-    it.edit_fleet("  token_file", "  webhook_secret_file: github-token\n  token_file");
-    it.github.add_repository("acme/app");
-    it.github.change_faults(|faults| faults.actions_permission = Access::Forbidden);
-    it.doctor(false, "grant Actions: read").await;
+    newcomer.edit_fleet("runner_group: iOS", "demand: webhook");
+    newcomer.edit_fleet("  token_file", "  webhook_secret_file: github-token\n  token_file");
+    newcomer.github.add_repository("acme/app");
+    newcomer.github.change_faults(|faults| faults.actions_permission = Access::Forbidden);
+    newcomer.doctor(false, "grant Actions: read").await;
 }
 
 #[tokio::test]
 async fn init_suggests_a_name_that_no_ordinary_mac_has_and_memory_for_xcode() {
-    let it = Newcomer::with_token(Settings::default(), "acme").await;
-    let pool = it.first_pool("fleet.yaml").await;
+    let newcomer = Newcomer::with_token(Settings::default(), "acme").await;
+    let pool = newcomer.first_pool("fleet.yaml").await;
     assert_eq!(pool["labels"], serde_json::json!(["tart-macos"]));
     // A Mac may have less to give.
     assert!(cfg!(target_os = "macos") || pool["memory"] == "12GiB", "{pool}");
@@ -114,20 +114,20 @@ async fn init_suggests_a_name_that_no_ordinary_mac_has_and_memory_for_xcode() {
 
 #[tokio::test]
 async fn doctor_says_whom_a_runner_group_shuts_out() {
-    let it = Newcomer::with_token(Settings::default(), "acme").await;
-    it.github.publish_repository("acme/site");
-    let said = it.doctor(true, "shuts out public repositories").await;
+    let newcomer = Newcomer::with_token(Settings::default(), "acme").await;
+    newcomer.github.publish_repository("acme/site");
+    let said = newcomer.doctor(true, "shuts out public repositories").await;
     assert!(said.contains("warn") && said.contains("fork"), "{said}");
 
     let open = GroupAccess { allows_public: true, ..GroupAccess::default() };
-    it.github.set_group_access(GroupId::DEFAULT, open.clone()).unwrap();
-    assert!(!it.doctor(true, "admits every repository").await.contains("warn"));
+    newcomer.github.set_group_access(GroupId::DEFAULT, open.clone()).unwrap();
+    assert!(!newcomer.doctor(true, "admits every repository").await.contains("warn"));
 
     let workflow = "acme/app/.github/workflows/release.yml@refs/heads/main";
     let (repositories, workflows) = (Some(vec!["acme/app".into()]), Some(vec![workflow.into()]));
     let narrow = GroupAccess { repositories, workflows, ..open };
-    it.github.set_group_access(GroupId::DEFAULT, narrow).unwrap();
-    let said = it.doctor(true, "every repository but acme/app").await;
+    newcomer.github.set_group_access(GroupId::DEFAULT, narrow).unwrap();
+    let said = newcomer.doctor(true, "every repository but acme/app").await;
     assert!(said.contains(&format!("every workflow but {workflow}")), "{said}");
 
     let repository = Newcomer::with_token(Settings::default(), "acme/site").await;
@@ -150,20 +150,20 @@ async fn a_public_repositorys_job_waits_until_the_group_admits_it() {
 async fn doctor_asks_for_a_repository_in_place_of_a_personal_account() {
     let key = AppKey::generate().unwrap();
     let settings = Settings { app: Some(App::new(123, key.clone())), ..Settings::default() };
-    let it = Newcomer::with_token(settings, PERSON).await;
+    let newcomer = Newcomer::with_token(settings, PERSON).await;
     let cure = "give the URL of one of its repositories";
-    assert!(!it.doctor(false, cure).await.contains("grant"));
+    assert!(!newcomer.doctor(false, cure).await.contains("grant"));
 
-    fs::write(it.path("app.pem"), key.pkcs1_pem).unwrap();
-    it.edit_fleet("token_file: github-token", "app: {id: 123, key_file: app.pem}");
-    it.doctor(false, cure).await;
+    fs::write(newcomer.path("app.pem"), key.pkcs1_pem).unwrap();
+    newcomer.edit_fleet("token_file: github-token", "app: {id: 123, key_file: app.pem}");
+    newcomer.doctor(false, cure).await;
 }
 
 #[tokio::test]
 async fn doctor_does_not_take_an_ip_allow_list_for_a_missing_permission() {
-    let it = Newcomer::with_token(Settings::default(), "acme").await;
-    it.github.change_faults(|faults| faults.outside_ip_allow_list = true);
-    assert!(!it.doctor(false, "Cure: add the public addresses").await.contains("grant"));
+    let newcomer = Newcomer::with_token(Settings::default(), "acme").await;
+    newcomer.github.change_faults(|faults| faults.outside_ip_allow_list = true);
+    assert!(!newcomer.doctor(false, "Cure: add the public addresses").await.contains("grant"));
 }
 
 #[tokio::test]

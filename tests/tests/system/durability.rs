@@ -52,7 +52,7 @@ async fn a_store_that_cannot_be_written_says_so_and_resumes_when_it_can() {
     let github = GitHub::start(Settings::default()).await.unwrap();
     let (up, tartfleet) = (Up::new(&github), program("tartfleet"));
     let mut shell = Command::new("/bin/sh");
-    shell.env_clear().envs(tartfleet.as_std().get_envs().map(|(key, it)| (key, it.unwrap())));
+    shell.env_clear().envs(tartfleet.as_std().get_envs().map(|(key, value)| (key, value.unwrap())));
     shell.args(["-c", r#"echo $$ >pid; trap '' XFSZ; exec "$0" "$@""#]);
     shell.arg(tartfleet.as_std().get_program());
     let mut daemon = up.start_as(shell).await;
@@ -105,7 +105,10 @@ async fn the_members_inside_up_leave_no_credentials_and_cannot_be_revoked() {
         eventually("it schedules", async || daemon.logs().contains("is the active one")).await;
         assert!(up.tartfleet(&["revoke", "up"]).await.unwrap_err().contains("no credentials"));
         let listed = up.admin().credentials().await.unwrap();
-        assert_eq!(Vec::from_iter(listed.iter().map(|it| it.name.as_str())), ["admin"]);
+        assert_eq!(
+            Vec::from_iter(listed.iter().map(|credential| credential.name.as_str())),
+            ["admin"]
+        );
         assert!(daemon.stop(Signal::SIGTERM).await.unwrap().success());
     }
 }

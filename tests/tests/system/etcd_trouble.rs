@@ -18,7 +18,7 @@ use crate::failover::{forgiving, post_job};
 
 /// Posts a webhook to a controller that is well, and returns whether it was acknowledged.
 async fn acknowledges(fleet: &Replicated, id: u64) -> bool {
-    let well = fleet.controllers.iter().position(|it| it.fault.is_none()).unwrap();
+    let well = fleet.controllers.iter().position(|process| process.fault.is_none()).unwrap();
     post_job(&fleet.webhook_urls[well], id, "by-webhook").await == 200
 }
 
@@ -67,7 +67,7 @@ async fn with_etcd_down_jobs_finish_and_status_says_so_though_none_leads() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_slow_etcd_is_reported_and_jobs_still_run() {
     let fleet = Replicated::start(forgiving()).await;
-    fleet.etcd.members.iter().for_each(|it| it.cable.slow(Duration::from_millis(200)));
+    fleet.etcd.members.iter().for_each(|process| process.cable.slow(Duration::from_millis(200)));
     let job = fleet.github.queue(Replicated::job(Source::Webhooks));
     let writing = async {
         for id in 9000.. {
@@ -79,7 +79,7 @@ async fn a_slow_etcd_is_reported_and_jobs_still_run() {
         () = writing => {}
     }
     fleet.until_job(job, JobState::Completed).await;
-    fleet.etcd.members.iter().for_each(|it| it.cable.mend());
+    fleet.etcd.members.iter().for_each(|process| process.cable.mend());
     fleet.assert_all_ran().await;
 }
 
@@ -161,7 +161,7 @@ async fn assert_size_stays_flat(source: Source, batch: impl AsyncFn(&Deployment,
 #[tokio::test(flavor = "multi_thread")]
 async fn sustained_load_by_webhook_leaves_the_size_of_etcd_flat() {
     assert_size_stays_flat(Source::Webhooks, async |fleet, batch| {
-        let posts = (1..=BATCH).map(|it| post_job(&fleet.webhook_url, batch * BATCH + it, "macos"));
+        let posts = (1..=BATCH).map(|n| post_job(&fleet.webhook_url, batch * BATCH + n, "macos"));
         assert_eq!(join_all(posts).await, [200; BATCH as usize]);
     })
     .await;
@@ -175,8 +175,8 @@ async fn sustained_load_on_a_scale_set_leaves_the_size_of_etcd_flat() {
             jobs.iter().filter(|job| job.completed_at.is_none()).count()
         };
         // A job that is named like one just cancelled would take over its record.
-        let job = |it| JobSpec { name: format!("{batch}.{it}"), ..JobSpec::new(["macos"]) };
-        let jobs: Vec<_> = (0..BATCH).map(|it| fleet.github.queue(job(it))).collect();
+        let job = |n| JobSpec { name: format!("{batch}.{n}"), ..JobSpec::new(["macos"]) };
+        let jobs: Vec<_> = (0..BATCH).map(|n| fleet.github.queue(job(n))).collect();
         eventually("each job is recorded", async || live().await == jobs.len()).await;
         jobs.into_iter().for_each(|job| fleet.github.cancel(job).unwrap());
         eventually("each job has ended", async || live().await == 0).await;

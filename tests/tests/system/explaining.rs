@@ -42,7 +42,7 @@ async fn why_follows_a_job_from_its_wait_to_its_end(source: Source) {
     fleet.github.cancel(mistyped).unwrap();
 
     fleet.tartfleet(&["uncordon", "mac-1"]).await.unwrap();
-    fleet.github_sees(|it| it.is(job, JobState::InProgress)).await;
+    fleet.github_sees(|records| records.is(job, JobState::InProgress)).await;
     why_says(&fleet, &id, &["running on mac-1"]).await;
     fleet.github.release(job).unwrap();
     let story = ["on mac-1", "ci/xcode:26@", "VM booted", "job ended: success", "runner gone"];

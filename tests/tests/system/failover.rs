@@ -29,7 +29,7 @@ pub async fn post_job(url: &str, id: u64, label: &str) -> u16 {
 /// It may be any copy, as on a starved machine the one that took over can lose its term in turn.
 async fn until_one_is_active(fleet: &mut Replicated, part: Part) {
     eventually("all but one stand by", async || {
-        fleet.copies(part).iter().filter(|it| it.is_active()).count() == 1
+        fleet.copies(part).iter().filter(|process| process.is_active()).count() == 1
     })
     .await;
 }
@@ -37,7 +37,10 @@ async fn until_one_is_active(fleet: &mut Replicated, part: Part) {
 async fn jobs_run_whatever_befalls_the_active(part: Part) {
     let mut fleet = Replicated::start(forgiving()).await;
     eventually("those that lost the race for the lead stand by", async || {
-        fleet.controllers.iter().all(|it| it.is_active() || it.logs().contains("on standby"))
+        fleet
+            .controllers
+            .iter()
+            .all(|process| process.is_active() || process.logs().contains("on standby"))
     })
     .await;
     let running = fleet.start_endless_job(Source::Webhooks).await;
@@ -112,9 +115,9 @@ async fn a_leader_that_wakes_from_a_pause_does_not_act_on_what_it_remembers() {
     })
     .await;
     let records = fleet.github.records();
-    let changes = records.requests[before..].iter().filter(|it| it.method != "GET");
+    let changes = records.requests[before..].iter().filter(|request| request.method != "GET");
     // It may try to renew or close its own session, which is gone already.
     let own = [Endpoint::RefreshSession, Endpoint::CloseSession].map(Some);
-    let changes: Vec<_> = changes.filter(|it| !own.contains(&it.endpoint)).collect();
+    let changes: Vec<_> = changes.filter(|request| !own.contains(&request.endpoint)).collect();
     assert!(changes.is_empty(), "{changes:#?}");
 }

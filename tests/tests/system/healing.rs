@@ -25,7 +25,8 @@ fn drop_events(fleet: &Deployment, share: f64) {
 
 async fn ended_as(fleet: &Deployment, reason: Reason) -> Vec<String> {
     let runners = fleet.admin.runners(true).await.unwrap().into_iter();
-    let outcomes = runners.filter_map(|view| view.runner.outcome).filter(|it| it.reason == reason);
+    let outcomes =
+        runners.filter_map(|view| view.runner.outcome).filter(|outcome| outcome.reason == reason);
     outcomes.map(|outcome| outcome.detail).collect()
 }
 
@@ -49,11 +50,11 @@ async fn a_job_whose_queued_never_came_runs_and_one_whose_completed_never_came_s
     counted(1).await;
 
     let fleet = fleet.and("idle_timeout: 2s", 1).await;
-    fleet.github_sees(|it| it.is(unheard, JobState::InProgress)).await;
+    fleet.github_sees(|records| records.is(unheard, JobState::InProgress)).await;
     // A run in progress can hold a queued job.
     let second =
         fleet.github.queue(JobSpec::new(["macos"]).repository("acme/new").in_run_of(unheard));
-    fleet.github_sees(|it| it.is(second, JobState::Completed)).await;
+    fleet.github_sees(|records| records.is(second, JobState::Completed)).await;
     fleet.github.release(unheard).unwrap();
     fleet.assert_nothing_left().await;
 }
@@ -66,7 +67,11 @@ async fn a_runner_that_github_has_forgotten_is_replaced(source: Source) {
     let booted = || mac.record().unwrap().without_test_vms().booted().len();
     eventually("its VM boots", async || booted() > 0).await;
     fleet.github.cancel(cancelled).unwrap();
-    let records = fleet.github_sees(|it| it.registrations.iter().any(|it| it.is_idle())).await;
+    let records = fleet
+        .github_sees(|records| {
+            records.registrations.iter().any(|registration| registration.is_idle())
+        })
+        .await;
     fleet.github.forget_runner(records.registrations[0].id);
 
     let job = fleet.github.queue(JobSpec::new(["macos"]));
@@ -82,11 +87,14 @@ async fn a_job_finishes_though_github_calls_its_runner_idle(source: Source) {
     fleet.github.change_faults(|faults| faults.busy_runners_look_idle = true);
     let job = fleet.start_endless_job().await;
     fleet.tartfleet(&["drain", "mac-1"]).await.unwrap();
-    let listings = |it: &tartfleet_sim::github::Records| {
-        it.calls_to(Endpoint::ListRunners).chain(it.calls_to(Endpoint::ListAgents)).count()
+    let listings = |records: &tartfleet_sim::github::Records| {
+        records
+            .calls_to(Endpoint::ListRunners)
+            .chain(records.calls_to(Endpoint::ListAgents))
+            .count()
     };
     let before = listings(&fleet.github.records());
-    fleet.github_sees(|it| listings(it) >= before + 2).await;
+    fleet.github_sees(|records| listings(records) >= before + 2).await;
     fleet.github.release(job).unwrap();
     fleet.assert_all_ran().await;
 }
@@ -97,9 +105,9 @@ async fn registrations_of_failing_vms_return_to_zero_across_a_crash(source: Sour
     let job = fleet.github.queue(JobSpec::new(["macos"]));
     let mut most = 0;
     fleet
-        .github_sees(|it| {
-            most = most.max(it.registrations.len());
-            it.jit_configs.len() >= 4
+        .github_sees(|records| {
+            most = most.max(records.registrations.len());
+            records.jit_configs.len() >= 4
         })
         .await;
     assert!(most <= 3, "{most} registrations at once");
@@ -167,7 +175,11 @@ async fn only_our_dead_registrations_are_swept_and_only_on_a_whole_listing() {
     // A 404 may mean lost access, so the first deletion is not believed.
     let hidden = RestFault::new(Effect::Status(404)).on(Endpoint::DeleteRunner).times(1);
     fleet.github.change_faults(|faults| faults.rest = vec![hidden]);
-    let records = fleet.github_sees(|it| it.registrations.iter().all(|it| it.name != dead)).await;
+    let records = fleet
+        .github_sees(|records| {
+            records.registrations.iter().all(|registration| registration.name != dead)
+        })
+        .await;
     assert_eq!(records.registrations.len(), 121);
     assert!(records.is(job, JobState::InProgress));
     fleet.assert_promises().await;

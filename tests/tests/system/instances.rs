@@ -95,11 +95,14 @@ fn sign_with(call: &IdentityCall, keys: &Keys, at: SystemTime, left_out: &str) -
     let params = v4::SigningParams::builder().identity(&identity).region("us-east-1").name("sts");
     let params = params.time(at).settings(SigningSettings::default()).build().unwrap().into();
     let headers = call.headers();
-    let headers = headers.iter().map(|it| (it.0, it.1.as_str())).filter(|it| it.0 != left_out);
+    let headers = headers
+        .iter()
+        .map(|header| (header.0, header.1.as_str()))
+        .filter(|header| header.0 != left_out);
     let body = SignableBody::Bytes(IdentityCall::BODY.as_bytes());
     let request = SignableRequest::new("POST", &call.url, headers, body).unwrap();
     let (added, _) = http_request::sign(request, &params).unwrap().into_parts();
-    let header = |name| added.headers().find(|it| it.0 == name).unwrap().1.to_owned();
+    let header = |name| added.headers().find(|header| header.0 == name).unwrap().1.to_owned();
     let (authorization, date) = (header("authorization"), header("x-amz-date"));
     AwsSignature { authorization, date, security_token: session_token }
 }
@@ -178,7 +181,7 @@ async fn a_signature_serves_one_cluster_one_challenge_and_one_key() {
     for (name, _) in call.headers() {
         let mut signature = sign_with(&call, &keys, SystemTime::now(), name);
         assert_refused(join.finish(&call, signature.clone()).await, &format!("header {name}"));
-        let decoy = format!(", SignedHeaders={}", call.headers().map(|it| it.0).join(";"));
+        let decoy = format!(", SignedHeaders={}", call.headers().map(|header| header.0).join(";"));
         signature.authorization = signature.authorization.replacen(",", &(decoy + ","), 1);
         assert_refused(join.finish(&call, signature).await, "malformed");
     }

@@ -22,7 +22,7 @@ async fn a_mac_that_is_not_isolated_runs_its_jobs_one_at_a_time_and_status_says_
     let mut fleet = Deployment::with_pool("warm: auto", 0).await;
     fleet.add_node(out_of_the_box()).await;
     let jobs = [(); 3].map(|()| fleet.github.queue(JobSpec::new(["macos"])));
-    fleet.github_sees(|it| jobs.iter().all(|job| it.is(*job, JobState::Completed))).await;
+    fleet.github_sees(|records| jobs.iter().all(|job| records.is(*job, JobState::Completed))).await;
     assert_eq!(fleet.nodes[0].mac.record().unwrap().peak_running(), 1);
     assert!(fleet.status_says("one VM runs at a time").await.contains("tarter install"));
 }

@@ -57,7 +57,12 @@ pools:
     .await;
     eventually("only the history is stored", async || {
         let live = ["/runners/", "/registrations/", "/jobs/"];
-        fleet.etcd.dump().await.iter().all(|(key, _)| !live.iter().any(|it| key.contains(it)))
+        fleet
+            .etcd
+            .dump()
+            .await
+            .iter()
+            .all(|(key, _)| !live.iter().any(|secret| key.contains(secret)))
     })
     .await;
 
@@ -166,7 +171,7 @@ async fn each_job_gets_a_fresh_vm_for_at_most_three_rest_calls(source: Source) {
     eventually("each job is listed once", async || {
         let jobs = fleet.get("jobs").await;
         jobs.len() == 10
-            && jobs.iter().all(|it| it["state"] == "completed" && it["pool"] == "macos")
+            && jobs.iter().all(|job| job["state"] == "completed" && job["pool"] == "macos")
     })
     .await;
 }

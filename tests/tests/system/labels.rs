@@ -50,13 +50,13 @@ async fn new_labels_take_effect_once_the_set_has_finished_its_jobs(flow: Flow) {
     let difference = "lacks the label new, and still has the label old";
     assert!(fleet.status_says(difference).await.contains("takes no new jobs"));
     assert!(doctor(&fleet).await.contains(difference));
-    fleet.github_sees(|it| it.scale_sets[0].capacity() == 0).await;
+    fleet.github_sees(|records| records.scale_sets[0].capacity() == 0).await;
     let later = fleet.github.queue(JobSpec { name: "later".into(), ..JobSpec::new(["new"]) });
     why_says(&fleet, &url(&fleet, later), &[difference]).await;
 
     restart(&mut fleet).await;
     fleet.github.release(short).unwrap();
-    fleet.github_sees(|it| it.is(assigned, JobState::Completed)).await;
+    fleet.github_sees(|records| records.is(assigned, JobState::Completed)).await;
     assert_eq!(deletions(&fleet), 0, "a job is still running");
     fleet.github.release(long).unwrap();
     fleet.assert_all_ran().await;
@@ -112,7 +112,7 @@ async fn an_adopted_set_is_recreated_only_on_request() {
 
     // The new set is this cluster's own, so the next change needs no request.
     fleet.apply_pool("labels: [newer]").await;
-    fleet.github_sees(|it| has_labels(it, &["macos", "newer"])).await;
+    fleet.github_sees(|records| has_labels(records, &["macos", "newer"])).await;
 }
 
 #[tokio::test]
@@ -125,7 +125,7 @@ async fn a_server_that_drops_labels_gets_one_new_set_for_each_change() {
     let first = polled(&fleet).await.id;
 
     fleet.apply_pool("labels: [two]").await;
-    fleet.github_sees(|it| it.scale_sets.iter().any(|set| set.id != first)).await;
+    fleet.github_sees(|records| records.scale_sets.iter().any(|set| set.id != first)).await;
     assert!(fleet.status_says(flag).await.contains("lacks the label two"));
     restart(&mut fleet).await;
     fleet.run_job().await;
@@ -156,8 +156,10 @@ async fn a_deletion_whose_answer_is_lost_still_leads_to_one_new_set() {
     polled(&fleet).await;
     fleet.github.inject(RestFault::new(Effect::ActThenStatus(502)).on(Endpoint::DeleteScaleSet));
     fleet.apply_pool("labels: [new]").await;
-    let is_polled = |it: &Records| it.scale_sets.iter().any(|set| set.capacity() > 0);
-    let records = fleet.github_sees(|it| has_labels(it, &["macos", "new"]) && is_polled(it)).await;
+    let is_polled = |records: &Records| records.scale_sets.iter().any(|set| set.capacity() > 0);
+    let records = fleet
+        .github_sees(|records| has_labels(records, &["macos", "new"]) && is_polled(records))
+        .await;
     assert_eq!(records.calls_to(Endpoint::CreateScaleSet).count(), 2);
 }
 
@@ -169,8 +171,10 @@ async fn a_set_whose_creation_was_not_answered_is_still_ours() {
     fleet.github.inject(lost.times(1));
     for label in ["new", "newer"] {
         fleet.apply_pool(&format!("labels: [{label}]")).await;
-        let is_polled = |it: &Records| it.scale_sets.iter().any(|set| set.capacity() > 0);
-        fleet.github_sees(|it| has_labels(it, &["macos", label]) && is_polled(it)).await;
+        let is_polled = |records: &Records| records.scale_sets.iter().any(|set| set.capacity() > 0);
+        fleet
+            .github_sees(|records| has_labels(records, &["macos", label]) && is_polled(records))
+            .await;
     }
 }
 

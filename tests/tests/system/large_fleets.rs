@@ -19,7 +19,7 @@ use crate::stores::connect;
 /// The pool `macos` and so many more, which all share a script of so many bytes.
 fn sharing(fleet: &Deployment, pools: usize, script_bytes: usize) -> String {
     let (github, keys, script) = (fleet.github_keys(), fleet.pool_keys(), "#".repeat(script_bytes));
-    let others = (1..pools).map(|it| format!("- {{name: p{it}, {keys}, before_job: *script}}\n"));
+    let others = (1..pools).map(|n| format!("- {{name: p{n}, {keys}, before_job: *script}}\n"));
     format!(
         "github: {{{github}}}\npools:\n- {{name: macos, {keys}, before_job: &script '{script}'}}\n{}",
         String::from_iter(others)
@@ -56,7 +56,7 @@ async fn pools_that_share_a_script_are_stored_backed_up_and_restored() {
 #[tokio::test]
 async fn a_fleet_that_no_store_takes_is_refused_by_check_apply_and_restore() {
     let fleet = Deployment::with_pool("", 1).await;
-    let pools = String::from_iter((0..9000).map(|it| format!("- {{name: p{it}, image: x}}\n")));
+    let pools = String::from_iter((0..9000).map(|n| format!("- {{name: p{n}, image: x}}\n")));
     let refusal =
         fleet.apply(&format!("github: {{{}}}\npools:\n{pools}", fleet.github_keys())).await;
     let file = fleet.path("fleet.yaml").display().to_string();
@@ -64,7 +64,10 @@ async fn a_fleet_that_no_store_takes_is_refused_by_check_apply_and_restore() {
     assert_eq!(fleet.tartfleet(&["check", "-f", &file]).await, refusal);
 
     let mut large = Fleet::parse(&sharing(&fleet, 40, 1)).unwrap();
-    large.pools.iter_mut().for_each(|it| it.before_job = Some(it.name.as_str().repeat(30_000)));
+    large
+        .pools
+        .iter_mut()
+        .for_each(|pool| pool.before_job = Some(pool.name.as_str().repeat(30_000)));
     let rows = unpack(&fleet.admin.backup().await.unwrap()).unwrap().into_iter();
     let rows = rows
         .map(|(key, value)| if key == "fleet" { (key, unpacked(&large)) } else { (key, value) });
@@ -98,9 +101,12 @@ async fn a_write_that_the_store_will_never_take_fails_alone() {
     let sizes = [("a", 1), ("past etcd's", 200_000), ("b", 1), ("past ours", 2 << 20), ("c", 1)];
     let writes = sizes.map(|(key, size)| (key.to_owned(), Some(vec![b'x'; size])));
     let refusals = rewrite::commit(&*term, writes.into()).await.unwrap();
-    assert_eq!(Vec::from_iter(refusals.iter().map(|it| &it.0)), ["past etcd's", "past ours"]);
     assert_eq!(
-        Vec::from_iter(term.list().await.unwrap().into_iter().map(|it| it.0)),
+        Vec::from_iter(refusals.iter().map(|refusal| &refusal.0)),
+        ["past etcd's", "past ours"]
+    );
+    assert_eq!(
+        Vec::from_iter(term.list().await.unwrap().into_iter().map(|row| row.0)),
         ["a", "b", "c"]
     );
 }

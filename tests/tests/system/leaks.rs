@@ -10,7 +10,7 @@ use crate::up::{Up, github};
 async fn until_warm(admin: &Client, vms: usize) {
     eventually("the VMs are warm", async || {
         let runners = admin.runners(false).await.unwrap_or_default();
-        runners.iter().filter(|it| it.runner.phase == Phase::Warm).count() == vms
+        runners.iter().filter(|view| view.runner.phase == Phase::Warm).count() == vms
     })
     .await;
 }
@@ -43,7 +43,7 @@ async fn closing_the_terminal_of_up_stops_its_warm_vms() {
     let usual = up.up_on(&mac);
     // The tests may themselves run under `nohup`.
     let (usual, mut command) = (usual.as_std(), tokio::process::Command::new("perl"));
-    command.env_clear().envs(usual.get_envs().map(|(key, it)| (key, it.unwrap())));
+    command.env_clear().envs(usual.get_envs().map(|(key, value)| (key, value.unwrap())));
     command.current_dir(up.path("")).args(["-e", "$SIG{HUP} = 'DEFAULT'; exec @ARGV"]);
     let mut daemon = up.spawn(command.arg(usual.get_program()).args(usual.get_args())).await;
     until_warm(&up.admin(), 2).await;

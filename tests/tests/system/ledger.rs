@@ -120,7 +120,7 @@ async fn what_was_seeded_and_what_has_run_is_exported_once_also_by_a_new_leader(
     let mut fleet = Deployment::with_pool("", 1).await;
     let job = fleet.start_endless_job().await;
     eventually("GitHub has named the job", async || {
-        fleet.admin.runners(false).await.unwrap().iter().any(|it| it.runner.job.is_some())
+        fleet.admin.runners(false).await.unwrap().iter().any(|view| view.runner.job.is_some())
     })
     .await;
     fleet.github.release(job).unwrap();
@@ -129,7 +129,7 @@ async fn what_was_seeded_and_what_has_run_is_exported_once_also_by_a_new_leader(
     // More than one batch and one page, in threes that no batch may part.
     let start = days_ago(30);
     let rows = |label: &str| -> String {
-        let times = (0..9000).map(|it| start + Duration::from_mins(it / 3));
+        let times = (0..9000).map(|n| start + Duration::from_mins(n / 3));
         times.map(|time| format!("{time},60,{label},acme/app\n")).collect()
     };
     let file = fleet.path("trace.csv");
@@ -194,8 +194,9 @@ async fn cost_adds_up_to_the_bill_however_it_is_divided() {
         let report = cost(by).await;
         let billed = before - 0.01..host(&fleet).await.unwrap().cost.0 + 0.01;
         let rows = report["rows"].as_array().unwrap();
-        let parts =
-            rows.iter().flat_map(|row| ["busy", "warm", "idle", "forced"].map(|it| of(row, it)));
+        let parts = rows
+            .iter()
+            .flat_map(|row| ["busy", "warm", "idle", "forced"].map(|purpose| of(row, purpose)));
         let total = of(&report["total"], "total");
         assert!(billed.contains(&total) && (parts.sum::<f64>() - total).abs() < 1e-6, "{report}");
         assert_eq!(rows[0]["name"], name);

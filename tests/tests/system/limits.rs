@@ -94,7 +94,7 @@ async fn a_watcher_that_does_not_read_is_cut_off_and_stalls_nothing() {
     let spare = member(&fleet, Role::Node, "spare").await;
     let mut answers = spare.attend(&status.subscribe()).await.unwrap();
     for turn in 0..5000 {
-        status.send_modify(|it| it.foreign_vms = turn);
+        status.send_modify(|status| status.foreign_vms = turn);
         answers.next().await.unwrap();
     }
     assert_work_goes_on(&fleet).await;

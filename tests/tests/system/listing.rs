@@ -69,7 +69,7 @@ async fn filters_narrow_a_listing_and_one_that_could_never_match_is_refused() {
         (&format!("describe runner {runner}"), ["mac-1", "job started"]),
     ] {
         let text = run(&mut tartfleet(&fleet, line)).await.unwrap();
-        assert!(words.iter().all(|it| text.contains(it)), "{line}:\n{text}");
+        assert!(words.iter().all(|word| text.contains(word)), "{line}:\n{text}");
     }
     fleet.github.release(job).unwrap();
     fleet.github.cancel(unmatched).unwrap();
@@ -120,8 +120,8 @@ async fn events_tell_what_became_of_a_node() {
     fleet.github.queue(JobSpec::new(["macos"]));
     fleet.assert_all_ran().await;
     let events = json_of(&fleet, "events mac-1").await;
-    let kinds = Vec::from_iter(events.as_array().unwrap().iter().map(|it| &it["kind"]));
-    assert!(kinds.windows(3).any(|it| it == ["not_ready", "lost", "ready"]), "{events}");
+    let kinds = Vec::from_iter(events.as_array().unwrap().iter().map(|event| &event["kind"]));
+    assert!(kinds.windows(3).any(|window| window == ["not_ready", "lost", "ready"]), "{events}");
     assert_eq!(json_of(&fleet, "events mac-2").await, json!([]));
 }
 

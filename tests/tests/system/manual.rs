@@ -20,8 +20,8 @@ fn root() -> &'static Path {
 fn pages() -> Vec<(PathBuf, String)> {
     let folders = ["", "docs/guide", "docs/reference", "docs/design", "deploy", "deploy/aws"];
     let folders = folders.map(|folder| fs::read_dir(root().join(folder)));
-    let files = folders.into_iter().flat_map(Result::unwrap).map(|it| it.unwrap().path());
-    let pages = files.filter(|it| it.extension().is_some_and(|it| it == "md"));
+    let files = folders.into_iter().flat_map(Result::unwrap).map(|entry| entry.unwrap().path());
+    let pages = files.filter(|file| file.extension().is_some_and(|name| name == "md"));
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
@@ -34,7 +34,7 @@ fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 fn write_fleets(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for (path, page) in pages() {
-        for example in blocks(&page, "yaml").into_iter().filter(|it| !it.starts_with("# ")) {
+        for example in blocks(&page, "yaml").into_iter().filter(|block| !block.starts_with("# ")) {
             let has = |key: &str| example.lines().any(|line| line.starts_with(key));
             let is_of_a_pool =
                 !["github:", "pools:", "node_groups:", "scaling:"].map(has).contains(&true);
@@ -92,7 +92,8 @@ async fn every_key_of_fleet_yaml_is_in_the_manual() {
     let schema = run(program("tartfleet").arg("schema")).await.unwrap();
     let schema: Value = serde_json::from_str(&schema).unwrap();
     let blocks = schema["definitions"].as_object().unwrap().values().chain([&schema]);
-    let keys = blocks.filter_map(|it| it["properties"].as_object()).flat_map(|it| it.keys());
+    let keys =
+        blocks.filter_map(|block| block["properties"].as_object()).flat_map(|object| object.keys());
     let read = |page| fs::read_to_string(root().join(format!("docs/reference/{page}.md"))).unwrap();
     let manual = ["configuration", "scaling", "scheduling"].map(read).concat();
     let is_there = |key: &&String| Regex::new(&format!(r"\b{key}[`:.]")).unwrap().is_match(&manual);
@@ -106,22 +107,23 @@ async fn every_command_and_flag_in_the_manual_exists() {
         r"(?m)(?:^|[`(]|sudo )(tartfleet(?:-controller|-scheduler|-scaler)?|tarter) ([^`#|>)\n]+)";
     let (call, mut checked) = (Regex::new(call).unwrap(), std::collections::BTreeSet::new());
     for (path, page) in pages() {
-        let inline = page.split("```").step_by(2).flat_map(|it| it.split('`').skip(1).step_by(2));
+        let inline =
+            page.split("```").step_by(2).flat_map(|block| block.split('`').skip(1).step_by(2));
         let scripts = blocks(&page, "sh").concat().replace("\\\n", " ");
-        for found in inline.chain([&*scripts]).flat_map(|it| call.captures_iter(it)) {
+        for found in inline.chain([&*scripts]).flat_map(|text| call.captures_iter(text)) {
             let words = Vec::from_iter(found[2].split_whitespace().map(String::from));
             if words.is_empty() || !checked.insert((found[1].to_owned(), words.clone())) {
                 continue;
             }
             // Down to the subcommand, whose help is then searched for each flag.
             let (mut command, mut help) = (Vec::new(), help_of(&found[1], &[]).await);
-            for word in words.iter().take_while(|it| it.starts_with(char::is_lowercase)) {
+            for word in words.iter().take_while(|word| word.starts_with(char::is_lowercase)) {
                 if help.contains("\nCommands:") {
                     command.push(word.as_str());
                     help = help_of(&found[1], &command).await;
                 }
             }
-            for flag in words.iter().filter(|it| it.starts_with("--")) {
+            for flag in words.iter().filter(|word| word.starts_with("--")) {
                 let flag = flag.split('=').next().unwrap();
                 let is_there = help.split([' ', '\n', ',']).any(|word| word == flag);
                 assert!(is_there, "{path:?} has `{}`, which takes no {flag}", &found[0]);
@@ -141,7 +143,7 @@ fn every_link_in_the_manual_leads_somewhere() {
     let link = Regex::new(r"\]\(([^)#:]*)(?:#([^)]+))?\)").unwrap();
     let anchor = |line: &str| {
         let title = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase();
-        let kept = title.chars().filter(|it| it.is_alphanumeric() || " -_".contains(*it));
+        let kept = title.chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
         Some(String::from_iter(kept).replace(' ', "-"))
     };
     for (path, page) in pages() {
@@ -150,9 +152,9 @@ fn every_link_in_the_manual_leads_somewhere() {
                 if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
             let has = |wanted: &str| {
                 let page = fs::read_to_string(&target).unwrap();
-                page.lines().filter_map(anchor).any(|it| it == wanted)
+                page.lines().filter_map(anchor).any(|line| line == wanted)
             };
-            let leads = target.exists() && found.get(2).is_none_or(|it| has(it.as_str()));
+            let leads = target.exists() && found.get(2).is_none_or(|anchor| has(anchor.as_str()));
             assert!(leads, "{path:?} links to {}", &found[0]);
         }
     }
@@ -164,7 +166,7 @@ async fn the_admin_api_works_from_grpcurl_as_the_manual_shows() {
     let fleet = Deployment::with_pool("", 1).await;
     fleet.until_nodes_are_tested().await;
     let page = fs::read_to_string(root().join("docs/reference/cli.md")).unwrap();
-    let script = blocks(&page, "sh").into_iter().find(|it| it.contains("grpcurl")).unwrap();
+    let script = blocks(&page, "sh").into_iter().find(|block| block.contains("grpcurl")).unwrap();
     let script = script.replace("~/.tartfleet", fleet.path("data").to_str().unwrap());
     let script = script.replace("127.0.0.1:7460", &fleet.address);
     let said = run(Command::new("bash").args(["-ec", &script])).await.unwrap();

@@ -148,12 +148,12 @@ impl Prometheus {
 
         let rules = self.get("rules", &[]).await;
         for query in texts(&rules, "query") {
-            let words = query.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+            let words = query.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
             let is_metric = |word: &&str| {
-                ["tartfleet_", "tarter_", "etcd_"].iter().any(|it| word.starts_with(it))
+                ["tartfleet_", "tarter_", "etcd_"].iter().any(|prefix| word.starts_with(prefix))
             };
             for name in words.filter(is_metric) {
-                if !series.iter().any(|it| it["__name__"] == name) {
+                if !series.iter().any(|metric| metric["__name__"] == name) {
                     faults.push(format!("a rule names {name}, which nothing serves"));
                 }
             }
@@ -169,12 +169,16 @@ impl Prometheus {
 
         let reference = shipped("docs/reference/metrics.md");
         let rows = reference.lines().filter_map(|line| line.strip_prefix("| `")?.split_once('`'));
-        let listed = rows.map(|(metric, _)| metric.to_owned()).filter(|it| is_ours(it));
+        let listed = rows.map(|(metric, _)| metric.to_owned()).filter(|metric| is_ours(metric));
         let listed = BTreeSet::from_iter(listed);
-        let served = series.iter().map(signature).filter(|it| is_ours(it));
+        let served = series.iter().map(signature).filter(|metric| is_ours(metric));
         let served = BTreeSet::from_iter(served.chain(SELDOM_COUNTED.map(String::from)));
-        faults.extend(listed.difference(&served).map(|it| format!("{it} is listed, not served")));
-        faults.extend(served.difference(&listed).map(|it| format!("{it} is served, not listed")));
+        faults.extend(
+            listed.difference(&served).map(|metric| format!("{metric} is listed, not served")),
+        );
+        faults.extend(
+            served.difference(&listed).map(|metric| format!("{metric} is served, not listed")),
+        );
         faults
     }
 }
@@ -189,7 +193,7 @@ fn texts<'a>(json: &'a Value, key: &str) -> Vec<&'a str> {
     while let Some(value) = unseen.pop() {
         found.extend(value[key].as_str());
         unseen.extend(value.as_array().into_iter().flatten());
-        unseen.extend(value.as_object().into_iter().flat_map(|it| it.values()));
+        unseen.extend(value.as_object().into_iter().flat_map(|object| object.values()));
     }
     assert!(!found.is_empty(), "there is no {key}");
     found
@@ -198,10 +202,12 @@ fn texts<'a>(json: &'a Value, key: &str) -> Vec<&'a str> {
 /// A series as the reference writes its metric: `name{label,label}`.
 fn signature(series: &Value) -> String {
     let name = series["__name__"].as_str().unwrap();
-    let name =
-        ["_bucket", "_sum", "_count"].iter().find_map(|it| name.strip_suffix(it)).unwrap_or(name);
+    let name = ["_bucket", "_sum", "_count"]
+        .iter()
+        .find_map(|suffix| name.strip_suffix(suffix))
+        .unwrap_or(name);
     let labels = series.as_object().unwrap().keys().map(String::as_str);
-    let labels = labels.filter(|it| !["__name__", "job", "instance", "le"].contains(it));
+    let labels = labels.filter(|label| !["__name__", "job", "instance", "le"].contains(label));
     match Vec::from_iter(BTreeSet::from_iter(labels)).join(",").as_str() {
         "" => name.into(),
         labels => format!("{name}{{{labels}}}"),

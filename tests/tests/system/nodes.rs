@@ -30,7 +30,7 @@ async fn a_silent_node_is_lost_and_its_job_still_finishes() {
     .await;
 
     fleet.nodes[0].restart();
-    fleet.github_sees(|it| it.is(next, JobState::Completed)).await;
+    fleet.github_sees(|records| records.is(next, JobState::Completed)).await;
     fleet.github.release(building).unwrap();
     fleet.assert_all_ran().await;
 }
@@ -46,7 +46,7 @@ async fn a_frozen_node_loses_its_stream_and_one_that_is_only_quiet_keeps_it() {
     fleet.nodes[0].tarter.signal(Signal::SIGCONT).unwrap();
     eventually("it is back", async || fleet.get("nodes").await[0]["connected"] == true).await;
     let logs = fleet.controller.logs();
-    let dropped = Vec::from_iter(logs.lines().filter(|it| it.contains("node disconnected")));
+    let dropped = Vec::from_iter(logs.lines().filter(|line| line.contains("node disconnected")));
     assert!(matches!(dropped[..], [only] if only.contains("mac-1")), "{dropped:?}");
 }
 

@@ -45,7 +45,7 @@ async fn the_demo_runs_every_job_on_rented_macs_and_releases_them() {
     // Each host's last state, as the ones between may pass unseen.
     let told = said.lines().filter_map(|line| line.split_once("  h-")?.1.split_once(' '));
     let last: BTreeMap<_, _> = told.map(|(host, state)| (host, state.trim())).collect();
-    assert!(!last.is_empty() && last.values().all(|it| *it == "released"), "{said}");
+    assert!(!last.is_empty() && last.values().all(|state| *state == "released"), "{said}");
     assert!(said.contains("/hosts") && said.contains("started on i-"), "{said}");
 }
 
@@ -97,7 +97,7 @@ pools: [{{name: macos, image: registry.example.com/ci/xcode:26, demand: webhook,
 
     let mut first = start().await;
     let job = github.queue(JobSpec::new(["macos"]).endless());
-    github.wait_until(PATIENCE, |it| it.is(job, JobState::InProgress)).await.unwrap();
+    github.wait_until(PATIENCE, |records| records.is(job, JobState::InProgress)).await.unwrap();
     assert!(run(&mut up()).await.unwrap_err().contains("another process is using it"));
     eventually("a warm VM is beside it", async || mac.vms().unwrap().len() == 2).await;
     assert!(first.stop(Signal::SIGINT).await.unwrap().success(), "{}", first.logs());

@@ -24,7 +24,7 @@ async fn an_outage_stops_no_job_and_the_backlog_clears_afterwards(source: Source
     }
     fleet.status_says("calls to GitHub keep failing").await;
     fleet.github.change_faults(|faults| *faults = Default::default());
-    fleet.github_sees(|it| it.count(JobState::Completed) == 3).await;
+    fleet.github_sees(|records| records.count(JobState::Completed) == 3).await;
     fleet.github.release(running).unwrap();
     fleet.assert_all_ran().await;
     fleet.status_says("No problems.").await;
@@ -80,7 +80,7 @@ async fn five_hundred_jobs_each_run_once_through_a_muddled_and_failing_github(so
                 .github
                 .queue(JobSpec::new(["macos"]).lasting(Duration::from_millis(number % 5 * 50)));
         }
-        fleet.github_sees(|it| it.count(JobState::Completed) >= batch * 50 + 10).await;
+        fleet.github_sees(|records| records.count(JobState::Completed) >= batch * 50 + 10).await;
     }
     fleet.assert_all_ran().await;
 }
@@ -137,7 +137,7 @@ async fn an_outage_of_sqs_stops_no_job_and_its_backlog_clears() {
     fleet.status_says("  - queue http").await;
     assert!(fleet.github.records().is(queued, JobState::Queued));
     relay.send_replace(true);
-    fleet.github_sees(|it| it.is(queued, JobState::Completed)).await;
+    fleet.github_sees(|records| records.is(queued, JobState::Completed)).await;
     fleet.github.release(running).unwrap();
     fleet.assert_all_ran().await;
     eventually("the queue is empty", async || queue.is_empty().await).await;

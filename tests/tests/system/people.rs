@@ -35,7 +35,7 @@ async fn a_laptop_keeps_several_contexts_and_is_told_when_one_has_expired() {
     laptop(&fleet, "context use boss").await.unwrap();
     assert!(laptop(&fleet, "get credentials").await.unwrap().contains("viewer"));
     let list = laptop(&fleet, "context list").await.unwrap();
-    assert!(list.lines().any(|it| it.starts_with('*') && it.contains("boss")), "{list}");
+    assert!(list.lines().any(|line| line.starts_with('*') && line.contains("boss")), "{list}");
     assert!(laptop(&fleet, "context use other").await.is_err());
     assert!(laptop(&fleet, "context use ../..").await.is_err());
 
@@ -86,7 +86,15 @@ async fn a_mac_that_has_joined_is_not_renamed_by_joining_again() {
     let token = fleet.admin.create_token(Role::Node, Duration::from_mins(5), 1).await.unwrap();
     let refusal = join(&fleet, &token, Role::Node, "studio", "mini").await.err().unwrap();
     assert!(refusal.contains("has joined as mini"), "{refusal}");
-    assert!(fleet.admin.credentials().await.unwrap().iter().all(|it| it.revoked.is_none()));
+    assert!(
+        fleet
+            .admin
+            .credentials()
+            .await
+            .unwrap()
+            .iter()
+            .all(|credential| credential.revoked.is_none())
+    );
 }
 
 #[tokio::test]
@@ -128,7 +136,8 @@ async fn revoking_ends_open_streams_and_outlasts_the_controller() {
 async fn a_revoked_token_lets_nobody_join() {
     let fleet = Deployment::new().await;
     let token = fleet.tartfleet(&["token", "create", "--role", "operator"]).await.unwrap();
-    let listed = fleet.get("tokens").await.into_iter().find(|it| it["role"] == "operator").unwrap();
+    let listed =
+        fleet.get("tokens").await.into_iter().find(|token| token["role"] == "operator").unwrap();
     assert_eq!(listed["uses_left"], 1);
     fleet.tartfleet(&["token", "revoke", listed["id"].as_str().unwrap()]).await.unwrap();
     assert!(join(&fleet, &token, Role::Operator, "ada", "ada").await.is_err());
@@ -165,9 +174,11 @@ async fn an_operator_cannot_widen_a_pools_reach_and_all_that_they_try_is_on_reco
     fleet.restart_controller();
     fleet.until_controller_leads().await;
     let log = fleet.admin.audit_log().await.unwrap();
-    let (done, tried): (Vec<_>, Vec<_>) =
-        log.iter().filter(|it| it.name.as_str() == "ada").partition(|it| it.refusal.is_none());
-    let done = Vec::from_iter(done.iter().map(|it| it.action.as_str()));
+    let (done, tried): (Vec<_>, Vec<_>) = log
+        .iter()
+        .filter(|entry| entry.name.as_str() == "ada")
+        .partition(|entry| entry.refusal.is_none());
+    let done = Vec::from_iter(done.iter().map(|entry| entry.action.as_str()));
     assert!(done[0].starts_with("join with token"));
     assert_eq!(done[1..], ["drain mac --force", "apply: change pool macos (env); add pool new"]);
     assert_eq!(tried.len(), refused.len() + 1);
@@ -181,7 +192,7 @@ async fn a_viewer_sees_no_log() {
     fleet.nodes[0].mac.inject(FaultKind::HostTooOld).unwrap();
     fleet.github.queue(JobSpec::new(["macos"]));
     let has_log = async |client: &Client| {
-        client.runners(true).await.unwrap().iter().any(|it| !it.runner.log_tail.is_empty())
+        client.runners(true).await.unwrap().iter().any(|view| !view.runner.log_tail.is_empty())
     };
     eventually("a runner has left a log", async || has_log(&fleet.admin).await).await;
     assert!(!has_log(&member(&fleet, Role::Viewer, "ada").await).await);

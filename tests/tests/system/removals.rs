@@ -10,7 +10,7 @@ use tartfleet_tests::{Deployment, Source, eventually, program, run};
 use crate::up::{Up, github};
 
 async fn pools(up: &Up) -> Vec<String> {
-    up.admin().pools().await.unwrap().iter().map(|it| it.name.to_string()).collect()
+    up.admin().pools().await.unwrap().iter().map(|pool| pool.name.to_string()).collect()
 }
 
 #[tokio::test]
@@ -60,10 +60,12 @@ async fn an_adopted_scale_set_is_announced_and_left_as_it_was() {
     let fleet = fleet.and("", 1).await;
     fleet.apply_pools(&[("macos", ""), ("own", "")]).await;
     fleet.run_job().await;
-    fleet.github_sees(|it| it.scale_set_named("own").is_some_and(|it| it.capacity() > 0)).await;
+    fleet
+        .github_sees(|records| records.scale_set_named("own").is_some_and(|set| set.capacity() > 0))
+        .await;
     let events = fleet.admin.events().await.unwrap();
-    let adopted = Vec::from_iter(events.iter().filter(|it| it.kind == EventKind::Adopted));
-    assert!(matches!(&adopted[..], [it] if it.subject == "macos"), "{adopted:?}");
+    let adopted = Vec::from_iter(events.iter().filter(|event| event.kind == EventKind::Adopted));
+    assert!(matches!(&adopted[..], [event] if event.subject == "macos"), "{adopted:?}");
 
     let said =
         fleet.apply(&format!("github: {{{}}}\npools: []", fleet.github_keys())).await.unwrap();
@@ -74,7 +76,7 @@ async fn an_adopted_scale_set_is_announced_and_left_as_it_was() {
     })
     .await;
     let records = fleet.github.records();
-    assert!(matches!(&records.scale_sets[..], [it] if it.labels == labels));
+    assert!(matches!(&records.scale_sets[..], [set] if set.labels == labels));
     assert_eq!(records.calls_to(Endpoint::UpdateScaleSet).count(), 0);
 }
 

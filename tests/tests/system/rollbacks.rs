@@ -13,7 +13,7 @@ use crate::up::{Up, assert_all_ran, github, start_endless_job};
 async fn until_two_are_warm(admin: &Client) {
     eventually("two VMs are warm", async || {
         let runners = admin.runners(false).await.unwrap_or_default();
-        runners.iter().filter(|it| it.runner.phase == Phase::Warm).count() == 2
+        runners.iter().filter(|view| view.runner.phase == Phase::Warm).count() == 2
     })
     .await;
 }
@@ -22,7 +22,7 @@ async fn until_two_are_warm(admin: &Client) {
 async fn until_only_the_job_is_left(admin: &Client) {
     eventually("only the job's runner is left", async || {
         let runners = admin.runners(false).await.unwrap_or_default();
-        matches!(&runners[..], [it] if it.runner.took_job() && it.runner.order == Order::Run)
+        matches!(&runners[..], [view] if view.runner.took_job() && view.runner.order == Order::Run)
     })
     .await;
 }
@@ -51,7 +51,7 @@ async fn a_job_outlives_an_eviction_that_is_ordered_before_its_node_has_reported
     fleet.tartfleet(&["cordon", "mac-1"]).await.unwrap();
     eventually("both are to stop", async || {
         let runners = fleet.admin.runners(false).await.unwrap();
-        runners.iter().filter(|it| it.runner.order == Order::Stop).count() == 2
+        runners.iter().filter(|view| view.runner.order == Order::Stop).count() == 2
     })
     .await;
     fleet.nodes[0].restart();

@@ -51,7 +51,9 @@ pub async fn under_load(fleet: &Deployment, jobs: usize, mut done: impl AsyncFnM
     while !done().await {
         assert!(Instant::now() < deadline, "{:?}", fleet.tartfleet(&["status"]).await);
         fleet.github.queue(JobSpec::new(["macos"]).lasting(Duration::from_millis(300)));
-        fleet.github_sees(|it| it.jobs.len() - it.count(JobState::Completed) < jobs).await;
+        fleet
+            .github_sees(|records| records.jobs.len() - records.count(JobState::Completed) < jobs)
+            .await;
     }
 }
 
@@ -82,7 +84,7 @@ async fn a_new_image_reaches_twenty_nodes_with_no_job_failed_and_a_broken_one_st
     let records: Vec<_> = fleet.nodes.iter().map(|node| node.mac.record().unwrap()).collect();
     assert!(records.iter().all(|record| record.pulled().len() == 2), "each image once");
     let last_pulls = records.iter().map(|record| {
-        record.entries.iter().rfind(|it| matches!(it.event, Event::Pulled { .. })).unwrap().at
+        record.entries.iter().rfind(|entry| matches!(entry.event, Event::Pulled { .. })).unwrap().at
     });
     let mut ends: Vec<_> = last_pulls.collect();
     ends.sort();
@@ -105,20 +107,21 @@ async fn a_mac_that_fails_every_start_is_set_aside_until_a_test_vm_passes() {
     let fleet = fleet_of(3).await;
     let sick = &fleet.nodes[..2];
     sick.iter().for_each(|node| node.mac.inject(FaultKind::Crash).unwrap());
-    let quarantined =
-        async || fleet.get("nodes").await.iter().filter(|it| it["quarantine"].is_string()).count();
+    let quarantined = async || {
+        fleet.get("nodes").await.iter().filter(|node| node["quarantine"].is_string()).count()
+    };
     under_load(&fleet, 6, async || quarantined().await == 2).await;
     // The two share a line only if they have failed equally often.
     let screen = fleet.status_says(": quarantined, as").await;
     let lines = screen.lines().filter_map(|line| line.split_once(": quarantined, as"));
     let named: String = lines.map(|(names, _)| names).collect();
-    assert_eq!(["mac-1", "mac-2", "mac-3"].map(|it| named.contains(it)), [true, true, false]);
+    assert_eq!(["mac-1", "mac-2", "mac-3"].map(|name| named.contains(name)), [true, true, false]);
     fleet.assert_all_ran().await;
 
     sick.iter().for_each(|node| node.mac.change(|mac| mac.faults.clear()).unwrap());
     eventually("they return", async || quarantined().await == 0).await;
     let jobs = [(); 6].map(|()| fleet.github.queue(JobSpec::new(["macos"]).endless()));
-    fleet.github_sees(|it| it.count(JobState::InProgress) == 6).await;
+    fleet.github_sees(|records| records.count(JobState::InProgress) == 6).await;
     jobs.into_iter().for_each(|job| fleet.github.release(job).unwrap());
     fleet.assert_all_ran().await;
 }
@@ -188,7 +191,7 @@ async fn a_smoke_test_runs_in_the_new_image_with_its_env_before_any_job_does() {
     let job = fleet.start_endless_job().await;
     eventually("`why` names the tag", async || {
         let jobs = fleet.get("jobs").await;
-        let Some(job) = jobs.iter().find(|it| it["state"] == "running") else { return false };
+        let Some(job) = jobs.iter().find(|job| job["state"] == "running") else { return false };
         let why = fleet.tartfleet(&["why", job["id"].as_str().unwrap()]).await.unwrap();
         why.contains(&format!("{NEW}@")) && why.contains("(revision 3)")
     })
@@ -201,7 +204,7 @@ async fn a_smoke_test_runs_in_the_new_image_with_its_env_before_any_job_does() {
 async fn macs_with_room_for_two_of_three_images_run_every_pool() {
     let mut fleet = Deployment::new().await;
     let pools = ["a", "b", "c"]
-        .map(|it| format!("{{name: {it}, image: 'registry.example.com/{it}:1', warm: 0}}"));
+        .map(|text| format!("{{name: {text}, image: 'registry.example.com/{text}:1', warm: 0}}"));
     fleet
         .apply(&format!("github: {{{}}}\npools: [{}]", fleet.github_keys(), pools.join(", ")))
         .await
@@ -214,5 +217,5 @@ async fn macs_with_room_for_two_of_three_images_run_every_pool() {
     ["a", "b", "c"].into_iter().for_each(|pool| _ = fleet.github.queue(JobSpec::new([pool])));
     fleet.assert_all_ran().await;
     let nodes = fleet.admin.nodes().await.unwrap();
-    assert!(nodes.iter().all(|it| it.node.images.len() < 3), "{nodes:?}");
+    assert!(nodes.iter().all(|view| view.node.images.len() < 3), "{nodes:?}");
 }

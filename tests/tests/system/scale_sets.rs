@@ -14,9 +14,10 @@ use tartfleet_tests::{Deployment, Source, eventually};
 
 /// The set of the pool `macos`, once it is being polled.
 pub async fn polled(fleet: &Deployment) -> ScaleSet {
-    let set =
-        |it: &Records| it.scale_set_named("macos").filter(|it| !it.capacities.is_empty()).cloned();
-    set(&fleet.github_sees(|it| set(it).is_some()).await).unwrap()
+    let set = |records: &Records| {
+        records.scale_set_named("macos").filter(|set| !set.capacities.is_empty()).cloned()
+    };
+    set(&fleet.github_sees(|records| set(records).is_some()).await).unwrap()
 }
 
 #[tokio::test]
@@ -25,7 +26,7 @@ async fn a_set_advertises_what_the_pool_could_grow_to_and_outlives_the_controlle
     let set = polled(&fleet).await;
     assert_eq!((set.labels, set.disable_update), (vec!["macos".into(), "arm64".into()], true));
     fleet.apply_pool("labels: [arm64]").await;
-    let records = fleet.github_sees(|it| it.scale_sets[0].capacities.len() == 2).await;
+    let records = fleet.github_sees(|records| records.scale_sets[0].capacities.len() == 2).await;
     assert_eq!(records.scale_sets[0].capacities, [7, i32::MAX as u32], "though there is no node");
 
     assert!(fleet.controller.stop(Signal::SIGTERM).await.unwrap().success());
@@ -51,9 +52,9 @@ async fn removing_a_pool_drains_it_and_then_removes_its_set() {
     let fleet = Deployment::on(Source::GITHUB_COM, "", 1).await;
     let job = fleet.start_endless_job().await;
     fleet.apply("pools: []").await.unwrap();
-    fleet.github_sees(|it| it.scale_sets[0].capacities.last() == Some(&0)).await;
+    fleet.github_sees(|records| records.scale_sets[0].capacities.last() == Some(&0)).await;
     fleet.github.release(job).unwrap();
-    let records = fleet.github_sees(|it| it.scale_sets.is_empty()).await;
+    let records = fleet.github_sees(|records| records.scale_sets.is_empty()).await;
     assert_eq!(records.calls_to(Endpoint::DeleteScaleSet).count(), 1, "not while the job ran");
     fleet.assert_all_ran().await;
     eventually("its record has gone", async || {
@@ -120,7 +121,7 @@ async fn a_job_that_github_keeps_reassigning_runs_when_a_node_comes() {
     let settings = Settings { reassign_after: Duration::from_secs(1), ..Settings::default() };
     let fleet = Deployment::start(Source::GITHUB_COM, settings, &[]).await.and("", 0).await;
     fleet.github.queue(JobSpec::new(["macos"]));
-    fleet.github_sees(|it| it.job_items.len() >= 5).await;
+    fleet.github_sees(|records| records.job_items.len() >= 5).await;
     fleet.and("idle_timeout: 2s", 1).await.assert_all_ran().await;
 }
 
@@ -159,11 +160,11 @@ async fn a_pool_that_moves_under_load_serves_what_its_old_set_was_given() {
         // The first is another set. The second is the same one by another name.
         fleet.apply_pool(&format!("idle_timeout: 2s, runner_group: {group}")).await;
         fleet.github.release(short).unwrap();
-        fleet.github_sees(|it| it.is(assigned, JobState::Completed)).await;
+        fleet.github_sees(|records| records.is(assigned, JobState::Completed)).await;
         fleet.run_job().await;
         fleet.github.release(long).unwrap();
         fleet.assert_all_ran().await;
-        fleet.github_sees(|it| it.scale_sets.len() == 1).await;
+        fleet.github_sees(|records| records.scale_sets.len() == 1).await;
     }
     assert_eq!(fleet.github.records().calls_to(Endpoint::DeleteScaleSet).count(), 1);
 }
@@ -214,10 +215,14 @@ async fn every_call_gets_past_a_proxy_that_needs_a_content_length() {
     fleet.github.change_faults(|faults| faults.needs_content_length = true);
     fleet.apply_pool("").await;
     fleet.github.queue(JobSpec::new(["macos"]));
-    let is_refused = |it: &Records| it.requests.iter().any(|call| call.status == Some(411));
-    let has_refreshed =
-        |it: &Records| it.calls_to(Endpoint::RefreshSession).any(|call| call.status == Some(200));
-    assert!(!is_refused(&fleet.github_sees(|it| is_refused(it) || has_refreshed(it)).await));
+    let is_refused =
+        |records: &Records| records.requests.iter().any(|call| call.status == Some(411));
+    let has_refreshed = |records: &Records| {
+        records.calls_to(Endpoint::RefreshSession).any(|call| call.status == Some(200))
+    };
+    assert!(!is_refused(
+        &fleet.github_sees(|records| is_refused(records) || has_refreshed(records)).await
+    ));
 }
 
 #[tokio::test]
@@ -232,5 +237,5 @@ async fn status_names_a_predecessors_session_that_cannot_be_closed() {
     assert!(screen.contains("an earlier session") && screen.contains("about 90 s"), "{screen}");
 
     fleet.github.expire_session(set);
-    fleet.github_sees(|it| it.scale_sets[0].sessions_opened == 2).await;
+    fleet.github_sees(|records| records.scale_sets[0].sessions_opened == 2).await;
 }

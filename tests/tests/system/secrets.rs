@@ -128,7 +128,7 @@ async fn no_secret_is_in_the_file_store_its_backup_or_the_log_of_up() {
     let daemon = up.start_on(&mac).await;
     let token = up.tartfleet(&["token", "create"]).await.unwrap();
     let job = github.queue(JobSpec::new(["macos"]).endless());
-    github.wait_until(PATIENCE, |it| it.is(job, JobState::InProgress)).await.unwrap();
+    github.wait_until(PATIENCE, |records| records.is(job, JobState::InProgress)).await.unwrap();
     up.tartfleet(&["backup", "backup"]).await.unwrap();
     mac.power_off().unwrap();
 
@@ -154,6 +154,9 @@ async fn keys_are_written_private_and_a_secret_that_is_not_is_named() {
         let file = fleet.path("data/secrets/github-token");
         fs::set_permissions(file, fs::Permissions::from_mode(mode)).unwrap();
         let warnings = fleet.admin.apply(&yaml, true).await.unwrap().warnings;
-        assert_eq!(warnings.iter().any(|it| it.contains("github-token is open")), is_named);
+        assert_eq!(
+            warnings.iter().any(|warning| warning.contains("github-token is open")),
+            is_named
+        );
     }
 }

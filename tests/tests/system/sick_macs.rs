@@ -24,7 +24,7 @@ async fn a_mac_that_fails_every_job_is_quarantined_and_its_results_are_counted()
     .await;
     fleet.has_problem("mac-3").await;
     let jobs = fleet.assert_nothing_left().await.jobs;
-    let failed = jobs.iter().filter(|it| it.conclusion == Some(Conclusion::Failure)).count();
+    let failed = jobs.iter().filter(|job| job.conclusion == Some(Conclusion::Failure)).count();
     assert!(failed <= 12, "it failed {failed} of {} jobs", jobs.len());
 
     let failures = r#"tartfleet_job_results_total{node="mac-3",pool="macos",result="failure"}"#;
@@ -56,11 +56,11 @@ async fn a_mac_that_was_cloned_with_its_data_folder_is_named_and_costs_no_vm() {
     fleet.has_problem("mac-1").await;
     let listed = fleet.tartfleet(&["get", "nodes", "--state", "duplicated"]).await.unwrap();
     assert!(listed.contains("mac-1") && listed.contains("Duplicated"), "{listed}");
-    assert!(fleet.get("events").await.iter().any(|it| it["kind"] == "duplicate"));
+    assert!(fleet.get("events").await.iter().any(|event| event["kind"] == "duplicate"));
     fleet.run_job().await;
     fleet.github.release(job).unwrap();
     fleet.assert_all_ran().await;
     let runners = fleet.admin.runners(true).await.unwrap().into_iter();
-    let reasons = Vec::from_iter(runners.filter_map(|it| Some(it.runner.outcome?.reason)));
+    let reasons = Vec::from_iter(runners.filter_map(|view| Some(view.runner.outcome?.reason)));
     assert!(!reasons.contains(&Reason::VmLost), "{reasons:?}");
 }

@@ -36,5 +36,5 @@ async fn simulate_compares_policies_and_writes_its_files() {
     let page = read("report.html");
     assert!(page.contains(&read("chart.svg")) && page.contains("Office hours"));
     assert!(page.contains("Replay of &lt;b&gt;.csv"));
-    assert!(["<b>", "<script", "src=", "href="].iter().all(|it| !page.contains(it)));
+    assert!(["<b>", "<script", "src=", "href="].iter().all(|tag| !page.contains(tag)));
 }

@@ -150,7 +150,7 @@ async fn a_rewrite_that_is_cut_short_anywhere_is_whole_or_absent(store: &dyn Sto
         found
     };
     let finish = |rows: &[_]| rewrite::finish(rows).unwrap();
-    for (staging, finishing) in (0..steps).map(|it| (it, 0)).chain((0..4).map(|it| (steps, it))) {
+    for (staging, finishing) in (0..steps).map(|n| (n, 0)).chain((0..4).map(|n| (steps, n))) {
         term(&|rows| rows.iter().map(|(key, _)| (key.clone(), None)).collect(), usize::MAX).await;
         term(&|_| old.iter().map(put).collect(), usize::MAX).await;
         term(&|_| staged.clone(), staging).await;
@@ -165,7 +165,7 @@ async fn a_rewrite_that_is_cut_short_anywhere_is_whole_or_absent(store: &dyn Sto
 fn keeps(now: &Value, then: &Value) -> bool {
     match (now, then) {
         (Value::Object(_), Value::Object(then)) => {
-            then.iter().all(|(key, it)| keeps(&now[key], it))
+            then.iter().all(|(key, value)| keeps(&now[key], value))
         }
         (Value::Array(now), Value::Array(then)) => {
             now.len() == then.len() && now.iter().zip(then).all(|(now, then)| keeps(now, then))

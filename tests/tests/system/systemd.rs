@@ -6,13 +6,13 @@ use tartfleet_tests::{Deployment, http_client, in_time, program};
 use tokio::net::UnixDatagram;
 
 /// Starts a service on the deployment's data folder, and waits until it tells systemd so.
-async fn start(it: &Deployment, service: &str, flags: &[&str]) -> Daemon {
-    let socket = it.path(&format!("{service}.socket"));
+async fn start(deployment: &Deployment, service: &str, flags: &[&str]) -> Daemon {
+    let socket = deployment.path(&format!("{service}.socket"));
     let systemd = UnixDatagram::bind(&socket).unwrap();
     let mut command = program(&format!("tartfleet-{service}"));
     command.args(["run", "--http", "127.0.0.1:0"]).args(flags);
-    command.env("TARTFLEET_DATA_DIR", it.path("data")).env("NOTIFY_SOCKET", socket);
-    let daemon = Daemon::spawn(&mut command, it.path(&format!("{service}.log"))).unwrap();
+    command.env("TARTFLEET_DATA_DIR", deployment.path("data")).env("NOTIFY_SOCKET", socket);
+    let daemon = Daemon::spawn(&mut command, deployment.path(&format!("{service}.log"))).unwrap();
 
     let mut message = [0; 64];
     let length = in_time(systemd.recv(&mut message)).await.unwrap();
@@ -22,14 +22,14 @@ async fn start(it: &Deployment, service: &str, flags: &[&str]) -> Daemon {
 
 #[tokio::test]
 async fn a_service_has_started_once_it_listens_even_if_it_cannot_work_yet() {
-    let mut it = Deployment::new().await;
-    it.join_scaler().await;
-    it.controller.stop(Signal::SIGTERM).await.unwrap();
-    it.etcd.kill().await;
+    let mut deployment = Deployment::new().await;
+    deployment.join_scaler().await;
+    deployment.controller.stop(Signal::SIGTERM).await.unwrap();
+    deployment.etcd.kill().await;
 
-    let controller = ["--etcd", &it.etcd.url, "--listen", "127.0.0.1:0"];
+    let controller = ["--etcd", &deployment.etcd.url, "--listen", "127.0.0.1:0"];
     for (service, flags) in [("controller", &controller[..]), ("scheduler", &[]), ("scaler", &[])] {
-        let mut daemon = start(&it, service, flags).await;
+        let mut daemon = start(&deployment, service, flags).await;
         let url = format!("http://{}/readyz", daemon.address("http").await.unwrap());
         assert_eq!(http_client().get(url).send().await.unwrap().status(), 503, "{service}");
         assert!(daemon.stop(Signal::SIGTERM).await.unwrap().success(), "{service}");

@@ -25,8 +25,9 @@ async fn start_registry(folder: &Path, host: &str) -> Daemon {
     });
     fs::write(folder.join("config.yml"), config.to_string()).unwrap();
     let path = std::env::var_os("PATH").unwrap();
-    let program =
-        std::env::split_paths(&path).map(|it| it.join("docker-registry")).find(|it| it.is_file());
+    let program = std::env::split_paths(&path)
+        .map(|dir| dir.join("docker-registry"))
+        .find(|path| path.is_file());
     let mut command = program_at(&program.expect("docker-registry is not on PATH"));
     command.arg("serve").arg(folder.join("config.yml")).env("OTEL_TRACES_EXPORTER", "none");
     let daemon = Daemon::spawn(&mut command, folder.join("log")).unwrap();
@@ -70,7 +71,7 @@ async fn a_moved_tag_reaches_twenty_nodes_and_the_login_reaches_no_store() {
     }
     eventually("all are back", async || {
         let nodes = fleet.admin.nodes().await.unwrap();
-        nodes.iter().all(|it| it.node.is_schedulable())
+        nodes.iter().all(|view| view.node.is_schedulable())
     })
     .await;
     let apply = async |registries: &str| {

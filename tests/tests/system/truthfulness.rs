@@ -36,7 +36,7 @@ async fn a_silent_macs_jobs_count_as_running_and_take_no_other_slot() {
     fleet.add_node(Behaviour::default()).await;
     let site = Site::of(&mut fleet.controller).await;
     let long = [fleet.start_endless_job().await, fleet.start_endless_job().await];
-    fleet.pool_shows("macos", |it| it.busy == 2).await;
+    fleet.pool_shows("macos", |pool| pool.busy == 2).await;
     fleet.add_node(Behaviour::default()).await;
     fleet.until_nodes_are_tested().await;
 
@@ -53,7 +53,10 @@ async fn a_silent_macs_jobs_count_as_running_and_take_no_other_slot() {
     }
     site.shows("/", 200, &["Jobs queued</dt><dd>0 ", "Jobs running</dt><dd>2 "]).await;
     let lint = fleet.github.queue(JobSpec::new(["lint"]));
-    assert_eq!(fleet.github_sees(|it| it.is(lint, JobState::Completed)).await.jit_configs.len(), 3);
+    assert_eq!(
+        fleet.github_sees(|records| records.is(lint, JobState::Completed)).await.jit_configs.len(),
+        3
+    );
 
     fleet.nodes[0].restart();
     long.into_iter().for_each(|job| fleet.github.release(job).unwrap());
@@ -71,7 +74,7 @@ async fn a_queue_behind_max_runners_is_never_zero_and_its_waits_are_true() {
     for _ in 0..2 {
         fleet.github.queue(JobSpec::new(["macos"]).lasting(Duration::from_secs(3)));
     }
-    let pool = fleet.pool_shows("macos", |it| it.busy == 1 && it.queue_hidden).await;
+    let pool = fleet.pool_shows("macos", |pool| pool.busy == 1 && pool.queue_hidden).await;
     assert_eq!(pool.queued, None);
     assert!(fleet.tartfleet(&["get", "pools"]).await.unwrap().contains("unknown"));
     site.shows("/", 200, &["Jobs queued</dt><dd>unknown", "More may wait"]).await;
@@ -87,17 +90,17 @@ async fn a_queue_behind_max_runners_is_never_zero_and_its_waits_are_true() {
     // GitHub gives these times in whole seconds.
     let trace = fleet.tartfleet(&["export"]).await.unwrap();
     let queued =
-        trace.lines().skip(1).map(|it| it.split(',').next().unwrap().parse::<Time>().unwrap());
+        trace.lines().skip(1).map(|line| line.split(',').next().unwrap().parse::<Time>().unwrap());
     let errors = queued
         .zip(&jobs)
         .map(|(at, job)| at.unix_millis().abs_diff(job.queued_at.as_millisecond()));
     assert_eq!(errors.filter(|millis| *millis < 2000).count(), 3, "{trace}{jobs:?}");
     let waits =
-        jobs.iter().map(|it| it.started_at.unwrap().duration_since(it.queued_at).as_secs_f64());
+        jobs.iter().map(|job| job.started_at.unwrap().duration_since(job.queued_at).as_secs_f64());
     let (metrics, truth) = (metrics_of(&mut fleet.controller).await, waits.sum::<f64>());
     let sum = metrics
         .lines()
-        .find_map(|it| it.strip_prefix(r#"tartfleet_wait_seconds_sum{pool="macos"} "#));
+        .find_map(|line| line.strip_prefix(r#"tartfleet_wait_seconds_sum{pool="macos"} "#));
     let sum: f64 = sum.unwrap().parse().unwrap();
     assert!(sum > truth - 1.0, "the jobs waited {truth} s, and not {sum} s: {trace}{jobs:?}");
 }
@@ -112,17 +115,17 @@ async fn a_waiting_job_keeps_its_id_and_is_not_called_completed_when_its_pool_go
     fleet.github.queue(JobSpec::new(["macos"]));
     eventually("it is heard of", async || !fleet.get("jobs").await.is_empty()).await;
     let id = fleet.admin.jobs(false).await.unwrap().remove(0).id;
-    fleet.github_sees(|it| it.jobs[0].times_assigned == 3).await;
-    fleet.pool_shows("macos", |it| it.queued == Some(1)).await;
+    fleet.github_sees(|records| records.jobs[0].times_assigned == 3).await;
+    fleet.pool_shows("macos", |pool| pool.queued == Some(1)).await;
     site.shows(&format!("/jobs/{id}"), 200, &["queued"]).await;
     let jobs = fleet.admin.jobs(true).await.unwrap();
     assert!(matches!(&jobs[..], [only] if only.id == id), "{jobs:?}");
 
     fleet.apply("pools: []").await.unwrap();
-    fleet.github_sees(|it| it.scale_sets.is_empty()).await;
+    fleet.github_sees(|records| records.scale_sets.is_empty()).await;
     eventually("it no longer waits for the pool", async || {
-        let it = fleet.admin.explain(id.as_str()).await.unwrap();
-        assert_ne!(it.job.state, tartfleet_model::job::JobState::Completed, "{it:?}");
+        let why = fleet.admin.explain(id.as_str()).await.unwrap();
+        assert_ne!(why.job.state, tartfleet_model::job::JobState::Completed, "{why:?}");
         fleet.etcd.dump().await.iter().all(|(key, _)| !key.contains("scale-sets"))
     })
     .await;
@@ -137,7 +140,7 @@ async fn why_opens_with_the_cause_when_we_ended_the_job() {
     fleet.add_node(Behaviour::default()).await;
     let timed_out = fleet.github.queue(JobSpec::new(["brief"]).endless());
     let forced = fleet.start_endless_job().await;
-    fleet.github_sees(|it| it.is(timed_out, JobState::Completed)).await;
+    fleet.github_sees(|records| records.is(timed_out, JobState::Completed)).await;
     fleet.tartfleet(&["drain", "mac-1", "--force", "--wait"]).await.unwrap();
     for (job, cause) in [(timed_out, "job_timeout"), (forced, "force")] {
         eventually(&format!("the summary says {cause}"), async || {

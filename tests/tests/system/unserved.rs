@@ -23,8 +23,9 @@ async fn with_pools(pools: &[(&str, &str)]) -> Deployment {
 #[tokio::test]
 async fn a_set_whose_pool_has_no_mac_leaves_shared_jobs_to_one_that_has() {
     let fleet = with_pools(&[("m4", "labels: [ci], selector: {chip: m4}"), ("any", SHARED)]).await;
-    let are_polled =
-        |it: &Records| it.scale_sets.iter().filter(|it| !it.capacities.is_empty()).count() == 2;
+    let are_polled = |records: &Records| {
+        records.scale_sets.iter().filter(|set| !set.capacities.is_empty()).count() == 2
+    };
     fleet.github_sees(are_polled).await;
     for _ in 0..8 {
         fleet.github.queue(JobSpec::new(["ci"]));
@@ -36,14 +37,14 @@ async fn a_set_whose_pool_has_no_mac_leaves_shared_jobs_to_one_that_has() {
 async fn a_backlog_runs_beside_a_long_job_after(pools: &[(&str, &str)]) {
     let fleet = with_pools(&[("old", SHARED)]).await;
     let [long, short] = [(); 2].map(|()| fleet.github.queue(JobSpec::new(["ci"]).endless()));
-    fleet.github_sees(|it| it.count(JobState::InProgress) == 2).await;
+    fleet.github_sees(|records| records.count(JobState::InProgress) == 2).await;
     for _ in 0..3 {
         fleet.github.queue(JobSpec::new(["ci"]));
     }
-    fleet.pool_shows("old", |it| it.queued == Some(3)).await;
+    fleet.pool_shows("old", |pool| pool.queued == Some(3)).await;
     fleet.apply_pools(pools).await;
     fleet.github.release(short).unwrap();
-    fleet.github_sees(|it| it.count(JobState::Completed) == 4).await;
+    fleet.github_sees(|records| records.count(JobState::Completed) == 4).await;
     fleet.github.release(long).unwrap();
     fleet.assert_all_ran().await;
 }
@@ -85,7 +86,7 @@ async fn a_webhook_job_moves_to_the_pool_whose_group_admits_it() {
 async fn a_stale_count_is_set_aside_until_the_set_is_made_again_and_a_real_job_still_runs() {
     let fleet = Deployment::on(Source::GITHUB_COM, "idle_timeout: 2s", 1).await;
     fleet.github.add_phantom_job(polled(&fleet).await.id);
-    let pool = fleet.pool_shows("macos", |it| it.unservable == 1).await;
+    let pool = fleet.pool_shows("macos", |pool| pool.unservable == 1).await;
     let runners = fleet.github.records().jit_configs.len();
     assert!(pool.queued == Some(0) && runners <= 3, "{runners} runners for {pool:?}");
     fleet.has_problem("macos").await;
@@ -93,7 +94,7 @@ async fn a_stale_count_is_set_aside_until_the_set_is_made_again_and_a_real_job_s
     fleet.run_job().await;
 
     fleet.tartfleet(&["recreate", "macos"]).await.unwrap();
-    fleet.pool_shows("macos", |it| it.unservable == 0).await;
+    fleet.pool_shows("macos", |pool| pool.unservable == 0).await;
     fleet.status_says("No problems.").await;
     fleet.assert_all_ran().await;
 }
@@ -107,7 +108,7 @@ async fn a_job_that_github_stops_assigning_is_reported_and_gets_a_runner() {
     fleet.tartfleet(&["cordon", "mac-1"]).await.unwrap();
     fleet.github.inject_flaw(Flaw::ThirdAssignmentNeedsRunner.times(1));
     fleet.github.queue(JobSpec::new(["macos"]));
-    let pool = fleet.pool_shows("macos", |it| it.stranded == 1).await;
+    let pool = fleet.pool_shows("macos", |pool| pool.stranded == 1).await;
     let jobs = fleet.get("jobs").await;
     assert!(pool.queued == Some(1) && jobs.len() == 1 && jobs[0]["state"] == "queued", "{jobs:?}");
     fleet.has_problem("assign").await;
@@ -123,7 +124,9 @@ async fn one_404_does_not_lose_a_webhook_job() {
     let job = fleet.github.queue(JobSpec::new(["macos"]).needing_approval());
     let look_up_gets = async |status| {
         fleet
-            .github_sees(|it| it.calls_to(Endpoint::GetJob).any(|it| it.status == Some(status)))
+            .github_sees(|records| {
+                records.calls_to(Endpoint::GetJob).any(|request| request.status == Some(status))
+            })
             .await;
     };
     // The first look-up settles whether it is approved, and the rest are a sweep's.

@@ -24,13 +24,14 @@ pub async fn github() -> GitHub {
 
 pub async fn start_endless_job(github: &GitHub) -> JobId {
     let job = github.queue(JobSpec::new(["macos"]).endless());
-    github.wait_until(PATIENCE, |it| it.is(job, JobState::InProgress)).await.unwrap();
+    github.wait_until(PATIENCE, |records| records.is(job, JobState::InProgress)).await.unwrap();
     job
 }
 
 /// Waits for every job to end, and checks that each ran once and to its end.
 pub async fn assert_all_ran(github: &GitHub) {
-    let ended = github.wait_until(PATIENCE, |it| it.count(JobState::Completed) == it.jobs.len());
+    let ended = github
+        .wait_until(PATIENCE, |records| records.count(JobState::Completed) == records.jobs.len());
     for job in ended.await.unwrap().jobs {
         assert_eq!((job.times_run, job.killed), (1, false), "{job:?}");
     }

@@ -47,7 +47,11 @@ async fn each_program_is_replaced_in_turn_with_jobs_in_flight() {
     for step in 0..5 {
         let job = fleet.github.queue(JobSpec::new(["macos"]));
         // GitHub does not repeat a webhook that finds no controller.
-        fleet.github_sees(|it| it.webhooks.iter().all(|it| !it.answers.is_empty())).await;
+        fleet
+            .github_sees(|records| {
+                records.webhooks.iter().all(|webhook| !webhook.answers.is_empty())
+            })
+            .await;
         match step {
             0 => {
                 fleet.controller.stop(Signal::SIGTERM).await.unwrap();
@@ -70,7 +74,7 @@ async fn each_program_is_replaced_in_turn_with_jobs_in_flight() {
         let replaced = tartfleet_service::now();
         let has_planned = async || fleet.admin.plan().await.is_ok_and(|plan| plan.at > replaced);
         eventually("the scaler plans again", has_planned).await;
-        fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
+        fleet.github_sees(|records| records.is(job, JobState::Completed)).await;
     }
     running.into_iter().for_each(|job| fleet.github.release(job).unwrap());
     fleet.assert_all_ran().await;

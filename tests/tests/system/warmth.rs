@@ -11,9 +11,14 @@ use tartfleet_tests::{Deployment, Source, eventually, on_every_source, program, 
 async fn warm(fleet: &Deployment, count: usize) -> Vec<String> {
     let mut names = Vec::new();
     eventually(&format!("{count} VMs are warm"), async || {
-        let runners =
-            fleet.admin.runners(false).await.unwrap_or_default().into_iter().map(|it| it.runner);
-        let booted = runners.filter(|it| it.is_warm() && it.timeline.warm.is_some());
+        let runners = fleet
+            .admin
+            .runners(false)
+            .await
+            .unwrap_or_default()
+            .into_iter()
+            .map(|view| view.runner);
+        let booted = runners.filter(|runner| runner.is_warm() && runner.timeline.warm.is_some());
         names = booted.map(|runner| runner.name.to_string()).collect();
         names.len() == count
     })
@@ -33,13 +38,13 @@ async fn by_default_a_job_finds_a_vm_that_is_booted_and_unregistered(source: Sou
     // From here on no VM can boot in time, so the job has to take one of those.
     fleet.nodes[0].mac.change(|mac| mac.delays.boot = Duration::from_hours(1)).unwrap();
     let job = fleet.github.queue(JobSpec::new(["macos"]));
-    let records = fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
+    let records = fleet.github_sees(|records| records.is(job, JobState::Completed)).await;
     assert!(booted.contains(records.jobs[0].runner_name.as_ref().unwrap()));
     eventually("why tells of it", async || {
         fleet
             .tartfleet(&["why", &job.0.to_string()])
             .await
-            .is_ok_and(|it| it.contains("warm VM taken"))
+            .is_ok_and(|text| text.contains("warm VM taken"))
     })
     .await;
     cool_down(&fleet).await;
@@ -61,7 +66,7 @@ async fn warm_vms_outlast_restarts_and_one_that_crashes_is_replaced() {
     fleet.nodes[0].mac.crash(&booted[0]).unwrap();
     eventually("it is replaced", async || !warm(&fleet, 2).await.contains(&booted[0])).await;
     let job = fleet.github.queue(JobSpec::new(["macos"]));
-    let records = fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
+    let records = fleet.github_sees(|records| records.is(job, JobState::Completed)).await;
     assert_eq!(records.jobs[0].runner_name.as_ref(), Some(&booted[1]));
     cool_down(&fleet).await;
 }
@@ -76,7 +81,7 @@ async fn a_job_evicts_the_warm_vms_that_hold_its_room() {
     fleet.add_node(Default::default()).await;
     warm(&fleet, 2).await;
     let job = fleet.github.queue(JobSpec::new(["large"]));
-    fleet.github_sees(|it| it.is(job, JobState::Completed)).await;
+    fleet.github_sees(|records| records.is(job, JobState::Completed)).await;
     warm(&fleet, 2).await;
     assert_eq!(fleet.github.records().jit_configs.len(), 1);
     cool_down(&fleet).await;
@@ -101,13 +106,15 @@ async fn schedules_are_listed_and_a_pool_that_can_never_fit_says_so() {
         .admin
         .apply(&format!("github: {{{}}}\npools: [{pool}]", fleet.github_keys()), false)
         .await;
-    assert!(applied.unwrap().warnings.iter().any(|it| it.contains("pool macos fits no node")));
+    assert!(
+        applied.unwrap().warnings.iter().any(|warning| warning.contains("pool macos fits no node"))
+    );
     let job = fleet.github.queue(JobSpec::new(["macos"])).0.to_string();
     eventually("why says so", async || {
         fleet
             .tartfleet(&["why", &job])
             .await
-            .is_ok_and(|it| it.contains("not selected") && it.contains("never fit"))
+            .is_ok_and(|text| text.contains("not selected") && text.contains("never fit"))
     })
     .await;
 }

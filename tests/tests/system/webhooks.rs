@@ -26,9 +26,9 @@ async fn only_a_true_queued_job_in_scope_makes_demand() {
     for signature in
         [None, Some(sign("another secret", forged.as_bytes())), Some("sha256=zz".into())]
     {
-        let request = signature
-            .into_iter()
-            .fold(fleet.webhook(), |it, signature| it.header("X-Hub-Signature-256", signature));
+        let request = signature.into_iter().fold(fleet.webhook(), |request, signature| {
+            request.header("X-Hub-Signature-256", signature)
+        });
         assert_eq!(request.body(forged.clone()).send().await.unwrap().status(), 401);
     }
     for (why, event_name, body, status) in [

@@ -122,8 +122,8 @@ async fn until_installed(
             let message = match client.installation(credentials).await {
                 Ok(Some(_)) => return anyhow::Ok(()),
                 Ok(None) => {
-                    let warning =
-                        wrong_owner(url, app.owner()).map(|it| printable(&it, 1000) + "\n");
+                    let warning = wrong_owner(url, app.owner())
+                        .map(|problem| printable(&problem, 1000) + "\n");
                     let (warning, page) = (warning.unwrap_or_default(), app.install_url(url));
                     format!("{warning}Waiting for you to install the App on {url}, at:\n  {page}")
                 }

@@ -39,7 +39,7 @@ pub fn permissions(scope: &Scope) -> [Permission; 3] {
 /// send people there after every later installation, when nothing is listening.
 pub fn manifest(url: &GitHubUrl, suffix: &str, redirect_url: &str) -> Value {
     let owner = String::from_iter(url.scope().owner().chars().take(OWNER_CHARS));
-    let permissions = permissions(url.scope()).map(|it| (it.key, it.level));
+    let permissions = permissions(url.scope()).map(|permission| (permission.key, permission.level));
     json!({
         "name": format!("tartfleet-{owner}-{suffix}"),
         "description": "Runs GitHub Actions jobs in fresh macOS VMs.",

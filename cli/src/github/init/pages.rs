@@ -16,8 +16,8 @@ pub fn create(url: &GitHubUrl, owners: &[AccountKind], manifest: &str, state: &s
     let body = html! {
         p { "tartfleet needs a GitHub App to run the jobs of " (url) ". The App gets these permissions:" }
         ul {
-            @for it in permissions(url.scope()) {
-                li { strong { (it.title) ": " (it.level) } ", " (it.purpose) }
+            @for permission in permissions(url.scope()) {
+                li { strong { (permission.title) ": " (permission.level) } ", " (permission.purpose) }
             }
         }
         p { "You must be signed in to GitHub as an owner of " (owner) ". GitHub asks you to confirm, and lets you change the App's name." }

@@ -148,18 +148,18 @@ pub fn credentials_of(app: &RegisteredApp) -> anyhow::Result<App> {
 }
 
 async fn visit(
-    State(it): State<Arc<Registration>>,
+    State(registration): State<Arc<Registration>>,
     Query(visit): Query<Visit>,
 ) -> impl IntoResponse {
     let is_ours = aws_lc_rs::constant_time::verify_slices_are_equal(
         visit.state.as_bytes(),
-        it.state.as_bytes(),
+        registration.state.as_bytes(),
     );
     if is_ours.is_err() {
         return (StatusCode::FORBIDDEN, HEADERS, Html(pages::stranger().into_string()));
     }
     // This is a task of its own, so that the key is saved even if the browser hangs up.
-    let page = tokio::spawn(async move { it.page(visit.code.as_deref()).await }).await;
+    let page = tokio::spawn(async move { registration.page(visit.code.as_deref()).await }).await;
     let (status, page) = match page.unwrap_or_else(|error| Err(error.into())) {
         Ok(page) => (StatusCode::OK, page),
         Err(error) => {

@@ -164,11 +164,15 @@ impl Record {
             let packed: Envelope<Vec<_>> = serde_json::from_slice(bytes)?;
             return Ok(serde_json::from_value(unpack(&packed.record).unwrap_or_default())?);
         }
-        serde_json::from_slice::<Envelope<Self>>(bytes).map(|it| it.record).or_else(|error| {
-            let outline: Envelope<BTreeMap<String, IgnoredAny>> = serde_json::from_slice(bytes)?;
-            let unknown = outline.record.into_keys().find(|it| !Self::KINDS.contains(&it.as_str()));
-            Err(unknown.map_or(error.into(), LoadError::UnknownKind))
-        })
+        serde_json::from_slice::<Envelope<Self>>(bytes).map(|envelope| envelope.record).or_else(
+            |error| {
+                let outline: Envelope<BTreeMap<String, IgnoredAny>> =
+                    serde_json::from_slice(bytes)?;
+                let unknown =
+                    outline.record.into_keys().find(|kind| !Self::KINDS.contains(&kind.as_str()));
+                Err(unknown.map_or(error.into(), LoadError::UnknownKind))
+            },
+        )
     }
 }
 

@@ -19,7 +19,8 @@ type Records = BTreeMap<Key, Record>;
 
 /// The changes that restore `backup` into a store that holds `present`.
 pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>, LoadError> {
-    let by_key = |records: Vec<Record>| records.into_iter().map(|it| (it.key(), it)).collect();
+    let by_key =
+        |records: Vec<Record>| records.into_iter().map(|record| (record.key(), record)).collect();
     let (present, mut backup): (Records, Records) = (by_key(present), by_key(backup));
     if present.get(&Key::Authority) != backup.get(&Key::Authority) {
         return Err(LoadError::OtherCluster);
@@ -37,7 +38,7 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
         // One that the backup knows to be removed may have come back to an empty store. If it has
         // runners it is only locked out, and left for an admin to remove.
         Record::Node(node) if is_removed(&backup, node) => present.values().any(
-            |it| matches!(it, Record::Runner(runner) if runner.node.as_ref() == Some(&node.name)),
+            |record| matches!(record, Record::Runner(runner) if runner.node.as_ref() == Some(&node.name)),
         ),
         record => !goes_back(record),
     });
@@ -76,7 +77,7 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
             (Record::Token(_) | Record::Hold(_), _) => {}
             (Record::Ledger(_) | Record::Ca(_), _) => {}
             (record @ (Record::Past(_) | Record::Event(_) | Record::Audit(_)), _) => {
-                earlier.extend(Some(record).filter(|it| known.lacks(it)));
+                earlier.extend(Some(record).filter(|record| known.lacks(record)));
             }
             (Record::Credential(then), Some(Record::Credential(now))) => {
                 now.revoked = now.revoked.or(then.revoked);
@@ -113,7 +114,7 @@ pub fn restored_fleet<'a>(present: &Fleet, backup: impl IntoIterator<Item = &'a 
     let groups = &mut fleet.node_groups;
     // Hosts belong to an id. A name that has since moved to another id stays with that.
     groups.retain(|old| {
-        present.node_groups.iter().all(|it| it.name != old.name || it.id() == old.id())
+        present.node_groups.iter().all(|group| group.name != old.name || group.id() == old.id())
     });
     for group in &present.node_groups {
         if groups.iter().all(|old| old.id() != group.id()) {
@@ -132,8 +133,8 @@ fn live_key(past: &Past) -> Option<Key> {
 fn is_removed(records: &Records, node: &NodeRecord) -> bool {
     let credential = records.get(&Key::Credential(node.key.clone()));
     let lockout = records.get(&Key::Lockout((Holders::Nodes, node.name.clone())));
-    matches!(credential, Some(Record::Credential(it)) if it.revoked.is_some())
-        || matches!(lockout, Some(Record::Lockout(it)) if node.joined.is_some_and(|at| at < it.before))
+    matches!(credential, Some(Record::Credential(credential)) if credential.revoked.is_some())
+        || matches!(lockout, Some(Record::Lockout(lockout)) if node.joined.is_some_and(|at| at < lockout.before))
 }
 
 /// What the present store knows that overrides a record which only the backup has.
@@ -156,18 +157,18 @@ impl<'a> Present<'a> {
         match record {
             // An instance may have a new key by now, which its old record would lock out.
             Record::Node(node) => node.joined.is_some() && !is_removed(self.present, node),
-            Record::Job(it) => {
+            Record::Job(job) => {
                 let is_live = |runner| self.present.contains_key(&Key::Runner(runner));
-                it.job.runner.clone().is_none_or(is_live) && !self.ended.contains(&record.key())
+                job.job.runner.clone().is_none_or(is_live) && !self.ended.contains(&record.key())
             }
             Record::ReleasedHost(host) => !self.present.contains_key(&Key::Host(host.name.clone())),
             Record::Past(past) => live_key(past)
                 .is_none_or(|key| !self.ended.contains(&key) && !self.present.contains_key(&key)),
             Record::Event(event) => {
-                !matches!(first(Key::Event(0)), Some(Record::Event(it)) if it.at <= event.at)
+                !matches!(first(Key::Event(0)), Some(Record::Event(oldest)) if oldest.at <= event.at)
             }
             Record::Audit(entry) => {
-                !matches!(first(Key::Audit(0)), Some(Record::Audit(it)) if it.at <= entry.at)
+                !matches!(first(Key::Audit(0)), Some(Record::Audit(oldest)) if oldest.at <= entry.at)
             }
             _ => true,
         }

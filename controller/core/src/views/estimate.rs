@@ -17,16 +17,21 @@ impl Cluster {
     pub(super) fn estimate_start(&self, pool: &PoolName, ahead: u32, now: Time) -> Option<Time> {
         let typical = |pool: &PoolName, span: fn(&Timeline) -> Option<Duration>| {
             let recent = self.runners.values().chain(self.history.runners().rev().take(5000));
-            let spans = recent.filter(|it| it.pool == *pool).filter_map(|it| span(&it.timeline));
+            let spans = recent
+                .filter(|runner| runner.pool == *pool)
+                .filter_map(|runner| span(&runner.timeline));
             median(spans.take(SAMPLE).collect())
         };
-        let job_length = |pool| typical(pool, |it| Some(it.ended?.since(it.job_started?)));
-        let boot = typical(pool, |it| Some(it.warm.or(it.listening)?.since(it.scheduled?)))
-            .unwrap_or(USUAL_BOOT);
+        let job_length =
+            |pool| typical(pool, |timeline| Some(timeline.ended?.since(timeline.job_started?)));
+        let boot = typical(pool, |timeline| {
+            Some(timeline.warm.or(timeline.listening)?.since(timeline.scheduled?))
+        })
+        .unwrap_or(USUAL_BOOT);
 
         let lengths: Vec<_> =
-            self.fleet.pools.iter().map(|it| (&it.name, job_length(&it.name))).collect();
-        let length_in = |pool: &PoolName| lengths.iter().find(|it| it.0 == pool)?.1;
+            self.fleet.pools.iter().map(|pool| (&pool.name, job_length(&pool.name))).collect();
+        let length_in = |pool: &PoolName| lengths.iter().find(|entry| entry.0 == pool)?.1;
         // A job that has overrun is taken to overrun by as much again.
         let end_of = |runner: &Runner| {
             let usual = runner.timeline.job_started? + length_in(&runner.pool)?;
@@ -40,8 +45,9 @@ impl Cluster {
             let spec = self.spec_of(self.fleet.pool(pool)?);
             let full = self.nodes().filter(|node| node.refusal(&spec) == Some(Refusal::Full));
             let rooms = full.filter_map(|node| {
-                let there = placed().filter(|it| it.node.as_ref() == Some(&node.name));
-                let ends = there.filter_map(|it| Some((end_of(it)?, it.spec.resources())));
+                let there = placed().filter(|runner| runner.node.as_ref() == Some(&node.name));
+                let ends =
+                    there.filter_map(|runner| Some((end_of(runner)?, runner.spec.resources())));
                 room_at(node.free(), ends.collect(), spec.resources())
             });
             rooms.map(|at| at + boot).collect()
@@ -53,7 +59,9 @@ impl Cluster {
             });
             ready.collect()
         };
-        ready.extend(self.prospects(pool).filter_map(|it| Some(it.room_at?.max(now) + boot)));
+        ready.extend(
+            self.prospects(pool).filter_map(|estimate| Some(estimate.room_at?.max(now) + boot)),
+        );
         turn(ready, ahead, length_in(pool).map(|length| length + boot))
     }
 }

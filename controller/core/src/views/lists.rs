@@ -71,10 +71,11 @@ impl Cluster {
         let views = self.nodes().map(|node| {
             let session = self.nodes.session(&node.name);
             NodeView {
-                last_heartbeat: session.and_then(|it| it.heard),
-                status: session.and_then(|it| it.status.clone()),
-                duplicated: session
-                    .is_some_and(|it| it.processes.are_clashing(self.clock.last_reconciled())),
+                last_heartbeat: session.and_then(|session| session.heard),
+                status: session.and_then(|session| session.status.clone()),
+                duplicated: session.is_some_and(|session| {
+                    session.processes.are_clashing(self.clock.last_reconciled())
+                }),
                 drained: node.is_drained(),
                 too_small_for: self.pools_too_large_for(&node),
                 node,
@@ -108,7 +109,7 @@ impl Cluster {
     pub fn schedule_views(&self, now: Time) -> Vec<ScheduleView> {
         let pools = self.fleet.pools.iter().filter_map(|pool| {
             let show = |set: Option<&PoolSettings>| {
-                format!("warm: {}", set.map_or(&pool.warm, |it| &it.warm))
+                format!("warm: {}", set.map_or(&pool.warm, |settings| &settings.warm))
             };
             let view = schedule_view(pool.schedule.as_ref()?, "the pool", show, now);
             Some(ScheduleView { pool: Some(pool.name.clone()), ..view })
@@ -189,7 +190,7 @@ impl Cluster {
                 image: self
                     .images
                     .get(&pool.name)
-                    .map_or(&pool.image, |it| &it.base().image)
+                    .map_or(&pool.image, |rollout| &rollout.base().image)
                     .clone(),
                 cpu: pool.cpu,
                 memory: pool.memory,
@@ -225,9 +226,13 @@ fn schedule_view<S: PartialEq>(
     let entry = |at, in_force: Option<InForce<S>>| ScheduleEntry {
         at,
         local_time: schedule.time_zone.show(at),
-        set: show(in_force.as_ref().map(|it| it.set)),
-        by: in_force.map_or(owner.into(), |it| it.by),
+        set: show(in_force.as_ref().map(|in_force| in_force.set)),
+        by: in_force.map_or(owner.into(), |in_force| in_force.by),
     };
-    let next = schedule.changes(now).take(NEXT_CHANGES).map(|(at, it)| entry(at, it)).collect();
+    let next = schedule
+        .changes(now)
+        .take(NEXT_CHANGES)
+        .map(|(at, in_force)| entry(at, in_force))
+        .collect();
     ScheduleView { pool: None, node_group: None, in_force: entry(now, schedule.at(now)), next }
 }

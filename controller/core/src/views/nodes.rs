@@ -65,7 +65,7 @@ impl Cluster {
                 "on the copy, stop tarter, delete its data folder, and join again under another name",
             )
         }));
-        let jobs = count(self.runners.on(&node.name).filter(|it| it.took_job()));
+        let jobs = count(self.runners.on(&node.name).filter(|runner| runner.took_job()));
         if node.health != Health::Ready || !node.connected {
             // A node that was taken out of service, and has no job, may well be switched off.
             if node.admission == Admission::Open || jobs > 0 {
@@ -91,7 +91,7 @@ impl Cluster {
             troubles
                 .push(problem(what, cure.as_deref().unwrap_or("run `tarter doctor` on the Mac")));
         }
-        for image in status.images.iter().filter(|it| it.state == ImageState::Failed) {
+        for image in status.images.iter().filter(|report| report.state == ImageState::Failed) {
             let what = format!("cannot fetch {}: {}", self.image_title(&image.image), image.detail);
             troubles.push(problem(what, fetch_cure(&image.image)));
         }
@@ -107,16 +107,16 @@ impl Cluster {
     /// What its starts and its jobs say against a node.
     fn failure_problem(&self, node: &Node, now: Time) -> Option<Problem> {
         let (name, look) = (&node.name, "read its failed jobs' logs at GitHub");
-        if let Some(it) = self.nodes.get(name)?.quarantine.as_ref() {
-            let cure = if it.for_jobs && !it.testing {
-                let left = brief(it.test_from.since(now));
+        if let Some(quarantine) = self.nodes.get(name)?.quarantine.as_ref() {
+            let cure = if quarantine.for_jobs && !quarantine.testing {
+                let left = brief(quarantine.test_from.since(now));
                 format!(
                     "{look}; it returns on probation in {left}, or at once with `tartfleet uncordon {name}`"
                 )
             } else {
                 "run `tarter doctor` on the Mac; it returns by itself once a test VM passes".into()
             };
-            return Some(problem(format!("quarantined, as {}", it.evidence), &cure));
+            return Some(problem(format!("quarantined, as {}", quarantine.evidence), &cure));
         }
         if let Some(evidence) = self.job_results.capped(name) {
             let what =

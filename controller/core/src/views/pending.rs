@@ -28,10 +28,12 @@ impl Cluster {
         let state = self.pools.get(&pool.name);
         let queue = snapshot.queue;
         let has_jobs = queue.waiting > 0;
-        let refusal = state.filter(|_| has_jobs).and_then(|it| it.refusal.clone());
+        let refusal = state.filter(|_| has_jobs).and_then(|state| state.refusal.clone());
         let mut blockers = Vec::from_iter(refusal.map(Blocker::JitRefused));
-        let is_unplaced =
-            snapshot.runners.iter().any(|it| it.phase == Phase::Pending && !it.is_probe);
+        let is_unplaced = snapshot
+            .runners
+            .iter()
+            .any(|runner| runner.phase == Phase::Pending && !runner.is_probe);
         let is_yielding = self.is_yielding(&pool.name);
         if (has_jobs && is_unplaced) || (queue.unassigned > 0 && is_yielding) {
             blockers.extend(self.why_pending(&pool.name, &self.spec_of(pool), nodes));
@@ -45,17 +47,18 @@ impl Cluster {
             _ => blockers.extend(is_yielding.then_some(Blocker::Yielding)),
         }
         let failing = state.and_then(|state| state.failing.as_ref());
-        let failing = failing.filter(|it| has_jobs || self.keeps_failing(&pool.name, it, now));
-        blockers.extend(failing.map(|it| {
-            let (image, outcome) = (self.image_title(&it.image), it.outcome.clone());
+        let failing =
+            failing.filter(|failing| has_jobs || self.keeps_failing(&pool.name, failing, now));
+        blockers.extend(failing.map(|failing| {
+            let (image, outcome) = (self.image_title(&failing.image), failing.outcome.clone());
             match outcome.blame {
                 Some(FailureCause::Image) => Blocker::ImageFailing { image, outcome },
-                None if it.nodes.len() > 1 => Blocker::ImageFailing { image, outcome },
+                None if failing.nodes.len() > 1 => Blocker::ImageFailing { image, outcome },
                 _ => Blocker::StartsFailing(outcome),
             }
         }));
         match queue.unservable {
-            0 if has_jobs && state.is_some_and(|it| it.passed_over) => {
+            0 if has_jobs && state.is_some_and(|state| state.passed_over) => {
                 blockers.push(Blocker::PassedOver)
             }
             0 => {}
@@ -67,7 +70,8 @@ impl Cluster {
 
     /// Whether a pool's starts have failed again and again, and no VM of it has booted since.
     fn keeps_failing(&self, pool: &PoolName, failing: &Failing, now: Time) -> bool {
-        let has_booted = |it: &Runner| it.pool == *pool && it.timeline.warm > Some(failing.at);
+        let has_booted =
+            |runner: &Runner| runner.pool == *pool && runner.timeline.warm > Some(failing.at);
         failing.rounds > 1
             && now.since(failing.at) < FAILING_LASTS
             && !self.runners.values().any(has_booted)
@@ -85,11 +89,13 @@ impl Cluster {
             Err(first) => {
                 let free = nodes.iter().find(|node| node.refusal(spec).is_none());
                 let roomy = free.unwrap_or(first);
-                let is_rival = |it: &Runner| {
-                    it.spec != *spec && self.lasting_refusal(roomy, &it.spec).is_none()
+                let is_rival = |runner: &Runner| {
+                    runner.spec != *spec && self.lasting_refusal(roomy, &runner.spec).is_none()
                 };
-                let contested =
-                    self.runners.values().any(|it| it.phase == Phase::Pending && is_rival(it));
+                let contested = self
+                    .runners
+                    .values()
+                    .any(|runner| runner.phase == Phase::Pending && is_rival(runner));
                 return vec![match (self.has_scheduler, contested) {
                     (false, _) => Blocker::NoScheduler,
                     (true, true) => Blocker::Behind(roomy.name.clone()),
@@ -101,7 +107,7 @@ impl Cluster {
         let failed_fetch = self.nodes.sessions().find_map(|(node, session)| {
             let failed = session
                 .images()
-                .find(|it| it.image == spec.image && it.state == ImageState::Failed);
+                .find(|report| report.image == spec.image && report.state == ImageState::Failed);
             Some(Blocker::FetchFailing {
                 node: node.clone(),
                 image: spec.image.clone(),
@@ -112,7 +118,7 @@ impl Cluster {
         let full = || nodes.iter().filter(|node| node.refusal(spec) == Some(Refusal::Full));
         let held = full().find_map(|node| self.holds.on(&node.name).next()).map(|(hold, vm)| {
             let is_all_room =
-                !can_grow && full().all(|it| self.runners.on(&it.name).all(Runner::is_warm));
+                !can_grow && full().all(|node| self.runners.on(&node.name).all(Runner::is_warm));
             Blocker::Held { hold: hold.id.clone(), node: vm.node.clone(), is_all_room }
         });
         let nodes = match nodes {

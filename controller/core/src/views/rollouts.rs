@@ -24,11 +24,12 @@ impl Cluster {
     pub fn rollout_views_where(&self, wanted: fn(&Rollout) -> bool) -> Vec<RolloutView> {
         let pools = self.fleet.pools.iter();
         let rollouts = pools.filter_map(|pool| Some((pool, self.images.get(&pool.name)?)));
-        let views = rollouts.filter(|(_, it)| wanted(it)).map(|(pool, rollout)| {
+        let views = rollouts.filter(|(_, rollout)| wanted(rollout)).map(|(pool, rollout)| {
             let Spread { nodes, fetched } = self.images.spread(&rollout.pool, self.seen());
             let fetches = self.images.fetches(rollout, self.seen()).take(MOST_FETCHES);
-            let (states, fetching): (Vec<_>, Vec<_>) =
-                fetches.map(|(node, it)| (it.state, format!("{node}: {}", it.detail))).unzip();
+            let (states, fetching): (Vec<_>, Vec<_>) = fetches
+                .map(|(node, report)| (report.state, format!("{node}: {}", report.detail)))
+                .unzip();
             // `status` leaves this out, as it reports the failed pull under each node.
             let is_unfetchable =
                 fetched == 0 && !states.is_empty() && !states.contains(&ImageState::Fetching);
@@ -36,8 +37,10 @@ impl Cluster {
                 what: format!("pool {}: no node can fetch {}", pool.name, rollout.new.title()),
                 cure: Some(fetch_cure(&rollout.new.image).into()),
             });
-            let holders =
-                |it: &Revision| Holders { revision: it.number, nodes: self.nodes.holders_of(it) };
+            let holders = |held: &Revision| Holders {
+                revision: held.number,
+                nodes: self.nodes.holders_of(held),
+            };
             RolloutView {
                 rollout: rollout.clone(),
                 share: rollout.share(),
@@ -55,7 +58,7 @@ impl Cluster {
 
     /// An image by its tag, if it is that of some revision.
     pub fn image_title(&self, image: &ImageRef) -> String {
-        let revision = self.images.values().find_map(|it| it.revision_of(image));
+        let revision = self.images.values().find_map(|rollout| rollout.revision_of(image));
         revision.map_or_else(|| image.with_short_digest(image), Revision::title)
     }
 

@@ -15,7 +15,7 @@ const SILENT: Duration = Duration::from_mins(5);
 impl Cluster {
     pub(super) fn prospects(&self, pool: &PoolName) -> impl Iterator<Item = &CapacityEstimate> {
         let prospects = self.scaler_plan().into_iter().flat_map(|plan| &plan.prospects);
-        prospects.filter(move |it| it.pool == *pool)
+        prospects.filter(move |estimate| estimate.pool == *pool)
     }
 
     /// For a pool whose runners find no room. Empty if there are no node groups.
@@ -24,7 +24,10 @@ impl Cluster {
             (true, _) => Vec::new(),
             (_, false) => vec![Blocker::NoScaler],
             _ if self.fleet.scaling.dry_run => vec![Blocker::DryRun],
-            _ => self.prospects(pool).map(|it| Blocker::Scaler(it.problem.clone())).collect(),
+            _ => self
+                .prospects(pool)
+                .map(|estimate| Blocker::Scaler(estimate.problem.clone()))
+                .collect(),
         }
     }
 

@@ -32,7 +32,8 @@ pub struct ProcessStatus {
 impl Cluster {
     pub fn status(&self, process: ProcessStatus, now: Time) -> FleetStatus {
         let (nodes, snapshots) = (self.lend_nodes(), self.snapshots(now));
-        let blockers = snapshots.iter().map(|(pool, it)| (pool, self.blockers(it, &nodes, now)));
+        let blockers =
+            snapshots.iter().map(|(pool, snapshot)| (pool, self.blockers(snapshot, &nodes, now)));
         let blockers = BTreeMap::from_iter(blockers);
         let pools = self.pools_with(&snapshots, now, |pool| summary(blockers.get(pool)?));
 
@@ -42,18 +43,21 @@ impl Cluster {
         for (name, mut blockers) in blockers {
             let Some(pool) = self.fleet.pool(name) else {
                 problems.extend(
-                    snapshots.get(name).and_then(|it| removed_pool_problem(name, it.queue)),
+                    snapshots
+                        .get(name)
+                        .and_then(|snapshot| removed_pool_problem(name, snapshot.queue)),
                 );
                 continue;
             };
             // A paused scale set hears of no job, but webhooks may have told of some.
-            if let Some(paused) = blockers.iter_mut().find(|it| **it == Blocker::Paused)
-                && pools.iter().any(|it| it.name == *name && it.queued > Some(0))
+            if let Some(paused) = blockers.iter_mut().find(|blocker| **blocker == Blocker::Paused)
+                && pools.iter().any(|pool| pool.name == *name && pool.queued > Some(0))
             {
                 *paused = Blocker::MaxRunners(0);
             }
             problems.extend(self.scale_set_problem(name, now));
-            problems.extend(self.images.get(name).and_then(|it| self.rollout_problem(it)));
+            problems
+                .extend(self.images.get(name).and_then(|rollout| self.rollout_problem(rollout)));
             problems.extend(self.pool_problems(pool, blockers, &nodes));
         }
         problems.extend(self.fleet.name_overlaps().iter().map(Overlap::problem));
@@ -97,8 +101,12 @@ impl Cluster {
             let cure = "wait: calls resume by themselves, and running jobs go on";
             problems.extend(paused.iter().map(|why| problem(format!("{scope}: {why}"), cure)));
             let expiry = token_expires.and_then(|at| token_expiry_problem(at, now));
-            problems
-                .extend(expiry.map(|it| Problem { what: format!("{scope}: {}", it.what), ..it }));
+            problems.extend(
+                expiry.map(|problem| Problem {
+                    what: format!("{scope}: {}", problem.what),
+                    ..problem
+                }),
+            );
         }
         for Pool { name, .. } in self.fleet.pools_beyond_webhooks(process.has_webhook_listener) {
             let what =
@@ -158,20 +166,19 @@ impl Cluster {
             Blocker::Nodes(refusals) => refusals.nodes() > 0,
             _ => true,
         });
-        let fault = |it: &Blocker| {
+        let fault = |blocker: &Blocker| {
             Some(problem(
-                format!("pool {}: {it}", pool.name),
-                &it.cure()?.replace("POOL", pool.name.as_str()),
+                format!("pool {}: {blocker}", pool.name),
+                &blocker.cure()?.replace("POOL", pool.name.as_str()),
             ))
         };
         blockers.iter().filter_map(fault).collect()
     }
 
     fn stuck_problems(&self, now: Time) -> Vec<Problem> {
-        let stuck = self
-            .runners
-            .values()
-            .filter_map(|it| Some((&it.name, &it.pool, it.node.as_ref()?, self.stuck(it, now)?)));
+        let stuck = self.runners.values().filter_map(|runner| {
+            Some((&runner.name, &runner.pool, runner.node.as_ref()?, self.stuck(runner, now)?))
+        });
         let strays = self.stuck_strays(now).map(|(node, vm, why)| (&vm.name, &vm.pool, node, why));
         let stuck: Vec<_> = stuck.chain(strays).collect();
         let named = stuck.iter().take(MOST_STUCK).map(|(name, pool, node, why)| {

@@ -76,7 +76,10 @@ impl Cluster {
         }
         let forced = runner.retiring.filter(|_| runner.timeline.stopped.is_some());
         let outcome = runner.outcome.clone().or(forced.map(Into::into));
-        let detail = outcome.as_ref().map(|it| it.detail.as_str()).filter(|it| !it.is_empty());
+        let detail = outcome
+            .as_ref()
+            .map(|outcome| outcome.detail.as_str())
+            .filter(|detail| !detail.is_empty());
         let because =
             detail.map(|detail| format!(": {}", detail.trim_end_matches('.'))).unwrap_or_default();
         Some(match outcome.as_ref().map(|outcome| outcome.reason) {
@@ -96,14 +99,15 @@ impl Cluster {
                 format!("Its runner did not end cleanly{because}.")
             }
             Some(_) => {
-                let quarantine = record?.quarantine.as_ref().filter(|it| it.for_jobs)?;
+                let quarantine =
+                    record?.quarantine.as_ref().filter(|quarantine| quarantine.for_jobs)?;
                 job.ending().filter(|ending| *ending == Conclusion::Failure)?;
                 format!(
                     "Its Mac, {node}, may be at fault, and has been quarantined, as {}.",
                     quarantine.evidence
                 )
             }
-            None if record.is_some_and(|it| it.health != Health::Ready)
+            None if record.is_some_and(|record| record.health != Health::Ready)
                 || !self.nodes.session(node)?.is_connected =>
             {
                 format!("Its Mac, {node}, is {}.", self.silence_of(node, now))
@@ -145,7 +149,8 @@ impl Cluster {
         let (snapshots, nodes) = (self.snapshots(now), self.lend_nodes());
         let pool = self.serving_pool(pool);
         let Some(snapshot) = snapshots.get(pool).filter(|snapshot| snapshot.pool.is_some()) else {
-            let is_kept = self.jobs.get(&why.job.id).is_some_and(|it| it.unassigned.is_none());
+            let is_kept =
+                self.jobs.get(&why.job.id).is_some_and(|record| record.unassigned.is_none());
             let next = if is_kept {
                 "GitHub queues it again once the pool's jobs are over."
             } else {
@@ -156,19 +161,26 @@ impl Cluster {
         let blockers = self.blockers(snapshot, &nodes, now);
         why.queued = snapshot.queue.length().max(1);
         why.blockers = blockers.iter().map(Blocker::problem).collect();
-        if blockers.iter().all(|it| it.cure().is_none() && !matches!(it, Blocker::Behind(_))) {
+        if blockers
+            .iter()
+            .all(|blocker| blocker.cure().is_none() && !matches!(blocker, Blocker::Behind(_)))
+        {
             why.estimated_start = self.estimate_start(pool, ahead, now);
         }
-        let coming =
-            count(snapshot.runners.iter().filter(|it| is_supply(it) && it.phase > Phase::Pending));
+        let coming = count(
+            snapshot
+                .runners
+                .iter()
+                .filter(|runner| is_supply(runner) && runner.phase > Phase::Pending),
+        );
         let record = self.jobs.get(&why.job.id);
-        if record.is_some_and(|it| it.unassigned == Some(Unassigned::Stranded)) {
+        if record.is_some_and(|record| record.unassigned == Some(Unassigned::Stranded)) {
             return (
                 Verdict::NotOffered,
                 format!("It is queued at GitHub, which no longer assigns it to {pool}."),
             );
         }
-        if record.is_some_and(|it| it.is_unservable()) {
+        if record.is_some_and(|record| record.is_unservable()) {
             return (
                 Verdict::Waiting,
                 format!(

@@ -59,9 +59,9 @@ fn a_runner_that_a_job_never_reached_may_take_another() {
     let second = Job { started_at: Some(world.now), ..item(2, JobState::Running, Some(&runner)) };
     tell(&mut world, 1, 1, vec![second]);
     world.wait(3600);
-    let it = world.runner(&runner);
+    let runner = world.runner(&runner);
     assert_eq!(
-        (it.job.clone(), it.timeline.job_ended, it.order),
+        (runner.job.clone(), runner.timeline.job_ended, runner.order),
         (Some(JobId::new(2)), None, Order::Run)
     );
     assert_eq!((world.live(), world.problems()), (1, vec![]));

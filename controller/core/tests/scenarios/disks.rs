@@ -11,7 +11,8 @@ use tartfleet_model::runner::Phase;
 use crate::{revisions::apply, rollouts::steer};
 
 fn three_pools(macs: usize) -> TestCluster {
-    let pools = ["a", "b", "c"].map(|it| format!("{{name: {it}, image: {it}, demand: webhook}}"));
+    let pools =
+        ["a", "b", "c"].map(|pool| format!("{{name: {pool}, image: {pool}, demand: webhook}}"));
     let mut world = TestCluster::new(fleet(&pools.join(", ")), macs);
     world.macs.values_mut().for_each(|mac| mac.status.images.clear());
     world
@@ -25,15 +26,18 @@ fn settle_disks(world: &mut TestCluster, room: usize, seconds: u64) -> (Vec<Stri
         for mac in world.macs.values_mut() {
             let (wanted, images) =
                 (&mac.assignment.as_ref().unwrap().images, &mut mac.status.images);
-            images.retain(|it| {
-                it.state == ImageState::Ready && wanted.iter().any(|its| its.image == it.image)
+            images.retain(|report| {
+                report.state == ImageState::Ready
+                    && wanted.iter().any(|wanted| wanted.image == report.image)
             });
-            for it in wanted.iter().filter(|it| it.fetch) {
-                let ready = fetched(it.image.as_str(), it.image.as_str());
+            for image in wanted.iter().filter(|wanted| wanted.fetch) {
+                let ready = fetched(image.image.as_str(), image.image.as_str());
                 if images.contains(&ready) {
                     continue;
                 } else if images.len() >= room {
-                    images.retain(|it| !wanted.iter().any(|w| w.is_spare && w.image == it.image));
+                    images.retain(|report| {
+                        !wanted.iter().any(|w| w.is_spare && w.image == report.image)
+                    });
                 }
                 if images.len() < room {
                     pulls += 1;
@@ -46,7 +50,8 @@ fn settle_disks(world: &mut TestCluster, room: usize, seconds: u64) -> (Vec<Stri
         }
         world.wait(5);
     }
-    let held = world.cluster.nodes().map(|node| node.images.iter().map(|it| it.as_str()).collect());
+    let held =
+        world.cluster.nodes().map(|node| node.images.iter().map(|image| image.as_str()).collect());
     (held.collect(), pulls)
 }
 
@@ -59,12 +64,12 @@ fn every_pool_has_a_mac_and_no_image_is_then_pulled_again() {
     for (macs, room) in [(2, 2), (3, 1), (8, 2)] {
         let mut world = three_pools(macs);
         let (held, _) = settle_disks(&mut world, room, 60);
-        assert!(["a", "b", "c"].iter().all(|it| held.concat().contains(it)), "{held:?}");
+        assert!(["a", "b", "c"].iter().all(|pool| held.concat().contains(pool)), "{held:?}");
         assert_eq!(world.problems(), [""; 0]);
         world.fail_over(1);
         Vec::from_iter(world.macs.keys().cloned())
             .iter()
-            .for_each(|it| world.reconnect(it.as_str()));
+            .for_each(|name| world.reconnect(name.as_str()));
         assert_eq!(settle_disks(&mut world, room, 2400), (held, 0));
     }
 }
@@ -75,7 +80,7 @@ fn macs_go_to_the_pool_with_the_jobs() {
     settle_disks(&mut world, 1, 60);
     queue(&mut world, "c", 0..40);
     let (held, _) = settle_disks(&mut world, 1, 3700);
-    assert_eq!(["a", "b", "c"].map(|it| held.concat().matches(it).count()), [1, 1, 4]);
+    assert_eq!(["a", "b", "c"].map(|pool| held.concat().matches(pool).count()), [1, 1, 4]);
 }
 
 #[test]

@@ -31,9 +31,9 @@ fn a_waiting_job_is_told_what_each_node_is_doing() {
     }
     world.heartbeat();
     world.queue(1..=3);
-    let it = why(&world, 3);
-    assert_eq!((it.verdict, it.queued), (Verdict::Waiting, 3));
-    assert_eq!(it.blockers[0].what, "4 nodes: 1 full, 1 fetching the image, 2 drained");
+    let why = why(&world, 3);
+    assert_eq!((why.verdict, why.queued), (Verdict::Waiting, 3));
+    assert_eq!(why.blockers[0].what, "4 nodes: 1 full, 1 fetching the image, 2 drained");
     assert!(world.problems().is_empty(), "a full fleet is no fault");
 }
 
@@ -124,8 +124,8 @@ fn a_job_that_matches_no_pool_is_shown_the_nearest() {
         (3, &["self-hosted", "gpu"], "macos-xcode-26"),
     ] {
         world.hear(job(id, JobState::Queued, labels, None));
-        let it = why(&world, id);
-        assert_eq!((it.verdict, it.nearest_pool.unwrap().as_str()), (Verdict::NoPool, nearest));
+        let why = why(&world, id);
+        assert_eq!((why.verdict, why.nearest_pool.unwrap().as_str()), (Verdict::NoPool, nearest));
     }
 }
 
@@ -134,10 +134,10 @@ fn a_job_that_its_scale_set_has_not_heard_of_says_so() {
     let mut world = TestCluster::new(fleet("{name: macos, image: xcode}"), 1);
     let set = world.cluster.wanted_sets().next().unwrap().name.clone();
     world.cluster.feed_failed(&Feed::ScaleSet(set), "no answer".into());
-    let it = world.cluster.explain(job(1, JobState::Queued, &["macos"], None), world.now);
-    assert_eq!(it.verdict, Verdict::NotOffered);
-    assert_eq!(it.blockers[0].what, "scale set macos at https://github.com/acme: no answer");
-    assert_eq!(world.problems(), [it.blockers[0].what.clone()]);
+    let why = world.cluster.explain(job(1, JobState::Queued, &["macos"], None), world.now);
+    assert_eq!(why.verdict, Verdict::NotOffered);
+    assert_eq!(why.blockers[0].what, "scale set macos at https://github.com/acme: no answer");
+    assert_eq!(world.problems(), [why.blockers[0].what.clone()]);
 }
 
 #[test]
@@ -147,9 +147,9 @@ fn a_past_job_has_its_runner() {
     world.end(&runner, Reason::JobEnded);
     world.event(1, JobState::Completed, Some(&runner));
     world.fail_over(1);
-    let it = why(&world, 1);
-    assert_eq!(it.summary, "It ran on mac-1, and ended with success.");
-    assert_eq!(it.runner.unwrap().phase, Phase::Finished);
+    let why = why(&world, 1);
+    assert_eq!(why.summary, "It ran on mac-1, and ended with success.");
+    assert_eq!(why.runner.unwrap().phase, Phase::Finished);
 }
 
 #[test]

@@ -77,7 +77,7 @@ fn a_selector_chooses_nodes_and_one_that_matches_none_says_so() {
 fn traffic_on(macs: &[u32], settings: &[String]) -> Traffic {
     let names: Vec<_> = (0..settings.len()).map(|index| format!("p{index}")).collect();
     let settings: Vec<_> =
-        names.iter().zip(settings).map(|(name, it)| (name.as_str(), it.as_str())).collect();
+        names.iter().zip(settings).map(|(name, keys)| (name.as_str(), keys.as_str())).collect();
     let mut world = TestCluster::new(pools(&[]), macs.len());
     for (mac, &cpu) in world.macs.values_mut().zip(macs) {
         mac.status.capacity = Resources { slots: 2, cpu, memory: Memory::from_gib(2 * cpu) };
@@ -113,10 +113,10 @@ proptest! {
             traffic.advance(*gap);
             traffic.world.tick();
             let cluster = &traffic.world.cluster;
-            for waiting in cluster.live_runners().filter(|it| it.phase == Phase::Pending) {
+            for waiting in cluster.live_runners().filter(|runner| runner.phase == Phase::Pending) {
                 for mut node in cluster.nodes() {
-                    let warm = cluster.live_runners().filter(|it| it.is_warm() && it.node.as_ref() == Some(&node.name));
-                    let spare: Resources = warm.map(|it| it.spec.resources()).sum();
+                    let warm = cluster.live_runners().filter(|runner| runner.is_warm() && runner.node.as_ref() == Some(&node.name));
+                    let spare: Resources = warm.map(|runner| runner.spec.resources()).sum();
                     node.used = node.used.saturating_sub(spare);
                     prop_assert!(spare.slots == 0 || node.refusal(&waiting.spec) == Some(Refusal::Full));
                 }

@@ -30,7 +30,10 @@ impl Holds for TestCluster {
     /// What its node was last told to do with a runner's VM.
     fn hold_order(&self, runner: &RunnerName) -> Option<HoldOrder> {
         let assignments = self.macs.values().flat_map(|mac| &mac.assignment);
-        assignments.flat_map(|it| &it.hold_orders).find(|it| it.runner == *runner).cloned()
+        assignments
+            .flat_map(|assignment| &assignment.hold_orders)
+            .find(|order| order.runner == *runner)
+            .cloned()
     }
 
     /// Its job fails, and its node keeps the VM as it was told to.
@@ -95,7 +98,7 @@ fn a_held_vm_keeps_its_slot_and_is_no_runner() {
     assert_ne!(next, failed);
     assert_eq!(world.in_phase(Phase::Pending).len(), 1);
     let blockers = why(&world, 3).blockers;
-    assert!(blockers.iter().any(|it| it.what.contains(hold.id.as_str())), "{blockers:?}");
+    assert!(blockers.iter().any(|problem| problem.what.contains(hold.id.as_str())), "{blockers:?}");
 
     assert!(world.problems().is_empty(), "the other slot comes free in time");
 
@@ -121,14 +124,14 @@ fn a_hold_on_a_repository_waits_a_while_for_github_to_name_the_job() {
         let runner = world.start();
         world.fail_job(&runner);
         world.wait(20);
-        assert_eq!(world.hold_order(&runner).map(|it| it.until), Some(None));
+        assert_eq!(world.hold_order(&runner).map(|order| order.until), Some(None));
         if let Some(repository) = named {
             let job = job(1, JobState::Completed, &["macos"], Some(&runner));
             world.hear(Job { repository: repository.into(), ..job });
         } else {
             world.wait(10);
         }
-        let order = world.hold_order(&runner).map(|it| it.until.is_some());
+        let order = world.hold_order(&runner).map(|order| order.until.is_some());
         assert_eq!(order, is_held.then_some(true), "{named:?}");
     }
 }
@@ -266,7 +269,7 @@ fn a_hold_ends_with_its_vm_or_its_node_and_only_a_forced_drain_ends_it() {
 fn a_backup_brings_back_no_hold_that_has_ended() {
     let mut world = TestCluster::new(pool(""), 1);
     let records = |world: &TestCluster| {
-        world.store.rows.values().map(|it| Record::decode(it).unwrap()).collect()
+        world.store.rows.values().map(|row| Record::decode(row).unwrap()).collect()
     };
     let hold = world.hold("macos", "", HOUR).unwrap();
     let backup = records(&world);

@@ -29,7 +29,9 @@ fn imported(queued: Time, repository: &str) -> LedgerJob {
 }
 
 fn one_a_minute(count: u64) -> Vec<LedgerJob> {
-    (0..count).map(|it| imported(Time::default() + Duration::from_mins(it), "acme/app")).collect()
+    (0..count)
+        .map(|minute| imported(Time::default() + Duration::from_mins(minute), "acme/app"))
+        .collect()
 }
 
 #[test]
@@ -73,7 +75,7 @@ fn a_runner_that_is_written_off_and_adopted_counts_once() {
     world.reconnect("mac-1");
     assert_eq!(world.live(), 1);
     world.end(&runner, Reason::JobEnded);
-    let lengths: Vec<_> = all(&world).iter().map(|it| it.job.length.as_secs()).collect();
+    let lengths: Vec<_> = all(&world).iter().map(|entry| entry.job.length.as_secs()).collect();
     assert_eq!(lengths, [60]);
 }
 
@@ -139,7 +141,7 @@ fn a_job_that_ends_while_nobody_leads_is_entered_with_the_times_that_github_give
     let ended = job(1, JobState::Completed, &["macos"], Some(&runner));
     world.hear(Job { queued_at: began, started_at, completed_at, ..ended });
     world.fail_over(1);
-    let entered = Vec::from_iter(all(&world).into_iter().map(|it| it.job.length.as_secs()));
+    let entered = Vec::from_iter(all(&world).into_iter().map(|entry| entry.job.length.as_secs()));
     assert_eq!(entered, [3]);
 }
 
@@ -155,7 +157,7 @@ fn imported_jobs_never_push_out_the_fleets_own() {
         assert!(world.cluster.seed(part.into()).dropped > 0 || id == 1);
     }
     let (own, imported): (Vec<_>, Vec<_>) =
-        all(&world).into_iter().partition(|it| it.job.wait.is_some());
+        all(&world).into_iter().partition(|entry| entry.job.wait.is_some());
     assert_eq!(own.len(), 2);
     assert!(imported.contains(&jobs[11_999]) && !imported.contains(&jobs[0]));
 }

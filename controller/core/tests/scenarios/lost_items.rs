@@ -267,7 +267,7 @@ fn a_stranded_job_is_probed_although_a_set_may_be_counting_it() {
     world.wait(20);
     world.list_runs(listed(JobState::Queued));
     world.wait(5);
-    assert!(world.cluster.live_runners().any(|it| it.is_probe));
+    assert!(world.cluster.live_runners().any(|runner| runner.is_probe));
 }
 
 #[test]

@@ -163,7 +163,7 @@ fn nodes_that_vanish_together_are_not_written_off() {
     world.wait(1800);
     assert!(world.cluster.nodes().all(|node| node.health == Health::NotReady));
     assert_eq!((world.runner(&idle).phase, world.effects.len()), (Phase::Running, 0));
-    assert!(world.problems().iter().any(|it| it.contains("4 nodes are silent together")));
+    assert!(world.problems().iter().any(|problem| problem.contains("4 nodes are silent together")));
 
     ["mac-1", "mac-2", "mac-3"].into_iter().for_each(|name| world.reconnect(name));
     world.wait(170);
@@ -181,7 +181,8 @@ fn a_node_that_is_too_old_to_isolate_its_jobs_is_a_problem() {
         let mac = world.macs.values_mut().next().unwrap();
         mac.status.checks.push(Check::new(check, CheckState::Passed, ""));
         world.heartbeat();
-        let found = world.problems().into_iter().filter(|it| it.contains("too old to isolate"));
+        let found =
+            world.problems().into_iter().filter(|problem| problem.contains("too old to isolate"));
         assert_eq!(found.count(), problems, "with {check}");
     }
 }

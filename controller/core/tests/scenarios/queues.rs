@@ -103,7 +103,8 @@ fn a_job_keeps_its_id_through_every_assignment_and_repeat() {
     }
     let done = Job { run_id: 1, ..item(3, JobState::Completed, None) };
     tell(&mut world, 0, 0, vec![done.clone(), done]);
-    let ids = Vec::from_iter(world.cluster.job_views(true).into_iter().map(|it| (it.id, it.state)));
+    let ids =
+        Vec::from_iter(world.cluster.job_views(true).into_iter().map(|job| (job.id, job.state)));
     assert_eq!(ids, [(JobId::new(1), JobState::Completed)]);
 }
 
@@ -123,7 +124,10 @@ fn a_job_that_github_stops_assigning_is_reported_and_gets_one_runner() {
         assert!(
             world.has_problem("no longer assigns") && world.why(1).contains("no longer assigns")
         );
-        assert_eq!(Vec::from_iter(world.cluster.live_runners().map(|it| it.is_probe)), [true]);
+        assert_eq!(
+            Vec::from_iter(world.cluster.live_runners().map(|runner| runner.is_probe)),
+            [true]
+        );
 
         world.fail_over(1);
         world.reconnect("mac-1");
@@ -201,7 +205,7 @@ fn of_two_macs_with_one_identity_one_keeps_the_stream_and_status_says_so() {
         is_admitted
     };
     assert!(
-        [1, 1, 2, 3, 4].map(|it| attend(&mut world, it)) == [true; 5]
+        [1, 1, 2, 3, 4].map(|id| attend(&mut world, id)) == [true; 5]
             && world.problems().is_empty()
     );
     assert!(attend(&mut world, 3));

@@ -14,7 +14,11 @@ use tartfleet_model::runner::{Phase, Reason};
 use crate::scale_sets::{listening, set, tell};
 
 fn labels(more: &str) -> BTreeSet<Label> {
-    ["macos"].into_iter().chain(more.split_whitespace()).map(|it| it.parse().unwrap()).collect()
+    ["macos"]
+        .into_iter()
+        .chain(more.split_whitespace())
+        .map(|label| label.parse().unwrap())
+        .collect()
 }
 
 fn with_own_set(macs: usize) -> TestCluster {
@@ -127,7 +131,7 @@ fn a_set_that_is_not_known_to_be_ours_waits_for_a_request() {
     let mut upgraded = with_own_set(1);
     upgraded.settle();
     let (_, stored) =
-        upgraded.store.rows.iter_mut().find(|it| it.0.starts_with("scale-sets")).unwrap();
+        upgraded.store.rows.iter_mut().find(|row| row.0.starts_with("scale-sets")).unwrap();
     let text = String::from_utf8(stored.clone()).unwrap();
     *stored = format!("{}}}}}}}", text.split_once(r#","recreation""#).unwrap().0).into();
     upgraded.fail_over(1);

@@ -16,7 +16,7 @@ use tartfleet_model::runner::{Order, Phase, Reason};
 type Rows = BTreeMap<String, Vec<u8>>;
 
 fn changes(world: &TestCluster, backup: &Rows) -> Vec<Change> {
-    let records = |rows: &Rows| rows.values().map(|it| Record::decode(it).unwrap()).collect();
+    let records = |rows: &Rows| rows.values().map(|row| Record::decode(row).unwrap()).collect();
     restore(records(&world.store.rows), records(backup)).unwrap()
 }
 
@@ -141,8 +141,8 @@ fn revoking_a_name_reaches_keys_that_the_store_has_not_seen() {
     .map(|(role, name, key)| Certificate::issue(&mut world, role, name, key));
     seen.show(&mut world).unwrap();
     world.cluster.revoke("ada", "own", world.now).unwrap();
-    for it in [&scaler, &mac] {
-        world.cluster.revoke_unseen(&it.0.name, "own", world.now).unwrap();
+    for certificate in [&scaler, &mac] {
+        world.cluster.revoke_unseen(&certificate.0.name, "own", world.now).unwrap();
     }
     world.settle();
     let backup = world.store.rows.clone();

@@ -127,7 +127,7 @@ fn going_back_past_a_bad_image_needs_no_canary() {
     apply(&mut world, "xcode", "");
     assert_eq!(run(&mut world, 7..10), "xxx");
     let new = rollout(&world).old.unwrap().number;
-    world.mac("mac-1").status.images.retain(|it| it.image.as_str() != "new");
+    world.mac("mac-1").status.images.retain(|report| report.image.as_str() != "new");
     world.heartbeat();
     assert_eq!(
         world.cluster.undo_to(&macos, new, world.now),
@@ -151,18 +151,18 @@ fn a_larger_revision_gets_its_canary_in_a_fleet_of_warm_vms() {
     let mut world = TestCluster::new(pool("warm: 2"), 1);
     apply(&mut world, "new", "warm: 2, memory: 24GiB, rollout: {auto_promote: false}");
     fetch(&mut world, "new");
-    for old in Vec::from_iter(world.cluster.live_runners().map(|it| it.name.clone())) {
+    for old in Vec::from_iter(world.cluster.live_runners().map(|runner| runner.name.clone())) {
         assert_eq!(world.runner(&old).order, Order::Stop);
         world.end(&old, Reason::Unwanted);
     }
-    assert!(world.cluster.live_runners().any(|it| it.spec.image.as_str() == "new"));
+    assert!(world.cluster.live_runners().any(|runner| runner.spec.image.as_str() == "new"));
 }
 
 #[test]
 fn the_history_is_bounded_and_keeps_the_old_image() {
     let mut world = TestCluster::new(pool(""), 1);
     roll_out(&mut world, "new", "", 0);
-    (0..30).for_each(|it| apply(&mut world, "new", &format!("env: {{N: '{it}'}}")));
+    (0..30).for_each(|n| apply(&mut world, "new", &format!("env: {{N: '{n}'}}")));
     let history = rollout(&world).history;
     assert_eq!(
         (history.len(), history[4].image.as_str(), world.stored("templates")),
@@ -236,7 +236,9 @@ fn a_pool_can_wait_for_promote() {
 
 fn smoke_test(world: &TestCluster) -> Option<RunnerName> {
     let mut runners = world.cluster.live_runners();
-    runners.find(|it| it.is_smoke_test && it.order == Order::Run).map(|it| it.name.clone())
+    runners
+        .find(|runner| runner.is_smoke_test && runner.order == Order::Run)
+        .map(|runner| runner.name.clone())
 }
 
 #[test]
@@ -277,8 +279,13 @@ fn a_smoke_test_finds_room_among_warm_vms() {
     let mut world = TestCluster::new(pool("warm: 2"), 1);
     apply(&mut world, "new", "warm: 2, rollout: {smoke_test: 'true'}");
     fetch(&mut world, "new");
-    let evicted =
-        world.cluster.live_runners().find(|it| it.order == Order::Stop).unwrap().name.clone();
+    let evicted = world
+        .cluster
+        .live_runners()
+        .find(|runner| runner.order == Order::Stop)
+        .unwrap()
+        .name
+        .clone();
     world.end(&evicted, Reason::Unwanted);
     assert_eq!(world.runner(&smoke_test(&world).unwrap()).phase, Phase::Scheduled);
 }

@@ -157,7 +157,7 @@ fn an_image_earns_nothing_by_jobs_that_fail_or_have_yet_to_end() {
         world.end(runner, Reason::JobEnded);
     };
     world.wait(3600);
-    on_new[..3].iter().for_each(|it| end(&mut world, it, "failure"));
+    on_new[..3].iter().for_each(|started| end(&mut world, started, "failure"));
     assert_eq!((on_new.len(), rollout(&world).stage), (4, Stage::Canary));
     let stuck = "pool macos: 3 jobs have failed on new and none has passed, so its rollout waits";
     assert_eq!(world.problems(), [stuck]);

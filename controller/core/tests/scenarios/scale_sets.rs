@@ -92,7 +92,7 @@ fn a_reassigned_job_is_one_job_with_one_wait() {
     tell(&mut world, 1, 0, vec![again]);
 
     let jobs: Vec<_> =
-        world.cluster.job_views(true).iter().map(|it| (it.state, it.queued_at)).collect();
+        world.cluster.job_views(true).iter().map(|job| (job.state, job.queued_at)).collect();
     assert_eq!(jobs, [(JobState::Queued, began)]);
     assert_eq!(world.cluster.live_runners().next().unwrap().timeline.wanted, began);
 }

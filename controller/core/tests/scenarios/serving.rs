@@ -12,7 +12,13 @@ use crate::{
 };
 
 fn set_of(world: &TestCluster, pool: &str) -> ScaleSetName {
-    world.cluster.wanted_sets().find(|it| it.name.pool.as_str() == pool).unwrap().name.clone()
+    world
+        .cluster
+        .wanted_sets()
+        .find(|wanted| wanted.name.pool.as_str() == pool)
+        .unwrap()
+        .name
+        .clone()
 }
 
 fn create(world: &mut TestCluster, pool: &str, id: u64) {
@@ -64,8 +70,11 @@ fn an_idle_set_gives_its_jobs_back_and_they_keep_their_ids() {
     assert!(world.cluster.is_ready_to_recreate(&set_of(&world, "old")));
     create(&mut world, "old", 3);
     tell(&mut world, "new", 1, 0, vec![Job { run_id: 1, ..item(2, JobState::Queued, None) }]);
-    let jobs =
-        world.cluster.job_views(true).into_iter().map(|it| (it.id, it.pool.unwrap().to_string()));
+    let jobs = world
+        .cluster
+        .job_views(true)
+        .into_iter()
+        .map(|job| (job.id, job.pool.unwrap().to_string()));
     assert_eq!(Vec::from_iter(jobs), [(JobId::new(1), "new".into())]);
     assert_eq!((capacity(&world, "old"), world.view("new").starting), (0, 1));
     assert!(!world.cluster.is_ready_to_recreate(&set_of(&world, "old")));

@@ -46,8 +46,8 @@ fn quarantined(world: &TestCluster) -> Vec<String> {
     world
         .cluster
         .nodes()
-        .filter(|it| it.quarantine.is_some())
-        .map(|it| it.name.to_string())
+        .filter(|node| node.quarantine.is_some())
+        .map(|node| node.name.to_string())
         .collect()
 }
 
@@ -95,8 +95,9 @@ fn a_retry_goes_to_a_cold_sound_mac_rather_than_a_sick_ones_warm_vm() {
     let mut world = TestCluster::new(pool("warm: 2"), 1);
     world.join("mac-2");
     world.queue([1]);
-    let first = world.cluster.live_runners().find(|it| it.is_demand()).unwrap().name.clone();
+    let first =
+        world.cluster.live_runners().find(|runner| runner.is_demand()).unwrap().name.clone();
     world.fail(&first, None);
-    let retry = world.cluster.live_runners().find(|it| it.is_demand()).unwrap();
+    let retry = world.cluster.live_runners().find(|runner| runner.is_demand()).unwrap();
     assert_eq!(retry.node.as_ref().unwrap().as_str(), "mac-2");
 }

@@ -108,7 +108,7 @@ fn a_new_pool_does_not_get_a_digest_that_another_has_called_off() {
     steer(&mut world, RolloutAction::Refresh);
     answer(&mut world, &digest("b"));
     steer(&mut world, RolloutAction::Undo);
-    let pools = ["macos", "more"].map(|it| format!("{{name: {it}, image: '{TAG}'}}"));
+    let pools = ["macos", "more"].map(|pool| format!("{{name: {pool}, image: '{TAG}'}}"));
     world.cluster.apply(fleet(&pools.join(", ")), world.now);
     assert_eq!(world.cluster.rollout_views()[1].rollout.new.reference().as_str(), digest("a"));
 }

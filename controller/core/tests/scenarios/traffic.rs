@@ -33,7 +33,11 @@ impl Traffic {
     }
 
     pub fn count(&self, pool: &str, which: impl Fn(&Runner) -> bool) -> usize {
-        self.world.cluster.live_runners().filter(|it| it.pool.as_str() == pool && which(it)).count()
+        self.world
+            .cluster
+            .live_runners()
+            .filter(|runner| runner.pool.as_str() == pool && which(runner))
+            .count()
     }
 
     pub fn advance(&mut self, steps: u64) {

@@ -25,8 +25,11 @@ pub fn idle_for(world: &mut TestCluster, seconds: u64) -> usize {
 }
 
 fn demand(world: &TestCluster) -> Vec<RunnerName> {
-    let runners = world.cluster.live_runners().filter(|it| it.is_demand() && it.retiring.is_none());
-    runners.map(|it| it.name.clone()).collect()
+    let runners = world
+        .cluster
+        .live_runners()
+        .filter(|runner| runner.is_demand() && runner.retiring.is_none());
+    runners.map(|runner| runner.name.clone()).collect()
 }
 
 #[test]
@@ -77,11 +80,9 @@ fn the_backlog_is_demand_again_once_a_probe_gets_one_of_its_jobs() {
     world.queue(1..=9);
     idle_for(&mut world, 600);
     assert_eq!(world.view("macos").unservable, 9);
-    while world
-        .cluster
-        .live_runners()
-        .all(|it| !it.is_probe || it.retiring.is_some() || it.phase != Phase::Running)
-    {
+    while world.cluster.live_runners().all(|runner| {
+        !runner.is_probe || runner.retiring.is_some() || runner.phase != Phase::Running
+    }) {
         idle_for(&mut world, 5);
     }
     let probe = world.in_phase(Phase::Running).remove(0);
@@ -135,7 +136,8 @@ fn one_mac_whose_runners_get_nothing_does_not_make_real_jobs_wait() {
     world.end(&busy[0], Reason::JobEnded);
     idle_for(&mut world, 150);
     let node = &world.runner(&busy[0]).node;
-    let tried = world.cluster.runner_views(true).into_iter().filter(|it| it.runner.node == *node);
+    let tried =
+        world.cluster.runner_views(true).into_iter().filter(|view| view.runner.node == *node);
     assert!(tried.count() > 2, "the sound Mac is tried as soon as it has room");
 }
 
@@ -145,7 +147,7 @@ fn a_pool_that_cannot_start_anywhere_tries_one_runner_at_a_time_and_yields_its_j
         for _ in 0..seconds / 5 {
             let starting = world.in_phase(Phase::Scheduled).into_iter();
             for name in
-                Vec::from_iter(starting.filter(|it| world.runner(it).pool.as_str() == "macos"))
+                Vec::from_iter(starting.filter(|name| world.runner(name).pool.as_str() == "macos"))
             {
                 world.fail(&name, None);
             }

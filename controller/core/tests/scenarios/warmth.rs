@@ -31,7 +31,7 @@ fn warm<const N: usize>(traffic: &Traffic, pools: [&str; N]) -> [usize; N] {
 
 fn ended_as(traffic: &Traffic, reason: Reason) -> usize {
     let runners = traffic.world.cluster.runner_views(true);
-    runners.iter().filter(|it| it.runner.outcome == Some(reason.into())).count()
+    runners.iter().filter(|view| view.runner.outcome == Some(reason.into())).count()
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn warm_vms_follow_a_new_image() {
     traffic.world.mac("mac-1").status.images.push(fetched("new", "new"));
     traffic.advance(2);
     let on_new = |traffic: &Traffic| {
-        traffic.count("a", |it| it.is_warm() && it.spec.image.as_str() == "new")
+        traffic.count("a", |runner| runner.is_warm() && runner.spec.image.as_str() == "new")
     };
     assert_eq!(on_new(&traffic), 1, "the next job is the canary, with no boot to wait for");
     traffic.queue("a", 1);

@@ -119,15 +119,20 @@ impl Limits {
             Priority::Sweep => 20,
         };
         let allowance = self.allowance(bucket, now);
-        let low =
-            allowance.filter(|it| u64::from(it.remaining) <= u64::from(it.limit) * reserve / 100);
+        let low = allowance.filter(|allowance| {
+            u64::from(allowance.remaining) <= u64::from(allowance.limit) * reserve / 100
+        });
         let overdrawn = self.debt_as_of(now) + 1.0 - (self.limit() * SWEEP_SAVES).max(1.0);
         let earned = Duration::try_from_secs_f64(overdrawn / self.sweep_rate()).ok();
         let pauses = [
-            low.map(|it| {
+            low.map(|allowance| {
                 (
-                    it.resets,
-                    if it.remaining == 0 { PauseReason::Spent } else { PauseReason::Reserved },
+                    allowance.resets,
+                    if allowance.remaining == 0 {
+                        PauseReason::Spent
+                    } else {
+                        PauseReason::Reserved
+                    },
                 )
             }),
             earned
@@ -148,7 +153,8 @@ impl Limits {
     ) {
         // If our clock is ahead of GitHub's, a reset seems past while the limit still holds.
         let within = |at: Time| at.clamp(now + Duration::from_secs(1), now + MAX_PAUSE);
-        let allowance = allowance.map(|it| Allowance { resets: within(it.resets), ..it });
+        let allowance =
+            allowance.map(|allowance| Allowance { resets: within(allowance.resets), ..allowance });
         match bucket {
             Bucket::Core => self.core = allowance.or(self.core),
             Bucket::Registration => self.registration = allowance.or(self.registration),
@@ -161,7 +167,7 @@ impl Limits {
             Observation::Answered | Observation::Unchanged => self.secondary_hits = 0,
             Observation::Failed => {}
             Observation::Limited(retry_after) => {
-                let spent = allowance.filter(|it| it.remaining == 0);
+                let spent = allowance.filter(|allowance| allowance.remaining == 0);
                 let until = match (retry_after, spent) {
                     (Some(wait), _) => now + wait,
                     (None, Some(spent)) if bucket == Bucket::Unmetered => spent.resets,
@@ -185,11 +191,11 @@ impl Limits {
             Bucket::Registration => self.registration,
             Bucket::Unmetered => None,
         };
-        allowance.filter(|it| now < it.resets)
+        allowance.filter(|allowance| now < allowance.resets)
     }
 
     fn limit(&self) -> f64 {
-        self.core.map_or(USUAL_LIMIT, |it| it.limit.max(1)).into()
+        self.core.map_or(USUAL_LIMIT, |allowance| allowance.limit.max(1)).into()
     }
 
     /// How many calls a second sweeps earn.

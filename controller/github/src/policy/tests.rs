@@ -24,7 +24,10 @@ fn housekeeping_leaves_the_end_of_the_allowance_to_starts() {
     ] {
         let mut options = Limits::default();
         see(&mut options, Observation::Answered, Some(remaining), 0);
-        assert_eq!([Start, Upkeep, Sweep].map(|it| next(&options, it, 0).is_none()), allowed);
+        assert_eq!(
+            [Start, Upkeep, Sweep].map(|priority| next(&options, priority, 0).is_none()),
+            allowed
+        );
         assert_eq!(options.pause(Start, Registration, at(0)), None, "that limit is another");
         assert_eq!(next(&options, Sweep, 3600), None, "it has been reset");
     }
@@ -69,8 +72,9 @@ fn the_wait_grows_when_a_secondary_limit_repeats() {
 #[test]
 fn the_circuit_opens_lets_one_start_probe_and_closes() {
     let mut circuit = Breaker::default();
-    let next =
-        |circuit: &Breaker, priority, now| circuit.pause(priority, at(now)).map(|it| it.until);
+    let next = |circuit: &Breaker, priority, now| {
+        circuit.pause(priority, at(now)).map(|pause| pause.until)
+    };
     for _ in 0..breaker::TRIP {
         assert_eq!(next(&circuit, Start, 0), None);
         circuit.observe(Observation::Failed, at(0), 1.0);

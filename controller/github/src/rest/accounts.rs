@@ -32,7 +32,7 @@ impl Client {
         }
         let url = self.api_url(&format!("/users/{}", self.github.url.scope().owner()));
         let answer = if self.github.token_file.is_some() {
-            self.call(UNMETERED, Method::GET, &url, |it| it).await?
+            self.call(UNMETERED, Method::GET, &url, |request| request).await?
         } else {
             // Anonymous calls have a small limit of their own, which must not pause our others.
             Gate::new(1).send(UNMETERED, self.rest_request(Method::GET, &url)?).await?

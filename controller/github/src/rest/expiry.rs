@@ -54,7 +54,11 @@ mod tests {
             ("2030-01-01 05:00:01 +0500", None),
             ("soon", None),
         ] {
-            assert_eq!(super::parse(header, now), want.map(|it| it.parse().unwrap()), "{header}");
+            assert_eq!(
+                super::parse(header, now),
+                want.map(|time| time.parse().unwrap()),
+                "{header}"
+            );
         }
     }
 }

@@ -45,8 +45,8 @@ impl Client {
         };
         Ok(all
             .into_iter()
-            .filter(|it| !it.archived)
-            .map(|it| it.full_name.to_lowercase())
+            .filter(|repository| !repository.archived)
+            .map(|repository| repository.full_name.to_lowercase())
             .collect())
     }
 

@@ -77,13 +77,13 @@ impl Archive<'_> {
                 Ok(match self.client.get::<Runs>(PRIORITY, &url).await? {
                     (page, _) if page.total_count >= MOST_LISTED => None,
                     (page, None) => Some(page.workflow_runs),
-                    _ => {
-                        Some(self.client.list(PRIORITY, &path, |it: Runs| it.workflow_runs).await?)
-                    }
+                    _ => Some(
+                        self.client.list(PRIORITY, &path, |runs: Runs| runs.workflow_runs).await?,
+                    ),
                 })
             };
             match self.with_retries(waits, list).await? {
-                Some(listed) => runs.extend(listed.into_iter().map(|it| (it.id, it.created_at))),
+                Some(listed) => runs.extend(listed.into_iter().map(|run| (run.id, run.created_at))),
                 None if first < last => {
                     let middle = (first + last.since(first) / 2).whole_seconds();
                     parts.extend([(first, middle), (middle + SECOND, last)]);
@@ -144,9 +144,9 @@ impl Archive<'_> {
 /// with its old times, and such copies are dropped.
 fn ran(jobs: &[Job]) -> impl Iterator<Item = TracedJob> {
     let is_copy = |job: &Job| {
-        let times = |it: &Job| (it.started_at, it.completed_at);
-        jobs.iter().any(|it| {
-            it.queued_at < job.queued_at && times(it) == times(job) && it.name == job.name
+        let times = |job: &Job| (job.started_at, job.completed_at);
+        jobs.iter().any(|other| {
+            other.queued_at < job.queued_at && times(other) == times(job) && other.name == job.name
         })
     };
     jobs.iter().filter(move |job| !is_copy(job)).filter_map(|job| {

@@ -54,14 +54,18 @@ impl Client {
     ) -> Result<Deletion, Error> {
         let url = self.api_url(&self.runners_path(&format!("/{}", id.0)));
         let options = CallOptions::new(Priority::Upkeep, Bucket::Core);
-        match self.call(options, Method::DELETE, &url, |it| it).await {
+        match self.call(options, Method::DELETE, &url, |request| request).await {
             Ok(_) => Ok(Deletion::Gone),
             Err(error) if error.status() == Some(422) => Ok(Deletion::Busy),
             // GitHub also answers 404 when our access is lost, so only a successful listing proves
             // that the runner is gone.
             Err(error) if error.status() == Some(404) => {
                 let listed = self.list_by_rest(Priority::Upkeep, Some(name)).await?;
-                if listed.iter().any(|it| it.id == id) { Err(error) } else { Ok(Deletion::Gone) }
+                if listed.iter().any(|listed| listed.id == id) {
+                    Err(error)
+                } else {
+                    Ok(Deletion::Gone)
+                }
             }
             Err(error) => Err(error),
         }

@@ -81,8 +81,9 @@ impl Envelope {
             Vec::new()
         });
         let items: Vec<Item> =
-            items.into_iter().filter_map(|it| Item::deserialize(it).ok()).collect();
-        let offered = items.iter().filter(|it| it.message_type.as_deref() == Some("JobAvailable"));
+            items.into_iter().filter_map(|item| Item::deserialize(item).ok()).collect();
+        let offered =
+            items.iter().filter(|item| item.message_type.as_deref() == Some("JobAvailable"));
         Message {
             id: self.message_id,
             statistics: Option::deserialize(self.statistics).unwrap_or_default(),

@@ -59,7 +59,11 @@ impl Client {
         labels: &BTreeSet<Label>,
     ) -> Result<FoundSet, Error> {
         let body = describe(name, self.service_group_id(name.group.as_ref()).await?, labels);
-        json(self.admin_call(START.once(), Method::POST, SETS, |it| it.json(&body)).await?).await
+        json(
+            self.admin_call(START.once(), Method::POST, SETS, |request| request.json(&body))
+                .await?,
+        )
+        .await
     }
 
     /// GitHub is reported to ignore this without an error, so check the labels in its answer.
@@ -71,7 +75,8 @@ impl Client {
     ) -> Result<FoundSet, Error> {
         let body = describe(name, self.service_group_id(name.group.as_ref()).await?, labels);
         let path = format!("{SETS}/{}", id.0);
-        json(self.admin_call(START, Method::PATCH, &path, |it| it.json(&body)).await?).await
+        json(self.admin_call(START, Method::PATCH, &path, |request| request.json(&body)).await?)
+            .await
     }
 
     pub async fn find_set(&self, name: &ScaleSetName) -> Result<Option<FoundSet>, Error> {
@@ -88,7 +93,10 @@ impl Client {
 
     /// Deletes a scale set. The jobs that it has not started go back to GitHub's queue.
     pub async fn delete_set(&self, id: ScaleSetId) -> Result<(), Error> {
-        match self.admin_call(UPKEEP, Method::DELETE, &format!("{SETS}/{}", id.0), |it| it).await {
+        match self
+            .admin_call(UPKEEP, Method::DELETE, &format!("{SETS}/{}", id.0), |request| request)
+            .await
+        {
             Err(error) if error.status() != Some(404) => Err(error),
             _ => Ok(()),
         }
@@ -113,7 +121,11 @@ impl Client {
     ) -> Result<Registered, Error> {
         let path = format!("{SETS}/{}/generatejitconfig", set.0);
         let body = json!({"name": name, "workFolder": "_work"});
-        json(self.admin_call(START.once(), Method::POST, &path, |it| it.json(&body)).await?).await
+        json(
+            self.admin_call(START.once(), Method::POST, &path, |request| request.json(&body))
+                .await?,
+        )
+        .await
     }
 
     pub(crate) async fn list_agents(
@@ -126,7 +138,9 @@ impl Client {
     }
 
     pub(crate) async fn delete_agent(&self, id: RegistrationId) -> Result<Deletion, Error> {
-        match self.admin_call(UPKEEP, Method::DELETE, &format!("{AGENTS}/{}", id.0), |it| it).await
+        match self
+            .admin_call(UPKEEP, Method::DELETE, &format!("{AGENTS}/{}", id.0), |request| request)
+            .await
         {
             Err(error) if error.is("JobStillRunningException") => Ok(Deletion::Busy),
             Err(error) if !error.is("AgentNotFoundException") => Err(error),
@@ -140,7 +154,8 @@ impl Client {
         path: &str,
         query: &[(&str, String)],
     ) -> Result<Vec<T>, Error> {
-        let answer = self.admin_call(options, Method::GET, path, |it| it.query(query)).await?;
+        let answer =
+            self.admin_call(options, Method::GET, path, |request| request.query(query)).await?;
         if answer.status() == reqwest::StatusCode::NO_CONTENT {
             return Ok(Vec::new());
         }

@@ -47,13 +47,14 @@ impl Client {
         owner: &str,
     ) -> Result<Session, Error> {
         let (path, body) = (format!("{SETS}/{}/sessions", set.0), json!({"ownerName": owner}));
-        let answer =
-            self.admin_call(START.once(), Method::POST, &path, |it| it.json(&body)).await?;
+        let answer = self
+            .admin_call(START.once(), Method::POST, &path, |request| request.json(&body))
+            .await?;
         Ok(Session { granted: json(answer).await?, client: self, set, acknowledged: None })
     }
 
     pub async fn close_session(&self, set: ScaleSetId, session: &SessionId) -> Result<(), Error> {
-        match self.admin_call(START, Method::DELETE, &path(set, session), |it| it).await {
+        match self.admin_call(START, Method::DELETE, &path(set, session), |request| request).await {
             Err(error) if !Session::is_gone(&error) => Err(error),
             _ => Ok(()),
         }
@@ -94,7 +95,8 @@ impl Session {
     pub async fn refresh(&mut self) -> Result<(), Error> {
         let path = path(self.set, self.id());
         self.granted =
-            json(self.client.admin_call(START, Method::PATCH, &path, |it| it).await?).await?;
+            json(self.client.admin_call(START, Method::PATCH, &path, |request| request).await?)
+                .await?;
         Ok(())
     }
 

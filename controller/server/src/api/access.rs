@@ -46,8 +46,12 @@ impl Access for Api {
             rotated.insert(caller.key.to_string());
         }
         let behind = (is_rotating && caller.role == Role::Admin).then(|| {
-            let is_behind = |it: &&Credential| it.revoked.is_none() && !rotated.contains(&it.key);
-            leader.read(|it| it.credentials().filter(is_behind).map(Wire::to_wire).collect())
+            let is_behind = |credential: &&Credential| {
+                credential.revoked.is_none() && !rotated.contains(&credential.key)
+            };
+            leader.read(|cluster| {
+                cluster.credentials().filter(is_behind).map(Wire::to_wire).collect()
+            })
         });
         let (ca_pem, behind) = (authority.pem().into(), behind.unwrap_or_default());
         Ok(pb::TrustBundle { ca_pem, is_rotating, behind }.into())
@@ -135,8 +139,11 @@ impl Api {
         } else if ttl > Token::LONGEST_TTL {
             return refuse("a token may last 30d at most; give a shorter --ttl");
         }
-        let token =
-            self.context.authority().new_token().map_err(|it| Status::internal(it.to_string()))?;
+        let token = self
+            .context
+            .authority()
+            .new_token()
+            .map_err(|error| Status::internal(error.to_string()))?;
         let hash = token.hash().to_string();
         attempt.action = format!("create token {} for the {role} role", short_id(&hash));
         let added = attempt.commit(|cluster, now| {

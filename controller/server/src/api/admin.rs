@@ -56,7 +56,8 @@ impl Admin for Api {
     ) -> Answer<pb::ListNodesResponse> {
         let (caller, leader) = self.admit(&request, Role::PEOPLE)?;
         let mut nodes = leader.read(|cluster| cluster.node_views());
-        let vms = nodes.iter_mut().flat_map(|it| &mut it.status).flat_map(|it| &mut it.vms);
+        let vms =
+            nodes.iter_mut().flat_map(|view| &mut view.status).flat_map(|status| &mut status.vms);
         vms.for_each(|vm| hide_from_viewer(&caller, &mut vm.log_tail));
         let nodes = nodes.to_wire();
         Ok(pb::ListNodesResponse { nodes }.into())
@@ -68,7 +69,7 @@ impl Admin for Api {
     ) -> Answer<pb::ListRunnersResponse> {
         let (caller, leader) = self.admit(&request, Role::PEOPLE)?;
         let mut runners = leader.read(|cluster| cluster.runner_views(request.get_ref().all));
-        runners.iter_mut().for_each(|it| hide_from_viewer(&caller, &mut it.runner.log_tail));
+        runners.iter_mut().for_each(|view| hide_from_viewer(&caller, &mut view.runner.log_tail));
         let runners = runners.to_wire();
         Ok(pb::ListRunnersResponse { runners }.into())
     }
@@ -254,7 +255,9 @@ impl Admin for Api {
         let attempt = self.attempt(&request, Role::OPERATORS, on_node(verb, &node, force))?;
         let (node, admission) = (NodeName::from_wire(node)?, Admission::from_wire(admission)?);
         attempt
-            .commit(|it, now| it.set_admission(&node, admission, force, now).map_err(refusal))
+            .commit(|cluster, now| {
+                cluster.set_admission(&node, admission, force, now).map_err(refusal)
+            })
             .await?;
         Ok(pb::SetAdmissionResponse {}.into())
     }
@@ -266,7 +269,9 @@ impl Admin for Api {
         let pb::RemoveNodeRequest { node, force } = request.get_ref().clone();
         let attempt = self.attempt(&request, Role::ADMINS, on_node("remove", &node, force))?;
         let node = NodeName::from_wire(node)?;
-        attempt.commit(|it, now| it.remove_node(&node, force, now).map_err(refusal)).await?;
+        attempt
+            .commit(|cluster, now| cluster.remove_node(&node, force, now).map_err(refusal))
+            .await?;
         Ok(pb::RemoveNodeResponse {}.into())
     }
 

@@ -45,20 +45,25 @@ impl Backups for Api {
         request: Request<Streaming<pb::BackupPart>>,
     ) -> Answer<pb::RestoreResponse> {
         let attempt = self.attempt(&request, Role::ADMINS, "restore".into())?;
-        let records = self.receive(request.into_inner()).await.map_err(|it| attempt.refuse(it))?;
-        let response = outcome(&attempt.leader, &records).await.map_err(|it| attempt.refuse(it))?;
+        let records =
+            self.receive(request.into_inner()).await.map_err(|status| attempt.refuse(status))?;
+        let response =
+            outcome(&attempt.leader, &records).await.map_err(|status| attempt.refuse(status))?;
         let audit = |cluster: &mut Cluster, now| {
             cluster.audit_changes(&attempt.who, "restore", &response.changes, now);
         };
         attempt.leader.commit(audit).await?;
         let (answer, staged) = oneshot::channel();
         attempt.leader.queue_task(JournalTask::Restore(records, answer));
-        staged.await.map_err(|_| CommitError::Deposed)?.map_err(|it| attempt.refuse(unfit(it)))?;
+        staged
+            .await
+            .map_err(|_| CommitError::Deposed)?
+            .map_err(|error| attempt.refuse(unfit(error)))?;
         backups::rolling::record_restore(&self.context);
         // Wait until this term has ended, so that the caller's next call sees the restored state.
         let mut leading = self.context.leading.subscribe();
         let is_ours = |leader: &Arc<_>| Arc::ptr_eq(leader, &attempt.leader);
-        leading.wait_for(|it| !it.as_ref().is_ok_and(is_ours)).await.map_err(internal)?;
+        leading.wait_for(|state| !state.as_ref().is_ok_and(is_ours)).await.map_err(internal)?;
         Ok(response.into())
     }
 }
@@ -85,8 +90,8 @@ async fn outcome(leader: &Leader, backup: &[Record]) -> Result<pb::RestoreRespon
         (restored_fleet(&before, backup), restored_fleet(&Fleet::default(), backup));
     let fits = leader.check_size(Record::Fleet(after.clone())).await;
     fits.context("its fleet is too large").map_err(unfit)?;
-    let kept = after.node_groups.iter().filter(|it| !then.node_groups.contains(it));
-    let kept_groups = kept.map(|it| it.name.to_string()).collect();
+    let kept = after.node_groups.iter().filter(|group| !then.node_groups.contains(group));
+    let kept_groups = kept.map(|group| group.name.to_string()).collect();
 
     let (rows, backup) = (backups::rows(leader).await.map_err(unavailable)?, backup.to_vec());
     let changes = spawn_blocking(move || {

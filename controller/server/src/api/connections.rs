@@ -89,8 +89,9 @@ impl Acceptor {
         let mut stream = acceptor.accept(connection).await.ok()?;
         let (connection, session) = stream.get_mut();
         let certificate = session.peer_certificates().and_then(<[_]>::first);
-        let is_node =
-            certificate.and_then(|it| Identity::of(it)).is_some_and(|it| it.role == Role::Node);
+        let is_node = certificate
+            .and_then(|der| Identity::of(der))
+            .is_some_and(|identity| identity.role == Role::Node);
         if certificate.is_some() {
             let permit = self.authenticated.clone().try_acquire_owned().ok()?;
             connection.promote(permit, is_node.then_some(NODE_IDLE_TIMEOUT));

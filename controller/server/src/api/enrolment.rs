@@ -92,12 +92,13 @@ impl Api {
     /// Returns a certificate, and the CAs that its holder is to trust.
     pub(super) fn certify(
         &self,
-        it: &Credential,
+        credential: &Credential,
         request_pem: &str,
     ) -> Result<(String, String), Status> {
         let authority = self.context.authority();
-        let signed = (authority.sign(it.role, &it.name, request_pem, it.expires))
-            .map_err(|error| Status::internal(format!("cannot sign a certificate: {error}")))?;
+        let signed =
+            (authority.sign(credential.role, &credential.name, request_pem, credential.expires))
+                .map_err(|error| Status::internal(format!("cannot sign a certificate: {error}")))?;
         Ok((signed, authority.pem().into()))
     }
 
@@ -114,8 +115,9 @@ pub(super) fn key_in(request_pem: &str) -> Result<Fingerprint, Status> {
 
 /// The region becomes part of a host name, so it must be one that an admin has written.
 fn known_region(leader: &Leader, region: String) -> Result<Region, Status> {
-    let region = region.parse::<Region>().map_err(|it| Status::invalid_argument(it.to_string()))?;
-    if leader.read(|cluster| cluster.groups().any(|it| it.settings.ec2.region == region)) {
+    let region =
+        region.parse::<Region>().map_err(|error| Status::invalid_argument(error.to_string()))?;
+    if leader.read(|cluster| cluster.groups().any(|group| group.settings.ec2.region == region)) {
         Ok(region)
     } else {
         Err(Status::permission_denied(format!("no node group is in {region}")))

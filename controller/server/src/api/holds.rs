@@ -55,7 +55,8 @@ impl Holds for Api {
         let Hold { id, by, .. } = found.map_err(|refusal| attempt.refuse(refusal))?;
         attempt.action = format!("unhold {id}, which {by} made");
         let why = format!("{} ended it", attempt.who.name);
-        let hold = attempt.commit(|it, now| it.unhold(&id, &why, now).ok_or_else(|| unknown(&id)));
+        let hold = attempt
+            .commit(|cluster, now| cluster.unhold(&id, &why, now).ok_or_else(|| unknown(&id)));
         Ok(Response::new(hold.await?.to_wire()))
     }
 
@@ -65,7 +66,7 @@ impl Holds for Api {
         &self,
         mut request: Request<Streaming<pb::ShellInput>>,
     ) -> Answer<Self::OpenShellStream> {
-        let opening = match request.get_mut().message().await?.and_then(|it| it.input) {
+        let opening = match request.get_mut().message().await?.and_then(|input| input.input) {
             Some(Input::Open(opening)) => opening,
             _ => pb::ShellOpening::default(),
         };
@@ -92,12 +93,13 @@ impl Api {
     async fn find_hold(&self, leader: &Leader, target: &str) -> Result<Hold, Status> {
         if target.trim().starts_with(HoldId::PREFIX) {
             let id = HoldId::from_wire(target.into())?;
-            let hold = leader.read(|cluster| cluster.holds().find(|it| it.id == id).cloned());
+            let hold = leader.read(|cluster| cluster.holds().find(|hold| hold.id == id).cloned());
             return hold.ok_or_else(|| unknown(&id));
         }
         // A run's URL stands for whichever of its jobs is held.
         if let Ok(JobQuery::Url { repository, run: Some(run), job: None, .. }) = target.parse()
-            && let Some(hold) = leader.read(|it| it.hold_in_run(&repository, run).cloned())
+            && let Some(hold) =
+                leader.read(|cluster| cluster.hold_in_run(&repository, run).cloned())
         {
             return Ok(hold);
         }

@@ -91,7 +91,8 @@ impl Nodes for Api {
     ) -> Answer<pb::FetchRegistryLoginResponse> {
         let (node, leader) = self.admit_node(&request)?;
         let image = ImageRef::from_wire(request.into_inner().image)?;
-        let Some(registry) = leader.read(|it| it.registry_for(&node, &image).cloned()) else {
+        let Some(registry) = leader.read(|cluster| cluster.registry_for(&node, &image).cloned())
+        else {
             return Ok(pb::FetchRegistryLoginResponse::default().into());
         };
         let password = self.context.secrets.read(&registry.password_file);
@@ -121,7 +122,8 @@ impl Nodes for Api {
     ) -> Answer<Self::ServeShellStream> {
         let (node, leader) = self.admit_node(&request)?;
         let mut outputs = request.into_inner();
-        let Some(Output::Request(id)) = outputs.message().await?.and_then(|it| it.output) else {
+        let Some(Output::Request(id)) = outputs.message().await?.and_then(|output| output.output)
+        else {
             return Err(Status::invalid_argument("no request"));
         };
         let (inputs, stream) = mpsc::channel(1);

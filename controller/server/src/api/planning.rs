@@ -37,7 +37,8 @@ impl HeldLease<'_> {
     fn set_term(&self, term: Option<u64>) {
         *self.lease.term.lock() = term;
         let Leases { scheduler, scaler } = &self.leader.leases;
-        let [has_scheduler, has_scaler] = [scheduler, scaler].map(|it| it.term.lock().is_some());
+        let [has_scheduler, has_scaler] =
+            [scheduler, scaler].map(|lease| lease.term.lock().is_some());
         self.leader.update(|cluster, _| {
             cluster.set_has_scheduler(has_scheduler);
             cluster.set_has_scaler(has_scaler);
@@ -119,7 +120,8 @@ impl Planning for Api {
         request: Request<pb::LedgerRequest>,
     ) -> Answer<pb::ListPastJobsResponse> {
         let (_, leader) = self.admit(&request, &[Role::Scaler])?;
-        let (jobs, cursor) = leader.read(|it| it.past_jobs(request.get_ref().cursor, LEDGER_PAGE));
+        let (jobs, cursor) =
+            leader.read(|cluster| cluster.past_jobs(request.get_ref().cursor, LEDGER_PAGE));
         Ok(pb::ListPastJobsResponse { jobs: jobs.to_wire(), cursor }.into())
     }
 
@@ -128,7 +130,7 @@ impl Planning for Api {
         request: Request<pb::ListNodeGroupsRequest>,
     ) -> Answer<pb::ListNodeGroupsResponse> {
         let (_, leader) = self.admit(&request, &[Role::Scaler])?;
-        let node_groups = leader.read(|it| it.fleet().node_groups.to_wire());
+        let node_groups = leader.read(|cluster| cluster.fleet().node_groups.to_wire());
         Ok(pb::ListNodeGroupsResponse { node_groups }.into())
     }
 

@@ -81,8 +81,8 @@ impl Shell {
         };
 
         // A VM that is deleted takes its shells with it, which looks like any other failure.
-        let is_over =
-            now() + SKEW >= hold.expires || leader.read(|it| it.hold_on(runner).is_none());
+        let is_over = now() + SKEW >= hold.expires
+            || leader.read(|cluster| cluster.hold_on(runner).is_none());
         match exit_code {
             Some(code) if code == 0 || !is_over => {
                 show(Output::ExitCode(code)).await.ok();

@@ -34,8 +34,10 @@ pub async fn keep(context: &Context, leader: &Leader) {
     let mut last = None;
     loop {
         report_unrestored(context, folder);
-        let audited = leader.read(|it| it.audit_log().rfind(|it| it.refusal.is_none()).cloned());
-        if last.as_ref().is_none_or(|(at, its)| *at + EVERY <= Instant::now() || *its != audited) {
+        let audited = leader
+            .read(|cluster| cluster.audit_log().rfind(|entry| entry.refusal.is_none()).cloned());
+        if last.as_ref().is_none_or(|(at, last)| *at + EVERY <= Instant::now() || *last != audited)
+        {
             let made = make(leader, folder.clone()).await;
             last = made.is_ok().then(|| (Instant::now(), audited));
             let failure = made.err().map(|error| format!("no backup can be made: {error:#}"));
@@ -48,13 +50,13 @@ pub async fn keep(context: &Context, leader: &Leader) {
 async fn make(leader: &Leader, folder: PathBuf) -> anyhow::Result<()> {
     let file = backups::make(leader).await?;
     let write = move || {
-        let number = list(&folder).last().map_or(1, |it| it.number.saturating_add(1));
+        let number = list(&folder).last().map_or(1, |backup| backup.number.saturating_add(1));
         let time = now().whole_seconds().to_string().replace('T', "_").replace(':', "");
         let path = folder.join(format!("{number:06}_{time}.backup"));
         write_private(&path, file).with_context(|| format!("cannot write {}", path.display()))?;
         let day = time.split_once('_').map(|(day, _)| day);
         let today = day.filter(|_| clock::standing() == ClockStatus::Confirmed);
-        expendable(&list(&folder), today).try_for_each(|it| Ok(fs::remove_file(&it.path)?))
+        expendable(&list(&folder), today).try_for_each(|backup| Ok(fs::remove_file(&backup.path)?))
     };
     spawn_blocking(write).await?
 }
@@ -116,7 +118,7 @@ fn list(folder: &Path) -> Vec<Backup> {
         })
     });
     let mut backups = Vec::from_iter(backups);
-    backups.sort_by_key(|it| it.number);
+    backups.sort_by_key(|backup| backup.number);
     backups
 }
 
@@ -126,12 +128,13 @@ fn expendable<'a>(
     all: &'a [Backup],
     today: Option<&str>,
 ) -> impl Iterator<Item = &'a Backup> + use<'a> {
-    let past = all.iter().rev().filter(|it| today.is_none_or(|today| it.day.as_str() <= today));
+    let past =
+        all.iter().rev().filter(|backup| today.is_none_or(|today| backup.day.as_str() <= today));
     let mut firsts = BTreeMap::new();
-    firsts.extend(past.map(|it| (&it.day, it.number)));
+    firsts.extend(past.map(|backup| (&backup.day, backup.number)));
     let days = if today.is_some() { KEPT } else { 3 * KEPT };
     let firsts = Vec::from_iter(firsts.into_values().rev().take(days));
-    all.iter().rev().skip(KEPT).filter(move |it| !firsts.contains(&it.number))
+    all.iter().rev().skip(KEPT).filter(move |backup| !firsts.contains(&backup.number))
 }
 
 #[cfg(test)]
@@ -144,7 +147,8 @@ mod tests {
         let backup =
             |(number, day): (u64, &str)| Backup { number, day: day.into(), path: PathBuf::new() };
         let all = Vec::from_iter((0..).zip(days).map(backup));
-        let expendable = |today| Vec::from_iter(expendable(&all, today).map(|it| it.number));
+        let expendable =
+            |today| Vec::from_iter(expendable(&all, today).map(|backup| backup.number));
         // Days 9 and 0 came from a wrong clock.
         assert_eq!(expendable(Some("6")), [8, 6, 5, 4, 2, 0]);
         assert_eq!(expendable(None), [8, 5, 2]);

@@ -64,7 +64,7 @@ impl<Request: Clone, Call> Callbacks<Request, Call> {
 
     pub fn of(&self, node: &NodeName) -> Vec<Request> {
         let open = self.open.lock();
-        open.values().filter(|it| it.node == *node).map(|it| it.request.clone()).collect()
+        open.values().filter(|open| open.node == *node).map(|open| open.request.clone()).collect()
     }
 
     /// Adds a request, which `request` builds from its id, and waits for the node to call back.
@@ -94,7 +94,8 @@ impl<Request: Clone, Call> Callbacks<Request, Call> {
     /// node.
     pub fn answer(&self, node: &NodeName, id: u64, call: Call) {
         let mut open = self.open.lock();
-        let asker = open.get_mut(&id).filter(|it| it.node == *node).and_then(|it| it.asker.take());
+        let asker =
+            open.get_mut(&id).filter(|open| open.node == *node).and_then(|open| open.asker.take());
         if let Some(asker) = asker {
             asker.send(call).ok();
         }

@@ -59,7 +59,7 @@ impl Challenges {
 
     pub fn spend(&self, challenge: Challenge, now: Time) {
         let mut spent = self.spent.lock();
-        spent.retain(|it| now < it.expires);
+        spent.retain(|challenge| now < challenge.expires);
         spent.insert(challenge);
     }
 

@@ -352,7 +352,7 @@ impl Leader {
         for JobResult { pool, node, conclusion } in job_results {
             self.metrics.job_results.count(&pool, &node, &conclusion);
         }
-        let pools = policies.map(|it| pb::PoolPolicies { pools: it.to_wire() });
+        let pools = policies.map(|policies| pb::PoolPolicies { pools: policies.to_wire() });
         let mut event =
             pb::WatchEvent { pools, nodes: nodes.to_wire(), ..pb::WatchEvent::default() };
         for change in &records {

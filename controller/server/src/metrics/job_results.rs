@@ -31,7 +31,7 @@ impl JobResults {
     }
 
     pub fn count(&self, pool: &PoolName, node: &NodeName, conclusion: &str) {
-        let result = RESULTS.into_iter().find(|it| *it == conclusion).unwrap_or("other");
+        let result = RESULTS.into_iter().find(|result| *result == conclusion).unwrap_or("other");
         let mut series = self.series.lock();
         series.entry(node.clone()).or_default().insert((pool.clone(), result));
         self.counter.with_label_values(&[pool.as_str(), node.as_str(), result]).inc();

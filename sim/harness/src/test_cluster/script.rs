@@ -168,7 +168,7 @@ impl TestCluster {
     pub fn list_runs(&mut self, jobs: Option<Vec<Job>>) -> usize {
         let asked = self
             .effects
-            .extract_if(.., |it| matches!(it, Effect::GitHub(GitHubEffect::ListRun(_))));
+            .extract_if(.., |effect| matches!(effect, Effect::GitHub(GitHubEffect::ListRun(_))));
         let asked: Vec<_> = asked.collect();
         for effect in &asked {
             if let Effect::GitHub(GitHubEffect::ListRun(check)) = effect {
@@ -182,14 +182,18 @@ impl TestCluster {
     /// Has every runner that is being retired go, as GitHub and its node would.
     pub fn let_retire(&mut self) {
         self.withdraw(Deregistration::Gone);
-        let going = self.cluster.live_runners().filter(|it| it.order >= Order::Retire);
-        for name in Vec::from_iter(going.map(|it| it.name.clone())) {
+        let going = self.cluster.live_runners().filter(|runner| runner.order >= Order::Retire);
+        for name in Vec::from_iter(going.map(|runner| runner.name.clone())) {
             self.end(&name, Reason::Unwanted);
         }
     }
 
     pub fn view(&self, pool: &str) -> PoolView {
-        self.cluster.pool_views(self.now).into_iter().find(|it| it.name.as_str() == pool).unwrap()
+        self.cluster
+            .pool_views(self.now)
+            .into_iter()
+            .find(|view| view.name.as_str() == pool)
+            .unwrap()
     }
 
     pub fn has_problem(&self, words: &str) -> bool {

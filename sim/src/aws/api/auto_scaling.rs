@@ -20,7 +20,7 @@ pub fn answer(region: &mut Region, call: &Call) -> Answer {
         "SetDesiredCapacity" => {
             let name = group(region, call)?.name.clone();
             let desired = required(call, "DesiredCapacity")?;
-            region.group_mut(&name).map(|it| it.set_desired(desired)).transpose()?;
+            region.group_mut(&name).map(|group| group.set_desired(desired)).transpose()?;
         }
         "SetInstanceProtection" => {
             let (name, ids) = (group(region, call)?.name.clone(), call.list("InstanceIds.member"));
@@ -80,16 +80,17 @@ fn groups(region: &Region, call: &Call) -> Answer {
 
 fn activities(region: &Region, call: &Call) -> Answer {
     let group = group(region, call)?;
-    let newest_first = group.activities.iter().map(|it| (usize::MAX - it.number, it));
-    let (activities, next) = page(region, call, newest_first, |it: &Activity| {
+    let newest_first =
+        group.activities.iter().map(|activity| (usize::MAX - activity.number, activity));
+    let (activities, next) = page(region, call, newest_first, |activity: &Activity| {
         Some(json!({
-            "ActivityId": it.number,
+            "ActivityId": activity.number,
             "AutoScalingGroupName": group.name,
-            "Description": it.description,
-            "Cause": it.cause,
-            "StartTime": date(region, it.at),
-            "StatusCode": if it.failure.is_some() { "Failed" } else { "Successful" },
-            "StatusMessage": it.failure,
+            "Description": activity.description,
+            "Cause": activity.cause,
+            "StartTime": date(region, activity.at),
+            "StatusCode": if activity.failure.is_some() { "Failed" } else { "Successful" },
+            "StatusMessage": activity.failure,
         }))
     })?;
     Ok(json!({"Activities": activities, "NextToken": next}))
@@ -97,15 +98,16 @@ fn activities(region: &Region, call: &Call) -> Answer {
 
 fn show(region: &Region, group: &Group) -> Value {
     let spec = &group.spec;
-    let instances = region.instances.iter().filter(|it| it.is_in(&group.name)).map(|it| {
-        json!({
-            "InstanceId": it.id,
-            "LifecycleState": it.states().1,
-            "ProtectedFromScaleIn": it.protected,
-        })
-    });
-    let zones = spec.zones.chars().map(|it| format!("{}{it}", region.name));
-    let suspended = spec.suspended.iter().map(|it| json!({"ProcessName": it}));
+    let instances =
+        region.instances.iter().filter(|instance| instance.is_in(&group.name)).map(|instance| {
+            json!({
+                "InstanceId": instance.id,
+                "LifecycleState": instance.states().1,
+                "ProtectedFromScaleIn": instance.protected,
+            })
+        });
+    let zones = spec.zones.chars().map(|letter| format!("{}{letter}", region.name));
+    let suspended = spec.suspended.iter().map(|name| json!({"ProcessName": name}));
     let template = json!({
         "LaunchTemplateId": group.template_id,
         "LaunchTemplateName": group.name,

@@ -17,7 +17,7 @@ pub fn allocate(region: &mut Region, call: &Call) -> Answer {
     };
     let tagged = call.get("TagSpecification.1.ResourceType");
     if !order.zone.starts_with(&region.name)
-        || order.client_token.as_ref().is_some_and(|it| it.len() > 64)
+        || order.client_token.as_ref().is_some_and(|token| token.len() > 64)
         || (!order.tags.is_empty() && tagged != Some("dedicated-host"))
     {
         return Err(Refusal::new("InvalidParameterValue", "Invalid zone, token or resource type"));

@@ -15,7 +15,7 @@ pub fn describe(region: &Region, call: &Call) -> Value {
 
 pub fn swap(region: &mut Region, call: &Call) -> Answer {
     let (instance, token) = (required::<String>(call, "InstanceId")?, call.get("ClientToken"));
-    if token.is_some_and(|it| it.len() > 64) {
+    if token.is_some_and(|token| token.len() > 64) {
         return Err(Refusal::new("InvalidParameterValue", "The client token is too long"));
     }
     let task = region.swap(&instance, required(call, "ImageId")?, token)?;
@@ -27,8 +27,9 @@ pub fn swaps(region: &Region, call: &Call) -> Answer {
         return Err(Refusal::new("InvalidParameterValue", "The stand-in has no such filter"));
     }
     let ids = call.list("Filter.1.Value");
-    let instances = region.instances.iter().filter(|it| ids.contains(&it.id.as_str()));
-    let swaps = instances.flat_map(|it| it.swaps.iter().map(move |swap| (&it.id, swap)));
+    let instances = region.instances.iter().filter(|instance| ids.contains(&instance.id.as_str()));
+    let swaps =
+        instances.flat_map(|instance| instance.swaps.iter().map(move |swap| (&instance.id, swap)));
     let (tasks, next) = page(region, call, swaps.enumerate(), |(instance, swap)| {
         region.shows(swap.began).then(|| {
             json!({

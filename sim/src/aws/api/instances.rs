@@ -11,16 +11,18 @@ const GROUP_TAG: &str = "aws:autoscaling:groupName";
 
 pub fn describe(region: &Region, call: &Call) -> Answer {
     let filter = call.get("Filter.1.Name");
-    if filter.is_some_and(|it| it.strip_prefix("tag:") != Some(GROUP_TAG))
+    if filter.is_some_and(|filter| filter.strip_prefix("tag:") != Some(GROUP_TAG))
         || call.get("Filter.2.Name").is_some()
     {
         return Err(Refusal::new("InvalidParameterValue", "The stand-in has no such filter"));
     }
     let (named, groups) = (named(region, call)?, call.list("Filter.1.Value"));
-    let (reservations, next) = page(region, call, region.instances.iter().enumerate(), |it| {
-        let wanted = named(it) && (filter.is_none() || groups.contains(&it.group.as_str()));
-        wanted.then(|| json!({"ownerId": ACCOUNT, "instancesSet": [show(region, it)]}))
-    })?;
+    let (reservations, next) =
+        page(region, call, region.instances.iter().enumerate(), |instance| {
+            let wanted =
+                named(instance) && (filter.is_none() || groups.contains(&instance.group.as_str()));
+            wanted.then(|| json!({"ownerId": ACCOUNT, "instancesSet": [show(region, instance)]}))
+        })?;
     Ok(json!({"reservationSet": reservations, "nextToken": next}))
 }
 
@@ -30,7 +32,7 @@ pub fn status(region: &Region, call: &Call) -> Answer {
         return Err(Refusal::new("InvalidParameterCombination", "100 ids, without MaxResults"));
     }
     let (named, all) = (named(region, call)?, call.get("IncludeAllInstances") == Some("true"));
-    let instances = region.instances.iter().enumerate().filter(|(_, it)| named(it));
+    let instances = region.instances.iter().enumerate().filter(|(_, instance)| named(instance));
     let (statuses, next) = page(region, call, instances, |instance| {
         let events = instance.event.iter().map(|event| {
             let mark = if event.completed { "[Completed] " } else { "" };
@@ -54,7 +56,8 @@ pub fn status(region: &Region, call: &Call) -> Answer {
 
 pub fn versions(region: &Region, call: &Call) -> Answer {
     let id: String = required(call, "LaunchTemplateId")?;
-    let group = region.groups.iter().find(|it| it.template_id == id && !it.versions.is_empty());
+    let group =
+        region.groups.iter().find(|group| group.template_id == id && !group.versions.is_empty());
     let missing = |code, what: &str| Refusal::new(code, format!("{what} does not exist."));
     let group = group.ok_or_else(|| missing("InvalidLaunchTemplateId.NotFound", &id))?;
     let versions = call.list("LaunchTemplateVersion").into_iter().map(|version| {
@@ -74,7 +77,8 @@ pub fn versions(region: &Region, call: &Call) -> Answer {
 pub fn types(call: &Call) -> Answer {
     let types = call.list("InstanceType").into_iter().map(|name| {
         let unknown = || Refusal::new("InvalidInstanceType", format!("{name} does not exist"));
-        let (_, cores, gib) = INSTANCE_TYPES.iter().find(|it| it.0 == name).ok_or_else(unknown)?;
+        let (_, cores, gib) =
+            INSTANCE_TYPES.iter().find(|kind| kind.0 == name).ok_or_else(unknown)?;
         Ok(json!({
             "instanceType": name,
             "vCpuInfo": {"defaultVCpus": cores, "defaultCores": cores / 2},
@@ -87,14 +91,15 @@ pub fn types(call: &Call) -> Answer {
 /// Tells which instances a call is about. One id that EC2 does not show fails the whole call.
 fn named(region: &Region, call: &Call) -> Result<impl Fn(&Instance) -> bool, Refusal> {
     let ids = call.list("InstanceId");
-    let shown =
-        |id: &str| region.instances.iter().any(|it| it.id == id && region.shows(it.launched));
+    let shown = |id: &str| {
+        region.instances.iter().any(|instance| instance.id == id && region.shows(instance.launched))
+    };
     if let Some(id) = ids.iter().find(|id| !shown(id)) {
         let message = format!("The instance ID '{id}' does not exist");
         return Err(Refusal::new("InvalidInstanceID.NotFound", message));
     }
-    Ok(move |it: &Instance| {
-        region.shows(it.launched) && (ids.is_empty() || ids.contains(&it.id.as_str()))
+    Ok(move |instance: &Instance| {
+        region.shows(instance.launched) && (ids.is_empty() || ids.contains(&instance.id.as_str()))
     })
 }
 
@@ -106,7 +111,7 @@ fn show(region: &Region, instance: &Instance) -> Value {
         "imageId": instance.template.ami,
         "instanceType": instance.template.instance_type,
         "instanceState": {"name": instance.states().0},
-        "stateReason": instance.state_reason().map(|it| json!({"code": it.split(':').next(), "message": it})),
+        "stateReason": instance.state_reason().map(|reason| json!({"code": reason.split(':').next(), "message": reason})),
         "launchTime": date(region, instance.launched),
         "placement": {"tenancy": "host", "hostId": placed.then_some(&instance.host)},
         "iamInstanceProfile": profile(&instance.template),

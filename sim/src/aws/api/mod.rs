@@ -34,7 +34,8 @@ pub async fn serve(
     body: Bytes,
 ) -> Response {
     let call = Call::read(uri.path(), &headers, &body).map(Arc::new);
-    let Some((service, call)) = call.and_then(|it| Some((Service::named(&it.service)?, it))) else {
+    let Some((service, call)) = call.and_then(|call| Some((Service::named(&call.service)?, call)))
+    else {
         return StatusCode::BAD_REQUEST.into_response();
     };
     let dropped = |when| shared.hook.lock()(&call, when) == Gate::Drop;
@@ -89,7 +90,7 @@ fn unknown_action(call: &Call) -> Refusal {
 
 fn required<T: FromStr>(call: &Call, name: &str) -> Result<T, Refusal> {
     let missing = || Refusal::new("MissingParameter", format!("The request must contain {name}"));
-    call.get(name).and_then(|it| it.parse().ok()).ok_or_else(missing)
+    call.get(name).and_then(|text| text.parse().ok()).ok_or_else(missing)
 }
 
 fn date(region: &Region, moment: Moment) -> String {

@@ -19,7 +19,7 @@ pub fn answer(region: &mut Region, call: &Call) -> Answer {
     match call.action.as_str() {
         "ListGroupResources" => list(region, call, group),
         "GetGroupConfiguration" => {
-            let is_on = region.group(group).is_some_and(|it| it.spec.auto_allocate);
+            let is_on = region.group(group).is_some_and(|group| group.spec.auto_allocate);
             let switches = json!([{"Name": "auto-allocate-host", "Values": [is_on.to_string()]}]);
             let item = json!({"Type": "AWS::EC2::HostManagement", "Parameters": switches});
             Ok(json!({"GroupConfiguration": {"Configuration": [item]}}))
@@ -31,7 +31,7 @@ pub fn answer(region: &mut Region, call: &Call) -> Answer {
 }
 
 fn list(region: &Region, call: &Call, group: &str) -> Answer {
-    let members = region.hosts.iter().enumerate().filter(|(_, it)| it.group() == Some(group));
+    let members = region.hosts.iter().enumerate().filter(|(_, host)| host.group() == Some(group));
     let (resources, next) = page(region, call, members, |host| {
         let arn = host_prefix(region) + host.id.as_str();
         Some(json!({
@@ -45,7 +45,7 @@ fn list(region: &Region, call: &Call, group: &str) -> Answer {
 fn change(region: &mut Region, call: &Call, group: &str, change: Change) -> Answer {
     let (arns, prefix) = (call.list("ResourceArns"), host_prefix(region));
     let hosts: Option<Vec<_>> = arns.iter().map(|arn| arn.strip_prefix(&prefix)).collect();
-    let Some(hosts) = hosts.filter(|it| (1..=10).contains(&it.len())) else {
+    let Some(hosts) = hosts.filter(|ids| (1..=10).contains(&ids.len())) else {
         return Err(Refusal::new("BadRequestException", "Give the ARNs of 1 to 10 hosts."));
     };
     let (mut succeeded, mut pending, mut failed) = (Vec::new(), Vec::new(), Vec::new());

@@ -45,8 +45,9 @@ impl Service {
     pub fn write(self, action: &str, answer: Answer) -> Response {
         let status = answer.as_ref().map_or_else(|refusal| refusal.status, |_| 200);
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
-        let answer =
-            answer.map_err(|it| (it.code, json!({"Code": it.code, "Message": it.message})));
+        let answer = answer.map_err(|refusal| {
+            (refusal.code, json!({"Code": refusal.code, "Message": refusal.message}))
+        });
         let root = format!("{action}Response");
         let xml = match (self, answer) {
             (Self::Ec2, Ok(result)) => element(&root, &result, "item"),
@@ -72,8 +73,10 @@ impl Service {
 fn element(name: &str, value: &Value, entry: &str) -> String {
     let content = match value {
         Value::Null => return String::new(),
-        Value::Object(fields) => fields.iter().map(|(name, it)| element(name, it, entry)).collect(),
-        Value::Array(list) => list.iter().map(|it| element(entry, it, entry)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| element(name, value, entry)).collect()
+        }
+        Value::Array(list) => list.iter().map(|value| element(entry, value, entry)).collect(),
         Value::String(text) => escape(text).into_owned(),
         Value::Bool(_) | Value::Number(_) => value.to_string(),
     };

@@ -81,7 +81,7 @@ impl Group {
     }
 
     pub(super) fn note(&mut self, at: Moment, description: String, failure: Option<String>) {
-        let number = self.activities.front().map_or(1, |it| it.number + 1);
+        let number = self.activities.front().map_or(1, |activity| activity.number + 1);
         self.activities.push_front(Activity { number, at, description, failure, cause: None });
         self.activities.truncate(ACTIVITIES_KEPT);
     }
@@ -89,11 +89,11 @@ impl Group {
 
 impl Region {
     pub fn group(&self, name: &str) -> Option<&Group> {
-        self.groups.iter().find(|it| it.name == name)
+        self.groups.iter().find(|group| group.name == name)
     }
 
     pub fn group_mut(&mut self, name: &str) -> Option<&mut Group> {
-        self.groups.iter_mut().find(|it| it.name == name)
+        self.groups.iter_mut().find(|group| group.name == name)
     }
 
     pub fn add_group(&mut self, name: &str, spec: GroupSpec) {
@@ -113,11 +113,15 @@ impl Region {
 
     pub fn delete_group(&mut self, name: &str) -> Option<()> {
         self.group(name)?;
-        self.groups.retain(|it| it.name != name);
+        self.groups.retain(|group| group.name != name);
         for host in &mut self.hosts {
-            host.membership.take_if(|it| it.group == name);
+            host.membership.take_if(|membership| membership.group == name);
         }
-        let members = self.instances.iter().filter(|it| it.is_in(name)).map(|it| it.id.clone());
+        let members = self
+            .instances
+            .iter()
+            .filter(|instance| instance.is_in(name))
+            .map(|instance| instance.id.clone());
         members
             .collect::<Vec<_>>()
             .iter()
@@ -126,8 +130,8 @@ impl Region {
 
     /// A repeat decrements again, for as long as the instance is in the group.
     pub fn terminate(&mut self, id: &str, decrement: bool) -> Result<(), Refusal> {
-        let found = self.instances.iter().find(|it| it.id == id).and_then(|instance| {
-            Some((instance, self.groups.iter_mut().find(|it| instance.is_in(&it.name))?))
+        let found = self.instances.iter().find(|instance| instance.id == id).and_then(|instance| {
+            Some((instance, self.groups.iter_mut().find(|group| instance.is_in(&group.name))?))
         });
         let Some((instance, group)) = found else {
             let message = format!("Instance Id not found - No managed instance found for: {id}");
@@ -148,31 +152,41 @@ impl Region {
     }
 
     pub fn protect(&mut self, group: &str, ids: &[&str], protected: bool) -> Result<(), Refusal> {
-        let fits = |it: &Instance| it.group == group && matches!(it.phase, Phase::InService);
-        if let Some(id) =
-            ids.iter().find(|id| !self.instances.iter().any(|it| it.id == **id && fits(it)))
+        let fits = |instance: &Instance| {
+            instance.group == group && matches!(instance.phase, Phase::InService)
+        };
+        if let Some(id) = ids
+            .iter()
+            .find(|id| !self.instances.iter().any(|instance| instance.id == **id && fits(instance)))
         {
             let message = format!("The instance {id} is not InService in group {group}");
             return Err(Refusal::new("ValidationError", message));
         }
-        let named = self.instances.iter_mut().filter(|it| ids.contains(&it.id.as_str()));
-        named.for_each(|it| it.protected = protected);
+        let named =
+            self.instances.iter_mut().filter(|instance| ids.contains(&instance.id.as_str()));
+        named.for_each(|instance| instance.protected = protected);
         Ok(())
     }
 
     pub(super) fn step_groups(&mut self) -> bool {
-        let names: Vec<_> = self.groups.iter().map(|it| it.name.clone()).collect();
+        let names: Vec<_> = self.groups.iter().map(|group| group.name.clone()).collect();
         names.iter().any(|name| self.resize(name).is_some())
     }
 
     /// Moves a group one instance towards its desired capacity, if it can.
     fn resize(&mut self, name: &str) -> Option<()> {
         let group = self.group(name)?;
-        let members: Vec<_> =
-            self.instances.iter().filter(|it| it.is_in(name) && it.counts()).collect();
+        let members: Vec<_> = self
+            .instances
+            .iter()
+            .filter(|instance| instance.is_in(name) && instance.counts())
+            .collect();
         let (desired, suspended) = (group.desired as usize, group.spec.suspended);
         if members.len() > desired && !suspended.contains(&"Terminate") {
-            let exposed = members.iter().filter(|it| !it.protected).map(|it| it.id.clone());
+            let exposed = members
+                .iter()
+                .filter(|instance| !instance.protected)
+                .map(|instance| instance.id.clone());
             let victim = self.random.choice(exposed.collect::<Vec<_>>())?;
             return self.take_out(&victim, Cause::ScaleIn, None);
         }
@@ -215,10 +229,15 @@ impl Region {
             let reason = "Client.VolumeLimitExceeded: Volume initialization rate limit exceeded";
             ending = Some(Ending { after: Moment::ZERO, reason: Some(reason.into()) });
         }
-        let free =
-            self.hosts.iter().filter(|it| it.takes(&wanted, self.now)).map(|it| it.id.clone());
+        let free = self
+            .hosts
+            .iter()
+            .filter(|host| host.takes(&wanted, self.now))
+            .map(|host| host.id.clone());
         let host = match self.random.choice(free.collect::<Vec<_>>()) {
-            None if auto_allocate => self.allocate(wanted, 1).map_err(|it| it.message)?.pop(),
+            None if auto_allocate => {
+                self.allocate(wanted, 1).map_err(|refusal| refusal.message)?.pop()
+            }
             free => free,
         };
 

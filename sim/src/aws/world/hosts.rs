@@ -76,7 +76,7 @@ impl Host {
     }
 
     pub fn group(&self) -> Option<&str> {
-        self.membership.as_ref().map(|it| it.group.as_str())
+        self.membership.as_ref().map(|membership| membership.group.as_str())
     }
 
     pub fn change(&self) -> Option<(Change, Moment)> {
@@ -98,7 +98,7 @@ impl Host {
     pub(super) fn deadlines(&self, settings: &Settings) -> impl Iterator<Item = Moment> {
         [self.ready, self.allocated + settings.minimum]
             .into_iter()
-            .chain(self.change().map(|it| it.1))
+            .chain(self.change().map(|change| change.1))
     }
 
     pub(super) fn record(&self, region: &Region) -> records::Host {
@@ -123,17 +123,17 @@ impl Region {
     pub fn allocate(&mut self, order: Order, quantity: usize) -> Result<Vec<String>, Refusal> {
         let token = &order.client_token;
         let earlier =
-            self.hosts.iter().filter(|it| token.is_some() && it.order.client_token == *token);
+            self.hosts.iter().filter(|host| token.is_some() && host.order.client_token == *token);
         let earlier: Vec<_> = earlier.collect();
         if let Some(first) = earlier.first() {
             if !first.order.is_like(&order) || earlier.len() != quantity {
                 let message = "The client token was already used with different parameters.";
                 return Err(Refusal::new("IdempotentParameterMismatch", message));
             }
-            return Ok(earlier.iter().map(|it| it.id.clone()).collect());
+            return Ok(earlier.iter().map(|host| host.id.clone()).collect());
         }
         let counts =
-            |it: &&Host| it.released.is_none_or(|at| self.now < at + self.settings.quota_lag);
+            |host: &&Host| host.released.is_none_or(|at| self.now < at + self.settings.quota_lag);
         let allocated = self.hosts.iter().filter(counts).count();
         if let Some(quota) = self.quota.filter(|quota| allocated + quantity > *quota) {
             let message =
@@ -199,8 +199,11 @@ impl Region {
 
     pub fn leave(&mut self, id: &str, group: &str) -> Result<Progress, Refusal> {
         let change = (Change::Leaving, self.now + self.settings.grouping_time);
-        let Some(membership) =
-            self.rented_host(id)?.membership.as_mut().filter(|it| it.group == group)
+        let Some(membership) = self
+            .rented_host(id)?
+            .membership
+            .as_mut()
+            .filter(|membership| membership.group == group)
         else {
             return Ok(Progress::Succeeded);
         };
@@ -215,8 +218,10 @@ impl Region {
         for host in &mut self.hosts {
             let (free, change) = (host.is_free(self.now), host.change());
             let Some(membership) = &mut host.membership else { continue };
-            let auto_release =
-                self.groups.iter().any(|it| it.name == membership.group && it.spec.auto_release);
+            let auto_release = self
+                .groups
+                .iter()
+                .any(|group| group.name == membership.group && group.spec.auto_release);
             match change {
                 Some((Change::Joining, at)) if at <= self.now => membership.change = None,
                 Some((Change::Leaving, at)) if at <= self.now => host.membership = None,
@@ -232,8 +237,8 @@ impl Region {
     }
 
     fn rented_host(&mut self, id: &str) -> Result<&mut Host, Refusal> {
-        let shown = self.hosts.iter().any(|it| it.id == id && self.shows(it.allocated));
-        self.host_mut(id).filter(|it| shown && it.released.is_none()).ok_or_else(|| {
+        let shown = self.hosts.iter().any(|host| host.id == id && self.shows(host.allocated));
+        self.host_mut(id).filter(|host| shown && host.released.is_none()).ok_or_else(|| {
             Refusal::new("Client.InvalidHostID.NotFound", format!("Host '{id}' does not exist"))
         })
     }

@@ -73,11 +73,11 @@ impl Instance {
     }
 
     fn event_at(&self) -> Option<Moment> {
-        self.event.filter(|it| !it.completed && self.counts()).map(|it| it.not_before)
+        self.event.filter(|event| !event.completed && self.counts()).map(|event| event.not_before)
     }
 
     fn ends_at(&self) -> Option<Moment> {
-        self.ending.as_ref().filter(|_| self.counts()).map(|it| self.launched + it.after)
+        self.ending.as_ref().filter(|_| self.counts()).map(|ending| self.launched + ending.after)
     }
 
     /// EC2's words for why it has shut down.
@@ -87,7 +87,7 @@ impl Instance {
         };
         let own = self.ending.as_ref().filter(|_| end.cause == Cause::Failed);
         let asked = "Client.UserInitiatedShutdown: User initiated shutdown";
-        Some(own.and_then(|it| it.reason.as_deref()).unwrap_or(asked))
+        Some(own.and_then(|ending| ending.reason.as_deref()).unwrap_or(asked))
     }
 
     pub(super) fn deadlines(&self) -> impl Iterator<Item = Moment> {
@@ -116,7 +116,7 @@ impl Instance {
             lifecycle,
             protected: self.protected,
             launched: region.date(self.launched),
-            booted: self.up_at <= end.map_or(region.now, |it| it.began),
+            booted: self.up_at <= end.map_or(region.now, |end| end.began),
             swaps: self.swaps.len(),
             termination: end.map(|End { began, cause, by }| Termination {
                 began: region.date(began),
@@ -135,13 +135,13 @@ impl Phase {
 
 impl Region {
     pub fn instance_mut(&mut self, id: &str) -> Option<&mut Instance> {
-        self.instances.iter_mut().find(|it| it.id == id)
+        self.instances.iter_mut().find(|instance| instance.id == id)
     }
 
     pub fn schedule_event(&mut self, id: &str, code: &'static str) -> Option<()> {
         let event =
             Event { code, not_before: self.now + self.settings.event_notice, completed: false };
-        self.instance_mut(id).map(|it| it.event = Some(event))
+        self.instance_mut(id).map(|instance| instance.event = Some(event))
     }
 
     pub fn replace_unhealthy(&mut self, id: &str) -> Option<()> {
@@ -156,8 +156,8 @@ impl Region {
         by: Option<&'static str>,
     ) -> Option<()> {
         let (now, settings) = (self.now, self.settings);
-        let instance = self.instances.iter_mut().find(|it| it.id == id)?;
-        let group = self.groups.iter_mut().find(|it| it.name == instance.group);
+        let instance = self.instances.iter_mut().find(|instance| instance.id == id)?;
+        let group = self.groups.iter_mut().find(|group| group.name == instance.group);
         let is_alive = instance.counts() || matches!(instance.phase, Phase::Standby);
         match group {
             None if is_alive || matches!(instance.phase, Phase::Hooked { .. }) => {
@@ -166,7 +166,7 @@ impl Region {
             Some(group) if is_alive => {
                 group.note(now, format!("Terminating EC2 instance: {id}"), None);
                 let activity = group.activities.front_mut().filter(|_| cause == Cause::Unhealthy);
-                activity.into_iter().for_each(|it| it.cause = Some(UNHEALTHY));
+                activity.into_iter().for_each(|activity| activity.cause = Some(UNHEALTHY));
                 instance.phase = match group.spec.hook {
                     true => {
                         Phase::Hooked { cause, since: now, until: now + settings.heartbeat_timeout }
@@ -182,7 +182,11 @@ impl Region {
     pub fn heartbeat(&mut self, group: &str, id: &str) -> Result<(), Refusal> {
         let (now, timeout) = (self.now, self.settings.heartbeat_timeout);
         let longest = (timeout * 100).min(Duration::from_hours(48));
-        match self.instance_mut(id).filter(|it| it.group == group).map(|it| &mut it.phase) {
+        match self
+            .instance_mut(id)
+            .filter(|instance| instance.group == group)
+            .map(|instance| &mut instance.phase)
+        {
             Some(Phase::Hooked { since, until, .. }) => {
                 *until = (now + timeout).min(*since + longest)
             }
@@ -193,7 +197,7 @@ impl Region {
 
     pub fn let_go(&mut self, group: &str, id: &str) -> Result<(), Refusal> {
         let (began, settings) = (self.now, self.settings);
-        let instance = self.instance_mut(id).filter(|it| it.group == group);
+        let instance = self.instance_mut(id).filter(|instance| instance.group == group);
         let instance = instance.ok_or_else(|| not_hooked(id))?;
         let Phase::Hooked { cause, .. } = instance.phase else { return Err(not_hooked(id)) };
         let end = End { began, cause, by: Some("CompleteLifecycleAction") };
@@ -203,16 +207,16 @@ impl Region {
 
     pub(super) fn step_instances(&mut self) -> bool {
         let now = self.now;
-        let due = |it: &&mut Instance| it.deadlines().any(|at| at <= now);
+        let due = |instance: &&mut Instance| instance.deadlines().any(|at| at <= now);
         let Some(instance) = self.instances.iter_mut().find(due) else { return false };
         let is_over = instance.ends_at().is_some_and(|at| at <= now);
-        if is_over && instance.ending.as_ref().is_some_and(|it| it.reason.is_some()) {
+        if is_over && instance.ending.as_ref().is_some_and(|ending| ending.reason.is_some()) {
             // It never ran, so it has nothing to shut down.
             let end = End { began: now, cause: Cause::Failed, by: None };
             instance.phase = Phase::ShuttingDown { end, until: now };
-            let group = self.groups.iter_mut().find(|it| it.name == instance.group);
+            let group = self.groups.iter_mut().find(|group| group.name == instance.group);
             let pause = self.settings.launch_retry.max(Duration::from_secs(1));
-            group.into_iter().for_each(|it| it.next_launch = now + pause);
+            group.into_iter().for_each(|group| group.next_launch = now + pause);
             return true;
         } else if is_over || instance.event_at().is_some_and(|at| at <= now) {
             let id = instance.id.clone();
@@ -220,15 +224,15 @@ impl Region {
         }
         instance.phase = match instance.phase {
             Phase::Pending { .. } => {
-                let group = self.groups.iter().find(|it| it.name == instance.group);
-                instance.protected = group.is_some_and(|it| it.spec.protect_new);
+                let group = self.groups.iter().find(|group| group.name == instance.group);
+                instance.protected = group.is_some_and(|group| group.spec.protect_new);
                 Phase::InService
             }
             Phase::Hooked { cause, .. } => {
                 Phase::shutting_down(End { began: now, cause, by: None }, &self.settings)
             }
             Phase::ShuttingDown { end, .. } => {
-                if let Some(host) = self.hosts.iter_mut().find(|it| it.id == instance.host) {
+                if let Some(host) = self.hosts.iter_mut().find(|host| host.id == instance.host) {
                     host.instance = None;
                     host.ready = now + self.settings.scrub_time;
                     host.firmware = self.firmware;

@@ -84,8 +84,10 @@ impl World {
         let mut records = Records { calls: self.calls.clone(), ..Records::default() };
         for region in self.regions.values_mut() {
             region.catch_up(self.clock);
-            records.hosts.extend(region.hosts.iter().map(|it| it.record(region)));
-            records.instances.extend(region.instances.iter().map(|it| it.record(region)));
+            records.hosts.extend(region.hosts.iter().map(|host| host.record(region)));
+            records
+                .instances
+                .extend(region.instances.iter().map(|instance| instance.record(region)));
             records.groups.extend(region.groups.iter().map(|group| records::Group {
                 region: region.name.clone(),
                 name: group.name.clone(),
@@ -150,10 +152,10 @@ impl Region {
     }
 
     fn next_deadline(&self) -> Option<Moment> {
-        let hosts = self.hosts.iter().flat_map(|it| it.deadlines(&self.settings));
+        let hosts = self.hosts.iter().flat_map(|host| host.deadlines(&self.settings));
         let instances = self.instances.iter().flat_map(Instance::deadlines);
-        let swaps = self.instances.iter().flat_map(|it| it.swaps.last()?.ends);
-        let groups = self.groups.iter().map(|it| it.next_launch);
+        let swaps = self.instances.iter().flat_map(|instance| instance.swaps.last()?.ends);
+        let groups = self.groups.iter().map(|group| group.next_launch);
         hosts.chain(instances).chain(swaps).chain(groups).filter(|at| *at > self.now).min()
     }
 }

@@ -61,7 +61,7 @@ impl Allowances {
 
     pub(super) fn report(&mut self, account: &Account) -> Reply {
         let [core, registration] =
-            [CORE, REGISTRATION].map(|it| self.bucket(account, it).describe());
+            [CORE, REGISTRATION].map(|bucket| self.bucket(account, bucket).describe());
         Reply::ok(json!({"resources": {CORE: core, REGISTRATION: registration}, "rate": core}))
     }
 

@@ -149,7 +149,7 @@ fn unless_unchanged(call: &Call, reply: Reply) -> Reply {
     hasher.write(&reply.body);
     let tag = format!("\"{:016x}\"", hasher.finish());
     let mut known = call.header("if-none-match").unwrap_or_default().split(',');
-    let is_known = known.any(|it| it.trim().trim_start_matches("W/") == tag);
+    let is_known = known.any(|known| known.trim().trim_start_matches("W/") == tag);
     let reply = if is_known { Reply::empty(StatusCode::NOT_MODIFIED) } else { reply };
     reply.header("etag", format!("W/{tag}"))
 }

@@ -63,7 +63,11 @@ pub fn delete(world: &mut World, scope: &Scope, id: RunnerId) -> Outcome {
 }
 
 fn find<'a>(world: &'a World, scope: &Scope, id: RunnerId) -> Result<&'a Registration, Reply> {
-    world.records.registration(id).filter(|it| it.scope == *scope).ok_or_else(Reply::not_found)
+    world
+        .records
+        .registration(id)
+        .filter(|registration| registration.scope == *scope)
+        .ok_or_else(Reply::not_found)
 }
 
 fn describe(world: &World, runner: &Registration) -> Value {

@@ -13,9 +13,9 @@ const MOST_FILTERED_RUNS: usize = 1000;
 
 /// `key` is as for [`page`].
 pub fn repositories(world: &World, owner: &Scope, key: Option<&str>, request: &Request) -> Reply {
-    let only_public = request.parameter("type").is_some_and(|it| it == "public");
-    let owned = world.repositories.values().filter(|it| owner.admits(&it.name));
-    let all: Vec<_> = owned.filter(|it| it.is_public || !only_public).collect();
+    let only_public = request.parameter("type").is_some_and(|value| value == "public");
+    let owned = world.repositories.values().filter(|repository| owner.admits(&repository.name));
+    let all: Vec<_> = owned.filter(|repository| repository.is_public || !only_public).collect();
     page(world, request, key, &all, |repository| {
         let pushed =
             repository.runs.values().next_back().map_or(repository.added, |run| run.created);
@@ -32,7 +32,9 @@ pub fn repositories(world: &World, owner: &Scope, key: Option<&str>, request: &R
 pub fn list(world: &World, scope: &Scope, request: &Request) -> Reply {
     let wanted = request.parameter("status").map(|status| json!(status));
     let has_status = |run: &Run| {
-        wanted.as_ref().is_none_or(|it| *it == json!(run.state) || *it == json!(run.conclusion))
+        wanted
+            .as_ref()
+            .is_none_or(|wanted| *wanted == json!(run.state) || *wanted == json!(run.conclusion))
     };
     // Both ends are included. A range that cannot be read matches nothing.
     let created = request.parameter("created").map(|range| {
@@ -42,9 +44,10 @@ pub fn list(world: &World, scope: &Scope, request: &Request) -> Reply {
     let is_in_range = |run: &Run| {
         created
             .as_ref()
-            .is_none_or(|range| range.iter().any(|it| it.contains(&run.created.as_second())))
+            .is_none_or(|range| range.iter().any(|range| range.contains(&run.created.as_second())))
     };
-    let runs = repository(world, scope).into_iter().flat_map(|it| it.runs.iter().rev());
+    let runs =
+        repository(world, scope).into_iter().flat_map(|repository| repository.runs.iter().rev());
     let most = if wanted.is_some() || created.is_some() { MOST_FILTERED_RUNS } else { usize::MAX };
     let all: Vec<_> =
         runs.filter(|(_, run)| has_status(run) && is_in_range(run)).take(most).collect();
@@ -58,7 +61,7 @@ pub fn get(world: &World, scope: &Scope, id: u64) -> Outcome {
 pub fn jobs(world: &World, scope: &Scope, id: u64, request: &Request) -> Outcome {
     let jobs = find(world, scope, id)?.jobs.iter().filter_map(|job| world.records.job(*job));
     let latest = jobs.clone().map(|job| job.spec.attempt).max();
-    let all = request.parameter("filter").is_some_and(|it| it == "all");
+    let all = request.parameter("filter").is_some_and(|value| value == "all");
     let jobs = jobs.filter(|job| all || Some(job.spec.attempt) == latest);
     Ok(page(world, request, Some("jobs"), &Vec::from_iter(jobs), |job| job.to_wire(&world.url)))
 }
@@ -73,7 +76,9 @@ fn repository<'a>(world: &'a World, scope: &Scope) -> Option<&'a Repository> {
 }
 
 fn find<'a>(world: &'a World, scope: &Scope, id: u64) -> Result<&'a Run, Reply> {
-    repository(world, scope).and_then(|it| it.runs.get(&id)).ok_or_else(Reply::not_found)
+    repository(world, scope)
+        .and_then(|repository| repository.runs.get(&id))
+        .ok_or_else(Reply::not_found)
 }
 
 fn describe(world: &World, scope: &Scope, id: u64, run: &Run) -> Value {

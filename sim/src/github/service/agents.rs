@@ -24,12 +24,16 @@ pub fn generate_jit_config(set: ScaleSet, world: &mut World, request: &Request) 
         let message = format!("A runner with the name {name} already exists.");
         exception(StatusCode::CONFLICT, "AgentExistsException", message)
     })?;
-    let runner = world.records.registration(config.runner_id).map(|it| describe(world, it));
+    let runner = world
+        .records
+        .registration(config.runner_id)
+        .map(|registration| describe(world, registration));
     Ok(ok(json!({"runner": runner, "encodedJITConfig": config.encoded})))
 }
 
 pub fn list(world: &World, scope: &Scope, request: &Request) -> Reply {
-    let in_scope = world.records.registrations.iter().filter(|it| it.scope == *scope);
+    let in_scope =
+        world.records.registrations.iter().filter(|registration| registration.scope == *scope);
     let named = in_scope.filter(|runner| request.selects("agentName", &runner.name));
     collection(named.map(|runner| describe(world, runner)))
 }

@@ -80,8 +80,8 @@ fn authenticate(call: &Call, route: &Route) -> Result<Grant, Reply> {
 
 fn check_form(call: &Call, route: &Route) -> Result<(), Reply> {
     let request = &call.request;
-    let in_query = request.parameter("api-version").is_some_and(|it| it == API_VERSION);
-    let in_header = request.accept.as_ref().is_some_and(|it| it.contains(API_VERSION));
+    let in_query = request.parameter("api-version").is_some_and(|value| value == API_VERSION);
+    let in_header = request.accept.as_ref().is_some_and(|accept| accept.contains(API_VERSION));
     let is_versioned = match route.endpoint {
         Endpoint::GetMessage => in_header,
         Endpoint::DeleteMessage => true,
@@ -91,7 +91,7 @@ fn check_form(call: &Call, route: &Route) -> Result<(), Reply> {
         return Err(bad_request(format!("The api-version must be {API_VERSION}.")));
     }
     let is_json =
-        request.content_type.as_ref().is_some_and(|it| it.starts_with("application/json"));
+        request.content_type.as_ref().is_some_and(|kind| kind.starts_with("application/json"));
     if !request.body.is_empty() && !is_json {
         return Err(plain(StatusCode::UNSUPPORTED_MEDIA_TYPE));
     }

@@ -32,7 +32,11 @@ pub fn refresh(set: ScaleSetId, world: &mut World, session: &str) -> Outcome {
         world.keep_alive(set, session);
         let url = queue::url(world, set);
         Ok(describe(world, set, session, &url))
-    } else if world.sets.get(&set).is_some_and(|state| state.ended.iter().any(|it| it == session)) {
+    } else if world
+        .sets
+        .get(&set)
+        .is_some_and(|state| state.ended.iter().any(|ended| ended == session))
+    {
         Err(expired(session))
     } else {
         Err(exception(StatusCode::NOT_FOUND, "RunnerAdminException", "The session was not found."))

@@ -55,7 +55,7 @@ pub fn put(old: Option<ScaleSet>, world: &mut World, scope: &Scope, request: &Re
     let name = fields.name.filter(|name| !name.is_empty()).or(old.map(|set| set.name.clone()));
     let group = fields.runner_group_id.or(old.map(|set| set.group));
     let labels = fields.labels.filter(|_| old.is_none() || world.settings.updates_labels);
-    let labels = labels.map(|labels| labels.into_iter().map(|it| it.name).collect());
+    let labels = labels.map(|labels| labels.into_iter().map(|label| label.name).collect());
     let disable_update = fields.runner_setting.and_then(|setting| setting.disable_update);
     let spec = SetSpec {
         name: name.ok_or_else(|| bad_request("The name is required."))?,
@@ -74,7 +74,12 @@ pub fn put(old: Option<ScaleSet>, world: &mut World, scope: &Scope, request: &Re
 }
 
 pub fn delete(id: ScaleSetId, world: &mut World) -> Outcome {
-    if world.records.registrations.iter().any(|it| it.scale_set == Some(id) && it.job.is_some()) {
+    if world
+        .records
+        .registrations
+        .iter()
+        .any(|registration| registration.scale_set == Some(id) && registration.job.is_some())
+    {
         return Err(job_still_running(format!("A runner of scale set {id}")));
     }
     world.remove_set(id);

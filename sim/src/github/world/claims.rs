@@ -39,7 +39,8 @@ impl World {
 
     /// Says whether the job was on offer to the set.
     pub fn acquire(&mut self, set: ScaleSetId, job: JobId) -> bool {
-        let Some(claim) = self.claim_mut(set, job).filter(|it| it.stage == Stage::Offered) else {
+        let Some(claim) = self.claim_mut(set, job).filter(|claim| claim.stage == Stage::Offered)
+        else {
             return false;
         };
         claim.stage = Stage::Acquired;
@@ -131,9 +132,11 @@ impl World {
 
     /// Assigns the dormant jobs that suit a runner which has just connected.
     pub(super) fn wake_jobs_for(&mut self, runner: RunnerId) {
-        let Some(it) = self.records.registration(runner) else { return };
+        let Some(registration) = self.records.registration(runner) else { return };
         let dormant = self.dormant.iter().filter_map(|job| self.records.job(*job));
-        let suited = dormant.filter(|job| self.suits(&it.scope, it.group, &it.labels, job));
+        let suited = dormant.filter(|job| {
+            self.suits(&registration.scope, registration.group, &registration.labels, job)
+        });
         for job in suited.map(|job| job.id).collect::<Vec<_>>() {
             self.dormant.remove(&job);
             self.route(job);

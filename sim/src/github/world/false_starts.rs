@@ -30,7 +30,7 @@ impl World {
             return;
         }
         self.complete(job, result);
-        let start = self.records.job(job).and_then(|it| it.spec.false_start).unwrap_or_default();
+        let start = self.records.job(job).and_then(|job| job.spec.false_start).unwrap_or_default();
         match self.records.registration_mut(runner).filter(|_| start.keeps_registration) {
             Some(registration) => {
                 registration.job = None;

@@ -56,7 +56,8 @@ impl World {
     /// from another session hides messages. One that this session was given does not.
     pub fn has_message(&self, set: ScaleSetId, seen: u64) -> bool {
         let Some(state) = self.sets.get(&set) else { return false };
-        let (feed, delivered) = (&state.feed, state.lease.as_ref().map_or(0, |it| it.delivered));
+        let (feed, delivered) =
+            (&state.feed, state.lease.as_ref().map_or(0, |lease| lease.delivered));
         (feed.has_news || feed.current.is_some()) && (seen < feed.current_id() || seen == delivered)
     }
 

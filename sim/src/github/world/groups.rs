@@ -47,7 +47,7 @@ impl World {
     }
 
     pub fn groups(&self, scope: &Scope) -> impl Iterator<Item = &Group> {
-        self.groups.iter().filter(move |it| it.scope.as_ref().is_none_or(|own| own == scope))
+        self.groups.iter().filter(move |group| group.scope.as_ref().is_none_or(|own| own == scope))
     }
 
     pub fn group(&self, scope: &Scope, id: GroupId) -> Option<&Group> {
@@ -62,10 +62,12 @@ impl World {
         labels: &[String],
         job: &Job,
     ) -> bool {
-        let among = |all: &[String], one: &str| all.iter().any(|it| it.eq_ignore_ascii_case(one));
+        let among =
+            |all: &[String], one: &str| all.iter().any(|item| item.eq_ignore_ascii_case(one));
         let (wanted, repository) = (&job.spec.labels, &job.spec.repository);
         let is_admitted = |Group { access, .. }: &Group| {
-            let is_public = self.repository(repository).is_some_and(|it| it.is_public);
+            let is_public =
+                self.repository(repository).is_some_and(|repository| repository.is_public);
             (access.allows_public || !is_public)
                 && access.repositories.as_ref().is_none_or(|chosen| among(chosen, repository))
                 && access.workflows.as_ref().is_none_or(|chosen| among(chosen, &job.workflow()))

@@ -59,16 +59,21 @@ impl World {
     pub fn statistics(&self, set: ScaleSetId) -> Value {
         let count = |stage| self.claimed(set, stage).count();
         let is_running = |job: &JobId| self.records.is(*job, JobState::InProgress);
-        let runners = || self.records.registrations.iter().filter(|it| it.scale_set == Some(set));
-        let phantoms = self.sets.get(&set).map_or(0, |it| it.phantom_jobs);
+        let runners = || {
+            self.records
+                .registrations
+                .iter()
+                .filter(|registration| registration.scale_set == Some(set))
+        };
+        let phantoms = self.sets.get(&set).map_or(0, |state| state.phantom_jobs);
         json!({
             "totalAvailableJobs": count(Stage::Offered),
             "totalAcquiredJobs": count(Stage::Acquired),
             "totalAssignedJobs": count(Stage::Assigned) + phantoms,
             "totalRunningJobs": self.claimed(set, Stage::Assigned).filter(is_running).count(),
             "totalRegisteredRunners": runners().count(),
-            "totalBusyRunners": runners().filter(|it| it.job.is_some()).count(),
-            "totalIdleRunners": runners().filter(|it| it.is_idle()).count(),
+            "totalBusyRunners": runners().filter(|registration| registration.job.is_some()).count(),
+            "totalIdleRunners": runners().filter(|registration| registration.is_idle()).count(),
         })
     }
 }

@@ -57,7 +57,7 @@ impl World {
         ensure!(self.job(id)?.state != JobState::Completed, "job {id} has already ended");
         match self.assigned.get(&id) {
             Some(&runner)
-                if self.records.job(id).is_some_and(|it| it.spec.false_start.is_some()) =>
+                if self.records.job(id).is_some_and(|job| job.spec.false_start.is_some()) =>
             {
                 self.end_false_start(id, runner, Conclusion::Cancelled);
             }
@@ -70,7 +70,7 @@ impl World {
     pub fn started(&mut self, runner: RunnerId) {
         let Some(id) = self.job_of(runner) else { return };
         let Some(Registration { name, scope, group, .. }) =
-            self.sessions.get(&runner).map(|it| &it.runner)
+            self.sessions.get(&runner).map(|session| &session.runner)
         else {
             return;
         };
@@ -116,9 +116,12 @@ impl World {
         let is_unserved =
             |job: &&Job| job.state == JobState::Queued && !self.assigned.contains_key(&id);
         let Some(job) = self.records.job(id).filter(is_unserved) else { return };
-        let idle =
-            self.records.registrations.iter().filter(|it| it.is_idle() && self.may_take(it, job));
-        let idle: Vec<_> = idle.map(|it| it.id).collect();
+        let idle = self
+            .records
+            .registrations
+            .iter()
+            .filter(|registration| registration.is_idle() && self.may_take(registration, job));
+        let idle: Vec<_> = idle.map(|registration| registration.id).collect();
         if let Some(runner) = self.rng.choice(idle) {
             self.assign(id, runner);
         } else if job.scale_set.is_none() {

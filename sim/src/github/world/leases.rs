@@ -61,7 +61,10 @@ impl World {
         lease.signs += 1;
         let (session, signs) = (session.to_owned(), lease.signs);
         self.after(self.settings.session_timeout, move |world| {
-            if world.lease(id, &session).is_some_and(|it| it.signs == signs && it.open_polls == 0) {
+            if world
+                .lease(id, &session)
+                .is_some_and(|lease| lease.signs == signs && lease.open_polls == 0)
+            {
                 world.close_session(id);
             }
         });

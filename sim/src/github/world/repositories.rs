@@ -63,7 +63,9 @@ impl World {
         };
         let conclusion = (state == JobState::Completed).then(|| {
             let mut conclusions = each().filter_map(|job| job.conclusion);
-            conclusions.find(|it| *it != Conclusion::Success).unwrap_or(Conclusion::Success)
+            conclusions
+                .find(|conclusion| *conclusion != Conclusion::Success)
+                .unwrap_or(Conclusion::Success)
         });
         let run = Run { jobs, state, conclusion, created, updated };
         self.add_repository(&repository).runs.insert(run_id, run);

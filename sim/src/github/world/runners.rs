@@ -22,7 +22,9 @@ impl World {
         labels: Vec<String>,
     ) -> Option<JitConfig> {
         let registrations = &mut self.records.registrations;
-        if registrations.iter().any(|it| it.scope == scope && it.name.eq_ignore_ascii_case(name)) {
+        if registrations.iter().any(|registration| {
+            registration.scope == scope && registration.name.eq_ignore_ascii_case(name)
+        }) {
             return None;
         }
         let id = RunnerId(FIRST_RUNNER + self.records.jit_configs.len() as u64);

@@ -49,10 +49,10 @@ impl World {
     ) -> Result<ScaleSetId, SetError> {
         let SetSpec { name, group, mut labels, disable_update } = spec;
         self.group(&scope, group).ok_or(SetError::NoGroup)?;
-        let mut others = self.records.scale_sets.iter().filter(|it| Some(it.id) != replacing);
-        if others
-            .any(|it| it.scope == scope && it.group == group && it.name.eq_ignore_ascii_case(&name))
-        {
+        let mut others = self.records.scale_sets.iter().filter(|set| Some(set.id) != replacing);
+        if others.any(|set| {
+            set.scope == scope && set.group == group && set.name.eq_ignore_ascii_case(&name)
+        }) {
             return Err(SetError::NameTaken);
         }
         if labels.is_empty() || self.settings.drops_extra_labels {
@@ -89,7 +89,9 @@ impl World {
     pub fn remove_set(&mut self, id: ScaleSetId) {
         let Some(state) = self.sets.remove(&id) else { return };
         self.records.scale_sets.retain(|set| set.id != id);
-        self.records.registrations.retain(|it| it.scale_set != Some(id) || it.online);
+        self.records
+            .registrations
+            .retain(|registration| registration.scale_set != Some(id) || registration.online);
         for job in state.claims.into_keys() {
             if let Some(job) = self.records.job_mut(job) {
                 job.scale_set = None;

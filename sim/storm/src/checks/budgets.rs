@@ -75,15 +75,16 @@ impl Budgets {
         }
         for (pool, view) in scene.pools().filter(|(pool, _)| is_usable(pool)) {
             let mut add = |check, is_met: Option<bool>| {
-                let case = is_met
-                    .map(|it| (check, Subject::Pool(pool.name.clone()), Verdict::of(it, true)));
+                let case = is_met.map(|holds| {
+                    (check, Subject::Pool(pool.name.clone()), Verdict::of(holds, true))
+                });
                 cases.0.extend(case);
             };
             add(Check::FutileBoots, self.futile_boots(pool, view, scene));
             add(Check::FailingBoots, self.failing_boots(pool, scene));
         }
         self.purchases(scene, cases);
-        self.sick.retain(|name, _| scene.world.macs.iter().any(|it| it.name == *name));
+        self.sick.retain(|name, _| scene.world.macs.iter().any(|mac| mac.name == *name));
         for mac in &scene.world.macs {
             if let Some(is_met) = self.sick_jobs(mac, scene) {
                 cases.add(
@@ -97,7 +98,7 @@ impl Budgets {
     }
 
     pub fn is_pending(&self) -> bool {
-        self.futile.values().any(|it| it.length < VIGIL)
+        self.futile.values().any(|spending| spending.length < VIGIL)
     }
 
     pub fn restart(&mut self) {
@@ -109,7 +110,8 @@ impl Budgets {
 
     /// Whether a pool is within budget. `None` unless all of its demand is jobs that it will never get.
     fn futile_boots(&mut self, pool: &Pool, view: &PoolView, scene: &Scene) -> Option<bool> {
-        let lost = scene.github.queued().filter(|(_, it)| it.is_lost() && it.suits_pool(pool));
+        let lost =
+            scene.github.queued().filter(|(_, work)| work.is_lost() && work.suits_pool(pool));
         let demand = scene.false_demand(pool) + count(lost);
         let vms = || scene.vms().map(|(_, vm)| vm).filter(|vm| vm.report.pool == pool.name);
         if demand == 0 || vms().any(|vm| vm.extra.had_job) || scene.has_had_real_demand(pool) {
@@ -121,8 +123,9 @@ impl Budgets {
         if spent.demand != demand {
             *spent = fresh();
         }
-        let idle = vms()
-            .filter(|vm| vm.extra.guest.as_ref().is_some_and(|it| it.stage == Stage::Listening));
+        let idle = vms().filter(|vm| {
+            vm.extra.guest.as_ref().is_some_and(|guest| guest.stage == Stage::Listening)
+        });
         spent.vms.extend(idle.map(|vm| vm.report.name.clone()));
         spent.length = scene.now.since(spent.since);
         spent.shown = spent.shown.max(view.queued.unwrap_or_default() + view.unservable);
@@ -154,7 +157,7 @@ impl Budgets {
     /// What `status` calls queued may buy a host, as other checks hold that figure to the truth.
     fn purchases(&mut self, scene: &Scene, cases: &mut Cases) {
         let World { aws, scaler, .. } = scene.world;
-        if scene.pools().any(|(pool, it)| is_usable(pool) && it.queued > Some(it.stranded)) {
+        if scene.pools().any(|(pool, view)| is_usable(pool) && view.queued > Some(view.stranded)) {
             self.unwanted = Duration::ZERO;
         } else if scene.is_fair && scene.now >= aws.away_until && scaler.is_running(scene.now) {
             self.unwanted += SECOND;
@@ -169,10 +172,10 @@ impl Budgets {
     fn sick_jobs(&mut self, mac: &Mac, scene: &Scene) -> Option<bool> {
         // A fleet of this size spares one node at most.
         let mut others =
-            scene.leader.cluster.watched_nodes().values().filter(|it| it.name != mac.name);
+            scene.leader.cluster.watched_nodes().values().filter(|node| node.name != mac.name);
         if mac.sickness(scene.now) != Some(Sickness::JobsFail)
-            || others.any(|it| it.throttled || it.quarantine.is_some())
-            || !scene.world.macs.iter().any(|it| scene.is_in_service(it))
+            || others.any(|node| node.throttled || node.quarantine.is_some())
+            || !scene.world.macs.iter().any(|mac| scene.is_in_service(mac))
         {
             self.sick.remove(&mac.name);
             return None;
@@ -180,8 +183,8 @@ impl Budgets {
         let [here, elsewhere] = self.sick.entry(mac.name.clone()).or_default();
         for (host, vm) in scene.vms() {
             match vm.extra.guest.as_ref() {
-                Some(it) if host.name != mac.name && it.is_working() => &mut *elsewhere,
-                Some(it) if host.name == mac.name && it.was_failed_by_mac => &mut *here,
+                Some(guest) if host.name != mac.name && guest.is_working() => &mut *elsewhere,
+                Some(guest) if host.name == mac.name && guest.was_failed_by_mac => &mut *here,
                 _ => continue,
             }
             .insert(vm.report.name.clone());
@@ -191,7 +194,7 @@ impl Budgets {
 
     fn is_newly_wronged(&mut self, mac: &Mac, scene: &Scene) -> bool {
         let evidence = scene.node(mac).and_then(|node| node.quarantine.as_ref());
-        if evidence.is_none_or(|it| !it.contains("jobs")) {
+        if evidence.is_none_or(|evidence| !evidence.contains("jobs")) {
             self.quarantined.remove(&mac.name);
             return false;
         }

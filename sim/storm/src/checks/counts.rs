@@ -32,34 +32,37 @@ fn queue(
     scene: &Scene,
     cases: &mut Cases,
 ) {
-    let sum = |figure: fn(&PoolView) -> u32| pools.iter().map(|(_, it)| figure(it)).sum::<u32>();
-    let shown = sum(|it| it.queued.unwrap_or_default() + it.unservable);
-    let matching = |work: &Work| count(pools.iter().filter(|it| work.is_for(&it.0.labels)));
+    let sum =
+        |figure: fn(&PoolView) -> u32| pools.iter().map(|(_, pool)| figure(pool)).sum::<u32>();
+    let shown = sum(|pool| pool.queued.unwrap_or_default() + pool.unservable);
+    let matching = |work: &Work| count(pools.iter().filter(|pool| work.is_for(&pool.0.labels)));
 
     let certain = scene.github.queued().filter(|(_, work)| {
         work.first_seen_queued < scene.horizon
-            && matching(work) == count(scene.pools().filter(|it| work.is_for(&it.0.labels)))
+            && matching(work) == count(scene.pools().filter(|pool| work.is_for(&pool.0.labels)))
             && (!scene.github.layout.has_scale_sets || is_known_through_sets(work, pools, scene))
     });
     if let floor @ 1.. = count(certain) {
-        let is_hidden = pools.iter().any(|(_, it)| it.queue_hidden);
+        let is_hidden = pools.iter().any(|(_, pool)| pool.queue_hidden);
         let is_met = is_hidden || shown >= floor || shown + false_starts(scene) >= floor;
         cases.add(Check::QueueFloor, subject(), Verdict::of(is_met, true));
     }
 
     if shown > 0 && scene.horizon > scene.leader.began {
         let lately = scene.github.jobs.iter();
-        let lately = lately.filter(|it| may_seem_queued(it, scene));
+        let lately = lately.filter(|work| may_seem_queued(work, scene));
         let sets = scene.github.sets.values().filter(|set| set.phantoms > 0);
-        let sets = sets.filter(|set| pools.iter().any(|it| !it.0.labels.is_disjoint(&set.labels)));
+        let sets =
+            sets.filter(|set| pools.iter().any(|pool| !pool.0.labels.is_disjoint(&set.labels)));
         let phantoms = sets.map(|set| set.phantoms).sum::<u32>();
         // A job that was assigned again without a word may seem both stranded and in the count.
         let unnamed = scene.github.queued().filter(|(_, work)| {
-            work.needs_look_up && work.assignment.as_ref().is_some_and(|it| !it.was_told)
+            work.needs_look_up
+                && work.assignment.as_ref().is_some_and(|assignment| !assignment.was_told)
         });
-        let doubled = count(unnamed).min(sum(|it| it.unservable + it.stranded));
-        let lately = lately.filter(|it| matching(it) > 0);
-        let moved = count(lately.clone().filter(|it| may_be_in_two_counts(it, scene)));
+        let doubled = count(unnamed).min(sum(|pool| pool.unservable + pool.stranded));
+        let lately = lately.filter(|work| matching(work) > 0);
+        let moved = count(lately.clone().filter(|work| may_be_in_two_counts(work, scene)));
         let ceiling = count(lately) + phantoms + doubled + moved;
         cases.add(Check::QueueCeiling, subject(), Verdict::of(shown <= ceiling, scene.is_fair));
     }
@@ -96,7 +99,7 @@ fn is_known_through_sets(work: &Work, pools: &[(&Pool, &PoolView)], scene: &Scen
         // A job that is stranded has a check of its own.
         return scene.is_fair
             && work.withheld.is_none()
-            && pools.iter().any(|it| work.suits_pool(it.0))
+            && pools.iter().any(|pool| work.suits_pool(pool.0))
             && sets.all(|set| set.had_room < scene.horizon);
     };
     // The jobs of a pool that has been removed are in no pool's figure, but in a problem.
@@ -106,13 +109,13 @@ fn is_known_through_sets(work: &Work, pools: &[(&Pool, &PoolView)], scene: &Scen
 /// A job counts as running whether or not its Mac reports.
 fn busy(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
     let certain = scene.vms().filter(|(mac, vm)| {
-        let work = scene.github.job_of(&vm.report.name).filter(|it| !it.was_denied);
+        let work = scene.github.job_of(&vm.report.name).filter(|work| !work.was_denied);
         // A clone's reports deny the jobs of its original, until that is heard again.
         let may_be_denied = scene.has_clone(mac)
             || (scene.world.env.cloned.as_ref() == Some(&mac.name) && !scene.is_in_touch(mac));
         // A sweep that was told that there is no such run has not shown its jobs.
-        let is_known = |it: &Work| {
-            it.job.started_at < Some(scene.horizon) && it.first_seen_queued < scene.horizon
+        let is_known = |work: &Work| {
+            work.job.started_at < Some(scene.horizon) && work.first_seen_queued < scene.horizon
         };
         vm.report.pool == pool.name && !may_be_denied && work.is_some_and(is_known)
     });
@@ -128,13 +131,15 @@ fn busy(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases) {
             vm.report.pool == pool.name
                 && (vm.extra.had_job || scene.github.named.contains(&vm.report.name))
         });
-        let lately = scene.github.jobs.iter().filter(|it| {
-            it.is_for(&pool.labels) && it.job.completed_at.is_none_or(|at| at >= scene.horizon)
+        let lately = scene.github.jobs.iter().filter(|work| {
+            work.is_for(&pool.labels) && work.job.completed_at.is_none_or(|at| at >= scene.horizon)
         });
-        let runners = lately.filter_map(|it| it.job.runner.as_ref());
+        let runners = lately.filter_map(|work| work.job.runner.as_ref());
         let told = scene.github.told_started.iter().filter(|(name, at)| {
-            let runner = scene.leader.cluster.runner(name).filter(|it| it.pool == pool.name);
-            **at + START_LAG >= scene.horizon && runner.is_some_and(|it| !scene.is_heard(it))
+            let runner =
+                scene.leader.cluster.runner(name).filter(|runner| runner.pool == pool.name);
+            **at + START_LAG >= scene.horizon
+                && runner.is_some_and(|runner| !scene.is_heard(runner))
         });
         let known = known.map(|vm| &vm.report.name).chain(told.map(|(name, _)| name));
         let ceiling = count(BTreeSet::from_iter(known.chain(runners)));

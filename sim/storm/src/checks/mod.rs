@@ -189,7 +189,8 @@ impl Checks {
         // The next leader brings back any time that is further ahead than this.
         self.fastest = self.fastest.max(skew.min(TOLERANCE.as_millis() as i64));
         // With a clock that is far off, a leader has only to do no harm.
-        let Some(scene) = Scene::of(world).filter(|it| !it.leader.clock.is_far_off(&world.env))
+        let Some(scene) =
+            Scene::of(world).filter(|scene| !scene.leader.clock.is_far_off(&world.env))
         else {
             self.is_pending = true;
             return Ok(());

@@ -23,15 +23,16 @@ pub fn evaluate(scene: &Scene, cases: &mut Cases) {
     for (number, work) in scene.github.queued() {
         let mut pools = scene.pools().filter(|(pool, _)| work.suits_pool(pool));
         let mut matching = scene.pools().filter(|(pool, _)| work.is_for(&pool.labels));
-        if work.withheld.is_some_and(|it| it.was_told) {
-            let is_met = matching.any(|(pool, it)| it.stranded > 0 && scene.reports_pool(pool));
+        if work.withheld.is_some_and(|withheld| withheld.was_told) {
+            let is_met = matching.any(|(pool, view)| view.stranded > 0 && scene.reports_pool(pool));
             // It cannot be told from a job that waits for room in a full set, or from one that a
             // set counts and has not named.
-            let mut assignments = scene.github.queued().filter_map(|it| it.1.assignment.as_ref());
+            let mut assignments =
+                scene.github.queued().filter_map(|entry| entry.1.assignment.as_ref());
             let is_fair = scene.is_fair
-                && pools.all(|(_, it)| !it.queue_hidden)
-                && assignments.all(|it| it.was_told)
-                && scene.pools().all(|(pool, it)| scene.phantoms(pool) <= it.unservable);
+                && pools.all(|(_, pool)| !pool.queue_hidden)
+                && assignments.all(|assignment| assignment.was_told)
+                && scene.pools().all(|(pool, view)| scene.phantoms(pool) <= view.unservable);
             cases.add(Check::Stranded, Subject::Job(number), Verdict::of(is_met, is_fair));
         }
     }
@@ -46,7 +47,9 @@ pub fn evaluate(scene: &Scene, cases: &mut Cases) {
 
 fn evaluate_mac(mac: &Mac, scene: &Scene, cases: &mut Cases) {
     // A node that was taken out of service may well be switched off.
-    let Some(node) = scene.node(mac).filter(|it| it.admission == Admission::Open) else { return };
+    let Some(node) = scene.node(mac).filter(|node| node.admission == Admission::Open) else {
+        return;
+    };
     let mut add = |check, is_met, is_fair| {
         cases.add(check, Subject::Mac(mac.name.clone()), Verdict::of(is_met, is_fair));
     };
@@ -55,11 +58,13 @@ fn evaluate_mac(mac: &Mac, scene: &Scene, cases: &mut Cases) {
         scene.reports(&[mac.name.as_str(), trouble]) || scene.reports(&[" more: ", trouble])
     };
     if mac.clone_until.is_some() {
-        let is_here = |it: &Mac| it.link.as_ref().is_none_or(|it| it.term == scene.leader.term);
-        let mut both = scene.world.macs.iter().filter(|it| it.name == mac.name);
-        if both.clone().all(|it| it.can_talk(scene.now) && is_here(it)) {
+        let is_here =
+            |mac: &Mac| mac.link.as_ref().is_none_or(|link| link.term == scene.leader.term);
+        let mut both = scene.world.macs.iter().filter(|other| other.name == mac.name);
+        if both.clone().all(|mac| mac.can_talk(scene.now) && is_here(mac)) {
             // The clash shows only once each has reported, and the first has again.
-            let is_late = |it: &Mac| it.link.as_ref().is_some_and(|it| it.up.has_late(scene.now));
+            let is_late =
+                |other: &Mac| other.link.as_ref().is_some_and(|link| link.up.has_late(scene.now));
             add(Check::ClonedMac, reports("two Macs"), !both.any(is_late));
         }
     } else if mac.link.is_none() && node.capacity.slots > 0 && !scene.has_clone(mac) {
@@ -77,10 +82,10 @@ fn evaluate_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases)
             cases.add(Check::UnusablePool, subject(), Verdict::of(scene.reports_pool(pool), true));
         }
     } else if scene.is_all_false(pool) {
-        let ghosts = count(scene.github.jobs.iter().filter(|it| it.is_only_by_webhook));
+        let ghosts = count(scene.github.jobs.iter().filter(|work| work.is_only_by_webhook));
         let is_met = view.queued <= Some(view.stranded + ghosts)
             && (view.unservable == 0 || scene.reports_pool(pool));
-        let has_sick_mac = scene.world.macs.iter().any(|it| it.sickness(scene.now).is_some());
+        let has_sick_mac = scene.world.macs.iter().any(|mac| mac.sickness(scene.now).is_some());
         let can_try =
             scene.is_fair && scene.has_idle_mac() && scene.has_headroom(pool) && !has_sick_mac;
         cases.add(Check::FalseDemand, subject(), Verdict::of(is_met, can_try));
@@ -89,8 +94,9 @@ fn evaluate_pool(pool: &Pool, view: &PoolView, scene: &Scene, cases: &mut Cases)
         scene.vms().filter(|(_, vm)| vm.report.pool == pool.name && is_stuck(vm, scene))
     {
         // What a clone reports in its Mac's place is a change too.
-        let is_rival =
-            |it: &Mac| it.name == mac.name && it.process != mac.process && it.link.is_some();
+        let is_rival = |other: &Mac| {
+            other.name == mac.name && other.process != mac.process && other.link.is_some()
+        };
         let has_changed = vm.extra.changed == scene.now || scene.world.macs.iter().any(is_rival);
         let is_met = has_changed || (view.stuck > 0 && scene.reports(&["runner "]));
         let verdict = Verdict::of(is_met, scene.is_fair && scene.is_in_touch(mac));
@@ -137,8 +143,8 @@ impl Records {
             let open = BTreeSet::from_iter(github.queue.iter().copied().chain(running));
             let shown = if open.is_empty() { Vec::new() } else { leader.cluster.job_views(false) };
             let is_true = |number: usize| {
-                let work = github.jobs.get(number).filter(|it| !it.was_denied)?;
-                let mut records = shown.iter().filter(|it| it.is_named_like(&work.job));
+                let work = github.jobs.get(number).filter(|work| !work.was_denied)?;
+                let mut records = shown.iter().filter(|job| job.is_named_like(&work.job));
                 let is_open = records.next()?.state != JobState::Completed;
                 Some((number, is_open && records.next().is_none()))
             };

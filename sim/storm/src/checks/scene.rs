@@ -40,7 +40,7 @@ impl<'a> Scene<'a> {
     /// `None` while nobody leads.
     pub fn of(world: &'a World) -> Option<Self> {
         let World { env, github, store, scheduler, .. } = world;
-        let (leader, now) = (world.leader().filter(|it| it.is_awake(env))?, env.now);
+        let (leader, now) = (world.leader().filter(|leader| leader.is_awake(env))?, env.now);
         let around = ProcessStatus { has_webhook_listener: true, ..ProcessStatus::default() };
         let away = [store.away_until, leader.cut_from_store_until, github.away_until];
         let told = leader.intake.told(github).unix_millis() - LATEST.as_millis() as i64;
@@ -52,7 +52,7 @@ impl<'a> Scene<'a> {
             status: leader.cluster.status(around, leader.now(env)),
             horizon: Time::from_unix_millis(told),
             is_steady: now.since(leader.paused_until) > STALL,
-            is_fair: away.iter().all(|it| now >= *it)
+            is_fair: away.iter().all(|until| now >= *until)
                 && scheduler.is_prompt(now)
                 && !leader.answers.has_late(now)
                 && !leader.intake.has_late(),
@@ -77,8 +77,10 @@ impl<'a> Scene<'a> {
 
     /// Whether a Mac has a stream to the leader, on which nothing is late.
     pub fn is_in_touch(&self, mac: &Mac) -> bool {
-        mac.link.as_ref().is_some_and(|it| {
-            it.term == self.leader.term && !it.up.has_late(self.now) && !it.down.has_late(self.now)
+        mac.link.as_ref().is_some_and(|link| {
+            link.term == self.leader.term
+                && !link.up.has_late(self.now)
+                && !link.down.has_late(self.now)
         })
     }
 
@@ -89,7 +91,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn has_clone(&self, mac: &Mac) -> bool {
-        self.world.macs.iter().any(|it| it.name == mac.name && it.clone_until.is_some())
+        self.world.macs.iter().any(|other| other.name == mac.name && other.clone_until.is_some())
     }
 
     /// Whether a Mac would run a job now if it had room, and the leader has no cause to shun it.
@@ -124,19 +126,19 @@ impl<'a> Scene<'a> {
         });
         let running = self.github.running.values().filter(|run| {
             run.abandoned.is_some()
-                && self.github.jobs.get(run.number).is_some_and(|it| it.suits_pool(pool))
+                && self.github.jobs.get(run.number).is_some_and(|work| work.suits_pool(pool))
         });
         // Neither its Mac nor GitHub has told the leader that such a VM is gone.
-        let untold = self.leader.cluster.live_runners().filter(|it| {
-            (it.pool == pool.name && it.is_claimed() && it.timeline.job_ended.is_none())
-                && !self.is_heard(it)
-                && self.vms().all(|(_, vm)| vm.report.name != it.name)
+        let untold = self.leader.cluster.live_runners().filter(|runner| {
+            (runner.pool == pool.name && runner.is_claimed() && runner.timeline.job_ended.is_none())
+                && !self.is_heard(runner)
+                && self.vms().all(|(_, vm)| vm.report.name != runner.name)
         });
         pool.max_runners.is_none_or(|most| count(kept) + count(running) + count(untold) < most)
     }
 
     fn is_tied(&self, vm: &Vm) -> bool {
-        let is_ailing = vm.extra.guest.as_ref().is_some_and(|it| !it.is_clear(self.now));
+        let is_ailing = vm.extra.guest.as_ref().is_some_and(|guest| !guest.is_clear(self.now));
         vm.is_live()
             && (vm.extra.had_job
                 || is_ailing
@@ -166,16 +168,20 @@ impl<'a> Scene<'a> {
 
     /// Whether a pool has false demand, and matches no job that any pool could lately have run.
     pub fn is_all_false(&self, pool: &Pool) -> bool {
-        let mut lately = self.github.jobs.iter().filter(|it| it.last_seen_queued >= self.horizon);
+        let mut lately =
+            self.github.jobs.iter().filter(|work| work.last_seen_queued >= self.horizon);
         let is_real = |work: &Work| {
-            !work.is_lost() && self.pools().any(|(it, _)| is_usable(it) && work.suits_pool(it))
+            !work.is_lost()
+                && self.pools().any(|(pool, _)| is_usable(pool) && work.suits_pool(pool))
         };
-        self.false_demand(pool) > 0 && !lately.any(|it| it.is_for(&pool.labels) && is_real(it))
+        self.false_demand(pool) > 0
+            && !lately.any(|work| work.is_for(&pool.labels) && is_real(work))
     }
 
     pub fn has_had_real_demand(&self, pool: &Pool) -> bool {
-        let mut lately = self.github.jobs.iter().filter(|it| it.last_seen_queued >= self.horizon);
-        lately.any(|it| it.suits_pool(pool) && !it.is_lost())
+        let mut lately =
+            self.github.jobs.iter().filter(|work| work.last_seen_queued >= self.horizon);
+        lately.any(|work| work.suits_pool(pool) && !work.is_lost())
     }
 
     /// Whether a scale set is that of a pool in the fleet.
@@ -187,12 +193,17 @@ impl<'a> Scene<'a> {
     pub fn reports_pool(&self, pool: &Pool) -> bool {
         let name = Some(pool.name.as_str());
         let mut problems = self.status.problems.iter();
-        problems.any(|it| it.what.strip_prefix("pool ").and_then(|it| it.split(':').next()) == name)
+        problems.any(|problem| {
+            problem.what.strip_prefix("pool ").and_then(|rest| rest.split(':').next()) == name
+        })
     }
 
     /// Whether some problem has all of these words.
     pub fn reports(&self, words: &[&str]) -> bool {
-        self.status.problems.iter().any(|it| words.iter().all(|word| it.what.contains(word)))
+        self.status
+            .problems
+            .iter()
+            .any(|problem| words.iter().all(|word| problem.what.contains(word)))
     }
 }
 
@@ -207,7 +218,7 @@ impl fmt::Display for Scene<'_> {
             )?;
             write!(f, " {busy} busy and {stuck} stuck;")?;
         }
-        let problems = Vec::from_iter(self.status.problems.iter().map(|it| &it.what));
+        let problems = Vec::from_iter(self.status.problems.iter().map(|problem| &problem.what));
         write!(f, " and the problems {problems:?}")
     }
 }

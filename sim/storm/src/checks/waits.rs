@@ -15,7 +15,7 @@ pub fn evaluate(scene: &Scene, cases: &mut Cases) {
         let Some((number, work)) = next else { continue };
         let verdict = Verdict::of(false, is_fair && scene.has_headroom(pool));
         let subject = Subject::Job(number);
-        if !cases.0.iter().any(|it| it.0 == Check::WaitingJob && it.1 == subject) {
+        if !cases.0.iter().any(|case| case.0 == Check::WaitingJob && case.1 == subject) {
             cases.add(Check::WaitingJob, subject.clone(), verdict);
         }
         if has_no_obstacle(work, scene) {
@@ -27,7 +27,7 @@ pub fn evaluate(scene: &Scene, cases: &mut Cases) {
 /// Whether the leader knows of it, only one pool has its labels, and any Mac would run it.
 fn has_no_obstacle(work: &Work, scene: &Scene) -> bool {
     let is_told = !scene.github.layout.has_scale_sets
-        || work.assignment.as_ref().is_some_and(|it| scene.is_in_use(it.set));
+        || work.assignment.as_ref().is_some_and(|assignment| scene.is_in_use(assignment.set));
     is_told
         && work.first_seen_queued < scene.horizon
         && scene.pools().filter(|(pool, _)| work.is_for(&pool.labels)).count() == 1

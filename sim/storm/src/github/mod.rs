@@ -110,7 +110,7 @@ impl Work {
 
     /// Whether GitHub will never give it to any runner.
     pub fn is_lost(&self) -> bool {
-        self.withheld.is_some_and(|it| it.is_for_good)
+        self.withheld.is_some_and(|withheld| withheld.is_for_good)
     }
 
     pub fn suits_pool(&self, pool: &Pool) -> bool {
@@ -192,8 +192,9 @@ impl GitHub {
     }
 
     pub fn step(&mut self, env: &mut Env) {
-        let expired =
-            self.queued().take_while(|(_, it)| env.now.since(it.job.queued_at) > LONGEST_QUEUED);
+        let expired = self
+            .queued()
+            .take_while(|(_, work)| env.now.since(work.job.queued_at) > LONGEST_QUEUED);
         for number in Vec::from_iter(expired.map(|(number, _)| number)) {
             self.end(number, Ending::Cancelled, env);
         }
@@ -213,23 +214,23 @@ impl GitHub {
     }
 
     pub fn look_up(&self, id: GitHubJobId) -> Option<Job> {
-        self.jobs.iter().map(|it| &it.job).find(|job| job.github_id == Some(id)).cloned()
+        self.jobs.iter().map(|work| &work.job).find(|job| job.github_id == Some(id)).cloned()
     }
 
     pub fn jobs_of_run(&self, run_id: u64) -> impl Iterator<Item = &Job> {
-        self.jobs.iter().map(|it| &it.job).filter(move |job| job.run_id == run_id)
+        self.jobs.iter().map(|work| &work.job).filter(move |job| job.run_id == run_id)
     }
 
     /// The runs of a repository that have jobs left to do.
     pub fn active_runs(&self, repository: &str) -> BTreeSet<u64> {
-        let jobs = self.jobs.iter().map(|it| &it.job);
-        let active = jobs.filter(|it| it.state != JobState::Completed);
-        active.filter(|it| it.repository == repository).map(|it| it.run_id).collect()
+        let jobs = self.jobs.iter().map(|work| &work.job);
+        let active = jobs.filter(|job| job.state != JobState::Completed);
+        active.filter(|job| job.repository == repository).map(|job| job.run_id).collect()
     }
 
     /// For a moment, GitHub says that there is no such run.
     pub fn mislay(&mut self, run_id: u64, now: Time) {
-        for work in self.jobs.iter_mut().filter(|it| it.job.run_id == run_id) {
+        for work in self.jobs.iter_mut().filter(|work| work.job.run_id == run_id) {
             work.first_seen_queued = now;
         }
     }
@@ -246,7 +247,7 @@ impl GitHub {
     fn end(&mut self, number: usize, ending: Ending, env: &mut Env) {
         let now = env.now;
         self.change(number, env, |job| complete(job, ending.into(), now));
-        if let Some(assignment) = self.jobs.get_mut(number).and_then(|it| it.assignment.take())
+        if let Some(assignment) = self.jobs.get_mut(number).and_then(|work| work.assignment.take())
             && let Some(set) = self.set_mut(assignment.set)
         {
             set.jobs.remove(&number);

@@ -62,11 +62,14 @@ impl GitHub {
 
     /// The job that has reached a runner, and that it has yet to finish.
     pub fn job_of(&self, runner: &RunnerName) -> Option<&Work> {
-        self.jobs.get(self.running.get(runner).filter(|it| it.abandoned.is_none())?.number)
+        self.jobs.get(self.running.get(runner).filter(|run| run.abandoned.is_none())?.number)
     }
 
     pub fn set_online(&mut self, runner: &RunnerName, is_online: bool) {
-        self.registrations.get_mut(runner).into_iter().for_each(|it| it.is_online = is_online);
+        self.registrations
+            .get_mut(runner)
+            .into_iter()
+            .for_each(|registration| registration.is_online = is_online);
     }
 
     /// A runner reports the end of its job.
@@ -86,8 +89,9 @@ impl GitHub {
     }
 
     pub(super) fn give_out_jobs(&mut self, env: &mut Env) {
-        let idle = (self.registrations.iter())
-            .filter(|(name, it)| it.is_online && !self.running.contains_key(*name));
+        let idle = (self.registrations.iter()).filter(|(name, registration)| {
+            registration.is_online && !self.running.contains_key(*name)
+        });
         for runner in Vec::from_iter(idle.map(|(name, _)| name.clone())) {
             if let Some(number) = self.job_for(&runner, env).filter(|_| env.rng.bool()) {
                 self.start(number, runner, env);
@@ -97,9 +101,10 @@ impl GitHub {
 
     fn job_for(&mut self, runner: &RunnerName, env: &mut Env) -> Option<usize> {
         match &self.registrations.get(runner)?.registrar {
-            Registrar::Rest { labels, group } => {
-                self.queued().find(|(_, it)| it.suits(labels, group.as_ref())).map(|it| it.0)
-            }
+            Registrar::Rest { labels, group } => self
+                .queued()
+                .find(|(_, work)| work.suits(labels, group.as_ref()))
+                .map(|entry| entry.0),
             &Registrar::ScaleSet(set) => self.job_in_set(set, env),
         }
     }

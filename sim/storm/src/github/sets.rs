@@ -118,7 +118,8 @@ impl GitHub {
                 work.needs_look_up = true;
             }
         }
-        self.registrations.retain(|_, it| it.registrar != Registrar::ScaleSet(id));
+        self.registrations
+            .retain(|_, registration| registration.registrar != Registrar::ScaleSet(id));
         true
     }
 
@@ -136,9 +137,9 @@ impl GitHub {
     pub fn delivered(&mut self, news: &ScaleSetUpdate, now: Time) {
         for item in &news.jobs {
             if item.state == JobState::Running {
-                self.told_started.extend(item.runner.clone().map(|it| (it, now)));
+                self.told_started.extend(item.runner.clone().map(|name| (name, now)));
             } else if item.state == JobState::Queued
-                && let Some(work) = self.jobs.iter_mut().find(|it| it.job.is_named_like(item))
+                && let Some(work) = self.jobs.iter_mut().find(|work| work.job.is_named_like(item))
                 && work.needs_look_up
             {
                 work.last_seen_queued = work.last_seen_queued.max(now);
@@ -154,10 +155,12 @@ impl GitHub {
             set.had_room = env.now;
         }
         let is_due = |work: &Work| match &work.assignment {
-            Some(it) => work.rounds < ROUNDS && env.now.since(it.since) >= ROUND,
+            Some(assignment) => work.rounds < ROUNDS && env.now.since(assignment.since) >= ROUND,
             None => work.withheld.is_none() && env.now >= work.assignable,
         };
-        for number in Vec::from_iter(self.queued().filter(|it| is_due(it.1)).map(|it| it.0)) {
+        for number in
+            Vec::from_iter(self.queued().filter(|entry| is_due(entry.1)).map(|entry| entry.0))
+        {
             let Some(work) = self.jobs.get(number) else { continue };
             if work.assignment.is_some() {
                 self.take_back(number, env);
@@ -176,7 +179,7 @@ impl GitHub {
         if let Some(&number) = set.jobs.intersection(&self.queue).next() {
             return Some(number);
         }
-        let is_found = |work: &Work| work.withheld.is_some_and(|it| !it.is_for_good);
+        let is_found = |work: &Work| work.withheld.is_some_and(|withheld| !withheld.is_for_good);
         let (number, _) = self.queued().find(|(_, work)| is_found(work) && set.suits(work))?;
         self.assign_to(id, number, env);
         Some(number)
@@ -184,7 +187,7 @@ impl GitHub {
 
     fn assign_to(&mut self, set: ScaleSetId, number: usize, env: &mut Env) {
         let id = JobId::new(self.next_id());
-        self.set_mut(set).into_iter().for_each(|it| _ = it.jobs.insert(number));
+        self.set_mut(set).into_iter().for_each(|set| _ = set.jobs.insert(number));
         let Some(work) = self.jobs.get_mut(number) else { return };
         env.say(format_args!("GitHub: job {number} is assigned to set {} as {id}", set.0));
         work.assignment = Some(Assignment { set, was_told: false, id, since: env.now });
@@ -197,7 +200,7 @@ impl GitHub {
 
     /// Cancels an assignment. To the set, this looks exactly as if a person had cancelled the job.
     fn take_back(&mut self, number: usize, env: &mut Env) {
-        let Some(mut job) = self.jobs.get(number).map(|it| it.job.clone()) else { return };
+        let Some(mut job) = self.jobs.get(number).map(|work| work.job.clone()) else { return };
         env.say(format_args!("GitHub: the assignment of job {number} is cancelled"));
         complete(&mut job, Ending::Cancelled.into(), env.now);
         let was_told = self.tell_set(number, job, env);
@@ -205,19 +208,25 @@ impl GitHub {
         work.assignable = env.after(1..=2);
         work.needs_look_up = true;
         work.first_seen_queued = env.now;
-        work.slipped_from =
-            work.assignment.as_ref().filter(|_| !was_told).map(|it| (it.set, env.now));
+        work.slipped_from = work
+            .assignment
+            .as_ref()
+            .filter(|_| !was_told)
+            .map(|assignment| (assignment.set, env.now));
         if work.rounds + 1 == ROUNDS && env.strikes(Fault::AssignmentWithheld, 2) {
             work.withheld = Some(Withheld { was_told, is_for_good: env.rng.bool() });
         }
-        if let Some(set) = work.assignment.take().and_then(|it| self.set_mut(it.set)) {
+        if let Some(set) =
+            work.assignment.take().and_then(|assignment| self.set_mut(assignment.set))
+        {
             set.jobs.remove(&number);
         }
     }
 
     /// A set knows a job only by its assignment's id and time. Returns false if the item is lost.
     pub(super) fn tell_set(&mut self, number: usize, job: Job, env: &mut Env) -> bool {
-        let Some(assignment) = self.jobs.get(number).and_then(|it| it.assignment.clone()) else {
+        let Some(assignment) = self.jobs.get(number).and_then(|work| work.assignment.clone())
+        else {
             return false;
         };
         let Some(set) = self.set_mut(assignment.set) else { return false };
@@ -229,7 +238,7 @@ impl GitHub {
         if let Some(work) = self.jobs.get_mut(number) {
             work.is_only_by_webhook &= copies == 0;
             work.needs_look_up |= copies == 0 && state != JobState::Queued;
-            work.assignment.iter_mut().for_each(|it| it.was_told |= copies > 0);
+            work.assignment.iter_mut().for_each(|assignment| assignment.was_told |= copies > 0);
         }
         copies > 0
     }

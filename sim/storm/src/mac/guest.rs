@@ -134,7 +134,7 @@ impl Guest {
         let mut send = |sign| session.coming.push_back((now + self.lag, sign));
         let lines = self.log.iter().flatten().skip(session.sent);
         let is_due = now.since(session.pulsed) >= PULSE
-            || lines.clone().any(|it| matches!(it, Sign::Exited(_)));
+            || lines.clone().any(|sign| matches!(sign, Sign::Exited(_)));
         lines
             .cloned()
             .chain((is_new && self.log.is_none()).then_some(Sign::Absent))

@@ -94,7 +94,7 @@ impl Mac {
 
     /// The leader finds out at `noticed`.
     pub fn disconnect(&mut self, noticed: Time) {
-        self.lost_streams.extend(self.link.take().map(|it| (it.term, it.stream, noticed)));
+        self.lost_streams.extend(self.link.take().map(|link| (link.term, link.stream, noticed)));
     }
 
     pub fn can_talk(&self, now: Time) -> bool {
@@ -143,7 +143,7 @@ impl Mac {
         self.clock.step(env);
         let boots_hang = is_image_broken || sickness == Some(Sickness::BootsHang);
         while let Some(assignment) =
-            self.link.as_mut().and_then(|it| it.down.next_in_order(env.now))
+            self.link.as_mut().and_then(|link| link.down.next_in_order(env.now))
         {
             self.check_holds(&assignment, store)?;
             if self.node.status.leaving != assignment.leaving {
@@ -180,9 +180,9 @@ impl Mac {
     fn check_holds(&self, assignment: &Assignment, store: &Store) -> Result<(), Broken> {
         let held = self.node.vms.values().filter(|vm| vm.report.held);
         let mut orders =
-            held.filter_map(|vm| vm.hold_order.as_ref()).filter(|it| it.until.is_some());
-        let broken =
-            orders.find(|it| !assignment.hold_orders.contains(it) && store.is_held(&it.runner));
-        broken.map_or(Ok(()), |it| Err(format!("{} was let go under its hold", it.runner)))
+            held.filter_map(|vm| vm.hold_order.as_ref()).filter(|order| order.until.is_some());
+        let broken = orders
+            .find(|order| !assignment.hold_orders.contains(order) && store.is_held(&order.runner));
+        broken.map_or(Ok(()), |order| Err(format!("{} was let go under its hold", order.runner)))
     }
 }

@@ -172,7 +172,9 @@ fn a_damaged_record_is_refused_or_can_be_led_with() {
         *bytes =
             if rng.u8(..8) == 0 { mangle::bytes(rng, bytes) } else { value.to_string().into() };
         let records = store.records().ok();
-        let Some(cluster) = records.and_then(|it| load(it, good.now)) else { return false };
+        let Some(cluster) = records.and_then(|records| load(records, good.now)) else {
+            return false;
+        };
         Rig { cluster, store, ..Rig::new() }.exercise();
         true
     });

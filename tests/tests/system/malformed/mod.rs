@@ -57,7 +57,7 @@ fn a_fleet_is_refused_with_a_reason_or_survives_being_written_out() {
         let mut value = as_json.clone();
         mangle::json(rng, &mut value);
         let yaml = if rng.bool() { mangle::text(rng, FLEET) } else { value.to_string() };
-        let fleet = Fleet::parse(&yaml).inspect_err(|it| assert!(!it.to_string().is_empty()));
+        let fleet = Fleet::parse(&yaml).inspect_err(|error| assert!(!error.to_string().is_empty()));
         let Ok(fleet) = fleet else { return false };
         assert_eq!(Fleet::parse(&fleet.to_yaml().unwrap()).unwrap(), fleet);
         let mut rig = cluster::Rig::new();
@@ -111,12 +111,12 @@ fn a_damaged_token_or_pin_is_refused_without_being_echoed() {
     for_each_seed(|rng| {
         let parsed = mangle::text(rng, &token).parse::<JoinToken>();
         parsed
-            .inspect_err(|it| assert!(!it.to_string().contains(token.get(10..30).unwrap())))
+            .inspect_err(|error| assert!(!error.to_string().contains(token.get(10..30).unwrap())))
             .is_ok()
     });
     for_each_seed(|rng| {
         let parsed = mangle::text(rng, &pin).parse::<CaPin>();
-        parsed.inspect(|it| assert!(it.to_string().parse::<CaPin>().is_ok())).is_ok()
+        parsed.inspect(|pin| assert!(pin.to_string().parse::<CaPin>().is_ok())).is_ok()
     });
 }
 

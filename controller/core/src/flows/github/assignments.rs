@@ -156,7 +156,7 @@ impl Cluster {
         for set in self.sources.github().sets().values().filter(|set| set.wanted.name.pool == *pool)
         {
             assigned += set.assigned as usize;
-            running = running.zip(set.running).map(|(sum, (its, _))| sum + its as usize);
+            running = running.zip(set.running).map(|(sum, (count, _))| sum + count as usize);
         }
         let (queued, started): (Vec<_>, Vec<_>) =
             self.jobs.assigned_to(pool).partition(|record| record.job.state == JobState::Queued);

@@ -74,7 +74,9 @@ impl Images {
         let is_its = |revision: &Revision| *revision.reference() == runner.spec.image;
         // A runner that has been claimed also has the `env` of the revision of that time.
         let claimed = runner.revision.as_ref().filter(|_| runner.is_claimed());
-        if rollout.is_called_off() && claimed.is_some_and(|its| its.number == rollout.new.number) {
+        if rollout.is_called_off()
+            && claimed.is_some_and(|claimed| claimed.number == rollout.new.number)
+        {
             return true;
         }
         if is_its(rollout.base()) || rollout.on_trial().is_some_and(is_its) {

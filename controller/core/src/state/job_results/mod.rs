@@ -118,7 +118,8 @@ impl JobResults {
 
     /// Whether a node's evidence is to be weighed now. If so, it counts as weighed.
     pub fn is_due(&mut self, node: &NodeName, now: Time) -> bool {
-        let record = self.nodes.get_mut(node).filter(|it| now.since(it.looked_at) >= LOOK_EVERY);
+        let record =
+            self.nodes.get_mut(node).filter(|record| now.since(record.looked_at) >= LOOK_EVERY);
         record.map(|record| record.looked_at = now).is_some()
     }
 
@@ -248,10 +249,12 @@ impl JobResults {
         let fails_elsewhere = || {
             let others = BTreeSet::from_iter(elsewhere.clone().map(|(_, (ran_on, _))| ran_on));
             let failing =
-                others.iter().filter(|it| self.streak_of(it) >= STREAK_TO_THROTTLE).count();
+                others.iter().filter(|name| self.streak_of(name) >= STREAK_TO_THROTTLE).count();
             // While this node takes every job, nothing shows that the others have recovered.
             let mut latest = self.pools.get(pool).into_iter().flatten().rev().take(STALE_AFTER);
-            failing > 0 && failing * 2 >= others.len() && latest.any(|(_, it)| it.0 != *node)
+            failing > 0
+                && failing * 2 >= others.len()
+                && latest.any(|(_, result)| result.0 != *node)
         };
         now < *given + longest && !has_had_its_turn() && !fails_elsewhere()
     }

@@ -27,9 +27,8 @@ const STEP: u64 = 5;
 fn run(weather: Weather, jobs: u32, seed: u64) -> Vec<(usize, u32)> {
     let (mut rng, mut results) = (Rng::with_seed(seed), JobResults::default());
     let pool: PoolName = "ios".parse().unwrap();
-    let nodes = Vec::from_iter(
-        (0..weather.nodes).map(|it| format!("mac-{it}").parse::<NodeName>().unwrap()),
-    );
+    let nodes =
+        Vec::from_iter((0..weather.nodes).map(|n| format!("mac-{n}").parse::<NodeName>().unwrap()));
     let mut slots = vec![None::<(u64, Place, bool)>; 2 * nodes.len()];
     let (mut quarantines, mut started, mut spoilt, mut commit_fails) = (Vec::new(), 0, 0, false);
     for second in (STEP..).step_by(STEP as usize) {
@@ -43,7 +42,7 @@ fn run(weather: Weather, jobs: u32, seed: u64) -> Vec<(usize, u32)> {
         // The evidence changes only with a result.
         for node in std::mem::take(&mut results.suspects) {
             if results.streak_of(&node) > 0 && results.evidence(&node, false).is_some() {
-                let number = nodes.iter().position(|it| *it == node).unwrap();
+                let number = nodes.iter().position(|name| *name == node).unwrap();
                 quarantines.push((number, spoilt));
                 results.forget_node(&node);
                 if number == 0 && spoilt > 0 {
@@ -119,7 +118,7 @@ fn a_node_that_fails_every_job_is_quarantined_within_about_ten() {
 #[test]
 fn old_failures_elsewhere_do_not_let_a_sick_node_take_every_job() {
     let (mut results, pool) = (JobResults::default(), "ios".parse().unwrap());
-    let [sick, unlucky] = ["sick", "unlucky"].map(|it| it.parse::<NodeName>().unwrap());
+    let [sick, unlucky] = ["sick", "unlucky"].map(|name| name.parse::<NodeName>().unwrap());
     let throttles = (0..8).map(|job| {
         let (node, now) = (if job < 3 { &unlucky } else { &sick }, Time::from_unix_millis(job));
         results.work_given(&pool, node, now);
@@ -127,5 +126,5 @@ fn old_failures_elsewhere_do_not_let_a_sick_node_take_every_job() {
         results.add(&pool, node, place, true, 2);
         results.should_throttle(&sick, false, now)
     });
-    assert_eq!(Vec::from_iter(throttles).iter().position(|it| *it), Some(7));
+    assert_eq!(Vec::from_iter(throttles).iter().position(|is_on| *is_on), Some(7));
 }

@@ -56,7 +56,8 @@ impl Book {
             self.merge(1);
         }
         let last = self.pages.values().next_back();
-        let first = last.map_or(0, |(it, _)| if it.is_open() { it.first } else { it.end() });
+        let first =
+            last.map_or(0, |(page, _)| if page.is_open() { page.first } else { page.end() });
         let mut page = self.remove(first).unwrap_or_else(|| Page::starting_at(first));
         page.push(job);
         page.lost.extend(lost);
@@ -71,11 +72,12 @@ impl Book {
     fn merge(&mut self, pages: usize) {
         let small = self.pages.values().rev().take_while(|(page, _)| !page.merged);
         let (firsts, sizes): (Vec<_>, Vec<usize>) =
-            small.map(|(it, size)| (it.first, size)).unzip();
+            small.map(|(page, size)| (page.first, size)).unzip();
         if let Some(&first) = firsts.last()
             && (firsts.len() >= pages || sizes.iter().sum::<usize>() >= MERGE_BYTES)
         {
-            let pages: Vec<_> = firsts.iter().rev().filter_map(|it| self.remove(*it)).collect();
+            let pages: Vec<_> =
+                firsts.iter().rev().filter_map(|first| self.remove(*first)).collect();
             self.load(Page::merge(first, pages.iter()));
         }
     }
@@ -84,10 +86,11 @@ impl Book {
     pub fn trim(&mut self, cap: usize) -> usize {
         let (last, mut dropped) = (self.pages.keys().next_back().copied(), 0);
         // The fleet's own jobs never make way for imported ones, not even for that page.
-        let imported = last.and_then(|it| self.pages.get(&it)).filter(|it| !it.0.has_own_jobs());
+        let imported =
+            last.and_then(|last| self.pages.get(&last)).filter(|page| !page.0.has_own_jobs());
         let cap = cap + imported.map_or(0, |(_, bytes)| *bytes);
         while self.bytes > cap
-            && let Some(&(_, first)) = self.by_worth.iter().find(|(_, it)| Some(*it) != last)
+            && let Some(&(_, first)) = self.by_worth.iter().find(|(_, page)| Some(*page) != last)
             && let Some(page) = self.remove(first)
         {
             dropped += page.entries().count();
@@ -124,7 +127,7 @@ impl Book {
         let start = self.pages.range(..=number).next_back().map_or(0, |(first, _)| *first);
         let pages = self.pages.range(start..).map(|(_, (page, _))| page);
         let entries = pages.flat_map(|page| (page.first..page.end()).zip(page.entries()));
-        entries.skip_while(move |(it, _)| *it < number)
+        entries.skip_while(move |(at, _)| *at < number)
     }
 
     /// Each page that has changed, or `None` if it has gone. They are in order of number, so a merged
@@ -147,7 +150,7 @@ mod tests {
     #[test]
     fn eight_weeks_at_twenty_thousand_jobs_a_day_fit() {
         let pools: Vec<PoolName> =
-            (0..4).map(|it| format!("xcode-2{it}").parse().unwrap()).collect();
+            (0..4).map(|number| format!("xcode-2{number}").parse().unwrap()).collect();
         let (mut book, mut rng) = (Book::default(), fastrand::Rng::with_seed(1));
         let start: Time = "2026-03-02T00:00:00Z".parse().unwrap();
         // Pages do not depend on each other, so a week shows what eight take.

@@ -83,7 +83,7 @@ impl Rate {
 
 impl Usage {
     fn add(&mut self, account: Account, charge: Charge) {
-        let place = self.lines.binary_search_by(|(it, _)| it.cmp(&account));
+        let place = self.lines.binary_search_by(|(other, _)| other.cmp(&account));
         match place {
             Ok(place) => self.lines.get_mut(place).into_iter().for_each(|(_, sum)| *sum += charge),
             Err(_) if account.repository.is_some() && self.lines.len() >= MAX_LINES => {
@@ -101,11 +101,15 @@ impl Meter {
         let rates = self.on_nodes.values().flatten().chain(&self.forced);
         rates.for_each(|rate| rate.run_up(now, &mut recent));
         let recent = recent.iter().filter(|((day, _), _)| period.contains(*day));
-        let stored =
-            self.days.values().filter(|it| period.contains(it.day)).flat_map(|it| &it.lines);
+        let stored = self
+            .days
+            .values()
+            .filter(|usage| period.contains(usage.day))
+            .flat_map(|usage| &usage.lines);
         let mut sums = BTreeMap::<_, Charge>::new();
-        for (account, charge) in
-            stored.map(|(it, charge)| (it, charge)).chain(recent.map(|((_, it), sum)| (it, sum)))
+        for (account, charge) in stored
+            .map(|(account, charge)| (account, charge))
+            .chain(recent.map(|((_, account), sum)| (account, sum)))
         {
             *sums.entry(account.clone()).or_default() += *charge;
         }
@@ -128,7 +132,7 @@ impl Meter {
     }
 
     fn forget_old_days(&mut self, now: Time) {
-        while let Some(&day) = self.days.keys().next().filter(|it| now.since(**it) > REMEMBER) {
+        while let Some(&day) = self.days.keys().next().filter(|day| now.since(**day) > REMEMBER) {
             self.days.remove(&day);
         }
     }
@@ -183,7 +187,7 @@ impl Meter {
         let host = hosts.of_node(node)?;
         let capacity = seen.nodes.get(node)?.capacity;
         let bound = seen.runners.on(node);
-        let used: Resources = bound.clone().map(|it| it.spec.resources()).sum();
+        let used: Resources = bound.clone().map(|runner| runner.spec.resources()).sum();
         let free = capacity.saturating_sub(used);
         let has_room = seen.fleet.pools.iter().any(|pool| free.covers(pool.resources()));
         let hosts = 1.0 / f64::from(if has_room { capacity.slots } else { used.slots });
@@ -209,24 +213,26 @@ impl Meter {
         let id = group.settings.id();
         let hosts = hosts.in_group(&id);
         let hosts = hosts.filter(|host| host.allocation.is_some() && host.rates.is_billed());
-        let young = hosts.clone().filter(|it| it.releasable_from().is_some_and(|from| now < from));
+        let young =
+            hosts.clone().filter(|host| host.releasable_from().is_some_and(|from| now < from));
         let count = young.clone().count() as f64;
-        let unwanted = Some(count - f64::from(plan.wanted)).filter(|it| *it > 0.0)?;
-        let price_per_hour = Money(young.map(|it| it.rate()).sum::<Money>().0 / count);
+        let unwanted = Some(count - f64::from(plan.wanted)).filter(|hosts| *hosts > 0.0)?;
+        let price_per_hour = Money(young.map(|host| host.rate()).sum::<Money>().0 / count);
 
         let (mut jobless, mut warm) = (hosts.count() as f64, BTreeMap::<_, f64>::new());
-        for rate in self.on_nodes.values().flatten().filter(|it| it.account.group == id) {
+        for rate in self.on_nodes.values().flatten().filter(|rate| rate.account.group == id) {
             match rate.account.purpose {
                 Purpose::Warm => *warm.entry(&rate.account).or_default() += rate.hosts,
                 _ => jobless -= rate.hosts,
             }
         }
-        let forced = Some(jobless.min(unwanted)).filter(|it| *it > 0.0)?;
+        let forced = Some(jobless.min(unwanted)).filter(|hosts| *hosts > 0.0)?;
         let all_warm: f64 = warm.values().sum();
         let displaced = (forced + all_warm - jobless).max(0.0);
         let account = Account { purpose: Purpose::Forced, group: id, pool: None, repository: None };
-        let refunds =
-            warm.into_iter().map(|(it, hosts)| (it.clone(), -displaced * hosts / all_warm));
+        let refunds = warm
+            .into_iter()
+            .map(|(account, hosts)| (account.clone(), -displaced * hosts / all_warm));
         let rates = refunds.chain([(account, forced)]);
         Some(
             rates

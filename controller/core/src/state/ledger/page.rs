@@ -47,7 +47,7 @@ impl Entry<'_> {
             pool: self.pool.clone(),
             queued: Time::from_unix_millis(self.queued_s.saturating_mul(1000)),
             length: Duration::from_secs(self.length_s.into()),
-            wait: self.wait_ms.map(|it| Duration::from_millis(it.into())),
+            wait: self.wait_ms.map(|ms| Duration::from_millis(ms.into())),
         }
     }
 }
@@ -70,12 +70,12 @@ impl Page {
         let mut merged = Self { merged: true, ..Self::starting_at(first) };
         let mut places = HashMap::new();
         for page in pages {
-            for it in page.entries() {
-                let source = *places.entry((it.pool, it.repository)).or_insert_with(|| {
-                    merged.sources.push((it.pool.clone(), it.repository.into()));
+            for entry in page.entries() {
+                let source = *places.entry((entry.pool, entry.repository)).or_insert_with(|| {
+                    merged.sources.push((entry.pool.clone(), entry.repository.into()));
                     merged.sources.len() - 1
                 });
-                merged.push_row(source, it.queued_s, it.length_s, it.wait_ms);
+                merged.push_row(source, entry.queued_s, entry.length_s, entry.wait_ms);
             }
             merged.lost.extend(page.lost.iter().cloned());
         }
@@ -84,11 +84,11 @@ impl Page {
 
     pub(super) fn push(&mut self, LedgerJob { job, repository }: LedgerJob) {
         let source = (job.pool, kept(&repository).unwrap_or("").into());
-        let source = self.sources.iter().position(|it| *it == source).unwrap_or_else(|| {
+        let source = self.sources.iter().position(|known| *known == source).unwrap_or_else(|| {
             self.sources.push(source);
             self.sources.len() - 1
         });
-        let wait_ms = job.wait.map(|it| it.as_millis().try_into().unwrap_or(u32::MAX));
+        let wait_ms = job.wait.map(|wait| wait.as_millis().try_into().unwrap_or(u32::MAX));
         let queued_s = job.queued.unix_millis().div_euclid(1000);
         self.push_row(source, queued_s, whole_seconds(job.length), wait_ms);
     }

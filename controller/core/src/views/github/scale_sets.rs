@@ -30,7 +30,8 @@ impl Cluster {
         if set.recreation.gives_back {
             return None;
         }
-        let difference = set.wrong_labels().and_then(|it| label_difference(&set.wanted.labels, it));
+        let difference =
+            set.wrong_labels().and_then(|labels| label_difference(&set.wanted.labels, labels));
         let difference =
             difference.or_else(|| set.needs_recreating().then(|| "is to be recreated".into()))?;
         let (state, cure) = self.recreation_state(set, now);

@@ -23,7 +23,8 @@ pub async fn find(clients: &Clients, leader: &Leader, query: JobQuery) -> Result
     if let Some(known) = known.clone().filter(|known| known.pool.is_some()) {
         return Ok(known);
     }
-    let serves = |it: &&GitHub| it.url.origin() == origin && it.url.covers(&repository, None);
+    let serves =
+        |github: &&GitHub| github.url.origin() == origin && github.url.covers(&repository, None);
     let Some(github) = fleet.githubs().into_iter().find(serves) else {
         let message =
             format!("no github block covers {origin}/{repository}, so no pool serves its jobs");

@@ -84,7 +84,7 @@ impl Listener<'_> {
     /// Returns the set's id if this cluster created it. An adopted set is not ours to relabel or
     /// delete.
     fn own_set(&self) -> Option<ScaleSetId> {
-        self.leader.read(|cluster| cluster.scale_set(self.name).filter(|it| it.is_ours())?.id)
+        self.leader.read(|cluster| cluster.scale_set(self.name).filter(|set| set.is_ours())?.id)
     }
 
     /// Carries out `plan`, and returns when the plan changes.
@@ -172,14 +172,15 @@ impl Listener<'_> {
         }
         (self.leader.commit(|cluster, now| cluster.set_labels_seen(self.name, asked, actual, now)))
             .await?;
-        self.connection.iter_mut().for_each(|it| it.opened_for = wanted.clone());
+        self.connection.iter_mut().for_each(|connection| connection.opened_for = wanted.clone());
         info!(set = %self.name, "listening for jobs");
         Ok(())
     }
 
     /// If GitHub refuses `labels`, the set gets those that it had before, so that the pool works on.
     async fn create(&self, client: &Client, labels: &BTreeSet<Label>) -> anyhow::Result<FoundSet> {
-        let earlier = self.leader.read(|it| it.scale_set(self.name)?.actual_labels().cloned());
+        let earlier =
+            self.leader.read(|cluster| cluster.scale_set(self.name)?.actual_labels().cloned());
         // Store the attempt first. If GitHub's answer is lost, the set must not be taken for
         // someone else's.
         self.leader
@@ -210,7 +211,8 @@ impl Listener<'_> {
     /// no other cluster has taken the set over.
     async fn recreate(&mut self, client: &Arc<Client>, plan: &Plan) -> anyhow::Result<()> {
         // The latest statistics may show a job that has to run first.
-        let statistics = self.connection.as_mut().and_then(|it| it.session.take_statistics());
+        let statistics =
+            self.connection.as_mut().and_then(|connection| connection.session.take_statistics());
         store(self.leader, self.name, to_update(statistics, Vec::new())).await?;
         let id = self.leader.read(|cluster| cluster.scale_set(self.name)?.id);
         let Some(id) = id.filter(|_| self.plan().as_ref() == Some(plan)) else { return Ok(()) };
@@ -228,7 +230,10 @@ impl Listener<'_> {
             Err(error) => error.to_string(),
         };
         warn!(set = %self.name, error, "cannot delete the scale set to create it again");
-        Ok(self.leader.commit(|it, now| it.set_deletion_failed(self.name, error, now)).await?)
+        Ok(self
+            .leader
+            .commit(|cluster, now| cluster.set_deletion_failed(self.name, error, now))
+            .await?)
     }
 
     async fn open(&self, client: &Arc<Client>, set: ScaleSetId) -> anyhow::Result<Session> {
@@ -272,7 +277,7 @@ impl Listener<'_> {
             if statistics.is_some() {
                 store(to_update(statistics, Vec::new())).await?;
             }
-            if capacity > 0 && statistics.is_some_and(|it| it.available() > 0) {
+            if capacity > 0 && statistics.is_some_and(|statistics| statistics.available() > 0) {
                 let offered = connection.session.offered().await?;
                 connection.session.acquire(&offered).await?;
             }
@@ -342,10 +347,12 @@ fn plan_for(leader: &Leader, name: &ScaleSetName) -> Option<Plan> {
 /// very message that assigns some, and no later message corrects that. So a count of 0 is replaced
 /// by the number of those jobs.
 fn to_update(statistics: Option<Statistics>, jobs: Vec<Job>) -> ScaleSetUpdate {
-    let is_over =
-        |job: &Job| jobs.iter().any(|it| it.id == job.id && it.state == JobState::Completed);
+    let is_over = |job: &Job| {
+        jobs.iter().any(|other| other.id == job.id && other.state == JobState::Completed)
+    };
     let fresh = jobs.iter().filter(|job| job.state == JobState::Queued && !is_over(job)).count();
-    let assigned =
-        statistics.map(|it| if it.assigned() == 0 { fresh as u32 } else { it.assigned() });
+    let assigned = statistics.map(|statistics| {
+        if statistics.assigned() == 0 { fresh as u32 } else { statistics.assigned() }
+    });
     ScaleSetUpdate { assigned, running: statistics.and_then(Statistics::running), jobs }
 }

@@ -155,7 +155,9 @@ impl Sweeper<'_> {
             }
         }
 
-        for check in self.leader.read(|it| it.suspect_jobs(self.github, repository, &active, began))
+        for check in self
+            .leader
+            .read(|cluster| cluster.suspect_jobs(self.github, repository, &active, began))
         {
             // The repository has just been read, so a 404 here is about the job.
             let answer =
@@ -172,8 +174,9 @@ impl Sweeper<'_> {
         for demand in [Demand::ScaleSet, Demand::Webhook] {
             if self.has_pools(demand) {
                 let listed = self.client.registrations(demand).await?.into_iter();
-                let offline = listed.filter(|it| !it.shows_life());
-                let offline = offline.filter_map(|it| Some((it.name.parse().ok()?, it.id)));
+                let offline = listed.filter(|listed| !listed.shows_life());
+                let offline =
+                    offline.filter_map(|listed| Some((listed.name.parse().ok()?, listed.id)));
                 self.leader.update(|cluster, now| {
                     cluster.offline_listed(self.github, demand, offline, now)
                 });

@@ -43,15 +43,22 @@ pub fn best<'a>(
     own: &GuestProgram,
     cached: &'a [RunnerProgram],
 ) -> Option<&'a RunnerProgram> {
-    let exact = cached.iter().find(|it| it.sha256 == release.sha256);
-    exact.or_else(|| cached.iter().filter(|it| own.is_older_than(it)).max_by_key(|it| &it.version))
+    let exact = cached.iter().find(|program| program.sha256 == release.sha256);
+    exact.or_else(|| {
+        cached
+            .iter()
+            .filter(|program| own.is_older_than(program))
+            .max_by_key(|program| &program.version)
+    })
 }
 
 /// Returns the archives to hold, given every request for one, with the most urgent first.
 pub fn needed<'a>(requests: impl Iterator<Item = &'a RunnerProgram>) -> Vec<RunnerProgram> {
     let mut needed = Vec::<RunnerProgram>::new();
     for request in requests {
-        if needed.len() < MOST_NEEDED && needed.iter().all(|it| it.sha256 != request.sha256) {
+        if needed.len() < MOST_NEEDED
+            && needed.iter().all(|program| program.sha256 != request.sha256)
+        {
             needed.push(request.clone());
         }
     }
@@ -60,7 +67,8 @@ pub fn needed<'a>(requests: impl Iterator<Item = &'a RunnerProgram>) -> Vec<Runn
 
 /// The archives to delete.
 pub fn surplus(cached: &[RunnerProgram], needed: &[RunnerProgram]) -> Vec<RunnerProgram> {
-    let unneeded = cached.iter().filter(|it| needed.iter().all(|need| need.sha256 != it.sha256));
+    let unneeded =
+        cached.iter().filter(|program| needed.iter().all(|need| need.sha256 != program.sha256));
     let mut unneeded: Vec<_> = unneeded.cloned().collect();
     unneeded.sort_by(|a, b| b.version.cmp(&a.version));
     unneeded.into_iter().skip(SPARES).collect()

@@ -83,7 +83,7 @@ impl Programs {
     }
 
     pub fn announce(&self, assignment: &Assignment) {
-        let images: Vec<_> = assignment.images.iter().map(|it| it.image.clone()).collect();
+        let images: Vec<_> = assignment.images.iter().map(|wanted| wanted.image.clone()).collect();
         self.change(|state| state.index.announce(&assignment.programs, &images));
     }
 
@@ -168,7 +168,7 @@ impl<'a> Waiting<'a> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         self.programs.change(|state| {
-            if let Some(index) = state.awaited.iter().position(|it| it == self.release) {
+            if let Some(index) = state.awaited.iter().position(|program| program == self.release) {
                 state.awaited.remove(index);
             }
         });

@@ -57,7 +57,7 @@ impl VersionIndex {
     }
 
     pub fn release(&self, pool: &PoolName) -> Option<&RunnerProgram> {
-        self.pools.iter().find(|it| it.last.pool == *pool).map(|it| &it.last.program)
+        self.pools.iter().find(|offer| offer.last.pool == *pool).map(|offer| &offer.last.program)
     }
 
     pub fn learn(&mut self, image: &ImageRef, source: &str, own: &GuestProgram) {
@@ -73,17 +73,23 @@ impl VersionIndex {
     /// Returns what an earlier clone of `source` had. Only a digest is trusted, as a local VM can
     /// be changed under its name.
     pub fn recall(&self, source: &str) -> Option<&GuestProgram> {
-        let sure = |it: &&ImageVersion| !it.image.is_local() && it.own != GuestProgram::Slow;
-        self.images.iter().filter(sure).find(|it| it.source == source).map(|it| &it.own)
+        let sure = |version: &&ImageVersion| {
+            !version.image.is_local() && version.own != GuestProgram::Slow
+        };
+        self.images
+            .iter()
+            .filter(sure)
+            .find(|version| version.source == source)
+            .map(|version| &version.own)
     }
 
     /// The releases that are newer than what their pools' images were last seen to have.
     pub fn lacking(&self) -> impl Iterator<Item = &RunnerProgram> {
         let behind = |pool: &&PoolProgram| {
-            let seen = self.images.iter().find(|it| it.image == pool.image);
+            let seen = self.images.iter().find(|version| version.image == pool.image);
             seen.is_some_and(|seen| seen.own.is_older_than(&pool.program))
         };
-        let pools = self.pools.iter().filter(|it| it.in_use).map(|it| &it.last);
+        let pools = self.pools.iter().filter(|offer| offer.in_use).map(|offer| &offer.last);
         pools.filter(behind).map(|pool| &pool.program)
     }
 }

@@ -51,9 +51,10 @@ fn halt(seed: u64, fails: impl Fn(u64, bool) -> f64) -> Option<u32> {
 fn an_image_that_fails_half_of_its_jobs_is_halted_early() {
     for (base, in_time) in BASE_RATES.into_iter().zip([0.95, 0.95, 0.9, 0.75]) {
         let fails = |_, is_new| if is_new { (1.0 + base) / 2.0 } else { base };
-        let mut jobs = Vec::from_iter((0..TRIALS).map(|it| halt(it, fails).unwrap_or(u32::MAX)));
+        let mut jobs =
+            Vec::from_iter((0..TRIALS).map(|seed| halt(seed, fails).unwrap_or(u32::MAX)));
         jobs.sort();
-        let share = |most| jobs.partition_point(|it| *it <= most) as f64 / TRIALS as f64;
+        let share = |most| jobs.partition_point(|needed| *needed <= most) as f64 / TRIALS as f64;
         let (median, late) = (jobs[jobs.len() / 2], jobs[jobs.len() * 19 / 20]);
         let (early, ever) = (share(25), share(u32::MAX - 1));
         println!("base {base}: median {median}, 95th {late}, by 25 {early}, ever {ever}");

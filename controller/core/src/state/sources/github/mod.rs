@@ -123,7 +123,7 @@ impl GitHubState {
         seen.runners.values().filter(move |runner| {
             let registration = || seen.registrations.get(&runner.name);
             runner.is_claimed()
-                && registration().map_or(runner.pool == name.pool, |its| its.is_in(name))
+                && registration().map_or(runner.pool == name.pool, |known| known.is_in(name))
         })
     }
 

@@ -47,7 +47,7 @@ impl KnownSets {
                 if cluster.is_recreating_set(name) { warning(fault) } else { fault },
             ))
         });
-        let names = cluster.wanted_sets().map(|it| it.name.clone());
+        let names = cluster.wanted_sets().map(|wanted| wanted.name.clone());
         let own = names.filter(|name| cluster.scale_set(name).is_some_and(ScaleSet::is_ours));
         Self { faults: faults.collect(), own: own.collect() }
     }
@@ -88,12 +88,12 @@ impl Preflight<'_> {
         let has_secrets = self.record(
             "secret files",
             read.map(|()| "readable".into())
-                .map_err(|it| fault(it, "put the file in the secrets folder")),
+                .map_err(|error| fault(error, "put the file in the secrets folder")),
         );
 
         let may_manage = self.client.registration_token().await;
         let is_already_reported = !has_secrets
-            && may_manage.as_ref().is_err_and(|it| matches!(it.cause(), Error::Secret(_)));
+            && may_manage.as_ref().is_err_and(|error| matches!(error.cause(), Error::Secret(_)));
         let may_manage = match may_manage {
             Ok(_) => Ok("may manage runners".into()),
             Err(error) => Err(self.advise_on_credentials(&error).await),
@@ -109,7 +109,7 @@ impl Preflight<'_> {
                 for pool in fleet.pools_of(self.github, demand) {
                     let found = self.pool(pool).await;
                     let is_warning =
-                        found.as_ref().is_err_and(|it| it.state == CheckState::Warning);
+                        found.as_ref().is_err_and(|fault| fault.state == CheckState::Warning);
                     // A pool whose group does not exist has just been reported.
                     if self.record(&format!("pool {}", pool.name), found)
                         || is_warning
@@ -124,13 +124,14 @@ impl Preflight<'_> {
             for group in groups.into_iter().filter(|_| has_groups) {
                 let found = self.runner_group(group).await;
                 self.record(
-                    &format!("runner group {}", group.map_or("Default", |it| it.as_str())),
+                    &format!("runner group {}", group.map_or("Default", |group| group.as_str())),
                     found,
                 );
             }
             let needed = fleet.pools_of(self.github, Demand::Webhook).next().is_some();
             // Scale sets need to read jobs only for `why`, so for them a failure is a warning.
-            let jobs = self.jobs().await.map_err(|it| if needed { it } else { warning(it) });
+            let jobs =
+                self.jobs().await.map_err(|fault| if needed { fault } else { warning(fault) });
             self.record("jobs", jobs);
             let program = self.runner_program().await;
             self.record("runner program", program);
@@ -150,7 +151,7 @@ impl Preflight<'_> {
             self.client.group_id(group).await.map_err(advise)?;
             return Ok(format!(
                 "registers in the group {}",
-                group.map_or("Default", |it| it.as_str())
+                group.map_or("Default", |group| group.as_str())
             ));
         }
         if let Some(known) = self.sets.faults.get(&pool.name) {
