@@ -69,8 +69,8 @@ pub struct Cluster {
     pub(crate) tokens: Tokens,
 }
 
-/// Makes a [`Seen`] of a cluster. A method would borrow all of it. This borrows only the fields that
-/// it names, so any other owner can be changed meanwhile.
+/// Makes a [`Seen`] of a cluster. A method would borrow all of it. This borrows only the fields
+/// that it names, so any other owner can be changed meanwhile.
 macro_rules! seen {
     ($cluster:expr) => {
         $crate::state::seen::Seen {
@@ -186,7 +186,8 @@ impl Cluster {
         self.nodes.keys().filter_map(|name| self.node(name))
     }
 
-    /// As [`Self::nodes`], but a node is built only if it may have changed since it was last published.
+    /// As [`Self::nodes`], but a node is built only if it may have changed since it was last
+    /// published.
     pub(crate) fn each_node(&self) -> impl Iterator<Item = Cow<'_, Node>> {
         self.nodes.sessions().filter_map(|(name, session)| match &session.published {
             Some(node) if !self.nodes.is_touched(name) => Some(Cow::Borrowed(node)),

@@ -12,9 +12,11 @@ use tartfleet_model::fleet::Pool;
 use tartfleet_model::node::Health;
 use tartfleet_model::runner::{Order, Phase, Reason, Runner, RunnerSpec};
 
-/// A runner that is given nothing for this long, while jobs wait, is cut off or unknown to the source.
+/// A runner that is given nothing for this long, while jobs wait, is cut off or unknown to the
+/// source.
 const PASSED_OVER: Duration = Duration::from_mins(2);
-/// The limit is shorter once runners have been passed over before, if another runner waits for room.
+/// The limit is shorter once runners have been passed over before, if another runner waits for
+/// room.
 const PASSED_OVER_AGAIN: Duration = Duration::from_secs(20);
 
 /// A started runner must listen within this. Only its guest says so, so it may have a job even so.
@@ -33,8 +35,8 @@ pub struct Queue {
     pub unnamed: u32,
     /// Jobs that the source has queued and does not offer to the pool, although the pool has room.
     pub stranded: u32,
-    /// As `stranded`, before those that may be among the unnamed ones are taken off. Taking them off
-    /// is a guess, so all of these get probes.
+    /// As `stranded`, before those that may be among the unnamed ones are taken off. Taking them
+    /// off is a guess, so all of these get probes.
     pub maybe_stranded: u32,
     /// Jobs that are known to be queued, and are not offered to the pool because it is full.
     pub unassigned: u32,
@@ -57,8 +59,8 @@ impl Queue {
     }
 }
 
-/// How long a pool's runner may idle beside waiting jobs. `should_yield` is for a pool whose runners
-/// have been passed over, while others lack room.
+/// How long a pool's runner may idle beside waiting jobs. `should_yield` is for a pool whose
+/// runners have been passed over, while others lack room.
 pub fn patience(pool: &Pool, should_yield: bool) -> Duration {
     pool.idle_timeout.min(if should_yield { PASSED_OVER_AGAIN } else { PASSED_OVER })
 }

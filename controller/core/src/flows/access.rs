@@ -18,8 +18,8 @@ impl Cluster {
         self.tokens.revoke(id)
     }
 
-    /// Joins, and returns what to certify. `wanted` has the expiry for a node or a service. A person
-    /// gets the role and the lifetime that the token says.
+    /// Joins, and returns what to certify. `wanted` has the expiry for a node or a service. A
+    /// person gets the role and the lifetime that the token says.
     pub fn enrol(
         &mut self,
         token_hash: &String,
@@ -27,7 +27,8 @@ impl Cluster {
         now: Time,
     ) -> Result<Credential, JoinRefused> {
         self.tokens.grant(token_hash, &mut wanted, now)?;
-        // The token is checked first, so that a refused join leaves its caller the credentials that they had.
+        // The token is checked first, so that a refused join leaves its caller the credentials that
+        // they had.
         self.tokens.check(token_hash, wanted.role, &wanted.name, &wanted.key, &self.nodes, now)?;
         self.credentials.revoke_if_reused(&wanted, now);
         if self.credentials.is_revoked(&wanted.key) {
@@ -94,7 +95,8 @@ impl Cluster {
         // A name is given again only once it is free, so the later of two keys is the rightful one.
         let is_later =
             self.nodes.get(name).is_none_or(|node| node.joined.is_some_and(|at| at < issued));
-        // A certificate that lasts longer than revocations are kept may have outlived its revocation.
+        // A certificate that lasts longer than revocations are kept may have outlived its
+        // revocation.
         if !is_later || expires.since(now) > Credential::LONGEST_LIFETIME {
             return Err(ShutOut::Removed);
         }

@@ -37,7 +37,8 @@ impl Cluster {
         });
         self.hosts.follow_fleet(&self.fleet, now);
         self.assume_adopted_runners_registered();
-        // The sources come last, as they ask which pools can serve, and that depends on all of the above.
+        // The sources come last, as they ask which pools can serve, and that depends on all of the
+        // above.
         self.apply_to_sources(now);
     }
 

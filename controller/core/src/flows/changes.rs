@@ -51,8 +51,8 @@ impl Cluster {
         changes
     }
 
-    /// A large change is stored in several transactions, and the leader may die between them. So the
-    /// records are in an order in which any first part leaves the store safe.
+    /// A large change is stored in several transactions, and the leader may die between them. So
+    /// the records are in an order in which any first part leaves the store safe.
     fn take_records(&mut self) -> Vec<Change> {
         let mut all = Vec::new();
         // Who made a change, and whom it locks out, are stored before the change.
@@ -111,7 +111,8 @@ impl Cluster {
         all.extend(table_changes(self.hosts.take_changed_rented(), Key::Host, Record::Host));
         all.extend(table_changes(self.hosts.take_changed_groups(), Key::Group, Record::Group));
         all.extend(table_changes(self.events.take_changed(), Key::Event, Record::Event));
-        // A job is entered in the ledger after its runner is gone, so that it cannot be entered twice.
+        // A job is entered in the ledger after its runner is gone, so that it cannot be entered
+        // twice.
         all.extend(page_changes(self.ledger.take_changed()));
         all.extend(table_changes(self.meter.take_changed(), Key::Usage, Record::Usage));
         all

@@ -1,5 +1,5 @@
-//! Registering a runner: its node claims it, the claim is stored, the job source is called once, and
-//! the result is recorded.
+//! Registering a runner: its node claims it, the claim is stored, the job source is called once,
+//! and the result is recorded.
 
 use std::collections::BTreeMap;
 
@@ -87,7 +87,8 @@ impl Cluster {
         }
     }
 
-    /// Does the same for runners that were adopted while there was no fleet, as after a store was lost.
+    /// Does the same for runners that were adopted while there was no fleet, as after a store was
+    /// lost.
     pub(super) fn assume_adopted_runners_registered(&mut self) {
         let unrecorded =
             self.runners.values().filter(|runner| self.registrations.lacks_record_of(runner));

@@ -1,8 +1,9 @@
-//! Runners that hold a slot for too long: on a silent node, past `job_timeout`, or with their job gone.
+//! Runners that hold a slot for too long: on a silent node, past `job_timeout`, or with their job
+//! gone.
 //!
-//! Neither a guest nor a job source is trusted alone. When a guest shows no job, the source is asked
-//! to delete the runner's registration, which stays while it has a job there. The node then has the
-//! last word, and stops no VM whose guest shows a live job.
+//! Neither a guest nor a job source is trusted alone. When a guest shows no job, the source is
+//! asked to delete the runner's registration, which stays while it has a job there. The node then
+//! has the last word, and stops no VM whose guest shows a live job.
 
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ const SOURCE_CATCHES_UP: Duration = Duration::from_mins(1);
 enum Overdue {
     Retire,
     TimeOut,
-    /// The runner is ended without waiting for its node. If the node returns with it, it is adopted.
+    /// The runner is ended without waiting for its node. If the node returns with it, it is
+    /// adopted.
     WriteOff,
 }
 
@@ -74,7 +76,8 @@ impl Cluster {
                 // The node times a job that its guest has shown, so only the others are timed here.
                 let (_, since) =
                     self.nodes.sign_of(runner).filter(|(sign, _)| *sign == Sign::Idle)?;
-                // The stored start may be by a wrong clock, so this term's clock or the source's has to agree.
+                // The stored start may be by a wrong clock, so this term's clock or the source's
+                // has to agree.
                 let source_agrees = self.clock.is_confirmed()
                     && has_timed_out(self.seen().job_of(runner).and_then(|job| job.started_at))
                     && now.since(since) >= SOURCE_CATCHES_UP;
@@ -104,7 +107,8 @@ impl Cluster {
         }
     }
 
-    /// Whether a runner took a job and seems to have none any more, so that its source is to be asked.
+    /// Whether a runner took a job and seems to have none any more, so that its source is to be
+    /// asked.
     pub(super) fn seems_jobless(&self, runner: &Runner, counts: &RunningCounts, now: Time) -> bool {
         let Some((started, (sign, since))) =
             runner.timeline.job_started.zip(self.nodes.sign_of(runner))
@@ -114,7 +118,8 @@ impl Cluster {
         let lasted = now.since(jobless_since(runner, since).max(started));
         match sign {
             Sign::Idle | Sign::JobGone => lasted >= GUEST_LAG,
-            // A source has been known to delete a busy runner, so silence alone is no reason to ask.
+            // A source has been known to delete a busy runner, so silence alone is no reason to
+            // ask.
             Sign::Unheard => lasted >= RECONNECT && counts.doubt_job_of(runner),
             Sign::Starting | Sign::Busy | Sign::Stopping => false,
         }

@@ -1,4 +1,5 @@
-//! Starting and ending holds, and giving them the VMs of failed jobs. `state::holds` has the design.
+//! Starting and ending holds, and giving them the VMs of failed jobs. `state::holds` has the
+//! design.
 
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ use tartfleet_model::rollout::RolloutAction;
 
 use crate::{
     cluster::{Cluster, seen},
-    state::hosts::{AmiRolloutError, Outcome, live_node},
+    state::hosts::{AmiRolloutError, IntentResult, live_node},
 };
 
 impl Cluster {
@@ -34,8 +34,8 @@ impl Cluster {
         for batch in [facts, choices] {
             for intent in batch {
                 match self.hosts.carry_out(intent, seen!(self), &mut self.rng, now) {
-                    Some(Outcome::Store(host)) => self.store_host(*host, now),
-                    Some(Outcome::Done) => {}
+                    Some(IntentResult::Store(host)) => self.store_host(*host, now),
+                    Some(IntentResult::Done) => {}
                     None => refused += 1,
                 }
             }

@@ -27,7 +27,8 @@ impl Cluster {
     pub(super) fn update_job(&mut self, mut event: JobEvent, counting: Counting, now: Time) {
         event.job.runner.take_if(|runner| !self.id.owns(runner));
         let said = event.job.clone();
-        // An end that the source reported is final. One that we inferred gives way to any later news.
+        // An end that the source reported is final. One that we inferred gives way to any later
+        // news.
         let is_final = |past: &Job| {
             past.state == JobState::Completed
                 || (past.started_at.is_some() && said.state < JobState::Running)
@@ -63,7 +64,8 @@ impl Cluster {
     fn credit_runner(&mut self, runner: &Runner, record: &mut JobRecord, now: Time) {
         let name = &runner.name;
         let has_completed = record.job.state == JobState::Completed;
-        // A pool whose source counts its jobs may get events for them too, out of step with that count.
+        // A pool whose source counts its jobs may get events for them too, out of step with that
+        // count.
         let counting = self.fleet.pool(&runner.pool).map(|pool| self.sources.counting_in(pool));
         if record.counting == Counting::ByRecord && counting == Some(Counting::BySource) {
             // The message that should have ended the assigned job may have been lost.
@@ -106,7 +108,8 @@ impl Cluster {
         self.sources.job_confirmed(name, has_completed);
     }
 
-    /// The source names this job on the runner for the first time. Returns whether that is believed.
+    /// The source names this job on the runner for the first time. Returns whether that is
+    /// believed.
     fn link_new_job(&mut self, runner: &Runner, record: &mut JobRecord, now: Time) -> bool {
         if let Some(other) = self.seen().job_of(runner) {
             // A runner runs one job, so the earlier of the two never reached it.
@@ -170,8 +173,9 @@ fn began_by(job: &Job, runner: &Runner, now: Time) -> Time {
     runner.timeline.job_started.map_or(by_source, |seen| seen.min(by_source))
 }
 
-/// When a runner's job joined the queue. Only the length of the wait is taken from the source, so the
-/// two clocks need not agree. `None` if that is about when the runner was wanted, which is more exact.
+/// When a runner's job joined the queue. Only the length of the wait is taken from the source, so
+/// the two clocks need not agree. `None` if that is about when the runner was wanted, which is more
+/// exact.
 fn queued_by_our_clock(job: &Job, approved: Option<Time>, runner: &Runner) -> Option<Time> {
     let started = runner.timeline.job_started?;
     let waited = job.started_at?.since(job.queued_at);

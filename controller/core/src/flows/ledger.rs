@@ -14,7 +14,8 @@ impl Cluster {
         self.ledger.seed(jobs)
     }
 
-    /// Enters the jobs that waited for their source's times, and stores that they have been entered.
+    /// Enters the jobs that waited for their source's times, and stores that they have been
+    /// entered.
     pub(super) fn enter_timed_jobs(&mut self, now: Time) {
         for name in self.ledger.enter_timed_jobs(seen!(self), now) {
             self.history.edit_runner(&name, |past| past.awaits_times = false);

@@ -31,7 +31,8 @@ impl Cluster {
                 Record::FormerPool(former) => cluster.former_pools.load(former),
                 Record::Node(node) => cluster.nodes.load(node),
                 Record::Runner(runner) => {
-                    // If its node's record is missing, an operator must still be able to remove that node.
+                    // If its node's record is missing, an operator must still be able to remove
+                    // that node.
                     runner.node.iter().for_each(|node| cluster.nodes.expect(node));
                     cluster.runners.load(runner);
                 }
@@ -96,7 +97,8 @@ impl Cluster {
         }
     }
 
-    /// Once our clock is known to be right, mends the times that a wrong one has left in the records.
+    /// Once our clock is known to be right, mends the times that a wrong one has left in the
+    /// records.
     fn mend_times(&mut self, now: Time) {
         if self.clock.is_confirmed() {
             self.credentials.mend_times(now);

@@ -19,7 +19,8 @@ pub enum NodeError {
 }
 
 impl Cluster {
-    /// Opening a node also ends its quarantine. A drain with `force` also stops jobs and ends holds.
+    /// Opening a node also ends its quarantine. A drain with `force` also stops jobs and ends
+    /// holds.
     pub fn set_admission(
         &mut self,
         name: &NodeName,

@@ -1,4 +1,5 @@
-//! A node's stream, and its reports. Reports repeat and skip steps, so they only move a runner forward.
+//! A node's stream, and its reports. Reports repeat and skip steps, so they only move a runner
+//! forward.
 
 use tartfleet_model::base::{NodeName, Time, VMS_PER_NODE, printable};
 use tartfleet_model::node::{NodeStatus, VmReport};
@@ -65,7 +66,8 @@ impl Cluster {
             self.events.record(EventKind::Cleared, node, "a test VM has passed", now);
         }
 
-        // VMs that may have jobs are adopted before the runners are advanced, so that they advance too.
+        // VMs that may have jobs are adopted before the runners are advanced, so that they advance
+        // too.
         let may_have_job = |vm: &&VmReport| vm.handed_over && vm.phase < Phase::Stopping;
         for vm in status.vms.iter().filter(may_have_job).take(VMS_PER_NODE as usize) {
             self.adopt(node, vm, now);
@@ -147,9 +149,9 @@ impl Cluster {
             }
     }
 
-    /// The node says that a VM has its credentials, and so may be running a job. That is believed over
-    /// our records: we may have written it off or forgotten it, or the store may have gone back to a
-    /// time before it was claimed.
+    /// The node says that a VM has its credentials, and so may be running a job. That is believed
+    /// over our records: we may have written it off or forgotten it, or the store may have gone
+    /// back to a time before it was claimed.
     fn adopt(&mut self, node: &NodeName, vm: &VmReport, now: Time) {
         let known = self.runners.get(&vm.name);
         let is_evicted = |runner: &Runner| {

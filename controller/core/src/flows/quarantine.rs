@@ -67,7 +67,8 @@ impl Cluster {
         }
     }
 
-    /// A node has been given a runner for a job. If its jobs are failing, that is its last for a while.
+    /// A node has been given a runner for a job. If its jobs are failing, that is its last for a
+    /// while.
     pub(super) fn give_work(&mut self, pool: &PoolName, node: &NodeName, now: Time) {
         self.job_results.work_given(pool, node, now);
         self.evaluate_throttle(node, now);
@@ -103,8 +104,8 @@ impl Cluster {
         self.nodes.quarantine_for_jobs(name, evidence, now);
     }
 
-    /// Whether a node may join those that are set `aside`. Each of its pools can spare a fifth of its
-    /// nodes, or one, so that one author's failing jobs cannot take a fleet out of service.
+    /// Whether a node may join those that are set `aside`. Each of its pools can spare a fifth of
+    /// its nodes, or one, so that one author's failing jobs cannot take a fleet out of service.
     fn may_set_aside(&self, name: &NodeName, aside: impl Fn(&NodeRecord) -> bool) -> bool {
         let Some(node) = self.nodes.get(name) else { return false };
         let last_pool = self.job_results.last_pool_of(name);

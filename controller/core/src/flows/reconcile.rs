@@ -17,21 +17,23 @@ impl Cluster {
         self.evaluate_strikes(now);
         self.evaluate_job_results(now);
 
-        // The rollouts decide which images are needed, the disks where they fit, and then pulls begin.
+        // The rollouts decide which images are needed, the disks where they fit, and then pulls
+        // begin.
         self.advance_rollouts(now);
         self.images.allot_disks(&self.pools, seen!(self), now);
         self.images.grant_pull_slots(seen!(self));
         self.pass_on_image_changes();
 
-        // Whatever has had its time goes before demand is counted, so that it is replaced in this pass.
+        // Whatever has had its time goes before demand is counted, so that it is replaced in this
+        // pass.
         self.enforce_deadlines(now);
         self.reconcile_holds(now);
         self.expire_jobs(now);
         self.tokens.expire(&self.clock, now);
         self.credentials.expire(&self.clock, now);
 
-        // The sources decide which pool each job counts for, and the rounds which jobs count at all.
-        // Jobs get their runners, and warm VMs get the room that is left under `max_runners`.
+        // The sources decide which pool each job counts for, and the rounds which jobs count at
+        // all. Jobs get their runners, and warm VMs get the room that is left under `max_runners`.
         self.reconcile_sources(now);
         self.evaluate_demand(passed, now);
         self.scale_pools(now);

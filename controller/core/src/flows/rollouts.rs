@@ -1,7 +1,7 @@
 //! Moving pools' rollouts on, and running their smoke tests.
 //!
-//! A smoke test's VM is placed like any runner, so it finds room in a fleet that is full of warm VMs.
-//! No job source ever hears of it.
+//! A smoke test's VM is placed like any runner, so it finds room in a fleet that is full of warm
+//! VMs. No job source ever hears of it.
 
 use tartfleet_model::base::{PoolName, Time};
 use tartfleet_model::rollout::{RevisionNumber, RolloutAction};

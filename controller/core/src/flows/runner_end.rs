@@ -1,10 +1,11 @@
 //! A runner's end, from top to bottom.
 //!
-//! 1. `retire` decides that a runner is no longer wanted. If it is registered, it may be given a job
-//!    at any moment, so nothing is done to its VM yet.
+//! 1. `retire` decides that a runner is no longer wanted. If it is registered, it may be given a
+//!    job at any moment, so nothing is done to its VM yet.
 //! 2. `flows::deregistration` asks the job source to delete the registration. Once that is gone,
 //!    `order_retirement` tells the node, which stops the VM unless its guest shows a job.
-//! 3. `stop` skips both steps. It is for a runner that can have no job, or whose job is to be stopped.
+//! 3. `stop` skips both steps. It is for a runner that can have no job, or whose job is to be
+//!    stopped.
 //! 4. `end` is called when the node reports that the VM has gone, or when we give up on the node.
 
 use tartfleet_model::base::{RunnerName, Time};
@@ -28,7 +29,8 @@ impl Cluster {
         } else if !self.registrations.lacks_record_of(runner) {
             self.order_retirement(name, reason);
         }
-        // Otherwise it was adopted by a store that has no fleet yet, and so cannot reach its source.
+        // Otherwise it was adopted by a store that has no fleet yet, and so cannot reach its
+        // source.
     }
 
     /// Tells the node to stop a VM that can be given no further job, unless its guest shows one.
@@ -39,8 +41,8 @@ impl Cluster {
         });
     }
 
-    /// Unless `reason` is one that stops jobs, this is only for a runner that has not been handed its
-    /// credentials. Its node checks that too.
+    /// Unless `reason` is one that stops jobs, this is only for a runner that has not been handed
+    /// its credentials. Its node checks that too.
     pub(super) fn stop(&mut self, name: &RunnerName, reason: Reason, now: Time) {
         if self.runners.get(name).is_some_and(|runner| runner.phase == Phase::Pending) {
             // It never had a VM, so there is nothing to remember but its place in the queue.
@@ -75,7 +77,8 @@ impl Cluster {
         // Any registration stays until the next reconcile pass has had it deleted.
         self.registrations.hurry_deletion(name);
 
-        // The ledger comes before the history, as it may mark the runner as awaiting its job's times.
+        // The ledger comes before the history, as it may mark the runner as awaiting its job's
+        // times.
         self.ledger.enter(&mut runner, seen!(self), now);
         self.history.push_runner(runner);
     }

@@ -15,8 +15,8 @@ use crate::{
 impl Cluster {
     /// Gives new jobs their runners at once, without waiting for a reconcile pass.
     ///
-    /// It goes by counts that are kept up as records change, so it looks at no job, and at no runner
-    /// but those on silent nodes. It makes no runner that a reconcile pass would not.
+    /// It goes by counts that are kept up as records change, so it looks at no job, and at no
+    /// runner but those on silent nodes. It makes no runner that a reconcile pass would not.
     pub fn scale_up(&mut self, now: Time) {
         let has_news = self.jobs.has_changed() || self.runners.has_changed();
         if !has_news || self.jobs.index().by_route.keys().all(Vec::is_empty) {
@@ -88,8 +88,8 @@ impl Cluster {
     /// Why a runner without a job must go, whatever its pool's demand.
     fn unfitness(&self, runner: &Runner) -> Option<Reason> {
         if !is_supply(runner) {
-            // A VM may live on after a copy of its Mac said that it was stopping. It then counts as no
-            // supply, so no other rule would retire it.
+            // A VM may live on after a copy of its Mac said that it was stopping. It then counts as
+            // no supply, so no other rule would retire it.
             let has_revived = runner.phase == Phase::Stopping
                 && !runner.took_job()
                 && runner.retiring.is_none()

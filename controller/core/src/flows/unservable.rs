@@ -1,8 +1,9 @@
 //! Limits what is spent on jobs that runners are never given.
 //!
 //! A job source may count a job and give it to no runner, for example because the count is stale or
-//! the runner group does not admit the repository. Each time that listening runners have idled beside
-//! the same jobs is a round. A job that several pools match moves to its next pool after a round.
+//! the runner group does not admit the repository. Each time that listening runners have idled
+//! beside the same jobs is a round. A job that several pools match moves to its next pool after a
+//! round.
 //!
 //! After two rounds in each of its pools a job is unservable, and gets no more runners of its own.
 //! Instead the pool starts one probe at a time, ever less often. A probe is an ordinary runner that
@@ -56,8 +57,8 @@ impl Cluster {
         }
     }
 
-    /// A job that one pool has tried in vain does not wait for its turn in a pool that cannot serve.
-    /// It is unservable, and so is probed, until that pool can.
+    /// A job that one pool has tried in vain does not wait for its turn in a pool that cannot
+    /// serve. It is unservable, and so is probed, until that pool can.
     fn skip_unable_pools(&mut self) {
         if self.jobs.index().passed_over == 0 {
             return;
@@ -99,7 +100,8 @@ impl Cluster {
         let fits = |node: &Node, spec| self.lasting_refusal(node, spec).is_none();
         let is_spare =
             |node: &Node| fits(node, spec) && !wanting_room.iter().any(|other| fits(node, other));
-        // In a fleet that is never idle, a probe takes its turn like any runner, as the jobs may be real.
+        // In a fleet that is never idle, a probe takes its turn like any runner, as the jobs may be
+        // real.
         let queues_for = |node: &Node| {
             now.since(due) >= LONGEST_PROBE_PAUSE && node.refusal(spec) == Some(Refusal::Full)
         };

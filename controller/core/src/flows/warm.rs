@@ -1,7 +1,7 @@
 //! Warm runners: how many each pool may have, and which are to be stopped.
 //!
-//! The scheduler decides where they go and who takes them. No job source has heard of a warm runner,
-//! so one can be stopped at any moment.
+//! The scheduler decides where they go and who takes them. No job source has heard of a warm
+//! runner, so one can be stopped at any moment.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 

@@ -1,8 +1,8 @@
 //! What this leader knows about time.
 //!
 //! The clock does not jump within a term, but the process may have started at a wrong time. So
-//! nothing is forgotten for its age until the job source's clock has agreed with ours, and no host is
-//! bought or given up unless the scaler's clock agrees too.
+//! nothing is forgotten for its age until the job source's clock has agreed with ours, and no host
+//! is bought or given up unless the scaler's clock agrees too.
 
 use std::{mem, time::Duration};
 

@@ -1,8 +1,8 @@
 //! Holds, from an operator's request to the deletion of a failed job's VM.
 //!
 //! A node deletes a VM the moment that its runner exits, so it is told beforehand which ones a hold
-//! might want. If such a job fails, the node keeps the VM and says so. Its runner then ends like any
-//! other, and one hold gets the VM. The node deletes whatever it is no longer told to keep.
+//! might want. If such a job fails, the node keeps the VM and says so. Its runner then ends like
+//! any other, and one hold gets the VM. The node deletes whatever it is no longer told to keep.
 
 use std::{collections::BTreeMap, mem, ops::Deref, time::Duration};
 
@@ -43,7 +43,8 @@ pub struct HoldRequest {
 #[derive(Debug, Default)]
 pub struct Holds {
     table: Table<HoldId, Hold>,
-    /// The ended runners whose VMs are kept until it is known whether a hold wants them, and since when.
+    /// The ended runners whose VMs are kept until it is known whether a hold wants them, and since
+    /// when.
     offered: BTreeMap<RunnerName, Time>,
 }
 
@@ -83,7 +84,8 @@ impl Holds {
         self.table.load(hold.id.clone(), hold);
     }
 
-    /// Adds a hold, or renews the same one if it is still waiting. The fleet has `slots` in service.
+    /// Adds a hold, or renews the same one if it is still waiting. The fleet has `slots` in
+    /// service.
     pub fn add(
         &mut self,
         HoldRequest { by, pool, repository, length }: HoldRequest,

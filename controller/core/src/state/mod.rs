@@ -1,7 +1,7 @@
 //! The owners of the controller's state.
 //!
-//! An owner's fields are private, and it changes only itself. It is lent whatever else it reads, and
-//! it returns what happened. Most owners lend their table for reading through `Deref`.
+//! An owner's fields are private, and it changes only itself. It is lent whatever else it reads,
+//! and it returns what happened. Most owners lend their table for reading through `Deref`.
 //!
 //! Some of what they hold is stored. The rest is known to this leader alone: a new leader starts
 //! without it, and errs on the side of waiting.

@@ -1,9 +1,9 @@
 //! What a store holds once a backup is restored into it.
 //!
-//! The fleet and its rollouts go back to the backup's, but for newer node groups. Whatever the store
-//! knows of the present stays, and the backup only adds to it. Nothing that could stop a job or let
-//! anyone in is taken from a backup: nodes report their runners again, and hosts are adopted by
-//! their tags.
+//! The fleet and its rollouts go back to the backup's, but for newer node groups. Whatever the
+//! store knows of the present stays, and the backup only adds to it. Nothing that could stop a job
+//! or let anyone in is taken from a backup: nodes report their runners again, and hosts are adopted
+//! by their tags.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -66,7 +66,8 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
                 now.job = then.job;
                 now.timeline = Timeline { withdrawn, stopped, ..then.timeline };
             }
-            // An empty store adopts the scale sets that this cluster created, as if they were foreign.
+            // An empty store adopts the scale sets that this cluster created, as if they were
+            // foreign.
             (Record::ScaleSet(then), Some(Record::ScaleSet(now)))
                 if now.id == then.id && !now.is_ours() =>
             {

@@ -84,7 +84,8 @@ impl Cluster {
         views.collect()
     }
 
-    /// The pools that select a node and do not fit on it. There are none until it has reported its size.
+    /// The pools that select a node and do not fit on it. There are none until it has reported its
+    /// size.
     pub fn pools_too_large_for(&self, node: &Node) -> Vec<PoolName> {
         let pools = self.fleet.pools.iter().filter(|pool| {
             node.capacity.slots > 0

@@ -13,7 +13,8 @@ use crate::{
     state::pools::Failing,
 };
 
-/// A pool's failed starts are shown for this long, which outlasts the longest pause between warm VMs.
+/// A pool's failed starts are shown for this long, which outlasts the longest pause between warm
+/// VMs.
 const FAILING_LASTS: Duration = Duration::from_mins(20);
 
 impl Cluster {

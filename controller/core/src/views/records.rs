@@ -92,7 +92,8 @@ impl Cluster {
         self.fleet.registry_of(image).filter(|_| is_asked)
     }
 
-    /// What a VM is handed in place of a runner's credentials, if it is for a smoke test. It gets no secret.
+    /// What a VM is handed in place of a runner's credentials, if it is for a smoke test. It gets
+    /// no secret.
     pub fn smoke_test_for(&self, node: &NodeName, name: &RunnerName) -> Option<HandOver> {
         let runner = self.runners.get(name);
         let runner =

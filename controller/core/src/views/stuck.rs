@@ -1,4 +1,5 @@
-//! Runners that hold a slot and make no progress, by what their guests and their job source each say.
+//! Runners that hold a slot and make no progress, by what their guests and their job source each
+//! say.
 
 use std::{fmt, time::Duration};
 

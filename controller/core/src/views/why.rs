@@ -68,7 +68,8 @@ impl Cluster {
         why
     }
 
-    /// Says in a sentence what went wrong for a job, if the cause was the fleet and not the job itself.
+    /// Says in a sentence what went wrong for a job, if the cause was the fleet and not the job
+    /// itself.
     fn our_fault(&self, runner: &Runner, job: &Job, now: Time) -> Option<String> {
         let (node, record) = (runner.node.as_ref()?, self.nodes.of(runner));
         if job.ending() == Some(Conclusion::Success) {
@@ -116,7 +117,8 @@ impl Cluster {
         })
     }
 
-    /// A scale set names a job by an id that nothing else has, so its record is found by what it is.
+    /// A scale set names a job by an id that nothing else has, so its record is found by what it
+    /// is.
     fn with_our_record(&self, job: Job) -> Job {
         if job.pool.is_some() {
             return job;

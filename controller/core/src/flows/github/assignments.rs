@@ -18,13 +18,15 @@ use crate::{
     },
 };
 
-/// An assignment that is cancelled at this age was most likely cancelled by GitHub, not by a person.
+/// An assignment that is cancelled at this age was most likely cancelled by GitHub, not by a
+/// person.
 const TIMED_OUT: RangeInclusive<Duration> = Duration::from_secs(270)..=Duration::from_secs(390);
 const MOST_TO_ASK_ABOUT: usize = 100;
 const MAX_ALIASES: usize = 20;
 
 impl Cluster {
-    /// Takes in one job of a set's message. `was_full` says that GitHub may have been hiding the job.
+    /// Takes in one job of a set's message. `was_full` says that GitHub may have been hiding the
+    /// job.
     pub(super) fn update_assignment(
         &mut self,
         set: &ScaleSetName,
@@ -67,7 +69,8 @@ impl Cluster {
             },
         }
 
-        // A cancellation by GitHub's timeout does not end the job, so the job is only lost from sight.
+        // A cancellation by GitHub's timeout does not end the job, so the job is only lost from
+        // sight.
         let id = job.id.clone();
         let assigned = self.jobs.get(&id).filter(|record| record.job.state == JobState::Queued);
         let age = assigned.map(|record| now.since(record.heard));
@@ -92,7 +95,8 @@ impl Cluster {
         if was_taken_back(&job) && (age.is_some() || is_new) {
             doubts.add(&job, false, now);
         } else if is_new && was_full && job.state < JobState::Completed {
-            // github.com tells a set only when a job was assigned, so its wait before that is looked up.
+            // github.com tells a set only when a job was assigned, so its wait before that is
+            // looked up.
             doubts.add(&job, true, now);
         } else if job.state == JobState::Completed
             && job.runner.is_some()
@@ -108,7 +112,8 @@ impl Cluster {
             self.sources.github().doubts().beside(job).iter().filter_map(|id| self.find_job(id));
         // A namesake of a job that was cancelled a while ago is a person's re-run.
         let was_just_cancelled = |earlier: &Job| {
-            // Both messages may have waited for a leader, so the time of the assignment is what counts.
+            // Both messages may have waited for a leader, so the time of the assignment is what
+            // counts.
             let assigned =
                 |cancelled| if job.queued_at >= cancelled { job.queued_at.min(now) } else { now };
             was_taken_back(earlier)
@@ -150,7 +155,8 @@ impl Cluster {
         JobRecord { aliases, passed_over: passed_over.unwrap_or_default(), ..record }
     }
 
-    /// If a pool has more records than its sets count, as running or as waiting, a message was lost.
+    /// If a pool has more records than its sets count, as running or as waiting, a message was
+    /// lost.
     pub(super) fn close_uncounted_jobs(&mut self, pool: &PoolName, now: Time) {
         let (mut assigned, mut running) = (0, Some(0));
         for set in self.sources.github().sets().values().filter(|set| set.wanted.name.pool == *pool)

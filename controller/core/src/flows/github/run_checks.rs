@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-/// Takes from `listed` the job that `ours` is. A set's ids mean nothing to REST, so it goes by name.
+/// Takes from `listed` the job that `ours` is. A set's ids mean nothing to REST, so it goes by
+/// name.
 fn take_counterpart(ours: &Job, listed: &mut Vec<Job>) -> Option<Job> {
     let likeness = |theirs: &Job| {
         let is_certain = theirs.github_id == ours.github_id
@@ -164,7 +165,8 @@ impl Cluster {
         self.find_job(&successor).cloned()
     }
 
-    /// A pool whose set GitHub could assign the job to, unless a webhook pool may be about to run it.
+    /// A pool whose set GitHub could assign the job to, unless a webhook pool may be about to run
+    /// it.
     fn set_with_room_for(&self, record: &JobRecord, now: Time) -> Option<PoolName> {
         if record.candidates(&self.fleet).any(|pool| pool.demand == Demand::Webhook) {
             return None;

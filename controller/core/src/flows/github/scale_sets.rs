@@ -37,7 +37,8 @@ impl Cluster {
         self.sources.github_mut().set_creating(name, labels);
     }
 
-    /// A set has appeared since we asked for one. It is ours if it has the labels that we asked for.
+    /// A set has appeared since we asked for one. It is ours if it has the labels that we asked
+    /// for.
     pub fn settle_creation(
         &mut self,
         name: &ScaleSetName,
@@ -146,7 +147,8 @@ impl Cluster {
         if pool.max_runners == Some(0) || is_resting {
             return false;
         }
-        // Right after a failover, a pool's nodes may only be unheard. So the last leader's view stands.
+        // Right after a failover, a pool's nodes may only be unheard. So the last leader's view
+        // stands.
         if !are_nodes_known {
             let set = self.sources.github().set_in_use(&pool.name, &self.fleet);
             return !set.is_some_and(|set| set.is_yielding)

@@ -17,7 +17,8 @@ use crate::{
 };
 
 impl Cluster {
-    /// Takes in a job that a listing shows. Most of those are no concern of ours, and are not remembered.
+    /// Takes in a job that a listing shows. Most of those are no concern of ours, and are not
+    /// remembered.
     pub fn job_listed(&mut self, github: &GitHub, job: Job, now: Time) {
         let matches =
             self.fleet.pools_of(github, Demand::Webhook).any(|pool| pool.matches(&job.labels));
@@ -29,8 +30,8 @@ impl Cluster {
         }
     }
 
-    /// Takes in the registrations that GitHub lists as offline. Any that bears this cluster's id and
-    /// that we know nothing of, as after a restore, is recorded so that it gets deleted.
+    /// Takes in the registrations that GitHub lists as offline. Any that bears this cluster's id
+    /// and that we know nothing of, as after a restore, is recorded so that it gets deleted.
     pub fn offline_listed(
         &mut self,
         github: &GitHub,

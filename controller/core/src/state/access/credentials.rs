@@ -1,8 +1,8 @@
 //! Credentials that have been seen, and those that are revoked.
 //!
-//! A valid certificate is let in unless its key is revoked or its name is locked out. So a store that
-//! is restored from a backup takes back whoever joined after the backup was made. Locking out a name
-//! is how such a key, which the store has never seen, can be revoked.
+//! A valid certificate is let in unless its key is revoked or its name is locked out. So a store
+//! that is restored from a backup takes back whoever joined after the backup was made. Locking out
+//! a name is how such a key, which the store has never seen, can be revoked.
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::access::{Credential, Role, short_id};

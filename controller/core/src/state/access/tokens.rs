@@ -68,7 +68,8 @@ impl Tokens {
         meant.iter().filter_map(|hash| self.table.remove(hash)).count() > 0
     }
 
-    /// Gives a person the role and the lifetime that the token says. Others keep what they asked for.
+    /// Gives a person the role and the lifetime that the token says. Others keep what they asked
+    /// for.
     pub fn grant(&self, hash: &str, wanted: &mut Credential, now: Time) -> Result<(), JoinRefused> {
         let token = self.table.get(hash).ok_or(JoinRefused::Unknown)?;
         if token.role.is_person() && wanted.role.is_person() {

@@ -1,4 +1,5 @@
-//! Judging a group's new launch template by its nodes and their jobs. The scaler does the replacing.
+//! Judging a group's new launch template by its nodes and their jobs. The scaler does the
+//! replacing.
 
 use std::time::Duration;
 
@@ -111,7 +112,8 @@ impl Hosts {
         let Some((id, is_old)) = self.ami_rollout_of(runner) else { return };
         self.groups.edit(&id, |Group { rollout, .. }| {
             if rollout.is_halted() {
-                // With no old node to compare, one pass shows that the jobs were at fault after all.
+                // With no old node to compare, one pass shows that the jobs were at fault after
+                // all.
                 if failed || is_old || !rollout.fails_jobs() || rollout.old.jobs_passed > 0 {
                     return;
                 }
@@ -122,7 +124,8 @@ impl Hosts {
             let counted = if failed { &mut tally.jobs_failed } else { &mut tally.jobs_passed };
             *counted = counted.saturating_add(1);
             rollout.failures.add(runner.timeline.job_started.unwrap_or(now), !is_old, failed, now);
-            // A broken branch fails on old nodes too, so each failure there cancels one on a new node.
+            // A broken branch fails on old nodes too, so each failure there cancels one on a new
+            // node.
             rollout.failures_in_a_row = match (is_old, failed) {
                 (false, false) => 0,
                 (false, true) => rollout.failures_in_a_row.saturating_add(1),

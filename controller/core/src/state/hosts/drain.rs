@@ -22,8 +22,8 @@ impl Hosts {
         !seen.runners.has_any_on(&name)
             && match node.health {
                 _ if !node.has_run() => true,
-                // The node must have seen its drain. An earlier report may have crossed a runner that
-                // was on its way there.
+                // The node must have seen its drain. An earlier report may have crossed a runner
+                // that was on its way there.
                 Health::Ready => seen.nodes.status(&name).is_some_and(|status| {
                     status.leaving.is_some()
                         && status.leaving == node.leaving
@@ -46,7 +46,8 @@ impl Hosts {
     }
 }
 
-/// A runner that was written off with its node can still be given a job, for as long as it is registered.
+/// A runner that was written off with its node can still be given a job, for as long as it is
+/// registered.
 fn may_be_building(node: &NodeName, seen: Seen) -> bool {
     let was_there = |name: &RunnerName| {
         seen.runner(name).is_some_and(|runner| runner.node.as_ref() == Some(node))

@@ -15,7 +15,7 @@ use crate::state::{nodes::Nodes, seen::Seen};
 const BACK_OFF: Duration = Duration::from_mins(10);
 
 /// What is left to do about an intent that holds.
-pub enum Outcome {
+pub enum IntentResult {
     Done,
     Store(Box<Host>),
 }
@@ -28,7 +28,7 @@ impl Hosts {
         seen: Seen,
         rng: &mut fastrand::Rng,
         now: Time,
-    ) -> Option<Outcome> {
+    ) -> Option<IntentResult> {
         use HostState::*;
         let may_choose = || !seen.fleet.scaling.dry_run && seen.nodes.has_heard_every_ready_node();
         require(intent.is_fact() || may_choose())?;
@@ -44,7 +44,7 @@ impl Hosts {
                     group.mishap = group.mishap.take().max(mishap);
                     group.hardware = if template.is_empty() { group.hardware } else { *hardware };
                 });
-                return Some(Outcome::Done);
+                return Some(IntentResult::Done);
             }
             Intent::Withdraw { host, why } => return self.cancel_order(host, why, now),
             Intent::Swapped { host, failure } => self.end_swap(host, failure.as_deref(), now)?,
@@ -97,7 +97,7 @@ impl Hosts {
                 host.entering(Releasing, now)
             }
         };
-        Some(Outcome::Store(host.into()))
+        Some(IntentResult::Store(host.into()))
     }
 
     fn host_in(&self, name: &HostName, states: &[HostState]) -> Option<Host> {
@@ -126,7 +126,7 @@ impl Hosts {
         Some(host)
     }
 
-    fn cancel_order(&mut self, name: &HostName, why: &str, now: Time) -> Option<Outcome> {
+    fn cancel_order(&mut self, name: &HostName, why: &str, now: Time) -> Option<IntentResult> {
         let host =
             self.host_in(name, &[HostState::Buying]).filter(|host| host.allocation.is_none())?;
         self.rented.remove(name);
@@ -134,7 +134,7 @@ impl Hosts {
         self.groups.edit(&host.group, |group| group.setback = Some(setback));
         let detail = format!("{why}; {} is passed over for {}", host.group, brief(BACK_OFF));
         self.tell(EventKind::Withdrawn, name, &detail, now);
-        Some(Outcome::Done)
+        Some(IntentResult::Done)
     }
 
     fn end_swap(&mut self, name: &HostName, failure: Option<&str>, now: Time) -> Option<Host> {

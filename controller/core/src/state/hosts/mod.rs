@@ -3,8 +3,8 @@
 //! The scaler decides what to buy and what to give up. Its view may be old, so each of its intents
 //! is checked again here, and is stored before AWS hears of it.
 //!
-//! A change to a host can remove its node, which is another owner's. So most methods return the host
-//! as it should now be, and `flows::hosts` stores it.
+//! A change to a host can remove its node, which is another owner's. So most methods return the
+//! host as it should now be, and `flows::hosts` stores it.
 //!
 //! | File | Decides |
 //! |---|---|
@@ -26,7 +26,7 @@ mod service;
 use std::{collections::BTreeMap, mem};
 
 pub use ami::AmiRolloutError;
-pub use intents::Outcome;
+pub use intents::IntentResult;
 pub use released::REMEMBER;
 pub use service::waits_for;
 use tartfleet_model::base::{GroupId, HostName, Money, NodeName, Time};
@@ -157,7 +157,8 @@ impl Hosts {
         }
     }
 
-    /// Returns the node that a host has had and will not have once it is `next`, and forgets its link.
+    /// Returns the node that a host has had and will not have once it is `next`, and forgets its
+    /// link.
     pub fn unlink_old_node(&mut self, next: &Host) -> Option<NodeName> {
         let old = self
             .rented

@@ -11,7 +11,8 @@ use crate::state::clock::Clock;
 pub const REMEMBER: Duration = Duration::from_hours(24 * 100);
 const MAX_RELEASED: usize = 20_000;
 
-/// What the released hosts have cost in one month. It is worked out once a day, or when they change.
+/// What the released hosts have cost in one month. It is worked out once a day, or when they
+/// change.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MonthlyCost {
     day: Period,

@@ -1,6 +1,7 @@
 //! Whether each host's node is in service, on its way there, or has failed to serve.
 //!
-//! What is found here is the [`Evidence`](tartfleet_model::host::Evidence) that limits what a group may buy.
+//! What is found here is the [`Evidence`](tartfleet_model::host::Evidence) that limits what a group
+//! may buy.
 
 use std::time::Duration;
 
@@ -39,7 +40,8 @@ impl Hosts {
             }
             Some(is_fit) => {
                 host.unfit_since = (!is_fit).then_some(now);
-                // A host that is on its way out for its failure stays marked, so that it is counted once.
+                // A host that is on its way out for its failure stays marked, so that it is counted
+                // once.
                 host.failure.take_if(|_| stored.is_open());
             }
             None => {}
@@ -137,7 +139,8 @@ impl Hosts {
         self.tell(EventKind::Failed, host.title(), why, now);
         self.groups.edit(&host.group, |group| match &host.swap {
             _ if host.is_outdated() => {}
-            // The swap is blamed first. A scrub also updates the firmware, so the AMI may work after one.
+            // The swap is blamed first. A scrub also updates the firmware, so the AMI may work
+            // after one.
             Some(_) if group.evidence.has_had_node => {
                 group.rollout.failed_swaps = group.rollout.failed_swaps.saturating_add(1)
             }
@@ -146,7 +149,8 @@ impl Hosts {
         Host { failure: Some(why.into()), ..host }
     }
 
-    /// A quiet group has no job to show that a failure is over, so a node that lasts shows it instead.
+    /// A quiet group has no job to show that a failure is over, so a node that lasts shows it
+    /// instead.
     pub fn forgive_groups_that_serve(&mut self, now: Time) {
         let has_lasted = |group: &Group, host: &Host| {
             host.state == HostState::Working
@@ -191,7 +195,8 @@ fn pull_on<'a>(host: &Host, nodes: &'a Nodes) -> Option<&'a ImageReport> {
         .connected(&host.node()?)?
         .images()
         .filter(|image| image.state == ImageState::Fetching);
-    // Of several, the one that is being downloaded sorts first, as its detail begins with a percentage.
+    // Of several, the one that is being downloaded sorts first, as its detail begins with a
+    // percentage.
     pulls.min_by_key(|pull| &pull.detail)
 }
 

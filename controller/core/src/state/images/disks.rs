@@ -109,7 +109,8 @@ impl Images {
         self.disks = disks;
     }
 
-    /// The demand for each needed image that is known to exist, as it is pinned or among the `real` ones.
+    /// The demand for each needed image that is known to exist, as it is pinned or among the `real`
+    /// ones.
     fn demands(
         &self,
         real: &BTreeSet<ImageRef>,

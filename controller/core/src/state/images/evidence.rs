@@ -157,8 +157,8 @@ impl Images {
                 rollout.brake = Some(PauseState::Halted);
             }
         });
-        // The next runner is for the job that this one failed, so it gets the old image. The one after
-        // it tries the new image again.
+        // The next runner is for the job that this one failed, so it gets the old image. The one
+        // after it tries the new image again.
         let share = self.get(pool).map_or(0, Rollout::share);
         self.canary(pool).credit = (ONE_RUNNER - 1).saturating_sub(share);
         true

@@ -64,7 +64,8 @@ pub struct StoredTemplate {
 /// What this leader remembers of the trial of a pool's new revision.
 #[derive(Debug, Default)]
 struct Canary {
-    /// Each binding adds the rollout's percentage. At [`ONE_RUNNER`], that runner gets the new revision.
+    /// Each binding adds the rollout's percentage. At [`ONE_RUNNER`], that runner gets the new
+    /// revision.
     credit: u32,
     /// Up to two nodes where the new image has failed since it last worked.
     failed_on: BTreeSet<NodeName>,
@@ -139,7 +140,8 @@ impl Images {
         self.canaries.entry(pool.clone()).or_default()
     }
 
-    /// Changes a rollout, and notes whether nodes or people have to hear of that. An event is dated `at`.
+    /// Changes a rollout, and notes whether nodes or people have to hear of that. An event is dated
+    /// `at`.
     fn edit(&mut self, pool: &PoolName, at: Time, edit: impl FnOnce(&mut Rollout)) {
         let Some(old) = self.rollouts.get(pool).cloned() else { return };
         let has_changed = self.rollouts.edit(pool, edit);

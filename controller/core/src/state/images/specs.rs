@@ -21,7 +21,8 @@ impl Images {
         let Some(rollout) = self.get(&pool.name) else { return spec };
         let spec = self.revised(spec, rollout.base());
         let Some(new) = rollout.on_trial() else { return spec };
-        // The room that is found for it must do for either revision, or a larger one would get none.
+        // The room that is found for it must do for either revision, or a larger one would get
+        // none.
         let size = self.template_of(new).map(Template::resources).unwrap_or_default();
         let (cpu, memory) = (spec.cpu.max(size.cpu), spec.memory.max(size.memory));
         RunnerSpec { or_image: Some(new.reference().clone()), cpu, memory, ..spec }
@@ -109,7 +110,8 @@ impl Images {
         }
     }
 
-    /// Whether a warm runner should make way for the first VM of a new image. `runners` are its pool's.
+    /// Whether a warm runner should make way for the first VM of a new image. `runners` are its
+    /// pool's.
     pub fn should_become_canary(
         &self,
         runner: &Runner,

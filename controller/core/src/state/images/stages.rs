@@ -9,11 +9,12 @@ use tartfleet_model::rollout::{PauseState, Rollout, Stage};
 /// The jobs that must have passed on the new revision to leave the canary, and then the half.
 pub const CANARY_JOBS: u32 = 3;
 const HALF_JOBS: u32 = 10;
-/// The log-odds that the new revision is worse must also have fallen to these: 1 to 55, and 1 to 90.
+/// The log-odds that the new revision is worse must also have fallen to these: 1 to 55, and 1 to
+/// 90.
 const CANARY_SUSPICION: f64 = -4.0;
 const HALF_SUSPICION: f64 = -4.5;
-/// A quiet pool leaves the canary stage after this, to get its results sooner. The half stage has no
-/// such limit, and ends only by results.
+/// A quiet pool leaves the canary stage after this, to get its results sooner. The half stage has
+/// no such limit, and ends only by results.
 const SOAK: Duration = Duration::from_hours(1);
 
 /// How many of the nodes that could run a pool's new revision have its image.

@@ -16,7 +16,8 @@ use tartfleet_model::base::{
 
 use crate::backoff::doubling;
 
-/// How many of a node's latest jobs are looked at, and how many jobs elsewhere on each side of each.
+/// How many of a node's latest jobs are looked at, and how many jobs elsewhere on each side of
+/// each.
 const LATEST: usize = 24;
 const NEIGHBOURS: usize = 3;
 /// A search for other nodes' jobs goes through at most this many of a pool's jobs.
@@ -30,11 +31,12 @@ const SIGNIFICANCE_ON_PROBATION: f64 = 1e-2;
 /// How much larger the node's share of failures must be than that elsewhere.
 const FAR_MORE: f64 = 0.6;
 
-/// A node that fails fast is always free, and would take the whole queue before any result came from
-/// elsewhere. So after this many failures in a row, it gets work only as other nodes do.
+/// A node that fails fast is always free, and would take the whole queue before any result came
+/// from elsewhere. So after this many failures in a row, it gets work only as other nodes do.
 const STREAK_TO_THROTTLE: u32 = 3;
 const STARTS_ELSEWHERE: u64 = 3;
-/// After this many failures in a row there are enough to judge by, so it waits for results elsewhere.
+/// After this many failures in a row there are enough to judge by, so it waits for results
+/// elsewhere.
 const STREAK_TO_WAIT: u32 = 8;
 /// Failures elsewhere excuse a node's own for this many jobs.
 const STALE_AFTER: usize = 5;

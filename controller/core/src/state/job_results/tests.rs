@@ -13,7 +13,8 @@ struct Weather {
     base_rate: f64,
     /// How many jobs in a row come from one commit, and so pass or fail together.
     together: u32,
-    /// The share of jobs that a broken branch fails within seconds, for 20 minutes of every two hours.
+    /// The share of jobs that a broken branch fails within seconds, for 20 minutes of every two
+    /// hours.
     breaks: f64,
     /// From when on the first node fails every job within seconds.
     sick_from: Option<u64>,

@@ -1,4 +1,5 @@
-//! What is known of the live jobs without a look at each. A new job gets its runner from this alone.
+//! What is known of the live jobs without a look at each. A new job gets its runner from this
+//! alone.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

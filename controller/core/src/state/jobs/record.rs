@@ -43,7 +43,8 @@ pub struct JobRecord {
     /// For how many rounds each pool's runners have idled beside it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) passed_over: BTreeMap<PoolName, u32>,
-    /// The ids that the source gave it each time that it assigned it again. The last is the present one.
+    /// The ids that the source gave it each time that it assigned it again. The last is the present
+    /// one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) aliases: Vec<JobId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -95,7 +96,8 @@ impl JobRecord {
         }
     }
 
-    /// The pool that the source assigned the job to. `None` for a job that is counted by its record.
+    /// The pool that the source assigned the job to. `None` for a job that is counted by its
+    /// record.
     pub(crate) fn assigned_pool(&self) -> Option<&PoolName> {
         let pool = self.lent_by.as_ref().or(self.job.pool.as_ref());
         pool.filter(|_| self.counting == Counting::BySource)

@@ -17,7 +17,8 @@ const MERGE_BYTES: usize = 128 << 10;
 
 #[derive(Debug, Default)]
 pub struct Book {
-    /// Each page and its size, by the number of its first job. A page that is still open has size 0.
+    /// Each page and its size, by the number of its first job. A page that is still open has size
+    /// 0.
     pages: BTreeMap<u64, (Page, usize)>,
     bytes: usize,
     /// The same pages, in the order in which to drop them.
@@ -130,8 +131,8 @@ impl Book {
         entries.skip_while(move |(at, _)| *at < number)
     }
 
-    /// Each page that has changed, or `None` if it has gone. They are in order of number, so a merged
-    /// page is stored before its parts are deleted.
+    /// Each page that has changed, or `None` if it has gone. They are in order of number, so a
+    /// merged page is stored before its parts are deleted.
     pub fn take_changed(&mut self) -> Vec<(u64, Option<Page>)> {
         let page = |first| (first, self.pages.get(&first).map(|(page, _)| page.clone()));
         mem::take(&mut self.changed).into_iter().map(page).collect()

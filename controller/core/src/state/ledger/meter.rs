@@ -1,7 +1,9 @@
-//! What rented hosts are used for, by the day. Idle time is not metered: it is the rest of the bill.
+//! What rented hosts are used for, by the day. Idle time is not metered: it is the rest of the
+//! bill.
 //!
 //! Each VM runs up charges at a steady rate, which is worked out afresh whenever its node's runners
-//! change. The charges are stored every few minutes, so after a failover the last few count as idle.
+//! change. The charges are stored every few minutes, so after a failover the last few count as
+//! idle.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -47,7 +49,7 @@ pub struct Usage {
 
 /// A steady rate of charges: so many hosts, at this price, are being charged to one account.
 #[derive(Debug)]
-struct Rate {
+struct ChargeRate {
     account: Account,
     hosts: f64,
     price_per_hour: Money,
@@ -62,14 +64,14 @@ pub struct Meter {
     days: Table<Time, Usage>,
     /// The nodes whose rates have to be worked out afresh.
     stale: BTreeSet<NodeName>,
-    on_nodes: BTreeMap<NodeName, Vec<Rate>>,
-    forced: Vec<Rate>,
+    on_nodes: BTreeMap<NodeName, Vec<ChargeRate>>,
+    forced: Vec<ChargeRate>,
     unstored: Charges,
     sampled: Time,
     stored: Time,
 }
 
-impl Rate {
+impl ChargeRate {
     fn run_up(&self, now: Time, charges: &mut Charges) {
         let mut since = self.since;
         while since < now {
@@ -181,9 +183,9 @@ impl Meter {
         }
     }
 
-    /// A VM is charged for its slot's share of a host. If no further VM would fit, those that are there
-    /// share the whole host.
-    fn rates_on(node: &NodeName, hosts: &Hosts, seen: Seen, now: Time) -> Option<Vec<Rate>> {
+    /// A VM is charged for its slot's share of a host. If no further VM would fit, those that are
+    /// there share the whole host.
+    fn rates_on(node: &NodeName, hosts: &Hosts, seen: Seen, now: Time) -> Option<Vec<ChargeRate>> {
         let host = hosts.of_node(node)?;
         let capacity = seen.nodes.get(node)?.capacity;
         let bound = seen.runners.on(node);
@@ -200,15 +202,15 @@ impl Meter {
                 pool: Some(runner.pool.clone()),
                 repository: repository_of(runner, seen).map(str::to_lowercase),
             };
-            Rate { account, hosts, price_per_hour: host.rate(), since: now }
+            ChargeRate { account, hosts, price_per_hour: host.rate(), since: now }
         };
         Some(bound.map(rate).collect())
     }
 
-    /// Forced time is what a group pays for hosts that it does not want, and that AWS's minimum rental
-    /// keeps it from releasing. Warm VMs fill such hosts only because they are there, so that part of
-    /// their charge is moved to forced time.
-    fn forced_in(&self, group: &Group, hosts: &Hosts, now: Time) -> Option<Vec<Rate>> {
+    /// Forced time is what a group pays for hosts that it does not want, and that AWS's minimum
+    /// rental keeps it from releasing. Warm VMs fill such hosts only because they are there, so
+    /// that part of their charge is moved to forced time.
+    fn forced_in(&self, group: &Group, hosts: &Hosts, now: Time) -> Option<Vec<ChargeRate>> {
         let plan = hosts.plan()?.groups.iter().find(|plan| plan.name == group.settings.name)?;
         let id = group.settings.id();
         let hosts = hosts.in_group(&id);
@@ -236,7 +238,7 @@ impl Meter {
         let rates = refunds.chain([(account, forced)]);
         Some(
             rates
-                .map(|(account, hosts)| Rate { account, hosts, price_per_hour, since: now })
+                .map(|(account, hosts)| ChargeRate { account, hosts, price_per_hour, since: now })
                 .collect(),
         )
     }

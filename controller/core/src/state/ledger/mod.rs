@@ -30,7 +30,8 @@ const TIMES_WAIT: Duration = Duration::from_mins(10);
 pub struct Ledger {
     book: Book,
     max_bytes: usize,
-    /// Ended runners whose jobs have yet to be entered. They are copied here, as the history may drop them.
+    /// Ended runners whose jobs have yet to be entered. They are copied here, as the history may
+    /// drop them.
     unentered: BTreeMap<RunnerName, Runner>,
 }
 
@@ -65,7 +66,8 @@ impl Ledger {
         }
     }
 
-    /// Enters the jobs whose times the source has now given, or has failed to give. Returns their runners.
+    /// Enters the jobs whose times the source has now given, or has failed to give. Returns their
+    /// runners.
     pub fn enter_timed_jobs(&mut self, seen: Seen, now: Time) -> Vec<RunnerName> {
         let mut entered = Vec::new();
         for (name, as_it_ended) in mem::take(&mut self.unentered) {
@@ -83,7 +85,8 @@ impl Ledger {
         entered
     }
 
-    /// Returns up to `limit` jobs in the order in which they were entered, and the cursor for the next.
+    /// Returns up to `limit` jobs in the order in which they were entered, and the cursor for the
+    /// next.
     pub fn read(&self, cursor: u64, limit: usize) -> (Vec<LedgerJob>, u64) {
         let mut next = cursor;
         let jobs = self.book.from(cursor).take(limit).map(|(number, entry)| {

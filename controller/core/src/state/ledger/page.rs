@@ -27,8 +27,8 @@ pub struct Page {
     pub(super) lost: Vec<RunnerName>,
 }
 
-/// One job: its index in `sources`, the seconds from `epoch` to its queueing, its length in seconds,
-/// and its wait in milliseconds.
+/// One job: its index in `sources`, the seconds from `epoch` to its queueing, its length in
+/// seconds, and its wait in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Row(u16, i64, u32, Option<u32>);
 

@@ -28,8 +28,8 @@ impl Ledger {
         };
         let near = NEAR.as_secs() as i64;
 
-        // An imported job is recognised by its exact times. One that ran here has our own clock's times,
-        // so nothing is imported for a repository around the times that it ran jobs here.
+        // An imported job is recognised by its exact times. One that ran here has our own clock's
+        // times, so nothing is imported for a repository around the times that it ran jobs here.
         let mut imported = HashMap::<_, u32>::new();
         let mut ran = HashMap::<_, BTreeSet<_>>::new();
         let entries = self.book.from(0).map(|(_, entry)| entry);

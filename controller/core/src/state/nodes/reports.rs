@@ -113,7 +113,8 @@ impl Nodes {
     pub fn assign(&mut self, name: &NodeName, assignment: &Assignment) -> Option<Arc<Assignment>> {
         let session = self.sessions.get_mut(name).filter(|session| session.is_connected)?;
         let is_new = session.assigned.as_deref() != Some(assignment);
-        // The clone drops spare `Vec` capacity, which matters as one assignment is kept for each node.
+        // The clone drops spare `Vec` capacity, which matters as one assignment is kept for each
+        // node.
         is_new.then(|| session.assigned.insert(assignment.clone().into()).clone())
     }
 }

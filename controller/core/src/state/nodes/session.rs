@@ -56,10 +56,10 @@ impl NodeSession {
         self.ready_images().any(|image| Some(image) == revision.pinned.as_ref())
     }
 
-    /// The name to ask the node for a revision by. That is its digest, unless the node began to pull
-    /// by the tag before another node pinned it. Such a pull most likely brings the same digest, so
-    /// it is left to finish. Reports cross assignments, so the latest report alone cannot decide
-    /// this: the two names could swap for ever.
+    /// The name to ask the node for a revision by. That is its digest, unless the node began to
+    /// pull by the tag before another node pinned it. Such a pull most likely brings the same
+    /// digest, so it is left to finish. Reports cross assignments, so the latest report alone
+    /// cannot decide this: the two names could swap for ever.
     pub fn name_for<'a>(&self, revision: &'a Revision) -> &'a ImageRef {
         let pulls_tag = !self.known_digests.contains(revision.reference())
             && (self.images()).any(|report| {

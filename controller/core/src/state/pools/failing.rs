@@ -61,8 +61,8 @@ impl Failing {
         }
     }
 
-    /// Warm VMs back off for longer. No job waits on one, and a loop of boots would use up the Mac's
-    /// DHCP addresses.
+    /// Warm VMs back off for longer. No job waits on one, and a loop of boots would use up the
+    /// Mac's DHCP addresses.
     pub fn warm_retry_at(&self) -> Time {
         self.at + backoff(self.rounds, Duration::from_mins(15))
     }

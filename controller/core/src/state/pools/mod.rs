@@ -114,7 +114,8 @@ impl Pools {
         state.recent_jobs.add(now);
     }
 
-    /// A runner `on_trial` had an image that is being rolled out, so its failure delays no other start.
+    /// A runner `on_trial` had an image that is being rolled out, so its failure delays no other
+    /// start.
     pub fn runner_ended(&mut self, runner: &Runner, on_trial: bool, now: Time) {
         use Reason::*;
         self.state_mut(&runner.pool).job_length.add(runner);

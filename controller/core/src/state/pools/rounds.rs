@@ -129,8 +129,9 @@ impl Rounds {
         self.current.iter_mut().for_each(|round| round.idled += passed);
         let fresh = Round { since: now, idled: Duration::ZERO, unnamed: queue.unnamed };
         self.current.get_or_insert(fresh);
-        // A round ends a little before its runners' patience does, when they are retired. A probe is
-        // timed by itself, or with a short patience it would be gone first, and another be needed.
+        // A round ends a little before its runners' patience does, when they are retired. A probe
+        // is timed by itself, or with a short patience it would be gone first, and another be
+        // needed.
         let length = patience * 3 / 4;
         let probes = snapshot.runners.iter().filter(|runner| runner.is_probe && is_supply(runner));
         let has_probed = (probes.filter_map(|probe| probe.timeline.listening))

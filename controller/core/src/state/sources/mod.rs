@@ -70,12 +70,14 @@ impl Sources {
         self.github.is_unable(pool)
     }
 
-    /// The pools whose assigned jobs are taken by the runners of `pool`. That is usually just itself.
+    /// The pools whose assigned jobs are taken by the runners of `pool`. That is usually just
+    /// itself.
     pub fn counts_served_by(&self, pool: &PoolName) -> BTreeSet<PoolName> {
         self.github.sets_served_by(pool).map(|set| set.wanted.name.pool.clone()).collect()
     }
 
-    /// Up to `jobs` of a pool's unnamed jobs have been given to no idle runner, so they are unservable.
+    /// Up to `jobs` of a pool's unnamed jobs have been given to no idle runner, so they are
+    /// unservable.
     pub fn mark_count_stale(&mut self, pool: &PoolName, jobs: u32, seen: Seen) {
         self.github.mark_count_stale(pool, jobs, seen);
     }
@@ -102,7 +104,8 @@ impl Sources {
         self.github.job_confirmed(runner, has_completed);
     }
 
-    /// A job of `repository` has started in `pool`, after the pools in `passed_over` had tried in vain.
+    /// A job of `repository` has started in `pool`, after the pools in `passed_over` had tried in
+    /// vain.
     pub fn job_started_in(&mut self, pool: &PoolName, repository: &str, passed_over: &[&PoolName]) {
         self.github.job_started_in(pool, repository, passed_over);
     }
@@ -116,7 +119,8 @@ impl Sources {
         self.github.forget_job(id);
     }
 
-    /// What the sources' counts of running jobs say of our runners. It takes a look at every runner.
+    /// What the sources' counts of running jobs say of our runners. It takes a look at every
+    /// runner.
     pub fn running_counts<'a>(&'a self, seen: Seen<'a>) -> RunningCounts<'a> {
         self.github.running_counts(seen)
     }
@@ -146,7 +150,8 @@ impl Sources {
         github::with_present_credentials(stored, fleet)
     }
 
-    /// Whether an idle runner is registered in the wrong place for the jobs that its pool now serves.
+    /// Whether an idle runner is registered in the wrong place for the jobs that its pool now
+    /// serves.
     pub fn is_misplaced(&self, runner: &Runner, seen: Seen) -> bool {
         self.github.is_misregistered(runner, seen) || self.github.keeps_a_set_waiting(runner, seen)
     }

@@ -50,7 +50,8 @@ fn run_of(job: &Job) -> (String, u64) {
     (job.repository.to_lowercase(), job.run_id)
 }
 
-/// Whether a job was cancelled before any runner took it, either by a person or by GitHub's timeout.
+/// Whether a job was cancelled before any runner took it, either by a person or by GitHub's
+/// timeout.
 pub fn was_taken_back(job: &Job) -> bool {
     job.was_cancelled() && job.started_at.is_none()
 }
@@ -98,7 +99,8 @@ impl Doubts {
         }
     }
 
-    /// Doubts the jobs that the last leader may have doubted. `has_set` says which pools have scale sets.
+    /// Doubts the jobs that the last leader may have doubted. `has_set` says which pools have scale
+    /// sets.
     pub fn recall(&mut self, has_set: impl Fn(&PoolName) -> bool, seen: Seen, now: Time) {
         let unassigned = seen.jobs.values().filter(|record| record.unassigned.is_some());
         let past = seen.history.jobs().rev().take(RECALLED_JOBS).filter(|job| {

@@ -1,4 +1,5 @@
-//! Asking GitHub about a webhook's job, when its events contradict each other or seem to be missing.
+//! Asking GitHub about a webhook's job, when its events contradict each other or seem to be
+//! missing.
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! What the core knows of GitHub.
 //!
-//! A pool hears of its jobs in one of two ways. A scale set gives a count of the jobs that GitHub has
-//! assigned to it. Webhooks tell of each job, and the controller counts the records.
+//! A pool hears of its jobs in one of two ways. A scale set gives a count of the jobs that GitHub
+//! has assigned to it. Webhooks tell of each job, and the controller counts the records.
 //!
 //! | File | Holds |
 //! |---|---|
@@ -61,7 +61,8 @@ pub struct GitHubState {
     unable: BTreeSet<PoolName>,
     /// The sets whose jobs another pool's runners take, and that pool.
     lent: BTreeMap<ScaleSetName, PoolName>,
-    /// For each repository, the webhook pools that passed over a job of it which another pool then ran.
+    /// For each repository, the webhook pools that passed over a job of it which another pool then
+    /// ran.
     shunned: BTreeMap<String, BTreeSet<PoolName>>,
     programs: BTreeMap<GitHubUrl, RunnerProgram>,
 }

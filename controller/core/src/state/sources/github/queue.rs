@@ -160,7 +160,8 @@ impl GitHubState {
                 *left -= 1;
                 continue;
             }
-            // A job that was queued while the set had room was assigned, and its later events were lost.
+            // A job that was queued while the set had room was assigned, and its later events were
+            // lost.
             let hides = |pool: &&PoolName| {
                 hiding.contains(pool)
                     && self.full_since(pool).unwrap_or(now).since(record.heard) < SETTLED

@@ -1,8 +1,9 @@
 //! Keeping jobs away from a pool that cannot serve them while another pool could.
 //!
 //! A webhook job is simply counted for the other pool. A scale set's jobs are its own, so the set
-//! first stops taking any. It then gives back those that it has, by being deleted and created again.
-//! GitHub refuses that while a job runs in the set, and then the other pool's runners join the set.
+//! first stops taking any. It then gives back those that it has, by being deleted and created
+//! again. GitHub refuses that while a job runs in the set, and then the other pool's runners join
+//! the set.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -86,7 +87,8 @@ impl GitHubState {
         self.shunned.clear();
     }
 
-    /// The pools that share a label with another pool, or with the set of one that has been removed.
+    /// The pools that share a label with another pool, or with the set of one that has been
+    /// removed.
     pub fn pools_with_rivals<'a>(&'a self, fleet: &'a Fleet) -> impl Iterator<Item = &'a Pool> {
         let left = self.sets.values().filter(|set| !set.is_wanted()).map(|set| &set.wanted.labels);
         let all = fleet.pools.iter().map(|pool| &pool.labels).chain(left);
@@ -161,7 +163,8 @@ impl GitHubState {
         let queue = self.queue_in(set, seen);
         let jobs = seen.jobs.assigned_to(&name.pool).map(|record| &record.job);
         let jobs = Vec::from_iter(jobs.filter(|job| job.state == JobState::Queued));
-        // Lost messages can leave the count right and the names wrong, so a stranded job may be here.
+        // Lost messages can leave the count right and the names wrong, so a stranded job may be
+        // here.
         let may_be_here = |record: &JobRecord| {
             record.unassigned == Some(Unassigned::Stranded)
                 && record.job.labels.is_subset(&set.wanted.labels)
@@ -187,7 +190,8 @@ impl GitHubState {
         if !is_busy && may_recreate {
             return Relief::GiveBack;
         }
-        // GitHub gives a runner any of the set's jobs, so the pool must be entitled to each of them.
+        // GitHub gives a runner any of the set's jobs, so the pool must be entitled to each of
+        // them.
         let takes_all = |pool: &&&Pool| {
             queue.unnamed == 0
                 && pool.runner_group == name.group

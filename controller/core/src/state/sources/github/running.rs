@@ -21,7 +21,8 @@ pub struct Load {
     pub settled: u32,
     /// The settled jobs whose nodes are silent.
     pub silent: u32,
-    /// The held jobs that began too lately to be settled, and that GitHub had named by its last count.
+    /// The held jobs that began too lately to be settled, and that GitHub had named by its last
+    /// count.
     pub fresh: u32,
     /// The settled and fresh jobs that only we vouch for: their nodes are silent, or GitHub never
     /// named them.
@@ -51,7 +52,8 @@ impl Load {
         }
     }
 
-    /// How many of these jobs the set does not count as running, as when we were never told of their end.
+    /// How many of these jobs the set does not count as running, as when we were never told of
+    /// their end.
     pub fn uncounted_by(self, set: &ScaleSet) -> u32 {
         set.running.map_or(0, |(running, _)| self.settled.saturating_sub(running))
     }
@@ -69,7 +71,8 @@ impl RunningCounts<'_> {
         self.loads.get(&set.wanted.name).copied().unwrap_or_default()
     }
 
-    /// For a runner on a silent node: whether the count leaves no job for any runner on such a node.
+    /// For a runner on a silent node: whether the count leaves no job for any runner on such a
+    /// node.
     pub fn rule_out_job_on_silent_node(&self, runner: &Runner) -> bool {
         self.github.set_of(runner, self.seen).is_some_and(|set| {
             let load = self.load_of(set);

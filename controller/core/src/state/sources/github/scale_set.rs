@@ -14,7 +14,8 @@ pub const SETTLED: Duration = Duration::from_mins(1);
 /// GitHub itself deletes a set that nobody has connected to for a week.
 pub const GIVE_UP: Duration = Duration::from_hours(8 * 24);
 
-/// It is stored before the set is made, and kept until the set is deleted, so that none is forgotten.
+/// It is stored before the set is made, and kept until the set is deleted, so that none is
+/// forgotten.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScaleSet {
     pub wanted: WantedSet,
@@ -55,7 +56,8 @@ pub struct WantedSet {
     pub unwanted_since: Option<Time>,
 }
 
-/// What decides whether a set is deleted and created again. It starts afresh when the set's id changes.
+/// What decides whether a set is deleted and created again. It starts afresh when the set's id
+/// changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Recreation {
@@ -89,7 +91,8 @@ pub enum Drain {
     Busy,
     /// None has had a job since this time.
     Idle(Time),
-    /// As `Idle`, and the wait is over: the set gets no more runners, and its idle ones are retired.
+    /// As `Idle`, and the wait is over: the set gets no more runners, and its idle ones are
+    /// retired.
     Closing(Time),
 }
 
@@ -115,7 +118,8 @@ impl ScaleSet {
         }
     }
 
-    /// Whether this cluster may relabel or delete it unasked. It may not if it only adopted the set.
+    /// Whether this cluster may relabel or delete it unasked. It may not if it only adopted the
+    /// set.
     pub fn is_ours(&self) -> bool {
         self.recreation.created_for.is_some()
     }
@@ -130,7 +134,8 @@ impl ScaleSet {
         self.recreation.labels.as_ref().map(|seen| &seen.actual)
     }
 
-    /// Its actual labels, if GitHub has been asked for the pool's present ones and the set has others.
+    /// Its actual labels, if GitHub has been asked for the pool's present ones and the set has
+    /// others.
     pub(crate) fn wrong_labels(&self) -> Option<&BTreeSet<Label>> {
         let SeenLabels { asked, actual } = self.recreation.labels.as_ref()?;
         (*asked == self.wanted.labels && actual != asked).then_some(actual)

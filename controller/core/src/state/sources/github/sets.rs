@@ -110,7 +110,8 @@ impl GitHubState {
             && self.runners_in_set(name, seen).next().is_none()
     }
 
-    /// Returns false, and keeps the record, if the set's pool has come back. The set is then made again.
+    /// Returns false, and keeps the record, if the set's pool has come back. The set is then made
+    /// again.
     pub fn remove_unwanted(&mut self, name: &ScaleSetName) -> bool {
         self.sets.get(name).is_some_and(|set| !set.is_wanted()) && self.sets.remove(name).is_some()
     }
