@@ -83,7 +83,7 @@ impl Controller for Session<'_> {
         let answer = self.while_active(client.intend(term, intents, plan)).await??;
         answer.sent.into_iter().for_each(clock::witness);
         self.mirror.catch_up(answer.revision).await?;
-        Ok(answer.estate)
+        Ok(answer.inventory)
     }
 
     async fn past_jobs(&mut self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error> {

@@ -41,11 +41,11 @@ impl Metrics {
         })
     }
 
-    pub(crate) fn show(&self, estate: &HostInventory, plan: &ScalingPlan) {
+    pub(crate) fn show(&self, inventory: &HostInventory, plan: &ScalingPlan) {
         self.clear();
-        for group in &estate.groups {
+        for group in &inventory.groups {
             let (id, name) = (group.settings.id(), group.settings.name.as_str());
-            for host in estate.hosts.iter().filter(|host| host.group == id) {
+            for host in inventory.hosts.iter().filter(|host| host.group == id) {
                 self.hosts.with_label_values(&[name, &host.state.to_string()]).inc();
             }
         }

@@ -21,7 +21,7 @@ const STALE: Duration = Duration::from_mins(1);
 /// The active scaler's connection to the controller.
 #[expect(async_fn_in_trait, reason = "no round is spawned")]
 pub trait Controller {
-    /// Returns the estate once the intents that hold are stored.
+    /// Returns the inventory once the intents that hold are stored.
     async fn intend(
         &mut self,
         intents: &[Intent],
@@ -31,7 +31,7 @@ pub trait Controller {
     /// A page of the ledger, and the cursor for the next. It is empty at the end.
     async fn past_jobs(&mut self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error>;
 
-    /// The pools, nodes and runners, no older than the last estate.
+    /// The pools, nodes and runners, no older than the last inventory.
     fn mirrored(&self) -> &Mirrored;
 
     /// Does `work`, but gives up on it the moment that this scaler may no longer be the active one.
@@ -92,34 +92,40 @@ impl Scaler {
         if !is_fresh() {
             return Ok(false);
         }
-        let estate = controller.intend(&notice(&before, &surveys, now()), None).await?;
+        let inventory = controller.intend(&notice(&before, &surveys, now()), None).await?;
 
         let Mirrored { pools, nodes, runners, .. } = controller.mirrored();
         let runners = runners.values().collect();
-        let snapshot =
-            Snapshot { estate: &estate, surveys: &surveys, pools, nodes, runners, now: now() };
+        let snapshot = Snapshot {
+            inventory: &inventory,
+            surveys: &surveys,
+            pools,
+            nodes,
+            runners,
+            now: now(),
+        };
         let mut decision = decide(&snapshot, &mut self.state);
         if !is_fresh() {
             return Ok(false);
         }
         decision.plan.problems.extend(self.failures.iter().cloned());
-        let mut estate = controller.intend(&decision.intents, Some(&decision.plan)).await?;
-        self.metrics.show(&estate, &decision.plan);
+        let mut inventory = controller.intend(&decision.intents, Some(&decision.plan)).await?;
+        self.metrics.show(&inventory, &decision.plan);
 
-        let asking = estate.groups.iter().map(|group| {
+        let asking = inventory.groups.iter().map(|group| {
             let survey = surveys.get(&group.settings.id()).and_then(|result| result.as_ref().ok());
-            self.ask(group, calls(group, &estate, survey, now()), &is_fresh)
+            self.ask(group, calls(group, &inventory, survey, now()), &is_fresh)
         });
         let replies = controller.while_active(join_all(asking)).await?;
-        let (facts, failures) = read(replies.into_iter().flatten(), &estate, now());
+        let (facts, failures) = read(replies.into_iter().flatten(), &inventory, now());
         for failure in failures.iter().filter(|problem| !self.failures.contains(problem)) {
             warn!("{}", failure.what);
         }
         self.failures = failures;
         if !facts.is_empty() {
-            estate = controller.intend(&facts, None).await?;
+            inventory = controller.intend(&facts, None).await?;
         }
-        Ok(HostInventory { spent: before.spent, ..estate } != before)
+        Ok(HostInventory { spent: before.spent, ..inventory } != before)
     }
 
     async fn survey(&self, group: &Group) -> Result<Survey, String> {
@@ -163,7 +169,7 @@ impl Scaler {
 /// What the replies say of orders and swaps, and the calls that failed. The next survey shows all else.
 fn read<'a>(
     replies: impl Iterator<Item = (&'a Group, Call, Reply)>,
-    estate: &HostInventory,
+    inventory: &HostInventory,
     now: Time,
 ) -> (Vec<Intent>, Vec<Problem>) {
     let (mut facts, mut failures) = (Vec::new(), Vec::new());
@@ -181,7 +187,7 @@ fn read<'a>(
                 Call::EnterStandby(id) | Call::Swap(id, _) | Call::ExitStandby(id),
                 Reply::Refused(why),
             ) => {
-                let host = estate.hosts.iter().find(|host| host.node() == Some((&id).into()));
+                let host = inventory.hosts.iter().find(|host| host.node() == Some((&id).into()));
                 facts.extend(
                     host.map(|known| Intent::Swapped {
                         host: known.name.clone(),

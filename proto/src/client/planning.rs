@@ -29,7 +29,7 @@ pub struct Intended {
     pub revision: u64,
     pub refused: u32,
     /// The node groups and hosts as they are stored, after the intents that were accepted.
-    pub estate: HostInventory,
+    pub inventory: HostInventory,
     /// When the answer was sent, by the controller's clock. Release 0.1.0 gives none.
     pub sent: Option<Time>,
 }
@@ -91,7 +91,7 @@ impl Client {
         Ok(Intended {
             revision,
             refused,
-            estate: Wire::from_wire(estate)?,
+            inventory: Wire::from_wire(estate)?,
             sent: Wire::from_wire(sent)?,
         })
     }

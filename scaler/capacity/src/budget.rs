@@ -19,17 +19,17 @@ pub struct Affordable {
 }
 
 impl Affordable {
-    pub fn of(group: &Group, estate: &HostInventory, now: Time) -> Self {
-        let Some(budget) = estate.scaling.monthly_budget else {
+    pub fn of(group: &Group, inventory: &HostInventory, now: Time) -> Self {
+        let Some(budget) = inventory.scaling.monthly_budget else {
             return Self { in_all: u32::MAX, for_a_queue: u32::MAX };
         };
         // A host that has no instance yet will have its volumes too.
-        let owed = estate.hosts.iter().map(|host| {
-            let group = estate.groups.iter().find(|group| group.settings.id() == host.group);
+        let owed = inventory.hosts.iter().map(|host| {
+            let group = inventory.groups.iter().find(|group| group.settings.id() == host.group);
             let price = host.price_per_hour.0 + group.map_or(0.0, |group| group.volume_price().0);
             Money(price).over((host.began() + MINIMUM_RENTAL).since(now))
         });
-        let committed = estate.spent.0 + owed.sum::<Money>().0;
+        let committed = inventory.spent.0 + owed.sum::<Money>().0;
         let hosts = |limit: f64| {
             ((limit - committed) / group.price_per_hour().over(MINIMUM_RENTAL).0) as u32
         };
@@ -39,6 +39,6 @@ impl Affordable {
     }
 }
 
-pub fn is_spent(estate: &HostInventory) -> bool {
-    estate.scaling.monthly_budget.is_some_and(|budget| estate.spent >= budget)
+pub fn is_spent(inventory: &HostInventory) -> bool {
+    inventory.scaling.monthly_budget.is_some_and(|budget| inventory.spent >= budget)
 }

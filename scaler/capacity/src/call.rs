@@ -71,12 +71,12 @@ pub enum Reply {
 /// Returns the calls that a group still needs, in the order in which to make them.
 pub fn calls(
     group: &Group,
-    estate: &HostInventory,
+    inventory: &HostInventory,
     survey: Option<&Survey>,
     now: Time,
 ) -> Vec<Call> {
     let id = group.settings.id();
-    let hosts: Vec<_> = estate.hosts.iter().filter(|host| host.group == id).collect();
+    let hosts: Vec<_> = inventory.hosts.iter().filter(|host| host.group == id).collect();
     // Putting off a termination protects a running job, so it is done even with no survey or in a
     // dry run.
     let is_hooked = |host: &Host, id| match survey {
@@ -91,7 +91,7 @@ pub fn calls(
             is_hooked(host, id).then(|| Call::PutOff(id.clone()))
         });
     let changes = survey
-        .filter(|_| !estate.scaling.dry_run)
+        .filter(|_| !inventory.scaling.dry_run)
         .map(|survey| changes(group, &hosts, survey, now));
     put_offs.chain(changes.unwrap_or_default()).collect()
 }

@@ -38,7 +38,7 @@ impl<'a> ExpectedCompletions<'a> {
         lead: Duration,
         expected: Option<f64>,
     ) -> Self {
-        let WaitTarget { p90, p99 } = snapshot.estate.scaling.wait;
+        let WaitTarget { p90, p99 } = snapshot.inventory.scaling.wait;
         // Every job of a much longer queue would miss p90, and the forecast would pay to make up
         // for it.
         let patience =

@@ -61,7 +61,7 @@ impl<'a> GroupState<'a> {
         let surveyed = snapshot.surveys.get(&id);
         let survey = surveyed.and_then(|result| result.as_ref().ok());
         let mut hosts: Vec<_> =
-            snapshot.estate.hosts.iter().filter(|host| host.group == id).collect();
+            snapshot.inventory.hosts.iter().filter(|host| host.group == id).collect();
         hosts.sort_by_key(|host| host.began());
         // A failed launch that is left in place could buy a host hours after its demand has moved on.
         let withdrawing = |survey: &Survey| {
@@ -110,14 +110,14 @@ impl<'a> GroupState<'a> {
 
         let mut bounds = Bounds::of(group, now);
         // No budget takes away the last host, or jobs would be stuck until the month was over.
-        let (least, is_over_budget) = (bounds.min.max(1), budget::is_spent(snapshot.estate));
+        let (least, is_over_budget) = (bounds.min.max(1), budget::is_spent(snapshot.inventory));
         if is_over_budget {
             bounds.max = bounds.max.min(least);
         }
         let most = survey.map_or(0, |survey| survey.max_size).min(bounds.max);
         let staying = staying(&members);
         let room = settings.may_buy(hosts.iter().copied(), now).min(most.saturating_sub(staying));
-        let Affordable { in_all, for_a_queue } = Affordable::of(group, snapshot.estate, now);
+        let Affordable { in_all, for_a_queue } = Affordable::of(group, snapshot.inventory, now);
         let within = |affordable: u32| room.min(affordable.max(least.saturating_sub(staying)));
         let is_out_of_money = is_over_budget || within(for_a_queue) < room;
         let justified = group.may_order(hosts.iter().copied());

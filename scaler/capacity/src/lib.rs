@@ -53,7 +53,7 @@ use tartfleet_model::runner::{Phase, Runner};
 use crate::{group_state::GroupState, need::Needs};
 
 pub struct Snapshot<'a> {
-    pub estate: &'a HostInventory,
+    pub inventory: &'a HostInventory,
     pub surveys: &'a Surveys,
     pub pools: &'a [PoolPolicy],
     pub nodes: &'a BTreeMap<NodeName, Node>,
@@ -69,17 +69,17 @@ pub struct Decision {
 }
 
 pub fn decide(snapshot: &Snapshot, state: &mut ScalerState) -> Decision {
-    let Snapshot { estate, now, .. } = *snapshot;
+    let Snapshot { inventory, now, .. } = *snapshot;
     let mut decision = Decision::default();
     decision.plan.at = now;
-    decision.plan.dry_run = estate.scaling.dry_run;
-    if !estate.settled {
+    decision.plan.dry_run = inventory.scaling.dry_run;
+    if !inventory.settled {
         decision.plan.steps.push("wait: the controller has yet to hear from every node".into());
         return decision;
     }
     let snapshot = &without_passed_over(snapshot);
     state.begin_round(snapshot);
-    let groups = estate.groups.iter().map(|group| GroupState::of(group, snapshot, state));
+    let groups = inventory.groups.iter().map(|group| GroupState::of(group, snapshot, state));
     let groups: Vec<_> = groups.collect();
     let grouped: BTreeSet<_> = groups
         .iter()
@@ -115,7 +115,7 @@ pub fn decide(snapshot: &Snapshot, state: &mut ScalerState) -> Decision {
     }
     decision.plan.prospects = needs.prospects;
     decision.plan.forecasts = forecasts;
-    if estate.scaling.dry_run {
+    if inventory.scaling.dry_run {
         decision.intents.clear();
     }
     decision

@@ -85,7 +85,7 @@ impl Needs {
         snapshot: &'a Snapshot<'a>,
         state: &mut ScalerState,
     ) -> Self {
-        let (now, grow_after) = (snapshot.now, snapshot.estate.scaling.grow_after);
+        let (now, grow_after) = (snapshot.now, snapshot.inventory.scaling.grow_after);
 
         let packing = as_placed(Packing::new(groups, ungrouped), &snapshot.runners);
         let needs = vec![Need::default(); groups.len()];

@@ -16,11 +16,11 @@ const LAG: Duration = Duration::from_mins(5);
 /// A host that listings have lacked for this long was released while we were not looking.
 const VANISHED: Duration = Duration::from_hours(1);
 
-pub fn notice(estate: &HostInventory, surveys: &Surveys, now: Time) -> Vec<Intent> {
+pub fn notice(inventory: &HostInventory, surveys: &Surveys, now: Time) -> Vec<Intent> {
     let mut facts = Vec::new();
-    for group in &estate.groups {
+    for group in &inventory.groups {
         if let Some(Ok(survey)) = surveys.get(&group.settings.id()) {
-            notice_group(group, &estate.hosts, survey, now, &mut facts);
+            notice_group(group, &inventory.hosts, survey, now, &mut facts);
         }
     }
     facts

@@ -41,7 +41,7 @@ pub fn predict(
     state: &mut ScalerState,
 ) -> (Vec<Share>, Vec<Forecast>) {
     let (mut shares, mut forecasts) = (vec![Share::default(); groups.len()], Vec::new());
-    let classes = if snapshot.estate.scaling.predict {
+    let classes = if snapshot.inventory.scaling.predict {
         classes(groups, ungrouped, snapshot)
     } else {
         Vec::new()
@@ -120,14 +120,14 @@ impl Class<'_> {
                 .iter()
                 .map(|policy| (policy.name.clone(), shape(policy.spec.resources())))
                 .collect(),
-            target: snapshot.estate.scaling.wait,
+            target: snapshot.inventory.scaling.wait,
             // Rounded up, as the forecast starts afresh whenever this changes.
             lead: Duration::from_mins(first.group.ready_after().as_secs().div_ceil(300) * 5),
         }
     }
 
     fn supply(&self, serving: &[&GroupState], all: &[GroupState], snapshot: &Snapshot) -> Supply {
-        let Snapshot { estate, runners, now, .. } = snapshot;
+        let Snapshot { inventory, runners, now, .. } = snapshot;
         let hosts = serving.iter().flat_map(|group| usable(group));
         let unfinished = runners.iter().filter(|runner| runner.is_demand());
         let unfinished =
@@ -142,9 +142,9 @@ impl Class<'_> {
             .first()
             .map(|group| group.group.price_per_hour().0)
             .filter(|value| *value > 0.0 && part > 0.0);
-        let allowance = estate.scaling.monthly_budget.zip(price).map(|(budget, price)| {
+        let allowance = inventory.scaling.monthly_budget.zip(price).map(|(budget, price)| {
             (
-                ((budget.0 - estate.spent.0) * FOR_THE_FORECAST * part / price) as f32,
+                ((budget.0 - inventory.spent.0) * FOR_THE_FORECAST * part / price) as f32,
                 Period::month_of(*now).until,
             )
         });

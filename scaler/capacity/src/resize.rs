@@ -34,7 +34,7 @@ pub fn target(
     snapshot: &Snapshot,
     state: &mut ScalerState,
 ) -> Target {
-    let scaling = &snapshot.estate.scaling;
+    let scaling = &snapshot.inventory.scaling;
     let GroupState { bounds, now, .. } = group;
     let (peak, is_known) = state.peak(&group.id, need.hosts, scaling.shrink_after, *now);
     let lately = brief(scaling.shrink_after);

@@ -50,7 +50,7 @@ impl ScalerState {
     }
 
     pub(crate) fn begin_round(&mut self, snapshot: &Snapshot) {
-        let HostInventory { groups, scaling, .. } = snapshot.estate;
+        let HostInventory { groups, scaling, .. } = snapshot.inventory;
         let settings = || groups.iter().map(|group| &group.settings);
         if self.settings.0 != *scaling || !settings().eq(&self.settings.1) {
             self.settings = (scaling.clone(), settings().cloned().collect());

@@ -36,9 +36,9 @@ impl<F: AsyncFnOnce(&mut World)> Controller for Sleeper<'_, F> {
         }
         self.has_planned |= plan.is_some();
         let mut session = Session::new(&mut self.world.ci);
-        let estate = session.intend(intents, plan).await;
+        let inventory = session.intend(intents, plan).await;
         self.mirrored = session.mirrored;
-        estate
+        inventory
     }
 
     async fn past_jobs(&mut self, cursor: u64) -> Result<(Vec<PastJob>, u64), Error> {

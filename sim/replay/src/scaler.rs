@@ -22,7 +22,7 @@ pub struct Scaler {
     pub next_round: Time,
     /// Whether to hold every round, as the real scaler does, however quiet it is.
     skips_nothing: bool,
-    /// The estate, for as long as it agrees with AWS and no node can change it. A round can then
+    /// The inventory, for as long as it agrees with AWS and no node can change it. A round can then
     /// skip its survey and its calls.
     steady: Option<HostInventory>,
 }
@@ -45,7 +45,7 @@ impl Scaler {
         let may_skip = !self.skips_nothing && now != floor(now, QUIET_INTERVAL);
         let steady = self.steady.take().filter(|_| may_skip);
         let (is_steady, mut changed) = (steady.is_some(), false);
-        let mut estate = steady.unwrap_or_else(|| {
+        let mut inventory = steady.unwrap_or_else(|| {
             let facts = notice(&cluster.host_inventory(), &aws.surveys, now);
             changed = facts.iter().any(|intent| !matches!(intent, Intent::Surveyed { .. }));
             cluster.submit_intents(&facts, now);
@@ -56,21 +56,21 @@ impl Scaler {
         let (pools, runners) = (cluster.policies(), cluster.live_runners().collect());
         let nodes = cluster.watched_nodes();
         let snapshot =
-            Snapshot { estate: &estate, surveys: &aws.surveys, pools, nodes, runners, now };
+            Snapshot { inventory: &inventory, surveys: &aws.surveys, pools, nodes, runners, now };
         let decision = decide(&snapshot, &mut self.state);
         let is_waiting = is_waiting(&snapshot);
         cluster.set_plan(decision.plan);
         if !decision.intents.is_empty() {
             changed |=
                 (cluster.submit_intents(&decision.intents, now) as usize) < decision.intents.len();
-            estate = cluster.host_inventory();
+            inventory = cluster.host_inventory();
         }
 
         let may_differ = changed || !is_steady;
-        for group in estate.groups.iter().filter(|_| may_differ) {
+        for group in inventory.groups.iter().filter(|_| may_differ) {
             let survey =
                 aws.surveys.get(&group.settings.id()).and_then(|result| result.as_ref().ok());
-            for call in calls(group, &estate, survey, now) {
+            for call in calls(group, &inventory, survey, now) {
                 aws.call(&group.settings, call, now)?;
                 changed = true;
             }
@@ -78,11 +78,11 @@ impl Scaler {
         let due = match (changed, is_waiting || self.skips_nothing) {
             (true, _) => Some(now + PROMPTLY),
             (false, true) => Some(next(now, INTERVAL)),
-            (false, false) => next_deadline(&estate, now),
+            (false, false) => next_deadline(&inventory, now),
         };
         self.next_round = due.into_iter().fold(next(now, QUIET_INTERVAL), Time::min);
-        let is_draining = estate.hosts.iter().any(|host| host.state == HostState::Draining);
-        self.steady = (!changed && !is_draining).then_some(estate);
+        let is_draining = inventory.hosts.iter().any(|host| host.state == HostState::Draining);
+        self.steady = (!changed && !is_draining).then_some(inventory);
         Ok(())
     }
 }
@@ -101,8 +101,8 @@ fn is_waiting(Snapshot { pools, runners, .. }: &Snapshot) -> bool {
 }
 
 /// The first round in which a host's age alone could change what is decided.
-fn next_deadline(estate: &HostInventory, now: Time) -> Option<Time> {
-    let releasable = estate.hosts.iter().filter_map(Host::releasable_from);
+fn next_deadline(inventory: &HostInventory, now: Time) -> Option<Time> {
+    let releasable = inventory.hosts.iter().filter_map(Host::releasable_from);
     let left = releasable.map(|from| from.since(now));
     let deadlines = left.flat_map(|left| [left.saturating_sub(WIND_DOWN), left]);
     deadlines.filter(|left| !left.is_zero()).min().map(|left| now + left)

@@ -85,20 +85,20 @@ impl Scaler {
         self.next_round = env.after(5..=LONGEST_ROUND.as_secs());
         let is_away = env.now < aws.away_until || env.strikes(Fault::RefusedCall, 10);
         let survey = if is_away { Err("AWS is away".into()) } else { Ok(aws.survey.clone()) };
-        let (estate, now) = (leader.cluster.host_inventory(), self.clock.now(env));
+        let (inventory, now) = (leader.cluster.host_inventory(), self.clock.now(env));
         let surveys: Surveys =
-            estate.groups.iter().map(|group| (group.settings.id(), survey.clone())).collect();
-        self.intend(&notice(&estate, &surveys, now), leader, env)?;
+            inventory.groups.iter().map(|group| (group.settings.id(), survey.clone())).collect();
+        self.intend(&notice(&inventory, &surveys, now), leader, env)?;
         leader.publish(None, env);
         if self.clock.witness(leader.now(env), env) {
             self.state = ScalerState::default();
             return Ok(());
         }
 
-        let (estate, pools) = (&leader.cluster.host_inventory(), leader.cluster.policies());
+        let (inventory, pools) = (&leader.cluster.host_inventory(), leader.cluster.policies());
         let runners = leader.cluster.live_runners().collect();
         let nodes = leader.cluster.watched_nodes();
-        let snapshot = Snapshot { estate, surveys: &surveys, pools, nodes, runners, now };
+        let snapshot = Snapshot { inventory, surveys: &surveys, pools, nodes, runners, now };
         let decision = decide(&snapshot, &mut self.state);
         env.say(format_args!("scaler: {:?} {:?}", decision.plan.steps, decision.plan.problems));
         self.intents.send((leader.term, decision.intents, surveys), env);
@@ -135,11 +135,11 @@ impl Scaler {
         }
     }
 
-    /// Makes the calls that the stored estate asks for. Each may be lost, or made twice.
-    pub fn hear(&mut self, estate: &HostInventory, surveys: &Surveys, env: &mut Env) {
-        for group in &estate.groups {
+    /// Makes the calls that the stored inventory asks for. Each may be lost, or made twice.
+    pub fn hear(&mut self, inventory: &HostInventory, surveys: &Surveys, env: &mut Env) {
+        for group in &inventory.groups {
             let survey = surveys.get(&group.settings.id()).and_then(|result| result.as_ref().ok());
-            for call in calls(group, estate, survey, self.clock.now(env)) {
+            for call in calls(group, inventory, survey, self.clock.now(env)) {
                 for _ in 0..env.copies(6) {
                     self.calls.send(call.clone(), env);
                 }

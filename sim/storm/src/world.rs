@@ -272,8 +272,8 @@ impl World {
                     .get_mut(&set.0)
                     .into_iter()
                     .for_each(|set| set.acknowledge(messages)),
-                Some(Reply::TellScaler(estate, surveys)) => {
-                    self.scaler.hear(&estate, &surveys, env)
+                Some(Reply::TellScaler(inventory, surveys)) => {
+                    self.scaler.hear(&inventory, &surveys, env)
                 }
                 None => {}
             }

@@ -140,7 +140,7 @@ impl Planning for Api {
         let sent = Option::<Time>::from_wire(sent)?;
         let (intents, plan) =
             (Vec::<Intent>::from_wire(intents)?, Option::<ScalingPlan>::from_wire(plan)?);
-        let (refused, estate) = {
+        let (refused, inventory) = {
             let current = leader.leases.scaler.term.lock();
             if *current != Some(term) {
                 return Err(Status::failed_precondition("this scaler's term has ended"));
@@ -156,7 +156,7 @@ impl Planning for Api {
         Ok(pb::IntendResponse {
             revision,
             refused,
-            estate: estate.to_wire(),
+            estate: inventory.to_wire(),
             sent: now().to_wire(),
         }
         .into())
