@@ -78,7 +78,7 @@ impl Args {
     async fn node(&self, client: &Client) -> anyhow::Result<()> {
         let view = NODES.find(&self.name, client.nodes().await?)?;
         let mut runners = client.runners(false).await?;
-        runners.retain(|runner| runner.runner.node.as_ref() == Some(&view.node.name));
+        runners.retain(|listed| listed.runner.node.as_ref() == Some(&view.node.name));
         let rollouts = client.rollouts().await?;
         let events = events_of(client, &[view.node.name.as_str()]).await?;
         self.output.show(&json!({"node": view, "runners": runners, "events": events}), || {

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
+use futures::future::maybe_done;
 use tartfleet_core::{Ca, Cluster, Record, Settings};
 use tartfleet_model::{access::Credential, fleet::Fleet};
 use tartfleet_service::{clock, now};
@@ -173,7 +174,8 @@ async fn lead(
         commit_seconds: context.metrics.commit_seconds.clone(),
     }));
     let stop_sources = CancellationToken::new();
-    let mut sources = pin!(context.sources.run(&leader, &stop_sources));
+    // This is awaited again below, which `maybe_done` allows even if it has finished by then.
+    let mut sources = pin!(maybe_done(context.sources.run(&leader, &stop_sources)));
     let stopping = async {
         shutdown.cancelled().await;
         stand_by(context, "it is stopping".into());

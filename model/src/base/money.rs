@@ -19,7 +19,7 @@ impl Money {
 
 impl Sum for Money {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        Self(all.fold(0.0, |sum, price| sum + price.0))
+        Self(all.fold(0.0, |sum, amount| sum + amount.0))
     }
 }
 

@@ -2,10 +2,13 @@
 //! controller does, for example to be sure that a host has no job before it is terminated.
 //!
 //! - `past`: finished jobs, in the ledger and in traces.
+//! - `query`: the ways in which people name a job.
 
 mod past;
+mod query;
 
 pub use past::{LedgerJob, Mapping, PastJob, TracedJob};
+pub use query::JobQuery;
 
 use std::{collections::BTreeSet, time::Duration};
 

@@ -173,9 +173,9 @@ pub enum FailureCause {
     Image,
     /// The image needs a newer macOS than the node has.
     HostTooOld,
-    /// No JIT config came, or GitHub would not honour it.
+    /// The job source gave the runner no credentials, or would not honour them.
     #[serde(rename = "github")]
-    GitHub,
+    Source,
 }
 
 impl Outcome {

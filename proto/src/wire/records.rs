@@ -79,7 +79,7 @@ macro_rules! enums {
 
 enums! {
     Admission { Open, Cordoned, Draining }
-    FailureCause as Blame { Node, Image, HostTooOld, GitHub }
+    FailureCause as Blame { Node, Image, HostTooOld, Source as GitHub }
     CheckState { Passed, Warning, Pending, Failed }
     Demand { ScaleSet, Webhook }
     DisruptionReason as Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted, Retired }

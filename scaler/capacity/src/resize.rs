@@ -95,7 +95,7 @@ fn kept_while_halted(
         let pool =
             snapshot.pools.iter().find(|policy| policy.name == *name && group.suits(&policy.spec));
         let size = pool.map(|policy| policy.spec.resources());
-        size.map_or(0.0, |room| if group.capacity().covers(room + room) { 0.5 } else { 1.0 })
+        size.map_or(0.0, |size| if group.capacity().covers(size + size) { 0.5 } else { 1.0 })
     };
     let coming = forecast.into_iter().flat_map(|forecast| &forecast.hours).map(|hour| hour.hosts);
     coming.fold(state.recent.peak(share), u32::max).min(group.rented())

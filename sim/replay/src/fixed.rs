@@ -65,7 +65,7 @@ fn fleet_of(hosts: u32, shares: &[u32], fleet: &Fleet) -> Fleet {
         in_use
             .min_by(|a, b| filled(a).total_cmp(&filled(b)))
             .into_iter()
-            .for_each(|host| host.0 += 1);
+            .for_each(|(hosts, ..)| *hosts += 1);
     }
     let mut fleet = fleet.clone();
     for (group, (size, _)) in fleet.node_groups.iter_mut().zip(sizes) {

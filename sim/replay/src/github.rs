@@ -49,7 +49,7 @@ impl<'a> GitHub<'a> {
         let pools = scenario.fleet.pools_with_github();
         let mut sets = BTreeMap::new();
         for (id, (pool, github)) in
-            (1..).zip(pools.filter(|pool| pool.0.demand == Demand::ScaleSet))
+            (1..).zip(pools.filter(|(pool, ..)| pool.demand == Demand::ScaleSet))
         {
             let name = ScaleSetName::of(pool, github);
             cluster.set_created(&name, ScaleSetId(id), pool.labels.clone());
@@ -107,8 +107,9 @@ impl<'a> GitHub<'a> {
     pub fn hand_out(&mut self, cluster: &mut Cluster, now: Time) -> Option<Taken<'a>> {
         let (place, job) = self.idle.iter().enumerate().find_map(|(place, (_, pool, _))| {
             let lines = self.queued.iter().zip(&self.scenario.routes);
-            let heads =
-                lines.filter(|line| line.1.pools.contains(pool)).filter_map(|line| line.0.front());
+            let heads = lines
+                .filter(|(_, route)| route.pools.contains(pool))
+                .filter_map(|(jobs, _)| jobs.front());
             Some((place, *heads.min_by_key(|job| (job.queued, job.row))?))
         })?;
         self.queued.get_mut(job.route)?.pop_front();

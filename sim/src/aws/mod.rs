@@ -3,6 +3,9 @@
 //! `world` holds each region's hosts, instances and groups, and every rule about them. `api` is the
 //! way into it for an SDK, and `handle` the way for a test. Nothing runs in the background: the
 //! world catches up with its clock whenever it is looked at.
+//!
+//! `settings` says how it behaves, `records` keeps what has happened, `call` is one request, `clock` is
+//! its time, and `standalone` runs it as a process of its own.
 
 mod api;
 mod call;

@@ -3,6 +3,11 @@
 //! `world` holds the jobs, runners and scale sets and every rule about them. The REST API, the
 //! scale set service, the web pages, the runners' sessions, the control API and the [`GitHub`]
 //! handle are thin ways into it, and `webhook` is the way out.
+//!
+//! - Ways in: `rest/`, `service/`, `web`, `downloads`, `sessions`, `control`, `handle` and `standalone`.
+//! - Every HTTP call goes through `tls`, `call`, `endpoint` and `reply`.
+//! - What it holds: `app`, `job`, `scale_set`, `scope` and `records`.
+//! - How it behaves: `settings`, `faults` and `feed_faults`.
 
 mod app;
 mod call;

@@ -1,6 +1,8 @@
 //! Job traces as CSV: `queued_at,duration_s,labels,repository`.
 //!
 //! A trace that has been through a spreadsheet reads the same, or is refused with its line.
+//!
+//! `read` and `write` handle whole files, and `cells` has what one cell may say.
 
 mod cells;
 mod read;

@@ -97,7 +97,7 @@ impl Job {
 
         drop(session);
         guest.pace().await;
-        let mut session = Session::follow(guest.tart, guest.vm, Agent::GitHub)?;
+        let mut session = Session::follow(guest.tart, guest.vm, Agent::default())?;
         let later = guest.in_time(self.count_to(seen + OUTLIVE_SECONDS, &mut session)).await?;
         later.context("the runner ended with the connection that started it")?;
         self.session = Some(session);
@@ -152,7 +152,7 @@ impl Job {
         let deadline = Instant::now() + guest.tart.command_timeout().saturating_mul(2);
         loop {
             guest.pace().await;
-            let mut session = Session::follow(guest.tart, guest.vm, Agent::GitHub)?;
+            let mut session = Session::follow(guest.tart, guest.vm, Agent::default())?;
             match guest.in_time(self.count_to(u32::MAX, &mut session)).await {
                 Ok(_) => {
                     return Ok(

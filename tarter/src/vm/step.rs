@@ -91,7 +91,7 @@ impl Step {
     fn blame(self, evidence: &str) -> Option<FailureCause> {
         match self {
             Self::Checkpoint | Self::Folders | Self::Room => Some(FailureCause::Node),
-            Self::Fetch => Some(FailureCause::GitHub),
+            Self::Fetch => Some(FailureCause::Source),
             Self::SmokeTest => Some(FailureCause::Image),
             Self::List if evidence.contains("`tart list` failed") => Some(FailureCause::Node),
             Self::List
@@ -134,7 +134,7 @@ mod tests {
             (Boot, "not started within 10m: is the Tart Guest Agent running?", None),
             (Boot, "guest has stopped the virtual machine due to error: oops", None),
             (Equip, "not done within 1m: it last said: No space left on device", None),
-            (Fetch, "not started within 10m: rate limited", Some(GitHub)),
+            (Fetch, "not started within 10m: rate limited", Some(Source)),
         ] {
             assert_eq!(step.failed(evidence).blame, want, "{step:?}: {evidence}");
         }

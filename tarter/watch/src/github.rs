@@ -21,9 +21,9 @@ const BLAME: [(&str, FailureCause); 7] = [
     ("Must not run interactively with sudo", FailureCause::Image),
     (OUTDATED, FailureCause::Image),
     (" as outdated", FailureCause::Image),
-    ("Failed to create a session", FailureCause::GitHub),
-    ("Session Conflict", FailureCause::GitHub),
-    ("A session for this runner already exists", FailureCause::GitHub),
+    ("Failed to create a session", FailureCause::Source),
+    ("Session Conflict", FailureCause::Source),
+    ("A session for this runner already exists", FailureCause::Source),
 ];
 
 #[derive(Clone, Debug, Default)]

@@ -185,7 +185,7 @@ fn a_job_is_gone_only_while_the_guest_is_heard_to_show_none() {
 #[test]
 fn a_guests_words_never_blame_its_node() {
     for (words, blame) in [
-        ("Failed to create a session.", Some(FailureCause::GitHub)),
+        ("Failed to create a session.", Some(FailureCause::Source)),
         ("there is no runner program in ~/actions-runner", Some(FailureCause::Image)),
         ("No space left on device", None),
     ] {

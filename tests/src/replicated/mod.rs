@@ -1,4 +1,6 @@
 //! Several copies of every service over a [`Quorum`], each behind a cable of its own.
+//!
+//! `verdict` judges a run by the stand-ins' own records.
 
 mod verdict;
 

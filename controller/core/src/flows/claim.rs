@@ -74,7 +74,7 @@ impl Cluster {
     pub fn registration_lost(&mut self, name: &RunnerName, why: String, now: Time) {
         // No credentials ever reached the guest, so it can have no job.
         self.stop(name, Reason::StartFailed, now);
-        let outcome = Outcome::new(Reason::StartFailed, why).blaming(FailureCause::GitHub);
+        let outcome = Outcome::new(Reason::StartFailed, why).blaming(FailureCause::Source);
         self.edit_runner(name, |runner| runner.outcome = Some(outcome));
     }
 

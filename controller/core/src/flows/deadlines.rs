@@ -34,7 +34,8 @@ enum Overdue {
     WriteOff,
 }
 
-/// Since when a runner's guest has been without its job. This leader has `seen` that since then.
+/// Since when a runner's guest has been without its job. That is when this leader first saw it so,
+/// which is `seen`, unless an earlier leader stored an earlier time.
 pub fn jobless_since(runner: &Runner, seen: Time) -> Time {
     runner.jobless_since.map_or(seen, |stored| stored.min(seen))
 }

@@ -1,4 +1,7 @@
-//! The one way that rollouts and images are changed, so that nodes and the event log hear of it.
+//! Passes on what a change to rollouts or images means for the nodes and the event log.
+//!
+//! `Images` collects that until it is taken. So a flow either uses `update_images`, or calls
+//! `pass_on_image_changes` after any method that edits a rollout, a pull slot or a look-up.
 
 use crate::{
     cluster::{Cluster, seen},

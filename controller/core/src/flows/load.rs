@@ -33,7 +33,7 @@ impl Cluster {
                 Record::Runner(runner) => {
                     // If its node's record is missing, an operator must still be able to remove
                     // that node.
-                    runner.node.iter().for_each(|node| cluster.nodes.expect(node));
+                    runner.node.iter().for_each(|node| cluster.nodes.ensure_session(node));
                     cluster.runners.load(runner);
                 }
                 Record::Registration(registration) => cluster.registrations.load(registration),

@@ -67,8 +67,8 @@ impl Cluster {
         }
     }
 
-    /// A node has been given a runner for a job. If its jobs are failing, that is its last for a
-    /// while.
+    /// Counts a runner that a node has been given. A node whose jobs are failing is then throttled
+    /// at once, so that it is not given another in the same round of proposals.
     pub(super) fn give_work(&mut self, pool: &PoolName, node: &NodeName, now: Time) {
         self.job_results.work_given(pool, node, now);
         self.evaluate_throttle(node, now);

@@ -116,7 +116,7 @@ impl Cluster {
     fn blame_failed_start(&mut self, runner: &Runner, outcome: &Outcome, now: Time) {
         let (image, evidence) = (&runner.spec.image, outcome.detail.clone());
         match (outcome.blame, &runner.node) {
-            (Some(FailureCause::Image | FailureCause::GitHub), _) | (_, None) => {}
+            (Some(FailureCause::Image | FailureCause::Source), _) | (_, None) => {}
             (Some(FailureCause::Node), _) => self.strikes.add(runner, Proof::Given, evidence, now),
             (None, _) => self.strikes.add(runner, Proof::ImageWorks(image.clone()), evidence, now),
             (Some(FailureCause::HostTooOld), Some(node)) => {

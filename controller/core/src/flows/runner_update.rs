@@ -1,4 +1,4 @@
-//! The one way that a live runner is written, so that its node and the meter hear of every change.
+//! Writes a live runner, and has its node and the meter hear of the change.
 
 use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
 use tartfleet_model::runner::{Runner, RunnerSpec};

@@ -78,8 +78,8 @@ impl Strikes {
         self.suspects.insert(node.clone());
     }
 
-    /// `runner` has taken a job that had been `queued` since then. That proves the strikes of other
-    /// nodes whose runners idled beside the job.
+    /// `runner` has taken a job that joined the queue at the time `queued`. Other nodes' runners
+    /// that gave up idling since then could have taken it too, so their strikes now count.
     pub fn prove(&mut self, runner: &Runner, queued: Time, now: Time) {
         for node in self.suspects.iter().filter(|node| runner.node.as_ref() != Some(node)) {
             for strike in self.by_node.get_mut(node).into_iter().flat_map(|node| &mut node.strikes)

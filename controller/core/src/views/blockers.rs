@@ -126,7 +126,7 @@ impl Blocker {
             Self::NoScheduler => Some("start `tartfleet-scheduler run`"),
             Self::Nodes(refusals) => cure_for_nodes(refusals),
             Self::FetchFailing { image, .. } => Some(fetch_cure(image)),
-            Self::StartsFailing(Outcome { blame: Some(FailureCause::GitHub), .. }) => Some(DOCTOR),
+            Self::StartsFailing(Outcome { blame: Some(FailureCause::Source), .. }) => Some(DOCTOR),
             Self::StartsFailing(_) => {
                 Some("see `tartfleet get runners --all` and `tartfleet logs RUNNER`")
             }

@@ -203,7 +203,7 @@ impl Cluster {
                 stranded: queue.stranded,
                 stuck: of_pool(&stuck),
                 warm: of_pool(&warm),
-                warm_target: self.pools.get(&pool.name).and_then(|memory| memory.warm_target),
+                warm_target: self.pools.get(&pool.name).and_then(|state| state.warm_target),
                 pending: jobless(&[Phase::Pending]),
                 starting: jobless(&[Phase::Scheduled, Phase::Creating, Phase::Warm]),
                 idle: jobless(&[Phase::Running]),

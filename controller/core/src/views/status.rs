@@ -55,7 +55,7 @@ impl Cluster {
             {
                 *paused = Blocker::MaxRunners(0);
             }
-            problems.extend(self.scale_set_problem(name, now));
+            problems.extend(self.source_problem(name, now));
             problems
                 .extend(self.images.get(name).and_then(|rollout| self.rollout_problem(rollout)));
             problems.extend(self.pool_problems(pool, blockers, &nodes));

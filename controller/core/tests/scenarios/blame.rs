@@ -56,7 +56,7 @@ fn an_image_that_fails_everywhere_is_blamed_and_the_nodes_stay_in_service() {
 #[test]
 fn only_a_nodes_own_failures_quarantine_it_by_themselves() {
     for (blame, quarantined) in
-        [(FailureCause::Node, true), (FailureCause::Image, false), (FailureCause::GitHub, false)]
+        [(FailureCause::Node, true), (FailureCause::Image, false), (FailureCause::Source, false)]
     {
         let mut world = TestCluster::new(pool(""), 1);
         world.queue([1]);

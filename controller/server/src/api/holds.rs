@@ -5,7 +5,7 @@ use std::time::Duration;
 use tartfleet_core::HoldError;
 use tartfleet_model::access::Role;
 use tartfleet_model::base::{HoldId, brief};
-use tartfleet_model::github::JobQuery;
+use tartfleet_model::job::JobQuery;
 use tartfleet_model::runner::Hold;
 use tartfleet_proto::{
     pb::{self, holds_server::Holds, shell_input::Input},

@@ -1,6 +1,6 @@
 //! Finds the job or the runner that a person has named.
 
-use tartfleet_model::{github::JobQuery, job::Job, runner::Runner};
+use tartfleet_model::{job::Job, job::JobQuery, runner::Runner};
 use tartfleet_proto::wire::Malformed;
 use tartfleet_service::now;
 use tonic::Status;

@@ -36,7 +36,9 @@ pub async fn keep(context: &Context, leader: &Leader) {
         report_unrestored(context, folder);
         let audited = leader
             .read(|cluster| cluster.audit_log().rfind(|entry| entry.refusal.is_none()).cloned());
-        if last.as_ref().is_none_or(|(at, last)| *at + EVERY <= Instant::now() || *last != audited)
+        if last
+            .as_ref()
+            .is_none_or(|(at, entry)| *at + EVERY <= Instant::now() || *entry != audited)
         {
             let made = make(leader, folder.clone()).await;
             last = made.is_ok().then(|| (Instant::now(), audited));

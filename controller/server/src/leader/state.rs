@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tartfleet_core::{Change, Changes, Cluster, Feed, JobResult, Key, Record, StreamId};
+use tartfleet_core::{Change, Changes, Cluster, JobResult, Key, Record, StreamId};
 use tartfleet_model::access::{AuditEntry, Credential};
 use tartfleet_model::base::{NodeName, Time};
 use tartfleet_model::fleet::Fleet;
@@ -27,7 +27,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::{
     callbacks::{Callbacks, LogUpload, MAX_LOG_READERS, MAX_SHELLS, NodeShell},
@@ -217,24 +217,6 @@ impl Leader {
             task: Some(task),
         };
         self.journal.send(entry).ok();
-    }
-
-    pub fn record_source_result<T>(
-        &self,
-        source: &Feed,
-        result: &Result<T, impl std::fmt::Display>,
-    ) {
-        match result {
-            Ok(_) => self.update(|cluster, now| cluster.feed_answered(source, now)),
-            Err(error) => self.feed_failed(source, error.to_string()),
-        }
-    }
-
-    /// Records the failure for `status`, and logs it unless it is a repeat.
-    pub fn feed_failed(&self, source: &Feed, error: String) {
-        if self.update(|cluster, _| cluster.feed_failed(source, error.clone())) {
-            warn!("{source}: {error}");
-        }
     }
 
     /// Runs a caller's stream, until its key is revoked or its last certificate expires.

@@ -1,4 +1,6 @@
 //! `workflow_job` deliveries: their payload, headers and signature.
+//!
+//! `courier` carries them to their target.
 
 mod courier;
 

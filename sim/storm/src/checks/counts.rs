@@ -35,11 +35,11 @@ fn queue(
     let sum =
         |figure: fn(&PoolView) -> u32| pools.iter().map(|(_, pool)| figure(pool)).sum::<u32>();
     let shown = sum(|pool| pool.queued.unwrap_or_default() + pool.unservable);
-    let matching = |work: &Work| count(pools.iter().filter(|pool| work.is_for(&pool.0.labels)));
+    let matching = |work: &Work| count(pools.iter().filter(|(pool, ..)| work.is_for(&pool.labels)));
 
     let certain = scene.github.queued().filter(|(_, work)| {
         work.first_seen_queued < scene.horizon
-            && matching(work) == count(scene.pools().filter(|pool| work.is_for(&pool.0.labels)))
+            && matching(work) == count(scene.pools().filter(|(pool, ..)| work.is_for(&pool.labels)))
             && (!scene.github.layout.has_scale_sets || is_known_through_sets(work, pools, scene))
     });
     if let floor @ 1.. = count(certain) {
@@ -53,7 +53,7 @@ fn queue(
         let lately = lately.filter(|work| may_seem_queued(work, scene));
         let sets = scene.github.sets.values().filter(|set| set.phantoms > 0);
         let sets =
-            sets.filter(|set| pools.iter().any(|pool| !pool.0.labels.is_disjoint(&set.labels)));
+            sets.filter(|set| pools.iter().any(|(pool, ..)| !pool.labels.is_disjoint(&set.labels)));
         let phantoms = sets.map(|set| set.phantoms).sum::<u32>();
         // A job that was assigned again without a word may seem both stranded and in the count.
         let unnamed = scene.github.queued().filter(|(_, work)| {
@@ -99,7 +99,7 @@ fn is_known_through_sets(work: &Work, pools: &[(&Pool, &PoolView)], scene: &Scen
         // A job that is stranded has a check of its own.
         return scene.is_fair
             && work.withheld.is_none()
-            && pools.iter().any(|pool| work.suits_pool(pool.0))
+            && pools.iter().any(|(pool, ..)| work.suits_pool(pool))
             && sets.all(|set| set.had_room < scene.horizon);
     };
     // The jobs of a pool that has been removed are in no pool's figure, but in a problem.

@@ -110,7 +110,8 @@ impl Cluster {
     fn earlier_assignment(&self, job: &Job, now: Time) -> Option<Job> {
         let doubted =
             self.sources.github().doubts().beside(job).iter().filter_map(|id| self.find_job(id));
-        // A namesake of a job that was cancelled a while ago is a person's re-run.
+        // GitHub renews an assignment within seconds of cancelling it. A job of the same name that
+        // comes later than that is a person's re-run, and gets a record of its own.
         let was_just_cancelled = |earlier: &Job| {
             // Both messages may have waited for a leader, so the time of the assignment is what
             // counts.

@@ -80,7 +80,8 @@ impl Hosts {
                     && !group.evidence.is_proven
                     && group.has_on_trial(&host)
                 {
-                    // However long it lasted, it has not served.
+                    // Its node was in service, but passed no job, so it counts as never having
+                    // served.
                     host = self.fail(Host { served: None, ..host }, "no job passed on it", now);
                 }
                 let detail = format!("{} is empty, and {}", host.node()?, host.departure?);

@@ -180,7 +180,7 @@ impl Hosts {
     }
 }
 
-/// `None` for a node that this leader has yet to hear, or to miss.
+/// `None` for a node that is stored as ready, and has not reported to this leader yet.
 fn is_fit(name: &NodeName, nodes: &Nodes) -> Option<bool> {
     match nodes.get(name) {
         Some(node) if node.health == Health::Ready && node.quarantine.is_none() => {

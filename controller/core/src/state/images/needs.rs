@@ -27,6 +27,13 @@ pub enum Need {
     Spare,
 }
 
+/// Among equal needs, the revisions that jobs run now come first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Role {
+    InUse,
+    Other,
+}
+
 /// A node's place in the line for an image. Earlier ones go first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
@@ -64,16 +71,14 @@ impl Images {
     /// gigabytes, so a node gets only those that it could run.
     pub(super) fn revisions_for(&self, node: &NodeName, seen: Seen) -> Vec<(&Revision, Need)> {
         let Some(session) = seen.nodes.session(node) else { return Vec::new() };
-        // Among equal needs, the revisions that jobs run now come first.
-        let (is_base, is_other) = (0, 1);
         let mut revisions = Vec::new();
         for pool in &seen.fleet.pools {
             let Some(rollout) = self.get(&pool.name) else { continue };
             let need =
                 |fetch| if fetch && pool.max_runners != Some(0) { Need::Fetch } else { Need::Keep };
-            let mut listed = vec![(need(true), is_base, rollout.base())];
+            let mut listed = vec![(need(true), Role::InUse, rollout.base())];
             if !rollout.is_settled() && !rollout.is_called_off() {
-                listed.push((need(rollout.brake.is_none()), is_other, &rollout.new));
+                listed.push((need(rollout.brake.is_none()), Role::Other, &rollout.new));
             }
             let most = listed.len() + SPARE_IMAGES;
             for revision in rollout.revisions().filter(|revision| revision.pinned.is_some()) {
@@ -83,13 +88,13 @@ impl Images {
                 let is_listed =
                     listed.iter().any(|(.., other)| other.reference() == revision.reference());
                 if listed.len() < most && !is_coming && !is_listed {
-                    listed.push((Need::Spare, is_other, revision));
+                    listed.push((Need::Spare, Role::Other, revision));
                 }
             }
             listed.retain(|(.., revision)| self.could_run(node, pool, revision, seen));
             revisions.append(&mut listed);
         }
-        revisions.sort_by_key(|&(need, order, _)| (need, order));
+        revisions.sort_by_key(|&(need, role, _)| (need, role));
         revisions.into_iter().map(|(need, _, revision)| (revision, need)).collect()
     }
 

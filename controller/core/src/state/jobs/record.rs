@@ -107,7 +107,8 @@ impl JobRecord {
     pub(crate) fn route(&self) -> Vec<PoolName> {
         let mut route = self.pools.clone();
         route.sort_by_key(|pool| self.passed_over.get(pool));
-        // A pool that has had its rounds gets no more of them when the others are merely full.
+        // A pool that has tried the job in vain is left out. Otherwise the job would spill back
+        // into it whenever the other pools are full.
         if !self.is_unservable() {
             route.retain(|pool| !self.was_tried_by(pool));
         }

@@ -88,10 +88,10 @@ impl Book {
         let (last, mut dropped) = (self.pages.keys().next_back().copied(), 0);
         // The fleet's own jobs never make way for imported ones, not even for that page.
         let imported =
-            last.and_then(|last| self.pages.get(&last)).filter(|page| !page.0.has_own_jobs());
+            last.and_then(|last| self.pages.get(&last)).filter(|(page, _)| !page.has_own_jobs());
         let cap = cap + imported.map_or(0, |(_, bytes)| *bytes);
         while self.bytes > cap
-            && let Some(&(_, first)) = self.by_worth.iter().find(|(_, page)| Some(*page) != last)
+            && let Some(&(_, first)) = self.by_worth.iter().find(|(_, first)| Some(*first) != last)
             && let Some(page) = self.remove(first)
         {
             dropped += page.entries().count();

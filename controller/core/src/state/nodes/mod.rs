@@ -51,12 +51,12 @@ impl Deref for Nodes {
 
 impl Nodes {
     pub fn load(&mut self, record: NodeRecord) {
-        self.expect(&record.name);
+        self.ensure_session(&record.name);
         self.records.load(record.name.clone(), record);
     }
 
     /// Gives a node an empty session, if it has none.
-    pub fn expect(&mut self, name: &NodeName) {
+    pub fn ensure_session(&mut self, name: &NodeName) {
         self.sessions.entry(name.clone()).or_default();
     }
 
@@ -74,7 +74,7 @@ impl Nodes {
             capacity: Resources::default(),
         };
         self.records.put(name.clone(), record);
-        self.expect(name);
+        self.ensure_session(name);
         self.touch(name);
     }
 

@@ -87,6 +87,6 @@ impl Failing {
     fn is_general(&self) -> bool {
         self.rounds >= ROUNDS_TO_PROBE
             && (self.nodes.len() > 1
-                || matches!(self.outcome.blame, Some(FailureCause::Image | FailureCause::GitHub)))
+                || matches!(self.outcome.blame, Some(FailureCause::Image | FailureCause::Source)))
     }
 }

@@ -1,8 +1,8 @@
 //! The seam between the core and the job sources. GitHub is the only source, and is in `github`.
 //!
 //! Each method of [`Sources`] is a question that every source has to answer, or news that every
-//! source has to take in. The rest of the core goes through these, and never names a source. To add
-//! one, give it a folder and a field here, and have each method choose by the pool's source.
+//! source has to take in. The flows outside `flows/github` go through these. To add a source,
+//! give it a folder and a field here, and have each method choose by the pool's source.
 
 pub mod github;
 
@@ -183,7 +183,8 @@ impl Sources {
         self.github.mend_times(now);
     }
 
-    /// Only GitHub's own flows and views may call this, and [`Self::github_mut`].
+    /// This and [`Self::github_mut`] are for GitHub's own flows and views, and for storing its
+    /// records.
     pub fn github(&self) -> &github::GitHubState {
         &self.github
     }

@@ -24,6 +24,11 @@ pub fn token_expiry_problem(expires: Time, now: Time) -> Option<Problem> {
 }
 
 impl Cluster {
+    /// What is wrong at a pool's source, though no call has failed.
+    pub(in crate::views) fn source_problem(&self, pool: &PoolName, now: Time) -> Option<Problem> {
+        self.scale_set_problem(pool, now)
+    }
+
     /// `None` unless a pool's scale set has other labels than the pool, or is being recreated.
     pub fn scale_set_problem(&self, pool: &PoolName, now: Time) -> Option<Problem> {
         let set = self.set_in_use(pool)?;

@@ -1,8 +1,8 @@
 //! Finds a job by GitHub's id or URL, in our records or else at GitHub.
 
 use tartfleet_github::{Clients, Error, Priority::Upkeep, job_id};
-use tartfleet_model::github::{GitHub, GitHubJobId, JobQuery, Scope};
-use tartfleet_model::job::{Job, JobState};
+use tartfleet_model::github::{GitHub, GitHubJobId, Scope};
+use tartfleet_model::job::{Job, JobQuery, JobState};
 use tonic::Status;
 
 use crate::leader::Leader;
@@ -14,8 +14,12 @@ pub async fn find(clients: &Clients, leader: &Leader, query: JobQuery) -> Result
     let fleet = leader.fleet.borrow().clone();
     let (origin, repository, run, job) = match query {
         JobQuery::Ours(id) => return Err(Status::not_found(format!("{id} is not GitHub's id"))),
-        JobQuery::Theirs(id) => return by_bare_id(clients, leader, fleet.githubs(), id).await,
-        JobQuery::Url { origin, repository, run, job } => (origin, repository, run, job),
+        JobQuery::Theirs(id) => {
+            return by_bare_id(clients, leader, fleet.githubs(), GitHubJobId(id)).await;
+        }
+        JobQuery::Url { origin, repository, run, job } => {
+            (origin, repository, run, job.map(GitHubJobId))
+        }
     };
     let known =
         job.and_then(|id| leader.read(|cluster| cluster.find_job(&job_id(&origin, id)).cloned()));

@@ -5,10 +5,12 @@
 //! - `sqs`: polls a queue of webhook deliveries.
 //! - `sweep`: lists jobs, registrations and runner releases, to find what events missed.
 //! - `webhook`: checks and stores one delivery, however it arrived.
+//! - `feeds`: records whether each of those answers.
 //! - `lookup`: finds a job by GitHub's id or URL.
 //! - `doctor/`: tries the credentials, permissions, runner groups and queues.
 
 pub mod doctor;
+mod feeds;
 mod lookup;
 mod scale_set;
 mod sqs;
@@ -23,8 +25,8 @@ use tartfleet_core::{Claim, Deregistration, Effect, GitHubEffect, Registration, 
 use tartfleet_github::{Clients, Deletion, Error, Priority};
 use tartfleet_model::base::{Check, RunnerName};
 use tartfleet_model::fleet::Fleet;
-use tartfleet_model::github::JobQuery;
 use tartfleet_model::job::Job;
+use tartfleet_model::job::JobQuery;
 use tartfleet_model::view::ApiView;
 use tartfleet_service::{Secrets, now};
 use tokio_util::sync::CancellationToken;

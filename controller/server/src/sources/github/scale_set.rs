@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::GitHubSource;
+use super::{GitHubSource, feeds};
 use crate::leader::Leader;
 
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
@@ -29,11 +29,11 @@ pub async fn listen(
     name: &ScaleSetName,
     stop: &CancellationToken,
 ) {
-    let source = Feed::ScaleSet(name.clone());
-    let mut listener = Listener { service, leader, name, source, connection: None, failures: 0 };
+    let feed = Feed::ScaleSet(name.clone());
+    let mut listener = Listener { service, leader, name, feed, connection: None, failures: 0 };
     while let Some(plan) = listener.plan().filter(|_| !stop.is_cancelled()) {
         if let Err(error) = listener.carry_out(&plan, stop).await {
-            leader.feed_failed(&listener.source, format!("{error:#}"));
+            feeds::failed(leader, &listener.feed, format!("{error:#}"));
             listener.failures += 1;
             let wait =
                 backoff(listener.failures, MAX_BACKOFF).mul_f32(0.25 + fastrand::f32() * 0.75);
@@ -63,7 +63,7 @@ struct Listener<'a> {
     service: &'a GitHubSource,
     leader: &'a Leader,
     name: &'a ScaleSetName,
-    source: Feed,
+    feed: Feed,
     connection: Option<Connection>,
     failures: u32,
 }
@@ -289,7 +289,7 @@ impl Listener<'_> {
                 self.leader.still_leads()?;
                 self.failures = 0;
                 let Some(Message { id, statistics, offered, jobs }) = message else {
-                    self.leader.update(|cluster, now| cluster.feed_answered(&self.source, now));
+                    self.leader.update(|cluster, now| cluster.feed_answered(&self.feed, now));
                     sleep_until(asked + MIN_POLL).await;
                     continue;
                 };

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 use url::Url;
 
-use super::GitHubSource;
+use super::{GitHubSource, feeds};
 use crate::leader::Leader;
 
 /// These two are the most that SQS allows.
@@ -30,17 +30,17 @@ const VISIBILITY: Duration = Duration::from_secs(20);
 pub async fn poll(service: &GitHubSource, leader: &Leader, queue: &Url) {
     let client = client(queue).await;
     info!(%queue, "polling for webhooks");
-    let (source, mut failures) = (Feed::Queue(queue.to_string()), 0);
+    let (feed, mut failures) = (Feed::Queue(queue.to_string()), 0);
     // Each receive counts towards the dead-letter queue's limit, so receive nothing while the store
     // is behind.
     while leader.stored().await.is_ok() {
         match take_batch(service, leader, &client, queue).await {
             Ok(()) => {
-                leader.update(|cluster, now| cluster.feed_answered(&source, now));
+                leader.update(|cluster, now| cluster.feed_answered(&feed, now));
                 failures = 0;
             }
             Err(error) => {
-                leader.feed_failed(&source, error.to_string());
+                feeds::failed(leader, &feed, error.to_string());
                 failures += 1;
                 sleep(backoff(failures, LONG_POLL)).await;
             }

@@ -20,7 +20,7 @@ use tartfleet_service::now;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::warn;
 
-use super::GitHubSource;
+use super::{GitHubSource, feeds};
 use crate::leader::Leader;
 
 /// Each round covers the repositories that use the fleet, and this many of the others.
@@ -42,7 +42,7 @@ pub async fn run(service: &GitHubSource, leader: &Leader, github: &GitHub) {
         quiet: VecDeque::new(),
         listed: BTreeMap::new(),
     };
-    let source = Feed::Sweep(github.url.clone());
+    let feed = Feed::Sweep(github.url.clone());
     let client = sweeper.client.clone();
     let sweeping = async {
         let mut rounds = interval(service.sweep_interval);
@@ -53,14 +53,14 @@ pub async fn run(service: &GitHubSource, leader: &Leader, github: &GitHub) {
                 loop {
                     sleep(service.sweep_interval * 2).await;
                     if let Some(why) = client.sweep_pause() {
-                        leader.feed_failed(&source, format!("it is behind, as {why}"));
+                        feeds::failed(leader, &feed, format!("it is behind, as {why}"));
                     }
                 }
             };
             // One part that fails does not hold up the other.
             let round = async { sweeper.jobs().await.and(sweeper.registrations().await) };
             tokio::select! {
-                result = round => leader.record_source_result(&source, &result),
+                result = round => feeds::record(leader, &feed, &result),
                 () = complain_if_overdue => {}
             }
             sweeper.round += 1;
@@ -72,11 +72,11 @@ pub async fn run(service: &GitHubSource, leader: &Leader, github: &GitHub) {
 /// Keeps track of the current runner release. Old images cannot start a job without it, so the call
 /// has the priority of starting a runner, and is soon retried.
 async fn follow_releases(service: &GitHubSource, leader: &Leader, github: &GitHub) {
-    let (client, source) = (service.clients.get(github), Feed::Releases(github.url.clone()));
+    let (client, feed) = (service.clients.get(github), Feed::Releases(github.url.clone()));
     let (every, mut failures) = (service.sweep_interval.max(Duration::from_secs(1)), 0);
     loop {
         let offered = client.runner_program(Start).await;
-        leader.record_source_result(&source, &offered);
+        feeds::record(leader, &feed, &offered);
         failures = if offered.is_ok() { 0 } else { failures + 1 };
         if let Ok(Some(program)) = offered {
             leader.update(|cluster, _| cluster.program_offered(&github.url, program));

@@ -5,7 +5,7 @@ use tartfleet_core::Feed;
 use tartfleet_github::{Delivery, Rejected};
 use tartfleet_service::now;
 
-use super::GitHubSource;
+use super::{GitHubSource, feeds};
 use crate::leader::Leader;
 
 impl GitHubSource {
@@ -30,7 +30,7 @@ impl GitHubSource {
             Err(why @ (Rejected::Forged | Rejected::Unchecked(_)))
                 if delivery.signature.is_some() =>
             {
-                leader.feed_failed(&Feed::Webhooks, format!("the last was refused, as {why}"));
+                feeds::failed(leader, &Feed::Webhooks, format!("the last was refused, as {why}"));
             }
             Err(_) => {}
         }

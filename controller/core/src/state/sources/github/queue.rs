@@ -21,7 +21,8 @@ use crate::{
 /// jobs have just ended in their guests, and `named` ones are known by their messages to wait.
 fn waiting_in(set: &ScaleSet, load: Load, leaving: u32, named: u32) -> u32 {
     let running = set.running_jobs();
-    // A job that has just begun must not pass for an older one that the set no longer counts.
+    // If we hold more jobs than the set counts as running, the doubtful ones are taken to be over.
+    // Jobs that have just begun are included, or each would hide an older one that has ended.
     let displaced = (load.settled + load.fresh).saturating_sub(running).min(load.doubtful);
     let uncounted = load.uncounted_by(set).max(displaced);
     // A set may say that a job has ended, and go on counting it until it really has.

@@ -163,8 +163,8 @@ impl GitHubState {
         let queue = self.queue_in(set, seen);
         let jobs = seen.jobs.assigned_to(&name.pool).map(|record| &record.job);
         let jobs = Vec::from_iter(jobs.filter(|job| job.state == JobState::Queued));
-        // Lost messages can leave the count right and the names wrong, so a stranded job may be
-        // here.
+        // After lost messages, our records may add up to the set's count and yet be of the wrong
+        // jobs. So a job that we take to be stranded may really be in this set.
         let may_be_here = |record: &JobRecord| {
             record.unassigned == Some(Unassigned::Stranded)
                 && record.job.labels.is_subset(&set.wanted.labels)

@@ -1,32 +1,22 @@
 //! The ways in which people name a job.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::base::{Invalid, JobId};
 
-/// The id in webhooks, the REST API and a job's URL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct GitHubJobId(pub u64);
-
-impl fmt::Display for GitHubJobId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobQuery {
     Ours(JobId),
-    Theirs(GitHubJobId),
-    /// The URL of a page at GitHub. At least one of `run` and `job` is set.
+    /// The job source's own number for it.
+    Theirs(u64),
+    /// The URL of a page at the job source. At least one of `run` and `job` is set.
     Url {
         origin: String,
         repository: String,
         run: Option<u64>,
-        job: Option<GitHubJobId>,
+        job: Option<u64>,
     },
 }
 
@@ -35,7 +25,7 @@ impl FromStr for JobQuery {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
-        let by_id = || text.parse().ok().map(|id| Self::Theirs(GitHubJobId(id)));
+        let by_id = || text.parse().ok().map(Self::Theirs);
         let cure =
             "give an id from `tartfleet get jobs`, GitHub's id, or the URL of the job's page";
         (text.parse().ok().map(Self::Ours).or_else(by_id).or_else(|| Self::from_url(text)))
@@ -44,6 +34,7 @@ impl FromStr for JobQuery {
 }
 
 impl JobQuery {
+    /// Reads the URL of a job's page, or of a run's, as GitHub lays them out.
     fn from_url(text: &str) -> Option<Self> {
         let url =
             Url::parse(&text.to_lowercase().replace("://www.github.com", "://github.com")).ok()?;
@@ -60,7 +51,7 @@ impl JobQuery {
             origin: url.origin().ascii_serialization(),
             repository: format!("{owner}/{name}"),
             run: run.map(str::parse).transpose().ok()?,
-            job: job.map(str::parse).transpose().ok()?.map(GitHubJobId),
+            job: job.map(str::parse).transpose().ok()?,
         })
     }
 }
