@@ -28,6 +28,7 @@ mod sickness;
 mod storage;
 mod tags;
 mod termination;
+mod timeouts;
 mod top_ups;
 mod traffic;
 mod unservable;

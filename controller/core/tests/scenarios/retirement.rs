@@ -1,6 +1,6 @@
 //! Getting rid of runners without costing a job or leaking a registration.
 
-use tartfleet_core::Deregistration;
+use tartfleet_core::{Deregistration, Effect};
 use tartfleet_harness::{
     TestCluster,
     script::{fleet, pool},
@@ -161,4 +161,38 @@ fn a_cordon_does_not_call_off_a_drain() {
         .set_admission(&"mac-1".parse().unwrap(), Admission::Cordoned, false, world.now)
         .unwrap();
     assert_eq!(world.cluster.nodes().next().unwrap().admission, Admission::Draining);
+}
+
+#[test]
+fn a_registration_that_cannot_be_deleted_is_given_up_only_a_day_after_its_runner_ended() {
+    for (has_ended, hours, kept) in [(true, 24, 1), (true, 26, 0), (false, 26, 1)] {
+        let (mut world, runner) = retiring();
+        if has_ended {
+            world.end(&runner, Reason::VmLost);
+        }
+        world.now = world.now + std::time::Duration::from_hours(hours);
+        assert_eq!(world.withdraw(Deregistration::Failed).len(), 1);
+        assert_eq!(world.stored("registrations/"), kept, "{has_ended}, {hours} h");
+    }
+}
+
+#[test]
+fn a_registration_is_deleted_with_the_credentials_that_the_fleet_has_now() {
+    let mut world = TestCluster::new(pool(""), 1);
+    world.queue([1]);
+    world.start();
+    let mut moved = pool("");
+    moved.github.as_mut().unwrap().token_file = "new".parse().ok();
+    world.cluster.apply(moved.clone(), world.now);
+    drain(&mut world);
+    let [Effect::Deregister(registration)] = &world.effects[..] else { panic!("no deletion") };
+    assert_eq!(Some(&registration.github), moved.github.as_ref());
+}
+
+#[test]
+fn a_runner_that_took_a_job_has_not_failed_to_start_whatever_its_guest_says() {
+    let mut world = TestCluster::new(pool(""), 1);
+    let runner = world.run_job(1);
+    world.end(&runner, Reason::StartFailed);
+    assert_eq!(world.runner(&runner).outcome, Some(Reason::JobEnded.into()));
 }
