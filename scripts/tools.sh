@@ -98,6 +98,13 @@ need_nextest() {
     fi
 }
 
+# conda-forge does not have it.
+need_mutants() {
+    have cargo-mutants && return
+    echo "Building cargo-mutants" >&2
+    cargo install --quiet --locked --debug --root "$tools" cargo-mutants@27.1.0
+}
+
 # The guest scripts are tested under each of these.
 need_shells() {
     local shell

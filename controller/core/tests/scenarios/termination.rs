@@ -146,3 +146,12 @@ fn an_instance_that_has_not_joined_may_have_done_so_by_token_under_another_name(
         assert_eq!(may_terminate(&mut world), is_safe, "{tenure:?}");
     }
 }
+
+#[test]
+fn a_node_that_has_joined_and_never_run_is_not_waited_for() {
+    let mut world = with_adopted_host();
+    world.cluster.join_instance(NODE, "key").unwrap();
+    drain(&mut world);
+    world.fail_over(LONGEST_JOB.as_secs());
+    assert!(may_terminate(&mut world));
+}
