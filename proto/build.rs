@@ -4,7 +4,17 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=tartfleet");
-    let files = ["access", "admin", "backups", "enrolment", "holds", "nodes", "peers", "planning"];
+    let files = [
+        "access",
+        "admin",
+        "backups",
+        "caches",
+        "enrolment",
+        "holds",
+        "nodes",
+        "peers",
+        "planning",
+    ];
     let mut compiler = protox::Compiler::new(["."])?;
     compiler
         .include_imports(true)

@@ -7,6 +7,7 @@
 //! - [`job`]: jobs, as the CI service reports them.
 //! - [`runner`]: runners, each of which is one VM for one job.
 //! - [`node`]: the Macs that run the VMs.
+//! - [`cache`]: build caches, which outlive VMs.
 //! - [`placement`]: the input and output of the scheduler.
 //! - [`host`]: rented Macs, and the input and output of the scaler.
 //! - [`rollout`]: a pool's revisions, and the rollout of a new one.
@@ -18,6 +19,7 @@
 
 pub mod access;
 pub mod base;
+pub mod cache;
 pub mod fleet;
 pub mod github;
 pub mod host;

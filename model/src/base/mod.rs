@@ -7,10 +7,12 @@
 //! - `clock`: a clock that ignores jumps of the system time.
 //! - `money`: prices and costs.
 //! - `resources`: slots, cores and memory.
+//! - `byte_size`: the sizes of files and transfers.
 //! - `text`: parse errors, and text that is safe to print.
 //! - `check`: the result of a health check.
 //! - `comparison`: the statistical test that compares failure rates.
 
+mod byte_size;
 mod check;
 pub mod clock;
 mod comparison;
@@ -22,13 +24,15 @@ mod symbol;
 mod text;
 mod time;
 
+pub use byte_size::{ByteSize, size_as_text};
 pub use check::{Check, CheckState};
 pub use comparison::{Comparison, Sample, Stratum, chance_of_so_many_failures};
 pub use money::Money;
 pub use names::{
-    AmiId, AutoScalingGroup, Checksum, ClusterId, EnvName, FolderName, GroupId, GroupName, HoldId,
-    HostId, HostName, HostPath, ImageRef, InstanceId, JobId, Label, NodeLabel, NodeName, PoolName,
-    Region, Repository, RoleName, RunnerGroup, RunnerName, SecretFile,
+    AmiId, AutoScalingGroup, BucketName, CacheId, Checksum, ClusterId, EnvName, FolderName,
+    GroupId, GroupName, HoldId, HostId, HostName, HostPath, ImageRef, InstanceId, JobId, Label,
+    NodeLabel, NodeName, PoolName, Region, Repository, RoleName, RunnerGroup, RunnerName,
+    SecretFile,
 };
 pub use period::Period;
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};

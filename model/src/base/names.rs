@@ -104,6 +104,18 @@ name! {
 }
 
 name! {
+    /// Names the cache of one pool and one repository. A cache that is cleared gets a new id.
+    CacheId, str::to_lowercase, |text| text.strip_prefix("cache-").is_some_and(|rest| hex(rest, 16)),
+    "a cache's id", "it looks like cache-0123456789abcdef"
+}
+
+name! {
+    BucketName, |text| text.trim_start_matches("s3://").trim_end_matches('/').to_owned(),
+    |text| text.len() >= 3 && word(text, 63, "-.") && !text.contains(char::is_uppercase),
+    "the name of an S3 bucket", "give its name alone, in lower case, as in acme-build-caches"
+}
+
+name! {
     /// As `owner/name`. GitHub ignores case, so it is kept in lower case.
     Repository, str::to_lowercase,
     |text| text.split_once('/')
@@ -274,6 +286,12 @@ impl RunnerName {
 impl JobId {
     pub fn new(bits: u64) -> Self {
         Self(format!("j-{bits:016x}").into())
+    }
+}
+
+impl CacheId {
+    pub fn new(bits: u64) -> Self {
+        Self(format!("cache-{bits:016x}").into())
     }
 }
 

@@ -8,10 +8,11 @@ use serde_saphyr::Spanned;
 use super::{ConfigError, parse::options};
 
 /// Leaving one of these keys empty removes no limit.
-const HARMLESS: [&str; 16] = [
+const HARMLESS: [&str; 17] = [
     "allow",
     "app",
     "ca_file",
+    "cache",
     "disk_size",
     "display",
     "dns",

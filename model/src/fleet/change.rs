@@ -16,6 +16,9 @@ impl Fleet {
         if self.registries != before.registries {
             changes.push("change registries".into());
         }
+        if self.cache_bucket != before.cache_bucket {
+            changes.push("change cache_bucket".into());
+        }
         if self.scaling != before.scaling {
             changes.push(format!("change scaling ({})", keys(&before.scaling, &self.scaling)));
         }

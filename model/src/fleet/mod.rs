@@ -39,6 +39,7 @@ use serde::{Deserialize, Serialize};
 pub use warm::{FleetSize, Warm};
 
 use crate::base::{EnvName, ImageRef, Label, Memory, PoolName, Resources, RunnerGroup, SecretFile};
+use crate::cache::{CacheBucket, CacheSettings};
 use crate::github::GitHub;
 use crate::node::Selector;
 use crate::runner::{
@@ -56,6 +57,9 @@ pub struct Fleet {
     #[serde(default, deserialize_with = "may_be_blank", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Option<Vec<Registry>>")]
     pub registries: Vec<Registry>,
+    /// Left out, each node has only the caches that its own jobs have written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_bucket: Option<CacheBucket>,
     /// In order of preference.
     #[serde(default, deserialize_with = "may_be_blank")]
     #[schemars(with = "Option<Vec<NodeGroup>>")]
@@ -140,6 +144,9 @@ pub struct Pool {
     /// Left out, guests reach the internet and the LAN.
     #[serde(default, deserialize_with = "is_on_if_named", skip_serializing_if = "Option::is_none")]
     pub softnet: Option<Softnet>,
+    /// Left out, every job starts with only what its image has.
+    #[serde(default, deserialize_with = "is_on_if_named", skip_serializing_if = "Option::is_none")]
+    pub cache: Option<CacheSettings>,
     #[serde(default, deserialize_with = "may_be_blank", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Option<Vec<Folder>>")]
     pub folders: Vec<Folder>,
@@ -182,8 +189,12 @@ where
     Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
-/// The key alone turns Softnet on, even if everything under it has been commented out.
-fn is_on_if_named<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Softnet>, D::Error> {
+/// The key alone turns its feature on, even if everything under it has been commented out.
+fn is_on_if_named<'de, D, T>(input: D) -> Result<Option<T>, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
     may_be_blank(input).map(Some)
 }
 
@@ -318,6 +329,7 @@ impl Pool {
                 privacy_grants: self.privacy_grants,
             },
             must_resolve: None,
+            cache: self.cache.clone(),
         }
     }
 

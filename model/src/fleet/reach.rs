@@ -100,6 +100,9 @@ impl Fleet {
         if self.registries != before.registries {
             return Some("registries".into());
         }
+        if self.cache_bucket != before.cache_bucket {
+            return Some("cache_bucket".into());
+        }
         if self.scaling.monthly_budget != before.scaling.monthly_budget {
             return Some("scaling.monthly_budget".into());
         }

@@ -1,9 +1,10 @@
 //! What a fleet must satisfy beyond the shape of its keys.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, fmt::Display, time::Duration};
 
 use super::{Demand, Fleet, GroupSettings, NodeGroup, Pool, Registry, Scaling};
 use crate::base::{HOST_RESERVE, ImageRef, Memory, Money, SecretFile};
+use crate::cache::{CacheBucket, CacheSettings};
 use crate::github::GitHub;
 use crate::github::Scope;
 
@@ -26,11 +27,12 @@ pub fn first_broken(fleet: &Fleet) -> Option<Fault> {
     within("github", fleet.github.as_ref().and_then(check_github))
         .or(in_pools)
         .or(in_registries)
+        .or(within("cache_bucket", fleet.cache_bucket.as_ref().and_then(CacheBucket::fault)))
         .or(in_groups)
         .or(within("scaling", check_scaling(&fleet.scaling)))
 }
 
-fn within(parent: &str, fault: Option<Fault>) -> Option<Fault> {
+fn within(parent: &str, fault: Option<(impl Display, String)>) -> Option<Fault> {
     fault.map(|(key, message)| (format!("{parent}.{key}"), message))
 }
 
@@ -117,6 +119,7 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
         github.is_some_and(|github| matches!(github.url.scope(), Scope::Repository { .. }));
     let schedule =
         pool.schedule.as_ref().and_then(|schedule| schedule.fault(|set| set.warm.fault()));
+    let cache = within("cache", pool.cache.as_ref().and_then(CacheSettings::fault));
     let names = Vec::from_iter(pool.env.keys().chain(pool.secrets.iter().map(|(name, _)| name)));
     let is_for_github = |file| {
         fleet.secret_files().iter().any(|(key, named)| {
@@ -124,7 +127,7 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
                 && named.as_str().eq_ignore_ascii_case(SecretFile::as_str(file))
         })
     };
-    within("github", pool.github.as_ref().and_then(check_github)).or(within("schedule", schedule)).or(first([
+    within("github", pool.github.as_ref().and_then(check_github)).or(within("schedule", schedule)).or(cache).or(first([
         (
             fleet.pools.iter().take(index).any(|earlier| earlier.name == pool.name),
             "name",

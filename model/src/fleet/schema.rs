@@ -65,7 +65,7 @@ written_as_string!(
     crate::base::SecretFile,
     crate::github::GitHubUrl
 );
-written_as_string!(crate::runner::DiskSize, crate::runner::DisplaySize);
+written_as_string!(crate::base::BucketName, crate::runner::DiskSize, crate::runner::DisplaySize);
 written_as_string!(crate::base::HostPath, crate::base::Region, crate::base::RoleName);
 written_as_string!(super::schedule::Zone, super::schedule::Cron, super::schedule::Day);
 

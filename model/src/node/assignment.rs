@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::base::{ImageRef, PoolName, RunnerName, Time};
+use crate::cache::CacheAssignment;
 use crate::github::PoolProgram;
 use crate::runner::{HoldOrder, Order, Reason, RunnerSpec};
 
@@ -26,6 +27,7 @@ pub struct Assignment {
     pub shell_requests: Vec<ShellRequest>,
     /// A held VM that leaves this list is deleted.
     pub hold_orders: Vec<HoldOrder>,
+    pub caches: CacheAssignment,
     pub heartbeat_interval: Duration,
     /// The time by the controller's clock. It differs in every message, so it counts as no change.
     pub sent: Time,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CapacityType, NodeLabels};
 use crate::base::{Check, HostPath, ImageRef, PoolName, Resources, RunnerName, Time};
+use crate::cache::CacheStatus;
 use crate::runner::{Outcome, Phase, Reason, RunnerSpec};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +39,9 @@ pub struct NodeStatus {
     /// Echoes the newest assignment's `leaving`. `vms` then includes every VM that was assigned so
     /// far.
     pub leaving: Option<Time>,
+    /// `None` from a release that has no caches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caches: Option<Box<CacheStatus>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

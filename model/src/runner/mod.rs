@@ -17,6 +17,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{ImageRef, JobId, Memory, NodeName, PoolName, Resources, RunnerName, Time};
+use crate::cache::{CacheSettings, CacheUse};
 use crate::node::Selector;
 use crate::rollout::RunnerRevision;
 
@@ -225,6 +226,8 @@ pub struct RunnerSpec {
     /// A host name that the guest has to resolve before it gets its JIT config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub must_resolve: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<CacheSettings>,
 }
 
 impl RunnerSpec {
@@ -241,6 +244,7 @@ impl RunnerSpec {
             selector: Selector::default(),
             guest: GuestSettings::default(),
             must_resolve: None,
+            cache: None,
         }
     }
 
@@ -261,6 +265,7 @@ impl RunnerSpec {
             folders,
             selector,
             guest,
+            cache,
         } = self;
         let same_template = *cpu == other.cpu && *memory == other.memory && *guest == other.guest;
         (same_template || *image != other.image)
@@ -270,6 +275,7 @@ impl RunnerSpec {
             && *softnet == other.softnet
             && *folders == other.folders
             && *selector == other.selector
+            && *cache == other.cache
     }
 
     pub fn resources(&self) -> Resources {
@@ -349,6 +355,9 @@ pub struct Runner {
     /// The end of its log if it ended badly, for when its node is no longer there to ask.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub log_tail: String,
+    /// `None` until its job has a grant, or its node has reported on its cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<Box<CacheUse>>,
 }
 
 impl Runner {
@@ -370,6 +379,7 @@ impl Runner {
             job: None,
             outcome: None,
             log_tail: String::new(),
+            cache: None,
             timeline: Timeline { wanted, ..Timeline::default() },
         }
     }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::PoolView;
+use super::{CacheExplanation, PoolView};
 use crate::base::{PoolName, Time};
 use crate::job::Job;
 use crate::runner::Runner;
@@ -37,6 +37,9 @@ pub struct Explanation {
     pub nearest_pool: Option<PoolName>,
     /// The runner that took it, if that was ours and is still remembered.
     pub runner: Option<Runner>,
+    /// `None` unless that runner's pool has a cache.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<CacheExplanation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

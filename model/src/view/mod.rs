@@ -2,14 +2,17 @@
 //!
 //! - `records`: the rows of `tartfleet get`.
 //! - `explanation`: the answers of `tartfleet why` and `tartfleet status`.
+//! - `cache`: what both say of build caches.
 //! - `story`: a job's timeline in words.
 //! - `event`: the entries of the cluster's event log.
 
+mod cache;
 mod event;
 mod explanation;
 mod records;
 pub mod story;
 
+pub use cache::{CacheExplanation, CacheView, UsualLength};
 pub use event::{Event, EventKind};
 pub use explanation::{
     Allowance, ApiView, Explanation, FleetStatus, NodeCounts, Problem, SourceView, Verdict,

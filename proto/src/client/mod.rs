@@ -7,6 +7,7 @@
 mod access;
 mod admin;
 mod backups;
+mod caches;
 mod holds;
 mod node;
 mod planning;

@@ -14,10 +14,11 @@ use std::{
 };
 
 use tartfleet_model::base::{
-    AmiId, Checksum, Comparison, FolderName, GroupId, GroupName, HoldId, HostId, HostName,
-    HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money, NodeName, PoolName,
-    Repository, RunnerName, Time,
+    AmiId, ByteSize, CacheId, Checksum, Comparison, FolderName, GroupId, GroupName, HoldId, HostId,
+    HostName, HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money, NodeName,
+    PoolName, Repository, RunnerName, Time,
 };
+use tartfleet_model::cache::{CachePath, CacheStatus, CacheUse, TransferId};
 use tartfleet_model::fleet::{NodeGroup, Scaling};
 use tartfleet_model::github::GitHubJobId;
 use tartfleet_model::host::{Rates, Samples};
@@ -98,7 +99,7 @@ macro_rules! scalar {
 }
 scalar!(bool, i32, u32, u64, f32, f64, String => Self, Self::clone, Ok);
 scalar!(
-    Checksum, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName, RunnerName,
+    CacheId, CachePath, Checksum, FolderName, HostPath, ImageRef, JobId, Label, NodeName, PoolName, RunnerName,
     AmiId, GroupId, GroupName, HostId, HostName, InstanceId, HoldId, Repository, DiskSize, DisplaySize => String,
     Self::to_string, |text| Ok(text.parse()?)
 );
@@ -126,7 +127,9 @@ scalar!(
     |json| newer::settings(&json).ok_or(Malformed::Missing("part of fleet.yaml"))
 );
 scalar!(Money => f64, |money| money.0, |amount| Ok(Self(amount)));
-scalar!(GitHubJobId => u64, |id| id.0, |id| Ok(Self(id)));
+scalar!(ByteSize, GitHubJobId, TransferId => u64, |number| number.0, |number| Ok(Self(number)));
+scalar!(Box<CacheStatus> => crate::pb::CacheStatus, |status| (**status).to_wire(), |wire| Wire::from_wire(wire).map(Self::new));
+scalar!(Box<CacheUse> => crate::pb::CacheUse, |used| (**used).to_wire(), |wire| Wire::from_wire(wire).map(Self::new));
 scalar!(RevisionNumber, TemplateId => u32, |id| id.0, |id| Ok(Self(id)));
 scalar!(
     Comparison => Vec<crate::pb::Stratum>,

@@ -7,6 +7,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 use tartfleet_model::base::{CheckState, HostPath, NodeLabel, PoolName, RunnerName};
+use tartfleet_model::cache::{
+    CacheOrder, CloneFate, CloneReport, Master, Transfer, TransferOutcome,
+};
 use tartfleet_model::github::PoolProgram;
 use tartfleet_model::node::{
     AssignedRunner, Assignment, CapacityType, ImageReport, LogRequest, NodeStatus, ShellRequest,
@@ -31,6 +34,15 @@ pub fn status(mut wire: pb::NodeStatus) -> Result<NodeStatus, Malformed> {
     keep_readable::<ImageReport, _>(&mut wire.images);
     keep_readable::<TagReport, _>(&mut wire.tags);
     keep_readable::<HostPath, _>(&mut wire.shared_folders);
+    if let Some(caches) = &mut wire.caches {
+        let fates = caches.clones.iter_mut().filter_map(|clone| clone.fate.as_mut());
+        fates.for_each(|fate| or_else(fate, CloneFate::Discarded));
+        keep_readable::<CloneReport, _>(&mut caches.clones);
+        keep_readable::<Master, _>(&mut caches.masters);
+        if let Some(transfer) = &mut caches.transfer {
+            or_else(&mut transfer.outcome, TransferOutcome::Failed);
+        }
+    }
     wire.labels
         .retain(|key, value| [key, value].iter().all(|part| part.parse::<NodeLabel>().is_ok()));
     NodeStatus::from_wire(wire)
@@ -64,6 +76,10 @@ pub fn assignment(mut wire: pb::Assignment) -> Result<Assignment, Malformed> {
     keep_readable::<LogRequest, _>(&mut wire.log_requests);
     keep_readable::<ShellRequest, _>(&mut wire.shell_requests);
     keep_readable::<HoldOrder, _>(&mut wire.hold_orders);
+    if let Some(caches) = &mut wire.caches {
+        keep_readable::<CacheOrder, _>(&mut caches.orders);
+        caches.transfer.take_if(|transfer| readable::<Transfer, _>(transfer.clone()).is_none());
+    }
     Assignment::from_wire(wire)
 }
 

@@ -2,6 +2,7 @@
 
 use tartfleet_model::access::*;
 use tartfleet_model::base::*;
+use tartfleet_model::cache::*;
 use tartfleet_model::fleet::*;
 use tartfleet_model::github::*;
 use tartfleet_model::host::*;
@@ -81,6 +82,7 @@ enums! {
     Admission { Open, Cordoned, Draining }
     FailureCause as Blame { Node, Image, HostTooOld, Source as GitHub }
     CheckState { Passed, Warning, Pending, Failed }
+    CloneFate { Promoted, Discarded, Outgrown, Damaged }
     Demand { ScaleSet, Webhook }
     DisruptionReason as Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted, Retired }
     EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout,
@@ -106,6 +108,8 @@ enums! {
     Stage { Fetching, Testing, Staged, Canary, Half, Finishing, Done }
     RolloutAction as Steer { Pause, Resume, Undo, Promote, Refresh }
     CapacityType as Tenure { Owned, Rented, Surplus }
+    TransferOutcome { Done, Superseded, Damaged, Failed }
+    Trust { None, Read, Write }
     Verdict { Waiting, Unapproved, NoPool, NotOffered, Running, Ended, Unknown }
 }
 
@@ -121,20 +125,35 @@ messages! {
     AssignedRunner { name, pool, spec, order, stop_reason, wanted }
     Assignment {
         runners, images, programs, test_since, leaving, log_requests, shell_requests, hold_orders,
-        heartbeat_interval, sent, tag_look_ups
+        heartbeat_interval, sent, tag_look_ups, caches
+    }
+    CacheAssignment or default { orders, evict, transfer }
+    CacheExplanation { is_warm, summary, warm, cold }
+    CacheGrant { run_id, trust, cache, size as size_bytes, why }
+    CacheOrder { runner, grant, passed }
+    CacheSettings { size as size_bytes, paths }
+    CacheStatus { unavailable, room as room_bytes, masters, clones, transfer }
+    CacheUse { grant, report }
+    CacheView {
+        id, pool, repository, size as size_bytes, written, limit as limit_bytes, nodes,
+        on_nodes as bytes_on_nodes, in_bucket, warm_jobs, cold_jobs, last_used
     }
     Charge { host_hours, cost }
     Check { name, state, detail, cure }
+    CloneReport { runner, cloned, is_warm, detail, fate, fate_detail }
     CostLine { node_group, pool, repository, purpose, charge }
     Credential { key, name, role, expires, revoked }
     HostInventory as Estate { scaling, groups, hosts, settled, spent }
     Event { number, at, kind, subject, detail }
     Evidence or default { has_had_node, is_proven, has_launched, capacity, on_trial, failure }
-    Explanation { job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner }
+    Explanation {
+        job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner, cache
+    }
     FleetStatus { problems, nodes, pools, sources, apis }
     Folder { name, path }
     Forecast { node_group, level, error, is_limited_by_budget, hours }
     ForecastHour { at, jobs, hosts }
+    Generation { lineage, number }
     Group {
         settings, removed, rollout, setback, failed_nodes, last_failed_node, evidence, mishap,
         timings, hardware
@@ -162,13 +181,14 @@ messages! {
     }
     LedgerJob { job, repository }
     LogRequest { id, runner, follow }
+    Master { cache, generation, base, size as size_bytes, written, used }
     Node {
         name, health, admission, quarantine, connected, checks_pass, capacity, used, images,
         too_old_for, has_softnet, shared_folders, failed_starts, labels, tenure, throttled
     }
     NodeStatus {
         version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
-        shared_folders, passed_test, labels, tenure, leaving, process_id, tags
+        shared_folders, passed_test, labels, tenure, leaving, process_id, tags, caches
     }
     NodeCounts as NodeTally { total, schedulable, slots, slots_used }
     NodeView { node, last_heartbeat, status, drained, too_small_for, duplicated }
@@ -199,13 +219,13 @@ messages! {
     RolloutView { rollout, share, nodes, fetched, fetching, awaits_promotion, problem, holders, tag }
     Runner {
         name, pool, spec, phase, node, order, retiring, job, outcome, timeline, log_tail,
-        began_warm, is_probe, awaits_times, jobless_since, is_smoke_test, revision
+        began_warm, is_probe, awaits_times, jobless_since, is_smoke_test, revision, cache
     }
     RunnerProgram { version, sha256 }
     RunnerRevision { number, image, is_canary }
     RunnerSpec {
         image, or_image, cpu, memory as memory_mib, job_timeout, softnet, folders, selector, guest,
-        must_resolve
+        must_resolve, cache
     }
     RunnerView { runner, waiting }
     Sample { jobs, failed }
@@ -227,6 +247,9 @@ messages! {
         wanted, scheduled, warm, taken, claimed, running, listening, job_started, job_ended,
         withdrawn, stopped, ended, held, job_queued
     }
+    Transfer { id, master, sha256, bandwidth as bytes_per_second }
+    TransferReport { id, outcome, sha256, error }
+    UsualLength { median, jobs }
     VmReport {
         name, pool, spec, phase, handed_over, guest_heard, listened, job_started, outcome, held,
         log_tail, job_gone

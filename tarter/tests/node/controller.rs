@@ -145,6 +145,13 @@ impl pb::nodes_server::Nodes for Controller {
         Ok(Response::new(pb::FetchJitConfigResponse { jit_config, ..state.pool.clone() }))
     }
 
+    async fn fetch_cache_url(
+        &self,
+        _: Request<pb::FetchCacheUrlRequest>,
+    ) -> Result<Response<pb::FetchCacheUrlResponse>, Status> {
+        Err(Status::not_found("this node has no such transfer"))
+    }
+
     async fn fetch_registry_login(
         &self,
         _: Request<pb::FetchRegistryLoginRequest>,

@@ -21,6 +21,7 @@ impl Cluster {
             blockers: Vec::new(),
             estimated_start: None,
             nearest_pool: None,
+            cache: None,
             runner,
             job,
         };

@@ -85,6 +85,13 @@ impl Nodes for Api {
         }))
     }
 
+    async fn fetch_cache_url(
+        &self,
+        _: Request<pb::FetchCacheUrlRequest>,
+    ) -> Result<Response<pb::FetchCacheUrlResponse>, Status> {
+        Err(Status::not_found("this node has no such transfer"))
+    }
+
     async fn fetch_registry_login(
         &self,
         request: Request<pb::FetchRegistryLoginRequest>,
