@@ -14,6 +14,7 @@
 //! - `secrets`, `metrics`, `options`: masking, Prometheus metrics, and flags.
 
 mod agent;
+pub mod caches;
 mod checkpoints;
 mod guest;
 mod health;

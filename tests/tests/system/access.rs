@@ -67,6 +67,7 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Holds/OpenShell", Some(Role::OPERATORS)),
     ("Holds/ListHolds", Some(Role::PEOPLE)),
     ("Nodes/Attend", Some(&[Role::Node])),
+    ("Nodes/FetchCacheUrl", Some(&[Role::Node])),
     ("Nodes/FetchJitConfig", Some(&[Role::Node])),
     ("Nodes/FetchRegistryLogin", Some(&[Role::Node])),
     ("Nodes/FetchRunnerProgram", Some(&[Role::Node])),

@@ -1,0 +1,5 @@
+//! Build caches.
+//!
+//! - `transfer`: copies a master to or from the bucket.
+
+pub mod transfer;
