@@ -12,7 +12,7 @@ use crate::{
     Error, Priority,
     auth::{Expiring, Service},
     gate::Gate,
-    rest::{Pages, TokenExpiry},
+    rest::{Origins, Pages, TokenExpiry},
 };
 
 /// GitHub allows a user or an App 100 concurrent calls, and several scopes may share those.
@@ -57,6 +57,7 @@ pub struct Client {
     pub(crate) admin: Expiring<Service>,
     pub(crate) token_expiry: TokenExpiry,
     pub(crate) pages: Pages,
+    pub(crate) origins: Origins,
     pub(crate) group_ids: Mutex<BTreeMap<tartfleet_model::base::RunnerGroup, u64>>,
 }
 
@@ -85,6 +86,7 @@ impl Clients {
                 admin: Expiring::default(),
                 token_expiry: TokenExpiry::default(),
                 pages: Pages::default(),
+                origins: Origins::default(),
                 group_ids: Mutex::default(),
             })
         });

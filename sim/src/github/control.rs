@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use serde::Deserialize;
@@ -23,6 +23,8 @@ pub fn routes() -> Router<Shared> {
         .route("/_sim/jobs/{id}/{verb}", post(steer))
         .route("/_sim/repositories/{owner}/{name}", put(add_repository))
         .route("/_sim/repositories/{owner}/{name}/publish", post(publish_repository))
+        .route("/_sim/repositories/{owner}/{name}/default-branch", put(set_default_branch))
+        .route("/_sim/repositories/{owner}/{name}/tags/{*tag}", put(set_tag).delete(set_tag))
         .route("/_sim/runner-groups", post(add_group))
         .route("/_sim/runner-groups/{id}", put(set_group_access))
         .route("/_sim/scale-sets", post(create_set))
@@ -68,6 +70,28 @@ async fn publish_repository(
     Path((owner, name)): Path<(String, String)>,
 ) -> StatusCode {
     shared.change(|world| world.add_repository(&format!("{owner}/{name}")).is_public = true);
+    StatusCode::NO_CONTENT
+}
+
+async fn set_default_branch(
+    State(shared): State<Shared>,
+    Path((owner, name)): Path<(String, String)>,
+    branch: String,
+) -> StatusCode {
+    let repository = format!("{owner}/{name}");
+    shared.change(|world| world.add_repository(&repository).default_branch = branch.trim().into());
+    StatusCode::NO_CONTENT
+}
+
+async fn set_tag(
+    State(shared): State<Shared>,
+    Path((owner, name, tag)): Path<(String, String, String)>,
+    method: Method,
+) -> StatusCode {
+    shared.change(|world| {
+        let tags = &mut world.add_repository(&format!("{owner}/{name}")).tags;
+        if method == Method::DELETE { tags.remove(&tag) } else { tags.insert(tag) }
+    });
     StatusCode::NO_CONTENT
 }
 

@@ -28,6 +28,9 @@ pub enum Endpoint {
     ListDownloads,
     ListRepositories,
     ListInstallationRepositories,
+    GetRepository,
+    ListTags,
+    CompareCommits,
     ListRuns,
     GetRun,
     ListRunJobs,
@@ -76,6 +79,7 @@ impl Endpoint {
                 | ListGroupRepositories
                 | ListRepositories
                 | ListInstallationRepositories
+                | ListTags
                 | ListRuns
                 | ListRunJobs
         )

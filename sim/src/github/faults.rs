@@ -20,6 +20,9 @@ pub struct Faults {
     pub runners_permission: Access,
     /// Covers reading runs and jobs.
     pub actions_permission: Access,
+    /// Gives every credential Contents: read, without which it may compare only the commits of a
+    /// public repository.
+    pub may_read_contents: bool,
     /// Refuses every REST call with credentials, as an organisation's IP allow list does.
     pub outside_ip_allow_list: bool,
     /// Answers 411 to a `POST` or `PATCH` with no `Content-Length`, as some proxies do.

@@ -88,6 +88,23 @@ impl GitHub {
         self.shared.change(|world| world.add_repository(name).is_public = true);
     }
 
+    /// Calls to the old name are redirected, until a job or `add_repository` uses it again.
+    pub fn rename_repository(&self, from: &str, to: &str) -> Result<()> {
+        self.shared.change(|world| world.rename_repository(from, to))
+    }
+
+    pub fn set_default_branch(&self, repository: &str, branch: &str) {
+        self.shared.change(|world| world.add_repository(repository).default_branch = branch.into());
+    }
+
+    pub fn add_tag(&self, repository: &str, tag: &str) {
+        self.shared.change(|world| world.add_repository(repository).tags.insert(tag.into()));
+    }
+
+    pub fn delete_tag(&self, repository: &str, tag: &str) {
+        self.shared.change(|world| world.add_repository(repository).tags.remove(tag));
+    }
+
     pub fn set_group_access(&self, group: GroupId, access: GroupAccess) -> Result<()> {
         self.shared.change(|world| world.set_group_access(group, access))
     }

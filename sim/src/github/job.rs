@@ -12,7 +12,8 @@ use super::{GroupId, RunnerId, ScaleSetId};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub u64);
 
-/// A job to queue. By default it belongs to `acme/app` and succeeds at once.
+/// A job to queue. By default it is of a push to the default branch of `acme/app`, and succeeds at
+/// once.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobSpec {
@@ -20,8 +21,13 @@ pub struct JobSpec {
     /// Its `runs-on`.
     pub labels: Vec<String>,
     pub repository: String,
+    /// What started its run, such as `push` or `pull_request`.
+    pub event: String,
+    /// The name of its branch, or of its tag.
     pub branch: String,
-    /// An earlier job whose workflow run, and so whose repository, it shares. `None` starts a run.
+    pub head: Head,
+    /// An earlier job whose workflow run, and so whose repository, event and commit, it shares.
+    /// `None` starts a run.
     pub in_run_of: Option<JobId>,
     /// Which attempt of that run it is in.
     pub attempt: u32,
@@ -34,6 +40,26 @@ pub struct JobSpec {
     pub result: Conclusion,
     /// Has it said to start on a runner that it never reaches.
     pub false_start: Option<FalseStart>,
+}
+
+/// Where a run's commit is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Head {
+    Branch,
+    /// The commit is on no branch.
+    Tag,
+    /// The commit has no ancestor in common with any branch.
+    OrphanTag,
+    Fork,
+    /// GitHub gives such a run no `head_repository` and no `head_branch`.
+    DeletedFork,
+}
+
+impl Head {
+    pub(super) fn is_tag(self) -> bool {
+        matches!(self, Self::Tag | Self::OrphanTag)
+    }
 }
 
 /// The runner prints nothing and goes on listening.
@@ -118,7 +144,9 @@ impl Default for JobSpec {
             name: "build".to_owned(),
             labels: vec!["self-hosted".to_owned()],
             repository: "acme/app".to_owned(),
+            event: "push".to_owned(),
             branch: "main".to_owned(),
+            head: Head::Branch,
             in_run_of: None,
             attempt: 1,
             duration: Duration::ZERO,
@@ -138,6 +166,33 @@ impl JobSpec {
     #[must_use]
     pub fn repository(self, repository: impl Into<String>) -> Self {
         Self { repository: repository.into(), ..self }
+    }
+
+    #[must_use]
+    pub fn triggered_by(self, event: impl Into<String>) -> Self {
+        Self { event: event.into(), ..self }
+    }
+
+    #[must_use]
+    pub fn on_branch(self, branch: impl Into<String>) -> Self {
+        Self { branch: branch.into(), ..self }
+    }
+
+    /// Queueing the job creates the tag.
+    #[must_use]
+    pub fn on_tag(self, tag: impl Into<String>) -> Self {
+        Self { head: Head::Tag, ..self.on_branch(tag) }
+    }
+
+    /// Makes it a job of a pull request from the branch `topic`.
+    #[must_use]
+    pub fn pull_request(self) -> Self {
+        self.triggered_by("pull_request").on_branch("topic")
+    }
+
+    #[must_use]
+    pub fn in_fork(self) -> Self {
+        Self { head: Head::Fork, ..self }
     }
 
     #[must_use]
@@ -202,8 +257,13 @@ impl Job {
     }
 
     pub(super) fn workflow(&self) -> String {
-        let JobSpec { repository, branch, .. } = &self.spec;
-        format!("{repository}/.github/workflows/ci.yml@refs/heads/{branch}")
+        let JobSpec { repository, branch, head, .. } = &self.spec;
+        let kind = if head.is_tag() { "tags" } else { "heads" };
+        format!("{repository}/.github/workflows/ci.yml@refs/{kind}/{branch}")
+    }
+
+    pub(super) fn commit(&self) -> String {
+        format!("{:040x}", self.run_id())
     }
 
     /// The job as the REST API and webhooks of the host at `url` show it.
@@ -231,7 +291,7 @@ impl Job {
             "name": self.spec.name,
             "workflow_name": "CI",
             "head_branch": self.spec.branch,
-            "head_sha": format!("{run:040x}"),
+            "head_sha": self.commit(),
             "url": format!("{api}/actions/jobs/{id}"),
             "run_url": format!("{api}/actions/runs/{run}"),
             "check_run_url": format!("{api}/check-runs/{id}"),

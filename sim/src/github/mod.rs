@@ -45,7 +45,7 @@ pub use self::app::{App, AppKey};
 pub use self::endpoint::{Endpoint, Surface};
 pub use self::faults::{Access, Effect, Faults, RestFault, WebhookFaults};
 pub use self::feed_faults::{FeedFault, FeedFaults, Flaw};
-pub use self::job::{Conclusion, FalseEnd, FalseStart, Job, JobId, JobSpec, JobState};
+pub use self::job::{Conclusion, FalseEnd, FalseStart, Head, Job, JobId, JobSpec, JobState};
 pub use self::records::{Fate, JitConfig, Records, Registration, Request, RunnerId, Webhook};
 pub use self::scale_set::{GroupAccess, GroupId, ItemKind, JobItem, ScaleSet, ScaleSetId};
 pub use self::scope::Scope;

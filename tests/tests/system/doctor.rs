@@ -104,6 +104,18 @@ async fn init_writes_a_file_that_doctor_guides_to_health() {
 }
 
 #[tokio::test]
+async fn doctor_fails_for_a_cache_whose_runs_cannot_be_read() {
+    let newcomer = Newcomer::with_token(Settings::default(), "acme").await;
+    newcomer.edit_fleet("# runner_group: iOS", "cache: {}");
+    newcomer.doctor(true, "the credentials see no repository").await;
+    newcomer.github.add_repository("acme/app");
+    assert!(!newcomer.doctor(true, "may read those of acme/app").await.contains("warn"));
+    newcomer.github.change_faults(|faults| faults.actions_permission = Access::Forbidden);
+    let said = newcomer.doctor(false, "no job of pool tart-macos gets a cache").await;
+    assert!(said.contains("grant Actions: read"), "{said}");
+}
+
+#[tokio::test]
 async fn init_suggests_a_name_that_no_ordinary_mac_has_and_memory_for_xcode() {
     let newcomer = Newcomer::with_token(Settings::default(), "acme").await;
     let pool = newcomer.first_pool("fleet.yaml").await;

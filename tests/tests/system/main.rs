@@ -44,6 +44,7 @@ mod removals;
 mod renewal;
 mod rollbacks;
 mod rollouts;
+mod run_origins;
 mod scale_sets;
 mod scaling;
 mod secrets;

@@ -31,6 +31,9 @@ pub enum Priority {
     Start,
     /// Deleting registrations, and answering people. It leaves the last 5% of the allowance.
     Upkeep,
+    /// Finding out what a job may do with a cache, without which it still runs. It leaves the last
+    /// 10%.
+    Cache,
     /// Looking for what was missed. It leaves the last 20%, and has a budget.
     Sweep,
 }
@@ -116,6 +119,7 @@ impl Limits {
         let reserve = match priority {
             Priority::Start => 0,
             Priority::Upkeep => 5,
+            Priority::Cache => 10,
             Priority::Sweep => 20,
         };
         let allowance = self.allowance(bucket, now);

@@ -2,6 +2,7 @@
 //!
 //! - `runners`, `groups`: registrations, and runner groups.
 //! - `jobs`, `past`: active runs and jobs, and past ones for `import`.
+//! - `origins`: where a run's code came from, for build caches.
 //! - `downloads`: the runner program.
 //! - `accounts`, `apps`, `expiry`: kinds of account, GitHub Apps, and when a token expires.
 
@@ -11,6 +12,7 @@ mod downloads;
 mod expiry;
 mod groups;
 mod jobs;
+mod origins;
 mod past;
 mod runners;
 
@@ -22,6 +24,7 @@ pub use downloads::Download;
 pub use expiry::TokenExpiry;
 pub use groups::{Group, Visibility};
 pub use jobs::Run;
+pub use origins::Origins;
 use parking_lot::Mutex;
 pub use past::{Archive, Progress};
 use reqwest::{
@@ -139,11 +142,25 @@ impl Client {
     where
         Page: DeserializeOwned + Clone + Send + Sync + 'static,
     {
+        self.list_up_to(MAX_PAGES, priority, path, items).await
+    }
+
+    /// Like `list`, but it fails for a listing of more than `max_pages`.
+    async fn list_up_to<Page, T>(
+        &self,
+        max_pages: usize,
+        priority: Priority,
+        path: &str,
+        items: fn(Page) -> Vec<T>,
+    ) -> Result<Vec<T>, Error>
+    where
+        Page: DeserializeOwned + Clone + Send + Sync + 'static,
+    {
         let joiner = if path.contains('?') { '&' } else { '?' };
         let mut url = self.api_url(&format!("{path}{joiner}per_page=100"));
         let origin = |url: &str| Url::parse(url).ok().map(|url| url.origin());
         let mut all = Vec::new();
-        for _ in 0..MAX_PAGES {
+        for _ in 0..max_pages {
             let (page, next) = self.get(priority, &url).await?;
             all.extend(items(page));
             match next {

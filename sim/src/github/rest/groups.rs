@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::listing::page;
 use crate::github::reply::{Outcome, Reply};
-use crate::github::webhook::describe_repository;
 use crate::github::world::World;
 use crate::github::{GroupAccess, GroupId, Request, Scope};
 
@@ -27,7 +26,5 @@ pub fn list(world: &World, scope: &Scope, request: &Request) -> Reply {
 pub fn repositories(world: &World, scope: &Scope, id: GroupId, request: &Request) -> Outcome {
     let group = world.group(scope, id).ok_or_else(Reply::not_found)?;
     let selected = group.access.repositories.as_deref().unwrap_or_default();
-    Ok(page(world, request, Some("repositories"), selected, |name| {
-        describe_repository(name, &world.url)
-    }))
+    Ok(page(world, request, Some("repositories"), selected, |name| json!({"full_name": name})))
 }

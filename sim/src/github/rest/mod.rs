@@ -2,12 +2,13 @@
 //! only then reaches its endpoint.
 //!
 //! `route`, `access`, `allowance` and `listing` do what all calls share. The endpoints are in
-//! `accounts`, `apps`, `groups`, `registration`, `runners` and `runs`.
+//! `accounts`, `apps`, `commits`, `groups`, `registration`, `runners` and `runs`.
 
 mod access;
 mod accounts;
 mod allowance;
 mod apps;
+mod commits;
 mod groups;
 mod listing;
 mod registration;
@@ -109,6 +110,7 @@ fn act(world: &mut World, caller: &Caller, route: &Route, request: &Request) -> 
     if let Caller::Account(account) = caller {
         access::authorise(world, account, route)?;
     }
+    redirect_if_renamed(world, route, request)?;
     let id = route.id;
     match (route.endpoint, &route.scope, caller) {
         (GenerateJitConfig, Some(scope), _) => runners::generate_jit_config(world, scope, request),
@@ -134,6 +136,9 @@ fn act(world: &mut World, caller: &Caller, route: &Route, request: &Request) -> 
             let owner = Scope::Organisation(owner.clone());
             Ok(runs::repositories(world, &owner, Some("repositories"), request))
         }
+        (GetRepository, Some(scope), _) => runs::get_repository(world, scope),
+        (ListTags, Some(scope), _) => commits::tags(world, scope, request),
+        (CompareCommits, Some(scope), _) => commits::compare(world, scope, &route.name),
         (ListRuns, Some(scope), _) => Ok(runs::list(world, scope, request)),
         (GetRun, Some(scope), _) => runs::get(world, scope, id),
         (ListRunJobs, Some(scope), _) => runs::jobs(world, scope, id, request),
@@ -141,6 +146,19 @@ fn act(world: &mut World, caller: &Caller, route: &Route, request: &Request) -> 
         (GetRateLimit, _, Caller::Account(account)) => Ok(world.allowances.report(account)),
         _ => Err(Reply::not_found()),
     }
+}
+
+fn redirect_if_renamed(world: &World, route: &Route, request: &Request) -> Result<(), Reply> {
+    let Some(Scope::Repository(old)) = &route.scope else { return Ok(()) };
+    let Some(renamed) = world.renamed_from(old) else { return Ok(()) };
+    let path =
+        request.path.replacen(&format!("/repos/{old}"), &format!("/repos/{}", renamed.name), 1);
+    let status = match request.method.as_str() {
+        "GET" => StatusCode::MOVED_PERMANENTLY,
+        _ => StatusCode::TEMPORARY_REDIRECT,
+    };
+    Err(Reply::status(status)
+        .header("location", format!("{}{PREFIX}{path}?{}", world.url, request.query)))
 }
 
 /// Tags a reply, or replaces it with a 304 if the caller has it already.

@@ -9,7 +9,7 @@ pub struct Route {
     pub scope: Option<Scope>,
     /// The runner, group, job, run or installation that the path names. 0 if it names none.
     pub id: u64,
-    /// The account or the manifest's code that the path names. Empty if it names neither.
+    /// The account, manifest's code or range of commits that the path names. Otherwise it is empty.
     pub name: String,
 }
 
@@ -45,6 +45,11 @@ impl Route {
                 ["runs", id, "jobs"] => (ListRunJobs, *id),
                 _ => return None,
             },
+            ("GET", Some(Repository(_)), []) => (GetRepository, "0"),
+            ("GET", Some(Repository(_)), ["tags"]) => (ListTags, "0"),
+            ("GET", Some(Repository(_)), ["compare", range @ ..]) => {
+                return Some(Self { scope, ..named(CompareCommits, &range.join("/")) });
+            }
             ("GET", Some(_), ["actions", "runner-groups"]) => (ListRunnerGroups, "0"),
             ("GET", Some(Organisation(_)), ["actions", "runner-groups", id, "repositories"]) => {
                 (ListGroupRepositories, *id)

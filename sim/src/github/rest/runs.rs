@@ -7,9 +7,11 @@ use super::listing::page;
 use crate::github::reply::{Outcome, Reply};
 use crate::github::webhook::describe_repository;
 use crate::github::world::{Repository, Run, World};
-use crate::github::{JobId, Request, Scope};
+use crate::github::{Head, JobId, Request, Scope};
 
 const MOST_FILTERED_RUNS: usize = 1000;
+/// Added to a repository's id, this gives its fork's.
+const FORK_OFFSET: u64 = 1_000_000_000;
 
 /// `key` is as for [`page`].
 pub fn repositories(world: &World, owner: &Scope, key: Option<&str>, request: &Request) -> Reply {
@@ -19,13 +21,17 @@ pub fn repositories(world: &World, owner: &Scope, key: Option<&str>, request: &R
     page(world, request, key, &all, |repository| {
         let pushed =
             repository.runs.values().next_back().map_or(repository.added, |run| run.created);
-        let mut json = describe_repository(&repository.name, &world.url);
+        let mut json = describe_repository(repository, &world.url);
         if let Some(fields) = json.as_object_mut() {
             fields.insert("pushed_at".to_owned(), time(pushed));
-            fields.insert("private".to_owned(), json!(!repository.is_public));
         }
         json
     })
+}
+
+pub fn get_repository(world: &World, scope: &Scope) -> Outcome {
+    let repository = repository(world, scope).ok_or_else(Reply::not_found)?;
+    Ok(Reply::ok(describe_repository(repository, &world.url)))
 }
 
 /// Newest first.
@@ -84,11 +90,21 @@ fn find<'a>(world: &'a World, scope: &Scope, id: u64) -> Result<&'a Run, Reply> 
 fn describe(world: &World, scope: &Scope, id: u64, run: &Run) -> Value {
     let path = format!("{}/actions/runs/{id}", scope.name());
     let first = run.jobs.first().and_then(|&job| world.records.job(job));
+    // Within a run, GitHub leaves out a repository's default branch.
+    let brief = |id: u64, name: &str| json!({"id": id, "full_name": name});
+    let own = repository(world, scope);
+    let head = first.filter(|job| job.spec.head != Head::DeletedFork);
+    let head_repository = own.zip(head).map(|(own, job)| match job.spec.head {
+        Head::Fork => brief(own.id + FORK_OFFSET, "stranger/fork"),
+        _ => brief(own.id, &own.name),
+    });
     json!({
         "id": id,
         "name": "CI",
-        "event": "push",
-        "head_branch": first.map(|job| &job.spec.branch),
+        "event": first.map(|job| &job.spec.event),
+        "head_branch": head.map(|job| &job.spec.branch),
+        "head_sha": first.map(|job| job.commit()),
+        "head_repository": head_repository,
         "run_attempt": 1,
         "status": run.state,
         "conclusion": run.conclusion,
@@ -97,7 +113,7 @@ fn describe(world: &World, scope: &Scope, id: u64, run: &Run) -> Value {
         "url": format!("{}/api/v3/repos/{path}", world.url),
         "jobs_url": format!("{}/api/v3/repos/{path}/jobs", world.url),
         "html_url": format!("{}/{path}", world.url),
-        "repository": describe_repository(scope.name(), &world.url),
+        "repository": own.map(|own| brief(own.id, &own.name)),
     })
 }
 

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 pub(super) use self::courier::{Courier, Parcel, Target};
 use super::Job;
+use super::world::Repository;
 
 /// A hook's settings. It covers every repository.
 #[derive(Debug, Clone, Default)]
@@ -48,8 +49,14 @@ impl Hook {
         Self { encoding: Encoding::Form, ..self }
     }
 
-    pub(super) fn deliver(&self, job: &Job, guid: &str, url: &str) -> Delivery {
-        let json = payload(job, url).to_string();
+    pub(super) fn deliver(
+        &self,
+        job: &Job,
+        repository: &Repository,
+        guid: &str,
+        url: &str,
+    ) -> Delivery {
+        let json = payload(job, repository, url).to_string();
         let (content_type, body) = match self.encoding {
             Encoding::Json => ("application/json", json),
             Encoding::Form => {
@@ -80,32 +87,32 @@ fn signature(secret: &str, body: &str) -> String {
     format!("sha256={}", hex::encode(hmac::sign(&key, body.as_bytes())))
 }
 
-fn payload(job: &Job, url: &str) -> Value {
-    let full_name = &job.spec.repository;
-    let (owner, _) = full_name.split_once('/').unwrap_or_default();
+fn payload(job: &Job, repository: &Repository, url: &str) -> Value {
+    let (owner, _) = repository.name.split_once('/').unwrap_or_default();
     json!({
         "action": job.state,
         "workflow_job": job.to_wire(url),
-        "repository": describe_repository(full_name, url),
+        "repository": describe_repository(repository, url),
         "organization": {"login": owner, "id": id_of(owner)},
         "sender": {"login": "octocat", "id": 1, "type": "User"},
     })
 }
 
-pub(super) fn describe_repository(full_name: &str, url: &str) -> Value {
+pub(super) fn describe_repository(repository: &Repository, url: &str) -> Value {
+    let full_name = &repository.name;
     let (owner, name) = full_name.split_once('/').unwrap_or_default();
     json!({
-        "id": id_of(full_name),
+        "id": repository.id,
         "name": name,
         "full_name": full_name,
-        "private": true,
+        "private": !repository.is_public,
         "owner": {"login": owner, "id": id_of(owner), "type": "Organization"},
         "html_url": format!("{url}/{full_name}"),
         "url": format!("{url}/api/v3/repos/{full_name}"),
         // Catches a receiver that mangles the bytes or decodes a form badly.
         "description": "Café ☕ <b>&</b> 100% + more",
         "archived": false,
-        "default_branch": "main",
+        "default_branch": repository.default_branch,
     })
 }
 

@@ -26,7 +26,7 @@ impl World {
             "repositoryName": repository,
             "jobWorkflowRef": job.workflow(),
             "jobDisplayName": job.spec.name,
-            "eventName": "push",
+            "eventName": job.spec.event,
             "workflowRunId": job.run_id(),
             "requestLabels": job.spec.labels,
             // github.com never fills this in.

@@ -18,6 +18,11 @@ impl World {
         if let Some(sibling) = spec.in_run_of.take().and_then(|job| self.records.job(job)) {
             spec.in_run_of = sibling.spec.in_run_of.or(Some(sibling.id));
             spec.repository.clone_from(&sibling.spec.repository);
+            spec.event.clone_from(&sibling.spec.event);
+            spec.branch.clone_from(&sibling.spec.branch);
+            spec.head = sibling.spec.head;
+        } else if spec.head.is_tag() {
+            self.add_repository(&spec.repository).tags.insert(spec.branch.clone());
         }
         let id = JobId(FIRST_JOB + self.records.jobs.len() as u64);
         self.records.jobs.push(Job::new(id, spec));

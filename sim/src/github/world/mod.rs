@@ -132,10 +132,14 @@ impl World {
         job.state = state;
         self.update_run(id);
         let (Some(job), Some((hook, target))) = (self.records.job(id), &self.hook) else { return };
+        let Some(repository) = self.repositories.get(&job.spec.repository.to_ascii_lowercase())
+        else {
+            return;
+        };
         let (guid, fate) = (guid(), self.faults.webhooks.fate(&mut self.rng));
         let fate = if job.has_ended_untold() { Fate::Dropped } else { fate };
         let _ = self.outbox.send(Parcel {
-            delivery: hook.deliver(job, &guid, &self.url),
+            delivery: hook.deliver(job, repository, &guid, &self.url),
             target: target.clone(),
             job: id,
             fate,

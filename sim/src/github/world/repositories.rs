@@ -1,15 +1,23 @@
 //! Repositories and their workflow runs, kept up to date as jobs change so that listing is cheap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::World;
 use crate::github::{Conclusion, JobId, JobState};
 
+const FIRST_REPOSITORY: u64 = 5_000_000_001;
+
 pub struct Repository {
+    pub id: u64,
     /// `owner/name`, as it was first spelt.
     pub name: String,
+    /// In lower case. Each leads here until another repository takes it.
+    pub former_names: Vec<String>,
+    pub default_branch: String,
+    pub tags: BTreeSet<String>,
     pub is_public: bool,
     pub added: Timestamp,
     pub runs: BTreeMap<u64, Run>,
@@ -25,8 +33,13 @@ pub struct Run {
 
 impl World {
     pub fn add_repository(&mut self, name: &str) -> &mut Repository {
+        let id = FIRST_REPOSITORY + self.repositories.len() as u64;
         self.repositories.entry(name.to_ascii_lowercase()).or_insert_with(|| Repository {
+            id,
             name: name.to_owned(),
+            former_names: Vec::new(),
+            default_branch: "main".to_owned(),
+            tags: BTreeSet::new(),
             is_public: false,
             added: Timestamp::now(),
             runs: BTreeMap::new(),
@@ -35,6 +48,32 @@ impl World {
 
     pub fn repository(&self, name: &str) -> Option<&Repository> {
         self.repositories.get(&name.to_ascii_lowercase())
+    }
+
+    pub fn rename_repository(&mut self, from: &str, to: &str) -> Result<()> {
+        ensure!(self.repository(to).is_none(), "there is already a repository {to}");
+        let from = from.to_ascii_lowercase();
+        let repository = self.repositories.remove(&from);
+        let mut repository =
+            repository.with_context(|| format!("there is no repository {from}"))?;
+        for job in &mut self.records.jobs {
+            if job.spec.repository.eq_ignore_ascii_case(&from) {
+                to.clone_into(&mut job.spec.repository);
+            }
+        }
+        repository.former_names.push(from);
+        to.clone_into(&mut repository.name);
+        self.repositories.insert(to.to_ascii_lowercase(), repository);
+        Ok(())
+    }
+
+    /// The repository that once had `name`, unless another has it now.
+    pub fn renamed_from(&self, name: &str) -> Option<&Repository> {
+        let name = name.to_ascii_lowercase();
+        if self.repositories.contains_key(&name) {
+            return None;
+        }
+        self.repositories.values().find(|repository| repository.former_names.contains(&name))
     }
 
     /// Brings a job's run up to date, or starts it.

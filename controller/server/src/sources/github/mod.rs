@@ -37,6 +37,8 @@ use self::{doctor::KnownSets, sweep::job_answer, tasks::SourceTask};
 use super::{JobSource, Registered, SourceError, supervisor::supervise};
 use crate::leader::Leader;
 
+const READ_ACTIONS: &str = "Actions: read (or the repo scope, for a classic token)";
+
 pub struct GitHubSource {
     pub clients: Clients,
     pub secrets: Secrets,

@@ -18,7 +18,7 @@ use tartfleet_model::view::Problem;
 use tartfleet_service::{Secrets, now};
 use tokio::time::timeout;
 
-use super::sqs;
+use super::{READ_ACTIONS, sqs};
 
 /// This is shorter than the time that the CLI waits for a controller.
 const TIME_LIMIT: Duration = Duration::from_secs(35);
@@ -128,11 +128,13 @@ impl Preflight<'_> {
                     found,
                 );
             }
-            let needed = fleet.pools_of(self.github, Demand::Webhook).next().is_some();
-            // Scale sets need to read jobs only for `why`, so for them a failure is a warning.
-            let jobs =
-                self.jobs().await.map_err(|fault| if needed { fault } else { warning(fault) });
-            self.record("jobs", jobs);
+            let mut pools = fleet.pools_with_github().filter(|(_, github)| *github == self.github);
+            let cached = pools.find_map(|(pool, _)| pool.cache.is_some().then_some(&pool.name));
+            let needed =
+                cached.is_some() || fleet.pools_of(self.github, Demand::Webhook).next().is_some();
+            // Any other pool works without reading jobs, so for it a failure is a warning.
+            let jobs = self.jobs(cached).await;
+            self.record("jobs", jobs.map_err(|fault| if needed { fault } else { warning(fault) }));
             let program = self.runner_program().await;
             self.record("runner program", program);
         }
@@ -174,11 +176,26 @@ impl Preflight<'_> {
         Err(warning(fault(detail, &cure)))
     }
 
-    async fn jobs(&self) -> Result<String, Fault> {
-        let advise =
-            |error| self.advise(&error, "Actions: read (or the repo scope, for a classic token)");
+    /// `cached` is a pool with a cache, if there is one.
+    async fn jobs(&self, cached: Option<&PoolName>) -> Result<String, Fault> {
+        let stake =
+            cached.map(|pool| format!(", without which no job of pool {pool} gets a cache"));
+        let permission = format!("{READ_ACTIONS}{}", stake.unwrap_or_default());
+        let advise = |error| self.advise(&error, &permission);
         let repositories = self.client.repositories(Upkeep).await.map_err(advise)?;
-        let Some(first) = repositories.first() else { return Ok("no repository to try".into()) };
+        let Some(first) = repositories.first() else {
+            return match (cached, self.github.url.scope()) {
+                (None, _) => Ok("no repository to try".into()),
+                // No credentials can list an enterprise's repositories.
+                (_, Scope::Enterprise(_)) => {
+                    Ok(format!("no repository to try, so check that you granted {permission}"))
+                }
+                _ => Err(warning(fault(
+                    "the credentials see no repository",
+                    &format!("give them your repositories, with {permission}"),
+                ))),
+            };
+        };
         self.client.active_runs(Upkeep, first).await.map_err(advise)?;
         Ok(format!("may read those of {first}"))
     }
