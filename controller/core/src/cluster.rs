@@ -13,6 +13,7 @@ use crate::{
     settings::Settings,
     state::{
         access::{AuditLog, Credentials, Tokens},
+        caches::Caches,
         clock::Clock,
         events::Events,
         former_pools::FormerPools,
@@ -48,6 +49,7 @@ pub struct Cluster {
     pub(crate) has_scheduler: bool,
 
     pub(crate) audit: AuditLog,
+    pub(crate) caches: Caches,
     pub(crate) clock: Clock,
     pub(crate) credentials: Credentials,
     pub(crate) events: Events,
@@ -96,6 +98,7 @@ impl Cluster {
             unstored: Vec::new(),
             has_scheduler: false,
             audit: AuditLog::default(),
+            caches: Caches::default(),
             clock: Clock::new(settings.clock, now),
             credentials: Credentials::default(),
             events: Events::default(),

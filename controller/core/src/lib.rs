@@ -33,6 +33,7 @@ pub use flows::{Changes, Claim, Conflict, Effect, GitHubEffect, NodeError};
 pub use settings::{Ca, Settings};
 pub use state::{
     access::{JoinRefused, RevokeError, ShutOut, Token},
+    caches::{CacheCount, CachePart, CacheResult},
     holds::HoldError,
     hosts::AmiRolloutError,
     images::RolloutError,
@@ -43,7 +44,8 @@ pub use state::{
     sources::{
         ClaimRefused, SourceClaim,
         github::{
-            Feed, GitHubClaim, JobAnswer, JobCheck, RecreateError, RunCheck, ScaleSet, WantedSet,
+            Feed, GitHubClaim, JobAnswer, JobCheck, RecreateError, RunCheck, RunLookUp, ScaleSet,
+            WantedSet,
         },
     },
 };

@@ -39,6 +39,8 @@ pub const VERDICT_TIMEOUT: Duration = Duration::from_mins(10);
 /// The part of an assignment that is about caches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CacheAssignment {
+    /// Whether a pool with a cache could run on the node, so that it should prepare its volume.
+    pub is_wanted: bool,
     /// There is one for each of the node's runners that has a grant. It stays after the runner has
     /// ended, for as long as the node reports a clone whose fate the controller has not recorded.
     pub orders: Vec<CacheOrder>,

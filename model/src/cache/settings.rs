@@ -82,6 +82,11 @@ impl CacheBucket {
         Self { name, region, endpoint: None, bandwidth, daily_traffic }
     }
 
+    /// Whether the two name one bucket, whatever their limits.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        self.name == other.name && self.endpoint == other.endpoint
+    }
+
     /// The key at fault, and how to fix it.
     pub(crate) fn fault(&self) -> Option<(&'static str, String)> {
         let is_plain = |url: &Url| {

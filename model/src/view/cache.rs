@@ -22,7 +22,9 @@ pub struct CacheView {
     pub nodes: u32,
     #[serde(rename = "bytes_on_nodes")]
     pub on_nodes: ByteSize,
-    pub in_bucket: bool,
+    /// The size of the bucket's master. `None` if it has none.
+    #[serde(rename = "bytes_in_bucket")]
+    pub in_bucket: Option<ByteSize>,
     /// The jobs of the last seven days that could read the cache, by whether they found it warm.
     pub warm_jobs: u32,
     pub cold_jobs: u32,

@@ -127,7 +127,7 @@ messages! {
         runners, images, programs, test_since, leaving, log_requests, shell_requests, hold_orders,
         heartbeat_interval, sent, tag_look_ups, caches
     }
-    CacheAssignment or default { orders, evict, transfer }
+    CacheAssignment or default { is_wanted, orders, evict, transfer }
     CacheExplanation { is_warm, summary, warm, cold }
     CacheGrant { run_id, trust, cache, size as size_bytes, why }
     CacheOrder { runner, grant, passed }
@@ -136,7 +136,7 @@ messages! {
     CacheUse { grant, report }
     CacheView {
         id, pool, repository, size as size_bytes, written, limit as limit_bytes, nodes,
-        on_nodes as bytes_on_nodes, in_bucket, warm_jobs, cold_jobs, last_used
+        on_nodes as bytes_on_nodes, in_bucket as bytes_in_bucket, warm_jobs, cold_jobs, last_used
     }
     Charge { host_hours, cost }
     Check { name, state, detail, cure }

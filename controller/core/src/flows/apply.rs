@@ -36,6 +36,8 @@ impl Cluster {
             images.reconsider_all_nodes();
         });
         self.hosts.follow_fleet(&self.fleet, now);
+        self.caches.follow_fleet(&self.fleet);
+        self.caches.retry_transfers();
         self.assume_adopted_runners_registered();
         // The sources come last, as they ask which pools can serve, and that depends on all of the
         // above.
@@ -64,6 +66,7 @@ impl Cluster {
             .changes(&self.fleet)
             .into_iter()
             .chain(rollouts)
+            .chain(self.caches.removals(fleet))
             .chain(self.source_changes(fleet))
             .collect()
     }

@@ -9,7 +9,7 @@ use tartfleet_model::runner::Order;
 
 use crate::{
     cluster::Cluster,
-    state::{job_results::JobResult, nodes::Quarantine},
+    state::{caches::CacheCount, job_results::JobResult, nodes::Quarantine},
     storage::{Change, Key, Record, page_changes, table_changes},
 };
 
@@ -25,6 +25,7 @@ pub struct Changes {
     /// Every pool's policy, if any has changed.
     pub policies: Option<Vec<PoolPolicy>>,
     pub job_results: Vec<JobResult>,
+    pub cache_counts: Vec<CacheCount>,
 }
 
 impl Cluster {
@@ -39,8 +40,12 @@ impl Cluster {
             records: self.take_records(),
             policies: self.pools.take_changed_policies(),
             job_results: self.job_results.take_published(),
+            cache_counts: self.caches.take_published(),
             ..Changes::default()
         };
+        if self.caches.take_has_ended_any() {
+            self.nodes.touch_all();
+        }
         for name in self.nodes.take_touched() {
             let (node, assignment) = (self.node(&name), self.assignment(&name));
             changes.nodes.extend(self.nodes.publish(&name, node));
@@ -74,6 +79,8 @@ impl Cluster {
         ));
         all.extend(self.unstored.drain(..).map(Change::Put));
         all.extend(table_changes(self.holds.take_changed(), Key::Hold, Record::Hold));
+        // A cache comes before the runner that is granted it.
+        all.extend(table_changes(self.caches.take_changed(), Key::Cache, Record::Cache));
         // An entry of the history comes before the deletion of the live record that it replaces.
         all.extend(table_changes(self.history.take_changed(), Key::Past, Record::Past));
         // A claim's registration comes before its runner, so that none can leak.
@@ -140,6 +147,7 @@ impl Cluster {
             test_since: node.quarantine.as_ref().and_then(Quarantine::test_since),
             leaving: node.leaving,
             hold_orders: self.holds.orders_for(name, self.seen()),
+            caches: self.cache_assignment(node),
             heartbeat_interval: self.settings.heartbeat_interval,
             ..Assignment::default()
         }

@@ -53,11 +53,16 @@ impl Cluster {
 
     /// The runner is credited first, as that looks at the job's record as it was until now.
     pub(super) fn store_job(&mut self, mut record: JobRecord, now: Time) {
-        if let Some(runner) = record.job.runner.as_ref().and_then(|name| self.runner(name)).cloned()
-        {
-            self.credit_runner(&runner, &mut record, now);
+        let runner = record.job.runner.as_ref().and_then(|name| self.runner(name)).cloned();
+        if let Some(runner) = &runner {
+            self.credit_runner(runner, &mut record, now);
         }
         self.file_job(record);
+        // The runner's node waits for a grant when the job starts, and for a verdict when it ends.
+        if let Some(runner) = runner.filter(|runner| runner.spec.cache.is_some()) {
+            self.grant_cache(&runner.name, now);
+            self.nodes.touch_each(runner.node);
+        }
     }
 
     /// Notes on a runner the job that it really took.

@@ -46,6 +46,7 @@ impl Cluster {
                 Record::Lockout(lockout) => cluster.credentials.load_lockout(lockout),
                 Record::Audit(entry) => cluster.audit.load(entry),
                 Record::Hold(hold) => cluster.holds.load(hold),
+                Record::Cache(cache) => cluster.caches.load(cache),
                 Record::Past(past) => cluster.history.load(past),
                 Record::Group(group) => cluster.hosts.load_group(group),
                 Record::Host(host) => cluster.hosts.load(host),
@@ -78,6 +79,7 @@ impl Cluster {
         self.match_jobs();
         self.images.follow_fleet(&self.fleet, now);
         self.hosts.follow_fleet(&self.fleet, now);
+        self.caches.follow_fleet(&self.fleet);
 
         // What the last leader kept only in memory is worked out again from the records.
         self.nodes.list_silent(&self.runners);
@@ -101,6 +103,7 @@ impl Cluster {
     /// records.
     fn mend_times(&mut self, now: Time) {
         if self.clock.is_confirmed() {
+            self.caches.mend_times(now);
             self.credentials.mend_times(now);
             self.history.mend_times(now);
             self.holds.mend_times(now);

@@ -10,18 +10,21 @@
 //! | `changes` | The changes are collected to be stored, and then sent to the nodes. |
 //! | `claim` | The node has booted a VM, and asks for its runner to be registered. |
 //! | `node_report`, `job_start` | The node reports progress, and the job begins. |
+//! | `cache_grants` | The job is granted its repository's build cache, if its pool has caches. |
 //! | `runner_end` | The runner is retired or stopped, and ends. |
 //! | `deregistration` | Its registration is deleted. |
 //!
 //! `reconcile` lists, in order, all that is done because time has passed. `load` starts a term, and
 //! `apply` replaces the fleet. `sources` is where those three hand over to each job source.
 //!
-//! The rest each have one subject: `access`, `deadlines`, `holds`, `hosts`, `ledger`, `node_admin`,
-//! `quarantine`, `rollouts`, `unservable` and `warm`. `runner_update`, `image_update`, `job_filing`
+//! The rest each have one subject: `access`, `caches`, `deadlines`, `holds`, `hosts`, `ledger`,
+//! `node_admin`, `quarantine`, `rollouts`, `unservable` and `warm`. `runner_update`, `image_update`, `job_filing`
 //! and `snapshots` are steps that many flows share. No two files call each other in a circle.
 
 mod access;
 mod apply;
+mod cache_grants;
+mod caches;
 mod changes;
 mod claim;
 mod deadlines;

@@ -88,6 +88,10 @@ impl Cluster {
             }
         }
 
+        if let Some(caches) = &status.caches {
+            self.observe_caches(node, caches, now);
+        }
+
         // A held VM's runner has ended by now. The holds compare this report with the last one, so
         // this one is kept only after that.
         self.unhold_on(node, &status.vms, "its VM has gone", now);
@@ -172,6 +176,7 @@ impl Cluster {
             self.nodes.touch_each(known.node.clone());
         } else if let Some(past) = self.history.take_runner(&vm.name) {
             runner.job = past.job;
+            runner.cache = past.cache;
             runner.timeline = past.timeline;
         }
         runner.phase = Phase::Scheduled;

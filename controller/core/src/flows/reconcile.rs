@@ -28,6 +28,7 @@ impl Cluster {
         // pass.
         self.enforce_deadlines(now);
         self.reconcile_holds(now);
+        self.reconcile_caches(now);
         self.expire_jobs(now);
         self.tokens.expire(&self.clock, now);
         self.credentials.expire(&self.clock, now);

@@ -9,6 +9,7 @@
 //! | Owner | Holds |
 //! |---|---|
 //! | `access` | Join tokens, credentials, revocations and the audit log |
+//! | `caches` | Build caches, and their transfers to and from the bucket |
 //! | `clock` | Whether the time can be trusted, and since when this leader has been listening |
 //! | `events` | The event log |
 //! | `former_pools` | What removed or changed pools used to grant |
@@ -28,6 +29,7 @@
 //! `seen` is not an owner. It bundles read-only references to the tables that many owners read.
 
 pub mod access;
+pub mod caches;
 pub mod clock;
 pub mod events;
 pub mod former_pools;

@@ -6,7 +6,11 @@ use tartfleet_model::job::Job;
 use tartfleet_model::runner::Runner;
 
 use super::{
-    clock::Clock, history::History, jobs::Jobs, nodes::Nodes, registrations::Registrations,
+    clock::Clock,
+    history::History,
+    jobs::{JobRecord, Jobs},
+    nodes::Nodes,
+    registrations::Registrations,
     runners::Runners,
 };
 
@@ -36,6 +40,14 @@ impl<'a> Seen<'a> {
     /// The job that a runner took, once the job source has named it.
     pub fn job_of(self, runner: &Runner) -> Option<&'a Job> {
         self.job(runner.job.as_ref()?)
+    }
+
+    /// The live job that a runner took, if the runner has a cache and no grant for that job's run.
+    pub fn awaiting_cache_grant(self, runner: &Runner) -> Option<&'a JobRecord> {
+        runner.spec.cache.as_ref()?;
+        let record = self.jobs.get(&self.job_of(runner)?.id)?;
+        let grant = runner.cache.as_ref().and_then(|used| used.grant.as_ref());
+        grant.is_none_or(|grant| grant.run_id != record.job.run_id).then_some(record)
     }
 
     pub fn aliases_of(self, id: &JobId) -> &'a [JobId] {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use tartfleet_model::access::{AuditEntry, Credential};
 use tartfleet_model::base::{
-    GroupId, HoldId, HostName, JobId, NodeName, PoolName, RunnerName, Time,
+    CacheId, GroupId, HoldId, HostName, JobId, NodeName, PoolName, RunnerName, Time,
 };
 use tartfleet_model::fleet::{Fleet, packing::unpack};
 use tartfleet_model::github::ScaleSetName;
@@ -19,6 +19,7 @@ use crate::{
     settings::Ca,
     state::{
         access::{Holders, Lockout, Token},
+        caches::Cache,
         former_pools::FormerPool,
         history::Past,
         images::StoredTemplate,
@@ -63,6 +64,7 @@ pub enum Record {
     Ledger(Page),
     Usage(Usage),
     Hold(Hold),
+    Cache(Cache),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +93,7 @@ pub enum Key {
     Ledger(u64),
     Usage(Time),
     Hold(HoldId),
+    Cache(CacheId),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -149,6 +152,7 @@ impl Record {
             Self::Ledger(page) => Key::Ledger(page.first),
             Self::Usage(usage) => Key::Usage(usage.day),
             Self::Hold(hold) => Key::Hold(hold.id.clone()),
+            Self::Cache(cache) => Key::Cache(cache.id.clone()),
         }
     }
 
@@ -203,6 +207,7 @@ impl fmt::Display for Key {
             Self::Ledger(first) => write!(f, "ledger/{first:016x}"),
             Self::Usage(day) => write!(f, "usage/{day}"),
             Self::Hold(id) => write!(f, "holds/{id}"),
+            Self::Cache(id) => write!(f, "caches/{id}"),
         }
     }
 }

@@ -74,8 +74,9 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
                 now.recreation.created_for = then.recreation.created_for;
             }
             (Record::Runner(_) | Record::Registration(_) | Record::Host(_), _) => {}
-            // A token may have been used up since the backup, and a hold may have ended.
-            (Record::Token(_) | Record::Hold(_), _) => {}
+            // A token may have been used up since the backup, a hold may have ended, and a cache may
+            // have been cleared for holding something harmful.
+            (Record::Token(_) | Record::Hold(_) | Record::Cache(_), _) => {}
             (Record::Ledger(_) | Record::Ca(_), _) => {}
             (record @ (Record::Past(_) | Record::Event(_) | Record::Audit(_)), _) => {
                 earlier.extend(Some(record).filter(|record| known.lacks(record)));

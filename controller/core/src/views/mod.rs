@@ -8,9 +8,11 @@
 //! | `lists`, `hosts`, `rollouts`, `records` | What `tartfleet get` lists, and other plain reads |
 //! | `blockers`, `pending` | What stands between a pool's waiting jobs and their runners |
 //! | `nodes`, `stuck`, `scaler` | The problems of nodes, of runners and of the scaler |
+//! | `caches` | Build caches, a job's use of one, and their problems |
 //! | `github/` | Whatever of this is particular to GitHub |
 
 mod blockers;
+mod caches;
 mod estimate;
 mod github;
 mod hosts;

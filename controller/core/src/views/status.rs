@@ -63,6 +63,7 @@ impl Cluster {
         problems.extend(self.fleet.name_overlaps().iter().map(Overlap::problem));
         problems.extend(self.stuck_problems(now));
         problems.extend(self.node_problems(&nodes, now));
+        problems.extend(self.cache_problems(now));
 
         FleetStatus {
             problems,

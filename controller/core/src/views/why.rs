@@ -21,7 +21,7 @@ impl Cluster {
             blockers: Vec::new(),
             estimated_start: None,
             nearest_pool: None,
-            cache: None,
+            cache: runner.as_ref().and_then(|runner| self.explain_cache(runner, &job)),
             runner,
             job,
         };

@@ -11,11 +11,11 @@ mod scale_sets;
 mod sweeps;
 
 use tartfleet_model::base::Time;
-use tartfleet_model::github::{GitHubUrl, RunnerProgram};
+use tartfleet_model::github::{GitHubUrl, RunOrigin, RunnerProgram};
 
 use crate::{
     cluster::{Cluster, seen},
-    state::sources::github::{Feed, JobCheck, RunCheck},
+    state::sources::github::{Feed, JobCheck, RunCheck, RunLookUp},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +24,8 @@ pub enum GitHubEffect {
     CheckJob(JobCheck),
     /// List the run's jobs, then call [`Cluster::run_listed`].
     ListRun(RunCheck),
+    /// Get the run and its repository, then call [`Cluster::run_looked_up`].
+    LookUpRun(RunLookUp),
 }
 
 impl Cluster {
@@ -43,6 +45,16 @@ impl Cluster {
         }
     }
 
+    /// The next reconcile pass gives the run's jobs their grants.
+    pub fn run_looked_up(
+        &mut self,
+        look_up: &RunLookUp,
+        answer: Result<RunOrigin, String>,
+        now: Time,
+    ) {
+        self.sources.github_mut().origins_mut().answered(look_up, answer, now);
+    }
+
     pub(super) fn recall_github(&mut self, now: Time) {
         self.sources.github_mut().recall_doubts(seen!(self), now);
     }
@@ -58,6 +70,10 @@ impl Cluster {
         let github = self.sources.github_mut();
         let jobs = github.due_job_checks(seen!(self), now).into_iter().map(GitHubEffect::CheckJob);
         let runs = github.doubts_mut().due_checks(seen!(self), now);
-        jobs.chain(runs.into_iter().map(GitHubEffect::ListRun)).collect()
+        let origins = github.origins_mut().due(seen!(self), now);
+        (origins.into_iter().map(GitHubEffect::LookUpRun))
+            .chain(jobs)
+            .chain(runs.into_iter().map(GitHubEffect::ListRun))
+            .collect()
     }
 }

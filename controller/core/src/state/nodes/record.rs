@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tartfleet_model::base::{NodeName, Resources, Time};
-use tartfleet_model::fleet::Pool;
+use tartfleet_model::fleet::{Fleet, Pool};
 use tartfleet_model::node::{Admission, Health, NodeLabels};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +65,10 @@ impl NodeRecord {
     /// Whether it could run the pool's VMs, if it were empty and in service.
     pub(crate) fn could_hold(&self, pool: &Pool) -> bool {
         self.capacity.covers(pool.resources()) && pool.selector.selects(&self.labels)
+    }
+
+    pub(crate) fn could_use_caches(&self, fleet: &Fleet) -> bool {
+        fleet.pools.iter().any(|pool| pool.cache.is_some() && self.could_hold(pool))
     }
 }
 

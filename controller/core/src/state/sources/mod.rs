@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use github::{ClaimRefused, RunningCounts};
 use tartfleet_model::base::{JobId, PoolName, RunnerName, Time};
+use tartfleet_model::cache::Trust;
 use tartfleet_model::fleet::{Fleet, Pool};
 use tartfleet_model::github::PoolProgram;
 use tartfleet_model::job::Job;
@@ -115,6 +116,15 @@ impl Sources {
         self.github.doubts_mut().add(job, false, now);
     }
 
+    /// Whose job it is, and how far it is trusted with a cache. `None` until the source has answered.
+    pub fn provenance(&self, record: &JobRecord) -> Option<Result<Provenance, &str>> {
+        let answer = self.github.origins().of(record)?.as_ref().map_err(String::as_str);
+        Some(answer.map(|origin| {
+            let (trust, why) = origin.trust();
+            Provenance { repository_id: origin.repository_id, trust, why }
+        }))
+    }
+
     pub fn forget_job(&mut self, id: &JobId) {
         self.github.forget_job(id);
     }
@@ -164,6 +174,13 @@ impl Sources {
     ) -> impl Iterator<Item = PoolProgram> {
         self.github.programs(images, fleet).map(|(program, _)| program)
     }
+}
+
+pub struct Provenance {
+    pub repository_id: u64,
+    pub trust: Trust,
+    /// The reason for the trust, to follow "because".
+    pub why: String,
 }
 
 /// What a job source needs in order to register one runner.

@@ -106,6 +106,10 @@ impl JobSource for GitHubSource {
                 let listed = listed.inspect_err(|error| warn!(%error, "cannot look up a run")).ok();
                 leader.update(|cluster, now| cluster.run_listed(&check, listed, now));
             }
+            Effect::GitHub(GitHubEffect::LookUpRun(look_up)) => {
+                let answer = Err("this controller cannot look up runs".into());
+                leader.update(|cluster, now| cluster.run_looked_up(&look_up, answer, now));
+            }
             // Every source has this one, so `Sources::deregister` runs it.
             Effect::Deregister(_) => {}
         }

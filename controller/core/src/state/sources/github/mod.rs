@@ -10,6 +10,7 @@
 //! | `feeds` | Where news comes from, and when each place last answered |
 //! | `doubts` | The workflow runs to look up, as a scale set left one of their jobs in doubt |
 //! | `job_checks` | The webhook jobs to look up, as their events contradict each other |
+//! | `origins` | Who started each workflow run, which decides its jobs' trust with a cache |
 //! | `sets` | Which scale sets should exist, and what GitHub says of them |
 //! | `recreation` | Deleting and creating a set again, to change its labels |
 //! | `running` | What a set's count of running jobs says of our runners |
@@ -22,6 +23,7 @@ mod doubts;
 mod feeds;
 mod job_checks;
 mod lag;
+mod origins;
 mod queue;
 mod recreation;
 mod routing;
@@ -35,6 +37,7 @@ pub use claims::{ClaimRefused, GitHubClaim, likely_registration, with_present_cr
 pub use doubts::{Doubts, RunCheck, is_loose, was_taken_back};
 pub use feeds::Feed;
 pub use job_checks::{JobAnswer, JobCheck};
+pub use origins::{Origins, RunLookUp};
 pub use recreation::RecreateError;
 pub use running::RunningCounts;
 pub use scale_set::{SETTLED, ScaleSet, WantedSet, removals};
@@ -57,6 +60,7 @@ pub struct GitHubState {
     feeds: BTreeMap<Feed, feeds::FeedHealth>,
     doubts: Doubts,
     job_checks: Retries<JobId>,
+    origins: Origins,
     /// The pools that have rivals, and could not start a job however long it waited for a slot.
     unable: BTreeSet<PoolName>,
     /// The sets whose jobs another pool's runners take, and that pool.
@@ -134,6 +138,14 @@ impl GitHubState {
 
     pub fn doubts_mut(&mut self) -> &mut Doubts {
         &mut self.doubts
+    }
+
+    pub fn origins_mut(&mut self) -> &mut Origins {
+        &mut self.origins
+    }
+
+    pub fn origins(&self) -> &Origins {
+        &self.origins
     }
 
     /// Returns whether GitHub offered another runner binary before.
