@@ -11,7 +11,7 @@ use tartfleet_core::{Cluster, Deregistration};
 use tartfleet_harness::build::{event_for, queued_job};
 use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
 use tartfleet_model::fleet::Demand;
-use tartfleet_model::github::{ScaleSetId, ScaleSetName, ScaleSetUpdate};
+use tartfleet_model::github::{RunOrigin, ScaleSetId, ScaleSetName, ScaleSetUpdate};
 use tartfleet_model::job::{Job, JobState};
 
 use crate::{
@@ -33,6 +33,10 @@ pub struct GitHub<'a> {
     running: BTreeMap<RunnerName, Taken<'a>>,
     /// Each pool's scale set, with its count of waiting and running jobs.
     sets: BTreeMap<PoolName, (ScaleSetName, u32)>,
+    /// With caches, one job in this many is of the default branch.
+    pub writers_one_in: Option<u64>,
+    /// The repository of each job that is queued or running, by its run.
+    repositories: BTreeMap<u64, u64>,
 }
 
 #[derive(Clone)]
@@ -63,6 +67,8 @@ impl<'a> GitHub<'a> {
             idle: Vec::new(),
             running: BTreeMap::new(),
             sets,
+            writers_one_in: None,
+            repositories: BTreeMap::new(),
         }
     }
 
@@ -132,6 +138,21 @@ impl<'a> GitHub<'a> {
         Some(taken)
     }
 
+    /// Each job is a run of its own. Its row is hashed, as the rows of one push come together.
+    pub fn origin_of(&self, run_id: u64) -> Option<RunOrigin> {
+        let repository_id = *self.repositories.get(&run_id)?;
+        let hash = run_id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let is_writer = hash.is_multiple_of(self.writers_one_in?);
+        Some(RunOrigin {
+            repository_id,
+            head_repository_id: Some(repository_id),
+            event: if is_writer { "push" } else { "pull_request" }.into(),
+            head_branch: Some(if is_writer { "main" } else { "topic" }.into()),
+            default_branch: "main".into(),
+            tag_doubt: None,
+        })
+    }
+
     fn tell(
         &mut self,
         cluster: &mut Cluster,
@@ -142,6 +163,10 @@ impl<'a> GitHub<'a> {
     ) {
         let Some(route) = self.scenario.routes.get(job.route) else { return };
         let is_over = state == JobState::Completed;
+        match is_over {
+            true => self.repositories.remove(&(job.row as u64)),
+            false => self.repositories.insert(job.row as u64, job.repository),
+        };
         let record = || Job {
             state,
             repository: format!("{OWNER}/app"),
@@ -156,13 +181,15 @@ impl<'a> GitHub<'a> {
         else {
             return cluster.job_event(event_for(record()), now);
         };
-        // Planning goes by a set's count, and needs no message but the one that ends a job.
+        // Planning goes by a set's count, and needs no message but the one that ends a job. A cache
+        // is granted by the one that starts it.
         match state {
             JobState::Queued => *count += 1,
             JobState::Completed | JobState::Unknown => *count -= 1,
+            JobState::Running if self.writers_one_in.is_some() => {}
             JobState::Unapproved | JobState::Running => return,
         }
-        let jobs = is_over.then(record).into_iter().collect();
+        let jobs = (state != JobState::Queued).then(record).into_iter().collect();
         let news = ScaleSetUpdate { assigned: Some(*count), running: None, jobs };
         cluster.update_scale_set(name, news, now);
     }

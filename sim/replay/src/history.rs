@@ -5,12 +5,16 @@ use std::{fmt::Write, fs, io, path::Path, time::Duration};
 use tartfleet_model::base::{HostId, Money, Period, Time};
 use tartfleet_model::host::MINIMUM_RENTAL;
 
+use crate::CacheScore;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
     /// Oldest first.
     pub hosts: Vec<Rental>,
     /// In the order of the trace. `None` for a job that waited until GitHub cancelled it.
     pub jobs: Vec<Option<Run>>,
+    /// `None` unless the replay had caches.
+    pub caches: Option<CacheScore>,
 }
 
 /// One allocation of a host.

@@ -6,11 +6,13 @@
 //! - `scenario`: a trace and a fleet, checked against each other.
 //! - `world`: the virtual clock, which drives the harness. `agenda` is its queue of events.
 //! - `github`, `macs`, `aws` and `scaler`: the parts around the controller.
+//! - `caches`: the Macs' build caches, for a replay that asks for them.
 //! - `history` and `score`: what happened, and what it cost.
 //! - `fixed` and `office_hours`: two baselines to compare with, sized by `load`.
 
 mod agenda;
 mod aws;
+mod caches;
 mod fixed;
 mod github;
 mod history;
@@ -22,6 +24,7 @@ mod scenario;
 mod score;
 mod world;
 
+pub use caches::{CacheAssumptions, CacheScore};
 pub use fixed::Fixed;
 pub use history::{History, Rental, Run};
 pub use load::Load;

@@ -13,6 +13,7 @@ use tartfleet_model::node::{Assignment, CapacityType};
 use crate::{
     Run,
     agenda::Agenda,
+    caches::{Caching, MacCaches},
     github::{GitHub, Taken},
 };
 
@@ -24,11 +25,14 @@ const TEARDOWN: Duration = Duration::from_secs(2);
 pub struct Macs {
     /// With each Mac its host, and with each VM the time at which it was created.
     macs: BTreeMap<NodeName, (HostId, Mac<Time>)>,
-    /// When a VM finishes booting or stopping.
+    /// When a VM finishes booting or stopping, or a transfer ends.
     steps: Agenda<NodeName>,
     job_ends: Agenda<RunnerName>,
     /// The Macs with news that planning needs. Any other change goes along with the next report.
     to_report: BTreeSet<NodeName>,
+    /// `None` unless the replay has caches.
+    pub caching: Option<Caching>,
+    caches: BTreeMap<NodeName, MacCaches>,
 }
 
 impl Macs {
@@ -37,11 +41,14 @@ impl Macs {
         let mut mac = Mac::new(room, pool.image.clone(), CapacityType::Rented);
         mac.stream = Some(cluster.connect(&name));
         self.macs.insert(name.clone(), (host, mac));
+        let caches = self.caching.as_ref().map(|caching| MacCaches::new(caching.assumed.room));
+        self.caches.extend(caches.map(|caches| (name.clone(), caches)));
         self.to_report.insert(name);
     }
 
     pub fn remove(&mut self, name: &NodeName) {
         self.macs.remove(name);
+        self.caches.remove(name);
     }
 
     pub fn next_step(&self) -> Option<Time> {
@@ -68,6 +75,9 @@ impl Macs {
         }
         while let Some(node) = self.steps.pop(now) {
             self.run_vms(&node, github, cluster, now);
+            if let Some((caches, caching)) = self.caches.get_mut(&node).zip(self.caching.as_mut()) {
+                caches.end_transfer(caching, now);
+            }
             self.to_report.insert(node);
         }
         ended
@@ -95,6 +105,13 @@ impl Macs {
             self.steps.add(now + BOOT, node.clone());
             (now + BOOT, now)
         });
+        if let Some((caches, caching)) = self.caches.get_mut(node).zip(self.caching.as_mut()) {
+            let ends = caches.follow(&assignment.caches, caching, now);
+            ends.into_iter().for_each(|ends| self.steps.add(ends, node.clone()));
+            if mac.status.caches.as_deref() != Some(&caches.status) {
+                self.to_report.insert(node.clone());
+            }
+        }
         self.run_vms(node, github, cluster, now);
     }
 
@@ -117,6 +134,8 @@ impl Macs {
                 && let Some(stream) = mac.stream
             {
                 mac.refresh_status();
+                mac.status.caches =
+                    self.caches.get(&name).map(|caches| caches.status.clone().into());
                 cluster.report(&name, stream, mac.status.clone(), now);
             }
         }

@@ -61,6 +61,8 @@ pub struct Arrival {
     pub length: Duration,
     /// Its place in [`Scenario::routes`].
     pub route: usize,
+    /// A number for each repository of the trace.
+    pub repository: u64,
 }
 
 /// Where GitHub sends the jobs that have some labels.
@@ -91,12 +93,15 @@ impl Scenario {
         let scored = Period { since: whole.since + learning, ..whole };
 
         let (mut jobs, mut routes, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for (row, TracedJob { queued, length, labels, .. }) in trace.iter().enumerate() {
+        let mut repositories = BTreeMap::new();
+        for (row, TracedJob { queued, length, labels, repository }) in trace.iter().enumerate() {
             let route = *known.entry(labels).or_insert(routes.len());
             if route == routes.len() {
                 routes.push(Route::of(labels, fleet, mappings, row + 1)?);
             }
-            jobs.push(Arrival { row, queued: *queued, length: *length, route });
+            let next = repositories.len() as u64;
+            let repository = *repositories.entry(repository).or_insert(next);
+            jobs.push(Arrival { row, queued: *queued, length: *length, route, repository });
         }
         jobs.sort_by_key(|job| job.queued);
         Ok(Self { fleet: idealised(fleet.clone())?, whole, scored, jobs, routes })
@@ -185,7 +190,9 @@ fn idealised(mut fleet: Fleet) -> Result<Fleet, Invalid> {
         pool.github = None;
         pool.softnet = None;
         pool.folders.clear();
+        pool.cache = None;
     }
+    fleet.cache_bucket = None;
     fleet.node_groups.iter_mut().for_each(|group| group.ec2.auto_allocate = false);
     fleet.scaling.dry_run = false;
     Ok(fleet)

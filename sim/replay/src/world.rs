@@ -7,9 +7,10 @@ use tartfleet_harness::{Driver, Entry};
 use tartfleet_model::{base::Time, fleet::Fleet, job::PastJob, rollout::RolloutAction};
 
 use crate::{
-    Error, History, Run, Scenario,
+    CacheAssumptions, CacheScore, Error, History, Run, Scenario,
     agenda::floor,
     aws::Aws,
+    caches::Caching,
     github::{GitHub, Taken},
     macs::Macs,
     scaler::Scaler,
@@ -68,6 +69,15 @@ impl<'a> Replay<'a> {
         self
     }
 
+    /// Gives the Macs caches, for a fleet that has them. Every step is then followed by a pass, as a
+    /// running controller's would be.
+    pub fn with_caches(mut self, assumed: CacheAssumptions) -> Self {
+        let (scored, score) = (self.scenario.scored, CacheScore::default());
+        self.macs.caching = Some(Caching { assumed, scored, score, lineages: 0 });
+        self.github.writers_one_in = Some(assumed.writers_one_in);
+        self
+    }
+
     /// By row of the trace, the jobs that have started so far.
     pub fn runs(&self) -> &[Option<Run>] {
         &self.runs
@@ -93,7 +103,8 @@ impl<'a> Replay<'a> {
                 groups.map(|plan| format!("{} may have {} hosts", plan.name, plan.max_hosts));
             return Err(Error::NothingRan(limits.collect::<Vec<_>>().join(", ")));
         }
-        Ok(History { hosts: self.aws.rentals, jobs: self.runs })
+        let caches = self.macs.caching.map(|caching| caching.score);
+        Ok(History { hosts: self.aws.rentals, jobs: self.runs, caches })
     }
 
     fn next_moment(&self) -> Time {
@@ -127,7 +138,8 @@ impl<'a> Replay<'a> {
         // Skip the pass if a VM has only booted or taken its job, as that frees no room and adds no
         // demand.
         let is_tick = is_round_due && now == floor(now, TICK);
-        if is_news || is_tick || self.macs.has_freed_room() || self.skips_nothing {
+        let needs_pass = self.skips_nothing || self.macs.caching.is_some();
+        if is_news || is_tick || self.macs.has_freed_room() || needs_pass {
             self.settle()?;
         } else {
             self.hear();
@@ -201,6 +213,10 @@ impl<'a> Replay<'a> {
                     }
                     Effect::GitHub(GitHubEffect::CheckJob(check)) => {
                         cluster.job_checked(&check, JobAnswer::Unknown, *now)
+                    }
+                    Effect::GitHub(GitHubEffect::LookUpRun(look_up)) => {
+                        let origin = github.origin_of(look_up.run_id).ok_or("it has ended".into());
+                        cluster.run_looked_up(&look_up, origin, *now)
                     }
                     Effect::GitHub(GitHubEffect::ListRun(check)) => {
                         cluster.run_listed(&check, None, *now)
