@@ -107,7 +107,7 @@ async fn every_rest_request_fits_githubs_description() {
         let run = client.active_runs(Priority::Start, "acme/app").await.unwrap()[0].id;
         client.jobs_of_run(Priority::Start, "acme/app", run).await.unwrap();
         client.job(Priority::Start, "acme/app", GitHubJobId(job.0)).await.unwrap();
-        client.run_origin("acme/app", run, true).await.unwrap();
+        client.run_origin("acme/app", run).await.unwrap();
         let month = Period::month_of(tartfleet_service::now());
         Archive { client: &client, on_progress: &|_| () }.jobs("acme/app", month).await.unwrap();
     }

@@ -1,6 +1,6 @@
 //! What the GitHub client finds out about a workflow run, which decides who may use a cache.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{fs, sync::Arc};
 
 use tartfleet_github::{Client, Clients, Error, Priority, Timeouts};
 use tartfleet_model::cache::Trust;
@@ -11,7 +11,6 @@ use tartfleet_sim::{
     GitHub, JobSpec,
     github::{Access, App, AppKey, Effect, Endpoint, Head, RestFault, Settings, TOKEN},
 };
-use tartfleet_tests::in_time;
 use tempfile::TempDir;
 
 /// A client with a stand-in GitHub of its own.
@@ -49,7 +48,7 @@ impl Asker {
 
     async fn origin(&self, job: JobSpec) -> Result<RunOrigin, Error> {
         let repository = job.repository.clone();
-        self.client.run_origin(&repository, self.run_of(job), true).await
+        self.client.run_origin(&repository, self.run_of(job)).await
     }
 
     async fn assert_trust(&self, job: JobSpec, wanted: Trust, words: &str) {
@@ -131,7 +130,7 @@ async fn with_contents_the_commit_decides() {
     asker.assert_trust(orphan, Trust::Read, "No common ancestor").await;
     asker.assert_trust(push().on_branch(name), Trust::Write, "").await;
     asker.assert_trust(push(), Trust::Read, "not a job of the default branch").await;
-    let origin = asker.client.run_origin("acme/app", earlier, false).await.unwrap();
+    let origin = asker.client.run_origin("acme/app", earlier).await.unwrap();
     assert_eq!((origin.trust().0, asker.calls_to(Endpoint::ListTags)), (Trust::Write, 0));
 }
 
@@ -161,7 +160,7 @@ async fn a_run_or_a_repository_that_cannot_be_read_is_an_error() {
     assert!(asker.origin(push()).await.unwrap_err().to_string().contains("the repository"));
     let run = asker.run_of(push());
     for name in ["acme/other", "acme/other/../app", ""] {
-        assert!(asker.client.run_origin(name, run, true).await.is_err(), "{name}");
+        assert!(asker.client.run_origin(name, run).await.is_err(), "{name}");
     }
     asker.github.change_faults(|faults| faults.actions_permission = Access::Forbidden);
     assert_eq!(asker.origin(push()).await.unwrap_err().status(), Some(403));
@@ -172,11 +171,11 @@ async fn a_repository_keeps_its_id_when_its_name_passes_to_another() {
     let asker = Asker::new().await;
     let run = asker.run_of(push());
     asker.github.rename_repository("acme/app", "acme/shop").unwrap();
-    let redirected = asker.client.run_origin("acme/app", run, true).await.unwrap();
+    let redirected = asker.client.run_origin("acme/app", run).await.unwrap();
     assert_eq!(redirected.trust().0, Trust::Write);
     assert_eq!(asker.origin(push().repository("acme/shop")).await.unwrap(), redirected);
     assert_ne!(asker.origin(push()).await.unwrap().repository_id, redirected.repository_id);
-    assert!(asker.client.run_origin("acme/app", run, true).await.is_err());
+    assert!(asker.client.run_origin("acme/app", run).await.is_err());
 }
 
 #[tokio::test]
@@ -185,24 +184,4 @@ async fn look_ups_leave_some_of_the_allowance_for_runners() {
     while asker.origin(push()).await.is_ok() {}
     assert_eq!(asker.clients.views()[0].allowance.unwrap().remaining, 4);
     asker.client.repositories(Priority::Upkeep).await.unwrap();
-}
-
-#[tokio::test]
-async fn a_long_queue_holds_up_neither_a_started_job_nor_a_registration() {
-    let asker = Asker::new().await;
-    let run = asker.run_of(push());
-    asker.github.inject(RestFault::new(Effect::Hang).on(Endpoint::GetRun).times(4));
-    let queue = (0..100).map(|_| asker.client.run_origin("acme/app", run, false));
-    let others = async {
-        let have_hung = asker.github.wait_until(Duration::from_secs(10), |records| {
-            records.calls_to(Endpoint::GetRun).count() >= 4
-        });
-        have_hung.await.unwrap();
-        asker.client.registration_token().await.unwrap();
-        asker.client.run_origin("acme/app", run, true).await.unwrap();
-    };
-    tokio::select! {
-        _ = futures::future::join_all(queue) => panic!("the queue did not hang"),
-        () = in_time(others) => assert_eq!(asker.calls_to(Endpoint::GetRun), 5),
-    }
 }

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 use tartfleet_model::base::{Repository, printable};
 use tartfleet_model::github::RunOrigin;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 use url::Url;
 
 use crate::{
@@ -18,10 +18,6 @@ use crate::{
 };
 
 const PRIORITY: Priority = Priority::Cache;
-/// Together these leave some of the client's connections free, so that a long queue of jobs never
-/// holds up a registration.
-const URGENT_AT_ONCE: usize = 8;
-const EARLY_AT_ONCE: usize = 4;
 
 const DEFAULT_BRANCH_LIFE: Duration = Duration::from_mins(1);
 const REFUSAL_LIFE: Duration = Duration::from_mins(15);
@@ -33,8 +29,6 @@ const CONTENTS_CURE: &str = "give the controller's GitHub credentials Contents: 
 
 /// What a client keeps between look-ups.
 pub struct Origins {
-    urgent: Semaphore,
-    early: Semaphore,
     default_branches: Recent<String>,
     /// The repositories whose commits the credentials may not compare.
     refusals: Recent<()>,
@@ -43,8 +37,6 @@ pub struct Origins {
 impl Default for Origins {
     fn default() -> Self {
         Self {
-            urgent: Semaphore::new(URGENT_AT_ONCE),
-            early: Semaphore::new(EARLY_AT_ONCE),
             default_branches: Recent::lasting(DEFAULT_BRANCH_LIFE),
             refusals: Recent::lasting(REFUSAL_LIFE),
         }
@@ -98,18 +90,10 @@ struct HeadRepository {
 }
 
 impl Client {
-    /// Looks a run up. It `is_urgent` if one of its jobs has started, and waits for its cache.
-    pub async fn run_origin(
-        &self,
-        repository: &str,
-        run_id: u64,
-        is_urgent: bool,
-    ) -> Result<RunOrigin, Error> {
+    /// It fails if the run or its repository cannot be read. Any later failure is a `tag_doubt`.
+    pub async fn run_origin(&self, repository: &str, run_id: u64) -> Result<RunOrigin, Error> {
         let repository =
             repository.parse::<Repository>().map_err(|error| Error::NoAnswer(error.to_string()))?;
-        let lane = if is_urgent { &self.origins.urgent } else { &self.origins.early };
-        let _turn = lane.acquire().await;
-
         let path = format!("/repos/{repository}/actions/runs/{run_id}?exclude_pull_requests=true");
         let run: Run = self.get_once(&self.api_url(&path)).await?;
         let default_branch = self.default_branch(&run.repository).await;

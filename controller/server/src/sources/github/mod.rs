@@ -107,7 +107,9 @@ impl JobSource for GitHubSource {
                 leader.update(|cluster, now| cluster.run_listed(&check, listed, now));
             }
             Effect::GitHub(GitHubEffect::LookUpRun(look_up)) => {
-                let answer = Err("this controller cannot look up runs".into());
+                let client = self.clients.get(&look_up.github);
+                let origin = client.run_origin(&look_up.repository, look_up.run_id).await;
+                let answer = origin.map_err(|error| look_up_failure(&error));
                 leader.update(|cluster, now| cluster.run_looked_up(&look_up, answer, now));
             }
             // Every source has this one, so `Sources::deregister` runs it.
@@ -126,6 +128,16 @@ impl JobSource for GitHubSource {
 
     fn api_views(&self) -> Vec<ApiView> {
         self.clients.views()
+    }
+}
+
+/// Why a run could not be looked up, with the cure if a permission may be missing.
+fn look_up_failure(error: &Error) -> String {
+    match error.cause().status() {
+        Some(403 | 404) if !error.is_outside_ip_allow_list() => {
+            format!("{error}; the credentials need {READ_ACTIONS} on its repository")
+        }
+        _ => error.to_string(),
     }
 }
 
