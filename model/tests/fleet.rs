@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
-use tartfleet_model::base::Memory;
-use tartfleet_model::fleet::{Demand, Fleet};
+use tartfleet_model::base::{ByteSize, Memory};
+use tartfleet_model::cache::{CachePath, CacheSettings};
+use tartfleet_model::fleet::{ConfigError, Demand, Fleet};
 
 const CLEAN: &str = "\
 github:
@@ -294,4 +295,125 @@ fn a_job_cannot_be_given_the_credentials_for_github() {
     assert!(
         matches!(&plain.warnings()[..], [warning] if warning.starts_with("NPM_TOKEN looks like a secret"))
     );
+}
+
+fn with_cache(value: &str) -> Result<Fleet, ConfigError> {
+    Fleet::parse(&format!("{CLEAN}    cache: {value}\n"))
+}
+
+fn cache_of(value: &str) -> CacheSettings {
+    with_cache(value).unwrap().pools.remove(0).cache.unwrap()
+}
+
+#[test]
+fn the_cache_key_alone_turns_the_default_cache_on() {
+    assert_eq!(Fleet::parse(CLEAN).unwrap().pools.remove(0).cache, None);
+    for value in ["{}", "", "\n      # size: 5GiB"] {
+        assert_eq!(cache_of(value), CacheSettings::default(), "{value:?}");
+    }
+}
+
+#[test]
+fn a_caches_size_and_paths_are_read_as_people_write_them() {
+    for (size, bytes) in [
+        ("20G", 20_000_000_000),
+        ("20GB", 20_000_000_000),
+        ("20 gb", 20_000_000_000),
+        ("20Gi", 20 << 30),
+        ("1.5 GiB", 3 << 29),
+        ("512MiB", 1 << 29),
+    ] {
+        assert_eq!(cache_of(&format!("{{size: {size}}}")).size, ByteSize(bytes), "{size}");
+    }
+    for paths in ["[~/.npm]", "[~/.npm/]", "[$HOME/.npm]", "['${HOME}/.npm']", "[~/.npm, ~/.npm/]"]
+    {
+        let cache = cache_of(&format!("{{paths: {paths}}}"));
+        assert_eq!(
+            Vec::from_iter(cache.paths.iter().map(CachePath::as_str)),
+            ["~/.npm"],
+            "{paths}"
+        );
+    }
+    let tools = cache_of("{paths: ['${RUNNER_TOOL_CACHE}']}");
+    assert_eq!(tools, cache_of("{paths: [$RUNNER_TOOL_CACHE]}"));
+}
+
+#[test]
+fn a_mistake_in_a_cache_gets_its_line_key_and_cure() {
+    for (value, key, cure) in [
+        ("true", "", "write `cache: {}`"),
+        ("yes", "", "write `cache: {}`"),
+        ("false", "", "remove the key"),
+        ("20GiB", "", "size: 20GiB"),
+        ("20", "", "size: 20GiB"),
+        ("[~/.npm]", "", "paths: [~/.npm]"),
+        ("{sise: 5GiB}", ".sise", "did you mean `size`"),
+        ("{size: 20}", ".size", "and a unit"),
+        ("{size: -1GiB}", ".size", "as in 20GiB"),
+        ("{size: 20MB}", ".size", "from 64MiB"),
+        ("{size: 1TB}", ".size", "to 500GiB"),
+        ("{size: }", ".size", "no value"),
+        ("{paths: []}", ".paths", "leave the key out"),
+        ("{paths: ~/.npm}", ".paths", "write a list"),
+        ("{paths: [~/.npm, ~/.NPM/_cacache]}", ".paths", "already includes"),
+        ("{paths: [~/.npm, ~/.NPM]}", ".paths", "keep one"),
+        ("{paths: [Pods]}", ".paths[0]", "inside the guest's home"),
+        ("{paths: [/Users/admin/.npm]}", ".paths[0]", "starts with ~/"),
+        ("{paths: [~/]}", ".paths[0]", "inside the guest's home"),
+        ("{paths: [~/a/../.ssh]}", ".paths[0]", "no '..'"),
+        ("{paths: ['~/Library/Caches/*']}", ".paths[0]", "wildcard"),
+        ("{paths: [~/.SSH]}", ".paths[0]", "credentials"),
+        ("{paths: [~/Library]}", ".paths[0]", "credentials"),
+        ("{paths: [~/.gradle]}", ".paths[0]", "narrower"),
+        ("{paths: [~/.cargo]}", ".paths[0]", "narrower"),
+        ("{paths: [~/Library/Keychains/ci]}", ".paths[0]", "credentials"),
+        ("{paths: [~/actions-runner/_work/app/app/Pods]}", ".paths[0]", "workspace"),
+    ] {
+        let mistake = with_cache(value).unwrap_err();
+        let key = format!("pools[0].cache{key}");
+        assert_eq!((mistake.line, &mistake.key), (Some(13), &key), "{value}: {mistake}");
+        assert!(mistake.message.contains(cure), "{value}: {mistake}");
+    }
+}
+
+fn with_bucket(keys: &str) -> Result<Fleet, ConfigError> {
+    with_cache(&format!("{{}}\ncache_bucket: {{{keys}}}"))
+}
+
+#[test]
+fn a_mistake_in_the_cache_bucket_gets_its_line_key_and_cure() {
+    let adding = |keys| format!("name: caches, region: us-east-1, {keys}");
+    for (keys, key, cure) in [
+        ("name: caches".into(), "", "`region` is missing"),
+        ("name: 'arn:aws:s3:::caches', region: us-east-1".into(), ".name", "its name alone"),
+        ("name: 's3://caches/ci', region: us-east-1".into(), ".name", "its name alone"),
+        (adding("endpoint: s3.example.com"), ".endpoint", "as in https://"),
+        (adding("endpoint: 'minio:9000'"), ".endpoint", "as in https://"),
+        (adding("endpoint: 'https://me:hush@s3.example.com'"), ".endpoint", "no login"),
+        (adding("bandwidth: 100"), ".bandwidth", "and a unit"),
+        (adding("bandwidth: 100Mbps"), ".bandwidth", "and a unit"),
+        (adding("bandwidth: 1KB"), ".bandwidth", "1MiB or more"),
+        (adding("daily_traffic: 0GB"), ".daily_traffic", "give more"),
+    ] {
+        let mistake = with_bucket(&keys).unwrap_err();
+        let key = format!("cache_bucket{key}");
+        assert_eq!((mistake.line, &mistake.key), (Some(14), &key), "{keys}: {mistake}");
+        assert!(mistake.message.contains(cure) && !mistake.message.contains("hush"), "{mistake}");
+    }
+}
+
+#[test]
+fn caches_read_back_as_they_are_printed_and_only_an_admin_chooses_the_bucket() {
+    let bucket = "name: 's3://caches/', region: us-east-1, endpoint: 'https://s3.example.com'";
+    let shared = with_bucket(bucket).unwrap();
+    let caches = ["{}", "{size: 1.5 GiB}", "{size: 0.1GiB}", "{size: 20G, paths: ['~/a b: #c']}"];
+    for fleet in caches.map(|cache| with_cache(cache).unwrap()).into_iter().chain([shared.clone()])
+    {
+        assert_eq!(Fleet::parse(&fleet.to_yaml().unwrap()), Ok(fleet.clone()));
+        assert_eq!(Fleet::parse(&serde_json::to_string(&fleet).unwrap()), Ok(fleet));
+    }
+    let (plain, cached) = (Fleet::parse(CLEAN).unwrap(), with_cache("{}").unwrap());
+    assert_eq!(cached.admins_change(&plain, &[]), None);
+    assert!(shared.admins_change(&cached, &[]).is_some());
+    assert!(cached.admins_change(&shared, &[]).is_some());
 }

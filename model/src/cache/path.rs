@@ -11,15 +11,18 @@ pub struct CachePath(Arc<str>);
 
 /// Each of these is known to hold credentials. A cached folder may not be one, be in one, or have
 /// one in it.
-const CREDENTIALS: [&str; 32] = [
+const CREDENTIALS: [&str; 33] = [
+    ".android/debug.keystore",
     ".appstoreconnect",
     ".aws",
     ".azure",
     ".bundle/config",
+    ".cargo/credentials",
     ".cargo/credentials.toml",
     ".config/gcloud",
     ".config/gh",
     ".config/git",
+    ".config/tuist",
     ".docker",
     ".fastlane",
     ".gem/credentials",
@@ -36,15 +39,16 @@ const CREDENTIALS: [&str; 32] = [
     ".sentryclirc",
     ".ssh",
     ".tartfleet",
-    ".android/debug.keystore",
-    ".config/tuist",
+    ".yarnrc.yml",
     "library/cookies",
     "library/developer/xcode/userdata/provisioning profiles",
     "library/keychains",
     "library/mobiledevice",
     "private_keys",
-    "actions-runner",
 ];
+
+/// It holds the runner's credentials and the job's workspace.
+const RUNNER: &str = "~/actions-runner";
 
 impl CachePath {
     pub const TOOL_CACHE: &str = "$RUNNER_TOOL_CACHE";
@@ -83,11 +87,13 @@ impl FromStr for CachePath {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let refuse = |cure| Err(Invalid::new(text, "a folder to cache", cure));
         let path = text.trim().trim_end_matches('/');
-        if path == Self::TOOL_CACHE {
-            return Ok(Self(path.into()));
+        if [Self::TOOL_CACHE, "${RUNNER_TOOL_CACHE}"].contains(&path) {
+            return Ok(Self(Self::TOOL_CACHE.into()));
         }
-        let Some(in_home) = ["~/", "$HOME/"].iter().find_map(|home| path.strip_prefix(home)) else {
-            return refuse("give one inside the guest's home, as in ~/Library/Caches/Homebrew");
+        let Some(in_home) =
+            ["~/", "$HOME/", "${HOME}/"].iter().find_map(|home| path.strip_prefix(home))
+        else {
+            return refuse("give one inside the guest's home, which starts with ~/, as in ~/.npm");
         };
         let is_odd = |part| ["", ".", ".."].contains(&part);
         let is_special = |c: char| c.is_control() || "*?$".contains(c);
@@ -95,6 +101,9 @@ impl FromStr for CachePath {
             return refuse("give up to 200 characters, with no '..', wildcard or variable");
         }
         let folder = Self(format!("~/{in_home}").into());
+        if Self(RUNNER.into()).contains(&folder) {
+            return refuse("it is in the runner's folder; for the workspace, use actions/cache");
+        }
         let mut secrets = CREDENTIALS.iter().map(|secret| Self(format!("~/{secret}").into()));
         if secrets.any(|secret| secret.contains(&folder) || folder.contains(&secret)) {
             return refuse(

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use url::Url;
 
 use super::CachePath;
@@ -31,6 +31,10 @@ impl Default for CacheSettings {
 impl CacheSettings {
     const MAX_PATHS: usize = 32;
 
+    /// What to tell someone who gave `cache` a switch, a size or a list.
+    pub(crate) const SHAPE_CURE: &str = "write `cache: {}` to turn it on, or a block such as \
+                                         `{size: 20GiB, paths: [~/.npm]}`; to turn it off, remove the key";
+
     /// The key at fault, and how to fix it.
     pub(crate) fn fault(&self) -> Option<(&'static str, String)> {
         let mut pairs =
@@ -54,7 +58,7 @@ pub struct CacheBucket {
     pub name: BucketName,
     pub region: Region,
     /// The address of a service that is compatible with S3. Left out, it is AWS.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "endpoint", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub endpoint: Option<Url>,
     /// The most that one node sends or receives in a second.
@@ -65,6 +69,14 @@ pub struct CacheBucket {
     #[serde(default = "default_daily_traffic", with = "size_as_text")]
     #[schemars(with = "String")]
     pub daily_traffic: ByteSize,
+}
+
+const ENDPOINT_CURE: &str = "give its URL with no login, as in https://s3.example.com";
+
+/// The parser's own message would name no cure, and would repeat any password.
+fn endpoint<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Url>, D::Error> {
+    let text = Option::<String>::deserialize(input)?;
+    text.map(|text| text.parse().map_err(|_| D::Error::custom(ENDPOINT_CURE))).transpose()
 }
 
 fn default_bandwidth() -> ByteSize {
@@ -96,7 +108,7 @@ impl CacheBucket {
                 && url.query().is_none()
         };
         if !self.endpoint.as_ref().is_none_or(is_plain) {
-            Some(("endpoint", "give its URL with no login, as in https://s3.example.com".into()))
+            Some(("endpoint", ENDPOINT_CURE.into()))
         } else if self.bandwidth < ByteSize::mib(1) {
             Some(("bandwidth", "give the bytes for each second, 1MiB or more, as in 100MiB".into()))
         } else if self.daily_traffic < ByteSize::mib(1) {

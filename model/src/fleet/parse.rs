@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 use super::{Fleet, blanks, locate, rules, size};
-use crate::base::nearest;
+use crate::{base::nearest, cache::CacheSettings};
 
 pub const MAX_FILE_BYTES: usize = 256 * 1024;
 
@@ -53,7 +53,12 @@ impl Fleet {
             });
         let mut fleet = parsed.map_err(|error| {
             let key = track.path().to_string().trim_matches(['.', '?']).to_owned();
-            let message = explain(error.original_error());
+            let message = match error.original_error() {
+                Error::Unexpected { expected: "mapping start", .. } if key.ends_with("].cache") => {
+                    CacheSettings::SHAPE_CURE.into()
+                }
+                error => explain(error),
+            };
             // If the key cannot be found, the text is not valid YAML, and the key is not at fault.
             match locate::line_of(yaml, &key) {
                 Some(line) => ConfigError { line: Some(line), key, message },
