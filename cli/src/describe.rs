@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::ensure;
 use serde_json::json;
-use tartfleet_model::base::Time;
+use tartfleet_model::base::{ByteSize, Time, brief, printable};
+use tartfleet_model::cache::{CacheStatus, Master};
 use tartfleet_model::node::{ImageState, NodeStatus};
 use tartfleet_model::rollout::{Revision, RolloutView};
-use tartfleet_model::view::{Event, HostView};
+use tartfleet_model::view::{CacheView, Event, HostView};
 use tartfleet_proto::{Client, ControllerArgs};
 use tartfleet_service::now;
+use tonic::Code;
 
 use crate::{
     admin::Admin,
     get::{
-        kinds::{EVENTS, HOSTS, NODES, POOLS, RUNNERS},
+        kinds::{CACHES, EVENTS, HOSTS, NODES, POOLS, RUNNERS},
         listing::Listing,
     },
     output::{self, Output, or_dash, say},
@@ -43,6 +46,8 @@ enum Kind {
     Runner,
     #[value(alias = "jobs")]
     Job,
+    #[value(alias = "caches")]
+    Cache,
     #[value(alias = "hosts")]
     Host,
 }
@@ -55,6 +60,7 @@ impl Args {
             Kind::Node => self.node(client).await,
             Kind::Runner => self.runner(client).await,
             Kind::Job => why::show(client, &self.name, self.output).await,
+            Kind::Cache => self.cache(client).await,
             Kind::Host => self.host(client).await,
         }
     }
@@ -64,13 +70,17 @@ impl Args {
         let rollout =
             client.rollouts().await?.into_iter().find(|view| view.rollout.pool == pool.name);
         let events = events_of(client, &[pool.name.as_str()]).await?;
-        self.output.show(&json!({"pool": pool, "rollout": rollout, "events": events}), || {
+        let mut caches = caches(client).await?;
+        caches.retain(|cache| cache.pool == pool.name);
+        let all = json!({"pool": pool, "rollout": rollout, "caches": caches, "events": events});
+        self.output.show(&all, || {
             let labels = Vec::from_iter(pool.labels.iter().map(|label| label.as_str())).join(", ");
             fields(&POOLS, &pool, [("LABELS", labels)])?;
             if let Some(rollout) = &rollout {
                 say!("\nRollout:")?;
                 rollout::print(rollout)?;
             }
+            section("Caches", &CACHES, &caches)?;
             section("Events", &EVENTS, &events)
         })
     }
@@ -80,6 +90,7 @@ impl Args {
         let mut runners = client.runners(false).await?;
         runners.retain(|listed| listed.runner.node.as_ref() == Some(&view.node.name));
         let rollouts = client.rollouts().await?;
+        let caches = caches(client).await?;
         let events = events_of(client, &[view.node.name.as_str()]).await?;
         self.output.show(&json!({"node": view, "runners": runners, "events": events}), || {
             let status = view.status.as_ref();
@@ -91,6 +102,7 @@ impl Args {
             ];
             fields(&NODES, &view, more)?;
             status.into_iter().try_for_each(|status| checks_and_images(status, &rollouts))?;
+            status.into_iter().try_for_each(|status| masters(status.caches.as_deref(), &caches))?;
             section("Runners", &RUNNERS, &runners)?;
             section("Events", &EVENTS, &events)
         })
@@ -113,6 +125,39 @@ impl Args {
         })
     }
 
+    async fn cache(&self, client: &Client) -> anyhow::Result<()> {
+        let caches = client.caches().await?;
+        let named = caches.iter().filter(|cache| CACHES.is_called(cache, &self.name));
+        let ids = Vec::from_iter(named.map(|cache| format!("{} in pool {}", cache.id, cache.pool)));
+        ensure!(
+            ids.len() <= 1,
+            "{} has several caches; give the id of one: {}",
+            self.name,
+            ids.join(", ")
+        );
+        let cache = CACHES.find(&self.name, caches)?;
+        let nodes = client.nodes().await?;
+        let masters = BTreeMap::from_iter(nodes.iter().filter_map(|view| {
+            Some((&view.node.name, view.status.as_ref()?.caches.as_ref()?.master(&cache.id)?))
+        }));
+        self.output.show(&json!({"cache": cache, "masters": masters}), || {
+            let more = [
+                ("LIMIT", cache.limit.to_string()),
+                ("ON NODES", cache.on_nodes.to_string()),
+                ("LAST USED", ago(cache.last_used)),
+            ];
+            fields(&CACHES, &cache, more)?;
+            if masters.is_empty() {
+                return say!("\nMasters: none");
+            }
+            say!("\nMasters:")?;
+            let rows = masters.iter().map(|(node, Master { size, written, used, .. })| {
+                [node.to_string(), size.to_string(), ago(*written), ago(*used)]
+            });
+            output::table(["NODE", "SIZE", "WRITTEN", "USED"], rows)
+        })
+    }
+
     async fn host(&self, client: &Client) -> anyhow::Result<()> {
         let view = HOSTS.find(&self.name, client.hosts(true).await?)?;
         let HostView { host, .. } = &view;
@@ -131,6 +176,14 @@ impl Args {
             fields(&HOSTS, &view, more)?;
             section("Events", &EVENTS, &events)
         })
+    }
+}
+
+/// A controller of a release without build caches has none.
+async fn caches(client: &Client) -> anyhow::Result<Vec<CacheView>> {
+    match client.caches().await {
+        Err(error) if error.code() == Some(Code::Unimplemented) => Ok(Vec::new()),
+        listed => Ok(listed?),
     }
 }
 
@@ -177,4 +230,39 @@ fn checks_and_images(status: &NodeStatus, rollouts: &[RolloutView]) -> anyhow::R
         ]
     });
     output::table(["IMAGE", "STATE", "NOTE"], rows)
+}
+
+/// Prints a node's masters and its room for them, or why it can keep none.
+fn masters(status: Option<&CacheStatus>, caches: &[CacheView]) -> anyhow::Result<()> {
+    let Some(status) = status else {
+        return say!("\nCaches: none, as its tarter is too old to keep any");
+    };
+    if let Some(why) = &status.unavailable {
+        return say!("\nCaches: unavailable: {}", printable(why, 1000));
+    }
+    match (status.masters.is_empty(), status.room) {
+        (true, ByteSize(0)) => return say!("\nCaches: none"),
+        (true, room) => return say!("\nCaches: none, with room for {room}"),
+        (false, room) => {
+            let taken: ByteSize = status.masters.iter().map(|master| master.size).sum();
+            say!("\nCaches: {taken}, with room for {room} in all")?;
+        }
+    }
+    let rows = status.masters.iter().map(|master| {
+        // A node keeps a cleared cache until it has been told to evict it.
+        let cache = caches.iter().find(|cache| cache.id == master.cache);
+        [
+            master.cache.to_string(),
+            or_dash(cache.map(|cache| &cache.pool)),
+            or_dash(cache.map(|cache| &cache.repository)),
+            master.size.to_string(),
+            ago(master.written),
+            ago(master.used),
+        ]
+    });
+    output::table(["ID", "POOL", "REPOSITORY", "SIZE", "WRITTEN", "USED"], rows)
+}
+
+fn ago(at: Time) -> String {
+    format!("{} ago", brief(now().since(at)))
 }

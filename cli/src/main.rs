@@ -12,6 +12,7 @@ mod admin;
 mod all_in_one;
 mod backup;
 mod ca;
+mod cache;
 mod cost;
 mod dashboard;
 mod dates;
@@ -103,9 +104,9 @@ enum Command {
     Seed(seed::Args),
     /// Replay a trace of jobs through the real planners, and show the waits and the bill
     Simulate(simulate::Args),
-    /// List pools, nodes, runners, jobs, holds, hosts, events, schedules, credentials, tokens or the audit log
+    /// List pools, nodes, runners, jobs, caches, holds, hosts, events, schedules, credentials, tokens or the audit log
     Get(get::Args),
-    /// Show a pool, node, runner, job or host in full
+    /// Show a pool, node, runner, job, cache or host in full
     Describe(describe::Args),
     /// List what has happened to nodes, rollouts, hosts and holds
     Events(get::EventsArgs),
@@ -117,6 +118,9 @@ enum Command {
     Shell(shell::Args),
     /// End a hold, and delete its VM
     Unhold(hold::UnholdArgs),
+    /// Clear build caches, which `tartfleet get caches` lists
+    #[command(subcommand)]
+    Cache(cache::Command),
     /// Watch and steer a pool's move to a new image, or a node group's to a new AMI
     #[command(subcommand)]
     Rollout(rollout::Command),
@@ -184,6 +188,7 @@ fn main() -> ExitCode {
             Command::Hold(args) => args.run(&admin).await,
             Command::Shell(args) => args.run(&admin).await,
             Command::Unhold(args) => args.run(&admin).await,
+            Command::Cache(command) => command.run(&admin).await,
             Command::Rollout(command) => command.run(&admin).await,
             Command::Recreate(args) => args.run(&admin).await,
             Command::Cordon(args) => args.set(Admission::Cordoned, &admin).await,

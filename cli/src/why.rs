@@ -44,6 +44,9 @@ fn print(why: &Explanation, now: Time) -> anyhow::Result<()> {
     if let Some(detail) = story::detail(why, now) {
         say!("{detail}")?;
     }
+    if let Some(cache) = story::cache(why) {
+        say!("{}", printable(&cache, 1000))?;
+    }
     let steps = story::timeline(why);
     if steps.is_empty() {
         return Ok(());

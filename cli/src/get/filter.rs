@@ -11,7 +11,7 @@ use super::{
 /// An item passes if it has one of the values of each, and every label.
 #[derive(Default, clap::Args)]
 pub struct Filter {
-    /// Runners or jobs of these pools
+    /// Runners, jobs, caches or holds of these pools
     #[arg(long, value_delimiter = ',')]
     pool: Vec<String>,
     /// Runners on these nodes, or their hosts
@@ -20,7 +20,7 @@ pub struct Filter {
     /// Nodes, runners, jobs or hosts in these states, or jobs with these results, however long ago they ended
     #[arg(long, value_delimiter = ',')]
     state: Vec<String>,
-    /// Jobs of these repositories
+    /// Jobs, caches or holds of these repositories
     #[arg(long, value_name = "OWNER/NAME", value_delimiter = ',')]
     repo: Vec<String>,
     /// Pools or jobs with all of these labels, or nodes with all of these KEY=VALUE

@@ -7,7 +7,9 @@ use tartfleet_model::host::HostState;
 use tartfleet_model::job::{Job, JobState};
 use tartfleet_model::node::{Admission, Health, ImageState};
 use tartfleet_model::runner::{Hold, Phase};
-use tartfleet_model::view::{Event, HostView, NodeView, PoolView, RunnerView, ScheduleView};
+use tartfleet_model::view::{
+    CacheView, Event, HostView, NodeView, PoolView, RunnerView, ScheduleView, story,
+};
 
 use super::listing::{Facet, Listing};
 use crate::output::{self, or_dash};
@@ -200,6 +202,34 @@ fn job(job: &Job, now: Time) -> [String; 9] {
         or_dash(job.runner.as_ref()),
         job.repository.clone(),
         job.name.clone(),
+    ]
+}
+
+pub const CACHES: Listing<CacheView, 9> = Listing {
+    kind: "caches",
+    headings: ["ID", "POOL", "REPOSITORY", "SIZE", "AGE", "NODES", "BUCKET", "HIT RATE", "JOBS"],
+    row: cache,
+    id: |cache| cache.id.to_string(),
+    alias: |cache| Some(cache.repository.clone()),
+    facets: &[
+        (Facet::Pool, |cache| texts([&cache.pool])),
+        (Facet::Repo, |cache| texts([&cache.repository])),
+    ],
+    states: &[],
+    is_log: false,
+};
+
+fn cache(cache: &CacheView, now: Time) -> [String; 9] {
+    [
+        cache.id.to_string(),
+        cache.pool.to_string(),
+        cache.repository.clone(),
+        or_dash(cache.size),
+        or_dash(cache.written.map(|written| brief(now.since(written)))),
+        cache.nodes.to_string(),
+        if cache.in_bucket.is_some() { "yes" } else { "no" }.into(),
+        story::hit_rate(cache),
+        cache.warm_jobs.saturating_add(cache.cold_jobs).to_string(),
     ]
 }
 

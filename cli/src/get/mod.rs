@@ -12,12 +12,14 @@ mod watch;
 use anyhow::ensure;
 use serde::Serialize;
 use tartfleet_model::access::Role;
+use tartfleet_model::view::story;
 use tartfleet_proto::{Client, ControllerArgs, Error};
 
 use self::{
     filter::Filter,
     kinds::{
-        AUDIT, CREDENTIALS, EVENTS, HOLDS, HOSTS, JOBS, NODES, POOLS, RUNNERS, TOKENS, schedules,
+        AUDIT, CACHES, CREDENTIALS, EVENTS, HOLDS, HOSTS, JOBS, NODES, POOLS, RUNNERS, TOKENS,
+        schedules,
     },
     listing::Listing,
 };
@@ -29,7 +31,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     kind: Kind,
-    /// Only the one of this name, or a job as `tartfleet why` takes it
+    /// Only the one of this name, a repository's caches, or a job as `tartfleet why` takes it
     name: Option<String>,
     /// Also list runners that have ended, released hosts, nodes' credentials, and older, unapproved and unmatched jobs
     #[arg(short, long)]
@@ -69,6 +71,8 @@ enum Kind {
     Runners,
     #[value(alias = "job")]
     Jobs,
+    #[value(alias = "cache")]
+    Caches,
     #[value(alias = "hold")]
     Holds,
     #[value(alias = "host")]
@@ -116,6 +120,7 @@ impl Args {
                 };
                 self.show(client, &JOBS, list).await
             }
+            Kind::Caches => self.show(client, &CACHES, async || client.caches().await).await,
             Kind::Holds => self.show(client, &HOLDS, async || client.holds().await).await,
             Kind::Hosts => self.show(client, &HOSTS, async || client.hosts(all).await).await,
             Kind::Events => self.show(client, &EVENTS, async || client.events().await).await,
@@ -167,6 +172,8 @@ impl Args {
             listing.print(&items)?;
             if items.is_empty() && (self.name.is_some() || !self.filter.is_empty()) {
                 remark!("No {} match.", listing.kind);
+            } else if items.is_empty() && matches!(self.kind, Kind::Caches) {
+                remark!("There are no caches. {}", story::HOW_CACHES_APPEAR);
             }
             Ok(())
         })

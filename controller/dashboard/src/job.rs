@@ -46,6 +46,12 @@ pub fn render(why: &Explanation, now: Time) -> Markup {
                 @if let Some(detail) = story::detail(why, now) { p { (text(&detail)) } }
             }
         }
+        @if let Some(cache) = story::cache(why) {
+            section id="cache" {
+                div.heading { h2 { "Build cache" } a href="/caches" { "All caches" } }
+                p.card { (prose(&cache)) }
+            }
+        }
         @if !steps.is_empty() {
             section id="timeline" {
                 div.heading { h2 { "Timeline" } }

@@ -4,11 +4,12 @@
 //! cluster is locked, and [`Page::render`] writes it afterwards. Nothing is kept between requests, so
 //! a dashboard that nobody looks at costs nothing. No page has anything that a viewer may not see.
 //!
-//! - `overview`, `nodes`, `jobs`, `job`, `rollouts`, `hosts`: one page each.
+//! - `overview`, `nodes`, `jobs`, `job`, `rollouts`, `hosts`, `caches`: one page each.
 //! - `pools`, `chart`: the overview's cards for pools, and their bar charts.
 //! - `frame`, `parts`, `listing`: the layout, small shared pieces, and search with paging.
 //! - `routes`: the HTTP routes, and who may use them.
 
+mod caches;
 mod chart;
 mod frame;
 mod hosts;
@@ -49,6 +50,7 @@ enum Content {
     Job(Box<Explanation>),
     Rollouts(rollouts::Rollouts),
     Hosts(hosts::Hosts),
+    Caches(caches::Caches),
 }
 
 impl Page {
@@ -73,6 +75,7 @@ impl Page {
             }
             ["rollouts"] => Content::Rollouts(rollouts::Rollouts::read(cluster)),
             ["hosts"] => Content::Hosts(hosts::Hosts::read(cluster, query, now)),
+            ["caches"] => Content::Caches(caches::Caches::read(cluster, query, now)),
             _ => return Err(NoPage::NotFound("there is no such page".into())),
         };
         Ok(Self { content, now })
@@ -86,9 +89,11 @@ impl Page {
             Content::Job(why) => (Tab::Jobs, job::render(why, self.now)),
             Content::Rollouts(rollouts) => (Tab::Rollouts, rollouts.render(self.now)),
             Content::Hosts(hosts) => (Tab::Hosts, hosts.render(self.now)),
+            Content::Caches(caches) => (Tab::Overview, caches.render(self.now)),
         };
         let title = match &self.content {
             Content::Job(why) => Some(jobs::title(&why.job)),
+            Content::Caches(_) => Some("Build caches".into()),
             _ => None,
         };
         frame::wrap(Some(tab), title.as_deref(), &main)

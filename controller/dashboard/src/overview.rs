@@ -6,6 +6,7 @@ use tartfleet_model::base::Time;
 use tartfleet_model::view::{FleetStatus, NodeCounts, PoolView, queue_text};
 
 use crate::{
+    caches::Caches,
     jobs::Jobs,
     listing::Query,
     nodes::Nodes,
@@ -15,12 +16,14 @@ use crate::{
 };
 
 const NODES: usize = 24;
+const CACHES: usize = 8;
 const JOBS: usize = 8;
 
 pub struct Overview {
     status: FleetStatus,
     nodes: Nodes,
     waits: Waits,
+    caches: Caches,
     rollouts: Rollouts,
     jobs: Jobs,
 }
@@ -31,6 +34,7 @@ impl Overview {
             status: cluster.status(process, now),
             nodes: Nodes::read(cluster, Query::first(NODES), now),
             waits: Waits::read(cluster, now),
+            caches: Caches::read(cluster, Query::first(CACHES), now),
             rollouts: Rollouts::unfinished(cluster),
             jobs: Jobs::read(cluster, Query::first(JOBS)),
         }
@@ -68,6 +72,12 @@ impl Overview {
                 section id="pools" {
                     div.heading { h2 { "Pools" } }
                     div.columns { @for pool in pools { (self.waits.card(pool, now)) } }
+                }
+            }
+            @if !self.caches.is_empty() {
+                section id="caches" {
+                    div.heading { h2 { "Build caches" } a href="/caches" { "All caches" } }
+                    (self.caches.table(now))
                 }
             }
             @if !self.rollouts.is_empty() {

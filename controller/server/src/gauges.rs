@@ -12,6 +12,8 @@ use crate::{leader::Leader, metrics::Metrics};
 const REFRESH: Duration = Duration::from_secs(5);
 /// Problems are counted less often, as finding them holds the cluster's lock for longer.
 const REFRESH_PROBLEMS: Duration = Duration::from_secs(30);
+/// Adding up caches visits every master of every node.
+const REFRESH_CACHES: Duration = Duration::from_secs(15);
 
 pub struct Gauges {
     heartbeat_age: IntGaugeVec,
@@ -103,7 +105,8 @@ impl Gauges {
         tokio::join!(
             self.follow_fleet(leader, metrics),
             self.follow_problems(leader, process_status),
-            self.follow_labels(leader)
+            self.follow_labels(leader),
+            follow_caches(leader, metrics)
         );
     }
 
@@ -211,6 +214,7 @@ impl Gauges {
         self.problems.set(0);
         self.label_overlaps.reset();
         metrics.job_results.keep_only(&Default::default());
+        metrics.caches.show(&[], &[]);
         self.clear_fleet();
     }
 
@@ -230,5 +234,18 @@ impl Gauges {
         ]
         .into_iter()
         .for_each(IntGaugeVec::reset);
+    }
+}
+
+async fn follow_caches(leader: &Leader, metrics: &Metrics) {
+    let mut fleets = leader.fleet.subscribe();
+    loop {
+        let fleet = fleets.borrow_and_update().clone();
+        let pools = fleet.pools.iter().filter(|pool| pool.cache.is_some()).map(|pool| &pool.name);
+        let caches = leader.read(|cluster| cluster.cache_views(now()));
+        metrics.caches.show(&Vec::from_iter(pools), &caches);
+        if let Ok(Err(_)) = tokio::time::timeout(REFRESH_CACHES, fleets.changed()).await {
+            return;
+        }
     }
 }

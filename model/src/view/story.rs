@@ -1,10 +1,14 @@
-//! A job's story, as its page and `tartfleet why` both tell it.
+//! A job's story, and the words for caches, as the dashboard and the command both give them.
 
 use std::time::Duration;
 
-use super::{Explanation, Verdict};
+use super::{CacheExplanation, CacheView, Explanation, UsualLength, Verdict};
 use crate::base::{Time, brief};
 use crate::runner::Runner;
+
+/// What to tell someone who finds no caches listed.
+pub const HOW_CACHES_APPEAR: &str = "A pool needs `cache: {}` in fleet.yaml, and then a repository's \
+                                     cache appears once one of its jobs has run there.";
 
 pub struct Step {
     pub at: Time,
@@ -31,6 +35,36 @@ pub fn detail(explanation: &Explanation, now: Time) -> Option<String> {
     let runner @ Runner { name, pool, node, .. } = explanation.runner.as_ref()?;
     let node = or_dash(node.as_ref());
     Some(format!("Runner {name} of {pool}, on {node}, from the image {}.", runner.image_title()))
+}
+
+/// What the job got of its cache, and then how long it usually takes warm and cold, if that is known.
+/// `None` if its pool has no cache.
+pub fn cache(explanation: &Explanation) -> Option<String> {
+    explanation.cache.as_ref().map(cache_sentences)
+}
+
+fn cache_sentences(cache: &CacheExplanation) -> String {
+    let usual = |UsualLength { median, jobs }, kind| match jobs {
+        1 => format!("{} with a {kind} cache (1 job)", brief(median)),
+        _ => format!("{} with a {kind} cache (median of {jobs} jobs)", brief(median)),
+    };
+    let lengths = match (cache.warm, cache.cold) {
+        (None, None) => return cache.summary.clone(),
+        (Some(warm), Some(cold)) => format!("{}, and {}", usual(warm, "warm"), usual(cold, "cold")),
+        (Some(warm), None) => {
+            format!("{}; its time with a cold one is unknown", usual(warm, "warm"))
+        }
+        (None, Some(cold)) => {
+            format!("{}; its time with a warm one is unknown", usual(cold, "cold"))
+        }
+    };
+    format!("{} This job usually takes {lengths}.", cache.summary)
+}
+
+/// The share of a cache's jobs that found it warm. It is rounded down, so that `100%` means all.
+pub fn hit_rate(cache: &CacheView) -> String {
+    let (warm, cold) = (u64::from(cache.warm_jobs), u64::from(cache.cold_jobs));
+    (100 * warm).checked_div(warm + cold).map_or("unknown".into(), |percent| format!("{percent}%"))
 }
 
 /// Empty until the job has started or ended.
@@ -82,4 +116,25 @@ pub fn timeline(explanation: &Explanation) -> Vec<Step> {
 
 fn or_dash(value: Option<&impl ToString>) -> String {
     value.map_or_else(|| "-".into(), ToString::to_string)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_usual_length_comes_with_its_number_of_jobs_and_an_unknown_one_is_called_so() {
+        let usual =
+            |minutes, jobs| Some(UsualLength { median: Duration::from_mins(minutes), jobs });
+        let told = |warm, cold| {
+            cache_sentences(&CacheExplanation { is_warm: None, summary: "So.".into(), warm, cold })
+        };
+        assert_eq!(told(None, None), "So.");
+        assert_eq!(
+            told(usual(2, 14), usual(9, 1)),
+            "So. This job usually takes 2m with a warm cache (median of 14 jobs), \
+             and 9m with a cold cache (1 job)."
+        );
+        assert!(told(None, usual(9, 3)).ends_with("3 jobs); its time with a warm one is unknown."));
+    }
 }

@@ -59,6 +59,8 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Backups/Backup", Some(Role::ADMINS)),
     ("Backups/PreviewRestore", Some(Role::ADMINS)),
     ("Backups/Restore", Some(Role::ADMINS)),
+    ("Caches/ClearCaches", Some(Role::OPERATORS)),
+    ("Caches/ListCaches", Some(Role::PEOPLE)),
     ("Enrolment/Challenge", None),
     ("Enrolment/Join", None),
     ("Enrolment/JoinInstance", None),

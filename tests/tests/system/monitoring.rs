@@ -22,9 +22,17 @@ use tokio::{
 const NODE_GROUP: &str = "node_groups: [{name: m2pro, cpu: 12, memory: 32GiB, min_hosts: 1, \
     max_hosts: 1, price_per_hour: 1.56, ec2: {region: us-east-1, auto_scaling_group: macs}}]";
 
-/// The demo downloads no runner program, and needs no test VM if a runner's boots first.
-const SELDOM_COUNTED: [&str; 2] =
-    ["tarter_runner_program_downloads_total{result}", "tarter_boot_tests_total{result}"];
+const CACHED_POOL: &str = "  - {name: cached, image: registry.example.com/ci/xcode:26, \
+    demand: webhook, max_runners: 0, cache: {}}\n";
+
+/// The demo downloads no runner program, needs no test VM if a runner's boots first, and has no
+/// bucket.
+const SELDOM_COUNTED: [&str; 4] = [
+    "tarter_runner_program_downloads_total{result}",
+    "tarter_boot_tests_total{result}",
+    "tartfleet_cache_transfers_total{direction,result}",
+    "tartfleet_cache_transferred_bytes_total{direction}",
+];
 
 #[tokio::test]
 #[ignore = "needs prometheus; .ci/run runs it"]
@@ -64,7 +72,7 @@ async fn watch(folder: &Path, etcd: &str) {
     }
 }
 
-/// The demo rents no hosts, so it is given a node group and a scaler.
+/// The demo rents no hosts, so it is given a node group and a scaler, and also a pool with a cache.
 async fn start_scaler(stage: &Path, aws: &Aws) -> Daemon {
     let command = |name: &str, arguments: &[&str]| {
         let mut command = program(name);
@@ -72,7 +80,7 @@ async fn start_scaler(stage: &Path, aws: &Aws) -> Daemon {
         command
     };
     let fleet = fs::read_to_string(stage.join("fleet.yaml")).unwrap();
-    fs::write(stage.join("rented.yaml"), fleet + NODE_GROUP).unwrap();
+    fs::write(stage.join("rented.yaml"), fleet + CACHED_POOL + NODE_GROUP).unwrap();
     run(&mut command("tartfleet", &["apply", "-f", "rented.yaml"])).await.unwrap();
 
     let token = run(&mut command("tartfleet", &["token", "create", "--role", "scaler"])).await;

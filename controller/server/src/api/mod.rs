@@ -5,7 +5,7 @@
 //! - `enrolment`, `sts/`, `access`: joining the cluster, renewal, revocation and tokens.
 //! - `nodes`, `node_stream`: the calls that nodes make.
 //! - `planning`: the calls that the scheduler and the scaler make.
-//! - `admin`, `apply`, `backups`, `holds`: the calls behind the `tartfleet` command.
+//! - `admin`, `apply`, `backups`, `caches`, `holds`: the calls behind the `tartfleet` command.
 //! - `logs`, `shell`, `lookup`: relay a log or a shell from a node, and find the job that is meant.
 //! - `dashboard`: the dashboard's pages, over HTTP and gRPC.
 //! - `github/`: webhooks, and downloads of GitHub's runner.
@@ -14,6 +14,7 @@ mod access;
 mod admin;
 mod apply;
 mod backups;
+mod caches;
 mod connections;
 pub mod dashboard;
 mod enrolment;
@@ -34,9 +35,9 @@ use tartfleet_proto::{
     CONNECTION_WINDOW,
     pb::{
         self, access_server::AccessServer, admin_server::AdminServer,
-        backups_server::BackupsServer, enrolment_server::EnrolmentServer,
-        holds_server::HoldsServer, nodes_server::NodesServer, peers_server::PeersServer,
-        planning_server::PlanningServer,
+        backups_server::BackupsServer, caches_server::CachesServer,
+        enrolment_server::EnrolmentServer, holds_server::HoldsServer, nodes_server::NodesServer,
+        peers_server::PeersServer, planning_server::PlanningServer,
     },
 };
 use tokio::net::TcpListener;
@@ -103,6 +104,10 @@ pub async fn serve(context: Arc<Context>, listener: TcpListener) -> anyhow::Resu
         ))
         .add_service(InterceptedService::new(
             HoldsServer::new(api.clone()).max_decoding_message_size(MAX_STATUS_BYTES),
+            members_only,
+        ))
+        .add_service(InterceptedService::new(
+            CachesServer::new(api.clone()).max_decoding_message_size(MAX_JOIN_BYTES),
             members_only,
         ))
         .add_service(PlanningServer::with_interceptor(api.clone(), members_only))

@@ -329,11 +329,12 @@ impl Leader {
         if is_behind {
             return;
         }
-        let Changes { records, assignments, nodes, policies, job_results } =
+        let Changes { records, assignments, nodes, policies, job_results, cache_counts } =
             state.cluster.finish_update(now);
         for JobResult { pool, node, conclusion } in job_results {
             self.metrics.job_results.count(&pool, &node, &conclusion);
         }
+        cache_counts.into_iter().for_each(|count| self.metrics.caches.count(count));
         let pools = policies.map(|policies| pb::PoolPolicies { pools: policies.to_wire() });
         let mut event =
             pb::WatchEvent { pools, nodes: nodes.to_wire(), ..pb::WatchEvent::default() };

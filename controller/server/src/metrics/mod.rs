@@ -1,6 +1,7 @@
 //! The controller's Prometheus counters and histograms. `job_results` has the one that is labelled
-//! by node.
+//! by node, and `caches` has the metrics of build caches.
 
+mod caches;
 mod job_results;
 
 use prometheus::{
@@ -9,7 +10,7 @@ use prometheus::{
 use tartfleet_model::runner::{Outcome, Runner};
 use tartfleet_service::Probes;
 
-use self::job_results::JobResults;
+use self::{caches::CacheMetrics, job_results::JobResults};
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -17,6 +18,7 @@ pub struct Metrics {
     wait_seconds: HistogramVec,
     runners_ended: IntCounterVec,
     pub job_results: JobResults,
+    pub caches: CacheMetrics,
     pub commit_seconds: Histogram,
     pub webhooks: IntCounterVec,
 }
@@ -41,6 +43,7 @@ impl Metrics {
                 &["pool", "reason"],
             ))?,
             job_results: JobResults::register(probes)?,
+            caches: CacheMetrics::register(probes)?,
             commit_seconds: probes.register(Histogram::with_opts(histogram_opts!(
                 "tartfleet_store_commit_seconds",
                 "Time to store a transaction, retries included",
