@@ -3,6 +3,8 @@
 
 mod audit;
 mod blame;
+mod cache_transfers;
+mod caches;
 mod clocks;
 mod dead_jobs;
 mod demand;

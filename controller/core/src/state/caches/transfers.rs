@@ -129,7 +129,7 @@ impl Caches {
         let due = self.nodes.iter().filter(|(node, state)| {
             state.active.is_none()
                 && state.plan_at.max(state.retry_at) <= now
-                && seen.nodes.connected(node).is_some()
+                && is_ready(node, seen)
         });
         let mut due = Vec::from_iter(due.map(|(node, state)| (state.plan_at, node.clone())));
         if due.is_empty() {
@@ -203,16 +203,12 @@ impl Caches {
     fn give_up_overdue(&mut self, seen: Seen, now: Time) -> Vec<NodeName> {
         let mut changed = Vec::new();
         for (node, state) in &mut self.nodes {
-            let is_gone = || {
-                seen.nodes.connected(node).is_none()
-                    || seen.nodes.get(node).is_some_and(|record| record.health != Health::Ready)
-            };
             let is_silent =
                 || seen.nodes.heard(node).is_none_or(|at| now.since(at) >= LONGEST_SILENCE);
             if state.active.take_if(|active| now >= active.deadline).is_some() {
                 state.fail("the transfer took too long", now);
                 changed.push(node.clone());
-            } else if state.active.take_if(|_| is_gone() && is_silent()).is_some() {
+            } else if state.active.take_if(|_| !is_ready(node, seen) && is_silent()).is_some() {
                 changed.push(node.clone());
             }
         }
@@ -245,6 +241,11 @@ impl Caches {
             self.withdraw_objects(&[object].into());
         }
     }
+}
+
+fn is_ready(node: &NodeName, seen: Seen) -> bool {
+    seen.nodes.connected(node).is_some()
+        && seen.nodes.get(node).is_some_and(|record| record.health == Health::Ready)
 }
 
 impl Active {
