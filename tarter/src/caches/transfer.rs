@@ -121,6 +121,7 @@ struct Copier {
     http: reqwest::Client,
     urls: Urls,
     pace: Pace,
+    patience: Patience,
     /// The checksum of the file up to the block that was last copied.
     digest: digest::Context,
 }
@@ -133,13 +134,18 @@ impl Copier {
             tracing::warn!(%error, "cannot keep a cache's transfer out of the page cache");
         }
         // Making a client reads the system's certificates from the disk.
-        let http = blocking("make an HTTP client", || {
-            let builder = reqwest::Client::builder().redirect(Policy::none()).http1_only();
-            builder.build().map_err(io::Error::other)
-        });
+        let http =
+            blocking("make an HTTP client", || client_builder().build().map_err(io::Error::other));
         let pace = Pace { bandwidth, next_block: Instant::now() };
         let digest = digest::Context::new(&SHA256);
-        Ok(Self { file: file.into(), http: http.await?, urls, pace, digest })
+        Ok(Self {
+            file: file.into(),
+            http: http.await?,
+            urls,
+            pace,
+            patience: Patience(LONGEST_STALL),
+            digest,
+        })
     }
 
     async fn upload(mut self, parts: Vec<Range<u64>>) -> Result<Checksum, Fault> {
@@ -199,6 +205,7 @@ impl Copier {
     }
 
     async fn send_part(&mut self, url: &str, bytes: Range<u64>) -> Result<(), Fault> {
+        let patience = self.patience;
         let (blocks, mut body) = mpsc::channel(1);
         let body = StreamBody::new(stream::poll_fn(move |context| body.poll_recv(context)));
         let request = (self.http.put(url).body(Body::wrap(body)))
@@ -209,7 +216,7 @@ impl Copier {
             for start in bytes.clone().step_by(BLOCK) {
                 let block = self.read_block(start..bytes.end).await?;
                 let frame = Ok::<_, io::Error>(Frame::data(block));
-                if unless_stalled(blocks.send(frame)).await?.is_err() {
+                if patience.limit(blocks.send(frame)).await?.is_err() {
                     return Ok(false);
                 }
             }
@@ -218,11 +225,11 @@ impl Copier {
         // S3 can refuse a request before it has read the body.
         let (is_all_sent, response) = tokio::select! {
             biased;
-            is_all_sent = feed => (is_all_sent?, unless_stalled(answer).await??),
+            is_all_sent = feed => (is_all_sent?, patience.limit(answer).await??),
             response = &mut answer => (false, response?),
         };
         if response.status() != StatusCode::OK {
-            return Err(Refusal::read(response).await.into());
+            return Err(Refusal::read(response, patience).await.into());
         }
         if !is_all_sent || !response.headers().contains_key(ETAG) {
             return Err(not_from_the_bucket());
@@ -231,9 +238,10 @@ impl Copier {
     }
 
     async fn receive_part(&mut self, url: &str, bytes: Range<u64>) -> Result<(), Fault> {
-        let mut response = unless_stalled(self.http.get(url).send()).await??;
+        let patience = self.patience;
+        let mut response = patience.limit(self.http.get(url).send()).await??;
         if response.status() != StatusCode::OK {
-            let refusal = Refusal::read(response).await;
+            let refusal = Refusal::read(response, patience).await;
             if refusal.code.as_deref() == Some("NoSuchKey") {
                 return Err(Fault::Damaged("the bucket lacks a part of it (NoSuchKey)".into()));
             }
@@ -251,13 +259,13 @@ impl Copier {
         let mut received = BytesMut::new();
         for start in bytes.clone().step_by(BLOCK) {
             let wanted = block_length(&(start..bytes.end));
-            unless_stalled(receive(&mut response, &mut received, wanted)).await??;
+            patience.limit(receive(&mut response, &mut received, wanted)).await??;
             if received.len() < wanted {
                 return Err(Fault::Temporary("the bucket's answer broke off".into()));
             }
             self.write_block(start, received.split_to(wanted).freeze()).await?;
         }
-        unless_stalled(receive(&mut response, &mut received, 1)).await??;
+        patience.limit(receive(&mut response, &mut received, 1)).await??;
         if received.is_empty() { Ok(()) } else { Err(wrong_length) }
     }
 
@@ -294,6 +302,10 @@ impl Copier {
     }
 }
 
+fn client_builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().redirect(Policy::none()).http1_only()
+}
+
 /// Spaces blocks out, so that they keep to a bandwidth.
 struct Pace {
     bandwidth: ByteSize,
@@ -312,6 +324,17 @@ impl Pace {
     }
 }
 
+/// How long to wait for one block or one answer.
+#[derive(Clone, Copy)]
+struct Patience(Duration);
+
+impl Patience {
+    async fn limit<T>(self, work: impl Future<Output = T>) -> Result<T, Fault> {
+        let stalled = |_| Fault::Temporary(format!("it stalled for {}", brief(self.0)));
+        timeout(self.0, work).await.map_err(stalled)
+    }
+}
+
 /// An answer other than 200. The rest of its body is dropped, as that can quote the signature.
 struct Refusal {
     status: StatusCode,
@@ -320,9 +343,9 @@ struct Refusal {
 }
 
 impl Refusal {
-    async fn read(mut response: Response) -> Self {
+    async fn read(mut response: Response, patience: Patience) -> Self {
         let mut body = BytesMut::new();
-        unless_stalled(receive(&mut response, &mut body, ERROR_BYTES)).await.ok();
+        patience.limit(receive(&mut response, &mut body, ERROR_BYTES)).await.ok();
         let body = String::from_utf8_lossy(&body);
         let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>"));
         let is_name =
@@ -377,11 +400,6 @@ fn block_length(rest: &Range<u64>) -> usize {
     (rest.end - rest.start).min(BLOCK as u64) as usize
 }
 
-async fn unless_stalled<T>(work: impl Future<Output = T>) -> Result<T, Fault> {
-    let stalled = |_| Fault::Temporary(format!("it stalled for {}", brief(LONGEST_STALL)));
-    timeout(LONGEST_STALL, work).await.map_err(stalled)
-}
-
 /// Runs `work` off the async threads. `purpose` follows "cannot" in the error.
 async fn blocking<T: Send + 'static>(
     purpose: &'static str,
@@ -390,3 +408,6 @@ async fn blocking<T: Send + 'static>(
     let done = spawn_blocking(work).await.map_err(io::Error::other).flatten();
     done.map_err(|error| Fault::Lasting(format!("cannot {purpose}: {}", chain(&error))))
 }
+
+#[cfg(test)]
+mod tests;
