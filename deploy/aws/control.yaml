@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: What a tartfleet cluster needs once. One Linux control host, alarms, and a role for building AMIs.
+Description: What a tartfleet cluster needs once. One Linux control host, a bucket for caches, alarms, and a role for building AMIs.
 
 Parameters:
   Vpc:
@@ -82,6 +82,16 @@ Resources:
               - Effect: Allow
                 Action: ["s3:DeleteObject", "s3:GetObject", "s3:PutObject"]
                 Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/*
+        # Nodes have no rights to this bucket. They use URLs that the controller signs with these.
+        - PolicyName: caches
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              # With a condition on the prefix, S3 could call a missing object forbidden.
+              - {Effect: Allow, Action: "s3:ListBucket", Resource: !GetAtt CacheBucket.Arn}
+              - Effect: Allow
+                Action: ["s3:DeleteObject", "s3:GetObject", "s3:PutObject"]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${CacheBucket}/tartfleet/*
 
   Profile:
     Type: AWS::IAM::InstanceProfile
@@ -152,6 +162,49 @@ Resources:
       Type: A
       TTL: "60"
       ResourceRecords: [!GetAtt Host.PrivateIp]
+
+  # Build caches
+
+  # It is empty, and free, until fleet.yaml names it. It outlasts the stack, as CloudFormation cannot
+  # delete a bucket that holds anything.
+  CacheBucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      PublicAccessBlockConfiguration:
+        {BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true}
+      OwnershipControls:
+        Rules: [{ObjectOwnership: BucketOwnerEnforced}]
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      # The controller deletes a cache that has been idle for 7 days. This rule is for what a
+      # controller that has gone leaves behind. It counts from the upload, so it is much longer.
+      LifecycleConfiguration:
+        Rules:
+          - Id: DeleteOldCaches
+            Status: Enabled
+            ExpirationInDays: 30
+            AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}
+
+  CacheBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref CacheBucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: RequireTls
+            Effect: Deny
+            Principal: "*"
+            Action: "s3:*"
+            Resource:
+              - !GetAtt CacheBucket.Arn
+              - !Sub arn:${AWS::Partition}:s3:::${CacheBucket}/*
+            Condition: {Bool: {"aws:SecureTransport": "false"}}
 
   # Alarms that need nothing of tartfleet's to be running
 
@@ -227,6 +280,9 @@ Outputs:
   Bucket:
     Description: For files on their way to and from the control host.
     Value: !Sub s3://${Bucket}
+  CacheBucketLine:
+    Description: For the top level of fleet.yaml, so that nodes share their build caches.
+    Value: !Sub "cache_bucket: {name: ${CacheBucket}, region: ${AWS::Region}}"
   BuilderProfile:
     Description: For the AMI recipe's instance_profile.
     Value: !Ref BuilderProfile

@@ -24,7 +24,7 @@ Parameters:
   Vpc:
     Type: AWS::EC2::VPC::Id
   Subnet:
-    Description: It must reach the controllers, GitHub and your registry.
+    Description: It must reach the controllers, GitHub and your registry, and S3 to share build caches.
     Type: AWS::EC2::Subnet::Id
   MaxInstances:
     Description: At least the group's max_hosts.
@@ -32,7 +32,7 @@ Parameters:
     Default: 10
     MinValue: 1
   VolumeGiB:
-    Description: At least the size of the AMI's volume.
+    Description: At least the size of the AMI's volume. Build caches may take a third of it.
     Type: Number
     Default: 500
     MinValue: 100

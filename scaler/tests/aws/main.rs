@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
 mod account;
+mod cache_bucket;
 mod clock;
 mod doctor;
 mod failures;
