@@ -1,11 +1,12 @@
 //! Runs tartfleet's programs as they are deployed, on loopback, against the stand-ins.
 //!
 //! - `deployment` is a whole cluster, and `replicated/` is one with several copies of every service.
-//! - `etcd`, `quorum`, `moto` and `queue` run other people's servers.
+//! - `etcd`, `quorum`, `moto`, `bucket` and `queue` run other people's servers.
 //! - `process` and `relay` are a program and a network that can be made to fail.
 //! - `source` runs a test on both kinds of demand, and `support` has ports and waiting.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod bucket;
 mod deployment;
 mod etcd;
 mod moto;
@@ -17,6 +18,7 @@ mod replicated;
 mod source;
 mod support;
 
+pub use bucket::Bucket;
 pub use deployment::{ACCOUNT, Deployment, NODE_ROLE, Node, SECRET};
 pub use etcd::Etcd;
 pub use moto::Moto;

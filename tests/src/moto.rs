@@ -21,6 +21,8 @@ impl Moto {
         let mut moto = Command::new("moto_server");
         moto.args(["-H", "127.0.0.1", "-p", &port.to_string()]);
         moto.env("AWS_EC2_METADATA_DISABLED", "true");
+        // S3 may end a page of a listing at any length, and short pages make a client turn them.
+        moto.env("MOTO_S3_DEFAULT_MAX_KEYS", "5");
         moto.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
         let process = moto.spawn().expect("moto is missing; use scripts/test");
         eventually("moto listens", async || TcpStream::connect(("127.0.0.1", port)).await.is_ok())

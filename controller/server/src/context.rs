@@ -11,7 +11,10 @@ use tartfleet_store::Store;
 use tokio::{sync::watch, time::Instant};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{gauges::Gauges, health::Health, leader::Leader, metrics::Metrics, sources::Sources};
+use crate::{
+    bucket::Buckets, gauges::Gauges, health::Health, leader::Leader, metrics::Metrics,
+    sources::Sources,
+};
 
 /// Every listener and loop of the process shares one of these.
 pub struct Context {
@@ -26,6 +29,7 @@ pub struct Context {
     pub store: Arc<dyn Store>,
     pub secrets: Secrets,
     pub sources: Sources,
+    pub buckets: Buckets,
     pub has_webhook_listener: bool,
     pub health: Arc<Health>,
     pub metrics: Metrics,

@@ -1,4 +1,5 @@
-//! The checks of `tartfleet doctor`: each source's own, and then those that apply to any fleet.
+//! The checks of `tartfleet doctor`: each source's own, the cache bucket's, and then those that
+//! apply to any fleet.
 
 use std::path::Path;
 
@@ -8,12 +9,18 @@ use tartfleet_model::fleet::Fleet;
 use tartfleet_model::view::Problem;
 use tartfleet_service::Secrets;
 
-use crate::{context::Context, leader::Leader, sources::github};
+use crate::{
+    bucket::{self, Buckets},
+    context::Context,
+    leader::Leader,
+    sources::github,
+};
 
 /// Checks a fleet from this machine, with no controller running.
 pub async fn check_fleet(fleet: &Fleet, secrets_dir: &Path) -> Vec<Check> {
     let secrets = Secrets::new(secrets_dir);
     let mut checks = github::doctor::check_without_controller(fleet, &secrets).await;
+    checks.extend(bucket::doctor::check(&Buckets::default(), fleet, None).await);
     checks.extend(common_checks(fleet, &secrets));
     checks
 }
@@ -22,8 +29,12 @@ pub async fn check_fleet(fleet: &Fleet, secrets_dir: &Path) -> Vec<Check> {
 pub async fn check_cluster(context: &Context, leader: &Leader) -> Vec<Check> {
     let fleet = leader.fleet.borrow().clone();
     let sources = context.sources.all();
-    let mut checks =
-        join_all(sources.iter().map(|source| source.check(leader, &fleet))).await.concat();
+    let cluster = leader.read(|cluster| cluster.id().clone());
+    let (of_sources, of_bucket) = tokio::join!(
+        join_all(sources.iter().map(|source| source.check(leader, &fleet))),
+        bucket::doctor::check(&context.buckets, &fleet, Some(&cluster)),
+    );
+    let mut checks = [of_sources.concat(), of_bucket].concat();
     checks.extend(common_checks(&fleet, &context.secrets));
     // Some faults, such as a session that another listener holds, show only in use.
     let views = leader.read(|cluster| cluster.source_views()).into_iter();

@@ -17,6 +17,7 @@ use tracing::{error, info, warn};
 
 use crate::{
     backups::rolling,
+    bucket::sweep,
     context::Context,
     leader::{Leader, Writer, decode, report_refusals},
     reconcile,
@@ -192,6 +193,7 @@ async fn lead(
         () = clock::stepped(steps) => warn!("the clock has been corrected, so a new term begins"),
         () = rolling::keep(context, &leader) => {}
         () = reconcile::run(&context.sources, &leader) => {}
+        () = sweep::run(&context.buckets, &leader) => {}
         () = &mut sources => {}
         () = context.gauges.follow(&leader, &context.metrics, || context.process_status()) => {}
     }

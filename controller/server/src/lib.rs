@@ -11,6 +11,7 @@
 //! - `reconcile`: the loop that runs the core's periodic pass, and the effects that it asks for.
 //! - `backups/`, `doctor`, `own_credentials`: backups, `tartfleet doctor`, and certificate renewal.
 //! - `context`: the state that outlives a term.
+//! - `bucket/`: the S3 bucket through which nodes share caches.
 //! - `sources/`: the CI services that jobs come from.
 //! - `gauges`: the metrics that are read from the cluster.
 //! - `leader/`: the state of one term: the cluster, its journal, and the services' leases.
@@ -18,6 +19,7 @@
 
 mod api;
 mod backups;
+mod bucket;
 mod context;
 mod doctor;
 mod election;

@@ -91,6 +91,7 @@ impl Controller {
             backups_dir,
             settings: Settings { inner_keys, ..options.settings() },
             sources: Sources { github: github.into() },
+            buckets: Default::default(),
             has_webhook_listener: webhook.is_some(),
             advertised,
             store,

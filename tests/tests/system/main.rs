@@ -6,6 +6,7 @@ mod app_setup;
 mod backups;
 mod browser;
 mod ca_rotation;
+mod cache_bucket;
 mod cache_commands;
 mod clocks;
 mod commands;

@@ -9,6 +9,7 @@ use futures::stream::BoxStream;
 use tartfleet_core::ShutOut;
 use tartfleet_model::access::Role;
 use tartfleet_model::base::{Checksum, EnvName, ImageRef, NodeName, RunnerName};
+use tartfleet_model::cache::TransferId;
 use tartfleet_model::runner::HandOver;
 use tartfleet_proto::{
     pb::{self, nodes_server::Nodes, shell_output::Output},
@@ -87,9 +88,12 @@ impl Nodes for Api {
 
     async fn fetch_cache_url(
         &self,
-        _: Request<pb::FetchCacheUrlRequest>,
-    ) -> Result<Response<pb::FetchCacheUrlResponse>, Status> {
-        Err(Status::not_found("this node has no such transfer"))
+        request: Request<pb::FetchCacheUrlRequest>,
+    ) -> Answer<pb::FetchCacheUrlResponse> {
+        let (node, leader) = self.admit_node(&request)?;
+        let pb::FetchCacheUrlRequest { transfer, part } = request.into_inner();
+        let url = self.context.buckets.url_for_part(&leader, &node, TransferId(transfer), part);
+        Ok(pb::FetchCacheUrlResponse { url: url.await? }.into())
     }
 
     async fn fetch_registry_login(
