@@ -6,6 +6,7 @@
 //! - `github`, `aws`, `sts` and `proxy`: the stand-in servers.
 //! - `mac`: a simulated Mac. `tart` and `tools` are its programs, `guest` is the inside of its VMs,
 //!   and `runner` is the Actions runner that runs there.
+//! - `disk_image`: the file that stands for a sparse image, on a host and in a guest.
 //! - `stand_in` and `launcher`: the command line, and how one stand-in starts another.
 //! - `console`, `files`, `human` and `signals`: small helpers.
 //!
@@ -13,6 +14,7 @@
 
 pub mod aws;
 mod console;
+mod disk_image;
 mod files;
 pub mod github;
 mod guest;

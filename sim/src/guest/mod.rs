@@ -4,9 +4,11 @@
 //! absolute path, or sets its own `PATH`, reaches that program.
 //!
 //! `boot` is one run of a VM, which `processes` and `tripwire` clean up after. `programs` and `tools`
-//! are what it can run. `network` and `packet_filter` decide what it can reach.
+//! are what it can run. `network` and `packet_filter` decide what it can reach. `disks` has its
+//! shared folders and disk images.
 
 mod boot;
+mod disks;
 mod network;
 mod packet_filter;
 mod processes;
@@ -15,6 +17,7 @@ pub mod tools;
 mod tripwire;
 
 pub use boot::{Boot, Request};
+pub use disks::share;
 pub use network::{Softnet, can_resolve_here};
 pub use programs::{RUN_SCRIPT, command, furnish, install, listener_script, use_shell};
 pub use tripwire::Tripwire;

@@ -16,7 +16,7 @@ use crate::mac::folder::Folder;
 use crate::mac::vm::Config;
 
 /// The host's tools that a guest may call by name.
-const LENT: &str = "[ awk base64 basename bash cat chmod cmp cp cut dd df dirname du echo env \
+const LENT: &str = "[ awk base64 basename bash cat chmod cmp cp cut dd dirname du echo env \
     expr false find grep gzip head id kill ln ls mkdir mkfifo mktemp mv nohup od perl \
     printenv printf pwd readlink rm rmdir sed seq sh sleep sort stat stty tail tar tee test touch \
     tr true uname uniq wc whoami xargs zsh";
@@ -68,6 +68,8 @@ pub fn install(mac: &Folder) -> Result<()> {
     write_script(&bin.join(STAND_IN), &format!("#!/bin/sh\nexec {launcher} \"$@\"\n"))?;
     for name in super::tools::NAMES {
         let script = format!("#!/bin/sh\nexec {launcher} guest-tool -- {name} \"$@\"\n");
+        // In a Mac that an older release made, it may be a link to the machine's own program.
+        let _ = fs::remove_file(bin.join(name));
         write_script(&bin.join(name), &script)?;
     }
     let listener = LISTENER_SCRIPT.replace("STAND_IN", &launcher);

@@ -14,7 +14,8 @@ use super::network::{self, Answer};
 use crate::console::{complain, say};
 use crate::mac::FaultKind;
 
-pub const NAMES: [&str; 3] = ["dscacheutil", "nc", "networksetup"];
+pub const NAMES: [&str; 7] =
+    ["df", "dscacheutil", "hdiutil", "lsof", "mount", "nc", "networksetup"];
 
 /// What the public images leave on, with the password `admin`.
 const SERVICES: [(&str, u16); 2] = [("com.openssh.sshd", 22), ("com.apple.screensharing", 5900)];
@@ -61,6 +62,7 @@ fn run(boot: &Boot, argv: &[&str]) -> Result<()> {
         Ok(())
     };
     match *argv {
+        ["df" | "hdiutil" | "lsof" | "mount", ..] => super::disks::run(boot, argv)?,
         ["launchctl", "bootstrap", domain, file] if domain.starts_with("gui/") => {
             bootstrap(boot, file)?;
         }

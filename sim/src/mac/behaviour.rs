@@ -61,6 +61,9 @@ pub struct Delays {
     pub stop: Duration,
     #[serde(with = "human")]
     pub delete: Duration,
+    /// How long a guest's `hdiutil compact` takes.
+    #[serde(with = "human")]
+    pub compact: Duration,
 }
 
 /// An image in the simulated registry, or a local base VM.
@@ -140,6 +143,18 @@ pub enum FaultKind {
     RunnerHangs,
     /// The guest's agent never comes back after a reboot
     RebootHangs,
+    /// The guest does not mount its shared folders
+    NoShares,
+    /// The guest's first `hdiutil attach` finds no file, although it is there
+    ShareFlickers,
+    /// The guest's `hdiutil attach` never ends
+    AttachHangs,
+    /// The guest attaches images read-only
+    AttachesReadOnly,
+    /// The guest's `hdiutil detach` always finds the image busy
+    DetachBusy,
+    /// What the guest writes to an image never reaches its file
+    LosesWrites,
     /// The VM crashes as its boot ends
     Crash,
     /// `run` ignores SIGINT, so `stop` has to wait for its timeout

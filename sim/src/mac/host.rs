@@ -6,6 +6,8 @@ use std::net::Ipv4Addr;
 use plist::{Dictionary, Value};
 use serde::{Deserialize, Serialize};
 
+use super::Volume;
+
 const SHARING: &str =
     "/Library/Preferences/SystemConfiguration/com.apple.InternetSharing.default.plist";
 
@@ -45,6 +47,10 @@ pub struct Host {
     pub pf_anchors: BTreeMap<String, String>,
     /// The packet filter is on while anyone holds one of these.
     pub pf_tokens: BTreeSet<u64>,
+    /// The APFS volumes that have been added, by name.
+    pub volumes: BTreeMap<String, Volume>,
+    /// Whether `diskutil` adds a volume without `sudo`.
+    pub user_adds_volumes: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +77,14 @@ impl Host {
     /// As it comes out of the box: it sleeps, its DHCP leases last a day, and it isolates nothing.
     pub fn unprepared() -> Self {
         let (sleep_minutes, preferences) = (1, BTreeMap::new());
-        Self { sleep_minutes, preferences, softnet: false, isolated: false, ..Self::default() }
+        Self {
+            sleep_minutes,
+            preferences,
+            softnet: false,
+            isolated: false,
+            user_adds_volumes: false,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn boot_id(&self) -> String {
@@ -115,6 +128,8 @@ impl Default for Host {
             jobs: BTreeSet::new(),
             pf_anchors: BTreeMap::new(),
             pf_tokens: BTreeSet::new(),
+            volumes: BTreeMap::new(),
+            user_adds_volumes: true,
         }
     }
 }

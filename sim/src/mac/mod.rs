@@ -2,8 +2,9 @@
 //!
 //! All state is in files, so any number of handles and `tart` processes can share one Mac.
 //!
-//! `behaviour` has what a test can set, and `record` what it can read back. `folder`, `host`, `store`
-//! and `vm` are the files. `reference` parses image names, and `standalone` is the subcommand.
+//! `behaviour` has what a test can set, and `record` what it can read back. `folder`, `host`, `store`,
+//! `vm` and `volume` are the files. `reference` parses image names, and `standalone` is the
+//! subcommand.
 
 mod behaviour;
 pub(crate) mod folder;
@@ -13,6 +14,7 @@ pub(crate) mod reference;
 mod standalone;
 pub(crate) mod store;
 pub(crate) mod vm;
+mod volume;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -32,6 +34,7 @@ use self::reference::Reference;
 pub use self::standalone::Args;
 use self::store::Store;
 use self::vm::{Config, Vm};
+pub use self::volume::Volume;
 use crate::guest::{self, Boot, Request};
 use crate::{Launcher, tools};
 

@@ -153,7 +153,14 @@ impl Listener {
         writeln!(log, "[{} INFO Worker] Job: {}", now(), job.name)?;
 
         let mut environment = self.environment.clone();
+        let work = self.diagnostics.with_file_name("_work").canonicalize()?;
+        let tool_cache = environment.entry("RUNNER_TOOL_CACHE".into());
+        fs::create_dir_all(tool_cache.or_insert(work.join("_tool").display().to_string()))?;
+        let variables = work.join("_temp/set_env");
+        fs::create_dir_all(work.join("_temp"))?;
+        File::create(&variables)?;
         environment.extend([
+            ("GITHUB_ENV".into(), variables.display().to_string()),
             ("GITHUB_REPOSITORY".into(), job.repository.clone()),
             ("GITHUB_RUN_ID".into(), job.run_id.to_string()),
             ("RUNNER_NAME".into(), self.identity.name.clone()),

@@ -110,7 +110,7 @@ pub struct RunArgs {
     #[arg(long)]
     no_clipboard: bool,
     #[arg(long)]
-    dir: Vec<String>,
+    pub dir: Vec<String>,
     #[arg(long)]
     disk: Vec<String>,
     #[arg(long)]

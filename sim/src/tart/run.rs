@@ -23,7 +23,13 @@ use crate::signals;
 /// macOS runs no more macOS guests than this.
 const SLOTS: usize = 2;
 /// The faults that strike as a VM starts, and then last for its life.
-const LASTING: [FaultKind; 11] = [
+const LASTING: [FaultKind; 17] = [
+    FaultKind::AttachHangs,
+    FaultKind::AttachesReadOnly,
+    FaultKind::DetachBusy,
+    FaultKind::LosesWrites,
+    FaultKind::NoShares,
+    FaultKind::ShareFlickers,
     FaultKind::ControlSocketFails,
     FaultKind::ExecStalls,
     FaultKind::FilterBypassed,
@@ -85,6 +91,7 @@ impl Tart {
                 slot.boot.afflict(fault)?;
             }
         }
+        args.dir.iter().try_for_each(|dir| guest::share(&slot.boot, dir))?;
         slot.boot.begin_session()?;
         guest::furnish(&self.mac, &vm.guest_home(), &config)?;
         vm.attach(&slot.boot)?;

@@ -2,7 +2,7 @@
 //!
 //! They change only the Mac's [`Host`] and the files under its folder, and each refuses arguments
 //! that it does not know. They are grouped by what they act on: `files`, `launchd`, `power`,
-//! `processes`, `settings` and `setuid` programs.
+//! `processes`, `settings`, `setuid` programs and `volumes`.
 
 mod files;
 mod launchd;
@@ -10,6 +10,7 @@ mod power;
 mod processes;
 mod settings;
 mod setuid;
+mod volumes;
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
@@ -27,10 +28,15 @@ use crate::mac::{Host, Keychain};
 pub const TOOLS: &[&str] = &[
     "caffeinate",
     "cat",
+    "chflags",
     "chmod",
+    "chown",
     "cmp",
+    "cp",
     "defaults",
     "df",
+    "diskutil",
+    "hdiutil",
     "id",
     "ifconfig",
     "install",
@@ -112,7 +118,13 @@ impl Call {
             ("sysctl", ["-n", "kern.memorystatus_vm_pressure_level"]) => {
                 say!("{}", self.host.memory_pressure as u8);
             }
-            ("df", ["-Pk", _]) => crate::tart::df(&self.mac)?,
+            ("df", ["-Pk", path]) => crate::tart::df(&self.mac, path.as_ref())?,
+            ("diskutil", _) => self.diskutil(args)?,
+            ("hdiutil", _) => self.create_image(args)?,
+            ("cp", ["-c", from, to]) => self.clone_file(from.as_ref(), to.as_ref())?,
+            // Files have neither flags nor other owners here.
+            ("chflags", ["-R", "-P", "nouchg,nouappnd", _]) => {}
+            ("chown", [_, _]) => self.need_root(name)?,
             ("caffeinate", ["-i", "-w", pid]) => self.caffeinate(pid.parse()?)?,
             ("taskpolicy", ["-b", program, args @ ..]) => self.taskpolicy(program, args)?,
             ("security", ["show-keychain-info", "login.keychain"]) => self.show_keychain()?,

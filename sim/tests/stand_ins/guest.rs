@@ -60,7 +60,9 @@ fn the_hosts_sudo_and_shutdown_cannot_be_reached() {
     let run = host.boot("vm");
     let mac = host.dir.path().canonicalize().unwrap();
     let is_stand_in = |path: &str| std::fs::canonicalize(path).unwrap().starts_with(&mac);
-    for name in ["sudo", "shutdown", "reboot", "halt", "launchctl"] {
+    for name in
+        ["sudo", "shutdown", "reboot", "halt", "launchctl", "hdiutil", "diskutil", "mount", "lsof"]
+    {
         for shell in ["sh -c", "sh -lc", "bash -lc"] {
             let found = host.sh("vm", &format!("{shell} 'command -v {name}'")).ok();
             assert!(is_stand_in(found.lines().last().unwrap()), "{shell} finds {found}");

@@ -8,6 +8,7 @@
 
 mod api;
 mod credentials;
+mod disks;
 mod downloads;
 mod false_news;
 mod feed;
