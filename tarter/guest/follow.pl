@@ -32,10 +32,11 @@ sub read_at {
 mkdir for "$ENV{HOME}/.tartfleet", $folder;
 symlink 'nobody', "$folder/claim";
 my $claim = readlink("$folder/claim") // '';
-# supervise.sh starts its own lines in the log with this.
+# supervise.sh and cache.pl start their own lines in the log with this.
 my ($mark) = $claim =~ /:(\w+)$/;
 
 my $log = open_file("$folder/log");
+my $cache_notes = 20;
 my ($position, $unfinished, $is_torn, $status) = (0, '');
 my ($allowance, $held, $skipped, @waiting) = ($ROOM, 0, 0);
 
@@ -59,6 +60,11 @@ sub take_line {
     my ($line) = @_;
     if (defined $mark) {
         return $status //= $1 if $line =~ /^$mark exited (\d+)$/;
+        # A job waits for the answer to one of these, so they pass the lines that are held back.
+        if ($line =~ /^$mark cache (.{1,400})/) {
+            print "tartfleet cache $1\n" if $cache_notes-- > 0;
+            return;
+        }
         # The supervise.sh of release 0.1.0 adds these.
         $line =~ s/$mark alive$//;
     }

@@ -1,9 +1,13 @@
 #!/bin/sh
-# The runner's job-started hook. It has the pool's secrets masked, runs the hook that the image has,
-# if any, and then runs the pool's script.
+# The runner's job-started hook. It has the pool's secrets masked, attaches the job's cache, runs the
+# hook that the image has, if any, and then runs the pool's script.
 set -e
 
 cat "${0%/*}/masks"
+
+if [ -f "${0%/*}/cache.pl" ]; then
+    PATH=$(cat "${0%/*}/path") perl "${0%/*}/cache.pl" "${0%/*}" attach || true
+fi
 
 read -r tartfleet_hook <"${0%/*}/earlier-hook"
 case $tartfleet_hook in

@@ -19,6 +19,8 @@ command . "$folder/environment" 2>/dev/null
 set -eu
 rm -f "$folder/environment"
 cd
+# The job-started hook needs macOS's own programs, whatever PATH the pool gives its jobs.
+printf %s "$PATH" >"$folder/path" || true
 
 # Jobs often signal their whole process group as they end, and this script is in it.
 trap : HUP INT TERM
@@ -31,6 +33,7 @@ if command -v zsh >/dev/null; then
 else
     sh "$folder/launch.sh" "$folder" || code=$?
 fi
+[ ! -f "$folder/cache-to-save" ] || perl "$folder/cache.pl" "$folder" detach || true
 printf '\n%s exited %s\n' "$mark" "$code" || true
 
 # The host stops the VM as soon as it reads that line. This is for a host that never does.

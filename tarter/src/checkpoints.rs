@@ -49,6 +49,9 @@ pub struct Checkpoint {
     /// The Mac's isolation when the VM was powered on. `None` if that is not known.
     #[serde(default)]
     pub isolation: Option<Isolation>,
+    /// Whether the VM was given a share for its job's cache.
+    #[serde(default)]
+    pub has_cache_share: bool,
     /// When the Mac booted, by the same clock as the other times here. Release 0.1.0 did not record
     /// it.
     #[serde(default)]
@@ -84,6 +87,7 @@ impl Checkpoint {
             spec,
             warmth: Warmth::Cold,
             isolation: None,
+            has_cache_share: false,
             boot: Some(clock::boot()),
             handed_over: None,
             listened: false,

@@ -8,6 +8,7 @@
 //! - `guest/`, `agent/`: the session with a guest, and the CI service's program in it.
 //! - `tart/`, `host/`: drivers for Tart and for macOS.
 //! - `images/`, `survey`: pulls and deletes images, and regularly lists what Tart has.
+//! - `caches/`: the masters of build caches, and each job's clone of one.
 //! - `health/`, `isolation`: whether this Mac is fit for jobs, and keeps its guests apart.
 //! - `logs/`, `shells`, `request_tasks`: logs and shells that the controller asks for.
 //! - `install/`, `verify/`: the commands of those names.
@@ -66,6 +67,7 @@ struct Shared {
     checkpoints: Checkpoints,
     logs: logs::Logs,
     disk: images::Disk,
+    caches: caches::Caches,
     pull_record: images::PullRecord,
     programs: Programs,
     metrics: Metrics,
@@ -96,11 +98,13 @@ pub async fn run(
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     options.keep_from_guests(state_dir.parent().unwrap_or(&state_dir))?;
+    let (caches, inbox) = caches::Caches::new();
     let shared = Shared {
         checkpoints: Checkpoints::open(&state_dir)?,
         pull_record: images::PullRecord::end_orphan(&state_dir),
         logs: logs::Logs::open(&state_dir, &options)?,
-        disk: images::Disk::open(&state_dir, &options),
+        disk: images::Disk::open(&state_dir, &options, caches.clone()),
+        caches,
         programs: Programs::open(&state_dir)?,
         tart: Tart::new(&options),
         metrics: Metrics::new(&probes)?,
@@ -117,7 +121,7 @@ pub async fn run(
         cluster,
         client,
     };
-    node::serve(Arc::new(shared), &state_dir, probes, shutdown).await
+    node::serve(Arc::new(shared), &state_dir, inbox, probes, shutdown).await
 }
 
 /// Wakes the channel's readers only if `value` is new, and returns whether it is.

@@ -17,6 +17,8 @@ pub struct Metrics {
     pub pulls: IntCounterVec,
     pub runner_starts: IntCounterVec,
     pub program_downloads: IntCounterVec,
+    pub cache_bytes: IntGauge,
+    pub cache_evictions: IntCounterVec,
 }
 
 impl Metrics {
@@ -29,7 +31,11 @@ impl Metrics {
         let pulls = opts!("tarter_image_pulls_total", "Pulls of an image that have ended");
         let starts = opts!("tarter_runner_starts_total", "Runners started, by whose program");
         let downloads = opts!("tarter_runner_program_downloads_total", "Downloads that have ended");
+        let cache_bytes = IntGauge::new("tarter_cache_bytes", "The size of this node's masters");
+        let evictions = opts!("tarter_cache_evictions_total", "Masters that have been evicted");
         Ok(Self {
+            cache_bytes: export(probes, cache_bytes?)?,
+            cache_evictions: export(probes, IntCounterVec::new(evictions, &["reason"])?)?,
             host: HostMetrics::new(probes)?,
             connected: export(probes, connected?)?,
             vms: export(probes, vms?)?,

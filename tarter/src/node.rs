@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Shared,
     agent::github::programs,
+    caches::{Inbox, Keeper},
     health::Monitor,
     host::{
         Host,
@@ -40,11 +41,12 @@ const FIRST_SURVEY: Duration = Duration::from_secs(5);
 pub async fn serve(
     shared: Arc<Shared>,
     state_dir: &Path,
+    inbox: Inbox,
     probes: Probes,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     let (mut table, mut helpers) = (Table::new(shared.clone()), JoinSet::new());
-    let serving = coordinate(&shared, state_dir, &probes, &mut table, &mut helpers);
+    let serving = coordinate(&shared, state_dir, inbox, &probes, &mut table, &mut helpers);
     let result = shutdown.run_until_cancelled(serving).await;
     tokio::join!(table.shut_down(), helpers.shutdown());
     result.unwrap_or(Ok(()))
@@ -53,6 +55,7 @@ pub async fn serve(
 async fn coordinate(
     shared: &Arc<Shared>,
     state_dir: &Path,
+    inbox: Inbox,
     probes: &Probes,
     table: &mut Table,
     helpers: &mut JoinSet<()>,
@@ -69,6 +72,9 @@ async fn coordinate(
         .load(&shared.cluster)?
         .into_iter()
         .for_each(|checkpoint| table.adopt(checkpoint));
+    let keeper = Keeper::new(shared.clone(), state_dir, table.live());
+    helpers.spawn(keeper.run(inbox, assignment.clone(), connection.clone()));
+    let mut caches = shared.caches.summary();
     helpers.spawn(keep_surveying(shared.clone(), assignment.clone(), surveys));
     let mut space = shared.disk.space();
     helpers.spawn(keep_measuring(shared.clone(), assignment.clone()));
@@ -96,6 +102,7 @@ async fn coordinate(
             vms: table.reports(),
             foreign_vms: survey.foreign_vms,
             images: images.clone(),
+            caches: Some(Box::new(shared.caches.summary().borrow().status.clone())),
             checks: vec![survey.check.clone(), reserve.check(space, live, &tart_home)],
             ..NodeStatus::default()
         }
@@ -151,6 +158,7 @@ async fn coordinate(
             Ok(()) = survey.changed() => adopt_strays(table, &survey.borrow_and_update()),
             Ok(()) = images.changed() => {}
             Ok(()) = tags.changed() => {}
+            Ok(()) = caches.changed() => {}
             Ok(()) = space.changed() => {}
             () = health.changed() => {}
             Ok(()) = connection.changed() => {}

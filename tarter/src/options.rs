@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use tartfleet_model::base::{HostPath, Memory, parse_duration};
+use tartfleet_model::base::{ByteSize, HostPath, Memory, parse_duration};
 
 use crate::{
     host::{folders, labels::Label},
@@ -62,6 +62,10 @@ pub struct Options {
     /// The room on Tart's disk that is reserved for what each VM writes, on top of that minimum
     #[arg(long, env = "TARTFLEET_DISK_PER_VM_GB", value_name = "GB", default_value = "25")]
     pub disk_per_vm_gb: u64,
+
+    /// The quota of the volume for build caches, when that is made [default: a third of the disk, from 20GiB to 512GiB]
+    #[arg(long, env = "TARTFLEET_CACHE_QUOTA", value_name = "SIZE", value_parser = parse_quota)]
+    pub cache_quota: Option<ByteSize>,
 
     /// How many images that tarter pulled, and no pool needs any more, are kept while there is room
     #[arg(long, env = "TARTFLEET_KEEP_UNUSED_IMAGES", value_name = "COUNT", default_value = "2")]
@@ -127,6 +131,13 @@ pub struct Options {
     pub guest_linger: Duration,
 }
 
+/// To macOS, a quota of 0 means none.
+fn parse_quota(text: &str) -> anyhow::Result<ByteSize> {
+    let quota = text.parse()?;
+    anyhow::ensure!(quota >= ByteSize::mib(256), "give 256MiB or more");
+    Ok(quota)
+}
+
 impl Options {
     /// Fails if a shared folder would show guests `private`, Tart's home or the user's credentials.
     pub fn keep_from_guests(&self, private: &Path) -> anyhow::Result<()> {
@@ -149,6 +160,7 @@ impl Default for Options {
             allow_host_ports: Vec::new(),
             min_free_disk_gb: 10,
             disk_per_vm_gb: 25,
+            cache_quota: None,
             keep_unused_images: 2,
             insecure_registries: Vec::new(),
             keep_logs: Duration::from_hours(7 * 24),

@@ -13,6 +13,7 @@ pub fn requests(
     agent: Agent,
     hand_over: &HandOver,
     settings: &GuestSettings,
+    cache_files: Vec<(&'static str, String)>,
     secrets: &Secrets,
 ) -> String {
     let HandOver { jit_config, env, before_job, secrets: given, smoke_test } = hand_over;
@@ -27,6 +28,9 @@ pub fn requests(
         files.push(("under-agent", String::new()));
     }
     let names = Vec::from_iter(env.keys().chain(given.env.keys()).chain(given.files.keys()));
+    // A cache is attached by the job-started hook, so there must be one.
+    let before_job = before_job.as_deref().or((!cache_files.is_empty()).then_some(""));
+    files.extend(cache_files);
     if !names.is_empty() || before_job.is_some() {
         // `command` keeps the shell from exiting if a name is one of its read-only variables.
         let values = env.iter().chain(&given.env).map(|(name, value)| {
@@ -42,7 +46,7 @@ pub fn requests(
             .map(|name| format!("^{name}=\n"));
         files.extend([("env", values.chain(paths).collect()), ("names", patterns.collect())]);
     }
-    files.extend(agent.job_hook_files(before_job.as_deref(), texts(given)));
+    files.extend(agent.job_hook_files(before_job, texts(given)));
     let last = match smoke_test {
         Some(script) => {
             files.extend([("smoke-test", script.clone()), ("smoke-test.sh", SMOKE_TEST.into())]);

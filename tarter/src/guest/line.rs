@@ -5,7 +5,7 @@
 
 use tartfleet_watch::{Presence, Processes, Sign};
 
-use crate::secrets::quote;
+use crate::{caches::note::Note, secrets::quote};
 
 pub const LOG_PREFIX: &str = "> ";
 
@@ -31,6 +31,7 @@ pub enum Event {
     Skipped(u64),
     /// The log has ended, and the end of the runner's `_diag` files follows.
     Diagnostics,
+    Cache(Note),
     Sign(Sign),
 }
 
@@ -66,6 +67,7 @@ pub fn read(line: &str) -> Option<Event> {
         ("following", "") => Event::Following,
         ("skipped", lines) => Event::Skipped(lines.parse().ok()?),
         ("diagnostics", "") => Event::Diagnostics,
+        ("cache", note) => Event::Cache(Note::read(note)?),
         ("absent", "") => Event::Sign(Sign::Absent),
         ("exited", status) => Event::Sign(Sign::Exited(status.parse().ok()?)),
         ("pulse", found) => Event::Sign(Sign::Pulse(processes(found))),

@@ -240,10 +240,12 @@ impl Session {
         &mut self,
         given: &HandOver,
         settings: &GuestSettings,
+        cache_files: Vec<(&'static str, String)>,
     ) -> io::Result<()> {
         let agent = self.transcript.agent;
         self.transcript.secrets = hand_over::secrets(agent, given);
-        let requests = hand_over::requests(agent, given, settings, &self.transcript.secrets);
+        let requests =
+            hand_over::requests(agent, given, settings, cache_files, &self.transcript.secrets);
         let requests = clock_request(system_time()) + &requests;
         let sent = self.process.send(requests.as_bytes()).await;
         self.process.close_input();

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     agent::Agent,
+    caches::note::Note,
     logs::{Log, Source},
     secrets::{LONGEST_PIECE, Secrets, quote},
     tart::MAX_LINE_BYTES,
@@ -19,6 +20,8 @@ use crate::{
 /// that `follow.pl` sends of a log.
 const MOST_WORK: u64 = 50_000_000;
 const WORK_PER_SECOND: u64 = 500_000;
+/// `cache.pl` sends far fewer in a session.
+const MOST_CACHE_NOTES: u32 = 20;
 
 pub struct Transcript {
     pub agent: Agent,
@@ -33,6 +36,7 @@ pub struct Transcript {
     count: u64,
     /// The line numbers that are left for warnings among tarter's own lines in the log.
     warnings: Range<u64>,
+    cache_notes_left: u32,
 }
 
 impl Transcript {
@@ -47,6 +51,7 @@ impl Transcript {
             source: Source::Runner,
             count: 0,
             warnings: 2..2 + MOST_WARNINGS as u64,
+            cache_notes_left: MOST_CACHE_NOTES,
         }
     }
 
@@ -78,6 +83,13 @@ impl Transcript {
                     log.add(Source::Tarter, number, &warning);
                 }
                 return Some(Event::Warning(warning));
+            }
+            Event::Cache(mut note) => {
+                self.cache_notes_left = self.cache_notes_left.checked_sub(1)?;
+                if let Note::Missed(why) | Note::Damaged(why) = &mut note {
+                    *why = self.mask(why).unwrap_or_default();
+                }
+                return Some(Event::Cache(note));
             }
             _ => {}
         }

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use crate::{
     agent::Agent,
+    caches::layout::Layout,
     guest::{Booting, Boots},
     isolation::Isolation,
     survey::running_macos_vms,
@@ -32,6 +33,8 @@ pub struct Conditions<'a> {
 pub struct BootTest<'a> {
     tart: &'a Tart,
     vms: Vec<(TestVm, Option<Machine>)>,
+    /// Where the VMs have their shares for a cache, if they do.
+    pub caches: Option<Layout>,
 }
 
 impl<'a> BootTest<'a> {
@@ -40,7 +43,7 @@ impl<'a> BootTest<'a> {
     }
 
     pub fn of(tart: &'a Tart, vms: impl IntoIterator<Item = TestVm>) -> Self {
-        Self { tart, vms: vms.into_iter().map(|vm| (vm, None)).collect() }
+        Self { tart, vms: vms.into_iter().map(|vm| (vm, None)).collect(), caches: None }
     }
 
     pub fn vms(&self) -> impl Iterator<Item = &TestVm> {
@@ -56,10 +59,11 @@ impl<'a> BootTest<'a> {
     ) -> Result<u32, String> {
         let (tart, limit, last_error) = (self.tart, conditions.limit, Mutex::new(String::new()));
         let boot = async {
-            let boots = self
-                .vms
-                .iter_mut()
-                .map(|(vm, power)| boot(tart, image, vm, power, conditions, &last_error));
+            let boots = self.vms.iter_mut().map(|(vm, power)| {
+                let share = self.caches.as_ref().map(|layout| layout.share(vm));
+                let access = Access::usual(conditions.isolation).with_cache_share(share);
+                boot(tart, image, vm, access, power, conditions, &last_error)
+            });
             try_join_all(boots).await?;
             let Ok(listing) = tart.list().await else { return Ok(0) };
             Ok(running_macos_vms(tart, &listing, |_| true).await.len().try_into().unwrap_or(0))
@@ -86,6 +90,7 @@ async fn boot(
     tart: &Tart,
     image: &ImageRef,
     vm: &TestVm,
+    access: Access,
     power: &mut Option<Machine>,
     conditions: &Conditions<'_>,
     last_error: &Mutex<String>,
@@ -95,7 +100,7 @@ async fn boot(
     tart.clone_vm(image.as_str(), vm).await.map_err(failed("cloning the image"))?;
     tart.shrink(vm, conditions.is_idle).await.map_err(failed("setting its CPU and memory"))?;
     let log = tempfile::NamedTempFile::new().map_err(|error| format!("making its log: {error}"))?;
-    let machine = tart.run(vm, &Access::usual(conditions.isolation), log.path());
+    let machine = tart.run(vm, &access, log.path());
     let machine = power.insert(machine.map_err(failed("powering it on"))?);
     let booting = Booting {
         tart,

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     Options,
+    caches::volume,
     checkpoints::{Checkpoints, is_in_use},
     guest::Boots,
     host::room::Reserve,
@@ -42,10 +43,16 @@ pub async fn doctor(
         }
         false => daemon_checks::of_absent_daemon(saved.is_some()),
     };
-    if let Some(saved) = saved.filter(|_| running) {
-        return Ok([saved.checks, saved.daemon_checks, vec![daemon]].concat());
-    }
     let tart = Tart::new(options);
+    let caches = volume::check(tart.tools()).await;
+    if let Some(saved) = saved.filter(|_| running) {
+        let mut checks = [saved.checks, saved.daemon_checks].concat();
+        // Only the daemon knows why it could not make the volume.
+        if checks.iter().all(|check| check.name != caches.name) {
+            checks.push(caches);
+        }
+        return Ok([checks, vec![daemon]].concat());
+    }
     let ((tart_check, listing), host, space) =
         tokio::join!(check_tart(&tart), check_host(tart.tools(), &tart, options), tart.space());
     let mut checks = vec![tart_check, Reserve::new(options).check(space, 0, &tart.home())];
@@ -96,7 +103,7 @@ pub async fn doctor(
             }
         }
     };
-    Ok([checks, boot, vec![daemon]].concat())
+    Ok([checks, boot, vec![caches, daemon]].concat())
 }
 
 /// Chooses an image to boot a test VM from. It must be on this Mac already, as a clone would

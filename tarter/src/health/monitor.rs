@@ -21,8 +21,8 @@ use super::{
     tester::Tester,
 };
 use crate::{
-    Shared, host::labels::labels, isolation::correct_isolation_check, link::Connection, publish,
-    survey::Survey,
+    Shared, caches::volume, host::labels::labels, isolation::correct_isolation_check,
+    link::Connection, publish, survey::Survey,
 };
 
 pub struct Monitor {
@@ -150,8 +150,10 @@ impl Monitor {
         status.has_softnet = host.protection.has_softnet();
         status.passed_test = findings.passed_test;
 
-        let daemon_checks =
+        let mut daemon_checks =
             daemon_checks::with_controller(connection, findings.is_quarantined(&node_state));
+        let no_caches = status.caches.as_ref().and_then(|caches| caches.unavailable.as_deref());
+        daemon_checks.extend(no_caches.map(volume::warning));
         publish(&self.node_state, node_state);
         let boot_id = self.saved.borrow().boot_id.clone();
         let (checks, alive) = (status.checks.clone(), self.alive);

@@ -1,4 +1,5 @@
-//! Keeps room on Tart's disk, by deleting images that are ours and that nothing needs.
+//! Keeps room on Tart's disk, by deleting images that are ours and that nothing needs, and
+//! then build caches.
 
 use std::{
     collections::BTreeSet,
@@ -12,7 +13,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tartfleet_model::base::{ImageRef, Time, VMS_PER_NODE, count};
+use tartfleet_model::base::{ByteSize, ImageRef, Time, VMS_PER_NODE, count};
 use tartfleet_model::node::{Assignment, WantedImage};
 use tartfleet_service::{clock::steady, files::write_private};
 use tokio::{
@@ -24,6 +25,7 @@ use tokio::{
 use super::inventory::{Inventory, Pulled};
 use crate::{
     Options, Shared,
+    caches::Caches,
     host::{
         GB,
         room::{Reserve, Space},
@@ -66,11 +68,12 @@ pub struct Disk {
     live_vms: AtomicU32,
     reserve: Reserve,
     keep_unused: usize,
+    caches: Caches,
 }
 
 impl Disk {
     /// A damaged inventory counts as empty, which errs on the side of deleting nothing.
-    pub fn open(state_dir: &Path, options: &Options) -> Self {
+    pub fn open(state_dir: &Path, options: &Options, caches: Caches) -> Self {
         // The file is outside the state folder, because that folder is deleted when the Mac is
         // renamed.
         let (file, of_first_release) = (state_dir.with_file_name(FILE), state_dir.join(FILE));
@@ -89,6 +92,7 @@ impl Disk {
             live_vms: AtomicU32::default(),
             reserve: Reserve::new(options),
             keep_unused: options.keep_unused_images,
+            caches,
         }
     }
 
@@ -130,6 +134,10 @@ impl Disk {
 
     pub fn reserved(&self) -> Reserve {
         self.reserve
+    }
+
+    pub fn live_vms(&self) -> u32 {
+        self.live_vms.load(Ordering::Relaxed)
     }
 
     pub fn count_vms(&self, live: u32) {
@@ -207,13 +215,13 @@ impl Disk {
     /// Makes room for a pull to write `bytes`, on top of what the running VMs need, or one VM if
     /// none runs.
     pub(super) async fn make_room_for_pull(&self, tart: &Tart, bytes: u64) -> Result<(), Shortage> {
-        let vms = self.live_vms.load(Ordering::Relaxed).max(1);
+        let vms = self.live_vms().max(1);
         self.make_room(tart, self.reserve.for_vms(vms).saturating_add(bytes)).await
     }
 
     /// Makes the room that the node needs in order to take any work.
     pub(super) async fn make_room_for_work(&self, tart: &Tart) -> Result<(), Shortage> {
-        self.make_room(tart, self.reserve.least(self.live_vms.load(Ordering::Relaxed))).await
+        self.make_room(tart, self.reserve.least(self.live_vms())).await
     }
 
     /// Whether the images that we have pulled leave no room for even one VM, and one of them could go.
@@ -222,17 +230,18 @@ impl Disk {
         let ours = || {
             count(self.inventory.lock().pulled.values().filter(|pulled| pulled.digest.is_some()))
         };
-        let has_vms = self.live_vms.load(Ordering::Relaxed) > 0;
+        let has_vms = self.live_vms() > 0;
         !has_vms && ours() > 1 && self.make_room_for_work(tart).await.is_err()
     }
 
-    /// Deletes unused images until `needed` bytes are free. If the free space cannot be measured,
-    /// the caller is allowed to go ahead.
+    /// Deletes unused images, and then caches, until `needed` bytes are free. If the free space
+    /// cannot be measured, the caller is allowed to go ahead.
     pub async fn make_room(&self, tart: &Tart, needed: u64) -> Result<(), Shortage> {
         while let Some(Space { free, .. }) = self.measure(tart).await
             && free < needed
         {
-            if !self.evict(tart, None).await {
+            if !self.evict(tart, None).await && !self.caches.give_way(ByteSize(needed - free)).await
+            {
                 return Err(Shortage { free, needed });
             }
         }

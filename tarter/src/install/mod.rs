@@ -80,7 +80,7 @@ impl Plan {
         }
         command.extend(flags);
 
-        let mut plan = Self::open(&tart, data_dir, Purpose::Install(command.clone())).await?;
+        let mut plan = Self::open(options, data_dir, Purpose::Install(command.clone())).await?;
         let installed = plan.installed_agent().await?.unwrap_or_default();
         let login = installed.next_login(|name| std::env::var(name).ok());
         let agent = launchd::agent_plist(&command, &text(&log)?, login)?;
@@ -90,14 +90,14 @@ impl Plan {
 
     /// Only the part of an install that isolates guests.
     async fn isolate(options: &Options, data_dir: &Path) -> anyhow::Result<Self> {
-        let mut plan = Self::open(&Tart::new(options), data_dir, Purpose::Isolate).await?;
+        let mut plan = Self::open(options, data_dir, Purpose::Isolate).await?;
         ensure!(plan.target.softnet.is_some(), "first run `brew install openai/tools/softnet`");
         plan.want([Setting::Softnet, Setting::PacketFilter], "", options).await?;
         Ok(plan)
     }
 
     pub async fn uninstall(options: &Options, data_dir: &Path) -> anyhow::Result<Self> {
-        let mut plan = Self::open(&Tart::new(options), data_dir, Purpose::Uninstall).await?;
+        let mut plan = Self::open(options, data_dir, Purpose::Uninstall).await?;
         if plan.record.is_empty()
             && let Some(agent) = plan.installed_agent().await?
         {
@@ -128,7 +128,13 @@ impl Plan {
             self.record.entry(setting).or_insert(from);
             write_private(&self.record_file, serde_json::to_vec_pretty(&self.record)?)
                 .with_context(|| format!("cannot write {}", self.record_file.display()))?;
-            setting.write(&self.target, &to).await.context(setting.subject())?;
+            match setting.write(&self.target, &to).await {
+                // Jobs run without it, so it must not keep the agent from being installed.
+                Err(error) if setting == Setting::CacheVolume && to.value.is_some() => {
+                    writeln!(io::stderr(), "warning: jobs will get no cache, as {error:#}")?;
+                }
+                written => written.context(setting.subject())?,
+            }
         }
         if self.purpose == Purpose::Uninstall && !self.record.is_empty() {
             fs::remove_file(&self.record_file)?;
@@ -136,7 +142,8 @@ impl Plan {
         Ok(())
     }
 
-    async fn open(tart: &Tart, data_dir: &Path, purpose: Purpose) -> anyhow::Result<Self> {
+    async fn open(options: &Options, data_dir: &Path, purpose: Purpose) -> anyhow::Result<Self> {
+        let tart = &Tart::new(options);
         let (tools, record_file) = (Tools::new(tart), data_dir.join("before-install.json"));
         ensure!(tools.macos().await.is_some(), "this is not a Mac");
         let uid = tools.uid().await?;
@@ -150,7 +157,13 @@ impl Plan {
             text => serde_json::from_slice(&text.with_context(cannot)?).with_context(cannot)?,
         };
         let softnet = tart.helper("softnet").as_deref().map(text).transpose()?;
-        let target = Target { tools, uid, softnet };
+        let target = Target {
+            tools,
+            uid,
+            softnet,
+            tart_home: tart.home(),
+            cache_quota: options.cache_quota,
+        };
         Ok(Self { target, record_file, record, changes: Vec::new(), purpose })
     }
 
@@ -195,6 +208,7 @@ impl fmt::Display for Plan {
                 (Purpose::Install(_) | Purpose::Isolate, _) => setting.aim(),
                 (_, Setting::Agent) => "as before the install; running VMs are left alone",
                 (_, Setting::PacketFilter) => "as before the install, for running guests too",
+                (_, Setting::CacheVolume) => "deleted, with every cache on it",
                 _ => "as before the install",
             };
             writeln!(f, "  {}: {aim}", setting.subject())?;

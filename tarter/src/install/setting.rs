@@ -1,15 +1,17 @@
 //! The things that `install` changes. Each can be read and written whole, which gives the undo.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Context;
 use plist::Value;
 use serde::{Deserialize, Serialize};
+use tartfleet_model::base::ByteSize;
 
 use super::{
     launchd::{Job, filter_plist},
     xml,
 };
+use crate::caches::volume::Volume;
 use crate::host::{
     settings::{DHCP_SERVER, LEASE_SECONDS, SHARING, SOFTNET_COPY, SOFTNET_FOLDER, lease_seconds},
     tools::{As, Tool, Tools},
@@ -36,6 +38,7 @@ pub enum Setting {
     Softnet,
     #[serde(rename = "metadata_block")]
     PacketFilter,
+    CacheVolume,
     Agent,
 }
 
@@ -45,12 +48,14 @@ pub struct Target {
     pub uid: u32,
     /// The Softnet that the user has installed, if any.
     pub softnet: Option<String>,
+    pub tart_home: PathBuf,
+    pub cache_quota: Option<ByteSize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
-    /// A preference or a job as XML, the minutes until sleep, or whether the copy of Softnet is
-    /// current. `None` means not set.
+    /// A preference or a job as XML, the minutes until sleep, or whether the copy of Softnet or
+    /// the cache volume is current. `None` means not set.
     pub value: Option<String>,
     /// Whether launchd has it, if it is a job.
     pub loaded: bool,
@@ -60,6 +65,7 @@ enum Place {
     Preference { domain: &'static str, key: &'static str },
     Pmset,
     SoftnetCopy,
+    Volume,
     Launchd(Job),
 }
 
@@ -72,6 +78,7 @@ impl Setting {
             Self::LocalWifi => "Local Network access by Wi-Fi",
             Self::Softnet => "Softnet",
             Self::PacketFilter => "The packet filter",
+            Self::CacheVolume => "The cache volume",
             Self::Agent => "tarter's launchd agent",
         }
     }
@@ -89,6 +96,9 @@ impl Setting {
             Self::PacketFilter => {
                 "keeps every VM on this Mac, other programs' too, from other VMs, from the Mac's \
                  ports but for DNS and DHCP, and from EC2's metadata service"
+            }
+            Self::CacheVolume => {
+                "an APFS volume with a quota, tartfleet-caches, which takes no room until a pool has a cache"
             }
             Self::Agent => "starts now and at every login; running VMs are left alone",
         }
@@ -126,14 +136,14 @@ impl Setting {
                 }
                 fragment(&allowed.into())?
             }
-            Self::Softnet => CURRENT.into(),
+            Self::Softnet | Self::CacheVolume => CURRENT.into(),
             Self::PacketFilter => filter_plist(open_ports)?,
             Self::Agent => agent_plist.into(),
         };
         Ok(State { value: Some(value), loaded: matches!(self, Self::PacketFilter | Self::Agent) })
     }
 
-    pub async fn read(self, Target { tools, uid, softnet }: &Target) -> anyhow::Result<State> {
+    pub async fn read(self, Target { tools, uid, softnet, .. }: &Target) -> anyhow::Result<State> {
         let value = match self.place(*uid)? {
             Place::Preference { domain, key } => {
                 tools.preference(As::Root, domain, key).await?.as_ref().map(fragment).transpose()?
@@ -144,6 +154,7 @@ impl Setting {
                 Some(path) if !tools.are_same(path, SOFTNET_COPY).await => Some(OUTDATED.into()),
                 _ => Some(CURRENT.into()),
             },
+            Place::Volume => Volume::exists(tools).await.then(|| CURRENT.into()),
             Place::Launchd(job) => return job.read(tools).await,
         };
         Ok(State { value, loaded: false })
@@ -151,7 +162,7 @@ impl Setting {
 
     pub async fn write(
         self,
-        Target { tools, uid, softnet }: &Target,
+        Target { tools, uid, softnet, tart_home, cache_quota }: &Target,
         state: &State,
     ) -> anyhow::Result<()> {
         let sudo = async |tool, args: &[&str]| tools.run(As::Root, tool, args).await.map(drop);
@@ -177,6 +188,10 @@ impl Setting {
                 sudo(Tool::Install, &["-o", "root", "-m", "4755", softnet, SOFTNET_COPY]).await?;
             }
             (Place::SoftnetCopy, None) => sudo(Tool::Rm, &["-f", SOFTNET_COPY]).await?,
+            (Place::Volume, Some(_)) => {
+                Volume::make(tools, As::Root, tart_home, *cache_quota).await?;
+            }
+            (Place::Volume, None) => Volume::delete(tools).await?,
             (Place::Launchd(job), _) => job.write(tools, state).await?,
         }
         Ok(())
@@ -190,6 +205,7 @@ impl Setting {
             Self::LocalEthernet => local("AllowedEthernetLocalNetworkAddresses"),
             Self::LocalWifi => local("AllowedWiFiLocalNetworkAddresses"),
             Self::Softnet => Place::SoftnetCopy,
+            Self::CacheVolume => Place::Volume,
             Self::PacketFilter => Place::Launchd(Job::filter()),
             Self::Agent => Place::Launchd(Job::agent(uid)?),
         })

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use tartfleet_model::base::HostPath;
 use tartfleet_model::runner::{Folder, RunnerSpec, Softnet};
 
-use crate::isolation::Isolation;
+use crate::{caches::note::SHARE, isolation::Isolation};
 
 /// The host's address on a guest's network varies, but lies between these.
 const HOST_ADDRESSES: [Ipv4Addr; 2] =
@@ -26,12 +26,18 @@ pub struct Access {
     softnet: Option<Softnet>,
     /// The shared folders, with their links resolved.
     folders: Vec<Folder>,
+    /// The one folder that the guest may write to.
+    cache_share: Option<PathBuf>,
 }
 
 impl Access {
     /// The access of a pool with no `softnet` and no `folders`.
     pub fn usual(isolation: Isolation) -> Self {
-        Self { isolation, softnet: None, folders: Vec::new() }
+        Self { isolation, softnet: None, folders: Vec::new(), cache_share: None }
+    }
+
+    pub fn with_cache_share(self, cache_share: Option<PathBuf>) -> Self {
+        Self { cache_share, ..self }
     }
 
     /// What `spec` asks for, unless a folder turns out to lie outside those that the node `shares`.
@@ -53,6 +59,7 @@ impl Access {
             isolation,
             softnet: spec.softnet.clone(),
             folders: folders.collect::<Result<_, _>>()?,
+            cache_share: None,
         })
     }
 
@@ -61,6 +68,9 @@ impl Access {
             ["--no-graphics", "--no-audio", "--no-clipboard"].map(String::from).to_vec();
         flags.extend(
             self.folders.iter().map(|folder| format!("--dir={}:{}:ro", folder.name, folder.path)),
+        );
+        flags.extend(
+            self.cache_share.iter().map(|path| format!("--dir={SHARE}:{}", path.display())),
         );
         let (host, allow) = match &self.softnet {
             Some(softnet) => {

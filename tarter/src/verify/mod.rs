@@ -3,10 +3,11 @@
 //! The steps use the same code and guest scripts as a job does. To add one, write a function that
 //! returns a [`Finding`], call it from [`try_guests`], and give the stand-in a fault that fails it.
 //!
-//! - `host`, `tart`, `network`, `runner`: the steps, by what they try.
+//! - `host`, `tart`, `network`, `cache`, `runner`: the steps, by what they try.
 //! - `guest`: runs commands in one of the two guests.
 //! - `report`: runs steps against a deadline, and records their results.
 
+mod cache;
 mod guest;
 mod host;
 mod network;
@@ -26,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use self::guest::Guest;
 use crate::{
     Options,
+    caches::layout::Layout,
     guest::Boots,
     health::{BootTest, Conditions, HostChecks, check_host, choose_image},
     host::tools::Tools,
@@ -61,9 +63,12 @@ pub async fn verify(
     if let Some(listing) = listing.filter(|_| !steps.has_failed()) {
         let mut test = BootTest::new(&tart, &cluster, 2);
         let work = async {
+            let mut caches = Err(anyhow!("no VM was booted"));
             let boot = async {
                 let image = choose(&tart, &cluster, &listing, image).await?;
                 report.image = Some(image.to_string());
+                caches = cache::prepare(&tart, options, &cluster, test.vms()).await;
+                test.caches = caches.as_ref().ok().cloned();
                 boot(&mut test, &image, options, &host_checks).await
             };
             steps
@@ -79,12 +84,16 @@ pub async fn verify(
                 && let [first, second] = test.vms().collect::<Vec<_>>()[..]
             {
                 let [first, second] = [first, second].map(|vm| Guest::new(&tart, vm));
-                try_guests(&mut steps, first, second, &tools, &host_checks).await;
+                try_guests(&mut steps, first, second, &tools, &host_checks, caches).await;
             }
         };
         let finished = interrupted.run_until_cancelled(work).await;
         steps.restart_clock();
         let deleted = test.clear().await.map(|()| "its VMs were stopped and deleted".into());
+        if let (Ok(_), Some(layout)) = (&deleted, &test.caches) {
+            // The next run deletes whatever is left.
+            layout.remove_all().await.ok();
+        }
         let cure = "stop and delete the VMs named tf-00000000-test-* with `tart`, and upgrade Tart";
         steps.record("clean-up", Finding::of(deleted.map_err(Into::into), cure));
         finished.context("interrupted")?;
@@ -100,6 +109,7 @@ async fn try_guests(
     mut second: Guest<'_>,
     tools: &Tools,
     host_checks: &HostChecks,
+    caches: anyhow::Result<Layout>,
 ) {
     const UPGRADE_TART: &str =
         "upgrade Tart, and if that does not help, report a bug with `-o json`";
@@ -124,6 +134,17 @@ async fn try_guests(
     let open_ports = host_checks.protection.open_ports.clone().unwrap_or_default();
     steps.run("host-ports", isolate, network::host_ports(&mut first, tools, &open_ports)).await;
     steps.run("metadata", isolate, network::metadata(&mut first, host_checks.is_ec2)).await;
+
+    match caches {
+        Ok(layout) => {
+            let cure = "leave `cache` out of this image's pools, and report a bug with `-o json`";
+            steps.run("cache", cure, cache::round_trip(&layout, &mut second, &mut first)).await;
+        }
+        Err(error) => {
+            let cure = "it matters only to pools with a `cache`; run `tarter install`";
+            steps.run_as_warning("cache", cure, async { Err(error) }).await;
+        }
+    }
 
     let mut job = runner::Job::new(network::router(tools).await);
     let cure = "use an image with a current Tart guest agent, and report a bug with `-o json`";

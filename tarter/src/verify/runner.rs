@@ -28,7 +28,7 @@ perl -e sleep ./bin/Runner.Worker spawnclient 0 1 &
 count=0
 while sleep 1; do echo "tick $((count += 1))"; done
 "#;
-const INSTALL: &str = "mkdir -p ~/actions-runner && cd ~/actions-runner && rm -f run.sh && cat >run.sh && chmod +x run.sh";
+pub const INSTALL: &str = "mkdir -p ~/actions-runner && cd ~/actions-runner && rm -f run.sh && cat >run.sh && chmod +x run.sh";
 /// What `ps` shows for a program that launchd does not throttle. A throttled one has 20.
 const FULL_PRIORITY: u32 = 31;
 /// The runner must still be counting this many seconds after its connection has gone.
@@ -91,7 +91,7 @@ impl Job {
         let router = self.router.map(|address| address.to_string()).unwrap_or_default();
         let env = BTreeMap::from([("ROUTER".parse()?, router)]);
         let given = HandOver { env, ..HandOver::of(jit_config) };
-        session.hand_over(&given, &GuestSettings::default()).await?;
+        session.hand_over(&given, &GuestSettings::default(), Vec::new()).await?;
         let seen = guest.in_time(self.count_to(1, &mut session)).await?;
         let seen = seen.context("the runner ended as soon as it was started")?;
 

@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use super::Vm;
 use crate::{
+    caches::VmEvent,
     guest::{Session, line::Event},
     logs::Source,
     secrets::Secrets,
@@ -42,8 +43,15 @@ impl Vm {
             return;
         };
         let mut session = session.logging_to(&self.log);
+        self.tell_caches(VmEvent::Unheard);
         let read = async {
-            while session.next().await.is_ok_and(|event| badly || event != Event::Diagnostics) {}
+            while let Ok(event) = session.next().await {
+                match event {
+                    Event::Diagnostics if !badly => break,
+                    Event::Cache(note) => self.tell_caches(VmEvent::Said(note)),
+                    _ => {}
+                }
+            }
         };
         timeout(COLLECTION_LIMIT.min(self.shared.options.tart_timeout), read).await.ok();
     }

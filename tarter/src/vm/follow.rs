@@ -10,10 +10,11 @@ use tartfleet_service::clock::steady;
 use tartfleet_watch::{Limits, MISSED_PULSES, Progress, Sign, Verdict, Watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::{Vm, step::tart_blames};
+use super::{Vm, cache::Saving, step::tart_blames};
 use crate::{
     Shared,
     agent::Agent,
+    caches::VmEvent,
     checkpoints::Checkpoint,
     guest::{MOST_WARNINGS, Session, line::Event},
     health::Stage,
@@ -40,6 +41,7 @@ impl Vm {
         let mut updates = pin!(Listener::new(self, session).into_updates());
         // What the guest says before the log begins is about the hand-over.
         let mut warnings = Vec::new();
+        let mut saving = Saving::default();
         let launched = Instant::now() + MISSED_PULSES;
         loop {
             match decide(*self.desired.borrow_and_update(), Observed::HandedOver) {
@@ -51,6 +53,7 @@ impl Vm {
             let verdict = watch.evaluate(steady());
             self.save_progress(&watch).await;
             let wait = match verdict {
+                Verdict::Stop(outcome) if saving.delays(&outcome) => saving.time_left(),
                 Verdict::Stop(outcome) => {
                     let is_held = watch.has_failed() && self.checkpoint.hold_order.is_some();
                     self.checkpoint.held_since = is_held.then(steady);
@@ -69,9 +72,17 @@ impl Vm {
                         self.shared.guest_warnings.set(image, Stage::HandOver, said);
                         self.finish_launching();
                     }
-                    Update::Heard(Event::Sign(sign)) => watch.observe(sign, steady()),
+                    Update::Heard(Event::Following) => self.tell_caches(VmEvent::Heard),
+                    Update::Heard(Event::Cache(note)) => self.pass_on(note, &mut saving),
+                    Update::Heard(Event::Sign(sign)) => {
+                        saving.observe(&sign);
+                        watch.observe(sign, steady());
+                    }
                     Update::Heard(_) => {}
-                    Update::Silence => watch.lose_contact(steady()),
+                    Update::Silence => {
+                        self.tell_caches(VmEvent::Unheard);
+                        watch.lose_contact(steady());
+                    }
                     Update::Off => return self.power_off(&watch),
                 },
                 () = self.power.lost() => return self.power_off(&watch),

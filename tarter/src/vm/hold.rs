@@ -7,6 +7,7 @@ use super::{
     Vm,
     follow::{LONGEST_SLEEP, is_off},
 };
+use crate::caches::VmEvent;
 
 impl Vm {
     /// Saves the latest hold order, so that it applies to a job that fails while tarter is away.
@@ -22,6 +23,7 @@ impl Vm {
     pub(super) async fn stay_while_held(&mut self) {
         let Some(since) = self.checkpoint.held_since else { return };
         tracing::info!("its job has failed, and it is held");
+        self.tell_caches(VmEvent::Held);
         loop {
             self.save_hold_order().await;
             let order = self.checkpoint.hold_order.as_ref();

@@ -9,10 +9,12 @@
 //! - `equip`: gives the guest a current runner program.
 //! - `warm`: a booted VM's wait for a job.
 //! - `follow`: listens to the guest after the hand-over.
+//! - `cache`: its dealings with the keeper of build caches.
 //! - `hold`: keeps the VM of a failed job.
 //! - `evidence`, `full_disk`: what goes into the log and the outcome at the end.
 
 mod attempt;
+mod cache;
 mod equip;
 mod evidence;
 mod follow;
@@ -35,6 +37,7 @@ use tokio::{
 
 use crate::{
     Shared,
+    caches::VmEvent,
     checkpoints::Checkpoint,
     logs::Log,
     tart::{self, Machine},
@@ -146,6 +149,7 @@ impl Vm {
             self.stay_while_held().await;
             self.destroy().await;
         }
+        self.tell_caches(VmEvent::Gone { had_job: self.checkpoint.job_started.is_some() });
         self.checkpoint.log_tail = self.log_end(&outcome);
         self.checkpoint.gone = true;
         self.shared.metrics.runners_ended.with_label_values(&[reason]).inc();

@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{Power, Vm, attempt::Attempt, equip::equip, step::Step, warm::Ready};
 use crate::{
+    caches::VmEvent,
     checkpoints::Warmth,
     guest::{LAST_SAID, Session},
     health::Stage,
@@ -59,6 +60,7 @@ impl Vm {
         self.step(&attempt, Step::Clone, tart.clone_vm(&source, name)).await?;
         drop(reservation);
         self.step(&attempt, Step::Size, tart.set(name, spec)).await?;
+        let access = access.with_cache_share(self.make_cache_share().await);
         self.checkpoint.isolation = Some(isolation);
         self.record().await;
         let machine = tart.run(name, &access, &self.shared.checkpoints.tart_log(name));
@@ -131,13 +133,14 @@ impl Vm {
             return Err(Step::Checkpoint.failed(error));
         }
         self.shared.metrics.runner_starts.with_label_values(&program.labels()).inc();
+        self.tell_caches(VmEvent::HandedOver);
         self.launching = true;
         self.report();
         // A write that failed may still have arrived, so go on and let the guest show whether it
         // did.
         let sent = timeout(
             self.shared.options.tart_timeout,
-            session.hand_over(&given, &self.checkpoint.spec.guest),
+            session.hand_over(&given, &self.checkpoint.spec.guest, self.cache_files()),
         )
         .await;
         if !matches!(sent, Ok(Ok(()))) {
@@ -154,7 +157,7 @@ impl Vm {
     ) -> Result<Outcome, Outcome> {
         let (attempt, guest) = (self.attempt(), self.checkpoint.spec.guest);
         let test = async {
-            session.hand_over(given, &guest).await?;
+            session.hand_over(given, &guest, Vec::new()).await?;
             anyhow::Ok(session.smoke_test_result().await?)
         };
         Ok(match self.step(&attempt, Step::SmokeTest, test).await? {

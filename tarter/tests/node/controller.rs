@@ -45,6 +45,8 @@ pub struct State {
     pub logs: BTreeMap<u64, Vec<String>>,
     /// The log requests whose answer has ended.
     pub answered: Vec<u64>,
+    /// The URL of every part of every transfer.
+    pub cache_url: Option<String>,
     pub shell_outputs: Vec<pb::shell_output::Output>,
 }
 
@@ -149,7 +151,9 @@ impl pb::nodes_server::Nodes for Controller {
         &self,
         _: Request<pb::FetchCacheUrlRequest>,
     ) -> Result<Response<pb::FetchCacheUrlResponse>, Status> {
-        Err(Status::not_found("this node has no such transfer"))
+        let url = self.state.lock().cache_url.clone();
+        let url = url.ok_or(Status::not_found("this node has no such transfer"))?;
+        Ok(Response::new(pb::FetchCacheUrlResponse { url }))
     }
 
     async fn fetch_registry_login(

@@ -15,7 +15,7 @@ fn result(word: &str) -> String {
 
 impl Node {
     /// Returns once the node has noted it.
-    fn order_hold(&self, runner: &RunnerName, until: Option<Time>) {
+    pub fn order_hold(&self, runner: &RunnerName, until: Option<Time>) {
         let order = HoldOrder { runner: runner.clone(), until };
         self.controller
             .assignment

@@ -29,6 +29,7 @@ mod github;
 mod inside;
 mod rig;
 
+mod caches;
 mod daemon;
 mod deploy;
 mod disk;

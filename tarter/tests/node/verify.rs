@@ -57,13 +57,15 @@ fn a_sound_mac_passes_every_step_and_keeps_nothing() {
     assert_eq!(
         names.join(" "),
         "host awake boot contract transfer services clock dns softnet-dns other-vm spoofing \
-             host-ports metadata runner priority lan pulse reboot clean-up"
+             host-ports metadata cache runner priority lan pulse reboot clean-up"
     );
     assert!(
         steps.iter().all(|step| step["state"] == "passed" && step["seconds"].is_f64()),
         "{report:#}"
     );
     assert!(!report.to_string().contains("hunter2"));
+    let volume = std::fs::read_dir(node.mac.system_path("/Volumes/tartfleet-caches"));
+    assert_eq!(volume.unwrap().count(), 0);
     assert_eq!((node.test_vms_cloned(), node.vms(false).len()), (2, 0));
 }
 
@@ -171,6 +173,29 @@ fn a_runner_that_dies_with_its_connection_is_found() {
     let found = troubles(&verify(&node, ""));
     assert_says(&found["runner"], "the runner ended");
     assert_says(&found["reboot"], "no runner is there");
+}
+
+#[test]
+fn a_cache_that_cannot_be_attached_is_found() {
+    assert_fault_fails(FaultKind::NoShares, "", &[("cache", "cannot attach")]);
+}
+
+#[test]
+fn a_cache_that_loses_its_files_is_found() {
+    assert_fault_fails(
+        FaultKind::LosesWrites,
+        "",
+        &[("cache", "does not find what the first wrote")],
+    );
+}
+
+#[test]
+fn a_mac_that_cannot_make_a_cache_volume_is_a_warning() {
+    let node = Node::new(TART_2_41);
+    node.mac.change(|mac| mac.host.user_adds_volumes = false).unwrap();
+    let report = verify(&node, "");
+    assert_eq!(report["passed"], true);
+    assert_says(&troubles(&report)["cache"], "cannot be made");
 }
 
 #[test]
