@@ -157,7 +157,7 @@ async fn every_rest_request_fits_githubs_description() {
     let is_described = |call: &&Request| match call.endpoint.unwrap() {
         Endpoint::GetRepository => description.contains(r#""repos/get""#),
         Endpoint::ListTags => description.contains(r#""repos/list-tags""#),
-        Endpoint::CompareCommits => description.contains(r#""repos/compare-commits""#),
+        Endpoint::CompareCommits => description.contains("repos/compare-commits"),
         _ => true,
     };
     for call in records.rest_calls().filter(is_described) {
