@@ -1,5 +1,6 @@
 //! `cache clear`.
 
+use clap::ArgGroup;
 use tartfleet_model::base::{PoolName, Repository};
 use tartfleet_proto::ControllerArgs;
 
@@ -16,9 +17,9 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
+#[command(group = ArgGroup::new("which").args(["repository", "pool", "all"]).required(true).multiple(true))]
 pub struct ClearArgs {
     /// Clear the caches of this repository, written as OWNER/NAME
-    #[arg(required_unless_present_any = ["pool", "all"])]
     repository: Option<Repository>,
     /// Clear only caches of this pool
     #[arg(long)]

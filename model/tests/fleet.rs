@@ -391,7 +391,8 @@ fn a_mistake_in_the_cache_bucket_gets_its_line_key_and_cure() {
         (adding("endpoint: 'minio:9000'"), ".endpoint", "as in https://"),
         (adding("endpoint: 'https://me:hush@s3.example.com'"), ".endpoint", "no login"),
         (adding("bandwidth: 100"), ".bandwidth", "and a unit"),
-        (adding("bandwidth: 100Mbps"), ".bandwidth", "and a unit"),
+        (adding("bandwidth: 100Mbps"), ".bandwidth", "not bits"),
+        (adding("bandwidth: 100 Mb/s"), ".bandwidth", "not bits"),
         (adding("bandwidth: 1KB"), ".bandwidth", "1MiB or more"),
         (adding("daily_traffic: 0GB"), ".daily_traffic", "give more"),
     ] {
@@ -400,6 +401,20 @@ fn a_mistake_in_the_cache_bucket_gets_its_line_key_and_cure() {
         assert_eq!((mistake.line, &mistake.key), (Some(14), &key), "{keys}: {mistake}");
         assert!(mistake.message.contains(cure) && !mistake.message.contains("hush"), "{mistake}");
     }
+}
+
+#[test]
+fn a_bandwidth_may_say_that_it_is_for_each_second() {
+    let mut fleet = with_bucket("name: caches, region: us-east-1, bandwidth: 5 MiB/s").unwrap();
+    assert_eq!(fleet.cache_bucket.take().unwrap().bandwidth, ByteSize::mib(5));
+}
+
+#[test]
+fn a_bucket_that_no_pool_uses_gets_a_warning() {
+    let mut fleet = with_bucket("name: caches, region: us-east-1").unwrap();
+    assert_eq!(fleet.warnings(), [""; 0]);
+    fleet.pools[0].cache = None;
+    assert!(matches!(&fleet.warnings()[..], [warning] if warning.contains("add `cache: {}`")));
 }
 
 #[test]

@@ -62,7 +62,8 @@ pub struct CacheBucket {
     #[schemars(with = "Option<String>")]
     pub endpoint: Option<Url>,
     /// The most that one node sends or receives in a second.
-    #[serde(default = "default_bandwidth", with = "size_as_text")]
+    #[serde(default = "default_bandwidth")]
+    #[serde(deserialize_with = "bandwidth", serialize_with = "size_as_text::serialize")]
     #[schemars(with = "String")]
     pub bandwidth: ByteSize,
     /// The most that one node sends and receives in 24 hours.
@@ -77,6 +78,16 @@ const ENDPOINT_CURE: &str = "give its URL with no login, as in https://s3.exampl
 fn endpoint<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Url>, D::Error> {
     let text = Option::<String>::deserialize(input)?;
     text.map(|text| text.parse().map_err(|_| D::Error::custom(ENDPOINT_CURE))).transpose()
+}
+
+/// Networks are sold in bits, and `100Mb` taken as bytes would allow eight times what was meant.
+fn bandwidth<'de, D: Deserializer<'de>>(input: D) -> Result<ByteSize, D::Error> {
+    let text = String::deserialize(input)?;
+    let size = text.trim().trim_end_matches("/s");
+    if ["Kb", "Mb", "Gb", "bit", "bps"].iter().any(|unit| size.ends_with(unit)) {
+        return Err(D::Error::custom("give bytes, not bits; 800 Mbit/s is 100MB"));
+    }
+    size.parse().map_err(D::Error::custom)
 }
 
 fn default_bandwidth() -> ByteSize {

@@ -301,7 +301,12 @@ impl Fleet {
                  move it to the pool's `secrets`"
             )
         });
-        self.overlaps().iter().map(Overlap::warning).chain(exposed).collect()
+        let has_idle_bucket =
+            self.cache_bucket.is_some() && self.pools.iter().all(|pool| pool.cache.is_none());
+        let idle_bucket = has_idle_bucket.then(|| {
+            "cache_bucket does nothing, as no pool has a cache; add `cache: {}` to one".into()
+        });
+        self.overlaps().iter().map(Overlap::warning).chain(exposed).chain(idle_bucket).collect()
     }
 
     pub fn to_yaml(&self) -> Result<String, serde_saphyr::SerializeError> {

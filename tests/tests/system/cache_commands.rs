@@ -70,7 +70,7 @@ async fn caches_are_listed_found_and_cleared_by_pool_and_repository() {
     site.shows("/metrics", 200, &[r#"tartfleet_caches{pool="macos"} 2"#]).await;
 
     for (line, cure) in [
-        ("cache clear", "required"),
+        ("cache clear", "|--all>"),
         ("cache clear --all --pool macos", "cannot be used with"),
         ("cache clear shop", "OWNER/NAME"),
         ("cache clear acme/shpo", "has no cache; the nearest that has one is acme/shop"),

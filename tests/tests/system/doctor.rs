@@ -106,7 +106,7 @@ async fn init_writes_a_file_that_doctor_guides_to_health() {
 #[tokio::test]
 async fn doctor_fails_for_a_cache_whose_runs_cannot_be_read() {
     let newcomer = Newcomer::with_token(Settings::default(), "acme").await;
-    newcomer.edit_fleet("# runner_group: iOS", "cache: {}");
+    newcomer.edit_fleet("# cache", "cache");
     newcomer.doctor(true, "the credentials see no repository").await;
     newcomer.github.add_repository("acme/app");
     assert!(!newcomer.doctor(true, "may read those of acme/app").await.contains("warn"));

@@ -20,3 +20,4 @@ pools:
     # warm: 2                              # booted VMs to keep; by default, a share of the free slots
     # max_runners: 10                      # no limit by default
     # job_timeout: 2h                      # 5 days by default
+    # cache: {}                            # keep packages and compiled code between jobs
