@@ -109,3 +109,29 @@ async fn why_and_a_jobs_page_say_why_it_got_no_cache() {
     let unread = fleet.github.queue(JobSpec::new(["macos"]).endless());
     why_says(&fleet, &url(&fleet, unread), &["no cache", "Actions: read"]).await;
 }
+
+#[tokio::test]
+async fn a_warm_job_shows_in_its_story_the_listings_and_the_metrics() {
+    let mut fleet = Deployment::with_pool("cache: {}", 1).await;
+    fleet.until_nodes_are_tested().await;
+    fleet.run_job().await;
+    let has_master = async || fleet.get("caches").await.iter().any(|cache| cache["nodes"] == 1);
+    eventually("its writes are kept", has_master).await;
+    let reader = fleet.github.queue(JobSpec::new(["macos"]).pull_request());
+    let words = ["was warm", "with a warm cache (1 job)", "with a cold cache (1 job)"];
+    why_says(&fleet, &url(&fleet, reader), &words).await;
+    for (line, words) in [
+        ("get caches", ["acme/app", "50%"]),
+        ("describe node mac-1", ["acme/app", "with room for"]),
+        ("describe cache acme/app", ["WRITTEN", "mac-1"]),
+    ] {
+        let text = say(&fleet, line).await.unwrap();
+        assert!(words.iter().all(|word| text.contains(word)), "{line}:\n{text}");
+    }
+    let counters = [
+        r#"tartfleet_cache_jobs_total{pool="macos",result="cold"} 1"#,
+        r#"tartfleet_cache_jobs_total{pool="macos",result="warm"} 1"#,
+        r#"tartfleet_cache_promotions_total{pool="macos"} 1"#,
+    ];
+    Site::of(&mut fleet.controller).await.shows("/metrics", 200, &counters).await;
+}
