@@ -25,11 +25,12 @@ const NODE_GROUP: &str = "node_groups: [{name: m2pro, cpu: 12, memory: 32GiB, mi
 const CACHED_POOL: &str = "  - {name: cached, image: registry.example.com/ci/xcode:26, \
     demand: webhook, max_runners: 0, cache: {}}\n";
 
-/// The demo downloads no runner program, needs no test VM if a runner's boots first, and has no
-/// bucket.
-const SELDOM_COUNTED: [&str; 4] = [
+/// The demo downloads no runner program, needs no test VM if a runner's boots first, evicts no
+/// cache, and has no bucket.
+const SELDOM_COUNTED: [&str; 5] = [
     "tarter_runner_program_downloads_total{result}",
     "tarter_boot_tests_total{result}",
+    "tarter_cache_evictions_total{reason}",
     "tartfleet_cache_transfers_total{direction,result}",
     "tartfleet_cache_transferred_bytes_total{direction}",
 ];
