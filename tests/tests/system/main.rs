@@ -8,6 +8,7 @@ mod browser;
 mod ca_rotation;
 mod cache_bucket;
 mod cache_commands;
+mod caches;
 mod clocks;
 mod commands;
 mod controllers;
