@@ -59,7 +59,9 @@ with_each_tart!(
         node.heartbeats(3);
         assert_eq!((node.vms(true), node.fetches()), (vec![runner.to_string()], 1));
         node.controller.assignment.send_modify(|assignment| assignment.hold_orders.clear());
-        node.ends(&runner, Reason::JobEnded);
+        // Its end may be in no status, as a runner that is not assigned is forgotten at once.
+        until("its VM has gone", || node.vms(false).is_empty());
+        assert_eq!(node.reports(&runner).pop().unwrap().outcome, Some(Reason::JobEnded.into()));
     }
 );
 
