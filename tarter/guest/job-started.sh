@@ -3,10 +3,10 @@
 # hook that the image has, if any, and then runs the pool's script.
 set -e
 
-cat "${0%/*}/masks"
+[ ! -s "${0%/*}/masks" ] || cat "${0%/*}/masks"
 
-if [ -f "${0%/*}/cache.pl" ]; then
-    PATH=$(cat "${0%/*}/path") perl "${0%/*}/cache.pl" "${0%/*}" attach || true
+if [ -f "${0%/*}/cache.pl" ] && read -r tartfleet_path <"${0%/*}/path"; then
+    PATH=$tartfleet_path perl "${0%/*}/cache.pl" "${0%/*}" attach || true
 fi
 
 read -r tartfleet_hook <"${0%/*}/earlier-hook"

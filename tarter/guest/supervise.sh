@@ -20,7 +20,7 @@ set -eu
 rm -f "$folder/environment"
 cd
 # The job-started hook needs macOS's own programs, whatever PATH the pool gives its jobs.
-printf %s "$PATH" >"$folder/path" || true
+printf '%s\n' "$PATH" >"$folder/path" || true
 
 # Jobs often signal their whole process group as they end, and this script is in it.
 trap : HUP INT TERM

@@ -123,7 +123,13 @@ impl Keeper {
     ) {
         let mut host_space = self.shared.disk.space();
         loop {
+            // In this order, a connection is never seen without the assignment that came with it.
             self.is_connected = connection.borrow_and_update().is_ok();
+            if let Some(assignment) = &*assignment.borrow_and_update() {
+                self.orders.clone_from(&assignment.caches);
+                self.idle_interval = heartbeat_interval(Some(assignment)).max(BUSY_INTERVAL);
+                self.forget_jobs(assignment);
+            }
             self.tend().await;
             let pause = self.pause();
             tokio::select! {
@@ -139,11 +145,6 @@ impl Keeper {
             // However fast assignments come, they hold up no request.
             while let Ok(request) = inbox.try_recv() {
                 self.serve(request).await;
-            }
-            if let Some(assignment) = &*assignment.borrow_and_update() {
-                self.orders.clone_from(&assignment.caches);
-                self.idle_interval = heartbeat_interval(Some(assignment)).max(BUSY_INTERVAL);
-                self.forget_jobs(assignment);
             }
         }
     }
