@@ -19,7 +19,8 @@ async fn apply(fleet: &Deployment, settings: &str, bucket_line: &str) {
         seen.display()
     );
     let keys = fleet.pool_keys().replace(", warm: 0", "");
-    let pool = |name| format!("{{name: {name}, {keys}, {settings}, cache: {{}}, before_job: '{script}'}}");
+    let pool =
+        |name| format!("{{name: {name}, {keys}, {settings}, cache: {{}}, before_job: '{script}'}}");
     let (github, pools) = (fleet.github_keys(), ["macos", "other"].map(pool).join(", "));
     fleet.apply(&format!("github: {{{github}}}\npools: [{pools}]\n{bucket_line}")).await.unwrap();
 }
@@ -131,6 +132,9 @@ async fn only_passing_jobs_of_the_default_branch_are_kept_and_strangers_see_noth
         assert!(ran.why.contains("not kept"), "{}", ran.why);
     }
     let metrics = metrics_of(&mut fleet.controller).await;
-    assert!(metrics.contains(r#"tartfleet_cache_jobs_total{pool="macos",result="denied"} 3"#), "{metrics}");
+    assert!(
+        metrics.contains(r#"tartfleet_cache_jobs_total{pool="macos",result="denied"} 3"#),
+        "{metrics}"
+    );
     fleet.status_says("No problems").await;
 }
