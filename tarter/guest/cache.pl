@@ -102,33 +102,42 @@ sub attach_image {
     make_path($mount, { error => \my $ignored });
     for my $try (1 .. 3) {
         ($status, @said) = run($deadline - seconds(), 'hdiutil', 'attach', $image, @options);
-        die "damaged `hdiutil attach` took over $ATTACH s\n" if !defined $status;
+        die "missed `hdiutil attach` took over $ATTACH s\n" if !defined $status;
         last if $status == 0;
         pause(0.1);
     }
     my $complaint = $said[-1] // '`hdiutil attach` failed';
-    die $complaint =~ /No such file|cannot run/ ? 'missed' : 'damaged', " $complaint\n" if $status;
+    # A damaged image is deleted, so only words about the image itself count. A guest may just be busy.
+    my $is_damaged = $complaint =~ /not recognized|corrupt|no mountable/i;
+    die $is_damaged ? 'damaged' : 'missed', " $complaint\n" if $status;
     my $probe = "$mount/.tartfleet-probe";
     append($probe, "written\n") && unlink $probe or die "damaged the image cannot be written to: $!\n";
 }
 
-# What the VM's own image has at a path stays in sight, through links in the cache. Folders at the
-# top stay real, so that a new version of a preinstalled tool is cached. Returns the names to link.
+# What the VM's own image has at a path stays in sight, through links in the cache. A new file in a
+# linked folder is not cached, so folders stay real, level by level, down to `$depth` and for as long
+# as links can be spared. Returns the names to link, and those of the folders that were too large.
 sub names_to_keep {
-    my ($path) = @_;
-    my @top = entries_of($path);
-    my ($spare, @names) = ($MOST_LINKS - @top);
+    my ($path, $depth) = @_;
+    my @level = sort(entries_of($path));
+    my ($spare, @names, @too_large) = ($MOST_LINKS - @level);
     die "the VM's image has too many files there\n" if $spare < 0;
-    for my $name (sort @top) {
-        my @inner = -l "$path/$name" ? () : entries_of("$path/$name");
-        if (@inner && @inner <= $spare) {
-            $spare -= @inner;
-            push @names, map "$name/$_", @inner;
-        } else {
-            push @names, $name;
+    while (@level) {
+        my @next;
+        $depth--;
+        for my $name (@level) {
+            my @inner = $depth < 1 || -l "$path/$name" ? () : entries_of("$path/$name");
+            if (@inner && @inner <= $spare) {
+                $spare -= @inner;
+                push @next, map "$name/$_", sort @inner;
+            } else {
+                push @names, $name;
+                push @too_large, $name if @inner;
+            }
         }
+        @level = @next;
     }
-    return @names;
+    return (\@names, \@too_large);
 }
 
 # Moving is quick however large the entry is. A writer deletes it after the job.
@@ -145,24 +154,29 @@ sub make_folder {
     -d $path or die "a folder cannot be made\n";
 }
 
-# The path itself changes last, so that it is left as it was if anything fails.
+# The path itself changes last, so that it is left as it was if anything fails. Returns the folders in
+# it whose new files are not cached.
 sub link_path {
-    my ($path, $cached) = @_;
+    my ($path, $cached, $depth) = @_;
     my ($kept, $real) = ("$path.tartfleet-image", realpath($path) // $path);
     return if index("$real/", realpath($mount) . '/') == 0;
     die "it holds the runner's own files\n" if index(realpath($folder), "$real/") == 0;
     die "it is not a folder that can be read\n" if lstat $path && !(-d $path && -r _);
     make_folder($_) for $cached, dirname($path);
-    for my $name (names_to_keep($path)) {
-        my $parent = dirname("$cached/$name");
-        set_aside($parent) if -l $parent || !-d $parent;
-        make_folder($parent);
+    my ($names, $too_large) = names_to_keep($path, $depth);
+    for my $name (@$names) {
+        my $parent = $cached;
+        for my $part (split m{/}, $name =~ s{[^/]*\z}{}r) {
+            $parent .= "/$part";
+            set_aside($parent) if -l $parent || !-d $parent;
+            make_folder($parent);
+        }
         set_aside("$cached/$name");
         append("$folder/cache-links", "$cached/$name\0") or die "$!\n";
         symlink "$kept/$name", "$cached/$name" or die "$!\n";
     }
     !lstat $path or rmdir $path or rename $path, $kept or die "$!\n";
-    return if symlink $cached, $path;
+    return @$too_large if symlink $cached, $path;
     my $error = $!;
     rename $kept, $path or mkdir $path;
     die "$error\n";
@@ -177,16 +191,32 @@ sub serve_xcode {
         && append($ENV{GITHUB_ENV}, "XCODE_XCCONFIG_FILE=$file\n");
 }
 
+# Returns where a path is, where it is in the cache, and how deep its folders stay real. A tool is
+# cached as a whole version, and never mixed with the image's copy of that version.
+sub places_of {
+    my ($given) = @_;
+    return ("$ENV{HOME}/$1", "$mount/home/$1", 20) if $given =~ m{^~/(.+)};
+    return (($ENV{RUNNER_TOOL_CACHE} // '') =~ s{/+\z}{}r, "$mount/tool-cache", 2);
+}
+
 sub link_paths {
     for my $given (lines_of("$folder/cache-paths")) {
-        my ($path, $cached) = $given =~ m{^~/(.+)}
-            ? ("$ENV{HOME}/$1", "$mount/home/$1")
-            : ($ENV{RUNNER_TOOL_CACHE} // '', "$mount/tool-cache");
-        $path =~ s{/+\z}{};
+        my ($path, $cached, $depth) = places_of($given);
         next if $path !~ m{^/};
-        eval { link_path($path, $cached); 1 } or print("Build cache: $given is not cached: $@"), next;
+        my @too_large;
+        eval { @too_large = link_path($path, $cached, $depth); 1 }
+            or print("Build cache: $given is not cached: $@"), next;
+        my $others = @too_large > 1 ? " and $#too_large more folders" : '';
+        print "Build cache: new files in $given/$too_large[0]$others are not cached, as the VM's image has too many there\n"
+            if @too_large;
         serve_xcode($cached) if $given eq $COMPILATION_CACHE;
     }
+}
+
+# Another job may have saved one of the links with actions/cache. If this job restores that link, it
+# must lead to a folder even though no image is attached.
+sub make_link_targets {
+    make_path((places_of($_))[1], { error => \my $ignored }) for lines_of("$folder/cache-paths");
 }
 
 sub attach {
@@ -200,6 +230,8 @@ sub attach {
         append("$folder/cache-to-save", "$share/cache.sparseimage\n") if $access eq 'write';
         link_paths();
         tell_host('attached');
+    } else {
+        make_link_targets();
     }
     print "Build cache: $line\n";
 }
@@ -245,6 +277,7 @@ if ($mode eq 'attach') {
         $why ||= "it was not ready within $WHOLE_ATTACH s";
         unlink "$folder/cache-to-save";
         tell_host(($kind // 'missed') . " $why");
+        within(1, \&make_link_targets);
         push @said, "Build cache: cold, because it could not be attached: $why. Nothing that this job writes is kept.";
     }
     print "$_\n" for @said;

@@ -63,8 +63,7 @@ pub enum CloneFate {
     Promoted,
     /// It was deleted, or there never was one.
     Discarded,
-    /// A writer left more than the cache's size in it, whether or not its job passed. The node has
-    /// deleted the master too.
+    /// A writer left more than the cache's size in it. The node has deleted the master too.
     Outgrown,
     /// A writer could not attach it. The node has deleted the master too.
     Damaged,
@@ -77,4 +76,7 @@ pub struct CacheUse {
     pub grant: Option<CacheGrant>,
     /// `None` until the node has said whether the job is warm.
     pub report: Option<CloneReport>,
+    /// Whether the job went on before it had a grant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_late: bool,
 }

@@ -133,7 +133,7 @@ messages! {
     CacheOrder { runner, grant, passed }
     CacheSettings { size as size_bytes, paths }
     CacheStatus { unavailable, room as room_bytes, masters, clones, transfer }
-    CacheUse { grant, report }
+    CacheUse { grant, report, is_late }
     CacheView {
         id, pool, repository, size as size_bytes, written, limit as limit_bytes, nodes,
         on_nodes as bytes_on_nodes, in_bucket as bytes_in_bucket, warm_jobs, cold_jobs, last_used

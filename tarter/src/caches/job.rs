@@ -52,6 +52,8 @@ pub struct Loan {
     is_writer: bool,
     size: ByteSize,
     pub cloned: Option<Generation>,
+    /// The size of the master that was cloned.
+    cloned_size: ByteSize,
     pub reserved: ByteSize,
     /// What to report if the guest attaches it.
     detail: String,
@@ -97,7 +99,9 @@ impl Answer {
             },
             None if !is_late => Self::Wait,
             None if grant.is_some() => refuse("its runner was said to have a job of another run"),
-            None => refuse("its node did not hear in time from the controller whose job it is"),
+            None => refuse(
+                "its node did not hear in time whose job it is, as GitHub or the controller was slow",
+            ),
         }
     }
 }
@@ -107,13 +111,15 @@ impl Loan {
         let describe = |master: &Master| {
             format!("{}, written {} ago", master.size, brief(now.since(master.written)))
         };
+        let cloned_size = master.map(|master| master.size).unwrap_or_default();
         Self {
             cache,
             run_id: grant.run_id,
             is_writer: grant.trust == Trust::Write,
             size: grant.size,
             cloned: master.map(|master| master.generation),
-            reserved: reservation(master.map(|master| master.size).unwrap_or_default(), grant.size),
+            cloned_size,
+            reserved: reservation(cloned_size, grant.size),
             detail: master.map_or(NO_MASTER.into(), describe),
             attachment: Attachment::Unknown,
             flaw: None,
@@ -139,11 +145,11 @@ impl Loan {
     }
 
     /// The fate of a clone whose VM went `waited` ago, and the reason. `None` while its verdict may
-    /// still come. `master` is the present generation of its cache.
+    /// still come. `master` is the one that its cache has now.
     pub fn fate(
         &self,
         order: Option<&CacheOrder>,
-        master: Option<Generation>,
+        master: Option<&Master>,
         waited: Duration,
     ) -> Option<(CloneFate, String)> {
         let discard = |why: &str| Some((CloneFate::Discarded, why.into()));
@@ -158,10 +164,20 @@ impl Loan {
         if order.is_some_and(|order| !is_same(&order.grant)) {
             return discard("its grant was withdrawn");
         }
-        let (held, is_current) = (self.held(), master == self.cloned);
+        let (held, is_current) =
+            (self.held(), master.map(|master| master.generation) == self.cloned);
         if held > self.size {
             let why = format!("the job left {held} in it, and its size is {}", self.size);
-            return Some((CloneFate::Outgrown, why));
+            // A job that broke off may have left temporary files. That is the master's fault only if
+            // the master was fairly full.
+            let is_outgrown =
+                self.attachment == Attachment::Detached || self.cloned_size.times(2) > self.size;
+            return match is_outgrown {
+                true => {
+                    Some((CloneFate::Outgrown, format!("{why}, so the cache starts again empty")))
+                }
+                false => discard(&why),
+            };
         }
         if self.attachment == Attachment::Damaged && is_current && master.is_some() {
             return Some((CloneFate::Damaged, "the guest could not attach it".into()));
@@ -175,11 +191,20 @@ impl Loan {
             (.., Attachment::Unknown | Attachment::Missed | Attachment::Damaged) => {
                 discard("the guest did not attach it")
             }
-            _ if !is_current => discard("the master changed while the job ran"),
+            _ if !is_current && !master.is_some_and(|master| self.adds_far_more_than(master)) => {
+                discard("the master changed while the job ran")
+            }
             (_, Some(true), Attachment::Detached) => Some((CloneFate::Promoted, String::new())),
             _ if waited >= VERDICT_TIMEOUT => discard("no word came of whether the job passed"),
             _ => None,
         }
+    }
+
+    /// Whether it has added over twice as much as the jobs that replaced its master meanwhile. If it
+    /// had to give way to those, a quick lint job would keep a long build's files out for ever.
+    fn adds_far_more_than(&self, master: &Master) -> bool {
+        let added = |size: ByteSize| size.saturating_sub(self.cloned_size);
+        added(self.length) > added(master.size).times(2) + ByteSize::mib(1)
     }
 
     /// How much the job left in it. The length of a file that was not compacted would overstate that.

@@ -44,7 +44,7 @@ async fn with_a_cache(bucket_line: &str) -> Deployment {
         "id": CACHE,
         "owner": {"pool": "macos", "origin": origin, "repository_id": 1},
         "repository": "acme/app",
-        "size": CacheSettings::default().size,
+        "settings": CacheSettings::default(),
         "last_used": now(),
         "days": [],
     });

@@ -8,7 +8,7 @@ use tartfleet_model::runner::Runner;
 
 use crate::{
     cluster::{Cluster, seen},
-    state::caches::{CacheCount, CacheOwner, CacheResult, settings_of},
+    state::caches::{CacheCount, CacheOwner, CacheResult, Failure, Scope, settings_of},
 };
 
 const MAX_DETAIL_CHARS: usize = 300;
@@ -26,25 +26,34 @@ impl Cluster {
             why,
         };
         let settings = settings_of(&runner.pool, &record.origin, &self.fleet);
-        let grant = match (settings, self.sources.provenance(record)) {
-            (None, _) => refusal("its pool no longer has a cache".into()),
+        let (grant, failure) = match (settings, self.sources.provenance(record)) {
+            (None, _) => (refusal("its pool no longer has a cache".into()), None),
             (_, None) => return,
-            (_, Some(Err(error))) => {
-                self.caches.trouble.look_ups.add(&runner.pool, Err(error));
-                refusal(format!("GitHub did not say who started its run: {error}"))
-            }
+            (_, Some(Err(error))) => (
+                refusal(format!("GitHub did not say who started its run: {error}")),
+                Some(Failure::LookUp),
+            ),
+            // It would write folders that are no longer to be cached.
+            (Some(settings), _) if runner.spec.cache.as_ref() != Some(settings) => (
+                refusal("its pool's cache settings have changed since its VM was made".into()),
+                None,
+            ),
             (Some(settings), Some(Ok(provenance))) => {
-                self.caches.trouble.look_ups.add(&runner.pool, Ok(()));
                 let (pool, origin) = (runner.pool.clone(), record.origin.clone());
                 let owner = CacheOwner { pool, origin, repository_id: provenance.repository_id };
                 let cache = (provenance.trust > Trust::None).then(|| {
                     let fresh = CacheId::new(self.rng.u64(..));
-                    self.caches.open(owner, &record.job.repository, settings.size, fresh, now)
+                    self.caches.open(owner, &record.job.repository, settings, fresh, now)
                 });
                 let (trust, size) = (provenance.trust, settings.size);
-                CacheGrant { trust, cache, size, ..refusal(provenance.why) }
+                let failure = provenance.is_doubted_writer.then_some(Failure::Write);
+                (CacheGrant { trust, cache, size, ..refusal(provenance.why) }, failure)
             }
         };
+        if let Some(kind) = failure {
+            let scope = [Scope::Repository(record.job.repository.clone())];
+            self.caches.trouble.add(kind, &runner.pool, &scope, Err(&grant.why), now);
+        }
         self.edit_cache_use(name, |used| used.grant = Some(grant), now);
     }
 
@@ -80,19 +89,26 @@ impl Cluster {
         job.conclusion.as_ref().map(|_| is_the_one && job.ending() == Some(Conclusion::Success))
     }
 
-    /// A job is counted once it has both a grant and a report, in whichever order they come.
+    /// Each step of a job is counted once, in whichever order its grant and its report come.
     fn edit_cache_use(&mut self, name: &RunnerName, edit: impl FnOnce(&mut CacheUse), now: Time) {
         let Some(mut runner) = self.runner(name).cloned() else { return };
         let before = runner.cache.as_deref().cloned().unwrap_or_default();
-        edit(runner.cache.get_or_insert_default());
-        if let Some(CacheUse { grant: Some(grant), report: Some(report) }) = runner.cache.as_deref()
-        {
-            let counted = before.report.filter(|_| before.grant.is_some());
-            if counted.is_none() {
-                self.count_cache_start(&runner, grant, report, now);
+        let mut used = before.clone();
+        edit(&mut used);
+        used.is_late |= used.grant.is_none() && used.report.is_some();
+        runner.cache = Some(used.clone().into());
+        if let Some(report) = &used.report {
+            if before.report.is_none() {
+                self.count_cache_start(&runner, used.grant.as_ref(), report, now);
             }
-            if counted.is_none_or(|counted| counted.fate.is_none()) {
-                self.count_clone_fate(&runner, grant, report, now);
+            let counted = before.report.filter(|_| before.grant.is_some());
+            if let Some(grant) = &used.grant {
+                if let Some(id) = grant.cache.as_ref().filter(|_| counted.is_none()) {
+                    self.caches.count_job(id, report.is_warm, now);
+                }
+                if !used.is_late && counted.is_none_or(|counted| counted.fate.is_none()) {
+                    self.count_clone_fate(&runner, grant, report, now);
+                }
             }
         }
         if self.runners.contains_key(name) {
@@ -105,23 +121,28 @@ impl Cluster {
     fn count_cache_start(
         &mut self,
         runner: &Runner,
-        grant: &CacheGrant,
+        grant: Option<&CacheGrant>,
         report: &CloneReport,
         now: Time,
     ) {
-        let result = match &grant.cache {
-            None => CacheResult::Denied,
-            Some(_) if report.is_warm => CacheResult::Warm,
-            Some(_) => CacheResult::Cold,
+        let result = match grant {
+            _ if report.is_warm => CacheResult::Warm,
+            Some(CacheGrant { cache: None, .. }) => CacheResult::Denied,
+            _ => CacheResult::Cold,
         };
         self.caches.publish(CacheCount::Job { pool: runner.pool.clone(), result });
-        let Some(id) = &grant.cache else { return };
-        self.caches.count_job(id, report.is_warm, now);
         let status = runner.node.as_ref().and_then(|node| self.nodes.status(node)?.caches.as_ref());
-        if report.is_warm {
-            self.caches.trouble.reads.add(&runner.pool, Ok(()));
-        } else if status.is_some_and(|status| status.master(id).is_some()) {
-            self.caches.trouble.reads.add(&runner.pool, Err(&report.detail));
+        // A node that can keep no caches has a problem of its own.
+        let Some(status) = status.filter(|status| status.unavailable.is_none()) else { return };
+        let Some(grant) = grant else {
+            return self.count_trouble(Failure::LookUp, runner, Err(&report.detail), now);
+        };
+        let Some(id) = &grant.cache else { return };
+        let had_master = status.master(id).is_some();
+        self.count_trouble(Failure::LookUp, runner, Ok(()), now);
+        if report.is_warm || had_master {
+            let result = if report.is_warm { Ok(()) } else { Err(report.detail.as_str()) };
+            self.count_trouble(Failure::Read, runner, result, now);
         }
     }
 
@@ -134,10 +155,13 @@ impl Cluster {
         now: Time,
     ) {
         let Some(id) = grant.cache.as_ref().filter(|_| grant.trust == Trust::Write) else { return };
+        // A writer that got no image has only the reason for that.
+        let cause =
+            if report.fate_detail.is_empty() { &report.detail } else { &report.fate_detail };
         match report.fate {
             Some(CloneFate::Promoted) => {
                 self.caches.publish(CacheCount::Promoted { pool: runner.pool.clone() });
-                self.caches.trouble.writes.add(&runner.pool, Ok(()));
+                self.count_trouble(Failure::Write, runner, Ok(()), now);
             }
             Some(CloneFate::Outgrown) => {
                 self.caches.restart_outgrown(id, CacheId::new(self.rng.u64(..)), now);
@@ -147,12 +171,27 @@ impl Cluster {
                     .cloned
                     .into_iter()
                     .for_each(|cloned| self.caches.withdraw_generation(id, cloned));
-                self.caches.trouble.writes.add(&runner.pool, Err(&report.fate_detail));
+                self.count_trouble(Failure::Write, runner, Err(cause), now);
             }
+            // The node need not wait for the verdict to discard a clone, so that may be unknown.
             Some(CloneFate::Discarded) if self.has_passed(runner) != Some(false) => {
-                self.caches.trouble.writes.add(&runner.pool, Err(&report.fate_detail));
+                self.count_trouble(Failure::Write, runner, Err(cause), now);
             }
             Some(CloneFate::Discarded) | None => {}
         }
+    }
+
+    fn count_trouble(
+        &mut self,
+        kind: Failure,
+        runner: &Runner,
+        result: Result<(), &str>,
+        now: Time,
+    ) {
+        let repository =
+            self.seen().job_of(runner).map(|job| Scope::Repository(job.repository.clone()));
+        let scopes =
+            Vec::from_iter(repository.into_iter().chain(runner.node.clone().map(Scope::Node)));
+        self.caches.trouble.add(kind, &runner.pool, &scopes, result, now);
     }
 }

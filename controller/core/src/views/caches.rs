@@ -1,6 +1,6 @@
 //! What `get caches`, `why` and `status` say of build caches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tartfleet_model::base::{NodeName, Time, printable};
 use tartfleet_model::cache::{CacheUse, CloneFate, Trust};
@@ -9,7 +9,10 @@ use tartfleet_model::runner::Runner;
 use tartfleet_model::view::{CacheExplanation, CacheView, Problem, UsualLength};
 
 use super::blockers::problem;
-use crate::cluster::Cluster;
+use crate::{
+    cluster::Cluster,
+    state::caches::{Failure, Scope},
+};
 
 /// A job's usual length is the median of this many of its latest runs.
 const RUNS_COMPARED: usize = 20;
@@ -61,24 +64,32 @@ impl Cluster {
         let mut problems = Vec::from_iter(trouble.bucket.iter().map(|error| {
             problem(format!("cache_bucket cannot be used: {error}"), "run `tartfleet doctor`")
         }));
-        let see_why = "see `tartfleet logs` for such a job, and run `tarter verify` on its node";
-        let streaks = [
-            (
-                &trouble.look_ups,
-                "jobs got no cache, as GitHub did not say who started them",
-                "run `tartfleet doctor`",
-            ),
-            (&trouble.reads, "jobs whose node had a cache for them were cold", see_why),
-            (&trouble.writes, "jobs of the default branch did not update their cache", see_why),
-        ];
-        for (streaks, what, cure) in streaks {
-            problems.extend(streaks.long().map(|(pool, jobs, cause)| {
-                problem(format!("pool {pool}: the last {jobs} {what}: {cause}"), cure)
-            }));
-        }
+        // A repository's line and a node's line may tell of the same jobs, and then one is enough.
+        let mut told = BTreeSet::new();
+        let streaks =
+            trouble.long().filter(|((kind, ..), streak)| told.insert((*kind, &streak.last_cause)));
+        problems.extend(streaks.take(MOST_LINES).map(|((kind, pool, scope), streak)| {
+            let whose = match scope {
+                Scope::Repository(repository) => format!("of {repository}"),
+                Scope::Node(node) => format!("on {node}"),
+            };
+            let look_into = "see `tartfleet why` for such a job; `tarter verify` tests its node";
+            let (what, cure) = match kind {
+                Failure::LookUp => {
+                    ("got no cache", "run `tartfleet doctor`, and check GitHub's status")
+                }
+                Failure::Read => ("were cold though their node had a cache", look_into),
+                Failure::Write => {
+                    ("that were of the default branch did not update their cache", look_into)
+                }
+            };
+            let (jobs, cause) = (streak.jobs, &streak.last_cause);
+            problem(format!("pool {pool}: the last {jobs} jobs {whose} {what}: {cause}"), cure)
+        }));
         let too_small = self.caches.values().filter(|cache| cache.is_too_small(now));
         problems.extend(too_small.take(MOST_LINES).map(|cache| {
-            let (pool, repository, size) = (&cache.owner.pool, &cache.repository, cache.size);
+            let (pool, repository, size) =
+                (&cache.owner.pool, &cache.repository, cache.settings.size);
             let what =
                 format!("pool {pool}: the cache of {repository} keeps outgrowing its {size}");
             problem(what, "raise the pool's cache.size, or cache fewer paths")
@@ -143,6 +154,11 @@ fn summary(used: &CacheUse, has_ended: bool) -> String {
     let Some(grant) = &used.grant else { return start };
     let end = match (grant.trust, report.fate) {
         (_, Some(CloneFate::Promoted)) => "Its writes were kept.".into(),
+        (Trust::Write, _)
+            if used.is_late || (report.fate.is_some() && report.fate_detail.is_empty()) =>
+        {
+            return start;
+        }
         (Trust::Write, None) => "Its writes will be kept if it passes.".into(),
         (Trust::Write, Some(_)) => {
             format!("Its writes were not kept, because {}.", report.fate_detail)

@@ -143,6 +143,25 @@ fn only_a_master_that_was_built_upon_the_buckets_replaces_it() {
 }
 
 #[test]
+fn a_full_master_replaces_a_thin_one_that_reached_the_bucket_first() {
+    let mut world = caching(with_bucket("caches", 250), 1);
+    let thin = world.publish_cache(1, 1, ByteSize::mib(1));
+    world.add_node("mac-2", ByteSize::gib(9));
+    world.finish("mac-2", TransferOutcome::Done);
+    let full = master(&thin.cache, GIB, 2, world.now);
+    world.skip(Duration::from_hours(1));
+    let newer = Master::promoted(thin.cache.clone(), Some(&thin), thin.size, 0, world.now);
+    world.put("mac-1", newer);
+    world.finish("mac-1", TransferOutcome::Done);
+    world.finish("mac-2", TransferOutcome::Done);
+
+    world.put("mac-2", full.clone());
+    world.skip(Duration::from_mins(1));
+    assert!(world.finish("mac-2", TransferOutcome::Done).is_upload());
+    assert_eq!(world.finish("mac-1", TransferOutcome::Done).master, full);
+}
+
+#[test]
 fn a_damaged_or_missing_object_is_uploaded_again() {
     let mut world = caching(with_bucket("caches", 250), 1);
     world.publish_cache(1, 1, GIB);

@@ -245,10 +245,13 @@ fn a_cleared_cache_is_evicted_is_not_written_again_and_does_not_come_back_with_a
 }
 
 #[test]
-fn a_cache_ends_with_its_pool_its_size_or_a_week_of_idleness() {
-    for (next, is_kept) in
-        [("cache: {}, cpu: 6", true), ("cache: {size: 30GiB}", false), ("", false)]
-    {
+fn a_cache_ends_with_its_pool_its_settings_or_a_week_of_idleness() {
+    for (next, is_kept) in [
+        ("cache: {}, cpu: 6", true),
+        ("cache: {size: 30GiB}", false),
+        ("cache: {paths: [~/.npm]}", false),
+        ("", false),
+    ] {
         let mut world = caching(pool("cache: {}"), 1);
         world.run_whole(1, push(), false, CloneFate::Promoted);
         let summary = world.cluster.apply_summary(&pool(next), world.now);
@@ -285,8 +288,12 @@ fn a_failed_look_up_makes_the_job_cold_at_once_and_a_run_of_them_is_a_problem() 
         assert!(world.answer_look_ups(Err("403".into()))[0].is_urgent);
         assert_eq!(world.order(&runner).unwrap().grant.trust, Trust::None);
     }
-    assert!(world.has_problem("the last 5 jobs got no cache"), "{:?}", world.problems());
-    world.start_run(6, push());
+    assert!(
+        world.has_problem("the last 5 jobs of acme/app got no cache"),
+        "{:?}",
+        world.problems()
+    );
+    world.run_whole(6, push(), true, CloneFate::Promoted);
     assert_eq!(world.problems(), [""; 0]);
 }
 
@@ -299,7 +306,7 @@ fn caches_that_silently_do_not_work_are_problems() {
         assert_eq!(world.problems(), [""; 0]);
         world.run_whole(job, push(), false, CloneFate::Discarded);
     }
-    assert!(world.has_problem("were cold: it did not attach"), "{:?}", world.problems());
+    assert!(world.has_problem("had a cache: it did not attach"), "{:?}", world.problems());
     assert!(world.has_problem("did not update their cache: it was busy"));
     world.run_whole(7, push(), true, CloneFate::Promoted);
     assert_eq!(world.problems(), [""; 0]);
@@ -308,6 +315,62 @@ fn caches_that_silently_do_not_work_are_problems() {
     world.join("mac-2");
     assert!(world.has_problem("node mac-1: it can keep no caches: the volume is not mounted"));
     assert!(world.has_problem("node mac-2: its tarter is too old"));
+}
+
+#[test]
+fn a_repository_that_can_never_write_is_a_problem_beside_a_healthy_one() {
+    let mut world = caching(pool("cache: {}"), 1);
+    let doubted = RunOrigin { tag_doubt: Some("it has too many tags".into()), ..push() };
+    for id in 1..=5 {
+        assert_eq!(world.problems(), [""; 0]);
+        world.run_whole(id, doubted.clone(), false, CloneFate::Discarded);
+        let healthy = |state, runner| Job {
+            repository: "acme/other".into(),
+            ..job(100 + id, state, &["macos"], runner)
+        };
+        world.hear(healthy(JobState::Queued, None));
+        world.answer_look_ups(Ok(RunOrigin {
+            repository_id: 2,
+            head_repository_id: Some(2),
+            ..push()
+        }));
+        let runner = world.start();
+        world.hear(healthy(JobState::Running, Some(&runner)));
+        world.report_clone(&runner, true, Some(CloneFate::Promoted));
+        world.hear(healthy(JobState::Completed, Some(&runner)));
+        world.end(&runner, Reason::JobEnded);
+    }
+    let problems = world.problems();
+    let expected = "pool macos: the last 5 jobs of acme/app that were of the default branch did not \
+        update their cache: it has too many tags";
+    assert_eq!(problems, [expected]);
+}
+
+#[test]
+fn grants_that_keep_coming_too_late_are_a_problem() {
+    let mut world = caching(pool("cache: {}"), 1);
+    for id in 1..=5 {
+        assert_eq!(world.problems(), [""; 0]);
+        let runner = world.run_job(id);
+        world.report_clone(&runner, false, Some(CloneFate::Discarded));
+        world.answer_look_ups(Ok(push()));
+        world.conclude(id, &runner, "success", 1);
+        world.end(&runner, Reason::JobEnded);
+    }
+    assert_eq!(
+        world.problems(),
+        ["pool macos: the last 5 jobs of acme/app got no cache: it did not attach"]
+    );
+    assert_eq!(world.cluster.cache_views(world.now)[0].cold_jobs, 5);
+}
+
+#[test]
+fn a_vm_that_was_made_for_other_paths_gets_no_cache() {
+    let mut world = caching(pool("cache: {}"), 1);
+    let runner = world.run_job(1);
+    world.cluster.apply(pool("cache: {paths: [~/.npm]}"), world.now);
+    world.answer_look_ups(Ok(push()));
+    assert_eq!(world.order(&runner).unwrap().grant.cache, None);
 }
 
 #[test]

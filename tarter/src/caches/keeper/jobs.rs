@@ -230,7 +230,7 @@ impl Keeper {
     async fn settle(&mut self, runner: &RunnerName) {
         let Some(job) = self.ledger.jobs.get(runner) else { return };
         let (Some(loan), Some(gone)) = (job.loan().cloned(), job.gone) else { return };
-        let master = self.ledger.masters.get(&loan.cache).map(|master| master.generation);
+        let master = self.ledger.masters.get(&loan.cache);
         let Some((fate, why)) = loan.fate(self.order(runner), master, steady().distance(gone))
         else {
             return;

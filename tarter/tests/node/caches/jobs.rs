@@ -86,6 +86,16 @@ fn of_two_writers_only_the_first_to_pass_is_kept() {
 }
 
 #[test]
+fn a_quick_job_that_adds_little_does_not_keep_a_long_builds_files_out() {
+    let node = warm_node();
+    let [lint, build] = [(); 2].map(|()| node.job(Trust::Write, &app()).0);
+    node.job_prints(&build, &format!("echo built >{FILE}; head -c 2000000 /dev/zero >{FILE}.o"));
+    assert_eq!(node.pass(&lint).fate, Some(CloneFate::Promoted));
+    assert_eq!(node.pass(&build).fate, Some(CloneFate::Promoted));
+    node.assert_cache_says("built");
+}
+
+#[test]
 fn a_clone_is_promoted_only_under_the_grant_that_it_was_made_for() {
     let node = warm_node();
     let changes: [fn(&mut CacheOrder); 3] = [
@@ -106,20 +116,24 @@ fn a_clone_is_promoted_only_under_the_grant_that_it_was_made_for() {
 }
 
 #[test]
-fn a_writer_that_outgrows_its_cache_ends_it_even_if_it_fails() {
+fn a_writer_that_outgrows_its_cache_ends_it_unless_it_broke_off_with_a_small_master() {
     let mut node = node();
     node.spec.cache.as_mut().unwrap().size = ByteSize::mib(1);
     let grow = format!("head -c 1500000 /dev/zero >{FILE}");
-    for (result, passed) in [("Succeeded", true), ("Failed", false)] {
-        node.write(&app(), &format!("{grow}; rm {FILE}"));
+    for (result, master_bytes, fate) in [
+        ("Succeeded", 1, CloneFate::Outgrown),
+        ("Failed", 1, CloneFate::Discarded),
+        ("Failed", 600_000, CloneFate::Outgrown),
+    ] {
+        node.write(&app(), &format!("{grow}; head -c {master_bytes} /dev/zero >{FILE}"));
         let (runner, _) = node.job(Trust::Write, &app());
         node.tell(
             &runner,
             &format!("{grow}; echo '2026-09-16: Job a completed with result: {result}'"),
         );
         node.exit(&runner);
-        assert_eq!(node.judge(&runner, passed).fate, Some(CloneFate::Outgrown));
-        assert_eq!(node.masters(), []);
+        assert_eq!(node.judge(&runner, result == "Succeeded").fate, Some(fate));
+        assert_eq!(node.masters().is_empty(), fate == CloneFate::Outgrown);
     }
     node.assert_nothing_leaks();
 }

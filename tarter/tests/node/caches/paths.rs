@@ -29,6 +29,39 @@ fn what_the_vms_image_has_stays_in_sight_and_out_of_the_cache() {
 }
 
 #[test]
+fn new_files_are_cached_deep_among_the_images_own_or_else_the_log_says_where_not() {
+    let node = node();
+    let runner = node.busy_runner();
+    let preinstall = "mkdir -p ~/.gradle/caches/modules/files/old ~/.gradle/caches/many; \
+        cd ~/.gradle/caches; echo old >modules/files/old/jar; cd many; touch $(seq 600)";
+    node.job_prints(&runner, preinstall);
+    node.grant(&runner, Trust::Write, &app());
+    assert_says(
+        &node.job_prints(&runner, &hook(RUN)),
+        "new files in ~/.gradle/caches/many are not",
+    );
+    let work = "cd ~/.gradle/caches/modules/files; cat old/jar; echo new >new.jar";
+    assert_eq!(node.job_prints(&runner, work), "old\n");
+    assert_eq!(node.pass(&runner).fate, Some(CloneFate::Promoted));
+    let (reader, _) = node.job(Trust::Read, &app());
+    assert_eq!(node.job_prints(&reader, "cat ~/.gradle/caches/modules/files/new.jar"), "new\n");
+}
+
+/// `actions/cache` saves a cached path as the link that it is.
+#[test]
+fn a_saved_link_leads_to_a_folder_in_a_job_that_has_no_cache() {
+    let node = node();
+    let (writer, _) = node.job(Trust::Write, &app());
+    let link = node.job_prints(&writer, r#"readlink ~/.gradle/caches | sed "s|^$HOME||""#);
+    let (cold, said) = node.job(Trust::Read, &app());
+    assert_says(&said, "cold");
+    assert_eq!(
+        node.job_prints(&cold, &format!("test -d ~{} && echo there", link.trim())),
+        "there\n"
+    );
+}
+
+#[test]
 fn odd_paths_and_the_pools_other_keys_work_under_each_shell() {
     for shell in ["dash", "bash", "zsh"] {
         let mut node = stopped_node();

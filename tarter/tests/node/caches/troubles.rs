@@ -44,7 +44,6 @@ fn a_master_that_a_writer_cannot_attach_is_dropped() {
     for (fault, why) in [
         (None, "image not recognized"),
         (Some(FaultKind::AttachesReadOnly), "cannot be written to"),
-        (Some(FaultKind::AttachHangs), "took over 10 s"),
     ] {
         node.write(&app(), "true");
         if let Some(fault) = fault {
@@ -61,6 +60,16 @@ fn a_master_that_a_writer_cannot_attach_is_dropped() {
         assert_eq!((node.pass(&writer).fate, node.masters()), (Some(CloneFate::Damaged), vec![]));
     }
     node.assert_nothing_leaks();
+}
+
+#[test]
+fn a_slow_attach_costs_the_job_its_cache_and_the_node_no_master() {
+    let node = warm_node();
+    node.mac.inject(Fault::new(FaultKind::AttachHangs).times(1)).unwrap();
+    let (writer, said) = node.job(Trust::Write, &app());
+    assert_cold(&node, &writer, &said, "took over 10 s");
+    node.assert_discards(&writer, "did not attach");
+    node.assert_cache_says("first");
 }
 
 #[test]

@@ -20,10 +20,10 @@ use std::{
 
 pub use record::{Cache, CacheOwner, StoredMaster, settings_of};
 use tartfleet_model::base::{ByteSize, CacheId, NodeName, PoolName, Time};
-use tartfleet_model::cache::{Generation, LONGEST_IDLE, TransferId};
+use tartfleet_model::cache::{CacheSettings, Generation, LONGEST_IDLE, TransferId};
 use tartfleet_model::fleet::Fleet;
 pub use transfers::{CachePart, NodeTransfers};
-pub use trouble::Trouble;
+pub use trouble::{Failure, Scope, Trouble};
 
 use super::clock::{Clock, not_ahead};
 use crate::table::{Changed, Index, Table};
@@ -89,7 +89,7 @@ impl Caches {
         &mut self,
         owner: CacheOwner,
         repository: &str,
-        size: ByteSize,
+        settings: &CacheSettings,
         fresh: CacheId,
         now: Time,
     ) -> CacheId {
@@ -105,7 +105,7 @@ impl Caches {
         {
             self.end(&oldest.id.clone());
         }
-        self.table.put(fresh.clone(), Cache::new(fresh.clone(), owner, repository, size, now));
+        self.table.put(fresh.clone(), Cache::new(fresh.clone(), owner, repository, settings, now));
         fresh
     }
 
@@ -166,6 +166,7 @@ impl Caches {
     }
 
     pub fn expire(&mut self, clock: &Clock, now: Time) {
+        self.trouble.expire(now);
         for id in self.keys_where(|cache| clock.has_passed(cache.last_used + LONGEST_IDLE, now)) {
             self.end(&id);
         }

@@ -90,19 +90,23 @@ fn newer_for(
 ) -> Option<Purpose> {
     let theirs = &stored.master;
     let pause = pause_after(own.size.max(theirs.size), bucket);
-    // A master that began empty may hold only what one small job needed.
-    let is_thin = own.size.times(2) < theirs.size;
+    // Of two unrelated masters, a far thinner one may hold only what one small job needed. It wins
+    // only when the fuller one is so much older that the cache must really have shrunk.
+    let outweighs = |full: &Master, thin: &Master| {
+        full.size > thin.size.times(2) && thin.written.since(full.written) < ABANDONED_AFTER
+    };
+    // The pause is for the master that is replaced, so that a thin one cannot hold a full one off.
+    let may_publish = now.since(stored.uploaded) >= pause_after(theirs.size, bucket);
     if own.generation == theirs.generation {
         None
-    } else if own.includes(theirs.generation) {
-        (now.since(stored.uploaded) >= pause).then_some(Purpose::Publish)
-    } else if is_thin && own.base.is_none() {
-        Some(Purpose::Supply)
+    } else if own.includes(theirs.generation) || outweighs(own, theirs) {
+        may_publish.then_some(Purpose::Publish)
+    } else if outweighs(theirs, own) {
+        Some(if own.base.is_none() { Purpose::Supply } else { Purpose::Refresh })
     } else if theirs.written > own.written {
         (theirs.written.since(own.written) >= pause).then_some(Purpose::Refresh)
     } else {
-        let is_abandoned = now.since(stored.uploaded) >= ABANDONED_AFTER;
-        (is_abandoned && !is_thin).then_some(Purpose::Publish)
+        (now.since(stored.uploaded) >= ABANDONED_AFTER).then_some(Purpose::Publish)
     }
 }
 

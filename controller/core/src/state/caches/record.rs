@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::base::{ByteSize, CacheId, Checksum, PoolName, Time};
+use tartfleet_model::base::{CacheId, Checksum, PoolName, Time};
 use tartfleet_model::cache::{CacheBucket, CacheSettings, Master, TransferId};
 use tartfleet_model::fleet::Fleet;
 
@@ -28,7 +28,7 @@ pub struct Cache {
     pub(crate) owner: CacheOwner,
     /// The repository's name when it last had a job. It is only for people.
     pub(crate) repository: String,
-    pub(crate) size: ByteSize,
+    pub(crate) settings: CacheSettings,
     pub(crate) last_used: Time,
     /// The oldest comes first.
     days: Vec<Day>,
@@ -71,14 +71,14 @@ impl Cache {
         id: CacheId,
         owner: CacheOwner,
         repository: &str,
-        size: ByteSize,
+        settings: &CacheSettings,
         now: Time,
     ) -> Self {
         Self {
             id,
             owner,
             repository: repository.into(),
-            size,
+            settings: settings.clone(),
             last_used: now,
             days: Vec::new(),
             outgrown: Vec::new(),
@@ -93,10 +93,10 @@ impl Cache {
         Self { id, stored: None, ..self }
     }
 
-    /// Whether the fleet still has this cache. An image is made for one size, so a new size ends it.
+    /// Whether the fleet still has this cache. New settings end it, as an image is made for one size,
+    /// and would go on holding a folder that is no longer to be cached.
     pub(super) fn is_in(&self, fleet: &Fleet) -> bool {
-        settings_of(&self.owner.pool, &self.owner.origin, fleet)
-            .is_some_and(|settings| settings.size == self.size)
+        settings_of(&self.owner.pool, &self.owner.origin, fleet) == Some(&self.settings)
     }
 
     pub(crate) fn is_too_small(&self, now: Time) -> bool {

@@ -30,7 +30,7 @@ impl Caches {
                 repository: cache.repository.clone(),
                 size: newest.map(|master| master.size),
                 written: newest.map(|master| master.written),
-                limit: cache.size,
+                limit: cache.settings.size,
                 nodes: count(&held),
                 on_nodes: held.iter().map(|master| master.size).sum(),
                 in_bucket: stored.map(|master| master.size),

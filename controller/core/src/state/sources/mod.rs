@@ -121,7 +121,8 @@ impl Sources {
         let answer = self.github.origins().of(record)?.as_ref().map_err(String::as_str);
         Some(answer.map(|origin| {
             let (trust, why) = origin.trust();
-            Provenance { repository_id: origin.repository_id, trust, why }
+            let is_doubted_writer = origin.claims_default_branch() && trust != Trust::Write;
+            Provenance { repository_id: origin.repository_id, trust, is_doubted_writer, why }
         }))
     }
 
@@ -179,6 +180,8 @@ impl Sources {
 pub struct Provenance {
     pub repository_id: u64,
     pub trust: Trust,
+    /// Whether it seems to be of the default branch, and that could not be made sure.
+    pub is_doubted_writer: bool,
     /// The reason for the trust, to follow "because".
     pub why: String,
 }
