@@ -16,6 +16,12 @@ pub struct NodeStatus {
     pub process_id: Option<u64>,
     /// The host's version of macOS; `None` if it cannot be determined.
     pub macos: Option<semver::Version>,
+    /// The version of Tart; `None` if it cannot be determined, or from an older `tarter`.
+    #[serde(default)]
+    pub tart_version: Option<String>,
+    /// When the Mac started, by its own clock. It stays the same for as long as `tarter` runs.
+    #[serde(default)]
+    pub booted: Option<Time>,
     /// What VMs may take, which leaves some memory for the host.
     pub capacity: Resources,
     /// The labels that the node detected, such as `chip` and `macos`, and those that it was given.

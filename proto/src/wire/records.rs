@@ -188,7 +188,8 @@ messages! {
     }
     NodeStatus {
         version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
-        shared_folders, passed_test, labels, tenure, leaving, process_id, tags, caches
+        shared_folders, passed_test, labels, tenure, leaving, process_id, tags, caches,
+        tart_version, booted
     }
     NodeCounts as NodeTally { total, schedulable, slots, slots_used }
     NodeView { node, last_heartbeat, status, drained, too_small_for, duplicated }
