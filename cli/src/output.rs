@@ -133,7 +133,7 @@ pub fn warm(pool: &PoolView) -> String {
     format!("{}/{}", pool.warm, pool.warm_target.map_or("auto".into(), |target| target.to_string()))
 }
 
-/// What is amiss in a pool, and why its jobs wait.
+/// A pool's reserve, what is amiss in it, and why its jobs wait.
 pub fn note(pool: &PoolView) -> String {
     let troubles =
         [(pool.stuck, "stuck"), (pool.unservable, "unservable"), (pool.stranded, "stranded")];
@@ -141,7 +141,8 @@ pub fn note(pool: &PoolView) -> String {
         .iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, trouble)| format!("{count} {trouble}"));
-    Vec::from_iter(troubles.chain(pool.waiting.clone())).join("; ")
+    let reserve = (pool.reserve > 0).then(|| format!("{} reserved", pool.reserve));
+    Vec::from_iter(reserve.into_iter().chain(troubles).chain(pool.waiting.clone())).join("; ")
 }
 
 /// A cell for a value that may be absent.

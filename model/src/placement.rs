@@ -25,6 +25,8 @@ pub struct PoolPolicy {
     /// With `warm: auto`, the pool's recent demand, which sets its share of the free slots. `None`
     /// if `warm_limit` is a fixed target. Pools with a target are served first.
     pub warm_demand: Option<u32>,
+    /// How many slots are kept for it, counting those that its jobs are using.
+    pub reserve: u32,
     /// About how long its jobs have lately taken; `None` until one has ended.
     pub job_length: Option<Duration>,
     /// Whether it has idle runners while its jobs wait, so that more room would not help.

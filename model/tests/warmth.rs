@@ -104,7 +104,11 @@ fn the_rule_that_fired_last_is_in_force() {
         ("after it", NIGHT, "2026-11-01T02:30:00-05:00", "2"),
     ] {
         let schedule = parse(schedule).unwrap().schedule.unwrap();
-        assert_eq!(schedule.at(time.parse().unwrap()).unwrap().set.warm.to_string(), want, "{why}");
+        assert_eq!(
+            schedule.at(time.parse().unwrap()).unwrap().set.warm.as_ref().unwrap().to_string(),
+            want,
+            "{why}"
+        );
     }
 }
 
@@ -169,7 +173,11 @@ fn a_mistake_gets_its_line_and_cure() {
         ),
         (OFFICE.replace("2026-09-12", "26-09-12"), 12, "2026-12-25"),
         ("weight: 0".into(), 5, "1 or more"),
-        ("selector: {chip: [m1, m2]}".into(), 5, "\"m1, m2\""),
+        ("selector: {chip: []}".into(), 5, "no value"),
+        ("selector: {team: !payments }".into(), 5, "in quotes"),
+        ("selector: {team: [ios, !payments ]}".into(), 5, "in quotes"),
+        ("reserve: 5000".into(), 5, "fewer than"),
+        (OFFICE.replace("{warm: 0}", "{}"), 9, "sets nothing"),
         (OFFICE.replace("America/New_York", "Eastern"), 6, "IANA"),
         (OFFICE.replace("0 7 * * 1-5", "0 7 30 2 *"), 8, "that fires"),
         (OFFICE.replace("0 7 * * 1-5", "0 0 7 * * 1-5"), 8, "minute, hour"),

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use tartfleet_model::base::{Check, ClusterId, JobId, NodeName, Resources, RunnerName, Time};
+use tartfleet_model::base::{
+    Check, ClusterId, JobId, NodeName, Period, PoolName, Resources, RunnerName, Time,
+};
 use tartfleet_model::fleet::{Fleet, Pool};
 use tartfleet_model::host::HostState;
 use tartfleet_model::job::Job;
@@ -25,8 +27,10 @@ use crate::{
         jobs::Jobs,
         ledger::{Ledger, Meter},
         nodes::Nodes,
+        notifications::Notifications,
         pools::Pools,
         registrations::Registrations,
+        reservations::Reserves,
         runners::Runners,
         seen::Seen,
         sources::Sources,
@@ -41,7 +45,12 @@ pub struct Cluster {
     pub(crate) id: ClusterId,
     pub(crate) settings: Settings,
     pub(crate) rng: fastrand::Rng,
+    /// The fleet as it was applied.
+    pub(crate) applied: Fleet,
+    /// The same, with the settings that its schedules give now. Decisions go by this one.
     pub(crate) fleet: Fleet,
+    /// The times between which no schedule switches.
+    pub(crate) fleet_holds: Period,
     /// What `tartfleet up` last found in its file.
     pub(crate) config_file: Option<Fleet>,
     /// Records that are in no table, such as the fleet, and that have yet to be stored.
@@ -63,7 +72,9 @@ pub struct Cluster {
     pub(crate) ledger: Ledger,
     pub(crate) meter: Meter,
     pub(crate) nodes: Nodes,
+    pub(crate) notifications: Notifications,
     pub(crate) pools: Pools,
+    pub(crate) reservations: Reserves,
     pub(crate) registrations: Registrations,
     pub(crate) runners: Runners,
     pub(crate) sources: Sources,
@@ -93,7 +104,9 @@ impl Cluster {
         Self {
             id,
             rng: fastrand::Rng::with_seed(seed),
+            applied: Fleet::default(),
             fleet: Fleet::default(),
+            fleet_holds: Period { since: now, until: now },
             config_file: None,
             unstored: Vec::new(),
             has_scheduler: false,
@@ -112,7 +125,9 @@ impl Cluster {
             ledger: Ledger::new(settings.ledger_bytes),
             meter: Meter::default(),
             nodes: Nodes::default(),
+            notifications: Notifications::default(),
             pools: Pools::default(),
+            reservations: Reserves::default(),
             registrations: Registrations::default(),
             runners: Runners::default(),
             sources: Sources::default(),
@@ -130,8 +145,10 @@ impl Cluster {
         &self.id
     }
 
+    /// The fleet as it was applied.
+    #[expect(clippy::misnamed_getters, reason = "only the core has a use for the one in force")]
     pub fn fleet(&self) -> &Fleet {
-        &self.fleet
+        &self.applied
     }
 
     /// Finds a runner, whether it is live or has ended.
@@ -182,6 +199,7 @@ impl Cluster {
             has_softnet: status.has_softnet,
             shared_folders: status.shared_folders.clone(),
             failed_starts: self.strikes.recent_on(name),
+            reservations: self.reservations.unused_on(name, &self.runners),
         })
     }
 
@@ -198,14 +216,26 @@ impl Cluster {
         })
     }
 
-    /// As [`Node::refusal`], but warm VMs make no node full, as they give way to any job.
-    pub(crate) fn lasting_refusal(&self, node: &Node, spec: &RunnerSpec) -> Option<Refusal> {
-        let would_fit = || {
-            let warm = self.runners.on(&node.name).filter(|runner| runner.is_warm());
-            (node.free() + warm.map(|runner| runner.spec.resources()).sum())
-                .covers(spec.resources())
-        };
-        node.refusal(spec).filter(|refusal| *refusal != Refusal::Full || !would_fit())
+    /// As [`Node::refusal`], for a job of `pool`. Warm VMs make no node full, as they give way to any
+    /// job, and other pools' reservations do.
+    pub(crate) fn lasting_refusal(
+        &self,
+        node: &Node,
+        pool: &PoolName,
+        spec: &RunnerSpec,
+    ) -> Option<Refusal> {
+        match node.refusal(spec) {
+            None if node.reservations.is_empty() => None,
+            None | Some(Refusal::Full) => {
+                let warm = self.runners.on(&node.name).filter(|runner| runner.is_warm());
+                let spare = node.free() + warm.map(|runner| runner.spec.resources()).sum();
+                let open = spare.saturating_sub(node.reservations.closed_to(pool));
+                let refusal =
+                    if spare.covers(spec.resources()) { Refusal::Reserved } else { Refusal::Full };
+                (!open.covers(spec.resources())).then_some(refusal)
+            }
+            refusal => refusal,
+        }
     }
 
     /// False only if there are nodes or groups in `fleet`, and each is too small or not selected.

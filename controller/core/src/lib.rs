@@ -40,6 +40,7 @@ pub use state::{
     job_results::JobResult,
     ledger::{Forgotten, Seeded},
     nodes::StreamId,
+    notifications::Notice,
     registrations::{Deregistration, Registration},
     sources::{
         ClaimRefused, SourceClaim,

@@ -20,7 +20,7 @@ use crate::{
     bucket::sweep,
     context::Context,
     leader::{Leader, Writer, decode, report_refusals},
-    reconcile,
+    notifications, reconcile,
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -194,6 +194,7 @@ async fn lead(
         () = rolling::keep(context, &leader) => {}
         () = reconcile::run(&context.sources, &leader) => {}
         () = sweep::run(&context.buckets, &leader) => {}
+        () = notifications::run(context, &leader) => {}
         () = &mut sources => {}
         () = context.gauges.follow(&leader, &context.metrics, || context.process_status()) => {}
     }

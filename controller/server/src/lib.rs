@@ -10,6 +10,7 @@
 //! - `election`: stands by, wins the lead, and runs one term.
 //! - `reconcile`: the loop that runs the core's periodic pass, and the effects that it asks for.
 //! - `backups/`, `doctor`, `own_credentials`: backups, `tartfleet doctor`, and certificate renewal.
+//! - `notifications`: posts problems to a webhook.
 //! - `context`: the state that outlives a term.
 //! - `bucket/`: the S3 bucket through which nodes share caches.
 //! - `sources/`: the CI services that jobs come from.
@@ -27,6 +28,7 @@ mod gauges;
 mod health;
 mod leader;
 mod metrics;
+mod notifications;
 mod options;
 mod own_credentials;
 mod process;

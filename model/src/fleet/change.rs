@@ -19,6 +19,9 @@ impl Fleet {
         if self.cache_bucket != before.cache_bucket {
             changes.push("change cache_bucket".into());
         }
+        if self.notifications != before.notifications {
+            changes.push("change notifications".into());
+        }
         if self.scaling != before.scaling {
             changes.push(format!("change scaling ({})", keys(&before.scaling, &self.scaling)));
         }

@@ -2,6 +2,7 @@
 //!
 //! - `images`, `node_group`, `schedule`, `warm`: the other blocks of the file.
 //! - `parse`: reads the file. `blanks`, `rules` and `size` validate it; `locate` finds a key's line.
+//! - `quoting`: keeps a selector's values as they were written.
 //! - `overlap`: finds pools that compete for the same jobs.
 //! - `change`: describes what a new fleet changes. `reach` says which changes need an admin.
 //! - `schema`: the JSON Schema for editors.
@@ -15,6 +16,7 @@ mod node_group;
 mod overlap;
 pub mod packing;
 mod parse;
+mod quoting;
 mod reach;
 mod rules;
 mod schedule;
@@ -38,7 +40,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use warm::{FleetSize, Warm};
 
-use crate::base::{EnvName, ImageRef, Label, Memory, PoolName, Resources, RunnerGroup, SecretFile};
+use crate::base::{
+    EnvName, ImageRef, Label, Memory, PoolName, Resources, RunnerGroup, SecretFile, Time,
+};
 use crate::cache::{CacheBucket, CacheSettings};
 use crate::github::GitHub;
 use crate::node::Selector;
@@ -60,6 +64,8 @@ pub struct Fleet {
     /// Left out, each node has only the caches that its own jobs have written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_bucket: Option<CacheBucket>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notifications: Option<Notifications>,
     /// In order of preference.
     #[serde(default, deserialize_with = "may_be_blank")]
     #[schemars(with = "Option<Vec<NodeGroup>>")]
@@ -121,6 +127,9 @@ pub struct Pool {
     pub runner_group: Option<RunnerGroup>,
     /// The most VMs at once. Left out, there is no limit.
     pub max_runners: Option<u32>,
+    /// How many slots are kept for this pool's jobs. No other pool uses them, however full the fleet is.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub reserve: u32,
     #[serde(default = "default_idle_timeout", with = "crate::base::as_text")]
     #[schemars(with = "String")]
     pub idle_timeout: Duration,
@@ -165,11 +174,28 @@ pub struct Pool {
     pub github: Option<GitHub>,
 }
 
-/// What a pool's schedule can switch.
+/// What a pool's schedule can switch. A key that is left out has the pool's own value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PoolSettings {
-    pub warm: Warm,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm: Option<Warm>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserve: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_runners: Option<u32>,
+}
+
+/// Where people are told of the problems that `tartfleet status` shows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Notifications {
+    /// A file in the secrets folder, with the URL of a Slack-compatible incoming webhook.
+    pub webhook_url_file: SecretFile,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 fn default_warm_max_age() -> Duration {
@@ -221,6 +247,20 @@ impl Fleet {
         self.pools.iter().find(|pool| pool.name == *name)
     }
 
+    /// The fleet with the settings that its pools' schedules give at `now`.
+    pub fn in_force(&self, now: Time) -> Self {
+        let in_force = |pool: &Pool| {
+            let rule = pool.schedule.as_ref().and_then(|schedule| schedule.at(now));
+            pool.with(rule.map(|rule| rule.set))
+        };
+        Self { pools: self.pools.iter().map(in_force).collect(), ..self.clone() }
+    }
+
+    /// The next time at which [`Self::in_force`] may change.
+    pub fn next_switch(&self, now: Time) -> Option<Time> {
+        self.pools.iter().filter_map(|pool| pool.schedule.as_ref()?.next_event(now)).min()
+    }
+
     /// Never `None` for a pool of a fleet that came through [`Fleet::parse`].
     pub fn github_of<'a>(&'a self, pool: &'a Pool) -> Option<&'a GitHub> {
         pool.github.as_ref().or(self.github.as_ref())
@@ -265,8 +305,7 @@ impl Fleet {
         same_url.max_by_key(|github| *github == stored).unwrap_or(stored)
     }
 
-    /// Every secret that a `github` block or a registry names, with its key, such as
-    /// `github.token_file`.
+    /// Every secret but the pools' own, with its key, such as `github.token_file`.
     pub fn secret_files(&self) -> Vec<(String, &SecretFile)> {
         let in_pools = self.pools.iter().enumerate();
         let in_pools =
@@ -275,6 +314,9 @@ impl Fleet {
         for (block, github) in [("github".into(), &self.github)].into_iter().chain(in_pools) {
             let named = github.iter().flat_map(GitHub::secret_files);
             files.extend(named.map(|(key, file)| (format!("{block}.{key}"), file)));
+        }
+        if let Some(Notifications { webhook_url_file }) = &self.notifications {
+            files.push(("notifications.webhook_url_file".into(), webhook_url_file));
         }
         for (index, registry) in self.registries.iter().enumerate() {
             files.push((format!("registries[{index}].password_file"), &registry.password_file));
@@ -315,6 +357,22 @@ impl Fleet {
 }
 
 impl Pool {
+    /// The pool while a rule of its schedule is in force.
+    pub fn with(&self, set: Option<&PoolSettings>) -> Self {
+        let mut pool = self.clone();
+        if let Some(set) = set {
+            pool.warm = set.warm.clone().unwrap_or(pool.warm);
+            pool.reserve = set.reserve.unwrap_or(pool.reserve);
+            pool.max_runners = set.max_runners.or(pool.max_runners);
+        }
+        pool
+    }
+
+    /// Its `reserve`, but no more than it may use.
+    pub fn reserved_slots(&self) -> u32 {
+        self.reserve.min(self.max_runners.unwrap_or(u32::MAX))
+    }
+
     pub fn spec(&self) -> RunnerSpec {
         RunnerSpec {
             image: self.image.clone(),

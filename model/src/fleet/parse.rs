@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Deserialize;
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
-use super::{Fleet, blanks, locate, rules, size};
-use crate::{base::nearest, cache::CacheSettings};
+use super::{Fleet, blanks, locate, quoting, rules, size};
+use crate::{base::nearest, cache::CacheSettings, node::Selector};
 
 pub const MAX_FILE_BYTES: usize = 256 * 1024;
 
@@ -46,6 +46,8 @@ impl Fleet {
             let message = format!("the file is over the limit of {} KiB", MAX_FILE_BYTES / 1024);
             return Err(ConfigError { line: None, key: String::new(), message });
         }
+        let quoted = quoting::quote_selectors(yaml);
+        let yaml = quoted.as_deref().unwrap_or(yaml);
         let mut track = serde_path_to_error::Track::new();
         let parsed =
             serde_saphyr::with_deserializer_from_str_with_options(yaml, options(), |input| {
@@ -56,6 +58,9 @@ impl Fleet {
             let message = match error.original_error() {
                 Error::Unexpected { expected: "mapping start", .. } if key.ends_with("].cache") => {
                     CacheSettings::SHAPE_CURE.into()
+                }
+                Error::NullIntoString { .. } if key.contains("].selector.") => {
+                    Selector::NO_VALUE.into()
                 }
                 error => explain(error),
             };
@@ -124,9 +129,7 @@ fn explain(error: &Error) -> String {
         }
         Error::InvalidScalar { ty: "bool" | "boolean", .. } => "write true or false".into(),
         Error::InvalidScalar { ty: "i32", .. } => "write a whole number, as in 10".into(),
-        Error::Unexpected { expected: "string scalar", .. } => {
-            "write one text; in a selector, as in \"m1, m2\"".into()
-        }
+        Error::Unexpected { expected: "string scalar", .. } => "write one text".into(),
         Error::NullIntoString { .. } => "it has no value; give it one, or remove the key".into(),
         Error::Unexpected { expected: "sequence start", .. } => {
             "write a list, as [a, b] or with each item on a line that starts with `- `".into()

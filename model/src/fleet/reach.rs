@@ -8,12 +8,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Fleet, NodeGroup, Pool};
-use crate::base::{Label, PoolName, RunnerGroup};
+use crate::base::{Label, NodeLabel, PoolName, RunnerGroup};
 use crate::github::GitHub;
 use crate::runner::{Folder, PoolSecrets, Softnet};
 
-const KEYS: &str =
-    "github, runner_group, softnet, folders, secrets, remote_login or screen_sharing";
+const KEYS: &str = "github, runner_group, softnet, folders, secrets, remote_login, screen_sharing or dedicated Macs";
 
 /// Whose jobs a pool takes, what they can get at beyond their VM, and who can get at them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +24,9 @@ struct Reach {
     secrets: PoolSecrets,
     remote_login: bool,
     screen_sharing: bool,
+    /// The dedicated Macs that its selector admits it to.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    dedicated: BTreeSet<NodeLabel>,
 }
 
 /// The reach that a pool gives to the jobs which ask for its labels.
@@ -45,6 +47,7 @@ impl Grant {
             secrets: pool.secrets.clone(),
             remote_login: pool.remote_login,
             screen_sharing: pool.screen_sharing,
+            dedicated: pool.selector.dedications(),
         };
         Self { pool: pool.name.clone(), labels: pool.labels.clone(), reach }
     }
@@ -102,6 +105,9 @@ impl Fleet {
         }
         if self.cache_bucket != before.cache_bucket {
             return Some("cache_bucket".into());
+        }
+        if self.notifications != before.notifications {
+            return Some("notifications".into());
         }
         if self.scaling.monthly_budget != before.scaling.monthly_budget {
             return Some("scaling.monthly_budget".into());

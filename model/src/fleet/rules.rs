@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Display, time::Duration};
 
-use super::{Demand, Fleet, GroupSettings, NodeGroup, Pool, Registry, Scaling};
+use super::{Demand, Fleet, GroupSettings, NodeGroup, Pool, PoolSettings, Registry, Scaling};
 use crate::base::{HOST_RESERVE, ImageRef, Memory, Money, SecretFile};
 use crate::cache::{CacheBucket, CacheSettings};
 use crate::github::GitHub;
@@ -10,6 +10,8 @@ use crate::github::Scope;
 
 /// GitHub accepts no more labels than this in one registration.
 const MAX_LABELS: usize = 100;
+const MAX_RESERVE: u32 = 1000;
+const RESERVE_TOO_LARGE: &str = "reserve fewer than 1,000 slots, or dedicate Macs to the pool";
 
 /// The key at fault, and a message that says what is wrong and how to fix it.
 pub type Fault = (String, String);
@@ -117,8 +119,14 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
     let unsigned = github.is_some_and(|github| github.webhook_secret_file.is_none());
     let in_repository =
         github.is_some_and(|github| matches!(github.url.scope(), Scope::Repository { .. }));
-    let schedule =
-        pool.schedule.as_ref().and_then(|schedule| schedule.fault(|set| set.warm.fault()));
+    let check_settings = |set: &PoolSettings| match set {
+        PoolSettings { warm: None, reserve: None, max_runners: None } => {
+            Some("it sets nothing; give warm, reserve or max_runners")
+        }
+        PoolSettings { reserve: Some(MAX_RESERVE..), .. } => Some(RESERVE_TOO_LARGE),
+        PoolSettings { warm, .. } => warm.as_ref()?.fault(),
+    };
+    let schedule = pool.schedule.as_ref().and_then(|schedule| schedule.fault(check_settings));
     let cache = within("cache", pool.cache.as_ref().and_then(CacheSettings::fault));
     let names = Vec::from_iter(pool.env.keys().chain(pool.secrets.iter().map(|(name, _)| name)));
     let is_for_github = |file| {
@@ -161,7 +169,7 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
         (
             pool.secrets.iter().any(|(_, file)| is_for_github(file)),
             "secrets",
-            "a github block or a registry names one of these files, and its credentials must not reach a job",
+            "a github block, a registry or notifications names one of these files, and its credentials must not reach a job",
         ),
         (
             pool.texts().any(|text| text.contains('\0')),
@@ -174,6 +182,7 @@ fn check_pool(fleet: &Fleet, index: usize, pool: &Pool) -> Option<Fault> {
             "warm_max_age",
             "VMs would do little but boot; write 1m or more",
         ),
+        (pool.reserve >= MAX_RESERVE, "reserve", RESERVE_TOO_LARGE),
         (pool.weight == 0, "weight", "this would starve the pool; write 1 or more"),
         (pool.cpu < 2, "cpu", "Tart gives a macOS VM at least 2 cores; write 2 or more, as in 4"),
         (

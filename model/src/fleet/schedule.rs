@@ -76,6 +76,14 @@ impl<S: PartialEq> Schedule<S> {
         Some(InForce { set: &rule.set, by: rule.cron.to_string() })
     }
 
+    /// What each rule and each exception sets.
+    pub fn settings(&self) -> impl Iterator<Item = &S> {
+        self.rules
+            .iter()
+            .map(|rule| &rule.set)
+            .chain(self.exceptions.iter().map(|exception| &exception.set))
+    }
+
     /// The next time at which a rule fires, or an exception begins or ends.
     pub fn next_event(&self, now: Time) -> Option<Time> {
         let local = now.in_zone(&self.time_zone.0);

@@ -1,6 +1,6 @@
 //! The JSON Schema of `fleet.yaml`, for editors. It knows keys and types; `check` knows the rest.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
 
@@ -69,7 +69,10 @@ written_as_string!(crate::base::BucketName, crate::runner::DiskSize, crate::runn
 written_as_string!(crate::base::HostPath, crate::base::Region, crate::base::RoleName);
 written_as_string!(super::schedule::Zone, super::schedule::Cron, super::schedule::Day);
 
-written_as!(Selector, Option::<BTreeMap<String, Text>>::json_schema);
+written_as!(Selector, |generator| {
+    let values = [generator.subschema_for::<Text>(), generator.subschema_for::<Vec<Text>>()];
+    json_schema!({"type": ["object", "null"], "additionalProperties": {"anyOf": values}})
+});
 
 written_as!(Warm, |generator| {
     let rule = |key: &str, block: Schema| {

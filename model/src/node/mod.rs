@@ -4,11 +4,13 @@
 //! - `assignment`: what the controller sends to a node.
 //! - `orders`: how a node chooses its next action for a runner.
 //! - `refusal`: why a node cannot take a runner.
+//! - `reservation`: the slots that a node keeps for pools with a `reserve`.
 //! - `selector`: node labels, and how pools select by them.
 
 mod assignment;
 pub mod orders;
 mod refusal;
+mod reservation;
 mod selector;
 mod status;
 
@@ -16,7 +18,8 @@ pub use assignment::{
     AssignedRunner, Assignment, LogRequest, ShellRequest, TagLookUp, WantedImage,
 };
 pub use refusal::{Refusal, Refusals};
-pub use selector::{NodeLabels, Selector};
+pub use reservation::{Reservation, Reservations};
+pub use selector::{NodeLabels, Selector, dedication};
 pub use status::{HostUsage, ImageReport, ImageState, NodeStatus, TagReport, VmReport};
 
 use std::collections::BTreeSet;
@@ -100,6 +103,10 @@ pub struct Node {
     pub shared_folders: Vec<HostPath>,
     /// How many starts have failed on it since the last one that worked.
     pub failed_starts: u32,
+    /// The slots here that are kept for pools, and that no job of theirs is using. They are not
+    /// part of `used`.
+    #[serde(default, skip_serializing_if = "Reservations::is_empty")]
+    pub reservations: Reservations,
 }
 
 impl Node {
@@ -122,6 +129,7 @@ impl Node {
             has_softnet: false,
             shared_folders: Vec::new(),
             failed_starts: 0,
+            reservations: Reservations::default(),
         }
     }
 
@@ -161,7 +169,10 @@ impl Node {
     pub fn suits(&self, spec: &RunnerSpec) -> bool {
         use Refusal::*;
         !self.refusals(spec).any(|refusal| {
-            matches!(refusal, NotSelected | TooSmall | HostTooOld | NoSoftnet | FolderNotShared)
+            matches!(
+                refusal,
+                Dedicated | NotSelected | TooSmall | HostTooOld | NoSoftnet | FolderNotShared
+            )
         })
     }
 
@@ -170,9 +181,10 @@ impl Node {
     }
 
     fn refusals(&self, spec: &RunnerSpec) -> impl Iterator<Item = Refusal> {
-        let need = spec.resources();
+        let (need, is_selected) = (spec.resources(), spec.selector.selects(&self.labels));
         [
-            (!spec.selector.selects(&self.labels), Refusal::NotSelected),
+            (!is_selected && spec.selector.matches(&self.labels), Refusal::Dedicated),
+            (!is_selected, Refusal::NotSelected),
             (self.health == Health::Lost, Refusal::Lost),
             (self.health == Health::NotReady || !self.connected, Refusal::NotReady),
             (!self.capacity.covers(need), Refusal::TooSmall),

@@ -6,12 +6,16 @@ use std::{collections::BTreeMap, fmt};
 pub enum Refusal {
     #[strum(to_string = "full")]
     Full,
+    #[strum(to_string = "with room only for another pool's reserve")]
+    Reserved,
     #[strum(to_string = "fetching the image")]
     MissingImage,
     #[strum(to_string = "too small")]
     TooSmall,
     #[strum(to_string = "not selected")]
     NotSelected,
+    #[strum(to_string = "dedicated to other pools")]
+    Dedicated,
     #[strum(to_string = "draining")]
     Draining,
     #[strum(to_string = "drained")]

@@ -20,6 +20,9 @@ pub struct PoolView {
     pub memory: Memory,
     pub demand: Demand,
     pub max_runners: Option<u32>,
+    /// How many slots are to be kept for it now.
+    #[serde(default)]
+    pub reserve: u32,
     /// Jobs that have no runner yet. `None` if we know of none, and GitHub may be hiding some.
     pub queued: Option<u32>,
     /// Whether more may wait than `queued`. GitHub shows a scale set no job beyond its capacity.

@@ -22,7 +22,7 @@ use tartfleet_model::cache::{CachePath, CacheStatus, CacheUse, TransferId};
 use tartfleet_model::fleet::{NodeGroup, Scaling};
 use tartfleet_model::github::GitHubJobId;
 use tartfleet_model::host::{Rates, Samples};
-use tartfleet_model::node::{NodeLabels, Selector};
+use tartfleet_model::node::{NodeLabels, Reservations, Selector};
 use tartfleet_model::rollout::{RevisionNumber, TemplateId};
 use tartfleet_model::runner::{DiskSize, DisplaySize};
 
@@ -136,6 +136,7 @@ scalar!(
     |periods| periods.0.to_wire(), |wire| Wire::from_wire(wire).map(Self)
 );
 scalar!(Rates => Vec<crate::pb::Rate>, |rates| rates.0.to_wire(), |wire| Wire::from_wire(wire).map(Self));
+scalar!(Reservations => Vec<crate::pb::Reservation>, |kept| kept.0.to_wire(), |wire| Wire::from_wire(wire).map(Self));
 scalar!(Samples => Vec<u32>, |samples| samples.0.clone(), |minutes| Ok(Self(minutes)));
 scalar!(Memory => u32, |memory| memory.mib(), |mib| Ok(Self::from_mib(mib)));
 scalar!(

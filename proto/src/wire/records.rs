@@ -184,7 +184,7 @@ messages! {
     Master { cache, generation, base, size as size_bytes, written, used }
     Node {
         name, health, admission, quarantine, connected, checks_pass, capacity, used, images,
-        too_old_for, has_softnet, shared_folders, failed_starts, labels, tenure, throttled
+        too_old_for, has_softnet, shared_folders, failed_starts, labels, tenure, throttled, reservations
     }
     NodeStatus {
         version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
@@ -198,15 +198,16 @@ messages! {
     Mishap { at, reason }
     Period { since, until }
     ScalingPlan as Plan { at, dry_run, groups, steps, problems, prospects, forecasts }
-    PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand, job_length, is_passed_over }
+    PoolPolicy { name, spec, priority, weight, warm_limit, warm_demand, job_length, is_passed_over, reserve }
     PoolProgram { pool, image, program }
     PoolView {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,
-        idle, busy, waiting, warm, warm_target, labels, queue_hidden, unservable, stranded, stuck
+        idle, busy, waiting, warm, warm_target, labels, queue_hidden, unservable, stranded, stuck, reserve
     }
     Problem { what, cure }
     CapacityEstimate as Prospect { pool, problem, room_at }
     Rate { since, billed, volumes }
+    Reservation { pool, room }
     Resources { slots, cpu, memory as memory_mib }
     Revision {
         number, image, pinned, template, created, change, proven, is_trusted, called_off, too_old,

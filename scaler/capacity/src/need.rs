@@ -1,4 +1,4 @@
-//! How many hosts each group needs for the runners and warm targets that there are now.
+//! How many hosts each group needs for the runners, warm targets and reserves that there are now.
 //!
 //! To find how many hosts are lacking, every job is left where it is. To find how many could be
 //! released, all VMs are packed afresh, as they will be once the present jobs have ended.
@@ -108,6 +108,21 @@ impl Needs {
             completions,
         };
         let (mut rooms, mut longest) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeMap::new());
+        // A reserve's room is closed to other pools, so it is taken before theirs. A pool's warm VMs
+        // wait in its reserve, and need no room of their own.
+        let mut lacking = BTreeSet::new();
+        let mut keep_ready = |growth: &mut Growth<'a>, pool: &'a PoolPolicy, vms: u32| {
+            let waited =
+                state.cold_since(&pool.name).map(|since| now.since(since)).unwrap_or_default();
+            let claim =
+                Claim { pool: &pool.name, spec: &pool.spec, waited, unmet: waited, is_warm: true };
+            if (0..vms).any(|_| growth.serve(&claim) >= Room::NotYetDue) {
+                lacking.insert(&pool.name);
+            }
+        };
+        for pool in snapshot.pools {
+            keep_ready(&mut growth, pool, unused_reserve(pool, snapshot));
+        }
         for Runner { pool, spec, timeline, .. } in pending {
             let waited = now.since(timeline.wanted);
             // A forecast leaves little spare room, so once a queue has lasted, all of it counts.
@@ -118,11 +133,15 @@ impl Needs {
                 needs.for_each(|(need, group)| need.jobs_wait |= group.suits(spec));
             }
         }
-        for pool @ PoolPolicy { name, spec, .. } in snapshot.pools {
-            let waited = state.cold_since(name).map(|since| now.since(since)).unwrap_or_default();
-            let claim = Claim { pool: name, spec, waited, unmet: waited, is_warm: true };
-            let mut rooms = (0..warm_target(pool)).map(|_| growth.serve(&claim));
-            state.set_cold(name, rooms.any(|room| room >= Room::NotYetDue), now);
+        for pool in snapshot.pools {
+            keep_ready(
+                &mut growth,
+                pool,
+                warm_target(pool).saturating_sub(unused_reserve(pool, snapshot)),
+            );
+        }
+        for pool in snapshot.pools {
+            state.set_cold(&pool.name, lacking.contains(&pool.name), now);
         }
 
         let afresh = packed_afresh(Packing::new(groups, ungrouped), snapshot);
@@ -147,6 +166,13 @@ fn warm_target(pool: &PoolPolicy) -> u32 {
     if pool.warm_demand.is_none() { pool.warm_limit } else { 0 }
 }
 
+/// The part of a pool's reserve that its own runners are not using, and are not about to use.
+fn unused_reserve(pool: &PoolPolicy, snapshot: &Snapshot) -> u32 {
+    let own =
+        snapshot.runners.iter().filter(|runner| runner.pool == pool.name && runner.is_demand());
+    pool.reserve - count(own.take(pool.reserve as usize))
+}
+
 /// Leaves each job's VM where it is, and sorts the bins by how soon their room is ready.
 fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
     let mut yielding = BTreeMap::<_, Resources>::new();
@@ -169,7 +195,10 @@ fn as_placed<'a>(mut packing: Packing<'a>, runners: &[&Runner]) -> Packing<'a> {
 /// Packs every VM again, largest first, which wastes the least room.
 fn packed_afresh<'a>(mut packing: Packing<'a>, snapshot: &Snapshot<'a>) -> Packing<'a> {
     let runners = snapshot.runners.iter().filter(|runner| runner.is_demand());
-    let targets = snapshot.pools.iter().map(|pool| (&pool.spec, warm_target(pool)));
+    let targets = snapshot
+        .pools
+        .iter()
+        .map(|pool| (&pool.spec, warm_target(pool).max(unused_reserve(pool, snapshot))));
     let mut vms: Vec<_> = runners.map(|runner| (&runner.spec, 1)).chain(targets).collect();
     vms.sort_by_key(|(spec, _)| Reverse(spec.resources()));
     for (spec, number) in vms {
@@ -264,7 +293,7 @@ impl<'a> Growth<'a> {
 
 impl Claim<'_> {
     fn cause(&self) -> String {
-        let who = if self.is_warm { "the warm target" } else { "a runner" };
+        let who = if self.is_warm { "the warm target or reserve" } else { "a runner" };
         format!("{who} of {} has found no room for {}", self.pool, brief(self.unmet))
     }
 }

@@ -51,7 +51,7 @@ pub fn target(
         (peak, format!("they were needed within the last {lately}")),
         (share.keep, "the forecast says that they are worth their rent".into()),
         (min, "that is its minimum".into()),
-        (need.hosts, "runners and warm targets need that many".into()),
+        (need.hosts, "runners, warm targets and reserves need that many".into()),
     ];
     let (mut hosts, mut why) =
         reasons.into_iter().max_by_key(|(hosts, _)| *hosts).unwrap_or_default();

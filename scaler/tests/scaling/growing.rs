@@ -49,6 +49,20 @@ async fn owned_macs_fill_first() {
 }
 
 #[tokio::test]
+async fn a_reserve_is_demand_for_as_long_as_it_is_set() {
+    let mut world = World::new("").await;
+    world.apply("warm: 0, reserve: 3", &[group(EAST, "")], "");
+    world.until(minutes(60), |world| world.ci.cluster.node_tally().slots == 4).await;
+    world.ci.queue_jobs("small", 3, hours(1));
+    world.pass(hours(30)).await;
+    assert_eq!(world.bought(EAST), 2, "its own jobs use the reserve, and no host is released");
+    assert_eq!(world.rented(), 2);
+
+    world.apply("warm: 0", &[group(EAST, "")], "");
+    world.until(hours(3), |world| world.rented() == 0).await;
+}
+
+#[tokio::test]
 async fn each_limit_binds_and_says_so() {
     for (settings, most, why) in [
         ("max_hosts: 2", 2, "max_hosts is 2"),

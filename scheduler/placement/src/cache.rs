@@ -36,7 +36,7 @@ struct CachedNode {
     filed: Option<(Arc<EquivalenceClass>, Time)>,
 }
 
-/// The nodes of one class. They get work in order of name, and are reserved for a large runner in
+/// The nodes of one class. They get work in order of name, and are nominated for a large runner in
 /// order of the age of their newest VM.
 #[derive(Default)]
 struct Members {

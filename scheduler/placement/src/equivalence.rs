@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use tartfleet_model::base::{HostPath, ImageRef, PoolName, Resources, Time};
-use tartfleet_model::node::{CapacityType, Node, NodeLabels};
+use tartfleet_model::node::{CapacityType, Node, NodeLabels, Reservations};
 use tartfleet_model::runner::{Phase, Runner, RunnerSpec};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,7 @@ pub struct EquivalenceClass {
     too_old_for: BTreeSet<ImageRef>,
     labels: NodeLabels,
     shared_folders: Vec<HostPath>,
+    reservations: Reservations,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +67,7 @@ impl EquivalenceClass {
             shared_folders,
             failed_starts,
             throttled,
+            reservations,
         } = node.clone();
         let class = Self {
             used,
@@ -79,6 +81,7 @@ impl EquivalenceClass {
             too_old_for,
             labels,
             shared_folders,
+            reservations,
         };
         (class, since)
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tartfleet_model::base::{Resources, Time};
-use tartfleet_model::node::{CapacityType, Node, Refusal};
+use tartfleet_model::base::{PoolName, Resources, Time};
+use tartfleet_model::node::{CapacityType, Node, Refusal, Reservations};
 use tartfleet_model::placement::Proposal;
 use tartfleet_model::runner::{Phase, Runner, RunnerSpec};
 
@@ -23,8 +23,12 @@ pub struct NodeInfo<'a> {
     /// How many runners for jobs it has, and when the newest of them was bound.
     jobs: u32,
     newest_job: Time,
-    /// Whether it is reserved for a runner that does not fit on it yet.
-    reserved: bool,
+    /// Whether it is kept empty for a runner that does not fit on it yet.
+    nominated: bool,
+    /// The node's reservations that this pass has not used for a job.
+    reservations: Reservations,
+    /// The pools that this pass has proposed a warm VM of.
+    warming: Vec<&'a PoolName>,
 }
 
 /// How well a node suits a runner. Less is better, and earlier fields count for more.
@@ -34,6 +38,8 @@ pub struct Offer {
     /// retry.
     failed_starts: u32,
     start: Start,
+    /// A pool's own reservation is used first, as no other pool could use that room.
+    is_unreserved: bool,
     tenure: CapacityType,
     /// The most useful warm VM that would have to go; `None` if none would.
     evicts: Option<Worth>,
@@ -69,7 +75,9 @@ impl<'a> NodeInfo<'a> {
             warm: Vec::new(),
             jobs: 0,
             newest_job: Time::default(),
-            reserved: false,
+            nominated: false,
+            reservations: node.reservations.clone(),
+            warming: Vec::new(),
         }
     }
 
@@ -85,8 +93,29 @@ impl<'a> NodeInfo<'a> {
     }
 
     /// Whether the node could take such a VM if it had the room.
-    pub fn suits(&self, spec: &RunnerSpec) -> bool {
-        !self.reserved && matches!(self.node.refusal(spec), None | Some(Refusal::Full))
+    pub fn suits(&self, pool: &PoolName, spec: &RunnerSpec) -> bool {
+        (!self.nominated || self.reservations.has(pool))
+            && matches!(self.node.refusal(spec), None | Some(Refusal::Full))
+    }
+
+    /// The room that a new warm VM of `pool` could have, once the `evicted` VMs have gone.
+    pub fn room_for_warm(&self, pool: &PoolName, evicted: &[&Runner]) -> Resources {
+        let staying =
+            self.warm.iter().filter(|warm| evicted.iter().all(|gone| gone.name != warm.name));
+        let staying = staying.map(|warm| &warm.pool).chain(self.warming.iter().copied());
+        let room = self.free + evicted.iter().map(|runner| runner.spec.resources()).sum();
+        room.saturating_sub(self.reservations.closed_to_warm(pool, staying))
+    }
+
+    /// Whether a warm VM of `pool` would go in one of that pool's reservations.
+    pub fn has_empty_reservation(&self, pool: &PoolName) -> bool {
+        let warm = self.warm.iter().map(|warm| &warm.pool).chain(self.warming.iter().copied());
+        self.reservations.clone().filled_by(warm).has(pool)
+    }
+
+    pub fn add_warm(&mut self, pool: &'a PoolName, need: Resources) {
+        self.warming.push(pool);
+        self.take_room(need);
     }
 
     /// Whether no evicted VM is still leaving. Until then, the free room may be half of what is
@@ -97,8 +126,8 @@ impl<'a> NodeInfo<'a> {
 
     pub fn offer(&self, runner: &Runner, stocks: &WarmStock) -> Option<Offer> {
         let need = runner.spec.resources();
-        let spare = self.spare();
-        if !spare.covers(need) || !self.suits(&runner.spec) {
+        let spare = self.spare().saturating_sub(self.reservations.closed_to(&runner.pool));
+        if !spare.covers(need) || !self.suits(&runner.pool, &runner.spec) {
             return None;
         }
         let (start, evicts) = match self.warm_for(runner) {
@@ -109,7 +138,9 @@ impl<'a> NodeInfo<'a> {
             ),
         };
         let Node { failed_starts, tenure, .. } = *self.node;
-        Some(Offer { start, failed_starts, tenure, evicts, left_over: spare.saturating_sub(need) })
+        let (is_unreserved, left_over) =
+            (!self.reservations.has(&runner.pool), spare.saturating_sub(need));
+        Some(Offer { start, failed_starts, is_unreserved, tenure, evicts, left_over })
     }
 
     /// Proposes what [`Self::offer`] found possible: to take a warm VM, or to evict some and bind.
@@ -122,6 +153,7 @@ impl<'a> NodeInfo<'a> {
         let (name, need) = (runner.name.clone(), runner.spec.resources());
         self.jobs += 1;
         self.newest_job = Time::MAX;
+        self.reservations = std::mem::take(&mut self.reservations).filled_by([&runner.pool]);
         if let Some(warm) = self.warm_for(runner) {
             self.forget(warm, stocks);
             return proposals.push(Proposal::Take { runner: name, warm: warm.name.clone() });
@@ -137,12 +169,19 @@ impl<'a> NodeInfo<'a> {
     }
 
     pub fn has_a_slot_to_give(&self) -> bool {
-        !self.reserved && self.spare().slots > 0
+        !self.nominated && self.spare().slots > self.reservations.room().slots
+    }
+
+    pub fn has_reservations(&self) -> bool {
+        !self.reservations.is_empty()
     }
 
     /// Whether the runner would fit once the jobs here are over.
     pub fn could_hold(&self, runner: &Runner) -> bool {
-        self.jobs > 0 && self.suits(&runner.spec)
+        let closed = self.reservations.closed_to(&runner.pool);
+        self.jobs > 0
+            && self.suits(&runner.pool, &runner.spec)
+            && self.node.capacity.saturating_sub(closed).covers(runner.spec.resources())
     }
 
     /// Ranks nodes by how soon they should be empty. The rank is stable while a node gets no new work.
@@ -150,10 +189,12 @@ impl<'a> NodeInfo<'a> {
         (self.jobs, self.newest_job)
     }
 
-    pub fn reserve(&mut self, stocks: &mut WarmStock, proposals: &mut Vec<Proposal>) {
-        self.reserved = true;
+    pub fn nominate(&mut self, stocks: &mut WarmStock, proposals: &mut Vec<Proposal>) {
+        self.nominated = true;
         for warm in self.warm.clone() {
-            self.evict(warm, stocks, proposals);
+            if !self.reservations.has(&warm.pool) {
+                self.evict(warm, stocks, proposals);
+            }
         }
     }
 
@@ -164,7 +205,7 @@ impl<'a> NodeInfo<'a> {
     }
 
     /// Takes from the room that is free, and then from the room that is about to be.
-    pub fn take_room(&mut self, need: Resources) {
+    fn take_room(&mut self, need: Resources) {
         self.leaving = self.leaving.saturating_sub(need.saturating_sub(self.free));
         self.free = self.free.saturating_sub(need);
     }
@@ -193,7 +234,7 @@ impl<'a> NodeInfo<'a> {
         let enough =
             self.warm.iter().filter(|runner| (room + runner.spec.resources()).covers(need));
         enough
-            .min_by_key(|runner| stocks.worth(runner))
+            .min_by_key(|runner| (self.reservations.has(&runner.pool), stocks.worth(runner)))
             .map_or_else(|| self.warm.clone(), |one| vec![*one])
     }
 }

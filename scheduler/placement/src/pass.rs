@@ -15,7 +15,7 @@ use crate::{
     warm_stock::WarmStock,
 };
 
-/// The number of nodes that are reserved for a waiting runner doubles this often, as any one of
+/// The number of nodes that are nominated for a waiting runner doubles this often, as any one of
 /// them may have a job that lasts for days.
 const PATIENCE: Duration = Duration::from_mins(5);
 
@@ -59,16 +59,20 @@ impl<'a> Pass<'a> {
                 continue;
             }
             if !infos.iter().any(NodeInfo::has_a_slot_to_give) {
-                return Ok(());
+                if !infos.iter().any(NodeInfo::has_reservations) {
+                    return Ok(());
+                }
+                queue.block(runner);
+                continue;
             }
-            // It fits nowhere. Reserve the nodes that should be empty soonest, so that a stream of
+            // It fits nowhere. Nominate the nodes that should be empty soonest, so that a stream of
             // small runners cannot keep a large one out.
             let mut could: Vec<_> =
                 infos.iter_mut().filter(|node| node.could_hold(runner)).collect();
             could.sort_by_key(|info| info.time_to_empty());
             could.truncate(nodes_kept_for(runner, *now));
             steps.take(could.len())?;
-            could.into_iter().for_each(|info| info.reserve(stocks, proposals));
+            could.into_iter().for_each(|info| info.nominate(stocks, proposals));
             queue.block(runner);
         }
         warm_fill::fill(stocks, infos, steps, *now, proposals)

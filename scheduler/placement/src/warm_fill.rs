@@ -21,9 +21,9 @@ use crate::{
 const REBALANCE_GAIN: u64 = 2;
 const REBALANCE_AGE: Duration = Duration::from_mins(1);
 
-pub fn fill(
-    stocks: &mut WarmStock,
-    infos: &mut [NodeInfo],
+pub fn fill<'a>(
+    stocks: &mut WarmStock<'a>,
+    infos: &mut [NodeInfo<'a>],
     steps: &mut Steps,
     now: Time,
     proposals: &mut Vec<Proposal>,
@@ -41,18 +41,28 @@ pub fn fill(
         let PoolPolicy { name, spec, .. } = stock.pool;
         let need = spec.resources();
         let from = wanting.remove(name).unwrap_or_default();
-        let mut rest = infos.iter_mut().enumerate().skip(from);
-        let found =
-            rest.find(|(_, info)| info.free.covers(need) && info.is_settled() && info.suits(spec));
+        let fits = |info: &NodeInfo| {
+            info.free.covers(need)
+                && info.is_settled()
+                && info.room_for_warm(name, &[]).covers(need)
+                && info.suits(name, spec)
+        };
+        // The pool's own reservations come first, as no other pool could use that room.
+        let reserved = (stock.pool.reserve > 0)
+            .then(|| infos.iter().position(|info| info.has_empty_reservation(name) && fits(info)))
+            .flatten();
+        let first =
+            || infos.iter().skip(from).position(|info| fits(info)).map(|skipped| from + skipped);
+        let found = reserved.or_else(first).and_then(|place| Some((place, infos.get_mut(place)?)));
         let Some((place, info)) = found else {
             unserved.push(stock);
             continue;
         };
         steps.take(1)?;
-        info.take_room(need);
+        info.add_warm(name, need);
         proposals.push(Proposal::Warm { pool: name.clone(), node: info.node.name.clone() });
         stocks.add(name);
-        wanting.insert(name, place);
+        wanting.insert(name, if reserved.is_some() { from } else { place });
     }
 
     // Rebalance one node at a time, and only when nothing else is changing, so that it cannot thrash.
@@ -85,11 +95,11 @@ fn make_way(
         victims.iter().all(|runner| !stocks.worth(runner).has_target)
             && (gain.has_target || (outweighs && victims.iter().all(aged)))
     };
-    let may_yield = |info: &NodeInfo| !info.warm.is_empty() && info.suits(spec);
+    let may_yield = |info: &NodeInfo| !info.warm.is_empty() && info.suits(&stock.pool.name, spec);
     let choices =
         infos.iter().enumerate().filter(|(_, node)| may_yield(node)).filter_map(|(place, info)| {
             let victims = info.victims(spec.resources(), stocks);
-            let room = info.free + victims.iter().map(|runner| runner.spec.resources()).sum();
+            let room = info.room_for_warm(&stock.pool.name, &victims);
             let loss = victims.iter().map(|runner| stocks.worth(runner)).max()?;
             (room.covers(spec.resources()) && gains_by(&victims)).then_some((loss, place, victims))
         });

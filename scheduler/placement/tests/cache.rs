@@ -36,6 +36,7 @@ impl Fleet {
             warm_demand: Some(rng.u32(1..9)),
             job_length: None,
             is_passed_over: false,
+            reserve: 0,
         };
         let pools = [("small", 4), ("other", 4), ("large", 10)].map(pool).to_vec();
         let mut cache = Cache::default();

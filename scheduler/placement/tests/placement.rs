@@ -35,6 +35,7 @@ fn pool() -> PoolPolicy {
         warm_demand: None,
         job_length: None,
         is_passed_over: false,
+        reserve: 0,
     }
 }
 

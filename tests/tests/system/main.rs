@@ -38,6 +38,7 @@ mod manual;
 mod members;
 mod monitoring;
 mod nodes;
+mod notifications;
 mod one_process;
 mod outages;
 mod overlaps;

@@ -212,7 +212,7 @@ async fn commands_show_the_hosts_the_plan_and_why_a_job_waits() {
     let host = cloud.aws.records().hosts.remove(0).id;
     for (command, words) in [
         (&["why", &waiting.to_string()][..], "node group m2pro buys no more: max_hosts is 1"),
-        (&["plan"], "runners and warm targets need that many"),
+        (&["plan"], "runners, warm targets and reserves need that many"),
         (&["get", "hosts"], &format!("{host}  m2pro       working  {}", deployment.nodes[0].name)),
         (&["plan"], "a new host took 1m the one time; a scrub is assumed to take 4h30m"),
         (&["get", "hosts"], "in 23h5"),

@@ -1,6 +1,10 @@
 //! Replacing the fleet: who may, and what that changes.
 
-use tartfleet_model::{access::Credential, base::Time, fleet::Fleet};
+use tartfleet_model::{
+    access::Credential,
+    base::{Period, Time},
+    fleet::Fleet,
+};
 
 use crate::{cluster::Cluster, storage::Record};
 
@@ -18,16 +22,21 @@ pub struct Conflict {
 
 impl Cluster {
     pub fn apply(&mut self, fleet: Fleet, now: Time) {
-        if fleet == self.fleet {
+        if fleet == self.applied {
             return;
         }
         // These steps compare the old fleet with the new one.
-        self.former_pools.remember(&self.fleet, &fleet, &mut self.rng, now);
+        self.former_pools.remember(&self.applied, &fleet, &mut self.rng, now);
         self.update_images(|images, seen| images.retry_smoke_tests(&fleet, seen, now));
 
         self.unstored.retain(|record| !matches!(record, Record::Fleet(_)));
         self.unstored.push(Record::Fleet(fleet.clone()));
-        self.fleet = fleet;
+        if fleet.notifications != self.applied.notifications {
+            self.unstored.retain(|record| !matches!(record, Record::Announced(_)));
+            self.unstored.push(Record::Announced(self.notifications.webhook_changed()));
+        }
+        self.applied = fleet;
+        self.put_in_force(now);
 
         self.pools.fleet_changed();
         self.job_results.retain_pools(|pool| self.fleet.pool(pool).is_some());
@@ -42,11 +51,26 @@ impl Cluster {
         // The sources come last, as they ask which pools can serve, and that depends on all of the
         // above.
         self.apply_to_sources(now);
+        self.place_reservations();
+    }
+
+    /// Works out the settings that the pools' schedules give now. Returns whether any has changed.
+    pub(super) fn put_in_force(&mut self, now: Time) -> bool {
+        let until = self.applied.next_switch(now).unwrap_or(Time::MAX);
+        self.fleet_holds = Period { since: now, until };
+        std::mem::replace(&mut self.fleet, self.applied.in_force(now)) != self.fleet
+    }
+
+    pub(super) fn follow_schedules(&mut self, now: Time) {
+        let holds = (self.fleet_holds.since..self.fleet_holds.until).contains(&now);
+        if !holds && self.put_in_force(now) {
+            self.update_images(|images, _| images.reconsider_all_nodes());
+        }
     }
 
     /// The first thing about applying `fleet` that only an admin may do.
     pub fn admins_change(&self, fleet: &Fleet) -> Option<String> {
-        self.former_pools.admins_change(&self.fleet, fleet)
+        self.former_pools.admins_change(&self.applied, fleet)
     }
 
     /// Names all that applying `fleet` would change.
@@ -63,7 +87,7 @@ impl Cluster {
             self.images.get(&pool.name)?.change_to(&next).or(amendment)
         });
         fleet
-            .changes(&self.fleet)
+            .changes(&self.applied)
             .into_iter()
             .chain(rollouts)
             .chain(self.caches.removals(fleet))
@@ -86,10 +110,10 @@ impl Cluster {
         now: Time,
     ) -> Result<(), Conflict> {
         let is_edited = self.config_file.as_ref() != Some(&file);
-        if file != self.fleet && (is_edited || overwrite) {
+        if file != self.applied && (is_edited || overwrite) {
             if self.has_changed_since_config_file() && !overwrite {
                 let changes = self.apply_summary(&file, now);
-                return Err(Conflict { changes, stored: self.fleet.clone().into() });
+                return Err(Conflict { changes, stored: self.applied.clone().into() });
             }
             self.apply_for(who, "apply --config", file.clone(), now);
         }
@@ -102,7 +126,7 @@ impl Cluster {
 
     fn has_changed_since_config_file(&self) -> bool {
         match &self.config_file {
-            Some(file) => *file != self.fleet,
+            Some(file) => *file != self.applied,
             // Release 0.1.0 kept no copy of the file, and audited only what people did.
             None => self.audit.iter().any(|entry| {
                 let is_change =

@@ -32,6 +32,7 @@ impl Cluster {
     /// Ends an update: makes runners for any new jobs, and returns all that has changed.
     pub fn finish_update(&mut self, now: Time) -> Changes {
         self.scale_up(now);
+        self.offer_room_to_reservations();
         self.take_changes()
     }
 

@@ -26,7 +26,8 @@ impl Cluster {
                 Record::Authority(stored) if stored == authority => cluster.unstored.clear(),
                 Record::Authority(_) => return Err(LoadError::OtherCluster),
                 Record::Ca(ca) => stored_ca = Some(ca),
-                Record::Fleet(fleet) => cluster.fleet = fleet,
+                Record::Fleet(fleet) => cluster.applied = fleet,
+                Record::Announced(announced) => cluster.notifications.load(announced),
                 Record::ConfigFile(fleet) => cluster.config_file = Some(fleet),
                 Record::FormerPool(former) => cluster.former_pools.load(former),
                 Record::Node(node) => cluster.nodes.load(node),
@@ -68,6 +69,7 @@ impl Cluster {
     }
 
     fn take_over(&mut self, now: Time) {
+        self.put_in_force(now);
         self.mend_times(now);
 
         // The last leader may have stopped half way through a change too large for one transaction.
@@ -85,6 +87,7 @@ impl Cluster {
         self.nodes.list_silent(&self.runners);
         self.pools.recall(self.history.runners().chain(self.runners.values()));
         self.recall_sources(now);
+        self.place_reservations();
         self.ledger.recall(&self.history);
         self.hosts.update_spent(&self.clock, now);
         for node in self.nodes.keys() {

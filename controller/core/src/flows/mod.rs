@@ -18,7 +18,8 @@
 //! `apply` replaces the fleet. `sources` is where those three hand over to each job source.
 //!
 //! The rest each have one subject: `access`, `caches`, `deadlines`, `holds`, `hosts`, `ledger`,
-//! `node_admin`, `quarantine`, `rollouts`, `unservable` and `warm`. `runner_update`, `image_update`, `job_filing`
+//! `node_admin`, `notifications`, `quarantine`, `reservations`,
+//! `rollouts`, `unservable` and `warm`. `runner_update`, `image_update`, `job_filing`
 //! and `snapshots` are steps that many flows share. No two files call each other in a circle.
 
 mod access;
@@ -40,9 +41,11 @@ mod ledger;
 mod load;
 mod node_admin;
 mod node_report;
+mod notifications;
 mod placement;
 mod quarantine;
 mod reconcile;
+mod reservations;
 mod rollouts;
 mod runner_end;
 mod runner_update;

@@ -1,6 +1,7 @@
 //! The scheduler's proposals. Each is checked again, as the scheduler's view may be old.
 
 use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
+use tartfleet_model::node::{Node, Refusal};
 use tartfleet_model::placement::Proposal;
 use tartfleet_model::runner::{Order, Phase, Reason, Runner};
 
@@ -26,7 +27,7 @@ impl Cluster {
     fn bind(&mut self, name: &RunnerName, node: &NodeName, now: Time) -> Option<()> {
         let mut runner =
             self.runners.get(name).filter(|runner| runner.phase == Phase::Pending)?.clone();
-        let node = self.node(node).filter(|node| node.refusal(&runner.spec).is_none())?;
+        let node = self.node(node).filter(|node| self.has_room_for(&runner, node))?;
         if runner.order == Order::Run && !runner.is_smoke_test {
             self.give_work(&runner.pool, &node.name, now);
         }
@@ -39,6 +40,25 @@ impl Cluster {
         Some(())
     }
 
+    fn has_room_for(&self, runner: &Runner, node: &Node) -> bool {
+        let warm = self.runners.on(&node.name).filter(|other| other.is_warm());
+        let closed = node.reservations.closed_to_warm(&runner.pool, warm.map(|other| &other.pool));
+        node.refusal(&runner.spec).is_none()
+            && match runner.order {
+                Order::Warm => node.free().saturating_sub(closed).covers(runner.spec.resources()),
+                _ => self.lasting_refusal(node, &runner.pool, &runner.spec).is_none(),
+            }
+    }
+
+    /// Whether a warm runner could still take a job on its node. The node's labels and reservations
+    /// may have changed since it was booted.
+    pub(super) fn may_stay(&self, warm: &Runner, node: &Node) -> bool {
+        !matches!(
+            self.lasting_refusal(node, &warm.pool, &warm.spec),
+            Some(Refusal::Reserved | Refusal::Dedicated | Refusal::NotSelected)
+        )
+    }
+
     /// Has a warm runner stand in for a pending one, which is dropped.
     fn take_warm(&mut self, pending: &RunnerName, warm: &RunnerName, now: Time) -> Option<()> {
         let replaced = self.runners.get(pending).filter(|runner| runner.phase == Phase::Pending)?;
@@ -49,7 +69,8 @@ impl Cluster {
         })?;
         let node = self
             .node(runner.node.as_ref()?)
-            .filter(|node| node.is_schedulable() && !node.throttled)?;
+            .filter(|node| node.is_schedulable() && !node.throttled)
+            .filter(|node| self.may_stay(runner, node))?;
         self.give_work(&runner.pool.clone(), &node.name, now);
         let replaced = self.runners.remove(pending)?;
         self.pools.warm_vm_gone(&replaced.pool);
@@ -73,7 +94,7 @@ impl Cluster {
         let spec = self.spec_of(self.fleet.pool(pool).filter(|_| self.pools.has_warm_room(pool))?);
         let runner =
             Runner { order: Order::Warm, began_warm: true, ..self.new_runner(pool, spec, now) };
-        self.node(node).filter(|node| node.refusal(&runner.spec).is_none())?;
+        self.node(node).filter(|node| self.has_room_for(&runner, node))?;
         let name = runner.name.clone();
         self.pools.warm_vm_booted(pool);
         self.put_runner(runner);

@@ -10,6 +10,7 @@ impl Cluster {
     /// have decided, so their order matters.
     pub fn reconcile(&mut self, now: Time) -> Vec<Effect> {
         let passed = self.clock.begin_pass(now);
+        self.follow_schedules(now);
 
         // First it is settled which nodes are in service, as every later step depends on that.
         self.events.extend(self.nodes.evaluate_health(&self.settings, &self.clock, now));
@@ -38,6 +39,7 @@ impl Cluster {
         self.reconcile_sources(now);
         self.evaluate_demand(passed, now);
         self.scale_pools(now);
+        self.place_reservations();
         self.size_warm_pools(now);
 
         // The accounts read the runners as they now are, and the history before it is trimmed.

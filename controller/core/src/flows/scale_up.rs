@@ -99,7 +99,11 @@ impl Cluster {
         if self.nodes.of(runner).is_some_and(|node| node.admission() == Admission::Draining) {
             return Some(Reason::Drained);
         }
-        let is_misplaced = runner.is_claimed() && self.sources.is_misplaced(runner, self.seen());
+        // A node may have been labelled or dedicated since the runner was placed on it.
+        let is_unselected =
+            self.nodes.of(runner).is_some_and(|node| !runner.spec.selector.selects(&node.labels));
+        let is_misplaced = is_unselected
+            || (runner.is_claimed() && self.sources.is_misplaced(runner, self.seen()));
         (is_misplaced || self.images.is_barred(runner, &self.fleet)).then_some(Reason::Unwanted)
     }
 

@@ -97,7 +97,8 @@ impl Cluster {
         let suspect = rounds.suspected_node();
         let may_try =
             |node: &Node| now >= due || suspect.is_some_and(|suspect| *suspect != node.name);
-        let fits = |node: &Node, spec| self.lasting_refusal(node, spec).is_none();
+        let Some(pool) = snapshot.pool else { return false };
+        let fits = |node: &Node, spec| self.lasting_refusal(node, &pool.name, spec).is_none();
         let is_spare =
             |node: &Node| fits(node, spec) && !wanting_room.iter().any(|other| fits(node, other));
         // In a fleet that is never idle, a probe takes its turn like any runner, as the jobs may be

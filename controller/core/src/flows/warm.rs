@@ -30,7 +30,7 @@ impl Cluster {
 
         let (mut policies, mut spent) = (Vec::new(), Vec::new());
         for pool in &self.fleet.pools {
-            let target = self.pools.set_warm_target(pool, schedulable, all, now);
+            let target = self.pools.set_warm_target(pool, schedulable, all);
             let runners = by_pool.remove(&pool.name).unwrap_or_default();
             let count = self.keep_warm(pool, target, &runners, now, &mut spent);
             policies.push(self.pools.allow_warm(pool, self.spec_of(pool), count, now));
@@ -42,6 +42,15 @@ impl Cluster {
             self.stop(&name, reason, now);
         }
         self.pools.set_policies(policies);
+    }
+
+    /// The cheap tests come first, as this is asked of every warm runner in every pass.
+    fn is_welcome(&self, warm: &Runner) -> bool {
+        self.nodes.of(warm).is_none_or(|record| {
+            warm.spec.selector.selects(&record.labels)
+                && (!self.reservations.has_any_on(&record.name)
+                    || self.node(&record.name).is_none_or(|node| self.may_stay(warm, &node)))
+        })
     }
 
     fn fleet_size(&self, counts: impl Fn(&NodeRecord) -> bool) -> FleetSize {
@@ -84,6 +93,8 @@ impl Cluster {
             let is_old = runner.timeline.warm.is_some_and(|at| now.since(at) >= pool.warm_max_age);
             let reason = if self.nodes.of(runner).is_some_and(|node| !node.is_open()) {
                 Reason::Drained
+            } else if !self.is_welcome(runner) {
+                Reason::Evicted
             } else if kept >= most {
                 Reason::Unwanted
             } else if self.images.is_outdated(runner, &spec, &self.nodes) {

@@ -21,8 +21,10 @@
 //! | `jobs` | Jobs that have not ended |
 //! | `ledger` | Every job that has run, and what rented hosts were used for |
 //! | `nodes` | Nodes, their streams and their last reports |
+//! | `notifications` | Which problems a webhook has been told of |
 //! | `pools` | Each pool's back-off, probes and warm VMs |
 //! | `registrations` | Runners' registrations at their job source |
+//! | `reservations` | Which nodes keep slots for which pools |
 //! | `runners` | Runners that have not ended |
 //! | `sources` | Everything that is particular to a job source |
 //!
@@ -41,8 +43,10 @@ pub mod job_results;
 pub mod jobs;
 pub mod ledger;
 pub mod nodes;
+pub mod notifications;
 pub mod pools;
 pub mod registrations;
+pub mod reservations;
 pub mod runners;
 pub mod seen;
 pub mod sources;

@@ -26,6 +26,7 @@ use crate::{
         jobs::JobRecord,
         ledger::{Page, Usage},
         nodes::NodeRecord,
+        notifications::Announced,
         registrations::Registration,
         sources::github::ScaleSet,
     },
@@ -65,6 +66,7 @@ pub enum Record {
     Usage(Usage),
     Hold(Hold),
     Cache(Cache),
+    Announced(Announced),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,6 +96,7 @@ pub enum Key {
     Usage(Time),
     Hold(HoldId),
     Cache(CacheId),
+    Announced,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -153,6 +156,7 @@ impl Record {
             Self::Usage(usage) => Key::Usage(usage.day),
             Self::Hold(hold) => Key::Hold(hold.id.clone()),
             Self::Cache(cache) => Key::Cache(cache.id.clone()),
+            Self::Announced(_) => Key::Announced,
         }
     }
 
@@ -208,6 +212,7 @@ impl fmt::Display for Key {
             Self::Usage(day) => write!(f, "usage/{day}"),
             Self::Hold(id) => write!(f, "holds/{id}"),
             Self::Cache(id) => write!(f, "caches/{id}"),
+            Self::Announced => f.write_str("announced"),
         }
     }
 }

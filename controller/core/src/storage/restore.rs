@@ -77,7 +77,7 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
             // A token may have been used up since the backup, a hold may have ended, and a cache may
             // have been cleared for holding something harmful.
             (Record::Token(_) | Record::Hold(_) | Record::Cache(_), _) => {}
-            (Record::Ledger(_) | Record::Ca(_), _) => {}
+            (Record::Ledger(_) | Record::Ca(_) | Record::Announced(_), _) => {}
             (record @ (Record::Past(_) | Record::Event(_) | Record::Audit(_)), _) => {
                 earlier.extend(Some(record).filter(|record| known.lacks(record)));
             }

@@ -29,6 +29,8 @@ pub enum Blocker {
         /// Whether no job will end, and no host come, to make other room.
         is_all_room: bool,
     },
+    /// Other pools' reserves leave no node with room for it, even with no job running.
+    AllReserved,
     NoGroupFits,
     NoScaler,
     DryRun,
@@ -69,6 +71,7 @@ impl fmt::Display for Blocker {
             }
             Self::Nodes(refusals) | Self::NodesSoFar(refusals) => refusals.fmt(f),
             Self::Held { hold, node, .. } => write!(f, "{hold} keeps a failed job's VM on {node}"),
+            Self::AllReserved => f.write_str("other pools' reserves leave no room for it"),
             Self::NoGroupFits => f.write_str("no node group's hosts would fit it"),
             Self::NoScaler => f.write_str("no scaler is running, so no host is bought or released"),
             Self::DryRun => f.write_str("scaling is a dry run, so no host is bought or released"),
@@ -112,6 +115,7 @@ impl Blocker {
             | Self::Paused
             | Self::Held { is_all_room: false, .. }
             | Self::MaxRunners(1..) => None,
+            Self::AllReserved => Some("lower their reserve, or add a Mac"),
             Self::NoGroupFits => Some(
                 "change the pool's cpu, memory or selector, or give a node group the labels that it selects",
             ),
@@ -162,9 +166,14 @@ fn cure_for_nodes(refusals: &Refusals) -> Option<&'static str> {
     let any = |refusal| refusals.count(refusal) > 0;
     if refusals.nodes() == 0 {
         Some("add a Mac with `tartfleet token create` and `tarter join`")
-    } else if any(Refusal::Full) || any(Refusal::MissingImage) || any(Refusal::Throttled) {
+    } else if [Refusal::Full, Refusal::Reserved, Refusal::MissingImage, Refusal::Throttled]
+        .into_iter()
+        .any(any)
+    {
         None
-    } else if refusals.count(Refusal::TooSmall) + refusals.count(Refusal::NotSelected)
+    } else if refusals.count(Refusal::TooSmall)
+        + refusals.count(Refusal::NotSelected)
+        + refusals.count(Refusal::Dedicated)
         == refusals.nodes()
     {
         Some(

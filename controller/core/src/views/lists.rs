@@ -108,11 +108,22 @@ impl Cluster {
     }
 
     pub fn schedule_views(&self, now: Time) -> Vec<ScheduleView> {
-        let pools = self.fleet.pools.iter().filter_map(|pool| {
+        let pools = self.applied.pools.iter().filter_map(|pool| {
+            let schedule = pool.schedule.as_ref()?;
+            let switches = |is_set: fn(&PoolSettings) -> bool| schedule.settings().any(is_set);
             let show = |set: Option<&PoolSettings>| {
-                format!("warm: {}", set.map_or(&pool.warm, |settings| &settings.warm))
+                let pool = pool.with(set);
+                let limit = pool.max_runners.map_or("no limit".into(), |most| most.to_string());
+                let keys = [
+                    switches(|set| set.warm.is_some()).then(|| format!("warm: {}", pool.warm)),
+                    switches(|set| set.reserve.is_some())
+                        .then(|| format!("reserve: {}", pool.reserve)),
+                    switches(|set| set.max_runners.is_some())
+                        .then(|| format!("max_runners: {limit}")),
+                ];
+                Vec::from_iter(keys.into_iter().flatten()).join(", ")
             };
-            let view = schedule_view(pool.schedule.as_ref()?, "the pool", show, now);
+            let view = schedule_view(schedule, "the pool", show, now);
             Some(ScheduleView { pool: Some(pool.name.clone()), ..view })
         });
         let groups = self.fleet.node_groups.iter().filter_map(|group| {
@@ -197,6 +208,7 @@ impl Cluster {
                 memory: pool.memory,
                 demand: pool.demand,
                 max_runners: pool.max_runners,
+                reserve: pool.reserved_slots(),
                 queued: Some(queued).filter(|jobs| *jobs > 0 || !queue.is_hidden),
                 queue_hidden: queue.is_hidden,
                 unservable: queue.unservable,

@@ -84,14 +84,15 @@ impl Cluster {
         spec: &RunnerSpec,
         nodes: &[Cow<Node>],
     ) -> Vec<Blocker> {
-        let refusals = nodes.iter().map(|node| self.lasting_refusal(node, spec).ok_or(node));
+        let refusals = nodes.iter().map(|node| self.lasting_refusal(node, pool, spec).ok_or(node));
         let refusals = match refusals.collect() {
             Ok(refusals) => refusals,
             Err(first) => {
                 let free = nodes.iter().find(|node| node.refusal(spec).is_none());
                 let roomy = free.unwrap_or(first);
                 let is_rival = |runner: &Runner| {
-                    runner.spec != *spec && self.lasting_refusal(roomy, &runner.spec).is_none()
+                    runner.spec != *spec
+                        && self.lasting_refusal(roomy, &runner.pool, &runner.spec).is_none()
                 };
                 let contested = self
                     .runners
@@ -122,7 +123,16 @@ impl Cluster {
                 !can_grow && full().all(|node| self.runners.on(&node.name).all(Runner::is_warm));
             Blocker::Held { hold: hold.id.clone(), node: vm.node.clone(), is_all_room }
         });
+        let is_all_reserved = !can_grow
+            && nodes.iter().any(|node| node.suits(spec))
+            && nodes.iter().filter(|node| node.suits(spec)).all(|node| {
+                !node
+                    .capacity
+                    .saturating_sub(self.reservations.closed_on(&node.name, pool))
+                    .covers(spec.resources())
+            });
         let nodes = match nodes {
+            _ if is_all_reserved => Blocker::AllReserved,
             _ if can_grow => Blocker::NodesSoFar(refusals),
             [] if !self.fleet.node_groups.is_empty() => return vec![Blocker::NoGroupFits],
             _ => Blocker::Nodes(refusals),

@@ -74,7 +74,7 @@ fn a_selector_chooses_nodes_and_one_that_matches_none_says_so() {
 }
 
 /// Nodes of these cores, with 2 GiB for each, and the pools `p0`, `p1` and so on.
-fn traffic_on(macs: &[u32], settings: &[String]) -> Traffic {
+pub fn traffic_on(macs: &[u32], settings: &[String]) -> Traffic {
     let names: Vec<_> = (0..settings.len()).map(|index| format!("p{index}")).collect();
     let settings: Vec<_> =
         names.iter().zip(settings).map(|(name, keys)| (name.as_str(), keys.as_str())).collect();

@@ -178,6 +178,10 @@ impl Nodes {
         self.touched.contains(name)
     }
 
+    pub fn touched(&self) -> impl Iterator<Item = &NodeName> {
+        self.touched.iter()
+    }
+
     pub fn take_touched(&mut self) -> BTreeSet<NodeName> {
         mem::take(&mut self.touched)
     }

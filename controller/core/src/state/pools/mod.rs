@@ -47,7 +47,6 @@ pub struct PoolState {
     pub warm_target: Option<u32>,
     /// How many more warm VMs the scheduler may boot before the next reconcile pass.
     warm_room: i64,
-    scheduled: Option<warm::Scheduled>,
     job_length: JobLength,
     places: Vec<Place>,
 }
@@ -96,7 +95,6 @@ impl Pools {
         for state in self.by_name.values_mut() {
             state.clear_failures();
             state.rounds = Rounds::default();
-            state.scheduled = None;
         }
     }
 

@@ -3,19 +3,11 @@
 use std::mem;
 
 use tartfleet_model::base::{PoolName, Time};
-use tartfleet_model::fleet::{FleetSize, Pool, Warm};
+use tartfleet_model::fleet::{FleetSize, Pool};
 use tartfleet_model::placement::PoolPolicy;
 use tartfleet_model::runner::RunnerSpec;
 
 use super::Pools;
-
-/// The `warm` setting that a pool's schedule gives, and the times between which it does.
-#[derive(Debug)]
-pub(super) struct Scheduled {
-    warm: Warm,
-    from: Time,
-    until: Option<Time>,
-}
 
 /// How many warm VMs a pool keeps after a reconcile pass, and the most that it may have.
 pub struct WarmCount {
@@ -30,20 +22,9 @@ impl Pools {
         pool: &Pool,
         schedulable: FleetSize,
         all: FleetSize,
-        now: Time,
     ) -> Option<u32> {
         let state = self.state_mut(&pool.name);
-        state.scheduled.take_if(|last| now < last.from || last.until.is_some_and(|end| now >= end));
-        let scheduled = state.scheduled.get_or_insert_with(|| {
-            let schedule = pool.schedule.as_ref();
-            let rule = schedule.and_then(|schedule| schedule.at(now));
-            Scheduled {
-                warm: rule.map_or(&pool.warm, |rule| &rule.set.warm).clone(),
-                from: now,
-                until: schedule.and_then(|schedule| schedule.next_event(now)),
-            }
-        });
-        state.warm_target = scheduled.warm.target(schedulable, all);
+        state.warm_target = pool.warm.target(schedulable, all);
         state.warm_target
     }
 
@@ -67,6 +48,7 @@ impl Pools {
             spec,
             priority: pool.priority,
             weight: pool.weight,
+            reserve: pool.reserved_slots(),
             warm_limit: limit,
             warm_demand: state.warm_target.is_none().then_some(demand),
             job_length: state.job_length.roughly,
