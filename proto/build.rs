@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "enrolment",
         "holds",
         "nodes",
+        "operations",
         "peers",
         "planning",
     ];

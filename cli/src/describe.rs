@@ -8,7 +8,7 @@ use tartfleet_model::base::{ByteSize, Time, brief, printable};
 use tartfleet_model::cache::{CacheStatus, Master};
 use tartfleet_model::node::{ImageState, NodeStatus};
 use tartfleet_model::rollout::{Revision, RolloutView};
-use tartfleet_model::view::{CacheView, Event, HostView};
+use tartfleet_model::view::{CacheView, Event, HostView, NodeView};
 use tartfleet_proto::{Client, ControllerArgs};
 use tartfleet_service::now;
 use tonic::Code;
@@ -16,7 +16,7 @@ use tonic::Code;
 use crate::{
     admin::Admin,
     get::{
-        kinds::{CACHES, EVENTS, HOSTS, NODES, POOLS, RUNNERS},
+        kinds::{CACHES, EVENTS, HOSTS, NODES, POOLS, RUNNERS, WIDE_NODES},
         listing::Listing,
     },
     output::{self, Output, or_dash, say},
@@ -96,11 +96,10 @@ impl Args {
             let status = view.status.as_ref();
             let more = [
                 ("TENURE", view.node.tenure.to_string()),
-                ("MACOS", or_dash(status.and_then(|status| status.macos.as_ref()))),
-                ("TARTER", or_dash(status.map(|status| &status.version))),
                 ("OTHER VMS", or_dash(status.map(|status| status.foreign_vms))),
             ];
-            fields(&NODES, &view, more)?;
+            fields(&WIDE_NODES, &view, more)?;
+            labels(&view)?;
             status.into_iter().try_for_each(|status| checks_and_images(status, &rollouts))?;
             status.into_iter().try_for_each(|status| masters(status.caches.as_deref(), &caches))?;
             section("Runners", &RUNNERS, &runners)?;
@@ -215,6 +214,24 @@ fn section<T, const N: usize>(
     }
     say!("\n{title}:")?;
     listing.print(items)
+}
+
+/// Prints where each of a node's labels came from.
+fn labels(view: &NodeView) -> anyhow::Result<()> {
+    say!("\nLabels:")?;
+    let rows = view.node.labels.iter().map(|(key, value)| {
+        let source = match (view.group_labels.contains_key(key), view.set_labels.contains_key(key))
+        {
+            (true, _) => "its node group",
+            (false, true) => "tartfleet label",
+            (false, false) => "the node",
+        };
+        let reported = view.status.as_ref().and_then(|status| status.labels.get(key));
+        let hidden = reported.filter(|reported| *reported != value);
+        let note = hidden.map(|reported| format!("the node reports {reported}"));
+        [format!("{key}={value}"), source.into(), note.unwrap_or_default()]
+    });
+    output::table(["LABEL", "FROM", "NOTE"], rows)
 }
 
 fn checks_and_images(status: &NodeStatus, rollouts: &[RolloutView]) -> anyhow::Result<()> {

@@ -29,7 +29,7 @@ impl Args {
         let mut parts = admin.client(&self.controller)?.log(&self.target, self.follow).await?;
         while let Some(text) = parts.next().await {
             text?.lines().try_for_each(|line| match self.output.format {
-                Format::Text => say!("{}", printable(line, usize::MAX)),
+                Format::Text | Format::Wide => say!("{}", printable(line, usize::MAX)),
                 Format::Json => say!("{}", json!({"line": line})),
             })?;
         }

@@ -3,7 +3,7 @@
 //!
 //! - `github/`: `init`, `import` and `recreate`.
 //! - `fleet_file`: `check` and `apply`.
-//! - `maintenance`: `cordon`, `uncordon`, `drain` and `remove`.
+//! - `nodes/`: `label`, `cordon`, `uncordon`, `drain`, `maintain` and `remove`.
 //! - `admin`: `join` and `context`, and how every command reaches its cluster.
 //! - `all_in_one`: the services in one process, for `up` and `demo`.
 //! - `output`, `dates`, `trace_file`: printing, parsing of dates, and trace files.
@@ -13,6 +13,7 @@ mod all_in_one;
 mod backup;
 mod ca;
 mod cache;
+mod cancel;
 mod cost;
 mod dashboard;
 mod dates;
@@ -26,7 +27,7 @@ mod github;
 mod help;
 mod hold;
 mod logs;
-mod maintenance;
+mod nodes;
 mod output;
 mod plan;
 mod revoke;
@@ -43,12 +44,12 @@ mod why;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use tartfleet_model::node::Admission;
 use tartfleet_sim::StandIn;
 
 use crate::{
     admin::Admin,
     github::{import, init, recreate},
+    nodes::{admission, label, maintain},
 };
 
 /// Runs each GitHub Actions job in a fresh macOS VM
@@ -112,6 +113,8 @@ enum Command {
     Events(get::EventsArgs),
     /// Print the output of a job's runner and VM, also after they have gone
     Logs(logs::Args),
+    /// Stop one running job, and leave the rest of its run and of its Mac alone
+    Cancel(cancel::Args),
     /// Keep the VM of the next job that fails, to look into
     Hold(hold::Args),
     /// Open a terminal, or run a command, in a held VM
@@ -126,14 +129,18 @@ enum Command {
     Rollout(rollout::Command),
     /// Drain a pool's scale set, delete it, and create it again with the pool's labels
     Recreate(recreate::Args),
-    /// Give a node no new runners
-    Cordon(maintenance::NodeArgs),
-    /// Let a cordoned, drained or quarantined node take runners again
-    Uncordon(maintenance::NodeArgs),
-    /// Empty a node: retire its idle runners, and let its jobs finish
-    Drain(maintenance::DrainArgs),
+    /// Set or remove nodes' labels, which pools select by
+    Label(label::Args),
+    /// Give nodes no new runners
+    Cordon(admission::CordonArgs),
+    /// Let cordoned, drained or quarantined nodes take runners again
+    Uncordon(admission::NodeArgs),
+    /// Empty nodes: retire their idle runners, and let their jobs finish
+    Drain(admission::DrainArgs),
+    /// Drain nodes a few at a time, run a command here for each, and open it again once it works
+    Maintain(maintain::Args),
     /// Forget a node, and lock it out
-    Remove(maintenance::RemoveArgs),
+    Remove(admission::RemoveArgs),
     /// Make and revoke join tokens, or print the pin that EC2 instances join with
     #[command(subcommand)]
     Token(token::Command),
@@ -185,14 +192,17 @@ fn main() -> ExitCode {
             Command::Describe(args) => args.run(&admin).await,
             Command::Events(args) => args.run(&admin).await,
             Command::Logs(args) => args.run(&admin).await,
+            Command::Cancel(args) => args.run(&admin).await,
             Command::Hold(args) => args.run(&admin).await,
             Command::Shell(args) => args.run(&admin).await,
             Command::Unhold(args) => args.run(&admin).await,
             Command::Cache(command) => command.run(&admin).await,
             Command::Rollout(command) => command.run(&admin).await,
             Command::Recreate(args) => args.run(&admin).await,
-            Command::Cordon(args) => args.set(Admission::Cordoned, &admin).await,
-            Command::Uncordon(args) => args.set(Admission::Open, &admin).await,
+            Command::Label(args) => args.run(&admin).await,
+            Command::Cordon(args) => args.run(&admin).await,
+            Command::Uncordon(args) => args.uncordon(&admin).await,
+            Command::Maintain(args) => args.run(&admin).await,
             Command::Drain(args) => args.run(&admin).await,
             Command::Remove(args) => args.run(&admin).await,
             Command::Token(command) => command.run(&admin).await,

@@ -65,6 +65,8 @@ pub async fn with_spinner<T>(doing: &'static str, work: impl Future<Output = T>)
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Text,
+    /// Text, with more columns for `get nodes`
+    Wide,
     Json,
 }
 
@@ -84,13 +86,13 @@ impl Output {
     ) -> anyhow::Result<()> {
         match self.format {
             Format::Json => json(value),
-            Format::Text => text(),
+            Format::Text | Format::Wide => text(),
         }
     }
 
     /// Prints a line in text mode only.
     pub fn tell(self, line: &str) -> anyhow::Result<()> {
-        if self.format == Format::Text { say!("{line}") } else { Ok(()) }
+        if self.format != Format::Json { say!("{line}") } else { Ok(()) }
     }
 }
 

@@ -7,6 +7,7 @@
 //! - [`job`]: jobs, as the CI service reports them.
 //! - [`runner`]: runners, each of which is one VM for one job.
 //! - [`node`]: the Macs that run the VMs.
+//! - [`operations`]: what people do to nodes, such as labelling and maintaining them.
 //! - [`cache`]: build caches, which outlive VMs.
 //! - [`placement`]: the input and output of the scheduler.
 //! - [`host`]: rented Macs, and the input and output of the scaler.
@@ -25,6 +26,7 @@ pub mod github;
 pub mod host;
 pub mod job;
 pub mod node;
+pub mod operations;
 pub mod placement;
 pub mod promises;
 pub mod rollout;

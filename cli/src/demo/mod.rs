@@ -86,7 +86,7 @@ impl Args {
         };
         match self.output.format {
             Format::Json => output::json(&summary)?,
-            Format::Text => say!("\n{summary}")?,
+            Format::Text | Format::Wide => say!("\n{summary}")?,
         }
         ensure!(
             self.jobs.is_none() || summary.is_clean(),
@@ -125,7 +125,7 @@ impl Args {
     ) -> anyhow::Result<Summary> {
         let (mut ec2, started) = (Ec2::start(stage, all).await?, Instant::now());
         let mut show =
-            Show::open(stage, all.http, self.output.format == Format::Text, self.jobs.is_none())?;
+            Show::open(stage, all.http, self.output.format != Format::Json, self.jobs.is_none())?;
         let playing = ec2.play(self.jobs, self.nodes, all, &mut show);
         let played = interrupt.run_until_cancelled(playing).await;
         ec2.stop().await;
@@ -141,7 +141,7 @@ impl Args {
         interrupt: &CancellationToken,
     ) -> anyhow::Result<Summary> {
         let mut show =
-            Show::open(stage, http, self.output.format == Format::Text, self.jobs.is_none())?;
+            Show::open(stage, http, self.output.format != Format::Json, self.jobs.is_none())?;
         if self.jobs.is_some() && !stage.pace.interval.is_zero() {
             show.remark("waiting for the warm VMs to boot")?;
             let limit = STALL.saturating_add(stage.pace.boot);

@@ -1,6 +1,7 @@
 //! Narrowing a listing.
 
 use anyhow::{Context, ensure};
+use tartfleet_model::node::Selector;
 use tartfleet_proto::Client;
 
 use super::{
@@ -23,14 +24,20 @@ pub struct Filter {
     /// Jobs, caches or holds of these repositories
     #[arg(long, value_name = "OWNER/NAME", value_delimiter = ',')]
     repo: Vec<String>,
-    /// Pools or jobs with all of these labels, or nodes with all of these KEY=VALUE
-    #[arg(short, long, value_delimiter = ',')]
+    /// Pools or jobs with all of these labels, or nodes that match a selector such as chip=m4,team!=payments
+    #[arg(short, long, visible_alias = "selector", value_delimiter = ',')]
     label: Vec<String>,
 }
 
 impl Filter {
     pub fn is_empty(&self) -> bool {
         self.terms().next().is_none()
+    }
+
+    /// Takes `--label` out of the filter, to be read as a selector of nodes.
+    pub fn take_selector(&mut self) -> anyhow::Result<Option<Selector>> {
+        let terms = std::mem::take(&mut self.label);
+        Ok((!terms.is_empty()).then(|| terms.join(",").parse()).transpose()?)
     }
 
     pub fn names_a_state(&self) -> bool {

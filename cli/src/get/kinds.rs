@@ -55,10 +55,48 @@ pub const NODES: Listing<NodeView, 9> = Listing {
     row: node,
     id: |view| view.node.name.to_string(),
     alias: |_| None,
-    facets: &[(Facet::State, node_states), (Facet::Label, node_labels)],
+    facets: &[(Facet::State, node_states)],
     states: &[Health::VARIANTS, Admission::VARIANTS, &[DRAINED], &TROUBLES],
     is_log: false,
 };
+
+/// `get nodes -o wide`.
+pub const WIDE_NODES: Listing<NodeView, 13> = Listing {
+    headings: [
+        "NAME",
+        "STATUS",
+        "SLOTS",
+        "CPU",
+        "MEMORY",
+        "DISK FREE",
+        "HEARD",
+        "TARTER",
+        "TART",
+        "MACOS",
+        "UPTIME",
+        "LABELS",
+        "NOTE",
+    ],
+    row: wide_node,
+    kind: NODES.kind,
+    id: NODES.id,
+    alias: NODES.alias,
+    facets: NODES.facets,
+    states: NODES.states,
+    is_log: NODES.is_log,
+};
+
+fn wide_node(view: &NodeView, now: Time) -> [String; 13] {
+    let [name, state, slots, cpu, memory, disk, heard, labels, note] = node(view, now);
+    let status = view.status.as_ref();
+    let tarter = or_dash(status.map(|status| &status.version));
+    let tart = or_dash(status.and_then(|status| status.tart_version.as_ref()));
+    let macos = or_dash(status.and_then(|status| status.macos.as_ref()));
+    // A silent Mac may well be off.
+    let booted = status.and_then(|status| status.booted).filter(|_| view.node.connected);
+    let uptime = or_dash(booted.map(|booted| brief(now.since(booted))));
+    [name, state, slots, cpu, memory, disk, heard, tarter, tart, macos, uptime, labels, note]
+}
 
 const DRAINED: &str = "Drained";
 const TROUBLES: [&str; 3] = ["Quarantined", "Throttled", "Duplicated"];
@@ -81,7 +119,10 @@ fn node_labels(NodeView { node, .. }: &NodeView) -> Vec<String> {
 fn node(view: &NodeView, now: Time) -> [String; 9] {
     let NodeView { node, last_heartbeat, status, too_small_for, .. } = view;
     let (used, capacity) = (node.used, node.capacity);
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(view.cordon.as_ref().map(|cordon| {
+        let verb = if node.admission == Admission::Cordoned { "cordoned" } else { "drained" };
+        format!("{verb} {}", cordon.describe(now))
+    }));
     if node.health == Health::Ready && !node.connected {
         notes.push("not connected".into());
     }

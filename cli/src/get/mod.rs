@@ -19,13 +19,13 @@ use self::{
     filter::Filter,
     kinds::{
         AUDIT, CACHES, CREDENTIALS, EVENTS, HOLDS, HOSTS, JOBS, NODES, POOLS, RUNNERS, TOKENS,
-        schedules,
+        WIDE_NODES, schedules,
     },
     listing::Listing,
 };
 use crate::{
     admin::Admin,
-    output::{Output, reader_has_gone, remark},
+    output::{Format, Output, reader_has_gone, remark},
 };
 
 #[derive(clap::Args)]
@@ -108,7 +108,7 @@ impl Args {
         let all = self.all || self.name.is_some() || self.filter.names_a_state();
         match self.kind {
             Kind::Pools => self.show(client, &POOLS, async || client.pools().await).await,
-            Kind::Nodes => self.show(client, &NODES, async || client.nodes().await).await,
+            Kind::Nodes => self.show_nodes(client).await,
             Kind::Runners => self.show(client, &RUNNERS, async || client.runners(all).await).await,
             Kind::Jobs => {
                 let list = async || {
@@ -177,6 +177,24 @@ impl Args {
             }
             Ok(())
         })
+    }
+
+    async fn show_nodes(&mut self, client: &Client) -> anyhow::Result<()> {
+        let selector = self.filter.take_selector()?;
+        let list = async || {
+            let mut nodes = client.nodes().await?;
+            nodes.retain(|view| selector.as_ref().is_none_or(|one| one.matches(&view.node.labels)));
+            Ok(nodes)
+        };
+        match self.view.output.format {
+            Format::Wide => self.show(client, &WIDE_NODES, list).await?,
+            _ => self.show(client, &NODES, list).await?,
+        }
+        let is_silent = self.view.watch || self.view.output.format == Format::Json;
+        if selector.is_some() && self.filter.is_empty() && !is_silent && list().await?.is_empty() {
+            remark!("No nodes match.");
+        }
+        Ok(())
     }
 
     async fn show_schedules(&self, client: &Client) -> anyhow::Result<()> {

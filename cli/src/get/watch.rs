@@ -77,19 +77,19 @@ impl<T: Serialize, const N: usize> Watch<'_, T, N> {
             };
             match (change, self.format) {
                 (None, _) => {}
-                (Some(_), Format::Text) => rows.push(row(item, now)),
+                (Some(_), Format::Text | Format::Wide) => rows.push(row(item, now)),
                 (Some(change), Format::Json) => {
                     say!("{}", json!({"change": change, "id": id, "item": item}))?
                 }
             }
             self.seen.insert(id, ageless);
         }
-        if self.format == Format::Text {
+        if self.format != Format::Json {
             self.columns.lines(rows)?.iter().try_for_each(|line| say!("{line}"))?;
         }
         for id in before.into_keys().filter(|_| !is_log) {
             match self.format {
-                Format::Text => say!("{id}  is no longer listed")?,
+                Format::Text | Format::Wide => say!("{id}  is no longer listed")?,
                 Format::Json => say!("{}", json!({"change": "removed", "id": id}))?,
             }
         }

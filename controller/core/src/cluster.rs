@@ -8,7 +8,7 @@ use tartfleet_model::base::{
 use tartfleet_model::fleet::{Fleet, Pool};
 use tartfleet_model::host::HostState;
 use tartfleet_model::job::Job;
-use tartfleet_model::node::{CapacityType, Node, NodeStatus, Refusal};
+use tartfleet_model::node::{CapacityType, Node, NodeLabels, NodeStatus, Refusal};
 use tartfleet_model::runner::{Runner, RunnerSpec};
 
 use crate::{
@@ -164,6 +164,12 @@ impl Cluster {
     /// The spec that a pool's next runner is placed by.
     pub(crate) fn spec_of(&self, pool: &Pool) -> RunnerSpec {
         self.images.spec_of(pool, &self.fleet)
+    }
+
+    /// The labels that a node has from its node group.
+    pub(crate) fn group_labels(&self, node: &NodeName) -> NodeLabels {
+        let group = self.hosts.of_node(node).and_then(|host| self.hosts.group(&host.group));
+        group.map(|group| group.settings.node_labels()).unwrap_or_default()
     }
 
     /// A node as the scheduler sees it.

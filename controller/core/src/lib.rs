@@ -29,7 +29,9 @@ mod views;
 
 pub use backoff::backoff;
 pub use cluster::Cluster;
-pub use flows::{Changes, Claim, Conflict, Effect, GitHubEffect, NodeError};
+pub use flows::{
+    CancelError, Changes, Claim, Conflict, Effect, GitHubEffect, LabelError, NodeError,
+};
 pub use settings::{Ca, Settings};
 pub use state::{
     access::{JoinRefused, RevokeError, ShutOut, Token},

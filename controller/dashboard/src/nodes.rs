@@ -75,6 +75,8 @@ impl Nodes {
                 Some(&at) => vec![format!("Silent for {}", brief(now.since(at)))],
                 None => vec!["Silent since before this controller took the lead".into()],
             };
+            let cordon = cluster.cordon_of(&node.name);
+            notes.extend(cordon.map(|cordon| format!("Taken out {}", cordon.describe(now))));
             notes.extend(restrictions(node, &cluster.pools_too_large_for(node)));
             (node.name.clone(), notes)
         });

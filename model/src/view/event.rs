@@ -47,4 +47,12 @@ pub enum EventKind {
     /// A hold got its VM. `Unheld` follows when the hold ends.
     Held,
     Unheld,
+    Cordoned,
+    Uncordoned,
+    Labelled,
+    /// A node's turn in `tartfleet maintain` has ended, well or badly.
+    Maintenance,
+    /// One of a node's own checks has begun to fail. `CheckPassed` follows when it no longer does.
+    CheckFailed,
+    CheckPassed,
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::base::{GroupName, ImageRef, Label, Memory, Money, PoolName, Time};
 use crate::fleet::Demand;
 use crate::host::{AmiRollout, Host};
-use crate::node::{Node, NodeStatus};
+use crate::node::{Node, NodeLabels, NodeStatus};
+use crate::operations::Cordon;
 use crate::runner::Runner;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +70,11 @@ pub struct NodeView {
     pub status: Option<NodeStatus>,
     /// Whether another Mac is trying to report under its name.
     pub duplicated: bool,
+    /// Who cordoned or drained it; `None` if no person has.
+    pub cordon: Option<Cordon>,
+    /// Which of its labels were set with `tartfleet label`, and which its node group gives it.
+    pub set_labels: NodeLabels,
+    pub group_labels: NodeLabels,
     /// Whether a drain has emptied it.
     pub drained: bool,
     /// Pools that select it, and whose VMs need more than it has. It fetches no image for them.

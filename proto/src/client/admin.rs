@@ -7,6 +7,7 @@ use tartfleet_model::base::{Check, GroupName, NodeName, Period, PoolName};
 use tartfleet_model::host::{CostLine, ScalingPlan};
 use tartfleet_model::job::{Job, LedgerJob};
 use tartfleet_model::node::Admission;
+use tartfleet_model::operations::OrderNote;
 use tartfleet_model::rollout::{RevisionNumber, RolloutAction, RolloutView};
 use tartfleet_model::view::{
     AmiRolloutView, Event, Explanation, FleetStatus, HostView, NodeView, PoolView, RunnerView,
@@ -178,8 +179,27 @@ impl Client {
         admission: Admission,
         force: bool,
     ) -> Result<(), Error> {
-        let request =
-            pb::SetAdmissionRequest { node: node.to_wire(), admission: admission.to_wire(), force };
+        self.set_admissions(std::slice::from_ref(node), admission, force, &OrderNote::default())
+            .await
+    }
+
+    /// Changes all of the nodes or none. The controller fills in who gave the order.
+    pub async fn set_admissions(
+        &self,
+        nodes: &[NodeName],
+        admission: Admission,
+        force: bool,
+        note: &OrderNote,
+    ) -> Result<(), Error> {
+        let mut names = nodes.iter().map(NodeName::to_string);
+        let request = pb::SetAdmissionRequest {
+            node: names.next().unwrap_or_default(),
+            more_nodes: names.collect(),
+            admission: admission.to_wire(),
+            force,
+            reason: note.reason.clone(),
+            indefinitely: note.indefinitely,
+        };
         admin!(self.set_admission(request.clone())).await.map(drop)
     }
 

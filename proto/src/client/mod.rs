@@ -1,7 +1,7 @@
 //! The one client. It is given every controller's address, and finds the leader.
 //!
 //! - `node`, `planning`: the calls of nodes, and of the scheduler and the scaler.
-//! - `admin`, `holds`, `backups`: the calls of people.
+//! - `admin`, `holds`, `operations`, `backups`: the calls of people.
 //! - `access`: renewal, revocation and tokens.
 
 mod access;
@@ -10,6 +10,7 @@ mod backups;
 mod caches;
 mod holds;
 mod node;
+mod operations;
 mod planning;
 
 use std::{

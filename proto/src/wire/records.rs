@@ -8,6 +8,7 @@ use tartfleet_model::github::*;
 use tartfleet_model::host::*;
 use tartfleet_model::job::*;
 use tartfleet_model::node::*;
+use tartfleet_model::operations::*;
 use tartfleet_model::placement::*;
 use tartfleet_model::rollout::*;
 use tartfleet_model::runner::*;
@@ -86,6 +87,7 @@ enums! {
     Demand { ScaleSet, Webhook }
     DisruptionReason as Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted, Retired }
     EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout,
+        Cordoned, Uncordoned, Labelled, Maintenance, CheckFailed, CheckPassed,
         Ready, NotReady, Lost, Quarantined, Cleared, Held, Unheld, Duplicate, Unservable, Stranded,
         Returned, Swapping, Failed }
     Health { Ready, NotReady, Lost }
@@ -96,6 +98,7 @@ enums! {
     }
     ImageState { Absent, Fetching, Ready, Failed }
     JobState { Unapproved, Queued, Running, Completed, Unknown }
+    MaintenanceStage { Waiting, Draining, Running, Checking, Done, Failed, Skipped }
     Order { Warm, Run, Retire, Stop }
     Phase { Pending, Scheduled, Creating, Warm, Running, Stopping, Finished, Failed }
     Purpose { Busy, Warm, Forced, Idle }
@@ -141,6 +144,8 @@ messages! {
     Charge { host_hours, cost }
     Check { name, state, detail, cure }
     CloneReport { runner, cloned, is_warm, detail, fate, fate_detail }
+    CommandEnd { node, failure }
+    Cordon { by, at, reason, indefinitely }
     CostLine { node_group, pool, repository, purpose, charge }
     Credential { key, name, role, expires, revoked }
     HostInventory as Estate { scaling, groups, hosts, settled, spent }
@@ -179,8 +184,12 @@ messages! {
         id, github_id, pool, state, repository, name, run_id, labels, runner, conclusion,
         queued_at, started_at, completed_at, branch
     }
+    LabelChange { key, value }
     LedgerJob { job, repository }
     LogRequest { id, runner, follow }
+    MaintenanceLimits { max_unavailable, drain, check, settle }
+    MaintenanceProgress { node, stage, detail, is_yours }
+    MaintenanceStep { run, process, nodes, limits, ended, is_winding_down, is_interrupted }
     Master { cache, generation, base, size as size_bytes, written, used }
     Node {
         name, health, admission, quarantine, connected, checks_pass, capacity, used, images,
@@ -192,7 +201,10 @@ messages! {
         tart_version, booted
     }
     NodeCounts as NodeTally { total, schedulable, slots, slots_used }
-    NodeView { node, last_heartbeat, status, drained, too_small_for, duplicated }
+    NodeView {
+        node, last_heartbeat, status, drained, too_small_for, duplicated, cordon, set_labels,
+        group_labels
+    }
     Outcome { reason, detail, blame }
     PastJob { pool, queued, length, wait }
     Mishap { at, reason }

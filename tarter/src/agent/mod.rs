@@ -26,6 +26,8 @@ pub struct Scripts {
     pub install: &'static str,
     /// Starts the agent with its credentials.
     pub launch: &'static str,
+    /// Has the agent give up its job and say so to its service, and waits for it to exit.
+    pub interrupt: &'static str,
 }
 
 impl Agent {

@@ -26,6 +26,8 @@ use crate::{
 pub const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
 /// Timers stop while a Mac sleeps, but deadlines do not. So no wait is longer than this.
 pub const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+/// GitHub's runner gives a cancelled step ten seconds, and then reports.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(20);
 
 impl Vm {
     /// Returns why the VM is to be stopped. `session` is the one that made the hand-over, if any.
@@ -45,7 +47,12 @@ impl Vm {
         let launched = Instant::now() + MISSED_PULSES;
         loop {
             match decide(*self.desired.borrow_and_update(), Observed::HandedOver) {
-                Action::Stop => return Reason::Unwanted.into(),
+                Action::Stop => {
+                    if watch.is_heard() && watch.progress().job_started.is_some() {
+                        self.interrupt_job().await;
+                    }
+                    return Reason::Unwanted.into();
+                }
                 Action::Retire => watch.retire(steady()),
                 _ => {}
             }
@@ -93,6 +100,23 @@ impl Vm {
                 () = sleep_until(launched), if self.launching => self.finish_launching(),
                 () = sleep(wait) => {}
             }
+        }
+    }
+
+    /// The job's service waits for minutes for a runner that just vanishes, so the runner gets a
+    /// moment to report its end. The VM is stopped whatever comes of that.
+    async fn interrupt_job(&self) {
+        let script = self.checkpoint.agent().scripts().interrupt;
+        let interrupted = async {
+            let mut process = self.shared.tart.exec(&self.checkpoint.name, script, &[])?;
+            process.close_input();
+            while process.next().await.is_some() {}
+            process.finish().await
+        };
+        match timeout_at(Instant::now() + INTERRUPT_GRACE, interrupted).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!(%error, "cannot interrupt its job"),
+            Err(_) => tracing::warn!("its runner did not exit when it was interrupted"),
         }
     }
 

@@ -9,7 +9,7 @@ use tartfleet_model::runner::Order;
 
 use crate::{
     cluster::Cluster,
-    state::{caches::CacheCount, job_results::JobResult, nodes::Quarantine},
+    state::{caches::CacheCount, job_results::JobResult},
     storage::{Change, Key, Record, page_changes, table_changes},
 };
 
@@ -145,7 +145,7 @@ impl Cluster {
             images: self.images.wanted_on(name, self.seen()),
             tag_look_ups: self.images.look_ups_for(name),
             programs: programs.collect(),
-            test_since: node.quarantine.as_ref().and_then(Quarantine::test_since),
+            test_since: node.test_since(),
             leaving: node.leaving,
             hold_orders: self.holds.orders_for(name, self.seen()),
             caches: self.cache_assignment(node),

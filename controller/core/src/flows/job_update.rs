@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tartfleet_model::base::{JobId, RunnerName, Time};
 use tartfleet_model::job::{Job, JobEvent, JobState};
-use tartfleet_model::runner::Runner;
+use tartfleet_model::runner::{Reason, Runner};
 
 use crate::{
     cluster::Cluster,
@@ -143,7 +143,8 @@ impl Cluster {
 
     /// A job's result is evidence about its image, its host and its node. It is counted only once.
     fn count_job_result(&mut self, runner: &Runner, job: &Job, now: Time) {
-        if let Some(failed) = job.has_failed() {
+        // A job that a person stopped says nothing of any of them.
+        if let Some(failed) = job.has_failed().filter(|_| runner.retiring != Some(Reason::Forced)) {
             self.hosts.count_job_result(runner, failed, now);
             self.update_images(|images, seen| {
                 images.count_job_result(runner, job, failed, seen, now)

@@ -79,6 +79,7 @@ impl Cluster {
         }
         self.assume_adopted_runners_registered();
         self.match_jobs();
+        self.nodes.date_cordons(now);
         self.images.follow_fleet(&self.fleet, now);
         self.hosts.follow_fleet(&self.fleet, now);
         self.caches.follow_fleet(&self.fleet);

@@ -17,6 +17,8 @@
 //! `reconcile` lists, in order, all that is done because time has passed. `load` starts a term, and
 //! `apply` replaces the fleet. `sources` is where those three hand over to each job source.
 //!
+//! `labels`, `cancel` and `maintenance`, with its `turns`, are behind the commands of those names.
+//!
 //! The rest each have one subject: `access`, `caches`, `deadlines`, `holds`, `hosts`, `ledger`,
 //! `node_admin`, `notifications`, `quarantine`, `reservations`,
 //! `rollouts`, `unservable` and `warm`. `runner_update`, `image_update`, `job_filing`
@@ -26,6 +28,7 @@ mod access;
 mod apply;
 mod cache_grants;
 mod caches;
+mod cancel;
 mod changes;
 mod claim;
 mod deadlines;
@@ -37,8 +40,10 @@ mod image_update;
 mod job_filing;
 mod job_start;
 mod job_update;
+mod labels;
 mod ledger;
 mod load;
+mod maintenance;
 mod node_admin;
 mod node_report;
 mod notifications;
@@ -52,13 +57,16 @@ mod runner_update;
 mod scale_up;
 mod snapshots;
 mod sources;
+mod turns;
 mod unservable;
 mod warm;
 
 pub use apply::Conflict;
+pub use cancel::CancelError;
 pub use changes::Changes;
 pub use claim::Claim;
 pub use deadlines::jobless_since;
 pub use github::GitHubEffect;
+pub use labels::LabelError;
 pub use node_admin::NodeError;
 pub use sources::Effect;

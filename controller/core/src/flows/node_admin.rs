@@ -2,9 +2,14 @@
 
 use tartfleet_model::base::{NodeName, Time};
 use tartfleet_model::node::Admission;
+use tartfleet_model::operations::{MaintenanceStage, OrderNote};
 use tartfleet_model::runner::{Outcome, Reason, Runner};
+use tartfleet_model::view::EventKind;
 
-use crate::{cluster::Cluster, state::access::Holders};
+use crate::{
+    cluster::Cluster,
+    state::{access::Holders, nodes::Standing},
+};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NodeError {
@@ -16,11 +21,12 @@ pub enum NodeError {
     HasRunners(NodeName),
     #[error("the scaler is draining {0}; `tartfleet plan` says why")]
     Leaving(NodeName),
+    #[error("`tartfleet maintain` is running its command for {0}; wait for that, or stop it")]
+    InMaintenance(NodeName),
 }
 
 impl Cluster {
-    /// Opening a node also ends its quarantine. A drain with `force` also stops jobs and ends
-    /// holds.
+    /// As [`Self::set_admissions`], for one node and with no word of who or why.
     pub fn set_admission(
         &mut self,
         name: &NodeName,
@@ -28,17 +34,65 @@ impl Cluster {
         force: bool,
         now: Time,
     ) -> Result<(), NodeError> {
-        self.nodes.session(name).ok_or_else(|| NodeError::Unknown(name.clone()))?;
-        let is_leaving = self.nodes.get(name).is_some_and(|node| node.leaving.is_some());
-        if is_leaving && admission == Admission::Open {
+        self.set_admissions(
+            std::slice::from_ref(name),
+            admission,
+            force,
+            &OrderNote::default(),
+            now,
+        )
+    }
+
+    /// Changes all of the nodes or none. Opening a node also ends its quarantine and its turn in
+    /// maintenance. A drain with `force` also stops jobs and ends holds.
+    pub fn set_admissions(
+        &mut self,
+        names: &[NodeName],
+        admission: Admission,
+        force: bool,
+        note: &OrderNote,
+        now: Time,
+    ) -> Result<(), NodeError> {
+        for name in names {
+            self.nodes.session(name).ok_or_else(|| NodeError::Unknown(name.clone()))?;
+            if admission == Admission::Open {
+                self.check_may_open(name, now)?;
+            }
+        }
+        for name in names {
+            let kind = match admission {
+                Admission::Open => EventKind::Uncordoned,
+                Admission::Cordoned => EventKind::Cordoned,
+                Admission::Draining => EventKind::Draining,
+            };
+            if admission != Admission::Open
+                || self.nodes.get(name).is_some_and(|node| !node.is_open())
+            {
+                self.events.record(kind, name, &note.describe(), now);
+            }
+            self.nodes.set_admission(name, admission, note.clone(), now);
+            if admission == Admission::Open {
+                self.nodes.end_turn(name, Standing::CalledOff, now);
+            }
+            if force && admission == Admission::Draining {
+                for runner in self.runners.names_on(name) {
+                    self.stop(&runner, Reason::Forced, now);
+                }
+                self.unhold_on(name, &[], "its node was drained by force", now);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_may_open(&self, name: &NodeName, now: Time) -> Result<(), NodeError> {
+        if self.nodes.get(name).is_some_and(|node| node.leaving.is_some()) {
             return Err(NodeError::Leaving(name.clone()));
         }
-        self.nodes.set_admission(name, admission);
-        if force && admission == Admission::Draining {
-            for runner in self.runners.names_on(name) {
-                self.stop(&runner, Reason::Forced, now);
-            }
-            self.unhold_on(name, &[], "its node was drained by force", now);
+        // The command may be about to reboot the Mac, under any job that it was given now.
+        let is_running =
+            self.nodes.turn(name).is_some_and(|turn| turn.stage == MaintenanceStage::Running);
+        if is_running && !self.is_turn_abandoned(name, now) {
+            return Err(NodeError::InMaintenance(name.clone()));
         }
         Ok(())
     }

@@ -51,8 +51,7 @@ impl Cluster {
             return false;
         }
         // First comes the node itself, so that what follows finds it ready.
-        let group = self.hosts.of_node(node).and_then(|host| self.hosts.group(&host.group));
-        let labels = group.map(|group| group.settings.node_labels()).unwrap_or_default();
+        let labels = self.group_labels(node);
         self.events.extend(self.nodes.begin_report(node, &status, labels, now));
 
         self.update_images(|images, seen| {

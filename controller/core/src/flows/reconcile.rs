@@ -15,6 +15,7 @@ impl Cluster {
         // First it is settled which nodes are in service, as every later step depends on that.
         self.events.extend(self.nodes.evaluate_health(&self.settings, &self.clock, now));
         self.nodes.list_silent(&self.runners);
+        self.check_maintained_nodes(now);
         self.evaluate_strikes(now);
         self.evaluate_job_results(now);
 

@@ -87,11 +87,13 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
             (Record::Lockout(then), Some(Record::Lockout(now))) => {
                 now.before = now.before.max(then.before);
             }
-            // A node that came back to an empty store came back open.
-            (Record::Node(then), Some(Record::Node(now)))
-                if now.key == then.key && now.admission == Admission::Open =>
-            {
-                now.admission = then.admission;
+            // A node that came back to an empty store came back open, and with only its own labels.
+            (Record::Node(then), Some(Record::Node(now))) if now.key == then.key => {
+                now.restore_labels(&then);
+                if now.admission == Admission::Open {
+                    now.admission = then.admission;
+                    now.cordon = then.cordon;
+                }
             }
             (record, None) if known.lacks(&record) => drop(after.insert(key, record)),
             _ => {}

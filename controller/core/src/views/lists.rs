@@ -77,6 +77,10 @@ impl Cluster {
                     session.processes.are_clashing(self.clock.last_reconciled())
                 }),
                 drained: node.is_drained(),
+                cordon: self.cordon_of(&node.name),
+                set_labels: (self.nodes.get(&node.name).map(|record| record.set_labels.labels()))
+                    .unwrap_or_default(),
+                group_labels: self.group_labels(&node.name),
                 too_small_for: self.pools_too_large_for(&node),
                 node,
             }

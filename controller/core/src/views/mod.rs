@@ -8,6 +8,7 @@
 //! | `lists`, `hosts`, `rollouts`, `records` | What `tartfleet get` lists, and other plain reads |
 //! | `blockers`, `pending` | What stands between a pool's waiting jobs and their runners |
 //! | `nodes`, `stuck`, `scaler` | The problems of nodes, of runners and of the scaler |
+//! | `maintenance` | Who took a node out of service, and how far `maintain` has come |
 //! | `caches` | Build caches, a job's use of one, and their problems |
 //! | `github/` | Whatever of this is particular to GitHub |
 
@@ -17,6 +18,7 @@ mod estimate;
 mod github;
 mod hosts;
 mod lists;
+mod maintenance;
 mod nodes;
 mod pending;
 mod records;

@@ -65,6 +65,7 @@ impl Cluster {
                 "on the copy, stop tarter, delete its data folder, and join again under another name",
             )
         }));
+        troubles.extend(self.cordon_problem(&node.name, now));
         let jobs = count(self.runners.on(&node.name).filter(|runner| runner.took_job()));
         if node.health != Health::Ready || !node.connected {
             // A node that was taken out of service, and has no job, may well be switched off.

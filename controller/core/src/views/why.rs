@@ -89,9 +89,10 @@ impl Cluster {
                 "tartfleet stopped it at its pool's job_timeout of {}.",
                 brief(runner.spec.job_timeout)
             ),
-            Some(Reason::Forced) => {
-                format!("An operator stopped it, by draining {node} with --force.")
-            }
+            Some(Reason::Forced) => match detail {
+                Some(detail) => format!("It was {}.", detail.trim_end_matches('.')),
+                None => format!("An operator stopped it, by draining {node} with --force."),
+            },
             Some(Reason::NodeLost) => format!("Its Mac, {node}, was lost{because}."),
             Some(Reason::VmLost) => format!("Its VM on {node} was lost{because}."),
             Some(Reason::JobNeverCame) => {

@@ -6,6 +6,7 @@ mod blame;
 mod cache_transfers;
 mod caches;
 mod clocks;
+mod cordons;
 mod dead_jobs;
 mod demand;
 mod disks;

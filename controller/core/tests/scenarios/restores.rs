@@ -8,6 +8,7 @@ use tartfleet_harness::{
     script::{fleet, pool},
 };
 use tartfleet_model::access::{Credential, Role};
+use tartfleet_model::access::{Credential, Role};
 use tartfleet_model::base::{JobId, Time};
 use tartfleet_model::fleet::Fleet;
 use tartfleet_model::node::Admission;
@@ -241,6 +242,32 @@ fn the_ledgers_are_merged_and_a_job_that_was_running_is_known_again() {
     assert_eq!(world.cluster.ledger(0, 99).0.len(), 8);
     assert_eq!(world.cluster.find_job(&JobId::new(6)).unwrap().runner, Some(running.clone()));
     assert_eq!(world.runner(&running).timeline.job_started, Some(began));
+}
+
+#[test]
+fn a_restore_brings_back_labels_but_none_that_was_removed_since() {
+    let mut world = TestCluster::new(pool(""), 1);
+    let label = |world: &mut TestCluster, change: &str| {
+        let (name, expires) = ("ada".parse().unwrap(), world.now);
+        let who = Credential { key: "key".into(), name, role: Role::Admin, expires, revoked: None };
+        let (names, changes) = (["mac-1".parse().unwrap()], [change.parse().unwrap()]);
+        world.cluster.label_nodes(&names, &changes, false, &who, world.now).unwrap();
+        world.settle();
+    };
+    let has = |world: &TestCluster, key: &str| {
+        world.node("mac-1").labels.keys().any(|known| known.as_str() == key)
+    };
+    label(&mut world, "rack=a");
+    label(&mut world, "signing=yes");
+    let backup = world.store.rows.clone();
+    label(&mut world, "signing-");
+    bring_back(&mut world, &backup);
+    assert!(has(&world, "rack") && !has(&world, "signing"));
+
+    lose_store(&mut world);
+    assert!(!has(&world, "rack"));
+    bring_back(&mut world, &backup);
+    assert!(has(&world, "rack"));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use tartfleet_proto::{
 use tartfleet_service::now;
 use tonic::{Request, Response, Status};
 
-use super::{Answer, Api, LEDGER_PAGE, Stream, dashboard, logs, lookup};
+use super::{Answer, Api, LEDGER_PAGE, Stream, dashboard, logs, lookup, operations};
 use crate::{doctor, leader::Leader};
 
 impl Api {
@@ -246,17 +246,23 @@ impl Admin for Api {
         &self,
         request: Request<pb::SetAdmissionRequest>,
     ) -> Answer<pb::SetAdmissionResponse> {
-        let pb::SetAdmissionRequest { node, admission, force } = request.get_ref().clone();
+        let pb::SetAdmissionRequest { node, more_nodes, admission, force, reason, indefinitely } =
+            request.get_ref().clone();
+        let nodes = [vec![node], more_nodes].concat();
         let verb = match request.get_ref().admission() {
             pb::Admission::Open => "uncordon",
             pb::Admission::Draining => "drain",
             pb::Admission::Cordoned | pb::Admission::Unspecified => "cordon",
         };
-        let attempt = self.attempt(&request, Role::OPERATORS, on_node(verb, &node, force))?;
-        let (node, admission) = (NodeName::from_wire(node)?, Admission::from_wire(admission)?);
+        let action = on_node(verb, &operations::listed(&nodes), force)
+            + if indefinitely { " --indefinitely" } else { "" }
+            + &operations::reason_flag(reason.as_deref());
+        let attempt = self.attempt(&request, Role::OPERATORS, action)?;
+        let (nodes, admission) = (operations::node_names(nodes)?, Admission::from_wire(admission)?);
+        let note = operations::note(&attempt, reason, indefinitely);
         attempt
             .commit(|cluster, now| {
-                cluster.set_admission(&node, admission, force, now).map_err(refusal)
+                cluster.set_admissions(&nodes, admission, force, &note, now).map_err(refusal)
             })
             .await?;
         Ok(pb::SetAdmissionResponse {}.into())
@@ -297,7 +303,7 @@ fn on_node(verb: &str, node: &str, force: bool) -> String {
 fn refusal(error: NodeError) -> Status {
     match error {
         NodeError::Unknown(_) => Status::not_found(error.to_string()),
-        NodeError::HasRunners(_) | NodeError::Leaving(_) => {
+        NodeError::HasRunners(_) | NodeError::Leaving(_) | NodeError::InMaintenance(_) => {
             Status::failed_precondition(error.to_string())
         }
     }

@@ -5,7 +5,7 @@
 //! - `enrolment`, `sts/`, `access`: joining the cluster, renewal, revocation and tokens.
 //! - `nodes`, `node_stream`: the calls that nodes make.
 //! - `planning`: the calls that the scheduler and the scaler make.
-//! - `admin`, `apply`, `backups`, `caches`, `holds`: the calls behind the `tartfleet` command.
+//! - `admin`, `apply`, `backups`, `caches`, `holds`, `operations`: the calls behind `tartfleet`.
 //! - `logs`, `shell`, `lookup`: relay a log or a shell from a node, and find the job that is meant.
 //! - `dashboard`: the dashboard's pages, over HTTP and gRPC.
 //! - `github/`: webhooks, and downloads of GitHub's runner.
@@ -25,6 +25,7 @@ mod logs;
 mod lookup;
 mod node_stream;
 mod nodes;
+mod operations;
 mod planning;
 mod shell;
 mod sts;
@@ -37,7 +38,8 @@ use tartfleet_proto::{
         self, access_server::AccessServer, admin_server::AdminServer,
         backups_server::BackupsServer, caches_server::CachesServer,
         enrolment_server::EnrolmentServer, holds_server::HoldsServer, nodes_server::NodesServer,
-        peers_server::PeersServer, planning_server::PlanningServer,
+        operations_server::OperationsServer, peers_server::PeersServer,
+        planning_server::PlanningServer,
     },
 };
 use tokio::net::TcpListener;
@@ -112,6 +114,7 @@ pub async fn serve(context: Arc<Context>, listener: TcpListener) -> anyhow::Resu
         ))
         .add_service(PlanningServer::with_interceptor(api.clone(), members_only))
         .add_service(AdminServer::with_interceptor(api.clone(), members_only))
+        .add_service(OperationsServer::with_interceptor(api.clone(), members_only))
         .add_service(BackupsServer::with_interceptor(api.clone(), members_only))
         .add_service(PeersServer::with_interceptor(api, members_only))
         .add_service(InterceptedService::new(health, members_only))

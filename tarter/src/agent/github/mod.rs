@@ -14,4 +14,5 @@ pub const SCRIPTS: Scripts = Scripts {
     version: include_str!("../../../guest/version.sh"),
     install: include_str!("../../../guest/install.sh"),
     launch: include_str!("../../../guest/launch.sh"),
+    interrupt: include_str!("../../../guest/interrupt.sh"),
 };

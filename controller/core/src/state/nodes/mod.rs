@@ -1,17 +1,21 @@
 //! The nodes.
 //!
 //! - `record` is what is stored of a node, and `session` is what this leader has seen of it.
-//! - `signs` and `duplicates` are parts of a session.
+//! - `signs` and `duplicates` are parts of a session, and `turn` is part of a record.
 //! - `reports` takes in what comes over a node's stream, and `health` notices when nothing does.
+//! - `labels` and `maintenance` keep what `tartfleet label` and `tartfleet maintain` have done.
 //! - `quarantine` takes a node out of service, and lets it back in.
 
 mod duplicates;
 mod health;
+mod labels;
+mod maintenance;
 mod quarantine;
 mod record;
 mod reports;
 mod session;
 mod signs;
+mod turn;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,13 +23,16 @@ use std::{
     ops::Deref,
 };
 
-pub use record::{NodeRecord, Quarantine};
+pub use labels::MOST_SET_LABELS;
+pub use record::NodeRecord;
 pub use session::{NodeSession, StreamId};
 pub use signs::{GUEST_LAG, Sign};
 use tartfleet_model::base::{NodeName, Resources, Time, count};
 use tartfleet_model::node::{Admission, Health, NodeLabels, NodeStatus};
+use tartfleet_model::operations::OrderNote;
 use tartfleet_model::rollout::Revision;
 use tartfleet_model::runner::Runner;
+pub use turn::{Standing, Turn};
 
 use super::clock::{LONGEST_PAUSE, at_most_ahead, not_ahead};
 use crate::table::{Changed, Table};
@@ -67,6 +74,10 @@ impl Nodes {
             health: Health::NotReady,
             joined,
             admission: Admission::Open,
+            cordon: None,
+            turn: None,
+            marks: Vec::new(),
+            set_labels: Default::default(),
             leaving: None,
             quarantine: None,
             probation: None,
@@ -97,14 +108,33 @@ impl Nodes {
     }
 
     /// Opening a node also ends its quarantine.
-    pub fn set_admission(&mut self, name: &NodeName, admission: Admission) {
+    pub fn set_admission(
+        &mut self,
+        name: &NodeName,
+        admission: Admission,
+        note: OrderNote,
+        now: Time,
+    ) {
         self.edit(name, |node| {
+            let cordon = note.into_cordon(node.cordon.take(), now);
+            node.cordon = Some(cordon).filter(|_| admission != Admission::Open);
             node.quarantine.take_if(|_| admission == Admission::Open);
             // A draining node is cordoned already, and stays draining.
             if node.admission != Admission::Draining || admission != Admission::Cordoned {
                 node.admission = admission;
             }
         });
+    }
+
+    /// An older release kept no time for a cordon, so that counts from now.
+    pub fn date_cordons(&mut self, now: Time) {
+        let is_undated =
+            |node: &NodeRecord| node.admission != Admission::Open && node.cordon.is_none();
+        for name in self.keys_where(is_undated) {
+            self.edit(&name, |node| {
+                node.cordon = Some(OrderNote::default().into_cordon(None, now))
+            });
+        }
     }
 
     /// Says whether the scaler is draining the node.
@@ -189,6 +219,8 @@ impl Nodes {
     pub fn mend_times(&mut self, now: Time) {
         self.records.edit_all(|node| {
             node.joined.iter_mut().for_each(not_ahead(now));
+            node.cordon.iter_mut().map(|cordon| &mut cordon.at).for_each(not_ahead(now));
+            node.turn.iter_mut().map(|turn| &mut turn.since).for_each(not_ahead(now));
             let test_from = node.quarantine.iter_mut().map(|quarantine| &mut quarantine.test_from);
             test_from.for_each(at_most_ahead(LONGEST_PAUSE, now));
         });

@@ -1,9 +1,14 @@
 //! The part of a node that is stored. It changes only on transitions, and never on a heartbeat.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
-use tartfleet_model::base::{NodeName, Resources, Time};
+use tartfleet_model::base::{NodeLabel, NodeName, Resources, Time};
 use tartfleet_model::fleet::{Fleet, Pool};
 use tartfleet_model::node::{Admission, Health, NodeLabels};
+use tartfleet_model::operations::Cordon;
+
+use super::turn::{Mark, Turn};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeRecord {
@@ -16,6 +21,13 @@ pub struct NodeRecord {
     pub(crate) joined: Option<Time>,
     /// What an operator decided.
     pub(crate) admission: Admission,
+    /// Who decided that and why, unless the node is open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cordon: Option<Cordon>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) turn: Option<Turn>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) marks: Vec<Mark>,
     /// Since when the scaler has been draining it; `None` if it is not.
     #[serde(default)]
     pub(crate) leaving: Option<Time>,
@@ -23,7 +35,10 @@ pub struct NodeRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) probation: Option<Probation>,
     pub(crate) capacity: Resources,
+    /// The labels in force, wherever each came from.
     pub(crate) labels: NodeLabels,
+    #[serde(default, skip_serializing_if = "SetLabels::is_empty")]
+    pub(crate) set_labels: SetLabels,
 }
 
 /// A quarantined node gets no work until it has booted a test VM.
@@ -47,14 +62,24 @@ pub struct Probation {
 }
 
 impl NodeRecord {
-    /// What the operator decided, unless the scaler is draining the node.
+    /// What the operator decided, unless the scaler or maintenance is draining the node.
     pub(crate) fn admission(&self) -> Admission {
-        if self.leaving.is_some() { Admission::Draining } else { self.admission }
+        if self.leaving.is_some() || self.turn.is_some() {
+            Admission::Draining
+        } else {
+            self.admission
+        }
     }
 
     /// Whether it is neither cordoned, draining nor quarantined.
     pub(crate) fn is_open(&self) -> bool {
         self.admission() == Admission::Open && self.quarantine.is_none()
+    }
+
+    /// Since when it is to boot test VMs, for its quarantine or else for its maintenance.
+    pub(crate) fn test_since(&self) -> Option<Time> {
+        let for_quarantine = self.quarantine.as_ref().and_then(Quarantine::test_since);
+        for_quarantine.or_else(|| self.turn.as_ref()?.test_since)
     }
 
     /// False for a node that has joined and never reported.
@@ -75,5 +100,28 @@ impl NodeRecord {
 impl Quarantine {
     pub fn test_since(&self) -> Option<Time> {
         self.testing.then_some(self.test_from)
+    }
+}
+
+/// The labels that people have set on a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetLabels {
+    /// `None` marks a label that was removed, so that an older backup does not bring it back.
+    pub(super) values: BTreeMap<NodeLabel, Option<NodeLabel>>,
+    /// What the node reports for those keys, for when one is removed while the node is silent.
+    pub(super) hidden: NodeLabels,
+}
+
+impl SetLabels {
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub fn has(&self, key: &NodeLabel) -> bool {
+        self.values.get(key).is_some_and(Option::is_some)
+    }
+
+    pub fn labels(&self) -> NodeLabels {
+        self.values.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?))).collect()
     }
 }

@@ -2,12 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_model::base::{ImageRef, NodeName, Time, VMS_PER_NODE};
+use tartfleet_model::base::{Check, CheckState, ImageRef, NodeName, Time, VMS_PER_NODE};
 use tartfleet_model::node::{Assignment, Health, Node, NodeLabels, NodeStatus};
 use tartfleet_model::view::EventKind;
 
 use super::{Nodes, session::StreamId};
 use crate::state::events::NewEvent;
+
+/// One report can cause no more events than this, however many checks it has.
+const MOST_CHECKS: usize = 32;
 
 impl Nodes {
     /// Refuses a new stream while two Macs share the node's name and one of them is reporting.
@@ -54,14 +57,30 @@ impl Nodes {
         if self.get(name).is_some_and(|node| node.has_run() && node.health != Health::Ready) {
             events.push(NewEvent::new(EventKind::Ready, name, "it reports again", now));
         }
+        events.extend(self.check_events(name, status, now));
         self.edit(name, |node| {
             node.health = Health::Ready;
-            node.labels.clone_from(&status.labels);
-            node.labels.extend(group_labels);
+            node.merge_labels(status.labels.clone(), group_labels);
             node.capacity = status.capacity;
             node.capacity.slots = status.capacity.slots.min(VMS_PER_NODE);
         });
         events
+    }
+
+    /// An event for each check that has begun or ceased to fail since the last report.
+    fn check_events(&self, name: &NodeName, status: &NodeStatus, now: Time) -> Vec<NewEvent> {
+        let before = self.status(name).map(|last| last.checks.as_slice()).unwrap_or_default();
+        let has_failed = |check: &Check| check.state == CheckState::Failed;
+        let changed = status.checks.iter().take(MOST_CHECKS).filter(|check| {
+            has_failed(check)
+                != before.iter().any(|last| last.name == check.name && has_failed(last))
+        });
+        let events = changed.map(|check| {
+            let kind =
+                if has_failed(check) { EventKind::CheckFailed } else { EventKind::CheckPassed };
+            NewEvent::new(kind, name, &format!("{}: {}", check.name, check.detail), now)
+        });
+        events.collect()
     }
 
     /// Remembers which of the rollouts' `digests` the node has ever reported on.

@@ -21,6 +21,8 @@ pub struct NodeSession {
     pub heard: Option<Time>,
     pub status: Option<NodeStatus>,
     pub signs: Signs,
+    /// When the `tartfleet maintain` that has its turn was last heard.
+    pub attended: Time,
     pub processes: Processes,
     /// The images that need a newer macOS, for a node that does not say which macOS it has.
     pub(super) could_not_host: BTreeSet<ImageRef>,

@@ -1,0 +1,10 @@
+//! The commands that act on nodes.
+//!
+//! - `selection`: how a command is told which nodes.
+//! - `admission`: `cordon`, `uncordon`, `drain` and `remove`.
+//! - `label`, `maintain`: the commands of those names.
+
+pub mod admission;
+pub mod label;
+pub mod maintain;
+mod selection;

@@ -1,0 +1,163 @@
+//! `tartfleet maintain`.
+
+use std::{collections::BTreeSet, fs, time::Duration};
+
+use nix::sys::signal::Signal;
+use tartfleet_model::view::EventKind;
+use tartfleet_service::Daemon;
+use tartfleet_sim::{JobSpec, github::JobState};
+use tartfleet_tests::{Deployment, eventually, program};
+
+/// Notes each node that it is run for. It waits while `hold-NODE` exists, and fails if `fail-NODE` does.
+fn command(fleet: &Deployment) -> Vec<String> {
+    let script = r#"cd "$1" && echo "$TARTFLEET_NODE" >>ran
+        while [ -e "hold-$2" ]; do sleep 0.05; done
+        [ ! -e "fail-$2" ]"#;
+    let folder = fleet.path("").display().to_string();
+    ["--", "sh", "-c", script, "sh", &folder, "{}"].map(String::from).into()
+}
+
+fn ran(fleet: &Deployment) -> String {
+    fs::read_to_string(fleet.path("ran")).unwrap_or_default().replace('\n', " ")
+}
+
+async fn maintain(fleet: &Deployment, flags: &str) -> Result<String, String> {
+    let command = command(fleet);
+    let words = ["maintain"].into_iter().chain(flags.split(' '));
+    fleet.tartfleet(&Vec::from_iter(words.chain(command.iter().map(String::as_str)))).await
+}
+
+fn start_maintain(fleet: &Deployment, flags: &str) -> Daemon {
+    let mut process = program("tartfleet");
+    process.env("TARTFLEET_DATA_DIR", fleet.path("data")).arg("maintain").args(flags.split(' '));
+    Daemon::spawn(process.args(command(fleet)), fleet.path("maintain.log")).unwrap()
+}
+
+async fn admissions(fleet: &Deployment) -> Vec<String> {
+    let nodes = fleet.admin.nodes().await.unwrap();
+    nodes.iter().map(|view| view.node.admission.to_string()).collect()
+}
+
+/// The most nodes that had their turns at once, by the controller's stored events.
+async fn most_out(fleet: &Deployment) -> usize {
+    let (mut out, mut most) = (BTreeSet::new(), 0);
+    for event in fleet.admin.events().await.unwrap() {
+        match event.kind {
+            EventKind::Draining => out.insert(event.subject),
+            EventKind::Maintenance => out.remove(&event.subject),
+            _ => continue,
+        };
+        most = most.max(out.len());
+    }
+    most
+}
+
+async fn fleet_of(nodes: usize) -> Deployment {
+    let fleet = Deployment::with_pool("", nodes).await;
+    fleet.until_nodes_are_tested().await;
+    fleet
+}
+
+#[tokio::test]
+async fn a_run_stops_at_a_failure_and_resumes_there_and_then_starts_afresh() {
+    let fleet = fleet_of(3).await;
+    fs::write(fleet.path("fail-mac-2"), "").unwrap();
+    let error = maintain(&fleet, "--all --settle 0s").await.unwrap_err();
+    assert!(error.contains("mac-2 failed, as its command ended with exit status: 1"), "{error}");
+    assert_eq!(admissions(&fleet).await, ["Open", "Draining", "Open"]);
+    fleet.has_problem("mac-2: left drained by `maintain`").await;
+
+    fs::remove_file(fleet.path("fail-mac-2")).unwrap();
+    maintain(&fleet, "--all --settle 0s").await.unwrap();
+    assert_eq!(ran(&fleet), "mac-1 mac-2 mac-2 mac-3 ");
+    assert_eq!(admissions(&fleet).await, ["Open"; 3]);
+
+    fs::remove_file(fleet.path("ran")).unwrap();
+    maintain(&fleet, "--all --settle 0s").await.unwrap();
+    assert_eq!(ran(&fleet), "mac-1 mac-2 mac-3 ");
+}
+
+#[tokio::test]
+async fn a_cordoned_mac_counts_against_the_limit_and_stays_cordoned() {
+    let fleet = fleet_of(3).await;
+    fleet.tartfleet(&["cordon", "mac-3", "--reason", "bad fan"]).await.unwrap();
+    let run = start_maintain(&fleet, "--all --settle 0s");
+    eventually("it waits", async || run.logs().contains("these are out: mac-3 (cordoned)")).await;
+    assert_eq!(ran(&fleet), "mac-3 ");
+    drop(run);
+
+    maintain(&fleet, "--all --settle 0s --max-unavailable 2").await.unwrap();
+    assert_eq!((&*ran(&fleet), most_out(&fleet).await), ("mac-3 mac-1 mac-2 ", 1));
+    assert_eq!(admissions(&fleet).await, ["Open", "Open", "Cordoned"]);
+    assert_eq!(fleet.get("nodes").await[2]["cordon"]["reason"], "bad fan");
+}
+
+#[tokio::test]
+async fn a_mac_that_goes_down_after_its_command_is_opened_only_once_it_is_back() {
+    let mut fleet = fleet_of(2).await;
+    let run = start_maintain(&fleet, "mac-1 --settle 1h");
+    eventually("it checks", async || run.logs().contains("to restart or to settle")).await;
+    fleet.nodes[0].tarter.stop(Signal::SIGKILL).await.unwrap();
+    eventually("it waits", async || run.logs().contains("to come back")).await;
+
+    fleet.controller.stop(Signal::SIGKILL).await.unwrap();
+    eventually("it notices", async || run.logs().contains("Waiting for a controller")).await;
+    fleet.restart_controller();
+    fleet.until_controller_leads().await;
+    assert_eq!(admissions(&fleet).await, ["Draining", "Open"]);
+    fleet.nodes[0].restart();
+    eventually("it ends", async || run.logs().contains("1 of 1 nodes are done")).await;
+    assert_eq!(ran(&fleet), "mac-1 ");
+    assert_eq!(admissions(&fleet).await, ["Open"; 2]);
+}
+
+#[tokio::test]
+async fn ctrl_c_opens_a_draining_mac_and_lets_a_running_command_finish() {
+    let fleet = fleet_of(2).await;
+    fleet.tartfleet(&["cordon", "mac-2"]).await.unwrap();
+    let job = fleet.start_endless_job().await;
+    fleet.tartfleet(&["uncordon", "mac-2"]).await.unwrap();
+    fs::write(fleet.path("hold-mac-2"), "").unwrap();
+    let run = start_maintain(&fleet, "--all --settle 0s --max-unavailable 2");
+    eventually("the command runs", async || ran(&fleet) == "mac-2 ").await;
+    assert!(fleet.tartfleet(&["uncordon", "mac-2"]).await.unwrap_err().contains("is running"));
+
+    run.signal(Signal::SIGINT).unwrap();
+    eventually("mac-1 opens", async || admissions(&fleet).await == ["Open", "Draining"]).await;
+    fs::remove_file(fleet.path("hold-mac-2")).unwrap();
+    eventually("it ends", async || run.logs().contains("interrupted; run the same")).await;
+    eventually("mac-2 opens", async || admissions(&fleet).await == ["Open"; 2]).await;
+
+    fleet.github.release(job).unwrap();
+    maintain(&fleet, "--all --settle 0s").await.unwrap();
+    assert_eq!(ran(&fleet), "mac-2 mac-1 ");
+    fleet.assert_all_ran().await;
+}
+
+#[tokio::test]
+async fn two_runs_at_once_keep_to_one_limit() {
+    let fleet = fleet_of(3).await;
+    let other = fleet.tartfleet(&["maintain", "--all", "--settle", "0s", "--", "true"]);
+    let (one, other) = tokio::join!(maintain(&fleet, "--all --settle 0s"), other);
+    assert_eq!([one.unwrap(), other.unwrap()], ["3 of 3 nodes are done.\n"; 2]);
+    assert_eq!((ran(&fleet).len(), most_out(&fleet).await), ("mac-1 ".len() * 3, 1));
+}
+
+#[tokio::test]
+async fn twenty_macs_are_maintained_under_load_with_no_job_failed() {
+    let fleet = fleet_of(20).await;
+    let load = async {
+        loop {
+            fleet.github.queue(JobSpec::new(["macos"]).lasting(Duration::from_secs(1)));
+            fleet
+                .github_sees(|records| records.jobs.len() - records.count(JobState::Completed) < 4)
+                .await;
+        }
+    };
+    tokio::select! {
+        done = maintain(&fleet, "--all --settle 0s --max-unavailable 4") => drop(done.unwrap()),
+        () = load => {}
+    }
+    assert_eq!(most_out(&fleet).await, 4);
+    fleet.assert_all_ran().await;
+}
