@@ -25,7 +25,8 @@ pub use job::job_id;
 pub use policy::Priority;
 pub use registrations::{Deletion, Listed, Registered};
 pub use rest::{
-    AccountKind, Archive, CreatedApp, Download, Group, Progress, RegisteredApp, Run, Visibility,
+    AccountKind, Archive, CreatedApp, Download, Group, Progress, RegisteredApp, Rerun, Run,
+    Visibility,
 };
 pub use scale_set::{FoundSet, Message, Session, Statistics};
 pub use webhook::{Delivery, MAX_DELIVERY_BYTES, Rejected};

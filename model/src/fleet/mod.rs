@@ -116,6 +116,9 @@ pub struct Pool {
     /// Runs jobs under the guest agent. They get its privacy grants, and also its lower priority.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub privacy_grants: bool,
+    /// Has GitHub run a job again, once, if it died with its Mac or its VM. Needs Actions: write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retry_lost_jobs: bool,
     #[serde(default)]
     pub demand: Demand,
     /// Includes the pool's name.

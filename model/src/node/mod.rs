@@ -19,7 +19,7 @@ pub use assignment::{
 };
 pub use refusal::{Refusal, Refusals};
 pub use reservation::{Reservation, Reservations};
-pub use selector::{NodeLabels, Selector, dedication};
+pub use selector::{DEDICATED, NodeLabels, Selector, dedication};
 pub use status::{HostUsage, ImageReport, ImageState, NodeStatus, TagReport, VmReport};
 
 use std::collections::BTreeSet;

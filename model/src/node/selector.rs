@@ -16,7 +16,7 @@ use crate::base::{Invalid, NodeLabel};
 pub type NodeLabels = BTreeMap<NodeLabel, NodeLabel>;
 
 /// A node with this label runs only the pools whose selectors name its value.
-const DEDICATED: &str = "dedicated";
+pub const DEDICATED: &str = "dedicated";
 /// In a pool's selector, this value of `dedicated` stands for the nodes that lack the label.
 const NOT_DEDICATED: &str = "none";
 

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use crate::base::{Invalid, NodeLabel};
 use crate::fleet::{Fleet, Pool};
-use crate::node::NodeLabels;
+use crate::node::{DEDICATED, NodeLabels, dedication};
 
 /// `KEY=VALUE` sets a label, and `KEY-` removes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,8 +44,7 @@ pub fn label_needs_admin(
     after: &NodeLabels,
     fleet: &Fleet,
 ) -> Option<String> {
-    let is_dedication = |key: &NodeLabel| key.as_str() == "dedicated";
-    if is_dedication(key) {
+    if key.as_str() == DEDICATED {
         return Some("it says whose Mac this is".into());
     }
     // A pool with no selector runs on any Mac, so no label sets a Mac apart for its secrets.
@@ -57,7 +56,7 @@ pub fn label_needs_admin(
     }
     let is_let_in = |pool: &&Pool| pool.selector.selects(after) && !pool.selector.selects(before);
     let newcomer = &fleet.pools.iter().find(is_let_in)?.name;
-    if after.iter().any(|(key, owner)| is_dedication(key) && owner.as_str() != "none") {
+    if dedication(after).is_some() {
         return Some(format!("that lets pool {newcomer} onto a dedicated Mac"));
     }
     let neighbour = &guarded.find(|pool| pool.selector.selects(after))?.name;

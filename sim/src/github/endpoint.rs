@@ -34,6 +34,8 @@ pub enum Endpoint {
     ListRuns,
     GetRun,
     ListRunJobs,
+    RerunJob,
+    RerunFailedJobs,
     GetRateLimit,
     GetAccount,
     /// Trades the code of an App that was created from a manifest for its key.

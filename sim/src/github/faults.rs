@@ -20,6 +20,8 @@ pub struct Faults {
     pub runners_permission: Access,
     /// Covers reading runs and jobs.
     pub actions_permission: Access,
+    /// Refuses to run jobs again, for every credential.
+    pub actions_are_read_only: bool,
     /// Gives every credential Contents: read, without which it may compare only the commits of a
     /// public repository.
     pub may_read_contents: bool,

@@ -46,7 +46,8 @@ impl Vm {
         let mut saving = Saving::default();
         let launched = Instant::now() + MISSED_PULSES;
         loop {
-            match decide(*self.desired.borrow_and_update(), Observed::HandedOver) {
+            let desired = *self.desired.borrow_and_update();
+            match decide(desired, Observed::HandedOver) {
                 Action::Stop => {
                     if watch.is_heard() && watch.progress().job_started.is_some() {
                         self.interrupt_job().await;
@@ -105,7 +106,7 @@ impl Vm {
 
     /// The job's service waits for minutes for a runner that just vanishes, so the runner gets a
     /// moment to report its end. The VM is stopped whatever comes of that.
-    async fn interrupt_job(&self) {
+    async fn interrupt_job(&mut self) {
         let script = self.checkpoint.agent().scripts().interrupt;
         let interrupted = async {
             let mut process = self.shared.tart.exec(&self.checkpoint.name, script, &[])?;

@@ -33,6 +33,7 @@ mod leaks;
 mod ledger;
 mod limits;
 mod listing;
+mod lost_jobs;
 mod maintenance;
 mod malformed;
 mod manual;

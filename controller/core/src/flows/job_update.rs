@@ -42,7 +42,7 @@ impl Cluster {
                 record.merge(said, now);
                 record
             }
-            (None, Some(EndedJob { job, aliases, passed_over })) => {
+            (None, Some(EndedJob { job, aliases, passed_over, .. })) => {
                 event.job.queued_at = said.queued_at.min(job.queued_at);
                 JobRecord { aliases, passed_over, ..JobRecord::new(event, counting, now) }
             }
@@ -58,6 +58,7 @@ impl Cluster {
             self.credit_runner(runner, &mut record, now);
         }
         self.file_job(record);
+        runner.iter().for_each(|runner| self.consider_retry(&runner.name, now));
         // The runner's node waits for a grant when the job starts, and for a verdict when it ends.
         if let Some(runner) = runner.filter(|runner| runner.spec.cache.is_some()) {
             self.grant_cache(&runner.name, now);

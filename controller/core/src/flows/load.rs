@@ -89,6 +89,7 @@ impl Cluster {
         self.pools.recall(self.history.runners().chain(self.runners.values()));
         self.recall_sources(now);
         self.place_reservations();
+        self.recall_retries();
         self.ledger.recall(&self.history);
         self.hosts.update_spent(&self.clock, now);
         for node in self.nodes.keys() {

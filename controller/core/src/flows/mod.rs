@@ -18,6 +18,7 @@
 //! `apply` replaces the fleet. `sources` is where those three hand over to each job source.
 //!
 //! `labels`, `cancel` and `maintenance`, with its `turns`, are behind the commands of those names.
+//! `lost_jobs` marks the jobs that are to be run again.
 //!
 //! The rest each have one subject: `access`, `caches`, `deadlines`, `holds`, `hosts`, `ledger`,
 //! `node_admin`, `notifications`, `quarantine`, `reservations`,
@@ -43,6 +44,7 @@ mod job_update;
 mod labels;
 mod ledger;
 mod load;
+mod lost_jobs;
 mod maintenance;
 mod node_admin;
 mod node_report;

@@ -32,6 +32,7 @@ impl Cluster {
         self.reconcile_holds(now);
         self.reconcile_caches(now);
         self.expire_jobs(now);
+        self.expire_retries(now);
         self.tokens.expire(&self.clock, now);
         self.credentials.expire(&self.clock, now);
 

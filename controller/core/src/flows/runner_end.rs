@@ -81,6 +81,7 @@ impl Cluster {
         // times.
         self.ledger.enter(&mut runner, seen!(self), now);
         self.history.push_runner(runner);
+        self.consider_retry(name, now);
     }
 
     /// Returns whether the runner was trying out a new image, so that its pool is not to back off.

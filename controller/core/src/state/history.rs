@@ -10,6 +10,7 @@ use tartfleet_model::job::Job;
 use tartfleet_model::runner::Runner;
 
 use super::clock::mend_runner;
+use super::lost_jobs::Retry;
 use crate::{
     encoding::stored_bytes,
     table::{Changed, Table},
@@ -37,6 +38,9 @@ pub struct EndedJob {
     pub aliases: Vec<JobId>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub passed_over: BTreeMap<PoolName, u32>,
+    /// `None` unless it was lost in a pool with `retry_lost_jobs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Retry>,
 }
 
 impl EndedJob {

@@ -20,6 +20,7 @@
 //! | `job_results`, `strikes` | The evidence against nodes whose jobs, or whose starts, fail |
 //! | `jobs` | Jobs that have not ended |
 //! | `ledger` | Every job that has run, and what rented hosts were used for |
+//! | `lost_jobs` | Which jobs are to be run again, as they died with their Mac |
 //! | `nodes` | Nodes, their streams and their last reports |
 //! | `notifications` | Which problems a webhook has been told of |
 //! | `pools` | Each pool's back-off, probes and warm VMs |
@@ -42,6 +43,7 @@ pub mod images;
 pub mod job_results;
 pub mod jobs;
 pub mod ledger;
+pub mod lost_jobs;
 pub mod nodes;
 pub mod notifications;
 pub mod pools;

@@ -8,6 +8,7 @@
 //! | `lists`, `hosts`, `rollouts`, `records` | What `tartfleet get` lists, and other plain reads |
 //! | `blockers`, `pending` | What stands between a pool's waiting jobs and their runners |
 //! | `nodes`, `stuck`, `scaler` | The problems of nodes, of runners and of the scaler |
+//! | `lost_jobs` | The jobs that are to be run again |
 //! | `maintenance` | Who took a node out of service, and how far `maintain` has come |
 //! | `caches` | Build caches, a job's use of one, and their problems |
 //! | `github/` | Whatever of this is particular to GitHub |
@@ -18,6 +19,7 @@ mod estimate;
 mod github;
 mod hosts;
 mod lists;
+mod lost_jobs;
 mod maintenance;
 mod nodes;
 mod pending;

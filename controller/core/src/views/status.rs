@@ -62,6 +62,7 @@ impl Cluster {
             problems.extend(self.reserve_problem(pool));
         }
         problems.extend(self.fleet.name_overlaps().iter().map(Overlap::problem));
+        problems.extend(self.retry_problems());
         problems.extend(self.stuck_problems(now));
         problems.extend(self.node_problems(&nodes, now));
         problems.extend(self.cache_problems(now));

@@ -62,6 +62,9 @@ impl Cluster {
         {
             why.summary = format!("{cause} {}", why.summary);
         }
+        if let Some(retry) = self.explain_retry(&why.job) {
+            why.summary += &format!(" {retry}");
+        }
         if let Some(hold) = why.job.runner.as_ref().and_then(|runner| self.hold_on(runner)) {
             let (left, job) = (brief(hold.expires.since(now)), &why.job.id);
             why.summary += &format!(" Its VM is held for {left} more: `tartfleet shell {job}`.");

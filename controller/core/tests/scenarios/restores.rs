@@ -8,7 +8,6 @@ use tartfleet_harness::{
     script::{fleet, pool},
 };
 use tartfleet_model::access::{Credential, Role};
-use tartfleet_model::access::{Credential, Role};
 use tartfleet_model::base::{JobId, Time};
 use tartfleet_model::fleet::Fleet;
 use tartfleet_model::node::Admission;

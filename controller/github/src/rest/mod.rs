@@ -3,6 +3,7 @@
 //! - `runners`, `groups`: registrations, and runner groups.
 //! - `jobs`, `past`: active runs and jobs, and past ones for `import`.
 //! - `origins`: where a run's code came from, for build caches.
+//! - `reruns`: running lost jobs again.
 //! - `downloads`: the runner program.
 //! - `accounts`, `apps`, `expiry`: kinds of account, GitHub Apps, and when a token expires.
 
@@ -14,6 +15,7 @@ mod groups;
 mod jobs;
 mod origins;
 mod past;
+mod reruns;
 mod runners;
 
 use std::{any::Any, collections::HashMap, sync::Arc};
@@ -31,6 +33,7 @@ use reqwest::{
     Method, RequestBuilder, Response, StatusCode,
     header::{ACCEPT, ETAG, HeaderValue, IF_NONE_MATCH, LINK},
 };
+pub use reruns::Rerun;
 use serde::de::DeserializeOwned;
 use tartfleet_model::github::GitHubUrl;
 use url::Url;

@@ -100,6 +100,8 @@ pub fn authorise(world: &World, account: &Account, route: &Route) -> Result<(), 
     let is_public = repository.is_some_and(|repository| repository.is_public);
     let permission = match route.endpoint {
         GetJob | ListRuns | GetRun | ListRunJobs => world.faults.actions_permission,
+        RerunJob | RerunFailedJobs if world.faults.actions_are_read_only => Access::Forbidden,
+        RerunJob | RerunFailedJobs => world.faults.actions_permission,
         CompareCommits if !world.faults.may_read_contents && !is_public => Access::Forbidden,
         GetRepository | ListTags | CompareCommits => Access::Granted,
         ListRepositories | ListInstallationRepositories | GetRateLimit | GetAccount => {
@@ -127,6 +129,7 @@ fn permits(app: &App, route: &Route) -> bool {
     let may_write = |name| app.permissions.get(name).is_some_and(|level| level == "write");
     match (route.endpoint, &route.scope) {
         (GetJob | ListRuns | GetRun | ListRunJobs, _) => app.permissions.contains_key("actions"),
+        (RerunJob | RerunFailedJobs, _) => may_write("actions"),
         (ListRepositories | GetRepository | ListTags | CompareCommits, _) | (_, None) => true,
         (_, Some(Scope::Repository(_))) => may_write("administration"),
         (_, Some(_)) => may_write("organization_self_hosted_runners"),

@@ -2,7 +2,7 @@
 //! only then reaches its endpoint.
 //!
 //! `route`, `access`, `allowance` and `listing` do what all calls share. The endpoints are in
-//! `accounts`, `apps`, `commits`, `groups`, `registration`, `runners` and `runs`.
+//! `accounts`, `apps`, `commits`, `groups`, `registration`, `reruns`, `runners` and `runs`.
 
 mod access;
 mod accounts;
@@ -12,6 +12,7 @@ mod commits;
 mod groups;
 mod listing;
 mod registration;
+mod reruns;
 mod route;
 mod runners;
 mod runs;
@@ -143,6 +144,8 @@ fn act(world: &mut World, caller: &Caller, route: &Route, request: &Request) -> 
         (GetRun, Some(scope), _) => runs::get(world, scope, id),
         (ListRunJobs, Some(scope), _) => runs::jobs(world, scope, id, request),
         (GetJob, Some(scope), _) => runs::job(world, scope, JobId(id)),
+        (RerunJob, Some(scope), _) => reruns::job(world, scope, JobId(id)),
+        (RerunFailedJobs, Some(scope), _) => reruns::failed_jobs(world, scope, id),
         (GetRateLimit, _, Caller::Account(account)) => Ok(world.allowances.report(account)),
         _ => Err(Reply::not_found()),
     }

@@ -45,6 +45,11 @@ impl Route {
                 ["runs", id, "jobs"] => (ListRunJobs, *id),
                 _ => return None,
             },
+            ("POST", Some(Repository(_)), ["actions", rest @ ..]) => match rest {
+                ["jobs", id, "rerun"] => (RerunJob, *id),
+                ["runs", id, "rerun-failed-jobs"] => (RerunFailedJobs, *id),
+                _ => return None,
+            },
             ("GET", Some(Repository(_)), []) => (GetRepository, "0"),
             ("GET", Some(Repository(_)), ["tags"]) => (ListTags, "0"),
             ("GET", Some(Repository(_)), ["compare", range @ ..]) => {

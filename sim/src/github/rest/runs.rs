@@ -81,7 +81,12 @@ fn repository<'a>(world: &'a World, scope: &Scope) -> Option<&'a Repository> {
     world.repository(scope.name())
 }
 
-fn find<'a>(world: &'a World, scope: &Scope, id: u64) -> Result<&'a Run, Reply> {
+pub fn latest_attempt(world: &World, run: &Run) -> u32 {
+    let jobs = run.jobs.iter().filter_map(|job| world.records.job(*job));
+    jobs.map(|job| job.spec.attempt).max().unwrap_or(1)
+}
+
+pub fn find<'a>(world: &'a World, scope: &Scope, id: u64) -> Result<&'a Run, Reply> {
     repository(world, scope)
         .and_then(|repository| repository.runs.get(&id))
         .ok_or_else(Reply::not_found)
@@ -105,7 +110,7 @@ fn describe(world: &World, scope: &Scope, id: u64, run: &Run) -> Value {
         "head_branch": head.map(|job| &job.spec.branch),
         "head_sha": first.map(|job| job.commit()),
         "head_repository": head_repository,
-        "run_attempt": 1,
+        "run_attempt": latest_attempt(world, run),
         "status": run.state,
         "conclusion": run.conclusion,
         "created_at": time(run.created),

@@ -141,6 +141,7 @@ impl JobRecord {
         // Only a job that never started may yet be reopened and wait again.
         let passed_over = Some(self.passed_over).filter(|_| self.job.started_at.is_none());
         EndedJob {
+            retry: None,
             job: self.job,
             aliases: self.aliases,
             passed_over: passed_over.unwrap_or_default(),

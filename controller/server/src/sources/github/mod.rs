@@ -1,9 +1,10 @@
 //! GitHub Actions as a job source. The HTTP client is in `tartfleet_github`.
 //!
-//! - `tasks`: the long-running tasks that a fleet needs, which are in the next three files.
+//! - `tasks`: the long-running tasks that a fleet needs, which are in the next four files.
 //! - `scale_set`: creates a scale set, holds its session, and stores its messages.
 //! - `sqs`: polls a queue of webhook deliveries.
 //! - `sweep`: lists jobs, registrations and runner releases, to find what events missed.
+//! - `reruns`: has lost jobs run again.
 //! - `webhook`: checks and stores one delivery, however it arrived.
 //! - `feeds`: records whether each of those answers.
 //! - `lookup`: finds a job by GitHub's id or URL.
@@ -12,6 +13,7 @@
 pub mod doctor;
 mod feeds;
 mod lookup;
+mod reruns;
 mod scale_set;
 mod sqs;
 mod sweep;

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use tartfleet_core::Cluster;
+use tartfleet_model::base::PoolName;
 use tartfleet_model::fleet::Demand;
 use tartfleet_model::github::{GitHub, ScaleSetName};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::{GitHubSource, scale_set, sqs, sweep};
+use super::{GitHubSource, reruns, scale_set, sqs, sweep};
 use crate::leader::Leader;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SourceTask {
     ScaleSet(ScaleSetName),
     Queue(Url),
+    Reruns(Box<GitHub>, Vec<PoolName>),
     /// `has_webhook_pools` is part of the task's identity, so a scope that gains its first webhook
     /// pool starts a new sweep at once. That finds the jobs which are already queued.
     Sweep {
@@ -32,7 +34,11 @@ impl SourceTask {
             github: github.clone().into(),
             has_webhook_pools: fleet.pools_of(github, Demand::Webhook).next().is_some(),
         });
-        sets.chain(queues.map(Self::Queue)).chain(sweeps).collect()
+        let reruns = fleet.githubs().into_iter().filter_map(|github| {
+            let pools = reruns::pools(fleet, github);
+            (!pools.is_empty()).then(|| Self::Reruns(github.clone().into(), pools))
+        });
+        sets.chain(queues.map(Self::Queue)).chain(sweeps).chain(reruns).collect()
     }
 
     pub async fn run(
@@ -46,6 +52,9 @@ impl SourceTask {
             Self::ScaleSet(name) => scale_set::listen(&source, &leader, &name, &stop).await,
             Self::Queue(url) => {
                 stop.run_until_cancelled(sqs::poll(&source, &leader, &url)).await;
+            }
+            Self::Reruns(github, pools) => {
+                stop.run_until_cancelled(reruns::run(&source, &leader, &github, &pools)).await;
             }
             Self::Sweep { github, .. } => {
                 stop.run_until_cancelled(sweep::run(&source, &leader, &github)).await;

@@ -18,7 +18,7 @@ use tartfleet_model::view::Problem;
 use tartfleet_service::{Secrets, now};
 use tokio::time::timeout;
 
-use super::{READ_ACTIONS, sqs};
+use super::{READ_ACTIONS, reruns, sqs};
 
 /// This is shorter than the time that the CLI waits for a controller.
 const TIME_LIMIT: Duration = Duration::from_secs(35);
@@ -135,6 +135,10 @@ impl Preflight<'_> {
             // Any other pool works without reading jobs, so for it a failure is a warning.
             let jobs = self.jobs(cached).await;
             self.record("jobs", jobs.map_err(|fault| if needed { fault } else { warning(fault) }));
+            if !reruns::pools(fleet, self.github).is_empty() {
+                let found = self.reruns().await;
+                self.record("retry_lost_jobs", found);
+            }
             let program = self.runner_program().await;
             self.record("runner program", program);
         }
@@ -198,6 +202,15 @@ impl Preflight<'_> {
         };
         self.client.active_runs(Upkeep, first).await.map_err(advise)?;
         Ok(format!("may read those of {first}"))
+    }
+
+    async fn reruns(&self) -> Result<String, Fault> {
+        let permission = "Actions: write (or the repo scope, for a classic token)";
+        match reruns::probe(self.client).await {
+            Ok(Some(repository)) => Ok(format!("GitHub does not refuse re-runs in {repository}")),
+            Ok(None) => Ok(format!("no repository to try, so check that you granted {permission}")),
+            Err(error) => Err(self.advise(&error, permission)),
+        }
     }
 
     async fn runner_program(&self) -> Result<String, Fault> {
