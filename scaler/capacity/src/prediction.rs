@@ -55,10 +55,11 @@ pub fn predict(
         else {
             continue;
         };
-        for (place, share) in class.groups.iter().zip(share_out(advice, &serving, snapshot.now)) {
+        let advice = class.with_reserves(advice, first);
+        for (place, share) in class.groups.iter().zip(share_out(&advice, &serving, snapshot.now)) {
             shares.get_mut(*place).into_iter().for_each(|slot| *slot = share);
         }
-        let Advice { level, error, is_limited_by_budget, hours, .. } = advice.clone();
+        let Advice { level, error, is_limited_by_budget, hours, .. } = advice;
         forecasts.push(Forecast {
             node_group: first.settings.name.clone(),
             level,
@@ -123,6 +124,23 @@ impl Class<'_> {
             target: snapshot.inventory.scaling.wait,
             // Rounded up, as the forecast starts afresh whenever this changes.
             lead: Duration::from_mins(first.group.ready_after().as_secs().div_ceil(300) * 5),
+        }
+    }
+
+    /// The forecast takes every slot to be open to every job, so the whole hosts that reserves take
+    /// are added to it. With no demand it asks for nothing, and the reserves count only as a need.
+    fn with_reserves(&self, advice: &Advice, first: &GroupState) -> Advice {
+        let halves = |pool: &&PoolPolicy| {
+            let size = pool.spec.resources();
+            pool.reserve.saturating_mul(if first.capacity().covers(size + size) { 1 } else { 2 })
+        };
+        let hosts = self.pools.iter().map(halves).fold(0, u32::saturating_add) / 2;
+        let add = |wanted: u32| if wanted == 0 { 0 } else { wanted.saturating_add(hosts) };
+        Advice {
+            keep: add(advice.keep),
+            have: add(advice.have),
+            lasting: add(advice.lasting),
+            ..advice.clone()
         }
     }
 
