@@ -22,8 +22,7 @@ use tokio::{
 use crate::members::{denied, member};
 
 /// Its jobs leave a file in their workspace.
-const POOL: &str =
-    "env: {FLAVOUR: mint}, before_job: 'cd ~/actions-runner/_work/*/* && echo $GITHUB_RUN_ID >run'";
+const POOL: &str = "env: {FLAVOUR: mint}, before_job: 'cd ~/actions-runner/_work/[!_]*/* && echo $GITHUB_RUN_ID >run'";
 
 async fn run_job(fleet: &Deployment, repository: &str, result: Conclusion) -> JobId {
     let job = fleet.github.queue(JobSpec::new(["macos"]).repository(repository).ending_in(result));
