@@ -14,6 +14,7 @@ use super::partial::Partial;
 const HOLD: Duration = Duration::from_millis(250);
 const RELEASE: Duration = Duration::from_millis(5);
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 
 pub enum DiskUpdate {
     /// Tart has written to the disk.
@@ -52,6 +53,11 @@ pub async fn monitor(
     let digest = with(&partial, Partial::digest).await;
     let expected = digest.clone();
     if with(&partial, move |partial| partial.is_of_another_image(expected.as_deref())).await {
+        // A pull that had little left to do may have finished, and removed its manifest, before the
+        // disk was last put back. It then exits meanwhile, which ends this task.
+        if digest.is_none() {
+            sleep(TIME_TO_EXIT).await;
+        }
         updates.send(DiskUpdate::WrongImage).await.ok();
         return;
     }
