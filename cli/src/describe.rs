@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
-use serde_json::json;
-use tartfleet_model::base::{ByteSize, Time, brief, printable};
+use serde_json::{Value, json};
+use tartfleet_model::base::{ByteSize, PoolName, Time, brief, printable};
 use tartfleet_model::cache::{CacheStatus, Master};
+use tartfleet_model::fleet::settings_yaml;
 use tartfleet_model::node::{ImageState, NodeStatus};
 use tartfleet_model::rollout::{Revision, RolloutView};
 use tartfleet_model::view::{CacheView, Event, HostView, NodeView};
@@ -72,10 +73,16 @@ impl Args {
         let events = events_of(client, &[pool.name.as_str()]).await?;
         let mut caches = caches(client).await?;
         caches.retain(|cache| cache.pool == pool.name);
-        let all = json!({"pool": pool, "rollout": rollout, "caches": caches, "events": events});
+        let settings = settings(client, &pool.name).await?;
+        let all = json!({"pool": pool, "settings": settings, "rollout": rollout, "caches": caches, "events": events});
         self.output.show(&all, || {
             let labels = Vec::from_iter(pool.labels.iter().map(|label| label.as_str())).join(", ");
             fields(&POOLS, &pool, [("LABELS", labels)])?;
+            if let Some(settings) = &settings {
+                say!("\nSettings:")?;
+                let yaml = settings_yaml(settings)?;
+                yaml.lines().try_for_each(|line| say!("  {}", printable(line, usize::MAX)))?;
+            }
             if let Some(rollout) = &rollout {
                 say!("\nRollout:")?;
                 rollout::print(rollout)?;
@@ -175,6 +182,16 @@ impl Args {
             fields(&HOSTS, &view, more)?;
             section("Events", &EVENTS, &events)
         })
+    }
+}
+
+/// `None` if the controller is too old to give them, or the pool has been removed.
+async fn settings(client: &Client, pool: &PoolName) -> anyhow::Result<Option<Value>> {
+    match client.fleet(Some(pool)).await {
+        Err(error) if matches!(error.code(), Some(Code::Unimplemented | Code::NotFound)) => {
+            Ok(None)
+        }
+        answer => Ok(Some(serde_json::from_str(&answer?.json)?)),
     }
 }
 

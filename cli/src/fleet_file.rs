@@ -1,4 +1,4 @@
-//! `check` and `apply`, and reading a `fleet.yaml` for any command.
+//! `check`, and reading a `fleet.yaml` for any command.
 
 use std::{
     fs::File,
@@ -6,16 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
-use serde_json::json;
+use anyhow::Context;
 use similar::TextDiff;
-use tartfleet_model::fleet::{Fleet, MAX_FILE_BYTES};
-use tartfleet_proto::{Applied, ControllerArgs, Error};
+use tartfleet_model::fleet::{ConfigError, Fleet, MAX_FILE_BYTES};
 
-use crate::{
-    admin::Admin,
-    output::{Output, remark, say},
-};
+use crate::output::{Output, remark, say};
 
 #[derive(clap::Args)]
 pub struct CheckArgs {
@@ -26,22 +21,15 @@ pub struct CheckArgs {
     output: Output,
 }
 
-#[derive(clap::Args)]
-pub struct ApplyArgs {
-    /// The fleet.yaml, or - for standard input
-    #[arg(short, long)]
-    file: PathBuf,
-    /// Show the difference, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    controller: ControllerArgs,
-}
-
 /// Returns a `fleet.yaml` as text and as a fleet.
 pub fn read(path: &Path) -> anyhow::Result<(String, Fleet)> {
+    read_with(path, Fleet::parse)
+}
+
+pub fn read_with(
+    path: &Path,
+    parse: fn(&str) -> Result<Fleet, ConfigError>,
+) -> anyhow::Result<(String, Fleet)> {
     let read = || {
         let file: Box<dyn Read> =
             if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
@@ -49,7 +37,7 @@ pub fn read(path: &Path) -> anyhow::Result<(String, Fleet)> {
         io::read_to_string(file.take(MAX_FILE_BYTES as u64 + 4))
     };
     let yaml = read().with_context(|| format!("cannot read {}", path.display()))?;
-    let fleet = Fleet::parse(&yaml).with_context(|| path.display().to_string())?;
+    let fleet = parse(&yaml).with_context(|| path.display().to_string())?;
     Ok((yaml, fleet))
 }
 
@@ -63,30 +51,6 @@ impl CheckArgs {
         let (_, fleet) = read(&self.file)?;
         fleet.warnings().iter().for_each(|warning| remark!("warning: {warning}"));
         self.output.show(&fleet, || say!("{}", fleet.to_yaml()?.trim_end()))
-    }
-}
-
-impl ApplyArgs {
-    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
-        let (yaml, _) = read(&self.file)?;
-        let applied = admin.client(&self.controller)?.apply(&yaml, self.dry_run).await;
-        let applied = applied.map_err(|error| match error {
-            Error::Refused { code: tonic::Code::InvalidArgument, message } => {
-                anyhow!("{}: {message}", self.file.display())
-            }
-            other => other.into(),
-        })?;
-        applied.warnings.iter().for_each(|warning| remark!("warning: {warning}"));
-        let lines = difference(&applied.before, &applied.after);
-        let Applied { warnings, changes, .. } = &applied;
-        let outcome = json!({
-            "dry_run": self.dry_run, "difference": lines, "changes": changes, "warnings": warnings,
-        });
-        self.output.show(&outcome, || match (lines.is_empty(), self.dry_run) {
-            (true, _) => say!("No changes."),
-            (false, true) => say!("{lines}{}Not applied, as this is a dry run.", summary(changes)),
-            (false, false) => say!("{lines}{}Applied.", summary(changes)),
-        })
     }
 }
 

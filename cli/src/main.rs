@@ -2,7 +2,7 @@
 //! are:
 //!
 //! - `github/`: `init`, `import` and `recreate`.
-//! - `fleet_file`: `check` and `apply`.
+//! - `fleet_file`: `check`. `apply` also has `diff`.
 //! - `nodes/`: `label`, `cordon`, `uncordon`, `drain`, `maintain` and `remove`.
 //! - `admin`: `join` and `context`, and how every command reaches its cluster.
 //! - `all_in_one`: the services in one process, for `up` and `demo`.
@@ -10,6 +10,7 @@
 
 mod admin;
 mod all_in_one;
+mod apply;
 mod backup;
 mod ca;
 mod cache;
@@ -85,8 +86,10 @@ enum Command {
     Check(fleet_file::CheckArgs),
     /// Print the JSON Schema of fleet.yaml, for an editor
     Schema,
+    /// Show what a fleet.yaml would change. Exit with 1 if it differs, and with 2 on an error
+    Diff(apply::DiffArgs),
     /// Show what a fleet.yaml changes, and apply it
-    Apply(fleet_file::ApplyArgs),
+    Apply(apply::ApplyArgs),
     /// Show the fleet on one screen, problems first
     Status(status::Args),
     /// Show the dashboard in a browser on this machine, with your credentials
@@ -105,7 +108,7 @@ enum Command {
     Seed(seed::Args),
     /// Replay a trace of jobs through the real planners, and show the waits and the bill
     Simulate(simulate::Args),
-    /// List pools, nodes, runners, jobs, caches, holds, hosts, events, schedules, credentials, tokens or the audit log
+    /// List pools, nodes, runners, jobs, caches, holds, hosts, events, schedules, credentials, tokens or the audit log, or print the applied fleet
     Get(get::Args),
     /// Show a pool, node, runner, job, cache or host in full
     Describe(describe::Args),
@@ -169,7 +172,8 @@ fn main() -> ExitCode {
     }
     let matches = Cli::command().mut_subcommands(help::with_examples).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    tartfleet_service::main(async {
+    let mut own_exit = None;
+    let exit = tartfleet_service::main(async {
         let admin = cli.admin;
         match cli.command {
             Command::Demo(args) => args.run().await,
@@ -178,6 +182,7 @@ fn main() -> ExitCode {
             Command::Up(args) => args.run(admin.data_dir()?).await,
             Command::Check(args) => args.run(),
             Command::Schema => help::schema(),
+            Command::Diff(args) => args.run(&admin, &mut own_exit).await,
             Command::Apply(args) => args.run(&admin).await,
             Command::Status(args) => args.run(&admin).await,
             Command::Dashboard(args) => args.run(&admin).await,
@@ -214,5 +219,6 @@ fn main() -> ExitCode {
             Command::Restore(args) => args.restore(&admin).await,
             Command::Completions(args) => args.run(),
         }
-    })
+    });
+    own_exit.unwrap_or(exit)
 }

@@ -7,13 +7,15 @@
 use std::{fs, io, path::Path, time::Duration, time::SystemTime};
 
 use anyhow::{Context, bail, ensure};
+use aws_lc_rs::hmac;
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
     SanType,
 };
-use tartfleet_model::access::{Credential, Role};
+use tartfleet_model::access::{Credential, Role, short_id};
 use tartfleet_model::base::{NodeName, Time};
+use tartfleet_model::fleet::Fleet;
 use tartfleet_service::{files::write_private, now};
 use x509_parser::{parse_x509_certificate, x509::X509Name};
 
@@ -148,6 +150,14 @@ impl Authority {
     /// Returns the fingerprint of the cluster's first CA, which identifies the cluster for good.
     pub fn fingerprint(&self) -> Fingerprint {
         self.first
+    }
+
+    /// Names a fleet by its contents, so every controller gives it the same version, also after a
+    /// restore. The hash is keyed, or a viewer could test guesses at hidden values against it.
+    pub fn version_of(&self, fleet: &Fleet) -> anyhow::Result<String> {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.current.issuer.key().serialize_der());
+        let hash = hmac::sign(&key, &serde_json::to_vec(fleet)?);
+        Ok(short_id(&hex::encode(hash)).into())
     }
 
     /// The generations of the CAs that are trusted.

@@ -2,9 +2,11 @@
 //!
 //! - `listing`: what it takes to list one kind of thing.
 //! - `kinds`: the columns and filters of each kind.
+//! - `fleet`: `get fleet`, which prints a file and not a list.
 //! - `filter`, `watch`: the filter flags, and `--watch`.
 
 mod filter;
+mod fleet;
 pub mod kinds;
 pub mod listing;
 mod watch;
@@ -86,6 +88,7 @@ enum Kind {
     #[value(alias = "token")]
     Tokens,
     Audit,
+    Fleet,
 }
 
 impl EventsArgs {
@@ -126,6 +129,13 @@ impl Args {
             Kind::Events => self.show(client, &EVENTS, async || client.events().await).await,
             Kind::Tokens => self.show(client, &TOKENS, async || client.tokens().await).await,
             Kind::Audit => self.show(client, &AUDIT, async || client.audit_log().await).await,
+            Kind::Fleet => {
+                ensure!(
+                    self.is_plain(),
+                    "the fleet is printed whole, with no name, filter or --watch"
+                );
+                fleet::show(client, self.view.output).await
+            }
             Kind::Schedules => self.show_schedules(client).await,
             Kind::Credentials => {
                 let list = async || {
@@ -197,9 +207,12 @@ impl Args {
         Ok(())
     }
 
+    fn is_plain(&self) -> bool {
+        self.name.is_none() && self.filter.is_empty() && !self.view.watch
+    }
+
     async fn show_schedules(&self, client: &Client) -> anyhow::Result<()> {
-        let is_plain = self.name.is_none() && self.filter.is_empty() && !self.view.watch;
-        ensure!(is_plain, "schedules are listed whole, with no name, filter or --watch");
+        ensure!(self.is_plain(), "schedules are listed whole, with no name, filter or --watch");
         let all = client.schedules().await?;
         self.view.output.show(&all, || schedules(&all))
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Role {
-    /// May read everything except logs and the text of `fleet.yaml`.
+    /// May read everything except logs, and the scripts and `env` values in `fleet.yaml`.
     Viewer,
     /// May run the fleet, within the limits that an admin has set.
     Operator,

@@ -37,7 +37,7 @@ pub use names::{
 pub use period::Period;
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};
 pub(crate) use text::serde_as_text;
-pub use text::{Invalid, nearest, printable};
+pub use text::{Invalid, misspelt, nearest, printable};
 pub use time::{Time, as_text, brief, parse_duration};
 
 /// Counts the items as a `u32`, which is the type that records use for counts.

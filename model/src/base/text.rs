@@ -40,6 +40,17 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
+/// The known key that `typed` is a slip for, or one word of. `None` if no key is that close.
+pub fn misspelt<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |word: &str| word.to_lowercase().replace(['_', '-', ' '], "");
+    let slip = plain(typed);
+    let is_close = |key: &&str| {
+        strsim::damerau_levenshtein(&slip, &plain(key)) <= slip.len().clamp(4, 8) / 4
+            || key.split('_').any(|word| word == slip)
+    };
+    nearest(typed, known.into_iter().filter(is_close))
+}
+
 /// Makes untrusted text one line of at most `limit` characters, with no terminal control codes.
 pub fn printable(text: &str, limit: usize) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
-use super::{ConfigError, parse::options};
+use super::{ConfigError, parse::options, shared};
 
 /// Leaving one of these keys empty removes no limit.
 const HARMLESS: [&str; 17] = [
@@ -86,6 +86,11 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(name) = map.next_key::<Spanned<String>>()? {
+            // What an anchor holds is checked where it is used.
+            if self.key.is_empty() && name.value.starts_with(shared::PREFIX) {
+                map.next_value::<IgnoredAny>()?;
+                continue;
+            }
             let key = format!("{}.{}", self.key, name.value).trim_start_matches('.').into();
             let line = name.defined.line();
             if name.value != "max_runners" {

@@ -37,6 +37,17 @@ impl Fleet {
         changes.extend(compare("node group", old, new, |group| group.name.as_str(), |_, _| None));
         changes
     }
+
+    /// The pools and node groups that only `before` has, as in `pool macos`.
+    pub fn removals(&self, before: &Self) -> Vec<String> {
+        let pools = before.pools.iter().filter(|old| self.pool(&old.name).is_none());
+        // Hosts belong to a group's Auto Scaling group. They go with that, whatever the group's name.
+        let groups = before.node_groups.iter();
+        let groups = groups.filter(|old| self.node_groups.iter().all(|new| new.id() != old.id()));
+        (pools.map(|pool| format!("pool {}", pool.name)))
+            .chain(groups.map(|group| format!("node group {}", group.name)))
+            .collect()
+    }
 }
 
 /// Lists the items that were added, changed or removed. `detail` adds to the line of a change.

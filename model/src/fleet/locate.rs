@@ -7,7 +7,8 @@ use serde_saphyr::{Spanned, with_deserializer_from_str_with_options};
 
 use super::parse::options;
 
-/// The line of `key`, written like `pools[0].memory`, or of its nearest parent that is there.
+/// The line of `key`, written like `pools[0].memory`, or of its nearest parent that is there. A key
+/// that comes from an anchor has the line on which it was written.
 pub fn line_of(yaml: &str, key: &str) -> Option<u64> {
     let steps: Vec<_> = key.split(['.', '[', ']']).filter(|step| !step.is_empty()).collect();
     (1..=steps.len()).rev().find_map(|depth| {
@@ -40,7 +41,7 @@ impl<'de> Visitor<'de> for Follow<'_> {
         let mut line = None;
         while let Some(key) = map.next_key::<Spanned<String>>()? {
             match self.0 {
-                [step] if *step == key.value => line = Some(key.referenced.line()),
+                [step] if *step == key.value => line = Some(key.defined.line()),
                 [step, rest @ ..] if *step == key.value => {
                     line = map.next_value_seed(Follow(rest))?;
                     continue;

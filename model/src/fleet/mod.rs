@@ -5,22 +5,27 @@
 //! - `quoting`: keeps a selector's values as they were written.
 //! - `overlap`: finds pools that compete for the same jobs.
 //! - `change`: describes what a new fleet changes. `reach` says which changes need an admin.
+//! - `shared`: skips the `x-` keys that hold anchors.
+//! - `print/`: the fleet as people read it. `hidden` takes out what a viewer may not see.
 //! - `schema`: the JSON Schema for editors.
 //! - `packing`: the compact form in which a large fleet is stored.
 
 mod blanks;
 mod change;
+mod hidden;
 mod images;
 mod locate;
 mod node_group;
 mod overlap;
 pub mod packing;
 mod parse;
+mod print;
 mod quoting;
 mod reach;
 mod rules;
 mod schedule;
 pub(crate) mod schema;
+mod shared;
 mod size;
 mod warm;
 
@@ -30,10 +35,12 @@ use std::{
 };
 
 pub use change::keys as differing_keys;
+pub use hidden::HIDDEN;
 pub use images::{Registry, RegistryLogin, RolloutPolicy, Strategy};
 pub use node_group::{Ec2, GroupSettings, Limits, NodeGroup, Scaling, WaitTarget};
 pub use overlap::Overlap;
 pub use parse::{ConfigError, MAX_FILE_BYTES};
+pub use print::{PrintError, Section, settings_yaml};
 pub use reach::Grant;
 pub use schedule::{InForce, Schedule, Switch};
 use schemars::JsonSchema;

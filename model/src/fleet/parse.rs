@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use serde::Deserialize;
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
-use super::{Fleet, blanks, locate, quoting, rules, size};
-use crate::{base::nearest, cache::CacheSettings, node::Selector};
+use super::{Fleet, blanks, locate, quoting, rules, shared, size};
+use crate::{base::misspelt, cache::CacheSettings, node::Selector};
 
 pub const MAX_FILE_BYTES: usize = 256 * 1024;
 
@@ -42,6 +41,15 @@ impl fmt::Display for ConfigError {
 impl Fleet {
     /// Reads and checks a `fleet.yaml`, and fills in its defaults.
     pub fn parse(yaml: &str) -> Result<Self, ConfigError> {
+        let fleet = Self::parse_with_hidden(yaml)?;
+        match fleet.first_hidden() {
+            None => Ok(fleet),
+            Some((key, message)) => Err(ConfigError::at(yaml, key, message)),
+        }
+    }
+
+    /// As [`Self::parse`], but it also takes a file that was printed for a viewer.
+    pub fn parse_with_hidden(yaml: &str) -> Result<Self, ConfigError> {
         if yaml.len() > MAX_FILE_BYTES {
             let message = format!("the file is over the limit of {} KiB", MAX_FILE_BYTES / 1024);
             return Err(ConfigError { line: None, key: String::new(), message });
@@ -51,7 +59,7 @@ impl Fleet {
         let mut track = serde_path_to_error::Track::new();
         let parsed =
             serde_saphyr::with_deserializer_from_str_with_options(yaml, options(), |input| {
-                Self::deserialize(serde_path_to_error::Deserializer::new(input, &mut track))
+                shared::read(input, &mut track)
             });
         let mut fleet = parsed.map_err(|error| {
             let key = track.path().to_string().trim_matches(['.', '?']).to_owned();
@@ -62,13 +70,24 @@ impl Fleet {
                 Error::NullIntoString { .. } if key.contains("].selector.") => {
                     Selector::NO_VALUE.into()
                 }
+                Error::Unexpected { expected: "mapping start", .. }
+                    if key.ends_with("].softnet") =>
+                {
+                    "write `softnet: {}` to turn it on, or a block such as \
+                     `{allow: [10.1.0.0/16]}`; to turn it off, remove the key"
+                        .into()
+                }
+                error @ Error::SerdeUnknownField { .. } if !key.contains('.') => {
+                    format!("{}. A key that only holds anchors must start with x-", explain(error))
+                }
                 error => explain(error),
             };
             // If the key cannot be found, the text is not valid YAML, and the key is not at fault.
-            match locate::line_of(yaml, &key) {
+            let mistake = match locate::line_of(yaml, &key) {
                 Some(line) => ConfigError { line: Some(line), key, message },
                 None => not_yaml(yaml, &error, message),
-            }
+            };
+            left_by_pasting(yaml, mistake.line).unwrap_or(mistake)
         })?;
         blanks::first_blank(yaml).map_or(Ok(()), Err)?;
         for pool in &mut fleet.pools {
@@ -87,6 +106,27 @@ pub(super) fn options() -> serde_saphyr::Options {
     // Hundreds of pools may well share one anchor. The limits on what aliases expand to still hold.
     options.budget.iter_mut().for_each(|budget| budget.enforce_alias_anchor_ratio = false);
     options
+}
+
+/// Finds what copying from a web page or a chat leaves in a file, and the parser cannot name. It
+/// looks only `near` the line of an error, as a script elsewhere may hold any text.
+fn left_by_pasting(yaml: &str, near: Option<u64>) -> Option<ConfigError> {
+    const NO_BREAK: char = '\u{a0}';
+    let fault = |text: &str| {
+        let rest = text.trim_start_matches([' ', '-']);
+        let after_key = rest.trim_start_matches(|c: char| c.is_alphanumeric() || "_-".contains(c));
+        if text.trim_start_matches('\u{feff}').starts_with("```") {
+            Some("this is a Markdown fence; remove each line that starts with ```")
+        } else if after_key.trim_start_matches(':').starts_with(NO_BREAK) {
+            Some("this line has a non-breaking space (U+00A0); replace each with a plain space")
+        } else {
+            None
+        }
+    };
+    let is_near = |line: u64| near.is_none_or(|near| near.abs_diff(line) <= 1);
+    (1..).zip(yaml.lines()).filter(|(line, _)| is_near(*line)).find_map(|(line, text)| {
+        Some(ConfigError { line: Some(line), key: String::new(), message: fault(text)?.into() })
+    })
 }
 
 fn not_yaml(yaml: &str, error: &Error, message: String) -> ConfigError {
@@ -108,11 +148,9 @@ fn explain(error: &Error) -> String {
             // ARC's `minRunners` is our `warm`, but the nearest spelling is `max_runners`.
             let field =
                 if ["minRunners", "min_runners"].contains(&&**field) { "warm" } else { field };
-            let guess = nearest(field, expected.iter().copied()).unwrap_or_default();
-            format!(
-                "unknown key; did you mean `{guess}`? The keys here are {}",
-                expected.join(", ")
-            )
+            let guess = misspelt(field, expected.iter().copied());
+            let guess = guess.map_or(".".into(), |guess| format!("; did you mean `{guess}`?"));
+            format!("unknown key{guess} The keys here are {}", expected.join(", "))
         }
         Error::SerdeUnknownVariant { variant, expected, .. } => {
             format!("{variant:?} is not known; write {}", expected.join(" or "))

@@ -13,7 +13,12 @@ use crate::node::Selector;
 impl Fleet {
     /// The schema is in draft 7, which editors support best.
     pub fn schema() -> Schema {
-        SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>()
+        let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>();
+        let anchors = serde_json::json!({
+            format!("^{}", super::shared::PREFIX): {"description": "Holds anchors, and is otherwise ignored."},
+        });
+        schema.insert("patternProperties".into(), anchors);
+        schema
     }
 }
 

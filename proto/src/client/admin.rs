@@ -15,23 +15,22 @@ use tartfleet_model::view::{
 };
 use tokio_stream::{Stream, StreamExt};
 
-use super::{Client, Error, MAX_ANSWER_BYTES};
+use super::{Client, Error};
 use crate::{
-    pb::{self, admin_client::AdminClient, steer_rollout_request::Target},
+    pb::{self, steer_rollout_request::Target},
     wire::Wire,
 };
-
-/// The fleet before and after an `apply`, as YAML with the defaults filled in.
-pub type Applied = pb::ApplyResponse;
 
 macro_rules! admin {
     ($client:ident . $method:ident($request:expr)) => {
         $client.call(async |channel| {
-            let mut admin = AdminClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
+            let mut admin = $crate::pb::admin_client::AdminClient::new(channel)
+                .max_decoding_message_size($crate::client::MAX_ANSWER_BYTES);
             admin.$method($request).await
         })
     };
 }
+pub(super) use admin;
 
 impl Client {
     /// Returns once some controller answers as the leader, which may be never.
@@ -39,10 +38,6 @@ impl Client {
         while let Err(Error::Unreachable(_)) = self.pools().await {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-    }
-
-    pub async fn apply(&self, yaml: &str, dry_run: bool) -> Result<Applied, Error> {
-        admin!(self.apply(pb::ApplyRequest { yaml: yaml.into(), dry_run })).await
     }
 
     /// The HTML of the dashboard's page at this path and query.

@@ -1,13 +1,14 @@
 //! The one client. It is given every controller's address, and finds the leader.
 //!
 //! - `node`, `planning`: the calls of nodes, and of the scheduler and the scaler.
-//! - `admin`, `holds`, `operations`, `backups`: the calls of people.
+//! - `admin`, `fleet`, `holds`, `operations`, `backups`: the calls of people.
 //! - `access`: renewal, revocation and tokens.
 
 mod access;
 mod admin;
 mod backups;
 mod caches;
+mod fleet;
 mod holds;
 mod node;
 mod operations;
@@ -23,10 +24,10 @@ use std::{
     time::Duration,
 };
 
-pub use admin::Applied;
 use anyhow::{Context, ensure};
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub use backups::backup_parts;
+pub use fleet::Applied;
 pub use holds::Shell;
 pub use node::Assignments;
 pub use planning::{Intended, Proposed};

@@ -42,6 +42,8 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Admin/SeedLedger", Some(Role::OPERATORS)),
     ("Admin/SetAdmission", Some(Role::OPERATORS)),
     ("Admin/SteerRollout", Some(Role::OPERATORS)),
+    ("Admin/Diff", Some(Role::PEOPLE)),
+    ("Admin/GetFleet", Some(Role::PEOPLE)),
     ("Admin/Explain", Some(Role::PEOPLE)),
     ("Admin/GetCost", Some(Role::PEOPLE)),
     ("Admin/GetPage", Some(Role::PEOPLE)),

@@ -23,6 +23,7 @@ mod durability;
 mod etcd_trouble;
 mod explaining;
 mod failover;
+mod fleet_in_git;
 mod healing;
 mod instances;
 mod isolation;

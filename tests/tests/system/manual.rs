@@ -7,6 +7,7 @@ use std::{
 
 use regex_lite::Regex;
 use serde_json::Value;
+use tartfleet_model::fleet::Fleet;
 use tartfleet_tests::{Deployment, program, run};
 use tokio::process::Command;
 
@@ -57,6 +58,17 @@ async fn every_example_of_fleet_yaml_is_valid() {
     let folder = tempfile::tempdir().unwrap();
     for file in write_fleets(folder.path()) {
         run(program("tartfleet").args(["check", "-f"]).arg(file)).await.unwrap();
+    }
+}
+
+#[test]
+fn every_example_reads_back_as_get_fleet_prints_it() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in write_fleets(folder.path()) {
+        let fleet = Fleet::parse(&fs::read_to_string(&file).unwrap()).unwrap();
+        let printed = fleet.to_brief_yaml().unwrap();
+        assert!(printed.contains("\n  - name: "), "{printed}");
+        assert_eq!(Fleet::parse(&printed), Ok(fleet), "{file:?}");
     }
 }
 

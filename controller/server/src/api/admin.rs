@@ -32,6 +32,17 @@ impl Admin for Api {
         self.apply_fleet(request).await
     }
 
+    async fn diff(&self, request: Request<pb::DiffRequest>) -> Answer<pb::ApplyResponse> {
+        self.diff_fleet(&request)
+    }
+
+    async fn get_fleet(
+        &self,
+        request: Request<pb::GetFleetRequest>,
+    ) -> Answer<pb::GetFleetResponse> {
+        self.show_fleet(&request)
+    }
+
     async fn list_schedules(
         &self,
         request: Request<pb::ListSchedulesRequest>,
