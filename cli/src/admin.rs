@@ -5,11 +5,11 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, ensure};
 use serde::Serialize;
 use tartfleet_model::access::Role;
-use tartfleet_model::base::{ClusterId, NodeName, Time};
+use tartfleet_model::base::{ClusterId, NodeName, Time, brief};
 use tartfleet_proto::{Client, ControllerArgs, Credentials, Identity, JoinArgs};
 use tartfleet_service::{DataDir, files::write_private, now};
 
-use crate::output::{self, Output, say};
+use crate::output::{self, Output, remark, say};
 
 /// The name of the context whose credentials `tartfleet up` or a controller leaves in the data
 /// folder.
@@ -88,7 +88,17 @@ impl Admin {
         } else {
             format!("run `tartfleet join --context {context}`")
         };
-        controller.open(&self.folder(&context)?, Role::Admin, &cure)
+        let (client, credentials) = controller.open(&self.folder(&context)?, Role::Admin, &cure)?;
+        let Identity { issued, expires, .. } = credentials.identity()?;
+        let left = expires.since(now());
+        if context.as_str() != LOCAL && left < expires.since(issued) / 10 {
+            let left = brief(left);
+            remark!(
+                "warning: your credentials expire in {left}; get a new token, \
+                 and run `tartfleet join --context {context} --replace`"
+            );
+        }
+        Ok((client, credentials))
     }
 
     pub async fn join(&self, command: &JoinCommand) -> anyhow::Result<()> {

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
-use tartfleet_model::{access::Role, base::parse_duration};
-use tartfleet_proto::ControllerArgs;
+use tartfleet_model::{
+    access::{Role, short_id},
+    base::parse_duration,
+};
+use tartfleet_proto::{ControllerArgs, JoinToken};
 
 use crate::{
     admin::Admin,
-    output::{Output, say},
+    output::{self, Format, Output, say},
 };
 
 #[derive(clap::Subcommand)]
@@ -62,7 +65,14 @@ impl Command {
                 let client = admin.client(&controller)?;
                 let uses = uses.unwrap_or(if role.is_person() { 1 } else { u32::MAX });
                 let token = client.create_token_lasting(role, ttl, uses, lifetime).await?;
-                output.show(&json!({"token": token, "role": role}), || say!("{token}"))
+                if output.format == Format::Text {
+                    return say!("{token}");
+                }
+                let id = short_id(&token.parse::<JoinToken>()?.hash().to_string()).to_owned();
+                // The token exists by now, so it is printed even if its expiry cannot be read.
+                let mut listed = client.tokens().await.into_iter().flatten();
+                let expires = listed.find(|listed| listed.id == id).map(|listed| listed.expires);
+                output::json(&json!({"token": token, "role": role, "id": id, "expires": expires}))
             }
             Self::Revoke { id, output, controller } => {
                 admin.client(&controller)?.revoke_token(&id).await?;

@@ -39,6 +39,7 @@ fn print(why: &Explanation, now: Time) -> anyhow::Result<()> {
     let branch = job.branch.as_ref().map(|branch| format!(", on {branch}")).unwrap_or_default();
     let title = format!("{} in {}{branch} ({})", job.name, job.repository, job.id);
     say!("{}", printable(&title, 1000))?;
+    why.url.iter().try_for_each(|url| say!("{}", printable(url, 1000)))?;
     say!("{}", printable(&why.summary, 600))?;
     output::problems(&why.blockers)?;
     if let Some(detail) = story::detail(why, now) {

@@ -37,6 +37,7 @@ pub fn render(why: &Explanation, now: Time) -> Markup {
             @if let Some(branch) = &job.branch { " · on " bdi { (text(branch)) } }
             " · " (job.id)
             @if let Some(pool) = &job.pool { " · pool " (pool) }
+            @if let Some(url) = &why.url { " · " a href=(url) rel="noreferrer" { "its run at GitHub" } }
         }
         section id="why" {
             div.heading { h2 { "Why" } }

@@ -25,6 +25,8 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Explanation {
     pub job: Job,
+    /// The page of its run at the CI service. `None` if that is not known.
+    pub url: Option<String>,
     pub verdict: Verdict,
     /// The verdict in a sentence.
     pub summary: String,

@@ -152,7 +152,7 @@ messages! {
     Event { number, at, kind, subject, detail }
     Evidence or default { has_had_node, is_proven, has_launched, capacity, on_trial, failure }
     Explanation {
-        job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner, cache
+        job, verdict, summary, queued, blockers, estimated_start, nearest_pool, runner, cache, url
     }
     FleetStatus { problems, nodes, pools, sources, apis }
     Folder { name, path }

@@ -13,6 +13,7 @@ const DAY: Duration = Duration::from_hours(24);
 const LEARNING_DAYS: u32 = 14;
 /// A trace that would leave less than this to score has no learning period.
 const LEAST_SCORED_DAYS: u32 = 7;
+const MOST_HINTS: usize = 50;
 /// Every pool and job is taken to be in this organisation.
 pub const OWNER: &str = "replay";
 
@@ -26,10 +27,9 @@ pub enum Error {
     NoSize(GroupName),
     #[error("the fleet has no pool called {0}")]
     NoSuchPool(PoolName),
-    #[error(
-        "no pool has the labels [{labels}] of job {row}; say which is meant, as in --map {example}"
-    )]
-    Unmatched { row: usize, labels: String, example: String },
+    /// Each set of labels that no pool has, in the order of the trace.
+    #[error("some jobs match no pool; say which pool each is meant for:{}", hints(.0))]
+    Unmatched(Vec<Unmatched>),
     #[error("job {row} is for {pool}, which could never run it: {why}")]
     Unrunnable { row: usize, pool: PoolName, why: &'static str },
     #[error("no job ever ran: {0}")]
@@ -40,6 +40,27 @@ pub enum Error {
     Invalid(#[from] Invalid),
     #[error(transparent)]
     Load(#[from] tartfleet_core::LoadError),
+}
+
+#[derive(Debug)]
+pub struct Unmatched {
+    row: usize,
+    labels: String,
+    example: String,
+}
+
+fn hints(all: &[Unmatched]) -> String {
+    let lines = all.iter().take(MOST_HINTS).map(|Unmatched { row, labels, example }| {
+        let is_plain = example.chars().all(|c| c.is_ascii_alphanumeric() || "-_.=".contains(c));
+        let example = if is_plain {
+            example.clone()
+        } else {
+            format!("'{}'", example.replace('\'', r"'\''"))
+        };
+        format!("\n  no pool has the labels [{labels}] of job {row}; try --map {example}")
+    });
+    let more = all.get(MOST_HINTS..).filter(|rest| !rest.is_empty());
+    lines.chain(more.map(|rest| format!("\n  and {} more sets of labels", rest.len()))).collect()
 }
 
 pub struct Scenario {
@@ -93,15 +114,22 @@ impl Scenario {
         let scored = Period { since: whole.since + learning, ..whole };
 
         let (mut jobs, mut routes, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
-        let mut repositories = BTreeMap::new();
+        let (mut repositories, mut unmatched) = (BTreeMap::new(), Vec::new());
         for (row, TracedJob { queued, length, labels, repository }) in trace.iter().enumerate() {
-            let route = *known.entry(labels).or_insert(routes.len());
-            if route == routes.len() {
-                routes.push(Route::of(labels, fleet, mappings, row + 1)?);
+            if !known.contains_key(labels) {
+                known.insert(labels, routes.len());
+                match Route::of(labels, fleet, mappings, row + 1) {
+                    Err(Error::Unmatched(more)) => unmatched.extend(more),
+                    route => routes.push(route?),
+                }
             }
+            let route = known.get(labels).copied().unwrap_or_default();
             let next = repositories.len() as u64;
             let repository = *repositories.entry(repository).or_insert(next);
             jobs.push(Arrival { row, queued: *queued, length: *length, route, repository });
+        }
+        if !unmatched.is_empty() {
+            return Err(Error::Unmatched(unmatched));
         }
         jobs.sort_by_key(|job| job.queued);
         Ok(Self { fleet: idealised(fleet.clone())?, whole, scored, jobs, routes })
@@ -156,7 +184,11 @@ impl Route {
             let label = labels.iter().min_by_key(|label| (is_common(label), !is_foreign(label)));
             let pool = fleet.pools.first().map_or("POOL", |pool| pool.name.as_str());
             let example = format!("{}={pool}", label.map_or("LABEL", Label::as_str));
-            return Err(Error::Unmatched { row, labels: words.join(", "), example });
+            return Err(Error::Unmatched(vec![Unmatched {
+                row,
+                labels: words.join(", "),
+                example,
+            }]));
         };
         match obstacle(best) {
             Some(why) => Err(Error::Unrunnable { row, pool: best.name.clone(), why }),

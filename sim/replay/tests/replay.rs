@@ -179,6 +179,16 @@ fn what_could_never_run_is_refused() {
 }
 
 #[test]
+fn every_unmatched_label_gets_a_hint_that_a_shell_takes() {
+    let trace =
+        ["macos-15", "macos-4c", "big mac", "macos-15"].map(|label| job(label, secs(0), secs(1)));
+    let error =
+        Scenario::new(&Fleet::parse(FLEET).unwrap(), &trace, &[]).err().unwrap().to_string();
+    let hints = Vec::from_iter(error.lines().filter_map(|line| Some(line.split_once("--map ")?.1)));
+    assert_eq!(hints, ["macos-15=macos-4c", "'big mac=macos-4c'"]);
+}
+
+#[test]
 fn a_long_trace_is_scored_after_two_weeks() {
     for (last_day, from, until) in
         [(0, 0, 1), (16, 0, 17), (18, 14, 21), (54, 14, 56), (56, 14, 57)]

@@ -13,6 +13,9 @@ use tartfleet_model::job::TracedJob;
 
 use crate::{COLUMNS, MAX_BYTES, MAX_JOBS, MAX_SPAN, cells};
 
+/// How many lines of text may stand above the header.
+const MOST_TITLES: usize = 10;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Mistake {
     /// `None` if it concerns the file as a whole.
@@ -34,7 +37,7 @@ impl fmt::Display for Mistake {
 pub fn read(input: impl Read) -> Result<Vec<TracedJob>, Mistake> {
     let whole = |message| Mistake { line: None, message };
     let bytes = contents(input).map_err(whole)?;
-    let delimiter = delimiter(&bytes);
+    let (header, delimiter) = header(&bytes);
     let mut reader = ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
@@ -42,13 +45,13 @@ pub fn read(input: impl Read) -> Result<Vec<TracedJob>, Mistake> {
         .from_reader(bytes.as_slice());
     let (mut row, mut sheet) = (ByteRecord::new(), None::<Sheet>);
     while reader.read_byte_record(&mut row).map_err(|error| whole(error.to_string()))? {
+        let line = || row.position().map(|at| line_at(&bytes, at.byte() as usize));
         let taken = match &mut sheet {
             _ if row.iter().all(|cell| cell.trim_ascii().is_empty()) => Ok(()),
             Some(sheet) => sheet.add(&row),
-            None if row.get(0).is_some_and(is_hint) => Ok(()),
+            None if reader.position().byte() <= header => Ok(()),
             None => Sheet::headed(&row, delimiter).map(|headed| sheet = Some(headed)),
         };
-        let line = || row.position().map(|at| line_at(&bytes, at.byte() as usize));
         taken.map_err(|message| Mistake { line: line(), message })?;
     }
     let empty = || whole(format!("it is empty; a trace starts with {}", COLUMNS.join(",")));
@@ -82,15 +85,27 @@ fn is_hint(line: &[u8]) -> bool {
     line.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"sep="))
 }
 
-/// The one that parts the header into the most columns that we know.
-fn delimiter(bytes: &[u8]) -> u8 {
-    let mut lines = bytes.split(|byte| b"\r\n".contains(byte));
-    let header = lines.find(|line| !is_hint(line) && line.iter().any(u8::is_ascii_alphabetic));
-    let known = |delimiter: &u8| {
-        let titles = header.unwrap_or_default().split(|byte| byte == delimiter).map(title);
+/// The offset at which the header starts, below any titles, and the delimiter that parts it into the
+/// most columns that we know. If no line names two of those, the first line is taken for it.
+fn header(bytes: &[u8]) -> (u64, u8) {
+    let known = |line: &[u8], delimiter: u8| {
+        let titles = line.split(|byte| *byte == delimiter).map(title);
         titles.filter(|title| COLUMNS.contains(&title.as_str())).count()
     };
-    b"|\t;,".iter().copied().max_by_key(known).unwrap_or(b',')
+    let lines = bytes.split(|byte| b"\r\n".contains(byte)).scan(0, |next, line| {
+        let start = *next;
+        *next += line.len() as u64 + 1;
+        Some((start, line))
+    });
+    let lines =
+        lines.filter(|(_, line)| !is_hint(line) && line.iter().any(u8::is_ascii_alphabetic));
+    let candidates = Vec::from_iter(lines.take(MOST_TITLES + 1).map(|(start, line)| {
+        let delimiter = b"|\t;,".iter().copied().max_by_key(|delimiter| known(line, *delimiter));
+        let delimiter = delimiter.unwrap_or(b',');
+        (start, delimiter, known(line, delimiter))
+    }));
+    let header = candidates.iter().find(|(_, _, known)| *known >= 2).or(candidates.first());
+    header.map_or((0, b','), |(start, delimiter, _)| (*start, *delimiter))
 }
 
 fn title(cell: &[u8]) -> String {

@@ -71,6 +71,14 @@ fn what_is_ambiguous_or_past_a_limit_is_refused_with_its_line() {
 }
 
 #[test]
+fn titles_above_the_header_are_skipped() {
+    for end in ["\n", "\r\n", "\r"] {
+        let file = format!("Jobs; by labels\nExported in March,,,\n\n{CLEAN}").replace('\n', end);
+        assert_eq!(read(file.as_bytes()).unwrap(), read(CLEAN.as_bytes()).unwrap());
+    }
+}
+
+#[test]
 fn a_formula_stays_text() {
     let file = format!("{HEADER}2026-03-02T09:00:00Z,1,'=1+1,''@x\n");
     let jobs = read(file.as_bytes()).unwrap();

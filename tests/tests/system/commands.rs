@@ -68,3 +68,12 @@ async fn every_service_answers_its_probes() {
         assert!(get("metrics").await.text().await.unwrap().contains(metric), "{metric}");
     }
 }
+
+#[tokio::test]
+async fn a_new_token_comes_with_its_id_and_expiry() {
+    let fleet = Deployment::new().await;
+    let created = fleet.tartfleet(&["token", "create", "-o", "json"]).await.unwrap();
+    let created: Value = serde_json::from_str(&created).unwrap();
+    let is_it = |listed: &Value| ["id", "expires"].iter().all(|key| listed[key] == created[key]);
+    assert!(fleet.get("tokens").await.iter().any(is_it), "{created}");
+}

@@ -152,7 +152,8 @@ async fn a_public_repositorys_job_waits_until_the_group_admits_it() {
     polled(&fleet).await;
     fleet.github.publish_repository("acme/app");
     let job = fleet.github.queue(JobSpec::new(["macos"]));
-    why_says(&fleet, &url(&fleet, job), &["has not offered it", "public"]).await;
+    why_says(&fleet, &url(&fleet, job), &["has not offered it", "runner group Default", "public"])
+        .await;
     let open = GroupAccess { allows_public: true, ..GroupAccess::default() };
     fleet.github.set_group_access(GroupId::DEFAULT, open).unwrap();
     fleet.assert_all_ran().await;

@@ -11,10 +11,12 @@
 //! | `lost_jobs` | The jobs that are to be run again |
 //! | `maintenance` | Who took a node out of service, and how far `maintain` has come |
 //! | `caches` | Build caches, a job's use of one, and their problems |
+//! | `credentials` | CI's credentials that are about to expire |
 //! | `github/` | Whatever of this is particular to GitHub |
 
 mod blockers;
 mod caches;
+mod credentials;
 mod estimate;
 mod github;
 mod hosts;

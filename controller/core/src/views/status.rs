@@ -38,6 +38,7 @@ impl Cluster {
         let pools = self.pools_with(&snapshots, now, |pool| summary(blockers.get(pool)?));
 
         let mut problems = self.own_problems(&process, now);
+        problems.extend(self.credential_problems(now));
         problems.extend(self.feed_problems());
         problems.extend(self.scaler_problems(now));
         for (name, mut blockers) in blockers {

@@ -1,13 +1,18 @@
 //! Why one job waits, or how it went.
 
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
+
 use tartfleet_model::base::{PoolName, Time, brief, count};
 use tartfleet_model::job::{Conclusion, Job, JobState};
-use tartfleet_model::node::Health;
-use tartfleet_model::runner::{Phase, Reason, Runner};
-use tartfleet_model::view::{Explanation, Verdict};
+use tartfleet_model::node::{Health, Node, Refusal};
+use tartfleet_model::runner::{Phase, Reason, Runner, RunnerSpec};
+use tartfleet_model::view::{Explanation, Problem, Verdict};
 
 use super::blockers::{Blocker, plural};
 use crate::{cluster::Cluster, demand::is_supply, state::jobs::Unassigned};
+
+/// How many of the pools that hold a waiting job's slots are named.
+const MOST_HOLDERS: usize = 5;
 
 impl Cluster {
     /// `job` may be a record of ours, or what GitHub has just said of it.
@@ -22,6 +27,7 @@ impl Cluster {
             estimated_start: None,
             nearest_pool: None,
             cache: runner.as_ref().and_then(|runner| self.explain_cache(runner, &job)),
+            url: self.run_url(&job),
             runner,
             job,
         };
@@ -174,6 +180,11 @@ impl Cluster {
         {
             why.estimated_start = self.estimate_start(pool, ahead, now);
         }
+        let lacks_room =
+            |blocker: &Blocker| matches!(blocker, Blocker::Nodes(_) | Blocker::NodesSoFar(_));
+        if let Some(pool) = snapshot.pool.filter(|_| blockers.iter().any(lacks_room)) {
+            why.blockers.extend(self.slot_holders(&self.spec_of(pool), &nodes));
+        }
         let coming = count(
             snapshot
                 .runners
@@ -199,9 +210,34 @@ impl Cluster {
             plural(why.queued, "job waits", "jobs wait"),
             plural(coming, "runner is", "runners are"),
         );
+        let place = match ahead {
+            _ if why.queued == 1 => String::new(),
+            0 => " It has waited the longest.".into(),
+            _ => format!(" {} queued before it.", plural(ahead, "job was", "jobs were")),
+        };
         (
             Verdict::Waiting,
-            format!("It is queued in {pool}, where {jobs} and {runners} starting or listening."),
+            format!(
+                "It is queued in {pool}, where {jobs} and {runners} starting or listening.{place}"
+            ),
         )
+    }
+
+    /// Names the pools whose VMs fill the nodes that could otherwise take a VM of `spec`.
+    fn slot_holders(&self, spec: &RunnerSpec, nodes: &[Cow<Node>]) -> Option<Problem> {
+        let full = nodes.iter().filter(|node| node.refusal(spec) == Some(Refusal::Full));
+        let mut held = BTreeMap::<_, u32>::new();
+        for runner in full.flat_map(|node| self.runners.on(&node.name)) {
+            *held.entry(&runner.pool).or_default() += 1;
+        }
+        let mut held = Vec::from_iter(held);
+        held.sort_by_key(|(_, vms)| Reverse(*vms));
+        let others: u32 = held.iter().skip(MOST_HOLDERS).map(|(_, vms)| vms).sum();
+        let named = held.iter().take(MOST_HOLDERS);
+        let named = named.map(|(pool, vms)| format!("{} of {pool}", plural(*vms, "VM", "VMs")));
+        let all =
+            Vec::from_iter(named.chain((others > 0).then(|| format!("{others} of other pools"))));
+        let what = format!("the full nodes hold {}", all.join(", "));
+        (!all.is_empty()).then_some(Problem { what, cure: None })
     }
 }

@@ -43,3 +43,17 @@ fn a_revocation_is_kept_until_any_certificate_must_have_expired() {
     );
     assert_eq!(world.stored("credentials/"), 0);
 }
+
+#[test]
+fn credentials_of_ci_are_a_problem_from_two_weeks_before_they_expire_until_they_are_replaced() {
+    let mut world = TestCluster::new(pool(""), 1);
+    let mut join = |name: &str, days: u64| {
+        let (key, expires) = (format!("{name}{days}"), world.now + Duration::from_hours(24 * days));
+        let joined = Credential { key, name: name.parse().unwrap(), expires, ..ada(&world) };
+        world.cluster.admit(&joined, world.now, world.now).unwrap();
+        world.problems().concat()
+    };
+    assert_eq!([join("cindy", 1), join("ci", 15)], ["", ""]);
+    assert!(join("ci-viewer", 13).starts_with("the credentials of the viewer ci-viewer expire in"));
+    assert_eq!(join("ci-viewer", 90), "");
+}

@@ -34,6 +34,10 @@ fn a_waiting_job_is_told_what_each_node_is_doing() {
     let why = why(&world, 3);
     assert_eq!((why.verdict, why.queued), (Verdict::Waiting, 3));
     assert_eq!(why.blockers[0].what, "4 nodes: 1 full, 1 fetching the image, 2 drained");
+    assert_eq!(why.blockers[1].what, "the full nodes hold 2 VMs of macos");
+    assert!(why.summary.ends_with("2 jobs were queued before it."), "{}", why.summary);
+    let run = format!("https://github.com/{}/actions/runs/{}", why.job.repository, why.job.run_id);
+    assert_eq!(why.url, Some(run));
     assert!(world.problems().is_empty(), "a full fleet is no fault");
 }
 

@@ -1,15 +1,29 @@
-//! Why a queued job has not been offered to any pool.
+//! Why a queued job has not been offered to any pool, and where a job is shown at GitHub.
 
 use std::cmp::Reverse;
 
 use tartfleet_model::base::{Label, Time, nearest};
 use tartfleet_model::fleet::{Demand, Pool};
+use tartfleet_model::github::Scope;
 use tartfleet_model::job::Job;
 use tartfleet_model::view::{Explanation, Problem, Verdict};
 
 use crate::{cluster::Cluster, state::sources::github::Feed, views::blockers::Blocker};
 
 impl Cluster {
+    /// The page of a job's run. `None` if the run is unknown, or it could be on several servers.
+    pub(in crate::views) fn run_url(&self, job: &Job) -> Option<String> {
+        let origins = self.fleet.pools_with_github().filter(|(pool, github)| match &job.pool {
+            Some(name) => pool.name == *name,
+            None => github.url.covers(&job.repository, None),
+        });
+        let mut origins = origins.map(|(_, github)| github.url.origin());
+        let origin = origins.next().filter(|first| origins.all(|other| other == *first))?;
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        (job.run_id != 0 && job.repository.contains('/') && job.repository.chars().all(is_plain))
+            .then(|| format!("{origin}/{}/actions/runs/{}", job.repository, job.run_id))
+    }
+
     /// For a queued job that no pool is counting.
     pub(in crate::views) fn explain_absence(
         &self,
@@ -56,17 +70,26 @@ impl Cluster {
         why.blockers.extend(self.scale_set_problem(&pool.name, now).filter(|_| is_shut_out));
         if why.blockers.is_empty() {
             let (what, cure) = match pool.demand {
+                Demand::ScaleSet if matches!(github.url.scope(), Scope::Repository { .. }) => (
+                    "GitHub has yet to assign it to the pool's scale set".into(),
+                    "if that lasts, run `tartfleet doctor`",
+                ),
                 Demand::ScaleSet => (
-                    "its scale set is listening",
+                    format!(
+                        "nothing is wrong with its scale set, so the runner group {} may not \
+                         admit {} or this workflow",
+                        pool.runner_group.as_ref().map_or("Default", |group| group.as_str()),
+                        why.job.repository
+                    ),
                     "check that the runner group admits the repository, which by default it does \
                      not if that is public; `tartfleet doctor` says whom the group admits",
                 ),
                 Demand::Webhook => (
-                    "its webhook has not come, and the next sweep will find it",
+                    "its webhook has not come, and the next sweep will find it".into(),
                     "check the webhook's recent deliveries",
                 ),
             };
-            why.blockers.push(Problem { what: what.into(), cure: Some(cure.into()) });
+            why.blockers.push(Problem { what, cure: Some(cure.into()) });
         }
         (
             Verdict::NotOffered,
