@@ -108,7 +108,7 @@ impl ApplyArgs {
             _ => Box::new(io::stderr()),
         };
         warn(preview);
-        let is_on_stdout = self.output.format == Format::Text;
+        let is_on_stdout = self.output.format != Format::Json;
         if is_on_stdout {
             // A closed pipe would otherwise count as a success.
             say!("{}", report(preview).trim_end()).map_err(|error| anyhow!("{error}"))?;

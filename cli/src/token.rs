@@ -65,7 +65,7 @@ impl Command {
                 let client = admin.client(&controller)?;
                 let uses = uses.unwrap_or(if role.is_person() { 1 } else { u32::MAX });
                 let token = client.create_token_lasting(role, ttl, uses, lifetime).await?;
-                if output.format == Format::Text {
+                if output.format != Format::Json {
                     return say!("{token}");
                 }
                 let id = short_id(&token.parse::<JoinToken>()?.hash().to_string()).to_owned();
