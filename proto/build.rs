@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "operations",
         "peers",
         "planning",
+        "reboots",
     ];
     let mut compiler = protox::Compiler::new(["."])?;
     compiler

@@ -6,7 +6,9 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use tartfleet_model::access::Role;
 use tartfleet_model::base::{ClusterId, NodeName, Time, brief};
-use tartfleet_proto::{Client, ControllerArgs, Credentials, Identity, JoinArgs};
+use tartfleet_proto::{
+    Client, ControllerArgs, Credentials, Identity, JoinArgs, save_addresses, saved_addresses,
+};
 use tartfleet_service::{DataDir, files::write_private, now};
 
 use crate::output::{self, Output, remark, say};
@@ -51,6 +53,21 @@ pub enum ContextCommand {
         #[command(flatten)]
         output: Output,
     },
+    /// Replace the addresses at which a saved cluster's controllers are reached
+    Set {
+        name: NodeName,
+        /// Every controller's address, as HOST or HOST:PORT, separated by commas
+        #[arg(long = "controller", value_name = "ADDR", value_delimiter = ',', required = true)]
+        controllers: Vec<String>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Forget a saved cluster, and delete your credentials for it from this machine
+    Delete {
+        name: NodeName,
+        #[command(flatten)]
+        output: Output,
+    },
 }
 
 #[derive(Serialize)]
@@ -61,6 +78,7 @@ struct Saved {
     name: NodeName,
     role: Role,
     expires: Time,
+    controllers: Vec<String>,
 }
 
 impl Admin {
@@ -134,12 +152,53 @@ impl Admin {
         match command {
             ContextCommand::List(output) => self.list(output),
             ContextCommand::Use { name, output } => {
-                let exists = Credentials::exist(&self.folder(&name)?, Role::Admin);
-                ensure!(exists, "there is no context {name}; `tartfleet context list` lists them");
+                self.existing(&name)?;
                 self.choose(&name)?;
                 output.show(&self.saved(&name)?, || say!("Commands now go to the context {name}."))
             }
+            ContextCommand::Set { name, controllers, output } => {
+                let folder = self.existing(&name)?;
+                // This checks how each address is written. The controllers need not be up yet.
+                Client::new(&controllers, &Credentials::load(&folder, Role::Admin)?)?;
+                save_addresses(&folder, Role::Admin, &controllers)?;
+                let saved = self.saved(&name)?;
+                output.show(&saved, || {
+                    say!("The context {name} now goes to {}.", saved.controllers.join(", "))
+                })
+            }
+            ContextCommand::Delete { name, output } => self.delete(&name, output),
         }
+    }
+
+    fn delete(&self, context: &NodeName, output: Output) -> anyhow::Result<()> {
+        ensure!(
+            context.as_str() != LOCAL,
+            "`{LOCAL}` is the data folder itself, and cannot be deleted"
+        );
+        let folder = self.existing(context)?;
+        fs::remove_dir_all(&folder)
+            .with_context(|| format!("cannot delete {}", folder.display()))?;
+        let choice = self.data_dir()?.join("context");
+        let was_chosen =
+            fs::read_to_string(&choice).is_ok_and(|name| name.trim() == context.as_str());
+        if was_chosen {
+            fs::remove_file(choice)?;
+        }
+        output.show(&serde_json::json!({"context": context, "state": "deleted"}), || {
+            say!("The context {context} is deleted. Any copy of its credentials works until it expires or is revoked.")?;
+            if was_chosen {
+                say!("Commands now go to `{LOCAL}`; `tartfleet context use` chooses another.")?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The folder of a context that must have been joined.
+    fn existing(&self, context: &NodeName) -> anyhow::Result<PathBuf> {
+        let folder = self.folder(context)?;
+        let exists = Credentials::exist(&folder, Role::Admin);
+        ensure!(exists, "there is no context {context}; `tartfleet context list` lists them");
+        Ok(folder)
     }
 
     fn list(&self, output: Output) -> anyhow::Result<()> {
@@ -152,11 +211,19 @@ impl Admin {
         let all = Vec::from_iter(names.iter().filter_map(|context| self.saved(context).ok()));
         let row = |saved: &Saved| {
             let mark = if saved.in_use { "*" } else { "" };
-            let cells: [&dyn ToString; 6] =
-                [&mark, &saved.context, &saved.cluster, &saved.name, &saved.role, &saved.expires];
+            let controllers = saved.controllers.join(",");
+            let cells: [&dyn ToString; 7] = [
+                &mark,
+                &saved.context,
+                &saved.cluster,
+                &saved.name,
+                &saved.role,
+                &saved.expires,
+                &controllers,
+            ];
             cells.map(ToString::to_string)
         };
-        let headings = ["IN USE", "CONTEXT", "CLUSTER", "NAME", "ROLE", "EXPIRES"];
+        let headings = ["IN USE", "CONTEXT", "CLUSTER", "NAME", "ROLE", "EXPIRES", "CONTROLLERS"];
         output.show(&all, || output::table(headings, all.iter().map(row)))
     }
 
@@ -164,7 +231,8 @@ impl Admin {
         let credentials = Credentials::load(&self.folder(context)?, Role::Admin)?;
         let Identity { name, role, expires, .. } = credentials.identity()?;
         let (in_use, cluster) = (self.current()? == *context, credentials.cluster());
-        Ok(Saved { context: context.clone(), in_use, cluster, name, role, expires })
+        let controllers = saved_addresses(&self.folder(context)?, Role::Admin);
+        Ok(Saved { context: context.clone(), in_use, cluster, name, role, expires, controllers })
     }
 
     fn current(&self) -> anyhow::Result<NodeName> {

@@ -104,6 +104,7 @@ impl Args {
             let more = [
                 ("TENURE", view.node.tenure.to_string()),
                 ("OTHER VMS", or_dash(status.map(|status| status.foreign_vms))),
+                ("REBOOT", crate::nodes::reboot::describe(&view)),
             ];
             fields(&WIDE_NODES, &view, more)?;
             labels(&view)?;

@@ -142,6 +142,8 @@ enum Command {
     Drain(admission::DrainArgs),
     /// Drain nodes a few at a time, run a command here for each, and open it again once it works
     Maintain(maintain::Args),
+    /// Drain Macs, reboot them a few at a time, and wait until they are back
+    Reboot(nodes::reboot::Args),
     /// Forget a node, and lock it out
     Remove(admission::RemoveArgs),
     /// Make and revoke join tokens, or print the pin that EC2 instances join with
@@ -149,7 +151,7 @@ enum Command {
     Token(token::Command),
     /// Get credentials with a token from an admin, and save them as a context
     Join(admin::JoinCommand),
-    /// List the saved clusters, or choose one
+    /// List the saved clusters, or choose, change or delete one
     #[command(subcommand)]
     Context(admin::ContextCommand),
     /// Lock out a person, a scheduler or a scaler at once
@@ -179,7 +181,7 @@ fn main() -> ExitCode {
             Command::Demo(args) => args.run().await,
             Command::Init(args) => args.run().await,
             Command::Doctor(args) => args.run(&admin).await,
-            Command::Up(args) => args.run(admin.data_dir()?).await,
+            Command::Up(args) => args.run(admin.data_dir()?, &matches).await,
             Command::Check(args) => args.run(),
             Command::Schema => help::schema(),
             Command::Diff(args) => args.run(&admin, &mut own_exit).await,
@@ -209,6 +211,7 @@ fn main() -> ExitCode {
             Command::Uncordon(args) => args.uncordon(&admin).await,
             Command::Maintain(args) => args.run(&admin).await,
             Command::Drain(args) => args.run(&admin).await,
+            Command::Reboot(args) => args.run(&admin).await,
             Command::Remove(args) => args.run(&admin).await,
             Command::Token(command) => command.run(&admin).await,
             Command::Join(args) => admin.join(&args).await,

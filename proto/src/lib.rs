@@ -21,7 +21,7 @@ pub mod wire;
 pub use authority::Authority;
 pub use client::{
     Applied, Assignments, Client, ControllerArgs, Error, Intended, Proposed, Shell, backoff,
-    backup_parts, save_addresses,
+    backup_parts, save_addresses, saved_addresses,
 };
 pub use credentials::{Credentials, Fingerprint, Identity};
 pub use instance::{IdentityCall, InstanceJoin};

@@ -11,6 +11,11 @@ use crate::{aws, github, guest, mac, runner, tart, tools};
 pub enum StandIn {
     /// Create a simulated Mac and print the path of its `tart`
     Mac(mac::Args),
+    /// Keep a simulated Mac's launchd agents running, and reboot the Mac when it is told to
+    Launchd {
+        /// The Mac's folder
+        mac: PathBuf,
+    },
     /// Serve a stand-in for GitHub and print its URL
     Github(github::Args),
     /// Serve a stand-in for AWS, with one group of EC2 Macs, and print its URL
@@ -57,6 +62,7 @@ impl StandIn {
             Self::Github(args) => args.run(),
             Self::Aws(args) => args.run(),
             Self::Mac(args) => args.run(),
+            Self::Launchd { mac } => mac::launchd::run(&mac),
             Self::Reap { mac, boot, vm } => tart::reap(mac, boot, vm),
         };
         match outcome {

@@ -11,6 +11,7 @@
 //! - `caches/`: the masters of build caches, and each job's clone of one.
 //! - `health/`, `isolation`: whether this Mac is fit for jobs, and keeps its guests apart.
 //! - `logs/`, `shells`, `request_tasks`: logs and shells that the controller asks for.
+//! - `reboot/`: whether the Mac would come back from a reboot, and the order to do one.
 //! - `install/`, `verify/`: the commands of those names.
 //! - `secrets`, `metrics`, `options`: masking, Prometheus metrics, and flags.
 
@@ -28,6 +29,7 @@ mod logs;
 mod metrics;
 mod node;
 mod options;
+mod reboot;
 mod request_tasks;
 mod secrets;
 mod shells;
@@ -56,6 +58,7 @@ use crate::{
 pub use checkpoints::is_in_use;
 pub use health::doctor;
 pub use options::Options;
+pub use reboot::mark_controller;
 
 /// What every task of one node shares.
 struct Shared {
@@ -83,7 +86,7 @@ struct Shared {
     /// Why the latest try at keeping the Mac awake failed, if it did.
     awake_error: parking_lot::Mutex<Option<host::tools::Error>>,
     /// Locked while test VMs exist. They make way for a runner, which waits on this lock until they
-    /// have gone.
+    /// have gone. A reboot takes it too, so that no VM starts while the Mac goes down.
     test_vms: Mutex<()>,
 }
 

@@ -10,8 +10,12 @@ use std::{
 };
 
 use anyhow::ensure;
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, parser::ValueSource};
-use tarter::{Options, install::Plan, verify};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use tarter::{
+    Options,
+    install::{Consent, Flags, Plan, Service},
+    verify,
+};
 use tartfleet_model::access::Role;
 use tartfleet_model::base::{CheckState, ImageRef};
 use tartfleet_proto::{ControllerArgs, Credentials};
@@ -47,6 +51,9 @@ enum Command {
     Install {
         #[command(flatten)]
         consent: Consent,
+        /// Drop the flags of the earlier install, which otherwise stay unless they are given again
+        #[arg(long)]
+        reset: bool,
         #[command(flatten, next_help_heading = "For `tarter run`")]
         args: RunArgs,
     },
@@ -104,17 +111,6 @@ struct VerifyArgs {
     options: Options,
 }
 
-#[derive(clap::Args)]
-struct Consent {
-    /// Do not ask first
-    #[arg(short, long)]
-    yes: bool,
-
-    /// Only say what would change
-    #[arg(long, conflicts_with = "yes")]
-    dry_run: bool,
-}
-
 fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -134,14 +130,19 @@ fn main() -> ExitCode {
             }
             Command::Doctor(args) => args.run(&data_dir).await,
             Command::Verify(args) => args.run(&data_dir).await,
-            Command::Install { consent, args } => {
-                let flags = matches.subcommand().map(|(_, given)| run_flags(given));
-                let plan = Plan::install(&args.options, &data_dir, flags.unwrap_or_default());
-                consent.carry_out(plan.await?, "Installed. Now try `tarter doctor`.").await
+            Command::Install { consent, reset, .. } => {
+                let given = matches.subcommand().map_or(&matches, |(_, given)| given);
+                let flags = Flags::gather::<RunArgs>(Service::Tarter, given, reset)?;
+                let RunArgs { options, .. } = flags.parse()?;
+                let plan =
+                    Plan::install(Service::Tarter, &options, true, &data_dir, &flags).await?;
+                write!(io::stdout(), "{flags}")?;
+                plan.carry_out(consent, "Installed. Now try `tarter doctor`.").await
             }
             Command::Uninstall { consent, tart } => {
                 let options = Options { tart, ..Options::default() };
-                consent.carry_out(Plan::uninstall(&options, &data_dir).await?, "Uninstalled.").await
+                let plan = Plan::uninstall(Service::Tarter, &options, &data_dir).await?;
+                plan.carry_out(consent, "Uninstalled.").await
             }
         }
     })
@@ -200,53 +201,4 @@ impl VerifyArgs {
         ensure!(failed.is_empty(), "these steps failed: {}", failed.join(", "));
         Ok(())
     }
-}
-
-impl Consent {
-    async fn carry_out(self, plan: Plan, done: &str) -> anyhow::Result<()> {
-        let (mut out, idle) = (io::stdout(), plan.is_empty());
-        match idle {
-            true => writeln!(out, "There is nothing to change.")?,
-            false => write!(out, "This changes:\n{plan}")?,
-        }
-        if self.dry_run {
-            return Ok(());
-        }
-        if !idle && !self.yes {
-            ensure!(tarter::install::confirm()?, "nothing was changed; answer y, or give --yes");
-        }
-        plan.apply().await?;
-        if !idle {
-            writeln!(out, "{done}")?;
-        }
-        Ok(())
-    }
-}
-
-/// Returns the flags of `run` that were given, on the command line or in the environment, except
-/// Tart's paths.
-fn run_flags(given: &ArgMatches) -> Vec<String> {
-    let mut flags = Vec::new();
-    for flag in RunArgs::augment_args(clap::Command::new("run")).get_arguments() {
-        let (id, long) = (flag.get_id().as_str(), flag.get_long().unwrap_or_default());
-        if given.value_source(id) <= Some(ValueSource::DefaultValue)
-            || ["tart", "tart_home"].contains(&id)
-        {
-            continue;
-        }
-        let is_path = flag.get_value_hint() == clap::ValueHint::AnyPath;
-        for value in given.get_raw(id).into_iter().flatten() {
-            // launchd starts tarter in another folder.
-            let absolute = std::path::absolute(value).ok().filter(|_| is_path);
-            if flag.get_action().takes_values() {
-                flags.push(format!(
-                    "--{long}={}",
-                    absolute.unwrap_or_else(|| value.into()).display()
-                ));
-            } else if value == "true" {
-                flags.push(format!("--{long}"));
-            }
-        }
-    }
-    flags
 }

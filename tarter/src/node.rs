@@ -30,6 +30,7 @@ use crate::{
     images::{Images, keep_looking_up, keep_measuring},
     link::{Connection, Link, Outage, heartbeat_interval},
     publish,
+    reboot::Rebooter,
     survey::{Survey, keep_surveying},
     table::Table,
 };
@@ -79,8 +80,11 @@ async fn coordinate(
     let mut space = shared.disk.space();
     helpers.spawn(keep_measuring(shared.clone(), assignment.clone()));
     let health = Monitor::start(shared, state_dir, survey.clone(), helpers, FIRST_SURVEY);
+    let rebooter = Rebooter::new(shared.clone(), state_dir);
+    let mut reboot = rebooter.reports();
     let (mut health, ..) = tokio::join!(
         health,
+        timeout(FIRST_SURVEY, rebooter.look()),
         timeout(FIRST_SURVEY, survey.changed()),
         timeout(FIRST_SURVEY, space.changed())
     );
@@ -90,12 +94,15 @@ async fn coordinate(
     let (capacity, reserve) = (host.capacity(&shared.options), shared.disk.reserved());
     let tart_home = std::path::absolute(shared.tart.home())?;
     let process_id = Some(fastrand::u64(..));
+    let latest_reboot = reboot.clone();
     let compose = |table: &Table, usage, space: Option<Space>, survey: &Survey, images: &Vec<_>| {
         let (live, disk) = (count(table.live()), space.unwrap_or_default());
         shared.disk.count_vms(live);
         NodeStatus {
             version: env!("CARGO_PKG_VERSION").into(),
             process_id,
+            tart_version: survey.tart_version.clone(),
+            reboot: Some(Box::new(latest_reboot.borrow().clone())),
             capacity: Resources { slots: reserve.slots(space, live), ..capacity },
             shared_folders: shared.options.share_folders.clone(),
             usage: HostUsage { disk_free_bytes: disk.free, disk_total_bytes: disk.total, ..usage },
@@ -123,6 +130,7 @@ async fn coordinate(
     helpers.spawn(keep_looking_up(shared.clone(), assignment.clone(), tag_reports));
     helpers.spawn(crate::logs::serve(shared.clone(), assignment.clone(), status.subscribe()));
     helpers.spawn(crate::shells::serve(shared.clone(), assignment.clone(), status.subscribe()));
+    helpers.spawn(rebooter.run(assignment.clone(), status.subscribe()));
     helpers.spawn(programs::keep_downloading(shared.clone()));
     let link = Link {
         shared: shared.clone(),
@@ -158,6 +166,7 @@ async fn coordinate(
             Ok(()) = survey.changed() => adopt_strays(table, &survey.borrow_and_update()),
             Ok(()) = images.changed() => {}
             Ok(()) = tags.changed() => {}
+            Ok(()) = reboot.changed() => {}
             Ok(()) = caches.changed() => {}
             Ok(()) = space.changed() => {}
             () = health.changed() => {}

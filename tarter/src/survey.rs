@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tartfleet_model::base::{Check, CheckState, RunnerName, count};
+use tartfleet_model::base::{Check, CheckState, RunnerName, count, printable};
 use tartfleet_model::node::Assignment;
 use tartfleet_model::runner::{LONGEST_JOB, RunnerSpec};
 use tartfleet_service::clock::steady;
@@ -26,6 +26,7 @@ const UNKNOWN: &str = "unknown";
 #[derive(Clone)]
 pub struct Survey {
     pub check: Check,
+    pub tart_version: Option<String>,
     pub foreign_vms: u32,
     /// This cluster's test VMs, running or not. They do not count as foreign.
     pub test_vms: Vec<TestVm>,
@@ -44,7 +45,14 @@ impl Survey {
 impl Default for Survey {
     fn default() -> Self {
         let check = Check::new("tart", CheckState::Pending, "Tart has not answered yet");
-        Self { check, foreign_vms: 0, test_vms: Vec::new(), strays: Vec::new(), failed_lists: 0 }
+        Self {
+            check,
+            tart_version: None,
+            foreign_vms: 0,
+            test_vms: Vec::new(),
+            strays: Vec::new(),
+            failed_lists: 0,
+        }
     }
 }
 
@@ -57,10 +65,13 @@ pub async fn keep_surveying(
     loop {
         let Survey { foreign_vms, failed_lists, .. } = *surveys.borrow();
         let failed_lists = failed_lists.saturating_add(1);
-        let (check, listing) = look_at(&shared.tart, failed_lists >= LASTING).await;
+        let (version, listing) = tokio::join!(shared.tart.version(), shared.tart.list());
+        let check = judge(&shared.tart, &version, &listing, failed_lists >= LASTING).await;
+        let (tart_version, listing) = (version.ok().map(|text| printable(&text, 40)), listing.ok());
         let has_listed = listing.as_ref().is_some_and(|listing| listing.tart_error.is_none());
         let failed_lists = if has_listed { 0 } else { failed_lists };
-        let mut survey = Survey { check, foreign_vms, failed_lists, ..Survey::default() };
+        let mut survey =
+            Survey { check, tart_version, foreign_vms, failed_lists, ..Survey::default() };
         let mut leftovers = Vec::new();
         if let Some(listing) = listing {
             let test_vm = |vm: &str| TestVm::recognise(&shared.cluster, vm);
@@ -140,18 +151,23 @@ fn stray_checkpoint(name: RunnerName, details: &Details) -> Option<Checkpoint> {
 
 /// Whether Tart works, and its VMs and images if they can be found out.
 pub async fn check_tart(tart: &Tart) -> (Check, Option<Listing>) {
-    look_at(tart, true).await
+    let (version, listing) = tokio::join!(tart.version(), tart.list());
+    (judge(tart, &version, &listing, true).await, listing.ok())
 }
 
 /// `is_last_try` says whether the check fails if the VMs cannot be found out, or only warns.
-async fn look_at(tart: &Tart, is_last_try: bool) -> (Check, Option<Listing>) {
-    let (version, listing) = tokio::join!(tart.version(), tart.list());
-    let mut release = releases::evaluate(&version, None);
+async fn judge(
+    tart: &Tart,
+    version: &Result<String, tart::Error>,
+    listing: &Result<Listing, tart::Error>,
+    is_last_try: bool,
+) -> Check {
+    let mut release = releases::evaluate(version, None);
     if release.state != CheckState::Passed {
         // The remedy depends on the host's macOS.
-        release = releases::evaluate(&version, tart.tools().macos().await.as_ref());
+        release = releases::evaluate(version, tart.tools().macos().await.as_ref());
     }
-    (evaluate(release, &listing, is_last_try), listing.ok())
+    evaluate(release, listing, is_last_try)
 }
 
 /// Adds what the listing shows to the verdict on Tart's release.

@@ -231,6 +231,23 @@ impl Deployment {
         self.start_node(name, behaviour);
     }
 
+    /// Like [`Self::add_node`], for a Mac that `tartfleet reboot` works on. It has had `tarter install`,
+    /// and its node's `tarter` is the stand-in launchd, which runs the real one and takes it along
+    /// when it is killed.
+    pub async fn add_installed_node(&mut self, behaviour: Behaviour) {
+        let name = format!("mac-{}", self.nodes.len() + 1);
+        let data_dir = self.path(&name);
+        join("tarter", "node", &name, &data_dir, &self.path("data"), &self.address).await;
+        let mac = new_mac(&data_dir, behaviour);
+        let mut install = in_folder("tarter", &data_dir);
+        install.args(["install", "--yes", "--http=127.0.0.1:0", "--log-format=json"]);
+        run(install.args(Node::flags(&mac, &data_dir)).env("HOME", mac.home())).await.unwrap();
+        let mut launchd = program("tartfleet-sim");
+        launchd.arg("launchd").arg(data_dir.join("mac"));
+        let tarter = Daemon::spawn(&mut launchd, data_dir.join("tarter.log")).unwrap();
+        self.nodes.push(Node { name, mac, tarter, data_dir });
+    }
+
     /// Joins as an EC2 instance, which waits until a host record has it, and starts its node.
     pub async fn add_instance(&mut self, instance_id: &str, behaviour: Behaviour) {
         let keys = self.sts.credentials_for(ACCOUNT, NODE_ROLE, instance_id);
@@ -249,8 +266,7 @@ impl Deployment {
     /// Starts a node that has joined from the folder `name`.
     pub fn start_node(&mut self, name: String, behaviour: Behaviour) {
         let data_dir = self.path(&name);
-        let launcher = Launcher::new(program("tartfleet-sim").as_std().get_program());
-        let mac = Mac::create(data_dir.join("mac"), &launcher, behaviour).unwrap();
+        let mac = new_mac(&data_dir, behaviour);
         let tarter = Node::spawn(&mac, &data_dir, &[]);
         self.nodes.push(Node { name, mac, tarter, data_dir });
     }
@@ -416,12 +432,23 @@ impl Node {
     }
 
     fn spawn(mac: &Mac, data_dir: &Path, more: &[&str]) -> Daemon {
-        let sizes = ["--cpu=12", "--memory=28GiB", "--retire-grace=200ms"];
-        let mut flags = Vec::from_iter(sizes.iter().chain(more).map(ToString::to_string));
-        flags.push(format!("--tart={}", mac.tart().display()));
-        flags.push(format!("--tart-home={}", data_dir.join("tart").display()));
+        let mut flags = Self::flags(mac, data_dir);
+        flags.extend(more.iter().map(ToString::to_string));
         daemon("tarter", data_dir, &flags)
     }
+
+    fn flags(mac: &Mac, data_dir: &Path) -> Vec<String> {
+        let sizes = ["--cpu=12", "--memory=28GiB", "--retire-grace=200ms"];
+        let mut flags = Vec::from(sizes.map(String::from));
+        flags.push(format!("--tart={}", mac.tart().display()));
+        flags.push(format!("--tart-home={}", data_dir.join("tart").display()));
+        flags
+    }
+}
+
+fn new_mac(data_dir: &Path, behaviour: Behaviour) -> Mac {
+    let launcher = Launcher::new(program("tartfleet-sim").as_std().get_program());
+    Mac::create(data_dir.join("mac"), &launcher, behaviour).unwrap()
 }
 
 pub(crate) fn loopback() -> String {

@@ -99,10 +99,11 @@ fn wide_node(view: &NodeView, now: Time) -> [String; 13] {
 }
 
 const DRAINED: &str = "Drained";
-const TROUBLES: [&str; 3] = ["Quarantined", "Throttled", "Duplicated"];
+const TROUBLES: [&str; 4] = ["Quarantined", "Throttled", "Duplicated", "Rebooting"];
 
 fn node_states(view: &NodeView) -> Vec<String> {
-    let has = [view.node.quarantine.is_some(), view.node.throttled, view.duplicated];
+    let is_rebooting = view.reboot.as_ref().is_some_and(|view| view.reboot.is_under_way());
+    let has = [view.node.quarantine.is_some(), view.node.throttled, view.duplicated, is_rebooting];
     let troubles =
         TROUBLES.into_iter().zip(has).filter_map(|(trouble, has)| has.then_some(trouble));
     [texts([view.node.health]), vec![admission(view)], texts(troubles)].concat()
@@ -130,6 +131,7 @@ fn node(view: &NodeView, now: Time) -> [String; 9] {
         notes.push("another Mac reports under its name".into());
     }
     notes.extend(node.quarantine.clone());
+    notes.extend(view.reboot.as_ref().map(|reboot| reboot.summary.clone()));
     if node.throttled {
         notes.push("its last jobs failed".into());
     }

@@ -2,9 +2,10 @@
 //!
 //! - `selection`: how a command is told which nodes.
 //! - `admission`: `cordon`, `uncordon`, `drain` and `remove`.
-//! - `label`, `maintain`: the commands of those names.
+//! - `label`, `maintain`, `reboot`: the commands of those names.
 
 pub mod admission;
 pub mod label;
 pub mod maintain;
+pub mod reboot;
 mod selection;

@@ -2,9 +2,11 @@
 //!
 //! - `full_disk`: how it starts on a full disk.
 //! - `refusals`: what to tell a person when it will not start.
+//! - `service`: `--install` and `--uninstall`.
 
 mod full_disk;
 mod refusals;
+mod service;
 
 use std::{
     os::unix::process::CommandExt,
@@ -13,6 +15,8 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
+use clap::ArgMatches;
 use tartfleet_service::{LogArgs, clock, init_logs, shut_down_on_hangup, shutdown_signal};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -24,19 +28,32 @@ use crate::{all_in_one::AllInOne, fleet_file};
 const WARM_VMS_STOP: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
+#[command(mut_arg("config", |config| config.required_unless_present("service")))]
 pub struct Args {
-    /// The fleet.yaml, which is applied if it has changed since the last start. The secret files that it names are read from its folder
-    #[arg(long, short = 'f', env = "TARTFLEET_CONFIG", value_name = "FILE")]
-    config: PathBuf,
     /// Apply the file even if that undoes a later `apply` or `restore`
-    #[arg(long, env = "TARTFLEET_OVERWRITE")]
+    #[arg(long, env = "TARTFLEET_OVERWRITE", conflicts_with = "service")]
     overwrite: bool,
-    /// Run no VMs on this machine, but only on Macs that join
-    #[arg(long, env = "TARTFLEET_NO_NODE")]
-    no_node: bool,
     /// Isolate this Mac's VMs from each other and from the Mac, without asking first. It calls sudo
     #[arg(long, env = "TARTFLEET_ISOLATE")]
     isolate: bool,
+    /// Keep this file, which the output is appended to, under 10 MiB, with one older copy
+    #[arg(long, env = "TARTFLEET_TRIM_LOG", value_name = "FILE")]
+    trim_log: Option<PathBuf>,
+    #[command(flatten)]
+    lasting: Lasting,
+    #[command(flatten, next_help_heading = "As a service")]
+    service: service::ServiceArgs,
+}
+
+/// The flags that an installed service is started with each time.
+#[derive(clap::Args)]
+struct Lasting {
+    /// The fleet.yaml, which is applied if it has changed since the last start. The secret files that it names are read from its folder
+    #[arg(long, short = 'f', env = "TARTFLEET_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Run no VMs on this machine, but only on Macs that join
+    #[arg(long, env = "TARTFLEET_NO_NODE")]
+    no_node: bool,
     #[command(flatten)]
     logs: LogArgs,
     #[command(flatten)]
@@ -46,19 +63,36 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self, data_dir: PathBuf) -> anyhow::Result<()> {
-        init_logs(self.logs.log_format, "info");
-        let config = self.config.clone();
-        self.serve(&data_dir).await.map_err(|error| refusals::with_cure(error, &config, &data_dir))
+    pub async fn run(self, data_dir: PathBuf, matches: &ArgMatches) -> anyhow::Result<()> {
+        let Self { overwrite, isolate, trim_log, lasting, service } = self;
+        if service.is_asked_for() {
+            let given = matches.subcommand().map_or(matches, |(_, given)| given);
+            return service.run(&lasting, given, &data_dir).await;
+        }
+        trim_log.into_iter().for_each(tarter::install::keep_trimming);
+        init_logs(lasting.logs.log_format, "info");
+        let config = lasting.config()?;
+        let served = lasting.serve(&data_dir, overwrite, isolate).await;
+        served.map_err(|error| refusals::with_cure(error, &config, &data_dir))
+    }
+}
+
+impl Lasting {
+    fn config(&self) -> anyhow::Result<PathBuf> {
+        self.config.clone().context("give --config; `tartfleet init` writes a file to start from")
     }
 
-    async fn serve(self, data_dir: &Path) -> anyhow::Result<()> {
-        let (yaml, fleet) = fleet_file::read(&self.config)?;
-        let has_node = !self.no_node && (self.node.tart.is_some() || is_tart_host());
+    fn has_node(&self) -> bool {
+        !self.no_node && (self.node.tart.is_some() || is_tart_host())
+    }
+
+    async fn serve(self, data_dir: &Path, overwrite: bool, isolate: bool) -> anyhow::Result<()> {
+        let (config, has_node) = (self.config()?, self.has_node());
+        let (yaml, fleet) = fleet_file::read(&config)?;
         if has_node {
             // The secrets are beside the file.
-            self.node.keep_from_guests(&fleet_file::folder_of(&self.config)?)?;
-            tarter::install::offer_isolation(&self.node, data_dir, self.isolate).await?;
+            self.node.keep_from_guests(&fleet_file::folder_of(&config)?)?;
+            tarter::install::offer_isolation(&self.node, data_dir, isolate).await?;
         }
         // Signals are caught only now, so that Ctrl-C still ends the question above.
         let shutdown = shutdown_signal()?;
@@ -67,9 +101,9 @@ impl Args {
         if !full_disk::wait_for_room(data_dir, node, self.controller.listen, &shutdown).await? {
             return Ok(());
         }
-        let started =
-            AllInOne::start(self.controller, data_dir, &self.config, &yaml, self.overwrite);
+        let started = AllInOne::start(self.controller, data_dir, &config, &yaml, overwrite);
         let mut all = started.await?;
+        let _mark = tarter::mark_controller(data_dir)?;
         for pool in fleet.pools_beyond_webhooks(all.webhook.is_some()) {
             warn!(pool = %pool.name, "no webhook can reach it; give --webhook or sqs_queue_url");
         }

@@ -191,6 +191,7 @@ impl Cluster {
             name: name.clone(),
             health: record.health,
             admission: record.admission(),
+            rebooting: record.is_expected_back(),
             quarantine: record.quarantine.as_ref().map(|quarantine| quarantine.evidence.clone()),
             throttled: self.job_results.is_throttled(name),
             connected: session.is_connected,

@@ -31,6 +31,7 @@ pub use backoff::backoff;
 pub use cluster::Cluster;
 pub use flows::{
     CancelError, Changes, Claim, Conflict, Effect, GitHubEffect, LabelError, NodeError,
+    RebootError, RebootRequest,
 };
 pub use settings::{Ca, Settings};
 pub use state::{

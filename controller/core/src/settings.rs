@@ -10,6 +10,11 @@ pub struct Settings {
     pub heartbeat_interval: Duration,
     /// How long a node may be silent before its runners are replaced.
     pub lost_after: Duration,
+    /// How long a rebooted Mac has to come back, and then to pass its checks.
+    pub reboot_timeout: Duration,
+    /// A node that asks for a reboot waits while this many Macs are out of service. `None` means a
+    /// tenth of the fleet.
+    pub auto_reboots: Option<u32>,
     pub history_bytes: usize,
     pub ledger_bytes: usize,
     /// The keys of members that run inside the controller's own process. They end with the process,
@@ -33,6 +38,8 @@ impl Default for Settings {
         Self {
             heartbeat_interval: Duration::from_secs(15),
             lost_after: Duration::from_mins(3),
+            reboot_timeout: Duration::from_mins(20),
+            auto_reboots: None,
             history_bytes: 32 << 20,
             ledger_bytes: 48 << 20,
             inner_keys: BTreeSet::new(),

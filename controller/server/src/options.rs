@@ -30,6 +30,10 @@ pub struct Options {
     #[arg(value_parser = clap::value_parser!(u32).range(64..=1 << 20))]
     pub history_kib: Option<u32>,
 
+    /// Macs that ask for a reboot get one while fewer than this many are out of service. 0 turns that off [default: a tenth of the fleet, and at least 1]
+    #[arg(long, env = "TARTFLEET_AUTO_REBOOTS", value_name = "COUNT")]
+    pub auto_reboots: Option<u32>,
+
     #[command(flatten)]
     pub timing: Timing,
 }
@@ -43,6 +47,10 @@ pub struct Timing {
     /// How long a node may be silent before its runners are replaced [default: 3m]
     #[arg(long, env = "TARTFLEET_LOST_AFTER", value_name = "TIME", value_parser = parse_duration)]
     lost_after: Option<Duration>,
+
+    /// How long a rebooted Mac has to come back, and then to pass its checks. It has a quarter of this to go down [default: 20m]
+    #[arg(long, env = "TARTFLEET_REBOOT_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
+    reboot_timeout: Option<Duration>,
 
     /// How often to look at GitHub for whatever its events failed to tell [default: 2m]
     #[arg(long, env = "TARTFLEET_SWEEP_INTERVAL", value_name = "TIME", value_parser = parse_duration)]
@@ -77,6 +85,7 @@ impl Options {
             http: any,
             webhook: Some(any),
             history_kib: None,
+            auto_reboots: None,
             timing: Timing::default(),
         }
     }
@@ -102,6 +111,8 @@ impl Options {
         Settings {
             heartbeat_interval: timing.heartbeat_interval.unwrap_or(defaults.heartbeat_interval),
             lost_after: timing.lost_after.unwrap_or(defaults.lost_after),
+            reboot_timeout: timing.reboot_timeout.unwrap_or(defaults.reboot_timeout),
+            auto_reboots: self.auto_reboots,
             history_bytes: self
                 .history_kib
                 .map_or(defaults.history_bytes, |kib| (kib as usize) << 10),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::RebootOrder;
 use crate::base::{ImageRef, PoolName, RunnerName, Time};
 use crate::cache::CacheAssignment;
 use crate::github::PoolProgram;
@@ -21,6 +22,8 @@ pub struct Assignment {
     pub test_since: Option<Time>,
     /// Set once the node's host is to be terminated. The node acknowledges by reporting it back.
     pub leaving: Option<Time>,
+    /// Set once the node has been drained for a reboot.
+    pub reboot: Option<RebootOrder>,
     /// The node answers each once, with `SendLog`. A request that leaves the list is cancelled.
     pub log_requests: Vec<LogRequest>,
     /// Like `log_requests`, but answered with `ServeShell`.

@@ -3,12 +3,14 @@
 //! - `status`: what a node reports to the controller.
 //! - `assignment`: what the controller sends to a node.
 //! - `orders`: how a node chooses its next action for a runner.
+//! - `reboot`: the request, the order and the reports that reboot a Mac.
 //! - `refusal`: why a node cannot take a runner.
 //! - `reservation`: the slots that a node keeps for pools with a `reserve`.
 //! - `selector`: node labels, and how pools select by them.
 
 mod assignment;
 pub mod orders;
+mod reboot;
 mod refusal;
 mod reservation;
 mod selector;
@@ -17,6 +19,7 @@ mod status;
 pub use assignment::{
     AssignedRunner, Assignment, LogRequest, ShellRequest, TagLookUp, WantedImage,
 };
+pub use reboot::{BootId, Reboot, RebootId, RebootOrder, RebootStage, RebootStatus, RebootView};
 pub use refusal::{Refusal, Refusals};
 pub use reservation::{Reservation, Reservations};
 pub use selector::{DEDICATED, NodeLabels, Selector, dedication};
@@ -82,6 +85,9 @@ pub struct Node {
     pub name: NodeName,
     pub health: Health,
     pub admission: Admission,
+    /// Whether it is draining only for a reboot, and is expected back in service soon.
+    #[serde(default)]
+    pub rebooting: bool,
     /// Why it was quarantined for failing starts or jobs; `None` if it is not quarantined.
     pub quarantine: Option<String>,
     /// Whether new jobs are withheld because its last ones failed and cannot be compared yet.
@@ -116,6 +122,7 @@ impl Node {
             name,
             health: Health::Ready,
             admission: Admission::Open,
+            rebooting: false,
             quarantine: None,
             throttled: false,
             connected: true,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CapacityType, NodeLabels};
+use super::{CapacityType, NodeLabels, RebootStatus};
 use crate::base::{Check, HostPath, ImageRef, PoolName, Resources, RunnerName, Time};
 use crate::cache::CacheStatus;
 use crate::runner::{Outcome, Phase, Reason, RunnerSpec};
@@ -48,6 +48,9 @@ pub struct NodeStatus {
     /// `None` from a release that has no caches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caches: Option<Box<CacheStatus>>,
+    /// `None` from a release that cannot reboot its Mac.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<Box<RebootStatus>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -34,6 +34,9 @@ pub enum EventKind {
     Ready,
     NotReady,
     Lost,
+    /// A reboot has been asked for, has moved on, or has been called off.
+    Rebooting,
+    Rebooted,
     Quarantined,
     Cleared,
     /// Two Macs report as one node.

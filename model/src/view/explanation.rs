@@ -44,7 +44,7 @@ pub struct Explanation {
     pub cache: Option<CacheExplanation>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub struct Problem {
     pub what: String,
     /// What to do about it; `None` if it will pass without help.

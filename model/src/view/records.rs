@@ -68,6 +68,9 @@ pub struct NodeView {
     /// `None` until this leader has heard from it.
     pub last_heartbeat: Option<Time>,
     pub status: Option<NodeStatus>,
+    /// The reboot that has been asked for, until it is over.
+    #[serde(default)]
+    pub reboot: Option<crate::node::RebootView>,
     /// Whether another Mac is trying to report under its name.
     pub duplicated: bool,
     /// Who cordoned or drained it; `None` if no person has.

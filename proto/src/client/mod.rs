@@ -1,10 +1,12 @@
 //! The one client. It is given every controller's address, and finds the leader.
 //!
 //! - `node`, `planning`: the calls of nodes, and of the scheduler and the scaler.
-//! - `admin`, `fleet`, `holds`, `operations`, `backups`: the calls of people.
+//! - `admin`, `fleet`, `holds`, `operations`, `reboots`, `backups`: the calls of people.
 //! - `access`: renewal, revocation and tokens.
+//! - `addresses`: the controllers' addresses that a data folder keeps.
 
 mod access;
+mod addresses;
 mod admin;
 mod backups;
 mod caches;
@@ -13,9 +15,9 @@ mod holds;
 mod node;
 mod operations;
 mod planning;
+mod reboots;
 
 use std::{
-    fs,
     path::Path,
     sync::{
         Arc,
@@ -24,6 +26,8 @@ use std::{
     time::Duration,
 };
 
+use addresses::Unsaved;
+pub use addresses::{save_addresses, saved_addresses};
 use anyhow::{Context, ensure};
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub use backups::backup_parts;
@@ -32,11 +36,7 @@ pub use holds::Shell;
 pub use node::Assignments;
 pub use planning::{Intended, Proposed};
 use tartfleet_model::access::Role;
-use tartfleet_service::{
-    chain,
-    files::{exposure, write_private},
-    now,
-};
+use tartfleet_service::{chain, files::exposure, now};
 use tokio::sync::watch;
 use tonic::{
     Code, Response, Status,
@@ -105,7 +105,7 @@ pub fn backoff() -> impl Iterator<Item = Duration> + Send {
 /// For commands that run with credentials from an earlier `join`.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct ControllerArgs {
-    /// Every controller's address, separated by commas [default: those in the data folder]
+    /// Every controller's address, separated by commas. New ones are kept once they have worked [default: those in the data folder]
     #[arg(
         long = "controller",
         env = "TARTFLEET_CONTROLLER",
@@ -132,22 +132,12 @@ impl ControllerArgs {
         if let Some(exposure) = exposure(&Credentials::folder(data_dir, role).join("key.pem")) {
             eprintln!("warning: {exposure}");
         }
-        let addresses = if self.controllers.is_empty() {
-            let saved = fs::read_to_string(Credentials::folder(data_dir, role).join("controllers"))
-                .context("no controller's address is known; give --controller")?;
-            saved.split_whitespace().map(Into::into).collect()
-        } else {
-            self.controllers.clone()
-        };
-        Ok((Client::new(&addresses, &credentials)?, credentials))
+        let saved = saved_addresses(data_dir, role);
+        let given = &self.controllers;
+        let mut client = Client::new(if given.is_empty() { &saved } else { given }, &credentials)?;
+        client.unsaved = Unsaved::of(given, &saved, data_dir, role).map(Arc::new);
+        Ok((client, credentials))
     }
-}
-
-/// Saves the controllers' addresses beside the credentials of `role`.
-pub fn save_addresses(data_dir: &Path, role: Role, addresses: &[String]) -> anyhow::Result<()> {
-    let path = Credentials::folder(data_dir, role).join("controllers");
-    write_private(&path, addresses.join("\n") + "\n")
-        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 type Channels = Arc<[(String, Channel)]>;
@@ -160,17 +150,18 @@ pub struct Client {
     controllers: watch::Sender<Channels>,
     /// The index of the controller that answered last.
     leader: Arc<AtomicUsize>,
+    unsaved: Option<Arc<Unsaved>>,
 }
 
 impl Client {
     pub fn new(addresses: &[String], credentials: &Credentials) -> anyhow::Result<Self> {
         let controllers = watch::Sender::new(Self::channels_as(addresses, credentials)?);
-        Ok(Self { controllers, leader: Arc::default() })
+        Ok(Self { controllers, leader: Arc::default(), unsaved: None })
     }
 
     pub(crate) fn with_tls(addresses: &[String], tls: ClientTlsConfig) -> anyhow::Result<Self> {
         let controllers = watch::Sender::new(Self::channels(addresses, &tls, PING_EVERY)?);
-        Ok(Self { controllers, leader: Arc::default() })
+        Ok(Self { controllers, leader: Arc::default(), unsaved: None })
     }
 
     fn use_credentials(&self, credentials: &Credentials) -> anyhow::Result<()> {
@@ -233,6 +224,7 @@ impl Client {
                 Err(Error::Unreachable(why)) => failures.push(format!("{address}: {why}")),
                 answer => {
                     self.leader.store(index, Ordering::Relaxed);
+                    self.unsaved.iter().for_each(|unsaved| unsaved.save());
                     return answer.map(Response::into_inner);
                 }
             }

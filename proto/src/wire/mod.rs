@@ -22,7 +22,7 @@ use tartfleet_model::cache::{CachePath, CacheStatus, CacheUse, TransferId};
 use tartfleet_model::fleet::{NodeGroup, Scaling};
 use tartfleet_model::github::GitHubJobId;
 use tartfleet_model::host::{Rates, Samples};
-use tartfleet_model::node::{NodeLabels, Reservations, Selector};
+use tartfleet_model::node::{BootId, NodeLabels, RebootId, RebootStatus, Reservations, Selector};
 use tartfleet_model::rollout::{RevisionNumber, TemplateId};
 use tartfleet_model::runner::{DiskSize, DisplaySize};
 
@@ -130,7 +130,9 @@ scalar!(Money => f64, |money| money.0, |amount| Ok(Self(amount)));
 scalar!(ByteSize, GitHubJobId, TransferId => u64, |number| number.0, |number| Ok(Self(number)));
 scalar!(Box<CacheStatus> => crate::pb::CacheStatus, |status| (**status).to_wire(), |wire| Wire::from_wire(wire).map(Self::new));
 scalar!(Box<CacheUse> => crate::pb::CacheUse, |used| (**used).to_wire(), |wire| Wire::from_wire(wire).map(Self::new));
-scalar!(RevisionNumber, TemplateId => u32, |id| id.0, |id| Ok(Self(id)));
+scalar!(Box<RebootStatus> => crate::pb::RebootStatus, |status| (**status).to_wire(), |wire| Wire::from_wire(wire).map(Self::new));
+scalar!(BootId => String, |id| id.0.clone(), |id| Ok(Self(id)));
+scalar!(RebootId, RevisionNumber, TemplateId => u32, |id| id.0, |id| Ok(Self(id)));
 scalar!(
     Comparison => Vec<crate::pb::Stratum>,
     |periods| periods.0.to_wire(), |wire| Wire::from_wire(wire).map(Self)

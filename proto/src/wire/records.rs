@@ -87,7 +87,7 @@ enums! {
     Demand { ScaleSet, Webhook }
     DisruptionReason as Departure { Unneeded, Outdated, FailingJobs, Unfit, Maintenance, Evicted, Retired }
     EventKind { Ordered, Bought, Adopted, Withdrawn, Draining, Kept, Terminating, Released, Rollout,
-        Cordoned, Uncordoned, Labelled, Maintenance, CheckFailed, CheckPassed,
+        Cordoned, Uncordoned, Labelled, Maintenance, CheckFailed, CheckPassed, Rebooting, Rebooted,
         Ready, NotReady, Lost, Quarantined, Cleared, Held, Unheld, Duplicate, Unservable, Stranded,
         Returned, Swapping, Failed }
     Health { Ready, NotReady, Lost }
@@ -102,6 +102,7 @@ enums! {
     Order { Warm, Run, Retire, Stop }
     Phase { Pending, Scheduled, Creating, Warm, Running, Stopping, Finished, Failed }
     Purpose { Busy, Warm, Forced, Idle }
+    RebootStage { Queued, Draining, Ordered, Checking, Refused }
     Reason {
         JobEnded, JobTimeout, ExitedIdle, IdleTimeout, Unwanted, Drained, Forced, StartFailed,
         VmLost, NodeLost, PassedOver, Evicted, Recycled, JobNeverCame, SmokeTestPassed,
@@ -128,7 +129,7 @@ messages! {
     AssignedRunner { name, pool, spec, order, stop_reason, wanted }
     Assignment {
         runners, images, programs, test_since, leaving, log_requests, shell_requests, hold_orders,
-        heartbeat_interval, sent, tag_look_ups, caches
+        heartbeat_interval, sent, tag_look_ups, caches, reboot
     }
     CacheAssignment or default { is_wanted, orders, evict, transfer }
     CacheExplanation { is_warm, summary, warm, cold }
@@ -193,17 +194,18 @@ messages! {
     Master { cache, generation, base, size as size_bytes, written, used }
     Node {
         name, health, admission, quarantine, connected, checks_pass, capacity, used, images,
-        too_old_for, has_softnet, shared_folders, failed_starts, labels, tenure, throttled, reservations
+        too_old_for, has_softnet, shared_folders, failed_starts, labels, tenure, throttled, reservations,
+        rebooting
     }
     NodeStatus {
         version, macos, capacity, usage, vms, foreign_vms, images, checks, has_softnet,
         shared_folders, passed_test, labels, tenure, leaving, process_id, tags, caches,
-        tart_version, booted
+        tart_version, booted, reboot
     }
     NodeCounts as NodeTally { total, schedulable, slots, slots_used }
     NodeView {
         node, last_heartbeat, status, drained, too_small_for, duplicated, cordon, set_labels,
-        group_labels
+        group_labels, reboot
     }
     Outcome { reason, detail, blame }
     PastJob { pool, queued, length, wait }
@@ -219,6 +221,10 @@ messages! {
     Problem { what, cure }
     CapacityEstimate as Prospect { pool, problem, room_at }
     Rate { since, billed, volumes }
+    Reboot { id, batch, max_unavailable, by, reason, asked, boot_id, stage, since, is_late, refusal }
+    RebootOrder { id, boot_id }
+    RebootStatus { boot_id, obstacle, wanted_for, refused, held_up_by }
+    RebootView { reboot, summary, problem }
     Reservation { pool, room }
     Resources { slots, cpu, memory as memory_mib }
     Revision {

@@ -14,6 +14,8 @@ pub const SCRUB_TIMEOUT: Duration = Duration::from_hours(8);
 const OVERRUN: Duration = Duration::from_mins(10);
 /// A node must be silent for this long before another host is bought in its place.
 const SILENCE: Duration = Duration::from_mins(3);
+/// How soon a node that is rebooting is taken to be back.
+const REBOOT: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Availability {
@@ -60,7 +62,11 @@ impl Availability {
             None => coming(from),
         };
         let (lasted, scrub) = (now.since(host.since), group.scrub_time());
+        let is_rebooting = node.is_some_and(|node| node.rebooting);
         match host.state {
+            // No host is bought in its place, as it is back long before one would be ready.
+            Working if is_rebooting => Self::Coming(now + REBOOT),
+            Surplus if is_rebooting => Self::Spare,
             Booting | Working | Surplus
                 if node.is_some_and(|node| node.admission != Admission::Open) =>
             {

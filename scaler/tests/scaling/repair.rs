@@ -1,7 +1,8 @@
 //! Nodes and hosts that fail, and views that cannot be trusted.
 
+use tartfleet_core::RebootRequest;
 use tartfleet_model::host::{DisruptionReason, HostState::*};
-use tartfleet_model::node::{Admission, CapacityType};
+use tartfleet_model::node::{Admission, BootId, CapacityType, RebootStatus};
 use tartfleet_model::rollout::RolloutAction;
 
 use crate::{session::Session, world::*};
@@ -184,6 +185,28 @@ async fn a_node_that_an_operator_cordoned_is_left_to_them() {
     assert!(world.problems().contains("as its node is cordoned"));
     world.set("max_hosts: 0");
     world.until(hours(1), |world| world.rented() == 0).await;
+}
+
+#[tokio::test]
+async fn a_mac_that_is_away_in_a_reboot_is_neither_replaced_nor_made_up_for() {
+    let mut world = World::with_hosts(1, "").await;
+    let node = world.node(0);
+    let boot = |world: &mut World, id: &str| {
+        let status = RebootStatus { boot_id: Some(BootId(id.into())), ..RebootStatus::default() };
+        world.ci.mac(node.as_str()).status.reboot = Some(status.into());
+        world.ci.reconnect(node.as_str());
+    };
+    boot(&mut world, "first");
+    let (nodes, by) = (vec![node.clone()], "ann".parse().unwrap());
+    let request = RebootRequest { nodes, max_unavailable: 1, by, reason: None };
+    world.ci.cluster.request_reboots(&request, world.ci.now).unwrap();
+    world.ci.settle();
+    world.ci.cut_off(&node);
+    world.pass(minutes(15)).await;
+    boot(&mut world, "second");
+    world.pass(minutes(2)).await;
+    assert_eq!((world.terminated(), world.bought(EAST), world.problems()), (0, 1, String::new()));
+    assert!(world.ci.node(node.as_str()).is_schedulable());
 }
 
 #[tokio::test]

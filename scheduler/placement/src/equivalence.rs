@@ -54,6 +54,7 @@ impl EquivalenceClass {
             name: _,
             health: _,
             admission: _,
+            rebooting: _,
             quarantine: _,
             connected: _,
             checks_pass: _,

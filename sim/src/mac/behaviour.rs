@@ -64,6 +64,9 @@ pub struct Delays {
     /// How long a guest's `hdiutil compact` takes.
     #[serde(with = "human")]
     pub compact: Duration,
+    /// How long the Mac stays down in a reboot, beyond the half second that each takes.
+    #[serde(with = "human")]
+    pub reboot: Duration,
 }
 
 /// An image in the simulated registry, or a local base VM.

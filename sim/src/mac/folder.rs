@@ -30,7 +30,7 @@ impl Folder {
         write_script(&folder.tool(), &tool)?;
         let tart = tools::link(&folder, &folder.system_path("/"))?;
         write_script(&tart, &format!("{launch} tart {} -- \"$@\"\n", quote(&folder.0)))?;
-        for path in ["/Library/LaunchDaemons", "/var/run"] {
+        for path in ["/Library/LaunchDaemons", "/etc/sudoers.d", "/var/run"] {
             fs::create_dir_all(folder.system_path(path))?;
         }
         Ok(folder)
@@ -78,6 +78,11 @@ impl Folder {
     /// Each `caffeinate` holds a shared lock on this file.
     pub fn awake(&self) -> PathBuf {
         self.0.join("awake")
+    }
+
+    /// Holds the process id of a launchd agent, for as long as the agent is to go on running.
+    pub fn agent_pid(&self, job: &str) -> PathBuf {
+        self.0.join(format!("{}.pid", job.replace('/', "-")))
     }
 
     pub fn record(&self) -> PathBuf {

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 
+use jiff::Timestamp;
 use plist::{Dictionary, Value};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +24,9 @@ pub struct Host {
     pub keychain: Keychain,
     /// Idle minutes until it sleeps, or 0 for never.
     pub sleep_minutes: u32,
-    /// How long ago it was last started.
+    /// When it was last restarted. Until then, it started when its folder was made.
+    pub booted: Option<Timestamp>,
+    /// Makes it seem to have started this much earlier.
     pub uptime_days: u16,
     pub memory_pressure: MemoryPressure,
     /// What `defaults` keeps, by domain.
@@ -37,6 +41,16 @@ pub struct Host {
     pub setuid: BTreeMap<String, String>,
     /// Whether the user has a desktop session, which launchd's agents need.
     pub logged_in: bool,
+    /// Whether the user is logged in as the Mac starts.
+    pub auto_login: bool,
+    /// With FileVault on, the Mac waits for a password as it starts, and nobody is logged in.
+    pub file_vault: bool,
+    /// Whether `shutdown` says that it works, and then does nothing.
+    pub ignores_shutdown: bool,
+    /// Set by `shutdown`, until the Mac's `launchd` has restarted it.
+    pub is_going_down: bool,
+    /// The file of each launchd agent that is loaded at login, by its job.
+    pub agents: BTreeMap<String, PathBuf>,
     /// Tools that fail whatever they are asked.
     pub broken_tools: BTreeSet<String>,
     /// How often it has been restarted.
@@ -74,6 +88,9 @@ impl Host {
     /// The host's own address on its LAN.
     pub const LAN_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 10);
 
+    /// The name of the user who runs the VMs.
+    pub const USER: &str = "ci";
+
     /// As it comes out of the box: it sleeps, its DHCP leases last a day, and it isolates nothing.
     pub fn unprepared() -> Self {
         let (sleep_minutes, preferences) = (1, BTreeMap::new());
@@ -99,7 +116,11 @@ impl Host {
     pub(crate) fn reboot(&mut self) {
         self.reboots = self.reboots.wrapping_add(1);
         self.uptime_days = 0;
-        self.jobs.clear();
+        self.booted = Some(Timestamp::now());
+        self.is_going_down = false;
+        self.logged_in = self.auto_login && !self.file_vault;
+        self.agents.retain(|_, file| file.is_file());
+        self.jobs = self.agents.keys().filter(|_| self.logged_in).cloned().collect();
         self.pf_anchors.clear();
         self.pf_tokens.clear();
     }
@@ -115,6 +136,7 @@ impl Default for Host {
             uid: 501,
             keychain: Keychain::Unlocked,
             sleep_minutes: 0,
+            booted: None,
             uptime_days: 0,
             memory_pressure: MemoryPressure::Normal,
             preferences: [(SHARING.into(), sharing)].into(),
@@ -123,6 +145,11 @@ impl Default for Host {
             isolated: true,
             setuid: BTreeMap::new(),
             logged_in: true,
+            auto_login: true,
+            file_vault: false,
+            ignores_shutdown: false,
+            is_going_down: false,
+            agents: BTreeMap::new(),
             broken_tools: BTreeSet::new(),
             reboots: 0,
             jobs: BTreeSet::new(),

@@ -4,11 +4,12 @@
 //!
 //! `behaviour` has what a test can set, and `record` what it can read back. `folder`, `host`, `store`,
 //! `vm` and `volume` are the files. `reference` parses image names, and `standalone` is the
-//! subcommand.
+//! subcommand. `launchd` is the process that runs the Mac's agents, and reboots it.
 
 mod behaviour;
 pub(crate) mod folder;
 mod host;
+pub(crate) mod launchd;
 mod record;
 pub(crate) mod reference;
 mod standalone;
@@ -80,6 +81,11 @@ impl Mac {
     /// The path of the `tart` executable.
     pub fn tart(&self) -> PathBuf {
         self.folder.tart()
+    }
+
+    /// The user's home folder. It must be the `HOME` of whatever installs a launchd agent.
+    pub fn home(&self) -> PathBuf {
+        self.folder.system_path("/Users").join(Host::USER)
     }
 
     /// Lays the host tools out below `root` too, and returns the path at which to put a `tart`

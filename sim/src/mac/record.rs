@@ -19,6 +19,10 @@ pub enum Event {
     InBackground {
         argv: Vec<String>,
     },
+    /// `shutdown -r now` was run on the Mac, while so many VMs were running.
+    ShutDown {
+        running: usize,
+    },
     /// A pull found this much of its image left by an earlier one, and went on from there.
     Resumed {
         percent: u32,

@@ -32,6 +32,7 @@ impl Call {
             // Preferences are kept in no file here.
             ("chmod", ["644"]) if self.host.preferences.contains_key(*path) => Ok(()),
             ("chmod", ["644"]) => fs::set_permissions(file, Permissions::from_mode(0o644)),
+            ("chmod", ["440"]) => fs::set_permissions(file, Permissions::from_mode(0o440)),
             ("rm", ["-f"]) if self.host.setuid.contains_key(*path) => {
                 return self.change(|host| drop(host.setuid.remove(*path)));
             }

@@ -1,5 +1,7 @@
-//! `launchctl`. A daemon is run once, among the stand-in tools, and an agent is only noted.
+//! `launchctl`. A daemon is run once, among the stand-in tools, and an agent is only noted, for
+//! the Mac's `launchd` to run.
 
+use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -7,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::{AS_ROOT, Call, unknown};
+use crate::console::say;
 use crate::files::entries;
 use crate::mac::folder::Folder;
 
@@ -40,6 +43,14 @@ impl Call {
             }
             ["print", job] => {
                 ensure!(self.host.jobs.contains(job), "Could not find service \"{job}\"");
+                say!("{job} = {{");
+                if let Some(file) = self.host.agents.get(job) {
+                    say!("\tpath = {}", file.display());
+                }
+                if let Ok(pid) = fs::read_to_string(self.mac.agent_pid(job)) {
+                    say!("\tstate = running\n\tpid = {pid}");
+                }
+                say!("}}");
                 Ok(())
             }
             ["bootstrap", "system", file] => {
@@ -55,7 +66,11 @@ impl Call {
                 if job.starts_with("system/") {
                     self.need_root("launchctl")?;
                 }
-                let was_loaded = self.change(|host| host.jobs.remove(job))?;
+                let was_loaded = self.change(|host| {
+                    host.agents.remove(job);
+                    host.jobs.remove(job)
+                })?;
+                let _ = fs::remove_file(self.mac.agent_pid(job));
                 ensure!(was_loaded, "Boot-out failed: 3: No such process");
                 Ok(())
             }
@@ -66,7 +81,12 @@ impl Call {
     fn bootstrap(&self, domain: &str, file: &Path) -> Result<()> {
         let failed = "Bootstrap failed: 5: Input/output error";
         let job: Job = plist::from_file(file).context(failed)?;
-        ensure!(self.change(|host| host.jobs.insert(format!("{domain}/{}", job.label)))?, failed);
+        let name = format!("{domain}/{}", job.label);
+        let is_new = self.change(|host| {
+            host.agents.extend((domain != "system").then(|| (name.clone(), file.into())));
+            host.jobs.insert(name)
+        });
+        ensure!(is_new?, failed);
         if domain == "system" && job.run_at_load {
             let (program, args) = job.program_arguments.split_first().context(failed)?;
             // Without the sbin folders, which hold the real `pfctl`.

@@ -2,7 +2,7 @@
 //!
 //! They change only the Mac's [`Host`] and the files under its folder, and each refuses arguments
 //! that it does not know. They are grouped by what they act on: `files`, `launchd`, `power`,
-//! `processes`, `settings`, `setuid` programs and `volumes`.
+//! `processes`, `settings`, `setuid` programs, `sudoers` and `volumes`.
 
 mod files;
 mod launchd;
@@ -10,6 +10,7 @@ mod power;
 mod processes;
 mod settings;
 mod setuid;
+mod sudoers;
 mod volumes;
 
 use std::io::{self, ErrorKind};
@@ -36,18 +37,21 @@ pub const TOOLS: &[&str] = &[
     "defaults",
     "df",
     "diskutil",
+    "fdesetup",
     "hdiutil",
     "id",
     "ifconfig",
     "install",
     "launchctl",
     "lsof",
+    "mv",
     "pfctl",
     "pmset",
     "ps",
     "rm",
     "route",
     "security",
+    "shutdown",
     "softnet",
     "stat",
     "sudo",
@@ -55,6 +59,7 @@ pub const TOOLS: &[&str] = &[
     "sysctl",
     "taskpolicy",
     "tee",
+    "visudo",
 ];
 /// Where the tools are, below the Mac's root.
 pub(crate) const SYSTEM_FOLDER: &str = "usr/bin";
@@ -106,15 +111,33 @@ impl Call {
         let name = program.rsplit('/').next().unwrap_or(program);
         ensure!(!self.host.broken_tools.contains(name), "{name}: Input/output error");
         match (name, args) {
+            ("sudo", ["-n", "-l"]) => self.list_rules()?,
+            ("sudo", ["-n", program, args @ ..])
+                if program.rsplit('/').next() == Some("shutdown") =>
+            {
+                ensure!(self.may_shut_down(args)?, "sudo: a password is required");
+                Self { as_root: true, ..self }.run(&[&["shutdown"], args].concat())?
+            }
             // It runs nothing but these stand-ins.
             ("sudo", ["-n", "-k", command @ ..] | ["-n", command @ ..] | command) => {
                 Self { as_root: true, ..self }.run(command)?
             }
             ("id", ["-u"]) => say!("{}", self.host.uid),
+            ("id", ["-un"]) => say!("{}", Host::USER),
+            ("fdesetup", ["status"]) => {
+                say!("FileVault is {}.", if self.host.file_vault { "On" } else { "Off" });
+            }
+            ("shutdown", ["-r", "now"]) => self.shut_down()?,
+            ("visudo", ["-c", "-f", file]) => self.check_rules(file)?,
+            ("mv", [from, to]) => {
+                self.need_root(name)?;
+                std::fs::rename(self.inside(from)?, self.inside(to)?)?;
+            }
+            ("ps", ["-axo", "comm="]) => self.list_programs()?,
             ("sw_vers", ["-productVersion"]) => say!("{}", self.host.macos),
             ("sysctl", ["-n", "kern.bootsessionuuid"]) => say!("{}", self.host.boot_id()),
             ("sysctl", ["-n", "machdep.cpu.brand_string"]) => say!("{}", self.host.processor),
-            ("sysctl", ["-n", "kern.boottime"]) => self.show_boot_time(),
+            ("sysctl", ["-n", "kern.boottime"]) => self.show_boot_time()?,
             ("sysctl", ["-n", "kern.memorystatus_vm_pressure_level"]) => {
                 say!("{}", self.host.memory_pressure as u8);
             }

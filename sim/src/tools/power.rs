@@ -1,4 +1,4 @@
-//! `caffeinate`, `taskpolicy`, and the time at which the Mac started.
+//! `caffeinate`, `taskpolicy`, `shutdown`, and the time at which the Mac started.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -34,11 +34,21 @@ impl Call {
         Err(Command::new(program).args(args).exec().into())
     }
 
-    pub(super) fn show_boot_time(&self) {
-        let uptime = i64::from(self.host.uptime_days) * 86_400;
-        let booted = Timestamp::from_second(Timestamp::now().as_second() - uptime);
-        let booted = booted.unwrap_or_default();
+    /// It only leaves word for the Mac's `launchd`, and so never ends a process itself.
+    pub(super) fn shut_down(&self) -> Result<()> {
+        ensure!(self.as_root, "shutdown: NOT super-user");
+        self.mac.note(Event::ShutDown { running: self.running()?.len() })?;
+        self.change(|host| host.is_going_down |= !host.ignores_shutdown)
+    }
+
+    pub(super) fn show_boot_time(&self) -> Result<()> {
+        // That file is made with the Mac, and never written.
+        let made = Timestamp::try_from(self.mac.awake().metadata()?.modified()?)?;
+        let earlier = i64::from(self.host.uptime_days) * 86_400;
+        let booted =
+            Timestamp::from_second(self.host.booted.unwrap_or(made).as_second() - earlier)?;
         let date = booted.strftime("%a %b %e %T %Y");
         say!("{{ sec = {}, usec = 271828 }} {date}", booted.as_second());
+        Ok(())
     }
 }

@@ -39,7 +39,13 @@ impl Call {
         Ok(())
     }
 
-    fn running(&self) -> Result<Vec<(i32, Vm)>> {
+    pub(super) fn list_programs(&self) -> Result<()> {
+        say!("/sbin/launchd");
+        self.running()?.iter().for_each(|_| say!("tart\n{VIRTUAL_MACHINE}"));
+        Ok(())
+    }
+
+    pub(super) fn running(&self) -> Result<Vec<(i32, Vm)>> {
         let mut running = Vec::new();
         for store in Store::all(&self.mac)? {
             let with_pid = |vm: Vm| Some((vm.tart_run()?.as_raw(), vm));

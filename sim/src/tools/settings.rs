@@ -4,14 +4,19 @@ use std::fs::File;
 use std::io;
 
 use anyhow::{Context, Result, ensure};
-use plist::Value;
+use plist::{Dictionary, Value};
 
 use super::{Call, unknown};
 use crate::console::{complain, say};
+use crate::mac::Host;
 
 impl Call {
     pub(super) fn defaults(&self, args: &[&str]) -> Result<()> {
         match *args {
+            ["export", "/Library/Preferences/com.apple.loginwindow", "-"] => {
+                let login = self.host.auto_login.then_some(("autoLoginUser", Host::USER));
+                Ok(Value::from(Dictionary::from_iter(login)).to_writer_xml(io::stdout())?)
+            }
             ["export", domain, "-"] => {
                 // A domain with a name and no path is the caller's own, and only root has any.
                 let visible = self.as_root || domain.starts_with('/');

@@ -46,6 +46,9 @@ pub enum Boot {
 pub struct Findings {
     pub boot: Boot,
     pub leaked_slots: bool,
+    /// Whether a test VM has been refused too. One refusal may be only a VM that was slow to go.
+    #[serde(default)]
+    pub is_leak_confirmed: bool,
     pub passed_test: Option<Time>,
 }
 
@@ -83,11 +86,15 @@ impl Findings {
     pub fn booted(&mut self, running: u32) {
         self.boot = Boot::Worked;
         self.leaked_slots &= running < VMS_PER_NODE;
+        self.is_leak_confirmed &= self.leaked_slots;
     }
 
     pub fn test_failed(&mut self, error: String) {
         match HostFault::shown_by(&error) {
-            Some(HostFault::LeakedSlots) => self.leaked_slots = true,
+            Some(HostFault::LeakedSlots) => {
+                self.leaked_slots = true;
+                self.is_leak_confirmed = true;
+            }
             Some(HostFault::Keychain) => self.boot = Boot::KeychainLocked(error),
             Some(HostFault::Disk) => self.boot = Boot::DiskFull(error),
             None => self.boot = Boot::Unexplained(error),
@@ -115,7 +122,7 @@ impl Findings {
             true => failed(
                 "slots",
                 "macOS refused a VM as over its limit, with fewer than two running",
-                "reboot the Mac once its jobs have ended, unless another user is running VMs on it",
+                "run `tartfleet reboot NODE`, unless another user is running VMs on the Mac",
             ),
         };
         [boot, slots]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use semver::Version;
-use tartfleet_model::base::{Check, CheckState, brief};
+use tartfleet_model::base::{Check, CheckState, Time, brief};
 use tokio::{sync::watch, time::timeout};
 
 use super::{UNLOCK_KEYCHAIN, failed, maintenance::Maintenance, passed, pending, warning};
@@ -35,6 +35,7 @@ const SEQUOIA: u64 = 15;
 pub struct HostChecks {
     pub macos: Option<Version>,
     pub processor: Option<String>,
+    pub booted: Option<Time>,
     pub is_ec2: bool,
     pub protection: Protection,
     pub checks: Vec<Check>,
@@ -46,6 +47,7 @@ impl Default for HostChecks {
         Self {
             macos: None,
             processor: None,
+            booted: None,
             is_ec2: false,
             protection: Protection::default(),
             checks,
@@ -58,6 +60,8 @@ pub async fn keep_checking_host(shared: Arc<Shared>, results: watch::Sender<Host
         let mut host = check_host(&shared.tools, &shared.tart, &shared.options).await;
         host.macos = host.macos.or_else(|| results.borrow().macos.clone());
         host.processor = host.processor.or_else(|| results.borrow().processor.clone());
+        // The first answer is kept, so that the status does not change whenever the clock is set.
+        host.booted = results.borrow().booted.or(host.booted);
         host.is_ec2 |= results.borrow().is_ec2;
         if let Some(error) = shared.awake_error.lock().as_ref() {
             host.checks.iter_mut().for_each(|check| correct_sleep_check(check, error));
@@ -82,7 +86,8 @@ pub async fn check_host(tools: &Tools, tart: &Tart, options: &Options) -> HostCh
         tools.sleep_minutes(),
         look_for_block(tools),
     );
-    let maintenance = Maintenance::read(tools).await.checks(macos.as_ref());
+    let (maintenance, booted) = tokio::join!(Maintenance::read(tools), tools.boot_time());
+    let maintenance = maintenance.checks(macos.as_ref());
     let is_ec2 = matches!(block, Ok(Block::InForce | Block::Missing));
     let mut checks = vec![
         user(uid),
@@ -98,7 +103,7 @@ pub async fn check_host(tools: &Tools, tart: &Tart, options: &Options) -> HostCh
         protection.check(options),
     ];
     checks.extend(maintenance);
-    HostChecks { macos, processor, is_ec2, protection, checks }
+    HostChecks { macos, processor, booted: booted.ok(), is_ec2, protection, checks }
 }
 
 enum Block {

@@ -25,6 +25,8 @@ const INSTALLS: &str = "AutomaticallyInstallMacOSUpdates";
 /// then all but stops.
 const WRAPPING: Range<Version> = Version::new(26, 0, 0)..Version::new(26, 4, 0);
 const WARN_AFTER_DAYS: u64 = 40;
+/// A node asks for a reboot while a check has this cure.
+pub const NEEDS_REBOOT: &str = "run `tartfleet reboot NODE`, or update macOS";
 
 /// What macOS's tools said.
 pub struct Maintenance {
@@ -128,6 +130,6 @@ fn uptime(uptime: Duration, macos: Option<&Version>) -> Check {
     warning(
         "uptime",
         format!("{up}, and on macOS 26.0 to 26.3 its network can stall after 49 days"),
-        "drain the node and reboot it, or update macOS",
+        NEEDS_REBOOT,
     )
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
-use tartfleet_model::base::{CheckState, ImageRef, RunnerName, Time, count};
+use tartfleet_model::base::{Check, CheckState, ImageRef, RunnerName, Time, count};
 use tartfleet_model::node::{Assignment, CapacityType, NodeStatus, VmReport};
 use tartfleet_model::runner::{Phase, Reason};
 use tartfleet_service::clock::system_time;
@@ -17,6 +17,7 @@ use super::{
     daemon_checks::{self, SAVE_INTERVAL},
     findings::{Findings, HostFault, NodeState},
     host_checks::{HostChecks, keep_checking_host},
+    maintenance::NEEDS_REBOOT,
     saved::SavedHealth,
     tester::Tester,
 };
@@ -147,6 +148,14 @@ impl Monitor {
         status.tenure =
             if host.is_ec2 || options.rented { CapacityType::Rented } else { CapacityType::Owned };
         status.macos = host.macos;
+        status.booted = host.booted;
+        let is_cured_by_reboot = |check: &&Check| {
+            check.name == "slots" && findings.is_leak_confirmed
+                || check.cure.as_deref() == Some(NEEDS_REBOOT)
+        };
+        let wanted_for = status.checks.iter().find(is_cured_by_reboot);
+        status.reboot.get_or_insert_default().wanted_for =
+            wanted_for.map(|check| format!("{}: {}", check.name, check.detail));
         status.has_softnet = host.protection.has_softnet();
         status.passed_test = findings.passed_test;
 

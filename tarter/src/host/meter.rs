@@ -13,7 +13,7 @@ use tokio::{sync::watch, time::timeout};
 use super::tools::{Tool, Tools};
 use crate::Shared;
 
-const GUEST_PROGRAM: &str = "/com.apple.Virtualization.VirtualMachine";
+pub const GUEST_PROGRAM: &str = "/com.apple.Virtualization.VirtualMachine";
 const INTERVAL: Duration = Duration::from_secs(15);
 
 /// The runners whose VMs are running.

@@ -6,6 +6,7 @@ use std::{
 };
 
 use plist::{Dictionary, Value};
+use tartfleet_model::base::Time;
 
 use super::tools::{As, Error, Tool, Tools};
 
@@ -56,6 +57,10 @@ impl Tools {
         self.ask(Tool::Id, &["-u"]).await?.trim().parse().map_err(|_| unreadable(Tool::Id))
     }
 
+    pub async fn user_name(&self) -> Result<String, Error> {
+        Ok(self.ask(Tool::Id, &["-un"]).await?.trim().into())
+    }
+
     /// Returns an id that changes with every restart of the host.
     pub async fn boot_id(&self) -> Result<String, Error> {
         Ok(self.ask(Tool::Sysctl, &["-n", "kern.bootsessionuuid"]).await?.trim().into())
@@ -85,11 +90,16 @@ impl Tools {
 
     /// How long ago the Mac started.
     pub async fn uptime(&self) -> Result<Duration, Error> {
+        Ok(Time::from(SystemTime::now()).since(self.boot_time().await?))
+    }
+
+    /// When the Mac started. macOS moves this time whenever its clock is set.
+    pub async fn boot_time(&self) -> Result<Time, Error> {
         // As in `{ sec = 1790000000, usec = 271828 } Mon Sep 21 14:13:20 2026`.
         let text = self.ask(Tool::Sysctl, &["-n", "kern.boottime"]).await?;
         let seconds = text.split(['=', ',']).nth(1).and_then(|part| part.trim().parse().ok());
         let booted = Duration::from_secs(seconds.ok_or_else(|| unreadable(Tool::Sysctl))?);
-        Ok(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(booted))
+        Ok(Time::default() + booted)
     }
 
     pub async fn memory_pressure(&self) -> Result<MemoryPressure, Error> {

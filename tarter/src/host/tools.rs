@@ -31,24 +31,28 @@ pub enum Tool {
     Defaults,
     Df,
     Diskutil,
+    Fdesetup,
     Hdiutil,
     Id,
     Ifconfig,
     Install,
     Launchctl,
     Lsof,
+    Mv,
     Pfctl,
     Pmset,
     Ps,
     Rm,
     Route,
     Security,
+    Shutdown,
     Stat,
     Sudo,
     SwVers,
     Sysctl,
     Taskpolicy,
     Tee,
+    Visudo,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,6 +60,13 @@ pub enum Tool {
 pub struct Error {
     pub tool: Tool,
     pub complaint: String,
+}
+
+impl Error {
+    /// Whether the tool was killed or timed out, and so never said that it had failed.
+    pub fn may_have_worked(&self) -> bool {
+        ["signal: ", "no answer within "].iter().any(|start| self.complaint.starts_with(start))
+    }
 }
 
 /// What a tool printed.
@@ -67,6 +78,8 @@ pub enum As {
     User,
     /// Through `sudo`, which may ask for a password, and so has no deadline.
     Root,
+    /// Through `sudo`, which fails if it would need a password.
+    UnattendedRoot,
 }
 
 #[derive(Clone)]
@@ -112,18 +125,18 @@ impl Tools {
         }
     }
 
-    /// Writes a file that is root's, and that anyone may read.
-    pub async fn write_as_root(&self, path: &str, text: &str) -> Result<(), Error> {
+    /// Writes a file that is root's. `mode` is in octal, as for `chmod`.
+    pub async fn write_as_root(&self, path: &str, mode: &str, text: &str) -> Result<(), Error> {
         self.feed(As::Root, Tool::Tee, &[path], text).await?;
-        self.run(As::Root, Tool::Chmod, &["644", path]).await.map(drop)
+        self.run(As::Root, Tool::Chmod, &[mode, path]).await.map(drop)
     }
 
     async fn feed(&self, who: As, tool: Tool, args: &[&str], input: &str) -> Answer {
         let mut command = match who {
             As::User => Command::new(self.path(tool)?),
-            As::Root => {
+            As::Root | As::UnattendedRoot => {
                 let mut sudo = Command::new(self.path(Tool::Sudo)?);
-                sudo.arg(self.path(tool)?);
+                sudo.args((who == As::UnattendedRoot).then_some("-n")).arg(self.path(tool)?);
                 sudo
             }
         };
@@ -179,6 +192,18 @@ mod tests {
         }
         for tart in [homebrew.join("bin/tart"), homebrew.join("tart")] {
             assert_eq!(Tools::of_system_with(&tart).root, Path::new("/"));
+        }
+    }
+
+    /// Nothing is run here, so that a broken guard cannot reboot this machine.
+    #[test]
+    fn a_stand_in_that_lacks_a_tool_never_gets_this_machines() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(dir.path().join("usr/bin")).unwrap();
+        std::fs::write(dir.path().join("usr/bin/sw_vers"), "").unwrap();
+        let tools = Tools::of_system_with(&dir.path().join("opt/homebrew/bin/tart"));
+        for tool in Tool::iter().filter(|tool| *tool != Tool::SwVers) {
+            assert_eq!(tools.path(tool).unwrap_err().complaint, "it is not installed");
         }
     }
 

@@ -1,9 +1,11 @@
 //! Reads the launchd agent of an earlier install, for the next `install` or `uninstall`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fs, io::ErrorKind};
 
+use anyhow::Context;
 use serde::Deserialize;
 
+use super::Service;
 use crate::tart::REGISTRY_VARIABLES;
 
 #[derive(Default, Deserialize)]
@@ -14,9 +16,25 @@ pub struct InstalledAgent {
 }
 
 impl InstalledAgent {
-    /// A damaged file is read as an empty one.
-    pub fn parse(plist: &str) -> Self {
-        plist::from_bytes(plist.as_bytes()).unwrap_or_default()
+    /// `None` if the service is not installed. A damaged file is read as an empty one.
+    pub fn of(service: Service) -> anyhow::Result<Option<Self>> {
+        let file = service.file()?;
+        match fs::read(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            plist => {
+                let plist = plist.with_context(|| format!("cannot read {file}"))?;
+                Ok(Some(plist::from_bytes(&plist).unwrap_or_default()))
+            }
+        }
+    }
+
+    /// Each is one word, as in `--cpu=8`.
+    pub fn flags(&self) -> impl Iterator<Item = &String> {
+        self.program_arguments.iter().filter(|word| word.starts_with("--"))
+    }
+
+    pub fn runs_vms(&self) -> bool {
+        self.flags().all(|flag| flag != "--no-node")
     }
 
     pub fn data_dir(&self) -> Option<&str> {

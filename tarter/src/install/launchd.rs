@@ -1,31 +1,88 @@
-//! The two launchd jobs: the agent that runs tarter, and the daemon that loads the packet filter.
+//! The launchd jobs: the agents that run tarter or `up`, and the daemon that loads the packet filter.
 
-use std::{collections::BTreeSet, env, fs, io::ErrorKind, time::Duration};
+use std::{collections::BTreeSet, env, fs, io::ErrorKind, path::Path, time::Duration};
 
 use anyhow::Context;
 use backon::{ConstantBuilder, Retryable};
 use plist::{Dictionary, Value};
 use tartfleet_service::files::write_private;
 
-use super::{filter, setting::State, xml};
+use super::{
+    filter,
+    setting::{Setting, State},
+    xml,
+};
 use crate::host::{
     settings::FILTER_DAEMON,
     tools::{As, Tool, Tools},
 };
 
-const AGENT: &str = "dev.tartfleet.tarter";
 /// With Homebrew's folders, where Tart finds `softnet` and Docker's credential helpers.
 const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin:/opt/homebrew/bin:/usr/local/bin";
 
+/// A program that a launchd agent keeps running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Tarter,
+    Up,
+}
+
+impl Service {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Tarter => "dev.tartfleet.tarter",
+            Self::Up => "dev.tartfleet.up",
+        }
+    }
+
+    pub(super) fn setting(self) -> Setting {
+        match self {
+            Self::Tarter => Setting::Agent,
+            Self::Up => Setting::UpAgent,
+        }
+    }
+
+    pub(super) fn other(self) -> Self {
+        match self {
+            Self::Tarter => Self::Up,
+            Self::Up => Self::Tarter,
+        }
+    }
+
+    pub(super) fn uninstall_command(self) -> &'static str {
+        match self {
+            Self::Tarter => "tarter uninstall",
+            Self::Up => "tartfleet up --uninstall",
+        }
+    }
+
+    /// The agent's file.
+    pub(super) fn file(self) -> anyhow::Result<String> {
+        let home = env::home_dir().context("there is no home folder")?;
+        Ok(format!("{}/Library/LaunchAgents/{}.plist", home.display(), self.label()))
+    }
+
+    /// The process that launchd runs for it. `None` also if its file has gone, as launchd would then
+    /// not start it at the next login.
+    pub(crate) async fn pid(self, tools: &Tools, uid: u32) -> Option<u32> {
+        let target = format!("gui/{uid}/{}", self.label());
+        let text = tools.ask(Tool::Launchctl, &["print", &target]).await.ok()?;
+        let value = |key| text.lines().find_map(|line| line.trim().strip_prefix(key));
+        value("path = ").filter(|file| Path::new(file).is_file())?;
+        value("pid = ")?.parse().ok()
+    }
+}
+
 /// Only its user can read the agent's file, so it may hold the registry `login`.
 pub fn agent_plist(
+    service: Service,
     command: &[String],
     log: &str,
     login: Vec<(&str, String)>,
 ) -> anyhow::Result<String> {
     let environment = Dictionary::from_iter(login.into_iter().chain([("PATH", PATH.into())]));
     job_plist(
-        AGENT,
+        service.label(),
         command,
         [
             ("KeepAlive", true.into()),
@@ -63,14 +120,13 @@ pub struct Job {
     owner: As,
     domain: String,
     label: &'static str,
-    pub file: String,
+    file: String,
 }
 
 impl Job {
-    pub fn agent(uid: u32) -> anyhow::Result<Self> {
-        let home = env::home_dir().context("there is no home folder")?;
-        let file = format!("{}/Library/LaunchAgents/{AGENT}.plist", home.display());
-        Ok(Self { owner: As::User, domain: format!("gui/{uid}"), label: AGENT, file })
+    pub fn agent(service: Service, uid: u32) -> anyhow::Result<Self> {
+        let (label, file) = (service.label(), service.file()?);
+        Ok(Self { owner: As::User, domain: format!("gui/{uid}"), label, file })
     }
 
     pub fn filter() -> Self {
@@ -80,7 +136,7 @@ impl Job {
 
     pub async fn read(&self, tools: &Tools) -> anyhow::Result<State> {
         let value = match self.owner {
-            As::Root => tools.read(As::User, &self.file).await?,
+            As::Root | As::UnattendedRoot => tools.read(As::User, &self.file).await?,
             As::User => match fs::read_to_string(&self.file) {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 text => Some(text.with_context(|| format!("cannot read {}", self.file))?),
@@ -94,8 +150,10 @@ impl Job {
             tools.run(self.owner, Tool::Launchctl, &["bootout", &self.target()]).await?;
         }
         match (self.owner, &state.value) {
-            (As::Root, Some(text)) => tools.write_as_root(&self.file, text).await?,
-            (As::Root, None) => {
+            (As::Root | As::UnattendedRoot, Some(text)) => {
+                tools.write_as_root(&self.file, "644", text).await?
+            }
+            (As::Root | As::UnattendedRoot, None) => {
                 filter::lift(tools).await?;
                 tools.run(As::Root, Tool::Rm, &["-f", &self.file]).await?;
             }

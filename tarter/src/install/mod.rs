@@ -1,15 +1,18 @@
 //! `tarter install` and `uninstall`: a plan of changes to the host, and a record of what was there.
+//! `tartfleet up --install` and `--uninstall` use it too.
 //!
 //! Each setting is recorded before it is first changed, so a run that was cut short can be both
 //! repeated and undone.
 //!
 //! - `setting`: each thing that an install changes, and how to read and write it.
-//! - `launchd`, `installed_agent`: the two launchd jobs, and what an earlier install left.
+//! - `launchd`, `installed_agent`: the launchd jobs, and what an earlier install left.
+//! - `flags`: the flags that an agent is given.
 //! - `filter`: the packet filter's rules.
 //! - `offer`: only the isolating part, for `tartfleet up`.
 //! - `log`: trims the file that launchd appends tarter's output to.
 
 mod filter;
+mod flags;
 mod installed_agent;
 mod launchd;
 mod log;
@@ -24,7 +27,9 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+pub use flags::Flags;
 use installed_agent::InstalledAgent;
+pub use launchd::Service;
 pub use log::keep_trimming;
 pub use offer::offer_isolation;
 use setting::{Setting, State, Target};
@@ -42,12 +47,23 @@ pub struct Plan {
     purpose: Purpose,
 }
 
-#[derive(PartialEq)]
 enum Purpose {
     /// Holds the command that the launchd agent is to run.
     Install(Vec<String>),
     Isolate,
-    Uninstall,
+    /// Holds the settings that are put back.
+    Uninstall(Vec<Setting>),
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Only say what would change
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
 }
 
 struct Change {
@@ -57,34 +73,49 @@ struct Change {
 }
 
 impl Plan {
-    /// Prepares the host, and has launchd run this program with `run` and `flags`, which must
-    /// give every option but the paths.
+    /// Has launchd run this program as `service`, with `flags`. If the service `runs_vms`, this also
+    /// prepares the host for them.
     pub async fn install(
+        service: Service,
         options: &Options,
+        runs_vms: bool,
         data_dir: &Path,
-        flags: Vec<String>,
+        flags: &Flags,
     ) -> anyhow::Result<Self> {
-        options.keep_from_guests(data_dir)?;
+        let (subcommand, log) = match service {
+            Service::Tarter => ("run", data_dir.join("tarter.log")),
+            Service::Up => ("up", data_dir.join("up.log")),
+        };
         let tart = Tart::new(options);
-        let formulas = crate::tart::releases::FORMULAS;
-        let no_tart = format!("cannot find Tart; run `brew install {formulas}`, or give --tart");
-        let log = data_dir.join("tarter.log");
-        let mut command = vec![text(&std::env::current_exe()?)?, "run".into()];
-        for (flag, path) in [
-            ("data-dir", data_dir),
-            ("tart", &tart.program().context(no_tart)?),
-            ("tart-home", &tart.home()),
-            ("trim-log", &log),
-        ] {
-            command.push(format!("--{flag}={}", text(path)?));
+        let mut paths = vec![("data-dir", data_dir.to_owned())];
+        if runs_vms {
+            options.keep_from_guests(data_dir)?;
+            let other = service.other();
+            ensure!(
+                !InstalledAgent::of(other)?.is_some_and(|agent| agent.runs_vms()),
+                "the agent {} already runs this Mac's VMs; first run `{}`, or install `tartfleet up` \
+                 with --no-node",
+                other.file()?,
+                other.uninstall_command()
+            );
+            let formulas = crate::tart::releases::FORMULAS;
+            let no_tart =
+                format!("cannot find Tart; run `brew install {formulas}`, or give --tart");
+            paths.extend([("tart", tart.program().context(no_tart)?), ("tart-home", tart.home())]);
         }
-        command.extend(flags);
+        paths.push(("trim-log", log.clone()));
+        let mut command = vec![text(&std::env::current_exe()?)?, subcommand.into()];
+        for (flag, path) in paths {
+            command.push(format!("--{flag}={}", text(&path)?));
+        }
+        command.extend(flags.without_tart_paths());
 
         let mut plan = Self::open(options, data_dir, Purpose::Install(command.clone())).await?;
-        let installed = plan.installed_agent().await?.unwrap_or_default();
+        let installed = InstalledAgent::of(service)?.unwrap_or_default();
         let login = installed.next_login(|name| std::env::var(name).ok());
-        let agent = launchd::agent_plist(&command, &text(&log)?, login)?;
-        plan.want(Setting::iter(), &agent, options).await?;
+        let agent = launchd::agent_plist(service, &command, &text(&log)?, login)?;
+        let host = Setting::iter().filter(|setting| runs_vms && !setting.is_agent());
+        plan.want(host.chain([service.setting()]), &agent, options).await?;
         Ok(plan)
     }
 
@@ -96,16 +127,22 @@ impl Plan {
         Ok(plan)
     }
 
-    pub async fn uninstall(options: &Options, data_dir: &Path) -> anyhow::Result<Self> {
-        let mut plan = Self::open(options, data_dir, Purpose::Uninstall).await?;
+    /// Leaves the other service alone, and with it the host's settings if that one runs the VMs.
+    pub async fn uninstall(
+        service: Service,
+        options: &Options,
+        data_dir: &Path,
+    ) -> anyhow::Result<Self> {
+        let mut plan = Self::open(options, data_dir, Purpose::Uninstall(Vec::new())).await?;
         if plan.record.is_empty()
-            && let Some(agent) = plan.installed_agent().await?
+            && let Some(agent) = InstalledAgent::of(service)?
         {
-            let (file, here) = (launchd::Job::agent(plan.target.uid)?.file, text(data_dir)?);
+            let (file, here) = (service.file()?, text(data_dir)?);
             match agent.data_dir().filter(|there| Path::new(there) != Path::new(&here)) {
                 Some(there) => bail!(
                     "the agent {file} is installed with another data folder; run \
-                     `tarter uninstall --data-dir '{there}'`"
+                     `{} --data-dir '{there}'`",
+                    service.uninstall_command()
                 ),
                 None => bail!(
                     "the agent {file} is installed, but {here} has no record of what was there \
@@ -113,33 +150,81 @@ impl Plan {
                 ),
             }
         }
-        for (setting, before) in plan.record.clone().into_iter().rev() {
+        let other = service.other();
+        let is_host_in_use = InstalledAgent::of(other)?.is_some_and(|agent| agent.runs_vms());
+        let mut undone = plan.record.clone();
+        undone.retain(|setting, _| {
+            *setting == service.setting() || !(setting.is_agent() || is_host_in_use)
+        });
+        ensure!(
+            !(undone.is_empty() && is_host_in_use),
+            "only {} is installed; `{}` removes that",
+            other.file()?,
+            other.uninstall_command()
+        );
+        plan.purpose = Purpose::Uninstall(undone.keys().copied().collect());
+        for (setting, before) in undone.into_iter().rev() {
             plan.consider(setting, |_| Ok(before)).await?;
         }
         Ok(plan)
     }
 
-    pub fn is_empty(&self) -> bool {
+    /// Shows the changes, and makes them once the user agrees. It prints `done` if there were any.
+    pub async fn carry_out(self, consent: Consent, done: &str) -> anyhow::Result<()> {
+        let (mut out, idle) = (io::stdout(), self.is_empty());
+        match idle {
+            true => writeln!(out, "There is nothing to change.")?,
+            false => write!(out, "This changes:\n{self}")?,
+        }
+        if consent.dry_run {
+            return Ok(());
+        }
+        if !idle && !consent.yes {
+            ensure!(confirm()?, "nothing was changed; answer y, or give --yes");
+        }
+        self.apply().await?;
+        if !idle {
+            writeln!(out, "{done}")?;
+        }
+        Ok(())
+    }
+
+    fn is_empty(&self) -> bool {
         self.changes.is_empty()
     }
 
-    pub async fn apply(mut self) -> anyhow::Result<()> {
-        for Change { setting, from, to } in self.changes {
+    async fn apply(mut self) -> anyhow::Result<()> {
+        for Change { setting, from, to } in std::mem::take(&mut self.changes) {
             self.record.entry(setting).or_insert(from);
-            write_private(&self.record_file, serde_json::to_vec_pretty(&self.record)?)
-                .with_context(|| format!("cannot write {}", self.record_file.display()))?;
-            match setting.write(&self.target, &to).await {
-                // Jobs run without it, so it must not keep the agent from being installed.
-                Err(error) if setting == Setting::CacheVolume && to.value.is_some() => {
-                    writeln!(io::stderr(), "warning: jobs will get no cache, as {error:#}")?;
+            self.save_record()?;
+            // Jobs run without these two, so they must not keep the agent from being installed.
+            let loss = match setting {
+                Setting::CacheVolume => Some("jobs will get no cache"),
+                Setting::Reboots => Some("`tartfleet reboot` will refuse this Mac"),
+                _ => None,
+            };
+            match (setting.write(&self.target, &to).await, loss) {
+                (Err(error), Some(loss)) if to.value.is_some() => {
+                    writeln!(io::stderr(), "warning: {loss}, as {error:#}")?;
                 }
-                written => written.context(setting.subject())?,
+                (written, _) => written.context(setting.subject())?,
             }
         }
-        if self.purpose == Purpose::Uninstall && !self.record.is_empty() {
-            fs::remove_file(&self.record_file)?;
+        if let Purpose::Uninstall(undone) = &self.purpose
+            && !undone.is_empty()
+        {
+            self.record.retain(|setting, _| !undone.contains(setting));
+            match self.record.is_empty() {
+                true => fs::remove_file(&self.record_file)?,
+                false => self.save_record()?,
+            }
         }
         Ok(())
+    }
+
+    fn save_record(&self) -> anyhow::Result<()> {
+        write_private(&self.record_file, serde_json::to_vec_pretty(&self.record)?)
+            .with_context(|| format!("cannot write {}", self.record_file.display()))
     }
 
     async fn open(options: &Options, data_dir: &Path, purpose: Purpose) -> anyhow::Result<Self> {
@@ -158,6 +243,7 @@ impl Plan {
         };
         let softnet = tart.helper("softnet").as_deref().map(text).transpose()?;
         let target = Target {
+            user: tools.user_name().await?,
             tools,
             uid,
             softnet,
@@ -174,18 +260,15 @@ impl Plan {
         options: &Options,
     ) -> anyhow::Result<()> {
         let open_ports = options.allow_host_ports.iter().copied().collect();
+        let user = self.target.user.clone();
         for setting in settings {
             // Without Softnet the rest still works, and the `isolation` check names what is missing.
             if setting != Setting::Softnet || self.target.softnet.is_some() {
-                self.consider(setting, |now| setting.wanted(now, agent_plist, &open_ports)).await?;
+                self.consider(setting, |now| setting.wanted(now, &user, agent_plist, &open_ports))
+                    .await?;
             }
         }
         Ok(())
-    }
-
-    async fn installed_agent(&self) -> anyhow::Result<Option<InstalledAgent>> {
-        let state = Setting::Agent.read(&self.target).await?;
-        Ok(state.value.as_deref().map(InstalledAgent::parse))
     }
 
     async fn consider(
@@ -206,13 +289,17 @@ impl fmt::Display for Plan {
         for &Change { setting, .. } in &self.changes {
             let aim = match (&self.purpose, setting) {
                 (Purpose::Install(_) | Purpose::Isolate, _) => setting.aim(),
-                (_, Setting::Agent) => "as before the install; running VMs are left alone",
+                (_, Setting::Agent | Setting::UpAgent) => {
+                    "as before the install; running VMs are left alone"
+                }
                 (_, Setting::PacketFilter) => "as before the install, for running guests too",
                 (_, Setting::CacheVolume) => "deleted, with every cache on it",
                 _ => "as before the install",
             };
             writeln!(f, "  {}: {aim}", setting.subject())?;
-            if let (Purpose::Install(command), Setting::Agent) = (&self.purpose, setting) {
+            if let Purpose::Install(command) = &self.purpose
+                && setting.is_agent()
+            {
                 writeln!(f, "    {}", command.join(" "))?;
             }
         }
@@ -221,7 +308,7 @@ impl fmt::Display for Plan {
 }
 
 /// Asks the user whether to go on.
-pub fn confirm() -> io::Result<bool> {
+fn confirm() -> io::Result<bool> {
     write!(io::stdout(), "Go on? [y/N] ").and_then(|()| io::stdout().flush())?;
     let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))

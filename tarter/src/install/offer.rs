@@ -1,4 +1,4 @@
-//! The part of an install that isolates guests, for `tartfleet up`, which installs nothing else.
+//! The part of an install that isolates guests, for `tartfleet up`, which otherwise installs nothing.
 
 use std::{
     io::{self, IsTerminal, Write},

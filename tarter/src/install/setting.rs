@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use tartfleet_model::base::ByteSize;
 
 use super::{
-    launchd::{Job, filter_plist},
+    launchd::{Job, Service, filter_plist},
     xml,
 };
-use crate::caches::volume::Volume;
 use crate::host::{
     settings::{DHCP_SERVER, LEASE_SECONDS, SHARING, SOFTNET_COPY, SOFTNET_FOLDER, lease_seconds},
     tools::{As, Tool, Tools},
 };
+use crate::{caches::volume::Volume, reboot::privilege};
 
 const LEASE: u64 = 600;
 /// The two values of the copy of Softnet.
@@ -39,13 +39,16 @@ pub enum Setting {
     #[serde(rename = "metadata_block")]
     PacketFilter,
     CacheVolume,
+    Reboots,
     Agent,
+    UpAgent,
 }
 
 /// The Mac that is being changed.
 pub struct Target {
     pub tools: Tools,
     pub uid: u32,
+    pub user: String,
     /// The Softnet that the user has installed, if any.
     pub softnet: Option<String>,
     pub tart_home: PathBuf,
@@ -54,7 +57,8 @@ pub struct Target {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
-    /// A preference or a job as XML, the minutes until sleep, or whether the copy of Softnet or
+    /// A preference or a job as XML, a rule of `sudo`, the minutes until sleep,
+    /// or whether the copy of Softnet or
     /// the cache volume is current. `None` means not set.
     pub value: Option<String>,
     /// Whether launchd has it, if it is a job.
@@ -66,10 +70,15 @@ enum Place {
     Pmset,
     SoftnetCopy,
     Volume,
+    Sudoers,
     Launchd(Job),
 }
 
 impl Setting {
+    pub fn is_agent(self) -> bool {
+        matches!(self, Self::Agent | Self::UpAgent)
+    }
+
     pub fn subject(self) -> &'static str {
         match self {
             Self::Leases => "Guests' DHCP leases",
@@ -79,7 +88,9 @@ impl Setting {
             Self::Softnet => "Softnet",
             Self::PacketFilter => "The packet filter",
             Self::CacheVolume => "The cache volume",
+            Self::Reboots => "Reboots",
             Self::Agent => "tarter's launchd agent",
+            Self::UpAgent => "The launchd agent of `tartfleet up`",
         }
     }
 
@@ -100,7 +111,12 @@ impl Setting {
             Self::CacheVolume => {
                 "an APFS volume with a quota, tartfleet-caches, which takes no room until a pool has a cache"
             }
-            Self::Agent => "starts now and at every login; running VMs are left alone",
+            Self::Reboots => {
+                "/etc/sudoers.d/tartfleet lets this user run `shutdown -r now`, and nothing else, with no password"
+            }
+            Self::Agent | Self::UpAgent => {
+                "starts now and at every login; running VMs are left alone"
+            }
         }
     }
 
@@ -109,6 +125,7 @@ impl Setting {
     pub fn wanted(
         self,
         now: &State,
+        user: &str,
         agent_plist: &str,
         open_ports: &BTreeSet<u16>,
     ) -> anyhow::Result<State> {
@@ -138,9 +155,10 @@ impl Setting {
             }
             Self::Softnet | Self::CacheVolume => CURRENT.into(),
             Self::PacketFilter => filter_plist(open_ports)?,
-            Self::Agent => agent_plist.into(),
+            Self::Reboots => privilege::rule(user)?,
+            Self::Agent | Self::UpAgent => agent_plist.into(),
         };
-        Ok(State { value: Some(value), loaded: matches!(self, Self::PacketFilter | Self::Agent) })
+        Ok(State { value: Some(value), loaded: self == Self::PacketFilter || self.is_agent() })
     }
 
     pub async fn read(self, Target { tools, uid, softnet, .. }: &Target) -> anyhow::Result<State> {
@@ -155,6 +173,7 @@ impl Setting {
                 _ => Some(CURRENT.into()),
             },
             Place::Volume => Volume::exists(tools).await.then(|| CURRENT.into()),
+            Place::Sudoers => tools.read(As::Root, privilege::FILE).await?,
             Place::Launchd(job) => return job.read(tools).await,
         };
         Ok(State { value, loaded: false })
@@ -162,7 +181,7 @@ impl Setting {
 
     pub async fn write(
         self,
-        Target { tools, uid, softnet, tart_home, cache_quota }: &Target,
+        Target { tools, uid, softnet, tart_home, cache_quota, .. }: &Target,
         state: &State,
     ) -> anyhow::Result<()> {
         let sudo = async |tool, args: &[&str]| tools.run(As::Root, tool, args).await.map(drop);
@@ -192,6 +211,7 @@ impl Setting {
                 Volume::make(tools, As::Root, tart_home, *cache_quota).await?;
             }
             (Place::Volume, None) => Volume::delete(tools).await?,
+            (Place::Sudoers, text) => privilege::write(tools, text).await?,
             (Place::Launchd(job), _) => job.write(tools, state).await?,
         }
         Ok(())
@@ -207,7 +227,9 @@ impl Setting {
             Self::Softnet => Place::SoftnetCopy,
             Self::CacheVolume => Place::Volume,
             Self::PacketFilter => Place::Launchd(Job::filter()),
-            Self::Agent => Place::Launchd(Job::agent(uid)?),
+            Self::Reboots => Place::Sudoers,
+            Self::Agent => Place::Launchd(Job::agent(Service::Tarter, uid)?),
+            Self::UpAgent => Place::Launchd(Job::agent(Service::Up, uid)?),
         })
     }
 }

@@ -30,7 +30,8 @@ fn tarter(node: &Node, args: &[&str], typed: &str) -> Result<String, String> {
 
 /// All that an install can touch.
 fn everything(node: &Node) -> (Host, Vec<PathBuf>) {
-    let folders = ["/Library/LaunchDaemons", "/Users/ci/Library/LaunchAgents", "/var/run"];
+    let folders =
+        ["/Library/LaunchDaemons", "/Users/ci/Library/LaunchAgents", "/etc/sudoers.d", "/var/run"];
     let listings = folders.iter().flat_map(|folder| fs::read_dir(node.mac.system_path(folder)));
     let files = listings.flatten().map(|entry| entry.unwrap().path());
     (node.mac.behaviour().unwrap().host, files.collect())
@@ -203,4 +204,33 @@ fn an_uninstall_from_another_data_folder_says_where_the_agent_is() {
     let said = tarter(&node, &["uninstall", "-y", "--data-dir", other.to_str().unwrap()], "");
     assert_says(&said.unwrap_err(), &format!("--data-dir '{}'", node.path("data").display()));
     assert_eq!(everything(&node), installed);
+}
+
+#[test]
+fn another_install_keeps_the_earlier_flags_and_says_which_go() {
+    let node = new_ec2_mac();
+    tarter(&node, &["install", "-y", "--label=team=payments", "--rented", "--cpu=7"], "").unwrap();
+    let agent = || fs::read_to_string(node.mac.system_path(AGENT)).unwrap();
+    let said = tarter(&node, &["install", "-y", "--cpu=8"], "").unwrap();
+    assert_says(
+        &said,
+        "--reset: --label=team=payments --rented\nThese earlier flags go: --cpu=7\n",
+    );
+    assert!(
+        ["--label=team=payments", "--rented", "--cpu=8"].iter().all(|flag| agent().contains(flag))
+    );
+    assert_says(&tarter(&node, &["install", "-y"], "").unwrap(), "nothing to change");
+
+    let said = tarter(&node, &["install", "-y", "--reset"], "").unwrap();
+    assert_says(&said, "go: --cpu=8 --label=team=payments --rented");
+    assert!(!agent().contains("payments"));
+}
+
+#[test]
+fn an_install_grants_only_the_reboot() {
+    let node = new_ec2_mac();
+    tarter(&node, &["install", "-y"], "").unwrap();
+    let text = fs::read_to_string(node.mac.system_path("/etc/sudoers.d/tartfleet")).unwrap();
+    let rules = Vec::from_iter(text.lines().filter(|line| !line.starts_with('#')));
+    assert_eq!(rules, ["\"ci\" ALL = (root) NOPASSWD: /sbin/shutdown -r now"]);
 }

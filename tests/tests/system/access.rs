@@ -86,6 +86,7 @@ const CALLS: &[(&str, Option<&[Role]>)] = &[
     ("Planning/ListNodeGroups", Some(&[Role::Scaler])),
     ("Planning/ListPastJobs", Some(&[Role::Scaler])),
     ("Planning/Propose", Some(&[Role::Scheduler])),
+    ("Reboots/RebootNodes", Some(Role::OPERATORS)),
     ("Planning/Watch", Some(&[Role::Scheduler, Role::Scaler])),
 ];
 

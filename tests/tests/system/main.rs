@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 
 mod access;
+mod addresses;
 mod app_setup;
 mod backups;
 mod browser;
@@ -48,6 +49,7 @@ mod outages;
 mod overlaps;
 mod people;
 mod pool_secrets;
+mod reboots;
 mod removals;
 mod renewal;
 mod rollbacks;

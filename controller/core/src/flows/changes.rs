@@ -147,6 +147,7 @@ impl Cluster {
             programs: programs.collect(),
             test_since: node.test_since(),
             leaving: node.leaving,
+            reboot: node.reboot.as_ref().and_then(|reboot| reboot.order()),
             hold_orders: self.holds.orders_for(name, self.seen()),
             caches: self.cache_assignment(node),
             heartbeat_interval: self.settings.heartbeat_interval,

@@ -16,6 +16,7 @@
 //!
 //! `reconcile` lists, in order, all that is done because time has passed. `load` starts a term, and
 //! `apply` replaces the fleet. `sources` is where those three hand over to each job source.
+//! `reboot_requests` queues reboots of Macs, and `reboots` carries them out.
 //!
 //! `labels`, `cancel` and `maintenance`, with its `turns`, are behind the commands of those names.
 //! `lost_jobs` marks the jobs that are to be run again.
@@ -51,6 +52,8 @@ mod node_report;
 mod notifications;
 mod placement;
 mod quarantine;
+mod reboot_requests;
+mod reboots;
 mod reconcile;
 mod reservations;
 mod rollouts;
@@ -71,4 +74,6 @@ pub use deadlines::jobless_since;
 pub use github::GitHubEffect;
 pub use labels::LabelError;
 pub use node_admin::NodeError;
+pub use reboot_requests::{RebootError, RebootRequest};
+pub(crate) use reboots::RebootWait;
 pub use sources::Effect;

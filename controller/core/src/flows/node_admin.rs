@@ -23,6 +23,8 @@ pub enum NodeError {
     Leaving(NodeName),
     #[error("`tartfleet maintain` is running its command for {0}; wait for that, or stop it")]
     InMaintenance(NodeName),
+    #[error("{0} has begun to reboot, which cannot be called off; try again once it is back")]
+    Rebooting(NodeName),
 }
 
 impl Cluster {
@@ -73,6 +75,7 @@ impl Cluster {
             self.nodes.set_admission(name, admission, note.clone(), now);
             if admission == Admission::Open {
                 self.nodes.end_turn(name, Standing::CalledOff, now);
+                self.call_off_reboot(name, now);
             }
             if force && admission == Admission::Draining {
                 for runner in self.runners.names_on(name) {
@@ -93,6 +96,9 @@ impl Cluster {
             self.nodes.turn(name).is_some_and(|turn| turn.stage == MaintenanceStage::Running);
         if is_running && !self.is_turn_abandoned(name, now) {
             return Err(NodeError::InMaintenance(name.clone()));
+        }
+        if !self.may_call_off_reboot(name) {
+            return Err(NodeError::Rebooting(name.clone()));
         }
         Ok(())
     }

@@ -18,6 +18,7 @@ impl Cluster {
         self.check_maintained_nodes(now);
         self.evaluate_strikes(now);
         self.evaluate_job_results(now);
+        self.advance_reboots(now);
 
         // The rollouts decide which images are needed, the disks where they fit, and then pulls
         // begin.

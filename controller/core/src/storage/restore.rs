@@ -55,7 +55,11 @@ pub fn restore(present: Vec<Record>, backup: Vec<Record>) -> Result<Vec<Change>,
 
     let known = Present::of(&present);
     let mut earlier = Vec::new();
-    for (key, record) in backup {
+    for (key, mut record) in backup {
+        // A reboot may have been called off since the backup.
+        if let Record::Node(node) = &mut record {
+            node.reboot = None;
+        }
         match (record, after.get_mut(&key)) {
             (record, _) if goes_back(&record) => drop(after.insert(key, record)),
             // A runner that an empty store adopted knew nothing of its job.

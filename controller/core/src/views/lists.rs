@@ -73,6 +73,7 @@ impl Cluster {
             NodeView {
                 last_heartbeat: session.and_then(|session| session.heard),
                 status: session.and_then(|session| session.status.clone()),
+                reboot: self.reboot_view(&node.name),
                 duplicated: session.is_some_and(|session| {
                     session.processes.are_clashing(self.clock.last_reconciled())
                 }),

@@ -72,6 +72,7 @@ impl Cluster {
     fn why_out(&self, node: &Node) -> &'static str {
         match node.admission {
             _ if self.nodes.turn(&node.name).is_some() => "in maintenance",
+            _ if self.nodes.get(&node.name).is_some_and(|node| node.is_rebooting()) => "rebooting",
             Admission::Cordoned => "cordoned",
             Admission::Draining => "drained",
             Admission::Open if node.health != Health::Ready || !node.connected => "not reporting",

@@ -10,6 +10,7 @@
 //! | `nodes`, `stuck`, `scaler` | The problems of nodes, of runners and of the scaler |
 //! | `lost_jobs` | The jobs that are to be run again |
 //! | `maintenance` | Who took a node out of service, and how far `maintain` has come |
+//! | `reboots` | How far each reboot has come, and what holds it up |
 //! | `caches` | Build caches, a job's use of one, and their problems |
 //! | `credentials` | CI's credentials that are about to expire |
 //! | `github/` | Whatever of this is particular to GitHub |
@@ -25,6 +26,7 @@ mod lost_jobs;
 mod maintenance;
 mod nodes;
 mod pending;
+mod reboots;
 mod records;
 mod rollouts;
 mod scaler;

@@ -66,6 +66,7 @@ impl Cluster {
         problems.extend(self.retry_problems());
         problems.extend(self.stuck_problems(now));
         problems.extend(self.node_problems(&nodes, now));
+        problems.extend(self.reboot_problems(now));
         problems.extend(self.cache_problems(now));
 
         FleetStatus {

@@ -21,6 +21,7 @@ mod nodes;
 mod notifications;
 mod queues;
 mod reach;
+mod reboots;
 mod recreation;
 mod reserves;
 mod restores;

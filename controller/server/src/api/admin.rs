@@ -314,8 +314,9 @@ fn on_node(verb: &str, node: &str, force: bool) -> String {
 fn refusal(error: NodeError) -> Status {
     match error {
         NodeError::Unknown(_) => Status::not_found(error.to_string()),
-        NodeError::HasRunners(_) | NodeError::Leaving(_) | NodeError::InMaintenance(_) => {
-            Status::failed_precondition(error.to_string())
-        }
+        NodeError::HasRunners(_)
+        | NodeError::Leaving(_)
+        | NodeError::InMaintenance(_)
+        | NodeError::Rebooting(_) => Status::failed_precondition(error.to_string()),
     }
 }

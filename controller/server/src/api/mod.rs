@@ -5,7 +5,7 @@
 //! - `enrolment`, `sts/`, `access`: joining the cluster, renewal, revocation and tokens.
 //! - `nodes`, `node_stream`: the calls that nodes make.
 //! - `planning`: the calls that the scheduler and the scaler make.
-//! - `admin`, `apply`, `backups`, `caches`, `holds`, `operations`: the calls behind `tartfleet`.
+//! - `admin`, `apply`, `backups`, `caches`, `holds`, `operations`, `reboots`: the calls behind `tartfleet`.
 //! - `logs`, `shell`, `lookup`: relay a log or a shell from a node, and find the job that is meant.
 //! - `dashboard`: the dashboard's pages, over HTTP and gRPC.
 //! - `github/`: webhooks, and downloads of GitHub's runner.
@@ -27,6 +27,7 @@ mod node_stream;
 mod nodes;
 mod operations;
 mod planning;
+mod reboots;
 mod shell;
 mod sts;
 
@@ -39,7 +40,7 @@ use tartfleet_proto::{
         backups_server::BackupsServer, caches_server::CachesServer,
         enrolment_server::EnrolmentServer, holds_server::HoldsServer, nodes_server::NodesServer,
         operations_server::OperationsServer, peers_server::PeersServer,
-        planning_server::PlanningServer,
+        planning_server::PlanningServer, reboots_server::RebootsServer,
     },
 };
 use tokio::net::TcpListener;
@@ -110,6 +111,10 @@ pub async fn serve(context: Arc<Context>, listener: TcpListener) -> anyhow::Resu
         ))
         .add_service(InterceptedService::new(
             CachesServer::new(api.clone()).max_decoding_message_size(MAX_JOIN_BYTES),
+            members_only,
+        ))
+        .add_service(InterceptedService::new(
+            RebootsServer::new(api.clone()).max_decoding_message_size(MAX_STATUS_BYTES),
             members_only,
         ))
         .add_service(PlanningServer::with_interceptor(api.clone(), members_only))

@@ -180,9 +180,11 @@ impl Hosts {
     }
 }
 
-/// `None` for a node that is stored as ready, and has not reported to this leader yet.
+/// `None` for a node that is stored as ready, and has not reported to this leader yet, and for one
+/// that is away in a reboot.
 fn is_fit(name: &NodeName, nodes: &Nodes) -> Option<bool> {
     match nodes.get(name) {
+        Some(node) if node.is_excused() => None,
         Some(node) if node.health == Health::Ready && node.quarantine.is_none() => {
             nodes.session(name)?.checks_pass()
         }

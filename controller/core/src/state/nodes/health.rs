@@ -6,7 +6,7 @@ use tartfleet_model::base::{NodeName, Time};
 use tartfleet_model::node::Health;
 use tartfleet_model::view::EventKind;
 
-use super::Nodes;
+use super::{NodeRecord, Nodes};
 use crate::{
     settings::Settings,
     state::{clock::Clock, events::NewEvent, runners::Runners},
@@ -42,13 +42,14 @@ impl Nodes {
             };
             Some((node.name.clone(), health))
         });
-        let events = Vec::from_iter(worse).into_iter().map(|(name, health)| {
+        let events = Vec::from_iter(worse).into_iter().filter_map(|(name, health)| {
             self.edit(&name, |node| node.health = health);
             let (kind, detail) = match health {
                 Health::Lost => (EventKind::Lost, "its runners without a job are written off"),
                 _ => (EventKind::NotReady, "it has missed three heartbeats"),
             };
-            NewEvent::new(kind, name, detail, now)
+            let is_expected = self.get(&name).is_some_and(NodeRecord::is_excused);
+            (!is_expected).then(|| NewEvent::new(kind, name, detail, now))
         });
         events.collect()
     }
@@ -67,6 +68,7 @@ impl Nodes {
     /// How many nodes are silent, if that is so many that the network is the likelier cause.
     pub fn silent_together(&self) -> u32 {
         let expected = self.values().filter(|node| node.health != Health::Lost && node.has_run());
+        let expected = expected.filter(|node| !node.is_excused());
         let (all, silent) = expected.fold((0, 0), |(all, silent), node| {
             (all + 1, silent + u32::from(node.health == Health::NotReady))
         });

@@ -5,12 +5,14 @@
 //! - `reports` takes in what comes over a node's stream, and `health` notices when nothing does.
 //! - `labels` and `maintenance` keep what `tartfleet label` and `tartfleet maintain` have done.
 //! - `quarantine` takes a node out of service, and lets it back in.
+//! - `reboot` keeps each node's reboot, and decides whose turn it is.
 
 mod duplicates;
 mod health;
 mod labels;
 mod maintenance;
 mod quarantine;
+mod reboot;
 mod record;
 mod reports;
 mod session;
@@ -24,6 +26,7 @@ use std::{
 };
 
 pub use labels::MOST_SET_LABELS;
+pub use reboot::{OWN_REBOOTS_A_DAY, OwnRebootDelay};
 pub use record::NodeRecord;
 pub use session::{NodeSession, StreamId};
 pub use signs::{GUEST_LAG, Sign};
@@ -79,6 +82,8 @@ impl Nodes {
             marks: Vec::new(),
             set_labels: Default::default(),
             leaving: None,
+            reboot: None,
+            own_reboots: Default::default(),
             quarantine: None,
             probation: None,
             labels: NodeLabels::new(),
@@ -221,6 +226,7 @@ impl Nodes {
             node.joined.iter_mut().for_each(not_ahead(now));
             node.cordon.iter_mut().map(|cordon| &mut cordon.at).for_each(not_ahead(now));
             node.turn.iter_mut().map(|turn| &mut turn.since).for_each(not_ahead(now));
+            node.mend_reboot_times(now);
             let test_from = node.quarantine.iter_mut().map(|quarantine| &mut quarantine.test_from);
             test_from.for_each(at_most_ahead(LONGEST_PAUSE, now));
         });

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use tartfleet_model::base::{NodeLabel, NodeName, Resources, Time};
 use tartfleet_model::fleet::{Fleet, Pool};
-use tartfleet_model::node::{Admission, Health, NodeLabels};
+use tartfleet_model::node::{Admission, Health, NodeLabels, Reboot};
 use tartfleet_model::operations::Cordon;
 
 use super::turn::{Mark, Turn};
+use crate::state::clock::not_ahead;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeRecord {
@@ -31,6 +34,10 @@ pub struct NodeRecord {
     /// Since when the scaler has been draining it; `None` if it is not.
     #[serde(default)]
     pub(crate) leaving: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reboot: Option<Box<Reboot>>,
+    #[serde(default, skip_serializing_if = "OwnReboots::is_empty")]
+    pub(crate) own_reboots: OwnReboots,
     pub(crate) quarantine: Option<Quarantine>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) probation: Option<Probation>,
@@ -61,10 +68,29 @@ pub struct Probation {
     pub passes: u32,
 }
 
+/// What limits the reboots that a node asks for itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwnReboots {
+    /// When the latest were granted.
+    pub(super) granted: Vec<Time>,
+    pub(super) called_off: Option<Time>,
+}
+
+impl OwnReboots {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Those that were granted within the last day.
+    pub(super) fn recent(&self, now: Time) -> impl Iterator<Item = Time> {
+        self.granted.iter().copied().filter(move |at| now.since(*at) < Duration::from_hours(24))
+    }
+}
+
 impl NodeRecord {
-    /// What the operator decided, unless the scaler or maintenance is draining the node.
+    /// What the operator decided, unless the scaler, maintenance or a reboot is draining the node.
     pub(crate) fn admission(&self) -> Admission {
-        if self.leaving.is_some() || self.turn.is_some() {
+        if self.leaving.is_some() || self.turn.is_some() || self.is_rebooting() {
             Admission::Draining
         } else {
             self.admission
@@ -80,6 +106,30 @@ impl NodeRecord {
     pub(crate) fn test_since(&self) -> Option<Time> {
         let for_quarantine = self.quarantine.as_ref().and_then(Quarantine::test_since);
         for_quarantine.or_else(|| self.turn.as_ref()?.test_since)
+    }
+
+    /// Whether a reboot keeps it out of service.
+    pub(crate) fn is_rebooting(&self) -> bool {
+        self.reboot.as_deref().is_some_and(Reboot::is_under_way)
+    }
+
+    /// Whether a reboot explains its silence, or checks that have yet to pass.
+    pub(crate) fn is_excused(&self) -> bool {
+        self.reboot.as_deref().is_some_and(Reboot::excuses_absence)
+    }
+
+    /// Whether only a reboot that is going well keeps it out of service.
+    pub(crate) fn is_expected_back(&self) -> bool {
+        self.admission == Admission::Open
+            && self.leaving.is_none()
+            && self.reboot.as_ref().is_some_and(|reboot| reboot.is_under_way() && !reboot.is_late)
+    }
+
+    pub(super) fn mend_reboot_times(&mut self, now: Time) {
+        let OwnReboots { granted, called_off } = &mut self.own_reboots;
+        let times =
+            self.reboot.iter_mut().flat_map(|reboot| [&mut reboot.asked, &mut reboot.since]);
+        times.chain(granted).chain(called_off).for_each(not_ahead(now));
     }
 
     /// False for a node that has joined and never reported.

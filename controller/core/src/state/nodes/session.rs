@@ -20,6 +20,8 @@ pub struct NodeSession {
     pub connected_since: Time,
     pub heard: Option<Time>,
     pub status: Option<NodeStatus>,
+    /// When a job or a hold was last seen to keep its reboot waiting.
+    pub last_busy: Time,
     pub signs: Signs,
     /// When the `tartfleet maintain` that has its turn was last heard.
     pub attended: Time,
