@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, fs, time::Duration};
 use nix::sys::signal::Signal;
 use tartfleet_model::view::EventKind;
 use tartfleet_service::Daemon;
-use tartfleet_sim::{JobSpec, github::JobState};
+use tartfleet_sim::{
+    Behaviour, JobSpec,
+    github::{JobState, Records},
+    mac::Event,
+};
 use tartfleet_tests::{Deployment, eventually, program};
 
 /// Notes each node that it is run for. It waits while `hold-NODE` exists, and fails if `fail-NODE` does.
@@ -144,20 +148,53 @@ async fn two_runs_at_once_keep_to_one_limit() {
 }
 
 #[tokio::test]
-async fn twenty_macs_are_maintained_under_load_with_no_job_failed() {
-    let fleet = fleet_of(20).await;
+async fn twenty_macs_are_rebooted_under_load_with_no_job_failed_and_at_most_four_out() {
+    let mut fleet = fleet_of(0).await;
+    for _ in 0..20 {
+        fleet.add_installed_node(Behaviour::default()).await;
+    }
+    fleet.until_nodes_are_tested().await;
     let load = async {
         loop {
             fleet.github.queue(JobSpec::new(["macos"]).lasting(Duration::from_secs(1)));
-            fleet
-                .github_sees(|records| records.jobs.len() - records.count(JobState::Completed) < 4)
-                .await;
+            let has_room =
+                |records: &Records| records.jobs.len() - records.count(JobState::Completed) < 3;
+            fleet.github_sees(has_room).await;
         }
     };
-    tokio::select! {
-        done = maintain(&fleet, "--all --settle 0s --max-unavailable 4") => drop(done.unwrap()),
-        () = load => {}
-    }
+    let mut process = program("tartfleet");
+    let own = process.as_std().get_program().to_owned();
+    process.env("TARTFLEET_DATA_DIR", fleet.path("data"));
+    process.args([
+        "maintain",
+        "--all",
+        "--settle=0s",
+        "--max-unavailable=4",
+        "--timeout=90s",
+        "--",
+    ]);
+    let output = tokio::select! {
+        output = process.arg(own).args(["reboot", "{}"]).output() => output.unwrap(),
+        never = load => never,
+    };
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     assert_eq!(most_out(&fleet).await, 4);
+
+    // By each Mac's own record, it went down once, with no VM running, and within its turn.
+    let events = fleet.admin.events().await.unwrap();
+    for node in &fleet.nodes {
+        let time_of = |kind| {
+            let found =
+                events.iter().find(|event| event.kind == kind && event.subject == node.name);
+            found.unwrap().at.unix_millis()
+        };
+        let turn = time_of(EventKind::Draining)..=time_of(EventKind::Maintenance);
+        let mut downs = node.mac.record().unwrap().entries;
+        downs.retain(|entry| matches!(entry.event, Event::ShutDown { .. }));
+        let [down] = downs.as_slice() else { panic!("{}: {downs:?}", node.name) };
+        assert_eq!(down.event, Event::ShutDown { running: 0 });
+        assert!(turn.contains(&down.at.as_millisecond()), "{down:?} is outside {turn:?}");
+    }
+    assert_eq!(admissions(&fleet).await, ["Open"; 20]);
     fleet.assert_all_ran().await;
 }

@@ -167,7 +167,8 @@ impl Cluster {
         let Some(session) = self.nodes.connected(name) else { return false };
         let tarter = session.status.as_ref().and_then(|status| status.process_id);
         let has_restarted = turn.tarter.is_some() && tarter != turn.tarter;
-        has_restarted || now.since(turn.since) >= turn.limits.settle
+        self.nodes.reboot_of(name).is_none()
+            && (has_restarted || now.since(turn.since) >= turn.limits.settle)
     }
 
     fn fail_turn(&mut self, name: &NodeName, why: &str, now: Time) {

@@ -73,8 +73,12 @@ impl Cluster {
                 self.events.record(kind, name, &note.describe(), now);
             }
             self.nodes.set_admission(name, admission, note.clone(), now);
-            if admission == Admission::Open {
+            // A person who cordons a node that maintenance has failed on takes it over.
+            let is_left = self.nodes.turn(name).is_some_and(|turn| !turn.stage.is_under_way());
+            if admission == Admission::Open || is_left {
                 self.nodes.end_turn(name, Standing::CalledOff, now);
+            }
+            if admission == Admission::Open {
                 self.call_off_reboot(name, now);
             }
             if force && admission == Admission::Draining {

@@ -69,6 +69,10 @@ impl Cluster {
 
     /// `None` once the node has shown that it works, in a report that it made after the command.
     pub(crate) fn check_awaits(&self, name: &NodeName) -> Option<String> {
+        // The command may have been `tartfleet reboot --wait=false`.
+        if self.nodes.reboot_of(name).is_some() {
+            return Some("its reboot".into());
+        }
         let is_ready = self.nodes.get(name)?.health == Health::Ready;
         let session = self.nodes.connected(name).filter(|_| is_ready);
         let Some(status) = session.and_then(|session| session.status.as_ref()) else {

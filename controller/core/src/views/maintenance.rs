@@ -36,33 +36,32 @@ impl Cluster {
         let progress = step.nodes.iter().map(|name| {
             let (stage, turn) = (self.stage_in(name, step), self.nodes.turn(name));
             let is_yours = turn.is_some_and(|turn| turn.process == step.process);
-            let detail =
-                match stage {
-                    Stage::Waiting => Some(in_the_way.clone()),
-                    Stage::Draining | Stage::Running if !is_yours => turn
-                        .map(|turn| format!("in the hands of another `maintain`, by {}", turn.by)),
-                    Stage::Draining => {
-                        self.drain_awaits(name).map(|what| format!("waiting for {what}"))
+            let detail = match stage {
+                Stage::Waiting => Some(in_the_way.clone()),
+                Stage::Draining | Stage::Running if !is_yours => {
+                    turn.map(|turn| format!("in the hands of another `maintain`, by {}", turn.by))
+                }
+                Stage::Draining => {
+                    self.drain_awaits(name).map(|what| format!("waiting for {what}"))
+                }
+                Stage::Checking => {
+                    self.check_awaits(name).map(|what| format!("waiting for {what}"))
+                }
+                Stage::Running => None,
+                Stage::Done => {
+                    (self.nodes.get(name).and_then(|node| node.cordon.as_ref())).map(|cordon| {
+                        format!("left out of service, as ordered {}", cordon.describe(now))
+                    })
+                }
+                Stage::Failed => {
+                    match self.nodes.get(name).and_then(|node| node.standing_in(&step.run)) {
+                        None => Some("the controller no longer knows of this run".into()),
+                        Some(Standing::CalledOff) => Some("a person called off its turn".into()),
+                        Some(_) => turn.and_then(|turn| turn.failure.clone()),
                     }
-                    Stage::Checking => {
-                        self.check_awaits(name).map(|what| format!("waiting for {what}"))
-                    }
-                    Stage::Running => None,
-                    Stage::Done => (self.nodes.get(name).and_then(|node| node.cordon.as_ref()))
-                        .map(|cordon| {
-                            format!("left out of service, as ordered {}", cordon.describe(now))
-                        }),
-                    Stage::Failed => {
-                        match self.nodes.get(name).and_then(|node| node.standing_in(&step.run)) {
-                            None => Some("the controller no longer knows of this run".into()),
-                            Some(Standing::CalledOff) => {
-                                Some("it was uncordoned during its turn".into())
-                            }
-                            Some(_) => turn.and_then(|turn| turn.failure.clone()),
-                        }
-                    }
-                    Stage::Skipped => Some("it has left the cluster".into()),
-                };
+                }
+                Stage::Skipped => Some("it has left the cluster".into()),
+            };
             let detail = detail.unwrap_or_default();
             MaintenanceProgress { node: name.clone(), stage, detail, is_yours }
         });

@@ -256,6 +256,7 @@ fn a_restore_brings_back_labels_but_none_that_was_removed_since() {
     let has = |world: &TestCluster, key: &str| {
         world.node("mac-1").labels.keys().any(|known| known.as_str() == key)
     };
+    let unlabelled = world.store.rows.clone();
     label(&mut world, "rack=a");
     label(&mut world, "signing=yes");
     let backup = world.store.rows.clone();
@@ -263,6 +264,7 @@ fn a_restore_brings_back_labels_but_none_that_was_removed_since() {
     bring_back(&mut world, &backup);
     assert!(has(&world, "rack") && !has(&world, "signing"));
 
+    world.store.rows = unlabelled;
     lose_store(&mut world);
     assert!(!has(&world, "rack"));
     bring_back(&mut world, &backup);

@@ -68,7 +68,7 @@ impl Nodes {
     /// How many nodes are silent, if that is so many that the network is the likelier cause.
     pub fn silent_together(&self) -> u32 {
         let expected = self.values().filter(|node| node.health != Health::Lost && node.has_run());
-        let expected = expected.filter(|node| !node.is_excused());
+        let expected = expected.filter(|node| !node.is_excused() && node.turn.is_none());
         let (all, silent) = expected.fold((0, 0), |(all, silent), node| {
             (all + 1, silent + u32::from(node.health == Health::NotReady))
         });

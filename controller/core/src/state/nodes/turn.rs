@@ -35,7 +35,7 @@ pub struct Mark {
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
     Due,
-    /// A person opened it during its turn, which stops the run until that is resumed.
+    /// A person called off its turn, which stops the run until that is resumed.
     CalledOff,
     Done,
     /// It is done, and so is the whole run. The same command now starts a new one.
