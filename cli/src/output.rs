@@ -143,7 +143,8 @@ pub fn note(pool: &PoolView) -> String {
         .iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, trouble)| format!("{count} {trouble}"));
-    let reserve = (pool.reserve > 0).then(|| format!("{} reserved", pool.reserve));
+    let reserve =
+        (pool.reserve > 0).then(|| format!("{} of {} reserved", pool.reserved, pool.reserve));
     Vec::from_iter(reserve.into_iter().chain(troubles).chain(pool.waiting.clone())).join("; ")
 }
 

@@ -4,7 +4,12 @@
 //! command, so any other can resume the run.
 
 use std::{
-    collections::BTreeMap, ffi::OsString, io, mem, os::fd::AsFd, process::Stdio, time::Duration,
+    collections::BTreeMap,
+    ffi::OsString,
+    io, mem,
+    os::fd::AsFd,
+    process::{Command, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
@@ -15,12 +20,11 @@ use tartfleet_model::operations::{
 };
 use tartfleet_proto::{Client, ControllerArgs, Error};
 use tokio::{
-    process::{Child, Command},
     signal::unix::{SignalKind, signal},
     time::{Instant, sleep},
 };
 
-use super::selection::Selection;
+use super::{command::RunningCommand, selection::Selection};
 use crate::{
     admin::Admin,
     output::{Format, Output, remark, say},
@@ -62,8 +66,7 @@ pub struct Args {
 struct Run<'a> {
     args: &'a Args,
     step: MaintenanceStep,
-    /// The commands that are running, and when each began.
-    commands: BTreeMap<NodeName, (Child, Instant)>,
+    commands: BTreeMap<NodeName, RunningCommand>,
     /// What was last said of each node, and of the run as a whole.
     progress: Vec<MaintenanceProgress>,
     hindrance: String,
@@ -84,6 +87,7 @@ impl Args {
         }
         let mut interrupts = signal(SignalKind::interrupt())?;
         let mut terminations = signal(SignalKind::terminate())?;
+        let mut hang_ups = signal(SignalKind::hangup())?;
         let finished = client.begin_maintenance(&step.run, &step.nodes, self.restart).await?;
         if !finished.is_empty() {
             let (done, all) = (finished.len(), step.nodes.len());
@@ -104,6 +108,8 @@ impl Args {
                 biased;
                 _ = interrupts.recv() => run.interrupt()?,
                 _ = terminations.recv() => run.interrupt()?,
+                // A closed terminal may send several, and must cut no command short.
+                _ = hang_ups.recv() => run.step.is_interrupted = true,
                 is_over = run.advance(&client) => if is_over? {
                     return run.conclude();
                 },
@@ -131,18 +137,16 @@ impl Args {
         })
     }
 
-    fn spawn(&self, node: &NodeName) -> io::Result<Child> {
+    fn spawn(&self, node: &NodeName) -> io::Result<RunningCommand> {
         let mut words = self.command.iter().map(|word| word.replace("{}", node.as_str()));
         let mut command = Command::new(words.next().unwrap_or_default());
-        command.args(words).env("TARTFLEET_NODE", node.as_str()).kill_on_drop(true);
+        command.args(words).env("TARTFLEET_NODE", node.as_str());
         // Several commands cannot share the input, and none may spoil the JSON.
-        if self.max_unavailable > 1 {
-            command.stdin(Stdio::null());
-        }
+        command.stdin(Stdio::null());
         if self.output.format == Format::Json {
             command.stdout(io::stderr().as_fd().try_clone_to_owned()?);
         }
-        command.spawn()
+        RunningCommand::spawn(&mut command)
     }
 }
 
@@ -162,13 +166,17 @@ fn is_program(name: &str) -> bool {
 
 impl Run<'_> {
     fn interrupt(&mut self) -> anyhow::Result<()> {
-        ensure!(
-            !mem::replace(&mut self.step.is_interrupted, true),
-            "interrupted, and any node whose command was running is left drained; {RESUME}"
-        );
-        remark!(
-            "Starting no more nodes, and waiting for running commands. Ctrl-C again kills them."
-        );
+        if !mem::replace(&mut self.step.is_interrupted, true) {
+            remark!(
+                "Starting no more nodes, and waiting for running commands. Ctrl-C again kills them."
+            );
+            return Ok(());
+        }
+        ensure!(!self.commands.is_empty(), "interrupted; {RESUME}");
+        // The next step tells the controller, so that it does not go on showing them as running.
+        let killed = mem::take(&mut self.commands).into_keys();
+        let failure = Some("its command was killed on an interrupt".to_owned());
+        self.step.ended.extend(killed.map(|node| CommandEnd { node, failure: failure.clone() }));
         Ok(())
     }
 
@@ -203,16 +211,15 @@ impl Run<'_> {
     }
 
     fn collect_ends(&mut self) {
-        self.commands.retain(|node, (child, began)| {
-            let failure = match (child.try_wait(), self.args.timeout) {
-                (Ok(Some(status)), _) if status.success() => None,
-                (Ok(Some(status)), _) => Some(format!("its command ended with {status}")),
-                (Ok(None), Some(limit)) if began.elapsed() > limit => {
-                    Some(format!("its command was killed after {}", brief(limit)))
+        self.commands.retain(|node, command| {
+            let end = match (command.poll(), self.args.timeout) {
+                (Some(end), _) => end,
+                (None, Some(limit)) if command.elapsed() > limit => {
+                    Err(format!("was killed after {}", brief(limit)))
                 }
-                (Ok(None), _) => return true,
-                (Err(error), _) => Some(format!("its command was lost: {error}")),
+                (None, _) => return true,
             };
+            let failure = end.err().map(|how| format!("its command {how}"));
             self.step.ended.push(CommandEnd { node: node.clone(), failure });
             false
         });
@@ -228,7 +235,7 @@ impl Run<'_> {
                 false => self.args.spawn(node),
             };
             match started {
-                Ok(child) => drop(self.commands.insert(node.clone(), (child, Instant::now()))),
+                Ok(command) => drop(self.commands.insert(node.clone(), command)),
                 Err(error) => {
                     let failure = Some(format!("its command did not start: {error}"));
                     self.step.ended.push(CommandEnd { node: node.clone(), failure });

@@ -24,6 +24,9 @@ pub struct PoolView {
     /// How many slots are to be kept for it now.
     #[serde(default)]
     pub reserve: u32,
+    /// How many of those it has, whether they are free or its jobs are in them.
+    #[serde(default)]
+    pub reserved: u32,
     /// Jobs that have no runner yet. `None` if we know of none, and GitHub may be hiding some.
     pub queued: Option<u32>,
     /// Whether more may wait than `queued`. GitHub shows a scale set no job beyond its capacity.

@@ -216,7 +216,7 @@ messages! {
     PoolProgram { pool, image, program }
     PoolView {
         name, image, cpu, memory as memory_mib, demand, max_runners, queued, pending, starting,
-        idle, busy, waiting, warm, warm_target, labels, queue_hidden, unservable, stranded, stuck, reserve
+        idle, busy, waiting, warm, warm_target, labels, queue_hidden, unservable, stranded, stuck, reserve, reserved
     }
     Problem { what, cure }
     CapacityEstimate as Prospect { pool, problem, room_at }

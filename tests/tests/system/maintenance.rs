@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fs, time::Duration};
 
 use nix::sys::signal::Signal;
+use pty_process::Pty;
 use tartfleet_model::view::EventKind;
 use tartfleet_service::Daemon;
 use tartfleet_sim::{
@@ -10,7 +11,10 @@ use tartfleet_sim::{
     github::{JobState, Records},
     mac::Event,
 };
-use tartfleet_tests::{Deployment, eventually, program};
+use tartfleet_tests::{Deployment, eventually, in_time, program};
+use tokio::process::{Child, Command};
+
+use crate::debugging::answers;
 
 /// Notes each node that it is run for. It waits while `hold-NODE` exists, and fails if `fail-NODE` does.
 fn command(fleet: &Deployment) -> Vec<String> {
@@ -136,6 +140,61 @@ async fn ctrl_c_opens_a_draining_mac_and_lets_a_running_command_finish() {
     maintain(&fleet, "--all --settle 0s").await.unwrap();
     assert_eq!(ran(&fleet), "mac-2 mac-1 ");
     fleet.assert_all_ran().await;
+}
+
+/// Runs `maintain` for mac-1 on a terminal, with `script` as its command.
+fn maintain_on_terminal(fleet: &Deployment, script: &str) -> (Pty, Child) {
+    let (terminal, theirs) = pty_process::open().unwrap();
+    let mut process = program("tartfleet");
+    process.env("TARTFLEET_DATA_DIR", fleet.path("data")).current_dir(fleet.path(""));
+    process.args(["maintain", "mac-1", "--settle", "0s", "--", "sh", "-c", script]);
+    (terminal, pty_process::Command::from(process).kill_on_drop(true).spawn(theirs).unwrap())
+}
+
+#[tokio::test]
+async fn on_a_terminal_a_command_may_prompt_and_outlives_one_ctrl_c_but_not_two() {
+    let fleet = fleet_of(1).await;
+    let script = "echo asking; read word </dev/tty; [ $word = sesame ]";
+    let (mut terminal, mut run) = maintain_on_terminal(&fleet, script);
+    answers(&mut terminal, "", "asking").await;
+    answers(&mut terminal, "sesame\n", "1 of 1 nodes are done").await;
+    assert!(in_time(run.wait()).await.unwrap().success());
+
+    // The inner shell stands for an update that the command has started.
+    let script = "sh -c 'echo $$ >pid; echo begun; until [ -e go ]; do sleep 0.05; done; \
+        echo survived; while :; do sleep 0.05; done' && true";
+    let (mut terminal, mut run) = maintain_on_terminal(&fleet, script);
+    answers(&mut terminal, "", "begun").await;
+    answers(&mut terminal, "\x03", "waiting for running commands").await;
+    fs::write(fleet.path("go"), "").unwrap();
+    answers(&mut terminal, "", "survived").await;
+    answers(&mut terminal, "\x03", "killed on an interrupt").await;
+    assert!(!in_time(run.wait()).await.unwrap().success());
+    let pid = fs::read_to_string(fleet.path("pid")).unwrap();
+    eventually("the update has been killed", async || {
+        let ps = Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output().await.unwrap();
+        ps.stdout.trim_ascii().first().is_none_or(|state| *state == b'Z')
+    })
+    .await;
+    fleet.has_problem("killed on an interrupt").await;
+}
+
+#[tokio::test]
+async fn a_running_command_is_cut_short_by_its_timeout_and_by_nobody_elses_reboot() {
+    let fleet = fleet_of(2).await;
+    fs::write(fleet.path("hold-mac-1"), "").unwrap();
+    let error = maintain(&fleet, "mac-1 --timeout 2s").await.unwrap_err();
+    assert!(error.contains("its command was killed after"), "{error}");
+
+    let before = ran(&fleet);
+    let mut run = start_maintain(&fleet, "mac-1 --settle 0s");
+    eventually("the command runs", async || ran(&fleet) != before).await;
+    let refusal = fleet.tartfleet(&["reboot", "--all"]).await.unwrap_err();
+    assert!(refusal.contains("mac-1 is refused: a `tartfleet maintain` of admin"), "{refusal}");
+    run.signal(Signal::SIGHUP).unwrap();
+    fs::remove_file(fleet.path("hold-mac-1")).unwrap();
+    run.wait().await.unwrap();
+    eventually("mac-1 opens", async || admissions(&fleet).await == ["Open"; 2]).await;
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use tartfleet_model::base::{NodeName, Time};
 use tartfleet_model::node::{Health, Reboot, RebootStage};
+use tartfleet_model::operations::MaintenanceStage;
 use tartfleet_model::view::Problem;
 
 use super::node_admin::NodeError;
@@ -38,7 +39,7 @@ impl Cluster {
         now: Time,
     ) -> Result<(), RebootError> {
         let RebootRequest { nodes, max_unavailable, by, reason } = request;
-        self.check_reboots(nodes)?;
+        self.check_reboots(request, now)?;
         let mut batch = nodes.iter().find_map(|name| Some(self.nodes.reboot_of(name)?.batch));
         let max_unavailable = (*max_unavailable).max(1);
         for name in nodes {
@@ -66,7 +67,8 @@ impl Cluster {
         Ok(())
     }
 
-    fn check_reboots(&self, nodes: &[NodeName]) -> Result<(), RebootError> {
+    fn check_reboots(&self, request: &RebootRequest, now: Time) -> Result<(), RebootError> {
+        let nodes = &request.nodes;
         if nodes.is_empty() {
             return Err(RebootError::NoNodes);
         }
@@ -74,13 +76,31 @@ impl Cluster {
             return Err(RebootError::Node(NodeError::Unknown(name.clone())));
         }
         let mut lines = Vec::from_iter(nodes.iter().filter_map(|name| {
-            let Problem { what, cure } = self.reboot_refusal(name)?;
+            let Problem { what, cure } = self
+                .maintenance_refusal(name, request, now)
+                .or_else(|| self.reboot_refusal(name))?;
             let cure = cure.map(|cure| format!("; {cure}")).unwrap_or_default();
             Some(format!("{name} is refused: {what}{cure}"))
         }));
         let more = lines.split_off(lines.len().min(MOST_REFUSALS)).len();
         lines.extend((more > 0).then(|| format!("{more} more are refused")));
         if lines.is_empty() { Ok(()) } else { Err(RebootError::Refused(lines.join("\n"))) }
+    }
+
+    /// A reboot would cut short an update that `maintain` is making. That command itself may ask for
+    /// one, and then it is the same person asking for just that node.
+    fn maintenance_refusal(
+        &self,
+        name: &NodeName,
+        request: &RebootRequest,
+        now: Time,
+    ) -> Option<Problem> {
+        let turn = self.nodes.turn(name).filter(|turn| turn.stage == MaintenanceStage::Running)?;
+        let is_its_own = turn.by == request.by && request.nodes.len() == 1;
+        (!is_its_own && !self.is_turn_abandoned(name, now)).then(|| Problem {
+            what: format!("a `tartfleet maintain` of {} is running its command for it", turn.by),
+            cure: Some("wait for that to end".into()),
+        })
     }
 
     fn reboot_refusal(&self, name: &NodeName) -> Option<Problem> {

@@ -62,6 +62,9 @@ impl Cluster {
             Some("a held VM".into())
         } else if !node.is_drained() {
             Some("its VMs to stop".into())
+        } else if self.nodes.reboot_of(name).is_some_and(|reboot| !reboot.has_failed()) {
+            // It would otherwise come in the middle of the command.
+            Some("its reboot".into())
         } else {
             (node.health == Health::Ready && !node.connected).then(|| "it to connect".into())
         }

@@ -20,6 +20,8 @@ pub struct Reserves {
     by_node: BTreeMap<NodeName, Reservations>,
     /// Whether some reservation has no node, or waits for other pools' jobs to end.
     is_short: bool,
+    /// For each pool, how many of its reservations it is using, or could use at once.
+    ready: BTreeMap<PoolName, u32>,
 }
 
 /// A pool's wish for `slots` VMs of this spec.
@@ -66,6 +68,10 @@ impl Reserves {
         count(self.by_node.values().flat_map(|kept| &kept.0).filter(|kept| kept.pool == *pool))
     }
 
+    pub fn ready_for(&self, pool: &PoolName) -> u32 {
+        self.ready.get(pool).copied().unwrap_or(0)
+    }
+
     /// The room on a node that `pool` can never have, whichever jobs end.
     pub fn closed_on(&self, node: &NodeName, pool: &PoolName) -> Resources {
         self.by_node.get(node).map(|kept| kept.closed_to(pool)).unwrap_or_default()
@@ -98,6 +104,7 @@ impl Reserves {
         let site = |node: &'a Node| Site::new(node, runners, self.by_node.get(&node.name));
         let mut sites = Vec::from_iter(nodes.filter(|node| node.is_schedulable()).map(site));
         self.is_short = false;
+        self.ready.clear();
         for wish in wishes {
             let ranked =
                 sites.iter().enumerate().filter_map(|(at, site)| Some((site.rank(wish)?, at)));
@@ -108,6 +115,8 @@ impl Reserves {
                     break;
                 };
                 self.is_short |= rank.fit > Fit::Free;
+                *self.ready.entry(wish.pool.clone()).or_default() +=
+                    u32::from(rank.fit <= Fit::Free);
                 if let Some(site) = sites.get_mut(at) {
                     site.take(wish, rank.fit);
                     ranked.extend(site.rank(wish).map(|rank| (rank, at)));

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use tartfleet_model::base::{NodeName, PoolName, Time, count};
-use tartfleet_model::fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule};
+use tartfleet_model::fleet::{GroupSettings, InForce, Limits, PoolSettings, Schedule, Warm};
 use tartfleet_model::job::{Job, JobState};
 use tartfleet_model::node::{Health, Node, NodeStatus};
 use tartfleet_model::runner::{Phase, Runner};
@@ -214,13 +214,18 @@ impl Cluster {
                 demand: pool.demand,
                 max_runners: pool.max_runners,
                 reserve: pool.reserved_slots(),
+                reserved: self.reservations.ready_for(&pool.name),
                 queued: Some(queued).filter(|jobs| *jobs > 0 || !queue.is_hidden),
                 queue_hidden: queue.is_hidden,
                 unservable: queue.unservable,
                 stranded: queue.stranded,
                 stuck: of_pool(&stuck),
                 warm: of_pool(&warm),
-                warm_target: self.pools.get(&pool.name).and_then(|state| state.warm_target),
+                // A new leader has no targets until its first pass.
+                warm_target: match pool.warm {
+                    Warm::Fixed(target) => Some(target),
+                    _ => self.pools.get(&pool.name).and_then(|state| state.warm_target),
+                },
                 pending: jobless(&[Phase::Pending]),
                 starting: jobless(&[Phase::Scheduled, Phase::Creating, Phase::Warm]),
                 idle: jobless(&[Phase::Running]),

@@ -10,10 +10,7 @@ use tartfleet_model::operations::{
 use tartfleet_model::view::Problem;
 
 use super::blockers::problem;
-use crate::{
-    cluster::Cluster,
-    state::nodes::{Standing, Turn},
-};
+use crate::{cluster::Cluster, state::nodes::Standing};
 
 const FORGOTTEN_AFTER: Duration = Duration::from_hours(24);
 
@@ -21,7 +18,8 @@ impl Cluster {
     /// Who has taken a node out of service. A turn in `maintain` hides an earlier cordon meanwhile.
     pub fn cordon_of(&self, name: &NodeName) -> Option<Cordon> {
         let node = self.nodes.get(name)?;
-        node.turn.as_ref().map(Turn::as_cordon).or_else(|| node.cordon.clone())
+        let has_stopped = self.is_turn_abandoned(name, self.clock.last_reconciled());
+        node.turn.as_ref().map(|turn| turn.as_cordon(has_stopped)).or_else(|| node.cordon.clone())
     }
 
     pub fn maintenance_progress(
@@ -70,6 +68,9 @@ impl Cluster {
 
     fn why_out(&self, node: &Node) -> &'static str {
         match node.admission {
+            _ if self.is_turn_abandoned(&node.name, self.clock.last_reconciled()) => {
+                "left by a `maintain` that has stopped"
+            }
             _ if self.nodes.turn(&node.name).is_some() => "in maintenance",
             _ if self.nodes.get(&node.name).is_some_and(|node| node.is_rebooting()) => "rebooting",
             Admission::Cordoned => "cordoned",

@@ -11,6 +11,7 @@
 //! | `lost_jobs` | The jobs that are to be run again |
 //! | `maintenance` | Who took a node out of service, and how far `maintain` has come |
 //! | `reboots` | How far each reboot has come, and what holds it up |
+//! | `reserves` | The problem of a reserve that is not kept |
 //! | `caches` | Build caches, a job's use of one, and their problems |
 //! | `credentials` | CI's credentials that are about to expire |
 //! | `github/` | Whatever of this is particular to GitHub |
@@ -28,6 +29,7 @@ mod nodes;
 mod pending;
 mod reboots;
 mod records;
+mod reserves;
 mod rollouts;
 mod scaler;
 mod status;

@@ -60,7 +60,7 @@ impl Cluster {
             problems
                 .extend(self.images.get(name).and_then(|rollout| self.rollout_problem(rollout)));
             problems.extend(self.pool_problems(pool, blockers, &nodes));
-            problems.extend(self.reserve_problem(pool));
+            problems.extend(self.reserve_problem(pool, now));
         }
         problems.extend(self.fleet.name_overlaps().iter().map(Overlap::problem));
         problems.extend(self.retry_problems());
@@ -181,23 +181,6 @@ impl Cluster {
             ))
         };
         blockers.iter().filter_map(fault).collect()
-    }
-
-    /// `None` if the pool's reserve has nodes, or a node group could add some.
-    fn reserve_problem(&self, pool: &Pool) -> Option<Problem> {
-        let (kept, wanted) = (self.reservations.slots_of(&pool.name), pool.reserved_slots());
-        let could_grow = || {
-            let is_refused =
-                self.scaler_blockers(&pool.name).iter().any(|blocker| blocker.cure().is_some());
-            self.groups().any(|group| group.could_hold(&pool.spec())) && !is_refused
-        };
-        (kept < wanted && !could_grow()).then(|| {
-            let what = format!(
-                "pool {}: the nodes in service can keep only {kept} of its {wanted} reserved slots",
-                pool.name
-            );
-            problem(what, "add or uncordon a Mac that suits the pool, or lower its reserve")
-        })
     }
 
     fn stuck_problems(&self, now: Time) -> Vec<Problem> {

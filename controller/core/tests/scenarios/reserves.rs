@@ -153,6 +153,21 @@ fn a_reserve_leaves_a_node_that_goes_out_of_service_and_says_when_it_has_nowhere
 }
 
 #[test]
+fn a_job_that_waits_because_its_reserve_lost_its_node_is_a_problem() {
+    let mut traffic = traffic(&[("pr", ""), ("release", "reserve: 1")], 2);
+    flood(&mut traffic, "pr", || ENDLESS);
+    assert_eq!(traffic.world.view("release").reserved, 1);
+    let (cluster, now) = (&mut traffic.world.cluster, traffic.world.now);
+    let node = cluster.nodes().find(|node| !node.reservations.is_empty()).unwrap().name;
+    cluster.set_admission(&node, Admission::Cordoned, false, now).unwrap();
+    traffic.advance(1);
+    assert_eq!(traffic.world.view("release").reserved, 0);
+    assert_eq!(traffic.world.problems(), [""; 0]);
+    assert!(!starts_at_once(&mut traffic, "release", 1));
+    assert!(traffic.world.has_problem("a job waits, as it has only 0 of its 1 reserved slots"));
+}
+
+#[test]
 fn reserves_that_leave_a_pool_no_room_at_all_are_a_problem() {
     let mut traffic = traffic(&[("large", "cpu: 12"), ("release", "reserve: 1")], 1);
     traffic.queue("large", 1);

@@ -81,17 +81,22 @@ impl Nodes {
             if batch.iter().any(|(_, reboot)| reboot.has_failed()) {
                 continue;
             }
-            let is_out = |node: &NodeRecord| node.is_rebooting() || node.health != Health::Ready;
+            let has_turn = |node: &NodeRecord| {
+                node.turn.as_ref().is_some_and(|turn| turn.stage.is_under_way())
+            };
+            let is_out = |node: &NodeRecord| {
+                node.is_rebooting() || node.health != Health::Ready || has_turn(node)
+            };
             let mut out = count(batch.iter().filter(|(node, _)| is_out(node)));
             // Those that take no jobs anyway go first, as the fleet loses nothing by them.
             batch.sort_by_key(|(node, _)| self.takes_jobs(node));
             for (node, reboot) in batch {
                 if reboot.stage == RebootStage::Queued
-                    && out < reboot.max_unavailable
+                    && (out < reboot.max_unavailable || has_turn(node))
                     && self.connected(&node.name).is_some()
                 {
                     due.push(node.name.clone());
-                    out += 1;
+                    out += u32::from(!has_turn(node));
                 }
             }
         }

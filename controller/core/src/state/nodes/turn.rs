@@ -44,11 +44,12 @@ pub enum Standing {
 
 impl Turn {
     /// The turn as people are shown it.
-    pub fn as_cordon(&self) -> Cordon {
+    pub fn as_cordon(&self, has_stopped: bool) -> Cordon {
         let reason = match (self.stage, &self.failure) {
             (MaintenanceStage::Failed, Some(failure)) => {
                 format!("maintenance failed, as {failure}")
             }
+            _ if has_stopped => "maintenance, which has stopped".into(),
             (MaintenanceStage::Running, _) => "maintenance, whose command is running".into(),
             (MaintenanceStage::Checking, _) => "maintenance, which waits for its checks".into(),
             _ => "maintenance".into(),
