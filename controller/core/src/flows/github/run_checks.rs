@@ -106,7 +106,10 @@ impl Cluster {
             self.correct_job(&id, |stored| *stored = job.clone());
             return false;
         }
-        let was = self.jobs.get(&id).and_then(|record| record.unassigned);
+        let before = self.jobs.get(&id);
+        let was = before.and_then(|record| record.unassigned);
+        let was_stranded = before.filter(|_| was == Some(Unassigned::Stranded));
+        let was_stranded = was_stranded.map(|record| (record.job.pool.clone(), record.heard));
         let origin = check.github.url.origin().into();
         let mut record = self.reopen(JobEvent { job, origin, enterprise: None }, now);
         let stranded_in =
@@ -114,6 +117,11 @@ impl Cluster {
         if let Some(pool) = stranded_in.as_ref().filter(|_| was != Some(Unassigned::Stranded)) {
             let detail = format!("GitHub has {id} queued, and no longer assigns it");
             self.events.record(EventKind::Stranded, pool, &detail, now);
+        }
+        // A round counts only for a job that has not changed during it. If each look-up were a change,
+        // a pool whose runners may not take the job could keep it from the other pools for ever.
+        if let Some((_, heard)) = was_stranded.filter(|(pool, _)| *pool == stranded_in) {
+            record.heard = heard;
         }
         record.unassigned =
             Some(if stranded_in.is_some() { Unassigned::Stranded } else { Unassigned::Waiting });
