@@ -228,7 +228,7 @@ async fn commands_show_the_hosts_the_plan_and_why_a_job_waits() {
     assert!(undo.unwrap_err().contains("put the old AMI back"));
 
     let site = Site::of(&mut cloud.deployment.controller).await;
-    let hosts = [&host, "releasable in 23h5", "Cost this month", "targets need that many"];
+    let hosts = [&host, "releasable in 23h5", "Cost this month", "reserves need that many"];
     site.shows("/hosts", 200, &hosts).await;
     site.shows("/rollouts", 200, &["Node group m2pro", "macs version 1"]).await;
 }
