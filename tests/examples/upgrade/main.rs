@@ -86,8 +86,13 @@ async fn upgrade(mut site: Site, store: &str, order: &[&str]) {
         site.run_jobs().await;
         println!("On {store}: {name} is replaced, and jobs run.");
     }
-    let cluster = async |version| site.tartfleet(version, "context list -o json").await;
-    assert_eq!(cluster(Released).await, cluster(Current).await);
+    let contexts = async |version| -> Vec<serde_json::Map<_, _>> {
+        serde_json::from_str(&site.tartfleet(version, "context list -o json").await).unwrap()
+    };
+    // The list has gained each context's addresses, and must be the same otherwise.
+    let mut current = contexts(Current).await;
+    current.iter_mut().for_each(|context| drop(context.remove("controllers")));
+    assert_eq!(contexts(Released).await, current);
     let lost = &before - &kept(&site, Current, "current.backup").await;
     assert!(lost.is_empty(), "these records are lost: {lost:?}");
 
