@@ -32,6 +32,10 @@ use tartfleet_service::{allow_many_connections, shutdown_signal};
 
 use crate::{report::Report, setup::Setup};
 
+/// The load shares the cores with what is measured, so it should take little of them.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measure tartfleet's speed and scale. Run it with scripts/bench
 #[derive(Parser)]
 struct Cli {

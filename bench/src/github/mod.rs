@@ -121,7 +121,8 @@ impl GitHub {
 async fn register(
     State(last_id): State<Arc<AtomicU64>>,
     Json(asked): Json<Value>,
-) -> (StatusCode, Json<Value>) {
+) -> (StatusCode, String) {
     let runner = json!({"id": last_id.fetch_add(1, Ordering::Relaxed), "name": asked.get("name")});
-    (StatusCode::CREATED, Json(json!({"runner": runner, "encoded_jit_config": "x".repeat(4096)})))
+    let config = "x".repeat(4096);
+    (StatusCode::CREATED, format!(r#"{{"runner":{runner},"encoded_jit_config":"{config}"}}"#))
 }

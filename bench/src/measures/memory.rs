@@ -12,7 +12,7 @@ const NODES: usize = 500;
 const SHORT_HISTORY: &str = "--history-kib=4096";
 /// Memory is read after each batch of jobs, and a stage reports the median of its batches.
 const BATCH: usize = 900;
-const BATCHES: usize = 9;
+const BATCHES: usize = 27;
 const STAGES: usize = 4;
 
 pub async fn memory(size: Size, report: &mut Report) -> anyhow::Result<()> {

@@ -1,6 +1,6 @@
 //! The struct that holds the owners, and the lookups that go across them.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
 
 use tartfleet_model::base::{
     Check, ClusterId, JobId, NodeName, Period, PoolName, Resources, RunnerName, Time,
@@ -41,6 +41,9 @@ use crate::{
     },
     storage::Record,
 };
+
+/// What is assumed of a node until it reports.
+static UNHEARD: LazyLock<NodeStatus> = LazyLock::new(NodeStatus::default);
 
 /// One leader's view of the cluster.
 #[derive(Debug)]
@@ -172,13 +175,15 @@ impl Cluster {
 
     /// The spec that a pool's next runner is placed by.
     pub(crate) fn spec_of(&self, pool: &Pool) -> RunnerSpec {
-        self.images.spec_of(pool, &self.fleet)
+        let mut spec = self.images.spec_of(pool, &self.fleet);
+        let policy = self.pools.policies().iter().find(|policy| policy.name == pool.name);
+        policy.iter().for_each(|policy| spec.share_with(&policy.spec));
+        spec
     }
 
     /// The labels that a node has from its node group.
     pub(crate) fn group_labels(&self, node: &NodeName) -> NodeLabels {
-        let group = self.hosts.of_node(node).and_then(|host| self.hosts.group(&host.group));
-        group.map(|group| group.settings.node_labels()).unwrap_or_default()
+        self.hosts.labels_of(node).cloned().unwrap_or_default()
     }
 
     /// The CI service to name in a message about a pool.
@@ -196,17 +201,17 @@ impl Cluster {
     /// A node as the scheduler sees it.
     pub fn node(&self, name: &NodeName) -> Option<Node> {
         let (record, session) = self.nodes.get(name).zip(self.nodes.session(name))?;
-        let unheard = NodeStatus::default();
-        let status = session.status.as_ref().unwrap_or(&unheard);
+        let status = session.status.as_ref().unwrap_or(&UNHEARD);
         // Every VM that the node reports holds its room, whatever the store says.
-        let strays =
-            session.vms().filter(|vm| !vm.phase.has_ended() && !self.runners.is_on(name, &vm.name));
-        let specs =
-            self.runners.on(name).map(|runner| &runner.spec).chain(strays.map(|vm| &vm.spec));
+        let bound = self.runners.on(name);
+        let strays = (session.vms()).filter(|vm| {
+            !vm.phase.has_ended() && bound.clone().all(|runner| runner.name != vm.name)
+        });
+        let specs = bound.clone().map(|runner| &runner.spec).chain(strays.map(|vm| &vm.spec));
         let foreign = Resources { slots: status.foreign_vms, ..Resources::default() };
         let too_new = self.images.revisions().filter(|revision| session.is_too_old_for(revision));
         let mut labels = record.labels.clone();
-        if self.is_too_old_for_gitlab(name) {
+        if !status.runs_gitlab && self.is_too_old_for_gitlab(name) {
             labels.extend(OLD_TARTER.0.parse().ok().zip(OLD_TARTER.1.parse().ok()));
         }
         Some(Node {
@@ -220,7 +225,7 @@ impl Cluster {
             checks_pass: status.checks.iter().all(Check::allows_work),
             capacity: record.capacity,
             used: specs.map(RunnerSpec::resources).sum::<Resources>() + foreign,
-            images: session.ready_images().cloned().collect(),
+            images: session.ready_images.clone(),
             too_old_for: too_new.map(|revision| revision.reference().clone()).collect(),
             labels,
             tenure: match self.hosts.of_node(name) {

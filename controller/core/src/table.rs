@@ -5,7 +5,8 @@
 
 use std::{
     borrow::Borrow,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    mem,
     ops::Deref,
     sync::Arc,
 };
@@ -25,7 +26,7 @@ impl<V> Index<V> for () {
 /// What has happened to a table since its changes were last taken.
 pub struct Changed<K, V> {
     pub removed: Vec<K>,
-    pub written: Vec<V>,
+    pub written: Vec<Arc<V>>,
 }
 
 #[derive(Debug)]
@@ -88,12 +89,18 @@ impl<K: Ord + Clone, V: PartialEq + Clone, I: Index<V>> Table<K, V, I> {
 
     /// Returns whether the row differs from what was there. Only then is it written.
     pub fn put(&mut self, key: K, row: V) -> bool {
-        let differs = self.get(&key) != Some(&row);
-        if differs {
-            self.changed.insert(key.clone());
-            self.load(key, row);
-        }
-        differs
+        let stored = match self.rows.entry(key.clone()) {
+            Entry::Vacant(place) => place.insert(Arc::new(row)),
+            Entry::Occupied(place) if **place.get() == row => return false,
+            Entry::Occupied(place) => {
+                let stored = place.into_mut();
+                self.index.remove(&mem::replace(stored, Arc::new(row)));
+                stored
+            }
+        };
+        self.index.add(stored);
+        self.changed.insert(key);
+        true
     }
 
     pub fn edit(&mut self, key: &K, edit: impl FnOnce(&mut V)) -> bool {
@@ -124,10 +131,13 @@ impl<K: Ord + Clone, V: PartialEq + Clone, I: Index<V>> Table<K, V, I> {
         !self.changed.is_empty()
     }
 
+    #[inline]
     pub fn take_changed(&mut self) -> Changed<K, V> {
         let (mut removed, mut written) = (Vec::new(), Vec::new());
-        for key in std::mem::take(&mut self.changed) {
-            match self.get(&key) {
+        while self.has_changed()
+            && let Some(key) = self.changed.pop_first()
+        {
+            match self.rows.get(&key) {
                 Some(row) => written.push(row.clone()),
                 None => removed.push(key),
             }

@@ -172,7 +172,7 @@ impl Page {
             Kind::Nodes => {
                 Content::Nodes(access.read(|cluster| nodes::Nodes::read(cluster, query, now)))
             }
-            Kind::Rollouts => Content::Rollouts(access.read(rollouts::Rollouts::read)),
+            Kind::Rollouts => Content::Rollouts(rollouts::Rollouts::read(access)),
             Kind::Hosts => {
                 Content::Hosts(access.read(|cluster| hosts::Hosts::read(cluster, query, now)))
             }

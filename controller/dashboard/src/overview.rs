@@ -38,7 +38,7 @@ impl Overview {
             nodes: access.read(|cluster| Nodes::read(cluster, Query::first(NODES), now)),
             waits: access.read(|cluster| Waits::read(cluster, now)),
             caches: access.read(|cluster| Caches::read(cluster, Query::first(CACHES), now)),
-            rollouts: access.read(Rollouts::unfinished),
+            rollouts: Rollouts::unfinished(access),
             jobs: access.read(|cluster| Jobs::read(cluster, &Scope::Fleet, Query::first(JOBS))),
         }
     }

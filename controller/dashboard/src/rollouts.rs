@@ -3,10 +3,13 @@
 use maud::{Markup, html};
 use tartfleet_core::Cluster;
 use tartfleet_model::base::Time;
-use tartfleet_model::rollout::{PauseState, Revision, RolloutCounts, RolloutView, Stage};
+use tartfleet_model::rollout::{PauseState, Revision, Rollout, RolloutCounts, RolloutView, Stage};
 use tartfleet_model::view::AmiRolloutView;
 
-use crate::parts::{Tone, ago, badge, empty, problems, prose};
+use crate::{
+    ClusterAccess,
+    parts::{Tone, ago, badge, empty, problems, prose},
+};
 
 const MAX_FETCHES_SHOWN: usize = 5;
 
@@ -16,14 +19,21 @@ pub struct Rollouts {
 }
 
 impl Rollouts {
-    pub fn read(cluster: &Cluster) -> Self {
-        Self { images: cluster.rollout_views(), amis: cluster.ami_rollout_views() }
+    pub fn read(access: &impl ClusterAccess) -> Self {
+        Self::of(access, |_| true)
     }
 
-    pub fn unfinished(cluster: &Cluster) -> Self {
-        let mut amis = cluster.ami_rollout_views();
-        amis.retain(|view| view.rollout.stage != Stage::Done);
-        Self { images: cluster.rollout_views_where(|rollout| !rollout.is_settled()), amis }
+    pub fn unfinished(access: &impl ClusterAccess) -> Self {
+        let mut all = Self::of(access, |rollout| !rollout.is_settled());
+        all.amis.retain(|view| view.rollout.stage != Stage::Done);
+        all
+    }
+
+    fn of(access: &impl ClusterAccess, wanted: fn(&Rollout) -> bool) -> Self {
+        let pools = access.read(|cluster| cluster.pools_with_rollout(wanted));
+        let images =
+            pools.iter().filter_map(|pool| access.read(|cluster| cluster.rollout_view(pool)));
+        Self { images: images.collect(), amis: access.read(Cluster::ami_rollout_views) }
     }
 
     pub fn is_empty(&self) -> bool {

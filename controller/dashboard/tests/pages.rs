@@ -215,8 +215,10 @@ fn a_node_is_found_by_a_label_as_the_command_prints_it() {
     let mut cluster = cluster();
     add_nodes(&mut cluster, 2);
     let name = "mac-0001".parse().unwrap();
-    let (stream, labels) =
-        (cluster.connect(&name), [("chip".parse().unwrap(), "m2-pro".parse().unwrap())].into());
+    let (stream, labels) = (
+        cluster.connect(&name),
+        [("chip".parse().unwrap(), "m2-pro".parse().unwrap())].into_iter().collect(),
+    );
     cluster.report(&name, stream, NodeStatus { labels, ..NodeStatus::default() }, now());
     assert!(page(&cluster, "/nodes?find=chip%3Dm2-pro").contains("1 to 1 of 1<"));
 }

@@ -2,6 +2,7 @@
 //!
 //! - `names`: checked names and ids.
 //! - `symbol`: the string type behind the names that are used as keys.
+//! - `shared`: values that many records have in common.
 //! - `time`: moments and durations.
 //! - `period`: a range of time.
 //! - `clock`: a clock that ignores jumps of the system time.
@@ -20,6 +21,7 @@ mod money;
 mod names;
 mod period;
 mod resources;
+mod shared;
 mod symbol;
 mod text;
 mod time;
@@ -36,6 +38,7 @@ pub use names::{
 };
 pub use period::Period;
 pub use resources::{HOST_RESERVE, Memory, Resources, VMS_PER_NODE};
+pub use shared::Shared;
 pub(crate) use text::serde_as_text;
 pub use text::{Invalid, misspelt, nearest, printable};
 pub use time::{Time, as_text, brief, parse_duration};

@@ -16,6 +16,7 @@ macro_rules! name {
         pub struct $type($text);
 
         impl $type {
+            #[inline]
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -309,7 +310,7 @@ impl ClusterId {
 
     /// Whether this cluster made the runner, and so may touch its VM and its registration.
     pub fn owns(&self, runner: &RunnerName) -> bool {
-        runner.0.split('-').nth(1) == Some(self.as_str())
+        runner.0.strip_prefix("tf-").is_some_and(|rest| rest.starts_with(self.as_str()))
     }
 }
 

@@ -1,26 +1,37 @@
 //! Moments and durations. The time is always passed in: nothing here reads a clock.
 
-use std::{fmt, ops::Add, str::FromStr, time::Duration, time::SystemTime};
+use std::{fmt, num::NonZeroU64, ops::Add, str::FromStr, time::Duration, time::SystemTime};
 
 use jiff::Timestamp;
 
 use super::{Invalid, serde_as_text};
 
+/// The range of a [`Timestamp`], in Unix milliseconds.
+const EARLIEST: i64 = -377_705_023_201_000;
+const LATEST: i64 = 253_402_207_200_999;
+
 /// A moment, to the millisecond. Its arithmetic saturates, so no input can overflow it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Time(Timestamp);
+///
+/// It counts from 1 at the earliest moment, so that an `Option<Time>` takes no more room.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(NonZeroU64);
 
 impl Time {
     /// Later than any other.
-    pub const MAX: Self = Self(Timestamp::MAX);
+    pub const MAX: Self = Self(NonZeroU64::MIN.saturating_add(LATEST.abs_diff(EARLIEST)));
 
+    #[inline]
     pub fn from_unix_millis(millis: i64) -> Self {
-        let limit = if millis < 0 { Timestamp::MIN } else { Timestamp::MAX };
-        Self(Timestamp::from_millisecond(millis).unwrap_or(limit))
+        Self(NonZeroU64::MIN.saturating_add(millis.clamp(EARLIEST, LATEST).abs_diff(EARLIEST)))
     }
 
+    #[inline]
     pub fn unix_millis(self) -> i64 {
-        self.0.as_millisecond()
+        EARLIEST + (self.0.get() - 1).cast_signed()
+    }
+
+    fn timestamp(self) -> Timestamp {
+        Timestamp::from_millisecond(self.unix_millis()).unwrap_or(Timestamp::MAX)
     }
 
     pub fn whole_seconds(self) -> Self {
@@ -28,12 +39,13 @@ impl Time {
     }
 
     pub(crate) fn in_zone(self, zone: &jiff::tz::TimeZone) -> jiff::ZonedDateTime {
-        self.0.to_zoned_datetime(zone.clone())
+        self.timestamp().to_zoned_datetime(zone.clone())
     }
 
     /// Zero if `earlier` is in fact later.
+    #[inline]
     pub fn since(self, earlier: Self) -> Duration {
-        self.0.duration_since(earlier.0).try_into().unwrap_or_default()
+        Duration::from_millis(self.0.get().saturating_sub(earlier.0.get()))
     }
 
     /// How far apart two moments are, whichever is the earlier.
@@ -47,9 +59,18 @@ impl Time {
     }
 }
 
+/// The start of 1970.
+impl Default for Time {
+    #[inline]
+    fn default() -> Self {
+        Self::from_unix_millis(0)
+    }
+}
+
 impl Add<Duration> for Time {
     type Output = Self;
 
+    #[inline]
     fn add(self, duration: Duration) -> Self {
         let millis = duration.as_millis().try_into().unwrap_or(i64::MAX);
         Self::from_unix_millis(self.unix_millis().saturating_add(millis))
@@ -74,7 +95,13 @@ impl FromStr for Time {
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.timestamp().fmt(f)
+    }
+}
+
+impl fmt::Debug for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Time({self})")
     }
 }
 
@@ -119,4 +146,16 @@ pub mod as_text {
     pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
         super::parse_duration(&String::deserialize(input)?).map_err(Error::custom)
     }
+}
+
+#[test]
+fn every_time_can_be_written_and_read_again() {
+    let ends = [i64::MIN, i64::MAX].map(Time::from_unix_millis);
+    assert_eq!(ends.map(Time::timestamp).map(Timestamp::as_second), {
+        [Timestamp::MIN, Timestamp::MAX].map(Timestamp::as_second)
+    });
+    for time in ends.into_iter().chain([-1, 0, 1].map(Time::from_unix_millis)) {
+        assert_eq!(time.to_string().parse(), Ok(time));
+    }
+    assert_eq!(Time::MAX + Duration::MAX, Time::MAX);
 }

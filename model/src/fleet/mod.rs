@@ -58,7 +58,7 @@ use crate::gitlab::GitLab;
 use crate::login::Access;
 use crate::node::{NodeLabels, Selector};
 use crate::runner::{
-    DiskSize, DisplaySize, Folder, GuestSettings, PoolSecrets, RunnerSpec, Softnet,
+    DiskSize, DisplaySize, Folder, GuestSettings, PoolSecrets, RunnerSpec, Softnet, SpecFields,
 };
 use crate::source::{OLD_TARTER, SourceConfig, SourceKind};
 
@@ -302,10 +302,11 @@ impl Fleet {
 
     /// The pool's spec, with what follows from the source of its jobs.
     pub fn spec_of(&self, pool: &Pool) -> RunnerSpec {
-        let mut spec = RunnerSpec { must_resolve: self.name_to_resolve(pool), ..pool.spec() };
+        let mut spec = pool.spec();
+        spec.must_resolve = self.name_to_resolve(pool);
         if self.gitlab_of(pool).is_some() {
             spec.source = SourceKind::GitLab;
-            spec.selector = spec.selector.excluding(OLD_TARTER);
+            spec.selector = spec.selector.clone().excluding(OLD_TARTER);
         }
         spec
     }
@@ -445,7 +446,7 @@ impl Pool {
     }
 
     pub fn spec(&self) -> RunnerSpec {
-        RunnerSpec {
+        RunnerSpec::from(SpecFields {
             image: self.image.clone(),
             or_image: None,
             cpu: self.cpu,
@@ -465,7 +466,7 @@ impl Pool {
             must_resolve: None,
             source: SourceKind::default(),
             cache: self.cache.clone(),
-        }
+        })
     }
 
     /// The values of its variables, and its scripts.

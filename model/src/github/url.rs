@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use url::Url;
 
-use crate::base::{Invalid, serde_as_text};
+use crate::base::{Invalid, Shared, serde_as_text};
 
 /// Kept in lower case, as GitHub ignores case in these names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,10 +36,11 @@ impl Scope {
     }
 }
 
+/// Its parts are shared, as every registration and every scale set's name has a copy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GitHubUrl {
-    origin: String,
-    scope: Scope,
+    origin: Shared<String>,
+    scope: Shared<Scope>,
 }
 
 impl GitHubUrl {
@@ -54,14 +55,14 @@ impl GitHubUrl {
 
     /// Whether the host is a GitHub Enterprise Server, rather than one that GitHub runs.
     pub fn is_enterprise_server(&self) -> bool {
-        self.origin != "https://github.com" && !self.origin.ends_with(".ghe.com")
+        self.origin() != "https://github.com" && !self.origin.ends_with(".ghe.com")
     }
 
     /// Whether some repository's jobs may be served by runners at both URLs.
     pub fn overlaps(&self, other: &Self) -> bool {
         use Scope::{Enterprise, Repository};
         self.origin == other.origin
-            && match (&self.scope, &other.scope) {
+            && match (self.scope(), other.scope()) {
                 (Repository { .. }, Repository { .. }) | (Enterprise(_), Enterprise(_)) => {
                     self == other
                 }
@@ -74,7 +75,7 @@ impl GitHubUrl {
     /// Whether runners registered here can take jobs of `repository`, written `owner/name`.
     pub fn covers(&self, repository: &str, enterprise: Option<&str>) -> bool {
         let (its_owner, its_name) = repository.split_once('/').unwrap_or_default();
-        match &self.scope {
+        match self.scope() {
             Scope::Repository { owner, name } => {
                 owner.eq_ignore_ascii_case(its_owner) && name.eq_ignore_ascii_case(its_name)
             }
@@ -116,16 +117,16 @@ impl FromStr for GitHubUrl {
             },
             _ => return Err(invalid()),
         };
-        Ok(Self { origin: url.origin().ascii_serialization(), scope })
+        Ok(Self { origin: url.origin().ascii_serialization().into(), scope: scope.into() })
     }
 }
 
 impl fmt::Display for GitHubUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.scope {
-            Scope::Repository { owner, name } => write!(f, "{}/{owner}/{name}", self.origin),
-            Scope::Organisation(owner) => write!(f, "{}/{owner}", self.origin),
-            Scope::Enterprise(slug) => write!(f, "{}/enterprises/{slug}", self.origin),
+        match self.scope() {
+            Scope::Repository { owner, name } => write!(f, "{}/{owner}/{name}", self.origin()),
+            Scope::Organisation(owner) => write!(f, "{}/{owner}", self.origin()),
+            Scope::Enterprise(slug) => write!(f, "{}/enterprises/{slug}", self.origin()),
         }
     }
 }

@@ -29,7 +29,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{HostPath, ImageRef, NodeName, Resources};
+use crate::base::{HostPath, ImageRef, NodeName, Resources, Shared};
 use crate::runner::RunnerSpec;
 
 /// Whether a node's heartbeats arrive.
@@ -100,7 +100,7 @@ pub struct Node {
     /// What is taken by the runners that are bound to it, and by any other VM that it reports.
     pub used: Resources,
     /// The images that it can clone without a download.
-    pub images: BTreeSet<ImageRef>,
+    pub images: Shared<BTreeSet<ImageRef>>,
     /// The images that need a newer macOS than it has.
     pub too_old_for: BTreeSet<ImageRef>,
     pub labels: NodeLabels,
@@ -129,9 +129,9 @@ impl Node {
             checks_pass: true,
             capacity,
             used: Resources::default(),
-            images: BTreeSet::new(),
+            images: Shared::default(),
             too_old_for: BTreeSet::new(),
-            labels: NodeLabels::new(),
+            labels: NodeLabels::default(),
             tenure: CapacityType::Owned,
             has_softnet: false,
             shared_folders: Vec::new(),

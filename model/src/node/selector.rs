@@ -11,9 +11,15 @@ use serde::{
     de::{Error, SeqAccess, Visitor},
 };
 
-use crate::base::{Invalid, NodeLabel};
+use crate::base::{Invalid, NodeLabel, Shared};
 
-pub type NodeLabels = BTreeMap<NodeLabel, NodeLabel>;
+pub type NodeLabels = Shared<BTreeMap<NodeLabel, NodeLabel>>;
+
+impl NodeLabels {
+    pub fn is_empty(&self) -> bool {
+        BTreeMap::is_empty(self)
+    }
+}
 
 /// A node with this label runs only the pools whose selectors name its value.
 pub const DEDICATED: &str = "dedicated";

@@ -130,6 +130,10 @@ impl Template {
         let Self { cpu, memory, disk_size, display, random_serial, privacy_grants, .. } = *self;
         let guest =
             GuestSettings { disk_size, display, random_serial, privacy_grants, ..spec.guest };
-        RunnerSpec { cpu, memory, guest, ..spec }
+        spec.with(|spec| {
+            spec.cpu = cpu;
+            spec.memory = memory;
+            spec.guest = guest;
+        })
     }
 }

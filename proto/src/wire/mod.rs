@@ -9,21 +9,21 @@ pub mod newer;
 mod records;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
 use tartfleet_model::base::{
     AmiId, ByteSize, CacheId, Checksum, Comparison, FolderName, GroupId, GroupName, HoldId, HostId,
     HostName, HostPath, ImageRef, InstanceId, Invalid, JobId, Label, Memory, Money, NodeLabel,
-    NodeName, PoolName, Repository, RepositoryPattern, RunnerName, Time,
+    NodeName, PoolName, Repository, RepositoryPattern, RunnerName, Shared, Time,
 };
 use tartfleet_model::cache::{CachePath, CacheStatus, CacheUse, TransferId};
 use tartfleet_model::fleet::{NodeGroup, Scaling};
 use tartfleet_model::github::GitHubJobId;
 use tartfleet_model::gitlab::GitLabJobId;
 use tartfleet_model::host::{Rates, Samples};
-use tartfleet_model::node::{BootId, NodeLabels, RebootId, RebootStatus, Reservations, Selector};
+use tartfleet_model::node::{BootId, RebootId, RebootStatus, Reservations, Selector};
 use tartfleet_model::rollout::{RevisionNumber, TemplateId};
 use tartfleet_model::runner::{DiskSize, DisplaySize};
 use tartfleet_model::source::SourceKind;
@@ -84,6 +84,16 @@ impl<P, T: Wire<P> + Ord> Wire<Vec<P>> for BTreeSet<T> {
     }
 }
 
+impl<P, T: Wire<P>> Wire<P> for Shared<T> {
+    fn to_wire(&self) -> P {
+        T::to_wire(self)
+    }
+
+    fn from_wire(wire: P) -> Result<Self, Malformed> {
+        T::from_wire(wire).map(Self::from)
+    }
+}
+
 macro_rules! scalar {
     ($($type:ty),+ => $wire:ty, $to:expr, $from:expr) => {$(
         impl Wire<$wire> for $type {
@@ -114,7 +124,7 @@ scalar!(
     Self::to_string, |text| text.parse().map_err(|_| Malformed::Missing("network"))
 );
 scalar!(
-    NodeLabels => HashMap<String, String>,
+    BTreeMap<NodeLabel, NodeLabel> => HashMap<String, String>,
     |labels| labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
     |wire| wire.into_iter().map(|(key, value)| Ok((key.parse()?, value.parse()?))).collect()
 );

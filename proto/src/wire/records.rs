@@ -248,7 +248,7 @@ messages! {
     }
     RunnerProgram { version, sha256 }
     RunnerRevision { number, image, is_canary }
-    RunnerSpec {
+    SpecFields as RunnerSpec {
         image, or_image, cpu, memory as memory_mib, job_timeout, softnet, folders, selector, guest,
         must_resolve, cache, source
     }

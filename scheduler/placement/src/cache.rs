@@ -5,10 +5,11 @@
 //! class in order. So a pass of a few steps needs to see only the first few nodes of each class.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::Arc,
 };
 
+use foldhash::HashMap;
 use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
 use tartfleet_model::node::{Node, Selector};
 use tartfleet_model::placement::{PoolPolicy, Proposal, Watcher};
@@ -19,11 +20,11 @@ use crate::{equivalence::EquivalenceClass, node_info::NodeInfo, occupancy::Occup
 #[derive(Default)]
 pub struct Cache {
     pools: Vec<PoolPolicy>,
-    /// The runners are boxed to save memory, as up to half of a hash map's slots are empty.
-    runners: HashMap<RunnerName, Box<Runner>>,
-    pending: BTreeMap<PoolName, BTreeSet<(Time, RunnerName)>>,
+    runners: HashMap<RunnerName, Arc<Runner>>,
+    pending: BTreeMap<PoolName, BTreeMap<(Time, RunnerName), Arc<Runner>>>,
     occupancy: Occupancy,
-    nodes: HashMap<NodeName, CachedNode>,
+    /// They are boxed to save memory, as up to half of a hash map's slots are empty.
+    nodes: HashMap<NodeName, Box<CachedNode>>,
     classes: BTreeMap<Arc<EquivalenceClass>, Members>,
     /// The selectors that the classes tell apart. They include that of every pool and pending runner.
     selectors: Vec<Selector>,
@@ -33,7 +34,8 @@ pub struct Cache {
 struct CachedNode {
     /// `None` if a runner is bound to this node, and the node itself is not known.
     node: Option<Node>,
-    runners: BTreeSet<RunnerName>,
+    /// In order of name.
+    runners: Vec<Arc<Runner>>,
     /// Its keys in `classes` and in `Members::by_age`. `None` if it is not schedulable.
     filed: Option<(Arc<EquivalenceClass>, Time)>,
 }
@@ -50,37 +52,52 @@ impl Cache {
     /// A plan may be cut short once it has this many proposals. A longer pass would cost more than
     /// a call to the controller and a fresh pass.
     pub const BATCH: usize = 32;
+    /// The same, while at least twice as many runners wait.
+    const LARGE_BATCH: usize = 128;
 
     /// Returns the first part of what [`plan`](crate::plan) would return. It is empty only if that is.
     pub fn plan(&self, now: Time) -> Vec<Proposal> {
-        let mut steps = 4;
+        let waiting: usize = self.pending.values().map(BTreeMap::len).sum();
+        let batch = if waiting < 2 * Self::LARGE_BATCH { Self::BATCH } else { Self::LARGE_BATCH };
+        // Most passes serve one runner or boot one warm VM, and a pass ends with a step to spare.
+        let mut steps = 2;
         loop {
-            let pending = self.pending.values().flat_map(|line| line.iter().take(steps));
-            let pending = pending.filter_map(|(_, name)| self.runners.get(name).map(Box::as_ref));
+            let pending = self.pending.values().flat_map(|line| line.values().take(steps));
             let infos = self.first_of_each_class(steps, now);
+            let pending = pending.map(Arc::as_ref);
             let mut pass = Pass::new(&self.pools, infos, pending, &self.occupancy, steps, now);
-            if pass.run().is_ok() || pass.proposals.len() >= Self::BATCH {
+            if pass.run().is_ok() || pass.proposals.len() >= batch {
                 return pass.proposals;
             }
-            steps = steps.saturating_mul(4);
+            steps = steps.saturating_mul(steps.min(4));
         }
     }
 
+    /// The nodes are in order of name.
     fn first_of_each_class(&self, count: usize, now: Time) -> Vec<NodeInfo<'_>> {
-        let names = self.classes.values().flat_map(|Members { by_name, by_age }| {
-            by_name.iter().take(count).chain(by_age.iter().take(count).map(|(_, name)| name))
-        });
-        let nodes = BTreeSet::from_iter(names).into_iter().filter_map(|name| self.nodes.get(name));
-        let info = |place| {
-            let CachedNode { node, runners, .. }: &CachedNode = place;
-            let mut info = NodeInfo::new(node.as_ref()?);
-            runners
-                .iter()
-                .filter_map(|name| self.runners.get(name))
-                .for_each(|runner| info.add(runner, now));
-            Some(info)
-        };
-        nodes.filter_map(info).collect()
+        let mut names = Vec::with_capacity(self.classes.len() * 2);
+        for (class, Members { by_name, by_age }) in self.classes.values().enumerate() {
+            names.extend(by_name.iter().take(count).map(|name| (name, class)));
+            if by_name.len() > count {
+                names.extend(by_age.iter().take(count).map(|(_, name)| (name, class)));
+            }
+        }
+        names.sort_unstable();
+        names.dedup();
+        let mut infos = Vec::<NodeInfo>::with_capacity(names.len());
+        let mut last_of_class = vec![None; self.classes.len()];
+        for (name, class) in names {
+            let Some(CachedNode { node: Some(node), runners, .. }) =
+                self.nodes.get(name).map(Box::as_ref)
+            else {
+                continue;
+            };
+            let mut info = NodeInfo::new(node);
+            runners.iter().for_each(|runner| info.add(runner, now));
+            info.twin = last_of_class.get_mut(class).and_then(|last| last.replace(infos.len()));
+            infos.push(info);
+        }
+        infos
     }
 
     /// Sorts the nodes into classes afresh, by the selectors that are now in use. That is needed
@@ -99,20 +116,26 @@ impl Cache {
     /// Changes what is known of a node, and moves it to the class that it then belongs to.
     fn edit_node(&mut self, name: &NodeName, edit: impl FnOnce(&mut CachedNode)) {
         let place = self.nodes.entry(name.clone()).or_default();
+        edit(place);
+        let schedulable = place.node.as_ref().filter(|node| node.is_schedulable());
+        let due =
+            schedulable.map(|node| EquivalenceClass::of(node, &place.runners, &self.selectors));
+        let is_filed = |(class, since): &(Arc<EquivalenceClass>, Time)| {
+            due.as_ref().is_some_and(|due| *since == due.1 && **class == due.0)
+        };
+        if place.filed.as_ref().is_some_and(is_filed) {
+            return;
+        }
         if let Some((class, since)) = place.filed.take()
-            && let Some(members) = self.classes.get_mut(&class)
+            && let Entry::Occupied(mut members) = self.classes.entry(class)
         {
-            members.by_name.remove(name);
-            members.by_age.remove(&(since, name.clone()));
-            if members.by_name.is_empty() {
-                self.classes.remove(&class);
+            members.get_mut().by_name.remove(name);
+            members.get_mut().by_age.remove(&(since, name.clone()));
+            if members.get().by_name.is_empty() {
+                members.remove();
             }
         }
-        edit(place);
-        if let Some(node) = place.node.as_ref().filter(|node| node.is_schedulable()) {
-            let runners = place.runners.iter().filter_map(|name| self.runners.get(name));
-            let runners = Vec::from_iter(runners.map(Box::as_ref));
-            let (class, since) = EquivalenceClass::of(node, &runners, &self.selectors);
+        if let Some((class, since)) = due {
             let entry = self.classes.entry(class.into());
             place.filed = Some((entry.key().clone(), since));
             let members = entry.or_default();
@@ -145,26 +168,29 @@ impl Watcher for Cache {
                     self.pending.remove(&old.pool);
                 }
             }
-            if let Some(node) = old
-                .node
-                .filter(|name| runner.as_ref().is_none_or(|new| new.node.as_ref() != Some(name)))
-            {
-                self.edit_node(&node, |place| place.runners.retain(|bound| *bound != name));
+            let has_left = runner.as_ref().is_none_or(|new| new.node != old.node);
+            if let Some(node) = old.node.as_ref().filter(|_| has_left) {
+                self.edit_node(node, |place| place.runners.retain(|bound| bound.name != name));
             }
         }
-        let Some(runner) = runner else { return };
+        let Some(mut runner) = runner else { return };
+        let policy = self.pools.iter().find(|pool| pool.name == runner.pool);
+        policy.iter().for_each(|pool| runner.spec.share_with(&pool.spec));
+        let runner = Arc::new(runner);
         self.occupancy.add(&runner);
         let is_pending = runner.phase == Phase::Pending;
         let has_new_selector = is_pending && !self.selectors.contains(&runner.spec.selector);
         if is_pending {
             let line = self.pending.entry(runner.pool.clone()).or_default();
-            line.insert((runner.timeline.wanted, name.clone()));
+            line.insert((runner.timeline.wanted, name.clone()), runner.clone());
         }
-        let node = runner.node.clone();
-        self.runners.insert(name.clone(), runner.into());
-        if let Some(node) = node {
-            self.edit_node(&node, |place| place.runners.extend([name]));
+        if let Some(node) = &runner.node {
+            self.edit_node(node, |CachedNode { runners, .. }| {
+                runners.retain(|bound| bound.name != name);
+                runners.insert(runners.partition_point(|bound| bound.name < name), runner.clone());
+            });
         }
+        self.runners.insert(name, runner);
         if has_new_selector {
             self.classify_again();
         }

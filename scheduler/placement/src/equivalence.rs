@@ -2,9 +2,9 @@
 //! are interchangeable. Labels count only by which selectors they satisfy, so a label that is
 //! unique to each node splits no class.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use tartfleet_model::base::{HostPath, ImageRef, PoolName, Resources, Time};
+use tartfleet_model::base::{HostPath, ImageRef, PoolName, Resources, Shared, Time};
 use tartfleet_model::node::{CapacityType, Node, Reservations, Selector};
 use tartfleet_model::runner::{Phase, Runner, RunnerSpec};
 
@@ -17,7 +17,7 @@ pub struct EquivalenceClass {
     throttled: bool,
     tenure: CapacityType,
     has_softnet: bool,
-    images: BTreeSet<ImageRef>,
+    images: Shared<BTreeSet<ImageRef>>,
     too_old_for: BTreeSet<ImageRef>,
     /// Whether each of the selectors in use selects the node.
     selected_by: Vec<bool>,
@@ -28,7 +28,7 @@ pub struct EquivalenceClass {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Vm {
     ForAJob,
-    Warm(PoolName, Phase, Box<RunnerSpec>),
+    Warm(PoolName, Phase, RunnerSpec),
     /// A VM that is going, with the time at which it was ordered to stop.
     Leaving(Option<Time>, Resources),
 }
@@ -36,17 +36,17 @@ enum Vm {
 impl EquivalenceClass {
     /// Returns a schedulable node's class, and when its newest runner for a job was bound. If it
     /// has no such runner, the time is that of its newest VM.
-    pub fn of(node: &Node, runners: &[&Runner], selectors: &[Selector]) -> (Self, Time) {
-        let vm = |runner: &&Runner| match runner {
+    pub fn of(node: &Node, runners: &[Arc<Runner>], selectors: &[Selector]) -> (Self, Time) {
+        let vm = |runner: &Arc<Runner>| match runner {
             runner if runner.is_warm() => {
-                Vm::Warm(runner.pool.clone(), runner.phase, runner.spec.clone().into())
+                Vm::Warm(runner.pool.clone(), runner.phase, runner.spec.clone())
             }
             runner if runner.is_for_a_job() => Vm::ForAJob,
             runner => Vm::Leaving(runner.timeline.stopped, runner.spec.resources()),
         };
         let mut vms: Vec<_> = runners.iter().map(vm).collect();
         vms.sort();
-        let came = |runner: &&Runner| {
+        let came = |runner: &Arc<Runner>| {
             (runner.is_for_a_job(), runner.timeline.scheduled.unwrap_or(Time::MAX))
         };
         let (_, since) = runners.iter().map(came).max().unwrap_or_default();

@@ -29,6 +29,10 @@ pub struct NodeInfo<'a> {
     reservations: Reservations,
     /// The pools that this pass has proposed a warm VM of.
     warming: Vec<&'a PoolName>,
+    /// The place of an earlier node that was just like this one when the pass began, if one is known.
+    pub twin: Option<usize>,
+    /// Whether it has served a runner in this pass, or been nominated for one.
+    pub is_changed: bool,
 }
 
 /// How well a node suits a runner. Less is better, and earlier fields count for more.
@@ -78,6 +82,8 @@ impl<'a> NodeInfo<'a> {
             nominated: false,
             reservations: node.reservations.clone(),
             warming: Vec::new(),
+            twin: None,
+            is_changed: false,
         }
     }
 
@@ -151,6 +157,7 @@ impl<'a> NodeInfo<'a> {
         proposals: &mut Vec<Proposal>,
     ) {
         let (name, need) = (runner.name.clone(), runner.spec.resources());
+        self.is_changed = true;
         self.jobs += 1;
         self.newest_job = Time::MAX;
         self.reservations = std::mem::take(&mut self.reservations).filled_by([&runner.pool]);
@@ -190,6 +197,7 @@ impl<'a> NodeInfo<'a> {
     }
 
     pub fn nominate(&mut self, stocks: &mut WarmStock, proposals: &mut Vec<Proposal>) {
+        self.is_changed = true;
         self.nominated = true;
         for warm in self.warm.clone() {
             if !self.reservations.has(&warm.pool) {

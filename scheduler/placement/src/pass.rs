@@ -46,9 +46,15 @@ impl<'a> Pass<'a> {
     pub fn run(&mut self) -> Result<(), OutOfSteps> {
         let Self { infos, queue, stocks, steps, now, proposals } = self;
         while let Some(runner) = queue.next(*now) {
+            // A node that is still just like an earlier one would make the same offer, and lose.
+            let is_distinct = |info: &NodeInfo| {
+                let twin = info.twin.and_then(|place| infos.get(place));
+                info.is_changed || twin.is_none_or(|twin| twin.is_changed)
+            };
             let offers = infos
                 .iter()
                 .enumerate()
+                .filter(|(_, node)| is_distinct(node))
                 .filter_map(|(i, node)| Some((node.offer(runner, stocks)?, i)));
             if let Some((_, best)) = offers.min()
                 && let Some(info) = infos.get_mut(best)

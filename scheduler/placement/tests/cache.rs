@@ -51,11 +51,12 @@ impl Fleet {
         let cpu = [12, 12, 12, 8][self.rng.usize(..4)];
         let capacity = Resources { slots: 2, cpu, memory: Memory::from_gib(28) };
         let node = Node {
-            images: ["xcode".parse().unwrap()].into(),
+            images: ["xcode".parse().unwrap()].into_iter().collect(),
             tenure: if self.rng.u8(..8) == 0 { CapacityType::Rented } else { CapacityType::Owned },
             labels: [("host", number), ("rack", number % 3)]
+                .into_iter()
                 .map(|(key, value)| (key.parse().unwrap(), value.to_string().parse().unwrap()))
-                .into(),
+                .collect(),
             checks_pass: self.rng.u8(..20) > 0,
             ..Node::ready(format!("mac-{number}").parse().unwrap(), capacity)
         };

@@ -10,7 +10,10 @@ const IMAGE: &str = "registry.example.com/ci/xcode:26";
 
 fn node(name: &str, cpu: u32, gib: u32) -> Node {
     let capacity = Resources { slots: 2, cpu, memory: Memory::from_gib(gib) };
-    Node { images: [IMAGE.parse().unwrap()].into(), ..Node::ready(name.parse().unwrap(), capacity) }
+    Node {
+        images: [IMAGE.parse().unwrap()].into_iter().collect(),
+        ..Node::ready(name.parse().unwrap(), capacity)
+    }
 }
 
 /// Runners of these cores and GiB, wanted in this order and named in the opposite one.
@@ -95,7 +98,7 @@ fn a_node_that_is_not_fit_for_work_gets_none_and_says_why() {
         (Node { admission: Admission::Cordoned, ..good() }, Refusal::Cordoned),
         (Node { admission: Admission::Draining, ..good() }, Refusal::Drained),
         (Node { checks_pass: false, ..good() }, Refusal::FailingChecks),
-        (Node { images: [].into(), ..good() }, Refusal::MissingImage),
+        (Node { images: Default::default(), ..good() }, Refusal::MissingImage),
         (Node { used: Resources { slots: 2, ..Resources::default() }, ..good() }, Refusal::Full),
         (node("a", 2, 16), Refusal::TooSmall),
     ] {

@@ -10,7 +10,7 @@ use tartfleet_model::runner::Order;
 use crate::{
     cluster::Cluster,
     state::{caches::CacheCount, job_results::JobResult},
-    storage::{Change, Key, Record, page_changes, table_changes},
+    storage::{Change, Key, Record, page_changes},
 };
 
 /// What has happened since [`Cluster::take_changes`] was last called.
@@ -47,12 +47,12 @@ impl Cluster {
         if self.caches.take_has_ended_any() {
             self.nodes.touch_all();
         }
-        for name in self.nodes.take_touched() {
+        while let Some(name) = self.nodes.pop_touched() {
             let (node, assignment) = (self.node(&name), self.assignment(&name));
             changes.nodes.extend(self.nodes.publish(&name, node));
             changes
                 .assignments
-                .extend(self.nodes.assign(&name, &assignment).map(|sent| (name, sent)));
+                .extend(self.nodes.assign(&name, assignment).map(|sent| (name, sent)));
         }
         changes
     }
@@ -62,68 +62,40 @@ impl Cluster {
     fn take_records(&mut self) -> Vec<Change> {
         let mut all = Vec::new();
         // Who made a change, and whom it locks out, are stored before the change.
-        all.extend(table_changes(self.audit.take_changed(), Key::Audit, Record::Audit));
-        all.extend(table_changes(self.logins.take_changed(), Key::Login, Record::Login));
-        all.extend(table_changes(
-            self.credentials.take_changed(),
-            Key::Credential,
-            Record::Credential,
-        ));
-        all.extend(table_changes(
-            self.credentials.take_changed_lockouts(),
-            Key::Lockout,
-            Record::Lockout,
-        ));
-        all.extend(table_changes(
-            self.former_pools.take_changed(),
-            Key::FormerPool,
-            Record::FormerPool,
-        ));
+        self.audit.take_changed().add_to(&mut all, Key::Audit, Record::Audit);
+        self.logins.take_changed().add_to(&mut all, Key::Login, Record::Login);
+        self.credentials.take_changed().add_to(&mut all, Key::Credential, Record::Credential);
+        self.credentials.take_changed_lockouts().add_to(&mut all, Key::Lockout, Record::Lockout);
+        self.former_pools.take_changed().add_to(&mut all, Key::FormerPool, Record::FormerPool);
         all.extend(self.unstored.drain(..).map(Change::Put));
-        all.extend(table_changes(self.holds.take_changed(), Key::Hold, Record::Hold));
+        self.holds.take_changed().add_to(&mut all, Key::Hold, Record::Hold);
         // A cache comes before the runner that is granted it.
-        all.extend(table_changes(self.caches.take_changed(), Key::Cache, Record::Cache));
+        self.caches.take_changed().add_to(&mut all, Key::Cache, Record::Cache);
         // An entry of the history comes before the deletion of the live record that it replaces.
-        all.extend(table_changes(self.history.take_changed(), Key::Past, Record::Past));
+        self.history.take_changed().add_to(&mut all, Key::Past, Record::Past);
         // A claim's registration comes before its runner, so that none can leak.
-        all.extend(table_changes(
-            self.registrations.take_changed(),
-            Key::Registration,
-            Record::Registration,
-        ));
+        self.registrations.take_changed().add_to(&mut all, Key::Registration, Record::Registration);
         // Within a table deletions come first, so room is freed before it is bound again.
-        all.extend(table_changes(self.runners.take_changed(), Key::Runner, Record::Runner));
-        all.extend(table_changes(self.jobs.take_changed(), Key::Job, Record::Job));
-        all.extend(table_changes(
-            self.images.take_changed_templates(),
-            Key::Template,
-            Record::Template,
-        ));
-        all.extend(table_changes(
-            self.images.take_changed_rollouts(),
-            Key::Rollout,
-            Record::Rollout,
-        ));
-        all.extend(table_changes(
-            self.sources.github_mut().take_changed(),
-            Key::ScaleSet,
-            Record::ScaleSet,
-        ));
+        self.runners.take_changed().add_to(&mut all, Key::Runner, Record::Runner);
+        self.jobs.take_changed().add_to(&mut all, Key::Job, Record::Job);
+        self.images.take_changed_templates().add_to(&mut all, Key::Template, Record::Template);
+        self.images.take_changed_rollouts().add_to(&mut all, Key::Rollout, Record::Rollout);
+        self.sources.github_mut().take_changed().add_to(&mut all, Key::ScaleSet, Record::ScaleSet);
         // A node is deleted after its runners, and is drained before its host is.
-        all.extend(table_changes(self.nodes.take_changed(), Key::Node, Record::Node));
-        all.extend(table_changes(self.tokens.take_changed(), Key::Token, Record::Token));
-        all.extend(table_changes(
-            self.hosts.take_changed_released(),
+        self.nodes.take_changed().add_to(&mut all, Key::Node, Record::Node);
+        self.tokens.take_changed().add_to(&mut all, Key::Token, Record::Token);
+        self.hosts.take_changed_released().add_to(
+            &mut all,
             Key::ReleasedHost,
             Record::ReleasedHost,
-        ));
-        all.extend(table_changes(self.hosts.take_changed_rented(), Key::Host, Record::Host));
-        all.extend(table_changes(self.hosts.take_changed_groups(), Key::Group, Record::Group));
-        all.extend(table_changes(self.events.take_changed(), Key::Event, Record::Event));
+        );
+        self.hosts.take_changed_rented().add_to(&mut all, Key::Host, Record::Host);
+        self.hosts.take_changed_groups().add_to(&mut all, Key::Group, Record::Group);
+        self.events.take_changed().add_to(&mut all, Key::Event, Record::Event);
         // A job is entered in the ledger after its runner is gone, so that it cannot be entered
         // twice.
         all.extend(page_changes(self.ledger.take_changed()));
-        all.extend(table_changes(self.meter.take_changed(), Key::Usage, Record::Usage));
+        self.meter.take_changed().add_to(&mut all, Key::Usage, Record::Usage);
         all
     }
 

@@ -46,7 +46,7 @@ impl Cluster {
         };
         if self.nodes.get(node).is_some_and(|node| node.quarantine.is_none()) {
             let place = (started, runner.name.clone());
-            self.job_results.add(&runner.pool, node, place, failed, self.nodes.len());
+            self.job_results.add(&runner.pool, node, place, failed);
             if !failed {
                 self.nodes.job_passed(node);
             }

@@ -46,13 +46,16 @@ impl Cluster {
         self.place_reservations();
         self.size_warm_pools(now);
 
-        // The accounts read the runners as they now are, and the history before it is trimmed.
+        // The accounts read the runners as they now are.
         self.meter.read(&self.hosts, seen!(self), now);
         self.enter_timed_jobs(now);
-        self.history.trim(self.settings.history_bytes);
 
         // The calls come last, so that a runner that was retired above is deregistered at once.
-        self.due_effects(now)
+        let effects = self.due_effects(now);
+
+        // The accounts and the calls have now read how each runner ended.
+        self.history.trim(self.settings.history_bytes);
+        effects
     }
 
     /// Whether something has happened that calls for a reconcile pass, though it changed no record.

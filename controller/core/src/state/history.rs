@@ -2,11 +2,9 @@
 //!
 //! The history is also how a late or repeated event for a finished job is recognised.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use tartfleet_model::base::{JobId, PoolName, RunnerName, Time};
 use tartfleet_model::job::Job;
@@ -71,8 +69,9 @@ impl Past {
 #[derive(Debug, Default)]
 pub struct History {
     table: Table<u64, Past>,
+    /// The sum of `sizes`.
     bytes: usize,
-    /// Each entry's size, so that none has to be encoded again when it is dropped.
+    /// The size of each entry that was there when the history was last trimmed.
     sizes: HashMap<u64, usize>,
     next: u64,
     jobs: HashMap<JobId, u64>,
@@ -138,6 +137,14 @@ impl History {
     }
 
     pub fn trim(&mut self, cap: usize) {
+        // Measuring is slow, so it stops once the newest entries alone are too many to keep.
+        let older = self.bytes;
+        for (&number, past) in self.table.iter().rev() {
+            if self.sizes.contains_key(&number) || self.bytes - older > cap {
+                break;
+            }
+            self.bytes += *self.sizes.entry(number).or_insert(stored_bytes("past", past));
+        }
         while self.bytes > cap
             && let Some(&oldest) = self.table.keys().next()
         {
@@ -187,7 +194,6 @@ impl History {
     }
 
     fn index(&mut self, past: &Past) {
-        self.bytes += *self.sizes.entry(past.number).or_insert(stored_bytes("past", past));
         self.next = self.next.max(past.number.saturating_add(1));
         match &past.ended {
             Ended::Job(job) => self.jobs.extend(job.ids().map(|id| (id.clone(), past.number))),

@@ -3,12 +3,9 @@
 //! Most of them may be waiting for room, so those are indexed apart from the ones that are placed.
 //! A look at every VM then costs the same however long the queue is.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Deref,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
+use foldhash::HashMap;
 use tartfleet_model::base::{NodeName, PoolName, RunnerName, Time};
 use tartfleet_model::runner::{Order, Phase, Runner};
 

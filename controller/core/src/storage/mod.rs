@@ -7,6 +7,6 @@ mod record;
 mod restore;
 mod restore_summary;
 
-pub use record::{Change, Key, LoadError, Record, page_changes, table_changes};
+pub use record::{Change, Key, LoadError, Record, page_changes};
 pub use restore::{restore, restored_fleet};
 pub use restore_summary::restore_summary;

@@ -1,6 +1,6 @@
 //! Every kind of stored record, and the key that each is stored under.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use tartfleet_model::access::{AuditEntry, Credential};
@@ -222,17 +222,20 @@ impl fmt::Display for Key {
     }
 }
 
-/// Turns a table's changes into deletions, followed by writes.
-pub fn table_changes<K, V>(
-    changed: Changed<K, V>,
-    key: fn(K) -> Key,
-    record: fn(V) -> Record,
-) -> impl Iterator<Item = Change> {
-    let deletes = changed.removed.into_iter().map(key).map(Change::Delete);
-    deletes.chain(changed.written.into_iter().map(record).map(Change::Put))
+impl<K, V: Clone> Changed<K, V> {
+    /// Adds a table's deletions to the `changes`, and then its writes.
+    #[inline]
+    pub fn add_to(self, changes: &mut Vec<Change>, key: fn(K) -> Key, record: fn(V) -> Record) {
+        // Nearly every table is unchanged after an update.
+        if !self.removed.is_empty() || !self.written.is_empty() {
+            changes.extend(self.removed.into_iter().map(key).map(Change::Delete));
+            let written = self.written.into_iter().map(Arc::unwrap_or_clone);
+            changes.extend(written.map(record).map(Change::Put));
+        }
+    }
 }
 
-/// The same for the ledger's pages, whose order has to be kept.
+/// The changes to the ledger's pages, whose order has to be kept.
 pub fn page_changes(pages: Vec<(u64, Option<Page>)>) -> impl Iterator<Item = Change> {
     pages.into_iter().map(|(first, page)| match page {
         Some(page) => Change::Put(Record::Ledger(page)),

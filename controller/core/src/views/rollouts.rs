@@ -1,6 +1,6 @@
 //! Rollouts as people are shown them.
 
-use tartfleet_model::base::ImageRef;
+use tartfleet_model::base::{ImageRef, PoolName};
 use tartfleet_model::node::ImageState;
 use tartfleet_model::rollout::{
     Holders, PauseState, Revision, Rollout, RolloutCounts, RolloutView,
@@ -16,44 +16,40 @@ use crate::{
 const MOST_FETCHES: usize = 20;
 
 impl Cluster {
-    pub fn rollout_views(&self) -> Vec<RolloutView> {
-        self.rollout_views_where(|_| true)
+    /// The pools that have a rollout which is `wanted`, in the fleet's order.
+    pub fn pools_with_rollout(&self, wanted: fn(&Rollout) -> bool) -> Vec<PoolName> {
+        let names = self.fleet.pools.iter().map(|pool| &pool.name);
+        names.filter(|name| self.images.get(*name).is_some_and(wanted)).cloned().collect()
     }
 
-    /// Each view takes a look at every node, so a caller may ask for only some.
-    pub fn rollout_views_where(&self, wanted: fn(&Rollout) -> bool) -> Vec<RolloutView> {
-        let pools = self.fleet.pools.iter();
-        let rollouts = pools.filter_map(|pool| Some((pool, self.images.get(&pool.name)?)));
-        let views = rollouts.filter(|(_, rollout)| wanted(rollout)).map(|(pool, rollout)| {
-            let Spread { nodes, fetched } = self.images.spread(&rollout.pool, self.seen());
-            let fetches = self.images.fetches(rollout, self.seen()).take(MOST_FETCHES);
-            let (states, fetching): (Vec<_>, Vec<_>) = fetches
-                .map(|(node, report)| (report.state, format!("{node}: {}", report.detail)))
-                .unzip();
-            // `status` leaves this out, as it reports the failed pull under each node.
-            let is_unfetchable =
-                fetched == 0 && !states.is_empty() && !states.contains(&ImageState::Fetching);
-            let unfetchable = is_unfetchable.then(|| Problem {
-                what: format!("pool {}: no node can fetch {}", pool.name, rollout.new.title()),
-                cure: Some(fetch_cure(&rollout.new.image).into()),
-            });
-            let holders = |held: &Revision| Holders {
-                revision: held.number,
-                nodes: self.nodes.holders_of(held),
-            };
-            RolloutView {
-                rollout: rollout.clone(),
-                share: rollout.share(),
-                nodes,
-                fetched,
-                fetching,
-                awaits_promotion: awaits_promotion(rollout, &pool.rollout),
-                problem: self.rollout_problem(rollout).or(unfetchable),
-                holders: rollout.revisions().map(holders).collect(),
-                tag: self.images.tag_view(&pool.image),
-            }
+    /// This takes a look at every node, so a caller should not hold the cluster for many pools' views.
+    pub fn rollout_view(&self, pool: &PoolName) -> Option<RolloutView> {
+        let (pool, rollout) = self.fleet.pool(pool).zip(self.images.get(pool))?;
+        let Spread { nodes, fetched } = self.images.spread(&rollout.pool, self.seen());
+        let fetches = self.images.fetches(rollout, self.seen()).take(MOST_FETCHES);
+        let (states, fetching): (Vec<_>, Vec<_>) = fetches
+            .map(|(node, report)| (report.state, format!("{node}: {}", report.detail)))
+            .unzip();
+        // `status` leaves this out, as it reports the failed pull under each node.
+        let is_unfetchable =
+            fetched == 0 && !states.is_empty() && !states.contains(&ImageState::Fetching);
+        let unfetchable = is_unfetchable.then(|| Problem {
+            what: format!("pool {}: no node can fetch {}", pool.name, rollout.new.title()),
+            cure: Some(fetch_cure(&rollout.new.image).into()),
         });
-        views.collect()
+        let holders =
+            |held: &Revision| Holders { revision: held.number, nodes: self.nodes.holders_of(held) };
+        Some(RolloutView {
+            rollout: rollout.clone(),
+            share: rollout.share(),
+            nodes,
+            fetched,
+            fetching,
+            awaits_promotion: awaits_promotion(rollout, &pool.rollout),
+            problem: self.rollout_problem(rollout).or(unfetchable),
+            holders: rollout.revisions().map(holders).collect(),
+            tag: self.images.tag_view(&pool.image),
+        })
     }
 
     /// An image by its tag, if it is that of some revision.

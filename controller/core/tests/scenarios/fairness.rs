@@ -66,7 +66,7 @@ fn a_selector_chooses_nodes_and_one_that_matches_none_says_so() {
     assert_eq!(world.problems(), ["pool a: 2 nodes: 2 not selected"]);
     let labels = [("chip", "m4"), ("macos", "26"), ("team", "ios")];
     world.mac("mac-2").status.labels =
-        labels.map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap())).into();
+        labels.map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap())).into_iter().collect();
     world.heartbeat();
     let mut traffic = Traffic::new(world);
     (0..3).for_each(|_| traffic.queue("a", 9));

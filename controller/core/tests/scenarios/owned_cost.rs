@@ -80,7 +80,7 @@ fn a_node_is_of_the_kind_that_describes_it_best() {
     let mut fleet = priced(1, 1.0);
     let plain = fleet.owned_macs[0].clone();
     let named = |name: &str| OwnedMacs { name: name.parse().unwrap(), ..plain.clone() };
-    let labels = [("chip".parse().unwrap(), "m4".parse().unwrap())].into();
+    let labels = [("chip".parse().unwrap(), "m4".parse().unwrap())].into_iter().collect();
     fleet
         .owned_macs
         .extend([OwnedMacs { cpu: 8, ..named("small") }, OwnedMacs { labels, ..named("m4") }]);

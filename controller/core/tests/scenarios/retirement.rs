@@ -186,7 +186,7 @@ fn a_registration_is_deleted_with_the_credentials_that_the_fleet_has_now() {
     world.cluster.apply(moved.clone(), world.now);
     drain(&mut world);
     let [Effect::Deregister(registration)] = &world.effects[..] else { panic!("no deletion") };
-    assert_eq!(registration.at_github().map(|place| &place.github), moved.github.as_ref());
+    assert_eq!(registration.at_github().map(|place| &*place.github), moved.github.as_ref());
 }
 
 #[test]

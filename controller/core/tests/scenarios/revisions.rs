@@ -228,7 +228,7 @@ fn a_pool_can_wait_for_promote() {
         );
         fetch(&mut world, "new");
         assert_eq!(run(&mut world, 1..101).matches('n').count(), before);
-        assert!(world.cluster.rollout_views()[0].awaits_promotion);
+        assert!(crate::rollouts::view(&world).awaits_promotion);
         steer(&mut world, RolloutAction::Promote);
         assert_eq!(run(&mut world, 101..104), "nnn");
     }

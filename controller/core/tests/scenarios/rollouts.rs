@@ -6,7 +6,7 @@ use tartfleet_harness::{
 };
 use tartfleet_model::job::{Job, JobState};
 use tartfleet_model::node::{ImageState, WantedImage};
-use tartfleet_model::rollout::{PauseState, Rollout, RolloutAction, Stage};
+use tartfleet_model::rollout::{PauseState, Rollout, RolloutAction, RolloutView, Stage};
 use tartfleet_model::runner::{Phase, Reason};
 
 fn use_image(world: &mut TestCluster, image: &str) {
@@ -16,8 +16,12 @@ fn use_image(world: &mut TestCluster, image: &str) {
     world.settle();
 }
 
+pub fn view(world: &TestCluster) -> RolloutView {
+    world.cluster.rollout_view(&world.cluster.fleet().pools[0].name).unwrap()
+}
+
 pub fn rollout(world: &TestCluster) -> Rollout {
-    world.cluster.rollout_views().remove(0).rollout
+    view(world).rollout
 }
 
 pub fn steer(world: &mut TestCluster, steer: RolloutAction) {
@@ -91,7 +95,7 @@ fn nodes_fetch_a_few_at_a_time_while_jobs_use_the_old_image() {
         fetch(&mut world, "new");
         assert!(fetchers(&world, "new").len() <= 3 && fetchers(&world, "new").len() >= left);
     }
-    assert_eq!(world.cluster.rollout_views()[0].fetched, 8);
+    assert_eq!(view(&world).fetched, 8);
 }
 
 #[test]

@@ -87,7 +87,7 @@ fn a_failed_look_up_changes_nothing_and_is_shown() {
         let mut world = pinned("");
         steer(&mut world, RolloutAction::Refresh);
         answer(&mut world, &pinned_by_node);
-        let tag = world.cluster.rollout_views().remove(0).tag.unwrap();
+        let tag = crate::rollouts::view(&world).tag.unwrap();
         assert_eq!((tag.is_being_looked_up, tag.error.as_deref()), (false, Some("mac-1: refused")));
         assert!(rollout(&world).is_settled());
     }
@@ -110,5 +110,6 @@ fn a_new_pool_does_not_get_a_digest_that_another_has_called_off() {
     steer(&mut world, RolloutAction::Undo);
     let pools = ["macos", "more"].map(|pool| format!("{{name: {pool}, image: '{TAG}'}}"));
     world.cluster.apply(fleet(&pools.join(", ")), world.now);
-    assert_eq!(world.cluster.rollout_views()[1].rollout.new.reference().as_str(), digest("a"));
+    let more = world.cluster.rollout_view(&"more".parse().unwrap()).unwrap();
+    assert_eq!(more.rollout.new.reference().as_str(), digest("a"));
 }

@@ -225,7 +225,10 @@ impl Admin for Api {
         request: Request<pb::ListRolloutsRequest>,
     ) -> Answer<pb::ListRolloutsResponse> {
         let (leader, _) = self.viewer(request)?;
-        let rollouts = leader.read(|cluster| cluster.rollout_views()).to_wire();
+        let pools = leader.read(|cluster| cluster.pools_with_rollout(|_| true));
+        let rollouts =
+            pools.iter().filter_map(|pool| leader.read(|cluster| cluster.rollout_view(pool)));
+        let rollouts = Vec::from_iter(rollouts).to_wire();
         let ami_rollouts = leader.read(|cluster| cluster.ami_rollout_views()).to_wire();
         Ok(pb::ListRolloutsResponse { rollouts, ami_rollouts }.into())
     }

@@ -1,19 +1,26 @@
 //! Stores changes in the order in which they were made. Those that are ready together share a
 //! transaction, and each node's assignment is released as the change behind it becomes durable.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use tartfleet_model::node::Assignment;
 use tartfleet_store::{
     MAX_BYTES, MAX_WRITES,
     writes::{Write, commit_all, size},
 };
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
 
 use super::{
     task::JournalTask,
     writer::{Writer, report_refusals},
 };
+
+/// How long new runners wait for the scheduler's answer. Stored with that, they take one commit to
+/// reach their nodes instead of two.
+const PLACEMENT_WAIT: Duration = Duration::from_millis(1);
 
 /// A node's newest stored assignment, which its stream sends on.
 pub type Outbox = watch::Sender<Option<Arc<Assignment>>>;
@@ -24,6 +31,8 @@ pub struct Entry {
     /// The writes that have not been stored yet.
     pub writes: VecDeque<Write>,
     pub assignments: Vec<(Outbox, Arc<Assignment>)>,
+    /// Whether it has a runner that the scheduler has yet to place.
+    pub awaits_placement: bool,
     /// A task to run once this entry and all earlier ones are stored.
     pub task: Option<JournalTask>,
 }
@@ -48,7 +57,11 @@ impl Journal {
         loop {
             if queue.is_empty() {
                 let Some(entry) = self.entries.recv().await else { return };
+                let awaits_placement = entry.awaits_placement;
                 queue.push_back(entry);
+                if awaits_placement {
+                    queue.extend(timeout(PLACEMENT_WAIT, self.entries.recv()).await.ok().flatten());
+                }
             }
             while queue.len() < MAX_WRITES
                 && let Ok(entry) = self.entries.try_recv()
@@ -109,4 +122,47 @@ fn fill(transaction: &mut Vec<Write>, queue: &mut VecDeque<Entry>) -> Vec<Entry>
         }
     }
     done
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::poll;
+    use prometheus::{Histogram, HistogramOpts};
+    use tartfleet_service::Probes;
+    use tartfleet_store::{FileStore, Store};
+
+    use super::*;
+    use crate::health::Health;
+
+    /// How many commits it takes to store so many entries, each of which comes a moment after the last.
+    async fn commits_for(awaits_placement: &[bool]) -> u64 {
+        let folder = tempfile::tempdir().unwrap();
+        let term = FileStore::open(&folder.path().join("store")).unwrap().lead("").await.unwrap();
+        let commits = Histogram::with_opts(HistogramOpts::new("commits", "Commits")).unwrap();
+        let health = Health::new(Probes::default()).into();
+        let (journal, entries, stored) = Journal::new();
+        let mut storing =
+            pin!(journal.store(Writer { term, health, commit_seconds: commits.clone() }));
+        for (number, &awaits_placement) in (1..).zip(awaits_placement) {
+            let (writes, assignments) = ([("key".into(), Some(vec![1]))].into(), Vec::new());
+            entries
+                .send(Entry { number, writes, assignments, awaits_placement, task: None })
+                .unwrap();
+            assert!(poll!(&mut storing).is_pending());
+        }
+        let (mut stored, last) = (stored, awaits_placement.len() as u64);
+        tokio::select! {
+            () = storing => panic!("the term has ended"),
+            _ = stored.wait_for(|stored| *stored == last) => commits.get_sample_count(),
+        }
+    }
+
+    #[tokio::test]
+    async fn a_new_runner_shares_a_commit_with_its_placement_and_is_stored_without_one() {
+        assert_eq!(commits_for(&[true, false]).await, 1);
+        assert_eq!(commits_for(&[false, false]).await, 2);
+        assert_eq!(commits_for(&[true]).await, 1);
+    }
 }

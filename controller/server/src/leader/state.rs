@@ -234,6 +234,7 @@ impl Leader {
             number: state.journaled,
             writes: VecDeque::new(),
             assignments: Vec::new(),
+            awaits_placement: false,
             task: Some(task),
         };
         self.journal.send(entry).ok();
@@ -403,7 +404,16 @@ impl Leader {
             assignments.shrink_to_fit();
             let writes = VecDeque::from_iter(records.iter().map(encode));
             state.journaled += 1;
-            let entry = Entry { number: state.journaled, writes, assignments, task: None };
+            let awaits_placement = records.iter().any(
+                |change| matches!(change, Change::Put(Record::Runner(runner)) if runner.node.is_none()),
+            );
+            let entry = Entry {
+                number: state.journaled,
+                writes,
+                assignments,
+                awaits_placement,
+                task: None,
+            };
             self.journal.send(entry).ok();
         }
     }

@@ -23,7 +23,7 @@ mod observations;
 mod released;
 mod service;
 
-use std::{collections::BTreeMap, mem};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 pub use ami::AmiRolloutError;
 pub use intents::IntentResult;
@@ -32,7 +32,7 @@ pub use service::waits_for;
 use tartfleet_model::base::{GroupId, HostName, Money, NodeName, Time};
 use tartfleet_model::fleet::Fleet;
 use tartfleet_model::host::{Group, Host, HostState, ScalingPlan};
-use tartfleet_model::node::ImageReport;
+use tartfleet_model::node::{ImageReport, NodeLabels};
 use tartfleet_model::runner::Runner;
 use tartfleet_model::view::EventKind;
 
@@ -40,11 +40,11 @@ use super::{
     clock::{LONGEST_PAUSE, at_most_ahead, not_ahead},
     events::NewEvent,
 };
-use crate::table::{Changed, Table};
+use crate::table::{Changed, Index, Table};
 
 #[derive(Debug, Default)]
 pub struct Hosts {
-    groups: Table<GroupId, Group>,
+    groups: Table<GroupId, Group, GroupLabels>,
     rented: Table<HostName, Host>,
     /// These are kept for the bill.
     released: Table<HostName, Host>,
@@ -60,6 +60,20 @@ pub struct Hosts {
     /// `None` until a scaler has told this leader its plan.
     plan: Option<ScalingPlan>,
     events: Vec<NewEvent>,
+}
+
+/// The labels that each group gives its nodes. Every report of a rented node needs them.
+#[derive(Debug, Default)]
+struct GroupLabels(BTreeMap<GroupId, NodeLabels>);
+
+impl Index<Group> for GroupLabels {
+    fn add(&mut self, group: &Arc<Group>) {
+        self.0.insert(group.settings.id(), group.settings.node_labels());
+    }
+
+    fn remove(&mut self, group: &Arc<Group>) {
+        self.0.remove(&group.settings.id());
+    }
 }
 
 /// The node of a host's instance, until that instance is terminated or given a new disk.
@@ -91,6 +105,11 @@ impl Hosts {
 
     pub fn of_node(&self, node: &NodeName) -> Option<&Host> {
         self.rented.get(self.by_node.get(node)?)
+    }
+
+    /// The labels that a rented node has from its group.
+    pub fn labels_of(&self, node: &NodeName) -> Option<&NodeLabels> {
+        self.groups.index().0.get(&self.of_node(node)?.group)
     }
 
     pub fn in_group<'a>(&'a self, group: &'a GroupId) -> impl Iterator<Item = &'a Host> + Clone {

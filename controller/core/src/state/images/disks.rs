@@ -78,7 +78,7 @@ impl Images {
                 BTreeSet::from_iter(needed.filter(|image| demands.contains_key(image)).cloned());
             let allotted = disks.rooms.get_mut(name).map(|room| {
                 room.allotted.retain(|image| images.contains(image));
-                for image in session.ready_images() {
+                for image in session.ready_images.iter() {
                     disks.held.entry((name.clone(), image.clone())).or_insert(now);
                 }
                 &room.allotted
@@ -90,7 +90,7 @@ impl Images {
         }
         disks.held.retain(|(node, image), _| {
             let session = seen.nodes.session(node);
-            session.is_some_and(|session| session.ready_images().any(|ready| ready == image))
+            session.is_some_and(|session| session.ready_images.contains(image))
         });
         for (node, room) in &mut disks.rooms {
             let Some(usable) = usable.get(node) else { continue };

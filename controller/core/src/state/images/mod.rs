@@ -98,7 +98,7 @@ impl Images {
     }
 
     /// Every pool's revisions, past ones included.
-    pub fn revisions(&self) -> impl Iterator<Item = &Revision> {
+    pub fn revisions(&self) -> impl Iterator<Item = &Revision> + Clone {
         self.values().flat_map(Rollout::revisions)
     }
 

@@ -11,7 +11,10 @@ use tartfleet_model::node::{ImageReport, ImageState, WantedImage};
 use tartfleet_model::rollout::{Revision, Rollout, Template};
 
 use super::{Images, stages::Spread};
-use crate::state::{nodes::NodeSession, seen::Seen};
+use crate::state::{
+    nodes::{NodeRecord, NodeSession},
+    seen::Seen,
+};
 
 /// How many images nodes keep for each pool's undo, as far as their disks allow.
 const SPARE_IMAGES: usize = 3;
@@ -70,40 +73,50 @@ impl Images {
     /// The revisions that a node has a use for, the most urgent first. An image is tens of
     /// gigabytes, so a node gets only those that it could run.
     pub(super) fn revisions_for(&self, node: &NodeName, seen: Seen) -> Vec<(&Revision, Need)> {
-        let Some(session) = seen.nodes.session(node) else { return Vec::new() };
-        let mut revisions = Vec::new();
+        let Some((record, session)) = seen.nodes.get(node).zip(seen.nodes.session(node)) else {
+            return Vec::new();
+        };
+        let (mut revisions, mut listed) = (Vec::new(), Vec::new());
         for pool in &seen.fleet.pools {
             let Some(rollout) = self.get(&pool.name) else { continue };
             let need =
                 |fetch| if fetch && pool.max_runners != Some(0) { Need::Fetch } else { Need::Keep };
-            let mut listed = vec![(need(true), Role::InUse, rollout.base())];
+            listed.push((need(true), Role::InUse, rollout.base()));
             if !rollout.is_settled() && !rollout.is_called_off() {
                 listed.push((need(rollout.brake.is_none()), Role::Other, &rollout.new));
             }
             let most = listed.len() + SPARE_IMAGES;
             for revision in rollout.revisions().filter(|revision| revision.pinned.is_some()) {
                 // A spare image that is still being pulled is left out, which ends its pull.
-                let report = session.report_on(revision);
-                let is_coming = report.is_some_and(|report| report.state == ImageState::Fetching);
+                let is_coming = || {
+                    let report = session.report_on(revision);
+                    report.is_some_and(|report| report.state == ImageState::Fetching)
+                };
                 let is_listed =
                     listed.iter().any(|(.., other)| other.reference() == revision.reference());
-                if listed.len() < most && !is_coming && !is_listed {
+                if listed.len() < most && !is_listed && !is_coming() {
                     listed.push((Need::Spare, Role::Other, revision));
                 }
             }
-            listed.retain(|(.., revision)| self.could_run(node, pool, revision, seen));
+            listed.retain(|(.., revision)| self.could_run(record, session, pool, revision));
             revisions.append(&mut listed);
         }
         revisions.sort_by_key(|&(need, role, _)| (need, role));
         revisions.into_iter().map(|(need, _, revision)| (revision, need)).collect()
     }
 
-    fn could_run(&self, name: &NodeName, pool: &Pool, revision: &Revision, seen: Seen) -> bool {
+    fn could_run(
+        &self,
+        node: &NodeRecord,
+        session: &NodeSession,
+        pool: &Pool,
+        revision: &Revision,
+    ) -> bool {
         let size = self.template_of(revision).map_or(pool.resources(), Template::resources);
-        let fits = seen.nodes.get(name).filter(|node| node.capacity.covers(size));
-        fits.is_some_and(|node| pool.selector.selects(&node.labels))
-            && seen.nodes.session(name).is_some_and(|session| !session.is_too_old_for(revision))
-            && !self.disks.leaves_out(name, revision.reference())
+        node.capacity.covers(size)
+            && pool.selector.selects(&node.labels)
+            && !session.is_too_old_for(revision)
+            && !self.disks.leaves_out(&node.name, revision.reference())
     }
 
     pub fn wanted_on(&self, node: &NodeName, seen: Seen) -> Vec<WantedImage> {
@@ -145,7 +158,7 @@ impl Images {
                     Some(ImageState::Failed) => Rank::Uncounted,
                     Some(ImageState::Fetching) => Rank::UnderWay,
                     // A node with no image at all can do nothing else.
-                    _ if session.ready_images().next().is_none() => Rank::Uncounted,
+                    _ if session.ready_images.is_empty() => Rank::Uncounted,
                     _ if self.pull_slots.has(name, revision) => Rank::UnderWay,
                     _ => Rank::Waiting,
                 };
@@ -172,10 +185,10 @@ impl Images {
         seen: Seen<'a>,
     ) -> impl Iterator<Item = (&'a NodeName, &'a NodeSession)> {
         let pool = seen.fleet.pool(&rollout.pool);
-        seen.nodes.sessions().filter(move |(name, _)| {
-            seen.nodes.is_serving(name)
-                && pool.is_some_and(|pool| self.could_run(name, pool, &rollout.new, seen))
-        })
+        let serving = seen.nodes.serving().filter(move |(node, session)| {
+            pool.is_some_and(|pool| self.could_run(node, session, pool, &rollout.new))
+        });
+        serving.map(|(node, session)| (&node.name, session))
     }
 
     pub fn spread(&self, pool: &PoolName, seen: Seen) -> Spread {

@@ -1,5 +1,6 @@
 //! Which revision each runner gets, and which runners have one that is no longer wanted.
 
+use tartfleet_model::base::ImageRef;
 use tartfleet_model::fleet::{Fleet, Pool, Strategy};
 use tartfleet_model::node::Node;
 use tartfleet_model::rollout::{Revision, Rollout, RunnerRevision, Stage, Template};
@@ -25,12 +26,22 @@ impl Images {
         // none.
         let size = self.template_of(new).map(Template::resources).unwrap_or_default();
         let (cpu, memory) = (spec.cpu.max(size.cpu), spec.memory.max(size.memory));
-        RunnerSpec { or_image: Some(new.reference().clone()), cpu, memory, ..spec }
+        spec.with(|spec| {
+            spec.or_image = Some(new.reference().clone());
+            spec.cpu = cpu;
+            spec.memory = memory;
+        })
+    }
+
+    /// The image of that spec.
+    pub fn image_of<'a>(&'a self, pool: &'a Pool) -> &'a ImageRef {
+        self.get(&pool.name).map_or(&pool.image, |rollout| rollout.base().reference())
     }
 
     /// Gives `spec` the image and the settings of `revision`.
-    pub fn revised(&self, spec: RunnerSpec, revision: &Revision) -> RunnerSpec {
-        let spec = RunnerSpec { image: revision.reference().clone(), or_image: None, ..spec };
+    pub fn revised(&self, mut spec: RunnerSpec, revision: &Revision) -> RunnerSpec {
+        spec.image = revision.reference().clone();
+        spec.or_image = None;
         match self.template_of(revision) {
             Some(template) => template.shape(spec),
             None => spec,
@@ -39,7 +50,7 @@ impl Images {
 
     /// Chooses a revision for a runner that is being bound to `node`, and returns its final spec.
     pub fn choose_revision(&mut self, runner: &Runner, node: &Node, pools: &Pools) -> RunnerSpec {
-        let usual = RunnerSpec { or_image: None, ..runner.spec.clone() };
+        let usual = runner.spec.with(|spec| spec.or_image = None);
         let Some(rollout) = self.get(&runner.pool).filter(|_| !runner.is_smoke_test) else {
             return usual;
         };

@@ -20,6 +20,8 @@ use crate::backoff::doubling;
 /// each.
 const LATEST: usize = 24;
 const NEIGHBOURS: usize = 3;
+/// A pool keeps this many more results than the nodes' records have of it.
+const SPARE: usize = 12 * LATEST;
 /// A search for other nodes' jobs goes through at most this many of a pool's jobs.
 const LATELY: usize = 100;
 /// Jobs that start together tend to fail together, as those of one bad commit do. So with no job
@@ -61,6 +63,8 @@ type Place = (Time, RunnerName);
 pub struct JobResults {
     /// Whether each of a pool's latest jobs failed, and where it ran.
     pools: BTreeMap<PoolName, BTreeMap<Place, (NodeName, bool)>>,
+    /// How many jobs of each pool are in the records of `nodes`.
+    recorded: BTreeMap<PoolName, usize>,
     /// How many runners of each pool have been given a node.
     starts: BTreeMap<PoolName, u64>,
     nodes: BTreeMap<NodeName, Record>,
@@ -90,27 +94,21 @@ impl JobResults {
         self.nodes.entry(node.clone()).or_default().last_given = Some((now, pool.clone(), *starts));
     }
 
-    /// `nodes` is the size of the fleet, which bounds how many results are kept.
-    pub fn add(
-        &mut self,
-        pool: &PoolName,
-        node: &NodeName,
-        place: Place,
-        failed: bool,
-        nodes: usize,
-    ) {
-        let jobs = self.pools.entry(pool.clone()).or_default();
-        jobs.insert(place.clone(), (node.clone(), failed));
-        if jobs.len() > LATEST * (nodes + 10) {
-            jobs.pop_first();
-        }
+    pub fn add(&mut self, pool: &PoolName, node: &NodeName, place: Place, failed: bool) {
         let record = self.nodes.entry(node.clone()).or_default();
         let at = record.jobs.partition_point(|(earlier, ..)| *earlier < place);
-        record.jobs.insert(at, (place, pool.clone(), failed));
+        record.jobs.insert(at, (place.clone(), pool.clone(), failed));
+        *self.recorded.entry(pool.clone()).or_default() += 1;
         // A node that fails fast has many jobs that do not count.
-        record
-            .jobs
-            .drain(..record.jobs.len().saturating_sub(if failed { 2 * LATELY } else { LATEST }));
+        let excess = record.jobs.len().saturating_sub(if failed { 2 * LATELY } else { LATEST });
+        unrecord(record.jobs.drain(..excess), &mut self.recorded);
+
+        // A pool's jobs serve only to compare those in the nodes' records with.
+        let jobs = self.pools.entry(pool.clone()).or_default();
+        jobs.insert(place, (node.clone(), failed));
+        while jobs.len() > self.recorded.get(pool).unwrap_or(&0) + SPARE {
+            jobs.pop_first();
+        }
         record.streak = if failed { record.streak.saturating_add(1) } else { 0 };
         record.looked_at = Time::default();
         if failed {
@@ -179,7 +177,8 @@ impl JobResults {
     /// Its failures would make the next sick node look ordinary, so they go too.
     pub fn forget_node(&mut self, node: &NodeName) {
         self.pools.values_mut().for_each(|jobs| jobs.retain(|_, (ran_on, _)| ran_on != node));
-        self.nodes.remove(node);
+        let record = self.nodes.remove(node).unwrap_or_default();
+        unrecord(record.jobs.into_iter(), &mut self.recorded);
         self.throttled.remove(node);
         self.capped.remove(node);
     }
@@ -259,6 +258,20 @@ impl JobResults {
                 && latest.any(|(_, result)| result.0 != *node)
         };
         now < *given + longest && !has_had_its_turn() && !fails_elsewhere()
+    }
+}
+
+/// Takes jobs that have left a node's record out of their pools' counts.
+fn unrecord(
+    jobs: impl Iterator<Item = (Place, PoolName, bool)>,
+    recorded: &mut BTreeMap<PoolName, usize>,
+) {
+    for (_, pool, _) in jobs {
+        if let Some(count @ 2..) = recorded.get_mut(&pool) {
+            *count -= 1;
+        } else {
+            recorded.remove(&pool);
+        }
     }
 }
 

@@ -36,7 +36,7 @@ fn run(weather: Weather, jobs: u32, seed: u64) -> Vec<(usize, u32)> {
         let now = Time::default() + Duration::from_secs(second);
         for (slot, running) in slots.iter_mut().enumerate() {
             if let Some((_, place, failed)) = running.take_if(|(ends, ..)| *ends <= second) {
-                results.add(&pool, &nodes[slot / 2], place, failed, nodes.len());
+                results.add(&pool, &nodes[slot / 2], place, failed);
                 results.suspects.extend(nodes.iter().cloned());
             }
         }
@@ -124,8 +124,22 @@ fn old_failures_elsewhere_do_not_let_a_sick_node_take_every_job() {
         let (node, now) = (if job < 3 { &unlucky } else { &sick }, Time::from_unix_millis(job));
         results.work_given(&pool, node, now);
         let place = (now, RunnerName::new(&ClusterId::new([1; 4]), job.unsigned_abs()));
-        results.add(&pool, node, place, true, 2);
+        results.add(&pool, node, place, true);
         results.should_throttle(&sick, false, now)
     });
     assert_eq!(Vec::from_iter(throttles).iter().position(|is_on| *is_on), Some(7));
+}
+
+#[test]
+fn what_is_kept_grows_with_the_nodes_plus_the_pools_and_not_with_their_product() {
+    let (mut results, cluster) = (JobResults::default(), "00000000".parse().unwrap());
+    let (nodes, pools) = (100, 7);
+    for job in 0..30_000 {
+        let pool = format!("pool-{}", job % pools).parse().unwrap();
+        let node = format!("mac-{}", job % nodes).parse().unwrap();
+        let place = (Time::from_unix_millis(job as i64), RunnerName::new(&cluster, 0));
+        results.add(&pool, &node, place, false);
+    }
+    let kept: usize = results.pools.values().map(BTreeMap::len).sum();
+    assert!((nodes * LATEST..=nodes * LATEST + pools * (SPARE + LATEST)).contains(&kept), "{kept}");
 }

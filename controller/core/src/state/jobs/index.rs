@@ -2,10 +2,11 @@
 //! alone.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
+use foldhash::HashMap;
 use tartfleet_model::base::{JobId, PoolName};
 use tartfleet_model::job::JobState;
 

@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    mem,
+    iter,
 };
 
 use tartfleet_model::{base::RunnerName, job::LedgerJob};
@@ -143,7 +143,7 @@ impl Book {
     /// merged page is stored before its parts are deleted.
     pub fn take_changed(&mut self) -> Vec<(u64, Option<Page>)> {
         let page = |first| (first, self.pages.get(&first).map(|(page, _)| page.clone()));
-        mem::take(&mut self.changed).into_iter().map(page).collect()
+        iter::from_fn(|| self.changed.pop_first()).map(page).collect()
     }
 }
 

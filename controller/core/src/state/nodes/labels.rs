@@ -12,11 +12,10 @@ pub const MOST_SET_LABELS: usize = 64;
 impl NodeRecord {
     /// Works out its labels afresh.
     pub(super) fn merge_labels(&mut self, reported: NodeLabels, of_group: NodeLabels) {
-        let mut hidden = reported.clone();
-        hidden.retain(|key, _| self.set_labels.has(key));
-        self.set_labels.hidden = hidden;
-        self.labels = reported;
-        self.labels.extend(self.set_labels.labels().into_iter().chain(of_group));
+        let set = &mut self.set_labels;
+        set.hidden = reported.with(|labels| labels.retain(|key, _| set.has(key)));
+        self.labels =
+            reported.with(|labels| labels.extend(set.labels().into_iter().chain(of_group)));
     }
 
     pub(crate) fn change_labels(&mut self, changes: &[LabelChange], of_group: NodeLabels) {
@@ -40,7 +39,7 @@ impl NodeRecord {
         let lost = lost.filter(|(key, _)| !self.set_labels.values.contains_key(key));
         let lost = Vec::from_iter(lost.map(|(key, value)| LabelChange { key, value: Some(value) }));
         if !lost.is_empty() {
-            self.change_labels(&lost, NodeLabels::new());
+            self.change_labels(&lost, NodeLabels::default());
         }
     }
 }

@@ -19,13 +19,11 @@ mod session;
 mod signs;
 mod turn;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-    ops::Deref,
-};
+use std::{collections::BTreeSet, ops::Deref};
 
+use foldhash::fast::RandomState;
 pub use health::Unready;
+use indexmap::IndexMap;
 pub use labels::MOST_SET_LABELS;
 pub use reboot::{OWN_REBOOTS_A_DAY, OwnRebootDelay};
 pub use record::NodeRecord;
@@ -44,7 +42,8 @@ use crate::table::{Changed, Table};
 #[derive(Debug, Default)]
 pub struct Nodes {
     records: Table<NodeName, NodeRecord, Unready>,
-    sessions: BTreeMap<NodeName, NodeSession>,
+    /// In order of name. A look at every runner finds each one's session, so they are hashed too.
+    sessions: IndexMap<NodeName, Box<NodeSession>, RandomState>,
     /// The nodes whose assignment, or whose state as the scheduler sees it, may have changed.
     touched: BTreeSet<NodeName>,
     silent: Vec<NodeName>,
@@ -68,7 +67,9 @@ impl Nodes {
 
     /// Gives a node an empty session, if it has none.
     pub fn ensure_session(&mut self, name: &NodeName) {
-        self.sessions.entry(name.clone()).or_default();
+        if !self.sessions.contains_key(name) {
+            self.sessions.insert_sorted(name.clone(), Box::default());
+        }
     }
 
     pub fn add(&mut self, name: &NodeName, key: &str, joined: Option<Time>) {
@@ -87,7 +88,7 @@ impl Nodes {
             own_reboots: Default::default(),
             quarantine: None,
             probation: None,
-            labels: NodeLabels::new(),
+            labels: NodeLabels::default(),
             capacity: Resources::default(),
         };
         self.records.put(name.clone(), record);
@@ -97,7 +98,7 @@ impl Nodes {
 
     pub fn remove(&mut self, name: &NodeName) {
         self.records.remove(name);
-        self.sessions.remove(name);
+        self.sessions.shift_remove(name);
     }
 
     /// False for a removed node, even if another has since taken its name.
@@ -150,11 +151,11 @@ impl Nodes {
     }
 
     pub fn session(&self, name: &NodeName) -> Option<&NodeSession> {
-        self.sessions.get(name)
+        self.sessions.get(name).map(Box::as_ref)
     }
 
     pub fn sessions(&self) -> impl Iterator<Item = (&NodeName, &NodeSession)> {
-        self.sessions.iter()
+        self.sessions.iter().map(|(name, session)| (name, session.as_ref()))
     }
 
     /// The session of a node that has reported on its present stream.
@@ -175,6 +176,12 @@ impl Nodes {
     /// Whether a node is connected, and is open to new work.
     pub fn is_serving(&self, name: &NodeName) -> bool {
         self.get(name).is_some_and(NodeRecord::is_open) && self.connected(name).is_some()
+    }
+
+    /// The nodes that are [serving](Self::is_serving).
+    pub fn serving(&self) -> impl Iterator<Item = (&NodeRecord, &NodeSession)> {
+        let open = self.values().filter(|node| node.is_open());
+        open.filter_map(|node| Some((node, self.connected(&node.name)?)))
     }
 
     /// How many connected nodes have a revision's image.
@@ -218,8 +225,8 @@ impl Nodes {
         self.touched.iter()
     }
 
-    pub fn take_touched(&mut self) -> BTreeSet<NodeName> {
-        mem::take(&mut self.touched)
+    pub fn pop_touched(&mut self) -> Option<NodeName> {
+        self.touched.pop_first()
     }
 
     pub fn mend_times(&mut self, now: Time) {

@@ -1,9 +1,9 @@
 //! A node's stream: opening it, taking in what it reports, and what is sent back.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tartfleet_model::base::{Check, CheckState, ImageRef, NodeName, Time, VMS_PER_NODE};
-use tartfleet_model::node::{Assignment, Health, Node, NodeLabels, NodeStatus};
+use tartfleet_model::node::{Assignment, Health, ImageState, Node, NodeLabels, NodeStatus};
 use tartfleet_model::view::EventKind;
 
 use super::{Nodes, session::StreamId};
@@ -58,12 +58,21 @@ impl Nodes {
             events.push(NewEvent::new(EventKind::Ready, name, "it reports again", now));
         }
         events.extend(self.check_events(name, status, now));
-        self.edit(name, |node| {
-            node.health = Health::Ready;
-            node.merge_labels(status.labels.clone(), group_labels);
-            node.capacity = status.capacity;
-            node.capacity.slots = status.capacity.slots.min(VMS_PER_NODE);
-        });
+        let is_ready = self.get(name).is_some_and(|node| node.health == Health::Ready);
+        let Some(session) = self.sessions.get_mut(name) else { return events };
+        let is_as_before = session.group_labels == group_labels
+            && (session.status.as_ref()).is_some_and(|last| {
+                last.labels == status.labels && last.capacity == status.capacity
+            });
+        if !(is_ready && is_as_before) {
+            session.group_labels = group_labels.clone();
+            self.edit(name, |node| {
+                node.health = Health::Ready;
+                node.merge_labels(status.labels.clone(), group_labels);
+                node.capacity = status.capacity;
+                node.capacity.slots = status.capacity.slots.min(VMS_PER_NODE);
+            });
+        }
         events
     }
 
@@ -88,22 +97,31 @@ impl Nodes {
         &mut self,
         name: &NodeName,
         status: &NodeStatus,
-        digests: impl Iterator<Item = &'a ImageRef>,
+        digests: impl Iterator<Item = &'a ImageRef> + Clone,
     ) {
         let Some(session) = self.sessions.get_mut(name) else { return };
         let is_known = |digest: &&ImageRef| {
             session.known_digests.contains(digest)
                 || status.images.iter().any(|report| report.image == **digest)
         };
-        session.known_digests = digests.filter(is_known).cloned().collect();
+        let known = digests.filter(is_known);
+        if !is_same_set(&session.known_digests, known.clone()) {
+            session.known_digests = known.cloned().collect();
+        }
     }
 
     /// Keeps the report as the node's latest. Returns whether the state of any image has changed.
-    pub fn finish_report(&mut self, name: &NodeName, status: NodeStatus, now: Time) -> bool {
+    pub fn finish_report(&mut self, name: &NodeName, mut status: NodeStatus, now: Time) -> bool {
         self.touch(name);
         let Some(session) = self.sessions.get_mut(name) else { return false };
         let states = status.images.iter().map(|report| report.state);
         let is_same = session.is_connected && session.images().map(|last| last.state).eq(states);
+        let ready = status.images.iter().filter(|report| report.state == ImageState::Ready);
+        let ready = ready.filter_map(|report| report.pinned.as_ref());
+        if !is_same_set(&session.ready_images, ready.clone()) {
+            session.ready_images = ready.cloned().collect();
+        }
+        session.status.iter().for_each(|last| status.labels.share_with(&last.labels));
         session.signs.update(&status, now);
         if !session.is_connected {
             session.connected_since = now;
@@ -129,11 +147,18 @@ impl Nodes {
     }
 
     /// Returns the assignment if the node is connected, and was last sent another.
-    pub fn assign(&mut self, name: &NodeName, assignment: &Assignment) -> Option<Arc<Assignment>> {
+    pub fn assign(&mut self, name: &NodeName, assignment: Assignment) -> Option<Arc<Assignment>> {
         let session = self.sessions.get_mut(name).filter(|session| session.is_connected)?;
-        let is_new = session.assigned.as_deref() != Some(assignment);
-        // The clone drops spare `Vec` capacity, which matters as one assignment is kept for each
-        // node.
-        is_new.then(|| session.assigned.insert(assignment.clone().into()).clone())
+        let is_new = session.assigned.as_deref() != Some(&assignment);
+        is_new.then(|| session.assigned.insert(assignment.into()).clone())
     }
+}
+
+/// Whether collecting the `images` would give that set. Most reports repeat the last.
+fn is_same_set<'a>(
+    set: &BTreeSet<ImageRef>,
+    images: impl Iterator<Item = &'a ImageRef> + Clone,
+) -> bool {
+    images.clone().all(|image| set.iter().any(|known| known == image))
+        && set.iter().all(|known| images.clone().any(|image| known == image))
 }

@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use tartfleet_model::base::{Check, ImageRef, Time};
-use tartfleet_model::node::{Assignment, ImageReport, ImageState, Node, NodeStatus, VmReport};
+use tartfleet_model::base::{Check, ImageRef, Shared, Time};
+use tartfleet_model::node::{
+    Assignment, ImageReport, ImageState, Node, NodeLabels, NodeStatus, VmReport,
+};
 use tartfleet_model::rollout::Revision;
 
 use super::{duplicates::Processes, signs::Signs};
@@ -20,6 +22,11 @@ pub struct NodeSession {
     pub connected_since: Time,
     pub heard: Option<Time>,
     pub status: Option<NodeStatus>,
+    /// The digests of the images that are ready in `status`. A tag may mean something else on the
+    /// next node.
+    pub ready_images: Shared<BTreeSet<ImageRef>>,
+    /// The labels that it had from its node group when `status` came.
+    pub(super) group_labels: NodeLabels,
     /// When a job or a hold was last seen to keep its reboot waiting.
     pub last_busy: Time,
     pub signs: Signs,
@@ -50,14 +57,8 @@ impl NodeSession {
         Some(self.status.as_ref()?.checks.iter().all(Check::allows_work))
     }
 
-    /// Gives each image's digest, as a tag may mean something else on the next node.
-    pub fn ready_images(&self) -> impl Iterator<Item = &ImageRef> {
-        let ready = self.images().filter(|report| report.state == ImageState::Ready);
-        ready.filter_map(|report| report.pinned.as_ref())
-    }
-
     pub fn has_fetched(&self, revision: &Revision) -> bool {
-        self.ready_images().any(|image| Some(image) == revision.pinned.as_ref())
+        revision.pinned.as_ref().is_some_and(|image| self.ready_images.contains(image))
     }
 
     /// The name to ask the node for a revision by. That is its digest, unless the node began to

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tartfleet_model::base::{Label, RunnerGroup, RunnerName, Time};
+use tartfleet_model::base::{Label, RunnerGroup, RunnerName, Shared, Time};
 use tartfleet_model::fleet::{Demand, Pool};
 use tartfleet_model::github::{GitHub, ScaleSetName};
 
@@ -12,7 +12,7 @@ use super::{Place, Registration};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AtGitHub {
     /// A copy of the pool's block, as the pool may be gone by the time that it is needed.
-    pub github: GitHub,
+    pub github: Shared<GitHub>,
     pub(crate) via: Via,
 }
 
@@ -51,7 +51,7 @@ impl Registration {
         via: Via,
         requested: Time,
     ) -> Self {
-        Self::new(runner, Place::GitHub(AtGitHub { github: github.clone(), via }), requested)
+        Self::new(runner, Place::GitHub(AtGitHub { github: github.clone().into(), via }), requested)
     }
 
     /// `None` for a registration at another source.

@@ -75,7 +75,11 @@ impl Registrations {
         self.table.load(registration.runner.clone(), registration);
     }
 
-    pub fn put(&mut self, registration: Registration) {
+    pub fn put(&mut self, mut registration: Registration) {
+        let other = self.values().next().and_then(Registration::at_github);
+        if let (Place::GitHub(place), Some(other)) = (&mut registration.place, other) {
+            place.github.share_with(&other.github);
+        }
         self.table.put(registration.runner.clone(), registration);
     }
 

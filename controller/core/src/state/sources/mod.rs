@@ -203,7 +203,7 @@ impl Sources {
     pub fn with_present_credentials(&self, stored: &Registration, fleet: &Fleet) -> Registration {
         let mut present = stored.clone();
         match &mut present.place {
-            Place::GitHub(place) => place.github = fleet.successor_of(&place.github).clone(),
+            Place::GitHub(place) => place.github = fleet.successor_of(&place.github).clone().into(),
             Place::GitLab(place) => place.gitlab = gitlab::successor_of(&place.gitlab, fleet),
         }
         present

@@ -162,7 +162,7 @@ impl GitHubState {
     ) -> impl Iterator<Item = (PoolProgram, &'a GitHub)> {
         fleet.pools_with_github().filter_map(|(pool, github)| {
             let program = self.programs.get(&github.url)?.clone();
-            let image = images.spec_of(pool, fleet).image;
+            let image = images.image_of(pool).clone();
             Some((PoolProgram { pool: pool.name.clone(), image, program }, github))
         })
     }

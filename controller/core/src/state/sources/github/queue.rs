@@ -210,7 +210,8 @@ impl GitHubState {
     }
 
     pub fn trust_count_again(&mut self, pool: &PoolName) {
-        for name in Vec::from_iter(self.sets_served_by(pool).map(|set| set.wanted.name.clone())) {
+        let stale = self.sets_served_by(pool).filter(|set| set.stale_count > 0);
+        for name in Vec::from_iter(stale.map(|set| set.wanted.name.clone())) {
             self.sets.edit(&name, |set| set.stale_count = 0);
         }
     }
