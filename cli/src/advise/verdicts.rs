@@ -27,7 +27,7 @@ impl Advice<'_> {
             Demand::Twice => "At twice the demand",
         };
         let Some((mix, best)) = &answer.cheapest else {
-            return vec![format!("{opening}, no mix meets the target."), self.cures()];
+            return vec![format!("{opening}, no mix meets the target."), self.cures(answer)];
         };
         let cost = best.bill.total();
         let mut verdicts = vec![
@@ -137,18 +137,19 @@ impl Advice<'_> {
     }
 
     /// What could let some mix meet the target.
-    fn cures(&self) -> String {
+    fn cures(&self, answer: &Answer) -> String {
         let (question, offer) = (self.question, &self.question.offer);
         let is_cold = |pool: &Pool| pool.warm != Default::default();
         let kind = question.mac().map(|mac| mac.name.as_str()).unwrap_or_default();
         let other_kind =
             format!("put another kind last in owned_macs, as only the number of {kind} was varied");
         let is_limited = question.most_macs < OwnedMacs::MAX_COUNT;
+        let is_short_of_hosts = answer.nearest.as_ref().is_none_or(|best| best.reached_max_hosts);
         let cures = [
             (offer.owned_macs.len() > 1, other_kind.as_str()),
             (is_limited, "raise --max-macs"),
             (is_limited && offer.node_groups.is_empty(), "allow renting with --host-price"),
-            (!question.today.node_groups.is_empty(), "raise max_hosts"),
+            (!question.today.node_groups.is_empty() && is_short_of_hosts, "raise max_hosts"),
             (offer.scaling.monthly_budget.is_some(), "raise monthly_budget"),
             (offer.pools.iter().any(|pool| pool.max_runners.is_some()), "raise max_runners"),
             (offer.pools.iter().any(is_cold), "keep more VMs warm"),

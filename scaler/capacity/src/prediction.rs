@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tartfleet_forecast::{Advice, Shape, Subject, Supply};
-use tartfleet_model::base::{Period, Resources, Time, count};
+use tartfleet_model::base::{Period, Time, count};
 use tartfleet_model::host::{Forecast, MINIMUM_RENTAL};
 use tartfleet_model::node::Node;
 use tartfleet_model::placement::PoolPolicy;
@@ -105,16 +105,8 @@ fn classes<'a>(
 impl Class<'_> {
     fn subject(&self, first: &GroupState, snapshot: &Snapshot) -> Subject {
         let capacity = first.capacity();
-        let shape = |size: Resources| {
-            if capacity.covers(size + size) {
-                Shape::Half
-            } else if self.pools.iter().any(|other| capacity.covers(size + other.spec.resources()))
-            {
-                Shape::Large
-            } else {
-                Shape::Whole
-            }
-        };
+        let sizes = self.pools.iter().map(|policy| policy.spec.resources());
+        let shape = |size| Shape::of(size, capacity, sizes.clone());
         Subject {
             pools: self
                 .pools

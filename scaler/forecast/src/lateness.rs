@@ -50,8 +50,9 @@ impl Lateness {
 
 /// The value at `x`, on the line between those at the whole numbers beside it.
 pub fn between(x: f32, value: impl Fn(usize) -> f32) -> f32 {
-    let below = value(x as usize);
-    below + (value(x as usize + 1) - below) * x.fract()
+    let whole = x as u32;
+    let below = value(whole as usize);
+    below + (value(whole as usize + 1) - below) * (x - whole as f32)
 }
 
 /// The greatest convex sequence that is nowhere above `values`.

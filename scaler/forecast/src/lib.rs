@@ -7,9 +7,10 @@
 //! 4. `aim` says how many jobs may be late, going by real waits, and `price` finds the lowest
 //!    prices that keep to it.
 //!
-//! `flow` is the solver that `rental` uses. `past` holds the jobs, `lateness` is the table of late jobs by fleet size, and `outliers` caps
-//! unusual days. Time is counted in steps of half an hour. Fleet sizes are counted in rungs: a rung
-//! is one Mac, or several in a large fleet.
+//! `macs` is the fleet in `queue_model`, and `flow` is the solver that `rental` uses. `past` holds the
+//! jobs, `lateness` is the table of late jobs by fleet size, and `outliers` caps unusual days. Time is
+//! counted in steps of half an hour. Fleet sizes are counted in rungs: a rung is one Mac, or several
+//! in a large fleet.
 //!
 //! All of it is worked out from the past jobs, so a new scaler forecasts as the last did.
 
@@ -17,6 +18,7 @@ mod aim;
 mod flow;
 mod lateness;
 mod level;
+mod macs;
 mod outliers;
 mod past;
 mod price;
@@ -26,8 +28,8 @@ mod seasonality;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub use macs::{Macs, Shape};
 pub use past::Past;
-pub use queue_model::Shape;
 use tartfleet_model::base::{PoolName, Time};
 use tartfleet_model::fleet::WaitTarget;
 use tartfleet_model::host::ForecastHour;

@@ -7,6 +7,7 @@ use tartfleet_model::base::VMS_PER_NODE;
 use crate::{
     Past, Subject,
     lateness::{Lateness, Pair},
+    macs::{Macs, Shape},
     outliers,
     past::{Counts, DAY, STEP, Step},
 };
@@ -15,20 +16,12 @@ use crate::{
 const START: u64 = 33;
 /// The most sizes that are tried. A large fleet is tried in rungs of several Macs.
 const RUNGS: u32 = 128;
+/// So many sizes are replayed together. They mostly take the same branches, which a CPU foresees.
+const SIDE_BY_SIDE: usize = 8;
 /// A replay begins this many steps early, so that the fleet is as busy as it would have been.
 const RUN_UP: i64 = 6;
 /// The steps of one replay.
 const SPAN: usize = (RUN_UP + DAY) as usize;
-
-/// How a pool's VM shares a host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
-    /// Two fit.
-    Half,
-    /// One fits, beside a smaller one.
-    Large,
-    Whole,
-}
 
 #[derive(Debug, Default)]
 pub struct QueueModel {
@@ -119,14 +112,10 @@ impl QueueModel {
                 Arrival { at, length: u64::from(job.length) + START, shape }
             });
             let arrivals: Vec<_> = arrivals.collect();
-            // A size at which no job misses a target is the last to try for that target.
-            let mut limits = Limit::both(subject).map(Some);
-            for rungs in 0..RUNGS {
-                let [often, seldom] = limits.each_mut().map(|limit| {
-                    let late = limit.map(|limit| replay(&arrivals, rungs * rung, limit));
-                    limit.take_if(|_| late.iter().flatten().all(|late| *late == 0.0));
-                    late.unwrap_or([0.0; SPAN])
-                });
+            let [often, seldom] = Limit::both(subject).map(|limit| by_size(&arrivals, rung, limit));
+            for rungs in 0..often.len().max(seldom.len()) {
+                let [often, seldom] =
+                    [&often, &seldom].map(|late| late.get(rungs).copied().unwrap_or([0.0; SPAN]));
                 let late = often.into_iter().zip(seldom).map(Pair::from).skip(RUN_UP as usize);
                 let mut late =
                     (first.0..).zip(late).filter(|(_, late)| *late != [0.0; 2]).peekable();
@@ -135,7 +124,7 @@ impl QueueModel {
                 }
                 for (step, late) in late {
                     if let Some((_, Lateness(by_size))) = self.steps.get_mut(&Step(step)) {
-                        by_size.resize(rungs as usize, Pair::default());
+                        by_size.resize(rungs, Pair::default());
                         by_size.push(late);
                     }
                 }
@@ -165,71 +154,24 @@ fn rung(mut work: Vec<f32>) -> u32 {
     macs.saturating_mul(2).div_ceil(RUNGS).next_power_of_two().min(1 << 20)
 }
 
-/// How many jobs of each step would have been late on so many Macs.
-fn replay(arrivals: &[Arrival], macs: u32, limit: Limit) -> [f32; SPAN] {
-    let macs = (macs as usize).min(arrivals.len());
-    let [mut slots, mut large] = [macs * VMS_PER_NODE as usize, macs].map(Servers::new);
-    let mut late = [0.0; SPAN];
-    for &Arrival { at, length, shape } in arrivals {
-        let free = if shape == Shape::Half { slots.next() } else { slots.next().max(large.next()) };
-        let wait = free.saturating_sub(at);
-        if wait > limit.late {
-            late.get_mut((at / STEP.as_secs()) as usize).into_iter().for_each(|late| *late += 1.0);
-        }
-        if wait <= limit.give_up {
-            let end = at + wait + length;
-            (0..if shape == Shape::Whole { VMS_PER_NODE } else { 1 }).for_each(|_| slots.take(end));
-            if shape != Shape::Half {
-                large.take(end);
+/// How many jobs of each step would have been late, for each number of rungs until none would be.
+fn by_size(arrivals: &[Arrival], rung: u32, limit: Limit) -> Vec<[f32; SPAN]> {
+    let replays = (0..RUNGS).step_by(SIDE_BY_SIDE).flat_map(|first| {
+        let macs = |more: usize| (((first + more as u32) * rung) as usize).min(arrivals.len());
+        let mut fleets: [_; SIDE_BY_SIDE] = std::array::from_fn(|more| Macs::new(macs(more)));
+        let mut late = [[0.0; SPAN]; SIDE_BY_SIDE];
+        for &Arrival { at, length, shape } in arrivals {
+            for (fleet, late) in fleets.iter_mut().zip(&mut late) {
+                let wait = fleet.free_for(shape).saturating_sub(at);
+                if let Some(late) = late.get_mut((at / STEP.as_secs()) as usize) {
+                    *late += f32::from(u8::from(wait > limit.late));
+                }
+                if wait <= limit.give_up {
+                    fleet.take(shape, at + wait + length);
+                }
             }
         }
-    }
-    late
-}
-
-/// A number of places, and when each is free again. It is a tournament tree, as a heap's
-/// unpredictable branches would take most of the forecast's time.
-///
-/// The second half of the list has the places, and each earlier entry is the lesser of its two
-/// children. An entry has a time in its upper half, and the index of its place in the lower.
-struct Servers(Vec<u64>);
-
-impl Servers {
-    fn new(places: usize) -> Self {
-        let mut tree = Vec::from_iter(0..2 * places as u64);
-        for index in (1..places).rev() {
-            let least = tree.iter().skip(2 * index).take(2).min().copied().unwrap_or_default();
-            tree.get_mut(index).into_iter().for_each(|entry| *entry = least);
-        }
-        Self(tree)
-    }
-
-    fn next(&self) -> u64 {
-        self.0.get(1).map_or(u64::MAX, |first| first >> 32)
-    }
-
-    fn take(&mut self, until: u64) {
-        let Some(&first) = self.0.get(1) else { return };
-        let mut index = first as u32 as usize;
-        let mut least = until.min(u32::MAX.into()) << 32 | index as u64;
-        while index > 0 {
-            self.0.get_mut(index).into_iter().for_each(|entry| *entry = least);
-            least = least.min(self.0.get(index ^ 1).copied().unwrap_or(u64::MAX));
-            index /= 2;
-        }
-    }
-}
-
-#[test]
-fn the_place_that_is_free_soonest_is_taken() {
-    for places in 1..10 {
-        let (mut servers, mut ends) = (Servers::new(places), vec![0; places]);
-        for until in (1..50).map(|turn| turn * 37 % 101) {
-            ends.sort_unstable_by(|a, b| b.cmp(a));
-            assert_eq!(Some(servers.next()), ends.pop());
-            servers.take(until);
-            ends.push(until);
-        }
-    }
-    assert_eq!(Servers::new(0).next(), u64::MAX);
+        late
+    });
+    replays.take_while(|late| *late != [0.0; SPAN]).collect()
 }

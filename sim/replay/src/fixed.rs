@@ -1,7 +1,5 @@
 //! A baseline: the smallest fleet of a fixed size that meets the wait target.
 
-use std::time::Duration;
-
 use tartfleet_model::{base::Time, fleet::Fleet};
 
 use crate::{Error, History, Replay, Scenario, Score, search::smallest};
@@ -76,16 +74,12 @@ fn attempt(
     if !scenario.could_run_on(fleet) {
         return Ok(None);
     }
-    let (jobs, target) = (scenario.jobs_in(scenario.scored), fleet.scaling.wait);
+    let target = fleet.scaling.wait;
     let mut replay = Replay::with_head_start(scenario, fleet)?;
     for now in scenario.whole.days() {
         replay.run_until(now)?;
         progress(now);
-        let misses = |percentile: usize, limit: Duration| {
-            let runs = jobs.iter().filter_map(|job| replay.runs().get(job.row)?.as_ref());
-            runs.filter(|run| run.wait > limit).count() * 100 > jobs.len() * (100 - percentile)
-        };
-        if misses(90, target.p90) || misses(99, target.p99) {
+        if replay.has_missed(target) {
             return Ok(None);
         }
     }

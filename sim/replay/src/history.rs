@@ -58,6 +58,20 @@ pub fn rent_in(hosts: &[Rental], period: Period) -> Money {
 }
 
 impl History {
+    /// The most hosts that a node group had at once.
+    pub fn most_hosts_in(&self, group: &GroupName) -> u32 {
+        let hosts = self.hosts.iter().filter(|host| host.group.as_ref() == Some(group));
+        let changes = hosts
+            .flat_map(|host| [(host.allocated, 1), (host.billed_until().unwrap_or(Time::MAX), -1)]);
+        let mut changes = Vec::from_iter(changes);
+        changes.sort_unstable();
+        let counts = changes.into_iter().scan(0_u32, |hosts, (_, change)| {
+            *hosts = hosts.saturating_add_signed(change);
+            Some(*hosts)
+        });
+        counts.max().unwrap_or_default()
+    }
+
     pub fn rented(&self) -> impl Iterator<Item = &Rental> {
         self.hosts.iter().filter(|host| host.group.is_some())
     }

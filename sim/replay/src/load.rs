@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, convert::Infallible, time::Duration};
 
+use tartfleet_forecast::{Macs, Shape};
 use tartfleet_model::base::{Resources, Time};
 
 use crate::{Scenario, scenario::Arrival, search::smallest};
@@ -91,13 +92,18 @@ impl Scenario {
         })
     }
 
-    /// It is a little low, as VMs are packed perfectly here. It only starts a search by replays.
+    /// It only starts a search by replays. The model asks for about one Mac more than they do, as a
+    /// large VM there keeps a slot empty while it waits.
     fn guess(&self, room: Resources, vm: impl Fn(usize) -> Option<Resources>) -> u32 {
-        let jobs = self.jobs_in(self.scored).iter().filter_map(|job| Some((job, vm(job.route)?)));
+        let sizes = Vec::from_iter((0..self.routes.len()).map(vm));
+        let shape = |job: &Arrival| {
+            Some(Shape::of((*sizes.get(job.route)?)?, room, sizes.iter().flatten().copied()))
+        };
+        let jobs = self.jobs_in(self.scored).iter().filter_map(|job| Some((job, shape(job)?)));
         let (jobs, target) = (Vec::from_iter(jobs), self.fleet.scaling.wait);
         let meets = |hosts| {
             let (mut often, mut seldom) = (0, 0);
-            for wait in waits(&jobs, hosts, room) {
+            for wait in waits(&jobs, hosts, self.scored.since) {
                 often += usize::from(wait > target.p90);
                 seldom += usize::from(wait > target.p99);
             }
@@ -106,7 +112,7 @@ impl Scenario {
             )
         };
         let Ok(found) = smallest(8, 1..=jobs.len().try_into().unwrap_or(u32::MAX), meets);
-        found.map_or(0, |(hosts, ())| hosts)
+        found.map_or(0, |(hosts, ())| (hosts - 1).max(1))
     }
 
     /// A fleet that this many Macs could not serve is not short of Macs. It has one for each job at
@@ -143,26 +149,14 @@ impl Scenario {
     }
 }
 
-/// How long each job would wait in a single queue for so many hosts.
-fn waits(
-    jobs: &[(&Arrival, Resources)],
-    hosts: u32,
-    room: Resources,
-) -> impl Iterator<Item = Duration> {
-    let (mut running, mut now) = (Running::default(), Time::default());
-    let mut ends = BinaryHeap::<Reverse<(Time, Resources)>>::new();
-    jobs.iter().map(move |&(job, vm)| {
-        now = now.max(job.queued);
-        running.count(vm, true, room);
-        while let Some(&Reverse((end, other))) = ends.peek()
-            && (end <= now || running.hosts > hosts)
-        {
-            ends.pop();
-            running.count(other, false, room);
-            now = now.max(end);
-        }
-        ends.push(Reverse((now + job.length + TURNAROUND, vm)));
-        now.since(job.queued)
+/// How long each job would wait for so many hosts. None is queued before `start`.
+fn waits(jobs: &[(&Arrival, Shape)], hosts: u32, start: Time) -> impl Iterator<Item = Duration> {
+    let mut macs = Macs::new(hosts as usize);
+    jobs.iter().map(move |&(job, shape)| {
+        let queued = job.queued.since(start).as_secs();
+        let began = macs.free_for(shape).max(queued);
+        macs.take(shape, began.saturating_add((job.length + TURNAROUND).as_secs()));
+        Duration::from_secs(began - queued)
     })
 }
 

@@ -42,8 +42,6 @@ pub struct Scaler {
 
 impl Scaler {
     pub fn new(start: Time, fleet: &Fleet) -> Self {
-        let can_grow =
-            |group: &NodeGroup| group.min_hosts < group.max_hosts || group.schedule.is_some();
         Self {
             state: ScalerState::default(),
             next_round: start,
@@ -143,6 +141,10 @@ impl Scaler {
         self.steady = (!changed && !is_draining).then_some(inventory);
         Ok(())
     }
+}
+
+pub fn can_grow(group: &NodeGroup) -> bool {
+    group.min_hosts < group.max_hosts || group.schedule.is_some()
 }
 
 fn next(now: Time, step: Duration) -> Time {

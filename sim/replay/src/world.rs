@@ -6,7 +6,7 @@ use tartfleet_core::{Change, Effect, GitHubEffect, JobAnswer, Key, Registration,
 use tartfleet_harness::{Driver, Entry};
 use tartfleet_model::{
     base::{Money, Period, Time},
-    fleet::{Fleet, Pool},
+    fleet::{Fleet, Pool, WaitTarget},
     job::PastJob,
     rollout::RolloutAction,
 };
@@ -61,10 +61,11 @@ impl<'a> Replay<'a> {
     }
 
     fn beginning_at(now: Time, scenario: &'a Scenario, fleet: &Fleet) -> Result<Self, Error> {
-        // These nodes send no heartbeats, so the controller must never expect one.
+        // These nodes send no heartbeats, so the controller must never expect one. Nobody asks
+        // about a job that has ended, so it keeps no history.
         let never = Duration::from_hours(1_000_000);
         let settings =
-            Settings { heartbeat_interval: never, history_bytes: 1 << 16, ..Settings::default() };
+            Settings { heartbeat_interval: never, history_bytes: 0, ..Settings::default() };
         let mut cluster = Driver::load(settings, Vec::new(), 0, now)?;
         cluster.set_has_scaler(true);
         // The replay works out its own bill, so the controller need not meter the owned Macs.
@@ -112,6 +113,16 @@ impl<'a> Replay<'a> {
     /// By row of the trace, the jobs that have started so far.
     pub fn runs(&self) -> &[Option<Run>] {
         &self.runs
+    }
+
+    /// Whether so many scored jobs have been late that the rest cannot make up for it.
+    pub(crate) fn has_missed(&self, target: WaitTarget) -> bool {
+        let jobs = self.scenario.jobs_in(self.scenario.scored);
+        let misses = |percentile: usize, limit: Duration| {
+            let runs = jobs.iter().filter_map(|job| self.runs.get(job.row)?.as_ref());
+            runs.filter(|run| run.wait > limit).count() * 100 > jobs.len() * (100 - percentile)
+        };
+        misses(90, target.p90) || misses(99, target.p99)
     }
 
     /// What hosts have cost so far, in the time that is scored.

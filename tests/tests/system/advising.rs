@@ -47,6 +47,9 @@ async fn a_trace_and_prices_are_enough_and_simulate_agrees_with_the_advice() {
     let json: Value = serde_json::from_str(&json).unwrap();
     assert_eq!(json["answers"][0]["payback"]["months"], 3.0);
     assert_eq!(option(&json, 0, "one_mac_fewer")["replay"]["meets_target"], false);
+    for demand in 0..3 {
+        assert_eq!(option(&json, demand, "one_mac_more")["replay"]["meets_target"], true);
+    }
     assert_eq!(option(&json, 2, "advice_unchanged")["replay"]["meets_target"], false);
     assert!(option(&json, 0, "all_rented")["cost_per_month"].as_f64().unwrap() > 1000.0);
 

@@ -11,7 +11,7 @@ mod search;
 use std::{panic::resume_unwind, thread, time::Duration};
 
 pub use mix::{Mix, Renting};
-pub use outcome::{Bill, Outcome};
+pub use outcome::{Bill, Need, Outcome};
 use search::Search;
 use tartfleet_model::base::{MONTH, Money};
 use tartfleet_model::fleet::{Fleet, OwnedMacs};
@@ -40,7 +40,6 @@ pub struct Answer {
     pub cheapest: Option<(Mix, Outcome)>,
     /// If none does, the one that comes nearest.
     pub nearest: Option<Outcome>,
-    /// These two are replayed only at the trace's own demand.
     pub one_fewer: Option<Outcome>,
     pub one_more: Option<Outcome>,
     pub today: Option<Outcome>,
@@ -86,20 +85,23 @@ impl Question {
     }
 
     /// What the replay of one mix gives. `None` if it could not run every job, or as soon as it is
-    /// certain to cost more than `to_beat`.
+    /// certain to fall short of the `need`.
     pub fn outcome_of(
         &self,
         mix: Mix,
         scenario: &Scenario,
-        to_beat: Option<Money>,
+        need: Option<Need>,
     ) -> Result<Option<Outcome>, Error> {
         let fleet = mix.fleet(self);
         let prices = self.savings_plan_price.zip(fleet.node_groups.first());
         let discount =
             prices.map_or(1.0, |(plan, group)| (plan.0 / group.price_per_hour.0).min(1.0));
         let owning = Bill::for_owning(&fleet.owned_macs).total();
-        let most_rent = to_beat.map(|cost| Money((cost.0 - owning.0) / discount));
-        let outcome = Outcome::of(scenario, &fleet, most_rent)?;
+        let need = need.map(|need| match need {
+            Need::Under(cost) => Need::Under(Money((cost.0 - owning.0) / discount)),
+            Need::OnTarget => need,
+        });
+        let outcome = Outcome::of(scenario, &fleet, need)?;
         Ok(outcome.map(|outcome| outcome.with_best_commitment(self.savings_plan_price)))
     }
 

@@ -6,7 +6,7 @@ use tartfleet_model::base::{MONTH, Money, Period};
 use tartfleet_model::fleet::{Fleet, OwnedMacs, WaitTarget};
 
 use super::months_of;
-use crate::{Error, History, Replay, Scenario, Score};
+use crate::{Error, History, Replay, Scenario, Score, scaler::can_grow};
 
 const HOUR: Duration = Duration::from_hours(1);
 
@@ -24,10 +24,20 @@ pub struct Outcome {
     pub p99: Duration,
     pub cancelled: usize,
     pub meets_target: bool,
+    /// Whether some node group ever had all the hosts that it may.
+    pub reached_max_hosts: bool,
     /// The host-hours of the first node group in each hour, and their price on demand.
     hourly: Vec<f64>,
     on_demand: Money,
     rent_on_demand: Money,
+}
+
+/// What a replay has to show, to be worth finishing.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// A month costs no more than this.
+    Under(Money),
+    OnTarget,
 }
 
 /// For a month.
@@ -64,24 +74,29 @@ impl Bill {
 
 impl Outcome {
     /// Replays the scenario on the Macs of `fleet`. `None` if they could not run every job, or as
-    /// soon as the rent for a month is certain to be over `most_rent`.
+    /// soon as they are certain to fall short of the `need`. Its cost is that of the rent alone.
     pub(super) fn of(
         scenario: &Scenario,
         fleet: &Fleet,
-        most_rent: Option<Money>,
+        need: Option<Need>,
     ) -> Result<Option<Self>, Error> {
         let fleet = scenario.with_macs_of(fleet)?;
         if !scenario.could_run_on(&fleet) {
             return Ok(None);
         }
-        // Only the scaler has anything to learn.
-        let shorter = fleet.node_groups.is_empty().then(|| scenario.without_learning());
+        // Only a fleet that can grow has anything to learn.
+        let shorter =
+            (!fleet.node_groups.iter().any(can_grow)).then(|| scenario.without_learning());
         let scenario = shorter.as_ref().unwrap_or(scenario);
         let (scored, months) = (scenario.scored, months_of(scenario));
         let mut replay = Replay::with_head_start(scenario, &fleet)?;
         for now in scored.days() {
             replay.run_until(now)?;
-            if most_rent.is_some_and(|most| replay.rent().0 / months > most.0) {
+            let falls_short = |need| match need {
+                Need::Under(most) => replay.rent().0 / months > most.0,
+                Need::OnTarget => replay.has_missed(fleet.scaling.wait),
+            };
+            if need.is_some_and(falls_short) {
                 return Ok(None);
             }
         }
@@ -102,6 +117,10 @@ impl Outcome {
             p99: score.wait(99),
             cancelled: score.cancelled,
             meets_target: score.meets(fleet.scaling.wait),
+            reached_max_hosts: fleet
+                .node_groups
+                .iter()
+                .any(|group| history.most_hosts_in(&group.name) >= group.max_hosts),
             hourly: hourly(&history, &fleet, scored),
             on_demand: fleet
                 .node_groups

@@ -13,7 +13,7 @@ use std::{
 
 use tartfleet_model::base::{MONTH, Money};
 
-use super::{Answer, Bill, Mix, Outcome, Question, Renting, both};
+use super::{Answer, Bill, Mix, Need, Outcome, Question, Renting, both};
 use crate::{Demand, Error, Scenario, search::smallest};
 
 /// The allowance for mixes that rent, in jobs replayed. A day's forecasts take as long as `DAY` jobs.
@@ -66,8 +66,8 @@ impl<'a> Search<'a> {
         let best = self.best_of(found.iter()).cloned();
         let cheapest = best.clone().filter(|(_, best)| best.meets_target);
         let beside = |macs: fn(u32) -> Option<u32>| {
-            let best = cheapest.as_ref().filter(|_| demand == Demand::AsTraced);
-            let mix = best.and_then(|(mix, _)| Some(Mix { macs: macs(mix.macs)?, ..*mix }));
+            let mix =
+                cheapest.as_ref().and_then(|(mix, _)| Some(Mix { macs: macs(mix.macs)?, ..*mix }));
             mix.filter(is_allowed).map_or(Ok(None), |mix| self.outcome(mix))
         };
         let without_macs = self.best_of(
@@ -99,15 +99,15 @@ impl<'a> Search<'a> {
     }
 
     fn outcome(&self, mix: Mix) -> Result<Option<Outcome>, Error> {
-        self.outcome_under(mix, None)
+        self.outcome_if(mix, None)
     }
 
-    fn outcome_under(&self, mix: Mix, to_beat: Option<Money>) -> Result<Option<Outcome>, Error> {
+    fn outcome_if(&self, mix: Mix, need: Option<Need>) -> Result<Option<Outcome>, Error> {
         // Each mix has a lock of its own, so a second thread that wants it waits for the first.
         let slot = locked(&self.tried).entry(mix).or_default().clone();
         let mut known = locked(&slot);
         if known.is_none() {
-            *known = self.question.outcome_of(mix, self.scenario, to_beat)?;
+            *known = self.question.outcome_of(mix, self.scenario, need)?;
             (self.progress)();
         }
         Ok(known.clone())
@@ -137,7 +137,13 @@ impl<'a> Search<'a> {
             untried.retain(|&macs| to_beat.is_none_or(|cost| self.cost_of_owning(macs) < cost));
             let dearest = untried.last().copied().unwrap_or_default();
             let start = *start.get_or_insert(guess.min(dearest));
-            let centre = self.best_renting(found).unwrap_or(start);
+            let best = self.best_of(found.iter()).map(|(mix, _)| *mix);
+            let centre = match (best == Some(Mix::on_demand(0)), turn) {
+                (false, _) | (_, 0) => self.best_renting(found).unwrap_or(start),
+                // The start has lost to owning nothing, so any bottom lies between the two.
+                (true, 1) => start / 2,
+                (true, _) => 0,
+            };
             // The walk goes on down in longer strides while that pays, and ends with both neighbours.
             let ahead = centre.saturating_add_signed(stride);
             let nearest = |to: u32| untried.iter().copied().min_by_key(|macs| macs.abs_diff(to));
@@ -147,7 +153,10 @@ impl<'a> Search<'a> {
                 return Ok(false);
             }
             untried.retain(|other| *other != macs);
-            let outcome = self.outcome_under(Mix::on_demand(macs), to_beat)?;
+            // The neighbours of the best are shown, so they are replayed to the end.
+            let is_shown = best == Some(Mix::on_demand(centre)) && macs.abs_diff(centre) == 1;
+            let to_beat = to_beat.filter(|_| !is_shown).map(Need::Under);
+            let outcome = self.outcome_if(Mix::on_demand(macs), to_beat)?;
             found.extend(outcome.map(|outcome| (Mix::on_demand(macs), outcome)));
             let has_gained = turn > 0 && self.best_renting(found) == Some(macs);
             stride = if has_gained { 2 * (macs.cast_signed() - centre.cast_signed()) } else { 1 };
@@ -168,7 +177,8 @@ impl<'a> Search<'a> {
         {
             let mix = Mix { renting: Renting::AtLeast(hosts), ..mix };
             found.extend(
-                self.outcome_under(mix, self.to_beat(found))?.map(|outcome| (mix, outcome)),
+                self.outcome_if(mix, self.to_beat(found).map(Need::Under))?
+                    .map(|outcome| (mix, outcome)),
             );
         }
 
@@ -185,7 +195,8 @@ impl<'a> Search<'a> {
             }
             let fixed = |hosts| Mix { macs, renting: Renting::Exactly(hosts) };
             let least = smallest(guess, 1..=most_hosts, |hosts| {
-                Ok::<_, Error>(self.outcome(fixed(hosts))?.filter(|outcome| outcome.meets_target))
+                let outcome = self.outcome_if(fixed(hosts), Some(Need::OnTarget))?;
+                Ok::<_, Error>(outcome.filter(|outcome| outcome.meets_target))
             });
             found.extend(least?.map(|(hosts, outcome)| (fixed(hosts), outcome)));
         }

@@ -142,3 +142,14 @@ fn short_jobs_need_macs_for_the_boots_between_them() {
     let (mix, _) = question.answer_as_traced(&scenario).unwrap().cheapest.unwrap();
     assert!(mix.macs > 4, "{mix:?}");
 }
+
+#[test]
+fn a_fleet_is_short_of_hosts_only_if_it_had_all_that_it_may() {
+    let reached = |max_hosts| {
+        let mut question = question(30, None);
+        question.offer.node_groups[0].max_hosts = max_hosts;
+        let scenario = Scenario::new(&question.offer, &one_busy_day(), &[]).unwrap();
+        question.outcome_of(Mix::on_demand(0), &scenario, None).unwrap().unwrap().reached_max_hosts
+    };
+    assert_eq!([1, 1000].map(reached), [true, false]);
+}
