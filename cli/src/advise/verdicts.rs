@@ -37,7 +37,7 @@ impl Advice<'_> {
         let today = answer.today.as_ref();
         verdicts.extend(today.filter(|today| !today.meets_target).map(|today| {
             let (p90, p99) = (wait(today.p90), wait(today.p99));
-            format!("Today's fleet misses the target: 1 job in 10 waits over {p90}, and 1 in 100 over {p99}.")
+            format!("In the replay, where a new VM takes 30s to boot, today's fleet misses the target: 1 job in 10 waits over {p90}, and 1 in 100 over {p99}.")
         }));
         let sunk = today.map(|today| today.bill.depreciation.0 - best.bill.depreciation.0);
         verdicts.extend(sunk.filter(|sunk| *sunk >= 0.5).map(|sunk| {
@@ -146,12 +146,12 @@ impl Advice<'_> {
         let is_limited = question.most_macs < OwnedMacs::MAX_COUNT;
         let is_short_of_hosts = answer.nearest.as_ref().is_none_or(|best| best.reached_max_hosts);
         let cures = [
+            (offer.pools.iter().any(|pool| pool.max_runners.is_some()), "raise max_runners"),
             (offer.owned_macs.len() > 1, other_kind.as_str()),
             (is_limited, "raise --max-macs"),
             (is_limited && offer.node_groups.is_empty(), "allow renting with --host-price"),
             (!question.today.node_groups.is_empty() && is_short_of_hosts, "raise max_hosts"),
             (offer.scaling.monthly_budget.is_some(), "raise monthly_budget"),
-            (offer.pools.iter().any(|pool| pool.max_runners.is_some()), "raise max_runners"),
             (offer.pools.iter().any(is_cold), "keep more VMs warm"),
             (true, "loosen the target: a job waits 3s for a warm VM, and 33s for a new one"),
         ];

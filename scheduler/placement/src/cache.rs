@@ -59,7 +59,8 @@ impl Cache {
     pub fn plan(&self, now: Time) -> Vec<Proposal> {
         let waiting: usize = self.pending.values().map(BTreeMap::len).sum();
         let batch = if waiting < 2 * Self::LARGE_BATCH { Self::BATCH } else { Self::LARGE_BATCH };
-        // Most passes serve one runner or boot one warm VM, and a pass ends with a step to spare.
+        // A limit of two steps allows one proposal, which is all that most passes make. If it is too
+        // few, the pass is run again with 4, 16, 64 and so on.
         let mut steps = 2;
         loop {
             let pending = self.pending.values().flat_map(|line| line.values().take(steps));

@@ -92,8 +92,8 @@ impl Scenario {
         })
     }
 
-    /// It only starts a search by replays. The model asks for about one Mac more than they do, as a
-    /// large VM there keeps a slot empty while it waits.
+    /// A first guess, for a search by replays. In [`Macs`], a large VM keeps a slot empty while it waits,
+    /// so that model needs about one Mac more than a replay does. The guess leaves that one out.
     fn guess(&self, room: Resources, vm: impl Fn(usize) -> Option<Resources>) -> u32 {
         let sizes = Vec::from_iter((0..self.routes.len()).map(vm));
         let shape = |job: &Arrival| {

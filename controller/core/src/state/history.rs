@@ -71,7 +71,7 @@ pub struct History {
     table: Table<u64, Past>,
     /// The sum of `sizes`.
     bytes: usize,
-    /// The size of each entry that was there when the history was last trimmed.
+    /// The size of each entry, but for those that have come since the history was last trimmed.
     sizes: HashMap<u64, usize>,
     next: u64,
     jobs: HashMap<JobId, u64>,
@@ -137,7 +137,8 @@ impl History {
     }
 
     pub fn trim(&mut self, cap: usize) {
-        // Measuring is slow, so it stops once the newest entries alone are too many to keep.
+        // Measuring is slow, so it stops once the newest entries alone are over the cap. The entries
+        // that it skips are older than those, so all of them are dropped below.
         let older = self.bytes;
         for (&number, past) in self.table.iter().rev() {
             if self.sizes.contains_key(&number) || self.bytes - older > cap {

@@ -32,6 +32,10 @@ impl Mix {
         Self { macs, renting: Renting::AtLeast(0) }
     }
 
+    pub fn rents_all(self) -> bool {
+        self.macs == 0 && self.renting != Renting::Never
+    }
+
     /// The fleet that is replayed for it, and that a user would apply. It keeps their limits on
     /// hosts and on cost.
     pub fn fleet(self, Question { today, offer, .. }: &Question) -> Fleet {

@@ -96,12 +96,7 @@ impl Question {
         let prices = self.savings_plan_price.zip(fleet.node_groups.first());
         let discount =
             prices.map_or(1.0, |(plan, group)| (plan.0 / group.price_per_hour.0).min(1.0));
-        let owning = Bill::for_owning(&fleet.owned_macs).total();
-        let need = need.map(|need| match need {
-            Need::Under(cost) => Need::Under(Money((cost.0 - owning.0) / discount)),
-            Need::OnTarget => need,
-        });
-        let outcome = Outcome::of(scenario, &fleet, need)?;
+        let outcome = Outcome::of(scenario, &fleet, need, discount)?;
         Ok(outcome.map(|outcome| outcome.with_best_commitment(self.savings_plan_price)))
     }
 

@@ -74,11 +74,13 @@ impl Bill {
 
 impl Outcome {
     /// Replays the scenario on the Macs of `fleet`. `None` if they could not run every job, or as
-    /// soon as they are certain to fall short of the `need`. Its cost is that of the rent alone.
+    /// soon as they are certain to fall short of the `need`. A Savings Plan could at best multiply
+    /// the rent by `discount`.
     pub(super) fn of(
         scenario: &Scenario,
         fleet: &Fleet,
         need: Option<Need>,
+        discount: f64,
     ) -> Result<Option<Self>, Error> {
         let fleet = scenario.with_macs_of(fleet)?;
         if !scenario.could_run_on(&fleet) {
@@ -89,11 +91,14 @@ impl Outcome {
             (!fleet.node_groups.iter().any(can_grow)).then(|| scenario.without_learning());
         let scenario = shorter.as_ref().unwrap_or(scenario);
         let (scored, months) = (scenario.scored, months_of(scenario));
+        let owning = Bill::for_owning(&fleet.owned_macs);
         let mut replay = Replay::with_head_start(scenario, &fleet)?;
         for now in scored.days() {
             replay.run_until(now)?;
             let falls_short = |need| match need {
-                Need::Under(most) => replay.rent().0 / months > most.0,
+                Need::Under(most) => {
+                    owning.total().0 + replay.rent().0 / months * discount > most.0
+                }
                 Need::OnTarget => replay.has_missed(fleet.scaling.wait),
             };
             if need.is_some_and(falls_short) {
@@ -111,7 +116,7 @@ impl Outcome {
             owned: fleet.owned_count(),
             rented_hours: rented.div_duration_f64(HOUR) / months,
             committed: 0,
-            bill: Bill { rent, ..Bill::for_owning(&fleet.owned_macs) },
+            bill: Bill { rent, ..owning },
             p50: score.wait(50),
             p90: score.wait(90),
             p99: score.wait(99),
@@ -158,9 +163,16 @@ impl Outcome {
 
     /// Those that meet the target come first, by their cost, and the rest by how far they miss it.
     pub(super) fn rank(&self, target: WaitTarget) -> (bool, f64) {
+        (
+            !self.meets_target,
+            if self.meets_target { self.bill.total().0 } else { self.miss(target) },
+        )
+    }
+
+    /// Its p90 or its p99 as a multiple of the target, whichever is the more.
+    pub(super) fn miss(&self, target: WaitTarget) -> f64 {
         let over = |wait: Duration, limit: Duration| wait.div_duration_f64(limit.max(HOUR / 3600));
-        let miss = over(self.p90, target.p90).max(over(self.p99, target.p99));
-        (!self.meets_target, if self.meets_target { self.bill.total().0 } else { miss })
+        over(self.p90, target.p90).max(over(self.p99, target.p99))
     }
 }
 

@@ -19,6 +19,8 @@ use crate::{Demand, Error, Scenario, search::smallest};
 /// The allowance for mixes that rent, in jobs replayed. A day's forecasts take as long as `DAY` jobs.
 const ALLOWANCE: usize = 200_000;
 const DAY: usize = 300;
+/// Waits that are longer by no more than this factor are not worth another Mac.
+const AS_NEAR: f64 = 1.01;
 
 pub struct Search<'a> {
     question: &'a Question,
@@ -58,9 +60,7 @@ impl<'a> Search<'a> {
         let is_allowed = |mix: &Mix| mix.macs <= question.most_macs;
         found.extend(Some(todays).filter(is_allowed).zip(today.clone()));
         if self.to_beat(&found).is_none() {
-            found.extend(
-                self.outcome(Mix::owning(most))?.map(|most_can| (Mix::owning(most), most_can)),
-            );
+            found.extend(self.nearest_owned(most)?);
         }
 
         let best = self.best_of(found.iter()).cloned();
@@ -70,9 +70,7 @@ impl<'a> Search<'a> {
                 cheapest.as_ref().and_then(|(mix, _)| Some(Mix { macs: macs(mix.macs)?, ..*mix }));
             mix.filter(is_allowed).map_or(Ok(None), |mix| self.outcome(mix))
         };
-        let without_macs = self.best_of(
-            found.iter().filter(|(mix, _)| mix.macs == 0 && mix.renting != Renting::Never),
-        );
+        let without_macs = self.best_of(found.iter().filter(|(mix, _)| mix.rents_all()));
         let (one_fewer, one_more) =
             both(|| beside(|macs| macs.checked_sub(1)), || beside(|macs| macs.checked_add(1)));
         Ok(Answer {
@@ -119,6 +117,17 @@ impl<'a> Search<'a> {
         let guess = self.scenario.guess_for(mac.capacity()).saturating_sub(others);
         let found = smallest(guess, 0..=most, |macs| {
             Ok::<_, Error>(self.outcome(Mix::owning(macs))?.filter(|outcome| outcome.meets_target))
+        });
+        Ok(found?.map(|(macs, outcome)| (Mix::owning(macs), outcome)))
+    }
+
+    /// The fewest Macs that come about as near to the target as the `most` do.
+    fn nearest_owned(&self, most: u32) -> Result<Option<(Mix, Outcome)>, Error> {
+        let Some(with_most) = self.outcome(Mix::owning(most))? else { return Ok(None) };
+        let miss = |outcome: &Outcome| outcome.miss(self.scenario.fleet.scaling.wait);
+        let found = smallest(most / 2, 0..=most, |macs| {
+            let is_as_near = |outcome: &Outcome| miss(outcome) <= miss(&with_most) * AS_NEAR;
+            Ok::<_, Error>(self.outcome(Mix::owning(macs))?.filter(is_as_near))
         });
         Ok(found?.map(|(macs, outcome)| (Mix::owning(macs), outcome)))
     }
@@ -186,7 +195,11 @@ impl<'a> Search<'a> {
         let needed = scenario.guess_for(group.capacity().unwrap_or_default());
         for macs in BTreeSet::from([0, most]) {
             let owned = Mix::owning(macs).fleet(question).owned_count();
-            let spare = self.to_beat(found).map(|cost| cost.0 - self.cost_of_owning(macs).0);
+            // The best way to rent everything is shown even if owning is cheaper.
+            let rivals = found.iter().filter(|(mix, _)| macs > 0 || mix.rents_all());
+            let spare = self
+                .to_beat(&Vec::from_iter(rivals.cloned()))
+                .map(|cost| cost.0 - self.cost_of_owning(macs).0);
             let affordable = spare.map_or(scenario.ample(), |spare| (spare / per_host.0) as u32);
             let (guess, most_hosts) =
                 (needed.saturating_sub(owned), affordable.min(group.max_hosts));

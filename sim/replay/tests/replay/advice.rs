@@ -153,3 +153,25 @@ fn a_fleet_is_short_of_hosts_only_if_it_had_all_that_it_may() {
     };
     assert_eq!([1, 1000].map(reached), [true, false]);
 }
+
+#[test]
+fn renting_everything_is_shown_on_target_even_where_owning_is_far_cheaper() {
+    let question = question(30, None);
+    let trace = vec![job("macos-8c", secs(7200), secs(3600)); 4];
+    let scenario = Scenario::new(&question.offer, &trace, &[]).unwrap();
+    let answer = question.answer_as_traced(&scenario).unwrap();
+    assert_eq!(answer.cheapest.unwrap().0, Mix::owning(4));
+    assert!(answer.all_rented.unwrap().meets_target);
+}
+
+#[test]
+fn the_nearest_to_a_target_out_of_reach_has_no_mac_that_does_not_help() {
+    let mut question = question(30, None);
+    for fleet in [&mut question.offer, &mut question.today] {
+        fleet.node_groups.clear();
+        fleet.pools.iter_mut().for_each(|pool| pool.max_runners = Some(1));
+    }
+    let trace = vec![job("macos-4c", secs(7200), secs(3600)); 8];
+    let scenario = Scenario::new(&question.offer, &trace, &[]).unwrap();
+    assert_eq!(question.answer_as_traced(&scenario).unwrap().nearest.unwrap().owned, 1);
+}

@@ -20,7 +20,7 @@ use crate::backoff::doubling;
 /// each.
 const LATEST: usize = 24;
 const NEIGHBOURS: usize = 3;
-/// A pool keeps this many more results than the nodes' records have of it.
+/// A pool keeps as many results as there are jobs of it in the nodes' records, plus this many.
 const SPARE: usize = 12 * LATEST;
 /// A search for other nodes' jobs goes through at most this many of a pool's jobs.
 const LATELY: usize = 100;
@@ -103,7 +103,7 @@ impl JobResults {
         let excess = record.jobs.len().saturating_sub(if failed { 2 * LATELY } else { LATEST });
         unrecord(record.jobs.drain(..excess), &mut self.recorded);
 
-        // A pool's jobs serve only to compare those in the nodes' records with.
+        // A pool's results are needed only as neighbours of the jobs in the nodes' records.
         let jobs = self.pools.entry(pool.clone()).or_default();
         jobs.insert(place, (node.clone(), failed));
         while jobs.len() > self.recorded.get(pool).unwrap_or(&0) + SPARE {

@@ -53,7 +53,28 @@ impl Nodes {
         of_group: NodeLabels,
     ) -> bool {
         let has_changed = self.records.edit(name, |node| node.change_labels(changes, of_group));
+        // Only a report tells the node's own labels from those that a group once gave it.
+        self.sessions.get_mut(name).into_iter().for_each(|session| session.group_labels = None);
         self.touch(name);
         has_changed
+    }
+}
+
+#[test]
+fn a_label_that_a_node_group_has_dropped_goes_with_the_next_report() {
+    let (name, now) = ("mac".parse().unwrap(), Default::default());
+    let (none, zone) = (NodeLabels::default(), [("zone".parse().unwrap(), "b".parse().unwrap())]);
+    let zone = NodeLabels::from_iter(zone);
+    for (at_first, at_labelling) in [(&none, &zone), (&zone, &none)] {
+        let mut nodes = Nodes::default();
+        nodes.add(&name, "key", None);
+        let report = |nodes: &mut Nodes, of_group: &NodeLabels| {
+            nodes.begin_report(&name, &Default::default(), of_group.clone(), now);
+            nodes.finish_report(&name, Default::default(), now);
+        };
+        report(&mut nodes, at_first);
+        nodes.label(&name, &[], at_labelling.clone());
+        report(&mut nodes, &none);
+        assert_eq!(nodes.get(&name).unwrap().labels, none);
     }
 }

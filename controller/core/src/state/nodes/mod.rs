@@ -42,7 +42,8 @@ use crate::table::{Changed, Table};
 #[derive(Debug, Default)]
 pub struct Nodes {
     records: Table<NodeName, NodeRecord, Unready>,
-    /// In order of name. A look at every runner finds each one's session, so they are hashed too.
+    /// These are in order of name. The map also has a hash index, because a scan of the runners looks up
+    /// the session of each.
     sessions: IndexMap<NodeName, Box<NodeSession>, RandomState>,
     /// The nodes whose assignment, or whose state as the scheduler sees it, may have changed.
     touched: BTreeSet<NodeName>,

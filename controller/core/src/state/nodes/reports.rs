@@ -60,12 +60,12 @@ impl Nodes {
         events.extend(self.check_events(name, status, now));
         let is_ready = self.get(name).is_some_and(|node| node.health == Health::Ready);
         let Some(session) = self.sessions.get_mut(name) else { return events };
-        let is_as_before = session.group_labels == group_labels
+        let is_as_before = session.group_labels.as_ref() == Some(&group_labels)
             && (session.status.as_ref()).is_some_and(|last| {
                 last.labels == status.labels && last.capacity == status.capacity
             });
         if !(is_ready && is_as_before) {
-            session.group_labels = group_labels.clone();
+            session.group_labels = Some(group_labels.clone());
             self.edit(name, |node| {
                 node.health = Health::Ready;
                 node.merge_labels(status.labels.clone(), group_labels);

@@ -25,8 +25,9 @@ pub struct NodeSession {
     /// The digests of the images that are ready in `status`. A tag may mean something else on the
     /// next node.
     pub ready_images: Shared<BTreeSet<ImageRef>>,
-    /// The labels that it had from its node group when `status` came.
-    pub(super) group_labels: NodeLabels,
+    /// The node group's labels that were merged with those of `status`, to give the record's. `None` if
+    /// the next report has to merge them afresh.
+    pub(super) group_labels: Option<NodeLabels>,
     /// When a job or a hold was last seen to keep its reboot waiting.
     pub last_busy: Time,
     pub signs: Signs,
