@@ -182,10 +182,11 @@ impl Forecaster {
         let losses: Vec<_> =
             steps().map(|(step, level)| level::scale(losses.at(step), level)).collect();
 
-        // A rung of several hosts can be released only when its youngest host can.
+        // A rung is bound only while all of its hosts are, or more would be bought to fill it.
         let mut hosts = supply.hosts.clone();
         hosts.sort_by(|one, other| other.cmp(one));
-        let bound = hosts.iter().skip(supply.min_hosts as usize).step_by(week.rung as usize);
+        let rungs = hosts.get(supply.min_hosts as usize..).unwrap_or_default();
+        let bound = rungs.chunks_exact(week.rung as usize).filter_map(<[Time]>::last);
         let terms = Terms {
             bound: bound.map(|&until| (Step::nearest(until) - start).max(0) as usize).collect(),
             first_purchase: (ready - start) as usize,
@@ -215,9 +216,16 @@ impl Forecaster {
 }
 
 impl Supply {
+    /// The owned Macs and the minimum of hosts, to the nearest rung. Rented rungs are counted on from
+    /// those very Macs, so that no host is rented just to make them a whole number of rungs.
+    fn given(&self, week: &Week) -> usize {
+        let macs = self.owned.saturating_add(self.min_hosts);
+        (macs.saturating_add((week.rung - 1) / 2) / week.rung) as usize
+    }
+
     fn hosts_for(&self, rungs: usize, week: &Week) -> u32 {
-        let macs = week.rung.saturating_mul(rungs as u32);
-        macs.saturating_sub(self.owned).max(self.min_hosts).min(self.max_hosts)
+        let rented = week.rung.saturating_mul(rungs.saturating_sub(self.given(week)) as u32);
+        self.min_hosts.saturating_add(rented).min(self.max_hosts)
     }
 }
 

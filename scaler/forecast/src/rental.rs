@@ -30,9 +30,9 @@ pub struct Terms {
 impl Terms {
     /// The terms of a fleet that has rented no host beyond its minimum.
     pub fn of(week: &Week, supply: &Supply, lead: Duration) -> Self {
-        let rungs = |hosts: u32| supply.owned.saturating_add(hosts).div_ceil(week.rung) as usize;
-        let (given, most, boot) =
-            (rungs(supply.min_hosts), rungs(supply.max_hosts), lead.div_duration_f32(STEP));
+        let room = supply.max_hosts.saturating_sub(supply.min_hosts).div_ceil(week.rung);
+        let given = supply.given(week);
+        let (most, boot) = (given + room as usize, lead.div_duration_f32(STEP));
         Self { given, most, bound: Vec::new(), first_purchase: 0, boot }
     }
 }

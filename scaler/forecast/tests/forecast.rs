@@ -176,6 +176,29 @@ fn a_large_fleet_is_sized_to_its_work_too() {
 }
 
 #[test]
+fn a_large_fleet_rents_nothing_that_it_does_not_need_whatever_it_owns_or_must_keep() {
+    let office = Office { pushes: 200.0, ..Office::default() };
+    let keep = |supply, hours| Office { supply, ..office.clone() }.advice(hours).unwrap().keep;
+    let (free, saturday) = (office.supply.clone(), TODAY + 3.0 * 24.0 + 2.0);
+    for more in 0..4 {
+        assert_eq!(keep(Supply { owned: 300 + more, ..free.clone() }, TODAY + 11.0), 0);
+        let (min_hosts, hosts) = (20 + more, vec![at(0.0); 30]);
+        assert_eq!(keep(Supply { min_hosts, hosts, ..free.clone() }, saturday), min_hosts);
+    }
+}
+
+#[test]
+fn a_large_fleet_buys_nothing_to_go_with_hosts_that_it_cannot_yet_release() {
+    let saturday = TODAY + 3.0 * 24.0 + 2.0;
+    for (owned, hosts) in [(0, 8), (0, 9), (1, 7), (2, 6), (3, 1)] {
+        let mut office = Office { pushes: 200.0, ..Office::default() };
+        office.supply.owned = owned;
+        let advice = office.renting(hosts, saturday + 10.0).advice(saturday).unwrap();
+        assert!(advice.have <= hosts as u32, "{} for {hosts}, beside {owned}", advice.have);
+    }
+}
+
+#[test]
 fn the_error_is_that_of_a_week_that_it_had_not_seen() {
     assert_eq!(Office::default().advice(7.0 * 24.0).unwrap().error, None);
     let error = |today| {
