@@ -39,6 +39,7 @@ pub use fixed::Fixed;
 pub use history::{History, Rental, Run};
 pub use load::Load;
 pub use office_hours::OfficeHours;
+pub use scaler::can_grow;
 pub use scenario::{Error, Scenario};
 pub use score::Score;
 pub use world::Replay;

@@ -59,8 +59,10 @@ impl Scaler {
         self.skips_nothing = true;
     }
 
-    pub fn node_joined(&mut self) {
+    /// The next round sees the node, so that its host is not taken to have been slower than it was.
+    pub fn node_joined(&mut self, now: Time) {
         self.steady = None;
+        self.next_round = self.next_round.min(next(now, self.pace.of(INTERVAL)));
     }
 
     /// Jobs have come or gone. The next round is held when the real scaler could first act on that.
@@ -143,6 +145,7 @@ impl Scaler {
     }
 }
 
+/// Whether the number of its hosts can ever change.
 pub fn can_grow(group: &NodeGroup) -> bool {
     group.min_hosts < group.max_hosts || group.schedule.is_some()
 }

@@ -181,7 +181,7 @@ impl<'a> Replay<'a> {
                 (booting.ready <= now).then(|| cluster.join_instance(&booting.principal, "key"));
             let Some(Ok(name)) = joined else { return true };
             macs.start(name, booting.host.clone(), booting.room, cluster);
-            scaler.node_joined();
+            scaler.node_joined(now);
             has_joined = true;
             false
         });
