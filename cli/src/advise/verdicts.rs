@@ -143,7 +143,10 @@ impl Advice<'_> {
         let kind = question.mac().map(|mac| mac.name.as_str()).unwrap_or_default();
         let other_kind =
             format!("put another kind last in owned_macs, as only the number of {kind} was varied");
-        let is_limited = question.most_macs < OwnedMacs::MAX_COUNT;
+        let others = offer.owned_count() - question.mac().map_or(0, |mac| mac.count);
+        let has_most = |best: &Outcome| best.owned >= others.saturating_add(question.most_macs);
+        let is_limited = question.most_macs < OwnedMacs::MAX_COUNT
+            && answer.nearest.as_ref().is_none_or(has_most);
         let is_short_of_hosts = answer.nearest.as_ref().is_none_or(|best| best.reached_max_hosts);
         let cures = [
             (offer.pools.iter().any(|pool| pool.max_runners.is_some()), "raise max_runners"),

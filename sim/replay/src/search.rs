@@ -1,4 +1,4 @@
-//! Finds the smallest fleet that is large enough, in few replays.
+//! Finds the best size for a fleet, in few replays.
 
 use std::ops::RangeInclusive;
 
@@ -24,6 +24,21 @@ pub fn smallest<T, E>(
         stride = stride.saturating_mul(2);
     }
     Ok(best)
+}
+
+/// The size at the bottom of the parabola through the costs at no size, at half of `most` and at `most`.
+/// `None` if it has no bottom between them.
+pub fn bottom(most: u32, [none, half, all]: [f64; 3]) -> Option<u32> {
+    let bend = none - 2.0 * half + all;
+    let size = f64::from(most) / 2.0 * (1.0 + (none - all) / (2.0 * bend));
+    (bend > 0.0 && (1.0..f64::from(most)).contains(&size)).then_some(size.round() as u32)
+}
+
+#[test]
+fn a_bowl_has_a_bottom_but_a_hump_or_a_slope_has_none() {
+    let bowl = |lowest: f64| [0.0, 10.0, 20.0].map(|size: f64| 7.0 + (size - lowest).powi(2));
+    assert_eq!([3.0, 14.0, 25.0].map(|lowest| bottom(20, bowl(lowest))), [Some(3), Some(14), None]);
+    assert_eq!([[1.0, 5.0, 2.0], [3.0, 2.0, 1.0]].map(|costs| bottom(20, costs)), [None; 2]);
 }
 
 #[test]

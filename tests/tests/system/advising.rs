@@ -78,6 +78,9 @@ async fn a_trace_and_prices_are_enough_and_simulate_agrees_with_the_advice() {
     }
     let none = tartfleet("advise --trace <b>.csv --mac-price 1 --max-macs 2").await.unwrap();
     assert!(none.contains("You could raise --max-macs") && none.contains("Nearest"), "{none}");
+    let strict = "advise --trace <b>.csv --mac-price 1 --max-macs 50 --p90 1s --p99 1s";
+    let none = tartfleet(strict).await.unwrap();
+    assert!(none.contains("You could loosen") && !none.contains("--max-macs"), "{none}");
 
     for (flags, words) in [
         ("--hosted-price 0.08", "--mac-price 2000"),

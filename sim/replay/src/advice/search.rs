@@ -1,10 +1,10 @@
 //! Which mixes are replayed, at one level of demand.
 //!
 //! Without renting, the answer is the fewest Macs that meet the target. With it, cost against Macs is
-//! a bumpy bowl. The search walks to a bottom of it, and then tries the other mixes, nearest first,
-//! for as long as its allowance lasts. So a small trace gets every mix that could be cheaper. A
-//! replay is given up as soon as it has cost more than the best. Last come today's fleet, and the
-//! fleets that keep some hosts all the time.
+//! a bumpy bowl, or a hump. The search samples its shape, and tries more mixes for as long as its
+//! allowance lasts, so a small trace gets every mix that could be cheaper. Then come the fleets that
+//! keep some hosts all the time, and today's. Last, it walks downhill from the best, until one Mac
+//! more or fewer is no better.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,13 +14,18 @@ use std::{
 use tartfleet_model::base::{MONTH, Money};
 
 use super::{Answer, Bill, Mix, Need, Outcome, Question, Renting, both};
-use crate::{Demand, Error, Scenario, search::smallest};
+use crate::{
+    Demand, Error, Scenario,
+    search::{bottom, smallest},
+};
 
 /// The allowance for mixes that rent, in jobs replayed. A day's forecasts take as long as `DAY` jobs.
 const ALLOWANCE: usize = 200_000;
 const DAY: usize = 300;
 /// Waits that are longer by no more than this factor are not worth another Mac.
 const AS_NEAR: f64 = 1.01;
+/// A mix that costs no more than this factor above the best may have a neighbour that is cheaper.
+const BUMP: f64 = 1.02;
 
 pub struct Search<'a> {
     question: &'a Question,
@@ -62,6 +67,7 @@ impl<'a> Search<'a> {
         if self.to_beat(&found).is_none() {
             found.extend(self.nearest_owned(most)?);
         }
+        self.descend(most, &mut found)?;
 
         let best = self.best_of(found.iter()).cloned();
         let cheapest = best.clone().filter(|(_, best)| best.meets_target);
@@ -140,37 +146,87 @@ impl<'a> Search<'a> {
         found: &mut Vec<(Mix, Outcome)>,
     ) -> Result<bool, Error> {
         let work = self.scenario.jobs.len() + DAY * self.scenario.whole.days().count();
-        let (mut untried, mut start, mut stride) = (Vec::from_iter(1..=most), None, 1);
+        let (mut untried, mut start) = (Vec::from_iter(1..=most), guess);
         for turn in 0.. {
             let to_beat = self.to_beat(found);
             untried.retain(|&macs| to_beat.is_none_or(|cost| self.cost_of_owning(macs) < cost));
-            let dearest = untried.last().copied().unwrap_or_default();
-            let start = *start.get_or_insert(guess.min(dearest));
-            let best = self.best_of(found.iter()).map(|(mix, _)| *mix);
-            let centre = match (best == Some(Mix::on_demand(0)), turn) {
-                (false, _) | (_, 0) => self.best_renting(found).unwrap_or(start),
-                // The start has lost to owning nothing, so any bottom lies between the two.
-                (true, 1) => start / 2,
-                (true, _) => 0,
+            let Some(&dearest) = untried.last() else { break };
+            // Half of the allowance is spent in any case, and the rest only to try them all.
+            let after = |replays: usize| (turn + 1 + replays) * work;
+            let has_allowance = after(1) <= ALLOWANCE / 2 || after(untried.len()) <= ALLOWANCE;
+            let aims = match turn {
+                0 => {
+                    start = start.min(dearest);
+                    vec![start, start / 2]
+                }
+                1 if let Some(costs) = costs_up_to(start, found)
+                    && let Some(macs) = bottom(start, costs) =>
+                {
+                    vec![macs]
+                }
+                _ if has_allowance => {
+                    vec![self.best_of(mixed(found)).map_or(start, |(mix, _)| mix.macs)]
+                }
+                _ => return Ok(false),
             };
-            // The walk goes on down in longer strides while that pays, and ends with both neighbours.
-            let ahead = centre.saturating_add_signed(stride);
-            let nearest = |to: u32| untried.iter().copied().min_by_key(|macs| macs.abs_diff(to));
-            let Some(macs) = nearest(if stride.abs() > 1 { ahead } else { centre }) else { break };
-            let has_arrived = nearest(centre).is_none_or(|macs| macs.abs_diff(centre) > 1);
-            if turn > 1 && has_arrived && turn * work >= ALLOWANCE {
-                return Ok(false);
-            }
-            untried.retain(|other| *other != macs);
-            // The neighbours of the best are shown, so they are replayed to the end.
-            let is_shown = best == Some(Mix::on_demand(centre)) && macs.abs_diff(centre) == 1;
-            let to_beat = to_beat.filter(|_| !is_shown).map(Need::Under);
-            let outcome = self.outcome_if(Mix::on_demand(macs), to_beat)?;
-            found.extend(outcome.map(|outcome| (Mix::on_demand(macs), outcome)));
-            let has_gained = turn > 0 && self.best_renting(found) == Some(macs);
-            stride = if has_gained { 2 * (macs.cast_signed() - centre.cast_signed()) } else { 1 };
+            let mut mixes = aims.into_iter().filter_map(|aim| {
+                let nearest = untried.iter().copied().min_by_key(|macs| macs.abs_diff(aim))?;
+                untried.retain(|macs| *macs != nearest);
+                Some(Mix::on_demand(nearest))
+            });
+            self.try_two([mixes.next(), mixes.next()], to_beat.map(Need::Under), found)?;
         }
         Ok(true)
+    }
+
+    /// Replays the mixes side by side, and adds them to `found`.
+    fn try_two(
+        &self,
+        [one, other]: [Option<Mix>; 2],
+        need: Option<Need>,
+        found: &mut Vec<(Mix, Outcome)>,
+    ) -> Result<(), Error> {
+        let outcome = |mix: Option<Mix>| {
+            Ok::<_, Error>(mix.zip(mix.map_or(Ok(None), |mix| self.outcome_if(mix, need))?))
+        };
+        let (one, other) = both(|| outcome(one), || outcome(other));
+        found.extend(one?.into_iter().chain(other?));
+        Ok(())
+    }
+
+    /// Walks downhill from the best mix, and from the best that both owns and rents if that is close.
+    fn descend(&self, most: u32, found: &mut Vec<(Mix, Outcome)>) -> Result<(), Error> {
+        let (mut looked_around, mut steps) = (BTreeSet::new(), [0; 2]);
+        let mut tried = [None; 2];
+        loop {
+            let to_beat = self.to_beat(found);
+            let is_close = |outcome: &Outcome| {
+                to_beat.is_none_or(|cost| outcome.bill.total().0 < cost.0 * BUMP)
+            };
+            let best = self.best_of(found.iter()).filter(|(_, best)| best.meets_target);
+            let close = self.best_of(mixed(found)).filter(|(_, outcome)| is_close(outcome));
+            let [best, close] = [best, close].map(|found| found.map(|(mix, _)| *mix));
+            let is_apart = |mix: &Mix| {
+                best.is_none_or(|best| {
+                    best.renting != mix.renting || best.macs.abs_diff(mix.macs) > 1
+                })
+            };
+            let mut tops = best.into_iter().chain(close.filter(is_apart));
+            let Some(centre) = tops.find(|mix| !looked_around.contains(mix)) else { return Ok(()) };
+            // The steps double for as long as that pays.
+            steps = match steps.into_iter().zip(tried).find(|(_, mix)| *mix == Some(centre)) {
+                Some((step, _)) => [2 * step, 0],
+                None => {
+                    looked_around.insert(centre);
+                    [-1, 1]
+                }
+            };
+            tried = steps.map(|step: i32| {
+                let macs = centre.macs.checked_add_signed(step)?;
+                (step != 0 && macs <= most).then_some(Mix { macs, ..centre })
+            });
+            self.try_two(tried, None, found)?;
+        }
     }
 
     /// Adds mixes in which some hosts are never released. Under a Savings Plan those cost no more,
@@ -228,12 +284,6 @@ impl<'a> Search<'a> {
         Bill::for_owning(&kinds).total()
     }
 
-    /// The best of those that both own and rent.
-    fn best_renting(&self, found: &[(Mix, Outcome)]) -> Option<u32> {
-        self.best_of(found.iter().filter(|(mix, _)| mix.renting != Renting::Never && mix.macs > 0))
-            .map(|(mix, _)| mix.macs)
-    }
-
     fn best_of<'f>(
         &self,
         found: impl Iterator<Item = &'f (Mix, Outcome)>,
@@ -242,6 +292,20 @@ impl<'a> Search<'a> {
         let key = |(mix, outcome): &(Mix, Outcome)| (outcome.rank(target), mix.renting, mix.macs);
         found.min_by(|a, b| key(a).partial_cmp(&key(b)).unwrap_or(std::cmp::Ordering::Equal))
     }
+}
+
+/// Those that both own and rent.
+fn mixed(found: &[(Mix, Outcome)]) -> impl Iterator<Item = &(Mix, Outcome)> {
+    found.iter().filter(|(mix, _)| mix.renting != Renting::Never && mix.macs > 0)
+}
+
+/// The cost of renting on demand beside no Mac, beside half of `macs` and beside all of them.
+fn costs_up_to(macs: u32, found: &[(Mix, Outcome)]) -> Option<[f64; 3]> {
+    let cost = |macs| {
+        let (_, outcome) = found.iter().find(|(mix, _)| *mix == Mix::on_demand(macs))?;
+        Some(outcome.bill.total().0)
+    };
+    Some([cost(0)?, cost(macs / 2)?, cost(macs)?])
 }
 
 fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {

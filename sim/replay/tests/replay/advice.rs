@@ -44,6 +44,12 @@ fn search_like_trying_all(
         let (mix, outcome) = answer.cheapest.unwrap();
         assert!(outcome.meets_target && outcome.bill.total().0 < least + 1e-6, "{least} {mix:?}");
         assert!(answer.is_exhaustive);
+        for beside in [answer.one_fewer, answer.one_more].into_iter().flatten() {
+            assert!(
+                !beside.meets_target || beside.bill.total() >= outcome.bill.total(),
+                "{beside:?}"
+            );
+        }
         mix
     });
     choices.collect()
