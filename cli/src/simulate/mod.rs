@@ -15,8 +15,8 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use tartfleet_model::{base::Time, job::Mapping};
-use tartfleet_replay::{Error, Fixed, History, OfficeHours, Replay, Scenario};
+use tartfleet_model::{base::Time, fleet::Fleet, job::Mapping};
+use tartfleet_replay::{Error, Fixed, History, OfficeHours, Replay, Scenario, can_grow};
 
 use self::results::{Kind, Policy, Results};
 use crate::{
@@ -84,8 +84,7 @@ fn replay_all(scenario: &Scenario, with_baselines: bool) -> anyhow::Result<Resul
     let own = || {
         let fleet = &scenario.fleet;
         let history = run(Replay::new(scenario, fleet)?, scenario, progress.bar(Kind::Configured))?;
-        let how = if fleet.scaling.predict { "predictive" } else { "reactive" };
-        Ok::<_, Error>(Policy::new(Kind::Configured, how, history, scenario))
+        Ok::<_, Error>(Policy::new(Kind::Configured, &renting_of(fleet), history, scenario))
     };
     let office_hours = || {
         let office = OfficeHours::of(scenario)?;
@@ -110,6 +109,17 @@ fn replay_all(scenario: &Scenario, with_baselines: bool) -> anyhow::Result<Resul
             fixed: fixed.map(join).transpose()?.flatten(),
         })
     })
+}
+
+fn renting_of(fleet: &Fleet) -> String {
+    let groups = || fleet.node_groups.iter();
+    match (groups().any(can_grow), fleet.scaling.predict) {
+        (false, _) => {
+            format!("always {}", groups().map(|group| u64::from(group.min_hosts)).sum::<u64>())
+        }
+        (true, true) => "predictive".into(),
+        (true, false) => "reactive".into(),
+    }
 }
 
 fn join<T>(thread: ScopedJoinHandle<Result<T, Error>>) -> anyhow::Result<T> {

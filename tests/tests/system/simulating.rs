@@ -54,3 +54,16 @@ async fn simulate_names_a_budget_that_the_rent_overruns() {
         "{said}"
     );
 }
+
+#[tokio::test]
+async fn simulate_does_not_call_a_group_of_a_fixed_size_predictive() {
+    let folder = tempfile::tempdir().unwrap();
+    let fleet = include_str!("../../../traces/fleet.yaml")
+        .replace("max_hosts: 100", "max_hosts: 2\n    min_hosts: 2");
+    fs::write(folder.path().join("fleet.yaml"), fleet).unwrap();
+    let trace = "queued_at,duration_s,labels\n2026-03-02T09:00:00Z,600,macos-4c\n";
+    fs::write(folder.path().join("jobs.csv"), trace).unwrap();
+    let arguments = ["simulate", "-f", "fleet.yaml", "--trace", "jobs.csv", "--no-baselines"];
+    let said = run(program("tartfleet").current_dir(folder.path()).args(arguments)).await.unwrap();
+    assert!(said.contains("always 2") && !said.contains("predictive"), "{said}");
+}
