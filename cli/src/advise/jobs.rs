@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::ensure;
-use tartfleet_model::base::{HOST_RESERVE, Label, Memory, Resources, count};
+use tartfleet_model::base::{HOST_RESERVE, Label, Memory, Resources, Time, count};
 use tartfleet_model::fleet::Fleet;
 use tartfleet_model::job::TracedJob;
 use tartfleet_model::node::{CapacityType, DEDICATED, Node, NodeLabels};
@@ -99,6 +99,21 @@ impl Jobs {
             joined,
             left_out,
         })
+    }
+
+    /// The most jobs that would run at some time in the same hour, if none had to wait.
+    pub fn most_in_an_hour(&self) -> u32 {
+        let hour = |time: Time| time.unix_millis().div_euclid(3_600_000);
+        let mut changes = BTreeMap::<_, i32>::new();
+        for job in &self.trace {
+            *changes.entry(hour(job.queued)).or_default() += 1;
+            *changes.entry(hour(job.queued + job.length) + 1).or_default() -= 1;
+        }
+        let running = changes.into_values().scan(0_u32, |running, change| {
+            *running = running.saturating_add_signed(change);
+            Some(*running)
+        });
+        running.max().unwrap_or_default()
     }
 }
 

@@ -154,17 +154,13 @@ fn some_group(price: Money, fleet: &Fleet, jobs: &Jobs) -> anyhow::Result<NodeGr
     let group: NodeGroup = serde_json::from_str(SOME_GROUP)?;
     let (given, mut labels) = (group.node_labels(), labels_asked_for(fleet));
     labels.retain(|key, _| !given.contains_key(key));
-    // A host for each job of the busiest hour is more than any trace needs.
-    let mut hours = std::collections::BTreeMap::<_, u32>::new();
-    for job in &jobs.trace {
-        *hours.entry(job.queued.unix_millis() / 3_600_000).or_default() += 1;
-    }
-    let busiest = hours.into_values().max().unwrap_or_default();
+    // The user has set no limit, so it must never bind, even at twice the demand.
+    let ample = 2 * jobs.most_in_an_hour();
     Ok(NodeGroup {
         name: unused_name(group.name.as_str(), fleet)?.parse()?,
         cpu: Some(USUAL_SIZE.0),
         memory: Some(USUAL_SIZE.1),
-        max_hosts: busiest.next_multiple_of(group.max_hosts).min(OwnedMacs::MAX_COUNT),
+        max_hosts: ample.next_multiple_of(group.max_hosts).min(OwnedMacs::MAX_COUNT),
         price_per_hour: price,
         labels,
         ..group

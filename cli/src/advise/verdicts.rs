@@ -3,8 +3,8 @@
 use serde::Serialize;
 use tartfleet_model::base::Money;
 use tartfleet_model::fleet::{OwnedMacs, Pool};
-use tartfleet_replay::Demand;
 use tartfleet_replay::advice::{Answer, Mix, Outcome, Renting};
+use tartfleet_replay::{Demand, can_grow};
 
 use super::advice::{Advice, Choice, Row};
 use crate::report::{grouped, wait};
@@ -111,7 +111,11 @@ impl Advice<'_> {
             Renting::Never if self.question.offer.node_groups.is_empty() => return String::new(),
             Renting::Never => "rent none".into(),
             Renting::AtLeast(_) => "rent EC2 Macs as they are needed".into(),
-            Renting::Exactly(hosts) => format!("rent {hosts} from EC2 all the time"),
+            Renting::Exactly(hosts) => {
+                let can_rent_more = mix.fleet(self.question).node_groups.iter().any(can_grow);
+                let more = if can_rent_more { " and more as they are needed" } else { "" };
+                format!("rent {hosts} from EC2 all the time{more}")
+            }
             Renting::AsToday => "rent as you do today".into(),
         };
         match best.committed {
@@ -143,10 +147,7 @@ impl Advice<'_> {
         let kind = question.mac().map(|mac| mac.name.as_str()).unwrap_or_default();
         let other_kind =
             format!("put another kind last in owned_macs, as only the number of {kind} was varied");
-        let others = offer.owned_count() - question.mac().map_or(0, |mac| mac.count);
-        let has_most = |best: &Outcome| best.owned >= others.saturating_add(question.most_macs);
-        let is_limited = question.most_macs < OwnedMacs::MAX_COUNT
-            && answer.nearest.as_ref().is_none_or(has_most);
+        let is_limited = question.most_macs < OwnedMacs::MAX_COUNT && answer.reached_most_macs;
         let is_short_of_hosts = answer.nearest.as_ref().is_none_or(|best| best.reached_max_hosts);
         let cures = [
             (offer.pools.iter().any(|pool| pool.max_runners.is_some()), "raise max_runners"),

@@ -96,6 +96,18 @@ async fn a_trace_and_prices_are_enough_and_simulate_agrees_with_the_advice() {
 }
 
 #[tokio::test]
+async fn renting_has_no_limit_that_the_user_did_not_set() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows = (9..12).map(|hour| format!("2026-03-02T{hour:02}:00:00Z,14400,macos\n").repeat(40));
+    let trace = format!("queued_at,duration_s,labels\n{}", String::from_iter(rows));
+    fs::write(folder.path().join("jobs.csv"), trace).unwrap();
+    let arguments = "advise --trace jobs.csv --mac-price 1 --host-price 1 -o json".split(' ');
+    let said = run(program("tartfleet").current_dir(folder.path()).args(arguments)).await.unwrap();
+    let json: Value = serde_json::from_str(&said).unwrap();
+    assert_eq!(option(&json, 2, "all_rented")["replay"]["meets_target"], true, "{json}");
+}
+
+#[tokio::test]
 async fn a_running_fleet_is_advised_from_its_ledger_and_billed_for_its_macs() {
     let fleet = Deployment::with_pool("", 1).await;
     let advise = ["advise", "--mac-price", "1548", "-o", "json"];

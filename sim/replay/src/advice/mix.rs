@@ -17,7 +17,7 @@ pub enum Renting {
     Never,
     /// The first node group keeps so many, and the forecast rents more as they are needed.
     AtLeast(u32),
-    /// The first node group always has so many.
+    /// So many are always rented, from the cheapest node groups. Any other group rents on demand.
     Exactly(u32),
     /// With today's minimums, schedules and policy.
     AsToday,
@@ -38,23 +38,29 @@ impl Mix {
 
     /// The fleet that is replayed for it, and that a user would apply. It keeps their limits on
     /// hosts and on cost.
-    pub fn fleet(self, Question { today, offer, .. }: &Question) -> Fleet {
+    pub fn fleet(self, question @ Question { today, offer, .. }: &Question) -> Fleet {
         let mut fleet = offer.clone();
         fleet.owned_macs.last_mut().into_iter().for_each(|macs| macs.count = self.macs);
         fleet.owned_macs.retain(|macs| macs.count > 0);
-        let (least, most) = match self.renting {
+        let (mut left, places, is_fixed) = match self.renting {
             Renting::Never => return Fleet { node_groups: Vec::new(), ..fleet },
             Renting::AsToday => return Fleet { node_groups: today.node_groups.clone(), ..fleet },
-            Renting::AtLeast(hosts) => (hosts, u32::MAX),
-            Renting::Exactly(hosts) => (hosts, hosts),
+            Renting::AtLeast(hosts) => (hosts, vec![0], false),
+            Renting::Exactly(hosts) => {
+                (hosts, Vec::from_iter(question.groups_by_price().map(|(place, ..)| place)), true)
+            }
         };
         for group in &mut fleet.node_groups {
             group.min_hosts = 0;
             group.schedule = None;
         }
-        if let Some(first) = fleet.node_groups.first_mut() {
-            first.max_hosts = first.max_hosts.min(most);
-            first.min_hosts = least.min(first.max_hosts);
+        for place in places {
+            let Some(group) = fleet.node_groups.get_mut(place).filter(|_| left > 0) else { break };
+            group.min_hosts = left.min(group.max_hosts);
+            left -= group.min_hosts;
+            if is_fixed {
+                group.max_hosts = group.min_hosts;
+            }
         }
         fleet.scaling.predict = true;
         fleet

@@ -14,7 +14,7 @@ pub use mix::{Mix, Renting};
 pub use outcome::{Bill, Need, Outcome};
 use search::Search;
 use tartfleet_model::base::{MONTH, Money};
-use tartfleet_model::fleet::{Fleet, OwnedMacs};
+use tartfleet_model::fleet::{Fleet, NodeGroup, OwnedMacs};
 
 use crate::{Demand, Error, Scenario};
 
@@ -51,6 +51,8 @@ pub struct Answer {
     pub unchanged: Option<Outcome>,
     /// Whether every mix that was not replayed is known to cost more.
     pub is_exhaustive: bool,
+    /// Whether the jobs could use more Macs than the question allows.
+    pub reached_most_macs: bool,
 }
 
 impl Question {
@@ -109,6 +111,22 @@ impl Question {
         let name = self.mac().map(|mac| &mac.name);
         let owned = self.today.owned_macs.iter().find(|macs| Some(&macs.name) == name);
         owned.map_or(0, |macs| macs.count)
+    }
+
+    /// The node groups that could run some pool's jobs, cheapest first. Each comes with its place in
+    /// the list, and with the price of an hour for a host that is always rented.
+    fn groups_by_price(&self) -> impl Iterator<Item = (usize, &NodeGroup, Money)> {
+        let Fleet { pools, node_groups, .. } = &self.offer;
+        let groups = node_groups.iter().enumerate();
+        let useful =
+            groups.filter(|(_, group)| pools.iter().any(|pool| group.could_hold(&pool.spec())));
+        let mut priced = Vec::from_iter(useful.map(|(place, group)| {
+            let plan =
+                self.savings_plan_price.filter(|plan| place == 0 && *plan < group.price_per_hour);
+            (place, group, plan.unwrap_or(group.price_per_hour))
+        }));
+        priced.sort_by(|(.., one), (.., other)| one.0.total_cmp(&other.0));
+        priced.into_iter()
     }
 
     /// The simplest mix that gives today's fleet.

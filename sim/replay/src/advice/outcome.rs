@@ -170,10 +170,11 @@ impl Outcome {
         )
     }
 
-    /// Its p90 or its p99 as a multiple of the target, whichever is the more.
+    /// Its p90 or its p99 as a multiple of the target, whichever is the more. No wait is longer than
+    /// a day, so each job that was cancelled after that adds one.
     pub(super) fn miss(&self, target: WaitTarget) -> f64 {
         let over = |wait: Duration, limit: Duration| wait.div_duration_f64(limit.max(HOUR / 3600));
-        over(self.p90, target.p90).max(over(self.p99, target.p99))
+        over(self.p90, target.p90).max(over(self.p99, target.p99)) + self.cancelled as f64
     }
 }
 

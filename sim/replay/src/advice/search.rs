@@ -92,6 +92,7 @@ impl<'a> Search<'a> {
             hosted_per_month: question.hosted_per_month(scenario),
             unchanged: None,
             is_exhaustive,
+            reached_most_macs: question.most_macs < scenario.ample(),
         })
     }
 
@@ -132,7 +133,10 @@ impl<'a> Search<'a> {
         let Some(with_most) = self.outcome(Mix::owning(most))? else { return Ok(None) };
         let miss = |outcome: &Outcome| outcome.miss(self.scenario.fleet.scaling.wait);
         let found = smallest(most / 2, 0..=most, |macs| {
-            let is_as_near = |outcome: &Outcome| miss(outcome) <= miss(&with_most) * AS_NEAR;
+            let is_as_near = |outcome: &Outcome| {
+                miss(outcome) <= miss(&with_most) * AS_NEAR
+                    && outcome.cancelled <= with_most.cancelled
+            };
             Ok::<_, Error>(self.outcome(Mix::owning(macs))?.filter(is_as_near))
         });
         Ok(found?.map(|(macs, outcome)| (Mix::owning(macs), outcome)))
@@ -233,9 +237,10 @@ impl<'a> Search<'a> {
     /// and a steady fleet may meet a target that the forecast misses.
     fn try_keeping_hosts(&self, most: u32, found: &mut Vec<(Mix, Outcome)>) -> Result<(), Error> {
         let Self { question, scenario, .. } = *self;
-        let Some(group) = question.offer.node_groups.first() else { return Ok(()) };
-        let hourly = question.savings_plan_price.unwrap_or(group.price_per_hour);
-        let per_host = Money(hourly.0.min(group.price_per_hour.0)).over(MONTH);
+        let Some((_, group, hourly)) = question.groups_by_price().next() else { return Ok(()) };
+        let per_host = hourly.over(MONTH);
+        let max_hosts = question.groups_by_price().map(|(_, group, _)| group.max_hosts);
+        let max_hosts = max_hosts.fold(0, u32::saturating_add);
         let renting = self.best_of(found.iter().filter(|(mix, _)| mix.renting != Renting::Never));
         if let Some(&(mix, Outcome { committed: hosts @ 1.., .. })) = renting
             && self.to_beat(found).is_none_or(|cost| per_host.0 * f64::from(hosts) < cost.0)
@@ -257,8 +262,7 @@ impl<'a> Search<'a> {
                 .to_beat(&Vec::from_iter(rivals.cloned()))
                 .map(|cost| cost.0 - self.cost_of_owning(macs).0);
             let affordable = spare.map_or(scenario.ample(), |spare| (spare / per_host.0) as u32);
-            let (guess, most_hosts) =
-                (needed.saturating_sub(owned), affordable.min(group.max_hosts));
+            let (guess, most_hosts) = (needed.saturating_sub(owned), affordable.min(max_hosts));
             if guess / 2 > most_hosts {
                 continue;
             }

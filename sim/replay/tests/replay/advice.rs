@@ -181,3 +181,30 @@ fn the_nearest_to_a_target_out_of_reach_has_no_mac_that_does_not_help() {
     let scenario = Scenario::new(&question.offer, &trace, &[]).unwrap();
     assert_eq!(question.answer_as_traced(&scenario).unwrap().nearest.unwrap().owned, 1);
 }
+
+#[test]
+fn the_nearest_to_the_target_loses_the_fewest_jobs_when_all_fleets_lose_many() {
+    let mut question = Question { most_macs: 4, ..question(30, None) };
+    question.offer.node_groups.clear();
+    question.today.node_groups.clear();
+    let trace = vec![job("macos-8c", secs(7200), secs(10 * 3600)); 40];
+    let scenario = Scenario::new(&question.offer, &trace, &[]).unwrap();
+    let answer = question.answer_as_traced(&scenario).unwrap();
+    assert!(answer.reached_most_macs);
+    assert_eq!(answer.nearest.unwrap().owned, 4);
+}
+
+#[test]
+fn hosts_that_are_always_kept_fill_the_cheapest_node_group_first() {
+    let mut question = question(5000, None);
+    let mut cheaper = question.offer.node_groups[0].clone();
+    (cheaper.name, cheaper.ec2.auto_scaling_group) =
+        ("cheaper".parse().unwrap(), "more".parse().unwrap());
+    (cheaper.price_per_hour, cheaper.max_hosts) = (Money(1.0), 3);
+    question.offer.node_groups.push(cheaper);
+    let trace = vec![job("macos-8c", secs(7200), secs(3600)); 4];
+    let scenario = Scenario::new(&question.offer, &trace, &[]).unwrap();
+    let (mix, _) = question.answer_as_traced(&scenario).unwrap().cheapest.unwrap();
+    let kept = mix.fleet(&question).node_groups.into_iter().map(|group| group.min_hosts);
+    assert_eq!((mix.macs, Vec::from_iter(kept)), (0, vec![1, 3]));
+}
