@@ -101,7 +101,8 @@ async fn renting_has_no_limit_that_the_user_did_not_set() {
     let rows = (9..12).map(|hour| format!("2026-03-02T{hour:02}:00:00Z,14400,macos\n").repeat(40));
     let trace = format!("queued_at,duration_s,labels\n{}", String::from_iter(rows));
     fs::write(folder.path().join("jobs.csv"), trace).unwrap();
-    let arguments = "advise --trace jobs.csv --mac-price 1 --host-price 1 -o json".split(' ');
+    let arguments =
+        "advise --trace jobs.csv --mac-price 1 --max-macs 1 --host-price 1 -o json".split(' ');
     let said = run(program("tartfleet").current_dir(folder.path()).args(arguments)).await.unwrap();
     let json: Value = serde_json::from_str(&said).unwrap();
     assert_eq!(option(&json, 2, "all_rented")["replay"]["meets_target"], true, "{json}");
