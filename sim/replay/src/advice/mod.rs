@@ -113,19 +113,24 @@ impl Question {
         owned.map_or(0, |macs| macs.count)
     }
 
-    /// The node groups that could run some pool's jobs, cheapest first. Each comes with its place in
-    /// the list, and with the price of an hour for a host that is always rented.
+    /// The node groups that could run some pool's jobs, with the cheapest for each VM first. Each comes
+    /// with its place in the list, and with the price of an hour for a host that is always rented.
     fn groups_by_price(&self) -> impl Iterator<Item = (usize, &NodeGroup, Money)> {
         let Fleet { pools, node_groups, .. } = &self.offer;
-        let groups = node_groups.iter().enumerate();
-        let useful =
-            groups.filter(|(_, group)| pools.iter().any(|pool| group.could_hold(&pool.spec())));
+        let vms = |group: &NodeGroup| -> f64 {
+            let room = group.capacity().unwrap_or_default();
+            let specs = pools.iter().map(|pool| pool.spec()).filter(|spec| group.could_hold(spec));
+            let sizes = specs.map(|spec| spec.resources());
+            sizes.map(|size| if room.covers(size + size) { 2.0 } else { 1.0 }).sum()
+        };
+        let useful = node_groups.iter().enumerate().filter(|(_, group)| vms(group) > 0.0);
         let mut priced = Vec::from_iter(useful.map(|(place, group)| {
             let plan =
                 self.savings_plan_price.filter(|plan| place == 0 && *plan < group.price_per_hour);
             (place, group, plan.unwrap_or(group.price_per_hour))
         }));
-        priced.sort_by(|(.., one), (.., other)| one.0.total_cmp(&other.0));
+        let per_vm = |(_, group, price): &(usize, &NodeGroup, Money)| price.0 / vms(group);
+        priced.sort_by(|one, other| per_vm(one).total_cmp(&per_vm(other)));
         priced.into_iter()
     }
 

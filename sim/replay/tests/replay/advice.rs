@@ -208,3 +208,18 @@ fn hosts_that_are_always_kept_fill_the_cheapest_node_group_first() {
     let kept = mix.fleet(&question).node_groups.into_iter().map(|group| group.min_hosts);
     assert_eq!((mix.macs, Vec::from_iter(kept)), (0, vec![1, 3]));
 }
+
+#[test]
+fn a_node_group_that_costs_less_by_the_hour_but_more_for_each_vm_is_not_filled_first() {
+    let mut question = question(5000, None);
+    let mut small = question.offer.node_groups[0].clone();
+    (small.name, small.ec2.auto_scaling_group) =
+        ("small".parse().unwrap(), "more".parse().unwrap());
+    (small.price_per_hour, small.cpu) = (Money(1.2), Some(4));
+    question.offer.node_groups.push(small);
+    let trace = vec![job("macos-4c", secs(7200), secs(3600)); 8];
+    let scenario = Scenario::new(&question.offer, &trace, &[]).unwrap();
+    let (mix, _) = question.answer_as_traced(&scenario).unwrap().cheapest.unwrap();
+    let kept = mix.fleet(&question).node_groups.into_iter().map(|group| group.min_hosts);
+    assert_eq!((mix.macs, Vec::from_iter(kept)), (0, vec![4, 0]));
+}
