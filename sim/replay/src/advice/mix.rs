@@ -17,7 +17,8 @@ pub enum Renting {
     Never,
     /// The first node group keeps so many, and the forecast rents more as they are needed.
     AtLeast(u32),
-    /// So many are always rented, from the cheapest node groups. Any other group rents on demand.
+    /// So many are always rented, from the cheapest node groups. Another group rents on demand only if
+    /// it serves a pool that those cannot.
     Exactly(u32),
     /// With today's minimums, schedules and policy.
     AsToday,
@@ -62,7 +63,22 @@ impl Mix {
                 group.max_hosts = group.min_hosts;
             }
         }
+        if is_fixed {
+            close_spare_groups(&mut fleet);
+        }
         fleet.scaling.predict = true;
         fleet
+    }
+}
+
+/// Closes each node group that keeps no host, if groups that do keep some could run all of its pools.
+fn close_spare_groups(Fleet { pools, node_groups, .. }: &mut Fleet) {
+    let kept = || node_groups.iter().filter(|group| group.min_hosts > 0);
+    let specs = pools.iter().map(|pool| pool.spec());
+    let unserved = Vec::from_iter(specs.filter(|spec| !kept().any(|group| group.could_hold(spec))));
+    for group in node_groups.iter_mut().filter(|group| group.min_hosts == 0) {
+        if !unserved.iter().any(|spec| group.could_hold(spec)) {
+            group.max_hosts = 0;
+        }
     }
 }

@@ -220,6 +220,6 @@ fn a_node_group_that_costs_less_by_the_hour_but_more_for_each_vm_is_not_filled_f
     let trace = vec![job("macos-4c", secs(7200), secs(3600)); 8];
     let scenario = Scenario::new(&question.offer, &trace, &[]).unwrap();
     let (mix, _) = question.answer_as_traced(&scenario).unwrap().cheapest.unwrap();
-    let kept = mix.fleet(&question).node_groups.into_iter().map(|group| group.min_hosts);
+    let kept = mix.fleet(&question).node_groups.into_iter().map(|group| group.max_hosts);
     assert_eq!((mix.macs, Vec::from_iter(kept)), (0, vec![4, 0]));
 }
